@@ -1,0 +1,52 @@
+"""Linear and ridge regression that is right to the last digits, fast, and explains itself.
+
+import leastwise as lw
+
+fit = lw.ols("y ~ a + b", "data.csv")
+fit = lw.ridge(X, y)
+print(fit)
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from leastwise.errors import LeastwiseError, LeastwiseWarning
+
+if TYPE_CHECKING:
+    from leastwise.api import ols, ridge, summarize
+    from leastwise.data.sources.files import read
+    from leastwise.results.comparison import compare
+    from leastwise.results.loading import load
+    from leastwise.results.ols import OLSFit
+    from leastwise.results.ridge import RidgeFit
+    from leastwise.results.summary import Summary
+    from leastwise.results.table import Table
+    from leastwise.simulation import simulate
+    from leastwise.threads import set_threads
+
+__version__ = "0.1.0"
+__all__ = [
+    "LeastwiseError", "LeastwiseWarning", "OLSFit", "RidgeFit", "Summary", "Table", "compare", "load", "ols",
+    "read", "ridge", "set_threads", "simulate", "summarize",
+]  # fmt: skip
+
+# Imported on first use, so that `leastwise --help` does not wait for NumPy and Numba.
+_HOMES = {
+    "ols": "api", "ridge": "api", "summarize": "api", "read": "data.sources.files",
+    "compare": "results.comparison", "load": "results.loading", "OLSFit": "results.ols",
+    "RidgeFit": "results.ridge", "Summary": "results.summary", "Table": "results.table",
+    "simulate": "simulation", "set_threads": "threads",
+}  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("plots", "sklearn", "textbook"):
+        return import_module(f"leastwise.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'leastwise' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"leastwise.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

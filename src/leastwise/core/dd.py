@@ -1,0 +1,148 @@
+"""Double-double arithmetic: a number is an unevaluated sum hi + lo of two floats, about 32 digits."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from leastwise.core.jit import Floats, helper, kernel
+from leastwise.core.simd import Value, vector_code
+
+fma = vector_code(Value.fma, returns_float=True)
+
+
+@helper
+def two_sum(a: Any, b: Any) -> tuple[Any, Any]:
+    """a + b and its rounding error. Serves floats, arrays and vector registers alike."""
+    total = a + b
+    part = total - a
+    return total, (a - (total - part)) + (b - part)
+
+
+@helper
+def add(ah: Any, al: Any, bh: Any, bl: Any) -> tuple[Any, Any]:
+    total, error = two_sum(ah, bh)
+    error = error + (al + bl)
+    hi = total + error
+    return hi, error - (hi - total)
+
+
+@helper
+def multiply(ah: float, al: float, bh: float, bl: float) -> tuple[float, float]:
+    product = ah * bh
+    error = fma(al, bh, fma(ah, bl, fma(ah, bh, -product)))
+    hi = product + error
+    return hi, error - (hi - product)
+
+
+@helper
+def divide(ah: float, al: float, bh: float, bl: float) -> tuple[float, float]:
+    quotient = ah / bh
+    rest = fma(-quotient, bl, fma(-quotient, bh, ah) + al) / bh
+    hi = quotient + rest
+    return hi, rest - (hi - quotient)
+
+
+@helper
+def add_multiple(hi: Floats, lo: Floats, fh: float, fl: float, xh: Floats, xl: Floats, count: int) -> None:
+    """(hi, lo) += f * x, over the first `count` entries."""
+    for j in range(count):
+        ph, pl = multiply(fh, fl, xh[j], xl[j])
+        hi[j], lo[j] = add(hi[j], lo[j], ph, pl)
+
+
+@kernel
+def _combine(operation: int, hi: Floats, lo: Floats, bh: Floats, bl: Floats) -> None:
+    if operation == 0:
+        for j in range(len(hi)):
+            hi[j], lo[j] = add(hi[j], lo[j], bh[j], bl[j])
+    elif operation == 1:
+        for j in range(len(hi)):
+            hi[j], lo[j] = multiply(hi[j], lo[j], bh[j], bl[j])
+    else:
+        for j in range(len(hi)):
+            hi[j], lo[j] = divide(hi[j], lo[j], bh[j], bl[j])
+
+
+@kernel
+def _matmul(hi: Floats, lo: Floats, ah: Floats, al: Floats, bh: Floats, bl: Floats) -> None:
+    for i in range(ah.shape[0]):
+        for k in range(ah.shape[1]):
+            if ah[i, k] != 0.0:
+                add_multiple(hi[i], lo[i], ah[i, k], al[i, k], bh[k], bl[k], bh.shape[1])
+
+
+@dataclass(frozen=True, slots=True)
+class DD:
+    """An array of double-doubles. Operators broadcast as NumPy's do; `hi` is the value rounded."""
+
+    hi: Floats
+    lo: Floats
+
+    @staticmethod
+    def of(values: DD | ArrayLike) -> DD:
+        if isinstance(values, DD):
+            return values
+        hi = np.asarray(values, dtype=np.float64)
+        return DD(hi, np.zeros(hi.shape))
+
+    def _apply(self, operation: int, other: DD | ArrayLike) -> DD:
+        other = DD.of(other)
+        shape = np.broadcast_shapes(self.hi.shape, other.hi.shape)
+        parts = [np.empty(shape) for _ in range(4)]
+        for part, values in zip(parts, (self.hi, self.lo, other.hi, other.lo), strict=True):
+            part[...] = values
+        _combine(operation, *(part.reshape(-1) for part in parts))
+        return DD(parts[0], parts[1])
+
+    def __add__(self, other: DD | ArrayLike) -> DD:
+        return self._apply(0, other)
+
+    def __sub__(self, other: DD | ArrayLike) -> DD:
+        return self._apply(0, -DD.of(other))
+
+    def __mul__(self, other: DD | ArrayLike) -> DD:
+        return self._apply(1, other)
+
+    def __truediv__(self, other: DD | ArrayLike) -> DD:
+        return self._apply(2, other)
+
+    def __neg__(self) -> DD:
+        return DD(-self.hi, -self.lo)
+
+    def __pow__(self, power: int) -> DD:
+        if power < 0:
+            return DD.of(1.0) / self**-power
+        if power <= 1:
+            return self if power else DD.of(self.hi * 0 + 1)
+        half = self ** (power // 2)
+        return half * half * self if power % 2 else half * half
+
+    def __matmul__(self, other: DD) -> DD:
+        result = DD.of(np.zeros((self.hi.shape[0], other.hi.shape[1])))
+        parts = (np.require(part, requirements=("C", "W")) for part in (self.hi, self.lo, other.hi, other.lo))
+        _matmul(result.hi, result.lo, *parts)
+        return result
+
+    def __getitem__(self, index: Any) -> DD:
+        return DD(self.hi[index], self.lo[index])
+
+    def __setitem__(self, index: Any, values: DD) -> None:
+        self.hi[index], self.lo[index] = values.hi, values.lo
+
+    @property
+    def T(self) -> DD:
+        return DD(self.hi.T, self.lo.T)
+
+    def symmetrised(self) -> DD:
+        """Of a lower triangle."""
+        return DD(self.hi + np.tril(self.hi, -1).T, self.lo + np.tril(self.lo, -1).T)
+
+    def lower(self) -> DD:
+        return DD(np.tril(self.hi), np.tril(self.lo))
+
+    def copy(self) -> DD:
+        return DD(self.hi.copy(), self.lo.copy())

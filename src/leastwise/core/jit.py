@@ -1,0 +1,30 @@
+"""How kernels are compiled: by Numba, without the GIL, cached, and never with fastmath."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.extending import register_jitable
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Kernels allocate nothing, so reference counting would only cost compile time.
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+
+
+def kernel(function: F) -> F:
+    """A compiled function that Python calls."""
+    try:
+        return cast(F, numba.njit(nogil=True, cache=True, **_OPTIONS)(function))
+    except RuntimeError:  # neither the install nor the user's cache folder is writable
+        return cast(F, numba.njit(nogil=True, **_OPTIONS)(function))
+
+
+def helper(function: F) -> F:
+    """A function that kernels call. It stays plain Python for other callers."""
+    return cast(F, register_jitable(no_cpython_wrapper=True, **_OPTIONS)(function))

@@ -1,0 +1,195 @@
+"""The inner loops, on a tile: a few hundred rows held column by column.
+
+A column of an exact tile is [hi | lo | one vector of norms]; `lo` and `norm` arguments are byte offsets
+from its start. A fast tile has hi alone. Every other argument that is not a float is an address or a count.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import product
+
+from leastwise.core.dd import add, two_sum
+from leastwise.core.simd import LANES, Value, loop, swap, vector_code
+
+SIDE = 4  # products are formed in SIDE x SIDE squares of columns
+VECTOR = 8 * LANES
+_PAIRS = list(product(range(SIDE), range(SIDE)))
+
+
+def _transpose(size: int, target: Value, stride: Value, source: Value, step: Value, rows: Value) -> None:
+    """LANES columns of the LANES rows numbered at `rows`, from row-major input into the tile."""
+    vectors = [(source + (rows + 8 * k).load_int() * step).load(size) for k in range(LANES)]
+    for width in (1, 2, 4)[: LANES.bit_length() - 1]:
+        for k in range(LANES):
+            if not k & width:
+                vectors[k], vectors[k + width] = swap(vectors[k], vectors[k + width], width)
+    for k, vector in enumerate(vectors):
+        (target + stride * k).store(vector)
+
+
+def _ranged(source: Value, size: int, rows: Value, ends: Value, body: Callable[[Value, Value], None]) -> None:
+    """Call body(offset, x) on each vector of a column, and widen the lowest and highest held at `ends`."""
+
+    def step(at: Value, seen: list[Value]) -> list[Value]:
+        half = Value(at.builder, at.builder.lshr(at.code, at.code.type(1)))
+        x = (source + (at if size == 8 else half)).load(size)
+        body(at, x)
+        return [x.pick("<", seen[0]), x.pick(">", seen[1])]
+
+    low, high = loop(rows, [ends.load(), (ends + VECTOR).load()], step)
+    ends.store(low)
+    (ends + VECTOR).store(high)
+
+
+def _shift(size: int, target: Value, source: Value, roots: Value, rows: Value, ends: Value, *by: Value) -> None:
+    """target = (x * scale - origin) * root weight."""
+    scale, origin = by[0].splat(), -by[1].splat()
+
+    def body(at: Value, x: Value) -> None:
+        (target + at).store(x.fma(scale, origin) * (roots + at).load())
+
+    _ranged(source, size, rows, ends, body)
+
+
+@vector_code
+def shift_exactly(column: Value, roots: Value, lo: Value, rows: Value, ends: Value, *by: Value) -> None:
+    """The same in place, in double-double."""
+    scale, origin = by[0].splat(), -by[1].splat()
+
+    def body(at: Value, x: Value) -> None:
+        high, low = two_sum(x * scale, origin)
+        high, low = two_sum(high, (column + lo + at).load().fma(scale, low))
+        root, root_low = (roots + at).load(), (roots + lo + at).load()
+        weighted = high * root
+        (column + at).store(weighted)
+        (column + lo + at).store(low.fma(root, high.fma(root_low, high.fma(root, -weighted))))
+
+    _ranged(column, 8, rows, ends, body)
+
+
+def _take_roots(exact: bool, roots: Value, source: Value, lo: Value, rows: Value, *rest: Value) -> None:
+    """Scaled square roots of the weights."""
+    ends, scale = rest[0], rest[1].splat()
+
+    def body(at: Value, weight: Value) -> None:
+        weight = weight * scale * scale
+        root = weight.sqrt()
+        (roots + at).store(root)
+        if exact:
+            (roots + lo + at).store((-root).fma(root, weight) / (root + root))
+
+    _ranged(source, 8, rows, ends, body)
+
+
+@vector_code
+def gather_logs(column: Value, rows: Value, logs: Value) -> None:
+    """Multiply a column into the running product at `logs`, held as mantissas and exponents."""
+
+    def body(at: Value, held: list[Value]) -> list[Value]:
+        mantissa, exponent = (column + at).load().frexp()
+        return [held[0] * mantissa, held[1] + exponent]
+
+    mantissas, exponents = loop(rows, [logs.load(), (logs + VECTOR).load()], body)
+    mantissas, carry = mantissas.frexp()
+    logs.store(mantissas)
+    (logs + VECTOR).store(exponents + carry)
+
+
+@vector_code
+def fill(column: Value, rows: Value, value: Value) -> None:
+    loop(rows, [], lambda at, _: (column + at).store(value.splat()))
+
+
+@vector_code
+def add_column(target: Value, source: Value, lo: Value, rows: Value, *factor: Value) -> None:
+    """target += factor * source, in double-double."""
+    high, low = factor[0].splat(), factor[1].splat()
+
+    def body(at: Value, _: list[Value]) -> None:
+        x = (source + at).load()
+        term = x * high
+        error = (source + lo + at).load().fma(high, x.fma(low, x.fma(high, -term)))
+        total, rest = add((target + at).load(), (target + lo + at).load(), term, error)
+        (target + at).store(total)
+        (target + lo + at).store(rest)
+
+    loop(rows, [], body)
+
+
+@vector_code
+def measure(column: Value, norm: Value, rows: Value) -> None:
+    """Store each lane's Euclidean norm, which bounds every partial sum of `multiply_exactly`."""
+
+    def body(at: Value, held: list[Value]) -> list[Value]:
+        x = (column + at).load()
+        return [x.fma(x, held[0])]
+
+    (column + norm).store(loop(rows, [rows.constant(0.0)], body)[0].sqrt())
+
+
+def _deposit(sums: Sequence[Sequence[Value]], square: Value) -> None:
+    """Add up the lanes of 16 sums, each (hi,) or (hi, lo), into the [16 hi | 16 lo] at `square`."""
+    for width in (1, 2, 4)[: LANES.bit_length() - 1]:
+        halves = [
+            list(zip(*(swap(a, b, width) for a, b in zip(first, second, strict=True)), strict=True))
+            for first, second in zip(sums[::2], sums[1::2], strict=True)
+        ]
+        sums = [add(*a, *b) if len(a) == 2 else (a[0] + b[0],) for a, b in halves]
+    for k, parts in enumerate(sums):
+        hi, lo = square + k * VECTOR, square + k * VECTOR + 8 * SIDE * SIDE
+        total, error = add(hi.load(), lo.load(), parts[0], parts[1] if len(parts) == 2 else hi.constant(-0.0))
+        hi.store(total)
+        lo.store(error)
+
+
+def _multiply(diagonal: bool, square: Value, a: Value, b: Value, stride: Value, rows: Value, *ahead: Value) -> None:
+    """Add the products of SIDE columns with SIDE others, fetching the next tile's input meanwhile."""
+    zero, sums = a.constant(0.0), dict[tuple[int, int], Value]()
+    pairs = [(i, j) for i, j in _PAIRS if j <= i or not diagonal]
+    at_once = 16 if LANES == 8 else 8  # as many sums as the registers hold
+    for group in (pairs[k : k + at_once] for k in range(0, len(pairs), at_once)):
+
+        def body(at: Value, held: list[Value], group: list[tuple[int, int]] = group) -> list[Value]:
+            for address in ahead:
+                (address + at).prefetch()
+            left = [(a + stride * i + at).load() for i in range(SIDE)]
+            right = left if diagonal else [(b + stride * j + at).load() for j in range(SIDE)]
+            return [left[i].fma(right[j], total) for (i, j), total in zip(group, held, strict=True)]
+
+        sums.update(zip(group, loop(rows, [zero] * len(group), body), strict=True))
+    _deposit([(sums.get(pair, zero),) for pair in _PAIRS], square)
+
+
+@vector_code
+def multiply_exactly(square: Value, a: Value, b: Value, stride: Value, rows: Value, lo: Value) -> None:
+    """The same without rounding error.
+
+    Each sum starts from a bias of over three times the most that it can reach. Successive sums are then
+    within a factor of two, so their difference is exact and one more FMA recovers what was rounded away.
+    """
+    zero, sums = a.constant(0.0), []
+    at_once = 8 if LANES == 8 else 4
+    for group in (_PAIRS[k : k + at_once] for k in range(0, len(_PAIRS), at_once)):
+        columns = [(a + stride * i, b + stride * j) for i, j in group]
+        biases = [(x + lo * 2).load() * a.constant(3.0625) * (y + lo * 2).load() for x, y in columns]
+
+        def body(at: Value, held: list[Value], columns: list[tuple[Value, Value]] = columns) -> list[Value]:
+            updated = []
+            for (left, right), total, rest in zip(columns, held[::2], held[1::2], strict=True):
+                x, y = (left + at).load(), (right + at).load()
+                following = x.fma(y, total)
+                error = x.fma((right + lo + at).load(), x.fma(y, total - following))
+                updated += [following, rest + (left + lo + at).load().fma(y, error)]
+            return updated
+
+        held = loop(rows, [part for bias in biases for part in (bias, zero)], body)
+        sums += [(total - bias, rest) for bias, total, rest in zip(biases, held[::2], held[1::2], strict=True)]
+    _deposit(sums, square)
+
+
+transpose64, transpose32 = (vector_code(partial(_transpose, size)) for size in (8, 4))
+shift64, shift32 = (vector_code(partial(_shift, size)) for size in (8, 4))
+take_roots, take_roots_exactly = (vector_code(partial(_take_roots, exact)) for exact in (False, True))
+multiply, multiply_diagonal = (vector_code(partial(_multiply, diagonal)) for diagonal in (False, True))
+read64, read32 = (vector_code(partial(Value.load, size=size, lanes=1), returns_float=True) for size in (8, 4))
+write = vector_code(Value.store)

@@ -1,0 +1,56 @@
+"""The one error and the one warning that a user can cause, and the wording they share."""
+
+import difflib
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+
+class LeastwiseError(ValueError):
+    """Bad input. The message names the place, the cause and the remedy."""
+
+
+class LeastwiseWarning(UserWarning):
+    """Some rows of a prediction are NaN, or lie far outside the training data."""
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a user's text cannot steer a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(repr(c)[1:-1] if unicodedata.category(c)[0] == "C" else c for c in text)
+
+
+def quoted(text: object) -> str:
+    """A user's name or cell, quoted and cut to a length that fits in a message."""
+    shown = printable(str(text))
+    return f"'{shown[:57]}...'" if len(shown) > 60 else f"'{shown}'"
+
+
+def listing(items: Iterable[object], most: int = 6) -> str:
+    """The first few items, and a count of the rest."""
+    shown = [printable(str(item)) for item in items]
+    rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}" + ("" if count == 1 else "s")
+
+
+def unknown(noun: str, name: str, known: Sequence[str], place: str = "") -> LeastwiseError:
+    """The error for a name that is not among `known`, with the nearest one that is."""
+    by_case = {option.casefold(): option for option in known}
+    near = difflib.get_close_matches(name.casefold(), by_case, n=1, cutoff=0.5)
+    hint = f"Did you mean {quoted(by_case[near[0]])}?" if near else f"Choose from: {listing(known, 12)}."
+    return LeastwiseError(f"There is no {noun} {quoted(name)}{place}. {hint}")
+
+
+def one_of(option: str, value: object, allowed: Sequence[object]) -> None:
+    if not isinstance(value, str | int) or value not in allowed:
+        raise LeastwiseError(f"{option} is {quoted(value)}. Choose from: {listing(allowed)}.")
+
+
+def missing_extra(extra: str, error: ImportError) -> ImportError:
+    return ImportError(
+        f"This needs the '{extra}' extra ({error}). In the leastwise folder, run: pip install \".[{extra}]\""
+    )
