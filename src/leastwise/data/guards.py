@@ -1,0 +1,64 @@
+"""Refuse designs that are almost surely a mistake, or too large, before they cost memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from leastwise.data.formula.functions import Variable
+from leastwise.data.sources.text import spellings
+from leastwise.errors import LeastwiseError, quoted
+
+MAX_COLUMNS = 5_000
+MAX_FOLDS = 1_000
+MAX_FOLD_CELLS = 10**8  # folds x columns^2
+
+
+def check_size(columns: int, folds: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise LeastwiseError(
+            f"The model expands to {columns:,} columns, over the limit of {MAX_COLUMNS:,}. "
+            "Drop terms or merge "
+            "rare levels. Only ridge on fewer rows than terms, on one machine, can go beyond it."
+        )
+    if folds > MAX_FOLDS or folds * columns**2 > MAX_FOLD_CELLS:
+        most = min(MAX_FOLDS, MAX_FOLD_CELLS // max(columns, 1) ** 2)
+        raise LeastwiseError(
+            f"There are {folds:,} folds, over the limit of {most:,} for {columns:,} columns. "
+            'Use fewer folds, or cv="loo" or cv="gcv".'
+        )
+
+
+def check_text(variable: Variable, levels: Sequence[str], rows: int, place: Callable[[str], str]) -> None:
+    """A text column that the formula did not call a factor must look like one."""
+    name = variable.name
+    remedy = f"If its values are categories, write factor({name})."
+    cells = [level for level in levels[:2000] if not spellings.is_missing(level)]
+    numbers = [cell for cell in cells if spellings.decimal_marks(cell)]
+    whole = all(cell.isdigit() for cell in numbers)
+    if 2 * len(numbers) > len(cells) and not (whole and len(numbers) == len(levels)):
+        stray = next((level for level in levels if not spellings.decimal_marks(level)), levels[0])
+        raise LeastwiseError(
+            f"Column {quoted(name)} holds numbers as text: it has {quoted(stray)}{place(stray)}. "
+            f"Correct such cells and convert the column to numbers. {remedy}"
+        )
+    if len(cells) > 1 and all(map(spellings.date_orders, cells)):
+        raise LeastwiseError(
+            f"Column {quoted(name)} holds dates as text, such as {quoted(cells[0])}. Convert it to dates. {remedy}"
+        )
+    units = {spellings.unit(cell) for cell in cells}
+    if len(cells) > 2 and len(units) == 1 and None not in units:
+        raise LeastwiseError(
+            f"Column {quoted(name)} holds numbers with a unit, such as {quoted(cells[0])}{place(cells[0])}. "
+            f"Take the unit out of the cells. {remedy}"
+        )
+    check_identifier(variable, len(levels), rows)
+
+
+def check_identifier(variable: Variable, levels: int, rows: int) -> None:
+    if levels == rows > 3 or levels > max(9, 0.7 * rows):
+        raise LeastwiseError(
+            f"Column {quoted(variable.name)} has {levels:,} different values in {rows:,} rows, "
+            "so it looks like an "
+            f"ID. Leave it out, as in 'y ~ . - {variable.name}'; to fit a level for each, "
+            f"write factor({variable.name})."
+        )

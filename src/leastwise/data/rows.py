@@ -1,0 +1,135 @@
+"""A design joined to a source: the passes that statistics can make over the model's rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from leastwise.core.block import Block
+from leastwise.core.jit import Floats, Ints
+from leastwise.core.summary import Summary
+from leastwise.data import guards
+from leastwise.data.coding import Coding, precision, treatment_coding
+from leastwise.data.columns import Batch, Labels
+from leastwise.data.design import Design
+from leastwise.data.sample import Counts, audit, evaluate
+from leastwise.data.sources.base import Source, added
+from leastwise.data.tally import Pass, Tally
+from leastwise.errors import LeastwiseError, listing, quoted
+from leastwise.threads import ordered_map
+
+T = TypeVar("T")
+_EXACT_WHEN_SLOW = 64  # columns up to which the exact kernel costs less than reading a file
+
+
+@dataclass(frozen=True)
+class Totals:
+    """A finished first pass: the frozen design, and summaries by fold of the columns that it codes."""
+
+    design: Design
+    coding: Coding
+    precision: Floats
+    summaries: dict[str, Summary]
+    counts: Counts
+    tally: Tally
+
+    @cached_property
+    def summary(self) -> Summary:
+        total: Summary = added(self.summaries[key] for key in sorted(self.summaries))
+        return total
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """A block of usable rows that starts at row `offset` of `batch`. `counts` is None after the first."""
+
+    block: Block
+    batch: Batch
+    offset: int
+    groups: Labels | None
+    counts: Counts | None
+
+    def positions(self) -> Ints:
+        """Of the usable rows, within the batch."""
+        return self.block.picked(np.arange(self.offset, self.offset + self.block.length))
+
+    def group_codes(self) -> Ints:
+        assert self.groups
+        return self.groups.codes[self.positions()]
+
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    design: Design
+    source: Source
+    response: bool = True
+
+    def tally(self, exact: bool = False, **options: Any) -> Tally:
+        """The first pass, with the `options` of `Pass`."""
+        source = self.source
+        exact_to = guards.MAX_COLUMNS + 1 if exact or source.once else _EXACT_WHEN_SLOW * source.slow
+        job = Pass(self.design, exact_to, length=source.length, **options)
+        return source.reduce(self.design.needs(), job) or Tally(self.design, None, {}, Counts(0))
+
+    def under(self, design: Design) -> Rows:
+        return Rows(design, self.source, self.response)
+
+    def reduce(self, compute: Callable[[Piece], T | None]) -> T | None:
+        """The sum over all the pieces, made where the rows are."""
+        over = _mapper(self.design, self.response, compute)
+        return self.source.reduce(self.design.needs(self.response), lambda batches, _: added(over(batches)))
+
+    def map(self, compute: Callable[[Piece], T]) -> Iterator[T]:
+        return _mapper(self.design, self.response, compute)(self.source.batches(self.design.needs(self.response)))
+
+    def derive(
+        self, outputs: Sequence[str], compute: Callable[[Piece], T], gather: Callable[[Iterator[T]], Floats]
+    ) -> Any:
+        over = _mapper(self.design, self.response, compute)
+        return self.source.derive(self.design.needs(self.response), outputs, lambda batches: gather(over(batches)))
+
+
+def _mapper(design: Design, response: bool, compute: Callable[[Piece], T]) -> Callable[[Iterator[Batch]], Iterator[T]]:
+    """Holds no source, so that it can be sent to a cluster."""
+    coding = treatment_coding(design)
+
+    def of_batch(batch: Batch) -> list[T]:
+        sample = evaluate(design, batch, response)
+        usable, counts = audit(design, sample)
+        return [
+            compute(Piece(block, batch, start, sample.groups, None if start else counts))
+            for start, block in sample.blocks(coding, usable)
+        ]
+
+    return lambda batches: (result for results in ordered_map(of_batch, batches) for result in results)
+
+
+def finish(tally: Tally) -> Totals:
+    counts, found = tally.counts, tally.found
+    if found is None:
+        raise _no_rows(counts)
+    design = replace(tally.design, found=found)
+    for variable in design.model.variables if found.levels else ():
+        if variable.name in found.orders and not variable.is_factor:
+            guards.check_identifier(variable, len(found.levels[variable.name]), counts.used)
+        elif variable.name in found.levels and not variable.is_factor:
+            guards.check_text(variable, found.levels[variable.name], counts.used, lambda _: "")
+    coding = treatment_coding(design)
+    return Totals(design, coding, precision(design, coding), tally.under(coding), counts, tally)
+
+
+def _no_rows(counts: Counts) -> LeastwiseError:
+    if not counts.read:
+        return LeastwiseError("The data has no rows. Give at least one.")
+    if not counts.dropped:
+        return LeastwiseError("There are no rows to fit: every weight is zero. Give some rows a positive weight.")
+    by_column = sorted(counts.by_column.items(), key=lambda item: -item[1])
+    return LeastwiseError(
+        f"There are no rows to fit: each of the {counts.read:,} lacks a value or a weight. Missing cells: "
+        f"{listing(f'{count:,} in {quoted(name)}' for name, count in by_column)}. Leave such columns out, "
+        "or fill them."
+    )

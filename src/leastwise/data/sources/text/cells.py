@@ -1,0 +1,205 @@
+"""Give a column of text cells its type, by one strict rule.
+
+The first rows usually prove what a column is. Where they do not, the column is surveyed, once, as far as
+it takes. So the rows' order can never change how a cell is read.
+"""
+
+from __future__ import annotations
+
+import re
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from leastwise.data.columns import BOOLEAN, Column, Kind, Labels, Numbers
+from leastwise.data.sources import convert
+from leastwise.data.sources.convert import Place
+from leastwise.data.sources.text import spellings
+from leastwise.data.sources.text.header import tidy
+from leastwise.errors import LeastwiseError, quoted
+
+Survey = Callable[[], Iterator[Any]]  # the whole column, as Arrow arrays of text
+
+
+@lru_cache(maxsize=4096)
+def _kind_of(cell: str) -> Kind | None:
+    if spellings.is_missing(cell):
+        return None
+    if spellings.decimal_marks(cell):
+        return "number"
+    return "date" if spellings.date_orders(cell) else "label"
+
+
+class ColumnReader:
+    """`decimal` and `dates` are the user's options; `usual_decimal` is what the rest of the file proves."""
+
+    def __init__(
+        self, name: str, sample: list[str], survey: Survey, decimal: str | None, dates: str | None,
+        usual_decimal: Callable[[], str | None], comma_separated: bool,
+    ) -> None:  # fmt: skip
+        self.name, self.sample, self.survey = name, sample, survey
+        self.usual_decimal, self.comma_separated = usual_decimal, comma_separated
+        self.settled: dict[str, Any] = {key: value for key, value in (("decimal", decimal), ("dates", dates)) if value}
+        self.lock = threading.RLock()
+
+    def read(self, cells: Any, need: Kind | None, place: Place) -> Column:
+        kind = need or self._settle("kind", self._find_kind)
+        if kind == "number":
+            return self._numbers(cells, place)
+        if kind == "date":
+            return self._dates(cells, place)
+        labels = convert.strings_as_labels(cells, self._label)
+        if need is None and any(_kind_of(level) in ("number", "date") for level in labels.levels):
+            kind = self._settle("majority", self._find_majority)
+            return labels if kind == "label" else self.read(cells, kind, place)
+        return labels
+
+    def _settle(self, question: str, find: Callable[[], Any]) -> Any:
+        with self.lock:
+            if question not in self.settled:
+                self.settled[question] = find()
+            return self.settled[question]
+
+    def _distinct(self) -> Iterator[tuple[str, int]]:
+        for cells in self.survey():
+            counts = pc.value_counts(cells.drop_null())
+            yield from zip(map(tidy, counts.field(0).to_pylist()), counts.field(1).to_pylist(), strict=True)
+
+    def _find_kind(self) -> Kind:
+        kinds = {_kind_of(cell) for cell in self.sample} - {None}
+        if not kinds:
+            kinds = {next(filter(None, (_kind_of(cell) for cell, _ in self._distinct())), "number")}
+        return kinds.pop() or "number" if len(kinds) == 1 else self._settle("majority", self._find_majority)
+
+    def _find_majority(self) -> Kind:
+        """Text only if more of the cells are words than are numbers or dates."""
+        counts: Counter[Kind | None] = Counter()
+        for cell, count in self._distinct():
+            counts[_kind_of(cell)] += count
+        kinds: tuple[Kind, ...] = ("number", "date", "label")
+        return max(kinds, key=counts.__getitem__)
+
+    def _label(self, cell: str) -> str | None:
+        cell = tidy(cell)
+        if cell in spellings.MISSING:
+            return None
+        if cell.upper() in BOOLEAN:
+            return cell.upper()
+        if cell in ("T", "F") and self._settle(
+            "logical", lambda: set(self.sample) - set(spellings.MISSING) == {"T", "F"}
+        ):
+            return BOOLEAN[cell == "T"]
+        return cell.rstrip("0").rstrip(".") if re.fullmatch(r"-?\d+\.\d*0", cell) else cell
+
+    def _proof(self, readings: Callable[[str], set[str]], survey: bool) -> str | None:
+        """The reading that the first telling cell allows."""
+        cells = (cell for cell, _ in self._distinct()) if survey else self.sample
+        return next((allowed.pop() for allowed in map(readings, cells) if len(allowed) == 1), None)
+
+    def _find_decimal(self) -> str | None:
+        marks = spellings.decimal_marks
+        return self._proof(marks, False) or self.usual_decimal() or self._surveyed_decimal()
+
+    def _surveyed_decimal(self) -> str | None:
+        for cells in self.survey():
+            marked = cells.filter(pc.match_substring_regex(cells, "[.,]"))
+            telling = marked.filter(pc.invert(pc.match_substring_regex(marked, spellings.UNDECIDED)))
+            for cell in telling.unique().to_pylist():
+                if len(allowed := spellings.decimal_marks(tidy(cell))) == 1:
+                    return allowed.pop()
+        return "." if self.comma_separated else None
+
+    def _starts_whole(self) -> bool:
+        return all(cell.lstrip("-").isdigit() or not _kind_of(cell) for cell in self.sample)
+
+    def _numbers(self, cells: Any, place: Place) -> Column:
+        if self._settle("whole", self._starts_whole) and (whole := _cast(cells, pa.int64())) is not None:
+            return self._typed(whole)
+        decimal = self._settle("decimal", self._find_decimal)
+        if decimal == "." and (plain := _cast(cells, pa.float64())) is not None:
+            return self._typed(plain)
+        bare = _bare(cells)
+        if decimal is None and (row := _first(pc.match_substring_regex(bare, spellings.UNDECIDED))) is not None:
+            raise LeastwiseError(
+                f"Column {quoted(self.name)} has {quoted(cells[row])} at {place(row)}, "
+                "and nothing in the file shows "
+                "whether its mark is a decimal or a thousands mark. "
+                "Name the decimal mark with --decimal . or "
+                '--decimal , (in Python: lw.read(path, decimal=",")).'
+            )
+        decimal = decimal or "."
+        if (row := _first(pc.invert(pc.match_substring_regex(bare, spellings.number_pattern(decimal))))) is not None:
+            raise self._not_a_number(cells[row].as_py(), place(row), decimal)
+        digits = pc.replace_substring_regex(bare, "[, '’]" if decimal == "." else "[. '’]", "")
+        return self._typed(pc.replace_substring(digits, ",", ".").cast(pa.float64()))
+
+    def _typed(self, values: Any) -> Column:
+        return convert.to_column(values, self.name, "number", str)
+
+    def _not_a_number(self, cell: str, place: str, decimal: str) -> LeastwiseError:
+        remedy = f"Correct or empty the cell; if the column holds categories, write factor({self.name})."
+        if spellings.decimal_marks(tidy(cell)):
+            remedy = (
+                f"Other cells have '{decimal}' as their decimal mark: use one throughout, or name it with --decimal."
+            )
+        return LeastwiseError(
+            f"Column {quoted(self.name)} has {quoted(cell)} at {place}, which is not a number. {remedy}"
+        )
+
+    def _dates(self, cells: Any, place: Place) -> Column:
+        if dates := convert.iso_dates(cells):
+            return dates
+        labels = convert.strings_as_labels(cells, lambda cell: None if spellings.is_missing(tidy(cell)) else tidy(cell))
+        stamps = [self._stamp(labels, k, place) for k in range(len(labels.levels))]
+        times = np.array([*stamps, np.iinfo(np.int64).min])[labels.codes].view("M8[us]")
+        column = convert.to_column(times, self.name, "date", place)
+        assert isinstance(column, Numbers)
+        return column
+
+    def _stamp(self, labels: Labels, k: int, place: Place) -> int:
+        cell, orders = labels.levels[k], spellings.date_orders
+        readings = {spellings.parse_date(cell, order) for order in ("dmy", "mdy")}
+        problem = "which is not a date like the others. Correct or empty the cell."
+        if len(readings) > 1:
+            order = self._settle("dates", lambda: self._proof(orders, False) or self._proof(orders, True))
+            readings = {spellings.parse_date(cell, order) if order else None}
+            if not order:
+                problem = (
+                    "and no cell shows whether the day or the month comes first. "
+                    'Say which with --dates dmy or --dates mdy (in Python: lw.read(path, dates="dmy")).'
+                )
+        if (stamp := readings.pop()) is None:
+            row = int((labels.codes == k).argmax())
+            raise LeastwiseError(f"Column {quoted(self.name)} has {quoted(cell)} at {place(row)}, {problem}")
+        return stamp
+
+
+def _cast(cells: Any, kind: Any) -> Any:
+    try:
+        cells[:64].cast(kind)  # a failing cast is slow, so fail on a few
+        return cells.cast(kind)
+    except pa.ArrowInvalid:
+        return None
+
+
+def _first(flags: Any) -> int | None:
+    rows = pc.indices_nonzero(flags)
+    return int(rows[0].as_py()) if len(rows) else None
+
+
+def _bare(cells: Any) -> Any:
+    """Signs, digits and marks alone; null where missing."""
+    bare = pc.utf8_trim_whitespace(
+        cells if pc.all(pc.string_is_ascii(cells)).as_py() else pc.utf8_normalize(cells, "NFKC")
+    )
+    bare = pc.if_else(pc.match_substring_regex(bare, spellings.MISSING_NUMBER), pa.nulls(len(bare), bare.type), bare)
+    if pc.any(pc.match_substring_regex(bare, "[^-0-9.,]|-$")).as_py():
+        for pattern, replacement in spellings.REWRITES:
+            bare = pc.replace_substring_regex(bare, pattern, replacement)
+    return bare

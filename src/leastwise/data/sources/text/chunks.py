@@ -1,0 +1,155 @@
+"""Cut a stream of text into runs of whole rows, and split those into cells."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv as arrow_csv
+
+from leastwise.core.jit import Ints
+from leastwise.data.sources.convert import arrow_nulls
+from leastwise.data.sources.text.header import Header
+from leastwise.data.sources.text.spellings import MISSING
+from leastwise.errors import LeastwiseError, counted
+
+CHUNK_BYTES = 2**22
+MAX_ROW_BYTES = 2**26
+LINE_END = re.compile(rb"\r\n|\n|\r")
+
+
+@dataclass(frozen=True)
+class Chunk:
+    data: bytes
+    first_line: int
+    lines: int
+    is_last: bool = False
+
+
+def chunks(stream: IO[bytes], skip_lines: int, name: str) -> Iterator[Chunk]:
+    """The rows below line `skip_lines`. There is always at least one chunk."""
+    line, held = skip_lines + 1, None
+    for data in _whole_rows(stream, name):
+        while skip_lines and data:
+            end = LINE_END.search(data)
+            data, skip_lines = data[end.end() if end else len(data) :], skip_lines - 1
+        if data:
+            if held:
+                yield held
+            held = Chunk(data, line, _count_lines(data))
+            line += held.lines
+    yield replace(held or Chunk(b"", line, 0), is_last=True)
+
+
+def _count_lines(data: bytes) -> int:
+    codes = np.frombuffer(data, np.uint8)
+    ends = codes == 10
+    if b"\r" in data:
+        ends[:-1] |= (codes[:-1] == 13) & ~ends[1:]
+    return int(np.count_nonzero(ends[:-1])) + 1
+
+
+def _whole_rows(stream: IO[bytes], name: str) -> Iterator[bytes]:
+    rest = b""
+    while fresh := stream.read(CHUNK_BYTES):
+        if len(rest) > MAX_ROW_BYTES:
+            raise LeastwiseError(f"{name} has a row of over {MAX_ROW_BYTES >> 20} MB. Check that it is a table.")
+        data = rest + fresh
+        cut = _last_row_end(data) if len(fresh) == CHUNK_BYTES else 0
+        if cut:
+            yield data[:cut]
+        rest = data[cut:]
+    yield rest
+
+
+def _last_row_end(data: bytes) -> int:
+    """Just past the last line end that is outside quotes."""
+
+    def line_start(before: int) -> int:
+        return (data.rfind(b"\n", 0, before) + 1) or data.rfind(b"\r", 0, before - 1) + 1
+
+    last = cut = line_start(len(data))
+    inside = data.count(b'"', 0, cut) % 2 if b'"' in data else 0
+    while inside and cut:
+        earlier = line_start(data.rfind(b'"', 0, cut) + 1)
+        inside, cut = inside ^ data.count(b'"', earlier, cut) % 2, earlier
+    # No cell is a megabyte long, so a quote that far back is a stray one, as in 5" pipe.
+    return last if last - cut > 2**20 else cut
+
+
+def split(
+    chunk: Chunk, header: Header, columns: Sequence[int], name: str, keep_missing: bool = False
+) -> tuple[list[Any], Ints]:
+    """The cells of `columns`, as Arrow text, and each row's line. Empty rows are left out."""
+    missing = ("",) if keep_missing else MISSING
+    if not _needs_tidying(chunk.data, header.separator):
+        try:
+            cells = _split_regular(chunk.data, header, columns, missing)
+            if len(cells[0]) == chunk.lines and not _has_empty_row(cells):
+                return cells, np.arange(chunk.first_line, chunk.first_line + chunk.lines)
+        except pa.ArrowInvalid:
+            pass
+    data, lines = _regularised(chunk, header, name)
+    return _split_regular(data, header, columns, missing), lines
+
+
+def _needs_tidying(data: bytes, separator: str) -> bool:
+    """Arrow takes padding before a quote as text, and a row of spaces as data."""
+    sign = separator.encode()
+    return b" " in data and (data[:1] == b" " or b"\n " in data or (b'"' in data and sign + b' "' in data))
+
+
+def _split_regular(data: bytes, header: Header, columns: Sequence[int], missing: Sequence[str]) -> list[Any]:
+    if not data:
+        return [pa.nulls(0, pa.string()) for _ in columns]
+    keys, width = [str(k) for k in columns], len(header.names)
+    table = arrow_csv.read_csv(
+        pa.py_buffer(data),
+        arrow_csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=list(map(str, range(width)))),
+        arrow_csv.ParseOptions(delimiter=header.separator, newlines_in_values=True),
+        arrow_csv.ConvertOptions(
+            include_columns=keys,
+            column_types=dict.fromkeys(keys, pa.string()),
+            null_values=missing,
+            strings_can_be_null=True,
+            check_utf8=False,
+        ),
+    )
+    return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+
+
+def _has_empty_row(cells: list[Any]) -> bool:
+    return all(column.null_count for column in cells) and bool(
+        np.logical_and.reduce(list(map(arrow_nulls, cells))).any()
+    )
+
+
+def _regularised(chunk: Chunk, header: Header, name: str) -> tuple[bytes, Ints]:
+    """Write the rows again, one a line, without empty rows and trailing separators."""
+    width, line, lines, out = len(header.names), chunk.first_line, [], io.StringIO()
+    reader = csv.reader(io.StringIO(chunk.data.decode(), newline=""), delimiter=header.separator, skipinitialspace=True)
+    writer = csv.writer(out, delimiter=header.separator)
+    try:
+        for row in reader:
+            if "".join(row).strip() or (width == 1 and row == [""]):
+                if len(row) < width or "".join(row[width:]).strip():
+                    raise _ragged(row, width, f"Line {line} of {name}")
+                writer.writerow(row[:width])
+                lines.append(line)
+            line = chunk.first_line + reader.line_num
+    except csv.Error:
+        raise LeastwiseError(f"Line {line} of {name} opens a quote that is never closed. Close or remove it.") from None
+    return out.getvalue().encode(), np.array(lines, dtype=np.int64)
+
+
+def _ragged(row: list[str], width: int, place: str) -> LeastwiseError:
+    remedy = "Complete the row, or remove it if it is not data."
+    if len(row) > width:
+        remedy = "A cell may hold the separator, as a decimal comma does: correct it or put it in quotes."
+    return LeastwiseError(f"{place} has {counted(len(row), 'cell')} where the header has {width}. {remedy}")

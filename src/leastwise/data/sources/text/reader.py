@@ -1,0 +1,148 @@
+"""One delimited text file as batches: decode, find the header, then split and convert on threads."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import IO, Any
+
+import chardet
+import pyarrow as pa
+
+from leastwise.core.jit import Ints
+from leastwise.data.columns import Batch, Needs
+from leastwise.data.sources.files import File, Files
+from leastwise.data.sources.text import spellings
+from leastwise.data.sources.text.cells import ColumnReader
+from leastwise.data.sources.text.chunks import CHUNK_BYTES, Chunk, chunks, split
+from leastwise.data.sources.text.header import Header, find_header, no_table
+from leastwise.data.sources.text.totals import Sums, without_labelled_total
+from leastwise.errors import printable
+from leastwise.threads import ordered_map
+
+Opener = Callable[[], AbstractContextManager[tuple[IO[bytes], Callable[[], float]]]]  # bytes, fraction read
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252")
+_HEAD_BYTES = 2**16
+
+
+def _encoding(data: bytes) -> str:
+    return chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=CHUNK_BYTES * 2)["encoding"] or "utf-8"
+
+
+def open_text(file: File, spec: Files, wanted: Sequence[str], gzipped: bool) -> TextReader:
+    @contextmanager
+    def opener(encoding: str = "ascii") -> Iterator[tuple[IO[bytes], Callable[[], float]]]:
+        size = max(file.path.stat().st_size, 1)
+        with file.path.open("rb") as raw:
+            stream: Any = gzip.GzipFile(fileobj=raw) if gzipped else raw
+            if encoding.lower() not in ("ascii", "utf-8", "utf-8-sig"):
+                stream = pa.transcoding_input_stream(pa.PythonFile(stream, "r"), encoding, "utf-8")
+            try:
+                yield stream, lambda: raw.tell() / size
+            except zlib.error as error:
+                raise OSError(error) from None
+
+    with opener() as (stream, _):
+        encoding = spec.encoding or _encoding(stream.read(_HEAD_BYTES))
+    with opener(encoding) as (stream, _):
+        head = stream.read(_HEAD_BYTES)
+        while head.count(b"\n") + head.count(b"\r") < 8 and len(head) < 2**26 and (more := stream.read(len(head))):
+            head += more
+        header = find_header(head.decode(errors="replace"), wanted, spec.separator, whole=not stream.read(1))
+    if header is None:
+        raise no_table(printable(file.name))
+    return TextReader(file.name, partial(opener, encoding), header, spec, all_ascii=encoding == "ascii")
+
+
+class TextReader:
+    """`all_ascii` means that the first rows could not tell the encoding."""
+
+    def __init__(self, name: str, opener: Opener, header: Header, spec: Files, all_ascii: bool = False) -> None:
+        self.name, self.opener, self.header, self.spec, self.all_ascii = name, opener, header, spec, all_ascii
+        self.names = tuple(name for name in header.names if name)
+        self.places = {name: k for k, name in enumerate(header.names)}
+        self.readers: dict[str, ColumnReader] = {}
+
+    def batches(self, needs: Needs) -> Iterator[tuple[Batch, float]]:
+        for name in needs.keys() - self.readers.keys():
+            self.readers[name] = self._column_reader(name)
+        sums, held, first = Sums(), None, True
+        with self.opener() as (stream, done):
+            pieces = chunks(stream, self.header.lines, printable(self.name))
+            for batch in ordered_map(partial(self._batch, needs), pieces):
+                if held and batch.length:
+                    yield held, done()
+                    held, first = None, False
+                held = replace(held, notes=batch.notes) if held else batch
+                sums.include(batch.read(), batch.length)
+        assert held is not None
+        if held.length and sums.end_in_total(held.read()):
+            held = self._without_last_row(held)
+        yield replace(held, whole=first), 1.0
+
+    def _every_cell(self, chunk: Chunk, lines: Ints) -> Any:
+        names = [name or f"column{k + 1}" for k, name in enumerate(self.header.names)]
+        cells, found = split(chunk, self.header, range(len(names)), printable(self.name), keep_missing=True)
+        table = pa.Table.from_arrays(cells, names)
+        return table if len(found) == len(lines) else table.take(found.searchsorted(lines))
+
+    def _survey(self, k: int) -> Iterator[Any]:
+        with self.opener() as (stream, _):
+            for chunk in chunks(stream, self.header.lines, printable(self.name)):
+                yield split(self._prepared(chunk)[0], self.header, [k], printable(self.name))[0][0]
+
+    def _prepared(self, chunk: Chunk) -> tuple[Chunk, int | None]:
+        if not chunk.data.isascii():
+            chunk = replace(
+                chunk, data=chunk.data.decode(_encoding(chunk.data) if self.all_ascii else "utf-8").encode()
+            )
+        return without_labelled_total(chunk, self.header.separator) if chunk.is_last else (chunk, None)
+
+    def _batch(self, needs: Needs, chunk: Chunk) -> Batch:
+        chunk, total = self._prepared(chunk)
+        cells, lines = split(chunk, self.header, [self.places[name] for name in needs] or [0], printable(self.name))
+        batch = Batch(dict, len(lines), name=self.name, lines=lines, notes=(self._total_note(total),) if total else ())
+        columns = {
+            name: self.readers[name].read(column, need, batch.place)
+            for (name, need), column in zip(needs.items(), cells, strict=False)
+        }
+        return replace(batch, read=columns.copy, cells=partial(self._every_cell, chunk, lines))
+
+    def _without_last_row(self, batch: Batch) -> Batch:
+        assert batch.lines is not None
+        columns = {name: column[slice(-1)] for name, column in batch.read().items()}
+        notes = (*batch.notes, self._total_note(int(batch.lines[-1])))
+        return replace(batch, read=columns.copy, length=batch.length - 1, lines=batch.lines[:-1], notes=notes)
+
+    def _total_note(self, line: int) -> str:
+        return f"Line {line} of {printable(self.name)} is a total of the rows above it, and was left out."
+
+    def _sample(self, k: int) -> list[str]:
+        return [row[k] for row in self.header.sample if k < len(row)]
+
+    def _column_reader(self, name: str) -> ColumnReader:
+        k = self.places[name]
+        return ColumnReader(
+            name, self._sample(k), partial(self._survey, k), self.spec.decimal,
+            self.spec.dates, lambda: self._usual_decimal, self.header.separator == ",",
+        )  # fmt: skip
+
+    @cached_property
+    def _usual_decimal(self) -> str | None:
+        """The one decimal mark that the first rows of the number columns prove, if there is one."""
+        marks: set[str] = set()
+        for k in range(min(len(self.header.names), 50)):
+            readings = [spellings.decimal_marks(cell) for cell in self._sample(k) if not spellings.is_missing(cell)]
+            marks |= spellings.proven(readings) if all(readings) else set()
+        return marks.pop() if len(marks) == 1 else None
+
+
+@contextmanager
+def in_memory(data: bytes) -> Iterator[tuple[IO[bytes], Callable[[], float]]]:
+    stream = io.BytesIO(data)
+    yield stream, lambda: stream.tell() / len(data)
