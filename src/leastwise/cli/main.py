@@ -1,0 +1,190 @@
+"""The commands' arguments. Work starts in `commands`, imported late so that --help is at once."""
+
+import os
+import signal
+import sys
+import warnings
+from typing import Annotated, Any
+
+import typer
+
+from leastwise import __version__
+from leastwise.errors import LeastwiseError, LeastwiseWarning
+
+app = typer.Typer(
+    help='Linear and ridge regression. Start with: leastwise ols "y ~ a + b" data.csv',
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _option(text: str, *names: str, metavar: str | None = None) -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, show_default=False)
+
+
+Formula = Annotated[
+    str,
+    typer.Argument(metavar="FORMULA", help='As in R, in quotes: "y ~ a + log(b)", or "y ~ ." for all columns.'),
+]
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="A file written by --save.")]
+Paths = Annotated[
+    list[str],
+    typer.Argument(metavar="FILE...", help="CSV, TSV, Parquet or xlsx files, or folders; - is standard input."),
+]
+Weights = Annotated[str | None, _option("Column of weights: inverse variances, as in R.", metavar="COL")]
+WeightKind = Annotated[str, _option("precision (default), or frequency for counts of rows.", metavar="KIND")]
+Json = Annotated[bool, _option("Print one JSON object.", "--json")]
+Save = Annotated[str | None, _option("Write the model, for predict and score.", metavar="M.json")]
+Report = Annotated[str | None, _option("Write a one-page report.", metavar="R.html")]
+Explain = Annotated[bool, _option("Show the working, step by step.", "--explain")]
+Check = Annotated[bool, _option("Test the model's assumptions.", "--check")]
+Style = Annotated[str, _option("Print as text (default), markdown, latex or html.", "--format", metavar="STYLE")]
+Separator = Annotated[str | None, _option("Between cells, if it is not found: one character, or tab.", metavar="CHAR")]
+Decimal = Annotated[str | None, _option("The decimal mark, where 2.600 could be either: . or ,", metavar="MARK")]
+Dates = Annotated[str | None, _option("Where 01/02/2024 could be either: dmy or mdy.", metavar="ORDER")]
+Sheet = Annotated[str | None, _option("A workbook's sheet, by name or number.", metavar="NAME")]
+Encoding = Annotated[str | None, _option("Of text that is not UTF-8, UTF-16 or cp1252.", metavar="NAME")]
+Threads = Annotated[int | None, _option("Use this many threads.", metavar="N")]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"leastwise {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Only --version comes before a command."""
+
+
+def _run(command: str, arguments: dict[str, Any]) -> None:
+    from leastwise.cli import commands
+
+    commands.run(command, arguments)
+
+
+@app.command()
+def ols(
+    formula: Formula,
+    files: Paths,
+    weights: Weights = None,
+    weight_kind: WeightKind = "precision",
+    cov: Annotated[str | None, _option("Robust standard errors: HC0, HC1, HC2 or HC3.", metavar="KIND")] = None,
+    cluster: Annotated[str | None, _option("Column to cluster standard errors by.", metavar="COL")] = None,
+    sigma2: Annotated[float | None, _option("A known error variance.", metavar="V")] = None,
+    check: Check = False,
+    explain: Explain = False,
+    as_json: Json = False,
+    style: Style = "text",
+    save: Save = None,
+    report: Report = None,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
+    threads: Threads = None,
+) -> None:
+    """Fit by least squares."""
+    _run("ols", locals())
+
+
+@app.command()
+def ridge(
+    formula: Formula,
+    files: Paths,
+    alpha: Annotated[
+        str | None, _option("The penalty, or a grid such as 0.1,1,10. By default it is tuned.", metavar="A")
+    ] = None,
+    cv: Annotated[str, _option("The number of folds (default 10), loo or gcv.", metavar="K")] = "10",
+    folds: Annotated[str | None, _option("Column of fold labels.", metavar="COL")] = None,
+    rule: Annotated[str, _option("min (default), or 1se for the one-standard-error rule.", metavar="NAME")] = "min",
+    seed: Annotated[int, _option("Of the shuffle into folds (default 0).", metavar="N")] = 0,
+    standardize: Annotated[bool, _option("Penalise columns scaled to unit variance (default).")] = True,
+    penalize_intercept: Annotated[bool, _option("Penalise the intercept too.", "--penalize-intercept")] = False,
+    unpenalized: Annotated[list[str] | None, _option("A term to leave free. May be repeated.", metavar="TERM")] = None,
+    weights: Weights = None,
+    weight_kind: WeightKind = "precision",
+    check: Check = False,
+    explain: Explain = False,
+    as_json: Json = False,
+    style: Style = "text",
+    save: Save = None,
+    report: Report = None,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
+    threads: Threads = None,
+) -> None:
+    """Fit ridge regression, choosing alpha by cross-validation."""
+    _run("ridge", locals())
+
+
+@app.command()
+def predict(
+    model: Model,
+    files: Paths,
+    interval: Annotated[str | None, _option("Add bounds: prediction or confidence.", metavar="KIND")] = None,
+    level: Annotated[float, _option("Of the interval (default 0.95).", metavar="P")] = 0.95,
+    weights: Weights = None,
+    output: Annotated[
+        str | None, _option("Write here, not to standard output.", "-o", "--output", metavar="OUT.csv")
+    ] = None,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
+    threads: Threads = None,
+) -> None:
+    """Write each row with its prediction, as CSV."""
+    _run("predict", locals())
+
+
+@app.command()
+def score(
+    model: Model,
+    files: Paths,
+    weights: Weights = None,
+    as_json: Json = False,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
+    threads: Threads = None,
+) -> None:
+    """Measure a saved model on rows that have the response."""
+    _run("score", locals())
+
+
+def run() -> None:
+    """The entry point. Whatever a user or the system does ends in one message and no traceback."""
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that drafts are removed
+    warnings.simplefilter("always", LeastwiseWarning)
+    warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
+    try:
+        try:
+            app(prog_name="leastwise")
+        finally:
+            sys.stdout.flush()
+    except LeastwiseError as error:
+        sys.exit(f"Error: {error}")
+    except MemoryError:
+        sys.exit("Error: Out of memory. Fit fewer terms or folds.")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exit would try to flush again
+        sys.exit(141 if isinstance(error, BrokenPipeError) else f"Error: Cannot write the output: {error.strerror}.")

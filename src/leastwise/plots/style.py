@@ -1,0 +1,34 @@
+"""The look that all the plots share."""
+
+from __future__ import annotations
+
+from matplotlib.axes import Axes
+
+from leastwise.errors import printable
+
+# Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
+BLUE, ORANGE, GREEN, VERMILION, PURPLE, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
+INK, GREY = "#222222", "#999999"
+SERIES = (BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY, INK)
+
+
+def text(name: str, most: int = 40) -> str:
+    """A user's name, which Matplotlib must not read as mathematics."""
+    name = printable(name)
+    return (name if len(name) <= most else name[: most // 2] + "…" + name[1 - most // 2 :]).replace("$", r"\$")
+
+
+def prepared(ax: Axes | None, title: str, x: str, y: str) -> Axes:
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots(layout="constrained")[1]
+    ax.set_title(title, loc="left", fontsize="medium", fontweight="bold")
+    ax.set(xlabel=x, ylabel=y, axisbelow=True)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.grid(color="#eeeeee")
+    return ax
+
+
+def legend(ax: Axes, place: str = "best", columns: int = 1) -> None:
+    ax.legend(loc=place, ncols=columns, fontsize="small", framealpha=0.85, edgecolor="none")  # type: ignore[call-overload]

@@ -1,0 +1,158 @@
+"""Gather a fit's findings, tables, checks and plots into one self-contained page."""
+
+from __future__ import annotations
+
+import base64
+import io
+import math
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+from leastwise import __version__, plots
+from leastwise.atomic import FilePath, replacing
+from leastwise.data.sources.files import Files
+from leastwise.data.sources.opening import as_files
+from leastwise.errors import counted, listing, printable
+from leastwise.report.reproduce import python_call
+from leastwise.results import checks as wording
+from leastwise.results.checks import Checks
+from leastwise.results.document import Document
+from leastwise.results.fit import Fit
+from leastwise.results.markup import number
+from leastwise.results.ols import OLSFit
+from leastwise.results.ridge import RidgeFit
+from leastwise.results.table import Table
+from leastwise.stats.survey import only_column
+from leastwise.views import printout
+from leastwise.views.words import coefficients_in_words
+
+_MOST_TERMS = 150
+_DRAWING = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "leastwise",
+    "font.size": 10.5,
+    "text.usetex": False,
+    "text.parse_math": True,
+}
+
+
+def write_report(fit: Fit, data: Any, y: Any, weights: Any, path: FilePath) -> None:
+    files = as_files(data)
+    if files:
+        files.refuse_as_output(path)
+    checks = fit.check(files or data, y, weights=weights)
+    templates = Environment(
+        loader=PackageLoader("leastwise.report", ""),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"printable": printable, "verdict": wording.verdict, "figure": wording.figure}
+    method, _, model = printout.title(fit).partition(": ")
+    page = templates.get_template("page.html").render(
+        method=method,
+        model=model,
+        source=_source(fit, files),
+        findings=list(_findings(fit, checks)),
+        notes=fit.notes,
+        tables=[(title, Markup(html)) for title, html in _tables(fit)],
+        checks=sorted(checks, key=lambda found: not found.flagged),
+        plots=[(caption, _drawn(draw)) for caption, draw in _plots(fit, checks)],
+        code=python_call(fit, files).split("\n"),
+        version=__version__,
+    )
+    with replacing(path) as stream:
+        stream.write(page.encode(errors="replace"))
+
+
+def _source(fit: Fit, files: Files | None) -> str:
+    """File names without their folders, which are nobody else's business."""
+    names = f" from {listing((os.path.basename(file.name) for file in files.files), 3)}" if files else ""
+    return counted(fit.counts.used, "row") + names
+
+
+def _findings(fit: Fit, checks: Checks) -> Iterator[str]:
+    if not math.isnan(fit.r2):
+        about = "" if fit.intercept else " about zero"
+        yield f"The model accounts for {fit.r2:.1%} of the variation in {fit.response}{about}."
+    if isinstance(fit, RidgeFit):
+        if not math.isnan(fit.mse):
+            yield (
+                f"On rows that it has not seen, it is typically off by {number(math.sqrt(fit.mse), 3)}. {fit.verdict}"
+            )
+    elif isinstance(fit, OLSFit) and fit.df_resid and len(fit.terms) > fit.intercept:
+        if not fit.design.weights:
+            yield f"A typical row is off by {number(fit.sigma, 3)} (the residual standard error)."
+        unclear = [name for name, p in list(zip(fit.terms, fit.p, strict=True))[fit.intercept :] if p >= 0.05]
+        if unclear:
+            yield f"The data leaves room for no effect (p of 0.05 or more) of: {listing(unclear)}."
+    yield from list(coefficients_in_words(fit, 4 + fit.intercept))[fit.intercept : 4 + fit.intercept]
+    made = [found for found in checks if found.flagged is not None]
+    if checks.flagged:
+        yield f"Before relying on this, see the checks on: {', '.join(checks.flagged)}."
+    else:
+        yield f"Checks of the model's assumptions found no problem ({len(made)} of 6 could be made)."
+
+
+def _tables(fit: Fit) -> Iterator[tuple[str, str]]:
+    yield "Coefficients", printout.coefficients(fit, _MOST_TERMS).to_html()
+    yield "Fit", Document(tuple(printout.sentences(fit))).to_html()
+    if isinstance(fit, OLSFit) and 2 < len(fit.terms) <= _MOST_TERMS and fit.df_resid:
+        table = fit.anova(2)
+        headings = {"sum_sq": "sum of squares", "mean_sq": "mean square", "f": "F"}
+        yield (
+            "Each term after the others (type II ANOVA)",
+            Table({headings.get(name, name): table[name] for name in table}, table.notes, blank=True).to_html(),
+        )
+
+
+def _plots(fit: Fit, checks: Checks) -> Iterator[tuple[str, Callable[..., Any]]]:
+    if only_column(fit.design):
+        yield "The rows, and the line through them.", partial(plots.fit_line, fit, checks)
+    else:
+        yield (
+            "The nearer the rows lie to the diagonal, the better the fit.",
+            partial(plots.observed, fit, checks),
+        )
+    if len(fit.terms) > fit.intercept:
+        yield (
+            "How far one standard deviation (SD) of each term moves the response.",
+            partial(plots.coefficients, fit, most=15),
+        )
+    if isinstance(fit, RidgeFit) and len(fit.terms) > fit.intercept:
+        if fit.cv and len(fit.cv) > 1:
+            yield "Error on held-out rows for each penalty. Lower is better.", partial(plots.cv_curve, fit)
+        yield "A larger penalty shrinks the coefficients towards zero.", partial(plots.ridge_path, fit)
+        if fit.ols_coef is not None:
+            yield (
+                "The penalty trades variance for bias. This takes the linear model to be true.",
+                partial(plots.bias_variance, fit),
+            )
+    yield (
+        "A good fit leaves a flat band. A bend means that a term is missing.",
+        partial(plots.residuals, fit, checks),
+    )
+    yield "Normal residuals follow the line.", partial(plots.qq, fit, checks)
+    yield "A flat trend means that the residuals' spread is even.", partial(plots.scale_location, fit, checks)
+    if fit.estimate.factor:
+        yield "Rows far to the right and far from zero steer the fit.", partial(plots.leverage, fit, checks)
+
+
+def _drawn(draw: Callable[..., Any]) -> str:
+    """SVG, in base64. Its text stays text, so the reader's fonts supply any script that Matplotlib's lack."""
+    image = io.BytesIO()
+    with rc_context(_DRAWING), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = Figure(figsize=(4.8, 3.6), layout="constrained")
+        draw(ax=figure.subplots())
+        figure.savefig(image, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
+    return base64.b64encode(image.getvalue()).decode()

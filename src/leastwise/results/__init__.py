@@ -1,0 +1,1 @@
+"""Frozen results, the tables and documents that they give, and the saved format."""

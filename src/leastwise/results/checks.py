@@ -1,0 +1,65 @@
+"""The outcome of `fit.check`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+
+from leastwise.errors import unknown
+from leastwise.results import markup
+from leastwise.results.document import Bullets, Document, Heading
+from leastwise.results.table import Table
+from leastwise.stats.checks import Finding
+from leastwise.stats.survey import Survey
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Checks(Document):
+    """Six findings. Iterate over them, or take one by name: `checks["curvature"].flagged`.
+
+    A finding has `check`, `flagged`, `figure`, `value`, `p`, `message` and `remedy`.
+    The plots accept this in place of the data, and then need not read it again.
+    """
+
+    findings: tuple[Finding, ...]
+    survey: Survey
+
+    @staticmethod
+    def of(findings: list[Finding], survey: Survey) -> Checks:
+        """Lay the findings out, the flagged ones first."""
+        lines = [
+            (
+                f"{verdict(found).upper()}: {found.check}{f' ({figure(found)})' * bool(found.figure)}. "
+                f"{found.message} {found.remedy}"
+            ).strip()
+            for found in sorted(findings, key=lambda found: not found.flagged)
+        ]
+        return Checks((Heading("Checks"), Bullets(tuple(lines))), tuple(findings), survey)
+
+    @property
+    def flagged(self) -> list[str]:
+        """The names of the checks that fired."""
+        return [found.check for found in self if found.flagged]
+
+    def table(self) -> Table:
+        """The findings, one to a row."""
+        return Table({field: [getattr(found, field) for found in self] for field in asdict(self.findings[0])})
+
+    def __iter__(self) -> Iterator[Finding]:
+        return iter(self.findings)
+
+    def __getitem__(self, name: str) -> Finding:
+        by_name = {found.check: found for found in self}
+        if name not in by_name:
+            raise unknown("check", name, list(by_name))
+        return by_name[name]
+
+
+def verdict(found: Finding) -> str:
+    return {True: "look", False: "ok", None: "skipped"}[found.flagged]
+
+
+def figure(found: Finding) -> str:
+    return f"{found.figure} {markup.number(found.value, 3)}" + (
+        "" if found.p != found.p else f", p {markup.p_value(found.p)}"
+    )

@@ -1,0 +1,359 @@
+"""What every fitted model offers."""
+
+from __future__ import annotations
+
+import math
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from leastwise.atomic import FilePath
+from leastwise.core.block import Block
+from leastwise.core.jit import Floats
+from leastwise.data.binding import for_using
+from leastwise.data.coding import INTERCEPT, Coding, treatment_coding
+from leastwise.data.design import Design
+from leastwise.data.rows import Piece, Rows
+from leastwise.data.sample import Counts
+from leastwise.data.sources.base import added
+from leastwise.data.tally import Tally
+from leastwise.engines.dispatch import adopted
+from leastwise.errors import LeastwiseError, one_of, quoted
+from leastwise.results import notes, saved
+from leastwise.results.checks import Checks
+from leastwise.results.document import Document
+from leastwise.results.table import Table, read_only
+from leastwise.stats import influence, prediction
+from leastwise.stats.checks import findings
+from leastwise.stats.estimate import Estimate
+from leastwise.stats.inference import critical
+from leastwise.stats.prediction import Compute, Score
+from leastwise.stats.survey import survey
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(ABC):
+    """A fitted model. It is frozen and holds no rows, so a method that needs rows takes them again:
+    `data` after a formula, or `X, y` after arrays, and `weights=` if those were an array."""
+
+    design: Design
+    counts: Counts
+    estimate: Estimate
+    error: float
+    tally: Tally | None = field(default=None, kw_only=True, metadata={"saved": False})  # to add rows to
+
+    _PUBLIC: ClassVar[tuple[str, ...]] = ()
+    _OLS_ONLY: ClassVar[tuple[str, ...]] = ()
+
+    @cached_property
+    def coding(self) -> Coding:
+        """The columns of each term."""
+        return treatment_coding(self.design)
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return [INTERCEPT, *self.coding.names()]
+
+    def _by_term(self, values: Any) -> Floats:
+        return read_only(values if self.intercept else values[1:])
+
+    @property
+    def intercept(self) -> bool:
+        """Whether the model has an intercept."""
+        return self.design.model.intercept
+
+    @property
+    def formula(self) -> str:
+        """The formula as it was given; for X and y, one that describes the model."""
+        return self.design.formula
+
+    @property
+    def response(self) -> str:
+        """The name of y, with any transform."""
+        return self.design.model.response.name
+
+    @property
+    def terms(self) -> list[str]:
+        """The coefficients' names, as R gives them, "(Intercept)" first."""
+        return self._names[not self.intercept :]
+
+    @property
+    def coef(self) -> Floats:
+        """The coefficients, in the order of `terms` and the units of the data. NaN where aliased."""
+        return self._by_term(self.estimate.coef)
+
+    @property
+    def n(self) -> int:
+        """The rows fitted, or the sum of frequency weights."""
+        return self.estimate.n
+
+    @property
+    def n_dropped(self) -> int:
+        """The rows left out for a missing value."""
+        return self.counts.dropped
+
+    @property
+    def dropped(self) -> dict[str, int]:
+        """The missing cells, by column."""
+        return dict(self.counts.by_column)
+
+    @property
+    def rss(self) -> float:
+        """The (weighted) residual sum of squares."""
+        return float(self.estimate.unscaled(self.estimate.rss))
+
+    @property
+    def tss(self) -> float:
+        """The (weighted) total sum of squares: about the mean, or about zero without an intercept."""
+        return float(self.estimate.unscaled(self.estimate.tss))
+
+    @property
+    def r2(self) -> float:
+        """R-squared, 1 - rss / tss. NaN if y is constant."""
+        return math.nan if self.estimate.is_constant else 1 - self.estimate.rss / self.estimate.tss
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What you must know about this fit: rows dropped, terms aliased and the like."""
+        return (
+            *notes.about_rows(self.counts),
+            *notes.about_estimate(self.estimate, self._names, self.error),
+            *self._own_notes(),
+            *notes.about_design(self.design),
+        )
+
+    def predict(self, new: Any) -> Any:
+        """An array with one prediction for each row of `new`, whose columns are matched by name.
+
+        A row with a missing cell or an unseen level, or that an aliased fit cannot answer, gets NaN, and one
+        LeastwiseWarning says which. Dask data gives a lazy column; a Spark frame gains the column `fit`.
+        """
+        return _one_column(prediction.per_row(self.estimate, *self.predictor(new, None)))
+
+    def interval(self, new: Any, kind: str = "prediction", level: float = 0.95, weights: Any = None) -> Any:
+        """A Table of `fit`, `lower` and `upper` for each row of `new`.
+
+        A "prediction" interval holds a new observation, a "confidence" interval the mean. After a weighted
+        fit, the first needs the new rows' `weights`: a number, an array or a column's name.
+        """
+        one_of("kind", kind, ("prediction", "confidence"))
+        rows, outputs, compute = self.predictor(new, kind, level, weights)
+        found = prediction.per_row(self.estimate, rows, outputs, compute)
+        if not isinstance(found, np.ndarray):
+            return found
+        return Table(dict(zip(outputs, found.T, strict=True)), list(notes.about_scale(self.design)))
+
+    def write_predictions(
+        self,
+        files: Any,
+        path: FilePath,
+        interval: str | None = None,
+        level: float = 0.95,
+        weights: Any = None,
+    ) -> None:
+        """Stream `files` to a CSV at `path`: their columns, then `fit`, and `lower` and `upper` for an `interval`."""
+        from leastwise.views.predictions import write_file
+
+        write_file(self, files, path, interval, level, weights)
+
+    def predictor(
+        self, new: Any, kind: str | None, level: float = 0.95, weights: Any = None
+    ) -> tuple[Rows, list[str], Compute]:
+        """The rows, output names and block function behind `predict` and `interval`."""
+        estimate = self.estimate
+        if kind is None:
+            return self._rows(new, response=False), ["fit"], lambda block: estimate.fitted(block)[:, None]
+        one_of("interval", kind, ("prediction", "confidence"))
+        multiple = critical(level, self._interval_df(kind))
+        if kind == "confidence":
+            weights = None
+        elif weights is None and self.design.weight_kind == "precision":
+            weights = self._training_weights("a prediction interval depends on the new rows' weights")
+        fixed = isinstance(weights, int | float | np.number)
+        if fixed and not 0 < weights < math.inf:
+            raise LeastwiseError(f"The weight is {weights}. A new row's weight must be more than zero.")
+        compute = partial(self._bounds, multiple, (1 / weights if fixed else 1.0) * (kind == "prediction"))
+        return (
+            self._rows(new, weights=None if fixed else weights, response=False),
+            ["fit", "lower", "upper"],
+            compute,
+        )
+
+    def _bounds(self, multiple: float, new_noise: float, block: Block) -> Floats:
+        estimate = self.estimate
+        variance = self._mean_variance(block) + new_noise * self._noise() / estimate.weights(block)
+        fitted, reach = estimate.fitted(block), multiple * np.sqrt(variance) / estimate.coordinates.scale[-1]
+        return np.column_stack([fitted, fitted - reach, fitted + reach])
+
+    def residuals(self, data: Any, y: Any = None) -> Any:
+        """y less its prediction, unweighted, for each row of the data; NaN where there is none."""
+        estimate = self.estimate
+
+        def compute(block: Block) -> Floats:
+            return np.asarray(estimate.residuals(block)[:, None] / estimate.coordinates.scale[-1])
+
+        return _one_column(prediction.per_row(estimate, self._rows(data, y), ["residual"], compute))
+
+    def score(self, data: Any, y: Any = None, *, weights: Any = None) -> float:
+        """R-squared on these rows: 1 - RSS/TSS about the mean of their y. Unweighted unless `weights` is given."""
+        return self.errors(data, y, weights=weights).r2
+
+    def errors(self, data: Any, y: Any = None, *, weights: Any = None) -> Score:
+        """The `n`, `r2`, `rmse` and `mae` of the predictions for these rows."""
+        return prediction.score(self.estimate, self._rows(data, y, weights))
+
+    def influence(self, data: Any, y: Any = None, *, weights: Any = None) -> Table:
+        """For each training row that was fitted: its `row` (from 0; also its `line` in a text file), `fitted`,
+        `residual`, `leverage` and `loo_residual`; for least squares also `standardized`, `studentized` and
+        `cooks_distance`. Other data than the training rows is refused."""
+        rows = self.training_rows(data, y, weights)
+        parts, frequency = [], self.design.weight_kind == "frequency"
+        for piece, squares in self._with_leverage(rows):
+            measures = influence.measures(self.estimate, piece.block, frequency, squares)
+            parts.append(
+                (
+                    piece.batch.name,
+                    influence.places(piece) | measures,
+                    influence.fingerprint(self.estimate, piece.block),
+                )
+            )
+        influence.require_training_rows(self.estimate, self.counts.used, added(sums for _, _, sums in parts))
+        names = [name for name in parts[0][1] if name not in self._OLS_ONLY and all(name in part[1] for part in parts)]
+        columns = {name: np.concatenate([part[1][name] for part in parts]) for name in names}
+        if len(files := [name for name, _, _ in parts]) > 1 and len(set(files)) > 1:
+            columns["file"] = np.array(files, dtype=object).repeat([len(part[1]["row"]) for part in parts])
+        return Table(columns)
+
+    def _with_leverage(self, rows: Rows) -> Iterator[tuple[Piece, Floats]]:
+        return rows.map(lambda piece: (piece, np.square(self.estimate.whitened(piece.block)).sum(axis=1)))
+
+    def check(self, data: Any, y: Any = None, *, weights: Any = None) -> Checks:
+        """Test the model's assumptions on its training rows. Each finding has a figure, a sentence and a remedy."""
+        seen = survey(self.estimate, self.training_rows(data, y, weights), self.counts.used)
+        return Checks.of(
+            findings(
+                self.design,
+                self.estimate,
+                seen,
+                getattr(self, "alpha", 0) > 0,
+                getattr(self, "cov", "classical"),
+            ),
+            seen,
+        )
+
+    def explain(self, data: Any, y: Any = None, *, weights: Any = None) -> Document:
+        """The fit worked by hand on its training rows. Print it, or use `to_markdown` or `to_latex`."""
+        from leastwise.views.explain import explain
+
+        return explain(self, self.training_rows(data, y, weights))
+
+    def report(self, data: Any, *rest: Any, path: FilePath | None = None, weights: Any = None) -> None:
+        """Write one self-contained HTML page: `report(data, path)`, or `report(X, y, path)`."""
+        from leastwise.report.page import write_report
+
+        *y, target = rest if path is None and rest else (*rest, path)
+        if len(y) > 1 or not isinstance(target, str | os.PathLike):
+            raise LeastwiseError(
+                'The report needs a path. Call report(data, "report.html") or report(X, y, "report.html").'
+            )
+        write_report(self, data, next(iter(y), None), weights, target)
+
+    def save(self, path: FilePath) -> None:
+        """Write the model, without any rows, as JSON that `leastwise.load` reads."""
+        saved.save(self, path)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The main attributes as plain values, ready for strict JSON: NaN and infinity are None."""
+        names = (
+            "formula",
+            "terms",
+            "coef",
+            *self._PUBLIC,
+            "n",
+            "n_dropped",
+            "dropped",
+            "rss",
+            "tss",
+            "r2",
+            "notes",
+        )
+        return {name: plain(getattr(self, name)) for name in names}
+
+    def document(self) -> Document:
+        """What `print` shows, for export to Markdown, LaTeX or HTML."""
+        from leastwise.views.printout import printout
+
+        return printout(self)
+
+    def __repr__(self) -> str:
+        return self.document().render("text")
+
+    def _repr_html_(self) -> str:
+        return self.document().to_html()
+
+    def training_rows(self, data: Any, y: Any = None, weights: Any = None) -> Rows:
+        """The data bound as it was for fitting."""
+        if weights is None:
+            weights = self._training_weights("its rows count by them")
+        return self._rows(
+            data, y, weights, groups=None if self.design.groups in self.design.given else self.design.groups
+        )
+
+    def _training_weights(self, reason: str) -> str | None:
+        if self.design.weights in self.design.given:
+            raise LeastwiseError(
+                f"The model was fitted with an array of weights, and {reason}. Pass weights= here too."
+            )
+        return self.design.weights
+
+    def _rows(
+        self, data: Any, y: Any = None, weights: Any = None, groups: str | None = None, response: bool = True
+    ) -> Rows:
+        given = {}
+        if weights is not None and not isinstance(weights, str):
+            given, weights = {"weights=": weights}, "weights="
+        design = replace(self.design, weights=weights, groups=groups)
+        try:
+            return for_using(design, adopted(data), y, response, given)
+        except LeastwiseError as error:
+            if weights and str(error).startswith(f"There is no column {quoted(weights)}"):
+                raise LeastwiseError(
+                    f"The rows' weights are needed, and the data has no column {quoted(weights)}. Add it, "
+                    "or give weights."
+                ) from None
+            raise
+
+    @abstractmethod
+    def _own_notes(self) -> Iterator[str]: ...
+
+    @abstractmethod
+    def _interval_df(self, kind: str) -> float: ...
+
+    @abstractmethod
+    def _noise(self) -> float:
+        """The variance of a new observation of weight 1, scaled."""
+
+    @abstractmethod
+    def _mean_variance(self, block: Block) -> Floats:
+        """The variance of each row's prediction, scaled."""
+
+
+def _one_column(found: Any) -> Any:
+    return found[:, 0] if isinstance(found, np.ndarray) else found
+
+
+def plain(value: Any) -> Any:
+    if isinstance(value, Table):
+        value = value.to_dict()
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {name: plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

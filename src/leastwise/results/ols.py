@@ -1,0 +1,259 @@
+"""A least squares fit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from leastwise.core.block import Block
+from leastwise.core.jit import Floats
+from leastwise.errors import LeastwiseError, listing, one_of
+from leastwise.results.fit import Fit
+from leastwise.results.table import Table, read_only
+from leastwise.stats.checks import vif_groups
+from leastwise.stats.hypothesis import restriction
+from leastwise.stats.inference import Inference, Test, critical, two_sided, variance_inflation
+from leastwise.stats.robust import Robust
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class OLSFit(Fit):
+    """What `leastwise.ols` returns. Arrays are in the order of `terms`."""
+
+    log_weight: float
+    sigma2: float | None
+    robust: Robust | None
+
+    _PUBLIC = (
+        "se",
+        "t",
+        "p",
+        "vcov",
+        "cov",
+        "df_resid",
+        "sigma",
+        "adj_r2",
+        "f",
+        "f_p",
+        "aliased",
+        "loglik",
+        "aic",
+        "bic",
+    )
+
+    @cached_property
+    def _inference(self) -> Inference:
+        return Inference(self.estimate, self.sigma2, self.robust)
+
+    @property
+    def cov(self) -> str:
+        """The kind of standard errors: "classical", or "HC0" to "HC3"."""
+        return self.robust.kind if self.robust else "classical"
+
+    @cached_property
+    def se(self) -> Floats:
+        """The standard errors."""
+        return self._by_term(self._inference.standard_errors())
+
+    @property
+    def t(self) -> Floats:
+        """coef / se: a z value if `sigma2` was given."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self.coef / self.se * (math.nan if self.estimate.is_constant else 1.0)
+
+    @property
+    def p(self) -> Floats:
+        """Two-sided p-values for each coefficient being zero."""
+        return np.asarray(two_sided(self.t, self._inference.df))
+
+    @cached_property
+    def vcov(self) -> Floats:
+        """The coefficients' covariance matrix."""
+        start = int(not self.intercept)
+        return read_only(self._inference.covariance()[start:, start:])
+
+    @property
+    def df_resid(self) -> int:
+        """The residual degrees of freedom: n less the coefficients estimated."""
+        return round(self.estimate.df_resid)
+
+    @property
+    def sigma(self) -> float:
+        """The residual standard error, sqrt(rss / df_resid)."""
+        return math.sqrt(self.estimate.variance) / self.estimate.coordinates.residual_scale
+
+    @property
+    def r2(self) -> float:
+        """R-squared, 1 - rss / tss. NaN if y is constant."""
+        effects = self._inference.factor.effects[1:]
+        return math.nan if self.estimate.is_constant else float(effects @ effects) / self.estimate.tss
+
+    @property
+    def adj_r2(self) -> float:
+        """R-squared adjusted for the number of terms."""
+        return 1 - (1 - self.r2) * (self.n - self.intercept) / self.df_resid if self.df_resid else math.nan
+
+    @cached_property
+    def overall(self) -> Test:
+        """The test that every coefficient but the intercept is zero."""
+        return self._inference.test_effects(np.arange(1, len(self._names)))
+
+    @property
+    def f(self) -> float:
+        """The F statistic of `overall`; Wald's, under robust errors."""
+        return self.overall.f
+
+    @property
+    def f_p(self) -> float:
+        """The p-value of `f`."""
+        return self.overall.p
+
+    @property
+    def aliased(self) -> list[str]:
+        """The terms that the earlier ones already span, and that therefore have no estimate."""
+        return [name for name, value in zip(self.terms, self.coef, strict=True) if math.isnan(value)]
+
+    @property
+    def loglik(self) -> float:
+        """The normal log-likelihood at its maximum, as R gives it."""
+        if not self.estimate.rss:
+            return math.inf
+        log_rss = math.log(self.estimate.rss) - 2 * math.log(self.estimate.coordinates.residual_scale)
+        log_weight = self.log_weight if self.design.weight_kind == "precision" else 0.0
+        return (log_weight - self.n * (math.log(2 * math.pi / self.n) + 1 + log_rss)) / 2
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion. As in R, sigma counts as a parameter."""
+        return -2 * self.loglik + 2 * (self.estimate.rank + 1)
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion. As in R, sigma counts as a parameter."""
+        return -2 * self.loglik + math.log(self.n) * (self.estimate.rank + 1)
+
+    def confint(self, level: float = 0.95) -> Table:
+        """Confidence intervals for the coefficients: `term`, `lower` and `upper`."""
+        reach = critical(level, self._inference.df) * self.se
+        return Table({"term": self.terms, "lower": self.coef - reach, "upper": self.coef + reach})
+
+    def table(self, level: float = 0.95) -> Table:
+        """The coefficients with `se`, `t`, `p`, `lower` and `upper`."""
+        bounds = self.confint(level)
+        columns = {"term": self.terms, "coef": self.coef, "se": self.se, "t": self.t, "p": self.p}
+        return Table(columns | {"lower": bounds["lower"], "upper": bounds["upper"]})
+
+    def anova(self, type: int = 1) -> Table:
+        """Analysis of variance by term: `df`, `sum_sq`, `mean_sq`, `f` and `p`, then the residuals.
+
+        Type 1 adds the terms in order. Type 2 tests each after all the others that do not contain it.
+        """
+        one_of("type", type, (1, 2))
+        groups, inference = vif_groups(self.design), self._inference
+        if type == 1:
+            tests = [inference.test_effects(columns) for columns in groups.values()]
+        else:
+            parts = (
+                [set(term) for term in self.coding.model.terms]
+                if self.design.form != "array"
+                else [{k} for k in range(len(groups))]
+            )
+            crossed = [(part, columns) for part, columns in zip(parts, groups.values(), strict=True) if len(part) > 1]
+            tests = [
+                inference.test_columns(
+                    columns,
+                    np.array([k for wider, within in crossed if part < wider for k in within], dtype=np.int64),
+                )
+                for part, columns in zip(parts, groups.values(), strict=True)
+            ]
+        df, squares = (
+            np.array([*(t.df for t in tests), self.df_resid]),
+            np.array([*(t.sum_sq for t in tests), self.rss]),
+        )
+        columns = {
+            "term": [*groups, "Residuals"],
+            "df": df,
+            "sum_sq": squares,
+            "mean_sq": squares / np.where(df, df, np.nan),
+        }
+        columns |= {"f": [*(t.f for t in tests), np.nan], "p": [*(t.p for t in tests), np.nan]}
+        return Table(columns, [f"F is Wald's, with {self.cov} errors."] * bool(self.robust), blank=True)
+
+    def test(self, *hypotheses: Any, equals: Any = 0.0) -> Test:
+        """A joint F test, with `f`, `df`, `df_resid` and `p`.
+
+        Name terms or coefficients to test that all are zero, `test("region", "age")`; write equations,
+        `test("TV = radio", "2*a - b = 1")`; or give a matrix with a column for each term, and `equals`.
+        """
+        if (
+            len(hypotheses) == 1
+            and isinstance(hypotheses[0], list | tuple)
+            and all(isinstance(h, str) for h in hypotheses[0])
+        ):
+            hypotheses = tuple(hypotheses[0])
+        if hypotheses and all(isinstance(hypothesis, str) for hypothesis in hypotheses):
+            restrictions = [row for hypothesis in hypotheses for row in self._restrictions(hypothesis)]
+            hypotheses, equals = ([row for row, _ in restrictions],), [target for _, target in restrictions]
+        try:
+            (matrix,) = (np.array(rows, dtype=np.float64, ndmin=2) for rows in hypotheses)
+            targets = np.broadcast_to(np.asarray(equals, dtype=np.float64), len(matrix))
+            valid = matrix.shape[1:] == (len(self.terms),) and np.isfinite(matrix).all() and np.isfinite(targets).all()
+        except (ValueError, TypeError):
+            valid = False
+        if not valid:
+            raise LeastwiseError(
+                "A test needs estimated terms, equations, "
+                f"or a matrix with {len(self.terms)} columns and an `equals` for each row."
+            )
+        return self._inference.test_hypothesis(np.pad(matrix, ((0, 0), (int(not self.intercept), 0))), targets)
+
+    def _restrictions(self, text: str) -> list[tuple[Floats, float]]:
+        columns = self.coding.groups().get(text.strip())
+        if columns is None:
+            return [restriction(text, self.terms)]
+        estimated = columns[~np.isnan(self.estimate.coef[columns])]
+        return [(self._by_term(np.arange(len(self._names)) == k), 0.0) for k in estimated]
+
+    def vif(self) -> Table:
+        """Variance inflation by term: `vif` (generalised, for several columns), `df`, and `se_factor`,
+        vif^(1/(2 df)), the factor by which collinearity stretches the term's standard errors."""
+        found = variance_inflation(self._inference.factor, vif_groups(self.design))
+        vif, df = np.array([v for v, _ in found.values()]), np.array([d for _, d in found.values()])
+        notes = ["Without an intercept these measure collinearity about zero."] * (not self.intercept)
+        return Table({"term": list(found), "vif": vif, "df": df, "se_factor": vif ** (0.5 / df)}, notes)
+
+    def _own_notes(self) -> Iterator[str]:
+        estimate = self.estimate
+        if not self.df_resid and self.sigma2 is None:
+            yield "There are no residual degrees of freedom, so standard errors and p-values are undefined."
+        elif estimate.rss <= 1e-28 * estimate.tss and not estimate.is_constant and self.sigma2 is None:
+            yield "The fit is perfect, to rounding, so standard errors and p-values say nothing about chance."
+        if self.robust and self.df_resid and self.robust.blind.any():
+            blind = [
+                name
+                for name, se, b in zip(self.terms, self.se, self.coef, strict=True)
+                if math.isnan(se) and not math.isnan(b)
+            ]
+            outcome = (
+                f"is undefined for {listing(blind)}" if blind else "is too small for the terms that such a row sets"
+            )
+            yield (
+                "A row has leverage 1, so its residual is zero whatever its error. "
+                f"The {self.cov} standard error {outcome}."
+            )
+        if self.robust and 0 < self.robust.clusters < 30:
+            yield (f"With only {self.robust.clusters} clusters, clustered standard errors tend to be too small.")
+
+    def _interval_df(self, kind: str) -> float:
+        return self._inference.df
+
+    def _noise(self) -> float:
+        return self._inference.noise
+
+    def _mean_variance(self, block: Block) -> Floats:
+        return self._inference.variances(self.estimate.whitened(block))

@@ -1,0 +1,316 @@
+"""A ridge fit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from leastwise.core.block import Block
+from leastwise.core.jit import Floats, Ints
+from leastwise.core.summary import Coordinates
+from leastwise.data.rows import Piece, Rows
+from leastwise.errors import LeastwiseError, listing, quoted
+from leastwise.results.fit import Fit
+from leastwise.results.markup import number
+from leastwise.results.table import Table
+from leastwise.stats.ridge import fitting, tall, tradeoff
+from leastwise.stats.ridge.curve import error_df
+from leastwise.stats.ridge.spectrum import Spectrum
+
+
+class BiasVariance(Table):
+    """A Table of `alpha`, `df`, `bias2`, `variance`, `noise` and `total`, with the `best_alpha` for the total."""
+
+    def __init__(self, columns: dict[str, Floats], best_alpha: float, assumptions: str) -> None:
+        super().__init__(columns, [f"Expected error is least at alpha = {number(best_alpha)}.", assumptions])
+        self.best_alpha = best_alpha
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RidgeFit(Fit):
+    """What `leastwise.ridge` returns. Its coefficients are biased on purpose, so it has no p-values."""
+
+    ridge: fitting.Ridge
+
+    _PUBLIC = ("alpha", "df", "standardize", "cv", "mse", "ols_coef", "ols_mse", "verdict")
+    _OLS_ONLY = ("standardized", "studentized", "cooks_distance")
+
+    @property
+    def alpha(self) -> float:
+        """The penalty, in sum(w * residual**2) + alpha * sum(b**2)."""
+        return self.ridge.alpha
+
+    @property
+    def standardize(self) -> bool:
+        """Whether the penalty applies to columns scaled to unit variance."""
+        return self.ridge.penalty.standardize
+
+    @property
+    def df(self) -> float:
+        """The effective degrees of freedom, not counting an unpenalised intercept."""
+        return self.estimate.rank - self.ridge.penalty.centred
+
+    @property
+    def alpha_min(self) -> float | None:
+        """The alpha of least held-out error; None if alpha was given."""
+        return self._chosen("min")
+
+    @property
+    def alpha_1se(self) -> float | None:
+        """The largest alpha within one standard error of the least; None if alpha was given."""
+        return self._chosen("1se")
+
+    def _chosen(self, rule: str) -> float | None:
+        curve = self.ridge.curve
+        return float(curve.alphas[curve.chosen(rule)]) if curve else None
+
+    def _in_y_units(self, mse: Any) -> Any:
+        scale = self.estimate.coordinates.scale[-1]
+        with np.errstate(over="ignore"):
+            return mse / scale / scale
+
+    def _df_at(self, alphas: Floats) -> Floats:
+        return np.asarray(self._spectrum.kept(alphas).sum(axis=0) + (self._spectrum.free - self.ridge.penalty.centred))
+
+    @cached_property
+    def cv(self) -> Table | None:
+        """A Table of `alpha`, `mse` (pooled over all held-out rows), its `se`, and `df`; None if alpha was given."""
+        curve = self.ridge.curve
+        if curve is None:
+            return None
+        mse, se = self._in_y_units(curve.mse), self._in_y_units(curve.se)
+        return Table({"alpha": curve.alphas, "mse": mse, "se": se, "df": self._df_at(curve.alphas)})
+
+    @property
+    def _scaled_errors(self) -> tuple[float, float]:
+        curve, wide = self.ridge.curve, self.ridge.wide
+        if curve:
+            return float(curve.mse[curve.chosen(self.ridge.rule)]), curve.ols_mse
+        return wide.loo_mse if wide else fitting.gcv(self.estimate), self.ridge.ols_gcv
+
+    @property
+    def mse(self) -> float:
+        """The held-out mean squared error at `alpha`, by the method that `error_method` names."""
+        return float(self._in_y_units(self._scaled_errors[0]))
+
+    @property
+    def ols_mse(self) -> float:
+        """The same for least squares, on the same folds. NaN where that has no unique fit."""
+        return float(self._in_y_units(self._scaled_errors[1]))
+
+    @property
+    def error_method(self) -> str:
+        """How `mse` was found."""
+        curve = self.ridge.curve
+        method = curve.method if curve else "loo" if self.ridge.wide else "gcv"
+        names = {"loo": "leave-one-out cross-validation", "gcv": "generalised cross-validation (GCV)"}
+        return names.get(method, f"{curve and curve.folds}-fold cross-validation")
+
+    @property
+    def ols_coef(self) -> Floats | None:
+        """The least squares coefficients, or None when there are too few rows for them."""
+        return None if self.ridge.ols is None else self._by_term(self.ridge.ols)
+
+    @property
+    def verdict(self) -> str:
+        """Ridge against least squares, in a sentence."""
+        (own, ols), curve = self._scaled_errors, self.ridge.curve
+        if math.isnan(ols):
+            return (
+                "There are too few rows to judge least squares on held-out data; "
+                "ridge's penalty makes the fit possible."
+            )
+        if not self.alpha or not ols:
+            return (
+                "With alpha 0 this is least squares." if not self.alpha else "Least squares fits these rows perfectly."
+            )
+        change = own / ols - 1
+        size = f"{abs(change):.1%}" if abs(change) >= 0.0005 else "under 0.1%"
+        sentence = (
+            f"Ridge's error is {size if change < 9 else number(change, 3) + ' times'} "
+            f"{'higher' if change > 0 else 'lower'} than that of least squares"
+        )
+        if not curve:
+            return sentence + ". Leave alpha out to tune it and to learn whether that is more than noise."
+        if abs(own - ols) <= max(2 * curve.gap_se[curve.chosen(self.ridge.rule)], 0.0005 * ols):
+            return sentence + ", which is within noise: either will do."
+        return sentence + (
+            f", which is more than noise: {'least squares' if change > 0 else 'ridge'} predicts better here."
+        )
+
+    @cached_property
+    def _tall_path(self) -> tall.Path:
+        assert self.ridge.summary
+        return tall.path(self.ridge.summary, self.estimate.precision, self.ridge.penalty)
+
+    @property
+    def _spectrum(self) -> Spectrum:
+        return self.ridge.wide.spectrum if self.ridge.wide else self._tall_path.spectrum
+
+    @property
+    def _alphas(self) -> Floats:
+        source = self.ridge.curve or self.ridge.wide
+        return source.alphas if source else self._spectrum.grid(self.n)
+
+    def path_columns(self) -> tuple[Ints, Floats]:
+        """The path's column numbers, the intercept being 0, and its (alphas, columns) coefficients."""
+        wide = self.ridge.wide
+        columns = np.array(wide.columns) if wide else np.arange(len(self._names))
+        coef = wide.coef if wide else self._tall_path.coefficients(self._alphas)
+        return (columns, coef) if self.intercept else (columns[1:], coef[:, 1:])
+
+    @cached_property
+    def path(self) -> Table:
+        """A Table of `alpha`, `df` and a column of coefficients for each term (in backticks if it is itself
+        called alpha or df). With more columns than rows, it has the 1,000 strongest terms."""
+        columns, coef = self.path_columns()
+        names = (f"`{name}`" if (name := self._names[k]) in ("alpha", "df") else name for k in columns)
+        return Table({"alpha": self._alphas, "df": self._df_at(self._alphas)} | dict(zip(names, coef.T, strict=True)))
+
+    def table(self) -> Table:
+        """The coefficients beside those of least squares."""
+        return Table(
+            {"term": self.terms, "coef": self.coef} | ({} if self.ols_coef is None else {"ols_coef": self.ols_coef})
+        )
+
+    def bias_variance(
+        self,
+        coef: Any = None,
+        sigma2: float | None = None,
+        *,
+        alphas: Any = None,
+        data: Any = None,
+        y: Any = None,
+    ) -> BiasVariance:
+        """Expected squared error along the path, split into squared bias, variance and noise.
+
+        It is for new responses at the training rows, if the linear model is true and the errors independent
+        with variance sigma2 / weight. The true `coef` (in the order of `terms`) and `sigma2` are estimated
+        from least squares unless given. With no more rows than columns both must be given, and from 100
+        columns the training `data` (and `y`) too.
+        """
+        spectrum, estimate, scale = self._spectrum, self.estimate, self.estimate.coordinates.residual_scale
+        spare = self.n - spectrum.free - len(spectrum.values)
+        if (spare <= 0 or self.ridge.wide) and (coef is None or sigma2 is None):
+            raise LeastwiseError(
+                "Bias and variance cannot be estimated with as many columns as rows (p >= n): "
+                "the data cannot tell "
+                "signal from noise. Use fit.cv for the total error, or give the true coef and sigma2."
+            )
+        if sigma2 is not None and not 0 <= sigma2 < math.inf:
+            raise LeastwiseError(f"sigma2 is {quoted(sigma2)}. Give a variance of zero or more.")
+        noise = spectrum.rss / spare if sigma2 is None else sigma2 * scale * scale
+        truth = None if coef is None else self._true_signal(coef, data, y)
+        grid = self._alphas if alphas is None else checked_grid(alphas)
+        parts = estimate.unscaled(tradeoff.decompose(spectrum, grid, self.n, noise, truth)) / estimate.moments.weight
+        columns = {
+            "alpha": grid,
+            "df": self._df_at(grid),
+            "bias2": parts[0],
+            "variance": parts[1],
+            "noise": parts[2],
+        }
+        estimated = [name for name, value in (("true coefficients", coef), ("noise", sigma2)) if value is None]
+        assumptions = (
+            "This assumes that the linear model is true, with independent errors of equal variance, "
+            "and predicts at the training rows."
+        )
+        assumptions += f" Estimated from least squares: the {' and the '.join(estimated)}." * bool(estimated)
+        return BiasVariance(
+            columns | {"total": parts.sum(axis=0)},
+            tradeoff.best_alpha(spectrum, grid, self.n, noise, truth),
+            assumptions,
+        )
+
+    def _true_signal(self, coef: Any, data: Any, y: Any) -> Floats:
+        true = np.asarray(coef, dtype=np.float64)
+        if true.shape != (len(self.terms),) or not np.isfinite(true).all():
+            raise LeastwiseError(
+                f"coef needs {len(self.terms)} finite numbers, one for each of: {listing(self.terms)}."
+            )
+        true = true if self.intercept else np.append(0.0, true)
+        if not self.ridge.wide:
+            return self._tall_path.projector @ _scaled(true, self._tall_path.coordinates)
+        if data is None:
+            raise LeastwiseError(
+                "A fit on more columns than rows keeps no design. Pass the training rows as data= (and y=)."
+            )
+        whole = fitting.gathered(self.training_rows(data, y), self.estimate.precision, self.ridge.penalty)[0]
+        return whole.signal_of(_scaled(true, whole.matrix.coordinates))
+
+    def folds(self, data: Any, y: Any = None, *, weights: Any = None) -> Ints:
+        """The default fold, from 0, that each training row was dealt to; -1 for a row that was not used."""
+        if self.ridge.dealer is None:
+            raise LeastwiseError("This fit dealt no folds: alpha or folds was given, or cv was not a number.")
+        rows = self.training_rows(data, y, weights)
+        used = np.concatenate(list(rows.map(lambda piece: piece.batch.start + piece.positions())))
+        if len(used) != self.counts.used or used[-1] >= self.counts.read:
+            raise LeastwiseError("This is not the data that the model was fitted on. Give the training rows.")
+        labels = np.full(self.counts.read, -1)
+        labels[used] = self.ridge.dealer.deal(0, len(used))
+        return labels
+
+    def _with_leverage(self, rows: Rows) -> Iterator[tuple[Piece, Floats]]:
+        if not self.ridge.wide:
+            return super()._with_leverage(rows)
+        whole, pieces = fitting.gathered(rows, self.estimate.precision, self.ridge.penalty)
+        squares = (1 - whole.left_out(np.array([self.alpha]))[1][:, 0]) / whole.matrix.weights
+        return zip(pieces, np.split(squares, np.cumsum([piece.block.n for piece in pieces])), strict=False)
+
+    def _own_notes(self) -> Iterator[str]:
+        curve, moments = self.ridge.curve, self.estimate.moments
+        if curve and not self.ridge.own_grid and len(set(curve.alphas.tolist())) > 1:
+            if self.alpha_min and self.alpha_min in (curve.alphas.min(), curve.alphas.max()):
+                side = "lower" if self.alpha_min == curve.alphas.min() else "upper"
+                yield (f"The best alpha is at the {side} edge of the grid given. Extend the grid, or leave alpha out.")
+        elif curve and self.ridge.own_grid and self.alpha_min == curve.alphas[-1] and len(self._spectrum.values):
+            yield ("Held-out error is least with the penalised slopes shrunk to nothing: they do not help to predict.")
+        if self.alpha and self.ridge.penalty.centred:
+            constant = np.flatnonzero((moments.low == moments.high)[1:-1]) + 1
+            if len(constant):
+                yield (f"Constant, so given a coefficient of zero: {listing(self._names[k] for k in constant)}.")
+
+    def _interval_df(self, kind: str) -> float:
+        if kind == "confidence" and self.alpha:
+            raise LeastwiseError(
+                "Ridge is biased, so a confidence interval around it would not cover the truth. "
+                'Use kind="prediction", or lw.ols.'
+            )
+        return (
+            float(error_df(self._spectrum, self.n, np.array([self.alpha]))[0]) if self.alpha else self.estimate.df_resid
+        )
+
+    def _noise(self) -> float:
+        """The residual mean square on effective degrees of freedom, which takes in the bias as well."""
+        estimate, wide = self.estimate, self.ridge.wide
+        if wide:
+            return wide.loo_mse * estimate.moments.weight * estimate.coordinates.weight_scale**2 / self.n
+        return estimate.variance
+
+    def _mean_variance(self, block: Block) -> Floats:
+        if self.ridge.wide:  # leave-one-out error already includes it, on average
+            return np.zeros(block.n)
+        return np.asarray(self._noise() * np.square(self.estimate.whitened(block)).sum(axis=1))
+
+
+def _scaled(coef: Floats, place: Coordinates) -> Floats:
+    slopes: Floats = coef * place.scale[-1] / place.scale[:-1]
+    slopes[0] += (coef @ place.origin[:-1] - place.origin[-1]) * place.scale[-1]
+    return slopes
+
+
+def checked_grid(alphas: Any) -> Floats:
+    try:
+        grid = np.array(alphas, dtype=np.float64, ndmin=1)
+    except (TypeError, ValueError):
+        raise LeastwiseError(f"alpha is {quoted(alphas)}. Give a number, a list of numbers, or None.") from None
+    if grid.ndim != 1 or not 0 < len(grid) <= 10_000:
+        raise LeastwiseError(f"The grid of alphas has shape {grid.shape}. Give a flat list of 1 to 10,000 numbers.")
+    if len(wrong := grid[~(np.isfinite(grid) & (grid >= 0))]):
+        raise LeastwiseError(f"alpha is {wrong[0]:g}. It must be finite and not negative; 0 gives least squares.")
+    return grid

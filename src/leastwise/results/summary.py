@@ -1,0 +1,64 @@
+"""A summary of rows that can be added to another, saved, and fitted."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from leastwise.atomic import FilePath
+from leastwise.data.design import Design
+from leastwise.data.tally import Tally
+from leastwise.errors import LeastwiseError, counted, printable
+from leastwise.results import saved
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Summary:
+    """What `leastwise.summarize` returns. Add it to another, `save` it, or pass it to `ols` or `ridge`."""
+
+    tally: Tally
+    folds: int  # dealt at random; 0 for none, and -1 for labels from the data
+
+    @property
+    def n(self) -> int:
+        """The rows that it holds."""
+        return self.tally.counts.used
+
+    def __add__(self, other: Summary) -> Summary:
+        if not isinstance(other, Summary):
+            return NotImplemented
+        own, theirs = (_identity(part.tally.design) | {"folds": part.folds} for part in (self, other))
+        for aspect, value in own.items():
+            if theirs[aspect] != value:
+                raise LeastwiseError(
+                    f"These summaries are of different models: they differ in their {aspect}. "
+                    "Make both with the same "
+                    "formula and options, and without scale() or poly(), "
+                    "which learn from each part's own rows."
+                )
+        return Summary(self.tally + replace(other.tally, design=self.tally.design), self.folds)
+
+    def __radd__(self, other: int) -> Summary:
+        return self if other == 0 else NotImplemented  # for sum()
+
+    def save(self, path: FilePath) -> None:
+        """Write it as JSON that `leastwise.load` reads."""
+        saved.save(self, path)
+
+    def __repr__(self) -> str:
+        return f"Summary of {counted(self.n, 'row')} for {printable(self.tally.design.formula)}"
+
+
+def _identity(design: Design) -> dict[str, Any]:
+    model = design.model
+    return {
+        "response": model.response.name,
+        "terms": (
+            [[model.variables[k] for k in term] for term in model.terms],
+            model.intercept,
+            design.form,
+            design.width,
+        ),
+        "weights": design.weights and (design.weights, design.weight_kind),
+        "learnt centres and bases": design.learnt,
+    }

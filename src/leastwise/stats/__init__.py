@@ -1,0 +1,1 @@
+"""Inference, tuning and diagnostics. Nothing here reads files or prints."""

@@ -1,0 +1,42 @@
+"""Ridge regression as course exercises define it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from leastwise.api import ridge
+from leastwise.core.jit import Floats
+from leastwise.errors import LeastwiseError
+from leastwise.results.ridge import RidgeFit
+
+
+class RidgeRegression:
+    """Solves (X'X + Lambda I) w = X'y, with a column of ones first in X.
+
+    Unlike `leastwise.ridge`, it penalises the intercept with the rest and does not scale the columns.
+    """
+
+    result: RidgeFit | None = None
+
+    def fit(self, X: Any, y: Any, Lambda: float) -> RidgeRegression:
+        """Fit, and store the weights in `w`. Returns the model itself."""
+        self.result = ridge(X, y, alpha=Lambda, standardize=False, penalize_intercept=True)
+        return self
+
+    @property
+    def w(self) -> Floats:
+        """The weights, the intercept first."""
+        return self._fitted().coef
+
+    def predict(self, X: Any) -> Any:
+        """w[0] + X @ w[1:]."""
+        return self._fitted().predict(X)
+
+    def score(self, X: Any, y: Any) -> float:
+        """R-squared of the predictions for X, about the mean of this y."""
+        return self._fitted().score(X, y)
+
+    def _fitted(self) -> RidgeFit:
+        if self.result is None:
+            raise LeastwiseError("The model is not fitted yet. Call fit(X, y, Lambda) first.")
+        return self.result
