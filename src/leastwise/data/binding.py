@@ -153,6 +153,8 @@ def column_names(design: Design) -> list[str]:
 def _predictors(design: Design, data: Any, wanted: list[str]) -> Source:
     columns = column_names(design)
     is_series = library(data) in ("pandas", "polars") and hasattr(data, "to_frame")
+    if is_series and len(columns) > 1 and library(data) == "pandas" and data.index.dtype.kind == "O":
+        data, is_series = data.to_dict(), False  # one row of a frame
     source = None if is_series and data.name not in columns else _as_table(data, [*columns, *wanted])
     if design.form == "array":
         return _from_matrix(data, len(columns))[0] if source is None else _Stacked(source, columns)

@@ -90,7 +90,7 @@ def _verify_sums(sums: core.Summary, m: int) -> None:
     _verify_coordinates(sums.coordinates, m)
     _shaped((m,), sums.error, sums.low, sums.high)
     _shaped((m, m), sums.gram.hi, sums.gram.lo)
-    _require(sums.n > 0 and sums.weight > 0 and np.isfinite(sums.gram.hi + sums.gram.lo).all())
+    _require(0 < sums.n < 2**63 and sums.weight > 0 and np.isfinite(sums.gram.hi + sums.gram.lo).all())
 
 
 def _verify_summary(summary: Summary) -> None:
@@ -107,6 +107,7 @@ def _verify_fit(fit: OLSFit | RidgeFit) -> None:
     _verify_design(fit.design, fit.design.found)
     estimate, m = fit.estimate, sum(fit.coding.widths()) + 2
     moments, factor = estimate.moments, estimate.factor
+    _require(0 < estimate.n < 2**63 and 0 < moments.weight < np.inf and estimate.rss >= 0)
     _verify_coordinates(estimate.coordinates, m)
     _shaped((m - 1,), estimate.coef, estimate.slopes.hi, estimate.slopes.lo)
     _shaped((m,), estimate.precision, moments.mean, moments.sd, moments.low, moments.high)

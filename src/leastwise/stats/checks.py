@@ -168,16 +168,16 @@ def _unequal_variance(design: Design, estimate: Estimate, survey: Survey, penali
     gram = survey.sums["spread"]
     n, m, total = gram[0, 0], len(gram), _swept(gram, np.array([0]))[-1, -1]
     tests = []
-    for figure, first in (
-        ("Breusch-Pagan", np.arange(m - 3)),
-        ("White, on the fitted values", np.array([0, m - 3, m - 2])),
+    for figure, first, level in (
+        ("Breusch-Pagan", np.arange(m - 3), 2 * LEVEL),  # it is conservative in small samples
+        ("White, on the fitted values", np.array([0, m - 3, m - 2]), LEVEL / 2),
     ):
         df = int(np.linalg.matrix_rank(gram[np.ix_(first, first)], rtol=1e-11, hermitian=True)) - 1
         if df and total > 1e-12 * n:
             explained = max(total - _swept(gram, first)[-1, -1], 0.0)
             p = f_tail(n * explained / total / df, df, np.inf)
             # The size: the spread of the fitted variance about its mean of 1.
-            tests.append((p < LEVEL and explained / n > 0.15**2, figure, n * explained / total, p))
+            tests.append((p < level and explained / n > 0.15**2, figure, n * explained / total, p))
     if not tests:
         return _skipped("unequal variance", "the model has no term for the variance to depend on")
     fault = "The residuals' spread changes with the terms, so "

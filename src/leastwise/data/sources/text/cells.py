@@ -125,6 +125,7 @@ class ColumnReader:
         if decimal == "." and (plain := _cast(cells, pa.float64())) is not None:
             return self._typed(plain)
         bare = _bare(cells)
+        self._require_one_currency(cells, place)
         if decimal is None and (row := _first(pc.match_substring_regex(bare, spellings.UNDECIDED))) is not None:
             raise LeastwiseError(
                 f"Column {quoted(self.name)} has {quoted(cells[row])} at {place(row)}, "
@@ -138,6 +139,16 @@ class ColumnReader:
             raise self._not_a_number(cells[row].as_py(), place(row), decimal)
         digits = pc.replace_substring_regex(bare, "[, '’]" if decimal == "." else "[. '’]", "")
         return self._typed(pc.replace_substring(digits, ",", ".").cast(pa.float64()))
+
+    def _require_one_currency(self, cells: Any, place: Place) -> None:
+        signs = pc.struct_field(pc.extract_regex(cells, f"(?P<sign>{spellings.CURRENCY})"), [0])
+        if present := signs.drop_null()[:1].to_pylist():
+            usual = self._settle("currency", lambda: present[0])
+            if (row := _first(pc.not_equal(signs, usual))) is not None:
+                raise LeastwiseError(
+                    f"Column {quoted(self.name)} has {quoted(cells[row])} at {place(row)}, and other cells in {usual}. "
+                    "Convert them to one currency."
+                )
 
     def _typed(self, values: Any) -> Column:
         return convert.to_column(values, self.name, "number", str)

@@ -133,7 +133,8 @@ def _has_empty_row(cells: list[Any]) -> bool:
 def _regularised(chunk: Chunk, header: Header, name: str) -> tuple[bytes, Ints]:
     """Write the rows again, one a line, without empty rows and trailing separators."""
     width, line, lines, out = len(header.names), chunk.first_line, [], io.StringIO()
-    reader = csv.reader(io.StringIO(chunk.data.decode(), newline=""), delimiter=header.separator, skipinitialspace=True)
+    text = chunk.data.decode() + "\n\n"  # only a quote that is still open runs on into these
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=header.separator, skipinitialspace=True)
     writer = csv.writer(out, delimiter=header.separator)
     try:
         for row in reader:
@@ -142,6 +143,8 @@ def _regularised(chunk: Chunk, header: Header, name: str) -> tuple[bytes, Ints]:
                     raise _ragged(row, width, f"Line {line} of {name}")
                 writer.writerow(row[:width])
                 lines.append(line)
+            if row and reader.line_num > chunk.lines:
+                raise csv.Error
             line = chunk.first_line + reader.line_num
     except csv.Error:
         raise LeastwiseError(f"Line {line} of {name} opens a quote that is never closed. Close or remove it.") from None

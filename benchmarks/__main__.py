@@ -1,0 +1,17 @@
+"""python -m benchmarks [NAME ...]: print the tables of docs/performance.md."""
+
+import importlib
+import os
+import sys
+
+NAMES = ("arrays", "layouts", "ridge", "tables", "startup", "memory", "cluster", "nist")
+
+# These pin BLAS to older kernels, which would slow the peers.
+if any([os.environ.pop(name, None) for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")]):  # noqa: C419
+    print("Ignoring OPENBLAS_CORETYPE and OPENBLAS_L2_SIZE.", file=sys.stderr)
+
+if __name__ == "__main__":
+    if set(sys.argv[1:]) - set(NAMES):
+        sys.exit(f"Choose from: {', '.join(NAMES)}")
+    for name in sys.argv[1:] or NAMES:
+        importlib.import_module(f"benchmarks.{name}").main()

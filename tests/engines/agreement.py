@@ -1,0 +1,44 @@
+"""What every engine must agree with memory on."""
+
+import importlib.util
+import os
+import shutil
+
+import numpy as np
+import pytest
+
+import leastwise as lw
+from tests.support import close, mixed_frame
+
+FRAME = mixed_frame(400).sort_values("g", ascending=False, ignore_index=True)
+FRAME.loc[[7, 300], "x"] = np.nan
+FORMULA = "y ~ x * g + poly(z, 2) + h"
+
+
+def require(module, program=None):
+    """Skip without the engine, except in CI, which must have it."""
+    if not os.environ.get("CI") and not (importlib.util.find_spec(module) and (not program or shutil.which(program))):
+        pytest.skip(f"needs {module}{f' and {program}' * bool(program)}", allow_module_level=True)
+
+
+def figures(data):
+    fit = lw.ols(FORMULA, data, weights="w", cov="HC3")
+    ridge = lw.ridge("y ~ x * g", data, folds="fold")
+    clustered, left_out = lw.ols("y ~ x + g", data, cluster="fold"), lw.ridge("y ~ x + z", data, cv="loo")
+    return [*fit.coef, *fit.se, fit.n_dropped, *ridge.cv["mse"], *ridge.coef, *clustered.se, *left_out.cv["mse"]]
+
+
+def assert_agrees(data):
+    close(figures(data), figures(FRAME), 1e-10)
+
+
+def assert_handles_the_rest(data, tmp_path):
+    fit = lw.ridge("y ~ z + g", data)
+    close(fit.mse, lw.ridge("y ~ z + g", FRAME).mse, 0.03)
+    close(fit.score(data), fit.r2)
+    fit.report(data, tmp_path / "r.html")
+    assert "400 rows" in (tmp_path / "r.html").read_text()
+    with pytest.raises(lw.LeastwiseError, match=r"'log\(fold\)' has no finite value at row \d+ .* in partition"):
+        lw.ols("y ~ log(fold)", data)
+    with pytest.raises(lw.LeastwiseError, match="bring every row"):
+        fit.influence(data)

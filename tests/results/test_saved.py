@@ -1,0 +1,115 @@
+import json
+import warnings
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import leastwise as lw
+from leastwise.results.saved import checksum
+from tests.support import PENGUINS, ROOT, close, mixed_frame, sample
+
+FRAME = mixed_frame(70)
+WIDE = sample(12, 104)
+FITS = {
+    "ols": lambda: (lw.ols("log(y) ~ poly(x, 3) + scale(z) * g + I(2 * scale(z))", FRAME, weights="w"), FRAME),
+    "robust": lambda: (lw.ols("y ~ x + h", FRAME, cluster="fold"), FRAME),
+    "arrays": lambda: (lw.ols(*sample(2000, 205)), sample(9, 205)[0]),
+    "ridge": lambda: (lw.ridge("y ~ x + g", FRAME, rule="1se"), FRAME),
+    "wide": lambda: (lw.ridge(*WIDE, alpha=[1, 10]), WIDE[0]),
+}
+
+
+@pytest.mark.parametrize("kind", FITS)
+def test_a_loaded_model_is_the_same_bit_for_bit(kind, tmp_path):
+    fit, new = FITS[kind]()
+    fit.save(tmp_path / "m.json")
+    loaded = lw.load(tmp_path / "m.json")
+    assert (loaded.to_dict(), str(loaded)) == (fit.to_dict(), str(fit))
+    assert np.asarray(loaded.interval(new)).tobytes() == np.asarray(fit.interval(new)).tobytes()
+
+
+def test_size_does_not_grow_with_the_rows(tmp_path):
+    for n in (50, 50_000):
+        lw.ridge(*sample(n, 3)).save(tmp_path / f"{n}.json")
+    assert (tmp_path / "50000.json").stat().st_size < 1.1 * (tmp_path / "50.json").stat().st_size < 20_000
+
+
+@pytest.mark.parametrize("name", ["ols", "ridge", "wide", "summary"])
+def test_version_1_files_open(name):
+    """These files are never regenerated: every later version must read them."""
+    folder = ROOT / "tests" / "fixtures"
+    loaded, right = lw.load(folder / f"v1-{name}.json"), json.loads((folder / "v1-answers.json").read_text())[name]
+    fit = lw.ols(loaded) if name == "summary" else loaded
+    close(fit.interval(right["new"]), right["interval"], 1e-12)
+    close(fit.coef, right["coef"], 1e-14)
+    if name == "ols":
+        close(fit.se, lw.ols(fit.formula, PENGUINS, cov="HC3").se, 1e-12)
+
+
+def rewritten(path, envelope):
+    path.write_text(json.dumps(envelope | {"sha256": checksum(envelope["content"])}))
+    return path
+
+
+def test_damaged_foreign_and_newer_files(tmp_path, write):
+    lw.ols("y ~ x", FRAME).save(tmp_path / "m.json")
+    text = (tmp_path / "m.json").read_text()
+    for content, message in (
+        (text[:900], "damaged"),
+        (text.replace('"n":70', '"n":71'), "damaged.*checksum"),
+        (text.replace('"version":1', '"version":2'), "newer.*Upgrade"),
+        ('{"a": 1}', "not a leastwise model"),
+        ("y,x\n1,2\n", "not a leastwise model"),
+        ('{"a":' + "[" * 100_000, "not a leastwise model"),
+    ):
+        with pytest.raises(lw.LeastwiseError, match=message):
+            lw.load(write(content))
+    with pytest.raises(lw.LeastwiseError, match="Cannot read"):
+        lw.load(tmp_path / "none.json")
+
+
+def test_code_in_a_saved_formula_does_not_run(tmp_path):
+    lw.ols("y ~ x", FRAME).save(tmp_path / "m.json")
+    envelope = json.loads((tmp_path / "m.json").read_text())
+    envelope["content"]["design"]["formula"] = f"y ~ I(open('{tmp_path / 'ran'}', 'w'))"
+    with pytest.raises(lw.LeastwiseError, match="no function 'open'"):
+        lw.load(rewritten(tmp_path / "m.json", envelope))
+    assert not (tmp_path / "ran").exists()
+
+
+@settings(max_examples=500)
+@given(
+    st.sampled_from(["ols", "ridge", "wide", "summary"]),
+    st.randoms(use_true_random=False),
+    st.sampled_from([None, 0, -1, 3, 0.0, 1e308, 10**400, "nan", "inf", "x", True, [], [0], {}, "delete"]),
+)
+def test_any_edit_gives_a_result_or_a_clear_error(tmp_path, name, random, value):
+    folder = ROOT / "tests" / "fixtures"
+    envelope = json.loads((folder / f"v1-{name}.json").read_text())
+    parent, key = envelope, "content"
+    while isinstance(parent[key], dict | list) and parent[key] and (parent is envelope or random.random() < 0.9):
+        parent = parent[key]
+        key = random.choice(list(parent) if isinstance(parent, dict) else range(len(parent)))
+    parent.pop(key) if value == "delete" else parent.__setitem__(key, value)
+    new = json.loads((folder / "v1-answers.json").read_text())[name]["new"]
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            loaded = lw.load(rewritten(tmp_path / "m.json", envelope))
+            fit = lw.ols(loaded) if name == "summary" else loaded
+            assert str(fit)
+            assert len(fit.interval(new)) == 2
+    except lw.LeastwiseError:
+        pass
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    (tmp_path / "m.json").write_text("old")
+    monkeypatch.setattr("os.fsync", full)
+    with pytest.raises(lw.LeastwiseError, match="No space left"):
+        lw.ols("y ~ x", FRAME).save(tmp_path / "m.json")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

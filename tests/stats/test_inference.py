@@ -1,0 +1,154 @@
+"""Against statsmodels, and against refitting."""
+
+import numpy as np
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+
+import leastwise as lw
+from tests.support import AB, close, mixed_frame, sample, y
+
+FRAME = mixed_frame(120)
+
+
+@pytest.mark.parametrize("cov", ["classical", "HC0", "HC1", "HC2", "HC3", "cluster"])
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_errors_tests_and_intervals(cov, weights, small_batches):
+    X = FRAME[["x", "z"]]
+    roots = np.sqrt(FRAME.w.to_numpy()) if weights else np.ones(120)
+    peer = sm.OLS(FRAME.y * roots, sm.add_constant(X) * roots[:, None]).fit(
+        cov_type=cov.replace("classical", "nonrobust"),
+        cov_kwds={"groups": FRAME.fold} if cov == "cluster" else None,
+        use_t=True,
+    )
+    fit = lw.ols("y ~ x + z", FRAME, weights=weights, **({"cluster": "fold"} if cov == "cluster" else {"cov": cov}))
+    close([fit.coef, fit.se, fit.p], [peer.params, peer.bse, peer.pvalues])
+    close(fit.vcov, peer.cov_params())
+    close(fit.confint(0.9), peer.conf_int(0.1))
+    close(fit.f, peer.f_test("x = 0, z = 0").fvalue)
+    theirs = peer.f_test("x + 2*z = 0.1, const = 20")
+    for ours in (fit.test("x + 2*z = 0.1", "20 = (Intercept)"), fit.test([[0, 1, 2], [1, 0, 0]], equals=[0.1, 20])):
+        close([ours.f, ours.p], [theirs.fvalue, theirs.pvalue])
+    bounds = fit.interval(X, "confidence")
+    multiple = (peer.conf_int()[1] - peer.params).iloc[0] / peer.bse.iloc[0]
+    close(bounds["upper"] - bounds["fit"], multiple * peer.get_prediction(sm.add_constant(X)).se_mean)
+
+
+@pytest.mark.parametrize("options", [{}, {"cov": "HC1"}, {"cov": "HC3"}, {"cluster": "g"}])
+def test_frequency_weights_equal_repeated_rows(options):
+    repeated = FRAME.loc[FRAME.index.repeat(FRAME.fold)]
+    fit, right = (
+        lw.ols("y ~ x + h", FRAME, weights="fold", weight_kind="frequency", **options),
+        lw.ols("y ~ x + h", repeated, **options),
+    )
+    for name in ("coef", "se", "n", "df_resid", "sigma", "adj_r2", "aic", "bic", "f"):
+        close(getattr(fit, name), getattr(right, name))
+    close(fit.interval(FRAME), right.interval(FRAME))
+    close(
+        fit.influence(FRAME)["studentized"].repeat(FRAME.fold[FRAME.fold > 0]), right.influence(repeated)["studentized"]
+    )
+
+
+def test_known_variance_gives_normal_intervals():
+    fit, plain = lw.ols(AB, y, sigma2=0.25), lw.ols(AB, y)
+    close(fit.se, plain.se / plain.sigma * 0.5)
+    close(fit.confint()["upper"], fit.coef + 1.959963984540054 * fit.se)
+    assert " z " in str(fit)
+
+
+def test_without_an_intercept_r2_is_about_zero():
+    fit, peer = lw.ols(AB, y, intercept=False), sm.OLS(y, AB).fit()
+    close([fit.r2, fit.adj_r2, fit.f], [peer.rsquared, peer.rsquared_adj, peer.fvalue])
+    close(fit.score(AB, y), 1 - fit.rss / np.sum((y - y.mean()) ** 2))
+    assert "about zero" in fit.notes[0]
+
+
+def test_anova_equals_refitting():
+    def rss(terms):
+        return smf.ols(f"y ~ {terms}", FRAME).fit().ssr
+
+    fit = lw.ols("y ~ x * g + z", FRAME)
+    steps = ["1", "x", "x + g", "x + g + z", "x * g + z"]
+    close(fit.anova()["sum_sq"][:-1], -np.diff(list(map(rss, steps))))
+    after = [
+        rss("g + z") - rss(steps[3]),
+        rss("x + z") - rss(steps[3]),
+        rss("x * g") - fit.rss,
+        rss(steps[3]) - fit.rss,
+    ]
+    close(fit.anova(2)["sum_sq"][:-1], after)
+    close(fit.test("x:g").f, fit.anova(2)["f"][3])
+    peer = smf.ols("y ~ x * g + z", FRAME).fit()
+    close([fit.loglik, fit.aic, fit.bic], [peer.llf, peer.aic + 2, peer.bic + np.log(120)])
+
+
+def test_vif():
+    X, y = sample(50, 3)
+    close(lw.ols(X, y).vif()["vif"], np.linalg.inv(np.corrcoef(X.T)).diagonal())
+
+
+def test_influence_equals_leaving_each_row_out(small_batches):
+    frame = FRAME.assign(x=FRAME.x.mask(FRAME.index == 3))
+    fit = lw.ols("y ~ x + g", frame, weights="w")
+    table = fit.influence(frame)
+    assert table["row"].tolist() == [k for k in range(120) if k != 3]
+    for k in (0, 5, 118):
+        row = frame.iloc[[table["row"][k]]]
+        without = lw.ols("y ~ x + g", frame.drop(row.index), weights="w")
+        moved = fit.coef - without.coef
+        close(table["loo_residual"][k], without.residuals(row)[0])
+        close(table["studentized"][k], table["standardized"][k] * fit.sigma / without.sigma)
+        close(table["cooks_distance"][k], moved @ np.linalg.solve(fit.vcov, moved) / 4)
+
+
+@pytest.mark.parametrize("method", ["influence", "check", "explain"])
+def test_other_rows_than_the_training_ones_are_noticed(method):
+    method = getattr(lw.ols("y ~ x + g", FRAME), method)
+    assert method(FRAME[::-1])
+    for other in (
+        FRAME[1:],
+        mixed_frame(120, seed=1),
+        FRAME.assign(y=FRAME.y.to_numpy()[::-1]),
+        FRAME.assign(x=FRAME.x + 1e-6),
+    ):
+        with pytest.raises(lw.LeastwiseError, match="not the data"):
+            method(other)
+
+
+def test_compare_tests_only_nested_models():
+    def f(*formulas):
+        return lw.compare(*(lw.ols(formula, FRAME) for formula in formulas))["f"][1]
+
+    close(f("y ~ x", "y ~ x + g"), lw.ols("y ~ x + g", FRAME).test("g").f)
+    close(f("y ~ poly(x, 3)", "y ~ x + I(x^2)"), lw.ols("y ~ poly(x, 3)", FRAME).t[3] ** 2)
+    assert f("y ~ fold", "y ~ factor(fold)") > 0
+    assert np.isnan([f("y ~ x", "y ~ z + g"), f("y ~ x", "log(y) ~ x + g")]).all()
+    X, y = sample(40, 3)
+    close(lw.compare(lw.ols(X[:, 1:], y), lw.ols(X, y))["f"][1], lw.ols(X, y).t[1] ** 2)
+    assert np.isnan(lw.compare(lw.ols(X[:, :1], y), lw.ols(X[:, 1:], y))["f"][1])
+
+
+def test_compare_refuses_different_rows():
+    gaps = FRAME.assign(x=FRAME.x.mask(FRAME.index == 0), z=FRAME.z.mask(FRAME.index == 1))
+    for other, cause in (
+        (lw.ols("y ~ g", gaps), "119 and 120 rows.*'x'"),
+        (lw.ols("y ~ z", gaps), "not the same"),
+        (lw.ols("y ~ x", FRAME[:-1]), "values of"),
+    ):
+        with pytest.raises(lw.LeastwiseError, match=cause):
+            lw.compare(lw.ols("y ~ x", gaps), other)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("x = zz", "Did you mean 'z'"),
+        ("x =", "Cannot read"),
+        ("x = z = 1", "Cannot read"),
+        ("x = x", "empty"),
+        ("", "Cannot read"),
+    ],
+)
+def test_bad_hypotheses(text, message):
+    with pytest.raises(lw.LeastwiseError, match=message):
+        lw.ols("y ~ x + z", FRAME).test(text)

@@ -1,0 +1,75 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import linear_model
+from sklearn.model_selection import GridSearchCV, KFold, TimeSeriesSplit
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import leastwise as lw
+from leastwise.sklearn import LinearRegression, Ridge, RidgeCV
+from tests.support import close, naive_cv, sample
+
+X, y = sample(90, 4, noise=5)
+Y, W, GRID = np.column_stack([y, X[:, 0] - y**2]), np.abs(X[:, 1]), np.geomspace(0.1, 1000, 9)
+
+
+@pytest.mark.parametrize("estimator", [LinearRegression(), Ridge(), RidgeCV(), RidgeCV(cv=3)], ids=repr)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+def test_check_estimator(estimator):
+    assert "failed" not in {result["status"] for result in check_estimator(estimator)}
+
+
+@pytest.mark.parametrize("target", [y, Y])
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize(
+    ("name", "options"), [("LinearRegression", {}), ("Ridge", {"alpha": 7}), ("RidgeCV", {"alphas": GRID})]
+)
+def test_the_same_answers_as_scikit_learn(name, options, intercept, target):
+    ours, theirs = (
+        getattr(home, name)(fit_intercept=intercept, **options).fit(X, target, W) for home in (lw.sklearn, linear_model)
+    )
+    close(ours.coef_, theirs.coef_)
+    close(ours.intercept_, theirs.intercept_)
+    close(ours.predict(X), theirs.predict(X))
+    assert getattr(ours, "alpha_", None) == getattr(theirs, "alpha_", None)
+
+
+def test_aliased_columns_get_the_shortest_solution():
+    ours, theirs = (
+        kind().fit(X[:, [0, 1, 0]] * [1, 1, 3], y) for kind in (LinearRegression, linear_model.LinearRegression)
+    )
+    close([ours.intercept_, *ours.coef_], [theirs.intercept_, *theirs.coef_])
+    assert ours.result_.aliased == ["x3"]
+
+
+@pytest.mark.parametrize("make", [LinearRegression, Ridge, lambda: RidgeCV(GRID, cv=5), lambda: RidgeCV(cv="gcv")])
+def test_partial_fit_equals_the_full_fit(make):
+    whole = make().fit(X, Y, np.where(np.arange(90) < 33, 1, W))
+    for start in ("fit", "partial_fit"):
+        parts = (
+            getattr(make(), start)(X[:33], Y[:33])
+            .partial_fit(X[33:35], Y[33:35], W[33:35])
+            .partial_fit(X[35:], Y[35:], W[35:])
+        )
+        close(parts.coef_, whole.coef_)
+
+
+def test_feature_names_reach_the_result():
+    model = LinearRegression().fit(pd.DataFrame(X, columns=list("abcd")), y)
+    assert model.result_.terms[1:] == list(model.feature_names_in_)
+
+
+def test_pipelines_searches_and_splitters():
+    ours, theirs = (
+        GridSearchCV(make_pipeline(StandardScaler(), kind()), {"ridge__alpha": GRID}).fit(X, y)
+        for kind in (Ridge, linear_model.Ridge)
+    )
+    close(ours.cv_results_["mean_test_score"], theirs.cv_results_["mean_test_score"])
+    close(
+        RidgeCV(GRID, cv=KFold(3)).fit(X, y).best_score_,
+        -naive_cv(X, y, np.arange(90) // 30, GRID, standardize=False).min(),
+    )
+    with pytest.raises(lw.LeastwiseError, match="each row once"):
+        RidgeCV(cv=TimeSeriesSplit()).fit(X, y)
