@@ -28,19 +28,12 @@ class _Shared:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.pools: dict[int, ThreadPoolExecutor] = {}
-        self.holders = 0  # of the one-thread limit on BLAS
-        self.blas_limit: Any = None
-        self.blas_threads = 0
-
-    def after_fork(self) -> None:
-        if self.holders:
-            self.blas_limit.restore_original_limits()
-        _Shared.__init__(self)
+        self.blas_threads = 0  # as it was before `one_blas_thread`, while that is in force
 
 
 _shared, _local = _Shared(), threading.local()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_shared.after_fork)
+    os.register_at_fork(after_in_child=lambda: _Shared.__init__(_shared))
 
 
 def set_threads(count: int | None) -> None:
@@ -63,7 +56,7 @@ def thread_count() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     asked = [int(text) for name in _LIMITS if (text := os.environ.get(name, "").split(",")[0]).isdigit()]
     with _shared.lock:
-        blas = _shared.blas_threads if _shared.holders else _blas_threads()
+        blas = _shared.blas_threads or _blas_threads()
     return min(limit for limit in (cores, _quota(), blas, *asked[:1]) if limit)
 
 
@@ -90,18 +83,23 @@ def _blas_threads() -> int:
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Keep BLAS from adding threads to ours. The limit is process-wide, so the last caller out lifts it."""
+    """Keep BLAS from adding threads to ours.
+
+    The limit is process-wide, and threadpoolctl lets only the thread that set it lift it. So the first
+    caller in does both, and the others leave it alone.
+    """
     with _shared.lock:
-        if not _shared.holders:
-            _shared.blas_threads, _shared.blas_limit = _blas_threads(), _blas().limit(limits=1)
-        _shared.holders += 1
-    try:
+        is_first = not _shared.blas_threads
+        _shared.blas_threads = _shared.blas_threads or _blas_threads()
+    if not is_first:
         yield
+        return
+    try:
+        with _blas().limit(limits=1):
+            yield
     finally:
         with _shared.lock:
-            _shared.holders -= 1
-            if not _shared.holders:
-                _shared.blas_limit.restore_original_limits()
+            _shared.blas_threads = 0
 
 
 @contextmanager
@@ -132,19 +130,15 @@ def ordered_map(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
 
 
 def _map_in_threads(function: Callable[[A], B], items: Iterator[A]) -> Iterator[B]:
-    def task(item: A) -> B:
-        with one_blas_thread():
-            return function(item)
-
     count = thread_count()
     if count == 1:
-        yield from map(task, items)
+        yield from map(function, items)
         return
     pending: deque[Future[B]] = deque()
     try:
         for item in items:
-            pending.append(_pool(count).submit(task, item))
-            if len(pending) > count:
+            pending.append(_pool(count).submit(function, item))
+            if len(pending) > count + 1:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -113,7 +113,9 @@ def _slope(seed):
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_calls_from_threads_and_after_a_fork():
-    expected, blas = list(map(_slope, range(4))), threadpool_info()
+    import scipy.linalg  # noqa: F401  its BLAS must be loaded to be listed
+
+    blas, expected = threadpool_info(), list(map(_slope, range(4)))
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(_slope, range(4))) == expected
     assert threadpool_info() == blas

@@ -1,5 +1,6 @@
 """The commands' arguments. Work starts in `commands`, imported late so that --help is at once."""
 
+import gc
 import os
 import signal
 import sys
@@ -64,9 +65,11 @@ def _options(
 
 
 def _run(command: str, arguments: dict[str, Any]) -> None:
+    gc.set_threshold(200_000)  # collecting while the libraries load, and again at exit, costs a fifth of a small run
     from leastwise.cli import commands
 
     commands.run(command, arguments)
+    gc.freeze()
 
 
 @app.command()

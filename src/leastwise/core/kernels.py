@@ -104,6 +104,9 @@ def _pack(tile: Tile, layout: Ints, index: Ints, numbers: Ints, first: int, coun
     if len(index):
         for r in range(rows):
             numbers[r] = index[first + min(r, count - 1)]
+    elif direct:
+        for r in range(rows):
+            numbers[r] = first + r
     else:
         for r in range(rows):
             numbers[r] = first + min(r, count - 1)

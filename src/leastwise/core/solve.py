@@ -20,6 +20,7 @@ from leastwise.core.dd import DD
 from leastwise.core.factor import Elimination, Factor, Problem, eliminate, read_out
 from leastwise.core.jit import Bools, Floats, Ints, kernel
 from leastwise.core.summary import EXACT_NOISE, Coordinates, Moments, Summary
+from leastwise.threads import one_blas_thread
 
 TOLERANCE = 1e-10
 _FORMING = 2.0**-100  # relative error of a combination of columns formed in double-double
@@ -123,13 +124,22 @@ def _assess(problem: Problem, found: Elimination, tolerance: float) -> Solution:
     slopes, slack = factor.slopes(), float(found.slack[-1])
     coef_error = math.sqrt(total * slack * _worst_ratio(factor.variances, slopes)) if slack else 0.0
     if coef_error > tolerance > total:
-        # That bound takes every weak direction to act at once; (X'WX)^-1 itself says how far they do.
-        rows = factor.basis.hi[:-1, :-1][factor.kept] * (
-            problem.error[:-1] / np.sqrt(found.pivots[:-1][factor.kept, None])
-        )
-        reach = np.square(factor.loadings().T @ rows).sum(axis=1)
-        coef_error = math.sqrt(slack * _worst_ratio(reach, slopes))
+        coef_error = math.sqrt(slack * _worst_ratio(_reach(factor, problem.error), slopes))
     return Solution(factor, found.slack, total, rss_error(found), coef_error)
+
+
+def _reach(factor: Factor, error: Floats) -> Floats:
+    """The mean square move of each coefficient when random errors of size `error` meet (X'WX)^-1.
+
+    The plain bound has every weak direction act at once, and overstates this by up to a factor of m.
+    """
+    basis, pivots = factor.basis.hi[:-1], np.where(factor.kept, factor.pivots[:-1], np.inf)
+    probes = np.random.default_rng(0).standard_normal((len(error), 16)) * error[:, None]
+    with one_blas_thread():
+        pushed = basis @ probes / pivots[:, None]
+        moves = (basis.T @ pushed)[:-1]
+    moves[0] = factor.constants[:-1] @ pushed
+    return np.asarray(np.square(moves).mean(axis=1))
 
 
 @kernel

@@ -74,8 +74,14 @@ class Summary:
     def __add__(self, other: Summary) -> Summary:
         """O(m^2). The heavier side lends its origin, which keeps the origin near the mean."""
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
-        origin = max(self, other, key=lambda summary: summary.weight).coordinates.origin
-        return _merged((self, other), coordinates_for(origin, low, high), low, high)
+        place, own, theirs = (
+            (self if self.weight >= other.weight else other).coordinates,
+            self.coordinates,
+            other.coordinates,
+        )
+        if own.weight_scale != theirs.weight_scale or own.scale.tobytes() != theirs.scale.tobytes():
+            place = coordinates_for(place.origin, low, high)
+        return _merged((self, other), place, low, high)
 
     @property
     def weight(self) -> float:
@@ -191,36 +197,42 @@ def coordinates_for(origin: Floats, low: Floats, high: Floats) -> Coordinates:
 def _merged(parts: tuple[Summary, ...], new: Coordinates, low: Floats, high: Floats) -> Summary:
     m = len(low)
     gram, error = DD.of(np.zeros((m, m))), np.zeros(m)
+    target, scratch = new.frame(), np.empty((5, m))
     for part in parts:
-        old = part.coordinates
-        shift = dd.two_sum(old.origin * new.scale, -new.origin * new.scale)
-        # A column of zeros has scale 1, which says nothing about the units it is about to join.
-        stretch, weight = (
-            np.where(part.error > 0, new.scale / old.scale, 0.0),
-            new.weight_scale / old.weight_scale,
+        _absorb(
+            gram.hi, gram.lo, error, target, part.gram.hi, part.gram.lo, part.error, part.coordinates.frame(), scratch
         )
-        _absorb(gram.hi, gram.lo, part.gram.hi, part.gram.lo, stretch, weight * weight, *shift, np.empty((2, m)))
-        error = np.hypot(error, weight * (stretch * part.error + np.abs(shift[0]) * part.error[0]))
     n, log_weight = sum(part.n for part in parts), sum(part.log_weight for part in parts)
     return Summary(n, new, gram, error, low, high, log_weight)
 
 
 @kernel
 def _absorb(
-    hi: Floats, lo: Floats, gh: Floats, gl: Floats, stretch: Floats, weight: float,
-    dh: Floats, dl: Floats, moved: Floats,
+    hi: Floats, lo: Floats, error: Floats, new: Floats, gh: Floats, gl: Floats, own_error: Floats, old: Floats,
+    scratch: Floats,
 ) -> None:  # fmt: skip
-    """Add weight * (the gram of stretch * z + d). With g = stretch * G[:, 0] and moved = g + d * G[0, 0],
-    that gram is stretch_i stretch_j G_ij + d_i moved_j + g_i d_j."""
-    for i in range(len(stretch)):
+    """Add the gram G, and its error, moved from the frame `old` to `new`, where z becomes stretch * z + d.
+
+    With g = stretch * G[:, 0] and moved = g + d * G[0, 0], it is stretch_i stretch_j G_ij + d_i moved_j + g_i d_j.
+    """
+    stretch, dh, dl, mh, ml = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4]
+    root, shifts = new[1, 0] / old[1, 0], False
+    weight = root * root
+    for i in range(len(error)):
+        # A column of zeros has scale 1, which says nothing about the units that it is about to join.
+        stretch[i] = 1.0 if i == 0 else new[1, i] / old[1, i] if own_error[i] > 0 else 0.0
+        dh[i], dl[i] = dd.two_sum(old[0, i] * new[1, i], -new[0, i] * new[1, i])
+        error[i] = math.sqrt(error[i] ** 2 + weight * (stretch[i] * own_error[i] + abs(dh[i]) * own_error[0]) ** 2)
         sh, sl = stretch[i] * gh[i, 0], stretch[i] * gl[i, 0]
         ph, pl = dd.multiply(dh[i], dl[i], gh[0, 0], gl[0, 0])
-        moved[0, i], moved[1, i] = dd.add(sh, sl, ph, pl)
+        mh[i], ml[i] = dd.add(sh, sl, ph, pl)
         for j in range(i + 1):
             by = stretch[i] * stretch[j] * weight
             hi[i, j], lo[i, j] = dd.add(hi[i, j], lo[i, j], by * gh[i, j], by * gl[i, j])
-        dd.add_multiple(hi[i], lo[i], weight * dh[i], weight * dl[i], moved[0], moved[1], i + 1)
-        dd.add_multiple(hi[i], lo[i], weight * sh, weight * sl, dh, dl, i + 1)
+        shifts |= dh[i] != 0
+        if shifts:
+            dd.add_multiple(hi[i], lo[i], weight * dh[i], weight * dl[i], mh, ml, i + 1)
+            dd.add_multiple(hi[i], lo[i], weight * sh, weight * sl, dh, dl, i + 1)
 
 
 @kernel

@@ -34,9 +34,11 @@ class Coding:
 
     model: Model
     terms: list[list[Part]]
+    widths: list[int]
 
-    def widths(self) -> list[int]:
-        return [math.prod([len(labels) for _, labels in parts]) for parts in self.terms]
+    @staticmethod
+    def of(model: Model, terms: list[list[Part]]) -> Coding:
+        return Coding(model, terms, [math.prod([len(labels) for _, labels in parts]) for parts in terms])
 
     def keys(self) -> list[tuple[int, tuple[str, ...]]]:
         """The first variable of a term varies fastest."""
@@ -60,7 +62,7 @@ class Coding:
 
     def groups(self) -> dict[str, Ints]:
         """Each term's columns."""
-        widths = self.widths()
+        widths = self.widths
         ends = np.cumsum(widths, dtype=np.int64) + 1
         return {
             self.model.label(term): np.arange(end - width, end)
@@ -75,7 +77,7 @@ class Coding:
 def full_coding(design: Design, levels: Levels) -> Coding:
     model = design.model
     labels = [levels[v.name] if v.name in levels else design.suffixes(v) for v in model.variables]
-    return Coding(model, [[(k, labels[k]) for k in term] for term in model.terms])
+    return Coding.of(model, [[(k, labels[k]) for k in term] for term in model.terms])
 
 
 def treatment_coding(design: Design) -> Coding:
@@ -96,7 +98,7 @@ def treatment_coding(design: Design) -> Coding:
                 spare_level = False
         for k in term:
             holders[k].add(t)
-    return coding
+    return Coding.of(model, coding.terms)
 
 
 def _without_baseline(variable: Variable, levels: tuple[str, ...]) -> list[str]:
@@ -125,7 +127,7 @@ def precision(design: Design, coding: Coding) -> Floats:
             min(own, EPSILON) if any(uses[name] > 1 for name in names) else own
             for own, names in zip(by_term, reads, strict=True)
         ]
-    return np.array([0.0, *by_term, known[model.response.name]]).repeat([1, *coding.widths(), 1])
+    return np.array([0.0, *by_term, known[model.response.name]]).repeat([1, *coding.widths, 1])
 
 
 def recoded(column: Labels, levels: Sequence[str]) -> Ints:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Literal
 
 from leastwise.data.columns import Kind, sorted_levels
@@ -50,11 +51,16 @@ def _common_order(one: tuple[str, ...], two: tuple[str, ...]) -> tuple[str, ...]
     return long if all(level in rest for level in short) else None
 
 
+@lru_cache(maxsize=32)
+def _numbered(count: int) -> tuple[str, ...]:
+    return tuple(str(k + 1) for k in range(count))
+
+
 def in_order(levels: set[str], declared: tuple[str, ...] | None) -> tuple[str, ...]:
     return tuple(level for level in declared if level in levels) if declared else sorted_levels(levels)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Design:
     """`form` is how the model was called. An array X is the one variable x, of `width` columns (0 if 1-D).
 
@@ -77,10 +83,14 @@ class Design:
     def model(self) -> Model:
         return expand(self.formula, self.dot, self.form == "formula")
 
-    def suffixes(self, variable: Variable) -> list[str]:
+    def knowing(self, found: Found) -> Design:
+        """As `dataclasses.replace` would give, which alone takes a twentieth of a small fit."""
+        return Design(**vars(self) | {"found": found})
+
+    def suffixes(self, variable: Variable) -> tuple[str, ...]:
         """What follows a numeric variable's name in each of its columns."""
         count = self.width or variable.degree
-        return [str(k + 1) for k in range(count)] if count > (not self.width) else [""]
+        return _numbered(count) if count > (not self.width) else ("",)
 
     def needs(self, response: bool = True) -> dict[str, Kind | None]:
         model = self.model

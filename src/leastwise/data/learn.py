@@ -100,7 +100,7 @@ def _summarise(design: Design, source: Source, ready: list[Lesson]) -> _Summarie
 
 
 def _spread(lesson: Lesson, summary: Summary | None) -> tuple[float, ...]:
-    if summary is None or summary.low[1] == summary.high[1]:
+    if summary is None or not summary.moments().sd[1]:
         raise _too_few(lesson)
     moments = summary.moments()
     return float(moments.mean[1]), float(moments.sd[1]) * math.sqrt(summary.n / (summary.n - 1))

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,13 +19,13 @@ from leastwise.data.sample import Counts, audit, evaluate
 from leastwise.data.sources.base import Source, added
 from leastwise.data.tally import Pass, Tally
 from leastwise.errors import LeastwiseError, listing, quoted
-from leastwise.threads import ordered_map
+from leastwise.threads import one_blas_thread, ordered_map
 
 T = TypeVar("T")
 _EXACT_WHEN_SLOW = 64  # columns up to which the exact kernel costs less than reading a file
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Totals:
     """A finished first pass: the frozen design, and summaries by fold of the columns that it codes."""
 
@@ -34,13 +33,12 @@ class Totals:
     coding: Coding
     precision: Floats
     summaries: dict[str, Summary]
-    counts: Counts
+    summary: Summary
     tally: Tally
 
-    @cached_property
-    def summary(self) -> Summary:
-        total: Summary = added(self.summaries[key] for key in sorted(self.summaries))
-        return total
+    @property
+    def counts(self) -> Counts:
+        return self.tally.counts
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +79,8 @@ class Rows:
     def reduce(self, compute: Callable[[Piece], T | None]) -> T | None:
         """The sum over all the pieces, made where the rows are."""
         over = _mapper(self.design, self.response, compute)
-        return self.source.reduce(self.design.needs(self.response), lambda batches, _: added(over(batches)))
+        with one_blas_thread():
+            return self.source.reduce(self.design.needs(self.response), lambda batches, _: added(over(batches)))
 
     def map(self, compute: Callable[[Piece], T]) -> Iterator[T]:
         return _mapper(self.design, self.response, compute)(self.source.batches(self.design.needs(self.response)))
@@ -90,7 +89,8 @@ class Rows:
         self, outputs: Sequence[str], compute: Callable[[Piece], T], gather: Callable[[Iterator[T]], Floats]
     ) -> Any:
         over = _mapper(self.design, self.response, compute)
-        return self.source.derive(self.design.needs(self.response), outputs, lambda batches: gather(over(batches)))
+        with one_blas_thread():
+            return self.source.derive(self.design.needs(self.response), outputs, lambda batches: gather(over(batches)))
 
 
 def _mapper(design: Design, response: bool, compute: Callable[[Piece], T]) -> Callable[[Iterator[Batch]], Iterator[T]]:
@@ -102,7 +102,7 @@ def _mapper(design: Design, response: bool, compute: Callable[[Piece], T]) -> Ca
         usable, counts = audit(design, sample)
         return [
             compute(Piece(block, batch, start, sample.groups, None if start else counts))
-            for start, block in sample.blocks(coding, usable)
+            for start, block in sample.blocks(coding, usable, for_sums=False)
         ]
 
     return lambda batches: (result for results in ordered_map(of_batch, batches) for result in results)
@@ -112,14 +112,16 @@ def finish(tally: Tally) -> Totals:
     counts, found = tally.counts, tally.found
     if found is None:
         raise _no_rows(counts)
-    design = replace(tally.design, found=found)
+    design = tally.design.knowing(found)
     for variable in design.model.variables if found.levels else ():
         if variable.name in found.orders and not variable.is_factor:
             guards.check_identifier(variable, len(found.levels[variable.name]), counts.used)
         elif variable.name in found.levels and not variable.is_factor:
             guards.check_text(variable, found.levels[variable.name], counts.used, lambda _: "")
     coding = treatment_coding(design)
-    return Totals(design, coding, precision(design, coding), tally.under(coding), counts, tally)
+    summaries = tally.under(coding)
+    whole = added([summaries[key] for key in sorted(summaries)])
+    return Totals(design, coding, precision(design, coding), summaries, whole, tally)
 
 
 def _no_rows(counts: Counts) -> LeastwiseError:

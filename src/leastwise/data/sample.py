@@ -59,10 +59,17 @@ class Sample:
     weights: Floats | None
     groups: Labels | None
 
-    def blocks(self, coding: Coding, usable: Ints | None) -> Iterator[tuple[int, Block]]:
-        """Each with the row it starts at. Many dummies make a batch wide, and then it is cut again."""
-        length, width = self.batch.length, sum(coding.widths())
-        step = length if length * width <= 4 * BATCH_CELLS else 2 * batch_rows(width)
+    def blocks(self, coding: Coding, usable: Ints | None, for_sums: bool) -> Iterator[tuple[int, Block]]:
+        """Each with the row it starts at. Dummies can make a batch far wider, and then it is cut again.
+
+        Work on each row makes several arrays of a block's size, so it gets smaller blocks than sums do.
+        """
+        length, width = self.batch.length, sum(coding.widths)
+        if not for_sums:
+            step = max(BATCH_CELLS // 4 // (width + 8), 256)
+        else:
+            step = 2 * batch_rows(width) if length * width > 8 * BATCH_CELLS else length
+        step = min(step, length)
         for start in range(0, length, step or 1):
             span, rows = slice(start, min(start + step, length)), usable
             if usable is not None:

@@ -40,7 +40,7 @@ class Tally:
         found = self.found + other.found
         coding = full_coding(self.design, found.levels)
         if self.summaries:
-            guards.check_size(sum(coding.widths()), len(self.summaries.keys() | other.summaries.keys()))
+            guards.check_size(sum(coding.widths), len(self.summaries.keys() | other.summaries.keys()))
         one, two = (
             part.under(coding) if part.found and part.found.levels != found.levels else part.summaries
             for part in (self, other)
@@ -141,10 +141,10 @@ class Pass:
     def _summaries(
         self, sample: Sample, coding: Coding, usable: Ints | None, folds: Labels | None
     ) -> dict[str, Summary] | None:
-        width, totals = sum(coding.widths()), dict[str, Summary]()
+        width, totals = sum(coding.widths), dict[str, Summary]()
         guards.check_size(width, len(folds.present(usable)) if folds else 1)
         exact = width < self.exact_to or (sample.batch.whole and is_small(sample.batch.length, width))
-        for start, block in sample.blocks(coding, usable):
+        for start, block in sample.blocks(coding, usable, for_sums=True):
             for key, part in _by_fold(block, folds, start):
                 if (summary := summarize(part, exact)) is None:
                     return None

@@ -64,6 +64,7 @@ def _shaped(shape: tuple[int, ...], *arrays: Any) -> None:
 def _verify_design(design: Design, found: Found) -> None:
     model = design.model
     _require(0 <= design.width <= 10**7 and bool(design.width) <= (design.form == "array"))
+    _require(design.form != "array" or not {design.weights, design.groups} & {"x"})
     _require(found.kinds.keys() == {*model.columns, *model.response_columns} and all(found.levels.values()))
     _require(found.levels.keys() | found.precision.keys() == {v.name for v in (model.response, *model.variables)})
     _require(all(v.name in found.levels for v in model.variables if v.is_factor))
@@ -99,13 +100,13 @@ def _verify_summary(summary: Summary) -> None:
     if tally.found:
         _verify_design(tally.design, tally.found)
         for sums in tally.summaries.values():
-            _verify_sums(sums, sum(full_coding(tally.design, tally.found.levels).widths()) + 2)
+            _verify_sums(sums, sum(full_coding(tally.design, tally.found.levels).widths) + 2)
 
 
 def _verify_fit(fit: OLSFit | RidgeFit) -> None:
     assert fit.design.found
     _verify_design(fit.design, fit.design.found)
-    estimate, m = fit.estimate, sum(fit.coding.widths()) + 2
+    estimate, m = fit.estimate, sum(fit.coding.widths) + 2
     moments, factor = estimate.moments, estimate.factor
     _require(0 < estimate.n < 2**63 and 0 < moments.weight < np.inf and estimate.rss >= 0)
     _verify_coordinates(estimate.coordinates, m)

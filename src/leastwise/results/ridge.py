@@ -271,7 +271,7 @@ class RidgeFit(Fit):
         elif curve and self.ridge.own_grid and self.alpha_min == curve.alphas[-1] and len(self._spectrum.values):
             yield ("Held-out error is least with the penalised slopes shrunk to nothing: they do not help to predict.")
         if self.alpha and self.ridge.penalty.centred:
-            constant = np.flatnonzero((moments.low == moments.high)[1:-1]) + 1
+            constant = np.flatnonzero(moments.sd[1:-1] == 0) + 1
             if len(constant):
                 yield (f"Constant, so given a coefficient of zero: {listing(self._names[k] for k in constant)}.")
 

@@ -67,7 +67,7 @@ def _check(node: Node) -> None:
             raise unknown("function", node.function, _KNOWN, " in formulas")
         if node.function in ("poly", *_FACTORS):
             raise LeastwiseError(f"{node.function}() makes several columns, so it must be a term of its own.")
-        _check(_arguments(node, "x")["x"])
+        (arithmetic if node.function == "scale" else _check)(_arguments(node, "x")["x"])
 
 
 def _arguments(call: Call, *names: str) -> dict[str, Node]:

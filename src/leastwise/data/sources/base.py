@@ -67,9 +67,15 @@ def batch_rows(width: int) -> int:
     return max(BATCH_CELLS // (width + 1), min(8 * width, 16_384))
 
 
-def spans(length: int, width: int) -> list[slice]:
-    """Equal runs of rows, an even number of them. They depend on the shape alone, never on the threads."""
+def spans(length: int, width: int, in_place: bool = False) -> list[slice]:
+    """Equal runs of rows, an even number of them. They depend on the shape alone, never on the threads.
+
+    Rows that the kernels read `in_place` cost no memory, so they come in fewer, longer runs.
+    """
     if length * width <= BATCH_CELLS // 8:
         return [slice(0, length)]
-    count = min(-(-length // (2 * batch_rows(width))) * 2, length)
+    count = -(-length // batch_rows(width))
+    if in_place:
+        count = max(min(-(-count // 2), 8), count // 4)
+    count = min(count + count % 2, length)
     return [slice(a, b) for a, b in pairwise(length * k // count for k in range(count + 1))]

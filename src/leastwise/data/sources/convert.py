@@ -30,6 +30,10 @@ def to_column(values: Any, name: str, need: Kind | None, place: Place) -> Column
     return _from_arrow(values, name, need)
 
 
+def is_native(values: Any) -> bool:
+    return type(values) is np.ndarray and values.dtype in _NATIVE
+
+
 def _unmasked(values: Any) -> NDArray[Any]:
     plain: NDArray[Any] = values.filled(np.nan) if values.dtype == object else values.data
     return plain

@@ -11,7 +11,7 @@ import numpy as np
 
 from leastwise.data.columns import Batch, Column, Needs
 from leastwise.data.sources.base import Source, spans
-from leastwise.data.sources.convert import to_column
+from leastwise.data.sources.convert import is_native, to_column
 from leastwise.errors import LeastwiseError, quoted
 
 
@@ -118,7 +118,8 @@ class MemorySource(Source):
     def batches(self, needs: Needs) -> Iterator[Batch]:
         arrays = {name: self.fetch(name) for name in needs}
         width = sum([array.shape[1] if getattr(array, "ndim", 1) == 2 else 1 for array in arrays.values()])
-        runs = spans(self.length, width)
+        in_place = any(getattr(array, "ndim", 1) == 2 for array in arrays.values())
+        runs = spans(self.length, width, in_place and all(map(is_native, arrays.values())))
         for span in runs:
             yield Batch(partial(read_columns, arrays, needs, span), span.stop - span.start, span.start, len(runs) == 1)
 

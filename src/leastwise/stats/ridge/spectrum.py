@@ -32,7 +32,7 @@ class Penalty:
         """s in alpha * sum((s * b)^2), for [1 X]. It is 0 for a free column, which a constant one is."""
         scales = np.ones(len(precision) - 1)
         if self.standardize:
-            constant: Bools = (moments.low == moments.high) | (moments.sd <= precision * np.abs(moments.mean))
+            constant: Bools = moments.sd <= precision * np.abs(moments.mean)
             scales = np.where(constant, 0.0, moments.sd)[:-1]
         scales[0] = self.intercept and self.penalize_intercept
         scales[list(self.unpenalized)] = 0.0

@@ -14,9 +14,9 @@ from leastwise.stats.estimate import Estimate, Sums
 from leastwise.stats.ridge.curve import loss_sums, with_ols
 from leastwise.stats.ridge.spectrum import Penalty, Spectrum, out_of_range, svd
 from leastwise.stats.ridge.tall import user_units
-from leastwise.threads import ordered_map
+from leastwise.threads import one_blas_thread, ordered_map
 
-_STRIP = 1024  # columns scaled at a time
+_STRIP = 2048  # columns scaled at a time
 _WELL_CONDITIONED = 1e-5  # below this ratio of eigenvalues, Z Z' has lost too many digits
 
 
@@ -37,7 +37,7 @@ class Matrix:
     def moments(self, rows: Bools) -> Moments:
         place, shares = self.coordinates, self.weights * rows / (self.weights @ rows)
         mean = shares @ self.z
-        square = np.concatenate([shares @ np.square(self.z[:, j : j + 256]) for j in range(0, len(mean), 256)])
+        square = np.einsum("i,ij,ij->j", shares, self.z, self.z)
         variance = square - mean**2
         if len(doubtful := np.flatnonzero(variance < 1e-3 * square)):  # far from the origin, or constant
             part = self.z[np.ix_(rows, doubtful)]
@@ -99,12 +99,11 @@ class Dual:
         return multipliers
 
     def _penalised(self, alphas: Floats) -> Floats:
-        scaled = (
-            self.matrix.z[:, :-1].T @ self._multipliers(alphas) * self.stretch[:, None]
-            if self.right is None
-            else self.right @ self._gains(alphas)
-        )
-        return scaled * self.stretch[:, None]
+        if self.right is None:
+            slopes = (self._multipliers(alphas).T @ self.matrix.z)[:, :-1]
+            slopes *= np.square(self.stretch)
+            return slopes.T
+        return self.right @ self._gains(alphas) * self.stretch[:, None]
 
     def _remainders(self, alphas: Floats) -> Floats:
         """y less the penalised part of the fit, for all the rows."""
@@ -127,18 +126,16 @@ class Dual:
         lost = self.spectrum.lost(alphas)
         rest = np.square(self.left) @ lost
         with np.errstate(invalid="ignore", divide="ignore"):
-            return self.left @ (lost * self.spectrum.signal[:, None]) / rest / np.sqrt(
-                self.matrix.weights[:, None]
-            ), rest
+            residuals = self.left @ (lost * self.spectrum.signal[:, None]) / rest
+        return residuals / np.sqrt(self.matrix.weights[:, None]), rest
 
     def estimate(self, penalty: Penalty, alpha: float, n: int) -> Estimate:
         at, place, moments = np.array([alpha]), self.matrix.coordinates, self.moments
         slopes, spectrum = self.slopes(at)[0], self.spectrum
         spread = np.hypot(moments.sd[-1], 0.0 if penalty.intercept else moments.mean[-1]) * place.residual_scale
-        return Estimate(
-            place, DD.of(slopes), user_units(slopes, place), float(spectrum.rss_at(at)[0]), float(spread**2 * moments.weight),
-            n, spectrum.free + float(spectrum.kept(at).sum()), moments, self.matrix.precision, None,
-        )  # fmt: skip
+        rss, tss = float(spectrum.rss_at(at)[0]), float(spread**2 * moments.weight)
+        coef, rank = user_units(slopes, place), spectrum.free + float(spectrum.kept(at).sum())
+        return Estimate(place, DD.of(slopes), coef, rss, tss, n, rank, moments, self.matrix.precision, None)
 
     def signal_of(self, slopes: Floats) -> Floats:
         return self.left.T @ (np.sqrt(self.matrix.weights) * (self.matrix.z[:, :-1] @ slopes))
@@ -184,7 +181,7 @@ def _gram(matrix: Matrix, stretch: Floats, threaded: bool) -> Floats:
         return scaled @ scaled.T
 
     gram = np.zeros((len(matrix.z),) * 2)
-    with np.errstate(over="ignore", invalid="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"), one_blas_thread():
         for part in (ordered_map if threaded else map)(of_strip, matrix.strips()):
             gram += part
     if not np.isfinite(gram).all():
@@ -201,7 +198,8 @@ def k_fold(whole: Dual, penalty: Penalty, folds: Ints, alphas: Floats) -> Sums:
         residuals = dual(matrix, penalty, folds != fold, shared).held_out(with_ols(alphas))
         return weights @ np.square(residuals) / weights.sum(), float(weights.sum())
 
-    losses, weights = zip(*ordered_map(held_out, np.unique(folds).tolist()), strict=True)
+    with one_blas_thread():
+        losses, weights = zip(*ordered_map(held_out, np.unique(folds).tolist()), strict=True)
     return loss_sums(np.array(losses), np.array(weights))
 
 
