@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -31,9 +31,10 @@ LAYOUTS = {
 }
 
 
+@settings(max_examples=400)
 @given(
     seeds,
-    st.integers(1, 20),
+    st.just(1) | st.integers(1, 20),
     st.integers(25, 700),
     st.sampled_from(list(LAYOUTS)),
     st.sampled_from("fd"),
@@ -46,7 +47,7 @@ def test_both_kernels_on_any_layout(seed, p, n, layout, dtype, weighted, exact):
 
     X, w = sample(n, p, seed)
     X, w = LAYOUTS[layout if layout != "byte-swapped" else "rows"](X.astype(dtype)), np.abs(w) if weighted else None
-    block = Block((Panel(X), Panel(X[:, :1])), n, w, np.arange(0, n, 3) if seed % 3 == 0 else None)
+    block = Block((Panel(X), Panel(np.sin(X[:, :1], dtype=float))), n, w, np.arange(0, n, 3) if seed % 3 == 0 else None)
     summary = summarize(block, exact)
     z = block.shifted(summary.coordinates.origin, summary.coordinates.scale)
     right = (z.T * block.picked_weights()) @ z

@@ -97,19 +97,21 @@ def _pack_weights(tile: Tile, panel: Ints, numbers: Ints, count: int, direct: bo
 
 
 @helper
+def _number_rows(numbers: Ints, index: Ints, first: int, count: int, rows: int) -> None:
+    for r in range(count):
+        numbers[r] = first + r
+    for r in range(count if len(index) else 0):
+        numbers[r] = index[first + r]
+    for r in range(count, rows):
+        numbers[r] = numbers[count - 1]
+
+
+@helper
 def _pack(tile: Tile, layout: Ints, index: Ints, numbers: Ints, first: int, count: int, frame: Floats) -> None:
     """Fill the tile from `count` rows. The last is repeated up to a whole number of vectors."""
     rows, stride, lo = (count + 7) // 8 * 8, tile.stride, tile.lo
     direct = len(index) == 0 and rows == count
-    if len(index):
-        for r in range(rows):
-            numbers[r] = index[first + min(r, count - 1)]
-    elif direct:
-        for r in range(rows):
-            numbers[r] = first + r
-    else:
-        for r in range(rows):
-            numbers[r] = first + min(r, count - 1)
+    _number_rows(numbers, index, first, count, rows)
     _pack_weights(tile, layout[0], numbers, count, direct, frame[1, 0])
     c, last = 1, numbers[count - 1]
     for k in range(1, len(layout), 2):
@@ -180,10 +182,34 @@ def _multiply(tile: Tile, rows: int, first: int, sides: int, layout: Ints, upcom
                     if i == j:
                         two = _upcoming(layout, upcoming, rows, piece) or a
                         piece += 1
+                if one == a and j - start < SIDE:
+                    one = a + span + (j - start) * stride  # the next columns to be held
                 if i == j:
                     ops.multiply_diagonal(square, a, b, stride, rows, one, two)
                 else:
                     ops.multiply(square, a, b, stride, rows, one)
+
+
+@helper
+def _walk_line(tile: Tile, layout: Ints, n: int, frame: Floats) -> int:
+    """Take the whole tiles of a simple regression straight from the input, if it lies right. Returns the rows done."""
+    if frame.shape[1] != 3 or len(layout) != 5 or frame[1, 0] != 1 or frame[1, 1] != 1 or frame[1, 2] != 1:
+        return 0
+    w, x, y, size = layout[0, ADDRESS], layout[1, ADDRESS], layout[3, ADDRESS], layout[1, SIZE]
+    if layout[1, ROW_STEP] != size or layout[3, ROW_STEP] != 8 or layout[3, SIZE] != 8:
+        return 0
+    if w and (layout[0, ROW_STEP] != 8 or size != 8):
+        return 0
+    done = n // tile.rows * tile.rows
+    for r in range(0, done, tile.rows):
+        inputs = (w + 8 * r, x + size * r, y + 8 * r, frame[0, 1], frame[0, 2])
+        if w:
+            ops.weighted_line64(tile.squares, tile.rows, tile.ends, tile.logs, *inputs)
+        elif size == 8:
+            ops.line64(tile.squares, tile.rows, tile.ends, tile.logs, *inputs)
+        else:
+            ops.line32(tile.squares, tile.rows, tile.ends, tile.logs, *inputs)
+    return done
 
 
 @helper
@@ -221,7 +247,8 @@ def walk(
     first = (m + SIDE - 1) // SIDE if k else 0
     columns = first * SIDE + k if k else m
     tile = _lay_out(work, len(numbers), columns, exact)
-    for start in range(0, n, tile.rows):
+    done = 0 if exact or len(index) else _walk_line(tile, layout, n, frame)
+    for start in range(done, n, tile.rows):
         count = min(tile.rows, n - start)
         rows = (count + 7) // 8 * 8
         _pack(tile, layout, index, numbers, start, count, frame)
@@ -229,7 +256,7 @@ def walk(
         if sums:
             for c in range(columns if exact else 0):
                 ops.measure(tile.start + c * tile.stride, 2 * tile.lo, rows)
-            upcoming = 0 if len(index) else start + count
+            upcoming = 0 if len(index) or m * tile.stride > _CACHE else start + count
             _multiply(tile, rows, first, (columns + SIDE - 1) // SIDE, layout, upcoming)
         else:
             for c in range(k):

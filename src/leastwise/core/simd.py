@@ -52,6 +52,10 @@ class Value:
     def __neg__(self) -> Value:
         return Value(self.builder, self.builder.fneg(self.code))
 
+    def half(self) -> Value:
+        """Of an integer."""
+        return Value(self.builder, self.builder.lshr(self.code, _INT(1)))
+
     def _pointer(self, to: Any) -> Any:
         return self.builder.inttoptr(self.code, to.as_pointer())
 

@@ -14,6 +14,7 @@ from leastwise.core.simd import LANES, Value, loop, swap, vector_code
 SIDE = 4  # products are formed in SIDE x SIDE squares of columns
 VECTOR = 8 * LANES
 _PAIRS = list(product(range(SIDE), range(SIDE)))
+_LINE = [(i, j) for i, j in _PAIRS if j <= i < 3]
 
 
 def _transpose(size: int, target: Value, stride: Value, source: Value, step: Value, rows: Value) -> None:
@@ -31,8 +32,7 @@ def _ranged(source: Value, size: int, rows: Value, ends: Value, body: Callable[[
     """Call body(offset, x) on each vector of a column, and widen the lowest and highest held at `ends`."""
 
     def step(at: Value, seen: list[Value]) -> list[Value]:
-        half = Value(at.builder, at.builder.lshr(at.code, at.code.type(1)))
-        x = (source + (at if size == 8 else half)).load(size)
+        x = (source + (at if size == 8 else at.half())).load(size)
         body(at, x)
         return [x.pick("<", seen[0]), x.pick(">", seen[1])]
 
@@ -89,7 +89,10 @@ def gather_logs(column: Value, rows: Value, logs: Value) -> None:
         mantissa, exponent = (column + at).load().frexp()
         return [held[0] * mantissa, held[1] + exponent]
 
-    mantissas, exponents = loop(rows, [logs.load(), (logs + VECTOR).load()], body)
+    _store_logs(logs, *loop(rows, [logs.load(), (logs + VECTOR).load()], body))
+
+
+def _store_logs(logs: Value, mantissas: Value, exponents: Value) -> None:
     mantissas, carry = mantissas.frexp()
     logs.store(mantissas)
     (logs + VECTOR).store(exponents + carry)
@@ -160,6 +163,36 @@ def _multiply(diagonal: bool, square: Value, a: Value, b: Value, stride: Value, 
     _deposit([(sums.get(pair, zero),) for pair in _PAIRS], square)
 
 
+def _multiply_line(
+    size: int, weighted: bool, square: Value, rows: Value, ends: Value, logs: Value, *inputs: Value
+) -> None:
+    """All the work on one unscaled x and y, in registers: packing so little would cost more than the sums."""
+    w_at, x_at, y_at, x_origin, y_origin = inputs
+    zero, one = rows.constant(0.0), rows.constant(1.0)
+
+    def body(at: Value, held: list[Value]) -> list[Value]:
+        for address in (w_at, x_at, y_at)[not weighted :]:
+            (address + (at.half() if address is x_at and size == 4 else at) + 2048).prefetch()
+        raw = [
+            (w_at + at).load() if weighted else one,
+            (x_at + (at if size == 8 else at.half())).load(size),
+            (y_at + at).load(),
+        ]
+        z = [one, raw[1] - x_origin.splat(), raw[2] - y_origin.splat()]
+        left = [raw[0], *(column * raw[0] if weighted else column for column in z[1:])]
+        sums = [left[i].fma(z[j], total) for (i, j), total in zip(_LINE, held, strict=False)]
+        seen = [raw[k // 2].pick("<>"[k % 2], end) for k, end in enumerate(held[6:12])]
+        mantissa, exponent = raw[0].frexp()
+        return [*sums, *seen, held[12] * mantissa, held[13] + exponent]
+
+    held = loop(rows, [*[zero] * 6, *((ends + k * VECTOR).load() for k in range(6)), one, zero], body)
+    for k, end in enumerate(held[6:12]):
+        (ends + k * VECTOR).store(end)
+    if weighted:
+        _store_logs(logs, logs.load() * held[12].sqrt(), held[13].fma(rows.constant(0.5), (logs + VECTOR).load()))
+    _deposit([(held[_LINE.index(pair)] if pair in _LINE else zero,) for pair in _PAIRS], square)
+
+
 @vector_code
 def multiply_exactly(square: Value, a: Value, b: Value, stride: Value, rows: Value, lo: Value) -> None:
     """The same without rounding error.
@@ -191,5 +224,7 @@ transpose64, transpose32 = (vector_code(partial(_transpose, size)) for size in (
 shift64, shift32 = (vector_code(partial(_shift, size)) for size in (8, 4))
 take_roots, take_roots_exactly = (vector_code(partial(_take_roots, exact)) for exact in (False, True))
 multiply, multiply_diagonal = (vector_code(partial(_multiply, diagonal)) for diagonal in (False, True))
+line64, line32 = (vector_code(partial(_multiply_line, size, False)) for size in (8, 4))
+weighted_line64 = vector_code(partial(_multiply_line, 8, True))
 read64, read32 = (vector_code(partial(Value.load, size=size, lanes=1), returns_float=True) for size in (8, 4))
 write = vector_code(Value.store)

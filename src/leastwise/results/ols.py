@@ -55,7 +55,7 @@ class OLSFit(Fit):
         """The kind of standard errors: "classical", or "HC0" to "HC3"."""
         return self.robust.kind if self.robust else "classical"
 
-    @cached_property
+    @property
     def se(self) -> Floats:
         """The standard errors."""
         return self._by_term(self._inference.standard_errors())

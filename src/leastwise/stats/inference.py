@@ -94,7 +94,9 @@ class Inference:
     def standard_errors(self) -> Floats:
         factor = self.factor
         variances = self.variances(self.loadings.T) if self.robust else self.noise * factor.variances
-        return np.where(factor.kept, np.sqrt(variances) * factor.units(), np.nan)
+        errors: Floats = np.sqrt(variances) * factor.units()
+        errors[np.isnan(self.estimate.coef)] = np.nan
+        return errors
 
     def covariance(self) -> Floats:
         u = self.loadings * np.where(np.isnan(self.standard_errors()), np.nan, self.factor.units())

@@ -48,7 +48,20 @@ class ColumnReader:
         self.settled: dict[str, Any] = {key: value for key, value in (("decimal", decimal), ("dates", dates)) if value}
         self.lock = threading.RLock()
 
+    def is_plain(self, need: Kind | None) -> bool:
+        """Whether the first rows are decimals that Arrow can convert as it splits them."""
+        is_number = (need or self._settle("kind", self._find_kind)) == "number"
+        return bool(is_number and self._settle("plain", self._starts_plain))
+
+    def _starts_plain(self) -> bool:
+        plain = all(
+            re.fullmatch(r"-?[0-9.]+(e[-+]?[0-9]+)?", cell) or cell in spellings.MISSING for cell in self.sample
+        )
+        return plain and not self._starts_whole() and self._settle("decimal", self._find_decimal) == "."
+
     def read(self, cells: Any, need: Kind | None, place: Place) -> Column:
+        if cells.type == pa.float64():
+            return self._typed(cells)
         kind = need or self._settle("kind", self._find_kind)
         if kind == "number":
             return self._numbers(cells, place)

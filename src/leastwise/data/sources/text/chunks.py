@@ -48,55 +48,65 @@ def chunks(stream: IO[bytes], skip_lines: int, name: str) -> Iterator[Chunk]:
 
 
 def _count_lines(data: bytes) -> int:
-    codes = np.frombuffer(data, np.uint8)
-    ends = codes == 10
-    if b"\r" in data:
-        ends[:-1] |= (codes[:-1] == 13) & ~ends[1:]
-    return int(np.count_nonzero(ends[:-1])) + 1
+    codes, count, has_returns = np.frombuffer(data, np.uint8), 1, b"\r" in data
+    for start in range(0, len(codes) - 1, 2**18):  # in pieces that stay in the cache
+        piece = codes[start : start + 2**18 + 1]
+        count += np.count_nonzero(piece[:-1] == 10)
+        if has_returns:
+            count += np.count_nonzero((piece[:-1] == 13) & (piece[1:] != 10))
+    return int(count)
 
 
 def _whole_rows(stream: IO[bytes], name: str) -> Iterator[bytes]:
     rest = b""
-    while fresh := stream.read(CHUNK_BYTES):
+    while len(fresh := stream.read(CHUNK_BYTES)) == CHUNK_BYTES:
         if len(rest) > MAX_ROW_BYTES:
             raise LeastwiseError(f"{name} has a row of over {MAX_ROW_BYTES >> 20} MB. Check that it is a table.")
-        data = rest + fresh
-        cut = _last_row_end(data) if len(fresh) == CHUNK_BYTES else 0
+        cut = _last_row_end(fresh, rest.count(b'"'))
         if cut:
-            yield data[:cut]
-        rest = data[cut:]
-    yield rest
+            yield b"".join((rest, memoryview(fresh)[:cut]))
+        rest = fresh[cut:] if cut else rest + fresh
+    yield rest + fresh
 
 
-def _last_row_end(data: bytes) -> int:
+def _last_row_end(data: bytes, quotes_before: int) -> int:
     """Just past the last line end that is outside quotes."""
 
     def line_start(before: int) -> int:
         return (data.rfind(b"\n", 0, before) + 1) or data.rfind(b"\r", 0, before - 1) + 1
 
     last = cut = line_start(len(data))
-    inside = data.count(b'"', 0, cut) % 2 if b'"' in data else 0
+    inside = (quotes_before + (data.count(b'"', 0, cut) if b'"' in data else 0)) % 2
     while inside and cut:
-        earlier = line_start(data.rfind(b'"', 0, cut) + 1)
+        earlier = line_start(max(data.rfind(b'"', 0, cut) + 1, 1))
         inside, cut = inside ^ data.count(b'"', earlier, cut) % 2, earlier
     # No cell is a megabyte long, so a quote that far back is a stray one, as in 5" pipe.
     return last if last - cut > 2**20 else cut
 
 
 def split(
-    chunk: Chunk, header: Header, columns: Sequence[int], name: str, keep_missing: bool = False
+    chunk: Chunk,
+    header: Header,
+    columns: Sequence[int],
+    name: str,
+    missing: Sequence[str] = MISSING,
+    plain: Sequence[int] = (),
 ) -> tuple[list[Any], Ints]:
-    """The cells of `columns`, as Arrow text, and each row's line. Empty rows are left out."""
-    missing = ("",) if keep_missing else MISSING
+    """The cells of `columns`, and each row's line. Empty rows are left out.
+
+    Cells are Arrow text, except that the `plain` columns are floats if all of them convert directly.
+    """
     if not _needs_tidying(chunk.data, header.separator):
-        try:
-            cells = _split_regular(chunk.data, header, columns, missing)
+        for floats in (plain, ()) if plain else ((),):
+            try:
+                cells = _split_regular(chunk.data, header, columns, missing, floats)
+            except pa.ArrowInvalid:
+                continue
             if len(cells[0]) == chunk.lines and not _has_empty_row(cells):
                 return cells, np.arange(chunk.first_line, chunk.first_line + chunk.lines)
-        except pa.ArrowInvalid:
-            pass
+            break
     data, lines = _regularised(chunk, header, name)
-    return _split_regular(data, header, columns, missing), lines
+    return _split_regular(data, header, columns, missing, ()), lines
 
 
 def _needs_tidying(data: bytes, separator: str) -> bool:
@@ -105,17 +115,19 @@ def _needs_tidying(data: bytes, separator: str) -> bool:
     return b" " in data and (data[:1] == b" " or b"\n " in data or (b'"' in data and sign + b' "' in data))
 
 
-def _split_regular(data: bytes, header: Header, columns: Sequence[int], missing: Sequence[str]) -> list[Any]:
+def _split_regular(
+    data: bytes, header: Header, columns: Sequence[int], missing: Sequence[str], floats: Sequence[int]
+) -> list[Any]:
     if not data:
         return [pa.nulls(0, pa.string()) for _ in columns]
     keys, width = [str(k) for k in columns], len(header.names)
     table = arrow_csv.read_csv(
         pa.py_buffer(data),
         arrow_csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=list(map(str, range(width)))),
-        arrow_csv.ParseOptions(delimiter=header.separator, newlines_in_values=True),
+        arrow_csv.ParseOptions(delimiter=header.separator, newlines_in_values=b'"' in data),
         arrow_csv.ConvertOptions(
             include_columns=keys,
-            column_types=dict.fromkeys(keys, pa.string()),
+            column_types=dict.fromkeys(keys, pa.string()) | dict.fromkeys(map(str, floats), pa.float64()),
             null_values=missing,
             strings_can_be_null=True,
             check_utf8=False,

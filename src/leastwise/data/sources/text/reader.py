@@ -87,7 +87,7 @@ class TextReader:
 
     def _every_cell(self, chunk: Chunk, lines: Ints) -> Any:
         names = [name or f"column{k + 1}" for k, name in enumerate(self.header.names)]
-        cells, found = split(chunk, self.header, range(len(names)), printable(self.name), keep_missing=True)
+        cells, found = split(chunk, self.header, range(len(names)), printable(self.name), missing=("",))
         table = pa.Table.from_arrays(cells, names)
         return table if len(found) == len(lines) else table.take(found.searchsorted(lines))
 
@@ -105,7 +105,10 @@ class TextReader:
 
     def _batch(self, needs: Needs, chunk: Chunk) -> Batch:
         chunk, total = self._prepared(chunk)
-        cells, lines = split(chunk, self.header, [self.places[name] for name in needs] or [0], printable(self.name))
+        plain = [self.places[name] for name, need in needs.items() if self.readers[name].is_plain(need)]
+        cells, lines = split(
+            chunk, self.header, [self.places[name] for name in needs] or [0], printable(self.name), plain=plain
+        )
         batch = Batch(dict, len(lines), name=self.name, lines=lines, notes=(self._total_note(total),) if total else ())
         columns = {
             name: self.readers[name].read(column, need, batch.place)
