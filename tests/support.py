@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import subprocess
 import sys
 from fractions import Fraction
@@ -106,6 +107,12 @@ def mixed_frame(n, seed=0):
     frame["fold"] = random.integers(0, 5, n)
     frame["y"] = 20 + 2 * frame.x - frame.z + 3 * (frame.g == "b") + random.normal(size=n)
     return frame
+
+
+def examples(page):
+    """(language, code, the output shown or None) for each Python or console block of a page."""
+    pattern = r"^```(python|console)\n(.*?)^```\n(?:\n```text\n(.*?)^```)?"
+    return [found.groups() for found in re.finditer(pattern, (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)]
 
 
 def command(*arguments, **options):

@@ -148,8 +148,9 @@ def test_an_id_column_is_refused(n):
         lw.ols("y ~ .", {"id": [f"k{k}" for k in range(n)], "y": np.arange(n)})
 
 
-PIECES = ["x", "z", "g", "h", "y", ".", "0", "1", "2", "1e999", "+", "-", "*", ":", "^", "/", "(", ")", ",", "~", "`", "'a'", " ", "=",
-          "I(", "log(", "exp(", "poly(", "scale(", "factor(", "C(", "ref=", "raw=", "TRUE", "Treatment("]  # fmt: skip
+PIECES = ["x", "z", "g", "h", "y", ".", "0", "1", "2", "1e999", "+", "-", "*", ":", "^", "/", "(", ")", ",", "~", "`",
+          "'a'", " ", "=", "I(", "log(", "exp(", "poly(", "scale(", "factor(", "C(",
+          "ref=", "raw=", "TRUE", "Treatment("]  # fmt: skip
 CALLS = st.sampled_from(
     ["({})", "-{}", "I({})", "log({})", "exp({})", "scale({})", "poly({}, 2)", "factor({})", "{}^2"]
 )

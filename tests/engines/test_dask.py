@@ -7,7 +7,7 @@ import pytest
 
 import leastwise as lw
 from tests.engines.agreement import FORMULA, FRAME, assert_agrees, assert_handles_the_rest, require
-from tests.support import close, sample
+from tests.support import ROOT, close, examples, sample
 
 require("distributed")
 import dask  # noqa: E402
@@ -48,6 +48,13 @@ def test_predict_is_a_lazy_column():
     close(frame.assign(fit=fit.predict(frame)).compute().fit, fit.predict(FRAME.dropna()), 0)
     close(fit.interval(frame).compute(), fit.interval(FRAME.dropna()), 1e-13)
     close(lw.ols(frame[["x", "g"]], frame.y, weights=frame.w).se, lw.ols("y ~ x + g", FRAME, weights="w").se)
+
+
+def test_the_example_in_the_docs(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    names = {}
+    exec(next(code for _, code, _ in examples("docs/clusters.md") if "dask" in code), names)
+    assert names["fit"].n == 342
 
 
 def test_arrays():

@@ -5,7 +5,7 @@ import pytest
 
 import leastwise as lw
 from tests.engines.agreement import FORMULA, FRAME, assert_agrees, assert_handles_the_rest, require
-from tests.support import close
+from tests.support import ROOT, close, examples
 
 require("pyspark", "java")
 
@@ -40,6 +40,13 @@ def test_many_partitions_are_added_as_a_tree(frame, monkeypatch):
 
 def test_the_rest(frame, tmp_path):
     assert_handles_the_rest(frame, tmp_path)
+
+
+def test_the_example_in_the_docs(frame, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    names = {"spark": frame.sparkSession}
+    exec(next(code for _, code, _ in examples("docs/clusters.md") if "spark." in code), names)
+    assert names["scored"].columns[-1] == "fit"
 
 
 def test_predict_adds_a_lazy_column(frame):

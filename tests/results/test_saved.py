@@ -70,6 +70,13 @@ def test_damaged_foreign_and_newer_files(tmp_path, write):
         lw.load(tmp_path / "none.json")
 
 
+def test_a_file_that_another_json_tool_rewrote_still_opens(tmp_path, write):
+    fit = lw.ols("y ~ x + g", FRAME)
+    fit.save(tmp_path / "m.json")
+    text = json.dumps(json.loads((tmp_path / "m.json").read_text()), indent=1, sort_keys=True).replace(" 1.0,", " 1,")
+    close(lw.load(write(text, encoding="utf-8-sig")).interval(FRAME), fit.interval(FRAME), 0)
+
+
 def test_code_in_a_saved_formula_does_not_run(tmp_path):
     lw.ols("y ~ x", FRAME).save(tmp_path / "m.json")
     envelope = json.loads((tmp_path / "m.json").read_text())

@@ -85,7 +85,8 @@ def test_float32_is_as_float64():
 @pytest.mark.parametrize("copies", [1, 20_000])
 def test_an_aliased_column_is_named_and_the_rest_are_as_without_it(extra, reason, copies):
     fit = lw.ols(
-        "y ~ a + b + c", {name: np.tile(values, copies) for name, values in dict(a=a, b=b, c=extra, y=y).items()}
+        "y ~ a + b + c",
+        {name: np.tile(values, copies) for name, values in {"a": a, "b": b, "c": extra, "y": y}.items()},
     )
     close(fit.coef, [*COEF, np.nan])
     assert fit.aliased == ["c"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Literal
+from typing import Any, Literal
 
 from leastwise.data.columns import Kind, sorted_levels
 from leastwise.data.formula.functions import Variable
@@ -85,7 +85,8 @@ class Design:
 
     def knowing(self, found: Found) -> Design:
         """As `dataclasses.replace` would give, which alone takes a twentieth of a small fit."""
-        return Design(**vars(self) | {"found": found})
+        fields: dict[str, Any] = vars(self) | {"found": found}
+        return Design(**fields)
 
     def suffixes(self, variable: Variable) -> tuple[str, ...]:
         """What follows a numeric variable's name in each of its columns."""

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from leastwise.core.summary import Moments
 from leastwise.data.formula.functions import Variable
 from leastwise.data.formula.syntax import Call, Chain, Literal, Name, Node, show
 from leastwise.errors import LeastwiseError, listing, quoted
@@ -86,17 +87,19 @@ def _with_errors(fits: Sequence[Fit], labels: list[str], terms: list[str]) -> Ta
     return Table(columns, [f"Standard errors are in brackets. Each model has n = {fits[0].n:,}."])
 
 
+def _same_column(one: Moments, j: int, two: Moments, k: int) -> bool:
+    """A result holds no rows, so a column is known by its mean, spread and range."""
+    allowed = 1e-9 * one.sd[j] + 1e-14 * abs(one.mean[j])
+    pairs = ((one.low, two.low), (one.high, two.high), (one.mean, two.mean), (one.sd, two.sd))
+    return all(abs(own[j] - theirs[k]) <= allowed for own, theirs in pairs)
+
+
 def _require_same_rows(first: Fit, other: Fit, number: int) -> None:
     one, two = first.estimate.moments, other.estimate.moments
     own, theirs = ({name: k for k, name in enumerate([*fit.coding.names(), fit.response], 1)} for fit in (first, other))
     # Arrays' columns are named by position alone, so only y is known to be the same column.
     shared = [first.response] if "array" in (first.design.form, other.design.form) else list(own)
-    changed = [
-        name for name in shared if name in theirs and not (
-            abs(one.mean[own[name]] - two.mean[theirs[name]]) <= 1e-9 * one.sd[own[name]] + 1e-14 * abs(one.mean[own[name]])
-            and math.isclose(one.sd[own[name]], two.sd[theirs[name]], rel_tol=1e-9)
-        )
-    ]  # fmt: skip
+    changed = [name for name in shared if name in theirs and not _same_column(one, own[name], two, theirs[name])]
     counts, others = first.counts, other.counts
     if counts.used != others.used or (counts.read == others.read and counts.gaps != others.gaps):
         gaps = [
@@ -151,8 +154,9 @@ def _tests(fits: Sequence[Fit]) -> tuple[NDArray[Any], list[str]]:
 def _is_nested(small: Fit, large: Fit) -> bool:
     """Whether every product of powers that the small model spans is spanned by the large one."""
     if "array" in (small.design.form, large.design.form):
-        own, theirs = (np.array([fit.estimate.moments.mean, fit.estimate.moments.sd]).T[1:-1] for fit in (small, large))
-        same = all(np.isclose(column, theirs, rtol=1e-11, atol=1e-11 * column[1]).all(axis=1).any() for column in own)
+        one, two = small.estimate.moments, large.estimate.moments
+        own, theirs = range(1, len(one.sd) - 1), range(1, len(two.sd) - 1)
+        same = all(any(_same_column(one, j, two, k) for k in theirs) for j in own)
         return same and small.intercept <= large.intercept
     spanned = _monomials(large)
     return all(one in spanned or any(_covers(wider, one) for wider in spanned) for one in _monomials(small))

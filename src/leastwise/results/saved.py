@@ -43,7 +43,9 @@ def save(result: Any, path: FilePath) -> None:
 
 
 def checksum(content: Any) -> str:
-    return hashlib.sha256(json.dumps(content, separators=(",", ":")).encode()).hexdigest()
+    """Blind to what other JSON tools change: spacing, the order of keys, and 1 for 1.0."""
+    canonical = json.loads(json.dumps(content), parse_int=float)
+    return hashlib.sha256(json.dumps(canonical, separators=(",", ":"), sort_keys=True).encode()).hexdigest()
 
 
 def read(path: FilePath, kinds: Mapping[str, type]) -> Any:

@@ -17,6 +17,7 @@ from leastwise.data.sample import scrambled
 from leastwise.stats import influence
 from leastwise.stats.estimate import Estimate, Sums
 from leastwise.stats.influence import Columns
+from leastwise.stats.robust import FULL_LEVERAGE
 
 SAMPLE = 3_000
 EXTREMES = 50
@@ -135,6 +136,7 @@ def _of_piece(estimate: Estimate, frequency: bool, squared: Ints, only: str | No
             e * np.sqrt(copies),
         ]
     )
+    pull = np.where(rows["leverage"] > FULL_LEVERAGE, np.inf, np.nan_to_num(rows["cooks_distance"]))
     return Sums({
         "fingerprint": influence.fingerprint(estimate, block),
         "powers": copies @ np.vander(e, 5, increasing=True),
@@ -144,5 +146,5 @@ def _of_piece(estimate: Estimate, frequency: bool, squared: Ints, only: str | No
         "sample": Top.of(SAMPLE, scrambled(rows["row"] ^ e.view(np.int64)).astype(np.float64), rows),
         "highest": Top.of(EXTREMES, e, rows),
         "lowest": Top.of(EXTREMES, -e, rows),
-        "influential": Top.of(EXTREMES, np.where(rows["leverage"] > 1 - 1e-10, np.inf, np.nan_to_num(rows["cooks_distance"])), rows),
+        "influential": Top.of(EXTREMES, pull, rows),
     })  # fmt: skip

@@ -87,7 +87,8 @@ class _Work:
         )
         for name, total, mean in (("x", x_total, self.moments.mean[1]), ("y", y_total, self.moments.mean[2])):
             yield Equation(
-                f"mean({name}) = {{sum({self.w}{name})}}/{{{over}}} = {{{self.n(total)}}}/{{{self.n(count)}}} = {self.n(mean)}"
+                f"mean({name}) = {{sum({self.w}{name})}}/{{{over}}} "
+                f"= {{{self.n(total)}}}/{{{self.n(count)}}} = {self.n(mean)}"
             )
 
     def sums(self) -> Iterator[Part]:
@@ -233,7 +234,8 @@ class _Work:
                 f"{counted(fit.n - fit.df_resid, 'coefficient')} leaves {fit.df_resid:,} degrees of freedom:"
             )
             yield Equation(
-                f"RSE = sqrt{{{{RSS}}/{{n - {fit.n - fit.df_resid}}}}} = sqrt{{{{{n(fit.rss)}}}/{{{fit.df_resid}}}}} = {n(fit.sigma)}"
+                f"RSE = sqrt{{{{RSS}}/{{n - {fit.n - fit.df_resid}}}}} "
+                f"= sqrt{{{{{n(fit.rss)}}}/{{{fit.df_resid}}}}} = {n(fit.sigma)}"
             )
         yield from self._error_formulas(fit)
         multiple, table = critical(0.95, fit.overall.df_resid), fit.table()
@@ -268,7 +270,8 @@ class _Work:
             yield Equation(f"SE(b1) = {{{symbol}}}/{{sqrt(Sxx)}} = {{{n(size)}}}/{{sqrt({sxx})}} = {n(fit.se[1])}")
             numbers = f"{{1}}/{{{n(self.moments.weight)}}} + {{{self.b(self.moments.mean[1])}^2}}/{{{sxx}}}"
             yield Equation(
-                f"SE(b0) = {symbol} * sqrt{{{{1}}/{{{over}}} + {{mean(x)^2}}/{{Sxx}}}} = {n(size)} * sqrt{{{numbers}}} = {n(fit.se[0])}"
+                f"SE(b0) = {symbol} * sqrt{{{{1}}/{{{over}}} + {{mean(x)^2}}/{{Sxx}}}} "
+                f"= {n(size)} * sqrt{{{numbers}}} = {n(fit.se[0])}"
             )
         else:
             yield (

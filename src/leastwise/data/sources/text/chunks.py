@@ -51,10 +51,10 @@ def _count_lines(data: bytes) -> int:
     codes, count, has_returns = np.frombuffer(data, np.uint8), 1, b"\r" in data
     for start in range(0, len(codes) - 1, 2**18):  # in pieces that stay in the cache
         piece = codes[start : start + 2**18 + 1]
-        count += np.count_nonzero(piece[:-1] == 10)
+        count += int(np.count_nonzero(piece[:-1] == 10))
         if has_returns:
-            count += np.count_nonzero((piece[:-1] == 13) & (piece[1:] != 10))
-    return int(count)
+            count += int(np.count_nonzero((piece[:-1] == 13) & (piece[1:] != 10)))
+    return count
 
 
 def _whole_rows(stream: IO[bytes], name: str) -> Iterator[bytes]:

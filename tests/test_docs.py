@@ -1,0 +1,66 @@
+"""The examples in the docs run and print what is shown, and every public name explains itself."""
+
+import inspect
+import re
+import shlex
+import shutil
+
+import pytest
+import typer
+from matplotlib import pyplot
+
+import leastwise as lw
+from leastwise.cli.main import app
+from tests.support import ROOT, command, examples
+
+PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page) and "clusters" not in page])
+def test_examples(page, tmp_path, monkeypatch, capsys):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for language, code, shown in examples(page):
+        if language == "python":
+            exec(code, names)
+            printed = capsys.readouterr().out
+        else:
+            runs = [command(*shlex.split(line)[1:]) for line in code.splitlines()]
+            assert [run.returncode for run in runs] == [0] * len(runs)
+            printed = "".join(run.stdout for run in runs)
+        assert shown is None or printed == shown
+    pyplot.close("all")
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    text = (ROOT / page).read_text()
+    assert all(
+        (ROOT / page).parent.joinpath(link).exists() for link in re.findall(r"\]\((?!http)([^)#]+)[^)]*\)", text)
+    )
+    assert page == "README.md" or f"({page})" in (ROOT / "README.md").read_text()
+
+
+def test_every_option_is_documented():
+    options = {
+        name for each in typer.main.get_command(app).commands.values() for part in each.params for name in part.opts
+    }
+    assert {name for name in options if name.startswith("--")} <= set(
+        re.findall(r"--[\w-]+", (ROOT / "docs/commands.md").read_text())
+    )
+
+
+def test_every_public_name_has_a_docstring():
+    public = [getattr(home, name) for home in (lw, lw.plots, lw.sklearn) for name in home.__all__] + [
+        lw.textbook.RidgeRegression
+    ]
+    members = [
+        member
+        for kind in public
+        if inspect.isclass(kind)
+        for name, member in inspect.getmembers(kind)
+        if name[0] != "_"
+        and (inspect.isfunction(member) or inspect.ismethoddescriptor(member) or isinstance(member, property))
+    ]
+    assert [item for item in public + members if not inspect.getdoc(item)] == []
