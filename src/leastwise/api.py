@@ -29,9 +29,11 @@ from leastwise.stats.robust import KINDS, robust
 
 
 def ols(
-    model: Any,
+    formula: Any = None,
     data: Any = None,
     *,
+    X: Any = None,
+    y: Any = None,
     intercept: bool = True,
     weights: Any = None,
     weight_kind: str = "precision",
@@ -51,6 +53,7 @@ def ols(
 
     Rows with a missing value are dropped and counted. Bad input raises LeastwiseError.
     """
+    model, data = _paired(formula, data, X, y)
     cov = _checked_cov(cov, cluster, sigma2)
     rows = _rows(model, data, intercept, weights, weight_kind, ("cluster", cluster))
     if cov != "classical":
@@ -71,9 +74,11 @@ def ols(
 
 
 def ridge(
-    model: Any,
+    formula: Any = None,
     data: Any = None,
     *,
+    X: Any = None,
+    y: Any = None,
     alpha: float | Sequence[float] | Any | None = None,
     standardize: bool = True,
     intercept: bool = True,
@@ -97,6 +102,7 @@ def ridge(
     rule: "min" takes the least error; "1se" the largest alpha within one standard error of it.
     seed: of the shuffle that deals rows to folds.
     """
+    model, data = _paired(formula, data, X, y)
     search = _search(alpha, cv, folds, rule, seed)
     rows = _rows(model, data, intercept, weights, weight_kind, ("folds", folds))
     penalty_for = partial(_penalty, bool(standardize), bool(penalize_intercept), unpenalized)
@@ -107,18 +113,18 @@ def ridge(
     else:
         totals = finish(model.tally)
         search = replace(
-            search,
-            dealer=None,
-            method="gcv" if search.method == "kfold" and not model.folds else search.method,
+            search, dealer=None, method="gcv" if search.method == "kfold" and not model.folds else search.method
         )
         totals, estimate, found, error = fitting.from_summaries(totals, None, search, penalty_for(totals))
     return RidgeFit(totals.design, totals.counts, estimate, error, found, tally=totals.tally)
 
 
 def summarize(
-    model: Any,
+    formula: Any = None,
     data: Any = None,
     *,
+    X: Any = None,
+    y: Any = None,
     intercept: bool = True,
     weights: Any = None,
     weight_kind: str = "precision",
@@ -133,18 +139,20 @@ def summarize(
     cv, folds: keep the folds apart, so that ridge can cross-validate. Without them it tunes by GCV.
     after: an earlier summary to add these rows to, dealing folds on from where it stopped.
     """
+    model, data = _paired(formula, data, X, y)
     dealer = None if cv is None or folds is not None else replace(_dealer(cv, seed), dealt=after.n if after else 0)
-    rows = for_fitting(
-        adopted(model),
-        adopted(data) if isinstance(model, str) else data,
-        intercept,
-        weights,
-        weight_kind,
-        ("folds", folds),
-    )
+    rows = for_fitting(model, data, intercept, weights, weight_kind, ("folds", folds))
     tally = rows.tally(exact=True, dealer=dealer, by_groups=folds is not None, more_to_come=True)
     summary = Summary(tally, dealer.folds if dealer else -(folds is not None))
     return after + summary if after else summary
+
+
+def _paired(formula: Any, data: Any, X: Any, y: Any) -> tuple[Any, Any]:
+    """A formula and its data, or X and y, whether they came by position or by name."""
+    if (formula is None) == (X is None) or (data is not None and y is not None):
+        raise LeastwiseError("Give a formula and data, or X and y.")
+    model, data = formula if X is None else X, data if y is None else y
+    return (model, adopted(data)) if isinstance(model, str) else (adopted(model), data)
 
 
 def _rows(
@@ -158,14 +166,7 @@ def _rows(
                 "Give those with the rows."
             )
         return None
-    return for_fitting(
-        adopted(model),
-        adopted(data) if isinstance(model, str) else data,
-        intercept,
-        weights,
-        weight_kind,
-        groups,
-    )
+    return for_fitting(model, data, intercept, weights, weight_kind, groups)
 
 
 def _require_second_pass(rows: Rows | None, feature: str) -> None:
@@ -210,7 +211,7 @@ def _penalty(
     standardize: bool, penalize_intercept: bool, unpenalized: Sequence[str | int] | str, totals: Totals
 ) -> Penalty:
     coding, columns = totals.coding, set[int]()
-    wanted = [unpenalized] if isinstance(unpenalized, str | int) else list(unpenalized)
+    wanted = [] if unpenalized is None else np.array(unpenalized, dtype=object).ravel().tolist()
     if wanted:
         names = [INTERCEPT, *coding.names()]
         known: dict[Any, Any] = {name: [k] for k, name in enumerate(names)} | {

@@ -40,7 +40,7 @@ def counted(count: float, noun: str) -> str:
 def unknown(noun: str, name: str, known: Sequence[str], place: str = "") -> LeastwiseError:
     """The error for a name that is not among `known`, with the nearest one that is."""
     by_case = {option.casefold(): option for option in known}
-    near = difflib.get_close_matches(name.casefold(), by_case, n=1, cutoff=0.5)
+    near = difflib.get_close_matches(name.casefold(), by_case, n=1, cutoff=0.6)
     hint = f"Did you mean {quoted(by_case[near[0]])}?" if near else f"Choose from: {listing(known, 12)}."
     return LeastwiseError(f"There is no {noun} {quoted(name)}{place}. {hint}")
 

@@ -81,9 +81,8 @@ def simulate(
         f"{repeats:,} samples of {len(design):,} rows, "
         f"fitted by {'least squares' if isinstance(fit, OLSFit) else 'ridge'}.",
         table,
-        f"Fitted values: squared bias {number(bias2)}, variance {number(variance)}; "
-        f"the noise adds {number(sigma**2)}. "
-        f"The {100 * level:g}% prediction intervals held {covered:.1%} of new responses.",
+        f"Fitted values: squared bias {number(bias2)}, variance {number(variance)}; the noise adds "
+        f"{number(sigma**2)}. The {100 * level:g}% prediction intervals held {covered:.1%} of new responses.",
     )
     return Simulation(parts, design, true, coefs, table, bias2, variance, float(covered))
 

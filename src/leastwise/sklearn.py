@@ -49,16 +49,10 @@ class _Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[
             )
         cv = getattr(self, "cv", None)
         options = {"cv": cv, "seed": self.random_state} if isinstance(cv, Integral) else {}
-        options |= {
-            "weights": np.ones(len(y)) if weights is None else weights,
-            "intercept": self.fit_intercept,
-        }
+        options |= {"weights": np.ones(len(y)) if weights is None else weights, "intercept": self.fit_intercept}
         summaries = [
             api.summarize(
-                self._named(X),
-                target,
-                after=_so_far(earlier[k], options.get("cv", 0)) if earlier else None,
-                **options,
+                self._named(X), target, after=_so_far(earlier[k], options.get("cv", 0)) if earlier else None, **options
             )
             for k, target in enumerate(_targets(y))
         ]
@@ -186,10 +180,7 @@ class RidgeCV(_Linear):
                 results = searched(np.geomspace(ends.min(), ends.max(), 100))
             errors = sum(result.cv["mse"] for result in results if result.cv)
             results = searched([results[0].path["alpha"][np.nanargmin(errors)]])
-        alphas, scores = (
-            np.array([result.alpha for result in results]),
-            -np.array([result.mse for result in results]),
-        )
+        alphas, scores = (np.array([result.alpha for result in results]), -np.array([result.mse for result in results]))
         separate = self.alpha_per_target and len(results) > 1
         self.alpha_, self.best_score_ = (alphas, scores) if separate else (float(alphas[0]), float(scores.mean()))
         return results

@@ -1,6 +1,7 @@
 """Files as people save them give the clean file's result, or a message that names the cause."""
 
 import gzip
+import io
 
 import numpy as np
 import openpyxl
@@ -10,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import leastwise as lw
+from leastwise.data.sources.text import chunks
 from tests.support import close
 
 random = np.random.default_rng(0)
@@ -207,8 +209,79 @@ def test_rows_that_only_look_like_totals_are_kept(write):
     assert lw.ols("y ~ g", write("y,g\n1,Total\n2,Part\n3,Part\n4,Total\n")).n == 4
 
 
+def test_totals_above_a_footnote(write, small_batches):
+    sums = f"{FRAME.price.sum():.2f},{FRAME.floor_area.sum():.1f},{FRAME.rooms.sum()}"
+    means = f"{FRAME.price.mean():.2f},{FRAME.floor_area.mean():.3f},{FRAME.rooms.mean():.3f}"
+    for foot in (
+        f"Total,{sums},\n\nSource: us,,,,\n",
+        f"Mean,{means},\nTotal:,{sums},\n",
+        f"All,{sums},\nA note,,,,\n",
+    ):
+        fit = lw.ols("price ~ floor_area + rooms", write(CLEAN + foot))
+        assert (fit.n, fit.notes[0][:17]) == (N, "Left out line 402")
+    assert lw.ols("y ~ x", write("x,y\n1,2\n2,3\n4,4\nTotal,9\n")).n == 3
+
+
+def test_subtotals_are_refused(write):
+    with pytest.raises(lw.LeastwiseError, match="line 8.*subtotals"):
+        lw.ols("y ~ x", write("g,x,y\na,1,2\na,2,5\na all,3,7\nb,4,1\nb,5,1\nb all,9,2\nTotal,12,9\n"))
+
+
+def test_a_last_row_of_real_data_is_kept(write):
+    fit = lw.ols("y ~ x", write("x,y\n" + "".join(f"{2**k},{2**k * 8 + 64}\n" for k in range(4, 20))))
+    assert fit.n == 16
+    assert len(fit.predict(write("quality,x\nGood,100\nPoor,300\nAverage,200\n"))) == 3
+
+
+def test_two_stray_quotes_do_not_swallow_the_rows_between(write):
+    with pytest.raises(lw.LeastwiseError, match="Line 3 .*quote"):
+        lw.ols("y ~ x", write('y,x,note\n1,2,a\n2,3,"Big deal\n3,5,b\n4,4,12" pipe\n5,9,c\n'))
+
+
+def test_labels_do_not_depend_on_the_file(write):
+    assert lw.ols("y ~ factor(v)", write("y,v\n1,3.1\n2,3.10\n3,4.0\n4,4\n")).terms[1:] == [
+        "factor(v)3.10",
+        "factor(v)4",
+    ]
+    fit = lw.ols("y ~ g", [write("y,g\n1,T\n2,F\n"), write("y,g\n3,T\n", "more.csv")])
+    close([*fit.predict({"g": [True, False]}), *fit.predict(write("g\nT\n"))], [2, 2, 2])
+    close(lw.ols("g ~ 1", write("g\nT\nF\nT\nT\n")).coef, [0.75])
+
+
+def test_a_decimal_mark_is_not_guessed_against_other_evidence(write):
+    files = [write('y,x\n1,"1,5"\n2,"2,25"\n'), write('y,x\n3,"1,125"\n4,"2,375"\n', "more.csv")]
+    for data in (files, files[::-1], write("v;x;y\n1.5;1.200;1\n1.6;2.600;2\n1.7;950;4\n", "unused.csv")):
+        with pytest.raises(lw.LeastwiseError, match="--decimal"):
+            lw.ols("y ~ x", data)
+
+
+def test_dotted_dates_are_day_first_unless_told_otherwise(write):
+    path = write("y,x\n1,01.02.2024\n2,01.03.2024\n")
+    close([lw.ols("y ~ x", data).coef[1] for data in (path, lw.read(path, dates="mdy"))], [1 / 29, 1])
+
+
+def test_padded_large_integers_keep_their_digits(write):
+    close(lw.ols("y ~ x", write("y, x\n" + "".join(f"{k}, {17 * 10**17 + 100 * k}\n" for k in range(8)))).coef[1], 0.01)
+
+
+def test_a_column_without_a_heading(write):
+    path = write(",y\n2024-01-01,1\n2024-01-03,2\n")
+    close(lw.ols("y ~ column1", path).coef[1], 0.5)
+    with pytest.raises(lw.LeastwiseError, match="column1"):
+        lw.ols("y ~ .", path)
+
+
 def test_a_stray_quote_is_text(write, small_batches):
     assert lw.ols("y ~ x", write('y,x,size\n1,2,5" pipe\n' + "1,2,a\n3,5,b\n" * 2000)).n == 4001
+
+
+@given(st.text('a,"\n\r', max_size=40), st.integers(1, 9))
+def test_chunks_lose_no_byte_and_count_their_lines(text, size):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(chunks, "CHUNK_BYTES", size)
+        pieces = list(chunks.chunks(io.BytesIO(text.encode()), 0, "text"))
+    assert b"".join(piece.data for piece in pieces) == text.encode()
+    assert sum(piece.lines for piece in pieces) == len(text.splitlines())
 
 
 def test_paths_that_cannot_be_read(tmp_path, write):

@@ -70,6 +70,18 @@ def test_poly_is_orthonormal_on_all_the_rows_and_frozen(small_batches):
     close(lw.ols("y ~ poly(scale(x), 4)", frame).coef, fit.coef)
 
 
+def test_comparisons():
+    frame = FRAME.assign(g=FRAME.g.mask(FRAME.index == 0))
+    fit = lw.ols('I(y > 25) ~ I(x >= 5) + I(g == "b") + I(z * (h != "u")) + sin(w)', frame)
+    X = np.column_stack([FRAME.x >= 5, FRAME.g == "b", FRAME.z * (FRAME.h != "u"), np.sin(FRAME.w)])
+    assert fit.terms[1:3] == ["I(x >= 5)TRUE", 'I(g == "b")TRUE']
+    close([*fit.coef, fit.score(frame[1:])], [*lw.ols(X[1:], FRAME.y[1:] > 25).coef, fit.r2])
+
+
+def test_a_power_that_does_nothing_is_pointed_out():
+    assert "write I(x^2)" in lw.ols(formula="y ~ x + x**2", data=FRAME).notes[0]
+
+
 def test_odd_names():
     frame = FRAME.rename(columns={"x": "floor `area` (m²)", "z": "a.b", "y": "größe"})
     fit = lw.ols(r"größe ~ `floor \`area\` (m²)` + a.b", frame)
@@ -107,7 +119,7 @@ def test_a_transformed_response_is_pointed_out():
         ("y ~ floor area", "backticks"),
         ("y ~ log(x", "the end at character 10"),
         ("y = x", "y ~ x1"),
-        ("y ~ lg(x)", "Did you mean 'log'"),
+        ("y ~ lg(x)", "no function 'lg'.*log"),
         ('y ~ __import__("os")', "no function '__import__'"),
         ("y ~ I(x.__class__)", "no column"),
         ("y ~ log(x, 2)", "wrong arguments"),
@@ -118,6 +130,8 @@ def test_a_transformed_response_is_pointed_out():
         ("y ~ y + x", "both sides"),
         ("y ~ x + 2", "names no column"),
         ("y ~ 0", "no terms"),
+        ("y ~ x > 5", r"inside I\(\)"),
+        ("y ~ x + (1 | g)", "random effects"),
     ],
 )
 def test_errors_point_at_the_place(formula, message):
@@ -156,7 +170,9 @@ CALLS = st.sampled_from(
 )
 TREES = st.recursive(
     st.sampled_from(PIECES[:10]),
-    lambda part: st.builds(str.format, CALLS, part) | st.builds("{}{}{}".format, part, st.sampled_from("+-*:/^"), part),
+    lambda part: (
+        st.builds(str.format, CALLS, part) | st.builds("{}{}{}".format, part, st.sampled_from("+-*:/^<"), part)
+    ),
     max_leaves=6,
 )
 

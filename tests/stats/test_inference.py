@@ -82,6 +82,31 @@ def test_anova_equals_refitting():
     close([fit.loglik, fit.aic, fit.bic], [peer.llf, peer.aic + 2, peer.bic + np.log(120)])
 
 
+@pytest.mark.parametrize(
+    "terms", [("g", "inner"), ("inner", "g"), ("x", "z", "I(x + z)", "h"), ("x", "I(0 * z + 1)", "g")]
+)
+@pytest.mark.parametrize("tail", ["", " - 1"])
+def test_type_2_with_aliased_terms_equals_refitting(terms, tail):
+    frame = FRAME.assign(inner=FRAME.g + FRAME.h)
+    terms = [term for term in terms if not (tail and term in ("g", "h", "inner"))] or ["x", "I(2 * x)"]
+    fit = lw.ols(f"y ~ {' + '.join(terms)}{tail}", frame)
+    without = [lw.ols(f"y ~ {' + '.join(terms)} - {term}{tail}", frame) for term in terms]
+    assert fit.anova(2)["df"][:-1].tolist() == [other.df_resid - fit.df_resid for other in without]
+    close(fit.anova(2)["sum_sq"][:-1], [other.rss - fit.rss for other in without], 1e-9, 1e-9)
+    close(fit.test(terms[0]).f, fit.anova(2)["f"][0])
+
+
+def test_terms_that_mirror_the_clusters_have_no_error():
+    fit = lw.ols("y ~ g", FRAME, cluster="g")
+    assert np.isnan([*fit.se, *fit.p, fit.f]).all()
+    assert "cancel within each cluster" in fit.notes[0]
+
+
+def test_equals_is_never_ignored():
+    with pytest.raises(lw.LeastwiseError, match="x = 2"):
+        lw.ols("y ~ x", FRAME).test("x", equals=2)
+
+
 def test_vif():
     X, y = sample(50, 3)
     close(lw.ols(X, y).vif()["vif"], np.linalg.inv(np.corrcoef(X.T)).diagonal())
@@ -123,6 +148,8 @@ def test_compare_tests_only_nested_models():
     close(f("y ~ poly(x, 3)", "y ~ x + I(x^2)"), lw.ols("y ~ poly(x, 3)", FRAME).t[3] ** 2)
     assert f("y ~ fold", "y ~ factor(fold)") > 0
     assert np.isnan([f("y ~ x", "y ~ z + g"), f("y ~ x", "log(y) ~ x + g")]).all()
+    assert np.isnan([f("y ~ scale(x):z", "y ~ x:z + w"), f("y ~ poly(x, 2) - 1", "y ~ x + I(x^2) + w - 1")]).all()
+    close(f("y ~ scale(x) * z", "y ~ x * z + w"), f("y ~ x * z", "y ~ x * z + w"))
     X, y = sample(40, 3)
     close(lw.compare(lw.ols(X[:, 1:], y), lw.ols(X, y))["f"][1], lw.ols(X, y).t[1] ** 2)
     assert np.isnan(lw.compare(lw.ols(X[:, :1], y), lw.ols(X[:, 1:], y))["f"][1])

@@ -109,6 +109,18 @@ def test_folds_are_balanced_seeded_and_blind_to_batches_and_gaps(monkeypatch):
     close(lw.ridge("y ~ x + g", frame).cv["mse"], fit.cv["mse"], 1e-11)
 
 
+def test_unpenalised_twins_are_aliased():
+    fit = lw.ridge(np.column_stack([a, a, b]), y, alpha=1, unpenalized=np.arange(2))
+    close(fit.coef, np.insert(naive_ridge(AB, y, 1, free=(0,)), 2, np.nan))
+
+
+def test_factors_can_make_the_data_wide():
+    random = np.random.default_rng(0)
+    data = {f"g{k}": random.integers(0, 70, 200).astype(str) for k in range(90)} | {"y": random.normal(size=200)}
+    X = np.hstack([data[f"g{k}"][:, None] == np.unique(data[f"g{k}"].astype(int))[1:].astype(str) for k in range(90)])
+    close(lw.ridge("y ~ .", data, alpha=50).coef, lw.ridge(X, data["y"], alpha=50).coef)
+
+
 def test_fewer_rows_than_folds():
     fit = lw.ridge(AB, y, alpha=ALPHAS)
     assert fit.error_method.startswith("8-fold")

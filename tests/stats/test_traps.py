@@ -9,7 +9,7 @@ from tests.support import AB, COEF, SE, a, b, close, e, i, y
 
 
 def test_the_plain_case():
-    fit = lw.ols(AB.tolist(), y.tolist())
+    fit = lw.ols(X=AB.tolist(), y=y.tolist())
     close([*fit.coef, *fit.se], COEF + SE, 2e-8)
     assert (fit.terms, fit.notes) == (["(Intercept)", "x1", "x2"], ())
 

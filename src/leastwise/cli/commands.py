@@ -27,10 +27,7 @@ class _CompileNotice(event.Listener):  # type: ignore[misc]
     def on_start(self, _: Any) -> None:
         if not self.said:
             self.said = True
-            print(
-                "Compiling kernels for this machine: on first use only, for up to about 10 s.",
-                file=sys.stderr,
-            )
+            print("Compiling kernels for this machine: on first use only, for up to about 10 s.", file=sys.stderr)
 
     def on_end(self, _: Any) -> None:
         """Nothing more to say."""
@@ -80,14 +77,7 @@ def _ridge(
 
 
 def _present(
-    fit: Fit,
-    files: Files,
-    check: bool,
-    explain: bool,
-    as_json: bool,
-    style: str,
-    save: str | None,
-    report: str | None,
+    fit: Fit, files: Files, check: bool, explain: bool, as_json: bool, style: str, save: str | None, report: str | None
 ) -> None:
     checks = fit.check(files) if check else None
     working = fit.explain(files) if explain else None

@@ -30,6 +30,8 @@ def for_fitting(
     one_of("weight_kind", weight_kind, ("precision", "frequency"))
     if second is None:
         raise LeastwiseError("The data is missing. Call it with a formula and data, or with X and y.")
+    if isinstance(second, str) and not isinstance(first, str) and "~" in second:
+        raise LeastwiseError(f"{quoted(second)} is where the data should be. Give the formula first, then the data.")
     named = [value for value in (weights, groups[1]) if isinstance(value, str)]
     if isinstance(first, str):
         design, source = _from_formula(first, second, intercept, named)
@@ -60,6 +62,11 @@ def _from_formula(formula: str, data: Any, intercept: bool, named: list[str]) ->
     source.require([*columns, *named])
     taken = {*left, *named}
     dot = tuple(name for name in source.names if name not in taken) if has_dot else ()
+    if has_dot and not dot:
+        raise LeastwiseError(
+            "'.' stands for the other columns, and there are none. In a file, one without a heading can be named "
+            "by its place: column1."
+        )
     design = Design(formula if intercept else formula + " - 1", "formula", dot)
     source.require(design.model.columns)
     return design, source
@@ -167,7 +174,7 @@ def _predictors(design: Design, data: Any, wanted: list[str]) -> Source:
         )
     array = _matrix(data, len(columns))
     array = array.toarray() if hasattr(array, "toarray") else array
-    return MemorySource(tuple(columns), len(array), lambda name: array[:, columns.index(name)])
+    return MemorySource(tuple(columns), len(array), dict(zip(columns, array.T, strict=True)).__getitem__)
 
 
 class _Stacked(Source):
@@ -185,9 +192,9 @@ class _Stacked(Source):
         return (replace(batch, read=partial(self._read, batch, batch.read)) for batch in self.source.batches(inner))
 
     def _read(self, batch: Batch, read: Callable[[], dict[str, Column]]) -> dict[str, Column]:
-        columns = read()
+        columns, stacked = read(), set(self.columns)
         parts = [Scope(batch, columns, {}).numeric(name) for name in self.columns]
         hi = np.hstack([as_panel(part).hi for part in parts], dtype=np.float64)
         lo = np.column_stack([part.exact().lo for part in parts])
-        others = {name: column for name, column in columns.items() if name not in self.columns}
+        others = {name: column for name, column in columns.items() if name not in stacked}
         return others | {"x": Numbers(hi, lo, is_date=parts[0].is_date)}

@@ -10,7 +10,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import permutations, product
 
 import numpy as np
 
@@ -101,6 +101,14 @@ def treatment_coding(design: Design) -> Coding:
     return Coding.of(model, coding.terms)
 
 
+def term_columns(design: Design) -> dict[str, Ints]:
+    """Each term's columns, where every column of an array is a term."""
+    coding = treatment_coding(design)
+    if design.form == "array":
+        return {name: np.array([k]) for k, name in enumerate(coding.names(), 1)}
+    return coding.groups()
+
+
 def _without_baseline(variable: Variable, levels: tuple[str, ...]) -> list[str]:
     baseline = levels[0] if variable.baseline is None else variable.baseline
     if baseline not in levels:
@@ -133,10 +141,10 @@ def precision(design: Design, coding: Coding) -> Floats:
 def recoded(column: Labels, levels: Sequence[str]) -> Ints:
     """Each row's position in `levels`; -1 for a missing or another level."""
     places = {level: k for k, level in enumerate(levels)}
-    for spellings in (("F", "T"), ("0", "1")):
-        for short, long in zip(spellings, BOOLEAN, strict=True):
-            if long in places and set(column.levels) <= set(spellings):
-                places.setdefault(short, places[long])
+    for own, theirs in permutations((BOOLEAN, ("F", "T"), ("0", "1")), 2):
+        if set(column.levels) <= set(own) and places.keys() <= set(theirs) and BOOLEAN in (own, theirs):
+            places = {one: places[other] for one, other in zip(own, theirs, strict=True) if other in places}
+            break
     table: Ints = np.array([*(places.get(level, -1) for level in column.levels), -1])
     return table.take(column.codes)
 

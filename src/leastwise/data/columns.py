@@ -17,6 +17,7 @@ from leastwise.errors import printable
 
 EPSILON = 2.0**-52
 BOOLEAN = ("FALSE", "TRUE")
+TRUTHS = {"FALSE": 0.0, "TRUE": 1.0, "F": 0.0, "T": 1.0}
 Kind = Literal["number", "date", "label"]
 Needs = Mapping[str, Kind | None]  # the columns to read; None leaves the kind to the data
 
@@ -38,7 +39,7 @@ class Numbers:
     def exact(self) -> DD:
         return DD.of(self.hi) if self.lo is None else DD(self.hi, self.lo)
 
-    def __getitem__(self, rows: slice) -> Numbers:
+    def __getitem__(self, rows: slice | Ints) -> Numbers:
         return Numbers(self.hi[rows], None if self.lo is None else self.lo[rows], self.precision, self.is_date)
 
     def missing(self) -> Bools:
@@ -62,7 +63,7 @@ class Labels:
         same = len(places) == len(new)
         return Labels(codes if same else np.array([*new, -1], dtype=np.int32)[codes], tuple(places), declared)
 
-    def __getitem__(self, rows: slice) -> Labels:
+    def __getitem__(self, rows: slice | Ints) -> Labels:
         return Labels(self.codes[rows], self.levels, self.declared)
 
     def missing(self) -> Bools:

@@ -31,10 +31,8 @@ class Found:
         for name, kind in self.kinds.items():
             if other.kinds[name] != kind:
                 raise LeastwiseError(
-                    f"Column {quoted(name)} holds {kind}s in one part of the data and "
-                    f"{other.kinds[name]}s in "
-                    "another. Correct the cells at fault, "
-                    f"or write factor({name}) if they are all categories."
+                    f"Column {quoted(name)} holds {kind}s in one part of the data and {other.kinds[name]}s in "
+                    f"another. Correct the cells at fault, or write factor({name}) if they are all categories."
                 )
         orders = {
             name: order for name in self.orders.keys() & other.orders.keys()

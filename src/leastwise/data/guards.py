@@ -16,9 +16,8 @@ MAX_FOLD_CELLS = 10**8  # folds x columns^2
 def check_size(columns: int, folds: int) -> None:
     if columns > MAX_COLUMNS:
         raise LeastwiseError(
-            f"The model expands to {columns:,} columns, over the limit of {MAX_COLUMNS:,}. "
-            "Drop terms or merge "
-            "rare levels. Only ridge on fewer rows than terms, on one machine, can go beyond it."
+            f"The model expands to {columns:,} columns, over the limit of {MAX_COLUMNS:,}. Drop terms or merge rare "
+            "levels. Only ridge on fewer rows than columns, on one machine, can go beyond it."
         )
     if folds > MAX_FOLDS or folds * columns**2 > MAX_FOLD_CELLS:
         most = min(MAX_FOLDS, MAX_FOLD_CELLS // max(columns, 1) ** 2)
@@ -57,8 +56,7 @@ def check_text(variable: Variable, levels: Sequence[str], rows: int, place: Call
 def check_identifier(variable: Variable, levels: int, rows: int) -> None:
     if levels == rows > 3 or levels > max(9, 0.7 * rows):
         raise LeastwiseError(
-            f"Column {quoted(variable.name)} has {levels:,} different values in {rows:,} rows, "
-            "so it looks like an "
-            f"ID. Leave it out, as in 'y ~ . - {variable.name}'; to fit a level for each, "
-            f"write factor({variable.name})."
+            f"Column {quoted(variable.name)} has {levels:,} different values in {rows:,} usable rows, so it looks "
+            f"like an ID. Leave it out, as in 'y ~ . - {variable.name}'; "
+            f"to fit a level for each, write factor({variable.name})."
         )

@@ -102,9 +102,8 @@ def _as_trained(design: Design, scope: Scope, values: list[Column]) -> list[Colu
         column, trained = scope.columns[name], design.found.kinds[name]
         if isinstance(column, Numbers) and trained not in ("label", kind_of(column)) and not column.missing().all():
             raise LeastwiseError(
-                f"Column {quoted(name)} held {trained}s when the model was fitted, "
-                f"and holds {kind_of(column)}s "
-                f"now. Convert it to {trained}s."
+                f"Column {quoted(name)} held {trained}s when the model was fitted, and holds {kind_of(column)}s now. "
+                f"Convert it to {trained}s."
             )
     return [
         as_labels(value) if variable.name in design.found.levels
@@ -119,6 +118,8 @@ def audit(design: Design, sample: Sample) -> tuple[Ints | None, Counts]:
     lost = np.zeros(batch.length, dtype=np.bool_)
     for name, column in sample.columns.items():
         if (gaps := _gaps(design, name, column, batch, by_column)) is not None:
+            if name == design.groups and name in design.given and gaps.any():
+                raise LeastwiseError(f"{name} has no label at {batch.place(int(gaps.argmax()))}. Give every row one.")
             lost |= gaps
     unseen = _mark_unseen(design, sample, lost) if design.found else {}
     dropped = int(np.count_nonzero(lost))
@@ -169,9 +170,8 @@ def _check_weights(design: Design, weights: Floats, batch: Batch) -> None:
     if wrong.any():
         row = int(wrong.argmax())
         raise LeastwiseError(
-            f"The weight in {quoted(design.weights)} is "
-            f"{'negative, ' * bool(weights[row] < 0)}{weights[row]:g} "
-            f"at {batch.place(row)}. {rule}"
+            f"The weight in {quoted(design.weights)} is {'negative, ' * bool(weights[row] < 0)}{weights[row]:g} at "
+            f"{batch.place(row)}. {rule}"
         )
 
 

@@ -171,9 +171,7 @@ def _by_fold(block: Block, folds: Labels | None, start: int) -> Iterator[tuple[s
             yield level, replace(block, rows=members)
 
 
-def _numbered(
-    items: Iterator[tuple[Sample, Ints | None, Counts]],
-) -> Iterator[tuple[int, Sample, Ints | None, Counts]]:
+def _numbered(items: Iterator[tuple[Sample, Ints | None, Counts]]) -> Iterator[tuple[int, Sample, Ints | None, Counts]]:
     start = 0
     for sample, usable, counts in items:
         yield start, sample, usable, counts

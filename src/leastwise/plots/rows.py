@@ -59,10 +59,7 @@ def _name_rows(ax: Axes, rows: Columns, chosen: Any, x: Floats, y: Floats) -> No
     place, taken = "line" if "line" in rows else "row", list[Floats]()
     for k in chosen:
         at = np.array(
-            [
-                (x[k] - np.nanmin(x)) / (np.ptp(x[np.isfinite(x)]) or 1),
-                y[k] / (np.ptp(y[np.isfinite(y)]) or 1),
-            ]
+            [(x[k] - np.nanmin(x)) / (np.ptp(x[np.isfinite(x)]) or 1), y[k] / (np.ptp(y[np.isfinite(y)]) or 1)]
         )
         if np.isfinite(at).all() and all((np.abs(at - other) > (0.22, 0.06)).any() for other in taken):
             taken.append(at)
@@ -111,16 +108,11 @@ def fit_line(fit: Fit, data: Any, y: Any = None, *, level: float = 0.95, ax: Axe
         ax.plot(grid, fit.predict(new), color=VERMILION, label="fit", zorder=3)
     if len(x) <= 200:
         ax.vlines(
-            x,
-            rows["fitted"],
-            rows["fitted"] + rows["residual"],
-            color=GREY,
-            linewidth=0.6,
-            label="residuals",
-            zorder=1,
+            x, rows["fitted"], rows["fitted"] + rows["residual"], color=GREY, linewidth=0.6, label="residuals", zorder=1
         )
     _points(ax, fit, x, rows["fitted"] + rows["residual"])
     if is_date:
+        ax.xaxis.set_major_locator(dates.AutoDateLocator(minticks=3, maxticks=6))  # type: ignore[no-untyped-call]
         ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
     legend(ax)
     return ax
@@ -194,20 +186,11 @@ def leverage(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> A
     edge = np.sqrt(0.5 * fit.estimate.rank * (1 - h) / h)
     if edge[-1] < np.abs(ax.get_ylim()).max():
         ax.plot(
-            [*h, np.nan, *h],
-            [*edge, np.nan, *-edge],
-            "--",
-            color=VERMILION,
-            linewidth=1,
-            label="Cook's distance 0.5",
+            [*h, np.nan, *h], [*edge, np.nan, *-edge], "--", color=VERMILION, linewidth=1, label="Cook's distance 0.5"
         )
-        legend(ax)
+        legend(ax, "upper right")
     if np.isfinite(rows["standardized"]).any():
         _name_rows(
-            ax,
-            rows,
-            np.argsort(-np.nan_to_num(rows["cooks_distance"]))[:3],
-            rows["leverage"],
-            rows["standardized"],
+            ax, rows, np.argsort(-np.nan_to_num(rows["cooks_distance"]))[:3], rows["leverage"], rows["standardized"]
         )
     return ax

@@ -14,8 +14,11 @@ SERIES = (BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY, INK)
 
 def text(name: str, most: int = 40) -> str:
     """A user's name, which Matplotlib must not read as mathematics."""
-    name = printable(name)
-    return (name if len(name) <= most else name[: most // 2] + "…" + name[1 - most // 2 :]).replace("$", r"\$")
+    parts = printable(name).replace("`", "").split(":")
+    half = max(most // len(parts) // 2, 4)  # each side of an interaction keeps its share
+    if len(name) > most:
+        parts = [part if len(part) <= 2 * half else part[:half] + "…" + part[1 - half :] for part in parts]
+    return ":".join(parts[:6]).replace("$", r"\$")
 
 
 def prepared(ax: Axes | None, title: str, x: str, y: str) -> Axes:

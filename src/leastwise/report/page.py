@@ -9,6 +9,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -20,7 +21,7 @@ from leastwise import __version__, plots
 from leastwise.atomic import FilePath, replacing
 from leastwise.data.sources.files import Files
 from leastwise.data.sources.opening import as_files
-from leastwise.errors import counted, listing, printable
+from leastwise.errors import LeastwiseError, counted, listing, printable
 from leastwise.report.reproduce import python_call
 from leastwise.results import checks as wording
 from leastwise.results.checks import Checks
@@ -45,6 +46,8 @@ _DRAWING = {
 
 
 def write_report(fit: Fit, data: Any, y: Any, weights: Any, path: FilePath) -> None:
+    if Path(path).suffix.lower() in (".pdf", ".docx", ".png", ".md"):
+        raise LeastwiseError(f"The report is HTML, so {printable(str(path))} would mislead. End its name in .html.")
     files = as_files(data)
     if files:
         files.refuse_as_output(path)
@@ -119,10 +122,7 @@ def _plots(fit: Fit, checks: Checks) -> Iterator[tuple[str, Callable[..., Any]]]
     if only_column(fit.design):
         yield "The rows, and the line through them.", partial(plots.fit_line, fit, checks)
     else:
-        yield (
-            "The nearer the rows lie to the diagonal, the better the fit.",
-            partial(plots.observed, fit, checks),
-        )
+        yield ("The nearer the rows lie to the diagonal, the better the fit.", partial(plots.observed, fit, checks))
     if len(fit.terms) > fit.intercept:
         yield (
             "How far one standard deviation (SD) of each term moves the response.",
@@ -137,10 +137,7 @@ def _plots(fit: Fit, checks: Checks) -> Iterator[tuple[str, Callable[..., Any]]]
                 "The penalty trades variance for bias. This takes the linear model to be true.",
                 partial(plots.bias_variance, fit),
             )
-    yield (
-        "A good fit leaves a flat band. A bend means that a term is missing.",
-        partial(plots.residuals, fit, checks),
-    )
+    yield ("A good fit leaves a flat band. A bend means that a term is missing.", partial(plots.residuals, fit, checks))
     yield "Normal residuals follow the line.", partial(plots.qq, fit, checks)
     yield "A flat trend means that the residuals' spread is even.", partial(plots.scale_location, fit, checks)
     if fit.estimate.factor:

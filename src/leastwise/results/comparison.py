@@ -44,7 +44,7 @@ def compare(*fits: Fit) -> Comparison:
     As in R, every F uses the residual mean square of the largest model. Fits on different rows are refused.
     """
     if len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits):
-        raise LeastwiseError("compare needs two or more fitted models, as in compare(small, large).")
+        raise LeastwiseError("compare needs two or more fitted models, as in compare(small, large) or compare(*fits).")
     for k, fit in enumerate(fits[1:], 2):
         _require_same_rows(fits[0], fit, k)
     labels = [f"({k})" for k in range(1, len(fits) + 1)]
@@ -87,11 +87,11 @@ def _with_errors(fits: Sequence[Fit], labels: list[str], terms: list[str]) -> Ta
     return Table(columns, [f"Standard errors are in brackets. Each model has n = {fits[0].n:,}."])
 
 
-def _same_column(one: Moments, j: int, two: Moments, k: int) -> bool:
-    """A result holds no rows, so a column is known by its mean, spread and range."""
+def _same_column(one: Moments, j: int, two: Moments, k: int | slice) -> bool:
+    """Whether column j of one is among the k of the other. With no rows, it is known by its mean, spread and range."""
     allowed = 1e-9 * one.sd[j] + 1e-14 * abs(one.mean[j])
     pairs = ((one.low, two.low), (one.high, two.high), (one.mean, two.mean), (one.sd, two.sd))
-    return all(abs(own[j] - theirs[k]) <= allowed for own, theirs in pairs)
+    return bool(np.all([np.abs(own[j] - theirs[k]) <= allowed for own, theirs in pairs], axis=0).any())
 
 
 def _require_same_rows(first: Fit, other: Fit, number: int) -> None:
@@ -142,10 +142,7 @@ def _tests(fits: Sequence[Fit]) -> tuple[NDArray[Any], list[str]]:
             )
         else:
             scale = largest if _is_nested(large, largest) else large
-            df, squares = (
-                large.estimate.rank - small.estimate.rank,
-                max(small.estimate.rss - large.estimate.rss, 0.0),
-            )
+            df, squares = (large.estimate.rank - small.estimate.rank, max(small.estimate.rss - large.estimate.rss, 0.0))
             f = squares / df / (scale.estimate.variance or np.nan)
             tests[k] = df, large.estimate.unscaled(squares), f, f_tail(f, df, scale.estimate.df_resid)
     return tests, notes
@@ -153,10 +150,11 @@ def _tests(fits: Sequence[Fit]) -> tuple[NDArray[Any], list[str]]:
 
 def _is_nested(small: Fit, large: Fit) -> bool:
     """Whether every product of powers that the small model spans is spanned by the large one."""
+    if small.estimate.rss < large.estimate.rss - 1e-9 * small.estimate.tss:
+        return False
     if "array" in (small.design.form, large.design.form):
         one, two = small.estimate.moments, large.estimate.moments
-        own, theirs = range(1, len(one.sd) - 1), range(1, len(two.sd) - 1)
-        same = all(any(_same_column(one, j, two, k) for k in theirs) for j in own)
+        same = all(_same_column(one, j, two, slice(1, -1)) for j in range(1, len(one.sd) - 1))
         return same and small.intercept <= large.intercept
     spanned = _monomials(large)
     return all(one in spanned or any(_covers(wider, one) for wider in spanned) for one in _monomials(small))
@@ -164,26 +162,40 @@ def _is_nested(small: Fit, large: Fit) -> bool:
 
 def _covers(wider: Monomial, one: Monomial) -> bool:
     free = {name for name, power in wider if power == math.inf}
-    return bool(free) and {part for part in wider if part[0] not in free} == {
-        part for part in one if part[0] not in free
-    }
+    own, theirs = ({part for part in monomial if part[0] not in free} for monomial in (wider, one))
+    return bool(free) and own == theirs
 
 
 def _monomials(fit: Fit) -> set[Monomial]:
+    """Centring mixes in lower powers. A term whose lower powers the model lacks is therefore only itself."""
     assert fit.design.found
     model, levels = fit.design.model, fit.design.found.levels
     powers = [_powers(variable, variable.name in levels) for variable in model.variables]
-    found = {frozenset(parts) for term in model.terms for parts in product(*(powers[k] for k in term))}
-    return found | ({frozenset()} if fit.intercept else set())
+    constant: set[Monomial] = {frozenset()} if fit.intercept else set()
+
+    def products(term: tuple[int, ...], lowest: int) -> set[Monomial]:
+        choices = ([part for part in powers[k] if part[1] or not lowest] for k in term)
+        return {frozenset(part for part in parts if part[1]) for parts in product(*choices)}
+
+    present = constant.union(*(products(term, 1) for term in model.terms))
+    return constant.union(
+        *(
+            products(term, 1) if products(term, 0) <= present else {frozenset([(model.label(term), 1)])}
+            for term in model.terms
+        )
+    )
 
 
 def _powers(variable: Variable, is_factor: bool) -> list[tuple[str, float]]:
+    """Power 0 is there if the variable is centred."""
     node: Node = variable.inner
+    centred = bool(variable.degree) and not variable.raw
     while isinstance(node, Call) and node.function in ("I", "", "scale"):
+        centred |= node.function == "scale"
         node = node.arguments[0]
-    if is_factor or variable.degree:
-        return [(show(node), power) for power in ([math.inf] if is_factor else range(1, variable.degree + 1))]
+    if is_factor:
+        return [(show(node), math.inf)]
     match node:
-        case Chain(Name() as base, (("^", Literal(float(power))),)):
-            return [(show(base), power)]
-    return [(show(node), 1)]
+        case Chain(Name() as base, (("^", Literal(float(power))),)) if not variable.degree:
+            return [(show(base), power), *[(show(base), 0.0)] * centred]
+    return [(show(node), power) for power in range(not centred, max(variable.degree, 1) + 1)]

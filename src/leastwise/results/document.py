@@ -7,7 +7,7 @@ import textwrap
 from dataclasses import dataclass
 
 from leastwise.results import markup
-from leastwise.results.table import WIDTH, Table, paragraph
+from leastwise.results.table import WIDTH, Exportable, Table, paragraph
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ Part = str | Heading | Bullets | Equation | Matrix | Table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Document:
+class Document(Exportable):
     """Prints as text, renders in notebooks, and exports with `to_markdown`, `to_latex` and `to_html`."""
 
     parts: tuple[Part, ...]
@@ -45,18 +45,6 @@ class Document:
     def render(self, style: str) -> str:
         """As "text", "markdown", "latex" or "html"."""
         return "\n\n".join(_render(part, style) for part in self.parts)
-
-    def to_markdown(self) -> str:
-        """Markdown, with equations between $$ signs."""
-        return self.render("markdown")
-
-    def to_latex(self) -> str:
-        """The body of a LaTeX document. Matrices need the amsmath package."""
-        return self.render("latex")
-
-    def to_html(self) -> str:
-        """An HTML fragment."""
-        return self.render("html")
 
     def __repr__(self) -> str:
         return self.render("text")

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -34,6 +34,12 @@ from leastwise.stats.estimate import Estimate
 from leastwise.stats.inference import critical
 from leastwise.stats.prediction import Compute, Score
 from leastwise.stats.survey import survey
+
+_HABITS = {
+    "summary": "print(fit)", "params": "coef", "coef_": "coef", "bse": "se", "pvalues": "p", "rsquared": "r2",
+    "resid": "residuals(data)", "fittedvalues": "predict(data)",
+} | dict.fromkeys(("se", "t", "p", "confint"), ("lw.ols: ridge is biased on purpose, "
+"so these would mislead"))  # fmt: skip
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -149,12 +155,7 @@ class Fit(ABC):
         return Table(dict(zip(outputs, found.T, strict=True)), list(notes.about_scale(self.design)))
 
     def write_predictions(
-        self,
-        files: Any,
-        path: FilePath,
-        interval: str | None = None,
-        level: float = 0.95,
-        weights: Any = None,
+        self, files: Any, path: FilePath, interval: str | None = None, level: float = 0.95, weights: Any = None
     ) -> None:
         """Stream `files` to a CSV at `path`: their columns, then `fit`, and `lower` and `upper` for an `interval`."""
         from leastwise.views.predictions import write_file
@@ -178,11 +179,7 @@ class Fit(ABC):
         if fixed and not 0 < weights < math.inf:
             raise LeastwiseError(f"The weight is {weights}. A new row's weight must be more than zero.")
         compute = partial(self._bounds, multiple, (1 / weights if fixed else 1.0) * (kind == "prediction"))
-        return (
-            self._rows(new, weights=None if fixed else weights, response=False),
-            ["fit", "lower", "upper"],
-            compute,
-        )
+        return (self._rows(new, weights=None if fixed else weights, response=False), ["fit", "lower", "upper"], compute)
 
     def _bounds(self, multiple: float, new_noise: float, block: Block) -> Floats:
         estimate = self.estimate
@@ -237,11 +234,7 @@ class Fit(ABC):
         seen = survey(self.estimate, self.training_rows(data, y, weights), self.counts.used)
         return Checks.of(
             findings(
-                self.design,
-                self.estimate,
-                seen,
-                getattr(self, "alpha", 0) > 0,
-                getattr(self, "cov", "classical"),
+                self.design, self.estimate, seen, getattr(self, "alpha", 0) > 0, getattr(self, "cov", "classical")
             ),
             seen,
         )
@@ -259,7 +252,7 @@ class Fit(ABC):
         *y, target = rest if path is None and rest else (*rest, path)
         if len(y) > 1 or not isinstance(target, str | os.PathLike):
             raise LeastwiseError(
-                'The report needs a path. Call report(data, "report.html") or report(X, y, "report.html").'
+                'The report needs the data and a path. Call report(data, "report.html") or report(X, y, "report.html").'
             )
         write_report(self, data, next(iter(y), None), weights, target)
 
@@ -269,19 +262,7 @@ class Fit(ABC):
 
     def to_dict(self) -> dict[str, Any]:
         """The main attributes as plain values, ready for strict JSON: NaN and infinity are None."""
-        names = (
-            "formula",
-            "terms",
-            "coef",
-            *self._PUBLIC,
-            "n",
-            "n_dropped",
-            "dropped",
-            "rss",
-            "tss",
-            "r2",
-            "notes",
-        )
+        names = ("formula", "terms", "coef", *self._PUBLIC, "n", "n_dropped", "dropped", "rss", "tss", "r2", "notes")
         return {name: plain(getattr(self, name)) for name in names}
 
     def document(self) -> Document:
@@ -289,6 +270,12 @@ class Fit(ABC):
         from leastwise.views.printout import printout
 
         return printout(self)
+
+    if not TYPE_CHECKING:  # or any misspelt attribute would pass the type checker
+
+        def __getattr__(self, name):
+            hint = f" Use {_HABITS[name]}." if name in _HABITS else ""
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.{hint}", name=name, obj=self)
 
     def __repr__(self) -> str:
         return self.document().render("text")

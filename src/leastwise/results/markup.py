@@ -52,9 +52,4 @@ def hypertext(text: str) -> str:
     return html.escape(printable(text)).replace("$", "<span>$</span>")
 
 
-ESCAPES: dict[str, Callable[[str], str]] = {
-    "text": printable,
-    "markdown": markdown,
-    "latex": latex,
-    "html": hypertext,
-}
+ESCAPES: dict[str, Callable[[str], str]] = {"text": printable, "markdown": markdown, "latex": latex, "html": hypertext}

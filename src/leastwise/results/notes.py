@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -17,10 +18,10 @@ from leastwise.stats.estimate import Estimate
 def about_rows(counts: Counts) -> Iterator[str]:
     yield from counts.notes
     if counts.dropped:
-        by_column = listing(f"{name} ({count:,})" for name, count in counts.by_column.items())
+        by_column = listing(f"{name} ({count:,})" for name, count in Counter(counts.by_column).most_common())
         yield f"Dropped {counted(counts.dropped, 'row')} with missing values in {by_column}."
     if counts.weightless:
-        yield (f"Left out {counted(counts.weightless, 'row')} of weight zero, from n and the degrees of freedom too.")
+        yield f"Left out {counted(counts.weightless, 'row')} of weight zero, from n and the degrees of freedom too."
 
 
 def about_scale(design: Design) -> Iterator[str]:
@@ -35,6 +36,8 @@ def about_scale(design: Design) -> Iterator[str]:
 def about_design(design: Design) -> Iterator[str]:
     assert design.found
     yield from about_scale(design)
+    for power in design.model.idle_powers[:3]:
+        yield f"In a formula {power} adds nothing: as in R, ^ crosses terms. For a power, write I({power})."
     if not design.model.intercept:
         yield (
             "There is no intercept, so R-squared measures variation about zero, as in R. "
@@ -54,8 +57,7 @@ def about_estimate(estimate: Estimate, names: list[str], error: float) -> Iterat
     aliased = np.flatnonzero(np.isnan(estimate.coef[1:])) + 1
     if len(aliased) and estimate.df_resid <= 0:
         yield (
-            f"There are more terms than {counted(estimate.n, 'row')} can determine, "
-            "so these are aliased and have no "
+            f"There are more terms than {counted(estimate.n, 'row')} can determine, so these are aliased and have no "
             f"estimate: {listing(names[k] for k in aliased)}. Ridge (lw.ridge) can fit them all."
         )
     elif len(aliased):

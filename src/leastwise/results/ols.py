@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from leastwise.core.block import Block
-from leastwise.core.jit import Floats
+from leastwise.core.jit import Floats, Ints
+from leastwise.data.coding import term_columns
 from leastwise.errors import LeastwiseError, listing, one_of
 from leastwise.results.fit import Fit
 from leastwise.results.table import Table, read_only
-from leastwise.stats.checks import vif_groups
 from leastwise.stats.hypothesis import restriction
 from leastwise.stats.inference import Inference, Test, critical, two_sided, variance_inflation
 from leastwise.stats.robust import Robust
@@ -140,7 +140,10 @@ class OLSFit(Fit):
     def confint(self, level: float = 0.95) -> Table:
         """Confidence intervals for the coefficients: `term`, `lower` and `upper`."""
         reach = critical(level, self._inference.df) * self.se
-        return Table({"term": self.terms, "lower": self.coef - reach, "upper": self.coef + reach})
+        return Table(
+            {"term": self.terms, "lower": self.coef - reach, "upper": self.coef + reach},
+            [f"These are {100 * level:g}% intervals."],
+        )
 
     def table(self, level: float = 0.95) -> Table:
         """The coefficients with `se`, `t`, `p`, `lower` and `upper`."""
@@ -153,36 +156,36 @@ class OLSFit(Fit):
 
         Type 1 adds the terms in order. Type 2 tests each after all the others that do not contain it.
         """
+        if isinstance(type, Fit):
+            raise LeastwiseError("anova() takes one model. To test one against another, use lw.compare(small, large).")
         one_of("type", type, (1, 2))
-        groups, inference = vif_groups(self.design), self._inference
+        groups, inference = term_columns(self.design), self._inference
         if type == 1:
             tests = [inference.test_effects(columns) for columns in groups.values()]
         else:
-            parts = (
-                [set(term) for term in self.coding.model.terms]
-                if self.design.form != "array"
-                else [{k} for k in range(len(groups))]
-            )
-            crossed = [(part, columns) for part, columns in zip(parts, groups.values(), strict=True) if len(part) > 1]
-            tests = [
-                inference.test_columns(
-                    columns,
-                    np.array([k for wider, within in crossed if part < wider for k in within], dtype=np.int64),
-                )
-                for part, columns in zip(parts, groups.values(), strict=True)
-            ]
-        df, squares = (
-            np.array([*(t.df for t in tests), self.df_resid]),
-            np.array([*(t.sum_sq for t in tests), self.rss]),
-        )
+            tests = list(map(inference.test_columns, groups.values(), self._containing(len(groups))))
+        df = np.array([*(test.df for test in tests), self.df_resid])
+        squares = np.array([*(test.sum_sq for test in tests), self.rss])
         columns = {
             "term": [*groups, "Residuals"],
             "df": df,
             "sum_sq": squares,
             "mean_sq": squares / np.where(df, df, np.nan),
         }
-        columns |= {"f": [*(t.f for t in tests), np.nan], "p": [*(t.p for t in tests), np.nan]}
-        return Table(columns, [f"F is Wald's, with {self.cov} errors."] * bool(self.robust), blank=True)
+        columns |= {"f": [*(test.f for test in tests), np.nan], "p": [*(test.p for test in tests), np.nan]}
+        kind = "clustered" if self.design.groups else self.cov
+        return Table(
+            columns,
+            [f"F is Wald's, with {kind} errors, and blank where they cannot give one."] * bool(self.robust),
+            blank=True,
+        )
+
+    def _containing(self, count: int) -> list[Ints]:
+        """For each term, the columns of the interactions that hold it."""
+        terms, groups = self.coding.model.terms, self.coding.groups().values()
+        crossed = [(set(term), columns) for term, columns in zip(terms, groups, strict=True) if len(term) > 1]
+        within = ([columns for wider, columns in crossed if set(terms[t]) < wider] for t in range(count))
+        return [np.concatenate([np.zeros(0, np.int64), *parts]) for parts in within]
 
     def test(self, *hypotheses: Any, equals: Any = 0.0) -> Test:
         """A joint F test, with `f`, `df`, `df_resid` and `p`.
@@ -197,6 +200,12 @@ class OLSFit(Fit):
         ):
             hypotheses = tuple(hypotheses[0])
         if hypotheses and all(isinstance(hypothesis, str) for hypothesis in hypotheses):
+            if np.any(equals):
+                raise LeastwiseError('`equals` goes with a matrix. Write the value into the hypothesis: test("x = 2").')
+            groups = self.coding.groups()
+            if self.aliased and all(hypothesis in groups for hypothesis in hypotheses):
+                columns = np.unique(np.concatenate([groups[hypothesis] for hypothesis in hypotheses]))
+                return self._inference.test_columns(columns, columns[:0])
             restrictions = [row for hypothesis in hypotheses for row in self._restrictions(hypothesis)]
             hypotheses, equals = ([row for row, _ in restrictions],), [target for _, target in restrictions]
         try:
@@ -222,7 +231,7 @@ class OLSFit(Fit):
     def vif(self) -> Table:
         """Variance inflation by term: `vif` (generalised, for several columns), `df`, and `se_factor`,
         vif^(1/(2 df)), the factor by which collinearity stretches the term's standard errors."""
-        found = variance_inflation(self._inference.factor, vif_groups(self.design))
+        found = variance_inflation(self._inference.factor, term_columns(self.design))
         vif, df = np.array([v for v, _ in found.values()]), np.array([d for _, d in found.values()])
         notes = ["Without an intercept these measure collinearity about zero."] * (not self.intercept)
         return Table({"term": list(found), "vif": vif, "df": df, "se_factor": vif ** (0.5 / df)}, notes)
@@ -233,21 +242,23 @@ class OLSFit(Fit):
             yield "There are no residual degrees of freedom, so standard errors and p-values are undefined."
         elif estimate.rss <= 1e-28 * estimate.tss and not estimate.is_constant and self.sigma2 is None:
             yield "The fit is perfect, to rounding, so standard errors and p-values say nothing about chance."
-        if self.robust and self.df_resid and self.robust.blind.any():
-            blind = [
-                name
-                for name, se, b in zip(self.terms, self.se, self.coef, strict=True)
-                if math.isnan(se) and not math.isnan(b)
-            ]
-            outcome = (
-                f"is undefined for {listing(blind)}" if blind else "is too small for the terms that such a row sets"
-            )
+        if self.robust and self.df_resid:
+            yield from self._robust_notes(self.robust)
+
+    def _robust_notes(self, robust: Robust) -> Iterator[str]:
+        blind = listing(np.array(self.terms)[np.isnan(self.se) & ~np.isnan(self.coef)])
+        if robust.clusters and blind:
+            yield f"The terms make the residuals cancel within each cluster, so {blind} can have no clustered error."
+        elif robust.blind.any():
+            outcome = f"is undefined for {blind}" if blind else "is too small for the terms that such a row sets"
             yield (
                 "A row has leverage 1, so its residual is zero whatever its error. "
                 f"The {self.cov} standard error {outcome}."
             )
-        if self.robust and 0 < self.robust.clusters < 30:
-            yield (f"With only {self.robust.clusters} clusters, clustered standard errors tend to be too small.")
+        if 0 < robust.clusters < 30:
+            yield f"With only {robust.clusters} clusters, clustered standard errors tend to be too small."
+        if robust.clusters and not blind and math.isnan(self.f) and self.overall.df:
+            yield "The clusters are too few to test all the terms at once, so there is no overall F."
 
     def _interval_df(self, kind: str) -> float:
         return self._inference.df

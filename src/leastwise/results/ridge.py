@@ -138,9 +138,10 @@ class RidgeFit(Fit):
         if not curve:
             return sentence + ". Leave alpha out to tune it and to learn whether that is more than noise."
         if abs(own - ols) <= max(2 * curve.gap_se[curve.chosen(self.ridge.rule)], 0.0005 * ols):
-            return sentence + ", which is within noise: either will do."
-        return sentence + (
-            f", which is more than noise: {'least squares' if change > 0 else 'ridge'} predicts better here."
+            ending = "either will do" if abs(change) < 0.15 else "the held-out errors vary too much to be sure"
+            return f"{sentence}, which is within noise: {ending}."
+        return (
+            f"{sentence}, which is more than noise: {'least squares' if change > 0 else 'ridge'} predicts better here."
         )
 
     @cached_property
@@ -179,13 +180,7 @@ class RidgeFit(Fit):
         )
 
     def bias_variance(
-        self,
-        coef: Any = None,
-        sigma2: float | None = None,
-        *,
-        alphas: Any = None,
-        data: Any = None,
-        y: Any = None,
+        self, coef: Any = None, sigma2: float | None = None, *, alphas: Any = None, data: Any = None, y: Any = None
     ) -> BiasVariance:
         """Expected squared error along the path, split into squared bias, variance and noise.
 
@@ -198,23 +193,16 @@ class RidgeFit(Fit):
         spare = self.n - spectrum.free - len(spectrum.values)
         if (spare <= 0 or self.ridge.wide) and (coef is None or sigma2 is None):
             raise LeastwiseError(
-                "Bias and variance cannot be estimated with as many columns as rows (p >= n): "
-                "the data cannot tell "
+                "Bias and variance cannot be estimated with as many columns as rows (p >= n): the data cannot tell "
                 "signal from noise. Use fit.cv for the total error, or give the true coef and sigma2."
             )
-        if sigma2 is not None and not 0 <= sigma2 < math.inf:
+        if sigma2 is not None and not (isinstance(sigma2, int | float | np.number) and 0 <= sigma2 < math.inf):
             raise LeastwiseError(f"sigma2 is {quoted(sigma2)}. Give a variance of zero or more.")
         noise = spectrum.rss / spare if sigma2 is None else sigma2 * scale * scale
         truth = None if coef is None else self._true_signal(coef, data, y)
         grid = self._alphas if alphas is None else checked_grid(alphas)
         parts = estimate.unscaled(tradeoff.decompose(spectrum, grid, self.n, noise, truth)) / estimate.moments.weight
-        columns = {
-            "alpha": grid,
-            "df": self._df_at(grid),
-            "bias2": parts[0],
-            "variance": parts[1],
-            "noise": parts[2],
-        }
+        columns = {"alpha": grid, "df": self._df_at(grid), "bias2": parts[0], "variance": parts[1], "noise": parts[2]}
         estimated = [name for name, value in (("true coefficients", coef), ("noise", sigma2)) if value is None]
         assumptions = (
             "This assumes that the linear model is true, with independent errors of equal variance, "
@@ -228,12 +216,12 @@ class RidgeFit(Fit):
         )
 
     def _true_signal(self, coef: Any, data: Any, y: Any) -> Floats:
-        true = np.asarray(coef, dtype=np.float64)
-        if true.shape != (len(self.terms),) or not np.isfinite(true).all():
+        true = np.asarray(coef)
+        if true.shape != (len(self.terms),) or true.dtype.kind not in "fiu" or not np.isfinite(true).all():
             raise LeastwiseError(
                 f"coef needs {len(self.terms)} finite numbers, one for each of: {listing(self.terms)}."
             )
-        true = true if self.intercept else np.append(0.0, true)
+        true = np.append(np.zeros(int(not self.intercept)), true)
         if not self.ridge.wide:
             return self._tall_path.projector @ _scaled(true, self._tall_path.coordinates)
         if data is None:
@@ -248,7 +236,7 @@ class RidgeFit(Fit):
         if self.ridge.dealer is None:
             raise LeastwiseError("This fit dealt no folds: alpha or folds was given, or cv was not a number.")
         rows = self.training_rows(data, y, weights)
-        used = np.concatenate(list(rows.map(lambda piece: piece.batch.start + piece.positions())))
+        used = np.concatenate([np.zeros(0, np.int64), *rows.map(lambda piece: piece.batch.start + piece.positions())])
         if len(used) != self.counts.used or used[-1] >= self.counts.read:
             raise LeastwiseError("This is not the data that the model was fitted on. Give the training rows.")
         labels = np.full(self.counts.read, -1)
@@ -267,13 +255,13 @@ class RidgeFit(Fit):
         if curve and not self.ridge.own_grid and len(set(curve.alphas.tolist())) > 1:
             if self.alpha_min and self.alpha_min in (curve.alphas.min(), curve.alphas.max()):
                 side = "lower" if self.alpha_min == curve.alphas.min() else "upper"
-                yield (f"The best alpha is at the {side} edge of the grid given. Extend the grid, or leave alpha out.")
+                yield f"The best alpha is at the {side} edge of the grid given. Extend the grid, or leave alpha out."
         elif curve and self.ridge.own_grid and self.alpha_min == curve.alphas[-1] and len(self._spectrum.values):
-            yield ("Held-out error is least with the penalised slopes shrunk to nothing: they do not help to predict.")
+            yield "Held-out error is least with the penalised slopes shrunk to nothing: they do not help to predict."
         if self.alpha and self.ridge.penalty.centred:
             constant = np.flatnonzero(moments.sd[1:-1] == 0) + 1
             if len(constant):
-                yield (f"Constant, so given a coefficient of zero: {listing(self._names[k] for k in constant)}.")
+                yield f"Constant, so given a coefficient of zero: {listing(self._names[k] for k in constant)}."
 
     def _interval_df(self, kind: str) -> float:
         if kind == "confidence" and self.alpha:

@@ -86,10 +86,7 @@ def _encode(value: Any) -> Any:
         return {name: _encode(getattr(value, name)) for name in _schema(value.__class__)}
     if isinstance(value, np.ndarray):
         numbers = value.ravel().tolist()
-        return {
-            "shape": list(value.shape),
-            "values": numbers if np.isfinite(value).all() else _encode(numbers),
-        }
+        return {"shape": list(value.shape), "values": numbers if np.isfinite(value).all() else _encode(numbers)}
     if isinstance(value, dict):
         return {key: _encode(item) for key, item in value.items()}
     if isinstance(value, tuple | list):

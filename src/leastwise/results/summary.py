@@ -31,10 +31,8 @@ class Summary:
         for aspect, value in own.items():
             if theirs[aspect] != value:
                 raise LeastwiseError(
-                    f"These summaries are of different models: they differ in their {aspect}. "
-                    "Make both with the same "
-                    "formula and options, and without scale() or poly(), "
-                    "which learn from each part's own rows."
+                    f"These summaries are of different models: they differ in their {aspect}. Make both with the same "
+                    "formula and options, and without scale() or poly(), which learn from each part's own rows."
                 )
         return Summary(self.tally + replace(other.tally, design=self.tally.design), self.folds)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import textwrap
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -18,7 +19,27 @@ _MOST_ROWS, _MOST_COLUMNS = 60, 12  # when shown rather than exported
 _GAP = "..."
 
 
-class Table:
+class Exportable(ABC):
+    """Exports in full, with users' text escaped."""
+
+    @abstractmethod
+    def render(self, style: str) -> str:
+        """As "text", "markdown", "latex" or "html"."""
+
+    def to_markdown(self) -> str:
+        """Markdown, with any equations between $$ signs."""
+        return self.render("markdown")
+
+    def to_latex(self) -> str:
+        """LaTeX, without a preamble. Only matrices need a package, amsmath."""
+        return self.render("latex")
+
+    def to_html(self) -> str:
+        """An HTML fragment."""
+        return self.render("html")
+
+
+class Table(Exportable):
     """Columns of equal length. `table["name"]` is a read-only array, and `len(table)` counts rows.
 
     `np.asarray(table)` holds the numeric columns. `notes` say what a reader must know.
@@ -71,18 +92,6 @@ class Table:
         import polars as pl
 
         return pl.DataFrame({name: v.tolist() if v.dtype == object else v for name, v in self._columns.items()})
-
-    def to_markdown(self) -> str:
-        """Every row, as a Markdown table."""
-        return self.render("markdown")
-
-    def to_latex(self) -> str:
-        """Every row, as a LaTeX tabular that needs no package."""
-        return self.render("latex")
-
-    def to_html(self) -> str:
-        """Every row, as an HTML table."""
-        return self.render("html")
 
     def __repr__(self) -> str:
         return self.render("text", elide=True)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from leastwise.core.jit import Floats, Ints
-from leastwise.data.coding import treatment_coding
+from leastwise.data.coding import term_columns, treatment_coding
 from leastwise.data.design import Design
 from leastwise.data.formula.syntax import Name
 from leastwise.errors import counted, listing, printable
@@ -19,13 +19,7 @@ from leastwise.stats.survey import Survey
 
 LEVEL = 0.01
 FEWEST_DF = 4
-_RESIDUAL_CHECKS = (
-    "curvature",
-    "unequal variance",
-    "non-normal residuals",
-    "autocorrelation",
-    "influential rows",
-)
+_RESIDUAL_CHECKS = ("curvature", "unequal variance", "non-normal residuals", "autocorrelation", "influential rows")
 
 
 @dataclass(frozen=True)
@@ -60,10 +54,7 @@ def findings(design: Design, estimate: Estimate, survey: Survey, penalised: bool
             *(_skipped(check, "there are too few residual degrees of freedom") for check in _RESIDUAL_CHECKS),
         ]
     if estimate.rss <= 1e-26 * estimate.tss or estimate.is_constant:
-        return [
-            first,
-            *(_skipped(check, "the residuals are zero, to rounding") for check in _RESIDUAL_CHECKS),
-        ]
+        return [first, *(_skipped(check, "the residuals are zero, to rounding") for check in _RESIDUAL_CHECKS)]
     return [
         first,
         _curvature(design, estimate, survey),
@@ -78,42 +69,23 @@ def _collinearity(design: Design, estimate: Estimate, penalised: bool) -> Findin
     check, coding = "collinearity", treatment_coding(design)
     if penalised or not estimate.factor:
         return _skipped(check, "the ridge penalty already steadies collinear terms")
-    groups = vif_groups(design)
+    groups = term_columns(design)
     inflation = {name: gvif ** (1 / df) for name, (gvif, df) in variance_inflation(estimate.factor, groups).items()}
     aliased = [name for name, value in zip(coding.names(), estimate.coef[1:], strict=True) if np.isnan(value)]
     if aliased:
         fault = f"{listing(aliased)} can be made exactly from the other terms."
         return _verdict(
-            check,
-            True,
-            "largest VIF",
-            math.inf,
-            math.nan,
-            ("", fault, "Remove the aliased terms, or use lw.ridge."),
+            check, True, "largest VIF", math.inf, math.nan, ("", fault, "Remove the aliased terms, or use lw.ridge.")
         )
     worst = max(inflation.values(), default=1.0)
     fault = (
-        f"{listing(name for name, value in inflation.items() if value > 10)}: "
-        "so closely tied to the other terms "
-        f"that standard errors are up to {math.sqrt(worst):,.1f} times what they would be. "
-        "Predictions are not harmed."
+        f"{listing(name for name, value in inflation.items() if value > 10)}: so closely tied to the other terms that "
+        f"standard errors are up to {math.sqrt(worst):,.1f} times what they would be. Predictions are not harmed."
     )
     remedy = "Use lw.ridge, or drop one of them; write powers as poly(x, 2) and interactions with scale(x)."
     return _verdict(
-        check,
-        worst > 10,
-        "largest VIF",
-        worst,
-        math.nan,
-        ("Each term carries information of its own.", fault, remedy),
+        check, worst > 10, "largest VIF", worst, math.nan, ("Each term carries information of its own.", fault, remedy)
     )
-
-
-def vif_groups(design: Design) -> dict[str, Ints]:
-    coding = treatment_coding(design)
-    if design.form == "array":
-        return {name: np.array([k]) for k, name in enumerate(coding.names(), 1)}
-    return coding.groups()
 
 
 def _swept(gram: Floats, first: Ints) -> Floats:
@@ -144,7 +116,7 @@ def _curvature(design: Design, estimate: Estimate, survey: Survey) -> Finding:
     remedy = (
         f"Add I({name}^2) to the formula."
         if name
-        else f"Add an interaction (a*b) or a power (poly(x, 2)){_or_log(design, estimate)}."
+        else f"Add an interaction (a*b) or a higher power (poly(x, 3)){_or_log(design, estimate)}."
     )
     return _verdict(
         "curvature",
@@ -230,14 +202,13 @@ def _autocorrelation(design: Design, estimate: Estimate, survey: Survey, penalis
     correlation = 1 - statistic / 2
     p = two_sided(correlation * math.sqrt(estimate.n), np.inf)
     fault = (
-        f"Neighbouring rows have correlated residuals ({correlation:.2f}). If the order is time or place, "
-        "the rows "
-        "are not independent and the fit looks surer than it is; if they are only sorted, "
-        "a term may be missing."
+        f"Neighbouring rows have correlated residuals ({correlation:.2f}). If the order is time or place, the rows are "
+        "not independent, and errors that assume so mislead; if they are only sorted, a term may be missing."
     )
-    remedy = (
-        f'Add a trend or a lag of y as a term, or group neighbours with {"folds" if penalised else "cluster"}="column".'
-    )
+    option = "folds" if penalised else "cluster"
+    remedy = f'Add a trend or a lag of y as a term, or group neighbours with {option}="column".'
+    if design.groups:
+        remedy = f"Nothing, if the related rows share a value of {design.groups}. Otherwise add a trend or a lag of y."
     wording = ("Neighbouring rows' residuals are unrelated.", fault, remedy)
     return _verdict("autocorrelation", p < LEVEL and abs(correlation) > 0.1, "Durbin-Watson", statistic, p, wording)
 
@@ -260,6 +231,6 @@ def _influence(estimate: Estimate, survey: Survey) -> Finding:
     wording = (
         "No single row steers the fit.",
         fault,
-        "Check them in fit.influence(data), and refit without them to compare.",
+        "Look at fit.influence(data), and compare a fit that leaves out such rows.",
     )
     return _verdict("influential rows", count > 0, "largest Cook's distance", top.keys[0], math.nan, wording)

@@ -32,6 +32,8 @@ def restriction(text: str, terms: Sequence[str]) -> tuple[Floats, float]:
 
 
 def _unreadable(text: str, at: int, terms: Sequence[str]) -> LeastwiseError:
+    if re.search(r"=[^(]*,", text):
+        return LeastwiseError(f'{quoted(text)} holds several equations. Give each its own: test("a = 0", "b = 0").')
     word = re.match(rf"[-+\s]*(?:{_NUMBER}\s*\*\s*)?([^-+=*/]*)", text[at:])
     if word and word[1].strip() and word[1].strip() not in terms and not re.fullmatch(_NUMBER, word[1].strip()):
         return unknown("term", word[1].strip(), terms)

@@ -87,9 +87,13 @@ class Inference:
         return np.where(self._is_blind(u), np.nan, np.maximum(np.einsum("ij,ij->i", u @ self.robust.meat, u), 0.0))
 
     def _is_blind(self, u: Floats) -> Any:
-        if not self.robust or self.robust.kind not in ("HC2", "HC3"):
-            return np.zeros(len(u), dtype=np.bool_)
-        return np.einsum("ij,ij->i", u @ self.robust.blind, u) > 1e-12 * np.einsum("ij,ij->i", u, u)
+        """Where the residuals say nothing of the error: rows of leverage 1, or terms that mirror the clusters."""
+        assert self.robust
+        sizes = np.einsum("ij,ij->i", u, u)
+        if self.robust.kind in ("HC2", "HC3"):
+            return np.einsum("ij,ij->i", u @ self.robust.blind, u) > 1e-12 * sizes
+        floor = 1e-13 * self.noise * sizes if self.robust.clusters else -np.inf
+        return np.einsum("ij,ij->i", u @ self.robust.meat, u) < floor
 
     def standard_errors(self) -> Floats:
         factor = self.factor
@@ -126,12 +130,33 @@ class Inference:
             return np.nan
         return float(np.square(np.linalg.solve(np.linalg.cholesky(covariance), away)[given:]).sum())
 
-    def test_columns(self, columns: Ints, given: Ints | None = None) -> Test:
-        """That these coefficients are zero, in the model without the `given` ones. Aliased ones are absent."""
-        kept = self.factor.kept
-        before = np.empty(0, dtype=np.int64) if given is None else given[kept[given]]
-        both = np.concatenate([before, columns[kept[columns]]])
-        return self.test(self.loadings.T[both], self.factor.slopes()[both], len(before))
+    def test_columns(self, columns: Ints, given: Ints) -> Test:
+        """That these columns add nothing to all the others, in the model without the `given` ones."""
+        if np.isnan(self.estimate.coef[1:]).any():
+            added = self._directions_added(columns, given)
+            return self.test(added, added @ self.factor.effects[self.factor.kept])
+        both = np.concatenate([given, columns])
+        return self.test(self.loadings.T[both], self.factor.slopes()[both], len(given))
+
+    def _directions_added(self, columns: Ints, given: Ints) -> Floats:
+        """An aliased column can stand in for a term that is taken out, so the spans themselves are compared."""
+        vectors = self._column_vectors
+        others = _span(np.delete(vectors, np.concatenate([columns, given]), axis=1))
+        return _span(vectors[:, columns] - others @ (others.T @ vectors[:, columns])).T
+
+    @cached_property
+    def _column_vectors(self) -> Floats:
+        """Each of [1 X] as a unit vector among the effects; zero if it is constant or absent."""
+        from scipy.linalg import solve_triangular
+
+        factor, kept = self.factor, self.factor.kept
+        root = solve_triangular(factor.basis.hi[:-1, :-1], np.eye(len(kept)), lower=True, unit_diagonal=True).T
+        vectors = root[kept] * np.sqrt(factor.pivots[:-1][kept, None])
+        if kept[0]:
+            moments = self.estimate.moments
+            vectors[0, 1:] = 0.0
+            vectors[:, 1:] *= (moments.sd > self.estimate.precision * np.abs(moments.mean))[1:-1]
+        return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=0), 1e-300))
 
     def test_effects(self, columns: Ints) -> Test:
         """That these columns add nothing to the earlier ones."""
@@ -158,6 +183,11 @@ class Inference:
                 "The hypothesis has a restriction that is empty or follows from the others. Remove it."
             )
         return self.test(scaled / sizes @ self.loadings.T, (scaled @ self.factor.slopes() - targets) / sizes[:, 0])
+
+
+def _span(vectors: Floats) -> Floats:
+    left, sizes, _ = np.linalg.svd(vectors, full_matrices=False)
+    return left[:, sizes > 1e-7]
 
 
 def variance_inflation(factor: Factor, groups: dict[str, Ints]) -> dict[str, tuple[float, int]]:

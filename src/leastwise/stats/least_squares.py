@@ -37,7 +37,7 @@ def least_squares(totals: Totals, rows: Rows | None) -> tuple[Estimate, float]:
     n, rank = observations(totals.design, summary), np.count_nonzero(kept)
     tss = rss + float(effects @ effects)
     return Estimate(
-        factor.coordinates, slopes, coef, rss, tss, n, int(rank), moments, totals.precision, factor
+        factor.coordinates, slopes, coef, rss, tss, n, float(rank), moments, totals.precision, factor
     ), solution.error
 
 

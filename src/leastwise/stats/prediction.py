@@ -163,11 +163,5 @@ def _score_sums(estimate: Estimate, piece: Piece) -> Sums:
     mean = y[0] + np.average(y - y[0], weights=w) if block.n else 0.0
     spread = _Spread(float(w.sum()), float(mean), float(w @ (y - mean) ** 2))
     return Sums(
-        {
-            "trouble": trouble,
-            "n": block.n,
-            "y": spread,
-            "squares": w @ residuals**2,
-            "sizes": w @ np.abs(residuals),
-        }
+        {"trouble": trouble, "n": block.n, "y": spread, "squares": w @ residuals**2, "sizes": w @ np.abs(residuals)}
     )

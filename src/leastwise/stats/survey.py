@@ -79,11 +79,7 @@ def survey(estimate: Estimate, rows: Rows, expected: int) -> Survey:
     frequency = rows.design.weight_kind == "frequency"
     sums = rows.reduce(
         partial(
-            _of_piece,
-            estimate,
-            frequency,
-            np.array(list(squared.values()), dtype=np.int64),
-            only_column(rows.design),
+            _of_piece, estimate, frequency, np.array(list(squared.values()), dtype=np.int64), only_column(rows.design)
         )
     )
     influence.require_training_rows(estimate, expected, sums and sums["fingerprint"])
@@ -131,10 +127,7 @@ def _of_piece(estimate: Estimate, frequency: bool, squared: Ints, only: str | No
         rows["x"] = column.hi[piece.positions()].ravel()
     spread = np.column_stack([ones, q, f, f * f, e * e]) * np.sqrt(copies)[:, None]
     curve = np.column_stack(
-        [
-            np.column_stack([q, ones, f * f, f * f * f, z[:, squared] ** 2]) * roots[:, None],
-            e * np.sqrt(copies),
-        ]
+        [np.column_stack([q, ones, f * f, f * f * f, z[:, squared] ** 2]) * roots[:, None], e * np.sqrt(copies)]
     )
     pull = np.where(rows["leverage"] > FULL_LEVERAGE, np.inf, np.nan_to_num(rows["cooks_distance"]))
     return Sums({

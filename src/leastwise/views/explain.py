@@ -118,10 +118,7 @@ class _Work:
         yield Equation(f"fitted = {n(b0)} {'-' if b1 < 0 else '+'} {n(abs(b1))} * x")
 
     def matrices(self) -> Iterator[Part]:
-        values, more = (
-            self.seen["first"].columns["values"],
-            self.fit.counts.used > len(self.seen["first"].keys),
-        )
+        values, more = (self.seen["first"].columns["values"], self.fit.counts.used > len(self.seen["first"].keys))
         columns = (
             ", ".join("ones, for the intercept" if k == 0 else self.names[k] for k in self.columns)
             + ", and more" * self.elided
@@ -163,17 +160,14 @@ class _Work:
         )
         yield self._matrix("D", diagonal, self.elided, self.elided)
         yield self._matrix(
-            f"X'{self.W}X + alpha D",
-            self.seen["products"][:-1, :-1] + fit.alpha * diagonal,
-            self.elided,
-            self.elided,
+            f"X'{self.W}X + alpha D", self.seen["products"][:-1, :-1] + fit.alpha * diagonal, self.elided, self.elided
         )
 
     def solution(self) -> Iterator[Part]:
         is_ridge, products = isinstance(self.fit, RidgeFit), self.seen["products"]
         system = f"X'{self.W}X" + " + alpha D" * is_ridge
         yield "Solve for the coefficients"
-        yield (f"The {'penalised ' * is_ridge}sum of squares is least where its slope is zero in every direction:")
+        yield f"The {'penalised ' * is_ridge}sum of squares is least where its slope is zero in every direction:"
         yield Equation(f"({system}) b = X'{self.W}y")
         yield self._matrix("b", self.coef[:, None], self.elided, False)
         if not self.elided and len(self.coef):
@@ -192,30 +186,21 @@ class _Work:
         yield "Fitted values and residuals"
         yield "A residual is what was observed less what the model gives: e = y - fitted."
         yield self._rows(
-            {
-                "y": first["values"][:, -1],
-                "fitted": first["fitted"],
-                "e": first["residual"],
-                f"{self.w}e^2": squares,
-            }
+            {"y": first["values"][:, -1], "fitted": first["fitted"], "e": first["residual"], f"{self.w}e^2": squares}
         )
         yield Equation(f"RSS = sum({self.w}e^2) = {written}{self.n(fit.rss)}")
         if fit.estimate.rss > 1e-26 * fit.estimate.tss:
             yield Bullets(tuple(self._extremes()))
 
     def _extremes(self) -> Iterator[str]:
-        for key, sign, word, meaning in (
-            ("highest", 1, "positive", "higher"),
-            ("lowest", -1, "negative", "lower"),
-        ):
+        for key, sign, word, meaning in (("highest", 1, "positive", "higher"), ("lowest", -1, "negative", "lower")):
             row = self.seen[key].columns
             if sign * row["residual"][0] > 0:
                 place = f"line {row['line'][0]}" if "line" in row else f"row {row['row'][0]}"
                 yield (
-                    f"A large {word} residual means that {self.fit.response} was {meaning} than the model "
-                    "expects, through chance "
-                    f"or something that it leaves out. The largest is {self.n(row['residual'][0])}, "
-                    f"at {place}."
+                    f"A large {word} residual means that {self.fit.response} was {meaning} than the model expects, "
+                    "through chance or something that it leaves out. "
+                    f"The largest is {self.n(row['residual'][0])}, at {place}."
                 )
 
     def standard_errors(self) -> Iterator[Part]:
@@ -251,10 +236,7 @@ class _Work:
         )
 
     def _error_formulas(self, fit: OLSFit) -> Iterator[Part]:
-        n, (symbol, size) = (
-            self.n,
-            ("RSE", fit.sigma) if fit.sigma2 is None else ("sigma", math.sqrt(fit.sigma2)),
-        )
+        n, (symbol, size) = (self.n, ("RSE", fit.sigma) if fit.sigma2 is None else ("sigma", math.sqrt(fit.sigma2)))
         if fit.sigma2 is not None:
             yield (
                 f"The error variance is known to be {n(fit.sigma2)}, so its root, sigma = {n(size)}, "

@@ -96,13 +96,7 @@ def _ols_figures(fit: OLSFit) -> dict[str, float]:
 
 
 def _ridge_figures(fit: RidgeFit) -> dict[str, float]:
-    figures = {
-        "n": fit.n,
-        "alpha": fit.alpha,
-        "effective df": fit.df,
-        "R-squared": fit.r2,
-        "held-out MSE": fit.mse,
-    }
+    figures = {"n": fit.n, "alpha": fit.alpha, "effective df": fit.df, "R-squared": fit.r2, "held-out MSE": fit.mse}
     return figures | ({} if math.isnan(fit.ols_mse) else {"least squares": fit.ols_mse})
 
 

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from leastwise.core.dd import DD
-from leastwise.data.columns import BOOLEAN, EPSILON, Batch, Column, Labels, Numbers, as_labels
-from leastwise.data.formula.functions import ELEMENTWISE, Variable
-from leastwise.data.formula.syntax import Call, Chain, Literal, Name, Node, names_in, show
-from leastwise.errors import LeastwiseError, quoted
+from leastwise.core.jit import Floats
+from leastwise.data.columns import BOOLEAN, EPSILON, TRUTHS, Batch, Column, Labels, Numbers, as_labels
+from leastwise.data.formula.functions import ELEMENTWISE, Variable, text_comparison
+from leastwise.data.formula.syntax import COMPARISONS, Call, Chain, Literal, Name, Node, is_comparison, names_in, show
+from leastwise.errors import LeastwiseError, printable, quoted
 
 # What scale() and poly() learnt, by their text: the mean and sd, then for poly the `degree` centres and
 # the `degree + 1` squared norms of its three-term recurrence.
@@ -31,6 +34,8 @@ class Scope:
             column = self.columns[inner.text]
             return as_labels(column) if variable.is_factor else column
         values = self.numbers(inner)
+        if is_comparison(inner) and not variable.degree:
+            return Labels(np.nan_to_num(values.hi, nan=-1).astype(np.int8), BOOLEAN)
         if variable.is_factor:
             return as_labels(values)
         if not variable.degree:
@@ -43,29 +48,30 @@ class Scope:
         """One number a row, NaN only where a column that it reads is missing."""
         if isinstance(node, Name):
             return self.numeric(node.text)
-        inputs = {name: self.numeric(name) for name in names_in(node)}
+        inputs = {name: self.columns[name] for name in names_in(node)}
         with np.errstate(all="ignore"):
             values = self._compute(node)
         gaps = np.logical_or.reduce([column.missing() for column in inputs.values()])
+        numeric = {name: column for name, column in inputs.items() if isinstance(column, Numbers)}
         if (undefined := ~np.isfinite(values.hi) & ~gaps).any():
             row = int(undefined.argmax())
-            cells = " and ".join(f"{quoted(name)} is {column.hi[row]:g}" for name, column in inputs.items())
+            cells = " and ".join(f"{quoted(name)} is {column.hi[row]:g}" for name, column in numeric.items())
             raise LeastwiseError(
                 f"{quoted(show(node))} has no finite value at {self.batch.place(row)}, where {cells}. "
                 "Correct or remove that row, or use a transform that is defined there, such as log1p."
             )
         values.hi[gaps] = np.nan
-        return Numbers.of(values, max(EPSILON, *(column.precision for column in inputs.values())))
+        return Numbers.of(values, max([EPSILON, *(column.precision for column in numeric.values())]))
 
     def numeric(self, name: str) -> Numbers:
         column = self.columns[name]
         if isinstance(column, Numbers):
             return column
-        words = [level for level in column.present(None) if level not in BOOLEAN]
+        words = [level for level in column.present(None) if level not in TRUTHS]
         if words:
             raise text_for_number(name, column, words, self.batch)
         return Numbers(
-            np.array([*(float(level == "TRUE") for level in column.levels), np.nan])[column.codes], None, 0.0
+            np.array([*(TRUTHS.get(level, np.nan) for level in column.levels), np.nan])[column.codes], None, 0.0
         )
 
     def _compute(self, node: Node) -> DD:
@@ -73,6 +79,10 @@ class Scope:
             return self.numeric(node.text).exact().copy()
         if isinstance(node, Literal):
             return DD.of([float(node.value)])
+        if compared := text_comparison(node):
+            labels = as_labels(self.columns[compared[0]])
+            equal = np.array([*(level == compared[2] for level in labels.levels), False])[labels.codes]
+            return DD.of(equal == (compared[1] == "=="))
         if isinstance(node, Chain):
             left = self._compute(node.first)
             for sign, part in node.rest:
@@ -94,12 +104,19 @@ def _raised(base: DD, power: DD, node: Node) -> DD:
     return DD.of(base.hi**power.hi)
 
 
-_OPERATORS = {
+def _compared(test: Callable[[Floats, float], Any], left: DD, right: DD, _: Node) -> DD:
+    gap = (left - right).hi
+    return DD.of(np.where(np.isnan(gap), np.nan, test(gap, 0.0)))
+
+
+_TESTS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
+_OPERATORS: dict[str, Callable[[DD, DD, Node], DD]] = {
     "+": lambda a, b, _: a + b,
     "-": lambda a, b, _: a - b,
     "*": lambda a, b, _: a * b,
     "/": lambda a, b, _: a / b,
     "^": _raised,
+    **{sign: partial(_compared, test) for sign, test in zip(COMPARISONS, _TESTS, strict=True)},
 }
 
 
@@ -125,7 +142,7 @@ def text_for_number(name: str, column: Labels, words: list[str], batch: Batch) -
     word = next((word for word in words if not word.replace(".", "").lstrip("+-").isdigit()), words[0])
     row = int((column.codes == column.levels.index(word)).argmax())
     return LeastwiseError(
-        f"Column {quoted(name)} must hold numbers here, "
-        f"but has the text {quoted(word)} at {batch.place(row)}. "
-        "Correct the cell, or convert the column to numbers."
+        f"Column {quoted(name)} must hold numbers here, but has the text {quoted(word)} at {batch.place(row)}. "
+        "Correct the cell, or convert the column to numbers; for a yes or no, "
+        f'write I({name} == "{printable(word[:40])}").'
     )

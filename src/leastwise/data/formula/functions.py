@@ -8,10 +8,11 @@ import numpy as np
 
 from leastwise.data.columns import number_label
 from leastwise.data.formula.syntax import Call, Chain, Dot, Literal, Name, Node, names_in, show
-from leastwise.errors import LeastwiseError, quoted, unknown
+from leastwise.errors import LeastwiseError, quoted
 
 ELEMENTWISE = {
     "log": np.log, "log2": np.log2, "log10": np.log10, "log1p": np.log1p, "exp": np.exp, "sqrt": np.sqrt,
+    "sin": np.sin, "cos": np.cos,
 }  # fmt: skip
 _FACTORS = ("factor", "C", "as.factor", "relevel")
 _KNOWN = ("I", *ELEMENTWISE, "abs", "scale", "poly", *_FACTORS)
@@ -46,6 +47,14 @@ def arithmetic(node: Node) -> Node:
     return node
 
 
+def text_comparison(node: Node) -> tuple[str, str, str] | None:
+    """The column, the sign and the text of g == "a"."""
+    match node:
+        case Chain(Name(column), (("==" | "!=" as sign, Literal(str(text))),)):
+            return column, sign, text
+    return None
+
+
 def _hint(node: Node) -> str:
     if isinstance(node, Literal):
         return "Only 0 and 1 stand alone, for the intercept; a column with such a name goes in backticks."
@@ -60,11 +69,16 @@ def _check(node: Node) -> None:
     if isinstance(node, Chain):
         if node.rest[0][0] == ":":
             raise LeastwiseError(f"{quoted(show(node))} has ':' inside a function. Multiply with '*' there.")
-        for part in (node.first, *(part for _, part in node.rest)):
+        for part in () if text_comparison(node) else (node.first, *(part for _, part in node.rest)):
             _check(part)
     if isinstance(node, Call):
         if node.function not in ("", "+", "-", *_KNOWN):
-            raise unknown("function", node.function, _KNOWN, " in formulas")
+            hint = (
+                "Subtract it on the left: I(y - z) ~ x."
+                if node.function == "offset"
+                else f"They have: {', '.join(_KNOWN)}."
+            )
+            raise LeastwiseError(f"There is no function {quoted(node.function)} in formulas. {hint}")
         if node.function in ("poly", *_FACTORS):
             raise LeastwiseError(f"{node.function}() makes several columns, so it must be a term of its own.")
         (arithmetic if node.function == "scale" else _check)(_arguments(node, "x")["x"])

@@ -1,4 +1,4 @@
-"""Text to tree and back, with R's precedence: ^, then signs, then :, then * /, then + -."""
+"""Text to tree and back, with R's precedence: ^, then signs, then :, then * /, then + -, then comparisons."""
 
 from __future__ import annotations
 
@@ -48,11 +48,12 @@ Node = Name | Literal | Dot | Call | Chain
 _NAME = r"(?:[^\W\d]|\.(?!\d))[\w.]*"
 _TOKEN = re.compile(
     rf"""\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)|(?P<name>{_NAME})"""
-    r"""|(?P<ticks>`(?:[^`\\]|\\.)+`)|(?P<text>"[^"]*"|'[^']*')|(?P<sign>\*\*|[-+*/:^(),=~])"""
+    r"""|(?P<ticks>`(?:[^`\\]|\\.)+`)|(?P<text>"[^"]*"|'[^']*')|(?P<sign>\*\*|[<>=!]=|[-+*/:^(),=~<>])"""
     r"""|(?P<end>\Z)|(?P<other>.))""",
     re.DOTALL,
 )
-_LEVELS = (("+", "-"), ("*", "/"), (":",))
+COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+_LEVELS = (COMPARISONS, ("+", "-"), ("*", "/"), (":",))
 _BOOLEANS = {"TRUE": True, "True": True, "FALSE": False, "False": False}
 _ODD_NAMES = "Put a name that holds spaces or signs in backticks: `floor area`."
 
@@ -72,7 +73,9 @@ class _Parser:
 
     def fail(self, expected: str, remedy: str = "") -> LeastwiseError:
         found = "the end" if self.kind == "end" else quoted(self.token)
-        if not remedy and self.kind in ("name", "number", "other"):
+        if self.token in ("|", "%", "&"):
+            remedy = "Formulas here have no random effects, %in% or logical operators."
+        elif not remedy and self.kind in ("name", "number", "other"):
             remedy = _ODD_NAMES
         before = printable(self.text[max(self.start - 50, 0) : self.start])
         return LeastwiseError(
@@ -182,6 +185,12 @@ def walk(node: Node) -> Iterator[Node]:
         for part in (node.first, *(part for _, part in node.rest)):
             yield from walk(part)
     yield node
+
+
+def is_comparison(node: Node) -> bool:
+    while isinstance(node, Call) and node.function in ("", "I") and node.arguments:
+        node = node.arguments[0]
+    return isinstance(node, Chain) and node.rest[0][0] in COMPARISONS
 
 
 def names_in(node: Node) -> list[str]:

@@ -6,7 +6,19 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from leastwise.data.formula.functions import Variable, arithmetic, variable
-from leastwise.data.formula.syntax import Call, Chain, Dot, Literal, Name, Node, names_in, parse, show, walk
+from leastwise.data.formula.syntax import (
+    Call,
+    Chain,
+    Dot,
+    Literal,
+    Name,
+    Node,
+    is_comparison,
+    names_in,
+    parse,
+    show,
+    walk,
+)
 from leastwise.errors import LeastwiseError, quoted
 
 MAX_TERMS = 100_000
@@ -24,6 +36,7 @@ class Model:
     intercept: bool
     columns: tuple[str, ...]
     response_columns: tuple[str, ...]
+    idle_powers: tuple[str, ...]  # such as x^2, which among terms is just x
 
     def label(self, term: tuple[int, ...]) -> str:
         return ":".join(self.variables[k].name for k in term)
@@ -47,10 +60,7 @@ def expand(formula: str, dot: tuple[str, ...], backticks: bool = True) -> Model:
     terms = sorted(expansion.terms(right), key=len)
     outcome = Variable(show(response), arithmetic(response))
     used = sorted({k for term in terms for k in term})
-    variables, renumbered = (
-        tuple(expansion.variables[k] for k in used),
-        {old: new for new, old in enumerate(used)},
-    )
+    variables, renumbered = (tuple(expansion.variables[k] for k in used), {old: new for new, old in enumerate(used)})
     if any(len(term) == 1 and expansion.variables[min(term)].name == outcome.name for term in terms):
         raise LeastwiseError(f"{quoted(outcome.name)} is on both sides of the formula. Remove it from the right.")
     if not terms and not expansion.intercept:
@@ -62,6 +72,7 @@ def expand(formula: str, dot: tuple[str, ...], backticks: bool = True) -> Model:
         expansion.intercept,
         tuple(dict.fromkeys(name for found in variables for name in names_in(found.inner))),
         tuple(dict.fromkeys(names_in(response))),
+        tuple(expansion.idle_powers),
     )
 
 
@@ -70,6 +81,7 @@ class _Expansion:
         self.dot, self.backticks, self.intercept = dot, backticks, True
         self.variables: list[Variable] = []
         self.places: dict[Variable, int] = {}
+        self.idle_powers: list[str] = []
         self.work = 0
 
     def terms(self, node: Node, adding: bool = True) -> _Terms:
@@ -85,7 +97,11 @@ class _Expansion:
             case Call("-", (inner,)):
                 self.terms(inner, not adding)
                 return {}
+            case Chain() if is_comparison(node):
+                raise LeastwiseError(f"{quoted(show(node))} is a comparison, which goes inside I(), as in I(x > 5).")
             case Chain(first, (("^", power),)):
+                if isinstance(first, Name):
+                    self.idle_powers.append(show(node))
                 return self._power(self.terms(first, adding), power)
             case Chain(first, rest):
                 left = self.terms(first, adding)
@@ -144,7 +160,6 @@ class _Expansion:
 
     def _too_large(self) -> LeastwiseError:
         return LeastwiseError(
-            f"The formula expands past the limit of {MAX_TERMS:,} terms or {MAX_INTERACTIONS:,} "
-            "interactions. "
+            f"The formula expands past the limit of {MAX_TERMS:,} terms or {MAX_INTERACTIONS:,} interactions. "
             "Cross fewer columns, or to a lower order."
         )

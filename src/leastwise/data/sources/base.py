@@ -47,6 +47,10 @@ class Source(ABC):
             return
         counts = Counter(self.names)
         for name in names:
+            if name not in counts and name in getattr(self.index, "names", ()):
+                raise LeastwiseError(
+                    f"{quoted(name)} is in the frame's index, not a column. Call .reset_index() first."
+                )
             if name not in counts:
                 raise unknown("column", name, self.names, f" in {self.title}" if self.title else "")
             if counts[name] > 1:

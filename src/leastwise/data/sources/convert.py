@@ -158,11 +158,7 @@ def _numpy_type(kind: Any, name: str) -> str:
 
     if types.is_timestamp(kind) or types.is_duration(kind):
         return f"{'M' if types.is_timestamp(kind) else 'm'}8[{kind.unit}]"
-    for letter, test in (
-        ("f", types.is_floating),
-        ("i", types.is_signed_integer),
-        ("u", types.is_unsigned_integer),
-    ):
+    for letter, test in (("f", types.is_floating), ("i", types.is_signed_integer), ("u", types.is_unsigned_integer)):
         if test(kind):
             return f"{letter}{kind.bit_width // 8}"
     raise LeastwiseError(

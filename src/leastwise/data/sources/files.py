@@ -100,6 +100,8 @@ def _find(name: str) -> list[File]:
             return [_spooled(name, pipe)]
     else:
         found = sorted(Path(match) for match in glob.glob(str(path), recursive=True) if os.path.isfile(match))
+    if not found and " ~ " in name:
+        raise LeastwiseError(f"{quoted(name)} is where the data should be. Give the formula first, then the data.")
     if not found:
         raise LeastwiseError(f"There is no data file at {printable(name[:300])}. Check the path and its spelling.")
     return [File(str(match), match) for match in found]
@@ -118,8 +120,8 @@ def _spooled(name: str, pipe: Any) -> File:
 class Reader(Protocol):
     names: tuple[str, ...]
 
-    def batches(self, needs: Needs) -> Iterator[tuple[Batch, float]]:
-        """Each with the fraction of the file read so far."""
+    def batches(self, needs: Needs, marks_seen: dict[str, set[str]]) -> Iterator[tuple[Batch, float]]:
+        """Each with the fraction of the file read so far. `marks_seen` is what earlier files showed of decimals."""
 
 
 class FileSource(Source):
@@ -134,11 +136,11 @@ class FileSource(Source):
         self.names = self.readers[0].names
 
     def batches(self, needs: Needs) -> Iterator[Batch]:
-        start, files = 0, self.spec.files
+        start, files, marks_seen = 0, self.spec.files, dict[str, set[str]]()
         steps = (
             (batch, (k + done) / len(files))
             for k in range(len(files))
-            for batch, done in self._watched(k, self._reader(k, list(needs)).batches(needs))
+            for batch, done in self._watched(k, self._reader(k, list(needs)).batches(needs, marks_seen))
         )
         for batch in tracked(steps, self.title if len(files) == 1 else f"{len(files)} files"):
             yield replace(batch, start=start, whole=batch.whole and len(files) == 1)
@@ -174,9 +176,8 @@ def _guarded(file: File, function: Any, *arguments: Any) -> Any:
     except (OSError, EOFError, UnicodeError, pa.ArrowException) as error:
         cause = printable(getattr(error, "strerror", None) or str(error))[:200]
         raise LeastwiseError(
-            f"Cannot read {printable(file.name)}: {cause}. Check that it is a whole, readable CSV, "
-            "Parquet or "
-            "xlsx file; if it is text in another encoding, name that with --encoding or lw.read(encoding=)."
+            f"Cannot read {printable(file.name)}: {cause}. Check that it is a whole, readable CSV, Parquet or xlsx "
+            "file; if it is text in another encoding, name that with --encoding or lw.read(encoding=)."
         ) from None
 
 

@@ -69,6 +69,8 @@ def arrow_column(table: Any, key: str | int) -> Any:
     """A Polars Categorical's dictionary is in order of appearance, which nobody declared: make it text."""
     marks = table.schema.field(key).metadata or {}
     column = table.column(key)
+    if b"pandas.period" in (marks.get(b"ARROW:extension:name"), getattr(column.type, "extension_name", "").encode()):
+        raise LeastwiseError(f"Column {quoted(key)} holds pandas periods. Convert it with .dt.to_timestamp() first.")
     return column.cast("large_string") if any(mark.startswith(b"_PL_CATEGORICAL") for mark in marks) else column
 
 
@@ -82,8 +84,7 @@ def shared_index(values: Mapping[str, Any], index: Any = None) -> Any:
         if type(value) is not np.ndarray and library(value) == "pandas" and hasattr(value, "index"):
             if index is not None and len(index) == len(value) and not index.equals(value.index):
                 raise LeastwiseError(
-                    f"The index of {name} differs from that of the other columns, "
-                    "so its rows may be in another "
+                    f"The index of {name} differs from that of the other columns, so its rows may be in another "
                     "order. Align it with .reindex(), or pass .to_numpy() to match rows by position."
                 )
             index = value.index
@@ -142,7 +143,7 @@ def from_frame(data: Any) -> MemorySource | None:
     package = library(data)
     if isinstance(data, Mapping):
         return _from_mapping(data)
-    if package == "pandas" and data.ndim == 2:
+    if package == "pandas" and hasattr(data, "iloc") and data.ndim == 2:
         places = {str(name): k for k, name in enumerate(data.columns)}
         names = tuple(map(str, data.columns))
         return MemorySource(names, len(data), lambda name: _from_pandas(data.iloc[:, places[name]]), data.index)

@@ -42,14 +42,11 @@ class ParquetReader:
                     batch = batch.append_column(key, pa.repeat(self.keys[key], batch.num_rows))
                 yield pa.table(batch.select(stored).rename_columns(names))
 
-    def batches(self, needs: Needs) -> Iterator[tuple[Batch, float]]:
+    def batches(self, needs: Needs, marks_seen: object) -> Iterator[tuple[Batch, float]]:
         for batch in arrow_batches(
             self._tables(self.names if self.every_column or not needs else list(needs)), needs, self.file.name
         ):
-            yield (
-                replace(batch, whole=batch.length == self.length),
-                (batch.start + batch.length) / self.length,
-            )
+            yield (replace(batch, whole=batch.length == self.length), (batch.start + batch.length) / self.length)
 
 
 def _typed(value: str) -> float | str | None:

@@ -14,7 +14,7 @@ from leastwise.core.solve import TOLERANCE
 from leastwise.core.summary import Summary
 from leastwise.data.columns import Batch, Needs
 from leastwise.data.folds import Dealer
-from leastwise.data.guards import check_size
+from leastwise.data.guards import MAX_COLUMNS, check_size
 from leastwise.data.rows import Piece, Rows, Totals, finish
 from leastwise.data.sources.base import Source
 from leastwise.errors import LeastwiseError
@@ -73,10 +73,12 @@ Fitted = tuple[Totals, Estimate, Ridge, float]  # and the estimated relative err
 
 
 def fit(rows: Rows, search: Search, penalty_for: Callable[[Totals], Penalty]) -> Fitted:
-    rows, is_wide = _is_wide(rows) if search.alpha != 0 else (rows, False)
-    totals = finish(rows.tally(sums=False) if is_wide else rows.tally(**search.tally_options()))
-    if is_wide:
-        return _from_rows(totals, rows.under(totals.design), search, penalty_for(totals))
+    rows, few = _few_rows(rows) if search.alpha != 0 else (rows, False)
+    if few:
+        totals = finish(rows.tally(sums=False))
+        if sum(totals.coding.widths) >= max(totals.counts.used, WIDE_FROM):
+            return _from_rows(totals, rows.under(totals.design), search, penalty_for(totals))
+    totals = finish(rows.tally(**search.tally_options()))
     fitted = from_summaries(totals, rows, search, penalty_for(totals))
     if fitted[-1] > TOLERANCE and not totals.summary.is_exact:
         totals = finish(rows.tally(exact=True, **search.tally_options()))
@@ -191,21 +193,21 @@ def fold_numbers(pieces: list[Piece], dealer: Dealer | None) -> Ints:
     return np.unique(labels, return_inverse=True)[1]
 
 
-def _is_wide(rows: Rows) -> tuple[Rows, bool]:
-    """Whether the terms outnumber the rows. A stream is read only as far as it takes to tell."""
+def _few_rows(rows: Rows) -> tuple[Rows, bool]:
+    """Whether the rows are so few that the columns might outnumber them. A stream is read only as far as that takes."""
     source, design = rows.source, rows.design
-    columns = design.width or len(design.model.terms)
-    if source.remote or columns < WIDE_FROM:
+    most = design.width if design.form == "array" else max(len(design.model.terms), MAX_COLUMNS)
+    if source.remote or most < WIDE_FROM:
         return rows, False
     if source.length is not None:
-        return rows, source.length <= columns
+        return rows, source.length <= most
     batches, held, count = source.batches(design.needs()), [], 0
-    while count <= columns and (batch := next(batches, None)):
+    while count <= most and (batch := next(batches, None)):
         held.append(batch)
         count += batch.length
-    if count <= columns or source.once:
-        rows = replace(rows, source=_Begun(source, held, batches, finished=count <= columns))
-    return rows, count <= columns
+    if count <= most or source.once:
+        rows = replace(rows, source=_Begun(source, held, batches, finished=count <= most))
+    return rows, count <= most
 
 
 class _Begun(Source):

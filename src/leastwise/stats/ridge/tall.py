@@ -80,13 +80,7 @@ def path(summary: Summary, precision: Floats, penalty: Penalty) -> Path:
     spectrum = Spectrum(values**2, left.T @ root[rows, -1], len(free_rows), float(found.pivots[-1]))
     error = max(solve.doubt(problem, found), solve.rss_error(found))
     return Path(
-        spectrum,
-        problem.coordinates,
-        free @ root[free_rows, -1],
-        components,
-        free,
-        left.T @ root[rows, :-1],
-        error,
+        spectrum, problem.coordinates, free @ root[free_rows, -1], components, free, left.T @ root[rows, :-1], error
     )
 
 
@@ -106,10 +100,11 @@ def fit_at(summary: Summary, precision: Floats, penalty: Penalty, alpha: float, 
     moments, place = summary.moments(), problem.coordinates
     spread = np.hypot(moments.sd[-1], 0.0 if penalty.intercept else moments.mean[-1]) * place.scale[-1]
     rank = float((1 - ridge * factor.variances)[factor.kept].sum())
-    estimate = Estimate(
-        place, DD.of(0.0) - factor.basis[-1, :-1], factor.slopes() * factor.units(), float(rss),
-        float(spread**2 * problem.gram.hi[0, 0]), n, rank, moments, precision, factor,
-    )  # fmt: skip
+    # A constant column is given 0. Any other that was left out is an unpenalised one that others span.
+    varies = (moments.sd > precision * np.abs(moments.mean))[:-1]
+    coef = np.where(factor.kept | ~varies, factor.slopes() * factor.units(), np.nan)
+    slopes, tss = DD.of(0.0) - factor.basis[-1, :-1], float(spread**2 * problem.gram.hi[0, 0])
+    estimate = Estimate(place, slopes, coef, float(rss), tss, n, rank, moments, precision, factor)
     return estimate, max(solution.error, slack / rss if rss else 0.0)
 
 

@@ -45,11 +45,7 @@ class Matrix:
             variance[doubtful] = shares[rows] @ np.square(part - shares[rows] @ part)
         weight = self.weights @ rows / place.weight_scale / place.weight_scale
         return Moments(
-            float(weight),
-            place.origin + mean / place.scale,
-            np.sqrt(variance) / place.scale,
-            self.low,
-            self.high,
+            float(weight), place.origin + mean / place.scale, np.sqrt(variance) / place.scale, self.low, self.high
         )
 
 

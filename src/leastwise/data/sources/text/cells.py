@@ -11,6 +11,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,9 @@ import pyarrow.compute as pc
 from leastwise.data.columns import BOOLEAN, Column, Kind, Labels, Numbers
 from leastwise.data.sources import convert
 from leastwise.data.sources.convert import Place
+from leastwise.data.sources.files import Files
 from leastwise.data.sources.text import spellings
+from leastwise.data.sources.text.decimals import DecimalMarks
 from leastwise.data.sources.text.header import tidy
 from leastwise.errors import LeastwiseError, quoted
 
@@ -37,15 +40,12 @@ def _kind_of(cell: str) -> Kind | None:
 
 
 class ColumnReader:
-    """`decimal` and `dates` are the user's options; `usual_decimal` is what the rest of the file proves."""
+    """`sample` is the column's first cells, and `spec` holds the user's options."""
 
-    def __init__(
-        self, name: str, sample: list[str], survey: Survey, decimal: str | None, dates: str | None,
-        usual_decimal: Callable[[], str | None], comma_separated: bool,
-    ) -> None:  # fmt: skip
-        self.name, self.sample, self.survey = name, sample, survey
-        self.usual_decimal, self.comma_separated = usual_decimal, comma_separated
-        self.settled: dict[str, Any] = {key: value for key, value in (("decimal", decimal), ("dates", dates)) if value}
+    def __init__(self, name: str, sample: list[str], survey: Survey, marks: DecimalMarks, spec: Files) -> None:
+        self.name, self.sample, self.survey, self.marks = name, sample, survey, marks
+        options = {"decimal": spec.decimal, "dates": spec.dates}
+        self.settled: dict[str, Any] = {question: answer for question, answer in options.items() if answer}
         self.lock = threading.RLock()
 
     def is_plain(self, need: Kind | None) -> bool:
@@ -67,7 +67,7 @@ class ColumnReader:
             return self._numbers(cells, place)
         if kind == "date":
             return self._dates(cells, place)
-        labels = convert.strings_as_labels(cells, self._label)
+        labels = convert.strings_as_labels(cells, _label)
         if need is None and any(_kind_of(level) in ("number", "date") for level in labels.levels):
             kind = self._settle("majority", self._find_majority)
             return labels if kind == "label" else self.read(cells, kind, place)
@@ -98,35 +98,12 @@ class ColumnReader:
         kinds: tuple[Kind, ...] = ("number", "date", "label")
         return max(kinds, key=counts.__getitem__)
 
-    def _label(self, cell: str) -> str | None:
-        cell = tidy(cell)
-        if cell in spellings.MISSING:
-            return None
-        if cell.upper() in BOOLEAN:
-            return cell.upper()
-        if cell in ("T", "F") and self._settle(
-            "logical", lambda: set(self.sample) - set(spellings.MISSING) == {"T", "F"}
-        ):
-            return BOOLEAN[cell == "T"]
-        return cell.rstrip("0").rstrip(".") if re.fullmatch(r"-?\d+\.\d*0", cell) else cell
-
-    def _proof(self, readings: Callable[[str], set[str]], survey: bool) -> str | None:
-        """The reading that the first telling cell allows."""
-        cells = (cell for cell, _ in self._distinct()) if survey else self.sample
-        return next((allowed.pop() for allowed in map(readings, cells) if len(allowed) == 1), None)
-
     def _find_decimal(self) -> str | None:
-        marks = spellings.decimal_marks
-        return self._proof(marks, False) or self.usual_decimal() or self._surveyed_decimal()
+        return self.marks.find(self.name, self.survey())
 
-    def _surveyed_decimal(self) -> str | None:
-        for cells in self.survey():
-            marked = cells.filter(pc.match_substring_regex(cells, "[.,]"))
-            telling = marked.filter(pc.invert(pc.match_substring_regex(marked, spellings.UNDECIDED)))
-            for cell in telling.unique().to_pylist():
-                if len(allowed := spellings.decimal_marks(tidy(cell))) == 1:
-                    return allowed.pop()
-        return "." if self.comma_separated else None
+    def _find_order(self) -> str | None:
+        cells = chain(self.sample, (cell for cell, _ in self._distinct()))
+        return spellings.first_proof(map(spellings.date_orders, cells))
 
     def _starts_whole(self) -> bool:
         return all(cell.lstrip("-").isdigit() or not _kind_of(cell) for cell in self.sample)
@@ -141,17 +118,16 @@ class ColumnReader:
         self._require_one_currency(cells, place)
         if decimal is None and (row := _first(pc.match_substring_regex(bare, spellings.UNDECIDED))) is not None:
             raise LeastwiseError(
-                f"Column {quoted(self.name)} has {quoted(cells[row])} at {place(row)}, "
-                "and nothing in the file shows "
-                "whether its mark is a decimal or a thousands mark. "
-                "Name the decimal mark with --decimal . or "
+                f"Column {quoted(self.name)} has {quoted(cells[row])} at {place(row)}, and nothing in the file shows "
+                "whether its mark is a decimal or a thousands mark. Name the decimal mark with --decimal . or "
                 '--decimal , (in Python: lw.read(path, decimal=",")).'
             )
         decimal = decimal or "."
         if (row := _first(pc.invert(pc.match_substring_regex(bare, spellings.number_pattern(decimal))))) is not None:
             raise self._not_a_number(cells[row].as_py(), place(row), decimal)
         digits = pc.replace_substring_regex(bare, "[, '’]" if decimal == "." else "[. '’]", "")
-        return self._typed(pc.replace_substring(digits, ",", ".").cast(pa.float64()))
+        whole = _cast(digits, pa.int64()) if self.settled["whole"] else None
+        return self._typed(pc.replace_substring(digits, ",", ".").cast(pa.float64()) if whole is None else whole)
 
     def _require_one_currency(self, cells: Any, place: Place) -> None:
         signs = pc.struct_field(pc.extract_regex(cells, f"(?P<sign>{spellings.CURRENCY})"), [0])
@@ -187,11 +163,11 @@ class ColumnReader:
         return column
 
     def _stamp(self, labels: Labels, k: int, place: Place) -> int:
-        cell, orders = labels.levels[k], spellings.date_orders
+        cell = labels.levels[k]
         readings = {spellings.parse_date(cell, order) for order in ("dmy", "mdy")}
         problem = "which is not a date like the others. Correct or empty the cell."
         if len(readings) > 1:
-            order = self._settle("dates", lambda: self._proof(orders, False) or self._proof(orders, True))
+            order = self._settle("dates", self._find_order) or "dmy" * ("." in cell[:3])  # dots go with day first
             readings = {spellings.parse_date(cell, order) if order else None}
             if not order:
                 problem = (
@@ -202,6 +178,14 @@ class ColumnReader:
             row = int((labels.codes == k).argmax())
             raise LeastwiseError(f"Column {quoted(self.name)} has {quoted(cell)} at {place(row)}, {problem}")
         return stamp
+
+
+def _label(cell: str) -> str | None:
+    """3.0 is the level 3, as a number column with gaps is often written; but 3.10 is not 3.1."""
+    cell = tidy(cell)
+    if cell in spellings.MISSING:
+        return None
+    return cell.upper() if cell.upper() in BOOLEAN else re.sub(r"^(-?\d+)\.0+$", r"\1", cell)
 
 
 def _cast(cells: Any, kind: Any) -> Any:

@@ -39,7 +39,10 @@ def chunks(stream: IO[bytes], skip_lines: int, name: str) -> Iterator[Chunk]:
         while skip_lines and data:
             end = LINE_END.search(data)
             data, skip_lines = data[end.end() if end else len(data) :], skip_lines - 1
-        if data:
+        if held and 0 < len(data) < CHUNK_BYTES // 4:  # keep a table's foot together with the rows above it
+            held = Chunk(held.data + data, held.first_line, held.lines + _count_lines(data))
+            line = held.first_line + held.lines
+        elif data:
             if held:
                 yield held
             held = Chunk(data, line, _count_lines(data))
@@ -78,7 +81,8 @@ def _last_row_end(data: bytes, quotes_before: int) -> int:
     last = cut = line_start(len(data))
     inside = (quotes_before + (data.count(b'"', 0, cut) if b'"' in data else 0)) % 2
     while inside and cut:
-        earlier = line_start(max(data.rfind(b'"', 0, cut) + 1, 1))
+        quote = data.rfind(b'"', 0, cut)
+        earlier = line_start(quote + 1) if quote >= 0 else 0
         inside, cut = inside ^ data.count(b'"', earlier, cut) % 2, earlier
     # No cell is a megabyte long, so a quote that far back is a stray one, as in 5" pipe.
     return last if last - cut > 2**20 else cut
@@ -145,22 +149,31 @@ def _has_empty_row(cells: list[Any]) -> bool:
 def _regularised(chunk: Chunk, header: Header, name: str) -> tuple[bytes, Ints]:
     """Write the rows again, one a line, without empty rows and trailing separators."""
     width, line, lines, out = len(header.names), chunk.first_line, [], io.StringIO()
-    text = chunk.data.decode() + "\n\n"  # only a quote that is still open runs on into these
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=header.separator, skipinitialspace=True)
+    # Only a quote that is still open runs on into the two lines added.
+    physical = io.StringIO(chunk.data.decode() + "\n\n", newline="").readlines()
+    reader = csv.reader(physical, delimiter=header.separator, skipinitialspace=True)
     writer = csv.writer(out, delimiter=header.separator)
     try:
         for row in reader:
+            spanned = physical[line - chunk.first_line : reader.line_num]
+            if row and len(spanned) > 1 and (reader.line_num > chunk.lines or _are_rows(spanned, header)):
+                raise csv.Error
             if "".join(row).strip() or (width == 1 and row == [""]):
                 if len(row) < width or "".join(row[width:]).strip():
                     raise _ragged(row, width, f"Line {line} of {name}")
                 writer.writerow(row[:width])
                 lines.append(line)
-            if row and reader.line_num > chunk.lines:
-                raise csv.Error
             line = chunk.first_line + reader.line_num
     except csv.Error:
-        raise LeastwiseError(f"Line {line} of {name} opens a quote that is never closed. Close or remove it.") from None
+        raise LeastwiseError(
+            f"Line {line} of {name} opens a quote that runs on over the rows below. Close or remove it."
+        ) from None
     return out.getvalue().encode(), np.array(lines, dtype=np.int64)
+
+
+def _are_rows(lines: list[str], header: Header) -> bool:
+    """Whether each line of a quoted cell is a whole row, as when a stray quote meets another further down."""
+    return len(header.names) > 1 and all(line.count(header.separator) >= len(header.names) - 1 for line in lines)
 
 
 def _ragged(row: list[str], width: int, place: str) -> LeastwiseError:

@@ -73,7 +73,8 @@ def _best_row(text: str, separator: str, wanted: Sequence[str], whole: bool, dec
     matches = [len(asked.intersection(map(_loose, cells))) for cells, _ in rows[: max(20, 50_000 // usual)]]
     # A title may hold a column's name too, but it does not fill the table's width.
     k = max(range(len(matches)), key=lambda k: (matches[k], filled[k] >= usual - 1 and filled[k] > (usual > 1)))
-    names = respelt(rows[k][0], wanted)
+    unnamed = (f"column{j}" * (f"column{j}" in asked) for j in range(1, len(rows[k][0]) + 1))
+    names = respelt([name or number for name, number in zip(rows[k][0], unnamed, strict=True)], wanted)
     while not names[-1]:
         names = names[:-1]
     sample = [cells for cells, _ in rows[k + 1 :]]

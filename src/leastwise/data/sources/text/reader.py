@@ -8,20 +8,21 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import IO, Any
 
 import chardet
+import numpy as np
 import pyarrow as pa
 
 from leastwise.core.jit import Ints
 from leastwise.data.columns import Batch, Needs
 from leastwise.data.sources.files import File, Files
-from leastwise.data.sources.text import spellings
 from leastwise.data.sources.text.cells import ColumnReader
 from leastwise.data.sources.text.chunks import CHUNK_BYTES, Chunk, chunks, split
+from leastwise.data.sources.text.decimals import DecimalMarks
 from leastwise.data.sources.text.header import Header, find_header, no_table
-from leastwise.data.sources.text.totals import Sums, without_labelled_total
+from leastwise.data.sources.text.totals import Labelled, Sums, labelled_foot
 from leastwise.errors import printable
 from leastwise.threads import ordered_map
 
@@ -68,22 +69,52 @@ class TextReader:
         self.places = {name: k for k, name in enumerate(header.names)}
         self.readers: dict[str, ColumnReader] = {}
 
-    def batches(self, needs: Needs) -> Iterator[tuple[Batch, float]]:
+    def batches(self, needs: Needs, marks_seen: dict[str, set[str]]) -> Iterator[tuple[Batch, float]]:
+        samples = {name: self._sample(self.places[name]) for name in needs}
+        marks = DecimalMarks(samples, self.header.separator == ",", marks_seen)
         for name in needs.keys() - self.readers.keys():
-            self.readers[name] = self._column_reader(name)
-        sums, held, first = Sums(), None, True
+            survey = partial(self._survey, self.places[name])
+            self.readers[name] = ColumnReader(name, samples[name], survey, marks, self.spec)
+        sums, held, foot, first = Sums(), None, Labelled(), True
         with self.opener() as (stream, done):
             pieces = chunks(stream, self.header.lines, printable(self.name))
-            for batch in ordered_map(partial(self._batch, needs), pieces):
-                if held and batch.length:
+            for batch, labelled in ordered_map(partial(self._batch, needs), pieces):
+                if held and batch.length:  # the last rows wait, since they may be totals
                     yield held, done()
                     held, first = None, False
-                held = replace(held, notes=batch.notes) if held else batch
-                sums.include(batch.read(), batch.length)
-        assert held is not None
-        if held.length and sums.end_in_total(held.read()):
-            held = self._without_last_row(held)
-        yield replace(held, whole=first), 1.0
+                held, foot = held or batch, labelled
+                sums.include(batch.read())
+        assert held
+        yield replace(self._without(held, sums.total_rows(held, foot)), whole=first), 1.0
+
+    def _batch(self, needs: Needs, chunk: Chunk) -> tuple[Batch, Labelled]:
+        chunk, labelled = self._prepared(chunk)
+        wanted = [self.places[name] for name in needs] or [0]
+        plain = [self.places[name] for name, need in needs.items() if self.readers[name].is_plain(need)]
+        cells, lines = split(chunk, self.header, wanted, printable(self.name), plain=plain)
+        batch = Batch(dict, len(lines), name=self.name, lines=lines)
+        columns = {
+            name: self.readers[name].read(column, need, batch.place)
+            for (name, need), column in zip(needs.items(), cells, strict=False)
+        }
+        return replace(batch, read=columns.copy, cells=partial(self._every_cell, chunk, lines)), labelled
+
+    def _prepared(self, chunk: Chunk) -> tuple[Chunk, Labelled]:
+        if not chunk.data.isascii():
+            encoding = _encoding(chunk.data) if self.all_ascii else "utf-8"
+            chunk = replace(chunk, data=chunk.data.decode(encoding).encode())
+        return labelled_foot(chunk, self.header.separator) if chunk.is_last else (chunk, {})
+
+    def _without(self, batch: Batch, totals: list[int]) -> Batch:
+        if not (totals and batch.lines is not None and (cells := batch.cells)):
+            return batch
+        keep = np.delete(np.arange(batch.length), totals)
+        columns = {name: column[keep] for name, column in batch.read().items()}
+        notes = tuple(f"Left out {batch.place(row)}, which sums up the rows above it." for row in sorted(totals))
+        lines = batch.lines[keep]
+        return Batch(
+            columns.copy, len(keep), name=self.name, lines=lines, notes=notes, cells=lambda: cells().take(keep)
+        )
 
     def _every_cell(self, chunk: Chunk, lines: Ints) -> Any:
         names = [name or f"column{k + 1}" for k, name in enumerate(self.header.names)]
@@ -96,53 +127,8 @@ class TextReader:
             for chunk in chunks(stream, self.header.lines, printable(self.name)):
                 yield split(self._prepared(chunk)[0], self.header, [k], printable(self.name))[0][0]
 
-    def _prepared(self, chunk: Chunk) -> tuple[Chunk, int | None]:
-        if not chunk.data.isascii():
-            chunk = replace(
-                chunk, data=chunk.data.decode(_encoding(chunk.data) if self.all_ascii else "utf-8").encode()
-            )
-        return without_labelled_total(chunk, self.header.separator) if chunk.is_last else (chunk, None)
-
-    def _batch(self, needs: Needs, chunk: Chunk) -> Batch:
-        chunk, total = self._prepared(chunk)
-        plain = [self.places[name] for name, need in needs.items() if self.readers[name].is_plain(need)]
-        cells, lines = split(
-            chunk, self.header, [self.places[name] for name in needs] or [0], printable(self.name), plain=plain
-        )
-        batch = Batch(dict, len(lines), name=self.name, lines=lines, notes=(self._total_note(total),) if total else ())
-        columns = {
-            name: self.readers[name].read(column, need, batch.place)
-            for (name, need), column in zip(needs.items(), cells, strict=False)
-        }
-        return replace(batch, read=columns.copy, cells=partial(self._every_cell, chunk, lines))
-
-    def _without_last_row(self, batch: Batch) -> Batch:
-        assert batch.lines is not None
-        columns = {name: column[slice(-1)] for name, column in batch.read().items()}
-        notes = (*batch.notes, self._total_note(int(batch.lines[-1])))
-        return replace(batch, read=columns.copy, length=batch.length - 1, lines=batch.lines[:-1], notes=notes)
-
-    def _total_note(self, line: int) -> str:
-        return f"Line {line} of {printable(self.name)} is a total of the rows above it, and was left out."
-
     def _sample(self, k: int) -> list[str]:
         return [row[k] for row in self.header.sample if k < len(row)]
-
-    def _column_reader(self, name: str) -> ColumnReader:
-        k = self.places[name]
-        return ColumnReader(
-            name, self._sample(k), partial(self._survey, k), self.spec.decimal,
-            self.spec.dates, lambda: self._usual_decimal, self.header.separator == ",",
-        )  # fmt: skip
-
-    @cached_property
-    def _usual_decimal(self) -> str | None:
-        """The one decimal mark that the first rows of the number columns prove, if there is one."""
-        marks: set[str] = set()
-        for k in range(min(len(self.header.names), 50)):
-            readings = [spellings.decimal_marks(cell) for cell in self._sample(k) if not spellings.is_missing(cell)]
-            marks |= spellings.proven(readings) if all(readings) else set()
-        return marks.pop() if len(marks) == 1 else None
 
 
 @contextmanager

@@ -52,9 +52,9 @@ def unit(cell: str) -> str | None:
     return found[1] if found and not decimal_marks(cell) and not date_orders(cell) else None
 
 
-def proven(readings: Iterable[set[str]]) -> set[str]:
-    """The readings that some cell allows alone."""
-    return {next(iter(allowed)) for allowed in readings if len(allowed) == 1}
+def first_proof(readings: Iterable[set[str]]) -> str | None:
+    """The reading that the first telling cell allows alone."""
+    return next((min(allowed) for allowed in readings if len(allowed) == 1), None)
 
 
 _MONTHS = ("january february march april may june july august september october november december").split()  # noqa: SIM905
@@ -68,7 +68,6 @@ _FORMS = [
     for form in (
         r"(?P<y>\d{4})[-/.](?P<m>\d\d?)[-/.](?P<d>\d\d?)",
         r"(?P<y>\d{4})-(?P<m>\d\d)",
-        r"(?P<d>\d\d?)\.(?P<m>\d\d?)\.(?P<y>\d{4})",
         rf"(?P<a>\d\d?)[-/.](?P<b>\d\d?)[-/.]{_YEAR}",
         rf"{_DAY}\.?[- /]?{_WORD},?[- /]?{_YEAR}",
         rf"{_WORD} {_DAY},? (?P<y>\d{{4}})",
