@@ -21,12 +21,13 @@ def data(n, p, seed=0):
 def race(contenders, rounds=ROUNDS, repeat=1, rtol=1e-6, unchecked=()):
     """Best seconds by name. Each contender returns an array, which must match that of the first.
 
-    One that takes over 3 s runs twice only. A pause before each lets the last one's threads stop spinning.
+    One that takes over 3 s runs twice only, and over 30 s once. A pause before each lets the last one's
+    threads stop spinning.
     """
     best, right = dict.fromkeys(contenders, np.inf), None
     for turn in range(rounds):
         for name, run in contenders.items():
-            if turn >= 2 and best[name] > 3:
+            if (turn >= 2 and best[name] > 3) or (turn and best[name] > 30):
                 continue
             time.sleep(0.25)
             for _ in range(repeat):

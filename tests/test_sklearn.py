@@ -56,6 +56,12 @@ def test_partial_fit_equals_the_full_fit(make):
         close(parts.coef_, whole.coef_)
 
 
+def test_partial_fit_after_a_badly_conditioned_fit_keeps_its_digits():
+    X, y = sample(150_000, 2)
+    X[:, 1] = X[:, 0] + 1e-6 * X[:, 1]
+    close(LinearRegression().fit(X[9:], y[9:]).partial_fit(X[:9], y[:9]).coef_, lw.ols(X, y).coef[1:])
+
+
 def test_feature_names_reach_the_result():
     model = LinearRegression().fit(pd.DataFrame(X, columns=list("abcd")), y)
     assert model.result_.terms[1:] == list(model.feature_names_in_)

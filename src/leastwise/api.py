@@ -58,8 +58,7 @@ def ols(
     rows = _rows(model, data, intercept, weights, weight_kind, ("cluster", cluster))
     if cov != "classical":
         _require_second_pass(rows, f'cov="{cov}"')
-    totals = finish(rows.tally() if rows else model.tally)
-    estimate, error = least_squares(totals, rows)
+    estimate, error, totals = least_squares(finish(rows.tally() if rows else model.tally), rows)
     sandwich = robust(estimate, rows.under(totals.design), cov) if rows and cov != "classical" else None
     return OLSFit(
         totals.design,

@@ -22,7 +22,7 @@ from leastwise.errors import LeastwiseError, listing, quoted
 from leastwise.threads import one_blas_thread, ordered_map
 
 T = TypeVar("T")
-_EXACT_WHEN_SLOW = 64  # columns up to which the exact kernel costs less than reading a file
+_EXACT_ON_CLUSTERS = 64  # columns up to which the exact kernel costs little beside fetching the rows
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +69,7 @@ class Rows:
     def tally(self, exact: bool = False, **options: Any) -> Tally:
         """The first pass, with the `options` of `Pass`."""
         source = self.source
-        exact_to = guards.MAX_COLUMNS + 1 if exact or source.once else _EXACT_WHEN_SLOW * source.slow
+        exact_to = guards.MAX_COLUMNS + 1 if exact or source.once else _EXACT_ON_CLUSTERS * source.remote
         job = Pass(self.design, exact_to, length=source.length, **options)
         return source.reduce(self.design.needs(), job) or Tally(self.design, None, {}, Counts(0))
 

@@ -57,7 +57,7 @@ class Tally:
 
 @dataclass(frozen=True, slots=True)
 class Pass:
-    """`exact_to` is the number of columns up to which the exact kernel is used; 0 means not at all.
+    """`exact_to` is the number of columns up to which the exact kernel is used on more than the first rows.
 
     Rows go to folds by `dealer`, or by the design's groups if `by_groups`. Without `sums`, the pass finds
     levels and counts only. `length` is the number of rows in all, if that is known.
@@ -143,7 +143,7 @@ class Pass:
     ) -> dict[str, Summary] | None:
         width, totals = sum(coding.widths), dict[str, Summary]()
         guards.check_size(width, len(folds.present(usable)) if folds else 1)
-        exact = width < self.exact_to or (sample.batch.whole and is_small(sample.batch.length, width))
+        exact = width < self.exact_to or is_small(sample.batch.start + sample.batch.length, width)
         for start, block in sample.blocks(coding, usable, for_sums=True):
             for key, part in _by_fold(block, folds, start):
                 if (summary := summarize(part, exact)) is None:

@@ -36,7 +36,7 @@ def raised(result: Any) -> Any:
 
 
 class RemoteSource(Source):
-    slow = remote = True
+    remote = True
 
     def batches(self, needs: Any) -> Iterator[Batch]:
         raise LeastwiseError(

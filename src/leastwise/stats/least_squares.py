@@ -15,8 +15,8 @@ from leastwise.stats.estimate import Estimate
 _LAST_DIGITS = 1e-15
 
 
-def least_squares(totals: Totals, rows: Rows | None) -> tuple[Estimate, float]:
-    """The estimate and its relative error. Without `rows` there can be no second pass."""
+def least_squares(totals: Totals, rows: Rows | None) -> tuple[Estimate, float, Totals]:
+    """The estimate, its relative error, and the totals that it rests on. Without `rows` there is no second pass."""
     summary, intercept = totals.summary, totals.coding.model.intercept
     moments = summary.moments()
     problem = solve.pose(summary, moments, totals.precision, intercept, centred=intercept)
@@ -36,9 +36,8 @@ def least_squares(totals: Totals, rows: Rows | None) -> tuple[Estimate, float]:
     slopes = DD(0.0 - factor.basis.hi[-1, :-1], 0.0 - factor.basis.lo[-1, :-1])
     n, rank = observations(totals.design, summary), np.count_nonzero(kept)
     tss = rss + float(effects @ effects)
-    return Estimate(
-        factor.coordinates, slopes, coef, rss, tss, n, float(rank), moments, totals.precision, factor
-    ), solution.error
+    estimate = Estimate(factor.coordinates, slopes, coef, rss, tss, n, float(rank), moments, totals.precision, factor)
+    return estimate, solution.error, totals
 
 
 def observations(design: Design, summary: Summary) -> int:

@@ -20,7 +20,6 @@ class Source(ABC):
     names: tuple[str, ...]
     title = ""  # for messages: a file's name
     length: int | None = None
-    slow = False  # whether a second pass costs far more than the exact kernel does
     once = False  # whether there can be no second pass
     remote = False  # whether the rows must stay on a cluster
     index: Any = None  # a pandas index

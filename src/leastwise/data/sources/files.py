@@ -127,8 +127,6 @@ class Reader(Protocol):
 class FileSource(Source):
     """`wanted` are the columns that will be asked for: they find the header and give it their spelling."""
 
-    slow = True
-
     def __init__(self, spec: Files, wanted: Sequence[str]) -> None:
         self.spec, self.title = spec, printable(spec.files[0].name)
         self.stamps = [_guarded(file, file.stamp) for file in spec.files]

@@ -186,7 +186,7 @@ def extended(source: Source, extras: Mapping[str, Any]) -> Source:
 class _Extended(Source):
     def __init__(self, source: Source, extras: Mapping[str, Any]) -> None:
         self.source, self.names, self.title = source, (*source.names, *extras), source.title
-        self.length, self.slow, self.once = source.length, source.slow, source.once
+        self.length, self.once = source.length, source.once
         self.extras = extras
 
     def batches(self, needs: Needs) -> Iterator[Batch]:

@@ -39,7 +39,7 @@ def grouped(tables: Iterable[Any], rows: int) -> Iterator[Any]:
 
 
 class ReaderSource(Source):
-    once = slow = True
+    once = True
 
     def __init__(self, reader: Any) -> None:
         self.reader, self.names, self.used = reader, tuple(reader.schema.names), False
@@ -59,8 +59,6 @@ def one_pass_only(feature: str) -> LeastwiseError:
 
 
 class LazyFrameSource(Source):
-    slow = True
-
     def __init__(self, frame: Any) -> None:
         self.frame, self.names = frame, tuple(frame.collect_schema().names())
 

@@ -88,7 +88,7 @@ def fit(rows: Rows, search: Search, penalty_for: Callable[[Totals], Penalty]) ->
 
 def from_summaries(totals: Totals, rows: Rows | None, search: Search, penalty: Penalty) -> Fitted:
     summary, n = totals.summary, observations(totals.design, totals.summary)
-    ols, error = least_squares(totals, rows if search.alpha == 0 else None)
+    ols, error, _ = least_squares(totals, rows if search.alpha == 0 else None)
     has_ols = ols.df_resid > 0 and ols.rank < summary.n
     found, alpha = None, search.alpha
     if alpha is None:
