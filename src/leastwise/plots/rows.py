@@ -28,16 +28,7 @@ def _points(ax: Axes, fit: Fit, x: Any, y: Any) -> None:
     size, opacity = (24, 0.85) if count < 100 else (14, 0.55) if count < 1000 else (7, 0.3)
     ax.scatter(x, y, s=size, color=BLUE, alpha=opacity, linewidths=0, rasterized=count > 500)
     if count < fit.counts.used:
-        ax.annotate(
-            f"a sample and the extremes of {fit.counts.used:,} rows",
-            (1, 0),
-            (0, 3),
-            "axes fraction",
-            "offset points",
-            ha="right",
-            fontsize="x-small",
-            color="#555555",
-        )
+        ax.set_title(f"a sample and the extremes\nof {fit.counts.used:,} rows", loc="right", fontsize="x-small")
 
 
 def _trend(ax: Axes, x: Floats, y: Floats) -> None:

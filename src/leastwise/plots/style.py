@@ -34,4 +34,13 @@ def prepared(ax: Axes | None, title: str, x: str, y: str) -> Axes:
 
 
 def legend(ax: Axes, place: str = "best", columns: int = 1) -> None:
-    ax.legend(loc=place, ncols=columns, fontsize="small", framealpha=0.85, edgecolor="none")  # type: ignore[call-overload]
+    ax.legend(
+        loc=place,
+        ncols=columns,
+        fontsize="small",
+        framealpha=0.85,
+        handlelength=1.4,
+        labelspacing=0.2,
+        borderpad=0.2,
+        edgecolor="none",
+    )  # type: ignore[call-overload]

@@ -58,10 +58,10 @@ def coefficients(
     ax.plot(fit.coef[shown] * sizes, places, "o", color=BLUE, markersize=5, label="ridge", zorder=3)
     if isinstance(fit, RidgeFit) and fit.ols_coef is not None:
         ax.plot(fit.ols_coef[shown] * sizes, places, "x", color=VERMILION, markersize=5, label="least squares")
-        legend(ax)
+        legend(ax, "upper center", columns=2)
     terms = fit.terms
     ax.set_yticks(places, [text(terms[k], 24) for k in shown], fontsize="small")
-    ax.set_ylim(-len(shown) + 0.3, 0.7)
+    ax.set_ylim(-len(shown) + 0.3, 0.7 + 0.14 * len(shown) * bool(ax.get_legend()))
     return ax
 
 

@@ -123,7 +123,7 @@ def _plots(fit: Fit, checks: Checks) -> Iterator[tuple[str, Callable[..., Any]]]
         yield "The rows, and the line through them.", partial(plots.fit_line, fit, checks)
     else:
         yield ("The nearer the rows lie to the diagonal, the better the fit.", partial(plots.observed, fit, checks))
-    if len(fit.terms) > fit.intercept:
+    if len(fit.terms) > fit.intercept + 1:
         yield (
             "How far one standard deviation (SD) of each term moves the response.",
             partial(plots.coefficients, fit, most=15),
