@@ -203,7 +203,7 @@ def _dealer(cv: Any, seed: Any) -> Dealer:
         raise LeastwiseError(f'cv is {quoted(cv)}. Give from 2 to {guards.MAX_FOLDS:,} folds, or "loo" or "gcv".')
     if not isinstance(seed, Integral):
         raise LeastwiseError(f"seed is {quoted(seed)}. Give a whole number.")
-    return Dealer(int(cv), int(seed))
+    return Dealer(int(cv), int(seed) % 2**63)
 
 
 def _penalty(

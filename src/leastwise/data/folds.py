@@ -25,6 +25,6 @@ class Dealer:
         """The folds of the usable rows numbered start to start + count."""
         k, start = self.folds, start + self.dealt
         first, end = start // k * k, -(-(start + count) // k) * k
-        key = scrambled(scrambled(np.array([self.seed % 2**63])).view(np.int64) ^ partition).view(np.int64)
+        key = scrambled(scrambled(np.array([self.seed])).view(np.int64) ^ partition).view(np.int64)
         dealt: Ints = scrambled(np.arange(first, end) + key).reshape(-1, k).argsort(axis=1).ravel()
         return dealt[start - first : start - first + count]

@@ -124,6 +124,8 @@ def _decode(value: Any, kind: Any, place: str) -> Any:
         return tuple(_decode(item, arguments[0], place) for item in value)
     if kind is float and (type(value) in (int, float) or value in ("nan", "inf", "-inf")):
         return float(value)
+    if kind is int and type(value) is int and not -(2**63) <= value < 2**63:
+        raise Damaged(f"{place} is out of range")
     if type(value) is kind or (origin is Literal and value in arguments):
         return value
     raise Damaged(f"{place} is not what the format expects")
