@@ -32,14 +32,15 @@ class Chunk:
     is_last: bool = False
 
 
-def chunks(stream: IO[bytes], skip_lines: int, name: str) -> Iterator[Chunk]:
+def chunks(stream: IO[bytes], skip_lines: int, name: str, width: int = 0) -> Iterator[Chunk]:
     """The rows below line `skip_lines`. There is always at least one chunk."""
     line, held = skip_lines + 1, None
-    for data in _whole_rows(stream, name):
+    size = CHUNK_BYTES * min(1 + width // 2048, 8)  # each column of a chunk has a fixed cost to spread
+    for data in _whole_rows(stream, name, size):
         while skip_lines and data:
             end = LINE_END.search(data)
             data, skip_lines = data[end.end() if end else len(data) :], skip_lines - 1
-        if held and 0 < len(data) < CHUNK_BYTES // 4:  # keep a table's foot together with the rows above it
+        if held and 0 < len(data) < size // 4:  # keep a table's foot together with the rows above it
             held = Chunk(held.data + data, held.first_line, held.lines + _count_lines(data))
             line = held.first_line + held.lines
         elif data:
@@ -60,9 +61,9 @@ def _count_lines(data: bytes) -> int:
     return count
 
 
-def _whole_rows(stream: IO[bytes], name: str) -> Iterator[bytes]:
+def _whole_rows(stream: IO[bytes], name: str, size: int) -> Iterator[bytes]:
     rest = b""
-    while len(fresh := stream.read(CHUNK_BYTES)) == CHUNK_BYTES:
+    while len(fresh := stream.read(size)) == size:
         if len(rest) > MAX_ROW_BYTES:
             raise LeastwiseError(f"{name} has a row of over {MAX_ROW_BYTES >> 20} MB. Check that it is a table.")
         cut = _last_row_end(fresh, rest.count(b'"'))

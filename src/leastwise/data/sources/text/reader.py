@@ -19,7 +19,7 @@ from leastwise.core.jit import Ints
 from leastwise.data.columns import Batch, Needs
 from leastwise.data.sources.files import File, Files
 from leastwise.data.sources.text.cells import ColumnReader
-from leastwise.data.sources.text.chunks import CHUNK_BYTES, Chunk, chunks, split
+from leastwise.data.sources.text.chunks import Chunk, chunks, split
 from leastwise.data.sources.text.decimals import DecimalMarks
 from leastwise.data.sources.text.header import Header, find_header, no_table
 from leastwise.data.sources.text.totals import Labelled, Sums, labelled_foot
@@ -32,7 +32,7 @@ _HEAD_BYTES = 2**16
 
 
 def _encoding(data: bytes) -> str:
-    return chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=CHUNK_BYTES * 2)["encoding"] or "utf-8"
+    return chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)["encoding"] or "utf-8"
 
 
 def open_text(file: File, spec: Files, wanted: Sequence[str], gzipped: bool) -> TextReader:
@@ -77,7 +77,7 @@ class TextReader:
             self.readers[name] = ColumnReader(name, samples[name], survey, marks, self.spec)
         sums, held, foot, first = Sums(), None, Labelled(), True
         with self.opener() as (stream, done):
-            pieces = chunks(stream, self.header.lines, printable(self.name))
+            pieces = chunks(stream, self.header.lines, printable(self.name), len(needs))
             for batch, labelled in ordered_map(partial(self._batch, needs), pieces):
                 if held and batch.length:  # the last rows wait, since they may be totals
                     yield held, done()
