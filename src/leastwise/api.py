@@ -13,7 +13,6 @@ import numpy as np
 
 from leastwise.data import guards
 from leastwise.data.binding import for_fitting
-from leastwise.data.coding import INTERCEPT
 from leastwise.data.folds import Dealer
 from leastwise.data.rows import Rows, Totals, finish
 from leastwise.data.sources.streams import one_pass_only
@@ -212,7 +211,7 @@ def _penalty(
     coding, columns = totals.coding, set[int]()
     wanted = [] if unpenalized is None else np.array(unpenalized, dtype=object).ravel().tolist()
     if wanted:
-        names = [INTERCEPT, *coding.names()]
+        names = coding.column_names()
         known: dict[Any, Any] = {name: [k] for k, name in enumerate(names)} | {
             k: [k + 1] for k in range(len(names) - 1)
         }

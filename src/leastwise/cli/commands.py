@@ -82,7 +82,9 @@ def _present(
     checks = fit.check(files) if check else None
     working = fit.explain(files) if explain else None
     if report:
-        fit.report(files, report)
+        from leastwise.report.page import write_report
+
+        write_report(fit, files, None, None, report, checks)
     if save:
         fit.save(save)
     if as_json:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from leastwise.core import dd, kernels
 from leastwise.core.block import Block
 from leastwise.core.dd import DD
-from leastwise.core.jit import Floats, Ints, kernel
+from leastwise.core.jit import Bools, Floats, Ints, kernel
 from leastwise.core.tile_ops import SIDE
 
 # Each kernel's error in gram[i, j], as a multiple of sqrt(gram[i, i] * gram[j, j]).
@@ -39,6 +40,10 @@ class Coordinates:
     def take(self, columns: Ints | slice) -> Coordinates:
         return Coordinates(self.origin[columns], self.scale[columns], self.weight_scale)
 
+    def weighed(self, weights: Any) -> Any:
+        """Weights in these coordinates. Two steps, since the square of the scale may overflow."""
+        return weights * self.weight_scale * self.weight_scale
+
     @property
     def residual_scale(self) -> float:
         """What multiplies a weighted residual of the last column."""
@@ -54,6 +59,10 @@ class Moments:
     sd: Floats
     low: Floats
     high: Floats
+
+    def varies(self, precision: Floats) -> Bools:
+        """Which columns vary by more than the rounding of their own values."""
+        return self.sd > precision * np.abs(self.mean)
 
 
 @dataclass(frozen=True, slots=True)

@@ -101,23 +101,23 @@ def _from_matrix(X: Any, trained: int | None) -> tuple[Source, int]:
         assert X.matrix_width is not None
         check_width(X.matrix_width or 1, trained)
         return X, X.matrix_width
-    flat = as_array([X] if trained and np.isscalar(X) else X, "X")
-    array = _matrix(flat, trained)
-    return MemorySource(("x",), array.shape[0], lambda _: array), array.shape[1] * (getattr(flat, "ndim", 1) == 2)
+    array, width = _matrix(X, trained)
+    return MemorySource(("x",), array.shape[0], lambda _: array), width
 
 
-def _matrix(X: Any, trained: int | None) -> Any:
+def _matrix(X: Any, trained: int | None) -> tuple[Any, int]:
+    """X in two dimensions, and its width as a design counts it: 0 if it came with one."""
     array = as_array([X] if trained and np.isscalar(X) else X, "X")
     if library(array) == "pyarrow":
         array = array.to_numpy(zero_copy_only=False)
-    if array.ndim == 1:
+    if is_flat := array.ndim == 1:
         array = array[None, :] if trained and trained > 1 else array[:, None]
     if array.ndim != 2 or not array.shape[1]:
         raise LeastwiseError(
             f"X has shape {array.shape}. Give it one row for each case and one column for each predictor."
         )
     check_width(array.shape[1], trained)
-    return array
+    return array, 0 if is_flat else array.shape[1]
 
 
 def check_width(width: int, trained: int | None) -> None:
@@ -172,7 +172,7 @@ def _predictors(design: Design, data: Any, wanted: list[str]) -> Source:
             f"The model reads its columns by name: {listing(map(quoted, columns))}. Give a data frame, "
             "a dict or a file."
         )
-    array = _matrix(data, len(columns))
+    array, _ = _matrix(data, len(columns))
     array = array.toarray() if hasattr(array, "toarray") else array
     return MemorySource(tuple(columns), len(array), dict(zip(columns, array.T, strict=True)).__getitem__)
 

@@ -55,6 +55,10 @@ class Coding:
             for t, labels in self.keys()
         ]
 
+    def column_names(self) -> list[str]:
+        """The names of [1 X], by column number."""
+        return [INTERCEPT, *self.names()]
+
     def places_in(self, other: Coding) -> Ints:
         """Each column's number under `other`, or -1."""
         numbers = {key: k for k, key in enumerate(other.keys(), 1)}

@@ -17,7 +17,7 @@ from leastwise.data.design import Design
 from leastwise.data.formula.evaluate import Scope, powers
 from leastwise.data.formula.syntax import Call, Node, names_in, show, walk
 from leastwise.data.formula.terms import Model
-from leastwise.data.sources.base import Source, added
+from leastwise.data.sources.base import Source, added, added_by_key
 from leastwise.data.sources.streams import one_pass_only
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.threads import ordered_map
@@ -37,9 +37,7 @@ class _Summaries:
     by_name: dict[str, Summary]
 
     def __add__(self, other: _Summaries) -> _Summaries:
-        return _Summaries(
-            {key: added((self.by_name.get(key), other.by_name.get(key))) for key in self.by_name | other.by_name}
-        )
+        return _Summaries(added_by_key(self.by_name, other.by_name))
 
 
 def lessons(model: Model) -> dict[str, Lesson]:
@@ -100,9 +98,8 @@ def _summarise(design: Design, source: Source, ready: list[Lesson]) -> _Summarie
 
 
 def _spread(lesson: Lesson, summary: Summary | None) -> tuple[float, ...]:
-    if summary is None or not summary.moments().sd[1]:
+    if summary is None or not (moments := summary.moments()).sd[1]:
         raise _too_few(lesson)
-    moments = summary.moments()
     return float(moments.mean[1]), float(moments.sd[1]) * math.sqrt(summary.n / (summary.n - 1))
 
 

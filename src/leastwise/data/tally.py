@@ -17,7 +17,7 @@ from leastwise.data.columns import Batch, Labels
 from leastwise.data.design import Design, Found, in_order
 from leastwise.data.folds import Dealer
 from leastwise.data.sample import Counts, Sample, audit, evaluate, kind_of
-from leastwise.data.sources.base import added
+from leastwise.data.sources.base import added, added_by_key
 from leastwise.errors import LeastwiseError
 from leastwise.threads import ordered_map
 
@@ -45,7 +45,7 @@ class Tally:
             part.under(coding) if part.found and part.found.levels != found.levels else part.summaries
             for part in (self, other)
         )
-        return Tally(self.design, found, {key: added((one.get(key), two.get(key))) for key in one | two}, counts)
+        return Tally(self.design, found, added_by_key(one, two), counts)
 
     def under(self, coding: Coding) -> dict[str, Summary]:
         assert self.found

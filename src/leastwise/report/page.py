@@ -45,13 +45,14 @@ _DRAWING = {
 }
 
 
-def write_report(fit: Fit, data: Any, y: Any, weights: Any, path: FilePath) -> None:
+def write_report(fit: Fit, data: Any, y: Any, weights: Any, path: FilePath, checks: Checks | None = None) -> None:
+    """`checks`, if they were already made on this data, save a pass over it."""
     if Path(path).suffix.lower() in (".pdf", ".docx", ".png", ".md"):
         raise LeastwiseError(f"The report is HTML, so {printable(str(path))} would mislead. End its name in .html.")
     files = as_files(data)
     if files:
         files.refuse_as_output(path)
-    checks = fit.check(files or data, y, weights=weights)
+    checks = checks or fit.check(files or data, y, weights=weights)
     templates = Environment(
         loader=PackageLoader("leastwise.report", ""),
         autoescape=True,

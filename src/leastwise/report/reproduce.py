@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from leastwise.data.coding import INTERCEPT
 from leastwise.data.sources.files import Files
 from leastwise.results.fit import Fit
 from leastwise.results.ols import OLSFit
@@ -52,7 +51,7 @@ def _keywords(fit: Fit) -> Iterator[tuple[str, str]]:
 
 
 def _ridge_choices(fit: RidgeFit) -> dict[str, tuple[Any, Any]]:
-    ridge, names = fit.ridge, [INTERCEPT, *fit.coding.names()]
+    ridge, names = fit.ridge, fit.coding.column_names()
     curve, dealer = ridge.curve, ridge.dealer
     return {
         "alpha": (fit.alpha if curve is None else None if ridge.own_grid else curve.alphas.tolist(), None),

@@ -16,7 +16,7 @@ from leastwise.atomic import FilePath
 from leastwise.core.block import Block
 from leastwise.core.jit import Floats
 from leastwise.data.binding import for_using
-from leastwise.data.coding import INTERCEPT, Coding, treatment_coding
+from leastwise.data.coding import Coding, treatment_coding
 from leastwise.data.design import Design
 from leastwise.data.rows import Piece, Rows
 from leastwise.data.sample import Counts
@@ -63,7 +63,7 @@ class Fit(ABC):
 
     @cached_property
     def _names(self) -> list[str]:
-        return [INTERCEPT, *self.coding.names()]
+        return self.coding.column_names()
 
     def _by_term(self, values: Any) -> Floats:
         return read_only(values if self.intercept else values[1:])

@@ -277,7 +277,7 @@ class RidgeFit(Fit):
         """The residual mean square on effective degrees of freedom, which takes in the bias as well."""
         estimate, wide = self.estimate, self.ridge.wide
         if wide:
-            return wide.loo_mse * estimate.moments.weight * estimate.coordinates.weight_scale**2 / self.n
+            return wide.loo_mse * float(estimate.coordinates.weighed(estimate.moments.weight)) / self.n
         return estimate.variance
 
     def _mean_variance(self, block: Block) -> Floats:

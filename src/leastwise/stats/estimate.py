@@ -58,8 +58,8 @@ class Estimate:
             return np.float64(1.0) * squares / self.coordinates.residual_scale / self.coordinates.residual_scale
 
     def weights(self, block: Block) -> Floats:
-        scale = self.coordinates.weight_scale
-        return block.picked_weights() * scale * scale
+        weights: Floats = self.coordinates.weighed(block.picked_weights())
+        return weights
 
     def fitted(self, block: Block) -> Floats:
         """In the user's units. As everywhere below, the block may or may not end in y."""

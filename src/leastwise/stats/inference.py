@@ -153,9 +153,8 @@ class Inference:
         root = solve_triangular(factor.basis.hi[:-1, :-1], np.eye(len(kept)), lower=True, unit_diagonal=True).T
         vectors = root[kept] * np.sqrt(factor.pivots[:-1][kept, None])
         if kept[0]:
-            moments = self.estimate.moments
             vectors[0, 1:] = 0.0
-            vectors[:, 1:] *= (moments.sd > self.estimate.precision * np.abs(moments.mean))[1:-1]
+            vectors[:, 1:] *= self.estimate.moments.varies(self.estimate.precision)[1:-1]
         return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=0), 1e-300))
 
     def test_effects(self, columns: Ints) -> Test:

@@ -61,7 +61,7 @@ def require_training_rows(estimate: Estimate, expected: int, found: Sums | None)
     cause = f"it has {rows:,} usable rows where the fit had {expected:,}"
     if found and rows == expected:
         moments, place, cause = estimate.moments, estimate.coordinates, "its values or weights differ"
-        weight, sd = moments.weight * place.weight_scale * place.weight_scale, (moments.sd * place.scale)[1:]
+        weight, sd = place.weighed(moments.weight), (moments.sd * place.scale)[1:]
         allowed = 1e-9 * sd + 4 * EPSILON * np.abs(moments.mean * place.scale)[1:]
         if (
             abs(found["sums"][0] - weight) <= 1e-9 * weight

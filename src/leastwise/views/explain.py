@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.data.coding import INTERCEPT
 from leastwise.data.rows import Rows
 from leastwise.errors import counted
 from leastwise.results.document import Bullets, Document, Equation, Heading, Matrix, Part
@@ -57,7 +56,7 @@ class _Work:
     """Each step yields its heading, and then its parts."""
 
     def __init__(self, fit: Fit, rows: Rows) -> None:
-        self.fit, self.moments, self.names = fit, fit.estimate.moments, [INTERCEPT, *fit.coding.names()]
+        self.fit, self.moments, self.names = fit, fit.estimate.moments, fit.coding.column_names()
         estimated = [k for k in range(len(self.names)) if not math.isnan(fit.estimate.coef[k]) and (k or fit.intercept)]
         self.columns, self.elided = (
             np.array(estimated[:_MOST_COLUMNS], dtype=np.int64),

@@ -65,6 +65,10 @@ def added(values: Iterable[Any]) -> Any:
     return total
 
 
+def added_by_key(one: Mapping[str, T], two: Mapping[str, T]) -> dict[str, T]:
+    return {key: added((one.get(key), two.get(key))) for key in {**one, **two}}
+
+
 def batch_rows(width: int) -> int:
     """Enough rows that adding their summary, O(width^2), costs little beside making it."""
     return max(BATCH_CELLS // (width + 1), min(8 * width, 16_384))

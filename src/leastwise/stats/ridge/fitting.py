@@ -117,7 +117,7 @@ def from_summaries(totals: Totals, rows: Rows | None, search: Search, penalty: P
 
 
 def gcv(estimate: Estimate) -> float:
-    weight = estimate.moments.weight * estimate.coordinates.weight_scale**2
+    weight = float(estimate.coordinates.weighed(estimate.moments.weight))
     return estimate.variance / weight * estimate.n**2 / estimate.df_resid if estimate.df_resid > 1e-9 else np.nan
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leastwise.core.jit import Bools, Floats
+from leastwise.core.jit import Floats
 from leastwise.core.summary import Moments
 from leastwise.errors import LeastwiseError
 
@@ -32,8 +32,7 @@ class Penalty:
         """s in alpha * sum((s * b)^2), for [1 X]. It is 0 for a free column, which a constant one is."""
         scales = np.ones(len(precision) - 1)
         if self.standardize:
-            constant: Bools = moments.sd <= precision * np.abs(moments.mean)
-            scales = np.where(constant, 0.0, moments.sd)[:-1]
+            scales = np.where(moments.varies(precision), moments.sd, 0.0)[:-1]
         scales[0] = self.intercept and self.penalize_intercept
         scales[list(self.unpenalized)] = 0.0
         return scales

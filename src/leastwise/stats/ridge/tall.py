@@ -101,8 +101,7 @@ def fit_at(summary: Summary, precision: Floats, penalty: Penalty, alpha: float, 
     spread = np.hypot(moments.sd[-1], 0.0 if penalty.intercept else moments.mean[-1]) * place.scale[-1]
     rank = float((1 - ridge * factor.variances)[factor.kept].sum())
     # A constant column is given 0. Any other that was left out is an unpenalised one that others span.
-    varies = (moments.sd > precision * np.abs(moments.mean))[:-1]
-    coef = np.where(factor.kept | ~varies, factor.slopes() * factor.units(), np.nan)
+    coef = np.where(factor.kept | ~moments.varies(precision)[:-1], factor.slopes() * factor.units(), np.nan)
     slopes, tss = DD.of(0.0) - factor.basis[-1, :-1], float(spread**2 * problem.gram.hi[0, 0])
     estimate = Estimate(place, slopes, coef, float(rss), tss, n, rank, moments, precision, factor)
     return estimate, max(solution.error, slack / rss if rss else 0.0)
@@ -147,7 +146,7 @@ def _left_out(trained: Path, alphas: Floats, piece: Piece) -> Sums | None:
     everything, step, parts = block.picked(np.arange(block.length)), max(_LOO_CELLS // len(alphas), 64), []
     for start in range(0, block.n, step):
         part = replace(block, rows=everything[start : start + step])
-        weights = part.picked_weights() * place.weight_scale * place.weight_scale
+        weights = place.weighed(part.picked_weights())
         u = part.shifted(place.origin, place.scale) @ mix
         squares = np.square(u) * weights[:, None]
         squares[:, rank] = 0.0

@@ -62,7 +62,7 @@ def gather(blocks: list[Block], precision: Floats, penalty: Penalty) -> Matrix:
             range(len(blocks)),
         )
     )
-    weights = np.concatenate([block.picked_weights() for block in blocks]) * place.weight_scale * place.weight_scale
+    weights = place.weighed(np.concatenate([block.picked_weights() for block in blocks]))
     return Matrix(z, weights, place, low, high, precision)
 
 
@@ -142,9 +142,7 @@ def dual(matrix: Matrix, penalty: Penalty, train: Bools, gram: Floats | None = N
     z, place, moments = matrix.z, matrix.coordinates, matrix.moments(train)
     scales = penalty.scales(moments, matrix.precision) * place.scale[:-1] * place.weight_scale
     stretch = np.divide(1.0, scales, out=np.zeros(len(scales)), where=scales > 0)
-    is_free = (scales == 0) & (
-        (moments.sd > matrix.precision * np.abs(moments.mean)) | (moments.mean != 0) & (not penalty.centred)
-    )[:-1]
+    is_free = (scales == 0) & (moments.varies(matrix.precision) | (moments.mean != 0) & (not penalty.centred))[:-1]
     is_free[0] = penalty.centred
     free_columns, roots = np.flatnonzero(is_free), np.sqrt(matrix.weights[train])
     free, others = _free_and_others(z[np.ix_(train, free_columns)] * roots[:, None])
