@@ -1,8 +1,12 @@
 """The one error and the one warning that a user can cause, and the wording they share."""
 
 import difflib
+import json
+import shlex
 import unicodedata
 from collections.abc import Iterable, Sequence
+
+_on_command_line = False
 
 
 class LeastwiseError(ValueError):
@@ -45,9 +49,38 @@ def unknown(noun: str, name: str, known: Sequence[str], place: str = "") -> Leas
     return LeastwiseError(f"There is no {noun} {quoted(name)}{place}. {hint}")
 
 
-def one_of(option: str, value: object, allowed: Sequence[object]) -> None:
+def one_of(what: str, value: object, allowed: Sequence[object]) -> None:
     if not isinstance(value, str | int) or value not in allowed:
-        raise LeastwiseError(f"{option} is {quoted(value)}. Choose from: {listing(allowed)}.")
+        raise LeastwiseError(f"{what} is {quoted(value)}. Choose from: {listing(allowed)}.")
+
+
+def use_command_syntax() -> None:
+    """From now on, this process spells its advice for the command line."""
+    global _on_command_line
+    _on_command_line = True
+
+
+def in_syntax(*, python: str, command: str) -> str:
+    """Whichever wording suits the caller. Call it when a message is made, never at import."""
+    return command if _on_command_line else python
+
+
+def option(name: str, value: str | float | None = None) -> str:
+    """A keyword as the caller would type it: cov="HC3" or --cov HC3; without a value, cov= or --cov."""
+    flag = name.replace("_", "-")
+    if value is None:
+        return in_syntax(python=f"{name}=", command=f"--{flag}")
+    if isinstance(value, bool):
+        return in_syntax(python=f"{name}={value}", command=f"--{flag}" if value else f"--no-{flag}")
+    literal = json.dumps(value, ensure_ascii=False) if isinstance(value, str) else str(value)
+    return printable(in_syntax(python=f"{name}={literal}", command=f"--{flag} {shlex.quote(str(value))}"))
+
+
+def read_option(name: str, value: str | int | None = None) -> str:
+    """As `option`, for a keyword of `read`: lw.read(path, decimal=",") or --decimal ,"""
+    keyword = option(name, value)
+    argument = f"{keyword}..." if value is None else keyword
+    return in_syntax(python=f"lw.read(path, {argument})", command=keyword)
 
 
 def missing_extra(extra: str, error: ImportError) -> ImportError:
