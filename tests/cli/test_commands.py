@@ -128,16 +128,32 @@ def test_a_closed_pipe_is_quiet(long_prediction):
     assert process.returncode
 
 
-@pytest.mark.parametrize("sign", [signal.SIGINT, signal.SIGTERM])
+def wait_for_draft(process, folder):
+    while process.poll() is None and not any(path.stat().st_size for path in folder.glob(".*.leastwise")):
+        time.sleep(0.01)
+
+
+def test_a_run_under_nohup_outlives_its_terminal(long_prediction, tmp_path):
+    def ignore():
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+
+    with subprocess.Popen([*long_prediction, "-o", tmp_path / "out.csv"], preexec_fn=ignore) as process:
+        wait_for_draft(process, tmp_path)
+        process.send_signal(signal.SIGHUP)
+    assert process.returncode == 0
+    assert (tmp_path / "out.csv").read_bytes().count(b"\n") == 6_000_001
+
+
+@pytest.mark.parametrize("sign", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interrupt_leaves_nothing(sign, long_prediction, tmp_path):
     def listen():
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell ignores it
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
     with subprocess.Popen(
         [*long_prediction, "-o", tmp_path / "out.csv"], stderr=subprocess.PIPE, preexec_fn=listen
     ) as process:
-        while process.poll() is None and not any(path.stat().st_size for path in tmp_path.glob(".*.leastwise")):
-            time.sleep(0.01)
+        wait_for_draft(process, tmp_path)
         process.send_signal(sign)
         assert b"Traceback" not in process.stderr.read()
     assert process.returncode == 128 + sign

@@ -11,6 +11,7 @@ from typing import Any
 from numba.core import event
 
 import leastwise as lw
+from leastwise.atomic import output_path
 from leastwise.data.sources.files import Files
 from leastwise.errors import LeastwiseError, one_of, printable, quoted
 from leastwise.results import markup, notes
@@ -35,45 +36,62 @@ class _CompileNotice(event.Listener):  # type: ignore[misc]
 
 def run(command: str, arguments: dict[str, Any]) -> None:
     lw.set_threads(arguments.pop("threads"))
+    if "-" in arguments["files"] and sys.stdin is None:
+        raise LeastwiseError("Standard input is closed, so - cannot be read. Pipe the data in, or name its file.")
     files = lw.read(arguments.pop("files"), **{name: arguments.pop(name) for name in _READING})
+    if arguments.get("output") in (None, "-"):
+        _check_standard_output(files)
     with event.install_listener("numba:compile", _CompileNotice()):
-        if command in ("ols", "ridge"):
+        if command == "predict":
+            _predict(files, **arguments)
+        elif command == "score":
+            _score(files, **arguments)
+        else:
             output = {name: arguments.pop(name) for name in _OUTPUT}
             _check_output(files, output["style"], output["save"], output["report"])
-            formula = arguments.pop("formula")
-            fit = lw.ols(formula, files, **arguments) if command == "ols" else _ridge(formula, files, **arguments)
-            _present(fit, files, **output)
-        else:
-            (_predict if command == "predict" else _score)(files, **arguments)
+            _present(_fit(command, files, **arguments), files, **output)
+
+
+def _check_standard_output(files: Files) -> None:
+    if sys.stdout is None:
+        raise LeastwiseError("Standard output is closed, so the result would be lost. Send it to a file with >.")
+    files.refuse_as_output("/dev/stdout")  # as after >> data.csv
 
 
 def _check_output(files: Files, style: str, *paths: str | None) -> None:
+    """What would stop the results from being written is said now, not after a long fit."""
     one_of("--format", style, tuple(markup.ESCAPES))
-    targets = [os.path.realpath(os.path.expanduser(path)) for path in paths if path]
-    if len(set(targets)) < len(targets):
-        raise LeastwiseError("--save and --report name the same file. Give each its own.")
-    for path, target in zip(filter(None, paths), targets, strict=True):
+    targets = set()
+    for path in paths:
+        if path is None:
+            continue
+        target = os.path.realpath(output_path(path))
+        if target in targets:
+            raise LeastwiseError("--save and --report name the same file. Give each its own.")
+        targets.add(target)
         files.refuse_as_output(path)
-        if not os.path.isdir(os.path.dirname(target)):  # said now, not after a long fit
+        if not os.path.isdir(os.path.dirname(target)):
             raise LeastwiseError(f"Cannot write {printable(path)}: its folder does not exist. Create it first.")
 
 
-def _ridge(
-    formula: str, files: Files, alpha: str | None, cv: str, unpenalized: list[str] | None, **options: Any
-) -> Fit:
+def _fit(command: str, files: Files, formula: str, **options: Any) -> Fit:
+    """Only the options that were given are passed on, so that the defaults are those of the library."""
+    given = {name: value for name, value in options.items() if value is not None}
+    if "alpha" in given:
+        given["alpha"] = _alpha(given["alpha"])
+    if "cv" in given:
+        given["cv"] = int(given["cv"]) if given["cv"].isdecimal() else given["cv"].lower()
+    if command == "ols":
+        return lw.ols(formula, files, **given)
+    return lw.ridge(formula, files, **given)
+
+
+def _alpha(text: str) -> float | list[float]:
     try:
-        grid = None if alpha is None else [float(part) for part in alpha.split(",")]
+        grid = [float(part) for part in text.split(",")]
     except ValueError:
-        raise LeastwiseError(f"--alpha is {quoted(alpha)}. Give a number, or several with commas between.") from None
-    chosen = grid[0] if grid and len(grid) == 1 else grid
-    return lw.ridge(
-        formula,
-        files,
-        alpha=chosen,
-        cv=int(cv) if cv.isdecimal() else cv.lower(),
-        unpenalized=unpenalized or (),
-        **options,
-    )
+        raise LeastwiseError(f"--alpha is {quoted(text)}. Give a number, or several with commas between.") from None
+    return grid[0] if len(grid) == 1 else grid
 
 
 def _present(
@@ -122,9 +140,9 @@ def _predict(
     from leastwise.views import predictions
 
     fit = _loaded(model)
-    if output in (None, "-"):
+    if output is None or output == "-":
         predictions.write(fit, files, sys.stdout.buffer, interval, level, weights)
-    elif output:
+    else:
         lw.read(model).refuse_as_output(output)
         fit.write_predictions(files, output, interval, level, weights)
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from leastwise import __version__
-from leastwise.errors import LeastwiseError, LeastwiseWarning
+from leastwise.errors import LeastwiseError, LeastwiseWarning, use_command_syntax
 
 app = typer.Typer(
     help='Linear and ridge regression. Start with: leastwise ols "y ~ a + b" data.csv',
@@ -37,6 +37,8 @@ Paths = Annotated[
 ]
 Weights = Annotated[str | None, _option("Column of weights: inverse variances, as in R.", metavar="COL")]
 WeightKind = Annotated[str, _option("precision (default), or frequency for counts of rows.", metavar="KIND")]
+Folds = Annotated[str | None, _option("Column of fold labels.", metavar="COL")]
+Seed = Annotated[int | None, _option("Of the shuffle into folds (default 0).", metavar="N")]
 Json = Annotated[bool, _option("Print one JSON object.", "--json")]
 Save = Annotated[str | None, _option("Write the model, for predict and score.", metavar="M.json")]
 Report = Annotated[str | None, _option("Write a one-page report.", metavar="R.html")]
@@ -81,6 +83,9 @@ def ols(
     cov: Annotated[str | None, _option("Robust standard errors: HC0, HC1, HC2 or HC3.", metavar="KIND")] = None,
     cluster: Annotated[str | None, _option("Column to cluster standard errors by.", metavar="COL")] = None,
     sigma2: Annotated[float | None, _option("A known error variance.", metavar="V")] = None,
+    cv: Annotated[str | None, _option("Measure the held-out error on this many folds.", metavar="K")] = None,
+    folds: Folds = None,
+    seed: Seed = None,
     check: Check = False,
     explain: Explain = False,
     as_json: Json = False,
@@ -105,10 +110,10 @@ def ridge(
     alpha: Annotated[
         str | None, _option("The penalty, or a grid such as 0.1,1,10. By default it is tuned.", metavar="A")
     ] = None,
-    cv: Annotated[str, _option("The number of folds (default 10), loo or gcv.", metavar="K")] = "10",
-    folds: Annotated[str | None, _option("Column of fold labels.", metavar="COL")] = None,
+    cv: Annotated[str | None, _option("The number of folds (10 when tuning), loo or gcv.", metavar="K")] = None,
+    folds: Folds = None,
     rule: Annotated[str, _option("min (default), or 1se for the one-standard-error rule.", metavar="NAME")] = "min",
-    seed: Annotated[int, _option("Of the shuffle into folds (default 0).", metavar="N")] = 0,
+    seed: Seed = None,
     standardize: Annotated[bool, _option("Penalise columns scaled to unit variance (default).")] = True,
     penalize_intercept: Annotated[bool, _option("Penalise the intercept too.", "--penalize-intercept")] = False,
     unpenalized: Annotated[list[str] | None, _option("A term to leave free. May be repeated.", metavar="TERM")] = None,
@@ -169,19 +174,41 @@ def score(
     _run("score", locals())
 
 
-def run() -> None:
-    """The entry point. Whatever a user or the system does ends in one message and no traceback."""
+def _prepare_streams() -> None:
+    """Hold the number of each closed stream with a file that fails in the same way, so that no other takes it."""
+    if sys.stdin is None:
+        os.open(os.devnull, os.O_WRONLY)
+    if sys.stdout is None:
+        os.open(os.devnull, os.O_RDONLY)
+    if sys.stderr is None:  # or `print` would send warnings to standard output, among the results
+        sys.stderr = os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that drafts are removed
+
+
+def _exit_on_signals() -> None:
+    """Leave by an exception, so that drafts are removed. A signal that is ignored, as under nohup, stays so."""
+    for name in ("SIGTERM", "SIGHUP"):
+        number = getattr(signal, name, None)  # Windows has no SIGHUP
+        if number and signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
+
+
+def run() -> None:
+    """The entry point. Whatever a user or the system does ends in one message and no traceback."""
+    _prepare_streams()
+    _exit_on_signals()
+    use_command_syntax()
     warnings.simplefilter("always", LeastwiseWarning)
     warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
     try:
         try:
-            app(prog_name="leastwise")
+            # On Windows, Typer would expand $x, %x% and * in a formula. `read` expands patterns of files itself.
+            app(prog_name="leastwise", windows_expand_args=False)
         finally:
-            sys.stdout.flush()
+            if sys.stdout:
+                sys.stdout.flush()
     except LeastwiseError as error:
         sys.exit(f"Error: {error}")
     except MemoryError:
@@ -189,5 +216,6 @@ def run() -> None:
     except KeyboardInterrupt:
         sys.exit(130)
     except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exit would try to flush again
+        if sys.stdout:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exit would try to flush again
         sys.exit(141 if isinstance(error, BrokenPipeError) else f"Error: Cannot write the output: {error.strerror}.")
