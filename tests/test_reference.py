@@ -168,7 +168,7 @@ def test_r_influence_and_checks(case):
     if "durbin_watson" in results:
         close(checks["autocorrelation"].value, results["durbin_watson"])
     found = checks["unequal variance"]
-    if "breusch_pagan_studentized" in results and fit.intercept and found.figure == "Breusch-Pagan":
+    if "breusch_pagan_studentized" in results and fit.has_intercept and found.figure == "Breusch-Pagan":
         close([found.value, found.p], [results["breusch_pagan_studentized"][key] for key in ("statistic", "p")])
 
 

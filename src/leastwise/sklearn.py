@@ -208,5 +208,5 @@ def _shortest(result: Fit) -> Floats:
         idle = estimate.factor.basis.hi[aliased, 1:-1] * estimate.coordinates.scale[1:-1]
         change = idle.T @ np.linalg.lstsq(idle.T, coef[1:])[0]
         coef[1:] -= change
-        coef[0] += result.intercept * (change @ estimate.moments.mean[1:-1])
+        coef[0] += result.has_intercept * (change @ estimate.moments.mean[1:-1])
     return coef

@@ -45,9 +45,9 @@ def coefficients(
 
     With `standardize`, each is the change in y for one standard deviation of its term, so that they compare.
     """
-    shown = strongest(fit, most + fit.intercept)[int(fit.intercept) :]
-    sizes = fit.estimate.moments.sd[int(not fit.intercept) : -1][shown] if standardize else 1.0
-    slopes, places = len(fit.terms) - fit.intercept, -np.arange(len(shown))
+    shown = strongest(fit, most + fit.has_intercept)[int(fit.has_intercept) :]
+    sizes = fit.estimate.moments.sd[int(not fit.has_intercept) : -1][shown] if standardize else 1.0
+    slopes, places = len(fit.terms) - fit.has_intercept, -np.arange(len(shown))
     title = "Coefficients" if len(shown) == slopes else f"Strongest {len(shown)} of {slopes:,} terms"
     ax = prepared(ax, title, f"change in {text(fit.response, 20)} per {'SD' if standardize else 'unit'}", "")
     ax.axvline(0, color=INK, linewidth=0.8)

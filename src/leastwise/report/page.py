@@ -86,20 +86,20 @@ def _source(fit: Fit, files: Files | None) -> str:
 
 def _findings(fit: Fit, checks: Checks) -> Iterator[str]:
     if not math.isnan(fit.r2):
-        about = "" if fit.intercept else " about zero"
+        about = "" if fit.has_intercept else " about zero"
         yield f"The model accounts for {fit.r2:.1%} of the variation in {fit.response}{about}."
     if isinstance(fit, RidgeFit):
         if not math.isnan(fit.mse):
             yield (
                 f"On rows that it has not seen, it is typically off by {number(math.sqrt(fit.mse), 3)}. {fit.verdict}"
             )
-    elif isinstance(fit, OLSFit) and fit.df_resid and len(fit.terms) > fit.intercept:
+    elif isinstance(fit, OLSFit) and fit.df_resid and len(fit.terms) > fit.has_intercept:
         if not fit.design.weights:
             yield f"A typical row is off by {number(fit.sigma, 3)} (the residual standard error)."
-        unclear = [name for name, p in list(zip(fit.terms, fit.p, strict=True))[fit.intercept :] if p >= 0.05]
+        unclear = [name for name, p in list(zip(fit.terms, fit.p, strict=True))[fit.has_intercept :] if p >= 0.05]
         if unclear:
             yield f"The data leaves room for no effect (p of 0.05 or more) of: {listing(unclear)}."
-    yield from list(coefficients_in_words(fit, 4 + fit.intercept))[fit.intercept : 4 + fit.intercept]
+    yield from list(coefficients_in_words(fit, 4 + fit.has_intercept))[fit.has_intercept : 4 + fit.has_intercept]
     made = [found for found in checks if found.flagged is not None]
     if checks.flagged:
         yield f"Before relying on this, see the checks on: {', '.join(checks.flagged)}."
@@ -124,12 +124,12 @@ def _plots(fit: Fit, checks: Checks) -> Iterator[tuple[str, Callable[..., Any]]]
         yield "The rows, and the line through them.", partial(plots.fit_line, fit, checks)
     else:
         yield ("The nearer the rows lie to the diagonal, the better the fit.", partial(plots.observed, fit, checks))
-    if len(fit.terms) > fit.intercept + 1:
+    if len(fit.terms) > fit.has_intercept + 1:
         yield (
             "How far one standard deviation (SD) of each term moves the response.",
             partial(plots.coefficients, fit, most=15),
         )
-    if isinstance(fit, RidgeFit) and len(fit.terms) > fit.intercept:
+    if isinstance(fit, RidgeFit) and len(fit.terms) > fit.has_intercept:
         if fit.cv and len(fit.cv) > 1:
             yield "Error on held-out rows for each penalty. Lower is better.", partial(plots.cv_curve, fit)
         yield "A larger penalty shrinks the coefficients towards zero.", partial(plots.ridge_path, fit)

@@ -41,7 +41,7 @@ def _keywords(fit: Fit) -> Iterator[tuple[str, str]]:
             yield key, key if column in design.given else repr(column)
     chosen: dict[str, tuple[Any, Any]] = {
         "weight_kind": (design.weight_kind, "precision"),
-        "intercept": (fit.intercept or design.form == "formula", True),
+        "intercept": (fit.has_intercept or design.form == "formula", True),
     }
     if isinstance(fit, OLSFit):
         chosen |= {"cov": (fit.cov, "classical"), "sigma2": (fit.sigma2, None)}

@@ -155,7 +155,7 @@ def _is_nested(small: Fit, large: Fit) -> bool:
     if "array" in (small.design.form, large.design.form):
         one, two = small.estimate.moments, large.estimate.moments
         same = all(_same_column(one, j, two, slice(1, -1)) for j in range(1, len(one.sd) - 1))
-        return same and small.intercept <= large.intercept
+        return same and small.has_intercept <= large.has_intercept
     spanned = _monomials(large)
     return all(one in spanned or any(_covers(wider, one) for wider in spanned) for one in _monomials(small))
 
@@ -171,7 +171,7 @@ def _monomials(fit: Fit) -> set[Monomial]:
     assert fit.design.found
     model, levels = fit.design.model, fit.design.found.levels
     powers = [_powers(variable, variable.name in levels) for variable in model.variables]
-    constant: set[Monomial] = {frozenset()} if fit.intercept else set()
+    constant: set[Monomial] = {frozenset()} if fit.has_intercept else set()
 
     def products(term: tuple[int, ...], lowest: int) -> set[Monomial]:
         choices = ([part for part in powers[k] if part[1] or not lowest] for k in term)

@@ -66,12 +66,27 @@ class Fit(ABC):
         return self.coding.column_names()
 
     def _by_term(self, values: Any) -> Floats:
-        return read_only(values if self.intercept else values[1:])
+        return read_only(values if self.has_intercept else values[1:])
 
     @property
-    def intercept(self) -> bool:
-        """Whether the model has an intercept."""
+    def has_intercept(self) -> bool:
+        """Whether the first of the `terms` is "(Intercept)"."""
         return self.design.model.intercept
+
+    @property
+    def intercept(self) -> float:
+        """The coefficient of "(Intercept)", or 0.0 if the model has none."""
+        return float(self.estimate.coef[0]) if self.has_intercept else 0.0
+
+    @property
+    def constant_term(self) -> str | None:
+        """The term that acts as the intercept: "(Intercept)", or failing that a constant column of the data."""
+        column = self._constant_column
+        return None if column is None else self._names[column]
+
+    @property
+    def _constant_column(self) -> int | None:
+        return 0 if self.has_intercept else self.estimate.constant_column
 
     @property
     def formula(self) -> str:
@@ -86,7 +101,7 @@ class Fit(ABC):
     @property
     def terms(self) -> list[str]:
         """The coefficients' names, as R gives them, "(Intercept)" first."""
-        return self._names[not self.intercept :]
+        return self._names[not self.has_intercept :]
 
     @property
     def coef(self) -> Floats:
@@ -115,13 +130,13 @@ class Fit(ABC):
 
     @property
     def tss(self) -> float:
-        """The (weighted) total sum of squares: about the mean, or about zero without an intercept."""
-        return float(self.estimate.unscaled(self.estimate.tss))
+        """The (weighted) total sum of squares: about the mean, or about zero without a `constant_term`."""
+        return float(self.estimate.unscaled(self.estimate.variation))
 
     @property
     def r2(self) -> float:
         """R-squared, 1 - rss / tss. NaN if y is constant."""
-        return math.nan if self.estimate.is_constant else 1 - self.estimate.rss / self.estimate.tss
+        return math.nan if self.estimate.is_constant else 1 - self.estimate.rss / self.estimate.variation
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -130,7 +145,7 @@ class Fit(ABC):
             *notes.about_rows(self.counts),
             *notes.about_estimate(self.estimate, self._names, self.error),
             *self._own_notes(),
-            *notes.about_design(self.design),
+            *notes.about_design(self.design, self.constant_term),
         )
 
     def predict(self, new: Any) -> Any:

@@ -33,12 +33,14 @@ def about_scale(design: Design) -> Iterator[str]:
         yield f"The response {response.name} is a date: predictions are in days since 1970-01-01."
 
 
-def about_design(design: Design) -> Iterator[str]:
+def about_design(design: Design, constant_term: str | None) -> Iterator[str]:
     assert design.found
     yield from about_scale(design)
     for power in design.model.idle_powers[:3]:
         yield f"In a formula {power} adds nothing: as in R, ^ crosses terms. For a power, write I({power})."
-    if not design.model.intercept:
+    if constant_term and not design.model.intercept:
+        yield f"{constant_term} is constant, so it acts as the intercept: R-squared measures variation about the mean."
+    elif not constant_term:
         yield (
             "There is no intercept, so R-squared measures variation about zero, as in R. "
             "It cannot be compared with that of a model that has one."

@@ -74,7 +74,7 @@ class OLSFit(Fit):
     @cached_property
     def vcov(self) -> Floats:
         """The coefficients' covariance matrix."""
-        start = int(not self.intercept)
+        start = int(not self.has_intercept)
         return read_only(self._inference.covariance()[start:, start:])
 
     @property
@@ -90,18 +90,28 @@ class OLSFit(Fit):
     @property
     def r2(self) -> float:
         """R-squared, 1 - rss / tss. NaN if y is constant."""
+        if self.estimate.is_constant:
+            return math.nan
+        if self._constant_column:
+            return max(super().r2, 0.0)
         effects = self._inference.factor.effects[1:]
-        return math.nan if self.estimate.is_constant else float(effects @ effects) / self.estimate.tss
+        return float(effects @ effects) / self.estimate.tss
 
     @property
     def adj_r2(self) -> float:
         """R-squared adjusted for the number of terms."""
-        return 1 - (1 - self.r2) * (self.n - self.intercept) / self.df_resid if self.df_resid else math.nan
+        if not self.df_resid:
+            return math.nan
+        df_total = self.n - 1 if self.constant_term else self.n
+        return 1 - (1 - self.r2) * df_total / self.df_resid
 
     @cached_property
     def overall(self) -> Test:
-        """The test that every coefficient but the intercept is zero."""
-        return self._inference.test_effects(np.arange(1, len(self._names)))
+        """The test that every coefficient but that of the `constant_term` is zero."""
+        slopes = np.arange(1, len(self._names))
+        if self._constant_column:
+            return self._inference.test_columns(slopes[slopes != self._constant_column], slopes[:0])
+        return self._inference.test_effects(slopes)
 
     @property
     def f(self) -> float:
@@ -219,7 +229,7 @@ class OLSFit(Fit):
                 "A test needs estimated terms, equations, "
                 f"or a matrix with {len(self.terms)} columns and an `equals` for each row."
             )
-        return self._inference.test_hypothesis(np.pad(matrix, ((0, 0), (int(not self.intercept), 0))), targets)
+        return self._inference.test_hypothesis(np.pad(matrix, ((0, 0), (int(not self.has_intercept), 0))), targets)
 
     def _restrictions(self, text: str) -> list[tuple[Floats, float]]:
         columns = self.coding.groups().get(text.strip())
@@ -233,7 +243,7 @@ class OLSFit(Fit):
         vif^(1/(2 df)), the factor by which collinearity stretches the term's standard errors."""
         found = variance_inflation(self._inference.factor, term_columns(self.design))
         vif, df = np.array([v for v, _ in found.values()]), np.array([d for _, d in found.values()])
-        notes = ["Without an intercept these measure collinearity about zero."] * (not self.intercept)
+        notes = ["Without an intercept these measure collinearity about zero."] * (not self.has_intercept)
         return Table({"term": list(found), "vif": vif, "df": df, "se_factor": vif ** (0.5 / df)}, notes)
 
     def _own_notes(self) -> Iterator[str]:

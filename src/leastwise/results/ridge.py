@@ -163,7 +163,7 @@ class RidgeFit(Fit):
         wide = self.ridge.wide
         columns = np.array(wide.columns) if wide else np.arange(len(self._names))
         coef = wide.coef if wide else self._tall_path.coefficients(self._alphas)
-        return (columns, coef) if self.intercept else (columns[1:], coef[:, 1:])
+        return (columns, coef) if self.has_intercept else (columns[1:], coef[:, 1:])
 
     @cached_property
     def path(self) -> Table:
@@ -221,7 +221,7 @@ class RidgeFit(Fit):
             raise LeastwiseError(
                 f"coef needs {len(self.terms)} finite numbers, one for each of: {listing(self.terms)}."
             )
-        true = np.append(np.zeros(int(not self.intercept)), true)
+        true = np.append(np.zeros(int(not self.has_intercept)), true)
         if not self.ridge.wide:
             return self._tall_path.projector @ _scaled(true, self._tall_path.coordinates)
         if data is None:

@@ -46,11 +46,25 @@ class Estimate:
         """The residual mean square, scaled."""
         return self.rss / self.df_resid if self.df_resid > 1e-9 else np.nan
 
+    @cached_property
+    def constant_column(self) -> int | None:
+        """The first column of X that has one value, other than zero, in every row."""
+        low = self.moments.low[1:-1]
+        is_constant = (low == self.moments.high[1:-1]) & (low != 0) & (self.moments.sd[1:-1] == 0)
+        return int(is_constant.argmax()) + 1 if is_constant.any() else None
+
+    @property
+    def variation(self) -> float:
+        """What R-squared divides by, scaled: `tss`, but always about the mean where a column is constant."""
+        if self.constant_column is None:
+            return self.tss
+        return float((self.moments.sd[-1] * self.coordinates.residual_scale) ** 2 * self.moments.weight)
+
     @property
     def is_constant(self) -> bool:
         """Whether y varies by no more than its own rounding."""
         rounding = self.precision[-1] * self.moments.mean[-1] * self.coordinates.residual_scale
-        return bool(self.tss <= rounding**2 * self.moments.weight)
+        return bool(self.variation <= rounding**2 * self.moments.weight)
 
     def unscaled(self, squares: Any) -> Any:
         """A weighted sum of squares of y in the user's units."""

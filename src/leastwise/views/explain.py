@@ -25,7 +25,7 @@ _MOST_COLUMNS = 6
 
 def explain(fit: Fit, rows: Rows) -> Document:
     work = _Work(fit, rows)
-    if isinstance(fit, OLSFit) and fit.intercept and len(fit.terms) == 2 and not fit.aliased:
+    if isinstance(fit, OLSFit) and fit.has_intercept and len(fit.terms) == 2 and not fit.aliased:
         steps = [work.means, work.sums, work.line]
     else:
         steps = [
@@ -57,7 +57,9 @@ class _Work:
 
     def __init__(self, fit: Fit, rows: Rows) -> None:
         self.fit, self.moments, self.names = fit, fit.estimate.moments, fit.coding.column_names()
-        estimated = [k for k in range(len(self.names)) if not math.isnan(fit.estimate.coef[k]) and (k or fit.intercept)]
+        estimated = [
+            k for k in range(len(self.names)) if not math.isnan(fit.estimate.coef[k]) and (k or fit.has_intercept)
+        ]
         self.columns, self.elided = (
             np.array(estimated[:_MOST_COLUMNS], dtype=np.int64),
             len(estimated) > _MOST_COLUMNS,
@@ -246,7 +248,7 @@ class _Work:
                 f"These standard errors are robust ({fit.cov}): "
                 "they use each row's own residual in place of one RSE for all."
             )
-        elif len(fit.terms) == 2 and fit.intercept and not fit.aliased:
+        elif len(fit.terms) == 2 and fit.has_intercept and not fit.aliased:
             sxx, over = n(self.seen["centred"][1, 1]), "sum(w)" if self.w else "n"
             yield Equation(f"SE(b1) = {{{symbol}}}/{{sqrt(Sxx)}} = {{{n(size)}}}/{{sqrt({sxx})}} = {n(fit.se[1])}")
             numbers = f"{{1}}/{{{n(self.moments.weight)}}} + {{{self.b(self.moments.mean[1])}^2}}/{{{sxx}}}"
@@ -263,17 +265,17 @@ class _Work:
     def r_squared(self) -> Iterator[Part]:
         fit, n = self.fit, self.n
         yield "How much is explained"
-        yield Equation(f"TSS = sum({self.w}{'(y - mean(y))' if fit.intercept else 'y'}^2) = {n(fit.tss)}")
+        yield Equation(f"TSS = sum({self.w}{'(y - mean(y))' if fit.has_intercept else 'y'}^2) = {n(fit.tss)}")
         if math.isnan(fit.r2):
             yield "y does not vary, so there is nothing to explain."
             return
         yield Equation(f"R^2 = 1 - {{RSS}}/{{TSS}} = 1 - {{{n(fit.rss)}}}/{{{n(fit.tss)}}} = {n(fit.r2)}")
         yield (
             f"The model accounts for {fit.r2:.1%} of the variation of {fit.response} about "
-            f"{'its mean' if fit.intercept else 'zero'}; {1 - fit.r2:.1%} is left in the residuals."
+            f"{'its mean' if fit.has_intercept else 'zero'}; {1 - fit.r2:.1%} is left in the residuals."
         )
         if (spare := fit.estimate.df_resid) > 1e-9:
-            total, adjusted = fit.n - fit.intercept, 1 - (1 - fit.r2) * (fit.n - fit.intercept) / spare
+            total, adjusted = fit.n - fit.has_intercept, 1 - (1 - fit.r2) * (fit.n - fit.has_intercept) / spare
             effective = f" Ridge spends {n(fit.estimate.rank)} effective degrees of freedom." * isinstance(
                 fit, RidgeFit
             )

@@ -27,7 +27,7 @@ def title(fit: Fit) -> str:
     model = (
         fit.formula
         if fit.design.form == "formula"
-        else f"{fit.response} on {counted(len(fit.terms) - fit.intercept, 'column')}"
+        else f"{fit.response} on {counted(len(fit.terms) - fit.has_intercept, 'column')}"
     )
     method = (
         "Ridge regression"
@@ -43,7 +43,7 @@ def strongest(fit: Fit, count: int) -> Ints:
     """Positions in `terms`, in order: the intercept, and the terms that move y most for a standard deviation."""
     effects = np.abs(np.nan_to_num(fit.estimate.coef) * fit.estimate.moments.sd[:-1])
     effects[0] = np.inf
-    return np.sort(np.argsort(-effects[int(not fit.intercept) :], kind="stable")[:count])
+    return np.sort(np.argsort(-effects[int(not fit.has_intercept) :], kind="stable")[:count])
 
 
 def coefficients(fit: Fit, most: int | None = None) -> Table:
@@ -104,7 +104,7 @@ def _ridge_method(fit: RidgeFit) -> str:
     columns = "standardised columns" if fit.standardize else "the columns as given"
     scope = (
         "The penalty is on "
-        f"{columns}{', the intercept included' * (fit.ridge.penalty.penalize_intercept and fit.intercept)}"
+        f"{columns}{', the intercept included' * (fit.ridge.penalty.penalize_intercept and fit.has_intercept)}"
     )
     if not fit.cv or len(fit.cv) == 1:
         return f"{scope}. Held-out error is by {fit.error_method}."

@@ -17,10 +17,10 @@ def coefficients_in_words(fit: Fit, most: int) -> Iterator[str]:
         name, value = fit.terms[k], float(fit.coef[k])
         if math.isnan(value):
             yield f"{name} is aliased, and has no estimate."
-        elif fit.intercept and not k:
+        elif fit.has_intercept and not k:
             yield _intercept(fit, value)
         else:
-            yield _slope(fit, name, value, *keys[k - fit.intercept])
+            yield _slope(fit, name, value, *keys[k - fit.has_intercept])
     if len(chosen) < len(fit.terms):
         yield f"{len(fit.terms) - len(chosen):,} weaker terms read in the same way."
 
@@ -60,7 +60,7 @@ def _slope(fit: Fit, name: str, value: float, t: int, labels: tuple[str, ...]) -
             "and cannot be read alone."
         )
     others = ", with the other terms held fixed" * (
-        len(fit.terms) - fit.intercept > len(fit.coding.groups()[first.name]) or fit.design.width > 1
+        len(fit.terms) - fit.has_intercept > len(fit.coding.groups()[first.name]) or fit.design.width > 1
     )
     others += ", where those that it interacts with are 0 or at their baseline" * bool(sharing)
     if first.name in found.levels:
