@@ -43,3 +43,18 @@ def test_users_text_stays_text():
             assert "&lt;b&gt;<span>$</span>x<span>$</span>|*a*_\\input{f}%" in html
         assert "\\input" not in document.to_latex()
         assert r"\$x\$\textbar{}{*}a{*}\_\textbackslash{}input\{f\}\%" in document.to_latex()
+
+
+@pytest.mark.parametrize("name", ["p", "df", "df_x", "f"])
+def test_a_name_does_not_decide_how_a_column_looks(name):
+    assert str(lw.Table({name: [-3.03, 2.0]})).split()[2:] == ["-3.030", "2.000"]
+
+
+def test_a_path_shows_a_predictor_named_p_as_any_other():
+    paths = [lw.ridge({name: -a, "b": b}, y, alpha=[0.1, 1]).path for name in "pq"]
+    assert str(paths[0]).splitlines()[1:] == str(paths[1]).splitlines()[1:]
+    assert f"{paths[0]['p'][0]:.3f}" in str(paths[0])
+
+
+def test_labels_that_look_like_numbers_are_aligned_as_text():
+    assert str(lw.Table({"level": ["1", "2.5"], "n": [3, 4]})).splitlines()[2:] == ["1       3", "2.5     4"]

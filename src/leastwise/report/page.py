@@ -27,7 +27,7 @@ from leastwise.results import checks as wording
 from leastwise.results.checks import Checks
 from leastwise.results.document import Document
 from leastwise.results.fit import Fit
-from leastwise.results.markup import number
+from leastwise.results.markup import number, p_value
 from leastwise.results.ols import OLSFit
 from leastwise.results.ridge import RidgeFit
 from leastwise.results.table import Table
@@ -115,7 +115,12 @@ def _tables(fit: Fit) -> Iterator[tuple[str, str]]:
         headings = {"sum_sq": "sum of squares", "mean_sq": "mean square", "f": "F"}
         yield (
             "Each term after the others (type II ANOVA)",
-            Table({headings.get(name, name): table[name] for name in table}, table.notes, blank=True).to_html(),
+            Table(
+                {headings.get(name, name): table[name] for name in table},
+                table.notes,
+                formats={"p": p_value},
+                blank=True,
+            ).to_html(),
         )
 
 

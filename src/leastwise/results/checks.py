@@ -43,7 +43,8 @@ class Checks(Document):
 
     def table(self) -> Table:
         """The findings, one to a row."""
-        return Table({field: [getattr(found, field) for found in self] for field in asdict(self.findings[0])})
+        columns = {field: [getattr(found, field) for found in self] for field in asdict(self.findings[0])}
+        return Table(columns, formats={"p": markup.p_value})
 
     def __iter__(self) -> Iterator[Finding]:
         return iter(self.findings)

@@ -17,12 +17,13 @@ from leastwise.data.formula.syntax import Call, Chain, Literal, Name, Node, show
 from leastwise.errors import LeastwiseError, listing, quoted
 from leastwise.results.document import Bullets, Document, Part
 from leastwise.results.fit import Fit
-from leastwise.results.markup import number
+from leastwise.results.markup import degrees, number, p_value
 from leastwise.results.ols import OLSFit
 from leastwise.results.table import Table
 from leastwise.stats.inference import f_tail
 
 Monomial = frozenset[tuple[str, float]]  # (column, power); an infinite power is any function of it
+_FORMATS = {"df_resid": degrees, "df": degrees, "p": p_value}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,14 +60,16 @@ def compare(*fits: Fit) -> Comparison:
     figures |= {name: [getattr(fit, name, np.nan) for fit in fits] for name in ("rss", "r2", "adj_r2", "aic", "bic")}
     tests, notes = _tests(fits)
     models = Table(
-        {"model": labels} | figures | dict(zip(("df", "sum_sq", "f", "p"), tests.T, strict=True)), blank=True
+        {"model": labels} | figures | dict(zip(("df", "sum_sq", "f", "p"), tests.T, strict=True)),
+        formats=_FORMATS,
+        blank=True,
     )
     titles = (
         f"{label} {fit.formula}" + ("" if isinstance(fit, OLSFit) else ", by ridge")
         for label, fit in zip(labels, fits, strict=True)
     )
     shown = [
-        Table({name: models[name] for name in ("model", *names)}, blank=True)
+        Table({name: models[name] for name in ("model", *names)}, formats=_FORMATS, blank=True, figures=["model"])
         for names in (figures, ("df", "sum_sq", "f", "p"))
     ]
     parts: list[Part] = [
@@ -84,7 +87,7 @@ def _with_errors(fits: Sequence[Fit], labels: list[str], terms: list[str]) -> Ta
         errors = [f"({number(se)})" for se in fit.se] if isinstance(fit, OLSFit) else [""] * len(fit.terms)
         cells = {term: (number(b), se) for term, b, se in zip(fit.terms, fit.coef, errors, strict=True)}
         columns[label] = [cell for term in terms for cell in cells.get(term, ("", ""))]
-    return Table(columns, [f"Standard errors are in brackets. Each model has n = {fits[0].n:,}."])
+    return Table(columns, [f"Standard errors are in brackets. Each model has n = {fits[0].n:,}."], figures=labels)
 
 
 def _same_column(one: Moments, j: int, two: Moments, k: int | slice) -> bool:

@@ -31,6 +31,11 @@ def p_value(value: float) -> str:
     return "<1e-300" if value < 1e-300 else f"{value:.1e}" if value < 1e-4 else f"{value:.4f}"
 
 
+def degrees(value: float) -> str:
+    """Degrees of freedom, which are whole unless they are effective ones."""
+    return f"{value:.0f}" if value.is_integer() else number(value)
+
+
 def width(text: str) -> int:
     """Terminal cells."""
     if text.isascii():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import textwrap
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,8 @@ from leastwise.results import markup
 WIDTH = 80
 _MOST_ROWS, _MOST_COLUMNS = 60, 12  # when shown rather than exported
 _GAP = "..."
+
+Format = Callable[[float], str]
 
 
 class Exportable(ABC):
@@ -43,13 +45,26 @@ class Table(Exportable):
     """Columns of equal length. `table["name"]` is a read-only array, and `len(table)` counts rows.
 
     `np.asarray(table)` holds the numeric columns. `notes` say what a reader must know.
+
+    A column's name may be a user's, so it never decides how the column looks. Floats are shown to four digits
+    unless `formats` has a function for their column, and NaN is left out if `blank`. `figures` names the columns
+    of text that are aligned as numbers are.
     """
 
     def __init__(
-        self, columns: Mapping[str, Any], notes: Sequence[str] = (), digits: int = 4, blank: bool = False
+        self,
+        columns: Mapping[str, Any],
+        notes: Sequence[str] = (),
+        *,
+        formats: Mapping[str, Format] | None = None,
+        blank: bool = False,
+        figures: Collection[str] = (),
     ) -> None:
         self._columns = {name: read_only(values) for name, values in columns.items()}
-        self.notes, self._digits, self._blank = tuple(notes), digits, blank
+        self.notes = tuple(notes)
+        self._formats = dict(formats or {})
+        self._blank = blank
+        self._figures = frozenset(figures)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -104,14 +119,16 @@ class Table(Exportable):
         escape = markup.ESCAPES[style]
         names = _ends(self.columns, _MOST_COLUMNS if elide else None, 4)
         rows = _ends(range(len(self)), _MOST_ROWS if elide else None, 10)
-        left = [name is not None and not _is_numeric(self[name]) for name in names]
+        left = [name is not None and self._is_text(name) for name in names]
         columns = [[_GAP if name is None or row is None else self._cell(name, row) for row in rows] for name in names]
         if style == "text":
             columns = [cells if is_text else _on_the_point(cells) for cells, is_text in zip(columns, left, strict=True)]
         head = [_GAP if name is None else name for name in names]
         grid = [[escape(cell) for cell in row] for row in (head, *zip(*columns, strict=True))]
-        notes = [f"{len(self):,} rows, {len(self.columns):,} columns."] * (None in names or None in rows)
-        parts = [_LAYOUTS[style](grid, left), *(paragraph(note, style) for note in (*notes, *self.notes))]
+        notes = self.notes
+        if None in names or None in rows:
+            notes = (f"{len(self):,} rows, {len(self.columns):,} columns.", *notes)
+        parts = [_LAYOUTS[style](grid, left), *(paragraph(note, style) for note in notes)]
         return ("\n" if style == "text" else "\n\n").join(parts)
 
     def _cell(self, name: str, row: int) -> str:
@@ -120,11 +137,10 @@ class Table(Exportable):
             return str(value)
         if self._blank and np.isnan(value):
             return ""
-        if name.startswith("df") and np.isfinite(value) and value == round(value):
-            return f"{value:.0f}"
-        if self._digits > 4:  # a worked solution, where 1.2 should not read 1.20000
-            return f"{value + 0.0:.{self._digits}g}"
-        return markup.p_value(float(value)) if name == "p" else markup.number(float(value), self._digits)
+        return self._formats.get(name, markup.number)(float(value))
+
+    def _is_text(self, name: str) -> bool:
+        return self[name].dtype.kind not in "fiu" and name not in self._figures
 
 
 def read_only(values: Any) -> NDArray[Any]:
@@ -140,12 +156,6 @@ def paragraph(text: str, style: str, indent: str = "") -> str:
             safe, WIDTH, initial_indent=indent, subsequent_indent=" " * len(indent), break_on_hyphens=False
         )
     return f"<p>{safe}</p>" if style == "html" else safe
-
-
-def _is_numeric(values: NDArray[Any]) -> bool:
-    return values.dtype.kind in "fiu" or all(
-        re.fullmatch(r"[-(]?[\d.,]*(e[-+]\d+)?\)?|NaN", str(cell)) for cell in values[:50]
-    )
 
 
 def _ends(items: Sequence[Any], most: int | None, keep: int) -> list[Any]:

@@ -229,7 +229,7 @@ class _Work:
         yield f"A 95% interval is the estimate plus or minus {n(multiple)} standard errors, from {source}:"
         yield Table(
             {"term": table["term"][:30]} | {name: table[name][:30] for name in ("coef", "se", "lower", "upper")},
-            digits=self.digits,
+            formats=dict.fromkeys(("coef", "se", "lower", "upper"), self.n),
         )
         yield (
             "Over many samples, 95% of intervals made this way hold the true value. "
@@ -298,7 +298,7 @@ class _Work:
         notes = [f"The first {len(first['row'])} of {used:,} rows; the sums are over all of them."] * (
             used > len(first["row"])
         )
-        return Table({place: first[place]} | columns, notes, self.digits)
+        return Table({place: first[place]} | columns, notes, formats=dict.fromkeys(columns, self.n))
 
     def _matrix(self, symbol: str, values: Any, more_rows: bool, more_columns: bool) -> Matrix:
         def cell(value: float) -> str:

@@ -58,7 +58,7 @@ def coefficients(fit: Fit, most: int | None = None) -> Table:
     notes = [f"These are the {len(rows)} strongest of {len(table):,} terms; fit.table() has them all."] * (
         len(rows) < len(table)
     )
-    return Table({headings.get(name, name): table[name][rows] for name in table}, notes)
+    return Table({headings.get(name, name): table[name][rows] for name in table}, notes, formats={"p": p_value})
 
 
 def sentences(fit: Fit) -> list[Part]:
