@@ -4,13 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING
 
+from leastwise.data.rows import Rows
 from leastwise.errors import unknown
 from leastwise.results import markup
 from leastwise.results.document import Bullets, Document, Heading
 from leastwise.results.table import Table
-from leastwise.stats.checks import Finding
-from leastwise.stats.survey import Survey
+from leastwise.stats.checks import Finding, findings
+from leastwise.stats.survey import Survey, survey
+
+if TYPE_CHECKING:
+    from leastwise.results.fit import Fit
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,6 +59,13 @@ class Checks(Document):
         if name not in by_name:
             raise unknown("check", name, list(by_name))
         return by_name[name]
+
+
+def checked(fit: Fit, rows: Rows) -> Checks:
+    """Survey the training rows, and judge the fit's assumptions."""
+    seen = survey(fit.estimate, rows, fit.counts.used)
+    penalised = getattr(fit, "alpha", 0) > 0
+    return Checks.of(findings(fit.design, fit.estimate, seen, penalised, getattr(fit, "cov", "classical")), seen)
 
 
 def verdict(found: Finding) -> str:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +14,19 @@ from leastwise.data.formula.syntax import Name
 from leastwise.data.sample import Counts
 from leastwise.errors import counted, listing, quoted
 from leastwise.stats.estimate import Estimate
+
+if TYPE_CHECKING:
+    from leastwise.results.fit import Fit
+
+
+def about_fit(fit: Fit, own: Iterable[str]) -> tuple[str, ...]:
+    """Every note, with the estimator's `own` among them."""
+    return (
+        *about_rows(fit.counts),
+        *about_estimate(fit.estimate, fit.coding.column_names(), fit.error),
+        *own,
+        *about_design(fit.design),
+    )
 
 
 def about_rows(counts: Counts) -> Iterator[str]:
