@@ -25,7 +25,7 @@ def about_fit(fit: Fit, own: Iterable[str]) -> tuple[str, ...]:
         *about_rows(fit.counts),
         *about_estimate(fit.estimate, fit.coding.column_names(), fit.error),
         *own,
-        *about_design(fit.design),
+        *about_design(fit.design, fit.constant_term),
     )
 
 
