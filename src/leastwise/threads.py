@@ -21,19 +21,35 @@ _LIMITS = ("LEASTWISE_NUM_THREADS", "NUMBA_NUM_THREADS", "OMP_NUM_THREADS")
 
 
 class _Shared:
-    """What all callers share. A forked child starts afresh, since it inherits no threads."""
-
-    chosen: int | None = None
+    """What all callers share."""
 
     def __init__(self) -> None:
+        self.chosen: int | None = None
         self.lock = threading.Lock()
         self.pools: dict[int, ThreadPoolExecutor] = {}
-        self.blas_threads = 0  # as it was before `one_blas_thread`, while that is in force
+        self.blas_holders = 0  # threads that are inside `one_blas_thread`
+        self.blas_limits: dict[Any, int] = {}  # by library, as they were before the first of those came in
 
 
-_shared, _local = _Shared(), threading.local()
+class _Local(threading.local):
+    alone = False
+    holds_blas = False
+
+
+_shared = _Shared()
+_local = _Local()
+
+
+def _start_afresh() -> None:
+    """A forked child has only the thread that forked it."""
+    _shared.pools = {}
+    _shared.blas_holders = 1 if _local.holds_blas else 0
+    _restore_blas_if_free()
+    _shared.lock.release()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: _Shared.__init__(_shared))
+    os.register_at_fork(before=_shared.lock.acquire, after_in_parent=_shared.lock.release, after_in_child=_start_afresh)
 
 
 def set_threads(count: int | None) -> None:
@@ -49,14 +65,15 @@ def set_threads(count: int | None) -> None:
 
 
 def thread_count() -> int:
-    if getattr(_local, "alone", False):
+    if _local.alone:
         return 1
     if _shared.chosen:
         return _shared.chosen
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     asked = [int(text) for name in _LIMITS if (text := os.environ.get(name, "").split(",")[0]).isdigit()]
+    libraries = _blas()
     with _shared.lock:
-        blas = _shared.blas_threads or _blas_threads()
+        blas = min((_shared.blas_limits.get(library) or library.num_threads for library in libraries), default=0)
     return min(limit for limit in (cores, _quota(), blas, *asked[:1]) if limit)
 
 
@@ -70,42 +87,69 @@ def _quota() -> int:
 
 
 @cache
-def _blas() -> Any:
+def _blas() -> list[Any]:
     import scipy.linalg  # noqa: F401  SciPy brings a BLAS of its own, which must be loaded to be found
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas")
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
-def _blas_threads() -> int:
-    return min((library.num_threads for library in _blas().lib_controllers), default=0)
+def _has_limit_per_thread(library: Any) -> bool:
+    """The others, among them the OpenBLAS in NumPy's wheels, have one limit for the whole process."""
+    if library.internal_api == "openblas":
+        return bool(library.threading_layer == "openmp")
+    return bool(library.internal_api == "mkl")
+
+
+def _set_limits(limits: dict[Any, int]) -> None:
+    for library, count in limits.items():
+        if library.internal_api == "openblas":
+            # threadpoolctl ignores all threads but the first to set a limit, and ours are lifted by the last.
+            library.clear_controlling_thread(force=True)
+            library.set_num_threads(count)
+            library.clear_controlling_thread()
+        else:
+            library.set_num_threads(count)
+
+
+def _restore_blas_if_free() -> None:
+    if not _shared.blas_holders:
+        _set_limits({library: n for library, n in _shared.blas_limits.items() if not _has_limit_per_thread(library)})
+        _shared.blas_limits = {}
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Keep BLAS from adding threads to ours.
+    """Keep BLAS from adding threads to ours. Its bits depend on their number.
 
-    The limit is process-wide, and threadpoolctl lets only the thread that set it lift it. So the first
-    caller in does both, and the others leave it alone.
+    A limit on the whole process stays until the last thread that is inside has left.
     """
-    with _shared.lock:
-        is_first = not _shared.blas_threads
-        _shared.blas_threads = _shared.blas_threads or _blas_threads()
-    if not is_first:
+    if _local.holds_blas:
         yield
         return
+    libraries = _blas()
+    with _shared.lock:
+        limits = {library: library.num_threads for library in libraries}
+        if not _shared.blas_holders:
+            _shared.blas_limits = limits
+        _shared.blas_holders += 1
+        _local.holds_blas = True
+        _set_limits(dict.fromkeys(libraries, 1))
     try:
-        with _blas().limit(limits=1):
-            yield
+        yield
     finally:
         with _shared.lock:
-            _shared.blas_threads = 0
+            _set_limits({library: n for library, n in limits.items() if _has_limit_per_thread(library)})
+            _local.holds_blas = False
+            _shared.blas_holders -= 1
+            _restore_blas_if_free()
 
 
 @contextmanager
 def alone() -> Iterator[None]:
     """Start no threads from this one: it is already one of a cluster's workers."""
-    before, _local.alone = getattr(_local, "alone", False), True
+    before = _local.alone
+    _local.alone = True
     try:
         with one_blas_thread():
             yield
@@ -113,10 +157,17 @@ def alone() -> Iterator[None]:
         _local.alone = before
 
 
+def _start_worker(libraries: list[Any]) -> None:
+    _local.alone = True
+    with _shared.lock:
+        _set_limits({library: 1 for library in libraries if _has_limit_per_thread(library)})
+
+
 def _pool(count: int) -> ThreadPoolExecutor:
+    libraries = _blas()
     with _shared.lock:
         if count not in _shared.pools:
-            _shared.pools[count] = ThreadPoolExecutor(count, "leastwise", lambda: setattr(_local, "alone", True))
+            _shared.pools[count] = ThreadPoolExecutor(count, "leastwise", _start_worker, (libraries,))
         return _shared.pools[count]
 
 

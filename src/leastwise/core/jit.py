@@ -1,12 +1,16 @@
 """How kernels are compiled: by Numba, without the GIL, cached, and never with fastmath."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from numba.extending import register_jitable
 from numpy.typing import NDArray
+
+from leastwise.core.cache import KernelCache
+from leastwise.forks import guard_forks
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -16,13 +20,15 @@ F = TypeVar("F", bound=Callable[..., Any])
 # Kernels allocate nothing, so reference counting would only cost compile time.
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
+guard_forks()
+
 
 def kernel(function: F) -> F:
     """A compiled function that Python calls."""
-    try:
-        return cast(F, numba.njit(nogil=True, cache=True, **_OPTIONS)(function))
-    except RuntimeError:  # neither the install nor the user's cache folder is writable
-        return cast(F, numba.njit(nogil=True, **_OPTIONS)(function))
+    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    with suppress(RuntimeError):  # neither the install nor the user's cache folder is writable
+        dispatcher._cache = KernelCache(function)
+    return cast(F, dispatcher)
 
 
 def helper(function: F) -> F:

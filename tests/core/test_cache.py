@@ -1,0 +1,73 @@
+"""Compiled kernels are used again only while they are whole and their source is the same."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import leastwise as lw
+
+HELPER = """
+from leastwise.core.jit import helper
+
+@helper
+def step(x):
+    return x + {}
+"""
+KERNEL = """
+from leastwise.core.extra_helper import step
+from leastwise.core.jit import kernel
+
+@kernel
+def probe(x):
+    return step(x)
+"""
+SCRIPT = (
+    "from leastwise.core.extra_kernel import probe; print(probe(10), 'cached' if probe.stats.cache_hits else 'new')"
+)
+
+
+@pytest.fixture
+def core(tmp_path):
+    """In a copy of the package, with a kernel that is quick to compile and a helper in another file."""
+    shutil.copytree(Path(lw.__file__).parent, tmp_path / "leastwise", ignore=shutil.ignore_patterns("__pycache__"))
+    core = tmp_path / "leastwise" / "core"
+    (core / "extra_helper.py").write_text(HELPER.format(1))
+    (core / "extra_kernel.py").write_text(KERNEL)
+    return core
+
+
+def run(core):
+    install = core.parents[1]
+    settings = {"PYTHONPATH": str(install), "NUMBA_CACHE_DIR": str(install / "cache")}
+    line = [sys.executable, "-B", "-c", SCRIPT]
+    return subprocess.run(line, env=os.environ | settings, stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
+
+
+def test_a_change_to_a_helper_in_another_file_is_noticed(core):
+    assert run(core) == "11 new"
+    assert run(core) == "11 cached"
+    (core / "extra_helper.py").write_text(HELPER.format(2))
+    assert run(core) == "12 new"
+
+
+def test_a_damaged_file_is_compiled_again_and_mended(core, tmp_path):
+    run(core)
+    (path,) = (tmp_path / "cache").glob("*/*")
+    whole = path.read_bytes()
+    middle = len(whole) // 2
+    for damaged in (b"", whole[:middle], whole[:middle] + b"\xff" * 64 + whole[middle + 64 :]):
+        path.write_bytes(damaged)
+        assert run(core) == "11 new"
+    assert run(core) == "11 cached"
+
+
+def test_a_file_that_cannot_be_written_costs_only_time(core, tmp_path):
+    run(core)
+    (path,) = (tmp_path / "cache").glob("*/*")
+    path.unlink()
+    path.mkdir()
+    assert run(core) == "11 new"
