@@ -112,6 +112,19 @@ class RidgeFit(Fit):
         return names.get(method, f"{curve and curve.folds}-fold cross-validation")
 
     @property
+    def is_held_out(self) -> bool:
+        """Whether `mse` was measured on rows left out of the fit. GCV is not: it is a formula on the training rows."""
+        curve = self.ridge.curve
+        if curve is None:
+            return self.ridge.wide is not None
+        return curve.method != "gcv"
+
+    @property
+    def error_label(self) -> str:
+        """A short heading for `mse`."""
+        return "held-out MSE" if self.is_held_out else "GCV"
+
+    @property
     def ols_coef(self) -> Floats | None:
         """The least squares coefficients, or None when there are too few rows for them."""
         return None if self.ridge.ols is None else self._by_term(self.ridge.ols)
