@@ -84,7 +84,7 @@ def ridge(
     unpenalized: Sequence[str | int] | str = (),
     weights: Any = None,
     weight_kind: str = "precision",
-    cv: int | str = 10,
+    cv: int | str | None = None,
     folds: Any = None,
     rule: str = "min",
     seed: int = 0,
@@ -101,7 +101,7 @@ def ridge(
     seed: of the shuffle that deals rows to folds.
     """
     model, data = _paired(formula, data, X, y)
-    search = _search(alpha, cv, folds, rule, seed)
+    search = _search(alpha, 10 if cv is None else cv, folds, rule, seed)
     rows = _rows(model, data, intercept, weights, weight_kind, ("folds", folds))
     penalty_for = partial(_penalty, bool(standardize), bool(penalize_intercept), unpenalized)
     if search.method == "loo":
@@ -175,7 +175,14 @@ def _require_second_pass(rows: Rows | None, feature: str) -> None:
 
 
 def _checked_cov(cov: str | None, cluster: Any, sigma2: float | None) -> str:
-    cov = ("classical" if cluster is None else "HC1") if cov in (None, "classical") else str(cov).upper()
+    if cov == "classical" and cluster is not None:
+        raise LeastwiseError(
+            'cov="classical" takes the errors as independent, and cluster says that they are not. Give only one.'
+        )
+    if cov is None:
+        cov = "classical" if cluster is None else "HC1"
+    elif cov != "classical":
+        cov = str(cov).upper()
     one_of("cov" if cluster is None else "With cluster, cov", cov, KINDS if cluster is None else ("HC1", "HC0"))
     if sigma2 is not None and not (isinstance(sigma2, Real) and 0 < sigma2 < math.inf):
         raise LeastwiseError(f"sigma2 is {quoted(sigma2)}. A known error variance must be a positive number.")
