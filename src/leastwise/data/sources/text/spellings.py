@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 
 # Missing in any column. "None" or "-" may be a category, so they are missing only among numbers and dates.
@@ -101,3 +101,13 @@ def parse_date(cell: str, order: str) -> int | None:
 def date_orders(cell: str) -> set[str]:
     """The orders under which the cell is a date."""
     return {order for order in ("dmy", "mdy") if parse_date(cell, order) is not None}
+
+
+def is_school_year(cell: str) -> bool:
+    """2008-09 may be a month, or the year that runs from 2008 to 2009."""
+    years = re.fullmatch(r"\d\d(\d\d)-(\d\d)", cell)
+    return years is not None and (int(years[1]) + 1) % 100 == int(years[2])
+
+
+def are_dates(cells: Sequence[str]) -> bool:
+    return all(map(date_orders, cells)) and not all(map(is_school_year, cells))
