@@ -44,6 +44,25 @@ def test_aliased_columns_get_the_shortest_solution():
     assert ours.result_.aliased == ["x3"]
 
 
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("extra", [{}, {"never": False}, {"always": True}, {"x": X[:, 0]}], ids=lambda d: "".join(d))
+@pytest.mark.parametrize(
+    ("name", "options"), [("LinearRegression", {}), ("Ridge", {"alpha": 7}), ("RidgeCV", {"alphas": GRID})]
+)
+def test_each_dummy_is_one_feature(name, options, extra, intercept):
+    dummies = pd.get_dummies(pd.Series(np.arange(90) % 3), prefix="g").assign(**extra)
+    ours = getattr(lw.sklearn, name)(fit_intercept=intercept, **options).fit(dummies, y)
+    theirs = getattr(linear_model, name)(fit_intercept=intercept, **options).fit(dummies.astype(float), y)
+    close([ours.intercept_, *ours.coef_], [theirs.intercept_, *theirs.coef_], atol=1e-12)
+    close(ours.predict(dummies), theirs.predict(dummies))
+
+
+def test_a_dummy_that_is_constant_in_the_first_rows():
+    dummies = pd.get_dummies(pd.Series(np.arange(90) // 30), prefix="g", drop_first=True)
+    ours = LinearRegression().partial_fit(dummies[:20], y[:20]).partial_fit(dummies[20:], y[20:])
+    close(ours.coef_, linear_model.LinearRegression().fit(dummies, y).coef_)
+
+
 @pytest.mark.parametrize("make", [LinearRegression, Ridge, lambda: RidgeCV(GRID, cv=5), lambda: RidgeCV(cv="gcv")])
 def test_partial_fit_equals_the_full_fit(make):
     whole = make().fit(X, Y, np.where(np.arange(90) < 33, 1, W))

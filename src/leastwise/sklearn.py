@@ -78,8 +78,11 @@ class _Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[
         return X, y, weights
 
     def _named(self, X: Any) -> Any:
-        named = hasattr(self, "feature_names_in_") and isinstance(X, np.ndarray)
-        return dict(zip(self.feature_names_in_, X.T, strict=True)) if named else X
+        """Every feature is a number with one coefficient. Booleans by name would be read as categories."""
+        if not (hasattr(self, "feature_names_in_") and isinstance(X, np.ndarray)):
+            return X
+        numbers = X.view(np.uint8) if X.dtype == np.bool_ else X
+        return dict(zip(self.feature_names_in_, numbers.T, strict=True))
 
     def _store(self, results: list[Any], y_dimensions: int) -> Self:
         self.result_ = results[0] if y_dimensions == 1 else results
@@ -109,7 +112,8 @@ class LinearRegression(_Linear):
 
     def _fit_all(self, inputs: list[tuple[Any, ...]], options: dict[str, Any]) -> list[Any]:
         results = [api.ols(*arguments, **options) for arguments in inputs]
-        self.rank_ = round(results[0].estimate.rank) - self.fit_intercept
+        rank = round(results[0].estimate.rank)
+        self.rank_ = rank - 1 if self.fit_intercept else rank
         return results
 
 
@@ -203,10 +207,12 @@ def _so_far(result: Fit, folds: int) -> Summary:
 def _shortest(result: Fit) -> Floats:
     """The intercept and the slopes. Of all the slopes that fit equally well, those of least norm."""
     estimate = result.estimate
-    coef, aliased = np.nan_to_num(estimate.coef), np.flatnonzero(np.isnan(estimate.coef[1:])) + 1
+    coef = np.nan_to_num(estimate.coef)
+    aliased = np.flatnonzero(np.isnan(estimate.coef[1:])) + 1
     if len(aliased) and estimate.factor:
         idle = estimate.factor.basis.hi[aliased, 1:-1] * estimate.coordinates.scale[1:-1]
         change = idle.T @ np.linalg.lstsq(idle.T, coef[1:])[0]
         coef[1:] -= change
-        coef[0] += result.has_intercept * (change @ estimate.moments.mean[1:-1])
+        if result.has_intercept:
+            coef[0] += change @ estimate.moments.mean[1:-1]
     return coef
