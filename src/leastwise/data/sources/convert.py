@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import numbers
 import re
 from collections.abc import Callable
-from decimal import Decimal
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from leastwise.core.dd import DD
-from leastwise.data.columns import BOOLEAN, EPSILON, Column, Kind, Labels, Numbers, number_label
+from leastwise.data.columns import BOOLEAN, EPSILON, Column, Kind, Labels, Numbers, as_labels
+from leastwise.data.sources import objects
 from leastwise.errors import LeastwiseError, quoted
 
 Place = Callable[[int], str]
@@ -21,6 +20,8 @@ _TICKS_A_DAY = {"D": 1, "s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_40
 
 
 def to_column(values: Any, name: str, need: Kind | None, place: Place) -> Column:
+    if isinstance(values, Labels):
+        return values
     if isinstance(values, np.ma.MaskedArray):
         return _masked(to_column(_unmasked(values), name, need, place), np.ma.getmaskarray(values))
     if isinstance(values, np.ndarray):
@@ -62,15 +63,25 @@ def _from_numpy(values: NDArray[Any], name: str, need: Kind | None, place: Place
         return _times(values)
     if kind not in "OUST":
         raise LeastwiseError(f"{quoted(name)} holds values of type {values.dtype}. Convert it to real numbers.")
-    if values.ndim == 1:
-        import pyarrow as pa
+    if values.ndim != 1:
+        return objects.as_numbers(values, name, place)
+    column = _from_objects(values, name, need, place)
+    if need == "label" and isinstance(column, Numbers) and not column.is_date:
+        return as_labels(column)  # as another batch of this column is, if it has text among the numbers
+    return column
 
-        try:
-            cells = values.astype(str) if kind == "S" else values.astype(object) if kind == "T" else values
-            return _from_arrow(pa.array(cells, from_pandas=True), name, need)
-        except (pa.ArrowException, OverflowError, UnicodeError):  # cells of several types
-            pass
-    return _cell_by_cell(values, name, need, place)
+
+def _from_objects(values: NDArray[Any], name: str, need: Kind | None, place: Place) -> Column:
+    import pyarrow as pa
+
+    try:
+        cells = values.astype(str) if values.dtype.kind == "S" else values
+        array = pa.array(cells.astype(object) if cells.dtype.kind == "T" else cells, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError, UnicodeError):  # cells of several types, or huge numbers
+        if need == "label":
+            return Labels.of(np.arange(len(values)), map(objects.label, values))
+        return objects.as_numbers(values, name, place)
+    return _from_arrow(array, name, need)
 
 
 def integers(values: NDArray[Any]) -> Numbers:
@@ -92,31 +103,6 @@ def _times(values: NDArray[Any]) -> Numbers:
     return Numbers.of(days, 0.0, is_date=kind == "M")
 
 
-def _is_missing(cell: object) -> bool:
-    return cell is None or type(cell).__name__ in ("NAType", "NaTType") or (isinstance(cell, float) and cell != cell)
-
-
-def _cell_by_cell(values: NDArray[Any], name: str, need: Kind | None, place: Place) -> Column:
-    if need == "label" and values.ndim == 1:
-        return Labels.of(np.arange(len(values)), (None if _is_missing(cell) else _label(cell) for cell in values))
-    result = np.empty(values.shape)
-    for at, cell in np.ndenumerate(values):
-        if not (_is_missing(cell) or isinstance(cell, numbers.Real | Decimal | np.bool_)):
-            column = quoted(name + (str(at[1] + 1) if values.ndim == 2 and values.shape[1] > 1 else ""))
-            raise LeastwiseError(
-                f"Column {column} has {quoted(cell)} at {place(at[0])}, which is not a number. "
-                "Correct the cell; for categories, use a formula with factor()."
-            )
-        result[at] = np.nan if _is_missing(cell) else float(cell) if abs(cell) < 2**1024 else np.inf
-    return Numbers(result)
-
-
-def _label(value: object) -> str:
-    if isinstance(value, bool):
-        return BOOLEAN[value]
-    return number_label(value) if isinstance(value, float) and np.isfinite(value) else str(value)
-
-
 def arrow_numpy(array: Any, dtype: Any) -> NDArray[Any]:
     """The values of a flat array without nulls. `to_numpy` would import pandas, which takes long."""
     if not len(array):
@@ -132,16 +118,16 @@ def _from_arrow(array: Any, name: str, need: Kind | None) -> Column:
     import pyarrow as pa
     from pyarrow import types
 
-    if isinstance(array, pa.ChunkedArray):
-        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     kind = array.type
     if types.is_dictionary(kind):
-        return Labels.of(_codes(array), map(_label, array.dictionary.to_pylist()), declared=True)
+        return dictionary_labels(array)
+    if isinstance(array, pa.ChunkedArray):
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     if types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind):
         return _from_strings(array.cast("large_string") if types.is_string_view(kind) else array, need)
     if types.is_decimal(kind):
-        array = array.cast("string").cast("float64")  # the direct cast does not round correctly
-    elif types.is_null(kind):
+        return _from_decimals(array, need)
+    if types.is_null(kind):
         array = array.cast("float64")
     elif types.is_date(kind):
         array = array.cast("timestamp[s]")
@@ -151,6 +137,52 @@ def _from_arrow(array: Any, name: str, need: Kind | None) -> Column:
         values = arrow_numpy(array, _numpy_type(array.type, name))
     column = _from_numpy(values, name, need, str)
     return _masked(column, arrow_nulls(array)) if array.null_count else column
+
+
+def _from_decimals(array: Any, need: Kind | None) -> Column:
+    import pyarrow as pa
+
+    kind = array.type
+    if need == "label":
+        widened = array.cast(pa.decimal128(kind.precision, kind.scale)) if kind.bit_width < 128 else array
+        return strings_as_labels(widened, objects.label)
+    if kind.scale:
+        floats = array.cast("string").cast("float64")  # the direct cast does not round correctly
+        column = Numbers(arrow_numpy(floats, np.float64))
+    else:
+        column = _long_integers(array)
+    return _masked(column, arrow_nulls(array)) if array.null_count else column
+
+
+def _long_integers(array: Any) -> Numbers:
+    """Decimals without a fraction, exact to 31 digits. Each is 32-bit words in two's complement, the lowest first."""
+    words = arrow_numpy(array, np.dtype((np.uint32, (array.type.bit_width // 32,))))
+    total = DD.of(words[:, -1].view(np.int32).astype(np.float64))
+    for word in words.T[-2::-1]:
+        total = total * 2.0**32 + word.astype(np.float64)
+    return Numbers.of(total, 0.0)
+
+
+def dictionary_labels(array: Any) -> Labels:
+    """A dictionary column, in any number of chunks. An entry that is null or NaN is missing, like a null index."""
+    positions: dict[str, int] = {}
+    codes = [np.empty(0, np.int32)]
+    dictionary = None
+    for chunk in getattr(array, "chunks", [array]):
+        if dictionary is None or not chunk.dictionary.equals(dictionary):  # chunks mostly share one
+            dictionary = chunk.dictionary
+            names = map(objects.label, _entries(dictionary))
+            by_entry = [-1 if name is None else positions.setdefault(name, len(positions)) for name in names]
+            table = np.array([*by_entry, -1], dtype=np.int32)
+        codes.append(table[_codes(chunk)])
+    return Labels(np.concatenate(codes), tuple(positions), declared=True)
+
+
+def _entries(dictionary: Any) -> Any:
+    """Floats stay NumPy's, which know their own precision."""
+    from pyarrow import types
+
+    return dictionary.to_numpy(zero_copy_only=False) if types.is_floating(dictionary.type) else dictionary.to_pylist()
 
 
 def _numpy_type(kind: Any, name: str) -> str:

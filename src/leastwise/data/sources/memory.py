@@ -5,14 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from leastwise.data.columns import Batch, Column, Needs
+from leastwise.data.sources import objects
 from leastwise.data.sources.base import Source, spans
-from leastwise.data.sources.convert import is_native, to_column
+from leastwise.data.sources.convert import dictionary_labels, is_native, to_column
 from leastwise.errors import LeastwiseError, quoted
+
+_INT128_DIGITS = 39
 
 
 def library(value: object) -> str:
@@ -29,10 +34,10 @@ def as_array(values: Any, name: str) -> Any:
     if type(values) is np.ndarray and values.ndim:
         return values
     package = library(values)
-    if package == "pandas":
+    if package == "pandas" and hasattr(values, "dtype"):
         return _from_pandas(values)
-    if package == "polars":
-        return arrow_column(values.to_frame().to_arrow(), 0)
+    if package == "polars" and hasattr(values, "to_frame"):
+        return arrow_column(polars_table(values.to_frame()), 0)
     if package == "scipy":
         return values.tocsr()
     if package == "pyarrow" or isinstance(values, np.ma.MaskedArray):
@@ -43,18 +48,30 @@ def as_array(values: Any, name: str) -> Any:
         raise LeastwiseError(f"The rows of {name} differ in length. Give every row the same cells.") from None
     if not array.ndim:
         raise LeastwiseError(f"{name} is {quoted(values)}, not a column. Give a list or an array, one entry a row.")
-    # NumPy turns [1, "a"] into text throughout, which would hide the cell at fault.
-    return np.asarray(values, dtype=object) if array.dtype.kind in "US" else array
+    return np.asarray(values, dtype=object) if _may_have_changed(values, array) else array
 
 
-def _from_pandas(series: Any) -> Any:
+def _may_have_changed(values: Any, array: NDArray[Any]) -> bool:
+    """NumPy turns [1, "a"] into text, which hides the cell at fault, and rounds long integers beside a float."""
+    if array.dtype.kind == "f" and isinstance(values, list | tuple):
+        is_long = np.abs(array, dtype=np.float64) >= 2.0**53
+        return bool(is_long.any()) and any(isinstance(cell, Integral) for cell in np.asarray(values, object)[is_long])
+    return array.dtype.kind in "US"
+
+
+def _from_pandas(values: Any) -> Any:
+    """A Series, an Index, or a bare array such as a Categorical."""
+    import pandas as pd
+
+    series = values if isinstance(values, pd.Series) else pd.Series(values, copy=False)
     if isinstance(series.dtype, np.dtype):
         return series.to_numpy()
     if series.dtype.name == "category":
         import pyarrow as pa
 
-        codes, names = np.asarray(series.array.codes), series.array.categories
-        levels = pa.array(names if names.dtype.kind in "fb" else [str(name) for name in names])
+        codes = np.asarray(series.array.codes)
+        names = series.array.categories
+        levels = pa.array(names if names.dtype.kind in "fb" else list(map(objects.label, names.tolist())))
         return pa.DictionaryArray.from_arrays(codes, levels, mask=codes < 0)
     if series.dtype.name.startswith("period"):
         return series.array.to_timestamp().to_numpy()
@@ -63,6 +80,18 @@ def _from_pandas(series: Any) -> Any:
 
         return pa.array(series)
     return series.to_numpy()
+
+
+def polars_table(frame: Any) -> Any:
+    """Arrow has no 128-bit integers, so they become decimals, which hold them exactly."""
+    import pyarrow as pa
+
+    long = [series.cast(str) for series in frame if str(series.dtype) in ("Int128", "UInt128")]
+    table = (frame.with_columns(long) if long else frame).to_arrow()
+    for series in long:
+        decimals = table[series.name].cast("large_string").cast(pa.decimal256(_INT128_DIGITS, 0))
+        table = table.set_column(table.column_names.index(series.name), series.name, decimals)
+    return table
 
 
 def arrow_column(table: Any, key: str | int) -> Any:
@@ -108,6 +137,12 @@ def read_columns(
     return {key: to_column(array[span], key, needs[key], place) for key, array in arrays.items()}
 
 
+def _sliceable(array: Any) -> Any:
+    """A dictionary is converted here, once: each batch would otherwise convert all its entries again."""
+    is_dictionary = hasattr(getattr(array, "type", None), "index_type")
+    return dictionary_labels(array) if is_dictionary else array
+
+
 class MemorySource(Source):
     """`fetch(name)` gives a whole column, and is called only for those that are used."""
 
@@ -117,7 +152,7 @@ class MemorySource(Source):
         self.names, self.length, self.fetch, self.index = names, length, fetch, index
 
     def batches(self, needs: Needs) -> Iterator[Batch]:
-        arrays = {name: self.fetch(name) for name in needs}
+        arrays = {name: _sliceable(self.fetch(name)) for name in needs}
         width = sum([array.shape[1] if getattr(array, "ndim", 1) == 2 else 1 for array in arrays.values()])
         in_place = any(getattr(array, "ndim", 1) == 2 for array in arrays.values())
         runs = spans(self.length, width, in_place and all(map(is_native, arrays.values())))
@@ -190,7 +225,7 @@ class _Extended(Source):
         self.extras = extras
 
     def batches(self, needs: Needs) -> Iterator[Batch]:
-        arrays = {name: array for name, array in self.extras.items() if name in needs}
+        arrays = {name: _sliceable(array) for name, array in self.extras.items() if name in needs}
         end, shortest = 0, min(map(row_count, self.extras.values()))
         for batch in self.source.batches({name: need for name, need in needs.items() if name not in arrays}):
             span = slice(end, end := end + batch.length)
