@@ -11,17 +11,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from leastwise.errors import LeastwiseError, LeastwiseWarning
+from leastwise.forks import guard_forks
 
 if TYPE_CHECKING:
     from leastwise.api import ols, ridge, summarize
     from leastwise.data.sources.files import read
     from leastwise.results.comparison import compare
-    from leastwise.results.loading import load
     from leastwise.results.ols import OLSFit
     from leastwise.results.ridge import RidgeFit
     from leastwise.results.summary import Summary
     from leastwise.results.table import Table
     from leastwise.simulation import simulate
+    from leastwise.store.files import load
     from leastwise.threads import set_threads
 
 __version__ = "0.1.0"
@@ -33,10 +34,12 @@ __all__ = [
 # Imported on first use, so that `leastwise --help` does not wait for NumPy and Numba.
 _HOMES = {
     "ols": "api", "ridge": "api", "summarize": "api", "read": "data.sources.files",
-    "compare": "results.comparison", "load": "results.loading", "OLSFit": "results.ols",
+    "compare": "results.comparison", "load": "store.files", "OLSFit": "results.ols",
     "RidgeFit": "results.ridge", "Summary": "results.summary", "Table": "results.table",
     "simulate": "simulation", "set_threads": "threads",
 }  # fmt: skip
+
+guard_forks()
 
 
 def __getattr__(name: str) -> Any:

@@ -154,4 +154,4 @@ def test_avx2_kernels_from_an_install_that_cannot_hold_a_cache(tmp_path):
         [sys.executable, "-c", script], env=env, cwd=tmp_path, capture_output=True, text=True, check=True
     )
     close(done.stdout.split(), [4, *lw.ols(X, y).coef, *rational_fit(X[:99], y[:99])[0]], 1e-11)
-    assert any(tmp_path.rglob("*.nbi"))
+    assert any(tmp_path.rglob("*.nbc"))

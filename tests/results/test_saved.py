@@ -1,3 +1,4 @@
+import contextlib
 import json
 import warnings
 
@@ -7,9 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import leastwise as lw
-from leastwise.results.saved import checksum
+from leastwise.store.envelope import checksum
 from tests.support import PENGUINS, ROOT, close, mixed_frame, sample
 
+FIXTURES = ROOT / "tests" / "fixtures"
 FRAME = mixed_frame(70)
 WIDE = sample(12, 104)
 FITS = {
@@ -59,7 +61,7 @@ def test_damaged_foreign_and_newer_files(tmp_path, write):
     for content, message in (
         (text[:900], "damaged"),
         (text.replace('"n":70', '"n":71'), "damaged.*checksum"),
-        (text.replace('"version":1', '"version":2'), "newer.*Upgrade"),
+        (text.replace('"version":2', '"version":3'), "newer.*Upgrade"),
         ('{"a": 1}', "not a leastwise model"),
         ("y,x\n1,2\n", "not a leastwise model"),
         ('{"a":' + "[" * 100_000, "not a leastwise model"),
@@ -77,38 +79,97 @@ def test_a_file_that_another_json_tool_rewrote_still_opens(tmp_path, write):
     close(lw.load(write(text, encoding="utf-8-sig")).interval(FRAME), fit.interval(FRAME), 0)
 
 
-def test_code_in_a_saved_formula_does_not_run(tmp_path):
-    lw.ols("y ~ x", FRAME).save(tmp_path / "m.json")
-    envelope = json.loads((tmp_path / "m.json").read_text())
-    envelope["content"]["design"]["formula"] = f"y ~ I(open('{tmp_path / 'ran'}', 'w'))"
+def test_code_in_a_saved_file_does_not_run(tmp_path):
+    old = json.loads((FIXTURES / "v1-ols.json").read_text())
+    old["content"]["design"]["formula"] = f"y ~ I(open('{tmp_path / 'ran'}', 'w'))"
     with pytest.raises(lw.LeastwiseError, match="no function 'open'"):
-        lw.load(rewritten(tmp_path / "m.json", envelope))
+        lw.load(rewritten(tmp_path / "m.json", old))
+    new = envelope_of(lw.ols("y ~ log(z)", FRAME), tmp_path)
+    new["content"]["layout"]["variables"][0]["expression"]["function"] = "open"
+    with pytest.raises(lw.LeastwiseError, match="damaged.*'open'"):
+        lw.load(rewritten(tmp_path / "m.json", new))
     assert not (tmp_path / "ran").exists()
 
 
-@settings(max_examples=500)
+def envelope_of(result, folder):
+    result.save(folder / "m.json")
+    return json.loads((folder / "m.json").read_text())
+
+
+def use_everything(loaded, new):
+    fit = lw.ols(loaded) if isinstance(loaded, lw.Summary) else loaded
+    assert str(fit)
+    assert str(fit.table())
+    assert fit.to_dict()
+    if isinstance(fit, lw.RidgeFit):
+        assert str(fit.path)
+    assert len(fit.interval(new)) == 2
+
+
+@settings(max_examples=800)
 @given(
     st.sampled_from(["ols", "ridge", "wide", "summary"]),
+    st.sampled_from([1, 2]),
     st.randoms(use_true_random=False),
     st.sampled_from([None, 0, -1, 3, 0.0, 1e308, 10**400, "nan", "inf", "x", True, [], [0], {}, "delete"]),
 )
-def test_any_edit_gives_a_result_or_a_clear_error(tmp_path, name, random, value):
-    folder = ROOT / "tests" / "fixtures"
-    envelope = json.loads((folder / f"v1-{name}.json").read_text())
+def test_any_edit_gives_a_result_or_a_clear_error(tmp_path, name, version, random, value):
+    source = FIXTURES / f"v1-{name}.json"
+    envelope = json.loads(source.read_text()) if version == 1 else envelope_of(lw.load(source), tmp_path)
     parent, key = envelope, "content"
     while isinstance(parent[key], dict | list) and parent[key] and (parent is envelope or random.random() < 0.9):
         parent = parent[key]
         key = random.choice(list(parent) if isinstance(parent, dict) else range(len(parent)))
-    parent.pop(key) if value == "delete" else parent.__setitem__(key, value)
-    new = json.loads((folder / "v1-answers.json").read_text())[name]["new"]
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            loaded = lw.load(rewritten(tmp_path / "m.json", envelope))
-            fit = lw.ols(loaded) if name == "summary" else loaded
-            assert str(fit)
-            assert len(fit.interval(new)) == 2
-    except lw.LeastwiseError:
-        pass
+    if value == "delete":
+        parent.pop(key)
+    else:
+        parent[key] = value
+    new = json.loads((FIXTURES / "v1-answers.json").read_text())[name]["new"]
+    with contextlib.suppress(lw.LeastwiseError), warnings.catch_warnings(action="ignore"):
+        use_everything(lw.load(rewritten(tmp_path / "m.json", envelope)), new)
+
+
+@pytest.mark.parametrize(
+    ("path", "value"),
+    [
+        (("ridge", "curve", "se"), {"shape": [1], "values": [0.5]}),
+        (("ridge", "curve", "gap_se"), {"shape": [0], "values": []}),
+        (("ridge", "ols"), {"shape": [1], "values": [0.5]}),
+        (("ridge", "penalty", "unpenalized"), [999]),
+        (("design", "weights"), 3),
+        (("design", "weights"), ""),
+    ],
+)
+def test_parts_that_do_not_fit_are_refused_at_load(tmp_path, path, value):
+    envelope = json.loads((FIXTURES / "v1-ridge.json").read_text())
+    parent = envelope["content"]
+    for key in path[:-1]:
+        parent = parent[key]
+    parent[path[-1]] = value
+    with pytest.raises(lw.LeastwiseError, match="is damaged"):
+        lw.load(rewritten(tmp_path / "m.json", envelope))
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_saved_model_does_not_depend_on_todays_coding(tmp_path, monkeypatch, version):
+    path = FIXTURES / "v1-ols.json"
+    new = json.loads((FIXTURES / "v1-answers.json").read_text())["ols"]["new"]
+    before = lw.load(path)
+    right = (before.terms, before.predict(new).tolist())
+    if version == 2:
+        before.save(path := tmp_path / "m.json")
+        monkeypatch.setattr("leastwise.data.design.expand", None)
+    monkeypatch.setattr("leastwise.data.coding._without_baseline", lambda _, levels: levels[:-1])
+    after = lw.load(path)
+    assert (after.terms, after.predict(new).tolist()) == right
+
+
+def test_a_summary_of_no_rows_is_saved_too(tmp_path):
+    formula = "y ~ x + factor(fold) + g"
+    lw.summarize(formula, FRAME.assign(x=np.nan)).save(tmp_path / "m.json")
+    fit = lw.ols(lw.load(tmp_path / "m.json") + lw.summarize(formula, FRAME))
+    close(fit.coef, lw.ols(formula, FRAME).coef, 1e-13)
+    assert fit.n_dropped == len(FRAME)
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):

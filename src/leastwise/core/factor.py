@@ -83,13 +83,21 @@ class Factor:
         kept = np.flatnonzero(self.kept)
         return self.basis[kept, :-1] * (1 / np.sqrt(self.pivots[kept, None]))
 
-    def loadings(self) -> Floats:
+    def loadings(self) -> DD:
         """U about the origin 0: the scaled coefficients are loadings.T @ effects[kept]."""
-        kept = np.flatnonzero(self.kept)
-        rows = self.basis.hi[kept, :-1]
-        rows[:, 0] = self.constants[kept]
-        rows /= np.sqrt(self.pivots[kept, None])
+        rows = self.whitener()
+        rows[:, :1] = rows[:, :1] - rows @ DD.of((self.coordinates.origin * self.coordinates.scale)[:-1, None])
         return rows
+
+    def exact_slopes(self) -> DD:
+        """`slopes` in double-double."""
+        slopes = -self.basis[-1, :-1]
+        if self.constants[-1]:
+            shift = self.basis[-1:] @ DD.of((self.coordinates.origin * self.coordinates.scale)[:, None])
+            slopes[:1] = slopes[:1] + shift[0]
+        else:
+            slopes[0] = DD.of(0.0)
+        return slopes
 
 
 def eliminate(problem: Problem) -> Elimination:

@@ -10,7 +10,6 @@ from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from leastwise.core.cache import KernelCache
-from leastwise.forks import guard_forks
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -19,8 +18,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # Kernels allocate nothing, so reference counting would only cost compile time.
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
-
-guard_forks()
 
 
 def kernel(function: F) -> F:

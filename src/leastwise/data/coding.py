@@ -18,14 +18,13 @@ from leastwise.core.block import Panel
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats, Ints
 from leastwise.data.columns import BOOLEAN, EPSILON, Column, Labels, Numbers
-from leastwise.data.design import Design, Levels
+from leastwise.data.design import Design, Levels, Part
 from leastwise.data.formula.functions import Variable
 from leastwise.data.formula.syntax import names_in
 from leastwise.data.formula.terms import Model
 from leastwise.errors import unknown
 
 INTERCEPT = "(Intercept)"
-Part = tuple[int, Sequence[str]]  # a variable, and the levels or suffixes of its columns
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,10 +34,12 @@ class Coding:
     model: Model
     terms: list[list[Part]]
     widths: list[int]
+    saved_names: list[str] | None = None
 
     @staticmethod
-    def of(model: Model, terms: list[list[Part]]) -> Coding:
-        return Coding(model, terms, [math.prod([len(labels) for _, labels in parts]) for parts in terms])
+    def of(model: Model, terms: list[list[Part]], saved_names: list[str] | None = None) -> Coding:
+        widths = [math.prod([len(labels) for _, labels in parts]) for parts in terms]
+        return Coding(model, terms, widths, saved_names)
 
     def keys(self) -> list[tuple[int, tuple[str, ...]]]:
         """The first variable of a term varies fastest."""
@@ -49,6 +50,8 @@ class Coding:
         ]
 
     def names(self) -> list[str]:
+        if self.saved_names is not None:
+            return list(self.saved_names)
         variables, terms = self.model.variables, self.model.terms
         return [
             ":".join(variables[k].name + label for k, label in zip(terms[t], labels, strict=True))
@@ -86,6 +89,8 @@ def full_coding(design: Design, levels: Levels) -> Coding:
 
 def treatment_coding(design: Design) -> Coding:
     """A factor loses its baseline where the term without it is already spanned, as in R."""
+    if design.saved_columns:
+        return Coding.of(design.model, design.saved_columns.terms, design.saved_columns.names)
     assert design.found
     levels = design.found.levels
     coding = full_coding(design, levels)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
 from typing import Any, Literal
 
 import numpy as np
@@ -18,6 +21,9 @@ from leastwise.errors import printable
 EPSILON = 2.0**-52
 BOOLEAN = ("FALSE", "TRUE")
 TRUTHS = {"FALSE": 0.0, "TRUE": 1.0, "F": 0.0, "T": 1.0}
+PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
+_WRITTEN_OUT = 1e19  # a whole float below this is spelt with all its digits
+_DAYS_HELD_TO_THE_NANOSECOND = 64  # a longer duration needs more digits than one float has
 Kind = Literal["number", "date", "label"]
 Needs = Mapping[str, Kind | None]  # the columns to read; None leaves the kind to the data
 
@@ -98,35 +104,56 @@ class Batch:
 
 
 def number_label(value: float) -> str:
-    return str(int(value)) if value == round(value) and abs(value) < 1e19 else f"{value:.15g}"
+    """As R spells it, to 15 digits, unless it takes more to tell the value from its neighbours."""
+    if value == round(value) and abs(value) < _WRITTEN_OUT:
+        return str(int(value))
+    short = f"{value:.15g}"
+    return short if float(short) == value else repr(float(value))
+
+
+def distinct_numbers(column: Numbers) -> tuple[Numbers, Ints]:
+    """The values that differ, in order, and each row's position among them."""
+    if column.lo is None:
+        values, codes = np.unique(column.hi, return_inverse=True)
+        return Numbers(values, None, column.precision, column.is_date), codes
+    pairs, codes = np.unique(column.hi + 1j * column.lo, return_inverse=True)
+    return Numbers(pairs.real, pairs.imag, column.precision, column.is_date), codes
 
 
 def as_labels(column: Column) -> Labels:
-    """Each distinct number or date as a level, spelt as R spells it."""
+    """Each distinct number or date as a level of its own."""
     if isinstance(column, Labels):
         return column
-    keys = column.hi if column.lo is None else column.hi + 1j * column.lo
-    distinct, codes = np.unique(keys, return_inverse=True)
-
-    def label(value: Any) -> str | None:
-        if not np.isfinite(value):
-            return None
-        if column.is_date:
-            return str(np.datetime64(round(float(value.real) * 86400), "s")).removesuffix("T00:00:00")
-        if abs(value.imag) >= 1:
-            return str(int(value.real) + int(value.imag))
-        return number_label(float(str(value.real)))  # by way of text, so that float32's 0.1 is 0.1
-
-    return Labels.of(codes, map(label, distinct))
+    values, codes = distinct_numbers(column)
+    remainders = values.exact().lo.tolist()
+    return Labels.of(codes, (_label(column, hi, lo) for hi, lo in zip(values.hi, remainders, strict=True)))
 
 
-_PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
+def _label(column: Numbers, hi: np.floating[Any], lo: float) -> str | None:
+    if not math.isfinite(hi):
+        return None
+    if column.is_date:
+        return _time_label(Fraction(float(hi)) + Fraction(lo))
+    if abs(lo) >= 1 or (column.precision == 0 and abs(hi) >= _WRITTEN_OUT):
+        return str(int(hi) + int(lo))
+    if column.precision == 0 and lo and abs(hi) > _DAYS_HELD_TO_THE_NANOSECOND:
+        return f"{Decimal(float(hi)) + Decimal(lo):.15f}".rstrip("0")
+    return number_label(float(str(hi)))  # by way of text, so that float32's 0.1 is 0.1
+
+
+def _time_label(days: Fraction) -> str:
+    """ISO 8601, to the nanosecond, without trailing zeros."""
+    seconds, nanoseconds = divmod(round(days * 86_400 * 10**9), 10**9)
+    text = str(np.datetime64(seconds, "s"))
+    if nanoseconds:
+        return f"{text}.{nanoseconds:09}".rstrip("0")
+    return text.removesuffix("T00:00:00")
 
 
 def sorted_levels(levels: Iterable[str]) -> tuple[str, ...]:
     """Numbers by value; words alphabetically, whatever their case or accents, as R does in most locales."""
     names = sorted(levels)
-    if all(_PLAIN_NUMBER.fullmatch(name) for name in names):
+    if all(PLAIN_NUMBER.fullmatch(name) for name in names):
         return tuple(sorted(names, key=float))
 
     def alphabetical(name: str) -> tuple[str, str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal
@@ -14,6 +15,7 @@ from leastwise.data.formula.terms import Model, expand
 from leastwise.errors import LeastwiseError, quoted
 
 Levels = dict[str, tuple[str, ...]]
+Part = tuple[int, Sequence[str]]  # a variable, and the levels or suffixes of its columns
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,11 +61,20 @@ def in_order(levels: set[str], declared: tuple[str, ...] | None) -> tuple[str, .
 
 
 @dataclass(frozen=True)
+class SavedColumns:
+    """The parts of each term, and the name of each column of X, as a file has them."""
+
+    terms: list[list[Part]]
+    names: list[str]
+
+
+@dataclass(frozen=True)
 class Design:
     """`form` is how the model was called. An array X is the one variable x, of `width` columns (0 if 1-D).
 
     `dot` holds the columns that '.' stood for. `groups` names the column of folds or clusters.
     `given` names those of the weights and the groups that were arrays beside the data.
+    A design that was loaded has its `saved_model` and `saved_columns`, so that nothing is derived again.
     """
 
     formula: str
@@ -76,14 +87,17 @@ class Design:
     given: tuple[str, ...] = ()
     learnt: dict[str, tuple[float, ...]] = field(default_factory=dict)
     found: Found | None = None
+    saved_model: Model | None = None
+    saved_columns: SavedColumns | None = None
+    has_rounded_levels: bool = False  # see `rounded_levels`
 
     @property
     def model(self) -> Model:
-        return expand(self.formula, self.dot, self.form == "formula")
+        return self.saved_model or expand(self.formula, self.dot, self.form == "formula")
 
     def knowing(self, found: Found) -> Design:
         """As `dataclasses.replace` would give, which alone takes a twentieth of a small fit."""
-        fields: dict[str, Any] = vars(self) | {"found": found}
+        fields: dict[str, Any] = vars(self) | {"found": found, "saved_columns": None}
         return Design(**fields)
 
     def suffixes(self, variable: Variable) -> tuple[str, ...]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,8 +15,9 @@ from leastwise.core.jit import Floats, Ints
 from leastwise.core.summary import Summary
 from leastwise.data import guards
 from leastwise.data.coding import Coding, precision, treatment_coding
-from leastwise.data.columns import Batch, Labels
+from leastwise.data.columns import Batch, Column, Labels, as_labels
 from leastwise.data.design import Design
+from leastwise.data.groups import Groups
 from leastwise.data.sample import Counts, audit, evaluate
 from leastwise.data.sources.base import Source, added
 from leastwise.data.tally import Pass, Tally
@@ -41,19 +44,28 @@ class Totals:
         return self.tally.counts
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Piece:
     """A block of usable rows that starts at row `offset` of `batch`. `counts` is None after the first."""
 
     block: Block
     batch: Batch
     offset: int
-    groups: Labels | None
+    group_column: Column | None
     counts: Counts | None
 
     def positions(self) -> Ints:
         """Of the usable rows, within the batch."""
         return self.block.picked(np.arange(self.offset, self.offset + self.block.length))
+
+    @cached_property
+    def groups(self) -> Labels | None:
+        """The fold of each row of the batch."""
+        return as_labels(self.group_column) if self.group_column else None
+
+    def clusters(self) -> Groups | None:
+        """Of the usable rows."""
+        return Groups.of(self.group_column[self.positions()]) if self.group_column else None
 
     def group_codes(self) -> Ints:
         assert self.groups
@@ -78,9 +90,15 @@ class Rows:
 
     def reduce(self, compute: Callable[[Piece], T | None]) -> T | None:
         """The sum over all the pieces, made where the rows are."""
-        over = _mapper(self.design, self.response, compute)
+        results_of = _batch_mapper(self.design, self.response, compute)
+
+        def job(batches: Iterator[Batch], _: int) -> T | None:
+            # A batch of dummies has many pieces, so their results are added as they come.
+            total: T | None = added(ordered_map(lambda batch: added(results_of(batch)), batches))
+            return total
+
         with one_blas_thread():
-            return self.source.reduce(self.design.needs(self.response), lambda batches, _: added(over(batches)))
+            return self.source.reduce(self.design.needs(self.response), job)
 
     def map(self, compute: Callable[[Piece], T]) -> Iterator[T]:
         return _mapper(self.design, self.response, compute)(self.source.batches(self.design.needs(self.response)))
@@ -93,19 +111,22 @@ class Rows:
             return self.source.derive(self.design.needs(self.response), outputs, lambda batches: gather(over(batches)))
 
 
-def _mapper(design: Design, response: bool, compute: Callable[[Piece], T]) -> Callable[[Iterator[Batch]], Iterator[T]]:
-    """Holds no source, so that it can be sent to a cluster."""
+def _batch_mapper(design: Design, response: bool, compute: Callable[[Piece], T]) -> Callable[[Batch], Iterator[T]]:
+    """A function from a batch to the result of each of its pieces. It holds no source, so it can go to a cluster."""
     coding = treatment_coding(design)
 
-    def of_batch(batch: Batch) -> list[T]:
+    def results_of(batch: Batch) -> Iterator[T]:
         sample = evaluate(design, batch, response)
         usable, counts = audit(design, sample)
-        return [
-            compute(Piece(block, batch, start, sample.groups, None if start else counts))
-            for start, block in sample.blocks(coding, usable, for_sums=False)
-        ]
+        for start, block in sample.blocks(coding, usable, for_sums=False):
+            yield compute(Piece(block, batch, start, sample.groups, None if start else counts))
 
-    return lambda batches: (result for results in ordered_map(of_batch, batches) for result in results)
+    return results_of
+
+
+def _mapper(design: Design, response: bool, compute: Callable[[Piece], T]) -> Callable[[Iterator[Batch]], Iterator[T]]:
+    results_of = _batch_mapper(design, response, compute)
+    return lambda batches: chain.from_iterable(ordered_map(lambda batch: list(results_of(batch)), batches))
 
 
 def finish(tally: Tally) -> Totals:

@@ -10,10 +10,12 @@ import numpy as np
 
 from leastwise.core.block import Block
 from leastwise.core.jit import Bools, Floats, Ints
+from leastwise.data import rounded_levels
 from leastwise.data.coding import Coding, as_panel, recoded
 from leastwise.data.columns import Batch, Column, Kind, Labels, Numbers, as_labels
 from leastwise.data.design import Design
 from leastwise.data.formula.evaluate import Scope
+from leastwise.data.formula.functions import Variable
 from leastwise.data.sources.base import BATCH_CELLS, batch_rows
 from leastwise.errors import LeastwiseError, quoted
 
@@ -57,7 +59,7 @@ class Sample:
     values: list[Column]
     response: Numbers | None
     weights: Floats | None
-    groups: Labels | None
+    groups: Column | None
 
     def blocks(self, coding: Coding, usable: Ints | None, for_sums: bool) -> Iterator[tuple[int, Block]]:
         """Each with the row it starts at. Dummies can make a batch far wider, and then it is cut again.
@@ -88,7 +90,7 @@ def evaluate(design: Design, batch: Batch, response: bool = True) -> Sample:
     if design.found:
         values = _as_trained(design, scope, values)
     weights = None if design.weights is None else scope.numeric(design.weights).hi.astype(np.float64, copy=False)
-    groups = None if design.groups is None else as_labels(columns[design.groups])
+    groups = None if design.groups is None else columns[design.groups]
     return Sample(batch, columns, values, scope.numbers(model.response.inner) if response else None, weights, groups)
 
 
@@ -105,11 +107,18 @@ def _as_trained(design: Design, scope: Scope, values: list[Column]) -> list[Colu
                 f"Column {quoted(name)} held {trained}s when the model was fitted, and holds {kind_of(column)}s now. "
                 f"Convert it to {trained}s."
             )
-    return [
-        as_labels(value) if variable.name in design.found.levels
-        else scope.numbers(variable.inner) if isinstance(value, Labels) else value
-        for variable, value in zip(design.model.variables, values, strict=True)
-    ]  # fmt: skip
+    variables = design.model.variables
+    return [_coded_as_trained(design, scope, *pair) for pair in zip(variables, values, strict=True)]
+
+
+def _coded_as_trained(design: Design, scope: Scope, variable: Variable, value: Column) -> Column:
+    assert design.found
+    levels = design.found.levels.get(variable.name)
+    if levels is None:
+        return scope.numbers(variable.inner) if isinstance(value, Labels) else value
+    if design.has_rounded_levels:
+        return rounded_levels.matched(as_labels(value), levels)
+    return as_labels(value)
 
 
 def audit(design: Design, sample: Sample) -> tuple[Ints | None, Counts]:

@@ -13,7 +13,7 @@ from leastwise.core.jit import Ints
 from leastwise.core.summary import Summary, summarize
 from leastwise.data import guards
 from leastwise.data.coding import Coding, full_coding
-from leastwise.data.columns import Batch, Labels
+from leastwise.data.columns import Batch, Labels, as_labels
 from leastwise.data.design import Design, Found, in_order
 from leastwise.data.folds import Dealer
 from leastwise.data.sample import Counts, Sample, audit, evaluate, kind_of
@@ -100,7 +100,9 @@ class Pass:
             summaries = self._summaries(sample, full_coding(design, {}), None, None)
             if summaries is not None:
                 return Tally(design, self._found(sample, None), summaries, Counts(batch.length, notes=batch.notes))
-        return self._audited_tally(sample, *audit(design, sample), sample.groups if self.by_groups else None)
+        usable, counts = audit(design, sample)
+        folds = as_labels(sample.groups) if self.by_groups and sample.groups else None
+        return self._audited_tally(sample, usable, counts, folds)
 
     def _audited_tally(self, sample: Sample, usable: Ints | None, counts: Counts, folds: Labels | None) -> Tally:
         if not counts.used:

@@ -24,16 +24,15 @@ from leastwise.data.sources.base import added
 from leastwise.data.tally import Tally
 from leastwise.engines.dispatch import adopted
 from leastwise.errors import LeastwiseError, one_of, quoted
-from leastwise.results import notes, saved
-from leastwise.results.checks import Checks
+from leastwise.results import notes
+from leastwise.results.checks import Checks, checked
 from leastwise.results.document import Document
 from leastwise.results.table import Table, read_only
 from leastwise.stats import influence, prediction
-from leastwise.stats.checks import findings
+from leastwise.stats.aliasing import Relations, constant_within
 from leastwise.stats.estimate import Estimate
 from leastwise.stats.inference import critical
 from leastwise.stats.prediction import Compute, Score
-from leastwise.stats.survey import survey
 
 _HABITS = {
     "summary": "print(fit)", "params": "coef", "coef_": "coef", "bse": "se", "pvalues": "p", "rsquared": "r2",
@@ -51,7 +50,7 @@ class Fit(ABC):
     counts: Counts
     estimate: Estimate
     error: float
-    tally: Tally | None = field(default=None, kw_only=True, metadata={"saved": False})  # to add rows to
+    tally: Tally | None = field(default=None, kw_only=True)  # to add rows to
 
     _PUBLIC: ClassVar[tuple[str, ...]] = ()
     _OLS_ONLY: ClassVar[tuple[str, ...]] = ()
@@ -87,6 +86,20 @@ class Fit(ABC):
     @property
     def _constant_column(self) -> int | None:
         return 0 if self.has_intercept else self.estimate.constant_column
+
+    @cached_property
+    def confounded(self) -> dict[str, str]:
+        """The terms that do not vary within the levels of a factor in the model, each with that factor's name.
+
+        The factor accounts for all that such a term could, so the data says nothing of the term's own effect.
+        """
+        if not (self.estimate.factor and np.isnan(self.estimate.coef[1:]).any()):
+            return {}
+        assert self.design.found
+        groups = self.coding.groups()
+        factors = {name: groups[name] for name in self.design.found.levels if name in groups}
+        within = constant_within(Relations.of(self.estimate), factors, list(groups.values()))
+        return {self._names[column]: factor for column, factor in sorted(within.items())}
 
     @property
     def formula(self) -> str:
@@ -141,12 +154,7 @@ class Fit(ABC):
     @property
     def notes(self) -> tuple[str, ...]:
         """What you must know about this fit: rows dropped, terms aliased and the like."""
-        return (
-            *notes.about_rows(self.counts),
-            *notes.about_estimate(self.estimate, self._names, self.error),
-            *self._own_notes(),
-            *notes.about_design(self.design, self.constant_term),
-        )
+        return notes.about_fit(self, self._own_notes())
 
     def predict(self, new: Any) -> Any:
         """An array with one prediction for each row of `new`, whose columns are matched by name.
@@ -246,13 +254,7 @@ class Fit(ABC):
 
     def check(self, data: Any, y: Any = None, *, weights: Any = None) -> Checks:
         """Test the model's assumptions on its training rows. Each finding has a figure, a sentence and a remedy."""
-        seen = survey(self.estimate, self.training_rows(data, y, weights), self.counts.used)
-        return Checks.of(
-            findings(
-                self.design, self.estimate, seen, getattr(self, "alpha", 0) > 0, getattr(self, "cov", "classical")
-            ),
-            seen,
-        )
+        return checked(self, self.training_rows(data, y, weights))
 
     def explain(self, data: Any, y: Any = None, *, weights: Any = None) -> Document:
         """The fit worked by hand on its training rows. Print it, or use `to_markdown` or `to_latex`."""
@@ -273,7 +275,9 @@ class Fit(ABC):
 
     def save(self, path: FilePath) -> None:
         """Write the model, without any rows, as JSON that `leastwise.load` reads."""
-        saved.save(self, path)
+        from leastwise.store.files import save
+
+        save(self, path)
 
     def to_dict(self) -> dict[str, Any]:
         """The main attributes as plain values, ready for strict JSON: NaN and infinity are None."""

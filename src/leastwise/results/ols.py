@@ -15,7 +15,9 @@ from leastwise.core.jit import Floats, Ints
 from leastwise.data.coding import term_columns
 from leastwise.errors import LeastwiseError, listing, one_of
 from leastwise.results.fit import Fit
+from leastwise.results.markup import p_value
 from leastwise.results.table import Table, read_only
+from leastwise.stats.held_out import HeldOut
 from leastwise.stats.hypothesis import restriction
 from leastwise.stats.inference import Inference, Test, critical, two_sided, variance_inflation
 from leastwise.stats.robust import Robust
@@ -28,6 +30,7 @@ class OLSFit(Fit):
     log_weight: float
     sigma2: float | None
     robust: Robust | None
+    held_out: HeldOut | None = None
 
     _PUBLIC = (
         "se",
@@ -44,11 +47,14 @@ class OLSFit(Fit):
         "loglik",
         "aic",
         "bic",
+        "mse",
+        "error_method",
     )
 
     @cached_property
     def _inference(self) -> Inference:
-        return Inference(self.estimate, self.sigma2, self.robust)
+        confounded = [k for k, name in enumerate(self._names) if name in self.confounded] if self.confounded else []
+        return Inference(self.estimate, self.sigma2, self.robust, tuple(confounded))
 
     @property
     def cov(self) -> str:
@@ -147,6 +153,20 @@ class OLSFit(Fit):
         """Schwarz's criterion. As in R, sigma counts as a parameter."""
         return -2 * self.loglik + math.log(self.n) * (self.estimate.rank + 1)
 
+    @property
+    def mse(self) -> float:
+        """The held-out mean squared error, if the fit was given `cv` or `folds`; otherwise NaN."""
+        return self.held_out.mse if self.held_out else math.nan
+
+    @property
+    def error_method(self) -> str | None:
+        """How `mse` was measured, in words; None if it was not."""
+        if not self.held_out:
+            return None
+        if self.held_out.method == "loo":
+            return "leave-one-out cross-validation"
+        return f"{self.held_out.folds:,}-fold cross-validation"
+
     def confint(self, level: float = 0.95) -> Table:
         """Confidence intervals for the coefficients: `term`, `lower` and `upper`."""
         reach = critical(level, self._inference.df) * self.se
@@ -159,7 +179,7 @@ class OLSFit(Fit):
         """The coefficients with `se`, `t`, `p`, `lower` and `upper`."""
         bounds = self.confint(level)
         columns = {"term": self.terms, "coef": self.coef, "se": self.se, "t": self.t, "p": self.p}
-        return Table(columns | {"lower": bounds["lower"], "upper": bounds["upper"]})
+        return Table(columns | {"lower": bounds["lower"], "upper": bounds["upper"]}, formats={"p": p_value})
 
     def anova(self, type: int = 1) -> Table:
         """Analysis of variance by term: `df`, `sum_sq`, `mean_sq`, `f` and `p`, then the residuals.
@@ -187,6 +207,7 @@ class OLSFit(Fit):
         return Table(
             columns,
             [f"F is Wald's, with {kind} errors, and blank where they cannot give one."] * bool(self.robust),
+            formats={"p": p_value},
             blank=True,
         )
 
@@ -213,7 +234,7 @@ class OLSFit(Fit):
             if np.any(equals):
                 raise LeastwiseError('`equals` goes with a matrix. Write the value into the hypothesis: test("x = 2").')
             groups = self.coding.groups()
-            if self.aliased and all(hypothesis in groups for hypothesis in hypotheses):
+            if all(hypothesis in groups for hypothesis in hypotheses):
                 columns = np.unique(np.concatenate([groups[hypothesis] for hypothesis in hypotheses]))
                 return self._inference.test_columns(columns, columns[:0])
             restrictions = [row for hypothesis in hypotheses for row in self._restrictions(hypothesis)]
@@ -256,10 +277,11 @@ class OLSFit(Fit):
             yield from self._robust_notes(self.robust)
 
     def _robust_notes(self, robust: Robust) -> Iterator[str]:
-        blind = listing(np.array(self.terms)[np.isnan(self.se) & ~np.isnan(self.coef)])
+        lacking = np.array(self.terms)[np.isnan(self.se) & ~np.isnan(self.coef)]
+        blind = listing(name for name in lacking if name not in self.confounded)
         if robust.clusters and blind:
             yield f"The terms make the residuals cancel within each cluster, so {blind} can have no clustered error."
-        elif robust.blind.any():
+        elif len(robust.blind):
             outcome = f"is undefined for {blind}" if blind else "is too small for the terms that such a row sets"
             yield (
                 "A row has leverage 1, so its residual is zero whatever its error. "
@@ -277,4 +299,4 @@ class OLSFit(Fit):
         return self._inference.noise
 
     def _mean_variance(self, block: Block) -> Floats:
-        return self._inference.variances(self.estimate.whitened(block))
+        return self._inference.mean_variances(block)

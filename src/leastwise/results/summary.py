@@ -7,9 +7,9 @@ from typing import Any
 
 from leastwise.atomic import FilePath
 from leastwise.data.design import Design
+from leastwise.data.rounded_levels import respelt
 from leastwise.data.tally import Tally
 from leastwise.errors import LeastwiseError, counted, printable
-from leastwise.results import saved
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,17 +34,30 @@ class Summary:
                     f"These summaries are of different models: they differ in their {aspect}. Make both with the same "
                     "formula and options, and without scale() or poly(), which learn from each part's own rows."
                 )
-        return Summary(self.tally + replace(other.tally, design=self.tally.design), self.folds)
+        one = _spelt_like(self.tally, other.tally)
+        two = _spelt_like(other.tally, self.tally)
+        design = two.design if two.design.has_rounded_levels else one.design
+        return Summary(replace(one, design=design) + replace(two, design=design), self.folds)
 
     def __radd__(self, other: int) -> Summary:
         return self if other == 0 else NotImplemented  # for sum()
 
     def save(self, path: FilePath) -> None:
         """Write it as JSON that `leastwise.load` reads."""
-        saved.save(self, path)
+        from leastwise.store.files import save
+
+        save(self, path)
 
     def __repr__(self) -> str:
         return f"Summary of {counted(self.n, 'row')} for {printable(self.tally.design.formula)}"
+
+
+def _spelt_like(tally: Tally, other: Tally) -> Tally:
+    if not (tally.design.has_rounded_levels and tally.found and other.found):
+        return tally
+    exact = other.found.levels
+    levels = {name: respelt(name, own, exact.get(name, ())) for name, own in tally.found.levels.items()}
+    return replace(tally, found=replace(tally.found, levels=levels))
 
 
 def _identity(design: Design) -> dict[str, Any]:

@@ -80,7 +80,7 @@ class Estimate:
         y_origin, y_scale = self.coordinates.origin[-1], self.coordinates.scale[-1]
         slopes = self.slopes[None].copy()
         slopes[:, :1] = slopes[:, :1] + y_origin * y_scale
-        fitted: Floats = self._combine(block, slopes)[:, 0] / y_scale
+        fitted: Floats = self.combined(block, slopes)[:, 0] / y_scale
         return fitted
 
     def residuals(self, block: Block) -> Floats:
@@ -91,7 +91,18 @@ class Estimate:
     def whitened(self, block: Block) -> Floats:
         """q, (n, rank), with q q' = x (X'WX + penalty)^-1 x'."""
         whitener, in_float64 = self._whitener
-        return self._shifted(block) @ whitener.hi.T if in_float64 else self._combine(block, whitener)
+        return self._shifted(block) @ whitener.hi.T if in_float64 else self.combined(block, whitener)
+
+    def combined(self, block: Block, mix: DD) -> Floats:
+        """z @ mix.T, (n, k), formed in double-double. `mix` has a column for each of [1 X]."""
+        padding = ((0, 0), (0, block.m - len(self.coef)))
+        padded = DD(np.pad(mix.hi, padding), np.pad(mix.lo, padding))
+        return project(block, self.coordinates.take(slice(block.m)), padded)
+
+    @property
+    def whitener(self) -> DD:
+        """U, (rank, m - 1), with q = z @ U.T."""
+        return self._whitener[0]
 
     def unanswerable(self, block: Block) -> Bools:
         """Rows that break a dependence among the training columns, so that the fit cannot speak for them."""
@@ -102,7 +113,7 @@ class Estimate:
         size = np.abs(self._shifted(block)) + (self.moments.sd * place.scale)[:-1]
         rounding = 16 * np.maximum(self.precision, EPSILON * (self.precision > 0))[:-1]
         allowed = 1e-9 * size + rounding * (size + np.abs(place.origin * place.scale)[:-1])
-        broken = np.abs(self._combine(block, relations)) > allowed @ np.abs(relations.hi.T)
+        broken = np.abs(self.combined(block, relations)) > allowed @ np.abs(relations.hi.T)
         return np.asarray(broken.any(axis=1))
 
     def far_outside(self, block: Block) -> Bools:
@@ -126,12 +137,6 @@ class Estimate:
     def _shifted(self, block: Block) -> Floats:
         place = self.coordinates.take(slice(block.m))
         return block.shifted(place.origin, place.scale)[:, : len(self.coef)]
-
-    def _combine(self, block: Block, mix: DD) -> Floats:
-        padding = ((0, 0), (0, block.m - len(self.coef)))
-        return project(
-            block, self.coordinates.take(slice(block.m)), DD(np.pad(mix.hi, padding), np.pad(mix.lo, padding))
-        )
 
 
 @dataclass(frozen=True)

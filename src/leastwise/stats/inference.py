@@ -9,11 +9,19 @@ from typing import Any
 
 import numpy as np
 
+from leastwise.core.block import Block
+from leastwise.core.dd import DD
 from leastwise.core.factor import Factor
-from leastwise.core.jit import Floats, Ints
-from leastwise.errors import LeastwiseError, quoted
+from leastwise.core.jit import Bools, Floats, Ints
+from leastwise.data.columns import EPSILON
+from leastwise.errors import LeastwiseError, printable, quoted
+from leastwise.stats.aliasing import Relations
 from leastwise.stats.estimate import Estimate
-from leastwise.stats.robust import Robust
+from leastwise.stats.restrictions import echelon, orthonormalised
+from leastwise.stats.robust import LEVERAGE_POWERS, Robust
+
+_NO_PART = 1e-12  # a row with less than this share of a variance takes no part in it
+_SINGULAR = 1e-9  # a root of a covariance whose singular values are this far apart cannot be inverted
 
 
 def two_sided(t: Any, df: float) -> Any:
@@ -47,16 +55,21 @@ class Test:
     df_resid: float
     p: float
     sum_sq: float
+    notes: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        return f"F = {self.f:.4g} on {self.df} and {self.df_resid:,.0f} degrees of freedom, p = {self.p:.3g}"
+        figures = f"F = {self.f:.4g} on {self.df} and {self.df_resid:,.0f} degrees of freedom, p = {self.p:.3g}"
+        return "\n".join([figures, *map(printable, self.notes)])
 
 
 @dataclass(frozen=True, eq=False)
 class Inference:
+    """`confounded` are the columns whose coefficients depend only on which others were dropped as aliased."""
+
     estimate: Estimate
     sigma2: float | None
     robust: Robust | None
+    confounded: tuple[int, ...] = ()
 
     @property
     def factor(self) -> Factor:
@@ -77,116 +90,160 @@ class Inference:
         return self.estimate.variance if self.sigma2 is None else self.sigma2 * scale * scale
 
     @cached_property
-    def loadings(self) -> Floats:
-        return self.factor.loadings()
+    def relations(self) -> Relations:
+        return Relations.of(self.estimate)
 
-    def variances(self, u: Floats) -> Floats:
-        """Of u @ effects for each row u, scaled."""
-        if not self.robust:
-            return np.asarray(self.noise * np.einsum("ij,ij->i", u, u))
-        return np.where(self._is_blind(u), np.nan, np.maximum(np.einsum("ij,ij->i", u @ self.robust.meat, u), 0.0))
+    @cached_property
+    def _loadings(self) -> DD:
+        """(m - 1, rank): the u of each coefficient."""
+        return self.factor.loadings().T.copy()
 
-    def _is_blind(self, u: Floats) -> Any:
-        """Where the residuals say nothing of the error: rows of leverage 1, or terms that mirror the clusters."""
+    def _along_axes(self, u: DD) -> DD:
         assert self.robust
-        sizes = np.einsum("ij,ij->i", u, u)
-        if self.robust.kind in ("HC2", "HC3"):
-            return np.einsum("ij,ij->i", u @ self.robust.blind, u) > 1e-12 * sizes
-        floor = 1e-13 * self.noise * sizes if self.robust.clusters else -np.inf
-        return np.einsum("ij,ij->i", u @ self.robust.meat, u) < floor
+        return u if self.robust.axes is None else (self.robust.axes @ u.T).T
+
+    def _spread(self, u: Floats, along_axes: Floats) -> Floats:
+        """A row for each u, whose products are their robust covariances. NaN where the residuals say nothing."""
+        assert self.robust
+        spread = along_axes @ self.robust.root.T
+        is_blind = _squares(spread) < self.robust.floor**2 * _squares(along_axes)
+        spread[is_blind | self._rests_on_one_row(u)] = np.nan
+        return spread
+
+    def _rests_on_one_row(self, u: Floats) -> Bools:
+        """HC2 and HC3 divide by 1 - h, so they are undefined where a row of leverage 1 takes part."""
+        assert self.robust
+        if self.robust.kind not in LEVERAGE_POWERS:
+            return np.zeros(len(u), np.bool_)
+        return _squares(u @ self.robust.blind.T) > _NO_PART * _squares(u)
+
+    @cached_property
+    def _coefficient_spread(self) -> Floats:
+        return self._spread(self._loadings.hi, self._along_axes(self._loadings).hi)
+
+    def mean_variances(self, block: Block) -> Floats:
+        """The variance of each row's prediction, scaled."""
+        whitened = self.estimate.whitened(block)
+        if not self.robust:
+            return self.noise * _squares(whitened)
+        if self.robust.axes is None:
+            return _squares(self._spread(whitened, whitened))
+        return _squares(self._spread(whitened, self.estimate.combined(block, self._rows_to_axes)))
+
+    @cached_property
+    def _rows_to_axes(self) -> DD:
+        return self._along_axes(self.estimate.whitener.T).T
 
     def standard_errors(self) -> Floats:
         factor = self.factor
-        variances = self.variances(self.loadings.T) if self.robust else self.noise * factor.variances
+        variances = _squares(self._coefficient_spread) if self.robust else self.noise * factor.variances
         errors: Floats = np.sqrt(variances) * factor.units()
         errors[np.isnan(self.estimate.coef)] = np.nan
+        errors[list(self.confounded)] = np.nan
         return errors
 
     def covariance(self) -> Floats:
-        u = self.loadings * np.where(np.isnan(self.standard_errors()), np.nan, self.factor.units())
+        spread = self._coefficient_spread if self.robust else self._loadings.hi * np.sqrt(self.noise)
+        spread = spread * np.where(np.isnan(self.standard_errors()), np.nan, self.factor.units())[:, None]
         with np.errstate(over="ignore"):
-            return u.T @ self.robust.meat @ u if self.robust else self.noise * (u.T @ u)
-
-    def test(self, u: Floats, gaps: Floats, given: int = 0) -> Test:
-        """Wald's test that u @ effects, which is off by `gaps`, is on target in all but its first `given` rows."""
-        count, sizes = len(u) - given, np.linalg.norm(u, axis=1)
-        if not count:
-            return Test(np.nan, 0, self.df, np.nan, 0.0)
-        basis, triangle = np.linalg.qr((u / sizes[:, None]).T)
-        away = np.linalg.solve(triangle.T, gaps / sizes)
-        squares = float(away[given:] @ away[given:])
-        with np.errstate(divide="ignore", invalid="ignore"):
-            f = (self._robust_wald(basis.T, away, given) if self.robust else squares / np.float64(self.noise)) / count
-        f = np.nan if self.estimate.is_constant else float(f)
-        return Test(f, count, self.df, float(f_tail(f, count, self.df)), float(self.estimate.unscaled(squares)))
-
-    def _robust_wald(self, u: Floats, away: Floats, given: int) -> float:
-        assert self.robust
-        covariance = u @ self.robust.meat @ u.T
-        if self._is_blind(u).any() or not np.isfinite(covariance).all():
-            return np.nan
-        spectrum = np.linalg.eigvalsh(covariance)
-        if spectrum[0] <= 1e-12 * spectrum[-1]:  # as with fewer clusters than restrictions
-            return np.nan
-        return float(np.square(np.linalg.solve(np.linalg.cholesky(covariance), away)[given:]).sum())
+            return spread @ spread.T
 
     def test_columns(self, columns: Ints, given: Ints) -> Test:
         """That these columns add nothing to all the others, in the model without the `given` ones."""
-        if np.isnan(self.estimate.coef[1:]).any():
-            added = self._directions_added(columns, given)
-            return self.test(added, added @ self.factor.effects[self.factor.kept])
-        both = np.concatenate([given, columns])
-        return self.test(self.loadings.T[both], self.factor.slopes()[both], len(given))
-
-    def _directions_added(self, columns: Ints, given: Ints) -> Floats:
-        """An aliased column can stand in for a term that is taken out, so the spans themselves are compared."""
-        vectors = self._column_vectors
-        others = _span(np.delete(vectors, np.concatenate([columns, given]), axis=1))
-        return _span(vectors[:, columns] - others @ (others.T @ vectors[:, columns])).T
-
-    @cached_property
-    def _column_vectors(self) -> Floats:
-        """Each of [1 X] as a unit vector among the effects; zero if it is constant or absent."""
-        from scipy.linalg import solve_triangular
-
-        factor, kept = self.factor, self.factor.kept
-        root = solve_triangular(factor.basis.hi[:-1, :-1], np.eye(len(kept)), lower=True, unit_diagonal=True).T
-        vectors = root[kept] * np.sqrt(factor.pivots[:-1][kept, None])
-        if kept[0]:
-            vectors[0, 1:] = 0.0
-            vectors[:, 1:] *= self.estimate.moments.varies(self.estimate.precision)[1:-1]
-        return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=0), 1e-300))
+        functions, given_count = self.relations.estimable(columns, given)
+        return self._wald(functions @ self._loadings, self._values(functions), given_count)
 
     def test_effects(self, columns: Ints) -> Test:
         """That these columns add nothing to the earlier ones."""
-        kept = self.factor.kept
-        chosen = np.isin(np.flatnonzero(kept), columns)
-        effects = self.factor.effects[kept][chosen]
+        chosen = np.isin(np.flatnonzero(self.factor.kept), columns)
         if self.robust:
-            return self.test(np.eye(len(chosen))[chosen], effects)
+            return self._wald(DD.of(np.eye(len(chosen))[chosen]), self._exact_effects[chosen])
+        effects = self.factor.effects[self.factor.kept][chosen]
         return self.test_from_squares(float(effects @ effects), len(effects))
 
     def test_from_squares(self, squares: float, count: int) -> Test:
         with np.errstate(divide="ignore", invalid="ignore"):
-            f = np.nan if self.estimate.is_constant else float(np.float64(squares) / count / self.noise)
-        return Test(f, count, self.df, float(f_tail(f, count, self.df)), float(self.estimate.unscaled(squares)))
+            return self._test(float(np.float64(squares) / self.noise), count, squares)
 
     def test_hypothesis(self, matrix: Floats, targets: Floats) -> Test:
         """That matrix @ coef = targets, with a column of `matrix` for each of [1 X]."""
         if matrix[:, ~self.factor.kept].any():
             raise LeastwiseError("The hypothesis uses an aliased term, which has no estimate. Leave that term out.")
-        scaled = matrix * self.factor.units()
-        sizes = np.abs(scaled).max(axis=1, keepdims=True)
-        if not sizes.all() or np.linalg.matrix_rank(matrix / np.abs(matrix).max(axis=1, keepdims=True)) < len(matrix):
+        if matrix[:, list(self.confounded)].any():
+            raise LeastwiseError(
+                "The hypothesis uses a term that does not vary within a factor, so its coefficient has no meaning. "
+                "Leave that term out, or fit without the factor."
+            )
+        equations = np.column_stack([matrix * self.factor.units(), targets])
+        noise = 4 * EPSILON * np.abs(equations)
+        noise[:, -1] = 0.0
+        # Unlike units can hide one term of an equation beside another, until the larger is eliminated.
+        reduced = echelon(DD.of(equations), noise, np.sqrt(self.factor.variances)).rows
+        if len(reduced.hi) < len(matrix):
             raise LeastwiseError(
                 "The hypothesis has a restriction that is empty or follows from the others. Remove it."
             )
-        return self.test(scaled / sizes @ self.loadings.T, (scaled @ self.factor.slopes() - targets) / sizes[:, 0])
+        functions = reduced[:, :-1]
+        return self._wald(functions @ self._loadings, self._values(functions) - reduced[:, -1])
+
+    def _values(self, functions: DD) -> DD:
+        return (functions @ self._exact_slopes[:, None])[:, 0]
+
+    @cached_property
+    def _exact_slopes(self) -> DD:
+        return self.factor.exact_slopes()
+
+    @cached_property
+    def _exact_effects(self) -> DD:
+        """With one step of refinement on U' effects = slopes, since a large effect can hide a well known small one."""
+        from scipy.linalg import solve_triangular
+
+        kept = self.factor.kept
+        effects = DD.of(self.factor.effects[kept])
+        if not (self.robust and self.robust.axes):
+            return effects
+        whitener = self.estimate.whitener[:, kept]
+        missed = self.estimate.slopes[kept] - (effects[None] @ whitener)[0]
+        return effects + DD.of(solve_triangular(whitener.hi, missed.hi, lower=True, trans="T"))
+
+    def _wald(self, u: DD, gaps: DD, given: int = 0) -> Test:
+        """That u @ effects, which is off by `gaps`, is on target in all but its first `given` rows."""
+        count = len(u.hi) - given
+        if not count:
+            return self._test(np.nan, 0, 0.0)
+        directions, away = orthonormalised(u, gaps)
+        squares = float(away[given:] @ away[given:])
+        if not self.robust:
+            return self.test_from_squares(squares, count)
+        if self._rests_on_one_row(directions).any():
+            return self._test(np.nan, count, squares)
+        if self.robust.axes:
+            directions, away = orthonormalised(self._along_axes(u), gaps)
+        return self._test(_robust_statistic(self.robust, directions, away, given), count, squares)
+
+    def _test(self, statistic: float, count: int, squares: float) -> Test:
+        f = statistic / count if count and not self.estimate.is_constant else np.nan
+        p = float(f_tail(f, count, self.df))
+        return Test(f=f, df=count, df_resid=self.df, p=p, sum_sq=float(self.estimate.unscaled(squares)))
 
 
-def _span(vectors: Floats) -> Floats:
-    left, sizes, _ = np.linalg.svd(vectors, full_matrices=False)
-    return left[:, sizes > 1e-7]
+def _squares(rows: Floats) -> Floats:
+    squares: Floats = np.einsum("ij,ij->i", rows, rows)
+    return squares
+
+
+def _robust_statistic(robust: Robust, directions: Floats, away: Floats, given: int) -> float:
+    """away' C^-1 away, less that of its first `given` entries, for orthonormal `directions` with covariance C."""
+    from scipy.linalg import solve_triangular
+
+    spread = robust.root @ directions.T
+    if len(spread) < len(directions) or not np.isfinite(spread).all():
+        return np.nan
+    triangle = np.linalg.qr(spread, mode="r")
+    sizes = np.linalg.svd(triangle, compute_uv=False)
+    if sizes[-1] <= max(robust.floor, _SINGULAR * sizes[0]):  # as with fewer clusters than restrictions
+        return np.nan
+    return float(np.square(solve_triangular(triangle, away, trans="T")[given:]).sum())
 
 
 def variance_inflation(factor: Factor, groups: dict[str, Ints]) -> dict[str, tuple[float, int]]:

@@ -13,7 +13,7 @@ from leastwise.data.columns import EPSILON
 from leastwise.data.rows import Piece
 from leastwise.errors import LeastwiseError
 from leastwise.stats.estimate import Estimate, Sums
-from leastwise.stats.robust import FULL_LEVERAGE
+from leastwise.stats.leverage import FULL_LEVERAGE
 
 Columns = dict[str, NDArray[Any]]
 

@@ -17,7 +17,7 @@ from leastwise.data.sample import scrambled
 from leastwise.stats import influence
 from leastwise.stats.estimate import Estimate, Sums
 from leastwise.stats.influence import Columns
-from leastwise.stats.robust import FULL_LEVERAGE
+from leastwise.stats.leverage import FULL_LEVERAGE
 
 SAMPLE = 3_000
 EXTREMES = 50

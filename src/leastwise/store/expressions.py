@@ -1,0 +1,96 @@
+"""The arithmetic of a variable as a tree, so that loading never parses a formula."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from leastwise.data.formula import syntax
+from leastwise.data.formula.evaluate import Learnt
+from leastwise.store.records import Number, Positive, Record, number, require
+
+_MAX_DEPTH = 6 * syntax.MAX_DEPTH  # a level of brackets can hold a chain of each precedence
+
+Function = Literal["", "+", "-", "I", "abs", "log", "log2", "log10", "log1p", "exp", "sqrt", "sin", "cos"]
+Operator = Literal["+", "-", "*", "/", "^", "<", "<=", ">", ">=", "==", "!="]
+
+
+class Column(Record, frozen=True, tag="column"):
+    name: str
+
+
+class Constant(Record, frozen=True, tag="number"):
+    value: Number
+
+
+class Truth(Record, frozen=True, tag="truth"):
+    value: bool
+
+
+class Text(Record, frozen=True, tag="text"):
+    value: str
+
+
+class Call(Record, frozen=True, tag="call"):
+    """The function "" is a pair of brackets."""
+
+    function: Function
+    argument: Expression
+
+
+class Scale(Record, frozen=True, tag="scale"):
+    """(argument - mean) / sd."""
+
+    argument: Expression
+    mean: float
+    sd: Positive
+
+
+class Chain(Record, frozen=True, tag="chain"):
+    """`first`, then each operator and operand of `rest`, from left to right."""
+
+    first: Expression
+    rest: tuple[tuple[Operator, Expression], ...]
+
+
+Expression = Column | Constant | Truth | Text | Call | Scale | Chain
+
+
+def record(node: syntax.Node, learnt: Learnt) -> Expression:
+    match node:
+        case syntax.Name(name):
+            return Column(name=name)
+        case syntax.Literal(bool(truth)):
+            return Truth(value=truth)
+        case syntax.Literal(str(text)):
+            return Text(value=text)
+        case syntax.Literal(float(value)):
+            return Constant(value=number(value))
+        case syntax.Call("scale", (argument,)):
+            mean, sd = learnt[syntax.show(node)]
+            return Scale(argument=record(argument, learnt), mean=mean, sd=sd)
+        case syntax.Call(function, (argument,)):
+            return Call(function=function, argument=record(argument, learnt))  # type: ignore[arg-type]
+    assert isinstance(node, syntax.Chain)
+    rest = tuple((operator, record(operand, learnt)) for operator, operand in node.rest)
+    return Chain(first=record(node.first, learnt), rest=rest)  # type: ignore[arg-type]
+
+
+def restore(saved: Expression, learnt: dict[str, tuple[float, ...]], depth: int = 0) -> syntax.Node:
+    """The tree. What its calls of scale() had learnt is added to `learnt`."""
+    require(depth <= _MAX_DEPTH, "expressions")
+    if isinstance(saved, Column):
+        return syntax.Name(saved.name)
+    if isinstance(saved, Constant):
+        return syntax.Literal(float(saved.value))
+    if isinstance(saved, Truth | Text):
+        return syntax.Literal(saved.value)
+    if isinstance(saved, Chain):
+        require(saved.rest, "expressions")
+        rest = tuple((operator, restore(operand, learnt, depth + 1)) for operator, operand in saved.rest)
+        return syntax.Chain(restore(saved.first, learnt, depth + 1), rest)
+    argument = restore(saved.argument, learnt, depth + 1)
+    if isinstance(saved, Call):
+        return syntax.Call(saved.function, (argument,))
+    node = syntax.Call("scale", (argument,))
+    learnt[syntax.show(node)] = (saved.mean, saved.sd)
+    return node

@@ -1,0 +1,103 @@
+"""Counts of rows, coordinates and cross-products."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from leastwise.core import summary as core
+from leastwise.data.sample import Counts
+from leastwise.store.records import Count, Number, Packed, Positive, Record, number, require
+
+
+class Rows(Record, frozen=True):
+    """`missing` counts cells by column. `unused_checksum` tells whether two fits left out the same rows."""
+
+    read: Count
+    dropped: Count
+    weightless: Count
+    missing: dict[str, Count]
+    unused_checksum: Count
+    notes: tuple[str, ...]
+
+    @staticmethod
+    def of(counts: Counts) -> Rows:
+        return Rows(
+            read=counts.read,
+            dropped=counts.dropped,
+            weightless=counts.weightless,
+            missing=counts.by_column,
+            unused_checksum=counts.gaps,
+            notes=counts.notes,
+        )
+
+    def restore(self) -> Counts:
+        require(self.dropped + self.weightless <= self.read, "counts of rows")
+        return Counts(
+            read=self.read,
+            dropped=self.dropped,
+            weightless=self.weightless,
+            by_column=self.missing,
+            gaps=self.unused_checksum,
+            notes=self.notes,
+        )
+
+
+class Coordinates(Record, frozen=True):
+    """z = (x - origin) * scale, and a row counts with weight w * weight_scale^2."""
+
+    origin: Packed
+    scale: Packed
+    weight_scale: Positive
+
+    @staticmethod
+    def of(coordinates: core.Coordinates) -> Coordinates:
+        return Coordinates(
+            origin=Packed.of(coordinates.origin),
+            scale=Packed.of(coordinates.scale),
+            weight_scale=float(coordinates.weight_scale),
+        )
+
+    def restore(self, m: int) -> core.Coordinates:
+        origin = self.origin.floats((m,), "origin")
+        scale = self.scale.floats((m,), "scales")
+        are_powers_of_two = np.frexp(np.append(scale, self.weight_scale))[0] == 0.5
+        require(are_powers_of_two.all() and np.isfinite(origin).all(), "coordinates")
+        return core.Coordinates(origin, scale, self.weight_scale)
+
+
+class Gram(Record, frozen=True):
+    """The weighted cross-products of z over `rows` rows. Entry i, j is right to within error[i] * error[j]."""
+
+    rows: Count
+    coordinates: Coordinates
+    products: Packed
+    error: Packed
+    low: Packed
+    high: Packed
+    log_weight: Number
+
+    @staticmethod
+    def of(summary: core.Summary) -> Gram:
+        return Gram(
+            rows=summary.n,
+            coordinates=Coordinates.of(summary.coordinates),
+            products=Packed.of(summary.gram, lower=True),
+            error=Packed.of(summary.error),
+            low=Packed.of(summary.low),
+            high=Packed.of(summary.high),
+            log_weight=number(summary.log_weight),
+        )
+
+    def restore(self, m: int) -> core.Summary:
+        products = self.products.exact((m, m), "cross-products")
+        require(self.rows and products.hi[0, 0] > 0, "cross-products")
+        require(np.isfinite(products.hi).all() and np.isfinite(products.lo).all(), "cross-products")
+        return core.Summary(
+            n=self.rows,
+            coordinates=self.coordinates.restore(m),
+            gram=products,
+            error=self.error.floats((m,), "error bounds"),
+            low=self.low.floats((m,), "ranges"),
+            high=self.high.floats((m,), "ranges"),
+            log_weight=float(self.log_weight),
+        )
