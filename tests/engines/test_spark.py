@@ -1,9 +1,13 @@
 import os
+import socket
 import sys
+from decimal import Decimal
 
+import numpy as np
 import pytest
 
 import leastwise as lw
+from leastwise.engines.dispatch import adopted
 from tests.engines.agreement import FORMULA, FRAME, assert_agrees, assert_handles_the_rest, require
 from tests.support import ROOT, close, examples
 
@@ -11,9 +15,12 @@ require("pyspark", "java")
 
 
 @pytest.fixture(scope="module")
-def frame():
+def spark():
+    """A classic session, which also serves Spark Connect."""
     from pyspark.sql import SparkSession
 
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        free_port = probe.getsockname()[1]
     os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)
     settings = {
         "spark.driver.bindAddress": "127.0.0.1",
@@ -21,10 +28,33 @@ def frame():
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
         "spark.sql.shuffle.partitions": "2",
+        "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
+        "spark.connect.grpc.binding.address": "127.0.0.1",
+        "spark.connect.grpc.binding.port": str(free_port),
     }
     session = SparkSession.builder.master("local[2]").config(map=settings).getOrCreate()
-    yield session.createDataFrame(FRAME).cache()
+    yield session
     session.stop()
+
+
+@pytest.fixture(scope="module")
+def frame(spark):
+    return spark.createDataFrame(FRAME).cache()
+
+
+@pytest.fixture(scope="module", params=["classic", "connect"])
+def either(request, spark):
+    if request.param == "classic":
+        yield spark
+        return
+    if not os.environ.get("CI"):
+        pytest.importorskip("grpc_status", reason="needs pyspark[connect]")
+    from pyspark.sql.connect.session import SparkSession
+
+    session = SparkSession(f"sc://127.0.0.1:{spark.conf.get('spark.connect.grpc.binding.port')}")
+    yield session
+    session.client.release_session()
+    session.client.close()
 
 
 def test_sorted_empty_and_tiny_partitions_agree_with_memory(frame):
@@ -54,3 +84,40 @@ def test_predict_adds_a_lazy_column(frame):
     found = fit.interval(frame.dropna()).toPandas()
     assert list(found) == [*FRAME, "fit", "lower", "upper"]
     close(found[["fit", "lower", "upper"]], fit.interval(found), 1e-13)
+
+
+def test_the_tree_keeps_the_order_of_the_partitions(either):
+    def row_numbers(batches, _):
+        return [number for batch in batches for number in batch.read()["id"].hi.tolist()]
+
+    assert adopted(either.range(0, 140, numPartitions=70)).reduce({"id": None}, row_numbers) == list(range(140))
+
+
+def test_odd_names_of_columns(either):
+    odd = FRAME[["y", "z", "g", "w"]].set_axis(["log.y", "c0", "group.of 3", "Fit"], axis=1)
+    formula = "log.y ~ c0 + `group.of 3`"
+    frame = either.createDataFrame(odd)
+    fit = lw.ols(formula, frame, weights="Fit", cov="HC1")
+    close(fit.se, lw.ols(formula, odd, weights="Fit", cov="HC1").se, 1e-10)
+    scored = fit.predict(frame).toPandas()
+    assert list(scored) == [*odd, "fit_"]
+    close(scored.fit_, fit.predict(scored), 1e-13)
+
+
+def test_a_row_without_an_answer_is_null(either):
+    fit = lw.ols("y ~ x", FRAME)
+    scored = fit.predict(either.createDataFrame(FRAME))
+    rows, mean = scored.selectExpr("count(fit)", "avg(fit)").first()
+    assert rows == 398
+    close(mean, FRAME.dropna().y.mean())
+
+
+def test_long_decimal_ids_are_distinct_clusters(spark):
+    rows = [(y, z, Decimal(10**19 + k % 40)) for k, (y, z) in enumerate(FRAME[["y", "z"]].to_numpy().tolist())]
+    frame = spark.createDataFrame(rows, "y double, z double, id decimal(20, 0)")
+    close(lw.ols("y ~ z", frame, cluster="id").se, lw.ols("y ~ z", FRAME, cluster=np.arange(400) % 40).se, 1e-10)
+
+
+def test_a_column_alone_is_refused(frame):
+    with pytest.raises(lw.LeastwiseError, match="Give a DataFrame and a formula"):
+        lw.ols(frame.z, frame.y)

@@ -2,80 +2,111 @@
 
 from __future__ import annotations
 
+import math
 import pickle
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from pyspark import TaskContext
-from pyspark.sql import functions, types
+from pyspark.sql import types
 
 from leastwise.data.columns import Batch, Needs
 from leastwise.data.sources.base import Job, T
 from leastwise.data.sources.streams import arrow_batches, grouped
 from leastwise.engines import worker
+from leastwise.errors import LeastwiseError
 from leastwise.threads import alone
 
-_PARTIAL = "node long, value binary"
+_PARTIAL = "position long, parent long, value binary"  # a result, and where it is in its level of the tree
 _AT_DRIVER = 4 * worker.FAN_IN  # so few results are added at the driver, without a shuffle
+_PARTITIONS_IF_UNKNOWN = 4096
+_PREDICTED_ROWS = 2**16  # at a time
 
 
-def _packed(node: int, result: Any) -> Any:
-    value = pa.array([pickle.dumps(result)], pa.binary())
-    return pa.record_batch({"node": pa.array([node // worker.FAN_IN], pa.int64()), "value": value})
+def _packed(position: int, result: Any) -> Any:
+    return pa.record_batch(
+        {
+            "position": pa.array([position], pa.int64()),
+            "parent": pa.array([position // worker.FAN_IN], pa.int64()),
+            "value": pa.array([pickle.dumps(result)], pa.binary()),
+        }
+    )
 
 
-def _add_up(values: Iterable[bytes]) -> Any:
-    """These bytes come from this module's own tasks, never from a user's data."""
-    return worker.add_up(map(pickle.loads, values))
+def _add_up(partials: Iterable[Mapping[str, Any]]) -> Any:
+    """In the partitions' order, which a shuffle loses. The bytes come from our own tasks, never from a user's data."""
+    in_order = sorted(partials, key=lambda partial: partial["position"])
+    return worker.add_up(pickle.loads(partial["value"]) for partial in in_order)
 
 
-def _add_node(table: Any) -> Any:
-    return pa.table(_packed(table["node"][0].as_py(), _add_up(value.as_py() for value in table["value"])))
+def _add_children(table: Any) -> Any:
+    return pa.table(_packed(table["parent"][0].as_py(), _add_up(table.to_pylist())))
+
+
+def _partitions(frame: Any) -> int:
+    if type(frame).__module__.startswith("pyspark.sql.connect"):  # which does not tell
+        return _PARTITIONS_IF_UNKNOWN
+    return int(frame.rdd.getNumPartitions())
 
 
 class SparkSource(worker.RemoteSource):
-    def __init__(self, frame: Any) -> None:
-        self.frame = frame.to_spark() if hasattr(frame, "to_spark") else frame
-        self.names = tuple(self.frame.columns)
+    """Spark sees the columns as c0, c1, ...: `mapInArrow` would take a dot in a name for a field of a struct."""
+
+    def __init__(self, data: Any) -> None:
+        # Ask the class, since on Spark Connect any attribute of a frame is a column.
+        frame = data.to_spark() if hasattr(type(data), "to_spark") else data
+        if not hasattr(type(frame), "mapInArrow"):
+            raise LeastwiseError(f"The data is a Spark {type(data).__name__}. Give a DataFrame and a formula.")
+        self.names = tuple(frame.columns)
+        self.aliases = [f"c{k}" for k in range(len(self.names))]
+        self.frame = frame.toDF(*self.aliases)
+
+    def _aliases_of(self, needs: Needs) -> list[str]:
+        by_name = dict(zip(self.names, self.aliases, strict=True))
+        return [by_name[name] for name in needs]
 
     def reduce(self, needs: Needs, job: Job[T]) -> T | None:
         def of_partition(batches: Iterator[Any]) -> Iterator[Any]:
             context = TaskContext.get()
             assert context
             number = context.partitionId()
-            result = worker.run(job, arrow_batches(batches, needs, f"partition {number}"), number)
+            named = (batch.rename_columns(list(needs)) for batch in batches)
+            result = worker.run(job, arrow_batches(named, needs, f"partition {number}"), number)
             for _ in batches:  # after an error, let Spark finish sending
                 pass
             yield _packed(number, result)
 
-        used = self.frame.select([functions.col("`" + name.replace("`", "``") + "`") for name in needs])
-        level, count = used.mapInArrow(of_partition, _PARTIAL), _partitions(used)
+        used = self.frame.select(self._aliases_of(needs))
+        level = used.mapInArrow(of_partition, _PARTIAL)
+        count = _partitions(used)
         while count > _AT_DRIVER:
-            level, count = level.groupBy("node").applyInArrow(_add_node, _PARTIAL), -(-count // worker.FAN_IN)
-        result: T | None = worker.raised(_add_up(bytes(row.value) for row in level.collect()))
+            level = level.groupBy("parent").applyInArrow(_add_children, _PARTIAL)
+            count = math.ceil(count / worker.FAN_IN)
+        result: T | None = worker.raised(_add_up(level.collect()))
         return result
 
     def derive(self, needs: Needs, outputs: Sequence[str], compute: Callable[[Iterator[Batch]], Any]) -> Any:
         """The frame with new columns: Spark has no way to line up a column that stands alone."""
-        names = []
-        for name in outputs:
-            while name.lower() in map(str.lower, self.names):
-                name += "_"
-            names.append(name)
+        used = self._aliases_of(needs)
+        fields = [types.StructField(f"new{k}", types.DoubleType()) for k in range(len(outputs))]
 
         def of_partition(batches: Iterator[Any]) -> Iterator[Any]:
-            for table in grouped(batches, 2**16):
+            for table in grouped(batches, _PREDICTED_ROWS):
                 with alone():
-                    values = compute(arrow_batches([table], needs, "its batch"))
-                for name, column in zip(names, values.T, strict=True):
-                    table = table.append_column(name, pa.array(column))
+                    named = table.select(used).rename_columns(list(needs))
+                    values = compute(arrow_batches([named], needs, "its batch"))
+                for field, column in zip(fields, values.T, strict=True):
+                    # Null, which Spark's sums and averages pass over. One NaN would make them NaN.
+                    table = table.append_column(field.name, pa.array(column, mask=np.isnan(column)))
                 yield from table.to_batches()
 
-        fields = [types.StructField(name, types.DoubleType()) for name in names]
-        return self.frame.mapInArrow(of_partition, types.StructType([*self.frame.schema.fields, *fields]))
+        result = self.frame.mapInArrow(of_partition, types.StructType([*self.frame.schema.fields, *fields]))
+        return result.toDF(*self.names, *map(self._unused, outputs))
 
-
-def _partitions(frame: Any) -> int:
-    """Spark Connect does not tell, so there a tree for a few thousand is assumed."""
-    return int(frame.rdd.getNumPartitions()) if "connect" not in type(frame).__module__ else 4096
+    def _unused(self, name: str) -> str:
+        taken = {own.lower() for own in self.names}
+        while name.lower() in taken:
+            name += "_"
+        return name
