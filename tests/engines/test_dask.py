@@ -1,8 +1,10 @@
 import os
 import signal
+from decimal import Decimal
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import leastwise as lw
@@ -48,6 +50,113 @@ def test_predict_is_a_lazy_column():
     close(frame.assign(fit=fit.predict(frame)).compute().fit, fit.predict(FRAME.dropna()), 0)
     close(fit.interval(frame).compute(), fit.interval(FRAME.dropna()), 1e-13)
     close(lw.ols(frame[["x", "g"]], frame.y, weights=frame.w).se, lw.ols("y ~ x + g", FRAME, weights="w").se)
+
+
+def test_columns_named_like_the_attributes_of_an_array():
+    frame = dd.from_pandas(FRAME.rename(columns={"z": "chunks", "w": "rechunk"}), npartitions=3)
+    close(lw.ols("y ~ chunks + rechunk", frame).coef, lw.ols("y ~ z + w", FRAME).coef)
+
+
+def test_what_is_no_frame_or_array_is_refused():
+    with pytest.raises(lw.LeastwiseError, match="Give a Dask frame or array"):
+        lw.ols("y ~ z", dask.delayed(FRAME))
+
+
+def restarting(*ends):
+    """As read_csv makes them: the divisions are unknown, and the index starts again in each partition."""
+    parts = [dask.delayed(FRAME[a:b].reset_index(drop=True)) for a, b in pairwise([0, *ends, 400])]
+    return dd.from_delayed(parts, meta=FRAME[:0], verify_meta=False)
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        lambda: (restarting(100, 300), restarting(100, 300).y),
+        lambda: (restarting(100, 300), restarting(100, 300)[["y"]]),
+        lambda: (restarting(100, 300), da.from_array(FRAME.y.to_numpy(), ((100, 200, 100),))),
+        lambda: (dd.from_pandas(FRAME, npartitions=3), dd.from_pandas(FRAME, npartitions=7).y),
+    ],
+    ids=["series", "frame", "array", "known divisions"],
+)
+def test_x_and_y_from_different_collections(pair):
+    X, y = pair()
+    fit = lw.ols(X[["z", "g"]], y)
+    right = lw.ols(FRAME[["z", "g"]], FRAME.y)
+    close(fit.se, right.se)
+    close(fit.residuals(X[["z", "g"]], y).compute(), right.residuals(FRAME[["z", "g"]], FRAME.y), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        lambda: (restarting(100, 300), restarting(200).y),
+        lambda: (restarting(100, 300), restarting(100, 200).y),
+        lambda: (restarting(100, 300), da.from_array(FRAME.y.to_numpy(), 134)),
+        lambda: (restarting(100, 300), da.from_array(FRAME.y.to_numpy(), 200)),
+        lambda: (dd.from_pandas(FRAME, npartitions=3), dd.from_pandas(FRAME[9:], npartitions=3).y),
+    ],
+    ids=["fewer partitions", "other cuts", "other chunks", "fewer chunks", "other rows"],
+)
+def test_x_and_y_that_do_not_line_up_are_refused(pair):
+    X, y = pair()
+    with pytest.raises(lw.LeastwiseError, match="cannot be matched"):
+        lw.ols(X[["z"]], y)
+
+
+def test_x_and_y_of_different_widths_from_many_parquet_files(tmp_path):
+    dd.from_pandas(FRAME, npartitions=12).to_parquet(tmp_path)
+    frame = dd.read_parquet(tmp_path)
+    close(lw.ols(frame[["z", "w", "g", "h"]], frame.y).coef, lw.ols("y ~ z + w + g + h", FRAME).coef)
+
+
+DECIMALS = pd.DataFrame(
+    {
+        "count": [None] * 50 + [Decimal(k) for k in FRAME.fold[50:].tolist()],
+        "price": [Decimal(f"{k / 2:.2f}") for k in FRAME.fold],
+        "code": FRAME.fold.astype(str).astype(object),
+        "y": FRAME.y,
+    }
+)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: dd.from_pandas(DECIMALS, npartitions=8),
+        lambda: dd.from_map(lambda k: DECIMALS[k : k + 50], range(0, 400, 50), meta=DECIMALS[:0]),
+    ],
+    ids=["from_pandas", "from_map"],
+)
+def test_decimals_are_numbers_and_text_is_text(make):
+    frame = make()
+    for formula in ("y ~ count", "y ~ price", "y ~ factor(price)", "y ~ code", "price ~ y"):
+        fit = lw.ols(formula, frame)
+        right = lw.ols(formula, DECIMALS)
+        assert fit.terms == right.terms
+        close(fit.coef, right.coef)
+    assert lw.ols("y ~ n", frame[frame.y > 0].rename(columns={"count": "n"})).terms[1:] == ["n"]
+    assert len(lw.ols("y ~ count", frame.astype({"count": "string"})).terms) == 5
+    close(lw.ols(frame.y, frame.price).coef, right.coef)
+    fit = lw.ols("y ~ price", DECIMALS)
+    close(fit.predict(frame).compute(), fit.predict(DECIMALS), 0)
+
+
+@pytest.mark.parametrize(
+    "hide",
+    [
+        lambda frame: frame.persist(),
+        lambda frame: frame.map_partitions(pd.DataFrame.copy, meta=frame._meta),
+        lambda frame: frame[frame.price.str.len() > 0],
+    ],
+    ids=["persist", "map_partitions", "used as text"],
+)
+def test_digits_of_unknown_origin_are_refused_with_advice_that_works(hide):
+    frame = hide(dd.from_pandas(DECIMALS, npartitions=3))
+    with pytest.raises(lw.LeastwiseError, match="'count' holds digits as text"):
+        lw.ols("y ~ count", frame)
+    close(lw.ols("y ~ count", frame.astype({"count": float})).coef, lw.ols("y ~ count", DECIMALS).coef)
+    assert len(lw.ols("y ~ code", frame.astype({"code": "category"})).terms) == 5
+    assert len(lw.ols("y ~ factor(code)", frame).terms) == 5
 
 
 def test_the_example_in_the_docs(monkeypatch):

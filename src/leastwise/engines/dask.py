@@ -19,12 +19,25 @@ from leastwise.threads import alone
 
 
 def dask_source(data: Any) -> Source:
-    if hasattr(data, "chunks"):
+    if _is_array(data):
         if data.ndim not in (1, 2):
             raise LeastwiseError(f"X has shape {data.shape}. Give it one or two dimensions.")
-        matrix = data[:, None] if data.ndim == 1 else data.rechunk({1: -1})
-        return _ArraySource({"x": matrix}, 0 if data.ndim == 1 else data.shape[1])
-    return _FrameSource(data if data.ndim == 2 else data.to_frame(data.name or "x"))
+        if data.ndim == 1:
+            return _ArraySource({"x": data[:, None]}, 0)
+        return _ArraySource({"x": data.rechunk({1: -1})}, data.shape[1])
+    if not _is_frame(data):
+        raise LeastwiseError(f"The data is a Dask {type(data).__name__}. Give a Dask frame or array.")
+    return _FrameSource(data if data.ndim == 2 else data.to_frame(data.name or "x"), {})
+
+
+def _is_array(data: Any) -> bool:
+    """Asks the class, since a frame's columns are attributes too."""
+    return library(data) == "dask" and hasattr(type(data), "rechunk")
+
+
+def _is_frame(data: Any) -> bool:
+    """Or a series."""
+    return library(data) == "dask" and hasattr(type(data), "to_dask_array")
 
 
 def _batches(needs: Needs, part: Any, name: str) -> Iterator[Batch]:
@@ -52,17 +65,82 @@ def _derived(compute: Callable[[Iterator[Batch]], Any], needs: Needs, part: Any)
         return compute(_batches(needs, part, "its partition"))
 
 
+def _unmatched(name: str) -> LeastwiseError:
+    return LeastwiseError(
+        f"The partitions of {name} do not hold the same rows as those of the other data, so they cannot be matched. "
+        "Take both from one Dask frame, joining them first if need be."
+    )
+
+
+def _lined_up(frame: Any, name: str, values: Any) -> Any:
+    """`values` as a series or a flat array, in as many partitions as `frame`."""
+    if values.ndim == 2 and _is_frame(values):
+        if len(values.columns) != 1:
+            raise LeastwiseError(f"{name} has {len(values.columns)} columns. Give it one.")
+        values = values[values.columns[0]]
+    if _is_array(values):
+        values = _flat(name, values)
+    elif frame.known_divisions and values.known_divisions and values.divisions != frame.divisions:
+        if (values.divisions[0], values.divisions[-1]) != (frame.divisions[0], frame.divisions[-1]):
+            raise _unmatched(name)
+        values = values.repartition(divisions=frame.divisions)
+    if values.npartitions != frame.npartitions:
+        raise _unmatched(name)
+    return values
+
+
+def _flat(name: str, array: Any) -> Any:
+    if array.ndim == 1:
+        return array
+    if array.shape[1:] != (1,):
+        raise LeastwiseError(f"{name} has shape {array.shape}. Give it one value for each row.")
+    return array[:, 0]
+
+
+def _with_column(frame: Any, name: str, values: Any, needs: Needs) -> Any:
+    """Rows are matched by position, as in memory. Dask would match them by an index, which may repeat."""
+    from leastwise.engines.dask_decimals import with_numbers_restored
+
+    has_index = _is_frame(values)
+    series = values if has_index else values.to_dask_dataframe()
+    column = with_numbers_restored(series.to_frame(name), needs)
+
+    def of_parts(part: Any, own: Any) -> Any:
+        if len(own) != len(part) or (has_index and not own.index.equals(part.index)):
+            raise _unmatched(name)
+        return part.assign(**{name: own[name].array})
+
+    return frame.map_partitions(of_parts, column, meta=of_parts(frame._meta, column._meta), align_dataframes=False)
+
+
 class _FrameSource(worker.RemoteSource):
-    def __init__(self, frame: Any) -> None:
-        self.frame, self.names = frame, tuple(map(str, frame.columns))
+    """`extras` are columns that were given beside the frame, such as y."""
+
+    def __init__(self, frame: Any, extras: Mapping[str, Any]) -> None:
+        self.frame = frame
+        self.extras = extras
+        self.names = (*(name for name in map(str, frame.columns) if name not in extras), *extras)
+        self._selections: dict[frozenset[Any], Any] = {}
 
     def _used(self, needs: Needs) -> Any:
-        return self.frame[[name for name in self.frame.columns if str(name) in needs]]
+        """Kept between passes, since restoring numbers may read a partition."""
+        from leastwise.engines.dask_decimals import with_numbers_restored
+
+        key = frozenset(needs.items())
+        if key not in self._selections:
+            own = [name for name in self.frame.columns if str(name) in needs and str(name) not in self.extras]
+            used = with_numbers_restored(self.frame[own], needs)
+            for name, values in self.extras.items():
+                if name in needs:
+                    used = _with_column(used, name, values, needs)
+            self._selections[key] = used
+        return self._selections[key]
 
     def joined(self, extras: Mapping[str, Any]) -> Source:
-        if not all(library(values) == "dask" for values in extras.values()):
+        if not all(_is_frame(values) or _is_array(values) for values in extras.values()):
             return super().joined(extras)
-        return _FrameSource(self.frame.assign(**extras))
+        columns = {name: _lined_up(self.frame, name, values) for name, values in extras.items()}
+        return _FrameSource(self.frame, {**self.extras, **columns})
 
     def reduce(self, needs: Needs, job: Job[T]) -> T | None:
         return _reduce(self._used(needs).to_delayed(), needs, job)
@@ -84,12 +162,10 @@ class _ArraySource(worker.RemoteSource):
     def joined(self, extras: Mapping[str, Any]) -> Source:
         import dask.array as da
 
-        arrays, rows = dict(self.arrays), self.arrays["x"].chunks[0]
+        arrays = dict(self.arrays)
+        rows = arrays["x"].chunks[0]
         for name, values in extras.items():
-            array = values.to_dask_array() if hasattr(values, "to_dask_array") else da.asarray(values)
-            array = array[:, 0] if array.shape[1:] == (1,) else array
-            if array.ndim != 1:
-                raise LeastwiseError(f"{name} has shape {array.shape}. Give it one value for each row.")
+            array = _flat(name, values.to_dask_array() if _is_frame(values) else da.asarray(values))
             if np.isnan(sum(rows) + array.shape[0]):
                 raise LeastwiseError(f"The chunk sizes of X or {name} are unknown. Call compute_chunk_sizes() on both.")
             check_length(name, array.shape[0], sum(rows))
