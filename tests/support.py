@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[1]
+CASES = ROOT / "tests" / "cases"
 PENGUINS = ROOT / "examples" / "penguins.csv"
 
 a = np.array([3.0, 1, 4, 1, 5, 9, 2, 6])

@@ -1,13 +1,16 @@
-"""NIST's certified values, R's values and the worked examples."""
+"""NIST's certified values, and R's values for published data. Both are kept beside the checkout.
+
+Each test names the models that it is for, so that a value missing from a file fails it.
+"""
 
 import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
+from statsmodels.stats.diagnostic import het_breuschpagan
 
 import leastwise as lw
-from leastwise.textbook import RidgeRegression
 from tests.support import close, shared, shared_json
 
 NIST = ["Norris", "Pontius", "NoInt1", "NoInt2", "Filip", "Longley", *(f"Wampler{k}" for k in range(1, 6))]
@@ -36,6 +39,24 @@ NESTED = {
     "credit_factors": ["Balance ~ Income + Limit + Rating + Age + Student"],
     "prostate_train": ["lpsa ~ lcavol + lweight + lbph + svi"],
 }
+WEIGHTED = ["advertising_weighted", "advertising_zero_weights"]
+UNUSUAL = [*WEIGHTED, "advertising_no_intercept", "advertising_rank_deficient"]
+WITH_TYPE_2_AND_VIF = [
+    "advertising_multiple",
+    "advertising_weighted",
+    "auto_log_factor",
+    "cement_full",
+    "credit_factors",
+    "hitters_full",
+]
+
+
+def on(*names):
+    return pytest.mark.parametrize("case", names, indirect=True)
+
+
+def on_all_but(*names):
+    return on(*(name for name in FITS if name not in names))
 
 
 @pytest.mark.parametrize("name", NIST)
@@ -46,34 +67,6 @@ def test_nist_digits(name):
         right = np.array(text, dtype=float)
         assert (np.abs(found - right) <= 1e-13 * np.where(right == 0, 1, np.abs(right))).all()
     close(fit.r2, float(certified["r_squared"]), 1e-13)
-
-
-@pytest.mark.parametrize("number", range(9))
-@pytest.mark.filterwarnings("ignore:Extrapolation")
-def test_worked_examples(number):
-    case = shared_json("cases/worked_examples.json")[number]
-    X, y = case["X"], case["y"]
-    options = {key: case[key] for key in ("alpha", "intercept", "penalize_intercept")}
-    fit = lw.ridge(X, y, standardize=False, **options)
-    close(fit.coef, case["coef"], 1e-15)
-    close(fit.residuals(X, y), case["residuals"], 1e-14, 1e-25)
-    close([fit.rss, fit.score(X, y)], [case["rss"], case["r2"]], 1e-14)
-    if "X_new" in case:
-        close(fit.predict(case["X_new"]), case["predicted"], 1e-15)
-    if "se" in case:
-        plain = lw.ols(X, y)
-        close(
-            [*plain.se, plain.sigma, plain.adj_r2, plain.tss],
-            [*case["se"], *map(case.get, ("sigma", "adj_r2", "tss"))],
-            1e-14,
-        )
-    if known := case.get("known_variance"):
-        plain = lw.ols(X, y, sigma2=known["sigma2"])
-        close(plain.se, known["se"], 1e-14)
-        close(plain.confint(), known["ci95"], 1e-13)
-    if "score" in case:
-        model = RidgeRegression().fit(X, y, case["alpha"])
-        close([*model.w, model.score(case["X_new"], case["y_new"])], [*case["coef"], case["score"]], 1e-14)
 
 
 def prepared(name, reference):
@@ -93,93 +86,133 @@ def prepared(name, reference):
     return (frame.dropna() if name in ("auto_poly", "auto_log_factor") else path), None
 
 
-@pytest.fixture(params=FITS)
+class Case:
+    def __init__(self, name):
+        self.name = name
+        self.reference = shared_json(f"reference/expected/{name}.json")
+        self.results = {key: item["value"] for key, item in self.reference["results"].items()}
+        self.data, self.weights = prepared(name, self.reference)
+
+    def fit(self, formula=None, **options):
+        return lw.ols(formula or FITS[self.name], self.data, weights=self.weights, **options)
+
+    def columns(self, key):
+        """Of one of R's tables, without its row names."""
+        return list(self.results[key].values())[1:]
+
+
+@pytest.fixture
 def case(request):
-    name = request.param
-    reference = shared_json(f"reference/expected/{name}.json")
-    data, weights = prepared(name, reference)
-
-    def fit(formula=FITS[name], **options):
-        return lw.ols(formula, data, weights=weights, **options)
-
-    return name, fit, data, reference, {key: item["value"] for key, item in reference["results"].items()}
+    return Case(request.param)
 
 
+@on(*FITS)
 def test_r_summary(case):
-    _, fit, _, reference, results = case
-    fit, summary = fit(), reference["summary"]
+    fit = case.fit()
+    summary = case.reference["summary"]
     assert fit.terms == summary["terms"]
     assert (fit.n, fit.n_dropped, fit.df_resid) == (summary["n"], summary["n_dropped_missing"], summary["df_residual"])
     for key in ("coef", "se", "t", "p", "sigma", "rss", "r2", "adj_r2", "f", "f_p"):
         close(getattr(fit, key), summary[key])
     for key in ("loglik", "aic", "bic"):
-        close(getattr(fit, key), results[key])
-    for key, level in (("confint", 0.95), ("confint_90", 0.9)):
-        if key in results:
-            close(np.asarray(fit.confint(level)).T, list(results[key].values())[1:])
-    if "vcov" in results:
-        close(fit.vcov, list(results["vcov"].values())[1:])
+        close(getattr(fit, key), case.results[key])
+    close(np.asarray(fit.confint()).T, case.columns("confint"))
 
 
+@on("advertising_multiple")
+def test_r_covariance_and_another_level(case):
+    close(case.fit().vcov, case.columns("vcov"))
+    close(np.asarray(case.fit().confint(0.9)).T, case.columns("confint_90"))
+
+
+@on_all_but("advertising_rank_deficient")
 def test_r_robust_errors(case):
-    _, fit, _, _, results = case
-    choices = {f"se_hc{k}": {"cov": f"HC{k}"} for k in range(4)}
-    choices |= {f"se_cluster_year_hc{k}": {"cov": f"HC{k}", "cluster": "year"} for k in range(2)}
-    for key in choices.keys() & results.keys():
-        se = fit(**choices[key]).se
-        close(se[~np.isnan(se)], results[key]["values"])
+    for k in range(4):
+        close(case.fit(cov=f"HC{k}").se, case.results[f"se_hc{k}"]["values"])
 
 
-def test_r_anova_and_vif(case):
-    name, fit, _, _, results = case
-    for key, kind in (("anova_sequential", 1), ("anova_type2", 2)):
-        if key in results:
-            table = fit().anova(kind)
-            present = table["df"] > 0
-            assert table["term"][present].tolist() == results[key]["rows"]
-            for ours, theirs in (("df", "Df"), ("sum_sq", "Sum Sq"), ("f", "F value"), ("p", "Pr(>F)")):
-                close(table[ours][present], results[key][theirs])
-    if "vif" in results:
-        close(fit().vif()["vif"], results["vif"].get("values") or results["vif"]["GVIF"])
-    if "anova_nested" in results:
-        comparison = lw.compare(*map(fit, NESTED[name]), fit())
-        for ours, theirs in (("rss", "RSS"), ("df", "Df"), ("sum_sq", "Sum of Sq"), ("f", "F"), ("p", "Pr(>F)")):
-            close(comparison[ours], results["anova_nested"][theirs])
+@on("auto_log_factor")
+def test_r_clustered_errors(case):
+    for k in range(2):
+        close(case.fit(cov=f"HC{k}", cluster="year").se, case.results[f"se_cluster_year_hc{k}"]["values"])
 
 
-def test_r_influence_and_checks(case):
-    name, fit, data, _, results = case
-    fit = fit()
-    table = fit.influence(data)
+def assert_anova(table, right):
+    has_df = table["df"] > 0
+    assert table["term"][has_df].tolist() == right["rows"]
+    for ours, theirs in (("df", "Df"), ("sum_sq", "Sum Sq"), ("f", "F value"), ("p", "Pr(>F)")):
+        close(table[ours][has_df], right[theirs])
+
+
+@on(*FITS)
+def test_r_sequential_anova(case):
+    assert_anova(case.fit().anova(1), case.results["anova_sequential"])
+
+
+@on(*WITH_TYPE_2_AND_VIF, "advertising_interaction", "credit_interaction")
+def test_r_type_2_anova(case):
+    assert_anova(case.fit().anova(2), case.results["anova_type2"])
+
+
+@on(*WITH_TYPE_2_AND_VIF, "auto_poly_raw", "prostate_train")
+def test_r_vif(case):
+    right = case.results["vif"]
+    close(case.fit().vif()["vif"], right.get("values") or right["GVIF"])
+
+
+@on(*NESTED)
+def test_r_nested_models(case):
+    comparison = lw.compare(*map(case.fit, NESTED[case.name]), case.fit())
+    for ours, theirs in (("rss", "RSS"), ("df", "Df"), ("sum_sq", "Sum of Sq"), ("f", "F"), ("p", "Pr(>F)")):
+        close(comparison[ours], case.results["anova_nested"][theirs])
+
+
+@on(*FITS)
+def test_r_influence(case):
+    fit = case.fit()
+    table = fit.influence(case.data)
     names = {
         "hatvalues": "leverage",
         "rstandard": "standardized",
         "rstudent": "studentized",
         "cooks_distance": "cooks_distance",
     }
-    for theirs in names.keys() & results.keys():
-        close(table[names[theirs]][:10], results[theirs]["values"])
+    for theirs, ours in names.items():
+        close(table[ours][:10], case.results[theirs]["values"])
     with warnings.catch_warnings(action="ignore", category=lw.LeastwiseWarning):
-        residuals = fit.residuals(data)
-    close(residuals[~np.isnan(residuals)][:10], results["residuals"]["values"])
-    if "press" in results and "weight" not in name:
-        close(np.sum(table["loo_residual"] ** 2), results["press"])
-    checks = fit.check(data)
-    if "durbin_watson" in results:
-        close(checks["autocorrelation"].value, results["durbin_watson"])
-    found = checks["unequal variance"]
-    if "breusch_pagan_studentized" in results and fit.has_intercept and found.figure == "Breusch-Pagan":
-        close([found.value, found.p], [results["breusch_pagan_studentized"][key] for key in ("statistic", "p")])
+        residuals = fit.residuals(case.data)
+    close(residuals[~np.isnan(residuals)][:10], case.results["residuals"]["values"])
 
 
+@on_all_but(*WEIGHTED)
+def test_r_press(case):
+    close(np.sum(case.fit().influence(case.data)["loo_residual"] ** 2), case.results["press"])
+
+
+@on_all_but(*UNUSUAL, "prostate_train")
+def test_r_checks(case):
+    fit = case.fit()
+    checks = fit.check(case.data)
+    close(checks["autocorrelation"].value, case.results["durbin_watson"])
+    rows = fit.influence(case.data)
+    koenker = case.results["breusch_pagan_studentized"]
+    # The check shows the graver of two tests. R's files lack the second, so statsmodels stands in.
+    by_figure = {
+        "Breusch-Pagan": (koenker["statistic"], koenker["p"]),
+        "White, on the fitted values": het_breuschpagan(rows["residual"], np.vander(rows["fitted"], 3))[:2],
+    }
+    finding = checks["unequal variance"]
+    close([finding.value, finding.p], by_figure[finding.figure])
+
+
+@on_all_but("advertising_rank_deficient", "hitters_full", "prostate_train")
 @pytest.mark.filterwarnings("ignore:Extrapolation")
 def test_r_intervals(case):
-    name, fit, _, reference, results = case
-    weights = {"advertising_weighted": [0.01, 0.1, 0.0025], "advertising_zero_weights": [1, 2, 3]}.get(name)
+    weights = {"advertising_weighted": [0.01, 0.1, 0.0025], "advertising_zero_weights": [1, 2, 3]}.get(case.name)
     for kind in ("confidence", "prediction"):
-        if right := results.get(f"predict_{kind}"):
-            found = fit().interval(pd.DataFrame(reference["new"]), kind, weights=weights)
-            close(np.asarray(found).T, [right["fit"], right["lwr"], right["upr"]])
+        right = case.results[f"predict_{kind}"]
+        bounds = case.fit().interval(pd.DataFrame(case.reference["new"]), kind, weights=weights)
+        close(np.asarray(bounds).T, [right["fit"], right["lwr"], right["upr"]])
 
 
 @pytest.mark.parametrize(
@@ -195,6 +228,7 @@ def test_r_intervals(case):
 def test_r_ridge(name, formula):
     reference = shared_json(f"reference/expected/ridge_{name}.json")
     data, weights = prepared(name, reference)
+    assert reference["closed_form"]["fits"]
     for right in reference["closed_form"]["fits"]:
         options = {"standardize": right["scale"] != "none", "weights": weights}
         fit = lw.ridge(formula, data, alpha=right["lambda"], **options)
@@ -206,43 +240,3 @@ def test_r_ridge(name, formula):
         close(np.asarray(searched.path)[0, 2:], fit.coef)
         if not weights:
             close(np.sum(fit.influence(data)["loo_residual"] ** 2), right["press"])
-
-
-HOUSES = "sale_price ~ floor_area + rooms + temp_diff"
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "padded-cells.csv",
-        "title-rows.csv",
-        "title-rows.xlsx",
-        "semicolons-decimal-comma-thousands-points.csv",
-        "cp1252-crlf-title-semicolons-decimal-comma.csv",
-        "utf16-tabs.tsv",
-        "total-row.csv",
-    ],
-)
-def test_sample_files_read_as_the_clean_one(name):
-    clean = pd.read_csv(shared("cases/files/clean.csv"), engine="pyarrow")
-    close(lw.ols(HOUSES, shared(f"cases/files/{name}")).coef, lw.ols(HOUSES, clean).coef, 1e-15)
-
-
-@pytest.mark.parametrize(
-    ("name", "formula", "message"),
-    [
-        ("word-in-number-cell.csv", HOUSES, "'sale_price' has 'about 2600.89' at line 2 "),
-        ("text-after-row-1000.xlsx", "y ~ x", r"Column '[xy]' has '.+' at line \d{4} "),
-        ("unquoted-decimal-comma-one-row.csv", HOUSES, "Line 6 of"),
-        ("ambiguous-thousands-point.csv", HOUSES, "'2.600' at line 2 .*--decimal"),
-    ],
-)
-def test_sample_files_that_are_refused(name, formula, message):
-    with pytest.raises(lw.LeastwiseError, match=message):
-        lw.ols(formula, shared(f"cases/files/{name}"))
-
-
-def test_sample_files_with_gaps_and_a_late_decimal():
-    assert lw.ols(HOUSES, shared("cases/files/na-spellings.csv")).dropped == {"floor_area": 5}
-    path = shared("cases/files/integers-then-decimal.csv")
-    close(lw.ols("y ~ x", path).coef, lw.ols("y ~ x", pd.read_csv(path)).coef, 1e-14)
