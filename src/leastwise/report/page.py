@@ -60,7 +60,7 @@ def write_report(fit: Fit, data: Any, y: Any, weights: Any, path: FilePath, chec
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"printable": printable, "verdict": wording.verdict, "figure": wording.figure}
+    templates.filters |= {"printable": printable, "figure": wording.figure}
     method, _, model = printout.title(fit).partition(": ")
     page = templates.get_template("page.html").render(
         method=method,
@@ -69,7 +69,7 @@ def write_report(fit: Fit, data: Any, y: Any, weights: Any, path: FilePath, chec
         findings=list(_findings(fit, checks)),
         notes=fit.notes,
         tables=[(title, Markup(html)) for title, html in _tables(fit)],
-        checks=sorted(checks, key=lambda found: not found.flagged),
+        checks=wording.gravest_first(checks.findings),
         plots=[(caption, _drawn(draw)) for caption, draw in _plots(fit, checks)],
         code=python_call(fit, files).split("\n"),
         version=__version__,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
@@ -10,8 +11,9 @@ from leastwise.data.rows import Rows
 from leastwise.errors import unknown
 from leastwise.results import markup
 from leastwise.results.document import Bullets, Document, Heading
+from leastwise.results.findings import Finding, findings
 from leastwise.results.table import Table
-from leastwise.stats.checks import Finding, findings
+from leastwise.stats.checks import GRAVEST_FIRST
 from leastwise.stats.survey import Survey, survey
 
 if TYPE_CHECKING:
@@ -22,40 +24,28 @@ if TYPE_CHECKING:
 class Checks(Document):
     """Six findings. Iterate over them, or take one by name: `checks["curvature"].flagged`.
 
-    A finding has `check`, `flagged`, `figure`, `value`, `p`, `message` and `remedy`.
+    A finding has `check`, `flagged`, `verdict`, `figure`, `value`, `p`, `message` and `remedy`.
     The plots accept this in place of the data, and then need not read it again.
     """
 
     findings: tuple[Finding, ...]
     survey: Survey
 
-    @staticmethod
-    def of(findings: list[Finding], survey: Survey) -> Checks:
-        """Lay the findings out, the flagged ones first."""
-        lines = [
-            (
-                f"{verdict(found).upper()}: {found.check}{f' ({figure(found)})' * bool(found.figure)}. "
-                f"{found.message} {found.remedy}"
-            ).strip()
-            for found in sorted(findings, key=lambda found: not found.flagged)
-        ]
-        return Checks((Heading("Checks"), Bullets(tuple(lines))), tuple(findings), survey)
-
     @property
     def flagged(self) -> list[str]:
         """The names of the checks that fired."""
-        return [found.check for found in self if found.flagged]
+        return [finding.check for finding in self if finding.flagged]
 
     def table(self) -> Table:
         """The findings, one to a row."""
-        columns = {field: [getattr(found, field) for found in self] for field in asdict(self.findings[0])}
+        columns = {field: [getattr(finding, field) for finding in self] for field in asdict(self.findings[0])}
         return Table(columns, formats={"p": markup.p_value})
 
     def __iter__(self) -> Iterator[Finding]:
         return iter(self.findings)
 
     def __getitem__(self, name: str) -> Finding:
-        by_name = {found.check: found for found in self}
+        by_name = {finding.check: finding for finding in self}
         if name not in by_name:
             raise unknown("check", name, list(by_name))
         return by_name[name]
@@ -63,16 +53,21 @@ class Checks(Document):
 
 def checked(fit: Fit, rows: Rows) -> Checks:
     """Survey the training rows, and judge the fit's assumptions."""
-    seen = survey(fit.estimate, rows, fit.counts.used)
-    penalised = getattr(fit, "alpha", 0) > 0
-    return Checks.of(findings(fit.design, fit.estimate, seen, penalised, getattr(fit, "cov", "classical")), seen)
+    seen = survey(fit.estimate, rows, fit.counts.used, penalised=getattr(fit, "alpha", 0) > 0)
+    outcomes = findings(fit, seen)
+    lines = tuple(map(_line, gravest_first(outcomes)))
+    return Checks((Heading("Checks"), Bullets(lines)), outcomes, seen)
 
 
-def verdict(found: Finding) -> str:
-    return {True: "look", False: "ok", None: "skipped"}[found.flagged]
+def gravest_first(outcomes: tuple[Finding, ...]) -> list[Finding]:
+    return sorted(outcomes, key=lambda finding: GRAVEST_FIRST.index(finding.verdict))
 
 
-def figure(found: Finding) -> str:
-    return f"{found.figure} {markup.number(found.value, 3)}" + (
-        "" if found.p != found.p else f", p {markup.p_value(found.p)}"
-    )
+def figure(finding: Finding) -> str:
+    value = f"{finding.figure} {markup.number(finding.value, 3)}"
+    return value if math.isnan(finding.p) else f"{value}, p {markup.p_value(finding.p)}"
+
+
+def _line(finding: Finding) -> str:
+    check = f"{finding.check} ({figure(finding)})" if finding.figure else finding.check
+    return f"{finding.verdict.upper()}: {check}. {finding.message} {finding.remedy}".strip()

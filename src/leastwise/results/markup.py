@@ -31,6 +31,15 @@ def p_value(value: float) -> str:
     return "<1e-300" if value < 1e-300 else f"{value:.1e}" if value < 1e-4 else f"{value:.4f}"
 
 
+def percent(share: float) -> str:
+    """A share from 0 to 1, never rounded to none or all of the whole."""
+    if 0 < share < 0.001:
+        return "under 0.1%"
+    if 0.999 < share < 1:
+        return "over 99.9%"
+    return f"{share:.1%}"
+
+
 def degrees(value: float) -> str:
     """Degrees of freedom, which are whole unless they are effective ones."""
     return f"{value:.0f}" if value.is_integer() else number(value)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
@@ -12,18 +12,26 @@ import numpy as np
 from leastwise.data.design import Design
 from leastwise.data.formula.syntax import Name
 from leastwise.data.sample import Counts
-from leastwise.errors import counted, listing, quoted
+from leastwise.errors import counted, in_syntax, listing, quoted
+from leastwise.results import aliases
 from leastwise.stats.estimate import Estimate
+from leastwise.stats.structure import Structure
 
 if TYPE_CHECKING:
     from leastwise.results.fit import Fit
+
+_MOST_ALIASED = 8  # that get a note each
+_MOST_LEVELS_NAMED = 2  # of one term, as the cause of an aliased column
+_NOTABLE_ERROR = 1e-8
 
 
 def about_fit(fit: Fit, own: Iterable[str]) -> tuple[str, ...]:
     """Every note, with the estimator's `own` among them."""
     return (
         *about_rows(fit.counts),
-        *about_estimate(fit.estimate, fit.coding.column_names(), fit.error),
+        *about_confounding(fit),
+        *about_aliasing(fit),
+        *about_accuracy(fit.estimate, fit.error),
         *own,
         *about_design(fit.design, fit.constant_term),
     )
@@ -68,39 +76,62 @@ def about_design(design: Design, constant_term: str | None) -> Iterator[str]:
             yield f"{name} has levels that differ only in case or spaces. Each is fitted as its own."
 
 
-def about_estimate(estimate: Estimate, names: list[str], error: float) -> Iterator[str]:
-    """`names` are those of [1 X]."""
-    aliased = np.flatnonzero(np.isnan(estimate.coef[1:])) + 1
-    if len(aliased) and estimate.df_resid <= 0:
+def about_confounding(fit: Fit) -> Iterator[str]:
+    by_factor = defaultdict(list)
+    for name, factor in fit.confounded.items():
+        by_factor[factor].append(name)
+    for factor, names in by_factor.items():
+        if len(names) == 1:
+            claim = f"{names[0]} does not vary within {factor}, so its coefficient has no meaning here"
+        else:
+            claim = f"{listing(names)} do not vary within {factor}, so their coefficients have no meaning here"
         yield (
-            f"There are more terms than {counted(estimate.n, 'row')} can determine, so these are aliased and have no "
-            f"estimate: {listing(names[k] for k in aliased)}. Ridge (lw.ridge) can fit them all."
+            f"{claim}: the levels of {factor} already account for all that differs between them. "
+            "The intercept and the levels' coefficients are arbitrary too; the others are not affected."
         )
-    elif len(aliased):
-        yield from (
-            f"{names[k]} is aliased and has no estimate: {_dependence(estimate, names, k)}." for k in aliased[:8]
+
+
+def about_aliasing(fit: Fit) -> Iterator[str]:
+    aliased = aliases.unexplained(fit)
+    if not aliased:
+        return
+    names = fit.coding.column_names()
+    if fit.estimate.df_resid <= 0:
+        yield (
+            f"There are more terms than {counted(fit.n, 'row')} can determine, so these are aliased and have no "
+            f"estimate: {listing(names[k] for k in aliased)}. "
+            f"Ridge ({in_syntax(python='lw.ridge', command='leastwise ridge')}) can fit them all."
         )
-        if len(aliased) > 8:
-            yield f"{len(aliased) - 8:,} more terms are aliased."
+        return
+    structure = Structure(fit.design)
+    for k, sources in list(aliased.items())[:_MOST_ALIASED]:
+        if any(sources):
+            cause = _combination(structure, names, sources)
+        else:
+            cause = "it is constant" if fit.estimate.moments.mean[k] else "it is zero in every row"
+        yield f"{names[k]} is aliased and has no estimate: {cause}."
+    if len(aliased) > _MOST_ALIASED:
+        yield f"{len(aliased) - _MOST_ALIASED:,} more terms are aliased."
+
+
+def _combination(structure: Structure, names: list[str], sources: list[int]) -> str:
+    causes = [names[0]] if 0 in sources else []
+    for term in structure.terms:
+        own = np.intersect1d(term.columns, sources)
+        causes += [f"the columns of {term.label}"] if len(own) > _MOST_LEVELS_NAMED else [names[k] for k in own]
+    if np.count_nonzero(sources) == 1:
+        outcome = f"The coefficient of {names[sources[-1]]} therefore stands for both"
+    else:
+        outcome = "Their coefficients take in its effect, and so have no meaning alone"
+    return f"it is a linear combination of {listing(causes)}. {outcome}"
+
+
+def about_accuracy(estimate: Estimate, error: float) -> Iterator[str]:
     if estimate.is_constant:
         yield "The response is constant, so R-squared and p-values are undefined."
-    if error > 1e-8:
+    if error > _NOTABLE_ERROR:
         yield (
             "The terms are so nearly collinear, or the fit so nearly perfect, "
             f"that as few as {max(0, -math.log10(min(error, 1))):.0f} "
             "digits may be right. Least squares on rows that can be read twice keeps at least 10."
         )
-
-
-def _dependence(estimate: Estimate, names: list[str], k: int) -> str:
-    factor, moments = estimate.factor, estimate.moments
-    assert factor
-    sizes = np.where(moments.sd > 0, moments.sd, np.abs(moments.mean)) * estimate.coordinates.scale
-    rounding = 4 * estimate.precision[k] * abs(moments.mean[k]) * estimate.coordinates.scale[k]
-    involved = np.flatnonzero(np.abs(factor.basis.hi[k, 1:k]) * sizes[1:k] > max(1e-6 * sizes[k], rounding)) + 1
-    if not len(involved):
-        return "it is constant" if moments.mean[k] else "it is zero in every row"
-    has_constant = (
-        abs(factor.constants[k]) > 1e-6 * np.hypot(moments.mean[k], moments.sd[k]) * estimate.coordinates.scale[k]
-    )
-    return "it is a linear combination of " + listing([names[0]] * bool(has_constant) + [names[j] for j in involved])
