@@ -72,7 +72,8 @@ def fit_line(fit: Fit, data: Any, y: Any = None, *, level: float = 0.95, ax: Axe
     if column is None:
         raise LeastwiseError("fit_line needs a model of one numeric column. For others, use plots.observed.")
     assert fit.design.found
-    rows = _survey(fit, data, y).shown()
+    survey = _survey(fit, data, y)
+    rows = survey.shown()
     is_date = fit.design.found.kinds[column] == "date"
 
     def on_axis(values: Floats) -> Any:
@@ -81,9 +82,11 @@ def fit_line(fit: Fit, data: Any, y: Any = None, *, level: float = 0.95, ax: Axe
     ax = prepared(ax, "The fitted line", text(column), text(fit.response))
     x, grid = on_axis(rows["x"]), on_axis(np.linspace(rows["x"].min(), rows["x"].max(), 200))
     new = grid if fit.design.form == "array" else {column: grid}
-    bands = [("prediction", ORANGE, 0.16)] * (not fit.design.weights) + [("confidence", VERMILION, 0.28)] * (
-        not getattr(fit, "alpha", 0)
-    )
+    bands = []
+    if not fit.design.weights and not survey.is_binary:
+        bands.append(("prediction", ORANGE, 0.16))
+    if not survey.plan.penalised:
+        bands.append(("confidence", VERMILION, 0.28))
     with warnings.catch_warnings(action="ignore", category=LeastwiseWarning):
         for kind, colour, opacity in bands:
             band = fit.interval(new, kind, level)

@@ -16,7 +16,8 @@ from leastwise.results.markup import number
 from leastwise.results.ols import OLSFit
 from leastwise.results.ridge import RidgeFit
 from leastwise.simulation import Simulation
-from leastwise.views.printout import strongest
+from leastwise.stats.structure import Structure
+from leastwise.views import selection
 
 
 def _ridge(fit: Fit) -> RidgeFit:
@@ -44,11 +45,14 @@ def coefficients(
     """The `most` strongest slopes: with intervals for least squares, and beside least squares for ridge.
 
     With `standardize`, each is the change in y for one standard deviation of its term, so that they compare.
+    Large factors are left out, and so are coefficients that have no meaning by themselves.
     """
-    shown = strongest(fit, most + fit.has_intercept)[int(fit.has_intercept) :]
-    sizes = fit.estimate.moments.sd[int(not fit.has_intercept) : -1][shown] if standardize else 1.0
-    slopes, places = len(fit.terms) - fit.has_intercept, -np.arange(len(shown))
-    title = "Coefficients" if len(shown) == slopes else f"Strongest {len(shown)} of {slopes:,} terms"
+    columns = selection.strongest(fit, Structure(fit.design), most)
+    shown = selection.positions(fit, columns)
+    sizes = fit.estimate.moments.sd[columns] if standardize else 1.0
+    slopes = len(fit.terms) - 1 if fit.constant_term else len(fit.terms)
+    places = -np.arange(len(shown))
+    title = "Coefficients" if len(shown) == slopes else f"{len(shown)} of {slopes:,} coefficients"
     ax = prepared(ax, title, f"change in {text(fit.response, 20)} per {'SD' if standardize else 'unit'}", "")
     ax.axvline(0, color=INK, linewidth=0.8)
     if isinstance(fit, OLSFit):
@@ -85,11 +89,12 @@ def ridge_path(fit: Fit, *, ax: Axes | None = None) -> Axes:
 
 
 def cv_curve(fit: Fit, *, ax: Axes | None = None) -> Axes:
-    """Held-out error against alpha, within one standard error, with the alphas of both rules."""
+    """Held-out error, or GCV, against alpha, within one standard error, with the alphas of both rules."""
     fit = _ridge(fit)
     if fit.cv is None:
         raise LeastwiseError("This fit was given its alpha, so it has no cross-validation curve. Leave alpha out.")
-    ax, order = _over_alpha(ax, "Choosing alpha", "held-out mean squared error", fit.cv["alpha"])
+    measure = "held-out mean squared error" if fit.is_held_out else "generalised cross-validation (GCV)"
+    ax, order = _over_alpha(ax, "Choosing alpha", measure, fit.cv["alpha"])
     alphas, mse, se = (fit.cv[name][order] for name in ("alpha", "mse", "se"))
     ax.fill_between(alphas, mse - se, mse + se, color=BLUE, alpha=0.18, linewidth=0)
     ax.plot(alphas, mse, color=BLUE, marker="o" if len(order) < 20 else "", markersize=4, label="ridge ± 1 SE")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import io
-import math
 import os
 import warnings
 from collections.abc import Callable, Iterator
@@ -27,15 +26,17 @@ from leastwise.results import checks as wording
 from leastwise.results.checks import Checks
 from leastwise.results.document import Document
 from leastwise.results.fit import Fit
-from leastwise.results.markup import number, p_value
+from leastwise.results.markup import p_value
 from leastwise.results.ols import OLSFit
 from leastwise.results.ridge import RidgeFit
 from leastwise.results.table import Table
+from leastwise.stats.structure import Structure
 from leastwise.stats.survey import only_column
-from leastwise.views import printout
-from leastwise.views.words import coefficients_in_words
+from leastwise.views import printout, selection
+from leastwise.views.summary import summary
 
 _MOST_TERMS = 150
+_PLOTTED_TERMS = 15
 _DRAWING = {
     "svg.fonttype": "none",
     "svg.hashsalt": "leastwise",
@@ -66,7 +67,7 @@ def write_report(fit: Fit, data: Any, y: Any, weights: Any, path: FilePath, chec
         method=method,
         model=model,
         source=_source(fit, files),
-        findings=list(_findings(fit, checks)),
+        findings=list(summary(fit, checks)),
         notes=fit.notes,
         tables=[(title, Markup(html)) for title, html in _tables(fit)],
         checks=wording.gravest_first(checks.findings),
@@ -82,29 +83,6 @@ def _source(fit: Fit, files: Files | None) -> str:
     """File names without their folders, which are nobody else's business."""
     names = f" from {listing((os.path.basename(file.name) for file in files.files), 3)}" if files else ""
     return counted(fit.counts.used, "row") + names
-
-
-def _findings(fit: Fit, checks: Checks) -> Iterator[str]:
-    if not math.isnan(fit.r2):
-        about = "" if fit.has_intercept else " about zero"
-        yield f"The model accounts for {fit.r2:.1%} of the variation in {fit.response}{about}."
-    if isinstance(fit, RidgeFit):
-        if not math.isnan(fit.mse):
-            yield (
-                f"On rows that it has not seen, it is typically off by {number(math.sqrt(fit.mse), 3)}. {fit.verdict}"
-            )
-    elif isinstance(fit, OLSFit) and fit.df_resid and len(fit.terms) > fit.has_intercept:
-        if not fit.design.weights:
-            yield f"A typical row is off by {number(fit.sigma, 3)} (the residual standard error)."
-        unclear = [name for name, p in list(zip(fit.terms, fit.p, strict=True))[fit.has_intercept :] if p >= 0.05]
-        if unclear:
-            yield f"The data leaves room for no effect (p of 0.05 or more) of: {listing(unclear)}."
-    yield from list(coefficients_in_words(fit, 4 + fit.has_intercept))[fit.has_intercept : 4 + fit.has_intercept]
-    made = [found for found in checks if found.flagged is not None]
-    if checks.flagged:
-        yield f"Before relying on this, see the checks on: {', '.join(checks.flagged)}."
-    else:
-        yield f"Checks of the model's assumptions found no problem ({len(made)} of 6 could be made)."
 
 
 def _tables(fit: Fit) -> Iterator[tuple[str, str]]:
@@ -128,26 +106,32 @@ def _plots(fit: Fit, checks: Checks) -> Iterator[tuple[str, Callable[..., Any]]]
     if only_column(fit.design):
         yield "The rows, and the line through them.", partial(plots.fit_line, fit, checks)
     else:
-        yield ("The nearer the rows lie to the diagonal, the better the fit.", partial(plots.observed, fit, checks))
-    if len(fit.terms) > fit.has_intercept + 1:
-        yield (
-            "How far one standard deviation (SD) of each term moves the response.",
-            partial(plots.coefficients, fit, most=15),
-        )
-    if isinstance(fit, RidgeFit) and len(fit.terms) > fit.has_intercept:
-        if fit.cv and len(fit.cv) > 1:
-            yield "Error on held-out rows for each penalty. Lower is better.", partial(plots.cv_curve, fit)
-        yield "A larger penalty shrinks the coefficients towards zero.", partial(plots.ridge_path, fit)
-        if fit.ols_coef is not None:
-            yield (
-                "The penalty trades variance for bias. This takes the linear model to be true.",
-                partial(plots.bias_variance, fit),
-            )
-    yield ("A good fit leaves a flat band. A bend means that a term is missing.", partial(plots.residuals, fit, checks))
-    yield "Normal residuals follow the line.", partial(plots.qq, fit, checks)
-    yield "A flat trend means that the residuals' spread is even.", partial(plots.scale_location, fit, checks)
+        yield "The nearer the rows lie to the diagonal, the better the fit.", partial(plots.observed, fit, checks)
+    slopes = selection.strongest(fit, Structure(fit.design), _PLOTTED_TERMS)
+    if len(slopes) > 1:
+        caption = "Each coefficient times the standard deviation (SD) of its column, so that their sizes compare."
+        yield caption, partial(plots.coefficients, fit, most=_PLOTTED_TERMS)
+    if isinstance(fit, RidgeFit) and len(slopes):
+        yield from _ridge_plots(fit)
+    if checks.survey.is_binary:
+        caption = "A response with two values leaves two stripes, however good the fit. Their trend should be flat."
+        yield caption, partial(plots.residuals, fit, checks)
+    else:
+        yield "A good fit leaves a flat band. A bend suggests a missing term.", partial(plots.residuals, fit, checks)
+        yield "Normal residuals follow the line.", partial(plots.qq, fit, checks)
+        yield "A flat trend means that the residuals' spread is even.", partial(plots.scale_location, fit, checks)
     if fit.estimate.factor:
-        yield "Rows far to the right and far from zero steer the fit.", partial(plots.leverage, fit, checks)
+        yield "Rows far to the right and far from zero steer the fit most.", partial(plots.leverage, fit, checks)
+
+
+def _ridge_plots(fit: RidgeFit) -> Iterator[tuple[str, Callable[..., Any]]]:
+    if fit.cv and len(fit.cv) > 1:
+        measure = "Error on held-out rows" if fit.is_held_out else "GCV, a formula on the training rows,"
+        yield f"{measure} for each penalty. Lower is better.", partial(plots.cv_curve, fit)
+    yield "A larger penalty shrinks the slopes as a whole, though one may grow.", partial(plots.ridge_path, fit)
+    if fit.ols_coef is not None:
+        caption = "The penalty trades variance for bias. This takes the linear model to be true."
+        yield caption, partial(plots.bias_variance, fit)
 
 
 def _drawn(draw: Callable[..., Any]) -> str:

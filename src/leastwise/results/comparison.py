@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, product
 from typing import Any
@@ -14,13 +15,17 @@ from numpy.typing import NDArray
 from leastwise.core.summary import Moments
 from leastwise.data.formula.functions import Variable
 from leastwise.data.formula.syntax import Call, Chain, Literal, Name, Node, show
-from leastwise.errors import LeastwiseError, listing, quoted
+from leastwise.errors import LeastwiseError, counted, listing, quoted
 from leastwise.results.document import Bullets, Document, Part
 from leastwise.results.fit import Fit
 from leastwise.results.markup import degrees, number, p_value
+from leastwise.results.notes import about_confounding
 from leastwise.results.ols import OLSFit
+from leastwise.results.ridge import RidgeFit
 from leastwise.results.table import Table
+from leastwise.stats.checks import is_perfect
 from leastwise.stats.inference import f_tail
+from leastwise.stats.structure import Structure
 
 Monomial = frozenset[tuple[str, float]]  # (column, power); an infinite power is any function of it
 _FORMATS = {"df_resid": degrees, "df": degrees, "p": p_value}
@@ -59,35 +64,110 @@ def compare(*fits: Fit) -> Comparison:
     figures = {"df_resid": [float(fit.estimate.df_resid) for fit in fits]}
     figures |= {name: [getattr(fit, name, np.nan) for fit in fits] for name in ("rss", "r2", "adj_r2", "aic", "bic")}
     tests, notes = _tests(fits)
-    models = Table(
-        {"model": labels} | figures | dict(zip(("df", "sum_sq", "f", "p"), tests.T, strict=True)),
-        formats=_FORMATS,
-        blank=True,
-    )
-    titles = (
-        f"{label} {fit.formula}" + ("" if isinstance(fit, OLSFit) else ", by ridge")
-        for label, fit in zip(labels, fits, strict=True)
-    )
-    shown = [
-        Table({name: models[name] for name in ("model", *names)}, formats=_FORMATS, blank=True, figures=["model"])
-        for names in (figures, ("df", "sum_sq", "f", "p"))
-    ]
-    parts: list[Part] = [
-        Bullets(tuple(titles)),
-        _with_errors(fits, labels, terms),
-        *shown[: 1 + bool(np.isfinite(tests).any())],
-        *notes,
-    ]
+    test_columns = dict(zip(("df", "sum_sq", "f", "p"), tests.T, strict=True))
+    models = Table({"model": labels} | figures | test_columns, formats=_FORMATS, blank=True)
+    titles = tuple(f"{label} {_model(fit)}; {_method(fit)}" for label, fit in zip(labels, fits, strict=True))
+    if any(is_perfect(fit.estimate) for fit in fits):
+        figures["rss"] = [0.0 if is_perfect(fit.estimate) else fit.rss for fit in fits]
+    parts: list[Part] = [Bullets(titles), _with_errors(fits, labels, terms), _by_model(labels, figures)]
+    if np.isfinite(tests).any():
+        parts.append(_by_model(labels, test_columns))
+    parts += [*_held_out(fits, labels), *notes, *_caveats(fits, labels)]
     return Comparison(tuple(parts), coefficients, models)
 
 
+def cluster_name(fit: Fit) -> str:
+    return "the labels given" if fit.design.groups in fit.design.given else str(fit.design.groups)
+
+
+def _model(fit: Fit) -> str:
+    if fit.design.form == "formula":
+        return fit.formula
+    return f"{fit.response} on {counted(sum(fit.coding.widths), 'column')}"
+
+
+def _method(fit: Fit) -> str:
+    if isinstance(fit, RidgeFit):
+        columns = "standardised columns" if fit.standardize else "the columns as given"
+        return f"ridge on {columns}, alpha = {fit.alpha:.6g}"
+    assert isinstance(fit, OLSFit)
+    if fit.robust and fit.robust.clusters:
+        return f"{fit.cov} errors clustered by {cluster_name(fit)}"
+    if fit.sigma2 is not None:
+        return f"a known error variance of {fit.sigma2:g}"
+    return f"{fit.cov} errors"
+
+
+def _kind_of_errors(fit: Fit) -> str:
+    if not isinstance(fit, OLSFit):
+        return ""
+    if fit.robust and fit.robust.clusters:
+        return "clustered"
+    return fit.cov if fit.sigma2 is None else "known"
+
+
+def _by_model(labels: list[str], columns: dict[str, Any]) -> Table:
+    """Those of the columns that have a figure for any model."""
+    filled = {name: values for name, values in columns.items() if not np.isnan(values).all()}
+    return Table({"model": labels} | filled, formats=_FORMATS, blank=True, figures=["model"])
+
+
 def _with_errors(fits: Sequence[Fit], labels: list[str], terms: list[str]) -> Table:
-    columns = {"term": [cell for term in terms for cell in (term, "")]}
+    """Each coefficient above its standard error; then a line for each large factor, and what each column is."""
+    large = [[term for term in Structure(fit.design).terms if term.is_large] for fit in fits]
+    hidden: set[str] = set()
+    for fit, own in zip(fits, large, strict=True):
+        names = fit.coding.column_names()
+        hidden.update(names[column] for term in own for column in term.columns)
+    cells = [_cells(fit) for fit in fits]
+    has_errors = any(isinstance(fit, OLSFit) for fit in fits)
+    rows = []
+    for name in terms:
+        if name not in hidden:
+            coefficients, errors = zip(*(own.get(name, ("", "")) for own in cells), strict=True)
+            rows.append([name, *coefficients])
+            if has_errors:
+                rows.append(["", *errors])
+    for label in dict.fromkeys(term.label for own in large for term in own):
+        rows.append([label, *("yes" if label in [term.label for term in own] else "" for own in large)])
+    if has_errors:
+        rows.append(["kind of errors", *map(_kind_of_errors, fits)])
+    if any(isinstance(fit, RidgeFit) for fit in fits):
+        rows.append(["ridge alpha", *(number(fit.alpha) if isinstance(fit, RidgeFit) else "" for fit in fits)])
+    note = f"Each model has n = {fits[0].n:,}."
+    if has_errors:
+        note = f"Standard errors are in brackets. {note}"
+    return Table(dict(zip(["term", *labels], zip(*rows, strict=True), strict=True)), [note], figures=labels)
+
+
+def _cells(fit: Fit) -> dict[str, tuple[str, str]]:
+    errors = [f"({number(se)})" for se in fit.se] if isinstance(fit, OLSFit) else [""] * len(fit.terms)
+    return {term: (number(coef), se) for term, coef, se in zip(fit.terms, fit.coef, errors, strict=True)}
+
+
+def _held_out(fits: Sequence[Fit], labels: list[str]) -> Iterator[Part]:
+    """The error on held-out rows, for the models that measured it. GCV is no such error."""
+    measured = {label: held for label, fit in zip(labels, fits, strict=True) if (held := held_out_error(fit))}
+    if measured:
+        errors, methods = zip(*measured.values(), strict=True)
+        yield Table({"model": list(measured), "held-out MSE": errors, "by": methods}, figures=["model"])
+
+
+def held_out_error(fit: Fit) -> tuple[float, str] | None:
+    """The mean squared error on held-out rows and its method, if that was measured."""
+    if isinstance(fit, RidgeFit) and fit.is_held_out and not math.isnan(fit.mse):
+        return fit.mse, fit.error_method
+    if isinstance(fit, OLSFit) and fit.error_method and not math.isnan(fit.mse):
+        return fit.mse, fit.error_method
+    return None
+
+
+def _caveats(fits: Sequence[Fit], labels: list[str]) -> Iterator[str]:
+    about_zero = [label for label, fit in zip(labels, fits, strict=True) if not fit.constant_term]
+    if 0 < len(about_zero) < len(fits):
+        yield f"With no intercept, R-squared is about zero in {listing(about_zero)}, and cannot be compared."
     for label, fit in zip(labels, fits, strict=True):
-        errors = [f"({number(se)})" for se in fit.se] if isinstance(fit, OLSFit) else [""] * len(fit.terms)
-        cells = {term: (number(b), se) for term, b, se in zip(fit.terms, fit.coef, errors, strict=True)}
-        columns[label] = [cell for term in terms for cell in cells.get(term, ("", ""))]
-    return Table(columns, [f"Standard errors are in brackets. Each model has n = {fits[0].n:,}."], figures=labels)
+        yield from (f"In {label}, {note}" for note in about_confounding(fit))
 
 
 def _same_column(one: Moments, j: int, two: Moments, k: int | slice) -> bool:
@@ -131,24 +211,31 @@ def _tests(fits: Sequence[Fit]) -> tuple[NDArray[Any], list[str]]:
             "The responses differ, so RSS, R-squared, AIC and BIC cannot be compared, and there is no F test."
         ]
     plain = [fit for fit in fits if isinstance(fit, OLSFit) and fit.cov == "classical" and fit.sigma2 is None]
-    largest, notes = min(plain, key=lambda fit: fit.df_resid, default=None), []
+    largest = min(plain, key=lambda fit: fit.df_resid, default=None)
+    untested = defaultdict(list)
     for k, pair in enumerate(pairwise(fits), 1):
         small, large = sorted(pair, key=lambda fit: fit.estimate.rank)
-        if largest is None or not all(fit in plain for fit in pair):
-            notes.append(
-                f"No F test of ({k}) and ({k + 1}): it needs classical least squares. With robust errors, "
-                "use fit.test()."
-            )
-        elif small.estimate.rank == large.estimate.rank or not _is_nested(small, large):
-            notes.append(
-                f"No F test of ({k}) and ({k + 1}): neither is a smaller case of the other. Compare their AIC."
-            )
-        else:
-            scale = largest if _is_nested(large, largest) else large
-            df, squares = (large.estimate.rank - small.estimate.rank, max(small.estimate.rss - large.estimate.rss, 0.0))
-            f = squares / df / (scale.estimate.variance or np.nan)
-            tests[k] = df, large.estimate.unscaled(squares), f, f_tail(f, df, scale.estimate.df_resid)
-    return tests, notes
+        if reason := _why_no_test(small, large, is_classical=all(fit in plain for fit in pair)):
+            untested[reason].append(f"({k}) and ({k + 1})")
+            continue
+        scale = largest if largest and _is_nested(large, largest) else large
+        df = large.estimate.rank - small.estimate.rank
+        squares = max(small.estimate.rss - large.estimate.rss, 0.0)
+        f = squares / df / (scale.estimate.variance or np.nan)
+        tests[k] = df, large.estimate.unscaled(squares), f, f_tail(f, df, scale.estimate.df_resid)
+    return tests, [f"No F test of {', or of '.join(pairs)}: {reason}" for reason, pairs in untested.items()]
+
+
+def _why_no_test(small: Fit, large: Fit, is_classical: bool) -> str | None:
+    if isinstance(small, RidgeFit) or isinstance(large, RidgeFit):
+        return "ridge has none. Compare held-out errors, measured with the same cv= or folds=."
+    if not _is_nested(small, large):
+        return "neither is a smaller case of the other. Compare their AIC."
+    if small.estimate.rank == large.estimate.rank:
+        return "they have the same fitted values."
+    if not is_classical:
+        return "it needs classical errors. Test the added terms with the larger fit's test()."
+    return None
 
 
 def _is_nested(small: Fit, large: Fit) -> bool:

@@ -163,12 +163,15 @@ def _ends(items: Sequence[Any], most: int | None, keep: int) -> list[Any]:
 
 
 def _on_the_point(cells: list[str]) -> list[str]:
-    """Pad on the right, so that right-aligned cells line up on the decimal point."""
-    if any("e" in cell for cell in cells):
+    """Pad on the right, so that right-aligned numbers line up on the decimal point. Words stay as they are."""
+    if any(re.search(r"\de", cell) for cell in cells):
         return cells
     tails = [len(cell) - len(re.split(r"[.)]", cell)[0]) for cell in cells]
     longest = max(tails, default=0)
-    return [cell + " " * (longest - tail) for cell, tail in zip(cells, tails, strict=True)]
+    is_word = [cell[:1].isalpha() and cell not in ("NaN", "inf") for cell in cells]
+    return [
+        cell if word else cell + " " * (longest - tail) for cell, tail, word in zip(cells, tails, is_word, strict=True)
+    ]
 
 
 def _as_text(grid: list[list[str]], left: list[bool]) -> str:

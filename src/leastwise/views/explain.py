@@ -8,43 +8,46 @@ from typing import Any
 
 import numpy as np
 
+from leastwise.core.jit import Floats
 from leastwise.data.rows import Rows
-from leastwise.errors import counted
+from leastwise.errors import counted, listing
 from leastwise.results.document import Bullets, Document, Equation, Heading, Matrix, Part
 from leastwise.results.fit import Fit
 from leastwise.results.ols import OLSFit
 from leastwise.results.ridge import RidgeFit
 from leastwise.results.table import Table
+from leastwise.stats.checks import is_perfect
 from leastwise.stats.excerpt import excerpt
 from leastwise.stats.inference import critical
+from leastwise.stats.structure import Structure
+from leastwise.views import selection
 from leastwise.views.printout import title
-from leastwise.views.words import coefficients_in_words
+from leastwise.views.summary import explained
+from leastwise.views.words import Reader
 
-_MOST_COLUMNS = 6
+_MOST_COLUMNS = 6  # in a matrix
+_MOST_SLOPES = 11  # that are tabulated and read out
+_MOST_ADDENDS = 7  # in a sum that is written out
+_DIGITS = 6
+_MOST_DIGITS = 15
+_ROUNDING = 1e-14  # a figure this small beside those that it was made from is shown as 0
+_NO_DF = 1e-9
+_LONGEST_INTEGER = 1e12  # that a matrix shows in full
 
 
 def explain(fit: Fit, rows: Rows) -> Document:
     work = _Work(fit, rows)
-    if isinstance(fit, OLSFit) and fit.has_intercept and len(fit.terms) == 2 and not fit.aliased:
-        steps = [work.means, work.sums, work.line]
+    if work.is_a_line:
+        steps = [work.means, work.sums, work.line, work.residuals, work.standard_errors]
+    elif isinstance(fit, RidgeFit):
+        steps = [work.matrices, work.normal_equations, work.penalty, work.solution, work.shrinkage, work.residuals]
     else:
-        steps = [
-            work.matrices,
-            work.normal_equations,
-            *([work.penalty] if isinstance(fit, RidgeFit) else []),
-            work.solution,
-        ]
-    steps += [
-        work.residuals,
-        *([work.standard_errors] if isinstance(fit, OLSFit) else []),
-        work.r_squared,
-        work.meaning,
-    ]
+        steps = [work.matrices, work.normal_equations, work.solution, work.residuals, work.standard_errors]
     parts: list[Part] = [
         Heading(title(fit)),
         f"Figures are shown to {work.digits} significant digits, and computed with more.",
     ]
-    for k, step in enumerate(steps, 1):
+    for k, step in enumerate([*steps, work.r_squared, work.meaning], 1):
         heading, *body = step()
         parts += [Heading(f"Step {k}. {heading}"), *body]
     if fit.notes:
@@ -52,24 +55,51 @@ def explain(fit: Fit, rows: Rows) -> Document:
     return Document(tuple(parts))
 
 
+def _cleaned(values: Any, size: Any) -> Floats:
+    """With 0 for the values that are only the rounding error of arithmetic on numbers of this size."""
+    return np.where(np.abs(values) <= _ROUNDING * size, 0.0, values)
+
+
+def _cleaned_products(products: Floats) -> Floats:
+    norms = np.sqrt(products.diagonal())
+    with np.errstate(over="ignore", invalid="ignore"):
+        return _cleaned(products, np.nan_to_num(np.outer(norms, norms), posinf=0.0))
+
+
 class _Work:
     """Each step yields its heading, and then its parts."""
 
     def __init__(self, fit: Fit, rows: Rows) -> None:
-        self.fit, self.moments, self.names = fit, fit.estimate.moments, fit.coding.column_names()
-        estimated = [
-            k for k in range(len(self.names)) if not math.isnan(fit.estimate.coef[k]) and (k or fit.has_intercept)
-        ]
-        self.columns, self.elided = (
-            np.array(estimated[:_MOST_COLUMNS], dtype=np.int64),
-            len(estimated) > _MOST_COLUMNS,
-        )
+        self.fit = fit
+        self.moments = moments = fit.estimate.moments
+        self.names = fit.coding.column_names()
+        self.structure = Structure(fit.design)
+        self.is_a_line = isinstance(fit, OLSFit) and fit.has_intercept and len(fit.terms) == 2 and not fit.aliased
+        self.w = "w * " if fit.design.weights else ""
+        self.W = "W " if fit.design.weights else ""
+
+        every = np.arange(0 if fit.has_intercept else 1, len(self.names))
+        estimated = every[~np.isnan(fit.estimate.coef[every])]
+        self.columns = estimated[:_MOST_COLUMNS]
+        self.elided = len(estimated) > _MOST_COLUMNS
+        self.listed = selection.foremost(fit, self.structure, _MOST_SLOPES)
+        if fit.constant_term:
+            self.listed = np.sort(np.append(self.listed, self.names.index(fit.constant_term)))
+
         self.seen = excerpt(fit.estimate, rows, fit.counts.used, np.append(self.columns, -1))
-        self.coef, self.w = fit.estimate.coef[self.columns], "w * " if fit.design.weights else ""
-        self.W = "W " if self.w else ""
+        self.products = _cleaned_products(self.seen["products"])
+        self.centred = _cleaned_products(self.seen["centred"])
+        self.mean = _cleaned(moments.mean, moments.sd)
+        sizes = np.hypot(moments.mean, moments.sd)[:-1]
+        with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
+            self.all_coef = _cleaned(fit.estimate.coef, np.nan_to_num(moments.sd[-1] / sizes, posinf=0.0))
+        self.coef = self.all_coef[self.columns]
+        self.is_perfect = is_perfect(fit.estimate)
+        self.rss = 0.0 if self.is_perfect else fit.rss
+
         # Show as many more digits as the sums below cancel, so that they add up as printed.
-        terms = np.abs(np.nan_to_num(fit.estimate.coef)) @ np.hypot(self.moments.mean, self.moments.sd)[:-1]
-        self.digits = 6 + int(np.clip(np.log10(max(terms / (self.moments.sd[-1] or np.inf), 1.0)) - 0.5, 0, 9))
+        cancelled = np.abs(np.nan_to_num(fit.estimate.coef)) @ sizes / (moments.sd[-1] or np.inf)
+        self.digits = _DIGITS + int(np.clip(np.log10(max(cancelled, 1.0)) - 0.5, 0, _MOST_DIGITS - _DIGITS))
 
     def n(self, value: float) -> str:
         return "NaN" if math.isnan(value) else f"{value + 0.0:.{self.digits}g}"
@@ -80,13 +110,13 @@ class _Work:
 
     def means(self) -> Iterator[Part]:
         count = self.moments.weight
-        (x_total, y_total), over = self.seen["products"][0, 1:], "sum(w)" if self.w else "n"
+        x_total, y_total = self.products[0, 1:]
+        over = "sum(w)" if self.w else "n"
+        rows = counted(self.fit.counts.used, "row")
+        weights = ", with weights w" if self.w else ""
         yield "The means"
-        yield (
-            f"Here x is {self.names[1]} and y is {self.fit.response}, "
-            f"over {counted(self.fit.counts.used, 'row')}{', with weights w' * bool(self.w)}."
-        )
-        for name, total, mean in (("x", x_total, self.moments.mean[1]), ("y", y_total, self.moments.mean[2])):
+        yield f"Here x is {self.names[1]} and y is {self.fit.response}, over {rows}{weights}."
+        for name, total, mean in (("x", x_total, self.mean[1]), ("y", y_total, self.mean[2])):
             yield Equation(
                 f"mean({name}) = {{sum({self.w}{name})}}/{{{over}}} "
                 f"= {{{self.n(total)}}}/{{{self.n(count)}}} = {self.n(mean)}"
@@ -94,7 +124,7 @@ class _Work:
 
     def sums(self) -> Iterator[Part]:
         first = self.seen["first"].columns
-        dx, dy = (first["values"][:, k] - self.moments.mean[k] for k in (1, 2))
+        dx, dy = (_cleaned(first["values"][:, k] - self.mean[k], self.moments.sd[k]) for k in (1, 2))
         weights = first["weight"]
         yield "How x and y vary together"
         yield self._rows(
@@ -105,35 +135,37 @@ class _Work:
                 f"{self.w}(x - mean)^2": weights * dx * dx,
             }
         )
-        yield Equation(f"Sxy = sum({self.w}(x - mean(x)) * (y - mean(y))) = {self.n(self.seen['centred'][1, 2])}")
-        yield Equation(f"Sxx = sum({self.w}(x - mean(x))^2) = {self.n(self.seen['centred'][1, 1])}")
+        yield Equation(f"Sxy = sum({self.w}(x - mean(x)) * (y - mean(y))) = {self.n(self.centred[1, 2])}")
+        yield Equation(f"Sxx = sum({self.w}(x - mean(x))^2) = {self.n(self.centred[1, 1])}")
 
     def line(self) -> Iterator[Part]:
-        n, b, (b0, b1), centred = self.n, self.b, self.coef, self.seen["centred"]
+        n = self.n
+        b = self.b
+        b0, b1 = self.coef
+        centred = self.centred
         yield "The slope and the intercept"
         yield Equation(f"b1 = {{Sxy}}/{{Sxx}} = {{{n(centred[1, 2])}}}/{{{n(centred[1, 1])}}} = {n(b1)}")
         yield "The line passes through the point of the two means:"
-        yield Equation(
-            f"b0 = mean(y) - b1 * mean(x) = {n(self.moments.mean[2])} - {b(b1)} * {b(self.moments.mean[1])} = {n(b0)}"
-        )
+        yield Equation(f"b0 = mean(y) - b1 * mean(x) = {n(self.mean[2])} - {b(b1)} * {b(self.mean[1])} = {n(b0)}")
         yield Equation(f"fitted = {n(b0)} {'-' if b1 < 0 else '+'} {n(abs(b1))} * x")
 
     def matrices(self) -> Iterator[Part]:
-        values, more = (self.seen["first"].columns["values"], self.fit.counts.used > len(self.seen["first"].keys))
-        columns = (
-            ", ".join("ones, for the intercept" if k == 0 else self.names[k] for k in self.columns)
-            + ", and more" * self.elided
-        )
+        values = self.seen["first"].columns["values"]
+        more = self.fit.counts.used > len(values)
+        columns = ["ones, for the intercept" if k == 0 else self.names[k] for k in self.columns]
+        if self.elided:
+            columns.append("and more")
+        weights = " W has the weights on its diagonal." if self.w else ""
         yield "The data as matrices"
         yield (
-            f"X has a row for each of the {self.fit.counts.used:,} cases. Its columns are: {columns}. "
-            f"y is {self.fit.response}." + " W has the weights on its diagonal." * bool(self.w)
+            f"X has a row for each of the {self.fit.counts.used:,} cases. Its columns are: {', '.join(columns)}. "
+            f"y is {self.fit.response}.{weights}"
         )
         yield self._matrix("X", values[:, :-1], more, self.elided)
         yield self._matrix("y", values[:, -1:], more, False)
 
     def normal_equations(self) -> Iterator[Part]:
-        products = self.seen["products"]
+        products = self.products
         yield "The cross-products"
         yield "Each entry multiplies two columns row by row, and adds up."
         yield self._matrix(f"X'{self.W}X", products[:-1, :-1], self.elided, self.elided)
@@ -146,7 +178,8 @@ class _Work:
         return fit.ridge.penalty.scales(self.moments, fit.estimate.precision)[self.columns] ** 2
 
     def penalty(self) -> Iterator[Part]:
-        fit, diagonal = self.fit, np.diag(self._penalties())
+        fit = self.fit
+        diagonal = np.diag(self._penalties())
         assert isinstance(fit, RidgeFit)
         entries = (
             "each column's variance, which is the same as standardising the columns"
@@ -161,14 +194,18 @@ class _Work:
         )
         yield self._matrix("D", diagonal, self.elided, self.elided)
         yield self._matrix(
-            f"X'{self.W}X + alpha D", self.seen["products"][:-1, :-1] + fit.alpha * diagonal, self.elided, self.elided
+            f"X'{self.W}X + alpha D", self.products[:-1, :-1] + fit.alpha * diagonal, self.elided, self.elided
         )
 
     def solution(self) -> Iterator[Part]:
-        is_ridge, products = isinstance(self.fit, RidgeFit), self.seen["products"]
-        system = f"X'{self.W}X" + " + alpha D" * is_ridge
+        products = self.products
+        system = f"X'{self.W}X"
+        objective = "sum of squares"
+        if isinstance(self.fit, RidgeFit):
+            system += " + alpha D"
+            objective = "penalised sum of squares"
         yield "Solve for the coefficients"
-        yield f"The {'penalised ' * is_ridge}sum of squares is least where its slope is zero in every direction:"
+        yield f"The {objective} is least where its slope is zero in every direction:"
         yield Equation(f"({system}) b = X'{self.W}y")
         yield self._matrix("b", self.coef[:, None], self.elided, False)
         if not self.elided and len(self.coef):
@@ -180,17 +217,39 @@ class _Work:
                 + f" = {self.n(products[-2, -1])}"
             )
 
+    def shrinkage(self) -> Iterator[Part]:
+        fit = self.fit
+        assert isinstance(fit, RidgeFit)
+        yield "What the penalty did"
+        if not fit.alpha:
+            yield "With alpha 0 there is no penalty, so these are the coefficients of least squares."
+            return
+        if fit.ols_coef is None or np.isnan(fit.ols_coef).any():
+            yield "Least squares has no single solution for these columns. The penalty picks out one."
+            return
+        at = selection.positions(fit, self.listed)
+        terms = np.array(fit.terms)[at]
+        ols = fit.ols_coef[at]
+        ridge = fit.coef[at]
+        yield self._coefficients({"least squares": ols, "ridge": ridge})
+        is_slope = terms != fit.constant_term
+        yield from _how_slopes_moved(terms[is_slope], ols[is_slope], ridge[is_slope])
+
     def residuals(self) -> Iterator[Part]:
-        first, fit = self.seen["first"].columns, self.fit
-        squares = first["weight"] * first["residual"] ** 2
-        written = " + ".join(map(self.n, squares)) + " = " if len(squares) == fit.counts.used <= 7 else ""
+        first = self.seen["first"].columns
+        y = first["values"][:, -1]
+        spread = self.moments.sd[-1]
+        residuals = np.zeros(len(y)) if self.is_perfect else _cleaned(first["residual"], spread)
+        squares = first["weight"] * residuals**2
+        written = ""
+        if len(squares) == self.fit.counts.used <= _MOST_ADDENDS:
+            written = " + ".join(map(self.n, squares)) + " = "
         yield "Fitted values and residuals"
         yield "A residual is what was observed less what the model gives: e = y - fitted."
-        yield self._rows(
-            {"y": first["values"][:, -1], "fitted": first["fitted"], "e": first["residual"], f"{self.w}e^2": squares}
-        )
-        yield Equation(f"RSS = sum({self.w}e^2) = {written}{self.n(fit.rss)}")
-        if fit.estimate.rss > 1e-26 * fit.estimate.tss:
+        fitted = np.where(residuals == 0, y, _cleaned(first["fitted"], spread))
+        yield self._rows({"y": y, "fitted": fitted, "e": residuals, f"{self.w}e^2": squares})
+        yield Equation(f"RSS = sum({self.w}e^2) = {written}{self.n(self.rss)}")
+        if not self.is_perfect:
             yield Bullets(tuple(self._extremes()))
 
     def _extremes(self) -> Iterator[str]:
@@ -205,7 +264,7 @@ class _Work:
                 )
 
     def standard_errors(self) -> Iterator[Part]:
-        fit, n = self.fit, self.n
+        fit = self.fit
         assert isinstance(fit, OLSFit)
         yield "Standard errors and intervals"
         if not fit.df_resid and fit.sigma2 is None:
@@ -214,44 +273,62 @@ class _Work:
                 "so the fit is exact and leaves nothing to estimate the noise from."
             )
             return
+        if self.is_perfect and fit.sigma2 is None:
+            yield "Every residual is 0, so the standard errors are 0 too, and say nothing about chance."
+            return
         if fit.df_resid:
-            yield (
-                "The residual standard error is the typical size of a residual. Estimating "
-                f"{counted(fit.n - fit.df_resid, 'coefficient')} leaves {fit.df_resid:,} degrees of freedom:"
-            )
-            yield Equation(
-                f"RSE = sqrt{{{{RSS}}/{{n - {fit.n - fit.df_resid}}}}} "
-                f"= sqrt{{{{{n(fit.rss)}}}/{{{fit.df_resid}}}}} = {n(fit.sigma)}"
-            )
+            yield from self._residual_error(fit)
         yield from self._error_formulas(fit)
-        multiple, table = critical(0.95, fit.overall.df_resid), fit.table()
-        source = "the normal distribution" if fit.sigma2 else f"t with {fit.overall.df_resid:,.0f} degrees of freedom"
-        yield f"A 95% interval is the estimate plus or minus {n(multiple)} standard errors, from {source}:"
-        yield Table(
-            {"term": table["term"][:30]} | {name: table[name][:30] for name in ("coef", "se", "lower", "upper")},
-            formats=dict.fromkeys(("coef", "se", "lower", "upper"), self.n),
+        df = fit.overall.df_resid
+        multiple = critical(0.95, df)
+        source = "the normal distribution" if fit.sigma2 else f"t with {counted(df, 'degree')} of freedom"
+        yield f"A 95% interval is the estimate plus or minus {self.n(multiple)} standard errors, from {source}:"
+        table = fit.table()
+        at = selection.positions(fit, self.listed)
+        yield self._coefficients(
+            {"coef": self.all_coef[self.listed]} | {name: table[name][at] for name in ("se", "lower", "upper")}
         )
         yield (
-            "Over many samples, 95% of intervals made this way hold the true value. "
-            "One that holds 0 leaves room for no effect."
+            "If the model is right, 95% of intervals made this way hold the true value. "
+            "Where one holds 0, the true value could be 0."
+        )
+
+    def _residual_error(self, fit: OLSFit) -> Iterator[Part]:
+        rank = fit.n - fit.df_resid
+        residual = "a residual of weight 1" if self.w and fit.design.weight_kind == "precision" else "a residual"
+        yield (
+            f"The residual standard error is the typical size of {residual}. "
+            f"Estimating {counted(rank, 'coefficient')} leaves {counted(fit.df_resid, 'degree')} of freedom:"
+        )
+        yield Equation(
+            f"RSE = sqrt{{{{RSS}}/{{n - {rank}}}}} = sqrt{{{{{self.n(self.rss)}}}/{{{fit.df_resid}}}}} "
+            f"= {self.n(fit.sigma if self.rss else 0.0)}"
         )
 
     def _error_formulas(self, fit: OLSFit) -> Iterator[Part]:
-        n, (symbol, size) = (self.n, ("RSE", fit.sigma) if fit.sigma2 is None else ("sigma", math.sqrt(fit.sigma2)))
+        n = self.n
+        symbol = "RSE" if fit.sigma2 is None else "sigma"
+        size = fit.sigma if fit.sigma2 is None else math.sqrt(fit.sigma2)
         if fit.sigma2 is not None:
             yield (
                 f"The error variance is known to be {n(fit.sigma2)}, so its root, sigma = {n(size)}, "
                 "takes the place of the RSE."
             )
-        if fit.robust:
+        if fit.robust and fit.robust.clusters:
+            yield (
+                f"These standard errors are clustered: in place of the RSE they use the residuals, combined within "
+                f"each of the {fit.robust.clusters:,} clusters, so the rows of a cluster may be related."
+            )
+        elif fit.robust:
             yield (
                 f"These standard errors are robust ({fit.cov}): "
                 "they use each row's own residual in place of one RSE for all."
             )
-        elif len(fit.terms) == 2 and fit.has_intercept and not fit.aliased:
-            sxx, over = n(self.seen["centred"][1, 1]), "sum(w)" if self.w else "n"
+        elif self.is_a_line:
+            sxx = n(self.centred[1, 1])
+            over = "sum(w)" if self.w else "n"
             yield Equation(f"SE(b1) = {{{symbol}}}/{{sqrt(Sxx)}} = {{{n(size)}}}/{{sqrt({sxx})}} = {n(fit.se[1])}")
-            numbers = f"{{1}}/{{{n(self.moments.weight)}}} + {{{self.b(self.moments.mean[1])}^2}}/{{{sxx}}}"
+            numbers = f"{{1}}/{{{n(self.moments.weight)}}} + {{{self.b(self.mean[1])}^2}}/{{{sxx}}}"
             yield Equation(
                 f"SE(b0) = {symbol} * sqrt{{{{1}}/{{{over}}} + {{mean(x)^2}}/{{Sxx}}}} "
                 f"= {n(size)} * sqrt{{{numbers}}} = {n(fit.se[0])}"
@@ -263,46 +340,81 @@ class _Work:
             )
 
     def r_squared(self) -> Iterator[Part]:
-        fit, n = self.fit, self.n
+        fit = self.fit
+        n = self.n
         yield "How much is explained"
-        yield Equation(f"TSS = sum({self.w}{'(y - mean(y))' if fit.has_intercept else 'y'}^2) = {n(fit.tss)}")
+        yield Equation(f"TSS = sum({self.w}{'(y - mean(y))' if fit.constant_term else 'y'}^2) = {n(fit.tss)}")
         if math.isnan(fit.r2):
             yield "y does not vary, so there is nothing to explain."
             return
-        yield Equation(f"R^2 = 1 - {{RSS}}/{{TSS}} = 1 - {{{n(fit.rss)}}}/{{{n(fit.tss)}}} = {n(fit.r2)}")
-        yield (
-            f"The model accounts for {fit.r2:.1%} of the variation of {fit.response} about "
-            f"{'its mean' if fit.has_intercept else 'zero'}; {1 - fit.r2:.1%} is left in the residuals."
-        )
-        if (spare := fit.estimate.df_resid) > 1e-9:
-            total, adjusted = fit.n - fit.has_intercept, 1 - (1 - fit.r2) * (fit.n - fit.has_intercept) / spare
-            effective = f" Ridge spends {n(fit.estimate.rank)} effective degrees of freedom." * isinstance(
-                fit, RidgeFit
+        r2 = float(_cleaned(fit.r2, 1.0))
+        yield Equation(f"R^2 = 1 - {{RSS}}/{{TSS}} = 1 - {{{n(self.rss)}}}/{{{n(fit.tss)}}} = {n(r2)}")
+        yield explained(fit)
+        spare = fit.estimate.df_resid
+        if spare <= _NO_DF:
+            return
+        if isinstance(fit, RidgeFit):
+            yield (
+                "The adjusted R-squared charges for each effective degree of freedom. "
+                f"This fit spends {n(fit.estimate.rank)}, counting any intercept."
             )
-            yield f"Any new term raises R-squared, so the adjusted one charges for each.{effective}"
-            yield Equation(
-                f"adjusted R^2 = 1 - {{{n(fit.rss)} / {n(spare)}}}/{{{n(fit.tss)} / {total}}} = {n(adjusted)}"
-            )
+        else:
+            yield "A new term can only raise R-squared, so the adjusted one charges for each."
+        total = fit.n - 1 if fit.constant_term else fit.n
+        adjusted = 1 - (1 - r2) * total / spare
+        yield Equation(f"adjusted R^2 = 1 - {{{n(self.rss)} / {n(spare)}}}/{{{n(fit.tss)} / {total}}} = {n(adjusted)}")
 
     def meaning(self) -> Iterator[Part]:
+        reader = Reader(self.fit, self.structure, self.all_coef)
+        sentences = [reader.sentence(column) for column in self.listed]
+        if rest := len(self.fit.terms) - len(self.listed):
+            sentences.append(f"{counted(rest, 'more coefficient')} left unread.")
         yield "What the coefficients mean"
-        yield Bullets(tuple(coefficients_in_words(self.fit, 12)))
-        shrunk = "Ridge has shrunk the slopes towards zero, accepting some bias for less variance. " * (
-            getattr(self.fit, "alpha", 0) > 0
-        )
-        yield shrunk + "These are associations in the data; they do not show cause."
+        yield Bullets(tuple(sentences))
+        yield "These are associations in the data; by themselves they do not show cause."
+
+    def _coefficients(self, columns: dict[str, Any]) -> Table:
+        """`columns` have a value for each of the `listed` coefficients."""
+        notes = []
+        if len(self.listed) < len(self.fit.terms):
+            notes.append(f"These are {len(self.listed)} of the {len(self.fit.terms):,} coefficients.")
+        terms = [self.names[column] for column in self.listed]
+        return Table({"term": terms} | columns, notes, formats=dict.fromkeys(columns, self.n))
 
     def _rows(self, columns: dict[str, Any]) -> Table:
-        first, used = self.seen["first"].columns, self.fit.counts.used
+        first = self.seen["first"].columns
+        used = self.fit.counts.used
         place = "line" if "line" in first else "row"
-        notes = [f"The first {len(first['row'])} of {used:,} rows; the sums are over all of them."] * (
-            used > len(first["row"])
-        )
+        notes = []
+        if used > len(first["row"]):
+            notes.append(f"The first {len(first['row'])} of {used:,} rows; the sums are over all of them.")
         return Table({place: first[place]} | columns, notes, formats=dict.fromkeys(columns, self.n))
 
     def _matrix(self, symbol: str, values: Any, more_rows: bool, more_columns: bool) -> Matrix:
         def cell(value: float) -> str:
-            return f"{value:.0f}" if abs(value) < 1e12 and value == round(value) != 0 else self.n(value)
+            return f"{value:.0f}" if abs(value) < _LONGEST_INTEGER and value == round(value) != 0 else self.n(value)
 
-        rows = [(*map(cell, row), *["..."] * more_columns) for row in values]
-        return Matrix(symbol, (*rows, *[("...",) * len(rows[0])] * more_rows) if rows else ((),))
+        if not len(values):
+            return Matrix(symbol, ((),))
+        rows = [tuple(map(cell, row)) for row in values]
+        if more_columns:
+            rows = [(*row, "...") for row in rows]
+        if more_rows:
+            rows.append(("...",) * len(rows[0]))
+        return Matrix(symbol, tuple(rows))
+
+
+def _how_slopes_moved(terms: Any, ols: Floats, ridge: Floats) -> Iterator[str]:
+    change = _cleaned(np.abs(ridge) - np.abs(ols), np.abs(ols))
+    has_flipped = np.sign(ridge) * np.sign(ols) < 0
+    moves = {
+        "Nearer zero than in least squares": (change < 0) & ~has_flipped,
+        "Further from zero": (change > 0) & ~has_flipped,
+        "Of the other sign": has_flipped,
+    }
+    if lists := [f"{move}: {listing(terms[chosen], _MOST_SLOPES)}." for move, chosen in moves.items() if chosen.any()]:
+        yield " ".join(lists)
+    lesson = "The penalty makes b'Db as a whole smaller, accepting some bias for less variance."
+    if (change > 0).any() or has_flipped.any():
+        lesson += " One slope can still grow or change sign, by taking over from a related term that shrank."
+    yield lesson
