@@ -18,6 +18,8 @@ from leastwise.core.tile_ops import SIDE
 FAST_NOISE = 2.0**-51
 EXACT_NOISE = 2.0**-98
 _ORDINARY = 2.0**100  # magnitudes between this and its inverse need no scaling
+_FLOAT64_EPSILON = 2.0**-52
+_ROUNDING_OF_SPREAD = 1e-3  # the most of a column's standard deviation that is ever called rounding
 _ALL_ROWS: Ints = np.empty(0, dtype=np.int64)
 
 
@@ -62,7 +64,18 @@ class Moments:
 
     def varies(self, precision: Floats) -> Bools:
         """Which columns vary by more than the rounding of their own values."""
-        return self.sd > precision * np.abs(self.mean)
+        return self.sd > self.allowance(precision) * np.abs(self.mean)
+
+    def allowance(self, precision: Floats) -> Floats:
+        """The share of each column's size that is put down to rounding, given its type's `precision`.
+
+        Years in float16 are exact, though a step apart. So a short type's allowance stops well below the spread.
+        """
+        if precision.max() <= _FLOAT64_EPSILON:
+            return precision
+        size = np.hypot(self.mean, self.sd)
+        most = _ROUNDING_OF_SPREAD * self.sd / np.where(size > 0, size, 1.0)
+        return np.minimum(precision, np.maximum(most, _FLOAT64_EPSILON))
 
 
 @dataclass(frozen=True, slots=True)

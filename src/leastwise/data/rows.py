@@ -15,7 +15,7 @@ from leastwise.core.jit import Floats, Ints
 from leastwise.core.summary import Summary
 from leastwise.data import guards
 from leastwise.data.coding import Coding, precision, treatment_coding
-from leastwise.data.columns import Batch, Column, Labels, as_labels
+from leastwise.data.columns import EPSILON, Batch, Column, Labels, as_labels
 from leastwise.data.design import Design
 from leastwise.data.groups import Groups
 from leastwise.data.sample import Counts, audit, evaluate
@@ -142,7 +142,10 @@ def finish(tally: Tally) -> Totals:
     coding = treatment_coding(design)
     summaries = tally.under(coding)
     whole = added([summaries[key] for key in sorted(summaries)])
-    return Totals(design, coding, precision(design, coding), summaries, whole, tally)
+    epsilons = precision(design, coding)
+    if whole and epsilons.max() > EPSILON:
+        epsilons = whole.moments().allowance(epsilons)
+    return Totals(design, coding, epsilons, summaries, whole, tally)
 
 
 def _no_rows(counts: Counts) -> LeastwiseError:
