@@ -2,9 +2,7 @@ import matplotlib
 import pytest
 from hypothesis import HealthCheck, settings
 
-from leastwise.data import sample
-from leastwise.data.sources import base
-from leastwise.data.sources.text import chunks
+from tests.batches import batches_of
 
 matplotlib.use("Agg")
 settings.register_profile(
@@ -14,11 +12,9 @@ settings.load_profile("quick")
 
 
 @pytest.fixture
-def small_batches(monkeypatch):
-    """Cut every source into many batches, so that small data takes the streaming paths."""
-    monkeypatch.setattr(base, "BATCH_CELLS", 256)
-    monkeypatch.setattr(sample, "BATCH_CELLS", 256)
-    monkeypatch.setattr(chunks, "CHUNK_BYTES", 2048)
+def small_batches():
+    with batches_of(256):
+        yield
 
 
 @pytest.fixture

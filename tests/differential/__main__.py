@@ -1,0 +1,21 @@
+"""Run a range of seeds. Each is printed before it runs, so that even a crash leaves its seed behind."""
+
+import importlib.util
+import sys
+import traceback
+
+from tests.differential.cases import draw
+from tests.differential.compare import compare
+
+failures = 0
+for seed in range(int(sys.argv[1]), int(sys.argv[2])):
+    case = draw(seed)
+    if case.source == "dask" and not importlib.util.find_spec("dask"):
+        continue
+    print("seed", seed, flush=True)
+    try:
+        compare(case)
+    except Exception:
+        failures += 1
+        print(f"FAILED {case}\n{traceback.format_exc(limit=-3)}", flush=True)
+sys.exit(1 if failures else 0)

@@ -1,0 +1,79 @@
+"""Fit one case both ways, and compare."""
+
+import warnings
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+import leastwise as lw
+from tests.batches import batches_of
+from tests.differential import cases, naive, sources
+from tests.support import close
+
+TOLERANCE = 1e-10
+ALPHAS = [0.1, 30.0, 1000.0]
+
+
+def compare(case):
+    plain = cases.plain_data(case)
+    frame = cases.given_data(case, plain)
+    data = naive.dense(case, plain)
+    with TemporaryDirectory() as name, batches_of(case.batch_cells), warnings.catch_warnings(action="error"):
+        folder = Path(name)
+        fit = sources.fitted(case, frame, folder, **options(case))
+        if case.saved:
+            fit.save(folder / "model.json")
+            fit = lw.load(folder / "model.json")
+        assert fit.n_dropped == plain.isna().any(axis=1).sum()
+        coef = (compare_ridge if case.method == "ridge" else compare_least_squares)(case, data, fit)
+        with warnings.catch_warnings(action="ignore", category=lw.LeastwiseWarning):
+            predictions = fit.predict(sources.new_rows(case, frame))
+        close(predictions[data.usable], data.X @ coef, TOLERANCE, atol=TOLERANCE)
+        assert str(fit)
+
+
+def options(case):
+    if case.method == "ridge":
+        return {"alpha": ALPHAS if case.folds else ALPHAS[1], "standardize": case.standardize}
+    return {} if case.clusters else {"cov": case.cov}
+
+
+def assert_coefficients(case, data, fit, coef):
+    """To ten digits, of the coefficient or of a hundredth of its usual size. Returns the places of the estimates."""
+    estimated = np.flatnonzero(~np.isnan(fit.coef))
+    assert len(fit.coef) - len(estimated) == (1 if case.aliased else 0)
+    assert [fit.terms[k] for k in estimated] == data.names
+    change = naive.to_given_units(case, data.names)
+    size = np.abs(change) @ np.maximum(np.abs(coef), 0.01)
+    close((fit.coef[estimated] - change @ coef) / size, 0 * coef, atol=TOLERANCE)
+    return estimated
+
+
+def compare_least_squares(case, data, fit):
+    right = naive.least_squares(case, data)
+    estimated = assert_coefficients(case, data, fit, right.coef)
+    change = naive.to_given_units(case, data.names)
+    close(fit.se[estimated], np.sqrt((change @ right.vcov @ change.T).diagonal()), TOLERANCE)
+    close([fit.n, fit.rss, fit.r2], [right.n, right.rss, right.r2], TOLERANCE)
+    slopes = [k for k, name in enumerate(data.names) if name != "(Intercept)"]
+    if not case.clusters or 2 * len(slopes) < case.clusters:
+        close(fit.f, right.f(slopes), TOLERANCE)
+    if case.factors and (not case.clusters or case.clusters > 2 * case.levels[-1]):
+        last = "x1:factor(g1)" if case.crossed else f"factor({case.factors[-1]})"
+        f = right.f([k for k, name in enumerate(data.names) if name.startswith(last)])
+        close([fit.test(last).f, fit.anova(1)["f"][-2], fit.anova(2)["f"][-2]], [f] * 3, TOLERANCE, atol=1e-12)
+    if case.folds:
+        close(fit.mse, naive.held_out_errors(case, data, [0.0])[0], TOLERANCE)
+    return right.coef
+
+
+def compare_ridge(case, data, fit):
+    if case.folds:
+        errors = naive.held_out_errors(case, data, ALPHAS)
+        close(fit.cv["mse"], errors, TOLERANCE)
+        assert fit.alpha == ALPHAS[errors.argmin()]
+    coef = naive.ridge(case, data, fit.alpha)
+    assert_coefficients(case, data, fit, coef)
+    close(fit.rss, data.w @ (data.y - data.X @ coef) ** 2, TOLERANCE)
+    return coef

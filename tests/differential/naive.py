@@ -1,0 +1,91 @@
+"""The textbook's dense formulas, on a case's well scaled data."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from tests.support import naive_cv, naive_ridge
+
+
+@dataclass(frozen=True)
+class Dense:
+    """The usable rows. X has the ones if the model does, and no redundant column."""
+
+    usable: np.ndarray
+    X: np.ndarray
+    y: np.ndarray
+    w: np.ndarray
+    group: np.ndarray
+    names: list[str]
+
+
+def dense(case, plain):
+    usable = (plain.notna().all(axis=1) & (plain.w > 0)).to_numpy()
+    rows = plain[usable]
+    columns = {"(Intercept)": np.ones(len(rows))} if case.intercept else {}
+    columns |= {name: rows[name] for name in case.numbers}
+    for k, name in enumerate(case.factors):
+        first = 0 if k == 0 and not case.intercept else 1
+        columns |= {f"factor({name}){level}": rows[name] == level for level in sorted(set(rows[name]))[first:]}
+    if case.crossed:
+        columns |= {f"x1:factor(g1){level}": rows.x1 * (rows.g1 == level) for level in sorted(set(rows.g1))[1:]}
+    X = np.column_stack(list(columns.values())).astype(float)
+    return Dense(usable, X, rows.y.to_numpy(), rows.w.to_numpy(float), rows.group.to_numpy(), list(columns))
+
+
+def to_given_units(case, names):
+    """The matrix that turns coefficients on the well scaled data into those on the data as given."""
+    change = np.eye(len(names))
+    for k, name in enumerate(names):
+        if name.split(":")[0] in case.numbers:
+            j = case.numbers.index(name.split(":")[0])
+            change[k, k] = 1 / case.units[j]
+            change[0, k] -= case.offsets[j] if name in case.numbers else 0.0
+    return change
+
+
+@dataclass(frozen=True)
+class LeastSquares:
+    coef: np.ndarray
+    vcov: np.ndarray
+    n: int
+    rss: float
+    r2: float
+
+    def f(self, columns):
+        return (
+            self.coef[columns] @ np.linalg.solve(self.vcov[np.ix_(columns, columns)], self.coef[columns]) / len(columns)
+        )
+
+
+def least_squares(case, data):
+    copies = data.w.astype(int) if case.weights == "frequency" else np.ones(len(data.y), int)
+    X, y, group = (values.repeat(copies, axis=0) for values in (data.X, data.y, data.group))
+    w = np.ones(len(y)) if case.weights == "frequency" else data.w
+    n, k = X.shape
+    q, r = np.linalg.qr(X * np.sqrt(w)[:, None])
+    coef = np.linalg.solve(r, q.T @ (y * np.sqrt(w)))
+    residuals = (y - X @ coef) * np.sqrt(w)
+    rss = residuals @ residuals
+    rest = 1 - np.square(q).sum(axis=1)
+    scores = q * (residuals / {"HC2": np.sqrt(rest), "HC3": rest}.get(case.cov, 1.0))[:, None]
+    factor = n / (n - k) if case.cov == "HC1" else 1.0
+    if case.clusters:
+        scores = pd.DataFrame(scores).groupby(group).sum().to_numpy()
+        factor = len(scores) / (len(scores) - 1) * (n - 1) / (n - k)
+    meat = np.eye(k) * rss / (n - k) if case.cov == "classical" else factor * scores.T @ scores
+    bread = np.linalg.inv(r)
+    tss = w @ (y - (np.average(y, weights=w) if case.intercept else 0.0)) ** 2
+    return LeastSquares(coef, bread @ meat @ bread.T, n, rss, 1 - rss / tss)
+
+
+def ridge(case, data, alpha):
+    slopes = data.X[:, 1:] if case.intercept else data.X
+    coef = naive_ridge(slopes, data.y, alpha, data.w, case.standardize, intercept=case.intercept)
+    return coef if case.intercept else coef[1:]
+
+
+def held_out_errors(case, data, alphas):
+    slopes = data.X[:, 1:] if case.intercept else data.X
+    return naive_cv(slopes, data.y, data.group, alphas, data.w, standardize=case.standardize, intercept=case.intercept)
