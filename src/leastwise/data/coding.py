@@ -151,10 +151,15 @@ def recoded(column: Labels, levels: Sequence[str]) -> Ints:
     """Each row's position in `levels`; -1 for a missing or another level."""
     places = {level: k for k, level in enumerate(levels)}
     for own, theirs in permutations((BOOLEAN, ("F", "T"), ("0", "1")), 2):
-        if set(column.levels) <= set(own) and places.keys() <= set(theirs) and BOOLEAN in (own, theirs):
+        if set(own).issuperset(column.levels[:3]) and places.keys() <= set(theirs) and BOOLEAN in (own, theirs):
             places = {one: places[other] for one, other in zip(own, theirs, strict=True) if other in places}
             break
-    table: Ints = np.array([*(places.get(level, -1) for level in column.levels), -1])
+    # A dictionary may declare far more levels than these rows use.
+    is_used = np.zeros(len(column.levels) + 1, dtype=np.bool_)
+    is_used[column.codes] = True
+    used = np.flatnonzero(is_used[:-1])
+    table: Ints = np.full(len(is_used), -1)
+    table[used] = [places.get(column.levels[code], -1) for code in used.tolist()]
     return table.take(column.codes)
 
 
