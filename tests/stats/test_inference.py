@@ -179,3 +179,15 @@ def test_compare_refuses_different_rows():
 def test_bad_hypotheses(text, message):
     with pytest.raises(lw.LeastwiseError, match=message):
         lw.ols("y ~ x + z", FRAME).test(text)
+
+
+def test_a_test_of_a_main_effect_says_where_it_applies():
+    frame = mixed_frame(80)
+    fit = lw.ols("y ~ g * h + x * z + I(x^2)", frame)
+    assert "h is also in g:h, so this tests it only where g is a." in str(fit.test("h"))
+    assert "anova(2)" in fit.test("hv").notes[0]
+    assert "only where x is 0." in str(fit.test("z"))
+    assert "only where x is 0 and z is 0. To test it as a whole, name I(x^2), x:z too." in str(fit.test("x"))
+    assert fit.test("x", "I(x^2)", "x:z").notes == fit.test("g:h").notes == ()
+    where_g_is_a = lw.ols("y ~ g / h + x * z + I(x^2)", frame).test("ga:hv")
+    close(fit.test("h").f, where_g_is_a.f, 1e-12)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +14,7 @@ from leastwise.core.block import Block
 from leastwise.core.jit import Floats, Ints
 from leastwise.data.coding import term_columns
 from leastwise.errors import LeastwiseError, listing, one_of
+from leastwise.results.conditions import about_test
 from leastwise.results.fit import Fit
 from leastwise.results.markup import p_value
 from leastwise.results.table import Table, read_only
@@ -21,6 +22,7 @@ from leastwise.stats.held_out import HeldOut
 from leastwise.stats.hypothesis import restriction
 from leastwise.stats.inference import Inference, Test, critical, two_sided, variance_inflation
 from leastwise.stats.robust import Robust
+from leastwise.stats.structure import Structure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -224,23 +226,22 @@ class OLSFit(Fit):
         Name terms or coefficients to test that all are zero, `test("region", "age")`; write equations,
         `test("TV = radio", "2*a - b = 1")`; or give a matrix with a column for each term, and `equals`.
         """
-        if (
-            len(hypotheses) == 1
-            and isinstance(hypotheses[0], list | tuple)
-            and all(isinstance(h, str) for h in hypotheses[0])
-        ):
+        if len(hypotheses) == 1 and isinstance(hypotheses[0], list | tuple) and _are_text(hypotheses[0]):
             hypotheses = tuple(hypotheses[0])
-        if hypotheses and all(isinstance(hypothesis, str) for hypothesis in hypotheses):
-            if np.any(equals):
-                raise LeastwiseError('`equals` goes with a matrix. Write the value into the hypothesis: test("x = 2").')
-            groups = self.coding.groups()
-            if all(hypothesis in groups for hypothesis in hypotheses):
-                columns = np.unique(np.concatenate([groups[hypothesis] for hypothesis in hypotheses]))
-                return self._inference.test_columns(columns, columns[:0])
-            restrictions = [row for hypothesis in hypotheses for row in self._restrictions(hypothesis)]
-            hypotheses, equals = ([row for row, _ in restrictions],), [target for _, target in restrictions]
+        if not (hypotheses and _are_text(hypotheses)):
+            return self._test_matrix(hypotheses, equals)
+        if np.any(equals):
+            raise LeastwiseError('`equals` goes with a matrix. Write the value into the hypothesis: test("x = 2").')
+        groups = self.coding.groups()
+        if all(hypothesis in groups for hypothesis in hypotheses):
+            columns = np.unique(np.concatenate([groups[hypothesis] for hypothesis in hypotheses]))
+            return self._with_conditions(self._inference.test_columns(columns, columns[:0]), columns)
+        restrictions = [row for hypothesis in hypotheses for row in self._restrictions(hypothesis)]
+        return self._test_matrix(([row for row, _ in restrictions],), [target for _, target in restrictions])
+
+    def _test_matrix(self, arguments: tuple[Any, ...], equals: Any) -> Test:
         try:
-            (matrix,) = (np.array(rows, dtype=np.float64, ndmin=2) for rows in hypotheses)
+            (matrix,) = (np.array(rows, dtype=np.float64, ndmin=2) for rows in arguments)
             targets = np.broadcast_to(np.asarray(equals, dtype=np.float64), len(matrix))
             valid = matrix.shape[1:] == (len(self.terms),) and np.isfinite(matrix).all() and np.isfinite(targets).all()
         except (ValueError, TypeError):
@@ -250,7 +251,13 @@ class OLSFit(Fit):
                 "A test needs estimated terms, equations, "
                 f"or a matrix with {len(self.terms)} columns and an `equals` for each row."
             )
-        return self._inference.test_hypothesis(np.pad(matrix, ((0, 0), (int(not self.has_intercept), 0))), targets)
+        if not self.has_intercept:
+            matrix = np.pad(matrix, ((0, 0), (1, 0)))
+        test = self._inference.test_hypothesis(matrix, targets)
+        return self._with_conditions(test, np.flatnonzero(matrix.any(axis=0)))
+
+    def _with_conditions(self, test: Test, columns: Ints) -> Test:
+        return replace(test, notes=tuple(about_test(Structure(self.design), columns)))
 
     def _restrictions(self, text: str) -> list[tuple[Floats, float]]:
         columns = self.coding.groups().get(text.strip())
@@ -300,3 +307,7 @@ class OLSFit(Fit):
 
     def _mean_variance(self, block: Block) -> Floats:
         return self._inference.mean_variances(block)
+
+
+def _are_text(hypotheses: Sequence[Any]) -> bool:
+    return all(isinstance(hypothesis, str) for hypothesis in hypotheses)
