@@ -154,7 +154,7 @@ def test_clusters_that_part_neighbours_do_not_settle_autocorrelation():
     X, target = drawn("autocorrelation", 600, 0)
     data = {"x": X[:, 0], "y": target - X[:, 1:] @ [0.5, -1], "run": np.arange(600) // 15, "dealt": np.arange(600) % 40}
     assert not lw.ols("y ~ x", data, cluster="run").check(data)["autocorrelation"].flagged
-    assert "part neighbouring rows" in lw.ols("y ~ x", data, cluster="dealt").check(data)["autocorrelation"].remedy
+    assert "in different clusters" in lw.ols("y ~ x", data, cluster="dealt").check(data)["autocorrelation"].remedy
 
 
 def test_autocorrelation_cannot_be_checked_with_two_rows_a_unit():

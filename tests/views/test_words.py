@@ -190,3 +190,11 @@ def test_a_report_does_not_pass_what_it_cannot_tell(report):
     text = findings(report(lw.ols(X, y), X, y))
     assert "too few rows to rule out: curvature" in text
     assert "found no problem" not in text
+
+
+def test_a_narrow_interval_shows_its_width(report):
+    x = np.arange(50.0)
+    y = 1.019 * x + 0.001 * np.cos(x)
+    lower, upper = re.search(r"interval for x1? is (\S+) to (\S+)\.<", report(lw.ols(x, y), x, y)).groups()
+    bounds = lw.ols(x, y).confint()
+    assert float(upper) - float(lower) == pytest.approx(bounds["upper"][1] - bounds["lower"][1], rel=0.2)

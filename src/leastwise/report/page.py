@@ -118,8 +118,8 @@ def _plots(fit: Fit, checks: Checks) -> Iterator[tuple[str, Callable[..., Any]]]
         yield caption, partial(plots.residuals, fit, checks)
     else:
         yield "A good fit leaves a flat band. A bend suggests a missing term.", partial(plots.residuals, fit, checks)
-        yield "Normal residuals follow the line.", partial(plots.qq, fit, checks)
-        yield "A flat trend means that the residuals' spread is even.", partial(plots.scale_location, fit, checks)
+        yield "Normal residuals would follow the line.", partial(plots.qq, fit, checks)
+        yield "An even spread would give a flat trend.", partial(plots.scale_location, fit, checks)
     if fit.estimate.factor:
         yield "Rows far to the right and far from zero steer the fit most.", partial(plots.leverage, fit, checks)
 

@@ -207,7 +207,7 @@ def _unequal_variance(fit: Fit, survey: Survey) -> _Outcome:
         return _Outcome(
             spread,
             f"{fault}. {allowance} prediction intervals are too wide in places and too narrow in others.",
-            f"If you need those intervals, give {option('weights')} of one over each row's variance{or_log}.",
+            f"If you need those intervals, give {option('weights')} a column of one over each row's variance{or_log}.",
         )
     if survey.is_binary:
         fault += ", as it must when the response has two values"
@@ -258,7 +258,7 @@ def _not_normal(fit: Fit, survey: Survey, shape: checks.Shape, figures: str) -> 
     if not survey.plan.penalised:
         is_large = fit.estimate.df_resid >= _LARGE_SAMPLE
         fault += (
-            " With this many rows, p-values are little harmed."
+            " A p-value that rests on many rows is little harmed."
             if is_large
             else " With so few rows, p-values may be too."
         )
@@ -319,7 +319,10 @@ def _dependent(fit: Fit, survey: Survey, tests: list[Dependence], fault: str) ->
     if cluster:
         remedy = "Nothing, if the related rows share a cluster. Otherwise cluster by a column that groups them."
         if "neighbours in groups" in survey.sums.values and not test.unit:
-            remedy = f"The clusters of {cluster} part neighbouring rows. Cluster by a column that keeps them together."
+            remedy = (
+                f"Neighbouring rows are often in different clusters of {cluster}. "
+                "Cluster by a column that keeps them together."
+            )
     elif column and not survey.plan.penalised:
         remedy = _refit(fit, option("cluster", column)) + "."
     else:

@@ -19,6 +19,7 @@ from leastwise.views import selection
 from leastwise.views.words import Reader
 
 _MOST_SLOPES = 5
+_MOST_DIGITS = 15
 _MOST_LEVELS = 3  # of one term that are read one by one
 
 
@@ -62,7 +63,7 @@ def _slopes(fit: Fit) -> Iterator[str]:
             sentence = reader.sentence(column)
             if column in bounds and reader.has_meaning(column):
                 lower, upper = bounds[column]
-                sentence += f" The 95% interval for {reader.names[column]} is {number(lower, 3)} to {number(upper, 3)}"
+                sentence += f" The 95% interval for {reader.names[column]} is {_range(lower, upper)}"
                 sentence += ", which includes zero." if lower <= 0 <= upper else "."
             yield sentence
     if isinstance(fit, RidgeFit) and fit.alpha and columns:
@@ -75,6 +76,13 @@ def _slopes(fit: Fit) -> Iterator[str]:
     ]
     if unclear:
         yield f"Among the other terms, the 95% interval includes zero for {listing(unclear)}."
+
+
+def _range(lower: float, upper: float) -> str:
+    """With as many digits as it takes to show the width."""
+    cancelled = math.log10(max(abs(lower), abs(upper)) / (upper - lower)) if upper > lower else 0.0
+    digits = min(max(3, math.ceil(cancelled) + 1), _MOST_DIGITS)
+    return f"{number(lower, digits)} to {number(upper, digits)}"
 
 
 def _bounds(fit: Fit) -> dict[int, tuple[float, float]]:
