@@ -3,28 +3,60 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
+from leastwise.data.design import Design
 from leastwise.data.formula.functions import Variable
+from leastwise.data.sources.memory import library
 from leastwise.data.sources.text import spellings
-from leastwise.errors import LeastwiseError, quoted
+from leastwise.errors import LeastwiseError, option, quoted
 
 MAX_COLUMNS = 5_000
 MAX_FOLDS = 1_000
 MAX_FOLD_CELLS = 10**8  # folds x columns^2
+MAX_MADE_CELLS = 10**8  # rows x columns that wide ridge makes dense, from sparse data or from factors
+MAX_MADE_COLUMNS = 10**6
 
 
 def check_size(columns: int, folds: int) -> None:
     if columns > MAX_COLUMNS:
         raise LeastwiseError(
             f"The model expands to {columns:,} columns, over the limit of {MAX_COLUMNS:,}. Drop terms or merge rare "
-            "levels. Only ridge on fewer rows than columns, on one machine, can go beyond it."
+            "levels. Only ridge on fewer rows than columns, on one machine, can go beyond it; from factors or sparse "
+            f"data, up to {MAX_MADE_CELLS:,} cells."
         )
     if folds > MAX_FOLDS or folds * columns**2 > MAX_FOLD_CELLS:
         most = min(MAX_FOLDS, MAX_FOLD_CELLS // max(columns, 1) ** 2)
         raise LeastwiseError(
             f"There are {folds:,} folds, over the limit of {most:,} for {columns:,} columns. "
-            'Use fewer folds, or cv="loo" or cv="gcv".'
+            f"Use fewer folds, or {option('cv', 'loo')}."
         )
+
+
+def check_width(design: Design) -> None:
+    """Before any row is read: reading makes a batch of a sparse matrix dense."""
+    check_size(design.width, 1)
+
+
+def check_made_dense(rows: int, columns: int) -> None:
+    """For columns that wide ridge would hold as a dense array, and that the user does not already hold as one."""
+    if rows * columns > MAX_MADE_CELLS or columns > MAX_MADE_COLUMNS:
+        raise LeastwiseError(
+            f"Ridge on more columns than rows would make a dense array of {rows:,} rows and {columns:,} columns. The "
+            f"limit is {MAX_MADE_CELLS:,} cells and {MAX_MADE_COLUMNS:,} columns. Drop terms or rare columns, or "
+            "merge rare levels."
+        )
+
+
+def check_sparse(data: Any) -> None:
+    """Refuse a SciPy matrix or a pandas frame of sparse columns that is too large for wide ridge."""
+    package = library(data)
+    if package not in ("scipy", "pandas") or data.ndim != 2 or data.shape[0] > data.shape[1]:
+        return
+    columns = data.shape[1]
+    if package == "pandas":
+        columns = sum(dtype.name.startswith("Sparse") for dtype in data.dtypes)
+    check_made_dense(data.shape[0], columns)
 
 
 def check_text(variable: Variable, levels: Sequence[str], rows: int, place: Callable[[str], str]) -> None:
@@ -40,7 +72,7 @@ def check_text(variable: Variable, levels: Sequence[str], rows: int, place: Call
             f"Column {quoted(name)} holds numbers as text: it has {quoted(stray)}{place(stray)}. "
             f"Correct such cells and convert the column to numbers. {remedy}"
         )
-    if len(cells) > 1 and all(map(spellings.date_orders, cells)):
+    if len(cells) > 1 and spellings.are_dates(cells):
         raise LeastwiseError(
             f"Column {quoted(name)} holds dates as text, such as {quoted(cells[0])}. Convert it to dates. {remedy}"
         )
