@@ -23,6 +23,7 @@ from leastwise.results.ridge import RidgeFit, checked_grid
 from leastwise.results.summary import Summary
 from leastwise.stats.least_squares import least_squares
 from leastwise.stats.ridge import fitting
+from leastwise.stats.ridge.reading import Reading
 from leastwise.stats.ridge.spectrum import Penalty
 from leastwise.stats.robust import KINDS, robust
 
@@ -55,6 +56,8 @@ def ols(
     model, data = _paired(formula, data, X, y)
     cov = _checked_cov(cov, cluster, sigma2)
     rows = _rows(model, data, intercept, weights, weight_kind, ("cluster", cluster))
+    if rows:
+        guards.check_width(rows.design)
     if cov != "classical":
         _require_second_pass(rows, f'cov="{cov}"')
     estimate, error, totals = least_squares(finish(rows.tally() if rows else model.tally), rows)
@@ -102,19 +105,21 @@ def ridge(
     """
     model, data = _paired(formula, data, X, y)
     search = _search(alpha, 10 if cv is None else cv, folds, rule, seed)
+    guards.check_sparse(model)
     rows = _rows(model, data, intercept, weights, weight_kind, ("folds", folds))
     penalty_for = partial(_penalty, bool(standardize), bool(penalize_intercept), unpenalized)
     if search.method == "loo":
         _require_second_pass(rows, 'cv="loo"')
     if rows:
-        totals, estimate, found, error = fitting.fit(rows, search, penalty_for)
+        fitted = fitting.fit(rows, search, penalty_for)
     else:
         totals = finish(model.tally)
         search = replace(
             search, dealer=None, method="gcv" if search.method == "kfold" and not model.folds else search.method
         )
-        totals, estimate, found, error = fitting.from_summaries(totals, None, search, penalty_for(totals))
-    return RidgeFit(totals.design, totals.counts, estimate, error, found, tally=totals.tally)
+        fitted = fitting.from_summaries(Reading.of(totals), None, search, penalty_for(totals))
+    totals = fitted.totals
+    return RidgeFit(totals.design, totals.counts, fitted.estimate, fitted.error, fitted.ridge, tally=totals.tally)
 
 
 def summarize(
@@ -140,6 +145,7 @@ def summarize(
     model, data = _paired(formula, data, X, y)
     dealer = None if cv is None or folds is not None else replace(_dealer(cv, seed), dealt=after.n if after else 0)
     rows = for_fitting(model, data, intercept, weights, weight_kind, ("folds", folds))
+    guards.check_width(rows.design)
     tally = rows.tally(exact=True, dealer=dealer, by_groups=folds is not None, more_to_come=True)
     summary = Summary(tally, dealer.folds if dealer else -(folds is not None))
     return after + summary if after else summary
@@ -200,7 +206,7 @@ def _search(alpha: Any, cv: int | str, folds: Any, rule: str, seed: int) -> fitt
             raise LeastwiseError(f'cv="{cv}" uses no folds. Give either cv or folds.')
     dealer = None if isinstance(cv, str) or folds is not None else _dealer(cv, seed)
     if grid is not None and np.ndim(alpha) == 0 and folds is None:
-        return fitting.Search(float(grid[0]), None, "", None, rule)
+        return fitting.Search(float(grid[0]), None, None, None, rule)
     return fitting.Search(None, grid, cv if isinstance(cv, str) else "kfold", dealer, rule)
 
 

@@ -18,8 +18,9 @@ from leastwise.errors import LeastwiseError, listing, quoted
 from leastwise.results.fit import Fit
 from leastwise.results.markup import number
 from leastwise.results.table import Table
-from leastwise.stats.ridge import fitting, tall, tradeoff
+from leastwise.stats.ridge import fitting, tradeoff
 from leastwise.stats.ridge.curve import error_df
+from leastwise.stats.ridge.path import Path, path
 from leastwise.stats.ridge.spectrum import Spectrum
 
 
@@ -158,9 +159,9 @@ class RidgeFit(Fit):
         )
 
     @cached_property
-    def _tall_path(self) -> tall.Path:
+    def _tall_path(self) -> Path:
         assert self.ridge.summary
-        return tall.path(self.ridge.summary, self.estimate.precision, self.ridge.penalty)
+        return path(self.ridge.summary, self.estimate.precision, self.ridge.penalty)
 
     @property
     def _spectrum(self) -> Spectrum:
@@ -242,7 +243,7 @@ class RidgeFit(Fit):
                 "A fit on more columns than rows keeps no design. Pass the training rows as data= (and y=)."
             )
         whole = fitting.gathered(self.training_rows(data, y), self.estimate.precision, self.ridge.penalty)[0]
-        return whole.signal_of(_scaled(true, whole.matrix.coordinates))
+        return whole.signal_of(_scaled(true, whole.training.matrix.coordinates))
 
     def folds(self, data: Any, y: Any = None, *, weights: Any = None) -> Ints:
         """The default fold, from 0, that each training row was dealt to; -1 for a row that was not used."""
@@ -260,7 +261,7 @@ class RidgeFit(Fit):
         if not self.ridge.wide:
             return super()._with_leverage(rows)
         whole, pieces = fitting.gathered(rows, self.estimate.precision, self.ridge.penalty)
-        squares = (1 - whole.left_out(np.array([self.alpha]))[1][:, 0]) / whole.matrix.weights
+        squares = (1 - whole.left_out(np.array([self.alpha]))[1][:, 0]) / whole.training.matrix.weights
         return zip(pieces, np.split(squares, np.cumsum([piece.block.n for piece in pieces])), strict=False)
 
     def _own_notes(self) -> Iterator[str]:

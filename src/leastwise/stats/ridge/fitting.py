@@ -2,44 +2,51 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from itertools import chain
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
-from leastwise.core.jit import Floats, Ints
+from leastwise.core.jit import Floats
 from leastwise.core.solve import TOLERANCE
 from leastwise.core.summary import Summary
-from leastwise.data.columns import Batch, Needs
 from leastwise.data.folds import Dealer
-from leastwise.data.guards import MAX_COLUMNS, check_size
-from leastwise.data.rows import Piece, Rows, Totals, finish
-from leastwise.data.sources.base import Source
+from leastwise.data.guards import check_size
+from leastwise.data.rows import Piece, Rows, Totals
 from leastwise.errors import LeastwiseError
 from leastwise.stats.estimate import Estimate
 from leastwise.stats.least_squares import least_squares, observations
-from leastwise.stats.ridge import curve, tall, wide
+from leastwise.stats.ridge import curve, tall, validation, wide
 from leastwise.stats.ridge.curve import Curve
+from leastwise.stats.ridge.matrix import gather
+from leastwise.stats.ridge.path import path
+from leastwise.stats.ridge.reading import Reading, fold_numbers, read_folds, read_if_wide, read_whole
 from leastwise.stats.ridge.spectrum import Penalty, Spectrum
 
-WIDE_FROM = 100  # columns; below it the summary is cheap, and exact
 PATH_TERMS = 1_000  # a wide fit keeps the path of this many terms
 
 
 @dataclass(frozen=True, eq=False)
 class Search:
-    """A fixed `alpha`; or else `grid` (None for the data's own) searched by `method` and `rule`."""
+    """A fixed `alpha`; or else `grid` (None for the data's own), in which `rule` chooses.
+
+    `method` is how errors are found: "kfold", "loo", "gcv", or None for a fixed alpha that is not to be measured.
+    K folds come from `dealer`, or without one from the design's groups.
+    """
 
     alpha: float | None
     grid: Floats | None
-    method: str
+    method: str | None
     dealer: Dealer | None
     rule: str
 
-    def tally_options(self) -> dict[str, Any]:
-        return {"dealer": self.dealer, "by_groups": self.dealer is None} if self.method == "kfold" else {}
+    def read(self, rows: Rows, exact: bool) -> Reading:
+        if self.method == "kfold":
+            return read_folds(rows, self.dealer, exact)
+        return read_whole(rows, exact)
+
+    def given_alphas(self) -> Floats | None:
+        return self.grid if self.alpha is None else np.array([self.alpha])
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,51 +76,72 @@ class Ridge:
     ols_gcv: float
 
 
-Fitted = tuple[Totals, Estimate, Ridge, float]  # and the estimated relative error
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """`error` is the estimate's relative error, as far as it can be told."""
+
+    totals: Totals
+    estimate: Estimate
+    ridge: Ridge
+    error: float
 
 
 def fit(rows: Rows, search: Search, penalty_for: Callable[[Totals], Penalty]) -> Fitted:
-    rows, few = _few_rows(rows) if search.alpha != 0 else (rows, False)
-    if few:
-        totals = finish(rows.tally(sums=False))
-        if sum(totals.coding.widths) >= max(totals.counts.used, WIDE_FROM):
+    if search.alpha != 0:
+        rows, totals = read_if_wide(rows)
+        if totals:
             return _from_rows(totals, rows.under(totals.design), search, penalty_for(totals))
-    totals = finish(rows.tally(**search.tally_options()))
-    fitted = from_summaries(totals, rows, search, penalty_for(totals))
-    if fitted[-1] > TOLERANCE and not totals.summary.is_exact:
-        totals = finish(rows.tally(exact=True, **search.tally_options()))
-        return from_summaries(totals, rows, search, penalty_for(totals))
+    reading = search.read(rows, exact=False)
+    penalty = penalty_for(reading.totals)
+    fitted = from_summaries(reading, rows, search, penalty)
+    if fitted.error > TOLERANCE and not reading.totals.summary.is_exact:
+        return from_summaries(search.read(rows, exact=True), rows, search, penalty)
     return fitted
 
 
-def from_summaries(totals: Totals, rows: Rows | None, search: Search, penalty: Penalty) -> Fitted:
-    summary, n = totals.summary, observations(totals.design, totals.summary)
-    ols, error, _ = least_squares(totals, rows if search.alpha == 0 else None)
+def from_summaries(reading: Reading, rows: Rows | None, search: Search, penalty: Penalty) -> Fitted:
+    totals = reading.totals
+    summary = totals.summary
+    ols, ols_error, _ = least_squares(totals, rows if search.alpha == 0 else None)
     has_ols = ols.df_resid > 0 and ols.rank < summary.n
-    found, alpha = None, search.alpha
-    if alpha is None:
-        found, search_error = _search(totals, rows, search, penalty, has_ols)
-        alpha, error = float(found.alphas[found.chosen(search.rule)]), max(error, search_error)
-    estimate = ols
+    errors = None
+    search_error = 0.0
+    if search.method:
+        errors, search_error = error_curve(reading, rows, search, penalty, has_ols)
+    alpha = _chosen(search, errors)
     if alpha:
-        estimate, own_error = tall.fit_at(summary, totals.precision, penalty, alpha, n)
-        # On a fast summary any doubt sends for the exact one; on that, only the reported fit is judged.
-        error = own_error if summary.is_exact else max(error, own_error)
+        over = None if rows is None or rows.source.once else tall.over_blocks(rows.under(totals.design))
+        n = observations(totals.design, summary)
+        estimate, error = tall.fit_at(summary, totals.precision, penalty, alpha, n, over)
+        search_error = max(search_error, ols_error)
     elif search.alpha is None and rows is not None:
-        estimate = least_squares(totals, rows)[0]
+        estimate, error, _ = least_squares(totals, rows)
+    else:
+        estimate = ols
+        error = ols_error
+    # On a fast summary any doubt sends for the exact one; on that, only the reported fit is judged.
+    if not summary.is_exact:
+        error = max(error, search_error)
     ridge = Ridge(
-        penalty,
-        alpha,
-        search.rule,
-        search.grid is None,
-        search.dealer,
-        found,
-        summary,
-        None,
-        ols.coef if has_ols else None,
-        gcv(ols) if has_ols else np.nan,
+        penalty=penalty,
+        alpha=alpha,
+        rule=search.rule,
+        own_grid=search.grid is None,
+        dealer=search.dealer,
+        curve=errors,
+        summary=summary,
+        wide=None,
+        ols=ols.coef if has_ols else None,
+        ols_gcv=gcv(ols) if has_ols else np.nan,
     )
-    return totals, estimate, ridge, error
+    return Fitted(totals=totals, estimate=estimate, ridge=ridge, error=error)
+
+
+def _chosen(search: Search, errors: Curve | None) -> float:
+    if search.alpha is not None:
+        return search.alpha
+    assert errors
+    return float(errors.alphas[errors.chosen(search.rule)])
 
 
 def gcv(estimate: Estimate) -> float:
@@ -121,100 +149,101 @@ def gcv(estimate: Estimate) -> float:
     return estimate.variance / weight * estimate.n**2 / estimate.df_resid if estimate.df_resid > 1e-9 else np.nan
 
 
-def _search(totals: Totals, rows: Rows | None, search: Search, penalty: Penalty, has_ols: bool) -> tuple[Curve, float]:
-    summary, n = totals.summary, observations(totals.design, totals.summary)
-    folds = [totals.summaries[key] for key in sorted(totals.summaries)]
-    _require_enough(summary.n, len(folds), search)
-    trained = tall.path(summary, totals.precision, penalty)
-    spectrum, error = trained.spectrum, trained.error
-    alphas = spectrum.grid(n) if search.grid is None else search.grid
+def error_curve(
+    reading: Reading, rows: Rows | None, search: Search, penalty: Penalty, has_ols: bool
+) -> tuple[Curve, float]:
+    """The errors by the search's method, and their own estimated relative error."""
+    assert search.method
+    totals = reading.totals
+    summary = totals.summary
+    n = observations(totals.design, summary)
+    _require_rows(summary.n)
+    trained = path(summary, totals.precision, penalty)
+    spectrum = trained.spectrum
+    error = trained.error
+    alphas = search.given_alphas()
+    if alphas is None:
+        alphas = spectrum.grid(n)
     if search.method == "gcv":
         return curve.generalised(spectrum, alphas, n, float(summary.gram.hi[0, 0]), has_ols), error
     if search.method == "loo":
         assert rows
-        sums = tall.leave_one_out(trained, rows.under(totals.design), alphas)
+        sums = validation.leave_one_out(trained, tall.over_blocks(rows.under(totals.design)), alphas)
     else:
-        sums, fold_error = tall.k_fold(folds, totals.precision, penalty, alphas, float(trained.coordinates.scale[-1]))
-        has_ols &= summary.n - max(fold.n for fold in folds) >= spectrum.free + len(spectrum.values)
+        folds = reading.folds
+        assert folds
+        _require_folds(len(folds.sizes))
+        y_scale = float(trained.coordinates.scale[-1])
+        sums, fold_error = validation.k_fold(folds, totals.precision, penalty, alphas, y_scale)
+        has_ols &= summary.n - max(folds.sizes) >= spectrum.free + len(spectrum.values)
         error = max(error, fold_error)
     return curve.from_losses(search.method, sums, alphas, has_ols), error
 
 
-def _require_enough(rows: int, folds: int, search: Search) -> None:
-    if rows < 2:
-        raise LeastwiseError("One row is too few to choose alpha. Give alpha, or more rows.")
-    if search.method == "kfold" and folds < 2:
+def _require_rows(count: int) -> None:
+    if count < 2:
+        raise LeastwiseError("One row is too few to choose alpha or to hold any out. Give alpha alone, or more rows.")
+
+
+def _require_folds(count: int) -> None:
+    if count < 2:
         raise LeastwiseError("All the rows are in one fold. Give folds at least two different labels.")
 
 
-def gathered(rows: Rows, precision: Floats, penalty: Penalty) -> tuple[wide.Dual, list[Piece]]:
+def gathered(rows: Rows, precision: Floats, penalty: Penalty) -> tuple[wide.Solver, list[Piece]]:
     pieces = list(rows.map(lambda piece: piece))
-    matrix = wide.gather([piece.block for piece in pieces], precision, penalty)
-    return wide.dual(matrix, penalty, np.ones(len(matrix.z), dtype=np.bool_)), pieces
+    matrix = gather([piece.block for piece in pieces], precision, penalty)
+    return wide.on_all_rows(matrix, penalty), pieces
 
 
 def _from_rows(totals: Totals, rows: Rows, search: Search, penalty: Penalty) -> Fitted:
     whole, pieces = gathered(rows, totals.precision, penalty)
-    spectrum, count = whole.spectrum, len(whole.train)
-    n = round(whole.moments.weight) if totals.design.weight_kind == "frequency" else count
-    alphas, alpha, found = spectrum.grid(count) if search.grid is None else search.grid, search.alpha, None
-    if alpha is None:
-        folds = fold_numbers(pieces, search.dealer) if search.method == "kfold" else np.zeros(1, dtype=np.int64)
-        _require_enough(count, len(np.unique(folds)), search)
-        check_size(0, len(np.unique(folds)))
-        if search.method == "gcv":
-            found = curve.generalised(spectrum, alphas, n, float(whole.matrix.weights.sum()), has_ols=False)
-        else:
-            sums = (
-                wide.leave_one_out(whole, alphas)
-                if search.method == "loo"
-                else wide.k_fold(whole, penalty, folds, alphas)
-            )
-            found = curve.from_losses(search.method, sums, alphas, has_ols=False)
-        alpha = float(alphas[found.chosen(search.rule)])
-    estimate = whole.estimate(penalty, alpha, n)
-    strongest = np.argsort(-np.abs(estimate.coef * whole.moments.sd[:-1])[1:], kind="stable")[:PATH_TERMS] + 1
-    columns = (0, *sorted(strongest.tolist()))
-    coef = tall.user_units(whole.slopes(alphas), estimate.coordinates)[:, list(columns)]
-    loo = np.average(whole.left_out(np.array([alpha]))[0][:, 0] ** 2, weights=whole.matrix.weights)
-    path = WidePath(spectrum, alphas, columns, coef, float(loo))
-    return (
-        totals,
-        estimate,
-        Ridge(penalty, alpha, search.rule, search.grid is None, search.dealer, found, None, path, None, np.nan),
-        0.0,
+    training = whole.training
+    n = round(training.moments.weight) if totals.design.weight_kind == "frequency" else len(training.rows)
+    alphas = whole.default_grid() if search.grid is None else search.grid
+    errors = None
+    if search.method:
+        given = search.given_alphas()
+        errors = _wide_error_curve(whole, pieces, search, alphas if given is None else given, n)
+    alpha = _chosen(search, errors)
+    estimate, error = wide.fit_at(whole, alpha, n)
+    strength = np.abs(estimate.coef * training.moments.sd[:-1])[1:]
+    columns = np.append(0, np.sort(np.argsort(-strength, kind="stable")[:PATH_TERMS]) + 1)
+    left_out = whole.left_out(np.array([alpha]))[0][:, 0]
+    wide_path = WidePath(
+        spectrum=whole.spectrum,
+        alphas=alphas,
+        columns=tuple(columns.tolist()),
+        coef=wide.coefficients(whole, alphas, columns),
+        loo_mse=float(np.average(np.square(left_out), weights=training.matrix.weights)),
     )
+    ridge = Ridge(
+        penalty=penalty,
+        alpha=alpha,
+        rule=search.rule,
+        own_grid=search.grid is None,
+        dealer=search.dealer,
+        curve=errors,
+        summary=None,
+        wide=wide_path,
+        ols=None,
+        ols_gcv=np.nan,
+    )
+    return Fitted(totals=totals, estimate=estimate, ridge=ridge, error=error)
 
 
-def fold_numbers(pieces: list[Piece], dealer: Dealer | None) -> Ints:
-    if dealer:
-        return dealer.deal(0, sum(piece.block.n for piece in pieces))
-    labels = [piece.groups.levels[code] for piece in pieces if piece.groups for code in piece.group_codes()]
-    return np.unique(labels, return_inverse=True)[1]
-
-
-def _few_rows(rows: Rows) -> tuple[Rows, bool]:
-    """Whether the rows are so few that the columns might outnumber them. A stream is read only as far as that takes."""
-    source, design = rows.source, rows.design
-    most = design.width if design.form == "array" else max(len(design.model.terms), MAX_COLUMNS)
-    if source.remote or most < WIDE_FROM:
-        return rows, False
-    if source.length is not None:
-        return rows, source.length <= most
-    batches, held, count = source.batches(design.needs()), [], 0
-    while count <= most and (batch := next(batches, None)):
-        held.append(batch)
-        count += batch.length
-    if count <= most or source.once:
-        rows = replace(rows, source=_Begun(source, held, batches, finished=count <= most))
-    return rows, count <= most
-
-
-class _Begun(Source):
-    """A source whose first batches have already been read."""
-
-    def __init__(self, source: Source, held: list[Batch], rest: Iterator[Batch], finished: bool) -> None:
-        self.names, self.held, self.rest, self.once = source.names, held, rest, not finished
-
-    def batches(self, needs: Needs) -> Iterator[Batch]:
-        return chain(self.held, self.rest)
+def _wide_error_curve(whole: wide.Solver, pieces: list[Piece], search: Search, alphas: Floats, n: int) -> Curve:
+    assert search.method
+    weights = whole.training.matrix.weights
+    _require_rows(len(weights))
+    if search.method == "gcv":
+        return curve.generalised(whole.spectrum, alphas, n, float(weights.sum()), has_ols=False)
+    if search.method == "loo":
+        sums = wide.leave_one_out(whole, alphas)
+    else:
+        folds = fold_numbers(pieces, search.dealer)
+        count = len(np.unique(folds))
+        _require_folds(count)
+        check_size(0, count)
+        sums = wide.k_fold(whole, folds, alphas)
+    return curve.from_losses(search.method, sums, alphas, has_ols=False)

@@ -14,6 +14,9 @@ from leastwise.core.jit import Floats
 from leastwise.core.summary import Moments
 from leastwise.errors import LeastwiseError
 
+_SMALL_SINGULAR_VALUE = 1e-4  # beside the largest
+_UNLIKE_SIZE = 1e-2  # of a row or a column, beside the largest
+
 
 @dataclass(frozen=True)
 class Penalty:
@@ -88,14 +91,21 @@ def out_of_range() -> LeastwiseError:
 
 
 def svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
-    """U, s and V of a matrix no taller than wide. Columns in unlike units get Jacobi's method, which
+    """U, s and V of a matrix no taller than wide. Rows or columns of unlike sizes get Jacobi's method, which
     keeps the small singular values that the usual one loses."""
     from scipy.linalg import lapack
 
-    if not np.isfinite(np.square(sizes := np.abs(matrix).max(axis=0, initial=0.0))).all():
-        raise out_of_range()
+    with np.errstate(over="ignore"):
+        if not np.isfinite(np.square(np.abs(matrix).max(initial=0.0))):
+            raise out_of_range()
     right, values, left = np.linalg.svd(matrix.T, full_matrices=False)
-    if len(values) and values[-1] < 1e-4 * values[0] and sizes[sizes > 0].min() < 1e-2 * sizes.max():
+    if len(values) and values[-1] < _SMALL_SINGULAR_VALUE * values[0] and _is_graded(matrix):
         values, right, left, work, _, _ = lapack.dgejsv(matrix.T, joba=2, jobr=0, jobp=0)
         return left, values * (work[0] / work[1]), right
     return left.T, values, right
+
+
+def _is_graded(matrix: Floats) -> bool:
+    sizes = np.abs(matrix)
+    by_line = (sizes.max(axis=0), sizes.max(axis=1))
+    return any(line[line > 0].min() < _UNLIKE_SIZE * line.max() for line in by_line)

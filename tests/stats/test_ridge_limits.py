@@ -1,0 +1,114 @@
+"""Ridge takes memory in proportion to the job, or refuses before taking any."""
+
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+
+import leastwise as lw
+from leastwise.stats.ridge import reading
+from tests.support import close, mixed_frame, naive_cv, sample
+
+MB = 2**20
+
+
+def traced(call):
+    """The result and the peak of what the call allocated."""
+    lw.set_threads(2)
+    tracemalloc.start()
+    try:
+        return call(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+        lw.set_threads(None)
+
+
+def peak_of_refusal(message, call):
+    def refused():
+        with pytest.raises(lw.LeastwiseError, match=message):
+            call()
+
+    return traced(refused)[1]
+
+
+def scattered(rows, columns):
+    random = np.random.default_rng(0)
+    places = (random.integers(0, rows, 3000), random.integers(0, columns, 3000))
+    return sparse.coo_array((random.normal(size=3000), places), shape=(rows, columns))
+
+
+@pytest.mark.parametrize(
+    ("call", "shape", "options", "message"),
+    [
+        (lw.ols, (20_000, 50_000), {}, "50,000 columns"),
+        (lw.summarize, (20_000, 50_000), {}, "50,000 columns"),
+        (lw.ridge, (60_000, 50_000), {}, "50,000 columns"),
+        (lw.ridge, (60_000, 50_000), {"alpha": 1}, "50,000 columns"),
+        (lw.ridge, (1_000, 50_000), {"alpha": 0}, "50,000 columns"),
+        (lw.ridge, (3_000, 100_000), {}, "3,000 rows and 100,000 columns"),
+    ],
+)
+def test_sparse_data_is_refused_before_it_is_made_dense(call, shape, options, message):
+    X = scattered(*shape)
+    assert peak_of_refusal(message, lambda: call(X, np.ones(shape[0]), **options)) < 20 * MB
+
+
+def test_a_frame_of_sparse_columns_is_refused(monkeypatch):
+    monkeypatch.setattr("leastwise.data.guards.MAX_MADE_CELLS", 1000)
+    X, y = sample(20, 150)
+    with pytest.raises(lw.LeastwiseError, match="dense array"):
+        lw.ridge(pd.DataFrame(X).astype(pd.SparseDtype(float, 0.0)), y)
+
+
+@pytest.mark.parametrize("formula", ["y ~ a * b", "y ~ a * b * c * d"])
+def test_crossed_factors_are_refused_before_their_dummies_are_made(formula):
+    random = np.random.default_rng(0)
+    data = {name: np.char.add("k", random.integers(0, 500, 3000).astype(str)) for name in "abcd"}
+    data["y"] = random.normal(size=3000)
+    assert peak_of_refusal("dense array of 3,000 rows", lambda: lw.ridge(formula, data)) < 20 * MB
+
+
+def test_dense_data_is_not_held_to_that_limit(monkeypatch):
+    X, y = sample(20, 150)
+    right = lw.ridge(sparse.csr_array(X), y, alpha=1).coef
+    monkeypatch.setattr("leastwise.data.guards.MAX_MADE_CELLS", 1000)
+    close(lw.ridge(X, y, alpha=1).coef, right)
+    close(lw.ridge(pd.DataFrame(X), y, alpha=1).coef, right)
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+def test_many_small_folds_are_not_each_given_a_summary(labelled):
+    X, y = sample(700, 120)
+    options = {"folds": np.arange(700) // 2} if labelled else {"cv": 350}
+    lw.ridge(X, y, alpha=[1], cv=2)  # compiles
+    fit, peak = traced(lambda: lw.ridge(X, y, alpha=[3], **options))
+    assert peak < 0.3 * 350 * 122**2 * 16
+    close(fit.mse, naive_cv(X, y, options["folds"] if labelled else fit.folds(X, y), [3])[0], 1e-10)
+
+
+@pytest.mark.parametrize("options", [{"cv": 60}, {"folds": "label"}])
+def test_folds_from_rows_equal_folds_from_summaries(options, small_batches, monkeypatch, tmp_path):
+    frame = mixed_frame(300).assign(label=np.arange(300) % 50)
+    frame.loc[::7, "x"] = np.nan
+    frame.to_csv(tmp_path / "data.csv", index=False)
+    options = options | {"alpha": [0.1, 10], "weights": "w"}
+    right = lw.ridge("y ~ x * z + g * h", frame, **options)
+    monkeypatch.setattr(reading, "_LIGHT_CELLS", 0)
+    monkeypatch.setattr(reading, "_FEW_FOLDS", 2)
+    for data in (frame, tmp_path / "data.csv"):
+        fit = lw.ridge("y ~ x * z + g * h", data, **options)
+        assert not fit.tally.summaries
+        close(fit.cv, right.cv, 1e-11)
+        close(fit.coef, right.coef, 1e-11)
+
+
+def test_a_long_grid_builds_only_the_path_that_is_kept():
+    X, y = sample(20, 20_000)
+    alphas = np.geomspace(1, 1e6, 2000)
+    lw.ridge(X, y, alpha=1)  # compiles
+    fit, peak = traced(lambda: lw.ridge(X, y, alpha=alphas))
+    assert peak < 0.25 * len(alphas) * X.shape[1] * 8
+    columns, path = fit.path_columns()
+    close(path[1500], lw.ridge(X, y, alpha=alphas[1500]).coef[columns])
