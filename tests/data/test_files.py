@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 
 import numpy as np
 import openpyxl
@@ -63,9 +64,12 @@ FORMS = {
         price=lambda x: f"{x:,.2f}".replace(",", "\u00a0"), floor_area=lambda x: f"({-x})" if x < 0 else x
     ),
     "percent": saved(rooms="{}00%".format),
-    "labelled total": CLEAN + "Total,1,2,3,\n",
-    "unlabelled total": CLEAN
-    + f"Köln,{FRAME.price.sum():.2f},{FRAME.floor_area.sum():.1f},{FRAME.rooms.sum()},2024-01-01\n",
+    "total": CLEAN + f"Total,{FRAME.price.sum():.2f},{FRAME.floor_area.sum():.1f},{FRAME.rooms.sum()},\n",
+    "spaces": saved(" "),
+    "runs of spaces and tabs": saved("|", town="~{}~".format).replace("~", '"').replace("|", "  \t "),
+    "runs of tabs": saved("|", town="~{}~".format).replace("~", '"').replace("0|", "0\t\t").replace("|", "\t"),
+    "header in a comment": "# " + saved(" "),
+    "row names": FRAME.set_axis([f"r{k}" for k in range(N)]).to_csv(sep="\t", index_label=False),
     **{
         form: saved(sold=lambda day, form=form: day.strftime(form))
         for form in (
@@ -143,7 +147,7 @@ def test_workbooks(tmp_path):
     book.save(path)
     assert_clean(lw.read(path, sheet=2))
     for data, message in (
-        (path, "Several sheets.*--sheet"),
+        (path, "(?s)Several sheets.*sheet="),
         (lw.read(path, sheet="Sale"), "mean 'Sales'"),
         (lw.read(path, sheet=3), "'unknown' at line 9"),
     ):
@@ -178,8 +182,8 @@ def test_what_only_the_last_row_shows(sep, early, late, values, write, small_bat
 @pytest.mark.parametrize(
     ("text", "message", "remedy"),
     [
-        ("y;x\n2.600;1\n3.100;2\n1.500;4\n", "'2.600' at line 2.*--decimal", {"decimal": ","}),
-        ("y,x\n1,01/02/2024\n2,03/04/2024\n4,05/05/2024\n", "'01/02/2024' at line 2.*--dates", {"dates": "mdy"}),
+        ("y;x\n2.600;1\n3.100;2\n1.500;4\n", "(?s)'2.600' at line 2.*decimal=", {"decimal": ","}),
+        ("y,x\n1,01/02/2024\n2,03/04/2024\n4,05/05/2024\n", "(?s)'01/02/2024' at line 2.*dates=", {"dates": "mdy"}),
         ("y:x\n1:2\n2:3\n4:4\n", "no column", {"separator": ":"}),
         ("y,x\n\n" + "1,2\n" * 3000 + "3,about 4\n", "'x' has 'about 4' at line 3003", None),
         ("y,x\n1,many\n" + "1,2\n" * 3000, "'x' has 'many' at line 2", None),
@@ -218,12 +222,13 @@ def test_totals_above_a_footnote(write, small_batches):
         f"All,{sums},\nA note,,,,\n",
     ):
         fit = lw.ols("price ~ floor_area + rooms", write(CLEAN + foot))
-        assert (fit.n, fit.notes[0][:17]) == (N, "Left out line 402")
+        assert fit.n == N
+        assert re.match("Left out lines? 402", fit.notes[0])
     assert lw.ols("y ~ x", write("x,y\n1,2\n2,3\n4,4\nTotal,9\n")).n == 3
 
 
-def test_subtotals_are_refused(write):
-    with pytest.raises(lw.LeastwiseError, match="line 8.*subtotals"):
+def test_subtotals_under_a_label_of_their_own_are_asked_about(write):
+    with pytest.raises(lw.LeastwiseError, match="line 8 .*Total"):
         lw.ols("y ~ x", write("g,x,y\na,1,2\na,2,5\na all,3,7\nb,4,1\nb,5,1\nb all,9,2\nTotal,12,9\n"))
 
 
@@ -251,7 +256,7 @@ def test_labels_do_not_depend_on_the_file(write):
 def test_a_decimal_mark_is_not_guessed_against_other_evidence(write):
     files = [write('y,x\n1,"1,5"\n2,"2,25"\n'), write('y,x\n3,"1,125"\n4,"2,375"\n', "more.csv")]
     for data in (files, files[::-1], write("v;x;y\n1.5;1.200;1\n1.6;2.600;2\n1.7;950;4\n", "unused.csv")):
-        with pytest.raises(lw.LeastwiseError, match="--decimal"):
+        with pytest.raises(lw.LeastwiseError, match="decimal="):
             lw.ols("y ~ x", data)
 
 
@@ -279,7 +284,7 @@ def test_a_stray_quote_is_text(write, small_batches):
 def test_chunks_lose_no_byte_and_count_their_lines(text, size):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(chunks, "CHUNK_BYTES", size)
-        pieces = list(chunks.chunks(io.BytesIO(text.encode()), 0, "text"))
+        pieces = list(chunks.chunks(io.BytesIO(text.encode()), 0, ",", "text"))
     assert b"".join(piece.data for piece in pieces) == text.encode()
     assert sum(piece.lines for piece in pieces) == len(text.splitlines())
 

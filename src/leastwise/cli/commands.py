@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import Any
 
 from numba.core import event
@@ -13,12 +14,13 @@ from numba.core import event
 import leastwise as lw
 from leastwise.atomic import output_path
 from leastwise.data.sources.files import Files
+from leastwise.data.sources.options import Options
 from leastwise.errors import LeastwiseError, one_of, printable, quoted
 from leastwise.results import markup, notes
 from leastwise.results.document import Document
 from leastwise.results.fit import Fit, plain
 
-_READING = ("separator", "decimal", "dates", "sheet", "encoding")
+_READING = tuple(option.name for option in fields(Options))
 _OUTPUT = ("check", "explain", "as_json", "style", "save", "report")
 
 
@@ -36,9 +38,7 @@ class _CompileNotice(event.Listener):  # type: ignore[misc]
 
 def run(command: str, arguments: dict[str, Any]) -> None:
     lw.set_threads(arguments.pop("threads"))
-    if "-" in arguments["files"] and sys.stdin is None:
-        raise LeastwiseError("Standard input is closed, so - cannot be read. Pipe the data in, or name its file.")
-    files = lw.read(arguments.pop("files"), **{name: arguments.pop(name) for name in _READING})
+    files = _read(arguments.pop("files"), **{name: arguments.pop(name) for name in _READING})
     if arguments.get("output") in (None, "-"):
         _check_standard_output(files)
     with event.install_listener("numba:compile", _CompileNotice()):
@@ -50,6 +50,26 @@ def run(command: str, arguments: dict[str, Any]) -> None:
             output = {name: arguments.pop(name) for name in _OUTPUT}
             _check_output(files, output["style"], output["save"], output["report"])
             _present(_fit(command, files, **arguments), files, **output)
+
+
+def _read(
+    paths: list[str], missing: list[str] | None, skip: list[str] | None, header: str | None, **options: Any
+) -> Files:
+    if header is not None and header.lower() in ("none", "false"):
+        options["header"] = False
+    elif header is not None and not header.isdecimal():
+        raise LeastwiseError(f"--header is {quoted(header)}. Give its line, counting from 1, or none.")
+    elif header is not None:
+        options["header"] = int(header)
+    # A comma separates lines only where it follows one, since a file's name may hold one too.
+    lines = [entry.strip() for text in skip or () for entry in re.split(r"(?<=[0-9]),", text)]
+    return lw.read(paths, missing=list(map(_missing, missing or ())), skip=lines, **options)
+
+
+def _missing(text: str) -> str | dict[str, str]:
+    """age=99 is for one column, but <=5 is a value."""
+    column, _, mark = text.rpartition("=")
+    return {column: mark} if mark and re.search(r"\w", column) else text
 
 
 def _check_standard_output(files: Files) -> None:

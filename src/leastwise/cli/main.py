@@ -33,7 +33,7 @@ Formula = Annotated[
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A file written by --save.")]
 Paths = Annotated[
     list[str],
-    typer.Argument(metavar="FILE...", help="CSV, TSV, Parquet or xlsx files, or folders; - is standard input."),
+    typer.Argument(metavar="FILE...", help="Files (CSV, xlsx, Parquet and more) or folders; - is standard input."),
 ]
 Weights = Annotated[str | None, _option("Column of weights: inverse variances, as in R.", metavar="COL")]
 WeightKind = Annotated[str, _option("precision (default), or frequency for counts of rows.", metavar="KIND")]
@@ -45,11 +45,22 @@ Report = Annotated[str | None, _option("Write a one-page report.", metavar="R.ht
 Explain = Annotated[bool, _option("Show the working, step by step.", "--explain")]
 Check = Annotated[bool, _option("Test the model's assumptions.", "--check")]
 Style = Annotated[str, _option("Print as text (default), markdown, latex or html.", "--format", metavar="STYLE")]
-Separator = Annotated[str | None, _option("Between cells, if it is not found: one character, or tab.", metavar="CHAR")]
+Separator = Annotated[
+    str | None, _option("Between cells, if it is not found: one character, tab or space.", metavar="CHAR")
+]
 Decimal = Annotated[str | None, _option("The decimal mark, where 2.600 could be either: . or ,", metavar="MARK")]
-Dates = Annotated[str | None, _option("Where 01/02/2024 could be either: dmy or mdy.", metavar="ORDER")]
+Dates = Annotated[list[str] | None, _option("For 01/02/2024, dmy or mdy. For 20240201, ymd.", metavar="ORDER")]
 Sheet = Annotated[str | None, _option("A workbook's sheet, by name or number.", metavar="NAME")]
 Encoding = Annotated[str | None, _option("Of text that is not UTF-8, UTF-16 or cp1252.", metavar="NAME")]
+Missing = Annotated[
+    list[str] | None,
+    _option("A value that means a missing one; COL=VALUE for one column. May be repeated.", metavar="VALUE"),
+]
+Skip = Annotated[list[str] | None, _option("Lines to leave out, such as 2,14,20-25 or east.csv:14.", metavar="LINES")]
+Header = Annotated[str | None, _option("The header's line, or none.", metavar="LINE")]
+AsIs = Annotated[bool, _option("Take every row and value as data, and NA as a word.", "--as-is")]
+Percent = Annotated[list[str] | None, _option("A column of percentages, with % or without.", metavar="COL")]
+YearsFrom = Annotated[int | None, _option("The first year that two digits stand for (default 1969).", metavar="YEAR")]
 Threads = Annotated[int | None, _option("Use this many threads.", metavar="N")]
 
 
@@ -97,6 +108,12 @@ def ols(
     dates: Dates = None,
     sheet: Sheet = None,
     encoding: Encoding = None,
+    missing: Missing = None,
+    skip: Skip = None,
+    header: Header = None,
+    as_is: AsIs = False,
+    percent: Percent = None,
+    years_from: YearsFrom = None,
     threads: Threads = None,
 ) -> None:
     """Fit by least squares."""
@@ -130,6 +147,12 @@ def ridge(
     dates: Dates = None,
     sheet: Sheet = None,
     encoding: Encoding = None,
+    missing: Missing = None,
+    skip: Skip = None,
+    header: Header = None,
+    as_is: AsIs = False,
+    percent: Percent = None,
+    years_from: YearsFrom = None,
     threads: Threads = None,
 ) -> None:
     """Fit ridge regression, choosing alpha by cross-validation."""
@@ -151,6 +174,12 @@ def predict(
     dates: Dates = None,
     sheet: Sheet = None,
     encoding: Encoding = None,
+    missing: Missing = None,
+    skip: Skip = None,
+    header: Header = None,
+    as_is: AsIs = False,
+    percent: Percent = None,
+    years_from: YearsFrom = None,
     threads: Threads = None,
 ) -> None:
     """Write each row with its prediction, as CSV."""
@@ -168,6 +197,12 @@ def score(
     dates: Dates = None,
     sheet: Sheet = None,
     encoding: Encoding = None,
+    missing: Missing = None,
+    skip: Skip = None,
+    header: Header = None,
+    as_is: AsIs = False,
+    percent: Percent = None,
+    years_from: YearsFrom = None,
     threads: Threads = None,
 ) -> None:
     """Measure a saved model on rows that have the response."""

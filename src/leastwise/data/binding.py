@@ -18,8 +18,9 @@ from leastwise.data.formula.terms import mentions
 from leastwise.data.learn import learn
 from leastwise.data.rows import Rows
 from leastwise.data.sources.base import Source
+from leastwise.data.sources.counters import Noted, row_counters
 from leastwise.data.sources.memory import MemorySource, as_array, extended, library
-from leastwise.data.sources.opening import open_table
+from leastwise.data.sources.opening import are_records, open_table
 from leastwise.errors import LeastwiseError, counted, listing, one_of, quoted
 
 
@@ -62,6 +63,11 @@ def _from_formula(formula: str, data: Any, intercept: bool, named: list[str]) ->
     source.require([*columns, *named])
     taken = {*left, *named}
     dot = tuple(name for name in source.names if name not in taken) if has_dot else ()
+    counters = row_counters(source, [name for name in dot if name not in columns])
+    if counters and len(counters) < len(dot):
+        dot = tuple(name for name in dot if name not in counters)
+        shown = listing(map(quoted, counters))
+        source = Noted(source, f"'.' leaves out {shown}, which counts the rows. To fit it, name it in the formula.")
     if has_dot and not dot:
         raise LeastwiseError(
             "'.' stands for the other columns, and there are none. In a file, one without a heading can be named "
@@ -74,7 +80,7 @@ def _from_formula(formula: str, data: Any, intercept: bool, named: list[str]) ->
 
 def _from_xy(X: Any, y: Any, intercept: bool, named: list[str]) -> tuple[Design, Source]:
     tail = "" if intercept else " - 1"
-    source = None if isinstance(X, list | tuple) else _as_table(X, named)
+    source = None if isinstance(X, list | tuple) and not are_records(X) else _as_table(X, named)
     if source is None:
         source, width = _from_matrix(X, None)
         design = Design("y ~ x" + tail, "array", width=width)

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import glob
 import os
+import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from leastwise.data.sources.files import Files
+from leastwise.data.sources.options import ends_with
 from leastwise.results.fit import Fit
 from leastwise.results.ols import OLSFit
 from leastwise.results.ridge import RidgeFit
+
+_MOST_NAMES = 20
 
 
 def python_call(fit: Fit, files: Files | None) -> str:
@@ -17,18 +23,37 @@ def python_call(fit: Fit, files: Files | None) -> str:
     first, data = ("X", "y") if design.form != "formula" else (repr(fit.formula), "data")
     rows = "data" if design.form == "formula" else "X, y"
     if files:
-        names = [os.path.basename(file.name) for file in files.files]
-        options = "".join(
-            f", {key}={value!r}"
-            for key in ("separator", "decimal", "dates", "sheet", "encoding")
-            if (value := getattr(files, key))
-        )
-        paths = repr(names[0]) if len(names) == 1 else repr(names) if len(names) <= 20 else "paths"
-        lines.append(f"{rows.split(',')[0]} = lw.read({paths}{options})")
+        lines.append(f"{rows.split(',')[0]} = {_read_call(files)}")
     keywords = "".join(f", {key}={value}" for key, value in _keywords(fit))
     lines.append(f"fit = lw.{'ols' if isinstance(fit, OLSFit) else 'ridge'}({first}, {data}{keywords})")
     lines.append(f"fit.report({rows}, 'report.html'{', weights=weights' * (design.weights in design.given)})")
     return "\n".join(lines)
+
+
+def _read_call(files: Files) -> str:
+    """Paths are given from the folder that holds them all, since a report should not show where its author works."""
+    paths = [os.path.abspath(os.path.expanduser(name)) for name in files.given]
+    folder = Path(os.path.commonpath([os.path.dirname(path) for path in paths]))
+    while re.search(r"[*?\[=]", folder.name) or glob.has_magic(str(folder.parent)):  # part of a pattern, or a key
+        folder = folder.parent
+
+    def short(name: str) -> str:
+        return os.path.relpath(os.path.expanduser(name), folder) if Path(name).name != name else name
+
+    def short_skip(entry: int | str) -> int | str:
+        name, _, lines = str(entry).rpartition(":")
+        whole = [file.name for file in files.files if name and ends_with(file.name, name)]
+        return f"{min(name, short(whole[0]), key=len)}:{lines}" if whole else entry
+
+    names = [os.path.relpath(path, folder) for path in paths]
+    arguments = [repr(names[0]) if len(names) == 1 else repr(names) if len(names) <= _MOST_NAMES else "paths"]
+    for key, value in files.options.given().items():
+        if key == "skip":
+            value = tuple(map(short_skip, value))
+        if isinstance(value, tuple):
+            value = value[0] if key == "dates" and len(value) == 1 else list(value)
+        arguments.append(f"{key}={value!r}")
+    return f"lw.read({', '.join(arguments)})"
 
 
 def _keywords(fit: Fit) -> Iterator[tuple[str, str]]:

@@ -1,49 +1,42 @@
-"""Files as one table: which they are, what format each has, and that none changes while it is read."""
+"""Files as one table: their options, their questions, and that none changes while it is read."""
 
 from __future__ import annotations
 
-import glob
+import lzma
 import os
-import shutil
-import sys
-import tempfile
-import weakref
-from collections.abc import Iterator, Sequence
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, Protocol
+from functools import partial
+from typing import Any, Literal
 
 from leastwise.atomic import FilePath
-from leastwise.data.columns import Batch, Needs
-from leastwise.data.sources.base import Source
-from leastwise.errors import LeastwiseError, one_of, printable, quoted, unknown
+from leastwise.data.columns import Batch, Needs, Numbers
+from leastwise.data.sources.base import Source, added_by_key
+from leastwise.data.sources.codes import Ends, ask_about_codes, without_marks
+from leastwise.data.sources.convert import to_column
+from leastwise.data.sources.folders import File, find, hive_keys
+from leastwise.data.sources.formats import Reader, open_reader
+from leastwise.data.sources.options import Doubt, Options, ends_with, missing_entries, runs, several, skip_entries
+from leastwise.data.sources.text.header import SPACES, respelt
+from leastwise.errors import LeastwiseError, listing, option, printable, quoted, read_option, unknown
 from leastwise.progress import tracked
+from leastwise.threads import ordered_map
 
-_SUFFIXES = (".csv", ".tsv", ".gz", ".parquet", ".pq", ".xlsx")
-
-
-@dataclass(frozen=True)
-class File:
-    """`name` is what the user called it; `path` is where its bytes are."""
-
-    name: str
-    path: Path
-
-    def stamp(self) -> tuple[int, ...]:
-        status = self.path.stat()
-        return status.st_size, status.st_mtime_ns, status.st_ino
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": SPACES}
+_MOST_ADVISED = 100  # runs of lines in one piece of advice
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Files:
     """Files to be read as one table, with the answers to what they leave open. See `leastwise.read`."""
 
+    given: tuple[str, ...]  # the names of files, folders and patterns
     files: tuple[File, ...]
-    separator: str | None = None
-    decimal: str | None = None
-    dates: str | None = None
-    sheet: str | int | None = None
-    encoding: str | None = None
+    passed_over: tuple[str, ...]  # the other files of its folders
+    options: Options
     every_column: bool = False  # for a caller that will ask batches for their cells
 
     def refuse_as_output(self, path: FilePath) -> None:
@@ -57,139 +50,234 @@ def read(
     *,
     separator: str | None = None,
     decimal: str | None = None,
-    dates: str | None = None,
+    dates: str | Sequence[str] | None = None,
     sheet: str | int | None = None,
     encoding: str | None = None,
+    missing: Any = None,
+    skip: int | str | range | Iterable[int | str | range] | None = None,
+    header: int | Literal[False] | None = None,
+    as_is: bool = False,
+    percent: str | Sequence[str] | None = None,
+    years_from: int | None = None,
 ) -> Files:
     """Name files, with options, to pass wherever data is taken. A plain path does when none is needed.
 
-    paths: CSV, TSV (gzipped or not), Parquet or xlsx files, folders or patterns; "-" is standard input.
-    separator: the character between cells, or "tab".
+    paths: files, folders or patterns; "-" is standard input. They may be text (packed or not), workbooks, Parquet,
+        Feather, Stata, SPSS or SAS.
+    separator: the character between cells, "tab", or "space" for runs of spaces and tabs.
     decimal: "." or ",", when a cell such as 2.600 could be either.
-    dates: "dmy" or "mdy", when a cell such as 01/02/2024 could be either.
+    dates: "dmy" or "mdy", when a cell such as 01/02/2024 could be either; "ymd" for 20240201.
     sheet: a workbook's sheet, by name or by number from 1.
     encoding: of text that is not UTF-8, UTF-16 or cp1252.
+    missing: values that mean a missing one, such as [-9999, "M"]; {"age": 99} for one column.
+    skip: lines to leave out, counting from 1, such as [2, 14, "20-25"]; "east.csv:14" for one file of several.
+    header: the header's line, or False if there is none: the columns are then column1, column2 and so on.
+    as_is: take every row and value as data, and NA among words as a word.
+    percent: columns whose cells are all percentages, with a % or without.
+    years_from: the first of the hundred years that two digits stand for; by default 1969.
     """
-    separator = "\t" if separator in ("tab", "\\t") else separator
-    if separator is not None and not (len(separator) == 1 and separator.isascii() and separator not in '"\r\n'):
-        raise LeastwiseError(f"The separator is {quoted(separator)}. Give one character, or 'tab'.")
-    one_of("decimal", decimal or ".", (".", ","))
-    one_of("dates", dates or "dmy", ("dmy", "mdy"))
-    try:
-        "".encode(encoding or "utf-8")
-    except LookupError:
-        raise LeastwiseError(f"There is no encoding {quoted(encoding)}. Give one such as cp1251.") from None
-    names = [paths] if isinstance(paths, str | os.PathLike) else paths
-    files = tuple(file for name in names for file in _find(os.fspath(name)))
+    options = Options(
+        separator=_SEPARATOR_NAMES.get(str(separator), separator),
+        decimal=decimal,
+        dates=several(dates),
+        sheet=sheet,
+        encoding=encoding,
+        missing=tuple(missing_entries(missing)),
+        skip=tuple(skip_entries(skip)),
+        header=header,
+        as_is=bool(as_is),
+        percent=tuple(map(str, several(percent))),
+        years_from=years_from,
+    )
+    given = tuple(os.fspath(path) for path in several(paths))
+    files: list[File] = []
+    passed_over: list[str] = []
+    for name in given:
+        with _explained(name):
+            chosen, others = find(name)
+        files += chosen
+        passed_over += others
+    if not files:
+        raise LeastwiseError("The list of files is empty. Give at least one.")
     if len({file.path.resolve() for file in files}) < len(files):
         raise LeastwiseError("The same file is given twice, so its rows would count twice. Name it once.")
-    return Files(files, separator, decimal, dates, sheet, encoding)
-
-
-def _find(name: str) -> list[File]:
-    path = Path(os.path.expanduser(name))
-    if name == "-":
-        return [_spooled("standard input", sys.stdin.buffer)]
-    if os.path.isdir(path):
-        inside = (p for p in path.rglob("*") if not any(s[0] in "._~" for s in p.relative_to(path).parts))
-        found = sorted(p for p in inside if p.suffix.lower() in _SUFFIXES and p.is_file())
-    elif os.path.isfile(path):
-        found = [path]
-    elif os.path.exists(path):
-        with path.open("rb") as pipe:
-            return [_spooled(name, pipe)]
-    else:
-        found = sorted(Path(match) for match in glob.glob(str(path), recursive=True) if os.path.isfile(match))
-    if not found and " ~ " in name:
-        raise LeastwiseError(f"{quoted(name)} is where the data should be. Give the formula first, then the data.")
-    if not found:
-        raise LeastwiseError(f"There is no data file at {printable(name[:300])}. Check the path and its spelling.")
-    return [File(str(match), match) for match in found]
-
-
-def _spooled(name: str, pipe: Any) -> File:
-    """A pipe goes to a private temporary file, so that it can be read twice in bounded memory."""
-    handle, path = tempfile.mkstemp(prefix="leastwise-")
-    file = File(name, Path(path))
-    weakref.finalize(file, os.unlink, path)
-    with os.fdopen(handle, "wb") as copy:
-        shutil.copyfileobj(pipe, copy)
-    return file
-
-
-class Reader(Protocol):
-    names: tuple[str, ...]
-
-    def batches(self, needs: Needs, marks_seen: dict[str, set[str]]) -> Iterator[tuple[Batch, float]]:
-        """Each with the fraction of the file read so far. `marks_seen` is what earlier files showed of decimals."""
+    for name in options.skipped_files():
+        if not any(ends_with(file.name, name) for file in files):
+            raise unknown("file", name, [file.name for file in files], f" for {option('skip')}")
+    return Files(given=given, files=tuple(files), passed_over=tuple(passed_over), options=options)
 
 
 class FileSource(Source):
     """`wanted` are the columns that will be asked for: they find the header and give it their spelling."""
 
     def __init__(self, spec: Files, wanted: Sequence[str]) -> None:
-        self.spec, self.title = spec, printable(spec.files[0].name)
-        self.stamps = [_guarded(file, file.stamp) for file in spec.files]
-        self.readers = {0: _guarded(spec.files[0], _open, spec.files[0], spec, wanted)}
-        self.names = self.readers[0].names
+        self.spec = spec
+        self.title = printable(spec.files[0].name)
+        self.stamps = {}
+        for file in spec.files:
+            with _explained(file.name):
+                self.stamps[file] = file.stamp()
+        self.keys = _Keys(spec.files, wanted)
+        named = [name for entry in spec.options.missing if isinstance(entry, Mapping) for name in entry]
+        named += spec.options.percent
+        self.wanted = wanted
+        self.first = self._open(spec.files[0], wanted)
+        self.keys.leave_to_the_file(self.first.names)
+        self.names = (*self.first.names, *self.keys.names)
+        for name in set(named) - set(self.names):
+            raise unknown("column", name, self.names, f" in {self.title}")
+        self.cleared: set[str] = set()  # the columns in which a whole pass found no code for a missing value
 
     def batches(self, needs: Needs) -> Iterator[Batch]:
-        start, files, marks_seen = 0, self.spec.files, dict[str, set[str]]()
-        steps = (
-            (batch, (k + done) / len(files))
-            for k in range(len(files))
-            for batch, done in self._watched(k, self._reader(k, list(needs)).batches(needs, marks_seen))
+        """The last batch waits until the pass has raised no question. Notes on an empty batch move to another."""
+        files = self.spec.files
+        label = self.title if len(files) == 1 else f"{len(files)} files"
+        ends: dict[str, Ends] = {}
+        held = Batch(dict, 0, notes=self._notes())
+        for batch, batch_ends in tracked(ordered_map(partial(self._finished, needs), self._tasks(needs)), label):
+            ends = added_by_key(ends, batch_ends)
+            if not held.length:
+                held = replace(batch, start=0, notes=held.notes + batch.notes)
+            elif not batch.length:
+                held = replace(held, notes=held.notes + batch.notes)
+            else:
+                yield held
+                held = replace(batch, start=held.start + held.length)
+        with self._reading(None):
+            ask_about_codes(ends)
+        self.cleared.update(ends)
+        if held.length:
+            yield replace(held, whole=not held.start)
+
+    def _notes(self) -> tuple[str, ...]:
+        others = self.spec.passed_over
+        return (
+            (f"Did not read {listing(map(os.path.basename, others))} with the folder's other files.",) if others else ()
         )
-        for batch in tracked(steps, self.title if len(files) == 1 else f"{len(files)} files"):
-            yield replace(batch, start=start, whole=batch.whole and len(files) == 1)
-            start += batch.length
 
-    def _reader(self, k: int, wanted: Sequence[str]) -> Reader:
-        file = self.spec.files[k]
-        reader: Reader = self.readers.get(k) or _guarded(file, _open, file, self.spec, wanted)
-        for name in set(wanted) - set(reader.names):
-            raise unknown("column", name, reader.names, f" in {printable(file.name)}")
-        return reader
+    def _open(self, file: File, wanted: Sequence[str]) -> Reader:
+        with self._reading(file):
+            return open_reader(file, self.spec.options, wanted, self.spec.every_column)
 
-    def _watched(self, k: int, items: Iterator[Any]) -> Iterator[Any]:
-        file = self.spec.files[k]
-        while True:
-            try:
-                item = _guarded(file, next, items, None)
-            finally:  # a change also explains any error that it caused
-                if _guarded(file, file.stamp) != self.stamps[k]:
+    def _tasks(self, needs: Needs) -> Iterator[tuple[File, Callable[[], Batch], float]]:
+        files = self.spec.files
+        own = {name: need for name, need in needs.items() if name not in self.keys.names}
+        marks_seen: dict[str, set[str]] = {}
+        for k, file in enumerate(files):
+            reader = self._open(file, list(own)) if k else self.first
+            for name in own.keys() - set(reader.names):
+                raise unknown("column", name, reader.names, f" in {printable(file.name)}")
+            with self._reading(file):
+                for task, done in reader.tasks(own, marks_seen):
+                    yield file, task, (k + done) / len(files)
+
+    def _finished(
+        self, needs: Needs, work: tuple[File, Callable[[], Batch], float]
+    ) -> tuple[tuple[Batch, dict[str, Ends]], float]:
+        file, task, done = work
+        options = self.spec.options
+        with self._reading(file):
+            batch = self.keys.added_to(task(), file, needs)
+            columns = batch.read()
+        ends = {}
+        for name, column in columns.items():
+            if marks := options.marks(name):
+                column = columns[name] = without_marks(column, marks)
+            is_measure = isinstance(column, Numbers) and not column.is_date and needs[name] != "label"
+            if isinstance(column, Numbers) and is_measure and not options.as_is and name not in self.cleared:
+                ends[name] = Ends.of(column, batch)
+        return (replace(batch, read=columns.copy), ends), done
+
+    @contextmanager
+    def _reading(self, file: File | None) -> Iterator[None]:
+        try:
+            with _explained(file.name if file else self.title):
+                yield
+        except Doubt as doubt:
+            raise self._question(doubt, file) from None
+        finally:  # a change also explains any error that it caused
+            with _explained(file.name if file else self.title):
+                if file and file.stamp() != self.stamps[file]:
                     raise LeastwiseError(
                         f"{printable(file.name)} changed while it was being read. Run again when it is complete."
                     )
-            if item is None:
-                return
-            yield item
+
+    def _question(self, doubt: Doubt, file: File | None) -> LeastwiseError:
+        ways = {
+            condition: changes | ({"skip": self._in(file, changes["skip"])} if file and "skip" in changes else {})
+            for condition, changes in doubt.ways.items()
+        }
+        if doubt.or_as_is:  # which would also take for data the lines that certainly are not
+            certain = []
+            for each in self.spec.files:
+                with _explained(each.name), suppress(Doubt):
+                    certain += self._in(each, runs(self._open(each, self.wanted).left_out()))
+            condition = (
+                "To take every other row and value as data" if certain else "To take every row and value as data"
+            )
+            ways[condition] = {"as_is": True, "skip": certain} if certain else {"as_is": True}
+        problem = doubt.problem
+        if file and len(self.spec.files) > 1 and printable(file.name) not in problem:
+            problem = f"In {printable(file.name)}: {problem}"
+        advice = (
+            f"{condition}: {self.spec.options.advice(changes)}"
+            if len(changes.get("skip", ())) <= _MOST_ADVISED
+            else f"{condition}, take the lines that are not data out of the file: there are too many to name."
+            for condition, changes in ways.items()
+        )
+        return LeastwiseError("\n  ".join([problem, *advice]))
+
+    def _in(self, file: File, lines: list[Any]) -> list[Any]:
+        return lines if len(self.spec.files) == 1 else [f"{file.name}:{entry}" for entry in lines]
 
 
-def _guarded(file: File, function: Any, *arguments: Any) -> Any:
+class _Keys:
+    """The columns that folders named key=value add. One that is the same for all the files comes only when wanted."""
+
+    def __init__(self, files: Sequence[File], wanted: Sequence[str]) -> None:
+        self.names: dict[str, Any] = {}  # each one's Arrow field
+        self.values: dict[File, dict[str, Any]] = {}
+        if any("=" in str(file.path.parent) for file in files):
+            with _explained(files[0].name):
+                schema, values = hive_keys(files)
+            self.values = dict(zip(files, values, strict=True))
+            for name, field in zip(respelt(schema.names, wanted), schema, strict=True):
+                if name in wanted or len({each.get(field.name) for each in values}) > 1:
+                    self.names[name] = field
+
+    def leave_to_the_file(self, own: Sequence[str]) -> None:
+        self.names = {name: field for name, field in self.names.items() if name not in own}
+
+    def added_to(self, batch: Batch, file: File, needs: Needs) -> Batch:
+        if not self.names:
+            return batch
+        import pyarrow as pa
+
+        arrays = {
+            name: pa.repeat(pa.scalar(self.values[file].get(field.name), field.type), batch.length)
+            for name, field in self.names.items()
+        }
+
+        def cells() -> Any:
+            assert batch.cells
+            table = batch.cells()
+            return pa.Table.from_arrays([*table.columns, *arrays.values()], [*table.column_names, *arrays])
+
+        keys = {name: to_column(arrays[name], name, needs[name], batch.place) for name in needs.keys() & arrays.keys()}
+        return replace(batch, read=(batch.read() | keys).copy, cells=cells)
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
     import pyarrow as pa
 
     try:
-        return function(*arguments)
-    except (OSError, EOFError, UnicodeError, pa.ArrowException) as error:
-        cause = printable(getattr(error, "strerror", None) or str(error))[:200]
+        yield
+    except UnicodeError as error:
         raise LeastwiseError(
-            f"Cannot read {printable(file.name)}: {cause}. Check that it is a whole, readable CSV, Parquet or xlsx "
-            "file; if it is text in another encoding, name that with --encoding or lw.read(encoding=)."
+            f"Cannot read {printable(name)} as text in {quoted(getattr(error, 'encoding', 'its encoding'))}. "
+            f"Name its encoding with {read_option('encoding')}, or save it as UTF-8."
         ) from None
-
-
-def _open(file: File, spec: Files, wanted: Sequence[str]) -> Reader:
-    with file.path.open("rb") as stream:
-        magic = stream.read(4)
-    if magic == b"PAR1":
-        from leastwise.data.sources.parquet import ParquetReader
-
-        return ParquetReader(file, wanted, spec.every_column)
-    if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-        from leastwise.data.sources.text.workbook import open_workbook
-
-        return open_workbook(file, spec, wanted)
-    from leastwise.data.sources.text.reader import open_text
-
-    return open_text(file, spec, wanted, gzipped=magic[:2] == b"\x1f\x8b")
+    except (OSError, EOFError, pa.ArrowException, lzma.LZMAError, zlib.error, zipfile.BadZipFile) as error:
+        cause = printable(getattr(error, "strerror", None) or str(error))[:200]
+        raise LeastwiseError(f"Cannot read {printable(name)}: {cause}. Check that it is whole and readable.") from None

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from leastwise.data.sources.base import Source
 from leastwise.data.sources.files import Files, FileSource, read
-from leastwise.data.sources.memory import from_frame, library
-from leastwise.data.sources.streams import LazyFrameSource, ReaderSource
+from leastwise.data.sources.memory import from_frame
+from leastwise.data.sources.streams import open_c_stream, open_stream
 
 
 def as_files(data: Any) -> Files | None:
@@ -19,14 +19,20 @@ def as_files(data: Any) -> Files | None:
     return data if isinstance(data, Files) else None
 
 
+def are_records(data: Any) -> bool:
+    return isinstance(data, list | tuple) and bool(data) and all(isinstance(row, Mapping) for row in data)
+
+
 def open_table(data: Any, wanted: Sequence[str]) -> Source | None:
     """A source of named columns, or None if `data` is a bare array or list."""
     if isinstance(data, Source):
         return data
     if files := as_files(data):
         return FileSource(files, wanted)
-    if library(data) == "polars" and hasattr(data, "collect"):
-        return LazyFrameSource(data)
-    if hasattr(data, "read_next_batch"):
-        return ReaderSource(data)
-    return from_frame(data)
+    if are_records(data):  # a key that a record lacks is a missing value
+        names = dict.fromkeys(name for record in data for name in record)
+        data = {name: [record.get(name) for record in data] for name in names}
+    source = open_stream(data, wanted) or from_frame(data)
+    if source is None and hasattr(data, "__arrow_c_stream__"):
+        return open_c_stream(data)
+    return source

@@ -1,156 +1,259 @@
 """Give a column of text cells its type, by one strict rule.
 
-The first rows usually prove what a column is. Where they do not, the column is surveyed, once, as far as
-it takes. So the rows' order can never change how a cell is read.
+The first rows usually prove what a column is. Where they do not, the column is surveyed as far as it takes.
+So the rows' order can never change how a cell is read.
 """
 
 from __future__ import annotations
 
 import re
-import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
-from functools import lru_cache
-from itertools import chain
+from collections.abc import Set
+from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from leastwise.core.jit import Floats
 from leastwise.data.columns import BOOLEAN, Column, Kind, Labels, Numbers
 from leastwise.data.sources import convert
 from leastwise.data.sources.convert import Place
-from leastwise.data.sources.files import Files
+from leastwise.data.sources.options import Doubt, Options
 from leastwise.data.sources.text import spellings
-from leastwise.data.sources.text.decimals import DecimalMarks
+from leastwise.data.sources.text.chunks import rows_where
 from leastwise.data.sources.text.header import tidy
+from leastwise.data.sources.text.spellings import kind_of
+from leastwise.data.sources.text.survey import Question, Survey
 from leastwise.errors import LeastwiseError, quoted
 
-Survey = Callable[[], Iterator[Any]]  # the whole column, as Arrow arrays of text
+_ASSUMED = "assumed"  # in place of a decimal mark: a comma-separated file showed none
+_COLUMNS_CONSULTED = 50  # for the decimal mark of one that does not show its own
 
 
-@lru_cache(maxsize=4096)
-def _kind_of(cell: str) -> Kind | None:
-    if spellings.is_missing(cell):
-        return None
-    if spellings.decimal_marks(cell):
-        return "number"
-    return "date" if spellings.date_orders(cell) else "label"
+def _only(readings: Set[str]) -> str | None:
+    return min(readings) if len(readings) == 1 else None
+
+
+def decimal_proof(cell: str) -> str | None:
+    """The decimal mark, if the cell is a number under one alone."""
+    return _only(spellings.decimal_marks(cell)) if "." in cell or "," in cell else None
+
+
+def _lacks_percent(cell: str) -> bool | None:
+    return ("%" not in cell and kind_of(cell) == "number" and bool(re.search("[1-9]", cell))) or None
+
+
+def _currency(cell: str) -> str | None:
+    sign = re.search(spellings.CURRENCY, cell)
+    return sign[0] if sign else None
+
+
+_KINDS = Question(kind_of, first_only=False)
+_FIRST_KIND = Question(kind_of)
+_DECIMAL = Question(decimal_proof, "[.,]", unless=spellings.UNDECIDED)
+_CURRENCY = Question(_currency, spellings.CURRENCY)
+_NO_PERCENT = Question(_lacks_percent, "[1-9]", unless="%")
+_DATE_ORDER = Question(lambda cell: _only(spellings.date_orders(cell)))
+_SHORT_YEARS = Question(spellings.short_year, first_only=False)
+
+
+class DecimalMarks:
+    """For one file. `stored` are columns known to have points, and `seen` is what all the files have shown so far."""
+
+    def __init__(self, survey: Survey, comma_separated: bool, stored: Set[str], seen: dict[str, set[str]]) -> None:
+        self.survey = survey
+        self.comma_separated = comma_separated
+        self.stored = stored
+        self.seen = seen
+
+    def find(self, name: str, given: str | None) -> str | None:
+        """By the column's first cells, the other columns, or the rest of the column, in that order."""
+        if name in self.stored or given:
+            return "." if name in self.stored else given
+        mark = next(iter(self.survey.from_sample(_DECIMAL, name)), self._usual)
+        # In a comma-separated file a bare 2.600 is a decimal, which needs no survey.
+        if not mark and not (self.comma_separated and any("." in cell for cell in self.survey.samples[name].values())):
+            mark = next(iter(self.survey.ask(_DECIMAL, name)), None) or self._from_the_others(name)
+        seen = self.seen.setdefault(name, set())
+        if mark or self.comma_separated:
+            seen.add(mark or _ASSUMED)
+        if {",", _ASSUMED} <= seen:
+            raise Doubt(
+                f"Column {quoted(name)} has decimal commas in one file, and in another no cell that shows its mark.",
+                {"If they all have decimal commas": {"decimal": ","}},
+                or_as_is=False,
+            )
+        return mark or ("." if self.comma_separated else None)
+
+    @cached_property
+    def _numeric(self) -> list[str]:
+        return [name for name, kinds in self.survey.kinds.items() if kinds == {"number"}][:_COLUMNS_CONSULTED]
+
+    @cached_property
+    def _usual(self) -> str | None:
+        marks = {mark for name in self._numeric for mark in self.survey.from_sample(_DECIMAL, name)}
+        return _only(marks | {"."} if self.stored & self.survey.samples.keys() else marks)
+
+    def _from_the_others(self, name: str) -> str | None:
+        others = self._numeric if name in self._numeric else []  # these were surveyed along with it
+        return _only({mark for other in others for mark in self.survey.ask(_DECIMAL, other)})
 
 
 class ColumnReader:
-    """`sample` is the column's first cells, and `spec` holds the user's options."""
-
-    def __init__(self, name: str, sample: list[str], survey: Survey, marks: DecimalMarks, spec: Files) -> None:
-        self.name, self.sample, self.survey, self.marks = name, sample, survey, marks
-        options = {"decimal": spec.decimal, "dates": spec.dates}
-        self.settled: dict[str, Any] = {question: answer for question, answer in options.items() if answer}
-        self.lock = threading.RLock()
+    def __init__(self, name: str, survey: Survey, marks: DecimalMarks, options: Options) -> None:
+        self.name = name
+        self.survey = survey
+        self.marks = marks
+        self.options = options
+        self.sample = list(survey.samples[name].values())
+        self.values = [cell for cell in self.sample if not spellings.is_missing(cell)]
+        self.starts_whole = all(cell.lstrip("-").isdigit() for cell in self.values)
+        self.is_percent = name in options.percent
 
     def is_plain(self, need: Kind | None) -> bool:
         """Whether the first rows are decimals that Arrow can convert as it splits them."""
-        is_number = (need or self._settle("kind", self._find_kind)) == "number"
-        return bool(is_number and self._settle("plain", self._starts_plain))
+        return need in (None, "number") and self._starts_plain
 
+    @cached_property
     def _starts_plain(self) -> bool:
-        plain = all(
-            re.fullmatch(r"-?[0-9.]+(e[-+]?[0-9]+)?", cell) or cell in spellings.MISSING for cell in self.sample
+        if self.starts_whole or self.is_percent or self.options.marks(self.name):
+            return False
+        is_plain = all(spellings.PLAIN.fullmatch(cell) or cell in spellings.MISSING for cell in self.sample)
+        return is_plain and self._decimal == "."
+
+    @cached_property
+    def na_may_be_code(self) -> bool:
+        """NA among EU and US may be North America or Namibia."""
+        is_answered = self.options.as_is or "NA" in self.options.marks(self.name)
+        return (
+            len(set(self.values)) > 1
+            and all(re.fullmatch("[A-Z]{2}", cell) for cell in self.values)
+            and not is_answered
         )
-        return plain and not self._starts_whole() and self._settle("decimal", self._find_decimal) == "."
 
     def read(self, cells: Any, need: Kind | None, place: Place) -> Column:
         if cells.type == pa.float64():
             return self._typed(cells)
-        kind = need or self._settle("kind", self._find_kind)
-        if kind == "number":
-            return self._numbers(cells, place)
-        if kind == "date":
-            return self._dates(cells, place)
-        labels = convert.strings_as_labels(cells, _label)
-        if need is None and any(_kind_of(level) in ("number", "date") for level in labels.levels):
-            kind = self._settle("majority", self._find_majority)
-            return labels if kind == "label" else self.read(cells, kind, place)
-        return labels
+        kind = need or self._kind
+        if kind == "label":
+            labels = convert.strings_as_labels(cells, self._label)
+            if need or not any(kind_of(level) in ("number", "date") for level in labels.levels):
+                return labels
+            kind = self._majority
+            if kind == "label":
+                return labels
+        return self._numbers(cells, place) if kind == "number" else self._dates(cells, place)
 
-    def _settle(self, question: str, find: Callable[[], Any]) -> Any:
-        with self.lock:
-            if question not in self.settled:
-                self.settled[question] = find()
-            return self.settled[question]
+    @cached_property
+    def _kind(self) -> Kind:
+        kinds = self.survey.kinds[self.name] or set(self.survey.ask(_FIRST_KIND, self.name)) or {"number"}
+        if kinds - {"punctuation"} == {"number"}:
+            return "date" if self._has_eight_digit_dates() else "number"
+        if kinds == {"label"}:
+            return "label"
+        return "date" if kinds - {"punctuation", "school year"} == {"date"} else self._majority
 
-    def _distinct(self) -> Iterator[tuple[str, int]]:
-        for cells in self.survey():
-            counts = pc.value_counts(cells.drop_null())
-            yield from zip(map(tidy, counts.field(0).to_pylist()), counts.field(1).to_pylist(), strict=True)
-
-    def _find_kind(self) -> Kind:
-        kinds = {_kind_of(cell) for cell in self.sample} - {None}
-        if not kinds:
-            kinds = {next(filter(None, (_kind_of(cell) for cell, _ in self._distinct())), "number")}
-        return kinds.pop() or "number" if len(kinds) == 1 else self._settle("majority", self._find_majority)
-
-    def _find_majority(self) -> Kind:
+    @cached_property
+    def _majority(self) -> Kind:
         """Text only if more of the cells are words than are numbers or dates."""
-        counts: Counter[Kind | None] = Counter()
-        for cell, count in self._distinct():
-            counts[_kind_of(cell)] += count
+        counts = Counter({kind: seen.count for kind, seen in self.survey.ask(_KINDS, self.name).items()})
+        counts["date" if counts["date"] else "label"] += counts["school year"]
+        if not (counts["number"] or counts["date"]):
+            return "label"
         kinds: tuple[Kind, ...] = ("number", "date", "label")
         return max(kinds, key=counts.__getitem__)
 
-    def _find_decimal(self) -> str | None:
-        return self.marks.find(self.name, self.survey())
+    def _has_eight_digit_dates(self) -> bool:
+        if not self.values or any(spellings.parse_date(cell, "ymd") is None for cell in self.values):
+            return False
+        if "ymd" in self.options.dates or self.options.as_is:
+            return "ymd" in self.options.dates
+        line = next(line for line, cell in self.survey.samples[self.name].items() if cell == self.values[0])
+        raise Doubt(
+            f"Column {quoted(self.name)} has {quoted(self.values[0])} at line {line}, and more that may be dates.",
+            {"If they are": {"dates": ["ymd"]}},
+        )
 
-    def _find_order(self) -> str | None:
-        cells = chain(self.sample, (cell for cell, _ in self._distinct()))
-        return spellings.first_proof(map(spellings.date_orders, cells))
+    def _label(self, cell: str) -> str | None:
+        """3.0 is the level 3, as a number column with gaps is often written; but 3.10 is not 3.1."""
+        cell = tidy(cell)
+        if not cell or (cell in spellings.MISSING and not self.options.as_is):
+            return None
+        return cell.upper() if cell.upper() in BOOLEAN else re.sub(r"^(-?\d+)\.0+$", r"\1", cell)
 
-    def _starts_whole(self) -> bool:
-        return all(cell.lstrip("-").isdigit() or not _kind_of(cell) for cell in self.sample)
+    def _found(self, cell: object, place: str) -> str:
+        return f"Column {quoted(self.name)} has {quoted(cell)} at {place}"
+
+    @cached_property
+    def _decimal(self) -> str | None:
+        return self.marks.find(self.name, self.options.decimal)
 
     def _numbers(self, cells: Any, place: Place) -> Column:
-        if self._settle("whole", self._starts_whole) and (whole := _cast(cells, pa.int64())) is not None:
-            return self._typed(whole)
-        decimal = self._settle("decimal", self._find_decimal)
-        if decimal == "." and (plain := _cast(cells, pa.float64())) is not None:
-            return self._typed(plain)
-        bare = _bare(cells)
-        self._require_one_currency(cells, place)
-        if decimal is None and (row := _first(pc.match_substring_regex(bare, spellings.UNDECIDED))) is not None:
-            raise LeastwiseError(
-                f"Column {quoted(self.name)} has {quoted(cells[row])} at {place(row)}, and nothing in the file shows "
-                "whether its mark is a decimal or a thousands mark. Name the decimal mark with --decimal . or "
-                '--decimal , (in Python: lw.read(path, decimal=",")).'
-            )
-        decimal = decimal or "."
-        if (row := _first(pc.invert(pc.match_substring_regex(bare, spellings.number_pattern(decimal))))) is not None:
-            raise self._not_a_number(cells[row].as_py(), place(row), decimal)
-        digits = pc.replace_substring_regex(bare, "[, '’]" if decimal == "." else "[. '’]", "")
-        whole = _cast(digits, pa.int64()) if self.settled["whole"] else None
-        return self._typed(pc.replace_substring(digits, ",", ".").cast(pa.float64()) if whole is None else whole)
+        for tidied in (lambda cells: cells, pc.ascii_trim_whitespace, _without_gaps):  # from the cheapest up
+            if not self.is_percent and (values := self._direct(tidied(cells))) is not None:
+                return self._typed(values)
+        values = self._with_marks(cells, _bare(cells, all_percent=self.is_percent), place)
+        self._require_one_unit(cells, place)
+        return self._typed(values)
 
-    def _require_one_currency(self, cells: Any, place: Place) -> None:
-        signs = pc.struct_field(pc.extract_regex(cells, f"(?P<sign>{spellings.CURRENCY})"), [0])
-        if present := signs.drop_null()[:1].to_pylist():
-            usual = self._settle("currency", lambda: present[0])
-            if (row := _first(pc.not_equal(signs, usual))) is not None:
+    def _direct(self, cells: Any) -> Any:
+        """As Arrow reads them, or None. Whole numbers stay whole, so that the largest keep their digits."""
+        if self.starts_whole and (whole := _cast(cells, pa.int64())) is not None:
+            return whole
+        plain = _cast(cells, pa.float64())
+        return plain if plain is not None and self._decimal == "." else None
+
+    def _with_marks(self, cells: Any, bare: Any, place: Place) -> Any:
+        if self._decimal is None and (row := _first(pc.match_substring_regex(bare, spellings.UNDECIDED))) is not None:
+            raise Doubt(
+                f"{self._found(cells[row], place(row))}, and nothing in the file shows which mark is the decimal one.",
+                {"For a decimal point": {"decimal": "."}, "For a decimal comma": {"decimal": ","}},
+                or_as_is=False,
+            )
+        decimal = self._decimal or "."
+        if (row := _first(pc.invert(pc.match_substring_regex(bare, spellings.number_pattern(decimal))))) is not None:
+            cell = tidy(cells[row].as_py())
+            if spellings.decimal_marks(cell):
                 raise LeastwiseError(
-                    f"Column {quoted(self.name)} has {quoted(cells[row])} at {place(row)}, and other cells in {usual}. "
-                    "Convert them to one currency."
+                    f"{self._found(cell, place(row))}, which is not a number if the decimal mark is '{decimal}', as it "
+                    "is elsewhere. Use one mark throughout."
                 )
+            raise self._stray(
+                cell, place(row), "a number", f", or write factor({self.name}) if the column holds categories"
+            )
+        digits = _digits(bare, decimal)
+        whole = _cast(digits, pa.int64()) if self.starts_whole else None
+        return digits.cast(pa.float64()) if whole is None else whole
+
+    def _stray(self, cell: str, place: str, expected: str, or_else: str = "") -> Doubt:
+        ways: dict[str, dict[str, Any]] = {
+            "If it means that the value is missing": {"missing": [cell]},
+            "If the line is not data": {"skip": [int(place.split()[1])]},
+        }
+        problem = f"{self._found(cell, place)}, which is not {expected}. Correct the cell{or_else}."
+        return Doubt(problem, ways, or_as_is=False)
+
+    def _require_one_unit(self, cells: Any, place: Place) -> None:
+        signs = pc.struct_field(pc.extract_regex(cells, f"(?P<sign>{spellings.CURRENCY})"), [0])
+        if signs.null_count < len(signs):
+            usual = next(iter(self.survey.ask(_CURRENCY, self.name)), "")
+            if (row := _first(pc.invert(pc.match_like(signs, usual)))) is not None:
+                raise LeastwiseError(
+                    f"{self._found(cells[row], place(row))}, and other cells in {usual}. Convert them to one currency."
+                )
+        if self.is_percent or self.options.as_is or not pc.any(pc.match_substring(cells, "%")).as_py():
+            return
+        for bare in self.survey.ask(_NO_PERCENT, self.name).values():
+            raise Doubt(
+                f"Column {quoted(self.name)} has % on some cells, but not on {quoted(bare.cell)} at line {bare.line}.",
+                {"If all are percentages": {"percent": [self.name]}},
+            )
 
     def _typed(self, values: Any) -> Column:
         return convert.to_column(values, self.name, "number", str)
-
-    def _not_a_number(self, cell: str, place: str, decimal: str) -> LeastwiseError:
-        remedy = f"Correct or empty the cell; if the column holds categories, write factor({self.name})."
-        if spellings.decimal_marks(tidy(cell)):
-            remedy = (
-                f"Other cells have '{decimal}' as their decimal mark: use one throughout, or name it with --decimal."
-            )
-        return LeastwiseError(
-            f"Column {quoted(self.name)} has {quoted(cell)} at {place}, which is not a number. {remedy}"
-        )
 
     def _dates(self, cells: Any, place: Place) -> Column:
         if dates := convert.iso_dates(cells):
@@ -164,28 +267,57 @@ class ColumnReader:
 
     def _stamp(self, labels: Labels, k: int, place: Place) -> int:
         cell = labels.levels[k]
-        readings = {spellings.parse_date(cell, order) for order in ("dmy", "mdy")}
-        problem = "which is not a date like the others. Correct or empty the cell."
-        if len(readings) > 1:
-            order = self._settle("dates", self._find_order) or "dmy" * ("." in cell[:3])  # dots go with day first
-            readings = {spellings.parse_date(cell, order) if order else None}
-            if not order:
-                problem = (
-                    "and no cell shows whether the day or the month comes first. "
-                    'Say which with --dates dmy or --dates mdy (in Python: lw.read(path, dates="dmy")).'
-                )
-        if (stamp := readings.pop()) is None:
-            row = int((labels.codes == k).argmax())
-            raise LeastwiseError(f"Column {quoted(self.name)} has {quoted(cell)} at {place(row)}, {problem}")
+
+        def where() -> str:
+            return place(int((labels.codes == k).argmax()))
+
+        order = "ymd" if cell.isdigit() else "dmy"
+        if spellings.parse_date(cell, "dmy") != spellings.parse_date(cell, "mdy"):
+            order = self._order or ("dmy" if "." in cell[:3] else "")  # dots go with day first
+        if not order:
+            raise Doubt(
+                f"{self._found(cell, where())}, and no cell shows whether the day or the month comes first.",
+                {"For the day": {"dates": ["dmy"]}, "For the month": {"dates": ["mdy"]}},
+                or_as_is=False,
+            )
+        first_year = spellings.FIRST_YEAR if spellings.short_year(cell) is None else self._first_year
+        stamp = spellings.parse_date(cell, order, first_year)
+        if stamp is None:
+            raise self._stray(cell, where(), "a date like the others")
         return stamp
 
+    @cached_property
+    def _order(self) -> str | None:
+        given = [order for order in self.options.dates if order != "ymd"]
+        return next(iter(given or self.survey.ask(_DATE_ORDER, self.name)), None)
 
-def _label(cell: str) -> str | None:
-    """3.0 is the level 3, as a number column with gaps is often written; but 3.10 is not 3.1."""
-    cell = tidy(cell)
-    if cell in spellings.MISSING:
-        return None
-    return cell.upper() if cell.upper() in BOOLEAN else re.sub(r"^(-?\d+)\.0+$", r"\1", cell)
+    @cached_property
+    def _first_year(self) -> int:
+        """Two-digit years are in doubt where another century would bring them closer together, as for 65 to 74."""
+        if self.options.years_from or self.options.as_is:
+            return self.options.years_from or spellings.FIRST_YEAR
+        seen = self.survey.ask(_SHORT_YEARS, self.name)
+        years = sorted(spellings.full_year(short, spellings.FIRST_YEAR) for short in seen)
+        gaps = [(later - earlier, later) for earlier, later in pairwise(years)]
+        widest, after = max(gaps, default=(0, 0))
+        if not gaps or widest <= years[0] + 100 - years[-1]:
+            return spellings.FIRST_YEAR
+        example = seen[after % 100]
+        raise Doubt(
+            f"{self._found(example.cell, f'line {example.line}')}, which would be read as {after}, beside dates in "
+            f"{years[0]}.",
+            {f"If it is {after - 100}": {"years_from": after - 100}},
+        )
+
+
+def lenient_numbers(cells: Any, decimal: str) -> Floats:
+    """NaN for each cell that is not a number."""
+    values = _cast(cells, pa.float64()) if decimal == "." else None
+    if values is None:
+        bare = _bare(cells, all_percent=False)
+        is_number = pc.match_substring_regex(bare, spellings.number_pattern(decimal))
+        values = _digits(pc.if_else(is_number, bare, pa.nulls(len(bare), bare.type)), decimal).cast(pa.float64())
+    return np.where(convert.arrow_nulls(values), np.nan, convert.arrow_numpy(values, np.float64))
 
 
 def _cast(cells: Any, kind: Any) -> Any:
@@ -197,17 +329,32 @@ def _cast(cells: Any, kind: Any) -> Any:
 
 
 def _first(flags: Any) -> int | None:
-    rows = pc.indices_nonzero(flags)
-    return int(rows[0].as_py()) if len(rows) else None
+    rows = rows_where(flags)
+    return int(rows[0]) if len(rows) else None
 
 
-def _bare(cells: Any) -> Any:
-    """Signs, digits and marks alone; null where missing."""
-    bare = pc.utf8_trim_whitespace(
-        cells if pc.all(pc.string_is_ascii(cells)).as_py() else pc.utf8_normalize(cells, "NFKC")
+def _without_gaps(cells: Any) -> Any:
+    """Without padding, and null where missing."""
+    if not pc.all(pc.string_is_ascii(cells)).as_py():
+        cells = pc.utf8_normalize(cells, "NFKC")
+    cells = pc.utf8_trim_whitespace(cells)
+    return pc.if_else(
+        pc.match_substring_regex(cells, spellings.MISSING_NUMBER), pa.nulls(len(cells), cells.type), cells
     )
-    bare = pc.if_else(pc.match_substring_regex(bare, spellings.MISSING_NUMBER), pa.nulls(len(bare), bare.type), bare)
+
+
+def _bare(cells: Any, all_percent: bool) -> Any:
+    """Signs, digits and marks alone; null where missing."""
+    bare = _without_gaps(cells)
+    if all_percent:
+        bare = pc.replace_substring_regex(bare, r"^([^%]*[0-9])([-)]?)$", r"\1%\2")
     if pc.any(pc.match_substring_regex(bare, "[^-0-9.,]|-$")).as_py():
         for pattern, replacement in spellings.REWRITES:
             bare = pc.replace_substring_regex(bare, pattern, replacement)
     return bare
+
+
+def _digits(bare: Any, decimal: str) -> Any:
+    """Without thousands marks, and with a point for the decimal mark."""
+    ungrouped = pc.replace_substring_regex(bare, "[, '’]" if decimal == "." else "[. '’]", "")
+    return pc.replace_substring(ungrouped, ",", ".")

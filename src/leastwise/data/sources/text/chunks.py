@@ -6,22 +6,21 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
-from leastwise.core.jit import Ints
-from leastwise.data.sources.convert import arrow_nulls
-from leastwise.data.sources.text.header import Header
-from leastwise.data.sources.text.spellings import MISSING
-from leastwise.errors import LeastwiseError, counted
+from leastwise.core.jit import Bools, Ints
+from leastwise.data.sources.convert import arrow_nulls, arrow_numpy
+from leastwise.data.sources.text.header import MAX_ROW_BYTES, SPACES, Header, read_rows
+from leastwise.errors import LeastwiseError
 
 CHUNK_BYTES = 2**22
-MAX_ROW_BYTES = 2**26
-LINE_END = re.compile(rb"\r\n|\n|\r")
+_LINE_END = re.compile(rb"\r\n|\n|\r")
 
 
 @dataclass(frozen=True)
@@ -29,156 +28,213 @@ class Chunk:
     data: bytes
     first_line: int
     lines: int
-    is_last: bool = False
+    line_above: bytes  # the last of the chunk before
 
 
-def chunks(stream: IO[bytes], skip_lines: int, name: str, width: int = 0) -> Iterator[Chunk]:
-    """The rows below line `skip_lines`. There is always at least one chunk."""
-    line, held = skip_lines + 1, None
+@dataclass(frozen=True)
+class Cells:
+    """Some columns of a chunk's rows, as Arrow arrays by their position. Empty rows are not among the rows.
+
+    `ragged` has, by line, the number of cells in each row that had to be padded or cut to the header's width.
+    """
+
+    columns: dict[int, Any]
+    lines: Ints
+    ragged: dict[int, int] = field(default_factory=dict)
+
+    def without(self, unwanted: Bools) -> Cells:
+        if not unwanted.any():
+            return self
+        rows = np.flatnonzero(~unwanted)
+        gone = set(self.lines[unwanted].tolist())
+        return Cells(
+            {k: column.take(arrow_rows(rows)) for k, column in self.columns.items()},
+            self.lines[rows],
+            {line: count for line, count in self.ragged.items() if line not in gone},
+        )
+
+
+def arrow_rows(rows: Ints) -> Any:
+    """`pa.array` would import pandas, which takes long."""
+    return pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows.astype(np.int64))])
+
+
+def rows_where(flags: Any) -> Ints:
+    return arrow_numpy(pc.indices_nonzero(flags), np.int64)
+
+
+def is_blank(cells: Any) -> Bools:
+    if cells.type != pa.string():
+        return arrow_nulls(cells)
+    lengths = arrow_numpy(pc.binary_length(pc.ascii_trim_whitespace(cells)), np.int32)
+    blank: Bools = (lengths == 0) | arrow_nulls(cells)
+    return blank
+
+
+def chunks(stream: IO[bytes], header_lines: int, separator: str, name: str, width: int = 0) -> Iterator[Chunk]:
+    """The rows below the header. There is always at least one chunk."""
+    line = header_lines + 1
+    line_above = b"header"
     size = CHUNK_BYTES * min(1 + width // 2048, 8)  # each column of a chunk has a fixed cost to spread
-    for data in _whole_rows(stream, name, size):
-        while skip_lines and data:
-            end = LINE_END.search(data)
-            data, skip_lines = data[end.end() if end else len(data) :], skip_lines - 1
-        if held and 0 < len(data) < size // 4:  # keep a table's foot together with the rows above it
-            held = Chunk(held.data + data, held.first_line, held.lines + _count_lines(data))
-            line = held.first_line + held.lines
-        elif data:
-            if held:
-                yield held
-            held = Chunk(data, line, _count_lines(data))
-            line += held.lines
-    yield replace(held or Chunk(b"", line, 0), is_last=True)
+    for data in _whole_rows(stream, separator, name, size):
+        start = 0
+        while header_lines and start < len(data):
+            end = _LINE_END.search(data, start)
+            start = end.end() if end else len(data)
+            header_lines -= 1
+        chunk = Chunk(data[start:], line, _count_lines(data[start:]), line_above)
+        yield chunk
+        line += chunk.lines
+        if chunk.data:
+            line_above = data[_line_start(data, len(data) - (2 if data.endswith(b"\r\n") else 1)) :]
 
 
 def _count_lines(data: bytes) -> int:
-    codes, count, has_returns = np.frombuffer(data, np.uint8), 1, b"\r" in data
+    codes = np.frombuffer(data, np.uint8)
+    has_returns = b"\r" in data
+    count = 1 if data else 0
     for start in range(0, len(codes) - 1, 2**18):  # in pieces that stay in the cache
         piece = codes[start : start + 2**18 + 1]
-        count += int(np.count_nonzero(piece[:-1] == 10))
+        count += int(np.count_nonzero(piece[:-1] == ord("\n")))
         if has_returns:
-            count += int(np.count_nonzero((piece[:-1] == 13) & (piece[1:] != 10)))
+            count += int(np.count_nonzero((piece[:-1] == ord("\r")) & (piece[1:] != ord("\n"))))
     return count
 
 
-def _whole_rows(stream: IO[bytes], name: str, size: int) -> Iterator[bytes]:
+def _line_start(data: bytes, before: int) -> int:
+    after_newline = data.rfind(b"\n", 0, before) + 1
+    return max(after_newline, data.rfind(b"\r", after_newline, before) + 1)
+
+
+def _whole_rows(stream: IO[bytes], separator: str, name: str, size: int) -> Iterator[bytes]:
     rest = b""
     while len(fresh := stream.read(size)) == size:
         if len(rest) > MAX_ROW_BYTES:
-            raise LeastwiseError(f"{name} has a row of over {MAX_ROW_BYTES >> 20} MB. Check that it is a table.")
-        cut = _last_row_end(fresh, rest.count(b'"'))
-        if cut:
-            yield b"".join((rest, memoryview(fresh)[:cut]))
+            raise LeastwiseError(
+                f"{name} has a row of over {MAX_ROW_BYTES >> 20} MB. Check that it is a table whose quotes close."
+            )
+        cut = _line_start(fresh, size - 1 if fresh.endswith(b"\r") else size)  # a \n may follow
+        data = b"".join((rest, memoryview(fresh)[:cut])) if cut else b""
         rest = fresh[cut:] if cut else rest + fresh
+        if b'"' in data and data.count(b'"') % 2:
+            end = _end_of_closed_rows(data, separator)
+            rest = data[end:] + rest
+            data = data[:end]
+        if data:
+            yield data
     yield rest + fresh
 
 
-def _last_row_end(data: bytes, quotes_before: int) -> int:
-    """Just past the last line end that is outside quotes."""
-
-    def line_start(before: int) -> int:
-        return (data.rfind(b"\n", 0, before) + 1) or data.rfind(b"\r", 0, before - 1) + 1
-
-    last = cut = line_start(len(data))
-    inside = (quotes_before + (data.count(b'"', 0, cut) if b'"' in data else 0)) % 2
-    while inside and cut:
-        quote = data.rfind(b'"', 0, cut)
-        earlier = line_start(quote + 1) if quote >= 0 else 0
-        inside, cut = inside ^ data.count(b'"', earlier, cut) % 2, earlier
-    # No cell is a megabyte long, so a quote that far back is a stray one, as in 5" pipe.
-    return last if last - cut > 2**20 else cut
+def _end_of_closed_rows(data: bytes, separator: str) -> int:
+    """Only a quote at the start of a cell opens it: that of 5" pipe is text."""
+    signs = re.escape((" \t" if separator == SPACES else separator).encode())
+    cell = rb'(?: *+"(?:[^"]++|"")*+"|(?! *"))[^%b\r\n]*+' % signs
+    rows = re.match(rb"(?:%b(?:[%b]%b)*+(?:\r\n|\n|\r))*+" % (cell, signs, cell), data)
+    return rows.end() if rows else 0
 
 
 def split(
-    chunk: Chunk,
-    header: Header,
-    columns: Sequence[int],
-    name: str,
-    missing: Sequence[str] = MISSING,
-    plain: Sequence[int] = (),
-) -> tuple[list[Any], Ints]:
-    """The cells of `columns`, and each row's line. Empty rows are left out.
-
-    Cells are Arrow text, except that the `plain` columns are floats if all of them convert directly.
-    """
-    if not _needs_tidying(chunk.data, header.separator):
-        for floats in (plain, ()) if plain else ((),):
-            try:
-                cells = _split_regular(chunk.data, header, columns, missing, floats)
-            except pa.ArrowInvalid:
-                continue
-            if len(cells[0]) == chunk.lines and not _has_empty_row(cells):
-                return cells, np.arange(chunk.first_line, chunk.first_line + chunk.lines)
-            break
-    data, lines = _regularised(chunk, header, name)
-    return _split_regular(data, header, columns, missing, ()), lines
+    chunk: Chunk, header: Header, columns: Sequence[int], name: str, nulls: Sequence[str], floats: Sequence[int] = ()
+) -> Cells:
+    """Cells are text, or null if among `nulls`. The `floats` are numbers instead if all of those convert directly."""
+    cells = None if _needs_tidying(chunk.data, header.separator) else _as_written(chunk, header, columns, nulls, floats)
+    if cells is None:
+        data, cells = _rewritten(chunk, header, name)
+        cells = replace(cells, columns=_parse(data, header, columns, nulls, floats))
+    return cells
 
 
 def _needs_tidying(data: bytes, separator: str) -> bool:
-    """Arrow takes padding before a quote as text, and a row of spaces as data."""
-    sign = separator.encode()
-    return b" " in data and (data[:1] == b" " or b"\n " in data or (b'"' in data and sign + b' "' in data))
+    """Arrow knows no runs of spaces, and takes padding before a quote as text."""
+    if separator == SPACES:
+        return True
+    has_padding = b'"' in data and b" " in data and b' "' in data
+    return has_padding and bool(re.search(rb'(?<![^%b\r\n]) +"' % re.escape(separator.encode()), data))
 
 
-def _split_regular(
-    data: bytes, header: Header, columns: Sequence[int], missing: Sequence[str], floats: Sequence[int]
-) -> list[Any]:
-    if not data:
-        return [pa.nulls(0, pa.string()) for _ in columns]
-    keys, width = [str(k) for k in columns], len(header.names)
-    table = arrow_csv.read_csv(
-        pa.py_buffer(data),
-        arrow_csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=list(map(str, range(width)))),
-        arrow_csv.ParseOptions(delimiter=header.separator, newlines_in_values=b'"' in data),
-        arrow_csv.ConvertOptions(
-            include_columns=keys,
-            column_types=dict.fromkeys(keys, pa.string()) | dict.fromkeys(map(str, floats), pa.float64()),
-            null_values=missing,
-            strings_can_be_null=True,
-            check_utf8=False,
-        ),
-    )
-    return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
-
-
-def _has_empty_row(cells: list[Any]) -> bool:
-    return all(column.null_count for column in cells) and bool(
-        np.logical_and.reduce(list(map(arrow_nulls, cells))).any()
-    )
-
-
-def _regularised(chunk: Chunk, header: Header, name: str) -> tuple[bytes, Ints]:
-    """Write the rows again, one a line, without empty rows and trailing separators."""
-    width, line, lines, out = len(header.names), chunk.first_line, [], io.StringIO()
-    # Only a quote that is still open runs on into the two lines added.
-    physical = io.StringIO(chunk.data.decode() + "\n\n", newline="").readlines()
-    reader = csv.reader(physical, delimiter=header.separator, skipinitialspace=True)
-    writer = csv.writer(out, delimiter=header.separator)
+def _as_written(
+    chunk: Chunk, header: Header, columns: Sequence[int], nulls: Sequence[str], floats: Sequence[int]
+) -> Cells | None:
+    """None unless each line is either a whole row or nothing at all."""
     try:
-        for row in reader:
-            spanned = physical[line - chunk.first_line : reader.line_num]
-            if row and len(spanned) > 1 and (reader.line_num > chunk.lines or _are_rows(spanned, header)):
-                raise csv.Error
-            if "".join(row).strip() or (width == 1 and row == [""]):
-                if len(row) < width or "".join(row[width:]).strip():
-                    raise _ragged(row, width, f"Line {line} of {name}")
-                writer.writerow(row[:width])
-                lines.append(line)
-            line = chunk.first_line + reader.line_num
-    except csv.Error:
-        raise LeastwiseError(
-            f"Line {line} of {name} opens a quote that runs on over the rows below. Close or remove it."
-        ) from None
-    return out.getvalue().encode(), np.array(lines, dtype=np.int64)
+        arrays = _parse(chunk.data, header, columns, nulls, floats)
+    except pa.ArrowInvalid:
+        return None
+    length = len(arrays[columns[0]])
+    lines = np.arange(chunk.first_line, chunk.first_line + chunk.lines)
+    if length < chunk.lines:
+        lines = lines[np.fromiter(map(bool, chunk.data.splitlines()), np.bool_)]
+    if length != len(lines):
+        return None
+    blank = np.ones(length, np.bool_)
+    for array in sorted(arrays.values(), key=lambda array: array.type == pa.string()):  # floats are quickest
+        blank &= is_blank(array)
+        if not blank.any():
+            return Cells(arrays, lines)
+    physical = chunk.data.splitlines()
+    for row in np.flatnonzero(blank):
+        blank[row] = is_empty(physical[lines[row] - chunk.first_line], header)
+    return Cells(arrays, lines).without(blank)
+
+
+def is_empty(line: bytes, header: Header) -> bool:
+    """In a table of one column, "" is a row with a missing value."""
+    quote = b'"' if len(header.names) > 1 else b""
+    return not line.strip(b" \t\r\n" + quote + header.separator.encode())
+
+
+def _parse(
+    data: bytes, header: Header, columns: Sequence[int], nulls: Sequence[str], floats: Sequence[int]
+) -> dict[int, Any]:
+    if not data.lstrip(b"\r\n"):
+        return {k: pa.nulls(0, pa.string()) for k in columns}
+    keys = list(map(str, columns))
+    all_keys = list(map(str, range(len(header.names))))
+    try:
+        table = arrow_csv.read_csv(
+            pa.py_buffer(data),
+            arrow_csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=all_keys),
+            arrow_csv.ParseOptions(delimiter=header.separator, newlines_in_values=b'"' in data),
+            arrow_csv.ConvertOptions(
+                include_columns=keys,
+                column_types=dict.fromkeys(keys, pa.string()) | dict.fromkeys(map(str, floats), pa.float64()),
+                null_values=nulls,
+                strings_can_be_null=True,
+                check_utf8=False,
+            ),
+        )
+    except pa.ArrowInvalid:
+        if not floats:
+            raise
+        return _parse(data, header, columns, nulls, ())
+    arrays = (column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns)
+    return dict(zip(columns, arrays, strict=True))
+
+
+def _rewritten(chunk: Chunk, header: Header, name: str) -> tuple[bytes, Cells]:
+    """The rows again, each with the header's width; and their lines, as cells that have no columns yet."""
+    width = len(header.names)
+    physical = io.StringIO(chunk.data.decode(), newline="").readlines()
+    out = io.StringIO()
+    writer = csv.writer(out, delimiter=header.separator)
+    lines = []
+    ragged = {}
+    # Only a quote that is still open runs on into the line added.
+    for row in read_rows([*physical, "\n"], header.separator, chunk.first_line):
+        if row.last_line > row.line:
+            spanned = physical[row.line - chunk.first_line : row.last_line - chunk.first_line + 1]
+            if row.last_line >= chunk.first_line + len(physical) or _are_rows(spanned, header):
+                raise LeastwiseError(
+                    f"Line {row.line} of {name} opens a quote that runs on over the rows below. Close or remove it."
+                )
+        if "".join(row.cells).strip() or (width == 1 and row.cells and '"' in physical[row.line - chunk.first_line]):
+            if not header.fits(row.cells):
+                ragged[row.line] = len(row.cells)
+            writer.writerow(row.cells[:width] + [""] * (width - len(row.cells)))
+            lines.append(row.line)
+    return out.getvalue().encode(), Cells({}, np.array(lines, dtype=np.int64), ragged)
 
 
 def _are_rows(lines: list[str], header: Header) -> bool:
     """Whether each line of a quoted cell is a whole row, as when a stray quote meets another further down."""
     return len(header.names) > 1 and all(line.count(header.separator) >= len(header.names) - 1 for line in lines)
-
-
-def _ragged(row: list[str], width: int, place: str) -> LeastwiseError:
-    remedy = "Complete the row, or remove it if it is not data."
-    if len(row) > width:
-        remedy = "A cell may hold the separator, as a decimal comma does: correct it or put it in quotes."
-    return LeastwiseError(f"{place} has {counted(len(row), 'cell')} where the header has {width}. {remedy}")

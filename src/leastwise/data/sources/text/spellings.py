@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from typing import Literal
 
 # Missing in any column. "None" or "-" may be a category, so they are missing only among numbers and dates.
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "NaT", "?", ".", "\\N")
-MISSING_NUMBER = (
-    r"(?i)^(|n/?a|n\.a\.|<na>|-?nan|nat|null|none|nil|missing|\?|\.+|-+|–|—|\\n|"
-    r"#n/a|#div/0!|#value!|#num!|#ref!|#null!|#name\?)$"
-)
+_GAP = r"|n/?a|n\.a\.|<na>|-?nan|nat|null|none|nil|missing|\?|\.+|-+|–|—|\\n|\.[a-z_]"
+_SPREADSHEET_ERROR = r"#n/a|#div/0!|#value!|#num!|#ref!|#null!|#name\?"
+# Not + < > or the ditto mark, each of which says something about the value.
+_PUNCTUATION = r"[(\[]?[-–—.:;*?!_/\\#~|…†‡·]+[)\]]?"
+MISSING_NUMBER = rf"(?i)^({_GAP}|{_SPREADSHEET_ERROR}|{_PUNCTUATION})$"
 CURRENCY = r"[A-Z]{0,2}\$|[€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|kr\.?|zł"
 # Applied in order, they leave a sign, digits and marks.
 REWRITES = (
@@ -24,6 +27,10 @@ REWRITES = (
     (r"([0-9]) ?%$", r"\1e-2"),
 )
 UNDECIDED = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"  # 2.600 may be 2.6 or 2600
+PLAIN = re.compile(r"-?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?")
+FIRST_YEAR = 1969  # of those that two digits stand for, as in POSIX
+# Punctuation and a school year are labels, unless they stand among numbers or dates.
+CellKind = Literal["number", "date", "label", "punctuation", "school year"]
 
 
 def number_pattern(decimal: str) -> str:
@@ -52,16 +59,27 @@ def unit(cell: str) -> str | None:
     return found[1] if found and not decimal_marks(cell) and not date_orders(cell) else None
 
 
-def first_proof(readings: Iterable[set[str]]) -> str | None:
-    """The reading that the first telling cell allows alone."""
-    return next((min(allowed) for allowed in readings if len(allowed) == 1), None)
+@lru_cache(maxsize=4096)
+def kind_of(cell: str) -> CellKind | None:
+    """None for a missing value."""
+    if PLAIN.fullmatch(cell):
+        return "number"
+    if re.fullmatch(f"{_GAP}|{_SPREADSHEET_ERROR}", cell, re.IGNORECASE):
+        return None
+    if is_missing(cell):
+        return "punctuation"
+    if decimal_marks(cell):
+        return "number"
+    if is_school_year(cell):
+        return "school year"
+    return "date" if date_orders(cell) else "label"
 
 
 _MONTHS = ("january february march april may june july august september october november december").split()  # noqa: SIM905
 _WORD, _DAY, _YEAR = r"(?P<m>[a-z]{3,9})\.?", r"(?P<d>\d\d?)(?:st|nd|rd|th)?", r"(?P<y>\d{4}|\d\d)"
 _TIME = (
     r"(?:(?:T|,? )(?P<h>\d\d?):(?P<min>\d\d)(?::(?P<s>\d\d(?:[.,]\d+)?))? ?(?P<half>[ap]m)?"
-    r" ?(?:z|utc|gmt|(?P<sign>[-+])(?P<oh>\d\d):?(?P<om>\d\d)?)?)?"
+    r" ?(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<oh>\d\d?):?(?P<om>\d\d)?)?)?"
 )
 _FORMS = [
     re.compile(form + _TIME, re.IGNORECASE | re.ASCII)
@@ -76,26 +94,49 @@ _FORMS = [
 ]
 
 
-def parse_date(cell: str, order: str) -> int | None:
-    """Microseconds since 1970 in UTC, or None. `order` settles 01/02/2024."""
-    found = next(filter(None, (form.fullmatch(cell) for form in _FORMS)), None)
-    if not found:
+_EIGHT_DIGITS = re.compile(r"(?P<y>(?:1[89]|20)\d\d)(?P<m>\d\d)(?P<d>\d\d)", re.ASCII)
+
+
+def _date_parts(cell: str, order: str) -> dict[str, str]:
+    forms = [_EIGHT_DIGITS] if order == "ymd" else _FORMS
+    match = next(filter(None, (form.fullmatch(cell) for form in forms)), None)
+    parts = {key: value.lower() for key, value in match.groupdict().items() if value} if match else {}
+    if "a" in parts:
+        parts["d"] = parts["a" if order == "dmy" else "b"]
+        parts["m"] = parts["b" if order == "dmy" else "a"]
+    return parts
+
+
+def parse_date(cell: str, order: str, first_year: int = FIRST_YEAR) -> int | None:
+    """Microseconds since 1970 in UTC, or None. `order` is dmy or mdy for 01/02/2024, and ymd for 20240201."""
+    parts = _date_parts(cell, order)
+    if not parts:
         return None
-    part = {key: value.lower() for key, value in found.groupdict().items() if value}
-    if "a" in part:
-        part["d"], part["m"] = (part["a"], part["b"]) if order == "dmy" else (part["b"], part["a"])
-    named = [k for k, month in enumerate(_MONTHS, 1) if month.startswith(part["m"])]
-    year, hour = int(part["y"]), int(part.get("h", 0))
-    year += 0 if len(part["y"]) == 4 else 2000 if year < 69 else 1900
-    hour = hour % 12 + 12 * (part["half"] == "pm") if "half" in part else hour
+    year = int(parts["y"])
+    if len(parts["y"]) == 2:
+        year = full_year(year, first_year)
+    hour = int(parts.get("h", 0))
+    if "half" in parts:
+        hour = hour % 12 + (12 if parts["half"] == "pm" else 0)
+    named = [k for k, month in enumerate(_MONTHS, 1) if month.startswith(parts["m"])]
     try:
-        month = named[0] if named else int(part["m"])
-        moment = datetime(year, month, int(part.get("d", 1)), hour, int(part.get("min", 0)), tzinfo=UTC)
+        month = named[0] if named else int(parts["m"])
+        moment = datetime(year, month, int(parts.get("d", 1)), hour, int(parts.get("min", 0)), tzinfo=UTC)
     except ValueError:
         return None
-    offset = int(part.get("sign", "+") + "1") * (60 * int(part.get("oh", 0)) + int(part.get("om", 0)))
-    clock = timedelta(minutes=-offset, seconds=float(part.get("s", "0").replace(",", ".")))
+    offset = int(parts.get("sign", "+") + "1") * (60 * int(parts.get("oh", 0)) + int(parts.get("om", 0)))
+    clock = timedelta(minutes=-offset, seconds=float(parts.get("s", "0").replace(",", ".")))
     return (moment - datetime(1970, 1, 1, tzinfo=UTC) + clock) // timedelta(microseconds=1)
+
+
+def short_year(cell: str) -> int | None:
+    """The 65 of 01-Jan-65."""
+    year = _date_parts(cell, "dmy").get("y", "")
+    return int(year) if len(year) == 2 else None
+
+
+def full_year(short: int, first_year: int) -> int:
+    return first_year + (short - first_year) % 100
 
 
 def date_orders(cell: str) -> set[str]:

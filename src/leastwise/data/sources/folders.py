@@ -1,0 +1,134 @@
+"""Which files a name stands for. `pyarrow.dataset` lists a folder and reads its key=value names."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import shutil
+import sys
+import tempfile
+import weakref
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import IO, Any
+
+from leastwise.errors import LeastwiseError, printable, quoted
+
+# A folder is read for its files of the first of these kinds that it has, so that data.zip does not double data.csv.
+_DATA_NAMES = (
+    r"(?i:.*\.(csv|tsv|gz|parquet|pq|xlsx))|[^.]*[a-z0-9][^.]*(\.[a-z]?\d+)*",
+    r"(?i:.*\.(bz2|xz|zst|zstd|feather|arrow|arrows|ipc|dta|sav|zsav|sas7bdat|xpt|xls|ods))",
+    r"(?i:(?!readme|licen[cs]e).*\.(txt|dat|data|tab|zip))",
+)
+_HIDDEN = (".", "_", "~")
+# Formats whose folders keep deleted rows: what marks one, and a call that reads it.
+_LOGGED_TABLES = {
+    "Delta": ("_delta_log", "deltalake.DeltaTable(path).to_pyarrow_dataset()"),
+    "Iceberg": ("metadata/*.metadata.json", "polars.scan_iceberg(its latest metadata.json)"),
+    "Hudi": (".hoodie", 'spark.read.format("hudi").load(path)'),
+}
+
+
+@dataclass(frozen=True)
+class File:
+    """`name` is what the user called it; `path` is where its bytes are."""
+
+    name: str
+    path: Path
+
+    def stamp(self) -> tuple[int, ...]:
+        status = self.path.stat()
+        return status.st_size, status.st_mtime_ns, status.st_ino
+
+
+def find(name: str) -> tuple[list[File], list[str]]:
+    """The files to read, and the others of a folder."""
+    path = Path(os.path.expanduser(name))
+    if name == "-" and sys.stdin is None:
+        raise LeastwiseError("Standard input is closed, so - cannot be read. Pipe the data in, or name its file.")
+    if name == "-":
+        return [spooled("standard input", sys.stdin.buffer)], []
+    if os.path.isfile(path):
+        return [File(str(path), path)], []
+    if os.path.isdir(path):
+        listed = _listed(path)
+        names = data_files(listed)
+    elif os.path.exists(path):
+        with path.open("rb") as pipe:
+            return [spooled(name, pipe)], []
+    else:
+        listed = names = _matches(path)
+    if not names and " ~ " in name:
+        raise LeastwiseError(f"{quoted(name)} is where the data should be. Give the formula first, then the data.")
+    if not names:
+        raise LeastwiseError(f"There is no data file at {printable(name[:300])}. Check the path and its spelling.")
+    _refuse_logged_tables(names)
+    return [File(each, Path(each)) for each in names], sorted(set(listed) - set(names))
+
+
+def data_files(names: Sequence[str]) -> list[str]:
+    for pattern in _DATA_NAMES:
+        if chosen := [name for name in names if re.fullmatch(pattern, PurePath(name).name)]:
+            return chosen
+    return []
+
+
+def _listed(folder: Path) -> list[str]:
+    import pyarrow as pa
+    import pyarrow.dataset as ds
+    from pyarrow.fs import LocalFileSystem
+
+    dataset = ds.dataset(
+        os.path.abspath(folder), pa.schema([]), filesystem=LocalFileSystem(), ignore_prefixes=[*_HIDDEN]
+    )
+    return [str(path) for path in sorted(folder / os.path.relpath(name, folder) for name in dataset.files)]
+
+
+def _matches(pattern: Path) -> list[str]:
+    """A wildcard passes over hidden names, as a folder's listing does."""
+    spelt_out = set(pattern.parts)
+    paths = sorted(Path(match) for match in glob.glob(str(pattern), recursive=True) if os.path.isfile(match))
+    if pattern.name.startswith(_HIDDEN):
+        spelt_out.update(path.name for path in paths)
+    return [str(path) for path in paths if not any(part.startswith(_HIDDEN) for part in set(path.parts) - spelt_out)]
+
+
+def _refuse_logged_tables(names: Iterable[str]) -> None:
+    parents = {Path(name).absolute().parent for name in names if not name.lower().endswith((".csv", ".tsv", ".xlsx"))}
+    for folder in sorted(parents.union(*(parent.parents for parent in parents))):
+        for kind, (marker, call) in _LOGGED_TABLES.items():
+            if glob.glob(marker, root_dir=folder):
+                raise LeastwiseError(
+                    f"{printable(str(folder))} is a table in {kind} format, whose files may hold deleted rows. "
+                    f"In Python, give {call} as the data."
+                )
+
+
+def hive_keys(files: Sequence[File]) -> tuple[Any, list[dict[str, Any]]]:
+    """The Arrow schema of the folders named key=value, typed across all the files, and each file's values."""
+    import pyarrow.dataset as ds
+    from pyarrow.fs import LocalFileSystem
+
+    paths = [os.path.normpath(file.path).replace(os.sep, "/") for file in files]
+    options = ds.FileSystemFactoryOptions(partitioning=ds.HivePartitioning.discover())
+    factory = ds.FileSystemDatasetFactory(LocalFileSystem(), paths, ds.ParquetFileFormat(), options)
+    schema = factory.inspect(fragments=0)
+    parts = factory.finish(schema).get_fragments()
+    return schema, [ds.get_partition_keys(part.partition_expression) for part in parts]
+
+
+def spooled(name: str, pipe: IO[bytes]) -> File:
+    """A pipe goes to a private temporary file, so that it can be read twice in bounded memory."""
+    try:
+        handle, path = tempfile.mkstemp(prefix="leastwise-")
+        file = File(name, Path(path))
+        weakref.finalize(file, os.unlink, path)
+        with os.fdopen(handle, "wb") as copy:
+            shutil.copyfileobj(pipe, copy)
+    except OSError as error:
+        raise LeastwiseError(
+            f"Cannot copy {printable(name)} to a temporary file: {error.strerror or error}. Give a plain file."
+        ) from None
+    return file

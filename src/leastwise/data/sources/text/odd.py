@@ -1,0 +1,188 @@
+"""Spot odd lines: those that, by their own text, may not be data. `rule` decides what becomes of them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Set
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from leastwise.core.jit import Bools
+from leastwise.data.sources.options import Options
+from leastwise.data.sources.text.chunks import Cells, Chunk, is_blank, is_empty, rows_where
+from leastwise.data.sources.text.header import Header, Row, read_rows, tidy, usual_kinds
+from leastwise.data.sources.text.spellings import MISSING, CellKind, kind_of
+
+_LABEL_COLUMNS = 3  # the columns of text in which a summary's label is looked for
+_UNDER_HEADER = 5  # the lines in which units are looked for
+_IS_DIGIT = np.isin(np.arange(256), list(b"0123456789-+"))  # by byte
+_FOOTNOTE = r"((data )?sources?|(foot)?notes?|nb) ?:|©|//|(\*+|†) ?[a-z]"
+
+
+@dataclass(frozen=True)
+class Label:
+    """A summary's label, what its numbers may be, and where it raises a question even if they are something else."""
+
+    pattern: str
+    statistics: tuple[str, ...]
+    is_suspect: Literal["anywhere", "if alone", "at the foot", "never"]
+
+
+_TOTAL = r"(grand |sub[- ]?)?(totals?|totale|totaal|totaux|summe|gesamt|insgesamt)"
+_ASIDE = r"( ?[(\[].*)?"
+LABELS = {
+    "total": Label(rf"({_TOTAL}|sum){_ASIDE}", ("sum", "mean"), "anywhere"),
+    "total of": Label(rf"({_TOTAL}|sum of|all)[ ,:].*|.* {_TOTAL}|all|overall", ("sum", "mean"), "at the foot"),
+    "mean": Label(rf"(grand |overall )?(means?|averages?|avg|mittelwert|moyenne){_ASIDE}", ("mean",), "if alone"),
+    "median": Label("median", ("median",), "at the foot"),
+    "min": Label("min|minimum", ("min",), "at the foot"),
+    "max": Label("max|maximum", ("max",), "at the foot"),
+    "sd": Label(r"s\.?d|std|std?\.? ?dev|standard deviation", ("sd", "population sd"), "at the foot"),
+    "se": Label(r"s\.?e|sem|std\.? ?err(or)?|standard error", ("se",), "at the foot"),
+    "variance": Label("var|variance", ("variance",), "at the foot"),
+    "count": Label("n|count", ("count",), "at the foot"),
+}
+BLANK = Label("", ("sum", "mean"), "never")
+
+
+@dataclass(frozen=True)
+class Odd:
+    """`kind` is a key of `LABELS`, or "blank", "header", "comment", "note", "commented row" or "numbering"."""
+
+    kind: str
+    line: int
+    text: str
+    is_after_gap: bool  # whether the line above is empty
+    is_label: bool = True  # False for a word such as "total" that follows the row's own label
+
+
+class Spotter:
+    """For one table. Its first rows show which columns hold labels and which numbers."""
+
+    def __init__(self, header: Header, options: Options) -> None:
+        self.header = header
+        self.as_is = options.as_is
+        self.marks = {k: options.marks(name) for k, name in enumerate(header.names)}
+        self.kinds = usual_kinds(header.sample, len(header.names))
+        self.first = next((k for k, kind in enumerate(self.kinds) if kind), 0)
+        text_columns = [k for k, kind in enumerate(self.kinds) if kind == "label"]
+        self.label_columns = sorted({self.first, *text_columns[:_LABEL_COLUMNS]})
+        self.naming_columns = {self.first, *text_columns[:1]}
+        self.number_columns = [k for k, kind in enumerate(self.kinds) if kind == "number"]
+        self.top_lines = [row.line for row in header.sample[:_UNDER_HEADER]]
+        hashed = [row.cells[0].startswith("#") for row in header.sample if header.fits(row.cells) and row.cells[-1]]
+        self.hash_is_data = hashed.count(True) > hashed.count(False)  # as in #1, #2 or #ff0000
+        self.ordinary_sample = [row for row in header.sample if not self._odd(row, is_after_gap=False)]
+
+    def odd_lines(self, chunk: Chunk, cells: Cells, categories: Set[str]) -> Iterator[Odd]:
+        """`cells` must hold the `label_columns`. Kinds that are among the `categories` are passed over."""
+        is_suspect = np.diff(cells.lines, prepend=chunk.first_line - 1) > 1
+        if is_empty(chunk.line_above, self.header):
+            is_suspect[:1] = True
+        is_suspect |= np.isin(cells.lines, [*self.top_lines, *cells.ragged])
+        for k in self.label_columns:
+            is_suspect |= self._screened(k, cells.columns[k], categories)
+        if not is_suspect.any():
+            return
+        physical = [chunk.line_above, *chunk.data.splitlines(keepends=True)]
+        for line in cells.lines[is_suspect].tolist():
+            at = line - chunk.first_line + 1
+            row = next(read_rows((physical[k].decode() for k in range(at, len(physical))), self.header.separator, line))
+            odd = self._odd(replace(row, cells=list(map(tidy, row.cells))), is_empty(physical[at - 1], self.header))
+            if odd and odd.kind not in categories:
+                yield odd
+
+    def _screened(self, k: int, column: Any, categories: Set[str]) -> Bools:
+        """A quick look at one column, for the rows that deserve a closer one."""
+        is_suspect = np.zeros(len(column), np.bool_)
+        if k in self.naming_columns and "blank" not in categories:
+            is_suspect |= is_blank(column)
+        if column.type != pa.string() or not len(column) or _has_digits_at_both_ends(column):
+            return is_suspect
+        patterns = [rf"({label.pattern})[\s\pZ.:]*$" for kind, label in LABELS.items() if kind not in categories]
+        if k == self.first:
+            patterns.append(_FOOTNOTE)
+            if not self.hash_is_data:
+                patterns.append("#")
+            if self.kinds[k] == "number":
+                patterns.append(r".*\pL{4}")
+            if self.header.row and (heading := self.header.row.cells[k : k + 1]):
+                patterns.append(r"[\s\pZ]+".join(map(re.escape, heading[0].split())) + r'["\s]*$')
+        pattern = rf'(?i)^[\s\pZ\x{{feff}}"]*({"|".join(patterns)})'
+        has_few_values = 2 * len(column[:256].unique()) < len(column[:256])
+        if not has_few_values or pc.any(pc.match_substring_regex(column.unique(), pattern)).as_py():
+            is_suspect[rows_where(pc.match_substring_regex(column, pattern))] = True
+        return is_suspect
+
+    def _odd(self, row: Row, is_after_gap: bool) -> Odd | None:
+        filled = list(filter(None, row.cells))
+        if self.as_is or not filled:
+            return None
+        odd = Odd("note", row.line, filled[0], is_after_gap)
+        if self.header.row and filled == list(filter(None, self.header.row.cells)):
+            return replace(odd, kind="header") if len(filled) > 1 or self.number_columns else None
+        kinds = [None if cell in self.marks.get(k, ()) else kind_of(cell) for k, cell in enumerate(row.cells)]
+        pairs = set(zip(kinds, self.kinds, strict=False))
+        has_numbers = bool(pairs & {("number", "number"), ("date", "date")})
+        is_full = self.header.fits(row.cells)
+        is_row = is_full and (has_numbers or (len(filled) > 1 and not self.number_columns))
+        is_hashed = row.cells[0].startswith("#") and kinds[0] is not None and not (self.hash_is_data and is_full)
+        if is_hashed and is_row:
+            return replace(odd, kind="commented row")
+        if is_hashed or (re.match(_FOOTNOTE, filled[0], re.IGNORECASE) and not is_row):
+            return replace(odd, kind="comment")
+        if row.line in self.top_lines[:1] and self._is_numbering(row.cells):
+            return replace(odd, kind="numbering")
+        if has_numbers:
+            return self._summary(odd, row.cells, kinds)
+        return odd if self._is_note(row.cells, kinds, is_after_gap) else None
+
+    def _summary(self, odd: Odd, cells: list[str], kinds: list[CellKind | None]) -> Odd | None:
+        words = [cell for cell, kind in zip(cells, kinds, strict=True) if kind == "label"]
+        for cell in (cells[k] for k in self.label_columns if k < len(cells)):
+            if kind := _label_kind(cell):
+                return replace(odd, kind=kind, text=cell, is_label=words[:1] == [cell])
+        if any(cells[k] in MISSING for k in self.naming_columns if k < len(cells)):
+            return replace(odd, kind="blank")
+        return None
+
+    def _is_note(self, cells: list[str], kinds: list[CellKind | None], is_after_gap: bool) -> bool:
+        """For a row with nothing in the columns of numbers but words. One stray word is a typing error instead."""
+        words = [cell for cell, kind in zip(cells, kinds, strict=True) if kind == "label"]
+        if not words:
+            return False
+        if not self.header.fits(cells):
+            return "number" not in kinds and (is_after_gap or " " in " ".join(words))
+        columns = zip(cells, kinds, self.kinds, strict=False)
+        misplaced = [cell for cell, own, usual in columns if own == "label" and usual in ("number", "date")]
+        if not misplaced or len(self.header.names) == 1:
+            return is_after_gap and len(list(filter(None, cells))) == 1 and bool(self.number_columns)
+        return is_after_gap or len(set(misplaced)) > 1 or misplaced == words or misplaced[0].startswith(("[", "("))
+
+    def _is_numbering(self, cells: list[str]) -> bool:
+        """Whether the row under the header reads (1), (2), (3), or gives its units as 000."""
+        filled = list(filter(None, cells))
+        if len(filled) > 1 and [cell.strip("()[]") for cell in filled] == [str(k + 1) for k in range(len(filled))]:
+            return not filled[0].isdigit() or (bool(cells[0]) and self.kinds[0] == "label" and len(filled) > 2)
+        numbers = [cell for cell in filled if kind_of(cell) == "number"]
+        if not numbers or not all(re.fullmatch(r"\D?000", cell) for cell in numbers):
+            return False
+        return not any(re.match(r"0\d", cell) for row in self.header.sample[1:] for cell in row.cells)
+
+
+@lru_cache(maxsize=1024)
+def _label_kind(cell: str) -> str | None:
+    return next((kind for kind, label in LABELS.items() if re.fullmatch(rf"(?i)({label.pattern})[ .:]*", cell)), None)
+
+
+def _has_digits_at_both_ends(column: Any) -> bool:
+    """Whether every cell has, as numbers and most dates do; a sign counts as one. Far quicker than a pattern."""
+    offsets = np.frombuffer(column.buffers()[1], np.int32, len(column) + 1, 4 * column.offset)
+    text = np.frombuffer(column.buffers()[2] or b"", np.uint8)
+    is_filled = offsets[1:] > offsets[:-1]
+    return bool(_IS_DIGIT[text[offsets[:-1][is_filled]]].all() and _IS_DIGIT[text[offsets[1:][is_filled] - 1]].all())
