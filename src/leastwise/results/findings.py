@@ -141,7 +141,10 @@ def _aliasing(fit: Fit) -> tuple[str, str]:
     faults = [f"{name} does not vary within {factor}." for name, factor in list(fit.confounded.items())[:3]]
     if unexplained := aliases.unexplained(fit):
         names = fit.coding.column_names()
-        faults.append(f"{listing(names[k] for k in unexplained)} can be made exactly from the other terms.")
+        if dependent := [names[k] for k, sources in unexplained.items() if any(sources)]:
+            faults.append(f"{listing(dependent)} can be made exactly from the other terms.")
+        if constant := [names[k] for k, sources in unexplained.items() if not any(sources)]:
+            faults.append(f"There is one value in every row of {listing(constant)}.")
     tied = aliases.entangled(fit)
     arbitrary = [term.label for term in Structure(fit.design).terms if not tied.isdisjoint(term.columns.tolist())]
     if not arbitrary:
@@ -156,6 +159,8 @@ def _curvature(fit: Fit, survey: Survey) -> _Outcome:
     bend = checks.curvature(fit.estimate, survey)
     if bend is None:
         return _skipped("the model has no term that could bend, or no rows to spare for a curve")
+    if bend.verdict in ("ok", "unsure") and _is_wide(fit, survey):
+        return _skipped("with as many columns as rows, the fit can absorb a bend")
     along = bend.column or "the fitted values"
     gain = f"a curve would remove {markup.percent(bend.share)} of the error that is left"
     if bend.verdict == "ok":
@@ -203,11 +208,14 @@ def _unequal_variance(fit: Fit, survey: Survey) -> _Outcome:
         return _Outcome(spread, f"{fault}, but the change is too small to matter.")
     or_log = _or_log(fit, survey) if checks.spread_grows(survey) else ""
     if is_robust or survey.plan.penalised:
-        allowance = "The robust standard errors allow for that, but" if is_robust else "So"
+        fault += ". The robust standard errors allow for that, but" if is_robust else ", so"
+        remedy = f"If you need those intervals, give {option('weights')} a column of one over each row's variance"
+        if survey.plan.frequency:  # the weights are taken
+            remedy = "Do not rely on those intervals"
         return _Outcome(
             spread,
-            f"{fault}. {allowance} prediction intervals are too wide in places and too narrow in others.",
-            f"If you need those intervals, give {option('weights')} a column of one over each row's variance{or_log}.",
+            f"{fault} prediction intervals are too wide in places and too narrow in others.",
+            f"{remedy}{or_log}.",
         )
     if survey.is_binary:
         fault += ", as it must when the response has two values"
@@ -258,7 +266,7 @@ def _not_normal(fit: Fit, survey: Survey, shape: checks.Shape, figures: str) -> 
     if not survey.plan.penalised:
         is_large = fit.estimate.df_resid >= _LARGE_SAMPLE
         fault += (
-            " A p-value that rests on many rows is little harmed."
+            " A p-value that rests on many rows is little harmed by this."
             if is_large
             else " With so few rows, p-values may be too."
         )

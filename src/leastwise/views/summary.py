@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from itertools import count, groupby
+from itertools import count, groupby, islice
 
 from leastwise.errors import listing
 from leastwise.results.checks import Checks
@@ -56,10 +56,11 @@ def _slopes(fit: Fit) -> Iterator[str]:
     bounds = _bounds(fit)
     columns = selection.foremost(fit, structure, _MOST_SLOPES).tolist()
     for term, own in groupby(columns, key=lambda column: reader.term_of[column]):
-        if len(term.columns) > _MOST_LEVELS:
-            yield reader.span(term) or reader.sentence(next(own))
+        has_many = len(term.columns) > _MOST_LEVELS
+        if has_many and (span := reader.span(term)):
+            yield span
             continue
-        for column in own:
+        for column in islice(own, 1 if has_many else None):
             sentence = reader.sentence(column)
             if column in bounds and reader.has_meaning(column):
                 lower, upper = bounds[column]
