@@ -2,30 +2,31 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from numbers import Integral, Real
 from typing import Any
 
-import numpy as np
-
+from leastwise import options
 from leastwise.data import guards
 from leastwise.data.binding import for_fitting
-from leastwise.data.folds import Dealer
+from leastwise.data.design import Design
 from leastwise.data.rows import Rows, Totals, finish
 from leastwise.data.sources.streams import one_pass_only
 from leastwise.engines.dispatch import adopted
-from leastwise.errors import LeastwiseError, one_of, quoted, unknown
+from leastwise.errors import LeastwiseError, option, quoted
 from leastwise.results.ols import OLSFit
-from leastwise.results.ridge import RidgeFit, checked_grid
+from leastwise.results.ridge import RidgeFit
 from leastwise.results.summary import Summary
 from leastwise.stats.least_squares import least_squares
 from leastwise.stats.ridge import fitting
 from leastwise.stats.ridge.reading import Reading
-from leastwise.stats.ridge.spectrum import Penalty
-from leastwise.stats.robust import KINDS, robust
+from leastwise.stats.ridge.untuned import held_out_error
+from leastwise.stats.robust import robust
+
+# What a Summary holds in place of a number of folds.
+_NO_FOLDS = 0
+_LABELLED_FOLDS = -1
 
 
 def ols(
@@ -40,6 +41,9 @@ def ols(
     cov: str | None = None,
     cluster: Any = None,
     sigma2: float | None = None,
+    cv: int | str | None = None,
+    folds: Any = None,
+    seed: int = 0,
 ) -> OLSFit:
     """Fit by least squares: `ols("y ~ a + b", data)`, `ols(X, y)` or `ols(summary)`.
 
@@ -50,18 +54,29 @@ def ols(
     cov: "classical" (the default), or "HC0" to "HC3" for errors that allow unequal variance.
     cluster: a column's name or an array of groups whose errors may be correlated; `cov` is then "HC1" or "HC0".
     sigma2: a known error variance. Intervals and tests then use the normal distribution.
+    cv, folds, seed: measure the held-out `mse`, on the folds that `ridge` would use. The fit stays the same.
 
     Rows with a missing value are dropped and counted. Bad input raises LeastwiseError.
     """
     model, data = _paired(formula, data, X, y)
-    cov = _checked_cov(cov, cluster, sigma2)
-    rows = _rows(model, data, intercept, weights, weight_kind, ("cluster", cluster))
-    if rows:
-        guards.check_width(rows.design)
+    cov = options.checked_cov(cov, cluster, sigma2)
+    search = options.ols_search(cv, folds, seed)
+    rows, measured_rows = _ols_rows(partial(_rows, model, data, intercept, weights, weight_kind), cluster, folds)
     if cov != "classical":
-        _require_second_pass(rows, f'cov="{cov}"')
-    estimate, error, totals = least_squares(finish(rows.tally() if rows else model.tally), rows)
+        _require_second_pass(rows, option("cov", cov))
+    if search.method == "loo":
+        _require_second_pass(rows, option("cv", "loo"))
+    if measured_rows is None:
+        search = options.for_summary(search, model)
+        reading = Reading.of(finish(model.tally))
+    else:
+        reading = search.read(measured_rows, exact=False)
+    totals = reading.totals
+    if rows and folds is not None:
+        totals = _apart_from_folds(totals, rows)
+    estimate, error, totals = least_squares(totals, rows)
     sandwich = robust(estimate, rows.under(totals.design), cov) if rows and cov != "classical" else None
+    held_out = held_out_error(estimate, reading, measured_rows, search) if search.method else None
     return OLSFit(
         totals.design,
         totals.counts,
@@ -70,6 +85,7 @@ def ols(
         totals.summary.log_weight,
         sigma2 and float(sigma2),
         sandwich,
+        held_out=held_out,
         tally=totals.tally,
     )
 
@@ -98,26 +114,26 @@ def ridge(
     standardize: b refers to columns of unit variance. Coefficients are reported in your units either way.
     penalize_intercept: penalise the intercept like a slope.
     unpenalized: terms to leave free, by name, or by position in X.
-    cv: the number of folds, "loo" for leave-one-out, or "gcv".
+    cv: the number of folds, "loo" for leave-one-out, or "gcv". A search takes 10 folds by default. With a number
+        for alpha, only `cv` or `folds` gives a held-out `mse` and a `verdict`; without them `mse` is GCV.
     folds: a column's name or an array of fold labels, for rows that must be held out together.
     rule: "min" takes the least error; "1se" the largest alpha within one standard error of it.
     seed: of the shuffle that deals rows to folds.
     """
     model, data = _paired(formula, data, X, y)
-    search = _search(alpha, 10 if cv is None else cv, folds, rule, seed)
+    search = options.ridge_search(alpha, cv, folds, rule, seed)
     guards.check_sparse(model)
     rows = _rows(model, data, intercept, weights, weight_kind, ("folds", folds))
-    penalty_for = partial(_penalty, bool(standardize), bool(penalize_intercept), unpenalized)
+    penalty_for = partial(
+        options.penalty, standardize=standardize, penalize_intercept=penalize_intercept, unpenalized=unpenalized
+    )
     if search.method == "loo":
-        _require_second_pass(rows, 'cv="loo"')
+        _require_second_pass(rows, option("cv", "loo"))
     if rows:
         fitted = fitting.fit(rows, search, penalty_for)
     else:
-        totals = finish(model.tally)
-        search = replace(
-            search, dealer=None, method="gcv" if search.method == "kfold" and not model.folds else search.method
-        )
-        fitted = fitting.from_summaries(Reading.of(totals), None, search, penalty_for(totals))
+        reading = Reading.of(finish(model.tally))
+        fitted = fitting.from_summaries(reading, None, options.for_summary(search, model), penalty_for(reading.totals))
     totals = fitted.totals
     return RidgeFit(totals.design, totals.counts, fitted.estimate, fitted.error, fitted.ridge, tally=totals.tally)
 
@@ -143,11 +159,16 @@ def summarize(
     after: an earlier summary to add these rows to, dealing folds on from where it stopped.
     """
     model, data = _paired(formula, data, X, y)
-    dealer = None if cv is None or folds is not None else replace(_dealer(cv, seed), dealt=after.n if after else 0)
+    dealer = None
+    if cv is not None and folds is None:
+        dealer = replace(options.dealer(cv, seed), dealt=after.n if after else 0)
     rows = for_fitting(model, data, intercept, weights, weight_kind, ("folds", folds))
     guards.check_width(rows.design)
     tally = rows.tally(exact=True, dealer=dealer, by_groups=folds is not None, more_to_come=True)
-    summary = Summary(tally, dealer.folds if dealer else -(folds is not None))
+    if dealer:
+        summary = Summary(tally, dealer.folds)
+    else:
+        summary = Summary(tally, _NO_FOLDS if folds is None else _LABELLED_FOLDS)
     return after + summary if after else summary
 
 
@@ -180,59 +201,43 @@ def _require_second_pass(rows: Rows | None, feature: str) -> None:
         raise one_pass_only(feature)
 
 
-def _checked_cov(cov: str | None, cluster: Any, sigma2: float | None) -> str:
-    if cov == "classical" and cluster is not None:
+def _ols_rows(
+    bind: Callable[[tuple[str, Any]], Rows | None], cluster: Any, folds: Any
+) -> tuple[Rows | None, Rows | None]:
+    """The rows for the fit, whose groups are the clusters, and those for `mse`, whose groups may be the folds."""
+    if folds is None:
+        rows = bind(("cluster", cluster))
+        return rows, rows
+    by_fold = bind(("folds", folds))
+    assert by_fold  # a summary refuses folds
+    if cluster is None:
+        return by_fold.under(_without_groups(by_fold.design)), by_fold
+    _require_second_pass(by_fold, option("cluster"))
+    by_cluster = bind(("cluster", cluster))
+    assert by_cluster
+    # Neither column of labels is among those that '.' stands for.
+    dot = tuple(name for name in by_fold.design.dot if name != by_cluster.design.groups)
+    return by_cluster.under(replace(by_cluster.design, dot=dot)), by_fold.under(replace(by_fold.design, dot=dot))
+
+
+def _without_groups(design: Design) -> Design:
+    return replace(design, groups=None, given=tuple(name for name in design.given if name != design.groups))
+
+
+def _apart_from_folds(by_fold: Totals, rows: Rows) -> Totals:
+    """The totals of `rows`, which must be the same rows that were summed by fold."""
+    folds = by_fold.design.groups
+    clusters = rows.design.groups
+    if clusters is None:
+        totals = replace(by_fold, design=_without_groups(by_fold.design))
+        differ = folds in by_fold.counts.by_column and folds not in rows.design.needs()
+    else:
+        totals = finish(rows.tally())
+        differ = (totals.counts.used, totals.counts.gaps) != (by_fold.counts.used, by_fold.counts.gaps)
+    if differ:
+        names = quoted(folds) if clusters is None else f"{quoted(folds)} or {quoted(clusters)}"
         raise LeastwiseError(
-            'cov="classical" takes the errors as independent, and cluster says that they are not. Give only one.'
+            f"Some rows have no label in {names}, so the fit and its held-out error would be of different rows. "
+            "Give every row a label, or leave those rows out."
         )
-    if cov is None:
-        cov = "classical" if cluster is None else "HC1"
-    elif cov != "classical":
-        cov = str(cov).upper()
-    one_of("cov" if cluster is None else "With cluster, cov", cov, KINDS if cluster is None else ("HC1", "HC0"))
-    if sigma2 is not None and not (isinstance(sigma2, Real) and 0 < sigma2 < math.inf):
-        raise LeastwiseError(f"sigma2 is {quoted(sigma2)}. A known error variance must be a positive number.")
-    if sigma2 is not None and cov != "classical":
-        raise LeastwiseError("sigma2 says that the variance is known, and robust errors that it is not. Give only one.")
-    return cov
-
-
-def _search(alpha: Any, cv: int | str, folds: Any, rule: str, seed: int) -> fitting.Search:
-    one_of("rule", rule, ("min", "1se"))
-    grid = None if alpha is None else checked_grid(alpha)
-    if isinstance(cv, str):
-        one_of("cv, if not a number of folds,", cv, ("loo", "gcv"))
-        if folds is not None:
-            raise LeastwiseError(f'cv="{cv}" uses no folds. Give either cv or folds.')
-    dealer = None if isinstance(cv, str) or folds is not None else _dealer(cv, seed)
-    if grid is not None and np.ndim(alpha) == 0 and folds is None:
-        return fitting.Search(float(grid[0]), None, None, None, rule)
-    return fitting.Search(None, grid, cv if isinstance(cv, str) else "kfold", dealer, rule)
-
-
-def _dealer(cv: Any, seed: Any) -> Dealer:
-    if not isinstance(cv, Integral) or not 2 <= int(cv) <= guards.MAX_FOLDS:
-        raise LeastwiseError(f'cv is {quoted(cv)}. Give from 2 to {guards.MAX_FOLDS:,} folds, or "loo" or "gcv".')
-    if not isinstance(seed, Integral):
-        raise LeastwiseError(f"seed is {quoted(seed)}. Give a whole number.")
-    return Dealer(int(cv), int(seed) % 2**63)
-
-
-def _penalty(
-    standardize: bool, penalize_intercept: bool, unpenalized: Sequence[str | int] | str, totals: Totals
-) -> Penalty:
-    coding, columns = totals.coding, set[int]()
-    wanted = [] if unpenalized is None else np.array(unpenalized, dtype=object).ravel().tolist()
-    if wanted:
-        names = coding.column_names()
-        known: dict[Any, Any] = {name: [k] for k, name in enumerate(names)} | {
-            k: [k + 1] for k in range(len(names) - 1)
-        }
-        known |= {name: group.tolist() for name, group in coding.groups().items()}
-        for name in wanted:
-            if name not in known:
-                raise unknown(
-                    "term", str(name), [key for key in known if isinstance(key, str)], " to leave unpenalised"
-                )
-            columns.update(known[name])
-    return Penalty(coding.model.intercept, standardize, penalize_intercept, tuple(sorted(columns)))
+    return totals

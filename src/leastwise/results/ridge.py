@@ -18,10 +18,13 @@ from leastwise.errors import LeastwiseError, listing, quoted
 from leastwise.results.fit import Fit
 from leastwise.results.markup import number
 from leastwise.results.table import Table
+from leastwise.results.verdict import Contest, verdict, without_held_out_error
 from leastwise.stats.ridge import fitting, tradeoff
-from leastwise.stats.ridge.curve import error_df
+from leastwise.stats.ridge.curve import Curve, error_df
 from leastwise.stats.ridge.path import Path, path
 from leastwise.stats.ridge.spectrum import Spectrum
+
+_FEW_DF = 1e-2  # residual degrees of freedom under which n - df has lost digits
 
 
 class BiasVariance(Table):
@@ -38,7 +41,7 @@ class RidgeFit(Fit):
 
     ridge: fitting.Ridge
 
-    _PUBLIC = ("alpha", "df", "standardize", "cv", "mse", "ols_coef", "ols_mse", "verdict")
+    _PUBLIC = ("alpha", "df", "standardize", "cv", "mse", "error_method", "ols_coef", "ols_mse", "verdict")
     _OLS_ONLY = ("standardized", "studentized", "cooks_distance")
 
     @property
@@ -58,7 +61,7 @@ class RidgeFit(Fit):
 
     @property
     def alpha_min(self) -> float | None:
-        """The alpha of least held-out error; None if alpha was given."""
+        """The alpha of least error; None if alpha was given."""
         return self._chosen("min")
 
     @property
@@ -67,8 +70,12 @@ class RidgeFit(Fit):
         return self._chosen("1se")
 
     def _chosen(self, rule: str) -> float | None:
-        curve = self.ridge.curve
+        curve = self._search_curve
         return float(curve.alphas[curve.chosen(rule)]) if curve else None
+
+    @property
+    def _search_curve(self) -> Curve | None:
+        return self.ridge.curve if self.ridge.is_tuned else None
 
     def _in_y_units(self, mse: Any) -> Any:
         scale = self.estimate.coordinates.scale[-1]
@@ -81,44 +88,49 @@ class RidgeFit(Fit):
     @cached_property
     def cv(self) -> Table | None:
         """A Table of `alpha`, `mse` (pooled over all held-out rows), its `se`, and `df`; None if alpha was given."""
-        curve = self.ridge.curve
+        curve = self._search_curve
         if curve is None:
             return None
         mse, se = self._in_y_units(curve.mse), self._in_y_units(curve.se)
         return Table({"alpha": curve.alphas, "mse": mse, "se": se, "df": self._df_at(curve.alphas)})
 
     @property
-    def _scaled_errors(self) -> tuple[float, float]:
-        curve, wide = self.ridge.curve, self.ridge.wide
-        if curve:
-            return float(curve.mse[curve.chosen(self.ridge.rule)]), curve.ols_mse
-        return wide.loo_mse if wide else fitting.gcv(self.estimate), self.ridge.ols_gcv
-
-    @property
     def mse(self) -> float:
-        """The held-out mean squared error at `alpha`, by the method that `error_method` names."""
-        return float(self._in_y_units(self._scaled_errors[0]))
+        """The mean squared error at `alpha`, by the method that `error_method` names: held out, or else GCV."""
+        curve = self.ridge.curve
+        return float(self._in_y_units(curve.mse[curve.chosen(self.ridge.rule)] if curve else self._gcv()))
+
+    def _gcv(self) -> float:
+        estimate = self.estimate
+        if estimate.df_resid > _FEW_DF or not self.alpha:
+            return fitting.gcv(estimate, estimate.df_resid)
+        return fitting.gcv(estimate, float(self._spectrum.df_resid(self.n, np.array([self.alpha]))[0]))
 
     @property
     def ols_mse(self) -> float:
         """The same for least squares, on the same folds. NaN where that has no unique fit."""
-        return float(self._in_y_units(self._scaled_errors[1]))
+        curve = self.ridge.curve
+        return float(self._in_y_units(curve.ols_mse if curve else self.ridge.ols_gcv))
 
     @property
     def error_method(self) -> str:
         """How `mse` was found."""
         curve = self.ridge.curve
-        method = curve.method if curve else "loo" if self.ridge.wide else "gcv"
-        names = {"loo": "leave-one-out cross-validation", "gcv": "generalised cross-validation (GCV)"}
-        return names.get(method, f"{curve and curve.folds}-fold cross-validation")
+        if curve is None or curve.method == "gcv":
+            return "generalised cross-validation (GCV)"
+        if curve.method == "loo":
+            return "leave-one-out cross-validation"
+        return f"{curve.folds}-fold cross-validation"
 
     @property
     def is_held_out(self) -> bool:
         """Whether `mse` was measured on rows left out of the fit. GCV is not: it is a formula on the training rows."""
-        curve = self.ridge.curve
-        if curve is None:
-            return self.ridge.wide is not None
-        return curve.method != "gcv"
+        return self.ridge.curve is not None and self.ridge.curve.method != "gcv"
+
+    @property
+    def rows_are_dependent(self) -> bool:
+        """Whether the folds separate neighbouring rows whose residuals are alike, so that `mse` may be too hopeful."""
+        return self.ridge.dependence > 0
 
     @property
     def error_label(self) -> str:
@@ -132,31 +144,23 @@ class RidgeFit(Fit):
 
     @property
     def verdict(self) -> str:
-        """Ridge against least squares, in a sentence."""
-        (own, ols), curve = self._scaled_errors, self.ridge.curve
-        if math.isnan(ols):
-            return (
-                "There are too few rows to judge least squares on held-out data; "
-                "ridge's penalty makes the fit possible."
-            )
-        if not self.alpha or not ols:
-            return (
-                "With alpha 0 this is least squares." if not self.alpha else "Least squares fits these rows perfectly."
-            )
-        change = own / ols - 1
-        size = f"{abs(change):.1%}" if abs(change) >= 0.0005 else "under 0.1%"
-        sentence = (
-            f"Ridge's error is {size if change < 9 else number(change, 3) + ' times'} "
-            f"{'higher' if change > 0 else 'lower'} than that of least squares"
+        """Ridge against least squares on held-out rows, in words; or why there is no verdict, and how to get one."""
+        curve = self.ridge.curve
+        if curve is None or not self.is_held_out:
+            return without_held_out_error(has_ols=self.ridge.ols is not None)
+        chosen = curve.chosen(self.ridge.rule)
+        contest = Contest(
+            alpha=self.alpha,
+            ridge=float(curve.mse[chosen]),
+            ols=curve.ols_mse,
+            gap_se=float(curve.gap_se[chosen]),
+            errors=(self.mse, self.ols_mse),
+            folds=curve.folds,
+            wins=None if curve.wins is None else int(curve.wins[chosen]),
+            dependence=self.ridge.dependence,
+            rows=self.counts.read,
         )
-        if not curve:
-            return sentence + ". Leave alpha out to tune it and to learn whether that is more than noise."
-        if abs(own - ols) <= max(2 * curve.gap_se[curve.chosen(self.ridge.rule)], 0.0005 * ols):
-            ending = "either will do" if abs(change) < 0.15 else "the held-out errors vary too much to be sure"
-            return f"{sentence}, which is within noise: {ending}."
-        return (
-            f"{sentence}, which is more than noise: {'least squares' if change > 0 else 'ridge'} predicts better here."
-        )
+        return verdict(contest)
 
     @cached_property
     def _tall_path(self) -> Path:
@@ -169,7 +173,7 @@ class RidgeFit(Fit):
 
     @property
     def _alphas(self) -> Floats:
-        source = self.ridge.curve or self.ridge.wide
+        source = self._search_curve or self.ridge.wide
         return source.alphas if source else self._spectrum.grid(self.n)
 
     def path_columns(self) -> tuple[Ints, Floats]:
@@ -248,7 +252,9 @@ class RidgeFit(Fit):
     def folds(self, data: Any, y: Any = None, *, weights: Any = None) -> Ints:
         """The default fold, from 0, that each training row was dealt to; -1 for a row that was not used."""
         if self.ridge.dealer is None:
-            raise LeastwiseError("This fit dealt no folds: alpha or folds was given, or cv was not a number.")
+            raise LeastwiseError(
+                "This fit dealt no folds. Only one with a number for cv, or tuned by default, deals any."
+            )
         rows = self.training_rows(data, y, weights)
         used = np.concatenate([np.zeros(0, np.int64), *rows.map(lambda piece: piece.batch.start + piece.positions())])
         if len(used) != self.counts.used or used[-1] >= self.counts.read:
@@ -265,13 +271,15 @@ class RidgeFit(Fit):
         return zip(pieces, np.split(squares, np.cumsum([piece.block.n for piece in pieces])), strict=False)
 
     def _own_notes(self) -> Iterator[str]:
-        curve, moments = self.ridge.curve, self.estimate.moments
+        curve = self._search_curve
+        moments = self.estimate.moments
         if curve and not self.ridge.own_grid and len(set(curve.alphas.tolist())) > 1:
             if self.alpha_min and self.alpha_min in (curve.alphas.min(), curve.alphas.max()):
                 side = "lower" if self.alpha_min == curve.alphas.min() else "upper"
                 yield f"The best alpha is at the {side} edge of the grid given. Extend the grid, or leave alpha out."
         elif curve and self.ridge.own_grid and self.alpha_min == curve.alphas[-1] and len(self._spectrum.values):
-            yield "Held-out error is least with the penalised slopes shrunk to nothing: they do not help to predict."
+            measure = "Held-out error" if self.is_held_out else "GCV"
+            yield f"{measure} is least with the penalised slopes shrunk to nothing: they do not help to predict."
         if self.alpha and self.ridge.penalty.centred:
             constant = np.flatnonzero(moments.sd[1:-1] == 0) + 1
             if len(constant):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import Annotated, Literal
 
 import msgspec
 import numpy as np
 
 from leastwise.data.folds import Dealer
+from leastwise.data.guards import MAX_FOLDS
 from leastwise.results.ridge import RidgeFit
 from leastwise.stats.ridge import curve, fitting, spectrum
 from leastwise.store import layout
@@ -40,6 +42,7 @@ class Curve(Record, frozen=True):
     se: list[Number]
     ols_mse: Number
     gap_se: list[Number]
+    wins: list[Count] | None = None
 
     @staticmethod
     def of(errors: curve.Curve) -> Curve:
@@ -51,12 +54,14 @@ class Curve(Record, frozen=True):
             se=numbers(errors.se),
             ols_mse=number(errors.ols_mse),
             gap_se=numbers(errors.gap_se),
+            wins=None if errors.wins is None else errors.wins.tolist(),
         )
 
     def restore(self) -> curve.Curve:
         count = len(self.alphas)
         mse = vector(self.mse, count, "curve")
         require(not np.isnan(mse).all(), "curve")
+        require(self.wins is None or (len(self.wins) == count and max(self.wins) <= self.folds <= MAX_FOLDS), "curve")
         return curve.Curve(
             method=self.method,
             folds=self.folds,
@@ -65,6 +70,7 @@ class Curve(Record, frozen=True):
             se=vector(self.se, count, "curve"),
             ols_mse=float(self.ols_mse),
             gap_se=vector(self.gap_se, count, "curve"),
+            wins=None if self.wins is None else np.array(self.wins),
         )
 
 
@@ -107,7 +113,10 @@ class Wide(Record, frozen=True):
 
 
 class Ridge(Fit, frozen=True):
-    """It has either the `gram` or, with more columns than rows, `wide`. `ols_coef` is least squares, if unique."""
+    """It has either the `gram` or, with more columns than rows, `wide`. `ols_coef` is least squares, if unique.
+
+    With `alpha_given`, the `curve` measures that one alpha. `dependence` is that of neighbouring rows, if known.
+    """
 
     penalty: Penalty
     rule: Literal["min", "1se"]
@@ -118,6 +127,8 @@ class Ridge(Fit, frozen=True):
     gram: Gram | None = None
     wide: Wide | None = None
     ols_coef: list[Number] | None = None
+    alpha_given: bool = False
+    dependence: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
 
     @staticmethod
     def of(fit: RidgeFit) -> Ridge:
@@ -142,6 +153,8 @@ class Ridge(Fit, frozen=True):
             gram=Gram.of(ridge.summary) if ridge.summary else None,
             wide=Wide.of(ridge.wide) if ridge.wide else None,
             ols_coef=None if ridge.ols is None else numbers(ridge.ols),
+            alpha_given=not ridge.is_tuned,
+            dependence=None if math.isnan(ridge.dependence) else ridge.dependence,
         )
 
     def restore(self) -> RidgeFit:
@@ -158,6 +171,7 @@ class Ridge(Fit, frozen=True):
         ridge = fitting.Ridge(
             penalty=penalty,
             alpha=self.penalty.alpha,
+            is_tuned=self.curve is not None and not self.alpha_given,
             rule=self.rule,
             own_grid=self.own_grid,
             dealer=Dealer(self.random_folds.folds, self.random_folds.seed) if self.random_folds else None,
@@ -166,6 +180,7 @@ class Ridge(Fit, frozen=True):
             wide=self.wide.restore(m) if self.wide else None,
             ols=None if self.ols_coef is None else vector(self.ols_coef, m - 1, "least squares coefficients"),
             ols_gcv=float(self.ols_gcv),
+            dependence=math.nan if self.dependence is None else self.dependence,
         )
         return RidgeFit(
             design=layout.restore(self.layout),

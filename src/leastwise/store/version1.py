@@ -64,6 +64,10 @@ def _ridge(content: Json) -> Json:
         new["gram"] = _gram(old["summary"])
     if old["wide"]:
         new["wide"] = _wide(old["wide"])
+    if old["wide"] and not curve:  # its error was by leave-one-out, where today it would be GCV
+        by_alpha = {"alphas": [old["alpha"]], "mse": [old["wide"]["loo_mse"]], "se": ["nan"], "gap_se": ["nan"]}
+        new["curve"] = {"method": "loo", "folds": 0, "ols_mse": "nan"} | by_alpha
+        new |= {"alpha_given": True, "own_grid": False}
     if old["ols"]:
         new["ols_coef"] = old["ols"]["values"]
     return new

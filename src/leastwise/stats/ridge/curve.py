@@ -1,12 +1,12 @@
-"""Held-out error along a grid of alphas, and the choice among them."""
+"""Held-out error or GCV along a grid of alphas, and the choice among them."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from leastwise.core.jit import Floats
+from leastwise.core.jit import Floats, Ints
 from leastwise.errors import LeastwiseError
 from leastwise.stats.estimate import Sums
 from leastwise.stats.ridge.spectrum import Spectrum
@@ -17,7 +17,8 @@ class Curve:
     """`mse` and `se` are by alpha, for y as the estimate scales it.
 
     `ols_mse` is least squares on the same folds, NaN where it has no unique fit; `gap_se` is the standard
-    error of each alpha's difference from it. `method` is "kfold", "loo" or "gcv".
+    error of each alpha's difference from it. `method` is "kfold", "loo" or "gcv". For K folds, `wins` counts those
+    in which each alpha's error is below that of least squares.
     """
 
     method: str
@@ -27,6 +28,7 @@ class Curve:
     se: Floats
     ols_mse: float
     gap_se: Floats
+    wins: Ints | None = None
 
     def chosen(self, rule: str) -> int:
         best = int(np.nanargmin(self.mse))
@@ -46,20 +48,33 @@ def loss_sums(losses: Floats, weights: Floats) -> Sums:
     return Sums({"count": len(weights), "weight": weights.sum(), "linear": linear, "squares": squares})
 
 
+def from_folds(losses: Floats, weights: Floats, alphas: Floats, has_ols: bool) -> Curve:
+    """`losses` and `weights` are by fold, as for `loss_sums`."""
+    wins = np.count_nonzero(losses[:, :-1] < losses[:, -1:], axis=0)
+    curve = from_losses("kfold", loss_sums(losses, weights / weights.max()), alphas, has_ols)
+    return replace(curve, wins=wins)
+
+
 def from_losses(method: str, sums: Sums, alphas: Floats, has_ols: bool) -> Curve:
-    (mse, cross), squares, spare = (
-        sums["linear"] / sums["weight"],
-        sums["squares"] / sums["weight"],
-        sums["count"] - 1,
-    )
+    mse, times_ols = sums["linear"] / sums["weight"]
+    squares = sums["squares"] / sums["weight"]
+    spare = sums["count"] - 1
     if np.isnan(mse[:-1]).all():
         raise LeastwiseError(
             "Leave-one-out is undefined here: an unpenalised column is set by a single row. Penalise it, "
             "or use K folds."
         )
     se = np.sqrt(np.maximum(squares - mse**2, 0.0) / spare)
-    gap_se = np.sqrt(np.maximum(squares - 2 * cross + squares[-1] - (mse - mse[-1]) ** 2, 0.0) / spare)
-    return Curve(method, sums["count"], alphas, mse[:-1], se[:-1], float(mse[-1]) if has_ols else np.nan, gap_se[:-1])
+    gap_se = np.sqrt(np.maximum(squares - 2 * times_ols + squares[-1] - (mse - mse[-1]) ** 2, 0.0) / spare)
+    return Curve(
+        method=method,
+        folds=sums["count"],
+        alphas=alphas,
+        mse=mse[:-1],
+        se=se[:-1],
+        ols_mse=float(mse[-1]) if has_ols else np.nan,
+        gap_se=gap_se[:-1],
+    )
 
 
 def generalised(spectrum: Spectrum, alphas: Floats, n: int, weight: float, has_ols: bool) -> Curve:

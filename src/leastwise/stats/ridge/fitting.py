@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,9 +16,10 @@ from leastwise.data.rows import Piece, Rows, Totals
 from leastwise.errors import LeastwiseError
 from leastwise.stats.estimate import Estimate
 from leastwise.stats.least_squares import least_squares, observations
-from leastwise.stats.ridge import curve, tall, validation, wide
+from leastwise.stats.ridge import curve, neighbours, tall, validation, wide
 from leastwise.stats.ridge.curve import Curve
 from leastwise.stats.ridge.matrix import gather
+from leastwise.stats.ridge.neighbours import Watched
 from leastwise.stats.ridge.path import path
 from leastwise.stats.ridge.reading import Reading, fold_numbers, read_folds, read_if_wide, read_whole
 from leastwise.stats.ridge.spectrum import Penalty, Spectrum
@@ -39,6 +40,14 @@ class Search:
     method: str | None
     dealer: Dealer | None
     rule: str
+
+    @property
+    def holds_out(self) -> bool:
+        return self.method in ("kfold", "loo")
+
+    @property
+    def by_groups(self) -> bool:
+        return self.method == "kfold" and self.dealer is None
 
     def read(self, rows: Rows, exact: bool) -> Reading:
         if self.method == "kfold":
@@ -62,10 +71,15 @@ class WidePath:
 
 @dataclass(frozen=True, eq=False)
 class Ridge:
-    """One of `summary` and `wide` is None. `ols` holds the least squares coefficients, if they are unique."""
+    """One of `summary` and `wide` is None. `ols` holds the least squares coefficients, if they are unique.
+
+    Unless `is_tuned`, a `curve` measures the one alpha that was given. `dependence` is that of neighbouring rows in
+    different folds, as `neighbours.dependence` gives it; NaN where it was not looked at.
+    """
 
     penalty: Penalty
     alpha: float
+    is_tuned: bool
     rule: str
     own_grid: bool
     dealer: Dealer | None
@@ -74,6 +88,7 @@ class Ridge:
     wide: WidePath | None
     ols: Floats | None
     ols_gcv: float
+    dependence: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +106,8 @@ def fit(rows: Rows, search: Search, penalty_for: Callable[[Totals], Penalty]) ->
         rows, totals = read_if_wide(rows)
         if totals:
             return _from_rows(totals, rows.under(totals.design), search, penalty_for(totals))
+    if search.holds_out:
+        rows = replace(rows, source=Watched(rows.source))
     reading = search.read(rows, exact=False)
     penalty = penalty_for(reading.totals)
     fitted = from_summaries(reading, rows, search, penalty)
@@ -103,7 +120,7 @@ def from_summaries(reading: Reading, rows: Rows | None, search: Search, penalty:
     totals = reading.totals
     summary = totals.summary
     ols, ols_error, _ = least_squares(totals, rows if search.alpha == 0 else None)
-    has_ols = ols.df_resid > 0 and ols.rank < summary.n
+    has_ols = is_unique(ols, summary)
     errors = None
     search_error = 0.0
     if search.method:
@@ -122,19 +139,32 @@ def from_summaries(reading: Reading, rows: Rows | None, search: Search, penalty:
     # On a fast summary any doubt sends for the exact one; on that, only the reported fit is judged.
     if not summary.is_exact:
         error = max(error, search_error)
+    dependence = np.nan
+    if rows is not None and isinstance(rows.source, Watched):
+        # What a heavy penalty leaves unfitted would look like dependence in sorted rows, so least squares is
+        # asked, unless it has used up most of the residuals.
+        judge = ols if ols.df_resid >= ols.rank else estimate
+        dependence = rows.source.dependence(totals.design, judge, search.by_groups)
     ridge = Ridge(
         penalty=penalty,
         alpha=alpha,
+        is_tuned=search.alpha is None,
         rule=search.rule,
-        own_grid=search.grid is None,
+        own_grid=search.given_alphas() is None,
         dealer=search.dealer,
         curve=errors,
         summary=summary,
         wide=None,
         ols=ols.coef if has_ols else None,
-        ols_gcv=gcv(ols) if has_ols else np.nan,
+        ols_gcv=gcv(ols, ols.df_resid) if has_ols else np.nan,
+        dependence=dependence,
     )
     return Fitted(totals=totals, estimate=estimate, ridge=ridge, error=error)
+
+
+def is_unique(ols: Estimate, summary: Summary) -> bool:
+    """Whether the rows are more than least squares needs to pass through them all."""
+    return ols.df_resid > 0 and ols.rank < summary.n
 
 
 def _chosen(search: Search, errors: Curve | None) -> float:
@@ -144,9 +174,12 @@ def _chosen(search: Search, errors: Curve | None) -> float:
     return float(errors.alphas[errors.chosen(search.rule)])
 
 
-def gcv(estimate: Estimate) -> float:
+def gcv(estimate: Estimate, df_resid: float) -> float:
+    """(RSS / W) / (df_resid / n)^2, scaled."""
+    if df_resid <= 0:
+        return np.nan
     weight = float(estimate.coordinates.weighed(estimate.moments.weight))
-    return estimate.variance / weight * estimate.n**2 / estimate.df_resid if estimate.df_resid > 1e-9 else np.nan
+    return estimate.rss / weight * (estimate.n / df_resid) ** 2
 
 
 def error_curve(
@@ -168,16 +201,14 @@ def error_curve(
         return curve.generalised(spectrum, alphas, n, float(summary.gram.hi[0, 0]), has_ols), error
     if search.method == "loo":
         assert rows
-        sums = validation.leave_one_out(trained, tall.over_blocks(rows.under(totals.design)), alphas)
-    else:
-        folds = reading.folds
-        assert folds
-        _require_folds(len(folds.sizes))
-        y_scale = float(trained.coordinates.scale[-1])
-        sums, fold_error = validation.k_fold(folds, totals.precision, penalty, alphas, y_scale)
-        has_ols &= summary.n - max(folds.sizes) >= spectrum.free + len(spectrum.values)
-        error = max(error, fold_error)
-    return curve.from_losses(search.method, sums, alphas, has_ols), error
+        return validation.leave_one_out(trained, tall.over_blocks(rows.under(totals.design)), alphas, has_ols), error
+    folds = reading.folds
+    assert folds
+    _require_folds(len(folds.sizes))
+    has_ols &= summary.n - max(folds.sizes) >= spectrum.free + len(spectrum.values)
+    y_scale = float(trained.coordinates.scale[-1])
+    errors, fold_error = validation.k_fold(folds, totals.precision, penalty, alphas, y_scale, has_ols)
+    return errors, max(error, fold_error)
 
 
 def _require_rows(count: int) -> None:
@@ -217,17 +248,23 @@ def _from_rows(totals: Totals, rows: Rows, search: Search, penalty: Penalty) -> 
         coef=wide.coefficients(whole, alphas, columns),
         loo_mse=float(np.average(np.square(left_out), weights=training.matrix.weights)),
     )
+    dependence = np.nan
+    if search.holds_out:
+        folds = fold_numbers(pieces, None) if search.by_groups else None
+        dependence = neighbours.dependence(left_out * np.sqrt(training.matrix.weights), folds)
     ridge = Ridge(
         penalty=penalty,
         alpha=alpha,
+        is_tuned=search.alpha is None,
         rule=search.rule,
-        own_grid=search.grid is None,
+        own_grid=search.given_alphas() is None,
         dealer=search.dealer,
         curve=errors,
         summary=None,
         wide=wide_path,
         ols=None,
         ols_gcv=np.nan,
+        dependence=dependence,
     )
     return Fitted(totals=totals, estimate=estimate, ridge=ridge, error=error)
 
@@ -239,11 +276,9 @@ def _wide_error_curve(whole: wide.Solver, pieces: list[Piece], search: Search, a
     if search.method == "gcv":
         return curve.generalised(whole.spectrum, alphas, n, float(weights.sum()), has_ols=False)
     if search.method == "loo":
-        sums = wide.leave_one_out(whole, alphas)
-    else:
-        folds = fold_numbers(pieces, search.dealer)
-        count = len(np.unique(folds))
-        _require_folds(count)
-        check_size(0, count)
-        sums = wide.k_fold(whole, folds, alphas)
-    return curve.from_losses(search.method, sums, alphas, has_ols=False)
+        return wide.leave_one_out(whole, alphas)
+    folds = fold_numbers(pieces, search.dealer)
+    count = len(np.unique(folds))
+    _require_folds(count)
+    check_size(0, count)
+    return wide.k_fold(whole, folds, alphas)

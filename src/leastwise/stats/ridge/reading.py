@@ -69,7 +69,7 @@ def _may_be_heavy(rows: Rows, dealer: Dealer | None) -> bool:
         return False
     if source.length is not None and source.length**2 > guards.MAX_FOLDS * guards.MAX_FOLD_CELLS:
         return False  # the rows are more than folds x columns for any that the limits allow
-    first = Rows(design, _Begun(source, list(islice(source.batches(design.needs()), 1)), iter(()), finished=True))
+    first = Rows(design, Begun(source, list(islice(source.batches(design.needs()), 1)), iter(()), finished=True))
     tally = first.tally(sums=False)
     if tally.found is None:
         return False
@@ -167,11 +167,11 @@ def _few_rows(rows: Rows) -> tuple[Rows, bool]:
         held.append(batch)
         count += batch.length
     if count <= most or source.once:
-        rows = replace(rows, source=_Begun(source, held, batches, finished=count <= most))
+        rows = replace(rows, source=Begun(source, held, batches, finished=count <= most))
     return rows, count <= most
 
 
-class _Begun(Source):
+class Begun(Source):
     """A source whose first batches have already been read."""
 
     def __init__(self, source: Source, held: list[Batch], rest: Iterator[Batch], finished: bool) -> None:

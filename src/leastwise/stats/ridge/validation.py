@@ -14,7 +14,7 @@ from leastwise.core.jit import Floats
 from leastwise.core.summary import Summary
 from leastwise.data.sources.base import added
 from leastwise.stats.estimate import Sums
-from leastwise.stats.ridge.curve import loss_sums, with_ols
+from leastwise.stats.ridge.curve import Curve, from_folds, from_losses, loss_sums, with_ols
 from leastwise.stats.ridge.path import FLOAT64_CANCELLATION, Path, path
 from leastwise.stats.ridge.spectrum import Penalty
 from leastwise.stats.ridge.tall import OverBlocks, squared_norms
@@ -67,8 +67,10 @@ class _Loss:
     error: float
 
 
-def k_fold(folds: Folds, precision: Floats, penalty: Penalty, alphas: Floats, y_scale: float) -> tuple[Sums, float]:
-    """The sums of the folds' losses, for y times `y_scale`, and their estimated relative error."""
+def k_fold(
+    folds: Folds, precision: Floats, penalty: Penalty, alphas: Floats, y_scale: float, has_ols: bool
+) -> tuple[Curve, float]:
+    """The curve for y times `y_scale`, and its estimated relative error."""
 
     def loss(split: tuple[Summary, Summary]) -> _Loss:
         train, test = split
@@ -81,8 +83,8 @@ def k_fold(folds: Folds, precision: Floats, penalty: Penalty, alphas: Floats, y_
     with one_blas_thread():
         losses = list(mapper(loss, folds.splits()))
     weights = np.array([one.weight for one in losses])
-    sums = loss_sums(np.array([one.mse for one in losses]), weights / weights.max())
-    return sums, max(one.error for one in losses)
+    curve = from_folds(np.array([one.mse for one in losses]), weights, alphas, has_ols)
+    return curve, max(one.error for one in losses)
 
 
 def held_out_mse(trained: Path, test: Summary, alphas: Floats) -> tuple[Floats, float]:
@@ -113,9 +115,9 @@ def _residual_mix(slopes: DD) -> DD:
     return DD(np.column_stack([-slopes.hi, np.ones(count)]), np.column_stack([-slopes.lo, np.zeros(count)]))
 
 
-def leave_one_out(trained: Path, over: OverBlocks, alphas: Floats) -> Sums:
-    sums: Sums = over(partial(_left_out_losses, LeftOut.along(trained, with_ols(alphas))))
-    return sums
+def leave_one_out(trained: Path, over: OverBlocks, alphas: Floats, has_ols: bool) -> Curve:
+    sums = over(partial(_left_out_losses, LeftOut.along(trained, with_ols(alphas))))
+    return from_losses("loo", sums, alphas, has_ols)
 
 
 @dataclass(frozen=True, eq=False)

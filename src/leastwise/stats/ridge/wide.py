@@ -6,8 +6,8 @@ from __future__ import annotations
 import numpy as np
 
 from leastwise.core.jit import Floats, Ints
-from leastwise.stats.estimate import Estimate, Sums
-from leastwise.stats.ridge.curve import loss_sums, with_ols
+from leastwise.stats.estimate import Estimate
+from leastwise.stats.ridge.curve import Curve, from_folds, from_losses, loss_sums, with_ols
 from leastwise.stats.ridge.dual import Dual, dual, float64_gram
 from leastwise.stats.ridge.matrix import Matrix, Training
 from leastwise.stats.ridge.path import exact_user_units
@@ -62,7 +62,7 @@ def coefficients(whole: Solver, alphas: Floats, columns: Ints) -> Floats:
     return coef
 
 
-def k_fold(whole: Solver, folds: Ints, alphas: Floats) -> Sums:
+def k_fold(whole: Solver, folds: Ints, alphas: Floats) -> Curve:
     matrix = whole.training.matrix
     labels = np.unique(folds).tolist()
 
@@ -72,7 +72,8 @@ def k_fold(whole: Solver, folds: Ints, alphas: Floats) -> Sums:
 
     with one_blas_thread():
         losses = np.array(list(ordered_map(held_out, labels)))
-    return loss_sums(losses, np.array([matrix.weights[folds == fold].sum() for fold in labels]))
+    weights = np.array([matrix.weights[folds == fold].sum() for fold in labels])
+    return from_folds(losses, weights, alphas, has_ols=False)
 
 
 def _for_fold(whole: Solver, training: Training) -> Solver:
@@ -84,6 +85,7 @@ def _for_fold(whole: Solver, training: Training) -> Solver:
     return dual(training, whole.gram) or Reduced(training, Narrowed.of(training))
 
 
-def leave_one_out(whole: Solver, alphas: Floats) -> Sums:
+def leave_one_out(whole: Solver, alphas: Floats) -> Curve:
     residuals = whole.left_out(with_ols(alphas))[0]
-    return loss_sums(np.square(residuals, out=residuals), whole.training.matrix.weights)
+    sums = loss_sums(np.square(residuals, out=residuals), whole.training.matrix.weights)
+    return from_losses("loo", sums, alphas, has_ols=False)

@@ -1,0 +1,114 @@
+"""Ridge against least squares, in sentences that claim no more than the held-out errors show."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from leastwise.errors import in_syntax, option
+from leastwise.results.markup import number
+
+_SAME = 0.0005  # a relative difference under this is none, however steady it is
+_MODEST = 0.15  # a relative difference that noise can be believed to explain
+_NOISE = 2  # standard errors
+_CHANCE = 0.025  # of winning so many folds by luck, under which the winner is named
+_MANY_TIMES = 10
+_BLOCKS = 10
+
+
+@dataclass(frozen=True)
+class Contest:
+    """Held-out errors on the same folds, in any one unit; `errors` has both in the user's.
+
+    `gap_se` is the standard error of their difference, and `wins` the number of `folds` in which ridge's is the
+    lower; None for leave-one-out. `dependence` is as `stats.ridge.neighbours` finds it, and NaN if it is not known.
+    """
+
+    alpha: float
+    ridge: float
+    ols: float
+    gap_se: float
+    errors: tuple[float, float]
+    folds: int
+    wins: int | None
+    dependence: float
+    rows: int
+
+
+def without_held_out_error(has_ols: bool) -> str:
+    if not has_ols:
+        return (
+            "There is no verdict, since there are too few rows for least squares. "
+            f"Give {option('cv', 10)} to measure ridge's error on rows left out of the fit."
+        )
+    return (
+        "There is no verdict against least squares, since GCV is a formula on the training rows and can point the "
+        f"wrong way. Give {option('cv', 10)} to measure both on rows left out of the fit."
+    )
+
+
+def verdict(contest: Contest) -> str:
+    if math.isnan(contest.ols):
+        sentence = "There are too few rows to judge least squares on held-out data; "
+        sentence += "ridge's penalty makes the fit possible."
+    elif not contest.alpha:
+        sentence = "With alpha 0 this is least squares."
+    elif not contest.ols:
+        return "Least squares fits these rows perfectly."
+    elif contest.dependence > 0:
+        sentence = f"{_difference(contest)} on these folds, but that is no verdict."
+    else:
+        return _comparison(contest)
+    return f"{sentence} {_about_neighbours(contest)}" if contest.dependence > 0 else sentence
+
+
+def _comparison(contest: Contest) -> str:
+    gap = contest.ridge - contest.ols
+    if abs(gap) > max(_NOISE * contest.gap_se, _SAME * contest.ols):
+        return f"{_difference(contest)}, which is more than noise: {_claim(contest)}."
+    if abs(gap) < _MODEST * contest.ols:
+        return f"{_difference(contest)}, which is within noise: either will do."
+
+    # A large gap with a larger standard error: a few folds or rows carry it.
+    errors = _both_errors(contest)
+    if contest.wins is None:
+        return f"{errors}, but the gap varies so much from row to row that it may be chance."
+    leader = "Ridge" if gap < 0 else "Least squares"
+    wins = contest.wins if gap < 0 else contest.folds - contest.wins
+    count = f"{leader} did better in {wins:,} of the {contest.folds:,} folds"
+    if sum(math.comb(contest.folds, k) for k in range(wins, contest.folds + 1)) / 2**contest.folds < _CHANCE:
+        return f"{errors}. {count}, so {_claim(contest)}, though the size of the gap varies widely."
+    return f"{errors}. {count}, and the gap varies so much among them that it may be chance."
+
+
+def _difference(contest: Contest) -> str:
+    ratio = contest.ridge / contest.ols
+    if ratio >= _MANY_TIMES:
+        return f"Ridge's error is {number(ratio, 3)} times that of least squares"
+    if ratio <= 1 / _MANY_TIMES:
+        return _both_errors(contest)
+    size = f"{abs(ratio - 1):.1%}" if abs(ratio - 1) >= _SAME else "under 0.1%"
+    return f"Ridge's error is {size} {'higher' if ratio > 1 else 'lower'} than that of least squares"
+
+
+def _both_errors(contest: Contest) -> str:
+    ridge, ols = contest.errors
+    return f"Ridge's error is {number(ridge, 3)} against {number(ols, 3)} for least squares"
+
+
+def _claim(contest: Contest) -> str:
+    claim = f"{'least squares' if contest.ridge > contest.ols else 'ridge'} predicts better here"
+    return f"{claim}, if the rows are independent" if math.isnan(contest.dependence) else claim
+
+
+def _about_neighbours(contest: Contest) -> str:
+    rows = contest.rows
+    blocks = in_syntax(
+        python=f"give folds= a label for each block, as in folds=np.arange({rows}) * {_BLOCKS} // {rows}",
+        command="give --folds a column that labels each block, such as the year",
+    )
+    return (
+        f"Neighbouring rows have alike residuals (lag-one correlation {contest.dependence:.2f}), as in a time series, "
+        "and these folds separate neighbours, so the error on new data may be far higher. "
+        f"Hold out blocks of consecutive rows: {blocks}."
+    )
