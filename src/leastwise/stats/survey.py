@@ -228,7 +228,7 @@ def _of_piece(estimate: Estimate, plan: Plan, piece: Piece) -> Sums | None:
     scaled = _Residuals(
         z=z,
         q=q,
-        f=z[:, -1] - rows["residual"] / (moments.sd[-1] or 1.0),
+        f=z[:, -1] - rows["residual"] / (moments.sd[-1] or abs(moments.mean[-1]) or 1.0),
         e=rows["residual"] * estimate.coordinates.scale[-1] * np.sqrt(estimate.weights(block) / copies / mean_square),
         roots=np.sqrt(block.picked_weights() / moments.weight),
         copies=copies,
