@@ -19,15 +19,19 @@ _MOST_NAMES = 20
 
 
 def python_call(fit: Fit, files: Files | None) -> str:
-    design, lines = fit.design, ["import leastwise as lw", ""]
-    first, data = ("X", "y") if design.form != "formula" else (repr(fit.formula), "data")
-    rows = "data" if design.form == "formula" else "X, y"
+    design = fit.design
+    has_formula = design.form == "formula"
+    rows = "data" if has_formula else "X, y"
+    lines = ["import leastwise as lw", ""]
     if files:
-        lines.append(f"{rows.split(',')[0]} = {_read_call(files)}")
-    keywords = "".join(f", {key}={value}" for key, value in _keywords(fit))
-    lines.append(f"fit = lw.{'ols' if isinstance(fit, OLSFit) else 'ridge'}({first}, {data}{keywords})")
-    lines.append(f"fit.report({rows}, 'report.html'{', weights=weights' * (design.weights in design.given)})")
-    return "\n".join(lines)
+        lines.append(f"{'data' if has_formula else 'X'} = {_read_call(files)}")
+    arguments = [repr(fit.formula), rows] if has_formula else [rows]
+    arguments += [f"{key}={value}" for key, value in _keywords(fit)]
+    call = f"fit = lw.{'ols' if isinstance(fit, OLSFit) else 'ridge'}({', '.join(arguments)})"
+    if isinstance(fit, OLSFit) and fit.held_out and fit.held_out.method == "kfold":  # which does not keep its folds
+        call += "  # add seed=, or put folds= for cv=, if you gave one"
+    weights = ", weights=weights" if design.weights in design.given else ""
+    return "\n".join([*lines, call, f"fit.report({rows}, 'report.html'{weights})"])
 
 
 def _read_call(files: Files) -> str:
@@ -70,20 +74,30 @@ def _keywords(fit: Fit) -> Iterator[tuple[str, str]]:
     }
     if isinstance(fit, OLSFit):
         chosen |= {"cov": (fit.cov, "classical"), "sigma2": (fit.sigma2, None)}
+        if fit.held_out:
+            chosen["cv"] = ("loo" if fit.held_out.method == "loo" else fit.held_out.folds, None)
     elif isinstance(fit, RidgeFit):
         chosen |= _ridge_choices(fit)
     yield from ((key, repr(value)) for key, (value, default) in chosen.items() if value != default)
 
 
 def _ridge_choices(fit: RidgeFit) -> dict[str, tuple[Any, Any]]:
-    ridge, names = fit.ridge, fit.coding.column_names()
-    curve, dealer = ridge.curve, ridge.dealer
-    return {
-        "alpha": (fit.alpha if curve is None else None if ridge.own_grid else curve.alphas.tolist(), None),
+    """Each keyword's value and its default."""
+    ridge = fit.ridge
+    names = fit.coding.column_names()
+    alpha: Any = fit.alpha
+    if ridge.is_tuned and ridge.curve:
+        alpha = None if ridge.own_grid else ridge.curve.alphas.tolist()
+    choices: dict[str, tuple[Any, Any]] = {
+        "alpha": (alpha, None),
         "standardize": (fit.standardize, True),
         "penalize_intercept": (ridge.penalty.penalize_intercept, False),
         "unpenalized": ([names[k] for k in ridge.penalty.unpenalized], []),
-        "cv": (dealer.folds if dealer else curve.method if curve and curve.method != "kfold" else 10, 10),
         "rule": (ridge.rule, "min"),
-        "seed": (dealer.seed if dealer else 0, 0),
     }
+    if ridge.dealer:
+        choices["cv"] = (ridge.dealer.folds, 10 if ridge.is_tuned else None)
+        choices["seed"] = (ridge.dealer.seed, 0)
+    elif ridge.curve and ridge.curve.method != "kfold":
+        choices["cv"] = (ridge.curve.method, None)
+    return choices
