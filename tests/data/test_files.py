@@ -68,6 +68,7 @@ FORMS = {
     "spaces": saved(" "),
     "runs of spaces and tabs": saved("|", town="~{}~".format).replace("~", '"').replace("|", "  \t "),
     "runs of tabs": saved("|", town="~{}~".format).replace("~", '"').replace("0|", "0\t\t").replace("|", "\t"),
+    "aligned, with spaces in cells": saved("|").replace("0|", "0\t\t").replace("|", "   "),
     "header in a comment": "# " + saved(" "),
     "row names": FRAME.set_axis([f"r{k}" for k in range(N)]).to_csv(sep="\t", index_label=False),
     **{
@@ -100,7 +101,7 @@ def test_forms(form, cut, write, request):
     assert_clean(write(FORMS[form]))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
 @pytest.mark.parametrize("zipped", [False, True])
 def test_encodings(encoding, zipped, write, small_batches):
     path = write(CLEAN, encoding=encoding)

@@ -122,6 +122,7 @@ CERTAIN = {
     "comments": (table("# a, b", ROWS[:4], "# c,,,", "// d", ROWS[4:]), "lines 2, 7-8"),
     "footnotes": (table(ROWS, "* provisional", "Note: a, b, c, d, e"), "lines 32-33"),
     "a note at the foot": (table(ROWS, ",,,", "Compiled by us,,,"), "line 33"),
+    "rulings": (table("--------", ROWS, "========", "\x1a"), "lines 2, 33-34"),
     "units": (table("name,cm,%,kg", ROWS), "line 2"),
     "files joined end to end": (table(ROWS[:20], "\ufeff" + HEADER, ROWS[20:], HEADER), "lines 22, 33"),
 }
@@ -152,6 +153,9 @@ DOUBTED = {
     "all, on top": table(summary("All sites"), ROWS),
     "a second table of another shape": table(ROWS, "", "By year", "year,y", "2030,5", "2031,6"),
     "the header again, after a gap": table(ROWS, "", HEADER, "a,1,2,3"),
+    "a second table under a note": table(ROWS, "", "Note: by year", "a,1,2,3"),
+    "an unknown label at the end of a foot": table(ROWS, summary("Mean", "mean"), "Range,9,38,39"),
+    "an unknown label within a foot": table(ROWS, summary("Total"), "Range,9,38,39", summary("SD", "std")),
     "rows commented out": table("#a,1,2,3", ROWS, "# b,4,5,6"),
     "a code": table(ROWS, "a,-99.9,2,50"),
     "a repeated negative value": table("a,-200,2,50", ROWS, "b,-200,2,50"),
@@ -189,6 +193,24 @@ def test_all_else_is_data(extra, write, any_chunks):
     text = table(ROWS[:9], extra, ROWS[9:])
     fit = lw.ols("y ~ x", write(text))
     assert (fit.n, fit.notes) == (len(text.splitlines()) - 1, ())
+
+
+def test_units_may_come_again_with_the_header(write, any_chunks):
+    units = "name,cm,count,kg"
+    fit = lw.ols("y ~ x", write(table(units, ROWS[:20], HEADER, units, ROWS[20:])))
+    assert_right(fit)
+    assert [note.split(" of ")[0] for note in fit.notes] == ["Left out line 2", "Left out lines 23-24"]
+
+
+def test_a_sure_code_is_asked_about_even_among_few_rows(write):
+    assert followed("y ~ x", write("y,x\n1,2\n2,-9999\n3,5\n")).n == 2
+
+
+def test_percentages_and_years_are_judged_across_files(write):
+    paths = [write("y,x,day\n0,0%,31-Dec-68\n1,5%,30-Dec-68\n"), write("y,x,day\n-1,(5),01-Jan-69\n", "more.csv")]
+    for order in (paths, paths[::-1]):
+        close(followed("y ~ x", order).coef[1], 20)
+        close(followed("y ~ day", order).coef[1], -1)
 
 
 def test_labels_that_start_with_a_hash_are_data(write):

@@ -23,6 +23,7 @@ _CODE = re.compile(
     r"-9|-?(9{2,}(\.9+)?|9{2,}[78]|8{3,}|7{4,}|999\.25)|-9\.9+|-3276[78]|32767|65535|-?214748364[78]"
     r"|-?(1|9\.9\d*|3\.40\d*)e\+3\d"
 )
+_SURE_CODE = re.compile(r"-9{2,}(\.9+)?")  # enough even beside few other values
 _CODE_IF_REPEATED = re.compile(r"-([1-9])(0*|\1+)")  # -1, -200 or -77
 _LEAST_GAP = 0.1  # of the code's own size: 99 is no code beside 92 and 95
 
@@ -102,7 +103,10 @@ class Ends:
             for high in range(self._like_codes(order[::-1]) + 1):
                 rest = order[low : len(order) - high]
                 codes = order[:low] + order[len(order) - high :]
-                if len(rest) < 2 or self.rows - sum(self.values[code].rows for code in codes) < _FEWEST_OTHERS:
+                has_width = (
+                    len(rest) > 1 and self.rows - sum(self.values[code].rows for code in codes) >= _FEWEST_OTHERS
+                )
+                if not (has_width or (rest and all(_SURE_CODE.fullmatch(_spelt(code)) for code in codes))):
                     continue
                 gaps = {code: max(rest[0] - code, code - rest[-1]) for code in codes}
                 is_far = all(gap > max(rest[-1] - rest[0], _LEAST_GAP * abs(code)) for code, gap in gaps.items())

@@ -18,7 +18,7 @@ from leastwise.data.sources.base import Source, added_by_key
 from leastwise.data.sources.codes import Ends, ask_about_codes, without_marks
 from leastwise.data.sources.convert import to_column
 from leastwise.data.sources.folders import File, find, hive_keys
-from leastwise.data.sources.formats import Reader, open_reader
+from leastwise.data.sources.formats import Reader, Seen, open_reader
 from leastwise.data.sources.options import Doubt, Options, ends_with, missing_entries, runs, several, skip_entries
 from leastwise.data.sources.text.header import SPACES, respelt
 from leastwise.errors import LeastwiseError, listing, option, printable, quoted, read_option, unknown
@@ -26,6 +26,7 @@ from leastwise.progress import tracked
 from leastwise.threads import ordered_map
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": SPACES}
+_UNPACKING_ERRORS = (EOFError, NotImplementedError, lzma.LZMAError, zlib.error, zipfile.BadZipFile)
 _MOST_ADVISED = 100  # runs of lines in one piece of advice
 
 
@@ -120,8 +121,8 @@ class FileSource(Source):
         self.keys = _Keys(spec.files, wanted)
         named = [name for entry in spec.options.missing if isinstance(entry, Mapping) for name in entry]
         named += spec.options.percent
-        self.wanted = wanted
-        self.first = self._open(spec.files[0], wanted)
+        self.wanted = list(dict.fromkeys([*named, *wanted]))
+        self.first = self._open(spec.files[0], self.wanted)
         self.keys.leave_to_the_file(self.first.names)
         self.names = (*self.first.names, *self.keys.names)
         for name in set(named) - set(self.names):
@@ -162,13 +163,13 @@ class FileSource(Source):
     def _tasks(self, needs: Needs) -> Iterator[tuple[File, Callable[[], Batch], float]]:
         files = self.spec.files
         own = {name: need for name, need in needs.items() if name not in self.keys.names}
-        marks_seen: dict[str, set[str]] = {}
+        seen: Seen = {}
         for k, file in enumerate(files):
-            reader = self._open(file, list(own)) if k else self.first
+            reader = self._open(file, list(dict.fromkeys([*self.wanted, *own]))) if k else self.first
             for name in own.keys() - set(reader.names):
                 raise unknown("column", name, reader.names, f" in {printable(file.name)}")
             with self._reading(file):
-                for task, done in reader.tasks(own, marks_seen):
+                for task, done in reader.tasks(own, seen):
                     yield file, task, (k + done) / len(files)
 
     def _finished(
@@ -183,8 +184,8 @@ class FileSource(Source):
         for name, column in columns.items():
             if marks := options.marks(name):
                 column = columns[name] = without_marks(column, marks)
-            is_measure = isinstance(column, Numbers) and not column.is_date and needs[name] != "label"
-            if isinstance(column, Numbers) and is_measure and not options.as_is and name not in self.cleared:
+            may_have_codes = needs[name] != "label" and not options.as_is and name not in self.cleared
+            if may_have_codes and isinstance(column, Numbers) and not column.is_date:
                 ends[name] = Ends.of(column, batch)
         return (replace(batch, read=columns.copy), ends), done
 
@@ -278,6 +279,6 @@ def _explained(name: str) -> Iterator[None]:
             f"Cannot read {printable(name)} as text in {quoted(getattr(error, 'encoding', 'its encoding'))}. "
             f"Name its encoding with {read_option('encoding')}, or save it as UTF-8."
         ) from None
-    except (OSError, EOFError, pa.ArrowException, lzma.LZMAError, zlib.error, zipfile.BadZipFile) as error:
+    except (OSError, pa.ArrowException, *_UNPACKING_ERRORS) as error:
         cause = printable(getattr(error, "strerror", None) or str(error))[:200]
         raise LeastwiseError(f"Cannot read {printable(name)}: {cause}. Check that it is whole and readable.") from None

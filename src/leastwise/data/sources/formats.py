@@ -19,6 +19,7 @@ from leastwise.data.sources.options import Options
 from leastwise.errors import LeastwiseError, listing, option, printable
 
 Task = tuple[Callable[[], Batch], float]  # work for any thread, and the fraction of the file read so far
+Seen = dict[tuple[str, str], set[Any]]  # by topic and column, what the files so far have shown: they must agree
 
 _MAGIC = {
     "gzip": rb"\x1f\x8b",
@@ -46,8 +47,8 @@ class Reader(ABC):
     copy: File | None = None  # keeps an unpacked file alive
 
     @abstractmethod
-    def tasks(self, needs: Needs, marks_seen: dict[str, set[str]]) -> Iterator[Task]:
-        """`marks_seen` is what other files have shown of their decimal marks."""
+    def tasks(self, needs: Needs, seen: Seen) -> Iterator[Task]:
+        """The work that gives each batch, in order."""
 
     def left_out(self) -> set[int]:
         """The lines that are certainly not data."""

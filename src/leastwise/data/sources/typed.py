@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from leastwise.data.columns import Needs
 from leastwise.data.sources.base import batch_rows
 from leastwise.data.sources.folders import File
-from leastwise.data.sources.formats import Reader, Task
+from leastwise.data.sources.formats import Reader, Seen, Task
 from leastwise.data.sources.options import Options
 from leastwise.data.sources.streams import BATCH_BYTES, arrow_batches, decoded, index_columns
 from leastwise.data.sources.text.header import respelt
@@ -53,7 +53,7 @@ class _TypedReader(Reader):
         # As in the frame that was saved, its index is no part of '.'.
         self.names = tuple(name for name in spelt if self.stored[name] not in contents.index or name in wanted)
 
-    def tasks(self, needs: Needs, marks_seen: object) -> Iterator[Task]:
+    def tasks(self, needs: Needs, seen: Seen) -> Iterator[Task]:
         names = list(self.stored) if self.every_column else list(needs) or list(self.stored)[:1]
         stored = {self.stored[name]: needs.get(name) for name in names}
         tables = (table.select(list(stored)).rename_columns(names) for table in self.contents.tables(stored))

@@ -45,6 +45,11 @@ class Span:
         )
 
     @property
+    def rows_with_numbers(self) -> int:
+        """At least so many."""
+        return int(self.count.max(initial=0))
+
+    @property
     def mean(self) -> Floats:
         return self.total / np.maximum(self.count, 1)
 

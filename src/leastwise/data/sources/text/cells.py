@@ -10,7 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Set
 from functools import cached_property
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from leastwise.core.jit import Floats
-from leastwise.data.columns import BOOLEAN, Column, Kind, Labels, Numbers
+from leastwise.data.columns import BOOLEAN, Batch, Column, Kind, Labels, Numbers
 from leastwise.data.sources import convert
-from leastwise.data.sources.convert import Place
+from leastwise.data.sources.formats import Seen
 from leastwise.data.sources.options import Doubt, Options
 from leastwise.data.sources.text import spellings
 from leastwise.data.sources.text.chunks import rows_where
@@ -61,9 +61,9 @@ _SHORT_YEARS = Question(spellings.short_year, first_only=False)
 
 
 class DecimalMarks:
-    """For one file. `stored` are columns known to have points, and `seen` is what all the files have shown so far."""
+    """For one file. `stored` are columns known to have points."""
 
-    def __init__(self, survey: Survey, comma_separated: bool, stored: Set[str], seen: dict[str, set[str]]) -> None:
+    def __init__(self, survey: Survey, comma_separated: bool, stored: Set[str], seen: Seen) -> None:
         self.survey = survey
         self.comma_separated = comma_separated
         self.stored = stored
@@ -77,7 +77,7 @@ class DecimalMarks:
         # In a comma-separated file a bare 2.600 is a decimal, which needs no survey.
         if not mark and not (self.comma_separated and any("." in cell for cell in self.survey.samples[name].values())):
             mark = next(iter(self.survey.ask(_DECIMAL, name)), None) or self._from_the_others(name)
-        seen = self.seen.setdefault(name, set())
+        seen = self.seen.setdefault(("decimal", name), set())
         if mark or self.comma_separated:
             seen.add(mark or _ASSUMED)
         if {",", _ASSUMED} <= seen:
@@ -103,7 +103,8 @@ class DecimalMarks:
 
 
 class ColumnReader:
-    def __init__(self, name: str, survey: Survey, marks: DecimalMarks, options: Options) -> None:
+    def __init__(self, name: str, survey: Survey, marks: DecimalMarks, options: Options, seen: Seen) -> None:
+        self.seen = seen
         self.name = name
         self.survey = survey
         self.marks = marks
@@ -134,9 +135,8 @@ class ColumnReader:
             and not is_answered
         )
 
-    def read(self, cells: Any, need: Kind | None, place: Place) -> Column:
-        if cells.type == pa.float64():
-            return self._typed(cells)
+    def read(self, cells: Any, need: Kind | None, batch: Batch) -> Column:
+        """`batch` places the rows, for messages."""
         kind = need or self._kind
         if kind == "label":
             labels = convert.strings_as_labels(cells, self._label)
@@ -145,7 +145,7 @@ class ColumnReader:
             kind = self._majority
             if kind == "label":
                 return labels
-        return self._numbers(cells, place) if kind == "number" else self._dates(cells, place)
+        return self._numbers(cells, batch) if kind == "number" else self._dates(cells, batch)
 
     @cached_property
     def _kind(self) -> Kind:
@@ -191,12 +191,15 @@ class ColumnReader:
     def _decimal(self) -> str | None:
         return self.marks.find(self.name, self.options.decimal)
 
-    def _numbers(self, cells: Any, place: Place) -> Column:
+    def _numbers(self, cells: Any, batch: Batch) -> Column:
+        self._require_percent_in_all_files_or_none()
+        if cells.type == pa.float64():
+            return self._typed(cells)
         for tidied in (lambda cells: cells, pc.ascii_trim_whitespace, _without_gaps):  # from the cheapest up
             if not self.is_percent and (values := self._direct(tidied(cells))) is not None:
                 return self._typed(values)
-        values = self._with_marks(cells, _bare(cells, all_percent=self.is_percent), place)
-        self._require_one_unit(cells, place)
+        values = self._with_marks(cells, _bare(cells, all_percent=self.is_percent), batch)
+        self._require_one_unit(cells, batch)
         return self._typed(values)
 
     def _direct(self, cells: Any) -> Any:
@@ -206,10 +209,10 @@ class ColumnReader:
         plain = _cast(cells, pa.float64())
         return plain if plain is not None and self._decimal == "." else None
 
-    def _with_marks(self, cells: Any, bare: Any, place: Place) -> Any:
+    def _with_marks(self, cells: Any, bare: Any, batch: Batch) -> Any:
         if self._decimal is None and (row := _first(pc.match_substring_regex(bare, spellings.UNDECIDED))) is not None:
             raise Doubt(
-                f"{self._found(cells[row], place(row))}, and nothing in the file shows which mark is the decimal one.",
+                f"{self._found(cells[row], batch.place(row))}, and nothing in the file shows the decimal mark.",
                 {"For a decimal point": {"decimal": "."}, "For a decimal comma": {"decimal": ","}},
                 or_as_is=False,
             )
@@ -218,31 +221,33 @@ class ColumnReader:
             cell = tidy(cells[row].as_py())
             if spellings.decimal_marks(cell):
                 raise LeastwiseError(
-                    f"{self._found(cell, place(row))}, which is not a number if the decimal mark is '{decimal}', as it "
-                    "is elsewhere. Use one mark throughout."
+                    f"{self._found(cell, batch.place(row))}, which is not a number if the decimal mark is "
+                    f"'{decimal}', as it is elsewhere. Use one mark throughout."
                 )
             raise self._stray(
-                cell, place(row), "a number", f", or write factor({self.name}) if the column holds categories"
+                cell, batch, row, "a number", f", or write factor({self.name}) if the column holds categories"
             )
         digits = _digits(bare, decimal)
         whole = _cast(digits, pa.int64()) if self.starts_whole else None
         return digits.cast(pa.float64()) if whole is None else whole
 
-    def _stray(self, cell: str, place: str, expected: str, or_else: str = "") -> Doubt:
+    def _stray(self, cell: str, batch: Batch, row: int, expected: str, or_else: str = "") -> Doubt:
+        assert batch.lines is not None
         ways: dict[str, dict[str, Any]] = {
             "If it means that the value is missing": {"missing": [cell]},
-            "If the line is not data": {"skip": [int(place.split()[1])]},
+            "If the line is not data": {"skip": [int(batch.lines[row])]},
         }
-        problem = f"{self._found(cell, place)}, which is not {expected}. Correct the cell{or_else}."
+        problem = f"{self._found(cell, batch.place(row))}, which is not {expected}. Correct the cell{or_else}."
         return Doubt(problem, ways, or_as_is=False)
 
-    def _require_one_unit(self, cells: Any, place: Place) -> None:
+    def _require_one_unit(self, cells: Any, batch: Batch) -> None:
         signs = pc.struct_field(pc.extract_regex(cells, f"(?P<sign>{spellings.CURRENCY})"), [0])
         if signs.null_count < len(signs):
             usual = next(iter(self.survey.ask(_CURRENCY, self.name)), "")
             if (row := _first(pc.invert(pc.match_like(signs, usual)))) is not None:
                 raise LeastwiseError(
-                    f"{self._found(cells[row], place(row))}, and other cells in {usual}. Convert them to one currency."
+                    f"{self._found(cells[row], batch.place(row))}, and other cells in {usual}. "
+                    "Convert them to one currency."
                 )
         if self.is_percent or self.options.as_is or not pc.any(pc.match_substring(cells, "%")).as_py():
             return
@@ -252,38 +257,45 @@ class ColumnReader:
                 {"If all are percentages": {"percent": [self.name]}},
             )
 
+    def _require_percent_in_all_files_or_none(self) -> None:
+        has_percent = self.seen.setdefault(("percent", self.name), set())
+        has_percent.update(islice(("%" in cell for cell in self.values if re.search("[1-9]", cell)), 1))
+        if len(has_percent) > 1 and not (self.is_percent or self.options.as_is):
+            problem = f"Column {quoted(self.name)} has % in one file, but not in another."
+            raise Doubt(problem, {"If all are percentages": {"percent": [self.name]}})
+
     def _typed(self, values: Any) -> Column:
         return convert.to_column(values, self.name, "number", str)
 
-    def _dates(self, cells: Any, place: Place) -> Column:
+    def _dates(self, cells: Any, batch: Batch) -> Column:
         if dates := convert.iso_dates(cells):
             return dates
         labels = convert.strings_as_labels(cells, lambda cell: None if spellings.is_missing(tidy(cell)) else tidy(cell))
-        stamps = [self._stamp(labels, k, place) for k in range(len(labels.levels))]
+        stamps = [self._stamp(labels, k, batch) for k in range(len(labels.levels))]
         times = np.array([*stamps, np.iinfo(np.int64).min])[labels.codes].view("M8[us]")
-        column = convert.to_column(times, self.name, "date", place)
+        column = convert.to_column(times, self.name, "date", batch.place)
         assert isinstance(column, Numbers)
         return column
 
-    def _stamp(self, labels: Labels, k: int, place: Place) -> int:
+    def _stamp(self, labels: Labels, k: int, batch: Batch) -> int:
         cell = labels.levels[k]
 
-        def where() -> str:
-            return place(int((labels.codes == k).argmax()))
+        def first_row() -> int:
+            return int((labels.codes == k).argmax())
 
         order = "ymd" if cell.isdigit() else "dmy"
         if spellings.parse_date(cell, "dmy") != spellings.parse_date(cell, "mdy"):
             order = self._order or ("dmy" if "." in cell[:3] else "")  # dots go with day first
         if not order:
             raise Doubt(
-                f"{self._found(cell, where())}, and no cell shows whether the day or the month comes first.",
+                f"{self._found(cell, batch.place(first_row()))}, and no cell shows whether day or month is first.",
                 {"For the day": {"dates": ["dmy"]}, "For the month": {"dates": ["mdy"]}},
                 or_as_is=False,
             )
         first_year = spellings.FIRST_YEAR if spellings.short_year(cell) is None else self._first_year
         stamp = spellings.parse_date(cell, order, first_year)
         if stamp is None:
-            raise self._stray(cell, where(), "a date like the others")
+            raise self._stray(cell, batch, first_row(), "a date like the others")
         return stamp
 
     @cached_property
@@ -296,17 +308,20 @@ class ColumnReader:
         """Two-digit years are in doubt where another century would bring them closer together, as for 65 to 74."""
         if self.options.years_from or self.options.as_is:
             return self.options.years_from or spellings.FIRST_YEAR
-        seen = self.survey.ask(_SHORT_YEARS, self.name)
-        years = sorted(spellings.full_year(short, spellings.FIRST_YEAR) for short in seen)
+        own = self.survey.ask(_SHORT_YEARS, self.name)
+        in_all_files = self.seen.setdefault(("years", self.name), set())
+        in_all_files.update(own)
+        years = sorted(spellings.full_year(short, spellings.FIRST_YEAR) for short in in_all_files.copy())
         gaps = [(later - earlier, later) for earlier, later in pairwise(years)]
         widest, after = max(gaps, default=(0, 0))
         if not gaps or widest <= years[0] + 100 - years[-1]:
             return spellings.FIRST_YEAR
-        example = seen[after % 100]
+        example = own.get(after % 100) or next(iter(own.values()))
         raise Doubt(
-            f"{self._found(example.cell, f'line {example.line}')}, which would be read as {after}, beside dates in "
-            f"{years[0]}.",
-            {f"If it is {after - 100}": {"years_from": after - 100}},
+            f"{self._found(example.cell, f'line {example.line}')}, and its two-digit years would be read as "
+            f"running from {years[0]} to {years[-1]}.",
+            # The new pivot goes in the middle of the gap, which leaves room for other files.
+            {f"If {after} should be {after - 100}": {"years_from": after - 100 - widest // 2}},
         )
 
 

@@ -16,7 +16,7 @@ import pyarrow.csv as arrow_csv
 
 from leastwise.core.jit import Bools, Ints
 from leastwise.data.sources.convert import arrow_nulls, arrow_numpy
-from leastwise.data.sources.text.header import MAX_ROW_BYTES, SPACES, Header, read_rows
+from leastwise.data.sources.text.header import GAPS, MAX_ROW_BYTES, SPACES, Header, read_rows
 from leastwise.errors import LeastwiseError
 
 CHUNK_BYTES = 2**22
@@ -127,7 +127,7 @@ def _whole_rows(stream: IO[bytes], separator: str, name: str, size: int) -> Iter
 
 def _end_of_closed_rows(data: bytes, separator: str) -> int:
     """Only a quote at the start of a cell opens it: that of 5" pipe is text."""
-    signs = re.escape((" \t" if separator == SPACES else separator).encode())
+    signs = re.escape((" \t" if separator in (SPACES, GAPS) else separator).encode())
     cell = rb'(?: *+"(?:[^"]++|"")*+"|(?! *"))[^%b\r\n]*+' % signs
     rows = re.match(rb"(?:%b(?:[%b]%b)*+(?:\r\n|\n|\r))*+" % (cell, signs, cell), data)
     return rows.end() if rows else 0
@@ -137,19 +137,19 @@ def split(
     chunk: Chunk, header: Header, columns: Sequence[int], name: str, nulls: Sequence[str], floats: Sequence[int] = ()
 ) -> Cells:
     """Cells are text, or null if among `nulls`. The `floats` are numbers instead if all of those convert directly."""
-    cells = None if _needs_tidying(chunk.data, header.separator) else _as_written(chunk, header, columns, nulls, floats)
+    cells = None if _needs_tidying(chunk.data, header) else _as_written(chunk, header, columns, nulls, floats)
     if cells is None:
         data, cells = _rewritten(chunk, header, name)
         cells = replace(cells, columns=_parse(data, header, columns, nulls, floats))
     return cells
 
 
-def _needs_tidying(data: bytes, separator: str) -> bool:
+def _needs_tidying(data: bytes, header: Header) -> bool:
     """Arrow knows no runs of spaces, and takes padding before a quote as text."""
-    if separator == SPACES:
+    if header.is_aligned:
         return True
     has_padding = b'"' in data and b" " in data and b' "' in data
-    return has_padding and bool(re.search(rb'(?<![^%b\r\n]) +"' % re.escape(separator.encode()), data))
+    return has_padding and bool(re.search(rb'(?<![^%b\r\n]) +"' % re.escape(header.separator.encode()), data))
 
 
 def _as_written(

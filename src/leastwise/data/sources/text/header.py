@@ -16,7 +16,8 @@ from leastwise.data.sources.text.spellings import CellKind, kind_of
 from leastwise.errors import LeastwiseError
 
 SPACES = " "  # as a separator, any run of spaces and tabs
-SEPARATORS = ",;\t|" + SPACES
+GAPS = "\x1f"  # stands for a run with a tab or with two spaces, so that a cell may hold a single one
+SEPARATORS = ",;\t|"
 HEAD_ROWS = 200  # the header must be among these
 MAX_ROW_BYTES = 2**26
 _CELLS_SEARCHED = 50_000  # for the names asked for; but always 20 rows
@@ -38,6 +39,10 @@ class Header:
     lines: int  # taken by the header and all above it
     matches: int  # how many of the columns asked for it has
     sample: list[Row]  # the first rows below it
+
+    @property
+    def is_aligned(self) -> bool:
+        return self.separator in (SPACES, GAPS)
 
     def fits(self, cells: Sequence[str]) -> bool:
         """Whether a row has a cell for each column, and nothing beyond them."""
@@ -67,6 +72,8 @@ def read_rows(lines: Iterable[str], separator: str, first_line: int) -> Iterator
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))  # the module has one limit for all its readers
     if separator == SPACES:
         lines = (line.replace("\t", " ").strip(" \r\n") + "\n" for line in lines)
+    elif separator == GAPS:
+        lines = (re.sub(r"[ \t]{2,}|\t", GAPS, line.strip(" \t\r\n")) + "\n" for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     line = first_line
     for cells in reader:
@@ -91,7 +98,9 @@ def find_header(text: str, wanted: Sequence[str], options: Options, skipped: lis
         above = options.header - 1
     kept = ["\n" if any(line in run for run in skipped) else text for line, text in enumerate(lines, 1)][above:]
     headers = []
-    present = [sign for sign in SEPARATORS if sign in text or sign == "," or (sign == SPACES and "\t" in text)]
+    present = [sign for sign in SEPARATORS if sign in text or sign == ","]
+    if " " in text or "\t" in text:
+        present += [SPACES, GAPS]
     for separator in options.separator or (declared[1] if declared else present):
         tidied = (
             Row(row.line, list(map(tidy, row.cells)), row.last_line) for row in read_rows(kept, separator, above + 1)
@@ -109,9 +118,9 @@ def _merit(header: Header) -> tuple[int, float, bool, int]:
     width = len(header.names)
     fitting = [header.fits(row.cells) for row in header.sample]
     regularity = fitting.count(True) / len(fitting) if fitting and width > 1 else 0.0
-    if header.separator == SPACES and fitting and regularity < 0.5:
+    if header.is_aligned and fitting and regularity < 0.5:
         return -1, 0.0, False, 0
-    return header.matches, regularity, header.separator != SPACES, width
+    return header.matches, regularity, not header.is_aligned, width
 
 
 def _header_among(rows: list[Row], separator: str, wanted: Sequence[str], options: Options, lines: list[str]) -> Header:
@@ -127,7 +136,7 @@ def _header_among(rows: list[Row], separator: str, wanted: Sequence[str], option
         sample = rows
         width = max(k + 1 for each in rows for k, cell in enumerate(each.cells[:width]) if cell or not k)
         names = [f"column{k}" for k in range(1, width + 1)]
-    elif separator == SPACES and names[0] == "#" and len(names) > max(width, 1):
+    elif separator in (SPACES, GAPS) and names[0] == "#" and len(names) > max(width, 1):
         del names[0]
     elif sample and _has_row_names(names, sample, separator, lines[sample[0].line - 1]):
         names.insert(0, "")

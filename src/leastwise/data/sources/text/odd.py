@@ -52,7 +52,7 @@ BLANK = Label("", ("sum", "mean"), "never")
 
 @dataclass(frozen=True)
 class Odd:
-    """`kind` is a key of `LABELS`, or "blank", "header", "comment", "note", "commented row" or "numbering"."""
+    """`kind` is a key of `LABELS`, "blank" for no label, or one of those that `Spotter._odd` gives."""
 
     kind: str
     line: int
@@ -77,6 +77,11 @@ class Spotter:
         self.top_lines = [row.line for row in header.sample[:_UNDER_HEADER]]
         hashed = [row.cells[0].startswith("#") for row in header.sample if header.fits(row.cells) and row.cells[-1]]
         self.hash_is_data = hashed.count(True) > hashed.count(False)  # as in #1, #2 or #ff0000
+        self.headings = [header.row] if header.row else []
+        for row in header.sample[:_UNDER_HEADER]:
+            if (odd := self._odd(row, is_after_gap=False)) is None or odd.kind != "note":
+                break
+            self.headings.append(row)
         self.ordinary_sample = [row for row in header.sample if not self._odd(row, is_after_gap=False)]
 
     def odd_lines(self, chunk: Chunk, cells: Cells, categories: Set[str]) -> Iterator[Odd]:
@@ -111,8 +116,8 @@ class Spotter:
                 patterns.append("#")
             if self.kinds[k] == "number":
                 patterns.append(r".*\pL{4}")
-            if self.header.row and (heading := self.header.row.cells[k : k + 1]):
-                patterns.append(r"[\s\pZ]+".join(map(re.escape, heading[0].split())) + r'["\s]*$')
+            for heading in (row.cells[k] for row in self.headings if k < len(row.cells)):
+                patterns.append(r"[\s\pZ]+".join(map(re.escape, heading.split())) + r'["\s]*$')
         pattern = rf'(?i)^[\s\pZ\x{{feff}}"]*({"|".join(patterns)})'
         has_few_values = 2 * len(column[:256].unique()) < len(column[:256])
         if not has_few_values or pc.any(pc.match_substring_regex(column.unique(), pattern)).as_py():
@@ -121,10 +126,14 @@ class Spotter:
 
     def _odd(self, row: Row, is_after_gap: bool) -> Odd | None:
         filled = list(filter(None, row.cells))
-        if self.as_is or not filled:
+        if self.as_is:
+            return None
+        if not self.header.fits(row.cells) and not re.search(r"\w", "".join(filled)):
+            return Odd("ruling", row.line, "", is_after_gap)
+        if not filled:
             return None
         odd = Odd("note", row.line, filled[0], is_after_gap)
-        if self.header.row and filled == list(filter(None, self.header.row.cells)):
+        if any(row.line != heading.line and filled == list(filter(None, heading.cells)) for heading in self.headings):
             return replace(odd, kind="header") if len(filled) > 1 or self.number_columns else None
         kinds = [None if cell in self.marks.get(k, ()) else kind_of(cell) for k, cell in enumerate(row.cells)]
         pairs = set(zip(kinds, self.kinds, strict=False))
@@ -134,13 +143,15 @@ class Spotter:
         is_hashed = row.cells[0].startswith("#") and kinds[0] is not None and not (self.hash_is_data and is_full)
         if is_hashed and is_row:
             return replace(odd, kind="commented row")
-        if is_hashed or (re.match(_FOOTNOTE, filled[0], re.IGNORECASE) and not is_row):
+        if is_hashed:
             return replace(odd, kind="comment")
+        if re.match(_FOOTNOTE, filled[0], re.IGNORECASE) and not is_row:
+            return odd if is_after_gap else replace(odd, kind="comment")  # after a gap, it may head a second table
         if row.line in self.top_lines[:1] and self._is_numbering(row.cells):
             return replace(odd, kind="numbering")
         if has_numbers:
             return self._summary(odd, row.cells, kinds)
-        return odd if self._is_note(row.cells, kinds, is_after_gap) else None
+        return odd if self._is_note(row, kinds, is_after_gap) else None
 
     def _summary(self, odd: Odd, cells: list[str], kinds: list[CellKind | None]) -> Odd | None:
         words = [cell for cell, kind in zip(cells, kinds, strict=True) if kind == "label"]
@@ -151,8 +162,9 @@ class Spotter:
             return replace(odd, kind="blank")
         return None
 
-    def _is_note(self, cells: list[str], kinds: list[CellKind | None], is_after_gap: bool) -> bool:
+    def _is_note(self, row: Row, kinds: list[CellKind | None], is_after_gap: bool) -> bool:
         """For a row with nothing in the columns of numbers but words. One stray word is a typing error instead."""
+        cells = row.cells
         words = [cell for cell, kind in zip(cells, kinds, strict=True) if kind == "label"]
         if not words:
             return False
@@ -162,7 +174,8 @@ class Spotter:
         misplaced = [cell for cell, own, usual in columns if own == "label" and usual in ("number", "date")]
         if not misplaced or len(self.header.names) == 1:
             return is_after_gap and len(list(filter(None, cells))) == 1 and bool(self.number_columns)
-        return is_after_gap or len(set(misplaced)) > 1 or misplaced == words or misplaced[0].startswith(("[", "("))
+        is_unlabelled = misplaced == words and (len(words) == 1 or row.line == self.top_lines[0])
+        return is_after_gap or is_unlabelled or len(set(misplaced)) > 1 or misplaced[0].startswith(("[", "("))
 
     def _is_numbering(self, cells: list[str]) -> bool:
         """Whether the row under the header reads (1), (2), (3), or gives its units as 000."""

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from leastwise.core.jit import Ints
 from leastwise.data.columns import Batch, Needs
-from leastwise.data.sources.formats import Opener, Reader, Task
+from leastwise.data.sources.formats import Opener, Reader, Seen, Task
 from leastwise.data.sources.options import Doubt, Options
 from leastwise.data.sources.text.cells import ColumnReader, DecimalMarks
 from leastwise.data.sources.text.chunks import Cells, Chunk, chunks, rows_where, split
@@ -26,7 +26,7 @@ from leastwise.data.sources.text.spellings import MISSING
 from leastwise.data.sources.text.survey import Survey
 from leastwise.errors import LeastwiseError, counted, printable, quoted
 
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252")
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _HEAD_BYTES = 2**16
 _HEAD_LINES = 8  # at least, below those that the options pass over
 _CONTROLS = re.compile("[\x01-\x08\x0e-\x19\x1c-\x1f]|\0(?=[^\0])")
@@ -92,11 +92,11 @@ class TextReader(Reader):
     def left_out(self) -> set[int]:
         return self.rule.verdict().left_out
 
-    def tasks(self, needs: Needs, marks_seen: dict[str, set[str]]) -> Iterator[Task]:
+    def tasks(self, needs: Needs, seen: Seen) -> Iterator[Task]:
         if not needs.keys() <= self.readers.keys():
             survey = Survey({name: self._sample(name) for name in needs}, self._columns)
-            marks = DecimalMarks(survey, self.header.separator == ",", self.stored, marks_seen)
-            self.readers = {name: ColumnReader(name, survey, marks, self.options) for name in needs}
+            marks = DecimalMarks(survey, self.header.separator == ",", self.stored, seen)
+            self.readers = {name: ColumnReader(name, survey, marks, self.options, seen) for name in needs}
         readers = {name: self.readers[name] for name in needs}
         with self.opener.open() as (stream, done):
             for chunk in self._chunks(stream, len(needs)):
@@ -128,9 +128,7 @@ class TextReader(Reader):
         ):
             notes.insert(0, f"{printable(self.name)} has no header, so its columns are column1, column2 and so on.")
         batch = Batch(dict, len(cells.lines), name=self.name, lines=cells.lines, notes=tuple(notes))
-        columns = {
-            name: readers[name].read(cells.columns[self.places[name]], needs[name], batch.place) for name in needs
-        }
+        columns = {name: readers[name].read(cells.columns[self.places[name]], needs[name], batch) for name in needs}
         return replace(batch, read=columns.copy, cells=partial(self._every_cell, chunk, cells.lines))
 
     def _decoded(self, chunk: Chunk) -> Chunk:

@@ -32,6 +32,7 @@ MOST_JUDGED = 1_000  # lines with one label
 _COMMON = 20  # lines in the head that make a category
 _MEDIAN_LINES = 10_000  # a median needs the values themselves, so it is checked only this far
 _NUMBER_COLUMNS = 24  # those on which the arithmetic is checked
+_MOST_STRAYS = 5  # rows below a summary; more are a section of their own
 _FEWEST_ROWS = 3  # beside fewer, Average is taken for a rating
 
 
@@ -109,7 +110,7 @@ class Rule:
             for odd in spotter.odd_lines(chunk, cells, categories | judged_enough):
                 if counts[odd.kind] <= most:
                     odd_lines.append(odd)
-                if odd.kind not in ("header", "comment"):
+                if odd.kind not in ("header", "comment", "ruling"):
                     counts[odd.kind] += 1
             numbers = np.empty((len(cells.lines), len(columns)))
             for j, k in enumerate(columns):
@@ -147,8 +148,9 @@ def _include(table: _Table, odd_lines: list[Odd], lines: Ints, numbers: Floats) 
 def _judged(table: _Table, name: str) -> Verdict:
     verdict = Verdict()
     summaries, doubted = _judged_claims(table, verdict)
+    not_data = {*summaries, *doubted}
     for claim in table.claims:
-        if claim.odd not in summaries and claim.odd not in doubted:
+        if claim.odd not in not_data:
             table.first = min(table.first, claim.odd.line)
             table.last = max(table.last, claim.odd.line)
     reasons: dict[tuple[str, str], list[int]] = defaultdict(list)
@@ -164,15 +166,36 @@ def _judged(table: _Table, name: str) -> Verdict:
     for (singular, plural), lines in reasons.items():
         verdict.left_out.update(lines)
         verdict.notes[min(lines)] = f"Left out {_lines(lines)} of {name}, which {plural if lines[1:] else singular}."
+    if (foot := _foot_with_strays(table, {*summaries}, not_data)) is not None:
+        problem = (
+            f"Line {foot.line} of {name} sums up the rows above it, so the few rows below it may be summaries too."
+        )
+        above = [odd.line for odd in (*summaries, *doubted) if odd.line < foot.line]
+        verdict.doubts.append(Doubt(problem, {"If they are": {"skip": [*runs(above), f"{foot.line}-{table.end}"]}}))
     if doubted:
         verdict.doubts.append(_doubt_of_summaries(doubted, summaries, name))
     return verdict
+
+
+def _foot_with_strays(table: _Table, summaries: set[Odd], not_data: set[Odd]) -> Odd | None:
+    """The first of the closing summaries, if rows with other labels, such as Range, stand among or below them."""
+    foot = None
+    rows_below = table.rows_after.rows_with_numbers
+    for claim in reversed(table.claims):
+        if rows_below > _MOST_STRAYS or (claim.odd in summaries and claim.rows_before.rows and not rows_below):
+            break
+        if rows_below and claim.above is not None and claim.odd in not_data:
+            foot = claim.odd
+        rows_below += claim.rows_before.rows_with_numbers
+    return foot
 
 
 def _reason(odd: Odd, table: _Table) -> tuple[str, str] | None:
     """Why the line is certainly not data, said of one line and of several; None if that is not certain."""
     if odd.kind == "comment":
         return "is a comment or a footnote", "are comments or footnotes"
+    if odd.kind == "ruling":
+        return "has no words or numbers", "have no words or numbers"
     if odd.kind == "note" and odd.line < table.first:
         return "has units or labels, not values", "have units or labels, not values"
     if odd.kind == "note" and odd.line > table.last:

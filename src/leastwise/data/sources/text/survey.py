@@ -56,8 +56,9 @@ class Survey:
         """The answers in order of appearance. Columns that start alike may well ask too, so they share the pass."""
         with self.lock:
             if (question, name) not in self.answers:
-                self.answers[question, name] = self.from_sample(question, name)
-                if not self.answers[question, name]:
+                if answers := self.from_sample(question, name):
+                    self.answers[question, name] = answers
+                else:
                     alike = [other for other, kinds in self.kinds.items() if kinds == self.kinds[name]]
                     self._read(question, [other for other in alike if not self.from_sample(question, other)])
             return self.answers[question, name]
