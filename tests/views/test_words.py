@@ -9,7 +9,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import leastwise as lw
-from benchmarks.checks import panel
+from benchmarks.checks import drawn, panel
 from leastwise import plots
 from leastwise.results.document import Bullets
 from leastwise.results.markup import number
@@ -198,3 +198,23 @@ def test_a_narrow_interval_shows_its_width(report):
     lower, upper = re.search(r"interval for x1? is (\S+) to (\S+)\.<", report(lw.ols(x, y), x, y)).groups()
     bounds = lw.ols(x, y).confint()
     assert float(upper) - float(lower) == pytest.approx(bounds["upper"][1] - bounds["lower"][1], rel=0.2)
+
+
+def test_a_measured_error_is_shown_with_its_method(report):
+    X, y = sample(80, 3)
+    plain = lw.ols(X, y, cv=5)
+    ridge = lw.ridge(X, y, alpha=30, cv=5)
+    assert f"The held-out mean squared error is {number(plain.mse)}, by 5-fold cross-validation." in flat(plain)
+    assert "held-out" not in flat(lw.ols(X, y))
+    for k, fit in enumerate((plain, ridge), 1):
+        assert f"typically off by {number(fit.mse**0.5, 3)} (5-fold cross-validation)" in findings(report(fit, X, y))
+        assert f"({k}) {number(fit.mse)} 5-fold cross-validation" in flat(lw.compare(plain, ridge))
+
+
+def test_shuffled_folds_on_a_series_promise_nothing_about_new_rows(report):
+    X, y = drawn("autocorrelation", 400, 0)
+    fits = [lw.ols(X, y, cv=10), lw.ridge(X, y)]
+    assert all("not fitted to" not in findings(report(fit, X, y)) for fit in fits)
+    assert "The error of (2) may be too low" in flat(lw.compare(*fits))
+    data = {"a": X[:, 0], "b": X[:, 1], "c": X[:, 2], "y": y, "run": np.arange(400) // 80}
+    assert "not fitted to" in findings(report(lw.ridge("y ~ a + b + c", data, folds="run"), data))

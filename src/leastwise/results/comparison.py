@@ -150,7 +150,12 @@ def _held_out(fits: Sequence[Fit], labels: list[str]) -> Iterator[Part]:
     measured = {label: held for label, fit in zip(labels, fits, strict=True) if (held := held_out_error(fit))}
     if measured:
         errors, methods = zip(*measured.values(), strict=True)
-        yield Table({"model": list(measured), "held-out MSE": errors, "by": methods}, figures=["model"])
+        notes = [
+            f"The error of {label} may be too low: its folds part neighbouring rows whose residuals are alike."
+            for label, fit in zip(labels, fits, strict=True)
+            if isinstance(fit, RidgeFit) and fit.rows_are_dependent
+        ]
+        yield Table({"model": list(measured), "held-out MSE": errors, "by": methods}, notes, figures=["model"])
 
 
 def held_out_error(fit: Fit) -> tuple[float, str] | None:

@@ -304,38 +304,47 @@ def _autocorrelation(fit: Fit, survey: Survey) -> _Outcome:
 
 def _dependent(fit: Fit, survey: Survey, tests: list[Dependence], fault: str) -> _Outcome:
     test = max(tests, key=checks.gravity)
-    sorted_by = (unit for unit in survey.plan.units if _are_together(survey, f"neighbours within {unit.label}"))
-    # The factor with the most levels is the likeliest unit. A lesser one is named only if the rows are sorted by it.
-    has_units = len(tests) > 1 and tests[1].verdict == "look" and survey.plan.units[0] in survey.plan.thin
-    unit = test.unit or (survey.plan.units[0] if has_units else next(sorted_by, None))
-    column = _column_of(unit)
+    column = _column_of(test.unit or _likeliest_unit(survey, tests))
     robust = getattr(fit, "robust", None)
     cluster = fit.design.groups if robust and robust.clusters else None
-    if cluster and (cluster == column or (not test.unit and _are_together(survey, "neighbours in groups"))):
-        allowed_for = Evidence("minor", test.figure, test.value, test.p)
+    is_grouped = not test.unit and _are_together(survey, "neighbours in groups")
+    allowed_for = Evidence("minor", test.figure, test.value, test.p)
+    if cluster and (cluster == column or is_grouped):
         return _Outcome(allowed_for, f"{fault}. The clustered errors allow for that within each cluster.")
+    if survey.plan.penalised and is_grouped:
+        return _Outcome(allowed_for, f"{fault}. The folds allow for that, by keeping neighbours together.")
+
     if survey.plan.penalised:
-        harm = "folds that part them make the held-out error too low"
-        grouping = f"give {option('folds')} with a column that puts each long run of rows in one fold"
+        harm = "an error measured on folds that part them is too low"
     else:
         harm = "standard errors that treat them as independent mislead"
-        grouping = f"give {option('cluster')} with a column that groups the rows into long runs"
     fault += (
         f". If the rows are in order of time or place, {harm}. "
         "If they are only sorted, by the response or by something that the model leaves out, that may be all it shows."
     )
-    if cluster:
+    if cluster and not test.unit and "neighbours in groups" in survey.sums.values:
+        remedy = (
+            f"Neighbouring rows are often in different clusters of {cluster}. "
+            "Cluster by a column that keeps them together."
+        )
+    elif cluster:
         remedy = "Nothing, if the related rows share a cluster. Otherwise cluster by a column that groups them."
-        if "neighbours in groups" in survey.sums.values and not test.unit:
-            remedy = (
-                f"Neighbouring rows are often in different clusters of {cluster}. "
-                "Cluster by a column that keeps them together."
-            )
-    elif column and not survey.plan.penalised:
+    elif column:
         remedy = _refit(fit, option("cluster", column)) + "."
     else:
-        remedy = f"For a series, add a term for the trend, the season or the previous response; or {grouping}."
+        remedy = (
+            "For a series, add a term for the trend, the season or the previous response; or give "
+            f"{option('folds' if survey.plan.penalised else 'cluster')} a column that groups the rows into long runs."
+        )
     return _Outcome(test, fault, remedy)
+
+
+def _likeliest_unit(survey: Survey, tests: list[Dependence]) -> Term | None:
+    """The largest factor whose small groups show the correlation; failing that, one that the rows are sorted by."""
+    units = survey.plan.units
+    if units and units[0] in survey.plan.thin and tests[1].verdict == "look":
+        return units[0]
+    return next((unit for unit in units if _are_together(survey, f"neighbours within {unit.label}")), None)
 
 
 def _column_of(unit: Term | None) -> str | None:

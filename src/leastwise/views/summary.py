@@ -26,7 +26,7 @@ _MOST_LEVELS = 3  # of one term that are read one by one
 def summary(fit: Fit, checks: Checks) -> Iterator[str]:
     if not math.isnan(fit.r2):
         yield explained(fit)
-    yield from _accuracy(fit)
+    yield from _accuracy(fit, checks)
     yield from _slopes(fit)
     yield from _checks(checks)
 
@@ -39,11 +39,12 @@ def explained(fit: Fit) -> str:
     return f"The model accounts for {percent(fit.r2)} of the variation of {fit.response} about {centre}."
 
 
-def _accuracy(fit: Fit) -> Iterator[str]:
+def _accuracy(fit: Fit, checks: Checks) -> Iterator[str]:
     if isinstance(fit, OLSFit) and fit.df_resid and not fit.design.weights and not is_perfect(fit.estimate):
         yield f"A typical row is off by {number(fit.sigma, 3)} (the residual standard error)."
     held_out = held_out_error(fit)
-    if held_out and not getattr(fit, "rows_are_dependent", False):
+    is_too_hopeful = "autocorrelation" in checks.flagged or (isinstance(fit, RidgeFit) and fit.rows_are_dependent)
+    if held_out and not is_too_hopeful:
         error, method = held_out
         yield f"On rows that it was not fitted to, it is typically off by {number(math.sqrt(error), 3)} ({method})."
     if isinstance(fit, RidgeFit):
