@@ -223,3 +223,50 @@ def test_an_exact_answer_has_no_note_about_digits():
     fit = lw.ridge([[1, 2], [2, 3], [3, 4]], [3, 5, 7], alpha=[0, 1, 5], intercept=False, standardize=False)
     close(fit.coef, [1, 1], 0)
     assert not any("digits" in note for note in fit.notes)
+
+
+@pytest.mark.parametrize("alpha", [0, 1e-30])
+def test_a_vanishing_penalty_gives_the_shortest_solution(alpha):
+    """Dummies make rows that are exactly repeated or orthogonal."""
+    X, y = hard("repeated rows", 12, 110)
+    X = (X > 0).astype(float)
+    exact = Exact(X, y)
+    folds = np.arange(len(y)) % 6
+    fit = lw.ridge(X, y, alpha=[alpha], folds=folds)
+    close(fit.coef, exact.path([1e-30])[0], DIGITS, 1e-20)
+    close(fit.mse, exact.cv([1e-30], folds)[0], DIGITS)
+
+
+def test_a_wide_error_bound_does_not_zero_the_twins():
+    X, y = sample(12, 2)
+    X = X[:, [0, 0, 1]]
+    close(lw.ridge(X, y, alpha=1e-45).coef, Exact(X, y).path([1e-45])[0], DIGITS)
+
+
+@pytest.mark.parametrize("kind", ["spectra", "timestamps", "repeated rows"])
+def test_leverage_and_bias_on_the_exact_route(kind):
+    X, y = hard(kind, 10, 120)
+    weights = np.arange(1.0, 11)
+    options = {"weights": weights, "standardize": False}
+    fit = lw.ridge(X, y, alpha=1e-6, **options)
+    hats = []
+    for unit in np.eye(10):
+        exact = Exact(X, unit, **options)
+        coef = exact.path([1e-6])[0]
+        hats.append(coef[0] + exact.X @ coef[1:])
+    hat = np.array(hats).T
+    close(fit.influence(X, y, weights=weights)["leverage"], hat.diagonal(), DIGITS)
+    close(fit.df + 1, hat.trace(), DIGITS)
+
+    true = np.append(0, 1 / np.abs(X).max(axis=0))
+    mean = exact.X @ to_decimal(true[1:])
+    bias2 = exact.w @ (mean - hat @ mean) ** 2 / exact.w.sum()
+    frame = dict(zip(fit.terms[1:], X.T, strict=True)) | {"y": y, "w": weights}
+    named = lw.ridge("y ~ .", frame, alpha=1e-6, weights="w", standardize=False)
+    close(named.bias_variance(true, 1.0, alphas=[1e-6], data=frame)["bias2"][0], bias2, 1e-6)
+
+
+@pytest.mark.parametrize("kind", ["spectra", "low rank"])
+def test_columns_that_span_several_strips(kind):
+    X, y = hard(kind, 14, 4500)
+    assert_fit_is_exact(X, y, [1e-9])

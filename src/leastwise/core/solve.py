@@ -64,7 +64,12 @@ def doubt(problem: Problem, found: Elimination) -> float:
 
 
 def refine(problem: Problem, first: Solution, reread: Reread) -> Solution:
-    """Read the rows once more, in O(n m k) for k weak columns."""
+    """Read the rows once more, in O(n m k) for k weak columns, and accept the result."""
+    return settled(*refined(problem, first, reread))
+
+
+def refined(problem: Problem, first: Solution, reread: Reread) -> tuple[Solution, float]:
+    """The solution before it is `settled`, and the error of forming y's remainder."""
     old = first.factor
     weak = np.array([len(old.pivots) - 1])
     if problem.is_exact:
@@ -76,7 +81,7 @@ def refine(problem: Problem, first: Solution, reread: Reread) -> Solution:
     if (lost := old.kept & (found.pivots[:-1] == 0)).any():
         # A remainder proved to be noise, and the later rows of `mix` lean on it: start again without it.
         problem = replace(problem, skip=problem.skip | np.append(lost, False))
-        return refine(problem, solve(problem), reread)
+        return refined(problem, solve(problem), reread)
     later = found.basis[weak[0] :]
     through_weak = later[:, weak] @ mix
     later.hi[:, weak] = later.lo[:, weak] = 0.0
@@ -85,11 +90,11 @@ def refine(problem: Problem, first: Solution, reread: Reread) -> Solution:
         part[:-1][~old.kept] = before[:-1][~old.kept]
     total = _doubt(found.pivots, found.slack, problem.skip)[0]
     solution = Solution(read_out(problem, found), found.slack, total, rss_error(found), 0.0)
-    return settled(solution, forming[-1])
+    return solution, float(forming[-1])
 
 
 def settled(solution: Solution, forming: float = 0.0) -> Solution:
-    """Accept a solution as final: a coefficient or an RSS within its error of zero is zero."""
+    """Accept a solution as final: a coefficient or an RSS within its error of zero is zero. Changes its factor."""
     factor = solution.factor
     if math.isinf(solution.doubt):
         return solution

@@ -103,8 +103,9 @@ class RidgeFit(Fit):
     def _gcv(self) -> float:
         estimate = self.estimate
         if estimate.df_resid > _FEW_DF or not self.alpha:
-            return fitting.gcv(estimate, estimate.df_resid)
-        return fitting.gcv(estimate, float(self._spectrum.df_resid(self.n, np.array([self.alpha]))[0]))
+            return fitting.gcv(estimate)
+        weight = float(estimate.coordinates.weighed(estimate.moments.weight))
+        return float(self._spectrum.gcv(self.n, weight, np.array([self.alpha]))[0])
 
     @property
     def ols_mse(self) -> float:
@@ -207,7 +208,8 @@ class RidgeFit(Fit):
         from least squares unless given. With no more rows than columns both must be given, and from 100
         columns the training `data` (and `y`) too.
         """
-        spectrum, estimate, scale = self._spectrum, self.estimate, self.estimate.coordinates.residual_scale
+        spectrum = self._spectrum
+        estimate = self.estimate
         spare = self.n - spectrum.free - len(spectrum.values)
         if (spare <= 0 or self.ridge.wide) and (coef is None or sigma2 is None):
             raise LeastwiseError(
@@ -216,38 +218,42 @@ class RidgeFit(Fit):
             )
         if sigma2 is not None and not (isinstance(sigma2, int | float | np.number) and 0 <= sigma2 < math.inf):
             raise LeastwiseError(f"sigma2 is {quoted(sigma2)}. Give a variance of zero or more.")
+        scale = estimate.coordinates.residual_scale
         noise = spectrum.rss / spare if sigma2 is None else sigma2 * scale * scale
-        truth = None if coef is None else self._true_signal(coef, data, y)
+        truth = None
+        if coef is not None:
+            spectrum, truth = self._true_signal(coef, data, y)
         grid = self._alphas if alphas is None else checked_grid(alphas)
         parts = estimate.unscaled(tradeoff.decompose(spectrum, grid, self.n, noise, truth)) / estimate.moments.weight
         columns = {"alpha": grid, "df": self._df_at(grid), "bias2": parts[0], "variance": parts[1], "noise": parts[2]}
-        estimated = [name for name, value in (("true coefficients", coef), ("noise", sigma2)) if value is None]
         assumptions = (
             "This assumes that the linear model is true, with independent errors of equal variance, "
             "and predicts at the training rows."
         )
-        assumptions += f" Estimated from least squares: the {' and the '.join(estimated)}." * bool(estimated)
+        if estimated := [name for name, value in (("true coefficients", coef), ("noise", sigma2)) if value is None]:
+            assumptions += f" Estimated from least squares: the {' and the '.join(estimated)}."
         return BiasVariance(
             columns | {"total": parts.sum(axis=0)},
             tradeoff.best_alpha(spectrum, grid, self.n, noise, truth),
             assumptions,
         )
 
-    def _true_signal(self, coef: Any, data: Any, y: Any) -> Floats:
+    def _true_signal(self, coef: Any, data: Any, y: Any) -> tuple[Spectrum, Floats]:
+        """The true mean's components, and the spectrum that they go with. A wide fit finds both from the rows."""
         true = np.asarray(coef)
         if true.shape != (len(self.terms),) or true.dtype.kind not in "fiu" or not np.isfinite(true).all():
             raise LeastwiseError(
                 f"coef needs {len(self.terms)} finite numbers, one for each of: {listing(self.terms)}."
             )
-        true = np.append(np.zeros(int(not self.has_intercept)), true)
+        true = true.astype(np.float64) if self.has_intercept else np.append(0.0, true)
         if not self.ridge.wide:
-            return self._tall_path.projector @ _scaled(true, self._tall_path.coordinates)
+            return self._spectrum, self._tall_path.projector @ _scaled(true, self._tall_path.coordinates)
         if data is None:
             raise LeastwiseError(
                 "A fit on more columns than rows keeps no design. Pass the training rows as data= (and y=)."
             )
         whole = fitting.gathered(self.training_rows(data, y), self.estimate.precision, self.ridge.penalty)[0]
-        return whole.signal_of(_scaled(true, whole.training.matrix.coordinates))
+        return whole.spectrum, whole.signal_of(_scaled(true, whole.training.matrix.coordinates))
 
     def folds(self, data: Any, y: Any = None, *, weights: Any = None) -> Ints:
         """The default fold, from 0, that each training row was dealt to; -1 for a row that was not used."""

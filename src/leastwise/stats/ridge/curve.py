@@ -81,8 +81,8 @@ def generalised(spectrum: Spectrum, alphas: Floats, n: int, weight: float, has_o
     """GCV, with the standard errors that normal residuals would give it."""
     grid = with_ols(alphas)
     spare = spectrum.df_resid(n, grid)
+    mse = spectrum.gcv(n, weight, grid)
     with np.errstate(divide="ignore", invalid="ignore"):
-        mse = spectrum.rss_at(grid) / weight / (spare / n) ** 2
         # Each GCV is a weighted sum of squared components, whose own variance is about 2 sigma^4 + 4 sigma^2 signal^2.
         noise, stretch = spectrum.rss / spare[-1], (n / spare) ** 2 / weight
         shares = np.square(spectrum.lost(grid)) * stretch

@@ -156,7 +156,7 @@ def from_summaries(reading: Reading, rows: Rows | None, search: Search, penalty:
         summary=summary,
         wide=None,
         ols=ols.coef if has_ols else None,
-        ols_gcv=gcv(ols, ols.df_resid) if has_ols else np.nan,
+        ols_gcv=gcv(ols) if has_ols else np.nan,
         dependence=dependence,
     )
     return Fitted(totals=totals, estimate=estimate, ridge=ridge, error=error)
@@ -174,12 +174,12 @@ def _chosen(search: Search, errors: Curve | None) -> float:
     return float(errors.alphas[errors.chosen(search.rule)])
 
 
-def gcv(estimate: Estimate, df_resid: float) -> float:
+def gcv(estimate: Estimate) -> float:
     """(RSS / W) / (df_resid / n)^2, scaled."""
-    if df_resid <= 0:
+    if estimate.df_resid <= 0:
         return np.nan
     weight = float(estimate.coordinates.weighed(estimate.moments.weight))
-    return estimate.rss / weight * (estimate.n / df_resid) ** 2
+    return estimate.rss / weight * (estimate.n / estimate.df_resid) ** 2
 
 
 def error_curve(

@@ -22,6 +22,7 @@ from leastwise.stats.ridge.spectrum import Penalty, Spectrum, out_of_range
 
 _DOMINANT = 1e3  # times the size of the n-th largest column
 _FORMING = 2.0**-102  # relative error of a column that was combined in double-double
+_REDUCTION_NOISE = 1e-23  # in an entry of L, beside the largest
 _ROUNDING = 16  # singular values up to this many times the input's rounding say nothing about the data
 
 
@@ -195,7 +196,8 @@ class Reduced:
 
     @cached_property
     def _precision(self) -> Floats:
-        """Only a free column can be aliased. Its rounding goes with its values before they were shifted."""
+        """Each narrow column's rounding, beside its size. A free column's goes with its values before they were
+        shifted. L's is the same throughout, so a column of it that should be zero in a training fold is all noise."""
         training = self.training
         moments = training.moments
         free = self._free_columns
@@ -203,6 +205,12 @@ class Reduced:
         shifted = np.hypot(moments.mean - training.matrix.coordinates.origin, moments.sd)[free]
         precision = np.zeros(self._block.m)
         precision[1 : len(free) + 1] = training.matrix.precision[free] * unshifted / shifted
+        if self.narrowed.reduction:
+            of_lower = slice(len(self._kept_columns) + 1, -1)
+            narrow = self._summary.moments()
+            sizes = np.hypot(narrow.mean, narrow.sd)[of_lower]
+            noise = _REDUCTION_NOISE * np.abs(self.narrowed.reduction.lower.hi).max(initial=0.0)
+            precision[of_lower] = noise / np.maximum(sizes, noise)
         return precision
 
     @cached_property

@@ -68,6 +68,11 @@ class Spectrum:
     def df_resid(self, n: int, alphas: Floats) -> Floats:
         return np.asarray(n - self.free - len(self.values) + self.lost(alphas).sum(axis=0))
 
+    def gcv(self, n: int, weight: float, alphas: Floats) -> Floats:
+        """(RSS / W) / (df_resid / n)^2. NaN where no degrees of freedom are left."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self.rss_at(alphas) / weight / (self.df_resid(n, alphas) / n) ** 2
+
     def grid(self, n: int) -> Floats:
         """From practically least squares to practically the mean, in any units."""
         values, signal = self.values[self.values > 0], self.signal[self.values > 0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -90,7 +91,11 @@ def _solved(problem: Problem, penalties: Floats, over: OverBlocks | None) -> tup
         solution = solve.solve(_with_penalty(problem, np.where(penalties > 0, visible, 0.0)))
     norms = np.sqrt(problem.gram.hi.diagonal()[:-1])
     is_whole = _snap_whole_relations(solution.factor, norms)
-    solution = solve.refine(penalised, solution, partial(_reread, over, penalties))
+    unsettled, y_forming = solve.refined(penalised, solution, partial(_reread, over, penalties))
+    solution = solve.settled(copy.deepcopy(unsettled), y_forming)
+    taken_as_zero = np.abs(unsettled.factor.slopes() - solution.factor.slopes()) * norms
+    if taken_as_zero.max() > solve.TOLERANCE * math.sqrt(problem.gram.hi[-1, -1]):
+        return unsettled.factor, 1.0  # the bound is so wide that it covers coefficients which the fit needs
 
     # Forming a remainder in double-double rounds it, and a coefficient moves by that times the residual.
     factor = solution.factor

@@ -3,6 +3,8 @@ and otherwise by `reduced`."""
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from leastwise.core.jit import Floats, Ints
@@ -16,6 +18,7 @@ from leastwise.stats.ridge.spectrum import Penalty
 from leastwise.threads import one_blas_thread, ordered_map
 
 Solver = Dual | Reduced
+_NO_PENALTY = 1e-14  # times the least squared singular value: a smaller alpha gives the same coefficients
 
 
 def solver(training: Training) -> Solver:
@@ -31,8 +34,10 @@ def fit_at(whole: Solver, alpha: float, n: int) -> tuple[Estimate, float]:
     training = whole.training
     spectrum = whole.spectrum
     alphas = np.array([alpha])
-    positive = alpha or float(spectrum.positive(alphas)[0])
-    solved = whole.solved(positive)
+    least = _NO_PENALTY * float(spectrum.values.min()) if len(spectrum.values) else 1.0
+    solved = whole.solved(max(alpha, least))
+    if alpha < least:
+        solved = replace(solved, rss=float(spectrum.rss_at(alphas)[0]))
     coordinates = training.matrix.coordinates
     moments = training.moments
     offset = 0.0 if training.penalty.intercept else moments.mean[-1]
