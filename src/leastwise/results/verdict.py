@@ -68,17 +68,29 @@ def _comparison(contest: Contest) -> str:
         return f"{_difference(contest)}, which is more than noise: {_claim(contest)}."
     if abs(gap) < _MODEST * contest.ols:
         return f"{_difference(contest)}, which is within noise: either will do."
+    return _on_noisy_folds(contest)
 
-    # A large gap with a larger standard error: a few folds or rows carry it.
-    errors = _both_errors(contest)
+
+def _on_noisy_folds(contest: Contest) -> str:
+    """A large gap with a large standard error.
+
+    Losses are not negative, so a total that is many times the other's and still so uncertain is that of a few.
+    """
+    is_ridge_ahead = contest.ridge < contest.ols
+    leader = "ridge" if is_ridge_ahead else "least squares"
+    loser = "least squares" if is_ridge_ahead else "ridge"
+    units = "rows" if contest.wins is None else "folds"
+    is_lopsided = max(contest.ridge, contest.ols) >= _MANY_TIMES * min(contest.ridge, contest.ols)
+    if is_lopsided:
+        sentence = f"{_both_errors(contest)}, mostly because {loser} went far wrong on a few of the {units}."
+    else:
+        sentence = f"{_both_errors(contest)}, but the gap varies too much among the {units} to be sure of its size."
     if contest.wins is None:
-        return f"{errors}, but the gap varies so much from row to row that it may be chance."
-    leader = "Ridge" if gap < 0 else "Least squares"
-    wins = contest.wins if gap < 0 else contest.folds - contest.wins
-    count = f"{leader} did better in {wins:,} of the {contest.folds:,} folds"
-    if sum(math.comb(contest.folds, k) for k in range(wins, contest.folds + 1)) / 2**contest.folds < _CHANCE:
-        return f"{errors}. {count}, so {_claim(contest)}, though the size of the gap varies widely."
-    return f"{errors}. {count}, and the gap varies so much among them that it may be chance."
+        return f"{sentence} That does not settle which is better on most rows."
+    wins = contest.wins if is_ridge_ahead else contest.folds - contest.wins
+    by_luck = sum(math.comb(contest.folds, k) for k in range(wins, contest.folds + 1)) / 2**contest.folds
+    ending = f"so {_claim(contest)}" if by_luck < _CHANCE else "which does not settle it"
+    return f"{sentence} {leader.capitalize()} did better in {wins:,} of the {contest.folds:,} folds, {ending}."
 
 
 def _difference(contest: Contest) -> str:
