@@ -63,18 +63,17 @@ def _may_be_heavy(rows: Rows, dealer: Dealer | None) -> bool:
     """Whether, by the first batch, the folds' summaries are large and might be larger than the rows."""
     source = rows.source
     design = rows.design
-    if source.remote or source.once or (dealer and dealer.folds <= _FEW_FOLDS):
+    if source.remote or source.once:
         return False
     if design.form == "array" and guards.MAX_FOLDS * design.width**2 <= _LIGHT_CELLS:
         return False
     if source.length is not None and source.length**2 > guards.MAX_FOLDS * guards.MAX_FOLD_CELLS:
         return False  # the rows are more than folds x columns for any that the limits allow
-    first = Rows(design, Begun(source, list(islice(source.batches(design.needs()), 1)), iter(()), finished=True))
-    tally = first.tally(sums=False)
-    if tally.found is None:
+    count = dealer.folds if dealer else _label_count(rows, batches=1)
+    if count <= _FEW_FOLDS:
         return False
-    count = dealer.folds if dealer else _label_count(first)
-    return count > _FEW_FOLDS and count * _width(tally) ** 2 > _LIGHT_CELLS
+    first = Rows(design, Begun(source, list(islice(source.batches(design.needs()), 1)), iter(()), finished=True))
+    return count * _width(first.tally(sums=False)) ** 2 > _LIGHT_CELLS
 
 
 def _width(tally: Tally) -> int:
@@ -84,12 +83,12 @@ def _width(tally: Tally) -> int:
     return sum(treatment_coding(tally.design.knowing(tally.found)).widths)
 
 
-def _label_count(rows: Rows) -> int:
-    """The number of different fold labels, from their column alone."""
+def _label_count(rows: Rows, batches: int | None = None) -> int:
+    """The number of different fold labels, from their column alone; in all the batches, or the first few."""
     name = rows.design.groups
     assert name
     labels = set[str]()
-    for batch in rows.source.batches({name: rows.design.needs()[name]}):
+    for batch in islice(rows.source.batches({name: rows.design.needs()[name]}), batches):
         labels.update(as_labels(batch.read()[name]).present(None))
     return len(labels)
 
