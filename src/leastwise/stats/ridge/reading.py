@@ -13,7 +13,7 @@ from leastwise.core.jit import Floats, Ints
 from leastwise.core.summary import Summary, summarize
 from leastwise.data import guards
 from leastwise.data.coding import treatment_coding
-from leastwise.data.columns import Batch, Needs, as_labels
+from leastwise.data.columns import Batch, Column, Needs, as_labels
 from leastwise.data.folds import Dealer
 from leastwise.data.rows import Piece, Rows, Totals, finish
 from leastwise.data.sources.base import Source
@@ -23,6 +23,7 @@ from leastwise.stats.ridge.validation import Folds
 
 WIDE_FROM = 100  # columns; below it the summary is cheap, and exact
 _FEW_FOLDS = 20  # up to this many, their summaries take a small multiple of what one takes
+_SAMPLED_ROWS = 4_000
 _LIGHT_CELLS = 4 * 10**6  # folds x columns^2 whose summaries are not worth avoiding: 64 MB
 
 
@@ -69,7 +70,7 @@ def _may_be_heavy(rows: Rows, dealer: Dealer | None) -> bool:
         return False
     if source.length is not None and source.length**2 > guards.MAX_FOLDS * guards.MAX_FOLD_CELLS:
         return False  # the rows are more than folds x columns for any that the limits allow
-    count = dealer.folds if dealer else _label_count(rows, batches=1)
+    count = dealer.folds if dealer else _sampled_label_count(rows)
     if count <= _FEW_FOLDS:
         return False
     first = Rows(design, Begun(source, list(islice(source.batches(design.needs()), 1)), iter(()), finished=True))
@@ -83,14 +84,29 @@ def _width(tally: Tally) -> int:
     return sum(treatment_coding(tally.design.knowing(tally.found)).widths)
 
 
-def _label_count(rows: Rows, batches: int | None = None) -> int:
-    """The number of different fold labels, from their column alone; in all the batches, or the first few."""
+def _fold_columns(rows: Rows) -> Iterator[tuple[Column, int]]:
+    """The fold labels alone, a batch at a time, with their number."""
     name = rows.design.groups
     assert name
+    for batch in rows.source.batches({name: rows.design.needs()[name]}):
+        yield batch.read()[name], batch.length
+
+
+def _label_count(rows: Rows) -> int:
     labels = set[str]()
-    for batch in islice(rows.source.batches({name: rows.design.needs()[name]}), batches):
-        labels.update(as_labels(batch.read()[name]).present(None))
+    for column, _ in _fold_columns(rows):
+        labels.update(as_labels(column).present(None))
     return len(labels)
+
+
+def _sampled_label_count(rows: Rows) -> int:
+    """Among some of the first batch's rows: enough to tell few folds from many, at little cost."""
+    column, length = next(_fold_columns(rows), (None, 0))
+    if column is None:
+        return 0
+    if length > _SAMPLED_ROWS:
+        column = column[np.random.default_rng(0).integers(0, length, _SAMPLED_ROWS)]
+    return len(as_labels(column).present(None))
 
 
 def _held_in_memory(totals: Totals, rows: Rows, dealer: Dealer | None) -> Reading:
