@@ -23,7 +23,7 @@ from leastwise.data.sources import convert
 from leastwise.data.sources.formats import Seen
 from leastwise.data.sources.options import Doubt, Options
 from leastwise.data.sources.text import spellings
-from leastwise.data.sources.text.chunks import rows_where
+from leastwise.data.sources.text.chunks import CATEGORIES, rows_where
 from leastwise.data.sources.text.header import tidy
 from leastwise.data.sources.text.spellings import kind_of
 from leastwise.data.sources.text.survey import Question, Survey
@@ -112,18 +112,22 @@ class ColumnReader:
         self.sample = list(survey.samples[name].values())
         self.values = [cell for cell in self.sample if not spellings.is_missing(cell)]
         self.starts_whole = all(cell.lstrip("-").isdigit() for cell in self.values)
+        self.starts_plain = all(spellings.PLAIN.fullmatch(cell) or cell in spellings.MISSING for cell in self.sample)
+        self.is_whole_so_far = True
         self.is_percent = name in options.percent
 
-    def is_plain(self, need: Kind | None) -> bool:
-        """Whether the first rows are decimals that Arrow can convert as it splits them."""
-        return need in (None, "number") and self._starts_plain
-
-    @cached_property
-    def _starts_plain(self) -> bool:
-        if self.starts_whole or self.is_percent or self.options.marks(self.name):
-            return False
-        is_plain = all(spellings.PLAIN.fullmatch(cell) or cell in spellings.MISSING for cell in self.sample)
-        return is_plain and self._decimal == "."
+    def direct_type(self, need: Kind | None) -> Any:
+        """What Arrow can convert the column to as it splits it, to judge by the first rows. This only saves time."""
+        kind = need or self._kind
+        if self.is_percent or self.na_may_be_code or self.options.marks(self.name):
+            return pa.string()
+        if kind == "label" and 2 * len(set(self.sample)) < len(self.sample):
+            return CATEGORIES
+        if kind != "number" or not self.starts_plain:
+            return pa.string()
+        if self.starts_whole:
+            return pa.int64() if self.is_whole_so_far else pa.string()
+        return pa.float64() if self._decimal == "." else pa.string()
 
     @cached_property
     def na_may_be_code(self) -> bool:
@@ -145,6 +149,7 @@ class ColumnReader:
             kind = self._majority
             if kind == "label":
                 return labels
+            cells = cells.cast(pa.string())
         return self._numbers(cells, batch) if kind == "number" else self._dates(cells, batch)
 
     @cached_property
@@ -193,7 +198,7 @@ class ColumnReader:
 
     def _numbers(self, cells: Any, batch: Batch) -> Column:
         self._require_percent_in_all_files_or_none()
-        if cells.type == pa.float64():
+        if cells.type != pa.string():
             return self._typed(cells)
         for tidied in (lambda cells: cells, pc.ascii_trim_whitespace, _without_gaps):  # from the cheapest up
             if not self.is_percent and (values := self._direct(tidied(cells))) is not None:
@@ -206,6 +211,7 @@ class ColumnReader:
         """As Arrow reads them, or None. Whole numbers stay whole, so that the largest keep their digits."""
         if self.starts_whole and (whole := _cast(cells, pa.int64())) is not None:
             return whole
+        self.is_whole_so_far = False
         plain = _cast(cells, pa.float64())
         return plain if plain is not None and self._decimal == "." else None
 

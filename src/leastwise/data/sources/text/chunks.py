@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import IO, Any
 
@@ -19,6 +19,8 @@ from leastwise.data.sources.convert import arrow_nulls, arrow_numpy
 from leastwise.data.sources.text.header import GAPS, MAX_ROW_BYTES, SPACES, Header, read_rows
 from leastwise.errors import LeastwiseError
 
+Types = Mapping[int, Any]  # Arrow types, by column
+CATEGORIES = pa.dictionary(pa.int32(), pa.string())
 CHUNK_BYTES = 2**22
 _LINE_END = re.compile(rb"\r\n|\n|\r")
 
@@ -64,6 +66,8 @@ def rows_where(flags: Any) -> Ints:
 
 
 def is_blank(cells: Any) -> Bools:
+    if cells.type == CATEGORIES and is_blank(cells.dictionary).any():
+        cells = cells.cast(pa.string())
     if cells.type != pa.string():
         return arrow_nulls(cells)
     lengths = arrow_numpy(pc.binary_length(pc.ascii_trim_whitespace(cells)), np.int32)
@@ -133,14 +137,12 @@ def _end_of_closed_rows(data: bytes, separator: str) -> int:
     return rows.end() if rows else 0
 
 
-def split(
-    chunk: Chunk, header: Header, columns: Sequence[int], name: str, nulls: Sequence[str], floats: Sequence[int] = ()
-) -> Cells:
-    """Cells are text, or null if among `nulls`. The `floats` are numbers instead if all of those convert directly."""
-    cells = None if _needs_tidying(chunk.data, header) else _as_written(chunk, header, columns, nulls, floats)
+def split(chunk: Chunk, header: Header, columns: Sequence[int], name: str, nulls: Sequence[str], types: Types) -> Cells:
+    """Cells are text, or null if among `nulls`. Columns get their `types` instead, if all convert directly."""
+    cells = None if _needs_tidying(chunk.data, header) else _as_written(chunk, header, columns, nulls, types)
     if cells is None:
         data, cells = _rewritten(chunk, header, name)
-        cells = replace(cells, columns=_parse(data, header, columns, nulls, floats))
+        cells = replace(cells, columns=_parse(data, header, columns, nulls, types))
     return cells
 
 
@@ -153,11 +155,11 @@ def _needs_tidying(data: bytes, header: Header) -> bool:
 
 
 def _as_written(
-    chunk: Chunk, header: Header, columns: Sequence[int], nulls: Sequence[str], floats: Sequence[int]
+    chunk: Chunk, header: Header, columns: Sequence[int], nulls: Sequence[str], types: Types
 ) -> Cells | None:
     """None unless each line is either a whole row or nothing at all."""
     try:
-        arrays = _parse(chunk.data, header, columns, nulls, floats)
+        arrays = _parse(chunk.data, header, columns, nulls, types)
     except pa.ArrowInvalid:
         return None
     length = len(arrays[columns[0]])
@@ -167,7 +169,7 @@ def _as_written(
     if length != len(lines):
         return None
     blank = np.ones(length, np.bool_)
-    for array in sorted(arrays.values(), key=lambda array: array.type == pa.string()):  # floats are quickest
+    for array in sorted(arrays.values(), key=lambda array: array.type == pa.string()):  # text is slowest
         blank &= is_blank(array)
         if not blank.any():
             return Cells(arrays, lines)
@@ -183,9 +185,7 @@ def is_empty(line: bytes, header: Header) -> bool:
     return not line.strip(b" \t\r\n" + quote + header.separator.encode())
 
 
-def _parse(
-    data: bytes, header: Header, columns: Sequence[int], nulls: Sequence[str], floats: Sequence[int]
-) -> dict[int, Any]:
+def _parse(data: bytes, header: Header, columns: Sequence[int], nulls: Sequence[str], types: Types) -> dict[int, Any]:
     if not data.lstrip(b"\r\n"):
         return {k: pa.nulls(0, pa.string()) for k in columns}
     keys = list(map(str, columns))
@@ -197,16 +197,16 @@ def _parse(
             arrow_csv.ParseOptions(delimiter=header.separator, newlines_in_values=b'"' in data),
             arrow_csv.ConvertOptions(
                 include_columns=keys,
-                column_types=dict.fromkeys(keys, pa.string()) | dict.fromkeys(map(str, floats), pa.float64()),
+                column_types={str(k): types.get(k, pa.string()) for k in columns},
                 null_values=nulls,
                 strings_can_be_null=True,
                 check_utf8=False,
             ),
         )
     except pa.ArrowInvalid:
-        if not floats:
+        if not types:
             raise
-        return _parse(data, header, columns, nulls, ())
+        return _parse(data, header, columns, nulls, {})
     arrays = (column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns)
     return dict(zip(columns, arrays, strict=True))
 

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from leastwise.core.jit import Bools
 from leastwise.data.sources.options import Options
-from leastwise.data.sources.text.chunks import Cells, Chunk, is_blank, is_empty, rows_where
+from leastwise.data.sources.text.chunks import CATEGORIES, Cells, Chunk, is_blank, is_empty, rows_where
 from leastwise.data.sources.text.header import Header, Row, read_rows, tidy, usual_kinds
 from leastwise.data.sources.text.spellings import MISSING, CellKind, kind_of
 
@@ -107,7 +107,8 @@ class Spotter:
         is_suspect = np.zeros(len(column), np.bool_)
         if k in self.naming_columns and "blank" not in categories:
             is_suspect |= is_blank(column)
-        if column.type != pa.string() or not len(column) or _has_digits_at_both_ends(column):
+        values = column.dictionary if column.type == CATEGORIES else column
+        if values.type != pa.string() or not len(values) or _has_digits_at_both_ends(values):
             return is_suspect
         patterns = [rf"({label.pattern})[\s\pZ.:]*$" for kind, label in LABELS.items() if kind not in categories]
         if k == self.first:
@@ -119,9 +120,9 @@ class Spotter:
             for heading in (row.cells[k] for row in self.headings if k < len(row.cells)):
                 patterns.append(r"[\s\pZ]+".join(map(re.escape, heading.split())) + r'["\s]*$')
         pattern = rf'(?i)^[\s\pZ\x{{feff}}"]*({"|".join(patterns)})'
-        has_few_values = 2 * len(column[:256].unique()) < len(column[:256])
-        if not has_few_values or pc.any(pc.match_substring_regex(column.unique(), pattern)).as_py():
-            is_suspect[rows_where(pc.match_substring_regex(column, pattern))] = True
+        matches = pc.match_substring_regex(values, pattern)
+        if pc.any(matches).as_py():
+            is_suspect[rows_where(matches if values is column else matches.take(column.indices))] = True
         return is_suspect
 
     def _odd(self, row: Row, is_after_gap: bool) -> Odd | None:

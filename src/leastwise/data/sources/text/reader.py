@@ -18,7 +18,7 @@ from leastwise.data.columns import Batch, Needs
 from leastwise.data.sources.formats import Opener, Reader, Seen, Task
 from leastwise.data.sources.options import Doubt, Options
 from leastwise.data.sources.text.cells import ColumnReader, DecimalMarks
-from leastwise.data.sources.text.chunks import Cells, Chunk, chunks, rows_where, split
+from leastwise.data.sources.text.chunks import Cells, Chunk, Types, chunks, rows_where, split
 from leastwise.data.sources.text.header import MAX_ROW_BYTES, Header, find_header, no_table
 from leastwise.data.sources.text.odd import Spotter
 from leastwise.data.sources.text.rule import Rule, Verdict
@@ -113,10 +113,10 @@ class TextReader(Reader):
 
     def _batch(self, readers: dict[str, ColumnReader], needs: Needs, chunk: Chunk) -> Batch:
         chunk = self._decoded(chunk)
-        plain = [self.places[name] for name, need in needs.items() if readers[name].is_plain(need)]
+        types = {self.places[name]: readers[name].direct_type(need) for name, need in needs.items()}
         may_hold_na = [name for name in needs if readers[name].na_may_be_code]
         nulls = [null for null in self.nulls if null != "NA" or not may_hold_na]
-        cells, verdict = self._data(chunk, [self.places[name] for name in needs], nulls, plain)
+        cells, verdict = self._data(chunk, [self.places[name] for name in needs], nulls, types)
         for name in may_hold_na:
             self._require_na_to_be_clear(name, chunk, cells)
         notes = [note for line, note in sorted(verdict.notes.items()) if 0 <= line - chunk.first_line < chunk.lines]
@@ -138,9 +138,9 @@ class TextReader(Reader):
         encoding = _encoding(chunk.data) if self.opener.encoding == "ascii" else None
         return replace(chunk, data=chunk.data.decode(encoding or "utf-8").encode().removeprefix(b"\xef\xbb\xbf"))
 
-    def _split(self, chunk: Chunk, columns: Sequence[int], nulls: Sequence[str], plain: Sequence[int] = ()) -> Cells:
+    def _split(self, chunk: Chunk, columns: Sequence[int], nulls: Sequence[str], types: Types) -> Cells:
         """Without the lines and the values that the user has ruled out."""
-        cells = split(chunk, self.header, columns, printable(self.name), nulls, plain)
+        cells = split(chunk, self.header, columns, printable(self.name), nulls, types)
         is_skipped = np.zeros(len(cells.lines), np.bool_)
         for run in self.skipped:
             is_skipped[cells.lines.searchsorted(run.start) : cells.lines.searchsorted(run.stop)] = True
@@ -151,11 +151,9 @@ class TextReader(Reader):
                 cells.columns[k] = pc.if_else(is_mark, None, column)
         return cells
 
-    def _data(
-        self, chunk: Chunk, columns: Sequence[int], nulls: Sequence[str], plain: Sequence[int] = ()
-    ) -> tuple[Cells, Verdict]:
+    def _data(self, chunk: Chunk, columns: Sequence[int], nulls: Sequence[str], types: Types) -> tuple[Cells, Verdict]:
         """The rows that the rule takes for data."""
-        cells = self._split(chunk, sorted({*columns, *self.spotter.label_columns}), nulls, plain)
+        cells = self._split(chunk, sorted({*columns, *self.spotter.label_columns}), nulls, types)
         verdict = Verdict() if self.options.as_is else self.rule.for_chunk(chunk, cells)
         for doubt in verdict.doubts:
             raise doubt
@@ -187,7 +185,7 @@ class TextReader(Reader):
     def _scan(self, columns: Sequence[int], read: Callable[..., Any] | None = None) -> Iterator[tuple[Chunk, Any]]:
         with self.opener.open() as (stream, _):
             for chunk in map(self._decoded, self._chunks(stream, len(columns))):
-                yield chunk, (read or self._split)(chunk, columns, self.nulls)
+                yield chunk, (read or self._split)(chunk, columns, self.nulls, {})
 
     def _columns(self, names: Sequence[str]) -> Iterator[tuple[dict[str, Any], Ints]]:
         for _, (cells, _) in self._scan([self.places[name] for name in names], self._data):
@@ -195,5 +193,5 @@ class TextReader(Reader):
 
     def _every_cell(self, chunk: Chunk, lines: Ints) -> Any:
         names = [name or f"column{k + 1}" for k, name in enumerate(self.header.names)]
-        cells = split(chunk, self.header, range(len(names)), printable(self.name), nulls=("",))
+        cells = split(chunk, self.header, range(len(names)), printable(self.name), nulls=("",), types={})
         return pa.Table.from_arrays(list(cells.without(~np.isin(cells.lines, lines)).columns.values()), names)
