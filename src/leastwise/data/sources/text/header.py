@@ -71,7 +71,7 @@ def respelt(names: Sequence[str], wanted: Sequence[str]) -> tuple[str, ...]:
 def read_rows(lines: Iterable[str], separator: str, first_line: int) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))  # the module has one limit for all its readers
     if separator == SPACES:
-        lines = (line.replace("\t", " ").strip(" \r\n") + "\n" for line in lines)
+        lines = (line.replace("\t", " ").replace("\xa0", " ").strip(" \r\n") + "\n" for line in lines)
     elif separator == GAPS:
         lines = (re.sub(r"[ \t]{2,}|\t", GAPS, line.strip(" \t\r\n")) + "\n" for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
@@ -99,7 +99,7 @@ def find_header(text: str, wanted: Sequence[str], options: Options, skipped: lis
     kept = ["\n" if any(line in run for run in skipped) else text for line, text in enumerate(lines, 1)][above:]
     headers = []
     present = [sign for sign in SEPARATORS if sign in text or sign == ","]
-    if " " in text or "\t" in text:
+    if re.search("[ \t\xa0]", text):
         present += [SPACES, GAPS]
     for separator in options.separator or (declared[1] if declared else present):
         tidied = (
@@ -119,7 +119,7 @@ def _merit(header: Header) -> tuple[int, float, bool, int]:
     fitting = [header.fits(row.cells) for row in header.sample]
     regularity = fitting.count(True) / len(fitting) if fitting and width > 1 else 0.0
     if header.is_aligned and fitting and regularity < 0.5:
-        return -1, 0.0, False, 0
+        return (header.matches - 1 if header.matches else -1), 0.0, False, 0
     return header.matches, regularity, not header.is_aligned, width
 
 
