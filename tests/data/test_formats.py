@@ -194,6 +194,7 @@ def test_spark_timestamps_far_in_the_future(tmp_path):
         (["month=01", "month=10"], "y ~ .", ["month"]),
         (["k=9007199254740992", "k=9007199254740993"], "y ~ factor(k)", ["factor(k)9007199254740993"]),
         (["my%20key=a%2Fb", "my%20key=c%3Dd", "my%20key=__HIVE_DEFAULT_PARTITION__"], "y ~ my_key", ["my_keyc=d"]),
+        (["dose=0.5", "dose=1.5"], "y ~ dose", ["dose"]),
         (["k=1", "k=b"], "y ~ k", ["kb"]),
     ],
 )

@@ -160,6 +160,7 @@ DOUBTED = {
     "a code": table(ROWS, "a,-99.9,2,50"),
     "a repeated negative value": table("a,-200,2,50", ROWS, "b,-200,2,50"),
     "several codes": table("a,997,2,50", ROWS, "b,999,2,50", "c,15,2,-9999"),
+    "codes of a survey": table("a,98,2,50", ROWS, "b,99,2,50", "c,98,2,50"),
     "a word": table(ROWS, "a,n.d.,2,50"),
     "a short row": table(ROWS[:9], "a,15", ROWS[9:]),
 }

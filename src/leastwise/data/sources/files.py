@@ -16,11 +16,11 @@ from leastwise.atomic import FilePath
 from leastwise.data.columns import Batch, Needs, Numbers
 from leastwise.data.sources.base import Source, added_by_key
 from leastwise.data.sources.codes import Ends, ask_about_codes, without_marks
-from leastwise.data.sources.convert import to_column
-from leastwise.data.sources.folders import File, find, hive_keys
+from leastwise.data.sources.folders import File, find
 from leastwise.data.sources.formats import Reader, Seen, open_reader
+from leastwise.data.sources.keys import Keys
 from leastwise.data.sources.options import Doubt, Options, ends_with, missing_entries, runs, several, skip_entries
-from leastwise.data.sources.text.header import SPACES, respelt
+from leastwise.data.sources.text.header import SPACES
 from leastwise.errors import LeastwiseError, listing, option, printable, quoted, read_option, unknown
 from leastwise.progress import tracked
 from leastwise.threads import ordered_map
@@ -118,13 +118,14 @@ class FileSource(Source):
         for file in spec.files:
             with _explained(file.name):
                 self.stamps[file] = file.stamp()
-        self.keys = _Keys(spec.files, wanted)
+        with _explained(spec.files[0].name):
+            self.keys = Keys(spec.files, wanted)
         named = [name for entry in spec.options.missing if isinstance(entry, Mapping) for name in entry]
         named += spec.options.percent
         self.wanted = list(dict.fromkeys([*named, *wanted]))
         self.first = self._open(spec.files[0], self.wanted)
         self.keys.leave_to_the_file(self.first.names)
-        self.names = (*self.first.names, *self.keys.names)
+        self.names = (*self.first.names, *self.keys.columns)
         for name in set(named) - set(self.names):
             raise unknown("column", name, self.names, f" in {self.title}")
         self.cleared: set[str] = set()  # the columns in which a whole pass found no code for a missing value
@@ -151,10 +152,9 @@ class FileSource(Source):
             yield replace(held, whole=not held.start)
 
     def _notes(self) -> tuple[str, ...]:
-        others = self.spec.passed_over
-        return (
-            (f"Did not read {listing(map(os.path.basename, others))} with the folder's other files.",) if others else ()
-        )
+        if not self.spec.passed_over:
+            return ()
+        return (f"Did not read {listing(map(os.path.basename, self.spec.passed_over))} with the folder's other files.",)
 
     def _open(self, file: File, wanted: Sequence[str]) -> Reader:
         with self._reading(file):
@@ -162,7 +162,7 @@ class FileSource(Source):
 
     def _tasks(self, needs: Needs) -> Iterator[tuple[File, Callable[[], Batch], float]]:
         files = self.spec.files
-        own = {name: need for name, need in needs.items() if name not in self.keys.names}
+        own = {name: need for name, need in needs.items() if name not in self.keys.columns}
         seen: Seen = {}
         for k, file in enumerate(files):
             reader = self._open(file, list(dict.fromkeys([*self.wanted, *own]))) if k else self.first
@@ -213,10 +213,10 @@ class FileSource(Source):
             for each in self.spec.files:
                 with _explained(each.name), suppress(Doubt):
                     certain += self._in(each, runs(self._open(each, self.wanted).left_out()))
-            condition = (
-                "To take every other row and value as data" if certain else "To take every row and value as data"
-            )
-            ways[condition] = {"as_is": True, "skip": certain} if certain else {"as_is": True}
+            if certain:
+                ways["To take every other row and value as data"] = {"as_is": True, "skip": certain}
+            else:
+                ways["To take every row and value as data"] = {"as_is": True}
         problem = doubt.problem
         if file and len(self.spec.files) > 1 and printable(file.name) not in problem:
             problem = f"In {printable(file.name)}: {problem}"
@@ -230,42 +230,6 @@ class FileSource(Source):
 
     def _in(self, file: File, lines: list[Any]) -> list[Any]:
         return lines if len(self.spec.files) == 1 else [f"{file.name}:{entry}" for entry in lines]
-
-
-class _Keys:
-    """The columns that folders named key=value add. One that is the same for all the files comes only when wanted."""
-
-    def __init__(self, files: Sequence[File], wanted: Sequence[str]) -> None:
-        self.names: dict[str, Any] = {}  # each one's Arrow field
-        self.values: dict[File, dict[str, Any]] = {}
-        if any("=" in str(file.path.parent) for file in files):
-            with _explained(files[0].name):
-                schema, values = hive_keys(files)
-            self.values = dict(zip(files, values, strict=True))
-            for name, field in zip(respelt(schema.names, wanted), schema, strict=True):
-                if name in wanted or len({each.get(field.name) for each in values}) > 1:
-                    self.names[name] = field
-
-    def leave_to_the_file(self, own: Sequence[str]) -> None:
-        self.names = {name: field for name, field in self.names.items() if name not in own}
-
-    def added_to(self, batch: Batch, file: File, needs: Needs) -> Batch:
-        if not self.names:
-            return batch
-        import pyarrow as pa
-
-        arrays = {
-            name: pa.repeat(pa.scalar(self.values[file].get(field.name), field.type), batch.length)
-            for name, field in self.names.items()
-        }
-
-        def cells() -> Any:
-            assert batch.cells
-            table = batch.cells()
-            return pa.Table.from_arrays([*table.columns, *arrays.values()], [*table.column_names, *arrays])
-
-        keys = {name: to_column(arrays[name], name, needs[name], batch.place) for name in needs.keys() & arrays.keys()}
-        return replace(batch, read=(batch.read() | keys).copy, cells=cells)
 
 
 @contextmanager

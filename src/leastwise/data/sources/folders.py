@@ -1,4 +1,4 @@
-"""Which files a name stands for. `pyarrow.dataset` lists a folder and reads its key=value names."""
+"""Which files a name stands for. `pyarrow.dataset` lists a folder."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
-from typing import IO, Any
+from typing import IO
 
 from leastwise.errors import LeastwiseError, printable, quoted
 
@@ -104,19 +104,6 @@ def _refuse_logged_tables(names: Iterable[str]) -> None:
                     f"{printable(str(folder))} is a table in {kind} format, whose files may hold deleted rows. "
                     f"In Python, give {call} as the data."
                 )
-
-
-def hive_keys(files: Sequence[File]) -> tuple[Any, list[dict[str, Any]]]:
-    """The Arrow schema of the folders named key=value, typed across all the files, and each file's values."""
-    import pyarrow.dataset as ds
-    from pyarrow.fs import LocalFileSystem
-
-    paths = [os.path.normpath(file.path).replace(os.sep, "/") for file in files]
-    options = ds.FileSystemFactoryOptions(partitioning=ds.HivePartitioning.discover())
-    factory = ds.FileSystemDatasetFactory(LocalFileSystem(), paths, ds.ParquetFileFormat(), options)
-    schema = factory.inspect(fragments=0)
-    parts = factory.finish(schema).get_fragments()
-    return schema, [ds.get_partition_keys(part.partition_expression) for part in parts]
 
 
 def spooled(name: str, pipe: IO[bytes]) -> File:

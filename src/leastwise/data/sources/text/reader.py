@@ -17,9 +17,11 @@ from leastwise.core.jit import Ints
 from leastwise.data.columns import Batch, Needs
 from leastwise.data.sources.formats import Opener, Reader, Seen, Task
 from leastwise.data.sources.options import Doubt, Options
-from leastwise.data.sources.text.cells import ColumnReader, DecimalMarks
+from leastwise.data.sources.text.cells import ColumnReader
 from leastwise.data.sources.text.chunks import Cells, Chunk, Types, chunks, rows_where, split
+from leastwise.data.sources.text.column import TextColumn
 from leastwise.data.sources.text.header import MAX_ROW_BYTES, Header, find_header, no_table
+from leastwise.data.sources.text.numbers import DecimalMarks
 from leastwise.data.sources.text.odd import Spotter
 from leastwise.data.sources.text.rule import Rule, Verdict
 from leastwise.data.sources.text.spellings import MISSING
@@ -96,7 +98,7 @@ class TextReader(Reader):
         if not needs.keys() <= self.readers.keys():
             survey = Survey({name: self._sample(name) for name in needs}, self._columns)
             marks = DecimalMarks(survey, self.header.separator == ",", self.stored, seen)
-            self.readers = {name: ColumnReader(name, survey, marks, self.options, seen) for name in needs}
+            self.readers = {name: ColumnReader(TextColumn(name, survey, self.options, seen), marks) for name in needs}
         readers = {name: self.readers[name] for name in needs}
         with self.opener.open() as (stream, done):
             for chunk in self._chunks(stream, len(needs)):
@@ -178,7 +180,7 @@ class TextReader(Reader):
             if b'"NA"' in physical[line - chunk.first_line] or not self.header.quotes_names:
                 raise Doubt(
                     f"Column {quoted(name)} has 'NA' at line {line} of {printable(self.name)}, among codes such as "
-                    f"{quoted(self.readers[name].values[0])}.",
+                    f"{quoted(self.readers[name].column.values[0])}.",
                     {"If it means that the value is missing": {"missing": ["NA"]}},
                 )
 

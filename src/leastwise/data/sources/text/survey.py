@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -89,3 +89,8 @@ def _tally(question: Question, cells: Any, lines: Ints, answers: dict[Any, Sight
         answers[answer].count += count
         if question.first_only:
             return
+
+
+def only(readings: Set[str]) -> str | None:
+    """The answer of a cell that allows one reading alone."""
+    return min(readings) if len(readings) == 1 else None

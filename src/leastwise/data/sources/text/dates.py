@@ -1,0 +1,91 @@
+"""Text cells as dates: the order of day and month, and the century of a two-digit year."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from leastwise.data.columns import Batch, Column, Labels
+from leastwise.data.sources import convert
+from leastwise.data.sources.options import Doubt
+from leastwise.data.sources.text import spellings
+from leastwise.data.sources.text.column import TextColumn
+from leastwise.data.sources.text.header import tidy
+from leastwise.data.sources.text.survey import Question, only
+
+_DATE_ORDER = Question(lambda cell: only(spellings.date_orders(cell)))
+_SHORT_YEARS = Question(spellings.short_year, first_only=False)
+
+
+class DateReader:
+    def __init__(self, column: TextColumn) -> None:
+        self.column = column
+
+    def has_eight_digit_dates(self) -> bool:
+        column = self.column
+        if not column.values or any(spellings.parse_date(cell, "ymd") is None for cell in column.values):
+            return False
+        if "ymd" in column.options.dates or column.options.as_is:
+            return "ymd" in column.options.dates
+        line, cell = next(item for item in column.survey.samples[column.name].items() if item[1] == column.values[0])
+        raise Doubt(
+            f"{column.has(cell, f'line {line}')}, and more that may be dates.", {"If they are": {"dates": ["ymd"]}}
+        )
+
+    def read(self, cells: Any, batch: Batch) -> Column:
+        if dates := convert.iso_dates(cells):
+            return dates
+        labels = convert.strings_as_labels(cells, lambda cell: None if spellings.is_missing(tidy(cell)) else tidy(cell))
+        stamps = [self._stamp(labels, k, batch) for k in range(len(labels.levels))]
+        times = np.array([*stamps, np.iinfo(np.int64).min])[labels.codes].view("M8[us]")
+        return convert.to_column(times, self.column.name, "date", batch.place)
+
+    def _stamp(self, labels: Labels, k: int, batch: Batch) -> int:
+        cell = labels.levels[k]
+
+        def first_row() -> int:
+            return int((labels.codes == k).argmax())
+
+        order = "ymd" if cell.isdigit() else "dmy"
+        if spellings.parse_date(cell, "dmy") != spellings.parse_date(cell, "mdy"):
+            order = self._order or ("dmy" if "." in cell[:3] else "")  # dots go with day first
+        if not order:
+            raise Doubt(
+                f"{self.column.has(cell, batch.place(first_row()))}, and no cell shows whether day or month is first.",
+                {"For the day": {"dates": ["dmy"]}, "For the month": {"dates": ["mdy"]}},
+                or_as_is=False,
+            )
+        first_year = spellings.FIRST_YEAR if spellings.short_year(cell) is None else self._first_year
+        stamp = spellings.parse_date(cell, order, first_year)
+        if stamp is None:
+            raise self.column.stray(cell, batch, first_row(), "a date like the others")
+        return stamp
+
+    @cached_property
+    def _order(self) -> str | None:
+        given = [order for order in self.column.options.dates if order != "ymd"]
+        return next(iter(given or self.column.ask(_DATE_ORDER)), None)
+
+    @cached_property
+    def _first_year(self) -> int:
+        """Two-digit years are in doubt where another century would bring them closer together, as for 65 to 74."""
+        if self.column.options.years_from or self.column.options.as_is:
+            return self.column.options.years_from or spellings.FIRST_YEAR
+        own = self.column.ask(_SHORT_YEARS)
+        in_all_files = self.column.in_all_files("years")
+        in_all_files.update(own)
+        years = sorted(spellings.full_year(short, spellings.FIRST_YEAR) for short in in_all_files.copy())
+        gaps = [(later - earlier, later) for earlier, later in pairwise(years)]
+        widest, after = max(gaps, default=(0, 0))
+        if not gaps or widest <= years[0] + 100 - years[-1]:
+            return spellings.FIRST_YEAR
+        example = own.get(after % 100) or next(iter(own.values()))
+        raise Doubt(
+            f"{self.column.has(example.cell, f'line {example.line}')}, and its two-digit years would be read as "
+            f"running from {years[0]} to {years[-1]}.",
+            # The new pivot goes in the middle of the gap, which leaves room for other files.
+            {f"If {after} should be {after - 100}": {"years_from": after - 100 - widest // 2}},
+        )
