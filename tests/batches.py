@@ -3,9 +3,9 @@
 from contextlib import contextmanager
 from unittest.mock import patch
 
-from leastwise.data import sample
-from leastwise.data.sources import base
-from leastwise.data.sources.text import chunks
+from leastwise.passes import model_rows as sample
+from leastwise.sources import base
+from leastwise.sources.text import chunks
 
 
 @contextmanager

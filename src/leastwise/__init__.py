@@ -15,13 +15,13 @@ from leastwise.forks import guard_forks
 
 if TYPE_CHECKING:
     from leastwise.api import ols, ridge, summarize
-    from leastwise.data.sources.files import read
     from leastwise.results.comparison import compare
     from leastwise.results.ols import OLSFit
     from leastwise.results.ridge import RidgeFit
     from leastwise.results.summary import Summary
     from leastwise.results.table import Table
     from leastwise.simulation import simulate
+    from leastwise.sources.files import read
     from leastwise.store.files import load
     from leastwise.threads import set_threads
 
@@ -33,7 +33,7 @@ __all__ = [
 
 # Imported on first use, so that `leastwise --help` does not wait for NumPy and Numba.
 _HOMES = {
-    "ols": "api", "ridge": "api", "summarize": "api", "read": "data.sources.files",
+    "ols": "api", "ridge": "api", "summarize": "api", "read": "sources.files",
     "compare": "results.comparison", "load": "store.files", "OLSFit": "results.ols",
     "RidgeFit": "results.ridge", "Summary": "results.summary", "Table": "results.table",
     "simulate": "simulation", "set_threads": "threads",

@@ -8,21 +8,21 @@ from functools import partial
 from typing import Any
 
 from leastwise import options
-from leastwise.data import guards
-from leastwise.data.binding import for_fitting
-from leastwise.data.design import Design
-from leastwise.data.rows import Rows, Totals, finish
-from leastwise.data.sources.streams import one_pass_only
-from leastwise.engines.dispatch import adopted
+from leastwise.design.design import Design
 from leastwise.errors import LeastwiseError, option, quoted
+from leastwise.estimators.ols import least_squares
+from leastwise.estimators.ridge import fitting
+from leastwise.estimators.ridge.reading import Reading
+from leastwise.estimators.ridge.untuned import held_out_error
+from leastwise.inference.robust import robust
+from leastwise.passes import guards
+from leastwise.passes.binding import for_fitting
+from leastwise.passes.dataset import Rows, Totals, finish
 from leastwise.results.ols import OLSFit
 from leastwise.results.ridge import RidgeFit
 from leastwise.results.summary import Summary
-from leastwise.stats.least_squares import least_squares
-from leastwise.stats.ridge import fitting
-from leastwise.stats.ridge.reading import Reading
-from leastwise.stats.ridge.untuned import held_out_error
-from leastwise.stats.robust import robust
+from leastwise.sources.engines.dispatch import adopted
+from leastwise.sources.streams import one_pass_only
 
 # What a Summary holds in place of a number of folds.
 _NO_FOLDS = 0

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.data import guards
-from leastwise.data.folds import Dealer
-from leastwise.data.rows import Totals
 from leastwise.errors import LeastwiseError, one_of, option, quoted, unknown
+from leastwise.estimators.ridge.fitting import Search
+from leastwise.estimators.ridge.spectrum import Penalty
+from leastwise.inference.robust import KINDS
+from leastwise.passes import guards
+from leastwise.passes.dataset import Totals
+from leastwise.passes.folds import Dealer
 from leastwise.results.ridge import checked_grid
 from leastwise.results.summary import Summary
-from leastwise.stats.ridge.fitting import Search
-from leastwise.stats.ridge.spectrum import Penalty
-from leastwise.stats.robust import KINDS
 
 DEFAULT_FOLDS = 10
 

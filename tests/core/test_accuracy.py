@@ -6,8 +6,8 @@ import pytest
 
 import leastwise as lw
 from leastwise.core.block import Block, Panel
-from leastwise.core.summary import summarize
-from leastwise.data.rows import Rows
+from leastwise.core.gram import summarize
+from leastwise.passes.dataset import Rows
 from tests.support import ROOT, close, rational_fit, sample
 
 N = 150_000  # past the size that always takes the exact kernel

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import leastwise as lw
-from leastwise.data.sources import base
+from leastwise.sources import base
 from leastwise.threads import thread_count
 from tests.support import ROOT, close, rational_fit, sample
 
@@ -43,7 +43,7 @@ LAYOUTS = {
 )
 def test_both_kernels_on_any_layout(seed, p, n, layout, dtype, weighted, exact):
     from leastwise.core.block import Block, Panel
-    from leastwise.core.summary import summarize
+    from leastwise.core.gram import summarize
 
     X, w = sample(n, p, seed)
     X, w = LAYOUTS[layout if layout != "byte-swapped" else "rows"](X.astype(dtype)), np.abs(w) if weighted else None

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import leastwise as lw
-from leastwise.data.sources import objects
-from leastwise.data.sources.convert import to_column
+from leastwise.sources import objects
+from leastwise.sources.convert import to_column
 from tests.support import close, sample
 
 N = 600
@@ -142,6 +142,6 @@ def test_a_dictionary_is_converted_once_however_many_the_batches(chunk_rows, mon
     data = pa.Table.from_batches(pa.table(frame).to_batches(chunk_rows)) if chunk_rows else frame
     converted = []
     monkeypatch.setattr(objects, "label", lambda cell: converted.append(cell) or str(cell))
-    monkeypatch.setattr("leastwise.data.sources.base.BATCH_CELLS", 64)
+    monkeypatch.setattr("leastwise.sources.base.BATCH_CELLS", 64)
     close(lw.ols("y ~ g - 1", data).coef, MEANS)
     assert 500 <= len(converted) <= 2 * 500

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import leastwise as lw
-from leastwise.data.sources.text import chunks
+from leastwise.sources.text import chunks
 from tests.support import close
 
 random = np.random.default_rng(0)

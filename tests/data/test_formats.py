@@ -22,9 +22,9 @@ import pytest
 import xlwt
 
 import leastwise as lw
-from leastwise.data.sources import streams
-from leastwise.data.sources.opening import open_table
-from leastwise.data.sources.text import chunks, reader, workbook
+from leastwise.sources import streams
+from leastwise.sources.opening import open_table
+from leastwise.sources.text import chunks, reader, workbook
 from tests.support import close, mixed_frame
 
 FRAME = mixed_frame(300)[["x", "g", "y"]].round(4)

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 import leastwise as lw
 from leastwise import errors
 from leastwise.cli.main import app
-from leastwise.data.sources.text import chunks, rule
+from leastwise.sources.text import chunks, rule
 from tests.data.advice import asked, followed, ways_on
 from tests.support import close, command
 
@@ -397,7 +397,7 @@ def test_dot_keeps_other_columns(column):
 
 
 def test_the_report_carries_the_options(write, tmp_path, monkeypatch):
-    from leastwise.report.reproduce import python_call
+    from leastwise.present.report.reproduce import python_call
 
     (tmp_path / "parts" / "k=1").mkdir(parents=True)
     write("A title\n" + table(ROWS[:9], "a,M,1,1"), "parts/k=1/a.csv")

@@ -8,7 +8,7 @@ import pytest
 
 import leastwise as lw
 from leastwise import progress
-from leastwise.data.rows import Rows
+from leastwise.passes.dataset import Rows
 from tests.support import close, mixed_frame, sample
 
 FRAME = mixed_frame(600).sort_values("g", ascending=False, ignore_index=True)  # the baseline comes last

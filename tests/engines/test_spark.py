@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import leastwise as lw
-from leastwise.engines.dispatch import adopted
+from leastwise.sources.engines.dispatch import adopted
 from tests.engines.agreement import FORMULA, FRAME, assert_agrees, assert_handles_the_rest, require
 from tests.support import ROOT, close, examples
 

@@ -158,8 +158,8 @@ def test_a_saved_model_does_not_depend_on_todays_coding(tmp_path, monkeypatch, v
     right = (before.terms, before.predict(new).tolist())
     if version == 2:
         before.save(path := tmp_path / "m.json")
-        monkeypatch.setattr("leastwise.data.design.expand", None)
-    monkeypatch.setattr("leastwise.data.coding._without_baseline", lambda _, levels: levels[:-1])
+        monkeypatch.setattr("leastwise.design.design.expand", None)
+    monkeypatch.setattr("leastwise.design.coding._without_baseline", lambda _, levels: levels[:-1])
     after = lw.load(path)
     assert (after.terms, after.predict(new).tolist()) == right
 

@@ -105,7 +105,7 @@ def test_folds_are_balanced_seeded_and_blind_to_batches_and_gaps(monkeypatch):
     assert np.ptp(np.bincount(fit.folds(frame) + 1)[1:]) == 1
     assert (fit.folds(frame) != lw.ridge("y ~ x + g", frame, seed=1).folds(frame)).mean() > 0.6
     close(lw.ridge("y ~ x + g", frame.dropna()).cv["mse"], fit.cv["mse"], 1e-12)
-    monkeypatch.setattr("leastwise.data.sources.base.BATCH_CELLS", 100)
+    monkeypatch.setattr("leastwise.sources.base.BATCH_CELLS", 100)
     close(lw.ridge("y ~ x + g", frame).cv["mse"], fit.cv["mse"], 1e-11)
 
 

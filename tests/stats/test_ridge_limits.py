@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 
 import leastwise as lw
-from leastwise.stats.ridge import reading
+from leastwise.estimators.ridge import reading
 from tests.support import close, mixed_frame, naive_cv, sample
 
 MB = 2**20
@@ -56,7 +56,7 @@ def test_sparse_data_is_refused_before_it_is_made_dense(call, shape, options, me
 
 
 def test_a_frame_of_sparse_columns_is_refused(monkeypatch):
-    monkeypatch.setattr("leastwise.data.guards.MAX_MADE_CELLS", 1000)
+    monkeypatch.setattr("leastwise.passes.guards.MAX_MADE_CELLS", 1000)
     X, y = sample(20, 150)
     with pytest.raises(lw.LeastwiseError, match="dense array"):
         lw.ridge(pd.DataFrame(X).astype(pd.SparseDtype(float, 0.0)), y)
@@ -73,7 +73,7 @@ def test_crossed_factors_are_refused_before_their_dummies_are_made(formula):
 def test_dense_data_is_not_held_to_that_limit(monkeypatch):
     X, y = sample(20, 150)
     right = lw.ridge(sparse.csr_array(X), y, alpha=1).coef
-    monkeypatch.setattr("leastwise.data.guards.MAX_MADE_CELLS", 1000)
+    monkeypatch.setattr("leastwise.passes.guards.MAX_MADE_CELLS", 1000)
     close(lw.ridge(X, y, alpha=1).coef, right)
     close(lw.ridge(pd.DataFrame(X), y, alpha=1).coef, right)
 

@@ -13,12 +13,12 @@ from numba.core import event
 
 import leastwise as lw
 from leastwise.atomic import output_path
-from leastwise.data.sources.files import Files
-from leastwise.data.sources.options import Options
 from leastwise.errors import LeastwiseError, one_of, printable, quoted
 from leastwise.results import markup, notes
 from leastwise.results.document import Document
 from leastwise.results.fit import Fit, plain
+from leastwise.sources.files import Files
+from leastwise.sources.options import Options
 
 _READING = tuple(option.name for option in fields(Options))
 _OUTPUT = ("check", "explain", "as_json", "style", "save", "report")
@@ -120,7 +120,7 @@ def _present(
     checks = fit.check(files) if check else None
     working = fit.explain(files) if explain else None
     if report:
-        from leastwise.report.page import write_report
+        from leastwise.present.report.page import write_report
 
         write_report(fit, files, None, None, report, checks)
     if save:
@@ -157,7 +157,7 @@ def _loaded(path: str) -> Fit:
 def _predict(
     files: Files, model: str, interval: str | None, level: float, weights: str | None, output: str | None
 ) -> None:
-    from leastwise.views import predictions
+    from leastwise.present import predictions
 
     fit = _loaded(model)
     if output is None or output == "-":

@@ -17,9 +17,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from leastwise.core.dd import DD
-from leastwise.core.factor import Elimination, Factor, Problem, eliminate, read_out
+from leastwise.core.gram import EXACT_NOISE, Coordinates, Moments, Summary
 from leastwise.core.jit import Bools, Floats, Ints, kernel
-from leastwise.core.summary import EXACT_NOISE, Coordinates, Moments, Summary
+from leastwise.core.ldl import Elimination, Factor, Problem, eliminate, read_out
 from leastwise.threads import one_blas_thread
 
 TOLERANCE = 1e-10

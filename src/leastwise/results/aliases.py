@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from leastwise.stats.aliasing import Relations
-from leastwise.stats.estimate import Estimate
+from leastwise.estimators.estimate import Estimate
+from leastwise.inference.aliasing import Relations
 
 if TYPE_CHECKING:
     from leastwise.results.fit import Fit

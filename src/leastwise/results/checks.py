@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
-from leastwise.data.rows import Rows
 from leastwise.errors import unknown
+from leastwise.inference.checks import GRAVEST_FIRST
+from leastwise.inference.survey import Survey, survey
+from leastwise.passes.dataset import Rows
 from leastwise.results import markup
 from leastwise.results.document import Bullets, Document, Heading
 from leastwise.results.findings import Finding, findings
 from leastwise.results.table import Table
-from leastwise.stats.checks import GRAVEST_FIRST
-from leastwise.stats.survey import Survey, survey
 
 if TYPE_CHECKING:
     from leastwise.results.fit import Fit

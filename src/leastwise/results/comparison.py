@@ -12,10 +12,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from leastwise.core.summary import Moments
-from leastwise.data.formula.functions import Variable
-from leastwise.data.formula.syntax import Call, Chain, Literal, Name, Node, show
+from leastwise.core.gram import Moments
+from leastwise.design.structure import Structure
 from leastwise.errors import LeastwiseError, counted, listing, quoted
+from leastwise.formula.functions import Variable
+from leastwise.formula.syntax import Call, Chain, Literal, Name, Node, show
+from leastwise.inference.checks import is_perfect
+from leastwise.inference.inference import f_tail
 from leastwise.results.document import Bullets, Document, Part
 from leastwise.results.fit import Fit
 from leastwise.results.markup import degrees, number, p_value
@@ -23,9 +26,6 @@ from leastwise.results.notes import about_confounding
 from leastwise.results.ols import OLSFit
 from leastwise.results.ridge import RidgeFit
 from leastwise.results.table import Table
-from leastwise.stats.checks import is_perfect
-from leastwise.stats.inference import f_tail
-from leastwise.stats.structure import Structure
 
 Monomial = frozenset[tuple[str, float]]  # (column, power); an infinite power is any function of it
 _FORMATS = {"df_resid": degrees, "df": degrees, "p": p_value}

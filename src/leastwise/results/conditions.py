@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from leastwise.core.jit import Ints
+from leastwise.design.structure import Structure, Term
 from leastwise.errors import listing
-from leastwise.stats.structure import Structure, Term
 
 
 def about_test(structure: Structure, tested: Ints) -> Iterator[str]:

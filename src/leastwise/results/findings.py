@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from leastwise.data.formula.syntax import Name
+from leastwise.design.structure import Structure, Term
 from leastwise.errors import counted, in_syntax, listing, option, printable
+from leastwise.formula.syntax import Name
+from leastwise.inference import checks
+from leastwise.inference.checks import Dependence, Evidence, Verdict
+from leastwise.inference.collinearity import inflation
+from leastwise.inference.survey import Survey, Top
 from leastwise.results import aliases, markup
-from leastwise.stats import checks
-from leastwise.stats.checks import Dependence, Evidence, Verdict
-from leastwise.stats.collinearity import inflation
-from leastwise.stats.structure import Structure, Term
-from leastwise.stats.survey import Survey, Top
 
 if TYPE_CHECKING:
     from leastwise.results.fit import Fit

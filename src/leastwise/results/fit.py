@@ -15,24 +15,24 @@ import numpy as np
 from leastwise.atomic import FilePath
 from leastwise.core.block import Block
 from leastwise.core.jit import Floats
-from leastwise.data.binding import for_using
-from leastwise.data.coding import Coding, treatment_coding
-from leastwise.data.design import Design
-from leastwise.data.rows import Piece, Rows
-from leastwise.data.sample import Counts
-from leastwise.data.sources.base import added
-from leastwise.data.tally import Tally
-from leastwise.engines.dispatch import adopted
+from leastwise.design.coding import Coding, treatment_coding
+from leastwise.design.design import Design
 from leastwise.errors import LeastwiseError, one_of, quoted
+from leastwise.estimators.estimate import Estimate
+from leastwise.inference import influence, prediction
+from leastwise.inference.aliasing import Relations, constant_within
+from leastwise.inference.inference import critical
+from leastwise.inference.prediction import Compute, Score
+from leastwise.passes.binding import for_using
+from leastwise.passes.dataset import Piece, Rows
+from leastwise.passes.first_pass import Tally
+from leastwise.passes.model_rows import Counts
 from leastwise.results import notes
 from leastwise.results.checks import Checks, checked
 from leastwise.results.document import Document
 from leastwise.results.table import Table, read_only
-from leastwise.stats import influence, prediction
-from leastwise.stats.aliasing import Relations, constant_within
-from leastwise.stats.estimate import Estimate
-from leastwise.stats.inference import critical
-from leastwise.stats.prediction import Compute, Score
+from leastwise.sources.base import added
+from leastwise.sources.engines.dispatch import adopted
 
 _HABITS = {
     "summary": "print(fit)", "params": "coef", "coef_": "coef", "bse": "se", "pvalues": "p", "rsquared": "r2",
@@ -181,7 +181,7 @@ class Fit(ABC):
         self, files: Any, path: FilePath, interval: str | None = None, level: float = 0.95, weights: Any = None
     ) -> None:
         """Stream `files` to a CSV at `path`: their columns, then `fit`, and `lower` and `upper` for an `interval`."""
-        from leastwise.views.predictions import write_file
+        from leastwise.present.predictions import write_file
 
         write_file(self, files, path, interval, level, weights)
 
@@ -258,13 +258,13 @@ class Fit(ABC):
 
     def explain(self, data: Any, y: Any = None, *, weights: Any = None) -> Document:
         """The fit worked by hand on its training rows. Print it, or use `to_markdown` or `to_latex`."""
-        from leastwise.views.explain import explain
+        from leastwise.present.explain import explain
 
         return explain(self, self.training_rows(data, y, weights))
 
     def report(self, data: Any, *rest: Any, path: FilePath | None = None, weights: Any = None) -> None:
         """Write one self-contained HTML page: `report(data, path)`, or `report(X, y, path)`."""
-        from leastwise.report.page import write_report
+        from leastwise.present.report.page import write_report
 
         *y, target = rest if path is None and rest else (*rest, path)
         if len(y) > 1 or not isinstance(target, str | os.PathLike):
@@ -286,7 +286,7 @@ class Fit(ABC):
 
     def document(self) -> Document:
         """What `print` shows, for export to Markdown, LaTeX or HTML."""
-        from leastwise.views.printout import printout
+        from leastwise.present.printout import printout
 
         return printout(self)
 

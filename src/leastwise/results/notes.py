@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from leastwise.data.design import Design
-from leastwise.data.formula.syntax import Name
-from leastwise.data.sample import Counts
+from leastwise.design.design import Design
+from leastwise.design.structure import Structure
 from leastwise.errors import counted, in_syntax, listing, quoted
+from leastwise.estimators.estimate import Estimate
+from leastwise.formula.syntax import Name
+from leastwise.passes.model_rows import Counts
 from leastwise.results import aliases
-from leastwise.stats.estimate import Estimate
-from leastwise.stats.structure import Structure
 
 if TYPE_CHECKING:
     from leastwise.results.fit import Fit

@@ -12,17 +12,17 @@ import numpy as np
 
 from leastwise.core.block import Block
 from leastwise.core.jit import Floats, Ints
-from leastwise.data.coding import term_columns
+from leastwise.design.coding import term_columns
+from leastwise.design.structure import Structure
 from leastwise.errors import LeastwiseError, listing, one_of
+from leastwise.estimators.held_out import HeldOut
+from leastwise.inference.hypothesis import restriction
+from leastwise.inference.inference import Inference, Test, critical, two_sided, variance_inflation
+from leastwise.inference.robust import Robust
 from leastwise.results.conditions import about_test
 from leastwise.results.fit import Fit
 from leastwise.results.markup import p_value
 from leastwise.results.table import Table, read_only
-from leastwise.stats.held_out import HeldOut
-from leastwise.stats.hypothesis import restriction
-from leastwise.stats.inference import Inference, Test, critical, two_sided, variance_inflation
-from leastwise.stats.robust import Robust
-from leastwise.stats.structure import Structure
 
 
 @dataclass(frozen=True, eq=False, repr=False)

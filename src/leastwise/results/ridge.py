@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 
 from leastwise.core.block import Block
+from leastwise.core.gram import Coordinates
 from leastwise.core.jit import Floats, Ints
-from leastwise.core.summary import Coordinates
-from leastwise.data.rows import Piece, Rows
 from leastwise.errors import LeastwiseError, listing, quoted
+from leastwise.estimators.ridge import fitting, tradeoff
+from leastwise.estimators.ridge.curve import Curve, error_df
+from leastwise.estimators.ridge.path import Path, path
+from leastwise.estimators.ridge.spectrum import Spectrum
+from leastwise.passes.dataset import Piece, Rows
 from leastwise.results.fit import Fit
 from leastwise.results.markup import number
 from leastwise.results.table import Table
 from leastwise.results.verdict import Contest, verdict, without_held_out_error
-from leastwise.stats.ridge import fitting, tradeoff
-from leastwise.stats.ridge.curve import Curve, error_df
-from leastwise.stats.ridge.path import Path, path
-from leastwise.stats.ridge.spectrum import Spectrum
 
 _FEW_DF = 1e-2  # residual degrees of freedom under which n - df has lost digits
 

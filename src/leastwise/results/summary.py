@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from leastwise.atomic import FilePath
-from leastwise.data.design import Design
-from leastwise.data.rounded_levels import respelt
-from leastwise.data.tally import Tally
+from leastwise.design.design import Design
+from leastwise.design.rounded_levels import respelt
 from leastwise.errors import LeastwiseError, counted, printable
+from leastwise.passes.first_pass import Tally
 
 
 @dataclass(frozen=True, eq=False, repr=False)

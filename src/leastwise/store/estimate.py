@@ -6,9 +6,9 @@ from typing import Annotated
 
 import msgspec
 
-from leastwise.core import factor as core
-from leastwise.core.summary import Moments
-from leastwise.stats import estimate as stats
+from leastwise.core import ldl as core
+from leastwise.core.gram import Moments
+from leastwise.estimators import estimate as stats
 from leastwise.store.layout import Layout
 from leastwise.store.records import Count, Number, Packed, Positive, Record, numbers, require, vector
 from leastwise.store.sums import Coordinates, Rows

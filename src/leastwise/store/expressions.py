@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Literal
 
-from leastwise.data.formula import syntax
-from leastwise.data.formula.evaluate import Learnt
+from leastwise.formula import syntax
+from leastwise.formula.evaluate import Learnt
 from leastwise.store.records import Number, Positive, Record, number, require
 
 _MAX_DEPTH = 6 * syntax.MAX_DEPTH  # a level of brackets can hold a chain of each precedence

@@ -8,12 +8,12 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from leastwise.data.coding import Coding
-from leastwise.data.columns import Kind
-from leastwise.data.design import Design, Found, Part, SavedColumns
-from leastwise.data.formula.functions import MAX_DEGREE, Variable, arithmetic
-from leastwise.data.formula.syntax import names_in
-from leastwise.data.formula.terms import Model
+from leastwise.design.coding import Coding
+from leastwise.design.design import Design, Found, Part, SavedColumns
+from leastwise.formula.functions import MAX_DEGREE, Variable, arithmetic
+from leastwise.formula.syntax import names_in
+from leastwise.formula.terms import Model
+from leastwise.sources.columns import Kind
 from leastwise.store import expressions
 from leastwise.store.expressions import Expression
 from leastwise.store.records import Count, Positive, Record, require

@@ -6,8 +6,9 @@ from typing import Literal
 
 import numpy as np
 
+from leastwise.estimators import held_out
+from leastwise.inference import robust
 from leastwise.results.ols import OLSFit
-from leastwise.stats import held_out, robust
 from leastwise.store import layout
 from leastwise.store.estimate import Estimate, Fit
 from leastwise.store.records import Count, Number, Packed, Positive, Record, number, require

@@ -8,10 +8,10 @@ from typing import Annotated, Literal
 import msgspec
 import numpy as np
 
-from leastwise.data.folds import Dealer
-from leastwise.data.guards import MAX_FOLDS
+from leastwise.estimators.ridge import curve, fitting, spectrum
+from leastwise.passes.folds import Dealer
+from leastwise.passes.guards import MAX_FOLDS
 from leastwise.results.ridge import RidgeFit
-from leastwise.stats.ridge import curve, fitting, spectrum
 from leastwise.store import layout
 from leastwise.store.estimate import Estimate, Fit, NotNegative
 from leastwise.store.records import Count, Number, Packed, Record, number, numbers, require, vector

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Literal
 
-from leastwise.data.coding import Coding, full_coding
-from leastwise.data.design import Design
-from leastwise.data.tally import Tally
+from leastwise.design.coding import Coding, full_coding
+from leastwise.design.design import Design
+from leastwise.passes.first_pass import Tally
 from leastwise.results import summary as results
 from leastwise.store import layout
 from leastwise.store.layout import Layout

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from leastwise.core import summary as core
-from leastwise.data.sample import Counts
+from leastwise.core import gram as core
+from leastwise.passes.model_rows import Counts
 from leastwise.store.records import Count, Number, Packed, Positive, Record, number, require
 
 

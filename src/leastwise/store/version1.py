@@ -14,11 +14,11 @@ import numpy as np
 
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats
-from leastwise.data import rounded_levels
-from leastwise.data.coding import Coding
-from leastwise.data.design import Design, Found
-from leastwise.data.formula.functions import Variable
-from leastwise.stats.axes import root_of
+from leastwise.design import rounded_levels
+from leastwise.design.coding import Coding
+from leastwise.design.design import Design, Found
+from leastwise.formula.functions import Variable
+from leastwise.inference.axes import root_of
 from leastwise.store import layout
 from leastwise.store.records import Count, Packed, number, require
 from leastwise.store.summary import every_level

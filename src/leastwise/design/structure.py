@@ -1,0 +1,117 @@
+"""How a model's terms and columns relate to one another, which decides how each coefficient can be read."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from leastwise.core.gram import Moments
+from leastwise.core.jit import Bools, Ints
+from leastwise.design.coding import treatment_coding
+from leastwise.design.design import Design
+from leastwise.formula.functions import Variable
+from leastwise.formula.syntax import Name, names_in
+
+_MOST_DUMMIES = 30
+_TWO_VALUED = 1e-10  # how nearly a variance must equal the largest that its mean and range allow
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Term:
+    """`columns` are its numbers in [1 X]. `reads` names the data's columns behind it.
+
+    `cells` is the number of combinations of levels that its factors have, and 0 if it has no factor.
+    `baselines` has each factor's level without a column here, or None if every level has one.
+    """
+
+    label: str
+    variables: tuple[Variable, ...]
+    columns: Ints
+    reads: frozenset[str]
+    cells: int = 0
+    baselines: dict[str, str | None] = field(default_factory=dict)
+
+    @property
+    def is_factor(self) -> bool:
+        """Whether it is one factor, and nothing else."""
+        return len(self.variables) == 1 and self.cells > 0
+
+    @property
+    def is_large(self) -> bool:
+        """Whether it has too many dummies to list."""
+        return self.cells > 0 and len(self.columns) > _MOST_DUMMIES
+
+
+class Structure:
+    """The terms of a fitted design. Each column of an array is a term."""
+
+    def __init__(self, design: Design) -> None:
+        self.terms = _array_terms(design) if design.form == "array" else _formula_terms(design)
+        self._readers: dict[str, list[Term]] = defaultdict(list)
+        for term in self.terms:
+            for name in term.reads:
+                self._readers[name].append(term)
+
+    def relatives(self, term: Term) -> list[Term]:
+        """The other terms that read a column that this one reads: its powers, its products and their parts."""
+        sharing = (other for name in sorted(term.reads) for other in self._readers[name])
+        return [other for other in dict.fromkeys(sharing) if other is not term]
+
+    def parts(self, term: Term) -> list[Term]:
+        """The simpler terms that an interaction, a power or a product is built on."""
+        if len(term.variables) > 1:
+            return [other for other in self.relatives(term) if set(other.variables) < set(term.variables)]
+        if isinstance(term.variables[0].inner, Name):
+            return []
+        return [
+            other
+            for other in self.relatives(term)
+            if len(other.variables) == 1 and isinstance(other.variables[0].inner, Name)
+        ]
+
+
+def _array_terms(design: Design) -> list[Term]:
+    return [
+        Term(label=name, variables=(Variable(name, Name(name)),), columns=np.array([k]), reads=frozenset([name]))
+        for k, name in enumerate(treatment_coding(design).names(), 1)
+    ]
+
+
+def _formula_terms(design: Design) -> list[Term]:
+    assert design.found
+    levels = design.found.levels
+    coding = treatment_coding(design)
+    terms = []
+    for parts, (label, columns) in zip(coding.terms, coding.groups().items(), strict=True):
+        variables = tuple(coding.model.variables[k] for k, _ in parts)
+        baselines = {
+            variable.name: next(iter(set(levels[variable.name]).difference(coded)), None)
+            for variable, (_, coded) in zip(variables, parts, strict=True)
+            if variable.name in levels
+        }
+        terms.append(
+            Term(
+                label=label,
+                variables=variables,
+                columns=columns,
+                reads=frozenset(name for variable in variables for name in names_in(variable.inner)),
+                cells=math.prod(len(levels[name]) for name in baselines) if baselines else 0,
+                baselines=baselines,
+            )
+        )
+    return terms
+
+
+def two_valued(moments: Moments) -> Bools:
+    """Which columns of [1 X y] take just two values. Only those reach variance = (high - mean) (mean - low)."""
+    with np.errstate(all="ignore"):
+        ratio = (moments.high - moments.mean) / moments.sd * ((moments.mean - moments.low) / moments.sd)
+    return np.asarray(np.abs(ratio - 1) < _TWO_VALUED)
+
+
+def zero_or_one(moments: Moments) -> Bools:
+    """Which columns of [1 X y] hold 0, 1 and nothing else."""
+    return np.asarray(two_valued(moments) & (moments.low == 0) & (moments.high == 1))

@@ -1,0 +1,197 @@
+"""The ridge path from a summary: one triangular root and its SVD serve every alpha."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from leastwise.core import solve
+from leastwise.core.block import Block
+from leastwise.core.dd import DD
+from leastwise.core.gram import Coordinates, Summary, project
+from leastwise.core.jit import Floats, Ints
+from leastwise.core.ldl import Elimination, Problem, square_root
+from leastwise.estimators.ridge.cholesky import pivoted_cholesky
+from leastwise.estimators.ridge.spectrum import Penalty, Spectrum, svd
+
+FLOAT64_CANCELLATION = 1e4  # a sum whose terms exceed it by more than this is formed in double-double
+_PIVOT_FROM = 1e3  # columns that cancel or differ in size by more than this are eliminated strongest first
+_REFINEMENTS = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Root:
+    """R with R'R = G, for the columns in `order`: the free ones, the penalised ones, then y."""
+
+    order: Ints
+    problem: Problem
+    matrix: Floats
+    elimination: Elimination
+
+    @staticmethod
+    def of(problem: Problem, order: Ints) -> Root:
+        if (order != np.arange(len(order))).any():
+            problem = problem.reordered(order)
+        matrix, elimination = square_root(problem)
+        return Root(order=order, problem=problem, matrix=matrix, elimination=elimination)
+
+    @cached_property
+    def cancellation(self) -> Floats:
+        """For each column, the size of what its remainder is made from over the remainder's own. 0 if aliased."""
+        pivots = self.elimination.pivots
+        made_from = np.abs(self.elimination.basis.hi) @ np.sqrt(self.problem.gram.hi.diagonal())
+        return np.asarray(np.divide(made_from, np.sqrt(pivots), out=np.zeros(len(pivots)), where=pivots > 0))
+
+
+@dataclass(frozen=True, eq=False)
+class Path:
+    """The scaled slopes of [1 X] at any alpha: base + components @ (signal * kept share).
+
+    z @ components are the columns of U, and z @ free an orthonormal basis of the unpenalised columns.
+    `projector` takes slopes to their `signal`, and `left` holds the left singular vectors of the root's penalised
+    block. `error` is the summary's relative error as it bears on all this.
+    """
+
+    problem: Problem
+    scales: Floats
+    spectrum: Spectrum
+    base: Floats
+    components: Floats
+    free: Floats
+    projector: Floats
+    root: Root
+    left: Floats
+    error: float
+
+    @property
+    def coordinates(self) -> Coordinates:
+        return self.problem.coordinates
+
+    def slopes(self, alphas: Floats) -> Floats:
+        """(alphas, columns)."""
+        return self.base + (self.spectrum.kept(alphas).T * self.spectrum.signal) @ self.components.T
+
+    def coefficients(self, alphas: Floats) -> Floats:
+        return user_units(self.slopes(alphas), self.coordinates)
+
+    def refined_slopes(self, alphas: Floats) -> DD:
+        """By iterative refinement: b += (G + alpha S^2)^-1 (X'Wy - (G + alpha S^2) b), the bracket in double-double."""
+        gram = self.problem.gram.symmetrised()
+        penalties = DD.of(self.spectrum.positive(alphas)[:, None]) * self.scales * self.scales
+        kept = self.spectrum.kept(alphas).T
+        slopes = DD.of(self.slopes(alphas))
+        for _ in range(_REFINEMENTS):
+            gradient = (gram[-1, :-1] - slopes @ gram[:-1, :-1] - penalties * slopes).hi
+            step = (gradient @ self.components * kept) @ self.components.T + gradient @ self.free @ self.free.T
+            slopes = slopes + step
+        return slopes
+
+    def rotated(self, block: Block) -> Floats:
+        """(n, free + components + 1): z @ free, z @ components and the least squares residual, unweighted."""
+        coordinates = self.coordinates
+        if self.root.cancellation.max() < FLOAT64_CANCELLATION:
+            return block.shifted(coordinates.origin, coordinates.scale) @ self._float64_mix
+        return project(block, coordinates, self._remainders) @ self._rotation
+
+    @cached_property
+    def _remainders(self) -> DD:
+        """The combinations of z that leave each kept column's remainder after the earlier ones, and last y's."""
+        pivots = self.root.elimination.pivots
+        rows = np.append(np.flatnonzero(pivots[:-1] > 0), len(pivots) - 1)
+        return self.root.elimination.basis[np.ix_(rows, np.argsort(self.root.order))]
+
+    @cached_property
+    def _rotation(self) -> Floats:
+        """Scales the columns' remainders to unit length, and turns the penalised ones into U."""
+        pivots = self.root.elimination.pivots[:-1]
+        lengths = np.sqrt(pivots[pivots > 0])
+        rotation = np.eye(len(lengths) + 1)
+        penalised = slice(self.spectrum.free, -1)
+        rotation[penalised, penalised] = self.left
+        rotation[:-1] /= lengths[:, None]
+        return rotation
+
+    @cached_property
+    def _float64_mix(self) -> Floats:
+        return self._remainders.hi.T @ self._rotation
+
+
+def user_units(slopes: Floats, coordinates: Coordinates) -> Floats:
+    coef: Floats = slopes * (coordinates.scale[:-1] / coordinates.scale[-1])
+    coef[..., 0] += coordinates.origin[-1] - coef @ coordinates.origin[:-1]
+    return coef
+
+
+def exact_user_units(slopes: DD, coordinates: Coordinates) -> DD:
+    """The same for one set of slopes, in double-double: far from the origin, the intercept is a small difference."""
+    coef: DD = slopes * (coordinates.scale[:-1] / coordinates.scale[-1])
+    at_origin = coef[None] @ DD.of(coordinates.origin[:-1, None])
+    coef[0] = coef[0] + coordinates.origin[-1] - at_origin[0, 0]
+    return coef
+
+
+def posed(summary: Summary, precision: Floats, penalty: Penalty) -> tuple[Problem, Floats]:
+    """The problem, and the penalty scales in its coordinates."""
+    moments = summary.moments()
+    problem = solve.pose(summary, moments, precision, penalty.intercept, penalty.centred)
+    coordinates = problem.coordinates
+    return problem, penalty.scales(moments, precision) * coordinates.scale[:-1] * coordinates.weight_scale
+
+
+def _root(problem: Problem, scales: Floats) -> Root:
+    """Columns that are nearly collinear or in unlike units are pivoted, so that the root's rows fall in size and
+    are far from parallel. Rounding such a root to float64 keeps even its smallest singular values."""
+    free = np.flatnonzero(scales == 0)
+    penalised = np.flatnonzero(scales > 0)
+    y = [len(scales)]
+    sizes = np.sqrt(problem.gram.hi.diagonal()[penalised]) / scales[penalised]
+    if sizes.max(initial=0.0) > _PIVOT_FROM * sizes[sizes > 0].min(initial=np.inf):
+        penalised = penalised[np.argsort(-sizes, kind="stable")]
+    root = Root.of(problem, np.concatenate([free, penalised, y]))
+    if not problem.is_exact or root.cancellation[len(free) : -1].max(initial=0.0) < _PIVOT_FROM:
+        return root  # a fast summary that cancels so much is about to be replaced
+    floors = np.where(problem.skip, np.inf, np.square(problem.error + problem.rounding))[:-1]
+    priorities = np.divide(1.0, scales, out=np.full(len(scales), np.inf), where=scales > 0)
+    cholesky = pivoted_cholesky(problem.gram.symmetrised()[:-1, :-1], floors, priorities)
+    return Root.of(problem, np.concatenate([free, cholesky.in_order(penalised), y]))
+
+
+def path(summary: Summary, precision: Floats, penalty: Penalty) -> Path:
+    """O(m^3): factor with the free columns first, then take the SVD of the penalised block of the root."""
+    problem, scales = posed(summary, precision, penalty)
+    root = _root(problem, scales)
+    elimination = root.elimination
+    free_count = int(np.count_nonzero(scales == 0))
+    penalised = root.order[free_count:-1]
+    kept = np.flatnonzero(elimination.pivots[:-1] > 0)
+    free_rows = kept[kept < free_count]
+    penalised_rows = kept[kept >= free_count]
+
+    # From here on the columns are in their own order again.
+    positions = np.argsort(root.order)
+    matrix = root.matrix[:, positions]
+    free = elimination.basis.hi[np.ix_(free_rows, positions[:-1])].T / np.sqrt(elimination.pivots[free_rows])
+    left, values, right = svd(matrix[np.ix_(penalised_rows, penalised)] / scales[penalised])
+    components = np.zeros((len(scales), len(values)))
+    components[penalised] = right / values / scales[penalised, None]
+    components -= free @ (matrix[free_rows, :-1] @ components)
+    spectrum = Spectrum(
+        values=values**2,
+        signal=left.T @ matrix[penalised_rows, -1],
+        free=len(free_rows),
+        rss=float(elimination.pivots[-1]),
+    )
+    return Path(
+        problem=problem,
+        scales=scales,
+        spectrum=spectrum,
+        base=free @ matrix[free_rows, -1],
+        components=components,
+        free=free,
+        projector=left.T @ matrix[penalised_rows, :-1],
+        root=root,
+        left=left,
+        error=max(solve.doubt(root.problem, elimination), solve.rss_error(elimination)),
+    )

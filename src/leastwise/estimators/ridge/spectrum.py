@@ -1,0 +1,116 @@
+"""One SVD that serves every alpha.
+
+With the unpenalised columns projected out and the rest divided by their penalty scale, X = U diag(s) V'.
+Ridge keeps the share s^2 / (s^2 + alpha) of y's component along each column of U.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from leastwise.core.gram import Moments
+from leastwise.core.jit import Floats
+from leastwise.errors import LeastwiseError
+
+_SMALL_SINGULAR_VALUE = 1e-4  # beside the largest
+_UNLIKE_SIZE = 1e-2  # of a row or a column, beside the largest
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """`unpenalized` holds column numbers, in which the ones are 0."""
+
+    intercept: bool
+    standardize: bool
+    penalize_intercept: bool
+    unpenalized: tuple[int, ...]
+
+    @property
+    def centred(self) -> bool:
+        return self.intercept and not self.penalize_intercept
+
+    def scales(self, moments: Moments, precision: Floats) -> Floats:
+        """s in alpha * sum((s * b)^2), for [1 X]. It is 0 for a free column, which a constant one is."""
+        scales = np.ones(len(precision) - 1)
+        if self.standardize:
+            scales = np.where(moments.varies(precision), moments.sd, 0.0)[:-1]
+        scales[0] = self.intercept and self.penalize_intercept
+        scales[list(self.unpenalized)] = 0.0
+        return scales
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    """`values` are s^2 and `signal` is U'y. `free` counts the unpenalised columns; `rss` is that of alpha 0."""
+
+    values: Floats
+    signal: Floats
+    free: int
+    rss: float
+
+    def lost(self, alphas: Floats) -> Floats:
+        """(components, alphas): the share of each component that is shrunk away."""
+        alphas = self.positive(alphas)
+        return alphas / (self.values[:, None] + alphas)
+
+    def kept(self, alphas: Floats) -> Floats:
+        return self.values[:, None] / (self.values[:, None] + self.positive(alphas))
+
+    def positive(self, alphas: Floats) -> Floats:
+        """Alpha 0 as a limit, which is least squares wherever that is unique."""
+        return np.maximum(alphas, max(1e-18 * self.values[self.values > 0].min(initial=1.0), 1e-300))
+
+    def rss_at(self, alphas: Floats) -> Floats:
+        return np.asarray(self.rss + np.square(self.signal) @ np.square(self.lost(alphas)))
+
+    def df_resid(self, n: int, alphas: Floats) -> Floats:
+        return np.asarray(n - self.free - len(self.values) + self.lost(alphas).sum(axis=0))
+
+    def gcv(self, n: int, weight: float, alphas: Floats) -> Floats:
+        """(RSS / W) / (df_resid / n)^2. NaN where no degrees of freedom are left."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self.rss_at(alphas) / weight / (self.df_resid(n, alphas) / n) ** 2
+
+    def grid(self, n: int) -> Floats:
+        """From practically least squares to practically the mean, in any units."""
+        values, signal = self.values[self.values > 0], self.signal[self.values > 0]
+        if not len(values):
+            return np.geomspace(1e-3, 1e3, 100)
+        # A component is best served by alpha = s^2 * noise / signal^2, so a close fit needs a small one.
+        spare = n - self.free - len(self.values)
+        noise = max(self.rss / spare, 1e-16 * float(signal @ signal)) if spare > 0 else 0.0
+        shares = np.minimum(0.1 * noise / np.maximum(signal**2, noise), 1e-3) if noise else 1e-4
+        low, high = (values * shares).min(), 1e3 * values.max()
+        if not 0 < low < high < np.inf:
+            raise out_of_range()
+        return np.geomspace(low, high, max(100, int(4 * (np.log10(high) - np.log10(low)))))
+
+
+def out_of_range() -> LeastwiseError:
+    return LeastwiseError(
+        "In these units the penalty is beyond the range of floating point. Rescale the columns, "
+        "or use standardize=True."
+    )
+
+
+def svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
+    """U, s and V of a matrix no taller than wide. Rows or columns of unlike sizes get Jacobi's method, which
+    keeps the small singular values that the usual one loses."""
+    from scipy.linalg import lapack
+
+    with np.errstate(over="ignore"):
+        if not np.isfinite(np.square(np.abs(matrix).max(initial=0.0))):
+            raise out_of_range()
+    right, values, left = np.linalg.svd(matrix.T, full_matrices=False)
+    if len(values) and values[-1] < _SMALL_SINGULAR_VALUE * values[0] and _is_graded(matrix):
+        values, right, left, work, _, _ = lapack.dgejsv(matrix.T, joba=2, jobr=0, jobp=0)
+        return left, values * (work[0] / work[1]), right
+    return left.T, values, right
+
+
+def _is_graded(matrix: Floats) -> bool:
+    sizes = np.abs(matrix)
+    by_line = (sizes.max(axis=0), sizes.max(axis=1))
+    return any(line[line > 0].min() < _UNLIKE_SIZE * line.max() for line in by_line)

@@ -1,0 +1,155 @@
+"""Ridge at one alpha from a summary, reading the rows again only when too few digits would survive."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from leastwise.core import solve
+from leastwise.core.block import Block
+from leastwise.core.dd import DD
+from leastwise.core.gram import Coordinates, Summary, cross_products
+from leastwise.core.jit import Bools, Floats
+from leastwise.core.ldl import Factor, Problem
+from leastwise.estimators.estimate import Estimate
+from leastwise.estimators.ridge.path import posed
+from leastwise.estimators.ridge.spectrum import Penalty, out_of_range
+from leastwise.passes.dataset import Piece, Rows
+from leastwise.sources.columns import EPSILON
+
+OverBlocks = Callable[[Callable[[Block], Any]], Any]  # adds a function's value over all the blocks of rows
+_HEADROOM = 1e30  # that a penalty must leave below overflow
+_FORMING = 2.0**-104  # relative error of a combination of columns formed in double-double
+_VISIBLE_PENALTY = 1e-22  # beside a column's sum of squares: well above the error of an exact summary
+
+
+def over_blocks(rows: Rows) -> OverBlocks:
+    return lambda compute: rows.reduce(partial(_of_block, compute))
+
+
+def _of_block(compute: Callable[[Block], Any], piece: Piece) -> Any:
+    return compute(piece.block) if piece.block.n else None
+
+
+def fit_at(
+    summary: Summary, precision: Floats, penalty: Penalty, alpha: float, n: int, over: OverBlocks | None
+) -> tuple[Estimate, float]:
+    """Solves (X'WX + alpha S^2) b = X'Wy in double-double. Also returns the estimated relative error.
+
+    With `over`, an exact summary that leaves too few digits is refined from the rows. A fast one is only judged,
+    for the caller to replace.
+    """
+    problem, scales = posed(summary, precision, penalty)
+    with np.errstate(over="ignore"):
+        penalties = alpha * scales * scales
+        if not np.isfinite(penalties * _HEADROOM).all():
+            raise out_of_range()
+    factor, error = _solved(problem, penalties, over)
+    coordinates = problem.coordinates
+    rss, rss_error = _rss(summary.moved(coordinates), factor.basis[-1:], over)
+    moments = summary.moments()
+    spread = np.hypot(moments.sd[-1], 0.0 if penalty.intercept else moments.mean[-1]) * coordinates.scale[-1]
+    # A constant column is given 0. Any other that was left out is an unpenalised one that others span.
+    has_value = factor.kept | ~moments.varies(precision)[:-1]
+    estimate = Estimate(
+        coordinates=coordinates,
+        slopes=DD.of(0.0) - factor.basis[-1, :-1],
+        coef=np.where(has_value, factor.slopes() * factor.units(), np.nan),
+        rss=rss,
+        tss=float(spread**2 * problem.gram.hi[0, 0]),
+        n=n,
+        rank=float((1 - penalties * factor.variances)[factor.kept].sum()),
+        moments=moments,
+        precision=precision,
+        factor=factor,
+    )
+    return estimate, max(error, rss_error)
+
+
+def _solved(problem: Problem, penalties: Floats, over: OverBlocks | None) -> tuple[Factor, float]:
+    """The factor of X'WX + penalties, and the estimated relative error of its coefficients and variances."""
+    penalised = _with_penalty(problem, penalties)
+    solution = solve.solve(penalised)
+    if over is not None and not problem.is_exact:
+        return solution.factor, solution.error
+    if solution.error > solve.TOLERANCE:
+        solution = solve.settled(solution)
+    error = max(solution.doubt, solution.coef_error)
+    is_drowned = ~solution.factor.kept & (penalties > 0)
+    if over is None or (error <= solve.TOLERANCE and not is_drowned.any()):
+        return solution.factor, error
+    if is_drowned.any():
+        # The penalty is all that sets these columns apart, and it is under the summary's error. A larger one
+        # finds the remainders to refine.
+        visible = np.maximum(penalties, _VISIBLE_PENALTY * problem.gram.hi.diagonal()[:-1])
+        solution = solve.solve(_with_penalty(problem, np.where(penalties > 0, visible, 0.0)))
+    norms = np.sqrt(problem.gram.hi.diagonal()[:-1])
+    is_whole = _snap_whole_relations(solution.factor, norms)
+    unsettled, y_forming = solve.refined(penalised, solution, partial(_reread, over, penalties))
+    solution = solve.settled(copy.deepcopy(unsettled), y_forming)
+    taken_as_zero = np.abs(unsettled.factor.slopes() - solution.factor.slopes()) * norms
+    if taken_as_zero.max() > solve.TOLERANCE * math.sqrt(problem.gram.hi[-1, -1]):
+        return unsettled.factor, 1.0  # the bound is so wide that it covers coefficients which the fit needs
+
+    # Forming a remainder in double-double rounds it, and a coefficient moves by that times the residual.
+    factor = solution.factor
+    moves = factor.variances * (_FORMING * math.sqrt(factor.pivots[-1])) * np.where(is_whole, 0.0, norms)
+    slopes = np.abs(factor.slopes())
+    forming_error = np.max(moves[slopes > 0] / slopes[slopes > 0], initial=0.0)
+    return factor, max(solution.doubt, solution.coef_error, float(forming_error))
+
+
+def _snap_whole_relations(factor: Factor, norms: Floats) -> Bools:
+    """Where a column is a whole-number combination of earlier ones, as a copy is, make its row of T exactly that.
+
+    Its remainder is then formed without any rounding. Changes `factor`, and returns the columns concerned.
+    """
+    mix = factor.basis.hi[:-1, :-1]
+    whole = np.round(mix)
+    rows = np.flatnonzero(np.abs(mix - whole) @ norms < EPSILON * norms)
+    rows = rows[np.count_nonzero(whole[rows], axis=1) > 1]
+    factor.basis[rows, :-1] = DD.of(whole[rows])
+    return np.asarray(whole[rows].any(axis=0))
+
+
+def _with_penalty(problem: Problem, penalties: Floats) -> Problem:
+    gram = problem.gram.copy()
+    diagonal = np.diag_indices(len(penalties))
+    gram[diagonal] = gram[diagonal] + penalties
+    # A penalised column is never aliased, so its rounding is beside the point.
+    rounding = np.where(np.append(penalties, 0.0) > 0, 0.0, problem.rounding)
+    return replace(problem, gram=gram, rounding=rounding)
+
+
+def _reread(over: OverBlocks, penalties: Floats, coordinates: Coordinates, mix: DD) -> DD:
+    """`cross_products` over the rows, and over the further rows diag(sqrt(penalties)) that stand for the penalty."""
+    products: DD = over(partial(cross_products, coordinates=coordinates, mix=mix))
+    with_columns = mix * np.append(penalties, 0.0)
+    columns = mix.hi.shape[1]
+    products[:, :columns] = products[:, :columns] + with_columns
+    products[:, columns:] = products[:, columns:] + with_columns @ mix.T
+    return products
+
+
+def _rss(summary: Summary, mix: DD, over: OverBlocks | None) -> tuple[float, float]:
+    """The sum of squares of z @ mix.T, for a `mix` of one row, and its relative error."""
+    (rss,), (slack,) = squared_norms(summary, mix)
+    if over is not None and slack > solve.TOLERANCE * rss:
+        if not summary.is_exact:
+            return float(rss), math.inf
+        products = over(partial(cross_products, coordinates=summary.coordinates, mix=mix))
+        return float(products.hi[0, -1]), 0.0
+    return float(rss), float(slack / rss) if rss else 0.0
+
+
+def squared_norms(summary: Summary, mix: DD) -> tuple[Floats, Floats]:
+    """As `Summary.squared_norms`, but summed in double-double to the end, which a close fit needs."""
+    terms = (mix @ summary.gram.symmetrised()) * mix
+    squares = terms @ DD.of(np.ones((mix.hi.shape[1], 1)))
+    return np.maximum(squares.hi[:, 0], 0.0), np.square(mix.hi) @ np.square(summary.error)

@@ -1,0 +1,1 @@
+"""What follows from an estimate: covariances, tests, influence, predictions and the checks' figures."""

@@ -1,0 +1,78 @@
+"""1 - h, what a row's leverage h leaves of its error, without the cancellation of that subtraction.
+
+With q the whitened row, h = w q'q. Where h is near 1, the hat matrix being a projection gives 1 - h as a sum of
+squares instead: h (1 - h) = sum over the other rows j of w_j w (q_j'q)^2. That takes one more pass.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from leastwise.core.block import Block
+from leastwise.core.jit import Bools, Floats
+from leastwise.estimators.estimate import Estimate
+from leastwise.passes.dataset import Piece, Rows
+
+FULL_LEVERAGE = 1 - 1e-10  # beyond this a row sets its own fitted value, as far as rounding lets us tell
+_HIGH_LEVERAGE = 1 - 1e-4  # beyond this, subtracting from 1 would leave under 12 digits
+
+
+@dataclass(frozen=True)
+class WhitenedRows:
+    """A block as `rows`, (n, rank): sqrt(w) q for one copy of each row, whose squared length is its `leverage`."""
+
+    rows: Floats
+    root_weights: Floats
+    copies: Floats
+    leverage: Floats
+
+    @staticmethod
+    def of(estimate: Estimate, block: Block, weights_are_copies: bool) -> WhitenedRows:
+        copies = block.picked_weights() if weights_are_copies else np.ones(block.n)
+        root_weights = np.sqrt(estimate.weights(block) / copies)
+        rows = estimate.whitened(block)
+        if block.weights is not None or estimate.coordinates.weight_scale != 1:
+            rows *= root_weights[:, None]
+        return WhitenedRows(rows, root_weights, copies, np.einsum("ij,ij->i", rows, rows))
+
+    @property
+    def is_full(self) -> Bools:
+        return self.leverage > FULL_LEVERAGE
+
+    @property
+    def is_high(self) -> Bools:
+        return (self.leverage > _HIGH_LEVERAGE) & ~self.is_full
+
+
+@dataclass(frozen=True)
+class HighLeverage:
+    """The (k, rank) whitened `rows` whose leverage is near 1, and the exact `rest`, 1 - h, of each."""
+
+    rows: Floats
+    rest: Floats
+
+    @staticmethod
+    def measured(estimate: Estimate, data: Rows, rows: Floats) -> HighLeverage:
+        weights_are_copies = data.design.weight_kind == "frequency"
+        squares = data.reduce(partial(_squared_overlaps, estimate, weights_are_copies, rows))
+        assert squares is not None
+        return HighLeverage(rows, squares / np.square(rows).sum(axis=1))
+
+
+def rest_of(block: WhitenedRows, high: HighLeverage | None) -> Floats:
+    """1 - h for each row of a block."""
+    rest = 1 - block.leverage
+    if high and block.is_high.any():
+        overlaps = block.rows[block.is_high] @ high.rows.T
+        rest[block.is_high] = high.rest[overlaps.argmax(axis=1)]  # such a row overlaps only itself
+    return rest
+
+
+def _squared_overlaps(estimate: Estimate, weights_are_copies: bool, high_rows: Floats, piece: Piece) -> Floats:
+    block = WhitenedRows.of(estimate, piece.block, weights_are_copies)
+    squares = np.square(block.rows @ high_rows.T)
+    squares[squares > 0.5] = 0.0  # a row with itself
+    return block.copies @ squares

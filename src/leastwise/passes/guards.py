@@ -1,0 +1,94 @@
+"""Refuse designs that are almost surely a mistake, or too large, before they cost memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from leastwise.design.design import Design
+from leastwise.errors import LeastwiseError, option, quoted
+from leastwise.formula.functions import Variable
+from leastwise.sources.memory import library
+from leastwise.sources.text import spellings
+
+MAX_COLUMNS = 5_000
+MAX_FOLDS = 1_000
+MAX_FOLD_CELLS = 10**8  # folds x columns^2
+MAX_MADE_CELLS = 10**8  # rows x columns that wide ridge makes dense, from sparse data or from factors
+MAX_MADE_COLUMNS = 10**6
+
+
+def check_size(columns: int, folds: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise LeastwiseError(
+            f"The model expands to {columns:,} columns, over the limit of {MAX_COLUMNS:,}. Drop terms or merge rare "
+            "levels. Only ridge on fewer rows than columns, on one machine, can go beyond it; from factors or sparse "
+            f"data, up to {MAX_MADE_CELLS:,} cells."
+        )
+    if folds > MAX_FOLDS or folds * columns**2 > MAX_FOLD_CELLS:
+        most = min(MAX_FOLDS, MAX_FOLD_CELLS // max(columns, 1) ** 2)
+        raise LeastwiseError(
+            f"There are {folds:,} folds, over the limit of {most:,} for {columns:,} columns. "
+            f"Use fewer folds, or {option('cv', 'loo')}."
+        )
+
+
+def check_width(design: Design) -> None:
+    """Before any row is read: reading makes a batch of a sparse matrix dense."""
+    check_size(design.width, 1)
+
+
+def check_made_dense(rows: int, columns: int) -> None:
+    """For columns that wide ridge would hold as a dense array, and that the user does not already hold as one."""
+    if rows * columns > MAX_MADE_CELLS or columns > MAX_MADE_COLUMNS:
+        raise LeastwiseError(
+            f"Ridge on more columns than rows would make a dense array of {rows:,} rows and {columns:,} columns. The "
+            f"limit is {MAX_MADE_CELLS:,} cells and {MAX_MADE_COLUMNS:,} columns. Drop terms or rare columns, or "
+            "merge rare levels."
+        )
+
+
+def check_sparse(data: Any) -> None:
+    """Refuse a SciPy matrix or a pandas frame of sparse columns that is too large for wide ridge."""
+    package = library(data)
+    if package not in ("scipy", "pandas") or data.ndim != 2 or data.shape[0] > data.shape[1]:
+        return
+    columns = data.shape[1]
+    if package == "pandas":
+        columns = sum(dtype.name.startswith("Sparse") for dtype in data.dtypes)
+    check_made_dense(data.shape[0], columns)
+
+
+def check_text(variable: Variable, levels: Sequence[str], rows: int, place: Callable[[str], str]) -> None:
+    """A text column that the formula did not call a factor must look like one."""
+    name = variable.name
+    remedy = f"If its values are categories, write factor({name})."
+    cells = [level for level in levels[:2000] if not spellings.is_missing(level)]
+    numbers = [cell for cell in cells if spellings.decimal_marks(cell)]
+    whole = all(cell.isdigit() for cell in numbers)
+    if 2 * len(numbers) > len(cells) and not (whole and len(numbers) == len(levels)):
+        stray = next((level for level in levels if not spellings.decimal_marks(level)), levels[0])
+        raise LeastwiseError(
+            f"Column {quoted(name)} holds numbers as text: it has {quoted(stray)}{place(stray)}. "
+            f"Correct such cells and convert the column to numbers. {remedy}"
+        )
+    if len(cells) > 1 and spellings.are_dates(cells):
+        raise LeastwiseError(
+            f"Column {quoted(name)} holds dates as text, such as {quoted(cells[0])}. Convert it to dates. {remedy}"
+        )
+    units = {spellings.unit(cell) for cell in cells}
+    if len(cells) > 2 and len(units) == 1 and None not in units:
+        raise LeastwiseError(
+            f"Column {quoted(name)} holds numbers with a unit, such as {quoted(cells[0])}{place(cells[0])}. "
+            f"Take the unit out of the cells. {remedy}"
+        )
+    check_identifier(variable, len(levels), rows)
+
+
+def check_identifier(variable: Variable, levels: int, rows: int) -> None:
+    if levels == rows > 3 or levels > max(9, 0.7 * rows):
+        raise LeastwiseError(
+            f"Column {quoted(variable.name)} has {levels:,} different values in {rows:,} usable rows, so it looks "
+            f"like an ID. Leave it out, as in 'y ~ . - {variable.name}'; "
+            f"to fit a level for each, write factor({variable.name})."
+        )

@@ -1,0 +1,13 @@
+"""Plots. Each draws on the Matplotlib `ax` that it is given, or on a new one, and returns it.
+
+Those that show rows take the training data, or the result of `fit.check(data)` to save reading it again.
+They draw a random 3,000 rows and the most extreme ones, so a million rows take no longer to draw.
+"""
+
+from leastwise.present.plots.rows import fit_line, leverage, observed, qq, residuals, scale_location
+from leastwise.present.plots.terms import bias_variance, coefficients, cv_curve, ridge_path, sample_lines
+
+__all__ = [
+    "bias_variance", "coefficients", "cv_curve", "fit_line", "leverage", "observed", "qq", "residuals",
+    "ridge_path", "sample_lines", "scale_location",
+]  # fmt: skip

@@ -1,0 +1,1 @@
+"""Everything that a person reads: tables, printouts, explanations, plots and reports."""

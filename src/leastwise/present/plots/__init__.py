@@ -1,0 +1,1 @@
+"""The plots. Their public home is `leastwise.plots`."""

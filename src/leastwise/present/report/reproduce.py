@@ -1,0 +1,103 @@
+"""The Python that makes a fit again."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from leastwise.results.fit import Fit
+from leastwise.results.ols import OLSFit
+from leastwise.results.ridge import RidgeFit
+from leastwise.sources.files import Files
+from leastwise.sources.options import ends_with
+
+_MOST_NAMES = 20
+
+
+def python_call(fit: Fit, files: Files | None) -> str:
+    design = fit.design
+    has_formula = design.form == "formula"
+    rows = "data" if has_formula else "X, y"
+    lines = ["import leastwise as lw", ""]
+    if files:
+        lines.append(f"{'data' if has_formula else 'X'} = {_read_call(files)}")
+    arguments = [repr(fit.formula), rows] if has_formula else [rows]
+    arguments += [f"{key}={value}" for key, value in _keywords(fit)]
+    call = f"fit = lw.{'ols' if isinstance(fit, OLSFit) else 'ridge'}({', '.join(arguments)})"
+    if isinstance(fit, OLSFit) and fit.held_out and fit.held_out.method == "kfold":  # which does not keep its folds
+        call += "  # add seed=, or put folds= for cv=, if you gave one"
+    weights = ", weights=weights" if design.weights in design.given else ""
+    return "\n".join([*lines, call, f"fit.report({rows}, 'report.html'{weights})"])
+
+
+def _read_call(files: Files) -> str:
+    """Paths are given from the folder that holds them all, since a report should not show where its author works."""
+    paths = [os.path.abspath(os.path.expanduser(name)) for name in files.given]
+    folder = Path(os.path.commonpath([os.path.dirname(path) for path in paths]))
+    while re.search(r"[*?\[=]", folder.name) or glob.has_magic(str(folder.parent)):  # part of a pattern, or a key
+        folder = folder.parent
+
+    def short(name: str) -> str:
+        return os.path.relpath(os.path.expanduser(name), folder) if Path(name).name != name else name
+
+    def short_skip(entry: int | str) -> int | str:
+        name, _, lines = str(entry).rpartition(":")
+        whole = [file.name for file in files.files if name and ends_with(file.name, name)]
+        return f"{min(name, short(whole[0]), key=len)}:{lines}" if whole else entry
+
+    names = [os.path.relpath(path, folder) for path in paths]
+    arguments = [repr(names[0]) if len(names) == 1 else repr(names) if len(names) <= _MOST_NAMES else "paths"]
+    for key, value in files.options.given().items():
+        if key == "skip":
+            value = tuple(map(short_skip, value))
+        if isinstance(value, tuple):
+            value = value[0] if key == "dates" and len(value) == 1 else list(value)
+        arguments.append(f"{key}={value!r}")
+    return f"lw.read({', '.join(arguments)})"
+
+
+def _keywords(fit: Fit) -> Iterator[tuple[str, str]]:
+    design = fit.design
+    for key, column in (
+        ("weights", design.weights),
+        ("cluster" if isinstance(fit, OLSFit) else "folds", design.groups),
+    ):
+        if column:
+            yield key, key if column in design.given else repr(column)
+    chosen: dict[str, tuple[Any, Any]] = {
+        "weight_kind": (design.weight_kind, "precision"),
+        "intercept": (fit.has_intercept or design.form == "formula", True),
+    }
+    if isinstance(fit, OLSFit):
+        chosen |= {"cov": (fit.cov, "classical"), "sigma2": (fit.sigma2, None)}
+        if fit.held_out:
+            chosen["cv"] = ("loo" if fit.held_out.method == "loo" else fit.held_out.folds, None)
+    elif isinstance(fit, RidgeFit):
+        chosen |= _ridge_choices(fit)
+    yield from ((key, repr(value)) for key, (value, default) in chosen.items() if value != default)
+
+
+def _ridge_choices(fit: RidgeFit) -> dict[str, tuple[Any, Any]]:
+    """Each keyword's value and its default."""
+    ridge = fit.ridge
+    names = fit.coding.column_names()
+    alpha: Any = fit.alpha
+    if ridge.is_tuned and ridge.curve:
+        alpha = None if ridge.own_grid else ridge.curve.alphas.tolist()
+    choices: dict[str, tuple[Any, Any]] = {
+        "alpha": (alpha, None),
+        "standardize": (fit.standardize, True),
+        "penalize_intercept": (ridge.penalty.penalize_intercept, False),
+        "unpenalized": ([names[k] for k in ridge.penalty.unpenalized], []),
+        "rule": (ridge.rule, "min"),
+    }
+    if ridge.dealer:
+        choices["cv"] = (ridge.dealer.folds, 10 if ridge.is_tuned else None)
+        choices["seed"] = (ridge.dealer.seed, 0)
+    elif ridge.curve and ridge.curve.method != "kfold":
+        choices["cv"] = (ridge.curve.method, None)
+    return choices

@@ -1,0 +1,88 @@
+"""What every source offers: batches, and a way to run a job over them and add up the results."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import Any, TypeVar
+
+from leastwise.errors import LeastwiseError, listing, quoted, unknown
+from leastwise.sources.columns import Batch, Needs
+
+T = TypeVar("T")
+Job = Callable[[Iterator[Batch], int], T | None]  # a partition's batches and its number; None if it is empty
+BATCH_CELLS = 2**21
+
+
+class Source(ABC):
+    names: tuple[str, ...]
+    title = ""  # for messages: a file's name
+    length: int | None = None
+    once = False  # whether there can be no second pass
+    remote = False  # whether the rows must stay on a cluster
+    index: Any = None  # a pandas index
+    matrix_width: int | None = None  # if it is an engine's array, as the one column x; 0 if that is 1-D
+
+    @abstractmethod
+    def batches(self, needs: Needs) -> Iterator[Batch]: ...
+
+    def reduce(self, needs: Needs, job: Job[T]) -> T | None:
+        return job(self.batches(needs), 0)
+
+    def derive(self, needs: Needs, outputs: Sequence[str], compute: Callable[[Iterator[Batch]], Any]) -> Any:
+        """New columns. `compute` gives an (n, len(outputs)) array; an engine gives a lazy one of its own."""
+        return compute(self.batches(needs))
+
+    def joined(self, extras: Mapping[str, Any]) -> Source:
+        """A remote source with more columns, which must live on the same engine."""
+        raise LeastwiseError(
+            f"On a cluster, {listing(extras)} must be a column of the data. Add it, and give its name."
+        )
+
+    def require(self, names: Sequence[str]) -> None:
+        if not names:
+            return
+        counts = Counter(self.names)
+        for name in names:
+            if name not in counts and name in getattr(self.index, "names", ()):
+                raise LeastwiseError(
+                    f"{quoted(name)} is in the frame's index, not a column. Call .reset_index() first."
+                )
+            if name not in counts:
+                raise unknown("column", name, self.names, f" in {self.title}" if self.title else "")
+            if counts[name] > 1:
+                raise LeastwiseError(f"There are {counts[name]} columns named {quoted(name)}. Rename all but one.")
+
+
+def added(values: Iterable[Any]) -> Any:
+    """The sum, in order, of those that are not None; None if there are none."""
+    total = None
+    for value in values:
+        if value is not None:
+            total = value if total is None else total + value
+    return total
+
+
+def added_by_key(one: Mapping[str, T], two: Mapping[str, T]) -> dict[str, T]:
+    return {key: added((one.get(key), two.get(key))) for key in {**one, **two}}
+
+
+def batch_rows(width: int) -> int:
+    """Enough rows that adding their summary, O(width^2), costs little beside making it."""
+    return max(BATCH_CELLS // (width + 1), min(8 * width, 16_384))
+
+
+def spans(length: int, width: int, in_place: bool = False) -> list[slice]:
+    """Equal runs of rows, an even number of them. They depend on the shape alone, never on the threads.
+
+    Rows that the kernels read `in_place` cost no memory, so they come in fewer, longer runs.
+    """
+    if length * width <= BATCH_CELLS // 8:
+        return [slice(0, length)]
+    count = -(-length // batch_rows(width))
+    if in_place:
+        count = max(min(-(-count // 2), 8), count // 4)
+    count = min(count + count % 2, length)
+    return [slice(a, b) for a, b in pairwise(length * k // count for k in range(count + 1))]

@@ -1,0 +1,190 @@
+"""Dask frames and arrays. Tasks are pure, so one that is run again after a lost worker counts once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import dask
+import numpy as np
+
+from leastwise.errors import LeastwiseError
+from leastwise.sources.base import Job, Source, T
+from leastwise.sources.columns import Batch, Needs
+from leastwise.sources.engines import worker
+from leastwise.sources.memory import MemorySource, check_length, from_frame, library
+from leastwise.threads import alone
+
+
+def dask_source(data: Any) -> Source:
+    if _is_array(data):
+        if data.ndim not in (1, 2):
+            raise LeastwiseError(f"X has shape {data.shape}. Give it one or two dimensions.")
+        if data.ndim == 1:
+            return _ArraySource({"x": data[:, None]}, 0)
+        return _ArraySource({"x": data.rechunk({1: -1})}, data.shape[1])
+    if not _is_frame(data):
+        raise LeastwiseError(f"The data is a Dask {type(data).__name__}. Give a Dask frame or array.")
+    return _FrameSource(data if data.ndim == 2 else data.to_frame(data.name or "x"), {})
+
+
+def _is_array(data: Any) -> bool:
+    """Asks the class, since a frame's columns are attributes too."""
+    return library(data) == "dask" and hasattr(type(data), "rechunk")
+
+
+def _is_frame(data: Any) -> bool:
+    """Or a series."""
+    return library(data) == "dask" and hasattr(type(data), "to_dask_array")
+
+
+def _batches(needs: Needs, part: Any, name: str) -> Iterator[Batch]:
+    is_arrays = isinstance(part, dict)
+    source = MemorySource(tuple(part), part["x"].shape[0], part.__getitem__) if is_arrays else from_frame(part)
+    assert source
+    return (replace(batch, whole=False, name=name) for batch in source.batches(needs))
+
+
+def _run(job: Job[T], needs: Needs, number: int, part: Any) -> Any:
+    return worker.run(job, _batches(needs, part, f"partition {number}"), number)
+
+
+def _reduce(parts: Sequence[Any], needs: Needs, job: Job[T]) -> T | None:
+    task = dask.delayed(partial(_run, job, needs))
+    level = [task(number, part) for number, part in enumerate(parts)]
+    while len(level) > 1:
+        level = [dask.delayed(worker.add_up)(level[k : k + worker.FAN_IN]) for k in range(0, len(level), worker.FAN_IN)]
+    result: T | None = worker.raised(level[0].compute())
+    return result
+
+
+def _derived(compute: Callable[[Iterator[Batch]], Any], needs: Needs, part: Any) -> Any:
+    with alone():
+        return compute(_batches(needs, part, "its partition"))
+
+
+def _unmatched(name: str) -> LeastwiseError:
+    return LeastwiseError(
+        f"The partitions of {name} do not hold the same rows as those of the other data, so they cannot be matched. "
+        "Take both from one Dask frame, joining them first if need be."
+    )
+
+
+def _lined_up(frame: Any, name: str, values: Any) -> Any:
+    """`values` as a series or a flat array, in as many partitions as `frame`."""
+    if values.ndim == 2 and _is_frame(values):
+        if len(values.columns) != 1:
+            raise LeastwiseError(f"{name} has {len(values.columns)} columns. Give it one.")
+        values = values[values.columns[0]]
+    if _is_array(values):
+        values = _flat(name, values)
+    elif frame.known_divisions and values.known_divisions and values.divisions != frame.divisions:
+        if (values.divisions[0], values.divisions[-1]) != (frame.divisions[0], frame.divisions[-1]):
+            raise _unmatched(name)
+        values = values.repartition(divisions=frame.divisions)
+    if values.npartitions != frame.npartitions:
+        raise _unmatched(name)
+    return values
+
+
+def _flat(name: str, array: Any) -> Any:
+    if array.ndim == 1:
+        return array
+    if array.shape[1:] != (1,):
+        raise LeastwiseError(f"{name} has shape {array.shape}. Give it one value for each row.")
+    return array[:, 0]
+
+
+def _with_column(frame: Any, name: str, values: Any, needs: Needs) -> Any:
+    """Rows are matched by position, as in memory. Dask would match them by an index, which may repeat."""
+    from leastwise.sources.engines.dask_decimals import with_numbers_restored
+
+    has_index = _is_frame(values)
+    series = values if has_index else values.to_dask_dataframe()
+    column = with_numbers_restored(series.to_frame(name), needs)
+
+    def of_parts(part: Any, own: Any) -> Any:
+        if len(own) != len(part) or (has_index and not own.index.equals(part.index)):
+            raise _unmatched(name)
+        return part.assign(**{name: own[name].array})
+
+    return frame.map_partitions(of_parts, column, meta=of_parts(frame._meta, column._meta), align_dataframes=False)
+
+
+class _FrameSource(worker.RemoteSource):
+    """`extras` are columns that were given beside the frame, such as y."""
+
+    def __init__(self, frame: Any, extras: Mapping[str, Any]) -> None:
+        self.frame = frame
+        self.extras = extras
+        self.names = (*(name for name in map(str, frame.columns) if name not in extras), *extras)
+        self._selections: dict[frozenset[Any], Any] = {}
+
+    def _used(self, needs: Needs) -> Any:
+        """Kept between passes, since restoring numbers may read a partition."""
+        from leastwise.sources.engines.dask_decimals import with_numbers_restored
+
+        key = frozenset(needs.items())
+        if key not in self._selections:
+            own = [name for name in self.frame.columns if str(name) in needs and str(name) not in self.extras]
+            used = with_numbers_restored(self.frame[own], needs)
+            for name, values in self.extras.items():
+                if name in needs:
+                    used = _with_column(used, name, values, needs)
+            self._selections[key] = used
+        return self._selections[key]
+
+    def joined(self, extras: Mapping[str, Any]) -> Source:
+        if not all(_is_frame(values) or _is_array(values) for values in extras.values()):
+            return super().joined(extras)
+        columns = {name: _lined_up(self.frame, name, values) for name, values in extras.items()}
+        return _FrameSource(self.frame, {**self.extras, **columns})
+
+    def reduce(self, needs: Needs, job: Job[T]) -> T | None:
+        return _reduce(self._used(needs).to_delayed(), needs, job)
+
+    def derive(self, needs: Needs, outputs: Sequence[str], compute: Callable[[Iterator[Batch]], Any]) -> Any:
+        import pandas as pd
+
+        def of_part(part: Any) -> Any:
+            return pd.DataFrame(_derived(compute, needs, part), index=part.index, columns=list(outputs))
+
+        result = self._used(needs).map_partitions(of_part, meta=dict.fromkeys(outputs, "f8"))
+        return result[outputs[0]] if len(outputs) == 1 else result
+
+
+class _ArraySource(worker.RemoteSource):
+    def __init__(self, arrays: dict[str, Any], width: int) -> None:
+        self.arrays, self.names, self.matrix_width = arrays, tuple(arrays), width
+
+    def joined(self, extras: Mapping[str, Any]) -> Source:
+        import dask.array as da
+
+        arrays = dict(self.arrays)
+        rows = arrays["x"].chunks[0]
+        for name, values in extras.items():
+            array = _flat(name, values.to_dask_array() if _is_frame(values) else da.asarray(values))
+            if np.isnan(sum(rows) + array.shape[0]):
+                raise LeastwiseError(f"The chunk sizes of X or {name} are unknown. Call compute_chunk_sizes() on both.")
+            check_length(name, array.shape[0], sum(rows))
+            arrays[name] = array.rechunk((rows,))
+        assert self.matrix_width is not None
+        return _ArraySource(arrays, self.matrix_width)
+
+    def reduce(self, needs: Needs, job: Job[T]) -> T | None:
+        blocks = zip(*(self.arrays[name].to_delayed().ravel() for name in needs), strict=True)
+        return _reduce([dict(zip(needs, block, strict=True)) for block in blocks], needs, job)
+
+    def derive(self, needs: Needs, outputs: Sequence[str], compute: Callable[[Iterator[Batch]], Any]) -> Any:
+        import dask.array as da
+
+        def of_blocks(*blocks: Any) -> Any:
+            return _derived(compute, needs, dict(zip(needs, blocks, strict=True)))
+
+        indexed = [item for name in needs for item in (self.arrays[name], "ij" if name == "x" else "i")]
+        result = da.blockwise(
+            of_blocks, "ik", *indexed, new_axes={"k": len(outputs)}, concatenate=True, meta=np.empty((0, 0))
+        )
+        return result[:, 0] if len(outputs) == 1 else result

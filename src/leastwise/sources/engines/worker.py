@@ -1,0 +1,45 @@
+"""What runs on a cluster's workers, whichever the engine."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from leastwise.errors import LeastwiseError
+from leastwise.sources.base import Job, Source, added
+from leastwise.sources.columns import Batch
+from leastwise.threads import alone
+
+FAN_IN = 16  # results added at each node of the tree
+
+
+def run(job: Job[Any], batches: Iterator[Batch], partition: int) -> Any:
+    """The job's result. A user's error travels as a value, so that the engine neither retries nor wraps it."""
+    try:
+        with alone():
+            return job(batches, partition)
+    except LeastwiseError as error:
+        return LeastwiseError(str(error))
+
+
+def add_up(results: Iterable[Any]) -> Any:
+    try:
+        return added(map(raised, results))
+    except LeastwiseError as error:
+        return LeastwiseError(str(error))
+
+
+def raised(result: Any) -> Any:
+    if isinstance(result, LeastwiseError):
+        raise result
+    return result
+
+
+class RemoteSource(Source):
+    remote = True
+
+    def batches(self, needs: Any) -> Iterator[Batch]:
+        raise LeastwiseError(
+            "This would bring every row from the cluster to this machine. Collect the rows yourself if they "
+            "fit, or use predict, residuals, check or report, which leave them where they are."
+        )

@@ -1,0 +1,256 @@
+"""Files as one table: their options, their questions, and that none changes while it is read."""
+
+from __future__ import annotations
+
+import lzma
+import os
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal
+
+from leastwise.atomic import FilePath
+from leastwise.data.columns import Batch, Needs, Numbers
+from leastwise.data.sources.base import Source, added_by_key
+from leastwise.data.sources.codes import Ends, ask_about_codes, without_marks
+from leastwise.data.sources.folders import File, find
+from leastwise.data.sources.formats import Reader, Seen, open_reader
+from leastwise.data.sources.keys import Keys
+from leastwise.data.sources.options import Doubt, Options, ends_with, missing_entries, runs, several, skip_entries
+from leastwise.data.sources.text.header import SPACES
+from leastwise.errors import LeastwiseError, listing, option, printable, quoted, read_option, unknown
+from leastwise.progress import tracked
+from leastwise.sources.base import Source, added_by_key
+from leastwise.sources.codes import Ends, ask_about_codes, without_marks
+from leastwise.sources.columns import Batch, Needs, Numbers
+from leastwise.sources.convert import to_column
+from leastwise.sources.folders import File, find, hive_keys
+from leastwise.sources.formats import Reader, Seen, open_reader
+from leastwise.sources.options import Doubt, Options, ends_with, missing_entries, runs, several, skip_entries
+from leastwise.sources.text.header import SPACES, respelt
+from leastwise.threads import ordered_map
+
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": SPACES}
+_UNPACKING_ERRORS = (EOFError, NotImplementedError, lzma.LZMAError, zlib.error, zipfile.BadZipFile)
+_MOST_ADVISED = 100  # runs of lines in one piece of advice
+
+
+@dataclass(frozen=True, kw_only=True)
+class Files:
+    """Files to be read as one table, with the answers to what they leave open. See `leastwise.read`."""
+
+    given: tuple[str, ...]  # the names of files, folders and patterns
+    files: tuple[File, ...]
+    passed_over: tuple[str, ...]  # the other files of its folders
+    options: Options
+    every_column: bool = False  # for a caller that will ask batches for their cells
+
+    def refuse_as_output(self, path: FilePath) -> None:
+        target = os.path.expanduser(path)
+        if os.path.exists(target) and any(file.path.samefile(target) for file in self.files):
+            raise LeastwiseError(f"{printable(str(path))} is an input, and would be overwritten. Choose another name.")
+
+
+def read(
+    paths: FilePath | Sequence[FilePath],
+    *,
+    separator: str | None = None,
+    decimal: str | None = None,
+    dates: str | Sequence[str] | None = None,
+    sheet: str | int | None = None,
+    encoding: str | None = None,
+    missing: Any = None,
+    skip: int | str | range | Iterable[int | str | range] | None = None,
+    header: int | Literal[False] | None = None,
+    as_is: bool = False,
+    percent: str | Sequence[str] | None = None,
+    years_from: int | None = None,
+) -> Files:
+    """Name files, with options, to pass wherever data is taken. A plain path does when none is needed.
+
+    paths: files, folders or patterns; "-" is standard input. They may be text (packed or not), workbooks, Parquet,
+        Feather, Stata, SPSS or SAS.
+    separator: the character between cells, "tab", or "space" for runs of spaces and tabs.
+    decimal: "." or ",", when a cell such as 2.600 could be either.
+    dates: "dmy" or "mdy", when a cell such as 01/02/2024 could be either; "ymd" for 20240201.
+    sheet: a workbook's sheet, by name or by number from 1.
+    encoding: of text that is not UTF-8, UTF-16 or cp1252.
+    missing: values that mean a missing one, such as [-9999, "M"]; {"age": 99} for one column.
+    skip: lines to leave out, counting from 1, such as [2, 14, "20-25"]; "east.csv:14" for one file of several.
+    header: the header's line, or False if there is none: the columns are then column1, column2 and so on.
+    as_is: take every row and value as data, and NA among words as a word.
+    percent: columns whose cells are all percentages, with a % or without.
+    years_from: the first of the hundred years that two digits stand for; by default 1969.
+    """
+    options = Options(
+        separator=_SEPARATOR_NAMES.get(str(separator), separator),
+        decimal=decimal,
+        dates=several(dates),
+        sheet=sheet,
+        encoding=encoding,
+        missing=tuple(missing_entries(missing)),
+        skip=tuple(skip_entries(skip)),
+        header=header,
+        as_is=bool(as_is),
+        percent=tuple(map(str, several(percent))),
+        years_from=years_from,
+    )
+    given = tuple(os.fspath(path) for path in several(paths))
+    files: list[File] = []
+    passed_over: list[str] = []
+    for name in given:
+        with _explained(name):
+            chosen, others = find(name)
+        files += chosen
+        passed_over += others
+    if not files:
+        raise LeastwiseError("The list of files is empty. Give at least one.")
+    if len({file.path.resolve() for file in files}) < len(files):
+        raise LeastwiseError("The same file is given twice, so its rows would count twice. Name it once.")
+    for name in options.skipped_files():
+        if not any(ends_with(file.name, name) for file in files):
+            raise unknown("file", name, [file.name for file in files], f" for {option('skip')}")
+    return Files(given=given, files=tuple(files), passed_over=tuple(passed_over), options=options)
+
+
+class FileSource(Source):
+    """`wanted` are the columns that will be asked for: they find the header and give it their spelling."""
+
+    def __init__(self, spec: Files, wanted: Sequence[str]) -> None:
+        self.spec = spec
+        self.title = printable(spec.files[0].name)
+        self.stamps = {}
+        for file in spec.files:
+            with _explained(file.name):
+                self.stamps[file] = file.stamp()
+        with _explained(spec.files[0].name):
+            self.keys = Keys(spec.files, wanted)
+        named = [name for entry in spec.options.missing if isinstance(entry, Mapping) for name in entry]
+        named += spec.options.percent
+        self.wanted = list(dict.fromkeys([*named, *wanted]))
+        self.first = self._open(spec.files[0], self.wanted)
+        self.keys.leave_to_the_file(self.first.names)
+        self.names = (*self.first.names, *self.keys.columns)
+        for name in set(named) - set(self.names):
+            raise unknown("column", name, self.names, f" in {self.title}")
+        self.cleared: set[str] = set()  # the columns in which a whole pass found no code for a missing value
+
+    def batches(self, needs: Needs) -> Iterator[Batch]:
+        """The last batch waits until the pass has raised no question. Notes on an empty batch move to another."""
+        files = self.spec.files
+        label = self.title if len(files) == 1 else f"{len(files)} files"
+        ends: dict[str, Ends] = {}
+        held = Batch(dict, 0, notes=self._notes())
+        for batch, batch_ends in tracked(ordered_map(partial(self._finished, needs), self._tasks(needs)), label):
+            ends = added_by_key(ends, batch_ends)
+            if not held.length:
+                held = replace(batch, start=0, notes=held.notes + batch.notes)
+            elif not batch.length:
+                held = replace(held, notes=held.notes + batch.notes)
+            else:
+                yield held
+                held = replace(batch, start=held.start + held.length)
+        with self._reading(None):
+            ask_about_codes(ends)
+        self.cleared.update(ends)
+        if held.length:
+            yield replace(held, whole=not held.start)
+
+    def _notes(self) -> tuple[str, ...]:
+        if not self.spec.passed_over:
+            return ()
+        return (f"Did not read {listing(map(os.path.basename, self.spec.passed_over))} with the folder's other files.",)
+
+    def _open(self, file: File, wanted: Sequence[str]) -> Reader:
+        with self._reading(file):
+            return open_reader(file, self.spec.options, wanted, self.spec.every_column)
+
+    def _tasks(self, needs: Needs) -> Iterator[tuple[File, Callable[[], Batch], float]]:
+        files = self.spec.files
+        own = {name: need for name, need in needs.items() if name not in self.keys.columns}
+        seen: Seen = {}
+        for k, file in enumerate(files):
+            reader = self._open(file, list(dict.fromkeys([*self.wanted, *own]))) if k else self.first
+            for name in own.keys() - set(reader.names):
+                raise unknown("column", name, reader.names, f" in {printable(file.name)}")
+            with self._reading(file):
+                for task, done in reader.tasks(own, seen):
+                    yield file, task, (k + done) / len(files)
+
+    def _finished(
+        self, needs: Needs, work: tuple[File, Callable[[], Batch], float]
+    ) -> tuple[tuple[Batch, dict[str, Ends]], float]:
+        file, task, done = work
+        options = self.spec.options
+        with self._reading(file):
+            batch = self.keys.added_to(task(), file, needs)
+            columns = batch.read()
+        ends = {}
+        for name, column in columns.items():
+            if marks := options.marks(name):
+                column = columns[name] = without_marks(column, marks)
+            may_have_codes = needs[name] != "label" and not options.as_is and name not in self.cleared
+            if may_have_codes and isinstance(column, Numbers) and not column.is_date:
+                ends[name] = Ends.of(column, batch)
+        return (replace(batch, read=columns.copy), ends), done
+
+    @contextmanager
+    def _reading(self, file: File | None) -> Iterator[None]:
+        try:
+            with _explained(file.name if file else self.title):
+                yield
+        except Doubt as doubt:
+            raise self._question(doubt, file) from None
+        finally:  # a change also explains any error that it caused
+            with _explained(file.name if file else self.title):
+                if file and file.stamp() != self.stamps[file]:
+                    raise LeastwiseError(
+                        f"{printable(file.name)} changed while it was being read. Run again when it is complete."
+                    )
+
+    def _question(self, doubt: Doubt, file: File | None) -> LeastwiseError:
+        ways = {
+            condition: changes | ({"skip": self._in(file, changes["skip"])} if file and "skip" in changes else {})
+            for condition, changes in doubt.ways.items()
+        }
+        if doubt.or_as_is:  # which would also take for data the lines that certainly are not
+            certain = []
+            for each in self.spec.files:
+                with _explained(each.name), suppress(Doubt):
+                    certain += self._in(each, runs(self._open(each, self.wanted).left_out()))
+            if certain:
+                ways["To take every other row and value as data"] = {"as_is": True, "skip": certain}
+            else:
+                ways["To take every row and value as data"] = {"as_is": True}
+        problem = doubt.problem
+        if file and len(self.spec.files) > 1 and printable(file.name) not in problem:
+            problem = f"In {printable(file.name)}: {problem}"
+        advice = (
+            f"{condition}: {self.spec.options.advice(changes)}"
+            if len(changes.get("skip", ())) <= _MOST_ADVISED
+            else f"{condition}, take the lines that are not data out of the file: there are too many to name."
+            for condition, changes in ways.items()
+        )
+        return LeastwiseError("\n  ".join([problem, *advice]))
+
+    def _in(self, file: File, lines: list[Any]) -> list[Any]:
+        return lines if len(self.spec.files) == 1 else [f"{file.name}:{entry}" for entry in lines]
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    import pyarrow as pa
+
+    try:
+        yield
+    except UnicodeError as error:
+        raise LeastwiseError(
+            f"Cannot read {printable(name)} as text in {quoted(getattr(error, 'encoding', 'its encoding'))}. "
+            f"Name its encoding with {read_option('encoding')}, or save it as UTF-8."
+        ) from None
+    except (OSError, pa.ArrowException, *_UNPACKING_ERRORS) as error:
+        cause = printable(getattr(error, "strerror", None) or str(error))[:200]
+        raise LeastwiseError(f"Cannot read {printable(name)}: {cause}. Check that it is whole and readable.") from None

@@ -1,0 +1,239 @@
+"""Columns that are already in memory: arrays, dicts, pandas, Polars and Arrow tables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leastwise.errors import LeastwiseError, quoted
+from leastwise.sources import objects
+from leastwise.sources.base import Source, spans
+from leastwise.sources.columns import Batch, Column, Needs
+from leastwise.sources.convert import dictionary_labels, is_native, to_column
+
+_INT128_DIGITS = 39
+
+
+def library(value: object) -> str:
+    """The package that defines a value's class or its ancestor, found without importing anything."""
+    for kind in type(value).__mro__:
+        package = kind.__module__.partition(".")[0]
+        if package in ("numpy", "pandas", "polars", "pyarrow", "scipy", "dask", "pyspark"):
+            return package
+    return ""
+
+
+def as_array(values: Any, name: str) -> Any:
+    """Something that slices by rows and that `to_column` takes."""
+    if type(values) is np.ndarray and values.ndim:
+        return values
+    package = library(values)
+    if package == "pandas" and hasattr(values, "dtype"):
+        return _from_pandas(values)
+    if package == "polars" and hasattr(values, "to_frame"):
+        return arrow_column(polars_table(values.to_frame()), 0)
+    if package == "scipy":
+        return values.tocsr()
+    if package == "pyarrow" or isinstance(values, np.ma.MaskedArray):
+        return values
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise LeastwiseError(f"The rows of {name} differ in length. Give every row the same cells.") from None
+    if not array.ndim:
+        raise LeastwiseError(f"{name} is {quoted(values)}, not a column. Give a list or an array, one entry a row.")
+    return np.asarray(values, dtype=object) if _may_have_changed(values, array) else array
+
+
+def _may_have_changed(values: Any, array: NDArray[Any]) -> bool:
+    """NumPy turns [1, "a"] into text, which hides the cell at fault, and rounds long integers beside a float."""
+    if array.dtype.kind == "f" and isinstance(values, list | tuple):
+        is_long = np.abs(array, dtype=np.float64) >= 2.0**53
+        return bool(is_long.any()) and any(isinstance(cell, Integral) for cell in np.asarray(values, object)[is_long])
+    return array.dtype.kind in "US"
+
+
+def _from_pandas(values: Any) -> Any:
+    """A Series, an Index, or a bare array such as a Categorical."""
+    import pandas as pd
+
+    series = values if isinstance(values, pd.Series) else pd.Series(values, copy=False)
+    if isinstance(series.dtype, np.dtype):
+        return series.to_numpy()
+    if series.dtype.name == "category":
+        import pyarrow as pa
+
+        codes = np.asarray(series.array.codes)
+        names = series.array.categories
+        levels = pa.array(names if names.dtype.kind in "fb" else list(map(objects.label, names.tolist())))
+        return pa.DictionaryArray.from_arrays(codes, levels, mask=codes < 0)
+    if series.dtype.name.startswith("period"):
+        return series.array.to_timestamp().to_numpy()
+    if hasattr(series.array, "__arrow_array__") or series.dtype.kind == "M":
+        import pyarrow as pa
+
+        return pa.array(series)
+    return series.to_numpy()
+
+
+def polars_table(frame: Any) -> Any:
+    """Arrow has no 128-bit integers, so they become decimals, which hold them exactly."""
+    import pyarrow as pa
+
+    long = [series.cast(str) for series in frame if str(series.dtype) in ("Int128", "UInt128")]
+    table = (frame.with_columns(long) if long else frame).to_arrow()
+    for series in long:
+        decimals = table[series.name].cast("large_string").cast(pa.decimal256(_INT128_DIGITS, 0))
+        table = table.set_column(table.column_names.index(series.name), series.name, decimals)
+    return table
+
+
+def arrow_column(table: Any, key: str | int) -> Any:
+    """A Polars Categorical's dictionary is in order of appearance, which nobody declared: make it text."""
+    marks = table.schema.field(key).metadata or {}
+    column = table.column(key)
+    if b"pandas.period" in (marks.get(b"ARROW:extension:name"), getattr(column.type, "extension_name", "").encode()):
+        raise LeastwiseError(f"Column {quoted(key)} holds pandas periods. Convert it with .dt.to_timestamp() first.")
+    return column.cast("large_string") if any(mark.startswith(b"_PL_CATEGORICAL") for mark in marks) else column
+
+
+def row_count(array: Any) -> int:
+    return int(array.shape[0]) if hasattr(array, "shape") else len(array)
+
+
+def shared_index(values: Mapping[str, Any], index: Any = None) -> Any:
+    """The pandas index that they all have. Rows are matched by position, so any other is refused."""
+    for name, value in values.items():
+        if type(value) is not np.ndarray and library(value) == "pandas" and hasattr(value, "index"):
+            if index is not None and len(index) == len(value) and not index.equals(value.index):
+                raise LeastwiseError(
+                    f"The index of {name} differs from that of the other columns, so its rows may be in another "
+                    "order. Align it with .reindex(), or pass .to_numpy() to match rows by position."
+                )
+            index = value.index
+    return index
+
+
+def check_length(name: str, length: int, expected: int) -> None:
+    if length != expected:
+        raise LeastwiseError(
+            f"The lengths differ: {name} has {length:,} rows and the other data {expected:,}. "
+            "Give one value for each row."
+        )
+
+
+def read_columns(
+    arrays: Mapping[str, Any], needs: Needs, span: slice, name: str = "", start: int = 0
+) -> dict[str, Column]:
+    def place(row: int) -> str:
+        return Batch(dict, 0, start + span.start, name=name).place(row)
+
+    return {key: to_column(array[span], key, needs[key], place) for key, array in arrays.items()}
+
+
+def _sliceable(array: Any) -> Any:
+    """A dictionary is converted here, once: each batch would otherwise convert all its entries again."""
+    is_dictionary = hasattr(getattr(array, "type", None), "index_type")
+    return dictionary_labels(array) if is_dictionary else array
+
+
+class MemorySource(Source):
+    """`fetch(name)` gives a whole column, and is called only for those that are used."""
+
+    length: int
+
+    def __init__(self, names: tuple[str, ...], length: int, fetch: Callable[[str], Any], index: Any = None) -> None:
+        self.names, self.length, self.fetch, self.index = names, length, fetch, index
+
+    def batches(self, needs: Needs) -> Iterator[Batch]:
+        arrays = {name: _sliceable(self.fetch(name)) for name in needs}
+        width = sum([array.shape[1] if getattr(array, "ndim", 1) == 2 else 1 for array in arrays.values()])
+        in_place = any(getattr(array, "ndim", 1) == 2 for array in arrays.values())
+        runs = spans(self.length, width, in_place and all(map(is_native, arrays.values())))
+        for span in runs:
+            yield Batch(partial(read_columns, arrays, needs, span), span.stop - span.start, span.start, len(runs) == 1)
+
+
+def one_column(values: Any, name: str) -> Any:
+    """A single column, from anything that holds exactly one."""
+    if type(values) is not np.ndarray and (frame := from_frame(values)):
+        if len(frame.names) != 1:
+            raise LeastwiseError(f"{name} has {len(frame.names)} columns. Give it one.")
+        return frame.fetch(frame.names[0])
+    array = as_array(values, name)
+    if getattr(array, "ndim", 1) == 1:
+        return array
+    if array.shape[1:] != (1,):
+        raise LeastwiseError(f"{name} has shape {array.shape}. Give it one value for each row.")
+    return (array.toarray() if hasattr(array, "toarray") else array)[:, 0]
+
+
+def from_frame(data: Any) -> MemorySource | None:
+    package = library(data)
+    if isinstance(data, Mapping):
+        return _from_mapping(data)
+    if package == "pandas" and hasattr(data, "iloc") and data.ndim == 2:
+        places = {str(name): k for k, name in enumerate(data.columns)}
+        names = tuple(map(str, data.columns))
+        return MemorySource(names, len(data), lambda name: _from_pandas(data.iloc[:, places[name]]), data.index)
+    if package == "polars" and hasattr(data, "height"):
+        return MemorySource(tuple(data.columns), data.height, lambda name: as_array(data[name], name))
+    if package == "pyarrow" and hasattr(data, "num_rows"):
+        return MemorySource(tuple(data.schema.names), data.num_rows, partial(arrow_column, data))
+    if package == "numpy" and data.dtype.names:
+        return MemorySource(data.dtype.names, len(data), data.__getitem__)
+    return None
+
+
+def _from_mapping(data: Mapping[Any, Any]) -> MemorySource:
+    """Single values alone are one row."""
+    if all(np.isscalar(value) or not hasattr(value, "__len__") for value in data.values()):
+        data = {name: [value] for name, value in data.items()}
+    arrays = {str(name): one_column(values, f"column {quoted(name)}") for name, values in data.items()}
+    length = row_count(next(iter(arrays.values()), ()))
+    for name, array in arrays.items():
+        check_length(f"column {quoted(name)}", row_count(array), length)
+    return MemorySource(tuple(arrays), length, arrays.__getitem__, shared_index(data))
+
+
+def extended(source: Source, extras: Mapping[str, Any]) -> Source:
+    """A source with columns that were given beside it (y, weights, folds), matched by position."""
+    if source.remote:
+        return source.joined(extras)
+    index = shared_index(extras, source.index)
+    arrays = {name: one_column(values, name) for name, values in extras.items()}
+    if not isinstance(source, MemorySource):
+        return _Extended(source, arrays)
+    for name, array in arrays.items():
+        check_length(name, row_count(array), source.length)
+    names = (*(name for name in source.names if name not in arrays), *arrays)
+    return MemorySource(
+        names, source.length, lambda name: arrays[name] if name in arrays else source.fetch(name), index
+    )
+
+
+class _Extended(Source):
+    def __init__(self, source: Source, extras: Mapping[str, Any]) -> None:
+        self.source, self.names, self.title = source, (*source.names, *extras), source.title
+        self.length, self.once = source.length, source.once
+        self.extras = extras
+
+    def batches(self, needs: Needs) -> Iterator[Batch]:
+        arrays = {name: _sliceable(array) for name, array in self.extras.items() if name in needs}
+        end, shortest = 0, min(map(row_count, self.extras.values()))
+        for batch in self.source.batches({name: need for name, need in needs.items() if name not in arrays}):
+            span = slice(end, end := end + batch.length)
+            if end <= shortest:  # otherwise count on, so that the error has the true length
+                yield replace(batch, read=partial(_joined, batch.read, arrays, needs, span))
+        for name, array in self.extras.items():
+            check_length(name, row_count(array), end)
+
+
+def _joined(read: Callable[[], dict[str, Column]], *extras: Any) -> dict[str, Column]:
+    return read() | read_columns(*extras)

@@ -1,0 +1,142 @@
+"""Arrow record batches that arrive one after another: from a reader, a dataset, a query or a lazy frame."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from leastwise.errors import LeastwiseError
+from leastwise.sources.base import Source, batch_rows
+from leastwise.sources.columns import Batch, Needs
+from leastwise.sources.memory import arrow_column, library, polars_table, read_columns
+
+BATCH_BYTES = 2**25  # for rows of long text, of which a batch takes fewer
+
+
+def arrow_batches(tables: Iterable[Any], needs: Needs, name: str = "") -> Iterator[Batch]:
+    """Regroup tables or record batches of any size into batches of a useful one."""
+    start = 0
+    most_rows = batch_rows(len(needs))
+    for table in grouped(tables, most_rows // 2):
+        arrays = {key: arrow_column(table, key) for key in needs}
+        rows = min(most_rows, _rows_within_bytes(table))
+        for at in range(0, table.num_rows, rows):
+            span = slice(at, min(at + rows, table.num_rows))
+            read = partial(read_columns, arrays, needs, span, name, start)
+            yield Batch(read, span.stop - at, start + at, name=name, cells=partial(table.slice, at, span.stop - at))
+        start += table.num_rows
+
+
+def grouped(tables: Iterable[Any], rows: int) -> Iterator[Any]:
+    import pyarrow as pa
+
+    held = []
+    count = 0
+    size = 0
+    for table in map(pa.table, tables):
+        held.append(table)
+        count += table.num_rows
+        size += table.get_total_buffer_size()
+        if count >= rows or size >= BATCH_BYTES // 2:
+            yield pa.concat_tables(held)
+            held = []
+            count = size = 0
+    if count:
+        yield pa.concat_tables(held)
+
+
+def _rows_within_bytes(table: Any) -> int:
+    """How many rows fit in a batch once their dictionary-encoded text is spelt out."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    row_bytes = 1
+    for column in table.columns:
+        if pa.types.is_dictionary(column.type) and column.type.value_type in (pa.string(), pa.large_string()):
+            row_bytes += max(
+                (pc.max(pc.binary_length(part.dictionary)).as_py() or 0 for part in column.chunks), default=0
+            )
+    return max(BATCH_BYTES // row_bytes, 1)
+
+
+def decoded(table: Any, types: Mapping[str, Any]) -> Iterator[Any]:
+    """The table in pieces, with these dictionary columns as plain text."""
+    rows = _rows_within_bytes(table)
+    for start in range(0, table.num_rows, rows):
+        piece = table.slice(start, rows)
+        for name, kind in types.items():
+            piece = piece.set_column(piece.column_names.index(name), name, piece[name].cast(kind))
+        yield piece
+
+
+def index_columns(schema: Any) -> list[str]:
+    """Those that hold the index of the pandas frame that was saved."""
+    return [name for name in (schema.pandas_metadata or {}).get("index_columns", ()) if isinstance(name, str)]
+
+
+def one_pass_only(feature: str) -> LeastwiseError:
+    return LeastwiseError(
+        f"{feature} needs a second pass over the rows, and this stream can be read only once. "
+        "Give a file, a table or a lazy frame instead."
+    )
+
+
+class StreamSource(Source):
+    """`scan` yields the rows of the columns that it is given."""
+
+    def __init__(self, names: Sequence[str], scan: Callable[[list[str]], Iterable[Any]], once: bool = False) -> None:
+        self.names = tuple(names)
+        self.scan = scan
+        self.once = once
+        self.is_used = False
+
+    def batches(self, needs: Needs) -> Iterator[Batch]:
+        if self.once and self.is_used:
+            raise one_pass_only("This")
+        self.is_used = True
+        return arrow_batches(self.scan(list(needs) or list(self.names[:1])), needs)
+
+
+def open_stream(data: Any, wanted: Sequence[str]) -> StreamSource | None:
+    """For a lazy table. Any other Arrow stream is left to `open_c_stream`, since frames offer one too."""
+    if library(data) == "polars" and hasattr(data, "collect"):
+        return StreamSource(data.collect_schema().names(), partial(_collected, data))
+    if library(data) == "pyarrow" and hasattr(data, "scanner"):
+        index = set(index_columns(data.schema)) - set(wanted)
+        return StreamSource([name for name in data.schema.names if name not in index], partial(_scanned, data))
+    if type(data).__name__ == "DuckDBPyRelation":
+        return StreamSource(data.columns, partial(_queried, data))
+    return None
+
+
+def open_c_stream(data: Any) -> StreamSource | None:
+    """Nothing says whether such a stream can be had again, so it is read once."""
+    import pyarrow as pa
+
+    try:
+        reader = data if hasattr(data, "read_next_batch") else pa.RecordBatchReader.from_stream(data)
+    except pa.ArrowInvalid:  # one column, not a table
+        return None
+    return StreamSource(reader.schema.names, lambda names: (batch.select(names) for batch in reader), once=True)
+
+
+def _collected(frame: Any, names: list[str]) -> Iterator[Any]:
+    import polars as pl
+
+    every_name = frame.collect_schema().names()
+    used = frame.select(pl.nth([every_name.index(name) for name in names]))  # Polars reads ^a$ as a pattern
+    return map(polars_table, used.collect_batches(chunk_size=batch_rows(len(names))))
+
+
+def _scanned(dataset: Any, names: list[str]) -> Iterable[Any]:
+    batches: Iterable[Any] = dataset.to_batches(columns=names, batch_readahead=2, fragment_readahead=1)
+    return batches
+
+
+def _queried(relation: Any, names: list[str]) -> Iterable[Any]:
+    import pyarrow as pa
+
+    selection = ", ".join('"{}"'.format(name.replace('"', '""')) for name in names)
+    batches: Iterable[Any] = pa.RecordBatchReader.from_stream(relation.select(selection))
+    return batches

@@ -1,0 +1,209 @@
+"""One delimited text file as batches: decode, find the header, then split, judge and convert each chunk."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence, Set
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import chardet
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from leastwise.core.jit import Ints
+from leastwise.data.columns import Batch, Needs
+from leastwise.data.sources.formats import Opener, Reader, Seen, Task
+from leastwise.data.sources.options import Doubt, Options
+from leastwise.data.sources.text.cells import ColumnReader
+from leastwise.data.sources.text.chunks import Cells, Chunk, Types, chunks, rows_where, split
+from leastwise.data.sources.text.column import TextColumn
+from leastwise.data.sources.text.header import MAX_ROW_BYTES, Header, find_header, no_table
+from leastwise.data.sources.text.numbers import DecimalMarks
+from leastwise.data.sources.text.odd import Spotter
+from leastwise.data.sources.text.rule import Rule, Verdict
+from leastwise.data.sources.text.spellings import MISSING
+from leastwise.data.sources.text.survey import Survey
+from leastwise.errors import LeastwiseError, counted, printable, quoted
+from leastwise.sources.columns import Batch, Needs
+from leastwise.sources.formats import Opener, Reader, Seen, Task
+from leastwise.sources.options import Doubt, Options
+from leastwise.sources.text.cells import ColumnReader, DecimalMarks
+from leastwise.sources.text.chunks import Cells, Chunk, chunks, rows_where, split
+from leastwise.sources.text.header import MAX_ROW_BYTES, Header, find_header, no_table
+from leastwise.sources.text.odd import Spotter
+from leastwise.sources.text.rule import Rule, Verdict
+from leastwise.sources.text.spellings import MISSING
+from leastwise.sources.text.survey import Survey
+
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_HEAD_BYTES = 2**16
+_HEAD_LINES = 8  # at least, below those that the options pass over
+_CONTROLS = re.compile("[\x01-\x08\x0e-\x19\x1c-\x1f]|\0(?=[^\0])")
+_MOST_CONTROLS = 0.01  # their share in any text
+
+
+def _encoding(data: bytes) -> str | None:
+    return chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)["encoding"]
+
+
+def open_text(name: str, opener: Opener, options: Options, wanted: Sequence[str]) -> TextReader:
+    with opener.open() as (stream, _):
+        start = stream.read(_HEAD_BYTES)
+    if len(start) == _HEAD_BYTES and b"\0" not in start:
+        start = start.rstrip(bytes(range(128, 256)))  # the last character may be cut short
+    encoding = options.encoding or _encoding(start) or "utf-8"
+    opener = replace(opener, encoding=encoding)
+    text = start.decode(encoding, errors="replace")
+    if text.startswith("%PDF") or len(_CONTROLS.findall(text)) > max(_MOST_CONTROLS * len(text), 2):
+        raise LeastwiseError(
+            f"{printable(name)} is a binary file of a kind that leastwise does not read. Save the table as CSV, "
+            "Parquet, Feather or xlsx."
+        )
+    skipped = options.skipped(name)
+    lines = _HEAD_LINES + max([options.header or 0, *(len(run) for run in skipped if run.start == 1)])
+    with opener.open() as (stream, _):
+        head = stream.read(_HEAD_BYTES)
+        while max(head.count(b"\n"), head.count(b"\r")) < lines and len(head) < MAX_ROW_BYTES:
+            if not (more := stream.read(len(head))):
+                break
+            head += more
+        header = find_header(head.decode(errors="replace"), wanted, options, skipped, whole=not stream.read(1))
+    if header is None:
+        raise no_table(printable(name))
+    return TextReader(name, opener, header, options, skipped)
+
+
+class TextReader(Reader):
+    """`stored` names the columns in which a workbook holds fractions, whose decimal mark is thus known."""
+
+    def __init__(
+        self,
+        name: str,
+        opener: Opener,
+        header: Header,
+        options: Options,
+        skipped: list[range],
+        stored: Set[str] = set(),
+    ) -> None:
+        self.name = name
+        self.opener = opener
+        self.header = header
+        self.options = options
+        self.skipped = skipped
+        self.stored = stored
+        self.names = tuple(name for name in header.names if name)
+        self.places = {name: k for k, name in enumerate(header.names)}
+        self.nulls = ("",) if options.as_is else MISSING
+        self.spotter = Spotter(header, options)
+        self.rule = Rule(self.spotter, self._scan, printable(name), options.decimal)
+        self.readers: dict[str, ColumnReader] = {}
+
+    def left_out(self) -> set[int]:
+        return self.rule.verdict().left_out
+
+    def tasks(self, needs: Needs, seen: Seen) -> Iterator[Task]:
+        if not needs.keys() <= self.readers.keys():
+            survey = Survey({name: self._sample(name) for name in needs}, self._columns)
+            marks = DecimalMarks(survey, self.header.separator == ",", self.stored, seen)
+            self.readers = {name: ColumnReader(TextColumn(name, survey, self.options, seen), marks) for name in needs}
+        readers = {name: self.readers[name] for name in needs}
+        with self.opener.open() as (stream, done):
+            for chunk in self._chunks(stream, len(needs)):
+                yield partial(self._batch, readers, needs, chunk), done()
+
+    def _sample(self, name: str) -> dict[int, str]:
+        k = self.places[name]
+        marks = self.options.marks(name)
+        rows = (row for row in self.spotter.ordinary_sample if self.header.fits(row.cells))
+        return {row.line: row.cells[k] for row in rows if row.cells[k] not in marks}
+
+    def _chunks(self, stream: Any, width: int) -> Iterator[Chunk]:
+        return chunks(stream, self.header.lines, self.header.separator, printable(self.name), width)
+
+    def _batch(self, readers: dict[str, ColumnReader], needs: Needs, chunk: Chunk) -> Batch:
+        chunk = self._decoded(chunk)
+        types = {self.places[name]: readers[name].direct_type(need) for name, need in needs.items()}
+        may_hold_na = [name for name in needs if readers[name].na_may_be_code]
+        nulls = [null for null in self.nulls if null != "NA" or not may_hold_na]
+        cells, verdict = self._data(chunk, [self.places[name] for name in needs], nulls, types)
+        for name in may_hold_na:
+            self._require_na_to_be_clear(name, chunk, cells)
+        notes = [note for line, note in sorted(verdict.notes.items()) if 0 <= line - chunk.first_line < chunk.lines]
+        if (
+            not self.header.row
+            and self.options.header is None
+            and chunk.first_line == self.header.lines + 1
+            and chunk.lines
+        ):
+            notes.insert(0, f"{printable(self.name)} has no header, so its columns are column1, column2 and so on.")
+        batch = Batch(dict, len(cells.lines), name=self.name, lines=cells.lines, notes=tuple(notes))
+        columns = {name: readers[name].read(cells.columns[self.places[name]], needs[name], batch) for name in needs}
+        return replace(batch, read=columns.copy, cells=partial(self._every_cell, chunk, cells.lines))
+
+    def _decoded(self, chunk: Chunk) -> Chunk:
+        """Where the first rows were ASCII, they could not tell the encoding."""
+        if chunk.data.isascii():
+            return chunk
+        encoding = _encoding(chunk.data) if self.opener.encoding == "ascii" else None
+        return replace(chunk, data=chunk.data.decode(encoding or "utf-8").encode().removeprefix(b"\xef\xbb\xbf"))
+
+    def _split(self, chunk: Chunk, columns: Sequence[int], nulls: Sequence[str], types: Types) -> Cells:
+        """Without the lines and the values that the user has ruled out."""
+        cells = split(chunk, self.header, columns, printable(self.name), nulls, types)
+        is_skipped = np.zeros(len(cells.lines), np.bool_)
+        for run in self.skipped:
+            is_skipped[cells.lines.searchsorted(run.start) : cells.lines.searchsorted(run.stop)] = True
+        cells = cells.without(is_skipped)
+        for k, column in cells.columns.items():
+            if marks := self.spotter.marks[k]:
+                is_mark = pc.is_in(pc.utf8_trim_whitespace(column), pa.array(marks))
+                cells.columns[k] = pc.if_else(is_mark, None, column)
+        return cells
+
+    def _data(self, chunk: Chunk, columns: Sequence[int], nulls: Sequence[str], types: Types) -> tuple[Cells, Verdict]:
+        """The rows that the rule takes for data."""
+        cells = self._split(chunk, sorted({*columns, *self.spotter.label_columns}), nulls, types)
+        verdict = Verdict() if self.options.as_is else self.rule.for_chunk(chunk, cells)
+        for doubt in verdict.doubts:
+            raise doubt
+        cells = cells.without(np.isin(cells.lines, list(verdict.left_out)))
+        for line, count in cells.ragged.items():
+            raise self._ragged(line, count)
+        return cells, verdict
+
+    def _ragged(self, line: int, count: int) -> Doubt:
+        width = len(self.header.names)
+        remedy = "Complete the row."
+        if count > width:
+            remedy = "A cell may hold the separator, as a decimal comma does: correct it or put it in quotes."
+        problem = f"Line {line} of {printable(self.name)} has {counted(count, 'cell')} where the table has {width}."
+        return Doubt(f"{problem} {remedy}", {"If it is not data": {"skip": [line]}}, or_as_is=False)
+
+    def _require_na_to_be_clear(self, name: str, chunk: Chunk, cells: Cells) -> None:
+        """R puts quotes round a code and none round a missing value. Where NA is written like the codes, ask."""
+        lines = cells.lines[rows_where(pc.match_substring_regex(cells.columns[self.places[name]], "^ *NA *$"))]
+        physical = chunk.data.splitlines() if len(lines) else []
+        for line in lines.tolist():
+            if b'"NA"' in physical[line - chunk.first_line] or not self.header.quotes_names:
+                raise Doubt(
+                    f"Column {quoted(name)} has 'NA' at line {line} of {printable(self.name)}, among codes such as "
+                    f"{quoted(self.readers[name].column.values[0])}.",
+                    {"If it means that the value is missing": {"missing": ["NA"]}},
+                )
+
+    def _scan(self, columns: Sequence[int], read: Callable[..., Any] | None = None) -> Iterator[tuple[Chunk, Any]]:
+        with self.opener.open() as (stream, _):
+            for chunk in map(self._decoded, self._chunks(stream, len(columns))):
+                yield chunk, (read or self._split)(chunk, columns, self.nulls, {})
+
+    def _columns(self, names: Sequence[str]) -> Iterator[tuple[dict[str, Any], Ints]]:
+        for _, (cells, _) in self._scan([self.places[name] for name in names], self._data):
+            yield {name: cells.columns[self.places[name]] for name in names}, cells.lines
+
+    def _every_cell(self, chunk: Chunk, lines: Ints) -> Any:
+        names = [name or f"column{k + 1}" for k, name in enumerate(self.header.names)]
+        cells = split(chunk, self.header, range(len(names)), printable(self.name), nulls=("",), types={})
+        return pa.Table.from_arrays(list(cells.without(~np.isin(cells.lines, lines)).columns.values()), names)

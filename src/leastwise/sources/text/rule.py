@@ -1,0 +1,312 @@
+"""The one rule for lines that may not be data.
+
+Where it is certain that a line is not data, it is left out with a note. Where it only may be, the user is asked.
+Every other line is data, and arithmetic alone never drops one.
+
+Chunks without an odd line pass unexamined. The first odd line starts one survey of the whole file, which judges them
+all. So neither the ends of the chunks nor the columns of the model bear on the outcome.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from leastwise.core.jit import Floats, Ints
+from leastwise.data.sources.options import Doubt, runs
+from leastwise.data.sources.text.arithmetic import UNLIKELY, Span, chance_of_agreement
+from leastwise.data.sources.text.chunks import Cells, Chunk
+from leastwise.data.sources.text.numbers import decimal_proof, lenient_numbers
+from leastwise.data.sources.text.odd import BLANK, LABELS, Odd, Spotter
+from leastwise.errors import listing, quoted
+from leastwise.sources.options import Doubt, runs
+from leastwise.sources.text.arithmetic import UNLIKELY, Span, chance_of_agreement
+from leastwise.sources.text.cells import decimal_proof, lenient_numbers
+from leastwise.sources.text.chunks import Cells, Chunk
+from leastwise.sources.text.odd import BLANK, LABELS, Odd, Spotter
+
+Scan = Callable[[Sequence[int]], Iterator[tuple[Chunk, Cells]]]  # the whole file, split into these columns
+
+HEAD_LINES = 2_000  # a longer file is not surveyed for a label that these show to be a category
+MOST_JUDGED = 1_000  # lines with one label
+_COMMON = 20  # lines in the head that make a category
+_MEDIAN_LINES = 10_000  # a median needs the values themselves, so it is checked only this far
+_NUMBER_COLUMNS = 24  # those on which the arithmetic is checked
+_MOST_STRAYS = 5  # rows below a summary; more are a section of their own
+_FEWEST_ROWS = 3  # beside fewer, Average is taken for a rating
+
+
+@dataclass
+class Verdict:
+    left_out: set[int] = field(default_factory=set)
+    notes: dict[int, str] = field(default_factory=dict)  # by the first line that each is about
+    doubts: list[Doubt] = field(default_factory=list)
+    categories: set[str] = field(default_factory=set)
+
+
+@dataclass
+class _Claim:
+    """A line that may sum up others. The chances are those of `chance_of_agreement` with the rows on each side."""
+
+    odd: Odd
+    numbers: Floats
+    rows_before: Span  # the ordinary rows since the claim before
+    above: float | None = None
+    below: float | None = None
+
+
+@dataclass
+class _Table:
+    """What a survey saw. `first` and `last` are the lines of the outermost rows of data."""
+
+    rows_after: Span  # the ordinary rows since the last claim
+    claims: list[_Claim] = field(default_factory=list)
+    others: list[Odd] = field(default_factory=list)
+    first: float = np.inf
+    last: int = 0
+    end: int = 0
+    is_whole: bool = True
+
+
+class Rule:
+    def __init__(self, spotter: Spotter, scan: Scan, name: str, decimal: str | None) -> None:
+        self.spotter = spotter
+        self.scan = scan
+        self.name = name
+        self.decimal = decimal
+        self.verdicts: dict[int | None, Verdict] = {}  # by the last line surveyed
+        self.lock = threading.RLock()
+
+    def for_chunk(self, chunk: Chunk, cells: Cells) -> Verdict:
+        def has_odd_line(categories: set[str]) -> bool:
+            return bool(cells.ragged) or any(self.spotter.odd_lines(chunk, cells, categories))
+
+        is_worth_a_look = HEAD_LINES in self.verdicts or has_odd_line(set())
+        if is_worth_a_look and has_odd_line(self.verdict(HEAD_LINES).categories):
+            return self.verdict()
+        return Verdict()
+
+    def verdict(self, last_line: int | None = None) -> Verdict:
+        with self.lock, np.errstate(all="ignore"):
+            if last_line not in self.verdicts:
+                categories = set() if last_line else self.verdict(HEAD_LINES).categories
+                table = self._survey(last_line, categories, _COMMON if last_line else MOST_JUDGED)
+                self.verdicts[last_line] = _judged(table, self.name)
+            return self.verdicts[last_line]
+
+    def _survey(self, last_line: int | None, categories: set[str], most: int) -> _Table:
+        spotter = self.spotter
+        columns = spotter.number_columns[:_NUMBER_COLUMNS]
+        sample = (row.cells[k] for row in spotter.ordinary_sample for k in columns if k < len(row.cells))
+        decimal = self.decimal or next(filter(None, map(decimal_proof, sample)), ".")
+        table = _Table(Span.of(np.empty((0, len(columns))), keep=True))
+        counts: Counter[str] = Counter()
+        for chunk, cells in self.scan(sorted({*spotter.label_columns, *columns})):
+            if last_line and cells.lines.max(initial=0) > last_line:
+                cells = cells.without(cells.lines > last_line)
+                table.is_whole = False
+            odd_lines = []
+            judged_enough = {kind for kind, count in counts.items() if count > most}
+            for odd in spotter.odd_lines(chunk, cells, categories | judged_enough):
+                if counts[odd.kind] <= most:
+                    odd_lines.append(odd)
+                if odd.kind not in ("header", "comment", "ruling"):
+                    counts[odd.kind] += 1
+            numbers = np.empty((len(cells.lines), len(columns)))
+            for j, k in enumerate(columns):
+                numbers[:, j] = lenient_numbers(cells.columns[k], decimal)
+            _include(table, odd_lines, cells.lines, numbers)
+            if not table.is_whole:
+                break
+        return table
+
+
+def _include(table: _Table, odd_lines: list[Odd], lines: Ints, numbers: Floats) -> None:
+    """Add a chunk's rows to the table: `lines` is (rows,) and `numbers` is (rows, columns)."""
+    is_ordinary = ~np.isin(lines, [odd.line for odd in odd_lines])
+
+    def ordinary(rows: slice) -> Span:
+        last_line = int(lines[rows][is_ordinary[rows]].max(initial=0))
+        return Span.of(numbers[rows][is_ordinary[rows]], keep=last_line <= _MEDIAN_LINES)
+
+    start = 0
+    for odd in odd_lines:
+        if odd.kind not in (*LABELS, "blank"):
+            table.others.append(odd)
+            continue
+        row = int(lines.searchsorted(odd.line))
+        table.claims.append(_Claim(odd, numbers[row].copy(), table.rows_after + ordinary(slice(start, row))))
+        table.rows_after = ordinary(slice(0))
+        start = row
+    table.rows_after += ordinary(slice(start, None))
+    table.end = int(lines.max(initial=table.end))
+    if is_ordinary.any():
+        table.first = min(table.first, lines[is_ordinary][0])
+        table.last = int(lines[is_ordinary][-1])
+
+
+def _judged(table: _Table, name: str) -> Verdict:
+    verdict = Verdict()
+    summaries, doubted = _judged_claims(table, verdict)
+    not_data = {*summaries, *doubted}
+    for claim in table.claims:
+        if claim.odd not in not_data:
+            table.first = min(table.first, claim.odd.line)
+            table.last = max(table.last, claim.odd.line)
+    reasons: dict[tuple[str, str], list[int]] = defaultdict(list)
+    for odd in summaries:
+        reasons["sums up rows above it", "sum up rows above them"].append(odd.line)
+    for odd in table.others:
+        if reason := _reason(odd, table):
+            reasons[reason].append(odd.line)
+        elif not verdict.doubts:
+            verdict.doubts.append(_doubt(odd, table, name))
+        if odd.kind in ("header", "note"):
+            verdict.left_out.add(odd.line)
+    for (singular, plural), lines in reasons.items():
+        verdict.left_out.update(lines)
+        verdict.notes[min(lines)] = f"Left out {_lines(lines)} of {name}, which {plural if lines[1:] else singular}."
+    if (foot := _foot_with_strays(table, {*summaries}, not_data)) is not None:
+        problem = (
+            f"Line {foot.line} of {name} sums up the rows above it, so the few rows below it may be summaries too."
+        )
+        above = [odd.line for odd in (*summaries, *doubted) if odd.line < foot.line]
+        verdict.doubts.append(Doubt(problem, {"If they are": {"skip": [*runs(above), f"{foot.line}-{table.end}"]}}))
+    if doubted:
+        verdict.doubts.append(_doubt_of_summaries(doubted, summaries, name))
+    return verdict
+
+
+def _foot_with_strays(table: _Table, summaries: set[Odd], not_data: set[Odd]) -> Odd | None:
+    """The first of the closing summaries, if rows with other labels, such as Range, stand among or below them."""
+    foot = None
+    rows_below = table.rows_after.rows_with_numbers
+    for claim in reversed(table.claims):
+        if rows_below > _MOST_STRAYS or (claim.odd in summaries and claim.rows_before.rows and not rows_below):
+            break
+        if rows_below and claim.above is not None and claim.odd in not_data:
+            foot = claim.odd
+        rows_below += claim.rows_before.rows_with_numbers
+    return foot
+
+
+def _reason(odd: Odd, table: _Table) -> tuple[str, str] | None:
+    """Why the line is certainly not data, said of one line and of several; None if that is not certain."""
+    if odd.kind == "comment":
+        return "is a comment or a footnote", "are comments or footnotes"
+    if odd.kind == "ruling":
+        return "has no words or numbers", "have no words or numbers"
+    if odd.kind == "note" and odd.line < table.first:
+        return "has units or labels, not values", "have units or labels, not values"
+    if odd.kind == "note" and odd.line > table.last:
+        return "is a note below the table", "are notes below the table"
+    if odd.kind == "header" and not (odd.is_after_gap and table.first < odd.line < table.last):
+        return "repeats the header", "repeat the header"
+    return None
+
+
+def _doubt(odd: Odd, table: _Table, name: str) -> Doubt:
+    opening = f"At line {odd.line} of {name}, {quoted(odd.text)}"
+    if odd.kind == "numbering":
+        return Doubt(f"{opening} may number the columns or give their units.", {"If so": {"skip": [odd.line]}})
+    if odd.kind == "commented row":
+        lines = [other.line for other in table.others if other.kind == odd.kind]
+        return Doubt(f"{opening} starts a row that may have been commented out.", {"If so": {"skip": runs(lines)}})
+    headings = [other.line for other in table.others if other.kind in ("header", "note") and not _reason(other, table)]
+    ways: dict[str, dict[str, Any]] = {
+        "To read only the rows above it": {"skip": [f"{odd.line}-{table.end}"]},
+        "To read all the rows as one table": {"skip": runs(headings)},
+    }
+    return Doubt(f"{opening} may start a second table.", ways, or_as_is=False)
+
+
+def _doubt_of_summaries(doubted: list[Odd], summaries: list[Odd], name: str) -> Doubt:
+    """The advice skips the certain summaries too, since their arithmetic may rest on where the others end."""
+    odd = min(doubted, key=lambda odd: odd.line)
+    problem = f"is labelled {quoted(odd.text)}, but its numbers leave it open whether it sums up other rows"
+    if odd.kind == "blank":
+        problem = "has no label, and numbers that sum up other rows"
+    if len(doubted) > 1:
+        problem += f" (in doubt are {_lines([odd.line for odd in doubted])})"
+    lines = runs(odd.line for odd in (*doubted, *summaries))
+    return Doubt(f"The row at line {odd.line} of {name} {problem}.", {"If it is not data": {"skip": lines}})
+
+
+def _lines(lines: list[int]) -> str:
+    return f"lines {listing(runs(lines))}" if len(lines) > 1 else f"line {lines[0]}"
+
+
+def _judged_claims(table: _Table, verdict: Verdict) -> tuple[list[Odd], list[Odd]]:
+    """The lines that are certainly summaries, and those that may be. Lines with one label share their fate."""
+    claims = table.claims
+    spans = [*(claim.rows_before for claim in claims), table.rows_after]
+    for claim, chance in zip(claims, _chances(claims, spans, table), strict=True):
+        claim.above = chance
+    for claim, chance in zip(claims[::-1], _chances(claims[::-1], spans[::-1], table), strict=True):
+        claim.below = chance
+    rows = sum(span.rows for span in spans)
+    by_kind = defaultdict(list)
+    for claim in claims:
+        by_kind[claim.odd.kind].append(claim)
+    foot = [claim for claim in claims if claim.odd.line > table.last and claim.above is not None]
+    summaries = []
+    doubted = []
+    for kind, alike in by_kind.items():
+        telling = [claim for claim in alike if min(claim.above or 1, claim.below or 1) * len(alike) < UNLIKELY]
+        if kind != "blank" and len(alike) <= MOST_JUDGED and all(_is_borne_out(claim, foot) for claim in alike):
+            summaries += [claim.odd for claim in alike]
+        elif 2 * len(telling) >= len(alike) or _is_suspect(alike, table, rows):
+            doubted += [claim.odd for claim in alike]
+        elif telling:
+            doubted += [claim.odd for claim in telling]
+        elif len(alike) >= _COMMON and not table.is_whole:
+            verdict.categories.add(kind)
+    return summaries, doubted
+
+
+def _is_borne_out(claim: _Claim, foot: list[_Claim]) -> bool:
+    """A word such as Max or Average needs more than a total does: digits, or the company of other summaries."""
+    if claim.above is None:
+        return False
+    has_company = len(foot) > 1 and any(claim is other for other in foot)
+    return (claim.odd.kind == "total" and claim.odd.is_label) or claim.above < UNLIKELY or has_company
+
+
+def _is_suspect(alike: list[_Claim], table: _Table, rows: int) -> bool:
+    """Whether the label alone is reason to ask. One that several rows share may be a category."""
+    where = LABELS.get(alike[0].odd.kind, BLANK).is_suspect
+    if where == "never" or not all(claim.odd.is_label for claim in alike):
+        return False
+    if len(alike) > 1:
+        return where == "anywhere" and rows >= 2 * len(alike)  # each would sum up two rows or more
+    is_in_place = where == "if alone" or alike[0].odd.line > table.last
+    return where == "anywhere" or (is_in_place and rows >= _FEWEST_ROWS)
+
+
+def _chances(claims: list[_Claim], spans: list[Span], table: _Table) -> Iterator[float | None]:
+    """Compare each claim with the section that it closes, and with all the rows so far. `spans` precede the claims."""
+    section = everything = Span.of(np.empty((0, len(spans[0].total))), keep=True)
+    is_closed = False
+    for claim, rows in zip(claims, spans, strict=False):
+        if rows.rows:
+            section = rows if is_closed else section + rows
+            everything += rows
+            is_closed = False
+        odd = claim.odd
+        statistics = LABELS.get(odd.kind, BLANK).statistics
+        chances = (chance_of_agreement(claim.numbers, span, statistics) for span in (section, everything))
+        chance = min((each for each in chances if each is not None), default=None)
+        yield chance
+        is_foot = odd.kind != "blank" and odd.line > table.last
+        if is_foot or (odd.kind == "total" and odd.is_label) or (chance or 1) < UNLIKELY:
+            is_closed = True
+        else:
+            own = Span.of(claim.numbers[None, :], keep=True)
+            section = own if is_closed else section + own
+            everything += own
+            is_closed = False

@@ -1,0 +1,151 @@
+"""Files whose columns have types: Parquet, Arrow IPC (Feather), Stata, SPSS and SAS."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from leastwise.errors import LeastwiseError, missing_extra, printable
+from leastwise.sources.base import batch_rows
+from leastwise.sources.columns import Needs
+from leastwise.sources.folders import File
+from leastwise.sources.formats import Reader, Seen, Task
+from leastwise.sources.options import Options
+from leastwise.sources.streams import BATCH_BYTES, arrow_batches, decoded, index_columns
+from leastwise.sources.text.header import respelt
+
+
+@dataclass(frozen=True)
+class _Contents:
+    """`tables` yields the rows of the columns that it is given, each with the kind that is needed of it."""
+
+    names: list[str]
+    length: int | None
+    tables: Callable[[Needs], Iterator[Any]]
+    index: Sequence[str] = ()
+
+
+def open_typed(kind: str, file: File, options: Options, wanted: Sequence[str], every_column: bool) -> Reader:
+    if kind == "parquet":
+        contents = _parquet(file.path)
+    elif kind.startswith("arrow"):
+        contents = _arrow(file.path, is_stream=kind == "arrow stream")
+    else:
+        contents = _statistical(file, kind, options)
+    return _TypedReader(file.name, contents, wanted, every_column)
+
+
+class _TypedReader(Reader):
+    def __init__(self, name: str, contents: _Contents, wanted: Sequence[str], every_column: bool) -> None:
+        self.name = name
+        self.contents = contents
+        self.every_column = every_column
+        stored = [name for name in contents.names if not re.fullmatch(r"__(index_level_\d+|null_dask_index)__", name)]
+        spelt = respelt(stored, wanted)
+        self.stored = dict(zip(spelt, stored, strict=True))
+        # As in the frame that was saved, its index is no part of '.'.
+        self.names = tuple(name for name in spelt if self.stored[name] not in contents.index or name in wanted)
+
+    def tasks(self, needs: Needs, seen: Seen) -> Iterator[Task]:
+        names = list(self.stored) if self.every_column else list(needs) or list(self.stored)[:1]
+        stored = {self.stored[name]: needs.get(name) for name in names}
+        tables = (table.select(list(stored)).rename_columns(names) for table in self.contents.tables(stored))
+        for batch in arrow_batches(tables, needs, self.name):
+            yield partial(replace, batch), (batch.start + batch.length) / (self.contents.length or float("inf"))
+
+
+def _parquet(path: Path) -> _Contents:
+    # Spark's INT96 timestamps overflow as nanoseconds.
+    opened = partial(pq.ParquetFile, path, buffer_size=2**20, pre_buffer=False, coerce_int96_timestamp_unit="us")
+    with opened() as parquet:
+        schema = parquet.schema_arrow
+        metadata = parquet.metadata
+
+    def tables(needs: Needs) -> Iterator[Any]:
+        """Text comes encoded, as it is stored, so that a long repeated string is spelt out a few rows at a time."""
+        text = {
+            field.name for field in schema if field.name in needs and field.type in (pa.string(), pa.large_string())
+        }
+        for k in range(metadata.num_row_groups):
+            group = metadata.row_group(k)
+            columns = map(group.column, range(group.num_columns) if text else ())
+            chunks = [chunk for chunk in columns if chunk.path_in_schema in text]
+            encoded = [chunk.path_in_schema for chunk in chunks if chunk.has_dictionary_page]
+            text_bytes = sum(chunk.total_uncompressed_size for chunk in chunks)
+            rows = min(batch_rows(len(needs)) // 2, BATCH_BYTES * group.num_rows // (text_bytes + 1) + 1)
+            with opened(metadata=metadata, read_dictionary=encoded) as parquet:
+                for batch in parquet.iter_batches(rows, [k], list(needs), use_threads=False):
+                    yield from decoded(pa.table(batch), {name: schema.field(name).type for name in encoded})
+
+    return _Contents(schema.names, metadata.num_rows, tables, index_columns(schema))
+
+
+def _arrow(path: Path, is_stream: bool) -> _Contents:
+    open_ipc = pa.ipc.open_stream if is_stream else pa.ipc.open_file
+    with pa.OSFile(str(path)) as stream:
+        schema = open_ipc(stream).schema
+
+    def tables(needs: Needs) -> Iterator[Any]:
+        only = pa.ipc.IpcReadOptions(included_fields=[schema.names.index(name) for name in needs])
+        with pa.OSFile(str(path)) as stream:
+            reader = open_ipc(stream, options=only)
+            yield from reader if is_stream else map(reader.get_batch, range(reader.num_record_batches))
+
+    return _Contents(schema.names, None, tables, index_columns(schema))
+
+
+def _statistical(file: File, kind: str, options: Options) -> _Contents:
+    """pyreadstat makes missing values of the codes that the file declares as such."""
+    try:
+        import pyreadstat
+    except ImportError as error:
+        cause = f"{printable(file.name)} is a Stata, SPSS or SAS file."
+        raise LeastwiseError(f"{cause} {missing_extra('stata', error)}") from None
+
+    def call(function: str, path: Path, **keywords: Any) -> Any:
+        try:
+            return getattr(pyreadstat, function)(str(path), output_format="dict", **keywords)
+        except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
+            raise OSError(error) from None
+
+    read = partial(call, f"read_{kind}", file.path, **({"encoding": options.encoding} if options.encoding else {}))
+    _, metadata = read(metadataonly=True)
+    labels = metadata.variable_value_labels
+    catalogs = [file.path.with_suffix(".sas7bcat"), file.path.with_name("formats.sas7bcat")]
+    if kind == "sas7bdat" and (catalog := next(filter(Path.is_file, catalogs), None)):
+        formats = call("read_sas7bcat", catalog)[1].value_labels
+        labels = {name: formats[form] for name, form in metadata.variable_to_label.items() if form in formats}
+
+    def tables(needs: Needs) -> Iterator[Any]:
+        columns, _ = read(usecols=list(needs))
+        arrays = {}
+        for name, need in needs.items():
+            marks = set(options.marks(name))
+            values = [
+                None if value == "" or str(value).removesuffix(".0") in marks else value for value in columns[name]
+            ]
+            arrays[name] = _labelled(values, {} if options.as_is or need == "number" else labels.get(name, {}))
+        yield pa.table(arrays)
+
+    return _Contents(metadata.column_names, metadata.number_rows, tables)
+
+
+def _labelled(values: list[Any], labels: dict[Any, str]) -> Any:
+    """Categories in the order of their codes, if each value has a label. Labels on some values only mark a scale."""
+    array = pa.array(values, from_pandas=True)
+    present = array.drop_null().unique().to_pylist()
+    if not present or not labels.keys() >= set(present):
+        return array
+    codes = sorted(code for code in labels if isinstance(code, str) == isinstance(present[0], str))
+    names = [labels[code] for code in codes]
+    if len(set(names)) < len(names):  # codes that share a label stay apart
+        names = [f"{labels[code]} ({code})" for code in codes]
+    position = {code: k for k, code in enumerate(codes)}
+    return pa.DictionaryArray.from_arrays(pa.array(map(position.get, values), pa.int32()), names)

@@ -1,1 +1,0 @@
-"""Inference, tuning and diagnostics. Nothing here reads files or prints."""
