@@ -24,7 +24,7 @@ def shape(n, p):
 def twins(n, p):
     X, y = data(n, p)
     X[:, 1] = X[:, 0] + 1e-4 * X[:, 1]
-    assert lw.ols(X, y).tally.summaries[""].is_exact
+    assert lw.ols(X, y).grams.total.is_exact
     best = race({"leastwise": lambda: ours(X, y), "peer": lambda: LinearRegression().fit(X, y).coef_}, rounds=3)
     row(f"{n:,} x {p}", ms(best["leastwise"]), against(best, "peer"))
 

@@ -3,7 +3,6 @@
 from contextlib import contextmanager
 from unittest.mock import patch
 
-from leastwise.passes import model_rows as sample
 from leastwise.sources import base
 from leastwise.sources.text import chunks
 
@@ -12,7 +11,6 @@ from leastwise.sources.text import chunks
 def batches_of(cells):
     with (
         patch.object(base, "BATCH_CELLS", cells),
-        patch.object(sample, "BATCH_CELLS", cells),
         patch.object(chunks, "CHUNK_BYTES", min(8 * cells, chunks.CHUNK_BYTES)),
     ):
         yield

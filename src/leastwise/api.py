@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from leastwise import options
-from leastwise.design.design import Design
 from leastwise.errors import LeastwiseError, option, quoted
 from leastwise.estimators.ols import least_squares
 from leastwise.estimators.ridge import fitting
@@ -16,17 +15,15 @@ from leastwise.estimators.ridge.reading import Reading
 from leastwise.estimators.ridge.untuned import held_out_error
 from leastwise.inference.robust import robust
 from leastwise.passes import guards
-from leastwise.passes.binding import for_fitting
-from leastwise.passes.dataset import Rows, Totals, finish
+from leastwise.passes.binding import Extras, for_fitting
+from leastwise.passes.dataset import Dataset
+from leastwise.passes.folds import FoldPlan, LabelledFolds
+from leastwise.passes.grams import Grams
 from leastwise.results.ols import OLSFit
 from leastwise.results.ridge import RidgeFit
 from leastwise.results.summary import Summary
 from leastwise.sources.engines.dispatch import adopted
 from leastwise.sources.streams import one_pass_only
-
-# What a Summary holds in place of a number of folds.
-_NO_FOLDS = 0
-_LABELLED_FOLDS = -1
 
 
 def ols(
@@ -61,32 +58,30 @@ def ols(
     model, data = _paired(formula, data, X, y)
     cov = options.checked_cov(cov, cluster, sigma2)
     search = options.ols_search(cv, folds, seed)
-    rows, measured_rows = _ols_rows(partial(_rows, model, data, intercept, weights, weight_kind), cluster, folds)
+    extras = Extras(weights=weights, weight_kind=weight_kind, cluster=cluster, folds=folds)
+    rows = _dataset(model, data, extras, intercept=intercept)
     if cov != "classical":
         _require_second_pass(rows, option("cov", cov))
     if search.method == "loo":
         _require_second_pass(rows, option("cv", "loo"))
-    if measured_rows is None:
+    if rows is None:
         search = options.for_summary(search, model)
-        reading = Reading.of(finish(model.tally))
+        reading = Reading.of(model.grams.coded())
     else:
-        reading = search.read(measured_rows, exact=False)
-    totals = reading.totals
-    if rows and folds is not None:
-        totals = _apart_from_folds(totals, rows)
-    estimate, error, totals = least_squares(totals, rows)
-    sandwich = robust(estimate, rows.under(totals.design), cov) if rows and cov != "classical" else None
-    held_out = held_out_error(estimate, reading, measured_rows, search) if search.method else None
+        reading = search.read(rows, exact=False)
+    if folds is not None:
+        _require_fold_labels(reading.grams)
+    estimate, error, grams = least_squares(reading.grams, rows)
     return OLSFit(
-        totals.design,
-        totals.counts,
-        estimate,
-        error,
-        totals.summary.log_weight,
-        sigma2 and float(sigma2),
-        sandwich,
-        held_out=held_out,
-        tally=totals.tally,
+        layout=grams.layout,
+        counts=grams.counts,
+        estimate=estimate,
+        error=error,
+        log_weight=grams.total.log_weight,
+        sigma2=None if sigma2 is None else float(sigma2),
+        robust=robust(estimate, rows.under(grams.layout), cov) if rows and cov != "classical" else None,
+        held_out=held_out_error(estimate, reading, rows, search) if search.method else None,
+        grams=grams.before_coding,
     )
 
 
@@ -123,7 +118,7 @@ def ridge(
     model, data = _paired(formula, data, X, y)
     search = options.ridge_search(alpha, cv, folds, rule, seed)
     guards.check_sparse(model)
-    rows = _rows(model, data, intercept, weights, weight_kind, ("folds", folds))
+    rows = _dataset(model, data, Extras(weights=weights, weight_kind=weight_kind, folds=folds), intercept=intercept)
     penalty_for = partial(
         options.penalty, standardize=standardize, penalize_intercept=penalize_intercept, unpenalized=unpenalized
     )
@@ -132,10 +127,17 @@ def ridge(
     if rows:
         fitted = fitting.fit(rows, search, penalty_for)
     else:
-        reading = Reading.of(finish(model.tally))
-        fitted = fitting.from_summaries(reading, None, options.for_summary(search, model), penalty_for(reading.totals))
-    totals = fitted.totals
-    return RidgeFit(totals.design, totals.counts, fitted.estimate, fitted.error, fitted.ridge, tally=totals.tally)
+        reading = Reading.of(model.grams.coded())
+        fitted = fitting.from_grams(reading, None, options.for_summary(search, model), penalty_for(reading.grams))
+    grams = fitted.grams
+    return RidgeFit(
+        layout=grams.layout,
+        counts=grams.counts,
+        estimate=fitted.estimate,
+        error=fitted.error,
+        ridge=fitted.ridge,
+        grams=grams.before_coding,
+    )
 
 
 def summarize(
@@ -159,16 +161,13 @@ def summarize(
     after: an earlier summary to add these rows to, dealing folds on from where it stopped.
     """
     model, data = _paired(formula, data, X, y)
-    dealer = None
-    if cv is not None and folds is None:
-        dealer = replace(options.dealer(cv, seed), dealt=after.n if after else 0)
-    rows = for_fitting(model, data, intercept, weights, weight_kind, ("folds", folds))
-    guards.check_width(rows.design)
-    tally = rows.tally(exact=True, dealer=dealer, by_groups=folds is not None, more_to_come=True)
-    if dealer:
-        summary = Summary(tally, dealer.folds)
-    else:
-        summary = Summary(tally, _NO_FOLDS if folds is None else _LABELLED_FOLDS)
+    plan: FoldPlan | None = None
+    if folds is not None:
+        plan = LabelledFolds()
+    elif cv is not None:
+        plan = replace(options.dealer(cv, seed), dealt=after.n if after else 0)
+    rows = for_fitting(model, data, Extras(weights=weights, weight_kind=weight_kind, folds=folds), intercept=intercept)
+    summary = Summary(rows.grams(exact=True, folds=plan, more_to_come=True), plan)
     return after + summary if after else summary
 
 
@@ -180,64 +179,32 @@ def _paired(formula: Any, data: Any, X: Any, y: Any) -> tuple[Any, Any]:
     return (model, adopted(data)) if isinstance(model, str) else (adopted(model), data)
 
 
-def _rows(
-    model: Any, data: Any, intercept: bool, weights: Any, weight_kind: str, groups: tuple[str, Any]
-) -> Rows | None:
+def _dataset(model: Any, data: Any, extras: Extras, *, intercept: bool) -> Dataset | None:
     """None for a summary."""
-    if isinstance(model, Summary):
-        if data is not None or weights is not None or groups[1] is not None or not intercept:
-            raise LeastwiseError(
-                f"A summary holds no rows, so it takes no data, intercept, weights or {groups[0]}. "
-                "Give those with the rows."
-            )
-        return None
-    return for_fitting(model, data, intercept, weights, weight_kind, groups)
+    if not isinstance(model, Summary):
+        return for_fitting(model, data, extras, intercept=intercept)
+    if data is not None or extras.by_keyword() or not intercept:
+        raise LeastwiseError(
+            "A summary holds no rows, so it takes no data, intercept, weights, cluster or folds. "
+            "Give those with the rows."
+        )
+    return None
 
 
-def _require_second_pass(rows: Rows | None, feature: str) -> None:
+def _require_second_pass(rows: Dataset | None, feature: str) -> None:
     if rows is None:
         raise LeastwiseError(f"{feature} needs the rows themselves, and a summary holds none. Fit from the data.")
     if rows.source.once:
         raise one_pass_only(feature)
 
 
-def _ols_rows(
-    bind: Callable[[tuple[str, Any]], Rows | None], cluster: Any, folds: Any
-) -> tuple[Rows | None, Rows | None]:
-    """The rows for the fit, whose groups are the clusters, and those for `mse`, whose groups may be the folds."""
-    if folds is None:
-        rows = bind(("cluster", cluster))
-        return rows, rows
-    by_fold = bind(("folds", folds))
-    assert by_fold  # a summary refuses folds
-    if cluster is None:
-        return by_fold.under(_without_groups(by_fold.design)), by_fold
-    _require_second_pass(by_fold, option("cluster"))
-    by_cluster = bind(("cluster", cluster))
-    assert by_cluster
-    # Neither column of labels is among those that '.' stands for.
-    dot = tuple(name for name in by_fold.design.dot if name != by_cluster.design.groups)
-    return by_cluster.under(replace(by_cluster.design, dot=dot)), by_fold.under(replace(by_fold.design, dot=dot))
-
-
-def _without_groups(design: Design) -> Design:
-    return replace(design, groups=None, given=tuple(name for name in design.given if name != design.groups))
-
-
-def _apart_from_folds(by_fold: Totals, rows: Rows) -> Totals:
-    """The totals of `rows`, which must be the same rows that were summed by fold."""
-    folds = by_fold.design.groups
-    clusters = rows.design.groups
-    if clusters is None:
-        totals = replace(by_fold, design=_without_groups(by_fold.design))
-        differ = folds in by_fold.counts.by_column and folds not in rows.design.needs()
-    else:
-        totals = finish(rows.tally())
-        differ = (totals.counts.used, totals.counts.gaps) != (by_fold.counts.used, by_fold.counts.gaps)
-    if differ:
-        names = quoted(folds) if clusters is None else f"{quoted(folds)} or {quoted(clusters)}"
+def _require_fold_labels(grams: Grams) -> None:
+    """Measuring least squares must not change it, as dropping the rows without a fold would."""
+    roles = grams.layout.spec.roles
+    assert roles.folds
+    needed_anyway = grams.layout.with_roles(replace(roles, folds=None)).needs(with_response=True)
+    if roles.folds.column in grams.counts.missing and roles.folds.column not in needed_anyway:
         raise LeastwiseError(
-            f"Some rows have no label in {names}, so the fit and its held-out error would be of different rows. "
-            "Give every row a label, or leave those rows out."
+            f"Some rows have no label in {quoted(roles.folds.column)}, so the fit and its held-out error would be of "
+            "different rows. Give every row a label, or leave those rows out."
         )
-    return totals

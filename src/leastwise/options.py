@@ -15,8 +15,8 @@ from leastwise.estimators.ridge.fitting import Search
 from leastwise.estimators.ridge.spectrum import Penalty
 from leastwise.inference.robust import KINDS
 from leastwise.passes import guards
-from leastwise.passes.dataset import Totals
-from leastwise.passes.folds import Dealer
+from leastwise.passes.folds import RandomFolds
+from leastwise.passes.grams import Grams
 from leastwise.results.ridge import checked_grid
 from leastwise.results.summary import Summary
 
@@ -79,43 +79,43 @@ def for_summary(search: Search, summary: Summary) -> Search:
         return search
     if search.alpha is None:
         return replace(search, dealer=None, method="kfold" if summary.folds else "gcv")
-    asked = search.dealer.folds
+    asked = search.dealer.count
     if not summary.folds:
         raise LeastwiseError(
             f"This summary kept no folds apart, so none can be held out. Make it with lw.summarize(..., cv={asked})."
         )
-    count = summary.folds if summary.folds > 0 else len(summary.tally.summaries)
+    count = summary.folds.count if isinstance(summary.folds, RandomFolds) else len(summary.grams.by_fold)
     if asked != count:
         raise LeastwiseError(f"cv is {asked}, and this summary was made with {count} folds. Give cv={count}.")
     return replace(search, dealer=None)
 
 
-def dealer(cv: Any, seed: Any) -> Dealer:
+def dealer(cv: Any, seed: Any) -> RandomFolds:
     if not isinstance(cv, Integral) or not 2 <= int(cv) <= guards.MAX_FOLDS:
         raise LeastwiseError(f'cv is {quoted(cv)}. Give from 2 to {guards.MAX_FOLDS:,} folds, or "loo".')
     if not isinstance(seed, Integral):
         raise LeastwiseError(f"seed is {quoted(seed)}. Give a whole number.")
-    return Dealer(int(cv), int(seed) % 2**63)
+    return RandomFolds(int(cv), int(seed) % 2**63)
 
 
 def penalty(
-    totals: Totals, *, standardize: bool, penalize_intercept: bool, unpenalized: Sequence[str | int] | str | None
+    grams: Grams, *, standardize: bool, penalize_intercept: bool, unpenalized: Sequence[str | int] | str | None
 ) -> Penalty:
     wanted = [] if unpenalized is None else np.array(unpenalized, dtype=object).ravel().tolist()
     return Penalty(
-        intercept=totals.coding.model.intercept,
+        intercept=grams.layout.spec.has_intercept,
         standardize=bool(standardize),
         penalize_intercept=bool(penalize_intercept),
-        unpenalized=_columns_of(wanted, totals) if wanted else (),
+        unpenalized=_columns_of(wanted, grams) if wanted else (),
     )
 
 
-def _columns_of(wanted: list[Any], totals: Totals) -> tuple[int, ...]:
+def _columns_of(wanted: list[Any], grams: Grams) -> tuple[int, ...]:
     """The column numbers of terms, of single columns by name, and of positions in X."""
-    names = totals.coding.column_names()
+    names = grams.layout.names
     known: dict[Any, list[int]] = {name: [k] for k, name in enumerate(names)}
     known |= {position: [position + 1] for position in range(len(names) - 1)}
-    known |= {name: group.tolist() for name, group in totals.coding.groups().items()}
+    known |= {name: group.tolist() for name, group in grams.layout.columns_by_term.items()}
     columns = set[int]()
     for name in wanted:
         if name not in known:

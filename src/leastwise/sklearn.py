@@ -13,7 +13,9 @@ import numpy as np
 
 from leastwise import api
 from leastwise.core.jit import Floats
+from leastwise.design.roles import Role
 from leastwise.errors import LeastwiseError, missing_extra
+from leastwise.passes.folds import RandomFolds
 from leastwise.results.fit import Fit
 from leastwise.results.ridge import RidgeFit
 from leastwise.results.summary import Summary
@@ -196,12 +198,14 @@ def _targets(y: Any) -> Any:
 
 def _so_far(result: Fit, folds: int) -> Summary:
     """The rows behind a result, as a weighted summary: a row without a weight has weight 1."""
-    tally = result.tally
-    if tally is None or not tally.summaries:
+    grams = result.grams
+    if grams is None or not grams.by_fold:
         raise LeastwiseError(
             "A fit on more columns than rows keeps no summary to add to. Use partial_fit from the start."
         )
-    return Summary(replace(tally, design=replace(tally.design, weights=tally.design.weights or "weights")), folds)
+    roles = replace(grams.layout.spec.roles, weights=Role("weights", is_given=True))
+    plan = RandomFolds(folds, seed=0) if folds else None
+    return Summary(replace(grams, layout=grams.layout.with_roles(roles)), plan)
 
 
 def _shortest(result: Fit) -> Floats:
@@ -209,8 +213,8 @@ def _shortest(result: Fit) -> Floats:
     estimate = result.estimate
     coef = np.nan_to_num(estimate.coef)
     aliased = np.flatnonzero(np.isnan(estimate.coef[1:])) + 1
-    if len(aliased) and estimate.factor:
-        idle = estimate.factor.basis.hi[aliased, 1:-1] * estimate.coordinates.scale[1:-1]
+    if len(aliased) and estimate.ldl:
+        idle = estimate.ldl.basis.hi[aliased, 1:-1] * estimate.coordinates.scale[1:-1]
         change = idle.T @ np.linalg.lstsq(idle.T, coef[1:])[0]
         coef[1:] -= change
         if result.has_intercept:

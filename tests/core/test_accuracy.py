@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 
 import leastwise as lw
-from leastwise.core.block import Block, Panel
-from leastwise.core.gram import summarize
-from leastwise.passes.dataset import Rows
+from leastwise.core.block import Block, DenseColumns
+from leastwise.core.gram import gram_of
+from leastwise.passes.first_pass import FirstPass
+from leastwise.sources.base import Source
 from tests.support import ROOT, close, rational_fit, sample
 
 N = 150_000  # past the size that always takes the exact kernel
@@ -71,11 +72,16 @@ def test_ridge_keeps_its_digits(kind):
     ("kind", "passes"), [("plain", ["fast"]), ("close 1e-7", ["fast", "refine"]), ("twins 1e-6", ["fast", "exact"])]
 )
 def test_rows_are_read_again_only_when_needed(kind, passes, monkeypatch):
-    made, tally, reduce = [], Rows.tally, Rows.reduce
-    monkeypatch.setattr(
-        Rows, "tally", lambda self, exact=False: made.append("exact" if exact else "fast") or tally(self, exact)
-    )
-    monkeypatch.setattr(Rows, "reduce", lambda self, compute: made.append("refine") or reduce(self, compute))
+    made = []
+
+    def counting(source, needs, job):
+        if isinstance(job, FirstPass):
+            made.append("exact" if job.exact else "fast")
+        else:
+            made.append("refine")
+        return job(source.batches(needs), 0)
+
+    monkeypatch.setattr(Source, "reduce", counting)
     lw.ols(*hard(kind, N)[:2])
     assert made == passes
 
@@ -94,14 +100,14 @@ def test_many_columns_match_the_exact_route(twist):
 @pytest.mark.parametrize("kind", ["plain", "two values", "wild weights"])
 def test_kernels_stay_within_their_stated_error(kind, exact):
     X, _, w = hard(kind, 5000)
-    summary = summarize(Block((Panel(X),), len(X), w), exact)
+    gram = gram_of(Block((DenseColumns(X),), len(X), w), exact)
     with mpmath.workprec(300):
         z = mpmath.matrix(
-            [[1, *(mpmath.mpf(x) - o for x, o in zip(row, summary.coordinates.origin[1:], strict=True))] for row in X]
+            [[1, *(mpmath.mpf(x) - o for x, o in zip(row, gram.coordinates.origin[1:], strict=True))] for row in X]
         )
         for r, c in zip(*np.tril_indices(4), strict=True):
             right = mpmath.fsum(z[k, int(r)] * z[k, int(c)] * (1 if w is None else w[k]) for k in range(len(X)))
-            assert abs(right - summary.gram.hi[r, c] - summary.gram.lo[r, c]) <= 2 * summary.error[r] * summary.error[c]
+            assert abs(right - gram.products.hi[r, c] - gram.products.lo[r, c]) <= 2 * gram.error[r] * gram.error[c]
 
 
 def test_a_tenth_degree_polynomial():

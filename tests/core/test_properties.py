@@ -42,18 +42,23 @@ LAYOUTS = {
     st.booleans(),
 )
 def test_both_kernels_on_any_layout(seed, p, n, layout, dtype, weighted, exact):
-    from leastwise.core.block import Block, Panel
-    from leastwise.core.gram import summarize
+    from leastwise.core.block import Block, DenseColumns
+    from leastwise.core.gram import gram_of
 
     X, w = sample(n, p, seed)
     X, w = LAYOUTS[layout if layout != "byte-swapped" else "rows"](X.astype(dtype)), np.abs(w) if weighted else None
-    block = Block((Panel(X), Panel(np.sin(X[:, :1], dtype=float))), n, w, np.arange(0, n, 3) if seed % 3 == 0 else None)
-    summary = summarize(block, exact)
-    z = block.shifted(summary.coordinates.origin, summary.coordinates.scale)
+    block = Block(
+        (DenseColumns(X), DenseColumns(np.sin(X[:, :1], dtype=float))),
+        n,
+        w,
+        np.arange(0, n, 3) if seed % 3 == 0 else None,
+    )
+    gram = gram_of(block, exact)
+    z = block.shifted(gram.coordinates.origin, gram.coordinates.scale)
     right = (z.T * block.picked_weights()) @ z
-    close(summary.gram.hi, np.tril(right), 0, 1e-13 * right.max())
-    close([summary.low, summary.high], block.ranges(), 0)
-    close(summary.log_weight, np.log(block.picked_weights()).sum(), 1e-12, 1e-12)
+    close(gram.products.hi, np.tril(right), 0, 1e-13 * right.max())
+    close([gram.low, gram.high], block.ranges(), 0)
+    close(gram.log_weight, np.log(block.picked_weights()).sum(), 1e-12, 1e-12)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

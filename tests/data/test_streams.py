@@ -8,7 +8,7 @@ import pytest
 
 import leastwise as lw
 from leastwise import progress
-from leastwise.passes.dataset import Rows
+from leastwise.passes.dataset import CodedDataset
 from tests.support import close, mixed_frame, sample
 
 FRAME = mixed_frame(600).sort_values("g", ascending=False, ignore_index=True)  # the baseline comes last
@@ -68,14 +68,14 @@ def test_a_one_shot_stream_refuses_the_rest_by_name_and_unread():
 
 
 def test_a_file_that_changes_between_passes(write, monkeypatch):
-    path, reduce = write(FRAME.to_csv()), Rows.reduce
+    path, reduce = write(FRAME.to_csv()), CodedDataset.reduce
 
     def after_a_change(rows, compute):
         path.write_text(FRAME[::-1].to_csv())
         os.utime(path, ns=(0, 0))
         return reduce(rows, compute)
 
-    monkeypatch.setattr(Rows, "reduce", after_a_change)
+    monkeypatch.setattr(CodedDataset, "reduce", after_a_change)
     with pytest.raises(lw.LeastwiseError, match="changed while"):
         lw.ols("y ~ x", path, cov="HC1")
 

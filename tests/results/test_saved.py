@@ -1,6 +1,7 @@
 import contextlib
 import json
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,6 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import leastwise as lw
+from leastwise.design.spec import spec_of
+from leastwise.design.terms.factor import FactorTerm
 from leastwise.store.envelope import checksum
 from tests.support import PENGUINS, ROOT, close, mixed_frame, sample
 
@@ -158,8 +161,9 @@ def test_a_saved_model_does_not_depend_on_todays_coding(tmp_path, monkeypatch, v
     right = (before.terms, before.predict(new).tolist())
     if version == 2:
         before.save(path := tmp_path / "m.json")
-        monkeypatch.setattr("leastwise.design.design.expand", None)
-    monkeypatch.setattr("leastwise.design.coding._without_baseline", lambda _, levels: levels[:-1])
+        spec_of.cache_clear()
+        monkeypatch.setattr("leastwise.design.spec.parse", None)
+    monkeypatch.setattr(FactorTerm, "without_baseline", lambda self: replace(self, coded=self.levels[:-1]))
     after = lw.load(path)
     assert (after.terms, after.predict(new).tolist()) == right
 

@@ -99,7 +99,7 @@ def test_folds_from_rows_equal_folds_from_summaries(options, small_batches, monk
     monkeypatch.setattr(reading, "_FEW_FOLDS", 2)
     for data in (frame, tmp_path / "data.csv"):
         fit = lw.ridge("y ~ x * z + g * h", data, **options)
-        assert not fit.tally.summaries
+        assert not fit.grams.by_fold
         close(fit.cv, right.cv, 1e-11)
         close(fit.coef, right.coef, 1e-11)
 

@@ -149,7 +149,7 @@ def _loaded(path: str) -> Fit:
         raise LeastwiseError(
             f"{printable(path)} is a summary, not a model. Fit it with lw.ols or lw.ridge, and save that."
         )
-    for note in notes.about_scale(fit.design):
+    for note in notes.about_scale(fit.layout):
         print(printable(note), file=sys.stderr)
     return fit
 

@@ -12,7 +12,7 @@ from leastwise.core.jit import Floats, Ints
 
 
 @dataclass(frozen=True, slots=True)
-class Panel:
+class DenseColumns:
     """Adjacent columns: an (n, k) float32 or float64 array, and what float64 could not hold of them."""
 
     hi: NDArray[Any]
@@ -21,9 +21,9 @@ class Panel:
 
 @dataclass(frozen=True, slots=True)
 class Block:
-    """Panels side by side. A column of ones is implied before them; `rows` picks a subset."""
+    """The `parts` side by side. A column of ones is implied before them; `rows` picks a subset."""
 
-    panels: tuple[Panel, ...]
+    parts: tuple[DenseColumns, ...]
     length: int
     weights: Floats | None = None
     rows: Ints | None = None
@@ -35,7 +35,7 @@ class Block:
     @property
     def m(self) -> int:
         """Columns, the ones included."""
-        return 1 + sum([panel.hi.shape[1] for panel in self.panels])
+        return 1 + sum([panel.hi.shape[1] for panel in self.parts])
 
     def picked(self, values: NDArray[Any]) -> NDArray[Any]:
         return values if self.rows is None else values[self.rows]
@@ -51,7 +51,7 @@ class Block:
         """[1, (x - origin) * scale] as one (n, m) array, unweighted."""
         result, start = np.empty((self.n, self.m)) if out is None else out, 1
         result[:, 0] = 1.0
-        for panel in self.panels:
+        for panel in self.parts:
             span = slice(start, start + panel.hi.shape[1])
             np.subtract(self.picked(panel.hi), origin[span], out=result[:, span])
             if panel.lo is not None:
@@ -63,13 +63,13 @@ class Block:
 
     def ranges(self) -> Floats:
         """(2, m): each column's lowest and highest value, with those of the weights at 0."""
-        parts = [self.picked_weights()[:, None], *(self.picked(panel.hi) for panel in self.panels)]
+        parts = [self.picked_weights()[:, None], *(self.picked(panel.hi) for panel in self.parts)]
         return np.hstack([[part.min(axis=0), part.max(axis=0)] for part in parts], dtype=np.float64)
 
     def layout(self) -> Ints:
         """One row of (ADDRESS, ..., LENGTH) for the weights, then two for each panel: its hi and its lo."""
         table = [_ABSENT if self.weights is None else _describe(self.weights[:, None])]
-        for panel in self.panels:
+        for panel in self.parts:
             table += (_describe(panel.hi), _ABSENT if panel.lo is None else _describe(panel.lo))
         return np.array(table, dtype=np.int64)
 

@@ -1,4 +1,4 @@
-"""The summary: weighted cross-products of z = [1, (x - origin) * scale], in double-double. Summaries add."""
+"""The Gram: weighted cross-products of z = [1, (x - origin) * scale], in double-double. Grams add."""
 
 from __future__ import annotations
 
@@ -79,21 +79,21 @@ class Moments:
 
 
 @dataclass(frozen=True, slots=True)
-class Summary:
-    """`gram` is (m, m) and lower triangular; its entry i, j is right to within error[i] * error[j].
+class Gram:
+    """`products` is (m, m) and lower triangular; its entry i, j is right to within error[i] * error[j].
 
     `low` and `high` are the columns' ranges, with that of the weights at 0.
     """
 
     n: int
     coordinates: Coordinates
-    gram: DD
+    products: DD
     error: Floats
     low: Floats
     high: Floats
     log_weight: float
 
-    def __add__(self, other: Summary) -> Summary:
+    def __add__(self, other: Gram) -> Gram:
         """O(m^2). The heavier side lends its origin, which keeps the origin near the mean."""
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
         place, own, theirs = (
@@ -108,23 +108,23 @@ class Summary:
     @property
     def weight(self) -> float:
         scale = self.coordinates.weight_scale
-        return float(self.gram.hi[0, 0]) / scale / scale
+        return float(self.products.hi[0, 0]) / scale / scale
 
     @property
     def is_exact(self) -> bool:
-        return bool(self.error[0] ** 2 <= 4 * EXACT_NOISE * self.gram.hi[0, 0])
+        return bool(self.error[0] ** 2 <= 4 * EXACT_NOISE * self.products.hi[0, 0])
 
-    def moved(self, coordinates: Coordinates) -> Summary:
+    def moved(self, coordinates: Coordinates) -> Gram:
         return _merged((self,), coordinates, self.low, self.high)
 
     def squared_norms(self, mix: DD) -> tuple[Floats, Floats]:
         """sum(w * (z @ b)**2) for each row b of `mix`, and the error of each."""
-        products = (mix @ self.gram.symmetrised()).hi
+        products = (mix @ self.products.symmetrised()).hi
         return np.maximum((products * mix.hi).sum(axis=1), 0.0), np.square(mix.hi) @ np.square(self.error)
 
-    def take(self, columns: Ints) -> Summary:
-        """The summary of these columns, 0 first. Column -1 stands for one that is zero in every row."""
-        absent, gram = columns < 0, self.gram.symmetrised()[np.ix_(columns, columns)]
+    def take(self, columns: Ints) -> Gram:
+        """The Gram of these columns, 0 first. Column -1 stands for one that is zero in every row."""
+        absent, gram = columns < 0, self.products.symmetrised()[np.ix_(columns, columns)]
         for part in (gram.hi, gram.lo):
             part[absent] = part[:, absent] = 0.0
         old = self.coordinates
@@ -132,18 +132,18 @@ class Summary:
             np.where(absent, 0.0, values[columns]) for values in (old.origin, self.error, self.low, self.high)
         )
         new = Coordinates(origin, np.where(absent, 1.0, old.scale[columns]), old.weight_scale)
-        return Summary(self.n, new, gram.lower(), error, low, high, self.log_weight)
+        return Gram(self.n, new, gram.lower(), error, low, high, self.log_weight)
 
     def moments(self) -> Moments:
         found = np.empty((2, len(self.low)))
-        _centre(self.gram.hi, self.gram.lo, self.coordinates.origin, self.coordinates.scale, found)
+        _centre(self.products.hi, self.products.lo, self.coordinates.origin, self.coordinates.scale, found)
         return Moments(self.weight, found[0], found[1], self.low, self.high)
 
 
-def summarize(block: Block, exact: bool) -> Summary | None:
+def gram_of(block: Block, exact: bool) -> Gram | None:
     """Read a block once, in O(n m^2). None if it holds NaN, infinity or a weight that is not positive."""
     m, layout = block.m, block.layout()
-    exact = exact or any(panel.lo is not None for panel in block.panels)
+    exact = exact or any(panel.lo is not None for panel in block.parts)
     frame = _first_frame(block, layout)
     coordinates = Coordinates(frame[0], frame[1], 1.0)
     sums, ranges, logs = _sums(block, layout, frame, np.empty((2, 0, m)), exact)
@@ -159,7 +159,7 @@ def summarize(block: Block, exact: bool) -> Summary | None:
         if not np.isfinite(error).all():
             return None
     log_weight = 2 * (logs * math.log(2) - block.n * math.log(coordinates.weight_scale))
-    return Summary(block.n, coordinates, DD(sums[0], sums[1]), error, ranges[0], ranges[1], log_weight)
+    return Gram(block.n, coordinates, DD(sums[0], sums[1]), error, ranges[0], ranges[1], log_weight)
 
 
 def cross_products(block: Block, coordinates: Coordinates, mix: DD) -> DD:
@@ -216,16 +216,24 @@ def coordinates_for(origin: Floats, low: Floats, high: Floats) -> Coordinates:
     return Coordinates(origin, np.ldexp(1.0, -exponent), weight_scale)
 
 
-def _merged(parts: tuple[Summary, ...], new: Coordinates, low: Floats, high: Floats) -> Summary:
+def _merged(parts: tuple[Gram, ...], new: Coordinates, low: Floats, high: Floats) -> Gram:
     m = len(low)
     gram, error = DD.of(np.zeros((m, m))), np.zeros(m)
     target, scratch = new.frame(), np.empty((5, m))
     for part in parts:
         _absorb(
-            gram.hi, gram.lo, error, target, part.gram.hi, part.gram.lo, part.error, part.coordinates.frame(), scratch
+            gram.hi,
+            gram.lo,
+            error,
+            target,
+            part.products.hi,
+            part.products.lo,
+            part.error,
+            part.coordinates.frame(),
+            scratch,
         )
     n, log_weight = sum(part.n for part in parts), sum(part.log_weight for part in parts)
-    return Summary(n, new, gram, error, low, high, log_weight)
+    return Gram(n, new, gram, error, low, high, log_weight)
 
 
 @kernel

@@ -49,7 +49,7 @@ class Elimination:
 
 
 @dataclass(frozen=True, slots=True)
-class Factor:
+class LDL:
     """An elimination, read out for use. All of it is in `coordinates`.
 
     `constants` is T[:, 0] as it would be about the origin 0, where the user's intercept lives.
@@ -115,11 +115,11 @@ def square_root(problem: Problem) -> tuple[Floats, Elimination]:
     return root, _eliminate_exactly(problem, root)
 
 
-def read_out(problem: Problem, found: Elimination) -> Factor:
+def read_out(problem: Problem, found: Elimination) -> LDL:
     place, out = problem.coordinates, np.zeros((3, len(found.pivots)))
     basis, gram = found.basis, problem.gram
     _read_out(basis.hi, basis.lo, found.pivots, place.origin * place.scale, gram.hi[-1], gram.lo[-1], out)
-    return Factor(place, basis, found.pivots, out[0], out[1, :-1], out[2, :-1])
+    return LDL(place, basis, found.pivots, out[0], out[1, :-1], out[2, :-1])
 
 
 def _eliminate_exactly(problem: Problem, root: Floats) -> Elimination:

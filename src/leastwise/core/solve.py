@@ -17,9 +17,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from leastwise.core.dd import DD
-from leastwise.core.gram import EXACT_NOISE, Coordinates, Moments, Summary
+from leastwise.core.gram import EXACT_NOISE, Coordinates, Gram, Moments
 from leastwise.core.jit import Bools, Floats, Ints, kernel
-from leastwise.core.ldl import Elimination, Factor, Problem, eliminate, read_out
+from leastwise.core.ldl import LDL, Elimination, Problem, eliminate, read_out
 from leastwise.threads import one_blas_thread
 
 TOLERANCE = 1e-10
@@ -31,7 +31,7 @@ Reread = Callable[[Coordinates, DD], DD]  # `cross_products`, added over all the
 class Solution:
     """A factor with the estimated relative errors of its variances, its RSS and its worst coefficient."""
 
-    factor: Factor
+    ldl: LDL
     slack: Floats
     doubt: float
     rss_error: float
@@ -42,15 +42,15 @@ class Solution:
         return max(self.doubt, self.rss_error, self.coef_error)
 
 
-def pose(summary: Summary, moments: Moments, precision: Floats, intercept: bool, centred: bool) -> Problem:
+def pose(summary: Gram, moments: Moments, precision: Floats, intercept: bool, centred: bool) -> Problem:
     """`precision` is each column's machine epsilon. Only a free intercept allows a `centred` origin."""
     if not centred:
         summary = summary.moved(replace(summary.coordinates, origin=np.zeros(len(precision))))
     place, skip = summary.coordinates, np.zeros(len(precision), dtype=np.bool_)
     skip[0] = not intercept
     rounding = np.hypot(moments.mean, moments.sd) * place.scale
-    rounding *= precision * math.sqrt(summary.gram.hi[0, 0])
-    return Problem(place, summary.gram, summary.error, rounding, skip, summary.is_exact)
+    rounding *= precision * math.sqrt(summary.products.hi[0, 0])
+    return Problem(place, summary.products, summary.error, rounding, skip, summary.is_exact)
 
 
 def solve(problem: Problem, tolerance: float = TOLERANCE) -> Solution:
@@ -70,7 +70,7 @@ def refine(problem: Problem, first: Solution, reread: Reread) -> Solution:
 
 def refined(problem: Problem, first: Solution, reread: Reread) -> tuple[Solution, float]:
     """The solution before it is `settled`, and the error of forming y's remainder."""
-    old = first.factor
+    old = first.ldl
     weak = np.array([len(old.pivots) - 1])
     if problem.is_exact:
         weak = np.append(np.flatnonzero((first.slack[:-1] > 1e-16 * old.pivots[:-1]) & old.kept), weak)
@@ -95,7 +95,7 @@ def refined(problem: Problem, first: Solution, reread: Reread) -> tuple[Solution
 
 def settled(solution: Solution, forming: float = 0.0) -> Solution:
     """Accept a solution as final: a coefficient or an RSS within its error of zero is zero. Changes its factor."""
-    factor = solution.factor
+    factor = solution.ldl
     if math.isinf(solution.doubt):
         return solution
     moves = np.sqrt(factor.variances) * (math.sqrt(solution.doubt * solution.slack[-1]) + forming)
@@ -107,7 +107,7 @@ def settled(solution: Solution, forming: float = 0.0) -> Solution:
     return replace(solution, rss_error=solution.rss_error if factor.pivots[-1] else 0.0, coef_error=float(error))
 
 
-def _rebase(problem: Problem, old: Factor, weak: Ints, products: DD, forming: Floats) -> Problem:
+def _rebase(problem: Problem, old: LDL, weak: Ints, products: DD, forming: Floats) -> Problem:
     m, gram = len(problem.error), problem.gram.copy()
     for k, column in enumerate(weak):
         gram[column, :column] = products[k, :column]
@@ -133,7 +133,7 @@ def _assess(problem: Problem, found: Elimination, tolerance: float) -> Solution:
     return Solution(factor, found.slack, total, rss_error(found), coef_error)
 
 
-def _reach(factor: Factor, error: Floats) -> Floats:
+def _reach(factor: LDL, error: Floats) -> Floats:
     """The mean square move of each coefficient when random errors of size `error` meet (X'WX)^-1.
 
     The plain bound has every weak direction act at once, and overstates this by up to a factor of m.

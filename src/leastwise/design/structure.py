@@ -10,9 +10,10 @@ import numpy as np
 
 from leastwise.core.gram import Moments
 from leastwise.core.jit import Bools, Ints
-from leastwise.design.coding import treatment_coding
-from leastwise.design.design import Design
-from leastwise.formula.functions import Variable
+from leastwise.design.layout import Layout
+from leastwise.design.terms.base import Variable
+from leastwise.design.terms.factor import FactorTerm
+from leastwise.design.terms.numeric import NumericTerm
 from leastwise.formula.syntax import Name, names_in
 
 _MOST_DUMMIES = 30
@@ -20,7 +21,7 @@ _TWO_VALUED = 1e-10  # how nearly a variance must equal the largest that its mea
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Term:
+class PlacedTerm:
     """`columns` are its numbers in [1 X]. `reads` names the data's columns behind it.
 
     `cells` is the number of combinations of levels that its factors have, and 0 if it has no factor.
@@ -48,58 +49,50 @@ class Term:
 class Structure:
     """The terms of a fitted design. Each column of an array is a term."""
 
-    def __init__(self, design: Design) -> None:
-        self.terms = _array_terms(design) if design.form == "array" else _formula_terms(design)
-        self._readers: dict[str, list[Term]] = defaultdict(list)
+    def __init__(self, layout: Layout) -> None:
+        self.terms = _array_terms(layout) if layout.spec.form == "array" else _formula_terms(layout)
+        self._readers: dict[str, list[PlacedTerm]] = defaultdict(list)
         for term in self.terms:
             for name in term.reads:
                 self._readers[name].append(term)
 
-    def relatives(self, term: Term) -> list[Term]:
+    def relatives(self, term: PlacedTerm) -> list[PlacedTerm]:
         """The other terms that read a column that this one reads: its powers, its products and their parts."""
         sharing = (other for name in sorted(term.reads) for other in self._readers[name])
         return [other for other in dict.fromkeys(sharing) if other is not term]
 
-    def parts(self, term: Term) -> list[Term]:
+    def parts(self, term: PlacedTerm) -> list[PlacedTerm]:
         """The simpler terms that an interaction, a power or a product is built on."""
         if len(term.variables) > 1:
             return [other for other in self.relatives(term) if set(other.variables) < set(term.variables)]
-        if isinstance(term.variables[0].inner, Name):
+        if isinstance(term.variables[0].expression, Name):
             return []
         return [
             other
             for other in self.relatives(term)
-            if len(other.variables) == 1 and isinstance(other.variables[0].inner, Name)
+            if len(other.variables) == 1 and isinstance(other.variables[0].expression, Name)
         ]
 
 
-def _array_terms(design: Design) -> list[Term]:
+def _array_terms(layout: Layout) -> list[PlacedTerm]:
     return [
-        Term(label=name, variables=(Variable(name, Name(name)),), columns=np.array([k]), reads=frozenset([name]))
-        for k, name in enumerate(treatment_coding(design).names(), 1)
+        PlacedTerm(label=name, variables=(NumericTerm(name, Name(name)),), columns=columns, reads=frozenset([name]))
+        for name, columns in layout.columns_by_reported_term().items()
     ]
 
 
-def _formula_terms(design: Design) -> list[Term]:
-    assert design.found
-    levels = design.found.levels
-    coding = treatment_coding(design)
+def _formula_terms(layout: Layout) -> list[PlacedTerm]:
     terms = []
-    for parts, (label, columns) in zip(coding.terms, coding.groups().items(), strict=True):
-        variables = tuple(coding.model.variables[k] for k, _ in parts)
-        baselines = {
-            variable.name: next(iter(set(levels[variable.name]).difference(coded)), None)
-            for variable, (_, coded) in zip(variables, parts, strict=True)
-            if variable.name in levels
-        }
+    for term, crossing, columns in zip(layout.terms, layout.spec.crossings, layout.term_columns, strict=True):
+        factors = [variable for variable in term.variables if isinstance(variable, FactorTerm)]
         terms.append(
-            Term(
-                label=label,
-                variables=variables,
+            PlacedTerm(
+                label=term.name,
+                variables=tuple(layout.spec.variables[k] for k in crossing),
                 columns=columns,
-                reads=frozenset(name for variable in variables for name in names_in(variable.inner)),
-                cells=math.prod(len(levels[name]) for name in baselines) if baselines else 0,
-                baselines=baselines,
+                reads=frozenset(name for variable in term.variables for name in names_in(variable.expression)),
+                cells=math.prod(len(factor.levels) for factor in factors) if factors else 0,
+                baselines={factor.name: factor.baseline for factor in factors},
             )
         )
     return terms

@@ -12,7 +12,7 @@ from leastwise.core.block import Block
 from leastwise.core.dd import DD
 from leastwise.core.gram import Coordinates, Moments, project
 from leastwise.core.jit import Bools, Floats
-from leastwise.core.ldl import Factor
+from leastwise.core.ldl import LDL
 from leastwise.sources.columns import EPSILON
 
 _FLOAT64_AMPLIFICATION = 1e4  # whitening that magnifies rounding more than this is done in double-double
@@ -23,7 +23,7 @@ class Estimate:
     """`slopes` (of [1 X]), `rss` and `tss` are in `coordinates`; `coef` is in the user's units.
 
     `n` counts rows, or sums frequency weights. `rank` is the degrees of freedom used, effective ones for
-    ridge. `factor` is that of X'WX plus any penalty; ridge on more columns than rows has none.
+    ridge. `ldl` is the factor of X'WX plus any penalty; ridge on more columns than rows has none.
     """
 
     coordinates: Coordinates
@@ -35,7 +35,7 @@ class Estimate:
     rank: float
     moments: Moments
     precision: Floats
-    factor: Factor | None
+    ldl: LDL | None
 
     @property
     def df_resid(self) -> float:
@@ -107,9 +107,9 @@ class Estimate:
     def unanswerable(self, block: Block) -> Bools:
         """Rows that break a dependence among the training columns, so that the fit cannot speak for them."""
         aliased = np.flatnonzero(np.isnan(self.coef[1:])) + 1
-        if not len(aliased) or not self.factor:
+        if not len(aliased) or not self.ldl:
             return np.zeros(block.n, dtype=np.bool_)
-        relations, place = self.factor.basis[aliased, :-1], self.coordinates
+        relations, place = self.ldl.basis[aliased, :-1], self.coordinates
         size = np.abs(self._shifted(block)) + (self.moments.sd * place.scale)[:-1]
         rounding = 16 * np.maximum(self.precision, EPSILON * (self.precision > 0))[:-1]
         allowed = 1e-9 * size + rounding * (size + np.abs(place.origin * place.scale)[:-1])
@@ -120,7 +120,7 @@ class Estimate:
         """(n, columns): further from the training range than that range is wide."""
         low, high, start = self.moments.low, self.moments.high, 1
         found = [np.zeros((block.n, 0), dtype=np.bool_)]
-        for panel in block.panels:
+        for panel in block.parts:
             span = slice(start, start := start + panel.hi.shape[1])
             values, width = block.picked(panel.hi), high[span] - low[span]
             found.append((values < low[span] - width) | (values > high[span] + width))
@@ -128,8 +128,8 @@ class Estimate:
 
     @cached_property
     def _whitener(self) -> tuple[DD, bool]:
-        assert self.factor
-        whitener, place, moments = self.factor.whitener(), self.coordinates, self.moments
+        assert self.ldl
+        whitener, place, moments = self.ldl.whitener(), self.coordinates, self.moments
         norms = np.hypot(moments.sd, moments.mean - place.origin) * place.scale
         amplification = np.abs(whitener.hi) @ norms[:-1] * (np.sqrt(moments.weight) * place.weight_scale)
         return whitener, bool(amplification.max(initial=0.0) < _FLOAT64_AMPLIFICATION)

@@ -1,1 +1,1 @@
-"""The formula language. It is parsed here, and nothing in it is ever evaluated as Python."""
+"""The formula language: its syntax, and its arithmetic on a batch of rows. None of it is ever run as Python."""

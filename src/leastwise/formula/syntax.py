@@ -36,6 +36,14 @@ class Call:
     keywords: tuple[tuple[str, Node], ...] = ()
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Scaled(Call):
+    """A call of scale() that has learnt its mean and standard deviation. The parser never makes one."""
+
+    mean: float
+    sd: float
+
+
 @dataclass(frozen=True, slots=True)
 class Chain:
     """Operators of one precedence, left to right. Flat, so that a long sum is not a deep tree."""

@@ -26,7 +26,7 @@ class Relations:
 
     @staticmethod
     def of(estimate: Estimate) -> Relations:
-        factor = estimate.factor
+        factor = estimate.ldl
         assert factor
         moments = estimate.moments
         coordinates = estimate.coordinates

@@ -17,7 +17,7 @@ from leastwise.core.dd import DD
 from leastwise.core.gram import cross_products
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.estimators.estimate import Estimate
-from leastwise.passes.dataset import Piece, Rows
+from leastwise.passes.dataset import CodedDataset, Piece
 
 _WEAK = 1e-5  # a direction with less than this share of the meat would keep under 11 digits
 _NOTHING = 1e-28  # one with less than this share is what rounding the residuals leaves
@@ -49,7 +49,7 @@ class Axes:
         rank = len(estimate.whitener.hi)
         return Axes(DD.of(np.eye(rank)), DD.of(np.eye(rank)), np.zeros(rank, np.bool_), estimate.whitener[:0])
 
-    def separated(self, remainders: Remainders, estimate: Estimate, rows: Rows) -> Axes:
+    def separated(self, remainders: Remainders, estimate: Estimate, rows: CodedDataset) -> Axes:
         """With the weak axes replaced by their remainders. It reads the rows once, in O(n m weak)."""
         on_strong = DD.of(remainders.on_strong)
         forward = self.forward.copy()
@@ -110,7 +110,7 @@ def _pivoted_root(matrix: Floats, smallest_pivot: float) -> tuple[Floats, Ints]:
     return np.triu(upper[:rank]), order.astype(np.int64) - 1
 
 
-def _exact_mix(forward: DD, estimate: Estimate, rows: Rows) -> DD:
+def _exact_mix(forward: DD, estimate: Estimate, rows: CodedDataset) -> DD:
     """A G^-1 U, where G = sum(w q q') is the identity only to the fit's own accuracy. So G^-1 is 2I - G."""
     whitener = estimate.whitener
     mix = forward @ whitener

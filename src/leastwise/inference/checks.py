@@ -13,7 +13,7 @@ from typing import Literal
 import numpy as np
 
 from leastwise.core.jit import Floats
-from leastwise.design.structure import Term
+from leastwise.design.structure import PlacedTerm
 from leastwise.estimators.estimate import Estimate
 from leastwise.inference.inference import f_tail, two_sided
 from leastwise.inference.neighbours import DurbinWatson, in_row_order, within_levels
@@ -82,7 +82,7 @@ class Dependence(Evidence):
     """The statistic would be `expected` of independent errors. It is within the levels of `unit`, if there is one."""
 
     expected: float
-    unit: Term | None
+    unit: PlacedTerm | None
 
 
 def gravity(evidence: Evidence) -> int:
@@ -200,7 +200,7 @@ def autocorrelation(estimate: Estimate, survey: Survey) -> list[Dependence]:
     """Durbin and Watson's test in the rows' order, and then within the levels of each factor that may be a unit."""
     sums = survey.sums
     rss = sums["curve"].own[-1, -1]
-    gram = sums["curve"].basis if estimate.factor else None
+    gram = sums["curve"].basis if estimate.ldl else None
     level = LEVEL / (1 + len(survey.plan.units))
     tests = [_dependence(in_row_order(sums["steps"], rss, gram), level, None)]
     for unit in survey.plan.units:
@@ -209,7 +209,7 @@ def autocorrelation(estimate: Estimate, survey: Survey) -> list[Dependence]:
     return tests
 
 
-def _dependence(statistic: DurbinWatson, level: float, unit: Term | None) -> Dependence:
+def _dependence(statistic: DurbinWatson, level: float, unit: PlacedTerm | None) -> Dependence:
     figure = f"Durbin-Watson within {unit.label}" if unit else "Durbin-Watson"
     if statistic.per_correlation <= _NEW:
         return Dependence("skipped", figure, statistic.value, math.nan, expected=statistic.mean, unit=unit)

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from leastwise.core.jit import Floats, Ints
-from leastwise.design.structure import Structure, Term
+from leastwise.design.structure import PlacedTerm, Structure
 from leastwise.estimators.estimate import Estimate
 
 
@@ -19,7 +19,7 @@ def inflation(structure: Structure, estimate: Estimate) -> dict[str, float]:
     """
     from scipy.linalg import solve_triangular
 
-    factor = estimate.factor
+    factor = estimate.ldl
     assert factor
     kept = np.flatnonzero(factor.kept[1:]) + 1
     if not len(kept):
@@ -29,7 +29,7 @@ def inflation(structure: Structure, estimate: Estimate) -> dict[str, float]:
     position = np.full(len(estimate.coef), -1)
     position[kept] = np.arange(len(kept))
 
-    def estimated(terms: list[Term]) -> Ints:
+    def estimated(terms: list[PlacedTerm]) -> Ints:
         positions: Ints = position[np.concatenate([np.zeros(0, np.int64), *(term.columns for term in terms)])]
         return positions[positions >= 0]
 
@@ -54,7 +54,7 @@ def inflation(structure: Structure, estimate: Estimate) -> dict[str, float]:
     return inflations
 
 
-def _spanning_the_ones(structure: Structure, estimate: Estimate) -> Term | None:
+def _spanning_the_ones(structure: Structure, estimate: Estimate) -> PlacedTerm | None:
     """The first term whose columns add up to a constant: a factor with all its levels, or a constant column."""
     moments = estimate.moments
     for term in structure.terms:

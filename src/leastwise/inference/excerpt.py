@@ -10,12 +10,12 @@ from leastwise.core.jit import Ints
 from leastwise.estimators.estimate import Estimate, Sums
 from leastwise.inference import influence
 from leastwise.inference.survey import Top
-from leastwise.passes.dataset import Piece, Rows
+from leastwise.passes.dataset import CodedDataset, Piece
 
 FIRST_ROWS = 12
 
 
-def excerpt(estimate: Estimate, rows: Rows, expected: int, columns: Ints) -> Sums:
+def excerpt(estimate: Estimate, rows: CodedDataset, expected: int, columns: Ints) -> Sums:
     """For these `columns` of [1 X y]: `products`, and `centred` ones; and the `first`, `highest` and `lowest` rows."""
     sums = rows.reduce(partial(_of_piece, estimate, columns))
     influence.require_training_rows(estimate, expected, sums and sums["fingerprint"])

@@ -12,7 +12,7 @@ import numpy as np
 from leastwise.core.block import Block
 from leastwise.core.dd import DD
 from leastwise.core.jit import Bools, Floats, Ints
-from leastwise.core.ldl import Factor
+from leastwise.core.ldl import LDL
 from leastwise.errors import LeastwiseError, printable, quoted
 from leastwise.estimators.estimate import Estimate
 from leastwise.inference.aliasing import Relations
@@ -72,9 +72,9 @@ class Inference:
     confounded: tuple[int, ...] = ()
 
     @property
-    def factor(self) -> Factor:
-        assert self.estimate.factor
-        return self.estimate.factor
+    def ldl(self) -> LDL:
+        assert self.estimate.ldl
+        return self.estimate.ldl
 
     @property
     def df(self) -> float:
@@ -96,7 +96,7 @@ class Inference:
     @cached_property
     def _loadings(self) -> DD:
         """(m - 1, rank): the u of each coefficient."""
-        return self.factor.loadings().T.copy()
+        return self.ldl.loadings().T.copy()
 
     def _along_axes(self, u: DD) -> DD:
         assert self.robust
@@ -135,16 +135,16 @@ class Inference:
         return self._along_axes(self.estimate.whitener.T).T
 
     def standard_errors(self) -> Floats:
-        factor = self.factor
-        variances = _squares(self._coefficient_spread) if self.robust else self.noise * factor.variances
-        errors: Floats = np.sqrt(variances) * factor.units()
+        ldl = self.ldl
+        variances = _squares(self._coefficient_spread) if self.robust else self.noise * ldl.variances
+        errors: Floats = np.sqrt(variances) * ldl.units()
         errors[np.isnan(self.estimate.coef)] = np.nan
         errors[list(self.confounded)] = np.nan
         return errors
 
     def covariance(self) -> Floats:
         spread = self._coefficient_spread if self.robust else self._loadings.hi * np.sqrt(self.noise)
-        spread = spread * np.where(np.isnan(self.standard_errors()), np.nan, self.factor.units())[:, None]
+        spread = spread * np.where(np.isnan(self.standard_errors()), np.nan, self.ldl.units())[:, None]
         with np.errstate(over="ignore"):
             return spread @ spread.T
 
@@ -155,10 +155,10 @@ class Inference:
 
     def test_effects(self, columns: Ints) -> Test:
         """That these columns add nothing to the earlier ones."""
-        chosen = np.isin(np.flatnonzero(self.factor.kept), columns)
+        chosen = np.isin(np.flatnonzero(self.ldl.kept), columns)
         if self.robust:
             return self._wald(DD.of(np.eye(len(chosen))[chosen]), self._exact_effects[chosen])
-        effects = self.factor.effects[self.factor.kept][chosen]
+        effects = self.ldl.effects[self.ldl.kept][chosen]
         return self.test_from_squares(float(effects @ effects), len(effects))
 
     def test_from_squares(self, squares: float, count: int) -> Test:
@@ -167,18 +167,18 @@ class Inference:
 
     def test_hypothesis(self, matrix: Floats, targets: Floats) -> Test:
         """That matrix @ coef = targets, with a column of `matrix` for each of [1 X]."""
-        if matrix[:, ~self.factor.kept].any():
+        if matrix[:, ~self.ldl.kept].any():
             raise LeastwiseError("The hypothesis uses an aliased term, which has no estimate. Leave that term out.")
         if matrix[:, list(self.confounded)].any():
             raise LeastwiseError(
                 "The hypothesis uses a term that does not vary within a factor, so its coefficient has no meaning. "
                 "Leave that term out, or fit without the factor."
             )
-        equations = np.column_stack([matrix * self.factor.units(), targets])
+        equations = np.column_stack([matrix * self.ldl.units(), targets])
         noise = 4 * EPSILON * np.abs(equations)
         noise[:, -1] = 0.0
         # Unlike units can hide one term of an equation beside another, until the larger is eliminated.
-        reduced = echelon(DD.of(equations), noise, np.sqrt(self.factor.variances)).rows
+        reduced = echelon(DD.of(equations), noise, np.sqrt(self.ldl.variances)).rows
         if len(reduced.hi) < len(matrix):
             raise LeastwiseError(
                 "The hypothesis has a restriction that is empty or follows from the others. Remove it."
@@ -191,15 +191,15 @@ class Inference:
 
     @cached_property
     def _exact_slopes(self) -> DD:
-        return self.factor.exact_slopes()
+        return self.ldl.exact_slopes()
 
     @cached_property
     def _exact_effects(self) -> DD:
         """With one step of refinement on U' effects = slopes, since a large effect can hide a well known small one."""
         from scipy.linalg import solve_triangular
 
-        kept = self.factor.kept
-        effects = DD.of(self.factor.effects[kept])
+        kept = self.ldl.kept
+        effects = DD.of(self.ldl.effects[kept])
         if not (self.robust and self.robust.axes):
             return effects
         whitener = self.estimate.whitener[:, kept]
@@ -246,12 +246,12 @@ def _robust_statistic(robust: Robust, directions: Floats, away: Floats, given: i
     return float(np.square(solve_triangular(triangle, away, trans="T")[given:]).sum())
 
 
-def variance_inflation(factor: Factor, groups: dict[str, Ints]) -> dict[str, tuple[float, int]]:
+def variance_inflation(ldl: LDL, groups: dict[str, Ints]) -> dict[str, tuple[float, int]]:
     """Each term's generalised VIF and column count: det(C_tt) det((C^-1)_tt), with C the slopes' covariance."""
     from scipy.linalg import solve_triangular
 
-    kept = np.flatnonzero(factor.kept[1:]) + 1
-    u = factor.basis.hi[np.ix_(kept, kept)] / np.sqrt(factor.pivots[kept, None])
+    kept = np.flatnonzero(ldl.kept[1:]) + 1
+    u = ldl.basis.hi[np.ix_(kept, kept)] / np.sqrt(ldl.pivots[kept, None])
     root = solve_triangular(u, np.eye(len(kept)), lower=True).T if len(kept) else u
     found = {}
     for name, columns in groups.items():

@@ -14,7 +14,7 @@ import numpy as np
 from leastwise.core.block import Block
 from leastwise.core.jit import Bools, Floats
 from leastwise.estimators.estimate import Estimate
-from leastwise.passes.dataset import Piece, Rows
+from leastwise.passes.dataset import CodedDataset, Piece
 
 FULL_LEVERAGE = 1 - 1e-10  # beyond this a row sets its own fitted value, as far as rounding lets us tell
 _HIGH_LEVERAGE = 1 - 1e-4  # beyond this, subtracting from 1 would leave under 12 digits
@@ -55,8 +55,8 @@ class HighLeverage:
     rest: Floats
 
     @staticmethod
-    def measured(estimate: Estimate, data: Rows, rows: Floats) -> HighLeverage:
-        weights_are_copies = data.design.weight_kind == "frequency"
+    def measured(estimate: Estimate, data: CodedDataset, rows: Floats) -> HighLeverage:
+        weights_are_copies = data.roles.weights_are_copies
         squares = data.reduce(partial(_squared_overlaps, estimate, weights_are_copies, rows))
         assert squares is not None
         return HighLeverage(rows, squares / np.square(rows).sum(axis=1))

@@ -14,12 +14,11 @@ import numpy as np
 
 from leastwise.core.block import Block
 from leastwise.core.jit import Floats
-from leastwise.design.coding import treatment_coding
-from leastwise.design.design import Design
+from leastwise.design.layout import Layout
 from leastwise.errors import LeastwiseError, LeastwiseWarning, counted, listing, quoted
 from leastwise.estimators.estimate import Estimate, Sums
-from leastwise.passes.dataset import Piece, Rows
-from leastwise.passes.model_rows import Counts
+from leastwise.passes.counts import Counts
+from leastwise.passes.dataset import CodedDataset, Piece
 
 Compute = Callable[[Block], Floats]  # (usable rows, outputs)
 
@@ -41,10 +40,10 @@ class Trouble:
             self.far_columns | other.far_columns,
         )
 
-    def sentences(self, design: Design, outcome: str) -> list[str]:
+    def sentences(self, layout: Layout, outcome: str) -> list[str]:
         counts, said = self.counts, list(self.counts.notes)
         if counts.dropped:
-            causes = [f"{counted(count, 'missing cell')} in {quoted(name)}" for name, count in counts.by_column.items()]
+            causes = [f"{counted(count, 'missing cell')} in {quoted(name)}" for name, count in counts.missing.items()]
             causes += [
                 f"a level of {quoted(name)} not seen in training ({listing(map(quoted, new), 4)})"
                 for name, new in counts.unseen.items()
@@ -55,7 +54,7 @@ class Trouble:
                 f"{self._rows('aliased')} {outcome}: columns that were aliased in training do not move together there."
             )
         if self.rows["far"]:
-            names = treatment_coding(design).names()
+            names = layout.names[1:]
             columns = listing(quoted(names[k]) for k in sorted(self.far_columns))
             said.append(f"Extrapolation: {self._rows('far')} far outside the training range of {columns}.")
         return said
@@ -78,17 +77,19 @@ def answer(estimate: Estimate, compute: Compute, watch_range: bool, piece: Piece
         flagged["dropped"] = np.setdiff1d(np.arange(block.length), block.rows, assume_unique=True) + piece.offset
     first = {kind: piece.batch.place(int(rows[0])) for kind, rows in flagged.items() if len(rows)}
     rows = Counter({kind: len(rows) for kind, rows in flagged.items()})
-    return values, Trouble(piece.counts or Counts(0), rows, first, frozenset(np.flatnonzero(far.any(axis=0)).tolist()))
+    return values, Trouble(
+        piece.counts or Counts(read=0), rows, first, frozenset(np.flatnonzero(far.any(axis=0)).tolist())
+    )
 
 
-def reported(design: Design, answers: Iterable[tuple[Floats, Trouble]]) -> Iterator[Floats]:
+def reported(layout: Layout, answers: Iterable[tuple[Floats, Trouble]]) -> Iterator[Floats]:
     """The values, then one warning if any is needed."""
     total = None
     for values, trouble in answers:
         total = trouble if total is None else total + trouble
         yield values
     if total:
-        warn(total.sentences(design, "NaN"))
+        warn(total.sentences(layout, "NaN"))
 
 
 def warn(sentences: list[str]) -> None:
@@ -101,14 +102,14 @@ def warn(sentences: list[str]) -> None:
         warnings.warn(" ".join(sentences), LeastwiseWarning, stacklevel=level)
 
 
-def _gathered(design: Design, width: int, answers: Iterator[tuple[Floats, Trouble]]) -> Floats:
-    return np.concatenate([np.empty((0, width)), *reported(design, answers)])
+def _gathered(layout: Layout, width: int, answers: Iterator[tuple[Floats, Trouble]]) -> Floats:
+    return np.concatenate([np.empty((0, width)), *reported(layout, answers)])
 
 
-def per_row(estimate: Estimate, rows: Rows, outputs: Sequence[str], compute: Compute) -> Any:
+def per_row(estimate: Estimate, rows: CodedDataset, outputs: Sequence[str], compute: Compute) -> Any:
     """An (n, outputs) array; on a cluster, the engine's lazy columns."""
-    gather = partial(_gathered, rows.design, len(outputs))
-    return rows.derive(outputs, partial(answer, estimate, compute, not rows.response), gather)
+    gather = partial(_gathered, rows.layout, len(outputs))
+    return rows.derive(outputs, partial(answer, estimate, compute, not rows.with_response), gather)
 
 
 @dataclass(frozen=True)
@@ -135,11 +136,11 @@ class _Spread:
         )
 
 
-def score(estimate: Estimate, rows: Rows) -> Score:
+def score(estimate: Estimate, rows: CodedDataset) -> Score:
     """R-squared is about the mean of the y given."""
     sums = rows.reduce(partial(_score_sums, estimate))
     if sums:
-        warn(sums["trouble"].sentences(rows.design, "left out of the score"))
+        warn(sums["trouble"].sentences(rows.layout, "left out of the score"))
     if not sums or not sums["n"]:
         raise LeastwiseError("There are no rows to score: none is complete and within the model's reach.")
     y, scale = sums["y"], float(estimate.coordinates.scale[-1])
@@ -158,7 +159,7 @@ def _score_sums(estimate: Estimate, piece: Piece) -> Sums:
     residuals = block.picked(values[:, 0])
     block, residuals = block.only(~np.isnan(residuals)), residuals[~np.isnan(residuals)]
     ends = np.array([0, -1])
-    y = Block(block.panels[-1:], block.length, rows=block.rows).shifted(place.origin[ends], place.scale[ends])[:, 1]
+    y = Block(block.parts[-1:], block.length, rows=block.rows).shifted(place.origin[ends], place.scale[ends])[:, 1]
     w = block.picked_weights()
     mean = y[0] + np.average(y - y[0], weights=w) if block.n else 0.0
     spread = _Spread(float(w.sum()), float(mean), float(w @ (y - mean) ** 2))

@@ -11,15 +11,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from leastwise.adding import added
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.estimators.estimate import Estimate
 from leastwise.inference.axes import Axes, root_of, sizes, weak_axes
 from leastwise.inference.leverage import HighLeverage, WhitenedRows, rest_of
-from leastwise.passes.dataset import Piece, Rows
+from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.groups import SumsByGroup
-from leastwise.sources.base import added
 from leastwise.threads import one_blas_thread
 
 KINDS = ("classical", "HC0", "HC1", "HC2", "HC3")
@@ -98,7 +98,7 @@ class _Scorer:
         return _Scores(meat, clusters.sums(scores) if clusters else None, full_rows, full_scores, high_rows)
 
 
-def robust(estimate: Estimate, rows: Rows, kind: str) -> Robust:
+def robust(estimate: Estimate, rows: CodedDataset, kind: str) -> Robust:
     """The sandwich of this kind, clustered if the rows have groups."""
     with one_blas_thread():  # LAPACK's bits depend on its thread count
         scores, axes = _resolved_scores(estimate, rows, kind)
@@ -108,7 +108,8 @@ def robust(estimate: Estimate, rows: Rows, kind: str) -> Robust:
             by_cluster = scores.by_cluster.totals() / size
             clusters = len(by_cluster)
             if clusters < 2:
-                name = quoted(rows.design.groups)
+                assert rows.roles.clusters
+                name = quoted(rows.roles.clusters.column)
                 raise LeastwiseError(f"{name} has one cluster. Clustered errors need at least two.")
             root = np.asarray(np.linalg.qr(by_cluster, mode="r"))
             # The scores of an exact fit add up to zero, so their total measures the error in them.
@@ -130,11 +131,11 @@ def robust(estimate: Estimate, rows: Rows, kind: str) -> Robust:
     )
 
 
-def _resolved_scores(estimate: Estimate, rows: Rows, kind: str) -> tuple[_Scores, Axes | None]:
+def _resolved_scores(estimate: Estimate, rows: CodedDataset, kind: str) -> tuple[_Scores, Axes | None]:
     """One pass on most data. A row of very high leverage, or very unequal noise, costs two more."""
 
     def scored(high: HighLeverage | None, axes: Axes | None) -> _Scores:
-        scores = rows.reduce(_Scorer(estimate, kind, rows.design.weight_kind == "frequency", high, axes))
+        scores = rows.reduce(_Scorer(estimate, kind, rows.roles.weights_are_copies, high, axes))
         assert scores
         return scores
 

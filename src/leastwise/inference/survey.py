@@ -9,16 +9,16 @@ from functools import partial
 import numpy as np
 
 from leastwise.core.jit import Bools, Floats, Ints
-from leastwise.design.design import Design
-from leastwise.design.structure import Structure, Term, two_valued
+from leastwise.design.layout import Layout
+from leastwise.design.structure import PlacedTerm, Structure, two_valued
 from leastwise.estimators.estimate import Estimate, Sums
 from leastwise.formula.syntax import Name
 from leastwise.inference import influence
 from leastwise.inference.influence import Columns
 from leastwise.inference.leverage import FULL_LEVERAGE
 from leastwise.inference.neighbours import LevelSteps, Steps
-from leastwise.passes.dataset import Piece, Rows
-from leastwise.passes.model_rows import scrambled
+from leastwise.passes.dataset import CodedDataset, Piece
+from leastwise.passes.folds import scrambled
 from leastwise.sources.columns import Numbers
 
 SAMPLE = 3_000
@@ -99,8 +99,8 @@ class Plan:
     weighted: bool
     y_varies: bool
     squared: dict[str, int]
-    thin: tuple[Term, ...]
-    units: tuple[Term, ...]
+    thin: tuple[PlacedTerm, ...]
+    units: tuple[PlacedTerm, ...]
     only: str | None
 
 
@@ -122,18 +122,18 @@ class Survey:
         return {name: values[once] for name, values in rows.items()}
 
 
-def survey(estimate: Estimate, rows: Rows, expected: int, penalised: bool) -> Survey:
-    design = rows.design
-    structure = Structure(design)
+def survey(estimate: Estimate, rows: CodedDataset, expected: int, penalised: bool) -> Survey:
+    layout = rows.layout
+    structure = Structure(layout)
     plan = Plan(
         penalised=penalised,
-        frequency=design.weight_kind == "frequency",
-        weighted=design.weights is not None,
+        frequency=layout.spec.roles.weights_are_copies,
+        weighted=layout.spec.roles.weights is not None,
         y_varies=bool(estimate.moments.low[-1] < estimate.moments.high[-1]),
         squared=_plain_columns(structure, estimate),
-        thin=_thin_terms(structure, estimate) if estimate.factor else (),
+        thin=_thin_terms(structure, estimate) if estimate.ldl else (),
         units=() if penalised else _units(structure),
-        only=only_column(design),
+        only=only_column(layout),
     )
     sums = rows.reduce(partial(_of_piece, estimate, plan))
     influence.require_training_rows(estimate, expected, sums and sums["fingerprint"])
@@ -141,11 +141,10 @@ def survey(estimate: Estimate, rows: Rows, expected: int, penalised: bool) -> Su
     return Survey(plan, sums)
 
 
-def only_column(design: Design) -> str | None:
+def only_column(layout: Layout) -> str | None:
     """The one column of numbers or dates that the model is a function of, if there is just one."""
-    assert design.found
-    columns = design.model.columns
-    return columns[0] if len(columns) == 1 and design.width <= 1 and not design.found.levels else None
+    columns = layout.spec.predictor_inputs
+    return columns[0] if len(columns) == 1 and layout.spec.array_width <= 1 and not layout.factors else None
 
 
 def _cooks_limit(estimate: Estimate) -> float:
@@ -161,19 +160,19 @@ def _plain_columns(structure: Structure, estimate: Estimate) -> dict[str, int]:
     plain = []
     for term in structure.terms:
         variable = term.variables[0]
-        is_curved = variable.degree or (not isinstance(variable.inner, Name) and "^" in variable.name)
+        is_curved = variable.is_curve or (not isinstance(variable.expression, Name) and "^" in variable.name)
         if len(term.variables) == 1 and not term.cells and not is_curved and can_bend[term.columns[0]]:
             plain.append(term)
     plain.sort(key=lambda term: -strength[term.columns[0]])
     return {term.label: int(term.columns[0]) for term in plain[:_MOST_SQUARES]}
 
 
-def _units(structure: Structure) -> tuple[Term, ...]:
+def _units(structure: Structure) -> tuple[PlacedTerm, ...]:
     factors = [term for term in structure.terms if term.is_factor and term.cells >= _FEWEST_UNITS]
     return tuple(sorted(factors, key=lambda term: -term.cells)[:_MOST_UNITS])
 
 
-def _thin_terms(structure: Structure, estimate: Estimate) -> tuple[Term, ...]:
+def _thin_terms(structure: Structure, estimate: Estimate) -> tuple[PlacedTerm, ...]:
     """The residuals of a small group share its fitted mean, so their sizes go together whatever the errors do.
 
     A group of c rows adds about 1 / (c - 1) to Breusch and Pagan's statistic, whose variance is 2 a column.
@@ -184,10 +183,10 @@ def _thin_terms(structure: Structure, estimate: Estimate) -> tuple[Term, ...]:
         share = (moments.mean - moments.low) / (moments.high - moments.low)
     group_rows = estimate.n * np.minimum(share, 1 - share)
 
-    def rows_of(term: Term) -> Floats:
+    def rows_of(term: PlacedTerm) -> Floats:
         return np.where(is_dummy[term.columns], group_rows[term.columns], estimate.n / max(term.cells, 1))
 
-    def is_thin(family: list[Term]) -> bool:
+    def is_thin(family: list[PlacedTerm]) -> bool:
         rows = np.concatenate([np.zeros(0), *map(rows_of, family)])
         return bool((1 / np.maximum(rows - 1, 1)).sum() > _MOST_BIAS * math.sqrt(2 * len(rows)))
 
@@ -219,7 +218,7 @@ def _of_piece(estimate: Estimate, plan: Plan, piece: Piece) -> Sums | None:
     if not block.n:
         return None
     moments = estimate.moments
-    q = estimate.whitened(block) if estimate.factor else np.empty((block.n, 0))
+    q = estimate.whitened(block) if estimate.ldl else np.empty((block.n, 0))
     rows = influence.places(piece) | influence.measures(estimate, block, plan.frequency, np.einsum("ij,ij->i", q, q))
     z = block.shifted(moments.mean, 1 / np.where(moments.sd > _SMALLEST_SD, moments.sd, 1.0))
     copies = block.picked_weights() if plan.frequency else np.ones(block.n)
@@ -236,7 +235,7 @@ def _of_piece(estimate: Estimate, plan: Plan, piece: Piece) -> Sums | None:
     rows |= {"scaled": scaled.e, "file": np.full(block.n, piece.batch.name, dtype=object)}
     if plan.only and isinstance(column := piece.batch.read()[plan.only], Numbers):
         rows["x"] = column.hi[piece.positions()].ravel()
-    y = block.picked(block.panels[-1].hi)[:, -1].astype(np.float64)
+    y = block.picked(block.parts[-1].hi)[:, -1].astype(np.float64)
     sums = {
         "fingerprint": influence.fingerprint(estimate, block),
         "curve": _curve(plan, scaled),
@@ -270,7 +269,7 @@ def _sizes(estimate: Estimate, plan: Plan, scaled: _Residuals, leverage: Floats)
         copies = np.where(is_free, copies, 0.0)
         basis = scaled.z[:, :-1][:, _comparable(estimate, plan)]
     else:
-        basis = scaled.q if estimate.factor else f[:, None]
+        basis = scaled.q if estimate.ldl else f[:, None]
     roots = np.sqrt(copies / estimate.n)[:, None]
     target = np.column_stack([np.ones(len(e)), e * e]) * roots
     is_orthonormal = basis is scaled.q and not plan.penalised and (plan.frequency or not plan.weighted)

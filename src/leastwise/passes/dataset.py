@@ -1,161 +1,136 @@
-"""A design joined to a source: the passes that statistics can make over the model's rows."""
+"""A model joined to its data: before the first pass a `Dataset`, and with its columns fixed a `CodedDataset`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from leastwise.adding import added
 from leastwise.core.block import Block
-from leastwise.core.gram import Summary
 from leastwise.core.jit import Floats, Ints
-from leastwise.design.coding import Coding, precision, treatment_coding
-from leastwise.design.design import Design
-from leastwise.errors import LeastwiseError, listing, quoted
+from leastwise.design.layout import Layout
+from leastwise.design.roles import Roles
+from leastwise.design.spec import Spec
 from leastwise.passes import guards
-from leastwise.passes.first_pass import Pass, Tally
+from leastwise.passes.audit import audit
+from leastwise.passes.counts import Counts
+from leastwise.passes.first_pass import FirstPass
+from leastwise.passes.folds import FoldPlan
+from leastwise.passes.grams import Grams
 from leastwise.passes.groups import Groups
-from leastwise.passes.model_rows import Counts, audit, evaluate
-from leastwise.sources.base import Source, added
-from leastwise.sources.columns import EPSILON, Batch, Column, Labels, as_labels
+from leastwise.passes.model_rows import ModelRows
+from leastwise.sources.base import Source
+from leastwise.sources.columns import Batch, Labels, Needs, as_labels
 from leastwise.threads import one_blas_thread, ordered_map
 
 T = TypeVar("T")
-_EXACT_ON_CLUSTERS = 64  # columns up to which the exact kernel costs little beside fetching the rows
 
 
 @dataclass(frozen=True, slots=True)
-class Totals:
-    """A finished first pass: the frozen design, and summaries by fold of the columns that it codes."""
+class Dataset:
+    spec: Spec
+    source: Source
 
-    design: Design
-    coding: Coding
-    precision: Floats
-    summaries: dict[str, Summary]
-    summary: Summary
-    tally: Tally
+    def grams(self, *, exact: bool = False, folds: FoldPlan | None = None, more_to_come: bool = False) -> Grams:
+        """The first pass. A stream gets the `exact` kernel anyway, since no second pass could repair a fast one."""
+        guards.check_size(self.spec.array_width, 1)  # before reading, which makes a sparse matrix dense
+        return self._first_pass(exact=exact or self.source.once, folds=folds, more_to_come=more_to_come)
 
-    @property
-    def counts(self) -> Counts:
-        return self.tally.counts
+    def levels_and_counts(self) -> Grams:
+        """A first pass without the sums."""
+        return self._first_pass(exact=False, with_sums=False)
+
+    def _first_pass(self, **options: Any) -> Grams:
+        job = FirstPass(spec=self.spec, is_remote=self.source.remote, length=self.source.length, **options)
+        return self.source.reduce(self.spec.needs(), job) or Grams.of_no_rows(self.spec, Counts(read=0))
+
+    def under(self, layout: Layout) -> CodedDataset:
+        return CodedDataset(layout, self.source)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Piece:
-    """A block of usable rows that starts at row `offset` of `batch`. `counts` is None after the first."""
+    """A block of usable rows that starts at row `offset` of its batch. Only a batch's first has its `counts`."""
 
     block: Block
-    batch: Batch
+    rows: ModelRows
     offset: int
-    group_column: Column | None
     counts: Counts | None
+
+    @property
+    def batch(self) -> Batch:
+        return self.rows.batch
 
     def positions(self) -> Ints:
         """Of the usable rows, within the batch."""
         return self.block.picked(np.arange(self.offset, self.offset + self.block.length))
 
-    @cached_property
-    def groups(self) -> Labels | None:
-        """The fold of each row of the batch."""
-        return as_labels(self.group_column) if self.group_column else None
-
     def clusters(self) -> Groups | None:
         """Of the usable rows."""
-        return Groups.of(self.group_column[self.positions()]) if self.group_column else None
+        return Groups.of(self.rows.clusters[self.positions()]) if self.rows.clusters else None
 
-    def group_codes(self) -> Ints:
-        assert self.groups
-        return self.groups.codes[self.positions()]
+    def folds(self) -> Labels | None:
+        """Of the usable rows."""
+        return as_labels(self.rows.folds[self.positions()]) if self.rows.folds else None
 
 
 @dataclass(frozen=True, slots=True)
-class Rows:
-    design: Design
+class CodedDataset:
+    """Each method applies a function to every `Piece`, on all threads and wherever the rows are."""
+
+    layout: Layout
     source: Source
-    response: bool = True
+    with_response: bool = True
 
-    def tally(self, exact: bool = False, **options: Any) -> Tally:
-        """The first pass, with the `options` of `Pass`."""
-        source = self.source
-        exact_to = guards.MAX_COLUMNS + 1 if exact or source.once else _EXACT_ON_CLUSTERS * source.remote
-        job = Pass(self.design, exact_to, length=source.length, **options)
-        return source.reduce(self.design.needs(), job) or Tally(self.design, None, {}, Counts(0))
-
-    def under(self, design: Design) -> Rows:
-        return Rows(design, self.source, self.response)
+    @property
+    def roles(self) -> Roles:
+        return self.layout.spec.roles
 
     def reduce(self, compute: Callable[[Piece], T | None]) -> T | None:
-        """The sum over all the pieces, made where the rows are."""
-        results_of = _batch_mapper(self.design, self.response, compute)
-
-        def job(batches: Iterator[Batch], _: int) -> T | None:
-            # A batch of dummies has many pieces, so their results are added as they come.
-            total: T | None = added(ordered_map(lambda batch: added(results_of(batch)), batches))
-            return total
-
+        """The sum of the results."""
         with one_blas_thread():
-            return self.source.reduce(self.design.needs(self.response), job)
+            return self.source.reduce(self._needs(), self._mapper(compute).total)
 
     def map(self, compute: Callable[[Piece], T]) -> Iterator[T]:
-        return _mapper(self.design, self.response, compute)(self.source.batches(self.design.needs(self.response)))
+        """The results, in order, on this machine."""
+        return self._mapper(compute).results(self.source.batches(self._needs()))
 
     def derive(
         self, outputs: Sequence[str], compute: Callable[[Piece], T], gather: Callable[[Iterator[T]], Floats]
     ) -> Any:
-        over = _mapper(self.design, self.response, compute)
+        """New columns, which `gather` makes from the results. On a cluster they are the engine's own, and lazy."""
+        mapper = self._mapper(compute)
         with one_blas_thread():
-            return self.source.derive(self.design.needs(self.response), outputs, lambda batches: gather(over(batches)))
+            return self.source.derive(self._needs(), outputs, lambda batches: gather(mapper.results(batches)))
+
+    def _needs(self) -> Needs:
+        return self.layout.needs(with_response=self.with_response)
+
+    def _mapper(self, compute: Callable[[Piece], T]) -> _Mapper[T]:
+        return _Mapper(self.layout, self.with_response, compute)
 
 
-def _batch_mapper(design: Design, response: bool, compute: Callable[[Piece], T]) -> Callable[[Batch], Iterator[T]]:
-    """A function from a batch to the result of each of its pieces. It holds no source, so it can go to a cluster."""
-    coding = treatment_coding(design)
+@dataclass(frozen=True)
+class _Mapper(Generic[T]):
+    """It holds no source, so that it can be sent to a cluster."""
 
-    def results_of(batch: Batch) -> Iterator[T]:
-        sample = evaluate(design, batch, response)
-        usable, counts = audit(design, sample)
-        for start, block in sample.blocks(coding, usable, for_sums=False):
-            yield compute(Piece(block, batch, start, sample.groups, None if start else counts))
+    layout: Layout
+    with_response: bool
+    compute: Callable[[Piece], T]
 
-    return results_of
+    def results(self, batches: Iterator[Batch]) -> Iterator[T]:
+        return chain.from_iterable(ordered_map(lambda batch: list(self._of_batch(batch)), batches))
 
+    def total(self, batches: Iterator[Batch], _partition: int) -> Any:
+        # A batch of dummies has many pieces, so their results are added as they come.
+        return added(ordered_map(lambda batch: added(self._of_batch(batch)), batches))
 
-def _mapper(design: Design, response: bool, compute: Callable[[Piece], T]) -> Callable[[Iterator[Batch]], Iterator[T]]:
-    results_of = _batch_mapper(design, response, compute)
-    return lambda batches: chain.from_iterable(ordered_map(lambda batch: list(results_of(batch)), batches))
-
-
-def finish(tally: Tally) -> Totals:
-    counts, found = tally.counts, tally.found
-    if found is None:
-        raise _no_rows(counts)
-    design = tally.design.knowing(found)
-    for variable in design.model.variables if found.levels else ():
-        if variable.name in found.orders and not variable.is_factor:
-            guards.check_identifier(variable, len(found.levels[variable.name]), counts.used)
-        elif variable.name in found.levels and not variable.is_factor:
-            guards.check_text(variable, found.levels[variable.name], counts.used, lambda _: "")
-    coding = treatment_coding(design)
-    summaries = tally.under(coding)
-    whole = added([summaries[key] for key in sorted(summaries)])
-    epsilons = precision(design, coding)
-    if whole and epsilons.max() > EPSILON:
-        epsilons = whole.moments().allowance(epsilons)
-    return Totals(design, coding, epsilons, summaries, whole, tally)
-
-
-def _no_rows(counts: Counts) -> LeastwiseError:
-    if not counts.read:
-        return LeastwiseError("The data has no rows. Give at least one.")
-    if not counts.dropped:
-        return LeastwiseError("There are no rows to fit: every weight is zero. Give some rows a positive weight.")
-    by_column = sorted(counts.by_column.items(), key=lambda item: -item[1])
-    return LeastwiseError(
-        f"There are no rows to fit: each of the {counts.read:,} lacks a value or a weight. Missing cells: "
-        f"{listing(f'{count:,} in {quoted(name)}' for name, count in by_column)}. Leave such columns out, "
-        "or fill them."
-    )
+    def _of_batch(self, batch: Batch) -> Iterator[T]:
+        rows = ModelRows.as_trained(self.layout, batch, with_response=self.with_response)
+        audited = audit(self.layout.spec, rows)
+        for offset, block in rows.blocks_to_map(self.layout, audited.usable):
+            yield self.compute(Piece(block, rows, offset, None if offset else audited.counts))

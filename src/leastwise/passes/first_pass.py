@@ -1,4 +1,4 @@
-"""The first pass: summarise each batch under the levels that it holds, and add, joining the levels."""
+"""The first pass: sum each batch under the levels that it holds, and add, joining the levels."""
 
 from __future__ import annotations
 
@@ -8,177 +8,166 @@ from functools import partial
 
 import numpy as np
 
+from leastwise.adding import added
 from leastwise.core.block import Block
-from leastwise.core.gram import Summary, summarize
+from leastwise.core.gram import Gram, gram_of
 from leastwise.core.jit import Ints
-from leastwise.design.coding import Coding, full_coding
-from leastwise.design.design import Design, Found, in_order
+from leastwise.design.layout import Layout
+from leastwise.design.spec import Spec
+from leastwise.design.terms.factor import FactorTerm
 from leastwise.errors import LeastwiseError
 from leastwise.passes import guards
-from leastwise.passes.folds import Dealer
-from leastwise.passes.model_rows import Counts, Sample, audit, evaluate, kind_of
-from leastwise.sources.base import added, added_by_key
+from leastwise.passes.audit import Audit, audit
+from leastwise.passes.counts import Counts
+from leastwise.passes.folds import FoldPlan, LabelledFolds, RandomFolds
+from leastwise.passes.grams import ALL_ROWS, Grams
+from leastwise.passes.model_rows import ModelRows, kind_of
 from leastwise.sources.columns import Batch, Labels, as_labels
 from leastwise.threads import ordered_map
 
-ALL = ""  # the key of the one summary, when there are no folds
+_EXACT_ON_CLUSTERS = 64  # columns below which the exact kernel costs little beside fetching the rows
+_SMALL_WORK = 2**26  # rows x columns^2 that the exact kernel does in a few milliseconds
+_SMALL_ROWS = 2**17
+_NEARLY_ALL_DIFFERENT = 0.98  # of a batch's rows, for a column to look like an ID from that batch alone
+_TELLING_SHARE = 0.2  # of all the rows, likewise
 
 
-@dataclass(frozen=True, slots=True)
-class Tally:
-    """Summaries by fold, with a column for every level. `found` is None while no row was usable."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class FirstPass:
+    """A job for a source. Without `with_sums` it finds the levels and counts only.
 
-    design: Design
-    found: Found | None
-    summaries: dict[str, Summary]
-    counts: Counts
-
-    def __add__(self, other: Tally) -> Tally:
-        counts = self.counts + other.counts
-        if not (self.found and other.found):
-            return replace(self if self.found else other, counts=counts)
-        found = self.found + other.found
-        coding = full_coding(self.design, found.levels)
-        if self.summaries:
-            guards.check_size(sum(coding.widths), len(self.summaries.keys() | other.summaries.keys()))
-        one, two = (
-            part.under(coding) if part.found and part.found.levels != found.levels else part.summaries
-            for part in (self, other)
-        )
-        return Tally(self.design, found, added_by_key(one, two), counts)
-
-    def under(self, coding: Coding) -> dict[str, Summary]:
-        assert self.found
-        if not self.found.levels:
-            return self.summaries
-        columns = coding.places_in(full_coding(self.design, self.found.levels))
-        return {key: summary.take(columns) for key, summary in self.summaries.items()}
-
-
-@dataclass(frozen=True, slots=True)
-class Pass:
-    """`exact_to` is the number of columns up to which the exact kernel is used on more than the first rows.
-
-    Rows go to folds by `dealer`, or by the design's groups if `by_groups`. Without `sums`, the pass finds
-    levels and counts only. `length` is the number of rows in all, if that is known.
+    `length` is the number of rows in all, if that is known. `is_remote` means that they are on a cluster, and
+    `more_to_come` that they are only a part of those to be fitted.
     """
 
-    design: Design
-    exact_to: int
-    dealer: Dealer | None = None
-    by_groups: bool = False
-    sums: bool = True
-    length: int | None = None
+    spec: Spec
+    exact: bool
+    is_remote: bool
+    length: int | None
+    folds: FoldPlan | None = None
+    with_sums: bool = True
     more_to_come: bool = False
 
-    def __call__(self, batches: Iterator[Batch], partition: int) -> Tally | None:
-        if self.dealer is None:
-            tallies = ordered_map(self._tally, batches)
+    def __call__(self, batches: Iterator[Batch], partition: int) -> Grams | None:
+        if isinstance(self.folds, RandomFolds):
+            audits = ordered_map(lambda batch: audit(self.spec, ModelRows.of(self.spec, batch)), batches)
+            parts = ordered_map(partial(self._dealt, self.folds, partition), _with_starts(audits))
         else:
-            tallies = ordered_map(partial(self._dealt, partition), _numbered(ordered_map(self._audited, batches)))
-        total: Tally | None = added(tallies)
+            parts = ordered_map(self._of_batch, batches)
+        total: Grams | None = added(parts)
         return total
 
-    def _audited(self, batch: Batch) -> tuple[Sample, Ints | None, Counts]:
-        sample = evaluate(self.design, batch)
-        return sample, *audit(self.design, sample)
+    def _of_batch(self, batch: Batch) -> Grams:
+        rows = ModelRows.of(self.spec, batch)
+        if self._may_skip_audit(rows):
+            layout = self._observed(rows, None)
+            by_fold = self._sums(rows, layout, None, None)
+            if by_fold is not None:
+                return Grams(layout, by_fold, Counts(read=batch.length, notes=batch.notes))
+        folds = as_labels(rows.folds) if rows.folds and isinstance(self.folds, LabelledFolds) else None
+        return self._of_audit(audit(self.spec, rows), folds)
 
-    def _dealt(self, partition: int, item: tuple[int, Sample, Ints | None, Counts]) -> Tally:
-        start, sample, usable, counts = item
-        assert self.dealer
-        dealt = self.dealer.deal(start, counts.used, partition)
-        codes = dealt if usable is None else np.full(counts.read, -1)
-        if usable is not None:
-            codes[usable] = dealt
-        return self._audited_tally(sample, usable, counts, Labels(codes, tuple(map(str, range(self.dealer.folds)))))
+    def _may_skip_audit(self, rows: ModelRows) -> bool:
+        """Most numeric data is clean, and the kernel notices when it is not. That saves a look for NaN."""
+        roles = self.spec.roles
+        if roles.groupings or roles.weights_are_copies or not self.with_sums or not rows.batch.length:
+            return False
+        return not any(isinstance(values, Labels) for values in rows.values)
 
-    def _tally(self, batch: Batch) -> Tally:
-        design, sample = self.design, evaluate(self.design, batch)
-        plain = design.groups is None and design.weight_kind == "precision" and self.sums and batch.length
-        if plain and not any(isinstance(value, Labels) for value in sample.values):
-            # Most numeric data is clean, and the kernel notices when it is not: no pass to look for NaN.
-            summaries = self._summaries(sample, full_coding(design, {}), None, None)
-            if summaries is not None:
-                return Tally(design, self._found(sample, None), summaries, Counts(batch.length, notes=batch.notes))
-        usable, counts = audit(design, sample)
-        folds = as_labels(sample.groups) if self.by_groups and sample.groups else None
-        return self._audited_tally(sample, usable, counts, folds)
+    def _dealt(self, plan: RandomFolds, partition: int, started: tuple[int, Audit]) -> Grams:
+        start, audited = started
+        codes = plan.deal(start, audited.counts.used, partition)
+        if audited.usable is not None:
+            of_usable = codes
+            codes = np.full(audited.counts.read, -1)
+            codes[audited.usable] = of_usable
+        return self._of_audit(audited, Labels(codes, tuple(map(str, range(plan.count)))))
 
-    def _audited_tally(self, sample: Sample, usable: Ints | None, counts: Counts, folds: Labels | None) -> Tally:
-        if not counts.used:
-            return Tally(self.design, None, {}, counts)
-        found = self._found(sample, usable)
-        summaries = self._summaries(sample, full_coding(self.design, found.levels), usable, folds) if self.sums else {}
-        if summaries is None:
-            raise LeastwiseError(
-                f"A product of columns overflows from {sample.batch.place(0)} on. Put the columns in smaller units."
-            )
-        return Tally(self.design, found, summaries, counts)
+    def _of_audit(self, audited: Audit, folds: Labels | None) -> Grams:
+        if not audited.counts.used:
+            return Grams.of_no_rows(self.spec, audited.counts)
+        layout = self._observed(audited.rows, audited.usable)
+        by_fold = self._sums(audited.rows, layout, audited.usable, folds) if self.with_sums else {}
+        if by_fold is None:
+            start = audited.rows.batch.place(0)
+            raise LeastwiseError(f"A product of columns overflows from {start} on. Put the columns in smaller units.")
+        return Grams(layout, by_fold, audited.counts)
 
-    def _found(self, sample: Sample, usable: Ints | None) -> Found:
-        model, levels, orders = self.design.model, {}, {}
-        assert sample.response
-        precision = {model.response.name: sample.response.precision}
-        for variable, value in zip(model.variables, sample.values, strict=True):
-            if not isinstance(value, Labels):
-                precision[variable.name] = value.precision
-                continue
-            present, rows = value.present(usable), sample.batch.length if usable is None else len(usable)
-            if value.declared:
-                orders[variable.name] = value.levels
-            if not variable.is_factor and self._speaks_for_all(sample.batch, len(present)):
-                if value.declared:
-                    guards.check_identifier(variable, len(present), rows)
-                else:
-                    guards.check_text(variable, present, rows, partial(_place_of, value, sample.batch))
-            levels[variable.name] = in_order(set(present), orders.get(variable.name))
-        kinds = {name: kind_of(sample.columns[name]) for name in model.columns + model.response_columns}
-        return Found(kinds, levels, orders, precision)
+    def _observed(self, rows: ModelRows, usable: Ints | None) -> Layout:
+        spec = self.spec
+        assert rows.response
+        variables = []
+        for asked, values in zip(spec.variables, rows.values, strict=True):
+            variable = asked.observed(values, usable)
+            if isinstance(variable, FactorTerm) and self._speaks_for_all(rows.batch, len(variable.levels)):
+                assert isinstance(values, Labels)
+                count = rows.batch.length if usable is None else len(usable)
+                guards.check_factor(variable, values.present(usable), count, partial(_where_is, values, rows.batch))
+            variables.append(variable)
+        response = spec.response.observed(rows.response, usable)
+        inputs = {name: kind_of(rows.inputs[name]) for name in spec.predictor_inputs + spec.response_inputs}
+        if response is not spec.response or tuple(variables) != spec.variables:
+            spec = replace(spec, response=response, variables=tuple(variables))
+        return Layout.of_every_level(spec, inputs)
 
     def _speaks_for_all(self, batch: Batch, levels: int) -> bool:
         """Whether one batch is enough to refuse a column by."""
-        nearly_all = levels > max(0.98 * batch.length, 0.2 * (self.length or np.inf))
-        return (batch.whole and not self.more_to_come) or levels > guards.MAX_COLUMNS or nearly_all
+        if levels > guards.MAX_COLUMNS or (batch.whole and not self.more_to_come):
+            return True
+        if not self.length:
+            return False
+        return levels > max(_NEARLY_ALL_DIFFERENT * batch.length, _TELLING_SHARE * self.length)
 
-    def _summaries(
-        self, sample: Sample, coding: Coding, usable: Ints | None, folds: Labels | None
-    ) -> dict[str, Summary] | None:
-        width, totals = sum(coding.widths), dict[str, Summary]()
-        guards.check_size(width, len(folds.present(usable)) if folds else 1)
-        exact = width < self.exact_to or is_small(sample.batch.start + sample.batch.length, width)
-        for start, block in sample.blocks(coding, usable, for_sums=True):
-            for key, part in _by_fold(block, folds, start):
-                if (summary := summarize(part, exact)) is None:
+    def _sums(
+        self, rows: ModelRows, layout: Layout, usable: Ints | None, folds: Labels | None
+    ) -> dict[str, Gram] | None:
+        """None if a value is not finite."""
+        guards.check_size(layout.width, len(folds.present(usable)) if folds else 1)
+        exact = self._uses_exact_kernel(rows.batch, layout.width)
+        by_fold: dict[str, Gram] = {}
+        for start, block in rows.blocks_to_sum(layout, usable):
+            for fold, part in _by_fold(block, folds, start):
+                gram = gram_of(part, exact=exact)
+                if gram is None:
                     return None
-                totals[key] = totals[key] + summary if key in totals else summary
-        return totals
+                by_fold[fold] = by_fold[fold] + gram if fold in by_fold else gram
+        return by_fold
+
+    def _uses_exact_kernel(self, batch: Batch, width: int) -> bool:
+        if self.exact or (self.is_remote and width < _EXACT_ON_CLUSTERS):
+            return True
+        return is_small(batch.start + batch.length, width)
 
 
 def is_small(rows: int, columns: int) -> bool:
     """Whether the exact kernel takes no more than a few milliseconds."""
-    return rows * (columns + 2) ** 2 <= 2**26 and rows <= 2**17
+    return rows * (columns + 2) ** 2 <= _SMALL_WORK and rows <= _SMALL_ROWS
 
 
 def _by_fold(block: Block, folds: Labels | None, start: int) -> Iterator[tuple[str, Block]]:
     if folds is None:
         if block.n:
-            yield ALL, block
+            yield ALL_ROWS, block
         return
     codes = block.picked(folds.codes[start : start + block.length])
-    order = codes.astype(np.int16 if len(folds.levels) < 2**15 else np.int64).argsort(kind="stable")
-    rows, ends = block.only(order).rows, np.bincount(codes).cumsum()
-    assert rows is not None
-    for level, members in zip(folds.levels, np.split(rows, ends[:-1]), strict=False):
+    short_enough = len(folds.levels) <= np.iinfo(np.int16).max  # NumPy sorts those by radix
+    order = codes.astype(np.int16 if short_enough else np.int64).argsort(kind="stable")
+    sorted_rows = block.only(order).rows
+    assert sorted_rows is not None
+    ends = np.bincount(codes).cumsum()
+    for fold, members in zip(folds.levels, np.split(sorted_rows, ends[:-1]), strict=False):
         if len(members):
-            yield level, replace(block, rows=members)
+            yield fold, replace(block, rows=members)
 
 
-def _numbered(items: Iterator[tuple[Sample, Ints | None, Counts]]) -> Iterator[tuple[int, Sample, Ints | None, Counts]]:
+def _with_starts(audits: Iterator[Audit]) -> Iterator[tuple[int, Audit]]:
+    """Each with the number of usable rows before it."""
     start = 0
-    for sample, usable, counts in items:
-        yield start, sample, usable, counts
-        start += counts.used
+    for audited in audits:
+        yield start, audited
+        start += audited.counts.used
 
 
-def _place_of(column: Labels, batch: Batch, level: str) -> str:
-    return f" at {batch.place(int((column.codes == column.levels.index(level)).argmax()))}"
+def _where_is(column: Labels, batch: Batch, level: str) -> str:
+    row = int((column.codes == column.levels.index(level)).argmax())
+    return f" at {batch.place(row)}"

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from leastwise.design.design import Design
+from leastwise.design.terms.factor import FactorTerm
 from leastwise.errors import LeastwiseError, option, quoted
-from leastwise.formula.functions import Variable
 from leastwise.sources.memory import library
 from leastwise.sources.text import spellings
 
@@ -33,11 +32,6 @@ def check_size(columns: int, folds: int) -> None:
         )
 
 
-def check_width(design: Design) -> None:
-    """Before any row is read: reading makes a batch of a sparse matrix dense."""
-    check_size(design.width, 1)
-
-
 def check_made_dense(rows: int, columns: int) -> None:
     """For columns that wide ridge would hold as a dense array, and that the user does not already hold as one."""
     if rows * columns > MAX_MADE_CELLS or columns > MAX_MADE_COLUMNS:
@@ -59,8 +53,18 @@ def check_sparse(data: Any) -> None:
     check_made_dense(data.shape[0], columns)
 
 
-def check_text(variable: Variable, levels: Sequence[str], rows: int, place: Callable[[str], str]) -> None:
-    """A text column that the formula did not call a factor must look like one."""
+def check_factor(
+    variable: FactorTerm, levels: Sequence[str], rows: int, where_is: Callable[[str], str] = lambda _: ""
+) -> None:
+    """A column that the formula did not call a factor must look like one. `where_is` gives a level's first row."""
+    if variable.is_explicit:
+        return
+    if variable.declared is None:
+        _check_text(variable, levels, where_is)
+    _check_identifier(variable, len(levels), rows)
+
+
+def _check_text(variable: FactorTerm, levels: Sequence[str], where_is: Callable[[str], str]) -> None:
     name = variable.name
     remedy = f"If its values are categories, write factor({name})."
     cells = [level for level in levels[:2000] if not spellings.is_missing(level)]
@@ -69,7 +73,7 @@ def check_text(variable: Variable, levels: Sequence[str], rows: int, place: Call
     if 2 * len(numbers) > len(cells) and not (whole and len(numbers) == len(levels)):
         stray = next((level for level in levels if not spellings.decimal_marks(level)), levels[0])
         raise LeastwiseError(
-            f"Column {quoted(name)} holds numbers as text: it has {quoted(stray)}{place(stray)}. "
+            f"Column {quoted(name)} holds numbers as text: it has {quoted(stray)}{where_is(stray)}. "
             f"Correct such cells and convert the column to numbers. {remedy}"
         )
     if len(cells) > 1 and spellings.are_dates(cells):
@@ -79,13 +83,12 @@ def check_text(variable: Variable, levels: Sequence[str], rows: int, place: Call
     units = {spellings.unit(cell) for cell in cells}
     if len(cells) > 2 and len(units) == 1 and None not in units:
         raise LeastwiseError(
-            f"Column {quoted(name)} holds numbers with a unit, such as {quoted(cells[0])}{place(cells[0])}. "
+            f"Column {quoted(name)} holds numbers with a unit, such as {quoted(cells[0])}{where_is(cells[0])}. "
             f"Take the unit out of the cells. {remedy}"
         )
-    check_identifier(variable, len(levels), rows)
 
 
-def check_identifier(variable: Variable, levels: int, rows: int) -> None:
+def _check_identifier(variable: FactorTerm, levels: int, rows: int) -> None:
     if levels == rows > 3 or levels > max(9, 0.7 * rows):
         raise LeastwiseError(
             f"Column {quoted(variable.name)} has {levels:,} different values in {rows:,} usable rows, so it looks "

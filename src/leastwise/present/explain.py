@@ -14,7 +14,7 @@ from leastwise.errors import counted, listing
 from leastwise.inference.checks import is_perfect
 from leastwise.inference.excerpt import excerpt
 from leastwise.inference.inference import critical
-from leastwise.passes.dataset import Rows
+from leastwise.passes.dataset import CodedDataset
 from leastwise.present import selection
 from leastwise.present.printout import title
 from leastwise.present.summary import explained
@@ -35,7 +35,7 @@ _NO_DF = 1e-9
 _LONGEST_INTEGER = 1e12  # that a matrix shows in full
 
 
-def explain(fit: Fit, rows: Rows) -> Document:
+def explain(fit: Fit, rows: CodedDataset) -> Document:
     work = _Work(fit, rows)
     if work.is_a_line:
         steps = [work.means, work.sums, work.line, work.residuals, work.standard_errors]
@@ -69,14 +69,14 @@ def _cleaned_products(products: Floats) -> Floats:
 class _Work:
     """Each step yields its heading, and then its parts."""
 
-    def __init__(self, fit: Fit, rows: Rows) -> None:
+    def __init__(self, fit: Fit, rows: CodedDataset) -> None:
         self.fit = fit
         self.moments = moments = fit.estimate.moments
-        self.names = fit.coding.column_names()
-        self.structure = Structure(fit.design)
+        self.names = fit.layout.names
+        self.structure = Structure(fit.layout)
         self.is_a_line = isinstance(fit, OLSFit) and fit.has_intercept and len(fit.terms) == 2 and not fit.aliased
-        self.w = "w * " if fit.design.weights else ""
-        self.W = "W " if fit.design.weights else ""
+        self.w = "w * " if fit.layout.spec.roles.weights else ""
+        self.W = "W " if fit.layout.spec.roles.weights else ""
 
         every = np.arange(0 if fit.has_intercept else 1, len(self.names))
         estimated = every[~np.isnan(fit.estimate.coef[every])]
@@ -295,7 +295,9 @@ class _Work:
 
     def _residual_error(self, fit: OLSFit) -> Iterator[Part]:
         rank = fit.n - fit.df_resid
-        residual = "a residual of weight 1" if self.w and fit.design.weight_kind == "precision" else "a residual"
+        residual = (
+            "a residual of weight 1" if self.w and fit.layout.spec.roles.weight_kind == "precision" else "a residual"
+        )
         yield (
             f"The residual standard error is the typical size of {residual}. "
             f"Estimating {counted(rank, 'coefficient')} leaves {counted(fit.df_resid, 'degree')} of freedom:"

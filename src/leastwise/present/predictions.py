@@ -66,7 +66,7 @@ def write(fit: Fit, files: Files, stream: BinaryIO, interval: str | None, level:
         if header is None:
             raise LeastwiseError("The data has no rows. Give at least one.")
 
-    deque(prediction.reported(rows.design, written()), maxlen=0)
+    deque(prediction.reported(rows.layout, written()), maxlen=0)
 
 
 def _lines(columns: list[Any], terminal: bool) -> bytes:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from leastwise.design.structure import Structure, Term
+from leastwise.design.structure import PlacedTerm, Structure
 from leastwise.errors import counted, in_syntax
 from leastwise.inference.checks import is_perfect
 from leastwise.present import selection
@@ -29,15 +29,15 @@ def printout(fit: Fit) -> Document:
 
 
 def title(fit: Fit) -> str:
-    if fit.design.form == "formula":
+    if fit.layout.spec.form == "formula":
         model = fit.formula
     else:
-        model = f"{fit.response} on {counted(sum(fit.coding.widths), 'column')}"
+        model = f"{fit.response} on {counted(fit.layout.width, 'column')}"
     if len(model) >= _LONGEST_TITLE:
         model = model[: _LONGEST_TITLE - 3] + "..."
     if isinstance(fit, RidgeFit):
         return f"Ridge regression: {model}"
-    return f"Weighted least squares: {model}" if fit.design.weights else f"Least squares: {model}"
+    return f"Weighted least squares: {model}" if fit.layout.spec.roles.weights else f"Least squares: {model}"
 
 
 def coefficients(fit: Fit, limit: int | None = None) -> Table:
@@ -51,7 +51,7 @@ def coefficients(fit: Fit, limit: int | None = None) -> Table:
         headings = {"coef": "ridge", "ols_coef": "least squares"}
         limit = limit or _RIDGE_COLUMNS
     table = fit.table()
-    structure = Structure(fit.design)
+    structure = Structure(fit.layout)
     rows = selection.positions(fit, selection.tabulated(fit, structure, limit))
     large = [term for term in structure.terms if term.is_large]
     whole = in_syntax(python="fit.table()", command="--json")
@@ -61,7 +61,7 @@ def coefficients(fit: Fit, limit: int | None = None) -> Table:
     return Table({headings.get(name, name): table[name][rows] for name in table}, notes, formats={"p": p_value})
 
 
-def _size(term: Term) -> str:
+def _size(term: PlacedTerm) -> str:
     return counted(term.cells, "level") if term.is_factor else counted(len(term.columns), "coefficient")
 
 

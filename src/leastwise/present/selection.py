@@ -7,8 +7,8 @@ from itertools import chain, zip_longest
 import numpy as np
 
 from leastwise.core.jit import Floats, Ints
-from leastwise.design.structure import Structure, Term
-from leastwise.formula.terms import mentions
+from leastwise.design.spec import mentions
+from leastwise.design.structure import PlacedTerm, Structure
 from leastwise.results import aliases
 from leastwise.results.fit import Fit
 
@@ -17,7 +17,7 @@ _FIRST = 3  # terms that are shown whatever their strength: people put what they
 _MOST_NAMED = 500  # columns that are shown because the formula names them
 
 
-def _columns_of(terms: list[Term]) -> Ints:
+def _columns_of(terms: list[PlacedTerm]) -> Ints:
     return np.concatenate([np.zeros(0, np.int64), *(term.columns for term in terms)])
 
 
@@ -39,7 +39,7 @@ def tabulated(fit: Fit, structure: Structure, limit: int) -> Ints:
     columns = _columns_of(ordinary)
     if len(columns) > limit:
         plain = [term for term in ordinary if not term.cells]
-        written = set(mentions(fit.formula)[1]) if fit.design.form == "formula" else set()
+        written = set(mentions(fit.formula).anywhere) if fit.layout.spec.form == "formula" else set()
         named = [term for term in ordinary if term.reads <= written]
         named.sort(key=lambda term: len(term.columns))
         kept = [_columns_of(named)[:_MOST_NAMED], _columns_of(ordinary[:_FIRST])]

@@ -40,7 +40,7 @@ def explained(fit: Fit) -> str:
 
 
 def _accuracy(fit: Fit, checks: Checks) -> Iterator[str]:
-    if isinstance(fit, OLSFit) and fit.df_resid and not fit.design.weights and not is_perfect(fit.estimate):
+    if isinstance(fit, OLSFit) and fit.df_resid and not fit.layout.spec.roles.weights and not is_perfect(fit.estimate):
         yield f"A typical row is off by {number(fit.sigma, 3)} (the residual standard error)."
     held_out = held_out_error(fit)
     is_too_hopeful = "autocorrelation" in checks.flagged or (isinstance(fit, RidgeFit) and fit.rows_are_dependent)
@@ -52,7 +52,7 @@ def _accuracy(fit: Fit, checks: Checks) -> Iterator[str]:
 
 
 def _slopes(fit: Fit) -> Iterator[str]:
-    structure = Structure(fit.design)
+    structure = Structure(fit.layout)
     reader = Reader(fit, structure, fit.estimate.coef)
     bounds = _bounds(fit)
     columns = selection.foremost(fit, structure, _MOST_SLOPES).tolist()

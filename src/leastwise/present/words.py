@@ -6,9 +6,10 @@ import math
 from dataclasses import dataclass
 
 from leastwise.core.jit import Floats
-from leastwise.design.structure import Structure, Term, zero_or_one
+from leastwise.design.structure import PlacedTerm, Structure, zero_or_one
+from leastwise.design.terms.base import Variable
+from leastwise.design.terms.factor import FactorTerm
 from leastwise.errors import listing
-from leastwise.formula.functions import Variable
 from leastwise.formula.syntax import Call, Chain, Literal, Name, Node, names_in, show
 from leastwise.results import aliases
 from leastwise.results.fit import Fit
@@ -47,14 +48,13 @@ class Reader:
     """Reads a fit's coefficients, `coef`, by their column numbers in [1 X]."""
 
     def __init__(self, fit: Fit, structure: Structure, coef: Floats) -> None:
-        assert fit.design.found
         self.coef = coef
         self.fit = fit
         self.structure = structure
-        self.levels = fit.design.found.levels
-        self.kinds = fit.design.found.kinds
-        self.names = fit.coding.column_names()
-        self.keys = fit.coding.keys()
+        self.levels = fit.layout.factors
+        self.kinds = fit.layout.inputs
+        self.names = fit.layout.names
+        self.keys = fit.layout.keys()
         self.entangled = aliases.entangled(fit)
         self.is_zero_or_one = zero_or_one(fit.estimate.moments)
         self.term_of = {int(column): term for term in structure.terms for column in term.columns}
@@ -81,7 +81,7 @@ class Reader:
             return f"{name} is constant, so it has no effect to estimate."
         return self._slope(column, value)
 
-    def span(self, term: Term) -> str | None:
+    def span(self, term: PlacedTerm) -> str | None:
         """A whole factor in one sentence, if it is in no interaction and its coefficients have a meaning."""
         if not term.is_factor or self.structure.relatives(term) or not all(map(self.has_meaning, term.columns)):
             return None
@@ -108,7 +108,7 @@ class Reader:
             others = "every other term"
         if len(fit.terms) == 1:
             return f"{subject} is the prediction for every row."
-        if column in self.entangled or any(v.degree and not v.raw for v in fit.design.model.variables):
+        if column in self.entangled or any(not v.vanishes_at_zero for v in fit.layout.spec.variables):
             return f"{subject} only sets the height of the fit."
         baselines = " and each category is at its baseline" if self.levels else ""
         sentence = f"{subject} is the predicted {fit.response} when {others} is 0{baselines}."
@@ -139,7 +139,7 @@ class Reader:
             claim += ", which is outside the data"
         return f"{claim}.{self._at_the_mean(term, value, list(zeros))}"
 
-    def _at_the_mean(self, term: Term, value: float, conditions: list[str]) -> str:
+    def _at_the_mean(self, term: PlacedTerm, value: float, conditions: list[str]) -> str:
         """A main effect where the one number that it interacts with is at its mean, if that is the whole story."""
         relatives = self.structure.relatives(term)
         partner = self.main_column.get(conditions[0])
@@ -157,7 +157,7 @@ class Reader:
             return " That is its mean."
         return f" At the mean of {conditions[0]}, {number(mean)}, the difference is {number(value + slope * mean)}."
 
-    def _claim(self, term: Term, named: str, value: float, steps: list[_Step], is_at_zero: bool) -> str:
+    def _claim(self, term: PlacedTerm, named: str, value: float, steps: list[_Step], is_at_zero: bool) -> str:
         response = self.fit.response
         size = f"{number(abs(value))} {'lower' if value < 0 else 'higher'}"
         match steps:
@@ -183,7 +183,7 @@ class Reader:
             claim = f"Where {name} is {step.level}, {response} is {size} on average than where it is {step.baseline}"
         return claim + self._held_fixed(term)
 
-    def _held_fixed(self, term: Term) -> str:
+    def _held_fixed(self, term: PlacedTerm) -> str:
         related = {term, *self.structure.relatives(term)}
         if any(other not in related and other.label != self.fit.constant_term for other in self.structure.terms):
             return ", with the other terms held fixed"
@@ -200,9 +200,9 @@ class Reader:
                 if main and self.is_zero_or_one[main]:
                     steps.append(_Step(variable, level="1", baseline="0"))
                 elif (
-                    isinstance(variable.inner, Name)
-                    and self.kinds.get(variable.inner.text) == "date"
-                    and not variable.degree
+                    isinstance(variable.expression, Name)
+                    and self.kinds.get(variable.expression.text) == "date"
+                    and not variable.is_curve
                 ):
                     steps.append(_Step(variable, unit="day later in"))
                 else:
@@ -213,10 +213,10 @@ class Reader:
                 steps.append(_Step(variable, level=label, baseline=term.baselines[variable.name]))
         return steps, groups
 
-    def _conditions(self, term: Term, steps: list[_Step]) -> dict[str, str] | None:
+    def _conditions(self, term: PlacedTerm, steps: list[_Step]) -> dict[str, str] | None:
         """Values of variables at which no other term moves with these steps. None if there are no such values."""
-        reads = [set(names_in(step.variable.inner)) for step in steps]
-        if any(step.variable.degree for step in steps) or sum(map(len, reads)) > len(set().union(*reads)):
+        reads = [set(names_in(step.variable.expression)) for step in steps]
+        if any(step.variable.is_curve for step in steps) or sum(map(len, reads)) > len(set().union(*reads)):
             return None
         conditions: dict[str, str] = {}
         for other in self.structure.relatives(term):
@@ -231,12 +231,12 @@ class Reader:
         """The sentence for I(x^2), if x is the only other term that reads x."""
         term = self.term_of[column]
         relatives = self.structure.relatives(term)
-        powers = _powers(term.variables[0].inner) if len(term.variables) == 1 and len(term.columns) == 1 else None
+        powers = _powers(term.variables[0].expression) if len(term.variables) == 1 and len(term.columns) == 1 else None
         if not powers or list(powers.values()) != [2] or len(relatives) != 1 or term.cells:
             return None
         (line,) = relatives
         linear = self.main_column.get(line.label)
-        if linear is None or line.variables != (Variable(line.label, Name(*powers)),) or not self.has_meaning(linear):
+        if linear is None or not _is_just(line, Name(*powers)) or not self.has_meaning(linear):
             return None
         moments = self.fit.estimate.moments
         slope = float(self.coef[linear])
@@ -250,27 +250,31 @@ class Reader:
             sentence += f" The curve is {'highest' if value < 0 else 'lowest'} where {line.label} is {number(turn)}."
         return sentence
 
-    def _unreadable(self, term: Term, named: str) -> str:
+    def _unreadable(self, term: PlacedTerm, named: str) -> str:
         relatives = [other for other in self.structure.relatives(term) if other not in self.structure.parts(term)]
         if len(term.variables) > 1:
             parts = " and ".join(variable.name for variable in term.variables)
             return f"{named} is one part of the interaction of {parts}, and cannot be read alone."
-        if term.variables[0].degree or not relatives:
+        if term.variables[0].is_curve or not relatives:
             shape = "a curve" if len(term.reads) == 1 else "a surface"
             return f"{named} is one part of {shape} in {listing(sorted(term.reads))}, and cannot be read alone."
         return f"{named} cannot be read alone, since it moves together with {listing(t.label for t in relatives)}."
 
 
+def _is_just(term: PlacedTerm, column: Name) -> bool:
+    return [variable.expression for variable in term.variables] == [column] and not term.variables[0].is_curve
+
+
 def _plain_name(variable: Variable) -> str:
     """The column's name for factor(column), since that is what has the levels."""
-    return show(variable.inner) if variable.is_factor else variable.name
+    return show(variable.expression) if isinstance(variable, FactorTerm) and variable.is_explicit else variable.name
 
 
 def _all_of(values: dict[str, str]) -> str:
     return " and ".join(f"{name} is {value}" for name, value in values.items())
 
 
-def _silencing(other: Term, term: Term, steps: list[_Step]) -> dict[str, str] | None:
+def _silencing(other: PlacedTerm, term: PlacedTerm, steps: list[_Step]) -> dict[str, str] | None:
     """Values of variables at which `other` stays still while the steps of `term` are taken."""
     stepped = [step.variable for step in steps]
     if all(variable in other.variables for variable in stepped):
@@ -279,18 +283,18 @@ def _silencing(other: Term, term: Term, steps: list[_Step]) -> dict[str, str] | 
             if variable in term.variables:
                 continue
             baseline = other.baselines.get(variable.name, "0")
-            if baseline is None or (variable.degree and not variable.raw) or term.reads & set(names_in(variable.inner)):
+            if baseline is None or not variable.vanishes_at_zero or term.reads & set(names_in(variable.expression)):
                 return None
             values[_plain_name(variable)] = baseline
         return values
     # Otherwise x may be inside a power or a product, which is flat in x where the rest of it is 0.
-    slopes = [step.variable.inner for step in steps if step.level is None and step.variable not in other.variables]
-    if len(slopes) != 1 or not isinstance(slopes[0], Name) or steps[0].variable.inner != slopes[0]:
+    slopes = [step.variable.expression for step in steps if step.level is None and step.variable not in other.variables]
+    if len(slopes) != 1 or not isinstance(slopes[0], Name) or steps[0].variable.expression != slopes[0]:
         return None
     x = slopes[0].text
-    holders = [variable for variable in other.variables if x in names_in(variable.inner)]
-    powers = _powers(holders[0].inner) if len(holders) == 1 and holders[0].name not in other.baselines else None
-    if not powers or holders[0].degree:
+    holders = [variable for variable in other.variables if x in names_in(variable.expression)]
+    powers = _powers(holders[0].expression) if len(holders) == 1 and holders[0].name not in other.baselines else None
+    if not powers or holders[0].is_curve:
         return None
     if powers[x] > 1:
         return {steps[0].variable.name: "0"}

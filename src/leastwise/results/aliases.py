@@ -18,13 +18,13 @@ _INVOLVED = 1e-6  # the share of an aliased column that the ones must supply to 
 def sources(estimate: Estimate) -> dict[int, list[int]]:
     """Each aliased column of [1 X], and the earlier ones that it is a linear combination of."""
     aliased = np.flatnonzero(np.isnan(estimate.coef[1:])) + 1
-    if not len(aliased) or not estimate.factor:
+    if not len(aliased) or not estimate.ldl:
         return {}
     moments = estimate.moments
     sizes = np.hypot(moments.mean, moments.sd) * estimate.coordinates.scale
     relations = Relations.of(estimate)
     involved = np.abs(relations.rows.hi) > relations.noise
-    involved[:, 0] = np.abs(estimate.factor.constants[aliased]) > _INVOLVED * sizes[aliased]
+    involved[:, 0] = np.abs(estimate.ldl.constants[aliased]) > _INVOLVED * sizes[aliased]
     return {k: np.flatnonzero(row[:k]).tolist() for k, row in zip(aliased.tolist(), involved, strict=True)}
 
 
@@ -38,8 +38,8 @@ def unexplained(fit: Fit) -> dict[int, list[int]]:
     relations = sources(fit.estimate)
     if not fit.confounded:
         return relations
-    groups = fit.coding.groups()
-    culprits = {k for k, name in enumerate(fit.coding.column_names()) if name in fit.confounded}
+    groups = fit.layout.columns_by_term
+    culprits = {k for k, name in enumerate(fit.layout.names) if name in fit.confounded}
     explained = {0}.union(culprits, *(groups[factor].tolist() for factor in set(fit.confounded.values())))
     return {
         k: columns

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from leastwise.errors import unknown
 from leastwise.inference.checks import GRAVEST_FIRST
 from leastwise.inference.survey import Survey, survey
-from leastwise.passes.dataset import Rows
+from leastwise.passes.dataset import CodedDataset
 from leastwise.results import markup
 from leastwise.results.document import Bullets, Document, Heading
 from leastwise.results.findings import Finding, findings
@@ -51,7 +51,7 @@ class Checks(Document):
         return by_name[name]
 
 
-def checked(fit: Fit, rows: Rows) -> Checks:
+def checked(fit: Fit, rows: CodedDataset) -> Checks:
     """Survey the training rows, and judge the fit's assumptions."""
     seen = survey(fit.estimate, rows, fit.counts.used, penalised=getattr(fit, "alpha", 0) > 0)
     outcomes = findings(fit, seen)

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from leastwise.core.gram import Moments
 from leastwise.design.structure import Structure
+from leastwise.design.terms.base import Variable
 from leastwise.errors import LeastwiseError, counted, listing, quoted
-from leastwise.formula.functions import Variable
 from leastwise.formula.syntax import Call, Chain, Literal, Name, Node, show
 from leastwise.inference.checks import is_perfect
 from leastwise.inference.inference import f_tail
@@ -77,13 +77,15 @@ def compare(*fits: Fit) -> Comparison:
 
 
 def cluster_name(fit: Fit) -> str:
-    return "the labels given" if fit.design.groups in fit.design.given else str(fit.design.groups)
+    clusters = fit.layout.spec.roles.clusters
+    assert clusters
+    return "the labels given" if clusters.is_given else clusters.column
 
 
 def _model(fit: Fit) -> str:
-    if fit.design.form == "formula":
+    if fit.layout.spec.form == "formula":
         return fit.formula
-    return f"{fit.response} on {counted(sum(fit.coding.widths), 'column')}"
+    return f"{fit.response} on {counted(fit.layout.width, 'column')}"
 
 
 def _method(fit: Fit) -> str:
@@ -114,10 +116,10 @@ def _by_model(labels: list[str], columns: dict[str, Any]) -> Table:
 
 def _with_errors(fits: Sequence[Fit], labels: list[str], terms: list[str]) -> Table:
     """Each coefficient above its standard error; then a line for each large factor, and what each column is."""
-    large = [[term for term in Structure(fit.design).terms if term.is_large] for fit in fits]
+    large = [[term for term in Structure(fit.layout).terms if term.is_large] for fit in fits]
     hidden: set[str] = set()
     for fit, own in zip(fits, large, strict=True):
-        names = fit.coding.column_names()
+        names = fit.layout.names
         hidden.update(names[column] for term in own for column in term.columns)
     cells = [_cells(fit) for fit in fits]
     has_errors = any(isinstance(fit, OLSFit) for fit in fits)
@@ -184,16 +186,16 @@ def _same_column(one: Moments, j: int, two: Moments, k: int | slice) -> bool:
 
 def _require_same_rows(first: Fit, other: Fit, number: int) -> None:
     one, two = first.estimate.moments, other.estimate.moments
-    own, theirs = ({name: k for k, name in enumerate([*fit.coding.names(), fit.response], 1)} for fit in (first, other))
+    own, theirs = (
+        {name: k for k, name in enumerate([*fit.layout.names[1:], fit.response], 1)} for fit in (first, other)
+    )
     # Arrays' columns are named by position alone, so only y is known to be the same column.
-    shared = [first.response] if "array" in (first.design.form, other.design.form) else list(own)
+    shared = [first.response] if "array" in (first.layout.spec.form, other.layout.spec.form) else list(own)
     changed = [name for name in shared if name in theirs and not _same_column(one, own[name], two, theirs[name])]
     counts, others = first.counts, other.counts
-    if counts.used != others.used or (counts.read == others.read and counts.gaps != others.gaps):
+    if counts.used != others.used or (counts.read == others.read and counts.unused_checksum != others.unused_checksum):
         gaps = [
-            name
-            for name in counts.by_column | others.by_column
-            if counts.by_column.get(name) != others.by_column.get(name)
+            name for name in counts.missing | others.missing if counts.missing.get(name) != others.missing.get(name)
         ]
         cause = (
             f"{counts.used:,} and {others.used:,} rows" if counts.used != others.used else "as many, but not the same"
@@ -247,7 +249,7 @@ def _is_nested(small: Fit, large: Fit) -> bool:
     """Whether every product of powers that the small model spans is spanned by the large one."""
     if small.estimate.rss < large.estimate.rss - 1e-9 * small.estimate.tss:
         return False
-    if "array" in (small.design.form, large.design.form):
+    if "array" in (small.layout.spec.form, large.layout.spec.form):
         one, two = small.estimate.moments, large.estimate.moments
         same = all(_same_column(one, j, two, slice(1, -1)) for j in range(1, len(one.sd) - 1))
         return same and small.has_intercept <= large.has_intercept
@@ -263,34 +265,35 @@ def _covers(wider: Monomial, one: Monomial) -> bool:
 
 def _monomials(fit: Fit) -> set[Monomial]:
     """Centring mixes in lower powers. A term whose lower powers the model lacks is therefore only itself."""
-    assert fit.design.found
-    model, levels = fit.design.model, fit.design.found.levels
-    powers = [_powers(variable, variable.name in levels) for variable in model.variables]
+    layout = fit.layout
+    powers = [_powers(variable, variable.name in layout.factors) for variable in layout.spec.variables]
     constant: set[Monomial] = {frozenset()} if fit.has_intercept else set()
 
     def products(term: tuple[int, ...], lowest: int) -> set[Monomial]:
         choices = ([part for part in powers[k] if part[1] or not lowest] for k in term)
         return {frozenset(part for part in parts if part[1]) for parts in product(*choices)}
 
-    present = constant.union(*(products(term, 1) for term in model.terms))
+    present = constant.union(*(products(term, 1) for term in layout.spec.crossings))
     return constant.union(
         *(
-            products(term, 1) if products(term, 0) <= present else {frozenset([(model.label(term), 1)])}
-            for term in model.terms
+            products(term, 1) if products(term, 0) <= present else {frozenset([(named.name, 1)])}
+            for term, named in zip(layout.spec.crossings, layout.terms, strict=True)
         )
     )
 
 
 def _powers(variable: Variable, is_factor: bool) -> list[tuple[str, float]]:
     """Power 0 is there if the variable is centred."""
-    node: Node = variable.inner
-    centred = bool(variable.degree) and not variable.raw
+    node: Node = variable.expression
+    centred = 0 in variable.powers
     while isinstance(node, Call) and node.function in ("I", "", "scale"):
         centred |= node.function == "scale"
         node = node.arguments[0]
     if is_factor:
         return [(show(node), math.inf)]
+    if not variable.powers:  # a curve that no other term is known to span
+        return [(variable.name, 1)]
     match node:
-        case Chain(Name() as base, (("^", Literal(float(power))),)) if not variable.degree:
+        case Chain(Name() as base, (("^", Literal(float(power))),)) if not variable.is_curve:
             return [(show(base), power), *[(show(base), 0.0)] * centred]
-    return [(show(node), power) for power in range(not centred, max(variable.degree, 1) + 1)]
+    return [(show(node), power) for power in range(not centred, max(variable.powers) + 1)]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from leastwise.core.jit import Ints
-from leastwise.design.structure import Structure, Term
+from leastwise.design.structure import PlacedTerm, Structure
 from leastwise.errors import listing
 
 
@@ -23,7 +23,7 @@ def about_test(structure: Structure, tested: Ints) -> Iterator[str]:
             yield _condition(term, left_in)
 
 
-def _condition(term: Term, wider: list[Term]) -> str:
+def _condition(term: PlacedTerm, wider: list[PlacedTerm]) -> str:
     places = dict.fromkeys(place for other in wider for place in _where_it_vanishes(other, term))
     labels = [other.label for other in wider]
     sentence = f"{term.label} is also in {listing(labels)}, so this tests it only where {' and '.join(places)}."
@@ -32,7 +32,7 @@ def _condition(term: Term, wider: list[Term]) -> str:
     return f"{sentence} To test it as a whole, name {listing(labels)} too."
 
 
-def _where_it_vanishes(wider: Term, term: Term) -> Iterator[str]:
+def _where_it_vanishes(wider: PlacedTerm, term: PlacedTerm) -> Iterator[str]:
     if len(wider.variables) == 1:
         yield from (f"{name} is 0" for name in sorted(wider.reads - term.reads or wider.reads))
         return

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from leastwise.design.structure import Structure, Term
+from leastwise.design.structure import PlacedTerm, Structure
 from leastwise.errors import counted, in_syntax, listing, option, printable
 from leastwise.formula.syntax import Name
 from leastwise.inference import checks
@@ -91,15 +91,15 @@ def _skipped(reason: str) -> _Outcome:
 
 
 def _is_wide(fit: Fit, survey: Survey) -> bool:
-    return not fit.estimate.factor or (survey.plan.penalised and len(fit.coef) >= fit.n)
+    return not fit.estimate.ldl or (survey.plan.penalised and len(fit.coef) >= fit.n)
 
 
 def _or_log(fit: Fit, survey: Survey) -> str:
     """The advice to take logarithms, if the response is one that they would change."""
-    response = fit.design.model.response
+    response = fit.layout.spec.response
     moments = fit.estimate.moments
     if (
-        isinstance(response.inner, Name)
+        isinstance(response.expression, Name)
         and not survey.is_binary
         and 0 < moments.low[-1] < moments.high[-1] / _WORTH_A_LOG
     ):
@@ -108,12 +108,12 @@ def _or_log(fit: Fit, survey: Survey) -> str:
 
 
 def _collinearity(fit: Fit, survey: Survey) -> _Outcome:
-    if survey.plan.penalised or not fit.estimate.factor:
+    if survey.plan.penalised or not fit.estimate.ldl:
         return _skipped("the ridge penalty already steadies collinear terms")
     figure = "largest VIF"
     if np.isnan(fit.coef).any():
         return _Outcome(Evidence("look", figure, math.inf, math.nan), *_aliasing(fit))
-    by_term = inflation(Structure(fit.design), fit.estimate)
+    by_term = inflation(Structure(fit.layout), fit.estimate)
     names = sorted(by_term, key=lambda name: -by_term[name])
     worst = max(by_term.values(), default=1.0)
     stretch = f"{math.sqrt(worst):,.1f} times"
@@ -140,13 +140,13 @@ def _aliasing(fit: Fit) -> tuple[str, str]:
     """The fault and its remedy."""
     faults = [f"{name} does not vary within {factor}." for name, factor in list(fit.confounded.items())[:3]]
     if unexplained := aliases.unexplained(fit):
-        names = fit.coding.column_names()
+        names = fit.layout.names
         if dependent := [names[k] for k, sources in unexplained.items() if any(sources)]:
             faults.append(f"{listing(dependent)} can be made exactly from the other terms.")
         if constant := [names[k] for k, sources in unexplained.items() if not any(sources)]:
             faults.append(f"There is one value in every row of {listing(constant)}.")
     tied = aliases.entangled(fit)
-    arbitrary = [term.label for term in Structure(fit.design).terms if not tied.isdisjoint(term.columns.tolist())]
+    arbitrary = [term.label for term in Structure(fit.layout).terms if not tied.isdisjoint(term.columns.tolist())]
     if not arbitrary:
         return " ".join(faults), "Nothing is needed: the other slopes and the fitted values are not affected."
     return (
@@ -173,16 +173,16 @@ def _curvature(fit: Fit, survey: Survey) -> _Outcome:
 
 
 def _for_a_bend(fit: Fit, survey: Survey, bend: checks.Bend) -> str:
-    if fit.design.form != "formula":
+    if fit.layout.spec.form != "formula":
         if bend.column:
             return f"Add the square of {bend.column} to X as a column."
         additions = ["products or powers of the columns to X"]
     elif bend.column:
         return f"Add I({bend.column}^2) to the formula."
     else:
-        terms = Structure(fit.design).terms
+        terms = Structure(fit.layout).terms
         additions = []
-        if not any(len(term.reads) == len(fit.design.model.columns) for term in terms):
+        if not any(len(term.reads) == len(fit.layout.spec.predictor_inputs) for term in terms):
             additions.append("an interaction (a*b)")
         if any(len(term.baselines) < len(term.variables) for term in terms):
             additions.append("a higher power (poly(x, 3))")
@@ -305,8 +305,8 @@ def _autocorrelation(fit: Fit, survey: Survey) -> _Outcome:
 def _dependent(fit: Fit, survey: Survey, tests: list[Dependence], fault: str) -> _Outcome:
     test = max(tests, key=checks.gravity)
     column = _column_of(test.unit or _likeliest_unit(survey, tests))
-    robust = getattr(fit, "robust", None)
-    cluster = fit.design.groups if robust and robust.clusters else None
+    clusters = fit.layout.spec.roles.clusters
+    cluster = clusters.column if clusters else None
     is_grouped = not test.unit and _are_together(survey, "neighbours in groups")
     allowed_for = Evidence("minor", test.figure, test.value, test.p)
     if cluster and (cluster == column or is_grouped):
@@ -339,7 +339,7 @@ def _dependent(fit: Fit, survey: Survey, tests: list[Dependence], fault: str) ->
     return _Outcome(test, fault, remedy)
 
 
-def _likeliest_unit(survey: Survey, tests: list[Dependence]) -> Term | None:
+def _likeliest_unit(survey: Survey, tests: list[Dependence]) -> PlacedTerm | None:
     """The largest factor whose small groups show the correlation; failing that, one that the rows are sorted by."""
     units = survey.plan.units
     if units and units[0] in survey.plan.thin and tests[1].verdict == "look":
@@ -347,8 +347,8 @@ def _likeliest_unit(survey: Survey, tests: list[Dependence]) -> Term | None:
     return next((unit for unit in units if _are_together(survey, f"neighbours within {unit.label}")), None)
 
 
-def _column_of(unit: Term | None) -> str | None:
-    inner = unit.variables[0].inner if unit else None
+def _column_of(unit: PlacedTerm | None) -> str | None:
+    inner = unit.variables[0].expression if unit else None
     return inner.text if isinstance(inner, Name) else None
 
 

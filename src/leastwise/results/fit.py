@@ -6,33 +6,31 @@ import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from leastwise.adding import added
 from leastwise.atomic import FilePath
 from leastwise.core.block import Block
 from leastwise.core.jit import Floats
-from leastwise.design.coding import Coding, treatment_coding
-from leastwise.design.design import Design
-from leastwise.errors import LeastwiseError, one_of, quoted
+from leastwise.design.layout import Layout
+from leastwise.errors import LeastwiseError, one_of
 from leastwise.estimators.estimate import Estimate
 from leastwise.inference import influence, prediction
 from leastwise.inference.aliasing import Relations, constant_within
 from leastwise.inference.inference import critical
 from leastwise.inference.prediction import Compute, Score
-from leastwise.passes.binding import for_using
-from leastwise.passes.dataset import Piece, Rows
-from leastwise.passes.first_pass import Tally
-from leastwise.passes.model_rows import Counts
+from leastwise.passes.counts import Counts
+from leastwise.passes.dataset import CodedDataset, Piece
+from leastwise.passes.grams import Grams
+from leastwise.passes.new_rows import new_rows, training_rows, training_weights
 from leastwise.results import notes
 from leastwise.results.checks import Checks, checked
 from leastwise.results.document import Document
 from leastwise.results.table import Table, read_only
-from leastwise.sources.base import added
-from leastwise.sources.engines.dispatch import adopted
 
 _HABITS = {
     "summary": "print(fit)", "params": "coef", "coef_": "coef", "bse": "se", "pvalues": "p", "rsquared": "r2",
@@ -46,23 +44,18 @@ class Fit(ABC):
     """A fitted model. It is frozen and holds no rows, so a method that needs rows takes them again:
     `data` after a formula, or `X, y` after arrays, and `weights=` if those were an array."""
 
-    design: Design
+    layout: Layout
     counts: Counts
     estimate: Estimate
     error: float
-    tally: Tally | None = field(default=None, kw_only=True)  # to add rows to
+    grams: Grams | None = field(default=None, kw_only=True)  # to add rows to
 
     _PUBLIC: ClassVar[tuple[str, ...]] = ()
     _OLS_ONLY: ClassVar[tuple[str, ...]] = ()
 
-    @cached_property
-    def coding(self) -> Coding:
-        """The columns of each term."""
-        return treatment_coding(self.design)
-
-    @cached_property
+    @property
     def _names(self) -> list[str]:
-        return self.coding.column_names()
+        return self.layout.names
 
     def _by_term(self, values: Any) -> Floats:
         return read_only(values if self.has_intercept else values[1:])
@@ -70,7 +63,7 @@ class Fit(ABC):
     @property
     def has_intercept(self) -> bool:
         """Whether the first of the `terms` is "(Intercept)"."""
-        return self.design.model.intercept
+        return self.layout.spec.has_intercept
 
     @property
     def intercept(self) -> float:
@@ -93,23 +86,22 @@ class Fit(ABC):
 
         The factor accounts for all that such a term could, so the data says nothing of the term's own effect.
         """
-        if not (self.estimate.factor and np.isnan(self.estimate.coef[1:]).any()):
+        if not (self.estimate.ldl and np.isnan(self.estimate.coef[1:]).any()):
             return {}
-        assert self.design.found
-        groups = self.coding.groups()
-        factors = {name: groups[name] for name in self.design.found.levels if name in groups}
+        groups = self.layout.columns_by_term
+        factors = {name: groups[name] for name in self.layout.factors if name in groups}
         within = constant_within(Relations.of(self.estimate), factors, list(groups.values()))
         return {self._names[column]: factor for column, factor in sorted(within.items())}
 
     @property
     def formula(self) -> str:
         """The formula as it was given; for X and y, one that describes the model."""
-        return self.design.formula
+        return self.layout.spec.formula
 
     @property
     def response(self) -> str:
         """The name of y, with any transform."""
-        return self.design.model.response.name
+        return self.layout.spec.response.name
 
     @property
     def terms(self) -> list[str]:
@@ -134,7 +126,7 @@ class Fit(ABC):
     @property
     def dropped(self) -> dict[str, int]:
         """The missing cells, by column."""
-        return dict(self.counts.by_column)
+        return dict(self.counts.missing)
 
     @property
     def rss(self) -> float:
@@ -175,7 +167,7 @@ class Fit(ABC):
         found = prediction.per_row(self.estimate, rows, outputs, compute)
         if not isinstance(found, np.ndarray):
             return found
-        return Table(dict(zip(outputs, found.T, strict=True)), list(notes.about_scale(self.design)))
+        return Table(dict(zip(outputs, found.T, strict=True)), list(notes.about_scale(self.layout)))
 
     def write_predictions(
         self, files: Any, path: FilePath, interval: str | None = None, level: float = 0.95, weights: Any = None
@@ -187,7 +179,7 @@ class Fit(ABC):
 
     def predictor(
         self, new: Any, kind: str | None, level: float = 0.95, weights: Any = None
-    ) -> tuple[Rows, list[str], Compute]:
+    ) -> tuple[CodedDataset, list[str], Compute]:
         """The rows, output names and block function behind `predict` and `interval`."""
         estimate = self.estimate
         if kind is None:
@@ -196,8 +188,8 @@ class Fit(ABC):
         multiple = critical(level, self._interval_df(kind))
         if kind == "confidence":
             weights = None
-        elif weights is None and self.design.weight_kind == "precision":
-            weights = self._training_weights("a prediction interval depends on the new rows' weights")
+        elif weights is None and self.layout.spec.roles.weight_kind == "precision":
+            weights = training_weights(self.layout.spec.roles, "a prediction interval depends on the new rows' weights")
         fixed = isinstance(weights, int | float | np.number)
         if fixed and not 0 < weights < math.inf:
             raise LeastwiseError(f"The weight is {weights}. A new row's weight must be more than zero.")
@@ -232,7 +224,7 @@ class Fit(ABC):
         `residual`, `leverage` and `loo_residual`; for least squares also `standardized`, `studentized` and
         `cooks_distance`. Other data than the training rows is refused."""
         rows = self.training_rows(data, y, weights)
-        parts, frequency = [], self.design.weight_kind == "frequency"
+        parts, frequency = [], self.layout.spec.roles.weights_are_copies
         for piece, squares in self._with_leverage(rows):
             measures = influence.measures(self.estimate, piece.block, frequency, squares)
             parts.append(
@@ -249,7 +241,7 @@ class Fit(ABC):
             columns["file"] = np.array(files, dtype=object).repeat([len(part[1]["row"]) for part in parts])
         return Table(columns)
 
-    def _with_leverage(self, rows: Rows) -> Iterator[tuple[Piece, Floats]]:
+    def _with_leverage(self, rows: CodedDataset) -> Iterator[tuple[Piece, Floats]]:
         return rows.map(lambda piece: (piece, np.square(self.estimate.whitened(piece.block)).sum(axis=1)))
 
     def check(self, data: Any, y: Any = None, *, weights: Any = None) -> Checks:
@@ -302,37 +294,12 @@ class Fit(ABC):
     def _repr_html_(self) -> str:
         return self.document().to_html()
 
-    def training_rows(self, data: Any, y: Any = None, weights: Any = None) -> Rows:
+    def training_rows(self, data: Any, y: Any = None, weights: Any = None) -> CodedDataset:
         """The data bound as it was for fitting."""
-        if weights is None:
-            weights = self._training_weights("its rows count by them")
-        return self._rows(
-            data, y, weights, groups=None if self.design.groups in self.design.given else self.design.groups
-        )
+        return training_rows(self.layout, data, y, weights)
 
-    def _training_weights(self, reason: str) -> str | None:
-        if self.design.weights in self.design.given:
-            raise LeastwiseError(
-                f"The model was fitted with an array of weights, and {reason}. Pass weights= here too."
-            )
-        return self.design.weights
-
-    def _rows(
-        self, data: Any, y: Any = None, weights: Any = None, groups: str | None = None, response: bool = True
-    ) -> Rows:
-        given = {}
-        if weights is not None and not isinstance(weights, str):
-            given, weights = {"weights=": weights}, "weights="
-        design = replace(self.design, weights=weights, groups=groups)
-        try:
-            return for_using(design, adopted(data), y, response, given)
-        except LeastwiseError as error:
-            if weights and str(error).startswith(f"There is no column {quoted(weights)}"):
-                raise LeastwiseError(
-                    f"The rows' weights are needed, and the data has no column {quoted(weights)}. Add it, "
-                    "or give weights."
-                ) from None
-            raise
+    def _rows(self, data: Any, y: Any = None, weights: Any = None, response: bool = True) -> CodedDataset:
+        return new_rows(self.layout, data, y, weights, with_response=response)
 
     @abstractmethod
     def _own_notes(self) -> Iterator[str]: ...

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from leastwise.design.design import Design
+from leastwise.design.layout import Layout
 from leastwise.design.structure import Structure
 from leastwise.errors import counted, in_syntax, listing, quoted
 from leastwise.estimators.estimate import Estimate
 from leastwise.formula.syntax import Name
-from leastwise.passes.model_rows import Counts
+from leastwise.passes.counts import Counts
 from leastwise.results import aliases
 
 if TYPE_CHECKING:
@@ -33,43 +33,42 @@ def about_fit(fit: Fit, own: Iterable[str]) -> tuple[str, ...]:
         *about_aliasing(fit),
         *about_accuracy(fit.estimate, fit.error),
         *own,
-        *about_design(fit.design, fit.constant_term),
+        *about_design(fit.layout, fit.constant_term),
     )
 
 
 def about_rows(counts: Counts) -> Iterator[str]:
     yield from counts.notes
     if counts.dropped:
-        by_column = listing(f"{name} ({count:,})" for name, count in Counter(counts.by_column).most_common())
+        by_column = listing(f"{name} ({count:,})" for name, count in Counter(counts.missing).most_common())
         yield f"Dropped {counted(counts.dropped, 'row')} with missing values in {by_column}."
     if counts.weightless:
         yield f"Left out {counted(counts.weightless, 'row')} of weight zero, from n and the degrees of freedom too."
 
 
-def about_scale(design: Design) -> Iterator[str]:
-    assert design.found
-    response = design.model.response
-    if not isinstance(response.inner, Name):
+def about_scale(layout: Layout) -> Iterator[str]:
+    response = layout.spec.response
+    if not isinstance(response.expression, Name):
         yield f"The response is {response.name}: predictions, intervals and errors are on that scale."
-    elif design.found.kinds[response.inner.text] == "date":
+    elif layout.inputs[response.expression.text] == "date":
         yield f"The response {response.name} is a date: predictions are in days since 1970-01-01."
 
 
-def about_design(design: Design, constant_term: str | None) -> Iterator[str]:
-    assert design.found
-    yield from about_scale(design)
-    for power in design.model.idle_powers[:3]:
+def about_design(layout: Layout, constant_term: str | None) -> Iterator[str]:
+    yield from about_scale(layout)
+    for power in layout.spec.idle_powers[:3]:
         yield f"In a formula {power} adds nothing: as in R, ^ crosses terms. For a power, write I({power})."
-    if constant_term and not design.model.intercept:
+    if constant_term and not layout.spec.has_intercept:
         yield f"{constant_term} is constant, so it acts as the intercept: R-squared measures variation about the mean."
     elif not constant_term:
         yield (
             "There is no intercept, so R-squared measures variation about zero, as in R. "
             "It cannot be compared with that of a model that has one."
         )
-    if dates := [name for name in design.model.columns if design.found.kinds[name] == "date"]:
+    if dates := [name for name in layout.spec.predictor_inputs if layout.inputs[name] == "date"]:
         yield f"Dates in {listing(dates)} count days since 1970-01-01, so a slope is per day."
-    for name, levels in design.found.levels.items():
+    for name, factor in layout.factors.items():
+        levels = factor.levels
         if len(levels) == 1:
             yield f"{name} has the one level {quoted(levels[0])}, so it has no effect to estimate."
         elif len({level.strip().casefold() for level in levels}) < len(levels):
@@ -95,7 +94,7 @@ def about_aliasing(fit: Fit) -> Iterator[str]:
     aliased = aliases.unexplained(fit)
     if not aliased:
         return
-    names = fit.coding.column_names()
+    names = fit.layout.names
     if fit.estimate.df_resid <= 0:
         yield (
             f"There are more terms than {counted(fit.n, 'row')} can determine, so these are aliased and have no "
@@ -103,7 +102,7 @@ def about_aliasing(fit: Fit) -> Iterator[str]:
             f"Ridge ({in_syntax(python='lw.ridge', command='leastwise ridge')}) can fit them all."
         )
         return
-    structure = Structure(fit.design)
+    structure = Structure(fit.layout)
     for k, sources in list(aliased.items())[:_MOST_ALIASED]:
         if any(sources):
             cause = _combination(structure, names, sources)

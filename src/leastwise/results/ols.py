@@ -12,7 +12,6 @@ import numpy as np
 
 from leastwise.core.block import Block
 from leastwise.core.jit import Floats, Ints
-from leastwise.design.coding import term_columns
 from leastwise.design.structure import Structure
 from leastwise.errors import LeastwiseError, listing, one_of
 from leastwise.estimators.held_out import HeldOut
@@ -102,7 +101,7 @@ class OLSFit(Fit):
             return math.nan
         if self._constant_column:
             return max(super().r2, 0.0)
-        effects = self._inference.factor.effects[1:]
+        effects = self._inference.ldl.effects[1:]
         return float(effects @ effects) / self.estimate.tss
 
     @property
@@ -142,7 +141,7 @@ class OLSFit(Fit):
         if not self.estimate.rss:
             return math.inf
         log_rss = math.log(self.estimate.rss) - 2 * math.log(self.estimate.coordinates.residual_scale)
-        log_weight = self.log_weight if self.design.weight_kind == "precision" else 0.0
+        log_weight = self.log_weight if self.layout.spec.roles.weight_kind == "precision" else 0.0
         return (log_weight - self.n * (math.log(2 * math.pi / self.n) + 1 + log_rss)) / 2
 
     @property
@@ -191,7 +190,7 @@ class OLSFit(Fit):
         if isinstance(type, Fit):
             raise LeastwiseError("anova() takes one model. To test one against another, use lw.compare(small, large).")
         one_of("type", type, (1, 2))
-        groups, inference = term_columns(self.design), self._inference
+        groups, inference = self.layout.columns_by_reported_term(), self._inference
         if type == 1:
             tests = [inference.test_effects(columns) for columns in groups.values()]
         else:
@@ -205,7 +204,7 @@ class OLSFit(Fit):
             "mean_sq": squares / np.where(df, df, np.nan),
         }
         columns |= {"f": [*(test.f for test in tests), np.nan], "p": [*(test.p for test in tests), np.nan]}
-        kind = "clustered" if self.design.groups else self.cov
+        kind = "clustered" if self.layout.spec.roles.clusters else self.cov
         return Table(
             columns,
             [f"F is Wald's, with {kind} errors, and blank where they cannot give one."] * bool(self.robust),
@@ -215,7 +214,7 @@ class OLSFit(Fit):
 
     def _containing(self, count: int) -> list[Ints]:
         """For each term, the columns of the interactions that hold it."""
-        terms, groups = self.coding.model.terms, self.coding.groups().values()
+        terms, groups = self.layout.spec.crossings, self.layout.term_columns
         crossed = [(set(term), columns) for term, columns in zip(terms, groups, strict=True) if len(term) > 1]
         within = ([columns for wider, columns in crossed if set(terms[t]) < wider] for t in range(count))
         return [np.concatenate([np.zeros(0, np.int64), *parts]) for parts in within]
@@ -232,7 +231,7 @@ class OLSFit(Fit):
             return self._test_matrix(hypotheses, equals)
         if np.any(equals):
             raise LeastwiseError('`equals` goes with a matrix. Write the value into the hypothesis: test("x = 2").')
-        groups = self.coding.groups()
+        groups = self.layout.columns_by_term
         if all(hypothesis in groups for hypothesis in hypotheses):
             columns = np.unique(np.concatenate([groups[hypothesis] for hypothesis in hypotheses]))
             return self._with_conditions(self._inference.test_columns(columns, columns[:0]), columns)
@@ -257,10 +256,10 @@ class OLSFit(Fit):
         return self._with_conditions(test, np.flatnonzero(matrix.any(axis=0)))
 
     def _with_conditions(self, test: Test, columns: Ints) -> Test:
-        return replace(test, notes=tuple(about_test(Structure(self.design), columns)))
+        return replace(test, notes=tuple(about_test(Structure(self.layout), columns)))
 
     def _restrictions(self, text: str) -> list[tuple[Floats, float]]:
-        columns = self.coding.groups().get(text.strip())
+        columns = self.layout.columns_by_term.get(text.strip())
         if columns is None:
             return [restriction(text, self.terms)]
         estimated = columns[~np.isnan(self.estimate.coef[columns])]
@@ -269,7 +268,7 @@ class OLSFit(Fit):
     def vif(self) -> Table:
         """Variance inflation by term: `vif` (generalised, for several columns), `df`, and `se_factor`,
         vif^(1/(2 df)), the factor by which collinearity stretches the term's standard errors."""
-        found = variance_inflation(self._inference.factor, term_columns(self.design))
+        found = variance_inflation(self._inference.ldl, self.layout.columns_by_reported_term())
         vif, df = np.array([v for v, _ in found.values()]), np.array([d for _, d in found.values()])
         notes = ["Without an intercept these measure collinearity about zero."] * (not self.has_intercept)
         return Table({"term": list(found), "vif": vif, "df": df, "se_factor": vif ** (0.5 / df)}, notes)

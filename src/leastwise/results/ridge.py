@@ -18,7 +18,7 @@ from leastwise.estimators.ridge import fitting, tradeoff
 from leastwise.estimators.ridge.curve import Curve, error_df
 from leastwise.estimators.ridge.path import Path, path
 from leastwise.estimators.ridge.spectrum import Spectrum
-from leastwise.passes.dataset import Piece, Rows
+from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.results.fit import Fit
 from leastwise.results.markup import number
 from leastwise.results.table import Table
@@ -165,8 +165,8 @@ class RidgeFit(Fit):
 
     @cached_property
     def _tall_path(self) -> Path:
-        assert self.ridge.summary
-        return path(self.ridge.summary, self.estimate.precision, self.ridge.penalty)
+        assert self.ridge.gram
+        return path(self.ridge.gram, self.estimate.precision, self.ridge.penalty)
 
     @property
     def _spectrum(self) -> Spectrum:
@@ -269,7 +269,7 @@ class RidgeFit(Fit):
         labels[used] = self.ridge.dealer.deal(0, len(used))
         return labels
 
-    def _with_leverage(self, rows: Rows) -> Iterator[tuple[Piece, Floats]]:
+    def _with_leverage(self, rows: CodedDataset) -> Iterator[tuple[Piece, Floats]]:
         if not self.ridge.wide:
             return super()._with_leverage(rows)
         whole, pieces = fitting.gathered(rows, self.estimate.precision, self.ridge.penalty)

@@ -6,38 +6,38 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from leastwise.atomic import FilePath
-from leastwise.design.design import Design
+from leastwise.design.layout import Layout
 from leastwise.design.rounded_levels import respelt
+from leastwise.design.terms.base import Variable
+from leastwise.design.terms.factor import FactorTerm
 from leastwise.errors import LeastwiseError, counted, printable
-from leastwise.passes.first_pass import Tally
+from leastwise.passes.folds import FoldPlan, RandomFolds
+from leastwise.passes.grams import Grams
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Summary:
     """What `leastwise.summarize` returns. Add it to another, `save` it, or pass it to `ols` or `ridge`."""
 
-    tally: Tally
-    folds: int  # dealt at random; 0 for none, and -1 for labels from the data
+    grams: Grams
+    folds: FoldPlan | None
 
     @property
     def n(self) -> int:
         """The rows that it holds."""
-        return self.tally.counts.used
+        return self.grams.counts.used
 
     def __add__(self, other: Summary) -> Summary:
         if not isinstance(other, Summary):
             return NotImplemented
-        own, theirs = (_identity(part.tally.design) | {"folds": part.folds} for part in (self, other))
-        for aspect, value in own.items():
+        theirs = other._identity()
+        for aspect, value in self._identity().items():
             if theirs[aspect] != value:
                 raise LeastwiseError(
                     f"These summaries are of different models: they differ in their {aspect}. Make both with the same "
                     "formula and options, and without scale() or poly(), which learn from each part's own rows."
                 )
-        one = _spelt_like(self.tally, other.tally)
-        two = _spelt_like(other.tally, self.tally)
-        design = two.design if two.design.has_rounded_levels else one.design
-        return Summary(replace(one, design=design) + replace(two, design=design), self.folds)
+        return Summary(_spelt_like(self.grams, other.grams) + _spelt_like(other.grams, self.grams), self.folds)
 
     def __radd__(self, other: int) -> Summary:
         return self if other == 0 else NotImplemented  # for sum()
@@ -49,27 +49,30 @@ class Summary:
         save(self, path)
 
     def __repr__(self) -> str:
-        return f"Summary of {counted(self.n, 'row')} for {printable(self.tally.design.formula)}"
+        return f"Summary of {counted(self.n, 'row')} for {printable(self.grams.layout.spec.formula)}"
+
+    def _identity(self) -> dict[str, Any]:
+        spec = self.grams.layout.spec
+        weights = spec.roles.weights
+        return {
+            "response": spec.response.name,
+            "terms": ([variable.name for variable in spec.variables], spec.crossings, spec.has_intercept, spec.form),
+            "columns, centres or bases": [variable.definition for variable in (spec.response, *spec.variables)],
+            "weights": (weights.column, spec.roles.weight_kind) if weights else None,
+            "folds": self.folds.count if isinstance(self.folds, RandomFolds) else self.folds,
+        }
 
 
-def _spelt_like(tally: Tally, other: Tally) -> Tally:
-    if not (tally.design.has_rounded_levels and tally.found and other.found):
-        return tally
-    exact = other.found.levels
-    levels = {name: respelt(name, own, exact.get(name, ())) for name, own in tally.found.levels.items()}
-    return replace(tally, found=replace(tally.found, levels=levels))
+def _spelt_like(grams: Grams, other: Grams) -> Grams:
+    """With any levels that an old file had rounded spelt as the other spells them."""
+    layout = grams.layout
+    if not any(factor.has_rounded_levels for factor in layout.factors.values()):
+        return grams
+    variables = tuple(map(_respelt, layout.spec.variables, other.layout.spec.variables))
+    return replace(grams, layout=Layout.of_every_level(replace(layout.spec, variables=variables), layout.inputs))
 
 
-def _identity(design: Design) -> dict[str, Any]:
-    model = design.model
-    return {
-        "response": model.response.name,
-        "terms": (
-            [[model.variables[k] for k in term] for term in model.terms],
-            model.intercept,
-            design.form,
-            design.width,
-        ),
-        "weights": design.weights and (design.weights, design.weight_kind),
-        "learnt centres and bases": design.learnt,
-    }
+def _respelt(variable: Variable, other: Variable) -> Variable:
+    if isinstance(variable, FactorTerm) and isinstance(other, FactorTerm):
+        return replace(variable, levels=respelt(variable.name, variable.levels, other.levels))
+    return variable

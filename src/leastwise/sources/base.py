@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -54,19 +54,6 @@ class Source(ABC):
                 raise unknown("column", name, self.names, f" in {self.title}" if self.title else "")
             if counts[name] > 1:
                 raise LeastwiseError(f"There are {counts[name]} columns named {quoted(name)}. Rename all but one.")
-
-
-def added(values: Iterable[Any]) -> Any:
-    """The sum, in order, of those that are not None; None if there are none."""
-    total = None
-    for value in values:
-        if value is not None:
-            total = value if total is None else total + value
-    return total
-
-
-def added_by_key(one: Mapping[str, T], two: Mapping[str, T]) -> dict[str, T]:
-    return {key: added((one.get(key), two.get(key))) for key in {**one, **two}}
 
 
 def batch_rows(width: int) -> int:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
+from leastwise.adding import added_by_key
 from leastwise.atomic import FilePath
 from leastwise.data.columns import Batch, Needs, Numbers
 from leastwise.data.sources.base import Source, added_by_key
@@ -23,7 +24,7 @@ from leastwise.data.sources.options import Doubt, Options, ends_with, missing_en
 from leastwise.data.sources.text.header import SPACES
 from leastwise.errors import LeastwiseError, listing, option, printable, quoted, read_option, unknown
 from leastwise.progress import tracked
-from leastwise.sources.base import Source, added_by_key
+from leastwise.sources.base import Source
 from leastwise.sources.codes import Ends, ask_about_codes, without_marks
 from leastwise.sources.columns import Batch, Needs, Numbers
 from leastwise.sources.convert import to_column

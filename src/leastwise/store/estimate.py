@@ -28,7 +28,7 @@ class Columns(Record, frozen=True):
 
 
 class Factor(Record, frozen=True):
-    """T G T' = diag(pivots), with T the `basis`. The rest is read out of them: see `core.factor.Factor`."""
+    """T G T' = diag(pivots), with T the `basis`. The rest is read out of them: see `core.ldl.LDL`."""
 
     coordinates: Coordinates
     basis: Packed
@@ -38,7 +38,7 @@ class Factor(Record, frozen=True):
     effects: Packed
 
     @staticmethod
-    def of(factor: core.Factor) -> Factor:
+    def of(factor: core.LDL) -> Factor:
         return Factor(
             coordinates=Coordinates.of(factor.coordinates),
             basis=Packed.of(factor.basis, lower=True),
@@ -48,8 +48,8 @@ class Factor(Record, frozen=True):
             effects=Packed.of(factor.effects),
         )
 
-    def restore(self, m: int) -> core.Factor:
-        return core.Factor(
+    def restore(self, m: int) -> core.LDL:
+        return core.LDL(
             coordinates=self.coordinates.restore(m),
             basis=self.basis.exact((m, m), "factor"),
             pivots=self.pivots.floats((m,), "factor"),
@@ -92,7 +92,7 @@ class Estimate(Record, frozen=True):
             coordinates=Coordinates.of(estimate.coordinates),
             slopes=Packed.of(estimate.slopes),
             columns=columns,
-            factor=Factor.of(estimate.factor) if estimate.factor else None,
+            factor=Factor.of(estimate.ldl) if estimate.ldl else None,
         )
 
     def restore(self, m: int) -> stats.Estimate:
@@ -115,7 +115,7 @@ class Estimate(Record, frozen=True):
             rank=self.rank,
             moments=moments,
             precision=self.columns.epsilon.floats((m,), "epsilons"),
-            factor=self.factor.restore(m) if self.factor else None,
+            ldl=self.factor.restore(m) if self.factor else None,
         )
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Literal
 
 from leastwise.formula import syntax
-from leastwise.formula.evaluate import Learnt
 from leastwise.store.records import Number, Positive, Record, number, require
 
 _MAX_DEPTH = 6 * syntax.MAX_DEPTH  # a level of brackets can hold a chain of each precedence
@@ -55,7 +54,7 @@ class Chain(Record, frozen=True, tag="chain"):
 Expression = Column | Constant | Truth | Text | Call | Scale | Chain
 
 
-def record(node: syntax.Node, learnt: Learnt) -> Expression:
+def record(node: syntax.Node) -> Expression:
     match node:
         case syntax.Name(name):
             return Column(name=name)
@@ -65,18 +64,16 @@ def record(node: syntax.Node, learnt: Learnt) -> Expression:
             return Text(value=text)
         case syntax.Literal(float(value)):
             return Constant(value=number(value))
-        case syntax.Call("scale", (argument,)):
-            mean, sd = learnt[syntax.show(node)]
-            return Scale(argument=record(argument, learnt), mean=mean, sd=sd)
+        case syntax.Scaled(_, (argument,), mean=mean, sd=sd):
+            return Scale(argument=record(argument), mean=mean, sd=sd)
         case syntax.Call(function, (argument,)):
-            return Call(function=function, argument=record(argument, learnt))  # type: ignore[arg-type]
+            return Call(function=function, argument=record(argument))  # type: ignore[arg-type]
     assert isinstance(node, syntax.Chain)
-    rest = tuple((operator, record(operand, learnt)) for operator, operand in node.rest)
-    return Chain(first=record(node.first, learnt), rest=rest)  # type: ignore[arg-type]
+    rest = tuple((operator, record(operand)) for operator, operand in node.rest)
+    return Chain(first=record(node.first), rest=rest)  # type: ignore[arg-type]
 
 
-def restore(saved: Expression, learnt: dict[str, tuple[float, ...]], depth: int = 0) -> syntax.Node:
-    """The tree. What its calls of scale() had learnt is added to `learnt`."""
+def restore(saved: Expression, depth: int = 0) -> syntax.Node:
     require(depth <= _MAX_DEPTH, "expressions")
     if isinstance(saved, Column):
         return syntax.Name(saved.name)
@@ -86,11 +83,9 @@ def restore(saved: Expression, learnt: dict[str, tuple[float, ...]], depth: int 
         return syntax.Literal(saved.value)
     if isinstance(saved, Chain):
         require(saved.rest, "expressions")
-        rest = tuple((operator, restore(operand, learnt, depth + 1)) for operator, operand in saved.rest)
-        return syntax.Chain(restore(saved.first, learnt, depth + 1), rest)
-    argument = restore(saved.argument, learnt, depth + 1)
+        rest = tuple((operator, restore(operand, depth + 1)) for operator, operand in saved.rest)
+        return syntax.Chain(restore(saved.first, depth + 1), rest)
+    argument = restore(saved.argument, depth + 1)
     if isinstance(saved, Call):
         return syntax.Call(saved.function, (argument,))
-    node = syntax.Call("scale", (argument,))
-    learnt[syntax.show(node)] = (saved.mean, saved.sd)
-    return node
+    return syntax.Scaled("scale", (argument,), mean=saved.mean, sd=saved.sd)

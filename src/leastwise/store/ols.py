@@ -9,8 +9,8 @@ import numpy as np
 from leastwise.estimators import held_out
 from leastwise.inference import robust
 from leastwise.results.ols import OLSFit
-from leastwise.store import layout
 from leastwise.store.estimate import Estimate, Fit
+from leastwise.store.layout import Layout
 from leastwise.store.records import Count, Number, Packed, Positive, Record, number, require
 from leastwise.store.sums import Rows
 
@@ -77,7 +77,7 @@ class LeastSquares(Fit, frozen=True):
     @staticmethod
     def of(fit: OLSFit) -> LeastSquares:
         return LeastSquares(
-            layout=layout.record(fit.design, fit.coding, clustered=bool(fit.robust and fit.robust.clusters)),
+            layout=Layout.of(fit.layout),
             rows=Rows.of(fit.counts),
             estimate=Estimate.of(fit.estimate),
             error=number(fit.error),
@@ -90,13 +90,13 @@ class LeastSquares(Fit, frozen=True):
     def restore(self) -> OLSFit:
         require(self.layout.inputs, "inputs")
         estimate = self.estimate.restore(self.layout.width)
-        require(estimate.factor, "factor")
-        assert estimate.factor
-        require((estimate.factor.kept != np.isnan(estimate.coef)).all(), "coefficients")
-        rank = int(estimate.factor.kept.sum())
+        require(estimate.ldl, "factor")
+        assert estimate.ldl
+        require((estimate.ldl.kept != np.isnan(estimate.coef)).all(), "coefficients")
+        rank = int(estimate.ldl.kept.sum())
         require(rank == estimate.rank <= estimate.n, "rank")
         return OLSFit(
-            design=layout.restore(self.layout),
+            layout=self.layout.restore(),
             counts=self.rows.restore(),
             estimate=estimate,
             error=float(self.error),

@@ -9,11 +9,11 @@ import msgspec
 import numpy as np
 
 from leastwise.estimators.ridge import curve, fitting, spectrum
-from leastwise.passes.folds import Dealer
+from leastwise.passes import folds
 from leastwise.passes.guards import MAX_FOLDS
 from leastwise.results.ridge import RidgeFit
-from leastwise.store import layout
 from leastwise.store.estimate import Estimate, Fit, NotNegative
+from leastwise.store.layout import Layout
 from leastwise.store.records import Count, Number, Packed, Record, number, numbers, require, vector
 from leastwise.store.sums import Gram, Rows
 
@@ -140,7 +140,7 @@ class Ridge(Fit, frozen=True):
             unpenalized=ridge.penalty.unpenalized,
         )
         return Ridge(
-            layout=layout.record(fit.design, fit.coding, clustered=False),
+            layout=Layout.of(fit.layout),
             rows=Rows.of(fit.counts),
             estimate=Estimate.of(fit.estimate),
             error=number(fit.error),
@@ -148,9 +148,9 @@ class Ridge(Fit, frozen=True):
             rule=ridge.rule,  # type: ignore[arg-type]
             own_grid=ridge.own_grid,
             ols_gcv=number(ridge.ols_gcv),
-            random_folds=RandomFolds(folds=ridge.dealer.folds, seed=ridge.dealer.seed) if ridge.dealer else None,
+            random_folds=RandomFolds(folds=ridge.dealer.count, seed=ridge.dealer.seed) if ridge.dealer else None,
             curve=Curve.of(ridge.curve) if ridge.curve else None,
-            gram=Gram.of(ridge.summary) if ridge.summary else None,
+            gram=Gram.of(ridge.gram) if ridge.gram else None,
             wide=Wide.of(ridge.wide) if ridge.wide else None,
             ols_coef=None if ridge.ols is None else numbers(ridge.ols),
             alpha_given=not ridge.is_tuned,
@@ -174,16 +174,16 @@ class Ridge(Fit, frozen=True):
             is_tuned=self.curve is not None and not self.alpha_given,
             rule=self.rule,
             own_grid=self.own_grid,
-            dealer=Dealer(self.random_folds.folds, self.random_folds.seed) if self.random_folds else None,
+            dealer=folds.RandomFolds(self.random_folds.folds, self.random_folds.seed) if self.random_folds else None,
             curve=self.curve.restore() if self.curve else None,
-            summary=self.gram.restore(m) if self.gram else None,
+            gram=self.gram.restore(m) if self.gram else None,
             wide=self.wide.restore(m) if self.wide else None,
             ols=None if self.ols_coef is None else vector(self.ols_coef, m - 1, "least squares coefficients"),
             ols_gcv=float(self.ols_gcv),
             dependence=math.nan if self.dependence is None else self.dependence,
         )
         return RidgeFit(
-            design=layout.restore(self.layout),
+            layout=self.layout.restore(),
             counts=self.rows.restore(),
             estimate=self.estimate.restore(m),
             error=float(self.error),

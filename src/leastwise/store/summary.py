@@ -2,52 +2,53 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import Literal
+from typing import Annotated, Literal
 
-from leastwise.design.coding import Coding, full_coding
-from leastwise.design.design import Design
-from leastwise.passes.first_pass import Tally
+import msgspec
+
+from leastwise.design import layout as design
+from leastwise.passes.folds import FoldPlan, LabelledFolds, RandomFolds
+from leastwise.passes.grams import Grams
 from leastwise.results import summary as results
-from leastwise.store import layout
 from leastwise.store.layout import Layout
-from leastwise.store.records import Count, Record, require
+from leastwise.store.records import Record, require
 from leastwise.store.sums import Gram, Rows
-
-_BY_LABEL = -1
 
 
 class Summary(Record, frozen=True):
-    """`folds` is the number dealt at random (0 for none), or "labels" if the data named them."""
+    """`folds` is the number dealt at random, or "labels" if the data named them."""
 
     layout: Layout
     rows: Rows
-    folds: Count | Literal["labels"]
     grams: dict[str, Gram]
+    folds: Annotated[int, msgspec.Meta(ge=2, lt=2**31)] | Literal["labels"] | None = None
 
     @staticmethod
     def of(summary: results.Summary) -> Summary:
-        tally = summary.tally
-        design = tally.design.knowing(tally.found) if tally.found else tally.design
+        grams = summary.grams
         return Summary(
-            layout=layout.record(design, every_level(design), clustered=False),
-            rows=Rows.of(tally.counts),
-            folds="labels" if summary.folds == _BY_LABEL else summary.folds,
-            grams={key: Gram.of(gram) for key, gram in tally.summaries.items()},
+            layout=Layout.of(grams.layout),
+            rows=Rows.of(grams.counts),
+            grams={fold: Gram.of(gram) for fold, gram in grams.by_fold.items()},
+            folds=_folds_record(summary.folds),
         )
 
     def restore(self) -> results.Summary:
-        design = layout.restore(self.layout)
-        require(bool(design.found) == bool(self.grams), "cross-products")
-        assert design.saved_columns
-        require(design.saved_columns.terms == every_level(design).terms, "terms")
-        grams = {key: gram.restore(self.layout.width) for key, gram in self.grams.items()}
-        tally = Tally(replace(design, found=None, saved_columns=None), design.found, grams, self.rows.restore())
-        require(tally.counts.used == sum(gram.n for gram in grams.values()), "counts of rows")
-        return results.Summary(tally, _BY_LABEL if self.folds == "labels" else self.folds)
+        layout = self.layout.restore()
+        require(bool(layout.inputs) == bool(self.grams), "cross-products")
+        require(layout.terms == design.Layout.of_every_level(layout.spec, layout.inputs).terms, "terms")
+        by_fold = {fold: gram.restore(self.layout.width) for fold, gram in self.grams.items()}
+        counts = self.rows.restore()
+        require(counts.used == sum(gram.n for gram in by_fold.values()), "counts of rows")
+        return results.Summary(Grams(layout, by_fold, counts), self._plan())
+
+    def _plan(self) -> FoldPlan | None:
+        if isinstance(self.folds, int):
+            return RandomFolds(self.folds, seed=0)  # the rows have been dealt, so the seed no longer matters
+        return LabelledFolds() if self.folds else None
 
 
-def every_level(design: Design) -> Coding:
-    if design.found:
-        return full_coding(design, design.found.levels)
-    return full_coding(design, {variable.name: () for variable in design.model.variables if variable.is_factor})
+def _folds_record(plan: FoldPlan | None) -> int | Literal["labels"] | None:
+    if isinstance(plan, RandomFolds):
+        return plan.count
+    return "labels" if plan else None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from leastwise.core import gram as core
-from leastwise.passes.model_rows import Counts
+from leastwise.passes.counts import Counts
 from leastwise.store.records import Count, Number, Packed, Positive, Record, number, require
 
 
@@ -25,8 +25,8 @@ class Rows(Record, frozen=True):
             read=counts.read,
             dropped=counts.dropped,
             weightless=counts.weightless,
-            missing=counts.by_column,
-            unused_checksum=counts.gaps,
+            missing=counts.missing,
+            unused_checksum=counts.unused_checksum,
             notes=counts.notes,
         )
 
@@ -36,8 +36,8 @@ class Rows(Record, frozen=True):
             read=self.read,
             dropped=self.dropped,
             weightless=self.weightless,
-            by_column=self.missing,
-            gaps=self.unused_checksum,
+            missing=self.missing,
+            unused_checksum=self.unused_checksum,
             notes=self.notes,
         )
 
@@ -77,25 +77,25 @@ class Gram(Record, frozen=True):
     log_weight: Number
 
     @staticmethod
-    def of(summary: core.Summary) -> Gram:
+    def of(gram: core.Gram) -> Gram:
         return Gram(
-            rows=summary.n,
-            coordinates=Coordinates.of(summary.coordinates),
-            products=Packed.of(summary.gram, lower=True),
-            error=Packed.of(summary.error),
-            low=Packed.of(summary.low),
-            high=Packed.of(summary.high),
-            log_weight=number(summary.log_weight),
+            rows=gram.n,
+            coordinates=Coordinates.of(gram.coordinates),
+            products=Packed.of(gram.products, lower=True),
+            error=Packed.of(gram.error),
+            low=Packed.of(gram.low),
+            high=Packed.of(gram.high),
+            log_weight=number(gram.log_weight),
         )
 
-    def restore(self, m: int) -> core.Summary:
+    def restore(self, m: int) -> core.Gram:
         products = self.products.exact((m, m), "cross-products")
         require(self.rows and products.hi[0, 0] > 0, "cross-products")
         require(np.isfinite(products.hi).all() and np.isfinite(products.lo).all(), "cross-products")
-        return core.Summary(
+        return core.Gram(
             n=self.rows,
             coordinates=self.coordinates.restore(m),
-            gram=products,
+            products=products,
             error=self.error.floats((m,), "error bounds"),
             low=self.low.floats((m,), "ranges"),
             high=self.high.floats((m,), "ranges"),

@@ -15,15 +15,21 @@ import numpy as np
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats
 from leastwise.design import rounded_levels
-from leastwise.design.coding import Coding
-from leastwise.design.design import Design, Found
-from leastwise.formula.functions import Variable
+from leastwise.design.layout import Layout
+from leastwise.design.roles import Role, Roles
+from leastwise.design.scaling import Spread, unlearnt_scales, with_spreads
+from leastwise.design.spec import Spec, array_spec, spec_of
+from leastwise.design.terms.base import Measurement, Variable
+from leastwise.design.terms.factor import FactorTerm
+from leastwise.design.terms.interaction import term_of
+from leastwise.design.terms.numeric import NumericTerm
+from leastwise.design.terms.polynomial import OrthogonalTerm
 from leastwise.inference.axes import root_of
 from leastwise.store import layout
 from leastwise.store.records import Count, Packed, number, require
-from leastwise.store.summary import every_level
 
 Json = Any
+_MOST_COLUMNS = 10**7
 _CANCELLED = 1e-13  # version 1 gave no clustered variance below this share of the classical one
 
 
@@ -33,7 +39,7 @@ def migrate(kind: str, content: Json) -> Json:
 
 
 def _least_squares(old: Json) -> Json:
-    new = _fit(old, clustered=True) | {"log_weight": old["log_weight"], "sigma2": old["sigma2"]}
+    new = _fit(old, groups_are="clusters") | {"log_weight": old["log_weight"], "sigma2": old["sigma2"]}
     if old["robust"]:
         new["robust"] = _sandwich(old["robust"], old["estimate"])
     return new
@@ -54,7 +60,7 @@ def _sandwich(old: Json, estimate: Json) -> Json:
 def _ridge(content: Json) -> Json:
     old = content["ridge"]
     penalty = _picked(old["penalty"], "standardize", "penalize_intercept", "unpenalized") | {"alpha": old["alpha"]}
-    new = _fit(content, clustered=False) | _picked(old, "rule", "own_grid", "ols_gcv") | {"penalty": penalty}
+    new = _fit(content, groups_are="folds") | _picked(old, "rule", "own_grid", "ols_gcv") | {"penalty": penalty}
     if old["dealer"]:
         new["random_folds"] = _picked(old["dealer"], "folds", "seed")
     if curve := old["curve"]:
@@ -87,84 +93,101 @@ def _wide(old: Json) -> Json:
 
 def _summary(content: Json) -> Json:
     tally = content["tally"]
-    design = _design(tally["design"] | {"found": tally["found"]})
-    grams = {key: _gram(old) for key, old in tally["summaries"].items()}
+    every_level = _every_level(tally["design"], tally["found"], groups_are="folds")
     return {
-        "layout": layout.record(design, _bounded(every_level(design), tally["summaries"]), clustered=False),
+        "layout": _layout_record(every_level, list(tally["summaries"].values())),
         "rows": _rows(tally["counts"]),
-        "folds": "labels" if content["folds"] == -1 else content["folds"],
-        "grams": grams,
+        "folds": {0: None, -1: "labels"}.get(content["folds"], content["folds"]),
+        "grams": {fold: _gram(old) for fold, old in tally["summaries"].items()},
     }
 
 
-def _bounded(coding: Coding, summaries: Json) -> Coding:
-    """Checked before the columns are named, since a damaged file could ask for billions."""
-    require(all(len(old["low"]["values"]) == sum(coding.widths) + 2 for old in summaries.values()), "terms")
-    return coding
-
-
-def _fit(old: Json, *, clustered: bool) -> Json:
-    design = _design(old["design"])
-    coding = _bounded(_treatment_coding(design), {"": old["estimate"]["moments"]})
+def _fit(old: Json, groups_are: str) -> Json:
+    require(old["design"]["found"], "design")
+    every_level = _every_level(old["design"], old["design"]["found"], groups_are)
     return {
-        "layout": layout.record(design, coding, clustered=clustered),
+        "layout": _layout_record(_with_baselines(every_level), [old["estimate"]["moments"]]),
         "rows": _rows(old["counts"]),
         "estimate": _estimate(old["estimate"]),
         "error": old["error"],
     }
 
 
-def _design(old: Json) -> Design:
-    design = Design(
-        formula=msgspec.convert(old["formula"], str),
-        form=old["form"],
-        dot=msgspec.convert(old["dot"], tuple[str, ...]),
-        width=msgspec.convert(old["width"], Count),
-        weights=old["weights"],
-        weight_kind=old["weight_kind"],
-        groups=old["groups"],
-        given=old["given"],
-        learnt=msgspec.convert(old["learnt"], dict[str, tuple[float, ...]]),
-    )
-    require(design.width <= 10**7, "width")
-    if old["found"] is None:
-        return design
-    found = Found(
-        kinds=old["found"]["kinds"],
-        levels=msgspec.convert(old["found"]["levels"], dict[str, tuple[str, ...]]),
-        orders=old["found"]["orders"],
-        precision=old["found"]["precision"],
-    )
-    return replace(design, found=found, has_rounded_levels=bool(found.levels))
+def _layout_record(columns: Layout, with_ranges: list[Json]) -> layout.Layout:
+    """The width is checked before the columns are named, since a damaged file could ask for billions."""
+    require(all(len(old["low"]["values"]) == columns.width + 2 for old in with_ranges), "terms")
+    require(with_ranges or columns.width <= _MOST_COLUMNS, "terms")
+    return layout.Layout.of(columns)
 
 
-def _treatment_coding(design: Design) -> Coding:
+def _every_level(old: Json, found: Json, groups_are: str) -> Layout:
+    """`found` is what the rows showed, or None for a summary of no rows."""
+    spec = _spec(old)
+    learnt = msgspec.convert(old["learnt"], dict[str, tuple[float, ...]])
+    response, *variables = (_variable(each, learnt, found) for each in (spec.response, *spec.variables))
+    assert isinstance(response, NumericTerm)
+    columns = {"weights": old["weights"], groups_are: old["groups"]}
+    named = {name: Role(column, column in old["given"]) for name, column in columns.items() if column is not None}
+    roles = Roles(weight_kind=old["weight_kind"], **named)
+    spec = replace(spec, response=response, variables=tuple(variables), roles=roles)
+    return Layout.of_every_level(spec, found["kinds"] if found else {})
+
+
+def _spec(old: Json) -> Spec:
+    formula = msgspec.convert(old["formula"], str)
+    spec = spec_of(formula, old["form"], msgspec.convert(old["dot"], tuple[str, ...]))
+    if spec.form == "array":
+        return array_spec(msgspec.convert(old["width"], Count), has_intercept=spec.has_intercept)
+    return spec
+
+
+def _variable(asked: Variable, learnt: dict[str, tuple[float, ...]], found: Json) -> Variable:
+    """With its state. `learnt` has a mean and sd by the call's text; for poly, then its centres and squared norms."""
+    spreads = {text: Spread(*values[:2]) for text, values in learnt.items()}
+    variable = replace(asked, expression=with_spreads(asked.expression, spreads))
+    require(not any(unlearnt_scales(variable.expression)), "centres")
+    if isinstance(variable, OrthogonalTerm):
+        recurrence = learnt[variable.name][2:]
+        centres = recurrence[: variable.degree]
+        norms = recurrence[variable.degree :]
+        return replace(variable, spread=spreads[variable.name], centres=centres, squared_norms=norms)
+    if not found:
+        return variable
+    if variable.name in found["levels"]:
+        if not isinstance(variable, FactorTerm):
+            variable = FactorTerm(variable.name, variable.expression, is_explicit=False)
+        levels = msgspec.convert(found["levels"][variable.name], tuple[str, ...])
+        return replace(variable, levels=levels, declared=found["orders"].get(variable.name), has_rounded_levels=True)
+    if not isinstance(variable, Measurement):
+        variable = NumericTerm(variable.name, variable.expression)
+    return replace(variable, epsilon=found["precision"][variable.name])
+
+
+def _with_baselines(every_level: Layout) -> Layout:
     """A factor loses its baseline if an earlier term holds the rest of its term, unless it replaces the intercept."""
-    require(design.found, "design")
-    assert design.found
-    model = design.model
-    terms = every_level(design).terms
-    terms_holding = [set[int]() for _ in model.variables]
-    lacks_intercept = not model.intercept
-    for t, (term, parts) in enumerate(zip(model.terms, terms, strict=True)):
-        for position, k in enumerate(term):
-            levels = design.found.levels.get(model.variables[k].name)
-            if levels is None:
-                continue
-            others = [terms_holding[j] for j in term if j != k]
-            if not lacks_intercept and (not others or set.intersection(*others)):
-                baseline = _baseline(model.variables[k], levels)
-                parts[position] = (k, tuple(level for level in levels if level != baseline))
-            lacks_intercept = False
-        for k in term:
+    spec = every_level.spec
+    terms_holding = [set[int]() for _ in spec.variables]
+    lacks_intercept = not spec.has_intercept
+    terms = []
+    for t, crossing in enumerate(spec.crossings):
+        parts = [spec.variables[k] for k in crossing]
+        for position, factor in enumerate(parts):
+            if isinstance(factor, FactorTerm):
+                others = [terms_holding[k] for k in crossing if k != crossing[position]]
+                if not lacks_intercept and (not others or set.intersection(*others)):
+                    parts[position] = _without_baseline(factor)
+                lacks_intercept = False
+        for k in crossing:
             terms_holding[k].add(t)
-    return Coding.of(model, terms)
+        terms.append(term_of(parts))
+    return replace(every_level, terms=tuple(terms))
 
 
-def _baseline(variable: Variable, levels: tuple[str, ...]) -> str:
-    if variable.baseline is None:
-        return levels[0]
-    return variable.baseline if variable.baseline in levels else rounded_levels.rounded(variable.baseline)
+def _without_baseline(factor: FactorTerm) -> FactorTerm:
+    baseline = factor.levels[0] if factor.reference is None else factor.reference
+    if baseline not in factor.levels:
+        baseline = rounded_levels.rounded(baseline)
+    return replace(factor, coded=tuple(level for level in factor.levels if level != baseline))
 
 
 def _rows(old: Json) -> Json:

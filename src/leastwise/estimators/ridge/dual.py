@@ -12,13 +12,13 @@ from functools import cached_property
 
 import numpy as np
 
-from leastwise.core.block import Block, Panel
+from leastwise.adding import added
+from leastwise.core.block import Block, DenseColumns
 from leastwise.core.dd import DD
 from leastwise.core.gram import EXACT_NOISE, Coordinates, cross_products, project
 from leastwise.core.jit import Floats, Ints
 from leastwise.estimators.ridge.matrix import STRIP, Matrix, Solved, Training, judged
 from leastwise.estimators.ridge.spectrum import Spectrum, out_of_range
-from leastwise.sources.base import added
 from leastwise.sources.columns import EPSILON
 from leastwise.threads import one_blas_thread, ordered_map
 
@@ -134,7 +134,7 @@ class _WithMultipliers:
         for block, values in zip(matrix.blocks, np.split(multipliers / unit, ends[:-1]), strict=True):
             column = np.zeros((block.length, 1))
             column[block.picked(np.arange(block.length)), 0] = values
-            blocks.append(replace(block, panels=(*block.panels, Panel(column))))
+            blocks.append(replace(block, parts=(*block.parts, DenseColumns(column))))
         old = matrix.coordinates
         coordinates = Coordinates(np.append(old.origin, 0.0), np.append(old.scale, 1.0), old.weight_scale)
         return _WithMultipliers(blocks=blocks, coordinates=coordinates, unit=unit)

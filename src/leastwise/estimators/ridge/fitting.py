@@ -1,4 +1,4 @@
-"""Choose alpha and fit: from summaries, or from the rows themselves when the columns outnumber them."""
+"""Choose alpha and fit: from grams, or from the rows themselves when the columns outnumber them."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from leastwise.core.gram import Summary
+from leastwise.core.gram import Gram
 from leastwise.core.jit import Floats
 from leastwise.core.solve import TOLERANCE
 from leastwise.errors import LeastwiseError
 from leastwise.estimators.estimate import Estimate
-from leastwise.estimators.ols import least_squares, observations
+from leastwise.estimators.ols import least_squares
 from leastwise.estimators.ridge import curve, neighbours, tall, validation, wide
 from leastwise.estimators.ridge.curve import Curve
 from leastwise.estimators.ridge.matrix import gather
@@ -20,8 +20,9 @@ from leastwise.estimators.ridge.neighbours import Watched
 from leastwise.estimators.ridge.path import path
 from leastwise.estimators.ridge.reading import Reading, fold_numbers, read_folds, read_if_wide, read_whole
 from leastwise.estimators.ridge.spectrum import Penalty, Spectrum
-from leastwise.passes.dataset import Piece, Rows, Totals
-from leastwise.passes.folds import Dealer
+from leastwise.passes.dataset import CodedDataset, Dataset, Piece
+from leastwise.passes.folds import RandomFolds
+from leastwise.passes.grams import Grams
 from leastwise.passes.guards import check_size
 
 PATH_TERMS = 1_000  # a wide fit keeps the path of this many terms
@@ -32,13 +33,13 @@ class Search:
     """A fixed `alpha`; or else `grid` (None for the data's own), in which `rule` chooses.
 
     `method` is how errors are found: "kfold", "loo", "gcv", or None for a fixed alpha that is not to be measured.
-    K folds come from `dealer`, or without one from the design's groups.
+    K folds come from `dealer`, or without one from the labels in the data.
     """
 
     alpha: float | None
     grid: Floats | None
     method: str | None
-    dealer: Dealer | None
+    dealer: RandomFolds | None
     rule: str
 
     @property
@@ -49,7 +50,7 @@ class Search:
     def by_groups(self) -> bool:
         return self.method == "kfold" and self.dealer is None
 
-    def read(self, rows: Rows, exact: bool) -> Reading:
+    def read(self, rows: Dataset, exact: bool) -> Reading:
         if self.method == "kfold":
             return read_folds(rows, self.dealer, exact)
         return read_whole(rows, exact)
@@ -71,7 +72,7 @@ class WidePath:
 
 @dataclass(frozen=True, eq=False)
 class Ridge:
-    """One of `summary` and `wide` is None. `ols` holds the least squares coefficients, if they are unique.
+    """One of `gram` and `wide` is None. `ols` holds the least squares coefficients, if they are unique.
 
     Unless `is_tuned`, a `curve` measures the one alpha that was given. `dependence` is that of neighbouring rows in
     different folds, as `neighbours.dependence` gives it; NaN where it was not looked at.
@@ -82,9 +83,9 @@ class Ridge:
     is_tuned: bool
     rule: str
     own_grid: bool
-    dealer: Dealer | None
+    dealer: RandomFolds | None
     curve: Curve | None
-    summary: Summary | None
+    gram: Gram | None
     wide: WidePath | None
     ols: Floats | None
     ols_gcv: float
@@ -95,56 +96,56 @@ class Ridge:
 class Fitted:
     """`error` is the estimate's relative error, as far as it can be told."""
 
-    totals: Totals
+    grams: Grams
     estimate: Estimate
     ridge: Ridge
     error: float
 
 
-def fit(rows: Rows, search: Search, penalty_for: Callable[[Totals], Penalty]) -> Fitted:
+def fit(rows: Dataset, search: Search, penalty_for: Callable[[Grams], Penalty]) -> Fitted:
     if search.alpha != 0:
-        rows, totals = read_if_wide(rows)
-        if totals:
-            return _from_rows(totals, rows.under(totals.design), search, penalty_for(totals))
+        rows, grams = read_if_wide(rows)
+        if grams:
+            return _from_rows(grams, rows.under(grams.layout), search, penalty_for(grams))
     if search.holds_out:
         rows = replace(rows, source=Watched(rows.source))
     reading = search.read(rows, exact=False)
-    penalty = penalty_for(reading.totals)
-    fitted = from_summaries(reading, rows, search, penalty)
-    if fitted.error > TOLERANCE and not reading.totals.summary.is_exact:
-        return from_summaries(search.read(rows, exact=True), rows, search, penalty)
+    penalty = penalty_for(reading.grams)
+    fitted = from_grams(reading, rows, search, penalty)
+    if fitted.error > TOLERANCE and not reading.grams.total.is_exact:
+        return from_grams(search.read(rows, exact=True), rows, search, penalty)
     return fitted
 
 
-def from_summaries(reading: Reading, rows: Rows | None, search: Search, penalty: Penalty) -> Fitted:
-    totals = reading.totals
-    summary = totals.summary
-    ols, ols_error, _ = least_squares(totals, rows if search.alpha == 0 else None)
-    has_ols = is_unique(ols, summary)
+def from_grams(reading: Reading, rows: Dataset | None, search: Search, penalty: Penalty) -> Fitted:
+    grams = reading.grams
+    gram = grams.total
+    ols, ols_error, _ = least_squares(grams, rows if search.alpha == 0 else None)
+    has_ols = is_unique(ols, gram)
     errors = None
     search_error = 0.0
     if search.method:
         errors, search_error = error_curve(reading, rows, search, penalty, has_ols)
     alpha = _chosen(search, errors)
     if alpha:
-        over = None if rows is None or rows.source.once else tall.over_blocks(rows.under(totals.design))
-        n = observations(totals.design, summary)
-        estimate, error = tall.fit_at(summary, totals.precision, penalty, alpha, n, over)
+        over = None if rows is None or rows.source.once else tall.over_blocks(rows.under(grams.layout))
+        n = grams.n
+        estimate, error = tall.fit_at(gram, grams.epsilons, penalty, alpha, n, over)
         search_error = max(search_error, ols_error)
     elif search.alpha is None and rows is not None:
-        estimate, error, _ = least_squares(totals, rows)
+        estimate, error, _ = least_squares(grams, rows)
     else:
         estimate = ols
         error = ols_error
-    # On a fast summary any doubt sends for the exact one; on that, only the reported fit is judged.
-    if not summary.is_exact:
+    # On a fast gram any doubt sends for the exact one; on that, only the reported fit is judged.
+    if not gram.is_exact:
         error = max(error, search_error)
     dependence = np.nan
     if rows is not None and isinstance(rows.source, Watched):
         # What a heavy penalty leaves unfitted would look like dependence in sorted rows, so least squares is
         # asked, unless it has used up most of the residuals.
         judge = ols if ols.df_resid >= ols.rank else estimate
-        dependence = rows.source.dependence(totals.design, judge, search.by_groups)
+        dependence = rows.source.dependence(grams.layout, judge, search.by_groups)
     ridge = Ridge(
         penalty=penalty,
         alpha=alpha,
@@ -153,18 +154,18 @@ def from_summaries(reading: Reading, rows: Rows | None, search: Search, penalty:
         own_grid=search.given_alphas() is None,
         dealer=search.dealer,
         curve=errors,
-        summary=summary,
+        gram=gram,
         wide=None,
         ols=ols.coef if has_ols else None,
         ols_gcv=gcv(ols) if has_ols else np.nan,
         dependence=dependence,
     )
-    return Fitted(totals=totals, estimate=estimate, ridge=ridge, error=error)
+    return Fitted(grams=grams, estimate=estimate, ridge=ridge, error=error)
 
 
-def is_unique(ols: Estimate, summary: Summary) -> bool:
+def is_unique(ols: Estimate, gram: Gram) -> bool:
     """Whether the rows are more than least squares needs to pass through them all."""
-    return ols.df_resid > 0 and ols.rank < summary.n
+    return ols.df_resid > 0 and ols.rank < gram.n
 
 
 def _chosen(search: Search, errors: Curve | None) -> float:
@@ -183,31 +184,31 @@ def gcv(estimate: Estimate) -> float:
 
 
 def error_curve(
-    reading: Reading, rows: Rows | None, search: Search, penalty: Penalty, has_ols: bool
+    reading: Reading, rows: Dataset | None, search: Search, penalty: Penalty, has_ols: bool
 ) -> tuple[Curve, float]:
     """The errors by the search's method, and their own estimated relative error."""
     assert search.method
-    totals = reading.totals
-    summary = totals.summary
-    n = observations(totals.design, summary)
-    _require_rows(summary.n)
-    trained = path(summary, totals.precision, penalty)
+    grams = reading.grams
+    gram = grams.total
+    n = grams.n
+    _require_rows(gram.n)
+    trained = path(gram, grams.epsilons, penalty)
     spectrum = trained.spectrum
     error = trained.error
     alphas = search.given_alphas()
     if alphas is None:
         alphas = spectrum.grid(n)
     if search.method == "gcv":
-        return curve.generalised(spectrum, alphas, n, float(summary.gram.hi[0, 0]), has_ols), error
+        return curve.generalised(spectrum, alphas, n, float(gram.products.hi[0, 0]), has_ols), error
     if search.method == "loo":
         assert rows
-        return validation.leave_one_out(trained, tall.over_blocks(rows.under(totals.design)), alphas, has_ols), error
+        return validation.leave_one_out(trained, tall.over_blocks(rows.under(grams.layout)), alphas, has_ols), error
     folds = reading.folds
     assert folds
     _require_folds(len(folds.sizes))
-    has_ols &= summary.n - max(folds.sizes) >= spectrum.free + len(spectrum.values)
+    has_ols &= gram.n - max(folds.sizes) >= spectrum.free + len(spectrum.values)
     y_scale = float(trained.coordinates.scale[-1])
-    errors, fold_error = validation.k_fold(folds, totals.precision, penalty, alphas, y_scale, has_ols)
+    errors, fold_error = validation.k_fold(folds, grams.epsilons, penalty, alphas, y_scale, has_ols)
     return errors, max(error, fold_error)
 
 
@@ -221,16 +222,16 @@ def _require_folds(count: int) -> None:
         raise LeastwiseError("All the rows are in one fold. Give folds at least two different labels.")
 
 
-def gathered(rows: Rows, precision: Floats, penalty: Penalty) -> tuple[wide.Solver, list[Piece]]:
+def gathered(rows: CodedDataset, precision: Floats, penalty: Penalty) -> tuple[wide.Solver, list[Piece]]:
     pieces = list(rows.map(lambda piece: piece))
     matrix = gather([piece.block for piece in pieces], precision, penalty)
     return wide.on_all_rows(matrix, penalty), pieces
 
 
-def _from_rows(totals: Totals, rows: Rows, search: Search, penalty: Penalty) -> Fitted:
-    whole, pieces = gathered(rows, totals.precision, penalty)
+def _from_rows(grams: Grams, rows: CodedDataset, search: Search, penalty: Penalty) -> Fitted:
+    whole, pieces = gathered(rows, grams.epsilons, penalty)
     training = whole.training
-    n = round(training.moments.weight) if totals.design.weight_kind == "frequency" else len(training.rows)
+    n = round(training.moments.weight) if grams.layout.spec.roles.weights_are_copies else len(training.rows)
     alphas = whole.default_grid() if search.grid is None else search.grid
     errors = None
     if search.method:
@@ -260,13 +261,13 @@ def _from_rows(totals: Totals, rows: Rows, search: Search, penalty: Penalty) -> 
         own_grid=search.given_alphas() is None,
         dealer=search.dealer,
         curve=errors,
-        summary=None,
+        gram=None,
         wide=wide_path,
         ols=None,
         ols_gcv=np.nan,
         dependence=dependence,
     )
-    return Fitted(totals=totals, estimate=estimate, ridge=ridge, error=error)
+    return Fitted(grams=grams, estimate=estimate, ridge=ridge, error=error)
 
 
 def _wide_error_curve(whole: wide.Solver, pieces: list[Piece], search: Search, alphas: Floats, n: int) -> Curve:

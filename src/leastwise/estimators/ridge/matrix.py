@@ -81,7 +81,7 @@ class Matrix:
 def _column_runs(block: Block) -> Iterator[tuple[slice, DD]]:
     """The block's values a strip at a time, with the columns of z that they become."""
     first = 1
-    for panel in block.panels:
+    for panel in block.parts:
         for start in range(0, panel.hi.shape[1], STRIP):
             values = DD.of(block.picked(panel.hi[:, start : start + STRIP]))
             if panel.lo is not None:

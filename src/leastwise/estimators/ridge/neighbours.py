@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from leastwise.core.jit import Floats, Ints
-from leastwise.design.design import Design
+from leastwise.design.layout import Layout
 from leastwise.estimators.estimate import Estimate
 from leastwise.estimators.ridge.reading import Begun, fold_numbers
-from leastwise.passes.dataset import Piece, Rows
+from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.sources.base import Job, Source, T
 from leastwise.sources.columns import Batch, Column, Needs
 
@@ -77,9 +77,9 @@ class Watched(Source):
         result: T = watched.result
         return result
 
-    def dependence(self, design: Design, estimate: Estimate, by_groups: bool) -> float:
+    def dependence(self, layout: Layout, estimate: Estimate, by_groups: bool) -> float:
         """Among the first rows. NaN if too few of them were usable to tell."""
-        rows = Rows(design, Begun(self, self.first or [], iter(()), finished=True))
+        rows = CodedDataset(layout, Begun(self, self.first or [], iter(()), finished=True))
         pieces: list[Piece] = [piece for piece in rows.map(lambda piece: piece) if piece.block.n]
         if sum(piece.block.n for piece in pieces) < 2:
             return math.nan

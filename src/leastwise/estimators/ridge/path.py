@@ -1,4 +1,4 @@
-"""The ridge path from a summary: one triangular root and its SVD serve every alpha."""
+"""The ridge path from a gram: one triangular root and its SVD serve every alpha."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 from leastwise.core import solve
 from leastwise.core.block import Block
 from leastwise.core.dd import DD
-from leastwise.core.gram import Coordinates, Summary, project
+from leastwise.core.gram import Coordinates, Gram, project
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.ldl import Elimination, Problem, square_root
 from leastwise.estimators.ridge.cholesky import pivoted_cholesky
@@ -51,7 +51,7 @@ class Path:
 
     z @ components are the columns of U, and z @ free an orthonormal basis of the unpenalised columns.
     `projector` takes slopes to their `signal`, and `left` holds the left singular vectors of the root's penalised
-    block. `error` is the summary's relative error as it bears on all this.
+    block. `error` is the gram's relative error as it bears on all this.
     """
 
     problem: Problem
@@ -132,10 +132,10 @@ def exact_user_units(slopes: DD, coordinates: Coordinates) -> DD:
     return coef
 
 
-def posed(summary: Summary, precision: Floats, penalty: Penalty) -> tuple[Problem, Floats]:
+def posed(gram: Gram, precision: Floats, penalty: Penalty) -> tuple[Problem, Floats]:
     """The problem, and the penalty scales in its coordinates."""
-    moments = summary.moments()
-    problem = solve.pose(summary, moments, precision, penalty.intercept, penalty.centred)
+    moments = gram.moments()
+    problem = solve.pose(gram, moments, precision, penalty.intercept, penalty.centred)
     coordinates = problem.coordinates
     return problem, penalty.scales(moments, precision) * coordinates.scale[:-1] * coordinates.weight_scale
 
@@ -151,16 +151,16 @@ def _root(problem: Problem, scales: Floats) -> Root:
         penalised = penalised[np.argsort(-sizes, kind="stable")]
     root = Root.of(problem, np.concatenate([free, penalised, y]))
     if not problem.is_exact or root.cancellation[len(free) : -1].max(initial=0.0) < _PIVOT_FROM:
-        return root  # a fast summary that cancels so much is about to be replaced
+        return root  # a fast gram that cancels so much is about to be replaced
     floors = np.where(problem.skip, np.inf, np.square(problem.error + problem.rounding))[:-1]
     priorities = np.divide(1.0, scales, out=np.full(len(scales), np.inf), where=scales > 0)
     cholesky = pivoted_cholesky(problem.gram.symmetrised()[:-1, :-1], floors, priorities)
     return Root.of(problem, np.concatenate([free, cholesky.in_order(penalised), y]))
 
 
-def path(summary: Summary, precision: Floats, penalty: Penalty) -> Path:
+def path(gram: Gram, precision: Floats, penalty: Penalty) -> Path:
     """O(m^3): factor with the free columns first, then take the SVD of the penalised block of the root."""
-    problem, scales = posed(summary, precision, penalty)
+    problem, scales = posed(gram, precision, penalty)
     root = _root(problem, scales)
     elimination = root.elimination
     free_count = int(np.count_nonzero(scales == 0))

@@ -8,9 +8,10 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from leastwise.core.block import Block, Panel
+from leastwise.adding import added
+from leastwise.core.block import Block, DenseColumns
 from leastwise.core.dd import DD
-from leastwise.core.gram import Summary, summarize
+from leastwise.core.gram import Gram, gram_of
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.estimators.estimate import Estimate
 from leastwise.estimators.ridge import tall, validation
@@ -18,7 +19,6 @@ from leastwise.estimators.ridge.matrix import Solved, Training, judged, strips
 from leastwise.estimators.ridge.path import Path, exact_user_units, path
 from leastwise.estimators.ridge.reduction import Reduction, reduce_columns
 from leastwise.estimators.ridge.spectrum import Penalty, Spectrum, out_of_range
-from leastwise.sources.base import added
 
 _DOMINANT = 1e3  # times the size of the n-th largest column
 _FORMING = 2.0**-102  # relative error of a column that was combined in double-double
@@ -121,7 +121,7 @@ class Reduced:
 
     def held_out_mse(self, alphas: Floats) -> Floats:
         """Over the rows that are not for training."""
-        mse = validation.held_out_mse(self._path, self._summary_of(~self.training.rows), alphas)[0]
+        mse = validation.held_out_mse(self._path, self._gram_of_folds(~self.training.rows), alphas)[0]
         y_scale = self._path.coordinates.scale[-1]
         return np.asarray(mse / y_scale / y_scale)
 
@@ -146,7 +146,7 @@ class Reduced:
 
         A wide fit keeps no factor, and without one it could not say what a coefficient is aliased with.
         """
-        factor = estimate.factor
+        factor = estimate.ldl
         assert factor
         count = len(self._free_columns) + 1
         aliased = np.flatnonzero(~factor.kept[1:count]) + 1
@@ -181,7 +181,7 @@ class Reduced:
         if self.narrowed.reduction:
             parts.append(self.narrowed.reduction.lower)
         parts.append(matrix.exact(np.array([matrix.z.shape[1] - 1])))
-        panel = Panel(np.hstack([part.hi for part in parts]), np.hstack([part.lo for part in parts]))
+        panel = DenseColumns(np.hstack([part.hi for part in parts]), np.hstack([part.lo for part in parts]))
         return Block((panel,), len(matrix.z), matrix.weights)
 
     @cached_property
@@ -214,15 +214,15 @@ class Reduced:
         return precision
 
     @cached_property
-    def _summary(self) -> Summary:
-        return self._summary_of(self.training.rows)
+    def _summary(self) -> Gram:
+        return self._gram_of_folds(self.training.rows)
 
     @cached_property
     def _path(self) -> Path:
         return path(self._summary, self._precision, self._penalty)
 
-    def _summary_of(self, rows: Bools) -> Summary:
-        summary = summarize(self._block.only(rows), exact=True)
-        if summary is None:
+    def _gram_of_folds(self, rows: Bools) -> Gram:
+        gram = gram_of(self._block.only(rows), exact=True)
+        if gram is None:
             raise out_of_range()
-        return summary
+        return gram

@@ -14,14 +14,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leastwise.core.block import Block, Panel
+from leastwise.adding import added
+from leastwise.core.block import Block, DenseColumns
 from leastwise.core.dd import DD
-from leastwise.core.gram import EXACT_NOISE, Coordinates, summarize
+from leastwise.core.gram import EXACT_NOISE, Coordinates, gram_of
 from leastwise.core.jit import Floats, Ints
 from leastwise.estimators.ridge.cholesky import Cholesky, pivoted_cholesky
 from leastwise.estimators.ridge.matrix import strips
 from leastwise.estimators.ridge.spectrum import out_of_range
-from leastwise.sources.base import added
 from leastwise.threads import ordered_map
 
 # Both are shares of a row's sum of squares, for that of its remainder after the pivot rows.
@@ -105,15 +105,15 @@ def reduce_columns(columns: Columns, numbers: Ints) -> Reduction:
 
 
 def _gram(columns: Columns, numbers: Ints, replacements: Sequence[_Replacement]) -> DD:
-    """The products of A's rows after the replacements: a summary of A', moved to the origin 0."""
+    """The products of A's rows after the replacements: a gram of A', moved to the origin 0."""
 
     def of_strip(strip: Ints) -> DD:
         values = _replaced(columns(strip), replacements).T
-        summary = summarize(Block((Panel(values.hi, values.lo),), len(strip)), exact=True)
-        if summary is None:
+        gram = gram_of(Block((DenseColumns(values.hi, values.lo),), len(strip)), exact=True)
+        if gram is None:
             raise out_of_range()
-        size = len(summary.low)
-        return summary.moved(Coordinates(np.zeros(size), np.ones(size), 1.0)).gram[1:, 1:]
+        size = len(gram.low)
+        return gram.moved(Coordinates(np.zeros(size), np.ones(size), 1.0)).products[1:, 1:]
 
     total: DD = added(ordered_map(of_strip, strips(numbers)))
     return total.symmetrised()

@@ -1,4 +1,4 @@
-"""Ridge at one alpha from a summary, reading the rows again only when too few digits would survive."""
+"""Ridge at one alpha from a gram, reading the rows again only when too few digits would survive."""
 
 from __future__ import annotations
 
@@ -14,22 +14,22 @@ import numpy as np
 from leastwise.core import solve
 from leastwise.core.block import Block
 from leastwise.core.dd import DD
-from leastwise.core.gram import Coordinates, Summary, cross_products
+from leastwise.core.gram import Coordinates, Gram, cross_products
 from leastwise.core.jit import Bools, Floats
-from leastwise.core.ldl import Factor, Problem
+from leastwise.core.ldl import LDL, Problem
 from leastwise.estimators.estimate import Estimate
 from leastwise.estimators.ridge.path import posed
 from leastwise.estimators.ridge.spectrum import Penalty, out_of_range
-from leastwise.passes.dataset import Piece, Rows
+from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.sources.columns import EPSILON
 
 OverBlocks = Callable[[Callable[[Block], Any]], Any]  # adds a function's value over all the blocks of rows
 _HEADROOM = 1e30  # that a penalty must leave below overflow
 _FORMING = 2.0**-104  # relative error of a combination of columns formed in double-double
-_VISIBLE_PENALTY = 1e-22  # beside a column's sum of squares: well above the error of an exact summary
+_VISIBLE_PENALTY = 1e-22  # beside a column's sum of squares: well above the error of an exact gram
 
 
-def over_blocks(rows: Rows) -> OverBlocks:
+def over_blocks(rows: CodedDataset) -> OverBlocks:
     return lambda compute: rows.reduce(partial(_of_block, compute))
 
 
@@ -38,22 +38,22 @@ def _of_block(compute: Callable[[Block], Any], piece: Piece) -> Any:
 
 
 def fit_at(
-    summary: Summary, precision: Floats, penalty: Penalty, alpha: float, n: int, over: OverBlocks | None
+    gram: Gram, precision: Floats, penalty: Penalty, alpha: float, n: int, over: OverBlocks | None
 ) -> tuple[Estimate, float]:
     """Solves (X'WX + alpha S^2) b = X'Wy in double-double. Also returns the estimated relative error.
 
-    With `over`, an exact summary that leaves too few digits is refined from the rows. A fast one is only judged,
+    With `over`, an exact gram that leaves too few digits is refined from the rows. A fast one is only judged,
     for the caller to replace.
     """
-    problem, scales = posed(summary, precision, penalty)
+    problem, scales = posed(gram, precision, penalty)
     with np.errstate(over="ignore"):
         penalties = alpha * scales * scales
         if not np.isfinite(penalties * _HEADROOM).all():
             raise out_of_range()
     factor, error = _solved(problem, penalties, over)
     coordinates = problem.coordinates
-    rss, rss_error = _rss(summary.moved(coordinates), factor.basis[-1:], over)
-    moments = summary.moments()
+    rss, rss_error = _rss(gram.moved(coordinates), factor.basis[-1:], over)
+    moments = gram.moments()
     spread = np.hypot(moments.sd[-1], 0.0 if penalty.intercept else moments.mean[-1]) * coordinates.scale[-1]
     # A constant column is given 0. Any other that was left out is an unpenalised one that others span.
     has_value = factor.kept | ~moments.varies(precision)[:-1]
@@ -67,45 +67,45 @@ def fit_at(
         rank=float((1 - penalties * factor.variances)[factor.kept].sum()),
         moments=moments,
         precision=precision,
-        factor=factor,
+        ldl=factor,
     )
     return estimate, max(error, rss_error)
 
 
-def _solved(problem: Problem, penalties: Floats, over: OverBlocks | None) -> tuple[Factor, float]:
+def _solved(problem: Problem, penalties: Floats, over: OverBlocks | None) -> tuple[LDL, float]:
     """The factor of X'WX + penalties, and the estimated relative error of its coefficients and variances."""
     penalised = _with_penalty(problem, penalties)
     solution = solve.solve(penalised)
     if over is not None and not problem.is_exact:
-        return solution.factor, solution.error
+        return solution.ldl, solution.error
     if solution.error > solve.TOLERANCE:
         solution = solve.settled(solution)
     error = max(solution.doubt, solution.coef_error)
-    is_drowned = ~solution.factor.kept & (penalties > 0)
+    is_drowned = ~solution.ldl.kept & (penalties > 0)
     if over is None or (error <= solve.TOLERANCE and not is_drowned.any()):
-        return solution.factor, error
+        return solution.ldl, error
     if is_drowned.any():
-        # The penalty is all that sets these columns apart, and it is under the summary's error. A larger one
+        # The penalty is all that sets these columns apart, and it is under the gram's error. A larger one
         # finds the remainders to refine.
         visible = np.maximum(penalties, _VISIBLE_PENALTY * problem.gram.hi.diagonal()[:-1])
         solution = solve.solve(_with_penalty(problem, np.where(penalties > 0, visible, 0.0)))
     norms = np.sqrt(problem.gram.hi.diagonal()[:-1])
-    is_whole = _snap_whole_relations(solution.factor, norms)
+    is_whole = _snap_whole_relations(solution.ldl, norms)
     unsettled, y_forming = solve.refined(penalised, solution, partial(_reread, over, penalties))
     solution = solve.settled(copy.deepcopy(unsettled), y_forming)
-    taken_as_zero = np.abs(unsettled.factor.slopes() - solution.factor.slopes()) * norms
+    taken_as_zero = np.abs(unsettled.ldl.slopes() - solution.ldl.slopes()) * norms
     if taken_as_zero.max() > solve.TOLERANCE * math.sqrt(problem.gram.hi[-1, -1]):
-        return unsettled.factor, 1.0  # the bound is so wide that it covers coefficients which the fit needs
+        return unsettled.ldl, 1.0  # the bound is so wide that it covers coefficients which the fit needs
 
     # Forming a remainder in double-double rounds it, and a coefficient moves by that times the residual.
-    factor = solution.factor
+    factor = solution.ldl
     moves = factor.variances * (_FORMING * math.sqrt(factor.pivots[-1])) * np.where(is_whole, 0.0, norms)
     slopes = np.abs(factor.slopes())
     forming_error = np.max(moves[slopes > 0] / slopes[slopes > 0], initial=0.0)
     return factor, max(solution.doubt, solution.coef_error, float(forming_error))
 
 
-def _snap_whole_relations(factor: Factor, norms: Floats) -> Bools:
+def _snap_whole_relations(factor: LDL, norms: Floats) -> Bools:
     """Where a column is a whole-number combination of earlier ones, as a copy is, make its row of T exactly that.
 
     Its remainder is then formed without any rounding. Changes `factor`, and returns the columns concerned.
@@ -137,19 +137,19 @@ def _reread(over: OverBlocks, penalties: Floats, coordinates: Coordinates, mix: 
     return products
 
 
-def _rss(summary: Summary, mix: DD, over: OverBlocks | None) -> tuple[float, float]:
+def _rss(gram: Gram, mix: DD, over: OverBlocks | None) -> tuple[float, float]:
     """The sum of squares of z @ mix.T, for a `mix` of one row, and its relative error."""
-    (rss,), (slack,) = squared_norms(summary, mix)
+    (rss,), (slack,) = squared_norms(gram, mix)
     if over is not None and slack > solve.TOLERANCE * rss:
-        if not summary.is_exact:
+        if not gram.is_exact:
             return float(rss), math.inf
-        products = over(partial(cross_products, coordinates=summary.coordinates, mix=mix))
+        products = over(partial(cross_products, coordinates=gram.coordinates, mix=mix))
         return float(products.hi[0, -1]), 0.0
     return float(rss), float(slack / rss) if rss else 0.0
 
 
-def squared_norms(summary: Summary, mix: DD) -> tuple[Floats, Floats]:
-    """As `Summary.squared_norms`, but summed in double-double to the end, which a close fit needs."""
-    terms = (mix @ summary.gram.symmetrised()) * mix
+def squared_norms(gram: Gram, mix: DD) -> tuple[Floats, Floats]:
+    """As `Gram.squared_norms`, but summed in double-double to the end, which a close fit needs."""
+    terms = (mix @ gram.products.symmetrised()) * mix
     squares = terms @ DD.of(np.ones((mix.hi.shape[1], 1)))
-    return np.maximum(squares.hi[:, 0], 0.0), np.square(mix.hi) @ np.square(summary.error)
+    return np.maximum(squares.hi[:, 0], 0.0), np.square(mix.hi) @ np.square(gram.error)

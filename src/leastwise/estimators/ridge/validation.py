@@ -1,4 +1,4 @@
-"""Exact K-fold and leave-one-out errors along the path, from summaries."""
+"""Exact K-fold and leave-one-out errors along the path, from grams."""
 
 from __future__ import annotations
 
@@ -8,16 +8,16 @@ from functools import partial
 
 import numpy as np
 
+from leastwise.adding import added
 from leastwise.core.block import Block
 from leastwise.core.dd import DD
-from leastwise.core.gram import Summary
+from leastwise.core.gram import Gram
 from leastwise.core.jit import Floats
 from leastwise.estimators.estimate import Sums
 from leastwise.estimators.ridge.curve import Curve, from_folds, from_losses, loss_sums, with_ols
 from leastwise.estimators.ridge.path import FLOAT64_CANCELLATION, Path, path
 from leastwise.estimators.ridge.spectrum import Penalty
 from leastwise.estimators.ridge.tall import OverBlocks, squared_norms
-from leastwise.sources.base import added
 from leastwise.threads import one_blas_thread, ordered_map
 
 _LOO_CELLS = 2**16  # rows x alphas at a time, to stay in the cache
@@ -28,26 +28,26 @@ _ALONE = 1e-11  # a row with 1 - leverage under this is one that least squares f
 
 @dataclass(frozen=True, eq=False)
 class Folds:
-    """The number of rows in each fold, and a function that gives the summary of a run of the folds."""
+    """The number of rows in each fold, and a function that gives the gram of a run of the folds."""
 
     sizes: list[int]
-    summary_of: Callable[[range], Summary]
+    gram_of_folds: Callable[[range], Gram]
 
     @staticmethod
-    def of(summaries: list[Summary]) -> Folds:
-        return Folds([summary.n for summary in summaries], lambda run: added(summaries[k] for k in run))
+    def of(grams: list[Gram]) -> Folds:
+        return Folds([gram.n for gram in grams], lambda run: added(grams[k] for k in run))
 
-    def splits(self) -> Iterator[tuple[Summary, Summary]]:
-        """Each fold's training and held-out summaries, with O(log K) of them in memory at a time.
+    def splits(self) -> Iterator[tuple[Gram, Gram]]:
+        """Each fold's training and held-out grams, with O(log K) of them in memory at a time.
 
         A training set is a sum of other folds: subtracting would let a held-out outlier cancel digits.
         """
         first, second = _halves(range(len(self.sizes)))
         return self._splits(None, first, second)
 
-    def _splits(self, outside: Summary | None, first: range, second: range) -> Iterator[tuple[Summary, Summary]]:
-        summaries = (self.summary_of(first), self.summary_of(second))
-        for run, own, other in zip((first, second), summaries, reversed(summaries), strict=True):
+    def _splits(self, outside: Gram | None, first: range, second: range) -> Iterator[tuple[Gram, Gram]]:
+        grams = (self.gram_of_folds(first), self.gram_of_folds(second))
+        for run, own, other in zip((first, second), grams, reversed(grams), strict=True):
             train = added((outside, other))
             if len(run) == 1:
                 yield train, own
@@ -72,7 +72,7 @@ def k_fold(
 ) -> tuple[Curve, float]:
     """The curve for y times `y_scale`, and its estimated relative error."""
 
-    def loss(split: tuple[Summary, Summary]) -> _Loss:
+    def loss(split: tuple[Gram, Gram]) -> _Loss:
         train, test = split
         trained = path(train, precision, penalty)
         mse, error = held_out_mse(trained, test, with_ols(alphas))
@@ -87,21 +87,21 @@ def k_fold(
     return curve, max(one.error for one in losses)
 
 
-def held_out_mse(trained: Path, test: Summary, alphas: Floats) -> tuple[Floats, float]:
-    """By alpha, in the path's coordinates; and the worst relative error that the held-out summary could cause."""
+def held_out_mse(trained: Path, test: Gram, alphas: Floats) -> tuple[Floats, float]:
+    """By alpha, in the path's coordinates; and the worst relative error that the held-out gram could cause."""
     test = test.moved(trained.coordinates)
     squares = np.empty(len(alphas))
     slack = np.empty(len(alphas))
     for start in range(0, len(alphas), _ALPHAS_AT_A_TIME):
         span = slice(start, start + _ALPHAS_AT_A_TIME)
         squares[span], slack[span] = _residual_squares(trained, test, alphas[span])
-    return squares / test.gram.hi[0, 0], float(np.max(slack / np.maximum(squares, 1e-300)))
+    return squares / test.products.hi[0, 0], float(np.max(slack / np.maximum(squares, 1e-300)))
 
 
-def _residual_squares(trained: Path, test: Summary, alphas: Floats) -> tuple[Floats, Floats]:
+def _residual_squares(trained: Path, test: Gram, alphas: Floats) -> tuple[Floats, Floats]:
     mix = _residual_mix(DD.of(trained.slopes(alphas)))
     squares, slack = test.squared_norms(mix)
-    terms = np.abs(mix.hi) @ np.sqrt(test.gram.hi.diagonal())
+    terms = np.abs(mix.hi) @ np.sqrt(test.products.hi.diagonal())
     cancels = terms > FLOAT64_CANCELLATION * np.sqrt(squares)
     if test.is_exact and cancels.any():
         refined = _residual_mix(trained.refined_slopes(alphas[cancels]))

@@ -52,7 +52,7 @@ def fit_at(whole: Solver, alpha: float, n: int) -> tuple[Estimate, float]:
         rank=spectrum.free + float(spectrum.kept(alphas).sum()),
         moments=moments,
         precision=training.matrix.precision,
-        factor=None,
+        ldl=None,
     )
     return estimate, solved.error
 

@@ -68,22 +68,21 @@ def _name_rows(ax: Axes, rows: Columns, chosen: Any, x: Floats, y: Floats) -> No
 
 def fit_line(fit: Fit, data: Any, y: Any = None, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
     """For a model of one column: the rows, the fitted line or curve, its bands, and the residuals if they are few."""
-    column = only_column(fit.design)
+    column = only_column(fit.layout)
     if column is None:
         raise LeastwiseError("fit_line needs a model of one numeric column. For others, use plots.observed.")
-    assert fit.design.found
     survey = _survey(fit, data, y)
     rows = survey.shown()
-    is_date = fit.design.found.kinds[column] == "date"
+    is_date = fit.layout.inputs[column] == "date"
 
     def on_axis(values: Floats) -> Any:
         return (values * 86_400e6).astype("M8[us]") if is_date else values
 
     ax = prepared(ax, "The fitted line", text(column), text(fit.response))
     x, grid = on_axis(rows["x"]), on_axis(np.linspace(rows["x"].min(), rows["x"].max(), 200))
-    new = grid if fit.design.form == "array" else {column: grid}
+    new = grid if fit.layout.spec.form == "array" else {column: grid}
     bands = []
-    if not fit.design.weights and not survey.is_binary:
+    if not fit.layout.spec.roles.weights and not survey.is_binary:
         bands.append(("prediction", ORANGE, 0.16))
     if not survey.plan.penalised:
         bands.append(("confidence", VERMILION, 0.28))
@@ -155,7 +154,7 @@ def qq(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
 
 def scale_location(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
     """The size of the residuals against fitted values. A slope in the trend means unequal variance."""
-    survey, key = _survey(fit, data, y), "standardized" if fit.estimate.factor else "scaled"
+    survey, key = _survey(fit, data, y), "standardized" if fit.estimate.ldl else "scaled"
     rows, sample = survey.shown(), survey.sums["sample"].columns
     ax = prepared(ax, "Scale-location", f"fitted {text(fit.response)}", "√|standardised residual|")
     _points(ax, fit, rows["fitted"], np.sqrt(np.abs(rows[key])))
@@ -165,8 +164,8 @@ def scale_location(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None
 
 
 def leverage(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
-    """Standardised residuals against leverage. Rows beyond the dashed curves steer the fit."""
-    if not fit.estimate.factor:
+    """Standardised residuals against leverage. CodedDataset beyond the dashed curves steer the fit."""
+    if not fit.estimate.ldl:
         raise LeastwiseError(
             "With more columns than rows every row has high leverage. See fit.influence(data) instead."
         )

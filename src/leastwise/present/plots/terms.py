@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -17,7 +17,9 @@ from leastwise.results.fit import Fit
 from leastwise.results.markup import number
 from leastwise.results.ols import OLSFit
 from leastwise.results.ridge import RidgeFit
-from leastwise.simulation import Simulation
+
+if TYPE_CHECKING:
+    from leastwise.simulation import Simulation
 
 
 def _ridge(fit: Fit) -> RidgeFit:
@@ -47,7 +49,7 @@ def coefficients(
     With `standardize`, each is the change in y for one standard deviation of its term, so that they compare.
     Large factors are left out, and so are coefficients that have no meaning by themselves.
     """
-    columns = selection.strongest(fit, Structure(fit.design), most)
+    columns = selection.strongest(fit, Structure(fit.layout), most)
     shown = selection.positions(fit, columns)
     sizes = fit.estimate.moments.sd[columns] if standardize else 1.0
     slopes = len(fit.terms) - 1 if fit.constant_term else len(fit.terms)
@@ -73,7 +75,7 @@ def ridge_path(fit: Fit, *, ax: Axes | None = None) -> Axes:
     """Each standardised slope against alpha. The strongest are named."""
     fit = _ridge(fit)
     columns, coef = fit.path_columns()
-    alphas, names = fit.path["alpha"], fit.coding.names()
+    alphas, names = fit.path["alpha"], fit.layout.names[1:]
     ax, order = _over_alpha(ax, "Ridge path", f"change in {text(fit.response, 20)} per SD", alphas)
     columns, coef = columns[columns > 0], (coef * fit.estimate.moments.sd[columns])[order][:, columns > 0]
     ranked = np.argsort(-np.abs(coef).max(axis=0, initial=0.0), kind="stable")

@@ -16,12 +16,14 @@ from markupsafe import Markup
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from leastwise import __version__, plots
+from leastwise import __version__
 from leastwise.atomic import FilePath, replacing
 from leastwise.design.structure import Structure
 from leastwise.errors import LeastwiseError, counted, listing, printable
 from leastwise.inference.survey import only_column
 from leastwise.present import printout, selection
+from leastwise.present.plots import rows as row_plots
+from leastwise.present.plots import terms as term_plots
 from leastwise.present.report.reproduce import python_call
 from leastwise.present.summary import summary
 from leastwise.results import checks as wording
@@ -103,35 +105,41 @@ def _tables(fit: Fit) -> Iterator[tuple[str, str]]:
 
 
 def _plots(fit: Fit, checks: Checks) -> Iterator[tuple[str, Callable[..., Any]]]:
-    if only_column(fit.design):
-        yield "The rows, and the line through them.", partial(plots.fit_line, fit, checks)
+    if only_column(fit.layout):
+        yield "The rows, and the line through them.", partial(row_plots.fit_line, fit, checks)
     else:
-        yield "The nearer the rows lie to the diagonal, the better the fit.", partial(plots.observed, fit, checks)
-    slopes = selection.strongest(fit, Structure(fit.design), _PLOTTED_TERMS)
+        yield "The nearer the rows lie to the diagonal, the better the fit.", partial(row_plots.observed, fit, checks)
+    slopes = selection.strongest(fit, Structure(fit.layout), _PLOTTED_TERMS)
     if len(slopes) > 1:
         caption = "Each coefficient times the standard deviation (SD) of its column, so that their sizes compare."
-        yield caption, partial(plots.coefficients, fit, most=_PLOTTED_TERMS)
+        yield caption, partial(term_plots.coefficients, fit, most=_PLOTTED_TERMS)
     if isinstance(fit, RidgeFit) and len(slopes):
         yield from _ridge_plots(fit)
     if checks.survey.is_binary:
         caption = "A response with two values leaves two stripes, however good the fit. Their trend should be flat."
-        yield caption, partial(plots.residuals, fit, checks)
+        yield caption, partial(row_plots.residuals, fit, checks)
     else:
-        yield "A good fit leaves a flat band. A bend suggests a missing term.", partial(plots.residuals, fit, checks)
-        yield "Normal residuals would follow the line.", partial(plots.qq, fit, checks)
-        yield "An even spread would give a flat trend.", partial(plots.scale_location, fit, checks)
-    if fit.estimate.factor:
-        yield "Rows far to the right and far from zero steer the fit most.", partial(plots.leverage, fit, checks)
+        yield (
+            "A good fit leaves a flat band. A bend suggests a missing term.",
+            partial(row_plots.residuals, fit, checks),
+        )
+        yield "Normal residuals would follow the line.", partial(row_plots.qq, fit, checks)
+        yield "An even spread would give a flat trend.", partial(row_plots.scale_location, fit, checks)
+    if fit.estimate.ldl:
+        yield (
+            "CodedDataset far to the right and far from zero steer the fit most.",
+            partial(row_plots.leverage, fit, checks),
+        )
 
 
 def _ridge_plots(fit: RidgeFit) -> Iterator[tuple[str, Callable[..., Any]]]:
     if fit.cv and len(fit.cv) > 1:
         measure = "Error on held-out rows" if fit.is_held_out else "GCV, a formula on the training rows,"
-        yield f"{measure} for each penalty. Lower is better.", partial(plots.cv_curve, fit)
-    yield "A larger penalty shrinks the slopes as a whole, though one may grow.", partial(plots.ridge_path, fit)
+        yield f"{measure} for each penalty. Lower is better.", partial(term_plots.cv_curve, fit)
+    yield "A larger penalty shrinks the slopes as a whole, though one may grow.", partial(term_plots.ridge_path, fit)
     if fit.ols_coef is not None:
         caption = "The penalty trades variance for bias. This takes the linear model to be true."
-        yield caption, partial(plots.bias_variance, fit)
+        yield caption, partial(term_plots.bias_variance, fit)
 
 
 def _drawn(draw: Callable[..., Any]) -> str:

@@ -19,8 +19,8 @@ _MOST_NAMES = 20
 
 
 def python_call(fit: Fit, files: Files | None) -> str:
-    design = fit.design
-    has_formula = design.form == "formula"
+    spec = fit.layout.spec
+    has_formula = spec.form == "formula"
     rows = "data" if has_formula else "X, y"
     lines = ["import leastwise as lw", ""]
     if files:
@@ -28,9 +28,9 @@ def python_call(fit: Fit, files: Files | None) -> str:
     arguments = [repr(fit.formula), rows] if has_formula else [rows]
     arguments += [f"{key}={value}" for key, value in _keywords(fit)]
     call = f"fit = lw.{'ols' if isinstance(fit, OLSFit) else 'ridge'}({', '.join(arguments)})"
-    if isinstance(fit, OLSFit) and fit.held_out and fit.held_out.method == "kfold":  # which does not keep its folds
-        call += "  # add seed=, or put folds= for cv=, if you gave one"
-    weights = ", weights=weights" if design.weights in design.given else ""
+    if isinstance(fit, OLSFit) and fit.held_out and fit.held_out.method == "kfold" and not spec.roles.folds:
+        call += "  # add seed= if you gave one"
+    weights = ", weights=weights" if spec.roles.weights and spec.roles.weights.is_given else ""
     return "\n".join([*lines, call, f"fit.report({rows}, 'report.html'{weights})"])
 
 
@@ -61,20 +61,17 @@ def _read_call(files: Files) -> str:
 
 
 def _keywords(fit: Fit) -> Iterator[tuple[str, str]]:
-    design = fit.design
-    for key, column in (
-        ("weights", design.weights),
-        ("cluster" if isinstance(fit, OLSFit) else "folds", design.groups),
-    ):
-        if column:
-            yield key, key if column in design.given else repr(column)
+    spec = fit.layout.spec
+    for key, role in {"weights": spec.roles.weights, "cluster": spec.roles.clusters, "folds": spec.roles.folds}.items():
+        if role:
+            yield key, key if role.is_given else repr(role.column)
     chosen: dict[str, tuple[Any, Any]] = {
-        "weight_kind": (design.weight_kind, "precision"),
-        "intercept": (fit.has_intercept or design.form == "formula", True),
+        "weight_kind": (spec.roles.weight_kind, "precision"),
+        "intercept": (fit.has_intercept or spec.form == "formula", True),
     }
     if isinstance(fit, OLSFit):
         chosen |= {"cov": (fit.cov, "classical"), "sigma2": (fit.sigma2, None)}
-        if fit.held_out:
+        if fit.held_out and not spec.roles.folds:
             chosen["cv"] = ("loo" if fit.held_out.method == "loo" else fit.held_out.folds, None)
     elif isinstance(fit, RidgeFit):
         chosen |= _ridge_choices(fit)
@@ -84,7 +81,7 @@ def _keywords(fit: Fit) -> Iterator[tuple[str, str]]:
 def _ridge_choices(fit: RidgeFit) -> dict[str, tuple[Any, Any]]:
     """Each keyword's value and its default."""
     ridge = fit.ridge
-    names = fit.coding.column_names()
+    names = fit.layout.names
     alpha: Any = fit.alpha
     if ridge.is_tuned and ridge.curve:
         alpha = None if ridge.own_grid else ridge.curve.alphas.tolist()
@@ -96,7 +93,7 @@ def _ridge_choices(fit: RidgeFit) -> dict[str, tuple[Any, Any]]:
         "rule": (ridge.rule, "min"),
     }
     if ridge.dealer:
-        choices["cv"] = (ridge.dealer.folds, 10 if ridge.is_tuned else None)
+        choices["cv"] = (ridge.dealer.count, 10 if ridge.is_tuned else None)
         choices["seed"] = (ridge.dealer.seed, 0)
     elif ridge.curve and ridge.curve.method != "kfold":
         choices["cv"] = (ridge.curve.method, None)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from leastwise.adding import added
 from leastwise.errors import LeastwiseError
-from leastwise.sources.base import Job, Source, added
+from leastwise.sources.base import Job, Source
 from leastwise.sources.columns import Batch
 from leastwise.threads import alone
 

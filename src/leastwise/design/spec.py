@@ -1,0 +1,131 @@
+"""What was asked for: a response, variables, the terms that cross them, and the columns with other roles."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Literal
+
+from leastwise.design.expansion import Expansion
+from leastwise.design.roles import Roles
+from leastwise.design.terms.base import Variable
+from leastwise.design.terms.factor import FactorTerm
+from leastwise.design.terms.numeric import MatrixTerm, NumericTerm
+from leastwise.design.terms.registry import response_of
+from leastwise.design.terms.undecided import UndecidedTerm
+from leastwise.errors import LeastwiseError, quoted
+from leastwise.formula.syntax import Dot, Name, names_in, parse, show, walk
+from leastwise.sources.columns import Kind
+
+Form = Literal["formula", "frame", "array"]
+ARRAY = "x"  # the name of the one input of a model on arrays
+_NO_ROLES = Roles()
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Spec:
+    """Each of the `crossings` is a term, as positions in `variables`.
+
+    `form` is how the model was called: with a formula, or with X as a frame or an array. `formula` is for display,
+    and `dot` holds the columns that its '.' stood for.
+    """
+
+    formula: str
+    form: Form
+    response: NumericTerm
+    variables: tuple[Variable, ...]
+    crossings: tuple[tuple[int, ...], ...]
+    has_intercept: bool
+    roles: Roles = _NO_ROLES
+    dot: tuple[str, ...] = ()
+    idle_powers: tuple[str, ...] = ()  # such as x^2, which among terms is just x
+
+    @cached_property
+    def predictor_inputs(self) -> tuple[str, ...]:
+        """The columns of the data that the terms read."""
+        return _inputs(self.variables)
+
+    @cached_property
+    def response_inputs(self) -> tuple[str, ...]:
+        return _inputs([self.response])
+
+    @property
+    def array_width(self) -> int:
+        """The columns of X if it was a two-dimensional array, and otherwise 0."""
+        if self.form == "array" and isinstance(self.variables[0], MatrixTerm):
+            return self.variables[0].width
+        return 0
+
+    def needs(self) -> dict[str, Kind | None]:
+        """The columns that a first pass reads. One that is only ever a factor is read as text, as it is spelt."""
+        needs: dict[str, Kind | None] = dict.fromkeys(self.predictor_inputs + self.response_inputs)
+        as_factor = Counter(
+            variable.expression.text
+            for variable in self.variables
+            if isinstance(variable, FactorTerm) and isinstance(variable.expression, Name)
+        )
+        if as_factor:
+            uses = Counter(name for each in (self.response, *self.variables) for name in names_in(each.expression))
+            needs.update((name, "label") for name, count in as_factor.items() if uses[name] == count)
+        for name, kind in self.roles.needs().items():
+            needs.setdefault(name, kind)
+        return needs
+
+
+def _inputs(variables: Iterable[Variable]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for variable in variables for name in names_in(variable.expression)))
+
+
+@dataclass(frozen=True)
+class Mentions:
+    """The columns that a formula names: on its left, and `anywhere`. With `has_dot`, it wants the others too."""
+
+    left: tuple[str, ...]
+    anywhere: tuple[str, ...]
+    has_dot: bool
+
+
+@lru_cache(maxsize=64)
+def mentions(formula: str) -> Mentions:
+    left, right = parse(formula)
+    response = response_of(left)
+    expansion = Expansion(dot=())
+    expansion.terms(right)
+    return Mentions(_inputs([response]), _inputs([response, *expansion.variables]), Dot() in walk(right))
+
+
+@lru_cache(maxsize=64)
+def spec_of(formula: str, form: Form = "formula", dot: tuple[str, ...] = ()) -> Spec:
+    """Terms come in R's order: by the number of their variables, then as written."""
+    left, right = parse(formula)
+    # The columns of a frame keep their names as they are, without the backticks that a formula would need.
+    expansion = Expansion([UndecidedTerm(show(Name(name)) if form == "formula" else name, Name(name)) for name in dot])
+    terms = sorted(expansion.terms(right), key=len)
+    response = response_of(left)
+    if any(len(term) == 1 and expansion.variables[min(term)].name == response.name for term in terms):
+        raise LeastwiseError(f"{quoted(response.name)} is on both sides of the formula. Remove it from the right.")
+    if not terms and not expansion.has_intercept:
+        raise LeastwiseError("The formula has no terms and no intercept. Put a column, or 1, on its right.")
+    used = sorted({k for term in terms for k in term})
+    renumbered = {old: new for new, old in enumerate(used)}
+    return Spec(
+        formula=formula,
+        form=form,
+        response=response,
+        variables=tuple(expansion.variables[k] for k in used),
+        crossings=tuple(tuple(renumbered[k] for k in sorted(term)) for term in terms),
+        has_intercept=expansion.has_intercept,
+        dot=dot,
+        idle_powers=tuple(expansion.idle_powers),
+    )
+
+
+@lru_cache(maxsize=64)
+def array_spec(width: int, *, has_intercept: bool) -> Spec:
+    """For y on an array of `width` columns, or of one dimension if that is 0."""
+    spec = spec_of(f"y ~ {ARRAY}" if has_intercept else f"y ~ {ARRAY} - 1", "array")
+    if not width:
+        return spec
+    return replace(spec, variables=(MatrixTerm(ARRAY, Name(ARRAY), count=width),))

@@ -1,0 +1,167 @@
+"""What every term offers, and what a variable adds to that."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+from leastwise.core.block import DenseColumns
+from leastwise.core.gram import Gram
+from leastwise.core.jit import Ints
+from leastwise.formula.evaluate import Scope
+from leastwise.formula.syntax import Call, Node
+from leastwise.sources.columns import EPSILON, Column, Numbers
+
+
+class Term(ABC):
+    """Adjacent columns of X that are named, and tested, together: one variable, or an interaction of several."""
+
+    name: str
+
+    @property
+    @abstractmethod
+    def variables(self) -> tuple[Variable, ...]: ...
+
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """The number of its columns."""
+
+    @abstractmethod
+    def column_labels(self) -> list[tuple[str, ...]]:
+        """For each column, the label of each variable in it."""
+
+    @abstractmethod
+    def columns(self, values: Sequence[Column]) -> DenseColumns:
+        """(n, width), from the values of its variables."""
+
+    def column_names(self) -> list[str]:
+        """As R names them."""
+        names = [variable.name for variable in self.variables]
+        return [
+            ":".join(name + label for name, label in zip(names, labels, strict=True)) for labels in self.column_labels()
+        ]
+
+
+@dataclass(frozen=True)
+class Variable(Term):
+    """A term made from one `expression`. It is frozen, so whatever it learns from the rows gives a new one.
+
+    Its life has three steps. It may ask for passes of its own, through `lesson` and `taught`. The first pass then
+    shows it each batch, through `observed`, and joins the results by `merged`. After that it is fixed, and saved.
+    """
+
+    name: str
+    expression: Node
+
+    KIND: ClassVar[str]  # its type in a saved file
+    State: ClassVar[Any]  # the TypedDict that `state` gives. Its keys are part of the saved format
+    FUNCTIONS: ClassVar[tuple[str, ...]] = ()  # those that ask for it in a formula
+
+    @classmethod
+    def from_call(cls, call: Call) -> Variable:
+        """From a call of one of its FUNCTIONS."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def evaluate(self, scope: Scope) -> Column:
+        """Its values on a batch."""
+
+    @abstractmethod
+    def observed(self, values: Column, rows: Ints | None) -> Variable:
+        """With what these values show in the usable `rows`, None being all."""
+
+    def merged(self, other: Self) -> Self:
+        """With what both have observed."""
+        return self
+
+    @abstractmethod
+    def state(self) -> Any: ...
+
+    @classmethod
+    @abstractmethod
+    def restored(cls, name: str, expression: Node, state: Any) -> Self:
+        """From a saved `state`. It raises ValueError if that makes no sense."""
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """What follows its name in the name of each of its columns."""
+        return ("",)
+
+    @property
+    def definition(self) -> Hashable:
+        """What must be the same in two models for their sums to add."""
+        return self.name, self.expression
+
+    @property
+    def has_lesson(self) -> bool:
+        """Whether it needs a pass over the rows before it can be evaluated."""
+        return False
+
+    def lesson(self, scope: Scope) -> Numbers:
+        """The columns whose Gram it needs."""
+        raise NotImplementedError
+
+    def taught(self, gram: Gram | None) -> Self:
+        """With what that Gram shows. None means that no row had a value."""
+        raise NotImplementedError
+
+    @property
+    def powers(self) -> tuple[int, ...]:
+        """The powers of its expression that its columns are made of; none if they are no polynomials."""
+        return ()
+
+    @property
+    def is_curve(self) -> bool:
+        """Whether its columns make one curve together, so that no coefficient of theirs can be read alone."""
+        return True
+
+    @property
+    def vanishes_at_zero(self) -> bool:
+        """Whether all its columns are 0 where its expression is, or at its baseline."""
+        return False
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return (self,)
+
+    @property
+    def width(self) -> int:
+        return len(self.labels)
+
+    def column_labels(self) -> list[tuple[str, ...]]:
+        return [(label,) for label in self.labels]
+
+    def column_names(self) -> list[str]:
+        return [self.name + label for label in self.labels]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurement(Variable):
+    """A variable whose values are its columns. `epsilon` is that of the coarsest type that it was read from."""
+
+    epsilon: float = EPSILON
+
+    def observed(self, values: Column, rows: Ints | None) -> Self:
+        assert isinstance(values, Numbers)
+        return self if values.precision == self.epsilon else replace(self, epsilon=values.precision)
+
+    def merged(self, other: Self) -> Self:
+        return self if self.epsilon >= other.epsilon else other
+
+    def columns(self, values: Sequence[Column]) -> DenseColumns:
+        (numbers,) = values
+        assert isinstance(numbers, Numbers)
+        return as_dense(numbers)
+
+
+def as_dense(numbers: Numbers) -> DenseColumns:
+    if numbers.hi.ndim > 1:
+        return DenseColumns(numbers.hi, numbers.lo)
+    return DenseColumns(numbers.hi[:, None], None if numbers.lo is None else numbers.lo[:, None])
+
+
+def numbered(count: int) -> tuple[str, ...]:
+    return tuple(str(k) for k in range(1, count + 1))

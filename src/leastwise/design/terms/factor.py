@@ -1,0 +1,193 @@
+"""Categories, as a column of 0 and 1 for each level."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass, replace
+from itertools import permutations
+from typing import Self, TypedDict
+
+import numpy as np
+
+from leastwise.core.block import DenseColumns
+from leastwise.core.jit import Ints
+from leastwise.design import rounded_levels
+from leastwise.design.terms.base import Variable
+from leastwise.errors import LeastwiseError, quoted, unknown
+from leastwise.formula.arithmetic import arguments_of
+from leastwise.formula.evaluate import Scope
+from leastwise.formula.syntax import Call, Literal, Name, Node, is_comparison, show
+from leastwise.sources.columns import BOOLEAN, Column, Labels, as_labels, number_label, sorted_levels
+
+_SPELLINGS_OF_TRUTH = (BOOLEAN, ("F", "T"), ("0", "1"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class FactorTerm(Variable):
+    """Such as factor(g), a column of text, or I(x > 5).
+
+    `is_explicit` means that the formula said factor(), and `reference` is the baseline that it asked for. `declared`
+    is an order of levels that came with the data. In a term, `coded` holds the levels that have a column there.
+    """
+
+    is_explicit: bool
+    reference: str | None = None
+    levels: tuple[str, ...] = ()
+    declared: tuple[str, ...] | None = None
+    coded: tuple[str, ...] | None = None  # None for all
+    has_rounded_levels: bool = False  # see `rounded_levels`
+
+    KIND = "factor"
+    FUNCTIONS = ("factor", "C", "as.factor", "relevel")
+
+    class State(TypedDict):
+        levels: tuple[str, ...]
+        explicit: bool
+        reference: str | None
+        declared: tuple[str, ...] | None
+        rounded: bool
+
+    @classmethod
+    def from_call(cls, call: Call) -> FactorTerm:
+        arguments = arguments_of(call, "x", "ref")
+        expression = arguments["x"]
+        if isinstance(expression, Call) and expression.function in cls.FUNCTIONS:
+            expression = arguments_of(expression, "x")["x"]
+        named_as = call if call.function == "relevel" else Call(call.function, call.arguments[:1])
+        return cls(show(named_as), expression, is_explicit=True, reference=_reference(arguments.get("ref"), call))
+
+    def evaluate(self, scope: Scope) -> Labels:
+        if isinstance(self.expression, Name):
+            labels = as_labels(scope.columns[self.expression.text])
+        elif is_comparison(self.expression):
+            truths = scope.numbers(self.expression).hi
+            labels = Labels(np.nan_to_num(truths, nan=-1).astype(np.int8), BOOLEAN)
+        else:
+            labels = as_labels(scope.numbers(self.expression))
+        return rounded_levels.matched(labels, self.levels) if self.has_rounded_levels else labels
+
+    def observed(self, values: Column, rows: Ints | None) -> FactorTerm:
+        assert isinstance(values, Labels)
+        declared = values.levels if values.declared else None
+        return replace(self, levels=_in_order(set(values.present(rows)), declared), declared=declared)
+
+    def merged(self, other: Self) -> Self:
+        if self == other:
+            return self
+        declared = _common_order(self.declared, other.declared)
+        return replace(
+            self,
+            levels=_in_order({*self.levels, *other.levels}, declared),
+            declared=declared,
+            has_rounded_levels=self.has_rounded_levels or other.has_rounded_levels,
+        )
+
+    def without_baseline(self) -> FactorTerm:
+        baseline = self.levels[0] if self.reference is None else self.reference
+        if baseline not in self.levels:
+            raise unknown("level", baseline, self.levels, f" in {self.name} to be its baseline")
+        return replace(self, coded=tuple(level for level in self.levels if level != baseline))
+
+    @property
+    def baseline(self) -> str | None:
+        """The level without a column in this term, if there is one."""
+        return next(iter(set(self.levels).difference(self.labels)), None)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.levels if self.coded is None else self.coded
+
+    @property
+    def definition(self) -> Hashable:
+        return super().definition if self.reference is None else (super().definition, self.reference)
+
+    @property
+    def is_curve(self) -> bool:
+        return False
+
+    @property
+    def vanishes_at_zero(self) -> bool:
+        return True
+
+    def columns(self, values: Sequence[Column]) -> DenseColumns:
+        (labels,) = values
+        assert isinstance(labels, Labels)
+        is_at_level = recoded(labels, self.labels) == np.arange(self.width)[:, None]
+        return DenseColumns(is_at_level.astype(np.float32).T)
+
+    def state(self) -> State:
+        return {
+            "levels": self.levels,
+            "explicit": self.is_explicit,
+            "reference": self.reference,
+            "declared": self.declared,
+            "rounded": self.has_rounded_levels,
+        }
+
+    @classmethod
+    def restored(cls, name: str, expression: Node, state: State) -> Self:
+        return cls(
+            name,
+            expression,
+            is_explicit=state["explicit"],
+            reference=state["reference"],
+            levels=state["levels"],
+            declared=state["declared"],
+            has_rounded_levels=state["rounded"],
+        )
+
+
+def recoded(column: Labels, levels: Sequence[str]) -> Ints:
+    """Each row's position in `levels`; -1 for a missing or another level."""
+    positions = _positions(levels, column.levels)
+    # A dictionary may declare far more levels than these rows use. The extra last entry is for the code -1.
+    is_used = np.zeros(len(column.levels) + 1, dtype=np.bool_)
+    is_used[column.codes] = True
+    used = np.flatnonzero(is_used[:-1])
+    by_code: Ints = np.full(len(is_used), -1)
+    by_code[used] = [positions.get(column.levels[code], -1) for code in used.tolist()]
+    return by_code.take(column.codes)
+
+
+def _positions(levels: Sequence[str], spelt_as: Sequence[str]) -> dict[str, int]:
+    """Each level's position. TRUE and FALSE also meet T and F, or 1 and 0, if that is how they are `spelt_as`."""
+    positions = {level: k for k, level in enumerate(levels)}
+    if len(spelt_as) > len(BOOLEAN):
+        return positions
+    for new, old in permutations(_SPELLINGS_OF_TRUTH, 2):
+        if BOOLEAN in (new, old) and set(spelt_as) <= set(new) and positions.keys() <= set(old):
+            return {one: positions[other] for one, other in zip(new, old, strict=True) if other in positions}
+    return positions
+
+
+def _in_order(levels: Collection[str], declared: tuple[str, ...] | None) -> tuple[str, ...]:
+    return tuple(level for level in declared if level in levels) if declared else sorted_levels(levels)
+
+
+def _common_order(one: tuple[str, ...] | None, two: tuple[str, ...] | None) -> tuple[str, ...] | None:
+    """The longer of two declared orders, if the shorter agrees with it."""
+    if one is None or two is None:
+        return None
+    short, long = sorted((one, two), key=len)
+    rest = iter(long)
+    return long if all(level in rest for level in short) else None
+
+
+def _reference(node: Node | None, call: Call) -> str | None:
+    if isinstance(node, Call) and node.function == "Treatment":  # as patsy spells it
+        node = next(iter([*node.arguments, *dict(node.keywords).values()]), None)
+    return None if node is None else _level(node, call)
+
+
+def _level(node: Node, call: Call) -> str:
+    match node:
+        case Literal(str(text)):
+            return text
+        case Literal(bool()):
+            return show(node)
+        case Literal(float(number)) if math.isfinite(number):
+            return number_label(number)
+        case Call("-", (Literal(float()) as size,)):
+            return "-" + _level(size, call)
+    raise LeastwiseError(f'{quoted(show(call))} needs its baseline in quotes, as in factor(g, ref = "a").')

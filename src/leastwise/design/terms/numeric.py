@@ -1,0 +1,89 @@
+"""One column of numbers, and the several of an array X."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self, TypedDict
+
+from leastwise.design.terms.base import Measurement, numbered
+from leastwise.formula.evaluate import Scope
+from leastwise.formula.syntax import Node
+from leastwise.sources.columns import Numbers
+
+
+@dataclass(frozen=True, kw_only=True)
+class NumericTerm(Measurement):
+    """Such as x, log(x) or I(a / b)."""
+
+    KIND = "numeric"
+
+    class State(TypedDict):
+        epsilon: float
+
+    def evaluate(self, scope: Scope) -> Numbers:
+        return scope.numbers(self.expression)
+
+    @property
+    def powers(self) -> tuple[int, ...]:
+        return (1,)
+
+    @property
+    def is_curve(self) -> bool:
+        return False
+
+    @property
+    def vanishes_at_zero(self) -> bool:
+        return True
+
+    def state(self) -> State:
+        return {"epsilon": self.epsilon}
+
+    @classmethod
+    def restored(cls, name: str, expression: Node, state: State) -> Self:
+        return cls(name, expression, epsilon=state["epsilon"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class MatrixTerm(Measurement):
+    """All the `count` columns of a two-dimensional X, which are read where they lie."""
+
+    count: int
+
+    KIND = "matrix"
+
+    class State(TypedDict):
+        epsilon: float
+        width: int
+
+    def evaluate(self, scope: Scope) -> Numbers:
+        return scope.numbers(self.expression)
+
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        return numbered(self.count)
+
+    @property
+    def width(self) -> int:
+        return self.count
+
+    @property
+    def definition(self) -> tuple[str, int]:
+        return self.name, self.count
+
+    @property
+    def is_curve(self) -> bool:
+        return False
+
+    @property
+    def vanishes_at_zero(self) -> bool:
+        return True
+
+    def state(self) -> State:
+        return {"epsilon": self.epsilon, "width": self.count}
+
+    @classmethod
+    def restored(cls, name: str, expression: Node, state: State) -> Self:
+        if state["width"] < 1:
+            raise ValueError("an array has no columns")
+        return cls(name, expression, epsilon=state["epsilon"], count=state["width"])

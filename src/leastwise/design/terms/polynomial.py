@@ -1,0 +1,189 @@
+"""poly(x, degree): plain powers, or polynomials that are orthogonal over the training rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Self, TypedDict
+
+import numpy as np
+
+from leastwise.core import solve
+from leastwise.core.dd import DD
+from leastwise.core.gram import Gram
+from leastwise.design.scaling import Spread, too_few_values
+from leastwise.design.terms.base import Measurement, Variable, numbered
+from leastwise.errors import LeastwiseError, quoted
+from leastwise.formula.arithmetic import arguments_of
+from leastwise.formula.evaluate import Scope
+from leastwise.formula.syntax import Call, Literal, Name, Node, show
+from leastwise.sources.columns import EPSILON, Numbers
+
+MAX_DEGREE = 25
+_DEGREES = range(1, MAX_DEGREE + 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Polynomial(Measurement):
+    degree: int
+
+    def __post_init__(self) -> None:
+        if self.degree not in _DEGREES:
+            raise ValueError(f"a degree is {self.degree}")
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return ("",) if self.degree == 1 else numbered(self.degree)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PowersTerm(_Polynomial):
+    """x, x^2, ..., x^degree, in double-double."""
+
+    KIND = "powers"
+
+    class State(TypedDict):
+        epsilon: float
+        degree: int
+
+    def evaluate(self, scope: Scope) -> Numbers:
+        x = scope.numbers(self.expression)
+        return Numbers.of(_powers(x.exact(), self.degree), x.precision)
+
+    @property
+    def powers(self) -> tuple[int, ...]:
+        return tuple(range(1, self.degree + 1))
+
+    @property
+    def vanishes_at_zero(self) -> bool:
+        return True
+
+    def state(self) -> State:
+        return {"epsilon": self.epsilon, "degree": self.degree}
+
+    @classmethod
+    def restored(cls, name: str, expression: Node, state: State) -> Self:
+        return cls(name, expression, epsilon=state["epsilon"], degree=state["degree"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class OrthogonalTerm(_Polynomial):
+    """As R's poly. With u = (x - mean) / sd, c the `centres` and n the `squared_norms`, Forsythe's recurrence is
+
+        P[0] = 1,   P[k + 1] = (u - c[k]) P[k] - n[k] / n[k - 1] P[k - 1],
+
+    and column k is P[k] / sqrt(n[k]), for k from 1. One pass learns the `spread`, and another c and n.
+    """
+
+    spread: Spread | None = None
+    centres: tuple[float, ...] = ()  # (degree,)
+    squared_norms: tuple[float, ...] = ()  # (degree + 1,)
+
+    KIND = "orthogonal"
+    FUNCTIONS = ("poly",)
+
+    class State(TypedDict):
+        mean: float
+        sd: float
+        centres: tuple[float, ...]
+        squared_norms: tuple[float, ...]
+
+    @classmethod
+    def from_call(cls, call: Call) -> Variable:
+        arguments = arguments_of(call, "x", "degree", "raw")
+        degree = arguments.get("degree", Literal(1.0))
+        if not (isinstance(degree, Literal) and degree.value in _DEGREES):
+            raise LeastwiseError(f"{quoted(show(call))} needs a degree that is a whole number from 1 to {MAX_DEGREE}.")
+        kind = PowersTerm if _is_raw(arguments.get("raw"), call) else OrthogonalTerm
+        return kind(show(call), arguments["x"], degree=int(degree.value))
+
+    @property
+    def has_lesson(self) -> bool:
+        return not self.centres
+
+    def lesson(self, scope: Scope) -> Numbers:
+        if self.spread is None:
+            return scope.numbers(self.expression)
+        return Numbers.of(_powers(self._standardised(scope), self.degree), EPSILON)
+
+    def taught(self, gram: Gram | None) -> Self:
+        if self.spread is None:
+            spread = Spread.of(gram)
+            if spread is None:
+                raise too_few_values(self.name, self.expression, self.degree)
+            return replace(self, spread=spread)
+        assert gram
+        no_rounding = np.zeros(self.degree + 1)
+        ldl = solve.solve(solve.pose(gram, gram.moments(), no_rounding, intercept=True, centred=False)).ldl
+        if not ldl.pivots.all():
+            raise too_few_values(self.name, self.expression, self.degree)
+        # Row k of the basis holds P[k]. Its coefficient of u^(k - 1) is minus the sum of the centres before k.
+        second_coefficients = np.append(0.0, ldl.basis.hi.diagonal(-1))
+        centres = second_coefficients[:-1] - second_coefficients[1:]
+        return replace(self, centres=tuple(centres.tolist()), squared_norms=tuple(ldl.pivots.tolist()))
+
+    def evaluate(self, scope: Scope) -> Numbers:
+        u = self._standardised(scope).hi
+        norms = self.squared_norms
+        columns = np.empty((self.degree, len(u)))
+        previous = np.zeros(len(u))
+        current = np.ones(len(u))
+        with np.errstate(all="ignore"):
+            for k, centre in enumerate(self.centres):
+                ratio = norms[k] / norms[k - 1] if k else 0.0
+                following = (u - centre) * current - ratio * previous
+                columns[k] = following / math.sqrt(norms[k + 1])
+                previous = current
+                current = following
+        return Numbers(columns.T)
+
+    def _standardised(self, scope: Scope) -> DD:
+        assert self.spread
+        return (scope.numbers(self.expression).exact() - self.spread.mean) / self.spread.sd
+
+    @property
+    def definition(self) -> Hashable:
+        return super().definition, self.spread, self.centres, self.squared_norms
+
+    @property
+    def powers(self) -> tuple[int, ...]:
+        return tuple(range(self.degree + 1))
+
+    def state(self) -> State:
+        assert self.spread
+        return {
+            "mean": self.spread.mean,
+            "sd": self.spread.sd,
+            "centres": self.centres,
+            "squared_norms": self.squared_norms,
+        }
+
+    @classmethod
+    def restored(cls, name: str, expression: Node, state: State) -> Self:
+        degree = len(state["centres"])
+        norms = state["squared_norms"]
+        if len(norms) != degree + 1 or min(state["sd"], *norms) <= 0:
+            raise ValueError("the polynomials have no norms")
+        spread = Spread(state["mean"], state["sd"])
+        return cls(name, expression, degree=degree, spread=spread, centres=state["centres"], squared_norms=norms)
+
+
+def _is_raw(node: Node | None, call: Call) -> bool:
+    match node:
+        case None | Name("F"):
+            return False
+        case Name("T"):
+            return True
+        case Literal(bool(is_raw)):
+            return is_raw
+    raise LeastwiseError(f"{quoted(show(call))} needs raw = TRUE or raw = FALSE.")
+
+
+def _powers(x: DD, degree: int) -> DD:
+    """(n, degree)."""
+    powers = DD.of(np.empty((degree, len(x.hi))))
+    powers[0] = x
+    for k in range(1, degree):
+        powers[k] = powers[k - 1] * x
+    return powers.T

@@ -1,0 +1,96 @@
+"""What a first pass gives: a Gram for each fold, the layout of their columns, and the counts of the rows."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from leastwise.adding import added, added_by_key
+from leastwise.core.gram import Gram
+from leastwise.core.jit import Floats
+from leastwise.design.layout import Layout
+from leastwise.design.spec import Spec
+from leastwise.errors import LeastwiseError, listing, quoted
+from leastwise.passes import guards
+from leastwise.passes.counts import Counts
+from leastwise.sources.columns import EPSILON
+
+ALL_ROWS = ""  # the key of the one Gram, when there are no folds
+
+
+@dataclass(frozen=True, eq=False)
+class Grams:
+    """They add while they have a column for every level. `coded` then gives those of the model's own columns.
+
+    `by_fold` is empty if no row was usable, or if the pass was only to find the levels and counts.
+    """
+
+    layout: Layout
+    by_fold: dict[str, Gram]
+    counts: Counts
+    before_coding: Grams | None = None
+
+    @staticmethod
+    def of_no_rows(spec: Spec, counts: Counts) -> Grams:
+        return Grams(Layout.of_every_level(spec, {}), {}, counts)
+
+    def __add__(self, other: Grams) -> Grams:
+        counts = self.counts + other.counts
+        if not other.counts.used:
+            return replace(self, counts=counts)
+        if not self.counts.used:
+            return replace(other, counts=counts)
+        layout = self.layout.merged(other.layout)
+        if self.by_fold:
+            guards.check_size(layout.width, len(self.by_fold.keys() | other.by_fold.keys()))
+        return Grams(layout, added_by_key(self._under(layout), other._under(layout)), counts)
+
+    def coded(self) -> Grams:
+        """For fitting, once all the rows are in: without the baselines' columns."""
+        if not self.counts.used:
+            raise _no_rows(self.counts)
+        for factor in self.layout.factors.values():
+            guards.check_factor(factor, factor.levels, self.counts.used)
+        layout = self.layout.with_baselines()
+        return Grams(layout, self._under(layout), self.counts, before_coding=self)
+
+    def _under(self, layout: Layout) -> dict[str, Gram]:
+        if not self.by_fold or not layout.factors or layout.terms == self.layout.terms:
+            return self.by_fold
+        numbers = layout.numbers_in(self.layout)
+        return {fold: gram.take(numbers) for fold, gram in self.by_fold.items()}
+
+    @property
+    def in_order(self) -> list[Gram]:
+        return [self.by_fold[fold] for fold in sorted(self.by_fold)]
+
+    @cached_property
+    def total(self) -> Gram:
+        total: Gram = added(self.in_order)
+        return total
+
+    @property
+    def n(self) -> int:
+        """The observations: the rows, or the sum of their weights where those count copies."""
+        return round(self.total.weight) if self.layout.spec.roles.weights_are_copies else self.total.n
+
+    @cached_property
+    def epsilons(self) -> Floats:
+        """(m,): the share of each column's size that is put down to the rounding of its input."""
+        epsilons = self.layout.epsilons()
+        if self.by_fold and epsilons.max() > EPSILON:
+            return self.total.moments().allowance(epsilons)
+        return epsilons
+
+
+def _no_rows(counts: Counts) -> LeastwiseError:
+    if not counts.read:
+        return LeastwiseError("The data has no rows. Give at least one.")
+    if not counts.dropped:
+        return LeastwiseError("There are no rows to fit: every weight is zero. Give some rows a positive weight.")
+    cells = listing(f"{count:,} in {quoted(name)}" for name, count in Counter(counts.missing).most_common())
+    return LeastwiseError(
+        f"There are no rows to fit: each of the {counts.read:,} lacks a value or a weight. Missing cells: {cells}. "
+        "Leave such columns out, or fill them."
+    )

@@ -1,0 +1,69 @@
+"""Join a fitted layout to rows: new ones to predict or score, or the training rows again."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from leastwise.design.layout import Layout
+from leastwise.design.roles import Role, Roles
+from leastwise.errors import LeastwiseError, quoted
+from leastwise.formula.syntax import Name
+from leastwise.passes.dataset import CodedDataset
+from leastwise.passes.predictors import new_predictors
+from leastwise.sources.engines.dispatch import adopted
+from leastwise.sources.memory import extended
+
+_GIVEN_WEIGHTS = "weights="  # no column of the data is likely to be called that
+
+
+def new_rows(layout: Layout, data: Any, y: Any = None, weights: Any = None, *, with_response: bool) -> CodedDataset:
+    """Unweighted, unless `weights` names a column or is an array."""
+    roles = Roles(weight_kind=layout.spec.roles.weight_kind)
+    return _bound(layout.with_roles(roles), data, y, weights, with_response=with_response)
+
+
+def training_rows(layout: Layout, data: Any, y: Any = None, weights: Any = None) -> CodedDataset:
+    """The data bound as it was for fitting. Clusters and folds that were arrays had no gaps, so they can go."""
+    trained = layout.spec.roles
+    if weights is None:
+        weights = training_weights(trained, "its rows count by them")
+    roles = Roles(weight_kind=trained.weight_kind, clusters=_if_named(trained.clusters), folds=_if_named(trained.folds))
+    return _bound(layout.with_roles(roles), data, y, weights, with_response=True)
+
+
+def training_weights(roles: Roles, reason: str) -> str | None:
+    """The name of their column. If they were an array, the caller must give them, for this `reason`."""
+    if roles.weights and roles.weights.is_given:
+        raise LeastwiseError(f"The model was fitted with an array of weights, and {reason}. Pass weights= here too.")
+    return roles.weights.column if roles.weights else None
+
+
+def _if_named(role: Role | None) -> Role | None:
+    return None if role and role.is_given else role
+
+
+def _bound(layout: Layout, data: Any, y: Any, weights: Any, *, with_response: bool) -> CodedDataset:
+    spec = layout.spec
+    arrays = {}
+    if weights is not None:
+        role = Role(weights) if isinstance(weights, str) else Role(_GIVEN_WEIGHTS, is_given=True)
+        layout = layout.with_roles(replace(spec.roles, weights=role))
+        if role.is_given:
+            arrays[role.column] = weights
+    response = spec.response_inputs[0]
+    if y is not None:
+        if not isinstance(spec.response.expression, Name):
+            raise LeastwiseError(f"The response is {quoted(spec.response.name)}, so give it inside the data, not as y.")
+        arrays[response] = y
+    wanted = [name for name in layout.needs(with_response=with_response) if name not in arrays]
+    source = new_predictors(spec, adopted(data), wanted)
+    if with_response and y is None and spec.form != "formula" and response not in source.names:
+        raise LeastwiseError("This needs the response too. Call it with X and y.")
+    if isinstance(weights, str) and weights not in source.names:
+        source.require([name for name in wanted if name != weights])
+        raise LeastwiseError(
+            f"The rows' weights are needed, and the data has no column {quoted(weights)}. Add it, or give weights."
+        )
+    source.require(wanted)
+    return CodedDataset(layout, extended(source, arrays) if arrays else source, with_response)

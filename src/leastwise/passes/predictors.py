@@ -1,0 +1,126 @@
+"""X as a source, whether it comes as a table or an array: for fitting, or as new rows for a model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from leastwise.design.spec import ARRAY, Spec
+from leastwise.design.terms.base import as_dense
+from leastwise.errors import LeastwiseError, counted, listing, quoted
+from leastwise.formula.evaluate import Scope
+from leastwise.sources.base import Source
+from leastwise.sources.columns import Batch, Column, Needs, Numbers
+from leastwise.sources.memory import MemorySource, as_array, library
+from leastwise.sources.opening import open_table
+
+_MATRIX = 2  # dimensions
+
+
+def as_table(X: Any, wanted: Sequence[str]) -> Source | None:
+    """None if its columns have no names."""
+    if (type(X) is np.ndarray and not X.dtype.names) or (isinstance(X, Source) and X.matrix_width is not None):
+        return None
+    if _is_series(X):
+        X = X.to_frame(ARRAY if X.name in (None, "") else X.name)
+    return open_table(X, wanted)
+
+
+def matrix_source(X: Any, trained: int | None) -> tuple[Source, int]:
+    """X as the one column x, and its width: 0 if it has one dimension. `trained` is the width that it must have."""
+    if isinstance(X, Source):
+        assert X.matrix_width is not None
+        _check_width(X.matrix_width or 1, trained)
+        return X, X.matrix_width
+    array = _as_array(X, trained)
+    matrix = _as_matrix(array, trained)
+    return MemorySource((ARRAY,), matrix.shape[0], lambda _: matrix), 0 if array.ndim == 1 else matrix.shape[1]
+
+
+def input_names(spec: Spec) -> list[str]:
+    """The predictors as a table would hold them."""
+    if spec.array_width:
+        return spec.variables[0].column_names()
+    return list(spec.predictor_inputs)
+
+
+def new_predictors(spec: Spec, data: Any, wanted: list[str]) -> Source:
+    """Columns are matched by name where they have names, and otherwise by position."""
+    columns = input_names(spec)
+    if _is_series(data) and len(columns) > 1 and library(data) == "pandas" and data.index.dtype.kind == "O":
+        data = data.to_dict()  # one row of a frame
+    is_unnamed_series = _is_series(data) and data.name not in columns
+    table = None if is_unnamed_series else as_table(data, [*columns, *wanted])
+    if spec.form == "array":
+        return _Stacked(table, columns) if table else matrix_source(data, len(columns))[0]
+    if table:
+        return table
+    if spec.form == "formula" and len(columns) > 1:
+        raise LeastwiseError(
+            f"The model reads its columns by name: {listing(map(quoted, columns))}. Give a data frame, "
+            "a dict or a file."
+        )
+    matrix = _as_matrix(_as_array(data, len(columns)), len(columns))
+    if hasattr(matrix, "toarray"):
+        matrix = matrix.toarray()
+    return MemorySource(tuple(columns), len(matrix), dict(zip(columns, matrix.T, strict=True)).__getitem__)
+
+
+def _is_series(data: Any) -> bool:
+    return library(data) in ("pandas", "polars") and hasattr(data, "to_frame")
+
+
+def _as_array(X: Any, trained: int | None) -> Any:
+    array = as_array([X] if trained and np.isscalar(X) else X, "X")
+    return array.to_numpy(zero_copy_only=False) if library(array) == "pyarrow" else array
+
+
+def _as_matrix(array: Any, trained: int | None) -> Any:
+    """One dimension is a column, or one row for a model that has several."""
+    if array.ndim == 1:
+        array = array[None, :] if trained and trained > 1 else array[:, None]
+    if array.ndim != _MATRIX or not array.shape[1]:
+        raise LeastwiseError(
+            f"X has shape {array.shape}. Give it one row for each case and one column for each predictor."
+        )
+    _check_width(array.shape[1], trained)
+    return array
+
+
+def _check_width(width: int, trained: int | None) -> None:
+    if trained and width != trained:
+        raise LeastwiseError(
+            f"X has {counted(width, 'column')}, and the model was fitted on {trained}. Give the same columns, in order."
+        )
+
+
+class _Stacked(Source):
+    """A table as the matrix x of a model fitted on arrays: by the names x1, x2, ..., or else in order."""
+
+    def __init__(self, table: Source, columns: list[str]) -> None:
+        if not set(columns) <= set(table.names):
+            _check_width(len(table.names), len(columns))
+            columns = list(table.names)
+        self.table = table
+        self.columns = columns
+        self.names = (ARRAY, *(name for name in table.names if name != ARRAY))
+        self.length = table.length
+        self.index = table.index
+
+    def batches(self, needs: Needs) -> Iterator[Batch]:
+        others = {name: need for name, need in needs.items() if name != ARRAY}
+        for batch in self.table.batches(others | dict.fromkeys(self.columns, needs[ARRAY])):
+            yield replace(batch, read=partial(self._read, batch, batch.read))
+
+    def _read(self, batch: Batch, read: Callable[[], dict[str, Column]]) -> dict[str, Column]:
+        scope = Scope(batch, read())
+        parts = [scope.numeric(name) for name in self.columns]
+        hi = np.hstack([as_dense(part).hi for part in parts], dtype=np.float64)
+        lo = np.column_stack([part.exact().lo for part in parts])
+        stacked = set(self.columns)
+        others = {name: column for name, column in scope.columns.items() if name not in stacked}
+        return others | {ARRAY: Numbers(hi, lo, is_date=parts[0].is_date)}
