@@ -9,14 +9,18 @@ from typing import Any
 
 from leastwise import options
 from leastwise.errors import LeastwiseError, option, quoted
+from leastwise.estimators.estimate import Estimate
 from leastwise.estimators.ols import least_squares
 from leastwise.estimators.ridge import fitting
 from leastwise.estimators.ridge.reading import Reading
 from leastwise.estimators.ridge.untuned import held_out_error
-from leastwise.inference.robust import robust
+from leastwise.inference.covariances.base import Covariance
+from leastwise.inference.covariances.classical import Classical, KnownVariance
+from leastwise.inference.covariances.kinds import meats_for
+from leastwise.inference.covariances.scores import sandwich
 from leastwise.passes import guards
 from leastwise.passes.binding import Extras, for_fitting
-from leastwise.passes.dataset import Dataset
+from leastwise.passes.dataset import CodedDataset, Dataset
 from leastwise.passes.folds import FoldPlan, LabelledFolds
 from leastwise.passes.grams import Grams
 from leastwise.results.ols import OLSFit
@@ -78,8 +82,7 @@ def ols(
         estimate=estimate,
         error=error,
         log_weight=grams.total.log_weight,
-        sigma2=None if sigma2 is None else float(sigma2),
-        robust=robust(estimate, rows.under(grams.layout), cov) if rows and cov != "classical" else None,
+        covariance=_covariance(estimate, rows.under(grams.layout) if rows else None, cov, sigma2),
         held_out=held_out_error(estimate, reading, rows, search) if search.method else None,
         grams=grams.before_coding,
     )
@@ -189,6 +192,15 @@ def _dataset(model: Any, data: Any, extras: Extras, *, intercept: bool) -> Datas
             "Give those with the rows."
         )
     return None
+
+
+def _covariance(estimate: Estimate, rows: CodedDataset | None, cov: str, sigma2: float | None) -> Covariance:
+    if sigma2 is not None:
+        return KnownVariance(estimate, float(sigma2))
+    if cov == "classical":
+        return Classical(estimate)
+    assert rows
+    return sandwich(estimate, rows, meats_for(rows.roles)[cov])
 
 
 def _require_second_pass(rows: Dataset | None, feature: str) -> None:

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from leastwise.design.roles import Role, Roles
 from leastwise.errors import LeastwiseError, one_of, option, quoted, unknown
 from leastwise.estimators.ridge.fitting import Search
 from leastwise.estimators.ridge.spectrum import Penalty
-from leastwise.inference.robust import KINDS
+from leastwise.inference.covariances.kinds import meats_for
 from leastwise.passes import guards
 from leastwise.passes.folds import RandomFolds
 from leastwise.passes.grams import Grams
@@ -34,9 +35,9 @@ def checked_cov(cov: str | None, cluster: Any, sigma2: float | None) -> str:
     elif cov != "classical":
         cov = str(cov).upper()
         if cluster is None:
-            one_of("cov", cov, KINDS)
+            one_of("cov", cov, ["classical", *meats_for(Roles())])
         else:
-            one_of("With cluster, cov", cov, ("HC1", "HC0"))
+            one_of("With cluster, cov", cov, list(meats_for(Roles(clusters=Role("cluster")))))
     if sigma2 is not None and not (isinstance(sigma2, Real) and 0 < sigma2 < math.inf):
         raise LeastwiseError(f"sigma2 is {quoted(sigma2)}. A known error variance must be a positive number.")
     if sigma2 is not None and cov != "classical":

@@ -191,3 +191,8 @@ def test_a_test_of_a_main_effect_says_where_it_applies():
     assert fit.test("x", "I(x^2)", "x:z").notes == fit.test("g:h").notes == ()
     where_g_is_a = lw.ols("y ~ g / h + x * z + I(x^2)", frame).test("ga:hv")
     close(fit.test("h").f, where_g_is_a.f, 1e-12)
+
+
+def test_a_known_variance_far_above_a_tiny_response():
+    X, y = sample(20, 2)
+    close(lw.ols(X, y * 1e-160, sigma2=2).se, lw.ols(X, y, sigma2=2).se, 1e-13)

@@ -15,7 +15,7 @@ import numpy as np
 from leastwise.core.jit import Floats
 from leastwise.design.structure import PlacedTerm
 from leastwise.estimators.estimate import Estimate
-from leastwise.inference.inference import f_tail, two_sided
+from leastwise.inference.distributions import f_tail, two_sided
 from leastwise.inference.neighbours import DurbinWatson, in_row_order, within_levels
 from leastwise.inference.survey import Products, Survey
 from leastwise.sources.columns import EPSILON

@@ -12,8 +12,8 @@ from leastwise.core.jit import Floats
 from leastwise.design.structure import Structure
 from leastwise.errors import counted, listing
 from leastwise.inference.checks import is_perfect
+from leastwise.inference.distributions import critical
 from leastwise.inference.excerpt import excerpt
-from leastwise.inference.inference import critical
 from leastwise.passes.dataset import CodedDataset
 from leastwise.present import selection
 from leastwise.present.printout import title
@@ -316,10 +316,10 @@ class _Work:
                 f"The error variance is known to be {n(fit.sigma2)}, so its root, sigma = {n(size)}, "
                 "takes the place of the RSE."
             )
-        if fit.robust and fit.robust.clusters:
+        if fit.robust and fit.robust.groups:
             yield (
                 f"These standard errors are clustered: in place of the RSE they use the residuals, combined within "
-                f"each of the {fit.robust.clusters:,} clusters, so the rows of a cluster may be related."
+                f"each of the {fit.robust.groups:,} clusters, so the rows of a cluster may be related."
             )
         elif fit.robust:
             yield (

@@ -76,10 +76,9 @@ def sentences(fit: Fit) -> list[Part]:
         parts.append(
             f"F = {number(test.f)} on {test.df}{second} degrees of freedom, p = {p_value(test.p)}.".replace("= <", "< ")
         )
-    if fit.robust and fit.robust.clusters:
+    if fit.robust and fit.robust.groups:
         parts.append(
-            f"Standard errors are robust: {fit.cov}, clustered by {cluster_name(fit)} "
-            f"({fit.robust.clusters:,} clusters)."
+            f"Standard errors are robust: {fit.cov}, clustered by {cluster_name(fit)} ({fit.robust.groups:,} clusters)."
         )
     elif fit.robust:
         parts.append(f"Standard errors are robust: {fit.cov}.")

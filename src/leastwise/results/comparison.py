@@ -18,7 +18,7 @@ from leastwise.design.terms.base import Variable
 from leastwise.errors import LeastwiseError, counted, listing, quoted
 from leastwise.formula.syntax import Call, Chain, Literal, Name, Node, show
 from leastwise.inference.checks import is_perfect
-from leastwise.inference.inference import f_tail
+from leastwise.inference.distributions import f_tail
 from leastwise.results.document import Bullets, Document, Part
 from leastwise.results.fit import Fit
 from leastwise.results.markup import degrees, number, p_value
@@ -93,7 +93,7 @@ def _method(fit: Fit) -> str:
         columns = "standardised columns" if fit.standardize else "the columns as given"
         return f"ridge on {columns}, alpha = {fit.alpha:.6g}"
     assert isinstance(fit, OLSFit)
-    if fit.robust and fit.robust.clusters:
+    if fit.robust and fit.robust.groups:
         return f"{fit.cov} errors clustered by {cluster_name(fit)}"
     if fit.sigma2 is not None:
         return f"a known error variance of {fit.sigma2:g}"
@@ -103,7 +103,7 @@ def _method(fit: Fit) -> str:
 def _kind_of_errors(fit: Fit) -> str:
     if not isinstance(fit, OLSFit):
         return ""
-    if fit.robust and fit.robust.clusters:
+    if fit.robust and fit.robust.groups:
         return "clustered"
     return fit.cov if fit.sigma2 is None else "known"
 

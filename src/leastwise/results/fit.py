@@ -21,7 +21,7 @@ from leastwise.errors import LeastwiseError, one_of
 from leastwise.estimators.estimate import Estimate
 from leastwise.inference import influence, prediction
 from leastwise.inference.aliasing import Relations, constant_within
-from leastwise.inference.inference import critical
+from leastwise.inference.distributions import critical
 from leastwise.inference.prediction import Compute, Score
 from leastwise.passes.counts import Counts
 from leastwise.passes.dataset import CodedDataset, Piece

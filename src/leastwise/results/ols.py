@@ -15,9 +15,13 @@ from leastwise.core.jit import Floats, Ints
 from leastwise.design.structure import Structure
 from leastwise.errors import LeastwiseError, listing, one_of
 from leastwise.estimators.held_out import HeldOut
+from leastwise.inference.covariances.base import Covariance
+from leastwise.inference.covariances.classical import KnownVariance
+from leastwise.inference.covariances.sandwich import Sandwich
+from leastwise.inference.distributions import critical, two_sided
 from leastwise.inference.hypothesis import restriction
-from leastwise.inference.inference import Inference, Test, critical, two_sided, variance_inflation
-from leastwise.inference.robust import Robust
+from leastwise.inference.vif import variance_inflation
+from leastwise.inference.wald import Test, Wald
 from leastwise.results.conditions import about_test
 from leastwise.results.fit import Fit
 from leastwise.results.markup import p_value
@@ -29,8 +33,7 @@ class OLSFit(Fit):
     """What `leastwise.ols` returns. Arrays are in the order of `terms`."""
 
     log_weight: float
-    sigma2: float | None
-    robust: Robust | None
+    covariance: Covariance
     held_out: HeldOut | None = None
 
     _PUBLIC = (
@@ -53,19 +56,35 @@ class OLSFit(Fit):
     )
 
     @cached_property
-    def _inference(self) -> Inference:
+    def _wald(self) -> Wald:
         confounded = [k for k, name in enumerate(self._names) if name in self.confounded] if self.confounded else []
-        return Inference(self.estimate, self.sigma2, self.robust, tuple(confounded))
+        return Wald(self.covariance, tuple(confounded))
+
+    @property
+    def sigma2(self) -> float | None:
+        """The error variance, if it was given as known."""
+        return self.covariance.sigma2 if isinstance(self.covariance, KnownVariance) else None
+
+    @property
+    def robust(self) -> Sandwich | None:
+        """The covariance, if it is a robust one."""
+        return self.covariance if isinstance(self.covariance, Sandwich) else None
+
+    @cached_property
+    def _errors(self) -> Floats:
+        errors = self.covariance.standard_errors()
+        errors[list(self._wald.confounded)] = np.nan
+        return errors
 
     @property
     def cov(self) -> str:
         """The kind of standard errors: "classical", or "HC0" to "HC3"."""
-        return self.robust.kind if self.robust else "classical"
+        return self.covariance.name
 
     @property
     def se(self) -> Floats:
         """The standard errors."""
-        return self._by_term(self._inference.standard_errors())
+        return self._by_term(self._errors)
 
     @property
     def t(self) -> Floats:
@@ -76,13 +95,13 @@ class OLSFit(Fit):
     @property
     def p(self) -> Floats:
         """Two-sided p-values for each coefficient being zero."""
-        return np.asarray(two_sided(self.t, self._inference.df))
+        return np.asarray(two_sided(self.t, self.covariance.df))
 
     @cached_property
     def vcov(self) -> Floats:
         """The coefficients' covariance matrix."""
         start = int(not self.has_intercept)
-        return read_only(self._inference.covariance()[start:, start:])
+        return read_only(self.covariance.matrix(self._errors)[start:, start:])
 
     @property
     def df_resid(self) -> int:
@@ -101,7 +120,7 @@ class OLSFit(Fit):
             return math.nan
         if self._constant_column:
             return max(super().r2, 0.0)
-        effects = self._inference.ldl.effects[1:]
+        effects = self.covariance.ldl.effects[1:]
         return float(effects @ effects) / self.estimate.tss
 
     @property
@@ -117,8 +136,8 @@ class OLSFit(Fit):
         """The test that every coefficient but that of the `constant_term` is zero."""
         slopes = np.arange(1, len(self._names))
         if self._constant_column:
-            return self._inference.test_columns(slopes[slopes != self._constant_column], slopes[:0])
-        return self._inference.test_effects(slopes)
+            return self._wald.test_columns(slopes[slopes != self._constant_column], slopes[:0])
+        return self._wald.test_effects(slopes)
 
     @property
     def f(self) -> float:
@@ -170,7 +189,7 @@ class OLSFit(Fit):
 
     def confint(self, level: float = 0.95) -> Table:
         """Confidence intervals for the coefficients: `term`, `lower` and `upper`."""
-        reach = critical(level, self._inference.df) * self.se
+        reach = critical(level, self.covariance.df) * self.se
         return Table(
             {"term": self.terms, "lower": self.coef - reach, "upper": self.coef + reach},
             [f"These are {100 * level:g}% intervals."],
@@ -190,7 +209,7 @@ class OLSFit(Fit):
         if isinstance(type, Fit):
             raise LeastwiseError("anova() takes one model. To test one against another, use lw.compare(small, large).")
         one_of("type", type, (1, 2))
-        groups, inference = self.layout.columns_by_reported_term(), self._inference
+        groups, inference = self.layout.columns_by_reported_term(), self._wald
         if type == 1:
             tests = [inference.test_effects(columns) for columns in groups.values()]
         else:
@@ -234,7 +253,7 @@ class OLSFit(Fit):
         groups = self.layout.columns_by_term
         if all(hypothesis in groups for hypothesis in hypotheses):
             columns = np.unique(np.concatenate([groups[hypothesis] for hypothesis in hypotheses]))
-            return self._with_conditions(self._inference.test_columns(columns, columns[:0]), columns)
+            return self._with_conditions(self._wald.test_columns(columns, columns[:0]), columns)
         restrictions = [row for hypothesis in hypotheses for row in self._restrictions(hypothesis)]
         return self._test_matrix(([row for row, _ in restrictions],), [target for _, target in restrictions])
 
@@ -252,7 +271,7 @@ class OLSFit(Fit):
             )
         if not self.has_intercept:
             matrix = np.pad(matrix, ((0, 0), (1, 0)))
-        test = self._inference.test_hypothesis(matrix, targets)
+        test = self._wald.test_hypothesis(matrix, targets)
         return self._with_conditions(test, np.flatnonzero(matrix.any(axis=0)))
 
     def _with_conditions(self, test: Test, columns: Ints) -> Test:
@@ -268,8 +287,8 @@ class OLSFit(Fit):
     def vif(self) -> Table:
         """Variance inflation by term: `vif` (generalised, for several columns), `df`, and `se_factor`,
         vif^(1/(2 df)), the factor by which collinearity stretches the term's standard errors."""
-        found = variance_inflation(self._inference.ldl, self.layout.columns_by_reported_term())
-        vif, df = np.array([v for v, _ in found.values()]), np.array([d for _, d in found.values()])
+        found = variance_inflation(self.covariance.ldl, self.layout.columns_by_reported_term())
+        vif, df = np.array([each.vif for each in found.values()]), np.array([each.df for each in found.values()])
         notes = ["Without an intercept these measure collinearity about zero."] * (not self.has_intercept)
         return Table({"term": list(found), "vif": vif, "df": df, "se_factor": vif ** (0.5 / df)}, notes)
 
@@ -282,10 +301,10 @@ class OLSFit(Fit):
         if self.robust and self.df_resid:
             yield from self._robust_notes(self.robust)
 
-    def _robust_notes(self, robust: Robust) -> Iterator[str]:
+    def _robust_notes(self, robust: Sandwich) -> Iterator[str]:
         lacking = np.array(self.terms)[np.isnan(self.se) & ~np.isnan(self.coef)]
         blind = listing(name for name in lacking if name not in self.confounded)
-        if robust.clusters and blind:
+        if robust.groups and blind:
             yield f"The terms make the residuals cancel within each cluster, so {blind} can have no clustered error."
         elif len(robust.blind):
             outcome = f"is undefined for {blind}" if blind else "is too small for the terms that such a row sets"
@@ -293,19 +312,19 @@ class OLSFit(Fit):
                 "A row has leverage 1, so its residual is zero whatever its error. "
                 f"The {self.cov} standard error {outcome}."
             )
-        if 0 < robust.clusters < 30:
-            yield f"With only {robust.clusters} clusters, clustered standard errors tend to be too small."
-        if robust.clusters and not blind and math.isnan(self.f) and self.overall.df:
+        if 0 < robust.groups < 30:
+            yield f"With only {robust.groups} clusters, clustered standard errors tend to be too small."
+        if robust.groups and not blind and math.isnan(self.f) and self.overall.df:
             yield "The clusters are too few to test all the terms at once, so there is no overall F."
 
     def _interval_df(self, kind: str) -> float:
-        return self._inference.df
+        return self.covariance.df
 
     def _noise(self) -> float:
-        return self._inference.noise
+        return self.covariance.noise
 
     def _mean_variance(self, block: Block) -> Floats:
-        return self._inference.mean_variances(block)
+        return self.covariance.mean_variances(block)
 
 
 def _are_text(hypotheses: Sequence[Any]) -> bool:

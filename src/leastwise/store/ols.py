@@ -6,8 +6,13 @@ from typing import Literal
 
 import numpy as np
 
+from leastwise.design.roles import Roles
+from leastwise.estimators import estimate as estimators
 from leastwise.estimators import held_out
-from leastwise.inference import robust
+from leastwise.inference.covariances import sandwich
+from leastwise.inference.covariances.base import Covariance
+from leastwise.inference.covariances.classical import Classical, KnownVariance
+from leastwise.inference.covariances.kinds import meats_for
 from leastwise.results.ols import OLSFit
 from leastwise.store.estimate import Estimate, Fit
 from leastwise.store.layout import Layout
@@ -16,34 +21,39 @@ from leastwise.store.sums import Rows
 
 
 class Sandwich(Record, frozen=True):
-    """A root of the effects' robust covariance: see `stats.robust.Robust`."""
+    """A root of the effects' robust covariance: see `inference.covariances.sandwich`. `kind` names its meat."""
 
-    kind: Literal["HC0", "HC1", "HC2", "HC3"]
+    kind: str
+    groups: Count
     root: Packed
     floor: Number
     blind: Packed
-    clusters: Count
     axes: Packed | None = None
 
     @staticmethod
-    def of(sandwich: robust.Robust) -> Sandwich:
+    def of(covariance: sandwich.Sandwich) -> Sandwich:
         return Sandwich(
-            kind=sandwich.kind,  # type: ignore[arg-type]
-            root=Packed.of(sandwich.root),
-            floor=number(sandwich.floor),
-            blind=Packed.of(sandwich.blind),
-            clusters=sandwich.clusters,
-            axes=Packed.of(sandwich.axes) if sandwich.axes else None,
+            kind=covariance.name,
+            groups=covariance.groups,
+            root=Packed.of(covariance.root),
+            floor=number(covariance.floor),
+            blind=Packed.of(covariance.blind),
+            axes=Packed.of(covariance.axes) if covariance.axes else None,
         )
 
-    def restore(self, rank: int) -> robust.Robust:
-        return robust.Robust(
-            kind=self.kind,
+    def restore(self, estimate: estimators.Estimate, roles: Roles) -> sandwich.Sandwich:
+        meats = meats_for(roles)
+        require(self.kind in meats and meats[self.kind].is_grouped == (self.groups > 1), "kind of covariance")
+        rank = int(estimate.rank)
+        return sandwich.Sandwich(
+            estimate,
+            meat=meats[self.kind],
+            roles=roles,
+            groups=self.groups,
             root=self.root.floats((None, rank), "robust covariance"),
             axes=self.axes.exact((rank, rank), "robust covariance") if self.axes else None,
             floor=float(self.floor),
             blind=self.blind.floats((None, rank), "robust covariance"),
-            clusters=self.clusters,
         )
 
 
@@ -76,14 +86,15 @@ class LeastSquares(Fit, frozen=True):
 
     @staticmethod
     def of(fit: OLSFit) -> LeastSquares:
+        covariance = fit.covariance
         return LeastSquares(
             layout=Layout.of(fit.layout),
             rows=Rows.of(fit.counts),
             estimate=Estimate.of(fit.estimate),
             error=number(fit.error),
             log_weight=number(fit.log_weight),
-            sigma2=fit.sigma2,
-            robust=Sandwich.of(fit.robust) if fit.robust else None,
+            sigma2=covariance.sigma2 if isinstance(covariance, KnownVariance) else None,
+            robust=Sandwich.of(covariance) if isinstance(covariance, sandwich.Sandwich) else None,
             held_out=HeldOut.of(fit.held_out) if fit.held_out else None,
         )
 
@@ -95,13 +106,19 @@ class LeastSquares(Fit, frozen=True):
         require((estimate.ldl.kept != np.isnan(estimate.coef)).all(), "coefficients")
         rank = int(estimate.ldl.kept.sum())
         require(rank == estimate.rank <= estimate.n, "rank")
+        layout = self.layout.restore()
         return OLSFit(
-            layout=self.layout.restore(),
+            layout=layout,
             counts=self.rows.restore(),
             estimate=estimate,
             error=float(self.error),
             log_weight=float(self.log_weight),
-            sigma2=self.sigma2,
-            robust=self.robust.restore(rank) if self.robust else None,
+            covariance=self._covariance(estimate, layout.spec.roles),
             held_out=self.held_out.restore() if self.held_out else None,
         )
+
+    def _covariance(self, estimate: estimators.Estimate, roles: Roles) -> Covariance:
+        if self.robust:
+            return self.robust.restore(estimate, roles)
+        require(not roles.clusters, "kind of covariance")
+        return Classical(estimate) if self.sigma2 is None else KnownVariance(estimate, self.sigma2)

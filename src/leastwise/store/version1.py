@@ -24,7 +24,7 @@ from leastwise.design.terms.factor import FactorTerm
 from leastwise.design.terms.interaction import term_of
 from leastwise.design.terms.numeric import NumericTerm
 from leastwise.design.terms.polynomial import OrthogonalTerm
-from leastwise.inference.axes import root_of
+from leastwise.inference.covariances.axes import root_of
 from leastwise.store import layout
 from leastwise.store.records import Count, Packed, number, require
 
@@ -53,7 +53,7 @@ def _sandwich(old: Json, estimate: Json) -> Json:
         "root": Packed.of(root_of(_square(old["meat"]))),
         "floor": number(floor),
         "blind": Packed.of(root_of(_square(old["blind"]))),
-        "clusters": old["clusters"],
+        "groups": old["clusters"],
     }
 
 

@@ -1,0 +1,1 @@
+"""A class for each covariance. A new sandwich is a subclass of `kinds.Meat`, listed in `kinds.MEATS`."""

@@ -1,0 +1,73 @@
+"""Independent errors of variance sigma^2 / weight, under which the effects have covariance sigma^2 I."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from leastwise.core.block import Block
+from leastwise.core.dd import DD
+from leastwise.core.jit import Floats
+from leastwise.inference.covariances.base import Covariance, Hypothesis, squared_lengths
+
+
+@dataclass(frozen=True, eq=False)
+class Classical(Covariance):
+    """sigma^2 is estimated by the residual mean square."""
+
+    IS_ROBUST = False
+
+    @property
+    def name(self) -> str:
+        return "classical"
+
+    @property
+    def label(self) -> str:
+        return "classical"
+
+    @property
+    def deviation(self) -> float:
+        """sigma."""
+        return math.sqrt(self.noise)
+
+    def spread(self, u: DD) -> Floats:
+        return u.hi * self.deviation
+
+    def coefficient_deviations(self) -> Floats:
+        return np.sqrt(self.ldl.variances) * self.deviation
+
+    def mean_variances(self, block: Block) -> Floats:
+        return self.noise * squared_lengths(self.estimate.whitened(block))
+
+    def statistic(self, hypothesis: Hypothesis) -> float:
+        return self.in_variances(hypothesis.sum_of_squares)
+
+    def in_variances(self, squares: float) -> float:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return float(np.float64(squares) / self.noise)
+
+
+@dataclass(frozen=True, eq=False)
+class KnownVariance(Classical):
+    """`sigma2` is given, in the user's units, so tests and intervals are normal."""
+
+    sigma2: float
+
+    @property
+    def label(self) -> str:
+        return f"from a known error variance of {self.sigma2:g}"
+
+    @property
+    def df(self) -> float:
+        return math.inf
+
+    @property
+    def noise(self) -> float:
+        scale = self.estimate.coordinates.residual_scale
+        return self.sigma2 * scale * scale
+
+    @property
+    def deviation(self) -> float:
+        return math.sqrt(self.sigma2) * self.estimate.coordinates.residual_scale  # the square may overflow

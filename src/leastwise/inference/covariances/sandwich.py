@@ -1,0 +1,110 @@
+"""A robust covariance, kept as a square root. In whitened columns the sandwich's bread is the identity."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from leastwise.core.block import Block
+from leastwise.core.dd import DD
+from leastwise.core.jit import Bools, Floats
+from leastwise.design.roles import Roles
+from leastwise.inference.covariances.base import Covariance, Hypothesis, squared_lengths
+from leastwise.inference.covariances.kinds import Meat
+from leastwise.inference.restrictions import orthonormalised
+
+_NO_PART = 1e-12  # a row with less than this share of a variance takes no part in it
+_SINGULAR = 1e-9  # a root of a covariance whose singular values are this far apart cannot be inverted
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Sandwich(Covariance):
+    """The variance of u @ effects is |root @ x|^2, where x is `axes` @ u, or just u if there are none.
+
+    A root keeps the small variances that the meat itself would lose to cancellation. Where |root @ x| is under
+    `floor` * |x|, the residuals cancel within each group and say nothing. `blind` is a root of sum(q q') over the
+    rows of leverage 1, whose residual is zero whatever their error.
+    """
+
+    meat: Meat
+    roles: Roles
+    groups: int
+    root: Floats  # (any, rank)
+    axes: DD | None  # (rank, rank)
+    floor: float
+    blind: Floats  # (any, rank)
+
+    IS_ROBUST = True
+
+    @property
+    def name(self) -> str:
+        return self.meat.name
+
+    @property
+    def label(self) -> str:
+        return self.meat.label(self.roles, self.groups)
+
+    @property
+    def df(self) -> float:
+        return self.meat.df(self.estimate, self.groups)
+
+    def spread(self, u: DD) -> Floats:
+        return self._spread(u.hi, self._along_axes(u).hi)
+
+    def mean_variances(self, block: Block) -> Floats:
+        whitened = self.estimate.whitened(block)
+        along_axes = self.estimate.combined(block, self._columns_to_axes) if self.axes else whitened
+        return squared_lengths(self._spread(whitened, along_axes))
+
+    def statistic(self, hypothesis: Hypothesis) -> float:
+        """away' C^-1 away, less that of its first `given` entries, where C is the covariance of the directions."""
+        from scipy.linalg import solve_triangular
+
+        directions = hypothesis.directions
+        away = hypothesis.away
+        if self._rests_on_one_row(directions).any():
+            return np.nan
+        if self.axes:
+            directions, away = orthonormalised(self._along_axes(hypothesis.u), hypothesis.gaps)
+        spread = self.root @ directions.T
+        if len(spread) < len(directions) or not np.isfinite(spread).all():
+            return np.nan
+        triangle = np.linalg.qr(spread, mode="r")
+        sizes = np.linalg.svd(triangle, compute_uv=False)
+        if sizes[-1] <= max(self.floor, _SINGULAR * sizes[0]):  # as with fewer clusters than restrictions
+            return np.nan
+        return float(np.square(solve_triangular(triangle, away, trans="T")[hypothesis.given :]).sum())
+
+    @cached_property
+    def effects(self) -> DD:
+        """Refined by one step on U' effects = slopes, where a noisy effect could hide a well known one."""
+        from scipy.linalg import solve_triangular
+
+        kept = self.ldl.kept
+        effects = DD.of(self.ldl.effects[kept])
+        if not self.axes:
+            return effects
+        whitener = self.estimate.whitener[:, kept]
+        missed = self.estimate.slopes[kept] - (effects[None] @ whitener)[0]
+        return effects + DD.of(solve_triangular(whitener.hi, missed.hi, lower=True, trans="T"))
+
+    def _along_axes(self, u: DD) -> DD:
+        return (self.axes @ u.T).T if self.axes else u
+
+    @cached_property
+    def _columns_to_axes(self) -> DD:
+        return self._along_axes(self.estimate.whitener.T).T
+
+    def _spread(self, u: Floats, along_axes: Floats) -> Floats:
+        spread = along_axes @ self.root.T
+        has_cancelled = squared_lengths(spread) < self.floor**2 * squared_lengths(along_axes)
+        spread[has_cancelled | self._rests_on_one_row(u)] = np.nan
+        return spread
+
+    def _rests_on_one_row(self, u: Floats) -> Bools:
+        """A meat that divides by 1 - h is undefined wherever a row of leverage 1 takes part."""
+        if not self.meat.leverage_power:
+            return np.zeros(len(u), np.bool_)
+        return squared_lengths(u @ self.blind.T) > _NO_PART * squared_lengths(u)

@@ -1,0 +1,37 @@
+"""Tails and critical values. A tail is computed as itself, never as 1 - cdf. Infinite df means a known variance."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from leastwise.errors import LeastwiseError, quoted
+
+
+def two_sided(t: Any, df: float) -> Any:
+    """P(|T| > |t|)."""
+    from scipy import special
+
+    if np.isinf(df):
+        return 2 * special.ndtr(-np.abs(t))
+    return 2 * special.stdtr(df, -np.abs(t))
+
+
+def f_tail(f: Any, df: Any, df_resid: float) -> Any:
+    """P(F > f)."""
+    from scipy import special
+
+    if np.isinf(df_resid):
+        return special.chdtrc(df, f * df)
+    return special.fdtrc(df, df_resid, f)
+
+
+def critical(level: float, df: float) -> float:
+    """The t for which P(|T| < t) is `level`."""
+    from scipy import special
+
+    if not isinstance(level, float | np.floating) or not 0 < level < 1:
+        raise LeastwiseError(f"level is {quoted(level)}. Give a fraction between 0 and 1, such as 0.95.")
+    tail = (1 - level) / 2
+    return -float(special.ndtri(tail) if np.isinf(df) else special.stdtrit(df, tail))

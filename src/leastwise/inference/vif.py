@@ -1,0 +1,42 @@
+"""Variance inflation, generalised to terms of several columns as by Fox and Monette (1992)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from leastwise.core.jit import Floats, Ints
+from leastwise.core.ldl import LDL
+from leastwise.core.numbering import SLOPES
+
+
+@dataclass(frozen=True)
+class Inflation:
+    """`df` is the number of the term's columns that are estimated."""
+
+    vif: float
+    df: int
+
+
+def variance_inflation(ldl: LDL, columns_by_term: dict[str, Ints]) -> dict[str, Inflation]:
+    """det(C_tt) det((C^-1)_tt) for each term t that has an estimate, with C the covariance of the slopes."""
+    from scipy.linalg import solve_triangular
+
+    kept = np.flatnonzero(ldl.kept[SLOPES]) + 1
+    if not len(kept):
+        return {}
+    covariance_root = ldl.basis.hi[np.ix_(kept, kept)] / np.sqrt(ldl.pivots[kept, None])
+    inverse_root = solve_triangular(covariance_root, np.eye(len(kept)), lower=True).T
+    by_term = {}
+    for name, columns in columns_by_term.items():
+        is_own = np.isin(kept, columns)
+        if is_own.any():
+            roots = _diagonal(covariance_root[:, is_own]) * _diagonal(inverse_root[:, is_own])
+            by_term[name] = Inflation(float(np.prod(np.square(roots))), int(is_own.sum()))
+    return by_term
+
+
+def _diagonal(root: Floats) -> Floats:
+    """Numbers whose squares multiply to det(root' root)."""
+    return np.linalg.qr(root).R.diagonal()
