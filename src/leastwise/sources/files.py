@@ -14,24 +14,16 @@ from typing import Any, Literal
 
 from leastwise.adding import added_by_key
 from leastwise.atomic import FilePath
-from leastwise.data.columns import Batch, Needs, Numbers
-from leastwise.data.sources.base import Source, added_by_key
-from leastwise.data.sources.codes import Ends, ask_about_codes, without_marks
-from leastwise.data.sources.folders import File, find
-from leastwise.data.sources.formats import Reader, Seen, open_reader
-from leastwise.data.sources.keys import Keys
-from leastwise.data.sources.options import Doubt, Options, ends_with, missing_entries, runs, several, skip_entries
-from leastwise.data.sources.text.header import SPACES
 from leastwise.errors import LeastwiseError, listing, option, printable, quoted, read_option, unknown
 from leastwise.progress import tracked
 from leastwise.sources.base import Source
 from leastwise.sources.codes import Ends, ask_about_codes, without_marks
 from leastwise.sources.columns import Batch, Needs, Numbers
-from leastwise.sources.convert import to_column
-from leastwise.sources.folders import File, find, hive_keys
+from leastwise.sources.folders import File, find
 from leastwise.sources.formats import Reader, Seen, open_reader
+from leastwise.sources.keys import Keys
 from leastwise.sources.options import Doubt, Options, ends_with, missing_entries, runs, several, skip_entries
-from leastwise.sources.text.header import SPACES, respelt
+from leastwise.sources.text.header import SPACES
 from leastwise.threads import ordered_map
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": SPACES}

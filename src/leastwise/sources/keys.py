@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from leastwise.data.columns import PLAIN_NUMBER, Batch, Needs
-from leastwise.data.sources.convert import to_column
-from leastwise.data.sources.folders import File
-from leastwise.data.sources.text.header import respelt
+from leastwise.sources.columns import PLAIN_NUMBER, Batch, Needs
+from leastwise.sources.convert import to_column
+from leastwise.sources.folders import File
+from leastwise.sources.text.header import respelt
 
 
 class Keys:

@@ -13,16 +13,16 @@ from typing import Any
 
 import pyarrow as pa
 
-from leastwise.data.columns import BOOLEAN, Batch, Column, Kind
-from leastwise.data.sources import convert
-from leastwise.data.sources.text import spellings
-from leastwise.data.sources.text.chunks import CATEGORIES
-from leastwise.data.sources.text.column import TextColumn
-from leastwise.data.sources.text.dates import DateReader
-from leastwise.data.sources.text.header import tidy
-from leastwise.data.sources.text.numbers import DecimalMarks, NumberReader
-from leastwise.data.sources.text.spellings import kind_of
-from leastwise.data.sources.text.survey import Question
+from leastwise.sources import convert
+from leastwise.sources.columns import BOOLEAN, Batch, Column, Kind
+from leastwise.sources.text import spellings
+from leastwise.sources.text.chunks import CATEGORIES
+from leastwise.sources.text.column import TextColumn
+from leastwise.sources.text.dates import DateReader
+from leastwise.sources.text.header import tidy
+from leastwise.sources.text.numbers import DecimalMarks, NumberReader
+from leastwise.sources.text.spellings import kind_of
+from leastwise.sources.text.survey import Question
 
 _KINDS = Question(kind_of, first_only=False)
 _FIRST_KIND = Question(kind_of)

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from leastwise.data.columns import Batch
-from leastwise.data.sources.formats import Seen
-from leastwise.data.sources.options import Doubt, Options
-from leastwise.data.sources.text import spellings
-from leastwise.data.sources.text.survey import Question, Sighting, Survey
 from leastwise.errors import quoted
+from leastwise.sources.columns import Batch
+from leastwise.sources.formats import Seen
+from leastwise.sources.options import Doubt, Options
+from leastwise.sources.text import spellings
+from leastwise.sources.text.survey import Question, Sighting, Survey
 
 
 @dataclass(frozen=True)

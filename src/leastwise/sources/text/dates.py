@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.data.columns import Batch, Column, Labels
-from leastwise.data.sources import convert
-from leastwise.data.sources.options import Doubt
-from leastwise.data.sources.text import spellings
-from leastwise.data.sources.text.column import TextColumn
-from leastwise.data.sources.text.header import tidy
-from leastwise.data.sources.text.survey import Question, only
+from leastwise.sources import convert
+from leastwise.sources.columns import Batch, Column, Labels
+from leastwise.sources.options import Doubt
+from leastwise.sources.text import spellings
+from leastwise.sources.text.column import TextColumn
+from leastwise.sources.text.header import tidy
+from leastwise.sources.text.survey import Question, only
 
 _DATE_ORDER = Question(lambda cell: only(spellings.date_orders(cell)))
 _SHORT_YEARS = Question(spellings.short_year, first_only=False)

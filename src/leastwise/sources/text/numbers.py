@@ -13,17 +13,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from leastwise.core.jit import Floats
-from leastwise.data.columns import Batch, Column
-from leastwise.data.sources import convert
-from leastwise.data.sources.formats import Seen
-from leastwise.data.sources.options import Doubt
-from leastwise.data.sources.text import spellings
-from leastwise.data.sources.text.chunks import rows_where
-from leastwise.data.sources.text.column import TextColumn
-from leastwise.data.sources.text.header import tidy
-from leastwise.data.sources.text.spellings import kind_of
-from leastwise.data.sources.text.survey import Question, Survey, only
 from leastwise.errors import LeastwiseError, quoted
+from leastwise.sources import convert
+from leastwise.sources.columns import Batch, Column
+from leastwise.sources.formats import Seen
+from leastwise.sources.options import Doubt
+from leastwise.sources.text import spellings
+from leastwise.sources.text.chunks import rows_where
+from leastwise.sources.text.column import TextColumn
+from leastwise.sources.text.header import tidy
+from leastwise.sources.text.spellings import kind_of
+from leastwise.sources.text.survey import Question, Survey, only
 
 _ASSUMED = "assumed"  # in place of a decimal mark: a comma-separated file showed none
 _COLUMNS_CONSULTED = 50  # for the decimal mark of one that does not show its own

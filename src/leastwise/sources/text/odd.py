@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from leastwise.core.jit import Bools
-from leastwise.data.sources.options import Options
-from leastwise.data.sources.text.chunks import CATEGORIES, Cells, Chunk, is_blank, is_empty, rows_where
-from leastwise.data.sources.text.header import Header, Row, read_rows, tidy, usual_kinds
-from leastwise.data.sources.text.spellings import MISSING, CellKind, kind_of
+from leastwise.sources.options import Options
+from leastwise.sources.text.chunks import CATEGORIES, Cells, Chunk, is_blank, is_empty, rows_where
+from leastwise.sources.text.header import Header, Row, read_rows, tidy, usual_kinds
+from leastwise.sources.text.spellings import MISSING, CellKind, kind_of
 
 _LABEL_COLUMNS = 3  # the columns of text in which a summary's label is looked for
 _UNDER_HEADER = 5  # the lines in which units are looked for

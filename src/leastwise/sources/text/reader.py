@@ -14,25 +14,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from leastwise.core.jit import Ints
-from leastwise.data.columns import Batch, Needs
-from leastwise.data.sources.formats import Opener, Reader, Seen, Task
-from leastwise.data.sources.options import Doubt, Options
-from leastwise.data.sources.text.cells import ColumnReader
-from leastwise.data.sources.text.chunks import Cells, Chunk, Types, chunks, rows_where, split
-from leastwise.data.sources.text.column import TextColumn
-from leastwise.data.sources.text.header import MAX_ROW_BYTES, Header, find_header, no_table
-from leastwise.data.sources.text.numbers import DecimalMarks
-from leastwise.data.sources.text.odd import Spotter
-from leastwise.data.sources.text.rule import Rule, Verdict
-from leastwise.data.sources.text.spellings import MISSING
-from leastwise.data.sources.text.survey import Survey
 from leastwise.errors import LeastwiseError, counted, printable, quoted
 from leastwise.sources.columns import Batch, Needs
 from leastwise.sources.formats import Opener, Reader, Seen, Task
 from leastwise.sources.options import Doubt, Options
-from leastwise.sources.text.cells import ColumnReader, DecimalMarks
-from leastwise.sources.text.chunks import Cells, Chunk, chunks, rows_where, split
+from leastwise.sources.text.chunks import Cells, Chunk, Types, chunks, rows_where, split
+from leastwise.sources.text.column import TextColumn
 from leastwise.sources.text.header import MAX_ROW_BYTES, Header, find_header, no_table
+from leastwise.sources.text.numbers import DecimalMarks
 from leastwise.sources.text.odd import Spotter
 from leastwise.sources.text.rule import Rule, Verdict
 from leastwise.sources.text.spellings import MISSING

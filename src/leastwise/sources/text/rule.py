@@ -18,16 +18,11 @@ from typing import Any
 import numpy as np
 
 from leastwise.core.jit import Floats, Ints
-from leastwise.data.sources.options import Doubt, runs
-from leastwise.data.sources.text.arithmetic import UNLIKELY, Span, chance_of_agreement
-from leastwise.data.sources.text.chunks import Cells, Chunk
-from leastwise.data.sources.text.numbers import decimal_proof, lenient_numbers
-from leastwise.data.sources.text.odd import BLANK, LABELS, Odd, Spotter
 from leastwise.errors import listing, quoted
 from leastwise.sources.options import Doubt, runs
 from leastwise.sources.text.arithmetic import UNLIKELY, Span, chance_of_agreement
-from leastwise.sources.text.cells import decimal_proof, lenient_numbers
 from leastwise.sources.text.chunks import Cells, Chunk
+from leastwise.sources.text.numbers import decimal_proof, lenient_numbers
 from leastwise.sources.text.odd import BLANK, LABELS, Odd, Spotter
 
 Scan = Callable[[Sequence[int]], Iterator[tuple[Chunk, Cells]]]  # the whole file, split into these columns
