@@ -18,6 +18,7 @@ from leastwise.errors import LeastwiseError, counted, printable, quoted
 from leastwise.sources.columns import Batch, Needs
 from leastwise.sources.formats import Opener, Reader, Seen, Task
 from leastwise.sources.options import Doubt, Options
+from leastwise.sources.text.cells import ColumnReader
 from leastwise.sources.text.chunks import Cells, Chunk, Types, chunks, rows_where, split
 from leastwise.sources.text.column import TextColumn
 from leastwise.sources.text.header import MAX_ROW_BYTES, Header, find_header, no_table
