@@ -16,7 +16,8 @@ from leastwise.design.terms.numeric import MatrixTerm, NumericTerm
 from leastwise.design.terms.registry import response_of
 from leastwise.design.terms.undecided import UndecidedTerm
 from leastwise.errors import LeastwiseError, quoted
-from leastwise.formula.syntax import Dot, Name, names_in, parse, show, walk
+from leastwise.formula.parser import parse
+from leastwise.formula.syntax import Dot, Name, names_in, show, walk
 from leastwise.sources.columns import Kind
 
 Form = Literal["formula", "frame", "array"]

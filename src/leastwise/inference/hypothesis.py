@@ -9,34 +9,50 @@ import numpy as np
 
 from leastwise.core.jit import Floats
 from leastwise.errors import LeastwiseError, quoted, unknown
+from leastwise.formula.parser import NUMBER
 
-_NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+_NEVER = "(?!)"
 
 
 def restriction(text: str, terms: Sequence[str]) -> tuple[Floats, float]:
-    """The multiple of each term, and what they add up to. Term names are matched whole, longest first."""
-    names = "|".join(re.escape(name) for name in sorted(terms, key=len, reverse=True) if name in text) or "(?!)"
-    part = re.compile(rf"\s*([-+]?)\s*(?:(?:({_NUMBER})\s*\*?\s*)?({names})|({_NUMBER}))\s*(?:(?=[-+])|(==?)|\Z)")
-    row, target, side, at = np.zeros(len(terms)), 0.0, 1.0, 0
-    while at < len(text) or not at or text.rstrip().endswith("="):
-        found = part.match(text, at)
-        if not found or (found[5] and side < 0):
-            raise _unreadable(text, at, terms)
-        sign = -side if found[1] == "-" else side
-        if found[3]:
-            row[terms.index(found[3])] += sign * float(found[2] or 1)
+    """The multiple of each term, and what they add up to."""
+    summand = _summand_pattern(text, terms)
+    row = np.zeros(len(terms))
+    target = 0.0
+    side = 1.0  # -1 after the equals sign
+    position = 0
+    is_finished = False
+    while not is_finished:
+        match = summand.match(text, position)
+        if not match or (match["equals"] and side < 0):
+            raise _unreadable(text, position, terms)
+        sign = -side if match["sign"] == "-" else side
+        if match["term"]:
+            row[terms.index(match["term"])] += sign * float(match["multiple"] or 1)
         else:
-            target -= sign * float(found[4])
-        at, side = found.end(), -1.0 if found[5] else side
+            target -= sign * float(match["constant"])
+        if match["equals"]:
+            side = -1.0
+        position = match.end()
+        is_finished = position == len(text) and not match["equals"]
     return row, target
 
 
-def _unreadable(text: str, at: int, terms: Sequence[str]) -> LeastwiseError:
+def _summand_pattern(text: str, terms: Sequence[str]) -> re.Pattern[str]:
+    """A term's name may hold any sign, as in I(a - b), so names are matched whole, the longest first."""
+    names = "|".join(re.escape(name) for name in sorted(terms, key=len, reverse=True) if name in text) or _NEVER
+    multiple_of_term = rf"(?:(?P<multiple>{NUMBER})\s*\*?\s*)?(?P<term>{names})"
+    ending = r"(?=[-+])|(?P<equals>==?)|\Z"
+    return re.compile(rf"\s*(?P<sign>[-+]?)\s*(?:{multiple_of_term}|(?P<constant>{NUMBER}))\s*(?:{ending})")
+
+
+def _unreadable(text: str, position: int, terms: Sequence[str]) -> LeastwiseError:
     if re.search(r"=[^(]*,", text):
         return LeastwiseError(f'{quoted(text)} holds several equations. Give each its own: test("a = 0", "b = 0").')
-    word = re.match(rf"[-+\s]*(?:{_NUMBER}\s*\*\s*)?([^-+=*/]*)", text[at:])
-    if word and word[1].strip() and word[1].strip() not in terms and not re.fullmatch(_NUMBER, word[1].strip()):
-        return unknown("term", word[1].strip(), terms)
+    match = re.match(rf"[-+\s]*(?:{NUMBER}\s*\*\s*)?([^-+=*/]*)", text[position:])
+    word = match[1].strip() if match else ""
+    if word and word not in terms and not re.fullmatch(NUMBER, word):
+        return unknown("term", word, terms)
     return LeastwiseError(
-        f"Cannot read the hypothesis {quoted(text)} from character {at + 1}. Write it like '2*a - b = 1'."
+        f"Cannot read the hypothesis {quoted(text)} from character {position + 1}. Write it like '2*a - b = 1'."
     )

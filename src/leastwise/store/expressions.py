@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Literal
 
-from leastwise.formula import syntax
+from leastwise.formula import parser, syntax
 from leastwise.store.records import Number, Positive, Record, number, require
 
-_MAX_DEPTH = 6 * syntax.MAX_DEPTH  # a level of brackets can hold a chain of each precedence
+_MAX_DEPTH = 6 * parser.MAX_DEPTH  # a level of brackets can hold a chain of each precedence
 
 Function = Literal["", "+", "-", "I", "abs", "log", "log2", "log10", "log1p", "exp", "sqrt", "sin", "cos"]
 Operator = Literal["+", "-", "*", "/", "^", "<", "<=", ">", ">=", "==", "!="]

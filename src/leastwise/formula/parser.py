@@ -1,0 +1,160 @@
+"""Text to tree, with R's precedence: ^, then signs, then :, then * /, then + -, then comparisons."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from leastwise.errors import LeastwiseError, printable, quoted
+from leastwise.formula.syntax import BOOLEANS, COMPARISONS, PLAIN_NAME, Call, Chain, Dot, Literal, Name, Node
+
+MAX_LENGTH = 500_000
+MAX_DEPTH = 40
+NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+
+_KINDS_OF_TOKEN = {
+    "number": NUMBER,
+    "name": PLAIN_NAME,
+    "backticks": r"`(?:[^`\\]|\\.)+`",
+    "text": r""""[^"]*"|'[^']*'""",
+    "sign": r"\*\*|[<>=!]=|[-+*/:^(),=~<>]",
+    "end": r"\Z",
+    "other": r".",
+}
+_TOKEN = re.compile(r"\s*(?:" + "|".join(f"(?P<{k}>{text})" for k, text in _KINDS_OF_TOKEN.items()) + ")", re.DOTALL)
+_PRECEDENCE = (COMPARISONS, ("+", "-"), ("*", "/"), (":",))  # loosest first
+_SHOWN_BEFORE = 50  # characters around a fault, in its message
+_SHOWN_AFTER = 25
+
+
+def parse(formula: str) -> tuple[Node, Node]:
+    """The response and the right-hand side."""
+    if len(formula) > MAX_LENGTH:
+        raise LeastwiseError(f"The formula is over {MAX_LENGTH:,} characters long. Use '.' for all the other columns.")
+    parser = _Parser(formula)
+    response = parser.chain()
+    parser.expect("~", "" if "~" in formula else "Write it as: y ~ x1 + x2")
+    right = parser.chain()
+    parser.expect("")
+    return response, right
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Token:
+    kind: str
+    text: str
+    start: int
+    end: int
+
+
+def _token_at(formula: str, position: int) -> _Token:
+    match = _TOKEN.match(formula, position)
+    assert match
+    kind = match.lastgroup
+    assert kind
+    text = "^" if match[kind] == "**" else match[kind]
+    return _Token(kind=kind, text=text, start=match.start(kind), end=match.end())
+
+
+class _Parser:
+    """By recursive descent. `token` is the next one, which has not been taken yet."""
+
+    def __init__(self, formula: str) -> None:
+        self.formula = formula
+        self.depth = 0
+        self.token = _token_at(formula, 0)
+
+    def take(self) -> str:
+        taken = self.token
+        self.token = _token_at(self.formula, taken.end)
+        return taken.text
+
+    def expect(self, sign: str, remedy: str = "") -> None:
+        if self.token.text != sign:
+            raise self._fault(f"'{sign}'" if sign else "an operator or the end", remedy)
+        self.take()
+
+    def chain(self, level: int = 0) -> Node:
+        if level == len(_PRECEDENCE):
+            return self._signed()
+        first = self.chain(level + 1)
+        rest = []
+        while self.token.text in _PRECEDENCE[level]:
+            sign = self.take()
+            rest.append((sign, self.chain(level + 1)))
+        return Chain(first, tuple(rest)) if rest else first
+
+    def _signed(self) -> Node:
+        self.depth += 1
+        if self.depth > MAX_DEPTH:
+            raise LeastwiseError(f"The formula nests more than {MAX_DEPTH} deep. Compute the column beforehand.")
+        node: Node
+        if self.token.text in ("+", "-"):
+            sign = self.take()
+            node = Call(sign, (self._signed(),))
+        else:
+            node = self._atom()
+            if self.token.text == "^":
+                self.take()
+                node = Chain(node, (("^", self._signed()),))
+        self.depth -= 1
+        return node
+
+    def _atom(self) -> Node:
+        if self.token.text == "(":
+            self.take()
+            inner = self.chain()
+            self.expect(")")
+            return Call("", (inner,))
+        match self.token.kind:
+            case "number":
+                return Literal(float(self.take()))
+            case "text":
+                return Literal(_without_quotes(self.take()))
+            case "backticks":
+                return Name(re.sub(r"\\([`\\])", r"\1", _without_quotes(self.take())))
+            case "name":
+                return self._word(self.take())
+        raise self._fault("a column, a number or '('")
+
+    def _word(self, word: str) -> Node:
+        if self.token.text == "(":
+            return self._call(word.removeprefix("np.").removeprefix("numpy.") or word)
+        if word == ".":
+            return Dot()
+        if word in BOOLEANS:
+            return Literal(BOOLEANS[word])
+        return Name(word)
+
+    def _call(self, function: str) -> Call:
+        arguments = []
+        keywords = []
+        self.expect("(")
+        while self.token.text != ")":
+            node = self.chain()
+            if self.token.text == "=" and isinstance(node, Name):
+                self.take()
+                keywords.append((node.text, self.chain()))
+            else:
+                arguments.append(node)
+            if self.token.text != ",":
+                break
+            self.take()
+        self.expect(")")
+        return Call(function, tuple(arguments), tuple(keywords))
+
+    def _fault(self, expected: str, remedy: str = "") -> LeastwiseError:
+        token = self.token
+        if token.text in ("|", "%", "&"):
+            remedy = "Formulas here have no random effects, %in% or logical operators."
+        elif not remedy and token.kind in ("name", "number", "other"):
+            remedy = "Put a name that holds spaces or signs in backticks: `floor area`."
+        shown = "the end" if token.kind == "end" else quoted(token.text)
+        sentence = f"The formula has {shown} at character {token.start + 1}, where {expected} should be. {remedy}"
+        before = printable(self.formula[max(token.start - _SHOWN_BEFORE, 0) : token.start])
+        after = printable(self.formula[token.start : token.start + _SHOWN_AFTER])
+        return LeastwiseError(f"{sentence.rstrip()}\n  {before}{after}\n  {' ' * len(before)}^")
+
+
+def _without_quotes(text: str) -> str:
+    return text[1:-1]
