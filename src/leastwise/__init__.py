@@ -27,17 +27,37 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
-    "LeastwiseError", "LeastwiseWarning", "OLSFit", "RidgeFit", "Summary", "Table", "compare", "load", "ols",
-    "read", "ridge", "set_threads", "simulate", "summarize",
-]  # fmt: skip
+    "LeastwiseError",
+    "LeastwiseWarning",
+    "OLSFit",
+    "RidgeFit",
+    "Summary",
+    "Table",
+    "compare",
+    "load",
+    "ols",
+    "read",
+    "ridge",
+    "set_threads",
+    "simulate",
+    "summarize",
+]
 
 # Imported on first use, so that `leastwise --help` does not wait for NumPy and Numba.
 _HOMES = {
-    "ols": "api", "ridge": "api", "summarize": "api", "read": "sources.files",
-    "compare": "results.comparison", "load": "store.files", "OLSFit": "results.ols",
-    "RidgeFit": "results.ridge", "Summary": "results.summary", "Table": "results.table",
-    "simulate": "simulation", "set_threads": "threads",
-}  # fmt: skip
+    "OLSFit": "results.ols",
+    "RidgeFit": "results.ridge",
+    "Summary": "results.summary",
+    "Table": "results.table",
+    "compare": "results.comparison",
+    "load": "store.files",
+    "ols": "api",
+    "read": "sources.files",
+    "ridge": "api",
+    "set_threads": "threads",
+    "simulate": "simulation",
+    "summarize": "api",
+}
 
 guard_forks()
 

@@ -6,6 +6,7 @@ import shlex
 import unicodedata
 from collections.abc import Iterable, Sequence
 
+_LONGEST_QUOTE = 60
 _on_command_line = False
 
 
@@ -27,7 +28,9 @@ def printable(text: str) -> str:
 def quoted(text: object) -> str:
     """A user's name or cell, quoted and cut to a length that fits in a message."""
     shown = printable(str(text))
-    return f"'{shown[:57]}...'" if len(shown) > 60 else f"'{shown}'"
+    if len(shown) > _LONGEST_QUOTE:
+        shown = shown[: _LONGEST_QUOTE - len("...")] + "..."
+    return f"'{shown}'"
 
 
 def listing(items: Iterable[object], most: int = 6) -> str:
@@ -41,12 +44,12 @@ def counted(count: float, noun: str) -> str:
     return f"{count:,.0f} {noun}" + ("" if count == 1 else "s")
 
 
-def unknown(noun: str, name: str, known: Sequence[str], place: str = "") -> LeastwiseError:
+def unknown(noun: str, name: str, known: Sequence[str], where: str = "") -> LeastwiseError:
     """The error for a name that is not among `known`, with the nearest one that is."""
     by_case = {option.casefold(): option for option in known}
     near = difflib.get_close_matches(name.casefold(), by_case, n=1, cutoff=0.6)
     hint = f"Did you mean {quoted(by_case[near[0]])}?" if near else f"Choose from: {listing(known, 12)}."
-    return LeastwiseError(f"There is no {noun} {quoted(name)}{place}. {hint}")
+    return LeastwiseError(f"There is no {noun} {quoted(name)}{where}. {hint}")
 
 
 def one_of(what: str, value: object, allowed: Sequence[object]) -> None:

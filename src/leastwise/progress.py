@@ -13,7 +13,9 @@ PATIENCE = 1.0  # seconds before a bar appears
 
 def tracked(steps: Iterable[tuple[T, float]], label: str) -> Iterator[T]:
     """Yield the items of (item, fraction done) pairs."""
-    watched, started, rest = bool(sys.stderr and sys.stderr.isatty()), time.monotonic(), iter(steps)
+    watched = sys.stderr and sys.stderr.isatty()
+    started = time.monotonic()
+    rest = iter(steps)
     for item, _ in rest:
         yield item
         if watched and time.monotonic() - started > PATIENCE:

@@ -167,7 +167,9 @@ def _pool(count: int) -> ThreadPoolExecutor:
     libraries = _blas()
     with _shared.lock:
         if count not in _shared.pools:
-            _shared.pools[count] = ThreadPoolExecutor(count, "leastwise", _start_worker, (libraries,))
+            _shared.pools[count] = ThreadPoolExecutor(
+                count, "leastwise", initializer=_start_worker, initargs=(libraries,)
+            )
         return _shared.pools[count]
 
 
@@ -175,7 +177,7 @@ def ordered_map(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
     """map() on the pool, only a few items ahead of the consumer, so that memory stays bounded."""
     rest = iter(items)
     head = list(islice(rest, 2))
-    if len(head) < 2:
+    if len(head) <= 1:
         return map(function, head)
     return _map_in_threads(function, chain(iter(head), rest))
 

@@ -72,6 +72,7 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def _options(
+    *,
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
     """Only --version comes before a command."""
@@ -89,6 +90,7 @@ def _run(command: str, arguments: dict[str, Any]) -> None:
 def ols(
     formula: Formula,
     files: Paths,
+    *,
     weights: Weights = None,
     weight_kind: WeightKind = "precision",
     cov: Annotated[str | None, _option("Robust standard errors: HC0, HC1, HC2 or HC3.", metavar="KIND")] = None,
@@ -124,6 +126,7 @@ def ols(
 def ridge(
     formula: Formula,
     files: Paths,
+    *,
     alpha: Annotated[
         str | None, _option("The penalty, or a grid such as 0.1,1,10. By default it is tuned.", metavar="A")
     ] = None,
@@ -163,6 +166,7 @@ def ridge(
 def predict(
     model: Model,
     files: Paths,
+    *,
     interval: Annotated[str | None, _option("Add bounds: prediction or confidence.", metavar="KIND")] = None,
     level: Annotated[float, _option("Of the interval (default 0.95).", metavar="P")] = 0.95,
     weights: Weights = None,
@@ -190,6 +194,7 @@ def predict(
 def score(
     model: Model,
     files: Paths,
+    *,
     weights: Weights = None,
     as_json: Json = False,
     separator: Separator = None,

@@ -14,6 +14,7 @@ import numpy as np
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.sources.columns import PLAIN_NUMBER, Labels
 
+_WRITTEN_OUT_DIGITS = 19
 _TIME_WITH_FRACTION = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(\.\d+)", re.ASCII)
 
 
@@ -30,7 +31,7 @@ def matched(column: Labels, levels: Sequence[str]) -> Labels:
     """The column with each value that is one of the `levels` only when rounded spelt as that level."""
     known = set(levels)
     names = [rounded(name) if _meets_only_rounded(name, known) else name for name in column.levels]
-    return Labels.of(column.codes, names, column.declared)
+    return Labels.of(column.codes, names, declared=column.declared)
 
 
 def respelt(variable: str, levels: Sequence[str], exact_levels: Sequence[str]) -> tuple[str, ...]:
@@ -49,5 +50,7 @@ def respelt(variable: str, levels: Sequence[str], exact_levels: Sequence[str]) -
 
 
 def _meets_only_rounded(name: str, known: set[str]) -> bool:
-    is_whole_number = name.lstrip("-").isdigit() and len(name.lstrip("-")) < 20  # those were never rounded
+    is_whole_number = (
+        name.lstrip("-").isdigit() and len(name.lstrip("-")) <= _WRITTEN_OUT_DIGITS
+    )  # those were never rounded
     return name not in known and not is_whole_number and rounded(name) in known

@@ -50,8 +50,9 @@ def with_spreads(node: Node, spreads: Mapping[str, Spread]) -> Node:
 
 
 def too_few_values(name: str, expression: Node, degree: int | None = None) -> LeastwiseError:
+    fewest = degree + 1 if degree else 2
     remedy = "Lower the degree, or leave the term out." if degree else "Leave the term out."
     return LeastwiseError(
-        f"{quoted(name)} needs at least {(degree or 1) + 1} different values of {quoted(show(expression))}, "
+        f"{quoted(name)} needs at least {fewest} different values of {quoted(show(expression))}, "
         f"and the data has fewer. {remedy}"
     )

@@ -9,6 +9,7 @@ import numpy as np
 from leastwise.core.dd import DD
 from leastwise.core.gram import EXACT_NOISE
 from leastwise.core.jit import Floats, Ints
+from leastwise.core.numbering import PREDICTORS, SLOPES
 from leastwise.estimators.estimate import Estimate
 from leastwise.inference.restrictions import echelon, null_space
 
@@ -26,18 +27,18 @@ class Relations:
 
     @staticmethod
     def of(estimate: Estimate) -> Relations:
-        factor = estimate.ldl
-        assert factor
+        ldl = estimate.ldl
+        assert ldl
         moments = estimate.moments
         coordinates = estimate.coordinates
-        aliased = np.flatnonzero(~factor.kept[1:]) + 1
-        rows = factor.basis[aliased, :-1]
+        aliased = np.flatnonzero(~ldl.kept[SLOPES]) + 1
+        rows = ldl.basis[aliased, PREDICTORS]
         unit = coordinates.scale * np.sqrt(moments.weight) * coordinates.weight_scale
-        norms = (np.hypot(moments.sd, moments.mean - coordinates.origin) * unit)[:-1]
-        rounding = (np.hypot(moments.sd, moments.mean) * unit * estimate.precision)[:-1]
+        norms = (np.hypot(moments.sd, moments.mean - coordinates.origin) * unit)[PREDICTORS]
+        rounding = (np.hypot(moments.sd, moments.mean) * unit * estimate.precision)[PREDICTORS]
         # Rounding leaves a relation a remainder of this norm, and its regression on column j is the noise there.
         remainders = np.abs(rows.hi) @ (rounding + np.sqrt(EXACT_NOISE) * norms)
-        noise = 2 * remainders[:, None] * np.sqrt(factor.variances)
+        noise = 2 * remainders[:, None] * np.sqrt(ldl.variances)
         return Relations(rows, noise, np.where(norms > 0, norms, 1.0))
 
     def estimable(self, columns: Ints, given: Ints) -> tuple[DD, int]:

@@ -13,11 +13,13 @@ import numpy as np
 
 from leastwise.core.block import Block
 from leastwise.core.jit import Bools, Floats
+from leastwise.design.roles import Roles
 from leastwise.estimators.estimate import Estimate
 from leastwise.passes.dataset import CodedDataset, Piece
 
 FULL_LEVERAGE = 1 - 1e-10  # beyond this a row sets its own fitted value, as far as rounding lets us tell
 _HIGH_LEVERAGE = 1 - 1e-4  # beyond this, subtracting from 1 would leave under 12 digits
+_OWN_OVERLAP = 0.5  # the square of such a row's overlap is nearly 1 with itself, and under 1e-4 with any other
 
 
 @dataclass(frozen=True)
@@ -30,13 +32,14 @@ class WhitenedRows:
     leverage: Floats
 
     @staticmethod
-    def of(estimate: Estimate, block: Block, weights_are_copies: bool) -> WhitenedRows:
+    def of(estimate: Estimate, block: Block, *, weights_are_copies: bool) -> WhitenedRows:
         copies = block.picked_weights() if weights_are_copies else np.ones(block.n)
         root_weights = np.sqrt(estimate.weights(block) / copies)
         rows = estimate.whitened(block)
         if block.weights is not None or estimate.coordinates.weight_scale != 1:
             rows *= root_weights[:, None]
-        return WhitenedRows(rows, root_weights, copies, np.einsum("ij,ij->i", rows, rows))
+        leverage = np.einsum("ij,ij->i", rows, rows)
+        return WhitenedRows(rows=rows, root_weights=root_weights, copies=copies, leverage=leverage)
 
     @property
     def is_full(self) -> Bools:
@@ -56,8 +59,7 @@ class HighLeverage:
 
     @staticmethod
     def measured(estimate: Estimate, data: CodedDataset, rows: Floats) -> HighLeverage:
-        weights_are_copies = data.roles.weights_are_copies
-        squares = data.reduce(partial(_squared_overlaps, estimate, weights_are_copies, rows))
+        squares = data.reduce(partial(_squared_overlaps, estimate, data.roles, rows))
         assert squares is not None
         return HighLeverage(rows, squares / np.square(rows).sum(axis=1))
 
@@ -71,8 +73,8 @@ def rest_of(block: WhitenedRows, high: HighLeverage | None) -> Floats:
     return rest
 
 
-def _squared_overlaps(estimate: Estimate, weights_are_copies: bool, high_rows: Floats, piece: Piece) -> Floats:
-    block = WhitenedRows.of(estimate, piece.block, weights_are_copies)
+def _squared_overlaps(estimate: Estimate, roles: Roles, high_rows: Floats, piece: Piece) -> Floats:
+    block = WhitenedRows.of(estimate, piece.block, weights_are_copies=roles.weights_are_copies)
     squares = np.square(block.rows @ high_rows.T)
-    squares[squares > 0.5] = 0.0  # a row with itself
+    squares[squares > _OWN_OVERLAP] = 0.0  # a row with itself
     return block.copies @ squares

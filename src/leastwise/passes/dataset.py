@@ -133,4 +133,4 @@ class _Mapper(Generic[T]):
         rows = ModelRows.as_trained(self.layout, batch, with_response=self.with_response)
         audited = audit(self.layout.spec, rows)
         for offset, block in rows.blocks_to_map(self.layout, audited.usable):
-            yield self.compute(Piece(block, rows, offset, None if offset else audited.counts))
+            yield self.compute(Piece(block=block, rows=rows, offset=offset, counts=None if offset else audited.counts))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -61,7 +61,7 @@ def _end_to_end(tables: Sequence[Column]) -> Column:
     if len(numeric) == len(tables):
         hi = np.concatenate([table.hi for table in numeric])
         lo = np.concatenate([table.exact().lo for table in numeric])
-        return Numbers(hi, lo if lo.any() else None, numeric[0].precision, numeric[0].is_date)
+        return replace(numeric[0], hi=hi, lo=lo if lo.any() else None)
     # One file may hold as numbers what another holds as text.
     labelled = [as_labels(table) for table in tables]
     levels = labelled[0].levels

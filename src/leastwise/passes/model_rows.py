@@ -100,7 +100,7 @@ def _block(
     columns = layout.columns(values)
     if response is not None:
         columns.append(as_dense(response))
-    return Block(tuple(columns), length, weights, rows)
+    return Block(tuple(columns), length, weights=weights, rows=rows)
 
 
 def kind_of(column: Column) -> Kind:

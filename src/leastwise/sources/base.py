@@ -61,7 +61,7 @@ def batch_rows(width: int) -> int:
     return max(BATCH_CELLS // (width + 1), min(8 * width, 16_384))
 
 
-def spans(length: int, width: int, in_place: bool = False) -> list[slice]:
+def spans(length: int, width: int, *, in_place: bool = False) -> list[slice]:
     """Equal runs of rows, an even number of them. They depend on the shape alone, never on the threads.
 
     Rows that the kernels read `in_place` cost no memory, so they come in fewer, longer runs.

@@ -35,7 +35,9 @@ def without_marks(column: Column, marks: Sequence[str]) -> Column:
             numbers.append(float(mark))
     if isinstance(column, Labels):
         words = {*marks, *map(_spelt, numbers)}
-        return Labels.of(column.codes, (None if level in words else level for level in column.levels), column.declared)
+        return Labels.of(
+            column.codes, (None if level in words else level for level in column.levels), declared=column.declared
+        )
     if column.is_date:
         return column
     is_mark = np.isin(column.hi, np.array(numbers).astype(column.hi.dtype))

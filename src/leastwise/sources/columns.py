@@ -6,7 +6,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any, Literal
@@ -38,15 +38,16 @@ class Numbers:
     is_date: bool = False  # days since 1970
 
     @staticmethod
-    def of(values: DD, precision: float, is_date: bool = False) -> Numbers:
+    def of(values: DD, precision: float, *, is_date: bool = False) -> Numbers:
         lo = np.where(np.isfinite(values.hi), values.lo, 0.0)
-        return Numbers(values.hi, lo if lo.any() else None, precision, is_date)
+        return Numbers(values.hi, lo if lo.any() else None, precision, is_date=is_date)
 
     def exact(self) -> DD:
         return DD.of(self.hi) if self.lo is None else DD(self.hi, self.lo)
 
     def __getitem__(self, rows: slice | Ints) -> Numbers:
-        return Numbers(self.hi[rows], None if self.lo is None else self.lo[rows], self.precision, self.is_date)
+        lo = None if self.lo is None else self.lo[rows]
+        return Numbers(self.hi[rows], lo, self.precision, is_date=self.is_date)
 
     def missing(self) -> Bools:
         gaps: Bools = np.isnan(self.hi)
@@ -62,12 +63,13 @@ class Labels:
     declared: bool = False
 
     @staticmethod
-    def of(codes: NDArray[Any], names: Iterable[str | None], declared: bool = False) -> Labels:
+    def of(codes: NDArray[Any], names: Iterable[str | None], *, declared: bool = False) -> Labels:
         """From names that may repeat, or be None for missing."""
-        places: dict[str, int] = {}
-        new = [-1 if name is None else places.setdefault(name, len(places)) for name in names]
-        same = len(places) == len(new)
-        return Labels(codes if same else np.array([*new, -1], dtype=np.int32)[codes], tuple(places), declared)
+        positions: dict[str, int] = {}
+        by_name = [-1 if name is None else positions.setdefault(name, len(positions)) for name in names]
+        if len(positions) < len(by_name):
+            codes = np.array([*by_name, -1], dtype=np.int32)[codes]
+        return Labels(codes, tuple(positions), declared)
 
     def __getitem__(self, rows: slice | Ints) -> Labels:
         return Labels(self.codes[rows], self.levels, self.declared)
@@ -98,9 +100,11 @@ class Batch:
     cells: Callable[[], Any] | None = None  # the rows as the file has them, as an Arrow table
 
     def place(self, row: int) -> str:
+        """Where a row is, for a message."""
         if self.lines is not None:
             return f"line {self.lines[row]} of {printable(self.name)}"
-        return f"row {self.start + row} (counting from 0)" + (f" in {printable(self.name)}" if self.name else "")
+        within = f" in {printable(self.name)}" if self.name else ""
+        return f"row {self.start + row} (counting from 0){within}"
 
 
 def number_label(value: float) -> str:
@@ -115,9 +119,9 @@ def distinct_numbers(column: Numbers) -> tuple[Numbers, Ints]:
     """The values that differ, in order, and each row's position among them."""
     if column.lo is None:
         values, codes = np.unique(column.hi, return_inverse=True)
-        return Numbers(values, None, column.precision, column.is_date), codes
+        return replace(column, hi=values), codes
     pairs, codes = np.unique(column.hi + 1j * column.lo, return_inverse=True)
-    return Numbers(pairs.real, pairs.imag, column.precision, column.is_date), codes
+    return replace(column, hi=pairs.real, lo=pairs.imag), codes
 
 
 def as_labels(column: Column) -> Labels:

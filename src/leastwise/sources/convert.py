@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,20 +15,22 @@ from leastwise.errors import LeastwiseError, quoted
 from leastwise.sources import objects
 from leastwise.sources.columns import BOOLEAN, EPSILON, Column, Kind, Labels, Numbers, as_labels
 
-Place = Callable[[int], str]
+WhereIs = Callable[[int], str]  # a row's place, for a message
+_EXACT_INTEGERS = 2.0**53  # a float holds every whole number below this
+_NARROWEST_CAST = 128  # bits: shorter decimals are widened to this before they are encoded
 _NATIVE = {np.dtype(np.float64): EPSILON, np.dtype(np.float32): 2.0**-23}
 _TICKS_A_DAY = {"D": 1, "s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
 
 
-def to_column(values: Any, name: str, need: Kind | None, place: Place) -> Column:
+def to_column(values: Any, name: str, need: Kind | None, where_is: WhereIs) -> Column:
     if isinstance(values, Labels):
         return values
     if isinstance(values, np.ma.MaskedArray):
-        return _masked(to_column(_unmasked(values), name, need, place), np.ma.getmaskarray(values))
+        return _masked(to_column(_unmasked(values), name, need, where_is), np.ma.getmaskarray(values))
     if isinstance(values, np.ndarray):
-        return _from_numpy(values, name, need, place)
+        return _from_numpy(values, name, need, where_is)
     if hasattr(values, "toarray"):
-        return _from_numpy(values.toarray(), name, need, place)
+        return _from_numpy(values.toarray(), name, need, where_is)
     return _from_arrow(values, name, need)
 
 
@@ -43,10 +46,10 @@ def _unmasked(values: Any) -> NDArray[Any]:
 def _masked(column: Column, mask: NDArray[np.bool_]) -> Column:
     if isinstance(column, Labels):
         return Labels(np.where(mask, -1, column.codes), column.levels, column.declared)
-    return Numbers(np.where(mask, np.nan, column.hi), column.lo, column.precision, column.is_date)
+    return replace(column, hi=np.where(mask, np.nan, column.hi))
 
 
-def _from_numpy(values: NDArray[Any], name: str, need: Kind | None, place: Place) -> Column:
+def _from_numpy(values: NDArray[Any], name: str, need: Kind | None, where_is: WhereIs) -> Column:
     kind = values.dtype.kind
     if values.dtype in _NATIVE:
         return Numbers(values, None, _NATIVE[values.dtype])
@@ -64,14 +67,14 @@ def _from_numpy(values: NDArray[Any], name: str, need: Kind | None, place: Place
     if kind not in "OUST":
         raise LeastwiseError(f"{quoted(name)} holds values of type {values.dtype}. Convert it to real numbers.")
     if values.ndim != 1:
-        return objects.as_numbers(values, name, place)
-    column = _from_objects(values, name, need, place)
+        return objects.as_numbers(values, name, where_is)
+    column = _from_objects(values, name, need, where_is)
     if need == "label" and isinstance(column, Numbers) and not column.is_date:
         return as_labels(column)  # as another batch of this column is, if it has text among the numbers
     return column
 
 
-def _from_objects(values: NDArray[Any], name: str, need: Kind | None, place: Place) -> Column:
+def _from_objects(values: NDArray[Any], name: str, need: Kind | None, where_is: WhereIs) -> Column:
     import pyarrow as pa
 
     try:
@@ -80,21 +83,22 @@ def _from_objects(values: NDArray[Any], name: str, need: Kind | None, place: Pla
     except (pa.ArrowException, OverflowError, TypeError, UnicodeError):  # cells of several types, or huge numbers
         if need == "label":
             return Labels.of(np.arange(len(values)), map(objects.label, values))
-        return objects.as_numbers(values, name, place)
+        return objects.as_numbers(values, name, where_is)
     return _from_arrow(array, name, need)
 
 
 def integers(values: NDArray[Any]) -> Numbers:
     """Exactly, whatever their size."""
     hi = values.astype(np.float64)
-    if values.itemsize < 8 or not hi.size or max(hi.max(), -hi.min()) < 2.0**53:
+    if values.itemsize < hi.itemsize or not hi.size or max(hi.max(), -hi.min()) < _EXACT_INTEGERS:
         return Numbers(hi, None, 0.0)
-    low = values % 2048
+    low = values % 2048  # the rest then has at most 53 bits
     return Numbers.of(DD.of(values - low) + low.astype(np.float64), 0.0)
 
 
 def _times(values: NDArray[Any]) -> Numbers:
-    kind, (unit, step) = values.dtype.kind, np.datetime_data(values.dtype)
+    kind = values.dtype.kind
+    unit, step = np.datetime_data(values.dtype)
     if unit not in _TICKS_A_DAY or step != 1:
         unit = "s" if unit in "YMWDhm" else "ns"
         values = values.astype(f"{kind}8[{unit}]")
@@ -144,8 +148,9 @@ def _from_decimals(array: Any, need: Kind | None) -> Column:
 
     kind = array.type
     if need == "label":
-        widened = array.cast(pa.decimal128(kind.precision, kind.scale)) if kind.bit_width < 128 else array
-        return strings_as_labels(widened, objects.label)
+        if kind.bit_width < _NARROWEST_CAST:
+            array = array.cast(pa.decimal128(kind.precision, kind.scale))
+        return strings_as_labels(array, objects.label)
     if kind.scale:
         floats = array.cast("string").cast("float64")  # the direct cast does not round correctly
         column = Numbers(arrow_numpy(floats, np.float64))

@@ -131,10 +131,10 @@ def check_length(name: str, length: int, expected: int) -> None:
 def read_columns(
     arrays: Mapping[str, Any], needs: Needs, span: slice, name: str = "", start: int = 0
 ) -> dict[str, Column]:
-    def place(row: int) -> str:
+    def where_is(row: int) -> str:
         return Batch(dict, 0, start + span.start, name=name).place(row)
 
-    return {key: to_column(array[span], key, needs[key], place) for key, array in arrays.items()}
+    return {key: to_column(array[span], key, needs[key], where_is) for key, array in arrays.items()}
 
 
 def _sliceable(array: Any) -> Any:
@@ -148,16 +148,20 @@ class MemorySource(Source):
 
     length: int
 
-    def __init__(self, names: tuple[str, ...], length: int, fetch: Callable[[str], Any], index: Any = None) -> None:
-        self.names, self.length, self.fetch, self.index = names, length, fetch, index
+    def __init__(self, names: tuple[str, ...], length: int, fetch: Callable[[str], Any], *, index: Any = None) -> None:
+        self.names = names
+        self.length = length
+        self.fetch = fetch
+        self.index = index
 
     def batches(self, needs: Needs) -> Iterator[Batch]:
         arrays = {name: _sliceable(self.fetch(name)) for name in needs}
-        width = sum([array.shape[1] if getattr(array, "ndim", 1) == 2 else 1 for array in arrays.values()])
-        in_place = any(getattr(array, "ndim", 1) == 2 for array in arrays.values())
-        runs = spans(self.length, width, in_place and all(map(is_native, arrays.values())))
+        matrices = [array for array in arrays.values() if getattr(array, "ndim", 1) > 1]
+        width = len(arrays) + sum([matrix.shape[1] - 1 for matrix in matrices])
+        runs = spans(self.length, width, in_place=bool(matrices) and all(map(is_native, arrays.values())))
         for span in runs:
-            yield Batch(partial(read_columns, arrays, needs, span), span.stop - span.start, span.start, len(runs) == 1)
+            read = partial(read_columns, arrays, needs, span)
+            yield Batch(read, span.stop - span.start, span.start, whole=len(runs) == 1)
 
 
 def one_column(values: Any, name: str) -> Any:
@@ -178,10 +182,12 @@ def from_frame(data: Any) -> MemorySource | None:
     package = library(data)
     if isinstance(data, Mapping):
         return _from_mapping(data)
-    if package == "pandas" and hasattr(data, "iloc") and data.ndim == 2:
-        places = {str(name): k for k, name in enumerate(data.columns)}
+    if package == "pandas" and hasattr(data, "iloc") and data.ndim > 1:
+        positions = {str(name): k for k, name in enumerate(data.columns)}
         names = tuple(map(str, data.columns))
-        return MemorySource(names, len(data), lambda name: _from_pandas(data.iloc[:, places[name]]), data.index)
+        return MemorySource(
+            names, len(data), lambda name: _from_pandas(data.iloc[:, positions[name]]), index=data.index
+        )
     if package == "polars" and hasattr(data, "height"):
         return MemorySource(tuple(data.columns), data.height, lambda name: as_array(data[name], name))
     if package == "pyarrow" and hasattr(data, "num_rows"):
@@ -199,7 +205,7 @@ def _from_mapping(data: Mapping[Any, Any]) -> MemorySource:
     length = row_count(next(iter(arrays.values()), ()))
     for name, array in arrays.items():
         check_length(f"column {quoted(name)}", row_count(array), length)
-    return MemorySource(tuple(arrays), length, arrays.__getitem__, shared_index(data))
+    return MemorySource(tuple(arrays), length, arrays.__getitem__, index=shared_index(data))
 
 
 def extended(source: Source, extras: Mapping[str, Any]) -> Source:
@@ -214,21 +220,26 @@ def extended(source: Source, extras: Mapping[str, Any]) -> Source:
         check_length(name, row_count(array), source.length)
     names = (*(name for name in source.names if name not in arrays), *arrays)
     return MemorySource(
-        names, source.length, lambda name: arrays[name] if name in arrays else source.fetch(name), index
+        names, source.length, lambda name: arrays[name] if name in arrays else source.fetch(name), index=index
     )
 
 
 class _Extended(Source):
     def __init__(self, source: Source, extras: Mapping[str, Any]) -> None:
-        self.source, self.names, self.title = source, (*source.names, *extras), source.title
-        self.length, self.once = source.length, source.once
+        self.source = source
+        self.names = (*source.names, *extras)
+        self.title = source.title
+        self.length = source.length
+        self.once = source.once
         self.extras = extras
 
     def batches(self, needs: Needs) -> Iterator[Batch]:
         arrays = {name: _sliceable(array) for name, array in self.extras.items() if name in needs}
-        end, shortest = 0, min(map(row_count, self.extras.values()))
+        shortest = min(map(row_count, self.extras.values()))
+        end = 0
         for batch in self.source.batches({name: need for name, need in needs.items() if name not in arrays}):
-            span = slice(end, end := end + batch.length)
+            span = slice(end, end + batch.length)
+            end = span.stop
             if end <= shortest:  # otherwise count on, so that the error has the true length
                 yield replace(batch, read=partial(_joined, batch.read, arrays, needs, span))
         for name, array in self.extras.items():

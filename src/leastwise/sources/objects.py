@@ -47,7 +47,7 @@ def _decimal_label(value: Decimal) -> str:
     return f"{value:f}".rstrip("0")
 
 
-def as_numbers(cells: NDArray[Any], name: str, place: Callable[[int], str]) -> Numbers:
+def as_numbers(cells: NDArray[Any], name: str, where_is: Callable[[int], str]) -> Numbers:
     """Whole numbers keep about 31 digits."""
     result = DD.of(np.full(cells.shape, np.nan))
     precision = 0.0
@@ -55,10 +55,11 @@ def as_numbers(cells: NDArray[Any], name: str, place: Callable[[int], str]) -> N
         if _is_missing(cell):
             continue
         if not isinstance(cell, Real | Decimal | np.bool_):
-            has_columns = cells.ndim == 2 and cells.shape[1] > 1
+            has_columns = cells.ndim > 1 and cells.shape[1] > 1
             raise LeastwiseError(
                 f"Column {quoted(f'{name}{at[1] + 1}' if has_columns else name)} has {quoted(cell)} at "
-                f"{place(at[0])}, which is not a number. Correct the cell; for categories, use a formula with factor()."
+                f"{where_is(at[0])}, which is not a number. "
+                "Correct the cell; for categories, use a formula with factor()."
             )
         result.hi[at], result.lo[at] = _split(cell)
         if not isinstance(cell, Integral):

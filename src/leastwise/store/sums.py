@@ -8,6 +8,8 @@ from leastwise.core import gram as core
 from leastwise.passes.counts import Counts
 from leastwise.store.records import Count, Number, Packed, Positive, Record, number, require
 
+_MANTISSA_OF_ONE = 0.5
+
 
 class Rows(Record, frozen=True):
     """`missing` counts cells by column. `unused_checksum` tells whether two fits left out the same rows."""
@@ -60,7 +62,7 @@ class Coordinates(Record, frozen=True):
     def restore(self, m: int) -> core.Coordinates:
         origin = self.origin.floats((m,), "origin")
         scale = self.scale.floats((m,), "scales")
-        are_powers_of_two = np.frexp(np.append(scale, self.weight_scale))[0] == 0.5
+        are_powers_of_two = np.frexp(np.append(scale, self.weight_scale))[0] == _MANTISSA_OF_ONE
         require(are_powers_of_two.all() and np.isfinite(origin).all(), "coordinates")
         return core.Coordinates(origin, scale, self.weight_scale)
 

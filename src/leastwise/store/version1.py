@@ -120,17 +120,17 @@ def _layout_record(columns: Layout, with_ranges: list[Json]) -> layout.Layout:
     return layout.Layout.of(columns)
 
 
-def _every_level(old: Json, found: Json, groups_are: str) -> Layout:
-    """`found` is what the rows showed, or None for a summary of no rows."""
+def _every_level(old: Json, observed: Json, groups_are: str) -> Layout:
+    """`observed` is what the rows showed, or None for a summary of no rows."""
     spec = _spec(old)
     learnt = msgspec.convert(old["learnt"], dict[str, tuple[float, ...]])
-    response, *variables = (_variable(each, learnt, found) for each in (spec.response, *spec.variables))
+    response, *variables = (_variable(each, learnt, observed) for each in (spec.response, *spec.variables))
     assert isinstance(response, NumericTerm)
     columns = {"weights": old["weights"], groups_are: old["groups"]}
     named = {name: Role(column, column in old["given"]) for name, column in columns.items() if column is not None}
     roles = Roles(weight_kind=old["weight_kind"], **named)
     spec = replace(spec, response=response, variables=tuple(variables), roles=roles)
-    return Layout.of_every_level(spec, found["kinds"] if found else {})
+    return Layout.of_every_level(spec, observed["kinds"] if observed else {})
 
 
 def _spec(old: Json) -> Spec:
@@ -141,7 +141,7 @@ def _spec(old: Json) -> Spec:
     return spec
 
 
-def _variable(asked: Variable, learnt: dict[str, tuple[float, ...]], found: Json) -> Variable:
+def _variable(asked: Variable, learnt: dict[str, tuple[float, ...]], observed: Json) -> Variable:
     """With its state. `learnt` has a mean and sd by the call's text; for poly, then its centres and squared norms."""
     spreads = {text: Spread(*values[:2]) for text, values in learnt.items()}
     variable = replace(asked, expression=with_spreads(asked.expression, spreads))
@@ -151,16 +151,16 @@ def _variable(asked: Variable, learnt: dict[str, tuple[float, ...]], found: Json
         centres = recurrence[: variable.degree]
         norms = recurrence[variable.degree :]
         return replace(variable, spread=spreads[variable.name], centres=centres, squared_norms=norms)
-    if not found:
+    if not observed:
         return variable
-    if variable.name in found["levels"]:
+    if variable.name in observed["levels"]:
         if not isinstance(variable, FactorTerm):
             variable = FactorTerm(variable.name, variable.expression, is_explicit=False)
-        levels = msgspec.convert(found["levels"][variable.name], tuple[str, ...])
-        return replace(variable, levels=levels, declared=found["orders"].get(variable.name), has_rounded_levels=True)
+        levels = msgspec.convert(observed["levels"][variable.name], tuple[str, ...])
+        return replace(variable, levels=levels, declared=observed["orders"].get(variable.name), has_rounded_levels=True)
     if not isinstance(variable, Measurement):
         variable = NumericTerm(variable.name, variable.expression)
-    return replace(variable, epsilon=found["precision"][variable.name])
+    return replace(variable, epsilon=observed["precision"][variable.name])
 
 
 def _with_baselines(every_level: Layout) -> Layout:
@@ -235,7 +235,7 @@ def _array(old: Json) -> Floats:
 
 def _square(old: Json) -> Floats:
     array = _array(old)
-    require(array.ndim == 2 and len(array) == len(array.T), "robust covariance")
+    require(array.shape == (len(array), len(array)), "robust covariance")
     return array
 
 

@@ -144,7 +144,8 @@ class OrthogonalTerm(_Polynomial):
 
     @property
     def definition(self) -> Hashable:
-        return super().definition, self.spread, self.centres, self.squared_norms
+        learnt = (self.spread, self.centres, self.squared_norms)
+        return super().definition, learnt
 
     @property
     def powers(self) -> tuple[int, ...]:

@@ -47,7 +47,8 @@ class Axes:
     @staticmethod
     def first(estimate: Estimate) -> Axes:
         rank = len(estimate.whitener.hi)
-        return Axes(DD.of(np.eye(rank)), DD.of(np.eye(rank)), np.zeros(rank, np.bool_), estimate.whitener[:0])
+        identity = DD.of(np.eye(rank))
+        return Axes(forward=identity, back=identity, is_exact=np.zeros(rank, np.bool_), mix=estimate.whitener[:0])
 
     def separated(self, remainders: Remainders, estimate: Estimate, rows: CodedDataset) -> Axes:
         """With the weak axes replaced by their remainders. It reads the rows once, in O(n m weak)."""

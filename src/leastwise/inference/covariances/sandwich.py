@@ -73,7 +73,7 @@ class Sandwich(Covariance):
             return np.nan
         triangle = np.linalg.qr(spread, mode="r")
         sizes = np.linalg.svd(triangle, compute_uv=False)
-        if sizes[-1] <= max(self.floor, _SINGULAR * sizes[0]):  # as with fewer clusters than restrictions
+        if sizes.min() <= max(self.floor, _SINGULAR * sizes.max()):  # as with fewer clusters than restrictions
             return np.nan
         return float(np.square(solve_triangular(triangle, away, trans="T")[hypothesis.given :]).sum())
 

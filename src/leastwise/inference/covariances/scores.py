@@ -56,7 +56,7 @@ class _Scorer:
     axes: Axes | None
 
     def __call__(self, piece: Piece) -> _Scores:
-        block = WhitenedRows.of(self.estimate, piece.block, self.weights_are_copies)
+        block = WhitenedRows.of(self.estimate, piece.block, weights_are_copies=self.weights_are_copies)
         is_full = block.is_full
         full_rows = block.rows[is_full]
         high_rows = block.rows[block.is_high]

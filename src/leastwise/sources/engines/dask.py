@@ -27,7 +27,7 @@ def dask_source(data: Any) -> Source:
         return _ArraySource({"x": data.rechunk({1: -1})}, data.shape[1])
     if not _is_frame(data):
         raise LeastwiseError(f"The data is a Dask {type(data).__name__}. Give a Dask frame or array.")
-    return _FrameSource(data if data.ndim == 2 else data.to_frame(data.name or "x"), {})
+    return _FrameSource(data if data.ndim > 1 else data.to_frame(data.name or "x"), {})
 
 
 def _is_array(data: Any) -> bool:
@@ -74,7 +74,7 @@ def _unmatched(name: str) -> LeastwiseError:
 
 def _lined_up(frame: Any, name: str, values: Any) -> Any:
     """`values` as a series or a flat array, in as many partitions as `frame`."""
-    if values.ndim == 2 and _is_frame(values):
+    if values.ndim > 1 and _is_frame(values):
         if len(values.columns) != 1:
             raise LeastwiseError(f"{name} has {len(values.columns)} columns. Give it one.")
         values = values[values.columns[0]]
@@ -157,7 +157,9 @@ class _FrameSource(worker.RemoteSource):
 
 class _ArraySource(worker.RemoteSource):
     def __init__(self, arrays: dict[str, Any], width: int) -> None:
-        self.arrays, self.names, self.matrix_width = arrays, tuple(arrays), width
+        self.arrays = arrays
+        self.names = tuple(arrays)
+        self.matrix_width = width
 
     def joined(self, extras: Mapping[str, Any]) -> Source:
         import dask.array as da

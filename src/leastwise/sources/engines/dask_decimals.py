@@ -38,7 +38,7 @@ def _former_numbers(frame: Any, texts: list[Any]) -> tuple[list[Any], bool]:
     hiding = {"FromGraph"}  # all that persist() leaves
     for step, names in _conversions(frame.expr):
         hiding.add("MapPartitions")  # whose types are declared, not inferred
-        floats = dict.fromkeys(names, float) if step.ndim == 2 else float
+        floats = dict.fromkeys(names, float) if step.ndim > 1 else float
         trial = trial.substitute(step, new_collection(step).astype(floats).expr)
     try:
         dtypes = new_collection(trial).dtypes
@@ -64,7 +64,7 @@ def _conversions(expression: Any) -> Iterator[tuple[Any, list[Any]]]:
 
 def _first_objects(data: Any) -> Any:
     """A row with the first value of each column of objects, from the first partition that has one."""
-    frame = data if data.ndim == 2 else data.to_frame()
+    frame = data if data.ndim > 1 else data.to_frame()
     wanted = [name for name, dtype in frame.dtypes.items() if pd.api.types.is_object_dtype(dtype)]
     if not wanted:
         return pd.DataFrame()

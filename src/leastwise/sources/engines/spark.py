@@ -97,10 +97,11 @@ class SparkSource(worker.RemoteSource):
                 with alone():
                     named = table.select(used).rename_columns(list(needs))
                     values = compute(arrow_batches([named], needs, "its batch"))
+                extended = table
                 for field, column in zip(fields, values.T, strict=True):
                     # Null, which Spark's sums and averages pass over. One NaN would make them NaN.
-                    table = table.append_column(field.name, pa.array(column, mask=np.isnan(column)))
-                yield from table.to_batches()
+                    extended = extended.append_column(field.name, pa.array(column, mask=np.isnan(column)))
+                yield from extended.to_batches()
 
         result = self.frame.mapInArrow(of_partition, types.StructType([*self.frame.schema.fields, *fields]))
         return result.toDF(*self.names, *map(self._unused, outputs))
