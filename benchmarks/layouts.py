@@ -6,6 +6,7 @@ from sklearn.linear_model import LinearRegression
 import leastwise as lw
 from benchmarks.arrays import SHAPES, ours
 from benchmarks.harness import against, data, heading, ms, race, row
+from leastwise.results.parts import parts_of
 
 
 def shape(n, p):
@@ -24,7 +25,7 @@ def shape(n, p):
 def twins(n, p):
     X, y = data(n, p)
     X[:, 1] = X[:, 0] + 1e-4 * X[:, 1]
-    assert lw.ols(X, y).grams.total.is_exact
+    assert parts_of(lw.ols(X, y)).grams.total.is_exact
     best = race({"leastwise": lambda: ours(X, y), "peer": lambda: LinearRegression().fit(X, y).coef_}, rounds=3)
     row(f"{n:,} x {p}", ms(best["leastwise"]), against(best, "peer"))
 

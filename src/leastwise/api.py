@@ -18,14 +18,17 @@ from leastwise.inference.covariances.base import Covariance
 from leastwise.inference.covariances.classical import Classical, KnownVariance
 from leastwise.inference.covariances.kinds import meats_for
 from leastwise.inference.covariances.scores import sandwich
+from leastwise.inference.ols import OLSParts
+from leastwise.inference.ridge import RidgeParts
 from leastwise.passes import guards
 from leastwise.passes.binding import Extras, for_fitting
 from leastwise.passes.dataset import CodedDataset, Dataset
 from leastwise.passes.folds import FoldPlan, LabelledFolds
 from leastwise.passes.grams import Grams
 from leastwise.results.ols import OLSFit
+from leastwise.results.parts import parts_of
 from leastwise.results.ridge import RidgeFit
-from leastwise.results.summary import Summary
+from leastwise.results.summary import Summary, SummaryParts
 from leastwise.sources.engines.dispatch import adopted
 from leastwise.sources.streams import one_pass_only
 
@@ -70,13 +73,13 @@ def ols(
         _require_second_pass(rows, option("cv", "loo"))
     if rows is None:
         search = options.for_summary(search, model)
-        reading = Reading.of(model.grams.coded())
+        reading = Reading.of(parts_of(model).grams.coded())
     else:
         reading = search.read(rows, exact=False)
     if folds is not None:
         _require_fold_labels(reading.grams)
     estimate, error, grams = least_squares(reading.grams, rows)
-    return OLSFit(
+    parts = OLSParts(
         layout=grams.layout,
         counts=grams.counts,
         estimate=estimate,
@@ -86,6 +89,7 @@ def ols(
         held_out=held_out_error(estimate, reading, rows, search) if search.method else None,
         grams=grams.before_coding,
     )
+    return OLSFit(parts)
 
 
 def ridge(
@@ -130,10 +134,10 @@ def ridge(
     if rows:
         fitted = fitting.fit(rows, search, penalty_for)
     else:
-        reading = Reading.of(model.grams.coded())
+        reading = Reading.of(parts_of(model).grams.coded())
         fitted = fitting.from_grams(reading, None, options.for_summary(search, model), penalty_for(reading.grams))
     grams = fitted.grams
-    return RidgeFit(
+    parts = RidgeParts(
         layout=grams.layout,
         counts=grams.counts,
         estimate=fitted.estimate,
@@ -141,6 +145,7 @@ def ridge(
         ridge=fitted.ridge,
         grams=grams.before_coding,
     )
+    return RidgeFit(parts)
 
 
 def summarize(
@@ -170,7 +175,7 @@ def summarize(
     elif cv is not None:
         plan = replace(options.dealer(cv, seed), dealt=after.n if after else 0)
     rows = for_fitting(model, data, Extras(weights=weights, weight_kind=weight_kind, folds=folds), intercept=intercept)
-    summary = Summary(rows.grams(exact=True, folds=plan, more_to_come=True), plan)
+    summary = Summary(SummaryParts(rows.grams(exact=True, folds=plan, more_to_come=True), plan))
     return after + summary if after else summary
 
 

@@ -18,6 +18,7 @@ from leastwise.inference.covariances.kinds import meats_for
 from leastwise.passes import guards
 from leastwise.passes.folds import RandomFolds
 from leastwise.passes.grams import Grams
+from leastwise.results.parts import parts_of
 from leastwise.results.ridge import checked_grid
 from leastwise.results.summary import Summary
 
@@ -79,13 +80,14 @@ def for_summary(search: Search, summary: Summary) -> Search:
     if search.dealer is None:
         return search
     if search.alpha is None:
-        return replace(search, dealer=None, method="kfold" if summary.folds else "gcv")
+        return replace(search, dealer=None, method="kfold" if parts_of(summary).folds else "gcv")
     asked = search.dealer.count
-    if not summary.folds:
+    parts = parts_of(summary)
+    if not parts.folds:
         raise LeastwiseError(
             f"This summary kept no folds apart, so none can be held out. Make it with lw.summarize(..., cv={asked})."
         )
-    count = summary.folds.count if isinstance(summary.folds, RandomFolds) else len(summary.grams.by_fold)
+    count = parts.folds.count if isinstance(parts.folds, RandomFolds) else len(parts.grams.by_fold)
     if asked != count:
         raise LeastwiseError(f"cv is {asked}, and this summary was made with {count} folds. Give cv={count}.")
     return replace(search, dealer=None)

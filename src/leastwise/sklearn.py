@@ -17,8 +17,9 @@ from leastwise.design.roles import Role
 from leastwise.errors import LeastwiseError, missing_extra
 from leastwise.passes.folds import RandomFolds
 from leastwise.results.fit import Fit
+from leastwise.results.parts import parts_of
 from leastwise.results.ridge import RidgeFit
-from leastwise.results.summary import Summary
+from leastwise.results.summary import Summary, SummaryParts
 
 try:
     from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
@@ -114,7 +115,7 @@ class LinearRegression(_Linear):
 
     def _fit_all(self, inputs: list[tuple[Any, ...]], options: dict[str, Any]) -> list[Any]:
         results = [api.ols(*arguments, **options) for arguments in inputs]
-        rank = round(results[0].estimate.rank)
+        rank = round(parts_of(results[0]).estimate.rank)
         self.rank_ = rank - 1 if self.fit_intercept else rank
         return results
 
@@ -198,19 +199,19 @@ def _targets(y: Any) -> Any:
 
 def _so_far(result: Fit, folds: int) -> Summary:
     """The rows behind a result, as a weighted summary: a row without a weight has weight 1."""
-    grams = result.grams
+    grams = parts_of(result).grams
     if grams is None or not grams.by_fold:
         raise LeastwiseError(
             "A fit on more columns than rows keeps no summary to add to. Use partial_fit from the start."
         )
     roles = replace(grams.layout.spec.roles, weights=Role("weights", is_given=True))
     plan = RandomFolds(folds, seed=0) if folds else None
-    return Summary(replace(grams, layout=grams.layout.with_roles(roles)), plan)
+    return Summary(SummaryParts(replace(grams, layout=grams.layout.with_roles(roles)), plan))
 
 
 def _shortest(result: Fit) -> Floats:
     """The intercept and the slopes. Of all the slopes that fit equally well, those of least norm."""
-    estimate = result.estimate
+    estimate = parts_of(result).estimate
     coef = np.nan_to_num(estimate.coef)
     aliased = np.flatnonzero(np.isnan(estimate.coef[1:])) + 1
     if len(aliased) and estimate.ldl:

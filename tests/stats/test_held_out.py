@@ -11,6 +11,7 @@ from scipy.linalg import null_space
 from scipy.signal import lfilter
 
 import leastwise as lw
+from leastwise.results.parts import parts_of
 from leastwise.results.verdict import Contest, verdict
 from tests.support import ROOT, close, mixed_frame, naive_cv, naive_ridge, sample
 
@@ -89,7 +90,7 @@ def test_least_squares_is_measured_by_refitting(seed, weighted, how):
     right, by_fold = refitted_ols(X, y, folds, weights)
     close([fit.mse, ridge.ols_mse], [right, right], 1e-10)
     shares = np.bincount(folds, weights)
-    close(fit.held_out.se, np.sqrt(np.average((by_fold - right) ** 2, weights=shares) / (len(shares) - 1)))
+    close(parts_of(fit).held_out.se, np.sqrt(np.average((by_fold - right) ** 2, weights=shares) / (len(shares) - 1)))
     assert fit.error_method == ridge.error_method
     plain = lw.ols(X, y, weights=weights)
     close([*fit.coef, *fit.se], [*plain.coef, *plain.se], 1e-13)

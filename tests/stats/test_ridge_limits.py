@@ -9,6 +9,7 @@ from scipy import sparse
 
 import leastwise as lw
 from leastwise.estimators.ridge import reading
+from leastwise.results.parts import parts_of
 from tests.support import close, mixed_frame, naive_cv, sample
 
 MB = 2**20
@@ -99,7 +100,7 @@ def test_folds_from_rows_equal_folds_from_summaries(options, small_batches, monk
     monkeypatch.setattr(reading, "_FEW_FOLDS", 2)
     for data in (frame, tmp_path / "data.csv"):
         fit = lw.ridge("y ~ x * z + g * h", data, **options)
-        assert not fit.grams.by_fold
+        assert not parts_of(fit).grams.by_fold
         close(fit.cv, right.cv, 1e-11)
         close(fit.coef, right.coef, 1e-11)
 

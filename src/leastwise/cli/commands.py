@@ -17,6 +17,7 @@ from leastwise.errors import LeastwiseError, one_of, printable, quoted
 from leastwise.results import markup, notes
 from leastwise.results.document import Document
 from leastwise.results.fit import Fit, plain
+from leastwise.results.parts import parts_of
 from leastwise.sources.files import Files
 from leastwise.sources.options import Options
 
@@ -149,7 +150,7 @@ def _loaded(path: str) -> Fit:
         raise LeastwiseError(
             f"{printable(path)} is a summary, not a model. Fit it with lw.ols or lw.ridge, and save that."
         )
-    for note in notes.about_scale(fit.layout):
+    for note in notes.about_scale(parts_of(fit).layout):
         print(printable(note), file=sys.stderr)
     return fit
 

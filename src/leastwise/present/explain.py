@@ -22,6 +22,7 @@ from leastwise.present.words import Reader
 from leastwise.results.document import Bullets, Document, Equation, Heading, Matrix, Part
 from leastwise.results.fit import Fit
 from leastwise.results.ols import OLSFit
+from leastwise.results.parts import parts_of
 from leastwise.results.ridge import RidgeFit
 from leastwise.results.table import Table
 
@@ -71,34 +72,34 @@ class _Work:
 
     def __init__(self, fit: Fit, rows: CodedDataset) -> None:
         self.fit = fit
-        self.moments = moments = fit.estimate.moments
-        self.names = fit.layout.names
-        self.structure = Structure(fit.layout)
+        self.moments = moments = parts_of(fit).estimate.moments
+        self.names = parts_of(fit).layout.names
+        self.structure = Structure(parts_of(fit).layout)
         self.is_a_line = isinstance(fit, OLSFit) and fit.has_intercept and len(fit.terms) == 2 and not fit.aliased
-        self.w = "w * " if fit.layout.spec.roles.weights else ""
-        self.W = "W " if fit.layout.spec.roles.weights else ""
+        self.w = "w * " if parts_of(fit).layout.spec.roles.weights else ""
+        self.W = "W " if parts_of(fit).layout.spec.roles.weights else ""
 
         every = np.arange(0 if fit.has_intercept else 1, len(self.names))
-        estimated = every[~np.isnan(fit.estimate.coef[every])]
+        estimated = every[~np.isnan(parts_of(fit).estimate.coef[every])]
         self.columns = estimated[:_MOST_COLUMNS]
         self.elided = len(estimated) > _MOST_COLUMNS
         self.listed = selection.foremost(fit, self.structure, _MOST_SLOPES)
         if fit.constant_term:
             self.listed = np.sort(np.append(self.listed, self.names.index(fit.constant_term)))
 
-        self.seen = excerpt(fit.estimate, rows, fit.counts.used, np.append(self.columns, -1))
+        self.seen = excerpt(parts_of(fit).estimate, rows, parts_of(fit).counts.used, np.append(self.columns, -1))
         self.products = _cleaned_products(self.seen["products"])
         self.centred = _cleaned_products(self.seen["centred"])
         self.mean = _cleaned(moments.mean, moments.sd)
         sizes = np.hypot(moments.mean, moments.sd)[:-1]
         with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
-            self.all_coef = _cleaned(fit.estimate.coef, np.nan_to_num(moments.sd[-1] / sizes, posinf=0.0))
+            self.all_coef = _cleaned(parts_of(fit).estimate.coef, np.nan_to_num(moments.sd[-1] / sizes, posinf=0.0))
         self.coef = self.all_coef[self.columns]
-        self.is_perfect = is_perfect(fit.estimate)
+        self.is_perfect = is_perfect(parts_of(fit).estimate)
         self.rss = 0.0 if self.is_perfect else fit.rss
 
         # Show as many more digits as the sums below cancel, so that they add up as printed.
-        cancelled = np.abs(np.nan_to_num(fit.estimate.coef)) @ sizes / (moments.sd[-1] or np.inf)
+        cancelled = np.abs(np.nan_to_num(parts_of(fit).estimate.coef)) @ sizes / (moments.sd[-1] or np.inf)
         self.digits = _DIGITS + int(np.clip(np.log10(max(cancelled, 1.0)) - 0.5, 0, _MOST_DIGITS - _DIGITS))
 
     def n(self, value: float) -> str:
@@ -112,7 +113,7 @@ class _Work:
         count = self.moments.weight
         x_total, y_total = self.products[0, 1:]
         over = "sum(w)" if self.w else "n"
-        rows = counted(self.fit.counts.used, "row")
+        rows = counted(parts_of(self.fit).counts.used, "row")
         weights = ", with weights w" if self.w else ""
         yield "The means"
         yield f"Here x is {self.names[1]} and y is {self.fit.response}, over {rows}{weights}."
@@ -151,14 +152,14 @@ class _Work:
 
     def matrices(self) -> Iterator[Part]:
         values = self.seen["first"].columns["values"]
-        more = self.fit.counts.used > len(values)
+        more = parts_of(self.fit).counts.used > len(values)
         columns = ["ones, for the intercept" if k == 0 else self.names[k] for k in self.columns]
         if self.elided:
             columns.append("and more")
         weights = " W has the weights on its diagonal." if self.w else ""
         yield "The data as matrices"
         yield (
-            f"X has a row for each of the {self.fit.counts.used:,} cases. Its columns are: {', '.join(columns)}. "
+            f"X has a row for each of the {parts_of(self.fit).counts.used:,} cases. Its columns are: {', '.join(columns)}. "  # noqa: E501
             f"y is {self.fit.response}.{weights}"
         )
         yield self._matrix("X", values[:, :-1], more, self.elided)
@@ -175,7 +176,7 @@ class _Work:
         fit = self.fit
         if not isinstance(fit, RidgeFit):
             return np.zeros(len(self.columns))
-        return fit.ridge.penalty.scales(self.moments, fit.estimate.precision)[self.columns] ** 2
+        return parts_of(fit).ridge.penalty.scales(self.moments, parts_of(fit).estimate.precision)[self.columns] ** 2
 
     def penalty(self) -> Iterator[Part]:
         fit = self.fit
@@ -242,7 +243,7 @@ class _Work:
         residuals = np.zeros(len(y)) if self.is_perfect else _cleaned(first["residual"], spread)
         squares = first["weight"] * residuals**2
         written = ""
-        if len(squares) == self.fit.counts.used <= _MOST_ADDENDS:
+        if len(squares) == parts_of(self.fit).counts.used <= _MOST_ADDENDS:
             written = " + ".join(map(self.n, squares)) + " = "
         yield "Fitted values and residuals"
         yield "A residual is what was observed less what the model gives: e = y - fitted."
@@ -296,7 +297,9 @@ class _Work:
     def _residual_error(self, fit: OLSFit) -> Iterator[Part]:
         rank = fit.n - fit.df_resid
         residual = (
-            "a residual of weight 1" if self.w and fit.layout.spec.roles.weight_kind == "precision" else "a residual"
+            "a residual of weight 1"
+            if self.w and parts_of(fit).layout.spec.roles.weight_kind == "precision"
+            else "a residual"
         )
         yield (
             f"The residual standard error is the typical size of {residual}. "
@@ -352,13 +355,13 @@ class _Work:
         r2 = float(_cleaned(fit.r2, 1.0))
         yield Equation(f"R^2 = 1 - {{RSS}}/{{TSS}} = 1 - {{{n(self.rss)}}}/{{{n(fit.tss)}}} = {n(r2)}")
         yield explained(fit)
-        spare = fit.estimate.df_resid
+        spare = parts_of(fit).estimate.df_resid
         if spare <= _NO_DF:
             return
         if isinstance(fit, RidgeFit):
             yield (
                 "The adjusted R-squared charges for each effective degree of freedom. "
-                f"This fit spends {n(fit.estimate.rank)}, counting any intercept."
+                f"This fit spends {n(parts_of(fit).estimate.rank)}, counting any intercept."
             )
         else:
             yield "A new term can only raise R-squared, so the adjusted one charges for each."
@@ -385,7 +388,7 @@ class _Work:
 
     def _rows(self, columns: dict[str, Any]) -> Table:
         first = self.seen["first"].columns
-        used = self.fit.counts.used
+        used = parts_of(self.fit).counts.used
         place = "line" if "line" in first else "row"
         notes = []
         if used > len(first["row"]):

@@ -18,6 +18,7 @@ from leastwise.errors import LeastwiseError, printable, quoted
 from leastwise.inference import prediction
 from leastwise.passes.dataset import Piece
 from leastwise.results.fit import Fit
+from leastwise.results.parts import parts_of
 from leastwise.sources.files import Files
 from leastwise.sources.opening import as_files
 
@@ -40,7 +41,7 @@ def write(fit: Fit, files: Files, stream: BinaryIO, interval: str | None, level:
     terminal = stream.isatty()
 
     def of_piece(piece: Piece) -> tuple[list[str], bytes, tuple[Floats, prediction.Trouble]]:
-        answer = prediction.answer(fit.estimate, compute, True, piece)
+        answer = prediction.answer(parts_of(fit).estimate, compute, True, piece)
         assert piece.batch.cells
         table = piece.batch.cells().slice(piece.offset, piece.block.length)
         numbers = [pa.array(column, mask=np.isnan(column)) for column in answer[0].T]

@@ -13,6 +13,7 @@ from leastwise.results.document import Bullets, Document, Heading, Part
 from leastwise.results.fit import Fit
 from leastwise.results.markup import number, p_value
 from leastwise.results.ols import OLSFit
+from leastwise.results.parts import parts_of
 from leastwise.results.ridge import RidgeFit
 from leastwise.results.table import Table
 
@@ -29,15 +30,15 @@ def printout(fit: Fit) -> Document:
 
 
 def title(fit: Fit) -> str:
-    if fit.layout.spec.form == "formula":
+    if parts_of(fit).layout.spec.form == "formula":
         model = fit.formula
     else:
-        model = f"{fit.response} on {counted(fit.layout.width, 'column')}"
+        model = f"{fit.response} on {counted(parts_of(fit).layout.width, 'column')}"
     if len(model) >= _LONGEST_TITLE:
         model = model[: _LONGEST_TITLE - 3] + "..."
     if isinstance(fit, RidgeFit):
         return f"Ridge regression: {model}"
-    return f"Weighted least squares: {model}" if fit.layout.spec.roles.weights else f"Least squares: {model}"
+    return f"Weighted least squares: {model}" if parts_of(fit).layout.spec.roles.weights else f"Least squares: {model}"
 
 
 def coefficients(fit: Fit, limit: int | None = None) -> Table:
@@ -51,7 +52,7 @@ def coefficients(fit: Fit, limit: int | None = None) -> Table:
         headings = {"coef": "ridge", "ols_coef": "least squares"}
         limit = limit or _RIDGE_COLUMNS
     table = fit.table()
-    structure = Structure(fit.layout)
+    structure = Structure(parts_of(fit).layout)
     rows = selection.positions(fit, selection.tabulated(fit, structure, limit))
     large = [term for term in structure.terms if term.is_large]
     whole = in_syntax(python="fit.table()", command="--json")
@@ -96,7 +97,7 @@ def _one_row(figures: dict[str, float]) -> Table:
 
 def _ols_figures(fit: OLSFit) -> dict[str, float]:
     figures = {"n": fit.n, "residual df": fit.df_resid, "RSS": fit.rss, "RSE": fit.sigma}
-    if is_perfect(fit.estimate):
+    if is_perfect(parts_of(fit).estimate):
         figures |= {"RSS": 0.0, "RSE": 0.0 if fit.df_resid else math.nan}
     return figures | {"R-squared": fit.r2, "adjusted": fit.adj_r2}
 
@@ -110,13 +111,13 @@ def _ridge_figures(fit: RidgeFit) -> dict[str, float]:
 
 def _ridge_method(fit: RidgeFit) -> str:
     scope = "The penalty is on standardised columns" if fit.standardize else "The penalty is on the columns as given"
-    if fit.ridge.penalty.penalize_intercept and fit.has_intercept:
+    if parts_of(fit).ridge.penalty.penalize_intercept and fit.has_intercept:
         scope += ", the intercept included"
     if not fit.cv or len(fit.cv) == 1:
         if fit.is_held_out:
             return f"{scope}. Held-out error is by {fit.error_method}."
         return f"{scope}. GCV, generalised cross-validation, is a formula on the training rows."
-    if fit.ridge.rule == "1se":
+    if parts_of(fit).ridge.rule == "1se":
         choice = f"as the largest within one standard error of the best ({number(fit.alpha_min or 0)})"
     else:
         choice = f"for the least error (the one-standard-error rule gives {number(fit.alpha_1se or 0)})"

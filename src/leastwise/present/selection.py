@@ -11,6 +11,7 @@ from leastwise.design.spec import mentions
 from leastwise.design.structure import PlacedTerm, Structure
 from leastwise.results import aliases
 from leastwise.results.fit import Fit
+from leastwise.results.parts import parts_of
 
 _STRONGEST = 20  # columns that are shown of a model with too many
 _FIRST = 3  # terms that are shown whatever their strength: people put what they came for first
@@ -23,7 +24,7 @@ def _columns_of(terms: list[PlacedTerm]) -> Ints:
 
 def _strengths(fit: Fit) -> Floats:
     """How far a standard deviation of each column moves y; -1 where the coefficient has no meaning by itself."""
-    strengths = np.nan_to_num(np.abs(fit.estimate.coef) * fit.estimate.moments.sd[:-1], nan=-1.0)
+    strengths = np.nan_to_num(np.abs(parts_of(fit).estimate.coef) * parts_of(fit).estimate.moments.sd[:-1], nan=-1.0)
     strengths[list(aliases.entangled(fit))] = -1.0
     return strengths
 
@@ -39,7 +40,7 @@ def tabulated(fit: Fit, structure: Structure, limit: int) -> Ints:
     columns = _columns_of(ordinary)
     if len(columns) > limit:
         plain = [term for term in ordinary if not term.cells]
-        written = set(mentions(fit.formula).anywhere) if fit.layout.spec.form == "formula" else set()
+        written = set(mentions(fit.formula).anywhere) if parts_of(fit).layout.spec.form == "formula" else set()
         named = [term for term in ordinary if term.reads <= written]
         named.sort(key=lambda term: len(term.columns))
         kept = [_columns_of(named)[:_MOST_NAMED], _columns_of(ordinary[:_FIRST])]

@@ -16,6 +16,7 @@ from leastwise.results.comparison import held_out_error
 from leastwise.results.fit import Fit
 from leastwise.results.markup import number, percent
 from leastwise.results.ols import OLSFit
+from leastwise.results.parts import parts_of
 from leastwise.results.ridge import RidgeFit
 
 _MOST_SLOPES = 5
@@ -40,7 +41,12 @@ def explained(fit: Fit) -> str:
 
 
 def _accuracy(fit: Fit, checks: Checks) -> Iterator[str]:
-    if isinstance(fit, OLSFit) and fit.df_resid and not fit.layout.spec.roles.weights and not is_perfect(fit.estimate):
+    if (
+        isinstance(fit, OLSFit)
+        and fit.df_resid
+        and not parts_of(fit).layout.spec.roles.weights
+        and not is_perfect(parts_of(fit).estimate)
+    ):
         yield f"A typical row is off by {number(fit.sigma, 3)} (the residual standard error)."
     held_out = held_out_error(fit)
     is_too_hopeful = "autocorrelation" in checks.flagged or (isinstance(fit, RidgeFit) and fit.rows_are_dependent)
@@ -52,8 +58,8 @@ def _accuracy(fit: Fit, checks: Checks) -> Iterator[str]:
 
 
 def _slopes(fit: Fit) -> Iterator[str]:
-    structure = Structure(fit.layout)
-    reader = Reader(fit, structure, fit.estimate.coef)
+    structure = Structure(parts_of(fit).layout)
+    reader = Reader(fit, structure, parts_of(fit).estimate.coef)
     bounds = _bounds(fit)
     columns = selection.foremost(fit, structure, _MOST_SLOPES).tolist()
     for term, own in groupby(columns, key=lambda column: reader.term_of[column]):
@@ -89,7 +95,7 @@ def _range(lower: float, upper: float) -> str:
 
 def _bounds(fit: Fit) -> dict[int, tuple[float, float]]:
     """The 95% interval of each slope that has one, by column."""
-    if not isinstance(fit, OLSFit) or is_perfect(fit.estimate):
+    if not isinstance(fit, OLSFit) or is_perfect(parts_of(fit).estimate):
         return {}
     table = fit.confint()
     rows = zip(count(0 if fit.has_intercept else 1), fit.terms, table["lower"], table["upper"])

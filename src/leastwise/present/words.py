@@ -14,6 +14,7 @@ from leastwise.formula.syntax import Call, Chain, Literal, Name, Node, names_in,
 from leastwise.results import aliases
 from leastwise.results.fit import Fit
 from leastwise.results.markup import number
+from leastwise.results.parts import parts_of
 
 _CENTRED = 1e-9  # standard deviations within which a mean is 0
 
@@ -51,12 +52,12 @@ class Reader:
         self.coef = coef
         self.fit = fit
         self.structure = structure
-        self.levels = fit.layout.factors
-        self.kinds = fit.layout.inputs
-        self.names = fit.layout.names
-        self.keys = fit.layout.keys()
+        self.levels = parts_of(fit).layout.factors
+        self.kinds = parts_of(fit).layout.inputs
+        self.names = parts_of(fit).layout.names
+        self.keys = parts_of(fit).layout.keys()
         self.entangled = aliases.entangled(fit)
-        self.is_zero_or_one = zero_or_one(fit.estimate.moments)
+        self.is_zero_or_one = zero_or_one(parts_of(fit).estimate.moments)
         self.term_of = {int(column): term for term in structure.terms for column in term.columns}
         self.main_column = {
             term.label: int(term.columns[0]) for term in structure.terms if len(term.columns) == 1 and not term.cells
@@ -77,7 +78,7 @@ class Reader:
             return self._intercept(column, value)
         if column in self.entangled:
             return f"{name} cannot change while the other terms stay fixed, so its coefficient has no meaning alone."
-        if not self.fit.estimate.moments.sd[column]:
+        if not parts_of(self.fit).estimate.moments.sd[column]:
             return f"{name} is constant, so it has no effect to estimate."
         return self._slope(column, value)
 
@@ -99,7 +100,7 @@ class Reader:
 
     def _intercept(self, column: int, value: float) -> str:
         fit = self.fit
-        moments = fit.estimate.moments
+        moments = parts_of(fit).estimate.moments
         subject = f"The intercept, {number(value)},"
         others = "every term"
         if column:
@@ -108,7 +109,7 @@ class Reader:
             others = "every other term"
         if len(fit.terms) == 1:
             return f"{subject} is the prediction for every row."
-        if column in self.entangled or any(not v.vanishes_at_zero for v in fit.layout.spec.variables):
+        if column in self.entangled or any(not v.vanishes_at_zero for v in parts_of(fit).layout.spec.variables):
             return f"{subject} only sets the height of the fit."
         baselines = " and each category is at its baseline" if self.levels else ""
         sentence = f"{subject} is the predicted {fit.response} when {others} is 0{baselines}."
@@ -117,7 +118,7 @@ class Reader:
         return sentence
 
     def _reaches_zero(self, column: int) -> bool:
-        moments = self.fit.estimate.moments
+        moments = parts_of(self.fit).estimate.moments
         return bool(moments.low[column] <= 0 <= moments.high[column])
 
     def _slope(self, column: int, value: float) -> str:
@@ -152,8 +153,8 @@ class Reader:
         slope = self.coef[crossed.columns[0]]
         if self.is_zero_or_one[partner]:
             return f" Where {conditions[0]} is 1, the difference is {number(value + slope)}."
-        mean = self.fit.estimate.moments.mean[partner]
-        if abs(mean) < _CENTRED * self.fit.estimate.moments.sd[partner]:
+        mean = parts_of(self.fit).estimate.moments.mean[partner]
+        if abs(mean) < _CENTRED * parts_of(self.fit).estimate.moments.sd[partner]:
             return " That is its mean."
         return f" At the mean of {conditions[0]}, {number(mean)}, the difference is {number(value + slope * mean)}."
 
@@ -238,7 +239,7 @@ class Reader:
         linear = self.main_column.get(line.label)
         if linear is None or not _is_just(line, Name(*powers)) or not self.has_meaning(linear):
             return None
-        moments = self.fit.estimate.moments
+        moments = parts_of(self.fit).estimate.moments
         slope = float(self.coef[linear])
         mean = moments.mean[linear]
         sentence = (

@@ -8,6 +8,7 @@ import numpy as np
 
 from leastwise.estimators.estimate import Estimate
 from leastwise.inference.aliasing import Relations
+from leastwise.results.parts import parts_of
 
 if TYPE_CHECKING:
     from leastwise.results.fit import Fit
@@ -30,16 +31,16 @@ def sources(estimate: Estimate) -> dict[int, list[int]]:
 
 def entangled(fit: Fit) -> set[int]:
     """The estimated columns that an aliased one is made from."""
-    return set().union(*sources(fit.estimate).values())
+    return set().union(*sources(parts_of(fit).estimate).values())
 
 
 def unexplained(fit: Fit) -> dict[int, list[int]]:
     """As `sources`, without the columns that are aliased only because a term does not vary within a factor."""
-    relations = sources(fit.estimate)
+    relations = sources(parts_of(fit).estimate)
     if not fit.confounded:
         return relations
-    groups = fit.layout.columns_by_term
-    culprits = {k for k, name in enumerate(fit.layout.names) if name in fit.confounded}
+    groups = parts_of(fit).layout.columns_by_term
+    culprits = {k for k, name in enumerate(parts_of(fit).layout.names) if name in fit.confounded}
     explained = {0}.union(culprits, *(groups[factor].tolist() for factor in set(fit.confounded.values())))
     return {
         k: columns

@@ -14,6 +14,7 @@ from leastwise.passes.dataset import CodedDataset
 from leastwise.results import markup
 from leastwise.results.document import Bullets, Document, Heading
 from leastwise.results.findings import Finding, findings
+from leastwise.results.parts import parts_of
 from leastwise.results.table import Table
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ class Checks(Document):
 
 def checked(fit: Fit, rows: CodedDataset) -> Checks:
     """Survey the training rows, and judge the fit's assumptions."""
-    seen = survey(fit.estimate, rows, fit.counts.used, penalised=getattr(fit, "alpha", 0) > 0)
+    seen = survey(parts_of(fit).estimate, rows, parts_of(fit).counts.used, penalised=getattr(fit, "alpha", 0) > 0)
     outcomes = findings(fit, seen)
     lines = tuple(map(_line, gravest_first(outcomes)))
     return Checks((Heading("Checks"), Bullets(lines)), outcomes, seen)

@@ -24,6 +24,7 @@ from leastwise.results.fit import Fit
 from leastwise.results.markup import degrees, number, p_value
 from leastwise.results.notes import about_confounding
 from leastwise.results.ols import OLSFit
+from leastwise.results.parts import parts_of
 from leastwise.results.ridge import RidgeFit
 from leastwise.results.table import Table
 
@@ -61,14 +62,14 @@ def compare(*fits: Fit) -> Comparison:
         | {label: [own.get(term, np.nan) for term in terms] for label, own in zip(labels, by_term, strict=True)},
         blank=True,
     )
-    figures = {"df_resid": [float(fit.estimate.df_resid) for fit in fits]}
+    figures = {"df_resid": [float(parts_of(fit).estimate.df_resid) for fit in fits]}
     figures |= {name: [getattr(fit, name, np.nan) for fit in fits] for name in ("rss", "r2", "adj_r2", "aic", "bic")}
     tests, notes = _tests(fits)
     test_columns = dict(zip(("df", "sum_sq", "f", "p"), tests.T, strict=True))
     models = Table({"model": labels} | figures | test_columns, formats=_FORMATS, blank=True)
     titles = tuple(f"{label} {_model(fit)}; {_method(fit)}" for label, fit in zip(labels, fits, strict=True))
-    if any(is_perfect(fit.estimate) for fit in fits):
-        figures["rss"] = [0.0 if is_perfect(fit.estimate) else fit.rss for fit in fits]
+    if any(is_perfect(parts_of(fit).estimate) for fit in fits):
+        figures["rss"] = [0.0 if is_perfect(parts_of(fit).estimate) else fit.rss for fit in fits]
     parts: list[Part] = [Bullets(titles), _with_errors(fits, labels, terms), _by_model(labels, figures)]
     if np.isfinite(tests).any():
         parts.append(_by_model(labels, test_columns))
@@ -77,15 +78,15 @@ def compare(*fits: Fit) -> Comparison:
 
 
 def cluster_name(fit: Fit) -> str:
-    clusters = fit.layout.spec.roles.clusters
+    clusters = parts_of(fit).layout.spec.roles.clusters
     assert clusters
     return "the labels given" if clusters.is_given else clusters.column
 
 
 def _model(fit: Fit) -> str:
-    if fit.layout.spec.form == "formula":
+    if parts_of(fit).layout.spec.form == "formula":
         return fit.formula
-    return f"{fit.response} on {counted(fit.layout.width, 'column')}"
+    return f"{fit.response} on {counted(parts_of(fit).layout.width, 'column')}"
 
 
 def _method(fit: Fit) -> str:
@@ -116,10 +117,10 @@ def _by_model(labels: list[str], columns: dict[str, Any]) -> Table:
 
 def _with_errors(fits: Sequence[Fit], labels: list[str], terms: list[str]) -> Table:
     """Each coefficient above its standard error; then a line for each large factor, and what each column is."""
-    large = [[term for term in Structure(fit.layout).terms if term.is_large] for fit in fits]
+    large = [[term for term in Structure(parts_of(fit).layout).terms if term.is_large] for fit in fits]
     hidden: set[str] = set()
     for fit, own in zip(fits, large, strict=True):
-        names = fit.layout.names
+        names = parts_of(fit).layout.names
         hidden.update(names[column] for term in own for column in term.columns)
     cells = [_cells(fit) for fit in fits]
     has_errors = any(isinstance(fit, OLSFit) for fit in fits)
@@ -185,14 +186,18 @@ def _same_column(one: Moments, j: int, two: Moments, k: int | slice) -> bool:
 
 
 def _require_same_rows(first: Fit, other: Fit, number: int) -> None:
-    one, two = first.estimate.moments, other.estimate.moments
+    one, two = parts_of(first).estimate.moments, parts_of(other).estimate.moments
     own, theirs = (
-        {name: k for k, name in enumerate([*fit.layout.names[1:], fit.response], 1)} for fit in (first, other)
+        {name: k for k, name in enumerate([*parts_of(fit).layout.names[1:], fit.response], 1)} for fit in (first, other)
     )
     # Arrays' columns are named by position alone, so only y is known to be the same column.
-    shared = [first.response] if "array" in (first.layout.spec.form, other.layout.spec.form) else list(own)
+    shared = (
+        [first.response]
+        if "array" in (parts_of(first).layout.spec.form, parts_of(other).layout.spec.form)
+        else list(own)
+    )
     changed = [name for name in shared if name in theirs and not _same_column(one, own[name], two, theirs[name])]
-    counts, others = first.counts, other.counts
+    counts, others = parts_of(first).counts, parts_of(other).counts
     if counts.used != others.used or (counts.read == others.read and counts.unused_checksum != others.unused_checksum):
         gaps = [
             name for name in counts.missing | others.missing if counts.missing.get(name) != others.missing.get(name)
@@ -221,15 +226,15 @@ def _tests(fits: Sequence[Fit]) -> tuple[NDArray[Any], list[str]]:
     largest = min(plain, key=lambda fit: fit.df_resid, default=None)
     untested = defaultdict(list)
     for k, pair in enumerate(pairwise(fits), 1):
-        small, large = sorted(pair, key=lambda fit: fit.estimate.rank)
+        small, large = sorted(pair, key=lambda fit: parts_of(fit).estimate.rank)
         if reason := _why_no_test(small, large, is_classical=all(fit in plain for fit in pair)):
             untested[reason].append(f"({k}) and ({k + 1})")
             continue
         scale = largest if largest and _is_nested(large, largest) else large
-        df = large.estimate.rank - small.estimate.rank
-        squares = max(small.estimate.rss - large.estimate.rss, 0.0)
-        f = squares / df / (scale.estimate.variance or np.nan)
-        tests[k] = df, large.estimate.unscaled(squares), f, f_tail(f, df, scale.estimate.df_resid)
+        df = parts_of(large).estimate.rank - parts_of(small).estimate.rank
+        squares = max(parts_of(small).estimate.rss - parts_of(large).estimate.rss, 0.0)
+        f = squares / df / (parts_of(scale).estimate.variance or np.nan)
+        tests[k] = df, parts_of(large).estimate.unscaled(squares), f, f_tail(f, df, parts_of(scale).estimate.df_resid)
     return tests, [f"No F test of {', or of '.join(pairs)}: {reason}" for reason, pairs in untested.items()]
 
 
@@ -238,7 +243,7 @@ def _why_no_test(small: Fit, large: Fit, is_classical: bool) -> str | None:
         return "ridge has none. Compare held-out errors, measured with the same cv= or folds=."
     if not _is_nested(small, large):
         return "neither is a smaller case of the other. Compare their AIC."
-    if small.estimate.rank == large.estimate.rank:
+    if parts_of(small).estimate.rank == parts_of(large).estimate.rank:
         return "they have the same fitted values."
     if not is_classical:
         return "it needs classical errors. Test the added terms with the larger fit's test()."
@@ -247,10 +252,10 @@ def _why_no_test(small: Fit, large: Fit, is_classical: bool) -> str | None:
 
 def _is_nested(small: Fit, large: Fit) -> bool:
     """Whether every product of powers that the small model spans is spanned by the large one."""
-    if small.estimate.rss < large.estimate.rss - 1e-9 * small.estimate.tss:
+    if parts_of(small).estimate.rss < parts_of(large).estimate.rss - 1e-9 * parts_of(small).estimate.tss:
         return False
-    if "array" in (small.layout.spec.form, large.layout.spec.form):
-        one, two = small.estimate.moments, large.estimate.moments
+    if "array" in (parts_of(small).layout.spec.form, parts_of(large).layout.spec.form):
+        one, two = parts_of(small).estimate.moments, parts_of(large).estimate.moments
         same = all(_same_column(one, j, two, slice(1, -1)) for j in range(1, len(one.sd) - 1))
         return same and small.has_intercept <= large.has_intercept
     spanned = _monomials(large)
@@ -265,7 +270,7 @@ def _covers(wider: Monomial, one: Monomial) -> bool:
 
 def _monomials(fit: Fit) -> set[Monomial]:
     """Centring mixes in lower powers. A term whose lower powers the model lacks is therefore only itself."""
-    layout = fit.layout
+    layout = parts_of(fit).layout
     powers = [_powers(variable, variable.name in layout.factors) for variable in layout.spec.variables]
     constant: set[Monomial] = {frozenset()} if fit.has_intercept else set()
 

@@ -16,6 +16,7 @@ from leastwise.inference.checks import Dependence, Evidence, Verdict
 from leastwise.inference.collinearity import inflation
 from leastwise.inference.survey import Survey, Top
 from leastwise.results import aliases, markup
+from leastwise.results.parts import parts_of
 
 if TYPE_CHECKING:
     from leastwise.results.fit import Fit
@@ -63,9 +64,9 @@ def findings(fit: Fit, survey: Survey) -> tuple[Finding, ...]:
     }
     outcomes = {"collinearity": _collinearity(fit, survey)}
     for check, judge in on_residuals.items():
-        if fit.estimate.df_resid < FEWEST_DF:
+        if parts_of(fit).estimate.df_resid < FEWEST_DF:
             outcomes[check] = _skipped("with so many terms, there are too few rows to tell")
-        elif checks.is_perfect(fit.estimate) or fit.estimate.is_constant:
+        elif checks.is_perfect(parts_of(fit).estimate) or parts_of(fit).estimate.is_constant:
             outcomes[check] = _skipped("the residuals are zero, to rounding")
         else:
             outcomes[check] = judge(fit, survey)
@@ -91,13 +92,13 @@ def _skipped(reason: str) -> _Outcome:
 
 
 def _is_wide(fit: Fit, survey: Survey) -> bool:
-    return not fit.estimate.ldl or (survey.plan.penalised and len(fit.coef) >= fit.n)
+    return not parts_of(fit).estimate.ldl or (survey.plan.penalised and len(fit.coef) >= fit.n)
 
 
 def _or_log(fit: Fit, survey: Survey) -> str:
     """The advice to take logarithms, if the response is one that they would change."""
-    response = fit.layout.spec.response
-    moments = fit.estimate.moments
+    response = parts_of(fit).layout.spec.response
+    moments = parts_of(fit).estimate.moments
     if (
         isinstance(response.expression, Name)
         and not survey.is_binary
@@ -108,12 +109,12 @@ def _or_log(fit: Fit, survey: Survey) -> str:
 
 
 def _collinearity(fit: Fit, survey: Survey) -> _Outcome:
-    if survey.plan.penalised or not fit.estimate.ldl:
+    if survey.plan.penalised or not parts_of(fit).estimate.ldl:
         return _skipped("the ridge penalty already steadies collinear terms")
     figure = "largest VIF"
     if np.isnan(fit.coef).any():
         return _Outcome(Evidence("look", figure, math.inf, math.nan), *_aliasing(fit))
-    by_term = inflation(Structure(fit.layout), fit.estimate)
+    by_term = inflation(Structure(parts_of(fit).layout), parts_of(fit).estimate)
     names = sorted(by_term, key=lambda name: -by_term[name])
     worst = max(by_term.values(), default=1.0)
     stretch = f"{math.sqrt(worst):,.1f} times"
@@ -140,13 +141,15 @@ def _aliasing(fit: Fit) -> tuple[str, str]:
     """The fault and its remedy."""
     faults = [f"{name} does not vary within {factor}." for name, factor in list(fit.confounded.items())[:3]]
     if unexplained := aliases.unexplained(fit):
-        names = fit.layout.names
+        names = parts_of(fit).layout.names
         if dependent := [names[k] for k, sources in unexplained.items() if any(sources)]:
             faults.append(f"{listing(dependent)} can be made exactly from the other terms.")
         if constant := [names[k] for k, sources in unexplained.items() if not any(sources)]:
             faults.append(f"There is one value in every row of {listing(constant)}.")
     tied = aliases.entangled(fit)
-    arbitrary = [term.label for term in Structure(fit.layout).terms if not tied.isdisjoint(term.columns.tolist())]
+    arbitrary = [
+        term.label for term in Structure(parts_of(fit).layout).terms if not tied.isdisjoint(term.columns.tolist())
+    ]
     if not arbitrary:
         return " ".join(faults), "Nothing is needed: the other slopes and the fitted values are not affected."
     return (
@@ -156,7 +159,7 @@ def _aliasing(fit: Fit) -> tuple[str, str]:
 
 
 def _curvature(fit: Fit, survey: Survey) -> _Outcome:
-    bend = checks.curvature(fit.estimate, survey)
+    bend = checks.curvature(parts_of(fit).estimate, survey)
     if bend is None:
         return _skipped("the model has no term that could bend, or no rows to spare for a curve")
     if bend.verdict in ("ok", "unsure") and _is_wide(fit, survey):
@@ -173,16 +176,16 @@ def _curvature(fit: Fit, survey: Survey) -> _Outcome:
 
 
 def _for_a_bend(fit: Fit, survey: Survey, bend: checks.Bend) -> str:
-    if fit.layout.spec.form != "formula":
+    if parts_of(fit).layout.spec.form != "formula":
         if bend.column:
             return f"Add the square of {bend.column} to X as a column."
         additions = ["products or powers of the columns to X"]
     elif bend.column:
         return f"Add I({bend.column}^2) to the formula."
     else:
-        terms = Structure(fit.layout).terms
+        terms = Structure(parts_of(fit).layout).terms
         additions = []
-        if not any(len(term.reads) == len(fit.layout.spec.predictor_inputs) for term in terms):
+        if not any(len(term.reads) == len(parts_of(fit).layout.spec.predictor_inputs) for term in terms):
             additions.append("an interaction (a*b)")
         if any(len(term.baselines) < len(term.variables) for term in terms):
             additions.append("a higher power (poly(x, 3))")
@@ -196,7 +199,7 @@ def _unequal_variance(fit: Fit, survey: Survey) -> _Outcome:
         return _skipped(f"a response with two values has unequal variance by its nature, which {allowance}")
     if _is_wide(fit, survey):
         return _skipped("with as many columns as rows, each fitted value follows its own row's error")
-    spread = checks.unequal_variance(fit.estimate, survey)
+    spread = checks.unequal_variance(parts_of(fit).estimate, survey)
     if spread is None:
         return _skipped("the model has no term with enough rows for the variance to depend on")
     if spread.verdict == "ok":
@@ -244,7 +247,7 @@ def _normality(fit: Fit, survey: Survey) -> _Outcome:
         if beyond := survey.sums["fitted_beyond_y"]:
             reason += f". The fitted value lies outside the response's range in {counted(beyond, 'row')}"
         return _skipped(reason)
-    shape = checks.normality(fit.estimate, survey)
+    shape = checks.normality(parts_of(fit).estimate, survey)
     figures = f"skewness {shape.skew:z.2f}, excess kurtosis {shape.excess:z.2f}"
     if shape.verdict == "ok":
         return _Outcome(shape, "The residuals look near enough normal.")
@@ -264,7 +267,7 @@ def _not_normal(fit: Fit, survey: Survey, shape: checks.Shape, figures: str) -> 
         kind = "heavy-tailed" if shape.excess > 0 else "light-tailed"
     fault = f"The residuals are {kind} ({figures}), so prediction intervals are off."
     if not survey.plan.penalised:
-        is_large = fit.estimate.df_resid >= _LARGE_SAMPLE
+        is_large = parts_of(fit).estimate.df_resid >= _LARGE_SAMPLE
         fault += (
             " A p-value that rests on many rows is little harmed by this."
             if is_large
@@ -281,7 +284,7 @@ def _not_normal(fit: Fit, survey: Survey, shape: checks.Shape, figures: str) -> 
 def _autocorrelation(fit: Fit, survey: Survey) -> _Outcome:
     if survey.plan.frequency:
         return _skipped("rows with frequency weights have no order")
-    tests = checks.autocorrelation(fit.estimate, survey)
+    tests = checks.autocorrelation(parts_of(fit).estimate, survey)
     test = max(tests, key=checks.gravity)
     blind = [other.unit.label for other in tests if other.verdict == "skipped" and other.unit]
     if test.verdict == "skipped":
@@ -305,7 +308,7 @@ def _autocorrelation(fit: Fit, survey: Survey) -> _Outcome:
 def _dependent(fit: Fit, survey: Survey, tests: list[Dependence], fault: str) -> _Outcome:
     test = max(tests, key=checks.gravity)
     column = _column_of(test.unit or _likeliest_unit(survey, tests))
-    clusters = fit.layout.spec.roles.clusters
+    clusters = parts_of(fit).layout.spec.roles.clusters
     cluster = clusters.column if clusters else None
     is_grouped = not test.unit and _are_together(survey, "neighbours in groups")
     allowed_for = Evidence("minor", test.figure, test.value, test.p)

@@ -6,7 +6,7 @@ import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -16,16 +16,13 @@ from leastwise.adding import added
 from leastwise.atomic import FilePath
 from leastwise.core.block import Block
 from leastwise.core.jit import Floats
-from leastwise.design.layout import Layout
 from leastwise.errors import LeastwiseError, one_of
-from leastwise.estimators.estimate import Estimate
 from leastwise.inference import influence, prediction
 from leastwise.inference.aliasing import Relations, constant_within
 from leastwise.inference.distributions import critical
+from leastwise.inference.parts import FitParts
 from leastwise.inference.prediction import Compute, Score
-from leastwise.passes.counts import Counts
 from leastwise.passes.dataset import CodedDataset, Piece
-from leastwise.passes.grams import Grams
 from leastwise.passes.new_rows import new_rows, training_rows, training_weights
 from leastwise.results import notes
 from leastwise.results.checks import Checks, checked
@@ -44,18 +41,14 @@ class Fit(ABC):
     """A fitted model. It is frozen and holds no rows, so a method that needs rows takes them again:
     `data` after a formula, or `X, y` after arrays, and `weights=` if those were an array."""
 
-    layout: Layout
-    counts: Counts
-    estimate: Estimate
-    error: float
-    grams: Grams | None = field(default=None, kw_only=True)  # to add rows to
+    _parts: FitParts
 
     _PUBLIC: ClassVar[tuple[str, ...]] = ()
     _OLS_ONLY: ClassVar[tuple[str, ...]] = ()
 
     @property
     def _names(self) -> list[str]:
-        return self.layout.names
+        return self._parts.layout.names
 
     def _by_term(self, values: Any) -> Floats:
         return read_only(values if self.has_intercept else values[1:])
@@ -63,12 +56,12 @@ class Fit(ABC):
     @property
     def has_intercept(self) -> bool:
         """Whether the first of the `terms` is "(Intercept)"."""
-        return self.layout.spec.has_intercept
+        return self._parts.layout.spec.has_intercept
 
     @property
     def intercept(self) -> float:
         """The coefficient of "(Intercept)", or 0.0 if the model has none."""
-        return float(self.estimate.coef[0]) if self.has_intercept else 0.0
+        return float(self._parts.estimate.coef[0]) if self.has_intercept else 0.0
 
     @property
     def constant_term(self) -> str | None:
@@ -78,7 +71,7 @@ class Fit(ABC):
 
     @property
     def _constant_column(self) -> int | None:
-        return 0 if self.has_intercept else self.estimate.constant_column
+        return 0 if self.has_intercept else self._parts.estimate.constant_column
 
     @cached_property
     def confounded(self) -> dict[str, str]:
@@ -86,22 +79,22 @@ class Fit(ABC):
 
         The factor accounts for all that such a term could, so the data says nothing of the term's own effect.
         """
-        if not (self.estimate.ldl and np.isnan(self.estimate.coef[1:]).any()):
+        if not (self._parts.estimate.ldl and np.isnan(self._parts.estimate.coef[1:]).any()):
             return {}
-        groups = self.layout.columns_by_term
-        factors = {name: groups[name] for name in self.layout.factors if name in groups}
-        within = constant_within(Relations.of(self.estimate), factors, list(groups.values()))
+        groups = self._parts.layout.columns_by_term
+        factors = {name: groups[name] for name in self._parts.layout.factors if name in groups}
+        within = constant_within(Relations.of(self._parts.estimate), factors, list(groups.values()))
         return {self._names[column]: factor for column, factor in sorted(within.items())}
 
     @property
     def formula(self) -> str:
         """The formula as it was given; for X and y, one that describes the model."""
-        return self.layout.spec.formula
+        return self._parts.layout.spec.formula
 
     @property
     def response(self) -> str:
         """The name of y, with any transform."""
-        return self.layout.spec.response.name
+        return self._parts.layout.spec.response.name
 
     @property
     def terms(self) -> list[str]:
@@ -111,37 +104,41 @@ class Fit(ABC):
     @property
     def coef(self) -> Floats:
         """The coefficients, in the order of `terms` and the units of the data. NaN where aliased."""
-        return self._by_term(self.estimate.coef)
+        return self._by_term(self._parts.estimate.coef)
 
     @property
     def n(self) -> int:
         """The rows fitted, or the sum of frequency weights."""
-        return self.estimate.n
+        return self._parts.estimate.n
 
     @property
     def n_dropped(self) -> int:
         """The rows left out for a missing value."""
-        return self.counts.dropped
+        return self._parts.counts.dropped
 
     @property
     def dropped(self) -> dict[str, int]:
         """The missing cells, by column."""
-        return dict(self.counts.missing)
+        return dict(self._parts.counts.missing)
 
     @property
     def rss(self) -> float:
         """The (weighted) residual sum of squares."""
-        return float(self.estimate.unscaled(self.estimate.rss))
+        return float(self._parts.estimate.unscaled(self._parts.estimate.rss))
 
     @property
     def tss(self) -> float:
         """The (weighted) total sum of squares: about the mean, or about zero without a `constant_term`."""
-        return float(self.estimate.unscaled(self.estimate.variation))
+        return float(self._parts.estimate.unscaled(self._parts.estimate.variation))
 
     @property
     def r2(self) -> float:
         """R-squared, 1 - rss / tss. NaN if y is constant."""
-        return math.nan if self.estimate.is_constant else 1 - self.estimate.rss / self.estimate.variation
+        return (
+            math.nan
+            if self._parts.estimate.is_constant
+            else 1 - self._parts.estimate.rss / self._parts.estimate.variation
+        )
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -154,7 +151,7 @@ class Fit(ABC):
         A row with a missing cell or an unseen level, or that an aliased fit cannot answer, gets NaN, and one
         LeastwiseWarning says which. Dask data gives a lazy column; a Spark frame gains the column `fit`.
         """
-        return _one_column(prediction.per_row(self.estimate, *self.predictor(new, None)))
+        return _one_column(prediction.per_row(self._parts.estimate, *self.predictor(new, None)))
 
     def interval(self, new: Any, kind: str = "prediction", level: float = 0.95, weights: Any = None) -> Any:
         """A Table of `fit`, `lower` and `upper` for each row of `new`.
@@ -164,10 +161,10 @@ class Fit(ABC):
         """
         one_of("kind", kind, ("prediction", "confidence"))
         rows, outputs, compute = self.predictor(new, kind, level, weights)
-        found = prediction.per_row(self.estimate, rows, outputs, compute)
+        found = prediction.per_row(self._parts.estimate, rows, outputs, compute)
         if not isinstance(found, np.ndarray):
             return found
-        return Table(dict(zip(outputs, found.T, strict=True)), list(notes.about_scale(self.layout)))
+        return Table(dict(zip(outputs, found.T, strict=True)), list(notes.about_scale(self._parts.layout)))
 
     def write_predictions(
         self, files: Any, path: FilePath, interval: str | None = None, level: float = 0.95, weights: Any = None
@@ -181,15 +178,17 @@ class Fit(ABC):
         self, new: Any, kind: str | None, level: float = 0.95, weights: Any = None
     ) -> tuple[CodedDataset, list[str], Compute]:
         """The rows, output names and block function behind `predict` and `interval`."""
-        estimate = self.estimate
+        estimate = self._parts.estimate
         if kind is None:
             return self._rows(new, response=False), ["fit"], lambda block: estimate.fitted(block)[:, None]
         one_of("interval", kind, ("prediction", "confidence"))
         multiple = critical(level, self._interval_df(kind))
         if kind == "confidence":
             weights = None
-        elif weights is None and self.layout.spec.roles.weight_kind == "precision":
-            weights = training_weights(self.layout.spec.roles, "a prediction interval depends on the new rows' weights")
+        elif weights is None and self._parts.layout.spec.roles.weight_kind == "precision":
+            weights = training_weights(
+                self._parts.layout.spec.roles, "a prediction interval depends on the new rows' weights"
+            )
         fixed = isinstance(weights, int | float | np.number)
         if fixed and not 0 < weights < math.inf:
             raise LeastwiseError(f"The weight is {weights}. A new row's weight must be more than zero.")
@@ -197,14 +196,14 @@ class Fit(ABC):
         return (self._rows(new, weights=None if fixed else weights, response=False), ["fit", "lower", "upper"], compute)
 
     def _bounds(self, multiple: float, new_noise: float, block: Block) -> Floats:
-        estimate = self.estimate
+        estimate = self._parts.estimate
         variance = self._mean_variance(block) + new_noise * self._noise() / estimate.weights(block)
         fitted, reach = estimate.fitted(block), multiple * np.sqrt(variance) / estimate.coordinates.scale[-1]
         return np.column_stack([fitted, fitted - reach, fitted + reach])
 
     def residuals(self, data: Any, y: Any = None) -> Any:
         """y less its prediction, unweighted, for each row of the data; NaN where there is none."""
-        estimate = self.estimate
+        estimate = self._parts.estimate
 
         def compute(block: Block) -> Floats:
             return np.asarray(estimate.residuals(block)[:, None] / estimate.coordinates.scale[-1])
@@ -217,24 +216,26 @@ class Fit(ABC):
 
     def errors(self, data: Any, y: Any = None, *, weights: Any = None) -> Score:
         """The `n`, `r2`, `rmse` and `mae` of the predictions for these rows."""
-        return prediction.score(self.estimate, self._rows(data, y, weights))
+        return prediction.score(self._parts.estimate, self._rows(data, y, weights))
 
     def influence(self, data: Any, y: Any = None, *, weights: Any = None) -> Table:
         """For each training row that was fitted: its `row` (from 0; also its `line` in a text file), `fitted`,
         `residual`, `leverage` and `loo_residual`; for least squares also `standardized`, `studentized` and
         `cooks_distance`. Other data than the training rows is refused."""
         rows = self.training_rows(data, y, weights)
-        parts, frequency = [], self.layout.spec.roles.weights_are_copies
+        parts, frequency = [], self._parts.layout.spec.roles.weights_are_copies
         for piece, squares in self._with_leverage(rows):
-            measures = influence.measures(self.estimate, piece.block, frequency, squares)
+            measures = influence.measures(self._parts.estimate, piece.block, frequency, squares)
             parts.append(
                 (
                     piece.batch.name,
                     influence.places(piece) | measures,
-                    influence.fingerprint(self.estimate, piece.block),
+                    influence.fingerprint(self._parts.estimate, piece.block),
                 )
             )
-        influence.require_training_rows(self.estimate, self.counts.used, added(sums for _, _, sums in parts))
+        influence.require_training_rows(
+            self._parts.estimate, self._parts.counts.used, added(sums for _, _, sums in parts)
+        )
         names = [name for name in parts[0][1] if name not in self._OLS_ONLY and all(name in part[1] for part in parts)]
         columns = {name: np.concatenate([part[1][name] for part in parts]) for name in names}
         if len(files := [name for name, _, _ in parts]) > 1 and len(set(files)) > 1:
@@ -242,7 +243,7 @@ class Fit(ABC):
         return Table(columns)
 
     def _with_leverage(self, rows: CodedDataset) -> Iterator[tuple[Piece, Floats]]:
-        return rows.map(lambda piece: (piece, np.square(self.estimate.whitened(piece.block)).sum(axis=1)))
+        return rows.map(lambda piece: (piece, np.square(self._parts.estimate.whitened(piece.block)).sum(axis=1)))
 
     def check(self, data: Any, y: Any = None, *, weights: Any = None) -> Checks:
         """Test the model's assumptions on its training rows. Each finding has a figure, a sentence and a remedy."""
@@ -285,6 +286,9 @@ class Fit(ABC):
     if not TYPE_CHECKING:  # or any misspelt attribute would pass the type checker
 
         def __getattr__(self, name):
+            if hasattr(type(self), name):
+                # A property failed with an AttributeError of its own, which Python has dropped. This raises it again.
+                return object.__getattribute__(self, name)
             hint = f" Use {_HABITS[name]}." if name in _HABITS else ""
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.{hint}", name=name, obj=self)
 
@@ -296,10 +300,10 @@ class Fit(ABC):
 
     def training_rows(self, data: Any, y: Any = None, weights: Any = None) -> CodedDataset:
         """The data bound as it was for fitting."""
-        return training_rows(self.layout, data, y, weights)
+        return training_rows(self._parts.layout, data, y, weights)
 
     def _rows(self, data: Any, y: Any = None, weights: Any = None, response: bool = True) -> CodedDataset:
-        return new_rows(self.layout, data, y, weights, with_response=response)
+        return new_rows(self._parts.layout, data, y, weights, with_response=response)
 
     @abstractmethod
     def _own_notes(self) -> Iterator[str]: ...

@@ -16,6 +16,7 @@ from leastwise.estimators.estimate import Estimate
 from leastwise.formula.syntax import Name
 from leastwise.passes.counts import Counts
 from leastwise.results import aliases
+from leastwise.results.parts import parts_of
 
 if TYPE_CHECKING:
     from leastwise.results.fit import Fit
@@ -28,12 +29,12 @@ _NOTABLE_ERROR = 1e-8
 def about_fit(fit: Fit, own: Iterable[str]) -> tuple[str, ...]:
     """Every note, with the estimator's `own` among them."""
     return (
-        *about_rows(fit.counts),
+        *about_rows(parts_of(fit).counts),
         *about_confounding(fit),
         *about_aliasing(fit),
-        *about_accuracy(fit.estimate, fit.error),
+        *about_accuracy(parts_of(fit).estimate, parts_of(fit).error),
         *own,
-        *about_design(fit.layout, fit.constant_term),
+        *about_design(parts_of(fit).layout, fit.constant_term),
     )
 
 
@@ -94,20 +95,20 @@ def about_aliasing(fit: Fit) -> Iterator[str]:
     aliased = aliases.unexplained(fit)
     if not aliased:
         return
-    names = fit.layout.names
-    if fit.estimate.df_resid <= 0:
+    names = parts_of(fit).layout.names
+    if parts_of(fit).estimate.df_resid <= 0:
         yield (
             f"There are more terms than {counted(fit.n, 'row')} can determine, so these are aliased and have no "
             f"estimate: {listing(names[k] for k in aliased)}. "
             f"Ridge ({in_syntax(python='lw.ridge', command='leastwise ridge')}) can fit them all."
         )
         return
-    structure = Structure(fit.layout)
+    structure = Structure(parts_of(fit).layout)
     for k, sources in list(aliased.items())[:_MOST_ALIASED]:
         if any(sources):
             cause = _combination(structure, names, sources)
         else:
-            cause = "it is constant" if fit.estimate.moments.mean[k] else "it is zero in every row"
+            cause = "it is constant" if parts_of(fit).estimate.moments.mean[k] else "it is zero in every row"
         yield f"{names[k]} is aliased and has no estimate: {cause}."
     if len(aliased) > _MOST_ALIASED:
         yield f"{len(aliased) - _MOST_ALIASED:,} more terms are aliased."

@@ -14,12 +14,11 @@ from leastwise.core.block import Block
 from leastwise.core.jit import Floats, Ints
 from leastwise.design.structure import Structure
 from leastwise.errors import LeastwiseError, listing, one_of
-from leastwise.estimators.held_out import HeldOut
-from leastwise.inference.covariances.base import Covariance
 from leastwise.inference.covariances.classical import KnownVariance
 from leastwise.inference.covariances.sandwich import Sandwich
 from leastwise.inference.distributions import critical, two_sided
 from leastwise.inference.hypothesis import restriction
+from leastwise.inference.ols import OLSParts
 from leastwise.inference.vif import variance_inflation
 from leastwise.inference.wald import Test, Wald
 from leastwise.results.conditions import about_test
@@ -32,9 +31,7 @@ from leastwise.results.table import Table, read_only
 class OLSFit(Fit):
     """What `leastwise.ols` returns. Arrays are in the order of `terms`."""
 
-    log_weight: float
-    covariance: Covariance
-    held_out: HeldOut | None = None
+    _parts: OLSParts
 
     _PUBLIC = (
         "se",
@@ -58,28 +55,28 @@ class OLSFit(Fit):
     @cached_property
     def _wald(self) -> Wald:
         confounded = [k for k, name in enumerate(self._names) if name in self.confounded] if self.confounded else []
-        return Wald(self.covariance, tuple(confounded))
+        return Wald(self._parts.covariance, tuple(confounded))
 
     @property
     def sigma2(self) -> float | None:
         """The error variance, if it was given as known."""
-        return self.covariance.sigma2 if isinstance(self.covariance, KnownVariance) else None
+        return self._parts.covariance.sigma2 if isinstance(self._parts.covariance, KnownVariance) else None
 
     @property
     def robust(self) -> Sandwich | None:
         """The covariance, if it is a robust one."""
-        return self.covariance if isinstance(self.covariance, Sandwich) else None
+        return self._parts.covariance if isinstance(self._parts.covariance, Sandwich) else None
 
     @cached_property
     def _errors(self) -> Floats:
-        errors = self.covariance.standard_errors()
+        errors = self._parts.covariance.standard_errors()
         errors[list(self._wald.confounded)] = np.nan
         return errors
 
     @property
     def cov(self) -> str:
         """The kind of standard errors: "classical", or "HC0" to "HC3"."""
-        return self.covariance.name
+        return self._parts.covariance.name
 
     @property
     def se(self) -> Floats:
@@ -90,38 +87,38 @@ class OLSFit(Fit):
     def t(self) -> Floats:
         """coef / se: a z value if `sigma2` was given."""
         with np.errstate(divide="ignore", invalid="ignore"):
-            return self.coef / self.se * (math.nan if self.estimate.is_constant else 1.0)
+            return self.coef / self.se * (math.nan if self._parts.estimate.is_constant else 1.0)
 
     @property
     def p(self) -> Floats:
         """Two-sided p-values for each coefficient being zero."""
-        return np.asarray(two_sided(self.t, self.covariance.df))
+        return np.asarray(two_sided(self.t, self._parts.covariance.df))
 
     @cached_property
     def vcov(self) -> Floats:
         """The coefficients' covariance matrix."""
         start = int(not self.has_intercept)
-        return read_only(self.covariance.matrix(self._errors)[start:, start:])
+        return read_only(self._parts.covariance.matrix(self._errors)[start:, start:])
 
     @property
     def df_resid(self) -> int:
         """The residual degrees of freedom: n less the coefficients estimated."""
-        return round(self.estimate.df_resid)
+        return round(self._parts.estimate.df_resid)
 
     @property
     def sigma(self) -> float:
         """The residual standard error, sqrt(rss / df_resid)."""
-        return math.sqrt(self.estimate.variance) / self.estimate.coordinates.residual_scale
+        return math.sqrt(self._parts.estimate.variance) / self._parts.estimate.coordinates.residual_scale
 
     @property
     def r2(self) -> float:
         """R-squared, 1 - rss / tss. NaN if y is constant."""
-        if self.estimate.is_constant:
+        if self._parts.estimate.is_constant:
             return math.nan
         if self._constant_column:
             return max(super().r2, 0.0)
-        effects = self.covariance.ldl.effects[1:]
-        return float(effects @ effects) / self.estimate.tss
+        effects = self._parts.covariance.ldl.effects[1:]
+        return float(effects @ effects) / self._parts.estimate.tss
 
     @property
     def adj_r2(self) -> float:
@@ -157,39 +154,39 @@ class OLSFit(Fit):
     @property
     def loglik(self) -> float:
         """The normal log-likelihood at its maximum, as R gives it."""
-        if not self.estimate.rss:
+        if not self._parts.estimate.rss:
             return math.inf
-        log_rss = math.log(self.estimate.rss) - 2 * math.log(self.estimate.coordinates.residual_scale)
-        log_weight = self.log_weight if self.layout.spec.roles.weight_kind == "precision" else 0.0
+        log_rss = math.log(self._parts.estimate.rss) - 2 * math.log(self._parts.estimate.coordinates.residual_scale)
+        log_weight = self._parts.log_weight if self._parts.layout.spec.roles.weight_kind == "precision" else 0.0
         return (log_weight - self.n * (math.log(2 * math.pi / self.n) + 1 + log_rss)) / 2
 
     @property
     def aic(self) -> float:
         """Akaike's criterion. As in R, sigma counts as a parameter."""
-        return -2 * self.loglik + 2 * (self.estimate.rank + 1)
+        return -2 * self.loglik + 2 * (self._parts.estimate.rank + 1)
 
     @property
     def bic(self) -> float:
         """Schwarz's criterion. As in R, sigma counts as a parameter."""
-        return -2 * self.loglik + math.log(self.n) * (self.estimate.rank + 1)
+        return -2 * self.loglik + math.log(self.n) * (self._parts.estimate.rank + 1)
 
     @property
     def mse(self) -> float:
         """The held-out mean squared error, if the fit was given `cv` or `folds`; otherwise NaN."""
-        return self.held_out.mse if self.held_out else math.nan
+        return self._parts.held_out.mse if self._parts.held_out else math.nan
 
     @property
     def error_method(self) -> str | None:
         """How `mse` was measured, in words; None if it was not."""
-        if not self.held_out:
+        if not self._parts.held_out:
             return None
-        if self.held_out.method == "loo":
+        if self._parts.held_out.method == "loo":
             return "leave-one-out cross-validation"
-        return f"{self.held_out.folds:,}-fold cross-validation"
+        return f"{self._parts.held_out.folds:,}-fold cross-validation"
 
     def confint(self, level: float = 0.95) -> Table:
         """Confidence intervals for the coefficients: `term`, `lower` and `upper`."""
-        reach = critical(level, self.covariance.df) * self.se
+        reach = critical(level, self._parts.covariance.df) * self.se
         return Table(
             {"term": self.terms, "lower": self.coef - reach, "upper": self.coef + reach},
             [f"These are {100 * level:g}% intervals."],
@@ -209,7 +206,7 @@ class OLSFit(Fit):
         if isinstance(type, Fit):
             raise LeastwiseError("anova() takes one model. To test one against another, use lw.compare(small, large).")
         one_of("type", type, (1, 2))
-        groups, inference = self.layout.columns_by_reported_term(), self._wald
+        groups, inference = self._parts.layout.columns_by_reported_term(), self._wald
         if type == 1:
             tests = [inference.test_effects(columns) for columns in groups.values()]
         else:
@@ -223,7 +220,7 @@ class OLSFit(Fit):
             "mean_sq": squares / np.where(df, df, np.nan),
         }
         columns |= {"f": [*(test.f for test in tests), np.nan], "p": [*(test.p for test in tests), np.nan]}
-        kind = "clustered" if self.layout.spec.roles.clusters else self.cov
+        kind = "clustered" if self._parts.layout.spec.roles.clusters else self.cov
         return Table(
             columns,
             [f"F is Wald's, with {kind} errors, and blank where they cannot give one."] * bool(self.robust),
@@ -233,7 +230,7 @@ class OLSFit(Fit):
 
     def _containing(self, count: int) -> list[Ints]:
         """For each term, the columns of the interactions that hold it."""
-        terms, groups = self.layout.spec.crossings, self.layout.term_columns
+        terms, groups = self._parts.layout.spec.crossings, self._parts.layout.term_columns
         crossed = [(set(term), columns) for term, columns in zip(terms, groups, strict=True) if len(term) > 1]
         within = ([columns for wider, columns in crossed if set(terms[t]) < wider] for t in range(count))
         return [np.concatenate([np.zeros(0, np.int64), *parts]) for parts in within]
@@ -250,7 +247,7 @@ class OLSFit(Fit):
             return self._test_matrix(hypotheses, equals)
         if np.any(equals):
             raise LeastwiseError('`equals` goes with a matrix. Write the value into the hypothesis: test("x = 2").')
-        groups = self.layout.columns_by_term
+        groups = self._parts.layout.columns_by_term
         if all(hypothesis in groups for hypothesis in hypotheses):
             columns = np.unique(np.concatenate([groups[hypothesis] for hypothesis in hypotheses]))
             return self._with_conditions(self._wald.test_columns(columns, columns[:0]), columns)
@@ -275,25 +272,25 @@ class OLSFit(Fit):
         return self._with_conditions(test, np.flatnonzero(matrix.any(axis=0)))
 
     def _with_conditions(self, test: Test, columns: Ints) -> Test:
-        return replace(test, notes=tuple(about_test(Structure(self.layout), columns)))
+        return replace(test, notes=tuple(about_test(Structure(self._parts.layout), columns)))
 
     def _restrictions(self, text: str) -> list[tuple[Floats, float]]:
-        columns = self.layout.columns_by_term.get(text.strip())
+        columns = self._parts.layout.columns_by_term.get(text.strip())
         if columns is None:
             return [restriction(text, self.terms)]
-        estimated = columns[~np.isnan(self.estimate.coef[columns])]
+        estimated = columns[~np.isnan(self._parts.estimate.coef[columns])]
         return [(self._by_term(np.arange(len(self._names)) == k), 0.0) for k in estimated]
 
     def vif(self) -> Table:
         """Variance inflation by term: `vif` (generalised, for several columns), `df`, and `se_factor`,
         vif^(1/(2 df)), the factor by which collinearity stretches the term's standard errors."""
-        found = variance_inflation(self.covariance.ldl, self.layout.columns_by_reported_term())
+        found = variance_inflation(self._parts.covariance.ldl, self._parts.layout.columns_by_reported_term())
         vif, df = np.array([each.vif for each in found.values()]), np.array([each.df for each in found.values()])
         notes = ["Without an intercept these measure collinearity about zero."] * (not self.has_intercept)
         return Table({"term": list(found), "vif": vif, "df": df, "se_factor": vif ** (0.5 / df)}, notes)
 
     def _own_notes(self) -> Iterator[str]:
-        estimate = self.estimate
+        estimate = self._parts.estimate
         if not self.df_resid and self.sigma2 is None:
             yield "There are no residual degrees of freedom, so standard errors and p-values are undefined."
         elif estimate.rss <= 1e-28 * estimate.tss and not estimate.is_constant and self.sigma2 is None:
@@ -318,13 +315,13 @@ class OLSFit(Fit):
             yield "The clusters are too few to test all the terms at once, so there is no overall F."
 
     def _interval_df(self, kind: str) -> float:
-        return self.covariance.df
+        return self._parts.covariance.df
 
     def _noise(self) -> float:
-        return self.covariance.noise
+        return self._parts.covariance.noise
 
     def _mean_variance(self, block: Block) -> Floats:
-        return self.covariance.mean_variances(block)
+        return self._parts.covariance.mean_variances(block)
 
 
 def _are_text(hypotheses: Sequence[Any]) -> bool:

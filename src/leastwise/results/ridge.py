@@ -18,6 +18,7 @@ from leastwise.estimators.ridge import fitting, tradeoff
 from leastwise.estimators.ridge.curve import Curve, error_df
 from leastwise.estimators.ridge.path import Path, path
 from leastwise.estimators.ridge.spectrum import Spectrum
+from leastwise.inference.ridge import RidgeParts
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.results.fit import Fit
 from leastwise.results.markup import number
@@ -39,7 +40,7 @@ class BiasVariance(Table):
 class RidgeFit(Fit):
     """What `leastwise.ridge` returns. Its coefficients are biased on purpose, so it has no p-values."""
 
-    ridge: fitting.Ridge
+    _parts: RidgeParts
 
     _PUBLIC = ("alpha", "df", "standardize", "cv", "mse", "error_method", "ols_coef", "ols_mse", "verdict")
     _OLS_ONLY = ("standardized", "studentized", "cooks_distance")
@@ -47,17 +48,17 @@ class RidgeFit(Fit):
     @property
     def alpha(self) -> float:
         """The penalty, in sum(w * residual**2) + alpha * sum(b**2)."""
-        return self.ridge.alpha
+        return self._parts.ridge.alpha
 
     @property
     def standardize(self) -> bool:
         """Whether the penalty applies to columns scaled to unit variance."""
-        return self.ridge.penalty.standardize
+        return self._parts.ridge.penalty.standardize
 
     @property
     def df(self) -> float:
         """The effective degrees of freedom, not counting an unpenalised intercept."""
-        return self.estimate.rank - self.ridge.penalty.centred
+        return self._parts.estimate.rank - self._parts.ridge.penalty.centred
 
     @property
     def alpha_min(self) -> float | None:
@@ -75,15 +76,17 @@ class RidgeFit(Fit):
 
     @property
     def _search_curve(self) -> Curve | None:
-        return self.ridge.curve if self.ridge.is_tuned else None
+        return self._parts.ridge.curve if self._parts.ridge.is_tuned else None
 
     def _in_y_units(self, mse: Any) -> Any:
-        scale = self.estimate.coordinates.scale[-1]
+        scale = self._parts.estimate.coordinates.scale[-1]
         with np.errstate(over="ignore"):
             return mse / scale / scale
 
     def _df_at(self, alphas: Floats) -> Floats:
-        return np.asarray(self._spectrum.kept(alphas).sum(axis=0) + (self._spectrum.free - self.ridge.penalty.centred))
+        return np.asarray(
+            self._spectrum.kept(alphas).sum(axis=0) + (self._spectrum.free - self._parts.ridge.penalty.centred)
+        )
 
     @cached_property
     def cv(self) -> Table | None:
@@ -97,11 +100,11 @@ class RidgeFit(Fit):
     @property
     def mse(self) -> float:
         """The mean squared error at `alpha`, by the method that `error_method` names: held out, or else GCV."""
-        curve = self.ridge.curve
-        return float(self._in_y_units(curve.mse[curve.chosen(self.ridge.rule)] if curve else self._gcv()))
+        curve = self._parts.ridge.curve
+        return float(self._in_y_units(curve.mse[curve.chosen(self._parts.ridge.rule)] if curve else self._gcv()))
 
     def _gcv(self) -> float:
-        estimate = self.estimate
+        estimate = self._parts.estimate
         if estimate.df_resid > _FEW_DF or not self.alpha:
             return fitting.gcv(estimate)
         weight = float(estimate.coordinates.weighed(estimate.moments.weight))
@@ -110,13 +113,13 @@ class RidgeFit(Fit):
     @property
     def ols_mse(self) -> float:
         """The same for least squares, on the same folds. NaN where that has no unique fit."""
-        curve = self.ridge.curve
-        return float(self._in_y_units(curve.ols_mse if curve else self.ridge.ols_gcv))
+        curve = self._parts.ridge.curve
+        return float(self._in_y_units(curve.ols_mse if curve else self._parts.ridge.ols_gcv))
 
     @property
     def error_method(self) -> str:
         """How `mse` was found."""
-        curve = self.ridge.curve
+        curve = self._parts.ridge.curve
         if curve is None or curve.method == "gcv":
             return "generalised cross-validation (GCV)"
         if curve.method == "loo":
@@ -126,12 +129,12 @@ class RidgeFit(Fit):
     @property
     def is_held_out(self) -> bool:
         """Whether `mse` was measured on rows left out of the fit. GCV is not: it is a formula on the training rows."""
-        return self.ridge.curve is not None and self.ridge.curve.method != "gcv"
+        return self._parts.ridge.curve is not None and self._parts.ridge.curve.method != "gcv"
 
     @property
     def rows_are_dependent(self) -> bool:
         """Whether the folds separate neighbouring rows whose residuals are alike, so that `mse` may be too hopeful."""
-        return self.ridge.dependence > 0
+        return self._parts.ridge.dependence > 0
 
     @property
     def error_label(self) -> str:
@@ -141,15 +144,15 @@ class RidgeFit(Fit):
     @property
     def ols_coef(self) -> Floats | None:
         """The least squares coefficients, or None when there are too few rows for them."""
-        return None if self.ridge.ols is None else self._by_term(self.ridge.ols)
+        return None if self._parts.ridge.ols is None else self._by_term(self._parts.ridge.ols)
 
     @property
     def verdict(self) -> str:
         """Ridge against least squares on held-out rows, in words; or why there is no verdict, and how to get one."""
-        curve = self.ridge.curve
+        curve = self._parts.ridge.curve
         if curve is None or not self.is_held_out:
-            return without_held_out_error(has_ols=self.ridge.ols is not None)
-        chosen = curve.chosen(self.ridge.rule)
+            return without_held_out_error(has_ols=self._parts.ridge.ols is not None)
+        chosen = curve.chosen(self._parts.ridge.rule)
         contest = Contest(
             alpha=self.alpha,
             ridge=float(curve.mse[chosen]),
@@ -158,28 +161,28 @@ class RidgeFit(Fit):
             errors=(self.mse, self.ols_mse),
             folds=curve.folds,
             wins=None if curve.wins is None else int(curve.wins[chosen]),
-            dependence=self.ridge.dependence,
-            rows=self.counts.read,
+            dependence=self._parts.ridge.dependence,
+            rows=self._parts.counts.read,
         )
         return verdict(contest)
 
     @cached_property
     def _tall_path(self) -> Path:
-        assert self.ridge.gram
-        return path(self.ridge.gram, self.estimate.precision, self.ridge.penalty)
+        assert self._parts.ridge.gram
+        return path(self._parts.ridge.gram, self._parts.estimate.precision, self._parts.ridge.penalty)
 
     @property
     def _spectrum(self) -> Spectrum:
-        return self.ridge.wide.spectrum if self.ridge.wide else self._tall_path.spectrum
+        return self._parts.ridge.wide.spectrum if self._parts.ridge.wide else self._tall_path.spectrum
 
     @property
     def _alphas(self) -> Floats:
-        source = self._search_curve or self.ridge.wide
+        source = self._search_curve or self._parts.ridge.wide
         return source.alphas if source else self._spectrum.grid(self.n)
 
     def path_columns(self) -> tuple[Ints, Floats]:
         """The path's column numbers, the intercept being 0, and its (alphas, columns) coefficients."""
-        wide = self.ridge.wide
+        wide = self._parts.ridge.wide
         columns = np.array(wide.columns) if wide else np.arange(len(self._names))
         coef = wide.coef if wide else self._tall_path.coefficients(self._alphas)
         return (columns, coef) if self.has_intercept else (columns[1:], coef[:, 1:])
@@ -209,9 +212,9 @@ class RidgeFit(Fit):
         columns the training `data` (and `y`) too.
         """
         spectrum = self._spectrum
-        estimate = self.estimate
+        estimate = self._parts.estimate
         spare = self.n - spectrum.free - len(spectrum.values)
-        if (spare <= 0 or self.ridge.wide) and (coef is None or sigma2 is None):
+        if (spare <= 0 or self._parts.ridge.wide) and (coef is None or sigma2 is None):
             raise LeastwiseError(
                 "Bias and variance cannot be estimated with as many columns as rows (p >= n): the data cannot tell "
                 "signal from noise. Use fit.cv for the total error, or give the true coef and sigma2."
@@ -246,47 +249,49 @@ class RidgeFit(Fit):
                 f"coef needs {len(self.terms)} finite numbers, one for each of: {listing(self.terms)}."
             )
         true = true.astype(np.float64) if self.has_intercept else np.append(0.0, true)
-        if not self.ridge.wide:
+        if not self._parts.ridge.wide:
             return self._spectrum, self._tall_path.projector @ _scaled(true, self._tall_path.coordinates)
         if data is None:
             raise LeastwiseError(
                 "A fit on more columns than rows keeps no design. Pass the training rows as data= (and y=)."
             )
-        whole = fitting.gathered(self.training_rows(data, y), self.estimate.precision, self.ridge.penalty)[0]
+        whole = fitting.gathered(
+            self.training_rows(data, y), self._parts.estimate.precision, self._parts.ridge.penalty
+        )[0]
         return whole.spectrum, whole.signal_of(_scaled(true, whole.training.matrix.coordinates))
 
     def folds(self, data: Any, y: Any = None, *, weights: Any = None) -> Ints:
         """The default fold, from 0, that each training row was dealt to; -1 for a row that was not used."""
-        if self.ridge.dealer is None:
+        if self._parts.ridge.dealer is None:
             raise LeastwiseError(
                 "This fit dealt no folds. Only one with a number for cv, or tuned by default, deals any."
             )
         rows = self.training_rows(data, y, weights)
         used = np.concatenate([np.zeros(0, np.int64), *rows.map(lambda piece: piece.batch.start + piece.positions())])
-        if len(used) != self.counts.used or used[-1] >= self.counts.read:
+        if len(used) != self._parts.counts.used or used[-1] >= self._parts.counts.read:
             raise LeastwiseError("This is not the data that the model was fitted on. Give the training rows.")
-        labels = np.full(self.counts.read, -1)
-        labels[used] = self.ridge.dealer.deal(0, len(used))
+        labels = np.full(self._parts.counts.read, -1)
+        labels[used] = self._parts.ridge.dealer.deal(0, len(used))
         return labels
 
     def _with_leverage(self, rows: CodedDataset) -> Iterator[tuple[Piece, Floats]]:
-        if not self.ridge.wide:
+        if not self._parts.ridge.wide:
             return super()._with_leverage(rows)
-        whole, pieces = fitting.gathered(rows, self.estimate.precision, self.ridge.penalty)
+        whole, pieces = fitting.gathered(rows, self._parts.estimate.precision, self._parts.ridge.penalty)
         squares = (1 - whole.left_out(np.array([self.alpha]))[1][:, 0]) / whole.training.matrix.weights
         return zip(pieces, np.split(squares, np.cumsum([piece.block.n for piece in pieces])), strict=False)
 
     def _own_notes(self) -> Iterator[str]:
         curve = self._search_curve
-        moments = self.estimate.moments
-        if curve and not self.ridge.own_grid and len(set(curve.alphas.tolist())) > 1:
+        moments = self._parts.estimate.moments
+        if curve and not self._parts.ridge.own_grid and len(set(curve.alphas.tolist())) > 1:
             if self.alpha_min and self.alpha_min in (curve.alphas.min(), curve.alphas.max()):
                 side = "lower" if self.alpha_min == curve.alphas.min() else "upper"
                 yield f"The best alpha is at the {side} edge of the grid given. Extend the grid, or leave alpha out."
-        elif curve and self.ridge.own_grid and self.alpha_min == curve.alphas[-1] and len(self._spectrum.values):
+        elif curve and self._parts.ridge.own_grid and self.alpha_min == curve.alphas[-1] and len(self._spectrum.values):
             measure = "Held-out error" if self.is_held_out else "GCV"
             yield f"{measure} is least with the penalised slopes shrunk to nothing: they do not help to predict."
-        if self.alpha and self.ridge.penalty.centred:
+        if self.alpha and self._parts.ridge.penalty.centred:
             constant = np.flatnonzero(moments.sd[1:-1] == 0) + 1
             if len(constant):
                 yield f"Constant, so given a coefficient of zero: {listing(self._names[k] for k in constant)}."
@@ -298,20 +303,22 @@ class RidgeFit(Fit):
                 'Use kind="prediction", or lw.ols.'
             )
         return (
-            float(error_df(self._spectrum, self.n, np.array([self.alpha]))[0]) if self.alpha else self.estimate.df_resid
+            float(error_df(self._spectrum, self.n, np.array([self.alpha]))[0])
+            if self.alpha
+            else self._parts.estimate.df_resid
         )
 
     def _noise(self) -> float:
         """The residual mean square on effective degrees of freedom, which takes in the bias as well."""
-        estimate, wide = self.estimate, self.ridge.wide
+        estimate, wide = self._parts.estimate, self._parts.ridge.wide
         if wide:
             return wide.loo_mse * float(estimate.coordinates.weighed(estimate.moments.weight)) / self.n
         return estimate.variance
 
     def _mean_variance(self, block: Block) -> Floats:
-        if self.ridge.wide:  # leave-one-out error already includes it, on average
+        if self._parts.ridge.wide:  # leave-one-out error already includes it, on average
             return np.zeros(block.n)
-        return np.asarray(self._noise() * np.square(self.estimate.whitened(block)).sum(axis=1))
+        return np.asarray(self._noise() * np.square(self._parts.estimate.whitened(block)).sum(axis=1))
 
 
 def _scaled(coef: Floats, place: Coordinates) -> Floats:

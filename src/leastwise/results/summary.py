@@ -15,17 +15,22 @@ from leastwise.passes.folds import FoldPlan, RandomFolds
 from leastwise.passes.grams import Grams
 
 
+@dataclass(frozen=True, eq=False)
+class SummaryParts:
+    grams: Grams
+    folds: FoldPlan | None
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Summary:
     """What `leastwise.summarize` returns. Add it to another, `save` it, or pass it to `ols` or `ridge`."""
 
-    grams: Grams
-    folds: FoldPlan | None
+    _parts: SummaryParts
 
     @property
     def n(self) -> int:
         """The rows that it holds."""
-        return self.grams.counts.used
+        return self._parts.grams.counts.used
 
     def __add__(self, other: Summary) -> Summary:
         if not isinstance(other, Summary):
@@ -37,7 +42,9 @@ class Summary:
                     f"These summaries are of different models: they differ in their {aspect}. Make both with the same "
                     "formula and options, and without scale() or poly(), which learn from each part's own rows."
                 )
-        return Summary(_spelt_like(self.grams, other.grams) + _spelt_like(other.grams, self.grams), self.folds)
+        own = self._parts.grams
+        added = other._parts.grams
+        return Summary(replace(self._parts, grams=_spelt_like(own, added) + _spelt_like(added, own)))
 
     def __radd__(self, other: int) -> Summary:
         return self if other == 0 else NotImplemented  # for sum()
@@ -49,17 +56,18 @@ class Summary:
         save(self, path)
 
     def __repr__(self) -> str:
-        return f"Summary of {counted(self.n, 'row')} for {printable(self.grams.layout.spec.formula)}"
+        return f"Summary of {counted(self.n, 'row')} for {printable(self._parts.grams.layout.spec.formula)}"
 
     def _identity(self) -> dict[str, Any]:
-        spec = self.grams.layout.spec
+        spec = self._parts.grams.layout.spec
         weights = spec.roles.weights
+        folds = self._parts.folds
         return {
             "response": spec.response.name,
             "terms": ([variable.name for variable in spec.variables], spec.crossings, spec.has_intercept, spec.form),
             "columns, centres or bases": [variable.definition for variable in (spec.response, *spec.variables)],
             "weights": (weights.column, spec.roles.weight_kind) if weights else None,
-            "folds": self.folds.count if isinstance(self.folds, RandomFolds) else self.folds,
+            "folds": folds.count if isinstance(folds, RandomFolds) else folds,
         }
 
 

@@ -13,7 +13,9 @@ from leastwise.inference.covariances import sandwich
 from leastwise.inference.covariances.base import Covariance
 from leastwise.inference.covariances.classical import Classical, KnownVariance
 from leastwise.inference.covariances.kinds import meats_for
+from leastwise.inference.ols import OLSParts
 from leastwise.results.ols import OLSFit
+from leastwise.results.parts import parts_of
 from leastwise.store.estimate import Estimate, Fit
 from leastwise.store.layout import Layout
 from leastwise.store.records import Count, Number, Packed, Positive, Record, number, require
@@ -86,16 +88,17 @@ class LeastSquares(Fit, frozen=True):
 
     @staticmethod
     def of(fit: OLSFit) -> LeastSquares:
-        covariance = fit.covariance
+        parts = parts_of(fit)
+        covariance = parts.covariance
         return LeastSquares(
-            layout=Layout.of(fit.layout),
-            rows=Rows.of(fit.counts),
-            estimate=Estimate.of(fit.estimate),
-            error=number(fit.error),
-            log_weight=number(fit.log_weight),
+            layout=Layout.of(parts.layout),
+            rows=Rows.of(parts.counts),
+            estimate=Estimate.of(parts.estimate),
+            error=number(parts.error),
+            log_weight=number(parts.log_weight),
             sigma2=covariance.sigma2 if isinstance(covariance, KnownVariance) else None,
             robust=Sandwich.of(covariance) if isinstance(covariance, sandwich.Sandwich) else None,
-            held_out=HeldOut.of(fit.held_out) if fit.held_out else None,
+            held_out=HeldOut.of(parts.held_out) if parts.held_out else None,
         )
 
     def restore(self) -> OLSFit:
@@ -107,7 +110,7 @@ class LeastSquares(Fit, frozen=True):
         rank = int(estimate.ldl.kept.sum())
         require(rank == estimate.rank <= estimate.n, "rank")
         layout = self.layout.restore()
-        return OLSFit(
+        parts = OLSParts(
             layout=layout,
             counts=self.rows.restore(),
             estimate=estimate,
@@ -116,6 +119,7 @@ class LeastSquares(Fit, frozen=True):
             covariance=self._covariance(estimate, layout.spec.roles),
             held_out=self.held_out.restore() if self.held_out else None,
         )
+        return OLSFit(parts)
 
     def _covariance(self, estimate: estimators.Estimate, roles: Roles) -> Covariance:
         if self.robust:

@@ -9,8 +9,10 @@ import msgspec
 import numpy as np
 
 from leastwise.estimators.ridge import curve, fitting, spectrum
+from leastwise.inference.ridge import RidgeParts
 from leastwise.passes import folds
 from leastwise.passes.guards import MAX_FOLDS
+from leastwise.results.parts import parts_of
 from leastwise.results.ridge import RidgeFit
 from leastwise.store.estimate import Estimate, Fit, NotNegative
 from leastwise.store.layout import Layout
@@ -132,7 +134,8 @@ class Ridge(Fit, frozen=True):
 
     @staticmethod
     def of(fit: RidgeFit) -> Ridge:
-        ridge = fit.ridge
+        parts = parts_of(fit)
+        ridge = parts.ridge
         penalty = Penalty(
             alpha=float(ridge.alpha),
             standardize=ridge.penalty.standardize,
@@ -140,10 +143,10 @@ class Ridge(Fit, frozen=True):
             unpenalized=ridge.penalty.unpenalized,
         )
         return Ridge(
-            layout=Layout.of(fit.layout),
-            rows=Rows.of(fit.counts),
-            estimate=Estimate.of(fit.estimate),
-            error=number(fit.error),
+            layout=Layout.of(parts.layout),
+            rows=Rows.of(parts.counts),
+            estimate=Estimate.of(parts.estimate),
+            error=number(parts.error),
             penalty=penalty,
             rule=ridge.rule,  # type: ignore[arg-type]
             own_grid=ridge.own_grid,
@@ -182,10 +185,11 @@ class Ridge(Fit, frozen=True):
             ols_gcv=float(self.ols_gcv),
             dependence=math.nan if self.dependence is None else self.dependence,
         )
-        return RidgeFit(
+        parts = RidgeParts(
             layout=self.layout.restore(),
             counts=self.rows.restore(),
             estimate=self.estimate.restore(m),
             error=float(self.error),
             ridge=ridge,
         )
+        return RidgeFit(parts)

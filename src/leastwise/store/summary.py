@@ -10,6 +10,7 @@ from leastwise.design import layout as design
 from leastwise.passes.folds import FoldPlan, LabelledFolds, RandomFolds
 from leastwise.passes.grams import Grams
 from leastwise.results import summary as results
+from leastwise.results.parts import parts_of
 from leastwise.store.layout import Layout
 from leastwise.store.records import Record, require
 from leastwise.store.sums import Gram, Rows
@@ -25,12 +26,12 @@ class Summary(Record, frozen=True):
 
     @staticmethod
     def of(summary: results.Summary) -> Summary:
-        grams = summary.grams
+        grams = parts_of(summary).grams
         return Summary(
             layout=Layout.of(grams.layout),
             rows=Rows.of(grams.counts),
             grams={fold: Gram.of(gram) for fold, gram in grams.by_fold.items()},
-            folds=_folds_record(summary.folds),
+            folds=_folds_record(parts_of(summary).folds),
         )
 
     def restore(self) -> results.Summary:
@@ -40,7 +41,7 @@ class Summary(Record, frozen=True):
         by_fold = {fold: gram.restore(self.layout.width) for fold, gram in self.grams.items()}
         counts = self.rows.restore()
         require(counts.used == sum(gram.n for gram in by_fold.values()), "counts of rows")
-        return results.Summary(Grams(layout, by_fold, counts), self._plan())
+        return results.Summary(results.SummaryParts(Grams(layout, by_fold, counts), self._plan()))
 
     def _plan(self) -> FoldPlan | None:
         if isinstance(self.folds, int):

@@ -17,6 +17,7 @@ from leastwise.inference.survey import Survey, only_column
 from leastwise.present.plots.style import BLUE, GREY, INK, ORANGE, VERMILION, legend, prepared, text
 from leastwise.results.checks import Checks
 from leastwise.results.fit import Fit
+from leastwise.results.parts import parts_of
 
 
 def _survey(fit: Fit, data: Any, y: Any) -> Survey:
@@ -27,8 +28,10 @@ def _points(ax: Axes, fit: Fit, x: Any, y: Any) -> None:
     count = len(x)
     size, opacity = (24, 0.85) if count < 100 else (14, 0.55) if count < 1000 else (7, 0.3)
     ax.scatter(x, y, s=size, color=BLUE, alpha=opacity, linewidths=0, rasterized=count > 500)
-    if count < fit.counts.used:
-        ax.set_title(f"a sample and the extremes\nof {fit.counts.used:,} rows", loc="right", fontsize="x-small")
+    if count < parts_of(fit).counts.used:
+        ax.set_title(
+            f"a sample and the extremes\nof {parts_of(fit).counts.used:,} rows", loc="right", fontsize="x-small"
+        )
 
 
 def _trend(ax: Axes, x: Floats, y: Floats) -> None:
@@ -68,21 +71,21 @@ def _name_rows(ax: Axes, rows: Columns, chosen: Any, x: Floats, y: Floats) -> No
 
 def fit_line(fit: Fit, data: Any, y: Any = None, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
     """For a model of one column: the rows, the fitted line or curve, its bands, and the residuals if they are few."""
-    column = only_column(fit.layout)
+    column = only_column(parts_of(fit).layout)
     if column is None:
         raise LeastwiseError("fit_line needs a model of one numeric column. For others, use plots.observed.")
     survey = _survey(fit, data, y)
     rows = survey.shown()
-    is_date = fit.layout.inputs[column] == "date"
+    is_date = parts_of(fit).layout.inputs[column] == "date"
 
     def on_axis(values: Floats) -> Any:
         return (values * 86_400e6).astype("M8[us]") if is_date else values
 
     ax = prepared(ax, "The fitted line", text(column), text(fit.response))
     x, grid = on_axis(rows["x"]), on_axis(np.linspace(rows["x"].min(), rows["x"].max(), 200))
-    new = grid if fit.layout.spec.form == "array" else {column: grid}
+    new = grid if parts_of(fit).layout.spec.form == "array" else {column: grid}
     bands = []
-    if not fit.layout.spec.roles.weights and not survey.is_binary:
+    if not parts_of(fit).layout.spec.roles.weights and not survey.is_binary:
         bands.append(("prediction", ORANGE, 0.16))
     if not survey.plan.penalised:
         bands.append(("confidence", VERMILION, 0.28))
@@ -135,7 +138,7 @@ def residuals(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> 
 
 def qq(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
     """Sorted residuals against normal quantiles. Normal residuals follow the line."""
-    sums, n = _survey(fit, data, y).sums, fit.counts.used
+    sums, n = _survey(fit, data, y).sums, parts_of(fit).counts.used
     values = np.sort(sums["sample"].columns["scaled"])
     shares = (np.arange(len(values)) + 0.5) / len(values)
     if len(values) < n:  # the tails' ranks are known exactly
@@ -154,7 +157,7 @@ def qq(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
 
 def scale_location(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
     """The size of the residuals against fitted values. A slope in the trend means unequal variance."""
-    survey, key = _survey(fit, data, y), "standardized" if fit.estimate.ldl else "scaled"
+    survey, key = _survey(fit, data, y), "standardized" if parts_of(fit).estimate.ldl else "scaled"
     rows, sample = survey.shown(), survey.sums["sample"].columns
     ax = prepared(ax, "Scale-location", f"fitted {text(fit.response)}", "√|standardised residual|")
     _points(ax, fit, rows["fitted"], np.sqrt(np.abs(rows[key])))
@@ -165,7 +168,7 @@ def scale_location(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None
 
 def leverage(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
     """Standardised residuals against leverage. CodedDataset beyond the dashed curves steer the fit."""
-    if not fit.estimate.ldl:
+    if not parts_of(fit).estimate.ldl:
         raise LeastwiseError(
             "With more columns than rows every row has high leverage. See fit.influence(data) instead."
         )
@@ -176,7 +179,7 @@ def leverage(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> A
     ax.set(xlim=(0, 1.08 * rows["leverage"].max() or 1), ylim=ax.get_ylim())
     ax.locator_params(axis="x", nbins=5)
     h = np.linspace(0, min(ax.get_xlim()[1], 1), 200)[1:]
-    edge = np.sqrt(0.5 * fit.estimate.rank * (1 - h) / h)
+    edge = np.sqrt(0.5 * parts_of(fit).estimate.rank * (1 - h) / h)
     if edge[-1] < np.abs(ax.get_ylim()).max():
         ax.plot(
             [*h, np.nan, *h], [*edge, np.nan, *-edge], "--", color=VERMILION, linewidth=1, label="Cook's distance 0.5"

@@ -16,6 +16,7 @@ from leastwise.present.plots.style import BLUE, GREEN, GREY, INK, ORANGE, SERIES
 from leastwise.results.fit import Fit
 from leastwise.results.markup import number
 from leastwise.results.ols import OLSFit
+from leastwise.results.parts import parts_of
 from leastwise.results.ridge import RidgeFit
 
 if TYPE_CHECKING:
@@ -49,9 +50,9 @@ def coefficients(
     With `standardize`, each is the change in y for one standard deviation of its term, so that they compare.
     Large factors are left out, and so are coefficients that have no meaning by themselves.
     """
-    columns = selection.strongest(fit, Structure(fit.layout), most)
+    columns = selection.strongest(fit, Structure(parts_of(fit).layout), most)
     shown = selection.positions(fit, columns)
-    sizes = fit.estimate.moments.sd[columns] if standardize else 1.0
+    sizes = parts_of(fit).estimate.moments.sd[columns] if standardize else 1.0
     slopes = len(fit.terms) - 1 if fit.constant_term else len(fit.terms)
     places = -np.arange(len(shown))
     title = "Coefficients" if len(shown) == slopes else f"{len(shown)} of {slopes:,} coefficients"
@@ -75,9 +76,9 @@ def ridge_path(fit: Fit, *, ax: Axes | None = None) -> Axes:
     """Each standardised slope against alpha. The strongest are named."""
     fit = _ridge(fit)
     columns, coef = fit.path_columns()
-    alphas, names = fit.path["alpha"], fit.layout.names[1:]
+    alphas, names = fit.path["alpha"], parts_of(fit).layout.names[1:]
     ax, order = _over_alpha(ax, "Ridge path", f"change in {text(fit.response, 20)} per SD", alphas)
-    columns, coef = columns[columns > 0], (coef * fit.estimate.moments.sd[columns])[order][:, columns > 0]
+    columns, coef = columns[columns > 0], (coef * parts_of(fit).estimate.moments.sd[columns])[order][:, columns > 0]
     ranked = np.argsort(-np.abs(coef).max(axis=0, initial=0.0), kind="stable")
     rest = [np.column_stack([alphas[order], coef[:, k]]) for k in ranked[len(SERIES) - 1 :]]
     ax.add_collection(LineCollection(rest, colors=GREY, linewidths=0.6, alpha=0.5, rasterized=len(rest) > 50))

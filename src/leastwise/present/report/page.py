@@ -32,6 +32,7 @@ from leastwise.results.document import Document
 from leastwise.results.fit import Fit
 from leastwise.results.markup import p_value
 from leastwise.results.ols import OLSFit
+from leastwise.results.parts import parts_of
 from leastwise.results.ridge import RidgeFit
 from leastwise.results.table import Table
 from leastwise.sources.files import Files
@@ -84,7 +85,7 @@ def write_report(fit: Fit, data: Any, y: Any, weights: Any, path: FilePath, chec
 def _source(fit: Fit, files: Files | None) -> str:
     """File names without their folders, which are nobody else's business."""
     names = f" from {listing((os.path.basename(file.name) for file in files.files), 3)}" if files else ""
-    return counted(fit.counts.used, "row") + names
+    return counted(parts_of(fit).counts.used, "row") + names
 
 
 def _tables(fit: Fit) -> Iterator[tuple[str, str]]:
@@ -105,11 +106,11 @@ def _tables(fit: Fit) -> Iterator[tuple[str, str]]:
 
 
 def _plots(fit: Fit, checks: Checks) -> Iterator[tuple[str, Callable[..., Any]]]:
-    if only_column(fit.layout):
+    if only_column(parts_of(fit).layout):
         yield "The rows, and the line through them.", partial(row_plots.fit_line, fit, checks)
     else:
         yield "The nearer the rows lie to the diagonal, the better the fit.", partial(row_plots.observed, fit, checks)
-    slopes = selection.strongest(fit, Structure(fit.layout), _PLOTTED_TERMS)
+    slopes = selection.strongest(fit, Structure(parts_of(fit).layout), _PLOTTED_TERMS)
     if len(slopes) > 1:
         caption = "Each coefficient times the standard deviation (SD) of its column, so that their sizes compare."
         yield caption, partial(term_plots.coefficients, fit, most=_PLOTTED_TERMS)
@@ -125,7 +126,7 @@ def _plots(fit: Fit, checks: Checks) -> Iterator[tuple[str, Callable[..., Any]]]
         )
         yield "Normal residuals would follow the line.", partial(row_plots.qq, fit, checks)
         yield "An even spread would give a flat trend.", partial(row_plots.scale_location, fit, checks)
-    if fit.estimate.ldl:
+    if parts_of(fit).estimate.ldl:
         yield (
             "CodedDataset far to the right and far from zero steer the fit most.",
             partial(row_plots.leverage, fit, checks),

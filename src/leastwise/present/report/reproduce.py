@@ -11,6 +11,7 @@ from typing import Any
 
 from leastwise.results.fit import Fit
 from leastwise.results.ols import OLSFit
+from leastwise.results.parts import parts_of
 from leastwise.results.ridge import RidgeFit
 from leastwise.sources.files import Files
 from leastwise.sources.options import ends_with
@@ -19,7 +20,7 @@ _MOST_NAMES = 20
 
 
 def python_call(fit: Fit, files: Files | None) -> str:
-    spec = fit.layout.spec
+    spec = parts_of(fit).layout.spec
     has_formula = spec.form == "formula"
     rows = "data" if has_formula else "X, y"
     lines = ["import leastwise as lw", ""]
@@ -28,7 +29,12 @@ def python_call(fit: Fit, files: Files | None) -> str:
     arguments = [repr(fit.formula), rows] if has_formula else [rows]
     arguments += [f"{key}={value}" for key, value in _keywords(fit)]
     call = f"fit = lw.{'ols' if isinstance(fit, OLSFit) else 'ridge'}({', '.join(arguments)})"
-    if isinstance(fit, OLSFit) and fit.held_out and fit.held_out.method == "kfold" and not spec.roles.folds:
+    if (
+        isinstance(fit, OLSFit)
+        and (held_out := parts_of(fit).held_out)
+        and held_out.method == "kfold"
+        and not spec.roles.folds
+    ):
         call += "  # add seed= if you gave one"
     weights = ", weights=weights" if spec.roles.weights and spec.roles.weights.is_given else ""
     return "\n".join([*lines, call, f"fit.report({rows}, 'report.html'{weights})"])
@@ -61,7 +67,7 @@ def _read_call(files: Files) -> str:
 
 
 def _keywords(fit: Fit) -> Iterator[tuple[str, str]]:
-    spec = fit.layout.spec
+    spec = parts_of(fit).layout.spec
     for key, role in {"weights": spec.roles.weights, "cluster": spec.roles.clusters, "folds": spec.roles.folds}.items():
         if role:
             yield key, key if role.is_given else repr(role.column)
@@ -71,8 +77,8 @@ def _keywords(fit: Fit) -> Iterator[tuple[str, str]]:
     }
     if isinstance(fit, OLSFit):
         chosen |= {"cov": (fit.cov, "classical"), "sigma2": (fit.sigma2, None)}
-        if fit.held_out and not spec.roles.folds:
-            chosen["cv"] = ("loo" if fit.held_out.method == "loo" else fit.held_out.folds, None)
+        if (held_out := parts_of(fit).held_out) and not spec.roles.folds:
+            chosen["cv"] = ("loo" if held_out.method == "loo" else held_out.folds, None)
     elif isinstance(fit, RidgeFit):
         chosen |= _ridge_choices(fit)
     yield from ((key, repr(value)) for key, (value, default) in chosen.items() if value != default)
@@ -80,8 +86,8 @@ def _keywords(fit: Fit) -> Iterator[tuple[str, str]]:
 
 def _ridge_choices(fit: RidgeFit) -> dict[str, tuple[Any, Any]]:
     """Each keyword's value and its default."""
-    ridge = fit.ridge
-    names = fit.layout.names
+    ridge = parts_of(fit).ridge
+    names = parts_of(fit).layout.names
     alpha: Any = fit.alpha
     if ridge.is_tuned and ridge.curve:
         alpha = None if ridge.own_grid else ridge.curve.alphas.tolist()
