@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from leastwise import options
-from leastwise.errors import LeastwiseError, option, quoted
+from leastwise.errors import LeastwiseError, option
 from leastwise.estimators.estimate import Estimate
+from leastwise.estimators.held_out import held_out_error, require_fold_labels
 from leastwise.estimators.ols import least_squares
 from leastwise.estimators.ridge import fitting
-from leastwise.estimators.ridge.reading import Reading
-from leastwise.estimators.ridge.untuned import held_out_error
+from leastwise.estimators.validation.reading import read_folds
+from leastwise.estimators.validation.splits import FoldGrams
 from leastwise.inference.covariances.base import Covariance
 from leastwise.inference.covariances.classical import Classical, KnownVariance
 from leastwise.inference.covariances.kinds import meats_for
@@ -23,8 +23,6 @@ from leastwise.inference.ridge import RidgeParts
 from leastwise.passes import guards
 from leastwise.passes.binding import Extras, for_fitting
 from leastwise.passes.dataset import CodedDataset, Dataset
-from leastwise.passes.folds import FoldPlan, LabelledFolds
-from leastwise.passes.grams import Grams
 from leastwise.results.ols import OLSFit
 from leastwise.results.parts import parts_of
 from leastwise.results.ridge import RidgeFit
@@ -64,29 +62,30 @@ def ols(
     """
     model, data = _paired(formula, data, X, y)
     cov = options.checked_cov(cov, cluster, sigma2)
-    search = options.ols_search(cv, folds, seed)
+    scheme = options.scheme(cv, folds, seed, names=["loo"])
     extras = Extras(weights=weights, weight_kind=weight_kind, cluster=cluster, folds=folds)
     rows = _dataset(model, data, extras, intercept=intercept)
     if cov != "classical":
         _require_second_pass(rows, option("cov", cov))
-    if search.method == "loo":
-        _require_second_pass(rows, option("cv", "loo"))
+    if scheme and scheme.rereads_rows:
+        _require_second_pass(rows, option("cv", cv))
     if rows is None:
-        search = options.for_summary(search, model)
-        reading = Reading.of(parts_of(model).grams.coded())
+        scheme = options.scheme_of_summary(scheme, model)
+        fold_grams = FoldGrams.of(parts_of(model).grams.coded())
     else:
-        reading = search.read(rows, exact=False)
+        fold_grams = read_folds(rows, scheme.fold_plan if scheme else None, exact=False)
     if folds is not None:
-        _require_fold_labels(reading.grams)
-    estimate, error, grams = least_squares(reading.grams, rows)
+        require_fold_labels(fold_grams.grams)
+    fitted = least_squares(fold_grams.grams, rows)
+    grams = fitted.grams
     parts = OLSParts(
         layout=grams.layout,
         counts=grams.counts,
-        estimate=estimate,
-        error=error,
+        estimate=fitted.estimate,
+        error=fitted.error,
         log_weight=grams.total.log_weight,
-        covariance=_covariance(estimate, rows.under(grams.layout) if rows else None, cov, sigma2),
-        held_out=held_out_error(estimate, reading, rows, search) if search.method else None,
+        covariance=_covariance(fitted.estimate, rows.under(grams.layout) if rows else None, cov, sigma2),
+        held_out=held_out_error(fitted.estimate, fold_grams, rows, scheme) if scheme else None,
         grams=grams.before_coding,
     )
     return OLSFit(parts)
@@ -123,26 +122,26 @@ def ridge(
     seed: of the shuffle that deals rows to folds.
     """
     model, data = _paired(formula, data, X, y)
-    search = options.ridge_search(alpha, cv, folds, rule, seed)
+    search = options.search(alpha, cv, folds, rule, seed)
     guards.check_sparse(model)
     rows = _dataset(model, data, Extras(weights=weights, weight_kind=weight_kind, folds=folds), intercept=intercept)
     penalty_for = partial(
         options.penalty, standardize=standardize, penalize_intercept=penalize_intercept, unpenalized=unpenalized
     )
-    if search.method == "loo":
-        _require_second_pass(rows, option("cv", "loo"))
+    if search.scheme and search.scheme.rereads_rows:
+        _require_second_pass(rows, option("cv", cv))
     if rows:
-        fitted = fitting.fit(rows, search, penalty_for)
+        fitted = fitting.from_rows(rows, search, penalty_for)
     else:
-        reading = Reading.of(parts_of(model).grams.coded())
-        fitted = fitting.from_grams(reading, None, options.for_summary(search, model), penalty_for(reading.grams))
+        summed = parts_of(model).grams.coded()
+        fitted = fitting.from_grams(summed, options.search_of_summary(search, model), penalty_for(summed))
     grams = fitted.grams
     parts = RidgeParts(
         layout=grams.layout,
         counts=grams.counts,
-        estimate=fitted.estimate,
+        estimate=fitted.solution.estimate,
         error=fitted.error,
-        ridge=fitted.ridge,
+        ridge=fitted.solution,
         grams=grams.before_coding,
     )
     return RidgeFit(parts)
@@ -169,11 +168,7 @@ def summarize(
     after: an earlier summary to add these rows to, dealing folds on from where it stopped.
     """
     model, data = _paired(formula, data, X, y)
-    plan: FoldPlan | None = None
-    if folds is not None:
-        plan = LabelledFolds()
-    elif cv is not None:
-        plan = replace(options.dealer(cv, seed), dealt=after.n if after else 0)
+    plan = options.fold_plan(cv, folds, seed, dealt=after.n if after else 0)
     rows = for_fitting(model, data, Extras(weights=weights, weight_kind=weight_kind, folds=folds), intercept=intercept)
     summary = Summary(SummaryParts(rows.grams(exact=True, folds=plan, more_to_come=True), plan))
     return after + summary if after else summary
@@ -183,8 +178,11 @@ def _paired(formula: Any, data: Any, X: Any, y: Any) -> tuple[Any, Any]:
     """A formula and its data, or X and y, whether they came by position or by name."""
     if (formula is None) == (X is None) or (data is not None and y is not None):
         raise LeastwiseError("Give a formula and data, or X and y.")
-    model, data = formula if X is None else X, data if y is None else y
-    return (model, adopted(data)) if isinstance(model, str) else (adopted(model), data)
+    model = formula if X is None else X
+    data = data if y is None else y
+    if isinstance(model, str):
+        return model, adopted(data)
+    return adopted(model), data
 
 
 def _dataset(model: Any, data: Any, extras: Extras, *, intercept: bool) -> Dataset | None:
@@ -213,15 +211,3 @@ def _require_second_pass(rows: Dataset | None, feature: str) -> None:
         raise LeastwiseError(f"{feature} needs the rows themselves, and a summary holds none. Fit from the data.")
     if rows.source.once:
         raise one_pass_only(feature)
-
-
-def _require_fold_labels(grams: Grams) -> None:
-    """Measuring least squares must not change it, as dropping the rows without a fold would."""
-    roles = grams.layout.spec.roles
-    assert roles.folds
-    needed_anyway = grams.layout.with_roles(replace(roles, folds=None)).needs(with_response=True)
-    if roles.folds.column in grams.counts.missing and roles.folds.column not in needed_anyway:
-        raise LeastwiseError(
-            f"Some rows have no label in {quoted(roles.folds.column)}, so the fit and its held-out error would be of "
-            "different rows. Give every row a label, or leave those rows out."
-        )

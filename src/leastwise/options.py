@@ -12,17 +12,22 @@ import numpy as np
 
 from leastwise.design.roles import Role, Roles
 from leastwise.errors import LeastwiseError, one_of, option, quoted, unknown
-from leastwise.estimators.ridge.fitting import Search
 from leastwise.estimators.ridge.spectrum import Penalty
+from leastwise.estimators.validation.curve import Rule
+from leastwise.estimators.validation.schemes import GCV, EarlierFolds, KFold, LeaveOneOut, Scheme
+from leastwise.estimators.validation.search import Search
+from leastwise.estimators.validation.validator import FEWEST_UNITS
 from leastwise.inference.covariances.kinds import meats_for
 from leastwise.passes import guards
-from leastwise.passes.folds import RandomFolds
+from leastwise.passes.folds import FoldPlan, LabelledFolds, RandomFolds
 from leastwise.passes.grams import Grams
 from leastwise.results.parts import parts_of
 from leastwise.results.ridge import checked_grid
 from leastwise.results.summary import Summary
 
 DEFAULT_FOLDS = 10
+_SEEDS = 2**63
+_SCHEMES: dict[str, Scheme] = {"loo": LeaveOneOut(), "gcv": GCV()}
 
 
 def checked_cov(cov: str | None, cluster: Any, sigma2: float | None) -> str:
@@ -46,59 +51,60 @@ def checked_cov(cov: str | None, cluster: Any, sigma2: float | None) -> str:
     return cov
 
 
-def ridge_search(alpha: Any, cv: int | str | None, folds: Any, rule: str, seed: int) -> Search:
-    one_of("rule", rule, ("min", "1se"))
+def search(alpha: Any, cv: int | str | None, folds: Any, rule: str, seed: int) -> Search:
+    """A number for alpha is measured only if that is asked for."""
+    one_of("rule", rule, [known.value for known in Rule])
     grid = None if alpha is None else checked_grid(alpha)
-    methods = ("loo", "gcv")
     if grid is not None and np.ndim(alpha) == 0:
-        return replace(_measurement(cv, folds, seed, methods), alpha=float(grid[0]), rule=rule)
-    search = _measurement(DEFAULT_FOLDS if cv is None else cv, folds, seed, methods)
-    return replace(search, alpha=None, grid=grid, rule=rule)
+        return Search(alpha=float(grid[0]), scheme=scheme(cv, folds, seed), rule=Rule(rule))
+    return Search(grid=grid, scheme=scheme(DEFAULT_FOLDS if cv is None else cv, folds, seed), rule=Rule(rule))
 
 
-def ols_search(cv: int | str | None, folds: Any, seed: int) -> Search:
-    """Least squares is measured as ridge at alpha 0."""
-    return _measurement(cv, folds, seed, ("loo",))
-
-
-def _measurement(cv: int | str | None, folds: Any, seed: int, methods: Sequence[str]) -> Search:
-    unmeasured = Search(alpha=0.0, grid=None, method=None, dealer=None, rule="min")
+def scheme(cv: int | str | None, folds: Any, seed: int, names: Sequence[str] = tuple(_SCHEMES)) -> Scheme | None:
+    """`names` are the words that cv may be."""
     if isinstance(cv, str):
-        one_of("cv, if not a number of folds,", cv, methods)
+        one_of("cv, if not a number of folds,", cv, names)
         if folds is not None:
             raise LeastwiseError(f"{option('cv', cv)} uses no folds. Give either cv or folds.")
-        return replace(unmeasured, method=cv)
+        return _SCHEMES[cv]
+    plan = fold_plan(cv, folds, seed)
+    return KFold(plan) if plan else None
+
+
+def fold_plan(cv: Any, folds: Any, seed: Any, dealt: int = 0) -> FoldPlan | None:
+    """`dealt` rows came before these."""
     if folds is not None:
-        return replace(unmeasured, method="kfold")
-    if cv is not None:
-        return replace(unmeasured, method="kfold", dealer=dealer(cv, seed))
-    return unmeasured
-
-
-def for_summary(search: Search, summary: Summary) -> Search:
-    """A summary's folds were made with it. A search takes those, or GCV; a measurement must name their number."""
-    if search.dealer is None:
-        return search
-    if search.alpha is None:
-        return replace(search, dealer=None, method="kfold" if parts_of(summary).folds else "gcv")
-    asked = search.dealer.count
-    parts = parts_of(summary)
-    if not parts.folds:
-        raise LeastwiseError(
-            f"This summary kept no folds apart, so none can be held out. Make it with lw.summarize(..., cv={asked})."
-        )
-    count = parts.folds.count if isinstance(parts.folds, RandomFolds) else len(parts.grams.by_fold)
-    if asked != count:
-        raise LeastwiseError(f"cv is {asked}, and this summary was made with {count} folds. Give cv={count}.")
-    return replace(search, dealer=None)
-
-
-def dealer(cv: Any, seed: Any) -> RandomFolds:
-    if not isinstance(cv, Integral) or not 2 <= int(cv) <= guards.MAX_FOLDS:
+        return LabelledFolds()
+    if cv is None:
+        return None
+    if not isinstance(cv, Integral) or not FEWEST_UNITS <= int(cv) <= guards.MAX_FOLDS:
         raise LeastwiseError(f'cv is {quoted(cv)}. Give from 2 to {guards.MAX_FOLDS:,} folds, or "loo".')
     if not isinstance(seed, Integral):
         raise LeastwiseError(f"seed is {quoted(seed)}. Give a whole number.")
-    return RandomFolds(int(cv), int(seed) % 2**63)
+    return RandomFolds(int(cv), int(seed) % _SEEDS, dealt)
+
+
+def search_of_summary(asked: Search, summary: Summary) -> Search:
+    """A summary's folds were made with it. Tuning takes those, however many were asked for, or else GCV."""
+    if asked.alpha is None and isinstance(asked.scheme, KFold):
+        return replace(asked, scheme=KFold(EarlierFolds()) if parts_of(summary).folds else GCV())
+    return replace(asked, scheme=scheme_of_summary(asked.scheme, summary))
+
+
+def scheme_of_summary(asked: Scheme | None, summary: Summary) -> Scheme | None:
+    """To measure one model on a summary's folds, cv must name their number."""
+    if asked is None or not isinstance(asked.fold_plan, RandomFolds):
+        return asked
+    wanted = asked.fold_plan.count
+    parts = parts_of(summary)
+    if not parts.folds:
+        raise LeastwiseError(
+            f"This summary kept no folds apart, so none can be held out. Make it with lw.summarize(..., cv={wanted})."
+        )
+    count = parts.folds.count if isinstance(parts.folds, RandomFolds) else len(parts.grams.by_fold)
+    if wanted != count:
+        raise LeastwiseError(f"cv is {wanted}, and this summary was made with {count} folds. Give cv={count}.")
+    return KFold(EarlierFolds())
 
 
 def penalty(

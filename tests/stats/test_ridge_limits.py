@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 
 import leastwise as lw
-from leastwise.estimators.ridge import reading
+from leastwise.estimators.validation import reading
 from leastwise.results.parts import parts_of
 from tests.support import close, mixed_frame, naive_cv, sample
 

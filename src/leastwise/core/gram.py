@@ -17,6 +17,7 @@ from leastwise.core.tile_ops import SIDE
 # Each kernel's error in gram[i, j], as a multiple of sqrt(gram[i, i] * gram[j, j]).
 FAST_NOISE = 2.0**-51
 EXACT_NOISE = 2.0**-98
+FLOAT64_CANCELLATION = 1e4  # a sum whose terms exceed it by more than this is formed in double-double
 _ORDINARY = 2.0**100  # magnitudes between this and its inverse need no scaling
 _FLOAT64_EPSILON = 2.0**-52
 _ROUNDING_OF_SPREAD = 1e-3  # the most of a column's standard deviation that is ever called rounding
@@ -121,6 +122,12 @@ class Gram:
         """sum(w * (z @ b)**2) for each row b of `mix`, and the error of each."""
         products = (mix @ self.products.symmetrised()).hi
         return np.maximum((products * mix.hi).sum(axis=1), 0.0), np.square(mix.hi) @ np.square(self.error)
+
+    def exact_squared_norms(self, mix: DD) -> tuple[Floats, Floats]:
+        """Likewise, but summed in double-double to the end, which a close fit needs."""
+        terms = (mix @ self.products.symmetrised()) * mix
+        squares = terms @ DD.of(np.ones((mix.hi.shape[1], 1)))
+        return np.maximum(squares.hi[:, 0], 0.0), np.square(mix.hi) @ np.square(self.error)
 
     def take(self, columns: Ints) -> Gram:
         """The Gram of these columns, 0 first. Column -1 stands for one that is zero in every row."""

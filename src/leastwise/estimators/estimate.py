@@ -1,4 +1,4 @@
-"""A fitted plane, least squares or ridge, and what it says about blocks of rows."""
+"""A fitted plane, least squares or penalised, and what it says about blocks of rows."""
 
 from __future__ import annotations
 
@@ -10,20 +10,23 @@ import numpy as np
 
 from leastwise.core.block import Block
 from leastwise.core.dd import DD
-from leastwise.core.gram import Coordinates, Moments, project
+from leastwise.core.gram import FLOAT64_CANCELLATION, Coordinates, Moments, project
 from leastwise.core.jit import Bools, Floats
 from leastwise.core.ldl import LDL
+from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE, SLOPES, X_COLUMNS
 from leastwise.sources.columns import EPSILON
 
-_FLOAT64_AMPLIFICATION = 1e4  # whitening that magnifies rounding more than this is done in double-double
+_NO_DF = 1e-9  # effective residual degrees of freedom under which there are none
+_RELATION_SLACK = 1e-9  # of a column's size, by which a row may always miss a relation among the columns
+_RELATION_ROUNDINGS = 16  # and this many times the rounding of its values besides
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Estimate:
     """`slopes` (of [1 X]), `rss` and `tss` are in `coordinates`; `coef` is in the user's units.
 
-    `n` counts rows, or sums frequency weights. `rank` is the degrees of freedom used, effective ones for
-    ridge. `ldl` is the factor of X'WX plus any penalty; ridge on more columns than rows has none.
+    `n` counts rows, or sums frequency weights. `rank` is the degrees of freedom used, effective ones for ridge.
+    `epsilons` is the share of each column's size that is rounding. `ldl` is kept unless the estimate `is_wide`.
     """
 
     coordinates: Coordinates
@@ -34,8 +37,19 @@ class Estimate:
     n: int
     rank: float
     moments: Moments
-    precision: Floats
+    epsilons: Floats
     ldl: LDL | None
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether it was fitted from the rows, which its columns outnumber, so that no X'WX was formed."""
+        return self.ldl is None
+
+    @property
+    def factor(self) -> LDL:
+        """Of X'WX plus any penalty. A wide estimate has none."""
+        assert self.ldl
+        return self.ldl
 
     @property
     def df_resid(self) -> float:
@@ -44,13 +58,26 @@ class Estimate:
     @property
     def variance(self) -> float:
         """The residual mean square, scaled."""
-        return self.rss / self.df_resid if self.df_resid > 1e-9 else np.nan
+        return self.rss / self.df_resid if self.df_resid > _NO_DF else np.nan
+
+    @property
+    def scaled_weight(self) -> float:
+        """W, the total weight, in `coordinates`."""
+        return float(self.coordinates.weighed(self.moments.weight))
+
+    @property
+    def gcv(self) -> float:
+        """(RSS / W) / (df_resid / n)^2, scaled."""
+        if self.df_resid <= 0:
+            return np.nan
+        return self.rss / self.scaled_weight * (self.n / self.df_resid) ** 2
 
     @cached_property
     def constant_column(self) -> int | None:
         """The first column of X that has one value, other than zero, in every row."""
-        low = self.moments.low[1:-1]
-        is_constant = (low == self.moments.high[1:-1]) & (low != 0) & (self.moments.sd[1:-1] == 0)
+        moments = self.moments
+        low = moments.low[X_COLUMNS]
+        is_constant = (low == moments.high[X_COLUMNS]) & (low != 0) & (moments.sd[X_COLUMNS] == 0)
         return int(is_constant.argmax()) + 1 if is_constant.any() else None
 
     @property
@@ -58,12 +85,12 @@ class Estimate:
         """What R-squared divides by, scaled: `tss`, but always about the mean where a column is constant."""
         if self.constant_column is None:
             return self.tss
-        return float((self.moments.sd[-1] * self.coordinates.residual_scale) ** 2 * self.moments.weight)
+        return float((self.moments.sd[RESPONSE] * self.coordinates.residual_scale) ** 2 * self.moments.weight)
 
     @property
     def is_constant(self) -> bool:
         """Whether y varies by no more than its own rounding."""
-        rounding = self.precision[-1] * self.moments.mean[-1] * self.coordinates.residual_scale
+        rounding = self.epsilons[RESPONSE] * self.moments.mean[RESPONSE] * self.coordinates.residual_scale
         return bool(self.variation <= rounding**2 * self.moments.weight)
 
     def unscaled(self, squares: Any) -> Any:
@@ -77,10 +104,7 @@ class Estimate:
 
     def fitted(self, block: Block) -> Floats:
         """In the user's units. As everywhere below, the block may or may not end in y."""
-        y_origin, y_scale = self.coordinates.origin[-1], self.coordinates.scale[-1]
-        slopes = self.slopes[None].copy()
-        slopes[:, :1] = slopes[:, :1] + y_origin * y_scale
-        fitted: Floats = self.combined(block, slopes)[:, 0] / y_scale
+        fitted: Floats = self.combined(block, self._fitted_mix)[:, 0] / self.coordinates.scale[RESPONSE]
         return fitted
 
     def residuals(self, block: Block) -> Floats:
@@ -90,53 +114,70 @@ class Estimate:
 
     def whitened(self, block: Block) -> Floats:
         """q, (n, rank), with q q' = x (X'WX + penalty)^-1 x'."""
-        whitener, in_float64 = self._whitener
-        return self._shifted(block) @ whitener.hi.T if in_float64 else self.combined(block, whitener)
+        if self._whitens_in_float64:
+            return self._shifted(block) @ self.whitener.hi.T
+        return self.combined(block, self.whitener)
 
     def combined(self, block: Block, mix: DD) -> Floats:
         """z @ mix.T, (n, k), formed in double-double. `mix` has a column for each of [1 X]."""
-        padding = ((0, 0), (0, block.m - len(self.coef)))
-        padded = DD(np.pad(mix.hi, padding), np.pad(mix.lo, padding))
-        return project(block, self.coordinates.take(slice(block.m)), padded)
+        m = block.m
+        if m > len(self.coef):
+            none_of_y = np.zeros((len(mix.hi), 1))
+            mix = DD(np.hstack([mix.hi, none_of_y]), np.hstack([mix.lo, none_of_y]))
+        return project(block, self.coordinates.take(slice(m)), mix)
 
-    @property
+    @cached_property
     def whitener(self) -> DD:
         """U, (rank, m - 1), with q = z @ U.T."""
-        return self._whitener[0]
+        return self.factor.whitener()
 
     def unanswerable(self, block: Block) -> Bools:
         """Rows that break a dependence among the training columns, so that the fit cannot speak for them."""
-        aliased = np.flatnonzero(np.isnan(self.coef[1:])) + 1
-        if not len(aliased) or not self.ldl:
+        aliased = np.flatnonzero(np.isnan(self.coef[SLOPES])) + 1
+        if not len(aliased) or self.is_wide:
             return np.zeros(block.n, dtype=np.bool_)
-        relations, place = self.ldl.basis[aliased, :-1], self.coordinates
-        size = np.abs(self._shifted(block)) + (self.moments.sd * place.scale)[:-1]
-        rounding = 16 * np.maximum(self.precision, EPSILON * (self.precision > 0))[:-1]
-        allowed = 1e-9 * size + rounding * (size + np.abs(place.origin * place.scale)[:-1])
-        broken = np.abs(self.combined(block, relations)) > allowed @ np.abs(relations.hi.T)
-        return np.asarray(broken.any(axis=1))
+        relations = self.factor.basis[aliased, PREDICTORS]
+        coordinates = self.coordinates
+        size = np.abs(self._shifted(block)) + (self.moments.sd * coordinates.scale)[PREDICTORS]
+        unshifted_size = size + np.abs(coordinates.origin * coordinates.scale)[PREDICTORS]
+        epsilons = np.where(self.epsilons > 0, np.maximum(self.epsilons, EPSILON), 0.0)[PREDICTORS]
+        allowed = _RELATION_SLACK * size + _RELATION_ROUNDINGS * epsilons * unshifted_size
+        is_broken = np.abs(self.combined(block, relations)) > allowed @ np.abs(relations.hi.T)
+        return np.asarray(is_broken.any(axis=1))
 
     def far_outside(self, block: Block) -> Bools:
         """(n, columns): further from the training range than that range is wide."""
-        low, high, start = self.moments.low, self.moments.high, 1
-        found = [np.zeros((block.n, 0), dtype=np.bool_)]
-        for panel in block.parts:
-            span = slice(start, start := start + panel.hi.shape[1])
-            values, width = block.picked(panel.hi), high[span] - low[span]
-            found.append((values < low[span] - width) | (values > high[span] + width))
-        return np.hstack(found)
+        by_part = [np.zeros((block.n, 0), dtype=np.bool_)]
+        start = X_COLUMNS.start
+        for part in block.parts:
+            span = slice(start, start + part.hi.shape[1])
+            low = self.moments.low[span]
+            high = self.moments.high[span]
+            width = high - low
+            values = block.picked(part.hi)
+            by_part.append((values < low - width) | (values > high + width))
+            start = span.stop
+        return np.hstack(by_part)
 
     @cached_property
-    def _whitener(self) -> tuple[DD, bool]:
-        assert self.ldl
-        whitener, place, moments = self.ldl.whitener(), self.coordinates, self.moments
-        norms = np.hypot(moments.sd, moments.mean - place.origin) * place.scale
-        amplification = np.abs(whitener.hi) @ norms[:-1] * (np.sqrt(moments.weight) * place.weight_scale)
-        return whitener, bool(amplification.max(initial=0.0) < _FLOAT64_AMPLIFICATION)
+    def _fitted_mix(self) -> DD:
+        """(1, m - 1): the slopes, with y's origin added back."""
+        mix = self.slopes[None].copy()
+        mix[:, ONES] = mix[:, ONES] + self.coordinates.origin[RESPONSE] * self.coordinates.scale[RESPONSE]
+        return mix
+
+    @cached_property
+    def _whitens_in_float64(self) -> bool:
+        coordinates = self.coordinates
+        moments = self.moments
+        sizes = np.hypot(moments.sd, moments.mean - coordinates.origin) * coordinates.scale
+        root_weight = np.sqrt(moments.weight) * coordinates.weight_scale
+        cancellation = np.abs(self.whitener.hi) @ sizes[PREDICTORS] * root_weight
+        return bool(cancellation.max(initial=0.0) < FLOAT64_CANCELLATION)
 
     def _shifted(self, block: Block) -> Floats:
-        place = self.coordinates.take(slice(block.m))
-        return block.shifted(place.origin, place.scale)[:, : len(self.coef)]
+        coordinates = self.coordinates.take(slice(block.m))
+        return block.shifted(coordinates.origin, coordinates.scale)[:, : len(self.coef)]
 
 
 @dataclass(frozen=True)

@@ -2,48 +2,77 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from functools import partial
+
 import numpy as np
 
 from leastwise.core import solve
 from leastwise.core.dd import DD
-from leastwise.core.gram import Coordinates, cross_products
+from leastwise.core.gram import Coordinates, Moments, cross_products
+from leastwise.core.ldl import LDL
+from leastwise.core.numbering import PREDICTORS, RESPONSE, SLOPES
+from leastwise.estimators.blocks import OverBlocks, over_blocks
 from leastwise.estimators.estimate import Estimate
-from leastwise.passes.dataset import CodedDataset, Dataset
+from leastwise.passes.dataset import Dataset
 from leastwise.passes.first_pass import is_small
 from leastwise.passes.grams import Grams
 
-_LAST_DIGITS = 1e-15
+_LAST_DIGITS = 1e-15  # the relative error allowed where a second pass costs next to nothing
 
 
-def least_squares(grams: Grams, rows: Dataset | None) -> tuple[Estimate, float, Grams]:
-    """The estimate, its relative error, and the grams that it rests on. Without `rows` there is no second pass."""
-    gram, intercept = grams.total, grams.layout.spec.has_intercept
+@dataclass(frozen=True, eq=False, slots=True)
+class LeastSquares:
+    """The estimate, its relative error, and the Grams that it rests on: exact ones, if the first would not do."""
+
+    estimate: Estimate
+    error: float
+    grams: Grams
+
+
+def least_squares(grams: Grams, rows: Dataset | None) -> LeastSquares:
+    """Solves X'WX b = X'Wy. Without `rows` there is no second pass."""
+    gram = grams.total
+    has_intercept = grams.layout.spec.has_intercept
     moments = gram.moments()
-    problem = solve.pose(gram, moments, grams.epsilons, intercept, centred=intercept)
-    exact = problem.is_exact
-    tolerance = _LAST_DIGITS if exact and is_small(gram.n, len(gram.low)) else solve.TOLERANCE
+    problem = solve.pose(gram, moments, grams.epsilons, intercept=has_intercept, centred=has_intercept)
+    tolerance = _LAST_DIGITS if problem.is_exact and is_small(gram.n, len(gram.low)) else solve.TOLERANCE
     solution = solve.solve(problem, tolerance)
     if solution.error > tolerance and (rows is None or rows.source.once):
         solution = solve.settled(solution)
     elif solution.error > tolerance and rows is not None:
-        if exact or solution.doubt <= solve.TOLERANCE:
-            solution = solve.refine(problem, solution, _rereader(rows.under(grams.layout)))
-        if not exact and solution.error > solve.TOLERANCE:
+        # Refining a fast Gram repairs y's remainder alone, so doubt about the predictors needs the exact one.
+        if problem.is_exact or solution.doubt <= solve.TOLERANCE:
+            solution = solve.refine(problem, solution, partial(_reread, over_blocks(rows.under(grams.layout))))
+        if not problem.is_exact and solution.error > solve.TOLERANCE:
             return least_squares(rows.grams(exact=True).coded(), rows)
-    factor = solution.ldl
-    kept, rss, effects = factor.kept, float(factor.pivots[-1]), factor.effects[1:]
-    coef = np.where(kept, factor.slopes() * factor.units(), np.nan)
-    slopes = DD(0.0 - factor.basis.hi[-1, :-1], 0.0 - factor.basis.lo[-1, :-1])
-    n, rank = grams.n, np.count_nonzero(kept)
-    tss = rss + float(effects @ effects)
-    estimate = Estimate(factor.coordinates, slopes, coef, rss, tss, n, float(rank), moments, grams.epsilons, factor)
-    return estimate, solution.error, grams
+    return LeastSquares(_estimate(solution.ldl, grams, moments), solution.error, grams)
 
 
-def _rereader(rows: CodedDataset) -> solve.Reread:
-    def reread(coordinates: Coordinates, mix: DD) -> DD:
-        products = rows.reduce(lambda piece: cross_products(piece.block, coordinates, mix) if piece.block.n else None)
-        assert products
-        return products
+def is_unique(ols: Estimate, grams: Grams) -> bool:
+    """Whether the rows are more than least squares needs to pass through them all."""
+    return ols.df_resid > 0 and ols.rank < grams.total.n
 
-    return reread
+
+def _estimate(factor: LDL, grams: Grams, moments: Moments) -> Estimate:
+    kept = factor.kept
+    rss = float(factor.pivots[RESPONSE])
+    effects = factor.effects[SLOPES]
+    of_y = factor.basis[RESPONSE, PREDICTORS]
+    return Estimate(
+        coordinates=factor.coordinates,
+        slopes=DD(0.0 - of_y.hi, 0.0 - of_y.lo),  # never a negative zero
+        coef=np.where(kept, factor.slopes() * factor.units(), np.nan),
+        rss=rss,
+        tss=rss + float(effects @ effects),
+        n=grams.n,
+        rank=float(np.count_nonzero(kept)),
+        moments=moments,
+        epsilons=grams.epsilons,
+        ldl=factor,
+    )
+
+
+def _reread(over: OverBlocks, coordinates: Coordinates, mix: DD) -> DD:
+    products: DD = over(partial(cross_products, coordinates=coordinates, mix=mix))
+    return products

@@ -35,7 +35,7 @@ class Relations:
         rows = ldl.basis[aliased, PREDICTORS]
         unit = coordinates.scale * np.sqrt(moments.weight) * coordinates.weight_scale
         norms = (np.hypot(moments.sd, moments.mean - coordinates.origin) * unit)[PREDICTORS]
-        rounding = (np.hypot(moments.sd, moments.mean) * unit * estimate.precision)[PREDICTORS]
+        rounding = (np.hypot(moments.sd, moments.mean) * unit * estimate.epsilons)[PREDICTORS]
         # Rounding leaves a relation a remainder of this norm, and its regression on column j is the noise there.
         remainders = np.abs(rows.hi) @ (rounding + np.sqrt(EXACT_NOISE) * norms)
         noise = 2 * remainders[:, None] * np.sqrt(ldl.variances)

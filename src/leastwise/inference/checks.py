@@ -93,7 +93,7 @@ def is_perfect(estimate: Estimate) -> bool:
     """Whether the residuals are no more than the rounding of y, or of the arithmetic."""
     moments = estimate.moments
     size = np.hypot(moments.mean[-1], moments.sd[-1]) * estimate.coordinates.residual_scale
-    rounding = min(estimate.precision[-1], EPSILON) / 2 * size
+    rounding = min(estimate.epsilons[-1], EPSILON) / 2 * size
     return bool(estimate.rss <= max(_PERFECT * estimate.variation, rounding**2 * moments.weight))
 
 

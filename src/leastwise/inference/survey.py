@@ -282,7 +282,7 @@ def _sizes(estimate: Estimate, plan: Plan, scaled: _Residuals, leverage: Floats)
 
 def _comparable(estimate: Estimate, plan: Plan) -> Bools:
     """Which of [1 X] the variance is regressed on, when some terms are thin."""
-    comparable = estimate.moments.varies(estimate.precision)[:-1]
+    comparable = estimate.moments.varies(estimate.epsilons)[:-1]
     comparable[np.concatenate([term.columns for term in plan.thin])] = False
     return comparable
 

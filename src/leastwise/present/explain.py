@@ -176,7 +176,7 @@ class _Work:
         fit = self.fit
         if not isinstance(fit, RidgeFit):
             return np.zeros(len(self.columns))
-        return parts_of(fit).ridge.penalty.scales(self.moments, parts_of(fit).estimate.precision)[self.columns] ** 2
+        return parts_of(fit).ridge.penalty.scales(self.moments, parts_of(fit).estimate.epsilons)[self.columns] ** 2
 
     def penalty(self) -> Iterator[Part]:
         fit = self.fit

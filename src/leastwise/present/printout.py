@@ -6,6 +6,7 @@ import math
 
 from leastwise.design.structure import PlacedTerm, Structure
 from leastwise.errors import counted, in_syntax
+from leastwise.estimators.validation.curve import Rule
 from leastwise.inference.checks import is_perfect
 from leastwise.present import selection
 from leastwise.results.comparison import cluster_name, held_out_error
@@ -117,7 +118,7 @@ def _ridge_method(fit: RidgeFit) -> str:
         if fit.is_held_out:
             return f"{scope}. Held-out error is by {fit.error_method}."
         return f"{scope}. GCV, generalised cross-validation, is a formula on the training rows."
-    if parts_of(fit).ridge.rule == "1se":
+    if parts_of(fit).ridge.selection.rule is Rule.ONE_SE:
         choice = f"as the largest within one standard error of the best ({number(fit.alpha_min or 0)})"
     else:
         choice = f"for the least error (the one-standard-error rule gives {number(fit.alpha_1se or 0)})"

@@ -14,6 +14,7 @@ from leastwise.core.block import Block
 from leastwise.core.jit import Floats, Ints
 from leastwise.design.structure import Structure
 from leastwise.errors import LeastwiseError, listing, one_of
+from leastwise.estimators.validation.schemes import LeaveOneOut
 from leastwise.inference.covariances.classical import KnownVariance
 from leastwise.inference.covariances.sandwich import Sandwich
 from leastwise.inference.distributions import critical, two_sided
@@ -180,7 +181,7 @@ class OLSFit(Fit):
         """How `mse` was measured, in words; None if it was not."""
         if not self._parts.held_out:
             return None
-        if self._parts.held_out.method == "loo":
+        if isinstance(self._parts.held_out.scheme, LeaveOneOut):
             return "leave-one-out cross-validation"
         return f"{self._parts.held_out.folds:,}-fold cross-validation"
 

@@ -11,21 +11,18 @@ from typing import Any
 import numpy as np
 
 from leastwise.core.block import Block
-from leastwise.core.gram import Coordinates
 from leastwise.core.jit import Floats, Ints
 from leastwise.errors import LeastwiseError, listing, quoted
-from leastwise.estimators.ridge import fitting, tradeoff
-from leastwise.estimators.ridge.curve import Curve, error_df
-from leastwise.estimators.ridge.path import Path, path
+from leastwise.estimators.ridge import tradeoff
 from leastwise.estimators.ridge.spectrum import Spectrum
+from leastwise.estimators.validation.curve import Rule
+from leastwise.estimators.validation.schemes import GCV, LeaveOneOut
 from leastwise.inference.ridge import RidgeParts
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.results.fit import Fit
 from leastwise.results.markup import number
 from leastwise.results.table import Table
 from leastwise.results.verdict import Contest, verdict, without_held_out_error
-
-_FEW_DF = 1e-2  # residual degrees of freedom under which n - df has lost digits
 
 
 class BiasVariance(Table):
@@ -48,7 +45,7 @@ class RidgeFit(Fit):
     @property
     def alpha(self) -> float:
         """The penalty, in sum(w * residual**2) + alpha * sum(b**2)."""
-        return self._parts.ridge.alpha
+        return self._parts.ridge.selection.alpha
 
     @property
     def standardize(self) -> bool:
@@ -58,83 +55,67 @@ class RidgeFit(Fit):
     @property
     def df(self) -> float:
         """The effective degrees of freedom, not counting an unpenalised intercept."""
-        return self._parts.estimate.rank - self._parts.ridge.penalty.centred
+        return self._parts.ridge.df
 
     @property
     def alpha_min(self) -> float | None:
         """The alpha of least error; None if alpha was given."""
-        return self._chosen("min")
+        return self._parts.ridge.selection.alpha_by(Rule.MIN)
 
     @property
     def alpha_1se(self) -> float | None:
         """The largest alpha within one standard error of the least; None if alpha was given."""
-        return self._chosen("1se")
-
-    def _chosen(self, rule: str) -> float | None:
-        curve = self._search_curve
-        return float(curve.alphas[curve.chosen(rule)]) if curve else None
-
-    @property
-    def _search_curve(self) -> Curve | None:
-        return self._parts.ridge.curve if self._parts.ridge.is_tuned else None
+        return self._parts.ridge.selection.alpha_by(Rule.ONE_SE)
 
     def _in_y_units(self, mse: Any) -> Any:
         scale = self._parts.estimate.coordinates.scale[-1]
         with np.errstate(over="ignore"):
             return mse / scale / scale
 
-    def _df_at(self, alphas: Floats) -> Floats:
-        return np.asarray(
-            self._spectrum.kept(alphas).sum(axis=0) + (self._spectrum.free - self._parts.ridge.penalty.centred)
-        )
-
     @cached_property
     def cv(self) -> Table | None:
         """A Table of `alpha`, `mse` (pooled over all held-out rows), its `se`, and `df`; None if alpha was given."""
-        curve = self._search_curve
+        curve = self._parts.ridge.selection.search_curve
         if curve is None:
             return None
         mse, se = self._in_y_units(curve.mse), self._in_y_units(curve.se)
-        return Table({"alpha": curve.alphas, "mse": mse, "se": se, "df": self._df_at(curve.alphas)})
+        return Table({"alpha": curve.alphas, "mse": mse, "se": se, "df": self._parts.ridge.df_at(curve.alphas)})
 
     @property
     def mse(self) -> float:
         """The mean squared error at `alpha`, by the method that `error_method` names: held out, or else GCV."""
-        curve = self._parts.ridge.curve
-        return float(self._in_y_units(curve.mse[curve.chosen(self._parts.ridge.rule)] if curve else self._gcv()))
-
-    def _gcv(self) -> float:
-        estimate = self._parts.estimate
-        if estimate.df_resid > _FEW_DF or not self.alpha:
-            return fitting.gcv(estimate)
-        weight = float(estimate.coordinates.weighed(estimate.moments.weight))
-        return float(self._spectrum.gcv(self.n, weight, np.array([self.alpha]))[0])
+        curve = self._parts.ridge.selection.curve
+        return float(
+            self._in_y_units(
+                curve.mse[curve.chosen(self._parts.ridge.selection.rule)] if curve else self._parts.ridge.gcv
+            )
+        )
 
     @property
     def ols_mse(self) -> float:
         """The same for least squares, on the same folds. NaN where that has no unique fit."""
-        curve = self._parts.ridge.curve
+        curve = self._parts.ridge.selection.curve
         return float(self._in_y_units(curve.ols_mse if curve else self._parts.ridge.ols_gcv))
 
     @property
     def error_method(self) -> str:
         """How `mse` was found."""
-        curve = self._parts.ridge.curve
-        if curve is None or curve.method == "gcv":
+        curve = self._parts.ridge.selection.curve
+        if curve is None or isinstance(curve.scheme, GCV):
             return "generalised cross-validation (GCV)"
-        if curve.method == "loo":
+        if isinstance(curve.scheme, LeaveOneOut):
             return "leave-one-out cross-validation"
         return f"{curve.folds}-fold cross-validation"
 
     @property
     def is_held_out(self) -> bool:
         """Whether `mse` was measured on rows left out of the fit. GCV is not: it is a formula on the training rows."""
-        return self._parts.ridge.curve is not None and self._parts.ridge.curve.method != "gcv"
+        return self._parts.ridge.selection.is_held_out
 
     @property
     def rows_are_dependent(self) -> bool:
         """Whether the folds separate neighbouring rows whose residuals are alike, so that `mse` may be too hopeful."""
-        return self._parts.ridge.dependence > 0
+        return self._parts.ridge.selection.dependence > 0
 
     @property
     def error_label(self) -> str:
@@ -144,15 +125,15 @@ class RidgeFit(Fit):
     @property
     def ols_coef(self) -> Floats | None:
         """The least squares coefficients, or None when there are too few rows for them."""
-        return None if self._parts.ridge.ols is None else self._by_term(self._parts.ridge.ols)
+        return None if self._parts.ridge.ols_coef is None else self._by_term(self._parts.ridge.ols_coef)
 
     @property
     def verdict(self) -> str:
         """Ridge against least squares on held-out rows, in words; or why there is no verdict, and how to get one."""
-        curve = self._parts.ridge.curve
+        curve = self._parts.ridge.selection.curve
         if curve is None or not self.is_held_out:
-            return without_held_out_error(has_ols=self._parts.ridge.ols is not None)
-        chosen = curve.chosen(self._parts.ridge.rule)
+            return without_held_out_error(has_ols=self._parts.ridge.ols_coef is not None)
+        chosen = curve.chosen(self._parts.ridge.selection.rule)
         contest = Contest(
             alpha=self.alpha,
             ridge=float(curve.mse[chosen]),
@@ -161,30 +142,16 @@ class RidgeFit(Fit):
             errors=(self.mse, self.ols_mse),
             folds=curve.folds,
             wins=None if curve.wins is None else int(curve.wins[chosen]),
-            dependence=self._parts.ridge.dependence,
+            dependence=self._parts.ridge.selection.dependence,
             rows=self._parts.counts.read,
         )
         return verdict(contest)
 
-    @cached_property
-    def _tall_path(self) -> Path:
-        assert self._parts.ridge.gram
-        return path(self._parts.ridge.gram, self._parts.estimate.precision, self._parts.ridge.penalty)
-
-    @property
-    def _spectrum(self) -> Spectrum:
-        return self._parts.ridge.wide.spectrum if self._parts.ridge.wide else self._tall_path.spectrum
-
-    @property
-    def _alphas(self) -> Floats:
-        source = self._search_curve or self._parts.ridge.wide
-        return source.alphas if source else self._spectrum.grid(self.n)
-
     def path_columns(self) -> tuple[Ints, Floats]:
         """The path's column numbers, the intercept being 0, and its (alphas, columns) coefficients."""
-        wide = self._parts.ridge.wide
-        columns = np.array(wide.columns) if wide else np.arange(len(self._names))
-        coef = wide.coef if wide else self._tall_path.coefficients(self._alphas)
+        path = self._parts.ridge.coefficient_path()
+        columns = path.columns
+        coef = path.coef
         return (columns, coef) if self.has_intercept else (columns[1:], coef[:, 1:])
 
     @cached_property
@@ -193,7 +160,10 @@ class RidgeFit(Fit):
         called alpha or df). With more columns than rows, it has the 1,000 strongest terms."""
         columns, coef = self.path_columns()
         names = (f"`{name}`" if (name := self._names[k]) in ("alpha", "df") else name for k in columns)
-        return Table({"alpha": self._alphas, "df": self._df_at(self._alphas)} | dict(zip(names, coef.T, strict=True)))
+        return Table(
+            {"alpha": self._parts.ridge.alphas, "df": self._parts.ridge.df_at(self._parts.ridge.alphas)}
+            | dict(zip(names, coef.T, strict=True))
+        )
 
     def table(self) -> Table:
         """The coefficients beside those of least squares."""
@@ -211,10 +181,10 @@ class RidgeFit(Fit):
         from least squares unless given. With no more rows than columns both must be given, and from 100
         columns the training `data` (and `y`) too.
         """
-        spectrum = self._spectrum
+        spectrum = self._parts.ridge.spectrum
         estimate = self._parts.estimate
         spare = self.n - spectrum.free - len(spectrum.values)
-        if (spare <= 0 or self._parts.ridge.wide) and (coef is None or sigma2 is None):
+        if (spare <= 0 or not self._parts.ridge.keeps_design) and (coef is None or sigma2 is None):
             raise LeastwiseError(
                 "Bias and variance cannot be estimated with as many columns as rows (p >= n): the data cannot tell "
                 "signal from noise. Use fit.cv for the total error, or give the true coef and sigma2."
@@ -226,9 +196,15 @@ class RidgeFit(Fit):
         truth = None
         if coef is not None:
             spectrum, truth = self._true_signal(coef, data, y)
-        grid = self._alphas if alphas is None else checked_grid(alphas)
+        grid = self._parts.ridge.alphas if alphas is None else checked_grid(alphas)
         parts = estimate.unscaled(tradeoff.decompose(spectrum, grid, self.n, noise, truth)) / estimate.moments.weight
-        columns = {"alpha": grid, "df": self._df_at(grid), "bias2": parts[0], "variance": parts[1], "noise": parts[2]}
+        columns = {
+            "alpha": grid,
+            "df": self._parts.ridge.df_at(grid),
+            "bias2": parts[0],
+            "variance": parts[1],
+            "noise": parts[2],
+        }
         assumptions = (
             "This assumes that the linear model is true, with independent errors of equal variance, "
             "and predicts at the training rows."
@@ -249,20 +225,17 @@ class RidgeFit(Fit):
                 f"coef needs {len(self.terms)} finite numbers, one for each of: {listing(self.terms)}."
             )
         true = true.astype(np.float64) if self.has_intercept else np.append(0.0, true)
-        if not self._parts.ridge.wide:
-            return self._spectrum, self._tall_path.projector @ _scaled(true, self._tall_path.coordinates)
+        if self._parts.ridge.keeps_design:
+            return self._parts.ridge.true_signal(true, None)
         if data is None:
             raise LeastwiseError(
                 "A fit on more columns than rows keeps no design. Pass the training rows as data= (and y=)."
             )
-        whole = fitting.gathered(
-            self.training_rows(data, y), self._parts.estimate.precision, self._parts.ridge.penalty
-        )[0]
-        return whole.spectrum, whole.signal_of(_scaled(true, whole.training.matrix.coordinates))
+        return self._parts.ridge.true_signal(true, self.training_rows(data, y))
 
     def folds(self, data: Any, y: Any = None, *, weights: Any = None) -> Ints:
         """The default fold, from 0, that each training row was dealt to; -1 for a row that was not used."""
-        if self._parts.ridge.dealer is None:
+        if self._parts.ridge.selection.random_folds is None:
             raise LeastwiseError(
                 "This fit dealt no folds. Only one with a number for cv, or tuned by default, deals any."
             )
@@ -271,24 +244,25 @@ class RidgeFit(Fit):
         if len(used) != self._parts.counts.used or used[-1] >= self._parts.counts.read:
             raise LeastwiseError("This is not the data that the model was fitted on. Give the training rows.")
         labels = np.full(self._parts.counts.read, -1)
-        labels[used] = self._parts.ridge.dealer.deal(0, len(used))
+        labels[used] = self._parts.ridge.selection.random_folds.deal(0, len(used))
         return labels
 
     def _with_leverage(self, rows: CodedDataset) -> Iterator[tuple[Piece, Floats]]:
-        if not self._parts.ridge.wide:
-            return super()._with_leverage(rows)
-        whole, pieces = fitting.gathered(rows, self._parts.estimate.precision, self._parts.ridge.penalty)
-        squares = (1 - whole.left_out(np.array([self.alpha]))[1][:, 0]) / whole.training.matrix.weights
-        return zip(pieces, np.split(squares, np.cumsum([piece.block.n for piece in pieces])), strict=False)
+        return self._parts.ridge.whitened_squares(rows)
 
     def _own_notes(self) -> Iterator[str]:
-        curve = self._search_curve
+        curve = self._parts.ridge.selection.search_curve
         moments = self._parts.estimate.moments
-        if curve and not self._parts.ridge.own_grid and len(set(curve.alphas.tolist())) > 1:
+        if curve and not self._parts.ridge.selection.own_grid and len(set(curve.alphas.tolist())) > 1:
             if self.alpha_min and self.alpha_min in (curve.alphas.min(), curve.alphas.max()):
                 side = "lower" if self.alpha_min == curve.alphas.min() else "upper"
                 yield f"The best alpha is at the {side} edge of the grid given. Extend the grid, or leave alpha out."
-        elif curve and self._parts.ridge.own_grid and self.alpha_min == curve.alphas[-1] and len(self._spectrum.values):
+        elif (
+            curve
+            and self._parts.ridge.selection.own_grid
+            and self.alpha_min == curve.alphas[-1]
+            and len(self._parts.ridge.spectrum.values)
+        ):
             measure = "Held-out error" if self.is_held_out else "GCV"
             yield f"{measure} is least with the penalised slopes shrunk to nothing: they do not help to predict."
         if self.alpha and self._parts.ridge.penalty.centred:
@@ -302,29 +276,13 @@ class RidgeFit(Fit):
                 "Ridge is biased, so a confidence interval around it would not cover the truth. "
                 'Use kind="prediction", or lw.ols.'
             )
-        return (
-            float(error_df(self._spectrum, self.n, np.array([self.alpha]))[0])
-            if self.alpha
-            else self._parts.estimate.df_resid
-        )
+        return self._parts.ridge.interval_df
 
     def _noise(self) -> float:
-        """The residual mean square on effective degrees of freedom, which takes in the bias as well."""
-        estimate, wide = self._parts.estimate, self._parts.ridge.wide
-        if wide:
-            return wide.loo_mse * float(estimate.coordinates.weighed(estimate.moments.weight)) / self.n
-        return estimate.variance
+        return self._parts.ridge.noise
 
     def _mean_variance(self, block: Block) -> Floats:
-        if self._parts.ridge.wide:  # leave-one-out error already includes it, on average
-            return np.zeros(block.n)
-        return np.asarray(self._noise() * np.square(self._parts.estimate.whitened(block)).sum(axis=1))
-
-
-def _scaled(coef: Floats, place: Coordinates) -> Floats:
-    slopes: Floats = coef * place.scale[-1] / place.scale[:-1]
-    slopes[0] += (coef @ place.origin[:-1] - place.origin[-1]) * place.scale[-1]
-    return slopes
+        return self._parts.ridge.mean_variance(block)
 
 
 def checked_grid(alphas: Any) -> Floats:

@@ -21,7 +21,7 @@ class Contest:
     """Held-out errors on the same folds, in any one unit; `errors` has both in the user's.
 
     `gap_se` is the standard error of their difference, and `wins` the number of `folds` in which ridge's is the
-    lower; None for leave-one-out. `dependence` is as `stats.ridge.neighbours` finds it, and NaN if it is not known.
+    lower; None for leave-one-out. `dependence` is as `validation.neighbours` finds it, and NaN if it is not known.
     """
 
     alpha: float

@@ -81,7 +81,7 @@ class Estimate(Record, frozen=True):
             sd=Packed.of(moments.sd),
             low=Packed.of(moments.low),
             high=Packed.of(moments.high),
-            epsilon=Packed.of(estimate.precision),
+            epsilon=Packed.of(estimate.epsilons),
         )
         return Estimate(
             coef=numbers(estimate.coef),
@@ -114,7 +114,7 @@ class Estimate(Record, frozen=True):
             n=self.n,
             rank=self.rank,
             moments=moments,
-            precision=self.columns.epsilon.floats((m,), "epsilons"),
+            epsilons=self.columns.epsilon.floats((m,), "epsilons"),
             ldl=self.factor.restore(m) if self.factor else None,
         )
 

@@ -19,6 +19,7 @@ from leastwise.results.parts import parts_of
 from leastwise.store.estimate import Estimate, Fit
 from leastwise.store.layout import Layout
 from leastwise.store.records import Count, Number, Packed, Positive, Record, number, require
+from leastwise.store.schemes import method_of, scheme_of
 from leastwise.store.sums import Rows
 
 
@@ -70,12 +71,12 @@ class HeldOut(Record, frozen=True):
         return HeldOut(
             mse=number(error.mse),
             se=number(error.se),
-            method=error.method,  # type: ignore[arg-type]
+            method=method_of(error.scheme),  # type: ignore[arg-type]
             folds=int(error.folds),
         )
 
     def restore(self) -> held_out.HeldOut:
-        return held_out.HeldOut(mse=float(self.mse), se=float(self.se), method=self.method, folds=self.folds)
+        return held_out.HeldOut(mse=float(self.mse), se=float(self.se), scheme=scheme_of(self.method), folds=self.folds)
 
 
 class LeastSquares(Fit, frozen=True):

@@ -8,15 +8,20 @@ from typing import Annotated, Literal
 import msgspec
 import numpy as np
 
-from leastwise.estimators.ridge import curve, fitting, spectrum
+from leastwise.estimators import estimate as estimators
+from leastwise.estimators.ridge import spectrum
+from leastwise.estimators.ridge.solution import CoefficientPath, RidgeSolution, TallRidge, WideRidge
+from leastwise.estimators.validation import curve
+from leastwise.estimators.validation.search import Selection
 from leastwise.inference.ridge import RidgeParts
-from leastwise.passes import folds
+from leastwise.passes import folds as plans
 from leastwise.passes.guards import MAX_FOLDS
 from leastwise.results.parts import parts_of
 from leastwise.results.ridge import RidgeFit
 from leastwise.store.estimate import Estimate, Fit, NotNegative
 from leastwise.store.layout import Layout
 from leastwise.store.records import Count, Number, Packed, Record, number, numbers, require, vector
+from leastwise.store.schemes import Method, method_of, scheme_of
 from leastwise.store.sums import Gram, Rows
 
 
@@ -35,9 +40,9 @@ class RandomFolds(Record, frozen=True):
 
 
 class Curve(Record, frozen=True):
-    """The error by alpha, for y as the estimate scales it: see `stats.ridge.curve.Curve`."""
+    """The error by alpha, for y as the estimate scales it: see `estimators.validation.curve.Curve`."""
 
-    method: Literal["kfold", "loo", "gcv"]
+    method: Method
     folds: Count
     alphas: list[NotNegative]
     mse: list[Number]
@@ -49,7 +54,7 @@ class Curve(Record, frozen=True):
     @staticmethod
     def of(errors: curve.Curve) -> Curve:
         return Curve(
-            method=errors.method,  # type: ignore[arg-type]
+            method=method_of(errors.scheme),
             folds=int(errors.folds),
             alphas=errors.alphas.tolist(),
             mse=numbers(errors.mse),
@@ -59,13 +64,13 @@ class Curve(Record, frozen=True):
             wins=None if errors.wins is None else errors.wins.tolist(),
         )
 
-    def restore(self) -> curve.Curve:
+    def restore(self, random_folds: plans.RandomFolds | None) -> curve.Curve:
         count = len(self.alphas)
         mse = vector(self.mse, count, "curve")
         require(not np.isnan(mse).all(), "curve")
         require(self.wins is None or (len(self.wins) == count and max(self.wins) <= self.folds <= MAX_FOLDS), "curve")
         return curve.Curve(
-            method=self.method,
+            scheme=scheme_of(self.method, random_folds),
             folds=self.folds,
             alphas=np.array(self.alphas),
             mse=mse,
@@ -89,29 +94,27 @@ class Wide(Record, frozen=True):
     loo_mse: Number
 
     @staticmethod
-    def of(wide: fitting.WidePath) -> Wide:
+    def of(wide: WideRidge) -> Wide:
         return Wide(
             squared_values=Packed.of(wide.spectrum.values),
             signal=Packed.of(wide.spectrum.signal),
             free=int(wide.spectrum.free),
             rss=number(wide.spectrum.rss),
             alphas=wide.alphas.tolist(),
-            columns=tuple(map(int, wide.columns)),
-            path=Packed.of(wide.coef),
+            columns=tuple(map(int, wide.kept_path.columns)),
+            path=Packed.of(wide.kept_path.coef),
             loo_mse=number(wide.loo_mse),
         )
 
-    def restore(self, m: int) -> fitting.WidePath:
+    def restore_spectrum(self) -> spectrum.Spectrum:
         values = self.squared_values.floats((None,), "spectrum")
         signal = self.signal.floats(values.shape, "spectrum")
+        return spectrum.Spectrum(values=values, signal=signal, free=self.free, rss=float(self.rss))
+
+    def restore_path(self, m: int) -> CoefficientPath:
         require(self.alphas and self.columns and max(self.columns) < m - 1, "path")
-        return fitting.WidePath(
-            spectrum=spectrum.Spectrum(values=values, signal=signal, free=self.free, rss=float(self.rss)),
-            alphas=np.array(self.alphas),
-            columns=self.columns,
-            coef=self.path.floats((len(self.alphas), len(self.columns)), "path"),
-            loo_mse=float(self.loo_mse),
-        )
+        coef = self.path.floats((len(self.alphas), len(self.columns)), "path")
+        return CoefficientPath(np.array(self.alphas), np.array(self.columns), coef)
 
 
 class Ridge(Fit, frozen=True):
@@ -136,8 +139,10 @@ class Ridge(Fit, frozen=True):
     def of(fit: RidgeFit) -> Ridge:
         parts = parts_of(fit)
         ridge = parts.ridge
+        selection = ridge.selection
+        dealt = selection.random_folds
         penalty = Penalty(
-            alpha=float(ridge.alpha),
+            alpha=float(selection.alpha),
             standardize=ridge.penalty.standardize,
             penalize_intercept=ridge.penalty.penalize_intercept,
             unpenalized=ridge.penalty.unpenalized,
@@ -148,16 +153,16 @@ class Ridge(Fit, frozen=True):
             estimate=Estimate.of(parts.estimate),
             error=number(parts.error),
             penalty=penalty,
-            rule=ridge.rule,  # type: ignore[arg-type]
-            own_grid=ridge.own_grid,
+            rule=selection.rule.value,
+            own_grid=selection.own_grid,
             ols_gcv=number(ridge.ols_gcv),
-            random_folds=RandomFolds(folds=ridge.dealer.count, seed=ridge.dealer.seed) if ridge.dealer else None,
-            curve=Curve.of(ridge.curve) if ridge.curve else None,
-            gram=Gram.of(ridge.gram) if ridge.gram else None,
-            wide=Wide.of(ridge.wide) if ridge.wide else None,
-            ols_coef=None if ridge.ols is None else numbers(ridge.ols),
-            alpha_given=not ridge.is_tuned,
-            dependence=None if math.isnan(ridge.dependence) else ridge.dependence,
+            random_folds=RandomFolds(folds=dealt.count, seed=dealt.seed) if dealt else None,
+            curve=Curve.of(selection.curve) if selection.curve else None,
+            gram=Gram.of(ridge.gram) if isinstance(ridge, TallRidge) else None,
+            wide=Wide.of(ridge) if isinstance(ridge, WideRidge) else None,
+            ols_coef=None if ridge.ols_coef is None else numbers(ridge.ols_coef),
+            alpha_given=not selection.is_tuned,
+            dependence=None if math.isnan(selection.dependence) else selection.dependence,
         )
 
     def restore(self) -> RidgeFit:
@@ -165,31 +170,49 @@ class Ridge(Fit, frozen=True):
         require(self.layout.inputs, "inputs")
         require(bool(self.gram) == bool(self.estimate.factor) != bool(self.wide), "factor")
         require(all(column < m - 1 for column in self.penalty.unpenalized), "penalty")
+        estimate = self.estimate.restore(m)
+        parts = RidgeParts(
+            layout=self.layout.restore(),
+            counts=self.rows.restore(),
+            estimate=estimate,
+            error=float(self.error),
+            ridge=self._solution(estimate, m),
+        )
+        return RidgeFit(parts)
+
+    def _solution(self, estimate: estimators.Estimate, m: int) -> RidgeSolution:
         penalty = spectrum.Penalty(
             intercept=self.layout.intercept,
             standardize=self.penalty.standardize,
             penalize_intercept=self.penalty.penalize_intercept,
             unpenalized=self.penalty.unpenalized,
         )
-        ridge = fitting.Ridge(
+        if self.wide:
+            return WideRidge(
+                penalty=penalty,
+                selection=self._selection(),
+                estimate=estimate,
+                kept_spectrum=self.wide.restore_spectrum(),
+                kept_path=self.wide.restore_path(m),
+                loo_mse=float(self.wide.loo_mse),
+            )
+        assert self.gram
+        return TallRidge(
             penalty=penalty,
+            selection=self._selection(),
+            estimate=estimate,
+            ols_coef=None if self.ols_coef is None else vector(self.ols_coef, m - 1, "least squares coefficients"),
+            ols_gcv=float(self.ols_gcv),
+            gram=self.gram.restore(m),
+        )
+
+    def _selection(self) -> Selection:
+        dealt = plans.RandomFolds(self.random_folds.folds, self.random_folds.seed) if self.random_folds else None
+        return Selection(
             alpha=self.penalty.alpha,
             is_tuned=self.curve is not None and not self.alpha_given,
-            rule=self.rule,
+            rule=curve.Rule(self.rule),
             own_grid=self.own_grid,
-            dealer=folds.RandomFolds(self.random_folds.folds, self.random_folds.seed) if self.random_folds else None,
-            curve=self.curve.restore() if self.curve else None,
-            gram=self.gram.restore(m) if self.gram else None,
-            wide=self.wide.restore(m) if self.wide else None,
-            ols=None if self.ols_coef is None else vector(self.ols_coef, m - 1, "least squares coefficients"),
-            ols_gcv=float(self.ols_gcv),
+            curve=self.curve.restore(dealt) if self.curve else None,
             dependence=math.nan if self.dependence is None else self.dependence,
         )
-        parts = RidgeParts(
-            layout=self.layout.restore(),
-            counts=self.rows.restore(),
-            estimate=self.estimate.restore(m),
-            error=float(self.error),
-            ridge=ridge,
-        )
-        return RidgeFit(parts)

@@ -17,7 +17,8 @@ from leastwise.core.block import Block, DenseColumns
 from leastwise.core.dd import DD
 from leastwise.core.gram import EXACT_NOISE, Coordinates, cross_products, project
 from leastwise.core.jit import Floats, Ints
-from leastwise.estimators.ridge.matrix import STRIP, Matrix, Solved, Training, judged
+from leastwise.estimators.ridge.left_out import LeftOutRows
+from leastwise.estimators.ridge.matrix import STRIP, Solved, Training, WideMatrix, judged
 from leastwise.estimators.ridge.spectrum import Spectrum, out_of_range
 from leastwise.sources.columns import EPSILON
 from leastwise.threads import one_blas_thread, ordered_map
@@ -67,8 +68,8 @@ class Dual:
         error = EPSILON * math.hypot(*(roots * correction)) + EXACT_NOISE * math.hypot(*(roots * multipliers))
         return judged(training, slopes + step, float(weights @ np.square(residuals)), self.condition * error)
 
-    def path(self, alphas: Floats, columns: Ints) -> Floats:
-        """(alphas, columns + 1): the slopes of these columns, and last the sum of every slope times its origin."""
+    def path(self, alphas: Floats, columns: Ints) -> tuple[Floats, Floats]:
+        """The slopes of these columns, (alphas, columns); and by alpha, the sum of every slope times its origin."""
         training = self.training
         z = training.matrix.z
         coordinates = training.matrix.coordinates
@@ -79,7 +80,7 @@ class Dual:
         slopes = weighted.T @ (z[:, columns] * squared_stretch[columns])
         slopes[:, np.isin(columns, training.free_columns)] = free_slopes[np.isin(training.free_columns, columns)].T
         at_origin = (z[:, :-1] @ (squared_stretch * origin)) @ weighted + origin[training.free_columns] @ free_slopes
-        return np.column_stack([slopes, at_origin])
+        return slopes, at_origin
 
     def held_out_mse(self, alphas: Floats) -> Floats:
         """Over the rows that are not for training."""
@@ -90,13 +91,12 @@ class Dual:
         free_part = matrix.z[np.ix_(test, training.free_columns)] @ (self.free @ remainders[training.rows])
         return np.asarray(np.average(np.square(remainders[test] - free_part), axis=0, weights=matrix.weights[test]))
 
-    def left_out(self, alphas: Floats) -> tuple[Floats, Floats]:
-        """Each row's leave-one-out residual and its 1 - leverage, both (n, alphas)."""
+    def left_out(self, alphas: Floats) -> LeftOutRows:
         lost = self.spectrum.lost(alphas)
         rest = np.square(self.left) @ lost
         with np.errstate(invalid="ignore", divide="ignore"):
             residuals = self.left @ (lost * self.spectrum.signal[:, None]) / rest
-        return residuals / self._roots[:, None], rest
+        return LeftOutRows(residuals / self._roots[:, None], rest)
 
     def signal_of(self, slopes: Floats) -> Floats:
         return self.left.T @ (self._roots * (self.training.matrix.z[:, :-1] @ slopes))
@@ -127,7 +127,7 @@ class _WithMultipliers:
     unit: float
 
     @staticmethod
-    def of(matrix: Matrix, multipliers: Floats) -> _WithMultipliers:
+    def of(matrix: WideMatrix, multipliers: Floats) -> _WithMultipliers:
         unit = math.ldexp(1.0, math.frexp(np.abs(multipliers).max())[1])
         ends = np.cumsum([block.n for block in matrix.blocks])
         blocks = []

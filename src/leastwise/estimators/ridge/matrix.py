@@ -21,7 +21,7 @@ _CANCELLING_VARIANCE = 1e-1  # beside the mean square: under this the variance i
 
 
 @dataclass(frozen=True, eq=False)
-class Matrix:
+class WideMatrix:
     """`z` is [1 X y] in `coordinates`, rounded to float64, and `weights` are scaled. `blocks` hold the same rows."""
 
     blocks: list[Block]
@@ -30,7 +30,7 @@ class Matrix:
     coordinates: Coordinates
     low: Floats
     high: Floats
-    precision: Floats
+    epsilons: Floats
 
     @property
     def every_row(self) -> Bools:
@@ -95,7 +95,7 @@ def strips(columns: Ints) -> list[Ints]:
     return [columns[start : start + STRIP] for start in range(0, len(columns), STRIP)]
 
 
-def gather(blocks: list[Block], precision: Floats, penalty: Penalty) -> Matrix:
+def gather(blocks: list[Block], epsilons: Floats, penalty: Penalty) -> WideMatrix:
     blocks = [block for block in blocks if block.n]
     ranges = np.array(list(ordered_map(Block.ranges, blocks)))
     low = ranges[:, 0].min(axis=0)
@@ -110,7 +110,9 @@ def gather(blocks: list[Block], precision: Floats, penalty: Penalty) -> Matrix:
 
     list(ordered_map(fill, range(len(blocks))))
     weights = coordinates.weighed(np.concatenate([block.picked_weights() for block in blocks]))
-    return Matrix(blocks=blocks, z=z, weights=weights, coordinates=coordinates, low=low, high=high, precision=precision)
+    return WideMatrix(
+        blocks=blocks, z=z, weights=weights, coordinates=coordinates, low=low, high=high, epsilons=epsilons
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +123,7 @@ class Training:
     `free_columns`, and for a column that gets no coefficient.
     """
 
-    matrix: Matrix
+    matrix: WideMatrix
     penalty: Penalty
     rows: Bools
     moments: Moments
@@ -129,11 +131,11 @@ class Training:
     free_columns: Ints
 
     @staticmethod
-    def of(matrix: Matrix, penalty: Penalty, rows: Bools) -> Training:
+    def of(matrix: WideMatrix, penalty: Penalty, rows: Bools) -> Training:
         coordinates = matrix.coordinates
         moments = matrix.moments(rows)
-        scales = penalty.scales(moments, matrix.precision) * coordinates.scale[:-1] * coordinates.weight_scale
-        is_usable = moments.varies(matrix.precision)
+        scales = penalty.scales(moments, matrix.epsilons) * coordinates.scale[:-1] * coordinates.weight_scale
+        is_usable = moments.varies(matrix.epsilons)
         if not penalty.centred:
             is_usable |= moments.mean != 0
         is_free = (scales == 0) & is_usable[:-1]

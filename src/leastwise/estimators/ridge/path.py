@@ -10,13 +10,14 @@ import numpy as np
 from leastwise.core import solve
 from leastwise.core.block import Block
 from leastwise.core.dd import DD
-from leastwise.core.gram import Coordinates, Gram, project
+from leastwise.core.gram import FLOAT64_CANCELLATION, Coordinates, Gram, project
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.ldl import Elimination, Problem, square_root
+from leastwise.estimators.path_solver import SolvedPath
 from leastwise.estimators.ridge.cholesky import pivoted_cholesky
 from leastwise.estimators.ridge.spectrum import Penalty, Spectrum, svd
+from leastwise.estimators.units import user_units
 
-FLOAT64_CANCELLATION = 1e4  # a sum whose terms exceed it by more than this is formed in double-double
 _PIVOT_FROM = 1e3  # columns that cancel or differ in size by more than this are eliminated strongest first
 _REFINEMENTS = 2
 
@@ -46,7 +47,7 @@ class Root:
 
 
 @dataclass(frozen=True, eq=False)
-class Path:
+class RidgePath(SolvedPath):
     """The scaled slopes of [1 X] at any alpha: base + components @ (signal * kept share).
 
     z @ components are the columns of U, and z @ free an orthonormal basis of the unpenalised columns.
@@ -68,6 +69,13 @@ class Path:
     @property
     def coordinates(self) -> Coordinates:
         return self.problem.coordinates
+
+    @property
+    def rank(self) -> int:
+        return self.spectrum.free + len(self.spectrum.values)
+
+    def default_grid(self, n: int) -> Floats:
+        return self.spectrum.grid(n)
 
     def slopes(self, alphas: Floats) -> Floats:
         """(alphas, columns)."""
@@ -118,26 +126,12 @@ class Path:
         return self._remainders.hi.T @ self._rotation
 
 
-def user_units(slopes: Floats, coordinates: Coordinates) -> Floats:
-    coef: Floats = slopes * (coordinates.scale[:-1] / coordinates.scale[-1])
-    coef[..., 0] += coordinates.origin[-1] - coef @ coordinates.origin[:-1]
-    return coef
-
-
-def exact_user_units(slopes: DD, coordinates: Coordinates) -> DD:
-    """The same for one set of slopes, in double-double: far from the origin, the intercept is a small difference."""
-    coef: DD = slopes * (coordinates.scale[:-1] / coordinates.scale[-1])
-    at_origin = coef[None] @ DD.of(coordinates.origin[:-1, None])
-    coef[0] = coef[0] + coordinates.origin[-1] - at_origin[0, 0]
-    return coef
-
-
-def posed(gram: Gram, precision: Floats, penalty: Penalty) -> tuple[Problem, Floats]:
+def posed(gram: Gram, epsilons: Floats, penalty: Penalty) -> tuple[Problem, Floats]:
     """The problem, and the penalty scales in its coordinates."""
     moments = gram.moments()
-    problem = solve.pose(gram, moments, precision, penalty.intercept, penalty.centred)
+    problem = solve.pose(gram, moments, epsilons, intercept=penalty.intercept, centred=penalty.centred)
     coordinates = problem.coordinates
-    return problem, penalty.scales(moments, precision) * coordinates.scale[:-1] * coordinates.weight_scale
+    return problem, penalty.scales(moments, epsilons) * coordinates.scale[:-1] * coordinates.weight_scale
 
 
 def _root(problem: Problem, scales: Floats) -> Root:
@@ -158,9 +152,9 @@ def _root(problem: Problem, scales: Floats) -> Root:
     return Root.of(problem, np.concatenate([free, cholesky.in_order(penalised), y]))
 
 
-def path(gram: Gram, precision: Floats, penalty: Penalty) -> Path:
+def path(gram: Gram, epsilons: Floats, penalty: Penalty) -> RidgePath:
     """O(m^3): factor with the free columns first, then take the SVD of the penalised block of the root."""
-    problem, scales = posed(gram, precision, penalty)
+    problem, scales = posed(gram, epsilons, penalty)
     root = _root(problem, scales)
     elimination = root.elimination
     free_count = int(np.count_nonzero(scales == 0))
@@ -183,7 +177,7 @@ def path(gram: Gram, precision: Floats, penalty: Penalty) -> Path:
         free=len(free_rows),
         rss=float(elimination.pivots[-1]),
     )
-    return Path(
+    return RidgePath(
         problem=problem,
         scales=scales,
         spectrum=spectrum,

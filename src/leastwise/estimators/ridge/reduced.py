@@ -13,12 +13,16 @@ from leastwise.core.block import Block, DenseColumns
 from leastwise.core.dd import DD
 from leastwise.core.gram import Gram, gram_of
 from leastwise.core.jit import Bools, Floats, Ints
+from leastwise.core.numbering import ONES
 from leastwise.estimators.estimate import Estimate
-from leastwise.estimators.ridge import tall, validation
+from leastwise.estimators.ridge import tall
+from leastwise.estimators.ridge.left_out import LeftOut, LeftOutRows
 from leastwise.estimators.ridge.matrix import Solved, Training, judged, strips
-from leastwise.estimators.ridge.path import Path, exact_user_units, path
+from leastwise.estimators.ridge.path import RidgePath, path
 from leastwise.estimators.ridge.reduction import Reduction, reduce_columns
 from leastwise.estimators.ridge.spectrum import Penalty, Spectrum, out_of_range
+from leastwise.estimators.units import exact_user_units
+from leastwise.estimators.validation import from_grams
 
 _DOMINANT = 1e3  # times the size of the n-th largest column
 _FORMING = 2.0**-102  # relative error of a column that was combined in double-double
@@ -72,7 +76,7 @@ class Reduced:
         spectrum = self.spectrum
         matrix = training.matrix
         sizes = np.hypot(training.moments.mean, training.moments.sd) * matrix.coordinates.scale
-        rounding = (matrix.precision * sizes)[:-1] * training.stretch * math.sqrt(matrix.weights.mean())
+        rounding = (matrix.epsilons * sizes)[:-1] * training.stretch * math.sqrt(matrix.weights.mean())
         # Each column's rounding can stand for one singular value at most, so the largest n do not count.
         rounding = np.sort(rounding)[: max(len(rounding) - len(training.rows), 1)]
         is_real = np.sqrt(spectrum.values) > _ROUNDING * np.linalg.norm(rounding)
@@ -84,7 +88,7 @@ class Reduced:
         training = self.training
         block = self._block
         estimate, error = tall.fit_at(
-            self._summary, self._precision, self._penalty, alpha, block.n, lambda compute: compute(block)
+            self._gram, self._epsilons, self._penalty, alpha, block.n, lambda compute: compute(block)
         )
         narrow = self._shared_among_aliased(exact_user_units(estimate.slopes, estimate.coordinates), estimate)
         slopes = DD.of(np.zeros(len(training.stretch)))
@@ -100,35 +104,37 @@ class Reduced:
         solved = judged(of_reduced, slopes, rss, _FORMING * math.sqrt(rss) / alpha)
         return replace(solved, error=max(solved.error, error))
 
-    def path(self, alphas: Floats, columns: Ints) -> Floats:
-        """(alphas, columns + 1): the slopes of these columns, and last the sum of every slope times its origin."""
+    def path(self, alphas: Floats, columns: Ints) -> tuple[Floats, Floats]:
+        """The slopes of these columns, (alphas, columns); and by alpha, the sum of every slope times its origin."""
         training = self.training
         coordinates = training.matrix.coordinates
         origin = (coordinates.origin * coordinates.scale)[:-1]
         kept = len(self._kept_columns)
 
         # Each result is a combination of the narrow slopes, and a column of `mix` holds its amounts.
+        wanted = slice(len(columns))
+        at_origin = len(columns)
         mix = np.zeros((self._block.m - 1, len(columns) + 1))
-        mix[0, :-1] = columns == 0
-        mix[1 : kept + 1, :-1] = (self._kept_columns[:, None] == columns) * self._kept_stretch[:, None]
-        mix[1 : kept + 1, -1] = origin[self._kept_columns] * self._kept_stretch
+        mix[ONES, wanted] = np.where(columns == ONES, 1.0, 0.0)
+        mix[1 : kept + 1, wanted] = np.where(self._kept_columns[:, None] == columns, self._kept_stretch[:, None], 0.0)
+        mix[1 : kept + 1, at_origin] = origin[self._kept_columns] * self._kept_stretch
         if reduction := self.narrowed.reduction:
             reduced = np.flatnonzero(np.isin(columns, reduction.numbers))
             rotated = reduction.rotated(_stretched(training, columns[reduced]))
             mix[kept + 1 :, reduced] = rotated * training.stretch[columns[reduced]]
-            mix[kept + 1 :, -1] = self._rotated_sum(reduction, origin * training.stretch)
-        return self._path.coefficients(alphas) @ mix
+            mix[kept + 1 :, at_origin] = self._rotated_sum(reduction, origin * training.stretch)
+        combined = self._path.coefficients(alphas) @ mix
+        return combined[:, wanted], combined[:, at_origin]
 
     def held_out_mse(self, alphas: Floats) -> Floats:
         """Over the rows that are not for training."""
-        mse = validation.held_out_mse(self._path, self._gram_of_folds(~self.training.rows), alphas)[0]
+        mse, _ = from_grams.held_out_mse(self._path, self._gram_of_rows(~self.training.rows), alphas)
         y_scale = self._path.coordinates.scale[-1]
         return np.asarray(mse / y_scale / y_scale)
 
-    def left_out(self, alphas: Floats) -> tuple[Floats, Floats]:
-        """Each row's leave-one-out residual and its 1 - leverage, both (n, alphas)."""
-        residuals, rest = validation.LeftOut.along(self._path, alphas).of(self._block)
-        return residuals / self._path.coordinates.scale[-1], rest
+    def left_out(self, alphas: Floats) -> LeftOutRows:
+        narrow = LeftOut.along(self._path, alphas).of(self._block)
+        return replace(narrow, residuals=narrow.residuals / self._path.coordinates.scale[-1])
 
     def signal_of(self, slopes: Floats) -> Floats:
         matrix = self.training.matrix
@@ -146,8 +152,7 @@ class Reduced:
 
         A wide fit keeps no factor, and without one it could not say what a coefficient is aliased with.
         """
-        factor = estimate.ldl
-        assert factor
+        factor = estimate.factor
         count = len(self._free_columns) + 1
         aliased = np.flatnonzero(~factor.kept[1:count]) + 1
         if not len(aliased):
@@ -195,7 +200,7 @@ class Reduced:
         )
 
     @cached_property
-    def _precision(self) -> Floats:
+    def _epsilons(self) -> Floats:
         """Each narrow column's rounding, beside its size. A free column's goes with its values before they were
         shifted. L's is the same throughout, so a column of it that should be zero in a training fold is all noise."""
         training = self.training
@@ -203,25 +208,25 @@ class Reduced:
         free = self._free_columns
         unshifted = np.hypot(moments.mean, moments.sd)[free]
         shifted = np.hypot(moments.mean - training.matrix.coordinates.origin, moments.sd)[free]
-        precision = np.zeros(self._block.m)
-        precision[1 : len(free) + 1] = training.matrix.precision[free] * unshifted / shifted
+        epsilons = np.zeros(self._block.m)
+        epsilons[1 : len(free) + 1] = training.matrix.epsilons[free] * unshifted / shifted
         if self.narrowed.reduction:
             of_lower = slice(len(self._kept_columns) + 1, -1)
-            narrow = self._summary.moments()
+            narrow = self._gram.moments()
             sizes = np.hypot(narrow.mean, narrow.sd)[of_lower]
             noise = _REDUCTION_NOISE * np.abs(self.narrowed.reduction.lower.hi).max(initial=0.0)
-            precision[of_lower] = noise / np.maximum(sizes, noise)
-        return precision
+            epsilons[of_lower] = noise / np.maximum(sizes, noise)
+        return epsilons
 
     @cached_property
-    def _summary(self) -> Gram:
-        return self._gram_of_folds(self.training.rows)
+    def _gram(self) -> Gram:
+        return self._gram_of_rows(self.training.rows)
 
     @cached_property
-    def _path(self) -> Path:
-        return path(self._summary, self._precision, self._penalty)
+    def _path(self) -> RidgePath:
+        return path(self._gram, self._epsilons, self._penalty)
 
-    def _gram_of_folds(self, rows: Bools) -> Gram:
+    def _gram_of_rows(self, rows: Bools) -> Gram:
         gram = gram_of(self._block.only(rows), exact=True)
         if gram is None:
             raise out_of_range()

@@ -12,7 +12,20 @@ import numpy as np
 
 from leastwise.core.gram import Moments
 from leastwise.core.jit import Floats
+from leastwise.core.numbering import ONES, PREDICTORS
 from leastwise.errors import LeastwiseError
+
+_NEARLY_ZERO = 1e-18  # times the least s^2: the alpha that stands for 0
+_SMALLEST_ALPHA = 1e-300
+
+# The default grid runs from where every component has lost under _LEAST_LOST to where each keeps under 1 / _HEAVIEST.
+_LEAST_LOST = 1e-3
+_LEAST_LOST_WITHOUT_NOISE = 1e-4
+_HEAVIEST = 1e3
+_BELOW_BEST = 0.1  # it also starts at this share of any component's best alpha
+_LEAST_NOISE = 1e-16  # beside y's sum of squares
+_FEWEST_ALPHAS = 100
+_ALPHAS_A_DECADE = 4
 
 _SMALL_SINGULAR_VALUE = 1e-4  # beside the largest
 _UNLIKE_SIZE = 1e-2  # of a row or a column, beside the largest
@@ -31,12 +44,12 @@ class Penalty:
     def centred(self) -> bool:
         return self.intercept and not self.penalize_intercept
 
-    def scales(self, moments: Moments, precision: Floats) -> Floats:
+    def scales(self, moments: Moments, epsilons: Floats) -> Floats:
         """s in alpha * sum((s * b)^2), for [1 X]. It is 0 for a free column, which a constant one is."""
-        scales = np.ones(len(precision) - 1)
+        scales = np.ones(len(epsilons) - 1)
         if self.standardize:
-            scales = np.where(moments.varies(precision), moments.sd, 0.0)[:-1]
-        scales[0] = self.intercept and self.penalize_intercept
+            scales = np.where(moments.varies(epsilons), moments.sd, 0.0)[PREDICTORS]
+        scales[ONES] = 1.0 if self.intercept and self.penalize_intercept else 0.0
         scales[list(self.unpenalized)] = 0.0
         return scales
 
@@ -56,17 +69,34 @@ class Spectrum:
         return alphas / (self.values[:, None] + alphas)
 
     def kept(self, alphas: Floats) -> Floats:
+        """1 - `lost`, without the subtraction."""
         return self.values[:, None] / (self.values[:, None] + self.positive(alphas))
 
     def positive(self, alphas: Floats) -> Floats:
         """Alpha 0 as a limit, which is least squares wherever that is unique."""
-        return np.maximum(alphas, max(1e-18 * self.values[self.values > 0].min(initial=1.0), 1e-300))
+        least_value = self.values[self.values > 0].min(initial=1.0)
+        return np.maximum(alphas, max(_NEARLY_ZERO * least_value, _SMALLEST_ALPHA))
 
     def rss_at(self, alphas: Floats) -> Floats:
+        """rss + sum((lost * signal)^2)."""
         return np.asarray(self.rss + np.square(self.signal) @ np.square(self.lost(alphas)))
 
+    def ols_df_resid(self, n: int) -> int:
+        return n - self.free - len(self.values)
+
     def df_resid(self, n: int, alphas: Floats) -> Floats:
-        return np.asarray(n - self.free - len(self.values) + self.lost(alphas).sum(axis=0))
+        """n - trace(H), with H the hat matrix."""
+        return np.asarray(self.ols_df_resid(n) + self.lost(alphas).sum(axis=0))
+
+    def error_df(self, n: int, alphas: Floats) -> Floats:
+        """Satterthwaite's degrees of freedom for the RSS, trace(M)^2 / trace(M^2) with M = (I - H)^2.
+
+        They are n - p at alpha 0, and not near 0 when p > n.
+        """
+        ols_df = self.ols_df_resid(n)
+        shares = np.square(self.lost(alphas))
+        with np.errstate(invalid="ignore"):
+            return np.asarray((ols_df + shares.sum(axis=0)) ** 2 / (ols_df + np.square(shares).sum(axis=0)))
 
     def gcv(self, n: int, weight: float, alphas: Floats) -> Floats:
         """(RSS / W) / (df_resid / n)^2. NaN where no degrees of freedom are left."""
@@ -75,17 +105,27 @@ class Spectrum:
 
     def grid(self, n: int) -> Floats:
         """From practically least squares to practically the mean, in any units."""
-        values, signal = self.values[self.values > 0], self.signal[self.values > 0]
+        values = self.values[self.values > 0]
+        signal = self.signal[self.values > 0]
         if not len(values):
-            return np.geomspace(1e-3, 1e3, 100)
-        # A component is best served by alpha = s^2 * noise / signal^2, so a close fit needs a small one.
-        spare = n - self.free - len(self.values)
-        noise = max(self.rss / spare, 1e-16 * float(signal @ signal)) if spare > 0 else 0.0
-        shares = np.minimum(0.1 * noise / np.maximum(signal**2, noise), 1e-3) if noise else 1e-4
-        low, high = (values * shares).min(), 1e3 * values.max()
+            return np.geomspace(_LEAST_LOST, _HEAVIEST, _FEWEST_ALPHAS)
+        low = (values * self._least_shares(n, signal)).min()
+        high = _HEAVIEST * values.max()
         if not 0 < low < high < np.inf:
             raise out_of_range()
-        return np.geomspace(low, high, max(100, int(4 * (np.log10(high) - np.log10(low)))))
+        decades = np.log10(high) - np.log10(low)
+        return np.geomspace(low, high, max(_FEWEST_ALPHAS, int(_ALPHAS_A_DECADE * decades)))
+
+    def _least_shares(self, n: int, signal: Floats) -> Floats | float:
+        """The least alpha / s^2 worth trying for each component.
+
+        One is best served by alpha = s^2 * noise / signal^2, so a close fit needs a small alpha.
+        """
+        df = self.ols_df_resid(n)
+        noise = max(self.rss / df, _LEAST_NOISE * float(signal @ signal)) if df > 0 else 0.0
+        if not noise:
+            return _LEAST_LOST_WITHOUT_NOISE
+        return np.minimum(_BELOW_BEST * noise / np.maximum(signal**2, noise), _LEAST_LOST)
 
 
 def out_of_range() -> LeastwiseError:

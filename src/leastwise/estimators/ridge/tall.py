@@ -4,48 +4,36 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from leastwise.core import solve
-from leastwise.core.block import Block
 from leastwise.core.dd import DD
 from leastwise.core.gram import Coordinates, Gram, cross_products
 from leastwise.core.jit import Bools, Floats
 from leastwise.core.ldl import LDL, Problem
+from leastwise.estimators.blocks import OverBlocks
 from leastwise.estimators.estimate import Estimate
 from leastwise.estimators.ridge.path import posed
 from leastwise.estimators.ridge.spectrum import Penalty, out_of_range
-from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.sources.columns import EPSILON
 
-OverBlocks = Callable[[Callable[[Block], Any]], Any]  # adds a function's value over all the blocks of rows
 _HEADROOM = 1e30  # that a penalty must leave below overflow
 _FORMING = 2.0**-104  # relative error of a combination of columns formed in double-double
 _VISIBLE_PENALTY = 1e-22  # beside a column's sum of squares: well above the error of an exact gram
 
 
-def over_blocks(rows: CodedDataset) -> OverBlocks:
-    return lambda compute: rows.reduce(partial(_of_block, compute))
-
-
-def _of_block(compute: Callable[[Block], Any], piece: Piece) -> Any:
-    return compute(piece.block) if piece.block.n else None
-
-
 def fit_at(
-    gram: Gram, precision: Floats, penalty: Penalty, alpha: float, n: int, over: OverBlocks | None
+    gram: Gram, epsilons: Floats, penalty: Penalty, alpha: float, n: int, over: OverBlocks | None
 ) -> tuple[Estimate, float]:
     """Solves (X'WX + alpha S^2) b = X'Wy in double-double. Also returns the estimated relative error.
 
     With `over`, an exact gram that leaves too few digits is refined from the rows. A fast one is only judged,
     for the caller to replace.
     """
-    problem, scales = posed(gram, precision, penalty)
+    problem, scales = posed(gram, epsilons, penalty)
     with np.errstate(over="ignore"):
         penalties = alpha * scales * scales
         if not np.isfinite(penalties * _HEADROOM).all():
@@ -56,7 +44,7 @@ def fit_at(
     moments = gram.moments()
     spread = np.hypot(moments.sd[-1], 0.0 if penalty.intercept else moments.mean[-1]) * coordinates.scale[-1]
     # A constant column is given 0. Any other that was left out is an unpenalised one that others span.
-    has_value = factor.kept | ~moments.varies(precision)[:-1]
+    has_value = factor.kept | ~moments.varies(epsilons)[:-1]
     estimate = Estimate(
         coordinates=coordinates,
         slopes=DD.of(0.0) - factor.basis[-1, :-1],
@@ -66,7 +54,7 @@ def fit_at(
         n=n,
         rank=float((1 - penalties * factor.variances)[factor.kept].sum()),
         moments=moments,
-        precision=precision,
+        epsilons=epsilons,
         ldl=factor,
     )
     return estimate, max(error, rss_error)
@@ -139,17 +127,10 @@ def _reread(over: OverBlocks, penalties: Floats, coordinates: Coordinates, mix: 
 
 def _rss(gram: Gram, mix: DD, over: OverBlocks | None) -> tuple[float, float]:
     """The sum of squares of z @ mix.T, for a `mix` of one row, and its relative error."""
-    (rss,), (slack,) = squared_norms(gram, mix)
+    (rss,), (slack,) = gram.exact_squared_norms(mix)
     if over is not None and slack > solve.TOLERANCE * rss:
         if not gram.is_exact:
             return float(rss), math.inf
         products = over(partial(cross_products, coordinates=gram.coordinates, mix=mix))
         return float(products.hi[0, -1]), 0.0
     return float(rss), float(slack / rss) if rss else 0.0
-
-
-def squared_norms(gram: Gram, mix: DD) -> tuple[Floats, Floats]:
-    """As `Gram.squared_norms`, but summed in double-double to the end, which a close fit needs."""
-    terms = (mix @ gram.products.symmetrised()) * mix
-    squares = terms @ DD.of(np.ones((mix.hi.shape[1], 1)))
-    return np.maximum(squares.hi[:, 0], 0.0), np.square(mix.hi) @ np.square(gram.error)

@@ -3,33 +3,44 @@ and otherwise by `reduced`."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from leastwise.core.jit import Floats, Ints
+from leastwise.core.numbering import ONES, RESPONSE
 from leastwise.estimators.estimate import Estimate
-from leastwise.estimators.ridge.curve import Curve, from_folds, from_losses, loss_sums, with_ols
 from leastwise.estimators.ridge.dual import Dual, dual, float64_gram
-from leastwise.estimators.ridge.matrix import Matrix, Training
-from leastwise.estimators.ridge.path import exact_user_units
+from leastwise.estimators.ridge.gcv import gcv_losses
+from leastwise.estimators.ridge.matrix import Training, gather
 from leastwise.estimators.ridge.reduced import Narrowed, Reduced
 from leastwise.estimators.ridge.spectrum import Penalty
+from leastwise.estimators.units import exact_user_units
+from leastwise.estimators.validation.losses import Candidates, LossSums, pooled_over_folds
+from leastwise.estimators.validation.reading import fold_numbers
+from leastwise.estimators.validation.validator import Measurement, Validator, require_folds
+from leastwise.passes import guards
+from leastwise.passes.dataset import CodedDataset, Piece
+from leastwise.passes.folds import FoldPlan
 from leastwise.threads import one_blas_thread, ordered_map
 
-Solver = Dual | Reduced
+WideSolver = Dual | Reduced
 _NO_PENALTY = 1e-14  # times the least squared singular value: a smaller alpha gives the same coefficients
 
 
-def solver(training: Training) -> Solver:
+def read_rows(rows: CodedDataset, epsilons: Floats, penalty: Penalty) -> tuple[WideSolver, list[Piece]]:
+    """A solver that is trained on all the rows, and those rows."""
+    pieces = list(rows.map(lambda piece: piece))
+    matrix = gather([piece.block for piece in pieces], epsilons, penalty)
+    return _solver(Training.of(matrix, penalty, matrix.every_row)), pieces
+
+
+def _solver(training: Training) -> WideSolver:
     return dual(training, float64_gram(training)) or Reduced(training, Narrowed.of(training))
 
 
-def on_all_rows(matrix: Matrix, penalty: Penalty) -> Solver:
-    return solver(Training.of(matrix, penalty, matrix.every_row))
-
-
-def fit_at(whole: Solver, alpha: float, n: int) -> tuple[Estimate, float]:
+def fit_at(whole: WideSolver, alpha: float, n: int) -> tuple[Estimate, float]:
     """Also returns the estimated relative error."""
     training = whole.training
     spectrum = whole.spectrum
@@ -40,8 +51,8 @@ def fit_at(whole: Solver, alpha: float, n: int) -> tuple[Estimate, float]:
         solved = replace(solved, rss=float(spectrum.rss_at(alphas)[0]))
     coordinates = training.matrix.coordinates
     moments = training.moments
-    offset = 0.0 if training.penalty.intercept else moments.mean[-1]
-    spread = np.hypot(moments.sd[-1], offset) * coordinates.residual_scale
+    offset = 0.0 if training.penalty.intercept else moments.mean[RESPONSE]
+    spread = np.hypot(moments.sd[RESPONSE], offset) * coordinates.residual_scale
     estimate = Estimate(
         coordinates=coordinates,
         slopes=solved.slopes,
@@ -51,46 +62,76 @@ def fit_at(whole: Solver, alpha: float, n: int) -> tuple[Estimate, float]:
         n=n,
         rank=spectrum.free + float(spectrum.kept(alphas).sum()),
         moments=moments,
-        precision=training.matrix.precision,
+        epsilons=training.matrix.epsilons,
         ldl=None,
     )
     return estimate, solved.error
 
 
-def coefficients(whole: Solver, alphas: Floats, columns: Ints) -> Floats:
-    """(alphas, columns), in the user's units. The first of `columns` must be 0, the intercept."""
+def coefficients(whole: WideSolver, alphas: Floats, columns: Ints) -> Floats:
+    """(alphas, columns), in the user's units. The first of `columns` must be the ones."""
     coordinates = whole.training.matrix.coordinates
-    y_scale = coordinates.scale[-1]
-    slopes = whole.path(alphas, columns)
-    coef: Floats = slopes[:, :-1] * (coordinates.scale[columns] / y_scale)
-    coef[:, 0] += coordinates.origin[-1] - slopes[:, -1] / y_scale
+    y_scale = coordinates.scale[RESPONSE]
+    slopes, at_origin = whole.path(alphas, columns)
+    coef: Floats = slopes * (coordinates.scale[columns] / y_scale)
+    coef[:, ONES] += coordinates.origin[RESPONSE] - at_origin / y_scale
     return coef
 
 
-def k_fold(whole: Solver, folds: Ints, alphas: Floats) -> Curve:
-    matrix = whole.training.matrix
-    labels = np.unique(folds).tolist()
+@dataclass(frozen=True, eq=False, kw_only=True)
+class WideValidator(Validator):
+    """`whole` was trained on the rows of `pieces`, which are n observations. Least squares is never unique here."""
 
-    def held_out(fold: int) -> Floats:
-        training = Training.of(matrix, whole.training.penalty, folds != fold)
-        return _for_fold(whole, training).held_out_mse(with_ols(alphas))
+    whole: WideSolver
+    pieces: list[Piece]
+    plan: FoldPlan | None
+    n: int
 
-    with one_blas_thread():
-        losses = np.array(list(ordered_map(held_out, labels)))
-    weights = np.array([matrix.weights[folds == fold].sum() for fold in labels])
-    return from_folds(losses, weights, alphas, has_ols=False)
+    @property
+    def row_count(self) -> int:
+        return len(self._weights)
 
+    def default_grid(self) -> Floats:
+        return self._own_grid
 
-def _for_fold(whole: Solver, training: Training) -> Solver:
-    """Standardising within a training fold changes every column's scale. Otherwise the whole's products serve."""
-    if training.penalty.standardize:
-        return solver(training)
-    if isinstance(whole, Reduced):
-        return Reduced(training, whole.narrowed)
-    return dual(training, whole.gram) or Reduced(training, Narrowed.of(training))
+    def k_fold(self, candidates: Candidates) -> Measurement:
+        assert self.plan
+        folds = fold_numbers(self.pieces, self.plan)
+        labels = np.unique(folds).tolist()
+        require_folds(len(labels))
+        guards.check_size(0, len(labels))
+        whole = self.whole.training
 
+        def held_out_mse(fold: int) -> Floats:
+            training = Training.of(whole.matrix, whole.penalty, folds != fold)
+            return self._solver_for_fold(training).held_out_mse(candidates.alphas)
 
-def leave_one_out(whole: Solver, alphas: Floats) -> Curve:
-    residuals = whole.left_out(with_ols(alphas))[0]
-    sums = loss_sums(np.square(residuals, out=residuals), whole.training.matrix.weights)
-    return from_losses("loo", sums, alphas, has_ols=False)
+        with one_blas_thread():
+            mse = np.array(list(ordered_map(held_out_mse, labels)))
+        weights = np.array([self._weights[folds == fold].sum() for fold in labels])
+        return Measurement(pooled_over_folds(mse, weights, candidates.reference), has_ols=False)
+
+    def leave_one_out(self, candidates: Candidates) -> Measurement:
+        residuals = self.whole.left_out(candidates.alphas).residuals
+        sums = LossSums.of(np.square(residuals, out=residuals), self._weights, candidates.reference)
+        return Measurement(sums.averaged(candidates.reference), has_ols=False)
+
+    def gcv(self, candidates: Candidates) -> Measurement:
+        losses = gcv_losses(self.whole.spectrum, candidates, self.n, float(self._weights.sum()))
+        return Measurement(losses, has_ols=False)
+
+    @property
+    def _weights(self) -> Floats:
+        return self.whole.training.matrix.weights
+
+    @cached_property
+    def _own_grid(self) -> Floats:
+        return self.whole.default_grid()
+
+    def _solver_for_fold(self, training: Training) -> WideSolver:
+        """Standardising within a training fold changes every column's scale. Otherwise the whole's products serve."""
+        if training.penalty.standardize:
+            return _solver(training)
+        if isinstance(self.whole, Reduced):
+            return Reduced(training, self.whole.narrowed)
+        return dual(training, self.whole.gram) or Reduced(training, Narrowed.of(training))

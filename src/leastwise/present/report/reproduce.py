@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from leastwise.estimators.validation.schemes import KFold, LeaveOneOut
 from leastwise.results.fit import Fit
 from leastwise.results.ols import OLSFit
 from leastwise.results.parts import parts_of
@@ -32,7 +33,7 @@ def python_call(fit: Fit, files: Files | None) -> str:
     if (
         isinstance(fit, OLSFit)
         and (held_out := parts_of(fit).held_out)
-        and held_out.method == "kfold"
+        and isinstance(held_out.scheme, KFold)
         and not spec.roles.folds
     ):
         call += "  # add seed= if you gave one"
@@ -78,7 +79,7 @@ def _keywords(fit: Fit) -> Iterator[tuple[str, str]]:
     if isinstance(fit, OLSFit):
         chosen |= {"cov": (fit.cov, "classical"), "sigma2": (fit.sigma2, None)}
         if (held_out := parts_of(fit).held_out) and not spec.roles.folds:
-            chosen["cv"] = ("loo" if held_out.method == "loo" else held_out.folds, None)
+            chosen["cv"] = ("loo" if isinstance(held_out.scheme, LeaveOneOut) else held_out.folds, None)
     elif isinstance(fit, RidgeFit):
         chosen |= _ridge_choices(fit)
     yield from ((key, repr(value)) for key, (value, default) in chosen.items() if value != default)
@@ -87,20 +88,21 @@ def _keywords(fit: Fit) -> Iterator[tuple[str, str]]:
 def _ridge_choices(fit: RidgeFit) -> dict[str, tuple[Any, Any]]:
     """Each keyword's value and its default."""
     ridge = parts_of(fit).ridge
+    selection = ridge.selection
     names = parts_of(fit).layout.names
     alpha: Any = fit.alpha
-    if ridge.is_tuned and ridge.curve:
-        alpha = None if ridge.own_grid else ridge.curve.alphas.tolist()
+    if selection.is_tuned and selection.curve:
+        alpha = None if selection.own_grid else selection.curve.alphas.tolist()
     choices: dict[str, tuple[Any, Any]] = {
         "alpha": (alpha, None),
         "standardize": (fit.standardize, True),
         "penalize_intercept": (ridge.penalty.penalize_intercept, False),
         "unpenalized": ([names[k] for k in ridge.penalty.unpenalized], []),
-        "rule": (ridge.rule, "min"),
+        "rule": (selection.rule.value, "min"),
     }
-    if ridge.dealer:
-        choices["cv"] = (ridge.dealer.count, 10 if ridge.is_tuned else None)
-        choices["seed"] = (ridge.dealer.seed, 0)
-    elif ridge.curve and ridge.curve.method != "kfold":
-        choices["cv"] = (ridge.curve.method, None)
+    if selection.random_folds:
+        choices["cv"] = (selection.random_folds.count, 10 if selection.is_tuned else None)
+        choices["seed"] = (selection.random_folds.seed, 0)
+    elif selection.curve and not isinstance(selection.curve.scheme, KFold):
+        choices["cv"] = ("loo" if selection.is_held_out else "gcv", None)
     return choices

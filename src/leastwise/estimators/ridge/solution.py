@@ -1,0 +1,191 @@
+"""What a ridge fit keeps and can answer, whichever route it took."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from leastwise.core.block import Block
+from leastwise.core.gram import Gram
+from leastwise.core.jit import Floats, Ints
+from leastwise.estimators.estimate import Estimate
+from leastwise.estimators.ridge import wide
+from leastwise.estimators.ridge.path import RidgePath, path
+from leastwise.estimators.ridge.spectrum import Penalty, Spectrum
+from leastwise.estimators.units import scaled_slopes
+from leastwise.estimators.validation.search import Selection
+from leastwise.passes.dataset import CodedDataset, Piece
+
+_FEW_DF = 1e-2  # residual degrees of freedom under which n - df has lost digits
+
+
+@dataclass(frozen=True, eq=False)
+class CoefficientPath:
+    """`coef` is (alphas, columns), in the user's units. The first of `columns` is the ones."""
+
+    alphas: Floats
+    columns: Ints
+    coef: Floats
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RidgeSolution(ABC):
+    """`ols_coef` and `ols_gcv` are of least squares, if it is unique. Variances are for y as the estimate scales it."""
+
+    penalty: Penalty
+    selection: Selection
+    estimate: Estimate
+    ols_coef: Floats | None = None
+    ols_gcv: float = math.nan
+
+    keeps_design: ClassVar[bool]  # whether it knows enough of X to do without the training rows
+
+    @property
+    @abstractmethod
+    def spectrum(self) -> Spectrum: ...
+
+    @property
+    @abstractmethod
+    def alphas(self) -> Floats:
+        """The grid that was searched, or else the data's own."""
+
+    @abstractmethod
+    def coefficient_path(self) -> CoefficientPath:
+        """Along `alphas`."""
+
+    @abstractmethod
+    def true_signal(self, coef: Floats, rows: CodedDataset | None) -> tuple[Spectrum, Floats]:
+        """U'[1 X] coef, and the spectrum of that U. Unless it `keeps_design`, it needs the training rows."""
+
+    @abstractmethod
+    def whitened_squares(self, rows: CodedDataset) -> Iterator[tuple[Piece, Floats]]:
+        """x (X'WX + penalty)^-1 x' for each training row: its leverage over its weight."""
+
+    @property
+    @abstractmethod
+    def noise(self) -> float:
+        """The variance of a new response of weight 1 about its prediction, less `mean_variance`."""
+
+    @abstractmethod
+    def mean_variance(self, block: Block) -> Floats:
+        """What the uncertainty of the coefficients adds to that, for each row."""
+
+    @property
+    def df(self) -> float:
+        """The effective degrees of freedom, not counting an unpenalised intercept."""
+        return self.estimate.rank - self._free_intercepts
+
+    def df_at(self, alphas: Floats) -> Floats:
+        """Likewise: the free columns, plus sum(s^2 / (s^2 + alpha))."""
+        return np.asarray(self.spectrum.kept(alphas).sum(axis=0) + (self.spectrum.free - self._free_intercepts))
+
+    @property
+    def gcv(self) -> float:
+        estimate = self.estimate
+        alpha = self.selection.alpha
+        if estimate.df_resid > _FEW_DF or not alpha:
+            return estimate.gcv
+        return float(self.spectrum.gcv(estimate.n, estimate.scaled_weight, np.array([alpha]))[0])
+
+    @property
+    def interval_df(self) -> float:
+        """The degrees of freedom of `noise`."""
+        alpha = self.selection.alpha
+        if not alpha:
+            return self.estimate.df_resid
+        return float(self.spectrum.error_df(self.estimate.n, np.array([alpha]))[0])
+
+    @property
+    def _free_intercepts(self) -> int:
+        return 1 if self.penalty.centred else 0
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TallRidge(RidgeSolution):
+    """From a Gram, which it keeps: the path is worked out when it is first asked for."""
+
+    gram: Gram
+
+    keeps_design = True
+
+    @property
+    def spectrum(self) -> Spectrum:
+        return self._path.spectrum
+
+    @property
+    def alphas(self) -> Floats:
+        curve = self.selection.search_curve
+        return curve.alphas if curve else self._path.default_grid(self.estimate.n)
+
+    def coefficient_path(self) -> CoefficientPath:
+        alphas = self.alphas
+        return CoefficientPath(alphas, np.arange(len(self.estimate.coef)), self._path.coefficients(alphas))
+
+    def true_signal(self, coef: Floats, rows: CodedDataset | None) -> tuple[Spectrum, Floats]:
+        return self.spectrum, self._path.projector @ scaled_slopes(coef, self._path.coordinates)
+
+    def whitened_squares(self, rows: CodedDataset) -> Iterator[tuple[Piece, Floats]]:
+        return rows.map(lambda piece: (piece, self._whitened_squares(piece.block)))
+
+    @property
+    def noise(self) -> float:
+        """The residual mean square on effective degrees of freedom, which takes in the bias as well."""
+        return self.estimate.variance
+
+    def mean_variance(self, block: Block) -> Floats:
+        return self.noise * self._whitened_squares(block)
+
+    def _whitened_squares(self, block: Block) -> Floats:
+        return np.asarray(np.square(self.estimate.whitened(block)).sum(axis=1))
+
+    @cached_property
+    def _path(self) -> RidgePath:
+        return path(self.gram, self.estimate.epsilons, self.penalty)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class WideRidge(RidgeSolution):
+    """From the rows, which it does not keep: only their spectrum, and the path of the columns that matter most."""
+
+    kept_spectrum: Spectrum
+    kept_path: CoefficientPath
+    loo_mse: float
+
+    keeps_design = False
+
+    @property
+    def spectrum(self) -> Spectrum:
+        return self.kept_spectrum
+
+    @property
+    def alphas(self) -> Floats:
+        return self.kept_path.alphas
+
+    def coefficient_path(self) -> CoefficientPath:
+        return self.kept_path
+
+    def true_signal(self, coef: Floats, rows: CodedDataset | None) -> tuple[Spectrum, Floats]:
+        assert rows
+        whole, _ = wide.read_rows(rows, self.estimate.epsilons, self.penalty)
+        return whole.spectrum, whole.signal_of(scaled_slopes(coef, whole.training.matrix.coordinates))
+
+    def whitened_squares(self, rows: CodedDataset) -> Iterator[tuple[Piece, Floats]]:
+        whole, pieces = wide.read_rows(rows, self.estimate.epsilons, self.penalty)
+        leverage = 1 - whole.left_out(np.array([self.selection.alpha])).one_less_leverage[:, 0]
+        ends = np.cumsum([piece.block.n for piece in pieces])
+        return zip(pieces, np.split(leverage / whole.training.matrix.weights, ends), strict=False)
+
+    @property
+    def noise(self) -> float:
+        """The leave-one-out error, since the residuals of a fit that can pass through every row say little."""
+        return self.loo_mse * self.estimate.scaled_weight / self.estimate.n
+
+    def mean_variance(self, block: Block) -> Floats:
+        """Leave-one-out error already includes it, on average."""
+        return np.zeros(block.n)

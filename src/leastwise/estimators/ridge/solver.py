@@ -1,0 +1,40 @@
+"""Ridge as a path solver."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+from leastwise.core.gram import Gram
+from leastwise.core.jit import Floats
+from leastwise.core.numbering import ONES
+from leastwise.estimators.blocks import OverBlocks
+from leastwise.estimators.estimate import Estimate
+from leastwise.estimators.path_solver import PathSolver
+from leastwise.estimators.ridge import tall
+from leastwise.estimators.ridge.gcv import gcv_losses
+from leastwise.estimators.ridge.left_out import LeftOut
+from leastwise.estimators.ridge.path import RidgePath, path
+from leastwise.estimators.ridge.spectrum import Penalty
+from leastwise.estimators.validation.losses import Candidates, Losses, LossSums
+from leastwise.passes.grams import Grams
+
+
+@dataclass(frozen=True)
+class RidgeSolver(PathSolver[RidgePath]):
+    """Minimises sum(w * residual^2) + alpha * sum((s * b)^2), with s from the `penalty` (Hoerl and Kennard, 1970)."""
+
+    penalty: Penalty
+
+    def path(self, gram: Gram, epsilons: Floats) -> RidgePath:
+        return path(gram, epsilons, self.penalty)
+
+    def fit_at(self, grams: Grams, alpha: float, over: OverBlocks | None) -> tuple[Estimate, float]:
+        return tall.fit_at(grams.total, grams.epsilons, self.penalty, alpha, grams.n, over)
+
+    def leave_one_out(self, path: RidgePath, over: OverBlocks, candidates: Candidates) -> Losses:
+        sums: LossSums = over(partial(LeftOut.along(path, candidates.alphas).loss_sums, candidates.reference))
+        return sums.averaged(candidates.reference)
+
+    def gcv(self, path: RidgePath, grams: Grams, candidates: Candidates) -> Losses:
+        return gcv_losses(path.spectrum, candidates, grams.n, float(grams.total.products.hi[ONES, ONES]))

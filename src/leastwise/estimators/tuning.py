@@ -1,0 +1,82 @@
+"""Choose alpha and fit, for any path solver."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
+
+from leastwise.core.solve import TOLERANCE
+from leastwise.estimators.blocks import over_blocks
+from leastwise.estimators.estimate import Estimate
+from leastwise.estimators.ols import is_unique, least_squares
+from leastwise.estimators.path_solver import PathSolver
+from leastwise.estimators.validation import neighbours
+from leastwise.estimators.validation.from_grams import GramValidator
+from leastwise.estimators.validation.reading import read_folds
+from leastwise.estimators.validation.search import Search, Selection
+from leastwise.estimators.validation.splits import FoldGrams
+from leastwise.passes.dataset import Dataset
+from leastwise.passes.grams import Grams
+from leastwise.sources.recording import RecordingSource
+
+S = TypeVar("S", bound=PathSolver)  # type: ignore[type-arg]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Tuned(Generic[S]):
+    """`error` is the estimate's relative error, as far as it can be told. `ols` is least squares, if it is unique."""
+
+    solver: S
+    grams: Grams
+    selection: Selection
+    estimate: Estimate
+    error: float
+    ols: Estimate | None
+
+
+def tune(rows: Dataset, search: Search, solver_for: Callable[[Grams], S]) -> Tuned[S]:
+    """The solver is made once the columns are known, since its options may name them."""
+    if search.holds_out:
+        rows = replace(rows, source=RecordingSource(rows.source, neighbours.FIRST_ROWS))
+    folds = read_folds(rows, search.fold_plan, exact=False)
+    solver = solver_for(folds.grams)
+    tuned = tune_on_grams(folds, rows, search, solver)
+    if tuned.error > TOLERANCE and not folds.grams.total.is_exact:
+        return tune_on_grams(read_folds(rows, search.fold_plan, exact=True), rows, search, solver)
+    return tuned
+
+
+def tune_on_grams(folds: FoldGrams, rows: Dataset | None, search: Search, solver: S) -> Tuned[S]:
+    """`rows` is None for a summary."""
+    grams = folds.grams
+    ols = least_squares(grams, rows if search.alpha == 0 else None)
+    has_ols = is_unique(ols.estimate, grams)
+    selection, search_error = search.select(GramValidator(solver=solver, folds=folds, rows=rows, has_ols=has_ols))
+    if selection.alpha:
+        over = None if rows is None or rows.source.once else over_blocks(rows.under(grams.layout))
+        estimate, error = solver.fit_at(grams, selection.alpha, over)
+        search_error = max(search_error, ols.error)
+    else:
+        # Least squares that won a search was only there for comparison, and has not been refined from the rows.
+        reported = least_squares(grams, rows) if selection.is_tuned and rows is not None else ols
+        estimate = reported.estimate
+        error = reported.error
+
+    # On a fast Gram any doubt sends for the exact one; on that, only the reported fit is judged.
+    if not grams.total.is_exact:
+        error = max(error, search_error)
+    if rows is not None and isinstance(rows.source, RecordingSource):
+        # What a heavy penalty leaves unfitted would look like dependence in sorted rows, so least squares is
+        # asked, unless it has used up most of the residuals.
+        judge = ols.estimate if ols.estimate.df_resid >= ols.estimate.rank else estimate
+        first_rows = replace(rows, source=rows.source.recorded()).under(grams.layout)
+        selection = replace(selection, dependence=neighbours.dependence_in(first_rows, judge, search.fold_plan))
+    return Tuned(
+        solver=solver,
+        grams=grams,
+        selection=selection,
+        estimate=estimate,
+        error=error,
+        ols=ols.estimate if has_ols else None,
+    )

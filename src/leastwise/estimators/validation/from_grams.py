@@ -1,0 +1,118 @@
+"""Cross-validation of any path solver from Grams. K folds read no row a second time.
+
+With G the held-out Gram of [1 X y] and r = [-slopes, 1], the held-out sum of squares is r'G r: O(m^2) an alpha.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Generic
+
+import numpy as np
+
+from leastwise.core.dd import DD
+from leastwise.core.gram import FLOAT64_CANCELLATION, Gram
+from leastwise.core.jit import Floats
+from leastwise.core.numbering import ONES, RESPONSE
+from leastwise.estimators.blocks import over_blocks
+from leastwise.estimators.path_solver import P, PathSolver, SolvedPath
+from leastwise.estimators.validation.losses import Candidates, pooled_over_folds
+from leastwise.estimators.validation.splits import FoldGrams, Split
+from leastwise.estimators.validation.validator import Measurement, Validator, require_folds
+from leastwise.passes.dataset import Dataset
+from leastwise.threads import one_blas_thread, ordered_map
+
+_ALPHAS_AT_A_TIME = 256
+_THREADS_FROM = 100  # columns from which folds are worth a thread each
+_SMALLEST_SQUARES = 1e-300  # stands for zero as a divisor
+
+
+@dataclass(frozen=True, eq=False)
+class _FoldLoss:
+    mse: Floats
+    weight: float
+    error: float
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GramValidator(Validator, Generic[P]):
+    """`rows` is None for a summary. `has_ols` tells whether least squares on all the rows is unique."""
+
+    solver: PathSolver[P]
+    folds: FoldGrams
+    rows: Dataset | None
+    has_ols: bool
+
+    @property
+    def row_count(self) -> int:
+        return self.folds.grams.total.n
+
+    def default_grid(self) -> Floats:
+        return self._whole_path.default_grid(self.folds.grams.n)
+
+    def k_fold(self, candidates: Candidates) -> Measurement:
+        whole = self._whole_path
+        require_folds(len(self.folds.sizes))
+        mapper = ordered_map if self.folds.grams.layout.width >= _THREADS_FROM else map
+        with one_blas_thread():
+            by_fold = list(mapper(partial(self._fold_loss, whole, candidates.alphas), self.folds.splits()))
+        mse = np.array([loss.mse for loss in by_fold])
+        weights = np.array([loss.weight for loss in by_fold])
+        fewest_training_rows = self.row_count - max(self.folds.sizes)
+        return Measurement(
+            losses=pooled_over_folds(mse, weights, candidates.reference),
+            has_ols=self.has_ols and fewest_training_rows >= whole.rank,
+            error=max(whole.error, *(loss.error for loss in by_fold)),
+        )
+
+    def leave_one_out(self, candidates: Candidates) -> Measurement:
+        assert self.rows
+        over = over_blocks(self.rows.under(self.folds.grams.layout))
+        losses = self.solver.leave_one_out(self._whole_path, over, candidates)
+        return Measurement(losses=losses, has_ols=self.has_ols, error=self._whole_path.error)
+
+    def gcv(self, candidates: Candidates) -> Measurement:
+        losses = self.solver.gcv(self._whole_path, self.folds.grams, candidates)
+        return Measurement(losses=losses, has_ols=self.has_ols, error=self._whole_path.error)
+
+    @cached_property
+    def _whole_path(self) -> P:
+        grams = self.folds.grams
+        return self.solver.path(grams.total, grams.epsilons)
+
+    def _fold_loss(self, whole: SolvedPath, alphas: Floats, split: Split) -> _FoldLoss:
+        """For y as the whole scales it, which a training set may do otherwise."""
+        trained = self.solver.path(split.train, self.folds.grams.epsilons)
+        mse, error = held_out_mse(trained, split.test, alphas)
+        rescaling = whole.coordinates.scale[RESPONSE] / trained.coordinates.scale[RESPONSE]
+        return _FoldLoss(mse=mse * rescaling**2, weight=split.test.weight, error=max(trained.error, error))
+
+
+def held_out_mse(trained: SolvedPath, test: Gram, alphas: Floats) -> tuple[Floats, float]:
+    """By alpha, in the path's coordinates; and the worst relative error that the held-out Gram could cause."""
+    test = test.moved(trained.coordinates)
+    squares = np.empty(len(alphas))
+    slack = np.empty(len(alphas))
+    for start in range(0, len(alphas), _ALPHAS_AT_A_TIME):
+        span = slice(start, start + _ALPHAS_AT_A_TIME)
+        squares[span], slack[span] = _residual_squares(trained, test, alphas[span])
+    error = np.max(slack / np.maximum(squares, _SMALLEST_SQUARES))
+    return squares / test.products.hi[ONES, ONES], float(error)
+
+
+def _residual_squares(trained: SolvedPath, test: Gram, alphas: Floats) -> tuple[Floats, Floats]:
+    mix = _residual_mix(DD.of(trained.slopes(alphas)))
+    squares, slack = test.squared_norms(mix)
+    terms = np.abs(mix.hi) @ np.sqrt(test.products.hi.diagonal())
+    cancels = terms > FLOAT64_CANCELLATION * np.sqrt(squares)
+    if test.is_exact and cancels.any():
+        refined = _residual_mix(trained.refined_slopes(alphas[cancels]))
+        squares[cancels] = test.exact_squared_norms(refined)[0]
+    return squares, slack
+
+
+def _residual_mix(slopes: DD) -> DD:
+    """The combinations of [1 X y] that give the residuals."""
+    count = len(slopes.hi)
+    return DD(np.column_stack([-slopes.hi, np.ones(count)]), np.column_stack([-slopes.lo, np.zeros(count)]))

@@ -1,0 +1,132 @@
+"""Read the rows by fold: into a Gram for each, or into memory where that is smaller."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from leastwise.core.block import Block, DenseColumns
+from leastwise.core.gram import Gram, gram_of
+from leastwise.core.jit import Floats, Ints
+from leastwise.errors import LeastwiseError
+from leastwise.estimators.validation.splits import FoldGrams
+from leastwise.passes import guards
+from leastwise.passes.dataset import CodedDataset, Dataset, Piece
+from leastwise.passes.folds import FoldPlan, RandomFolds
+from leastwise.passes.grams import ALL_ROWS, Grams
+from leastwise.sources.columns import Column, as_labels
+from leastwise.sources.prefetched import PrefetchedSource
+
+_FEW_FOLDS = 20  # up to this many, their Grams take a small multiple of what one takes
+_SAMPLED_ROWS = 4_000
+_LIGHT_CELLS = 4 * 10**6  # folds x columns^2 whose Grams are not worth avoiding: 64 MB
+
+
+def read_folds(rows: Dataset, plan: FoldPlan | None, *, exact: bool) -> FoldGrams:
+    """A first pass. Without a `plan`, all the rows are one fold."""
+    if plan is not None and _may_be_heavy(rows, plan):
+        seen = rows.levels_and_counts()
+        guards.check_size(coded_width(seen), 1)
+        grams = seen.coded()
+        count = plan.count if isinstance(plan, RandomFolds) else _label_count(rows)
+        width = grams.layout.width
+        guards.check_size(width, min(count, grams.counts.used))
+        if grams.counts.used < count * width:
+            return _held_in_memory(grams, rows.under(grams.layout), plan)
+    return FoldGrams.of(rows.grams(exact=exact, folds=plan).coded())
+
+
+def fold_numbers(pieces: list[Piece], plan: FoldPlan) -> Ints:
+    """The fold of each usable row."""
+    if isinstance(plan, RandomFolds):
+        return plan.deal(0, sum(piece.block.n for piece in pieces))
+    by_piece = [piece.folds() for piece in pieces]
+    labels = [folds.levels[code] for folds in by_piece if folds for code in folds.codes]
+    return np.unique(labels, return_inverse=True)[1]
+
+
+def coded_width(seen: Grams) -> int:
+    """The columns that the levels give, counted without making any."""
+    return seen.layout.with_baselines().width if seen.counts.used else 0
+
+
+def _may_be_heavy(rows: Dataset, plan: FoldPlan) -> bool:
+    """Whether, by the first batch, the folds' Grams are large and might be larger than the rows."""
+    source = rows.source
+    spec = rows.spec
+    guards.check_size(spec.array_width, 1)  # before reading, which makes a sparse matrix dense
+    if source.remote or source.once:
+        return False
+    if spec.form == "array" and guards.MAX_FOLDS * spec.array_width**2 <= _LIGHT_CELLS:
+        return False
+    if source.length is not None and source.length**2 > guards.MAX_FOLDS * guards.MAX_FOLD_CELLS:
+        return False  # the rows are more than folds x columns for any that the limits allow
+    count = plan.count if isinstance(plan, RandomFolds) else _sampled_label_count(rows)
+    if count <= _FEW_FOLDS:
+        return False
+    first_batch = list(islice(source.batches(spec.needs()), 1))
+    seen = Dataset(spec, PrefetchedSource(source.names, first_batch)).levels_and_counts()
+    return count * coded_width(seen) ** 2 > _LIGHT_CELLS
+
+
+def _fold_columns(rows: Dataset) -> Iterator[tuple[Column, int]]:
+    """The fold labels alone, a batch at a time, with their number."""
+    assert rows.spec.roles.folds
+    name = rows.spec.roles.folds.column
+    for batch in rows.source.batches({name: rows.spec.needs()[name]}):
+        yield batch.read()[name], batch.length
+
+
+def _label_count(rows: Dataset) -> int:
+    labels = set[str]()
+    for column, _ in _fold_columns(rows):
+        labels.update(as_labels(column).present(None))
+    return len(labels)
+
+
+def _sampled_label_count(rows: Dataset) -> int:
+    """Among some of the first batch's rows: enough to tell few folds from many, at little cost."""
+    column, length = next(_fold_columns(rows), (None, 0))
+    if column is None:
+        return 0
+    if length > _SAMPLED_ROWS:
+        column = column[np.random.default_rng(0).integers(0, length, _SAMPLED_ROWS)]
+    return len(as_labels(column).present(None))
+
+
+def _held_in_memory(grams: Grams, rows: CodedDataset, plan: FoldPlan) -> FoldGrams:
+    """Folds whose Grams are made from the rows when they are needed."""
+    pieces = list(rows.map(lambda piece: piece))
+    numbers = fold_numbers(pieces, plan)
+    block = _stacked([piece.block for piece in pieces])
+    by_fold = np.argsort(numbers, kind="stable")
+    sizes = np.unique(numbers, return_counts=True)[1]
+    starts = np.append(0, sizes.cumsum())
+
+    def gram_of_run(run: range) -> Gram:
+        gram = gram_of(replace(block, rows=by_fold[starts[run.start] : starts[run.stop]]), exact=True)
+        if gram is None:
+            raise LeastwiseError("A product of columns overflows. Put the columns in smaller units.")
+        return gram
+
+    whole = gram_of_run(range(len(sizes)))
+    return FoldGrams(replace(grams, by_fold={ALL_ROWS: whole}), sizes.tolist(), gram_of_run)
+
+
+def _stacked(blocks: list[Block]) -> Block:
+    parts = []
+    for k in range(len(blocks[0].parts)):
+        hi = np.concatenate([block.picked(block.parts[k].hi) for block in blocks])
+        lo = None
+        if any(block.parts[k].lo is not None for block in blocks):
+            lo = np.concatenate([block.picked(_low_part(block.parts[k])) for block in blocks])
+        parts.append(DenseColumns(hi, lo))
+    weights = None if blocks[0].weights is None else np.concatenate([block.picked_weights() for block in blocks])
+    return Block(tuple(parts), sum(block.n for block in blocks), weights)
+
+
+def _low_part(part: DenseColumns) -> Floats:
+    return np.zeros(part.hi.shape) if part.lo is None else part.lo

@@ -1,0 +1,74 @@
+"""The ways of estimating the error on new rows: a class for each."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+from leastwise.errors import LeastwiseError
+from leastwise.estimators.validation.losses import Candidates
+from leastwise.estimators.validation.validator import Measurement, Validator
+from leastwise.passes.folds import FoldPlan
+
+
+class Scheme(ABC):
+    holds_out: ClassVar[bool] = True  # whether the error is measured on rows left out of the fit
+    rereads_rows: ClassVar[bool] = False
+
+    @property
+    def fold_plan(self) -> FoldPlan | None:
+        """How the first pass must keep the rows apart, if it must."""
+        return None
+
+    @abstractmethod
+    def measure(self, validator: Validator, candidates: Candidates) -> Measurement: ...
+
+    def undefined(self) -> LeastwiseError:
+        """For when no alpha has an error."""
+        return LeastwiseError("There are too few rows to choose alpha. Give alpha, or more rows.")
+
+
+@dataclass(frozen=True)
+class EarlierFolds:
+    """Folds that were made before now: a summary's, or those of a fit that was saved without their plan."""
+
+
+@dataclass(frozen=True)
+class KFold(Scheme):
+    """Each fold is predicted by a fit on the others."""
+
+    plan: FoldPlan | EarlierFolds
+
+    @property
+    def fold_plan(self) -> FoldPlan | None:
+        return None if isinstance(self.plan, EarlierFolds) else self.plan
+
+    def measure(self, validator: Validator, candidates: Candidates) -> Measurement:
+        return validator.k_fold(candidates)
+
+
+@dataclass(frozen=True)
+class LeaveOneOut(Scheme):
+    """Each row is predicted by a fit on the others: its error is residual / (1 - leverage)."""
+
+    rereads_rows = True
+
+    def measure(self, validator: Validator, candidates: Candidates) -> Measurement:
+        return validator.leave_one_out(candidates)
+
+    def undefined(self) -> LeastwiseError:
+        return LeastwiseError(
+            "Leave-one-out is undefined here: an unpenalised column is set by a single row. Penalise it, "
+            "or use K folds."
+        )
+
+
+@dataclass(frozen=True)
+class GCV(Scheme):
+    """Leave-one-out with each leverage replaced by their mean (Golub, Heath and Wahba, 1979)."""
+
+    holds_out = False
+
+    def measure(self, validator: Validator, candidates: Candidates) -> Measurement:
+        return validator.gcv(candidates)

@@ -1,0 +1,86 @@
+"""What was asked about alpha, a `Search`, and what came of it, a `Selection`."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from leastwise.core.jit import Floats
+from leastwise.estimators.validation.curve import Curve, Rule, error_curve
+from leastwise.estimators.validation.schemes import Scheme
+from leastwise.estimators.validation.validator import Validator
+from leastwise.passes.folds import FoldPlan, RandomFolds
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Selection:
+    """Unless `is_tuned`, a `curve` measures the one alpha that was given. `own_grid` means that the data gave the grid.
+
+    `dependence` is that of neighbouring rows in different folds (see `neighbours`); NaN where it was not looked at.
+    """
+
+    alpha: float
+    is_tuned: bool
+    rule: Rule
+    own_grid: bool
+    curve: Curve | None
+    dependence: float = math.nan
+
+    @property
+    def search_curve(self) -> Curve | None:
+        """None if alpha was given."""
+        return self.curve if self.is_tuned else None
+
+    @property
+    def is_held_out(self) -> bool:
+        return self.curve is not None and self.curve.scheme.holds_out
+
+    @property
+    def random_folds(self) -> RandomFolds | None:
+        """How the rows were dealt to folds, if they were."""
+        plan = self.curve.scheme.fold_plan if self.curve else None
+        return plan if isinstance(plan, RandomFolds) else None
+
+    def alpha_by(self, rule: Rule) -> float | None:
+        """What this rule would have chosen; None if alpha was given."""
+        curve = self.search_curve
+        return float(curve.alphas[curve.chosen(rule)]) if curve else None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Search:
+    """A fixed `alpha`; or else a `grid` (None for the data's own), in which `rule` chooses.
+
+    Only a fixed alpha can go without a `scheme`, and it is then not measured.
+    """
+
+    alpha: float | None = None
+    grid: Floats | None = None
+    scheme: Scheme | None
+    rule: Rule = Rule.MIN
+
+    @property
+    def holds_out(self) -> bool:
+        return self.scheme is not None and self.scheme.holds_out
+
+    @property
+    def fold_plan(self) -> FoldPlan | None:
+        return self.scheme.fold_plan if self.scheme else None
+
+    def select(self, validator: Validator) -> tuple[Selection, float]:
+        """Also returns the estimated relative error of the curve."""
+        alphas = self.grid if self.alpha is None else np.array([self.alpha])
+        curve = None
+        error = 0.0
+        if self.scheme:
+            curve, error = error_curve(validator, self.scheme, alphas)
+        alpha = self.alpha
+        if alpha is None:
+            assert curve
+            alpha = float(curve.alphas[curve.chosen(self.rule)])
+        selection = Selection(
+            alpha=alpha, is_tuned=self.alpha is None, rule=self.rule, own_grid=alphas is None, curve=curve
+        )
+        return selection, error
