@@ -36,8 +36,11 @@ def outcome(path, frame, categories):
             categories.append(mixed[1])
             return outcome(path, frame, categories)
         return "asked about" if "lw.read(" in str(error) else "refused", str(error).splitlines()[0]
-    if sum(batch.length for batch in batches) != len(frame):
-        return "rows left out", " ".join(note for batch in batches for note in batch.notes)
+    frame = frame.dropna(how="all") if len(frame.columns) > 1 else frame  # such rows are saved as empty lines
+    if (rows := sum(batch.length for batch in batches)) != len(frame):
+        return "rows left out", f"{rows} of {len(frame)}. " + " ".join(
+            note for batch in batches for note in batch.notes
+        )
     for name in frame.select_dtypes("number") if batches else ():
         parts = [batch.read()[name] for batch in batches]
         is_numeric = all(isinstance(part, Numbers) for part in parts)

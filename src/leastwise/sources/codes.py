@@ -24,7 +24,7 @@ _CODE = re.compile(
     r"|-?(1|9\.9\d*|3\.40\d*)e\+3\d"
 )
 _SURE_CODE = re.compile(r"-9{2,}(\.9+)?")  # enough even beside few other values
-_CODE_IF_REPEATED = re.compile(r"-([1-9])(0*|\1+)|9[78]")  # -1, -200, -77 or 98
+_CODE_IF_REPEATED = re.compile(r"-([1-9])(00+|\1*)|9[78]")  # -1, -200, -77 or 98
 _LEAST_GAP = 0.1  # of the code's own size: 99 is no code beside 92 and 95
 
 
