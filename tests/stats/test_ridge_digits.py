@@ -270,3 +270,32 @@ def test_leverage_and_bias_on_the_exact_route(kind):
 def test_columns_that_span_several_strips(kind):
     X, y = hard(kind, 14, 4500)
     assert_fit_is_exact(X, y, [1e-9])
+
+
+@pytest.mark.parametrize("seed", [8, 12, 39, 63, 83, 153, 244, 326, 368, 385])
+def test_free_columns_wild_weights_and_float32_on_hard_data(seed):
+    random = np.random.default_rng(seed)
+    kind = random.choice(KINDS)
+    n = int(random.integers(6, 36))
+    X, y = hard(kind, n, int(random.choice([100, 130, 400])), seed)
+    if random.random() < 0.2:
+        X = X.astype(np.float32)
+    options = {
+        "standardize": random.random() < 0.5,
+        "intercept": random.random() < 0.7,
+        "unpenalized": [(), (), (1,), (3, 40)][random.integers(4)],
+        "weights": 10 ** random.uniform(-3, 3, n) if random.random() < 0.4 else None,
+    }
+    alphas = [10 ** random.uniform(-14, -4), 10 ** random.uniform(-3, 4)]
+    exact = Exact(X, y, **options)
+    for alpha, coef in zip(alphas, exact.path(alphas), strict=True):
+        close(lw.ridge(X, y, alpha=alpha, **options).coef, coef if exact.intercept else coef[1:], DIGITS)
+    folds = np.arange(n) % 3
+    close(lw.ridge(X, y, alpha=alphas, folds=folds, **options).cv["mse"], exact.cv(alphas, folds), DIGITS)
+    right = exact.cv(alphas, np.arange(n), rescale=False)
+    close(lw.ridge(X, y, alpha=alphas, cv="loo", **options).cv["mse"], right, DIGITS)
+
+
+def test_a_free_float32_column_does_not_alias_the_penalised_ones():
+    X, y = hard("low rank", 24, 12)
+    assert_fit_is_exact(X.astype(np.float32), y, [1e-14], unpenalized=(1,))

@@ -9,6 +9,8 @@ import numpy as np
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats, Ints
 
+_CLEAR = 1e-6  # of a row's sum of squares: a smaller remainder is mostly cancellation
+
 
 @dataclass(frozen=True, eq=False)
 class Cholesky:
@@ -47,7 +49,10 @@ class Cholesky:
 
 
 def pivoted_cholesky(gram: DD, floors: Floats, priorities: Floats | float = 1.0) -> Cholesky:
-    """Pivots on the remainder whose norm times its priority is largest, until every one is under its floor."""
+    """Pivots on the remainder whose norm times its priority is largest, until every one is under its floor.
+
+    Remainders that are mostly cancellation wait until no other is left, since every later one would inherit it.
+    """
     n = len(floors)
     units = DD.of(np.zeros((n, n)))
     squares = DD.of(np.zeros(n))
@@ -57,6 +62,8 @@ def pivoted_cholesky(gram: DD, floors: Floats, priorities: Floats | float = 1.0)
     while (candidates := ~is_pivot & (remainders.hi > floors)).any():
         k = len(pivots)
         norms = np.sqrt(np.where(candidates, remainders.hi, 1.0))
+        if (is_clear := candidates & (remainders.hi > _CLEAR * gram.hi.diagonal())).any():
+            candidates = is_clear
         pivot = int(np.where(candidates, norms * priorities, -1.0).argmax())
         products = gram[pivot] - ((units[:k, pivot] * squares[:k])[None] @ units[:k])[0]
         products.hi[is_pivot] = 0.0

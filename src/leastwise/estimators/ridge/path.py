@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +12,7 @@ from leastwise.core.block import Block
 from leastwise.core.dd import DD
 from leastwise.core.gram import FLOAT64_CANCELLATION, Coordinates, Gram, project
 from leastwise.core.jit import Floats, Ints
-from leastwise.core.ldl import Elimination, Problem, square_root
+from leastwise.core.ldl import Elimination, Problem, eliminate, square_root
 from leastwise.estimators.path_solver import SolvedPath
 from leastwise.estimators.ridge.cholesky import pivoted_cholesky
 from leastwise.estimators.ridge.spectrum import Penalty, Spectrum, svd
@@ -131,7 +131,24 @@ def posed(gram: Gram, epsilons: Floats, penalty: Penalty) -> tuple[Problem, Floa
     moments = gram.moments()
     problem = solve.pose(gram, moments, epsilons, intercept=penalty.intercept, centred=penalty.centred)
     coordinates = problem.coordinates
-    return problem, penalty.scales(moments, epsilons) * coordinates.scale[:-1] * coordinates.weight_scale
+    scales = penalty.scales(moments, epsilons) * coordinates.scale[:-1] * coordinates.weight_scale
+    return _with_free_columns_decided(problem, scales), scales
+
+
+def _with_free_columns_decided(problem: Problem, scales: Floats) -> Problem:
+    """Find the free columns that other free ones span, and then set their rounding aside.
+
+    It would otherwise count against every penalised column that leans on them, and alias it.
+    """
+    free = np.flatnonzero(scales == 0)
+    if not problem.is_exact or not problem.rounding[free].any():
+        return problem
+    pivots = eliminate(problem.reordered(np.append(free, len(scales)))).pivots[:-1]
+    skip = problem.skip.copy()
+    skip[free] = pivots == 0
+    rounding = problem.rounding.copy()
+    rounding[free] = 0.0
+    return replace(problem, skip=skip, rounding=rounding)
 
 
 def _root(problem: Problem, scales: Floats) -> Root:
@@ -144,12 +161,42 @@ def _root(problem: Problem, scales: Floats) -> Root:
     if sizes.max(initial=0.0) > _PIVOT_FROM * sizes[sizes > 0].min(initial=np.inf):
         penalised = penalised[np.argsort(-sizes, kind="stable")]
     root = Root.of(problem, np.concatenate([free, penalised, y]))
-    if not problem.is_exact or root.cancellation[len(free) : -1].max(initial=0.0) < _PIVOT_FROM:
+    if not problem.is_exact or not _needs_pivoting(root, scales):
         return root  # a fast gram that cancels so much is about to be replaced
     floors = np.where(problem.skip, np.inf, np.square(problem.error + problem.rounding))[:-1]
     priorities = np.divide(1.0, scales, out=np.full(len(scales), np.inf), where=scales > 0)
     cholesky = pivoted_cholesky(problem.gram.symmetrised()[:-1, :-1], floors, priorities)
     return Root.of(problem, np.concatenate([free, cholesky.in_order(penalised), y]))
+
+
+def _needs_pivoting(root: Root, scales: Floats) -> bool:
+    """Whether a penalised column cancels, or is aliased before far smaller ones that could have taken its rest."""
+    positions = np.flatnonzero(scales[root.order[:-1]] > 0)
+    if root.cancellation[positions].max(initial=0.0) >= _PIVOT_FROM:
+        return True
+    sizes = np.sqrt(root.problem.gram.hi.diagonal()[positions]) / scales[root.order[positions]]
+    is_kept = root.elimination.pivots[positions] > 0
+    largest_aliased = np.maximum.accumulate(np.where(is_kept, 0.0, sizes))
+    return bool((largest_aliased > _PIVOT_FROM * sizes)[is_kept].any())
+
+
+def _svd_of_root(root: Floats, pivots: Ints) -> tuple[Floats, Floats, Floats]:
+    """U, s and V of a root whose columns at `pivots` are upper triangular.
+
+    A weak component has tiny entries at the far stronger rows, and an SVD gets those only to within 1e-16, though
+    they multiply the largest columns and the most of y. They are found again from R'u = s v and R v = s u.
+    """
+    from scipy.linalg import solve_triangular
+
+    left, values, right = svd(root)
+    triangle = root[:, pivots]
+    is_tiny = np.minimum.accumulate(triangle.diagonal())[:, None] > _PIVOT_FROM * values
+    if not is_tiny.any():
+        return left, values, right
+    left = np.where(is_tiny, solve_triangular(triangle, right[pivots] * values, trans="T"), left)
+    right[pivots] = np.where(is_tiny, 0.0, right[pivots])
+    right[pivots] += solve_triangular(triangle, np.where(is_tiny, left * values - root @ right, 0.0))
+    return left, values, right
 
 
 def path(gram: Gram, epsilons: Floats, penalty: Penalty) -> RidgePath:
@@ -167,7 +214,9 @@ def path(gram: Gram, epsilons: Floats, penalty: Penalty) -> RidgePath:
     positions = np.argsort(root.order)
     matrix = root.matrix[:, positions]
     free = elimination.basis.hi[np.ix_(free_rows, positions[:-1])].T / np.sqrt(elimination.pivots[free_rows])
-    left, values, right = svd(matrix[np.ix_(penalised_rows, penalised)] / scales[penalised])
+    left, values, right = _svd_of_root(
+        matrix[np.ix_(penalised_rows, penalised)] / scales[penalised], pivots=penalised_rows - free_count
+    )
     components = np.zeros((len(scales), len(values)))
     components[penalised] = right / values / scales[penalised, None]
     components -= free @ (matrix[free_rows, :-1] @ components)
