@@ -131,12 +131,21 @@ def test_a_dot_leaves_out_both_columns_of_labels():
     assert lw.ols(frame.drop(columns="y"), frame.y, cluster="g", folds="fold").terms == ["(Intercept)", "x"]
 
 
-@pytest.mark.parametrize(("gap", "options"), [("fold", {}), ("fold", {"cluster": "g"}), ("g", {"cluster": "g"})])
-def test_the_fit_and_its_measure_are_of_the_same_rows(gap, options):
+@pytest.mark.parametrize("options", [{}, {"cluster": "g"}])
+def test_a_row_without_a_fold_is_refused(options):
     frame = mixed_frame(90)
-    frame[gap] = frame[gap].mask(frame.index == 4)
+    frame["fold"] = frame["fold"].mask(frame.index == 4)
     with pytest.raises(lw.LeastwiseError, match="no label"):
         lw.ols("y ~ x", frame, folds="fold", **options)
+
+
+def test_a_row_without_a_cluster_leaves_both_the_fit_and_its_measure():
+    frame = mixed_frame(90)
+    frame["g"] = frame["g"].mask(frame.index == 4)
+    fit = lw.ols("y ~ x", frame, folds="fold", cluster="g")
+    rest = frame.dropna()
+    assert fit.n == len(rest)
+    close(fit.mse, refitted_ols(rest[["x"]].to_numpy(), rest.y.to_numpy(), rest.fold.to_numpy())[0])
 
 
 def test_summaries_are_measured_on_their_own_folds():
