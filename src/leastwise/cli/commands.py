@@ -116,7 +116,15 @@ def _alpha(text: str) -> float | list[float]:
 
 
 def _present(
-    fit: Fit, files: Files, check: bool, explain: bool, as_json: bool, style: str, save: str | None, report: str | None
+    fit: Fit,
+    files: Files,
+    *,
+    check: bool,
+    explain: bool,
+    as_json: bool,
+    style: str,
+    save: str | None,
+    report: str | None,
 ) -> None:
     checks = fit.check(files) if check else None
     working = fit.explain(files) if explain else None
@@ -168,7 +176,7 @@ def _predict(
         fit.write_predictions(files, output, interval, level, weights)
 
 
-def _score(files: Files, model: str, weights: str | None, as_json: bool) -> None:
+def _score(files: Files, model: str, weights: str | None, *, as_json: bool) -> None:
     found = _loaded(model).errors(files, weights=weights)
     if as_json:
         _print_json(asdict(found) | {"score": found.r2})

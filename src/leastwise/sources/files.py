@@ -159,7 +159,7 @@ class FileSource(Source):
 
     def _open(self, file: File, wanted: Sequence[str]) -> Reader:
         with self._reading(file):
-            return open_reader(file, self.spec.options, wanted, self.spec.every_column)
+            return open_reader(file, self.spec.options, wanted, every_column=self.spec.every_column)
 
     def _tasks(self, needs: Needs) -> Iterator[tuple[File, Callable[[], Batch], float]]:
         files = self.spec.files

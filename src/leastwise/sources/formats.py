@@ -91,7 +91,7 @@ class Opener:
         return next((name for name, magic in _MAGIC.items() if re.match(magic, start)), "text")
 
 
-def open_reader(file: File, options: Options, wanted: Sequence[str], every_column: bool) -> Reader:
+def open_reader(file: File, options: Options, wanted: Sequence[str], *, every_column: bool) -> Reader:
     opener = Opener(file.path)
     kind = opener.format()
     if kind == "zip":
@@ -99,21 +99,23 @@ def open_reader(file: File, options: Options, wanted: Sequence[str], every_colum
         opener = replace(opener, member=member or "")
         kind = "zip" if member else "workbook"
     if kind not in _CODECS:
-        return _open(kind, file, opener, options, wanted, every_column)
+        return _open(kind, file, opener, options, wanted, every_column=every_column)
     opener = replace(opener, codec=kind)
     if opener.format() == "text":
-        return _open("text", file, opener, options, wanted, every_column)
+        return _open("text", file, opener, options, wanted, every_column=every_column)
     with opener.open() as (stream, _):  # the other formats need to seek
         copy = spooled(file.name, stream)
     kind = Opener(copy.path).format()
     if kind in _CODECS and (kind != "zip" or _table_in_zip(copy)):
         raise LeastwiseError(f"{printable(file.name)} is packed twice over. Unpack it, and give the file inside.")
-    reader = _open("workbook" if kind == "zip" else kind, copy, opener, options, wanted, every_column)
+    reader = _open("workbook" if kind == "zip" else kind, copy, opener, options, wanted, every_column=every_column)
     reader.copy = copy
     return reader
 
 
-def _open(kind: str, file: File, opener: Opener, options: Options, wanted: Sequence[str], every_column: bool) -> Reader:
+def _open(
+    kind: str, file: File, opener: Opener, options: Options, wanted: Sequence[str], *, every_column: bool
+) -> Reader:
     if kind == "text":
         from leastwise.sources.text.reader import open_text
 
@@ -127,7 +129,7 @@ def _open(kind: str, file: File, opener: Opener, options: Options, wanted: Seque
         raise LeastwiseError(f"{printable(file.name)} is not text or a workbook, so it has no lines. Leave out {name}.")
     from leastwise.sources.typed import open_typed
 
-    return open_typed(kind, file, options, wanted, every_column)
+    return open_typed(kind, file, options, wanted, every_column=every_column)
 
 
 def _table_in_zip(file: File) -> str | None:

@@ -16,6 +16,7 @@ from leastwise.errors import LeastwiseError, in_syntax, one_of, printable, quote
 Mark = str | float
 Missing = Mark | Mapping[str, Mark]  # in every column, or in the one named
 Skip = int | str  # 14, "20-25" or "east.csv:14"
+_FIRST_YEARS = range(1000, 9901)
 _SKIP = re.compile(r"(?:(?P<file>.+):)?(?P<first>[1-9][0-9]{0,15})(?:-(?P<last>[1-9][0-9]{0,15}))?", re.DOTALL)
 
 
@@ -47,7 +48,7 @@ class Options:
             raise LeastwiseError(f"There is no encoding {quoted(self.encoding)}. Give one such as cp1251.") from None
         if not (self.header is None or self.header is False or (type(self.header) is int and self.header >= 1)):
             raise LeastwiseError(f"header is {quoted(self.header)}. Give its line, counting from 1, or False for none.")
-        if not (self.years_from is None or (isinstance(self.years_from, int) and 1000 <= self.years_from <= 9900)):
+        if not (self.years_from is None or (isinstance(self.years_from, int) and self.years_from in _FIRST_YEARS)):
             raise LeastwiseError(f"years_from is {quoted(self.years_from)}. Give a year in full, such as 1950.")
 
     def given(self) -> dict[str, Any]:

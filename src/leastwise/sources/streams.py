@@ -85,7 +85,7 @@ def one_pass_only(feature: str) -> LeastwiseError:
 class StreamSource(Source):
     """`scan` yields the rows of the columns that it is given."""
 
-    def __init__(self, names: Sequence[str], scan: Callable[[list[str]], Iterable[Any]], once: bool = False) -> None:
+    def __init__(self, names: Sequence[str], scan: Callable[[list[str]], Iterable[Any]], *, once: bool = False) -> None:
         self.names = tuple(names)
         self.scan = scan
         self.once = once

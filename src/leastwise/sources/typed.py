@@ -32,18 +32,18 @@ class _Contents:
     index: Sequence[str] = ()
 
 
-def open_typed(kind: str, file: File, options: Options, wanted: Sequence[str], every_column: bool) -> Reader:
+def open_typed(kind: str, file: File, options: Options, wanted: Sequence[str], *, every_column: bool) -> Reader:
     if kind == "parquet":
         contents = _parquet(file.path)
     elif kind.startswith("arrow"):
         contents = _arrow(file.path, is_stream=kind == "arrow stream")
     else:
         contents = _statistical(file, kind, options)
-    return _TypedReader(file.name, contents, wanted, every_column)
+    return _TypedReader(file.name, contents, wanted, every_column=every_column)
 
 
 class _TypedReader(Reader):
-    def __init__(self, name: str, contents: _Contents, wanted: Sequence[str], every_column: bool) -> None:
+    def __init__(self, name: str, contents: _Contents, wanted: Sequence[str], *, every_column: bool) -> None:
         self.name = name
         self.contents = contents
         self.every_column = every_column
@@ -87,7 +87,7 @@ def _parquet(path: Path) -> _Contents:
     return _Contents(schema.names, metadata.num_rows, tables, index_columns(schema))
 
 
-def _arrow(path: Path, is_stream: bool) -> _Contents:
+def _arrow(path: Path, *, is_stream: bool) -> _Contents:
     open_ipc = pa.ipc.open_stream if is_stream else pa.ipc.open_file
     with pa.OSFile(str(path)) as stream:
         schema = open_ipc(stream).schema

@@ -12,6 +12,7 @@ from leastwise.core.jit import Floats
 UNLIKELY = 0.01  # an agreement with a chance below this is no accident
 _ROUNDING = 0.51  # of the last digit shown
 _PARTS_ROUNDED = 1e-3  # of a sum: the most that is put down to the rounding of its parts
+_LEAST_SHARE = 0.5  # of the columns, that must agree
 _FLOAT_ERROR = 1e-9
 _MOST_DECIMALS = 12
 _RANKS = ("min", "max", "median", "count")  # ordinary rows meet these exactly, so they prove nothing alone
@@ -30,7 +31,7 @@ class Span:
     values: Floats | None  # (rows, columns), if they are kept for a median
 
     @staticmethod
-    def of(values: Floats, keep: bool) -> Span:
+    def of(values: Floats, *, keep: bool) -> Span:
         """`values` is (rows, columns), NaN where missing."""
         count = np.isfinite(values).sum(axis=0).astype(np.float64)
         total = np.nansum(values, axis=0)
@@ -108,7 +109,7 @@ def chance_of_agreement(row: Floats, span: Span, statistics: Sequence[str]) -> f
         chances[agrees] = np.fmin(chances, chance)[agrees]
     share = np.isfinite(chances).sum() / compared.sum()
     joint = float(np.nanprod(chances))
-    return joint if share == 1 or (share >= 0.5 and joint < UNLIKELY**2) else None
+    return joint if share == 1 or (share >= _LEAST_SHARE and joint < UNLIKELY**2) else None
 
 
 def _last_digit(row: Floats) -> Floats:

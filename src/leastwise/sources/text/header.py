@@ -20,6 +20,8 @@ GAPS = "\x1f"  # stands for a run with a tab or with two spaces, so that a cell 
 SEPARATORS = ",;\t|"
 HEAD_ROWS = 200  # the header must be among these
 MAX_ROW_BYTES = 2**26
+SHORTEST_SERIES = 3  # fewer numbers fall into a series by chance
+_LEAST_ALIGNED = 0.5  # the share of rows that must fit, for spaces to be the separator
 _CELLS_SEARCHED = 50_000  # for the names asked for; but always 20 rows
 
 
@@ -89,7 +91,9 @@ def usual_kinds(rows: Sequence[Row], width: int) -> list[CellKind | None]:
     return [max(order, key=count.__getitem__) if count else None for count in counts]
 
 
-def find_header(text: str, wanted: Sequence[str], options: Options, skipped: list[range], whole: bool) -> Header | None:
+def find_header(
+    text: str, wanted: Sequence[str], options: Options, skipped: list[range], *, whole: bool
+) -> Header | None:
     """None if there is no row at all. `whole` is False when `text` may stop in the middle of a row."""
     lines = io.StringIO(text.removeprefix("\ufeff"), newline="").readlines()
     declared = re.fullmatch(r'"?sep=(.)"?[\r\n]+', lines[0]) if lines else None
@@ -118,7 +122,7 @@ def _merit(header: Header) -> tuple[int, float, bool, int]:
     width = len(header.names)
     fitting = [header.fits(row.cells) for row in header.sample]
     regularity = fitting.count(True) / len(fitting) if fitting and width > 1 else 0.0
-    if header.is_aligned and fitting and regularity < 0.5:
+    if header.is_aligned and fitting and regularity < _LEAST_ALIGNED:
         return (header.matches - 1 if header.matches else -1), 0.0, False, 0
     return header.matches, regularity, not header.is_aligned, width
 
@@ -179,7 +183,7 @@ def _is_data(cells: list[str], below: list[Row], asked: set[str]) -> bool:
     if not all(re.fullmatch("[0-9]{1,9}", cell) for cell in numbers):
         return True
     steps = {int(later) - int(earlier) for earlier, later in pairwise(numbers)}
-    return len(steps) > 1 or (len(numbers) < 3 and not steps <= {1})
+    return len(steps) > 1 or (len(numbers) < SHORTEST_SERIES and not steps <= {1})
 
 
 def _has_row_names(names: list[str], sample: list[Row], separator: str, first_line: str) -> bool:
@@ -190,7 +194,7 @@ def _has_row_names(names: list[str], sample: list[Row], separator: str, first_li
     if not any(row.cells[-1] for row in sample):  # R quotes a row's number, and no other
         sign = re.escape(separator)
         return bool(re.match(rf'"\d+"({sign}.*)?{sign}-?\d', first_line))
-    is_numbered = len(sample) > 2 and row_names == [str(k) for k in range(1, len(sample) + 1)]
+    is_numbered = len(sample) >= SHORTEST_SERIES and row_names == [str(k) for k in range(1, len(sample) + 1)]
     is_clear = (
         separator != "," and len(names) > 1 and all(name.isdigit() or kind_of(name) != "number" for name in row_names)
     )

@@ -51,7 +51,7 @@ _NO_PERCENT = Question(_lacks_percent, "[1-9]", unless="%")
 class DecimalMarks:
     """For one file. `stored` are columns known to have points."""
 
-    def __init__(self, survey: Survey, comma_separated: bool, stored: Set[str], seen: Seen) -> None:
+    def __init__(self, survey: Survey, stored: Set[str], seen: Seen, *, comma_separated: bool) -> None:
         self.survey = survey
         self.comma_separated = comma_separated
         self.stored = stored
@@ -212,7 +212,7 @@ def _without_gaps(cells: Any) -> Any:
     )
 
 
-def _bare(cells: Any, all_percent: bool) -> Any:
+def _bare(cells: Any, *, all_percent: bool) -> Any:
     """Signs, digits and marks alone; null where missing."""
     bare = _without_gaps(cells)
     if all_percent:

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from leastwise.core.jit import Bools
 from leastwise.sources.options import Options
 from leastwise.sources.text.chunks import CATEGORIES, Cells, Chunk, is_blank, is_empty, rows_where
-from leastwise.sources.text.header import Header, Row, read_rows, tidy, usual_kinds
+from leastwise.sources.text.header import SHORTEST_SERIES, Header, Row, read_rows, tidy, usual_kinds
 from leastwise.sources.text.spellings import MISSING, CellKind, kind_of
 
 _LABEL_COLUMNS = 3  # the columns of text in which a summary's label is looked for
@@ -98,7 +98,8 @@ class Spotter:
         for line in cells.lines[is_suspect].tolist():
             at = line - chunk.first_line + 1
             row = next(read_rows((physical[k].decode() for k in range(at, len(physical))), self.header.separator, line))
-            odd = self._odd(replace(row, cells=list(map(tidy, row.cells))), is_empty(physical[at - 1], self.header))
+            row = replace(row, cells=list(map(tidy, row.cells)))
+            odd = self._odd(row, is_after_gap=is_empty(physical[at - 1], self.header))
             if odd and odd.kind not in categories:
                 yield odd
 
@@ -125,7 +126,7 @@ class Spotter:
             is_suspect[rows_where(matches if values is column else matches.take(column.indices))] = True
         return is_suspect
 
-    def _odd(self, row: Row, is_after_gap: bool) -> Odd | None:
+    def _odd(self, row: Row, *, is_after_gap: bool) -> Odd | None:
         filled = list(filter(None, row.cells))
         if self.as_is:
             return None
@@ -152,7 +153,7 @@ class Spotter:
             return replace(odd, kind="numbering")
         if has_numbers:
             return self._summary(odd, row.cells, kinds)
-        return odd if self._is_note(row, kinds, is_after_gap) else None
+        return odd if self._is_note(row, kinds, is_after_gap=is_after_gap) else None
 
     def _summary(self, odd: Odd, cells: list[str], kinds: list[CellKind | None]) -> Odd | None:
         words = [cell for cell, kind in zip(cells, kinds, strict=True) if kind == "label"]
@@ -163,7 +164,7 @@ class Spotter:
             return replace(odd, kind="blank")
         return None
 
-    def _is_note(self, row: Row, kinds: list[CellKind | None], is_after_gap: bool) -> bool:
+    def _is_note(self, row: Row, kinds: list[CellKind | None], *, is_after_gap: bool) -> bool:
         """For a row with nothing in the columns of numbers but words. One stray word is a typing error instead."""
         cells = row.cells
         words = [cell for cell, kind in zip(cells, kinds, strict=True) if kind == "label"]
@@ -182,7 +183,8 @@ class Spotter:
         """Whether the row under the header reads (1), (2), (3), or gives its units as 000."""
         filled = list(filter(None, cells))
         if len(filled) > 1 and [cell.strip("()[]") for cell in filled] == [str(k + 1) for k in range(len(filled))]:
-            return not filled[0].isdigit() or (bool(cells[0]) and self.kinds[0] == "label" and len(filled) > 2)
+            numbers_the_labels = bool(cells[0]) and self.kinds[0] == "label" and len(filled) >= SHORTEST_SERIES
+            return numbers_the_labels or not filled[0].isdigit()
         numbers = [cell for cell in filled if kind_of(cell) == "number"]
         if not numbers or not all(re.fullmatch(r"\D?000", cell) for cell in numbers):
             return False

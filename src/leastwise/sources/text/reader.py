@@ -97,7 +97,7 @@ class TextReader(Reader):
     def tasks(self, needs: Needs, seen: Seen) -> Iterator[Task]:
         if not needs.keys() <= self.readers.keys():
             survey = Survey({name: self._sample(name) for name in needs}, self._columns)
-            marks = DecimalMarks(survey, self.header.separator == ",", self.stored, seen)
+            marks = DecimalMarks(survey, self.stored, seen, comma_separated=self.header.separator == ",")
             self.readers = {name: ColumnReader(TextColumn(name, survey, self.options, seen), marks) for name in needs}
         readers = {name: self.readers[name] for name in needs}
         with self.opener.open() as (stream, done):

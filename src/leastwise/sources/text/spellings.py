@@ -28,6 +28,7 @@ REWRITES = (
 )
 UNDECIDED = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"  # 2.600 may be 2.6 or 2600
 PLAIN = re.compile(r"-?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?")
+_SHORT_YEAR_DIGITS = 2
 FIRST_YEAR = 1969  # of those that two digits stand for, as in POSIX
 # Punctuation and a school year are labels, unless they stand among numbers or dates.
 CellKind = Literal["number", "date", "label", "punctuation", "school year"]
@@ -113,7 +114,7 @@ def parse_date(cell: str, order: str, first_year: int = FIRST_YEAR) -> int | Non
     if not parts:
         return None
     year = int(parts["y"])
-    if len(parts["y"]) == 2:
+    if len(parts["y"]) == _SHORT_YEAR_DIGITS:
         year = full_year(year, first_year)
     hour = int(parts.get("h", 0))
     if "half" in parts:
@@ -132,7 +133,7 @@ def parse_date(cell: str, order: str, first_year: int = FIRST_YEAR) -> int | Non
 def short_year(cell: str) -> int | None:
     """The 65 of 01-Jan-65."""
     year = _date_parts(cell, "dmy").get("y", "")
-    return int(year) if len(year) == 2 else None
+    return int(year) if len(year) == _SHORT_YEAR_DIGITS else None
 
 
 def full_year(short: int, first_year: int) -> int:
