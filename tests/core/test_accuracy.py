@@ -6,7 +6,7 @@ import pytest
 
 import leastwise as lw
 from leastwise.core.block import Block, DenseColumns
-from leastwise.core.gram import gram_of
+from leastwise.core.products import gram_of
 from leastwise.passes.first_pass import FirstPass
 from leastwise.sources.base import Source
 from tests.support import ROOT, close, rational_fit, sample
@@ -100,7 +100,7 @@ def test_many_columns_match_the_exact_route(twist):
 @pytest.mark.parametrize("kind", ["plain", "two values", "wild weights"])
 def test_kernels_stay_within_their_stated_error(kind, exact):
     X, _, w = hard(kind, 5000)
-    gram = gram_of(Block((DenseColumns(X),), len(X), w), exact)
+    gram = gram_of(Block((DenseColumns(X),), len(X), w), exact=exact)
     with mpmath.workprec(300):
         z = mpmath.matrix(
             [[1, *(mpmath.mpf(x) - o for x, o in zip(row, gram.coordinates.origin[1:], strict=True))] for row in X]

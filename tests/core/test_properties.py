@@ -43,7 +43,7 @@ LAYOUTS = {
 )
 def test_both_kernels_on_any_layout(seed, p, n, layout, dtype, weighted, exact):
     from leastwise.core.block import Block, DenseColumns
-    from leastwise.core.gram import gram_of
+    from leastwise.core.products import gram_of
 
     X, w = sample(n, p, seed)
     X, w = LAYOUTS[layout if layout != "byte-swapped" else "rows"](X.astype(dtype)), np.abs(w) if weighted else None
@@ -53,7 +53,7 @@ def test_both_kernels_on_any_layout(seed, p, n, layout, dtype, weighted, exact):
         w,
         np.arange(0, n, 3) if seed % 3 == 0 else None,
     )
-    gram = gram_of(block, exact)
+    gram = gram_of(block, exact=exact)
     z = block.shifted(gram.coordinates.origin, gram.coordinates.scale)
     right = (z.T * block.picked_weights()) @ z
     close(gram.products.hi, np.tril(right), 0, 1e-13 * right.max())

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leastwise.core.jit import Floats, Ints
+from leastwise.core.numbering import ONES
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +36,7 @@ class Block:
     @property
     def m(self) -> int:
         """Columns, the ones included."""
-        return 1 + sum([panel.hi.shape[1] for panel in self.parts])
+        return 1 + sum([part.hi.shape[1] for part in self.parts])
 
     def picked(self, values: NDArray[Any]) -> NDArray[Any]:
         return values if self.rows is None else values[self.rows]
@@ -49,33 +50,36 @@ class Block:
 
     def shifted(self, origin: Floats, scale: Floats, out: Floats | None = None) -> Floats:
         """[1, (x - origin) * scale] as one (n, m) array, unweighted."""
-        result, start = np.empty((self.n, self.m)) if out is None else out, 1
-        result[:, 0] = 1.0
-        for panel in self.parts:
-            span = slice(start, start + panel.hi.shape[1])
-            np.subtract(self.picked(panel.hi), origin[span], out=result[:, span])
-            if panel.lo is not None:
-                result[:, span] += self.picked(panel.lo)
+        result = np.empty((self.n, self.m)) if out is None else out
+        result[:, ONES] = 1.0
+        start = ONES + 1
+        for part in self.parts:
+            span = slice(start, start + part.hi.shape[1])
+            np.subtract(self.picked(part.hi), origin[span], out=result[:, span])
+            if part.lo is not None:
+                result[:, span] += self.picked(part.lo)
             start = span.stop
-        if (scale[1:] != 1.0).any():
-            result[:, 1:] *= scale[1:]
+        after_ones = slice(ONES + 1, None)
+        if (scale[after_ones] != 1.0).any():
+            result[:, after_ones] *= scale[after_ones]
         return result
 
     def ranges(self) -> Floats:
-        """(2, m): each column's lowest and highest value, with those of the weights at 0."""
-        parts = [self.picked_weights()[:, None], *(self.picked(panel.hi) for panel in self.parts)]
-        return np.hstack([[part.min(axis=0), part.max(axis=0)] for part in parts], dtype=np.float64)
+        """(2, m): each column's lowest and highest value, with those of the weights in the place of the ones."""
+        arrays = [self.picked_weights()[:, None], *(self.picked(part.hi) for part in self.parts)]
+        return np.hstack([[array.min(axis=0), array.max(axis=0)] for array in arrays], dtype=np.float64)
 
-    def layout(self) -> Ints:
-        """One row of (ADDRESS, ..., LENGTH) for the weights, then two for each panel: its hi and its lo."""
+    def addresses(self) -> Ints:
+        """Where the arrays lie: a row of (ADDRESS, ..., LENGTH) for the weights, then one for each part's hi and lo."""
         table = [_ABSENT if self.weights is None else _describe(self.weights[:, None])]
-        for panel in self.parts:
-            table += (_describe(panel.hi), _ABSENT if panel.lo is None else _describe(panel.lo))
+        for part in self.parts:
+            table += (_describe(part.hi), _ABSENT if part.lo is None else _describe(part.lo))
         return np.array(table, dtype=np.int64)
 
 
+# The entries of a row of `Block.addresses`. Steps and SIZE, that of one value, are in bytes.
 ADDRESS, ROW_STEP, COLUMN_STEP, WIDTH, SIZE, LENGTH = range(6)
-_ABSENT = (0,) * 6
+_ABSENT = (0, 0, 0, 0, 0, 0)
 
 
 def _describe(array: NDArray[Any]) -> tuple[int, ...]:

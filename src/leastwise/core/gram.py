@@ -1,89 +1,32 @@
-"""The Gram: weighted cross-products of z = [1, (x - origin) * scale], in double-double. Grams add."""
+"""The Gram: G = Z'WZ with z = [1, (x - origin) * scale], in double-double. Grams add."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from leastwise.core import dd, kernels
-from leastwise.core.block import Block
+from leastwise.core import dd
+from leastwise.core.coordinates import ORIGIN, SCALE, Coordinates, coordinates_for
 from leastwise.core.dd import DD
-from leastwise.core.jit import Bools, Floats, Ints, kernel
-from leastwise.core.tile_ops import SIDE
+from leastwise.core.jit import Floats, Ints, kernel
+from leastwise.core.moments import Moments
+from leastwise.core.numbering import ONES
 
-# Each kernel's error in gram[i, j], as a multiple of sqrt(gram[i, i] * gram[j, j]).
+# Each kernel's error in G[i, j], as a multiple of sqrt(G[i, i] * G[j, j]).
 FAST_NOISE = 2.0**-51
 EXACT_NOISE = 2.0**-98
 FLOAT64_CANCELLATION = 1e4  # a sum whose terms exceed it by more than this is formed in double-double
-_ORDINARY = 2.0**100  # magnitudes between this and its inverse need no scaling
-_FLOAT64_EPSILON = 2.0**-52
-_ROUNDING_OF_SPREAD = 1e-3  # the most of a column's standard deviation that is ever called rounding
-_ALL_ROWS: Ints = np.empty(0, dtype=np.int64)
+_STILL_EXACT = 4 * EXACT_NOISE  # allows for the rounding of the errors as they add
 
 
-@dataclass(frozen=True, slots=True)
-class Coordinates:
-    """z = (x - origin) * scale, and rows count with weight w * weight_scale**2. Entry 0 is the ones.
-
-    Scales are powers of two, and 1 unless a square would overflow or vanish.
-    """
-
-    origin: Floats
-    scale: Floats
-    weight_scale: float
-
-    def frame(self) -> Floats:
-        frame = np.array([self.origin, self.scale])
-        frame[1, 0] = self.weight_scale
-        return frame
-
-    def take(self, columns: Ints | slice) -> Coordinates:
-        return Coordinates(self.origin[columns], self.scale[columns], self.weight_scale)
-
-    def weighed(self, weights: Any) -> Any:
-        """Weights in these coordinates. Two steps, since the square of the scale may overflow."""
-        return weights * self.weight_scale * self.weight_scale
-
-    @property
-    def residual_scale(self) -> float:
-        """What multiplies a weighted residual of the last column."""
-        return float(self.scale[-1]) * self.weight_scale
-
-
-@dataclass(frozen=True, slots=True)
-class Moments:
-    """Total weight, and each column's weighted mean, standard deviation (divisor: weight) and range."""
-
-    weight: float
-    mean: Floats
-    sd: Floats
-    low: Floats
-    high: Floats
-
-    def varies(self, precision: Floats) -> Bools:
-        """Which columns vary by more than the rounding of their own values."""
-        return self.sd > self.allowance(precision) * np.abs(self.mean)
-
-    def allowance(self, precision: Floats) -> Floats:
-        """The share of each column's size that is put down to rounding, given its type's `precision`.
-
-        Years in float16 are exact, though a step apart. So a short type's allowance stops well below the spread.
-        """
-        if precision.max() <= _FLOAT64_EPSILON:
-            return precision
-        size = np.hypot(self.mean, self.sd)
-        most = _ROUNDING_OF_SPREAD * self.sd / np.where(size > 0, size, 1.0)
-        return np.minimum(precision, np.maximum(most, _FLOAT64_EPSILON))
-
-
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Gram:
     """`products` is (m, m) and lower triangular; its entry i, j is right to within error[i] * error[j].
 
-    `low` and `high` are the columns' ranges, with that of the weights at 0.
+    `low` and `high` are the columns' ranges, with that of the weights in the place of the ones.
+    `log_weight` is sum(log(w)) over the n rows.
     """
 
     n: int
@@ -96,199 +39,144 @@ class Gram:
 
     def __add__(self, other: Gram) -> Gram:
         """O(m^2). The heavier side lends its origin, which keeps the origin near the mean."""
-        low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
-        place, own, theirs = (
-            (self if self.weight >= other.weight else other).coordinates,
-            self.coordinates,
-            other.coordinates,
-        )
-        if own.weight_scale != theirs.weight_scale or own.scale.tobytes() != theirs.scale.tobytes():
-            place = coordinates_for(place.origin, low, high)
-        return _merged((self, other), place, low, high)
+        low = np.minimum(self.low, other.low)
+        high = np.maximum(self.high, other.high)
+        coordinates = self.coordinates if self.weight >= other.weight else other.coordinates
+        if not self.coordinates.has_scales_of(other.coordinates):
+            coordinates = coordinates_for(coordinates.origin, low, high)
+        return _merged((self, other), coordinates, low, high)
 
     @property
     def weight(self) -> float:
+        """sum(w), in the user's units."""
         scale = self.coordinates.weight_scale
-        return float(self.products.hi[0, 0]) / scale / scale
+        return float(self.products.hi[ONES, ONES]) / scale / scale
 
     @property
     def is_exact(self) -> bool:
-        return bool(self.error[0] ** 2 <= 4 * EXACT_NOISE * self.products.hi[0, 0])
+        """Whether every row was summed by the exact kernel."""
+        return bool(self.error[ONES] ** 2 <= _STILL_EXACT * self.products.hi[ONES, ONES])
 
     def moved(self, coordinates: Coordinates) -> Gram:
         return _merged((self,), coordinates, self.low, self.high)
 
     def squared_norms(self, mix: DD) -> tuple[Floats, Floats]:
-        """sum(w * (z @ b)**2) for each row b of `mix`, and the error of each."""
+        """b'G b = sum(w * (z @ b)**2) for each row b of the (k, m) `mix`, and the error of each."""
         products = (mix @ self.products.symmetrised()).hi
-        return np.maximum((products * mix.hi).sum(axis=1), 0.0), np.square(mix.hi) @ np.square(self.error)
+        return np.maximum((products * mix.hi).sum(axis=1), 0.0), self._error_of_squares(mix)
 
     def exact_squared_norms(self, mix: DD) -> tuple[Floats, Floats]:
         """Likewise, but summed in double-double to the end, which a close fit needs."""
         terms = (mix @ self.products.symmetrised()) * mix
         squares = terms @ DD.of(np.ones((mix.hi.shape[1], 1)))
-        return np.maximum(squares.hi[:, 0], 0.0), np.square(mix.hi) @ np.square(self.error)
+        return np.maximum(squares.hi[:, 0], 0.0), self._error_of_squares(mix)
+
+    def _error_of_squares(self, mix: DD) -> Floats:
+        return np.square(mix.hi) @ np.square(self.error)
 
     def take(self, columns: Ints) -> Gram:
-        """The Gram of these columns, 0 first. Column -1 stands for one that is zero in every row."""
-        absent, gram = columns < 0, self.products.symmetrised()[np.ix_(columns, columns)]
-        for part in (gram.hi, gram.lo):
-            part[absent] = part[:, absent] = 0.0
+        """The Gram of these columns, the ones first. A negative number stands for a column of zeros."""
+        is_absent = columns < 0
+        products = self.products.symmetrised()[np.ix_(columns, columns)]
+        for part in (products.hi, products.lo):
+            part[is_absent] = 0.0
+            part[:, is_absent] = 0.0
+
+        def taken(values: Floats, if_absent: float = 0.0) -> Floats:
+            return np.where(is_absent, if_absent, values[columns])
+
         old = self.coordinates
-        origin, error, low, high = (
-            np.where(absent, 0.0, values[columns]) for values in (old.origin, self.error, self.low, self.high)
+        return Gram(
+            n=self.n,
+            coordinates=Coordinates(taken(old.origin), taken(old.scale, if_absent=1.0), old.weight_scale),
+            products=products.lower(),
+            error=taken(self.error),
+            low=taken(self.low),
+            high=taken(self.high),
+            log_weight=self.log_weight,
         )
-        new = Coordinates(origin, np.where(absent, 1.0, old.scale[columns]), old.weight_scale)
-        return Gram(self.n, new, gram.lower(), error, low, high, self.log_weight)
 
     def moments(self) -> Moments:
-        found = np.empty((2, len(self.low)))
-        _centre(self.products.hi, self.products.lo, self.coordinates.origin, self.coordinates.scale, found)
-        return Moments(self.weight, found[0], found[1], self.low, self.high)
+        mean = np.empty(len(self.low))
+        sd = np.empty(len(self.low))
+        _centre(self.products.hi, self.products.lo, self.coordinates.origin, self.coordinates.scale, mean, sd)
+        return Moments(weight=self.weight, mean=mean, sd=sd, low=self.low, high=self.high)
 
 
-def gram_of(block: Block, exact: bool) -> Gram | None:
-    """Read a block once, in O(n m^2). None if it holds NaN, infinity or a weight that is not positive."""
-    m, layout = block.m, block.layout()
-    exact = exact or any(panel.lo is not None for panel in block.parts)
-    frame = _first_frame(block, layout)
-    coordinates = Coordinates(frame[0], frame[1], 1.0)
-    sums, ranges, logs = _sums(block, layout, frame, np.empty((2, 0, m)), exact)
-    error = np.empty(m)
-    if not _review(sums[0], ranges, block.weights is not None, EXACT_NOISE if exact else FAST_NOISE, error):
-        if not (np.isfinite(ranges).all() and ranges[0, 0] > 0):
-            return None
-        coordinates = coordinates_for(frame[0], ranges[0], ranges[1])
-        if (coordinates.frame() == frame).all():
-            return None
-        sums, _, logs = _sums(block, layout, coordinates.frame(), np.empty((2, 0, m)), exact)
-        error = np.sqrt(sums[0].diagonal() * (EXACT_NOISE if exact else FAST_NOISE))
-        if not np.isfinite(error).all():
-            return None
-    log_weight = 2 * (logs * math.log(2) - block.n * math.log(coordinates.weight_scale))
-    return Gram(block.n, coordinates, DD(sums[0], sums[1]), error, ranges[0], ranges[1], log_weight)
-
-
-def cross_products(block: Block, coordinates: Coordinates, mix: DD) -> DD:
-    """Exact weighted products of the k combinations z @ mix.T with [z, those combinations]: (k, m + k)."""
-    k, m = mix.hi.shape
-    sums, _, _ = _sums(block, block.layout(), coordinates.frame(), np.array([mix.hi, mix.lo]), exact=True)
-    return DD(*np.delete(sums, np.s_[m : sums.shape[2] - k], axis=2))
-
-
-def project(block: Block, coordinates: Coordinates, mix: DD) -> Floats:
-    """z @ mix.T in double-double, unweighted: (n, k). A row's bits do not depend on its neighbours."""
-    k, m = mix.hi.shape
-    assert block.m == m == len(coordinates.origin)  # the kernel reads raw memory
-    out, layout = np.empty((1, k, block.n)), block.layout()
-    layout[0] = 0
-    frame = np.array([coordinates.origin, coordinates.scale])
-    work, numbers = kernels.plan(max(block.n, 1), m + SIDE + k, 0, exact=True)
-    pairs = np.array([mix.hi, mix.lo])
-    kernels.walk(layout, _index(block), block.n, frame, pairs, True, False, work, numbers, out, frame)
-    return out.reshape(k, block.n).T
-
-
-def origin_of(block: Block) -> Floats:
-    origin: Floats = _first_frame(block, block.layout())[0]
-    return origin
-
-
-def _first_frame(block: Block, layout: Ints) -> Floats:
-    frame = np.zeros((2, block.m))
-    frame[1] = 1.0
-    kernels.find_origin(layout, _index(block), block.n, frame, np.empty(kernels.SAMPLE))
-    return frame
-
-
-def _index(block: Block) -> Ints:
-    return _ALL_ROWS if block.rows is None else block.rows
-
-
-def _sums(block: Block, layout: Ints, frame: Floats, mix: Floats, exact: bool) -> tuple[Floats, Floats, float]:
-    _, k, m = mix.shape
-    first = -(-m // SIDE) if k else 0
-    columns = first * SIDE + k if k else m
-    sides = -(-columns // SIDE)
-    work, numbers = kernels.plan(block.n, columns, (sides * (sides + 1) - first * (first + 1)) // 2, exact)
-    out, ranges = np.zeros((2, k or m, columns)), np.empty((2, m))
-    logs = kernels.walk(layout, _index(block), block.n, frame, mix, exact, True, work, numbers, out, ranges)
-    return out, ranges, logs
-
-
-def coordinates_for(origin: Floats, low: Floats, high: Floats) -> Coordinates:
-    size = np.maximum(-low, high)
-    exponent = np.where((size > _ORDINARY) | (size < 1 / _ORDINARY), np.frexp(size)[1], 0).clip(-1000, 1000)
-    weight_scale, exponent[0] = math.ldexp(1.0, -int(exponent[0]) // 2), 0
-    return Coordinates(origin, np.ldexp(1.0, -exponent), weight_scale)
-
-
-def _merged(parts: tuple[Gram, ...], new: Coordinates, low: Floats, high: Floats) -> Gram:
+def _merged(parts: tuple[Gram, ...], coordinates: Coordinates, low: Floats, high: Floats) -> Gram:
     m = len(low)
-    gram, error = DD.of(np.zeros((m, m))), np.zeros(m)
-    target, scratch = new.frame(), np.empty((5, m))
+    total = DD.of(np.zeros((m, m)))
+    error = np.zeros(m)
+    frame = coordinates.frame()
+    scratch = np.empty((5, m))
     for part in parts:
-        _absorb(
-            gram.hi,
-            gram.lo,
-            error,
-            target,
-            part.products.hi,
-            part.products.lo,
-            part.error,
-            part.coordinates.frame(),
-            scratch,
-        )
-    n, log_weight = sum(part.n for part in parts), sum(part.log_weight for part in parts)
-    return Gram(n, new, gram, error, low, high, log_weight)
+        own = part.products
+        _absorb(total.hi, total.lo, error, frame, own.hi, own.lo, part.error, part.coordinates.frame(), scratch)
+    return Gram(
+        n=sum(part.n for part in parts),
+        coordinates=coordinates,
+        products=total,
+        error=error,
+        low=low,
+        high=high,
+        log_weight=sum(part.log_weight for part in parts),
+    )
 
 
 @kernel
 def _absorb(
-    hi: Floats, lo: Floats, error: Floats, new: Floats, gh: Floats, gl: Floats, own_error: Floats, old: Floats,
+    hi: Floats,
+    lo: Floats,
+    error: Floats,
+    new: Floats,
+    own_hi: Floats,
+    own_lo: Floats,
+    own_error: Floats,
+    old: Floats,
     scratch: Floats,
-) -> None:  # fmt: skip
-    """Add the gram G, and its error, moved from the frame `old` to `new`, where z becomes stretch * z + d.
+) -> None:
+    """Add the Gram G, and its error, moved from the frame `old` to `new`, where z becomes stretch * z + shift.
 
-    With g = stretch * G[:, 0] and moved = g + d * G[0, 0], it is stretch_i stretch_j G_ij + d_i moved_j + g_i d_j.
+    With sums = stretch * G[:, 0] and moved = sums + shift * G[0, 0], entry i, j becomes
+    stretch_i stretch_j G_ij + shift_i moved_j + sums_i shift_j.
     """
-    stretch, dh, dl, mh, ml = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4]
-    root, shifts = new[1, 0] / old[1, 0], False
-    weight = root * root
+    stretch = scratch[0]
+    shift_hi = scratch[1]
+    shift_lo = scratch[2]
+    moved_hi = scratch[3]
+    moved_lo = scratch[4]
+    root_weight = new[SCALE, ONES] / old[SCALE, ONES]
+    weight = root_weight * root_weight
+    has_shifted = False
     for i in range(len(error)):
-        # A column of zeros has scale 1, which says nothing about the units that it is about to join.
-        stretch[i] = 1.0 if i == 0 else new[1, i] / old[1, i] if own_error[i] > 0 else 0.0
-        dh[i], dl[i] = dd.two_sum(old[0, i] * new[1, i], -new[0, i] * new[1, i])
-        error[i] = math.sqrt(error[i] ** 2 + weight * (stretch[i] * own_error[i] + abs(dh[i]) * own_error[0]) ** 2)
-        sh, sl = stretch[i] * gh[i, 0], stretch[i] * gl[i, 0]
-        ph, pl = dd.multiply(dh[i], dl[i], gh[0, 0], gl[0, 0])
-        mh[i], ml[i] = dd.add(sh, sl, ph, pl)
+        if i == ONES:
+            stretch[i] = 1.0
+        elif own_error[i] > 0:
+            stretch[i] = new[SCALE, i] / old[SCALE, i]
+        else:
+            stretch[i] = 0.0  # a column of zeros has scale 1, which says nothing of the units that it is to join
+        shift_hi[i], shift_lo[i] = dd.two_sum(old[ORIGIN, i] * new[SCALE, i], -new[ORIGIN, i] * new[SCALE, i])
+        moved_error = stretch[i] * own_error[i] + abs(shift_hi[i]) * own_error[ONES]
+        error[i] = math.sqrt(error[i] ** 2 + weight * moved_error**2)
+        sum_hi = stretch[i] * own_hi[i, ONES]
+        sum_lo = stretch[i] * own_lo[i, ONES]
+        product_hi, product_lo = dd.multiply(shift_hi[i], shift_lo[i], own_hi[ONES, ONES], own_lo[ONES, ONES])
+        moved_hi[i], moved_lo[i] = dd.add(sum_hi, sum_lo, product_hi, product_lo)
         for j in range(i + 1):
             by = stretch[i] * stretch[j] * weight
-            hi[i, j], lo[i, j] = dd.add(hi[i, j], lo[i, j], by * gh[i, j], by * gl[i, j])
-        shifts |= dh[i] != 0
-        if shifts:
-            dd.add_multiple(hi[i], lo[i], weight * dh[i], weight * dl[i], mh, ml, i + 1)
-            dd.add_multiple(hi[i], lo[i], weight * sh, weight * sl, dh, dl, i + 1)
+            hi[i, j], lo[i, j] = dd.add(hi[i, j], lo[i, j], by * own_hi[i, j], by * own_lo[i, j])
+        has_shifted |= shift_hi[i] != 0
+        if has_shifted:
+            dd.add_multiple(hi[i], lo[i], weight * shift_hi[i], weight * shift_lo[i], moved_hi, moved_lo, i + 1)
+            dd.add_multiple(hi[i], lo[i], weight * sum_hi, weight * sum_lo, shift_hi, shift_lo, i + 1)
 
 
 @kernel
-def _review(gram: Floats, ranges: Floats, weighted: bool, noise: float, error: Floats) -> bool:
-    """Fill `error`, and say whether all the values were finite and of ordinary size."""
-    if not weighted:
-        ranges[0, 0] = ranges[1, 0] = 1.0
-    ordinary = ranges[0, 0] > 0
-    for j in range(len(error)):
-        size = max(-ranges[0, j], ranges[1, j])
-        error[j] = math.sqrt(gram[j, j] * noise)
-        ordinary &= error[j] < np.inf and size <= _ORDINARY and (size == 0 or size >= 1 / _ORDINARY)
-    return bool(ordinary)
-
-
-@kernel
-def _centre(hi: Floats, lo: Floats, origin: Floats, scale: Floats, found: Floats) -> None:
+def _centre(hi: Floats, lo: Floats, origin: Floats, scale: Floats, mean: Floats, sd: Floats) -> None:
+    """Fill `mean` and `sd`, in the user's units: z has the mean G_j0 / G_00 and the squares G_jj - mean * G_j0."""
     for j in range(len(origin)):
-        mh, ml = dd.divide(hi[j, 0], lo[j, 0], hi[0, 0], lo[0, 0])
-        ph, pl = dd.multiply(mh, ml, hi[j, 0], lo[j, 0])
-        found[0, j] = dd.add(origin[j], 0.0, mh / scale[j], ml / scale[j])[0]
-        found[1, j] = math.sqrt(max(dd.add(hi[j, j], lo[j, j], -ph, -pl)[0], 0.0) / hi[0, 0]) / scale[j]
+        mean_hi, mean_lo = dd.divide(hi[j, ONES], lo[j, ONES], hi[ONES, ONES], lo[ONES, ONES])
+        product_hi, product_lo = dd.multiply(mean_hi, mean_lo, hi[j, ONES], lo[j, ONES])
+        squares = dd.add(hi[j, j], lo[j, j], -product_hi, -product_lo)[0]
+        mean[j] = dd.add(origin[j], 0.0, mean_hi / scale[j], mean_lo / scale[j])[0]
+        sd[j] = math.sqrt(max(squares, 0.0) / hi[ONES, ONES]) / scale[j]

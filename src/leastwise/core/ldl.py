@@ -1,4 +1,4 @@
-"""Factor a summary: T G T' = diag(d), with T unit lower triangular. O(m^3).
+"""Factor a Gram: T G T' = diag(d), with T unit lower triangular. O(m^3).
 
 Row k of T combines columns 0..k into what is left of column k after the earlier ones, and d[k] is the
 squared norm of that remainder. So the last row is minus the coefficients, d[-1] is the RSS, and
@@ -13,21 +13,25 @@ from dataclasses import dataclass
 import numpy as np
 
 from leastwise.core import dd
+from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
-from leastwise.core.gram import Coordinates
 from leastwise.core.jit import Bools, Floats, Ints, kernel
+from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE
 from leastwise.threads import one_blas_thread
 
-_LAPACK_FROM = 200  # columns from which float64 is worth trying, when the summary holds no more than that
+_LAPACK_FROM = 200  # columns from which float64 is worth trying, when the Gram holds no more than that
 _NO_ROOT: Floats = np.empty((0, 0))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Problem:
-    """What is factored. `rounding[j]` is the norm that rounding of the input could add to column j."""
+    """What is factored: G as `products`, with its `error` as in a Gram. The columns to `skip` get no coefficient.
+
+    `rounding[j]` is the norm that rounding of the input could add to column j.
+    """
 
     coordinates: Coordinates
-    gram: DD
+    products: DD
     error: Floats
     rounding: Floats
     skip: Bools
@@ -35,24 +39,30 @@ class Problem:
 
     def reordered(self, order: Ints) -> Problem:
         """For elimination in another order; `coordinates` keep the old one."""
-        gram = self.gram.symmetrised()[np.ix_(order, order)].lower()
-        return Problem(self.coordinates, gram, self.error[order], self.rounding[order], self.skip[order], self.is_exact)
+        return Problem(
+            coordinates=self.coordinates,
+            products=self.products.symmetrised()[np.ix_(order, order)].lower(),
+            error=self.error[order],
+            rounding=self.rounding[order],
+            skip=self.skip[order],
+            is_exact=self.is_exact,
+        )
 
 
 @dataclass(frozen=True, slots=True)
 class Elimination:
-    """T and d, and by how much the summary's own error could move each d[k]."""
+    """T and d, and by how much the Gram's own error could move each d[k]."""
 
     basis: DD
     pivots: Floats
     slack: Floats
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class LDL:
     """An elimination, read out for use. All of it is in `coordinates`.
 
-    `constants` is T[:, 0] as it would be about the origin 0, where the user's intercept lives.
+    `constants` is T[:, ONES] as it would be about the origin 0, where the user's intercept lives.
     `variances` is the diagonal of (X'WX)^-1 there. `effects[k]` is y's component along remainder k.
     """
 
@@ -66,37 +76,38 @@ class LDL:
     @property
     def kept(self) -> Bools:
         """Which of [1 X] are estimated."""
-        return self.pivots[:-1] > 0
+        return self.pivots[PREDICTORS] > 0
 
     def slopes(self) -> Floats:
         """The coefficients of [1 X] about the origin 0, still scaled."""
-        slopes: Floats = 0.0 - self.basis.hi[-1, :-1]
-        slopes[0] = 0.0 - self.constants[-1]
+        slopes: Floats = 0.0 - self.basis.hi[RESPONSE, PREDICTORS]
+        slopes[ONES] = 0.0 - self.constants[RESPONSE]
         return slopes
 
     def units(self) -> Floats:
         """What turns scaled coefficients into the user's."""
-        return self.coordinates.scale[:-1] / float(self.coordinates.scale[-1])
+        return self.coordinates.scale[PREDICTORS] / float(self.coordinates.scale[RESPONSE])
 
     def whitener(self) -> DD:
         """U, (rank, m - 1), such that the columns of z @ U.T are orthonormal under the weights."""
         kept = np.flatnonzero(self.kept)
-        return self.basis[kept, :-1] * (1 / np.sqrt(self.pivots[kept, None]))
+        return self.basis[kept, PREDICTORS] * (1 / np.sqrt(self.pivots[kept, None]))
 
     def loadings(self) -> DD:
         """U about the origin 0: the scaled coefficients are loadings.T @ effects[kept]."""
         rows = self.whitener()
-        rows[:, :1] = rows[:, :1] - rows @ DD.of((self.coordinates.origin * self.coordinates.scale)[:-1, None])
+        shift = rows @ DD.of((self.coordinates.origin * self.coordinates.scale)[PREDICTORS, None])
+        rows[:, ONES] = rows[:, ONES] - shift[:, 0]
         return rows
 
     def exact_slopes(self) -> DD:
         """`slopes` in double-double."""
-        slopes = -self.basis[-1, :-1]
-        if self.constants[-1]:
-            shift = self.basis[-1:] @ DD.of((self.coordinates.origin * self.coordinates.scale)[:, None])
-            slopes[:1] = slopes[:1] + shift[0]
+        slopes = -self.basis[RESPONSE, PREDICTORS]
+        if self.constants[RESPONSE]:
+            shift = self.basis[RESPONSE:] @ DD.of((self.coordinates.origin * self.coordinates.scale)[:, None])
+            slopes[ONES] = slopes[ONES] + shift[0, 0]
         else:
-            slopes[0] = DD.of(0.0)
+            slopes[ONES] = DD.of(0.0)
         return slopes
 
 
@@ -104,37 +115,54 @@ def eliminate(problem: Problem) -> Elimination:
     m = len(problem.error)
     if m >= _LAPACK_FROM and not problem.is_exact:
         with one_blas_thread():  # LAPACK's bits depend on its thread count
-            if found := _eliminate_in_float64(problem):
-                return found
+            elimination = _eliminate_in_float64(problem)
+        if elimination:
+            return elimination
     return _eliminate_exactly(problem, _NO_ROOT)
 
 
 def square_root(problem: Problem) -> tuple[Floats, Elimination]:
     """Upper triangular R with R'R = G, each entry right to float64; an aliased column's row is zero."""
-    root = np.zeros(problem.gram.hi.shape)
+    root = np.zeros(problem.products.hi.shape)
     return root, _eliminate_exactly(problem, root)
 
 
-def read_out(problem: Problem, found: Elimination) -> LDL:
-    place, out = problem.coordinates, np.zeros((3, len(found.pivots)))
-    basis, gram = found.basis, problem.gram
-    _read_out(basis.hi, basis.lo, found.pivots, place.origin * place.scale, gram.hi[-1], gram.lo[-1], out)
-    return LDL(place, basis, found.pivots, out[0], out[1, :-1], out[2, :-1])
+def read_out(problem: Problem, elimination: Elimination) -> LDL:
+    coordinates = problem.coordinates
+    basis = elimination.basis
+    pivots = elimination.pivots
+    origin = coordinates.origin * coordinates.scale
+    products = problem.products
+    m = len(pivots)
+    constants = np.zeros(m)
+    variances = np.zeros(m - 1)
+    effects = np.zeros(m - 1)
+    y_hi = products.hi[RESPONSE]
+    y_lo = products.lo[RESPONSE]
+    _read_out(basis.hi, basis.lo, pivots, origin, y_hi, y_lo, constants, variances, effects)
+    return LDL(
+        coordinates=coordinates, basis=basis, pivots=pivots, constants=constants, variances=variances, effects=effects
+    )
 
 
 def _eliminate_exactly(problem: Problem, root: Floats) -> Elimination:
-    basis, out = problem.gram.copy(), np.empty((4, len(problem.error)))
-    _eliminate(basis.hi, basis.lo, problem.error, problem.rounding, problem.skip, root, out)
-    return Elimination(basis, out[0], out[1])
+    m = len(problem.error)
+    basis = problem.products.copy()
+    pivots = np.empty(m)
+    slack = np.empty(m)
+    _eliminate(basis.hi, basis.lo, problem.error, problem.rounding, problem.skip, root, pivots, slack, np.empty((2, m)))
+    return Elimination(basis, pivots, slack)
 
 
 def _eliminate_in_float64(problem: Problem) -> Elimination | None:
-    """By LAPACK, if no column comes near being aliased."""
+    """By LAPACK, if no column comes near being aliased: with G = R'R, T = diag(R) inv(R)' and d = diag(R)^2."""
     from scipy.linalg import lapack
 
-    diagonal, error = problem.gram.hi.diagonal(), problem.error
-    absent, work = problem.skip | (diagonal == 0), problem.gram.hi.copy()
-    work[absent] = work[:, absent] = 0.0
+    error = problem.error
+    absent = problem.skip | (problem.products.hi.diagonal() == 0)
+    work = problem.products.hi.copy()
+    work[absent] = 0.0
+    work[:, absent] = 0.0
     work[absent, absent] = 1.0
     upper, failed = lapack.dpotrf(work.T, overwrite_a=True)
     if failed:
@@ -151,45 +179,85 @@ def _eliminate_in_float64(problem: Problem) -> Elimination | None:
 
 
 @kernel
-def _eliminate(hi: Floats, lo: Floats, error: Floats, rounding: Floats, skip: Bools, root: Floats, out: Floats) -> None:
-    """In place. At step k, a later row holds T up to column k and what is left of G after it."""
-    m, pivots, slack, vh, vl = len(error), out[0], out[1], out[2], out[3]
+def _eliminate(
+    hi: Floats,
+    lo: Floats,
+    error: Floats,
+    rounding: Floats,
+    skip: Bools,
+    root: Floats,
+    pivots: Floats,
+    slack: Floats,
+    scratch: Floats,
+) -> None:
+    """G becomes T, in place. At step k, a later row holds T up to column k and what is left of G after it.
+
+    Fills `pivots` and `slack`, and `root` unless it is empty.
+    """
+    m = len(error)
+    row_hi = scratch[0]
+    row_lo = scratch[1]
     for k in range(m):
-        dh, dl = hi[k, k], lo[k, k]
-        hi[k, k], lo[k, k] = 1.0, 0.0
-        floor = slack[k] = 0.0
-        for j in range(m):
-            vh[j], vl[j] = (hi[k, j], lo[k, j]) if j <= k else (hi[j, k], lo[j, k])
-            if j > k:
-                hi[j, k] = lo[j, k] = 0.0
-            else:
-                slack[k] += (vh[j] * error[j]) ** 2
-                floor += abs(vh[j]) * (error[j] + (rounding[j] if k < m - 1 else 0.0))
-        pivots[k] = 0.0 if skip[k] or dh <= floor * floor else dh
-        if pivots[k] == 0.0:
+        pivot_hi = hi[k, k]
+        pivot_lo = lo[k, k]
+        hi[k, k] = 1.0
+        lo[k, k] = 0.0
+        is_predictor = k < m - 1
+        slack[k] = 0.0
+        floor = 0.0  # the norm that errors alone could give this remainder
+        for j in range(k + 1):
+            row_hi[j] = hi[k, j]
+            row_lo[j] = lo[k, j]
+            slack[k] += (row_hi[j] * error[j]) ** 2
+            floor += abs(row_hi[j]) * (error[j] + (rounding[j] if is_predictor else 0.0))
+
+        # Only the lower triangle is held, so the rest of row k is in column k.
+        for j in range(k + 1, m):
+            row_hi[j] = hi[j, k]
+            row_lo[j] = lo[j, k]
+            hi[j, k] = 0.0
+            lo[j, k] = 0.0
+        if skip[k] or pivot_hi <= floor * floor:
+            pivots[k] = 0.0
             continue
+        pivots[k] = pivot_hi
         for i in range(k, len(root)):
-            root[k, i] = vh[i] / math.sqrt(dh) if i > k else math.sqrt(dh)
+            root[k, i] = row_hi[i] / math.sqrt(pivot_hi) if i > k else math.sqrt(pivot_hi)
         for i in range(k + 1, m):
-            fh, fl = dd.divide(-vh[i], -vl[i], dh, dl)
-            dd.add_multiple(hi[i], lo[i], fh, fl, vh, vl, i + 1)
+            by_hi, by_lo = dd.divide(-row_hi[i], -row_lo[i], pivot_hi, pivot_lo)
+            dd.add_multiple(hi[i], lo[i], by_hi, by_lo, row_hi, row_lo, i + 1)
 
 
 @kernel
-def _read_out(hi: Floats, lo: Floats, pivots: Floats, origin: Floats, yh: Floats, yl: Floats, out: Floats) -> None:
+def _read_out(
+    hi: Floats,
+    lo: Floats,
+    pivots: Floats,
+    origin: Floats,
+    y_hi: Floats,
+    y_lo: Floats,
+    constants: Floats,
+    variances: Floats,
+    effects: Floats,
+) -> None:
+    """From T, d and y's row of G: constants = T[:, ONES] - T origin, effects = T G[y] / sqrt(d), and
+    variances = diag(T' diag(1 / d) T) with `constants` for T's first column. The last three start as zeros."""
     for k in range(len(pivots)):
-        ch, cl, eh, el = hi[k, 0], lo[k, 0], 0.0, 0.0
+        constant_hi = hi[k, ONES]
+        constant_lo = lo[k, ONES]
+        effect_hi = 0.0
+        effect_lo = 0.0
         for j in range(k + 1):  # compensated sums: one dependent addition a step
-            ph, pl = dd.multiply(hi[k, j], lo[k, j], -origin[j], 0.0)
-            ch, rest = dd.two_sum(ch, ph)
-            cl += rest + pl
-            ph, pl = dd.multiply(hi[k, j], lo[k, j], yh[j], yl[j])
-            eh, rest = dd.two_sum(eh, ph)
-            el += rest + pl
-        out[0, k] = ch + cl
+            product_hi, product_lo = dd.multiply(hi[k, j], lo[k, j], -origin[j], 0.0)
+            constant_hi, rest = dd.two_sum(constant_hi, product_hi)
+            constant_lo += rest + product_lo
+            product_hi, product_lo = dd.multiply(hi[k, j], lo[k, j], y_hi[j], y_lo[j])
+            effect_hi, rest = dd.two_sum(effect_hi, product_hi)
+            effect_lo += rest + product_lo
+        constants[k] = constant_hi + constant_lo
         if pivots[k] > 0.0 and k < len(pivots) - 1:
             inverse = 1.0 / pivots[k]
-            out[2, k] = (eh + el) / math.sqrt(pivots[k])
-            out[1, 0] += out[0, k] * out[0, k] * inverse
+            effects[k] = (effect_hi + effect_lo) / math.sqrt(pivots[k])
+            variances[ONES] += constants[k] * constants[k] * inverse
             for j in range(1, k + 1):
-                out[1, j] += hi[k, j] * hi[k, j] * inverse
+                variances[j] += hi[k, j] * hi[k, j] * inverse

@@ -1,4 +1,4 @@
-"""From a summary to a factor that keeps its digits: estimate the error, and refine when it is too large.
+"""From a Gram to a factor that keeps its digits: estimate the error, and refine when it is too large.
 
 To first order, an error of e_i e_j in G moves pivot k by slack[k] = sum_j (T[k, j] e_j)^2. The `doubt`,
 sum(slack / d) over the predictors, then bounds the relative error of every variance, and coefficient j
@@ -16,18 +16,23 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
-from leastwise.core.gram import EXACT_NOISE, Coordinates, Gram, Moments
+from leastwise.core.gram import EXACT_NOISE, Gram
 from leastwise.core.jit import Bools, Floats, Ints, kernel
 from leastwise.core.ldl import LDL, Elimination, Problem, eliminate, read_out
+from leastwise.core.moments import Moments
+from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE, SLOPES, X_COLUMNS
 from leastwise.threads import one_blas_thread
 
 TOLERANCE = 1e-10
 _FORMING = 2.0**-100  # relative error of a combination of columns formed in double-double
+_WEAK = 1e-16  # a pivot whose relative error is over this has a remainder worth forming from the rows
+_PROBES = 16  # random errors that `_reach` tries
 Reread = Callable[[Coordinates, DD], DD]  # `cross_products`, added over all the rows
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Solution:
     """A factor with the estimated relative errors of its variances, its RSS and its worst coefficient."""
 
@@ -42,25 +47,52 @@ class Solution:
         return max(self.doubt, self.rss_error, self.coef_error)
 
 
-def pose(summary: Gram, moments: Moments, precision: Floats, intercept: bool, centred: bool) -> Problem:
-    """`precision` is each column's machine epsilon. Only a free intercept allows a `centred` origin."""
+def pose(gram: Gram, moments: Moments, epsilons: Floats, *, intercept: bool, centred: bool) -> Problem:
+    """`epsilons` is each column's rounding, beside its size. Only a free intercept allows a `centred` origin."""
+    m = len(epsilons)
     if not centred:
-        summary = summary.moved(replace(summary.coordinates, origin=np.zeros(len(precision))))
-    place, skip = summary.coordinates, np.zeros(len(precision), dtype=np.bool_)
-    skip[0] = not intercept
-    rounding = np.hypot(moments.mean, moments.sd) * place.scale
-    rounding *= precision * math.sqrt(summary.products.hi[0, 0])
-    return Problem(place, summary.products, summary.error, rounding, skip, summary.is_exact)
+        gram = gram.moved(replace(gram.coordinates, origin=np.zeros(m)))
+    skip = np.zeros(m, dtype=np.bool_)
+    skip[ONES] = not intercept
+    rounding = np.hypot(moments.mean, moments.sd) * gram.coordinates.scale
+    rounding *= epsilons * math.sqrt(gram.products.hi[ONES, ONES])
+    return Problem(
+        coordinates=gram.coordinates,
+        products=gram.products,
+        error=gram.error,
+        rounding=rounding,
+        skip=skip,
+        is_exact=gram.is_exact,
+    )
 
 
 def solve(problem: Problem, tolerance: float = TOLERANCE) -> Solution:
-    return _assess(problem, eliminate(problem), tolerance)
+    """Where the plain bound on the coefficients' error misses `tolerance`, a sharper and dearer one is found."""
+    elimination = eliminate(problem)
+    factor = read_out(problem, elimination)
+    total_doubt = doubt(problem, elimination)
+    slopes = factor.slopes()
+    y_slack = float(elimination.slack[RESPONSE])
+    coef_error = math.sqrt(total_doubt * y_slack * _worst_ratio(factor.variances, slopes)) if y_slack else 0.0
+    if coef_error > tolerance > total_doubt:
+        coef_error = math.sqrt(y_slack * _worst_ratio(_reach(factor, problem.error), slopes))
+    return Solution(
+        ldl=factor, slack=elimination.slack, doubt=total_doubt, rss_error=rss_error(elimination), coef_error=coef_error
+    )
 
 
-def doubt(problem: Problem, found: Elimination) -> float:
-    """Infinite when a fast summary cannot tell an aliased column from a merely small remainder."""
-    total, undecided = _doubt(found.pivots, found.slack, problem.skip)
-    return math.inf if undecided and not problem.is_exact else total
+def doubt(problem: Problem, elimination: Elimination) -> float:
+    """Infinite when a fast Gram cannot tell an aliased column from a merely small remainder."""
+    total, is_undecided = _doubt(elimination.pivots, elimination.slack, problem.skip)
+    return math.inf if is_undecided and not problem.is_exact else total
+
+
+def rss_error(elimination: Elimination) -> float:
+    slack = float(elimination.slack[RESPONSE])
+    rss = float(elimination.pivots[RESPONSE])
+    if rss:
+        return slack / rss
+    return math.inf if slack else 0.0
 
 
 def refine(problem: Problem, first: Solution, reread: Reread) -> Solution:
@@ -71,66 +103,88 @@ def refine(problem: Problem, first: Solution, reread: Reread) -> Solution:
 def refined(problem: Problem, first: Solution, reread: Reread) -> tuple[Solution, float]:
     """The solution before it is `settled`, and the error of forming y's remainder."""
     old = first.ldl
-    weak = np.array([len(old.pivots) - 1])
-    if problem.is_exact:
-        weak = np.append(np.flatnonzero((first.slack[:-1] > 1e-16 * old.pivots[:-1]) & old.kept), weak)
+    weak = _weak_columns(problem, first)
     mix = old.basis[weak]
-    forming = _FORMING * (np.abs(mix.hi) @ np.sqrt(problem.gram.hi.diagonal()))
-    rebased = _rebase(problem, old, weak, reread(problem.coordinates, mix), forming)
-    found = eliminate(rebased)
-    if (lost := old.kept & (found.pivots[:-1] == 0)).any():
+    forming = _FORMING * (np.abs(mix.hi) @ np.sqrt(problem.products.hi.diagonal()))
+    elimination = eliminate(_rebased(problem, old, weak, reread(problem.coordinates, mix), forming))
+    is_lost = old.kept & (elimination.pivots[PREDICTORS] == 0)
+    if is_lost.any():
         # A remainder proved to be noise, and the later rows of `mix` lean on it: start again without it.
-        problem = replace(problem, skip=problem.skip | np.append(lost, False))
+        problem = replace(problem, skip=problem.skip | np.append(is_lost, values=False))
         return refined(problem, solve(problem), reread)
-    later = found.basis[weak[0] :]
-    through_weak = later[:, weak] @ mix
-    later.hi[:, weak] = later.lo[:, weak] = 0.0
-    found.basis[weak[0] :] = later + through_weak
-    for part, before in ((found.basis.hi, old.basis.hi), (found.basis.lo, old.basis.lo)):
-        part[:-1][~old.kept] = before[:-1][~old.kept]
-    total = _doubt(found.pivots, found.slack, problem.skip)[0]
-    solution = Solution(read_out(problem, found), found.slack, total, rss_error(found), 0.0)
-    return solution, float(forming[-1])
+    _put_in_original_columns(elimination.basis, old, weak)
+    solution = Solution(
+        ldl=read_out(problem, elimination),
+        slack=elimination.slack,
+        doubt=_doubt(elimination.pivots, elimination.slack, problem.skip)[0],
+        rss_error=rss_error(elimination),
+        coef_error=0.0,
+    )
+    return solution, float(forming[RESPONSE])
 
 
 def settled(solution: Solution, forming: float = 0.0) -> Solution:
-    """Accept a solution as final: a coefficient or an RSS within its error of zero is zero. Changes its factor."""
-    factor = solution.ldl
+    """Accept a solution as final: a coefficient or an RSS within its error of zero is zero."""
     if math.isinf(solution.doubt):
         return solution
-    moves = np.sqrt(factor.variances) * (math.sqrt(solution.doubt * solution.slack[-1]) + forming)
-    zero = np.abs(factor.slopes()) <= moves
-    if solution.doubt < TOLERANCE:
-        factor.constants[-1] *= not zero[0]
-        factor.basis.hi[-1, 1:-1][zero[1:]] = factor.basis.lo[-1, 1:-1][zero[1:]] = 0.0
-    error = np.max(moves[~zero] / np.abs(factor.slopes()[~zero]), initial=0.0)
-    return replace(solution, rss_error=solution.rss_error if factor.pivots[-1] else 0.0, coef_error=float(error))
+    factor = solution.ldl
+    sizes = np.abs(factor.slopes())
+    moves = np.sqrt(factor.variances) * (math.sqrt(solution.doubt * solution.slack[RESPONSE]) + forming)
+    is_zero = sizes <= moves
+    if solution.doubt < TOLERANCE and is_zero.any():
+        factor = _with_zeros(factor, is_zero)
+    return replace(
+        solution,
+        ldl=factor,
+        rss_error=solution.rss_error if factor.pivots[RESPONSE] else 0.0,
+        coef_error=float(np.max(moves[~is_zero] / sizes[~is_zero], initial=0.0)),
+    )
 
 
-def _rebase(problem: Problem, old: LDL, weak: Ints, products: DD, forming: Floats) -> Problem:
-    m, gram = len(problem.error), problem.gram.copy()
+def _with_zeros(factor: LDL, is_zero: Bools) -> LDL:
+    """A copy in which these coefficients of [1 X] are zero."""
+    constants = factor.constants.copy()
+    if is_zero[ONES]:
+        constants[RESPONSE] *= 0.0
+    basis = factor.basis.copy()
+    for part in (basis.hi, basis.lo):
+        part[RESPONSE, X_COLUMNS][is_zero[SLOPES]] = 0.0
+    return replace(factor, basis=basis, constants=constants)
+
+
+def _weak_columns(problem: Problem, first: Solution) -> Ints:
+    """y is always one, and the last. A fast Gram's other products are too rough for more to be of use."""
+    y = len(problem.error) - 1
+    if not problem.is_exact:
+        return np.array([y])
+    is_weak = (first.slack[PREDICTORS] > _WEAK * first.ldl.pivots[PREDICTORS]) & first.ldl.kept
+    return np.append(np.flatnonzero(is_weak), y)
+
+
+def _rebased(problem: Problem, old: LDL, weak: Ints, of_remainders: DD, forming: Floats) -> Problem:
+    """With each weak column replaced by its remainder. `of_remainders` is their `cross_products`, (k, m + k)."""
+    m = len(problem.error)
+    products = problem.products.copy()
     for k, column in enumerate(weak):
-        gram[column, :column] = products[k, :column]
-        gram[column + 1 :, column] = products[k, column + 1 : m]
-    gram[np.ix_(weak, weak)] = products[:, m:].lower()
-    error, rounding = problem.error.copy(), problem.rounding.copy()
-    error[weak] = np.sqrt(EXACT_NOISE * gram.hi.diagonal()[weak]) + forming
+        products[column, :column] = of_remainders[k, :column]
+        products[column + 1 :, column] = of_remainders[k, column + 1 : m]
+    products[np.ix_(weak, weak)] = of_remainders[:, m:].lower()
+    error = problem.error.copy()
+    error[weak] = np.sqrt(EXACT_NOISE * products.hi.diagonal()[weak]) + forming
+    rounding = problem.rounding.copy()
     rounding[weak] = np.abs(old.basis.hi[weak]) @ problem.rounding
-    return Problem(problem.coordinates, gram, error, rounding, np.append(~old.kept, False), problem.is_exact)
+    return replace(problem, products=products, error=error, rounding=rounding, skip=np.append(~old.kept, values=False))
 
 
-def rss_error(found: Elimination) -> float:
-    slack, rss = float(found.slack[-1]), float(found.pivots[-1])
-    return slack / rss if rss else math.inf if slack else 0.0
-
-
-def _assess(problem: Problem, found: Elimination, tolerance: float) -> Solution:
-    factor, total = read_out(problem, found), doubt(problem, found)
-    slopes, slack = factor.slopes(), float(found.slack[-1])
-    coef_error = math.sqrt(total * slack * _worst_ratio(factor.variances, slopes)) if slack else 0.0
-    if coef_error > tolerance > total:
-        coef_error = math.sqrt(slack * _worst_ratio(_reach(factor, problem.error), slopes))
-    return Solution(factor, found.slack, total, rss_error(found), coef_error)
+def _put_in_original_columns(basis: DD, old: LDL, weak: Ints) -> None:
+    """In place: T of the rebased problem combines the `old` remainders, which are themselves combinations."""
+    later = basis[weak[0] :]
+    through_weak = later[:, weak] @ old.basis[weak]
+    later.hi[:, weak] = 0.0
+    later.lo[:, weak] = 0.0
+    basis[weak[0] :] = later + through_weak
+    aliased = np.flatnonzero(~old.kept)
+    basis[aliased] = old.basis[aliased]
 
 
 def _reach(factor: LDL, error: Floats) -> Floats:
@@ -138,28 +192,32 @@ def _reach(factor: LDL, error: Floats) -> Floats:
 
     The plain bound has every weak direction act at once, and overstates this by up to a factor of m.
     """
-    basis, pivots = factor.basis.hi[:-1], np.where(factor.kept, factor.pivots[:-1], np.inf)
-    probes = np.random.default_rng(0).standard_normal((len(error), 16)) * error[:, None]
+    basis = factor.basis.hi[PREDICTORS]
+    pivots = np.where(factor.kept, factor.pivots[PREDICTORS], np.inf)
+    probes = np.random.default_rng(0).standard_normal((len(error), _PROBES)) * error[:, None]
     with one_blas_thread():
         pushed = basis @ probes / pivots[:, None]
-        moves = (basis.T @ pushed)[:-1]
-    moves[0] = factor.constants[:-1] @ pushed
+        moves = (basis.T @ pushed)[PREDICTORS]
+    moves[ONES] = factor.constants[PREDICTORS] @ pushed
     return np.asarray(np.square(moves).mean(axis=1))
 
 
 @kernel
 def _doubt(pivots: Floats, slack: Floats, skip: Bools) -> tuple[float, bool]:
-    total, undecided = 0.0, False
+    """sum(slack / d) over the kept predictors, and whether any other was aliased within the Gram's error."""
+    total = 0.0
+    is_undecided = False
     for k in range(len(pivots) - 1):
         if pivots[k] > 0.0:
             total += slack[k] / pivots[k]
         elif slack[k] > 0.0 and not skip[k]:
-            undecided = True
-    return total, undecided
+            is_undecided = True
+    return total, is_undecided
 
 
 @kernel
 def _worst_ratio(squares: Floats, slopes: Floats) -> float:
+    """max(squares / slopes^2)."""
     worst = 0.0
     for j in range(len(slopes)):
         if squares[j] > 0.0:

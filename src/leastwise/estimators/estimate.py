@@ -9,11 +9,14 @@ from typing import Any
 import numpy as np
 
 from leastwise.core.block import Block
+from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
-from leastwise.core.gram import FLOAT64_CANCELLATION, Coordinates, Moments, project
+from leastwise.core.gram import FLOAT64_CANCELLATION
 from leastwise.core.jit import Bools, Floats
 from leastwise.core.ldl import LDL
+from leastwise.core.moments import Moments
 from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE, SLOPES, X_COLUMNS
+from leastwise.core.products import project
 from leastwise.sources.columns import EPSILON
 
 _NO_DF = 1e-9  # effective residual degrees of freedom under which there are none

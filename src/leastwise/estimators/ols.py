@@ -8,10 +8,12 @@ from functools import partial
 import numpy as np
 
 from leastwise.core import solve
+from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
-from leastwise.core.gram import Coordinates, Moments, cross_products
 from leastwise.core.ldl import LDL
+from leastwise.core.moments import Moments
 from leastwise.core.numbering import PREDICTORS, RESPONSE, SLOPES
+from leastwise.core.products import cross_products
 from leastwise.estimators.blocks import OverBlocks, over_blocks
 from leastwise.estimators.estimate import Estimate
 from leastwise.passes.dataset import Dataset

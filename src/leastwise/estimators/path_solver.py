@@ -5,8 +5,9 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import Generic, TypeVar
 
+from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
-from leastwise.core.gram import Coordinates, Gram
+from leastwise.core.gram import Gram
 from leastwise.core.jit import Floats
 from leastwise.errors import LeastwiseError
 from leastwise.estimators.blocks import OverBlocks

@@ -5,8 +5,8 @@ coef[j] = slopes[j] * scale[j] / scale[y], and the intercept also takes origin[y
 
 from __future__ import annotations
 
+from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
-from leastwise.core.gram import Coordinates
 from leastwise.core.jit import Floats
 from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from leastwise.adding import added
 from leastwise.core.block import Block
-from leastwise.core.gram import Gram, gram_of
+from leastwise.core.gram import Gram
 from leastwise.core.jit import Ints
+from leastwise.core.products import gram_of
 from leastwise.design.layout import Layout
 from leastwise.design.spec import Spec
 from leastwise.design.terms.factor import FactorTerm

@@ -10,7 +10,8 @@ import numpy as np
 
 from leastwise.adding import added, added_by_key
 from leastwise.core.block import Block
-from leastwise.core.gram import Gram, gram_of
+from leastwise.core.gram import Gram
+from leastwise.core.products import gram_of
 from leastwise.design.scaling import Spread, too_few_values, unlearnt_scales, with_spreads
 from leastwise.design.spec import Spec
 from leastwise.design.terms.base import Variable, as_dense

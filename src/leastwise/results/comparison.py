@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from leastwise.core.gram import Moments
+from leastwise.core.moments import Moments
 from leastwise.design.structure import Structure
 from leastwise.design.terms.base import Variable
 from leastwise.errors import LeastwiseError, counted, listing, quoted

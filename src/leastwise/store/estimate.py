@@ -7,7 +7,7 @@ from typing import Annotated
 import msgspec
 
 from leastwise.core import ldl as core
-from leastwise.core.gram import Moments
+from leastwise.core.moments import Moments
 from leastwise.estimators import estimate as stats
 from leastwise.store.layout import Layout
 from leastwise.store.records import Count, Number, Packed, Positive, Record, numbers, require, vector

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from leastwise.core import coordinates as units
 from leastwise.core import gram as core
 from leastwise.passes.counts import Counts
 from leastwise.store.records import Count, Number, Packed, Positive, Record, number, require
@@ -52,19 +53,19 @@ class Coordinates(Record, frozen=True):
     weight_scale: Positive
 
     @staticmethod
-    def of(coordinates: core.Coordinates) -> Coordinates:
+    def of(coordinates: units.Coordinates) -> Coordinates:
         return Coordinates(
             origin=Packed.of(coordinates.origin),
             scale=Packed.of(coordinates.scale),
             weight_scale=float(coordinates.weight_scale),
         )
 
-    def restore(self, m: int) -> core.Coordinates:
+    def restore(self, m: int) -> units.Coordinates:
         origin = self.origin.floats((m,), "origin")
         scale = self.scale.floats((m,), "scales")
         are_powers_of_two = np.frexp(np.append(scale, self.weight_scale))[0] == _MANTISSA_OF_ONE
         require(are_powers_of_two.all() and np.isfinite(origin).all(), "coordinates")
-        return core.Coordinates(origin, scale, self.weight_scale)
+        return units.Coordinates(origin, scale, self.weight_scale)
 
 
 class Gram(Record, frozen=True):

@@ -14,9 +14,11 @@ import numpy as np
 
 from leastwise.adding import added
 from leastwise.core.block import Block, DenseColumns
+from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
-from leastwise.core.gram import EXACT_NOISE, Coordinates, cross_products, project
+from leastwise.core.gram import EXACT_NOISE
 from leastwise.core.jit import Floats, Ints
+from leastwise.core.products import cross_products, project
 from leastwise.estimators.ridge.left_out import LeftOutRows
 from leastwise.estimators.ridge.matrix import STRIP, Solved, Training, WideMatrix, judged
 from leastwise.estimators.ridge.spectrum import Spectrum, out_of_range

@@ -9,9 +9,11 @@ from functools import cached_property
 import numpy as np
 
 from leastwise.core.block import Block
+from leastwise.core.coordinates import Coordinates, coordinates_for
 from leastwise.core.dd import DD
-from leastwise.core.gram import Coordinates, Moments, coordinates_for, origin_of
 from leastwise.core.jit import Bools, Floats, Ints
+from leastwise.core.moments import Moments
+from leastwise.core.products import origin_of
 from leastwise.estimators.ridge.spectrum import Penalty
 from leastwise.sources.columns import EPSILON
 from leastwise.threads import ordered_map

@@ -9,10 +9,12 @@ import numpy as np
 
 from leastwise.core import solve
 from leastwise.core.block import Block
+from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
-from leastwise.core.gram import FLOAT64_CANCELLATION, Coordinates, Gram, project
+from leastwise.core.gram import FLOAT64_CANCELLATION, Gram
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.ldl import Elimination, Problem, eliminate, square_root
+from leastwise.core.products import project
 from leastwise.estimators.path_solver import SolvedPath
 from leastwise.estimators.ridge.cholesky import pivoted_cholesky
 from leastwise.estimators.ridge.spectrum import Penalty, Spectrum, svd
@@ -42,7 +44,7 @@ class Root:
     def cancellation(self) -> Floats:
         """For each column, the size of what its remainder is made from over the remainder's own. 0 if aliased."""
         pivots = self.elimination.pivots
-        made_from = np.abs(self.elimination.basis.hi) @ np.sqrt(self.problem.gram.hi.diagonal())
+        made_from = np.abs(self.elimination.basis.hi) @ np.sqrt(self.problem.products.hi.diagonal())
         return np.asarray(np.divide(made_from, np.sqrt(pivots), out=np.zeros(len(pivots)), where=pivots > 0))
 
 
@@ -86,7 +88,7 @@ class RidgePath(SolvedPath):
 
     def refined_slopes(self, alphas: Floats) -> DD:
         """By iterative refinement: b += (G + alpha S^2)^-1 (X'Wy - (G + alpha S^2) b), the bracket in double-double."""
-        gram = self.problem.gram.symmetrised()
+        gram = self.problem.products.symmetrised()
         penalties = DD.of(self.spectrum.positive(alphas)[:, None]) * self.scales * self.scales
         kept = self.spectrum.kept(alphas).T
         slopes = DD.of(self.slopes(alphas))
@@ -157,7 +159,7 @@ def _root(problem: Problem, scales: Floats) -> Root:
     free = np.flatnonzero(scales == 0)
     penalised = np.flatnonzero(scales > 0)
     y = [len(scales)]
-    sizes = np.sqrt(problem.gram.hi.diagonal()[penalised]) / scales[penalised]
+    sizes = np.sqrt(problem.products.hi.diagonal()[penalised]) / scales[penalised]
     if sizes.max(initial=0.0) > _PIVOT_FROM * sizes[sizes > 0].min(initial=np.inf):
         penalised = penalised[np.argsort(-sizes, kind="stable")]
     root = Root.of(problem, np.concatenate([free, penalised, y]))
@@ -165,7 +167,7 @@ def _root(problem: Problem, scales: Floats) -> Root:
         return root  # a fast gram that cancels so much is about to be replaced
     floors = np.where(problem.skip, np.inf, np.square(problem.error + problem.rounding))[:-1]
     priorities = np.divide(1.0, scales, out=np.full(len(scales), np.inf), where=scales > 0)
-    cholesky = pivoted_cholesky(problem.gram.symmetrised()[:-1, :-1], floors, priorities)
+    cholesky = pivoted_cholesky(problem.products.symmetrised()[:-1, :-1], floors, priorities)
     return Root.of(problem, np.concatenate([free, cholesky.in_order(penalised), y]))
 
 
@@ -174,7 +176,7 @@ def _needs_pivoting(root: Root, scales: Floats) -> bool:
     positions = np.flatnonzero(scales[root.order[:-1]] > 0)
     if root.cancellation[positions].max(initial=0.0) >= _PIVOT_FROM:
         return True
-    sizes = np.sqrt(root.problem.gram.hi.diagonal()[positions]) / scales[root.order[positions]]
+    sizes = np.sqrt(root.problem.products.hi.diagonal()[positions]) / scales[root.order[positions]]
     is_kept = root.elimination.pivots[positions] > 0
     largest_aliased = np.maximum.accumulate(np.where(is_kept, 0.0, sizes))
     return bool((largest_aliased > _PIVOT_FROM * sizes)[is_kept].any())

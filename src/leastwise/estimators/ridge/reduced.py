@@ -11,9 +11,10 @@ import numpy as np
 from leastwise.adding import added
 from leastwise.core.block import Block, DenseColumns
 from leastwise.core.dd import DD
-from leastwise.core.gram import Gram, gram_of
+from leastwise.core.gram import Gram
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.numbering import ONES
+from leastwise.core.products import gram_of
 from leastwise.estimators.estimate import Estimate
 from leastwise.estimators.ridge import tall
 from leastwise.estimators.ridge.left_out import LeftOut, LeftOutRows

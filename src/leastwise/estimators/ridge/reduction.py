@@ -16,9 +16,11 @@ import numpy as np
 
 from leastwise.adding import added
 from leastwise.core.block import Block, DenseColumns
+from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
-from leastwise.core.gram import EXACT_NOISE, Coordinates, gram_of
+from leastwise.core.gram import EXACT_NOISE
 from leastwise.core.jit import Floats, Ints
+from leastwise.core.products import gram_of
 from leastwise.estimators.ridge.cholesky import Cholesky, pivoted_cholesky
 from leastwise.estimators.ridge.matrix import strips
 from leastwise.estimators.ridge.spectrum import out_of_range

@@ -1,8 +1,7 @@
-"""Ridge at one alpha from a gram, reading the rows again only when too few digits would survive."""
+"""Ridge at one alpha from a Gram, reading the rows again only when too few digits would survive."""
 
 from __future__ import annotations
 
-import copy
 import math
 from dataclasses import replace
 from functools import partial
@@ -10,10 +9,13 @@ from functools import partial
 import numpy as np
 
 from leastwise.core import solve
+from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
-from leastwise.core.gram import Coordinates, Gram, cross_products
+from leastwise.core.gram import Gram
 from leastwise.core.jit import Bools, Floats
 from leastwise.core.ldl import LDL, Problem
+from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE
+from leastwise.core.products import cross_products
 from leastwise.estimators.blocks import OverBlocks
 from leastwise.estimators.estimate import Estimate
 from leastwise.estimators.ridge.path import posed
@@ -22,7 +24,7 @@ from leastwise.sources.columns import EPSILON
 
 _HEADROOM = 1e30  # that a penalty must leave below overflow
 _FORMING = 2.0**-104  # relative error of a combination of columns formed in double-double
-_VISIBLE_PENALTY = 1e-22  # beside a column's sum of squares: well above the error of an exact gram
+_VISIBLE_PENALTY = 1e-22  # beside a column's sum of squares: well above the error of an exact Gram
 
 
 def fit_at(
@@ -30,7 +32,7 @@ def fit_at(
 ) -> tuple[Estimate, float]:
     """Solves (X'WX + alpha S^2) b = X'Wy in double-double. Also returns the estimated relative error.
 
-    With `over`, an exact gram that leaves too few digits is refined from the rows. A fast one is only judged,
+    With `over`, an exact Gram that leaves too few digits is refined from the rows. A fast one is only judged,
     for the caller to replace.
     """
     problem, scales = posed(gram, epsilons, penalty)
@@ -40,17 +42,18 @@ def fit_at(
             raise out_of_range()
     factor, error = _solved(problem, penalties, over)
     coordinates = problem.coordinates
-    rss, rss_error = _rss(gram.moved(coordinates), factor.basis[-1:], over)
+    rss, rss_error = _rss(gram.moved(coordinates), factor.basis[RESPONSE:], over)
     moments = gram.moments()
-    spread = np.hypot(moments.sd[-1], 0.0 if penalty.intercept else moments.mean[-1]) * coordinates.scale[-1]
+    offset = 0.0 if penalty.intercept else moments.mean[RESPONSE]
+    spread = np.hypot(moments.sd[RESPONSE], offset) * coordinates.scale[RESPONSE]
     # A constant column is given 0. Any other that was left out is an unpenalised one that others span.
-    has_value = factor.kept | ~moments.varies(epsilons)[:-1]
+    has_value = factor.kept | ~moments.varies(epsilons)[PREDICTORS]
     estimate = Estimate(
         coordinates=coordinates,
-        slopes=DD.of(0.0) - factor.basis[-1, :-1],
+        slopes=DD.of(0.0) - factor.basis[RESPONSE, PREDICTORS],
         coef=np.where(has_value, factor.slopes() * factor.units(), np.nan),
         rss=rss,
-        tss=float(spread**2 * problem.gram.hi[0, 0]),
+        tss=float(spread**2 * problem.products.hi[ONES, ONES]),
         n=n,
         rank=float((1 - penalties * factor.variances)[factor.kept].sum()),
         moments=moments,
@@ -62,57 +65,68 @@ def fit_at(
 
 def _solved(problem: Problem, penalties: Floats, over: OverBlocks | None) -> tuple[LDL, float]:
     """The factor of X'WX + penalties, and the estimated relative error of its coefficients and variances."""
-    penalised = _with_penalty(problem, penalties)
-    solution = solve.solve(penalised)
+    solution = solve.solve(_with_penalty(problem, penalties))
     if over is not None and not problem.is_exact:
         return solution.ldl, solution.error
     if solution.error > solve.TOLERANCE:
         solution = solve.settled(solution)
     error = max(solution.doubt, solution.coef_error)
-    is_drowned = ~solution.ldl.kept & (penalties > 0)
-    if over is None or (error <= solve.TOLERANCE and not is_drowned.any()):
+    if over is None or (error <= solve.TOLERANCE and not _is_drowned(solution.ldl, penalties)):
         return solution.ldl, error
-    if is_drowned.any():
-        # The penalty is all that sets these columns apart, and it is under the gram's error. A larger one
+    return _refined(problem, solution, penalties, over)
+
+
+def _is_drowned(factor: LDL, penalties: Floats) -> bool:
+    """Whether a penalised column was taken as aliased, which it never is."""
+    return bool((~factor.kept & (penalties > 0)).any())
+
+
+def _refined(problem: Problem, solution: solve.Solution, penalties: Floats, over: OverBlocks) -> tuple[LDL, float]:
+    """As `_solved`, from a first `solution` and the rows. The `problem` is without the penalties."""
+    if _is_drowned(solution.ldl, penalties):
+        # The penalty is all that sets these columns apart, and it is under the Gram's error. A larger one
         # finds the remainders to refine.
-        visible = np.maximum(penalties, _VISIBLE_PENALTY * problem.gram.hi.diagonal()[:-1])
+        visible = np.maximum(penalties, _VISIBLE_PENALTY * problem.products.hi.diagonal()[PREDICTORS])
         solution = solve.solve(_with_penalty(problem, np.where(penalties > 0, visible, 0.0)))
-    norms = np.sqrt(problem.gram.hi.diagonal()[:-1])
-    is_whole = _snap_whole_relations(solution.ldl, norms)
+    norms = np.sqrt(problem.products.hi.diagonal()[PREDICTORS])
+    snapped, is_whole = _with_whole_relations(solution.ldl, norms)
+    solution = replace(solution, ldl=snapped)
+    penalised = _with_penalty(problem, penalties)
     unsettled, y_forming = solve.refined(penalised, solution, partial(_reread, over, penalties))
-    solution = solve.settled(copy.deepcopy(unsettled), y_forming)
+    solution = solve.settled(unsettled, y_forming)
     taken_as_zero = np.abs(unsettled.ldl.slopes() - solution.ldl.slopes()) * norms
-    if taken_as_zero.max() > solve.TOLERANCE * math.sqrt(problem.gram.hi[-1, -1]):
+    if taken_as_zero.max() > solve.TOLERANCE * math.sqrt(problem.products.hi[RESPONSE, RESPONSE]):
         return unsettled.ldl, 1.0  # the bound is so wide that it covers coefficients which the fit needs
 
     # Forming a remainder in double-double rounds it, and a coefficient moves by that times the residual.
     factor = solution.ldl
-    moves = factor.variances * (_FORMING * math.sqrt(factor.pivots[-1])) * np.where(is_whole, 0.0, norms)
+    moves = factor.variances * (_FORMING * math.sqrt(factor.pivots[RESPONSE])) * np.where(is_whole, 0.0, norms)
     slopes = np.abs(factor.slopes())
     forming_error = np.max(moves[slopes > 0] / slopes[slopes > 0], initial=0.0)
     return factor, max(solution.doubt, solution.coef_error, float(forming_error))
 
 
-def _snap_whole_relations(factor: LDL, norms: Floats) -> Bools:
+def _with_whole_relations(factor: LDL, norms: Floats) -> tuple[LDL, Bools]:
     """Where a column is a whole-number combination of earlier ones, as a copy is, make its row of T exactly that.
 
-    Its remainder is then formed without any rounding. Changes `factor`, and returns the columns concerned.
+    Its remainder is then formed without any rounding. Also returns the columns concerned.
     """
-    mix = factor.basis.hi[:-1, :-1]
+    mix = factor.basis.hi[PREDICTORS, PREDICTORS]
     whole = np.round(mix)
     rows = np.flatnonzero(np.abs(mix - whole) @ norms < EPSILON * norms)
     rows = rows[np.count_nonzero(whole[rows], axis=1) > 1]
-    factor.basis[rows, :-1] = DD.of(whole[rows])
-    return np.asarray(whole[rows].any(axis=0))
+    basis = factor.basis.copy()
+    basis[rows, PREDICTORS] = DD.of(whole[rows])
+    return replace(factor, basis=basis), np.asarray(whole[rows].any(axis=0))
 
 
 def _with_penalty(problem: Problem, penalties: Floats) -> Problem:
-    gram = problem.gram.copy()
+    products = problem.products.copy()
     diagonal = np.diag_indices(len(penalties))
-    gram[diagonal] = gram[diagonal] + penalties
+    products[diagonal] = products[diagonal] + penalties
     # A penalised column is never aliased, so its rounding is beside the point.
     rounding = np.where(np.append(penalties, 0.0) > 0, 0.0, problem.rounding)
-    return replace(problem, gram=gram, rounding=rounding)
+    return replace(problem, products=products, rounding=rounding)
 
 
 def _reread(over: OverBlocks, penalties: Floats, coordinates: Coordinates, mix: DD) -> DD:
@@ -132,5 +146,5 @@ def _rss(gram: Gram, mix: DD, over: OverBlocks | None) -> tuple[float, float]:
         if not gram.is_exact:
             return float(rss), math.inf
         products = over(partial(cross_products, coordinates=gram.coordinates, mix=mix))
-        return float(products.hi[0, -1]), 0.0
+        return float(products.hi[0, len(gram.low)]), 0.0
     return float(rss), float(slack / rss) if rss else 0.0

@@ -9,8 +9,9 @@ from itertools import islice
 import numpy as np
 
 from leastwise.core.block import Block, DenseColumns
-from leastwise.core.gram import Gram, gram_of
+from leastwise.core.gram import Gram
 from leastwise.core.jit import Floats, Ints
+from leastwise.core.products import gram_of
 from leastwise.errors import LeastwiseError
 from leastwise.estimators.validation.splits import FoldGrams
 from leastwise.passes import guards

@@ -14,8 +14,8 @@ import numpy as np
 
 from leastwise.core.block import Block
 from leastwise.core.dd import DD
-from leastwise.core.gram import cross_products
 from leastwise.core.jit import Bools, Floats, Ints
+from leastwise.core.products import cross_products
 from leastwise.estimators.estimate import Estimate
 from leastwise.passes.dataset import CodedDataset, Piece
 

@@ -1,0 +1,60 @@
+"""The shifted and scaled units in which all sums are made."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from leastwise.core.jit import Floats, Ints
+from leastwise.core.numbering import ONES, RESPONSE
+
+ORIGIN = 0  # the two rows of a frame
+SCALE = 1
+ORDINARY = 2.0**100  # magnitudes between this and its inverse need no scaling
+_LARGEST_EXPONENT = 1000  # of a scale, so that it and its inverse are both normal numbers
+
+
+@dataclass(frozen=True, slots=True)
+class Coordinates:
+    """z = (x - origin) * scale for each of [1 X y], and rows count with weight w * weight_scale**2.
+
+    Scales are powers of two, and 1 unless a square would overflow or vanish.
+    """
+
+    origin: Floats
+    scale: Floats
+    weight_scale: float
+
+    def frame(self) -> Floats:
+        """(2, m), as kernels take it: the origin and the scale, with `weight_scale` as the scale of the ones."""
+        frame = np.array([self.origin, self.scale])
+        frame[SCALE, ONES] = self.weight_scale
+        return frame
+
+    def take(self, columns: Ints | slice) -> Coordinates:
+        return Coordinates(self.origin[columns], self.scale[columns], self.weight_scale)
+
+    def has_scales_of(self, other: Coordinates) -> bool:
+        return self.weight_scale == other.weight_scale and self.scale.tobytes() == other.scale.tobytes()
+
+    def weighed(self, weights: Any) -> Any:
+        """Weights in these coordinates. Two steps, since the square of the scale may overflow."""
+        return weights * self.weight_scale * self.weight_scale
+
+    @property
+    def residual_scale(self) -> float:
+        """What multiplies a weighted residual of y."""
+        return float(self.scale[RESPONSE]) * self.weight_scale
+
+
+def coordinates_for(origin: Floats, low: Floats, high: Floats) -> Coordinates:
+    """For columns with these ranges. That of the weights is in the place of the ones."""
+    size = np.maximum(-low, high)
+    is_extreme = (size > ORDINARY) | (size < 1 / ORDINARY)
+    exponent = np.where(is_extreme, np.frexp(size)[1], 0).clip(-_LARGEST_EXPONENT, _LARGEST_EXPONENT)
+    weight_scale = math.ldexp(1.0, -int(exponent[ONES]) // 2)
+    exponent[ONES] = 0
+    return Coordinates(origin, np.ldexp(1.0, -exponent), weight_scale)

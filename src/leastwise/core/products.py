@@ -1,0 +1,134 @@
+"""What the kernels make of a block of rows: its Gram, and combinations of its columns."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from leastwise.core import kernels
+from leastwise.core.block import Block
+from leastwise.core.coordinates import ORDINARY, ORIGIN, SCALE, Coordinates, coordinates_for
+from leastwise.core.dd import DD
+from leastwise.core.gram import EXACT_NOISE, FAST_NOISE, Gram
+from leastwise.core.jit import Floats, Ints, kernel
+from leastwise.core.kernels import HIGH, LOW
+from leastwise.core.numbering import ONES
+from leastwise.core.tile import WEIGHTS, plan
+from leastwise.core.tile_ops import SIDE
+
+_EVERY_ROW: Ints = np.empty(0, dtype=np.int64)
+
+
+@dataclass(slots=True)
+class _Walked:
+    """`sums` is (2, rows, columns), hi then lo; `ranges` is (2, m); `logs` is sum(log2(scaled root weight))."""
+
+    sums: Floats
+    ranges: Floats
+    logs: float
+
+
+def gram_of(block: Block, *, exact: bool) -> Gram | None:
+    """Read a block once, in O(n m^2). None if it holds NaN, infinity or a weight that is not positive."""
+    m = block.m
+    addresses = block.addresses()
+    exact = exact or any(part.lo is not None for part in block.parts)
+    noise = EXACT_NOISE if exact else FAST_NOISE
+    no_mix = np.empty((2, 0, m))
+    frame = _first_frame(block, addresses)
+    coordinates = Coordinates(frame[ORIGIN], frame[SCALE], 1.0)
+    walked = _walk(block, addresses, frame, no_mix, exact=exact)
+    ranges = walked.ranges
+    if block.weights is None:
+        ranges[:, ONES] = 1.0
+    error = np.empty(m)
+    if not _review(walked.sums[0], ranges, noise, error):
+        # The ranges are known only now. They tell bad values from those that need scaling and a second walk.
+        if not (np.isfinite(ranges).all() and ranges[LOW, ONES] > 0):
+            return None
+        coordinates = coordinates_for(frame[ORIGIN], ranges[LOW], ranges[HIGH])
+        if (coordinates.frame() == frame).all():
+            return None
+        walked = _walk(block, addresses, coordinates.frame(), no_mix, exact=exact)
+        error = np.sqrt(walked.sums[0].diagonal() * noise)
+        if not np.isfinite(error).all():
+            return None
+    return Gram(
+        n=block.n,
+        coordinates=coordinates,
+        products=DD(walked.sums[0], walked.sums[1]),
+        error=error,
+        low=ranges[LOW],
+        high=ranges[HIGH],
+        log_weight=2 * (walked.logs * math.log(2) - block.n * math.log(coordinates.weight_scale)),
+    )
+
+
+def cross_products(block: Block, coordinates: Coordinates, mix: DD) -> DD:
+    """Exact weighted products of the k combinations z @ mix.T with [z, those combinations]: (k, m + k)."""
+    k, m = mix.hi.shape
+    sums = _walk(block, block.addresses(), coordinates.frame(), np.array([mix.hi, mix.lo]), exact=True).sums
+    padding = slice(m, sums.shape[2] - k)
+    return DD(*np.delete(sums, padding, axis=2))
+
+
+def project(block: Block, coordinates: Coordinates, mix: DD) -> Floats:
+    """z @ mix.T in double-double, unweighted: (n, k). A row's bits do not depend on its neighbours."""
+    k, m = mix.hi.shape
+    n = block.n
+    assert block.m == m == len(coordinates.origin)  # the kernel reads raw memory
+    addresses = block.addresses()
+    addresses[WEIGHTS] = 0
+    frame = np.array([coordinates.origin, coordinates.scale])
+    work, numbers = plan(max(n, 1), m + SIDE + k, 0, exact=True)
+    pairs = np.array([mix.hi, mix.lo])
+    out = np.empty((1, k, n))
+    exact = True
+    wants_sums = False  # so no ranges are written, and any array of their type will do
+    kernels.walk(addresses, _index(block), n, frame, pairs, exact, wants_sums, work, numbers, out, frame)
+    return out.reshape(k, n).T
+
+
+def origin_of(block: Block) -> Floats:
+    """(m,): the origin that the block's Gram would have."""
+    origin: Floats = _first_frame(block, block.addresses())[ORIGIN]
+    return origin
+
+
+def _first_frame(block: Block, addresses: Ints) -> Floats:
+    frame = np.zeros((2, block.m))
+    frame[SCALE] = 1.0
+    kernels.find_origin(addresses, _index(block), block.n, frame, np.empty(kernels.SAMPLE))
+    return frame
+
+
+def _index(block: Block) -> Ints:
+    return _EVERY_ROW if block.rows is None else block.rows
+
+
+def _walk(block: Block, addresses: Ints, frame: Floats, mix: Floats, *, exact: bool) -> _Walked:
+    """All the products, or with k > 0 combinations in `mix`, theirs alone. Those start a new square of the tile."""
+    _, k, m = mix.shape
+    first_side = math.ceil(m / SIDE) if k else 0
+    columns = first_side * SIDE + k if k else m
+    sides = math.ceil(columns / SIDE)
+    squares = (sides * (sides + 1) - first_side * (first_side + 1)) // 2
+    work, numbers = plan(block.n, columns, squares, exact=exact)
+    sums = np.zeros((2, k or m, columns))
+    ranges = np.empty((2, m))
+    wants_sums = True
+    logs = kernels.walk(addresses, _index(block), block.n, frame, mix, exact, wants_sums, work, numbers, sums, ranges)
+    return _Walked(sums, ranges, logs)
+
+
+@kernel
+def _review(products: Floats, ranges: Floats, noise: float, error: Floats) -> bool:
+    """Fill `error`, and say whether the weights were positive and all the values finite and of ordinary size."""
+    is_ordinary = ranges[LOW, ONES] > 0
+    for j in range(len(error)):
+        size = max(-ranges[LOW, j], ranges[HIGH, j])
+        error[j] = math.sqrt(products[j, j] * noise)
+        is_ordinary &= error[j] < np.inf and size <= ORDINARY and (size == 0 or size >= 1 / ORDINARY)
+    return bool(is_ordinary)
