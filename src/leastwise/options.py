@@ -12,7 +12,7 @@ import numpy as np
 
 from leastwise.design.roles import Role, Roles
 from leastwise.errors import LeastwiseError, one_of, option, quoted, unknown
-from leastwise.estimators.ridge.spectrum import Penalty
+from leastwise.estimators.ridge.penalty import Penalty
 from leastwise.estimators.validation.curve import Rule
 from leastwise.estimators.validation.schemes import GCV, EarlierFolds, KFold, LeaveOneOut, Scheme
 from leastwise.estimators.validation.search import Search
@@ -31,6 +31,7 @@ _SCHEMES: dict[str, Scheme] = {"loo": LeaveOneOut(), "gcv": GCV()}
 
 
 def checked_cov(cov: str | None, cluster: Any, sigma2: float | None) -> str:
+    """The kind of covariance as its class is registered, or "classical"."""
     if cov == "classical" and cluster is not None:
         raise LeastwiseError(
             f"{option('cov', 'classical')} takes the errors as independent, and {option('cluster')} says that they "

@@ -5,7 +5,7 @@ The full leastwise result is `result_`: one fit, or a list of them for several t
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, Self
 
@@ -13,8 +13,10 @@ import numpy as np
 
 from leastwise import api
 from leastwise.core.jit import Floats
+from leastwise.core.numbering import ONES, SLOPES, X_COLUMNS
 from leastwise.design.roles import Role
 from leastwise.errors import LeastwiseError, missing_extra
+from leastwise.estimators.validation.validator import FEWEST_UNITS
 from leastwise.passes.folds import RandomFolds
 from leastwise.results.fit import Fit
 from leastwise.results.parts import parts_of
@@ -31,35 +33,53 @@ except ImportError as error:
 
 __all__ = ["LinearRegression", "Ridge", "RidgeCV"]
 
+_SHARED_GRID = 100  # alphas that span the own grids of all the targets
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """As scikit-learn validated it."""
+
+    X: Any
+    y: Any
+    weights: Floats | None
+
+    @property
+    def targets(self) -> Any:
+        """(targets, n)."""
+        return self.y.reshape(len(self.y), -1).T
+
 
 class _Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
     fit_intercept: bool
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit afresh. As in scikit-learn, NaN is refused."""
-        X, y, weights = self._validated(X, y, sample_weight, reset=True)
-        options = {"weights": weights, "intercept": self.fit_intercept} | self._folds(X, y)
-        return self._store(self._fit_all([(self._named(X), target) for target in _targets(y)], options), y.ndim)
+        sample = self._validated(X, y, sample_weight, reset=True)
+        options = {"weights": sample.weights, "intercept": self.fit_intercept} | self._folds(sample.X, sample.y)
+        inputs = [(self._named(sample.X), target) for target in sample.targets]
+        return self._store(self._fit_all(inputs, options), sample.y.ndim)
 
     @available_if(lambda self: self._can_continue())  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows. The outcome equals `fit` on these and all the earlier ones."""
         earlier = self._results() if hasattr(self, "result_") else []
-        X, y, weights = self._validated(X, y, sample_weight, reset=not earlier)
-        if earlier and len(earlier) != len(_targets(y)):
+        sample = self._validated(X, y, sample_weight, reset=not earlier)
+        if earlier and len(earlier) != len(sample.targets):
             raise LeastwiseError(
-                f"y has {len(_targets(y))} targets, and had {len(earlier)} before. Give the same ones."
+                f"y has {len(sample.targets)} targets, and had {len(earlier)} before. Give the same ones."
             )
         cv = getattr(self, "cv", None)
         options = {"cv": cv, "seed": self.random_state} if isinstance(cv, Integral) else {}
-        options |= {"weights": np.ones(len(y)) if weights is None else weights, "intercept": self.fit_intercept}
-        summaries = [
-            api.summarize(
-                self._named(X), target, after=_so_far(earlier[k], options.get("cv", 0)) if earlier else None, **options
-            )
-            for k, target in enumerate(_targets(y))
-        ]
-        return self._store(self._fit_all([(summary,) for summary in summaries], {}), y.ndim)
+
+        # Summaries add only if both have weights, and a later call may bring some.
+        weights = np.ones(len(sample.y)) if sample.weights is None else sample.weights
+        options |= {"weights": weights, "intercept": self.fit_intercept}
+        inputs = []
+        for k, target in enumerate(sample.targets):
+            after = _so_far(earlier[k], options.get("cv")) if earlier else None
+            inputs.append((api.summarize(self._named(sample.X), target, after=after, **options),))
+        return self._store(self._fit_all(inputs, {}), sample.y.ndim)
 
     def predict(self, X: Any) -> Any:
         """X @ coef_.T + intercept_."""
@@ -71,14 +91,14 @@ class _Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[
         tags.input_tags.sparse = True
         return tags
 
-    def _validated(self, X: Any, y: Any, weights: Any, reset: bool) -> tuple[Any, Any, Any]:
+    def _validated(self, X: Any, y: Any, weights: Any, *, reset: bool) -> _Sample:
         X, y = validate_data(self, X, y, accept_sparse="csr", multi_output=True, y_numeric=True, reset=reset)
         if weights is not None:
             weights = np.asarray(weights, dtype=np.float64)
             weights = np.full(len(y), weights) if weights.ndim == 0 else weights
             if np.isnan(weights).any() or not weights.any():
                 raise LeastwiseError("sample_weight must hold no NaN, and at least one weight that is not zero.")
-        return X, y, weights
+        return _Sample(X, y, weights)
 
     def _named(self, X: Any) -> Any:
         """Every feature is a number with one coefficient. Booleans by name would be read as categories."""
@@ -91,7 +111,8 @@ class _Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[
         self.result_ = results[0] if y_dimensions == 1 else results
         coef = np.array([_shortest(result) for result in results])
         coef = coef[0] if y_dimensions == 1 else coef
-        self.coef_, self.intercept_ = coef[..., 1:], coef[..., 0][()]
+        self.coef_ = coef[..., SLOPES]
+        self.intercept_ = coef[..., ONES][()]  # a scalar, for one target
         return self
 
     def _results(self) -> list[Any]:
@@ -124,7 +145,9 @@ class Ridge(_Linear):
     """Ridge at a given `alpha`: one number, or one for each target."""
 
     def __init__(self, alpha: Any = 1.0, *, fit_intercept: bool = True, standardize: bool = False) -> None:
-        self.alpha, self.fit_intercept, self.standardize = alpha, fit_intercept, standardize
+        self.alpha = alpha
+        self.fit_intercept = fit_intercept
+        self.standardize = standardize
 
     def _fit_all(self, inputs: list[tuple[Any, ...]], options: dict[str, Any]) -> list[Any]:
         if self.alpha is None or np.size(self.alpha) not in (1, len(inputs)):
@@ -149,25 +172,39 @@ class RidgeCV(_Linear):
     best_score_: Any
 
     def __init__(
-        self, alphas: Any = None, *, fit_intercept: bool = True, cv: Any = None, standardize: bool = False,
-        alpha_per_target: bool = False, random_state: int = 0,
-    ) -> None:  # fmt: skip
-        self.alphas, self.fit_intercept, self.cv, self.standardize = alphas, fit_intercept, cv, standardize
-        self.alpha_per_target, self.random_state = alpha_per_target, random_state
+        self,
+        alphas: Any = None,
+        *,
+        fit_intercept: bool = True,
+        cv: Any = None,
+        standardize: bool = False,
+        alpha_per_target: bool = False,
+        random_state: int = 0,
+    ) -> None:
+        self.alphas = alphas
+        self.fit_intercept = fit_intercept
+        self.cv = cv
+        self.standardize = standardize
+        self.alpha_per_target = alpha_per_target
+        self.random_state = random_state
 
     def _can_continue(self) -> bool:
         return isinstance(self.cv, Integral) or self.cv == "gcv"
 
     def _folds(self, X: Any, y: Any) -> dict[str, Any]:
-        if len(y) < 2:
+        if len(y) < FEWEST_UNITS:
             raise LeastwiseError("Choosing alpha needs two rows or more, and there is 1 sample.")
         if self.cv is None or isinstance(self.cv, Integral | str):
             return {}
-        labels, uses = np.zeros(len(y), dtype=np.int64), np.zeros(len(y))
-        for k, (train, test) in enumerate(check_cv(self.cv).split(X, y)):
-            labels[test] = k
-            uses[test] += 1 if len(train) + len(test) == len(y) else np.nan
-        if (uses != 1).any():
+        labels = np.zeros(len(y), dtype=np.int64)
+        times_held_out = np.zeros(len(y), dtype=np.int64)
+        trains_on_the_rest = True
+        for fold, (train, test) in enumerate(check_cv(self.cv).split(X, y)):
+            labels[test] = fold
+            times_held_out[test] += 1
+            if len(train) + len(test) != len(y):
+                trains_on_the_rest = False
+        if not trains_on_the_rest or (times_held_out != 1).any():
             raise LeastwiseError(
                 "cv must hold out each row once and train on the rest, as KFold does. For others use GridSearchCV."
             )
@@ -175,29 +212,31 @@ class RidgeCV(_Linear):
 
     def _fit_all(self, inputs: list[tuple[Any, ...]], options: dict[str, Any]) -> list[Any]:
         options = options | {"standardize": self.standardize, "seed": self.random_state}
-        options |= {} if "folds" in options else {"cv": self.cv or "loo"}
+        if "folds" not in options:
+            options["cv"] = self.cv or "loo"
 
         def searched(grid: Any) -> list[RidgeFit]:
             return [api.ridge(*arguments, alpha=grid, **options) for arguments in inputs]
 
         results = searched(None if self.alphas is None else np.ravel(self.alphas))
         if len(results) > 1 and not self.alpha_per_target:
+            # One alpha for all is chosen by the sum of their errors, which needs one grid.
             if self.alphas is None:
                 ends = np.concatenate([result.path["alpha"] for result in results])
-                results = searched(np.geomspace(ends.min(), ends.max(), 100))
+                results = searched(np.geomspace(ends.min(), ends.max(), _SHARED_GRID))
             errors = sum(result.cv["mse"] for result in results if result.cv)
             results = searched([results[0].path["alpha"][np.nanargmin(errors)]])
-        alphas, scores = (np.array([result.alpha for result in results]), -np.array([result.mse for result in results]))
-        separate = self.alpha_per_target and len(results) > 1
-        self.alpha_, self.best_score_ = (alphas, scores) if separate else (float(alphas[0]), float(scores.mean()))
+        scores = -np.array([result.mse for result in results])
+        if self.alpha_per_target and len(results) > 1:
+            self.alpha_ = np.array([result.alpha for result in results])
+            self.best_score_ = scores
+        else:
+            self.alpha_ = float(results[0].alpha)
+            self.best_score_ = float(scores.mean())
         return results
 
 
-def _targets(y: Any) -> Any:
-    return y.reshape(len(y), -1).T
-
-
-def _so_far(result: Fit, folds: int) -> Summary:
+def _so_far(result: Fit, folds: int | None) -> Summary:
     """The rows behind a result, as a weighted summary: a row without a weight has weight 1."""
     grams = parts_of(result).grams
     if grams is None or not grams.by_fold:
@@ -213,11 +252,12 @@ def _shortest(result: Fit) -> Floats:
     """The intercept and the slopes. Of all the slopes that fit equally well, those of least norm."""
     estimate = parts_of(result).estimate
     coef = np.nan_to_num(estimate.coef)
-    aliased = np.flatnonzero(np.isnan(estimate.coef[1:])) + 1
-    if len(aliased) and estimate.ldl:
-        idle = estimate.ldl.basis.hi[aliased, 1:-1] * estimate.coordinates.scale[1:-1]
-        change = idle.T @ np.linalg.lstsq(idle.T, coef[1:])[0]
-        coef[1:] -= change
+    aliased = np.flatnonzero(np.isnan(estimate.coef[SLOPES])) + 1
+    if len(aliased) and not estimate.is_wide:
+        # Each row of `idle` is a change in the slopes that moves no fitted value. The part along them is taken out.
+        idle = estimate.factor.basis.hi[aliased, X_COLUMNS] * estimate.coordinates.scale[X_COLUMNS]
+        change = idle.T @ np.linalg.lstsq(idle.T, coef[SLOPES])[0]
+        coef[SLOPES] -= change
         if result.has_intercept:
-            coef[0] += change @ estimate.moments.mean[1:-1]
+            coef[ONES] += change @ estimate.moments.mean[X_COLUMNS]
     return coef

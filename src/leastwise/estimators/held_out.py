@@ -12,8 +12,8 @@ from leastwise.core.solve import TOLERANCE
 from leastwise.errors import LeastwiseError, counted, quoted
 from leastwise.estimators.estimate import Estimate
 from leastwise.estimators.ols import is_unique
+from leastwise.estimators.ridge.penalty import Penalty
 from leastwise.estimators.ridge.solver import RidgeSolver
-from leastwise.estimators.ridge.spectrum import Penalty
 from leastwise.estimators.validation.curve import error_curve
 from leastwise.estimators.validation.from_grams import GramValidator
 from leastwise.estimators.validation.reading import read_folds

@@ -16,6 +16,15 @@ MAX_FOLD_CELLS = 10**8  # folds x columns^2
 MAX_MADE_CELLS = 10**8  # rows x columns that wide ridge makes dense, from sparse data or from factors
 MAX_MADE_COLUMNS = 10**6
 
+_MATRIX_DIMENSIONS = 2
+_LEVELS_LOOKED_AT = 2_000  # to tell what a column of text really holds
+_FEWEST_WITH_A_UNIT = 3  # levels such as "5 mg", before they look like numbers and not like named doses
+
+# A column looks like an ID if every one of a few rows has its own level, or if most of many do.
+_FEWEST_ALL_DIFFERENT = 4
+_FEWEST_MOSTLY_DIFFERENT = 10
+_MOSTLY_DIFFERENT = 0.7  # levels a row
+
 
 def check_size(columns: int, folds: int) -> None:
     if columns > MAX_COLUMNS:
@@ -45,12 +54,14 @@ def check_made_dense(rows: int, columns: int) -> None:
 def check_sparse(data: Any) -> None:
     """Refuse a SciPy matrix or a pandas frame of sparse columns that is too large for wide ridge."""
     package = library(data)
-    if package not in ("scipy", "pandas") or data.ndim != 2 or data.shape[0] > data.shape[1]:
+    if package not in ("scipy", "pandas") or data.ndim != _MATRIX_DIMENSIONS:
         return
-    columns = data.shape[1]
+    rows, columns = data.shape
+    if rows > columns:
+        return
     if package == "pandas":
-        columns = sum(dtype.name.startswith("Sparse") for dtype in data.dtypes)
-    check_made_dense(data.shape[0], columns)
+        columns = len([dtype for dtype in data.dtypes if dtype.name.startswith("Sparse")])
+    check_made_dense(rows, columns)
 
 
 def check_factor(
@@ -67,10 +78,10 @@ def check_factor(
 def _check_text(variable: FactorTerm, levels: Sequence[str], where_is: Callable[[str], str]) -> None:
     name = variable.name
     remedy = f"If its values are categories, write factor({name})."
-    cells = [level for level in levels[:2000] if not spellings.is_missing(level)]
+    cells = [level for level in levels[:_LEVELS_LOOKED_AT] if not spellings.is_missing(level)]
     numbers = [cell for cell in cells if spellings.decimal_marks(cell)]
-    whole = all(cell.isdigit() for cell in numbers)
-    if 2 * len(numbers) > len(cells) and not (whole and len(numbers) == len(levels)):
+    are_codes = len(numbers) == len(levels) and all(cell.isdigit() for cell in numbers)
+    if len(numbers) > len(cells) / 2 and not are_codes:
         stray = next((level for level in levels if not spellings.decimal_marks(level)), levels[0])
         raise LeastwiseError(
             f"Column {quoted(name)} holds numbers as text: it has {quoted(stray)}{where_is(stray)}. "
@@ -81,7 +92,7 @@ def _check_text(variable: FactorTerm, levels: Sequence[str], where_is: Callable[
             f"Column {quoted(name)} holds dates as text, such as {quoted(cells[0])}. Convert it to dates. {remedy}"
         )
     units = {spellings.unit(cell) for cell in cells}
-    if len(cells) > 2 and len(units) == 1 and None not in units:
+    if len(cells) >= _FEWEST_WITH_A_UNIT and len(units) == 1 and None not in units:
         raise LeastwiseError(
             f"Column {quoted(name)} holds numbers with a unit, such as {quoted(cells[0])}{where_is(cells[0])}. "
             f"Take the unit out of the cells. {remedy}"
@@ -89,7 +100,9 @@ def _check_text(variable: FactorTerm, levels: Sequence[str], where_is: Callable[
 
 
 def _check_identifier(variable: FactorTerm, levels: int, rows: int) -> None:
-    if levels == rows > 3 or levels > max(9, 0.7 * rows):
+    are_all_different = levels == rows and levels >= _FEWEST_ALL_DIFFERENT
+    are_mostly_different = levels > _MOSTLY_DIFFERENT * rows and levels >= _FEWEST_MOSTLY_DIFFERENT
+    if are_all_different or are_mostly_different:
         raise LeastwiseError(
             f"Column {quoted(variable.name)} has {levels:,} different values in {rows:,} usable rows, so it looks "
             f"like an ID. Leave it out, as in 'y ~ . - {variable.name}'; "

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from leastwise.estimators import estimate as estimators
+from leastwise.estimators.ridge import penalty as penalties
 from leastwise.estimators.ridge import spectrum
 from leastwise.estimators.ridge.solution import CoefficientPath, RidgeSolution, TallRidge, WideRidge
 from leastwise.estimators.validation import curve
@@ -181,7 +182,7 @@ class Ridge(Fit, frozen=True):
         return RidgeFit(parts)
 
     def _solution(self, estimate: estimators.Estimate, m: int) -> RidgeSolution:
-        penalty = spectrum.Penalty(
+        penalty = penalties.Penalty(
             intercept=self.layout.intercept,
             standardize=self.penalty.standardize,
             penalize_intercept=self.penalty.penalize_intercept,

@@ -59,10 +59,14 @@ def pivoted_cholesky(gram: DD, floors: Floats, priorities: Floats | float = 1.0)
     remainders = gram[np.diag_indices(n)]
     is_pivot = np.zeros(n, dtype=np.bool_)
     pivots = list[int]()
-    while (candidates := ~is_pivot & (remainders.hi > floors)).any():
+    while True:
+        candidates = ~is_pivot & (remainders.hi > floors)
+        if not candidates.any():
+            break
         k = len(pivots)
         norms = np.sqrt(np.where(candidates, remainders.hi, 1.0))
-        if (is_clear := candidates & (remainders.hi > _CLEAR * gram.hi.diagonal())).any():
+        is_clear = candidates & (remainders.hi > _CLEAR * gram.hi.diagonal())
+        if is_clear.any():
             candidates = is_clear
         pivot = int(np.where(candidates, norms * priorities, -1.0).argmax())
         products = gram[pivot] - ((units[:k, pivot] * squares[:k])[None] @ units[:k])[0]

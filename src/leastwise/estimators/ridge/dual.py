@@ -18,17 +18,19 @@ from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.gram import EXACT_NOISE
 from leastwise.core.jit import Floats, Ints
+from leastwise.core.numbering import PREDICTORS, RESPONSE
 from leastwise.core.products import cross_products, project
 from leastwise.estimators.ridge.left_out import LeftOutRows
 from leastwise.estimators.ridge.matrix import STRIP, Solved, Training, WideMatrix, judged
-from leastwise.estimators.ridge.spectrum import Spectrum, out_of_range
+from leastwise.estimators.ridge.penalty import out_of_range
+from leastwise.estimators.ridge.spectrum import Spectrum
 from leastwise.sources.columns import EPSILON
 from leastwise.threads import one_blas_thread, ordered_map
 
 _WELL_CONDITIONED = 1e-5  # below this ratio of eigenvalues, a float64 Gram has lost too many digits
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Dual:
     """`gram` is Z Z' over all the rows. Over the training rows, `left` is U and `free` is (F'WF)^-1 F'W."""
 
@@ -51,7 +53,7 @@ class Dual:
         matrix = training.matrix
         weights = matrix.weights
         squared_stretch = np.square(training.stretch)
-        multipliers, free_slopes = self._solve(matrix.z[:, -1], alpha)
+        multipliers, free_slopes = self._solve(matrix.z[:, RESPONSE], alpha)
         exact = _WithMultipliers.of(matrix, multipliers)
         products = exact.products()
         slopes = products * squared_stretch
@@ -62,7 +64,7 @@ class Dual:
         shortfall = exact.shortfall(slopes, alpha) - self.gram @ (weights * onto) - alpha * onto
         correction, free_step = self._solve(shortfall, alpha)
         correction += onto
-        step = ((weights * correction) @ matrix.z)[:-1] * squared_stretch
+        step = ((weights * correction) @ matrix.z)[PREDICTORS] * squared_stretch
         step[training.free_columns] = free_step
 
         residuals = alpha * (multipliers + correction)
@@ -75,13 +77,15 @@ class Dual:
         training = self.training
         z = training.matrix.z
         coordinates = training.matrix.coordinates
-        origin = (coordinates.origin * coordinates.scale)[:-1]
+        origin = (coordinates.origin * coordinates.scale)[PREDICTORS]
         squared_stretch = np.square(training.stretch)
         weighted = self._weighted_multipliers(alphas)
-        free_slopes = self.free @ (z[:, -1:] - self.gram @ weighted)
+        free_slopes = self.free @ (z[:, RESPONSE:] - self.gram @ weighted)
         slopes = weighted.T @ (z[:, columns] * squared_stretch[columns])
         slopes[:, np.isin(columns, training.free_columns)] = free_slopes[np.isin(training.free_columns, columns)].T
-        at_origin = (z[:, :-1] @ (squared_stretch * origin)) @ weighted + origin[training.free_columns] @ free_slopes
+        at_origin = (z[:, PREDICTORS] @ (squared_stretch * origin)) @ weighted + origin[
+            training.free_columns
+        ] @ free_slopes
         return slopes, at_origin
 
     def held_out_mse(self, alphas: Floats) -> Floats:
@@ -89,19 +93,21 @@ class Dual:
         training = self.training
         matrix = training.matrix
         test = ~training.rows
-        remainders = matrix.z[:, -1:] - self.gram[:, training.rows] @ self._weighted_multipliers(alphas)
+        remainders = matrix.z[:, RESPONSE:] - self.gram[:, training.rows] @ self._weighted_multipliers(alphas)
         free_part = matrix.z[np.ix_(test, training.free_columns)] @ (self.free @ remainders[training.rows])
         return np.asarray(np.average(np.square(remainders[test] - free_part), axis=0, weights=matrix.weights[test]))
 
     def left_out(self, alphas: Floats) -> LeftOutRows:
+        """With no least squares residual, 1 - leverage is U^2 @ lost and the residual U @ (lost * signal)."""
         lost = self.spectrum.lost(alphas)
-        rest = np.square(self.left) @ lost
+        one_less_leverage = np.square(self.left) @ lost
         with np.errstate(invalid="ignore", divide="ignore"):
-            residuals = self.left @ (lost * self.spectrum.signal[:, None]) / rest
-        return LeftOutRows(residuals / self._roots[:, None], rest)
+            residuals = self.left @ (lost * self.spectrum.signal[:, None]) / one_less_leverage
+        return LeftOutRows(residuals / self._roots[:, None], one_less_leverage)
 
     def signal_of(self, slopes: Floats) -> Floats:
-        return self.left.T @ (self._roots * (self.training.matrix.z[:, :-1] @ slopes))
+        """U' W^(1/2) [1 X] slopes."""
+        return self.left.T @ (self._roots * (self.training.matrix.z[:, PREDICTORS] @ slopes))
 
     @cached_property
     def _roots(self) -> Floats:
@@ -133,7 +139,7 @@ class _WithMultipliers:
         unit = math.ldexp(1.0, math.frexp(np.abs(multipliers).max())[1])
         ends = np.cumsum([block.n for block in matrix.blocks])
         blocks = []
-        for block, values in zip(matrix.blocks, np.split(multipliers / unit, ends[:-1]), strict=True):
+        for block, values in zip(matrix.blocks, np.split(multipliers / unit, ends), strict=False):
             column = np.zeros((block.length, 1))
             column[block.picked(np.arange(block.length)), 0] = values
             blocks.append(replace(block, parts=(*block.parts, DenseColumns(column))))
@@ -151,7 +157,8 @@ class _WithMultipliers:
     def shortfall(self, slopes: DD, alpha: float) -> Floats:
         """y - [1 X] slopes - alpha u."""
         mix = DD(np.append(-slopes.hi, [1.0, -alpha * self.unit]), np.append(-slopes.lo, [0.0, 0.0]))[None]
-        return np.concatenate(list(ordered_map(lambda block: project(block, self.coordinates, mix), self.blocks)))[:, 0]
+        by_block = ordered_map(lambda block: project(block, self.coordinates, mix), self.blocks)
+        return np.concatenate(list(by_block))[:, 0]
 
 
 def dual(training: Training, gram: Floats) -> Dual | None:
@@ -165,28 +172,28 @@ def dual(training: Training, gram: Floats) -> Dual | None:
     if count >= len(roots) or not sizes.all():
         return None
     basis, singular, right = np.linalg.svd(free_columns / sizes)
-    if count and singular[-1] ** 2 < _WELL_CONDITIONED * singular[0] ** 2:
+    if count and singular.min() ** 2 < _WELL_CONDITIONED * singular.max() ** 2:
         return None
     others = basis[:, count:]  # orthonormal, and orthogonal to the free columns
     weighted = gram[np.ix_(rows, rows)] * np.outer(roots, roots)
     values, vectors = np.linalg.eigh(others.T @ weighted @ others)
-    largest = max(values[-1], weighted.diagonal().max())
-    if values[0] <= _WELL_CONDITIONED * largest:
+    largest = max(values.max(), weighted.diagonal().max())
+    if values.min() <= _WELL_CONDITIONED * largest:
         return None
     left = others @ vectors
     return Dual(
         training=training,
         gram=gram,
-        spectrum=Spectrum(values=values, signal=left.T @ (roots * matrix.z[rows, -1]), free=count, rss=0.0),
+        spectrum=Spectrum(values=values, signal=left.T @ (roots * matrix.z[rows, RESPONSE]), free=count, rss=0.0),
         left=left,
         free=(right.T / singular / sizes[:, None]) @ basis[:, :count].T * roots,
-        condition=float(largest / values[0]),
+        condition=float(largest / values.min()),
     )
 
 
 def float64_gram(training: Training) -> Floats:
     """Z Z' over all the rows."""
-    z = training.matrix.z[:, :-1]
+    z = training.matrix.z[:, PREDICTORS]
 
     def of_strip(start: int) -> Floats:
         strip = slice(start, start + STRIP)

@@ -12,9 +12,9 @@ from leastwise.core.jit import Ints
 from leastwise.core.numbering import ONES, PREDICTORS, SLOPES
 from leastwise.estimators.estimate import Estimate
 from leastwise.estimators.ridge import wide
+from leastwise.estimators.ridge.penalty import Penalty
 from leastwise.estimators.ridge.solution import CoefficientPath, RidgeSolution, TallRidge, WideRidge
 from leastwise.estimators.ridge.solver import RidgeSolver
-from leastwise.estimators.ridge.spectrum import Penalty
 from leastwise.estimators.ridge.width import read_if_wide
 from leastwise.estimators.tuning import Tuned, tune, tune_on_grams
 from leastwise.estimators.validation import neighbours

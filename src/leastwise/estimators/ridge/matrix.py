@@ -12,9 +12,11 @@ from leastwise.core.block import Block
 from leastwise.core.coordinates import Coordinates, coordinates_for
 from leastwise.core.dd import DD
 from leastwise.core.jit import Bools, Floats, Ints
+from leastwise.core.kernels import HIGH, LOW
 from leastwise.core.moments import Moments
+from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE
 from leastwise.core.products import origin_of
-from leastwise.estimators.ridge.spectrum import Penalty
+from leastwise.estimators.ridge.penalty import Penalty
 from leastwise.sources.columns import EPSILON
 from leastwise.threads import ordered_map
 
@@ -22,7 +24,7 @@ STRIP = 2048  # columns worked on at a time
 _CANCELLING_VARIANCE = 1e-1  # beside the mean square: under this the variance is formed again, about the mean
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class WideMatrix:
     """`z` is [1 X y] in `coordinates`, rounded to float64, and `weights` are scaled. `blocks` hold the same rows."""
 
@@ -39,15 +41,16 @@ class WideMatrix:
         return np.ones(len(self.z), dtype=np.bool_)
 
     def moments(self, rows: Bools) -> Moments:
+        """Over the rows that this mask selects; the ranges are those of all the rows."""
         coordinates = self.coordinates
-        shares = self.weights * rows / (self.weights @ rows)
+        shares = np.where(rows, self.weights, 0.0) / (self.weights @ rows)
         mean = shares @ self.z
         square = np.einsum("i,ij,ij->j", shares, self.z, self.z)
         variance = square - mean**2
         for columns in strips(np.flatnonzero(variance < _CANCELLING_VARIANCE * square)):
-            part = self.z[np.ix_(rows, columns)]
-            part -= part[0].copy()
-            variance[columns] = shares[rows] @ np.square(part - shares[rows] @ part)
+            values = self.z[np.ix_(rows, columns)]
+            values -= values[0].copy()  # so that a constant column is exactly zero
+            variance[columns] = shares[rows] @ np.square(values - shares[rows] @ values)
         return Moments(
             weight=float(self.weights @ rows / coordinates.weight_scale / coordinates.weight_scale),
             mean=coordinates.origin + mean / coordinates.scale,
@@ -83,11 +86,11 @@ class WideMatrix:
 def _column_runs(block: Block) -> Iterator[tuple[slice, DD]]:
     """The block's values a strip at a time, with the columns of z that they become."""
     first = 1
-    for panel in block.parts:
-        for start in range(0, panel.hi.shape[1], STRIP):
-            values = DD.of(block.picked(panel.hi[:, start : start + STRIP]))
-            if panel.lo is not None:
-                values = DD(values.hi, block.picked(panel.lo[:, start : start + STRIP]))
+    for part in block.parts:
+        for start in range(0, part.hi.shape[1], STRIP):
+            values = DD.of(block.picked(part.hi[:, start : start + STRIP]))
+            if part.lo is not None:
+                values = DD(values.hi, block.picked(part.lo[:, start : start + STRIP]))
             columns = slice(first, first + values.hi.shape[1])
             first = columns.stop
             yield columns, values
@@ -100,12 +103,12 @@ def strips(columns: Ints) -> list[Ints]:
 def gather(blocks: list[Block], epsilons: Floats, penalty: Penalty) -> WideMatrix:
     blocks = [block for block in blocks if block.n]
     ranges = np.array(list(ordered_map(Block.ranges, blocks)))
-    low = ranges[:, 0].min(axis=0)
-    high = ranges[:, 1].max(axis=0)
+    low = ranges[:, LOW].min(axis=0)
+    high = ranges[:, HIGH].max(axis=0)
     origin = origin_of(blocks[0]) if penalty.centred else np.zeros(len(low))
     coordinates = coordinates_for(origin, low, high)
     ends = np.cumsum([block.n for block in blocks])
-    z = np.empty((ends[-1], len(low)))
+    z = np.empty((sum(block.n for block in blocks), len(low)))
 
     def fill(k: int) -> None:
         blocks[k].shifted(coordinates.origin, coordinates.scale, z[ends[k] - blocks[k].n : ends[k]])
@@ -117,7 +120,7 @@ def gather(blocks: list[Block], epsilons: Floats, penalty: Penalty) -> WideMatri
     )
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Training:
     """The rows of a matrix that a fit sees, and the penalty as they scale it.
 
@@ -136,12 +139,12 @@ class Training:
     def of(matrix: WideMatrix, penalty: Penalty, rows: Bools) -> Training:
         coordinates = matrix.coordinates
         moments = matrix.moments(rows)
-        scales = penalty.scales(moments, matrix.epsilons) * coordinates.scale[:-1] * coordinates.weight_scale
+        scales = penalty.scales(moments, matrix.epsilons) * coordinates.scale[PREDICTORS] * coordinates.weight_scale
         is_usable = moments.varies(matrix.epsilons)
         if not penalty.centred:
             is_usable |= moments.mean != 0
-        is_free = (scales == 0) & is_usable[:-1]
-        is_free[0] = penalty.centred
+        is_free = (scales == 0) & is_usable[PREDICTORS]
+        is_free[ONES] = penalty.centred
         return Training(
             matrix=matrix,
             penalty=penalty,
@@ -174,9 +177,9 @@ def judged(training: Training, slopes: DD, rss: float, multiplier_error: float) 
 
     A slope that moves the fit by less than y's rounding is judged against that, and within its error it is zero.
     """
-    norms = training.norms[:-1]
+    norms = training.norms[PREDICTORS]
     noise = multiplier_error * (norms * training.stretch) * training.stretch
-    negligible = np.divide(EPSILON * training.norms[-1], norms, out=np.zeros(len(norms)), where=norms > 0)
+    negligible = np.divide(EPSILON * training.norms[RESPONSE], norms, out=np.zeros(len(norms)), where=norms > 0)
     sizes = np.maximum(np.abs(slopes.hi), negligible)
     errors = np.divide(noise, sizes, out=np.zeros(len(norms)), where=sizes > 0)
     is_zero = (np.abs(slopes.hi) <= noise) & (noise <= negligible)

@@ -13,20 +13,21 @@ from leastwise.core.block import Block, DenseColumns
 from leastwise.core.dd import DD
 from leastwise.core.gram import Gram
 from leastwise.core.jit import Bools, Floats, Ints
-from leastwise.core.numbering import ONES
+from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE
 from leastwise.core.products import gram_of
 from leastwise.estimators.estimate import Estimate
 from leastwise.estimators.ridge import tall
 from leastwise.estimators.ridge.left_out import LeftOut, LeftOutRows
 from leastwise.estimators.ridge.matrix import Solved, Training, judged, strips
 from leastwise.estimators.ridge.path import RidgePath, path
+from leastwise.estimators.ridge.penalty import Penalty, out_of_range
 from leastwise.estimators.ridge.reduction import Reduction, reduce_columns
-from leastwise.estimators.ridge.spectrum import Penalty, Spectrum, out_of_range
+from leastwise.estimators.ridge.spectrum import Spectrum
 from leastwise.estimators.units import exact_user_units
 from leastwise.estimators.validation import from_grams
 
 _DOMINANT = 1e3  # times the size of the n-th largest column
-_FORMING = 2.0**-102  # relative error of a column that was combined in double-double
+_COMBINING = 2.0**-102  # relative error of a column that was combined in double-double
 _REDUCTION_NOISE = 1e-23  # in an entry of L, beside the largest
 _ROUNDING = 16  # singular values up to this many times the input's rounding say nothing about the data
 
@@ -43,7 +44,7 @@ class Narrowed:
 
     @staticmethod
     def of(training: Training) -> Narrowed:
-        sizes = training.norms[:-1] * training.stretch
+        sizes = training.norms[PREDICTORS] * training.stretch
         penalised = np.flatnonzero(training.stretch)
         n = len(training.rows)
         if len(penalised) <= n:
@@ -77,7 +78,7 @@ class Reduced:
         spectrum = self.spectrum
         matrix = training.matrix
         sizes = np.hypot(training.moments.mean, training.moments.sd) * matrix.coordinates.scale
-        rounding = (matrix.epsilons * sizes)[:-1] * training.stretch * math.sqrt(matrix.weights.mean())
+        rounding = (matrix.epsilons * sizes)[PREDICTORS] * training.stretch * math.sqrt(matrix.weights.mean())
         # Each column's rounding can stand for one singular value at most, so the largest n do not count.
         rounding = np.sort(rounding)[: max(len(rounding) - len(training.rows), 1)]
         is_real = np.sqrt(spectrum.values) > _ROUNDING * np.linalg.norm(rounding)
@@ -86,6 +87,7 @@ class Reduced:
         return real.grid(len(training.rows))
 
     def solved(self, alpha: float) -> Solved:
+        """Fit the narrow problem, and turn the slopes of L into those of the columns that it stands for."""
         training = self.training
         block = self._block
         estimate, error = tall.fit_at(
@@ -93,55 +95,56 @@ class Reduced:
         )
         narrow = self._shared_among_aliased(exact_user_units(estimate.slopes, estimate.coordinates), estimate)
         slopes = DD.of(np.zeros(len(training.stretch)))
-        kept = len(self._kept_columns)
-        slopes[self._kept_columns] = narrow[1 : kept + 1] * self._kept_stretch
+        slopes[self._kept_columns] = narrow[self._of_kept] * self._kept_stretch
         if self._penalty.intercept:
-            slopes[0] = narrow[0]
-        if reduction := self.narrowed.reduction:
-            slopes[reduction.numbers] = reduction.expanded(narrow[kept + 1 :]) * training.stretch[reduction.numbers]
+            slopes[ONES] = narrow[ONES]
+        reduction = self.narrowed.reduction
+        if reduction:
+            slopes[reduction.numbers] = reduction.expanded(narrow[self._of_lower]) * training.stretch[reduction.numbers]
         rss = float(estimate.unscaled(estimate.rss))
         is_reduced = np.isin(np.arange(len(training.stretch)), self.narrowed.dominant, invert=True)
         of_reduced = replace(training, stretch=np.where(is_reduced, training.stretch, 0.0))
-        solved = judged(of_reduced, slopes, rss, _FORMING * math.sqrt(rss) / alpha)
+        solved = judged(of_reduced, slopes, rss, _COMBINING * math.sqrt(rss) / alpha)
         return replace(solved, error=max(solved.error, error))
 
     def path(self, alphas: Floats, columns: Ints) -> tuple[Floats, Floats]:
         """The slopes of these columns, (alphas, columns); and by alpha, the sum of every slope times its origin."""
         training = self.training
         coordinates = training.matrix.coordinates
-        origin = (coordinates.origin * coordinates.scale)[:-1]
-        kept = len(self._kept_columns)
+        origin = (coordinates.origin * coordinates.scale)[PREDICTORS]
 
         # Each result is a combination of the narrow slopes, and a column of `mix` holds its amounts.
         wanted = slice(len(columns))
         at_origin = len(columns)
         mix = np.zeros((self._block.m - 1, len(columns) + 1))
         mix[ONES, wanted] = np.where(columns == ONES, 1.0, 0.0)
-        mix[1 : kept + 1, wanted] = np.where(self._kept_columns[:, None] == columns, self._kept_stretch[:, None], 0.0)
-        mix[1 : kept + 1, at_origin] = origin[self._kept_columns] * self._kept_stretch
-        if reduction := self.narrowed.reduction:
+        mix[self._of_kept, wanted] = np.where(self._kept_columns[:, None] == columns, self._kept_stretch[:, None], 0.0)
+        mix[self._of_kept, at_origin] = origin[self._kept_columns] * self._kept_stretch
+        reduction = self.narrowed.reduction
+        if reduction:
             reduced = np.flatnonzero(np.isin(columns, reduction.numbers))
             rotated = reduction.rotated(_stretched(training, columns[reduced]))
-            mix[kept + 1 :, reduced] = rotated * training.stretch[columns[reduced]]
-            mix[kept + 1 :, at_origin] = self._rotated_sum(reduction, origin * training.stretch)
+            mix[self._of_lower, reduced] = rotated * training.stretch[columns[reduced]]
+            mix[self._of_lower, at_origin] = self._rotated_sum(reduction, origin * training.stretch)
         combined = self._path.coefficients(alphas) @ mix
         return combined[:, wanted], combined[:, at_origin]
 
     def held_out_mse(self, alphas: Floats) -> Floats:
         """Over the rows that are not for training."""
         mse, _ = from_grams.held_out_mse(self._path, self._gram_of_rows(~self.training.rows), alphas)
-        y_scale = self._path.coordinates.scale[-1]
+        y_scale = self._path.coordinates.scale[RESPONSE]
         return np.asarray(mse / y_scale / y_scale)
 
     def left_out(self, alphas: Floats) -> LeftOutRows:
         narrow = LeftOut.along(self._path, alphas).of(self._block)
-        return replace(narrow, residuals=narrow.residuals / self._path.coordinates.scale[-1])
+        return replace(narrow, residuals=narrow.residuals / self._path.coordinates.scale[RESPONSE])
 
     def signal_of(self, slopes: Floats) -> Floats:
+        """U' W^(1/2) [1 X] slopes."""
         matrix = self.training.matrix
         coordinates = self._path.coordinates
-        left = self._path.rotated(self._block)[:, self._path.spectrum.free : -1]
-        return np.asarray(left.T @ (matrix.weights * (matrix.z[:, :-1] @ slopes)) * coordinates.weight_scale)
+        left = self._path.rotated(self._block)[:, self._path.spectrum.free : RESPONSE]
+        return np.asarray(left.T @ (matrix.weights * (matrix.z[:, PREDICTORS] @ slopes)) * coordinates.weight_scale)
 
     def _rotated_sum(self, reduction: Reduction, amounts: Floats) -> Floats:
         """Q @ amounts."""
@@ -159,9 +162,9 @@ class Reduced:
         if not len(aliased):
             return narrow
         idle = factor.basis.hi[aliased, :count]
-        idle[:, 0] = factor.constants[aliased]
+        idle[:, ONES] = factor.constants[aliased]
         idle *= factor.coordinates.scale[:count]
-        norms = self.training.norms[np.append(0, self._free_columns)]
+        norms = self.training.norms[np.append(ONES, self._free_columns)]
         amounts = np.linalg.lstsq(idle.T * norms[:, None], narrow.hi[:count] * norms)[0]
         narrow[:count] = narrow[:count] - amounts @ idle
         return narrow
@@ -169,12 +172,22 @@ class Reduced:
     @property
     def _free_columns(self) -> Ints:
         columns = self.training.free_columns
-        return columns[columns > 0]
+        return columns[columns > ONES]
 
     @property
     def _kept_columns(self) -> Ints:
         """Those that the narrow problem has as they are."""
         return np.append(self._free_columns, self.narrowed.dominant)
+
+    @property
+    def _of_kept(self) -> slice:
+        """Where those are among the narrow slopes."""
+        return slice(1, len(self._kept_columns) + 1)
+
+    @property
+    def _of_lower(self) -> slice:
+        """And where the columns of L are."""
+        return slice(self._of_kept.stop, None)
 
     @property
     def _kept_stretch(self) -> Floats:
@@ -187,8 +200,8 @@ class Reduced:
         if self.narrowed.reduction:
             parts.append(self.narrowed.reduction.lower)
         parts.append(matrix.exact(np.array([matrix.z.shape[1] - 1])))
-        panel = DenseColumns(np.hstack([part.hi for part in parts]), np.hstack([part.lo for part in parts]))
-        return Block((panel,), len(matrix.z), matrix.weights)
+        narrow = DenseColumns(np.hstack([part.hi for part in parts]), np.hstack([part.lo for part in parts]))
+        return Block((narrow,), len(matrix.z), matrix.weights)
 
     @cached_property
     def _penalty(self) -> Penalty:
@@ -212,7 +225,7 @@ class Reduced:
         epsilons = np.zeros(self._block.m)
         epsilons[1 : len(free) + 1] = training.matrix.epsilons[free] * unshifted / shifted
         if self.narrowed.reduction:
-            of_lower = slice(len(self._kept_columns) + 1, -1)
+            of_lower = slice(self._of_lower.start, RESPONSE)
             narrow = self._gram.moments()
             sizes = np.hypot(narrow.mean, narrow.sd)[of_lower]
             noise = _REDUCTION_NOISE * np.abs(self.narrowed.reduction.lower.hi).max(initial=0.0)

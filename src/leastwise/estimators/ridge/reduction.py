@@ -23,14 +23,14 @@ from leastwise.core.jit import Floats, Ints
 from leastwise.core.products import gram_of
 from leastwise.estimators.ridge.cholesky import Cholesky, pivoted_cholesky
 from leastwise.estimators.ridge.matrix import strips
-from leastwise.estimators.ridge.spectrum import out_of_range
+from leastwise.estimators.ridge.penalty import out_of_range
 from leastwise.threads import ordered_map
 
 # Both are shares of a row's sum of squares, for that of its remainder after the pivot rows.
 _RESOLVED = 1e-10
 _NOISE = 1e-26
 _MOST_ROUNDS = 8
-Columns = Callable[[Ints], DD]  # columns of A by number, (n, count)
+ColumnsOfA = Callable[[Ints], DD]  # columns of A by number, (n, count)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +58,7 @@ def _replaced(values: DD, replacements: Sequence[_Replacement]) -> DD:
 class Reduction:
     """`lower` is L, (n, rank), for the columns of A that `numbers` lists."""
 
-    columns: Columns
+    columns: ColumnsOfA
     numbers: Ints
     replacements: list[_Replacement]
     cholesky: Cholesky
@@ -84,7 +84,7 @@ class Reduction:
         return rest.hi / np.sqrt(cholesky.squares.hi)[:, None]
 
 
-def reduce_columns(columns: Columns, numbers: Ints) -> Reduction:
+def reduce_columns(columns: ColumnsOfA, numbers: Ints) -> Reduction:
     """There must be at least one column."""
     replacements = list[_Replacement]()
     gram = _gram(columns, numbers, replacements)
@@ -106,8 +106,8 @@ def reduce_columns(columns: Columns, numbers: Ints) -> Reduction:
     return Reduction(columns=columns, numbers=numbers, replacements=replacements, cholesky=cholesky, lower=lower)
 
 
-def _gram(columns: Columns, numbers: Ints, replacements: Sequence[_Replacement]) -> DD:
-    """The products of A's rows after the replacements: a gram of A', moved to the origin 0."""
+def _gram(columns: ColumnsOfA, numbers: Ints, replacements: Sequence[_Replacement]) -> DD:
+    """The products of A's rows after the replacements: a Gram of A', moved to the origin 0."""
 
     def of_strip(strip: Ints) -> DD:
         values = _replaced(columns(strip), replacements).T

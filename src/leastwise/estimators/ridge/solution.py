@@ -17,7 +17,8 @@ from leastwise.core.jit import Floats, Ints
 from leastwise.estimators.estimate import Estimate
 from leastwise.estimators.ridge import wide
 from leastwise.estimators.ridge.path import RidgePath, path
-from leastwise.estimators.ridge.spectrum import Penalty, Spectrum
+from leastwise.estimators.ridge.penalty import Penalty
+from leastwise.estimators.ridge.spectrum import Spectrum
 from leastwise.estimators.units import scaled_slopes
 from leastwise.estimators.validation.search import Selection
 from leastwise.passes.dataset import CodedDataset, Piece

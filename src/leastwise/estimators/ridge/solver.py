@@ -15,7 +15,7 @@ from leastwise.estimators.ridge import tall
 from leastwise.estimators.ridge.gcv import gcv_losses
 from leastwise.estimators.ridge.left_out import LeftOut
 from leastwise.estimators.ridge.path import RidgePath, path
-from leastwise.estimators.ridge.spectrum import Penalty
+from leastwise.estimators.ridge.penalty import Penalty
 from leastwise.estimators.validation.losses import Candidates, Losses, LossSums
 from leastwise.passes.grams import Grams
 

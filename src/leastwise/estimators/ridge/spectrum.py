@@ -11,9 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from leastwise.core.jit import Floats
-from leastwise.core.moments import Moments
-from leastwise.core.numbering import ONES, PREDICTORS
-from leastwise.errors import LeastwiseError
+from leastwise.estimators.ridge.penalty import out_of_range
 
 _NEARLY_ZERO = 1e-18  # times the least s^2: the alpha that stands for 0
 _SMALLEST_ALPHA = 1e-300
@@ -26,32 +24,6 @@ _BELOW_BEST = 0.1  # it also starts at this share of any component's best alpha
 _LEAST_NOISE = 1e-16  # beside y's sum of squares
 _FEWEST_ALPHAS = 100
 _ALPHAS_A_DECADE = 4
-
-_SMALL_SINGULAR_VALUE = 1e-4  # beside the largest
-_UNLIKE_SIZE = 1e-2  # of a row or a column, beside the largest
-
-
-@dataclass(frozen=True)
-class Penalty:
-    """`unpenalized` holds column numbers, in which the ones are 0."""
-
-    intercept: bool
-    standardize: bool
-    penalize_intercept: bool
-    unpenalized: tuple[int, ...]
-
-    @property
-    def centred(self) -> bool:
-        return self.intercept and not self.penalize_intercept
-
-    def scales(self, moments: Moments, epsilons: Floats) -> Floats:
-        """s in alpha * sum((s * b)^2), for [1 X]. It is 0 for a free column, which a constant one is."""
-        scales = np.ones(len(epsilons) - 1)
-        if self.standardize:
-            scales = np.where(moments.varies(epsilons), moments.sd, 0.0)[PREDICTORS]
-        scales[ONES] = 1.0 if self.intercept and self.penalize_intercept else 0.0
-        scales[list(self.unpenalized)] = 0.0
-        return scales
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,31 +98,3 @@ class Spectrum:
         if not noise:
             return _LEAST_LOST_WITHOUT_NOISE
         return np.minimum(_BELOW_BEST * noise / np.maximum(signal**2, noise), _LEAST_LOST)
-
-
-def out_of_range() -> LeastwiseError:
-    return LeastwiseError(
-        "In these units the penalty is beyond the range of floating point. Rescale the columns, "
-        "or use standardize=True."
-    )
-
-
-def svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
-    """U, s and V of a matrix no taller than wide. Rows or columns of unlike sizes get Jacobi's method, which
-    keeps the small singular values that the usual one loses."""
-    from scipy.linalg import lapack
-
-    with np.errstate(over="ignore"):
-        if not np.isfinite(np.square(np.abs(matrix).max(initial=0.0))):
-            raise out_of_range()
-    right, values, left = np.linalg.svd(matrix.T, full_matrices=False)
-    if len(values) and values[-1] < _SMALL_SINGULAR_VALUE * values[0] and _is_graded(matrix):
-        values, right, left, work, _, _ = lapack.dgejsv(matrix.T, joba=2, jobr=0, jobp=0)
-        return left, values * (work[0] / work[1]), right
-    return left.T, values, right
-
-
-def _is_graded(matrix: Floats) -> bool:
-    sizes = np.abs(matrix)
-    by_line = (sizes.max(axis=0), sizes.max(axis=1))
-    return any(line[line > 0].min() < _UNLIKE_SIZE * line.max() for line in by_line)

@@ -18,8 +18,8 @@ from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE
 from leastwise.core.products import cross_products
 from leastwise.estimators.blocks import OverBlocks
 from leastwise.estimators.estimate import Estimate
-from leastwise.estimators.ridge.path import posed
-from leastwise.estimators.ridge.spectrum import Penalty, out_of_range
+from leastwise.estimators.ridge.penalty import Penalty, out_of_range
+from leastwise.estimators.ridge.root import posed
 from leastwise.sources.columns import EPSILON
 
 _HEADROOM = 1e30  # that a penalty must leave below overflow

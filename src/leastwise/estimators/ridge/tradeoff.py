@@ -11,6 +11,9 @@ import numpy as np
 from leastwise.core.jit import Floats
 from leastwise.estimators.ridge.spectrum import Spectrum
 
+_NARROWINGS = 5  # of the grid about the best alpha
+_FINER_GRID = 33  # alphas in each
+
 
 def decompose(spectrum: Spectrum, alphas: Floats, n: int, noise: float, truth: Floats | None) -> Floats:
     """(3, alphas): squared bias, variance and noise, summed over the rows.
@@ -26,7 +29,9 @@ def decompose(spectrum: Spectrum, alphas: Floats, n: int, noise: float, truth: F
 def best_alpha(spectrum: Spectrum, alphas: Floats, n: int, noise: float, truth: Floats | None) -> float:
     """The minimum over the grid, closed in on between its neighbours."""
     grid = np.unique(spectrum.positive(alphas))
-    for _ in range(5):
-        best = int(decompose(spectrum, grid, n, noise, truth)[:2].sum(axis=0).argmin())
-        alpha, grid = grid[best], np.geomspace(grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)], 33)
+    for _narrowing in range(_NARROWINGS):
+        bias, variance, _ = decompose(spectrum, grid, n, noise, truth)
+        best = int((bias + variance).argmin())
+        alpha = grid[best]
+        grid = np.geomspace(grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)], _FINER_GRID)
     return float(alpha)

@@ -14,8 +14,8 @@ from leastwise.estimators.estimate import Estimate
 from leastwise.estimators.ridge.dual import Dual, dual, float64_gram
 from leastwise.estimators.ridge.gcv import gcv_losses
 from leastwise.estimators.ridge.matrix import Training, gather
+from leastwise.estimators.ridge.penalty import Penalty
 from leastwise.estimators.ridge.reduced import Narrowed, Reduced
-from leastwise.estimators.ridge.spectrum import Penalty
 from leastwise.estimators.units import exact_user_units
 from leastwise.estimators.validation.losses import Candidates, LossSums, pooled_over_folds
 from leastwise.estimators.validation.reading import fold_numbers

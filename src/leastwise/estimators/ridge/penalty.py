@@ -1,0 +1,42 @@
+"""Which columns are penalised, and in what units."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from leastwise.core.jit import Floats
+from leastwise.core.moments import Moments
+from leastwise.core.numbering import ONES, PREDICTORS
+from leastwise.errors import LeastwiseError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Penalty:
+    """`unpenalized` holds column numbers, in which the ones are 0."""
+
+    intercept: bool
+    standardize: bool
+    penalize_intercept: bool
+    unpenalized: tuple[int, ...]
+
+    @property
+    def centred(self) -> bool:
+        return self.intercept and not self.penalize_intercept
+
+    def scales(self, moments: Moments, epsilons: Floats) -> Floats:
+        """s in alpha * sum((s * b)^2), for [1 X]. It is 0 for a free column, which a constant one is."""
+        scales = np.ones(len(epsilons) - 1)
+        if self.standardize:
+            scales = np.where(moments.varies(epsilons), moments.sd, 0.0)[PREDICTORS]
+        scales[ONES] = 1.0 if self.intercept and self.penalize_intercept else 0.0
+        scales[list(self.unpenalized)] = 0.0
+        return scales
+
+
+def out_of_range() -> LeastwiseError:
+    return LeastwiseError(
+        "In these units the penalty is beyond the range of floating point. Rescale the columns, "
+        "or use standardize=True."
+    )
