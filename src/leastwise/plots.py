@@ -4,8 +4,10 @@ Those that show rows take the training data, or the result of `fit.check(data)` 
 They draw a random 3,000 rows and the most extreme ones, so a million rows take no longer to draw.
 """
 
+from leastwise.present.plots.coefficients import coefficients
+from leastwise.present.plots.ridge import bias_variance, cv_curve, ridge_path
 from leastwise.present.plots.rows import fit_line, leverage, observed, qq, residuals, scale_location
-from leastwise.present.plots.terms import bias_variance, coefficients, cv_curve, ridge_path, sample_lines
+from leastwise.present.plots.simulation import sample_lines
 
 __all__ = [
     "bias_variance", "coefficients", "cv_curve", "fit_line", "leverage", "observed", "qq", "residuals",

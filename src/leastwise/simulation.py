@@ -3,38 +3,21 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from leastwise import api
-from leastwise.core.jit import Floats
+from leastwise.core.jit import Bools, Floats
 from leastwise.errors import LeastwiseError, LeastwiseWarning
-from leastwise.results.document import Document
-from leastwise.results.markup import number
-from leastwise.results.ols import OLSFit
+from leastwise.inference.simulation import Sampling
+from leastwise.results.fit import Fit
+from leastwise.results.simulation import Simulation, SimulationParts
 from leastwise.results.table import Table
 
 MAX_REPEATS = 100_000
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Simulation(Document):
-    """`coefs` has a row for each sample, and `X` is the design that they share.
-
-    `table` gives each term's `true` value and its estimates' `mean`, `bias` and `variance`; for least
-    squares also the `coverage` of its confidence interval. `bias2` and `variance` are those of the fitted
-    values, averaged over the rows; `coverage` is the share of new responses inside prediction intervals.
-    """
-
-    X: Floats
-    coef: Floats
-    coefs: Floats
-    table: Table
-    bias2: float
-    variance: float
-    coverage: float
+_FEWEST_REPEATS = 2  # for a variance
+_FEWEST_COEFFICIENTS = 2
 
 
 def simulate(
@@ -49,51 +32,52 @@ def simulate(
     random = np.random.default_rng(seed)
     true, design = _population(coef, sigma, n, X, repeats, random)
     mean = true[0] + design @ true[1:]
-    coefs, held, covered = np.empty((repeats, len(true))), np.zeros(len(true)), 0.0
+    coefs = np.empty((repeats, len(true)))
+    coefficients_held = []
+    coverage = 0.0
     for k in range(repeats):
         y, fresh = mean + sigma * random.standard_normal((2, len(mean)))
-        fit = (
-            api.ols(design, y, **options)
-            if np.isscalar(alpha) and alpha == 0
-            else api.ridge(design, y, alpha=alpha, **options)
-        )
-        with warnings.catch_warnings(action="ignore", category=LeastwiseWarning):
-            bounds = fit.interval(design, level=level)
+        fit = _fitted(design, y, alpha, options)
         coefs[k] = fit.coef
-        covered += np.mean((bounds["lower"] <= fresh) & (fresh <= bounds["upper"])) / repeats
-        if isinstance(fit, OLSFit):
-            limits = fit.confint(level)
-            held += (limits["lower"] <= true) & (true <= limits["upper"])
-    centre, rows = coefs.mean(axis=0), np.column_stack([np.ones(len(design)), design])
-    columns = {
-        "term": fit.terms,
-        "true": true,
-        "mean": centre,
-        "bias": centre - true,
-        "variance": coefs.var(axis=0, ddof=1),
-    }
-    table = Table(columns | ({"coverage": held / repeats} if isinstance(fit, OLSFit) else {}))
-    bias2, variance = (
-        float(np.mean((rows @ (centre - true)) ** 2)),
-        float(np.mean((rows @ np.cov(coefs.T)) * rows) * len(true)),
+        with warnings.catch_warnings(action="ignore", category=LeastwiseWarning):
+            coverage += np.mean(_holds(fit.interval(design, level=level), fresh)) / repeats
+        intervals = fit.describe().intervals(level)
+        if intervals is not None:
+            coefficients_held.append(_holds(intervals, true))
+
+    sampling = Sampling.of(true, coefs, design)
+    columns = {"true": true, "mean": sampling.mean, "bias": sampling.bias, "variance": sampling.variance}
+    if coefficients_held:
+        columns["coverage"] = np.mean(coefficients_held, axis=0)
+    return Simulation(
+        X=design,
+        coef=true,
+        coefs=coefs,
+        table=Table({"term": fit.terms} | columns),
+        bias2=sampling.fitted_bias2,
+        variance=sampling.fitted_variance,
+        coverage=float(coverage),
+        _parts=SimulationParts(fit.describe().NAME, sigma, level),
     )
-    parts = (
-        f"{repeats:,} samples of {len(design):,} rows, "
-        f"fitted by {'least squares' if isinstance(fit, OLSFit) else 'ridge'}.",
-        table,
-        f"Fitted values: squared bias {number(bias2)}, variance {number(variance)}; the noise adds "
-        f"{number(sigma**2)}. The {100 * level:g}% prediction intervals held {covered:.1%} of new responses.",
-    )
-    return Simulation(parts, design, true, coefs, table, bias2, variance, float(covered))
+
+
+def _fitted(design: Floats, y: Floats, alpha: Any, options: dict[str, Any]) -> Fit:
+    if np.isscalar(alpha) and alpha == 0:
+        return api.ols(design, y, **options)
+    return api.ridge(design, y, alpha=alpha, **options)
+
+
+def _holds(intervals: Table, values: Floats) -> Bools:
+    return np.asarray((intervals["lower"] <= values) & (values <= intervals["upper"]))
 
 
 def _population(
     coef: Any, sigma: float, n: int, X: Any, repeats: int, random: np.random.Generator
 ) -> tuple[Floats, Floats]:
     true = np.array(coef, dtype=np.float64)
-    if true.ndim != 1 or len(true) < 2 or not np.isfinite(true).all():
+    if true.ndim != 1 or len(true) < _FEWEST_COEFFICIENTS or not np.isfinite(true).all():
         raise LeastwiseError("coef needs the intercept and at least one slope, as in [2, 3].")
-    if not 0 <= sigma < np.inf or not 2 <= repeats <= MAX_REPEATS or n < 1:
+    if not 0 <= sigma < np.inf or not _FEWEST_REPEATS <= repeats <= MAX_REPEATS or n < 1:
         raise LeastwiseError(
             f"Give a sigma of zero or more, an n of one or more, and from 2 to {MAX_REPEATS:,} repeats."
         )

@@ -111,5 +111,6 @@ def test_a_long_grid_builds_only_the_path_that_is_kept():
     lw.ridge(X, y, alpha=1)  # compiles
     fit, peak = traced(lambda: lw.ridge(X, y, alpha=alphas))
     assert peak < 0.25 * len(alphas) * X.shape[1] * 8
-    columns, path = fit.path_columns()
+    kept = parts_of(fit).path()
+    columns, path = kept.columns, kept.coef
     close(path[1500], lw.ridge(X, y, alpha=alphas[1500]).coef[columns])

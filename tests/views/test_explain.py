@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import leastwise as lw
-from leastwise.results.document import Equation, Matrix
+from leastwise.present.document import Equation, Matrix
 from tests.support import AB, a, close, e, i, mixed_frame, sample, y
 
 OPERATORS = {

@@ -14,10 +14,10 @@ from numba.core import event
 import leastwise as lw
 from leastwise.atomic import output_path
 from leastwise.errors import LeastwiseError, one_of, printable, quoted
-from leastwise.results import markup, notes
-from leastwise.results.document import Document
-from leastwise.results.fit import Fit, plain
+from leastwise.present import markup, notes
+from leastwise.results.fit import Fit
 from leastwise.results.parts import parts_of
+from leastwise.results.plain import plain
 from leastwise.sources.files import Files
 from leastwise.sources.options import Options
 
@@ -141,11 +141,7 @@ def _present(
         }
         _print_json(fit.to_dict() | {name: value for name, value in extras.items() if value})
     else:
-        print(
-            Document(
-                tuple(part for shown in (fit.document(), checks, working) if shown for part in shown.parts)
-            ).render(style)
-        )
+        print("\n\n".join(shown.render(style) for shown in (fit.document(), checks, working) if shown))
 
 
 def _print_json(value: dict[str, Any]) -> None:
@@ -170,7 +166,7 @@ def _predict(
 
     fit = _loaded(model)
     if output is None or output == "-":
-        predictions.write(fit, files, sys.stdout.buffer, interval, level, weights)
+        predictions.write(parts_of(fit), files, sys.stdout.buffer, predictions.Request(interval, level, weights))
     else:
         lw.read(model).refuse_as_output(output)
         fit.write_predictions(files, output, interval, level, weights)

@@ -11,7 +11,7 @@ import numpy as np
 from leastwise.core.jit import Bools, Ints
 from leastwise.core.moments import Moments
 from leastwise.design.layout import Layout
-from leastwise.design.terms.base import Variable
+from leastwise.design.terms.base import Term, Variable
 from leastwise.design.terms.factor import FactorTerm
 from leastwise.design.terms.numeric import NumericTerm
 from leastwise.formula.syntax import Name, names_in
@@ -20,20 +20,43 @@ _MOST_DUMMIES = 30
 _TWO_VALUED = 1e-10  # how nearly a variance must equal the largest that its mean and range allow
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
 class PlacedTerm:
-    """`columns` are its numbers in [1 X]. `reads` names the data's columns behind it.
+    """A `term` in a model. `columns` are its numbers in [1 X], and `reads` names the data's columns behind it.
 
     `cells` is the number of combinations of levels that its factors have, and 0 if it has no factor.
     `baselines` has each factor's level without a column here, or None if every level has one.
     """
 
-    label: str
-    variables: tuple[Variable, ...]
+    term: Term
     columns: Ints
     reads: frozenset[str]
     cells: int = 0
     baselines: dict[str, str | None] = field(default_factory=dict)
+
+    @staticmethod
+    def of(term: Term, columns: Ints) -> PlacedTerm:
+        factors = [variable for variable in term.variables if isinstance(variable, FactorTerm)]
+        return PlacedTerm(
+            term=term,
+            columns=columns,
+            reads=frozenset(name for variable in term.variables for name in names_in(variable.expression)),
+            cells=math.prod(len(factor.levels) for factor in factors) if factors else 0,
+            baselines={factor.name: factor.baseline for factor in factors},
+        )
+
+    @property
+    def name(self) -> str:
+        return self.term.name
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return self.term.variables
+
+    def holds(self, *variables: Variable) -> bool:
+        """By name, since a factor may be coded differently in each term."""
+        own = {variable.name for variable in self.variables}
+        return all(variable.name in own for variable in variables)
 
     @property
     def is_factor(self) -> bool:
@@ -50,7 +73,7 @@ class Structure:
     """The terms of a fitted design. Each column of an array is a term."""
 
     def __init__(self, layout: Layout) -> None:
-        self.terms = _array_terms(layout) if layout.spec.form == "array" else _formula_terms(layout)
+        self.terms = _placed_terms(layout)
         self._readers: dict[str, list[PlacedTerm]] = defaultdict(list)
         for term in self.terms:
             for name in term.reads:
@@ -64,7 +87,8 @@ class Structure:
     def parts(self, term: PlacedTerm) -> list[PlacedTerm]:
         """The simpler terms that an interaction, a power or a product is built on."""
         if len(term.variables) > 1:
-            return [other for other in self.relatives(term) if set(other.variables) < set(term.variables)]
+            simpler = [other for other in self.relatives(term) if len(other.variables) < len(term.variables)]
+            return [other for other in simpler if term.holds(*other.variables)]
         if isinstance(term.variables[0].expression, Name):
             return []
         return [
@@ -74,28 +98,13 @@ class Structure:
         ]
 
 
-def _array_terms(layout: Layout) -> list[PlacedTerm]:
+def _placed_terms(layout: Layout) -> list[PlacedTerm]:
+    if layout.spec.form != "array":
+        return list(map(PlacedTerm.of, layout.terms, layout.term_columns))
     return [
-        PlacedTerm(label=name, variables=(NumericTerm(name, Name(name)),), columns=columns, reads=frozenset([name]))
+        PlacedTerm(term=NumericTerm(name, Name(name)), columns=columns, reads=frozenset([name]))
         for name, columns in layout.columns_by_reported_term().items()
     ]
-
-
-def _formula_terms(layout: Layout) -> list[PlacedTerm]:
-    terms = []
-    for term, crossing, columns in zip(layout.terms, layout.spec.crossings, layout.term_columns, strict=True):
-        factors = [variable for variable in term.variables if isinstance(variable, FactorTerm)]
-        terms.append(
-            PlacedTerm(
-                label=term.name,
-                variables=tuple(layout.spec.variables[k] for k in crossing),
-                columns=columns,
-                reads=frozenset(name for variable in term.variables for name in names_in(variable.expression)),
-                cells=math.prod(len(factor.levels) for factor in factors) if factors else 0,
-                baselines={factor.name: factor.baseline for factor in factors},
-            )
-        )
-    return terms
 
 
 def two_valued(moments: Moments) -> Bools:

@@ -1,43 +1,118 @@
-"""The few rows and small cross-products that a worked solution shows."""
+"""The few rows and small cross-products that a worked solution shows, with rounding errors shown as 0."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from leastwise.core.jit import Ints
+from leastwise.core.jit import Floats, Ints
+from leastwise.core.numbering import PREDICTORS, RESPONSE
 from leastwise.estimators.estimate import Estimate, Sums
 from leastwise.inference import influence
-from leastwise.inference.survey import Top
+from leastwise.inference.fingerprint import fingerprint, require_training_rows
+from leastwise.inference.influence import Columns
+from leastwise.inference.parts import FitParts
+from leastwise.inference.top import Top
 from leastwise.passes.dataset import CodedDataset, Piece
 
 FIRST_ROWS = 12
+_ROUNDING = 1e-14  # a figure this small beside those that it was made from is 0
 
 
-def excerpt(estimate: Estimate, rows: CodedDataset, expected: int, columns: Ints) -> Sums:
-    """For these `columns` of [1 X y]: `products`, and `centred` ones; and the `first`, `highest` and `lowest` rows."""
-    sums = rows.reduce(partial(_of_piece, estimate, columns))
-    influence.require_training_rows(estimate, expected, sums and sums["fingerprint"])
+@dataclass(frozen=True, kw_only=True)
+class Excerpt:
+    """For k chosen columns of [1 X], and then y. `products` and `centred` are (k + 1, k + 1), and weighted.
+
+    `first` holds the first rows: where each is, its `values`, its `deviations` from the means, its `weight`, its
+    `fitted` value and its `residual`. `highest` and `lowest` hold the one row with such a residual.
+    `mean` is of the chosen columns too, and `coef` of all [1 X].
+    """
+
+    products: Floats
+    centred: Floats
+    first: Columns
+    highest: Columns
+    lowest: Columns
+    mean: Floats
+    coef: Floats
+    rss: float
+
+
+def excerpt(parts: FitParts, rows: CodedDataset, columns: Ints) -> Excerpt:
+    estimate = parts.estimate
+    moments = estimate.moments
+    with_y = np.append(columns, RESPONSE)
+    sums = rows.reduce(partial(_of_piece, estimate, with_y))
+    require_training_rows(estimate, parts.counts.used, sums and sums["fingerprint"])
     assert sums
-    return sums
+    mean = cleaned(moments.mean, moments.sd)[with_y]
+    first = _cleaned_rows(parts, sums["first"].columns)
+    first["deviations"] = cleaned(first["values"] - mean, moments.sd[with_y])
+    with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
+        coef = cleaned(estimate.coef, np.nan_to_num(moments.sd[RESPONSE] / _sizes(estimate), posinf=0.0))
+    return Excerpt(
+        products=_cleaned_products(sums["products"]),
+        centred=_cleaned_products(sums["centred"]),
+        first=first,
+        highest=sums["highest"].columns,
+        lowest=sums["lowest"].columns,
+        mean=mean,
+        coef=coef,
+        rss=0.0 if parts.is_perfect else parts.rss,
+    )
+
+
+def cancellation(estimate: Estimate) -> float:
+    """sum(|coef| * the size of its column) / sd(y): how much larger a prediction's addends are than y's spread."""
+    return float(np.abs(np.nan_to_num(estimate.coef)) @ _sizes(estimate) / (estimate.moments.sd[RESPONSE] or np.inf))
+
+
+def cleaned(values: Any, size: Any) -> Floats:
+    """With 0 for the values that are only the rounding error of arithmetic on numbers of this size."""
+    return np.where(np.abs(values) <= _ROUNDING * size, 0.0, values)
+
+
+def _sizes(estimate: Estimate) -> Floats:
+    """The root mean square of each of [1 X]."""
+    return np.hypot(estimate.moments.mean, estimate.moments.sd)[PREDICTORS]
+
+
+def _cleaned_products(products: Floats) -> Floats:
+    norms = np.sqrt(products.diagonal())
+    with np.errstate(over="ignore", invalid="ignore"):
+        return cleaned(products, np.nan_to_num(np.outer(norms, norms), posinf=0.0))
+
+
+def _cleaned_rows(parts: FitParts, rows: Columns) -> Columns:
+    y = rows["values"][:, RESPONSE]
+    spread = parts.estimate.moments.sd[RESPONSE]
+    residuals = np.zeros(len(y)) if parts.is_perfect else cleaned(rows["residual"], spread)
+    fitted = np.where(residuals == 0, y, cleaned(rows["fitted"], spread))
+    return rows | {"residual": residuals, "fitted": fitted}
 
 
 def _of_piece(estimate: Estimate, columns: Ints, piece: Piece) -> Sums:
-    block, ones = piece.block, np.ones(piece.block.m)
-    values, centred = (block.shifted(origin, ones)[:, columns] for origin in (0 * ones, estimate.moments.mean))
-    weights, residuals = block.picked_weights(), estimate.residuals(block) / estimate.coordinates.scale[-1]
-    shown = influence.places(piece) | {
-        "values": values,
-        "weight": weights,
-        "fitted": estimate.fitted(block),
-        "residual": residuals,
-    }
+    block = piece.block
+    unscaled = np.ones(block.m)
+    values = block.shifted(np.zeros(block.m), unscaled)[:, columns]
+    deviations = block.shifted(estimate.moments.mean, unscaled)[:, columns]
+    weights = block.picked_weights()
+    residuals = estimate.residuals(block) / estimate.coordinates.scale[RESPONSE]
+    shown = influence.places(piece)
+    shown |= {"values": values, "weight": weights, "fitted": estimate.fitted(block), "residual": residuals}
     with np.errstate(over="ignore", invalid="ignore"):
-        products = {name: (z.T * weights) @ z for name, z in (("products", values), ("centred", centred))}
-    tops = {
-        "first": Top.of(FIRST_ROWS, -1.0 * shown["row"], shown),
-        "highest": Top.of(1, residuals, shown),
-        "lowest": Top.of(1, -residuals, shown),
-    }
-    return Sums({"fingerprint": influence.fingerprint(estimate, block)} | products | tops)
+        products = (values.T * weights) @ values
+        centred = (deviations.T * weights) @ deviations
+    return Sums(
+        {
+            "fingerprint": fingerprint(estimate, block),
+            "products": products,
+            "centred": centred,
+            "first": Top.of(FIRST_ROWS, -shown["row"].astype(np.float64), shown),
+            "highest": Top.of(1, residuals, shown),
+            "lowest": Top.of(1, -residuals, shown),
+        }
+    )

@@ -2,17 +2,164 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
 
+import numpy as np
+
+from leastwise.core.jit import Floats
+from leastwise.core.numbering import SLOPES
 from leastwise.estimators.held_out import HeldOut
 from leastwise.inference.covariances.base import Covariance
+from leastwise.inference.covariances.classical import KnownVariance
+from leastwise.inference.covariances.sandwich import Sandwich
+from leastwise.inference.distributions import critical, two_sided
 from leastwise.inference.parts import FitParts
+from leastwise.inference.wald import Test, Wald
+
+_ONLY_ROUNDING = 1e-28  # an RSS of this share of the TSS
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class OLSParts(FitParts):
-    """`log_weight` is the sum of the logs of the weights."""
+    """`log_weight` is the sum of the logs of the weights. Arrays are over the `terms`."""
 
     log_weight: float
     covariance: Covariance
     held_out: HeldOut | None = None
+
+    IS_LEAST_SQUARES = True
+
+    @property
+    def is_penalised(self) -> bool:
+        return False
+
+    def uncertainty(self, kind: str) -> Covariance:
+        return self.covariance
+
+    @property
+    def has_classical_errors(self) -> bool:
+        return not self.covariance.IS_ROBUST and self.sigma2 is None
+
+    @property
+    def sigma2(self) -> float | None:
+        """The error variance, if it was given as known."""
+        return self.covariance.sigma2 if isinstance(self.covariance, KnownVariance) else None
+
+    @property
+    def clusters(self) -> int:
+        """How many there are; 0 if the fit was given none."""
+        if self.layout.spec.roles.clusters and isinstance(self.covariance, Sandwich):
+            return self.covariance.groups
+        return 0
+
+    @property
+    def has_unmeasured_rows(self) -> bool:
+        """Whether the errors rest on residuals, and some row of leverage 1 has none."""
+        return isinstance(self.covariance, Sandwich) and len(self.covariance.blind) > 0
+
+    @property
+    def errors_are_rounding(self) -> bool:
+        """Whether the standard errors come from residuals that are only the arithmetic's."""
+        estimate = self.estimate
+        return self.sigma2 is None and not estimate.is_constant and estimate.rss <= _ONLY_ROUNDING * estimate.tss
+
+    @cached_property
+    def wald(self) -> Wald:
+        if not self.confounded:
+            return Wald(self.covariance)
+        return Wald(self.covariance, tuple(k for k, name in enumerate(self.layout.names) if name in self.confounded))
+
+    @cached_property
+    def _errors_by_column(self) -> Floats:
+        errors = self.covariance.standard_errors()
+        errors[list(self.wald.confounded)] = np.nan
+        return errors
+
+    @property
+    def se(self) -> Floats:
+        return self.by_term(self._errors_by_column)
+
+    @property
+    def t(self) -> Floats:
+        """coef / se."""
+        if self.estimate.is_constant:
+            return np.full(len(self.se), np.nan)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self.by_term(self.estimate.coef) / self.se
+
+    @property
+    def p(self) -> Floats:
+        return np.asarray(two_sided(self.t, self.covariance.df))
+
+    @cached_property
+    def vcov(self) -> Floats:
+        matrix = self.covariance.matrix(self._errors_by_column)
+        return matrix if self.has_intercept else matrix[SLOPES, SLOPES]
+
+    def multiple(self, level: float) -> float:
+        """The half-width of an interval, in standard errors."""
+        return critical(level, self.covariance.df)
+
+    def bounds(self, level: float) -> tuple[Floats, Floats]:
+        """coef -/+ multiple * se."""
+        coef = self.by_term(self.estimate.coef)
+        reach = self.multiple(level) * self.se
+        return coef - reach, coef + reach
+
+    @property
+    def df_resid(self) -> int:
+        return round(self.estimate.df_resid)
+
+    @property
+    def sigma(self) -> float:
+        """sqrt(RSS / df_resid)."""
+        return math.sqrt(self.estimate.variance) / self.estimate.coordinates.residual_scale
+
+    @property
+    def r2(self) -> float:
+        """The slopes' squared effects over the TSS, which keeps the digits of a tiny R-squared."""
+        if self.estimate.is_constant:
+            return math.nan
+        if self._has_stand_in:
+            return max(super().r2, 0.0)
+        effects = self.estimate.factor.effects[SLOPES]
+        return float(effects @ effects) / self.estimate.tss
+
+    @property
+    def adj_r2(self) -> float:
+        return self.adjusted(self.r2) if self.df_resid else math.nan
+
+    @cached_property
+    def overall(self) -> Test:
+        """That every coefficient but the constant's is zero."""
+        slopes = np.arange(len(self.estimate.coef))[SLOPES]
+        if self._has_stand_in:
+            return self.wald.test_columns(slopes[slopes != self.constant_column], given=np.zeros(0, np.int64))
+        return self.wald.test_effects(slopes)
+
+    @property
+    def _has_stand_in(self) -> bool:
+        """Whether a constant column of the data stands in for the intercept."""
+        return not self.has_intercept and self.constant_column is not None
+
+    @property
+    def loglik(self) -> float:
+        """(sum(log w) - n (log(2 pi RSS / n) + 1)) / 2, where frequency weights add no logs."""
+        estimate = self.estimate
+        if not estimate.rss:
+            return math.inf
+        log_rss = math.log(estimate.rss) - 2 * math.log(estimate.coordinates.residual_scale)
+        log_weight = 0.0 if self.layout.spec.roles.weights_are_copies else self.log_weight
+        return (log_weight - estimate.n * (math.log(2 * math.pi / estimate.n) + 1 + log_rss)) / 2
+
+    @property
+    def aic(self) -> float:
+        """-2 loglik + 2 k, where k counts sigma too."""
+        return -2 * self.loglik + 2 * (self.estimate.rank + 1)
+
+    @property
+    def bic(self) -> float:
+        """-2 loglik + k log n."""
+        return -2 * self.loglik + math.log(self.estimate.n) * (self.estimate.rank + 1)

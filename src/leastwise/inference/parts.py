@@ -1,17 +1,33 @@
-"""What a fit is made of. The code that saves, shows or extends a fit reads this record, and users never do."""
+"""What a fit is made of, and the statistics that any fit has. Other layers read this record, and users never do."""
 
 from __future__ import annotations
 
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
 
+import numpy as np
+
+from leastwise.core.jit import Floats, Ints
+from leastwise.core.numbering import ONES, RESPONSE, SLOPES
 from leastwise.design.layout import Layout
 from leastwise.estimators.estimate import Estimate
+from leastwise.inference import influence
+from leastwise.inference.aliasing import Relations, constant_within
+from leastwise.inference.bounds import Uncertainty
 from leastwise.passes.counts import Counts
+from leastwise.passes.dataset import CodedDataset
 from leastwise.passes.grams import Grams
+from leastwise.sources.columns import EPSILON
+
+_PERFECT = 1e-26  # of the total sum of squares
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class FitParts:
+class FitParts(ABC):
     """`error` is the estimated relative error of the arithmetic. `grams`, to add rows to, are not saved."""
 
     layout: Layout
@@ -19,3 +35,103 @@ class FitParts:
     estimate: Estimate
     error: float
     grams: Grams | None = None
+
+    IS_LEAST_SQUARES: ClassVar[bool] = False  # whether the theory of least squares applies: F tests, Cook's distance
+
+    @property
+    @abstractmethod
+    def is_penalised(self) -> bool:
+        """Whether the coefficients are shrunk, so that the residuals are not orthogonal to the columns."""
+
+    @abstractmethod
+    def uncertainty(self, kind: str) -> Uncertainty:
+        """What a "prediction" or a "confidence" interval rests on. It raises LeastwiseError if there is none."""
+
+    @property
+    def has_classical_errors(self) -> bool:
+        """Whether its tests rest on the residual mean square alone."""
+        return False
+
+    def influence(self, rows: CodedDataset) -> Iterator[influence.Measured]:
+        return influence.measured_rows(self.estimate, rows)
+
+    @property
+    def has_intercept(self) -> bool:
+        return self.layout.spec.has_intercept
+
+    @property
+    def response(self) -> str:
+        return self.layout.spec.response.name
+
+    @property
+    def terms(self) -> list[str]:
+        return self.layout.names[self._first_column :]
+
+    @property
+    def term_columns(self) -> Ints:
+        """The column number of each of the `terms`."""
+        return np.arange(self._first_column, len(self.estimate.coef))
+
+    def by_term(self, values: Floats) -> Floats:
+        """From an array over [1 X] to one over the `terms`."""
+        return values[self._first_column :]
+
+    def positions(self, columns: Ints) -> Ints:
+        """Where these columns are among the `terms`."""
+        return columns - self._first_column
+
+    @property
+    def _first_column(self) -> int:
+        return ONES if self.has_intercept else ONES + 1
+
+    @property
+    def constant_column(self) -> int | None:
+        """The column that acts as the intercept: the ones, or failing that a constant column of the data."""
+        return ONES if self.has_intercept else self.estimate.constant_column
+
+    @property
+    def constant_term(self) -> str | None:
+        column = self.constant_column
+        return None if column is None else self.layout.names[column]
+
+    @cached_property
+    def confounded(self) -> dict[str, str]:
+        """The columns that do not vary within the levels of a factor in the model, each with that factor's name."""
+        if self.estimate.is_wide or not np.isnan(self.estimate.coef[SLOPES]).any():
+            return {}
+        by_term = self.layout.columns_by_term
+        factors = {name: by_term[name] for name in self.layout.factors if name in by_term}
+        within = constant_within(Relations.of(self.estimate), factors, list(by_term.values()))
+        return {self.layout.names[column]: factor for column, factor in sorted(within.items())}
+
+    @property
+    def rss(self) -> float:
+        return float(self.estimate.unscaled(self.estimate.rss))
+
+    @property
+    def tss(self) -> float:
+        return float(self.estimate.unscaled(self.estimate.variation))
+
+    @property
+    def r2(self) -> float:
+        """1 - RSS / TSS."""
+        estimate = self.estimate
+        return math.nan if estimate.is_constant else 1 - estimate.rss / estimate.variation
+
+    @property
+    def df_total(self) -> int:
+        """The degrees of freedom of the TSS."""
+        return self.estimate.n if self.constant_column is None else self.estimate.n - 1
+
+    def adjusted(self, r2: float) -> float:
+        """1 - (1 - r2) df_total / df_resid."""
+        return 1 - (1 - r2) * self.df_total / self.estimate.df_resid
+
+    @property
+    def is_perfect(self) -> bool:
+        """Whether the residuals are no more than the rounding of y, or of the arithmetic."""
+        estimate = self.estimate
+        moments = estimate.moments
+        size = np.hypot(moments.mean[RESPONSE], moments.sd[RESPONSE]) * estimate.coordinates.residual_scale
+        rounding = min(estimate.epsilons[RESPONSE], EPSILON) / 2 * size
+        return bool(estimate.rss <= max(_PERFECT * estimate.variation, rounding**2 * moments.weight))

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,17 +12,34 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from leastwise.atomic import FilePath, replacing
-from leastwise.core.jit import Floats
 from leastwise.errors import LeastwiseError, printable, quoted
-from leastwise.inference import prediction
+from leastwise.inference import prediction, predictor
+from leastwise.inference.parts import FitParts
+from leastwise.inference.trouble import Trouble
 from leastwise.passes.dataset import Piece
-from leastwise.results.fit import Fit
-from leastwise.results.parts import parts_of
 from leastwise.sources.files import Files
 from leastwise.sources.opening import as_files
 
 
-def write_file(fit: Fit, data: Any, path: FilePath, interval: str | None, level: float, weights: Any) -> None:
+@dataclass(frozen=True)
+class Request:
+    """The kind of `interval`, if one is wanted, with its `level` and the new rows' `weights`."""
+
+    interval: str | None
+    level: float
+    weights: Any
+
+
+@dataclass(frozen=True)
+class _Lines:
+    """A piece as CSV, and the names of its file's columns."""
+
+    names: list[str]
+    text: bytes
+    trouble: Trouble
+
+
+def write_file(parts: FitParts, data: Any, path: FilePath, request: Request) -> None:
     files = as_files(data)
     if files is None:
         raise LeastwiseError(f"This streams files, and was given a {type(data).__name__}. Give a path, or use predict.")
@@ -33,49 +49,60 @@ def write_file(fit: Fit, data: Any, path: FilePath, interval: str | None, level:
             f"Predictions are written as CSV, so {printable(str(path))} would mislead. End its name in .csv."
         )
     with replacing(path) as stream:
-        write(fit, files, stream, interval, level, weights)
+        write(parts, files, stream, request)
 
 
-def write(fit: Fit, files: Files, stream: BinaryIO, interval: str | None, level: float, weights: Any) -> None:
-    rows, outputs, compute = fit.predictor(replace(files, every_column=True), interval, level, weights)
+def write(parts: FitParts, files: Files, stream: BinaryIO, request: Request) -> None:
+    files = replace(files, every_column=True)
+    if request.interval is None:
+        job = predictor.of_means(parts, files)
+    else:
+        job = predictor.of_intervals(parts, files, request.interval, request.level, request.weights)
     terminal = stream.isatty()
 
-    def of_piece(piece: Piece) -> tuple[list[str], bytes, tuple[Floats, prediction.Trouble]]:
-        answer = prediction.answer(parts_of(fit).estimate, compute, True, piece)
+    def of_piece(piece: Piece) -> _Lines:
+        answer = prediction.answer(parts.estimate, job.compute, piece, watch_range=True)
         assert piece.batch.cells
         table = piece.batch.cells().slice(piece.offset, piece.block.length)
-        numbers = [pa.array(column, mask=np.isnan(column)) for column in answer[0].T]
-        return table.column_names, _lines([*table.columns, *numbers], terminal), answer
+        numbers = [pa.array(column, mask=np.isnan(column)) for column in answer.values.T]
+        return _Lines(table.column_names, _as_csv([*table.columns, *numbers], terminal=terminal), answer.trouble)
 
-    def written() -> Iterator[tuple[Floats, prediction.Trouble]]:
+    def written() -> Iterator[Trouble]:
         header = None
-        for names, text, answer in rows.map(of_piece):
+        for lines in job.rows.map(of_piece):
             if header is None:
-                header = names
-                added = [
-                    name + "_" * next(k for k in range(len(names) + 1) if name + "_" * k not in names)
-                    for name in outputs
-                ]
-                stream.write(_lines([pa.array([name]) for name in (*names, *added)], terminal))
-            elif [name.casefold() for name in names] != [name.casefold() for name in header]:
-                raise LeastwiseError(
-                    f"The files differ in their columns or their order ({quoted(', '.join(names))}). "
-                    "Predict each by itself."
-                )
-            stream.write(text)
-            yield answer
+                header = lines.names
+                names = [*header, *(_unused(name, header) for name in job.outputs)]
+                stream.write(_as_csv([pa.array([name]) for name in names], terminal=terminal))
+            _require_same_columns(header, lines.names)
+            stream.write(lines.text)
+            yield lines.trouble
         if header is None:
             raise LeastwiseError("The data has no rows. Give at least one.")
 
-    deque(prediction.reported(rows.layout, written()), maxlen=0)
+    prediction.warn(job.rows.layout, written())
 
 
-def _lines(columns: list[Any], terminal: bool) -> bytes:
-    lines = pc.binary_join_element_wise(*(_cells(column, terminal) for column in columns), ",", null_handling="replace")
+def _unused(name: str, taken: list[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
+
+
+def _require_same_columns(header: list[str], names: list[str]) -> None:
+    if [name.casefold() for name in names] != [name.casefold() for name in header]:
+        raise LeastwiseError(
+            f"The files differ in their columns or their order ({quoted(', '.join(names))}). Predict each by itself."
+        )
+
+
+def _as_csv(columns: list[Any], *, terminal: bool) -> bytes:
+    cells = [_cells(column, terminal=terminal) for column in columns]
+    lines = pc.binary_join_element_wise(*cells, ",", null_handling="replace")
     return ("\n".join(lines.to_pylist()) + "\n").encode()
 
 
-def _cells(column: Any, terminal: bool) -> Any:
+def _cells(column: Any, *, terminal: bool) -> Any:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
         return column.cast(pa.string())

@@ -7,14 +7,15 @@ from itertools import chain, zip_longest
 import numpy as np
 
 from leastwise.core.jit import Floats, Ints
+from leastwise.core.numbering import ONES, PREDICTORS
 from leastwise.design.spec import mentions
 from leastwise.design.structure import PlacedTerm, Structure
-from leastwise.results import aliases
-from leastwise.results.fit import Fit
-from leastwise.results.parts import parts_of
+from leastwise.inference import aliases
+from leastwise.inference.parts import FitParts
 
 _STRONGEST = 20  # columns that are shown of a model with too many
 _FIRST = 3  # terms that are shown whatever their strength: people put what they came for first
+_MEANINGLESS = -1.0  # a strength below any real one
 _MOST_NAMED = 500  # columns that are shown because the formula names them
 
 
@@ -22,10 +23,10 @@ def _columns_of(terms: list[PlacedTerm]) -> Ints:
     return np.concatenate([np.zeros(0, np.int64), *(term.columns for term in terms)])
 
 
-def _strengths(fit: Fit) -> Floats:
-    """How far a standard deviation of each column moves y; -1 where the coefficient has no meaning by itself."""
-    strengths = np.nan_to_num(np.abs(parts_of(fit).estimate.coef) * parts_of(fit).estimate.moments.sd[:-1], nan=-1.0)
-    strengths[list(aliases.entangled(fit))] = -1.0
+def _strengths(parts: FitParts) -> Floats:
+    """How far a standard deviation of each column moves y, if its coefficient has a meaning by itself."""
+    strengths = np.nan_to_num(np.abs(parts.estimate.coef) * parts.estimate.moments.sd[PREDICTORS], nan=_MEANINGLESS)
+    strengths[list(aliases.entangled(parts.estimate))] = _MEANINGLESS
     return strengths
 
 
@@ -33,32 +34,32 @@ def _ranked(columns: Ints, strengths: Floats) -> Ints:
     return columns[np.argsort(-strengths[columns], kind="stable")]
 
 
-def tabulated(fit: Fit, structure: Structure, limit: int) -> Ints:
+def tabulated(parts: FitParts, structure: Structure, limit: int) -> Ints:
     """The intercept and every term but the large factors. Past `limit` columns, only those that are named in the
     formula, the first and the strongest, and those that are not dummies if they fit."""
     ordinary = [term for term in structure.terms if not term.is_large]
     columns = _columns_of(ordinary)
     if len(columns) > limit:
         plain = [term for term in ordinary if not term.cells]
-        written = set(mentions(fit.formula).anywhere) if parts_of(fit).layout.spec.form == "formula" else set()
+        written = set(mentions(parts.layout.spec.formula).anywhere) if parts.layout.spec.form == "formula" else set()
         named = [term for term in ordinary if term.reads <= written]
         named.sort(key=lambda term: len(term.columns))
         kept = [_columns_of(named)[:_MOST_NAMED], _columns_of(ordinary[:_FIRST])]
-        kept.append(_ranked(columns, _strengths(fit))[:_STRONGEST])
+        kept.append(_ranked(columns, _strengths(parts))[:_STRONGEST])
         if len(_columns_of(plain)) <= limit:
             kept.append(_columns_of(plain))
         columns = np.unique(np.concatenate(kept))
-    return np.append(0, columns) if fit.has_intercept else columns
+    return np.append(ONES, columns) if parts.has_intercept else columns
 
 
-def foremost(fit: Fit, structure: Structure, most: int) -> Ints:
+def foremost(parts: FitParts, structure: Structure, most: int) -> Ints:
     """About `most` slopes, in the model's order. Each term gets one before any gets a second.
 
     The first term is always among them, and so are the strongest interactions and powers, with their parts.
     A large factor is left out, unless there is nothing else.
     """
-    strengths = _strengths(fit)
-    slopes = [term for term in structure.terms if len(term.columns) and term.label != fit.constant_term]
+    strengths = _strengths(parts)
+    slopes = [term for term in structure.terms if len(term.columns) and term.name != parts.constant_term]
     terms = [term for term in slopes if not term.is_large] or slopes
     by_strength = sorted(terms, key=lambda term: -strengths[term.columns].max())
     essential = terms[:1]
@@ -72,14 +73,9 @@ def foremost(fit: Fit, structure: Structure, most: int) -> Ints:
     return np.sort(np.array(columns[: max(most, len(essential))], dtype=np.int64))
 
 
-def strongest(fit: Fit, structure: Structure, most: int) -> Ints:
+def strongest(parts: FitParts, structure: Structure, most: int) -> Ints:
     """The `most` strongest slopes that have a meaning, in the model's order; of large factors, only failing others."""
-    strengths = _strengths(fit)
-    slopes = [term for term in structure.terms if term.label != fit.constant_term]
+    strengths = _strengths(parts)
+    slopes = [term for term in structure.terms if term.name != parts.constant_term]
     columns = _columns_of([term for term in slopes if not term.is_large] or slopes)
-    return np.sort(_ranked(columns[strengths[columns] >= 0], strengths)[:most])
-
-
-def positions(fit: Fit, columns: Ints) -> Ints:
-    """Where these columns are in `fit.terms`."""
-    return columns if fit.has_intercept else columns - 1
+    return np.sort(_ranked(columns[strengths[columns] != _MEANINGLESS], strengths)[:most])

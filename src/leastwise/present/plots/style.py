@@ -7,9 +7,15 @@ from matplotlib.axes import Axes
 from leastwise.errors import printable
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
-BLUE, ORANGE, GREEN, VERMILION, PURPLE, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
-INK, GREY = "#222222", "#999999"
-SERIES = (BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY, INK)
+BLUE = "#0072B2"
+ORANGE = "#E69F00"
+GREEN = "#009E73"
+VERMILION = "#D55E00"
+PURPLE = "#CC79A7"
+SKY = "#56B4E9"
+INK = "#222222"
+GREY = "#999999"
+SERIES = (BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY)
 
 
 def text(name: str, most: int = 40) -> str:
@@ -33,9 +39,9 @@ def prepared(ax: Axes | None, title: str, x: str, y: str) -> Axes:
     return ax
 
 
-def legend(ax: Axes, place: str = "best", columns: int = 1) -> None:
+def legend(ax: Axes, location: str = "best", columns: int = 1) -> None:
     ax.legend(
-        loc=place,
+        loc=location,
         ncols=columns,
         fontsize="small",
         framealpha=0.85,

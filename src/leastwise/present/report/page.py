@@ -20,21 +20,18 @@ from leastwise import __version__
 from leastwise.atomic import FilePath, replacing
 from leastwise.design.structure import Structure
 from leastwise.errors import LeastwiseError, counted, listing, printable
-from leastwise.inference.survey import only_column
+from leastwise.inference.checks.plan import only_column
 from leastwise.present import printout, selection
+from leastwise.present.checks.listing import figure, gravest_first
+from leastwise.present.description import Description, Plot
+from leastwise.present.document import Document
 from leastwise.present.plots import rows as row_plots
-from leastwise.present.plots import terms as term_plots
+from leastwise.present.plots.coefficients import coefficients
+from leastwise.present.report.findings import findings
 from leastwise.present.report.reproduce import python_call
-from leastwise.present.summary import summary
-from leastwise.results import checks as wording
 from leastwise.results.checks import Checks
-from leastwise.results.document import Document
 from leastwise.results.fit import Fit
-from leastwise.results.markup import p_value
-from leastwise.results.ols import OLSFit
 from leastwise.results.parts import parts_of
-from leastwise.results.ridge import RidgeFit
-from leastwise.results.table import Table
 from leastwise.sources.files import Files
 from leastwise.sources.opening import as_files
 
@@ -64,17 +61,17 @@ def write_report(fit: Fit, data: Any, y: Any, weights: Any, path: FilePath, chec
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"printable": printable, "figure": wording.figure}
-    method, _, model = printout.title(fit).partition(": ")
+    templates.filters |= {"printable": printable, "figure": figure}
+    description = fit.describe()
     page = templates.get_template("page.html").render(
-        method=method,
-        model=model,
+        method=description.heading,
+        model=description.short_model,
         source=_source(fit, files),
-        findings=list(summary(fit, checks)),
+        findings=list(findings(description, checks)),
         notes=fit.notes,
-        tables=[(title, Markup(html)) for title, html in _tables(fit)],
-        checks=wording.gravest_first(checks.findings),
-        plots=[(caption, _drawn(draw)) for caption, draw in _plots(fit, checks)],
+        tables=[(title, Markup(html)) for title, html in _tables(description)],
+        checks=gravest_first(checks),
+        plots=[(plot.caption, _drawn(plot)) for plot in _plots(description, checks)],
         code=python_call(fit, files).split("\n"),
         version=__version__,
     )
@@ -88,67 +85,47 @@ def _source(fit: Fit, files: Files | None) -> str:
     return counted(parts_of(fit).counts.used, "row") + names
 
 
-def _tables(fit: Fit) -> Iterator[tuple[str, str]]:
-    yield "Coefficients", printout.coefficients(fit, _MOST_TERMS).to_html()
-    yield "Fit", Document(tuple(printout.sentences(fit))).to_html()
-    if isinstance(fit, OLSFit) and 2 < len(fit.terms) <= _MOST_TERMS and fit.df_resid:
-        table = fit.anova(2)
-        headings = {"sum_sq": "sum of squares", "mean_sq": "mean square", "f": "F"}
-        yield (
-            "Each term after the others (type II ANOVA)",
-            Table(
-                {headings.get(name, name): table[name] for name in table},
-                table.notes,
-                formats={"p": p_value},
-                blank=True,
-            ).to_html(),
-        )
+def _tables(description: Description) -> Iterator[tuple[str, str]]:
+    yield "Coefficients", printout.coefficients(description, _MOST_TERMS).to_html()
+    yield "Fit", Document(printout.figures(description)).to_html()
+    for title, table in description.tables().items():
+        yield title, table.to_html()
 
 
-def _plots(fit: Fit, checks: Checks) -> Iterator[tuple[str, Callable[..., Any]]]:
-    if only_column(parts_of(fit).layout):
-        yield "The rows, and the line through them.", partial(row_plots.fit_line, fit, checks)
+def _plots(description: Description, checks: Checks) -> Iterator[Plot]:
+    fit = description.fit
+    parts = description.parts
+
+    def of_rows(draw: Callable[..., Any], caption: str) -> Plot:
+        return Plot(caption, partial(draw, fit, checks))
+
+    if only_column(parts.layout):
+        yield of_rows(row_plots.fit_line, "The rows, and the line through them.")
     else:
-        yield "The nearer the rows lie to the diagonal, the better the fit.", partial(row_plots.observed, fit, checks)
-    slopes = selection.strongest(fit, Structure(parts_of(fit).layout), _PLOTTED_TERMS)
+        yield of_rows(row_plots.observed, "The nearer the rows lie to the diagonal, the better the fit.")
+    slopes = selection.strongest(parts, Structure(parts.layout), _PLOTTED_TERMS)
     if len(slopes) > 1:
         caption = "Each coefficient times the standard deviation (SD) of its column, so that their sizes compare."
-        yield caption, partial(term_plots.coefficients, fit, most=_PLOTTED_TERMS)
-    if isinstance(fit, RidgeFit) and len(slopes):
-        yield from _ridge_plots(fit)
-    if checks.survey.is_binary:
+        yield Plot(caption, partial(coefficients, fit, most=_PLOTTED_TERMS))
+    if len(slopes):
+        yield from description.slope_plots()
+    if parts_of(checks).survey.is_binary:
         caption = "A response with two values leaves two stripes, however good the fit. Their trend should be flat."
-        yield caption, partial(row_plots.residuals, fit, checks)
+        yield of_rows(row_plots.residuals, caption)
     else:
-        yield (
-            "A good fit leaves a flat band. A bend suggests a missing term.",
-            partial(row_plots.residuals, fit, checks),
-        )
-        yield "Normal residuals would follow the line.", partial(row_plots.qq, fit, checks)
-        yield "An even spread would give a flat trend.", partial(row_plots.scale_location, fit, checks)
-    if parts_of(fit).estimate.ldl:
-        yield (
-            "CodedDataset far to the right and far from zero steer the fit most.",
-            partial(row_plots.leverage, fit, checks),
-        )
+        yield of_rows(row_plots.residuals, "A good fit leaves a flat band. A bend suggests a missing term.")
+        yield of_rows(row_plots.qq, "Normal residuals would follow the line.")
+        yield of_rows(row_plots.scale_location, "An even spread would give a flat trend.")
+    if not parts.estimate.is_wide:
+        yield of_rows(row_plots.leverage, "Rows far to the right and far from zero steer the fit most.")
 
 
-def _ridge_plots(fit: RidgeFit) -> Iterator[tuple[str, Callable[..., Any]]]:
-    if fit.cv and len(fit.cv) > 1:
-        measure = "Error on held-out rows" if fit.is_held_out else "GCV, a formula on the training rows,"
-        yield f"{measure} for each penalty. Lower is better.", partial(term_plots.cv_curve, fit)
-    yield "A larger penalty shrinks the slopes as a whole, though one may grow.", partial(term_plots.ridge_path, fit)
-    if fit.ols_coef is not None:
-        caption = "The penalty trades variance for bias. This takes the linear model to be true."
-        yield caption, partial(term_plots.bias_variance, fit)
-
-
-def _drawn(draw: Callable[..., Any]) -> str:
+def _drawn(plot: Plot) -> str:
     """SVG, in base64. Its text stays text, so the reader's fonts supply any script that Matplotlib's lack."""
     image = io.BytesIO()
     with rc_context(_DRAWING), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure(figsize=(4.8, 3.6), layout="constrained")
-        draw(ax=figure.subplots())
-        figure.savefig(image, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
+        canvas = Figure(figsize=(4.8, 3.6), layout="constrained")
+        plot.draw(ax=canvas.subplots())
+        canvas.savefig(image, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
     return base64.b64encode(image.getvalue()).decode()

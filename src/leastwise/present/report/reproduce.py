@@ -7,13 +7,10 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from leastwise.estimators.validation.schemes import KFold, LeaveOneOut
+from leastwise.design.spec import Spec
 from leastwise.results.fit import Fit
-from leastwise.results.ols import OLSFit
 from leastwise.results.parts import parts_of
-from leastwise.results.ridge import RidgeFit
 from leastwise.sources.files import Files
 from leastwise.sources.options import ends_with
 
@@ -28,15 +25,12 @@ def python_call(fit: Fit, files: Files | None) -> str:
     if files:
         lines.append(f"{'data' if has_formula else 'X'} = {_read_call(files)}")
     arguments = [repr(fit.formula), rows] if has_formula else [rows]
-    arguments += [f"{key}={value}" for key, value in _keywords(fit)]
-    call = f"fit = lw.{'ols' if isinstance(fit, OLSFit) else 'ridge'}({', '.join(arguments)})"
-    if (
-        isinstance(fit, OLSFit)
-        and (held_out := parts_of(fit).held_out)
-        and isinstance(held_out.scheme, KFold)
-        and not spec.roles.folds
-    ):
-        call += "  # add seed= if you gave one"
+    arguments += _shared_keywords(spec)
+    own = fit.describe().call()
+    arguments += [f"{key}={value!r}" for key, value in own.keywords.items()]
+    call = f"fit = {own.function}({', '.join(arguments)})"
+    if own.comment:
+        call += f"  # {own.comment}"
     weights = ", weights=weights" if spec.roles.weights and spec.roles.weights.is_given else ""
     return "\n".join([*lines, call, f"fit.report({rows}, 'report.html'{weights})"])
 
@@ -57,52 +51,27 @@ def _read_call(files: Files) -> str:
         return f"{min(name, short(whole[0]), key=len)}:{lines}" if whole else entry
 
     names = [os.path.relpath(path, folder) for path in paths]
-    arguments = [repr(names[0]) if len(names) == 1 else repr(names) if len(names) <= _MOST_NAMES else "paths"]
-    for key, value in files.options.given().items():
-        if key == "skip":
-            value = tuple(map(short_skip, value))
+    if len(names) == 1:
+        arguments = [repr(names[0])]
+    elif len(names) <= _MOST_NAMES:
+        arguments = [repr(names)]
+    else:
+        arguments = ["paths"]
+    for key, given in files.options.given().items():
+        value = tuple(map(short_skip, given)) if key == "skip" else given
         if isinstance(value, tuple):
             value = value[0] if key == "dates" and len(value) == 1 else list(value)
         arguments.append(f"{key}={value!r}")
     return f"lw.read({', '.join(arguments)})"
 
 
-def _keywords(fit: Fit) -> Iterator[tuple[str, str]]:
-    spec = parts_of(fit).layout.spec
-    for key, role in {"weights": spec.roles.weights, "cluster": spec.roles.clusters, "folds": spec.roles.folds}.items():
+def _shared_keywords(spec: Spec) -> Iterator[str]:
+    """Those that any estimator may have been given. An array is named after its keyword."""
+    roles = spec.roles
+    for key, role in {"weights": roles.weights, "cluster": roles.clusters, "folds": roles.folds}.items():
         if role:
-            yield key, key if role.is_given else repr(role.column)
-    chosen: dict[str, tuple[Any, Any]] = {
-        "weight_kind": (spec.roles.weight_kind, "precision"),
-        "intercept": (fit.has_intercept or spec.form == "formula", True),
-    }
-    if isinstance(fit, OLSFit):
-        chosen |= {"cov": (fit.cov, "classical"), "sigma2": (fit.sigma2, None)}
-        if (held_out := parts_of(fit).held_out) and not spec.roles.folds:
-            chosen["cv"] = ("loo" if isinstance(held_out.scheme, LeaveOneOut) else held_out.folds, None)
-    elif isinstance(fit, RidgeFit):
-        chosen |= _ridge_choices(fit)
-    yield from ((key, repr(value)) for key, (value, default) in chosen.items() if value != default)
-
-
-def _ridge_choices(fit: RidgeFit) -> dict[str, tuple[Any, Any]]:
-    """Each keyword's value and its default."""
-    ridge = parts_of(fit).ridge
-    selection = ridge.selection
-    names = parts_of(fit).layout.names
-    alpha: Any = fit.alpha
-    if selection.is_tuned and selection.curve:
-        alpha = None if selection.own_grid else selection.curve.alphas.tolist()
-    choices: dict[str, tuple[Any, Any]] = {
-        "alpha": (alpha, None),
-        "standardize": (fit.standardize, True),
-        "penalize_intercept": (ridge.penalty.penalize_intercept, False),
-        "unpenalized": ([names[k] for k in ridge.penalty.unpenalized], []),
-        "rule": (selection.rule.value, "min"),
-    }
-    if selection.random_folds:
-        choices["cv"] = (selection.random_folds.count, 10 if selection.is_tuned else None)
-        choices["seed"] = (selection.random_folds.seed, 0)
-    elif selection.curve and not isinstance(selection.curve.scheme, KFold):
-        choices["cv"] = ("loo" if selection.is_held_out else "gcv", None)
-    return choices
+            yield f"{key}={key}" if role.is_given else f"{key}={role.column!r}"
+    if roles.weights_are_copies:
+        yield f"weight_kind={roles.weight_kind!r}"
+    if not spec.has_intercept and spec.form != "formula":
+        yield "intercept=False"

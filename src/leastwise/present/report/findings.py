@@ -4,67 +4,44 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from itertools import count, groupby, islice
+from itertools import groupby, islice
 
 from leastwise.design.structure import Structure
 from leastwise.errors import listing
-from leastwise.inference.checks import is_perfect
 from leastwise.present import selection
-from leastwise.present.words import Reader
+from leastwise.present.description import LEVEL, Description
+from leastwise.present.markup import number
+from leastwise.present.words import Reader, explained
 from leastwise.results.checks import Checks
-from leastwise.results.comparison import held_out_error
-from leastwise.results.fit import Fit
-from leastwise.results.markup import number, percent
-from leastwise.results.ols import OLSFit
-from leastwise.results.parts import parts_of
-from leastwise.results.ridge import RidgeFit
 
 _MOST_SLOPES = 5
 _MOST_DIGITS = 15
 _MOST_LEVELS = 3  # of one term that are read one by one
 
 
-def summary(fit: Fit, checks: Checks) -> Iterator[str]:
-    if not math.isnan(fit.r2):
-        yield explained(fit)
-    yield from _accuracy(fit, checks)
-    yield from _slopes(fit)
+def findings(description: Description, checks: Checks) -> Iterator[str]:
+    if not math.isnan(description.fit.r2):
+        yield explained(description.parts)
+    yield from description.typical_error()
+    held_out = description.held_out_error()
+    if held_out and not held_out.is_too_low and "autocorrelation" not in checks.flagged:
+        size = number(math.sqrt(held_out.mse), 3)
+        yield f"On rows that it was not fitted to, it is typically off by {size} ({held_out.method})."
+    yield from description.conclusions()
+    yield from _slopes(description)
     yield from _checks(checks)
 
 
-def explained(fit: Fit) -> str:
-    """What R-squared says."""
-    centre = "its mean" if fit.constant_term else "zero"
-    if fit.r2 < 0:
-        return f"The model fits {fit.response} less well than {centre} alone would."
-    return f"The model accounts for {percent(fit.r2)} of the variation of {fit.response} about {centre}."
-
-
-def _accuracy(fit: Fit, checks: Checks) -> Iterator[str]:
-    if (
-        isinstance(fit, OLSFit)
-        and fit.df_resid
-        and not parts_of(fit).layout.spec.roles.weights
-        and not is_perfect(parts_of(fit).estimate)
-    ):
-        yield f"A typical row is off by {number(fit.sigma, 3)} (the residual standard error)."
-    held_out = held_out_error(fit)
-    is_too_hopeful = "autocorrelation" in checks.flagged or (isinstance(fit, RidgeFit) and fit.rows_are_dependent)
-    if held_out and not is_too_hopeful:
-        error, method = held_out
-        yield f"On rows that it was not fitted to, it is typically off by {number(math.sqrt(error), 3)} ({method})."
-    if isinstance(fit, RidgeFit):
-        yield fit.verdict
-
-
-def _slopes(fit: Fit) -> Iterator[str]:
-    structure = Structure(parts_of(fit).layout)
-    reader = Reader(fit, structure, parts_of(fit).estimate.coef)
-    bounds = _bounds(fit)
-    columns = selection.foremost(fit, structure, _MOST_SLOPES).tolist()
+def _slopes(description: Description) -> Iterator[str]:
+    parts = description.parts
+    structure = Structure(parts.layout)
+    reader = Reader(parts, structure, parts.estimate.coef)
+    bounds = _bounds(description)
+    columns = selection.foremost(parts, structure, _MOST_SLOPES).tolist()
     for term, own in groupby(columns, key=lambda column: reader.term_of[column]):
         has_many = len(term.columns) > _MOST_LEVELS
-        if has_many and (span := reader.span(term)):
+        span = reader.span(term) if has_many else None
+        if span:
             yield span
             continue
         for column in islice(own, 1 if has_many else None):
@@ -74,8 +51,8 @@ def _slopes(fit: Fit) -> Iterator[str]:
                 sentence += f" The 95% interval for {reader.names[column]} is {_range(lower, upper)}"
                 sentence += ", which includes zero." if lower <= 0 <= upper else "."
             yield sentence
-    if isinstance(fit, RidgeFit) and fit.alpha and columns:
-        yield "These slopes are biased by the penalty, which also decides how related terms share an effect."
+    if columns:
+        yield from description.slope_caveats()
     # Whether one of several dummies, or a part of an interaction, could be zero depends on the baselines.
     unclear = [
         reader.names[column]
@@ -93,16 +70,16 @@ def _range(lower: float, upper: float) -> str:
     return f"{number(lower, digits)} to {number(upper, digits)}"
 
 
-def _bounds(fit: Fit) -> dict[int, tuple[float, float]]:
+def _bounds(description: Description) -> dict[int, tuple[float, float]]:
     """The 95% interval of each slope that has one, by column."""
-    if not isinstance(fit, OLSFit) or is_perfect(parts_of(fit).estimate):
+    parts = description.parts
+    table = description.intervals(LEVEL)
+    if table is None or parts.is_perfect:
         return {}
-    table = fit.confint()
-    rows = zip(count(0 if fit.has_intercept else 1), fit.terms, table["lower"], table["upper"])
     return {
         column: (lower, upper)
-        for column, name, lower, upper in rows
-        if name != fit.constant_term and math.isfinite(lower)
+        for column, lower, upper in zip(parts.term_columns.tolist(), table["lower"], table["upper"], strict=True)
+        if column != parts.constant_column and math.isfinite(lower)
     }
 
 

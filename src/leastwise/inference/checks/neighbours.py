@@ -13,6 +13,9 @@ import numpy as np
 
 from leastwise.core.jit import Floats, Ints
 
+_RESIDUALS = -1  # of [Q e]
+_BASIS = slice(0, _RESIDUALS)
+
 
 @dataclass(frozen=True)
 class DurbinWatson:
@@ -91,18 +94,18 @@ def in_row_order(steps: Steps, rss: float, gram: Floats | None) -> DurbinWatson:
     Both are exact for least squares with normal errors. Under a penalty M is no projection, and they are rough.
     """
     n = steps.rows
-    qaq = steps.products[:-1, :-1]
+    qaq = steps.products[_BASIS, _BASIS]
     if gram is None:
         gram = np.eye(len(qaq))
     df = n - gram.trace()
     trace_a = 2 * (n - 1)
     mean = (trace_a - qaq.trace()) / df
-    trace_qaaq = 2 * (qaq.trace() - steps.successive[:-1].sum())
+    trace_qaaq = 2 * (qaq.trace() - steps.successive[_BASIS].sum())
     trace_bb = (6 * n - 8) - 2 * mean * trace_a + n * mean**2
     trace_qbbq = trace_qaaq - 2 * mean * qaq.trace() + mean**2 * gram.trace()
     trace_mbmb = trace_bb - 2 * trace_qbbq + np.square(qaq - mean * gram).sum()
     variance = max(2 * trace_mbmb / (df * (df + 2)), 0.0)
-    return DurbinWatson(value=steps.products[-1, -1] / rss, mean=mean, variance=variance, df=df)
+    return DurbinWatson(value=steps.products[_RESIDUALS, _RESIDUALS] / rss, mean=mean, variance=variance, df=df)
 
 
 @dataclass(frozen=True)

@@ -4,37 +4,37 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
 
 import numpy as np
 
+from leastwise.core.numbering import ONES
 from leastwise.design.layout import Layout
 from leastwise.design.structure import Structure
 from leastwise.errors import counted, in_syntax, listing, quoted
 from leastwise.estimators.estimate import Estimate
 from leastwise.formula.syntax import Name
+from leastwise.inference import aliases
+from leastwise.inference.parts import FitParts
 from leastwise.passes.counts import Counts
-from leastwise.results import aliases
-from leastwise.results.parts import parts_of
-
-if TYPE_CHECKING:
-    from leastwise.results.fit import Fit
+from leastwise.present.description import Description
 
 _MOST_ALIASED = 8  # that get a note each
 _MOST_LEVELS_NAMED = 2  # of one term, as the cause of an aliased column
+_MOST_IDLE_POWERS = 3
 _NOTABLE_ERROR = 1e-8
 
 
-def about_fit(fit: Fit, own: Iterable[str]) -> tuple[str, ...]:
-    """Every note, with the estimator's `own` among them."""
+def about_fit(description: Description) -> tuple[str, ...]:
+    """Every note, with the estimator's own among them."""
+    parts = description.parts
     return (
-        *about_rows(parts_of(fit).counts),
-        *about_confounding(fit),
-        *about_aliasing(fit),
-        *about_accuracy(parts_of(fit).estimate, parts_of(fit).error),
-        *own,
-        *about_design(parts_of(fit).layout, fit.constant_term),
+        *about_rows(parts.counts),
+        *about_confounding(parts),
+        *about_aliasing(parts),
+        *about_accuracy(parts.estimate, parts.error),
+        *description.notes(),
+        *about_design(parts.layout, parts.constant_term),
     )
 
 
@@ -57,7 +57,7 @@ def about_scale(layout: Layout) -> Iterator[str]:
 
 def about_design(layout: Layout, constant_term: str | None) -> Iterator[str]:
     yield from about_scale(layout)
-    for power in layout.spec.idle_powers[:3]:
+    for power in layout.spec.idle_powers[:_MOST_IDLE_POWERS]:
         yield f"In a formula {power} adds nothing: as in R, ^ crosses terms. For a power, write I({power})."
     if constant_term and not layout.spec.has_intercept:
         yield f"{constant_term} is constant, so it acts as the intercept: R-squared measures variation about the mean."
@@ -66,7 +66,8 @@ def about_design(layout: Layout, constant_term: str | None) -> Iterator[str]:
             "There is no intercept, so R-squared measures variation about zero, as in R. "
             "It cannot be compared with that of a model that has one."
         )
-    if dates := [name for name in layout.spec.predictor_inputs if layout.inputs[name] == "date"]:
+    dates = [name for name in layout.spec.predictor_inputs if layout.inputs[name] == "date"]
+    if dates:
         yield f"Dates in {listing(dates)} count days since 1970-01-01, so a slope is per day."
     for name, factor in layout.factors.items():
         levels = factor.levels
@@ -76,9 +77,9 @@ def about_design(layout: Layout, constant_term: str | None) -> Iterator[str]:
             yield f"{name} has levels that differ only in case or spaces. Each is fitted as its own."
 
 
-def about_confounding(fit: Fit) -> Iterator[str]:
+def about_confounding(parts: FitParts) -> Iterator[str]:
     by_factor = defaultdict(list)
-    for name, factor in fit.confounded.items():
+    for name, factor in parts.confounded.items():
         by_factor[factor].append(name)
     for factor, names in by_factor.items():
         if len(names) == 1:
@@ -91,36 +92,39 @@ def about_confounding(fit: Fit) -> Iterator[str]:
         )
 
 
-def about_aliasing(fit: Fit) -> Iterator[str]:
-    aliased = aliases.unexplained(fit)
+def about_aliasing(parts: FitParts) -> Iterator[str]:
+    aliased = aliases.unexplained(parts)
     if not aliased:
         return
-    names = parts_of(fit).layout.names
-    if parts_of(fit).estimate.df_resid <= 0:
+    names = parts.layout.names
+    if parts.estimate.df_resid <= 0:
+        rows = counted(parts.estimate.n, "row")
         yield (
-            f"There are more terms than {counted(fit.n, 'row')} can determine, so these are aliased and have no "
+            f"There are more terms than {rows} can determine, so these are aliased and have no "
             f"estimate: {listing(names[k] for k in aliased)}. "
             f"Ridge ({in_syntax(python='lw.ridge', command='leastwise ridge')}) can fit them all."
         )
         return
-    structure = Structure(parts_of(fit).layout)
+    structure = Structure(parts.layout)
     for k, sources in list(aliased.items())[:_MOST_ALIASED]:
         if any(sources):
             cause = _combination(structure, names, sources)
+        elif parts.estimate.moments.mean[k]:
+            cause = "it is constant"
         else:
-            cause = "it is constant" if parts_of(fit).estimate.moments.mean[k] else "it is zero in every row"
+            cause = "it is zero in every row"
         yield f"{names[k]} is aliased and has no estimate: {cause}."
     if len(aliased) > _MOST_ALIASED:
         yield f"{len(aliased) - _MOST_ALIASED:,} more terms are aliased."
 
 
 def _combination(structure: Structure, names: list[str], sources: list[int]) -> str:
-    causes = [names[0]] if 0 in sources else []
+    causes = [names[ONES]] if ONES in sources else []
     for term in structure.terms:
         own = np.intersect1d(term.columns, sources)
-        causes += [f"the columns of {term.label}"] if len(own) > _MOST_LEVELS_NAMED else [names[k] for k in own]
+        causes += [f"the columns of {term.name}"] if len(own) > _MOST_LEVELS_NAMED else [names[k] for k in own]
     if np.count_nonzero(sources) == 1:
-        outcome = f"The coefficient of {names[sources[-1]]} therefore stands for both"
+        outcome = f"The coefficient of {names[max(sources)]} therefore stands for both"
     else:
         outcome = "Their coefficients take in its effect, and so have no meaning alone"
     return f"it is a linear combination of {listing(causes)}. {outcome}"

@@ -5,10 +5,18 @@ from __future__ import annotations
 import html
 import math
 import re
+import textwrap
 import unicodedata
 from collections.abc import Callable
 
 from leastwise.errors import printable
+
+WIDTH = 80  # of a terminal
+
+_WHOLE_DIGITS = 9  # that are written out, however few were asked for
+_LEAST_P = 1e-300
+_SMALL_P = 1e-4  # under which a p-value gets an exponent
+_LEAST_SHARE = 0.001
 
 _LATEX = {c: "\\" + c for c in "&%$#_{}"} | {
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}",
@@ -20,7 +28,7 @@ def number(value: float, digits: int = 4) -> str:
     """To `digits` significant digits, but with all of the whole part while it is short."""
     if not math.isfinite(value):
         return "NaN" if math.isnan(value) else str(value)
-    if 10 ** (digits - 1) <= abs(value) < 10 ** max(digits, 9):
+    if 10 ** (digits - 1) <= abs(value) < 10 ** max(digits, _WHOLE_DIGITS):
         return f"{value:.0f}"
     return f"{value:#.{digits}g}".replace(".e", "e").rstrip(".") if value else "0"
 
@@ -28,14 +36,16 @@ def number(value: float, digits: int = 4) -> str:
 def p_value(value: float) -> str:
     if math.isnan(value):
         return "NaN"
-    return "<1e-300" if value < 1e-300 else f"{value:.1e}" if value < 1e-4 else f"{value:.4f}"
+    if value < _LEAST_P:
+        return f"<{_LEAST_P:g}"
+    return f"{value:.1e}" if value < _SMALL_P else f"{value:.4f}"
 
 
 def percent(share: float) -> str:
     """A share from 0 to 1, never rounded to none or all of the whole."""
-    if 0 < share < 0.001:
+    if 0 < share < _LEAST_SHARE:
         return "under 0.1%"
-    if 0.999 < share < 1:
+    if 1 - _LEAST_SHARE < share < 1:
         return "over 99.9%"
     return f"{share:.1%}"
 
@@ -49,7 +59,13 @@ def width(text: str) -> int:
     """Terminal cells."""
     if text.isascii():
         return len(text)
-    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+    return sum(map(_cells, text))
+
+
+def _cells(character: str) -> int:
+    if unicodedata.combining(character):
+        return 0
+    return 2 if unicodedata.east_asian_width(character) in "WF" else 1
 
 
 def markdown(text: str) -> str:
@@ -67,3 +83,12 @@ def hypertext(text: str) -> str:
 
 
 ESCAPES: dict[str, Callable[[str], str]] = {"text": printable, "markdown": markdown, "latex": latex, "html": hypertext}
+
+
+def paragraph(text: str, style: str, indent: str = "") -> str:
+    safe = ESCAPES[style](text)
+    if style == "text":
+        return textwrap.fill(
+            safe, WIDTH, initial_indent=indent, subsequent_indent=" " * len(indent), break_on_hyphens=False
+        )
+    return f"<p>{safe}</p>" if style == "html" else safe

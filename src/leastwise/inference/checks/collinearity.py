@@ -7,8 +7,22 @@ import math
 import numpy as np
 
 from leastwise.core.jit import Floats, Ints
+from leastwise.core.numbering import ONES, SLOPES
 from leastwise.design.structure import PlacedTerm, Structure
 from leastwise.estimators.estimate import Estimate
+from leastwise.inference.checks.evidence import Evidence, Verdict
+
+HIGH_VIF = 10
+_NOTABLE_VIF = 4  # at which a standard error is doubled
+
+
+def evidence(largest_vif: float) -> Evidence:
+    verdict: Verdict = "ok"
+    if largest_vif > HIGH_VIF:
+        verdict = "look"
+    elif largest_vif > _NOTABLE_VIF:
+        verdict = "minor"
+    return Evidence(verdict=verdict, statistic="vif", value=largest_vif)
 
 
 def inflation(structure: Structure, estimate: Estimate) -> dict[str, float]:
@@ -19,9 +33,8 @@ def inflation(structure: Structure, estimate: Estimate) -> dict[str, float]:
     """
     from scipy.linalg import solve_triangular
 
-    factor = estimate.ldl
-    assert factor
-    kept = np.flatnonzero(factor.kept[1:]) + 1
+    factor = estimate.factor
+    kept = np.flatnonzero(factor.kept[SLOPES]) + 1
     if not len(kept):
         return {}
     u = factor.basis.hi[np.ix_(kept, kept)] / np.sqrt(factor.pivots[kept, None])
@@ -34,7 +47,7 @@ def inflation(structure: Structure, estimate: Estimate) -> dict[str, float]:
         return positions[positions >= 0]
 
     # An intercept has already centred the columns. A term that stands in for one has not.
-    constant = None if factor.kept[0] else _spanning_the_ones(structure, estimate)
+    constant = None if factor.kept[ONES] else _spanning_the_ones(structure, estimate)
     ones = np.zeros((len(kept), 0))
     if constant:
         columns = estimated([constant])
@@ -47,10 +60,10 @@ def inflation(structure: Structure, estimate: Estimate) -> dict[str, float]:
         if term is constant or not len(own):
             continue
         if len(own) + len(related) == len(kept):
-            inflations[term.label] = 1.0
+            inflations[term.name] = 1.0
             continue
         log_gvif = _log_volume(ones, root[:, own]) + _log_volume(u[:, related], u[:, own])
-        inflations[term.label] = max(math.exp(log_gvif / len(own)), 1.0)
+        inflations[term.name] = max(math.exp(log_gvif / len(own)), 1.0)
     return inflations
 
 

@@ -7,12 +7,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from leastwise.core.jit import Ints
+from leastwise.design.layout import Layout
 from leastwise.design.structure import PlacedTerm, Structure
 from leastwise.errors import listing
 
 
-def about_test(structure: Structure, tested: Ints) -> Iterator[str]:
+def about_test(layout: Layout, tested: Ints) -> Iterator[str]:
     """`tested` holds the columns of [1 X] that the hypothesis uses."""
+    structure = Structure(layout)
     is_tested = {term: bool(np.isin(term.columns, tested).any()) for term in structure.terms}
     for term in structure.terms:
         if not is_tested[term]:
@@ -24,9 +26,9 @@ def about_test(structure: Structure, tested: Ints) -> Iterator[str]:
 
 
 def _condition(term: PlacedTerm, wider: list[PlacedTerm]) -> str:
-    places = dict.fromkeys(place for other in wider for place in _where_it_vanishes(other, term))
-    labels = [other.label for other in wider]
-    sentence = f"{term.label} is also in {listing(labels)}, so this tests it only where {' and '.join(places)}."
+    values = dict.fromkeys(value for other in wider for value in _where_it_vanishes(other, term))
+    labels = [other.name for other in wider]
+    sentence = f"{term.name} is also in {listing(labels)}, so this tests it only where {' and '.join(values)}."
     if all(len(other.variables) > 1 for other in wider):
         return f"{sentence} To test it over all the rows, use anova(2)."
     return f"{sentence} To test it as a whole, name {listing(labels)} too."
@@ -37,5 +39,5 @@ def _where_it_vanishes(wider: PlacedTerm, term: PlacedTerm) -> Iterator[str]:
         yield from (f"{name} is 0" for name in sorted(wider.reads - term.reads or wider.reads))
         return
     for variable in wider.variables:
-        if variable not in term.variables:
+        if not term.holds(variable):
             yield f"{variable.name} is {wider.baselines.get(variable.name) or 0}"

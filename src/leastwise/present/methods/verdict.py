@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 
 from leastwise.errors import in_syntax, option
-from leastwise.results.markup import number
+from leastwise.present.markup import number
 
 _SAME = 0.0005  # a relative difference under this is none, however steady it is
 _MODEST = 0.15  # a relative difference that noise can be believed to explain
@@ -16,7 +16,7 @@ _MANY_TIMES = 10
 _BLOCKS = 10
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Contest:
     """Held-out errors on the same folds, in any one unit; `errors` has both in the user's.
 
@@ -35,7 +35,7 @@ class Contest:
     rows: int
 
 
-def without_held_out_error(has_ols: bool) -> str:
+def without_held_out_error(*, has_ols: bool) -> str:
     if not has_ols:
         return (
             "There is no verdict, since there are too few rows for least squares. "

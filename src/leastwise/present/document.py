@@ -6,8 +6,10 @@ import re
 import textwrap
 from dataclasses import dataclass
 
-from leastwise.results import markup
-from leastwise.results.table import WIDTH, Exportable, Table, paragraph
+from leastwise.present import markup
+from leastwise.present.markup import WIDTH, paragraph
+from leastwise.results.exports import Printable
+from leastwise.results.table import Table
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ Part = str | Heading | Bullets | Equation | Matrix | Table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Document(Exportable):
+class Document(Printable):
     """Prints as text, renders in notebooks, and exports with `to_markdown`, `to_latex` and `to_html`."""
 
     parts: tuple[Part, ...]
@@ -45,12 +47,6 @@ class Document(Exportable):
     def render(self, style: str) -> str:
         """As "text", "markdown", "latex" or "html"."""
         return "\n\n".join(_render(part, style) for part in self.parts)
-
-    def __repr__(self) -> str:
-        return self.render("text")
-
-    def _repr_markdown_(self) -> str:
-        return self.to_markdown()
 
 
 def _render(part: Part, style: str) -> str:

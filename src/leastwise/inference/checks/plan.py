@@ -1,0 +1,105 @@
+"""Which of a model's terms each check looks at."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from leastwise.core.jit import Floats
+from leastwise.core.numbering import PREDICTORS, RESPONSE
+from leastwise.design.layout import Layout
+from leastwise.design.structure import PlacedTerm, Structure, two_valued
+from leastwise.estimators.estimate import Estimate
+from leastwise.formula.syntax import Name
+from leastwise.inference.parts import FitParts
+
+_MOST_SQUARES = 20  # columns that are tried for curvature, besides the fitted values
+_MOST_UNITS = 2  # factors within whose levels autocorrelation is sought
+_FEWEST_UNITS = 10  # levels of such a factor
+_MOST_BIAS = 0.25  # standard deviations by which small groups may move Breusch and Pagan's statistic
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """What the pass gathers for one model.
+
+    `squared` holds the columns whose squares are tried for curvature, by name. `thin` holds the terms whose
+    groups have too few rows to compare their variances. `units` are the factors that may be a panel's units.
+    """
+
+    penalised: bool
+    frequency: bool
+    weighted: bool
+    y_varies: bool
+    squared: dict[str, int]
+    thin: tuple[PlacedTerm, ...]
+    units: tuple[PlacedTerm, ...]
+    only: str | None
+
+    @staticmethod
+    def of(parts: FitParts, layout: Layout) -> Plan:
+        """`layout` is that of the rows, which may have been given their weights anew."""
+        estimate = parts.estimate
+        structure = Structure(layout)
+        return Plan(
+            penalised=parts.is_penalised,
+            frequency=layout.spec.roles.weights_are_copies,
+            weighted=layout.spec.roles.weights is not None,
+            y_varies=bool(estimate.moments.low[RESPONSE] < estimate.moments.high[RESPONSE]),
+            squared=_plain_columns(structure, estimate),
+            thin=() if estimate.is_wide else _thin_terms(structure, estimate),
+            units=() if parts.is_penalised else _units(structure),
+            only=only_column(layout),
+        )
+
+
+def only_column(layout: Layout) -> str | None:
+    """The one column of numbers or dates that the model is a function of, if there is just one."""
+    columns = layout.spec.predictor_inputs
+    return columns[0] if len(columns) == 1 and layout.spec.array_width <= 1 and not layout.factors else None
+
+
+def _plain_columns(structure: Structure, estimate: Estimate) -> dict[str, int]:
+    """The strongest numeric main effects that could bend."""
+    moments = estimate.moments
+    can_bend = (moments.sd > 0) & ~two_valued(moments)
+    strength = np.abs(np.nan_to_num(estimate.coef)) * moments.sd[PREDICTORS]
+    plain = []
+    for term in structure.terms:
+        variable = term.variables[0]
+        is_curved = variable.is_curve or (not isinstance(variable.expression, Name) and "^" in variable.name)
+        if len(term.variables) == 1 and not term.cells and not is_curved and can_bend[term.columns[0]]:
+            plain.append(term)
+    plain.sort(key=lambda term: -strength[term.columns[0]])
+    return {term.name: int(term.columns[0]) for term in plain[:_MOST_SQUARES]}
+
+
+def _units(structure: Structure) -> tuple[PlacedTerm, ...]:
+    factors = [term for term in structure.terms if term.is_factor and term.cells >= _FEWEST_UNITS]
+    return tuple(sorted(factors, key=lambda term: -term.cells)[:_MOST_UNITS])
+
+
+def _thin_terms(structure: Structure, estimate: Estimate) -> tuple[PlacedTerm, ...]:
+    """The residuals of a small group share its fitted mean, so their sizes go together whatever the errors do.
+
+    A group of c rows adds about 1 / (c - 1) to Breusch and Pagan's statistic, whose variance is 2 a column.
+    """
+    moments = estimate.moments
+    is_dummy = two_valued(moments)
+    with np.errstate(all="ignore"):
+        share = (moments.mean - moments.low) / (moments.high - moments.low)
+    group_rows = estimate.n * np.minimum(share, 1 - share)
+
+    def rows_of(term: PlacedTerm) -> Floats:
+        return np.where(is_dummy[term.columns], group_rows[term.columns], estimate.n / max(term.cells, 1))
+
+    def is_thin(family: list[PlacedTerm]) -> bool:
+        rows = np.concatenate([np.zeros(0), *map(rows_of, family)])
+        return bool((1 / np.maximum(rows - 1, 1)).sum() > _MOST_BIAS * math.sqrt(2 * len(rows)))
+
+    # Dummies that the user made are many terms, but act as one factor.
+    own_dummies = [term for term in structure.terms if not term.cells and is_dummy[term.columns].all()]
+    families = [*([term] for term in structure.terms if term.cells), own_dummies]
+    return tuple(term for family in families if is_thin(family) for term in family)

@@ -1,0 +1,67 @@
+"""F tests between neighbouring models."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from itertools import pairwise
+
+import numpy as np
+
+from leastwise.inference.distributions import f_tail
+from leastwise.inference.nesting import is_nested
+from leastwise.inference.parts import FitParts
+
+
+@dataclass(frozen=True, kw_only=True)
+class NestedTest:
+    """F = (sum_sq / df) / s^2, where `sum_sq` is the fall in the RSS and `df` the coefficients added."""
+
+    df: float
+    sum_sq: float
+    f: float
+    p: float
+
+
+class NoTest(Enum):
+    """Why two models have none."""
+
+    RESPONSES_DIFFER = auto()
+    NOT_LEAST_SQUARES = auto()
+    NOT_NESTED = auto()
+    SAME_FIT = auto()
+    NOT_CLASSICAL = auto()
+
+
+def between_neighbours(fits: Sequence[FitParts]) -> list[NestedTest | NoTest]:
+    """One for each fit after the first. As in R, s^2 is that of the largest model, where that holds the pair."""
+    if len({fit.response for fit in fits}) > 1:
+        return [NoTest.RESPONSES_DIFFER for _ in pairwise(fits)]
+    classical = [fit for fit in fits if fit.has_classical_errors]
+    largest = min(classical, key=lambda fit: fit.estimate.df_resid, default=None)
+    outcomes: list[NestedTest | NoTest] = []
+    for pair in pairwise(fits):
+        small, large = sorted(pair, key=lambda fit: fit.estimate.rank)
+        outcomes.append(_obstacle(small, large) or _test(small, large, largest))
+    return outcomes
+
+
+def _obstacle(small: FitParts, large: FitParts) -> NoTest | None:
+    if not (small.IS_LEAST_SQUARES and large.IS_LEAST_SQUARES):
+        return NoTest.NOT_LEAST_SQUARES
+    if not is_nested(small, large):
+        return NoTest.NOT_NESTED
+    if small.estimate.rank == large.estimate.rank:
+        return NoTest.SAME_FIT
+    if not (small.has_classical_errors and large.has_classical_errors):
+        return NoTest.NOT_CLASSICAL
+    return None
+
+
+def _test(small: FitParts, large: FitParts, largest: FitParts | None) -> NestedTest:
+    noise = largest.estimate if largest and is_nested(large, largest) else large.estimate
+    df = large.estimate.rank - small.estimate.rank
+    squares = max(small.estimate.rss - large.estimate.rss, 0.0)
+    f = squares / df / (noise.variance or np.nan)
+    return NestedTest(df=df, sum_sq=float(large.estimate.unscaled(squares)), f=f, p=f_tail(f, df, noise.df_resid))

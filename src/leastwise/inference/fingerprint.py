@@ -1,0 +1,53 @@
+"""Tell the training rows from any others, by what they are known to add up to in any order."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from leastwise.core.block import Block
+from leastwise.core.numbering import ONES
+from leastwise.errors import LeastwiseError
+from leastwise.estimators.estimate import Estimate, Sums
+from leastwise.sources.columns import EPSILON
+
+_SAME_MOMENT = 1e-9  # of a column's standard deviation, or of the total weight
+_MEAN_ROUNDING = 4 * EPSILON
+_SAME_RSS = 1e-7
+_NO_RSS = 1e-18  # of the TSS
+_DATA = slice(ONES + 1, None)  # [X y]
+
+
+def fingerprint(estimate: Estimate, block: Block) -> Sums:
+    """The count, the RSS, and the weighted sums and squares of [1 X y] about the training means."""
+    weights = estimate.weights(block)
+    z = block.shifted(estimate.moments.mean, estimate.coordinates.scale)
+    rss = weights @ estimate.residuals(block) ** 2
+    sums = weights @ z
+    squares = weights @ np.square(z, out=z)
+    return Sums({"rows": block.n, "sums": sums, "squares": squares, "rss": rss})
+
+
+def require_training_rows(estimate: Estimate, expected: int, total: Sums | None) -> None:
+    """`total` adds up the fingerprints of a pass."""
+    rows = total["rows"] if total else 0
+    if not total or rows != expected:
+        cause = f"it has {rows:,} usable rows where the fit had {expected:,}"
+    elif not _matches(estimate, total):
+        cause = "its values or weights differ"
+    else:
+        return
+    raise LeastwiseError(f"This is not the data that the model was fitted on: {cause}. Give the training rows.")
+
+
+def _matches(estimate: Estimate, total: Sums) -> bool:
+    moments = estimate.moments
+    scale = estimate.coordinates.scale
+    weight = estimate.scaled_weight
+    sd = (moments.sd * scale)[_DATA]
+    allowed = _SAME_MOMENT * sd + _MEAN_ROUNDING * np.abs(moments.mean * scale)[_DATA]
+    return bool(
+        abs(total["sums"][ONES] - weight) <= _SAME_MOMENT * weight
+        and (np.abs(total["sums"][_DATA] / weight) <= allowed).all()
+        and (np.abs(np.sqrt(total["squares"][_DATA] / weight) - sd) <= allowed).all()
+        and abs(total["rss"] - estimate.rss) <= _SAME_RSS * estimate.rss + _NO_RSS * estimate.tss
+    )

@@ -1,0 +1,77 @@
+"""The rows that a prediction could not answer, or answered from afar, and the one warning about them."""
+
+from __future__ import annotations
+
+import inspect
+import warnings
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from leastwise.core.numbering import SLOPES
+from leastwise.design.layout import Layout
+from leastwise.errors import LeastwiseWarning, counted, listing, quoted
+from leastwise.passes.counts import Counts
+
+_NAMED_LEVELS = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trouble:
+    """`rows` counts those that are "dropped", "aliased" or "far", and `first` says where the first of each is.
+
+    `far_columns` are positions in X.
+    """
+
+    counts: Counts
+    rows: Counter[str]
+    first: dict[str, str]
+    far_columns: frozenset[int]
+
+    def __add__(self, other: Trouble) -> Trouble:
+        return Trouble(
+            counts=self.counts + other.counts,
+            rows=self.rows + other.rows,
+            first=other.first | self.first,
+            far_columns=self.far_columns | other.far_columns,
+        )
+
+    def warn(self, layout: Layout, outcome: str) -> None:
+        """`outcome` is what became of the rows without an answer."""
+        sentences = list(self.counts.notes)
+        if self.counts.dropped:
+            sentences.append(f"{self._subject('dropped')} {outcome}: {listing(self._causes())}.")
+        if self.rows["aliased"]:
+            cause = "columns that were aliased in training do not move together there"
+            sentences.append(f"{self._subject('aliased')} {outcome}: {cause}.")
+        if self.rows["far"]:
+            names = layout.names[SLOPES]
+            columns = listing(quoted(names[k]) for k in sorted(self.far_columns))
+            sentences.append(f"Extrapolation: {self._subject('far')} far outside the training range of {columns}.")
+        if sentences:
+            _warn_the_caller(" ".join(sentences))
+
+    def _causes(self) -> list[str]:
+        causes = []
+        for name, count in self.counts.missing.items():
+            causes.append(f"{counted(count, 'missing cell')} in {quoted(name)}")
+        for name, levels in self.counts.unseen.items():
+            examples = listing(map(quoted, levels), _NAMED_LEVELS)
+            causes.append(f"a level of {quoted(name)} not seen in training ({examples})")
+        return causes
+
+    def _subject(self, kind: str) -> str:
+        if self.rows[kind] == 1:
+            return f"1 row (at {self.first[kind]}) is"
+        return f"{self.rows[kind]:,} rows (first at {self.first[kind]}) are"
+
+
+def _warn_the_caller(message: str) -> None:
+    """The warning points at the first line outside this package."""
+    package = str(Path(__file__).parents[1])
+    frame = inspect.currentframe()
+    level = 1
+    while frame and frame.f_code.co_filename.startswith(package):
+        frame = frame.f_back
+        level += 1
+    warnings.warn(message, LeastwiseWarning, stacklevel=level)

@@ -1,0 +1,101 @@
+"""What every check is given and gives back, and the pieces of advice that several share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from leastwise.core.numbering import RESPONSE
+from leastwise.design.layout import Layout
+from leastwise.design.structure import PlacedTerm
+from leastwise.errors import option, printable
+from leastwise.estimators.estimate import Estimate
+from leastwise.formula.syntax import Name
+from leastwise.inference.checks.evidence import Evidence
+from leastwise.inference.checks.survey import Survey
+from leastwise.inference.parts import FitParts
+from leastwise.inference.top import Top
+from leastwise.present.description import Description
+
+_WORTH_A_LOG = 2  # the ratio of y's highest to its lowest, below which its logarithm is nearly a line
+_NAMED_ROWS = 6
+
+
+@dataclass(frozen=True)
+class Case:
+    """A fit, and what a pass over its training rows showed."""
+
+    description: Description
+    survey: Survey
+
+    @property
+    def parts(self) -> FitParts:
+        return self.description.parts
+
+    @property
+    def estimate(self) -> Estimate:
+        return self.parts.estimate
+
+    @property
+    def layout(self) -> Layout:
+        return self.parts.layout
+
+
+@dataclass(frozen=True)
+class Outcome:
+    evidence: Evidence
+    message: str
+    remedy: str = ""
+
+
+def skipped(reason: str) -> Outcome:
+    return Outcome(Evidence(verdict="skipped"), f"This check cannot be made: {reason}.")
+
+
+def is_wide(case: Case) -> bool:
+    return case.estimate.is_wide or (
+        case.survey.plan.penalised and len(case.description.fit.coef) >= case.description.fit.n
+    )
+
+
+def log_advice(case: Case) -> str:
+    """The advice to take logarithms, if the response is one that they would change."""
+    response = case.layout.spec.response
+    moments = case.estimate.moments
+    if (
+        isinstance(response.expression, Name)
+        and not case.survey.is_binary
+        and 0 < moments.low[RESPONSE] < moments.high[RESPONSE] / _WORTH_A_LOG
+    ):
+        return f", or model log({response.name})"
+    return ""
+
+
+def refit_advice(case: Case, robust: str) -> str:
+    """How to get robust errors in place of this fit's classical ones."""
+    errors = case.description.standard_errors()
+    if errors is None:
+        return f"Refit by least squares with {robust}"
+    if errors.is_known:
+        return f"Refit with {robust} in place of {option('sigma2')}"
+    return f"Refit with {robust}"
+
+
+def column_of(unit: PlacedTerm | None) -> str | None:
+    inner = unit.variables[0].expression if unit else None
+    return inner.text if isinstance(inner, Name) else None
+
+
+def places_of(top: Top, count: int) -> str:
+    """Where the first few of `count` rows are: by line in text files, and otherwise by position."""
+    rows = top.columns
+    places = []
+    for k in range(min(count, _NAMED_ROWS)):
+        file = printable(rows["file"][k])
+        if "line" not in rows:
+            places.append(f"row {rows['row'][k]} in {file}" if file else f"row {rows['row'][k]}")
+        elif len(set(rows["file"])) > 1:
+            places.append(f"line {rows['line'][k]} of {file}")
+        else:
+            places.append(f"line {rows['line'][k]}")
+    rest = f" and {count - len(places):,} more" if count > len(places) else ""
+    return ", ".join(places) + rest + ("" if "line" in rows else " (counting from 0)")

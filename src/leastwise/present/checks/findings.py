@@ -1,0 +1,69 @@
+"""Make the six checks."""
+
+from __future__ import annotations
+
+from leastwise.inference.checks.evidence import Dependence, Evidence, Statistic
+from leastwise.inference.checks.survey import Survey
+from leastwise.present.checks.case import Case, Outcome, skipped
+from leastwise.present.checks.collinearity import collinearity
+from leastwise.present.checks.dependence import autocorrelation
+from leastwise.present.checks.influence import influence
+from leastwise.present.checks.shape import curvature, normality, unequal_variance
+from leastwise.present.description import Description
+from leastwise.results.checks import Checks, ChecksParts, Finding
+
+_FEWEST_DF = 4
+_OF_RESIDUALS = {
+    "curvature": curvature,
+    "unequal variance": unequal_variance,
+    "non-normal residuals": normality,
+    "autocorrelation": autocorrelation,
+    "influential rows": influence,
+}
+_FIGURES: dict[Statistic, str] = {
+    "vif": "largest VIF",
+    "added_power": "F of the best added power",
+    "breusch_pagan": "Breusch-Pagan",
+    "breusch_pagan_of_large_groups": "Breusch-Pagan, without the small groups",
+    "white": "White, on the fitted values",
+    "jarque_bera": "Jarque-Bera",
+    "durbin_watson": "Durbin-Watson",
+    "cooks_distance": "largest Cook's distance",
+}
+
+
+def judged(description: Description, survey: Survey) -> Checks:
+    case = Case(description, survey)
+    outcomes = {"collinearity": collinearity(case)}
+    for check, judge in _OF_RESIDUALS.items():
+        if case.estimate.df_resid < _FEWEST_DF:
+            outcomes[check] = skipped("with so many terms, there are too few rows to tell")
+        elif case.parts.is_perfect or case.estimate.is_constant:
+            outcomes[check] = skipped("the residuals are zero, to rounding")
+        else:
+            outcomes[check] = judge(case)
+    findings = tuple(_finding(check, outcome) for check, outcome in outcomes.items())
+    return Checks(ChecksParts(findings, survey))
+
+
+def _finding(check: str, outcome: Outcome) -> Finding:
+    evidence = outcome.evidence
+    return Finding(
+        check=check,
+        flagged=None if evidence.verdict == "skipped" else evidence.verdict == "look",
+        figure=_figure(evidence),
+        value=float(evidence.value),
+        p=float(evidence.p),
+        message=outcome.message,
+        remedy=outcome.remedy,
+        verdict=evidence.verdict,
+    )
+
+
+def _figure(evidence: Evidence) -> str:
+    if evidence.statistic is None:
+        return ""
+    figure = _FIGURES[evidence.statistic]
+    if isinstance(evidence, Dependence) and evidence.unit:
+        return f"{figure} within {evidence.unit.name}"
+    return figure

@@ -1,0 +1,186 @@
+"""All that the views need to know of the method behind a fit.
+
+`fit.describe()` gives a `Description`. The printout, the notes, the checks, a comparison, the worked solution, the
+plots and the report ask it, and never ask what class the fit has. An estimator names itself and overrides what it has
+to add: see `present.methods`. Each answer is worked out when it is asked for, so printing pays for no report.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from leastwise.core.jit import Floats
+from leastwise.errors import counted
+from leastwise.inference.parts import FitParts
+from leastwise.results.fit import Fit
+from leastwise.results.parts import parts_of
+from leastwise.results.table import Table
+
+if TYPE_CHECKING:
+    from leastwise.present.worked.sheet import Step
+
+LEVEL = 0.95  # of the intervals that are shown unasked
+_LONGEST_MODEL = 200  # characters, in a title
+
+
+@dataclass(frozen=True, kw_only=True)
+class StandardErrors:
+    """`values` go with the terms, and `kind` is one word for them. A `known` variance was given, not estimated."""
+
+    values: Floats
+    kind: str
+    is_robust: bool
+    is_known: bool
+
+
+@dataclass(frozen=True)
+class HeldOutError:
+    """`is_too_low` means that the folds part neighbouring rows whose residuals are alike."""
+
+    mse: float
+    method: str
+    is_too_low: bool = False
+
+
+@dataclass(frozen=True)
+class Rival:
+    """Another method's coefficients for the same terms, to show beside the fit's."""
+
+    name: str
+    coef: Floats
+
+
+@dataclass(frozen=True)
+class Plot:
+    """`draw` takes `ax=`."""
+
+    caption: str
+    draw: Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Call:
+    """The `function` that makes the fit again, and the values of those of its own `keywords` that are no default."""
+
+    function: str
+    keywords: dict[str, Any]
+    comment: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Description(ABC):
+    fit: Fit
+
+    NAME: ClassVar[str]  # within a sentence, as in "fitted by ridge"
+    MOST_COLUMNS: ClassVar[int] = 200  # that the printout lists in full
+
+    @property
+    def parts(self) -> FitParts:
+        return parts_of(self.fit)
+
+    # What the fit is called.
+
+    @property
+    def heading(self) -> str:
+        return self.NAME.capitalize()
+
+    @property
+    def model(self) -> str:
+        """The formula, or for X and y their size."""
+        layout = self.parts.layout
+        if layout.spec.form == "formula":
+            return layout.spec.formula
+        return f"{self.fit.response} on {counted(layout.width, 'column')}"
+
+    @property
+    def short_model(self) -> str:
+        model = self.model
+        return model if len(model) < _LONGEST_MODEL else model[: _LONGEST_MODEL - len("...")] + "..."
+
+    @property
+    def title(self) -> str:
+        return f"{self.heading}: {self.short_model}"
+
+    @abstractmethod
+    def call(self) -> Call: ...
+
+    # The printout.
+
+    def coefficient_headings(self) -> dict[str, str]:
+        """For those columns of `fit.table()` that are printed under another name."""
+        return {}
+
+    def figures(self) -> dict[str, float]:
+        """The one row below the coefficients."""
+        return {"n": self.fit.n, "RSS": self.fit.rss, "R-squared": self.fit.r2}
+
+    def method_lines(self) -> Iterable[str]:
+        """The paragraphs below that row."""
+        return ()
+
+    def notes(self) -> Iterable[str]:
+        """Besides those that any fit may have."""
+        return ()
+
+    # What the method knows of its own accuracy.
+
+    def standard_errors(self) -> StandardErrors | None:
+        return None
+
+    def intervals(self, level: float) -> Table | None:
+        """With `lower` and `upper` for each term."""
+        return None
+
+    def held_out_error(self) -> HeldOutError | None:
+        """If it was measured on rows left out of the fit."""
+        return None
+
+    def rival(self) -> Rival | None:
+        return None
+
+    # A comparison.
+
+    @property
+    def variant(self) -> str:
+        """What sets it apart from other fits of its formula."""
+        return self.NAME
+
+    def criteria(self) -> dict[str, float]:
+        return dict.fromkeys(("adj_r2", "aic", "bic"), math.nan)
+
+    def settings(self) -> dict[str, str]:
+        """Rows to go below the coefficients."""
+        return {}
+
+    # The report.
+
+    def typical_error(self) -> Iterable[str]:
+        """Sentences on the training rows, which come before any on held-out ones."""
+        return ()
+
+    def conclusions(self) -> Iterable[str]:
+        """Sentences that come after those."""
+        return ()
+
+    def slope_caveats(self) -> Iterable[str]:
+        return ()
+
+    def tables(self) -> dict[str, Table]:
+        """Further ones, by title."""
+        return {}
+
+    def slope_plots(self) -> Iterable[Plot]:
+        """Further ones, for a model that has a slope."""
+        return ()
+
+    # The worked solution.
+
+    def worked_steps(self) -> Iterable[Step]:
+        """Those that come before R-squared and the meaning of the coefficients."""
+        from leastwise.present.worked import steps
+
+        return (steps.matrices, steps.residuals)

@@ -1,0 +1,1 @@
+"""How each estimator describes itself: a subclass of `present.description.Description` for each."""

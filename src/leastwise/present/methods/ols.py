@@ -1,0 +1,171 @@
+"""How least squares describes itself."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from leastwise.errors import listing
+from leastwise.estimators.validation.schemes import KFold
+from leastwise.inference import anova
+from leastwise.inference.ols import OLSParts
+from leastwise.present.description import Call, Description, HeldOutError, StandardErrors
+from leastwise.present.markup import number, p_value
+from leastwise.present.methods import ols_tables, schemes
+from leastwise.results.ols import OLSFit
+from leastwise.results.parts import parts_of
+from leastwise.results.table import Table
+
+if TYPE_CHECKING:
+    from leastwise.present.worked.sheet import Step
+
+_FEW_CLUSTERS = 30
+_ANOVA_SIZES = range(3, 151)  # the numbers of coefficients for which a report has an analysis of variance
+_TERMS_OF_A_LINE = 2
+
+
+@dataclass(frozen=True, eq=False)
+class OLSDescription(Description):
+    fit: OLSFit
+
+    NAME = "least squares"
+
+    @property
+    def parts(self) -> OLSParts:
+        return parts_of(self.fit)
+
+    @property
+    def heading(self) -> str:
+        return "Weighted least squares" if self.parts.layout.spec.roles.weights else "Least squares"
+
+    @property
+    def error_method(self) -> str | None:
+        held_out = self.parts.held_out
+        return schemes.in_words(held_out.scheme, held_out.folds) if held_out else None
+
+    def call(self) -> Call:
+        parts = self.parts
+        keywords: dict[str, Any] = {}
+        comment = ""
+        if parts.covariance.name != "classical":
+            keywords["cov"] = parts.covariance.name
+        if parts.sigma2 is not None:
+            keywords["sigma2"] = parts.sigma2
+        if parts.held_out and not parts.layout.spec.roles.folds:
+            keywords["cv"] = schemes.as_keyword(parts.held_out.scheme, parts.held_out.folds)
+            if isinstance(parts.held_out.scheme, KFold):
+                comment = "add seed= if you gave one"
+        return Call("lw.ols", keywords, comment)
+
+    def coefficient_headings(self) -> dict[str, str]:
+        statistic = "z" if math.isinf(self.parts.covariance.df) else "t"
+        return {"coef": "estimate", "se": "std. error", "t": statistic, "lower": "2.5%", "upper": "97.5%"}
+
+    def figures(self) -> dict[str, float]:
+        fit = self.fit
+        figures = {"n": fit.n, "residual df": fit.df_resid, "RSS": fit.rss, "RSE": fit.sigma}
+        if self.parts.is_perfect:
+            figures |= {"RSS": 0.0, "RSE": 0.0 if fit.df_resid else math.nan}
+        return figures | {"R-squared": fit.r2, "adjusted": fit.adj_r2}
+
+    def method_lines(self) -> Iterator[str]:
+        parts = self.parts
+        if not math.isnan(parts.overall.f):
+            yield self._overall_test()
+        if parts.covariance.IS_ROBUST:
+            yield f"Standard errors are {parts.covariance.label}."
+        if parts.sigma2 is not None:
+            yield f"The error variance is taken as known, {parts.sigma2:g}, so tests and intervals are normal."
+        held_out = self.held_out_error()
+        if held_out:
+            yield f"The held-out mean squared error is {number(held_out.mse)}, by {held_out.method}."
+
+    def _overall_test(self) -> str:
+        test = self.parts.overall
+        df = f"{test.df} and {test.df_resid:,.0f}" if math.isfinite(test.df_resid) else f"{test.df}"
+        return f"F = {number(test.f)} on {df} degrees of freedom, p = {p_value(test.p)}.".replace("= <", "< ")
+
+    def notes(self) -> Iterator[str]:
+        parts = self.parts
+        if not parts.df_resid and parts.sigma2 is None:
+            yield "There are no residual degrees of freedom, so standard errors and p-values are undefined."
+        elif parts.errors_are_rounding:
+            yield "The fit is perfect, to rounding, so standard errors and p-values say nothing about chance."
+        if parts.covariance.IS_ROBUST and parts.df_resid:
+            yield from self._robust_notes()
+
+    def _robust_notes(self) -> Iterator[str]:
+        fit = self.fit
+        clusters = self.parts.clusters
+        lacking = np.array(fit.terms)[np.isnan(fit.se) & ~np.isnan(fit.coef)]
+        blind = listing(name for name in lacking if name not in fit.confounded)
+        if clusters and blind:
+            yield f"The terms make the residuals cancel within each cluster, so {blind} can have no clustered error."
+        elif self.parts.has_unmeasured_rows:
+            outcome = f"is undefined for {blind}" if blind else "is too small for the terms that such a row sets"
+            yield (
+                "A row has leverage 1, so its residual is zero whatever its error. "
+                f"The {fit.cov} standard error {outcome}."
+            )
+        if 0 < clusters < _FEW_CLUSTERS:
+            yield f"With only {clusters} clusters, clustered standard errors tend to be too small."
+        if clusters and not blind and math.isnan(fit.f) and fit.overall.df:
+            yield "The clusters are too few to test all the terms at once, so there is no overall F."
+
+    def standard_errors(self) -> StandardErrors:
+        parts = self.parts
+        return StandardErrors(
+            values=parts.se,
+            kind=ols_tables.kind_of_errors(parts),
+            is_robust=parts.covariance.IS_ROBUST,
+            is_known=parts.sigma2 is not None,
+        )
+
+    def intervals(self, level: float) -> Table:
+        return self.fit.confint(level)
+
+    def held_out_error(self) -> HeldOutError | None:
+        if self.error_method is None or math.isnan(self.fit.mse):
+            return None
+        return HeldOutError(self.fit.mse, self.error_method)
+
+    @property
+    def variant(self) -> str:
+        parts = self.parts
+        clusters = parts.layout.spec.roles.clusters
+        if clusters:
+            by = "the labels given" if clusters.is_given else clusters.column
+            return f"{parts.covariance.name} errors clustered by {by}"
+        if parts.sigma2 is not None:
+            return f"a known error variance of {parts.sigma2:g}"
+        return f"{parts.covariance.name} errors"
+
+    def criteria(self) -> dict[str, float]:
+        return {"adj_r2": self.fit.adj_r2, "aic": self.fit.aic, "bic": self.fit.bic}
+
+    def typical_error(self) -> Iterator[str]:
+        parts = self.parts
+        if parts.df_resid and not parts.layout.spec.roles.weights and not parts.is_perfect:
+            yield f"A typical row is off by {number(parts.sigma, 3)} (the residual standard error)."
+
+    def tables(self) -> dict[str, Table]:
+        parts = self.parts
+        if len(parts.terms) not in _ANOVA_SIZES or not parts.df_resid:
+            return {}
+        headings = {"sum_sq": "sum of squares", "mean_sq": "mean square", "f": "F"}
+        return {"Each term after the others (type II ANOVA)": ols_tables.anova(parts, anova.marginal(parts), headings)}
+
+    def worked_steps(self) -> Iterable[Step]:
+        from leastwise.present.worked import errors, line, steps
+
+        fit = self.fit
+        is_a_line = fit.has_intercept and len(fit.terms) == _TERMS_OF_A_LINE and not fit.aliased
+        standard_errors = partial(errors.standard_errors, parts=self.parts, is_a_line=is_a_line)
+        if is_a_line:
+            return [line.means, line.sums, line.coefficients, steps.residuals, standard_errors]
+        return [steps.matrices, steps.normal_equations, steps.solution, steps.residuals, standard_errors]

@@ -1,0 +1,50 @@
+"""The tables that a least squares fit gives, with their notes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from leastwise.inference.anova import columns_of
+from leastwise.inference.ols import OLSParts
+from leastwise.inference.vif import variance_inflation
+from leastwise.inference.wald import Test
+from leastwise.present.markup import p_value
+from leastwise.results.table import Table
+
+
+def kind_of_errors(parts: OLSParts) -> str:
+    if parts.clusters:
+        return "clustered"
+    return parts.covariance.name if parts.sigma2 is None else "known"
+
+
+def intervals(parts: OLSParts, level: float) -> Table:
+    lower, upper = parts.bounds(level)
+    return Table({"term": parts.terms, "lower": lower, "upper": upper}, [f"These are {100 * level:g}% intervals."])
+
+
+def coefficients(parts: OLSParts, level: float) -> Table:
+    lower, upper = parts.bounds(level)
+    columns = {"term": parts.terms, "coef": parts.by_term(parts.estimate.coef), "se": parts.se, "t": parts.t}
+    return Table(columns | {"p": parts.p, "lower": lower, "upper": upper}, formats={"p": p_value})
+
+
+def anova(parts: OLSParts, tests: dict[str, Test], headings: dict[str, str] | None = None) -> Table:
+    """`headings` renames columns."""
+    columns = {"term": [*tests, "Residuals"]} | columns_of(parts, tests)
+    if headings:
+        columns = {headings.get(name, name): values for name, values in columns.items()}
+    notes = []
+    if parts.covariance.IS_ROBUST:
+        notes.append(f"F is Wald's, with {kind_of_errors(parts)} errors, and blank where they cannot give one.")
+    return Table(columns, notes, formats={"p": p_value}, blank=True)
+
+
+def vif(parts: OLSParts) -> Table:
+    by_term = variance_inflation(parts.estimate.factor, parts.layout.columns_by_reported_term())
+    inflations = np.array([each.vif for each in by_term.values()])
+    df = np.array([each.df for each in by_term.values()])
+    notes = []
+    if not parts.has_intercept:
+        notes.append("Without an intercept these measure collinearity about zero.")
+    return Table({"term": list(by_term), "vif": inflations, "df": df, "se_factor": inflations ** (0.5 / df)}, notes)
