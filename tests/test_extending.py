@@ -1,0 +1,211 @@
+"""A new estimator, covariance or term is a class or three and a registration. No view has heard of these ones."""
+
+from dataclasses import dataclass, replace
+from typing import TypedDict
+
+import numpy as np
+import pytest
+
+import leastwise as lw
+from leastwise.core.dd import DD
+from leastwise.design.terms import registry
+from leastwise.design.terms.base import Measurement
+from leastwise.formula.syntax import show
+from leastwise.inference.covariances import kinds
+from leastwise.inference.covariances.classical import Classical
+from leastwise.inference.parts import FitParts
+from leastwise.present.description import Call, Description
+from leastwise.results.fit import Fit
+from leastwise.results.parts import parts_of
+from leastwise.sources.columns import Numbers
+from tests.support import close
+
+N = 120
+_random = np.random.default_rng(0)
+x = _random.normal(size=N)
+z = _random.normal(size=N)
+y = 1 + x + 2 * np.maximum(x, 0) + z + _random.normal(size=N)
+DATA = {"x": x, "z": z, "y": y}
+
+
+def flat(shown):
+    return " ".join(str(shown).split())
+
+
+def report_of(fit, folder):
+    fit.report(DATA, folder / "report.html")
+    return (folder / "report.html").read_text()
+
+
+def reloaded(fit, folder):
+    fit.save(folder / "fit.json")
+    return lw.load(folder / "fit.json")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class HalvedParts(FitParts):
+    @property
+    def is_penalised(self):
+        return True
+
+    def uncertainty(self, kind):
+        return Classical(self.estimate)
+
+
+class HalvedDescription(Description):
+    NAME = "halving"
+
+    def call(self):
+        return Call("halved", {"share": 0.5})
+
+    def method_lines(self):
+        yield "Each slope is half that of least squares."
+
+    def notes(self):
+        yield "Halving is biased."
+
+    def settings(self):
+        return {"share kept": "1/2"}
+
+
+class HalvedFit(Fit):
+    def describe(self):
+        return HalvedDescription(self)
+
+
+def halved(formula, data):
+    """Predictions halfway between those of least squares and the mean."""
+    parts = parts_of(lw.ols(formula, data))
+    whole = parts.estimate
+    mean = whole.moments.mean[-1]
+    coef = whole.coef / 2
+    coef[0] += mean / 2
+    slopes = whole.slopes.hi / 2
+    slopes[0] += (mean - whole.coordinates.origin[-1]) * whole.coordinates.scale[-1] / 2
+    estimate = replace(whole, coef=coef, slopes=DD.of(slopes), rss=whole.rss + (whole.tss - whole.rss) / 4)
+    return HalvedFit(HalvedParts(layout=parts.layout, counts=parts.counts, estimate=estimate, error=parts.error))
+
+
+def test_a_new_estimator(tmp_path):
+    fit = halved("y ~ x + z", DATA)
+    ols = lw.ols("y ~ x + z", DATA)
+    close(fit.predict(DATA), (ols.predict(DATA) + y.mean()) / 2)
+
+    printed = flat(fit)
+    assert printed.startswith("Halving: y ~ x + z")
+    assert f"z {ols.coef[2] / 2:#.4g}" in printed
+    assert "Each slope is half that of least squares. - Halving is biased." in printed
+
+    compared = flat(lw.compare(ols, fit))
+    assert "(2) y ~ x + z; halving" in compared
+    assert "share kept 1/2" in compared
+    assert "No F test of (1) and (2): halving has none." in compared
+
+    assert "the halving penalty" in fit.check(DATA)["collinearity"].message
+    assert f"RSS = sum(e^2) = {np.sum((y - fit.predict(DATA)) ** 2):.6g}" in flat(fit.explain(DATA))
+    assert "cooks_distance" not in fit.influence(DATA)
+
+    report = report_of(fit, tmp_path)
+    assert "<p>Halving</p>" in report
+    assert "fit = halved(&#39;y ~ x + z&#39;, data, share=0.5)" in report
+    assert "ridge" not in (printed + compared + report).lower()
+
+
+class Runs(kinds.Meat):
+    """Scores added up over runs of ten rows: grouped, though the fit has no clusters."""
+
+    name = "RUNS"
+    is_grouped = True
+
+    def sums(self, piece, scores):
+        by_run = np.zeros((N // 10, scores.shape[1]))
+        np.add.at(by_run, (piece.batch.start + piece.positions()) // 10, scores)
+        return by_run
+
+    def independent_scores(self, total, roles):
+        return total
+
+    def df(self, estimate, groups):
+        return groups - 1
+
+    def label(self, roles, groups):
+        return f"robust to dependence within {groups} runs"
+
+
+def test_a_new_covariance(tmp_path, monkeypatch):
+    monkeypatch.setattr(kinds, "MEATS", [*kinds.MEATS, Runs()])
+    fit = lw.ols("y ~ x + z", DATA, cov="runs")
+    X = np.column_stack([np.ones(N), x, z])
+    by_run = (X * fit.residuals(DATA)[:, None]).reshape(-1, 10, 3).sum(axis=1)
+    bread = np.linalg.inv(X.T @ X)
+    close(fit.vcov, bread @ by_run.T @ by_run @ bread)
+
+    printed = flat(fit)
+    assert "on 2 and 11 degrees of freedom" in printed
+    assert "Standard errors are robust to dependence within 12 runs." in printed
+
+    compared = flat(lw.compare(lw.ols("y ~ x", DATA), fit))
+    assert "(2) y ~ x + z; RUNS errors" in compared
+    assert "kind of errors classical RUNS" in compared
+
+    explained = flat(fit.explain(DATA))
+    assert "robust (RUNS)" in explained
+    assert "t with 11 degrees of freedom" in explained
+    assert "clustered" not in printed + compared + explained
+
+    report = report_of(fit, tmp_path)
+    assert "within 12 runs" in report
+    assert "cov=&#39;RUNS&#39;" in report
+    assert flat(reloaded(fit, tmp_path)) == printed
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hinge(Measurement):
+    """hinge(x, knot) is max(x - knot, 0)."""
+
+    knot: float
+
+    KIND = "hinge"
+    FUNCTIONS = ("hinge",)
+
+    class State(TypedDict):
+        knot: float
+
+    @classmethod
+    def from_call(cls, call):
+        expression, knot = call.arguments
+        return cls(show(call), expression, knot=knot.value)
+
+    def evaluate(self, scope):
+        return Numbers(np.maximum(scope.numbers(self.expression).hi - self.knot, 0.0))
+
+    def state(self):
+        return {"knot": self.knot}
+
+    @classmethod
+    def restored(cls, name, expression, state):
+        return cls(name, expression, knot=state["knot"])
+
+
+@pytest.fixture
+def hinges(monkeypatch):
+    monkeypatch.setattr(registry, "KINDS", [*registry.KINDS, Hinge])
+
+
+def test_a_new_term(tmp_path, hinges):
+    fit = lw.ols("y ~ x + hinge(x, 0.5) + z", DATA)
+    X = np.column_stack([np.ones(N), x, np.maximum(x - 0.5, 0), z])
+    close(fit.coef, np.linalg.lstsq(X, y)[0])
+    assert f"hinge(x, 0.5) {fit.coef[2]:#.4g}" in flat(fit)
+
+    close(lw.compare(lw.ols("y ~ x + z", DATA), fit)["f"][1], fit.t[2] ** 2)
+    other_knot = lw.ols("y ~ x + hinge(x, 2) + z + I(z^2)", DATA)
+    assert "neither is a smaller case of the other" in flat(lw.compare(fit, other_knot))
+
+    report = report_of(fit, tmp_path)
+    assert "is one part of a curve in x, and cannot be read alone" in report
+    assert "For each extra unit of x" not in report
+
+    loaded = reloaded(fit, tmp_path)
+    assert flat(loaded) == flat(fit)
+    close(loaded.predict(DATA), X @ fit.coef)
