@@ -169,7 +169,9 @@ def _order(plan: Plan, scaled: _Residuals, piece: Piece) -> dict[str, object]:
         codes = np.where(is_set.any(axis=1), is_set.argmax(axis=1) + 1, 0)
         sums[f"steps within {term.name}"] = LevelSteps.of(codes, len(term.columns) + 1, scaled.e, scaled.roots)
         sums[f"neighbours within {term.name}"] = _sharing(codes)
-    if groups := piece.clusters():
+    # Folds answer dependence for a penalised fit, as clusters do for least squares.
+    groups = piece.folds() if plan.penalised else piece.clusters()
+    if groups:
         sums["neighbours in groups"] = _sharing(groups.codes)
     return sums
 
