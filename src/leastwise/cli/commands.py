@@ -136,7 +136,7 @@ def _present(
         fit.save(save)
     if as_json:
         extras = {
-            "checks": checks and [asdict(found) for found in checks],
+            "checks": checks and [asdict(finding) for finding in checks],
             "explain": working and working.render(style),
         }
         _print_json(fit.to_dict() | {name: value for name, value in extras.items() if value})
@@ -173,8 +173,8 @@ def _predict(
 
 
 def _score(files: Files, model: str, weights: str | None, *, as_json: bool) -> None:
-    found = _loaded(model).errors(files, weights=weights)
+    score = _loaded(model).errors(files, weights=weights)
     if as_json:
-        _print_json(asdict(found) | {"score": found.r2})
+        _print_json(asdict(score) | {"score": score.r2})
     else:
-        print(lw.Table({"n": [found.n], "R-squared": [found.r2], "RMSE": [found.rmse], "MAE": [found.mae]}))
+        print(lw.Table({"n": [score.n], "R-squared": [score.r2], "RMSE": [score.rmse], "MAE": [score.mae]}))

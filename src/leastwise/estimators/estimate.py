@@ -181,16 +181,3 @@ class Estimate:
     def _shifted(self, block: Block) -> Floats:
         coordinates = self.coordinates.take(slice(block.m))
         return block.shifted(coordinates.origin, coordinates.scale)[:, : len(self.coef)]
-
-
-@dataclass(frozen=True)
-class Sums:
-    """Named values that add, for a pass over the rows."""
-
-    values: dict[str, Any]
-
-    def __add__(self, other: Sums) -> Sums:
-        return Sums({name: value + other.values[name] for name, value in self.values.items()})
-
-    def __getitem__(self, name: str) -> Any:
-        return self.values[name]

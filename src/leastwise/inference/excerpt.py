@@ -10,11 +10,12 @@ import numpy as np
 
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.numbering import PREDICTORS, RESPONSE
-from leastwise.estimators.estimate import Estimate, Sums
+from leastwise.estimators.estimate import Estimate
 from leastwise.inference import influence
 from leastwise.inference.fingerprint import fingerprint, require_training_rows
 from leastwise.inference.influence import Columns
 from leastwise.inference.parts import FitParts
+from leastwise.inference.sums import Sums
 from leastwise.inference.top import Top
 from leastwise.passes.dataset import CodedDataset, Piece
 

@@ -7,7 +7,8 @@ import numpy as np
 from leastwise.core.block import Block
 from leastwise.core.numbering import ONES
 from leastwise.errors import LeastwiseError
-from leastwise.estimators.estimate import Estimate, Sums
+from leastwise.estimators.estimate import Estimate
+from leastwise.inference.sums import Sums
 from leastwise.sources.columns import EPSILON
 
 _SAME_MOMENT = 1e-9  # of a column's standard deviation, or of the total weight

@@ -14,9 +14,10 @@ from leastwise.adding import added
 from leastwise.core.block import Block
 from leastwise.core.jit import Floats
 from leastwise.core.numbering import RESPONSE
-from leastwise.estimators.estimate import Estimate, Sums
+from leastwise.estimators.estimate import Estimate
 from leastwise.inference.fingerprint import fingerprint, require_training_rows
 from leastwise.inference.leverage import FULL_LEVERAGE
+from leastwise.inference.sums import Sums
 from leastwise.passes.dataset import CodedDataset, Piece
 
 Columns = dict[str, NDArray[Any]]

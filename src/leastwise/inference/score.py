@@ -10,8 +10,9 @@ import numpy as np
 from leastwise.core.block import Block
 from leastwise.core.numbering import ONES, RESPONSE
 from leastwise.errors import LeastwiseError
-from leastwise.estimators.estimate import Estimate, Sums
+from leastwise.estimators.estimate import Estimate
 from leastwise.inference.prediction import answer
+from leastwise.inference.sums import Sums
 from leastwise.passes.dataset import CodedDataset, Piece
 
 

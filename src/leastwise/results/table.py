@@ -77,7 +77,7 @@ class Table(Exportable):
     def __len__(self) -> int:
         return len(next(iter(self._columns.values()), ()))
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+    def __array__(self, dtype: Any = None, *, copy: bool | None = None) -> NDArray[Any]:
         numeric = [values for values in self._columns.values() if values.dtype.kind in "fiu"]
         return np.column_stack(numeric).astype(dtype)
 

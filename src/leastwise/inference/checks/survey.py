@@ -9,7 +9,7 @@ import numpy as np
 
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.numbering import PREDICTORS, RESPONSE
-from leastwise.estimators.estimate import Estimate, Sums
+from leastwise.estimators.estimate import Estimate
 from leastwise.inference import influence
 from leastwise.inference.checks.neighbours import LevelSteps, Steps
 from leastwise.inference.checks.plan import Plan
@@ -18,6 +18,7 @@ from leastwise.inference.fingerprint import fingerprint, require_training_rows
 from leastwise.inference.influence import Columns
 from leastwise.inference.leverage import FULL_LEVERAGE
 from leastwise.inference.parts import FitParts
+from leastwise.inference.sums import Sums
 from leastwise.inference.top import Top
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.folds import scrambled
