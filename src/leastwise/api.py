@@ -9,10 +9,11 @@ from typing import Any
 from leastwise import options
 from leastwise.errors import LeastwiseError, option
 from leastwise.estimators.estimate import Estimate
-from leastwise.estimators.held_out import held_out_error, require_fold_labels
+from leastwise.estimators.held_out import measured_least_squares
 from leastwise.estimators.ols import least_squares
 from leastwise.estimators.ridge import fitting
 from leastwise.estimators.validation.reading import read_folds
+from leastwise.estimators.validation.schemes import Scheme
 from leastwise.estimators.validation.splits import FoldGrams
 from leastwise.inference.covariances.base import Covariance
 from leastwise.inference.covariances.classical import Classical, KnownVariance
@@ -71,12 +72,12 @@ def ols(
         _require_second_pass(rows, option("cv", cv))
     if rows is None:
         scheme = options.scheme_of_summary(scheme, model)
-        fold_grams = FoldGrams.of(parts_of(model).grams.coded())
+    if scheme is None:
+        summed = rows.grams() if rows else parts_of(model).grams
+        fitted = least_squares(summed.coded(), rows)
+        held_out = None
     else:
-        fold_grams = read_folds(rows, scheme.fold_plan if scheme else None, exact=False)
-    if folds is not None:
-        require_fold_labels(fold_grams.grams)
-    fitted = least_squares(fold_grams.grams, rows)
+        fitted, held_out = measured_least_squares(_fold_grams(rows, model, scheme), rows, scheme)
     grams = fitted.grams
     parts = OLSParts(
         layout=grams.layout,
@@ -85,7 +86,7 @@ def ols(
         error=fitted.error,
         log_weight=grams.total.log_weight,
         covariance=_covariance(fitted.estimate, rows.under(grams.layout) if rows else None, cov, sigma2),
-        held_out=held_out_error(fitted.estimate, fold_grams, rows, scheme) if scheme else None,
+        held_out=held_out,
         grams=grams.before_coding,
     )
     return OLSFit(parts)
@@ -195,6 +196,12 @@ def _dataset(model: Any, data: Any, extras: Extras, *, intercept: bool) -> Datas
             "Give those with the rows."
         )
     return None
+
+
+def _fold_grams(rows: Dataset | None, summary: Summary, scheme: Scheme) -> FoldGrams:
+    if rows is None:
+        return FoldGrams.of(parts_of(summary).grams.coded())
+    return read_folds(rows, scheme.fold_plan, exact=False)
 
 
 def _covariance(estimate: Estimate, rows: CodedDataset | None, cov: str, sigma2: float | None) -> Covariance:

@@ -1,1 +1,1 @@
-"""Kernels, the gram and its factorisation. Nothing here knows about names, files or formulas."""
+"""Kernels, the Gram and its factorisation. Nothing here knows about names, files or formulas."""

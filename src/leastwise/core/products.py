@@ -37,7 +37,7 @@ def gram_of(block: Block, *, exact: bool) -> Gram | None:
     exact = exact or any(part.lo is not None for part in block.parts)
     noise = EXACT_NOISE if exact else FAST_NOISE
     no_mix = np.empty((2, 0, m))
-    frame = _first_frame(block, addresses)
+    frame = _first_frame(block, addresses, m)
     coordinates = Coordinates(frame[ORIGIN], frame[SCALE], 1.0)
     walked = _walk(block, addresses, frame, no_mix, exact=exact)
     ranges = walked.ranges
@@ -93,12 +93,12 @@ def project(block: Block, coordinates: Coordinates, mix: DD) -> Floats:
 
 def origin_of(block: Block) -> Floats:
     """(m,): the origin that the block's Gram would have."""
-    origin: Floats = _first_frame(block, block.addresses())[ORIGIN]
+    origin: Floats = _first_frame(block, block.addresses(), block.m)[ORIGIN]
     return origin
 
 
-def _first_frame(block: Block, addresses: Ints) -> Floats:
-    frame = np.zeros((2, block.m))
+def _first_frame(block: Block, addresses: Ints, m: int) -> Floats:
+    frame = np.zeros((2, m))
     frame[SCALE] = 1.0
     kernels.find_origin(addresses, _index(block), block.n, frame, np.empty(kernels.SAMPLE))
     return frame

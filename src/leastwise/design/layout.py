@@ -98,9 +98,9 @@ class Layout:
             return [INTERCEPT, *self.saved_names]
         return [INTERCEPT, *(name for term in self.terms for name in term.column_names())]
 
-    @cached_property
+    @property
     def factors(self) -> dict[str, FactorTerm]:
-        return {variable.name: variable for variable in self.spec.variables if isinstance(variable, FactorTerm)}
+        return self.spec.factors
 
     @cached_property
     def term_columns(self) -> list[Ints]:
@@ -147,7 +147,7 @@ class Layout:
         by_term = [max([_epsilon(variable) for variable in term.variables]) for term in self.terms]
         if self.spec.form == "formula" and max(by_term, default=0.0) > EPSILON:
             by_term = _without_shared_rounding(self.terms, by_term)
-        widths = [1, *(term.width for term in self.terms), 1]
+        widths = [1, *[term.width for term in self.terms], 1]
         return np.array([0.0, *by_term, self.spec.response.epsilon]).repeat(widths)
 
 

@@ -52,7 +52,11 @@ class Spec:
     def response_inputs(self) -> tuple[str, ...]:
         return _inputs([self.response])
 
-    @property
+    @cached_property
+    def factors(self) -> dict[str, FactorTerm]:
+        return {variable.name: variable for variable in self.variables if isinstance(variable, FactorTerm)}
+
+    @cached_property
     def array_width(self) -> int:
         """The columns of X if it was a two-dimensional array, and otherwise 0."""
         if self.form == "array" and isinstance(self.variables[0], MatrixTerm):
@@ -61,6 +65,10 @@ class Spec:
 
     def needs(self) -> dict[str, Kind | None]:
         """The columns that a first pass reads. One that is only ever a factor is read as text, as it is spelt."""
+        return dict(self._needs)
+
+    @cached_property
+    def _needs(self) -> dict[str, Kind | None]:
         needs: dict[str, Kind | None] = dict.fromkeys(self.predictor_inputs + self.response_inputs)
         as_factor = Counter(
             variable.expression.text

@@ -11,7 +11,7 @@ from leastwise.core.numbering import RESPONSE
 from leastwise.core.solve import TOLERANCE
 from leastwise.errors import LeastwiseError, counted, quoted
 from leastwise.estimators.estimate import Estimate
-from leastwise.estimators.ols import is_unique
+from leastwise.estimators.ols import LeastSquares, is_unique, least_squares
 from leastwise.estimators.ridge.penalty import Penalty
 from leastwise.estimators.ridge.solver import RidgeSolver
 from leastwise.estimators.validation.curve import error_curve
@@ -20,6 +20,7 @@ from leastwise.estimators.validation.reading import read_folds
 from leastwise.estimators.validation.schemes import Scheme
 from leastwise.estimators.validation.splits import FoldGrams
 from leastwise.passes.dataset import Dataset
+from leastwise.passes.folds import LabelledFolds
 from leastwise.passes.grams import Grams
 
 
@@ -33,15 +34,22 @@ class HeldOut:
     folds: int
 
 
-def held_out_error(estimate: Estimate, folds: FoldGrams, rows: Dataset | None, scheme: Scheme) -> HeldOut:
-    """`estimate` is the fit on all the `folds`. `rows` is None for a summary."""
+def measured_least_squares(folds: FoldGrams, rows: Dataset | None, scheme: Scheme) -> tuple[LeastSquares, HeldOut]:
+    """The fit on all the `folds`, and its error by the `scheme`. `rows` is None for a summary."""
+    if isinstance(scheme.fold_plan, LabelledFolds):
+        _require_fold_labels(folds.grams)
+    fitted = least_squares(folds.grams, rows)
+    return fitted, _held_out_error(fitted.estimate, folds, rows, scheme)
+
+
+def _held_out_error(estimate: Estimate, folds: FoldGrams, rows: Dataset | None, scheme: Scheme) -> HeldOut:
     grams = folds.grams
     validator = GramValidator(
         solver=_shortest_solution(grams), folds=folds, rows=rows, has_ols=is_unique(estimate, grams)
     )
     curve, error = error_curve(validator, scheme, alphas=np.zeros(1))
     if error > TOLERANCE and rows is not None and not grams.total.is_exact:
-        return held_out_error(estimate, read_folds(rows, scheme.fold_plan, exact=True), rows, scheme)
+        return _held_out_error(estimate, read_folds(rows, scheme.fold_plan, exact=True), rows, scheme)
     if math.isnan(curve.ols_mse):
         raise LeastwiseError(
             f"There are too few rows to hold any out: each training set needs as many as the model's "
@@ -63,7 +71,7 @@ def _shortest_solution(grams: Grams) -> RidgeSolver:
     return RidgeSolver(Penalty(intercept=has_intercept, standardize=True, penalize_intercept=False, unpenalized=()))
 
 
-def require_fold_labels(grams: Grams) -> None:
+def _require_fold_labels(grams: Grams) -> None:
     """Measuring least squares must not change it, as dropping the rows without a fold would."""
     roles = grams.layout.spec.roles
     assert roles.folds

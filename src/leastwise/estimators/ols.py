@@ -40,9 +40,10 @@ def least_squares(grams: Grams, rows: Dataset | None) -> LeastSquares:
     problem = solve.pose(gram, moments, grams.epsilons, intercept=has_intercept, centred=has_intercept)
     tolerance = _LAST_DIGITS if problem.is_exact and is_small(gram.n, len(gram.low)) else solve.TOLERANCE
     solution = solve.solve(problem, tolerance)
-    if solution.error > tolerance and (rows is None or rows.source.once):
+    is_doubtful = solution.error > tolerance
+    if is_doubtful and (rows is None or rows.source.once):
         solution = solve.settled(solution)
-    elif solution.error > tolerance and rows is not None:
+    elif is_doubtful and rows is not None:
         # Refining a fast Gram repairs y's remainder alone, so doubt about the predictors needs the exact one.
         if problem.is_exact or solution.doubt <= solve.TOLERANCE:
             solution = solve.refine(problem, solution, partial(_reread, over_blocks(rows.under(grams.layout))))
@@ -58,17 +59,21 @@ def is_unique(ols: Estimate, grams: Grams) -> bool:
 
 def _estimate(factor: LDL, grams: Grams, moments: Moments) -> Estimate:
     kept = factor.kept
+    rank = np.count_nonzero(kept)
+    coef = factor.slopes() * factor.units()
+    if rank < len(kept):
+        coef[~kept] = np.nan
     rss = float(factor.pivots[RESPONSE])
     effects = factor.effects[SLOPES]
-    of_y = factor.basis[RESPONSE, PREDICTORS]
+    of_y = (RESPONSE, PREDICTORS)
     return Estimate(
         coordinates=factor.coordinates,
-        slopes=DD(0.0 - of_y.hi, 0.0 - of_y.lo),  # never a negative zero
-        coef=np.where(kept, factor.slopes() * factor.units(), np.nan),
+        slopes=DD(0.0 - factor.basis.hi[of_y], 0.0 - factor.basis.lo[of_y]),  # never a negative zero
+        coef=coef,
         rss=rss,
         tss=rss + float(effects @ effects),
         n=grams.n,
-        rank=float(np.count_nonzero(kept)),
+        rank=float(rank),
         moments=moments,
         epsilons=grams.epsilons,
         ldl=factor,

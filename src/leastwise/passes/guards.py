@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from leastwise.design.terms.factor import FactorTerm
@@ -79,10 +80,10 @@ def _check_text(variable: FactorTerm, levels: Sequence[str], where_is: Callable[
     name = variable.name
     remedy = f"If its values are categories, write factor({name})."
     cells = [level for level in levels[:_LEVELS_LOOKED_AT] if not spellings.is_missing(level)]
-    numbers = [cell for cell in cells if spellings.decimal_marks(cell)]
+    numbers = [cell for cell in cells if _is_number(cell)]
     are_codes = len(numbers) == len(levels) and all(cell.isdigit() for cell in numbers)
     if len(numbers) > len(cells) / 2 and not are_codes:
-        stray = next((level for level in levels if not spellings.decimal_marks(level)), levels[0])
+        stray = next((level for level in levels if not _is_number(level)), levels[0])
         raise LeastwiseError(
             f"Column {quoted(name)} holds numbers as text: it has {quoted(stray)}{where_is(stray)}. "
             f"Correct such cells and convert the column to numbers. {remedy}"
@@ -97,6 +98,12 @@ def _check_text(variable: FactorTerm, levels: Sequence[str], where_is: Callable[
             f"Column {quoted(name)} holds numbers with a unit, such as {quoted(cells[0])}{where_is(cells[0])}. "
             f"Take the unit out of the cells. {remedy}"
         )
+
+
+@lru_cache(maxsize=_LEVELS_LOOKED_AT)
+def _is_number(level: str) -> bool:
+    """Remembered, since levels are looked at both in a batch and in the whole, and that is much of a small fit."""
+    return bool(spellings.decimal_marks(level))
 
 
 def _check_identifier(variable: FactorTerm, levels: int, rows: int) -> None:

@@ -110,7 +110,7 @@ class RidgePath(SolvedPath):
 
 def path(gram: Gram, epsilons: Floats, penalty: Penalty) -> RidgePath:
     """O(m^3): factor with the free columns first, then take the SVD of the penalised block of the root."""
-    problem, scales = posed(gram, epsilons, penalty)
+    problem, scales = posed(gram, gram.moments(), epsilons, penalty)
     root = root_of(problem, scales)
     elimination = root.elimination
     free_count = int(np.count_nonzero(scales == 0))

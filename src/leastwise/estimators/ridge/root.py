@@ -11,6 +11,7 @@ from leastwise.core import solve
 from leastwise.core.gram import Gram
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.ldl import Elimination, Problem, eliminate, square_root
+from leastwise.core.moments import Moments
 from leastwise.core.numbering import PREDICTORS
 from leastwise.estimators.ridge.cholesky import pivoted_cholesky
 from leastwise.estimators.ridge.penalty import Penalty
@@ -42,9 +43,8 @@ class Root:
         return np.asarray(np.divide(made_from, np.sqrt(pivots), out=np.zeros(len(pivots)), where=pivots > 0))
 
 
-def posed(gram: Gram, epsilons: Floats, penalty: Penalty) -> tuple[Problem, Floats]:
+def posed(gram: Gram, moments: Moments, epsilons: Floats, penalty: Penalty) -> tuple[Problem, Floats]:
     """The problem, and the penalty scales in its coordinates."""
-    moments = gram.moments()
     problem = solve.pose(gram, moments, epsilons, intercept=penalty.intercept, centred=penalty.centred)
     coordinates = problem.coordinates
     scales = penalty.scales(moments, epsilons) * coordinates.scale[PREDICTORS] * coordinates.weight_scale

@@ -35,7 +35,8 @@ def fit_at(
     With `over`, an exact Gram that leaves too few digits is refined from the rows. A fast one is only judged,
     for the caller to replace.
     """
-    problem, scales = posed(gram, epsilons, penalty)
+    moments = gram.moments()
+    problem, scales = posed(gram, moments, epsilons, penalty)
     with np.errstate(over="ignore"):
         penalties = alpha * scales * scales
         if not np.isfinite(penalties * _HEADROOM).all():
@@ -43,7 +44,6 @@ def fit_at(
     factor, error = _solved(problem, penalties, over)
     coordinates = problem.coordinates
     rss, rss_error = _rss(gram.moved(coordinates), factor.basis[RESPONSE:], over)
-    moments = gram.moments()
     offset = 0.0 if penalty.intercept else moments.mean[RESPONSE]
     spread = np.hypot(moments.sd[RESPONSE], offset) * coordinates.scale[RESPONSE]
     # A constant column is given 0. Any other that was left out is an unpenalised one that others span.
@@ -122,7 +122,8 @@ def _with_whole_relations(factor: LDL, norms: Floats) -> tuple[LDL, Bools]:
 
 def _with_penalty(problem: Problem, penalties: Floats) -> Problem:
     products = problem.products.copy()
-    diagonal = np.diag_indices(len(penalties))
+    columns = np.arange(len(penalties))
+    diagonal = (columns, columns)
     products[diagonal] = products[diagonal] + penalties
     # A penalised column is never aliased, so its rounding is beside the point.
     rounding = np.where(np.append(penalties, 0.0) > 0, 0.0, problem.rounding)

@@ -6,7 +6,7 @@ With G the held-out Gram of [1 X y] and r = [-slopes, 1], the held-out sum of sq
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Generic
 
 import numpy as np
@@ -35,14 +35,15 @@ class _FoldLoss:
     error: float
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class GramValidator(Validator, Generic[P]):
     """`rows` is None for a summary. `has_ols` tells whether least squares on all the rows is unique."""
 
-    solver: PathSolver[P]
-    folds: FoldGrams
-    rows: Dataset | None
-    has_ols: bool
+    def __init__(self, *, solver: PathSolver[P], folds: FoldGrams, rows: Dataset | None, has_ols: bool) -> None:
+        self.solver = solver
+        self.folds = folds
+        self.rows = rows
+        self.has_ols = has_ols
+        self._solved: P | None = None
 
     @property
     def row_count(self) -> int:
@@ -76,10 +77,12 @@ class GramValidator(Validator, Generic[P]):
         losses = self.solver.gcv(self._whole_path, self.folds.grams, candidates)
         return Measurement(losses=losses, has_ols=self.has_ols, error=self._whole_path.error)
 
-    @cached_property
+    @property
     def _whole_path(self) -> P:
-        grams = self.folds.grams
-        return self.solver.path(grams.total, grams.epsilons)
+        # Before Python 3.12 a cached_property has one lock for all instances, so fits on threads would queue here.
+        if self._solved is None:
+            self._solved = self.solver.path(self.folds.grams.total, self.folds.grams.epsilons)
+        return self._solved
 
     def _fold_loss(self, whole: SolvedPath, alphas: Floats, split: Split) -> _FoldLoss:
         """For y as the whole scales it, which a training set may do otherwise."""

@@ -10,13 +10,13 @@ from leastwise.core.gram import Gram
 from leastwise.passes.grams import Grams
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Split:
     train: Gram
     test: Gram
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class FoldGrams:
     """The `grams` of all the rows, the number of rows in each fold, and a way to get the Gram of a run of folds.
 
