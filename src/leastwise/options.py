@@ -13,7 +13,7 @@ import numpy as np
 from leastwise.design.roles import Role, Roles
 from leastwise.errors import LeastwiseError, one_of, option, quoted, unknown
 from leastwise.estimators.ridge.penalty import Penalty
-from leastwise.estimators.validation.curve import Rule
+from leastwise.estimators.validation.curve import AlphaRule
 from leastwise.estimators.validation.schemes import GCV, EarlierFolds, KFold, LeaveOneOut, Scheme
 from leastwise.estimators.validation.search import Search
 from leastwise.estimators.validation.validator import FEWEST_UNITS
@@ -54,11 +54,11 @@ def checked_cov(cov: str | None, cluster: Any, sigma2: float | None) -> str:
 
 def search(alpha: Any, cv: int | str | None, folds: Any, rule: str, seed: int) -> Search:
     """A number for alpha is measured only if that is asked for."""
-    one_of("rule", rule, [known.value for known in Rule])
+    one_of("rule", rule, [known.value for known in AlphaRule])
     grid = None if alpha is None else checked_grid(alpha)
     if grid is not None and np.ndim(alpha) == 0:
-        return Search(alpha=float(grid[0]), scheme=scheme(cv, folds, seed), rule=Rule(rule))
-    return Search(grid=grid, scheme=scheme(DEFAULT_FOLDS if cv is None else cv, folds, seed), rule=Rule(rule))
+        return Search(alpha=float(grid[0]), scheme=scheme(cv, folds, seed), rule=AlphaRule(rule))
+    return Search(grid=grid, scheme=scheme(DEFAULT_FOLDS if cv is None else cv, folds, seed), rule=AlphaRule(rule))
 
 
 def scheme(cv: int | str | None, folds: Any, seed: int, names: Sequence[str] = tuple(_SCHEMES)) -> Scheme | None:

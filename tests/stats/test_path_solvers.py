@@ -11,7 +11,7 @@ from leastwise.estimators.estimate import Estimate
 from leastwise.estimators.path_solver import PathSolver, SolvedPath
 from leastwise.estimators.tuning import tune
 from leastwise.estimators.units import user_units
-from leastwise.estimators.validation.curve import Rule
+from leastwise.estimators.validation.curve import AlphaRule
 from leastwise.estimators.validation.schemes import GCV, KFold, LeaveOneOut
 from leastwise.estimators.validation.search import Search
 from leastwise.passes.binding import Extras, for_fitting
@@ -112,7 +112,7 @@ def sample():
     return Sample(X, 20 * X[:, 0] + 3 * rng.normal(size=ROWS), rng.uniform(0.5, 2, ROWS))
 
 
-@pytest.mark.parametrize("rule", Rule)
+@pytest.mark.parametrize("rule", AlphaRule)
 @pytest.mark.parametrize("plan", [RandomFolds(7, seed=3), LabelledFolds()])
 def test_a_new_solver_is_tuned_as_by_refitting(sample, plan, rule):
     is_labelled = isinstance(plan, LabelledFolds)
@@ -136,7 +136,7 @@ def test_a_new_solver_is_tuned_as_by_refitting(sample, plan, rule):
     assert curve.wins.tolist() == (losses < ols).sum(axis=1).tolist()
 
     best = mse.argmin()
-    alpha = GRID[best] if rule is Rule.MIN else GRID[mse <= mse[best] + se[best]].max()
+    alpha = GRID[best] if rule is AlphaRule.MIN else GRID[mse <= mse[best] + se[best]].max()
     assert GRID[0] < tuned.selection.alpha == alpha < GRID[-1]
     np.testing.assert_allclose(tuned.estimate.coef, sample.refitted(slice(None), alpha), rtol=1e-9)
     assert tuned.selection.dependence == 0

@@ -10,7 +10,7 @@ import numpy as np
 
 from leastwise.core.jit import Floats, Ints
 from leastwise.errors import LeastwiseError, quoted
-from leastwise.estimators.validation.curve import Rule
+from leastwise.estimators.validation.curve import AlphaRule
 from leastwise.inference.bias_variance import Population, decomposed
 from leastwise.inference.ridge import RidgeParts
 from leastwise.results.fit import Fit
@@ -65,12 +65,12 @@ class RidgeFit(Fit):
     @property
     def alpha_min(self) -> float | None:
         """The alpha of least error; None if alpha was given."""
-        return self._parts.ridge.selection.alpha_by(Rule.MIN)
+        return self._parts.ridge.selection.alpha_by(AlphaRule.MIN)
 
     @property
     def alpha_1se(self) -> float | None:
         """The largest alpha within one standard error of the least; None if alpha was given."""
-        return self._parts.ridge.selection.alpha_by(Rule.ONE_SE)
+        return self._parts.ridge.selection.alpha_by(AlphaRule.ONE_SE)
 
     @cached_property
     def cv(self) -> Table | None:

@@ -212,7 +212,7 @@ class Ridge(Fit, frozen=True):
         return Selection(
             alpha=self.penalty.alpha,
             is_tuned=self.curve is not None and not self.alpha_given,
-            rule=curve.Rule(self.rule),
+            rule=curve.AlphaRule(self.rule),
             own_grid=self.own_grid,
             curve=self.curve.restore(dealt) if self.curve else None,
             dependence=math.nan if self.dependence is None else self.dependence,

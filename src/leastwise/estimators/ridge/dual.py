@@ -32,10 +32,10 @@ _WELL_CONDITIONED = 1e-5  # below this ratio of eigenvalues, a float64 Gram has 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Dual:
-    """`gram` is Z Z' over all the rows. Over the training rows, `left` is U and `free` is (F'WF)^-1 F'W."""
+    """`row_products` is Z Z' over all the rows. Over the training rows, `left` is U and `free` is (F'WF)^-1 F'W."""
 
     training: Training
-    gram: Floats
+    row_products: Floats
     spectrum: Spectrum
     left: Floats
     free: Floats
@@ -61,7 +61,7 @@ class Dual:
 
         # The step also moves u by `onto`, to where F'Wu is exactly zero.
         onto = -(products.hi[training.free_columns] @ self.free) / weights
-        shortfall = exact.shortfall(slopes, alpha) - self.gram @ (weights * onto) - alpha * onto
+        shortfall = exact.shortfall(slopes, alpha) - self.row_products @ (weights * onto) - alpha * onto
         correction, free_step = self._solve(shortfall, alpha)
         correction += onto
         step = ((weights * correction) @ matrix.z)[PREDICTORS] * squared_stretch
@@ -80,7 +80,7 @@ class Dual:
         origin = (coordinates.origin * coordinates.scale)[PREDICTORS]
         squared_stretch = np.square(training.stretch)
         weighted = self._weighted_multipliers(alphas)
-        free_slopes = self.free @ (z[:, RESPONSE:] - self.gram @ weighted)
+        free_slopes = self.free @ (z[:, RESPONSE:] - self.row_products @ weighted)
         slopes = weighted.T @ (z[:, columns] * squared_stretch[columns])
         slopes[:, np.isin(columns, training.free_columns)] = free_slopes[np.isin(training.free_columns, columns)].T
         at_origin = (z[:, PREDICTORS] @ (squared_stretch * origin)) @ weighted + origin[
@@ -93,7 +93,7 @@ class Dual:
         training = self.training
         matrix = training.matrix
         test = ~training.rows
-        remainders = matrix.z[:, RESPONSE:] - self.gram[:, training.rows] @ self._weighted_multipliers(alphas)
+        remainders = matrix.z[:, RESPONSE:] - self.row_products[:, training.rows] @ self._weighted_multipliers(alphas)
         free_part = matrix.z[np.ix_(test, training.free_columns)] @ (self.free @ remainders[training.rows])
         return np.asarray(np.average(np.square(remainders[test] - free_part), axis=0, weights=matrix.weights[test]))
 
@@ -123,7 +123,7 @@ class Dual:
         """u and c for another response than y, on all the rows."""
         signal = self.left.T @ (self._roots * response)
         multipliers = self.left @ (signal / (self.spectrum.values + alpha)) / self._roots
-        return multipliers, self.free @ (response - self.gram @ (self.training.matrix.weights * multipliers))
+        return multipliers, self.free @ (response - self.row_products @ (self.training.matrix.weights * multipliers))
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,8 +161,8 @@ class _WithMultipliers:
         return np.concatenate(list(by_block))[:, 0]
 
 
-def dual(training: Training, gram: Floats) -> Dual | None:
-    """None if Z Z', which `gram` is, or the free columns are too near to singular for float64."""
+def dual(training: Training, row_products: Floats) -> Dual | None:
+    """None if Z Z', which `row_products` is, or the free columns are too near to singular for float64."""
     matrix = training.matrix
     rows = training.rows
     roots = np.sqrt(matrix.weights[rows])
@@ -175,7 +175,7 @@ def dual(training: Training, gram: Floats) -> Dual | None:
     if count and singular.min() ** 2 < _WELL_CONDITIONED * singular.max() ** 2:
         return None
     others = basis[:, count:]  # orthonormal, and orthogonal to the free columns
-    weighted = gram[np.ix_(rows, rows)] * np.outer(roots, roots)
+    weighted = row_products[np.ix_(rows, rows)] * np.outer(roots, roots)
     values, vectors = np.linalg.eigh(others.T @ weighted @ others)
     largest = max(values.max(), weighted.diagonal().max())
     if values.min() <= _WELL_CONDITIONED * largest:
@@ -183,7 +183,7 @@ def dual(training: Training, gram: Floats) -> Dual | None:
     left = others @ vectors
     return Dual(
         training=training,
-        gram=gram,
+        row_products=row_products,
         spectrum=Spectrum(values=values, signal=left.T @ (roots * matrix.z[rows, RESPONSE]), free=count, rss=0.0),
         left=left,
         free=(right.T / singular / sizes[:, None]) @ basis[:, :count].T * roots,
@@ -191,7 +191,7 @@ def dual(training: Training, gram: Floats) -> Dual | None:
     )
 
 
-def float64_gram(training: Training) -> Floats:
+def float64_row_products(training: Training) -> Floats:
     """Z Z' over all the rows."""
     z = training.matrix.z[:, PREDICTORS]
 
@@ -201,10 +201,10 @@ def float64_gram(training: Training) -> Floats:
             stretched = z[:, strip] * training.stretch[strip]
             return stretched @ stretched.T
 
-    gram = np.zeros((len(z), len(z)))
+    row_products = np.zeros((len(z), len(z)))
     with np.errstate(over="ignore", invalid="ignore"), one_blas_thread():
         for part in ordered_map(of_strip, range(0, z.shape[1], STRIP)):
-            gram += part
-    if not np.isfinite(gram).all():
+            row_products += part
+    if not np.isfinite(row_products).all():
         raise out_of_range()
-    return gram
+    return row_products

@@ -11,7 +11,7 @@ import numpy as np
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.numbering import ONES, RESPONSE
 from leastwise.estimators.estimate import Estimate
-from leastwise.estimators.ridge.dual import Dual, dual, float64_gram
+from leastwise.estimators.ridge.dual import Dual, dual, float64_row_products
 from leastwise.estimators.ridge.gcv import gcv_losses
 from leastwise.estimators.ridge.matrix import Training, gather
 from leastwise.estimators.ridge.penalty import Penalty
@@ -19,7 +19,7 @@ from leastwise.estimators.ridge.reduced import Narrowed, Reduced
 from leastwise.estimators.units import exact_user_units
 from leastwise.estimators.validation.losses import Candidates, LossSums, pooled_over_folds
 from leastwise.estimators.validation.reading import fold_numbers
-from leastwise.estimators.validation.validator import Measurement, Validator, require_folds
+from leastwise.estimators.validation.validator import Assessment, Validator, require_folds
 from leastwise.passes import guards
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.folds import FoldPlan
@@ -37,7 +37,7 @@ def read_rows(rows: CodedDataset, epsilons: Floats, penalty: Penalty) -> tuple[W
 
 
 def _solver(training: Training) -> WideSolver:
-    return dual(training, float64_gram(training)) or Reduced(training, Narrowed.of(training))
+    return dual(training, float64_row_products(training)) or Reduced(training, Narrowed.of(training))
 
 
 def fit_at(whole: WideSolver, alpha: float, n: int) -> tuple[Estimate, float]:
@@ -94,7 +94,7 @@ class WideValidator(Validator):
     def default_grid(self) -> Floats:
         return self._own_grid
 
-    def k_fold(self, candidates: Candidates) -> Measurement:
+    def k_fold(self, candidates: Candidates) -> Assessment:
         assert self.plan
         folds = fold_numbers(self.pieces, self.plan)
         labels = np.unique(folds).tolist()
@@ -109,16 +109,16 @@ class WideValidator(Validator):
         with one_blas_thread():
             mse = np.array(list(ordered_map(held_out_mse, labels)))
         weights = np.array([self._weights[folds == fold].sum() for fold in labels])
-        return Measurement(pooled_over_folds(mse, weights, candidates.reference), has_ols=False)
+        return Assessment(pooled_over_folds(mse, weights, candidates.reference), has_ols=False)
 
-    def leave_one_out(self, candidates: Candidates) -> Measurement:
+    def leave_one_out(self, candidates: Candidates) -> Assessment:
         residuals = self.whole.left_out(candidates.alphas).residuals
         sums = LossSums.of(np.square(residuals, out=residuals), self._weights, candidates.reference)
-        return Measurement(sums.averaged(candidates.reference), has_ols=False)
+        return Assessment(sums.averaged(candidates.reference), has_ols=False)
 
-    def gcv(self, candidates: Candidates) -> Measurement:
+    def gcv(self, candidates: Candidates) -> Assessment:
         losses = gcv_losses(self.whole.spectrum, candidates, self.n, float(self._weights.sum()))
-        return Measurement(losses, has_ols=False)
+        return Assessment(losses, has_ols=False)
 
     @property
     def _weights(self) -> Floats:
@@ -134,4 +134,4 @@ class WideValidator(Validator):
             return _solver(training)
         if isinstance(self.whole, Reduced):
             return Reduced(training, self.whole.narrowed)
-        return dual(training, self.whole.gram) or Reduced(training, Narrowed.of(training))
+        return dual(training, self.whole.row_products) or Reduced(training, Narrowed.of(training))

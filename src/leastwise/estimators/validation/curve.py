@@ -14,7 +14,7 @@ from leastwise.estimators.validation.schemes import Scheme
 from leastwise.estimators.validation.validator import FEWEST_UNITS, Validator
 
 
-class Rule(Enum):
+class AlphaRule(Enum):
     """Each value is the keyword that asks for it."""
 
     MIN = "min"  # the least error
@@ -39,10 +39,10 @@ class Curve:
     gap_se: Floats
     wins: Ints | None = None
 
-    def chosen(self, rule: Rule) -> int:
+    def chosen(self, rule: AlphaRule) -> int:
         """A position in `alphas`."""
         best = int(np.nanargmin(self.mse))
-        if rule is Rule.MIN:
+        if rule is AlphaRule.MIN:
             return best
         is_near_best = self.mse <= self.mse[best] + self.se[best]
         return int(np.where(is_near_best, self.alphas, -np.inf).argmax())

@@ -19,7 +19,7 @@ from leastwise.estimators.blocks import over_blocks
 from leastwise.estimators.path_solver import P, PathSolver, SolvedPath
 from leastwise.estimators.validation.losses import Candidates, pooled_over_folds
 from leastwise.estimators.validation.splits import FoldGrams, Split
-from leastwise.estimators.validation.validator import Measurement, Validator, require_folds
+from leastwise.estimators.validation.validator import Assessment, Validator, require_folds
 from leastwise.passes.dataset import Dataset
 from leastwise.threads import one_blas_thread, ordered_map
 
@@ -52,7 +52,7 @@ class GramValidator(Validator, Generic[P]):
     def default_grid(self) -> Floats:
         return self._whole_path.default_grid(self.folds.grams.n)
 
-    def k_fold(self, candidates: Candidates) -> Measurement:
+    def k_fold(self, candidates: Candidates) -> Assessment:
         whole = self._whole_path
         require_folds(len(self.folds.sizes))
         mapper = ordered_map if self.folds.grams.layout.width >= _THREADS_FROM else map
@@ -61,21 +61,21 @@ class GramValidator(Validator, Generic[P]):
         mse = np.array([loss.mse for loss in by_fold])
         weights = np.array([loss.weight for loss in by_fold])
         fewest_training_rows = self.row_count - max(self.folds.sizes)
-        return Measurement(
+        return Assessment(
             losses=pooled_over_folds(mse, weights, candidates.reference),
             has_ols=self.has_ols and fewest_training_rows >= whole.rank,
             error=max(whole.error, *(loss.error for loss in by_fold)),
         )
 
-    def leave_one_out(self, candidates: Candidates) -> Measurement:
+    def leave_one_out(self, candidates: Candidates) -> Assessment:
         assert self.rows
         over = over_blocks(self.rows.under(self.folds.grams.layout))
         losses = self.solver.leave_one_out(self._whole_path, over, candidates)
-        return Measurement(losses=losses, has_ols=self.has_ols, error=self._whole_path.error)
+        return Assessment(losses=losses, has_ols=self.has_ols, error=self._whole_path.error)
 
-    def gcv(self, candidates: Candidates) -> Measurement:
+    def gcv(self, candidates: Candidates) -> Assessment:
         losses = self.solver.gcv(self._whole_path, self.folds.grams, candidates)
-        return Measurement(losses=losses, has_ols=self.has_ols, error=self._whole_path.error)
+        return Assessment(losses=losses, has_ols=self.has_ols, error=self._whole_path.error)
 
     @property
     def _whole_path(self) -> P:

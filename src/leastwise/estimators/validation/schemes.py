@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from leastwise.errors import LeastwiseError
 from leastwise.estimators.validation.losses import Candidates
-from leastwise.estimators.validation.validator import Measurement, Validator
+from leastwise.estimators.validation.validator import Assessment, Validator
 from leastwise.passes.folds import FoldPlan
 
 
@@ -22,7 +22,7 @@ class Scheme(ABC):
         return None
 
     @abstractmethod
-    def measure(self, validator: Validator, candidates: Candidates) -> Measurement: ...
+    def measure(self, validator: Validator, candidates: Candidates) -> Assessment: ...
 
     def undefined(self) -> LeastwiseError:
         """For when no alpha has an error."""
@@ -44,7 +44,7 @@ class KFold(Scheme):
     def fold_plan(self) -> FoldPlan | None:
         return None if isinstance(self.plan, EarlierFolds) else self.plan
 
-    def measure(self, validator: Validator, candidates: Candidates) -> Measurement:
+    def measure(self, validator: Validator, candidates: Candidates) -> Assessment:
         return validator.k_fold(candidates)
 
 
@@ -54,7 +54,7 @@ class LeaveOneOut(Scheme):
 
     rereads_rows = True
 
-    def measure(self, validator: Validator, candidates: Candidates) -> Measurement:
+    def measure(self, validator: Validator, candidates: Candidates) -> Assessment:
         return validator.leave_one_out(candidates)
 
     def undefined(self) -> LeastwiseError:
@@ -70,5 +70,5 @@ class GCV(Scheme):
 
     holds_out = False
 
-    def measure(self, validator: Validator, candidates: Candidates) -> Measurement:
+    def measure(self, validator: Validator, candidates: Candidates) -> Assessment:
         return validator.gcv(candidates)

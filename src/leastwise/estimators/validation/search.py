@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from leastwise.core.jit import Floats
-from leastwise.estimators.validation.curve import Curve, Rule, error_curve
+from leastwise.estimators.validation.curve import AlphaRule, Curve, error_curve
 from leastwise.estimators.validation.schemes import Scheme
 from leastwise.estimators.validation.validator import Validator
 from leastwise.passes.folds import FoldPlan, RandomFolds
@@ -23,7 +23,7 @@ class Selection:
 
     alpha: float
     is_tuned: bool
-    rule: Rule
+    rule: AlphaRule
     own_grid: bool
     curve: Curve | None
     dependence: float = math.nan
@@ -43,7 +43,7 @@ class Selection:
         plan = self.curve.scheme.fold_plan if self.curve else None
         return plan if isinstance(plan, RandomFolds) else None
 
-    def alpha_by(self, rule: Rule) -> float | None:
+    def alpha_by(self, rule: AlphaRule) -> float | None:
         """What this rule would have chosen; None if alpha was given."""
         curve = self.search_curve
         return float(curve.alphas[curve.chosen(rule)]) if curve else None
@@ -59,7 +59,7 @@ class Search:
     alpha: float | None = None
     grid: Floats | None = None
     scheme: Scheme | None
-    rule: Rule = Rule.MIN
+    rule: AlphaRule = AlphaRule.MIN
 
     @property
     def holds_out(self) -> bool:

@@ -13,7 +13,7 @@ FEWEST_UNITS = 2  # rows or folds: one to hold out, and one to train on
 
 
 @dataclass(frozen=True, eq=False)
-class Measurement:
+class Assessment:
     """`has_ols` tells whether least squares could be judged. `error` is the losses' estimated relative error."""
 
     losses: Losses
@@ -32,14 +32,14 @@ class Validator(ABC):
     def default_grid(self) -> Floats: ...
 
     @abstractmethod
-    def k_fold(self, candidates: Candidates) -> Measurement:
+    def k_fold(self, candidates: Candidates) -> Assessment:
         """On the folds that the rows were read into."""
 
     @abstractmethod
-    def leave_one_out(self, candidates: Candidates) -> Measurement: ...
+    def leave_one_out(self, candidates: Candidates) -> Assessment: ...
 
     @abstractmethod
-    def gcv(self, candidates: Candidates) -> Measurement: ...
+    def gcv(self, candidates: Candidates) -> Assessment: ...
 
 
 def require_folds(count: int) -> None:

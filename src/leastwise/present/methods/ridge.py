@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from leastwise.errors import listing
-from leastwise.estimators.validation.curve import Rule
+from leastwise.estimators.validation.curve import AlphaRule
 from leastwise.estimators.validation.schemes import KFold
 from leastwise.estimators.validation.search import Selection
 from leastwise.inference.bias_variance import Decomposition, Population
@@ -94,7 +94,7 @@ class RidgeDescription(Description):
             keywords["penalize_intercept"] = True
         if penalty.unpenalized:
             keywords["unpenalized"] = [self.parts.layout.names[k] for k in penalty.unpenalized]
-        if selection.rule is not Rule.MIN:
+        if selection.rule is not AlphaRule.MIN:
             keywords["rule"] = selection.rule.value
         return Call("lw.ridge", keywords | _folds_keywords(selection))
 
@@ -122,7 +122,7 @@ class RidgeDescription(Description):
             if fit.is_held_out:
                 return f"Held-out error is by {self.error_method}."
             return "GCV, generalised cross-validation, is a formula on the training rows."
-        if self._selection.rule is Rule.ONE_SE:
+        if self._selection.rule is AlphaRule.ONE_SE:
             choice = f"as the largest within one standard error of the best ({number(fit.alpha_min or 0)})"
         else:
             choice = f"for the least error (the one-standard-error rule gives {number(fit.alpha_1se or 0)})"
