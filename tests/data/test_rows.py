@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -15,6 +16,7 @@ from typer.testing import CliRunner
 import leastwise as lw
 from leastwise import errors
 from leastwise.cli.main import app
+from leastwise.sources import counters
 from leastwise.sources.text import chunks, rule
 from tests.data.advice import asked, followed, ways_on
 from tests.support import close, command
@@ -79,9 +81,7 @@ def test_every_way_on_works_on_the_command_line(name, monkeypatch):
     if runs[0].exception:
         ways = re.findall(r": (--.*)$", str(runs[0].exception), re.MULTILINE)
         runs = [CliRunner().invoke(app, arguments + shlex.split(way)) for way in ways]
-        assert len(runs) > 1 or name == "missing_M.csv"
-    if name == "missing_M.csv":  # skipping one line leaves the other M
-        assert "line 8" in str(runs.pop().exception)
+        assert len(runs) > 1
     assert [run.exception for run in runs] == [None] * len(runs)
     fit = json.loads(runs[-1 if name in TAKEN_AS_IS else 0].stdout)
     assert_case(case, fit["n"], fit["terms"], fit["coef"])
@@ -117,9 +117,15 @@ CERTAIN = {
         ),
         "lines 11-12, 34-35",
     ),
+    "means of sections": (
+        table(ROWS[:9], summary("A Average", "mean", slice(9)), ROWS[9:], summary("B Average", "mean", slice(9, None))),
+        "lines 11, 33",
+    ),
+    "other spellings": (table(ROWS, summary("**Total**"), summary("Σ"), summary("STDEV.S", "std")), "lines 32-34"),
+    "a ruled header": (table("----,-,:-:,-", ROWS, "________"), "lines 2, 33"),
     "a ratio among the totals": (table(ROWS, f"Total,{FRAME.x.sum():.1f},0.123,{FRAME.y.sum():.2f}"), "line 32"),
     "a short total": (table(ROWS, f"Total,{FRAME.x.sum():.1f}"), "line 32"),
-    "comments": (table("# a, b", ROWS[:4], "# c,,,", "// d", ROWS[4:]), "lines 2, 7-8"),
+    "comments": (table("# a, b", ROWS[:4], "# c,,,", "// d", "% e, f", ROWS[4:]), "lines 2, 7-9"),
     "footnotes": (table(ROWS, "* provisional", "Note: a, b, c, d, e"), "lines 32-33"),
     "a note at the foot": (table(ROWS, ",,,", "Compiled by us,,,"), "line 33"),
     "rulings": (table("--------", ROWS, "========", "\x1a"), "lines 2, 33-34"),
@@ -154,6 +160,10 @@ DOUBTED = {
     "a second table of another shape": table(ROWS, "", "By year", "year,y", "2030,5", "2031,6"),
     "the header again, after a gap": table(ROWS, "", HEADER, "a,1,2,3"),
     "a second table under a note": table(ROWS, "", "Note: by year", "a,1,2,3"),
+    "a second table under a padded title": table(ROWS, "Table 2: by year,,,", "a,1,2,3"),
+    "the header again, under a padded title": table(ROWS, "Females,,,", HEADER, "a,1,2,3"),
+    "a source that fills the row": table(ROWS, "Source: us, 2021, 2022, 2023"),
+    "several long rows": table(ROWS, "a,1,2,3,late", "b,1,2,3,late"),
     "an unknown label at the end of a foot": table(ROWS, summary("Mean", "mean"), "Range,9,38,39"),
     "an unknown label within a foot": table(ROWS, summary("Total"), "Range,9,38,39", summary("SD", "std")),
     "rows commented out": table("#a,1,2,3", ROWS, "# b,4,5,6"),
@@ -194,6 +204,43 @@ def test_all_else_is_data(extra, write, any_chunks):
     text = table(ROWS[:9], extra, ROWS[9:])
     fit = lw.ols("y ~ x", write(text))
     assert (fit.n, fit.notes) == (len(text.splitlines()) - 1, ())
+
+
+def test_every_way_on_covers_all_the_words_among_numbers(write):
+    path = write(table(ROWS[:9], "a,<0.5,2,50", ROWS[9:], "b,n.d.,2,50"))
+    for way in (0, 1):
+        assert_right(followed("y ~ x", path, way))
+
+
+def test_a_total_set_apart_from_a_table_of_numbers_is_asked_about(write, any_chunks):
+    lines = [line.partition(",")[2] for line in table(ROWS, "", summary("")).splitlines()]
+    assert_right(followed("y ~ x", write("\n".join(lines)), match="line 33 .* sum up"))
+    lines[-1] = "15,3,50"
+    assert lw.ols("y ~ x", write("\n".join(lines))).n == len(FRAME) + 1
+
+
+def test_notes_below_the_table_are_no_second_table(write, any_chunks):
+    assert_right(lw.ols("y ~ x", write(table(ROWS, ",,,", "Data from our database,,,", "Last updated in May,,,"))))
+
+
+def test_remarks_beside_a_padded_table_are_no_part_of_it(write):
+    lines = [f"{HEADER},,", f"{ROWS[0]},,slope", f"{ROWS[1]},,2.1", *(f"{row},," for row in ROWS[2:])]
+    assert_right(lw.ols("y ~ . - site - z", write("\n".join(lines))))
+
+
+def test_a_header_that_fits_no_row_is_named(write):
+    with pytest.raises(lw.LeastwiseError, match="correct the header at line 1") as error:
+        lw.ols("y ~ x", write("\n".join([f"{HEADER},comment", *ROWS])))
+    assert not ways_on(error.value)
+
+
+def test_exponents_as_fortran_writes_them(write):
+    close(lw.ols("y ~ x", write("x y\n1 0.25D+01\n2 0.5D+01\n4 100.0D-01\n")).coef[1], 2.5)
+
+
+def test_two_digit_years_of_a_whole_century_are_asked_about(write):
+    path = write("y,day\n" + "".join(f"{year},01-Jan-{year % 100:02}\n" for year in range(1930, 2030, 4)))
+    close(followed("y ~ day", path, match="either century").coef[1], 1 / 365.25)
 
 
 def test_units_may_come_again_with_the_header(write, any_chunks):
@@ -350,7 +397,19 @@ def test_more_subtotals_than_are_judged_are_refused(write, monkeypatch):
 ODD_LINES = [
     *(summary(label, name) for label, name in (("Total", "sum"), ("", "sum"), ("Mean", "mean"), ("Max", "max"))),
     summary("Total", rows=slice(9)),
-    *("", ",,,", HEADER, "# a", "#a,1,2,3", "A heading", "Heading,,,", "Source: us", ",cm,kg,m", "a,-9999,1,50"),
+    *(
+        "",
+        ",,,",
+        HEADER,
+        "# a",
+        "#a,1,2,3",
+        "A heading",
+        "Heading,,,",
+        "Table 2,,,",
+        "Source: us",
+        ",cm,kg,m",
+        "a,-9999,1,50",
+    ),
     *('"two\nlines",15,3,50', '5" pipe,15,3,50', ' "padded",15,3,50', "a,,,", "a,15%,3,50"),
 ]
 
@@ -389,6 +448,20 @@ def test_dot_leaves_out_a_row_counter_in_files_and_frames(name, first, write, sm
         assert f"leaves out '{name}'" in fit.notes[0]
         assert name in lw.ols(f"y ~ . + `{name}`", data).terms
     assert lw.ols("y ~ .", lw.read(write(frame.to_csv(index=False)), skip=9)).terms == ["(Intercept)", "x"]
+
+
+@pytest.mark.parametrize("rows_ahead", [5, 100])
+def test_dot_leaves_out_a_row_counter_in_a_stream_that_is_read_once(rows_ahead, monkeypatch):
+    monkeypatch.setattr(counters, "_ROWS_AHEAD", rows_ahead)
+
+    def stream(ids):
+        return pa.table(FRAME[["x", "y"]].assign(id=ids)).to_reader(max_chunksize=2)
+
+    fit = lw.ols("y ~ .", stream(np.arange(30)))
+    assert_right(fit)
+    assert "leaves out 'id'" in fit.notes[0]
+    fit = lw.ols("y ~ .", stream(np.arange(30) % 4))
+    assert (fit.n, fit.terms[-1]) == (30, "id")
 
 
 @pytest.mark.parametrize("column", [{"id": np.arange(30) % 29}, {"id": 2 * np.arange(30)}, {"year": np.arange(30)}])

@@ -11,6 +11,7 @@ import numpy as np
 from leastwise.errors import LeastwiseError
 from leastwise.sources.base import Source
 from leastwise.sources.columns import Batch, Needs, Numbers
+from leastwise.sources.streams import OnePassSource
 
 _NAME = re.compile(
     r"id|no\.?|nr\.?|#|index|idx|obs|(row|record|serial|s|sl|sr)[ ._]*(names?|id|no\.?|num|number)|row|"
@@ -18,18 +19,23 @@ _NAME = re.compile(
     re.IGNORECASE,
 )
 _FEWEST_ROWS = 3
+_ROWS_AHEAD = 100_000
 
 
 def row_counters(source: Source, names: Sequence[str]) -> list[str]:
-    """The check is a pass of its own, so it is not made on a cluster or on a stream that can be read only once."""
+    """The check is a pass of its own. So it is not made on a cluster, and a stream is judged by its first rows."""
+    candidates = list(filter(_NAME.fullmatch, names))
+    if candidates and isinstance(source, OnePassSource):
+        source = source.first_rows(_ROWS_AHEAD)
     if source.remote or source.once:
         return []
-    return [name for name in names if _NAME.fullmatch(name) and _counts_rows(source, name)]
+    return [name for name in candidates if _counts_rows(source, name)]
 
 
 def _counts_rows(source: Source, name: str) -> bool:
     """Each number is one more than the last; or more by as many lines as were left out between them."""
-    values = lines = np.empty(0)
+    values = np.empty(0)
+    lines = np.empty(0)
     rows = 0
     try:
         for batch in source.batches({name: "number"}):
@@ -57,6 +63,7 @@ class Noted(Source):
         self.names = source.names
         self.title = source.title
         self.length = source.length
+        self.once = source.once
         self.index = source.index
 
     def batches(self, needs: Needs) -> Iterator[Batch]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 from leastwise.errors import LeastwiseError
@@ -41,7 +42,8 @@ def grouped(tables: Iterable[Any], rows: int) -> Iterator[Any]:
         if count >= rows or size >= BATCH_BYTES // 2:
             yield pa.concat_tables(held)
             held = []
-            count = size = 0
+            count = 0
+            size = 0
     if count:
         yield pa.concat_tables(held)
 
@@ -83,19 +85,39 @@ def one_pass_only(feature: str) -> LeastwiseError:
 
 
 class StreamSource(Source):
-    """`scan` yields the rows of the columns that it is given."""
+    """`scan` yields the rows of the columns that it is given, as often as it is asked."""
 
-    def __init__(self, names: Sequence[str], scan: Callable[[list[str]], Iterable[Any]], *, once: bool = False) -> None:
+    def __init__(self, names: Sequence[str], scan: Callable[[list[str]], Iterable[Any]]) -> None:
         self.names = tuple(names)
         self.scan = scan
-        self.once = once
-        self.is_used = False
 
     def batches(self, needs: Needs) -> Iterator[Batch]:
-        if self.once and self.is_used:
+        return arrow_batches(self.scan(list(needs) or list(self.names[:1])), needs)
+
+
+class OnePassSource(Source):
+    once = True
+
+    def __init__(self, reader: Any) -> None:
+        self.names = tuple(reader.schema.names)
+        self.held: list[Any] = []
+        self.rest = iter(reader)
+        self.is_used = False
+
+    def first_rows(self, rows: int) -> Source:
+        """A look ahead, which leaves the one pass whole."""
+        self.held = self.held or list(islice(grouped(self.rest, rows), 1))
+        return _selecting(self.names, [table.slice(0, rows) for table in self.held])
+
+    def batches(self, needs: Needs) -> Iterator[Batch]:
+        if self.is_used:
             raise one_pass_only("This")
         self.is_used = True
-        return arrow_batches(self.scan(list(needs) or list(self.names[:1])), needs)
+        return _selecting(self.names, chain(self.held, self.rest)).batches(needs)
+
+
+def _selecting(names: Sequence[str], tables: Iterable[Any]) -> StreamSource:
+    return StreamSource(names, lambda wanted: (table.select(wanted) for table in tables))
 
 
 def open_stream(data: Any, wanted: Sequence[str]) -> StreamSource | None:
@@ -110,7 +132,7 @@ def open_stream(data: Any, wanted: Sequence[str]) -> StreamSource | None:
     return None
 
 
-def open_c_stream(data: Any) -> StreamSource | None:
+def open_c_stream(data: Any) -> Source | None:
     """Nothing says whether such a stream can be had again, so it is read once."""
     import pyarrow as pa
 
@@ -118,7 +140,7 @@ def open_c_stream(data: Any) -> StreamSource | None:
         reader = data if hasattr(data, "read_next_batch") else pa.RecordBatchReader.from_stream(data)
     except pa.ArrowInvalid:  # one column, not a table
         return None
-    return StreamSource(reader.schema.names, lambda names: (batch.select(names) for batch in reader), once=True)
+    return OnePassSource(reader)
 
 
 def _collected(frame: Any, names: list[str]) -> Iterator[Any]:

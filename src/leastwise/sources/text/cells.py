@@ -59,7 +59,7 @@ class ColumnReader:
         kind = need or self._kind
         if kind == "label":
             labels = convert.strings_as_labels(cells, self._label)
-            if need or not any(kind_of(level) in ("number", "date") for level in labels.levels):
+            if need or not any(kind_of(level) in spellings.MEASURED for level in labels.levels):
                 return labels
             kind = self._majority
             if kind == "label":

@@ -9,7 +9,7 @@ from typing import Any
 from leastwise.errors import quoted
 from leastwise.sources.columns import Batch
 from leastwise.sources.formats import Seen
-from leastwise.sources.options import Doubt, Options
+from leastwise.sources.options import Doubt, Options, runs
 from leastwise.sources.text import spellings
 from leastwise.sources.text.survey import Question, Sighting, Survey
 
@@ -33,18 +33,18 @@ class TextColumn:
     def ask(self, question: Question) -> dict[Any, Sighting]:
         return self.survey.ask(question, self.name)
 
-    def in_all_files(self, topic: str) -> set[Any]:
-        """What the files have shown of this column so far. Each adds its own."""
-        return self.seen.setdefault((topic, self.name), set())
+    def has(self, cell: object, where: str) -> str:
+        return f"Column {quoted(self.name)} has {quoted(cell)} at {where}"
 
-    def has(self, cell: object, place: str) -> str:
-        return f"Column {quoted(self.name)} has {quoted(cell)} at {place}"
-
-    def stray(self, cell: str, batch: Batch, row: int, expected: str, or_else: str = "") -> Doubt:
+    def stray(self, cells: dict[int, str], batch: Batch, expected: str, or_else: str = "") -> Doubt:
+        """`cells` are by row. The first is named, and the advice covers the others too."""
         assert batch.lines is not None
         ways: dict[str, dict[str, Any]] = {
-            "If it means that the value is missing": {"missing": [cell]},
-            "If the line is not data": {"skip": [int(batch.lines[row])]},
+            "If it means that the value is missing": {"missing": list(dict.fromkeys(cells.values()))},
+            "If the line is not data": {"skip": runs(batch.lines[list(cells)].tolist())},
         }
-        problem = f"{self.has(cell, batch.place(row))}, which is not {expected}. Correct the cell{or_else}."
+        row = min(cells)
+        problem = f"{self.has(cells[row], batch.place(row))}, which is not {expected}. Correct the cell{or_else}."
+        if len(cells) > 1:
+            problem += " More cells are like it."
         return Doubt(problem, ways, or_as_is=False)

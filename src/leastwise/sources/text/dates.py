@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,8 @@ from leastwise.sources.text.header import tidy
 from leastwise.sources.text.survey import Question, only
 
 _DATE_ORDER = Question(lambda cell: only(spellings.date_orders(cell)))
-_SHORT_YEARS = Question(spellings.short_year, first_only=False)
+_DISPUTED_YEARS = range(30, 69)  # Excel puts these in the 1900s, and POSIX in the 2000s
+_EXCEL_FIRST_YEAR = 1930
 
 
 class DateReader:
@@ -58,34 +58,22 @@ class DateReader:
                 {"For the day": {"dates": ["dmy"]}, "For the month": {"dates": ["mdy"]}},
                 or_as_is=False,
             )
-        first_year = spellings.FIRST_YEAR if spellings.short_year(cell) is None else self._first_year
-        stamp = spellings.parse_date(cell, order, first_year)
+        options = self.column.options
+        if not (options.years_from or options.as_is) and spellings.short_year(cell) in _DISPUTED_YEARS:
+            raise Doubt(
+                f"{self.column.has(cell, batch.place(first_row()))}, whose year may be in either century.",
+                {
+                    f"If the years run from {first} to {first + 99}": {"years_from": first}
+                    for first in (_EXCEL_FIRST_YEAR, spellings.FIRST_YEAR)
+                },
+                or_as_is=False,
+            )
+        stamp = spellings.parse_date(cell, order, options.years_from or spellings.FIRST_YEAR)
         if stamp is None:
-            raise self.column.stray(cell, batch, first_row(), "a date like the others")
+            raise self.column.stray({first_row(): cell}, batch, "a date like the others")
         return stamp
 
     @cached_property
     def _order(self) -> str | None:
         given = [order for order in self.column.options.dates if order != "ymd"]
         return next(iter(given or self.column.ask(_DATE_ORDER)), None)
-
-    @cached_property
-    def _first_year(self) -> int:
-        """Two-digit years are in doubt where another century would bring them closer together, as for 65 to 74."""
-        if self.column.options.years_from or self.column.options.as_is:
-            return self.column.options.years_from or spellings.FIRST_YEAR
-        own = self.column.ask(_SHORT_YEARS)
-        in_all_files = self.column.in_all_files("years")
-        in_all_files.update(own)
-        years = sorted(spellings.full_year(short, spellings.FIRST_YEAR) for short in in_all_files.copy())
-        gaps = [(later - earlier, later) for earlier, later in pairwise(years)]
-        widest, after = max(gaps, default=(0, 0))
-        if not gaps or widest <= years[0] + 100 - years[-1]:
-            return spellings.FIRST_YEAR
-        example = own.get(after % 100) or next(iter(own.values()))
-        raise Doubt(
-            f"{self.column.has(example.cell, f'line {example.line}')}, and its two-digit years would be read as "
-            f"running from {years[0]} to {years[-1]}.",
-            # The new pivot goes in the middle of the gap, which leaves room for other files.
-            {f"If {after} should be {after - 100}": {"years_from": after - 100 - widest // 2}},
-        )

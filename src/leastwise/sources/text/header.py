@@ -10,10 +10,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
+from typing import NamedTuple
 
 from leastwise.errors import LeastwiseError
 from leastwise.sources.options import Options
-from leastwise.sources.text.spellings import CellKind, kind_of
+from leastwise.sources.text.spellings import MEASURED, CellKind, kind_of
 
 SPACES = " "  # as a separator, any run of spaces and tabs
 GAPS = "\x1f"  # stands for a run with a tab or with two spaces, so that a cell may hold a single one
@@ -30,6 +31,10 @@ class Row:
     line: int
     cells: list[str]
     last_line: int  # a quoted cell may hold line ends
+
+    @property
+    def filled(self) -> list[str]:
+        return list(filter(None, self.cells))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,14 +122,23 @@ def find_header(
     return max(headers, key=_merit, default=None)
 
 
-def _merit(header: Header) -> tuple[int, float, bool, int]:
+class _Merit(NamedTuple):
+    """Of a separator. The earlier fields count for more."""
+
+    matches: int
+    regularity: float = 0.0
+    is_sign: bool = False
+    width: int = 0
+
+
+def _merit(header: Header) -> _Merit:
     """Spaces occur in any text, so they are the separator only where the rows bear that out best."""
     width = len(header.names)
     fitting = [header.fits(row.cells) for row in header.sample]
     regularity = fitting.count(True) / len(fitting) if fitting and width > 1 else 0.0
     if header.is_aligned and fitting and regularity < _LEAST_ALIGNED:
-        return (header.matches - 1 if header.matches else -1), 0.0, False, 0
-    return header.matches, regularity, not header.is_aligned, width
+        return _Merit(matches=header.matches - 1)
+    return _Merit(matches=header.matches, regularity=regularity, is_sign=not header.is_aligned, width=width)
 
 
 def _header_among(rows: list[Row], separator: str, wanted: Sequence[str], options: Options, lines: list[str]) -> Header:
@@ -145,7 +159,9 @@ def _header_among(rows: list[Row], separator: str, wanted: Sequence[str], option
     elif sample and _has_row_names(names, sample, separator, lines[sample[0].line - 1]):
         names.insert(0, "")
     names = [f"column{k}" if not name and f"column{k}" in asked else name for k, name in enumerate(names, 1)]
-    while not names[-1]:
+    # A spreadsheet pads every row alike, so cells beyond the last heading are then remarks beside the table.
+    is_padded = all(len(each.cells) == len(names) for each in sample)
+    while not names[-1] and not (is_padded and any(each.cells[len(names) - 1] for each in sample)):
         names.pop()
     return Header(
         separator=separator,
@@ -160,7 +176,7 @@ def _header_among(rows: list[Row], separator: str, wanted: Sequence[str], option
 
 def _likeliest(rows: list[Row], asked: set[str], width: int) -> int:
     """A title may hold a column's name too, but it does not have the table's width."""
-    filled = [len(list(filter(None, row.cells))) for row in rows]
+    filled = [len(row.filled) for row in rows]
     usual = Counter(filled).most_common(1)[0][0]
     fewest = max(usual - 1, min(usual, 2))
 
@@ -175,7 +191,7 @@ def _is_data(cells: list[str], below: list[Row], asked: set[str]) -> bool:
     """Whether the first row has numbers wherever those below it do. 0, 1, 2 and 2019, 2020, 2021 are names."""
     kinds = [kind_of(cell) for cell in cells]
     pairs = zip(kinds, usual_kinds(below, len(cells)), strict=True)
-    if "number" not in kinds or any(own == "label" and usual in ("number", "date") for own, usual in pairs):
+    if "number" not in kinds or any(own == "label" and usual in MEASURED for own, usual in pairs):
         return False
     if any(re.fullmatch(r"column\d+", name) for name in asked):
         return True

@@ -26,6 +26,7 @@ from leastwise.sources.text.spellings import kind_of
 from leastwise.sources.text.survey import Question, Survey, only
 
 _ASSUMED = "assumed"  # in place of a decimal mark: a comma-separated file showed none
+_STRAYS_ADVISED = 20  # words among numbers, in one piece of advice
 _COLUMNS_CONSULTED = 50  # for the decimal mark of one that does not show its own
 
 
@@ -137,16 +138,17 @@ class NumberReader:
                 or_as_is=False,
             )
         decimal = self._decimal or "."
-        if (row := _first(pc.invert(pc.match_substring_regex(bare, spellings.number_pattern(decimal))))) is not None:
-            cell = tidy(cells[row].as_py())
+        rows = rows_where(pc.invert(pc.match_substring_regex(bare, spellings.number_pattern(decimal))))
+        strays = {row: tidy(cells[row].as_py()) for row in rows[:_STRAYS_ADVISED].tolist()}
+        for row, cell in strays.items():
             if spellings.decimal_marks(cell):
                 raise LeastwiseError(
                     f"{self.column.has(cell, batch.place(row))}, which is not a number if the decimal mark is "
                     f"'{decimal}', as it is elsewhere. Use one mark throughout."
                 )
-            raise self.column.stray(
-                cell, batch, row, "a number", f", or write factor({self.column.name}) if the column holds categories"
-            )
+        if strays:
+            or_else = f", or write factor({self.column.name}) if the column holds categories"
+            raise self.column.stray(strays, batch, "a number", or_else)
         digits = _digits(bare, decimal)
         whole = _cast(digits, pa.int64()) if self.starts_whole else None
         return digits.cast(pa.float64()) if whole is None else whole
@@ -169,7 +171,7 @@ class NumberReader:
             )
 
     def _require_percent_in_all_files_or_none(self) -> None:
-        has_percent = self.column.in_all_files("percent")
+        has_percent = self.column.seen.setdefault(("percent", self.column.name), set())
         has_percent.update(islice(("%" in cell for cell in self.column.values if re.search("[1-9]", cell)), 1))
         if len(has_percent) > 1 and not (self.is_percent or self.column.options.as_is):
             problem = f"Column {quoted(self.column.name)} has % in one file, but not in another."

@@ -16,12 +16,14 @@ from leastwise.core.jit import Bools
 from leastwise.sources.options import Options
 from leastwise.sources.text.chunks import CATEGORIES, Cells, Chunk, is_blank, is_empty, rows_where
 from leastwise.sources.text.header import SHORTEST_SERIES, Header, Row, read_rows, tidy, usual_kinds
-from leastwise.sources.text.spellings import MISSING, CellKind, kind_of
+from leastwise.sources.text.spellings import MEASURED, MISSING, CellKind, kind_of
 
 _LABEL_COLUMNS = 3  # the columns of text in which a summary's label is looked for
 _UNDER_HEADER = 5  # the lines in which units are looked for
 _IS_DIGIT = np.isin(np.arange(256), list(b"0123456789-+"))  # by byte
-_FOOTNOTE = r"((data )?sources?|(foot)?notes?|nb) ?:|©|//|(\*+|†) ?[a-z]"
+_REMARK = r"((data )?sources?|(foot)?notes?|nb) ?:"
+_FOOTNOTE = rf"{_REMARK}|©|//|(\*+|†|%) ?[a-z]"
+_TITLE = r"(table|panel) ([a-z]?[0-9]+|[a-z])\b"
 
 
 @dataclass(frozen=True)
@@ -34,15 +36,17 @@ class Label:
 
 
 _TOTAL = r"(grand |sub[- ]?)?(totals?|totale|totaal|totaux|summe|gesamt|insgesamt)"
+_MEAN = r"(means?|averages?|avg|mittelwert|moyenne)"
 _ASIDE = r"( ?[(\[].*)?"
 LABELS = {
-    "total": Label(rf"({_TOTAL}|sum){_ASIDE}", ("sum", "mean"), "anywhere"),
+    "total": Label(rf"({_TOTAL}|sum|Σ|∑){_ASIDE}", ("sum", "mean"), "anywhere"),
     "total of": Label(rf"({_TOTAL}|sum of|all)[ ,:].*|.* {_TOTAL}|all|overall", ("sum", "mean"), "at the foot"),
-    "mean": Label(rf"(grand |overall )?(means?|averages?|avg|mittelwert|moyenne){_ASIDE}", ("mean",), "if alone"),
+    "mean": Label(rf"(grand |overall )?{_MEAN}{_ASIDE}", ("mean",), "if alone"),
+    "mean of": Label(rf"{_MEAN} (of|for) .*|.* {_MEAN}", ("mean",), "at the foot"),
     "median": Label("median", ("median",), "at the foot"),
     "min": Label("min|minimum", ("min",), "at the foot"),
     "max": Label("max|maximum", ("max",), "at the foot"),
-    "sd": Label(r"s\.?d|std|std?\.? ?dev|standard deviation", ("sd", "population sd"), "at the foot"),
+    "sd": Label(r"s\.?d|std|std?\.? ?dev(\.?[sp])?|standard deviation", ("sd", "population sd"), "at the foot"),
     "se": Label(r"s\.?e|sem|std\.? ?err(or)?|standard error", ("se",), "at the foot"),
     "variance": Label("var|variance", ("variance",), "at the foot"),
     "count": Label("n|count", ("count",), "at the foot"),
@@ -50,14 +54,14 @@ LABELS = {
 BLANK = Label("", ("sum", "mean"), "never")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Odd:
     """`kind` is a key of `LABELS`, "blank" for no label, or one of those that `Spotter._odd` gives."""
 
     kind: str
     line: int
     text: str
-    is_after_gap: bool  # whether the line above is empty
+    is_after_gap: bool  # whether the line above is empty; above a header, a title counts too
     is_label: bool = True  # False for a word such as "total" that follows the row's own label
 
 
@@ -100,8 +104,16 @@ class Spotter:
             row = next(read_rows((physical[k].decode() for k in range(at, len(physical))), self.header.separator, line))
             row = replace(row, cells=list(map(tidy, row.cells)))
             odd = self._odd(row, is_after_gap=is_empty(physical[at - 1], self.header))
+            if odd and odd.kind == "header" and self._is_title(physical[at - 1]):
+                odd = replace(odd, is_after_gap=True)
             if odd and odd.kind not in categories:
                 yield odd
+
+    def _is_title(self, line: bytes) -> bool:
+        """Whether the line is one cell of words, which a spreadsheet pads with separators."""
+        row = next(read_rows([line.decode(errors="replace")], self.header.separator, first_line=1))
+        kinds = [kind_of(tidy(cell)) for cell in row.cells if cell.strip()]
+        return kinds == ["label"] and len(row.cells) > 1 and not row.cells[0].startswith("#")
 
     def _screened(self, k: int, column: Any, categories: Set[str]) -> Bools:
         """A quick look at one column, for the rows that deserve a closer one."""
@@ -111,56 +123,64 @@ class Spotter:
         values = column.dictionary if column.type == CATEGORIES else column
         if values.type != pa.string() or not len(values) or _has_digits_at_both_ends(values):
             return is_suspect
-        patterns = [rf"({label.pattern})[\s\pZ.:]*$" for kind, label in LABELS.items() if kind not in categories]
+        patterns = [rf"({label.pattern})[\s\pZ.:*]*$" for kind, label in LABELS.items() if kind not in categories]
         if k == self.first:
-            patterns.append(_FOOTNOTE)
+            patterns += [_FOOTNOTE, _TITLE]
             if not self.hash_is_data:
                 patterns.append("#")
             if self.kinds[k] == "number":
                 patterns.append(r".*\pL{4}")
             for heading in (row.cells[k] for row in self.headings if k < len(row.cells)):
                 patterns.append(r"[\s\pZ]+".join(map(re.escape, heading.split())) + r'["\s]*$')
-        pattern = rf'(?i)^[\s\pZ\x{{feff}}"]*({"|".join(patterns)})'
+        pattern = rf'(?i)^[\s\pZ\x{{feff}}"*]*({"|".join(patterns)})'
         matches = pc.match_substring_regex(values, pattern)
         if pc.any(matches).as_py():
             is_suspect[rows_where(matches if values is column else matches.take(column.indices))] = True
         return is_suspect
 
     def _odd(self, row: Row, *, is_after_gap: bool) -> Odd | None:
-        filled = list(filter(None, row.cells))
         if self.as_is:
             return None
-        if not self.header.fits(row.cells) and not re.search(r"\w", "".join(filled)):
-            return Odd("ruling", row.line, "", is_after_gap)
+        filled = row.filled
+        odd = Odd(kind="note", line=row.line, text=filled[0] if filled else "", is_after_gap=is_after_gap)
+        if self._is_ruling(row):
+            return replace(odd, kind="ruling")
         if not filled:
             return None
-        odd = Odd("note", row.line, filled[0], is_after_gap)
-        if any(row.line != heading.line and filled == list(filter(None, heading.cells)) for heading in self.headings):
+        if any(row.line != heading.line and filled == heading.filled for heading in self.headings):
             return replace(odd, kind="header") if len(filled) > 1 or self.number_columns else None
         kinds = [None if cell in self.marks.get(k, ()) else kind_of(cell) for k, cell in enumerate(row.cells)]
-        pairs = set(zip(kinds, self.kinds, strict=False))
-        has_numbers = bool(pairs & {("number", "number"), ("date", "date")})
+        has_numbers = any(own == usual and own in MEASURED for own, usual in zip(kinds, self.kinds, strict=False))
         is_full = self.header.fits(row.cells)
         is_row = is_full and (has_numbers or (len(filled) > 1 and not self.number_columns))
         is_hashed = row.cells[0].startswith("#") and kinds[0] is not None and not (self.hash_is_data and is_full)
-        if is_hashed and is_row:
+        if is_row and (is_hashed or (has_numbers and re.match(_REMARK, row.cells[self.first], re.IGNORECASE))):
             return replace(odd, kind="commented row")
         if is_hashed:
             return replace(odd, kind="comment")
         if re.match(_FOOTNOTE, filled[0], re.IGNORECASE) and not is_row:
             return odd if is_after_gap else replace(odd, kind="comment")  # after a gap, it may head a second table
-        if row.line in self.top_lines[:1] and self._is_numbering(row.cells):
+        if row.line in self.top_lines[:1] and self._is_numbering(row):
             return replace(odd, kind="numbering")
         if has_numbers:
             return self._summary(odd, row.cells, kinds)
         return odd if self._is_note(row, kinds, is_after_gap=is_after_gap) else None
+
+    def _is_ruling(self, row: Row) -> bool:
+        """A dash in each cell is a row of missing values, except for the line that rules off the header."""
+        text = "".join(row.cells)
+        if not self.header.fits(row.cells):
+            return not any(map(str.isalnum, text))
+        is_under_header = self.header.row is not None and row.line == self.header.lines + 1
+        return is_under_header and len(row.filled) > 1 and "--" in row.filled[0] and not text.strip("-:+")
 
     def _summary(self, odd: Odd, cells: list[str], kinds: list[CellKind | None]) -> Odd | None:
         words = [cell for cell, kind in zip(cells, kinds, strict=True) if kind == "label"]
         for cell in (cells[k] for k in self.label_columns if k < len(cells)):
             if kind := _label_kind(cell):
                 return replace(odd, kind=kind, text=cell, is_label=words[:1] == [cell])
-        if any(cells[k] in MISSING for k in self.naming_columns if k < len(cells)):
+        is_set_apart = odd.is_after_gap and "label" not in self.kinds  # a table of numbers has no room for a label
+        if is_set_apart or any(cells[k] in MISSING for k in self.naming_columns if k < len(cells)):
             return replace(odd, kind="blank")
         return None
 
@@ -173,27 +193,30 @@ class Spotter:
         if not self.header.fits(cells):
             return "number" not in kinds and (is_after_gap or " " in " ".join(words))
         columns = zip(cells, kinds, self.kinds, strict=False)
-        misplaced = [cell for cell, own, usual in columns if own == "label" and usual in ("number", "date")]
+        misplaced = [cell for cell, own, usual in columns if own == "label" and usual in MEASURED]
         if not misplaced or len(self.header.names) == 1:
-            return is_after_gap and len(list(filter(None, cells))) == 1 and bool(self.number_columns)
+            is_heading = is_after_gap or bool(re.match(_TITLE, cells[self.first], re.IGNORECASE))
+            return is_heading and len(row.filled) == 1 and bool(self.number_columns)
         is_unlabelled = misplaced == words and (len(words) == 1 or row.line == self.top_lines[0])
         return is_after_gap or is_unlabelled or len(set(misplaced)) > 1 or misplaced[0].startswith(("[", "("))
 
-    def _is_numbering(self, cells: list[str]) -> bool:
+    def _is_numbering(self, row: Row) -> bool:
         """Whether the row under the header reads (1), (2), (3), or gives its units as 000."""
-        filled = list(filter(None, cells))
+        filled = row.filled
         if len(filled) > 1 and [cell.strip("()[]") for cell in filled] == [str(k + 1) for k in range(len(filled))]:
-            numbers_the_labels = bool(cells[0]) and self.kinds[0] == "label" and len(filled) >= SHORTEST_SERIES
+            numbers_the_labels = bool(row.cells[0]) and self.kinds[0] == "label" and len(filled) >= SHORTEST_SERIES
             return numbers_the_labels or not filled[0].isdigit()
         numbers = [cell for cell in filled if kind_of(cell) == "number"]
         if not numbers or not all(re.fullmatch(r"\D?000", cell) for cell in numbers):
             return False
-        return not any(re.match(r"0\d", cell) for row in self.header.sample[1:] for cell in row.cells)
+        return not any(re.match(r"0\d", cell) for below in self.header.sample[1:] for cell in below.cells)
 
 
 @lru_cache(maxsize=1024)
 def _label_kind(cell: str) -> str | None:
-    return next((kind for kind, label in LABELS.items() if re.fullmatch(rf"(?i)({label.pattern})[ .:]*", cell)), None)
+    return next(
+        (kind for kind, label in LABELS.items() if re.fullmatch(rf"(?i)\**({label.pattern})[ .:*]*", cell)), None
+    )
 
 
 def _has_digits_at_both_ends(column: Any) -> bool:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import chardet
@@ -17,7 +18,7 @@ from leastwise.core.jit import Ints
 from leastwise.errors import LeastwiseError, counted, printable, quoted
 from leastwise.sources.columns import Batch, Needs
 from leastwise.sources.formats import Opener, Reader, Seen, Task
-from leastwise.sources.options import Doubt, Options
+from leastwise.sources.options import Doubt, Options, runs
 from leastwise.sources.text.cells import ColumnReader
 from leastwise.sources.text.chunks import Cells, Chunk, Types, chunks, rows_where, split
 from leastwise.sources.text.column import TextColumn
@@ -32,6 +33,7 @@ _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be",
 _HEAD_BYTES = 2**16
 _HEAD_LINES = 8  # at least, below those that the options pass over
 _CONTROLS = re.compile("[\x01-\x08\x0e-\x19\x1c-\x1f]|\0(?=[^\0])")
+_RAGGED_ADVISED = 10_000  # lines in one piece of advice
 _MOST_CONTROLS = 0.01  # their share in any text
 
 
@@ -161,16 +163,23 @@ class TextReader(Reader):
             raise doubt
         cells = cells.without(np.isin(cells.lines, list(verdict.left_out)))
         for line, count in cells.ragged.items():
-            raise self._ragged(line, count)
+            raise self._ragged(line, count, verdict)
         return cells, verdict
 
-    def _ragged(self, line: int, count: int) -> Doubt:
-        width = len(self.header.names)
+    def _ragged(self, line: int, count: int, verdict: Verdict) -> Doubt:
+        header = self.header
+        width = len(header.names)
+        problem = f"Line {line} of {printable(self.name)} has {counted(count, 'cell')} where the table has {width}."
         remedy = "Complete the row."
         if count > width:
             remedy = "A cell may hold the separator, as a decimal comma does: correct it or put it in quotes."
-        problem = f"Line {line} of {printable(self.name)} has {counted(count, 'cell')} where the table has {width}."
-        return Doubt(f"{problem} {remedy}", {"If it is not data": {"skip": [line]}}, or_as_is=False)
+        if header.row and not any(header.fits(row.cells) for row in header.sample):
+            remedy += f" Or correct the header at line {header.row.line}, which none of the first rows fits."
+            return Doubt(f"{problem} {remedy}", or_as_is=False)
+        ragged = (each for _, cells in self._scan([0]) for each in cells.ragged if each not in verdict.left_out)
+        lines = list(islice(ragged, _RAGGED_ADVISED))
+        condition = "If it is not data" if len(lines) == 1 else "If it and the other such lines are not data"
+        return Doubt(f"{problem} {remedy}", {condition: {"skip": runs(lines)}}, or_as_is=False)
 
     def _require_na_to_be_clear(self, name: str, chunk: Chunk, cells: Cells) -> None:
         """R puts quotes round a code and none round a missing value. Where NA is written like the codes, ask."""

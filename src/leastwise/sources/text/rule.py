@@ -57,7 +57,7 @@ class _Claim:
 
 @dataclass
 class _Table:
-    """What a survey saw. `first` and `last` are the lines of the outermost rows of data."""
+    """What a survey saw. `first` is the line of the first row of data, and `last` that of the last with numbers."""
 
     rows_after: Span  # the ordinary rows since the last claim
     claims: list[_Claim] = field(default_factory=list)
@@ -101,10 +101,10 @@ class Rule:
         decimal = self.decimal or next(filter(None, map(decimal_proof, sample)), ".")
         table = _Table(Span.of(np.empty((0, len(columns))), keep=True))
         counts: Counter[str] = Counter()
-        for chunk, cells in self.scan(sorted({*spotter.label_columns, *columns})):
-            if last_line and cells.lines.max(initial=0) > last_line:
-                cells = cells.without(cells.lines > last_line)
-                table.is_whole = False
+        for chunk, all_cells in self.scan(sorted({*spotter.label_columns, *columns})):
+            is_beyond = all_cells.lines > (last_line or np.inf)
+            cells = all_cells.without(is_beyond)
+            table.is_whole = not is_beyond.any()
             odd_lines = []
             judged_enough = {kind for kind, count in counts.items() if count > most}
             for odd in spotter.odd_lines(chunk, cells, categories | judged_enough):
@@ -142,7 +142,8 @@ def _include(table: _Table, odd_lines: list[Odd], lines: Ints, numbers: Floats) 
     table.end = int(lines.max(initial=table.end))
     if is_ordinary.any():
         table.first = min(table.first, lines[is_ordinary][0])
-        table.last = int(lines[is_ordinary][-1])
+    has_values = np.isfinite(numbers).any(axis=1) if numbers.shape[1] else is_ordinary
+    table.last = int(lines[is_ordinary & has_values].max(initial=table.last))
 
 
 def _judged(table: _Table, name: str) -> Verdict:
@@ -211,7 +212,7 @@ def _doubt(odd: Odd, table: _Table, name: str) -> Doubt:
         return Doubt(f"{opening} may number the columns or give their units.", {"If so": {"skip": [odd.line]}})
     if odd.kind == "commented row":
         lines = [other.line for other in table.others if other.kind == odd.kind]
-        return Doubt(f"{opening} starts a row that may have been commented out.", {"If so": {"skip": runs(lines)}})
+        return Doubt(f"{opening} starts a row that may be a comment.", {"If so": {"skip": runs(lines)}})
     headings = [other.line for other in table.others if other.kind in ("header", "note") and not _reason(other, table)]
     ways: dict[str, dict[str, Any]] = {
         "To read only the rows above it": {"skip": [f"{odd.line}-{table.end}"]},
@@ -285,7 +286,8 @@ def _is_suspect(alike: list[_Claim], table: _Table, rows: int) -> bool:
 
 def _chances(claims: list[_Claim], spans: list[Span], table: _Table) -> Iterator[float | None]:
     """Compare each claim with the section that it closes, and with all the rows so far. `spans` precede the claims."""
-    section = everything = Span.of(np.empty((0, len(spans[0].total))), keep=True)
+    everything = Span.of(np.empty((0, len(spans[0].total))), keep=True)
+    section = everything
     is_closed = False
     for claim, rows in zip(claims, spans, strict=False):
         if rows.rows:

@@ -20,6 +20,7 @@ CURRENCY = r"[A-Z]{0,2}\$|[€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|kr\.?|zł
 # Applied in order, they leave a sign, digits and marks.
 REWRITES = (
     ("[−–]", "-"),
+    (r"^([-+]?[0-9]*\.[0-9]+)[dD]([-+][0-9]+)$", r"\1e\2"),  # Fortran's exponent
     (rf"^([-+(]?) ?(?:{CURRENCY}) ?", r"\1"),
     (rf" ?(?:{CURRENCY})([-)]?)$", r"\1"),
     (r"([0-9]) ?%([-)]?)$", r"\1e-2\2"),
@@ -32,6 +33,7 @@ _SHORT_YEAR_DIGITS = 2
 FIRST_YEAR = 1969  # of those that two digits stand for, as in POSIX
 # Punctuation and a school year are labels, unless they stand among numbers or dates.
 CellKind = Literal["number", "date", "label", "punctuation", "school year"]
+MEASURED = ("number", "date")
 
 
 def number_pattern(decimal: str) -> str:
@@ -56,8 +58,8 @@ def decimal_marks(cell: str) -> set[str]:
 
 def unit(cell: str) -> str | None:
     """The kg of 12 kg."""
-    found = re.fullmatch(r"[-+]?[0-9][0-9.,]* ?([^\s0-9+]\S{0,7})", cell)
-    return found[1] if found and not decimal_marks(cell) and not date_orders(cell) else None
+    match = re.fullmatch(r"[-+]?[0-9][0-9.,]* ?([^\s0-9+]\S{0,7})", cell)
+    return match[1] if match and not decimal_marks(cell) and not date_orders(cell) else None
 
 
 @lru_cache(maxsize=4096)
@@ -77,7 +79,9 @@ def kind_of(cell: str) -> CellKind | None:
 
 
 _MONTHS = ("january february march april may june july august september october november december").split()  # noqa: SIM905
-_WORD, _DAY, _YEAR = r"(?P<m>[a-z]{3,9})\.?", r"(?P<d>\d\d?)(?:st|nd|rd|th)?", r"(?P<y>\d{4}|\d\d)"
+_WORD = r"(?P<m>[a-z]{3,9})\.?"
+_DAY = r"(?P<d>\d\d?)(?:st|nd|rd|th)?"
+_YEAR = r"(?P<y>\d{4}|\d\d)"
 _TIME = (
     r"(?:(?:T|,? )(?P<h>\d\d?):(?P<min>\d\d)(?::(?P<s>\d\d(?:[.,]\d+)?))? ?(?P<half>[ap]m)?"
     r" ?(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<oh>\d\d?):?(?P<om>\d\d)?)?)?"
@@ -115,7 +119,7 @@ def parse_date(cell: str, order: str, first_year: int = FIRST_YEAR) -> int | Non
         return None
     year = int(parts["y"])
     if len(parts["y"]) == _SHORT_YEAR_DIGITS:
-        year = full_year(year, first_year)
+        year = first_year + (year - first_year) % 100
     hour = int(parts.get("h", 0))
     if "half" in parts:
         hour = hour % 12 + (12 if parts["half"] == "pm" else 0)
@@ -134,10 +138,6 @@ def short_year(cell: str) -> int | None:
     """The 65 of 01-Jan-65."""
     year = _date_parts(cell, "dmy").get("y", "")
     return int(year) if len(year) == _SHORT_YEAR_DIGITS else None
-
-
-def full_year(short: int, first_year: int) -> int:
-    return first_year + (short - first_year) % 100
 
 
 def date_orders(cell: str) -> set[str]:
