@@ -53,7 +53,7 @@ class _Value:
     """Its rows are counted, and the first of them is placed, only if it could be a code."""
 
     rows: int = 0
-    place: str = ""
+    where: str = ""
 
 
 def _could_be_code(value: float) -> bool:
@@ -69,24 +69,23 @@ class Ends:
 
     @staticmethod
     def of(column: Numbers, batch: Batch) -> Ends:
-        values = {}
         present = column.hi
-        lowest = present.min(initial=np.inf)
-        if np.isnan(lowest):
-            present = present[~np.isnan(present)]
-            lowest = present.min(initial=np.inf)
-        for extreme, outermost in ((np.min, lowest), (np.max, present.max(initial=-np.inf))) if len(present) else ():
+        if (is_missing := np.isnan(present)).any():
+            present = present[~is_missing]
+        values = {}
+        for extreme in (np.min, np.max):
             rest = present
             for _ in range(_MOST_CODES + 1):
+                if not len(rest):
+                    break
+                outermost = extreme(rest)
                 value = float(str(outermost))  # by way of text, so that float32's -99.9 is -99.9
                 if not _could_be_code(value):
                     values[value] = _Value()
                     break
                 is_value = column.hi == outermost
                 values[value] = _Value(int(np.count_nonzero(is_value)), batch.place(int(is_value.argmax())))
-                if not len(rest := rest[rest != outermost]):
-                    break
-                outermost = extreme(rest)
+                rest = rest[rest != outermost]
         return Ends(values, len(present))
 
     def __add__(self, other: Ends) -> Ends:
@@ -126,11 +125,11 @@ class Ends:
 
 def ask_about_codes(ends: Mapping[str, Ends]) -> None:
     """The advice names a code for its column alone where it could be a true value of another."""
-    codes = {name: found for name, column in ends.items() if (found := column.codes())}
+    codes = {name: own for name, column in ends.items() if (own := column.codes())}
     if not codes:
         return
     entries: list[Any] = []
-    for name, code in ((column, each) for column, found in codes.items() for each in found):
+    for name, code in ((column, each) for column in codes for each in codes[column]):
         others = [column.values for other, column in ends.items() if code not in codes.get(other, ())]
         value = int(code) if _spelt(code).lstrip("-").isdigit() else code
         entry = {name: value} if any(values and min(values) <= code <= max(values) for values in others) else value
@@ -139,7 +138,7 @@ def ask_about_codes(ends: Mapping[str, Ends]) -> None:
     name = next(iter(codes))
     seen = ends[name].values[codes[name][0]]
     problem = (
-        f"Column {quoted(name)} has {_spelt(codes[name][0])} in {counted(seen.rows, 'row')}, first at {seen.place}. "
+        f"Column {quoted(name)} has {_spelt(codes[name][0])} in {counted(seen.rows, 'row')}, first at {seen.where}. "
         "That is further from its other values than they are wide, as a code for a missing value is."
     )
     if len(codes) > 1:

@@ -20,7 +20,7 @@ from leastwise.sources.base import Source
 from leastwise.sources.codes import Ends, ask_about_codes, without_marks
 from leastwise.sources.columns import Batch, Needs, Numbers
 from leastwise.sources.folders import File, find
-from leastwise.sources.formats import Reader, Seen, open_reader
+from leastwise.sources.formats import FileReader, Seen, open_reader
 from leastwise.sources.keys import Keys
 from leastwise.sources.options import Doubt, Options, ends_with, missing_entries, runs, several, skip_entries
 from leastwise.sources.text.header import SPACES
@@ -109,6 +109,13 @@ def read(
     return Files(given=given, files=tuple(files), passed_over=tuple(passed_over), options=options)
 
 
+@dataclass(frozen=True)
+class _Work:
+    file: File
+    task: Callable[[], Batch]
+    done: float  # the fraction of all the files that has been read
+
+
 class FileSource(Source):
     """`wanted` are the columns that will be asked for: they find the header and give it their spelling."""
 
@@ -157,11 +164,11 @@ class FileSource(Source):
             return ()
         return (f"Did not read {listing(map(os.path.basename, self.spec.passed_over))} with the folder's other files.",)
 
-    def _open(self, file: File, wanted: Sequence[str]) -> Reader:
+    def _open(self, file: File, wanted: Sequence[str]) -> FileReader:
         with self._reading(file):
             return open_reader(file, self.spec.options, wanted, every_column=self.spec.every_column)
 
-    def _tasks(self, needs: Needs) -> Iterator[tuple[File, Callable[[], Batch], float]]:
+    def _tasks(self, needs: Needs) -> Iterator[_Work]:
         files = self.spec.files
         own = {name: need for name, need in needs.items() if name not in self.keys.columns}
         seen: Seen = {}
@@ -171,24 +178,22 @@ class FileSource(Source):
                 raise unknown("column", name, reader.names, f" in {printable(file.name)}")
             with self._reading(file):
                 for task, done in reader.tasks(own, seen):
-                    yield file, task, (k + done) / len(files)
+                    yield _Work(file, task, done=(k + done) / len(files))
 
-    def _finished(
-        self, needs: Needs, work: tuple[File, Callable[[], Batch], float]
-    ) -> tuple[tuple[Batch, dict[str, Ends]], float]:
-        file, task, done = work
+    def _finished(self, needs: Needs, work: _Work) -> tuple[tuple[Batch, dict[str, Ends]], float]:
         options = self.spec.options
-        with self._reading(file):
-            batch = self.keys.added_to(task(), file, needs)
+        with self._reading(work.file):
+            batch = self.keys.added_to(work.task(), work.file, needs)
             columns = batch.read()
+        for name in columns:
+            if marks := options.marks(name):
+                columns[name] = without_marks(columns[name], marks)
         ends = {}
         for name, column in columns.items():
-            if marks := options.marks(name):
-                column = columns[name] = without_marks(column, marks)
             may_have_codes = needs[name] != "label" and not options.as_is and name not in self.cleared
             if may_have_codes and isinstance(column, Numbers) and not column.is_date:
                 ends[name] = Ends.of(column, batch)
-        return (replace(batch, read=columns.copy), ends), done
+        return (replace(batch, read=columns.copy), ends), work.done
 
     @contextmanager
     def _reading(self, file: File | None) -> Iterator[None]:

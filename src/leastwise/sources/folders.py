@@ -38,9 +38,10 @@ class File:
     name: str
     path: Path
 
-    def stamp(self) -> tuple[int, ...]:
+    def stamp(self) -> str:
+        """It changes whenever the file does."""
         status = self.path.stat()
-        return status.st_size, status.st_mtime_ns, status.st_ino
+        return f"{status.st_size} {status.st_mtime_ns} {status.st_ino}"
 
 
 def find(name: str) -> tuple[list[File], list[str]]:
@@ -59,7 +60,8 @@ def find(name: str) -> tuple[list[File], list[str]]:
         with path.open("rb") as pipe:
             return [spooled(name, pipe)], []
     else:
-        listed = names = _matches(path)
+        listed = _matches(path)
+        names = listed
     if not names and " ~ " in name:
         raise LeastwiseError(f"{quoted(name)} is where the data should be. Give the formula first, then the data.")
     if not names:

@@ -40,7 +40,7 @@ _MAGIC_BYTES = 32
 _CODECS = ("gzip", "bz2", "xz", "zstd", "zip")
 
 
-class Reader(ABC):
+class FileReader(ABC):
     """One file. `names` are its columns, with the spelling of those that were wanted."""
 
     names: tuple[str, ...]
@@ -91,7 +91,7 @@ class Opener:
         return next((name for name, magic in _MAGIC.items() if re.match(magic, start)), "text")
 
 
-def open_reader(file: File, options: Options, wanted: Sequence[str], *, every_column: bool) -> Reader:
+def open_reader(file: File, options: Options, wanted: Sequence[str], *, every_column: bool) -> FileReader:
     opener = Opener(file.path)
     kind = opener.format()
     if kind == "zip":
@@ -115,7 +115,7 @@ def open_reader(file: File, options: Options, wanted: Sequence[str], *, every_co
 
 def _open(
     kind: str, file: File, opener: Opener, options: Options, wanted: Sequence[str], *, every_column: bool
-) -> Reader:
+) -> FileReader:
     if kind == "text":
         from leastwise.sources.text.reader import open_text
 

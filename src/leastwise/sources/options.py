@@ -64,11 +64,7 @@ class Options:
     def skipped(self, file: str) -> list[range]:
         """An entry that names a file applies to those whose paths end with that name."""
         entries = (match for entry in self.skip if (match := _SKIP.fullmatch(str(entry))))
-        return [
-            range(int(entry["first"]), int(entry["last"] or entry["first"]) + 1)
-            for entry in entries
-            if not entry["file"] or ends_with(file, entry["file"])
-        ]
+        return [_lines(entry) for entry in entries if not entry["file"] or ends_with(file, entry["file"])]
 
     def skipped_files(self) -> set[str]:
         return {entry.rpartition(":")[0] for entry in self.skip if isinstance(entry, str) and ":" in entry}
@@ -82,6 +78,11 @@ class Options:
         keywords = ", ".join(f"{name}={_literal(name, value)}" for name, value in values.items())
         flags = " ".join(flag for name, value in values.items() for flag in _flags(name, value))
         return printable(in_syntax(python=f"lw.read(path, {keywords})", command=flags))
+
+
+def _lines(entry: re.Match[str]) -> range:
+    last = entry["last"] or entry["first"]
+    return range(int(entry["first"]), int(last) + 1)
 
 
 def ends_with(path: str, end: str) -> bool:
@@ -132,12 +133,12 @@ def _mark(mark: Any) -> Mark:
 
 def skip_entries(skip: Any) -> Iterator[Skip]:
     for entry in several(skip):
-        if isinstance(entry, range) and entry.step == 1 and entry:
-            entry = f"{entry[0]}-{entry[-1]}"
-        lines = _SKIP.fullmatch(str(entry))
-        if not lines or int(lines["last"] or lines["first"]) < int(lines["first"]):
+        is_run = isinstance(entry, range) and entry.step == 1 and len(entry) > 0
+        text = f"{entry[0]}-{entry[-1]}" if is_run else str(entry)
+        match = _SKIP.fullmatch(text)
+        if not (match and _lines(match)):
             raise LeastwiseError(f"skip holds {quoted(entry)}. Give lines, counting from 1, such as 14 or '20-25'.")
-        yield int(entry) if str(entry).isdigit() else entry
+        yield int(text) if text.isdigit() else text
 
 
 def runs(lines: Iterable[int]) -> list[Skip]:

@@ -16,13 +16,13 @@ from leastwise.errors import LeastwiseError, missing_extra, printable
 from leastwise.sources.base import batch_rows
 from leastwise.sources.columns import Needs
 from leastwise.sources.folders import File
-from leastwise.sources.formats import Reader, Seen, Task
+from leastwise.sources.formats import FileReader, Seen, Task
 from leastwise.sources.options import Options
 from leastwise.sources.streams import BATCH_BYTES, arrow_batches, decoded, index_columns
 from leastwise.sources.text.header import respelt
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _Contents:
     """`tables` yields the rows of the columns that it is given, each with the kind that is needed of it."""
 
@@ -32,7 +32,7 @@ class _Contents:
     index: Sequence[str] = ()
 
 
-def open_typed(kind: str, file: File, options: Options, wanted: Sequence[str], *, every_column: bool) -> Reader:
+def open_typed(kind: str, file: File, options: Options, wanted: Sequence[str], *, every_column: bool) -> FileReader:
     if kind == "parquet":
         contents = _parquet(file.path)
     elif kind.startswith("arrow"):
@@ -42,7 +42,7 @@ def open_typed(kind: str, file: File, options: Options, wanted: Sequence[str], *
     return _TypedReader(file.name, contents, wanted, every_column=every_column)
 
 
-class _TypedReader(Reader):
+class _TypedReader(FileReader):
     def __init__(self, name: str, contents: _Contents, wanted: Sequence[str], *, every_column: bool) -> None:
         self.name = name
         self.contents = contents
@@ -84,7 +84,7 @@ def _parquet(path: Path) -> _Contents:
                 for batch in parquet.iter_batches(rows, [k], list(needs), use_threads=False):
                     yield from decoded(pa.table(batch), {name: schema.field(name).type for name in encoded})
 
-    return _Contents(schema.names, metadata.num_rows, tables, index_columns(schema))
+    return _Contents(names=schema.names, length=metadata.num_rows, tables=tables, index=index_columns(schema))
 
 
 def _arrow(path: Path, *, is_stream: bool) -> _Contents:
@@ -98,7 +98,7 @@ def _arrow(path: Path, *, is_stream: bool) -> _Contents:
             reader = open_ipc(stream, options=only)
             yield from reader if is_stream else map(reader.get_batch, range(reader.num_record_batches))
 
-    return _Contents(schema.names, None, tables, index_columns(schema))
+    return _Contents(names=schema.names, length=None, tables=tables, index=index_columns(schema))
 
 
 def _statistical(file: File, kind: str, options: Options) -> _Contents:
@@ -134,7 +134,7 @@ def _statistical(file: File, kind: str, options: Options) -> _Contents:
             arrays[name] = _labelled(values, {} if options.as_is or need == "number" else labels.get(name, {}))
         yield pa.table(arrays)
 
-    return _Contents(metadata.column_names, metadata.number_rows, tables)
+    return _Contents(names=metadata.column_names, length=metadata.number_rows, tables=tables)
 
 
 def _labelled(values: list[Any], labels: dict[Any, str]) -> Any:

@@ -7,6 +7,7 @@ import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain, islice, repeat
 from typing import IO, Any
 
 import numpy as np
@@ -25,7 +26,7 @@ CHUNK_BYTES = 2**22
 _LINE_END = re.compile(rb"\r\n|\n|\r")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Chunk:
     data: bytes
     first_line: int
@@ -69,7 +70,7 @@ def is_blank(cells: Any) -> Bools:
     if cells.type == CATEGORIES and is_blank(cells.dictionary).any():
         cells = cells.cast(pa.string())
     if cells.type != pa.string():
-        return arrow_nulls(cells)
+        return arrow_nulls(cells) if cells.null_count else np.zeros(len(cells), np.bool_)
     lengths = arrow_numpy(pc.binary_length(pc.ascii_trim_whitespace(cells)), np.int32)
     blank: Bools = (lengths == 0) | arrow_nulls(cells)
     return blank
@@ -86,7 +87,8 @@ def chunks(stream: IO[bytes], header_lines: int, separator: str, name: str, widt
             end = _LINE_END.search(data, start)
             start = end.end() if end else len(data)
             header_lines -= 1
-        chunk = Chunk(data[start:], line, _count_lines(data[start:]), line_above)
+        rows = data[start:]
+        chunk = Chunk(data=rows, first_line=line, lines=_count_lines(rows), line_above=line_above)
         yield chunk
         line += chunk.lines
         if chunk.data:
@@ -230,7 +232,7 @@ def _rewritten(chunk: Chunk, header: Header, name: str) -> tuple[bytes, Cells]:
         if "".join(row.cells).strip() or (width == 1 and row.cells and '"' in physical[row.line - chunk.first_line]):
             if not header.fits(row.cells):
                 ragged[row.line] = len(row.cells)
-            writer.writerow(row.cells[:width] + [""] * (width - len(row.cells)))
+            writer.writerow(islice(chain(row.cells, repeat("")), width))
             lines.append(row.line)
     return out.getvalue().encode(), Cells({}, np.array(lines, dtype=np.int64), ragged)
 

@@ -11,13 +11,13 @@ from leastwise.sources.columns import Batch
 from leastwise.sources.formats import Seen
 from leastwise.sources.options import Doubt, Options, runs
 from leastwise.sources.text import spellings
-from leastwise.sources.text.survey import Question, Sighting, Survey
+from leastwise.sources.text.survey import ColumnSurvey, Question, Sighting
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TextColumn:
     name: str
-    survey: Survey
+    survey: ColumnSurvey
     options: Options
     seen: Seen
 

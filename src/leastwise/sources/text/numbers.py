@@ -23,7 +23,7 @@ from leastwise.sources.text.chunks import rows_where
 from leastwise.sources.text.column import TextColumn
 from leastwise.sources.text.header import tidy
 from leastwise.sources.text.spellings import kind_of
-from leastwise.sources.text.survey import Question, Survey, only
+from leastwise.sources.text.survey import ColumnSurvey, Question, only
 
 _ASSUMED = "assumed"  # in place of a decimal mark: a comma-separated file showed none
 _STRAYS_ADVISED = 20  # words among numbers, in one piece of advice
@@ -52,7 +52,7 @@ _NO_PERCENT = Question(_lacks_percent, "[1-9]", unless="%")
 class DecimalMarks:
     """For one file. `stored` are columns known to have points."""
 
-    def __init__(self, survey: Survey, stored: Set[str], seen: Seen, *, comma_separated: bool) -> None:
+    def __init__(self, survey: ColumnSurvey, stored: Set[str], seen: Seen, *, comma_separated: bool) -> None:
         self.survey = survey
         self.comma_separated = comma_separated
         self.stored = stored

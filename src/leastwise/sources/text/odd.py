@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from leastwise.core.jit import Bools
 from leastwise.sources.options import Options
 from leastwise.sources.text.chunks import CATEGORIES, Cells, Chunk, is_blank, is_empty, rows_where
-from leastwise.sources.text.header import SHORTEST_SERIES, Header, Row, read_rows, tidy, usual_kinds
+from leastwise.sources.text.header import HEAD_ROWS, SHORTEST_SERIES, Header, Row, read_rows, tidy, usual_kinds
 from leastwise.sources.text.spellings import MEASURED, MISSING, CellKind, kind_of
 
 _LABEL_COLUMNS = 3  # the columns of text in which a summary's label is looked for
@@ -56,7 +56,16 @@ BLANK = Label("", ("sum", "mean"), "never")
 
 @dataclass(frozen=True, kw_only=True)
 class Odd:
-    """`kind` is a key of `LABELS`, "blank" for no label, or one of those that `Spotter._odd` gives."""
+    """A line that may not be data. Its `kind` is one of these:
+
+    a key of `LABELS`   numbers with a summary's label
+    blank               numbers without a label
+    header              the header or its units again
+    note                words alone: units, a title or a closing remark, by where they stand
+    comment, ruling     as they say
+    commented row       a comment's mark before a row's values
+    numbering           (1), (2) or 000 under the header
+    """
 
     kind: str
     line: int
@@ -70,7 +79,7 @@ class Spotter:
 
     def __init__(self, header: Header, options: Options) -> None:
         self.header = header
-        self.as_is = options.as_is
+        self.options = options
         self.marks = {k: options.marks(name) for k, name in enumerate(header.names)}
         self.kinds = usual_kinds(header.sample, len(header.names))
         self.first = next((k for k, kind in enumerate(self.kinds) if kind), 0)
@@ -87,6 +96,7 @@ class Spotter:
                 break
             self.headings.append(row)
         self.ordinary_sample = [row for row in header.sample if not self._odd(row, is_after_gap=False)]
+        self.cleared: dict[str, set[str]] = {}  # by pattern, labels that are known not to match it
 
     def odd_lines(self, chunk: Chunk, cells: Cells, categories: Set[str]) -> Iterator[Odd]:
         """`cells` must hold the `label_columns`. Kinds that are among the `categories` are passed over."""
@@ -123,6 +133,20 @@ class Spotter:
         values = column.dictionary if column.type == CATEGORIES else column
         if values.type != pa.string() or not len(values) or _has_digits_at_both_ends(values):
             return is_suspect
+        pattern = self._pattern(k, categories)
+        # Compiling the pattern is slow, and most chunks have the same few categories.
+        levels = values.to_pylist() if values is not column and len(values) <= HEAD_ROWS else None
+        if levels and self.cleared.get(pattern, set()).issuperset(levels):
+            return is_suspect
+        matches = pc.match_substring_regex(values, pattern)
+        if pc.any(matches).as_py():
+            is_suspect[rows_where(matches if values is column else matches.take(column.indices))] = True
+        elif levels:
+            self.cleared[pattern] = set(levels)
+        return is_suspect
+
+    def _pattern(self, k: int, categories: Set[str]) -> str:
+        """For Arrow: how a cell of the column starts if `_odd` may have something to say of its row."""
         patterns = [rf"({label.pattern})[\s\pZ.:*]*$" for kind, label in LABELS.items() if kind not in categories]
         if k == self.first:
             patterns += [_FOOTNOTE, _TITLE]
@@ -132,14 +156,10 @@ class Spotter:
                 patterns.append(r".*\pL{4}")
             for heading in (row.cells[k] for row in self.headings if k < len(row.cells)):
                 patterns.append(r"[\s\pZ]+".join(map(re.escape, heading.split())) + r'["\s]*$')
-        pattern = rf'(?i)^[\s\pZ\x{{feff}}"*]*({"|".join(patterns)})'
-        matches = pc.match_substring_regex(values, pattern)
-        if pc.any(matches).as_py():
-            is_suspect[rows_where(matches if values is column else matches.take(column.indices))] = True
-        return is_suspect
+        return rf'(?i)^[\s\pZ\x{{feff}}"*]*({"|".join(patterns)})'
 
     def _odd(self, row: Row, *, is_after_gap: bool) -> Odd | None:
-        if self.as_is:
+        if self.options.as_is:
             return None
         filled = row.filled
         odd = Odd(kind="note", line=row.line, text=filled[0] if filled else "", is_after_gap=is_after_gap)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from leastwise.core.jit import Ints
 from leastwise.errors import LeastwiseError, counted, printable, quoted
 from leastwise.sources.columns import Batch, Needs
-from leastwise.sources.formats import Opener, Reader, Seen, Task
+from leastwise.sources.formats import FileReader, Opener, Seen, Task
 from leastwise.sources.options import Doubt, Options, runs
 from leastwise.sources.text.cells import ColumnReader
 from leastwise.sources.text.chunks import Cells, Chunk, Types, chunks, rows_where, split
@@ -25,9 +25,9 @@ from leastwise.sources.text.column import TextColumn
 from leastwise.sources.text.header import MAX_ROW_BYTES, Header, find_header, no_table
 from leastwise.sources.text.numbers import DecimalMarks
 from leastwise.sources.text.odd import Spotter
-from leastwise.sources.text.rule import Rule, Verdict
+from leastwise.sources.text.rule import LineRule, Verdict
 from leastwise.sources.text.spellings import MISSING
-from leastwise.sources.text.survey import Survey
+from leastwise.sources.text.survey import ColumnSurvey
 
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _HEAD_BYTES = 2**16
@@ -65,14 +65,15 @@ def open_text(name: str, opener: Opener, options: Options, wanted: Sequence[str]
         header = find_header(head.decode(errors="replace"), wanted, options, skipped, whole=not stream.read(1))
     if header is None:
         raise no_table(printable(name))
-    return TextReader(name, opener, header, options, skipped)
+    return TextReader(name=name, opener=opener, header=header, options=options, skipped=skipped)
 
 
-class TextReader(Reader):
+class TextReader(FileReader):
     """`stored` names the columns in which a workbook holds fractions, whose decimal mark is thus known."""
 
     def __init__(
         self,
+        *,
         name: str,
         opener: Opener,
         header: Header,
@@ -87,10 +88,10 @@ class TextReader(Reader):
         self.skipped = skipped
         self.stored = stored
         self.names = tuple(name for name in header.names if name)
-        self.places = {name: k for k, name in enumerate(header.names)}
+        self.positions = {name: k for k, name in enumerate(header.names)}
         self.nulls = ("",) if options.as_is else MISSING
         self.spotter = Spotter(header, options)
-        self.rule = Rule(self.spotter, self._scan, printable(name), options.decimal)
+        self.rule = LineRule(self.spotter, self._scan, printable(name))
         self.readers: dict[str, ColumnReader] = {}
 
     def left_out(self) -> set[int]:
@@ -98,41 +99,40 @@ class TextReader(Reader):
 
     def tasks(self, needs: Needs, seen: Seen) -> Iterator[Task]:
         if not needs.keys() <= self.readers.keys():
-            survey = Survey({name: self._sample(name) for name in needs}, self._columns)
-            marks = DecimalMarks(survey, self.stored, seen, comma_separated=self.header.separator == ",")
-            self.readers = {name: ColumnReader(TextColumn(name, survey, self.options, seen), marks) for name in needs}
+            self.readers = self._column_readers(needs, seen)
         readers = {name: self.readers[name] for name in needs}
         with self.opener.open() as (stream, done):
             for chunk in self._chunks(stream, len(needs)):
                 yield partial(self._batch, readers, needs, chunk), done()
 
-    def _sample(self, name: str) -> dict[int, str]:
-        k = self.places[name]
-        marks = self.options.marks(name)
-        rows = (row for row in self.spotter.ordinary_sample if self.header.fits(row.cells))
-        return {row.line: row.cells[k] for row in rows if row.cells[k] not in marks}
+    def _column_readers(self, needs: Needs, seen: Seen) -> dict[str, ColumnReader]:
+        rows = [row for row in self.spotter.ordinary_sample if self.header.fits(row.cells)]
+        samples = {}
+        for name in needs:
+            k = self.positions[name]
+            samples[name] = {row.line: row.cells[k] for row in rows if row.cells[k] not in self.spotter.marks[k]}
+        survey = ColumnSurvey(samples, self._columns)
+        marks = DecimalMarks(survey, self.stored, seen, comma_separated=self.header.separator == ",")
+        columns = (TextColumn(name=name, survey=survey, options=self.options, seen=seen) for name in needs)
+        return {column.name: ColumnReader(column, marks) for column in columns}
 
     def _chunks(self, stream: Any, width: int) -> Iterator[Chunk]:
         return chunks(stream, self.header.lines, self.header.separator, printable(self.name), width)
 
     def _batch(self, readers: dict[str, ColumnReader], needs: Needs, chunk: Chunk) -> Batch:
         chunk = self._decoded(chunk)
-        types = {self.places[name]: readers[name].direct_type(need) for name, need in needs.items()}
+        types = {self.positions[name]: readers[name].direct_type(need) for name, need in needs.items()}
         may_hold_na = [name for name in needs if readers[name].na_may_be_code]
         nulls = [null for null in self.nulls if null != "NA" or not may_hold_na]
-        cells, verdict = self._data(chunk, [self.places[name] for name in needs], nulls, types)
+        cells, verdict = self._data(chunk, [self.positions[name] for name in needs], nulls, types)
         for name in may_hold_na:
             self._require_na_to_be_clear(name, chunk, cells)
         notes = [note for line, note in sorted(verdict.notes.items()) if 0 <= line - chunk.first_line < chunk.lines]
-        if (
-            not self.header.row
-            and self.options.header is None
-            and chunk.first_line == self.header.lines + 1
-            and chunk.lines
-        ):
+        is_first = chunk.first_line == self.header.lines + 1 and chunk.lines > 0
+        if is_first and not self.header.row and self.options.header is None:
             notes.insert(0, f"{printable(self.name)} has no header, so its columns are column1, column2 and so on.")
         batch = Batch(dict, len(cells.lines), name=self.name, lines=cells.lines, notes=tuple(notes))
-        columns = {name: readers[name].read(cells.columns[self.places[name]], needs[name], batch) for name in needs}
+        columns = {name: readers[name].read(cells.columns[self.positions[name]], needs[name], batch) for name in needs}
         return replace(batch, read=columns.copy, cells=partial(self._every_cell, chunk, cells.lines))
 
     def _decoded(self, chunk: Chunk) -> Chunk:
@@ -183,7 +183,7 @@ class TextReader(Reader):
 
     def _require_na_to_be_clear(self, name: str, chunk: Chunk, cells: Cells) -> None:
         """R puts quotes round a code and none round a missing value. Where NA is written like the codes, ask."""
-        lines = cells.lines[rows_where(pc.match_substring_regex(cells.columns[self.places[name]], "^ *NA *$"))]
+        lines = cells.lines[rows_where(pc.match_substring_regex(cells.columns[self.positions[name]], "^ *NA *$"))]
         physical = chunk.data.splitlines() if len(lines) else []
         for line in lines.tolist():
             if b'"NA"' in physical[line - chunk.first_line] or not self.header.quotes_names:
@@ -193,14 +193,20 @@ class TextReader(Reader):
                     {"If it means that the value is missing": {"missing": ["NA"]}},
                 )
 
-    def _scan(self, columns: Sequence[int], read: Callable[..., Any] | None = None) -> Iterator[tuple[Chunk, Any]]:
+    def _all_chunks(self, width: int) -> Iterator[Chunk]:
         with self.opener.open() as (stream, _):
-            for chunk in map(self._decoded, self._chunks(stream, len(columns))):
-                yield chunk, (read or self._split)(chunk, columns, self.nulls, {})
+            yield from map(self._decoded, self._chunks(stream, width))
+
+    def _scan(self, columns: Sequence[int]) -> Iterator[tuple[Chunk, Cells]]:
+        """A pass for the rule, with the lines that are not data."""
+        for chunk in self._all_chunks(len(columns)):
+            yield chunk, self._split(chunk, columns, self.nulls, types={})
 
     def _columns(self, names: Sequence[str]) -> Iterator[tuple[dict[str, Any], Ints]]:
-        for _, (cells, _) in self._scan([self.places[name] for name in names], self._data):
-            yield {name: cells.columns[self.places[name]] for name in names}, cells.lines
+        """A pass for a survey of columns, with the data alone."""
+        for chunk in self._all_chunks(len(names)):
+            cells, _ = self._data(chunk, [self.positions[name] for name in names], self.nulls, types={})
+            yield {name: cells.columns[self.positions[name]] for name in names}, cells.lines
 
     def _every_cell(self, chunk: Chunk, lines: Ints) -> Any:
         names = [name or f"column{k + 1}" for k, name in enumerate(self.header.names)]

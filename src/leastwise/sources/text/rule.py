@@ -10,28 +10,23 @@ all. So neither the ends of the chunks nor the columns of the model bear on the 
 from __future__ import annotations
 
 import threading
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from leastwise.core.jit import Floats, Ints
 from leastwise.errors import listing, quoted
 from leastwise.sources.options import Doubt, runs
 from leastwise.sources.text.arithmetic import UNLIKELY, Span, chance_of_agreement
 from leastwise.sources.text.chunks import Cells, Chunk
-from leastwise.sources.text.numbers import decimal_proof, lenient_numbers
 from leastwise.sources.text.odd import BLANK, LABELS, Odd, Spotter
-
-Scan = Callable[[Sequence[int]], Iterator[tuple[Chunk, Cells]]]  # the whole file, split into these columns
+from leastwise.sources.text.outline import Claim, Outline, Scan, outline_of
 
 HEAD_LINES = 2_000  # a longer file is not surveyed for a label that these show to be a category
 MOST_JUDGED = 1_000  # lines with one label
 _COMMON = 20  # lines in the head that make a category
-_MEDIAN_LINES = 10_000  # a median needs the values themselves, so it is checked only this far
-_NUMBER_COLUMNS = 24  # those on which the arithmetic is checked
 _MOST_STRAYS = 5  # rows below a summary; more are a section of their own
 _FEWEST_ROWS = 3  # beside fewer, Average is taken for a rating
 
@@ -44,36 +39,11 @@ class Verdict:
     categories: set[str] = field(default_factory=set)
 
 
-@dataclass
-class _Claim:
-    """A line that may sum up others. The chances are those of `chance_of_agreement` with the rows on each side."""
-
-    odd: Odd
-    numbers: Floats
-    rows_before: Span  # the ordinary rows since the claim before
-    above: float | None = None
-    below: float | None = None
-
-
-@dataclass
-class _Table:
-    """What a survey saw. `first` is the line of the first row of data, and `last` that of the last with numbers."""
-
-    rows_after: Span  # the ordinary rows since the last claim
-    claims: list[_Claim] = field(default_factory=list)
-    others: list[Odd] = field(default_factory=list)
-    first: float = np.inf
-    last: int = 0
-    end: int = 0
-    is_whole: bool = True
-
-
-class Rule:
-    def __init__(self, spotter: Spotter, scan: Scan, name: str, decimal: str | None) -> None:
+class LineRule:
+    def __init__(self, spotter: Spotter, scan: Scan, name: str) -> None:
         self.spotter = spotter
         self.scan = scan
         self.name = name
-        self.decimal = decimal
         self.verdicts: dict[int | None, Verdict] = {}  # by the last line surveyed
         self.lock = threading.RLock()
 
@@ -90,63 +60,13 @@ class Rule:
         with self.lock, np.errstate(all="ignore"):
             if last_line not in self.verdicts:
                 categories = set() if last_line else self.verdict(HEAD_LINES).categories
-                table = self._survey(last_line, categories, _COMMON if last_line else MOST_JUDGED)
+                most = _COMMON if last_line else MOST_JUDGED
+                table = outline_of(self.spotter, self.scan, last_line=last_line, categories=categories, most=most)
                 self.verdicts[last_line] = _judged(table, self.name)
             return self.verdicts[last_line]
 
-    def _survey(self, last_line: int | None, categories: set[str], most: int) -> _Table:
-        spotter = self.spotter
-        columns = spotter.number_columns[:_NUMBER_COLUMNS]
-        sample = (row.cells[k] for row in spotter.ordinary_sample for k in columns if k < len(row.cells))
-        decimal = self.decimal or next(filter(None, map(decimal_proof, sample)), ".")
-        table = _Table(Span.of(np.empty((0, len(columns))), keep=True))
-        counts: Counter[str] = Counter()
-        for chunk, all_cells in self.scan(sorted({*spotter.label_columns, *columns})):
-            is_beyond = all_cells.lines > (last_line or np.inf)
-            cells = all_cells.without(is_beyond)
-            table.is_whole = not is_beyond.any()
-            odd_lines = []
-            judged_enough = {kind for kind, count in counts.items() if count > most}
-            for odd in spotter.odd_lines(chunk, cells, categories | judged_enough):
-                if counts[odd.kind] <= most:
-                    odd_lines.append(odd)
-                if odd.kind not in ("header", "comment", "ruling"):
-                    counts[odd.kind] += 1
-            numbers = np.empty((len(cells.lines), len(columns)))
-            for j, k in enumerate(columns):
-                numbers[:, j] = lenient_numbers(cells.columns[k], decimal)
-            _include(table, odd_lines, cells.lines, numbers)
-            if not table.is_whole:
-                break
-        return table
 
-
-def _include(table: _Table, odd_lines: list[Odd], lines: Ints, numbers: Floats) -> None:
-    """Add a chunk's rows to the table: `lines` is (rows,) and `numbers` is (rows, columns)."""
-    is_ordinary = ~np.isin(lines, [odd.line for odd in odd_lines])
-
-    def ordinary(rows: slice) -> Span:
-        last_line = int(lines[rows][is_ordinary[rows]].max(initial=0))
-        return Span.of(numbers[rows][is_ordinary[rows]], keep=last_line <= _MEDIAN_LINES)
-
-    start = 0
-    for odd in odd_lines:
-        if odd.kind not in (*LABELS, "blank"):
-            table.others.append(odd)
-            continue
-        row = int(lines.searchsorted(odd.line))
-        table.claims.append(_Claim(odd, numbers[row].copy(), table.rows_after + ordinary(slice(start, row))))
-        table.rows_after = ordinary(slice(0))
-        start = row
-    table.rows_after += ordinary(slice(start, None))
-    table.end = int(lines.max(initial=table.end))
-    if is_ordinary.any():
-        table.first = min(table.first, lines[is_ordinary][0])
-    has_values = np.isfinite(numbers).any(axis=1) if numbers.shape[1] else is_ordinary
-    table.last = int(lines[is_ordinary & has_values].max(initial=table.last))
-
-
-def _judged(table: _Table, name: str) -> Verdict:
+def _judged(table: Outline, name: str) -> Verdict:
     verdict = Verdict()
     summaries, doubted = _judged_claims(table, verdict)
     not_data = {*summaries, *doubted}
@@ -178,7 +98,7 @@ def _judged(table: _Table, name: str) -> Verdict:
     return verdict
 
 
-def _foot_with_strays(table: _Table, summaries: set[Odd], not_data: set[Odd]) -> Odd | None:
+def _foot_with_strays(table: Outline, summaries: set[Odd], not_data: set[Odd]) -> Odd | None:
     """The first of the closing summaries, if rows with other labels, such as Range, stand among or below them."""
     foot = None
     rows_below = table.rows_after.rows_with_numbers
@@ -191,7 +111,7 @@ def _foot_with_strays(table: _Table, summaries: set[Odd], not_data: set[Odd]) ->
     return foot
 
 
-def _reason(odd: Odd, table: _Table) -> tuple[str, str] | None:
+def _reason(odd: Odd, table: Outline) -> tuple[str, str] | None:
     """Why the line is certainly not data, said of one line and of several; None if that is not certain."""
     if odd.kind == "comment":
         return "is a comment or a footnote", "are comments or footnotes"
@@ -206,7 +126,7 @@ def _reason(odd: Odd, table: _Table) -> tuple[str, str] | None:
     return None
 
 
-def _doubt(odd: Odd, table: _Table, name: str) -> Doubt:
+def _doubt(odd: Odd, table: Outline, name: str) -> Doubt:
     opening = f"At line {odd.line} of {name}, {quoted(odd.text)}"
     if odd.kind == "numbering":
         return Doubt(f"{opening} may number the columns or give their units.", {"If so": {"skip": [odd.line]}})
@@ -237,8 +157,11 @@ def _lines(lines: list[int]) -> str:
     return f"lines {listing(runs(lines))}" if len(lines) > 1 else f"line {lines[0]}"
 
 
-def _judged_claims(table: _Table, verdict: Verdict) -> tuple[list[Odd], list[Odd]]:
-    """The lines that are certainly summaries, and those that may be. Lines with one label share their fate."""
+def _judged_claims(table: Outline, verdict: Verdict) -> tuple[list[Odd], list[Odd]]:
+    """The lines that are certainly summaries, and those that may be. Lines with one label share their fate.
+
+    A common label that sums up nothing is added to the verdict's categories.
+    """
     claims = table.claims
     spans = [*(claim.rows_before for claim in claims), table.rows_after]
     for claim, chance in zip(claims, _chances(claims, spans, table), strict=True):
@@ -265,7 +188,7 @@ def _judged_claims(table: _Table, verdict: Verdict) -> tuple[list[Odd], list[Odd
     return summaries, doubted
 
 
-def _is_borne_out(claim: _Claim, foot: list[_Claim]) -> bool:
+def _is_borne_out(claim: Claim, foot: list[Claim]) -> bool:
     """A word such as Max or Average needs more than a total does: digits, or the company of other summaries."""
     if claim.above is None:
         return False
@@ -273,7 +196,7 @@ def _is_borne_out(claim: _Claim, foot: list[_Claim]) -> bool:
     return (claim.odd.kind == "total" and claim.odd.is_label) or claim.above < UNLIKELY or has_company
 
 
-def _is_suspect(alike: list[_Claim], table: _Table, rows: int) -> bool:
+def _is_suspect(alike: list[Claim], table: Outline, rows: int) -> bool:
     """Whether the label alone is reason to ask. One that several rows share may be a category."""
     where = LABELS.get(alike[0].odd.kind, BLANK).is_suspect
     if where == "never" or not all(claim.odd.is_label for claim in alike):
@@ -284,7 +207,7 @@ def _is_suspect(alike: list[_Claim], table: _Table, rows: int) -> bool:
     return where == "anywhere" or (is_in_place and rows >= _FEWEST_ROWS)
 
 
-def _chances(claims: list[_Claim], spans: list[Span], table: _Table) -> Iterator[float | None]:
+def _chances(claims: list[Claim], spans: list[Span], table: Outline) -> Iterator[float | None]:
     """Compare each claim with the section that it closes, and with all the rows so far. `spans` precede the claims."""
     everything = Span.of(np.empty((0, len(spans[0].total))), keep=True)
     section = everything

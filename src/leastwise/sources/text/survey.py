@@ -36,7 +36,7 @@ class Sighting:
     count: int = 0
 
 
-class Survey:
+class ColumnSurvey:
     """`samples` has the first cells of each column that is read, by line."""
 
     def __init__(self, samples: Mapping[str, dict[int, str]], scan: Scan) -> None:

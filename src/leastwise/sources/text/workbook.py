@@ -59,7 +59,9 @@ def open_workbook(name: str, path: Path, options: Options, wanted: Sequence[str]
     header = headers[best[0]]
     stored = {name for k, name in enumerate(header.names) if k in sheets[best[0]].fractions}
     opener = Opener(sheets[best[0]].text.encode())
-    return TextReader(f"{name}, sheet {best[0]}", opener, header, options, skipped, stored)
+    return TextReader(
+        name=f"{name}, sheet {best[0]}", opener=opener, header=header, options=options, skipped=skipped, stored=stored
+    )
 
 
 def _candidates(book: CalamineWorkbook, chosen: str | int | None, name: str) -> list[str]:
