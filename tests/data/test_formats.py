@@ -325,3 +325,10 @@ def test_a_plain_file_is_read_without_pandas(write):
     path = write("g,x,y\na,1,2.5\nb,2,NA\n\na,4,3.5\nb,5,6\nTotal,12,12\n")
     code = f"import sys, leastwise; leastwise.ols('y ~ x + g', {str(path)!r}); sys.exit('pandas' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], timeout=120).returncode == 0
+
+
+def test_a_binary_file_that_is_mostly_zeros_is_called_binary(tmp_path):
+    path = tmp_path / "data.db"
+    path.write_bytes(b"SQLite format 3\0\x10\0\1\1" + bytes(4000))
+    with pytest.raises(lw.LeastwiseError, match="binary file"):
+        lw.ols("y ~ x", path)

@@ -224,8 +224,15 @@ def test_notes_below_the_table_are_no_second_table(write, any_chunks):
 
 
 def test_remarks_beside_a_padded_table_are_no_part_of_it(write):
-    lines = [f"{HEADER},,", f"{ROWS[0]},,slope", f"{ROWS[1]},,2.1", *(f"{row},," for row in ROWS[2:])]
+    lines = [f"{HEADER},,", f"{ROWS[0]},,Total", f"{ROWS[1]},,Mean", *(f"{row},," for row in ROWS[2:])]
     assert_right(lw.ols("y ~ . - site - z", write("\n".join(lines))))
+
+
+def test_the_advice_for_a_second_table_covers_its_title(write):
+    lines = [line.partition(",")[2] for line in table(ROWS).splitlines()]
+    path = write("\n".join([*lines, "Run 2,,", *lines[:3]]))
+    assert_right(followed("y ~ x", path))
+    assert followed("y ~ x", path, 1).n == len(FRAME) + 2
 
 
 def test_a_header_that_fits_no_row_is_named(write):

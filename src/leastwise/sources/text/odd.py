@@ -70,8 +70,9 @@ class Odd:
     kind: str
     line: int
     text: str
-    is_after_gap: bool  # whether the line above is empty; above a header, a title counts too
-    is_label: bool = True  # False for a word such as "total" that follows the row's own label
+    is_after_gap: bool  # whether the line above is empty
+    has_title: bool = False  # whether the line above is one cell of words
+    is_label: bool = True  # False for a word such as "total" that follows the row's own label, or is a remark
 
 
 class Spotter:
@@ -85,7 +86,8 @@ class Spotter:
         self.first = next((k for k, kind in enumerate(self.kinds) if kind), 0)
         text_columns = [k for k, kind in enumerate(self.kinds) if kind == "label"]
         self.label_columns = sorted({self.first, *text_columns[:_LABEL_COLUMNS]})
-        self.naming_columns = {self.first, *text_columns[:1]}
+        self.side_columns = {k for k in text_columns if k > self.first and not header.names[k]}  # for remarks
+        self.naming_columns = {self.first, *text_columns[:1]} - self.side_columns
         self.number_columns = [k for k, kind in enumerate(self.kinds) if kind == "number"]
         self.top_lines = [row.line for row in header.sample[:_UNDER_HEADER]]
         hashed = [row.cells[0].startswith("#") for row in header.sample if header.fits(row.cells) and row.cells[-1]]
@@ -114,8 +116,8 @@ class Spotter:
             row = next(read_rows((physical[k].decode() for k in range(at, len(physical))), self.header.separator, line))
             row = replace(row, cells=list(map(tidy, row.cells)))
             odd = self._odd(row, is_after_gap=is_empty(physical[at - 1], self.header))
-            if odd and odd.kind == "header" and self._is_title(physical[at - 1]):
-                odd = replace(odd, is_after_gap=True)
+            if odd and odd.kind in ("header", "note"):
+                odd = replace(odd, has_title=self._is_title(physical[at - 1]))
             if odd and odd.kind not in categories:
                 yield odd
 
@@ -196,9 +198,10 @@ class Spotter:
 
     def _summary(self, odd: Odd, cells: list[str], kinds: list[CellKind | None]) -> Odd | None:
         words = [cell for cell, kind in zip(cells, kinds, strict=True) if kind == "label"]
-        for cell in (cells[k] for k in self.label_columns if k < len(cells)):
-            if kind := _label_kind(cell):
-                return replace(odd, kind=kind, text=cell, is_label=words[:1] == [cell])
+        for k in self.label_columns:
+            if k < len(cells) and (kind := _label_kind(cells[k])):
+                is_label = words[:1] == [cells[k]] and k not in self.side_columns
+                return replace(odd, kind=kind, text=cells[k], is_label=is_label)
         is_set_apart = odd.is_after_gap and "label" not in self.kinds  # a table of numbers has no room for a label
         if is_set_apart or any(cells[k] in MISSING for k in self.naming_columns if k < len(cells)):
             return replace(odd, kind="blank")

@@ -49,7 +49,8 @@ def open_text(name: str, opener: Opener, options: Options, wanted: Sequence[str]
     encoding = options.encoding or _encoding(start) or "utf-8"
     opener = replace(opener, encoding=encoding)
     text = start.decode(encoding, errors="replace")
-    if text.startswith("%PDF") or len(_CONTROLS.findall(text)) > max(_MOST_CONTROLS * len(text), 2):
+    length = len(text) - text.count("\0")
+    if text.startswith("%PDF") or len(_CONTROLS.findall(text)) > max(_MOST_CONTROLS * length, 2):
         raise LeastwiseError(
             f"{printable(name)} is a binary file of a kind that leastwise does not read. Save the table as CSV, "
             "Parquet, Feather or xlsx."

@@ -121,7 +121,8 @@ def _reason(odd: Odd, table: Outline) -> tuple[str, str] | None:
         return "has units or labels, not values", "have units or labels, not values"
     if odd.kind == "note" and odd.line > table.last:
         return "is a note below the table", "are notes below the table"
-    if odd.kind == "header" and not (odd.is_after_gap and table.first < odd.line < table.last):
+    may_start_table = (odd.is_after_gap or odd.has_title) and table.first < odd.line < table.last
+    if odd.kind == "header" and not may_start_table:
         return "repeats the header", "repeat the header"
     return None
 
@@ -133,10 +134,12 @@ def _doubt(odd: Odd, table: Outline, name: str) -> Doubt:
     if odd.kind == "commented row":
         lines = [other.line for other in table.others if other.kind == odd.kind]
         return Doubt(f"{opening} starts a row that may be a comment.", {"If so": {"skip": runs(lines)}})
-    headings = [other.line for other in table.others if other.kind in ("header", "note") and not _reason(other, table)]
+    headings = [other for other in table.others if other.kind in ("header", "note") and not _reason(other, table)]
+    titles = {other.line - 1 for other in headings if other.has_title}
+    start = odd.line - 1 if odd.has_title else odd.line
     ways: dict[str, dict[str, Any]] = {
-        "To read only the rows above it": {"skip": [f"{odd.line}-{table.end}"]},
-        "To read all the rows as one table": {"skip": runs(headings)},
+        "To read only the rows above it": {"skip": [f"{start}-{table.end}"]},
+        "To read all the rows as one table": {"skip": runs(titles | {other.line for other in headings})},
     }
     return Doubt(f"{opening} may start a second table.", ways, or_as_is=False)
 
