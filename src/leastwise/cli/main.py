@@ -64,7 +64,7 @@ YearsFrom = Annotated[int | None, _option("The first year that two digits stand 
 Threads = Annotated[int | None, _option("Use this many threads.", metavar="N")]
 
 
-def _show_version(asked: bool) -> None:
+def _show_version(asked: bool) -> None:  # noqa: FBT001  Typer passes it by position
     if asked:
         print(f"leastwise {__version__}")
         raise typer.Exit
