@@ -14,7 +14,7 @@ from leastwise.formula.syntax import show
 from leastwise.inference.covariances import kinds
 from leastwise.inference.covariances.classical import Classical
 from leastwise.inference.parts import FitParts
-from leastwise.present.description import Call, Description
+from leastwise.present.description import Description, Recipe
 from leastwise.results.fit import Fit
 from leastwise.results.parts import parts_of
 from leastwise.sources.columns import Numbers
@@ -56,7 +56,7 @@ class HalvedDescription(Description):
     NAME = "halving"
 
     def call(self):
-        return Call("halved", {"share": 0.5})
+        return Recipe("halved", {"share": 0.5})
 
     def method_lines(self):
         yield "Each slope is half that of least squares."

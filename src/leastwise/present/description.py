@@ -63,12 +63,11 @@ class Plot:
 
 
 @dataclass(frozen=True)
-class Call:
+class Recipe:
     """The `function` that makes the fit again, and the values of those of its own `keywords` that are no default."""
 
     function: str
     keywords: dict[str, Any]
-    comment: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +105,7 @@ class Description(ABC):
         return f"{self.heading}: {self.short_model}"
 
     @abstractmethod
-    def call(self) -> Call: ...
+    def call(self) -> Recipe: ...
 
     # The printout.
 

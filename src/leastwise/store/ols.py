@@ -14,11 +14,12 @@ from leastwise.inference.covariances.base import Covariance
 from leastwise.inference.covariances.classical import Classical, KnownVariance
 from leastwise.inference.covariances.kinds import meats_for
 from leastwise.inference.ols import OLSParts
+from leastwise.passes.folds import RandomFolds
 from leastwise.results.ols import OLSFit
 from leastwise.results.parts import parts_of
 from leastwise.store.estimate import Estimate, Fit
 from leastwise.store.layout import Layout
-from leastwise.store.records import Count, Number, Packed, Positive, Record, number, require
+from leastwise.store.records import Count, Number, Packed, Positive, Record, Seed, number, require
 from leastwise.store.schemes import method_of, scheme_of
 from leastwise.store.sums import Rows
 
@@ -65,18 +66,22 @@ class HeldOut(Record, frozen=True):
     se: Number
     method: Literal["kfold", "loo"]
     folds: Count
+    seed: Seed | None = None
 
     @staticmethod
     def of(error: held_out.HeldOut) -> HeldOut:
+        plan = error.scheme.fold_plan
         return HeldOut(
             mse=number(error.mse),
             se=number(error.se),
             method=method_of(error.scheme),  # type: ignore[arg-type]
             folds=int(error.folds),
+            seed=plan.seed if isinstance(plan, RandomFolds) else None,
         )
 
     def restore(self) -> held_out.HeldOut:
-        return held_out.HeldOut(mse=float(self.mse), se=float(self.se), scheme=scheme_of(self.method), folds=self.folds)
+        scheme = scheme_of(self.method, None if self.seed is None else RandomFolds(self.folds, self.seed))
+        return held_out.HeldOut(mse=float(self.mse), se=float(self.se), scheme=scheme, folds=self.folds)
 
 
 class LeastSquares(Fit, frozen=True):

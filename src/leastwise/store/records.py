@@ -13,6 +13,7 @@ from leastwise.core.dd import DD
 from leastwise.core.jit import Floats
 
 Count = Annotated[int, msgspec.Meta(ge=0, lt=2**63 - 1)]
+Seed = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 Positive = Annotated[float, msgspec.Meta(gt=0)]
 Number = float | Literal["nan", "inf", "-inf"]
 

@@ -21,7 +21,7 @@ from leastwise.results.parts import parts_of
 from leastwise.results.ridge import RidgeFit
 from leastwise.store.estimate import Estimate, Fit, NotNegative
 from leastwise.store.layout import Layout
-from leastwise.store.records import Count, Number, Packed, Record, number, numbers, require, vector
+from leastwise.store.records import Count, Number, Packed, Record, Seed, number, numbers, require, vector
 from leastwise.store.schemes import Method, method_of, scheme_of
 from leastwise.store.sums import Gram, Rows
 
@@ -37,7 +37,7 @@ class Penalty(Record, frozen=True):
 
 class RandomFolds(Record, frozen=True):
     folds: Annotated[int, msgspec.Meta(ge=2, lt=2**31)]
-    seed: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+    seed: Seed
 
 
 class Curve(Record, frozen=True):

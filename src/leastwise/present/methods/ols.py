@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from leastwise.errors import listing
-from leastwise.estimators.validation.schemes import KFold
 from leastwise.inference import anova
 from leastwise.inference.ols import OLSParts
-from leastwise.present.description import Call, Description, HeldOutError, StandardErrors
+from leastwise.passes.folds import RandomFolds
+from leastwise.present.description import Description, HeldOutError, Recipe, StandardErrors
 from leastwise.present.markup import number, p_value
 from leastwise.present.methods import ols_tables, schemes
 from leastwise.results.ols import OLSFit
@@ -48,19 +48,19 @@ class OLSDescription(Description):
         held_out = self.parts.held_out
         return schemes.in_words(held_out.scheme, held_out.folds) if held_out else None
 
-    def call(self) -> Call:
+    def call(self) -> Recipe:
         parts = self.parts
         keywords: dict[str, Any] = {}
-        comment = ""
         if parts.covariance.name != "classical":
             keywords["cov"] = parts.covariance.name
         if parts.sigma2 is not None:
             keywords["sigma2"] = parts.sigma2
         if parts.held_out and not parts.layout.spec.roles.folds:
             keywords["cv"] = schemes.as_keyword(parts.held_out.scheme, parts.held_out.folds)
-            if isinstance(parts.held_out.scheme, KFold):
-                comment = "add seed= if you gave one"
-        return Call("lw.ols", keywords, comment)
+            plan = parts.held_out.scheme.fold_plan
+            if isinstance(plan, RandomFolds) and plan.seed:
+                keywords["seed"] = plan.seed
+        return Recipe("lw.ols", keywords)
 
     def coefficient_headings(self) -> dict[str, str]:
         statistic = "z" if math.isinf(self.parts.covariance.df) else "t"

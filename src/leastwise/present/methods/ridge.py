@@ -14,7 +14,7 @@ from leastwise.estimators.validation.schemes import KFold
 from leastwise.estimators.validation.search import Selection
 from leastwise.inference.bias_variance import Decomposition, Population
 from leastwise.inference.ridge import RidgeParts
-from leastwise.present.description import Call, Description, HeldOutError, Plot, Rival
+from leastwise.present.description import Description, HeldOutError, Plot, Recipe, Rival
 from leastwise.present.markup import number
 from leastwise.present.methods import schemes, verdict
 from leastwise.results.parts import parts_of
@@ -80,7 +80,7 @@ class RidgeDescription(Description):
         )
         return verdict.verdict(contest)
 
-    def call(self) -> Call:
+    def call(self) -> Recipe:
         selection = self._selection
         penalty = self.parts.ridge.penalty
         keywords: dict[str, Any] = {}
@@ -96,7 +96,7 @@ class RidgeDescription(Description):
             keywords["unpenalized"] = [self.parts.layout.names[k] for k in penalty.unpenalized]
         if selection.rule is not AlphaRule.MIN:
             keywords["rule"] = selection.rule.value
-        return Call("lw.ridge", keywords | _folds_keywords(selection))
+        return Recipe("lw.ridge", keywords | _folds_keywords(selection))
 
     def coefficient_headings(self) -> dict[str, str]:
         return {"coef": "ridge", "ols_coef": "least squares"}

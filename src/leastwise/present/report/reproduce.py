@@ -29,8 +29,6 @@ def python_call(fit: Fit, files: Files | None) -> str:
     own = fit.describe().call()
     arguments += [f"{key}={value!r}" for key, value in own.keywords.items()]
     call = f"fit = {own.function}({', '.join(arguments)})"
-    if own.comment:
-        call += f"  # {own.comment}"
     weights = ", weights=weights" if spec.roles.weights and spec.roles.weights.is_given else ""
     return "\n".join([*lines, call, f"fit.report({rows}, 'report.html'{weights})"])
 
