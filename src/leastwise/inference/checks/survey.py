@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from leastwise.core.block import Block
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.numbering import PREDICTORS, RESPONSE
 from leastwise.estimators.estimate import Estimate
@@ -86,40 +87,49 @@ def _of_piece(estimate: Estimate, plan: Plan, piece: Piece) -> Sums | None:
     block = piece.block
     if not block.n:
         return None
-    moments = estimate.moments
     q = np.empty((block.n, 0)) if estimate.is_wide else estimate.whitened(block)
     squares = np.einsum("ij,ij->i", q, q)
     rows = influence.places(piece) | influence.measures(estimate, block, squares, weights_are_copies=plan.frequency)
-    z = block.shifted(moments.mean, 1 / np.where(moments.sd > _SMALLEST_SD, moments.sd, 1.0))
-    copies = block.picked_weights() if plan.frequency else np.ones(block.n)
-    mean_square = estimate.rss / estimate.n or 1.0
-    q *= np.sqrt(moments.weight) * estimate.coordinates.weight_scale
-    scaled = _Residuals(
-        z=z,
-        q=q,
-        f=z[:, RESPONSE] - rows["residual"] / (moments.sd[RESPONSE] or abs(moments.mean[RESPONSE]) or 1.0),
-        e=rows["residual"]
-        * estimate.coordinates.scale[RESPONSE]
-        * np.sqrt(estimate.weights(block) / copies / mean_square),
-        roots=np.sqrt(block.picked_weights() / moments.weight),
-        copies=copies,
-    )
+    scaled = _at_unit_size(estimate, plan, block, q, rows["residual"])
     rows |= {"scaled": scaled.e, "file": np.full(block.n, piece.batch.name, dtype=object)}
     column = piece.batch.read()[plan.only] if plan.only else None
     if isinstance(column, Numbers):
         rows["x"] = column.hi[piece.positions()].ravel()
-    y = block.picked(block.parts[RESPONSE].hi)[:, RESPONSE].astype(np.float64)
-    sums = {
-        "fingerprint": fingerprint(estimate, block),
-        "curve": _curve(plan, scaled),
-        "inner_y": np.count_nonzero((y > moments.low[RESPONSE]) & (y < moments.high[RESPONSE])),
-        "fitted_beyond_y": np.count_nonzero(
-            (rows["fitted"] < moments.low[RESPONSE]) | (rows["fitted"] > moments.high[RESPONSE])
-        ),
-    }
-    return Sums(
-        sums | _sizes(estimate, plan, scaled, rows["leverage"]) | _order(plan, scaled, piece) | _rows(estimate, rows)
+    sums: dict[str, object] = {"fingerprint": fingerprint(estimate, block), "curve": _curve(plan, scaled)}
+    sums |= _range(estimate, block, rows["fitted"])
+    sums |= _sizes(estimate, plan, scaled, rows["leverage"])
+    sums |= _order(plan, scaled, piece)
+    sums |= _rows(estimate, rows)
+    return Sums(sums)
+
+
+def _at_unit_size(estimate: Estimate, plan: Plan, block: Block, q: Floats, residuals: Floats) -> _Residuals:
+    """`residuals` are in the user's units. `q` is scaled in place, since it may be large."""
+    moments = estimate.moments
+    z = block.shifted(moments.mean, 1 / np.where(moments.sd > _SMALLEST_SD, moments.sd, 1.0))
+    copies = block.picked_weights() if plan.frequency else np.ones(block.n)
+    mean_square = estimate.rss / estimate.n or 1.0
+    y_size = moments.sd[RESPONSE] or abs(moments.mean[RESPONSE]) or 1.0
+    q *= np.sqrt(moments.weight) * estimate.coordinates.weight_scale
+    return _Residuals(
+        z=z,
+        q=q,
+        f=z[:, RESPONSE] - residuals / y_size,
+        e=residuals * estimate.coordinates.scale[RESPONSE] * np.sqrt(estimate.weights(block) / copies / mean_square),
+        roots=np.sqrt(block.picked_weights() / moments.weight),
+        copies=copies,
     )
+
+
+def _range(estimate: Estimate, block: Block, fitted: Floats) -> dict[str, object]:
+    """How many responses lie strictly inside y's range, and how many fitted values outside it."""
+    low = estimate.moments.low[RESPONSE]
+    high = estimate.moments.high[RESPONSE]
+    y = block.picked(block.parts[RESPONSE].hi)[:, RESPONSE].astype(np.float64)
+    return {
+        "inner_y": np.count_nonzero((y > low) & (y < high)),
+        "fitted_beyond_y": np.count_nonzero((fitted < low) | (fitted > high)),
+    }
 
 
 def _curve(plan: Plan, scaled: _Residuals) -> Products:
