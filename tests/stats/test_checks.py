@@ -254,3 +254,13 @@ def test_remedies_on_the_command_line_hold_no_python(fault, monkeypatch):
         remedies = " ".join(finding.remedy for finding in fit.check(data))
         assert not any(python in remedies for python in ("=", "fit.i", "lw."))
     assert lw.ols("y ~ .", data).check(data)[fault].remedy
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_constant_response_fitted_to_rounding_knows_its_own_rows(seed):
+    random = np.random.default_rng(seed)
+    data = {"y": random.normal(size=1) * 1e150, "x": random.normal(size=1), "g": ["a"], "w": random.uniform(0.1, 5, 1)}
+    fit = lw.ridge("y ~ x:g", data, weights="w", alpha=0.1, penalize_intercept=True)
+    assert fit.influence(data)["row"].tolist() == [0]
+    with pytest.raises(lw.LeastwiseError, match="not the data"):
+        fit.influence(data | {"y": data["y"] * 1.001})

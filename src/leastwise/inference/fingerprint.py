@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from leastwise.core.block import Block
-from leastwise.core.numbering import ONES
+from leastwise.core.numbering import ONES, RESPONSE
 from leastwise.errors import LeastwiseError
 from leastwise.estimators.estimate import Estimate
 from leastwise.inference.sums import Sums
@@ -46,9 +46,11 @@ def _matches(estimate: Estimate, total: Sums) -> bool:
     weight = estimate.scaled_weight
     sd = (moments.sd * scale)[_DATA]
     allowed = _SAME_MOMENT * sd + _MEAN_ROUNDING * np.abs(moments.mean * scale)[_DATA]
+    # A constant y has no TSS, so its own rounding sets the floor.
+    rounding = (EPSILON * moments.mean[RESPONSE] * scale[RESPONSE]) ** 2 * weight
     return bool(
         abs(total["sums"][ONES] - weight) <= _SAME_MOMENT * weight
         and (np.abs(total["sums"][_DATA] / weight) <= allowed).all()
         and (np.abs(np.sqrt(total["squares"][_DATA] / weight) - sd) <= allowed).all()
-        and abs(total["rss"] - estimate.rss) <= _SAME_RSS * estimate.rss + _NO_RSS * estimate.tss
+        and abs(total["rss"] - estimate.rss) <= _SAME_RSS * estimate.rss + _NO_RSS * estimate.tss + rounding
     )
