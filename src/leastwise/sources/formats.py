@@ -9,7 +9,7 @@ import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -92,35 +92,33 @@ class Opener:
 
 
 def open_reader(file: File, options: Options, wanted: Sequence[str], *, every_column: bool) -> FileReader:
-    opener = Opener(file.path)
-    kind = opener.format()
-    if kind == "zip":
-        member = _table_in_zip(file)
-        opener = replace(opener, member=member or "")
-        kind = "zip" if member else "workbook"
-    if kind not in _CODECS:
-        return _open(kind, file, opener, options, wanted, every_column=every_column)
-    opener = replace(opener, codec=kind)
+    opener = _unpacking(file)
     if opener.format() == "text":
-        return _open("text", file, opener, options, wanted, every_column=every_column)
+        from leastwise.sources.text.reader import open_text
+
+        return open_text(file.name, opener, options, wanted)
+    if not opener.codec:
+        return _open_binary(file, options, wanted, every_column=every_column)
     with opener.open() as (stream, _):  # the other formats need to seek
         copy = spooled(file.name, stream)
-    kind = Opener(copy.path).format()
-    if kind in _CODECS and (kind != "zip" or _table_in_zip(copy)):
+    if _unpacking(copy).codec:
         raise LeastwiseError(f"{printable(file.name)} is packed twice over. Unpack it, and give the file inside.")
-    reader = _open("workbook" if kind == "zip" else kind, copy, opener, options, wanted, every_column=every_column)
+    reader = _open_binary(copy, options, wanted, every_column=every_column)
     reader.copy = copy
     return reader
 
 
-def _open(
-    kind: str, file: File, opener: Opener, options: Options, wanted: Sequence[str], *, every_column: bool
-) -> FileReader:
-    if kind == "text":
-        from leastwise.sources.text.reader import open_text
+def _unpacking(file: File) -> Opener:
+    kind = Opener(file.path).format()
+    if kind == "zip":
+        member = _table_in_zip(file)
+        return Opener(file.path, codec=kind, member=member) if member else Opener(file.path)
+    return Opener(file.path, codec=kind if kind in _CODECS else None)
 
-        return open_text(file.name, opener, options, wanted)
-    if kind == "workbook":
+
+def _open_binary(file: File, options: Options, wanted: Sequence[str], *, every_column: bool) -> FileReader:
+    kind = Opener(file.path).format()
+    if kind in ("workbook", "zip"):
         from leastwise.sources.text.workbook import open_workbook
 
         return open_workbook(file.name, file.path, options, wanted)

@@ -18,7 +18,7 @@ from leastwise.sources.columns import BOOLEAN, Batch, Column, Kind
 from leastwise.sources.text import spellings
 from leastwise.sources.text.chunks import CATEGORIES
 from leastwise.sources.text.column import TextColumn
-from leastwise.sources.text.dates import DateReader
+from leastwise.sources.text.dates import has_eight_digit_dates, read_dates
 from leastwise.sources.text.header import tidy
 from leastwise.sources.text.numbers import DecimalMarks, NumberReader
 from leastwise.sources.text.spellings import kind_of
@@ -32,7 +32,6 @@ class ColumnReader:
     def __init__(self, column: TextColumn, marks: DecimalMarks) -> None:
         self.column = column
         self.numbers = NumberReader(column, marks)
-        self.dates = DateReader(column)
 
     def direct_type(self, need: Kind | None) -> Any:
         """What Arrow can convert the column to as it splits it, to judge by the first rows. This only saves time."""
@@ -65,13 +64,13 @@ class ColumnReader:
             if kind == "label":
                 return labels
             cells = cells.cast(pa.string())
-        return self.numbers.read(cells, batch) if kind == "number" else self.dates.read(cells, batch)
+        return self.numbers.read(cells, batch) if kind == "number" else read_dates(self.column, cells, batch)
 
     @cached_property
     def _kind(self) -> Kind:
         kinds = self.column.survey.kinds[self.column.name] or set(self.column.ask(_FIRST_KIND)) or {"number"}
         if kinds - {"punctuation"} == {"number"}:
-            return "date" if self.dates.has_eight_digit_dates() else "number"
+            return "date" if has_eight_digit_dates(self.column) else "number"
         if kinds == {"label"}:
             return "label"
         return "date" if kinds - {"punctuation", "school year"} == {"date"} else self._majority

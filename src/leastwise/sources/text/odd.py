@@ -52,6 +52,7 @@ LABELS = {
     "count": Label("n|count", ("count",), "at the foot"),
 }
 BLANK = Label("", ("sum", "mean"), "never")
+HEADINGS = ("header", "note")  # the kinds of line that may head a table
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,7 +117,7 @@ class Spotter:
             row = next(read_rows((physical[k].decode() for k in range(at, len(physical))), self.header.separator, line))
             row = replace(row, cells=list(map(tidy, row.cells)))
             odd = self._odd(row, is_after_gap=is_empty(physical[at - 1], self.header))
-            if odd and odd.kind in ("header", "note"):
+            if odd and odd.kind in HEADINGS:
                 odd = replace(odd, has_title=self._is_title(physical[at - 1]))
             if odd and odd.kind not in categories:
                 yield odd

@@ -44,7 +44,7 @@ class Outline:
     is_whole: bool = True
 
 
-def outline_of(spotter: Spotter, scan: Scan, *, last_line: int | None, categories: set[str], most: int) -> Outline:
+def outline_of(spotter: Spotter, scan: Scan, *, categories: set[str], most: int, last_line: float = np.inf) -> Outline:
     """One pass, up to `last_line`. It keeps one more than `most` of the lines with each label."""
     columns = spotter.number_columns[:_NUMBER_COLUMNS]
     sample = (row.cells[k] for row in spotter.ordinary_sample for k in columns if k < len(row.cells))
@@ -52,7 +52,7 @@ def outline_of(spotter: Spotter, scan: Scan, *, last_line: int | None, categorie
     table = Outline(Span.of(np.empty((0, len(columns))), keep=True))
     counts: Counter[str] = Counter()
     for chunk, all_cells in scan(sorted({*spotter.label_columns, *columns})):
-        is_beyond = all_cells.lines > (last_line or np.inf)
+        is_beyond = all_cells.lines > last_line
         cells = all_cells.without(is_beyond)
         table.is_whole = not is_beyond.any()
         odd_lines = []

@@ -160,8 +160,8 @@ class TextReader(FileReader):
         """The rows that the rule takes for data."""
         cells = self._split(chunk, sorted({*columns, *self.spotter.label_columns}), nulls, types)
         verdict = Verdict() if self.options.as_is else self.rule.for_chunk(chunk, cells)
-        for doubt in verdict.doubts:
-            raise doubt
+        if verdict.doubt:
+            raise verdict.doubt
         cells = cells.without(np.isin(cells.lines, list(verdict.left_out)))
         for line, count in cells.ragged.items():
             raise self._ragged(line, count, verdict)

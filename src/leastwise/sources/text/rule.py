@@ -3,7 +3,7 @@
 Where it is certain that a line is not data, it is left out with a note. Where it only may be, the user is asked.
 Every other line is data, and arithmetic alone never drops one.
 
-Chunks without an odd line pass unexamined. The first odd line starts one survey of the whole file, which judges them
+Chunks without an odd line pass unexamined. The first odd line starts one pass over the whole file, which judges them
 all. So neither the ends of the chunks nor the columns of the model bear on the outcome.
 """
 
@@ -21,22 +21,30 @@ from leastwise.errors import listing, quoted
 from leastwise.sources.options import Doubt, runs
 from leastwise.sources.text.arithmetic import UNLIKELY, Span, chance_of_agreement
 from leastwise.sources.text.chunks import Cells, Chunk
-from leastwise.sources.text.odd import BLANK, LABELS, Odd, Spotter
+from leastwise.sources.text.odd import BLANK, HEADINGS, LABELS, Odd, Spotter
 from leastwise.sources.text.outline import Claim, Outline, Scan, outline_of
 
-HEAD_LINES = 2_000  # a longer file is not surveyed for a label that these show to be a category
+HEAD_LINES = 2_000  # a longer file takes no extra pass for a label that these show to be a category
 MOST_JUDGED = 1_000  # lines with one label
 _COMMON = 20  # lines in the head that make a category
 _MOST_STRAYS = 5  # rows below a summary; more are a section of their own
 _FEWEST_ROWS = 3  # beside fewer, Average is taken for a rating
 
 
-@dataclass
+@dataclass(frozen=True)
 class Verdict:
     left_out: set[int] = field(default_factory=set)
     notes: dict[int, str] = field(default_factory=dict)  # by the first line that each is about
-    doubts: list[Doubt] = field(default_factory=list)
-    categories: set[str] = field(default_factory=set)
+    doubt: Doubt | None = None
+
+
+@dataclass
+class _Sorting:
+    """What became of the lines that may sum up others. Those that are in neither list are data."""
+
+    summaries: list[Odd] = field(default_factory=list)
+    doubted: list[Odd] = field(default_factory=list)
+    categories: set[str] = field(default_factory=set)  # the common labels that sum up nothing
 
 
 class LineRule:
@@ -44,58 +52,65 @@ class LineRule:
         self.spotter = spotter
         self.scan = scan
         self.name = name
-        self.verdicts: dict[int | None, Verdict] = {}  # by the last line surveyed
-        self.lock = threading.RLock()
+        self._categories: set[str] | None = None
+        self._verdict: Verdict | None = None
+        self._lock = threading.RLock()
 
     def for_chunk(self, chunk: Chunk, cells: Cells) -> Verdict:
         def has_odd_line(categories: set[str]) -> bool:
             return bool(cells.ragged) or any(self.spotter.odd_lines(chunk, cells, categories))
 
-        is_worth_a_look = HEAD_LINES in self.verdicts or has_odd_line(set())
-        if is_worth_a_look and has_odd_line(self.verdict(HEAD_LINES).categories):
-            return self.verdict()
-        return Verdict()
+        is_clean = self._categories is None and not has_odd_line(set())
+        return Verdict() if is_clean or not has_odd_line(self.categories()) else self.verdict()
 
-    def verdict(self, last_line: int | None = None) -> Verdict:
-        with self.lock, np.errstate(all="ignore"):
-            if last_line not in self.verdicts:
-                categories = set() if last_line else self.verdict(HEAD_LINES).categories
-                most = _COMMON if last_line else MOST_JUDGED
-                table = outline_of(self.spotter, self.scan, last_line=last_line, categories=categories, most=most)
-                self.verdicts[last_line] = _judged(table, self.name)
-            return self.verdicts[last_line]
+    def categories(self) -> set[str]:
+        with self._lock, np.errstate(all="ignore"):
+            if self._categories is None:
+                head = outline_of(self.spotter, self.scan, last_line=HEAD_LINES, categories=set(), most=_COMMON)
+                self._categories = _sorted_claims(head).categories
+            return self._categories
+
+    def verdict(self) -> Verdict:
+        with self._lock, np.errstate(all="ignore"):
+            if self._verdict is None:
+                table = outline_of(self.spotter, self.scan, categories=self.categories(), most=MOST_JUDGED)
+                self._verdict = _judged(table, self.name)
+            return self._verdict
 
 
 def _judged(table: Outline, name: str) -> Verdict:
-    verdict = Verdict()
-    summaries, doubted = _judged_claims(table, verdict)
-    not_data = {*summaries, *doubted}
+    sorting = _sorted_claims(table)
+    not_data = {*sorting.summaries, *sorting.doubted}
     for claim in table.claims:
         if claim.odd not in not_data:
             table.first = min(table.first, claim.odd.line)
             table.last = max(table.last, claim.odd.line)
     reasons: dict[tuple[str, str], list[int]] = defaultdict(list)
-    for odd in summaries:
+    for odd in sorting.summaries:
         reasons["sums up rows above it", "sum up rows above them"].append(odd.line)
     for odd in table.others:
         if reason := _reason(odd, table):
             reasons[reason].append(odd.line)
-        elif not verdict.doubts:
-            verdict.doubts.append(_doubt(odd, table, name))
-        if odd.kind in ("header", "note"):
-            verdict.left_out.add(odd.line)
-    for (singular, plural), lines in reasons.items():
-        verdict.left_out.update(lines)
-        verdict.notes[min(lines)] = f"Left out {_lines(lines)} of {name}, which {plural if lines[1:] else singular}."
-    if (foot := _foot_with_strays(table, {*summaries}, not_data)) is not None:
-        problem = (
-            f"Line {foot.line} of {name} sums up the rows above it, so the few rows below it may be summaries too."
+    left_out = {odd.line for odd in table.others if odd.kind in HEADINGS}.union(*reasons.values())
+    notes = {
+        min(lines): f"Left out {_lines(lines)} of {name}, which {plural if len(lines) > 1 else singular}."
+        for (singular, plural), lines in reasons.items()
+    }
+    return Verdict(left_out, notes, _first_doubt(table, sorting, name))
+
+
+def _first_doubt(table: Outline, sorting: _Sorting, name: str) -> Doubt | None:
+    for odd in table.others:
+        if not _reason(odd, table):
+            return _doubt(odd, table, name)
+    not_data = {*sorting.summaries, *sorting.doubted}
+    if foot := _foot_with_strays(table, {*sorting.summaries}, not_data):
+        above = runs(odd.line for odd in not_data if odd.line < foot.line)
+        return Doubt(
+            f"Line {foot.line} of {name} sums up the rows above it, so the few rows below it may be summaries too.",
+            {"If they are": {"skip": [*above, f"{foot.line}-{table.end}"]}},
         )
-        above = [odd.line for odd in (*summaries, *doubted) if odd.line < foot.line]
-        verdict.doubts.append(Doubt(problem, {"If they are": {"skip": [*runs(above), f"{foot.line}-{table.end}"]}}))
-    if doubted:
-        verdict.doubts.append(_doubt_of_summaries(doubted, summaries, name))
-    return verdict
+    return _doubt_of_summaries(sorting.doubted, sorting.summaries, name) if sorting.doubted else None
 
 
 def _foot_with_strays(table: Outline, summaries: set[Odd], not_data: set[Odd]) -> Odd | None:
@@ -134,7 +149,7 @@ def _doubt(odd: Odd, table: Outline, name: str) -> Doubt:
     if odd.kind == "commented row":
         lines = [other.line for other in table.others if other.kind == odd.kind]
         return Doubt(f"{opening} starts a row that may be a comment.", {"If so": {"skip": runs(lines)}})
-    headings = [other for other in table.others if other.kind in ("header", "note") and not _reason(other, table)]
+    headings = [other for other in table.others if other.kind in HEADINGS and not _reason(other, table)]
     titles = {other.line - 1 for other in headings if other.has_title}
     start = odd.line - 1 if odd.has_title else odd.line
     ways: dict[str, dict[str, Any]] = {
@@ -160,11 +175,8 @@ def _lines(lines: list[int]) -> str:
     return f"lines {listing(runs(lines))}" if len(lines) > 1 else f"line {lines[0]}"
 
 
-def _judged_claims(table: Outline, verdict: Verdict) -> tuple[list[Odd], list[Odd]]:
-    """The lines that are certainly summaries, and those that may be. Lines with one label share their fate.
-
-    A common label that sums up nothing is added to the verdict's categories.
-    """
+def _sorted_claims(table: Outline) -> _Sorting:
+    """Lines with one label share their fate."""
     claims = table.claims
     spans = [*(claim.rows_before for claim in claims), table.rows_after]
     for claim, chance in zip(claims, _chances(claims, spans, table), strict=True):
@@ -176,19 +188,18 @@ def _judged_claims(table: Outline, verdict: Verdict) -> tuple[list[Odd], list[Od
     for claim in claims:
         by_kind[claim.odd.kind].append(claim)
     foot = [claim for claim in claims if claim.odd.line > table.last and claim.above is not None]
-    summaries = []
-    doubted = []
+    sorting = _Sorting()
     for kind, alike in by_kind.items():
         telling = [claim for claim in alike if min(claim.above or 1, claim.below or 1) * len(alike) < UNLIKELY]
         if kind != "blank" and len(alike) <= MOST_JUDGED and all(_is_borne_out(claim, foot) for claim in alike):
-            summaries += [claim.odd for claim in alike]
+            sorting.summaries += [claim.odd for claim in alike]
         elif 2 * len(telling) >= len(alike) or _is_suspect(alike, table, rows):
-            doubted += [claim.odd for claim in alike]
+            sorting.doubted += [claim.odd for claim in alike]
         elif telling:
-            doubted += [claim.odd for claim in telling]
+            sorting.doubted += [claim.odd for claim in telling]
         elif len(alike) >= _COMMON and not table.is_whole:
-            verdict.categories.add(kind)
-    return summaries, doubted
+            sorting.categories.add(kind)
+    return sorting
 
 
 def _is_borne_out(claim: Claim, foot: list[Claim]) -> bool:
