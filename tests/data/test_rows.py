@@ -362,6 +362,10 @@ def test_an_option_for_a_column_that_is_not_there(write):
         lw.ols("y ~ x", lw.read(write(table(ROWS)), missing={"q": 9}))
 
 
+def test_two_digit_years_on_one_side_keep_their_spacing(write):
+    close(lw.ols("y ~ day", write("y,day\n0,31-Dec-63\n1,01-Jan-64\n3,03-Jan-64\n")).coef[1], 1)
+
+
 def test_two_digit_years_round_2000_need_no_question(write):
     close(lw.ols("y ~ day", write("y,day\n0,31-Dec-99\n1,01-Jan-00\n3,03-Jan-00\n")).coef[1], 1)
 

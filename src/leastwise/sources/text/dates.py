@@ -14,9 +14,17 @@ from leastwise.sources.text.column import TextColumn
 from leastwise.sources.text.header import tidy
 from leastwise.sources.text.survey import Question, only
 
-_DATE_ORDER = Question(lambda cell: only(spellings.date_orders(cell)))
 _DISPUTED_YEARS = range(30, 69)  # Excel puts these in the 1900s, and POSIX in the 2000s
 _FIRST_YEARS = (1930, spellings.FIRST_YEAR)  # Excel's, and POSIX's
+
+
+def _is_disputed(cell: str) -> bool | None:
+    year = spellings.short_year(cell)
+    return None if year is None else year in _DISPUTED_YEARS
+
+
+_DATE_ORDER = Question(lambda cell: only(spellings.date_orders(cell)))
+_IS_DISPUTED = Question(_is_disputed, first_only=False)
 
 
 def has_eight_digit_dates(column: TextColumn) -> bool:
@@ -48,10 +56,23 @@ def _stamp(column: TextColumn, cell: str, batch: Batch, row: int) -> int:
     if not order:
         problem = f"{column.has(cell, batch.place(row))}, and no cell shows whether day or month is first."
         raise Doubt(problem, {"For the day": {"dates": ["dmy"]}, "For the month": {"dates": ["mdy"]}}, or_as_is=False)
-    if not (options.years_from or options.as_is) and spellings.short_year(cell) in _DISPUTED_YEARS:
-        ways = {f"If the years run from {first} to {first + 99}": {"years_from": first} for first in _FIRST_YEARS}
-        raise Doubt(f"{column.has(cell, batch.place(row))}, whose year may be in either century.", ways, or_as_is=False)
+    if spellings.short_year(cell) is not None and not (options.years_from or options.as_is):
+        _require_clear_centuries(column)
     stamp = spellings.parse_date(cell, order, options.years_from or spellings.FIRST_YEAR)
     if stamp is None:
         raise column.stray({row: cell}, batch, "a date like the others")
     return stamp
+
+
+def _require_clear_centuries(column: TextColumn) -> None:
+    """If only some of the years are disputed, their century changes the spacing of the dates."""
+    sightings = column.ask(_IS_DISPUTED)
+    in_all_files = column.seen.setdefault(("disputed years", column.name), set())
+    in_all_files.update(sightings)
+    if len(in_all_files) > 1:
+        example = sightings.get(True) or sightings[False]
+        raise Doubt(
+            f"{column.has(example.cell, f'line {example.line}')}, and two-digit years that may be in either century.",
+            {f"If they run from {first} to {first + 99}": {"years_from": first} for first in _FIRST_YEARS},
+            or_as_is=False,
+        )
