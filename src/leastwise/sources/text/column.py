@@ -8,8 +8,8 @@ from typing import Any
 
 from leastwise.errors import quoted
 from leastwise.sources.columns import Batch
-from leastwise.sources.formats import Seen
 from leastwise.sources.options import Doubt, Options, runs
+from leastwise.sources.reading import Seen
 from leastwise.sources.text import spellings
 from leastwise.sources.text.survey import ColumnSurvey, Question, Sighting
 

@@ -16,8 +16,8 @@ from leastwise.core.jit import Floats
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.sources import convert
 from leastwise.sources.columns import Batch, Column
-from leastwise.sources.formats import Seen
 from leastwise.sources.options import Doubt
+from leastwise.sources.reading import Seen
 from leastwise.sources.text import spellings
 from leastwise.sources.text.chunks import rows_where
 from leastwise.sources.text.column import TextColumn

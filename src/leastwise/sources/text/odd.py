@@ -106,7 +106,8 @@ class Spotter:
         is_suspect = np.diff(cells.lines, prepend=chunk.first_line - 1) > 1
         if is_empty(chunk.line_above, self.header):
             is_suspect[:1] = True
-        is_suspect |= np.isin(cells.lines, [*self.top_lines, *cells.ragged])
+        if known := [line for line in (*self.top_lines, *cells.ragged) if line >= chunk.first_line]:
+            is_suspect |= np.isin(cells.lines, known)
         for k in self.label_columns:
             is_suspect |= self._screened(k, cells.columns[k], categories)
         if not is_suspect.any():

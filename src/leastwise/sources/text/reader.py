@@ -17,8 +17,8 @@ import pyarrow.compute as pc
 from leastwise.core.jit import Ints
 from leastwise.errors import LeastwiseError, counted, printable, quoted
 from leastwise.sources.columns import Batch, Needs
-from leastwise.sources.formats import FileReader, Opener, Seen, Task
 from leastwise.sources.options import Doubt, Options, runs
+from leastwise.sources.reading import FileReader, Opener, Seen, Task
 from leastwise.sources.text.cells import ColumnReader
 from leastwise.sources.text.chunks import Cells, Chunk, Types, chunks, rows_where, split
 from leastwise.sources.text.column import TextColumn
