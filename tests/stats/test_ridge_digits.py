@@ -299,3 +299,15 @@ def test_free_columns_wild_weights_and_float32_on_hard_data(seed):
 def test_a_free_float32_column_does_not_alias_the_penalised_ones():
     X, y = hard("low rank", 24, 12)
     assert_fit_is_exact(X.astype(np.float32), y, [1e-14], unpenalized=(1,))
+
+
+@pytest.mark.parametrize("third", ["start", "duration"])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_nearly_equal_timestamps_and_a_column_that_they_span(third, weighted):
+    random = np.random.default_rng(0)
+    start = 1.7e18 + random.uniform(0, 1e16, 40)
+    end = start + random.uniform(0, 1e9, 40)
+    z = random.normal(size=40)
+    X = np.column_stack([start, end, start if third == "start" else end - start, z])
+    weights = random.uniform(1, 2, 40) if weighted else None
+    assert_fit_is_exact(X, z + random.normal(size=40), [1e-4, 1.0], standardize=False, weights=weights)

@@ -14,16 +14,17 @@ from leastwise.core.dd import DD
 from leastwise.core.gram import Gram
 from leastwise.core.jit import Bools, Floats
 from leastwise.core.ldl import LDL, Problem
-from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE
+from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE, SLOPES
 from leastwise.core.products import cross_products
 from leastwise.estimators.blocks import OverBlocks
 from leastwise.estimators.estimate import Estimate
 from leastwise.estimators.ridge.penalty import Penalty, out_of_range
 from leastwise.estimators.ridge.root import posed
-from leastwise.sources.columns import EPSILON
 
 _HEADROOM = 1e30  # that a penalty must leave below overflow
 _FORMING = 2.0**-104  # relative error of a combination of columns formed in double-double
+_WEIGHING = 2.0**-100  # a bound on the same, where each column is first multiplied by a root weight
+_NEARLY_WHOLE = 1e-3  # of its columns' norms: how far a penalty may pull a relation from its whole multiples
 _VISIBLE_PENALTY = 1e-22  # beside a column's sum of squares: well above the error of an exact Gram
 
 
@@ -89,10 +90,10 @@ def _refined(problem: Problem, solution: solve.Solution, penalties: Floats, over
         visible = np.maximum(penalties, _VISIBLE_PENALTY * problem.products.hi.diagonal()[PREDICTORS])
         solution = solve.solve(_with_penalty(problem, np.where(penalties > 0, visible, 0.0)))
     norms = np.sqrt(problem.products.hi.diagonal()[PREDICTORS])
-    snapped, is_whole = _with_whole_relations(solution.ldl, norms)
+    snapped, is_whole = _with_whole_relations(solution.ldl, problem)
     solution = replace(solution, ldl=snapped)
     penalised = _with_penalty(problem, penalties)
-    unsettled, y_forming = solve.refined(penalised, solution, partial(_reread, over, penalties))
+    unsettled, y_forming = solve.refined(penalised, solution, partial(_reread, over, penalties, norms))
     solution = solve.settled(unsettled, y_forming)
     taken_as_zero = np.abs(unsettled.ldl.slopes() - solution.ldl.slopes()) * norms
     if taken_as_zero.max() > solve.TOLERANCE * math.sqrt(problem.products.hi[RESPONSE, RESPONSE]):
@@ -106,18 +107,27 @@ def _refined(problem: Problem, solution: solve.Solution, penalties: Floats, over
     return factor, max(solution.doubt, solution.coef_error, float(forming_error))
 
 
-def _with_whole_relations(factor: LDL, norms: Floats) -> tuple[LDL, Bools]:
+def _with_whole_relations(factor: LDL, problem: Problem) -> tuple[LDL, Bools]:
     """Where a column is a whole-number combination of earlier ones, as a copy is, make its row of T exactly that.
 
     Its remainder is then formed without any rounding. Also returns the columns concerned.
     """
+    products = problem.products.symmetrised()[PREDICTORS, PREDICTORS]
+    norms = np.sqrt(products.hi.diagonal())
     mix = factor.basis.hi[PREDICTORS, PREDICTORS]
     whole = np.round(mix)
-    rows = np.flatnonzero(np.abs(mix - whole) @ norms < EPSILON * norms)
-    rows = rows[np.count_nonzero(whole[rows], axis=1) > 1]
+    is_near = np.abs(mix - whole)[:, SLOPES] @ norms[SLOPES] < _NEARLY_WHOLE * (np.abs(whole) @ norms)
+    rows = np.flatnonzero(is_near & (np.count_nonzero(whole, axis=1) > 1))
+    relations = DD.of(whole[rows])
+    if factor.kept[ONES]:
+        # The origins differ, so the multiple of the ones is whatever gives the remainder a mean of zero.
+        constants = -(relations[:, SLOPES] @ products[SLOPES, :1]) / products[ONES, ONES]
+        relations[:, :1] = DD.of(constants.hi)
+    squares = ((relations @ products) * relations) @ DD.of(np.ones((len(norms), 1)))
+    holds = squares.hi[:, 0] <= np.square(np.abs(relations.hi) @ problem.error[PREDICTORS])
     basis = factor.basis.copy()
-    basis[rows, PREDICTORS] = DD.of(whole[rows])
-    return replace(factor, basis=basis), np.asarray(whole[rows].any(axis=0))
+    basis[rows[holds], PREDICTORS] = relations[holds]
+    return replace(factor, basis=basis), np.asarray(relations.hi[holds].any(axis=0))
 
 
 def _with_penalty(problem: Problem, penalties: Floats) -> Problem:
@@ -130,11 +140,19 @@ def _with_penalty(problem: Problem, penalties: Floats) -> Problem:
     return replace(problem, products=products, rounding=rounding)
 
 
-def _reread(over: OverBlocks, penalties: Floats, coordinates: Coordinates, mix: DD) -> DD:
+def _reread(over: OverBlocks, penalties: Floats, norms: Floats, coordinates: Coordinates, mix: DD) -> DD:
     """`cross_products` over the rows, and over the further rows diag(sqrt(penalties)) that stand for the penalty."""
     products: DD = over(partial(cross_products, coordinates=coordinates, mix=mix))
-    with_columns = mix * np.append(penalties, 0.0)
     columns = mix.hi.shape[1]
+
+    # Whole multiples of floats add up to nothing, or to far more than the rounding that the weights bring in.
+    is_whole = (mix.hi[:, SLOPES] == np.round(mix.hi[:, SLOPES])).all(axis=1) & (mix.hi[:, RESPONSE] == 0)
+    rounding = _WEIGHING * (np.abs(mix.hi[:, PREDICTORS]) @ norms)
+    vanishing = np.flatnonzero(is_whole & (products.hi[:, columns:].diagonal() <= np.square(rounding)))
+    products[vanishing] = DD.of(0.0)
+    products[:, columns + vanishing] = DD.of(0.0)
+
+    with_columns = mix * np.append(penalties, 0.0)
     products[:, :columns] = products[:, :columns] + with_columns
     products[:, columns:] = products[:, columns:] + with_columns @ mix.T
     return products
