@@ -21,7 +21,7 @@ from leastwise.design.terms.base import Measurement, Term, Variable
 from leastwise.design.terms.factor import FactorTerm
 from leastwise.design.terms.interaction import term_of
 from leastwise.errors import LeastwiseError, quoted
-from leastwise.formula.syntax import names_in
+from leastwise.formula.syntax import Name, names_in
 from leastwise.sources.columns import EPSILON, Column, Kind
 
 INTERCEPT = "(Intercept)"
@@ -70,18 +70,30 @@ class Layout:
 
     def merged(self, other: Layout) -> Layout:
         """With a column for every level that either has. Both must have one for each of their own."""
+        own = self.spec
+        inputs = self.inputs if self.inputs == other.inputs else self._common_inputs(other)
+        if inputs is self.inputs and own.response == other.spec.response and own.variables == other.spec.variables:
+            return self
+        variables = tuple(one.merged(two) for one, two in zip(own.variables, other.spec.variables, strict=True))
+        spec = replace(own, response=own.response.merged(other.spec.response), variables=variables)
+        return Layout.of_every_level(spec, inputs)
+
+    def _common_inputs(self, other: Layout) -> dict[str, Kind]:
+        """A column that is only ever inside factor() may hold numbers in one part and labels in another."""
+        needs = self.spec.needs()
+        explicit = {factor.expression for factor in self.factors.values() if factor.is_explicit}
+        inputs = dict(self.inputs)
         for name, kind in self.inputs.items():
-            if other.inputs[name] != kind:
+            if other.inputs[name] == kind:
+                continue
+            is_only_a_factor = needs[name] == "label" and Name(name) in explicit
+            if not is_only_a_factor or "date" in (kind, other.inputs[name]):
                 raise LeastwiseError(
                     f"Column {quoted(name)} holds {kind}s in one part of the data and {other.inputs[name]}s in "
                     f"another. Correct the cells at fault, or write factor({name}) if they are all categories."
                 )
-        own = self.spec
-        if own.response == other.spec.response and own.variables == other.spec.variables:
-            return self
-        variables = tuple(one.merged(two) for one, two in zip(own.variables, other.spec.variables, strict=True))
-        spec = replace(own, response=own.response.merged(other.spec.response), variables=variables)
-        return Layout.of_every_level(spec, self.inputs)
+            inputs[name] = "label"
+        return inputs
 
     def with_roles(self, roles: Roles) -> Layout:
         return self if roles == self.spec.roles else replace(self, spec=replace(self.spec, roles=roles))

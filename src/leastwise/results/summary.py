@@ -81,6 +81,11 @@ def _spelt_like(grams: Grams, other: Grams) -> Grams:
 
 
 def _respelt(variable: Variable, other: Variable) -> Variable:
-    if isinstance(variable, FactorTerm) and isinstance(other, FactorTerm):
-        return replace(variable, levels=respelt(variable.name, variable.levels, other.levels))
-    return variable
+    if not (isinstance(variable, FactorTerm) and isinstance(other, FactorTerm)):
+        return variable
+    new_levels = other.declared or other.levels
+    return replace(
+        variable,
+        levels=respelt(variable.name, variable.levels, new_levels),
+        declared=variable.declared and respelt(variable.name, variable.declared, new_levels),
+    )
