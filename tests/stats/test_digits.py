@@ -124,6 +124,9 @@ def test_terms_that_do_not_vary_within_a_factor_have_no_error(formula):
     assert np.isnan([by_term[name] for name in fit.confounded]).all()
     close(by_term["x"], lw.ols("y ~ x + factor(person)", panel()).se[1], 1e-12)
     assert fit.test("educ").df == 0
+    assert "nothing left to test" in str(fit.test("educ"))
+    is_tested_first = fit.terms.index("educ") < fit.terms.index("factor(person)1")
+    assert any("educ does not vary" in note for note in fit.anova(1).notes) == is_tested_first
     with pytest.raises(lw.LeastwiseError, match="Leave that term out"):
         fit.test("educ = 1")
 

@@ -38,6 +38,9 @@ def test_any_constant_column_gives_the_figures_of_an_intercept(cov, position, we
     for name in ("r2", "adj_r2", "tss", "f", "f_p"):
         assert getattr(own, name) == pytest.approx(getattr(usual, name), rel=1e-10), name
     assert own.overall.df == 3
+    assert dict(zip(own.vif()["term"], own.vif()["vif"], strict=True)) == pytest.approx(
+        dict(zip([name for name in own.terms if name != own.constant_term], usual.vif()["vif"], strict=True)), rel=1e-10
+    )
 
 
 def test_dummies_without_an_intercept_measure_about_zero_as_in_r():

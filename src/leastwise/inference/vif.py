@@ -19,14 +19,20 @@ class Inflation:
     df: int
 
 
-def variance_inflation(ldl: LDL, columns_by_term: dict[str, Ints]) -> dict[str, Inflation]:
-    """det(C_tt) det((C^-1)_tt) for each term t that has an estimate, with C the covariance of the slopes."""
+def variance_inflation(ldl: LDL, columns_by_term: dict[str, Ints], constant: int | None) -> dict[str, Inflation]:
+    """det(C_tt) det((C^-1)_tt) for each term t that has an estimate, with C the covariance of the slopes.
+
+    A `constant` column that acts as the intercept is no slope.
+    """
     from scipy.linalg import solve_triangular
 
     kept = np.flatnonzero(ldl.kept[SLOPES]) + 1
     if not len(kept):
         return {}
     covariance_root = ldl.basis.hi[np.ix_(kept, kept)] / np.sqrt(ldl.pivots[kept, None])
+    if constant in kept:
+        covariance_root = np.linalg.qr(covariance_root[:, kept != constant]).R[::-1, ::-1]
+        kept = kept[kept != constant][::-1]  # reversed, so that the root is lower triangular again
     inverse_root = solve_triangular(covariance_root, np.eye(len(kept)), lower=True).T
     by_term = {}
     for name, columns in columns_by_term.items():

@@ -136,6 +136,6 @@ def about_accuracy(estimate: Estimate, error: float) -> Iterator[str]:
     if error > _NOTABLE_ERROR:
         yield (
             "The terms are so nearly collinear, or the fit so nearly perfect, "
-            f"that as few as {max(0, -math.log10(min(error, 1))):.0f} "
-            "digits may be right. Least squares on rows that can be read twice keeps at least 10."
+            f"that as few as {counted(round(-math.log10(min(error, 1))), 'digit')} "
+            "may be right. Least squares on rows that can be read twice keeps at least 10."
         )

@@ -155,7 +155,7 @@ class OLSFit(Fit):
         from leastwise.present.methods.conditions import about_test
 
         joint = joint_test(self._parts, hypotheses, equals)
-        return replace(joint.test, notes=tuple(about_test(self._parts.layout, joint.columns)))
+        return replace(joint.test, notes=tuple(about_test(self._parts.layout, joint.columns, joint.test.df)))
 
     def vif(self) -> Table:
         """Variance inflation by term: `vif` (generalised, for several columns), `df`, and `se_factor`,

@@ -12,8 +12,11 @@ from leastwise.design.structure import PlacedTerm, Structure
 from leastwise.errors import listing
 
 
-def about_test(layout: Layout, tested: Ints) -> Iterator[str]:
-    """`tested` holds the columns of [1 X] that the hypothesis uses."""
+def about_test(layout: Layout, tested: Ints, df: int) -> Iterator[str]:
+    """`tested` holds the columns of [1 X] that the hypothesis uses, and `df` counts its restrictions."""
+    if not df:
+        yield "The other terms already account for all that these could, so there is nothing left to test."
+        return
     structure = Structure(layout)
     is_tested = {term: bool(np.isin(term.columns, tested).any()) for term in structure.terms}
     for term in structure.terms:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from leastwise.inference.anova import columns_of
@@ -37,14 +39,24 @@ def anova(parts: OLSParts, tests: dict[str, Test], headings: dict[str, str] | No
     notes = []
     if parts.covariance.IS_ROBUST:
         notes.append(f"F is Wald's, with {kind_of_errors(parts)} errors, and blank where they cannot give one.")
+    if parts.confounded:
+        notes.extend(_about_confounding(parts, tests))
     return Table(columns, notes, formats={"p": p_value}, blank=True)
 
 
+def _about_confounding(parts: OLSParts, tests: dict[str, Test]) -> Iterator[str]:
+    """A sequential table tests such a term before the factor that accounts for it."""
+    for name, columns in parts.layout.columns_by_reported_term().items():
+        factors = {parts.confounded.get(parts.layout.names[k]) for k in columns.tolist()}
+        if name in tests and tests[name].df and len(factors) == 1 and None not in factors:
+            yield f"{name} does not vary within {factors.pop()}, so its row tests it only without that factor."
+
+
 def vif(parts: OLSParts) -> Table:
-    by_term = variance_inflation(parts.estimate.factor, parts.layout.columns_by_reported_term())
+    by_term = variance_inflation(parts.estimate.factor, parts.layout.columns_by_reported_term(), parts.constant_column)
     inflations = np.array([each.vif for each in by_term.values()])
     df = np.array([each.df for each in by_term.values()])
     notes = []
-    if not parts.has_intercept:
+    if parts.constant_column is None:
         notes.append("Without an intercept these measure collinearity about zero.")
     return Table({"term": list(by_term), "vif": inflations, "df": df, "se_factor": inflations ** (0.5 / df)}, notes)
