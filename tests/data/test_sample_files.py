@@ -33,7 +33,7 @@ def test_sample_files_read_as_the_clean_one(name):
         ("word-in-number-cell.csv", HOUSES, "'sale_price' has 'about 2600.89' at line 2 "),
         ("text-after-row-1000.xlsx", "y ~ x", r"Column '[xy]' has '.+' at line \d{4} "),
         ("unquoted-decimal-comma-one-row.csv", HOUSES, "Line 6 of"),
-        ("ambiguous-thousands-point.csv", HOUSES, "'2.600' at line 2 .*decimal="),
+        ("ambiguous-thousands-point.csv", HOUSES, "(?s)'2.600' at line 2 .*decimal="),
     ],
 )
 def test_sample_files_that_are_refused(name, formula, message):
