@@ -14,7 +14,9 @@ from leastwise.errors import LeastwiseError, LeastwiseWarning
 from leastwise.forks import guard_forks
 
 if TYPE_CHECKING:
-    from leastwise.api import ols, ridge, summarize
+    from leastwise.api.ols import ols
+    from leastwise.api.ridge import ridge
+    from leastwise.api.summarize import summarize
     from leastwise.results.comparison import compare
     from leastwise.results.ols import OLSFit
     from leastwise.results.ridge import RidgeFit
@@ -51,12 +53,12 @@ _HOMES = {
     "Table": "results.table",
     "compare": "results.comparison",
     "load": "store.files",
-    "ols": "api",
+    "ols": "api.ols",
     "read": "sources.files",
-    "ridge": "api",
+    "ridge": "api.ridge",
     "set_threads": "threads",
     "simulate": "simulation",
-    "summarize": "api",
+    "summarize": "api.summarize",
 }
 
 guard_forks()

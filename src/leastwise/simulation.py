@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from leastwise import api
+from leastwise.api.ols import ols
+from leastwise.api.ridge import ridge
 from leastwise.core.jit import Bools, Floats
 from leastwise.errors import LeastwiseError, LeastwiseWarning
 from leastwise.inference.simulation import Sampling
@@ -63,8 +64,8 @@ def simulate(
 
 def _fitted(design: Floats, y: Floats, alpha: Any, options: dict[str, Any]) -> Fit:
     if np.isscalar(alpha) and alpha == 0:
-        return api.ols(design, y, **options)
-    return api.ridge(design, y, alpha=alpha, **options)
+        return ols(design, y, **options)
+    return ridge(design, y, alpha=alpha, **options)
 
 
 def _holds(intervals: Table, values: Floats) -> Bools:

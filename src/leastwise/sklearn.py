@@ -11,7 +11,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from leastwise import api
+from leastwise.api.ols import ols
+from leastwise.api.ridge import ridge
+from leastwise.api.summarize import summarize
 from leastwise.core.jit import Floats
 from leastwise.core.numbering import ONES, SLOPES, X_COLUMNS
 from leastwise.design.roles import Role
@@ -78,7 +80,7 @@ class _Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[
         inputs = []
         for k, target in enumerate(sample.targets):
             after = _so_far(earlier[k], options.get("cv")) if earlier else None
-            inputs.append((api.summarize(self._named(sample.X), target, after=after, **options),))
+            inputs.append((summarize(self._named(sample.X), target, after=after, **options),))
         return self._store(self._fit_all(inputs, {}), sample.y.ndim)
 
     def predict(self, X: Any) -> Any:
@@ -135,7 +137,7 @@ class LinearRegression(_Linear):
         self.fit_intercept = fit_intercept
 
     def _fit_all(self, inputs: list[tuple[Any, ...]], options: dict[str, Any]) -> list[Any]:
-        results = [api.ols(*arguments, **options) for arguments in inputs]
+        results = [ols(*arguments, **options) for arguments in inputs]
         rank = round(parts_of(results[0]).estimate.rank)
         self.rank_ = rank - 1 if self.fit_intercept else rank
         return results
@@ -154,7 +156,7 @@ class Ridge(_Linear):
             raise LeastwiseError("alpha needs one number, or one for each target. To search, use RidgeCV.")
         alphas = np.broadcast_to(np.ravel(self.alpha), len(inputs))
         return [
-            api.ridge(*arguments, alpha=alpha, standardize=self.standardize, **options)
+            ridge(*arguments, alpha=alpha, standardize=self.standardize, **options)
             for arguments, alpha in zip(inputs, alphas, strict=True)
         ]
 
@@ -216,7 +218,7 @@ class RidgeCV(_Linear):
             options["cv"] = self.cv or "loo"
 
         def searched(grid: Any) -> list[RidgeFit]:
-            return [api.ridge(*arguments, alpha=grid, **options) for arguments in inputs]
+            return [ridge(*arguments, alpha=grid, **options) for arguments in inputs]
 
         results = searched(None if self.alphas is None else np.ravel(self.alphas))
         if len(results) > 1 and not self.alpha_per_target:

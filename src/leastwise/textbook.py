@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from leastwise.api import ridge
+from leastwise.api.ridge import ridge
 from leastwise.core.jit import Floats
 from leastwise.errors import LeastwiseError
 from leastwise.results.ridge import RidgeFit

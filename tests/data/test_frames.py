@@ -98,3 +98,8 @@ def test_a_column_of_another_kind_at_predict():
         fit.predict({"z": ["one"], "day": [datetime.date(2024, 1, 1)]})
     with pytest.raises(lw.LeastwiseError, match="no column 'day'"):
         fit.predict({"z": [1]})
+
+
+def test_clock_times_are_not_called_numbers_with_a_unit():
+    with pytest.raises(lw.LeastwiseError, match="times of day or durations"):
+        lw.ols("y ~ t", {"t": ["00:30:00", "01:30:00", "02:30:00"] * 3, "y": range(9)})

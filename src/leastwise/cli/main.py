@@ -82,6 +82,7 @@ def _run(command: str, arguments: dict[str, Any]) -> None:
     gc.set_threshold(200_000)  # collecting while the libraries load, and again at exit, costs a fifth of a small run
     from leastwise.cli import commands
 
+    gc.freeze()  # what is loaded is here to stay, so no later collection need look at it
     commands.run(command, arguments)
     gc.freeze()
 

@@ -94,6 +94,11 @@ def _check_text(variable: FactorTerm, levels: Sequence[str], where_is: Callable[
         )
     units = {spellings.unit(cell) for cell in cells}
     if len(cells) >= _FEWEST_WITH_A_UNIT and len(units) == 1 and None not in units:
+        if str(units.pop()).startswith(":"):
+            raise LeastwiseError(
+                f"Column {quoted(name)} holds times of day or durations, such as {quoted(cells[0])}. "
+                f"Convert them to hours or minutes. {remedy}"
+            )
         raise LeastwiseError(
             f"Column {quoted(name)} holds numbers with a unit, such as {quoted(cells[0])}{where_is(cells[0])}. "
             f"Take the unit out of the cells. {remedy}"

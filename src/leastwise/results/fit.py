@@ -13,18 +13,17 @@ from leastwise.atomic import FilePath
 from leastwise.core.jit import Floats
 from leastwise.errors import LeastwiseError, one_of
 from leastwise.inference import influence, predictor
-from leastwise.inference.checks.survey import survey
 from leastwise.inference.parts import FitParts
 from leastwise.inference.score import Score, score
 from leastwise.passes.dataset import CodedDataset
 from leastwise.passes.new_rows import new_rows, training_rows
-from leastwise.results.checks import Checks
 from leastwise.results.plain import plain
 from leastwise.results.table import Table, read_only
 
 if TYPE_CHECKING:
     from leastwise.present.description import Description
     from leastwise.present.document import Document
+    from leastwise.results.checks import Checks
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -190,6 +189,7 @@ class Fit(ABC):
 
     def check(self, data: Any, y: Any = None, *, weights: Any = None) -> Checks:
         """Test the model's assumptions on its training rows. Each finding has a figure, a sentence and a remedy."""
+        from leastwise.inference.checks.survey import survey
         from leastwise.present.checks.findings import judged
 
         return judged(self.describe(), survey(self._parts, self._training_rows(data, y, weights)))

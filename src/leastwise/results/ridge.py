@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
-import numpy as np
-
 from leastwise.core.jit import Floats, Ints
-from leastwise.errors import LeastwiseError, quoted
+from leastwise.errors import LeastwiseError
 from leastwise.estimators.validation.curve import AlphaRule
+from leastwise.estimators.validation.search import checked_grid
 from leastwise.inference.bias_variance import Population, decomposed
 from leastwise.inference.ridge import RidgeParts
 from leastwise.results.fit import Fit
@@ -18,8 +17,6 @@ from leastwise.results.table import Table, read_only
 
 if TYPE_CHECKING:
     from leastwise.present.methods.ridge import RidgeDescription
-
-_MOST_ALPHAS = 10_000
 
 
 class BiasVariance(Table):
@@ -159,18 +156,3 @@ class RidgeFit(Fit):
                 "This fit dealt no folds. Only one with a number for cv, or tuned by default, deals any."
             )
         return self._parts.folds(self._training_rows(data, y, weights))
-
-
-def checked_grid(alphas: Any) -> Floats:
-    try:
-        grid = np.array(alphas, dtype=np.float64, ndmin=1)
-    except (TypeError, ValueError):
-        raise LeastwiseError(f"alpha is {quoted(alphas)}. Give a number, a list of numbers, or None.") from None
-    if grid.ndim != 1 or not 0 < len(grid) <= _MOST_ALPHAS:
-        raise LeastwiseError(
-            f"The grid of alphas has shape {grid.shape}. Give a flat list of 1 to {_MOST_ALPHAS:,} numbers."
-        )
-    wrong = grid[~(np.isfinite(grid) & (grid >= 0))]
-    if len(wrong):
-        raise LeastwiseError(f"alpha is {wrong[0]:g}. It must be finite and not negative; 0 gives least squares.")
-    return grid

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from leastwise.core.jit import Floats
+from leastwise.errors import LeastwiseError, quoted
 from leastwise.estimators.validation.curve import AlphaRule, Curve, error_curve
 from leastwise.estimators.validation.schemes import Scheme
 from leastwise.estimators.validation.validator import Validator
 from leastwise.passes.folds import FoldPlan, RandomFolds
+
+_MOST_ALPHAS = 10_000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -84,3 +88,18 @@ class Search:
             alpha=alpha, is_tuned=self.alpha is None, rule=self.rule, own_grid=alphas is None, curve=curve
         )
         return selection, error
+
+
+def checked_grid(alphas: Any) -> Floats:
+    try:
+        grid = np.array(alphas, dtype=np.float64, ndmin=1)
+    except (TypeError, ValueError):
+        raise LeastwiseError(f"alpha is {quoted(alphas)}. Give a number, a list of numbers, or None.") from None
+    if grid.ndim != 1 or not 0 < len(grid) <= _MOST_ALPHAS:
+        raise LeastwiseError(
+            f"The grid of alphas has shape {grid.shape}. Give a flat list of 1 to {_MOST_ALPHAS:,} numbers."
+        )
+    wrong = grid[~(np.isfinite(grid) & (grid >= 0))]
+    if len(wrong):
+        raise LeastwiseError(f"alpha is {wrong[0]:g}. It must be finite and not negative; 0 gives least squares.")
+    return grid

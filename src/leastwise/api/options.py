@@ -15,14 +15,13 @@ from leastwise.errors import LeastwiseError, one_of, option, quoted, unknown
 from leastwise.estimators.ridge.penalty import Penalty
 from leastwise.estimators.validation.curve import AlphaRule
 from leastwise.estimators.validation.schemes import GCV, EarlierFolds, KFold, LeaveOneOut, Scheme
-from leastwise.estimators.validation.search import Search
+from leastwise.estimators.validation.search import Search, checked_grid
 from leastwise.estimators.validation.validator import FEWEST_UNITS
 from leastwise.inference.covariances.kinds import meats_for
 from leastwise.passes import guards
 from leastwise.passes.folds import FoldPlan, LabelledFolds, RandomFolds
 from leastwise.passes.grams import Grams
 from leastwise.results.parts import parts_of
-from leastwise.results.ridge import checked_grid
 from leastwise.results.summary import Summary
 
 DEFAULT_FOLDS = 10

@@ -1,0 +1,42 @@
+"""What every call does with its model and data."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from leastwise.errors import LeastwiseError
+from leastwise.passes.binding import Extras, for_fitting
+from leastwise.passes.dataset import Dataset
+from leastwise.results.summary import Summary
+from leastwise.sources.engines.dispatch import adopted
+from leastwise.sources.streams import one_pass_only
+
+
+def paired(formula: Any, data: Any, X: Any, y: Any) -> tuple[Any, Any]:
+    """A formula and its data, or X and y, whether they came by position or by name."""
+    if (formula is None) == (X is None) or (data is not None and y is not None):
+        raise LeastwiseError("Give a formula and data, or X and y.")
+    model = formula if X is None else X
+    data = data if y is None else y
+    if isinstance(model, str):
+        return model, adopted(data)
+    return adopted(model), data
+
+
+def dataset_of(model: Any, data: Any, extras: Extras, *, intercept: bool) -> Dataset | None:
+    """None for a summary."""
+    if not isinstance(model, Summary):
+        return for_fitting(model, data, extras, intercept=intercept)
+    if data is not None or extras.by_keyword() or not intercept:
+        raise LeastwiseError(
+            "A summary holds no rows, so it takes no data, intercept, weights, cluster or folds. "
+            "Give those with the rows."
+        )
+    return None
+
+
+def require_second_pass(rows: Dataset | None, feature: str) -> None:
+    if rows is None:
+        raise LeastwiseError(f"{feature} needs the rows themselves, and a summary holds none. Fit from the data.")
+    if rows.source.once:
+        raise one_pass_only(feature)

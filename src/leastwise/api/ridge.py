@@ -1,0 +1,73 @@
+"""The call that fits ridge regression."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from leastwise.api import options
+from leastwise.api.arguments import dataset_of, paired, require_second_pass
+from leastwise.errors import option
+from leastwise.estimators.ridge import fitting
+from leastwise.inference.ridge import RidgeParts
+from leastwise.passes import guards
+from leastwise.passes.binding import Extras
+from leastwise.results.parts import parts_of
+from leastwise.results.ridge import RidgeFit
+
+
+def ridge(
+    formula: Any = None,
+    data: Any = None,
+    *,
+    X: Any = None,
+    y: Any = None,
+    alpha: float | Sequence[float] | Any | None = None,
+    standardize: bool = True,
+    intercept: bool = True,
+    penalize_intercept: bool = False,
+    unpenalized: Sequence[str | int] | str = (),
+    weights: Any = None,
+    weight_kind: str = "precision",
+    cv: int | str | None = None,
+    folds: Any = None,
+    rule: str = "min",
+    seed: int = 0,
+) -> RidgeFit:
+    """Fit ridge regression, minimising sum(w * residual**2) + alpha * sum(b**2). Data is given as for `ols`.
+
+    alpha: a number is used as it is, a sequence is searched, and None searches a grid made from the data.
+    standardize: b refers to columns of unit variance. Coefficients are reported in your units either way.
+    penalize_intercept: penalise the intercept like a slope.
+    unpenalized: terms to leave free, by name, or by position in X.
+    cv: the number of folds, "loo" for leave-one-out, or "gcv". A search takes 10 folds by default. With a number
+        for alpha, only `cv` or `folds` gives a held-out `mse` and a `verdict`; without them `mse` is GCV.
+    folds: a column's name or an array of fold labels, for rows that must be held out together.
+    rule: "min" takes the least error; "1se" the largest alpha within one standard error of it.
+    seed: of the shuffle that deals rows to folds.
+    """
+    model, data = paired(formula, data, X, y)
+    search = options.search(alpha, cv, folds, rule, seed)
+    guards.check_sparse(model)
+    rows = dataset_of(model, data, Extras(weights=weights, weight_kind=weight_kind, folds=folds), intercept=intercept)
+    penalty_for = partial(
+        options.penalty, standardize=standardize, penalize_intercept=penalize_intercept, unpenalized=unpenalized
+    )
+    if search.scheme and search.scheme.rereads_rows:
+        require_second_pass(rows, option("cv", cv))
+    if rows:
+        fitted = fitting.from_rows(rows, search, penalty_for)
+    else:
+        summed = parts_of(model).grams.coded()
+        fitted = fitting.from_grams(summed, options.search_of_summary(search, model), penalty_for(summed))
+    grams = fitted.grams
+    parts = RidgeParts(
+        layout=grams.layout,
+        counts=grams.counts,
+        estimate=fitted.solution.estimate,
+        error=fitted.error,
+        ridge=fitted.solution,
+        grams=grams.before_coding,
+    )
+    return RidgeFit(parts)

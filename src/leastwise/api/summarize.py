@@ -1,0 +1,37 @@
+"""The call that reads rows into a summary."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from leastwise.api import options
+from leastwise.api.arguments import paired
+from leastwise.passes.binding import Extras, for_fitting
+from leastwise.results.summary import Summary, SummaryParts
+
+
+def summarize(
+    formula: Any = None,
+    data: Any = None,
+    *,
+    X: Any = None,
+    y: Any = None,
+    intercept: bool = True,
+    weights: Any = None,
+    weight_kind: str = "precision",
+    cv: int | None = None,
+    folds: Any = None,
+    seed: int = 0,
+    after: Summary | None = None,
+) -> Summary:
+    """Read rows once into a Summary, whose size does not depend on their number. Data is given as for `ols`.
+
+    Summaries of one model add, even where their levels differ, and `ols` and `ridge` fit the sum.
+    cv, folds: keep the folds apart, so that ridge can cross-validate. Without them it tunes by GCV.
+    after: an earlier summary to add these rows to, dealing folds on from where it stopped.
+    """
+    model, data = paired(formula, data, X, y)
+    plan = options.fold_plan(cv, folds, seed, dealt=after.n if after else 0)
+    rows = for_fitting(model, data, Extras(weights=weights, weight_kind=weight_kind, folds=folds), intercept=intercept)
+    summary = Summary(SummaryParts(rows.grams(exact=True, folds=plan, more_to_come=True), plan))
+    return after + summary if after else summary
