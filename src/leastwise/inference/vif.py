@@ -19,6 +19,12 @@ class Inflation:
     df: int
 
 
+def root_of_slopes(ldl: LDL) -> tuple[Ints, Floats]:
+    """The estimated columns of X, and the lower triangular U for which U'U is their part of (X'WX)^-1."""
+    kept = np.flatnonzero(ldl.kept[SLOPES]) + 1
+    return kept, ldl.basis.hi[np.ix_(kept, kept)] / np.sqrt(ldl.pivots[kept, None])
+
+
 def variance_inflation(ldl: LDL, columns_by_term: dict[str, Ints], constant: int | None) -> dict[str, Inflation]:
     """det(C_tt) det((C^-1)_tt) for each term t that has an estimate, with C the covariance of the slopes.
 
@@ -26,10 +32,9 @@ def variance_inflation(ldl: LDL, columns_by_term: dict[str, Ints], constant: int
     """
     from scipy.linalg import solve_triangular
 
-    kept = np.flatnonzero(ldl.kept[SLOPES]) + 1
+    kept, covariance_root = root_of_slopes(ldl)
     if not len(kept):
         return {}
-    covariance_root = ldl.basis.hi[np.ix_(kept, kept)] / np.sqrt(ldl.pivots[kept, None])
     if constant in kept:
         covariance_root = np.linalg.qr(covariance_root[:, kept != constant]).R[::-1, ::-1]
         kept = kept[kept != constant][::-1]  # reversed, so that the root is lower triangular again

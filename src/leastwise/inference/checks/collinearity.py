@@ -7,10 +7,11 @@ import math
 import numpy as np
 
 from leastwise.core.jit import Floats, Ints
-from leastwise.core.numbering import ONES, SLOPES
+from leastwise.core.numbering import ONES
 from leastwise.design.structure import PlacedTerm, Structure
 from leastwise.estimators.estimate import Estimate
 from leastwise.inference.checks.evidence import Evidence, Verdict
+from leastwise.inference.vif import root_of_slopes
 
 HIGH_VIF = 10
 _NOTABLE_VIF = 4  # at which a standard error is doubled
@@ -34,10 +35,9 @@ def inflation(structure: Structure, estimate: Estimate) -> dict[str, float]:
     from scipy.linalg import solve_triangular
 
     factor = estimate.factor
-    kept = np.flatnonzero(factor.kept[SLOPES]) + 1
+    kept, u = root_of_slopes(factor)
     if not len(kept):
         return {}
-    u = factor.basis.hi[np.ix_(kept, kept)] / np.sqrt(factor.pivots[kept, None])
     root = solve_triangular(u, np.eye(len(kept)), lower=True).T
     position = np.full(len(estimate.coef), -1)
     position[kept] = np.arange(len(kept))
