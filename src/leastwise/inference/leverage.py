@@ -22,6 +22,11 @@ _HIGH_LEVERAGE = 1 - 1e-4  # beyond this, subtracting from 1 would leave under 1
 _OWN_OVERLAP = 0.5  # the square of such a row's overlap is nearly 1 with itself, and under 1e-4 with any other
 
 
+def squared_lengths(rows: Floats) -> Floats:
+    squares: Floats = np.einsum("ij,ij->i", rows, rows)
+    return squares
+
+
 @dataclass(frozen=True)
 class WhitenedRows:
     """A block as `rows`, (n, rank): sqrt(w) q for one copy of each row, whose squared length is its `leverage`."""
@@ -38,7 +43,7 @@ class WhitenedRows:
         rows = estimate.whitened(block)
         if block.weights is not None or estimate.coordinates.weight_scale != 1:
             rows *= root_weights[:, None]
-        leverage = np.einsum("ij,ij->i", rows, rows)
+        leverage = squared_lengths(rows)
         return WhitenedRows(rows=rows, root_weights=root_weights, copies=copies, leverage=leverage)
 
     @property

@@ -17,7 +17,7 @@ from leastwise.inference.checks.plan import Plan
 from leastwise.inference.checks.products import Products
 from leastwise.inference.fingerprint import fingerprint, require_training_rows
 from leastwise.inference.influence import Columns
-from leastwise.inference.leverage import FULL_LEVERAGE
+from leastwise.inference.leverage import FULL_LEVERAGE, squared_lengths
 from leastwise.inference.parts import FitParts
 from leastwise.inference.sums import Sums
 from leastwise.inference.top import Top
@@ -88,7 +88,7 @@ def _of_piece(estimate: Estimate, plan: Plan, piece: Piece) -> Sums | None:
     if not block.n:
         return None
     q = np.empty((block.n, 0)) if estimate.is_wide else estimate.whitened(block)
-    squares = np.einsum("ij,ij->i", q, q)
+    squares = squared_lengths(q)
     rows = influence.places(piece) | influence.measures(estimate, block, squares, weights_are_copies=plan.frequency)
     scaled = _at_unit_size(estimate, plan, block, q, rows["residual"])
     rows |= {"scaled": scaled.e, "file": np.full(block.n, piece.batch.name, dtype=object)}

@@ -18,6 +18,7 @@ from leastwise.core.dd import DD
 from leastwise.core.jit import Floats
 from leastwise.core.ldl import LDL
 from leastwise.estimators.estimate import Estimate
+from leastwise.inference.leverage import squared_lengths
 
 
 @dataclass(frozen=True)
@@ -110,8 +111,3 @@ class Covariance(ABC):
     @cached_property
     def _coefficient_spread(self) -> Floats:
         return self.spread(self.loadings)
-
-
-def squared_lengths(rows: Floats) -> Floats:
-    squares: Floats = np.einsum("ij,ij->i", rows, rows)
-    return squares

@@ -10,7 +10,8 @@ import numpy as np
 from leastwise.core.block import Block
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats
-from leastwise.inference.covariances.base import Covariance, Hypothesis, squared_lengths
+from leastwise.inference.covariances.base import Covariance, Hypothesis
+from leastwise.inference.leverage import squared_lengths
 
 
 @dataclass(frozen=True, eq=False)

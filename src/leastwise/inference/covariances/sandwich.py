@@ -11,8 +11,9 @@ from leastwise.core.block import Block
 from leastwise.core.dd import DD
 from leastwise.core.jit import Bools, Floats
 from leastwise.design.roles import Roles
-from leastwise.inference.covariances.base import Covariance, Hypothesis, squared_lengths
+from leastwise.inference.covariances.base import Covariance, Hypothesis
 from leastwise.inference.covariances.kinds import Meat
+from leastwise.inference.leverage import squared_lengths
 from leastwise.inference.restrictions import orthonormalised
 
 _NO_PART = 1e-12  # a row with less than this share of a variance takes no part in it
