@@ -27,16 +27,20 @@ _FEWEST_MOSTLY_DIFFERENT = 10
 _MOSTLY_DIFFERENT = 0.7  # levels a row
 
 
+class TooLarge(LeastwiseError):
+    """The model is over a limit of the direct solvers. Iteration may still fit it."""
+
+
 def check_size(columns: int, folds: int) -> None:
     if columns > MAX_COLUMNS:
-        raise LeastwiseError(
+        raise TooLarge(
             f"The model expands to {columns:,} columns, over the limit of {MAX_COLUMNS:,}. Drop terms or merge rare "
             "levels. Only ridge on fewer rows than columns, on one machine, can go beyond it; from factors or sparse "
             f"data, up to {MAX_MADE_CELLS:,} cells."
         )
     if folds > MAX_FOLDS or folds * columns**2 > MAX_FOLD_CELLS:
         most = min(MAX_FOLDS, MAX_FOLD_CELLS // max(columns, 1) ** 2)
-        raise LeastwiseError(
+        raise TooLarge(
             f"There are {folds:,} folds, over the limit of {most:,} for {columns:,} columns. "
             f"Use fewer folds, or {option('cv', 'loo')}."
         )
@@ -45,7 +49,7 @@ def check_size(columns: int, folds: int) -> None:
 def check_made_dense(rows: int, columns: int) -> None:
     """For columns that wide ridge would hold as a dense array, and that the user does not already hold as one."""
     if rows * columns > MAX_MADE_CELLS or columns > MAX_MADE_COLUMNS:
-        raise LeastwiseError(
+        raise TooLarge(
             f"Ridge on more columns than rows would make a dense array of {rows:,} rows and {columns:,} columns. The "
             f"limit is {MAX_MADE_CELLS:,} cells and {MAX_MADE_COLUMNS:,} columns. Drop terms or rare columns, or "
             "merge rare levels."

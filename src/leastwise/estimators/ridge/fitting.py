@@ -23,7 +23,7 @@ from leastwise.estimators.validation.splits import FoldGrams
 from leastwise.passes.dataset import CodedDataset, Dataset
 from leastwise.passes.grams import Grams
 
-PATH_TERMS = 1_000  # a wide fit keeps the path of this many terms
+PATH_TERMS = 1_000  # a fit without a Gram keeps the path of this many terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +73,7 @@ def _wide(grams: Grams, rows: CodedDataset, search: Search, penalty: Penalty) ->
     if search.holds_out:
         dependence = neighbours.dependence(left_out * np.sqrt(weights), pieces, search.fold_plan)
         selection = replace(selection, dependence=dependence)
-    columns = _strongest_columns(estimate)
+    columns = strongest_columns(estimate)
     solution = WideRidge(
         penalty=penalty,
         selection=selection,
@@ -85,7 +85,7 @@ def _wide(grams: Grams, rows: CodedDataset, search: Search, penalty: Penalty) ->
     return FittedRidge(grams, solution, error)
 
 
-def _strongest_columns(estimate: Estimate) -> Ints:
+def strongest_columns(estimate: Estimate) -> Ints:
     """The ones, then the columns with the largest standardised coefficients, in their own order."""
     strength = np.abs(estimate.coef * estimate.moments.sd[PREDICTORS])[SLOPES]
     strongest = np.argsort(-strength, kind="stable")[:PATH_TERMS]

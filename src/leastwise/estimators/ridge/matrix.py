@@ -14,7 +14,7 @@ from leastwise.core.dd import DD
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.kernels import HIGH, LOW
 from leastwise.core.moments import Moments
-from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE
+from leastwise.core.numbering import PREDICTORS, RESPONSE
 from leastwise.core.products import origin_of
 from leastwise.estimators.ridge.penalty import Penalty
 from leastwise.sources.columns import EPSILON
@@ -140,18 +140,13 @@ class Training:
         coordinates = matrix.coordinates
         moments = matrix.moments(rows)
         scales = penalty.scales(moments, matrix.epsilons) * coordinates.scale[PREDICTORS] * coordinates.weight_scale
-        is_usable = moments.varies(matrix.epsilons)
-        if not penalty.centred:
-            is_usable |= moments.mean != 0
-        is_free = (scales == 0) & is_usable[PREDICTORS]
-        is_free[ONES] = penalty.centred
         return Training(
             matrix=matrix,
             penalty=penalty,
             rows=rows,
             moments=moments,
             stretch=np.divide(1.0, scales, out=np.zeros(len(scales)), where=scales > 0),
-            free_columns=np.flatnonzero(is_free),
+            free_columns=penalty.free_columns(moments, matrix.epsilons),
         )
 
     @cached_property

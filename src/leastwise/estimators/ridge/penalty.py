@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leastwise.core.jit import Floats
+from leastwise.core.jit import Floats, Ints
 from leastwise.core.moments import Moments
 from leastwise.core.numbering import ONES, PREDICTORS
 from leastwise.errors import LeastwiseError
@@ -33,6 +33,15 @@ class Penalty:
         scales[ONES] = 1.0 if self.intercept and self.penalize_intercept else 0.0
         scales[list(self.unpenalized)] = 0.0
         return scales
+
+    def free_columns(self, moments: Moments, epsilons: Floats) -> Ints:
+        """Those of [1 X] that have a slope and no penalty. Beside a free intercept, a constant column has no slope."""
+        is_usable = moments.varies(epsilons)
+        if not self.centred:
+            is_usable |= moments.mean != 0
+        is_free = (self.scales(moments, epsilons) == 0) & is_usable[PREDICTORS]
+        is_free[ONES] = self.centred
+        return np.flatnonzero(is_free)
 
 
 def out_of_range() -> LeastwiseError:
