@@ -1,4 +1,4 @@
-"""Walk a block tile by tile: pack the rows, then multiply or combine the columns.
+"""The exact kernel walks a block tile by tile: pack the rows, then multiply or combine the columns.
 
 `addresses` is `Block.addresses()`, and `frame` is `Coordinates.frame()`. `index` holds the rows to take, or is empty
 for all. All memory comes from the caller. A square is SIDE x SIDE sums, and a side the SIDE columns along it.
@@ -8,24 +8,17 @@ import numpy as np
 
 from leastwise.core import tile_ops as ops
 from leastwise.core.block import ADDRESS, COLUMN_STEP, ROW_STEP, SIZE, WIDTH
-from leastwise.core.coordinates import ORIGIN, SCALE
+from leastwise.core.coordinates import ORIGIN
 from leastwise.core.jit import Floats, Ints, helper, kernel
 from leastwise.core.simd import LANES
-from leastwise.core.tile import FLOAT64, SQUARE, WEIGHTS, Tile, lay_out, pack, padded
+from leastwise.core.tile import FLOAT64, SQUARE, Tile, clear, lay_out, pack, padded
 from leastwise.core.tile_ops import SIDE, VECTOR
 
 SAMPLE = 15  # rows whose median is the origin
 LOW = 0  # the two rows of `ranges`
 HIGH = 1
 
-_CACHE = 400_000  # bytes of a tile that stay in the second-level cache while the rest passes by
-_MOST_PREFETCHED = 64  # rows of `addresses` that are searched for what to prefetch
-
-# A simple regression, [1 x y], has two parts.
-_LINE_COLUMNS = 3
-_LINE_ADDRESSES = 5
-_X_PART = 1
-_Y_PART = 3
+CACHE = 400_000  # bytes of a tile that stay in the second-level cache while the rest passes by
 
 
 @helper
@@ -40,85 +33,24 @@ def _combine(tile: Tile, rows: int, first: int, hi: Floats, lo: Floats) -> None:
 
 
 @helper
-def _upcoming(addresses: Ints, row: int, rows: int, piece: int) -> int:
-    """The address of one column-sized piece of the input that the next tile will read."""
-    end = min(len(addresses), _MOST_PREFETCHED)
-    k = 1
-    while k < end and piece >= addresses[k, WIDTH]:
-        piece -= addresses[k, WIDTH]
-        k += 2
-    if k >= end:
-        return 0
-    step = rows * FLOAT64 if addresses[k, COLUMN_STEP] == addresses[k, SIZE] else addresses[k, COLUMN_STEP]
-    address: int = addresses[k, ADDRESS] + row * addresses[k, ROW_STEP] + piece * step
-    return address
-
-
-@helper
-def _multiply(tile: Tile, rows: int, first: int, sides: int, addresses: Ints, upcoming: int) -> None:
-    """Add the products of square rows `first` to `sides` with all the columns up to them."""
-    stride = tile.stride
-    span = SIDE * stride
-    group = max(_CACHE // span, 1)  # sides that stay in the cache
-    piece = 0
+def _multiply(tile: Tile, rows: int, first: int, columns: int) -> None:
+    """Add the products of the sides from `first` on with all the columns up to them."""
+    for c in range(columns):
+        ops.measure(tile.start + c * tile.stride, 2 * tile.lo, rows)
+    span = SIDE * tile.stride
+    sides = (columns + SIDE - 1) // SIDE
+    group = max(CACHE // span, 1)  # sides that stay in the cache
     for start in range(0, sides, group):
         for i in range(max(first, start), sides):
-            a = tile.start + i * span
             squares = tile.squares + (i * (i + 1) - first * (first + 1)) // 2 * SQUARE
             for j in range(start, min(start + group, i + 1)):
+                a = tile.start + i * span
                 b = tile.start + j * span
-                square = squares + j * SQUARE
-                if tile.lo:
-                    ops.multiply_exactly(square, a, b, stride, rows, tile.lo)
-                    continue
-                # Two addresses to prefetch while the product is made. `a` is in the cache, and so stands for none.
-                one = a
-                two = a
-                if upcoming and piece < SIDE * sides:
-                    one = _upcoming(addresses, upcoming, rows, piece) or a
-                    piece += 1
-                    if i == j:
-                        two = _upcoming(addresses, upcoming, rows, piece) or a
-                        piece += 1
-                if one == a and j - start < SIDE:
-                    one = a + span + (j - start) * stride  # the next columns to be held
-                if i == j:
-                    ops.multiply_diagonal(square, a, b, stride, rows, one, two)
-                else:
-                    ops.multiply(square, a, b, stride, rows, one)
+                ops.multiply_exactly(squares + j * SQUARE, a, b, tile.stride, rows, tile.lo)
 
 
 @helper
-def _walk_line(tile: Tile, addresses: Ints, n: int, frame: Floats) -> int:
-    """Take the whole tiles of a simple regression straight from the input, if it lies right. Returns the rows done."""
-    if frame.shape[1] != _LINE_COLUMNS or len(addresses) != _LINE_ADDRESSES:
-        return 0
-    if frame[SCALE, 0] != 1 or frame[SCALE, 1] != 1 or frame[SCALE, 2] != 1:
-        return 0
-    w = addresses[WEIGHTS, ADDRESS]
-    x = addresses[_X_PART, ADDRESS]
-    y = addresses[_Y_PART, ADDRESS]
-    size = addresses[_X_PART, SIZE]
-    if addresses[_X_PART, ROW_STEP] != size:
-        return 0
-    if addresses[_Y_PART, ROW_STEP] != FLOAT64 or addresses[_Y_PART, SIZE] != FLOAT64:
-        return 0
-    if w and (addresses[WEIGHTS, ROW_STEP] != FLOAT64 or size != FLOAT64):
-        return 0
-    done = n // tile.rows * tile.rows
-    for r in range(0, done, tile.rows):
-        inputs = (w + FLOAT64 * r, x + size * r, y + FLOAT64 * r, frame[ORIGIN, 1], frame[ORIGIN, 2])
-        if w:
-            ops.weighted_line64(tile.squares, tile.rows, tile.ends, tile.logs, *inputs)
-        elif size == FLOAT64:
-            ops.line64(tile.squares, tile.rows, tile.ends, tile.logs, *inputs)
-        else:
-            ops.line32(tile.squares, tile.rows, tile.ends, tile.logs, *inputs)
-    return done
-
-
-@helper
-def _unpack(tile: Tile, first: int, out: Floats, ranges: Floats) -> float:
+def unpack(tile: Tile, first: int, out: Floats, ranges: Floats) -> float:
     """Write the sums to out[:, i - first * SIDE, j] and fill `ranges`; return sum(log2(z[ONES]))."""
     skipped = first * SIDE
     for i in range(skipped, out.shape[2]):
@@ -144,7 +76,6 @@ def walk(
     n: int,
     frame: Floats,
     mix: Floats,
-    exact: bool,
     wants_sums: bool,
     work: Floats,
     numbers: Ints,
@@ -161,24 +92,20 @@ def walk(
     k = mix.shape[1]
     first = (m + SIDE - 1) // SIDE if k else 0
     columns = first * SIDE + k if k else m
-    tile = lay_out(work, len(numbers), columns, exact)
-    done = 0 if exact or len(index) else _walk_line(tile, addresses, n, frame)
-    for start in range(done, n, tile.rows):
+    tile = lay_out(work, len(numbers), columns, FLOAT64 * len(numbers))
+    clear(tile, columns)
+    for start in range(0, n, tile.rows):
         count = min(tile.rows, n - start)
         rows = padded(count)
         pack(tile, addresses, index, numbers, start, count, frame)
         _combine(tile, rows, first * SIDE, mix[0], mix[1])
         if wants_sums:
-            if exact:
-                for c in range(columns):
-                    ops.measure(tile.start + c * tile.stride, 2 * tile.lo, rows)
-            upcoming = 0 if len(index) or m * tile.stride > _CACHE else start + count
-            _multiply(tile, rows, first, (columns + SIDE - 1) // SIDE, addresses, upcoming)
+            _multiply(tile, rows, first, columns)
         else:
             for c in range(k):
                 for r in range(count):
                     out[0, c, start + r] = ops.read64(tile.start + (first * SIDE + c) * tile.stride + FLOAT64 * r)
-    return _unpack(tile, first, out, ranges) if wants_sums else 0.0
+    return unpack(tile, first, out, ranges) if wants_sums else 0.0
 
 
 @kernel

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,11 +11,13 @@ from leastwise.core import kernels
 from leastwise.core.block import Block
 from leastwise.core.coordinates import ORDINARY, ORIGIN, SCALE, Coordinates, coordinates_for
 from leastwise.core.dd import DD
+from leastwise.core.fast_kernel import sum_groups
 from leastwise.core.gram import EXACT_NOISE, FAST_NOISE, Gram
 from leastwise.core.jit import Floats, Ints, kernel
 from leastwise.core.kernels import HIGH, LOW
 from leastwise.core.numbering import ONES
-from leastwise.core.tile import WEIGHTS, plan
+from leastwise.core.partition import Partition
+from leastwise.core.tile import WEIGHTS, fits_cache, plan, square_count
 from leastwise.core.tile_ops import SIDE
 
 _EVERY_ROW: Ints = np.empty(0, dtype=np.int64)
@@ -32,18 +34,39 @@ class _Walked:
 
 def gram_of(block: Block, *, exact: bool) -> Gram | None:
     """Read a block once, in O(n m^2). None if it holds NaN, infinity or a weight that is not positive."""
-    m = block.m
     addresses = block.addresses()
-    exact = exact or any(part.lo is not None for part in block.parts)
+    exact = exact or _has_low_parts(block)
+    frame = _first_frame(block, addresses, block.m)
+    return _reviewed(block, frame, _products(block, addresses, frame, exact=exact), exact=exact)
+
+
+def grams_of(block: Block, groups: Partition, *, exact: bool) -> dict[int, Gram | None]:
+    """`gram_of` each group that has rows. Those are numbered as in the block's arrays, whichever it picks."""
+    present = np.flatnonzero(groups.sizes).tolist()
+    blocks = {group: replace(block, rows=groups.members(group)) for group in present}
+    if exact or not present or _has_low_parts(block) or not fits_cache(block.m, kernels.CACHE):
+        return {group: gram_of(own, exact=exact) for group, own in blocks.items()}
+    addresses = block.addresses()
+    frames = np.array([_first_frame(own, addresses, block.m) for own in blocks.values()])
+    by_group = _sum_fast(addresses, Partition(groups.rows, groups.spans[present]), frames)
+    return {
+        group: _reviewed(blocks[group], frame, walked, exact=False)
+        for group, frame, walked in zip(present, frames, by_group, strict=True)
+    }
+
+
+def _has_low_parts(block: Block) -> bool:
+    return any(part.lo is not None for part in block.parts)
+
+
+def _reviewed(block: Block, frame: Floats, walked: _Walked, *, exact: bool) -> Gram | None:
+    """The Gram from a first walk in this `frame`."""
     noise = EXACT_NOISE if exact else FAST_NOISE
-    no_mix = np.empty((2, 0, m))
-    frame = _first_frame(block, addresses, m)
     coordinates = Coordinates(frame[ORIGIN], frame[SCALE], 1.0)
-    walked = _walk(block, addresses, frame, no_mix, exact=exact)
     ranges = walked.ranges
     if block.weights is None:
         ranges[:, ONES] = 1.0
-    error = np.empty(m)
+    error = np.empty(frame.shape[1])
     if not _review(walked.sums[0], ranges, noise, error):
         # The ranges are known only now. They tell bad values from those that need scaling and a second walk.
         if not (np.isfinite(ranges).all() and ranges[LOW, ONES] > 0):
@@ -51,7 +74,7 @@ def gram_of(block: Block, *, exact: bool) -> Gram | None:
         coordinates = coordinates_for(frame[ORIGIN], ranges[LOW], ranges[HIGH])
         if (coordinates.frame() == frame).all():
             return None
-        walked = _walk(block, addresses, coordinates.frame(), no_mix, exact=exact)
+        walked = _products(block, block.addresses(), coordinates.frame(), exact=exact)
         error = np.sqrt(walked.sums[0].diagonal() * noise)
         if not np.isfinite(error).all():
             return None
@@ -69,7 +92,7 @@ def gram_of(block: Block, *, exact: bool) -> Gram | None:
 def cross_products(block: Block, coordinates: Coordinates, mix: DD) -> DD:
     """Exact weighted products of the k combinations z @ mix.T with [z, those combinations]: (k, m + k)."""
     k, m = mix.hi.shape
-    sums = _walk(block, block.addresses(), coordinates.frame(), np.array([mix.hi, mix.lo]), exact=True).sums
+    sums = _walk(block, block.addresses(), coordinates.frame(), np.array([mix.hi, mix.lo])).sums
     padding = slice(m, sums.shape[2] - k)
     return DD(*np.delete(sums, padding, axis=2))
 
@@ -85,9 +108,8 @@ def project(block: Block, coordinates: Coordinates, mix: DD) -> Floats:
     work, numbers = plan(max(n, 1), m + SIDE + k, 0, exact=True)
     pairs = np.array([mix.hi, mix.lo])
     out = np.empty((1, k, n))
-    exact = True
     wants_sums = False  # so no ranges are written, and any array of their type will do
-    kernels.walk(addresses, _index(block), n, frame, pairs, exact, wants_sums, work, numbers, out, frame)
+    kernels.walk(addresses, _index(block), n, frame, pairs, wants_sums, work, numbers, out, frame)
     return out.reshape(k, n).T
 
 
@@ -108,18 +130,35 @@ def _index(block: Block) -> Ints:
     return _EVERY_ROW if block.rows is None else block.rows
 
 
-def _walk(block: Block, addresses: Ints, frame: Floats, mix: Floats, *, exact: bool) -> _Walked:
-    """All the products, or with k > 0 combinations in `mix`, theirs alone. Those start a new square of the tile."""
+def _products(block: Block, addresses: Ints, frame: Floats, *, exact: bool) -> _Walked:
+    if exact:
+        return _walk(block, addresses, frame, np.empty((2, 0, frame.shape[1])))
+    (walked,) = _sum_fast(addresses, Partition(_index(block), np.array([[0, block.n]])), frame[None])
+    return walked
+
+
+def _sum_fast(addresses: Ints, groups: Partition, frames: Floats) -> list[_Walked]:
+    count, _, m = frames.shape
+    work, numbers = plan(int(groups.sizes.max()), m, square_count(m), exact=False, groups=count)
+    sums = np.zeros((count, 2, m, m))
+    ranges = np.empty((count, 2, m))
+    logs = np.empty(count)
+    offsets = np.empty_like(numbers)
+    upcoming = np.empty(m - 1 if fits_cache(m, kernels.CACHE) else 0, dtype=np.int64)
+    sum_groups(addresses, groups.rows, groups.spans, frames, work, numbers, offsets, upcoming, sums, ranges, logs)
+    return [_Walked(*results) for results in zip(sums, ranges, logs.tolist(), strict=True)]
+
+
+def _walk(block: Block, addresses: Ints, frame: Floats, mix: Floats) -> _Walked:
+    """All the exact products, or with k > 0 combinations in `mix`, theirs alone. Those start a new side of the tile."""
     _, k, m = mix.shape
-    first_side = math.ceil(m / SIDE) if k else 0
-    columns = first_side * SIDE + k if k else m
-    sides = math.ceil(columns / SIDE)
-    squares = (sides * (sides + 1) - first_side * (first_side + 1)) // 2
-    work, numbers = plan(block.n, columns, squares, exact=exact)
+    skipped = math.ceil(m / SIDE) * SIDE if k else 0
+    columns = skipped + k if k else m
+    work, numbers = plan(block.n, columns, square_count(columns) - square_count(skipped), exact=True)
     sums = np.zeros((2, k or m, columns))
     ranges = np.empty((2, m))
     wants_sums = True
-    logs = kernels.walk(addresses, _index(block), block.n, frame, mix, exact, wants_sums, work, numbers, sums, ranges)
+    logs = kernels.walk(addresses, _index(block), block.n, frame, mix, wants_sums, work, numbers, sums, ranges)
     return _Walked(sums, ranges, logs)
 
 

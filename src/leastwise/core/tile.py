@@ -23,6 +23,10 @@ SQUARE = 2 * SIDE * SIDE * FLOAT64  # bytes of one square of sums, hi and lo
 _ROW_MULTIPLE = 8  # a tile's rows are padded to this, a whole number of vectors on any processor
 _COLUMN_GAP = 8  # values after each column of a tile, where an exact one keeps its norms
 _TILE_ROWS = 256
+_SHORT_TILE_ROWS = 128
+_SHORT_TILE_COLUMNS = range(
+    9, 129
+)  # with these a short fast tile is quicker: more of it stays in the first-level cache
 _WIDE_TILE_ROWS = 32
 _WIDE_TILE_FROM = 4096  # columns
 
@@ -39,13 +43,29 @@ class Tile(NamedTuple):
     squares: int
 
 
-def plan(n: int, columns: int, squares: int, *, exact: bool) -> tuple[Floats, Ints]:
-    """Allocate `work` for a tile of `columns`, and a scratch array whose length is the tile's rows."""
-    rows = min(_TILE_ROWS if columns < _WIDE_TILE_FROM else _WIDE_TILE_ROWS, padded(n))
-    column_and_ends = _column_length(rows, exact) + 2 * LANES
-    size = (columns + 2 * LANES) * column_and_ends + squares * SQUARE // FLOAT64
+def plan(n: int, columns: int, squares: int, *, exact: bool, groups: int = 1) -> tuple[Floats, Ints]:
+    """Allocate `work` for a tile of `columns`, and a scratch array whose length is the tile's rows.
+
+    Each of the `groups` has its own ends, logs and squares.
+    """
+    rows = min(_tile_rows(columns, exact=exact), padded(n))
+    column_length = (2 * rows if exact else rows) + _COLUMN_GAP
+    size = (columns + 2 * LANES) * column_length + groups * _group_bytes(columns, squares) // FLOAT64
     room_to_align = 4 * _CACHE_LINE // FLOAT64
     return np.zeros(size + room_to_align), np.empty(rows, dtype=np.int64)
+
+
+def _tile_rows(columns: int, *, exact: bool) -> int:
+    if columns >= _WIDE_TILE_FROM:
+        return _WIDE_TILE_ROWS
+    if not exact and columns in _SHORT_TILE_COLUMNS:
+        return _SHORT_TILE_ROWS
+    return _TILE_ROWS
+
+
+def fits_cache(columns: int, cache: int) -> bool:
+    """Whether a fast tile does."""
+    return columns * FLOAT64 * (_TILE_ROWS + _COLUMN_GAP) <= cache
 
 
 @helper
@@ -54,34 +74,53 @@ def padded(rows: int) -> int:
 
 
 @helper
-def _column_length(rows: int, exact: bool) -> int:
-    """In values. An exact tile has a column's low parts after its high ones."""
-    return (2 * rows if exact else rows) + _COLUMN_GAP
+def square_count(columns: int) -> int:
+    """In the lower triangle of their products."""
+    sides = (columns + SIDE - 1) // SIDE
+    return sides * (sides + 1) // 2
 
 
 @helper
-def lay_out(work: Floats, rows: int, columns: int, exact: bool) -> Tile:
-    start = (np.int64(work.ctypes.data) + _CACHE_LINE - 1) // _CACHE_LINE * _CACHE_LINE
-    stride = FLOAT64 * _column_length(rows, exact)
+def _group_bytes(columns: int, squares: int) -> int:
+    return (columns + 1) * 2 * VECTOR + squares * SQUARE
+
+
+@helper
+def lay_out(work: Floats, rows: int, columns: int, lo: int) -> Tile:
+    """An exact tile has a column's low parts `lo` bytes after its high ones."""
+    start: int = (np.int64(work.ctypes.data) + _CACHE_LINE - 1) // _CACHE_LINE * _CACHE_LINE  # type: ignore[assignment]
+    stride = FLOAT64 * (rows + _COLUMN_GAP) + lo
     ends = start + (columns + 2 * LANES) * stride
     logs = ends + columns * 2 * VECTOR
-    for c in range(columns):
-        ops.fill(ends + c * 2 * VECTOR, 1, np.inf)
-        ops.fill(ends + c * 2 * VECTOR + VECTOR, 1, -np.inf)
-    ops.fill(logs, 1, 1.0)
+    return Tile(start=start, stride=stride, lo=lo, rows=rows, ends=ends, logs=logs, squares=logs + 2 * VECTOR)
+
+
+@helper
+def of_group(tile: Tile, columns: int, group: int) -> Tile:
+    """The same rows, with the ends, logs and squares of this group."""
+    offset = group * _group_bytes(columns, square_count(columns))
     return Tile(
-        start=start,  # type: ignore[arg-type]
-        stride=stride,
-        lo=FLOAT64 * rows if exact else 0,
-        rows=rows,
-        ends=ends,  # type: ignore[arg-type]
-        logs=logs,  # type: ignore[arg-type]
-        squares=logs + 2 * VECTOR,  # type: ignore[arg-type]
+        start=tile.start,
+        stride=tile.stride,
+        lo=tile.lo,
+        rows=tile.rows,
+        ends=tile.ends + offset,
+        logs=tile.logs + offset,
+        squares=tile.squares + offset,
     )
 
 
 @helper
-def _copy(target: int, stride: int, part: Ints, numbers: Ints, rows: int, last: int) -> None:
+def clear(tile: Tile, columns: int) -> None:
+    """Start the ends and the logs. The squares start as zeros."""
+    for c in range(columns):
+        ops.fill(tile.ends + c * 2 * VECTOR, 1, np.inf)
+        ops.fill(tile.ends + c * 2 * VECTOR + VECTOR, 1, -np.inf)
+    ops.fill(tile.logs, 1, 1.0)
+
+
+@helper
+def copy_part(target: int, stride: int, part: Ints, numbers: Ints, rows: int, last: int) -> None:
     """Copy a part's rows `numbers`, none of them past `last`, into the tile."""
     source = part[ADDRESS]
     step = part[ROW_STEP]
@@ -106,7 +145,7 @@ def _copy(target: int, stride: int, part: Ints, numbers: Ints, rows: int, last: 
 
 
 @helper
-def _pack_weights(tile: Tile, part: Ints, numbers: Ints, count: int, direct: bool, scale: float) -> None:
+def pack_weights(tile: Tile, part: Ints, numbers: Ints, count: int, direct: bool, scale: float) -> None:
     """Column 0: root weights, then zeros that cancel the padding rows of every column."""
     rows = padded(count)
     source = tile.start
@@ -116,7 +155,7 @@ def _pack_weights(tile: Tile, part: Ints, numbers: Ints, count: int, direct: boo
         if direct and part[ROW_STEP] == FLOAT64:
             source = part[ADDRESS] + FLOAT64 * numbers[0]
         else:
-            _copy(tile.start, tile.stride, part, numbers, rows, numbers[count - 1])
+            copy_part(tile.start, tile.stride, part, numbers, rows, numbers[count - 1])
         if tile.lo:
             ops.take_roots_exactly(tile.start, source, tile.lo, rows, tile.ends, scale)
         else:
@@ -130,47 +169,40 @@ def _pack_weights(tile: Tile, part: Ints, numbers: Ints, count: int, direct: boo
 
 
 @helper
-def _number_rows(numbers: Ints, index: Ints, first: int, count: int, rows: int) -> None:
-    for r in range(count):
-        numbers[r] = first + r
+def number_rows(numbers: Ints, index: Ints, first: int, count: int) -> None:
+    """The `count` rows from `first` on. The last is repeated up to a whole number of vectors."""
     if len(index):
+        wanted = index[first:]
         for r in range(count):
-            numbers[r] = index[first + r]
-    for r in range(count, rows):
+            numbers[r] = wanted[r]
+    else:
+        for r in range(count):
+            numbers[r] = first + r
+    for r in range(count, padded(count)):
         numbers[r] = numbers[count - 1]
 
 
 @helper
 def pack(tile: Tile, addresses: Ints, index: Ints, numbers: Ints, first: int, count: int, frame: Floats) -> None:
-    """Fill the tile from `count` rows. The last is repeated up to a whole number of vectors."""
+    """Fill an exact tile from `count` rows."""
     rows = padded(count)
     stride = tile.stride
     lo = tile.lo
     direct = len(index) == 0 and rows == count
-    _number_rows(numbers, index, first, count, rows)
-    _pack_weights(tile, addresses[WEIGHTS], numbers, count, direct, frame[SCALE, ONES])
+    number_rows(numbers, index, first, count)
+    pack_weights(tile, addresses[WEIGHTS], numbers, count, direct, frame[SCALE, ONES])
     last = numbers[count - 1]
     c = 1
     for k in range(1, len(addresses), 2):
         part = addresses[k]
         low = addresses[k + 1]
-        in_place = direct and lo == 0 and part[ROW_STEP] == part[SIZE]
-        if not in_place:
-            _copy(tile.start + c * stride, stride, part, numbers, rows, last)
-        if lo and low[ADDRESS]:
-            _copy(tile.start + c * stride + lo, stride, low, numbers, rows, last)
-        for j in range(part[WIDTH]):
+        copy_part(tile.start + c * stride, stride, part, numbers, rows, last)
+        if low[ADDRESS]:
+            copy_part(tile.start + c * stride + lo, stride, low, numbers, rows, last)
+        for _ in range(part[WIDTH]):
             column = tile.start + c * stride
-            ends = tile.ends + c * 2 * VECTOR
             scale = frame[SCALE, c]
-            origin = frame[ORIGIN, c] * scale
-            source = part[ADDRESS] + j * part[COLUMN_STEP] + first * part[SIZE] if in_place else column
-            if lo:
-                if low[ADDRESS] == 0:
-                    ops.fill(column + lo, rows, 0.0)
-                ops.shift_exactly(column, tile.start, lo, rows, ends, scale, origin)
-            elif in_place and part[SIZE] == FLOAT32:
-                ops.shift32(column, source, tile.start, rows, ends, scale, origin)
-            else:
-                ops.shift64(column, source, tile.start, rows, ends, scale, origin)
+            if low[ADDRESS] == 0:
+                ops.fill(column + lo, rows, 0.0)
+            ops.shift_exactly(column, tile.start, lo, rows, tile.ends + c * 2 * VECTOR, scale, frame[ORIGIN, c] * scale)
             c += 1

@@ -9,10 +9,12 @@ from functools import partial
 import numpy as np
 
 from leastwise.adding import added
+from leastwise.core import solve
 from leastwise.core.block import Block
 from leastwise.core.gram import Gram
 from leastwise.core.jit import Ints
-from leastwise.core.products import gram_of
+from leastwise.core.ldl import eliminate
+from leastwise.core.products import gram_of, grams_of
 from leastwise.design.layout import Layout
 from leastwise.design.spec import Spec
 from leastwise.design.terms.factor import FactorTerm
@@ -20,6 +22,7 @@ from leastwise.errors import LeastwiseError
 from leastwise.passes import guards
 from leastwise.passes.audit import Audit, audit
 from leastwise.passes.counts import Counts
+from leastwise.passes.dealing import Attempt, Dealer, Folds
 from leastwise.passes.folds import FoldPlan, LabelledFolds, RandomFolds
 from leastwise.passes.grams import ALL_ROWS, Grams
 from leastwise.passes.model_rows import ModelRows, kind_of
@@ -31,6 +34,12 @@ _SMALL_WORK = 2**26  # rows x columns^2 that the exact kernel does in a few mill
 _SMALL_ROWS = 2**17
 _NEARLY_ALL_DIFFERENT = 0.98  # of a batch's rows, for a column to look like an ID from that batch alone
 _TELLING_SHARE = 0.2  # of all the rows, likewise
+
+# The sample that tells whether the fit is close.
+_SAMPLED_ROWS_A_COLUMN = 4
+_FEWEST_SAMPLED_ROWS = 128
+_WIDEST_SAMPLED = 128  # columns, beyond which it would cost more than a few percent of the batch
+_NEAR_THE_LIMIT = 0.5
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -51,8 +60,9 @@ class FirstPass:
 
     def __call__(self, batches: Iterator[Batch], partition: int) -> Grams | None:
         if isinstance(self.folds, RandomFolds):
-            audits = ordered_map(lambda batch: audit(self.spec, ModelRows.of(self.spec, batch)), batches)
-            parts = ordered_map(partial(self._dealt, self.folds, partition), _with_starts(audits))
+            dealer = Dealer(self.folds, partition)
+            attempts = ordered_map(partial(self._attempt, dealer), dealer.with_likely_starts(batches))
+            parts = ordered_map(partial(self._dealt, dealer), dealer.with_starts(attempts))
         else:
             parts = ordered_map(self._of_batch, batches)
         total: Grams | None = added(parts)
@@ -60,13 +70,38 @@ class FirstPass:
 
     def _of_batch(self, batch: Batch) -> Grams:
         rows = ModelRows.of(self.spec, batch)
-        if self._may_skip_audit(rows):
-            layout = self._observed(rows, None)
-            by_fold = self._sums(rows, layout, None, None)
-            if by_fold is not None:
-                return Grams(layout, by_fold, Counts(read=batch.length, notes=batch.notes))
-        folds = as_labels(rows.folds) if rows.folds and isinstance(self.folds, LabelledFolds) else None
-        return self._of_audit(audit(self.spec, rows), folds)
+        if self._may_skip_audit(rows) and (grams := self._if_clean(rows, None)):
+            return grams
+        audited = audit(self.spec, rows)
+        if rows.folds and isinstance(self.folds, LabelledFolds) and audited.counts.used:
+            return self._of_audit(audited, Folds.labelled(as_labels(rows.folds), audited.usable))
+        return self._of_audit(audited, None)
+
+    def _attempt(self, dealer: Dealer, likely: tuple[int | None, Batch]) -> Attempt:
+        """A batch's folds depend on how many usable rows came before, so it is summed now only on a guess of that."""
+        start, batch = likely
+        rows = ModelRows.of(self.spec, batch)
+        if start is not None and self._may_skip_audit(rows):
+            grams = self._if_clean(rows, dealer.folds(start, batch.length, None))
+            if grams:
+                return Attempt(Audit(rows, None, grams.counts), start=start, grams=grams)
+        return Attempt(audit(self.spec, rows))
+
+    def _dealt(self, dealer: Dealer, started: tuple[int, Attempt]) -> Grams:
+        start, attempt = started
+        if attempt.grams and attempt.start == start:
+            return attempt.grams
+        audited = attempt.audit
+        if not audited.counts.used:
+            return self._of_audit(audited, None)
+        return self._of_audit(audited, dealer.folds(start, audited.counts.used, audited.usable))
+
+    def _if_clean(self, rows: ModelRows, folds: Folds | None) -> Grams | None:
+        layout = self._observed(rows, None)
+        by_fold = self._sums(rows, layout, None, folds)
+        if by_fold is None:
+            return None
+        return Grams(layout, by_fold, Counts(read=rows.batch.length, notes=rows.batch.notes))
 
     def _may_skip_audit(self, rows: ModelRows) -> bool:
         """Most numeric data is clean, and the kernel notices when it is not. That saves a look for NaN."""
@@ -75,16 +110,7 @@ class FirstPass:
             return False
         return not any(isinstance(values, Labels) for values in rows.values)
 
-    def _dealt(self, plan: RandomFolds, partition: int, started: tuple[int, Audit]) -> Grams:
-        start, audited = started
-        codes = plan.deal(start, audited.counts.used, partition)
-        if audited.usable is not None:
-            of_usable = codes
-            codes = np.full(audited.counts.read, -1)
-            codes[audited.usable] = of_usable
-        return self._of_audit(audited, Labels(codes, tuple(map(str, range(plan.count)))))
-
-    def _of_audit(self, audited: Audit, folds: Labels | None) -> Grams:
+    def _of_audit(self, audited: Audit, folds: Folds | None) -> Grams:
         if not audited.counts.used:
             return Grams.of_no_rows(self.spec, audited.counts)
         layout = self._observed(audited.rows, audited.usable)
@@ -120,15 +146,15 @@ class FirstPass:
         return levels > max(_NEARLY_ALL_DIFFERENT * batch.length, _TELLING_SHARE * self.length)
 
     def _sums(
-        self, rows: ModelRows, layout: Layout, usable: Ints | None, folds: Labels | None
+        self, rows: ModelRows, layout: Layout, usable: Ints | None, folds: Folds | None
     ) -> dict[str, Gram] | None:
         """None if a value is not finite."""
-        guards.check_size(layout.width, len(folds.present(usable)) if folds else 1)
+        guards.check_size(layout.width, folds.count if folds else 1)
         exact = self._uses_exact_kernel(rows.batch, layout.width)
         by_fold: dict[str, Gram] = {}
         for start, block in rows.blocks_to_sum(layout, usable):
-            for fold, part in _by_fold(block, folds, start):
-                gram = gram_of(part, exact=exact)
+            exact = exact or (folds is not None and _fits_closely(block))
+            for fold, gram in _by_fold(block, folds, start, rows.batch.length, exact=exact).items():
                 if gram is None:
                     return None
                 by_fold[fold] = by_fold[fold] + gram if fold in by_fold else gram
@@ -145,28 +171,29 @@ def is_small(rows: int, columns: int) -> bool:
     return rows * (columns + 2) ** 2 <= _SMALL_WORK and rows <= _SMALL_ROWS
 
 
-def _by_fold(block: Block, folds: Labels | None, start: int) -> Iterator[tuple[str, Block]]:
+def _by_fold(block: Block, folds: Folds | None, start: int, length: int, *, exact: bool) -> dict[str, Gram | None]:
+    """The block starts at row `start` of the `length` in its batch."""
     if folds is None:
-        if block.n:
-            yield ALL_ROWS, block
-        return
-    codes = block.picked(folds.codes[start : start + block.length])
-    short_enough = len(folds.levels) <= np.iinfo(np.int16).max  # NumPy sorts those by radix
-    order = codes.astype(np.int16 if short_enough else np.int64).argsort(kind="stable")
-    sorted_rows = block.only(order).rows
-    assert sorted_rows is not None
-    ends = np.bincount(codes).cumsum()
-    for fold, members in zip(folds.levels, np.split(sorted_rows, ends[:-1]), strict=False):
-        if len(members):
-            yield fold, replace(block, rows=members)
+        return {ALL_ROWS: gram_of(block, exact=exact)} if block.n else {}
+    members = folds.members if block.length == length else folds.members.within(start, block.length)
+    return {folds.names[fold]: gram for fold, gram in grams_of(block, members, exact=exact).items()}
 
 
-def _with_starts(audits: Iterator[Audit]) -> Iterator[tuple[int, Audit]]:
-    """Each with the number of usable rows before it."""
-    start = 0
-    for audited in audits:
-        yield start, audited
-        start += audited.counts.used
+def _fits_closely(block: Block) -> bool:
+    """Whether, by a sample, X leaves so little of y that the fast kernel's held-out errors would lose their digits.
+
+    Knowing that now saves reading all the rows again.
+    """
+    m = block.m
+    count = max(_SAMPLED_ROWS_A_COLUMN * m, _FEWEST_SAMPLED_ROWS)
+    if m > _WIDEST_SAMPLED or block.n < count:
+        return False
+    positions = np.arange(count) * block.n // count
+    gram = gram_of(replace(block, rows=positions if block.rows is None else block.rows[positions]), exact=False)
+    if gram is None:
+        return False
+    problem = solve.pose(gram, gram.moments(), np.zeros(m), intercept=True, centred=True)
+    return solve.rss_error(eliminate(problem)) > _NEAR_THE_LIMIT * solve.TOLERANCE
 
 
 def _where_is(column: Labels, batch: Batch, level: str) -> str:

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from leastwise.core.jit import Ints
+from leastwise.core.jit import Ints, helper, kernel
+from leastwise.core.partition import Partition
+
+_WORDS_AT_A_TIME = 2_048  # to stay in the cache
+_FEWEST_RUNS_AT_A_TIME = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,13 +29,31 @@ class RandomFolds:
 
     def deal(self, start: int, rows: int, partition: int = 0) -> Ints:
         """The folds of the usable rows numbered from `start`."""
+        by_fold = self.members(start, rows, partition)
+        folds = np.empty(rows, dtype=np.int64)
+        for fold in range(self.count):
+            folds[by_fold.members(fold)] = fold
+        return folds
+
+    def members(self, start: int, rows: int, partition: int = 0) -> Partition:
+        """The same by fold, with those rows numbered from 0.
+
+        Each fold draws a word in each run, and takes the row whose place in the run is the rank of that word.
+        """
         start += self.dealt
-        first = start // self.count * self.count
-        end = -(-(start + rows) // self.count) * self.count
-        key = scrambled(scrambled(np.array([self.seed])).view(np.int64) ^ partition).view(np.int64)
-        runs = scrambled(np.arange(first, end) + key).reshape(-1, self.count)
-        folds: Ints = runs.argsort(axis=1).ravel()
-        return folds[start - first : start - first + rows]
+        skipped = start % self.count
+        runs = (skipped + rows) // self.count + 1
+        key = scrambled(scrambled(np.array([self.seed])).view(np.int64) ^ partition)
+        first_number = key + np.uint64(start - skipped)
+        members = np.empty((self.count, runs), dtype=np.int64)
+        at_a_time = min(max(_WORDS_AT_A_TIME // self.count, _FEWEST_RUNS_AT_A_TIME), runs)
+        _deal(first_number[0], skipped, members, np.empty((self.count, at_a_time), dtype=np.uint64))
+
+        # The first run and the last reach beyond the rows.
+        firsts = np.arange(self.count) * runs
+        starts = np.where(members[:, 0] < 0, firsts + 1, firsts)
+        stops = np.where(members[:, runs - 1] < rows, firsts + runs, firsts + runs - 1)
+        return Partition(members.ravel(), np.column_stack([starts, stops]))
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +66,38 @@ FoldPlan = RandomFolds | LabelledFolds
 
 def scrambled(numbers: Ints) -> NDArray[np.uint64]:
     """A fixed pseudo-random 64-bit word for each number: the mixing function of SplitMix64."""
-    words: NDArray[np.uint64] = (numbers.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-        words = (words ^ (words >> np.uint64(shift))) * np.uint64(multiplier)
+    words: NDArray[np.uint64] = _mixed(numbers.astype(np.uint64))
     return words
+
+
+@helper
+def _mixed(words: Any) -> Any:
+    """Serves one word or an array. No two numbers give the same result."""
+    words = (words + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    words = (words ^ (words >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return words ^ (words >> np.uint64(31))
+
+
+@kernel
+def _deal(first_number: np.uint64, skipped: int, members: Ints, words: NDArray[np.uint64]) -> None:
+    """members[fold, run] = run * K - skipped + the rank of the fold's word in that run.
+
+    Ranks are counted, not sorted: O(K) a row, but without a branch, and on a vector of runs at a time.
+    """
+    count, runs = members.shape
+    for first in range(0, runs, words.shape[1]):
+        length = min(words.shape[1], runs - first)
+        for fold in range(count):
+            own = words[fold]
+            for k in range(length):
+                own[k] = _mixed(first_number + np.uint64((first + k) * count + fold))
+        for fold in range(count):
+            own = words[fold]
+            rows = members[fold][first:]
+            for k in range(length):
+                rows[k] = (first + k) * count - skipped
+            for rival in range(count):
+                other = words[rival]
+                for k in range(length):
+                    rows[k] += 1 if other[k] < own[k] else 0

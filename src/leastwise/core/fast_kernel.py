@@ -1,0 +1,245 @@
+"""The fast kernel: float64 products of a tile's columns, added up in double-double. The arguments are as in `kernels`.
+
+It sums several groups of rows at once, a tile of each in turn. Folds that are dealt at random then share each
+stretch of the input while it is in the cache, so that memory is read once however many they are.
+"""
+
+import numpy as np
+
+from leastwise.core import fast_ops
+from leastwise.core import tile_ops as ops
+from leastwise.core.block import ADDRESS, COLUMN_STEP, ROW_STEP, SIZE, WIDTH
+from leastwise.core.coordinates import ORIGIN, SCALE
+from leastwise.core.jit import Floats, Ints, helper, kernel
+from leastwise.core.kernels import CACHE, unpack
+from leastwise.core.numbering import ONES
+from leastwise.core.partition import START, STOP
+from leastwise.core.tile import (
+    FLOAT64,
+    SQUARE,
+    WEIGHTS,
+    Tile,
+    clear,
+    copy_part,
+    lay_out,
+    number_rows,
+    of_group,
+    pack_weights,
+    padded,
+    square_count,
+)
+from leastwise.core.tile_ops import SIDE, VECTOR
+
+_LEAD = 256  # rows by which prefetching runs ahead
+_WIDEST_BY_SIDES = 128  # columns of a part; a wider one streams better a few whole rows at a time
+
+# A simple regression, [1 x y], has two parts.
+_LINE_COLUMNS = 3
+_LINE_ADDRESSES = 5
+_X_PART = 1
+_Y_PART = 3
+
+
+@helper
+def _list_upcoming(upcoming: Ints, addresses: Ints, row: int, rows: int) -> None:
+    """Cut the `rows` rows of input from `row` on into pieces the size of a tile's column, and list their addresses."""
+    piece = 0
+    for k in range(1, len(addresses), 2):
+        is_row_major = addresses[k, COLUMN_STEP] == addresses[k, SIZE]
+        step = rows * addresses[k, SIZE] if is_row_major else addresses[k, COLUMN_STEP]
+        for j in range(addresses[k, WIDTH]):
+            upcoming[piece] = addresses[k, ADDRESS] + row * addresses[k, ROW_STEP] + j * step
+            piece += 1
+
+
+@helper
+def _pack_by_sides(tile: Tile, first: int, part: Ints, offsets: Ints, rows: int, frame: Floats, upcoming: Ints) -> int:
+    """A row-major float64 part, into the tile from column `first`. Returns how many of `upcoming` it prefetched."""
+    piece = 0
+    for wanted in range(0, part[WIDTH], SIDE):
+        j = min(wanted, part[WIDTH] - SIDE)  # the last side may overlap the one before
+        c = first + j
+        fast_ops.pack_side(
+            tile.start + c * tile.stride,
+            tile.stride,
+            part[ADDRESS] + FLOAT64 * j,
+            np.int64(offsets.ctypes.data),
+            rows,
+            tile.start,
+            tile.ends + c * 2 * VECTOR,
+            np.int64(frame[SCALE].ctypes.data) + FLOAT64 * c,
+            np.int64(frame[ORIGIN].ctypes.data) + FLOAT64 * c,
+            upcoming[piece] if piece < len(upcoming) else tile.start,
+            upcoming[piece + 1] if piece + 1 < len(upcoming) else tile.start,
+        )
+        piece += 2
+    return min(piece, len(upcoming))
+
+
+@helper
+def _pack_by_columns(tile: Tile, first: int, part: Ints, numbers: Ints, rows: int, direct: bool, frame: Floats) -> None:
+    """Any other part. A column whose values lie side by side is shifted straight from the input."""
+    in_place = direct and part[ROW_STEP] == part[SIZE]
+    if not in_place:
+        copy_part(tile.start + first * tile.stride, tile.stride, part, numbers, rows, numbers[rows - 1])
+    for j in range(part[WIDTH]):
+        c = first + j
+        column = tile.start + c * tile.stride
+        ends = tile.ends + c * 2 * VECTOR
+        scale = frame[SCALE, c]
+        origin = frame[ORIGIN, c] * scale
+        source = part[ADDRESS] + j * part[COLUMN_STEP] + numbers[0] * part[SIZE] if in_place else column
+        if in_place and part[SIZE] != FLOAT64:
+            ops.shift32(column, source, tile.start, rows, ends, scale, origin)
+        else:
+            ops.shift64(column, source, tile.start, rows, ends, scale, origin)
+
+
+@helper
+def _pack(
+    tile: Tile, addresses: Ints, numbers: Ints, offsets: Ints, count: int, direct: bool, frame: Floats, upcoming: Ints
+) -> int:
+    """Fill the tile from the `count` rows in `numbers`, which are `direct` if consecutive and whole vectors.
+
+    Returns how many of `upcoming` it prefetched.
+    """
+    rows = padded(count)
+    pack_weights(tile, addresses[WEIGHTS], numbers, count, direct, frame[SCALE, ONES])
+    fetched = 0
+    c = 1
+    for k in range(1, len(addresses), 2):
+        part = addresses[k]
+        if part[SIZE] == FLOAT64 and part[COLUMN_STEP] == FLOAT64 and SIDE <= part[WIDTH] <= _WIDEST_BY_SIDES:
+            step = part[ROW_STEP]
+            for r in range(rows):
+                offsets[r] = numbers[r] * step
+            fetched += _pack_by_sides(tile, c, part, offsets, rows, frame, upcoming[fetched:])
+        else:
+            _pack_by_columns(tile, c, part, numbers, rows, direct, frame)
+        c += part[WIDTH]
+    return fetched
+
+
+@helper
+def _multiply(tile: Tile, rows: int, columns: int, upcoming: Ints) -> None:
+    """Add the products of each column with those up to it.
+
+    Memory serves only so many requests at once, so prefetching `upcoming` is spread evenly over the squares.
+    """
+    stride = tile.stride
+    span = SIDE * stride
+    sides = (columns + SIDE - 1) // SIDE
+    squares = square_count(columns)
+    group = max(CACHE // span, 1)  # sides that stay in the cache
+    piece = 0
+    owed = 0  # pieces that are due, times `squares`
+    for start in range(0, sides, group):
+        for i in range(start, sides):
+            a = tile.start + i * span
+            is_half = columns - i * SIDE <= fast_ops.HALF_SIDE
+            for j in range(start, min(start + group, i + 1)):
+                b = tile.start + j * span
+                square = tile.squares + (i * (i + 1) // 2 + j) * SQUARE
+                # Two addresses to prefetch while the product is made. `a` is in the cache, and so stands for none.
+                one = a + span + (j - start) * stride if j - start < SIDE else a  # the next columns to be held
+                two = a
+                owed += len(upcoming)
+                if owed > 0:
+                    one = upcoming[piece]
+                    piece += 1
+                    owed -= squares
+                if i == j and (owed > 0 or len(upcoming) > squares) and piece < len(upcoming):
+                    two = upcoming[piece]
+                    piece += 1
+                    owed -= squares
+                if i == j and is_half:
+                    fast_ops.multiply_half_diagonal(square, a, b, stride, rows, one, two)
+                elif i == j:
+                    ops.multiply_diagonal(square, a, b, stride, rows, one, two)
+                elif is_half:
+                    fast_ops.multiply_half(square, a, b, stride, rows, one)
+                else:
+                    ops.multiply(square, a, b, stride, rows, one)
+
+
+@helper
+def _next_rows(numbers: Ints, count: int, group: int, groups: int) -> int:
+    """The row from which to prefetch. Groups that are mingled each fetch their share of the next stretch."""
+    after: int = numbers[count - 1] + 1
+    extent: int = after - numbers[0]
+    if extent > count:
+        return after + group * extent // groups
+    return after + max(_LEAD - count, 0)
+
+
+@helper
+def _walk_line(tile: Tile, addresses: Ints, n: int, frame: Floats) -> int:
+    """Take the whole tiles of a simple regression straight from the input, if it lies right. Returns the rows done."""
+    if frame.shape[1] != _LINE_COLUMNS or len(addresses) != _LINE_ADDRESSES:
+        return 0
+    if frame[SCALE, 0] != 1 or frame[SCALE, 1] != 1 or frame[SCALE, 2] != 1:
+        return 0
+    w = addresses[WEIGHTS, ADDRESS]
+    x = addresses[_X_PART, ADDRESS]
+    y = addresses[_Y_PART, ADDRESS]
+    size = addresses[_X_PART, SIZE]
+    if addresses[_X_PART, ROW_STEP] != size:
+        return 0
+    if addresses[_Y_PART, ROW_STEP] != FLOAT64 or addresses[_Y_PART, SIZE] != FLOAT64:
+        return 0
+    if w and (addresses[WEIGHTS, ROW_STEP] != FLOAT64 or size != FLOAT64):
+        return 0
+    done = n // tile.rows * tile.rows
+    for r in range(0, done, tile.rows):
+        inputs = (w + FLOAT64 * r, x + size * r, y + FLOAT64 * r, frame[ORIGIN, 1], frame[ORIGIN, 2])
+        if w:
+            ops.weighted_line64(tile.squares, tile.rows, tile.ends, tile.logs, *inputs)
+        elif size == FLOAT64:
+            ops.line64(tile.squares, tile.rows, tile.ends, tile.logs, *inputs)
+        else:
+            ops.line32(tile.squares, tile.rows, tile.ends, tile.logs, *inputs)
+    return done
+
+
+@kernel
+def sum_groups(
+    addresses: Ints,
+    index: Ints,
+    spans: Ints,
+    frames: Floats,
+    work: Floats,
+    numbers: Ints,
+    offsets: Ints,
+    upcoming: Ints,
+    sums: Floats,
+    ranges: Floats,
+    logs: Floats,
+) -> None:
+    """O(n m^2). Group g is the rows index[spans[g, START] : spans[g, STOP]], or without an index all of them.
+
+    It has its own `frames[g]`, and gets `sums[g]`, `ranges[g]` and `logs[g]` as `kernels.walk` gives them.
+    `offsets` is scratch like `numbers`. `upcoming` is scratch for m - 1 addresses, or empty to prefetch nothing.
+    """
+    groups = len(spans)
+    m = frames.shape[2]
+    shared = lay_out(work, len(numbers), m, 0)
+    longest = 0
+    for g in range(groups):
+        clear(of_group(shared, m, g), m)
+        longest = max(longest, spans[g, STOP] - spans[g, START])
+    done = 0 if len(index) else _walk_line(shared, addresses, longest, frames[0])
+    for turn in range(done, longest, shared.rows):
+        for g in range(groups):
+            first = spans[g, START] + turn
+            count = min(shared.rows, spans[g, STOP] - first)
+            if count <= 0:
+                continue
+            tile = of_group(shared, m, g)
+            number_rows(numbers, index, first, count)
+            if len(upcoming):
+                _list_upcoming(upcoming, addresses, _next_rows(numbers, count, g, groups), count)
+            direct = len(index) == 0 and count == padded(count)
+            fetched = _pack(tile, addresses, numbers, offsets, count, direct, frames[g], upcoming)
+            _multiply(tile, padded(count), m, upcoming[fetched:])
+    for g in range(groups):
+        logs[g] = unpack(of_group(shared, m, g), 0, sums[g], ranges[g])
