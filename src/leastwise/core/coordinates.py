@@ -37,6 +37,11 @@ class Coordinates:
     def take(self, columns: Ints | slice) -> Coordinates:
         return Coordinates(self.origin[columns], self.scale[columns], self.weight_scale)
 
+    def widened(self, count: int) -> Coordinates:
+        """With this many more columns, which are taken as they are."""
+        origin = np.append(self.origin, np.zeros(count))
+        return Coordinates(origin, np.append(self.scale, np.ones(count)), self.weight_scale)
+
     def has_scales_of(self, other: Coordinates) -> bool:
         return self.weight_scale == other.weight_scale and self.scale.tobytes() == other.scale.tobytes()
 

@@ -76,7 +76,6 @@ def walk(
     n: int,
     frame: Floats,
     mix: Floats,
-    wants_sums: bool,
     work: Floats,
     numbers: Ints,
     out: Floats,
@@ -85,8 +84,8 @@ def walk(
     """One pass over a block, in O(n m^2) for all the products or O(n m k) for k combinations.
 
     `mix` is (2, k, m): double-double combinations of the columns, which join the tile from column
-    m rounded up to SIDE. If it `wants_sums`, `out` gets the lower triangle of z'z, or with k > 0 only the rows
-    of the combinations. If not, out[0] (k, n) gets their values. Returns sum(log2(z[ONES])).
+    m rounded up to SIDE. `out` gets the lower triangle of z'z, or with k > 0 only the rows of the combinations.
+    Returns sum(log2(z[ONES])).
     """
     m = frame.shape[1]
     k = mix.shape[1]
@@ -99,13 +98,8 @@ def walk(
         rows = padded(count)
         pack(tile, addresses, index, numbers, start, count, frame)
         _combine(tile, rows, first * SIDE, mix[0], mix[1])
-        if wants_sums:
-            _multiply(tile, rows, first, columns)
-        else:
-            for c in range(k):
-                for r in range(count):
-                    out[0, c, start + r] = ops.read64(tile.start + (first * SIDE + c) * tile.stride + FLOAT64 * r)
-    return unpack(tile, first, out, ranges) if wants_sums else 0.0
+        _multiply(tile, rows, first, columns)
+    return unpack(tile, first, out, ranges)
 
 
 @kernel

@@ -1,4 +1,7 @@
-"""What the kernels make of a block of rows: its Gram, and combinations of its columns."""
+"""What the kernels make of a block of rows: its Gram, and combinations of its columns.
+
+A block with coded or sparse parts is passed on to `entry_products`, which a plain fit never loads.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ from leastwise.core.jit import Floats, Ints, kernel
 from leastwise.core.kernels import HIGH, LOW
 from leastwise.core.numbering import ONES
 from leastwise.core.partition import Partition
-from leastwise.core.tile import WEIGHTS, fits_cache, plan, square_count
+from leastwise.core.tile import fits_cache, plan, square_count
 from leastwise.core.tile_ops import SIDE
 
 _EVERY_ROW: Ints = np.empty(0, dtype=np.int64)
@@ -34,6 +37,10 @@ class _Walked:
 
 def gram_of(block: Block, *, exact: bool) -> Gram | None:
     """Read a block once, in O(n m^2). None if it holds NaN, infinity or a weight that is not positive."""
+    if not block.is_dense:
+        from leastwise.core import entry_products
+
+        return entry_products.gram_of(block, exact=exact)
     addresses = block.addresses()
     exact = exact or _has_low_parts(block)
     frame = _first_frame(block, addresses, block.m)
@@ -44,7 +51,7 @@ def grams_of(block: Block, groups: Partition, *, exact: bool) -> dict[int, Gram 
     """`gram_of` each group that has rows. Those are numbered as in the block's arrays, whichever it picks."""
     present = np.flatnonzero(groups.sizes).tolist()
     blocks = {group: replace(block, rows=groups.members(group)) for group in present}
-    if exact or not present or _has_low_parts(block) or not fits_cache(block.m, kernels.CACHE):
+    if exact or not present or not block.is_dense or _has_low_parts(block) or not fits_cache(block.m, kernels.CACHE):
         return {group: gram_of(own, exact=exact) for group, own in blocks.items()}
     addresses = block.addresses()
     frames = np.array([_first_frame(own, addresses, block.m) for own in blocks.values()])
@@ -56,7 +63,7 @@ def grams_of(block: Block, groups: Partition, *, exact: bool) -> dict[int, Gram 
 
 
 def _has_low_parts(block: Block) -> bool:
-    return any(part.lo is not None for part in block.parts)
+    return any(part.has_low_part for part in block.parts)
 
 
 def _reviewed(block: Block, frame: Floats, walked: _Walked, *, exact: bool) -> Gram | None:
@@ -89,8 +96,17 @@ def _reviewed(block: Block, frame: Floats, walked: _Walked, *, exact: bool) -> G
     )
 
 
+def exact_products(block: Block, coordinates: Coordinates) -> DD:
+    """The lower triangle of Z'WZ, (m, m), for a dense block in these coordinates."""
+    return DD(*_products(block, block.addresses(), coordinates.frame(), exact=True).sums)
+
+
 def cross_products(block: Block, coordinates: Coordinates, mix: DD) -> DD:
     """Exact weighted products of the k combinations z @ mix.T with [z, those combinations]: (k, m + k)."""
+    if not block.is_dense:
+        from leastwise.core import entry_products
+
+        return entry_products.cross_products(block, coordinates, mix)
     k, m = mix.hi.shape
     sums = _walk(block, block.addresses(), coordinates.frame(), np.array([mix.hi, mix.lo])).sums
     padding = slice(m, sums.shape[2] - k)
@@ -99,22 +115,18 @@ def cross_products(block: Block, coordinates: Coordinates, mix: DD) -> DD:
 
 def project(block: Block, coordinates: Coordinates, mix: DD) -> Floats:
     """z @ mix.T in double-double, unweighted: (n, k). A row's bits do not depend on its neighbours."""
-    k, m = mix.hi.shape
-    n = block.n
-    assert block.m == m == len(coordinates.origin)  # the kernel reads raw memory
-    addresses = block.addresses()
-    addresses[WEIGHTS] = 0
-    frame = np.array([coordinates.origin, coordinates.scale])
-    work, numbers = plan(max(n, 1), m + SIDE + k, 0, exact=True)
-    pairs = np.array([mix.hi, mix.lo])
-    out = np.empty((1, k, n))
-    wants_sums = False  # so no ranges are written, and any array of their type will do
-    kernels.walk(addresses, _index(block), n, frame, pairs, wants_sums, work, numbers, out, frame)
-    return out.reshape(k, n).T
+    from leastwise.core.mix import Mix
+    from leastwise.core.sweep import sweep
+
+    return sweep(block, coordinates, Mix.of(mix)).values.T
 
 
 def origin_of(block: Block) -> Floats:
     """(m,): the origin that the block's Gram would have."""
+    if not block.is_dense:
+        from leastwise.core import entry_products
+
+        return entry_products.origin_of(block)
     origin: Floats = _first_frame(block, block.addresses(), block.m)[ORIGIN]
     return origin
 
@@ -157,8 +169,7 @@ def _walk(block: Block, addresses: Ints, frame: Floats, mix: Floats) -> _Walked:
     work, numbers = plan(block.n, columns, square_count(columns) - square_count(skipped), exact=True)
     sums = np.zeros((2, k or m, columns))
     ranges = np.empty((2, m))
-    wants_sums = True
-    logs = kernels.walk(addresses, _index(block), block.n, frame, mix, wants_sums, work, numbers, sums, ranges)
+    logs = kernels.walk(addresses, _index(block), block.n, frame, mix, work, numbers, sums, ranges)
     return _Walked(sums, ranges, logs)
 
 

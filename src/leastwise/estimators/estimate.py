@@ -152,7 +152,7 @@ class Estimate:
         """(n, columns): further from the training range than that range is wide."""
         by_part = [np.zeros((block.n, 0), dtype=np.bool_)]
         start = X_COLUMNS.start
-        for part in block.parts:
+        for part in (each.dense() for each in block.parts):
             span = slice(start, start + part.hi.shape[1])
             low = self.moments.low[span]
             high = self.moments.high[span]

@@ -86,7 +86,7 @@ class WideMatrix:
 def _column_runs(block: Block) -> Iterator[tuple[slice, DD]]:
     """The block's values a strip at a time, with the columns of z that they become."""
     first = 1
-    for part in block.parts:
+    for part in (each.dense() for each in block.parts):
         for start in range(0, part.hi.shape[1], STRIP):
             values = DD.of(block.picked(part.hi[:, start : start + STRIP]))
             if part.lo is not None:

@@ -8,9 +8,9 @@ from itertools import islice
 
 import numpy as np
 
-from leastwise.core.block import Block, DenseColumns
+from leastwise.core.block import Block
 from leastwise.core.gram import Gram
-from leastwise.core.jit import Floats, Ints
+from leastwise.core.jit import Ints
 from leastwise.core.products import gram_of
 from leastwise.errors import LeastwiseError
 from leastwise.estimators.validation.splits import FoldGrams
@@ -102,7 +102,7 @@ def _held_in_memory(grams: Grams, rows: CodedDataset, plan: FoldPlan) -> FoldGra
     """Folds whose Grams are made from the rows when they are needed."""
     pieces = list(rows.map(lambda piece: piece))
     numbers = fold_numbers(pieces, plan)
-    block = _stacked([piece.block for piece in pieces])
+    block = Block.stacked([piece.block for piece in pieces])
     by_fold = np.argsort(numbers, kind="stable")
     sizes = np.unique(numbers, return_counts=True)[1]
     starts = np.append(0, sizes.cumsum())
@@ -115,19 +115,3 @@ def _held_in_memory(grams: Grams, rows: CodedDataset, plan: FoldPlan) -> FoldGra
 
     whole = gram_of_run(range(len(sizes)))
     return FoldGrams(replace(grams, by_fold={ALL_ROWS: whole}), sizes.tolist(), gram_of_run)
-
-
-def _stacked(blocks: list[Block]) -> Block:
-    parts = []
-    for k in range(len(blocks[0].parts)):
-        hi = np.concatenate([block.picked(block.parts[k].hi) for block in blocks])
-        lo = None
-        if any(block.parts[k].lo is not None for block in blocks):
-            lo = np.concatenate([block.picked(_low_part(block.parts[k])) for block in blocks])
-        parts.append(DenseColumns(hi, lo))
-    weights = None if blocks[0].weights is None else np.concatenate([block.picked_weights() for block in blocks])
-    return Block(tuple(parts), sum(block.n for block in blocks), weights)
-
-
-def _low_part(part: DenseColumns) -> Floats:
-    return np.zeros(part.hi.shape) if part.lo is None else part.lo

@@ -125,7 +125,7 @@ def _range(estimate: Estimate, block: Block, fitted: Floats) -> dict[str, object
     """How many responses lie strictly inside y's range, and how many fitted values outside it."""
     low = estimate.moments.low[RESPONSE]
     high = estimate.moments.high[RESPONSE]
-    y = block.picked(block.parts[RESPONSE].hi)[:, RESPONSE].astype(np.float64)
+    y = block.picked(block.parts[RESPONSE].dense().hi)[:, RESPONSE].astype(np.float64)
     return {
         "inner_y": np.count_nonzero((y > low) & (y < high)),
         "fitted_beyond_y": np.count_nonzero((fitted < low) | (fitted > high)),
