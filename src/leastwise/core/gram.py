@@ -62,16 +62,16 @@ class Gram:
 
     def squared_norms(self, mix: DD) -> tuple[Floats, Floats]:
         """b'G b = sum(w * (z @ b)**2) for each row b of the (k, m) `mix`, and the error of each."""
-        products = (mix @ self._in_full()).hi
+        products = (mix @ self.in_full()).hi
         return np.maximum((products * mix.hi).sum(axis=1), 0.0), self._error_of_squares(mix)
 
     def exact_squared_norms(self, mix: DD) -> tuple[Floats, Floats]:
         """Likewise, but summed in double-double to the end, which a close fit needs."""
-        terms = (mix @ self._in_full()) * mix
+        terms = (mix @ self.in_full()) * mix
         squares = terms @ DD.of(np.ones((mix.hi.shape[1], 1)))
         return np.maximum(squares.hi[:, 0], 0.0), self._error_of_squares(mix)
 
-    def _in_full(self) -> DD:
+    def in_full(self) -> DD:
         """As `products.symmetrised()`, whose masks cost more than a small Gram's product with a vector."""
         lower = self.products
         full = DD(lower.hi + lower.hi.T, lower.lo + lower.lo.T)
@@ -85,7 +85,7 @@ class Gram:
     def take(self, columns: Ints) -> Gram:
         """The Gram of these columns, the ones first. A negative number stands for a column of zeros."""
         is_absent = columns < 0
-        products = self._in_full()[np.ix_(columns, columns)]
+        products = self.in_full()[np.ix_(columns, columns)]
         for part in (products.hi, products.lo):
             part[is_absent] = 0.0
             part[:, is_absent] = 0.0
@@ -113,25 +113,27 @@ class Gram:
 
 def _merged(parts: tuple[Gram, ...], coordinates: Coordinates, low: Floats, high: Floats) -> Gram:
     m = len(low)
-    total = DD(np.zeros((m, m)), np.zeros((m, m)))
-    error = np.zeros(m)
+    unmoved = next((k for k, part in enumerate(parts) if part.coordinates is coordinates), None)
+    if unmoved is None:
+        total = DD(np.zeros((m, m)), np.zeros((m, m)))
+        error = np.zeros(m)
+    else:
+        total = parts[unmoved].products.copy()
+        error = parts[unmoved].error.copy()
     frame = coordinates.frame()
     scratch = np.empty((5, m))
-    n = 0
-    log_weight = 0.0
-    for part in parts:
-        n += part.n
-        log_weight += part.log_weight
-        own = part.products
-        _absorb(total.hi, total.lo, error, frame, own.hi, own.lo, part.error, part.coordinates.frame(), scratch)
+    for k, part in enumerate(parts):
+        if k != unmoved:
+            own = part.products
+            _absorb(total.hi, total.lo, error, frame, own.hi, own.lo, part.error, part.coordinates.frame(), scratch)
     return Gram(
-        n=n,
+        n=sum([part.n for part in parts]),
         coordinates=coordinates,
         products=total,
         error=error,
         low=low,
         high=high,
-        log_weight=log_weight,
+        log_weight=sum([part.log_weight for part in parts]),
     )
 
 

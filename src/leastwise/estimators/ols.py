@@ -25,11 +25,17 @@ _LAST_DIGITS = 1e-15  # the relative error allowed where a second pass costs nex
 
 @dataclass(frozen=True, eq=False, slots=True)
 class LeastSquares:
-    """The estimate, its relative error, and the Grams that it rests on: exact ones, if the first would not do."""
+    """The estimate, its relative error, and the Grams that it rests on: exact ones, if the first would not do.
+
+    `gram_error` is the relative error of the variances and the RSS that those Grams would give alone.
+    `is_refined` tells whether the rows were read again for the residuals.
+    """
 
     estimate: Estimate
     error: float
     grams: Grams
+    gram_error: float
+    is_refined: bool
 
 
 def least_squares(grams: Grams, rows: Dataset | None) -> LeastSquares:
@@ -40,16 +46,22 @@ def least_squares(grams: Grams, rows: Dataset | None) -> LeastSquares:
     problem = solve.pose(gram, moments, grams.epsilons, intercept=has_intercept, centred=has_intercept)
     tolerance = _LAST_DIGITS if problem.is_exact and is_small(gram.n, len(gram.low)) else solve.TOLERANCE
     solution = solve.solve(problem, tolerance)
+    gram_error = max(solution.doubt, solution.rss_error)
     is_doubtful = solution.error > tolerance
+    is_refined = False
     if is_doubtful and (rows is None or rows.source.once):
         solution = solve.settled(solution)
     elif is_doubtful and rows is not None:
         # Refining a fast Gram repairs y's remainder alone, so doubt about the predictors needs the exact one.
         if problem.is_exact or solution.doubt <= solve.TOLERANCE:
             solution = solve.refine(problem, solution, partial(_reread, over_blocks(rows.under(grams.layout))))
+            is_refined = True
         if not problem.is_exact and solution.error > solve.TOLERANCE:
             return least_squares(rows.grams(exact=True).coded(), rows)
-    return LeastSquares(_estimate(solution.ldl, grams, moments), solution.error, grams)
+    estimate = _estimate(solution.ldl, grams, moments)
+    return LeastSquares(
+        estimate=estimate, error=solution.error, grams=grams, gram_error=gram_error, is_refined=is_refined
+    )
 
 
 def is_unique(ols: Estimate, grams: Grams) -> bool:

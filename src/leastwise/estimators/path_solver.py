@@ -57,9 +57,17 @@ class PathSolver(ABC, Generic[P]):
     def path(self, gram: Gram, epsilons: Floats) -> P:
         """All that the method learns, scales included, must come from `gram`, so that no held-out row leaks in."""
 
+    def quick_path(self, gram: Gram, epsilons: Floats) -> SolvedPath:
+        """The same for K folds and the grid, which ask only for slopes, in case a method can find those for less."""
+        return self.path(gram, epsilons)
+
     @abstractmethod
     def fit_at(self, grams: Grams, alpha: float, over: OverBlocks | None) -> tuple[Estimate, float]:
         """The fit to report, for a positive alpha, and its relative error. `over` can read the rows again."""
+
+    def fit_near(self, grams: Grams, alpha: float, over: OverBlocks | None, ols: Estimate) -> tuple[Estimate, float]:
+        """The same, where least squares was refined from the rows. A method may spare itself that pass."""
+        return self.fit_at(grams, alpha, over)
 
     def leave_one_out(self, path: P, over: OverBlocks, candidates: Candidates) -> Losses:
         raise LeastwiseError("This method has no formula for leave-one-out. Give a number of folds.")

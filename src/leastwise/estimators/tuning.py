@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from leastwise.core.solve import TOLERANCE
 from leastwise.estimators.blocks import over_blocks
 from leastwise.estimators.estimate import Estimate
-from leastwise.estimators.ols import is_unique, least_squares
+from leastwise.estimators.ols import LeastSquares, is_unique, least_squares
 from leastwise.estimators.path_solver import PathSolver
 from leastwise.estimators.validation import neighbours
 from leastwise.estimators.validation.from_grams import GramValidator
@@ -41,25 +41,37 @@ def tune(rows: Dataset, search: Search, solver_for: Callable[[Grams], S]) -> Tun
         rows = replace(rows, source=RecordingSource(rows.source, neighbours.FIRST_ROWS))
     folds = read_folds(rows, search.fold_plan, exact=False)
     solver = solver_for(folds.grams)
-    tuned = tune_on_grams(folds, rows, search, solver)
-    if tuned.error > TOLERANCE and not folds.grams.total.is_exact:
-        return tune_on_grams(read_folds(rows, search.fold_plan, exact=True), rows, search, solver)
-    return tuned
+    if folds.grams.total.is_exact:
+        return tune_on_grams(folds, rows, search, solver)
+    ols = least_squares(folds.grams, None)
+    if ols.gram_error <= TOLERANCE:
+        if ols.error > TOLERANCE:
+            ols = least_squares(folds.grams, rows)  # only a coefficient near zero is in doubt, and O(n m) repairs it
+        tuned = _tuned(folds, rows, search, solver, ols)
+        if tuned.error <= TOLERANCE:
+            return tuned
+    return tune_on_grams(read_folds(rows, search.fold_plan, exact=True), rows, search, solver)
 
 
 def tune_on_grams(folds: FoldGrams, rows: Dataset | None, search: Search, solver: S) -> Tuned[S]:
     """`rows` is None for a summary."""
+    return _tuned(folds, rows, search, solver, least_squares(folds.grams, rows if search.alpha == 0 else None))
+
+
+def _tuned(folds: FoldGrams, rows: Dataset | None, search: Search, solver: S, ols: LeastSquares) -> Tuned[S]:
     grams = folds.grams
-    ols = least_squares(grams, rows if search.alpha == 0 else None)
     has_ols = is_unique(ols.estimate, grams)
     selection, search_error = search.select(GramValidator(solver=solver, folds=folds, rows=rows, has_ols=has_ols))
     if selection.alpha:
         over = None if rows is None or rows.source.once else over_blocks(rows.under(grams.layout))
-        estimate, error = solver.fit_at(grams, selection.alpha, over)
+        if ols.is_refined:
+            estimate, error = solver.fit_near(grams, selection.alpha, over, ols.estimate)
+        else:
+            estimate, error = solver.fit_at(grams, selection.alpha, over)
         search_error = max(search_error, ols.error)
     else:
-        # Least squares that won a search was only there for comparison, and has not been refined from the rows.
-        reported = least_squares(grams, rows) if selection.is_tuned and rows is not None else ols
+        # Least squares that won a search was only there for comparison, and may not have been refined from the rows.
+        reported = least_squares(grams, rows) if selection.is_tuned and rows is not None and not ols.is_refined else ols
         estimate = reported.estimate
         error = reported.error
 

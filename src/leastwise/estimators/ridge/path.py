@@ -9,74 +9,26 @@ import numpy as np
 
 from leastwise.core import solve
 from leastwise.core.block import Block
-from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.gram import FLOAT64_CANCELLATION, Gram
 from leastwise.core.jit import Floats
-from leastwise.core.ldl import Problem
 from leastwise.core.numbering import PREDICTORS, RESPONSE
 from leastwise.core.products import project
-from leastwise.estimators.path_solver import SolvedPath
 from leastwise.estimators.ridge.penalty import Penalty
 from leastwise.estimators.ridge.root import Root, posed, root_of
+from leastwise.estimators.ridge.spectral import SpectralPath
 from leastwise.estimators.ridge.spectrum import Spectrum
 from leastwise.estimators.ridge.svd import svd_of_root
-from leastwise.estimators.units import user_units
-
-_REFINEMENTS = 2
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class RidgePath(SolvedPath):
-    """The scaled slopes of [1 X] at any alpha: base + components @ (signal * kept share).
+class RidgePath(SpectralPath):
+    """`projector` takes slopes to their `signal`, and `left` holds the left singular vectors of the root's penalised
+    block."""
 
-    z @ components are the columns of U, and z @ free an orthonormal basis of the unpenalised columns.
-    `projector` takes slopes to their `signal`, and `left` holds the left singular vectors of the root's penalised
-    block. `error` is the Gram's relative error as it bears on all this.
-    """
-
-    problem: Problem
-    scales: Floats
-    spectrum: Spectrum
-    base: Floats
-    components: Floats
-    free: Floats
     projector: Floats
     root: Root
     left: Floats
-    error: float
-
-    @property
-    def coordinates(self) -> Coordinates:
-        return self.problem.coordinates
-
-    @property
-    def rank(self) -> int:
-        return self.spectrum.free + len(self.spectrum.values)
-
-    def default_grid(self, n: int) -> Floats:
-        return self.spectrum.grid(n)
-
-    def slopes(self, alphas: Floats) -> Floats:
-        """(alphas, columns)."""
-        return self.base + (self.spectrum.kept(alphas).T * self.spectrum.signal) @ self.components.T
-
-    def coefficients(self, alphas: Floats) -> Floats:
-        return user_units(self.slopes(alphas), self.coordinates)
-
-    def refined_slopes(self, alphas: Floats) -> DD:
-        """By iterative refinement: b += (G + alpha S^2)^-1 (X'Wy - (G + alpha S^2) b), the bracket in double-double."""
-        products = self.problem.products.symmetrised()
-        penalties = DD.of(self.spectrum.positive(alphas)[:, None]) * self.scales * self.scales
-        kept = self.spectrum.kept(alphas).T
-        slopes = DD.of(self.slopes(alphas))
-        for _ in range(_REFINEMENTS):
-            gradient = (
-                products[RESPONSE, PREDICTORS] - slopes @ products[PREDICTORS, PREDICTORS] - penalties * slopes
-            ).hi
-            step = (gradient @ self.components * kept) @ self.components.T + gradient @ self.free @ self.free.T
-            slopes = slopes + step
-        return slopes
 
     def rotated(self, block: Block) -> Floats:
         """(n, free + components + 1): z @ free, z @ components and the least squares residual, unweighted."""

@@ -10,13 +10,15 @@ from leastwise.core.jit import Floats
 from leastwise.core.numbering import ONES
 from leastwise.estimators.blocks import OverBlocks
 from leastwise.estimators.estimate import Estimate
-from leastwise.estimators.path_solver import PathSolver
+from leastwise.estimators.path_solver import PathSolver, SolvedPath
 from leastwise.estimators.ridge import tall
 from leastwise.estimators.ridge.gcv import gcv_losses
 from leastwise.estimators.ridge.left_out import LeftOut
 from leastwise.estimators.ridge.path import RidgePath, path
 from leastwise.estimators.ridge.penalty import Penalty
+from leastwise.estimators.ridge.spectral import eigen_path
 from leastwise.estimators.validation.losses import Candidates, Losses, LossSums
+from leastwise.passes.first_pass import is_small
 from leastwise.passes.grams import Grams
 
 
@@ -29,8 +31,17 @@ class RidgeSolver(PathSolver[RidgePath]):
     def path(self, gram: Gram, epsilons: Floats) -> RidgePath:
         return path(gram, epsilons, self.penalty)
 
+    def quick_path(self, gram: Gram, epsilons: Floats) -> SolvedPath:
+        """Small data keeps all its digits, which costs it next to nothing."""
+        if gram.is_exact and is_small(gram.n, len(epsilons)):
+            return self.path(gram, epsilons)
+        return eigen_path(gram, epsilons, self.penalty) or self.path(gram, epsilons)
+
     def fit_at(self, grams: Grams, alpha: float, over: OverBlocks | None) -> tuple[Estimate, float]:
         return tall.fit_at(grams.total, grams.epsilons, self.penalty, alpha, grams.n, over)
+
+    def fit_near(self, grams: Grams, alpha: float, over: OverBlocks | None, ols: Estimate) -> tuple[Estimate, float]:
+        return tall.fit_at(grams.total, grams.epsilons, self.penalty, alpha, grams.n, over, refined_ols=ols)
 
     def leave_one_out(self, path: RidgePath, over: OverBlocks, candidates: Candidates) -> Losses:
         sums: LossSums = over(partial(LeftOut.along(path, candidates.alphas).loss_sums, candidates.reference))

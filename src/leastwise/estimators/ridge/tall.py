@@ -29,12 +29,19 @@ _VISIBLE_PENALTY = 1e-22  # beside a column's sum of squares: well above the err
 
 
 def fit_at(
-    gram: Gram, epsilons: Floats, penalty: Penalty, alpha: float, n: int, over: OverBlocks | None
+    gram: Gram,
+    epsilons: Floats,
+    penalty: Penalty,
+    alpha: float,
+    n: int,
+    over: OverBlocks | None,
+    refined_ols: Estimate | None = None,
 ) -> tuple[Estimate, float]:
     """Solves (X'WX + alpha S^2) b = X'Wy in double-double. Also returns the estimated relative error.
 
-    With `over`, an exact Gram that leaves too few digits is refined from the rows. A fast one is only judged,
-    for the caller to replace.
+    With `over`, a Gram that leaves too few digits is refined from the rows. Of a fast one that repairs only y's
+    remainder; if more is wrong, the error tells the caller to replace it. `refined_ols`, from the same Gram, may
+    stand for the rows.
     """
     moments = gram.moments()
     problem, scales = posed(gram, moments, epsilons, penalty)
@@ -42,7 +49,12 @@ def fit_at(
         penalties = alpha * scales * scales
         if not np.isfinite(penalties * _HEADROOM).all():
             raise out_of_range()
-    factor, error = _solved(problem, penalties, over)
+    if over is None or problem.is_exact:
+        factor, error = _solved(problem, penalties, over)
+    else:
+        factor, error = _solved_from_fast(
+            problem, penalties, over, refined_ols if penalty.centred == penalty.intercept else None
+        )
     coordinates = problem.coordinates
     rss, rss_error = _rss(gram.moved(coordinates), factor.basis[RESPONSE:], over)
     offset = 0.0 if penalty.intercept else moments.mean[RESPONSE]
@@ -67,14 +79,47 @@ def fit_at(
 def _solved(problem: Problem, penalties: Floats, over: OverBlocks | None) -> tuple[LDL, float]:
     """The factor of X'WX + penalties, and the estimated relative error of its coefficients and variances."""
     solution = solve.solve(_with_penalty(problem, penalties))
-    if over is not None and not problem.is_exact:
-        return solution.ldl, solution.error
     if solution.error > solve.TOLERANCE:
         solution = solve.settled(solution)
     error = max(solution.doubt, solution.coef_error)
     if over is None or (error <= solve.TOLERANCE and not _is_drowned(solution.ldl, penalties)):
         return solution.ldl, error
     return _refined(problem, solution, penalties, over)
+
+
+def _solved_from_fast(problem: Problem, penalties: Floats, over: OverBlocks, ols: Estimate | None) -> tuple[LDL, float]:
+    """Likewise. `ols` was refined from the rows, and is in the problem's coordinates."""
+    penalised = _with_penalty(problem, penalties)
+    solution = solve.solve(penalised)
+    if not solution.error > solve.TOLERANCE >= solution.doubt:
+        return solution.ldl, solution.error
+    if ols is not None:
+        # The Gram's error now acts only on the step from least squares.
+        step = solution.ldl.basis.hi[RESPONSE] - ols.factor.basis.hi[RESPONSE]
+        error = solution.error * math.sqrt(np.square(step) @ np.square(problem.error) / solution.slack[RESPONSE])
+        if error <= solve.TOLERANCE:
+            solution = solve.refine(
+                penalised, solution, lambda _, mix: _from_least_squares(problem, penalties, ols, mix)
+            )
+            return solution.ldl, max(solution.error, error)
+    norms = np.sqrt(problem.products.hi.diagonal()[PREDICTORS])
+    solution = solve.refine(penalised, solution, partial(_reread, over, penalties, norms))
+    return solution.ldl, solution.error
+
+
+def _from_least_squares(problem: Problem, penalties: Floats, ols: Estimate, mix: DD) -> DD:
+    """As `_reread`, for the one row of `mix` that leaves y's remainder, without the rows.
+
+    That remainder is the residual of least squares, which is orthogonal to [1 X], plus z @ step.
+    """
+    step = mix - ols.factor.basis[RESPONSE:]
+    with_columns = step @ problem.products.symmetrised()
+    products = DD.of(np.zeros((1, mix.hi.shape[1] + 1)))
+    y = len(penalties)
+    products[:, : y + 1] = with_columns
+    products[:, y + 1 :] = with_columns @ step.T + ols.rss
+    products[:, y] = products[:, y] + ols.rss
+    return _with_penalty_rows(products, penalties, mix)
 
 
 def _is_drowned(factor: LDL, penalties: Floats) -> bool:
@@ -151,7 +196,12 @@ def _reread(over: OverBlocks, penalties: Floats, norms: Floats, coordinates: Coo
     vanishing = np.flatnonzero(is_whole & (products.hi[:, columns:].diagonal() <= np.square(rounding)))
     products[vanishing] = DD.of(0.0)
     products[:, columns + vanishing] = DD.of(0.0)
+    return _with_penalty_rows(products, penalties, mix)
 
+
+def _with_penalty_rows(products: DD, penalties: Floats, mix: DD) -> DD:
+    """Overwrites `products`."""
+    columns = mix.hi.shape[1]
     with_columns = mix * np.append(penalties, 0.0)
     products[:, :columns] = products[:, :columns] + with_columns
     products[:, columns:] = products[:, columns:] + with_columns @ mix.T

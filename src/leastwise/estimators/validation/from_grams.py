@@ -25,6 +25,7 @@ from leastwise.threads import one_blas_thread, ordered_map
 
 _ALPHAS_AT_A_TIME = 256
 _THREADS_FROM = 100  # columns from which folds are worth a thread each
+_FLOAT64_ERRORS = 4  # the rounding of a product with a fast Gram, beside that Gram's own error
 _SMALLEST_SQUARES = 1e-300  # stands for zero as a divisor
 
 
@@ -43,7 +44,7 @@ class GramValidator(Validator, Generic[P]):
         self.folds = folds
         self.rows = rows
         self.has_ols = has_ols
-        self._solved: P | None = None
+        self._quick: SolvedPath | None = None
 
     @property
     def row_count(self) -> int:
@@ -70,23 +71,28 @@ class GramValidator(Validator, Generic[P]):
     def leave_one_out(self, candidates: Candidates) -> Assessment:
         assert self.rows
         over = over_blocks(self.rows.under(self.folds.grams.layout))
-        losses = self.solver.leave_one_out(self._whole_path, over, candidates)
-        return Assessment(losses=losses, has_ols=self.has_ols, error=self._whole_path.error)
+        whole = self._full_path()
+        losses = self.solver.leave_one_out(whole, over, candidates)
+        return Assessment(losses=losses, has_ols=self.has_ols, error=whole.error)
 
     def gcv(self, candidates: Candidates) -> Assessment:
-        losses = self.solver.gcv(self._whole_path, self.folds.grams, candidates)
-        return Assessment(losses=losses, has_ols=self.has_ols, error=self._whole_path.error)
+        whole = self._full_path()
+        losses = self.solver.gcv(whole, self.folds.grams, candidates)
+        return Assessment(losses=losses, has_ols=self.has_ols, error=whole.error)
+
+    def _full_path(self) -> P:
+        return self.solver.path(self.folds.grams.total, self.folds.grams.epsilons)
 
     @property
-    def _whole_path(self) -> P:
+    def _whole_path(self) -> SolvedPath:
         # Before Python 3.12 a cached_property has one lock for all instances, so fits on threads would queue here.
-        if self._solved is None:
-            self._solved = self.solver.path(self.folds.grams.total, self.folds.grams.epsilons)
-        return self._solved
+        if self._quick is None:
+            self._quick = self.solver.quick_path(self.folds.grams.total, self.folds.grams.epsilons)
+        return self._quick
 
     def _fold_loss(self, whole: SolvedPath, alphas: Floats, split: Split) -> _FoldLoss:
         """For y as the whole scales it, which a training set may do otherwise."""
-        trained = self.solver.path(split.train, self.folds.grams.epsilons)
+        trained = self.solver.quick_path(split.train, self.folds.grams.epsilons)
         mse, error = held_out_mse(trained, split.test, alphas)
         rescaling = whole.coordinates.scale[RESPONSE] / trained.coordinates.scale[RESPONSE]
         return _FoldLoss(mse=mse * rescaling**2, weight=split.test.weight, error=max(trained.error, error))
@@ -106,13 +112,29 @@ def held_out_mse(trained: SolvedPath, test: Gram, alphas: Floats) -> tuple[Float
 
 def _residual_squares(trained: SolvedPath, test: Gram, alphas: Floats) -> tuple[Floats, Floats]:
     mix = _residual_mix(DD.of(trained.slopes(alphas)))
+    if not test.is_exact:
+        return _squares_about_the_best(test, mix.hi)
     squares, slack = test.squared_norms(mix)
     terms = np.abs(mix.hi) @ np.sqrt(test.products.hi.diagonal())
     cancels = terms > FLOAT64_CANCELLATION * np.sqrt(squares)
-    if test.is_exact and cancels.any():
+    if cancels.any():
         refined = _residual_mix(trained.refined_slopes(alphas[cancels]))
         squares[cancels] = test.exact_squared_norms(refined)[0]
     return squares, slack
+
+
+def _squares_about_the_best(test: Gram, mix: Floats) -> tuple[Floats, Floats]:
+    """r'G r for each row r of `mix`, and its error, as a'G a + 2 d'G a + d'G d, where a is the best r and d = r - a.
+
+    Only G a cancels, so only that is formed in double-double.
+    """
+    products = test.in_full()
+    best = mix[np.einsum("ij,ij->i", mix @ products.hi, mix).argmin()]
+    with_best = (DD.of(best[None]) @ products).hi[0]
+    steps = mix - best
+    squares = best @ with_best + 2 * (steps @ with_best) + np.einsum("ij,ij->i", steps @ products.hi, steps)
+    slack = (np.square(mix) + _FLOAT64_ERRORS * np.square(steps)) @ np.square(test.error)
+    return np.maximum(squares, 0.0), slack
 
 
 def _residual_mix(slopes: DD) -> DD:
