@@ -20,10 +20,14 @@ class Role:
 
 @dataclass(frozen=True, kw_only=True)
 class Roles:
+    """`second_clusters` cross the first, for two-way errors. `time` puts the rows in order."""
+
     weights: Role | None = None
     weight_kind: WeightKind = "precision"
     clusters: Role | None = None
+    second_clusters: Role | None = None
     folds: Role | None = None
+    time: Role | None = None
 
     @property
     def weights_are_copies(self) -> bool:
@@ -31,12 +35,18 @@ class Roles:
         return self.weight_kind == "frequency"
 
     @property
+    def cluster_ways(self) -> list[Role]:
+        return [role for role in (self.clusters, self.second_clusters) if role]
+
+    @property
     def groupings(self) -> list[Role]:
         """Those that sort the rows into groups."""
-        return [role for role in (self.clusters, self.folds) if role]
+        return [role for role in (self.clusters, self.second_clusters, self.folds, self.time) if role]
 
-    def needs(self) -> dict[str, Kind]:
-        needs: dict[str, Kind] = {self.weights.column: "number"} if self.weights else {}
+    def needs(self) -> dict[str, Kind | None]:
+        needs: dict[str, Kind | None] = {self.weights.column: "number"} if self.weights else {}
+        if self.time:
+            needs.setdefault(self.time.column, None)  # numbers and dates have an order, which their spellings may lack
         for role in self.groupings:
             needs.setdefault(role.column, "label")
         return needs

@@ -10,9 +10,11 @@ from leastwise.design.roles import Role, Roles
 from leastwise.design.spec import Spec, array_spec, mentions, spec_of
 from leastwise.errors import LeastwiseError, listing, one_of, quoted
 from leastwise.formula.syntax import Name, show
+from leastwise.passes import cluster_ways
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.learn import learn
 from leastwise.passes.predictors import as_table, matrix_source
+from leastwise.sources.base import Source
 from leastwise.sources.counters import Noted, row_counters
 from leastwise.sources.memory import extended
 from leastwise.sources.opening import are_records, open_table
@@ -26,10 +28,27 @@ class Extras:
     weight_kind: str = "precision"
     cluster: Any = None
     folds: Any = None
+    time: Any = None
 
     def by_keyword(self) -> dict[str, Any]:
-        values = {"weights": self.weights, "cluster": self.cluster, "folds": self.folds}
+        values = {"weights": self.weights, "cluster": self.cluster, "folds": self.folds, "time": self.time}
         return {keyword: value for keyword, value in values.items() if value is not None}
+
+    def by_role(self, source: Source) -> dict[str, Any]:
+        """The same, but with an entry for each way of clustering."""
+        values = self.by_keyword()
+        if self.cluster is not None:
+            values.update(zip(("cluster", "second_cluster"), cluster_ways.ways_of(self.cluster, source), strict=False))
+        return values
+
+    def possible_names(self) -> list[str]:
+        """The columns to look for, before the data is open."""
+        names = [value for value in self.by_keyword().values() if isinstance(value, str)]
+        return names + cluster_ways.possible_names(self.cluster)
+
+    def names_in(self, source: Source) -> list[str]:
+        """The columns that have a role, which '.' leaves out."""
+        return [value for value in self.by_role(source).values() if isinstance(value, str)]
 
 
 def for_fitting(first: Any, second: Any, extras: Extras, *, intercept: bool) -> Dataset:
@@ -39,13 +58,11 @@ def for_fitting(first: Any, second: Any, extras: Extras, *, intercept: bool) -> 
         raise LeastwiseError("The data is missing. Call it with a formula and data, or with X and y.")
     if isinstance(second, str) and not isinstance(first, str) and "~" in second:
         raise LeastwiseError(f"{quoted(second)} is where the data should be. Give the formula first, then the data.")
-    values = extras.by_keyword()
-    named = [value for value in values.values() if isinstance(value, str)]
     if isinstance(first, str):
-        dataset = _from_formula(first if intercept else first + " - 1", second, named)
+        dataset = _from_formula(first if intercept else first + " - 1", second, extras)
     else:
-        dataset = _from_xy(first, second, named, intercept=intercept)
-    if values:
+        dataset = _from_xy(first, second, extras, intercept=intercept)
+    if extras.by_keyword():
         dataset = _with_roles(dataset, extras)
     return Dataset(learn(dataset.spec, dataset.source), dataset.source)
 
@@ -53,7 +70,7 @@ def for_fitting(first: Any, second: Any, extras: Extras, *, intercept: bool) -> 
 def _with_roles(dataset: Dataset, extras: Extras) -> Dataset:
     by_keyword = {}
     arrays = {}
-    for keyword, value in extras.by_keyword().items():
+    for keyword, value in extras.by_role(dataset.source).items():
         if isinstance(value, str):
             by_keyword[keyword] = Role(value)
         else:
@@ -65,20 +82,22 @@ def _with_roles(dataset: Dataset, extras: Extras) -> Dataset:
         weights=by_keyword.get("weights"),
         weight_kind="frequency" if are_copies else "precision",
         clusters=by_keyword.get("cluster"),
+        second_clusters=by_keyword.get("second_cluster"),
         folds=by_keyword.get("folds"),
+        time=by_keyword.get("time"),
     )
     return Dataset(replace(dataset.spec, roles=roles), extended(dataset.source, arrays) if arrays else dataset.source)
 
 
-def _from_formula(formula: str, data: Any, named: list[str]) -> Dataset:
-    """`named` are the columns that have a role, which '.' leaves out."""
+def _from_formula(formula: str, data: Any, extras: Extras) -> Dataset:
     mentioned = mentions(formula)
-    source = open_table(data, [*mentioned.anywhere, *named])
+    source = open_table(data, [*mentioned.anywhere, *extras.possible_names()])
     if source is None:
         raise LeastwiseError(
             f"A formula needs named columns, and the data is a {type(data).__name__}. "
             "Give a file, a data frame or a dict of columns; or call it with X and y."
         )
+    named = extras.names_in(source)
     source.require([*mentioned.anywhere, *named])
     if not mentioned.has_dot:
         return Dataset(spec_of(formula), source)
@@ -99,16 +118,16 @@ def _from_formula(formula: str, data: Any, named: list[str]) -> Dataset:
     return Dataset(spec, source)
 
 
-def _from_xy(X: Any, y: Any, named: list[str], *, intercept: bool) -> Dataset:
+def _from_xy(X: Any, y: Any, extras: Extras, *, intercept: bool) -> Dataset:
     is_nested_list = isinstance(X, list | tuple) and not are_records(X)
-    source = None if is_nested_list else as_table(X, named)
+    source = None if is_nested_list else as_table(X, extras.possible_names())
     if source is None:
         source, width = matrix_source(X, None)
         spec = array_spec(width, has_intercept=bool(intercept))
     else:
         source.require(source.names)
-        spec = _frame_spec(source.names, getattr(y, "name", None), named, intercept=intercept)
-    source.require(named)
+        spec = _frame_spec(source.names, getattr(y, "name", None), extras.names_in(source), intercept=intercept)
+    source.require(extras.names_in(source))
     return Dataset(spec, extended(source, {spec.response_inputs[0]: y}))
 
 

@@ -24,11 +24,17 @@ def new_rows(layout: Layout, data: Any, y: Any = None, weights: Any = None, *, w
 
 
 def training_rows(layout: Layout, data: Any, y: Any = None, weights: Any = None) -> CodedDataset:
-    """The data bound as it was for fitting. Clusters and folds that were arrays had no gaps, so they can go."""
+    """The data bound as it was for fitting. Clusters, folds and times that were arrays had no gaps, so they can go."""
     trained = layout.spec.roles
     if weights is None:
         weights = training_weights(trained, "its rows count by them")
-    roles = Roles(weight_kind=trained.weight_kind, clusters=_if_named(trained.clusters), folds=_if_named(trained.folds))
+    roles = Roles(
+        weight_kind=trained.weight_kind,
+        clusters=_if_named(trained.clusters),
+        second_clusters=_if_named(trained.second_clusters),
+        folds=_if_named(trained.folds),
+        time=_if_named(trained.time),
+    )
     return _bound(layout.with_roles(roles), data, y, weights, with_response=True)
 
 

@@ -99,7 +99,9 @@ class Layout(Record, frozen=True):
     weight_kind: roles.WeightKind
     weights: Role | None = None
     clusters: Role | None = None
+    second_clusters: Role | None = None
     folds: Role | None = None
+    time: Role | None = None
     idle_powers: tuple[str, ...] = ()
 
     @property
@@ -126,7 +128,9 @@ class Layout(Record, frozen=True):
             weight_kind=spec.roles.weight_kind,
             weights=_role_record(spec.roles.weights),
             clusters=_role_record(spec.roles.clusters),
+            second_clusters=_role_record(spec.roles.second_clusters),
             folds=_role_record(spec.roles.folds),
+            time=_role_record(spec.roles.time),
             idle_powers=spec.idle_powers,
         )
 
@@ -152,7 +156,9 @@ class Layout(Record, frozen=True):
                 weights=_restored_role(self.weights),
                 weight_kind=self.weight_kind,
                 clusters=_restored_role(self.clusters),
+                second_clusters=_restored_role(self.second_clusters),
                 folds=_restored_role(self.folds),
+                time=_restored_role(self.time),
             ),
             dot=self.dot,
             idle_powers=self.idle_powers,
@@ -162,6 +168,7 @@ class Layout(Record, frozen=True):
 def _verify(spec: Spec, inputs: dict[str, Kind]) -> None:
     require(set(range(len(spec.variables))) == {k for crossing in spec.crossings for k in crossing}, "terms")
     require(spec.has_intercept or spec.crossings, "terms")
+    require(spec.roles.clusters or not spec.roles.second_clusters, "roles")
     if spec.form == "array":
         require(spec.crossings == ((0,),) and spec.predictor_inputs == (ARRAY,), "terms")
         require(ARRAY not in spec.roles.needs(), "roles")

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from leastwise.design.roles import Role
 from leastwise.design.spec import Spec
 from leastwise.results.fit import Fit
 from leastwise.results.parts import parts_of
@@ -66,10 +67,17 @@ def _read_call(files: Files) -> str:
 def _shared_keywords(spec: Spec) -> Iterator[str]:
     """Those that any estimator may have been given. An array is named after its keyword."""
     roles = spec.roles
-    for key, role in {"weights": roles.weights, "cluster": roles.clusters, "folds": roles.folds}.items():
-        if role:
-            yield f"{key}={key}" if role.is_given else f"{key}={role.column!r}"
+    by_keyword = {"weights": roles.weights, "cluster": roles.clusters, "folds": roles.folds, "time": roles.time}
+    for key, role in by_keyword.items():
+        if role and key == "cluster" and roles.second_clusters:
+            yield f"cluster=[{_value(role, key)}, {_value(roles.second_clusters, 'second_cluster')}]"
+        elif role:
+            yield f"{key}={_value(role, key)}"
     if roles.weights_are_copies:
         yield f"weight_kind={roles.weight_kind!r}"
     if not spec.has_intercept and spec.form != "formula":
         yield "intercept=False"
+
+
+def _value(role: Role, array_name: str) -> str:
+    return array_name if role.is_given else repr(role.column)

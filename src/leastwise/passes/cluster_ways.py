@@ -1,0 +1,54 @@
+"""What `cluster=` holds: one way of clustering the rows, or two. Each is a column's name, or a label for each row."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from leastwise.errors import LeastwiseError, listing, quoted
+from leastwise.sources.base import Source
+
+_MOST_WAYS = 2
+_MOST_NAMES = 5  # a longer list of words is taken as labels without a look at the columns
+
+
+def possible_names(cluster: Any) -> list[str]:
+    """The words in it that may name columns, as far as can be told without the data."""
+    if not isinstance(cluster, list | tuple) or len(cluster) > _MOST_NAMES:
+        return []
+    return [entry for entry in cluster if isinstance(entry, str)]
+
+
+def ways_of(cluster: Any, source: Source) -> list[Any]:
+    ways = _separated(cluster, source)
+    names = [way for way in ways if isinstance(way, str)]
+    if len(set(names)) < len(names):
+        raise LeastwiseError(f"cluster names a column twice: {listing(map(quoted, names))}. Give each once.")
+    if len(ways) > _MOST_WAYS:
+        raise LeastwiseError(
+            f"cluster has {len(ways)} columns, and errors can be clustered in at most two ways. "
+            "Where one column is nested in another, as firms are in industries, give only the coarser."
+        )
+    return ways
+
+
+def _separated(cluster: Any, source: Source) -> list[Any]:
+    if isinstance(cluster, list | tuple):
+        return list(cluster) if _lists_columns(cluster, source) else [cluster]
+    shape: tuple[int, ...] = getattr(cluster, "shape", ())
+    if len(shape) <= 1:
+        return [cluster]
+    if hasattr(cluster, "columns"):
+        return [cluster[name] for name in getattr(cluster, "column_names", cluster.columns)]
+    return [cluster[:, k] for k in range(shape[1])] if shape[1] == _MOST_WAYS else [cluster]
+
+
+def _lists_columns(entries: list[Any] | tuple[Any, ...], source: Source) -> bool:
+    """A list with an entry for each row is their labels, whatever the columns are called."""
+    if not 0 < len(entries) <= _MOST_NAMES or len(entries) == source.length:
+        return False
+    if not all(isinstance(entry, str) or hasattr(entry, "__len__") for entry in entries):
+        return False
+    if source.length is not None or source.remote:
+        return True
+    names = possible_names(entries)
+    return len(names) < len(entries) or any(name in source.names for name in names)
