@@ -1,5 +1,7 @@
 """Against statsmodels, and against refitting."""
 
+import re
+
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -155,15 +157,16 @@ def test_compare_tests_only_nested_models():
     assert np.isnan(lw.compare(lw.ols(X[:, :1], y), lw.ols(X[:, 1:], y))["f"][1])
 
 
-def test_compare_refuses_different_rows():
+def test_compare_has_no_test_across_different_rows():
     gaps = FRAME.assign(x=FRAME.x.mask(FRAME.index == 0), z=FRAME.z.mask(FRAME.index == 1))
     for other, cause in (
         (lw.ols("y ~ g", gaps), "119 and 120 rows.*'x'"),
         (lw.ols("y ~ z", gaps), "not the same"),
         (lw.ols("y ~ x", FRAME[:-1]), "values of"),
     ):
-        with pytest.raises(lw.LeastwiseError, match=cause):
-            lw.compare(lw.ols("y ~ x", gaps), other)
+        comparison = lw.compare(lw.ols("y ~ x", gaps), other)
+        assert np.isnan(comparison["f"]).all()
+        assert re.search(cause, " ".join(str(comparison).split()))
 
 
 @pytest.mark.parametrize(

@@ -61,4 +61,4 @@ def test_a_comparison_gives_a_large_factor_one_line():
 
 
 def test_a_comparison_warns_that_r_squared_has_two_meanings():
-    assert "about zero in (1)" in str(lw.compare(lw.ols("y ~ x - 1", FRAME), lw.ols("y ~ x", FRAME)))
+    assert "in (1) is measured from zero" in str(lw.compare(lw.ols("y ~ x - 1", FRAME), lw.ols("y ~ x", FRAME)))

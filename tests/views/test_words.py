@@ -206,9 +206,11 @@ def test_a_measured_error_is_shown_with_its_method(report):
     ridge = lw.ridge(X, y, alpha=30, cv=5)
     assert f"The held-out mean squared error is {number(plain.mse)}, by 5-fold cross-validation." in flat(plain)
     assert "held-out" not in flat(lw.ols(X, y))
-    for k, fit in enumerate((plain, ridge), 1):
+    for fit in (plain, ridge):
         assert f"typically off by {number(fit.mse**0.5, 3)} (5-fold cross-validation)" in findings(report(fit, X, y))
-        assert f"({k}) {number(fit.mse)} 5-fold cross-validation" in flat(lw.compare(plain, ridge))
+    compared = flat(lw.compare(plain, ridge))
+    assert f"held-out MSE {number(plain.mse)} {number(ridge.mse)}" in compared
+    assert "of (1), (2) is by 5-fold cross-validation" in compared
 
 
 def test_shuffled_folds_on_a_series_promise_nothing_about_new_rows(report):

@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 
 from leastwise.inference.distributions import f_tail
-from leastwise.inference.nesting import is_nested
+from leastwise.inference.nesting import difference_in_rows, is_nested
 from leastwise.inference.parts import FitParts
 
 
@@ -28,6 +28,7 @@ class NoTest(Enum):
     """Why two models have none."""
 
     RESPONSES_DIFFER = auto()
+    ROWS_DIFFER = auto()
     NOT_LEAST_SQUARES = auto()
     NOT_NESTED = auto()
     SAME_FIT = auto()
@@ -36,18 +37,29 @@ class NoTest(Enum):
 
 def between_neighbours(fits: Sequence[FitParts]) -> list[NestedTest | NoTest]:
     """One for each fit after the first. As in R, s^2 is that of the largest model, where that holds the pair."""
-    if len({fit.response for fit in fits}) > 1:
-        return [NoTest.RESPONSES_DIFFER for _ in pairwise(fits)]
-    classical = [fit for fit in fits if fit.has_classical_errors]
-    largest = min(classical, key=lambda fit: fit.estimate.df_resid, default=None)
     outcomes: list[NestedTest | NoTest] = []
     for pair in pairwise(fits):
         small, large = sorted(pair, key=lambda fit: fit.estimate.rank)
-        outcomes.append(_obstacle(small, large) or _test(small, large, largest))
+        outcomes.append(_obstacle(small, large) or _test(small, large, _largest(large, fits)))
     return outcomes
 
 
+def have_the_same_outcomes(one: FitParts, two: FitParts) -> bool:
+    """Whether both explain the same values with the same weights, so that their sums of squares can be compared."""
+    return one.response == two.response and not difference_in_rows(one, two)
+
+
+def _largest(large: FitParts, fits: Sequence[FitParts]) -> FitParts:
+    candidates = [fit for fit in fits if fit.has_classical_errors and have_the_same_outcomes(large, fit)]
+    largest = min(candidates, key=lambda fit: fit.estimate.df_resid)
+    return largest if is_nested(large, largest) else large
+
+
 def _obstacle(small: FitParts, large: FitParts) -> NoTest | None:
+    if small.response != large.response:
+        return NoTest.RESPONSES_DIFFER
+    if difference_in_rows(small, large):
+        return NoTest.ROWS_DIFFER
     if not (small.IS_LEAST_SQUARES and large.IS_LEAST_SQUARES):
         return NoTest.NOT_LEAST_SQUARES
     if not is_nested(small, large):
@@ -59,8 +71,8 @@ def _obstacle(small: FitParts, large: FitParts) -> NoTest | None:
     return None
 
 
-def _test(small: FitParts, large: FitParts, largest: FitParts | None) -> NestedTest:
-    noise = largest.estimate if largest and is_nested(large, largest) else large.estimate
+def _test(small: FitParts, large: FitParts, largest: FitParts) -> NestedTest:
+    noise = largest.estimate
     df = large.estimate.rank - small.estimate.rank
     squares = max(small.estimate.rss - large.estimate.rss, 0.0)
     f = squares / df / (noise.variance or np.nan)

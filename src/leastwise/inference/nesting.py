@@ -11,7 +11,7 @@ from leastwise.core.moments import Moments
 from leastwise.core.numbering import SLOPES, X_COLUMNS
 from leastwise.design.layout import Layout
 from leastwise.design.terms.base import Variable
-from leastwise.errors import LeastwiseError, listing, quoted
+from leastwise.errors import listing, quoted
 from leastwise.formula.syntax import Call, Chain, Literal, Name, Node, show
 from leastwise.inference.parts import FitParts
 
@@ -22,14 +22,9 @@ _SAME = 1e-9  # of a standard deviation, a total weight or a TSS
 _MEAN_ROUNDING = 1e-14
 
 
-def require_same_rows(first: FitParts, other: FitParts, number: int) -> None:
-    """`number` is the other's position among the models, from 1."""
-    cause = _different_rows(first, other) or _different_values(first, other)
-    if cause:
-        raise LeastwiseError(
-            f"Models 1 and {number} were fitted on different rows ({cause}), so they cannot be compared. "
-            "Drop the incomplete rows first, and fit both on the same data."
-        )
+def difference_in_rows(first: FitParts, other: FitParts) -> str | None:
+    """How their rows or weights differ, if they do."""
+    return _different_rows(first, other) or _different_values(first, other)
 
 
 def _different_rows(first: FitParts, other: FitParts) -> str | None:

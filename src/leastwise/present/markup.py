@@ -14,6 +14,7 @@ from leastwise.errors import printable
 WIDTH = 80  # of a terminal
 
 _WHOLE_DIGITS = 9  # that are written out, however few were asked for
+_FEWEST_DIGITS = 2
 _LEAST_P = 1e-300
 _SMALL_P = 1e-4  # under which a p-value gets an exponent
 _LEAST_SHARE = 0.001
@@ -22,6 +23,15 @@ _LATEX = {c: "\\" + c for c in "&%$#_{}"} | {
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}",
     ">": r"\textgreater{}", "|": r"\textbar{}", "`": r"\textasciigrave{}", "[": "{[}", "]": "{]}", "*": "{*}",
 }  # fmt: skip
+# pdfLaTeX stops at these characters, and they are common in the names of terms.
+_AS_MATHS = {
+    "α": "alpha", "β": "beta", "γ": "gamma", "δ": "delta", "ε": "varepsilon", "ζ": "zeta", "η": "eta", "θ": "theta",
+    "ι": "iota", "κ": "kappa", "λ": "lambda", "μ": "mu", "ν": "nu", "ξ": "xi", "π": "pi", "ρ": "rho", "σ": "sigma",
+    "τ": "tau", "υ": "upsilon", "φ": "phi", "χ": "chi", "ψ": "psi", "ω": "omega", "Γ": "Gamma", "Δ": "Delta",
+    "Θ": "Theta", "Λ": "Lambda", "Ξ": "Xi", "Π": "Pi", "Σ": "Sigma", "Φ": "Phi", "Ψ": "Psi", "Ω": "Omega",
+    "≤": "le", "≥": "ge", "≠": "ne",
+}  # fmt: skip
+_LATEX |= {character: f"$\\{command}$" for character, command in _AS_MATHS.items()} | {"−": "$-$"}
 
 
 def number(value: float, digits: int = 4) -> str:
@@ -31,6 +41,14 @@ def number(value: float, digits: int = 4) -> str:
     if 10 ** (digits - 1) <= abs(value) < 10 ** max(digits, _WHOLE_DIGITS):
         return f"{value:.0f}"
     return f"{value:#.{digits}g}".replace(".e", "e").rstrip(".") if value else "0"
+
+
+def decimals(value: float, places: int) -> str:
+    """To so many `places`, unless that would show a number that is not zero as zero."""
+    if not math.isfinite(value):
+        return number(value)
+    shown = f"{value + 0.0:.{places}f}"  # adding zero turns -0 into 0
+    return number(value, _FEWEST_DIGITS) if value and not float(shown) else shown
 
 
 def p_value(value: float) -> str:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+import shutil
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -14,7 +16,6 @@ from leastwise.present.markup import WIDTH, paragraph
 from leastwise.results.parts import parts_of
 from leastwise.results.table import Table
 
-Grid = list[list[str]]  # the heading, then the rows
 T = TypeVar("T")
 
 # A table that is shown, rather than exported, keeps only its ends past these sizes.
@@ -26,9 +27,25 @@ _ELLIPSIS = "..."
 
 _WIDE_GAP = 3
 _NARROW_GAP = 2
-_LEAST_LABEL = 12  # the width that the first column may be squeezed to
-_SPLIT_LABEL = 24  # and the most that it counts for when a table is split
 _FEWEST_COLUMNS = 2  # in a part of a split table
+_ROOM_BESIDE_LABELS = 24  # that the first column always leaves for the others
+
+
+@dataclass(frozen=True)
+class _Grid:
+    """`rows` start with the heading. `left` says which columns are aligned so, and `rules` which rows have a line
+    above them."""
+
+    rows: list[list[str]]
+    left: list[bool]
+    rules: frozenset[int]
+
+    def only(self, columns: Sequence[int]) -> _Grid:
+        rows = [[row[k] for k in columns] for row in self.rows]
+        return replace(self, rows=rows, left=[self.left[k] for k in columns])
+
+    def widths(self) -> list[int]:
+        return [max(markup.width(row[k]) for row in self.rows) for k in range(len(self.left))]
 
 
 def render(table: Table, style: str, *, elide: bool) -> str:
@@ -46,12 +63,13 @@ def render(table: Table, style: str, *, elide: bool) -> str:
         if style == "text" and not is_text:
             cells = _on_the_point(cells)
         columns.append([_ELLIPSIS if name is None else name, *cells])
-    grid = [[escape(cell) for cell in row] for row in zip(*columns, strict=True)] or [[]]
+    escaped = [[escape(cell) for cell in row] for row in zip(*columns, strict=True)] or [[]]
+    rules = frozenset(k for k, row in enumerate(rows, 1) if row in parts_of(table).rules)
     notes = table.notes
     if None in names or None in rows:
         notes = (f"{len(table):,} rows, {len(table.columns):,} columns.", *notes)
     separator = "\n" if style == "text" else "\n\n"
-    return separator.join([_LAYOUTS[style](grid, left), *(paragraph(note, style) for note in notes)])
+    return separator.join([_LAYOUTS[style](_Grid(escaped, left, rules)), *(paragraph(note, style) for note in notes)])
 
 
 def _ends(items: Sequence[T], most: int, keep: int) -> Sequence[T | None]:
@@ -76,44 +94,56 @@ def _is_text(table: Table, name: str) -> bool:
 
 
 def _on_the_point(cells: list[str]) -> list[str]:
-    """Pad on the right, so that right-aligned numbers line up on the decimal point. Words stay as they are."""
-    if any(re.search(r"\de", cell) for cell in cells):
-        return cells
-    tails = [len(cell) - len(re.split(r"[.)]", cell)[0]) for cell in cells]
-    longest = max(tails, default=0)
-    return [cell if _is_word(cell) else cell + " " * (longest - tail) for cell, tail in zip(cells, tails, strict=True)]
+    """Pad on the right, so that right-aligned numbers line up on the decimal point."""
+    longest = max([_tail(cell) for cell in cells if _is_plain_figure(cell)], default=0)
+    return [cell + " " * (longest - _tail(cell)) if _is_plain_figure(cell) else cell for cell in cells]
 
 
-def _is_word(cell: str) -> bool:
-    return cell[:1].isalpha() and cell not in ("NaN", "inf")
+def _tail(figure: str) -> int:
+    """The characters after its whole part."""
+    return len(figure) - len(re.split(r"[.)*]", figure)[0])
 
 
-def _as_text(grid: Grid, left: list[bool]) -> str:
-    """Too wide a table gives long first cells a line of their own, and then continues below."""
-    widths = [max(markup.width(row[k]) for row in grid) for k in range(len(left))]
+def _is_plain_figure(cell: str) -> bool:
+    """As opposed to words, and to numbers with an exponent."""
+    is_word = cell[:1].isalpha() and cell not in ("NaN", "inf")
+    return not is_word and not re.search(r"\de", cell)
+
+
+def _as_text(grid: _Grid) -> str:
+    """Each row is one line, as in R: the columns that do not fit follow below, beside the first column again."""
+    room = max(WIDTH, shutil.get_terminal_size((WIDTH, 0)).columns)
+    widths = grid.widths()
     gaps = len(widths) - 1
-    gap = _WIDE_GAP if sum(widths) + _WIDE_GAP * gaps <= WIDTH else _NARROW_GAP
-    room = WIDTH - sum(widths[1:]) - gap * gaps
-    if room < min(widths[0], _LEAST_LABEL) and len(left) > _FEWEST_COLUMNS:
-        return _split(grid, left, [min(widths[0], _SPLIT_LABEL), *(width + gap for width in widths[1:])])
-    widths[0] = min(widths[0], max(room, _LEAST_LABEL))
-    lines = []
-    for label, *cells in grid:
-        has_own_line = markup.width(label) > widths[0]
-        if has_own_line:
-            lines += textwrap.wrap(label, WIDTH)
-        row = ["" if has_own_line else label, *cells]
-        padded = [_padded(cell, width, is_left=is_left) for cell, width, is_left in zip(row, widths, left, strict=True)]
-        lines.append((" " * gap).join(padded).rstrip())
-    rule = "-" * min(sum(widths) + gap * gaps, WIDTH)
-    return "\n".join([lines[0], rule, *lines[1:]])
+    if sum(widths) + _WIDE_GAP * gaps <= room:
+        return "\n".join(_lines(grid, widths, _WIDE_GAP))
+    widths[0] = min(widths[0], room - _ROOM_BESIDE_LABELS)
+    ends = np.cumsum(widths) + _NARROW_GAP * np.arange(len(widths))
+    cut = max(_FEWEST_COLUMNS, int(np.count_nonzero(ends <= room)))
+    if cut >= len(widths):
+        return "\n".join(_lines(grid, widths, _NARROW_GAP))
+    return "\n\n".join([_as_text(grid.only(range(cut))), _as_text(grid.only([0, *range(cut, len(widths))]))])
 
 
-def _split(grid: Grid, left: list[bool], widths: list[int]) -> str:
-    """The columns that fit, and below them the others. Both parts start with the first column."""
-    cut = max(_FEWEST_COLUMNS, int(np.count_nonzero(np.cumsum(widths) <= WIDTH)))
-    halves = (range(cut), [0, *range(cut, len(left))])
-    return "\n\n".join(_as_text([[row[k] for k in half] for row in grid], [left[k] for k in half]) for half in halves)
+def _lines(grid: _Grid, widths: list[int], gap: int) -> Iterator[str]:
+    """Only a first cell that would fill most of a line is folded, within its own column."""
+    rule = "-" * (sum(widths) + gap * (len(widths) - 1))
+    for k, (label, *cells) in enumerate(grid.rows):
+        if k in grid.rules:
+            yield rule
+        first, *folded = _folded(label, widths[0])
+        sized = zip([first, *cells], widths, grid.left, strict=True)
+        yield (" " * gap).join(_padded(cell, width, is_left=is_left) for cell, width, is_left in sized).rstrip()
+        yield from folded
+        if k == 0:
+            yield rule
+
+
+def _folded(label: str, width: int) -> list[str]:
+    if markup.width(label) <= width:
+        return [label]
+    widest_character = max(map(markup.width, label))
+    return textwrap.wrap(label, width // widest_character, subsequent_indent="  ") or [""]
 
 
 def _padded(cell: str, width: int, *, is_left: bool) -> str:
@@ -121,27 +151,43 @@ def _padded(cell: str, width: int, *, is_left: bool) -> str:
     return cell + padding if is_left else padding + cell
 
 
-def _as_markdown(grid: Grid, left: list[bool]) -> str:
-    head, *body = grid
-    rule = [":--" if is_left else "--:" for is_left in left]
+def _as_markdown(grid: _Grid) -> str:
+    head, *body = grid.rows
+    rule = [":--" if is_left else "--:" for is_left in grid.left]
     return "\n".join("| " + " | ".join(row) + " |" for row in (head, rule, *body))
 
 
-def _as_latex(grid: Grid, left: list[bool]) -> str:
-    head, *body = (" & ".join(re.sub(r"^-(?=\d)", "$-$", cell) for cell in row) + r" \\" for row in grid)
-    opening = r"\begin{tabular}{" + "".join("l" if is_left else "r" for is_left in left) + "}"
-    return "\n".join([opening, r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}"])
+def _as_latex(grid: _Grid) -> str:
+    lines = [r"\begin{tabular}{" + "".join("l" if is_left else "r" for is_left in grid.left) + "}", r"\hline"]
+    for k, row in enumerate(grid.rows):
+        if k in grid.rules:
+            lines.append(r"\hline")
+        lines.append(" & ".join(map(_as_latex_figure, row)) + r" \\")
+        if k == 0:
+            lines.append(r"\hline")
+    return "\n".join([*lines, r"\hline", r"\end{tabular}"])
 
 
-def _as_html(grid: Grid, left: list[bool]) -> str:
-    sides = ["left" if is_left else "right" for is_left in left]
+def _as_latex_figure(cell: str) -> str:
+    """A number gets a true minus sign, and its stars hang to the right, so that the digits stay in line."""
+    starred = re.fullmatch(r"(-?\d[-+.\de]*)((?:\{\*\})+)", cell)
+    if starred:
+        stars = "*" * starred[2].count("*")
+        cell = rf"{starred[1]}\rlap{{$^{{{stars}}}$}}"
+    return re.sub(r"^-(?=\d)", "$-$", cell)
 
-    def row(cells: list[str], tag: str) -> str:
-        elements = (f'<{tag} style="text-align:{side}">{cell}</{tag}>' for cell, side in zip(cells, sides, strict=True))
+
+def _as_html(grid: _Grid) -> str:
+    def row(number: int, tag: str) -> str:
+        border = ";border-top:1px solid" if number in grid.rules else ""
+        elements = (
+            f'<{tag} style="text-align:{"left" if is_left else "right"}{border}">{cell}</{tag}>'
+            for cell, is_left in zip(grid.rows[number], grid.left, strict=True)
+        )
         return f"<tr>{''.join(elements)}</tr>"
 
-    body = "\n".join(row(cells, "td") for cells in grid[1:])
-    return f"<table>\n<thead>{row(grid[0], 'th')}</thead>\n<tbody>\n{body}\n</tbody>\n</table>"
+    body = "\n".join(row(number, "td") for number in range(1, len(grid.rows)))
+    return f"<table>\n<thead>{row(0, 'th')}</thead>\n<tbody>\n{body}\n</tbody>\n</table>"
 
 
 _LAYOUTS = {"text": _as_text, "markdown": _as_markdown, "latex": _as_latex, "html": _as_html}

@@ -23,6 +23,7 @@ class TableParts:
     formats: dict[str, Format]
     blank: bool
     figures: frozenset[str]
+    rules: frozenset[int]
 
 
 class Table(Exportable):
@@ -32,7 +33,7 @@ class Table(Exportable):
 
     A column's name may be a user's, so it never decides how the column looks. Floats are shown to four digits
     unless `formats` has a function for their column, and NaN is left out if `blank`. `figures` names the columns
-    of text that are aligned as numbers are.
+    of text that are aligned as numbers are, and a line is drawn above each of the rows numbered in `rules`.
     """
 
     def __init__(
@@ -43,6 +44,7 @@ class Table(Exportable):
         formats: Mapping[str, Format] | None = None,
         blank: bool = False,
         figures: Collection[str] = (),
+        rules: Collection[int] = (),
     ) -> None:
         self.notes = tuple(notes)
         self._parts = TableParts(
@@ -50,6 +52,7 @@ class Table(Exportable):
             formats=dict(formats or {}),
             blank=blank,
             figures=frozenset(figures),
+            rules=frozenset(rules),
         )
 
     @property

@@ -1,0 +1,54 @@
+"""A comparison's numbers, before they are rounded or laid out."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, fields
+
+import numpy as np
+
+from leastwise.inference.comparison import NestedTest
+from leastwise.present.description import Description
+from leastwise.present.markup import degrees, p_value
+from leastwise.results.comparison import TERM, ComparisonParts
+from leastwise.results.table import Table
+
+Models = dict[str, Description]  # by their names in the comparison
+Figures = dict[str, list[float]]  # each with a value for every model
+
+
+def described(comparison: ComparisonParts) -> Models:
+    return {name: fit.describe() for name, fit in comparison.fits.items()}
+
+
+def every_term(comparison: ComparisonParts) -> list[str]:
+    return list(dict.fromkeys(term for fit in comparison.fits.values() for term in fit.terms))
+
+
+def coefficients(comparison: ComparisonParts) -> Table:
+    terms = every_term(comparison)
+    columns = {}
+    for name, fit in comparison.fits.items():
+        own = dict(zip(fit.terms, fit.coef, strict=True))
+        columns[name] = [own.get(term, np.nan) for term in terms]
+    return Table({TERM: terms} | columns, blank=True)
+
+
+def models(comparison: ComparisonParts) -> Table:
+    counts = {"model": list(comparison.fits), "n": [fit.n for fit in comparison.fits.values()]}
+    formats = {"df_resid": degrees, "df": degrees, "p": p_value}
+    return Table(counts | _of_each(described(comparison)) | _tests(comparison), formats=formats, blank=True)
+
+
+def _of_each(descriptions: Models) -> Figures:
+    rows = []
+    for model in descriptions.values():
+        common = {"df_resid": float(model.parts.estimate.df_resid), "rss": model.fit.rss, "r2": model.fit.r2}
+        rows.append(common | model.criteria())
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {name: [row.get(name, np.nan) for row in rows] for name in names}
+
+
+def _tests(comparison: ComparisonParts) -> Figures:
+    """Each against the model before, so the first model has none."""
+    rows = [asdict(test) if isinstance(test, NestedTest) else {} for test in (None, *comparison.tests)]
+    return {field.name: [row.get(field.name, np.nan) for row in rows] for field in fields(NestedTest)}

@@ -1,0 +1,47 @@
+"""What printing a comparison adds for its author, and a paper would not want: the formulas, and advice on tests."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
+
+from leastwise.inference.comparison import NoTest
+from leastwise.inference.nesting import difference_in_rows
+from leastwise.present.comparison.figures import described
+from leastwise.present.comparison.table import table
+from leastwise.present.description import Description
+from leastwise.present.document import Bullets, Document
+from leastwise.results.comparison import ComparisonParts
+
+_REASONS = {
+    NoTest.RESPONSES_DIFFER: "the responses differ.",
+    NoTest.NOT_NESTED: "neither is a smaller case of the other. Compare their AIC.",
+    NoTest.SAME_FIT: "they have the same fitted values.",
+    NoTest.NOT_CLASSICAL: "it needs classical errors. Test the added terms with the larger fit's test().",
+}
+
+
+def with_remarks(comparison: ComparisonParts) -> Document:
+    titles = tuple(f"{name} {model.short_model}; {model.variant}" for name, model in described(comparison).items())
+    return Document((Bullets(titles), table(comparison), *_untested(comparison)))
+
+
+def _untested(comparison: ComparisonParts) -> Iterator[str]:
+    models = described(comparison)
+    pairs_by_reason = defaultdict(list)
+    for (before, after), test in zip(pairwise(models), comparison.tests, strict=True):
+        if isinstance(test, NoTest):
+            pairs_by_reason[_reason(test, models[before], models[after])].append(f"{before} and {after}")
+    for reason, pairs in pairs_by_reason.items():
+        yield f"No F test of {', or of '.join(pairs)}: {reason}"
+
+
+def _reason(obstacle: NoTest, before: Description, after: Description) -> str:
+    if obstacle is NoTest.ROWS_DIFFER:
+        cause = difference_in_rows(before.parts, after.parts)
+        return f"they were fitted on different data ({cause}). Fit both on the same rows, with the same weights."
+    if obstacle is NoTest.NOT_LEAST_SQUARES:
+        at_fault = after if before.parts.IS_LEAST_SQUARES else before
+        return f"{at_fault.NAME} has none. Compare held-out errors, measured with the same cv= or folds=."
+    return _REASONS[obstacle]
