@@ -40,13 +40,15 @@ class Expansion:
             case Call("-", (inner,)):
                 self.terms(inner, is_added=not is_added)
                 return {}
+            case Call("!"):
+                raise _outside_its_brackets(node)
             case Chain():
                 return self._chain(node, is_added=is_added)
         return {self._alone(variable_of(node)): None}
 
     def _chain(self, chain: Chain, *, is_added: bool) -> Terms:
         if is_comparison(chain):
-            raise LeastwiseError(f"{quoted(show(chain))} is a comparison, which goes inside I(), as in I(x > 5).")
+            raise _outside_its_brackets(chain)
         result = self.terms(chain.first, is_added=is_added)
         for sign, operand in chain.rest:
             if sign == "^":
@@ -105,6 +107,14 @@ class Expansion:
         self._work += work
         if self._work > _MAX_WORK:
             raise _too_large()
+
+
+def _outside_its_brackets(logic: Node) -> LeastwiseError:
+    sign = logic.rest[0][0] if isinstance(logic, Chain) else "!"
+    other_meanings = {"|": " Formulas here have no random effects.", "%in%": " For nested terms, write a / b."}
+    return LeastwiseError(
+        f"{quoted(show(logic))} is a comparison, which goes inside I(), as in I(x > 5).{other_meanings.get(sign, '')}"
+    )
 
 
 def _bounded(terms: Terms) -> Terms:

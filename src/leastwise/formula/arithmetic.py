@@ -1,4 +1,4 @@
-"""The functions of one number that a formula may call, and the check that an expression uses nothing else."""
+"""The functions that an expression may call, and the check that it uses nothing else."""
 
 from __future__ import annotations
 
@@ -8,7 +8,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from leastwise.errors import LeastwiseError, quoted
-from leastwise.formula.syntax import Call, Chain, Dot, Literal, Name, Node, names_in, show
+from leastwise.formula import dates
+from leastwise.formula.syntax import (
+    COMPARISONS,
+    Binned,
+    Call,
+    Chain,
+    Dot,
+    Literal,
+    Name,
+    Node,
+    is_text,
+    names_in,
+    show,
+    unwrapped,
+)
 
 ELEMENTWISE = {
     "log": np.log,
@@ -19,14 +33,30 @@ ELEMENTWISE = {
     "sqrt": np.sqrt,
     "sin": np.sin,
     "cos": np.cos,
+    "asinh": np.arcsinh,
 }
-_FUNCTIONS = ("I", *ELEMENTWISE, "abs", "scale")
-_BRACKETS_AND_SIGNS = ("", "+", "-")
+OF_SEVERAL = ("ifelse", "pmin", "pmax")
+_FUNCTIONS = ("I", *ELEMENTWISE, "abs", "scale", *OF_SEVERAL, "is.na", *dates.PARTS, "as.Date")
+_BRACKETS_AND_SIGNS = ("", "+", "-", "!")
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
+_HABITS = {  # other names for what formulas have
+    "arcsinh": "asinh(x)",
+    "where": "ifelse(test, yes, no)",
+    "if_else": "ifelse(test, yes, no)",
+    "min": "pmin(a, b)",
+    "minimum": "pmin(a, b)",
+    "max": "pmax(a, b)",
+    "maximum": "pmax(a, b)",
+    "wday": "weekday(x)",
+    "weekdays": "factor(weekday(x))",
+    "months": "factor(month(x))",
+    "not": "!",
+}
 
 
 @dataclass(frozen=True, slots=True)
 class TextComparison:
-    """Such as g == "a", which is the one place where text may stand in arithmetic."""
+    """Such as g == "a" or day < "2020-01-01", with the column on the left."""
 
     column: str
     sign: str
@@ -35,8 +65,10 @@ class TextComparison:
     @staticmethod
     def of(node: Node) -> TextComparison | None:
         match node:
-            case Chain(Name(column), (("==" | "!=" as sign, Literal(str(text))),)):
+            case Chain(Name(column), ((sign, Literal(str(text))),)) if sign in COMPARISONS:
                 return TextComparison(column, sign, text)
+            case Chain(Literal(str(text)), ((sign, Name(column)),)) if sign in COMPARISONS:
+                return TextComparison(column, _MIRRORED[sign], text)
         return None
 
 
@@ -45,18 +77,20 @@ def arguments_of(call: Call, *names: str) -> dict[str, Node]:
     given = dict(zip(names, call.arguments, strict=False)) | dict(call.keywords)
     has_extras = len(given) < len(call.arguments) + len(call.keywords) or not given.keys() <= set(names)
     if not call.arguments or has_extras:
-        usage = f"{call.function}({', '.join(names)})"
-        raise LeastwiseError(f"{quoted(show(call))} has the wrong arguments. Write it as {usage}.")
+        raise _wrong_arguments(call, ", ".join(names))
     return given
 
 
-def check_arithmetic(node: Node, term_functions: Collection[str]) -> None:
-    """That a node computes one number for each row. `term_functions`, such as poly, may not be inside it."""
-    _check(node, term_functions)
+def check_arithmetic(node: Node, term_functions: Collection[str], *, may_be_text: bool = False) -> None:
+    """That a node computes one value for each row. `term_functions`, such as poly, may not be inside it."""
+    if may_be_text and is_text(node) and names_in(node):
+        _check_text(node, term_functions)
+    else:
+        _check(node, term_functions)
     if names_in(node):
         return
     hint = "Remove it, or put a column in it."
-    if isinstance(node, Literal):
+    if isinstance(node, Literal) and not node.spelling:
         hint = "Only 0 and 1 stand alone, for the intercept; a column with such a name goes in backticks."
     raise LeastwiseError(f"{quoted(show(node))} in the formula names no column. {hint}")
 
@@ -64,11 +98,15 @@ def check_arithmetic(node: Node, term_functions: Collection[str]) -> None:
 def _check(node: Node, term_functions: Collection[str]) -> None:
     match node:
         case Dot() | Literal(str()):
-            raise LeastwiseError(
-                f"{quoted(show(node))} cannot stand there in a formula. Name a column, in backticks if need be."
-            )
+            hint = "Name a column, in backticks if need be."
+            if isinstance(node, Literal) and dates.days_of(str(node.value)) is not None:
+                hint = f"For a date, write as.Date({show(node)})."
+            raise LeastwiseError(f"{quoted(show(node))} cannot stand there in a formula. {hint}")
         case Chain(_, ((":", _), *_)):
             raise LeastwiseError(f"{quoted(show(node))} has ':' inside a function. Multiply with '*' there.")
+        case Chain(_, (("%in%", _), *_)):
+            for equality in equalities(node):
+                _check(equality, term_functions)
         case Chain(first, rest) if not TextComparison.of(node):
             for operand in (first, *(operand for _, operand in rest)):
                 _check(operand, term_functions)
@@ -76,16 +114,61 @@ def _check(node: Node, term_functions: Collection[str]) -> None:
             _check_call(node, term_functions)
 
 
+def _check_text(node: Node, term_functions: Collection[str]) -> None:
+    match unwrapped(node):
+        case Literal(str()):
+            pass
+        case Binned(arguments=(argument,)):
+            _check(argument, term_functions)
+        case Call("ifelse", (test, yes, no), ()):
+            _check(test, term_functions)
+            _check_text(yes, term_functions)
+            _check_text(no, term_functions)
+        case other:
+            _check(other, term_functions)
+
+
+def equalities(membership: Chain) -> list[Chain]:
+    """x %in% c(a, b) as x == a and x == b."""
+    match membership.rest:
+        case ((_, Call("c", members, ())),) if members and not any(map(names_in, members)):
+            return [Chain(membership.first, (("==", member),)) for member in members]
+    raise LeastwiseError(
+        f'{quoted(show(membership))} needs numbers or quoted text after %in%, as in g %in% c("a", "b").'
+    )
+
+
 def _check_call(call: Call, term_functions: Collection[str]) -> None:
-    if call.function in term_functions:
-        raise LeastwiseError(f"{call.function}() makes several columns, so it must be a term of its own.")
-    if call.function not in (*_BRACKETS_AND_SIGNS, *_FUNCTIONS):
-        hint = f"They have: {', '.join([*_FUNCTIONS, *term_functions])}."
-        if call.function == "offset":
-            hint = "Subtract it on the left: I(y - z) ~ x."
-        raise LeastwiseError(f"There is no function {quoted(call.function)} in formulas. {hint}")
-    argument = arguments_of(call, "x")["x"]
-    if call.function == "scale":
-        check_arithmetic(argument, term_functions)
+    _check_name(call.function, term_functions)
+    if call.function == "as.Date":
+        dates.written(call)
+    elif call.function == "scale":
+        check_arithmetic(arguments_of(call, "x")["x"], term_functions)
     else:
-        _check(argument, term_functions)
+        for argument in _row_arguments(call):
+            _check(argument, term_functions)
+
+
+def _check_name(function: str, term_functions: Collection[str]) -> None:
+    if function in term_functions:
+        raise LeastwiseError(f"{function}() must be a term of its own in a formula, not a part of an expression.")
+    if function == "c":
+        raise LeastwiseError("c() lists knots, breaks or the values after %in%, and cannot stand anywhere else.")
+    if function not in (*_BRACKETS_AND_SIGNS, *_FUNCTIONS):
+        hint = f"They have: {', '.join([*_FUNCTIONS, *term_functions])}."
+        if function in _HABITS:
+            hint = f"Write {_HABITS[function]}."
+        raise LeastwiseError(f"There is no function {quoted(function)} in formulas. {hint}")
+
+
+def _row_arguments(call: Call) -> tuple[Node, ...]:
+    if call.function not in OF_SEVERAL:
+        return (arguments_of(call, "x")["x"],)
+    match call:
+        case Call("ifelse", (_, _, _), ()) | Call("pmin" | "pmax", (_, _, *_), ()):
+            return call.arguments
+    raise _wrong_arguments(call, "test, yes, no" if call.function == "ifelse" else "a, b")
+
+
+def _wrong_arguments(call: Call, usage: str) -> LeastwiseError:
+    return LeastwiseError(f"{quoted(show(call))} has the wrong arguments. Write it as {call.function}({usage}).")

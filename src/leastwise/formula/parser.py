@@ -1,7 +1,8 @@
-"""Text to tree, with R's precedence: ^, then signs, then :, then * /, then + -, then comparisons."""
+"""Text to tree, with R's precedence: ^, then signs, then :, %in%, * /, + -, comparisons, !, & and last |."""
 
 from __future__ import annotations
 
+import math
 import re
 from dataclasses import dataclass
 
@@ -17,26 +18,50 @@ _KINDS_OF_TOKEN = {
     "name": PLAIN_NAME,
     "backticks": r"`(?:[^`\\]|\\.)+`",
     "text": r""""[^"]*"|'[^']*'""",
-    "sign": r"\*\*|[<>=!]=|[-+*/:^(),=~<>]",
+    "sign": r"\*\*|[<>=!]=|%in%|&&|\|\||[-+*/:^(),=~<>&|!]",
     "end": r"\Z",
     "other": r".",
 }
 _TOKEN = re.compile(r"\s*(?:" + "|".join(f"(?P<{k}>{text})" for k, text in _KINDS_OF_TOKEN.items()) + ")", re.DOTALL)
-_PRECEDENCE = (COMPARISONS, ("+", "-"), ("*", "/"), (":",))  # loosest first
+_PRECEDENCE = (("|",), ("&",), COMPARISONS, ("+", "-"), ("*", "/"), ("%in%",), (":",))  # loosest first
+_WITH_LOGIC = 0  # the level inside brackets, and of a condition
+_WITHOUT_LOGIC = _PRECEDENCE.index(COMPARISONS)
+_PI = Literal(math.pi, spelling="pi")
+_REMEDIES = {  # by the token at fault
+    "&": "Among terms, put logic inside I(), as in I(a > 0 & b > 0).",
+    "|": "Among terms, put logic inside I(), as in I(a > 0 | b > 0).",
+    "&&": "Write & for 'and'.",
+    "and": "Write & for 'and'.",
+    "||": "Write | for 'or'.",
+    "or": "Write | for 'or'.",
+    "=": "To test for equality, write ==.",
+    "in": 'Write %in%, as in g %in% c("a", "b").',
+    "%": "The only operator with % is %in%.",
+}
 _SHOWN_BEFORE = 50  # characters around a fault, in its message
 _SHOWN_AFTER = 25
 
 
-def parse(formula: str) -> tuple[Node, Node]:
-    """The response and the right-hand side."""
+def parse(formula: str, *, has_pi_column: bool = True) -> tuple[Node, Node]:
+    """The response and the right-hand side. The word pi is the number only if the data has no such column."""
     if len(formula) > MAX_LENGTH:
         raise LeastwiseError(f"The formula is over {MAX_LENGTH:,} characters long. Use '.' for all the other columns.")
-    parser = _Parser(formula)
+    parser = _Parser(formula, "formula", has_pi_column=has_pi_column)
     response = parser.chain()
     parser.expect("~", "" if "~" in formula else "Write it as: y ~ x1 + x2")
     right = parser.chain()
     parser.expect("")
     return response, right
+
+
+def parse_expression(text: str, noun: str = "expression", *, has_pi_column: bool = True) -> Node:
+    """One expression, in which & and | need no brackets around them. Messages call it a `noun`."""
+    if len(text) > MAX_LENGTH:
+        raise LeastwiseError(f"The {noun} is over {MAX_LENGTH:,} characters long. Shorten it.")
+    parser = _Parser(text, noun, has_pi_column=has_pi_column)
+    node = parser.chain(_WITH_LOGIC)
+    parser.expect("")
+    return node
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -57,10 +82,12 @@ def _token_at(formula: str, position: int) -> _Token:
 
 
 class _Parser:
-    """By recursive descent. `token` is the next one, which has not been taken yet."""
+    """By recursive descent. `token` is the next one, which has not been taken yet. Messages call the text a `noun`."""
 
-    def __init__(self, formula: str) -> None:
+    def __init__(self, formula: str, noun: str, *, has_pi_column: bool) -> None:
         self.formula = formula
+        self.noun = noun
+        self.has_pi_column = has_pi_column
         self.depth = 0
         self.token = _token_at(formula, 0)
 
@@ -74,7 +101,7 @@ class _Parser:
             raise self._fault(f"'{sign}'" if sign else "an operator or the end", remedy)
         self.take()
 
-    def chain(self, level: int = 0) -> Node:
+    def chain(self, level: int = _WITHOUT_LOGIC) -> Node:
         if level == len(_PRECEDENCE):
             return self._signed()
         first = self.chain(level + 1)
@@ -87,11 +114,13 @@ class _Parser:
     def _signed(self) -> Node:
         self.depth += 1
         if self.depth > MAX_DEPTH:
-            raise LeastwiseError(f"The formula nests more than {MAX_DEPTH} deep. Compute the column beforehand.")
+            raise LeastwiseError(f"The {self.noun} nests more than {MAX_DEPTH} deep. Compute the column beforehand.")
         node: Node
         if self.token.text in ("+", "-"):
             sign = self.take()
             node = Call(sign, (self._signed(),))
+        elif self.token.text == "!":
+            node = Call(self.take(), (self.chain(_WITHOUT_LOGIC),))
         else:
             node = self._atom()
             if self.token.text == "^":
@@ -103,7 +132,7 @@ class _Parser:
     def _atom(self) -> Node:
         if self.token.text == "(":
             self.take()
-            inner = self.chain()
+            inner = self.chain(_WITH_LOGIC)
             self.expect(")")
             return Call("", (inner,))
         match self.token.kind:
@@ -124,6 +153,8 @@ class _Parser:
             return Dot()
         if word in BOOLEANS:
             return Literal(BOOLEANS[word])
+        if word == "pi" and not self.has_pi_column:
+            return _PI
         return Name(word)
 
     def _call(self, function: str) -> Call:
@@ -131,10 +162,10 @@ class _Parser:
         keywords = []
         self.expect("(")
         while self.token.text != ")":
-            node = self.chain()
+            node = self.chain(_WITH_LOGIC)
             if self.token.text == "=" and isinstance(node, Name):
                 self.take()
-                keywords.append((node.text, self.chain()))
+                keywords.append((node.text, self.chain(_WITH_LOGIC)))
             else:
                 arguments.append(node)
             if self.token.text != ",":
@@ -145,12 +176,12 @@ class _Parser:
 
     def _fault(self, expected: str, remedy: str = "") -> LeastwiseError:
         token = self.token
-        if token.text in ("|", "%", "&"):
-            remedy = "Formulas here have no random effects, %in% or logical operators."
+        if not remedy and token.text in _REMEDIES:
+            remedy = _REMEDIES[token.text]
         elif not remedy and token.kind in ("name", "number", "other"):
             remedy = "Put a name that holds spaces or signs in backticks: `floor area`."
         shown = "the end" if token.kind == "end" else quoted(token.text)
-        sentence = f"The formula has {shown} at character {token.start + 1}, where {expected} should be. {remedy}"
+        sentence = f"The {self.noun} has {shown} at character {token.start + 1}, where {expected} should be. {remedy}"
         before = printable(self.formula[max(token.start - _SHOWN_BEFORE, 0) : token.start])
         after = printable(self.formula[token.start : token.start + _SHOWN_AFTER])
         return LeastwiseError(f"{sentence.rstrip()}\n  {before}{after}\n  {' ' * len(before)}^")

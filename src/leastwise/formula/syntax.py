@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 PLAIN_NAME = r"(?:[^\W\d]|\.(?!\d))[\w.]*"  # one that needs no backticks
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+LOGICAL = (*COMPARISONS, "%in%", "&", "|")  # the operators that give TRUE or FALSE
 BOOLEANS = {"TRUE": True, "True": True, "FALSE": False, "False": False}
 _UNSPACED = ("^", "/", ":")
 
@@ -19,7 +20,10 @@ class Name:
 
 @dataclass(frozen=True, slots=True)
 class Literal:
+    """`spelling` is how it is shown if that is not by its value, as for pi."""
+
     value: float | str | bool
+    spelling: str | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +33,7 @@ class Dot:
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """A function; also brackets (function "") and signs ("-", "+"), which take one argument."""
+    """A function; also brackets (function "") and signs ("-", "+", "!"), which take one argument."""
 
     function: str
     arguments: tuple[Node, ...]
@@ -42,6 +46,21 @@ class Scaled(Call):
 
     mean: float
     sd: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Binned(Call):
+    """A call of cut() that knows its `breaks`, and has a label for each gap between them. `text` is as it was written.
+
+    An interval holds its upper end if `is_right_closed`, and otherwise its lower. With `has_both_ends`, the first and
+    the last break are both held. The parser never makes one.
+    """
+
+    text: str
+    breaks: tuple[float, ...]
+    labels: tuple[str, ...]
+    is_right_closed: bool
+    has_both_ends: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,9 +78,11 @@ def show(node: Node) -> str:
     match node:
         case Name(text):
             return _shown_name(text)
-        case Literal(value):
-            return _shown_literal(value)
-        case Call("+" | "-" as sign, (operand,)):
+        case Binned():
+            return node.text
+        case Literal(value, spelling):
+            return spelling or _shown_literal(value)
+        case Call("+" | "-" | "!" as sign, (operand,)):
             return sign + show(operand)
         case Call(function, arguments, keywords):
             inside = [*map(show, arguments), *(f"{key} = {show(value)}" for key, value in keywords)]
@@ -101,10 +122,39 @@ def walk(node: Node) -> Iterator[Node]:
     yield node
 
 
-def is_comparison(node: Node) -> bool:
-    while isinstance(node, Call) and node.function in ("", "I") and node.arguments:
+def unwrapped(node: Node) -> Node:
+    """Without any brackets or I() around it."""
+    while isinstance(node, Call) and node.function in ("", "I") and len(node.arguments) == 1 and not node.keywords:
         node = node.arguments[0]
-    return isinstance(node, Chain) and node.rest[0][0] in COMPARISONS
+    return node
+
+
+def is_comparison(node: Node) -> bool:
+    """Whether it gives TRUE or FALSE."""
+    node = unwrapped(node)
+    if isinstance(node, Call):
+        return node.function in ("!", "is.na")
+    return isinstance(node, Chain) and node.rest[0][0] in LOGICAL
+
+
+def is_text(node: Node) -> bool:
+    """Whether it gives labels, whatever the columns hold."""
+    match unwrapped(node):
+        case Literal(str()) | Binned():
+            return True
+        case Call("ifelse", (_, yes, no)):
+            return is_text(yes) or is_text(no)
+    return False
+
+
+def passes_gaps_on(node: Node) -> bool:
+    """Whether its value is missing in just those rows where a column that it reads is."""
+    for part in walk(node):
+        if isinstance(part, Call) and part.function in ("ifelse", "is.na", "cut"):
+            return False
+        if isinstance(part, Chain) and part.rest[0][0] in ("&", "|", "%in%"):
+            return False
+    return True
 
 
 def names_in(node: Node) -> list[str]:
