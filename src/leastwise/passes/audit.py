@@ -15,6 +15,7 @@ from leastwise.passes.counts import CHECKSUM_MODULUS, MOST_UNSEEN, Counts
 from leastwise.passes.folds import scrambled
 from leastwise.passes.model_rows import ModelRows
 from leastwise.sources.columns import Batch, Column, Labels
+from leastwise.sources.sparse import SparseNumbers
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,13 +65,14 @@ def _missing_cells(spec: Spec, rows: ModelRows) -> tuple[Bools, dict[str, int]]:
         is_gap = _gaps(column)
         if not is_gap.any():
             continue
-        is_gap = is_gap.reshape(batch.length, -1)
         names = spec.variables[0].column_names() if name == ARRAY and spec.array_width else [name]
+        gap_rows, gap_columns = _cells_of(column, is_gap)
         _refuse_infinity(column, names, batch)
         if name in must_be_whole:
-            raise LeastwiseError(f"{name} has no label at {batch.place(int(is_gap.argmax()))}. Give every row one.")
-        counts.update((key, int(count)) for key, count in zip(names, is_gap.sum(axis=0), strict=True) if count)
-        is_incomplete |= is_gap.any(axis=1)
+            raise LeastwiseError(f"{name} has no label at {batch.place(int(gap_rows[0]))}. Give every row one.")
+        by_column = np.bincount(gap_columns)
+        counts.update((names[k], int(by_column[k])) for k in np.flatnonzero(by_column))
+        is_incomplete[gap_rows] = True
     return is_incomplete, counts
 
 
@@ -81,14 +83,22 @@ def _gaps(column: Column) -> Bools:
     return np.logical_not(is_finite, out=is_finite)
 
 
+def _cells_of(column: Column, is_chosen: Bools) -> tuple[Ints, Ints]:
+    """The rows and columns of some of its values, row by row."""
+    if isinstance(column, SparseNumbers):
+        rows, columns = column.cells()
+        return rows[is_chosen], columns[is_chosen]
+    return np.divmod(np.flatnonzero(is_chosen), is_chosen.size // len(is_chosen))
+
+
 def _refuse_infinity(column: Column, names: list[str], batch: Batch) -> None:
     if isinstance(column, Labels):
         return
     is_infinite = np.isinf(column.hi)
     if is_infinite.any():
-        row, k = divmod(int(is_infinite.argmax()), len(names))
+        rows, columns = _cells_of(column, is_infinite)
         raise LeastwiseError(
-            f"Column {quoted(names[k])} is infinite at {batch.place(row)}. "
+            f"Column {quoted(names[columns[0]])} is infinite at {batch.place(int(rows[0]))}. "
             "Correct the cell, or make it missing to leave the row out."
         )
 

@@ -63,7 +63,7 @@ def _bound(layout: Layout, data: Any, y: Any, weights: Any, *, with_response: bo
             raise LeastwiseError(f"The response is {quoted(spec.response.name)}, so give it inside the data, not as y.")
         arrays[response] = y
     wanted = [name for name in layout.needs(with_response=with_response) if name not in arrays]
-    source = new_predictors(spec, adopted(data), wanted)
+    source = new_predictors(layout.spec, adopted(data), wanted)
     if with_response and y is None and spec.form != "formula" and response not in source.names:
         raise LeastwiseError("This needs the response too. Call it with X and y.")
     if isinstance(weights, str) and weights not in source.names:

@@ -13,6 +13,7 @@ from leastwise.design.spec import ARRAY, Spec
 from leastwise.design.terms.base import as_dense
 from leastwise.errors import LeastwiseError, counted, listing, quoted
 from leastwise.formula.evaluate import Scope
+from leastwise.passes import sparse_inputs
 from leastwise.sources.base import Source
 from leastwise.sources.columns import Batch, Column, Needs, Numbers
 from leastwise.sources.memory import MemorySource, as_array, library
@@ -24,6 +25,8 @@ _MATRIX = 2  # dimensions
 def as_table(X: Any, wanted: Sequence[str]) -> Source | None:
     """None if its columns have no names."""
     if (type(X) is np.ndarray and not X.dtype.names) or (isinstance(X, Source) and X.matrix_width is not None):
+        return None
+    if library(X) == "scipy":  # whose DOK format is a dict
         return None
     if _is_series(X):
         X = X.to_frame(ARRAY if X.name in (None, "") else X.name)
@@ -38,6 +41,8 @@ def matrix_source(X: Any, trained: int | None) -> tuple[Source, int]:
         return X, X.matrix_width
     array = _as_array(X, trained)
     matrix = _as_matrix(array, trained)
+    if library(matrix) == "scipy":
+        return sparse_inputs.sparse_matrix_source(matrix), matrix.shape[1]
     return MemorySource((ARRAY,), matrix.shape[0], lambda _: matrix), 0 if array.ndim == 1 else matrix.shape[1]
 
 
@@ -56,6 +61,8 @@ def new_predictors(spec: Spec, data: Any, wanted: list[str]) -> Source:
     is_unnamed_series = _is_series(data) and data.name not in columns
     table = None if is_unnamed_series else as_table(data, [*columns, *wanted])
     if spec.form == "array":
+        if table and _is_sparse_frame(data) and not set(columns) <= set(table.names):
+            return matrix_source(data.sparse.to_coo(), len(columns))[0]
         return _Stacked(table, columns) if table else matrix_source(data, len(columns))[0]
     if table:
         return table
@@ -72,6 +79,10 @@ def new_predictors(spec: Spec, data: Any, wanted: list[str]) -> Source:
 
 def _is_series(data: Any) -> bool:
     return library(data) in ("pandas", "polars") and hasattr(data, "to_frame")
+
+
+def _is_sparse_frame(data: Any) -> bool:
+    return library(data) == "pandas" and data.ndim > 1 and all(map(sparse_inputs.is_mostly_zeros, data.dtypes))
 
 
 def _as_array(X: Any, trained: int | None) -> Any:

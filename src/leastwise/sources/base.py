@@ -23,6 +23,7 @@ class Source(ABC):
     once = False  # whether there can be no second pass
     remote = False  # whether the rows must stay on a cluster
     index: Any = None  # a pandas index
+    sparse_width: int = 0  # how many of its columns, or of a matrix's, come as their stored values alone
     matrix_width: int | None = None  # if it is an engine's array, as the one column x; 0 if that is 1-D
 
     @abstractmethod

@@ -23,7 +23,7 @@ _TICKS_A_DAY = {"D": 1, "s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_40
 
 
 def to_column(values: Any, name: str, need: Kind | None, where_is: WhereIs) -> Column:
-    if isinstance(values, Labels):
+    if isinstance(values, Labels | Numbers):
         return values
     if isinstance(values, np.ma.MaskedArray):
         return _masked(to_column(_unmasked(values), name, need, where_is), np.ma.getmaskarray(values))

@@ -63,6 +63,7 @@ class Noted(Source):
         self.names = source.names
         self.title = source.title
         self.length = source.length
+        self.sparse_width = source.sparse_width
         self.once = source.once
         self.index = source.index
 

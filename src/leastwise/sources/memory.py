@@ -16,6 +16,7 @@ from leastwise.sources import objects
 from leastwise.sources.base import Source, spans
 from leastwise.sources.columns import Batch, Column, Needs
 from leastwise.sources.convert import dictionary_labels, is_native, to_column
+from leastwise.sources.sparse import SparseNumbers
 
 _INT128_DIGITS = 39
 
@@ -39,7 +40,7 @@ def as_array(values: Any, name: str) -> Any:
     if package == "polars" and hasattr(values, "to_frame"):
         return arrow_column(polars_table(values.to_frame()), 0)
     if package == "scipy":
-        return values.tocsr()
+        return values if values.ndim > 1 else values.toarray()
     if package == "pyarrow" or isinstance(values, np.ma.MaskedArray):
         return values
     try:
@@ -148,17 +149,31 @@ class MemorySource(Source):
 
     length: int
 
-    def __init__(self, names: tuple[str, ...], length: int, fetch: Callable[[str], Any], *, index: Any = None) -> None:
+    def __init__(
+        self,
+        names: tuple[str, ...],
+        length: int,
+        fetch: Callable[[str], Any],
+        *,
+        index: Any = None,
+        sparse_width: int = 0,
+    ) -> None:
         self.names = names
         self.length = length
         self.fetch = fetch
         self.index = index
+        self.sparse_width = sparse_width
 
     def batches(self, needs: Needs) -> Iterator[Batch]:
         arrays = {name: _sliceable(self.fetch(name)) for name in needs}
         matrices = [array for array in arrays.values() if getattr(array, "ndim", 1) > 1]
         width = len(arrays) + sum([matrix.shape[1] - 1 for matrix in matrices])
-        runs = spans(self.length, width, in_place=bool(matrices) and all(map(is_native, arrays.values())))
+        in_place = bool(matrices) and all(map(is_native, arrays.values()))
+        if self.sparse_width:
+            stored = [len(array.hi) for array in arrays.values() if isinstance(array, SparseNumbers)]
+            width += sum(stored) // max(self.length, 1) + 1 - len(stored)
+            in_place = True
+        runs = spans(self.length, width, in_place=in_place)
         for span in runs:
             read = partial(read_columns, arrays, needs, span)
             yield Batch(read, span.stop - span.start, span.start, whole=len(runs) == 1)
@@ -220,7 +235,11 @@ def extended(source: Source, extras: Mapping[str, Any]) -> Source:
         check_length(name, row_count(array), source.length)
     names = (*(name for name in source.names if name not in arrays), *arrays)
     return MemorySource(
-        names, source.length, lambda name: arrays[name] if name in arrays else source.fetch(name), index=index
+        names,
+        source.length,
+        lambda name: arrays[name] if name in arrays else source.fetch(name),
+        index=index,
+        sparse_width=source.sparse_width,
     )
 
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self, TypedDict
 
+from leastwise.core.block import Part
 from leastwise.design.terms.base import Measurement, numbered
 from leastwise.formula.evaluate import Scope
 from leastwise.formula.syntax import Node
-from leastwise.sources.columns import Numbers
+from leastwise.sources.columns import Column, Numbers
+from leastwise.sources.sparse import SparseMatrix
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +61,10 @@ class MatrixTerm(Measurement):
 
     def evaluate(self, scope: Scope) -> Numbers:
         return scope.numbers(self.expression)
+
+    def columns(self, values: Sequence[Column]) -> Part:  # type: ignore[override]
+        (numbers,) = values
+        return numbers.as_part() if isinstance(numbers, SparseMatrix) else super().columns(values)
 
     @cached_property
     def labels(self) -> tuple[str, ...]:

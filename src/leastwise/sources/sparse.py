@@ -1,0 +1,119 @@
+"""Columns that are mostly zeros, held as their stored values: a SciPy matrix, or a sparse column of pandas."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leastwise.core.block import SparseColumns
+from leastwise.core.jit import Bools, Ints
+from leastwise.errors import LeastwiseError
+from leastwise.sources.columns import Numbers
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SparseNumbers(Numbers, ABC):
+    """`hi` and `lo` hold only the stored values. No expression is ever computed from such a column."""
+
+    length: int
+
+    @abstractmethod
+    def cells(self) -> tuple[Ints, Ints]:
+        """The row and the column of each stored value."""
+
+    def missing(self) -> Bools:
+        is_missing = np.zeros(self.length, dtype=np.bool_)
+        is_missing[self.cells()[0][np.isnan(self.hi)]] = True
+        return is_missing
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SparseMatrix(SparseNumbers):
+    """Compressed rows, as in `SparseColumns`."""
+
+    starts: NDArray[Any]
+    columns: NDArray[Any]
+    width: int
+
+    @staticmethod
+    def holding(matrix: Any, stored: Numbers) -> SparseMatrix:
+        """From what `compressed_rows` gives, and its data as numbers."""
+        length, width = matrix.shape
+        return SparseMatrix(
+            stored.hi,
+            stored.lo,
+            stored.precision,
+            length=length,
+            starts=matrix.indptr,
+            columns=matrix.indices,
+            width=width,
+        )
+
+    def as_part(self) -> SparseColumns:
+        return SparseColumns(self.starts, self.columns, self.hi, self.width, self.lo)
+
+    def cells(self) -> tuple[Ints, Ints]:
+        return self.as_part().row_numbers(), self.columns
+
+    def __getitem__(self, rows: slice | Ints) -> SparseMatrix:
+        part = self.as_part().take(rows)
+        return replace(
+            self, hi=part.hi, lo=part.lo, length=len(part.starts) - 1, starts=part.starts, columns=part.columns
+        )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SparseVector(SparseNumbers):
+    """One column, whose stored values are in these rising `rows`."""
+
+    rows: NDArray[Any]
+
+    @staticmethod
+    def holding(rows: NDArray[Any], stored: Numbers, length: int) -> SparseVector:
+        return SparseVector(stored.hi, stored.lo, stored.precision, length=length, rows=rows)
+
+    def cells(self) -> tuple[Ints, Ints]:
+        return self.rows, np.zeros(len(self.rows), np.int64)
+
+    def __getitem__(self, rows: slice | Ints) -> SparseVector:
+        assert isinstance(rows, slice)
+        start, stop, _ = rows.indices(self.length)
+        stored = slice(*self.rows.searchsorted([start, stop]))
+        lo = None if self.lo is None else self.lo[stored]
+        return SparseVector(self.hi[stored], lo, self.precision, length=stop - start, rows=self.rows[stored] - start)
+
+
+def side_by_side(vectors: Sequence[SparseVector]) -> SparseColumns:
+    """Equally long columns as one part."""
+    rows = np.concatenate([vector.rows for vector in vectors])
+    order = rows.argsort(kind="stable")
+    lo = None
+    if any(vector.lo is not None for vector in vectors):
+        lo = np.concatenate([vector.exact().lo for vector in vectors])[order]
+    return SparseColumns(
+        starts=np.append(0, np.bincount(rows, minlength=vectors[0].length).cumsum()),
+        columns=np.arange(len(vectors)).repeat([len(vector.rows) for vector in vectors])[order],
+        hi=np.concatenate([vector.hi for vector in vectors], dtype=np.float64)[order],
+        width=len(vectors),
+        lo=lo,
+    )
+
+
+def compressed_rows(matrix: Any) -> Any:
+    """A SciPy matrix of any format as CSR, with no cell stored twice. It shares the user's arrays where it can."""
+    from scipy import sparse
+
+    try:
+        rows = sparse.csr_array(matrix)
+        rows.check_format()  # the kernels trust the indices
+    except ValueError as error:
+        raise LeastwiseError(f"X is not a valid sparse matrix: {error}. Build it again with SciPy.") from None
+    if not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
+    return rows
