@@ -4,7 +4,20 @@ import importlib
 import os
 import sys
 
-NAMES = ("arrays", "layouts", "robust", "ridge", "tables", "startup", "memory", "flights", "cluster", "nist", "checks")
+NAMES = (
+    "arrays",
+    "layouts",
+    "robust",
+    "ridge",
+    "tuning",
+    "tables",
+    "startup",
+    "memory",
+    "flights",
+    "cluster",
+    "nist",
+    "checks",
+)
 
 # These pin BLAS to older kernels, which would slow the peers.
 if any([os.environ.pop(name, None) for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")]):  # noqa: C419
