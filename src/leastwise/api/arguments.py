@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from leastwise.errors import LeastwiseError
+from leastwise.errors import LeastwiseError, option
+from leastwise.estimators.validation.schemes import Scheme
 from leastwise.passes.binding import Extras, for_fitting
 from leastwise.passes.dataset import Dataset
 from leastwise.results.summary import Summary
@@ -29,10 +30,17 @@ def dataset_of(model: Any, data: Any, extras: Extras, *, intercept: bool) -> Dat
         return for_fitting(model, data, extras, intercept=intercept)
     if data is not None or extras.by_keyword() or not intercept:
         raise LeastwiseError(
-            "A summary holds no rows, so it takes no data, intercept, weights, cluster or folds. "
+            "A summary holds no rows, so it takes no data, intercept, weights, cluster, folds or time. "
             "Give those with the rows."
         )
     return None
+
+
+def placed(scheme: Scheme | None, rows: Dataset | None, cv: Any) -> Scheme | None:
+    """The scheme that `cv` asked for, ready for these rows."""
+    if scheme and scheme.rereads_rows:
+        require_second_pass(rows, option("cv", cv) if isinstance(cv, str) else "A list of splits in cv")
+    return scheme.placed(rows) if scheme and rows else scheme
 
 
 def require_second_pass(rows: Dataset | None, feature: str) -> None:

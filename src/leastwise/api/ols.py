@@ -5,24 +5,20 @@ from __future__ import annotations
 from typing import Any
 
 from leastwise.api import options
-from leastwise.api.arguments import dataset_of, paired, require_second_pass
+from leastwise.api.arguments import dataset_of, paired, placed, require_second_pass
 from leastwise.errors import option
 from leastwise.estimators.estimate import Estimate
-from leastwise.estimators.held_out import measured_least_squares
+from leastwise.estimators.held_out import measured_on_grams, measured_on_rows
 from leastwise.estimators.ols import least_squares
-from leastwise.estimators.validation.reading import read_folds
-from leastwise.estimators.validation.schemes import Scheme
-from leastwise.estimators.validation.splits import FoldGrams
 from leastwise.inference.covariances.base import Covariance
 from leastwise.inference.covariances.classical import Classical, KnownVariance
 from leastwise.inference.covariances.kinds import meats_for
 from leastwise.inference.covariances.scores import sandwich
 from leastwise.inference.ols import OLSParts
 from leastwise.passes.binding import Extras
-from leastwise.passes.dataset import CodedDataset, Dataset
+from leastwise.passes.dataset import CodedDataset
 from leastwise.results.ols import OLSFit
 from leastwise.results.parts import parts_of
-from leastwise.results.summary import Summary
 
 
 def ols(
@@ -37,8 +33,10 @@ def ols(
     cov: str | None = None,
     cluster: Any = None,
     sigma2: float | None = None,
-    cv: int | str | None = None,
+    cv: Any = None,
     folds: Any = None,
+    time: Any = None,
+    gap: int | None = None,
     seed: int = 0,
 ) -> OLSFit:
     """Fit by least squares: `ols("y ~ a + b", data)`, `ols(X, y)` or `ols(summary)`.
@@ -50,27 +48,29 @@ def ols(
     cov: "classical" (the default), or "HC0" to "HC3" for errors that allow unequal variance.
     cluster: a column's name or an array of groups whose errors may be correlated; `cov` is then "HC1" or "HC0".
     sigma2: a known error variance. Intervals and tests then use the normal distribution.
-    cv, folds, seed: measure the held-out `mse`, on the folds that `ridge` would use. The fit stays the same.
+    cv, folds, time, gap, seed: measure the held-out `mse`, on the folds that `ridge` would use. The fit is the same.
 
     Rows with a missing value are dropped and counted. Bad input raises LeastwiseError.
     """
     model, data = paired(formula, data, X, y)
     cov = options.checked_cov(cov, cluster, sigma2)
-    scheme = options.scheme(cv, folds, seed, names=["loo"])
-    extras = Extras(weights=weights, weight_kind=weight_kind, cluster=cluster, folds=folds)
+    scheme = options.scheme(cv, folds, seed, names=["loo", "forward"], gap=gap)
+    options.check_time(time, cv, cov)
+    extras = Extras(weights=weights, weight_kind=weight_kind, cluster=cluster, folds=folds, time=time)
     rows = dataset_of(model, data, extras, intercept=intercept)
     if cov != "classical":
         require_second_pass(rows, option("cov", cov))
-    if scheme and scheme.rereads_rows:
-        require_second_pass(rows, option("cv", cv))
+    scheme = placed(scheme, rows, cv)
     if rows is None:
         scheme = options.scheme_of_summary(scheme, model)
     if scheme is None:
         summed = rows.grams() if rows else parts_of(model).grams
         fitted = least_squares(summed.coded(), rows)
         held_out = None
+    elif rows:
+        fitted, held_out = measured_on_rows(rows, scheme)
     else:
-        fitted, held_out = measured_least_squares(_fold_grams(rows, model, scheme), rows, scheme)
+        fitted, held_out = measured_on_grams(parts_of(model).grams.coded(), scheme)
     grams = fitted.grams
     parts = OLSParts(
         layout=grams.layout,
@@ -83,12 +83,6 @@ def ols(
         grams=grams.before_coding,
     )
     return OLSFit(parts)
-
-
-def _fold_grams(rows: Dataset | None, summary: Summary, scheme: Scheme) -> FoldGrams:
-    if rows is None:
-        return FoldGrams.of(parts_of(summary).grams.coded())
-    return read_folds(rows, scheme.fold_plan, exact=False)
 
 
 def _covariance(estimate: Estimate, rows: CodedDataset | None, cov: str, sigma2: float | None) -> Covariance:

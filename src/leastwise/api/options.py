@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
+from leastwise.api.splits import given_splits
 from leastwise.design.roles import Role, Roles
 from leastwise.errors import LeastwiseError, one_of, option, quoted, unknown
 from leastwise.estimators.ridge.penalty import Penalty
 from leastwise.estimators.validation.curve import AlphaRule
-from leastwise.estimators.validation.schemes import GCV, EarlierFolds, KFold, LeaveOneOut, Scheme
+from leastwise.estimators.validation.schemes import GCV, EarlierFolds, Forward, KFold, LeaveOneOut, OwnSplits, Scheme
 from leastwise.estimators.validation.search import Search, checked_grid
 from leastwise.estimators.validation.validator import FEWEST_UNITS
 from leastwise.inference.covariances.kinds import meats_for
@@ -26,7 +27,7 @@ from leastwise.results.summary import Summary
 
 DEFAULT_FOLDS = 10
 _SEEDS = 2**63
-_SCHEMES: dict[str, Scheme] = {"loo": LeaveOneOut(), "gcv": GCV()}
+_SCHEMES: dict[str, Scheme] = {"loo": LeaveOneOut(), "gcv": GCV(), "forward": Forward(gap=0)}
 
 
 def checked_cov(cov: str | None, cluster: Any, sigma2: float | None) -> str:
@@ -51,24 +52,50 @@ def checked_cov(cov: str | None, cluster: Any, sigma2: float | None) -> str:
     return cov
 
 
-def search(alpha: Any, cv: int | str | None, folds: Any, rule: str, seed: int) -> Search:
+def search(alpha: Any, cv: Any, folds: Any, rule: str, seed: int, gap: Any = None) -> Search:
     """A number for alpha is measured only if that is asked for."""
     one_of("rule", rule, [known.value for known in AlphaRule])
     grid = None if alpha is None else checked_grid(alpha)
     if grid is not None and np.ndim(alpha) == 0:
-        return Search(alpha=float(grid[0]), scheme=scheme(cv, folds, seed), rule=AlphaRule(rule))
-    return Search(grid=grid, scheme=scheme(DEFAULT_FOLDS if cv is None else cv, folds, seed), rule=AlphaRule(rule))
+        return Search(alpha=float(grid[0]), scheme=scheme(cv, folds, seed, gap=gap), rule=AlphaRule(rule))
+    cv = DEFAULT_FOLDS if cv is None else cv
+    return Search(grid=grid, scheme=scheme(cv, folds, seed, gap=gap), rule=AlphaRule(rule))
 
 
-def scheme(cv: int | str | None, folds: Any, seed: int, names: Sequence[str] = tuple(_SCHEMES)) -> Scheme | None:
+def scheme(cv: Any, folds: Any, seed: int, names: Sequence[str] = tuple(_SCHEMES), gap: Any = None) -> Scheme | None:
     """`names` are the words that cv may be."""
+    if gap is not None and not is_forward(cv):
+        raise LeastwiseError(f"{option('gap')} is for forward folds. Give {option('cv', 'forward')} too.")
     if isinstance(cv, str):
         one_of("cv, if not a number of folds,", cv, names)
         if folds is not None:
-            raise LeastwiseError(f"{option('cv', cv)} uses no folds. Give either cv or folds.")
-        return _SCHEMES[cv]
+            raise LeastwiseError(f"{option('cv', cv)} uses no folds of yours. Give either cv or folds.")
+        return _SCHEMES[cv] if gap is None else Forward(periods("gap", gap))
+    if isinstance(cv, Iterable) or hasattr(cv, "split"):
+        if folds is not None:
+            raise LeastwiseError("cv lists its own splits, so folds has no use. Give only one of them.")
+        return OwnSplits(given_splits(cv))
     plan = fold_plan(cv, folds, seed)
     return KFold(plan) if plan else None
+
+
+def is_forward(cv: Any) -> bool:
+    return isinstance(cv, str) and cv == "forward"
+
+
+def periods(keyword: str, count: Any) -> int:
+    if not isinstance(count, Integral) or isinstance(count, bool) or int(count) < 0:
+        raise LeastwiseError(f"{keyword} is {quoted(count)}. Give a whole number of periods, 0 or more.")
+    return int(count)
+
+
+def check_time(time: Any, cv: Any, cov: str | None = None) -> None:
+    """`cov` is None for a method that has no standard errors."""
+    if time is not None and not is_forward(cv) and cov != "HAC":
+        uses = option("cv", "forward") if cov is None else f"{option('cov', 'HAC')} or {option('cv', 'forward')}"
+        raise LeastwiseError(
+            f"{option('time')} orders the rows for {uses}, and has no use alone. Give that too."
+        )
 
 
 def fold_plan(cv: Any, folds: Any, seed: Any, dealt: int = 0) -> FoldPlan | None:
@@ -78,7 +105,7 @@ def fold_plan(cv: Any, folds: Any, seed: Any, dealt: int = 0) -> FoldPlan | None
     if cv is None:
         return None
     if not isinstance(cv, Integral) or not FEWEST_UNITS <= int(cv) <= guards.MAX_FOLDS:
-        raise LeastwiseError(f'cv is {quoted(cv)}. Give from 2 to {guards.MAX_FOLDS:,} folds, or "loo".')
+        raise LeastwiseError(f'cv is {quoted(cv)}. Give from 2 to {guards.MAX_FOLDS:,} folds, "loo" or "forward".')
     if not isinstance(seed, Integral):
         raise LeastwiseError(f"seed is {quoted(seed)}. Give a whole number.")
     return RandomFolds(int(cv), int(seed) % _SEEDS, dealt)

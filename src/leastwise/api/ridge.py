@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from leastwise.api import options
-from leastwise.api.arguments import dataset_of, paired, require_second_pass
-from leastwise.errors import option
+from leastwise.api.arguments import dataset_of, paired, placed
 from leastwise.estimators.ridge import fitting
 from leastwise.inference.ridge import RidgeParts
 from leastwise.passes import guards
@@ -30,8 +30,10 @@ def ridge(
     unpenalized: Sequence[str | int] | str = (),
     weights: Any = None,
     weight_kind: str = "precision",
-    cv: int | str | None = None,
+    cv: Any = None,
     folds: Any = None,
+    time: Any = None,
+    gap: int | None = None,
     rule: str = "min",
     seed: int = 0,
 ) -> RidgeFit:
@@ -41,21 +43,25 @@ def ridge(
     standardize: b refers to columns of unit variance. Coefficients are reported in your units either way.
     penalize_intercept: penalise the intercept like a slope.
     unpenalized: terms to leave free, by name, or by position in X.
-    cv: the number of folds, "loo" for leave-one-out, or "gcv". A search takes 10 folds by default. With a number
-        for alpha, only `cv` or `folds` gives a held-out `mse` and a `verdict`; without them `mse` is GCV.
+    cv: the number of folds, "loo" for leave-one-out, "forward" to predict later rows from earlier ones, "gcv",
+        or (train, test) pairs of row numbers. A search takes 10 folds by default. With a number for alpha, only
+        `cv` or `folds` gives a held-out `mse` and a `verdict`; without them `mse` is GCV.
     folds: a column's name or an array of fold labels, for rows that must be held out together.
+    time: for forward folds, a column's name or an array of times. Without it, the rows are taken to be in order.
+    gap: how many periods before each forward fold are left out of its training set.
     rule: "min" takes the least error; "1se" the largest alpha within one standard error of it.
     seed: of the shuffle that deals rows to folds.
     """
     model, data = paired(formula, data, X, y)
-    search = options.search(alpha, cv, folds, rule, seed)
+    search = options.search(alpha, cv, folds, rule, seed, gap)
+    options.check_time(time, cv)
     guards.check_sparse(model)
-    rows = dataset_of(model, data, Extras(weights=weights, weight_kind=weight_kind, folds=folds), intercept=intercept)
+    extras = Extras(weights=weights, weight_kind=weight_kind, folds=folds, time=time)
+    rows = dataset_of(model, data, extras, intercept=intercept)
     penalty_for = partial(
         options.penalty, standardize=standardize, penalize_intercept=penalize_intercept, unpenalized=unpenalized
     )
-    if search.scheme and search.scheme.rereads_rows:
-        require_second_pass(rows, option("cv", cv))
+    search = replace(search, scheme=placed(search.scheme, rows, cv))
     if rows:
         fitted = fitting.from_rows(rows, search, penalty_for)
     else:

@@ -38,6 +38,8 @@ Paths = Annotated[
 Weights = Annotated[str | None, _option("Column of weights: inverse variances, as in R.", metavar="COL")]
 WeightKind = Annotated[str, _option("precision (default), or frequency for counts of rows.", metavar="KIND")]
 Folds = Annotated[str | None, _option("Column of fold labels.", metavar="COL")]
+Time = Annotated[str | None, _option("Column of times, which puts the rows in order.", metavar="COL")]
+Gap = Annotated[int | None, _option("Periods left out before each forward fold (default 0).", metavar="N")]
 Seed = Annotated[int | None, _option("Of the shuffle into folds (default 0).", metavar="N")]
 Json = Annotated[bool, _option("Print one JSON object.", "--json")]
 Save = Annotated[str | None, _option("Write the model, for predict and score.", metavar="M.json")]
@@ -97,8 +99,10 @@ def ols(
     cov: Annotated[str | None, _option("Robust standard errors: HC0, HC1, HC2 or HC3.", metavar="KIND")] = None,
     cluster: Annotated[str | None, _option("Column to cluster standard errors by.", metavar="COL")] = None,
     sigma2: Annotated[float | None, _option("A known error variance.", metavar="V")] = None,
-    cv: Annotated[str | None, _option("Measure the held-out error on this many folds.", metavar="K")] = None,
+    cv: Annotated[str | None, _option("Measure the held-out error: K folds, loo or forward.", metavar="K")] = None,
     folds: Folds = None,
+    time: Time = None,
+    gap: Gap = None,
     seed: Seed = None,
     check: Check = False,
     explain: Explain = False,
@@ -131,8 +135,12 @@ def ridge(
     alpha: Annotated[
         str | None, _option("The penalty, or a grid such as 0.1,1,10. By default it is tuned.", metavar="A")
     ] = None,
-    cv: Annotated[str | None, _option("The number of folds (10 when tuning), loo or gcv.", metavar="K")] = None,
+    cv: Annotated[
+        str | None, _option("K folds (10 when tuning), loo, forward or gcv.", metavar="K")
+    ] = None,
     folds: Folds = None,
+    time: Time = None,
+    gap: Gap = None,
     rule: Annotated[str, _option("min (default), or 1se for the one-standard-error rule.", metavar="NAME")] = "min",
     seed: Seed = None,
     standardize: Annotated[bool, _option("Penalise columns scaled to unit variance (default).")] = True,

@@ -11,6 +11,7 @@ from leastwise.core.jit import Ints
 from leastwise.core.partition import Partition
 from leastwise.passes.audit import Audit
 from leastwise.passes.folds import RandomFolds
+from leastwise.passes.forward import ForwardRows
 from leastwise.passes.grams import Grams
 from leastwise.sources.columns import Batch, Labels
 
@@ -48,7 +49,7 @@ class Dealer:
     A guess only saves time: the folds and their sums are the same whether it was right, wrong or not made.
     """
 
-    def __init__(self, plan: RandomFolds, partition: int) -> None:
+    def __init__(self, plan: RandomFolds | ForwardRows, partition: int) -> None:
         self._plan = plan
         self._partition = partition
         self._names = tuple(map(str, range(plan.count)))

@@ -24,6 +24,7 @@ from leastwise.passes.audit import Audit, audit
 from leastwise.passes.counts import Counts
 from leastwise.passes.dealing import Attempt, Dealer, Folds
 from leastwise.passes.folds import FoldPlan, LabelledFolds, RandomFolds
+from leastwise.passes.forward import ForwardRows, ForwardTimes
 from leastwise.passes.grams import ALL_ROWS, Grams
 from leastwise.passes.model_rows import ModelRows, kind_of
 from leastwise.sources.columns import Batch, Labels, as_labels
@@ -59,7 +60,7 @@ class FirstPass:
     more_to_come: bool = False
 
     def __call__(self, batches: Iterator[Batch], partition: int) -> Grams | None:
-        if isinstance(self.folds, RandomFolds):
+        if isinstance(self.folds, RandomFolds | ForwardRows):
             dealer = Dealer(self.folds, partition)
             attempts = ordered_map(partial(self._attempt, dealer), dealer.with_likely_starts(batches))
             parts = ordered_map(partial(self._dealt, dealer), dealer.with_starts(attempts))
@@ -73,9 +74,13 @@ class FirstPass:
         if self._may_skip_audit(rows) and (grams := self._if_clean(rows, None)):
             return grams
         audited = audit(self.spec, rows)
-        if rows.folds and isinstance(self.folds, LabelledFolds) and audited.counts.used:
-            return self._of_audit(audited, Folds.labelled(as_labels(rows.folds), audited.usable))
-        return self._of_audit(audited, None)
+        labels = self._fold_labels(rows) if audited.counts.used else None
+        return self._of_audit(audited, Folds.labelled(labels, audited.usable) if labels else None)
+
+    def _fold_labels(self, rows: ModelRows) -> Labels | None:
+        if isinstance(self.folds, ForwardTimes):
+            return self.folds.stretches(rows.inputs[self.folds.column])
+        return as_labels(rows.folds) if rows.folds and isinstance(self.folds, LabelledFolds) else None
 
     def _attempt(self, dealer: Dealer, likely: tuple[int | None, Batch]) -> Attempt:
         """A batch's folds depend on how many usable rows came before, so it is summed now only on a guess of that."""

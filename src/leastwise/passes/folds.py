@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from leastwise.core.jit import Ints, helper, kernel
 from leastwise.core.partition import Partition
+from leastwise.passes.forward import ForwardFolds
 
 _WORDS_AT_A_TIME = 2_048  # to stay in the cache
 _FEWEST_RUNS_AT_A_TIME = 32
@@ -61,7 +62,19 @@ class LabelledFolds:
     """The column that has the role of folds names each row's."""
 
 
-FoldPlan = RandomFolds | LabelledFolds
+@dataclass(frozen=True, eq=False)
+class GivenSplits:
+    """For each split, the numbers of the rows to `train` on and of those to `test` on, counting all the rows from 0."""
+
+    train: tuple[Ints, ...]
+    test: tuple[Ints, ...]
+
+    @property
+    def highest(self) -> int:
+        return max(int(rows.max()) for rows in (*self.train, *self.test))
+
+
+FoldPlan = RandomFolds | LabelledFolds | ForwardFolds | GivenSplits
 
 
 def scrambled(numbers: Ints) -> NDArray[np.uint64]:

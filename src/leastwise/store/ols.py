@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Literal
+import math
+from typing import Annotated, Literal
 
+import msgspec
 import numpy as np
 
 from leastwise.design.roles import Roles
@@ -20,7 +22,7 @@ from leastwise.results.parts import parts_of
 from leastwise.store.estimate import Estimate, Fit
 from leastwise.store.layout import Layout
 from leastwise.store.records import Count, Number, Packed, Positive, Record, Seed, number, require
-from leastwise.store.schemes import method_of, scheme_of
+from leastwise.store.schemes import gap_of, method_of, scheme_of
 from leastwise.store.sums import Rows
 
 
@@ -64,9 +66,11 @@ class Sandwich(Record, frozen=True):
 class HeldOut(Record, frozen=True):
     mse: Number
     se: Number
-    method: Literal["kfold", "loo"]
+    method: Literal["kfold", "loo", "forward", "splits"]
     folds: Count
     seed: Seed | None = None
+    gap: Count = 0
+    dependence: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
 
     @staticmethod
     def of(error: held_out.HeldOut) -> HeldOut:
@@ -77,11 +81,19 @@ class HeldOut(Record, frozen=True):
             method=method_of(error.scheme),  # type: ignore[arg-type]
             folds=int(error.folds),
             seed=plan.seed if isinstance(plan, RandomFolds) else None,
+            gap=gap_of(error.scheme),
+            dependence=None if math.isnan(error.dependence) else error.dependence,
         )
 
     def restore(self) -> held_out.HeldOut:
-        scheme = scheme_of(self.method, None if self.seed is None else RandomFolds(self.folds, self.seed))
-        return held_out.HeldOut(mse=float(self.mse), se=float(self.se), scheme=scheme, folds=self.folds)
+        random_folds = None if self.seed is None else RandomFolds(self.folds, self.seed)
+        return held_out.HeldOut(
+            mse=float(self.mse),
+            se=float(self.se),
+            scheme=scheme_of(self.method, random_folds, self.gap),
+            folds=self.folds,
+            dependence=math.nan if self.dependence is None else self.dependence,
+        )
 
 
 class LeastSquares(Fit, frozen=True):

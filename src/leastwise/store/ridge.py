@@ -22,7 +22,7 @@ from leastwise.results.ridge import RidgeFit
 from leastwise.store.estimate import Estimate, Fit, NotNegative
 from leastwise.store.layout import Layout
 from leastwise.store.records import Count, Number, Packed, Record, Seed, number, numbers, require, vector
-from leastwise.store.schemes import Method, method_of, scheme_of
+from leastwise.store.schemes import Method, gap_of, method_of, scheme_of
 from leastwise.store.sums import Gram, Rows
 
 
@@ -51,6 +51,7 @@ class Curve(Record, frozen=True):
     ols_mse: Number
     gap_se: list[Number]
     wins: list[Count] | None = None
+    gap: Count = 0
 
     @staticmethod
     def of(errors: curve.Curve) -> Curve:
@@ -63,6 +64,7 @@ class Curve(Record, frozen=True):
             ols_mse=number(errors.ols_mse),
             gap_se=numbers(errors.gap_se),
             wins=None if errors.wins is None else errors.wins.tolist(),
+            gap=gap_of(errors.scheme),
         )
 
     def restore(self, random_folds: plans.RandomFolds | None) -> curve.Curve:
@@ -71,7 +73,7 @@ class Curve(Record, frozen=True):
         require(not np.isnan(mse).all(), "curve")
         require(self.wins is None or (len(self.wins) == count and max(self.wins) <= self.folds <= MAX_FOLDS), "curve")
         return curve.Curve(
-            scheme=scheme_of(self.method, random_folds),
+            scheme=scheme_of(self.method, random_folds, self.gap),
             folds=self.folds,
             alphas=np.array(self.alphas),
             mse=mse,

@@ -4,18 +4,32 @@ from __future__ import annotations
 
 from typing import Literal
 
-from leastwise.estimators.validation.schemes import GCV, EarlierFolds, KFold, LeaveOneOut, Scheme
+from leastwise.estimators.validation.schemes import GCV, EarlierFolds, Forward, KFold, LeaveOneOut, OwnSplits, Scheme
 from leastwise.passes.folds import RandomFolds
 
-Method = Literal["kfold", "loo", "gcv"]
-_METHODS: dict[type[Scheme], Method] = {KFold: "kfold", LeaveOneOut: "loo", GCV: "gcv"}
+Method = Literal["kfold", "loo", "gcv", "forward", "splits"]
+_METHODS: dict[type[Scheme], Method] = {
+    KFold: "kfold",
+    LeaveOneOut: "loo",
+    GCV: "gcv",
+    Forward: "forward",
+    OwnSplits: "splits",
+}
 
 
 def method_of(scheme: Scheme) -> Method:
     return _METHODS[type(scheme)]
 
 
-def scheme_of(method: Method, random_folds: RandomFolds | None = None) -> Scheme:
+def gap_of(scheme: Scheme) -> int:
+    return scheme.gap if isinstance(scheme, Forward) else 0
+
+
+def scheme_of(method: Method, random_folds: RandomFolds | None = None, gap: int = 0) -> Scheme:
+    if method == "forward":
+        return Forward(gap)
+    if method == "splits":
+        return OwnSplits()
     if method == "kfold":
         return KFold(random_folds or EarlierFolds())
     return LeaveOneOut() if method == "loo" else GCV()

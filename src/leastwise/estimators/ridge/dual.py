@@ -17,7 +17,7 @@ from leastwise.core.block import Block, DenseColumns
 from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.gram import EXACT_NOISE
-from leastwise.core.jit import Floats, Ints
+from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.numbering import PREDICTORS, RESPONSE
 from leastwise.core.products import cross_products, project
 from leastwise.estimators.ridge.left_out import LeftOutRows
@@ -88,14 +88,17 @@ class Dual:
         ] @ free_slopes
         return slopes, at_origin
 
-    def held_out_mse(self, alphas: Floats) -> Floats:
-        """Over the rows that are not for training."""
+    def held_out_mse(self, alphas: Floats, test: Bools) -> Floats:
+        residuals = self.held_out_residuals(alphas, test)
+        return np.asarray(np.average(np.square(residuals), axis=0, weights=self.training.matrix.weights[test]))
+
+    def held_out_residuals(self, alphas: Floats, test: Bools) -> Floats:
+        """(test rows, alphas)."""
         training = self.training
         matrix = training.matrix
-        test = ~training.rows
         remainders = matrix.z[:, RESPONSE:] - self.row_products[:, training.rows] @ self._weighted_multipliers(alphas)
         free_part = matrix.z[np.ix_(test, training.free_columns)] @ (self.free @ remainders[training.rows])
-        return np.asarray(np.average(np.square(remainders[test] - free_part), axis=0, weights=matrix.weights[test]))
+        return np.asarray(remainders[test] - free_part)
 
     def left_out(self, alphas: Floats) -> LeftOutRows:
         """With no least squares residual, 1 - leverage is U^2 @ lost and the residual U @ (lost * signal)."""

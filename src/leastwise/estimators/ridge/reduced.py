@@ -129,11 +129,14 @@ class Reduced:
         combined = self._path.coefficients(alphas) @ mix
         return combined[:, wanted], combined[:, at_origin]
 
-    def held_out_mse(self, alphas: Floats) -> Floats:
-        """Over the rows that are not for training."""
-        mse, _ = from_grams.held_out_mse(self._path, self._gram_of_rows(~self.training.rows), alphas)
+    def held_out_mse(self, alphas: Floats, test: Bools) -> Floats:
+        mse, _ = from_grams.held_out_mse(self._path, self._gram_of_rows(test), alphas)
         y_scale = self._path.coordinates.scale[RESPONSE]
         return np.asarray(mse / y_scale / y_scale)
+
+    def held_out_residuals(self, alphas: Floats, test: Bools) -> Floats:
+        """(test rows, alphas)."""
+        return from_grams.held_out_residuals(self._path, self._block.only(test), alphas)
 
     def left_out(self, alphas: Floats) -> LeftOutRows:
         narrow = LeftOut.along(self._path, alphas).of(self._block)

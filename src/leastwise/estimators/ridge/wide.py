@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from leastwise.core.jit import Floats, Ints
+from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.numbering import ONES, RESPONSE
 from leastwise.estimators.estimate import Estimate
 from leastwise.estimators.ridge.dual import Dual, dual, float64_row_products
@@ -18,9 +18,8 @@ from leastwise.estimators.ridge.penalty import Penalty
 from leastwise.estimators.ridge.reduced import Narrowed, Reduced
 from leastwise.estimators.units import exact_user_units
 from leastwise.estimators.validation.losses import Candidates, LossSums, pooled_over_folds
-from leastwise.estimators.validation.reading import fold_numbers
-from leastwise.estimators.validation.validator import Assessment, Validator, require_folds
-from leastwise.passes import guards
+from leastwise.estimators.validation.row_splits import RowSplits
+from leastwise.estimators.validation.validator import Assessment, Validator
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.folds import FoldPlan
 from leastwise.threads import one_blas_thread, ordered_map
@@ -38,6 +37,16 @@ def read_rows(rows: CodedDataset, epsilons: Floats, penalty: Penalty) -> tuple[W
 
 def _solver(training: Training) -> WideSolver:
     return dual(training, float64_row_products(training)) or Reduced(training, Narrowed.of(training))
+
+
+def trained_on(rows: Bools, whole: WideSolver) -> WideSolver:
+    """Standardising within a training fold changes every column's scale. Otherwise the whole's products serve."""
+    training = Training.of(whole.training.matrix, whole.training.penalty, rows)
+    if training.penalty.standardize:
+        return _solver(training)
+    if isinstance(whole, Reduced):
+        return Reduced(training, whole.narrowed)
+    return dual(training, whole.row_products) or Reduced(training, Narrowed.of(training))
 
 
 def fit_at(whole: WideSolver, alpha: float, n: int) -> tuple[Estimate, float]:
@@ -96,19 +105,15 @@ class WideValidator(Validator):
 
     def k_fold(self, candidates: Candidates) -> Assessment:
         assert self.plan
-        folds = fold_numbers(self.pieces, self.plan)
-        labels = np.unique(folds).tolist()
-        require_folds(len(labels))
-        guards.check_size(0, len(labels))
-        whole = self.whole.training
+        splits = RowSplits.of(self.pieces, self.plan)
 
-        def held_out_mse(fold: int) -> Floats:
-            training = Training.of(whole.matrix, whole.penalty, folds != fold)
-            return self._solver_for_fold(training).held_out_mse(candidates.alphas)
+        def held_out_mse(k: int) -> Floats:
+            train, test = splits.masks(k)
+            return trained_on(train, self.whole).held_out_mse(candidates.alphas, test)
 
         with one_blas_thread():
-            mse = np.array(list(ordered_map(held_out_mse, labels)))
-        weights = np.array([self._weights[folds == fold].sum() for fold in labels])
+            mse = np.array(list(ordered_map(held_out_mse, range(splits.count))))
+        weights = np.array([self._weights[split.test].sum() for split in splits])
         return Assessment(pooled_over_folds(mse, weights, candidates.reference), has_ols=False)
 
     def leave_one_out(self, candidates: Candidates) -> Assessment:
@@ -127,11 +132,3 @@ class WideValidator(Validator):
     @cached_property
     def _own_grid(self) -> Floats:
         return self.whole.default_grid()
-
-    def _solver_for_fold(self, training: Training) -> WideSolver:
-        """Standardising within a training fold changes every column's scale. Otherwise the whole's products serve."""
-        if training.penalty.standardize:
-            return _solver(training)
-        if isinstance(self.whole, Reduced):
-            return Reduced(training, self.whole.narrowed)
-        return dual(training, self.whole.row_products) or Reduced(training, Narrowed.of(training))

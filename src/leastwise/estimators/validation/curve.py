@@ -44,7 +44,7 @@ class Curve:
         best = int(np.nanargmin(self.mse))
         if rule is AlphaRule.MIN:
             return best
-        is_near_best = self.mse <= self.mse[best] + self.se[best]
+        is_near_best = self.mse <= self.mse[best] + np.nan_to_num(self.se[best])
         return int(np.where(is_near_best, self.alphas, -np.inf).argmax())
 
 
@@ -63,7 +63,7 @@ def error_curve(validator: Validator, scheme: Scheme, alphas: Floats | None) -> 
     if np.isnan(losses.mse[grid]).all():
         raise scheme.undefined()
     curve = Curve(
-        scheme=scheme,
+        scheme=scheme.unplaced(),
         folds=losses.units,
         alphas=alphas,
         mse=losses.mse[grid],

@@ -11,15 +11,17 @@ from typing import Generic
 
 import numpy as np
 
+from leastwise.core.block import Block
 from leastwise.core.dd import DD
 from leastwise.core.gram import FLOAT64_CANCELLATION, Gram
 from leastwise.core.jit import Floats
 from leastwise.core.numbering import ONES, RESPONSE
+from leastwise.core.products import project
 from leastwise.estimators.blocks import over_blocks
 from leastwise.estimators.path_solver import P, PathSolver, SolvedPath
 from leastwise.estimators.validation.losses import Candidates, pooled_over_folds
 from leastwise.estimators.validation.splits import FoldGrams, Split
-from leastwise.estimators.validation.validator import Assessment, Validator, require_folds
+from leastwise.estimators.validation.validator import Assessment, Validator
 from leastwise.passes.dataset import Dataset
 from leastwise.threads import one_blas_thread, ordered_map
 
@@ -55,7 +57,6 @@ class GramValidator(Validator, Generic[P]):
 
     def k_fold(self, candidates: Candidates) -> Assessment:
         whole = self._whole_path
-        require_folds(len(self.folds.sizes))
         mapper = ordered_map if self.folds.grams.layout.width >= _THREADS_FROM else map
         with one_blas_thread():
             by_fold = list(mapper(partial(self._fold_loss, whole, candidates.alphas), self.folds.splits()))
@@ -108,6 +109,12 @@ def held_out_mse(trained: SolvedPath, test: Gram, alphas: Floats) -> tuple[Float
         squares[span], slack[span] = _residual_squares(trained, test, alphas[span])
     error = np.max(slack / np.maximum(squares, _SMALLEST_SQUARES))
     return squares / test.products.hi[ONES, ONES], float(error)
+
+
+def held_out_residuals(trained: SolvedPath, block: Block, alphas: Floats) -> Floats:
+    """(n, alphas), in the units of the block's y."""
+    scaled = project(block, trained.coordinates, _residual_mix(trained.refined_slopes(alphas)))
+    return np.asarray(scaled / trained.coordinates.scale[RESPONSE])
 
 
 def _residual_squares(trained: SolvedPath, test: Gram, alphas: Floats) -> tuple[Floats, Floats]:

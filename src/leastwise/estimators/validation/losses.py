@@ -72,7 +72,7 @@ class LossSums:
         squared_gaps = squares - 2 * (self.times_reference / self.weight) + squares[reference]
         variance = np.maximum(squares - mse**2, 0.0)
         gap_variance = np.maximum(squared_gaps - (mse - mse[reference]) ** 2, 0.0)
-        df = self.units - 1
+        df = self.units - 1 or np.nan  # one split has no spread
         return Losses(units=self.units, mse=mse, se=np.sqrt(variance / df), gap_se=np.sqrt(gap_variance / df))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -13,10 +14,12 @@ from leastwise.core.gram import Gram
 from leastwise.core.jit import Ints
 from leastwise.core.products import gram_of
 from leastwise.errors import LeastwiseError
-from leastwise.estimators.validation.splits import FoldGrams
+from leastwise.estimators.validation.row_splits import RowKeys, RowSplits, fold_numbers
+from leastwise.estimators.validation.splits import FoldGrams, Split
 from leastwise.passes import guards
-from leastwise.passes.dataset import CodedDataset, Dataset, Piece
-from leastwise.passes.folds import FoldPlan, RandomFolds
+from leastwise.passes.dataset import CodedDataset, Dataset
+from leastwise.passes.folds import FoldPlan, GivenSplits, RandomFolds
+from leastwise.passes.forward import ForwardRows, ForwardTimes
 from leastwise.passes.grams import ALL_ROWS, Grams
 from leastwise.sources.columns import Column, as_labels
 from leastwise.sources.prefetched import PrefetchedSource
@@ -28,6 +31,11 @@ _LIGHT_CELLS = 4 * 10**6  # folds x columns^2 whose Grams are not worth avoiding
 
 def read_folds(rows: Dataset, plan: FoldPlan | None, *, exact: bool) -> FoldGrams:
     """A first pass. Without a `plan`, all the rows are one fold."""
+    if isinstance(plan, ForwardRows | ForwardTimes):
+        return FoldGrams.forward(rows.grams(exact=exact, folds=plan).coded(), plan.cuts)
+    if isinstance(plan, GivenSplits):
+        grams = rows.grams(exact=exact).coded()
+        return _of_given_splits(grams, rows.under(grams.layout), plan)
     if plan is not None and _may_be_heavy(rows, plan):
         seen = rows.levels_and_counts()
         guards.check_size(coded_width(seen), 1)
@@ -38,15 +46,6 @@ def read_folds(rows: Dataset, plan: FoldPlan | None, *, exact: bool) -> FoldGram
         if grams.counts.used < count * width:
             return _held_in_memory(grams, rows.under(grams.layout), plan)
     return FoldGrams.of(rows.grams(exact=exact, folds=plan).coded())
-
-
-def fold_numbers(pieces: list[Piece], plan: FoldPlan) -> Ints:
-    """The fold of each usable row."""
-    if isinstance(plan, RandomFolds):
-        return plan.deal(0, sum(piece.block.n for piece in pieces))
-    by_piece = [piece.folds() for piece in pieces]
-    labels = [folds.levels[code] for folds in by_piece if folds for code in folds.codes]
-    return np.unique(labels, return_inverse=True)[1]
 
 
 def coded_width(seen: Grams) -> int:
@@ -101,17 +100,33 @@ def _sampled_label_count(rows: Dataset) -> int:
 def _held_in_memory(grams: Grams, rows: CodedDataset, plan: FoldPlan) -> FoldGrams:
     """Folds whose Grams are made from the rows when they are needed."""
     pieces = list(rows.map(lambda piece: piece))
-    numbers = fold_numbers(pieces, plan)
+    numbers = fold_numbers([RowKeys.of(piece, plan) for piece in pieces], plan)
     block = Block.stacked([piece.block for piece in pieces])
     by_fold = np.argsort(numbers, kind="stable")
     sizes = np.unique(numbers, return_counts=True)[1]
     starts = np.append(0, sizes.cumsum())
 
     def gram_of_run(run: range) -> Gram:
-        gram = gram_of(replace(block, rows=by_fold[starts[run.start] : starts[run.stop]]), exact=True)
-        if gram is None:
-            raise LeastwiseError("A product of columns overflows. Put the columns in smaller units.")
-        return gram
+        return _gram_of_rows(block, by_fold[starts[run.start] : starts[run.stop]], exact=True)
 
     whole = gram_of_run(range(len(sizes)))
-    return FoldGrams(replace(grams, by_fold={ALL_ROWS: whole}), sizes.tolist(), gram_of_run)
+    return FoldGrams.of_runs(replace(grams, by_fold={ALL_ROWS: whole}), sizes.tolist(), gram_of_run)
+
+
+def _of_given_splits(grams: Grams, rows: CodedDataset, plan: GivenSplits) -> FoldGrams:
+    """Such splits may overlap in any way, so each is summed from the rows by itself."""
+    pieces = list(rows.map(lambda piece: piece))
+    row_splits = RowSplits.of(pieces, plan)
+    gram_of_rows = partial(_gram_of_rows, Block.stacked([piece.block for piece in pieces]), exact=grams.total.is_exact)
+
+    def splits() -> Iterator[Split]:
+        return (Split(train=gram_of_rows(own.train), test=gram_of_rows(own.test)) for own in row_splits)
+
+    return FoldGrams(grams, [row_splits.rows - len(own.train) for own in row_splits], splits)
+
+
+def _gram_of_rows(block: Block, rows: Ints, *, exact: bool) -> Gram:
+    gram = gram_of(replace(block, rows=rows), exact=exact)
+    if gram is None:
+        raise LeastwiseError("A product of columns overflows. Put the columns in smaller units.")
+    return gram

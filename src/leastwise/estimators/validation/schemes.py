@@ -6,10 +6,13 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
-from leastwise.errors import LeastwiseError
+from leastwise.errors import LeastwiseError, counted
 from leastwise.estimators.validation.losses import Candidates
+from leastwise.estimators.validation.periods import forward_folds
 from leastwise.estimators.validation.validator import Assessment, Validator
-from leastwise.passes.folds import FoldPlan
+from leastwise.passes.dataset import Dataset
+from leastwise.passes.folds import FoldPlan, GivenSplits
+from leastwise.passes.forward import ForwardFolds
 
 
 class Scheme(ABC):
@@ -20,6 +23,14 @@ class Scheme(ABC):
     def fold_plan(self) -> FoldPlan | None:
         """How the first pass must keep the rows apart, if it must."""
         return None
+
+    def placed(self, rows: Dataset) -> Scheme:
+        """With whatever its `fold_plan` must first learn of these rows."""
+        return self
+
+    def unplaced(self) -> Scheme:
+        """As a fit keeps it: with nothing of the rows."""
+        return self
 
     @abstractmethod
     def measure(self, validator: Validator, candidates: Candidates) -> Assessment: ...
@@ -43,6 +54,63 @@ class KFold(Scheme):
     @property
     def fold_plan(self) -> FoldPlan | None:
         return None if isinstance(self.plan, EarlierFolds) else self.plan
+
+    def measure(self, validator: Validator, candidates: Candidates) -> Assessment:
+        return validator.k_fold(candidates)
+
+
+@dataclass(frozen=True)
+class Forward(Scheme):
+    """Each fold is predicted by a fit on the periods before it, less the last `gap` of them."""
+
+    gap: int
+    plan: ForwardFolds | None = None
+
+    rereads_rows = True
+
+    @property
+    def fold_plan(self) -> FoldPlan | None:
+        return self.plan
+
+    def placed(self, rows: Dataset) -> Scheme:
+        return Forward(self.gap, forward_folds(rows, self.gap))
+
+    def unplaced(self) -> Scheme:
+        return Forward(self.gap)
+
+    def measure(self, validator: Validator, candidates: Candidates) -> Assessment:
+        return validator.k_fold(candidates)
+
+
+@dataclass(frozen=True)
+class OwnSplits(Scheme):
+    """The user lists the rows that each split trains on, and those that it predicts."""
+
+    plan: GivenSplits | None = None
+
+    rereads_rows = True
+
+    @property
+    def fold_plan(self) -> FoldPlan | None:
+        return self.plan
+
+    def placed(self, rows: Dataset) -> Scheme:
+        assert self.plan
+        if rows.source.remote:
+            raise LeastwiseError(
+                'Rows on a cluster have no numbers, so cv cannot list them. Give a number of folds, "forward", '
+                "or a column as folds."
+            )
+        length = rows.source.length or rows.levels_and_counts().counts.read
+        if self.plan.highest >= length:
+            raise LeastwiseError(
+                f"A split in cv has row {self.plan.highest:,}, and the data has {counted(length, 'row')}. "
+                "Number the rows from 0."
+            )
+        return self
+
+    def unplaced(self) -> Scheme:
+        return OwnSplits()
 
     def measure(self, validator: Validator, candidates: Candidates) -> Assessment:
         return validator.k_fold(candidates)

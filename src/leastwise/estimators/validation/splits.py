@@ -1,13 +1,19 @@
-"""Training and held-out Grams for K folds, by addition alone."""
+"""Training and held-out Grams for each fold, by addition alone."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
 
 from leastwise.adding import added
 from leastwise.core.gram import Gram
+from leastwise.estimators.validation.validator import require_folds
+from leastwise.passes.forward import Cuts
 from leastwise.passes.grams import Grams
+
+GramOfRun = Callable[[range], Gram]  # the sum of some consecutive folds
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -18,36 +24,53 @@ class Split:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class FoldGrams:
-    """The `grams` of all the rows, the number of rows in each fold, and a way to get the Gram of a run of folds.
+    """The `grams` of all the rows, and the `splits` of them. `sizes` counts the rows that each does not train on.
 
     Rows that were not kept apart are one fold.
     """
 
     grams: Grams
     sizes: list[int]
-    gram_of_run: Callable[[range], Gram]
+    splits: Callable[[], Iterator[Split]]
 
     @staticmethod
     def of(grams: Grams) -> FoldGrams:
         """With the folds that the first pass summed."""
         by_fold = grams.in_order
-        return FoldGrams(grams, [gram.n for gram in by_fold], lambda run: added(by_fold[k] for k in run))
+        return FoldGrams.of_runs(grams, [gram.n for gram in by_fold], lambda run: added(by_fold[k] for k in run))
 
-    def splits(self) -> Iterator[Split]:
-        """One for each fold, with O(log K) Grams in memory at a time.
+    @staticmethod
+    def of_runs(grams: Grams, sizes: list[int], gram_of_run: GramOfRun) -> FoldGrams:
+        """Each fold against all the others, with O(log K) Grams in memory at a time."""
+        return FoldGrams(grams, sizes, partial(_each_against_the_rest, gram_of_run, len(sizes)))
 
-        A training set is a sum of other folds: subtracting would let a held-out outlier cancel digits.
-        """
-        return self._splits_within(range(len(self.sizes)), outside=None)
+    @staticmethod
+    def forward(grams: Grams, cuts: Cuts) -> FoldGrams:
+        """From the stretches that the first pass summed. Each training set is a prefix sum of those."""
+        stretches = [grams.by_fold[str(k)] for k in range(len(cuts.starts))]
+        prefixes = list(accumulate(stretches[: cuts.by_fold()[-1].train.stop]))
+        splits = [
+            Split(train=prefixes[own.train[-1]], test=added(stretches[k] for k in own.test)) for own in cuts.by_fold()
+        ]
+        return FoldGrams(grams, [grams.total.n - split.train.n for split in splits], splits.__iter__)
 
-    def _splits_within(self, run: range, outside: Gram | None) -> Iterator[Split]:
-        """`outside` is the sum of the folds that are not in the run."""
-        middle = len(run) // 2
-        halves = (run[:middle], run[middle:])
-        grams = [self.gram_of_run(half) for half in halves]
-        for half, own, other in zip(halves, grams, reversed(grams), strict=True):
-            train = added((outside, other))
-            if len(half) == 1:
-                yield Split(train=train, test=own)
-            else:
-                yield from self._splits_within(half, outside=train)
+
+def _each_against_the_rest(gram_of_run: GramOfRun, count: int) -> Iterator[Split]:
+    require_folds(count)
+    return _splits_within(gram_of_run, range(count), outside=None)
+
+
+def _splits_within(gram_of_run: GramOfRun, run: range, outside: Gram | None) -> Iterator[Split]:
+    """`outside` is the sum of the folds that are not in the run.
+
+    A training set is a sum of other folds: subtracting would let a held-out outlier cancel digits.
+    """
+    middle = len(run) // 2
+    halves = (run[:middle], run[middle:])
+    grams = [gram_of_run(half) for half in halves]
+    for half, own, other in zip(halves, grams, reversed(grams), strict=True):
+        train = added((outside, other))
+        if len(half) == 1:
+            yield Split(train=train, test=own)
+        else:
+            yield from _splits_within(gram_of_run, half, outside=train)

@@ -13,7 +13,6 @@ import numpy as np
 from leastwise.errors import listing
 from leastwise.inference import anova
 from leastwise.inference.ols import OLSParts
-from leastwise.passes.folds import RandomFolds
 from leastwise.present.description import Description, HeldOutError, Recipe, StandardErrors
 from leastwise.present.markup import number, p_value
 from leastwise.present.methods import ols_tables, schemes
@@ -56,10 +55,7 @@ class OLSDescription(Description):
         if parts.sigma2 is not None:
             keywords["sigma2"] = parts.sigma2
         if parts.held_out and not parts.layout.spec.roles.folds:
-            keywords["cv"] = schemes.as_keyword(parts.held_out.scheme, parts.held_out.folds)
-            plan = parts.held_out.scheme.fold_plan
-            if isinstance(plan, RandomFolds) and plan.seed:
-                keywords["seed"] = plan.seed
+            keywords |= schemes.as_keywords(parts.held_out.scheme, parts.held_out.folds)
         return Recipe("lw.ols", keywords)
 
     def coefficient_headings(self) -> dict[str, str]:
@@ -84,6 +80,8 @@ class OLSDescription(Description):
         held_out = self.held_out_error()
         if held_out:
             yield f"The held-out mean squared error is {number(held_out.mse)}, by {held_out.method}."
+        if parts.held_out and parts.held_out.dependence > 0:
+            yield schemes.about_neighbours(parts.held_out.dependence, parts.counts.read)
 
     def _overall_test(self) -> str:
         test = self.parts.overall
@@ -130,9 +128,11 @@ class OLSDescription(Description):
         return self.fit.confint(level)
 
     def held_out_error(self) -> HeldOutError | None:
-        if self.error_method is None or math.isnan(self.fit.mse):
+        held_out = self.parts.held_out
+        if held_out is None or math.isnan(held_out.mse):
             return None
-        return HeldOutError(self.fit.mse, self.error_method)
+        method = schemes.in_words(held_out.scheme, held_out.folds)
+        return HeldOutError(held_out.mse, method, is_too_low=held_out.dependence > 0)
 
     @property
     def variant(self) -> str:

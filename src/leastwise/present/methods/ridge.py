@@ -210,7 +210,7 @@ def _folds_keywords(selection: Selection) -> dict[str, Any]:
         if plan.seed:
             keywords["seed"] = plan.seed
     elif curve and not isinstance(curve.scheme, KFold):
-        keywords["cv"] = schemes.as_keyword(curve.scheme, curve.folds)
+        keywords = schemes.as_keywords(curve.scheme, curve.folds)
     return keywords
 
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from leastwise.errors import in_syntax, option
+from leastwise.errors import option
 from leastwise.present.markup import number
+from leastwise.present.methods.schemes import about_neighbours
 
 _SAME = 0.0005  # a relative difference under this is none, however steady it is
 _MODEST = 0.15  # a relative difference that noise can be believed to explain
 _NOISE = 2  # standard errors
 _CHANCE = 0.025  # of winning so many folds by luck, under which the winner is named
 _MANY_TIMES = 10
-_BLOCKS = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,9 +57,13 @@ def verdict(contest: Contest) -> str:
         return "Least squares fits these rows perfectly."
     elif contest.dependence > 0:
         sentence = f"{_difference(contest)} on these folds, but that is no verdict."
+    elif contest.folds == 1:
+        return f"{_difference(contest)}, but one split cannot tell whether that is more than noise."
     else:
         return _comparison(contest)
-    return f"{sentence} {_about_neighbours(contest)}" if contest.dependence > 0 else sentence
+    if contest.dependence > 0:
+        return f"{sentence} {about_neighbours(contest.dependence, contest.rows)}"
+    return sentence
 
 
 def _comparison(contest: Contest) -> str:
@@ -111,16 +115,3 @@ def _both_errors(contest: Contest) -> str:
 def _claim(contest: Contest) -> str:
     claim = f"{'least squares' if contest.ridge > contest.ols else 'ridge'} predicts better here"
     return f"{claim}, if the rows are independent" if math.isnan(contest.dependence) else claim
-
-
-def _about_neighbours(contest: Contest) -> str:
-    rows = contest.rows
-    blocks = in_syntax(
-        python=f"give folds= a label for each block, as in folds=np.arange({rows}) * {_BLOCKS} // {rows}",
-        command="give --folds a column that labels each block, such as the year",
-    )
-    return (
-        f"Neighbouring rows have alike residuals (lag-one correlation {contest.dependence:.2f}), as in a time series, "
-        "and these folds separate neighbours, so the error on new data may be far higher. "
-        f"Hold out blocks of consecutive rows: {blocks}."
-    )

@@ -1,0 +1,120 @@
+"""Put the values of a column of times in order. Each distinct time is one period, however far it is from the next."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leastwise.core.jit import Ints
+from leastwise.errors import LeastwiseError, in_syntax, quoted
+from leastwise.sources.columns import PLAIN_NUMBER, Column, Labels, Numbers
+from leastwise.sources.convert import iso_dates
+
+_UNEVEN = 1.5  # the longest step over the shortest. Months stay under it, and one missing period does not
+_MONTHS = (
+    "january", "february", "march", "april", "may", "june", "july", "august", "september", "october", "november",
+    "december",
+)  # fmt: skip
+_MONTH_NUMBERS = {name[:length]: k for k, name in enumerate(_MONTHS, 1) for length in (3, 4, len(name))}
+_TOKEN = re.compile(r"([0-9]+|[^\W\d_]+)")
+_YEAR_DIGITS = 4
+_DAY_MONTH_YEAR = 3  # fields
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """`periods` numbers each of some distinct times from 0, in order. `has_gaps` is false where it cannot be told."""
+
+    periods: Ints
+    has_gaps: bool = False
+
+    @property
+    def count(self) -> int:
+        return int(self.periods.max()) + 1
+
+    @staticmethod
+    def of(times: Column, name: str) -> Timeline:
+        """`name` is that of the column."""
+        return _of_numbers(times) if isinstance(times, Numbers) else _of_labels(times, name)
+
+
+def sortable(times: Numbers) -> NDArray[Any]:
+    """With all their digits, since NumPy orders complex numbers by the real part and then by the imaginary."""
+    exact = times.exact()
+    return np.asarray(exact.hi + 1j * exact.lo)
+
+
+def _of_numbers(times: Numbers) -> Timeline:
+    distinct, periods = np.unique(times.hi if times.lo is None else sortable(times), return_inverse=True)
+    steps = np.diff(distinct.real) + np.diff(distinct.imag)
+    return Timeline(periods, has_gaps=bool(len(steps) and steps.max() > _UNEVEN * steps.min()))
+
+
+def _of_labels(times: Labels, name: str) -> Timeline:
+    """The alphabet would put April first and 2020M10 before 2020M2, so labels must show their order."""
+    import pyarrow as pa
+
+    labels = [times.levels[code].strip() for code in times.codes.tolist()]
+    if all(map(PLAIN_NUMBER.fullmatch, labels)):
+        return _of_numbers(Numbers(np.array(list(map(float, labels)))))
+    if dates := iso_dates(pa.array(labels)):
+        return _of_numbers(dates)
+    are_words = not re.search("[0-9]", "".join(labels))
+    has_chosen_order = times.declared and list(times.levels) != sorted(times.levels)
+    periods = None if are_words and has_chosen_order else _by_their_numbers(labels)
+    if periods is None and times.declared:
+        periods = _ranks(times.codes[:, None])
+    if periods is None and all(len(label) == 1 for label in labels):
+        periods = _ranks(np.array([[ord(label)] for label in labels]))
+    if periods is None:
+        categories = in_syntax(python=", or a categorical column whose categories are in order", command="")
+        raise LeastwiseError(
+            f"The times in {quoted(name)}, such as {quoted(min(labels))}, do not show which comes first. "
+            f"Give numbers, dates, or labels of one pattern such as 2020Q1 or wave 3{categories}."
+        )
+    return Timeline(periods)
+
+
+def _by_their_numbers(labels: list[str]) -> Ints | None:
+    """For labels that differ only in their numbers and their months. None if they do not, or the order is in doubt."""
+    tokens = [_TOKEN.split(label.casefold()) for label in labels]
+    patterns = {tuple(None if _number(token) is not None else token for token in own) for own in tokens}
+    if len(patterns) > 1:
+        return None
+    fields = [column for column in zip(*tokens, strict=True) if _number(column[0]) is not None]
+    if not fields:
+        return None
+    numbers = np.array([[_number(token) for token in field] for field in fields], dtype=np.float64).T
+    readings = [_ranks(numbers[:, order]) for order in _field_orders(fields, numbers)]
+    if readings and all(np.array_equal(reading, readings[0]) for reading in readings):
+        return readings[0]
+    return None
+
+
+def _number(token: str) -> float | None:
+    return float(token) if token.isascii() and token.isdigit() else _MONTH_NUMBERS.get(token)
+
+
+def _field_orders(fields: Sequence[Sequence[str]], numbers: NDArray[np.float64]) -> list[list[int]]:
+    """Each order, from the largest unit to the smallest, that the fields could have."""
+    as_written = list(range(len(fields)))
+    is_year = [all(token.isdigit() and len(token) == _YEAR_DIGITS for token in field) for field in fields]
+    if is_year[0] or np.count_nonzero(np.ptp(numbers, axis=0)) <= 1:
+        return [as_written]
+    if is_year == [False, True]:
+        return [[1, 0]]
+    if is_year[:_DAY_MONTH_YEAR] != [False, False, True]:
+        return []
+    named = [k for k in (0, 1) if not fields[k][0].isdigit()]
+    months = named or [k for k in (0, 1) if numbers[:, k].max() <= len(_MONTHS)]
+    return [[2, month, 1 - month] for month in months] if len(fields) == _DAY_MONTH_YEAR else []
+
+
+def _ranks(keys: NDArray[Any]) -> Ints:
+    """Of the rows of an (n, fields) array. Equal rows share a rank."""
+    return np.unique(keys, axis=0, return_inverse=True)[1].ravel()
