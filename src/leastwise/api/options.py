@@ -93,9 +93,7 @@ def check_time(time: Any, cv: Any, cov: str | None = None) -> None:
     """`cov` is None for a method that has no standard errors."""
     if time is not None and not is_forward(cv) and cov != "HAC":
         uses = option("cv", "forward") if cov is None else f"{option('cov', 'HAC')} or {option('cv', 'forward')}"
-        raise LeastwiseError(
-            f"{option('time')} orders the rows for {uses}, and has no use alone. Give that too."
-        )
+        raise LeastwiseError(f"{option('time')} orders the rows for {uses}, and has no use alone. Give that too.")
 
 
 def fold_plan(cv: Any, folds: Any, seed: Any, dealt: int = 0) -> FoldPlan | None:

@@ -135,9 +135,7 @@ def ridge(
     alpha: Annotated[
         str | None, _option("The penalty, or a grid such as 0.1,1,10. By default it is tuned.", metavar="A")
     ] = None,
-    cv: Annotated[
-        str | None, _option("K folds (10 when tuning), loo, forward or gcv.", metavar="K")
-    ] = None,
+    cv: Annotated[str | None, _option("K folds (10 when tuning), loo, forward or gcv.", metavar="K")] = None,
     folds: Folds = None,
     time: Time = None,
     gap: Gap = None,

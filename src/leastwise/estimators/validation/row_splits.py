@@ -87,16 +87,25 @@ class RowSplits:
 
 
 def fold_numbers(keys: list[RowKeys], plan: FoldPlan) -> Ints:
-    """The fold of each usable row; for forward folds, its stretch. Labelled folds are numbered as their names sort."""
-    if isinstance(plan, RandomFolds | ForwardRows):
-        return plan.deal(0, sum(len(each.numbers) for each in keys))
+    """The fold of each usable row; for forward folds, its stretch.
+
+    Other folds are numbered as their names sort, which is the order of their Grams.
+    """
+    rows = sum(len(each.numbers) for each in keys)
+    if isinstance(plan, ForwardRows):
+        return plan.deal(0, rows)
+    if isinstance(plan, RandomFolds):
+        return _ranks(list(map(str, range(plan.count))))[plan.deal(0, rows)]
     columns = [each.labels for each in keys if each.labels and len(each.numbers)]
     if isinstance(plan, ForwardTimes):
         return np.concatenate([plan.stretches(column).codes for column in columns])
     groups = Groups.of(_end_to_end(columns))
     names = as_labels(groups.values)
-    ranks: Ints = np.unique([names.levels[code] for code in names.codes], return_inverse=True)[1]
-    return ranks[groups.codes]
+    return _ranks([names.levels[code] for code in names.codes])[groups.codes]
+
+
+def _ranks(names: list[str]) -> Ints:
+    return np.unique(names, return_inverse=True)[1]
 
 
 def _one_against_the_rest(is_held_out: Bools) -> RowSplit:
@@ -121,7 +130,7 @@ def _given(numbers: Ints, plan: GivenSplits) -> RowSplits:
                 f"Split {k} of cv (counting from 0) has no usable row to {purpose}: each lacks a value or a weight. "
                 "Leave that split out."
             )
-        return positions[positions != _UNUSED]
+        return np.extract(positions != _UNUSED, positions)
 
     def split(k: int) -> RowSplit:
         return RowSplit(train=usable(plan.train[k], k, "train on"), test=usable(plan.test[k], k, "hold out"))
