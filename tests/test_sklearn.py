@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import linear_model
-from sklearn.model_selection import GridSearchCV, KFold, TimeSeriesSplit
+from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
@@ -96,5 +96,3 @@ def test_pipelines_searches_and_splitters():
         RidgeCV(GRID, cv=KFold(3)).fit(X, y).best_score_,
         -naive_cv(X, y, np.arange(90) // 30, GRID, standardize=False).min(),
     )
-    with pytest.raises(lw.LeastwiseError, match="each row once"):
-        RidgeCV(cv=TimeSeriesSplit()).fit(X, y)

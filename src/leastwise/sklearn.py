@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -27,9 +27,10 @@ from leastwise.results.summary import Summary, SummaryParts
 
 try:
     from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
-    from sklearn.model_selection import check_cv
     from sklearn.utils.metaestimators import available_if
     from sklearn.utils.validation import check_is_fitted, validate_data
+
+    from leastwise.api.splitters import fold_keywords, seed_of
 except ImportError as error:
     raise missing_extra("sklearn", error) from error
 
@@ -57,8 +58,10 @@ class _Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit afresh. As in scikit-learn, NaN is refused."""
-        sample = self._validated(X, y, sample_weight, reset=True)
-        options = {"weights": sample.weights, "intercept": self.fit_intercept} | self._folds(sample.X, sample.y)
+        return self._fit_afresh(self._validated(X, y, sample_weight, reset=True), {})
+
+    def _fit_afresh(self, sample: _Sample, folds: dict[str, Any]) -> Self:
+        options = {"weights": sample.weights, "intercept": self.fit_intercept} | folds
         inputs = [(self._named(sample.X), target) for target in sample.targets]
         return self._store(self._fit_all(inputs, options), sample.y.ndim)
 
@@ -72,7 +75,7 @@ class _Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[
                 f"y has {len(sample.targets)} targets, and had {len(earlier)} before. Give the same ones."
             )
         cv = getattr(self, "cv", None)
-        options = {"cv": cv, "seed": self.random_state} if isinstance(cv, Integral) else {}
+        options: dict[str, Any] = {"cv": cv, "seed": seed_of(self.random_state)} if isinstance(cv, Integral) else {}
 
         # Summaries add only if both have weights, and a later call may bring some.
         weights = np.ones(len(sample.y)) if sample.weights is None else sample.weights
@@ -81,7 +84,7 @@ class _Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[
         for k, target in enumerate(sample.targets):
             after = _so_far(earlier[k], options.get("cv")) if earlier else None
             inputs.append((summarize(self._named(sample.X), target, after=after, **options),))
-        return self._store(self._fit_all(inputs, {}), sample.y.ndim)
+        return self._store(self._fit_all(inputs, {} if cv is None else {"cv": cv}), sample.y.ndim)
 
     def predict(self, X: Any) -> Any:
         """X @ coef_.T + intercept_."""
@@ -123,9 +126,6 @@ class _Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[
     def _can_continue(self) -> bool:
         return True
 
-    def _folds(self, X: Any, y: Any) -> dict[str, Any]:
-        return {}
-
     def _fit_all(self, inputs: list[tuple[Any, ...]], options: dict[str, Any]) -> list[Any]:
         raise NotImplementedError
 
@@ -161,15 +161,32 @@ class Ridge(_Linear):
         ]
 
 
-class RidgeCV(_Linear):
+class _CrossValidated(_Linear):
+    """An estimator that chooses alpha. `cv=None` stands for its `_DEFAULT_CV`."""
+
+    _DEFAULT_CV: ClassVar[int | str]
+    cv: Any
+    random_state: Any
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit afresh. `groups` goes to a splitter such as GroupKFold."""
+        sample = self._validated(X, y, sample_weight, reset=True)
+        if len(sample.y) < FEWEST_UNITS:
+            raise LeastwiseError("Choosing alpha needs two rows or more, and there is 1 sample.")
+        cv = self._DEFAULT_CV if self.cv is None else self.cv
+        return self._fit_afresh(sample, fold_keywords(cv, self.random_state, sample.X, sample.y, groups))
+
+
+class RidgeCV(_CrossValidated):
     """Ridge with `alpha_` chosen for the least held-out squared error, whose negative is `best_score_`.
 
     alphas: the grid; None makes one from the data.
-    cv: None for leave-one-out, a number of folds (shuffled by `random_state`), "gcv", or a splitter whose
-        test sets share out the rows. `partial_fit` exists with a number or "gcv", which need no rows kept.
+    cv: None for leave-one-out, a number of folds (shuffled by `random_state`), "gcv", "forward", any splitter,
+        or an iterable of splits. `partial_fit` exists with a number or "gcv", which need no rows kept.
     alpha_per_target: choose for each target, not one alpha for all.
     """
 
+    _DEFAULT_CV = "loo"
     alpha_: Any
     best_score_: Any
 
@@ -181,7 +198,7 @@ class RidgeCV(_Linear):
         cv: Any = None,
         standardize: bool = False,
         alpha_per_target: bool = False,
-        random_state: int = 0,
+        random_state: Any = 0,
     ) -> None:
         self.alphas = alphas
         self.fit_intercept = fit_intercept
@@ -193,29 +210,8 @@ class RidgeCV(_Linear):
     def _can_continue(self) -> bool:
         return isinstance(self.cv, Integral) or self.cv == "gcv"
 
-    def _folds(self, X: Any, y: Any) -> dict[str, Any]:
-        if len(y) < FEWEST_UNITS:
-            raise LeastwiseError("Choosing alpha needs two rows or more, and there is 1 sample.")
-        if self.cv is None or isinstance(self.cv, Integral | str):
-            return {}
-        labels = np.zeros(len(y), dtype=np.int64)
-        times_held_out = np.zeros(len(y), dtype=np.int64)
-        trains_on_the_rest = True
-        for fold, (train, test) in enumerate(check_cv(self.cv).split(X, y)):
-            labels[test] = fold
-            times_held_out[test] += 1
-            if len(train) + len(test) != len(y):
-                trains_on_the_rest = False
-        if not trains_on_the_rest or (times_held_out != 1).any():
-            raise LeastwiseError(
-                "cv must hold out each row once and train on the rest, as KFold does. For others use GridSearchCV."
-            )
-        return {"folds": labels}
-
     def _fit_all(self, inputs: list[tuple[Any, ...]], options: dict[str, Any]) -> list[Any]:
-        options = options | {"standardize": self.standardize, "seed": self.random_state}
-        if "folds" not in options:
-            options["cv"] = self.cv or "loo"
+        options = options | {"standardize": self.standardize}
 
         def searched(grid: Any) -> list[RidgeFit]:
             return [ridge(*arguments, alpha=grid, **options) for arguments in inputs]
