@@ -28,9 +28,9 @@ def dataset_of(model: Any, data: Any, extras: Extras, *, intercept: bool) -> Dat
     """None for a summary."""
     if not isinstance(model, Summary):
         return for_fitting(model, data, extras, intercept=intercept)
-    if data is not None or extras.by_keyword() or not intercept:
+    if data is not None or extras.by_keyword() or extras.where is not None or not intercept:
         raise LeastwiseError(
-            "A summary holds no rows, so it takes no data, intercept, weights, cluster, folds or time. "
+            "A summary holds no rows, so it takes no data, intercept, where, weights, cluster, folds or time. "
             "Give those with the rows."
         )
     return None

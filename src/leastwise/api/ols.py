@@ -28,6 +28,7 @@ def ols(
     X: Any = None,
     y: Any = None,
     intercept: bool = True,
+    where: str | None = None,
     weights: Any = None,
     weight_kind: str = "precision",
     cov: str | None = None,
@@ -43,6 +44,7 @@ def ols(
 
     data: a path or paths, a dict of columns, or a pandas, Polars, Arrow, Dask or Spark table.
     intercept: for X and y; a formula says `- 1`.
+    where: a condition that the rows must meet, written as in a formula: "year >= 1985 & state != 'tx'".
     weights: a column's name or an array. They are inverse variances, as in R's lm, unless
         `weight_kind="frequency"` makes them counts of identical rows.
     cov: "classical" (the default), or "HC0" to "HC3" for errors that allow unequal variance.
@@ -56,7 +58,7 @@ def ols(
     cov = options.checked_cov(cov, cluster, sigma2)
     scheme = options.scheme(cv, folds, seed, names=["loo", "forward"], gap=gap)
     options.check_time(time, cv, cov)
-    extras = Extras(weights=weights, weight_kind=weight_kind, cluster=cluster, folds=folds, time=time)
+    extras = Extras(where=where, weights=weights, weight_kind=weight_kind, cluster=cluster, folds=folds, time=time)
     rows = dataset_of(model, data, extras, intercept=intercept)
     if cov != "classical":
         require_second_pass(rows, option("cov", cov))

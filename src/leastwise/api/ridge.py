@@ -28,6 +28,7 @@ def ridge(
     intercept: bool = True,
     penalize_intercept: bool = False,
     unpenalized: Sequence[str | int] | str = (),
+    where: str | None = None,
     weights: Any = None,
     weight_kind: str = "precision",
     cv: Any = None,
@@ -56,7 +57,7 @@ def ridge(
     search = options.search(alpha, cv, folds, rule, seed, gap)
     options.check_time(time, cv)
     guards.check_sparse(model)
-    extras = Extras(weights=weights, weight_kind=weight_kind, folds=folds, time=time)
+    extras = Extras(where=where, weights=weights, weight_kind=weight_kind, folds=folds, time=time)
     rows = dataset_of(model, data, extras, intercept=intercept)
     penalty_for = partial(
         options.penalty, standardize=standardize, penalize_intercept=penalize_intercept, unpenalized=unpenalized

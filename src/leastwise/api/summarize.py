@@ -17,6 +17,7 @@ def summarize(
     X: Any = None,
     y: Any = None,
     intercept: bool = True,
+    where: str | None = None,
     weights: Any = None,
     weight_kind: str = "precision",
     cv: int | None = None,
@@ -32,6 +33,8 @@ def summarize(
     """
     model, data = paired(formula, data, X, y)
     plan = options.fold_plan(cv, folds, seed, dealt=after.n if after else 0)
-    rows = for_fitting(model, data, Extras(weights=weights, weight_kind=weight_kind, folds=folds), intercept=intercept)
+    rows = for_fitting(
+        model, data, Extras(where=where, weights=weights, weight_kind=weight_kind, folds=folds), intercept=intercept
+    )
     summary = Summary(SummaryParts(rows.grams(exact=True, folds=plan, more_to_come=True), plan))
     return after + summary if after else summary

@@ -35,6 +35,9 @@ Paths = Annotated[
     list[str],
     typer.Argument(metavar="FILE...", help="Files (CSV, xlsx, Parquet and more) or folders; - is standard input."),
 ]
+Where = Annotated[
+    str | None, _option("""Fit only the rows that meet this, such as "year >= 1985 & state != 'tx'".""", metavar="TEST")
+]
 Weights = Annotated[str | None, _option("Column of weights: inverse variances, as in R.", metavar="COL")]
 WeightKind = Annotated[str, _option("precision (default), or frequency for counts of rows.", metavar="KIND")]
 Folds = Annotated[str | None, _option("Column of fold labels.", metavar="COL")]
@@ -94,6 +97,7 @@ def ols(
     formula: Formula,
     files: Paths,
     *,
+    where: Where = None,
     weights: Weights = None,
     weight_kind: WeightKind = "precision",
     cov: Annotated[str | None, _option("Robust standard errors: HC0, HC1, HC2 or HC3.", metavar="KIND")] = None,
@@ -144,6 +148,7 @@ def ridge(
     standardize: Annotated[bool, _option("Penalise columns scaled to unit variance (default).")] = True,
     penalize_intercept: Annotated[bool, _option("Penalise the intercept too.", "--penalize-intercept")] = False,
     unpenalized: Annotated[list[str] | None, _option("A term to leave free. May be repeated.", metavar="TERM")] = None,
+    where: Where = None,
     weights: Weights = None,
     weight_kind: WeightKind = "precision",
     check: Check = False,

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Literal
 
+from leastwise.design.condition import Condition
 from leastwise.design.expansion import Expansion
 from leastwise.design.roles import Roles
 from leastwise.design.terms.base import Variable
@@ -42,6 +43,7 @@ class Spec:
     roles: Roles = _NO_ROLES
     dot: tuple[str, ...] = ()
     idle_powers: tuple[str, ...] = ()  # such as x^2, which among terms is just x
+    where: Condition | None = None
 
     @cached_property
     def predictor_inputs(self) -> tuple[str, ...]:
@@ -97,8 +99,8 @@ class Mentions:
 
 
 @lru_cache(maxsize=64)
-def mentions(formula: str) -> Mentions:
-    left, right = parse(formula)
+def mentions(formula: str, *, has_pi_column: bool = True) -> Mentions:
+    left, right = parse(formula, has_pi_column=has_pi_column)
     response = response_of(left)
     expansion = Expansion(dot=())
     expansion.terms(right)
@@ -106,9 +108,9 @@ def mentions(formula: str) -> Mentions:
 
 
 @lru_cache(maxsize=64)
-def spec_of(formula: str, form: Form = "formula", dot: tuple[str, ...] = ()) -> Spec:
+def spec_of(formula: str, form: Form = "formula", dot: tuple[str, ...] = (), *, has_pi_column: bool = True) -> Spec:
     """Terms come in R's order: by the number of their variables, then as written."""
-    left, right = parse(formula)
+    left, right = parse(formula, has_pi_column=has_pi_column)
     # The columns of a frame keep their names as they are, without the backticks that a formula would need.
     expansion = Expansion([UndecidedTerm(show(Name(name)) if form == "formula" else name, Name(name)) for name in dot])
     terms = sorted(expansion.terms(right), key=len)

@@ -46,7 +46,7 @@ def part_of(days: DD, part: str) -> Floats:
     whole = np.floor(days.hi)
     whole[(whole == days.hi) & (days.lo < 0)] -= 1
     if part == "weekday":
-        return (whole + _EPOCH.weekday()) % 7 + 1
+        return np.asarray((whole + _EPOCH.weekday()) % 7 + 1)
     is_known = np.isfinite(whole)
     months = np.where(is_known, whole, 0).astype("M8[D]").astype("M8[M]").astype(np.int64)
     values = months // 12 + _EPOCH.year if part == "year" else months % 12 + 1

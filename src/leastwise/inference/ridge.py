@@ -99,9 +99,12 @@ class RidgeParts(FitParts):
         """For each row that was read. The folds must have been random."""
         plan = self.ridge.selection.random_folds
         assert plan
-        used = np.concatenate([np.zeros(0, np.int64), *rows.map(lambda piece: piece.batch.start + piece.positions())])
-        if len(used) != self.counts.used or used.max() >= self.counts.read:
+        used = np.concatenate(
+            [np.zeros(0, np.int64), *rows.map(lambda piece: piece.batch.row_numbers(piece.positions()))]
+        )
+        length = self.counts.in_the_data
+        if len(used) != self.counts.used or used.max() >= length:
             raise LeastwiseError("This is not the data that the model was fitted on. Give the training rows.")
-        labels = np.full(self.counts.read, UNUSED)
+        labels = np.full(length, UNUSED)
         labels[used] = plan.deal(0, len(used))
         return labels

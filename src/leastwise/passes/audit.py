@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -43,14 +43,13 @@ def audit(spec: Spec, rows: ModelRows) -> Audit:
         _check_weights(spec.roles, rows.weights, batch)
         is_lost |= rows.weights == 0
     unused = np.flatnonzero(is_lost)
-    counts = Counts(
-        read=batch.length,
+    counts = replace(
+        Counts.of(batch),
         dropped=dropped,
         weightless=len(unused) - dropped,
         missing=missing,
         unseen=unseen,
         unused_checksum=int(scrambled(unused + batch.start).sum() % CHECKSUM_MODULUS),
-        notes=batch.notes,
     )
     return Audit(rows, np.flatnonzero(~is_lost) if len(unused) else None, counts)
 

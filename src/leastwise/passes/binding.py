@@ -6,14 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from leastwise.design.condition import Condition
 from leastwise.design.roles import Role, Roles
-from leastwise.design.spec import Spec, array_spec, mentions, spec_of
-from leastwise.errors import LeastwiseError, listing, one_of, quoted
+from leastwise.design.spec import ARRAY, Spec, array_spec, mentions, spec_of
+from leastwise.errors import LeastwiseError, listing, one_of, option, quoted
 from leastwise.formula.syntax import Name, show
 from leastwise.passes import cluster_ways
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.learn import learn
 from leastwise.passes.predictors import as_table, matrix_source
+from leastwise.passes.selection import selected
 from leastwise.sources.base import Source
 from leastwise.sources.counters import Noted, row_counters
 from leastwise.sources.memory import extended
@@ -22,13 +24,14 @@ from leastwise.sources.opening import are_records, open_table
 
 @dataclass(frozen=True, kw_only=True)
 class Extras:
-    """The keywords that name a column of the data, or give an array beside it."""
+    """The keywords that name a column of the data, or give an array beside it; and the condition on its rows."""
 
     weights: Any = None
     weight_kind: str = "precision"
     cluster: Any = None
     folds: Any = None
     time: Any = None
+    where: Any = None
 
     def by_keyword(self) -> dict[str, Any]:
         values = {"weights": self.weights, "cluster": self.cluster, "folds": self.folds, "time": self.time}
@@ -44,6 +47,8 @@ class Extras:
     def possible_names(self) -> list[str]:
         """The columns to look for, before the data is open."""
         names = [value for value in self.by_keyword().values() if isinstance(value, str)]
+        if self.where is not None:
+            names += Condition.of(self.where).inputs
         return names + cluster_ways.possible_names(self.cluster)
 
     def names_in(self, source: Source) -> list[str]:
@@ -64,7 +69,20 @@ def for_fitting(first: Any, second: Any, extras: Extras, *, intercept: bool) -> 
         dataset = _from_xy(first, second, extras, intercept=intercept)
     if extras.by_keyword():
         dataset = _with_roles(dataset, extras)
+    if extras.where is not None:
+        dataset = _with_condition(dataset, extras.where)
     return Dataset(learn(dataset.spec, dataset.source), dataset.source)
+
+
+def _with_condition(dataset: Dataset, text: str) -> Dataset:
+    spec = dataset.spec
+    where = Condition.of(text, has_pi_column="pi" in dataset.source.names)
+    if spec.array_width and any(name == ARRAY or name not in dataset.source.names for name in where.inputs):
+        raise LeastwiseError(
+            f"{option('where')} names columns, and those of an array X have no names. "
+            "Give X as a data frame, or index X and y first."
+        )
+    return Dataset(replace(spec, where=where), selected(dataset.source, where))
 
 
 def _with_roles(dataset: Dataset, extras: Extras) -> Dataset:
@@ -97,10 +115,13 @@ def _from_formula(formula: str, data: Any, extras: Extras) -> Dataset:
             f"A formula needs named columns, and the data is a {type(data).__name__}. "
             "Give a file, a data frame or a dict of columns; or call it with X and y."
         )
+    has_pi_column = "pi" not in mentioned.anywhere or "pi" in source.names
+    if not has_pi_column:
+        mentioned = mentions(formula, has_pi_column=False)
     named = extras.names_in(source)
     source.require([*mentioned.anywhere, *named])
     if not mentioned.has_dot:
-        return Dataset(spec_of(formula), source)
+        return Dataset(spec_of(formula, has_pi_column=has_pi_column), source)
     taken = {*mentioned.left, *named}
     dot = [name for name in source.names if name not in taken]
     counters = row_counters(source, [name for name in dot if name not in mentioned.anywhere])
@@ -113,7 +134,7 @@ def _from_formula(formula: str, data: Any, extras: Extras) -> Dataset:
             "'.' stands for the other columns, and there are none. In a file, one without a heading can be named "
             "by its place: column1."
         )
-    spec = spec_of(formula, dot=tuple(dot))
+    spec = spec_of(formula, dot=tuple(dot), has_pi_column=has_pi_column)
     source.require(spec.predictor_inputs)
     return Dataset(spec, source)
 

@@ -5,13 +5,18 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 
+from leastwise.sources.columns import Batch
+
 MOST_UNSEEN = 100  # levels kept for a message, of those that a factor did not have in training
 CHECKSUM_MODULUS = 2**53  # so that the sum survives JSON
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Counts:
-    """`missing` counts cells by column. `unused_checksum` tells whether two passes left out the same rows."""
+    """`missing` counts cells by column. `unused_checksum` tells whether two passes left out the same rows.
+
+    Rows that a condition `excluded` are not among those `read`. It left out the `undecided` for a missing cell.
+    """
 
     read: int
     dropped: int = 0
@@ -20,6 +25,17 @@ class Counts:
     unseen: dict[str, tuple[str, ...]] = field(default_factory=dict)
     unused_checksum: int = 0
     notes: tuple[str, ...] = ()
+    excluded: int = 0
+    undecided: int = 0
+
+    @staticmethod
+    def of(batch: Batch) -> Counts:
+        """If all its rows can be used."""
+        return Counts(read=batch.length, notes=batch.notes, excluded=batch.excluded, undecided=batch.undecided)
+
+    @property
+    def in_the_data(self) -> int:
+        return self.read + self.excluded
 
     @property
     def used(self) -> int:
@@ -38,4 +54,6 @@ class Counts:
             unseen=unseen,
             unused_checksum=(self.unused_checksum + other.unused_checksum) % CHECKSUM_MODULUS,
             notes=self.notes + other.notes,
+            excluded=self.excluded + other.excluded,
+            undecided=self.undecided + other.undecided,
         )

@@ -106,7 +106,7 @@ class FirstPass:
         by_fold = self._sums(rows, layout, None, folds)
         if by_fold is None:
             return None
-        return Grams(layout, by_fold, Counts(read=rows.batch.length, notes=rows.batch.notes))
+        return Grams(layout, by_fold, Counts.of(rows.batch))
 
     def _may_skip_audit(self, rows: ModelRows) -> bool:
         """Most numeric data is clean, and the kernel notices when it is not. That saves a look for NaN."""

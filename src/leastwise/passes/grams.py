@@ -11,7 +11,7 @@ from leastwise.core.gram import Gram
 from leastwise.core.jit import Floats
 from leastwise.design.layout import Layout
 from leastwise.design.spec import Spec
-from leastwise.errors import LeastwiseError, listing, quoted
+from leastwise.errors import LeastwiseError, listing, option, quoted
 from leastwise.passes import guards
 from leastwise.passes.counts import Counts
 from leastwise.sources.columns import EPSILON
@@ -85,6 +85,11 @@ class Grams:
 
 
 def _no_rows(counts: Counts) -> LeastwiseError:
+    if counts.excluded and not counts.read:
+        return LeastwiseError(
+            f"There are no rows to fit: none of the {counts.excluded:,} meets the condition in {option('where')}. "
+            "Check its values; text must match exactly, capitals included."
+        )
     if not counts.read:
         return LeastwiseError("The data has no rows. Give at least one.")
     if not counts.dropped:

@@ -5,12 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from leastwise.design.condition import Condition
 from leastwise.design.layout import Layout
 from leastwise.design.roles import Role, Roles
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.formula.syntax import Name
 from leastwise.passes.dataset import CodedDataset
 from leastwise.passes.predictors import new_predictors
+from leastwise.passes.selection import selected
 from leastwise.sources.engines.dispatch import adopted
 from leastwise.sources.memory import extended
 
@@ -35,7 +37,7 @@ def training_rows(layout: Layout, data: Any, y: Any = None, weights: Any = None)
         folds=_if_named(trained.folds),
         time=_if_named(trained.time),
     )
-    return _bound(layout.with_roles(roles), data, y, weights, with_response=True)
+    return _bound(layout.with_roles(roles), data, y, weights, with_response=True, where=layout.spec.where)
 
 
 def training_weights(roles: Roles, reason: str) -> str | None:
@@ -49,7 +51,9 @@ def _if_named(role: Role | None) -> Role | None:
     return None if role and role.is_given else role
 
 
-def _bound(layout: Layout, data: Any, y: Any, weights: Any, *, with_response: bool) -> CodedDataset:
+def _bound(
+    layout: Layout, data: Any, y: Any, weights: Any, *, with_response: bool, where: Condition | None = None
+) -> CodedDataset:
     spec = layout.spec
     arrays = {}
     if weights is not None:
@@ -63,7 +67,7 @@ def _bound(layout: Layout, data: Any, y: Any, weights: Any, *, with_response: bo
             raise LeastwiseError(f"The response is {quoted(spec.response.name)}, so give it inside the data, not as y.")
         arrays[response] = y
     wanted = [name for name in layout.needs(with_response=with_response) if name not in arrays]
-    source = new_predictors(layout.spec, adopted(data), wanted)
+    source = new_predictors(layout.spec, adopted(data), [*wanted, *(where.inputs if where else ())])
     if with_response and y is None and spec.form != "formula" and response not in source.names:
         raise LeastwiseError("This needs the response too. Call it with X and y.")
     if isinstance(weights, str) and weights not in source.names:
@@ -72,4 +76,4 @@ def _bound(layout: Layout, data: Any, y: Any, weights: Any, *, with_response: bo
             f"The rows' weights are needed, and the data has no column {quoted(weights)}. Add it, or give weights."
         )
     source.require(wanted)
-    return CodedDataset(layout, extended(source, arrays) if arrays else source, with_response)
+    return CodedDataset(layout, selected(extended(source, arrays) if arrays else source, where), with_response)

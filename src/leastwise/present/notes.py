@@ -29,6 +29,7 @@ def about_fit(description: Description) -> tuple[str, ...]:
     """Every note, with the estimator's own among them."""
     parts = description.parts
     return (
+        *about_condition(parts.layout, parts.counts),
         *about_rows(parts.counts),
         *about_confounding(parts),
         *about_aliasing(parts),
@@ -36,6 +37,22 @@ def about_fit(description: Description) -> tuple[str, ...]:
         *description.notes(),
         *about_design(parts.layout, parts.constant_term),
     )
+
+
+def about_condition(layout: Layout, counts: Counts) -> Iterator[str]:
+    where = layout.spec.where
+    if where is None:
+        return
+    if not counts.excluded:
+        yield f"Every row meets the condition {where.text}, so it left none out."
+        return
+    sentence = (
+        f"Only the rows where {where.text} are used, which leaves out "
+        f"{counts.excluded:,} of the {counts.in_the_data:,}."
+    )
+    if counts.undecided:
+        sentence += f" In {counts.undecided:,} of those, a missing value leaves the condition unknown."
+    yield sentence
 
 
 def about_rows(counts: Counts) -> Iterator[str]:

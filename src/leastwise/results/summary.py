@@ -67,6 +67,7 @@ class Summary:
             "terms": ([variable.name for variable in spec.variables], spec.crossings, spec.has_intercept, spec.form),
             "columns, centres or bases": [variable.definition for variable in (spec.response, *spec.variables)],
             "weights": (weights.column, spec.roles.weight_kind) if weights else None,
+            "conditions on the rows": spec.where,
             "folds": folds.count if isinstance(folds, RandomFolds) else folds,
         }
 

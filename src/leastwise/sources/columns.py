@@ -88,7 +88,11 @@ Column = Numbers | Labels
 
 @dataclass(frozen=True, slots=True)
 class Batch:
-    """Consecutive rows. `read` does the converting, so that it runs on whichever thread takes the batch."""
+    """Consecutive rows. `read` does the converting, so that it runs on whichever thread takes the batch.
+
+    Under a condition it has only the rows that meet it, and `start` counts those. `numbers` then has their places in
+    the data. The condition left out `excluded` others, `undecided` of them because a cell was missing.
+    """
 
     read: Callable[[], dict[str, Column]]
     length: int
@@ -98,13 +102,21 @@ class Batch:
     lines: Ints | None = None
     notes: tuple[str, ...] = ()
     cells: Callable[[], Any] | None = None  # the rows as the file has them, as an Arrow table
+    numbers: Ints | None = None
+    excluded: int = 0
+    undecided: int = 0
+
+    def row_numbers(self, rows: Ints) -> Ints:
+        """Where these rows are in the data, counting from 0."""
+        return self.start + rows if self.numbers is None else self.numbers[rows]
 
     def place(self, row: int) -> str:
         """Where a row is, for a message."""
         if self.lines is not None:
             return f"line {self.lines[row]} of {printable(self.name)}"
         within = f" in {printable(self.name)}" if self.name else ""
-        return f"row {self.start + row} (counting from 0){within}"
+        number = self.start + row if self.numbers is None else self.numbers[row]
+        return f"row {number} (counting from 0){within}"
 
 
 def number_label(value: float) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leastwise.core.block import SparseColumns
+from leastwise.core.dd import DD
 from leastwise.core.jit import Bools, Ints
 from leastwise.errors import LeastwiseError
 from leastwise.sources.columns import Numbers
@@ -80,8 +81,16 @@ class SparseVector(SparseNumbers):
     def cells(self) -> tuple[Ints, Ints]:
         return self.rows, np.zeros(len(self.rows), np.int64)
 
+    def dense(self) -> Numbers:
+        values = DD.of(np.zeros(self.length))
+        values[self.rows] = self.exact()
+        return Numbers.of(values, self.precision)
+
     def __getitem__(self, rows: slice | Ints) -> SparseVector:
-        assert isinstance(rows, slice)
+        if not isinstance(rows, slice):  # in ascending order
+            is_kept = rows.searchsorted(self.rows, side="right") > rows.searchsorted(self.rows)
+            kept = Numbers(self.hi, self.lo, self.precision)[np.flatnonzero(is_kept)]
+            return SparseVector.holding(rows.searchsorted(self.rows[is_kept]), kept, len(rows))
         start, stop, _ = rows.indices(self.length)
         stored = slice(*self.rows.searchsorted([start, stop]))
         lo = None if self.lo is None else self.lo[stored]

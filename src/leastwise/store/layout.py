@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 import msgspec
 
+from leastwise.design import condition, roles
 from leastwise.design import layout as design
-from leastwise.design import roles
 from leastwise.design.spec import ARRAY, Form, Spec
 from leastwise.design.terms import base, registry
 from leastwise.design.terms.factor import FactorTerm
@@ -85,6 +85,22 @@ def _restored_role(role: Role | None) -> roles.Role | None:
     return roles.Role(role.column, role.given) if role else None
 
 
+class Condition(Record, frozen=True):
+    """Only the rows in which the `expression` is true were fitted. `text` is for display."""
+
+    text: str
+    expression: Expression
+
+    @staticmethod
+    def of(where: condition.Condition) -> Condition:
+        return Condition(text=where.text, expression=expressions.record(where.expression))
+
+    def restore(self) -> condition.Condition:
+        where = condition.Condition(self.text, expressions.restore(self.expression))
+        where.check()
+        return where
+
+
 class Layout(Record, frozen=True):
     """`inputs` are the table's columns that are read, with their kinds. A summary of no rows has none."""
 
@@ -103,6 +119,7 @@ class Layout(Record, frozen=True):
     folds: Role | None = None
     time: Role | None = None
     idle_powers: tuple[str, ...] = ()
+    where: Condition | None = None
 
     @property
     def width(self) -> int:
@@ -132,6 +149,7 @@ class Layout(Record, frozen=True):
             folds=_role_record(spec.roles.folds),
             time=_role_record(spec.roles.time),
             idle_powers=spec.idle_powers,
+            where=Condition.of(spec.where) if spec.where else None,
         )
 
     def restore(self) -> design.Layout:
@@ -162,6 +180,7 @@ class Layout(Record, frozen=True):
             ),
             dot=self.dot,
             idle_powers=self.idle_powers,
+            where=self.where.restore() if self.where else None,
         )
 
 

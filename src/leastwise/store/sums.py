@@ -21,6 +21,8 @@ class Rows(Record, frozen=True):
     missing: dict[str, Count]
     unused_checksum: Count
     notes: tuple[str, ...]
+    excluded: Count = 0
+    undecided: Count = 0
 
     @staticmethod
     def of(counts: Counts) -> Rows:
@@ -31,6 +33,8 @@ class Rows(Record, frozen=True):
             missing=counts.missing,
             unused_checksum=counts.unused_checksum,
             notes=counts.notes,
+            excluded=counts.excluded,
+            undecided=counts.undecided,
         )
 
     def restore(self) -> Counts:
@@ -42,6 +46,8 @@ class Rows(Record, frozen=True):
             missing=self.missing,
             unused_checksum=self.unused_checksum,
             notes=self.notes,
+            excluded=self.excluded,
+            undecided=self.undecided,
         )
 
 

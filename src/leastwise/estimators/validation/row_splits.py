@@ -40,7 +40,7 @@ class RowKeys:
     def of(piece: Piece, plan: FoldPlan) -> RowKeys:
         positions = piece.positions()
         column = piece.rows.inputs[plan.column] if isinstance(plan, ForwardTimes) else piece.rows.folds
-        return RowKeys(piece.batch.start + positions, column[positions] if column else None)
+        return RowKeys(piece.batch.row_numbers(positions), column[positions] if column else None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,8 +127,8 @@ def _given(numbers: Ints, plan: GivenSplits) -> RowSplits:
         positions: Ints = np.sort(position[rows])
         if positions.max() == _UNUSED:
             raise LeastwiseError(
-                f"Split {k} of cv (counting from 0) has no usable row to {purpose}: each lacks a value or a weight. "
-                "Leave that split out."
+                f"Split {k} of cv (counting from 0) has no usable row to {purpose}: each lacks a value or a weight, "
+                "or does not meet the condition. Leave that split out."
             )
         return np.extract(positions != _UNUSED, positions)
 

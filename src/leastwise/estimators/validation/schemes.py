@@ -101,7 +101,7 @@ class OwnSplits(Scheme):
                 'Rows on a cluster have no numbers, so cv cannot list them. Give a number of folds, "forward", '
                 "or a column as folds."
             )
-        length = rows.source.length or rows.levels_and_counts().counts.read
+        length = rows.source.length or rows.levels_and_counts().counts.in_the_data
         if self.plan.highest >= length:
             raise LeastwiseError(
                 f"A split in cv has row {self.plan.highest:,}, and the data has {counted(length, 'row')}. "

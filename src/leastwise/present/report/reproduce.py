@@ -73,6 +73,8 @@ def _shared_keywords(spec: Spec) -> Iterator[str]:
             yield f"cluster=[{_value(role, key)}, {_value(roles.second_clusters, 'second_cluster')}]"
         elif role:
             yield f"{key}={_value(role, key)}"
+    if spec.where:
+        yield f"where={spec.where.text!r}"
     if roles.weights_are_copies:
         yield f"weight_kind={roles.weight_kind!r}"
     if not spec.has_intercept and spec.form != "formula":

@@ -1,0 +1,126 @@
+"""where=: the condition that a row must meet to be fitted."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from leastwise.core.jit import Floats
+from leastwise.design.scaling import unlearnt_scales
+from leastwise.design.terms.registry import check_expression
+from leastwise.errors import LeastwiseError, option, quoted
+from leastwise.formula import dates
+from leastwise.formula.arithmetic import TextComparison, equalities
+from leastwise.formula.evaluate import Scope
+from leastwise.formula.parser import parse_expression
+from leastwise.formula.syntax import COMPARISONS, Call, Chain, Literal, Name, Node, names_in, show, walk
+from leastwise.sources.columns import Kind, Needs, Numbers
+
+_EXACT_INTEGERS = 2.0**53
+
+
+@dataclass(frozen=True)
+class Condition:
+    """`text` is as it was written."""
+
+    text: str = field(compare=False)
+    expression: Node
+
+    @staticmethod
+    def of(text: object, *, has_pi_column: bool = True) -> Condition:
+        if not isinstance(text, str):
+            raise LeastwiseError(
+                f'{option("where")} takes a condition as text, such as "year >= 1985", and was given a '
+                f"{type(text).__name__}. To pick rows by an array, index the data with it first."
+            )
+        condition = Condition(text, parse_expression(text, "condition", has_pi_column=has_pi_column))
+        condition.check()
+        return condition
+
+    def check(self) -> None:
+        if not self.inputs:
+            raise self._fault('names no column. Compare one with a value, as in "year >= 1985".')
+        check_expression(self.expression)
+        if any(unlearnt_scales(self.expression)):
+            raise self._fault("has scale(), which learns from the rows that the condition picks. Use a number.")
+        for comparison in self._comparisons():
+            if len(comparison.rest) > 1:
+                raise self._fault("chains comparisons. Join them with &, as in 1 < x & x < 5.")
+            match comparison:
+                case Chain(_, (("==" | "!=", Literal(float(value))),)) if value >= _EXACT_INTEGERS:
+                    raise self._fault("has a number with too many digits to be matched exactly. Put it in quotes.")
+
+    @cached_property
+    def inputs(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(names_in(self.expression)))
+
+    def needs(self, others: Needs) -> dict[str, Kind | None]:
+        """The `others` and its own. One that they read as text stays text, if that is all that it is compared with."""
+        needs = dict(others)
+        for name in self.inputs:
+            if needs.get(name, "label") == "label" and not (name in needs and name in self._spelt_inputs):
+                needs[name] = None
+        return needs
+
+    def truths(self, scope: Scope) -> Floats:
+        """(n,): 1 where it holds, 0 where it does not, and NaN where a missing cell leaves that unknown."""
+        for name in self._compared_with_numbers:
+            column = scope.columns[name]
+            if isinstance(column, Numbers) and column.is_date:
+                raise self._fault(f"compares the dates in {quoted(name)} with a number. {dates.HOW_TO_WRITE}")
+        truths: Floats = scope.numbers(self.expression).hi
+        is_other = (truths != 0) & (truths != 1) & ~np.isnan(truths)
+        if is_other.any():
+            row = int(is_other.argmax())
+            raise self._fault(
+                f"must be TRUE or FALSE, and is {truths[row]:g} at {scope.batch.place(row)}. "
+                "Compare it with a value, as in x > 0."
+            )
+        return truths
+
+    @cached_property
+    def _spelt_inputs(self) -> set[str]:
+        """The columns that are only ever tested for being some text that is no date."""
+        uses = names_in(self.expression)
+        for part in walk(self.expression):
+            comparisons = [TextComparison.of(each) for each in _comparisons_at(part)]
+            if comparisons and all(each and dates.days_of(each.text) is None for each in comparisons):
+                uses.remove(names_in(part)[0])
+        return set(self.inputs).difference(uses)
+
+    @cached_property
+    def _compared_with_numbers(self) -> list[str]:
+        """As in day > 2020-01-31, which is arithmetic and not a date."""
+        names = []
+        for comparison in self._comparisons():
+            sides = (comparison.first, comparison.rest[0][1])
+            for one, other in (sides, sides[::-1]):
+                if isinstance(one, Name) and not any(map(_may_be_a_date, walk(other))):
+                    names.append(one.text)
+        return names
+
+    def _comparisons(self) -> Iterator[Chain]:
+        for part in walk(self.expression):
+            yield from _comparisons_at(part)
+
+    def _fault(self, problem: str) -> LeastwiseError:
+        return LeastwiseError(f"The condition {quoted(show(self.expression))} {problem}")
+
+
+def _comparisons_at(node: Node) -> list[Chain]:
+    if not isinstance(node, Chain):
+        return []
+    sign = node.rest[0][0]
+    if sign == "%in%":
+        return equalities(node)
+    return [node] if sign in COMPARISONS else []
+
+
+def _may_be_a_date(node: Node) -> bool:
+    match node:
+        case Name() | Literal(str()) | Call("as.Date"):
+            return True
+    return False
