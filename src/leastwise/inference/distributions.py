@@ -27,11 +27,15 @@ def f_tail(f: Any, df: Any, df_resid: float) -> Any:
     return special.fdtrc(df, df_resid, f)
 
 
+def check_level(level: float) -> None:
+    if not isinstance(level, float | np.floating) or not 0 < level < 1:
+        raise LeastwiseError(f"level is {quoted(level)}. Give a fraction between 0 and 1, such as 0.95.")
+
+
 def critical(level: float, df: float) -> float:
     """The t for which P(|T| < t) is `level`."""
     from scipy import special
 
-    if not isinstance(level, float | np.floating) or not 0 < level < 1:
-        raise LeastwiseError(f"level is {quoted(level)}. Give a fraction between 0 and 1, such as 0.95.")
+    check_level(level)
     tail = (1 - level) / 2
     return -float(special.ndtri(tail) if np.isinf(df) else special.stdtrit(df, tail))

@@ -102,7 +102,7 @@ _SYMBOLS = (
     (r"\bfitted\b", r"\\hat{y}"),
     (r"sqrt\(([^()]*)\)", r"sqrt{\1}"),
     (r"\b(sqrt|sum|alpha|sigma)\b", r"\\\1"),
-    (r"\b(RSS|TSS|RSE|SE|NaN|adjusted)\b", r"\\operatorname{\1}"),
+    (r"\b(RSS|TSS|RSE|SE|NaN|adjusted|adjugate|det|Cor)\b", r"\\operatorname{\1}"),
     (r"\+/-", r"\\pm"),
     (r"\^-1", "^{-1}"),
     (r"\*", r"\\times"),

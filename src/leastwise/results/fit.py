@@ -43,6 +43,29 @@ class Fit(ABC):
         "rsquared": "r2",
         "resid": "residuals(data)",
         "fittedvalues": "predict(data)",
+        "fitted": "predict(data)",
+        "fitted_values": "predict(data)",
+        "coefficients": "coef",
+        "coefs": "coef",
+        "beta": "coef",
+        "slope": "coef",
+        "intercept_": "intercept",
+        "r_squared": "r2",
+        "R2": "r2",
+        "rsquared_adj": "adj_r2",
+        "rse": "sigma",
+        "RSE": "sigma",
+        "RSS": "rss",
+        "ssr": "rss",
+        "sse": "rss",
+        "nobs": "n",
+        "stderr": "se",
+        "tvalues": "t",
+        "conf_int": "confint()",
+        "lambda_": "alpha",
+        "Lambda": "alpha",
+        "alpha_": "alpha",
+        "plot": "a function of lw.plots, such as lw.plots.residuals(fit, data), or report(data, path)",
     }
 
     @abstractmethod
@@ -176,7 +199,7 @@ class Fit(ABC):
         """The `n`, `r2`, `rmse` and `mae` of the predictions for these rows."""
         return score(self._parts.estimate, new_rows(self._parts.layout, data, y, weights, with_response=True))
 
-    def influence(self, data: Any, y: Any = None, *, weights: Any = None) -> Table:
+    def influence(self, data: Any = None, y: Any = None, *, weights: Any = None) -> Table:
         """For each training row that was fitted: its `row` (from 0; also its `line` in a text file), `fitted`,
         `residual`, `leverage` and `loo_residual`; for least squares also `standardized`, `studentized` and
         `cooks_distance`. Other data than the training rows is refused."""
@@ -187,18 +210,24 @@ class Fit(ABC):
             columns = {name: values for name, values in columns.items() if name not in influence.LEAST_SQUARES_ONLY}
         return Table(columns)
 
-    def check(self, data: Any, y: Any = None, *, weights: Any = None) -> Checks:
+    def check(self, data: Any = None, y: Any = None, *, weights: Any = None) -> Checks:
         """Test the model's assumptions on its training rows. Each finding has a figure, a sentence and a remedy."""
         from leastwise.inference.checks.survey import survey
         from leastwise.present.checks.findings import judged
 
         return judged(self.describe(), survey(self._parts, self._training_rows(data, y, weights)))
 
-    def explain(self, data: Any, y: Any = None, *, weights: Any = None) -> Document:
-        """The fit worked by hand on its training rows. Print it, or use `to_markdown` or `to_latex`."""
+    def explain(
+        self, data: Any = None, y: Any = None, *, weights: Any = None, at: Any = None, level: float = 0.95
+    ) -> Document:
+        """The fit worked by hand on its training rows. Print it, or use `to_markdown` or `to_latex`.
+
+        at: one new row to work a prediction for, as in `at={"x": 7}`, or its values in order, as in `at=7`.
+        level: of the intervals.
+        """
         from leastwise.present.worked.explain import explain
 
-        return explain(self.describe(), self._training_rows(data, y, weights))
+        return explain(self.describe(), self._training_rows(data, y, weights), at, level)
 
     def report(self, data: Any, *rest: Any, path: FilePath | None = None, weights: Any = None) -> None:
         """Write one self-contained HTML page: `report(data, path)`, or `report(X, y, path)`."""
@@ -237,7 +266,9 @@ class Fit(ABC):
             if hasattr(type(self), name):
                 # A property failed with an AttributeError of its own, which Python has dropped. This raises it again.
                 return object.__getattribute__(self, name)
-            hint = f" Use {self._HABITS[name]}." if name in self._HABITS else ""
+            ours = self._HABITS.get(name, "")
+            is_of_another_method = ours.isidentifier() and not hasattr(type(self), ours)
+            hint = f" Use {ours}." if ours and not is_of_another_method else ""
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.{hint}", name=name, obj=self)
 
     def __repr__(self) -> str:
@@ -247,4 +278,10 @@ class Fit(ABC):
         return self.document().to_html()
 
     def _training_rows(self, data: Any, y: Any, weights: Any) -> CodedDataset:
+        if data is None:
+            arguments = "data" if self._parts.layout.spec.form == "formula" else "X, y"
+            raise LeastwiseError(
+                "A fit keeps no rows, so this needs the ones that it was fitted on. "
+                f"Pass them: fit.explain({arguments}), fit.check({arguments}) or fit.influence({arguments})."
+            )
         return training_rows(self._parts.layout, data, y, weights)

@@ -12,8 +12,6 @@ from leastwise.present.document import Equation, Part
 from leastwise.present.worked.line import X
 from leastwise.present.worked.sheet import Sheet
 
-_LEVEL = 0.95
-
 
 def standard_errors(sheet: Sheet, *, parts: OLSParts, is_a_line: bool) -> Iterator[Part]:
     yield "Standard errors and intervals"
@@ -89,13 +87,13 @@ def _classical(sheet: Sheet, parts: OLSParts, *, is_a_line: bool) -> Iterator[Pa
 def _intervals(sheet: Sheet, parts: OLSParts) -> Iterator[Part]:
     df = parts.covariance.df
     source = "the normal distribution" if math.isinf(df) else f"t with {counted(df, 'degree')} of freedom"
-    multiple = sheet.number(parts.multiple(_LEVEL))
-    yield f"A 95% interval is the estimate plus or minus {multiple} standard errors, from {source}:"
-    lower, upper = parts.bounds(_LEVEL)
+    multiple = sheet.number(parts.multiple(sheet.level))
+    yield f"A {sheet.percent} interval is the estimate plus or minus {multiple} standard errors, from {source}:"
+    lower, upper = parts.bounds(sheet.level)
     listed = parts.positions(sheet.listed)
     coef = sheet.excerpt.coef[sheet.listed]
     yield sheet.by_coefficient({"coef": coef, "se": parts.se[listed], "lower": lower[listed], "upper": upper[listed]})
     yield (
-        "If the model is right, 95% of intervals made this way hold the true value. "
+        f"If the model is right, {sheet.percent} of intervals made this way hold the true value. "
         "Where one holds 0, the true value could be 0."
     )

@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
+from functools import partial
+from typing import Any
+
+from leastwise.inference.distributions import check_level
 from leastwise.passes.dataset import CodedDataset
+from leastwise.passes.one_row import one_row
 from leastwise.present import notes
 from leastwise.present.description import Description
 from leastwise.present.document import Bullets, Document, Heading, Part
 from leastwise.present.worked import steps
+from leastwise.present.worked.prediction import prediction
 from leastwise.present.worked.sheet import Sheet
 
 
-def explain(description: Description, rows: CodedDataset) -> Document:
-    sheet = Sheet(description.parts, rows)
+def explain(description: Description, rows: CodedDataset, at: Any, level: float) -> Document:
+    check_level(level)
+    sheet = Sheet(description.parts, rows, level)
+    every_step = [*description.worked_steps(), steps.r_squared, steps.meaning]
+    if at is not None:
+        every_step.append(partial(prediction, fit=description.fit, at=one_row(description.parts.layout, at)))
     sections: list[Part] = [
         Heading(description.title),
-        f"Figures are shown to {sheet.digits} significant digits, and computed with more.",
+        f"Figures are shown to at least {sheet.digits} significant digits, and computed with more.",
     ]
-    for k, step in enumerate([*description.worked_steps(), steps.r_squared, steps.meaning], 1):
+    for k, step in enumerate(every_step, 1):
         heading, *body = step(sheet)
         sections += [Heading(f"Step {k}. {heading}"), *body]
     every_note = notes.about_fit(description)

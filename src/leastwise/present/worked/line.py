@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 from leastwise.core.numbering import ONES, RESPONSE
 from leastwise.errors import counted
+from leastwise.inference.parts import FitParts
 from leastwise.present.document import Equation, Part
 from leastwise.present.worked.sheet import Sheet
 
 X = 1  # of [1 x y]
+
+
+def is_a_line(parts: FitParts) -> bool:
+    """Whether it is least squares with an intercept and one slope."""
+    has_one_slope = parts.layout.width == 1 and not math.isnan(parts.estimate.coef[X])
+    return parts.IS_LEAST_SQUARES and parts.has_intercept and has_one_slope
 
 
 def means(sheet: Sheet) -> Iterator[Part]:
@@ -57,3 +65,16 @@ def coefficients(sheet: Sheet) -> Iterator[Part]:
     yield "The line passes through the point of the two means:"
     yield Equation(f"b0 = mean(y) - b1 * mean(x) = {from_the_means} = {number(b0)}")
     yield Equation(f"fitted = {number(b0)} {sign} {number(abs(b1))} * x")
+
+
+def correlation(sheet: Sheet) -> Iterator[Part]:
+    number = sheet.number
+    centred = sheet.excerpt.centred
+    sxy = centred[X, RESPONSE]
+    sxx = centred[X, X]
+    tss = centred[RESPONSE, RESPONSE]
+    r = sxy / math.sqrt(sxx) / math.sqrt(tss)
+    yield "With one predictor, R-squared is also the square of the correlation between x and y:"
+    numbers = f"{{{number(sxy)}}}/{{sqrt({number(sxx)} * {number(tss)})}}"
+    yield Equation(f"Cor(X, Y) = {{Sxy}}/{{sqrt(Sxx * TSS)}} = {numbers} = {number(r)}")
+    yield Equation(f"R^2 = Cor(X, Y)^2 = {sheet.operand(r)}^2 = {number(r * r)}")

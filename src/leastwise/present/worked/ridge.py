@@ -26,22 +26,32 @@ def penalty(sheet: Sheet, *, fit: RidgeFit) -> Iterator[Part]:
     yield "The penalty"
     yield (
         f"Ridge minimises RSS + alpha * b'Db, with alpha = {sheet.number(fit.alpha)}{origin}. "
-        f"The diagonal of D holds {entries}; 0 leaves a coefficient free."
+        "Most textbooks write alpha as λ (lambda): it is the same number."
     )
-    yield sheet.square("D", _penalty_matrix(sheet, fit))
-    yield sheet.square(_symbol(sheet), _system(sheet, fit))
+    if _penalises_all_alike(fit):
+        yield "Every coefficient is penalised alike, so D is the identity matrix, I."
+    else:
+        yield f"The diagonal of D holds {entries}; 0 leaves a coefficient free."
+        yield sheet.square("D", _penalty_matrix(sheet, fit))
+    yield sheet.square(_symbol(sheet, fit), _system(sheet, fit))
 
 
 def solution(sheet: Sheet, *, fit: RidgeFit) -> Iterator[Part]:
-    return solved(sheet, "penalised sum of squares", _symbol(sheet), _system(sheet, fit))
+    return solved(sheet, "penalised sum of squares", _symbol(sheet, fit), _system(sheet, fit))
 
 
 def _penalty_matrix(sheet: Sheet, fit: RidgeFit) -> Floats:
     return np.diag(parts_of(fit).penalty_diagonal()[sheet.columns])
 
 
-def _symbol(sheet: Sheet) -> str:
-    return f"X'{sheet.W}X + alpha D"
+def _penalises_all_alike(fit: RidgeFit) -> bool:
+    parts = parts_of(fit)
+    return bool((parts.by_term(parts.penalty_diagonal()[: len(parts.estimate.coef)]) == 1).all())
+
+
+def _symbol(sheet: Sheet, fit: RidgeFit) -> str:
+    penalty = "I" if _penalises_all_alike(fit) else "D"
+    return f"X'{sheet.W}X + alpha {penalty}"
 
 
 def _system(sheet: Sheet, fit: RidgeFit) -> Floats:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from leastwise.core.jit import Floats
 from leastwise.design.structure import Structure
 from leastwise.inference.excerpt import cancellation, excerpt
+from leastwise.inference.influence import Columns
 from leastwise.inference.parts import FitParts
 from leastwise.passes.dataset import CodedDataset
 from leastwise.present import selection
@@ -19,7 +21,7 @@ from leastwise.results.table import Table
 
 MOST_SLOPES = 11  # that are tabulated and read out
 _MOST_COLUMNS = 6  # in a matrix
-_DIGITS = 6
+DIGITS = 6
 _MOST_DIGITS = 15
 _LONGEST_INTEGER = 1e12  # that a matrix shows in full
 
@@ -27,11 +29,14 @@ _LONGEST_INTEGER = 1e12  # that a matrix shows in full
 class Sheet:
     """`columns` are those of [1 X] that the matrices show, and `listed` those that are tabulated and read out.
 
-    `w` and `W` put the weights into a sum and into a matrix product, if there are any.
+    `w` and `W` put the weights into a sum and into a matrix product, if there are any. `level` is that of
+    the intervals, and `percent` the same in words.
     """
 
-    def __init__(self, parts: FitParts, rows: CodedDataset) -> None:
+    def __init__(self, parts: FitParts, rows: CodedDataset, level: float) -> None:
         self.parts = parts
+        self.level = level
+        self.percent = f"{100 * level:g}%"
         self.names = parts.layout.names
         self.structure = Structure(parts.layout)
         self.is_weighted = parts.layout.spec.roles.weights is not None
@@ -49,7 +54,13 @@ class Sheet:
 
         # Show as many more digits as the sums cancel, so that they add up as printed.
         cancelled = np.log10(max(cancellation(parts.estimate), 1.0))
-        self.digits = _DIGITS + int(np.clip(cancelled - 0.5, 0, _MOST_DIGITS - _DIGITS))
+        self.digits = DIGITS + int(np.clip(cancelled - 0.5, 0, _MOST_DIGITS - DIGITS))
+
+    def with_digits(self, digits: int) -> Sheet:
+        """For a step that needs at least so many."""
+        longer = copy.copy(self)
+        longer.digits = max(self.digits, digits)
+        return longer
 
     def number(self, value: float) -> str:
         if math.isnan(value):
@@ -60,6 +71,23 @@ class Sheet:
         """In brackets if negative, to follow an operator."""
         return f"({self.number(value)})" if value < 0 else self.number(value)
 
+    def sum_of_products(self, left: Floats, right: Floats) -> str:
+        return " + ".join(f"{self.operand(a)} * {self.operand(b)}" for a, b in zip(left, right, strict=True))
+
+    def table(self, names: dict[str, Any], numbers: dict[str, Any], notes: Sequence[str] = ()) -> Table:
+        return Table(names | numbers, notes, formats=dict.fromkeys(numbers, self.number))
+
+    def where(self, rows: Columns) -> tuple[str, Any]:
+        """A word for these rows, and their numbers. A table that is shown whole counts from 1, as in a textbook."""
+        if self._is_shown_whole:
+            return "row", rows["row"] + 1
+        counter = "line" if "line" in rows else "row"
+        return counter, rows[counter]
+
+    @property
+    def _is_shown_whole(self) -> bool:
+        return self.parts.counts.used == len(self.excerpt.first["row"])
+
     def by_coefficient(self, columns: dict[str, Any]) -> Table:
         """`columns` have a value for each of the `listed` coefficients."""
         count = len(self.parts.terms)
@@ -67,17 +95,17 @@ class Sheet:
         if len(self.listed) < count:
             notes.append(f"These are {len(self.listed)} of the {count:,} coefficients.")
         terms = [self.names[column] for column in self.listed]
-        return Table({"term": terms} | columns, notes, formats=dict.fromkeys(columns, self.number))
+        return self.table({"term": terms}, columns, notes)
 
     def by_row(self, columns: dict[str, Any]) -> Table:
         """`columns` have a value for each of the first rows."""
-        first = self.excerpt.first
-        used = self.parts.counts.used
-        counter = "line" if "line" in first else "row"
+        counter, numbers = self.where(self.excerpt.first)
         notes = []
-        if used > len(first["row"]):
-            notes.append(f"The first {len(first['row'])} of {used:,} rows; the sums are over all of them.")
-        return Table({counter: first[counter]} | columns, notes, formats=dict.fromkeys(columns, self.number))
+        if not self._is_shown_whole:
+            counted_from = ", counted from 0" if counter == "row" else ""
+            used = self.parts.counts.used
+            notes.append(f"The first {len(numbers)} of {used:,} rows{counted_from}; the sums are over all of them.")
+        return self.table({counter: numbers}, columns, notes)
 
     def square(self, symbol: str, values: Floats) -> Matrix:
         """With a row and a column for each of the `columns`."""

@@ -12,6 +12,8 @@ from leastwise.inference.excerpt import cleaned
 from leastwise.inference.influence import Columns
 from leastwise.present.document import Bullets, Equation, Part
 from leastwise.present.words import Reader, explained
+from leastwise.present.worked import line
+from leastwise.present.worked.inverse import by_the_inverse
 from leastwise.present.worked.sheet import Sheet
 
 _MOST_ADDENDS = 7  # in a sum that is written out
@@ -53,13 +55,15 @@ def solved(sheet: Sheet, objective: str, symbol: str, system: Floats) -> Iterato
     yield "Solve for the coefficients"
     yield f"The {objective} is least where its slope is zero in every direction:"
     yield Equation(f"({symbol}) b = X'{sheet.W}y")
-    yield sheet.vector("b", coef)
     if sheet.is_elided or not len(coef):
+        yield sheet.vector("b", coef)
         return
+    yield from by_the_inverse(sheet, symbol, system, sheet.excerpt.products[PREDICTORS, RESPONSE])
+    yield sheet.vector("b", coef)
     last = len(coef) - 1
-    addends = (f"{sheet.operand(a)} * {sheet.operand(b)}" for a, b in zip(system[last], coef, strict=True))
-    yield "As a check, put b into the last of those equations:"
-    yield Equation(f"{' + '.join(addends)} = {sheet.number(sheet.excerpt.products[last, RESPONSE])}")
+    written = sheet.sum_of_products(system[last], coef)
+    yield "As a check, put b into the last of the equations:"
+    yield Equation(f"{written} = {sheet.number(sheet.excerpt.products[last, RESPONSE])}")
 
 
 def residuals(sheet: Sheet) -> Iterator[Part]:
@@ -86,11 +90,11 @@ def _extremes(sheet: Sheet) -> Iterator[str]:
 
 
 def _extreme(sheet: Sheet, row: Columns, sign: str, direction: str) -> str:
-    counter = "line" if "line" in row else "row"
+    counter, numbers = sheet.where(row)
     return (
         f"A large {sign} residual means that {sheet.parts.response} was {direction} than the model expects, "
         "through chance or something that it leaves out. "
-        f"The largest is {sheet.number(row['residual'][0])}, at {counter} {row[counter][0]}."
+        f"The largest is {sheet.number(row['residual'][0])}, at {counter} {numbers[0]}."
     )
 
 
@@ -108,6 +112,8 @@ def r_squared(sheet: Sheet) -> Iterator[Part]:
     r2 = float(cleaned(parts.r2, 1.0))
     yield Equation(f"R^2 = 1 - {{RSS}}/{{TSS}} = 1 - {{{rss}}}/{{{tss}}} = {number(r2)}")
     yield explained(parts)
+    if line.is_a_line(parts):
+        yield from line.correlation(sheet)
     df_resid = parts.estimate.df_resid
     if df_resid <= _NO_DF:
         return
