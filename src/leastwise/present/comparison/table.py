@@ -92,6 +92,7 @@ def _model_rows(comparison: ComparisonParts, models: Models, terms: list[str]) -
     every = list(models.values())
     rows = _side_by_side([{_RESPONSE: comparison.labels.get(m.fit.response, m.fit.response)} for m in every])
     rows += _side_by_side([_unshown(model, set(terms)) for model in every])
+    rows += _side_by_side([_scope(model) for model in every])
     rows += _side_by_side([_method(model) for model in every])
     rows += _side_by_side([model.settings() for model in every])
     rows += _side_by_side([_size_and_shares(comparison, model) for model in every])
@@ -105,6 +106,11 @@ def _model_rows(comparison: ComparisonParts, models: Models, terms: list[str]) -
 def _side_by_side(cells_by_model: list[Cells]) -> Rows:
     names = dict.fromkeys(name for cells in cells_by_model for name in cells)
     return [[name, *(cells.get(name, "") for cells in cells_by_model)] for name in names]
+
+
+def _scope(model: Description) -> Cells:
+    spec = model.parts.layout.spec
+    return {"rows where": spec.where.text} if spec.where else {}
 
 
 def _unshown(model: Description, shown: set[str]) -> Cells:
