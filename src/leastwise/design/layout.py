@@ -13,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from leastwise.core.block import DenseColumns
+from leastwise.core.block import CodedColumns, Part
 from leastwise.core.jit import Floats, Ints
 from leastwise.design.roles import Roles
 from leastwise.design.spec import Spec
@@ -25,6 +25,7 @@ from leastwise.formula.syntax import Name, names_in
 from leastwise.sources.columns import EPSILON, Column, Kind
 
 INTERCEPT = "(Intercept)"
+FEW_LEVELS = 8  # up to this many, the dense kernels make shorter work of dummies than of codes
 ABSENT = -1  # the number of a column that another layout lacks
 
 
@@ -149,10 +150,11 @@ class Layout:
             needs.setdefault(name, kind)
         return needs
 
-    def columns(self, values: Sequence[Column]) -> list[DenseColumns]:
+    def columns(self, values: Sequence[Column]) -> list[Part]:
         """X, from the `values` of the spec's variables."""
         crossings = zip(self.terms, self.spec.crossings, strict=True)
-        return [term.columns([values[k] for k in crossing]) for term, crossing in crossings if term.width]
+        parts = [term.columns([values[k] for k in crossing]) for term, crossing in crossings if term.width]
+        return [part.dense() if _is_narrow(part) else part for part in parts]
 
     def epsilons(self) -> Floats:
         """(m,): the epsilon of the input behind each of [1 X y]."""
@@ -161,6 +163,10 @@ class Layout:
             by_term = _without_shared_rounding(self.terms, by_term)
         widths = [1, *[term.width for term in self.terms], 1]
         return np.array([0.0, *by_term, self.spec.response.epsilon]).repeat(widths)
+
+
+def _is_narrow(part: Part) -> bool:
+    return isinstance(part, CodedColumns) and part.width <= FEW_LEVELS * len(part.offsets)
 
 
 def _epsilon(variable: Variable) -> float:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,13 +12,19 @@ from leastwise.core.block import Block
 from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.gram import FLOAT64_CANCELLATION
-from leastwise.core.jit import Bools, Floats
+from leastwise.core.jit import Bools, Floats, Ints
+from leastwise.core.kernels import HIGH, LOW
 from leastwise.core.ldl import LDL
 from leastwise.core.moments import Moments
 from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE, SLOPES, X_COLUMNS
-from leastwise.core.products import project
+from leastwise.estimators.reach import Outside, outside, sizes_times
 from leastwise.sources.columns import EPSILON
 
+if TYPE_CHECKING:
+    from leastwise.core.mix import Mix
+    from leastwise.core.sweep import Swept
+
+_CELLS_AT_A_TIME = 2**19  # rows x columns, of arrays that check the relations among the columns
 _NO_DF = 1e-9  # effective residual degrees of freedom under which there are none
 _RELATION_SLACK = 1e-9  # of a column's size, by which a row may always miss a relation among the columns
 _RELATION_ROUNDINGS = 16  # and this many times the rounding of its values besides
@@ -101,73 +107,114 @@ class Estimate:
         with np.errstate(over="ignore"):
             return np.float64(1.0) * squares / self.coordinates.residual_scale / self.coordinates.residual_scale
 
+    def in_units_of_y(self, scaled: Floats) -> Floats:
+        scale = float(self.coordinates.scale[RESPONSE])
+        return scaled if scale == 1 else scaled / scale
+
     def weights(self, block: Block) -> Floats:
         weights: Floats = self.coordinates.weighed(block.picked_weights())
         return weights
 
+    def swept(
+        self, block: Block, mix: Mix | None = None, whitener: Mix | None = None, *, keep_q: bool = False
+    ) -> Swept:
+        """One reading of the rows. As everywhere below, the block may or may not end in y."""
+        from leastwise.core.sweep import sweep  # which a plain fit never loads
+
+        return sweep(block, self.coordinates, mix, whitener, keep_q=keep_q)
+
     def fitted(self, block: Block) -> Floats:
-        """In the user's units. As everywhere below, the block may or may not end in y."""
-        fitted: Floats = self.combined(block, self._fitted_mix)[:, 0] / self.coordinates.scale[RESPONSE]
-        return fitted
+        """In the user's units."""
+        return self.in_units_of_y(self.swept(block, self.fitted_mix).values[0])
 
     def residuals(self, block: Block) -> Floats:
         """Scaled and unweighted."""
-        mix = DD(np.append(-self.slopes.hi, 1.0)[None], np.append(-self.slopes.lo, 0.0)[None])
-        return project(block, self.coordinates, mix)[:, 0]
+        residuals: Floats = self.swept(block, self.residual_mix).values[0]
+        return residuals
 
     def whitened(self, block: Block) -> Floats:
-        """q, (n, rank), with q q' = x (X'WX + penalty)^-1 x'."""
-        if self._whitens_in_float64:
-            return self._shifted(block) @ self.whitener.hi.T
-        return self.combined(block, self.whitener)
+        """q, (n, rank), with q q' = x (X'WX + penalty)^-1 x'. It is as wide as the model, so take few rows."""
+        return self.swept(block, self.whitening).values.T
+
+    def whitened_lengths(self, block: Block) -> Floats:
+        """q'q, (n,), without forming q."""
+        return self.swept(block, whitener=self.whitening).lengths
 
     def combined(self, block: Block, mix: DD) -> Floats:
         """z @ mix.T, (n, k), formed in double-double. `mix` has a column for each of [1 X]."""
-        m = block.m
-        if m > len(self.coef):
-            none_of_y = np.zeros((len(mix.hi), 1))
-            mix = DD(np.hstack([mix.hi, none_of_y]), np.hstack([mix.lo, none_of_y]))
-        return project(block, self.coordinates.take(slice(m)), mix)
+        return self.swept(block, _mix_of(mix)).values.T
 
     @cached_property
     def whitener(self) -> DD:
         """U, (rank, m - 1), with q = z @ U.T."""
         return self.factor.whitener()
 
-    def unanswerable(self, block: Block) -> Bools:
-        """Rows that break a dependence among the training columns, so that the fit cannot speak for them."""
-        aliased = np.flatnonzero(np.isnan(self.coef[SLOPES])) + 1
-        if not len(aliased) or self.is_wide:
-            return np.zeros(block.n, dtype=np.bool_)
-        relations = self.factor.basis[aliased, PREDICTORS]
-        coordinates = self.coordinates
-        size = np.abs(self._shifted(block)) + (self.moments.sd * coordinates.scale)[PREDICTORS]
-        unshifted_size = size + np.abs(coordinates.origin * coordinates.scale)[PREDICTORS]
-        epsilons = np.where(self.epsilons > 0, np.maximum(self.epsilons, EPSILON), 0.0)[PREDICTORS]
-        allowed = _RELATION_SLACK * size + _RELATION_ROUNDINGS * epsilons * unshifted_size
-        is_broken = np.abs(self.combined(block, relations)) > allowed @ np.abs(relations.hi.T)
-        return np.asarray(is_broken.any(axis=1))
-
-    def far_outside(self, block: Block) -> Bools:
-        """(n, columns): further from the training range than that range is wide."""
-        by_part = [np.zeros((block.n, 0), dtype=np.bool_)]
-        start = X_COLUMNS.start
-        for part in (each.dense() for each in block.parts):
-            span = slice(start, start + part.hi.shape[1])
-            low = self.moments.low[span]
-            high = self.moments.high[span]
-            width = high - low
-            values = block.picked(part.hi)
-            by_part.append((values < low - width) | (values > high + width))
-            start = span.stop
-        return np.hstack(by_part)
+    @cached_property
+    def whitening(self) -> Mix:
+        """The same, for a sweep."""
+        return _mix_of(self.whitener, exact=not self._whitens_in_float64)
 
     @cached_property
-    def _fitted_mix(self) -> DD:
-        """(1, m - 1): the slopes, with y's origin added back."""
+    def fitted_mix(self) -> Mix:
+        """Gives the scaled fitted value: the slopes, with y's origin added back."""
         mix = self.slopes[None].copy()
         mix[:, ONES] = mix[:, ONES] + self.coordinates.origin[RESPONSE] * self.coordinates.scale[RESPONSE]
-        return mix
+        return _mix_of(mix)
+
+    @cached_property
+    def residual_mix(self) -> Mix:
+        return _mix_of(DD(np.append(-self.slopes.hi, 1.0)[None], np.append(-self.slopes.lo, 0.0)[None]))
+
+    @cached_property
+    def both_mix(self) -> Mix:
+        """Gives the scaled fitted value, and then the residual."""
+        both = DD.of(np.zeros((2, self.residual_mix.width)))
+        both[0, PREDICTORS] = self.fitted_mix.matrix[0]
+        both[1] = self.residual_mix.matrix[0]
+        return _mix_of(both)
+
+    @cached_property
+    def aliased(self) -> Ints:
+        """The columns that the others determine. A wide estimate knows of none."""
+        return np.zeros(0, np.int64) if self.is_wide else np.flatnonzero(np.isnan(self.coef[SLOPES])) + 1
+
+    def unanswerable(self, block: Block) -> Bools:
+        """Rows that break a dependence among the training columns, so that the fit cannot speak for them."""
+        is_broken = np.zeros(block.n, dtype=np.bool_)
+        if not len(self.aliased):
+            return is_broken
+        coordinates = self.coordinates
+        relations = _mix_of(self.factor.basis[self.aliased, PREDICTORS])
+        sizes = np.abs(relations.matrix.hi.T)
+        epsilons = np.where(self.epsilons > 0, np.maximum(self.epsilons, EPSILON), 0.0)[PREDICTORS]
+        rounding = _RELATION_ROUNDINGS * epsilons
+        of_cells = (_RELATION_SLACK + rounding)[:, None] * sizes
+        always = (self.moments.sd * coordinates.scale)[PREDICTORS] @ of_cells
+        always += (rounding * np.abs(coordinates.origin * coordinates.scale)[PREDICTORS]) @ sizes
+        width = block.m if block.is_dense else relations.count
+        for span, run in block.runs(max(_CELLS_AT_A_TIME // width, 1)):
+            allowed = sizes_times(run, coordinates, of_cells) + always
+            is_broken[span] = (np.abs(self.swept(run, relations).values.T) > allowed).any(axis=1)
+        return is_broken
+
+    def far_outside(self, block: Block) -> Outside:
+        """Further from the training range than that range is wide."""
+        return outside(block, self._limits)
+
+    def is_within_reach(self, ranges: Floats | None) -> bool:
+        """Whether a sweep's `ranges` show that nothing is `far_outside`."""
+        if ranges is None:
+            return False
+        limits = self._limits[:, : ranges.shape[1]]
+        return not np.count_nonzero((ranges[LOW] < limits[LOW]) | (ranges[HIGH] > limits[HIGH]))
+
+    @cached_property
+    def _limits(self) -> Floats:
+        """(2, m)."""
+        width = self.moments.high - self.moments.low
+        limits = np.array([self.moments.low - width, self.moments.high + width])
+        limits[:, ONES] = (-np.inf, np.inf)
+        return limits
 
     @cached_property
     def _whitens_in_float64(self) -> bool:
@@ -178,6 +225,8 @@ class Estimate:
         cancellation = np.abs(self.whitener.hi) @ sizes[PREDICTORS] * root_weight
         return bool(cancellation.max(initial=0.0) < FLOAT64_CANCELLATION)
 
-    def _shifted(self, block: Block) -> Floats:
-        coordinates = self.coordinates.take(slice(block.m))
-        return block.shifted(coordinates.origin, coordinates.scale)[:, : len(self.coef)]
+
+def _mix_of(matrix: DD, *, exact: bool = True) -> Mix:
+    from leastwise.core.mix import Mix
+
+    return Mix.of(matrix, exact=exact)

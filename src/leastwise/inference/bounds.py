@@ -11,6 +11,7 @@ from leastwise.core.block import Block
 from leastwise.core.jit import Floats
 from leastwise.core.numbering import RESPONSE
 from leastwise.estimators.estimate import Estimate
+from leastwise.inference.prediction import Computed
 
 
 class Uncertainty(Protocol):
@@ -37,11 +38,12 @@ class Bounds:
     multiple: float
     noise_share: float
 
-    def __call__(self, block: Block) -> Floats:
+    def __call__(self, block: Block) -> Computed:
         """(n, 3): the prediction, the lower bound and the upper."""
         estimate = self.estimate
         noise = self.noise_share * self.uncertainty.noise / estimate.weights(block)
         variance = self.uncertainty.mean_variances(block) + noise
         reach = self.multiple * np.sqrt(variance) / estimate.coordinates.scale[RESPONSE]
-        fitted = estimate.fitted(block)
-        return np.column_stack([fitted, fitted - reach, fitted + reach])
+        swept = estimate.swept(block, estimate.fitted_mix)
+        fitted = estimate.in_units_of_y(swept.values[0])
+        return Computed(np.column_stack([fitted, fitted - reach, fitted + reach]), swept.ranges)

@@ -8,8 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from leastwise.core.block import Block
+from leastwise.core.coordinates import Coordinates
+from leastwise.core.dd import DD
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.numbering import PREDICTORS, RESPONSE
+from leastwise.core.products import project
 from leastwise.estimators.estimate import Estimate
 from leastwise.inference import influence
 from leastwise.inference.fingerprint import fingerprint, require_training_rows
@@ -95,11 +99,20 @@ def _cleaned_rows(parts: FitParts, rows: Columns) -> Columns:
     return rows | {"residual": residuals, "fitted": fitted}
 
 
+def _about(block: Block, columns: Ints, origin: Floats) -> Floats:
+    """These columns alone, less their origin."""
+    if block.is_dense:
+        return block.shifted(origin, np.ones(block.m))[:, columns]
+    selection = np.zeros((len(columns), block.m))
+    selection[np.arange(len(columns)), columns] = 1.0
+    own_origin = np.where(selection.any(axis=0), origin, 0.0)
+    return project(block, Coordinates(own_origin, np.ones(block.m), 1.0), DD.of(selection))
+
+
 def _of_piece(estimate: Estimate, columns: Ints, piece: Piece) -> Sums:
     block = piece.block
-    unscaled = np.ones(block.m)
-    values = block.shifted(np.zeros(block.m), unscaled)[:, columns]
-    deviations = block.shifted(estimate.moments.mean, unscaled)[:, columns]
+    values = _about(block, columns, np.zeros(block.m))
+    deviations = _about(block, columns, estimate.moments.mean)
     weights = block.picked_weights()
     residuals = estimate.residuals(block) / estimate.coordinates.scale[RESPONSE]
     shown = influence.places(piece)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from leastwise.core.block import Block
+from leastwise.core.jit import Floats
+from leastwise.core.moments import Moments
 from leastwise.core.numbering import ONES, RESPONSE
 from leastwise.errors import LeastwiseError
 from leastwise.estimators.estimate import Estimate
@@ -15,17 +17,49 @@ _SAME_MOMENT = 1e-9  # of a column's standard deviation, or of the total weight
 _MEAN_ROUNDING = 4 * EPSILON
 _SAME_RSS = 1e-7
 _NO_RSS = 1e-18  # of the TSS
+_NARROW = 32  # columns under which NumPy is quicker along them than across
 _DATA = slice(ONES + 1, None)  # [X y]
 
 
-def fingerprint(estimate: Estimate, block: Block) -> Sums:
-    """The count, the RSS, and the weighted sums and squares of [1 X y] about the training means."""
+def fingerprint(estimate: Estimate, block: Block, residuals: Floats | None = None) -> Sums:
+    """The count, the RSS, and the weighted sums and squares of [1 X y] about the training means.
+
+    The block's scaled `residuals` may be given, if they are at hand.
+    """
     weights = estimate.weights(block)
-    z = block.shifted(estimate.moments.mean, estimate.coordinates.scale)
-    rss = weights @ estimate.residuals(block) ** 2
+    if residuals is None:
+        residuals = estimate.residuals(block)
+    moments = estimate.moments
+    scale = estimate.coordinates.scale
+    if block.is_dense:
+        sums, squares = _dense_moments(block, weights, moments.mean, scale)
+    else:
+        sums, squares = _stored_moments(block, weights, moments, scale)
+    return Sums({"rows": block.n, "sums": sums, "squares": squares, "rss": weights @ np.square(residuals)})
+
+
+def _dense_moments(block: Block, weights: Floats, mean: Floats, scale: Floats) -> tuple[Floats, Floats]:
+    z = block.shifted(mean, scale, np.empty((block.n, block.m), order="F" if block.m < _NARROW else "C"))
     sums = weights @ z
-    squares = weights @ np.square(z, out=z)
-    return Sums({"rows": block.n, "sums": sums, "squares": squares, "rss": rss})
+    return sums, weights @ np.square(z, out=z)
+
+
+def _stored_moments(block: Block, weights: Floats, moments: Moments, scale: Floats) -> tuple[Floats, Floats]:
+    """Entries are summed about zero. That would cost digits where the mean outweighs the spread, but such a column
+    is mostly filled, and is taken as dense."""
+    from leastwise.core.entries import Split
+
+    origin = np.where(np.abs(moments.mean) > moments.sd, moments.mean, 0.0)
+    origin[ONES] = 0.0
+    split = Split.of(block, origin)
+    matrix = split.stored_matrix(scale)
+    mean = moments.mean * scale
+    about_zero = weights @ matrix
+    sums = about_zero - mean * weights.sum()
+    squares = weights @ matrix.power(2) - mean * (about_zero + sums)
+    dense = split.dense_columns
+    sums[dense], squares[dense] = _dense_moments(split.dense, weights, moments.mean[dense], scale[dense])
+    return sums, squares
 
 
 def require_training_rows(estimate: Estimate, expected: int, total: Sums | None) -> None:

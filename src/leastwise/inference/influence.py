@@ -11,12 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leastwise.adding import added
-from leastwise.core.block import Block
-from leastwise.core.jit import Floats
-from leastwise.core.numbering import RESPONSE
+from leastwise.core.jit import Floats, Ints
 from leastwise.estimators.estimate import Estimate
 from leastwise.inference.fingerprint import fingerprint, require_training_rows
-from leastwise.inference.leverage import FULL_LEVERAGE
+from leastwise.inference.leverage import FULL_LEVERAGE, HighLeverage, Leverage, RowWeights
 from leastwise.inference.sums import Sums
 from leastwise.passes.dataset import CodedDataset, Piece
 
@@ -24,68 +22,80 @@ Columns = dict[str, NDArray[Any]]
 LEAST_SQUARES_ONLY = ("standardized", "studentized", "cooks_distance")
 
 
-def places(piece: Piece) -> Columns:
-    """`row` counts from 0 through the input; text files add their own line numbers."""
+def places(piece: Piece, rows: Ints | None = None) -> Columns:
+    """Of these usable rows, or of all. `row` counts from 0 through the input; text files add their own line numbers."""
     batch = piece.batch
-    positions = piece.positions()
+    positions = piece.positions() if rows is None else piece.positions()[rows]
     columns: Columns = {"row": batch.start + positions}
     if batch.lines is not None:
         columns["line"] = batch.lines[positions]
     return columns
 
 
-def measures(estimate: Estimate, block: Block, squares: Floats, *, weights_are_copies: bool) -> Columns:
-    """From each row's q q', `squares`. With frequency weights, the figures are for leaving out one copy.
+def measures(estimate: Estimate, values: Floats, weights: RowWeights, leverage: Floats, rest: Floats) -> Columns:
+    """`values` are the scaled fitted values and residuals, and `rest` is 1 - h. A row's copies are left out singly.
 
     leverage h = w q q',   standardized r = e sqrt(w / (s^2 (1 - h))),   studentized = r sqrt((df - 1) / (df - r^2)),
     loo_residual = e / (1 - h),   Cook's (1977) distance = r^2 h / (rank (1 - h)).
     """
-    residuals = estimate.residuals(block)
-    y_scale = estimate.coordinates.scale[RESPONSE]
-    weights = estimate.weights(block)
-    if weights_are_copies:
-        weights = weights / block.picked_weights()
-    leverage = squares * weights
-    rest = np.where(leverage > FULL_LEVERAGE, np.nan, 1 - leverage)
+    fitted, residuals = values
+    rest = np.where(leverage > FULL_LEVERAGE, np.nan, rest)
     df = estimate.df_resid
     df_without_one = df - 1 if df > 1 else np.nan
     with np.errstate(divide="ignore", invalid="ignore"):
-        standardized = residuals * np.sqrt(weights / (rest * (estimate.variance or np.nan)))
+        standardized = residuals * np.sqrt(weights.times(1 / (rest * (estimate.variance or np.nan))))
         studentized = standardized * np.sqrt(df_without_one / np.maximum(df - standardized**2, 0.0))
         cooks = standardized**2 * leverage / (rest * estimate.rank)
     return {
-        "fitted": estimate.fitted(block),
-        "residual": residuals / y_scale,
+        "fitted": estimate.in_units_of_y(fitted),
+        "residual": estimate.in_units_of_y(residuals),
         "leverage": np.minimum(leverage, 1.0),
         "standardized": standardized,
         "studentized": studentized,
-        "loo_residual": residuals / y_scale / rest,
+        "loo_residual": estimate.in_units_of_y(residuals) / rest,
         "cooks_distance": cooks,
     }
 
 
 @dataclass(frozen=True)
 class Measured:
-    """A few numbers for each row of a piece. It keeps no block, which may be a thousand dummies wide."""
+    """A few numbers for each row of a piece, and the whitened `high_rows`, whose leverage is near 1."""
 
     file: str
     columns: Columns
     fingerprint: Sums
+    high_rows: Floats | None
 
     @staticmethod
-    def of(estimate: Estimate, piece: Piece, squares: Floats, *, weights_are_copies: bool) -> Measured:
-        columns = places(piece) | measures(estimate, piece.block, squares, weights_are_copies=weights_are_copies)
-        return Measured(piece.batch.name, columns, fingerprint(estimate, piece.block))
+    def of(
+        estimate: Estimate,
+        piece: Piece,
+        squares: Floats | None = None,
+        *,
+        weights_are_copies: bool,
+        high: HighLeverage | None = None,
+    ) -> Measured:
+        """An estimate without a factor needs each row's q q', its `squares`."""
+        block = piece.block
+        swept = estimate.swept(block, estimate.both_mix, estimate.whitening if squares is None else None)
+        weights = RowWeights.of(estimate, block, weights_are_copies=weights_are_copies)
+        leverage = Leverage.of(estimate, block, weights, swept.lengths if squares is None else squares)
+        return Measured(
+            file=piece.batch.name,
+            columns=places(piece) | measures(estimate, swept.values, weights, leverage.values, leverage.rest(high)),
+            fingerprint=fingerprint(estimate, block, swept.values[1]),
+            high_rows=leverage.whitened(leverage.high) if squares is None else None,
+        )
 
 
-def measured_rows(estimate: Estimate, rows: CodedDataset) -> Iterator[Measured]:
-    """For an estimate that has a factor."""
-    return rows.map(partial(_of_piece, estimate, weights_are_copies=rows.roles.weights_are_copies))
-
-
-def _of_piece(estimate: Estimate, piece: Piece, *, weights_are_copies: bool) -> Measured:
-    squares = np.square(estimate.whitened(piece.block)).sum(axis=1)
-    return Measured.of(estimate, piece, squares, weights_are_copies=weights_are_copies)
+def measured_rows(estimate: Estimate, rows: CodedDataset, *, is_projection: bool) -> Iterator[Measured]:
+    """For an estimate that has a factor. If the hat matrix `is_projection`, a leverage near 1 is measured again."""
+    measure = partial(Measured.of, estimate, weights_are_copies=rows.roles.weights_are_copies)
+    measured = list(rows.map(measure))
+    high_rows = [piece.high_rows for piece in measured if piece.high_rows is not None and len(piece.high_rows)]
+    if not (is_projection and high_rows) or rows.source.once:
+        return iter(measured)
+    return rows.map(partial(measure, high=HighLeverage.measured(estimate, rows, np.concatenate(high_rows))))
 
 
 def joined(estimate: Estimate, expected: int, measured: Iterable[Measured]) -> Columns:

@@ -1,4 +1,4 @@
-"""1 - h, what a row's leverage h leaves of its error, without the cancellation of that subtraction.
+"""A row's leverage h, and 1 - h, what that leaves of its error, without the cancellation of the subtraction.
 
 With q the whitened row, h = w q'q. Where h is near 1, the hat matrix being a projection gives 1 - h as a sum of
 squares instead: h (1 - h) = sum over the other rows j of w_j w (q_j'q)^2. That takes one more pass.
@@ -12,14 +12,15 @@ from functools import partial
 import numpy as np
 
 from leastwise.core.block import Block
-from leastwise.core.jit import Bools, Floats
-from leastwise.design.roles import Roles
+from leastwise.core.dd import DD
+from leastwise.core.jit import Floats, Ints
 from leastwise.estimators.estimate import Estimate
 from leastwise.passes.dataset import CodedDataset, Piece
 
 FULL_LEVERAGE = 1 - 1e-10  # beyond this a row sets its own fitted value, as far as rounding lets us tell
 _HIGH_LEVERAGE = 1 - 1e-4  # beyond this, subtracting from 1 would leave under 12 digits
 _OWN_OVERLAP = 0.5  # the square of such a row's overlap is nearly 1 with itself, and under 1e-4 with any other
+_CELLS_AT_A_TIME = 2**20  # rows x rows of high leverage
 
 
 def squared_lengths(rows: Floats) -> Floats:
@@ -28,31 +29,66 @@ def squared_lengths(rows: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class WhitenedRows:
-    """A block as `rows`, (n, rank): sqrt(w) q for one copy of each row, whose squared length is its `leverage`."""
+class RowWeights:
+    """The scaled weight of `one_copy` of each row, and the number of its `copies`. None stands for all ones."""
 
-    rows: Floats
-    root_weights: Floats
-    copies: Floats
-    leverage: Floats
+    one_copy: Floats | None
+    copies: Floats | None
 
     @staticmethod
-    def of(estimate: Estimate, block: Block, *, weights_are_copies: bool) -> WhitenedRows:
-        copies = block.picked_weights() if weights_are_copies else np.ones(block.n)
-        root_weights = np.sqrt(estimate.weights(block) / copies)
-        rows = estimate.whitened(block)
-        if block.weights is not None or estimate.coordinates.weight_scale != 1:
-            rows *= root_weights[:, None]
-        leverage = squared_lengths(rows)
-        return WhitenedRows(rows=rows, root_weights=root_weights, copies=copies, leverage=leverage)
+    def of(estimate: Estimate, block: Block, *, weights_are_copies: bool) -> RowWeights:
+        if block.weights is None and estimate.coordinates.weight_scale == 1:
+            return RowWeights(None, None)
+        if not weights_are_copies:
+            return RowWeights(estimate.weights(block), None)
+        copies = block.picked_weights()
+        return RowWeights(estimate.weights(block) / copies, copies)
 
-    @property
-    def is_full(self) -> Bools:
-        return self.leverage > FULL_LEVERAGE
+    def take(self, rows: Ints) -> RowWeights:
+        return RowWeights(*(None if values is None else values[rows] for values in (self.one_copy, self.copies)))
 
-    @property
-    def is_high(self) -> Bools:
-        return (self.leverage > _HIGH_LEVERAGE) & ~self.is_full
+    def times(self, values: Floats) -> Floats:
+        return values if self.one_copy is None else values * self.one_copy
+
+    def root_times(self, values: Floats) -> Floats:
+        return values if self.one_copy is None else values * np.sqrt(self.one_copy)
+
+    def root_copies_times(self, values: Floats) -> Floats:
+        return values if self.copies is None else values * np.sqrt(self.copies)
+
+
+@dataclass(frozen=True)
+class Leverage:
+    """The `values` of h for one copy of each row, and the positions of the rows where it is `full`, or else `high`."""
+
+    estimate: Estimate
+    block: Block
+    weights: RowWeights
+    values: Floats
+    full: Ints
+    high: Ints
+
+    @staticmethod
+    def of(estimate: Estimate, block: Block, weights: RowWeights, lengths: Floats) -> Leverage:
+        """From each row's q'q."""
+        values = weights.times(lengths)
+        near_one = np.flatnonzero(values > _HIGH_LEVERAGE)
+        is_full = values[near_one] > FULL_LEVERAGE
+        return Leverage(estimate, block, weights, values, full=near_one[is_full], high=near_one[~is_full])
+
+    def whitened(self, rows: Ints) -> Floats:
+        """sqrt(w) q for these few rows, (rows, rank)."""
+        if not len(rows):
+            return np.empty((0, len(self.estimate.whitener.hi)))
+        return self.weights.take(rows).root_times(self.estimate.whitened(self.block.only(rows)).T).T
+
+    def rest(self, high: HighLeverage | None) -> Floats:
+        """1 - h."""
+        rest = 1 - self.values
+        if high and len(self.high):
+            overlaps = self.whitened(self.high) @ high.rows.T
+            rest[self.high] = high.rest[overlaps.argmax(axis=1)]  # such a row overlaps only itself
+        return rest
 
 
 @dataclass(frozen=True)
@@ -64,22 +100,17 @@ class HighLeverage:
 
     @staticmethod
     def measured(estimate: Estimate, data: CodedDataset, rows: Floats) -> HighLeverage:
-        squares = data.reduce(partial(_squared_overlaps, estimate, data.roles, rows))
+        mix = DD.of(rows) @ estimate.whitener
+        squares = data.reduce(partial(_squared_overlaps, estimate, mix, are_copies=data.roles.weights_are_copies))
         assert squares is not None
         return HighLeverage(rows, squares / np.square(rows).sum(axis=1))
 
 
-def rest_of(block: WhitenedRows, high: HighLeverage | None) -> Floats:
-    """1 - h for each row of a block."""
-    rest = 1 - block.leverage
-    if high and block.is_high.any():
-        overlaps = block.rows[block.is_high] @ high.rows.T
-        rest[block.is_high] = high.rest[overlaps.argmax(axis=1)]  # such a row overlaps only itself
-    return rest
-
-
-def _squared_overlaps(estimate: Estimate, roles: Roles, high_rows: Floats, piece: Piece) -> Floats:
-    block = WhitenedRows.of(estimate, piece.block, weights_are_copies=roles.weights_are_copies)
-    squares = np.square(block.rows @ high_rows.T)
-    squares[squares > _OWN_OVERLAP] = 0.0  # a row with itself
-    return block.copies @ squares
+def _squared_overlaps(estimate: Estimate, mix: DD, piece: Piece, *, are_copies: bool) -> Floats:
+    total = np.zeros(len(mix.hi))
+    for _, run in piece.block.runs(max(_CELLS_AT_A_TIME // len(total), 1)):
+        weights = RowWeights.of(estimate, run, weights_are_copies=are_copies)
+        squares = weights.times(np.square(estimate.combined(run, mix).T))
+        squares[squares > _OWN_OVERLAP] = 0.0  # a row with itself
+        total += squares.sum(axis=1) if weights.copies is None else squares @ weights.copies
+    return total

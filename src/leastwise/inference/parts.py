@@ -18,6 +18,7 @@ from leastwise.estimators.estimate import Estimate
 from leastwise.inference import influence
 from leastwise.inference.aliasing import Relations, constant_within
 from leastwise.inference.bounds import Uncertainty
+from leastwise.inference.few_rows import FewRows
 from leastwise.passes.counts import Counts
 from leastwise.passes.dataset import CodedDataset
 from leastwise.passes.grams import Grams
@@ -53,7 +54,12 @@ class FitParts(ABC):
         return False
 
     def influence(self, rows: CodedDataset) -> Iterator[influence.Measured]:
-        return influence.measured_rows(self.estimate, rows)
+        return influence.measured_rows(self.estimate, rows, is_projection=not self.is_penalised)
+
+    @cached_property
+    def few_rows(self) -> FewRows | None:
+        """The short way to predict them, if the model has one."""
+        return FewRows.of(self.layout, self.estimate)
 
     @property
     def has_intercept(self) -> bool:

@@ -19,7 +19,16 @@ from leastwise.inference.trouble import Trouble
 from leastwise.passes.counts import Counts
 from leastwise.passes.dataset import CodedDataset, Piece
 
-Compute = Callable[[Block], Floats]  # (usable rows, outputs)
+
+@dataclass(frozen=True, slots=True)
+class Computed:
+    """`values` is (usable rows, outputs). `ranges` are those of the sweep that made them, if it found any."""
+
+    values: Floats
+    ranges: Floats | None = None
+
+
+Compute = Callable[[Block], Computed]
 
 
 @dataclass(frozen=True)
@@ -32,23 +41,30 @@ class Answer:
 
 def answer(estimate: Estimate, compute: Compute, piece: Piece, *, watch_range: bool) -> Answer:
     block = piece.block
-    positions = piece.positions()
     computed = compute(block)
+    piece.vouch(computed.values[:, 0])
+    flagged = {}
+    far_columns: list[int] = []
     is_unanswerable = estimate.unanswerable(block)
-    values = np.full((block.length, computed.shape[1]), np.nan)
-    values[positions - piece.offset] = np.where(is_unanswerable[:, None], np.nan, computed)
-
-    is_far = np.zeros((block.n, 0), np.bool_)
-    if watch_range:
-        is_far = estimate.far_outside(block) & ~is_unanswerable[:, None]
-    flagged = {"aliased": positions[is_unanswerable], "far": positions[is_far.any(axis=1)]}
+    answerable = block
+    if is_unanswerable.any():
+        computed.values[is_unanswerable] = np.nan
+        flagged["aliased"] = piece.positions()[is_unanswerable]
+        answerable = block.only(~is_unanswerable)
+    if watch_range and not estimate.is_within_reach(computed.ranges):
+        far = estimate.far_outside(answerable)
+        flagged["far"] = piece.positions()[~is_unanswerable][far.rows]
+        far_columns = np.flatnonzero(far.columns).tolist()
+    values = computed.values
     if block.rows is not None:
+        values = np.full((block.length, values.shape[1]), np.nan)
+        values[block.rows] = computed.values
         flagged["dropped"] = np.setdiff1d(np.arange(block.length), block.rows, assume_unique=True) + piece.offset
     trouble = Trouble(
         counts=piece.counts or Counts(read=0),
         rows=Counter({kind: len(rows) for kind, rows in flagged.items()}),
         first={kind: piece.batch.place(int(rows[0])) for kind, rows in flagged.items() if len(rows)},
-        far_columns=frozenset(np.flatnonzero(is_far.any(axis=0)).tolist()),
+        far_columns=frozenset(far_columns),
     )
     return Answer(values, trouble)
 
@@ -56,7 +72,7 @@ def answer(estimate: Estimate, compute: Compute, piece: Piece, *, watch_range: b
 def per_row(estimate: Estimate, rows: CodedDataset, outputs: Sequence[str], compute: Compute) -> Any:
     """An (n, outputs) array; on a cluster, the engine's lazy columns."""
     of_piece = partial(answer, estimate, compute, watch_range=not rows.with_response)
-    return rows.derive(outputs, of_piece, partial(_gathered, rows.layout, len(outputs)))
+    return rows.for_sweeps().derive(outputs, of_piece, partial(_gathered, rows.layout, len(outputs)))
 
 
 def warn(layout: Layout, troubles: Iterable[Trouble]) -> None:

@@ -10,8 +10,6 @@ from typing import Any
 import numpy as np
 
 from leastwise.core.block import Block
-from leastwise.core.jit import Floats
-from leastwise.core.numbering import RESPONSE
 from leastwise.errors import LeastwiseError, one_of
 from leastwise.estimators.estimate import Estimate
 from leastwise.inference import prediction
@@ -41,6 +39,13 @@ class Predictor:
         """The same for one output, as an (n,) array."""
         values = self.values()
         return values[:, 0] if isinstance(values, np.ndarray) else values
+
+
+def means(parts: FitParts, new: Any) -> Any:
+    """The predictions, as an (n,) array; on a cluster, the engine's lazy column."""
+    short_way = parts.few_rows
+    fitted = short_way.predictions(new) if short_way else None
+    return of_means(parts, new).column() if fitted is None else fitted
 
 
 def of_means(parts: FitParts, new: Any) -> Predictor:
@@ -79,9 +84,10 @@ def of_intervals(parts: FitParts, new: Any, kind: str, level: float, weights: An
     )
 
 
-def _fitted(estimate: Estimate, block: Block) -> Floats:
-    return estimate.fitted(block)[:, None]
+def _fitted(estimate: Estimate, block: Block) -> prediction.Computed:
+    swept = estimate.swept(block, estimate.fitted_mix)
+    return prediction.Computed(estimate.in_units_of_y(swept.values).T, swept.ranges)
 
 
-def _residuals(estimate: Estimate, block: Block) -> Floats:
-    return np.asarray(estimate.residuals(block)[:, None] / estimate.coordinates.scale[RESPONSE])
+def _residuals(estimate: Estimate, block: Block) -> prediction.Computed:
+    return prediction.Computed(estimate.in_units_of_y(estimate.residuals(block))[:, None])

@@ -11,7 +11,7 @@ from leastwise.core.block import Block
 from leastwise.core.numbering import ONES, RESPONSE
 from leastwise.errors import LeastwiseError
 from leastwise.estimators.estimate import Estimate
-from leastwise.inference.prediction import answer
+from leastwise.inference.prediction import Computed, answer
 from leastwise.inference.sums import Sums
 from leastwise.passes.dataset import CodedDataset, Piece
 
@@ -58,7 +58,7 @@ def score(estimate: Estimate, rows: CodedDataset) -> Score:
 
 
 def _of_piece(estimate: Estimate, piece: Piece) -> Sums:
-    answered = answer(estimate, lambda block: estimate.residuals(block)[:, None], piece, watch_range=False)
+    answered = answer(estimate, lambda block: Computed(estimate.residuals(block)[:, None]), piece, watch_range=False)
     residuals = piece.block.picked(answered.values[:, 0])
     has_answer = ~np.isnan(residuals)
     block = piece.block.only(has_answer)

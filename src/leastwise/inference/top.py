@@ -6,8 +6,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leastwise.core.jit import Floats
+from leastwise.core.jit import Floats, Ints
 from leastwise.inference.influence import Columns
+
+_THINNING = 16  # one key in this many is looked at first
+
+
+def largest(size: int, keys: Floats) -> Ints:
+    """The positions of the `size` largest keys, the largest first."""
+    few = keys[::_THINNING]
+    bar = np.partition(few, -size)[-size] if len(few) > size else -np.inf  # it rules out most of the others
+    candidates = np.flatnonzero(~(keys < bar))
+    if len(candidates) > size:
+        candidates = candidates[np.argpartition(-keys[candidates], size)[:size]]
+    return candidates[np.argsort(-keys[candidates], kind="stable")]
 
 
 @dataclass(frozen=True)
@@ -20,8 +32,7 @@ class Top:
 
     @staticmethod
     def of(size: int, keys: Floats, columns: Columns) -> Top:
-        best = np.argpartition(-keys, size)[:size] if len(keys) > size else np.arange(len(keys))
-        best = best[np.argsort(-keys[best], kind="stable")]
+        best = largest(size, keys)
         return Top(size, keys[best], {name: values[best] for name, values in columns.items()})
 
     def __add__(self, other: Top) -> Top:

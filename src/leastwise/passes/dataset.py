@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, Generic, TypeVar
 
@@ -15,8 +16,10 @@ from leastwise.core.jit import Floats, Ints
 from leastwise.design.layout import Layout
 from leastwise.design.roles import Roles
 from leastwise.design.spec import Spec
+from leastwise.design.terms.numeric import MatrixTerm, NumericTerm
+from leastwise.formula.syntax import Name, names_in
 from leastwise.passes import guards
-from leastwise.passes.audit import audit
+from leastwise.passes.audit import Audit, audit
 from leastwise.passes.counts import Counts
 from leastwise.passes.first_pass import FirstPass
 from leastwise.passes.folds import FoldPlan
@@ -24,10 +27,14 @@ from leastwise.passes.grams import Grams
 from leastwise.passes.groups import Groups
 from leastwise.passes.model_rows import ModelRows
 from leastwise.sources.base import Source
-from leastwise.sources.columns import Batch, Labels, Needs, as_labels
+from leastwise.sources.columns import Batch, Column, Labels, Needs, as_labels
 from leastwise.threads import one_blas_thread, ordered_map
 
 T = TypeVar("T")
+
+
+class NeedsAudit(Exception):
+    """A piece that was not audited has a value that is not finite."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,28 +61,43 @@ class Dataset:
 
 @dataclass(frozen=True, slots=True)
 class Piece:
-    """A block of usable rows that starts at row `offset` of its batch. Only a batch's first has its `counts`."""
+    """A block of usable rows that starts at row `offset` of its batch. Only a batch's first has its `counts`.
+
+    Unless it `is_audited`, nobody has looked for missing or infinite values in the block. See `for_sweeps`.
+    """
 
     block: Block
     rows: ModelRows
     offset: int
     counts: Counts | None
+    is_audited: bool = True
 
     @property
     def batch(self) -> Batch:
         return self.rows.batch
 
+    def vouch(self, swept: Floats) -> None:
+        """Given values that a sweep made from all the block's columns."""
+        if not self.is_audited and not np.isfinite(swept).all():
+            raise NeedsAudit
+
     def positions(self) -> Ints:
         """Of the usable rows, within the batch."""
         return self.block.picked(np.arange(self.offset, self.offset + self.block.length))
 
+    def usable(self, column: Column) -> Column:
+        """Its rows of one of the batch's columns."""
+        if self.block.rows is None:
+            return column[self.offset : self.offset + self.block.length]
+        return column[self.positions()]
+
     def clusters(self) -> Groups | None:
         """Of the usable rows."""
-        return Groups.of(self.rows.clusters[self.positions()]) if self.rows.clusters else None
+        return Groups.of(self.usable(self.rows.clusters)) if self.rows.clusters else None
 
     def folds(self) -> Labels | None:
         """Of the usable rows."""
-        return as_labels(self.rows.folds[self.positions()]) if self.rows.folds else None
+        return as_labels(self.usable(self.rows.folds)) if self.rows.folds else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,10 +107,19 @@ class CodedDataset:
     layout: Layout
     source: Source
     with_response: bool = True
+    only_sweeps: bool = False
 
     @property
     def roles(self) -> Roles:
         return self.layout.spec.roles
+
+    def for_sweeps(self) -> CodedDataset:
+        """For a function that makes no array as wide as its block, so that pieces can be long.
+
+        Most numeric data is clean, and a sweep shows when it is not. So such a function may be given a piece that was
+        not audited. If a value proves not to be finite it raises `NeedsAudit`, and gets the usable rows instead.
+        """
+        return replace(self, only_sweeps=True)
 
     def reduce(self, compute: Callable[[Piece], T | None]) -> T | None:
         """The sum of the results."""
@@ -111,7 +142,7 @@ class CodedDataset:
         return self.layout.needs(with_response=self.with_response)
 
     def _mapper(self, compute: Callable[[Piece], T]) -> _Mapper[T]:
-        return _Mapper(self.layout, self.with_response, compute)
+        return _Mapper(self.layout, self.with_response, self.only_sweeps, compute)
 
 
 @dataclass(frozen=True)
@@ -120,17 +151,42 @@ class _Mapper(Generic[T]):
 
     layout: Layout
     with_response: bool
+    only_sweeps: bool
     compute: Callable[[Piece], T]
 
     def results(self, batches: Iterator[Batch]) -> Iterator[T]:
         return chain.from_iterable(ordered_map(lambda batch: list(self._of_batch(batch)), batches))
 
     def total(self, batches: Iterator[Batch], _partition: int) -> Any:
-        # A batch of dummies has many pieces, so their results are added as they come.
+        # A batch may have many pieces, so their results are added as they come.
         return added(ordered_map(lambda batch: added(self._of_batch(batch)), batches))
 
     def _of_batch(self, batch: Batch) -> Iterator[T]:
         rows = ModelRows.as_trained(self.layout, batch, with_response=self.with_response)
-        audited = audit(self.layout.spec, rows)
-        for offset, block in rows.blocks_to_map(self.layout, audited.usable):
-            yield self.compute(Piece(block=block, rows=rows, offset=offset, counts=None if offset else audited.counts))
+        if self.only_sweeps and _may_skip_audit(self.layout.spec, rows):
+            with suppress(NeedsAudit):
+                unaudited = Audit(rows, None, Counts(read=batch.length, notes=batch.notes))
+                return iter(list(self._of_pieces(unaudited, is_audited=False)))
+        return self._of_pieces(audit(self.layout.spec, rows), is_audited=True)
+
+    def _of_pieces(self, audited: Audit, *, is_audited: bool) -> Iterator[T]:
+        rows = audited.rows
+        blocks = rows.blocks_to_sum if self.only_sweeps else rows.blocks_to_map
+        for offset, block in blocks(self.layout, audited.usable):
+            counts = None if offset else audited.counts
+            yield self.compute(Piece(block=block, rows=rows, offset=offset, counts=counts, is_audited=is_audited))
+
+
+def _may_skip_audit(spec: Spec, rows: ModelRows) -> bool:
+    """Whether a sweep would meet every cell that the audit could object to."""
+    variables = spec.variables if rows.response is None else (*spec.variables, spec.response)
+    are_inputs = all(isinstance(each, NumericTerm | MatrixTerm) and type(each.expression) is Name for each in variables)
+    if spec.roles.weights_are_copies or not are_inputs:
+        return False
+    swept = {name for each in variables for name in names_in(each.expression)}
+    others = (column for name, column in rows.inputs.items() if name not in swept)
+    if any(
+        column.missing().any() if isinstance(column, Labels) else not np.isfinite(column.hi).all() for column in others
+    ):
+        return False
+    return rows.weights is None or bool((rows.weights > 0).all())

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from leastwise.core.grouping import sums_by_code
 from leastwise.core.jit import Floats, Ints
 from leastwise.sources.columns import Column, Labels, Numbers, as_labels, distinct_numbers
+
+_TABLE_A_ROW = 8  # entries of a table of whole numbers that cost less than sorting the rows
+_EXACT_INTEGERS = 2**53
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,9 +28,9 @@ class Groups:
     def of(column: Column) -> Groups:
         """From a column without missing cells."""
         if isinstance(column, Numbers):
-            values, codes = distinct_numbers(column)
+            values, codes = _distinct(column)
             return Groups(codes, values, len(values.hi))
-        present, codes = np.unique(column.codes, return_inverse=True)
+        present, codes = distinct_integers(column.codes) or np.unique(column.codes, return_inverse=True)
         return Groups(codes, Labels(present, column.levels), len(present))
 
     def sums(self, rows: Floats) -> SumsByGroup:
@@ -36,24 +40,71 @@ class Groups:
 
 @dataclass(frozen=True, slots=True)
 class SumsByGroup:
-    """Tables of values, each with a (groups, k) array of sums. A group may be in several of them."""
+    """Tables of values, each with a (groups, k) array of sums. A group may be in several of them.
+
+    `StoredSums` stand in for the arrays where those would be mostly made of zeros.
+    """
 
     tables: tuple[Column, ...]
-    parts: tuple[Floats, ...]
+    parts: tuple[Any, ...]
 
     def __add__(self, other: SumsByGroup) -> SumsByGroup:
         both = SumsByGroup(self.tables + other.tables, self.parts + other.parts)
         # Merging only once the rest outgrows the first part keeps a long run of additions linear.
-        if sum(map(len, both.parts)) >= 2 * len(both.parts[0]):
-            return both._merged()
+        if sum(part.size for part in both.parts) >= 2 * both.parts[0].size:
+            return both.merged()
         return both
+
+    @property
+    def count(self) -> int:
+        """Of the groups."""
+        return Groups.of(_end_to_end(self.tables)).count
 
     def totals(self) -> Floats:
         """(groups, k): one row for each group."""
-        return self._merged().parts[0]
+        return np.concatenate(list(self.runs()))
 
-    def _merged(self) -> SumsByGroup:
-        return Groups.of(_end_to_end(self.tables)).sums(np.concatenate(self.parts))
+    def runs(self) -> Iterator[Floats]:
+        """The same, some rows at a time."""
+        (part,) = self.merged().parts
+        return iter([part]) if isinstance(part, np.ndarray) else part.runs()
+
+    def merged(self) -> SumsByGroup:
+        """With one table."""
+        if len(self.parts) == 1:
+            return self
+        groups = Groups.of(_end_to_end(self.tables))
+        first = self.parts[0]
+        if isinstance(first, np.ndarray):
+            return groups.sums(np.concatenate(self.parts))
+        return SumsByGroup((groups.values,), (first.merged(self.parts, groups.codes, groups.count),))
+
+
+def _distinct(column: Numbers) -> tuple[Numbers, Ints]:
+    """As `distinct_numbers`, but whole numbers that lie close together need no sorting."""
+    counted = distinct_integers(column.hi) if column.lo is None else None
+    if counted is None:
+        return distinct_numbers(column)
+    values, codes = counted
+    return replace(column, hi=values), codes
+
+
+def distinct_integers(values: Any) -> tuple[Any, Ints] | None:
+    """The values that differ, in order, and each row's position among them. None unless a short table can tell."""
+    if not len(values):
+        return None
+    low = float(values.min())
+    high = float(values.max())
+    if not (high - low <= _TABLE_A_ROW * len(values) and max(-low, high) < _EXACT_INTEGERS):
+        return None
+    slots = values.astype(np.int64)
+    if values.dtype.kind == "f" and (slots != values).any():
+        return None
+    slots -= int(low)
+    is_used = np.zeros(int(high - low) + 1, dtype=np.bool_)
+    is_used[slots] = True
+    present = (np.flatnonzero(is_used) + int(low)).astype(values.dtype)
+    return present, slots if len(present) == len(is_used) else (is_used.cumsum() - 1).take(slots)
 
 
 def _end_to_end(tables: Sequence[Column]) -> Column:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leastwise.core.block import Block
+from leastwise.core.block import Block, DenseColumns
 from leastwise.core.jit import Floats, Ints
 from leastwise.design.layout import Layout
 from leastwise.design.roles import Role
@@ -19,7 +19,8 @@ from leastwise.sources import base
 from leastwise.sources.columns import Batch, Column, Kind, Labels, Numbers
 
 _FEWEST_BLOCK_ROWS = 256
-_WIDEST_BATCH = 8  # times the usual cells that dummies may make of a batch before it is cut again
+_ROWS_JUDGED_BY = 64
+_WIDEST_BATCH = 8  # times the usual cells that terms may make of a batch before it is cut again
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -64,14 +65,30 @@ class ModelRows:
         )
 
     def blocks_to_sum(self, layout: Layout, usable: Ints | None) -> Iterator[tuple[int, Block]]:
-        """Each with the row that it starts at. There is one, unless dummies make the batch far wider."""
-        if self.batch.length * layout.width > _WIDEST_BATCH * base.BATCH_CELLS:
-            return self._blocks(layout, usable, 2 * base.batch_rows(layout.width))
+        """Each with the row that it starts at. There is one, unless the terms make the batch far wider."""
+        cells = self._cells_a_row(layout) if self.batch.length * layout.width > _WIDEST_BATCH * base.BATCH_CELLS else 0
+        if self.batch.length * cells > _WIDEST_BATCH * base.BATCH_CELLS:
+            return self._blocks(layout, usable, 2 * base.batch_rows(cells))
         return self._blocks(layout, usable, self.batch.length)
 
     def blocks_to_map(self, layout: Layout, usable: Ints | None) -> Iterator[tuple[int, Block]]:
-        """Likewise, but smaller: work on each row makes several arrays of a block's size."""
-        return self._blocks(layout, usable, max(base.BATCH_CELLS // 4 // (layout.width + 8), _FEWEST_BLOCK_ROWS))
+        """Likewise, but smaller: work on each row makes several arrays of a block's size.
+
+        A block of codes still has cells enough to outweigh the width x width sums that may be made of it.
+        """
+        cells = self._cells_a_row(layout)
+        budget = base.BATCH_CELLS // 4
+        if cells < layout.width:
+            budget = max(budget, min(2 * layout.width**2, _WIDEST_BATCH * base.BATCH_CELLS))
+        return self._blocks(layout, usable, max(budget // (cells + 8), _FEWEST_BLOCK_ROWS))
+
+    def _cells_a_row(self, layout: Layout) -> int:
+        """Those of X that a block holds, judged by its first rows."""
+        count = min(self.batch.length, _ROWS_JUDGED_BY)
+        if not count or (not layout.factors and all(type(column) is Numbers for column in self.values)):
+            return layout.width
+        parts = layout.columns([column[:count] for column in self.values])
+        return sum(part.width if isinstance(part, DenseColumns) else len(part.sparse().hi) // count for part in parts)
 
     def _blocks(self, layout: Layout, usable: Ints | None, step: int) -> Iterator[tuple[int, Block]]:
         length = self.batch.length

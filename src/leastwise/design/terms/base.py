@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
-from leastwise.core.block import DenseColumns
+from leastwise.core.block import DenseColumns, Part
 from leastwise.core.gram import Gram
 from leastwise.core.jit import Ints
 from leastwise.formula.evaluate import Scope
@@ -34,7 +34,7 @@ class Term(ABC):
         """For each column, the label of each variable in it."""
 
     @abstractmethod
-    def columns(self, values: Sequence[Column]) -> DenseColumns:
+    def columns(self, values: Sequence[Column]) -> Part:
         """(n, width), from the values of its variables."""
 
     def column_names(self) -> list[str]:
@@ -151,7 +151,7 @@ class Measurement(Variable):
     def merged(self, other: Self) -> Self:
         return self if self.epsilon >= other.epsilon else other
 
-    def columns(self, values: Sequence[Column]) -> DenseColumns:
+    def columns(self, values: Sequence[Column]) -> Part:
         (numbers,) = values
         assert isinstance(numbers, Numbers)
         return as_dense(numbers)

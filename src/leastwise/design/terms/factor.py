@@ -1,4 +1,4 @@
-"""Categories, as a column of 0 and 1 for each level."""
+"""Categories, as a column of 0 and 1 for each level. The rows hold only the level's code."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Self, TypedDict
 
 import numpy as np
 
-from leastwise.core.block import DenseColumns
+from leastwise.core.block import CodedColumns
 from leastwise.core.jit import Ints
 from leastwise.design import rounded_levels
 from leastwise.design.terms.base import Variable
@@ -110,11 +110,10 @@ class FactorTerm(Variable):
     def vanishes_at_zero(self) -> bool:
         return True
 
-    def columns(self, values: Sequence[Column]) -> DenseColumns:
+    def columns(self, values: Sequence[Column]) -> CodedColumns:
         (labels,) = values
         assert isinstance(labels, Labels)
-        is_at_level = recoded(labels, self.labels) == np.arange(self.width)[:, None]
-        return DenseColumns(is_at_level.astype(np.float32).T)
+        return CodedColumns(recoded(labels, self.labels), self.width)
 
     def state(self) -> State:
         return {

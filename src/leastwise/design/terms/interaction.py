@@ -9,10 +9,11 @@ from itertools import product
 
 import numpy as np
 
-from leastwise.core.block import DenseColumns
+from leastwise.core.block import CodedColumns, DenseColumns, Part
 from leastwise.core.dd import DD
+from leastwise.core.jit import Ints
 from leastwise.design.terms.base import Term, Variable, as_dense
-from leastwise.sources.columns import EPSILON, Column, Labels, Numbers
+from leastwise.sources.columns import EPSILON, Column, Numbers
 
 
 @dataclass(frozen=True)
@@ -34,14 +35,24 @@ class InteractionTerm(Term):
         slowest_first = [part.labels for part in reversed(self.parts)]
         return [labels[::-1] for labels in product(*slowest_first)]
 
-    def columns(self, values: Sequence[Column]) -> DenseColumns:
-        result = self.parts[0].columns(values[:1])
-        only_dummies = isinstance(values[0], Labels)
-        for part, column in zip(self.parts[1:], values[1:], strict=True):
-            is_dummies = isinstance(column, Labels)
-            result = _crossed(result, part.columns([column]), one_is_dummies=only_dummies or is_dummies)
-            only_dummies = only_dummies and is_dummies
-        return result
+    def columns(self, values: Sequence[Column]) -> Part:
+        """The factors choose a row's columns, and the other variables fill them."""
+        codes = None
+        numbers = None
+        offsets = [0]
+        step = 1
+        for variable, column in zip(self.parts, values, strict=True):
+            part = variable.columns([column])
+            if isinstance(part, CodedColumns):
+                codes = _crossed_codes(codes, part.codes, step)
+            else:
+                numbers = part.dense() if numbers is None else _crossed(numbers, part.dense())
+                offsets = [offset + k * step for k in range(part.width) for offset in offsets]
+            step *= part.width
+        if codes is None:
+            assert numbers
+            return numbers
+        return CodedColumns(codes, self.width, numbers, tuple(offsets))
 
 
 def term_of(variables: Sequence[Variable]) -> Term:
@@ -51,14 +62,19 @@ def term_of(variables: Sequence[Variable]) -> Term:
     return InteractionTerm(":".join(variable.name for variable in variables), tuple(variables))
 
 
-def _crossed(fast: DenseColumns, slow: DenseColumns, *, one_is_dummies: bool) -> DenseColumns:
+def _crossed_codes(fast: Ints | None, slow: Ints, step: int) -> Ints:
+    """-1 where either is."""
+    if fast is None:
+        return np.where(slow < 0, -1, slow * step)
+    return np.where((fast < 0) | (slow < 0), -1, fast + slow * step)
+
+
+def _crossed(fast: DenseColumns, slow: DenseColumns) -> DenseColumns:
     """Every column of one times every column of the other, without rounding."""
     across = _by_column(fast)[None]
     down = _by_column(slow)[:, None]
     shape = (fast.hi.shape[1] * slow.hi.shape[1], len(fast.hi))
     with np.errstate(invalid="ignore"):
-        if one_is_dummies and fast.lo is None and slow.lo is None:  # a product by 0 or 1 is exact as it is
-            return DenseColumns((across.hi * down.hi).reshape(shape).T)
         products = across * down
     return as_dense(Numbers.of(DD(products.hi.reshape(shape).T, products.lo.reshape(shape).T), EPSILON))
 

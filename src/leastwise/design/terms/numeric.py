@@ -62,7 +62,7 @@ class MatrixTerm(Measurement):
     def evaluate(self, scope: Scope) -> Numbers:
         return scope.numbers(self.expression)
 
-    def columns(self, values: Sequence[Column]) -> Part:  # type: ignore[override]
+    def columns(self, values: Sequence[Column]) -> Part:
         (numbers,) = values
         return numbers.as_part() if isinstance(numbers, SparseMatrix) else super().columns(values)
 

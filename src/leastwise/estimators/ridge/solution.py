@@ -132,7 +132,7 @@ class TallRidge(RidgeSolution):
         return self.spectrum, self._path.projector @ scaled_slopes(coef, self._path.coordinates)
 
     def whitened_squares(self, rows: CodedDataset) -> Iterator[tuple[Piece, Floats]]:
-        return rows.map(lambda piece: (piece, self._whitened_squares(piece.block)))
+        return rows.map(lambda piece: (piece, self.estimate.whitened_lengths(piece.block)))
 
     @property
     def noise(self) -> float:
@@ -140,10 +140,7 @@ class TallRidge(RidgeSolution):
         return self.estimate.variance
 
     def mean_variance(self, block: Block) -> Floats:
-        return self.noise * self._whitened_squares(block)
-
-    def _whitened_squares(self, block: Block) -> Floats:
-        return np.asarray(np.square(self.estimate.whitened(block)).sum(axis=1))
+        return self.noise * self.estimate.whitened_lengths(block)
 
     @cached_property
     def _path(self) -> RidgePath:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from leastwise.core.jit import Floats, Ints
+from leastwise.inference.squares import Squares
 
 _RESIDUALS = -1  # of [Q e]
 _BASIS = slice(0, _RESIDUALS)
@@ -43,47 +44,55 @@ class DurbinWatson:
 
 
 @dataclass(frozen=True)
-class Steps:
-    """Sums over the steps s[i] = row[i + 1] - row[i] of an (n, m) matrix. They add, in order, by keeping the ends.
-
-    `products` is S'S, (m, m). `successive` is the sum of s[i] * s[i + 1], (m,). A lone row's end steps are zero.
-    """
+class Ends:
+    """The first and last of some `rows` of [Q e], and the steps beside them. A lone row's steps are zero."""
 
     rows: int
     first: Floats
     last: Floats
     first_step: Floats
     last_step: Floats
-    products: Floats
-    successive: Floats
 
     @staticmethod
-    def of(matrix: Floats) -> Steps:
-        steps = np.diff(matrix, axis=0)
-        ends = steps[[0, -1]] if len(steps) else np.zeros((2, matrix.shape[1]))
-        return Steps(
-            rows=len(matrix),
-            first=matrix[0].copy(),
-            last=matrix[-1].copy(),
-            first_step=ends[0],
-            last_step=ends[1],
-            products=steps.T @ steps,
-            successive=np.einsum("ij,ij->j", steps[:-1], steps[1:]),
-        )
+    def rows_needed(n: int) -> Ints:
+        return np.array([0, 1, n - 2, n - 1]).clip(0, n - 1)
+
+    @staticmethod
+    def of(basis: Floats, residuals: Floats) -> Ends:
+        """`basis` has only the `rows_needed` of Q."""
+        n = len(residuals)
+        first, second, last_but_one, last = np.column_stack([basis, residuals[Ends.rows_needed(n)]])
+        return Ends(rows=n, first=first, last=last, first_step=second - first, last_step=last - last_but_one)
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Sums over the steps s[i] = Q[i + 1] - Q[i]. They add, in order, by keeping the `ends`.
+
+    `products` is S'S, `successive` is the sum of s[i]'s[i + 1], and `of_residuals` the sum of e's squared steps.
+    """
+
+    ends: Ends
+    products: Squares
+    successive: float
+    of_residuals: float
 
     def __add__(self, other: Steps) -> Steps:
-        step = other.first - self.last
-        products = np.outer(step, step)
-        products += self.products
-        products += other.products
+        before = self.ends
+        after = other.ends
+        step = after.first - before.last
+        with_neighbours = float(step[_BASIS] @ (before.last_step + after.first_step)[_BASIS])
         return Steps(
-            rows=self.rows + other.rows,
-            first=self.first,
-            last=other.last,
-            first_step=self.first_step if self.rows > 1 else step,
-            last_step=other.last_step if other.rows > 1 else step,
-            products=products,
-            successive=self.successive + other.successive + step * (self.last_step + other.first_step),
+            ends=Ends(
+                rows=before.rows + after.rows,
+                first=before.first,
+                last=after.last,
+                first_step=before.first_step if before.rows > 1 else step,
+                last_step=after.last_step if after.rows > 1 else step,
+            ),
+            products=self.products + other.products + Squares(np.outer(step[_BASIS], step[_BASIS])),
+            successive=self.successive + other.successive + with_neighbours,
+            of_residuals=self.of_residuals + other.of_residuals + step[_RESIDUALS] ** 2,
         )
 
 
@@ -93,19 +102,19 @@ def in_row_order(steps: Steps, rss: float, gram: Floats | None) -> DurbinWatson:
     With B = A - mean I:  mean = tr(MA) / tr(M)  and  variance = 2 tr(MBMB) / (tr(M) (tr(M) + 2)).
     Both are exact for least squares with normal errors. Under a penalty M is no projection, and they are rough.
     """
-    n = steps.rows
-    qaq = steps.products[_BASIS, _BASIS]
+    n = steps.ends.rows
+    qaq = steps.products.matrix
     if gram is None:
         gram = np.eye(len(qaq))
     df = n - gram.trace()
     trace_a = 2 * (n - 1)
     mean = (trace_a - qaq.trace()) / df
-    trace_qaaq = 2 * (qaq.trace() - steps.successive[_BASIS].sum())
+    trace_qaaq = 2 * (qaq.trace() - steps.successive)
     trace_bb = (6 * n - 8) - 2 * mean * trace_a + n * mean**2
     trace_qbbq = trace_qaaq - 2 * mean * qaq.trace() + mean**2 * gram.trace()
     trace_mbmb = trace_bb - 2 * trace_qbbq + np.square(qaq - mean * gram).sum()
     variance = max(2 * trace_mbmb / (df * (df + 2)), 0.0)
-    return DurbinWatson(value=steps.products[_RESIDUALS, _RESIDUALS] / rss, mean=mean, variance=variance, df=df)
+    return DurbinWatson(value=steps.of_residuals / rss, mean=mean, variance=variance, df=df)
 
 
 @dataclass(frozen=True)
@@ -124,7 +133,8 @@ class LevelSteps:
 
     @staticmethod
     def of(codes: Ints, levels: int, residuals: Floats, roots: Floats) -> LevelSteps:
-        order = np.argsort(codes, kind="stable")
+        short_enough = levels <= np.iinfo(np.uint16).max  # NumPy sorts those by radix
+        order = np.argsort(codes.astype(np.uint16) if short_enough else codes, kind="stable")
         codes = codes[order]
         values = np.column_stack([residuals, roots])[order]
         is_new = np.diff(codes) != 0

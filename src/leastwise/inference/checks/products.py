@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from leastwise.core.jit import Floats
+from leastwise.inference.checks.basis import Basis
+from leastwise.inference.squares import Squares
 
 _NEGLIGIBLE_EIGENVALUE = 1e-11  # of a matrix of correlations
 
@@ -15,20 +17,26 @@ _NEGLIGIBLE_EIGENVALUE = 1e-11  # of a matrix of correlations
 class Products:
     """The cross-products of a basis B, (n, k), and of a few more columns Z, (n, j).
 
-    `basis` is B'B. Where that is known to sum to the identity it is None, which saves most of the work.
+    `squares` is B'B. Where that is known to sum to the identity it is None, which saves most of the work.
     """
 
-    basis: Floats | None
+    squares: Squares | None
     cross: Floats
     own: Floats
 
     @staticmethod
-    def of(basis: Floats, more: Floats, *, is_orthonormal: bool) -> Products:
-        return Products(None if is_orthonormal else basis.T @ basis, basis.T @ more, more.T @ more)
+    def of(basis: Basis, more: Floats, weights: Floats, *, is_orthonormal: bool) -> Products:
+        """Under these weights. `more` is Z', (j, n)."""
+        weighed = more * weights
+        return Products(None if is_orthonormal else basis.squares(weights), basis.cross(weighed), weighed @ more.T)
 
     def __add__(self, other: Products) -> Products:
-        basis = None if self.basis is None or other.basis is None else self.basis + other.basis
-        return Products(basis, self.cross + other.cross, self.own + other.own)
+        squares = self.squares + other.squares if self.squares and other.squares else None
+        return Products(squares, self.cross + other.cross, self.own + other.own)
+
+    @property
+    def basis(self) -> Floats | None:
+        return self.squares.matrix if self.squares else None
 
     def left(self) -> tuple[Floats, int]:
         """Z'Z for what is left of Z after regressing it on B, and the rank of B."""

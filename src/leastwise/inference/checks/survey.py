@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property
 
 import numpy as np
 
-from leastwise.core.block import Block
+from leastwise.core.block import Block, CodedColumns
+from leastwise.core.dd import DD
 from leastwise.core.jit import Bools, Floats, Ints
-from leastwise.core.numbering import PREDICTORS, RESPONSE
+from leastwise.core.mix import Mix
+from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE
 from leastwise.estimators.estimate import Estimate
 from leastwise.inference import influence
-from leastwise.inference.checks.neighbours import LevelSteps, Steps
+from leastwise.inference.checks.basis import Basis, DenseBasis, StoredBasis, about_zero
+from leastwise.inference.checks.neighbours import LevelSteps
 from leastwise.inference.checks.plan import Plan
 from leastwise.inference.checks.products import Products
 from leastwise.inference.fingerprint import fingerprint, require_training_rows
 from leastwise.inference.influence import Columns
-from leastwise.inference.leverage import FULL_LEVERAGE, squared_lengths
+from leastwise.inference.leverage import FULL_LEVERAGE, RowWeights
 from leastwise.inference.parts import FitParts
 from leastwise.inference.sums import Sums
-from leastwise.inference.top import Top
+from leastwise.inference.top import Top, largest
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.folds import scrambled
 from leastwise.sources.columns import Numbers
@@ -29,8 +32,9 @@ SAMPLE = 3_000
 EXTREMES = 50
 NOTABLE_COOKS = 0.5
 _LARGE_COOKS = 1.0
-_HIGHEST_POWER = 4  # of the residuals, for their kurtosis
 _SMALLEST_SD = 1e-300  # that can be divided by
+_STANDARD_Y = 2  # among the values of a sweep, after the fitted value and the residual
+_FIRST_SQUARED = 3
 _FEW_DF = 25  # residual degrees of freedom below which many a row has a large Cook's distance
 
 
@@ -55,7 +59,7 @@ class Survey:
 
 def survey(parts: FitParts, rows: CodedDataset) -> Survey:
     plan = Plan.of(parts, rows.layout)
-    sums = rows.reduce(partial(_of_piece, parts.estimate, plan))
+    sums = rows.reduce(_Surveyor(parts.estimate, plan))
     require_training_rows(parts.estimate, parts.counts.used, sums and sums["fingerprint"])
     assert sums
     return Survey(plan, sums)
@@ -70,55 +74,99 @@ def _cooks_limit(estimate: Estimate) -> float:
 class _Residuals:
     """A block's rows at about unit size, so that fourth powers are safe in any units.
 
-    `z` is [1 X y] standardised, and `f` the fitted values on y's scale there. `e` is the weighted residual of one
-    of a row's `copies`. `roots` are those of the weights, and `q` is whitened: q * roots has orthonormal columns
-    over all the rows, unless there is a penalty.
+    `squared` holds the plan's columns of that name, standardised, and `f` the fitted values on y's scale there. `e` is
+    the weighted residual of one of a row's `copies`, and `shares` are the weights over their total. Under those, the
+    whitened `basis` has orthonormal columns over all the rows, unless there is a penalty. A wide estimate has none.
     """
 
-    z: Floats
-    q: Floats
+    basis: Basis | None
+    squared: Floats
     f: Floats
     e: Floats
-    roots: Floats
+    shares: Floats
     copies: Floats
+    leverage: Floats
 
 
-def _of_piece(estimate: Estimate, plan: Plan, piece: Piece) -> Sums | None:
-    block = piece.block
-    if not block.n:
-        return None
-    q = np.empty((block.n, 0)) if estimate.is_wide else estimate.whitened(block)
-    squares = squared_lengths(q)
-    rows = influence.places(piece) | influence.measures(estimate, block, squares, weights_are_copies=plan.frequency)
-    scaled = _at_unit_size(estimate, plan, block, q, rows["residual"])
-    rows |= {"scaled": scaled.e, "file": np.full(block.n, piece.batch.name, dtype=object)}
-    column = piece.batch.read()[plan.only] if plan.only else None
-    if isinstance(column, Numbers):
-        rows["x"] = column.hi[piece.positions()].ravel()
-    sums: dict[str, object] = {"fingerprint": fingerprint(estimate, block), "curve": _curve(plan, scaled)}
-    sums |= _range(estimate, block, rows["fitted"])
-    sums |= _sizes(estimate, plan, scaled, rows["leverage"])
-    sums |= _order(plan, scaled, piece)
-    sums |= _rows(estimate, rows)
-    return Sums(sums)
+@dataclass(frozen=True)
+class _Surveyor:
+    estimate: Estimate
+    plan: Plan
+
+    def __call__(self, piece: Piece) -> Sums | None:
+        estimate = self.estimate
+        plan = self.plan
+        block = piece.block
+        if not block.n:
+            return None
+        swept = estimate.swept(block, self._mix, None if estimate.is_wide else self._whitening, keep_q=True)
+        fitted, residuals, standard_y = swept.values[:_FIRST_SQUARED]
+        weights = RowWeights.of(estimate, block, weights_are_copies=plan.frequency)
+        moments = estimate.moments
+        y_size = (moments.sd[RESPONSE] or abs(moments.mean[RESPONSE]) or 1.0) * estimate.coordinates.scale[RESPONSE]
+        scaled = _Residuals(
+            basis=self._whitened(block, swept.q),
+            squared=swept.values[_FIRST_SQUARED:],
+            f=standard_y - residuals / y_size,
+            e=weights.root_times(residuals) / np.sqrt(estimate.rss / estimate.n or 1.0),
+            shares=block.picked_weights() / moments.weight,
+            copies=np.ones(block.n) if weights.copies is None else weights.copies,
+            leverage=np.zeros(block.n) if estimate.is_wide else weights.times(swept.lengths) / estimate.scaled_weight,
+        )
+        sums: dict[str, object] = {
+            "fingerprint": fingerprint(estimate, block, residuals),
+            "curve": _curve(plan, scaled),
+        }
+        sums |= _range(estimate, block, estimate.in_units_of_y(fitted))
+        sums |= _sizes(estimate, plan, scaled, self._comparable_basis(block) if plan.thin else scaled.basis)
+        sums |= _order(plan, scaled, piece)
+        sums |= _rows(estimate, plan, piece, swept.values[:_STANDARD_Y], weights, scaled)
+        return Sums(sums)
+
+    def _whitened(self, block: Block, q: Floats | None) -> Basis | None:
+        if self.estimate.is_wide:
+            return None
+        if q is None:
+            return StoredBasis(block, self.estimate.coordinates, self._whitening, self._whitening_about_zero)
+        return DenseBasis(q)
+
+    def _comparable_basis(self, block: Block) -> Basis:
+        if block.is_dense:
+            return DenseBasis(self.estimate.swept(block, self._comparable_mix).values)
+        return StoredBasis(block, self.estimate.coordinates, self._comparable_mix)
+
+    @cached_property
+    def _mix(self) -> Mix:
+        """The fitted value and the residual; then, standardised, y and the columns to be squared."""
+        both = self.estimate.both_mix.matrix
+        standardised = _standardising(self.estimate, np.array([RESPONSE, *self.plan.squared.values()]))
+        matrix = DD(np.vstack([both.hi, standardised]), np.vstack([both.lo, np.zeros(standardised.shape)]))
+        return Mix(matrix, is_exact=np.arange(len(matrix.hi)) < _STANDARD_Y)
+
+    @cached_property
+    def _whitening(self) -> Mix:
+        whitening = self.estimate.whitening
+        return Mix(whitening.matrix * np.sqrt(self.estimate.scaled_weight), whitening.is_exact)
+
+    @cached_property
+    def _whitening_about_zero(self) -> Mix:
+        return about_zero(self._whitening, self.estimate.coordinates)
+
+    @cached_property
+    def _comparable_mix(self) -> Mix:
+        columns = np.flatnonzero(_comparable(self.estimate, self.plan))
+        return Mix.of(DD.of(_standardising(self.estimate, columns)), exact=False)
 
 
-def _at_unit_size(estimate: Estimate, plan: Plan, block: Block, q: Floats, residuals: Floats) -> _Residuals:
-    """`residuals` are in the user's units. `q` is scaled in place, since it may be large."""
+def _standardising(estimate: Estimate, columns: Ints) -> Floats:
+    """(columns, m): the mix that gives (x - mean) / sd for each."""
     moments = estimate.moments
-    z = block.shifted(moments.mean, 1 / np.where(moments.sd > _SMALLEST_SD, moments.sd, 1.0))
-    copies = block.picked_weights() if plan.frequency else np.ones(block.n)
-    mean_square = estimate.rss / estimate.n or 1.0
-    y_size = moments.sd[RESPONSE] or abs(moments.mean[RESPONSE]) or 1.0
-    q *= np.sqrt(moments.weight) * estimate.coordinates.weight_scale
-    return _Residuals(
-        z=z,
-        q=q,
-        f=z[:, RESPONSE] - residuals / y_size,
-        e=residuals * estimate.coordinates.scale[RESPONSE] * np.sqrt(estimate.weights(block) / copies / mean_square),
-        roots=np.sqrt(block.picked_weights() / moments.weight),
-        copies=copies,
-    )
+    coordinates = estimate.coordinates
+    sd = np.where(moments.sd > _SMALLEST_SD, moments.sd, 1.0)[columns]
+    mix = np.zeros((len(columns), len(moments.sd)))
+    mix[:, ONES] = (coordinates.origin - moments.mean)[columns] / sd
+    mix[np.arange(len(columns)), columns] = 1 / (sd * coordinates.scale[columns])
+    return mix
 
 
 def _range(estimate: Estimate, block: Block, fitted: Floats) -> dict[str, object]:
@@ -135,33 +183,36 @@ def _range(estimate: Estimate, block: Block, fitted: Floats) -> dict[str, object
 def _curve(plan: Plan, scaled: _Residuals) -> Products:
     """The model's columns; then the ones, fitted^2, fitted^3, the squared columns and the residuals."""
     f = scaled.f
-    roots = scaled.roots[:, None]
-    basis = scaled.q if scaled.q.shape[1] else f[:, None]
-    powers = np.column_stack([np.ones(len(f)), f * f, f * f * f, scaled.z[:, list(plan.squared.values())] ** 2])
-    more = np.column_stack([powers * roots, scaled.e * np.sqrt(scaled.copies)])
-    return Products.of(basis * roots, more, is_orthonormal=basis is scaled.q and not plan.penalised)
+    more = np.empty((len(scaled.squared) + 4, len(f)))
+    more[0] = 1.0
+    more[1] = f * f
+    more[2] = more[1] * f
+    np.square(scaled.squared, out=more[3:-1])
+    more[-1] = scaled.e * np.sqrt(scaled.copies / scaled.shares)
+    is_orthonormal = scaled.basis is not None and not plan.penalised
+    return Products.of(scaled.basis or DenseBasis(f[None]), more, scaled.shares, is_orthonormal=is_orthonormal)
 
 
-def _sizes(estimate: Estimate, plan: Plan, scaled: _Residuals, leverage: Floats) -> dict[str, object]:
-    """The residuals' powers from 0 to 4, and regressions of their squares on the terms and on the fitted values."""
+def _sizes(estimate: Estimate, plan: Plan, scaled: _Residuals, terms: Basis | None) -> dict[str, object]:
+    """The residuals' powers from 0 to 4, and regressions of their squares on the `terms` and on the fitted values."""
     e = scaled.e
     copies = scaled.copies
     f = scaled.f
     if plan.thin:
         # Small groups shrink their residuals, by unequal amounts, and a row that is alone has none.
-        is_free = leverage < FULL_LEVERAGE
-        e = e * np.sqrt(estimate.df_resid / estimate.n / np.where(is_free, 1 - leverage, np.inf))
+        is_free = scaled.leverage < FULL_LEVERAGE
+        e = e * np.sqrt(estimate.df_resid / estimate.n / np.where(is_free, 1 - scaled.leverage, np.inf))
         copies = np.where(is_free, copies, 0.0)
-        basis = scaled.z[:, PREDICTORS][:, _comparable(estimate, plan)]
-    else:
-        basis = f[:, None] if estimate.is_wide else scaled.q
-    roots = np.sqrt(copies / estimate.n)[:, None]
-    target = np.column_stack([np.ones(len(e)), e * e]) * roots
-    is_orthonormal = basis is scaled.q and not plan.penalised and (plan.frequency or not plan.weighted)
+    shares = copies / estimate.n
+    squares = e * e
+    counted = copies * squares
+    target = np.array([np.ones(len(e)), squares])
+    is_whitened = terms is not None and not plan.thin and not plan.penalised
+    is_orthonormal = is_whitened and (plan.frequency or not plan.weighted)
     return {
-        "powers": copies @ np.vander(e, _HIGHEST_POWER + 1, increasing=True),
-        "spread_by_terms": Products.of(basis * roots, target, is_orthonormal=is_orthonormal),
-        "spread_by_fitted": Products.of(np.column_stack([f, f * f]) * roots, target, is_orthonormal=False),
+        "powers": np.array([copies.sum(), copies @ e, counted.sum(), counted @ e, counted @ squares]),
+        "spread_by_terms": Products.of(terms or DenseBasis(f[None]), target, shares, is_orthonormal=is_orthonormal),
+        "spread_by_fitted": Products.of(DenseBasis(np.array([f, f * f])), target, shares, is_orthonormal=False),
     }
 
 
@@ -174,11 +225,12 @@ def _comparable(estimate: Estimate, plan: Plan) -> Bools:
 
 def _order(plan: Plan, scaled: _Residuals, piece: Piece) -> dict[str, object]:
     """Steps between neighbours, in the rows' order and within each unit; and which neighbours share a group."""
-    sums: dict[str, object] = {"steps": Steps.of(np.column_stack([scaled.q * scaled.roots[:, None], scaled.e]))}
+    roots = np.sqrt(scaled.shares)
+    basis = scaled.basis or DenseBasis(np.empty((0, len(roots))))
+    sums: dict[str, object] = {"steps": basis.steps(roots, scaled.e)}
     for term in plan.units:
-        is_set = scaled.z[:, term.columns] > 0
-        codes = np.where(is_set.any(axis=1), is_set.argmax(axis=1) + 1, 0)
-        sums[f"steps within {term.name}"] = LevelSteps.of(codes, len(term.columns) + 1, scaled.e, scaled.roots)
+        codes = _codes_from(piece.block, int(term.columns[0])) + 1
+        sums[f"steps within {term.name}"] = LevelSteps.of(codes, len(term.columns) + 1, scaled.e, roots)
         sums[f"neighbours within {term.name}"] = _sharing(codes)
     # Folds answer dependence for a penalised fit, as clusters do for least squares.
     groups = piece.folds() if plan.penalised else piece.clusters()
@@ -187,22 +239,57 @@ def _order(plan: Plan, scaled: _Residuals, piece: Piece) -> dict[str, object]:
     return sums
 
 
+def _codes_from(block: Block, column: int) -> Ints:
+    """Of the factor whose dummies start at this column; -1 for its baseline."""
+    part = next(part for span, part in zip(block.spans(), block.parts, strict=True) if span.start == column)
+    if isinstance(part, CodedColumns):
+        return block.picked(part.codes)
+    is_set = block.picked(part.dense().hi) > 0
+    return np.where(is_set.any(axis=1), is_set.argmax(axis=1), -1)
+
+
 def _sharing(codes: Ints) -> Ints:
     """How many pairs of neighbours have the same code, and how many do not."""
     return np.bincount(np.diff(codes) != 0, minlength=2)
 
 
-def _rows(estimate: Estimate, rows: Columns) -> dict[str, object]:
-    """A random sample, the extremes, and counts of the rows that steer the fit."""
-    e = rows["scaled"]
-    is_alone = rows["leverage"] > FULL_LEVERAGE
-    cooks = np.nan_to_num(rows["cooks_distance"])
-    return {
-        "sample": Top.of(SAMPLE, scrambled(np.bitwise_xor(rows["row"], e.view(np.int64))).astype(np.float64), rows),
-        "highest": Top.of(EXTREMES, e, rows),
-        "lowest": Top.of(EXTREMES, -e, rows),
-        "influential": Top.of(EXTREMES, cooks, rows),
+def _rows(
+    estimate: Estimate, plan: Plan, piece: Piece, values: Floats, weights: RowWeights, scaled: _Residuals
+) -> dict[str, object]:
+    """A random sample, the extremes, and counts of the rows that steer the fit. Only the first two are measured."""
+    e = scaled.e
+    leverage = scaled.leverage
+    is_alone = leverage > FULL_LEVERAGE
+    with np.errstate(divide="ignore", invalid="ignore"):
+        per_square = np.float64(estimate.rss) / estimate.n / estimate.variance / estimate.rank
+        cooks = np.square(e / (1 - leverage)) * leverage * per_square
+    cooks[is_alone | np.isnan(cooks)] = 0.0
+    numbers = piece.batch.start + piece.positions()
+    keys = {
+        "sample": scrambled(np.bitwise_xor(numbers, e.view(np.int64))).astype(np.float64),
+        "highest": e,
+        "lowest": -e,
+        "influential": cooks,
+        "highest_leverage": leverage,
+    }
+    sizes = dict.fromkeys(keys, EXTREMES) | {"sample": SAMPLE}
+    best = {name: largest(sizes[name], own) for name, own in keys.items()}
+    chosen = np.concatenate(list(best.values()))
+    rows = influence.places(piece, chosen)
+    rows |= influence.measures(
+        estimate, values[:, chosen], weights.take(chosen), leverage[chosen], 1 - leverage[chosen]
+    )
+    rows |= {"scaled": e[chosen], "file": np.full(len(chosen), piece.batch.name, dtype=object)}
+    column = piece.usable(piece.rows.inputs[plan.only]) if plan.only else None
+    if isinstance(column, Numbers):
+        rows["x"] = column.hi[chosen].ravel()
+    sums: dict[str, object] = {
         "steering": np.count_nonzero(cooks > _cooks_limit(estimate)),
-        "highest_leverage": Top.of(EXTREMES, rows["leverage"], rows),
         "alone": np.count_nonzero(is_alone),
     }
+    start = 0
+    for name, own in best.items():
+        span = slice(start, start + len(own))
+        sums[name] = Top(sizes[name], keys[name][own], {key: each[span] for key, each in rows.items()})
+        start = span.stop
+    return sums

@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from leastwise.core.block import Block
 from leastwise.core.dd import DD
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.products import cross_products
@@ -61,10 +60,6 @@ class Axes:
         is_exact[remainders.weak] = True
         mix = _exact_mix(forward[is_exact], estimate, rows)
         return replace(self, forward=forward, back=back, is_exact=is_exact, mix=mix)
-
-    def exact_scores(self, estimate: Estimate, block: Block) -> Floats:
-        """c along the exact axes, (n, exact)."""
-        return estimate.combined(block, self.mix)
 
 
 def sizes(meat: Floats, axes: Axes | None) -> Floats:

@@ -11,7 +11,6 @@ from leastwise.core.block import Block
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats
 from leastwise.inference.covariances.base import Covariance, Hypothesis
-from leastwise.inference.leverage import squared_lengths
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +39,7 @@ class Classical(Covariance):
         return np.sqrt(self.ldl.variances) * self.deviation
 
     def mean_variances(self, block: Block) -> Floats:
-        return self.noise * squared_lengths(self.estimate.whitened(block))
+        return self.noise * self.estimate.whitened_lengths(block)
 
     def statistic(self, hypothesis: Hypothesis) -> float:
         return self.in_variances(hypothesis.sum_of_squares)

@@ -5,13 +5,18 @@ HC0 is White's (1980), HC1 to HC3 are MacKinnon and White's (1985), and the clus
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 from leastwise.core.jit import Floats
 from leastwise.design.roles import Roles
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.estimators.estimate import Estimate
 from leastwise.passes.dataset import Piece
+from leastwise.passes.groups import SumsByGroup
+
+if TYPE_CHECKING:
+    from leastwise.inference.covariances.row_scores import RowScores
 
 
 class Meat:
@@ -28,12 +33,12 @@ class Meat:
     def suits(self, roles: Roles) -> bool:
         return roles.clusters is None
 
-    def sums(self, piece: Piece, scores: Floats) -> Any:
-        """Something that adds, from the (n, rank) scores of a piece."""
+    def sums(self, piece: Piece, scores: RowScores) -> Any:
+        """Something that adds, from the scores of a piece: `scores.by_group` for any grouping of its rows."""
         raise NotImplementedError
 
-    def independent_scores(self, total: Any, roles: Roles) -> Floats:
-        """(groups, rank): rows whose products add up to the meat."""
+    def independent_scores(self, total: Any, roles: Roles) -> Floats | Iterator[Floats]:
+        """(groups, rank): rows whose products add up to the meat. They may come a run at a time."""
         raise NotImplementedError
 
     def correction(self, estimate: Estimate, groups: int) -> float:
@@ -77,18 +82,18 @@ class ClusteredHC0(Meat):
     def suits(self, roles: Roles) -> bool:
         return roles.clusters is not None
 
-    def sums(self, piece: Piece, scores: Floats) -> Any:
+    def sums(self, piece: Piece, scores: RowScores) -> Any:
         clusters = piece.clusters()
         assert clusters
-        return clusters.sums(scores)
+        return scores.by_group(clusters)
 
-    def independent_scores(self, total: Any, roles: Roles) -> Floats:
+    def independent_scores(self, total: Any, roles: Roles) -> Floats | Iterator[Floats]:
         assert roles.clusters
-        by_cluster: Floats = total.totals()
-        if len(by_cluster) == 1:
+        by_cluster: SumsByGroup = total.merged()
+        if by_cluster.count == 1:
             name = quoted(roles.clusters.column)
             raise LeastwiseError(f"{name} has one cluster. Clustered errors need at least two.")
-        return by_cluster
+        return by_cluster.runs()
 
     def df(self, estimate: Estimate, groups: int) -> float:
         return groups - 1

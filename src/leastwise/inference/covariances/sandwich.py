@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,6 +16,10 @@ from leastwise.inference.covariances.base import Covariance, Hypothesis
 from leastwise.inference.covariances.kinds import Meat
 from leastwise.inference.leverage import squared_lengths
 from leastwise.inference.restrictions import orthonormalised
+from leastwise.threads import one_blas_thread
+
+if TYPE_CHECKING:
+    from leastwise.core.mix import Mix
 
 _NO_PART = 1e-12  # a row with less than this share of a variance takes no part in it
 _SINGULAR = 1e-9  # a root of a covariance whose singular values are this far apart cannot be inverted
@@ -55,9 +60,17 @@ class Sandwich(Covariance):
         return self._spread(u.hi, self._along_axes(u).hi)
 
     def mean_variances(self, block: Block) -> Floats:
-        whitened = self.estimate.whitened(block)
-        along_axes = self.estimate.combined(block, self._columns_to_axes) if self.axes else whitened
-        return squared_lengths(self._spread(whitened, along_axes))
+        """As the squared lengths of `spread`, each of which is that of one matrix times the row."""
+
+        def lengths(mix: Mix) -> Floats:
+            return self.estimate.swept(block, whitener=mix).lengths
+
+        variances = lengths(self._columns_to_spread)
+        if self.floor:
+            variances[variances < self.floor**2 * lengths(self._columns_to_axes)] = np.nan
+        if self.meat.leverage_power and len(self.blind):
+            variances[lengths(self._columns_to_blind) > _NO_PART * lengths(self.estimate.whitening)] = np.nan
+        return variances
 
     def statistic(self, hypothesis: Hypothesis) -> float:
         """away' C^-1 away, less that of its first `given` entries, where C is the covariance of the directions."""
@@ -95,8 +108,17 @@ class Sandwich(Covariance):
         return (self.axes @ u.T).T if self.axes else u
 
     @cached_property
-    def _columns_to_axes(self) -> DD:
-        return self._along_axes(self.estimate.whitener.T).T
+    def _columns_to_axes(self) -> Mix:
+        whitening = self.estimate.whitening
+        return whitening.of(self.axes @ whitening.matrix) if self.axes else whitening
+
+    @cached_property
+    def _columns_to_spread(self) -> Mix:
+        return _after(self.root, self._columns_to_axes)
+
+    @cached_property
+    def _columns_to_blind(self) -> Mix:
+        return _after(self.blind, self.estimate.whitening)
 
     def _spread(self, u: Floats, along_axes: Floats) -> Floats:
         spread = along_axes @ self.root.T
@@ -109,3 +131,11 @@ class Sandwich(Covariance):
         if not self.meat.leverage_power:
             return np.zeros(len(u), np.bool_)
         return squared_lengths(u @ self.blind.T) > _NO_PART * squared_lengths(u)
+
+
+def _after(rows: Floats, mix: Mix) -> Mix:
+    """rows @ mix, with as many digits as the mix needs."""
+    if mix.is_exact.any():
+        return mix.of(DD.of(rows) @ mix.matrix)
+    with one_blas_thread():
+        return mix.of(DD.of(rows @ mix.matrix.hi), exact=False)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,10 +15,15 @@ from leastwise.estimators.estimate import Estimate
 from leastwise.inference.covariances.axes import Axes, root_of, sizes, weak_axes
 from leastwise.inference.covariances.kinds import Meat
 from leastwise.inference.covariances.sandwich import Sandwich
-from leastwise.inference.leverage import HighLeverage, WhitenedRows, rest_of
+from leastwise.inference.leverage import HighLeverage, Leverage, RowWeights
+from leastwise.inference.squares import Squares
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.threads import one_blas_thread
 
+if TYPE_CHECKING:
+    from leastwise.inference.covariances.row_scores import ScoreAxes
+
+_PANEL = 64  # columns that LAPACK's QR takes at a time
 _MOST_SEPARATIONS = 3  # each gains a factor of at least 1e10 in the meat
 _CANCELLED = 1e-9  # groups' scores that are this share of their rows' have cancelled
 _MARGIN = 100  # by which a score must exceed the error that is measured in them all
@@ -27,7 +33,7 @@ _MARGIN = 100  # by which a score must exceed the error that is measured in them
 class _Scores:
     """What a pass adds up. `meat` is that of single rows, even where there are groups."""
 
-    meat: Floats
+    meat: Squares
     by_group: Any
     full_rows: Floats  # whitened, of leverage 1
     full_scores: Floats  # the same along the axes
@@ -53,29 +59,68 @@ class _Scorer:
     meat: Meat
     weights_are_copies: bool
     high: HighLeverage | None
-    axes: Axes | None
+    axes: ScoreAxes
 
-    def __call__(self, piece: Piece) -> _Scores:
-        block = WhitenedRows.of(self.estimate, piece.block, weights_are_copies=self.weights_are_copies)
-        is_full = block.is_full
-        full_rows = block.rows[is_full]
-        high_rows = block.rows[block.is_high]
-        multiples = block.root_weights * self.estimate.residuals(piece.block) * np.sqrt(block.copies)
+    def __call__(self, piece: Piece) -> _Scores | None:
+        from leastwise.inference.covariances.row_scores import RowScores
+
+        estimate = self.estimate
+        block = piece.block
+        if not block.n:
+            return None
+        swept = estimate.swept(block, estimate.residual_mix, estimate.whitening)
+        residuals = swept.values[0]
+        piece.vouch(residuals)
+        weights = RowWeights.of(estimate, block, weights_are_copies=self.weights_are_copies)
+        leverage = Leverage.of(estimate, block, weights, swept.lengths)
+        multiples = weights.root_copies_times(weights.times(residuals))
         if self.meat.leverage_power:
-            multiples /= np.where(is_full, np.inf, rest_of(block, self.high)) ** self.meat.leverage_power
-        scores = block.rows
-        if self.axes:
-            exact = self.axes.exact_scores(self.estimate, piece.block)
-            scores[:, self.axes.is_exact] = exact * block.root_weights[:, None]
-        full_scores = scores[is_full]
-        scores *= multiples[:, None]
-        meat = scores.T @ scores
-        by_group = None
-        if self.meat.is_grouped:
-            if self.weights_are_copies:
-                scores *= np.sqrt(block.copies)[:, None]  # copies are independent rows, but lie in one group
-            by_group = self.meat.sums(piece, scores)
-        return _Scores(meat=meat, by_group=by_group, full_rows=full_rows, full_scores=full_scores, high_rows=high_rows)
+            rest = leverage.rest(self.high)
+            rest[leverage.full] = np.inf
+            multiples /= rest if self.meat.leverage_power == 1 else rest**self.meat.leverage_power
+        # Copies are independent rows, but lie in one group.
+        scores = RowScores.of(self.axes, block, multiples, in_groups=weights.root_copies_times(multiples))
+        by_group = self.meat.sums(piece, scores) if self.meat.is_grouped else None
+        full_rows = leverage.whitened(leverage.full)
+        full_scores = full_rows
+        if len(self.axes.apart) and len(full_rows):
+            along_axes = estimate.swept(block.only(leverage.full), self.axes.mix).values
+            full_scores = weights.take(leverage.full).root_times(along_axes).T
+        return _Scores(
+            meat=scores.meat(),
+            by_group=by_group,
+            full_rows=full_rows,
+            full_scores=full_scores,
+            high_rows=leverage.whitened(leverage.high),
+        )
+
+
+@dataclass(frozen=True)
+class _Reduced:
+    """Of some independent scores: their `count`, their `total`, and a triangular `root` with their products."""
+
+    count: int
+    total: Floats
+    root: Floats
+
+
+def _reduced(scores: Floats | Iterable[Floats], size: Floats) -> _Reduced:
+    """By QR, a run of the scores at a time, each divided by `size`."""
+    from scipy.linalg import lapack
+
+    rank = len(size)
+    count = 0
+    total = np.zeros(rank)
+    root = np.empty((0, rank))
+    for run in [scores] if isinstance(scores, np.ndarray) else scores:
+        rows = run / size
+        count += len(rows)
+        total += rows.sum(axis=0)
+        if 0 < rank == len(root):
+            root = np.triu(lapack.dtpqrt(0, min(rank, _PANEL), root, rows)[0])
+        else:
+            root = np.asarray(np.linalg.qr(np.concatenate([root, rows]), mode="r"))
+    return _Reduced(count, total, root)
 
 
 def sandwich(estimate: Estimate, rows: CodedDataset, meat: Meat) -> Sandwich:
@@ -84,14 +129,14 @@ def sandwich(estimate: Estimate, rows: CodedDataset, meat: Meat) -> Sandwich:
         size = sizes(_filled_meat(estimate, scores), axes)
         blind = root_of(scores.full_rows.T @ scores.full_rows)
         if meat.is_grouped:
-            by_group = meat.independent_scores(scores.by_group, rows.roles) / size
-            groups = len(by_group)
-            root = np.asarray(np.linalg.qr(by_group, mode="r"))
+            by_group = _reduced(meat.independent_scores(scores.by_group, rows.roles), size)
+            groups = by_group.count
+            root = by_group.root
             # The scores of an exact fit add up to zero, so their total measures the error in them.
-            floor = _CANCELLED + _MARGIN * float(np.linalg.norm(by_group.sum(axis=0)))
+            floor = _CANCELLED + _MARGIN * float(np.linalg.norm(by_group.total))
         else:
             groups = 0
-            root = root_of(scores.meat / size / size[:, None])
+            root = root_of(scores.meat.matrix / size / size[:, None])
             floor = 0.0
     stretch = math.sqrt(meat.correction(estimate, groups)) if estimate.df_resid else math.nan
     if axes is None:
@@ -112,9 +157,8 @@ def _resolved_scores(estimate: Estimate, rows: CodedDataset, meat: Meat) -> tupl
     """One pass on most data. A row of very high leverage, or very unequal noise, costs two more."""
 
     def scored(high: HighLeverage | None, axes: Axes | None) -> _Scores:
-        scores = rows.reduce(
-            _Scorer(estimate, meat, weights_are_copies=rows.roles.weights_are_copies, high=high, axes=axes)
-        )
+        scorer = _Scorer(estimate, meat, rows.roles.weights_are_copies, high, _score_axes(estimate, axes))
+        scores = rows.for_sweeps().reduce(scorer)
         assert scores
         return scores
 
@@ -133,7 +177,19 @@ def _resolved_scores(estimate: Estimate, rows: CodedDataset, meat: Meat) -> tupl
     return scores, axes
 
 
+def _score_axes(estimate: Estimate, axes: Axes | None) -> ScoreAxes:
+    from leastwise.inference.covariances.row_scores import ScoreAxes
+
+    whitening = estimate.whitening
+    if axes is None:
+        return ScoreAxes(estimate.coordinates, whitening, apart=np.zeros(0, np.int64))
+    matrix = whitening.matrix.copy()
+    matrix[axes.is_exact] = axes.mix
+    mix = replace(whitening, matrix=matrix, is_exact=whitening.is_exact | axes.is_exact)
+    return ScoreAxes(estimate.coordinates, mix, apart=np.flatnonzero(axes.is_exact))
+
+
 def _filled_meat(estimate: Estimate, scores: _Scores) -> Floats:
     """With a typical residual for each row of leverage 1. Its own is zero, which no further pass would change."""
     typical = estimate.rss / estimate.n
-    return scores.meat + typical * (scores.full_scores.T @ scores.full_scores)
+    return scores.meat.matrix + typical * (scores.full_scores.T @ scores.full_scores)
