@@ -126,6 +126,17 @@ class Fit(ABC):
         return self._parts.counts.dropped
 
     @property
+    def where(self) -> str | None:
+        """The condition that the rows had to meet, if there was one."""
+        condition = self._parts.layout.spec.where
+        return condition.text if condition else None
+
+    @property
+    def n_excluded(self) -> int:
+        """The rows left out by `where`."""
+        return self._parts.counts.excluded
+
+    @property
     def dropped(self) -> dict[str, int]:
         """The missing cells, by column."""
         return dict(self._parts.counts.missing)
@@ -252,7 +263,8 @@ class Fit(ABC):
     def to_dict(self) -> dict[str, Any]:
         """The main attributes as plain values, ready for strict JSON: NaN and infinity are None."""
         names = ("formula", "terms", "coef", *self._EXPORTED, "n", "n_dropped", "dropped", "rss", "tss", "r2", "notes")
-        return {name: plain(getattr(self, name)) for name in names}
+        of_condition = ("where", "n_excluded") if self.where else ()
+        return {name: plain(getattr(self, name)) for name in (*names, *of_condition)}
 
     def document(self) -> Document:
         """What `print` shows, for export to Markdown, LaTeX or HTML."""
