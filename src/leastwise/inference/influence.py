@@ -26,7 +26,7 @@ def places(piece: Piece, rows: Ints | None = None) -> Columns:
     """Of these usable rows, or of all. `row` counts from 0 through the input; text files add their own line numbers."""
     batch = piece.batch
     positions = piece.positions() if rows is None else piece.positions()[rows]
-    columns: Columns = {"row": batch.start + positions}
+    columns: Columns = {"row": batch.row_numbers(positions)}
     if batch.lines is not None:
         columns["line"] = batch.lines[positions]
     return columns
