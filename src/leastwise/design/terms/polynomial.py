@@ -51,6 +51,11 @@ class PowersTerm(_Polynomial):
         x = scope.numbers(self.expression)
         return Numbers.of(_powers(x.exact(), self.degree), x.precision)
 
+    def derivative(self, scope: Scope) -> DD:
+        lowered = DD.of(np.ones((scope.batch.length, self.degree)))
+        lowered[:, 1:] = _powers(scope.numbers(self.expression).exact(), self.degree)[:, :-1]
+        return lowered * self.powers
+
     @property
     def powers(self) -> tuple[int, ...]:
         return tuple(range(1, self.degree + 1))
@@ -137,6 +142,19 @@ class OrthogonalTerm(_Polynomial):
                 previous = current
                 current = following
         return Numbers(columns.T)
+
+    def derivative(self, scope: Scope) -> DD:
+        """P'[k + 1] = P[k] + (u - c[k]) P'[k] - n[k] / n[k - 1] P'[k - 1]."""
+        assert self.spread
+        u = self._standardised(scope).hi
+        norms = np.array(self.squared_norms)
+        values = np.column_stack([np.ones(len(u)), self.evaluate(scope).hi * np.sqrt(norms[1:])])
+        slopes = np.zeros((self.degree + 1, len(u)))
+        for k, centre in enumerate(self.centres):
+            slopes[k + 1] = values[:, k] + (u - centre) * slopes[k]
+            if k:
+                slopes[k + 1] -= norms[k] / norms[k - 1] * slopes[k - 1]
+        return DD.of(slopes[1:].T / np.sqrt(norms[1:]) / self.spread.sd)
 
     def _standardised(self, scope: Scope) -> DD:
         assert self.spread
