@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from leastwise.core.numbering import ONES, SLOPES, X_COLUMNS
 from leastwise.design.roles import Role
 from leastwise.errors import LeastwiseError, missing_extra
 from leastwise.estimators.validation.validator import FEWEST_UNITS
+from leastwise.passes import guards
 from leastwise.passes.folds import RandomFolds
 from leastwise.results.fit import Fit
 from leastwise.results.parts import parts_of
@@ -144,27 +145,29 @@ class LinearRegression(_Linear):
 
 
 class Ridge(_Linear):
-    """Ridge at a given `alpha`: one number, or one for each target."""
+    """Ridge at a given `alpha`: one number, or one for each target. `solver` is as for `leastwise.ridge`."""
 
-    def __init__(self, alpha: Any = 1.0, *, fit_intercept: bool = True, standardize: bool = False) -> None:
+    def __init__(
+        self, alpha: Any = 1.0, *, fit_intercept: bool = True, standardize: bool = False, solver: str = "auto"
+    ) -> None:
         self.alpha = alpha
         self.fit_intercept = fit_intercept
         self.standardize = standardize
+        self.solver = solver
 
     def _fit_all(self, inputs: list[tuple[Any, ...]], options: dict[str, Any]) -> list[Any]:
         if self.alpha is None or np.size(self.alpha) not in (1, len(inputs)):
             raise LeastwiseError("alpha needs one number, or one for each target. To search, use RidgeCV.")
         alphas = np.broadcast_to(np.ravel(self.alpha), len(inputs))
         return [
-            ridge(*arguments, alpha=alpha, standardize=self.standardize, **options)
+            ridge(*arguments, alpha=alpha, standardize=self.standardize, solver=self.solver, **options)
             for arguments, alpha in zip(inputs, alphas, strict=True)
         ]
 
 
 class _CrossValidated(_Linear):
-    """An estimator that chooses alpha. `cv=None` stands for its `_DEFAULT_CV`."""
+    """An estimator that chooses alpha. `cv=None` stands for its `_default_cv`."""
 
-    _DEFAULT_CV: ClassVar[int | str]
     cv: Any
     random_state: Any
 
@@ -173,8 +176,11 @@ class _CrossValidated(_Linear):
         sample = self._validated(X, y, sample_weight, reset=True)
         if len(sample.y) < FEWEST_UNITS:
             raise LeastwiseError("Choosing alpha needs two rows or more, and there is 1 sample.")
-        cv = self._DEFAULT_CV if self.cv is None else self.cv
+        cv = self._default_cv(sample.X) if self.cv is None else self.cv
         return self._fit_afresh(sample, fold_keywords(cv, self.random_state, sample.X, sample.y, groups))
+
+    def _default_cv(self, X: Any) -> int | str:
+        return guards.USUAL_FOLDS
 
 
 class RidgeCV(_CrossValidated):
@@ -184,9 +190,10 @@ class RidgeCV(_CrossValidated):
     cv: None for leave-one-out, a number of folds (shuffled by `random_state`), "gcv", "forward", any splitter,
         or an iterable of splits. `partial_fit` exists with a number or "gcv", which need no rows kept.
     alpha_per_target: choose for each target, not one alpha for all.
+    solver: as for `leastwise.ridge`. The iterative one has no leave-one-out, so with it, and on sparse data that is
+        too large for the direct one, None for `cv` means 10 folds.
     """
 
-    _DEFAULT_CV = "loo"
     alpha_: Any
     best_score_: Any
 
@@ -199,6 +206,7 @@ class RidgeCV(_CrossValidated):
         standardize: bool = False,
         alpha_per_target: bool = False,
         random_state: Any = 0,
+        solver: str = "auto",
     ) -> None:
         self.alphas = alphas
         self.fit_intercept = fit_intercept
@@ -206,12 +214,19 @@ class RidgeCV(_CrossValidated):
         self.standardize = standardize
         self.alpha_per_target = alpha_per_target
         self.random_state = random_state
+        self.solver = solver
 
     def _can_continue(self) -> bool:
         return isinstance(self.cv, Integral) or self.cv == "gcv"
 
+    def _default_cv(self, X: Any) -> int | str:
+        is_too_large = not (isinstance(X, np.ndarray) or guards.can_solve_directly(*X.shape))
+        if self.solver == "iterative" or (self.solver == "auto" and is_too_large):
+            return guards.USUAL_FOLDS
+        return "loo"
+
     def _fit_all(self, inputs: list[tuple[Any, ...]], options: dict[str, Any]) -> list[Any]:
-        options = options | {"standardize": self.standardize}
+        options = options | {"standardize": self.standardize, "solver": self.solver}
 
         def searched(grid: Any) -> list[RidgeFit]:
             return [ridge(*arguments, alpha=grid, **options) for arguments in inputs]
@@ -239,7 +254,8 @@ def _so_far(result: Fit, folds: int | None) -> Summary:
     grams = parts_of(result).grams
     if grams is None or not grams.by_fold:
         raise LeastwiseError(
-            "A fit on more columns than rows keeps no summary to add to. Use partial_fit from the start."
+            "An iterative fit, or one on more columns than rows, keeps no summary to add to. "
+            "Use partial_fit from the start."
         )
     roles = replace(grams.layout.spec.roles, weights=Role("weights", is_given=True))
     plan = RandomFolds(folds, seed=0) if folds else None

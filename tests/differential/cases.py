@@ -32,6 +32,7 @@ class Case:
     standardize: bool
     order: str
     saved: bool
+    iterative: bool
 
     @property
     def numbers(self):
@@ -101,6 +102,7 @@ def draw(seed):
         standardize=standardize,
         order=pick("as drawn", "by group", "by level", "by x"),
         saved=pick(False, True),
+        iterative=method == "ridge" and source not in ("dask", "summaries") and seed % 3 == 0,
     )
 
 

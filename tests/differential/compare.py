@@ -12,6 +12,7 @@ from tests.differential import cases, naive, sources
 from tests.support import close
 
 TOLERANCE = 1e-10
+ITERATED_CURVE = 1e-7
 ALPHAS = [0.1, 30.0, 1000.0]
 
 
@@ -35,7 +36,8 @@ def compare(case):
 
 def options(case):
     if case.method == "ridge":
-        return {"alpha": ALPHAS if case.folds else ALPHAS[1], "standardize": case.standardize}
+        solver = "iterative" if case.iterative else "auto"
+        return {"alpha": ALPHAS if case.folds else ALPHAS[1], "standardize": case.standardize, "solver": solver}
     return {} if case.clusters else {"cov": case.cov}
 
 
@@ -71,7 +73,7 @@ def compare_least_squares(case, data, fit):
 def compare_ridge(case, data, fit):
     if case.folds:
         errors = naive.held_out_errors(case, data, ALPHAS)
-        close(fit.cv["mse"], errors, TOLERANCE)
+        close(fit.cv["mse"], errors, ITERATED_CURVE if case.iterative else TOLERANCE)
         assert fit.alpha == ALPHAS[errors.argmin()]
     coef = naive.ridge(case, data, fit.alpha)
     assert_coefficients(case, data, fit, coef)

@@ -45,10 +45,11 @@ def scattered(rows, columns):
     [
         (lw.ols, (20_000, 50_000), {}, "50,000 columns"),
         (lw.summarize, (20_000, 50_000), {}, "50,000 columns"),
-        (lw.ridge, (60_000, 50_000), {}, "50,000 columns"),
-        (lw.ridge, (60_000, 50_000), {"alpha": 1}, "50,000 columns"),
-        (lw.ridge, (1_000, 50_000), {"alpha": 0}, "50,000 columns"),
-        (lw.ridge, (3_000, 100_000), {}, "3,000 rows and 100,000 columns"),
+        (lw.ridge, (60_000, 50_000), {"solver": "direct"}, "50,000 columns"),
+        (lw.ridge, (60_000, 50_000), {"cv": "loo"}, "number of folds"),
+        (lw.ridge, (1_000, 50_000), {"alpha": 0}, "at most 5,000 columns"),
+        (lw.ridge, (3_000, 100_000), {"solver": "direct"}, "3,000 rows and 100,000 columns"),
+        (lw.ridge, (3_000, 10**9), {}, "limit of 5,000,000"),
     ],
 )
 def test_sparse_data_is_refused_before_it_is_made_dense(call, shape, options, message):
@@ -60,15 +61,18 @@ def test_a_frame_of_sparse_columns_is_refused(monkeypatch):
     monkeypatch.setattr("leastwise.passes.guards.MAX_MADE_CELLS", 1000)
     X, y = sample(20, 150)
     with pytest.raises(lw.LeastwiseError, match="dense array"):
-        lw.ridge(pd.DataFrame(X).astype(pd.SparseDtype(float, 0.0)), y)
+        lw.ridge(pd.DataFrame(X).astype(pd.SparseDtype(float, 0.0)), y, solver="direct")
 
 
-@pytest.mark.parametrize("formula", ["y ~ a * b", "y ~ a * b * c * d"])
-def test_crossed_factors_are_refused_before_their_dummies_are_made(formula):
+@pytest.mark.parametrize(
+    ("formula", "solver", "message"),
+    [("y ~ a * b", "direct", "dense array of 3,000 rows"), ("y ~ a * b * c * d", "auto", "limit of 5,000,000")],
+)
+def test_crossed_factors_are_refused_before_their_dummies_are_made(formula, solver, message):
     random = np.random.default_rng(0)
     data = {name: np.char.add("k", random.integers(0, 500, 3000).astype(str)) for name in "abcd"}
     data["y"] = random.normal(size=3000)
-    assert peak_of_refusal("dense array of 3,000 rows", lambda: lw.ridge(formula, data)) < 20 * MB
+    assert peak_of_refusal(message, lambda: lw.ridge(formula, data, solver=solver)) < 20 * MB
 
 
 def test_dense_data_is_not_held_to_that_limit(monkeypatch):

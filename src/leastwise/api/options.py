@@ -25,7 +25,6 @@ from leastwise.passes.grams import Grams
 from leastwise.results.parts import parts_of
 from leastwise.results.summary import Summary
 
-DEFAULT_FOLDS = 10
 _SEEDS = 2**63
 _SCHEMES: dict[str, Scheme] = {"loo": LeaveOneOut(), "gcv": GCV(), "forward": Forward(gap=0)}
 
@@ -58,7 +57,7 @@ def search(alpha: Any, cv: Any, folds: Any, rule: str, seed: int, gap: Any = Non
     grid = None if alpha is None else checked_grid(alpha)
     if grid is not None and np.ndim(alpha) == 0:
         return Search(alpha=float(grid[0]), scheme=scheme(cv, folds, seed, gap=gap), rule=AlphaRule(rule))
-    cv = DEFAULT_FOLDS if cv is None else cv
+    cv = guards.USUAL_FOLDS if cv is None else cv
     return Search(grid=grid, scheme=scheme(cv, folds, seed, gap=gap), rule=AlphaRule(rule))
 
 

@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any
 
 from leastwise.api import options
-from leastwise.api.arguments import dataset_of, paired, placed
-from leastwise.estimators.ridge import fitting
+from leastwise.api.arguments import dataset_of, paired, placed, require_second_pass
+from leastwise.errors import one_of, option
+from leastwise.estimators.ridge import fitting, routing
 from leastwise.inference.ridge import RidgeParts
-from leastwise.passes import guards
 from leastwise.passes.binding import Extras
 from leastwise.results.parts import parts_of
 from leastwise.results.ridge import RidgeFit
@@ -37,6 +37,7 @@ def ridge(
     gap: int | None = None,
     rule: str = "min",
     seed: int = 0,
+    solver: str = "auto",
 ) -> RidgeFit:
     """Fit ridge regression, minimising sum(w * residual**2) + alpha * sum(b**2). Data is given as for `ols`.
 
@@ -52,11 +53,14 @@ def ridge(
     gap: how many periods before each forward fold are left out of its training set.
     rule: "min" takes the least error; "1se" the largest alpha within one standard error of it.
     seed: of the shuffle that deals rows to folds.
+    solver: "direct" factors a matrix. "iterative" keeps sparse columns and factors as their stored values, and takes
+        millions of columns, but finds no `df`, GCV, leave-one-out or least squares. "auto" iterates on large sparse
+        data, and on factors with too many levels for the direct solver.
     """
     model, data = paired(formula, data, X, y)
     search = options.search(alpha, cv, folds, rule, seed, gap)
     options.check_time(time, cv)
-    guards.check_sparse(model)
+    one_of("solver", solver, [known.value for known in routing.Solver])
     extras = Extras(where=where, weights=weights, weight_kind=weight_kind, folds=folds, time=time)
     rows = dataset_of(model, data, extras, intercept=intercept)
     penalty_for = partial(
@@ -64,8 +68,10 @@ def ridge(
     )
     search = replace(search, scheme=placed(search.scheme, rows, cv))
     if rows:
-        fitted = fitting.from_rows(rows, search, penalty_for)
+        fitted = routing.from_rows(rows, search, penalty_for, routing.Solver(solver))
     else:
+        if solver == routing.Solver.ITERATIVE.value:
+            require_second_pass(rows, option("solver", solver))
         summed = parts_of(model).grams.coded()
         fitted = fitting.from_grams(summed, options.search_of_summary(search, model), penalty_for(summed))
     grams = fitted.grams

@@ -148,6 +148,7 @@ def ridge(
     standardize: Annotated[bool, _option("Penalise columns scaled to unit variance (default).")] = True,
     penalize_intercept: Annotated[bool, _option("Penalise the intercept too.", "--penalize-intercept")] = False,
     unpenalized: Annotated[list[str] | None, _option("A term to leave free. May be repeated.", metavar="TERM")] = None,
+    solver: Annotated[str, _option("auto, direct, or iterative for very many columns.", metavar="NAME")] = "auto",
     where: Where = None,
     weights: Weights = None,
     weight_kind: WeightKind = "precision",

@@ -23,6 +23,7 @@ from leastwise.design.terms.interaction import term_of
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.formula.syntax import Name, names_in
 from leastwise.sources.columns import EPSILON, Column, Kind
+from leastwise.sources.sparse import SparseVector, side_by_side
 
 INTERCEPT = "(Intercept)"
 FEW_LEVELS = 8  # up to this many, the dense kernels make shorter work of dummies than of codes
@@ -152,9 +153,21 @@ class Layout:
 
     def columns(self, values: Sequence[Column]) -> list[Part]:
         """X, from the `values` of the spec's variables."""
-        crossings = zip(self.terms, self.spec.crossings, strict=True)
-        parts = [term.columns([values[k] for k in crossing]) for term, crossing in crossings if term.width]
-        return [part.dense() if _is_narrow(part) else part for part in parts]
+        parts: list[Part] = []
+        vectors = []  # adjacent sparse columns make one part, since each alone would need an entry for every row
+        for term, crossing in zip(self.terms, self.spec.crossings, strict=True):
+            first = values[crossing[0]]
+            if isinstance(first, SparseVector):
+                vectors.append(first)
+            elif term.width:
+                if vectors:
+                    parts.append(side_by_side(vectors))
+                    vectors = []
+                part = term.columns([values[k] for k in crossing])
+                parts.append(part.dense() if _is_narrow(part) else part)
+        if vectors:
+            parts.append(side_by_side(vectors))
+        return parts
 
     def epsilons(self) -> Floats:
         """(m,): the epsilon of the input behind each of [1 X y]."""

@@ -51,8 +51,13 @@ class Estimate:
 
     @property
     def is_wide(self) -> bool:
-        """Whether it was fitted from the rows, which its columns outnumber, so that no X'WX was formed."""
+        """Whether it was fitted from the rows, since its columns were too many for X'WX to be formed."""
         return self.ldl is None
+
+    @property
+    def is_iterated(self) -> bool:
+        """Whether it is wide and was found by iteration, which leaves its `rank` unknown: NaN."""
+        return bool(np.isnan(self.rank))
 
     @property
     def factor(self) -> LDL:

@@ -16,6 +16,7 @@ from leastwise.passes.dataset import Dataset
 from leastwise.passes.learn import learn
 from leastwise.passes.predictors import as_table, matrix_source
 from leastwise.passes.selection import selected
+from leastwise.passes.sparse_inputs import keeping_sparse
 from leastwise.sources.base import Source
 from leastwise.sources.counters import Noted, row_counters
 from leastwise.sources.memory import extended
@@ -121,14 +122,14 @@ def _from_formula(formula: str, data: Any, extras: Extras) -> Dataset:
     named = extras.names_in(source)
     source.require([*mentioned.anywhere, *named])
     if not mentioned.has_dot:
-        return Dataset(spec_of(formula, has_pi_column=has_pi_column), source)
+        spec = spec_of(formula, has_pi_column=has_pi_column)
+        return Dataset(spec, keeping_sparse(source, data, spec, named))
     taken = {*mentioned.left, *named}
     dot = [name for name in source.names if name not in taken]
     counters = row_counters(source, [name for name in dot if name not in mentioned.anywhere])
-    if counters and len(counters) < len(dot):
+    leaves_out_counters = 0 < len(counters) < len(dot)
+    if leaves_out_counters:
         dot = [name for name in dot if name not in counters]
-        shown = listing(map(quoted, counters))
-        source = Noted(source, f"'.' leaves out {shown}, which counts the rows. To fit it, name it in the formula.")
     if not dot:
         raise LeastwiseError(
             "'.' stands for the other columns, and there are none. In a file, one without a heading can be named "
@@ -136,6 +137,10 @@ def _from_formula(formula: str, data: Any, extras: Extras) -> Dataset:
         )
     spec = spec_of(formula, dot=tuple(dot), has_pi_column=has_pi_column)
     source.require(spec.predictor_inputs)
+    source = keeping_sparse(source, data, spec, named)
+    if leaves_out_counters:
+        shown = listing(map(quoted, counters))
+        source = Noted(source, f"'.' leaves out {shown}, which counts the rows. To fit it, name it in the formula.")
     return Dataset(spec, source)
 
 
@@ -148,6 +153,7 @@ def _from_xy(X: Any, y: Any, extras: Extras, *, intercept: bool) -> Dataset:
     else:
         source.require(source.names)
         spec = _frame_spec(source.names, getattr(y, "name", None), extras.names_in(source), intercept=intercept)
+        source = keeping_sparse(source, X, spec, extras.names_in(source))
     source.require(extras.names_in(source))
     return Dataset(spec, extended(source, {spec.response_inputs[0]: y}))
 

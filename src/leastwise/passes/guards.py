@@ -4,20 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any
 
 from leastwise.design.terms.factor import FactorTerm
 from leastwise.errors import LeastwiseError, option, quoted
-from leastwise.sources.memory import library
 from leastwise.sources.text import spellings
 
 MAX_COLUMNS = 5_000
 MAX_FOLDS = 1_000
 MAX_FOLD_CELLS = 10**8  # folds x columns^2
-MAX_MADE_CELLS = 10**8  # rows x columns that wide ridge makes dense, from sparse data or from factors
-MAX_MADE_COLUMNS = 10**6
+USUAL_FOLDS = 10  # of a search
+MAX_MADE_CELLS = 10**8  # rows x columns that direct ridge makes dense, where the columns outnumber the rows
+MAX_ITERATIVE_COLUMNS = 5_000_000
 
-_MATRIX_DIMENSIONS = 2
 _LEVELS_LOOKED_AT = 2_000  # to tell what a column of text really holds
 _FEWEST_WITH_A_UNIT = 3  # levels such as "5 mg", before they look like numbers and not like named doses
 
@@ -35,8 +33,7 @@ def check_size(columns: int, folds: int) -> None:
     if columns > MAX_COLUMNS:
         raise TooLarge(
             f"The model expands to {columns:,} columns, over the limit of {MAX_COLUMNS:,}. Drop terms or merge rare "
-            "levels. Only ridge on fewer rows than columns, on one machine, can go beyond it; from factors or sparse "
-            f"data, up to {MAX_MADE_CELLS:,} cells."
+            f"levels. Ridge goes beyond it on one machine, with {option('solver', 'iterative')}."
         )
     if folds > MAX_FOLDS or folds * columns**2 > MAX_FOLD_CELLS:
         most = min(MAX_FOLDS, MAX_FOLD_CELLS // max(columns, 1) ** 2)
@@ -47,26 +44,25 @@ def check_size(columns: int, folds: int) -> None:
 
 
 def check_made_dense(rows: int, columns: int) -> None:
-    """For columns that wide ridge would hold as a dense array, and that the user does not already hold as one."""
-    if rows * columns > MAX_MADE_CELLS or columns > MAX_MADE_COLUMNS:
+    """For columns that direct ridge would hold as a dense array, and that the user does not already hold as one."""
+    if rows * columns > MAX_MADE_CELLS:
         raise TooLarge(
-            f"Ridge on more columns than rows would make a dense array of {rows:,} rows and {columns:,} columns. The "
-            f"limit is {MAX_MADE_CELLS:,} cells and {MAX_MADE_COLUMNS:,} columns. Drop terms or rare columns, or "
-            "merge rare levels."
+            f"The direct solver would make a dense array of {rows:,} rows and {columns:,} columns, over its limit of "
+            f"{MAX_MADE_CELLS:,} cells. Give {option('solver', 'iterative')}, which keeps them sparse."
         )
 
 
-def check_sparse(data: Any) -> None:
-    """Refuse a SciPy matrix or a pandas frame of sparse columns that is too large for wide ridge."""
-    package = library(data)
-    if package not in ("scipy", "pandas") or data.ndim != _MATRIX_DIMENSIONS:
-        return
-    rows, columns = data.shape
-    if rows > columns:
-        return
-    if package == "pandas":
-        columns = len([dtype for dtype in data.dtypes if dtype.name.startswith("Sparse")])
-    check_made_dense(rows, columns)
+def can_solve_directly(rows: int, columns: int) -> bool:
+    """Whether direct ridge at one alpha takes a model of this size, whatever its columns are made from."""
+    return columns <= MAX_COLUMNS or (rows <= MAX_COLUMNS and rows * columns <= MAX_MADE_CELLS)
+
+
+def check_iterative_size(columns: int) -> None:
+    if columns > MAX_ITERATIVE_COLUMNS:
+        raise LeastwiseError(
+            f"The model expands to {columns:,} columns, over the limit of {MAX_ITERATIVE_COLUMNS:,} for ridge. "
+            "Drop terms or rare columns, or merge rare levels."
+        )
 
 
 def check_factor(

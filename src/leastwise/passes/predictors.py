@@ -65,15 +65,15 @@ def new_predictors(spec: Spec, data: Any, wanted: list[str]) -> Source:
             return matrix_source(data.sparse.to_coo(), len(columns))[0]
         return _Stacked(table, columns) if table else matrix_source(data, len(columns))[0]
     if table:
-        return table
+        return sparse_inputs.keeping_sparse(table, data, spec, spec.roles.needs())
     if spec.form == "formula" and len(columns) > 1:
         raise LeastwiseError(
             f"The model reads its columns by name: {listing(map(quoted, columns))}. Give a data frame, "
             "a dict or a file."
         )
     matrix = _as_matrix(_as_array(data, len(columns)), len(columns))
-    if hasattr(matrix, "toarray"):
-        matrix = matrix.toarray()
+    if library(matrix) == "scipy":
+        return sparse_inputs.by_name(matrix, columns, spec)
     return MemorySource(tuple(columns), len(matrix), dict(zip(columns, matrix.T, strict=True)).__getitem__)
 
 

@@ -33,16 +33,17 @@ class RidgeFit(Fit):
 
     _parts: RidgeParts
 
-    _EXPORTED = ("alpha", "df", "standardize", "cv", "mse", "error_method", "ols_coef", "ols_mse", "verdict")
+    _EXPORTED = ("alpha", "df", "standardize", "cv", "mse", "error_method", "ols_coef", "ols_mse", "verdict", "solver")
     _HABITS: ClassVar[dict[str, str]] = Fit._HABITS | dict.fromkeys(
         ("se", "t", "p", "confint"), "lw.ols: ridge is biased on purpose, so these would mislead"
     )
 
     def describe(self) -> RidgeDescription:
         """What the printout, the report and the other views need to know of ridge."""
+        from leastwise.present.methods.iterative import IterativeRidgeDescription
         from leastwise.present.methods.ridge import RidgeDescription
 
-        return RidgeDescription(self)
+        return IterativeRidgeDescription(self) if self._parts.estimate.is_iterated else RidgeDescription(self)
 
     @property
     def alpha(self) -> float:
@@ -55,8 +56,13 @@ class RidgeFit(Fit):
         return self._parts.ridge.penalty.standardize
 
     @property
+    def solver(self) -> str:
+        """How it was fitted: "direct", or "iterative", which finds no `df`, GCV or least squares."""
+        return "iterative" if self._parts.estimate.is_iterated else "direct"
+
+    @property
     def df(self) -> float:
-        """The effective degrees of freedom, not counting an unpenalised intercept."""
+        """The effective degrees of freedom, not counting an unpenalised intercept. NaN for an iterative fit."""
         return self._parts.ridge.df
 
     @property
@@ -82,7 +88,10 @@ class RidgeFit(Fit):
 
     @property
     def mse(self) -> float:
-        """The mean squared error at `alpha`, by the method that `error_method` names: held out, or else GCV."""
+        """The mean squared error at `alpha`, by the method that `error_method` names: held out, or else GCV.
+
+        It is NaN for an iterative fit that held no rows out.
+        """
         return self._parts.mse
 
     @property
@@ -107,7 +116,7 @@ class RidgeFit(Fit):
 
     @property
     def ols_coef(self) -> Floats | None:
-        """The least squares coefficients, or None when there are too few rows for them."""
+        """The least squares coefficients, or None when there are too few rows for them or the fit is iterative."""
         coef = self._parts.ridge.ols_coef
         return None if coef is None else read_only(self._parts.by_term(coef))
 
@@ -119,7 +128,7 @@ class RidgeFit(Fit):
     @cached_property
     def path(self) -> Table:
         """A Table of `alpha`, `df` and a column of coefficients for each term (in backticks if it is itself
-        called alpha or df). With more columns than rows, it has the 1,000 strongest terms."""
+        called alpha or df). An iterative fit, or one on more columns than rows, has the 1,000 strongest terms."""
         path = self._parts.path()
         columns = {"alpha": path.alphas, "df": self._parts.ridge.df_at(path.alphas)}
         for column, coef in zip(path.columns, path.coef.T, strict=True):

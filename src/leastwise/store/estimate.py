@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -64,7 +64,7 @@ class Estimate(Record, frozen=True):
 
     coef: list[Number]
     n: Count
-    rank: NotNegative
+    rank: NotNegative | Literal["nan"]
     rss: NotNegative
     tss: NotNegative
     coordinates: Coordinates
@@ -86,7 +86,7 @@ class Estimate(Record, frozen=True):
         return Estimate(
             coef=numbers(estimate.coef),
             n=int(estimate.n),
-            rank=float(estimate.rank),
+            rank="nan" if estimate.is_iterated else float(estimate.rank),
             rss=float(estimate.rss),
             tss=float(estimate.tss),
             coordinates=Coordinates.of(estimate.coordinates),
@@ -98,6 +98,7 @@ class Estimate(Record, frozen=True):
     def restore(self, m: int) -> stats.Estimate:
         require(self.n, "count of rows")
         require(self.factor or "nan" not in self.coef[1:], "coefficients")
+        require(not (self.factor and self.rank == "nan"), "rank")
         moments = Moments(
             weight=self.columns.weight,
             mean=self.columns.mean.floats((m,), "means"),
@@ -112,7 +113,7 @@ class Estimate(Record, frozen=True):
             rss=self.rss,
             tss=self.tss,
             n=self.n,
-            rank=self.rank,
+            rank=float(self.rank),
             moments=moments,
             epsilons=self.columns.epsilon.floats((m,), "epsilons"),
             ldl=self.factor.restore(m) if self.factor else None,

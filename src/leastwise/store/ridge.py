@@ -11,6 +11,7 @@ import numpy as np
 from leastwise.estimators import estimate as estimators
 from leastwise.estimators.ridge import penalty as penalties
 from leastwise.estimators.ridge import spectrum
+from leastwise.estimators.ridge.iterative.solution import IterativeRidge
 from leastwise.estimators.ridge.solution import CoefficientPath, RidgeSolution, TallRidge, WideRidge
 from leastwise.estimators.validation import curve
 from leastwise.estimators.validation.search import Selection
@@ -84,16 +85,30 @@ class Curve(Record, frozen=True):
         )
 
 
-class Wide(Record, frozen=True):
-    """With more columns than rows: the spectrum, and the `path` of some `columns` along `alphas`."""
+class Path(Record, frozen=True):
+    """The `path` of some `columns` along `alphas`."""
+
+    alphas: list[NotNegative]
+    columns: tuple[Count, ...]
+    path: Packed
+
+    @staticmethod
+    def of_path(path: CoefficientPath) -> Path:
+        return Path(alphas=path.alphas.tolist(), columns=tuple(map(int, path.columns)), path=Packed.of(path.coef))
+
+    def restore_path(self, m: int) -> CoefficientPath:
+        require(self.alphas and self.columns and max(self.columns) < m - 1, "path")
+        coef = self.path.floats((len(self.alphas), len(self.columns)), "path")
+        return CoefficientPath(np.array(self.alphas), np.array(self.columns), coef)
+
+
+class Wide(Path, frozen=True):
+    """With more columns than rows: the spectrum too."""
 
     squared_values: Packed
     signal: Packed
     free: Count
     rss: Number
-    alphas: list[NotNegative]
-    columns: tuple[Count, ...]
-    path: Packed
     loo_mse: Number
 
     @staticmethod
@@ -103,10 +118,8 @@ class Wide(Record, frozen=True):
             signal=Packed.of(wide.spectrum.signal),
             free=int(wide.spectrum.free),
             rss=number(wide.spectrum.rss),
-            alphas=wide.alphas.tolist(),
-            columns=tuple(map(int, wide.kept_path.columns)),
-            path=Packed.of(wide.kept_path.coef),
             loo_mse=number(wide.loo_mse),
+            **msgspec.structs.asdict(Path.of_path(wide.kept_path)),
         )
 
     def restore_spectrum(self) -> spectrum.Spectrum:
@@ -114,14 +127,9 @@ class Wide(Record, frozen=True):
         signal = self.signal.floats(values.shape, "spectrum")
         return spectrum.Spectrum(values=values, signal=signal, free=self.free, rss=float(self.rss))
 
-    def restore_path(self, m: int) -> CoefficientPath:
-        require(self.alphas and self.columns and max(self.columns) < m - 1, "path")
-        coef = self.path.floats((len(self.alphas), len(self.columns)), "path")
-        return CoefficientPath(np.array(self.alphas), np.array(self.columns), coef)
-
 
 class Ridge(Fit, frozen=True):
-    """It has either the `gram` or, with more columns than rows, `wide`. `ols_coef` is least squares, if unique.
+    """It has one of `gram`, `wide` and `iterated`, by how it was solved. `ols_coef` is least squares, if unique.
 
     With `alpha_given`, the `curve` measures that one alpha. `dependence` is that of neighbouring rows, if known.
     """
@@ -134,6 +142,7 @@ class Ridge(Fit, frozen=True):
     curve: Curve | None = None
     gram: Gram | None = None
     wide: Wide | None = None
+    iterated: Path | None = None
     ols_coef: list[Number] | None = None
     alpha_given: bool = False
     dependence: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
@@ -163,6 +172,7 @@ class Ridge(Fit, frozen=True):
             curve=Curve.of(selection.curve) if selection.curve else None,
             gram=Gram.of(ridge.gram) if isinstance(ridge, TallRidge) else None,
             wide=Wide.of(ridge) if isinstance(ridge, WideRidge) else None,
+            iterated=Path.of_path(ridge.kept_path) if isinstance(ridge, IterativeRidge) else None,
             ols_coef=None if ridge.ols_coef is None else numbers(ridge.ols_coef),
             alpha_given=not selection.is_tuned,
             dependence=None if math.isnan(selection.dependence) else selection.dependence,
@@ -171,7 +181,8 @@ class Ridge(Fit, frozen=True):
     def restore(self) -> RidgeFit:
         m = self.layout.width
         require(self.layout.inputs, "inputs")
-        require(bool(self.gram) == bool(self.estimate.factor) != bool(self.wide), "factor")
+        require(bool(self.gram) == bool(self.estimate.factor) != bool(self.wide or self.iterated), "factor")
+        require(bool(self.iterated) == (self.estimate.rank == "nan"), "rank")
         require(all(column < m - 1 for column in self.penalty.unpenalized), "penalty")
         estimate = self.estimate.restore(m)
         parts = RidgeParts(
@@ -190,6 +201,14 @@ class Ridge(Fit, frozen=True):
             penalize_intercept=self.penalty.penalize_intercept,
             unpenalized=self.penalty.unpenalized,
         )
+        if self.iterated:
+            return IterativeRidge(
+                penalty=penalty,
+                selection=self._selection(),
+                estimate=estimate,
+                kept_path=self.iterated.restore_path(m),
+                row_count=self.rows.restore().used,
+            )
         if self.wide:
             return WideRidge(
                 penalty=penalty,

@@ -18,11 +18,13 @@ def read_if_wide(rows: Dataset) -> tuple[Dataset, Grams | None]:
     rows, are_few = _few_rows(rows)
     if not are_few:
         return rows, None
+    guards.check_made_dense(rows.source.length or 0, rows.source.sparse_width)
     seen = rows.levels_and_counts()
     width = coded_width(seen)
     if width < max(seen.counts.used, WIDE_FROM):
         return rows, None
     given_columns = rows.spec.array_width or len(rows.spec.predictor_inputs)
+    guards.check_iterative_size(width - given_columns)
     guards.check_made_dense(seen.counts.read, width - given_columns)
     return rows, seen.coded()
 

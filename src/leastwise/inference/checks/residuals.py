@@ -46,6 +46,11 @@ def is_outlier(residual: float, n: int) -> bool:
     return bool(n * two_sided(residual, np.inf) < LEVEL)
 
 
+def _df_resid(estimate: Estimate) -> float:
+    """Where iteration left them unknown, the most that they can be."""
+    return estimate.n - 1 if estimate.is_iterated else estimate.df_resid
+
+
 def _after_the_ones(products: Products) -> tuple[Floats, int]:
     """What is left of the further columns after the basis and the first of them, and the rank of those."""
     left, rank = products.left()
@@ -58,7 +63,7 @@ def curvature(estimate: Estimate, survey: Survey) -> Bend | None:
     """F for adding the square of the fitted values, their cube, or the square of a column. None if none is new."""
     products = survey.sums["curve"]
     left, rank = _after_the_ones(products)
-    df = min(estimate.n - rank, estimate.df_resid) - 1
+    df = min(estimate.n - rank, _df_resid(estimate)) - 1
     spare = left.diagonal()[_POWERS]
     is_new = spare > _NEW * products.own.diagonal()[1:_RESIDUALS]
     if (
@@ -144,8 +149,8 @@ def normality(estimate: Estimate, survey: Survey) -> Shape:
     statistic = rows / 6 * (skew**2 + excess**2 / 4)
     p = math.exp(-statistic / 2)
     is_significant = p < LEVEL / 10  # the chi-squared tail is too thin in small samples
-    skew_bound = abs(skew) + _BOUND_Z * math.sqrt(6 / estimate.df_resid)
-    excess_bound = abs(excess) + _BOUND_Z * math.sqrt(24 / estimate.df_resid)
+    skew_bound = abs(skew) + _BOUND_Z * math.sqrt(6 / _df_resid(estimate))
+    excess_bound = abs(excess) + _BOUND_Z * math.sqrt(24 / _df_resid(estimate))
     verdict = min(
         SKEW.verdict(abs(skew), skew_bound, is_significant=is_significant),
         KURTOSIS.verdict(abs(excess), excess_bound, is_significant=is_significant),

@@ -51,6 +51,13 @@ def skipped(reason: str) -> Outcome:
     return Outcome(Evidence(verdict="skipped"), f"This check cannot be made: {reason}.")
 
 
+def without_leverages(case: Case, reason: str) -> Outcome:
+    """For a check of a fit that `is_wide`. The `reason` is that of as many columns as rows."""
+    if case.estimate.is_iterated:
+        return skipped("it needs the leverages, which the iterative solver does not find")
+    return skipped(f"with as many columns as rows, {reason}")
+
+
 def is_wide(case: Case) -> bool:
     return case.estimate.is_wide or (
         case.survey.plan.penalised and len(case.description.fit.coef) >= case.description.fit.n

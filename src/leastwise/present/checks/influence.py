@@ -13,13 +13,13 @@ from leastwise.present.checks.case import (
     Outcome,
     is_wide,
     places_of,
-    skipped,
+    without_leverages,
 )
 
 
 def influence(case: Case) -> Outcome:
     if is_wide(case):
-        return skipped("with as many columns as rows, every row has high leverage")
+        return without_leverages(case, "every row has high leverage")
     sums = case.survey.sums
     top = sums["influential"]
 

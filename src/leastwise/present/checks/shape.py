@@ -15,6 +15,7 @@ from leastwise.present.checks.case import (
     places_of,
     refit_advice,
     skipped,
+    without_leverages,
 )
 from leastwise.present.markup import percent
 
@@ -26,7 +27,7 @@ def curvature(case: Case) -> Outcome:
     if bend is None:
         return skipped("the model has no term that could bend, or no rows to spare for a curve")
     if bend.verdict in ("ok", "unsure") and is_wide(case):
-        return skipped("with as many columns as rows, the fit can absorb a bend")
+        return without_leverages(case, "the fit can absorb a bend")
     along = bend.column or "the fitted values"
     gain = f"a curve would remove {percent(bend.share)} of the error that is left"
     if bend.verdict == "ok":
@@ -63,7 +64,7 @@ def unequal_variance(case: Case) -> Outcome:
         allowance = "the robust errors allow for" if is_robust else f"does not harm {method}'s predictions"
         return skipped(f"a response with two values has unequal variance by its nature, which {allowance}")
     if is_wide(case):
-        return skipped("with as many columns as rows, each fitted value follows its own row's error")
+        return without_leverages(case, "each fitted value follows its own row's error")
     spread = residuals.unequal_variance(case.estimate, case.survey)
     if spread is None:
         return skipped("the model has no term with enough rows for the variance to depend on")

@@ -9,11 +9,13 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from leastwise.errors import listing
+from leastwise.estimators.ridge.routing import SHORT_SIDE
 from leastwise.estimators.validation.curve import AlphaRule
 from leastwise.estimators.validation.schemes import KFold
 from leastwise.estimators.validation.search import Selection
 from leastwise.inference.bias_variance import Decomposition, Population
 from leastwise.inference.ridge import RidgeParts
+from leastwise.passes.guards import USUAL_FOLDS
 from leastwise.present.description import Description, HeldOutError, Plot, Recipe, Rival
 from leastwise.present.markup import number
 from leastwise.present.methods import schemes, verdict
@@ -22,8 +24,6 @@ from leastwise.results.ridge import BiasVariance, RidgeFit
 
 if TYPE_CHECKING:
     from leastwise.present.worked.sheet import Step
-
-_DEFAULT_FOLDS = 10  # of a search
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +49,10 @@ class RidgeDescription(Description):
     @property
     def _penalised_columns(self) -> str:
         return "standardised columns" if self.fit.standardize else "the columns as given"
+
+    @property
+    def _has_penalised_slopes(self) -> bool:
+        return len(self.parts.ridge.spectrum.values) > 0
 
     @property
     def heading(self) -> str:
@@ -94,6 +98,8 @@ class RidgeDescription(Description):
             keywords["penalize_intercept"] = True
         if penalty.unpenalized:
             keywords["unpenalized"] = [self.parts.layout.names[k] for k in penalty.unpenalized]
+        if self.parts.estimate.is_iterated or self.parts.layout.width > SHORT_SIDE:
+            keywords["solver"] = self.fit.solver
         if selection.rule is not AlphaRule.MIN:
             keywords["rule"] = selection.rule.value
         return Recipe("lw.ridge", keywords | _folds_keywords(selection))
@@ -142,7 +148,7 @@ class RidgeDescription(Description):
         lowest = curve.alphas.min()
         highest = curve.alphas.max()
         if self._selection.own_grid:
-            if best == highest and len(self.parts.ridge.spectrum.values):
+            if best == highest and self._has_penalised_slopes:
                 measure = "Held-out error" if self.fit.is_held_out else "GCV"
                 yield f"{measure} is least with the penalised slopes shrunk to nothing: they do not help to predict."
         elif best and lowest < highest and best in (lowest, highest):
@@ -205,7 +211,7 @@ def _folds_keywords(selection: Selection) -> dict[str, Any]:
     plan = selection.random_folds
     curve = selection.curve
     if plan:
-        if not (selection.is_tuned and plan.count == _DEFAULT_FOLDS):
+        if not (selection.is_tuned and plan.count == USUAL_FOLDS):
             keywords["cv"] = plan.count
         if plan.seed:
             keywords["seed"] = plan.seed

@@ -63,6 +63,9 @@ def shrinkage(sheet: Sheet, *, fit: RidgeFit) -> Iterator[Part]:
     if not fit.alpha:
         yield "With alpha 0 there is no penalty, so these are the coefficients of least squares."
         return
+    if sheet.parts.estimate.is_iterated:
+        yield "It made b'Db as a whole smaller. The iterative solver does not find least squares to set beside this."
+        return
     if fit.ols_coef is None or np.isnan(fit.ols_coef).any():
         yield "Least squares has no single solution for these columns. The penalty picks out one."
         return

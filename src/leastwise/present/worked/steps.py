@@ -115,7 +115,7 @@ def r_squared(sheet: Sheet) -> Iterator[Part]:
     if line.is_a_line(parts):
         yield from line.correlation(sheet)
     df_resid = parts.estimate.df_resid
-    if df_resid <= _NO_DF:
+    if df_resid <= _NO_DF or parts.estimate.is_iterated:
         return
     if parts.IS_LEAST_SQUARES:
         yield "A new term can only raise R-squared, so the adjusted one charges for each."

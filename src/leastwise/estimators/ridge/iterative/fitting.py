@@ -1,0 +1,147 @@
+"""Choose alpha and fit, by iteration."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from leastwise.core.coordinates import Coordinates
+from leastwise.core.dd import DD
+from leastwise.core.jit import Floats, Ints
+from leastwise.core.moments import Moments
+from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE
+from leastwise.estimators.estimate import Estimate
+from leastwise.estimators.ridge.fitting import FittedRidge, strongest_columns
+from leastwise.estimators.ridge.iterative import grid, limits, refinement, shifts
+from leastwise.estimators.ridge.iterative.equations import Equations
+from leastwise.estimators.ridge.iterative.refinement import Refined
+from leastwise.estimators.ridge.iterative.solution import IterativeRidge
+from leastwise.estimators.ridge.iterative.validator import IterativeValidator
+from leastwise.estimators.ridge.penalty import Penalty
+from leastwise.estimators.ridge.solution import CoefficientPath
+from leastwise.estimators.sparse.gathering import gather
+from leastwise.estimators.units import exact_user_units
+from leastwise.estimators.validation import neighbours
+from leastwise.estimators.validation.row_splits import RowSplits
+from leastwise.estimators.validation.search import Search, Selection
+from leastwise.passes.dataset import CodedDataset
+from leastwise.passes.grams import Grams
+from leastwise.threads import one_blas_thread
+
+_SHORTEST_PATH = 10  # the ratio of its ends, where alpha was given
+_FEWEST_PATH_STEPS = 100
+
+
+def fit(grams: Grams, rows: CodedDataset, search: Search, penalty: Penalty) -> FittedRidge:
+    """`grams` holds no sums here, only the layout and the counts."""
+    limits.check_free_columns(len(penalty.unpenalized))
+    pieces = list(rows.map(lambda piece: piece))
+    design = gather([piece.block for piece in pieces], may_shift=penalty.centred)
+    plan = search.fold_plan
+    with one_blas_thread():
+        whole = Equations.of(design.rows(), penalty, grams.epsilons)
+        _refuse_aliased(whole, grams)
+        validator = IterativeValidator(
+            whole=whole,
+            penalty=penalty,
+            epsilons=grams.epsilons,
+            splits=RowSplits.of(pieces, plan) if plan else None,
+            grid=search.grid if search.alpha is None else np.array([search.alpha]),
+        )
+        selection, _ = search.select(validator)
+        refined = refinement.solve(whole, selection.alpha)
+        if refined is None:
+            raise limits.not_converged(selection.alpha, design)
+        estimate = _estimate(whole, refined, grams, penalty)
+        path = _path(whole, estimate, selection, refined.steps)
+    if plan:
+        residuals = whole.rows.times(refined.mix.hi) * np.sqrt(design.weights)
+        selection = replace(selection, dependence=neighbours.dependence(residuals, pieces, plan))
+    solution = IterativeRidge(
+        penalty=penalty, selection=selection, estimate=estimate, kept_path=path, row_count=grams.counts.used
+    )
+    return FittedRidge(grams, solution, refined.error)
+
+
+def _refuse_aliased(whole: Equations, grams: Grams) -> None:
+    """A constant column is given 0, as it is by the direct solver."""
+    aliased = whole.free.aliased
+    varying = aliased[whole.moments.sd[aliased] > 0]
+    if len(varying):
+        raise limits.aliased_free_column(grams.layout.names[whole.rows.design.numbers[varying[0]]])
+
+
+def _estimate(whole: Equations, refined: Refined, grams: Grams, penalty: Penalty) -> Estimate:
+    """Over all the columns, those without any value included."""
+    design = whole.rows.design
+    spread = design.spread
+    own = design.coordinates
+    coordinates = Coordinates(spread(own.origin), spread(own.scale, fill=1.0), own.weight_scale)
+    moments = Moments(
+        weight=whole.moments.weight,
+        mean=spread(whole.moments.mean),
+        sd=spread(whole.moments.sd),
+        low=spread(design.low),
+        high=spread(design.high),
+    )
+    slopes = DD(0.0 - spread(refined.mix.hi), 0.0 - spread(refined.mix.lo))[PREDICTORS]  # never a negative zero
+    offset = 0.0 if penalty.intercept else moments.mean[RESPONSE]
+    y_size = np.hypot(moments.sd[RESPONSE], offset) * coordinates.residual_scale
+    return Estimate(
+        coordinates=coordinates,
+        slopes=slopes,
+        coef=exact_user_units(slopes, coordinates).hi,
+        rss=refined.rss,
+        tss=float(y_size**2 * moments.weight),
+        n=round(moments.weight) if grams.layout.spec.roles.weights_are_copies else grams.counts.used,
+        rank=math.nan,
+        moments=moments,
+        epsilons=grams.epsilons,
+        ldl=None,
+    )
+
+
+def _path(whole: Equations, estimate: Estimate, selection: Selection, steps: int) -> CoefficientPath:
+    """Along the grid that was searched, with NaN where it does not converge.
+
+    A given alpha has no grid. Its path runs upwards from it, wherever that takes no more `steps` than the fit did.
+    """
+    columns = np.intersect1d(strongest_columns(estimate), whole.rows.design.numbers)
+    curve = selection.search_curve
+    if curve:
+        alphas = curve.alphas
+        falling = np.unique(alphas[~np.isnan(curve.mse)])[::-1]
+        most_steps = shifts.MOST_STEPS
+    else:
+        falling = grid.falling(max(grid.heaviest(whole), _SHORTEST_PATH * selection.alpha), selection.alpha)
+        alphas = falling[::-1]
+        most_steps = max(steps, _FEWEST_PATH_STEPS)
+    observe = _coefficients_of(whole, columns)
+    settled = np.vstack([np.zeros((0, len(columns))), *shifts.along(whole, falling, observe, most_steps)])
+    falling = falling[: len(settled)]
+    coef = np.full((len(alphas), len(columns)), np.nan)
+    is_known = np.isin(alphas, falling)
+    coef[is_known] = settled[np.searchsorted(-falling, -alphas[is_known])]
+    coef[alphas == selection.alpha] = estimate.coef[columns]
+    if curve:
+        return CoefficientPath(alphas, columns, coef)
+    is_known |= alphas == selection.alpha
+    return CoefficientPath(alphas[is_known], columns, coef[is_known])
+
+
+def _coefficients_of(whole: Equations, columns: Ints) -> shifts.Observe:
+    """From a mix that gives residuals to these columns' coefficients, in the user's units. The first is the ones."""
+    design = whole.rows.design
+    positions = np.searchsorted(design.numbers, columns)
+    units = design.coordinates.scale / design.coordinates.scale[RESPONSE]
+    at_origin = design.coordinates.origin * units
+    own_units = units[positions]
+
+    def observe(mix: Floats) -> Floats:
+        coef: Floats = -mix[positions] * own_units
+        coef[ONES] += at_origin @ mix
+        return coef
+
+    return observe

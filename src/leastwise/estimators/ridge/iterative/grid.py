@@ -1,0 +1,53 @@
+"""The alphas that an iterative search tries. The steps grow as alpha falls, so it goes no lower than it must."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from leastwise.core.jit import Floats
+from leastwise.estimators.ridge.iterative.equations import Equations
+
+A_DECADE = 8  # alphas
+_HEAVIEST = 1e3  # times the largest eigenvalue that y shows: practically the mean
+_LIGHTEST = 1e-10  # times a typical column's sum of squares
+_LIGHT = 1e-3  # likewise: from here down, an error that no longer moves is that of least squares
+_CLEAR_RISE = 1e-4  # of the least error
+_NO_CHANGE = 1e-3  # of the error, over a decade
+
+
+def typical_squares(equations: Equations) -> float:
+    """The median of A's diagonal, in the units of the user's alpha; or 1 if nothing is penalised."""
+    diagonal = equations.diagonal[equations.diagonal > 0]
+    return float(np.median(diagonal)) * equations.unit if len(diagonal) else 1.0
+
+
+def heaviest(equations: Equations) -> float:
+    """An alpha that leaves next to nothing of the penalised slopes."""
+    g = equations.target.with_columns
+    along_y = float(equations.times(g).squares / (g @ g)) if g.any() else 0.0
+    return _HEAVIEST * equations.unit * (max(along_y, float(equations.diagonal.max())) or 1.0)
+
+
+def falling(high: float, low: float) -> Floats:
+    """From `high` to `low`, evenly in the logarithm."""
+    return np.geomspace(high, low, math.ceil(A_DECADE * (math.log10(high) - math.log10(low))) + 1)
+
+
+def every_candidate(equations: Equations) -> Floats:
+    return falling(heaviest(equations), _LIGHTEST * typical_squares(equations))
+
+
+def enough_of(alphas: Floats, mse: Floats, typical: float, margin: float) -> int | None:
+    """How many of these falling alphas it takes to pass the least error, or to level out. None if it takes more.
+
+    Above the `typical` sum of squares most columns have had no say yet. A larger `margin` asks for clearer signs.
+    """
+    least = np.minimum.accumulate(mse)
+    best_alphas = np.minimum.accumulate(np.where(mse == least, alphas, np.inf))
+    has_risen = (mse > least * (1 + _CLEAR_RISE * margin)) & (alphas <= np.minimum(best_alphas / margin, typical))
+    a_decade_before = np.append(np.full(A_DECADE, np.inf), mse)[: len(mse)]
+    is_level = (np.abs(a_decade_before - mse) <= _NO_CHANGE / margin * mse) & (alphas <= _LIGHT * typical)
+    is_enough = has_risen | is_level
+    return int(is_enough.argmax()) + 1 if is_enough.any() else None

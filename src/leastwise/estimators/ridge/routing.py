@@ -1,0 +1,105 @@
+"""Which solver fits ridge: the direct one, which factors a matrix, or the iterative one, which never forms any."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from enum import Enum
+
+import numpy as np
+
+from leastwise.estimators.ridge import fitting
+from leastwise.estimators.ridge.fitting import FittedRidge
+from leastwise.estimators.ridge.iterative import fitting as iterative
+from leastwise.estimators.ridge.iterative.limits import NotConverged, obstacle
+from leastwise.estimators.ridge.penalty import Penalty
+from leastwise.estimators.validation.reading import coded_width
+from leastwise.estimators.validation.search import Search
+from leastwise.passes import guards
+from leastwise.passes.dataset import Dataset
+from leastwise.passes.grams import Grams
+from leastwise.sources.prefetched import PrefetchedSource
+
+SHORT_SIDE = 1_000  # columns, or rows, up to which the direct solver takes no more than seconds
+_FEW_CELLS = 10**7  # that it may make dense unasked, where the rows are that side
+
+PenaltyFor = Callable[[Grams], Penalty]
+
+
+class Solver(Enum):
+    """Each value is the keyword that asks for it."""
+
+    AUTO = "auto"
+    DIRECT = "direct"
+    ITERATIVE = "iterative"
+
+
+def from_rows(rows: Dataset, search: Search, penalty_for: PenaltyFor, solver: Solver) -> FittedRidge:
+    """Unasked, it iterates on large sparse data, and on factors that are too large for the direct solver."""
+    if solver is Solver.DIRECT:
+        return fitting.from_rows(rows, search, penalty_for)
+    if solver is Solver.ITERATIVE:
+        return _iterated(rows, search, penalty_for)
+    if _is_large_and_sparse(rows) and not obstacle(search, rows.source):
+        return _iterated_if_it_converges(rows, search, penalty_for)
+    try:
+        return fitting.from_rows(rows, search, penalty_for)
+    except guards.TooLarge as error:
+        # A first pass finds out how many levels there are, so an ordinary fit pays for no look at them beforehand.
+        is_dense_array = rows.spec.form == "array" and not rows.source.sparse_width
+        if is_dense_array or rows.source.once or rows.source.remote:
+            raise
+        refusal = error.with_traceback(None)  # which lets go of the sums made so far
+    grams = _columns(rows)
+    if not (rows.source.sparse_width or grams.layout.factors):
+        raise refusal
+    _require_iterable(rows, search)
+    return iterative.fit(grams, rows.under(grams.layout), search, penalty_for(grams))
+
+
+def _is_large_and_sparse(rows: Dataset) -> bool:
+    columns = rows.source.sparse_width
+    length = rows.source.length
+    has_few_rows = length is not None and length <= SHORT_SIDE and length * columns <= _FEW_CELLS
+    return columns > SHORT_SIDE and not has_few_rows
+
+
+def _iterated_if_it_converges(rows: Dataset, search: Search, penalty_for: PenaltyFor) -> FittedRidge:
+    """Otherwise by the direct solver, if the model is within its limits."""
+    fitted = None
+    try:
+        fitted = _iterated(rows, search, penalty_for)
+    except NotConverged as error:
+        failure = error
+    if fitted:
+        curve = fitted.solution.selection.curve
+        if curve is None or not np.isnan(curve.mse).any():
+            return fitted
+    try:
+        return fitting.from_rows(rows, search, penalty_for)
+    except guards.TooLarge:
+        if fitted:
+            return fitted
+        raise failure from None
+
+
+def _iterated(rows: Dataset, search: Search, penalty_for: PenaltyFor) -> FittedRidge:
+    _require_iterable(rows, search)
+    if rows.source.once:  # the rows are to be held anyway
+        held = list(rows.source.batches(rows.spec.needs()))
+        rows = replace(rows, source=PrefetchedSource(rows.source.names, held))
+    grams = _columns(rows)
+    return iterative.fit(grams, rows.under(grams.layout), search, penalty_for(grams))
+
+
+def _require_iterable(rows: Dataset, search: Search) -> None:
+    refusal = obstacle(search, rows.source)
+    if refusal:
+        raise refusal
+
+
+def _columns(rows: Dataset) -> Grams:
+    """The layout and the counts, without any sums."""
+    seen = rows.levels_and_counts()
+    guards.check_iterative_size(coded_width(seen))
+    return seen.coded()

@@ -1,0 +1,67 @@
+"""How ridge describes itself when it was solved by iteration, which finds less than the direct solver."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from leastwise.core.numbering import SLOPES
+from leastwise.errors import counted, option
+from leastwise.estimators.ridge.iterative.solution import IterativeRidge
+from leastwise.present.markup import number
+from leastwise.present.methods import schemes
+from leastwise.present.methods.ridge import RidgeDescription
+
+_STILL_FALLING = 1e-4  # of the error, from one alpha to the next
+
+
+@dataclass(frozen=True, eq=False)
+class IterativeRidgeDescription(RidgeDescription):
+    @property
+    def error_method(self) -> str:
+        return super().error_method if self.fit.is_held_out else "not measured"
+
+    @property
+    def verdict(self) -> str:
+        ridge = self.parts.ridge
+        assert isinstance(ridge, IterativeRidge)
+        sentence = (
+            "This fit is iterative, so it has no effective df, no GCV and no verdict against least squares. "
+            f"{ridge.direct_advice}"
+        )
+        dependence = self._selection.dependence
+        if dependence > 0:
+            return f"{sentence} {schemes.about_neighbours(dependence, self.parts.counts.read)}"
+        return sentence
+
+    def figures(self) -> dict[str, float]:
+        return {name: value for name, value in super().figures().items() if name not in ("effective df", "GCV")}
+
+    def _how_measured(self) -> str:
+        if self.fit.is_held_out:
+            return super()._how_measured()
+        return f"Give {option('cv', 10)} to measure the error on rows left out of the fit."
+
+    @property
+    def _has_penalised_slopes(self) -> bool:
+        path = self.parts.ridge.coefficient_path()
+        is_penalised = self.parts.penalty_diagonal()[path.columns] > 0
+        return bool(np.any(path.coef[:, SLOPES][:, is_penalised[SLOPES]]))
+
+    def _grid_notes(self) -> Iterator[str]:
+        yield from super()._grid_notes()
+        curve = self._selection.search_curve
+        if curve is None:
+            return
+        unsettled = curve.alphas[np.isnan(curve.mse)]
+        if len(unsettled):
+            yield (
+                f"The iteration did not converge at {counted(len(unsettled), 'alpha')}, from "
+                f"{number(unsettled.max())} down. Those have no error, and could not be chosen."
+            )
+        is_best_lowest = self._selection.own_grid and len(curve.mse) > 1 and curve.mse.argmin() == 0
+        if is_best_lowest and not math.isclose(curve.mse[0], curve.mse[1], rel_tol=_STILL_FALLING):
+            yield "The error was still falling at the least alpha that the iterative search could reach."
