@@ -6,9 +6,15 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
+import numpy as np
+
+from leastwise.core.block import Block
 from leastwise.core.gram import Gram
+from leastwise.core.products import gram_of
+from leastwise.design.terms.base import as_dense
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.formula.syntax import Call, Chain, Node, Scaled, show, walk
+from leastwise.sources.columns import Numbers
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,13 @@ class Spread:
         if not moments.sd[1]:
             return None
         return Spread(float(moments.mean[1]), float(moments.sd[1]) * math.sqrt(gram.n / (gram.n - 1)))
+
+
+def gram_where_present(numbers: Numbers) -> Gram | None:
+    """Of one or more columns, over the rows in which the first has a value."""
+    columns = as_dense(numbers)
+    rows = np.flatnonzero(np.isfinite(columns.hi[:, 0]))
+    return gram_of(Block((columns,), len(columns.hi), rows=rows), exact=True) if len(rows) else None
 
 
 def unlearnt_scales(node: Node) -> Iterator[Call]:

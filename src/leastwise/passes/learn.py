@@ -1,39 +1,40 @@
-"""The passes that come before the first: those in which scale() and poly() learn from all the rows."""
+"""The passes that come before the first: those in which scale(), poly(), splines and cut() learn from all the rows."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-
-import numpy as np
+from typing import Any
 
 from leastwise.adding import added, added_by_key
-from leastwise.core.block import Block
 from leastwise.core.gram import Gram
-from leastwise.core.products import gram_of
-from leastwise.design.scaling import Spread, too_few_values, unlearnt_scales, with_spreads
+from leastwise.design.scaling import Spread, gram_where_present, too_few_values, unlearnt_scales, with_spreads
 from leastwise.design.spec import Spec
-from leastwise.design.terms.base import Variable, as_dense
+from leastwise.design.terms.base import Variable
 from leastwise.formula.evaluate import Scope
 from leastwise.formula.syntax import Call, Node, names_in, show
 from leastwise.sources.base import Source
-from leastwise.sources.columns import Batch, Numbers
+from leastwise.sources.columns import Batch
 from leastwise.sources.streams import one_pass_only
 from leastwise.threads import ordered_map
 
 
 @dataclass(frozen=True)
 class _Lesson:
-    """Columns, computed from an `expression`, whose Gram something needs."""
+    """What something needs to know of an `expression`. `of_batch` gives results that add, or None for no rows.
+
+    `alternative` is what could be written in its place, that needs no pass.
+    """
 
     expression: Node
-    columns: Callable[[Scope], Numbers]
+    of_batch: Callable[[Scope], Any]
+    alternative: str
 
 
 @dataclass(frozen=True)
 class _Answers:
-    by_lesson: dict[str, Gram]
+    by_lesson: dict[str, Any]
 
     def __add__(self, other: _Answers) -> _Answers:
         return _Answers(added_by_key(self.by_lesson, other.by_lesson))
@@ -46,11 +47,12 @@ def learn(spec: Spec, source: Source) -> Spec:
     while True:
         scales = _ready_scales(spec)
         lessons = {text: _scale_lesson(call) for text, call in scales.items()}
-        lessons |= {each.name: _Lesson(each.expression, each.lesson) for each in spec.variables if _is_ready(each)}
+        lessons |= {each.name: _variable_lesson(each) for each in spec.variables if _is_ready(each)}
         if not lessons:
             return spec
         if source.once:
-            raise one_pass_only(f"{next(iter(lessons))} (unlike poly(x, k, raw = TRUE) or I(x^2))")
+            name, lesson = next(iter(lessons.items()))
+            raise one_pass_only(f"{name} (unlike {lesson.alternative})" if lesson.alternative else name)
         needs = dict.fromkeys(name for lesson in lessons.values() for name in names_in(lesson.expression))
         answers = source.reduce(needs, partial(_answers, lessons)) or _Answers({})
         spec = _taught(spec, scales, answers.by_lesson)
@@ -67,7 +69,15 @@ def _is_ready(variable: Variable) -> bool:
 
 def _scale_lesson(call: Call) -> _Lesson:
     (argument,) = call.arguments
-    return _Lesson(argument, partial(Scope.numbers, node=argument))
+    return _Lesson(argument, partial(_gram_of, argument), "I((x - 50) / 10), with numbers of your own")
+
+
+def _gram_of(expression: Node, scope: Scope) -> Gram | None:
+    return gram_where_present(scope.numbers(expression))
+
+
+def _variable_lesson(variable: Variable) -> _Lesson:
+    return _Lesson(variable.expression, variable.lesson, variable.WITHOUT_LESSON)
 
 
 def _answers(lessons: dict[str, _Lesson], batches: Iterator[Batch], _partition: int) -> _Answers | None:
@@ -77,23 +87,17 @@ def _answers(lessons: dict[str, _Lesson], batches: Iterator[Batch], _partition: 
 
 def _answers_of_batch(lessons: dict[str, _Lesson], batch: Batch) -> _Answers:
     scope = Scope(batch, batch.read())
-    grams = {}
-    for name, lesson in lessons.items():
-        columns = as_dense(lesson.columns(scope))
-        rows = np.flatnonzero(np.isfinite(columns.hi[:, 0]))
-        if len(rows) and (gram := gram_of(Block((columns,), batch.length, rows=rows), exact=True)):
-            grams[name] = gram
-    return _Answers(grams)
+    return _Answers({name: lesson.of_batch(scope) for name, lesson in lessons.items()})
 
 
-def _taught(spec: Spec, scales: dict[str, Call], grams: dict[str, Gram]) -> Spec:
+def _taught(spec: Spec, scales: dict[str, Call], totals: dict[str, Any]) -> Spec:
     spreads = {}
     for text, call in scales.items():
-        spread = Spread.of(grams.get(text))
+        spread = Spread.of(totals.get(text))
         if spread is None:
             raise too_few_values(text, call.arguments[0])
         spreads[text] = spread
-    variables = [each.taught(grams.get(each.name)) if _is_ready(each) else each for each in spec.variables]
+    variables = [each.taught(totals.get(each.name)) if _is_ready(each) else each for each in spec.variables]
     return replace(
         spec,
         response=replace(spec.response, expression=with_spreads(spec.response.expression, spreads)),

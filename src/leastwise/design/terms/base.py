@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 from leastwise.core.block import DenseColumns, Part
-from leastwise.core.gram import Gram
 from leastwise.core.jit import Ints
 from leastwise.formula.evaluate import Scope
 from leastwise.formula.syntax import Call, Node
@@ -59,6 +58,7 @@ class Variable(Term):
     KIND: ClassVar[str]  # its type in a saved file
     State: ClassVar[Any]  # the TypedDict that `state` gives. Its keys are part of the saved format
     FUNCTIONS: ClassVar[tuple[str, ...]] = ()  # those that ask for it in a formula
+    WITHOUT_LESSON: ClassVar[str] = ""  # what to write in its place for a stream, which allows no extra pass
 
     @classmethod
     def from_call(cls, call: Call) -> Variable:
@@ -100,18 +100,23 @@ class Variable(Term):
         """Whether it needs a pass over the rows before it can be evaluated."""
         return False
 
-    def lesson(self, scope: Scope) -> Numbers:
-        """The columns whose Gram it needs."""
+    def lesson(self, scope: Scope) -> Any:
+        """What it needs to know of a batch, as something that adds; None if no row has a value."""
         raise NotImplementedError
 
-    def taught(self, gram: Gram | None) -> Self:
-        """With what that Gram shows. None means that no row had a value."""
+    def taught(self, total: Any, /) -> Variable:
+        """With what the sum of those shows. It may then have another lesson."""
         raise NotImplementedError
 
     @property
     def powers(self) -> tuple[int, ...]:
         """The powers of its expression that its columns are made of; none if they are no polynomials."""
         return ()
+
+    @property
+    def spanned_degree(self) -> int:
+        """For a curve that has no `powers`: the degree of the polynomials that it holds, given a constant."""
+        return 0
 
     @property
     def is_curve(self) -> bool:
@@ -140,7 +145,10 @@ class Variable(Term):
 
 @dataclass(frozen=True, kw_only=True)
 class Measurement(Variable):
-    """A variable whose values are its columns. `epsilon` is that of the coarsest type that it was read from."""
+    """A variable of numbers, whose values are its columns unless it overrides `columns`.
+
+    `epsilon` is that of the coarsest type that it was read from.
+    """
 
     epsilon: float = EPSILON
 

@@ -17,8 +17,8 @@ from leastwise.design.terms.base import Variable
 from leastwise.errors import LeastwiseError, quoted, unknown
 from leastwise.formula.arithmetic import arguments_of
 from leastwise.formula.evaluate import Scope
-from leastwise.formula.syntax import Call, Literal, Name, Node, is_comparison, show
-from leastwise.sources.columns import BOOLEAN, Column, Labels, as_labels, number_label, sorted_levels
+from leastwise.formula.syntax import Call, Literal, Node, show
+from leastwise.sources.columns import BOOLEAN, Column, Labels, number_label, sorted_levels
 
 _SPELLINGS_OF_TRUTH = (BOOLEAN, ("F", "T"), ("0", "1"))
 
@@ -58,13 +58,7 @@ class FactorTerm(Variable):
         return cls(show(named_as), expression, is_explicit=True, reference=_reference(arguments.get("ref"), call))
 
     def evaluate(self, scope: Scope) -> Labels:
-        if isinstance(self.expression, Name):
-            labels = as_labels(scope.columns[self.expression.text])
-        elif is_comparison(self.expression):
-            truths = scope.numbers(self.expression).hi
-            labels = Labels(np.nan_to_num(truths, nan=-1).astype(np.int8), BOOLEAN)
-        else:
-            labels = as_labels(scope.numbers(self.expression))
+        labels = scope.labels(self.expression)
         return rounded_levels.matched(labels, self.levels) if self.has_rounded_levels else labels
 
     def observed(self, values: Column, rows: Ints | None) -> FactorTerm:

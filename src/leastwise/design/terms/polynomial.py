@@ -12,12 +12,11 @@ import numpy as np
 from leastwise.core import solve
 from leastwise.core.dd import DD
 from leastwise.core.gram import Gram
-from leastwise.design.scaling import Spread, too_few_values
+from leastwise.design.scaling import Spread, gram_where_present, too_few_values
 from leastwise.design.terms.base import Measurement, Variable, numbered
-from leastwise.errors import LeastwiseError, quoted
-from leastwise.formula.arithmetic import arguments_of
+from leastwise.formula.constants import Arguments
 from leastwise.formula.evaluate import Scope
-from leastwise.formula.syntax import Call, Literal, Name, Node, show
+from leastwise.formula.syntax import Call, Node, show
 from leastwise.sources.columns import EPSILON, Numbers
 
 MAX_DEGREE = 25
@@ -87,6 +86,7 @@ class OrthogonalTerm(_Polynomial):
 
     KIND = "orthogonal"
     FUNCTIONS = ("poly",)
+    WITHOUT_LESSON = "poly(x, k, raw = TRUE) or I(x^2)"
 
     class State(TypedDict):
         mean: float
@@ -96,21 +96,19 @@ class OrthogonalTerm(_Polynomial):
 
     @classmethod
     def from_call(cls, call: Call) -> Variable:
-        arguments = arguments_of(call, "x", "degree", "raw")
-        degree = arguments.get("degree", Literal(1.0))
-        if not (isinstance(degree, Literal) and degree.value in _DEGREES):
-            raise LeastwiseError(f"{quoted(show(call))} needs a degree that is a whole number from 1 to {MAX_DEGREE}.")
-        kind = PowersTerm if _is_raw(arguments.get("raw"), call) else OrthogonalTerm
-        return kind(show(call), arguments["x"], degree=int(degree.value))
+        arguments = Arguments.of(call, "x", "degree", "raw")
+        degree = arguments.whole_number("degree", _DEGREES) or 1
+        kind = PowersTerm if arguments.truth("raw", default=False) else OrthogonalTerm
+        return kind(show(call), arguments.given["x"], degree=degree)
 
     @property
     def has_lesson(self) -> bool:
         return not self.centres
 
-    def lesson(self, scope: Scope) -> Numbers:
+    def lesson(self, scope: Scope) -> Gram | None:
         if self.spread is None:
-            return scope.numbers(self.expression)
-        return Numbers.of(_powers(self._standardised(scope), self.degree), EPSILON)
+            return gram_where_present(scope.numbers(self.expression))
+        return gram_where_present(Numbers.of(_powers(self._standardised(scope), self.degree), EPSILON))
 
     def taught(self, gram: Gram | None) -> Self:
         if self.spread is None:
@@ -186,17 +184,6 @@ class OrthogonalTerm(_Polynomial):
             raise ValueError("the polynomials have no norms")
         spread = Spread(state["mean"], state["sd"])
         return cls(name, expression, degree=degree, spread=spread, centres=state["centres"], squared_norms=norms)
-
-
-def _is_raw(node: Node | None, call: Call) -> bool:
-    match node:
-        case None | Name("F"):
-            return False
-        case Name("T"):
-            return True
-        case Literal(bool(is_raw)):
-            return is_raw
-    raise LeastwiseError(f"{quoted(show(call))} needs raw = TRUE or raw = FALSE.")
 
 
 def _powers(x: DD, degree: int) -> DD:

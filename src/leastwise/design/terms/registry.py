@@ -6,11 +6,20 @@ from leastwise.design.terms.base import Variable
 from leastwise.design.terms.factor import FactorTerm
 from leastwise.design.terms.numeric import MatrixTerm, NumericTerm
 from leastwise.design.terms.polynomial import OrthogonalTerm, PowersTerm
+from leastwise.design.terms.spline import SplineTerm
 from leastwise.design.terms.undecided import UndecidedTerm
 from leastwise.formula.arithmetic import check_arithmetic
 from leastwise.formula.syntax import Call, Name, Node, is_comparison, show
 
-KINDS: list[type[Variable]] = [UndecidedTerm, NumericTerm, MatrixTerm, PowersTerm, OrthogonalTerm, FactorTerm]
+KINDS: list[type[Variable]] = [
+    UndecidedTerm,
+    NumericTerm,
+    MatrixTerm,
+    PowersTerm,
+    OrthogonalTerm,
+    SplineTerm,
+    FactorTerm,
+]
 
 
 def variable_of(node: Node) -> Variable:
