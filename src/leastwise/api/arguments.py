@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from leastwise.design.absorbed.refusals import refuse_absorbed
 from leastwise.errors import LeastwiseError, option
 from leastwise.estimators.validation.schemes import Scheme
 from leastwise.passes.binding import Extras, for_fitting
 from leastwise.passes.dataset import Dataset
+from leastwise.results.parts import parts_of
 from leastwise.results.summary import Summary
 from leastwise.sources.engines.dispatch import adopted
 from leastwise.sources.streams import one_pass_only
@@ -24,10 +26,13 @@ def paired(formula: Any, data: Any, X: Any, y: Any) -> tuple[Any, Any]:
     return adopted(model), data
 
 
-def dataset_of(model: Any, data: Any, extras: Extras, *, intercept: bool) -> Dataset | None:
-    """None for a summary."""
-    if not isinstance(model, Summary):
-        return for_fitting(model, data, extras, intercept=intercept)
+def dataset_of(model: Any, data: Any, extras: Extras, *, intercept: bool, may_absorb: bool = False) -> Dataset | None:
+    """None for a summary. Only least squares that holds out no rows `may_absorb` effects."""
+    rows = None if isinstance(model, Summary) else for_fitting(model, data, extras, intercept=intercept)
+    if not may_absorb:
+        refuse_absorbed(rows.spec if rows else parts_of(model).grams.layout.spec)
+    if rows:
+        return rows
     if data is not None or extras.by_keyword() or extras.where is not None or not intercept:
         raise LeastwiseError(
             "A summary holds no rows, so it takes no data, intercept, where, weights, cluster, folds or time. "

@@ -42,6 +42,7 @@ def ols(
 ) -> OLSFit:
     """Fit by least squares: `ols("y ~ a + b", data)`, `ols(X, y)` or `ols(summary)`.
 
+    formula: factors after a |, as in "y ~ x | firm + year", are absorbed: each level has an effect but no column.
     data: a path or paths, a dict of columns, or a pandas, Polars, Arrow, Dask or Spark table.
     intercept: for X and y; a formula says `- 1`.
     where: a condition that the rows must meet, written as in a formula: "year >= 1985 & state != 'tx'".
@@ -59,7 +60,7 @@ def ols(
     scheme = options.scheme(cv, folds, seed, names=["loo", "forward"], gap=gap)
     options.check_time(time, cv, cov)
     extras = Extras(where=where, weights=weights, weight_kind=weight_kind, cluster=cluster, folds=folds, time=time)
-    rows = dataset_of(model, data, extras, intercept=intercept)
+    rows = dataset_of(model, data, extras, intercept=intercept, may_absorb=scheme is None)
     if cov != "classical":
         require_second_pass(rows, option("cov", cov))
     scheme = placed(scheme, rows, cv)

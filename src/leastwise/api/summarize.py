@@ -6,6 +6,7 @@ from typing import Any
 
 from leastwise.api import options
 from leastwise.api.arguments import paired
+from leastwise.design.absorbed.refusals import refuse_absorbed
 from leastwise.passes.binding import Extras, for_fitting
 from leastwise.results.summary import Summary, SummaryParts
 
@@ -36,5 +37,7 @@ def summarize(
     rows = for_fitting(
         model, data, Extras(where=where, weights=weights, weight_kind=weight_kind, folds=folds), intercept=intercept
     )
-    summary = Summary(SummaryParts(rows.grams(exact=True, folds=plan, more_to_come=True), plan))
+    if plan:
+        refuse_absorbed(rows.spec)
+    summary = Summary(SummaryParts(rows.grams(exact=True, folds=plan, more_to_come=True).merged(), plan))
     return after + summary if after else summary

@@ -8,13 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.numbering import ONES
+
+if TYPE_CHECKING:
+    from leastwise.design.absorbed.effects import TakenOut
 
 
 @dataclass(frozen=True, slots=True)
@@ -158,6 +161,7 @@ class Block:
     length: int
     weights: Floats | None = None
     rows: Ints | None = None
+    taken_out: TakenOut | None = None  # if the parts are what absorbed effects leave of the columns
 
     @staticmethod
     def stacked(blocks: Sequence[Block]) -> Block:
@@ -165,6 +169,11 @@ class Block:
         by_part = zip(*(block.picked_parts() for block in blocks), strict=True)
         weights = None if blocks[0].weights is None else np.concatenate([block.picked_weights() for block in blocks])
         return Block(tuple(map(stacked_parts, by_part)), sum(block.n for block in blocks), weights)
+
+    @property
+    def original(self) -> Block:
+        """With its columns as they were read, before any effects were taken out."""
+        return replace(self, parts=self.taken_out.parts, taken_out=None) if self.taken_out else self
 
     @property
     def n(self) -> int:
@@ -195,6 +204,8 @@ class Block:
             span = slice(start, min(start + step, self.n))
             if self.rows is not None:
                 yield span, replace(self, rows=self.rows[span])
+            elif self.taken_out:
+                yield span, replace(self, rows=np.arange(span.start, span.stop))
             else:
                 weights = None if self.weights is None else self.weights[span]
                 yield span, Block(tuple(part.take(span) for part in self.parts), span.stop - start, weights)

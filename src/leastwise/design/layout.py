@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -25,6 +26,9 @@ from leastwise.formula.syntax import Name, names_in
 from leastwise.sources.columns import EPSILON, Column, Kind
 from leastwise.sources.sparse import SparseVector, side_by_side
 
+if TYPE_CHECKING:
+    from leastwise.design.absorbed.effects import Effects
+
 INTERCEPT = "(Intercept)"
 FEW_LEVELS = 8  # up to this many, the dense kernels make shorter work of dummies than of codes
 ABSENT = -1  # the number of a column that another layout lacks
@@ -35,13 +39,15 @@ class Layout:
     """The variables of `spec` have observed the rows, and `inputs` has the kind of each column that they read.
 
     There is one of the `terms` for each of the spec's crossings. Columns are numbered as in `core.numbering`. A layout
-    that was loaded has the `saved_names` of its columns of X, so that nothing is derived again.
+    that was loaded has the `saved_names` of its columns of X, so that nothing is derived again. That of a fit with
+    absorbed factors has their `effects`, which every later pass takes out of the rows.
     """
 
     spec: Spec
     inputs: dict[str, Kind]
     terms: tuple[Term, ...]
     saved_names: tuple[str, ...] | None = None
+    effects: Effects | None = None
 
     @staticmethod
     def of_every_level(spec: Spec, inputs: dict[str, Kind]) -> Layout:
@@ -53,7 +59,8 @@ class Layout:
         if not self.factors:
             return self
         terms_holding = [set[int]() for _ in self.spec.variables]
-        lacks_intercept = not self.spec.has_intercept  # the first factor then keeps every level, to stand in for it
+        # The first factor then keeps every level, to stand in for it.
+        lacks_intercept = not (self.spec.has_intercept or self.spec.absorbed)
         terms = []
         for t, crossing in enumerate(self.spec.crossings):
             parts = []
@@ -149,7 +156,15 @@ class Layout:
         needs: dict[str, Kind | None] = {name: self.inputs[name] for name in names}
         for name, kind in spec.roles.needs().items():
             needs.setdefault(name, kind)
+        dates = self.effects.date_columns(spec.absorbed) if self.effects else ()
+        for name, kind in spec.absorbed_needs().items():
+            needs.setdefault(name, "date" if name in dates else kind)
         return needs
+
+    def absorbed_sizes(self) -> dict[str, int]:
+        """The number of levels of each absorbed factor."""
+        levels = self.effects.levels if self.effects else ()
+        return {factor.name: len(own) for factor, own in zip(self.spec.absorbed, levels, strict=False)}
 
     def columns(self, values: Sequence[Column]) -> list[Part]:
         """X, from the `values` of the spec's variables."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Literal
 
+from leastwise.design.absorbed.factor import AbsorbedFactor, absorbed_factors
 from leastwise.design.condition import Condition
 from leastwise.design.expansion import Expansion
 from leastwise.design.roles import Roles
@@ -31,7 +32,8 @@ class Spec:
     """Each of the `crossings` is a term, as positions in `variables`.
 
     `form` is how the model was called: with a formula, or with X as a frame or an array. `formula` is for display,
-    and `dot` holds the columns that its '.' stood for.
+    and `dot` holds the columns that its '.' stood for. The `absorbed` factors follow its '|', and take the place
+    of the intercept.
     """
 
     formula: str
@@ -41,6 +43,7 @@ class Spec:
     crossings: tuple[tuple[int, ...], ...]
     has_intercept: bool
     roles: Roles = _NO_ROLES
+    absorbed: tuple[AbsorbedFactor, ...] = ()
     dot: tuple[str, ...] = ()
     idle_powers: tuple[str, ...] = ()  # such as x^2, which among terms is just x
     where: Condition | None = None
@@ -53,6 +56,16 @@ class Spec:
     @cached_property
     def response_inputs(self) -> tuple[str, ...]:
         return _inputs([self.response])
+
+    @cached_property
+    def absorbed_inputs(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for factor in self.absorbed for name in factor.inputs))
+
+    def absorbed_needs(self) -> dict[str, Kind | None]:
+        """A column that is named alone is read as it is spelt, and one inside an expression as what it holds."""
+        computed = [node for factor in self.absorbed for node in factor.expressions if not isinstance(node, Name)]
+        inside = {name for node in computed for name in names_in(node)}
+        return {name: None if name in inside else "label" for name in self.absorbed_inputs}
 
     @cached_property
     def factors(self) -> dict[str, FactorTerm]:
@@ -80,7 +93,7 @@ class Spec:
         if as_factor:
             uses = Counter(name for each in (self.response, *self.variables) for name in names_in(each.expression))
             needs.update((name, "label") for name, count in as_factor.items() if uses[name] == count)
-        for name, kind in self.roles.needs().items():
+        for name, kind in (*self.roles.needs().items(), *self.absorbed_needs().items()):
             needs.setdefault(name, kind)
         return needs
 
@@ -91,33 +104,41 @@ def _inputs(variables: Iterable[Variable]) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Mentions:
-    """The columns that a formula names: on its left, and `anywhere`. With `has_dot`, it wants the others too."""
+    """The columns that a formula names: on its left, after its |, and `anywhere`. With `has_dot`, it wants more."""
 
     left: tuple[str, ...]
+    absorbed: tuple[str, ...]
     anywhere: tuple[str, ...]
     has_dot: bool
 
 
 @lru_cache(maxsize=64)
 def mentions(formula: str, *, has_pi_column: bool = True) -> Mentions:
-    left, right = parse(formula, has_pi_column=has_pi_column)
-    response = response_of(left)
+    parsed = parse(formula, has_pi_column=has_pi_column)
+    response = response_of(parsed.response)
     expansion = Expansion(dot=())
-    expansion.terms(right)
-    return Mentions(_inputs([response]), _inputs([response, *expansion.variables]), Dot() in walk(right))
+    expansion.terms(parsed.terms)
+    absorbed = tuple(name for factor in absorbed_factors(parsed.absorbed) for name in factor.inputs)
+    return Mentions(
+        left=_inputs([response]),
+        absorbed=absorbed,
+        anywhere=_inputs([response, *expansion.variables]) + absorbed,
+        has_dot=Dot() in walk(parsed.terms),
+    )
 
 
 @lru_cache(maxsize=64)
 def spec_of(formula: str, form: Form = "formula", dot: tuple[str, ...] = (), *, has_pi_column: bool = True) -> Spec:
     """Terms come in R's order: by the number of their variables, then as written."""
-    left, right = parse(formula, has_pi_column=has_pi_column)
+    parsed = parse(formula, has_pi_column=has_pi_column)
     # The columns of a frame keep their names as they are, without the backticks that a formula would need.
     expansion = Expansion([UndecidedTerm(show(Name(name)) if form == "formula" else name, Name(name)) for name in dot])
-    terms = sorted(expansion.terms(right), key=len)
-    response = response_of(left)
+    terms = sorted(expansion.terms(parsed.terms), key=len)
+    response = response_of(parsed.response)
     if any(len(term) == 1 and expansion.variables[min(term)].name == response.name for term in terms):
         raise LeastwiseError(f"{quoted(response.name)} is on both sides of the formula. Remove it from the right.")
-    if not terms and not expansion.has_intercept:
+    absorbed = absorbed_factors(parsed.absorbed)
+    if not (terms or absorbed or expansion.has_intercept):
         raise LeastwiseError("The formula has no terms and no intercept. Put a column, or 1, on its right.")
     used = sorted({k for term in terms for k in term})
     renumbered = {old: new for new, old in enumerate(used)}
@@ -127,7 +148,8 @@ def spec_of(formula: str, form: Form = "formula", dot: tuple[str, ...] = (), *, 
         response=response,
         variables=tuple(expansion.variables[k] for k in used),
         crossings=tuple(tuple(renumbered[k] for k in sorted(term)) for term in terms),
-        has_intercept=expansion.has_intercept,
+        has_intercept=expansion.has_intercept and not absorbed,
+        absorbed=absorbed,
         dot=dot,
         idle_powers=tuple(expansion.idle_powers),
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -36,6 +36,9 @@ class Estimate:
 
     `n` counts rows, or sums frequency weights. `rank` is the degrees of freedom used, effective ones for ridge.
     `epsilons` is the share of each column's size that is rounding. `ldl` is kept unless the estimate `is_wide`.
+
+    With absorbed effects, `rank` includes their `absorbed_rank`, and a block has them taken out. The slopes and `ldl`
+    are then of what is left, about the origin 0, while `moments` and `tss` are of the columns as they were read.
     """
 
     coordinates: Coordinates
@@ -48,6 +51,7 @@ class Estimate:
     moments: Moments
     epsilons: Floats
     ldl: LDL | None
+    absorbed_rank: int = 0
 
     @property
     def is_wide(self) -> bool:
@@ -92,7 +96,7 @@ class Estimate:
         moments = self.moments
         low = moments.low[X_COLUMNS]
         is_constant = (low == moments.high[X_COLUMNS]) & (low != 0) & (moments.sd[X_COLUMNS] == 0)
-        return int(is_constant.argmax()) + 1 if is_constant.any() else None
+        return int(is_constant.argmax()) + 1 if is_constant.any() and not self.absorbed_rank else None
 
     @property
     def variation(self) -> float:
@@ -126,11 +130,21 @@ class Estimate:
         """One reading of the rows. As everywhere below, the block may or may not end in y."""
         from leastwise.core.sweep import sweep  # which a plain fit never loads
 
-        return sweep(block, self.coordinates, mix, whitener, keep_q=keep_q)
+        swept = sweep(block, self.coordinates, mix, whitener, keep_q=keep_q)
+        if block.taken_out is None:
+            return swept
+        if whitener is not None and whitener is self.whitening and len(block.taken_out.codes) == 1:
+            swept.lengths[:] += 1 / self.coordinates.weighed(block.taken_out.level_weights(block)[0])
+        return replace(swept, ranges=None)  # those of what is left say nothing of the rows
+
+    def fitted_from(self, block: Block, scaled: Floats) -> Floats:
+        """In the user's units, from the values of `fitted_mix`."""
+        fitted = self.in_units_of_y(scaled)
+        return block.taken_out.with_effects(block, fitted) if block.taken_out else fitted
 
     def fitted(self, block: Block) -> Floats:
         """In the user's units."""
-        return self.in_units_of_y(self.swept(block, self.fitted_mix).values[0])
+        return self.fitted_from(block, self.swept(block, self.fitted_mix).values[0])
 
     def residuals(self, block: Block) -> Floats:
         """Scaled and unweighted."""
@@ -142,7 +156,7 @@ class Estimate:
         return self.swept(block, self.whitening).values.T
 
     def whitened_lengths(self, block: Block) -> Floats:
-        """q'q, (n,), without forming q."""
+        """q'q, (n,), without forming q. It includes the part of one absorbed factor, but not that of several."""
         return self.swept(block, whitener=self.whitening).lengths
 
     def combined(self, block: Block, mix: DD) -> Floats:
@@ -195,7 +209,8 @@ class Estimate:
         rounding = _RELATION_ROUNDINGS * epsilons
         of_cells = (_RELATION_SLACK + rounding)[:, None] * sizes
         always = (self.moments.sd * coordinates.scale)[PREDICTORS] @ of_cells
-        always += (rounding * np.abs(coordinates.origin * coordinates.scale)[PREDICTORS]) @ sizes
+        centre = self.moments.mean if self.absorbed_rank else coordinates.origin  # what was taken from the values
+        always += (rounding * np.abs(centre * coordinates.scale)[PREDICTORS]) @ sizes
         width = block.m if block.is_dense else relations.count
         for span, run in block.runs(max(_CELLS_AT_A_TIME // width, 1)):
             allowed = sizes_times(run, coordinates, of_cells) + always
@@ -204,7 +219,7 @@ class Estimate:
 
     def far_outside(self, block: Block) -> Outside:
         """Further from the training range than that range is wide."""
-        return outside(block, self._limits)
+        return outside(block.original, self._limits)
 
     def is_within_reach(self, ranges: Floats | None) -> bool:
         """Whether a sweep's `ranges` show that nothing is `far_outside`."""

@@ -16,7 +16,7 @@ from leastwise.core.numbering import PREDICTORS, RESPONSE, SLOPES
 from leastwise.core.products import cross_products
 from leastwise.estimators.blocks import OverBlocks, over_blocks
 from leastwise.estimators.estimate import Estimate
-from leastwise.passes.dataset import Dataset
+from leastwise.passes.dataset import CodedDataset, Dataset
 from leastwise.passes.first_pass import is_small
 from leastwise.passes.grams import Grams
 
@@ -40,6 +40,10 @@ class LeastSquares:
 
 def least_squares(grams: Grams, rows: Dataset | None) -> LeastSquares:
     """Solves X'WX b = X'Wy. Without `rows` there is no second pass."""
+    if grams.layout.spec.absorbed:
+        from leastwise.estimators.absorb.fitting import absorbed_least_squares
+
+        return absorbed_least_squares(grams, rows)
     gram = grams.total
     has_intercept = grams.layout.spec.has_intercept
     moments = gram.moments()
@@ -54,11 +58,11 @@ def least_squares(grams: Grams, rows: Dataset | None) -> LeastSquares:
     elif is_doubtful and rows is not None:
         # Refining a fast Gram repairs y's remainder alone, so doubt about the predictors needs the exact one.
         if problem.is_exact or solution.doubt <= solve.TOLERANCE:
-            solution = solve.refine(problem, solution, partial(_reread, over_blocks(rows.under(grams.layout))))
+            solution = solve.refine(problem, solution, rereading(rows.under(grams.layout)))
             is_refined = True
         if not problem.is_exact and solution.error > solve.TOLERANCE:
             return least_squares(rows.grams(exact=True).coded(), rows)
-    estimate = _estimate(solution.ldl, grams, moments)
+    estimate = estimate_of(solution.ldl, grams, moments)
     return LeastSquares(
         estimate=estimate, error=solution.error, grams=grams, gram_error=gram_error, is_refined=is_refined
     )
@@ -69,7 +73,7 @@ def is_unique(ols: Estimate, grams: Grams) -> bool:
     return ols.df_resid > 0 and ols.rank < grams.total.n
 
 
-def _estimate(factor: LDL, grams: Grams, moments: Moments) -> Estimate:
+def estimate_of(factor: LDL, grams: Grams, moments: Moments) -> Estimate:
     kept = factor.kept
     rank = np.count_nonzero(kept)
     coef = factor.slopes() * factor.units()
@@ -90,6 +94,10 @@ def _estimate(factor: LDL, grams: Grams, moments: Moments) -> Estimate:
         epsilons=grams.epsilons,
         ldl=factor,
     )
+
+
+def rereading(rows: CodedDataset) -> solve.Reread:
+    return partial(_reread, over_blocks(rows))
 
 
 def _reread(over: OverBlocks, coordinates: Coordinates, mix: DD) -> DD:

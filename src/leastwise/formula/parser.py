@@ -42,16 +42,29 @@ _SHOWN_BEFORE = 50  # characters around a fault, in its message
 _SHOWN_AFTER = 25
 
 
-def parse(formula: str, *, has_pi_column: bool = True) -> tuple[Node, Node]:
-    """The response and the right-hand side. The word pi is the number only if the data has no such column."""
+@dataclass(frozen=True, slots=True)
+class Formula:
+    """response ~ terms | absorbed."""
+
+    response: Node
+    terms: Node
+    absorbed: Node | None
+
+
+def parse(formula: str, *, has_pi_column: bool = True) -> Formula:
+    """The word pi is the number only if the data has no such column."""
     if len(formula) > MAX_LENGTH:
         raise LeastwiseError(f"The formula is over {MAX_LENGTH:,} characters long. Use '.' for all the other columns.")
     parser = _Parser(formula, "formula", has_pi_column=has_pi_column)
     response = parser.chain()
     parser.expect("~", "" if "~" in formula else "Write it as: y ~ x1 + x2")
-    right = parser.chain()
-    parser.expect("")
-    return response, right
+    terms = parser.chain()
+    absorbed = None
+    if parser.token.text == "|":
+        parser.take()
+        absorbed = parser.chain()
+    parser.expect("", "It may have one '|'. Join absorbed factors with +." if parser.token.text == "|" else "")
+    return Formula(response, terms, absorbed)
 
 
 def parse_expression(text: str, noun: str = "expression", *, has_pi_column: bool = True) -> Node:

@@ -35,6 +35,8 @@ def unexplained(parts: FitParts) -> dict[int, list[int]]:
     relations = sources(parts.estimate)
     if not parts.confounded:
         return relations
+    if parts.layout.effects:
+        return {k: columns for k, columns in relations.items() if k not in parts.layout.effects.constant_within}
     by_term = parts.layout.columns_by_term
     culprits = {k for k, name in enumerate(parts.layout.names) if name in parts.confounded}
     explained = {ONES}.union(culprits, *(by_term[factor].tolist() for factor in set(parts.confounded.values())))

@@ -45,5 +45,5 @@ class Bounds:
         variance = self.uncertainty.mean_variances(block) + noise
         reach = self.multiple * np.sqrt(variance) / estimate.coordinates.scale[RESPONSE]
         swept = estimate.swept(block, estimate.fitted_mix)
-        fitted = estimate.in_units_of_y(swept.values[0])
+        fitted = estimate.fitted_from(block, swept.values[0])
         return Computed(np.column_stack([fitted, fitted - reach, fitted + reach]), swept.ranges)

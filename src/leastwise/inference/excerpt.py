@@ -117,6 +117,11 @@ def _of_piece(estimate: Estimate, columns: Ints, piece: Piece) -> Sums:
     residuals = estimate.residuals(block) / estimate.coordinates.scale[RESPONSE]
     shown = influence.places(piece)
     shown |= {"values": values, "weight": weights, "fitted": estimate.fitted(block), "residual": residuals}
+    if block.taken_out:  # the steps then work on what the effects leave
+        shown |= {
+            "as_read": _about(block.original, columns, np.zeros(block.m)),
+            "fitted": values[:, RESPONSE] - residuals,
+        }
     with np.errstate(over="ignore", invalid="ignore"):
         products = (values.T * weights) @ values
         centred = (deviations.T * weights) @ deviations

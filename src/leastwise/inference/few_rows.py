@@ -37,6 +37,8 @@ class FewRows:
     @staticmethod
     def of(layout: Layout, estimate: Estimate) -> FewRows | None:
         spec = layout.spec
+        if spec.absorbed:
+            return None
         names = input_names(spec)
         is_plain = spec.array_width or all(
             isinstance(term, NumericTerm) and term.expression == Name(name)

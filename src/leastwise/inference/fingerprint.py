@@ -29,6 +29,7 @@ def fingerprint(estimate: Estimate, block: Block, residuals: Floats | None = Non
     weights = estimate.weights(block)
     if residuals is None:
         residuals = estimate.residuals(block)
+    block = block.original
     moments = estimate.moments
     scale = estimate.coordinates.scale
     if block.is_dense:

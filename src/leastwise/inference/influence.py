@@ -33,7 +33,7 @@ def places(piece: Piece, rows: Ints | None = None) -> Columns:
 
 
 def measures(estimate: Estimate, values: Floats, weights: RowWeights, leverage: Floats, rest: Floats) -> Columns:
-    """`values` are the scaled fitted values and residuals, and `rest` is 1 - h. A row's copies are left out singly.
+    """`values` are the fitted values and the scaled residuals, and `rest` is 1 - h. Copies are left out singly.
 
     leverage h = w q q',   standardized r = e sqrt(w / (s^2 (1 - h))),   studentized = r sqrt((df - 1) / (df - r^2)),
     loo_residual = e / (1 - h),   Cook's (1977) distance = r^2 h / (rank (1 - h)).
@@ -47,7 +47,7 @@ def measures(estimate: Estimate, values: Floats, weights: RowWeights, leverage: 
         studentized = standardized * np.sqrt(df_without_one / np.maximum(df - standardized**2, 0.0))
         cooks = standardized**2 * leverage / (rest * estimate.rank)
     return {
-        "fitted": estimate.in_units_of_y(fitted),
+        "fitted": fitted,
         "residual": estimate.in_units_of_y(residuals),
         "leverage": np.minimum(leverage, 1.0),
         "standardized": standardized,
@@ -80,6 +80,7 @@ class Measured:
         swept = estimate.swept(block, estimate.both_mix, estimate.whitening if squares is None else None)
         weights = RowWeights.of(estimate, block, weights_are_copies=weights_are_copies)
         leverage = Leverage.of(estimate, block, weights, swept.lengths if squares is None else squares)
+        swept.values[0] = estimate.fitted_from(block, swept.values[0])
         return Measured(
             file=piece.batch.name,
             columns=places(piece) | measures(estimate, swept.values, weights, leverage.values, leverage.rest(high)),

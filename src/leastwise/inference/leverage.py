@@ -74,7 +74,8 @@ class Leverage:
         values = weights.times(lengths)
         near_one = np.flatnonzero(values > _HIGH_LEVERAGE)
         is_full = values[near_one] > FULL_LEVERAGE
-        return Leverage(estimate, block, weights, values, full=near_one[is_full], high=near_one[~is_full])
+        high = near_one[:0] if block.taken_out else near_one[~is_full]  # q alone does not give the overlaps there
+        return Leverage(estimate, block, weights, values, full=near_one[is_full], high=high)
 
     def whitened(self, rows: Ints) -> Floats:
         """sqrt(w) q for these few rows, (rows, rank)."""

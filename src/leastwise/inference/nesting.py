@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -39,12 +40,17 @@ def _different_rows(first: FitParts, other: FitParts) -> str | None:
     gaps = [name for name in one.missing | two.missing if one.missing.get(name) != two.missing.get(name)]
     if gaps:
         cause += f", because of missing cells in {listing(map(quoted, gaps))}"
+    if one.alone != two.alone:
+        cause += ", as rows that are alone in an absorbed level are dropped"
     return cause
 
 
 def _different_values(first: FitParts, other: FitParts) -> str | None:
     one = first.estimate.moments
     two = other.estimate.moments
+    if first.counts.alone or other.counts.alone:  # the ranges then include rows that were dropped
+        one = replace(one, low=one.mean, high=one.mean)
+        two = replace(two, low=two.mean, high=two.mean)
     own = _numbers_by_name(first)
     theirs = _numbers_by_name(other)
     # Arrays' columns are named by position alone, so only y is known to be the same column.
@@ -77,7 +83,7 @@ def is_nested(small: FitParts, large: FitParts) -> bool:
     if small.estimate.rss < large.estimate.rss - _SAME * small.estimate.tss:
         return False
     if _has_array(small, large):
-        if small.has_intercept and not large.has_intercept:
+        if small.layout.effects or (small.has_intercept and not (large.has_intercept or large.layout.effects)):
             return False
         one = small.estimate.moments
         two = large.estimate.moments
@@ -101,6 +107,9 @@ def _monomials(layout: Layout) -> set[Monomial]:
     powers = [_powers(variable, layout) for variable in layout.spec.variables]
     positive = [[(name, power) for name, power in own if power] for own in powers]
     constant: set[Monomial] = {frozenset()} if layout.spec.has_intercept else set()
+    constant.update(frozenset((show(node), math.inf) for node in each.expressions) for each in layout.spec.absorbed)
+    if layout.spec.absorbed:
+        constant.add(frozenset())
     present = constant.union(*(_products(positive, crossing) for crossing in layout.spec.crossings))
     spanned = set(constant)
     for crossing, term in zip(layout.spec.crossings, layout.terms, strict=True):

@@ -10,6 +10,8 @@ import numpy as np
 
 from leastwise.core.jit import Floats
 from leastwise.core.numbering import SLOPES
+from leastwise.design.absorbed.refusals import require_leverage
+from leastwise.errors import LeastwiseError, option
 from leastwise.estimators.held_out import HeldOut
 from leastwise.inference.covariances.base import Covariance
 from leastwise.inference.covariances.classical import KnownVariance
@@ -36,6 +38,12 @@ class OLSParts(FitParts):
         return False
 
     def uncertainty(self, kind: str) -> Covariance:
+        require_leverage(self.layout, "An interval")
+        if self.layout.effects and self.covariance.IS_ROBUST:
+            raise LeastwiseError(
+                "An interval needs the errors of the absorbed effects, and robust errors give none for those. "
+                f"Fit with classical errors: without {option('cov')} and {option('cluster')}."
+            )
         return self.covariance
 
     @property
@@ -122,10 +130,24 @@ class OLSParts(FitParts):
         """The slopes' squared effects over the TSS, which keeps the digits of a tiny R-squared."""
         if self.estimate.is_constant:
             return math.nan
-        if self._has_stand_in:
+        if self._has_stand_in or self.layout.effects:
             return max(super().r2, 0.0)
         effects = self.estimate.factor.effects[SLOPES]
         return float(effects @ effects) / self.estimate.tss
+
+    @property
+    def r2_within(self) -> float:
+        """The share of `within_tss` that the slopes account for. NaN without absorbed effects, or if that is 0."""
+        if self.layout.effects is None or not self.within_tss:
+            return math.nan
+        effects = self.estimate.factor.effects[SLOPES]
+        return float(effects @ effects) / self.within_tss
+
+    @property
+    def within_tss(self) -> float:
+        """What absorbed effects alone leave of y's sum of squares, scaled."""
+        effects = self.estimate.factor.effects[SLOPES]
+        return self.estimate.rss + float(effects @ effects)
 
     @property
     def adj_r2(self) -> float:

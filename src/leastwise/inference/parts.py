@@ -13,6 +13,7 @@ import numpy as np
 
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.numbering import ONES, RESPONSE, SLOPES
+from leastwise.design.absorbed.refusals import require_leverage
 from leastwise.design.layout import Layout
 from leastwise.estimators.estimate import Estimate
 from leastwise.inference import influence
@@ -54,6 +55,7 @@ class FitParts(ABC):
         return False
 
     def influence(self, rows: CodedDataset) -> Iterator[influence.Measured]:
+        require_leverage(self.layout, "A table of influence")
         return influence.measured_rows(self.estimate, rows, is_projection=not self.is_penalised)
 
     @cached_property
@@ -96,6 +98,11 @@ class FitParts(ABC):
         return ONES if self.has_intercept else self.estimate.constant_column
 
     @property
+    def is_centred(self) -> bool:
+        """Whether the model spans a constant, by a column or by absorbed effects. The TSS is then about the mean."""
+        return self.constant_column is not None or bool(self.layout.spec.absorbed)
+
+    @property
     def constant_term(self) -> str | None:
         column = self.constant_column
         return None if column is None else self.layout.names[column]
@@ -103,12 +110,20 @@ class FitParts(ABC):
     @cached_property
     def confounded(self) -> dict[str, str]:
         """The columns that do not vary within the levels of a factor in the model, each with that factor's name."""
+        if self.layout.effects:
+            return self._absorbed_columns(self.layout.effects.constant_within)
         if self.estimate.is_wide or not np.isnan(self.estimate.coef[SLOPES]).any():
             return {}
         by_term = self.layout.columns_by_term
         factors = {name: by_term[name] for name in self.layout.factors if name in by_term}
         within = constant_within(Relations.of(self.estimate), factors, list(by_term.values()))
         return {self.layout.names[column]: factor for column, factor in sorted(within.items())}
+
+    def _absorbed_columns(self, constant_within: dict[int, int | None]) -> dict[str, str]:
+        """Where it takes several absorbed factors to account for a column, they are all named."""
+        factors = [factor.name for factor in self.layout.spec.absorbed]
+        together = " + ".join(factors)
+        return {self.layout.names[j]: together if k is None else factors[k] for j, k in constant_within.items()}
 
     @property
     def rss(self) -> float:
@@ -127,7 +142,7 @@ class FitParts(ABC):
     @property
     def df_total(self) -> int:
         """The degrees of freedom of the TSS."""
-        return self.estimate.n if self.constant_column is None else self.estimate.n - 1
+        return self.estimate.n - 1 if self.is_centred else self.estimate.n
 
     def adjusted(self, r2: float) -> float:
         """1 - (1 - r2) df_total / df_resid."""

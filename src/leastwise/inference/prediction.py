@@ -46,10 +46,16 @@ def answer(estimate: Estimate, compute: Compute, piece: Piece, *, watch_range: b
     flagged = {}
     far_columns: list[int] = []
     is_unanswerable = estimate.unanswerable(block)
+    if is_unanswerable.any():
+        flagged["aliased"] = piece.positions()[is_unanswerable]
+    if block.taken_out:
+        is_unconnected = block.taken_out.is_unconnected(block)
+        flagged["unconnected"] = piece.positions()[is_unconnected]
+        flagged["aliased"] = piece.positions()[is_unanswerable & ~is_unconnected]
+        is_unanswerable |= is_unconnected
     answerable = block
     if is_unanswerable.any():
         computed.values[is_unanswerable] = np.nan
-        flagged["aliased"] = piece.positions()[is_unanswerable]
         answerable = block.only(~is_unanswerable)
     if watch_range and not estimate.is_within_reach(computed.ranges):
         far = estimate.far_outside(answerable)

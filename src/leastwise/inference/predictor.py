@@ -86,7 +86,7 @@ def of_intervals(parts: FitParts, new: Any, kind: str, level: float, weights: An
 
 def _fitted(estimate: Estimate, block: Block) -> prediction.Computed:
     swept = estimate.swept(block, estimate.fitted_mix)
-    return prediction.Computed(estimate.in_units_of_y(swept.values).T, swept.ranges)
+    return prediction.Computed(estimate.fitted_from(block, swept.values[0])[:, None], swept.ranges)
 
 
 def _residuals(estimate: Estimate, block: Block) -> prediction.Computed:

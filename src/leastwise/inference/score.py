@@ -61,7 +61,7 @@ def _of_piece(estimate: Estimate, piece: Piece) -> Sums:
     answered = answer(estimate, lambda block: Computed(estimate.residuals(block)[:, None]), piece, watch_range=False)
     residuals = piece.block.picked(answered.values[:, 0])
     has_answer = ~np.isnan(residuals)
-    block = piece.block.only(has_answer)
+    block = piece.block.original.only(has_answer)
     residuals = residuals[has_answer]
     weights = block.picked_weights()
     return Sums(

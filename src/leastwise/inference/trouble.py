@@ -18,7 +18,7 @@ _NAMED_LEVELS = 4
 
 @dataclass(frozen=True, kw_only=True)
 class Trouble:
-    """`rows` counts those that are "dropped", "aliased" or "far", and `first` says where the first of each is.
+    """`rows` counts those that are "dropped", "aliased", "unconnected" or "far", and `first` places the first of each.
 
     `far_columns` are positions in X.
     """
@@ -40,10 +40,13 @@ class Trouble:
         """`outcome` is what became of the rows without an answer."""
         sentences = list(self.counts.notes)
         if self.counts.dropped:
-            sentences.append(f"{self._subject('dropped')} {outcome}: {listing(self._causes())}.")
+            sentences.append(f"{self._subject('dropped')} {outcome}: {listing(self._causes(layout))}.")
         if self.rows["aliased"]:
             cause = "columns that were aliased in training do not move together there"
             sentences.append(f"{self._subject('aliased')} {outcome}: {cause}.")
+        if self.rows["unconnected"]:
+            cause = "the training rows do not connect the absorbed levels there, so their effects have no known sum"
+            sentences.append(f"{self._subject('unconnected')} {outcome}: {cause}.")
         if self.rows["far"]:
             names = layout.names[SLOPES]
             columns = listing(quoted(names[k]) for k in sorted(self.far_columns))
@@ -51,13 +54,15 @@ class Trouble:
         if sentences:
             _warn_the_caller(" ".join(sentences))
 
-    def _causes(self) -> list[str]:
+    def _causes(self, layout: Layout) -> list[str]:
         causes = []
         for name, count in self.counts.missing.items():
             causes.append(f"{counted(count, 'missing cell')} in {quoted(name)}")
         for name, levels in self.counts.unseen.items():
             examples = listing(map(quoted, levels), _NAMED_LEVELS)
-            causes.append(f"a level of {quoted(name)} not seen in training ({examples})")
+            is_absorbed = any(factor.name == name for factor in layout.spec.absorbed)
+            or_alone = ", or dropped there with a row that was alone" if is_absorbed else ""
+            causes.append(f"a level of {quoted(name)} not seen in training{or_alone} ({examples})")
         return causes
 
     def _subject(self, kind: str) -> str:

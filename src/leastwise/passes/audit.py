@@ -38,6 +38,11 @@ def audit(spec: Spec, rows: ModelRows) -> Audit:
             if is_new.any():
                 unseen[variable.name] = tuple(values.present(np.flatnonzero(is_new))[:MOST_UNSEEN])
                 is_lost |= is_new
+    if rows.level_codes is not None:
+        for factor, columns, codes in zip(spec.absorbed, rows.absorbed, rows.level_codes, strict=True):
+            is_lost |= codes < 0
+            if names := _new_levels(columns, np.flatnonzero(codes < 0)):
+                unseen[factor.name] = names
     dropped = int(np.count_nonzero(is_lost))
     if rows.weights is not None:
         _check_weights(spec.roles, rows.weights, batch)
@@ -52,6 +57,14 @@ def audit(spec: Spec, rows: ModelRows) -> Audit:
         unused_checksum=int(scrambled(unused + batch.start).sum() % CHECKSUM_MODULUS),
     )
     return Audit(rows, np.flatnonzero(~is_lost) if len(unused) else None, counts)
+
+
+def _new_levels(columns: list[Column], without_level: Ints) -> tuple[str, ...]:
+    """Those of the first few of these rows, for an absorbed factor."""
+    from leastwise.design.absorbed.levels import Levels
+
+    is_whole = ~np.logical_or.reduce([column[without_level].missing() for column in columns])
+    return tuple(dict.fromkeys(Levels(tuple(columns))[without_level[is_whole][:MOST_UNSEEN]].names()))
 
 
 def _missing_cells(spec: Spec, rows: ModelRows) -> tuple[Bools, dict[str, int]]:

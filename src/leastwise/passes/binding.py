@@ -124,7 +124,7 @@ def _from_formula(formula: str, data: Any, extras: Extras) -> Dataset:
     if not mentioned.has_dot:
         spec = spec_of(formula, has_pi_column=has_pi_column)
         return Dataset(spec, keeping_sparse(source, data, spec, named))
-    taken = {*mentioned.left, *named}
+    taken = {*mentioned.left, *mentioned.absorbed, *named}
     dot = [name for name in source.names if name not in taken]
     counters = row_counters(source, [name for name in dot if name not in mentioned.anywhere])
     leaves_out_counters = 0 < len(counters) < len(dot)

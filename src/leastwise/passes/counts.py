@@ -21,6 +21,7 @@ class Counts:
     read: int
     dropped: int = 0
     weightless: int = 0
+    alone: int = 0  # in a level of an absorbed factor
     missing: dict[str, int] = field(default_factory=dict)
     unseen: dict[str, tuple[str, ...]] = field(default_factory=dict)
     unused_checksum: int = 0
@@ -39,7 +40,7 @@ class Counts:
 
     @property
     def used(self) -> int:
-        return self.read - self.dropped - self.weightless
+        return self.read - self.dropped - self.weightless - self.alone
 
     def __add__(self, other: Counts) -> Counts:
         unseen = {}
@@ -50,6 +51,7 @@ class Counts:
             read=self.read + other.read,
             dropped=self.dropped + other.dropped,
             weightless=self.weightless + other.weightless,
+            alone=self.alone + other.alone,
             missing=dict(Counter(self.missing) + Counter(other.missing)),
             unseen=unseen,
             unused_checksum=(self.unused_checksum + other.unused_checksum) % CHECKSUM_MODULUS,

@@ -172,7 +172,10 @@ class _Mapper(Generic[T]):
     def _of_pieces(self, audited: Audit, *, is_audited: bool) -> Iterator[T]:
         rows = audited.rows
         blocks = rows.blocks_to_sum if self.only_sweeps else rows.blocks_to_map
-        for offset, block in blocks(self.layout, audited.usable):
+        for offset, as_read in blocks(self.layout, audited.usable):
+            block = as_read
+            if self.layout.effects and rows.level_codes is not None:
+                block = self.layout.effects.taken_out_of(block, rows.level_codes[:, offset : offset + block.length])
             counts = None if offset else audited.counts
             yield self.compute(Piece(block=block, rows=rows, offset=offset, counts=counts, is_audited=is_audited))
 
@@ -182,6 +185,8 @@ def _may_skip_audit(spec: Spec, rows: ModelRows) -> bool:
     variables = spec.variables if rows.response is None else (*spec.variables, spec.response)
     are_inputs = all(isinstance(each, NumericTerm | MatrixTerm) and type(each.expression) is Name for each in variables)
     if spec.roles.weights_are_copies or not are_inputs:
+        return False
+    if rows.level_codes is not None and rows.level_codes.min(initial=0) < 0:
         return False
     swept = {name for each in variables for name in names_in(each.expression)}
     others = (column for name, column in rows.inputs.items() if name not in swept)

@@ -67,7 +67,7 @@ class FirstPass:
         else:
             parts = ordered_map(self._of_batch, batches)
         total: Grams | None = added(parts)
-        return total
+        return total.merged() if total and self.is_remote else total
 
     def _of_batch(self, batch: Batch) -> Grams:
         rows = ModelRows.of(self.spec, batch)
@@ -113,6 +113,8 @@ class FirstPass:
         roles = self.spec.roles
         if roles.groupings or roles.weights_are_copies or not self.with_sums or not rows.batch.length:
             return False
+        if self.spec.absorbed:
+            return False
         return not any(isinstance(values, Labels) for values in rows.values)
 
     def _of_audit(self, audited: Audit, folds: Folds | None) -> Grams:
@@ -123,7 +125,12 @@ class FirstPass:
         if by_fold is None:
             start = audited.rows.batch.place(0)
             raise LeastwiseError(f"A product of columns overflows from {start} on. Put the columns in smaller units.")
-        return Grams(layout, by_fold, audited.counts)
+        if not self.spec.absorbed:
+            return Grams(layout, by_fold, audited.counts)
+        from leastwise.passes.level_sums import LevelSums
+
+        by_level = LevelSums.of(audited, layout, by_fold[ALL_ROWS].coordinates)
+        return Grams(layout, by_fold, audited.counts, by_level=by_level)
 
     def _observed(self, rows: ModelRows, usable: Ints | None) -> Layout:
         spec = self.spec
@@ -166,6 +173,8 @@ class FirstPass:
         return by_fold
 
     def _uses_exact_kernel(self, batch: Batch, width: int) -> bool:
+        if self.spec.absorbed:  # what the effects leave of a column may be a tiny part of it
+            return True
         if self.exact or (self.is_remote and width < _EXACT_ON_CLUSTERS):
             return True
         return is_small(batch.start + batch.length, width)

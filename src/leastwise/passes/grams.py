@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from leastwise.adding import added, added_by_key
 from leastwise.core.gram import Gram
@@ -16,6 +17,9 @@ from leastwise.passes import guards
 from leastwise.passes.counts import Counts
 from leastwise.sources.columns import EPSILON
 
+if TYPE_CHECKING:
+    from leastwise.passes.level_sums import LevelSums
+
 ALL_ROWS = ""  # the key of the one Gram, when there are no folds
 
 
@@ -24,12 +28,14 @@ class Grams:
     """They add while they have a column for every level. `coded` then gives those of the model's own columns.
 
     `by_fold` is empty if no row was usable, or if the pass was only to find the levels and counts.
+    `by_level` holds the sums of any absorbed factors.
     """
 
     layout: Layout
     by_fold: dict[str, Gram]
     counts: Counts
     before_coding: Grams | None = None
+    by_level: LevelSums | None = None
 
     @staticmethod
     def of_no_rows(spec: Spec, counts: Counts) -> Grams:
@@ -44,7 +50,13 @@ class Grams:
         layout = self.layout.merged(other.layout)
         if self.by_fold:
             guards.check_size(layout.width, len(self.by_fold.keys() | other.by_fold.keys()))
-        return Grams(layout, added_by_key(self._under(layout), other._under(layout)), counts)
+        by_level = added([self._by_level_under(layout), other._by_level_under(layout)])
+        both = Grams(layout, added_by_key(self._under(layout), other._under(layout)), counts, by_level=by_level)
+        return both.merged() if by_level and by_level.has_outgrown else both
+
+    def merged(self) -> Grams:
+        """With each absorbed level and each pair held once, so that nothing is left of single rows."""
+        return replace(self, by_level=self.by_level.merged(self.total.coordinates)) if self.by_level else self
 
     def coded(self) -> Grams:
         """For fitting, once all the rows are in: without the baselines' columns."""
@@ -53,13 +65,20 @@ class Grams:
         for factor in self.layout.factors.values():
             guards.check_factor(factor, factor.levels, self.counts.used)
         layout = self.layout.with_baselines()
-        return Grams(layout, self._under(layout), self.counts, before_coding=self)
+        return Grams(
+            layout, self._under(layout), self.counts, before_coding=self, by_level=self._by_level_under(layout)
+        )
 
     def _under(self, layout: Layout) -> dict[str, Gram]:
         if not self.by_fold or not layout.factors or layout.terms == self.layout.terms:
             return self.by_fold
         numbers = layout.numbers_in(self.layout)
         return {fold: gram.take(numbers) for fold, gram in self.by_fold.items()}
+
+    def _by_level_under(self, layout: Layout) -> LevelSums | None:
+        if not self.by_level or not layout.factors or layout.terms == self.layout.terms:
+            return self.by_level
+        return self.by_level.take(layout.numbers_in(self.layout))
 
     @property
     def in_order(self) -> list[Gram]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,6 +19,9 @@ from leastwise.formula.evaluate import Scope
 from leastwise.sources import base
 from leastwise.sources.columns import Batch, Column, Kind, Labels, Numbers
 
+if TYPE_CHECKING:
+    from leastwise.core.levels.numbers import Codes
+
 _FEWEST_BLOCK_ROWS = 256
 _ROWS_JUDGED_BY = 64
 _WIDEST_BATCH = 8  # times the usual cells that terms may make of a batch before it is cut again
@@ -25,7 +29,10 @@ _WIDEST_BATCH = 8  # times the usual cells that terms may make of a batch before
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ModelRows:
-    """`inputs` are the columns as read, and `values` are those of the spec's variables."""
+    """`inputs` are the columns as read, and `values` are those of the spec's variables.
+
+    `absorbed` has the columns of each absorbed factor. In a later pass, `level_codes` number the rows' levels.
+    """
 
     batch: Batch
     inputs: dict[str, Column]
@@ -34,6 +41,8 @@ class ModelRows:
     weights: Floats | None
     clusters: Column | None
     folds: Column | None
+    absorbed: list[list[Column]]
+    level_codes: Codes | None = None
 
     @staticmethod
     def of(spec: Spec, batch: Batch) -> ModelRows:
@@ -45,7 +54,8 @@ class ModelRows:
         inputs = batch.read()
         for name in layout.spec.predictor_inputs:
             _check_kind(name, inputs[name], layout.inputs[name])
-        return ModelRows._computed(layout.spec, batch, inputs, with_response=with_response)
+        rows = ModelRows._computed(layout.spec, batch, inputs, with_response=with_response)
+        return replace(rows, level_codes=layout.effects.codes(rows.absorbed)) if layout.effects else rows
 
     @staticmethod
     def _computed(spec: Spec, batch: Batch, inputs: dict[str, Column], *, with_response: bool) -> ModelRows:
@@ -62,6 +72,7 @@ class ModelRows:
             response=spec.response.evaluate(scope) if with_response else None,
             clusters=column_for(roles.clusters),
             folds=column_for(roles.folds),
+            absorbed=[factor.evaluate(scope) for factor in spec.absorbed],
         )
 
     def blocks_to_sum(self, layout: Layout, usable: Ints | None) -> Iterator[tuple[int, Block]]:
@@ -85,6 +96,8 @@ class ModelRows:
     def _cells_a_row(self, layout: Layout) -> int:
         """Those of X that a block holds, judged by its first rows."""
         count = min(self.batch.length, _ROWS_JUDGED_BY)
+        if layout.effects:  # which leave every column dense
+            return layout.width
         if not count or (not layout.factors and all(type(column) is Numbers for column in self.values)):
             return layout.width
         parts = layout.columns([column[:count] for column in self.values])

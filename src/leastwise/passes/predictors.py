@@ -50,7 +50,7 @@ def input_names(spec: Spec) -> list[str]:
     """The predictors as a table would hold them."""
     if spec.array_width:
         return spec.variables[0].column_names()
-    return list(spec.predictor_inputs)
+    return list(dict.fromkeys(spec.predictor_inputs + spec.absorbed_inputs))
 
 
 def new_predictors(spec: Spec, data: Any, wanted: list[str]) -> Source:

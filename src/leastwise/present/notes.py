@@ -17,6 +17,7 @@ from leastwise.formula.syntax import Name
 from leastwise.inference import aliases
 from leastwise.inference.parts import FitParts
 from leastwise.passes.counts import Counts
+from leastwise.present.absorbed import about_constant_terms
 from leastwise.present.description import Description
 
 _MOST_ALIASED = 8  # that get a note each
@@ -62,6 +63,9 @@ def about_rows(counts: Counts) -> Iterator[str]:
         yield f"Dropped {counted(counts.dropped, 'row')} with missing values in {by_column}."
     if counts.weightless:
         yield f"Left out {counted(counts.weightless, 'row')} of weight zero, from n and the degrees of freedom too."
+    if counts.alone:
+        rows = "1 row that is" if counts.alone == 1 else f"{counts.alone:,} rows that are"
+        yield f"Dropped {rows} alone in an absorbed level, whose effect would fit such a row exactly."
 
 
 def about_scale(layout: Layout) -> Iterator[str]:
@@ -78,7 +82,7 @@ def about_design(layout: Layout, constant_term: str | None) -> Iterator[str]:
         yield f"In a formula {power} adds nothing: as in R, ^ crosses terms. For a power, write I({power})."
     if constant_term and not layout.spec.has_intercept:
         yield f"{constant_term} is constant, so it acts as the intercept: R-squared measures variation about the mean."
-    elif not constant_term:
+    elif not constant_term and not layout.spec.absorbed:
         yield (
             "There is no intercept, so R-squared measures variation about zero, as in R. "
             "It cannot be compared with that of a model that has one."
@@ -99,6 +103,9 @@ def about_confounding(parts: FitParts) -> Iterator[str]:
     for name, factor in parts.confounded.items():
         by_factor[factor].append(name)
     for factor, names in by_factor.items():
+        if parts.layout.effects:
+            yield about_constant_terms(parts.layout, factor, names)
+            continue
         if len(names) == 1:
             claim = f"{names[0]} does not vary within {factor}, so its coefficient has no meaning here"
         else:
@@ -125,7 +132,7 @@ def about_aliasing(parts: FitParts) -> Iterator[str]:
     structure = Structure(parts.layout)
     for k, sources in list(aliased.items())[:_MOST_ALIASED]:
         if any(sources):
-            cause = _combination(structure, names, sources)
+            cause = _combination(structure, parts.layout, sources)
         elif parts.estimate.moments.mean[k]:
             cause = "it is constant"
         else:
@@ -135,11 +142,14 @@ def about_aliasing(parts: FitParts) -> Iterator[str]:
         yield f"{len(aliased) - _MOST_ALIASED:,} more terms are aliased."
 
 
-def _combination(structure: Structure, names: list[str], sources: list[int]) -> str:
+def _combination(structure: Structure, layout: Layout, sources: list[int]) -> str:
+    names = layout.names
     causes = [names[ONES]] if ONES in sources else []
     for term in structure.terms:
         own = np.intersect1d(term.columns, sources)
         causes += [f"the columns of {term.name}"] if len(own) > _MOST_LEVELS_NAMED else [names[k] for k in own]
+    if layout.effects:
+        causes.append("the absorbed effects")
     if np.count_nonzero(sources) == 1:
         outcome = f"The coefficient of {names[max(sources)]} therefore stands for both"
     else:

@@ -20,7 +20,7 @@ _PAIR = 2  # variables in the simplest interaction
 
 def explained(parts: FitParts) -> str:
     """What R-squared says."""
-    centre = "its mean" if parts.constant_term else "zero"
+    centre = "its mean" if parts.is_centred else "zero"
     if parts.r2 < 0:
         return f"The model fits {parts.response} less well than {centre} alone would."
     return f"The model accounts for {percent(parts.r2)} of the variation of {parts.response} about {centre}."
@@ -52,7 +52,8 @@ class Reader:
         name = self.names[column]
         value = float(self.coef[column])
         if name in self.parts.confounded:
-            return f"{name} does not vary within {self.parts.confounded[name]}, so its coefficient has no meaning here."
+            outcome = "it has no estimate" if self.parts.layout.effects else "its coefficient has no meaning here"
+            return f"{name} does not vary within {self.parts.confounded[name]}, so {outcome}."
         if math.isnan(value):
             return f"{name} is aliased, and has no estimate."
         if name == self.parts.constant_term:
@@ -167,10 +168,13 @@ class Reader:
         return claim + self._held_fixed(term)
 
     def _held_fixed(self, term: PlacedTerm) -> str:
+        held = []
         related = {term, *self.structure.relatives(term)}
         if any(other not in related and other.name != self.parts.constant_term for other in self.structure.terms):
-            return ", with the other terms held fixed"
-        return ""
+            held.append("the other terms")
+        if self.parts.layout.effects:
+            held.append("the absorbed effects")
+        return f", with {' and '.join(held)} held fixed" if held else ""
 
     def _moves(self, column: int) -> tuple[list[Move], dict[str, str]]:
         """The moves that a coefficient measures; and the level of each factor that only picks out its rows."""

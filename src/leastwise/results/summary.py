@@ -65,6 +65,7 @@ class Summary:
         return {
             "response": spec.response.name,
             "terms": ([variable.name for variable in spec.variables], spec.crossings, spec.has_intercept, spec.form),
+            "absorbed factors": spec.absorbed,
             "columns, centres or bases": [variable.definition for variable in (spec.response, *spec.variables)],
             "weights": (weights.column, spec.roles.weight_kind) if weights else None,
             "conditions on the rows": spec.where,

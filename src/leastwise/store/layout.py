@@ -17,6 +17,7 @@ from leastwise.design.terms.numeric import MatrixTerm, NumericTerm
 from leastwise.design.terms.undecided import UndecidedTerm
 from leastwise.sources.columns import Kind
 from leastwise.store import expressions
+from leastwise.store.absorbed import Absorbed, Effects
 from leastwise.store.expressions import Expression
 from leastwise.store.records import Count, Record, require
 
@@ -119,6 +120,8 @@ class Layout(Record, frozen=True):
     folds: Role | None = None
     time: Role | None = None
     idle_powers: tuple[str, ...] = ()
+    absorbed: tuple[Absorbed, ...] = ()
+    effects: Effects | None = None
     where: Condition | None = None
 
     @property
@@ -149,6 +152,8 @@ class Layout(Record, frozen=True):
             folds=_role_record(spec.roles.folds),
             time=_role_record(spec.roles.time),
             idle_powers=spec.idle_powers,
+            absorbed=tuple(map(Absorbed.of, spec.absorbed)),
+            effects=Effects.of(layout.effects) if layout.effects else None,
             where=Condition.of(spec.where) if spec.where else None,
         )
 
@@ -157,7 +162,8 @@ class Layout(Record, frozen=True):
         _verify(spec, self.inputs)
         terms = tuple(term.restore(spec.variables) for term in self.terms)
         names = tuple(name for term in self.terms for name in term.columns)
-        return design.Layout(spec, self.inputs, terms, saved_names=names)
+        effects = self.effects.restore(spec.absorbed, self.width) if self.effects else None
+        return design.Layout(spec, self.inputs, terms, saved_names=names, effects=effects)
 
     def _spec(self) -> Spec:
         response = self.response.restore()
@@ -180,13 +186,15 @@ class Layout(Record, frozen=True):
             ),
             dot=self.dot,
             idle_powers=self.idle_powers,
+            absorbed=tuple(factor.restore() for factor in self.absorbed),
             where=self.where.restore() if self.where else None,
         )
 
 
 def _verify(spec: Spec, inputs: dict[str, Kind]) -> None:
     require(set(range(len(spec.variables))) == {k for crossing in spec.crossings for k in crossing}, "terms")
-    require(spec.has_intercept or spec.crossings, "terms")
+    require(spec.has_intercept or spec.crossings or spec.absorbed, "terms")
+    require(not spec.absorbed or (spec.form == "formula" and not spec.has_intercept), "absorbed factors")
     require(spec.roles.clusters or not spec.roles.second_clusters, "roles")
     if spec.form == "array":
         require(spec.crossings == ((0,),) and spec.predictor_inputs == (ARRAY,), "terms")

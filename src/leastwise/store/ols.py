@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Annotated, Literal
 
 import msgspec
@@ -50,7 +51,7 @@ class Sandwich(Record, frozen=True):
     def restore(self, estimate: estimators.Estimate, roles: Roles) -> sandwich.Sandwich:
         meats = meats_for(roles)
         require(self.kind in meats and meats[self.kind].is_grouped == (self.groups > 1), "kind of covariance")
-        rank = int(estimate.rank)
+        rank = int(estimate.rank) - estimate.absorbed_rank
         return sandwich.Sandwich(
             estimate,
             meat=meats[self.kind],
@@ -126,8 +127,10 @@ class LeastSquares(Fit, frozen=True):
         assert estimate.ldl
         require((estimate.ldl.kept != np.isnan(estimate.coef)).all(), "coefficients")
         rank = int(estimate.ldl.kept.sum())
-        require(rank == estimate.rank <= estimate.n, "rank")
+        estimate = replace(estimate, absorbed_rank=round(estimate.rank) - rank)
+        require(rank <= rank + estimate.absorbed_rank == estimate.rank <= estimate.n, "rank")
         layout = self.layout.restore()
+        require(bool(layout.spec.absorbed) == bool(layout.effects) == bool(estimate.absorbed_rank), "absorbed effects")
         parts = OLSParts(
             layout=layout,
             counts=self.rows.restore(),

@@ -11,6 +11,7 @@ from leastwise.passes.folds import FoldPlan, LabelledFolds, RandomFolds
 from leastwise.passes.grams import Grams
 from leastwise.results import summary as results
 from leastwise.results.parts import parts_of
+from leastwise.store.absorbed import LevelSums
 from leastwise.store.layout import Layout
 from leastwise.store.records import Record, require
 from leastwise.store.sums import Gram, Rows
@@ -23,6 +24,7 @@ class Summary(Record, frozen=True):
     rows: Rows
     grams: dict[str, Gram]
     folds: Annotated[int, msgspec.Meta(ge=2, lt=2**31)] | Literal["labels"] | None = None
+    by_level: LevelSums | None = None
 
     @staticmethod
     def of(summary: results.Summary) -> Summary:
@@ -32,6 +34,7 @@ class Summary(Record, frozen=True):
             rows=Rows.of(grams.counts),
             grams={fold: Gram.of(gram) for fold, gram in grams.by_fold.items()},
             folds=_folds_record(parts_of(summary).folds),
+            by_level=LevelSums.of(grams.by_level.totals(grams.total.coordinates)) if grams.by_level else None,
         )
 
     def restore(self) -> results.Summary:
@@ -41,7 +44,13 @@ class Summary(Record, frozen=True):
         by_fold = {fold: gram.restore(self.layout.width) for fold, gram in self.grams.items()}
         counts = self.rows.restore()
         require(counts.used == sum(gram.n for gram in by_fold.values()), "counts of rows")
-        return results.Summary(results.SummaryParts(Grams(layout, by_fold, counts), self._plan()))
+        spec = layout.spec
+        require(bool(self.by_level) == bool(spec.absorbed and by_fold) and not layout.effects, "sums by level")
+        has_precisions = bool(spec.roles.weights) and not spec.roles.weights_are_copies
+        by_level = None
+        if self.by_level:
+            by_level = self.by_level.restore(spec.absorbed, self.layout.width, has_precisions=has_precisions)
+        return results.Summary(results.SummaryParts(Grams(layout, by_fold, counts, by_level=by_level), self._plan()))
 
     def _plan(self) -> FoldPlan | None:
         if isinstance(self.folds, int):

@@ -21,6 +21,7 @@ class Rows(Record, frozen=True):
     missing: dict[str, Count]
     unused_checksum: Count
     notes: tuple[str, ...]
+    alone: Count = 0
     excluded: Count = 0
     undecided: Count = 0
 
@@ -33,12 +34,13 @@ class Rows(Record, frozen=True):
             missing=counts.missing,
             unused_checksum=counts.unused_checksum,
             notes=counts.notes,
+            alone=counts.alone,
             excluded=counts.excluded,
             undecided=counts.undecided,
         )
 
     def restore(self) -> Counts:
-        require(self.dropped + self.weightless <= self.read, "counts of rows")
+        require(self.dropped + self.weightless + self.alone <= self.read, "counts of rows")
         return Counts(
             read=self.read,
             dropped=self.dropped,
@@ -46,6 +48,7 @@ class Rows(Record, frozen=True):
             missing=self.missing,
             unused_checksum=self.unused_checksum,
             notes=self.notes,
+            alone=self.alone,
             excluded=self.excluded,
             undecided=self.undecided,
         )

@@ -46,8 +46,8 @@ def inflation(structure: Structure, estimate: Estimate) -> dict[str, float]:
         positions: Ints = position[np.concatenate([np.zeros(0, np.int64), *(term.columns for term in terms)])]
         return positions[positions >= 0]
 
-    # An intercept has already centred the columns. A term that stands in for one has not.
-    constant = None if factor.kept[ONES] else _spanning_the_ones(structure, estimate)
+    # An intercept, or absorbed effects, have already centred the columns. A term that stands in for one has not.
+    constant = None if factor.kept[ONES] or estimate.absorbed_rank else _spanning_the_ones(structure, estimate)
     ones = np.zeros((len(kept), 0))
     if constant:
         columns = estimated([constant])

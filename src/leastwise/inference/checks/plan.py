@@ -37,6 +37,7 @@ class Plan:
     thin: tuple[PlacedTerm, ...]
     units: tuple[PlacedTerm, ...]
     only: str | None
+    absorbed: bool
 
     @staticmethod
     def of(parts: FitParts, layout: Layout) -> Plan:
@@ -52,11 +53,19 @@ class Plan:
             thin=() if estimate.is_wide else _thin_terms(structure, estimate),
             units=() if parts.is_penalised else _units(structure),
             only=only_column(layout),
+            absorbed=bool(layout.spec.absorbed),
         )
+
+    @property
+    def has_small_groups(self) -> bool:
+        """Whether residuals may be shrunk, and tied together, by the few rows of their level."""
+        return bool(self.thin) or self.absorbed
 
 
 def only_column(layout: Layout) -> str | None:
     """The one column of numbers or dates that the model is a function of, if there is just one."""
+    if layout.spec.absorbed:
+        return None
     columns = layout.spec.predictor_inputs
     return columns[0] if len(columns) == 1 and layout.spec.array_width <= 1 and not layout.factors else None
 

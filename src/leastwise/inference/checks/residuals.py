@@ -99,9 +99,10 @@ def unequal_variance(estimate: Estimate, survey: Survey) -> Evidence | None:
     """Koenker's form of Breusch and Pagan's test, then the same on the fitted values and their squares."""
     rows = survey.sums["powers"][0]
     name: Statistic = "breusch_pagan"
-    if survey.plan.thin:
+    if survey.plan.has_small_groups:
         # The squares within a small group go together, and count for no more than their degrees of freedom.
         rows = estimate.df_resid
+    if survey.plan.thin:
         name = "breusch_pagan_of_large_groups"
     tests = [
         _spread(name, survey.sums["spread_by_terms"], rows, 2 * LEVEL),  # it is conservative in small samples
@@ -142,7 +143,7 @@ def normality(estimate: Estimate, survey: Survey) -> Shape:
     """Jarque and Bera's test: rows / 6 * (skew^2 + excess^2 / 4) is chi-squared on 2 degrees of freedom."""
     powers = survey.sums["powers"]
     mean, m2, m3, m4 = powers[1:] / powers[0]
-    rows = estimate.df_resid if survey.plan.thin else powers[0]
+    rows = estimate.df_resid if survey.plan.has_small_groups else powers[0]
     variance = max(m2 - mean**2, _NO_VARIATION)
     skew = (m3 - 3 * mean * m2 + 2 * mean**3) / variance**1.5
     excess = (m4 - 4 * mean * m3 + 6 * mean**2 * m2 - 3 * mean**4) / variance**2 - 3

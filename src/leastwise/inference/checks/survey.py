@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -62,6 +62,9 @@ def survey(parts: FitParts, rows: CodedDataset) -> Survey:
     sums = rows.reduce(_Surveyor(parts.estimate, plan))
     require_training_rows(parts.estimate, parts.counts.used, sums and sums["fingerprint"])
     assert sums
+    if plan.absorbed:
+        trials = sums.values.pop("trials")
+        sums.values["curve"] = trials.taken_out_of(sums["curve"])
     return Survey(plan, sums)
 
 
@@ -100,6 +103,9 @@ class _Surveyor:
         if not block.n:
             return None
         swept = estimate.swept(block, self._mix, None if estimate.is_wide else self._whitening, keep_q=True)
+        if plan.absorbed:  # the standardised columns are those that were read
+            swept.values[_STANDARD_Y:] = estimate.swept(block.original, self._mix).values[_STANDARD_Y:]
+        swept.values[0] = estimate.fitted_from(block, swept.values[0])
         fitted, residuals, standard_y = swept.values[:_FIRST_SQUARED]
         weights = RowWeights.of(estimate, block, weights_are_copies=plan.frequency)
         moments = estimate.moments
@@ -113,12 +119,16 @@ class _Surveyor:
             copies=np.ones(block.n) if weights.copies is None else weights.copies,
             leverage=np.zeros(block.n) if estimate.is_wide else weights.times(swept.lengths) / estimate.scaled_weight,
         )
-        sums: dict[str, object] = {
-            "fingerprint": fingerprint(estimate, block, residuals),
-            "curve": _curve(plan, scaled),
-        }
-        sums |= _range(estimate, block, estimate.in_units_of_y(fitted))
-        sums |= _sizes(estimate, plan, scaled, self._comparable_basis(block) if plan.thin else scaled.basis)
+        if plan.absorbed:
+            from leastwise.inference.checks.absorbed import leverage_of_effects
+
+            leverage = scaled.leverage + leverage_of_effects(block, weights_are_copies=plan.frequency)
+            scaled = replace(scaled, leverage=np.minimum(leverage, 1.0))
+        sums: dict[str, object] = {"fingerprint": fingerprint(estimate, block, residuals)}
+        sums |= _curve(plan, scaled, block)
+        sums |= _range(estimate, block.original, fitted)
+        terms = self._comparable_basis(block.original) if plan.has_small_groups else scaled.basis
+        sums |= _sizes(estimate, plan, scaled, terms)
         sums |= _order(plan, scaled, piece)
         sums |= _rows(estimate, plan, piece, swept.values[:_STANDARD_Y], weights, scaled)
         return Sums(sums)
@@ -180,7 +190,7 @@ def _range(estimate: Estimate, block: Block, fitted: Floats) -> dict[str, object
     }
 
 
-def _curve(plan: Plan, scaled: _Residuals) -> Products:
+def _curve(plan: Plan, scaled: _Residuals, block: Block) -> dict[str, object]:
     """The model's columns; then the ones, fitted^2, fitted^3, the squared columns and the residuals."""
     f = scaled.f
     more = np.empty((len(scaled.squared) + 4, len(f)))
@@ -190,7 +200,12 @@ def _curve(plan: Plan, scaled: _Residuals) -> Products:
     np.square(scaled.squared, out=more[3:-1])
     more[-1] = scaled.e * np.sqrt(scaled.copies / scaled.shares)
     is_orthonormal = scaled.basis is not None and not plan.penalised
-    return Products.of(scaled.basis or DenseBasis(f[None]), more, scaled.shares, is_orthonormal=is_orthonormal)
+    products = Products.of(scaled.basis or DenseBasis(f[None]), more, scaled.shares, is_orthonormal=is_orthonormal)
+    if not plan.absorbed:
+        return {"curve": products}
+    from leastwise.inference.checks.absorbed import TrialSums
+
+    return {"curve": products, "trials": TrialSums.of(block, more, scaled.shares)}
 
 
 def _sizes(estimate: Estimate, plan: Plan, scaled: _Residuals, terms: Basis | None) -> dict[str, object]:
@@ -198,7 +213,7 @@ def _sizes(estimate: Estimate, plan: Plan, scaled: _Residuals, terms: Basis | No
     e = scaled.e
     copies = scaled.copies
     f = scaled.f
-    if plan.thin:
+    if plan.has_small_groups:
         # Small groups shrink their residuals, by unequal amounts, and a row that is alone has none.
         is_free = scaled.leverage < FULL_LEVERAGE
         e = e * np.sqrt(estimate.df_resid / estimate.n / np.where(is_free, 1 - scaled.leverage, np.inf))
@@ -207,7 +222,7 @@ def _sizes(estimate: Estimate, plan: Plan, scaled: _Residuals, terms: Basis | No
     squares = e * e
     counted = copies * squares
     target = np.array([np.ones(len(e)), squares])
-    is_whitened = terms is not None and not plan.thin and not plan.penalised
+    is_whitened = terms is not None and not plan.has_small_groups and not plan.penalised
     is_orthonormal = is_whitened and (plan.frequency or not plan.weighted)
     return {
         "powers": np.array([copies.sum(), copies @ e, counted.sum(), counted @ e, counted @ squares]),
@@ -219,7 +234,8 @@ def _sizes(estimate: Estimate, plan: Plan, scaled: _Residuals, terms: Basis | No
 def _comparable(estimate: Estimate, plan: Plan) -> Bools:
     """Which of [1 X] the variance is regressed on, when some terms are thin."""
     comparable = estimate.moments.varies(estimate.epsilons)[PREDICTORS]
-    comparable[np.concatenate([term.columns for term in plan.thin])] = False
+    for term in plan.thin:
+        comparable[term.columns] = False
     return comparable
 
 
@@ -229,7 +245,7 @@ def _order(plan: Plan, scaled: _Residuals, piece: Piece) -> dict[str, object]:
     basis = scaled.basis or DenseBasis(np.empty((0, len(roots))))
     sums: dict[str, object] = {"steps": basis.steps(roots, scaled.e)}
     for term in plan.units:
-        codes = _codes_from(piece.block, int(term.columns[0])) + 1
+        codes = _codes_from(piece.block.original, int(term.columns[0])) + 1
         sums[f"steps within {term.name}"] = LevelSteps.of(codes, len(term.columns) + 1, scaled.e, roots)
         sums[f"neighbours within {term.name}"] = _sharing(codes)
     # Folds answer dependence for a penalised fit, as clusters do for least squares.

@@ -41,8 +41,8 @@ class Meat:
         """(groups, rank): rows whose products add up to the meat. They may come a run at a time."""
         raise NotImplementedError
 
-    def correction(self, estimate: Estimate, groups: int) -> float:
-        """The small-sample factor."""
+    def correction(self, n: int, df: float, groups: int) -> float:
+        """The small-sample factor, where `df` is n - k: see `small_sample`."""
         return 1.0
 
     def df(self, estimate: Estimate, groups: int) -> float:
@@ -59,8 +59,8 @@ class HC0(Meat):
 class HC1(Meat):
     name = "HC1"
 
-    def correction(self, estimate: Estimate, groups: int) -> float:
-        return estimate.n / estimate.df_resid
+    def correction(self, n: int, df: float, groups: int) -> float:
+        return n / df
 
 
 class HC2(Meat):
@@ -109,8 +109,8 @@ class ClusteredHC1(ClusteredHC0):
 
     name = "HC1"
 
-    def correction(self, estimate: Estimate, groups: int) -> float:
-        return groups / (groups - 1) * (estimate.n - 1) / estimate.df_resid
+    def correction(self, n: int, df: float, groups: int) -> float:
+        return groups / (groups - 1) * (n - 1) / df
 
 
 MEATS: list[Meat] = [HC0(), HC1(), HC2(), HC3(), ClusteredHC1(), ClusteredHC0()]

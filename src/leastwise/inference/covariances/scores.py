@@ -11,10 +11,13 @@ import numpy as np
 
 from leastwise.adding import added
 from leastwise.core.jit import Floats
+from leastwise.design.absorbed.refusals import require_leverage
+from leastwise.errors import option
 from leastwise.estimators.estimate import Estimate
 from leastwise.inference.covariances.axes import Axes, root_of, sizes, weak_axes
 from leastwise.inference.covariances.kinds import Meat
 from leastwise.inference.covariances.sandwich import Sandwich
+from leastwise.inference.covariances.small_sample import Nesting, small_sample_df, unsettled
 from leastwise.inference.leverage import HighLeverage, Leverage, RowWeights
 from leastwise.inference.squares import Squares
 from leastwise.passes.dataset import CodedDataset, Piece
@@ -38,6 +41,7 @@ class _Scores:
     full_rows: Floats  # whitened, of leverage 1
     full_scores: Floats  # the same along the axes
     high_rows: Floats  # whitened, of leverage near 1
+    nesting: Nesting | None
 
     def __add__(self, other: _Scores) -> _Scores:
         return _Scores(
@@ -46,6 +50,7 @@ class _Scores:
             full_rows=_stacked(self.full_rows, other.full_rows),
             full_scores=_stacked(self.full_scores, other.full_scores),
             high_rows=_stacked(self.high_rows, other.high_rows),
+            nesting=added([self.nesting, other.nesting]),
         )
 
 
@@ -60,6 +65,7 @@ class _Scorer:
     weights_are_copies: bool
     high: HighLeverage | None
     axes: ScoreAxes
+    unsettled: tuple[tuple[int, str], ...]
 
     def __call__(self, piece: Piece) -> _Scores | None:
         from leastwise.inference.covariances.row_scores import RowScores
@@ -92,6 +98,7 @@ class _Scorer:
             full_rows=full_rows,
             full_scores=full_scores,
             high_rows=leverage.whitened(leverage.high),
+            nesting=Nesting.of(piece, self.unsettled) if self.unsettled else None,
         )
 
 
@@ -124,6 +131,8 @@ def _reduced(scores: Floats | Iterable[Floats], size: Floats) -> _Reduced:
 
 
 def sandwich(estimate: Estimate, rows: CodedDataset, meat: Meat) -> Sandwich:
+    if meat.leverage_power:
+        require_leverage(rows.layout, option("cov", meat.name))
     with one_blas_thread():  # LAPACK's bits depend on its thread count
         scores, axes = _resolved_scores(estimate, rows, meat)
         size = sizes(_filled_meat(estimate, scores), axes)
@@ -138,7 +147,8 @@ def sandwich(estimate: Estimate, rows: CodedDataset, meat: Meat) -> Sandwich:
             groups = 0
             root = root_of(scores.meat.matrix / size / size[:, None])
             floor = 0.0
-    stretch = math.sqrt(meat.correction(estimate, groups)) if estimate.df_resid else math.nan
+    df = small_sample_df(estimate, rows.layout, scores.nesting)
+    stretch = math.sqrt(meat.correction(estimate.n, df, groups)) if estimate.df_resid else math.nan
     if axes is None:
         stretch *= float(size.max(initial=0.0))
     return Sandwich(
@@ -157,7 +167,9 @@ def _resolved_scores(estimate: Estimate, rows: CodedDataset, meat: Meat) -> tupl
     """One pass on most data. A row of very high leverage, or very unequal noise, costs two more."""
 
     def scored(high: HighLeverage | None, axes: Axes | None) -> _Scores:
-        scorer = _Scorer(estimate, meat, rows.roles.weights_are_copies, high, _score_axes(estimate, axes))
+        scorer = _Scorer(
+            estimate, meat, rows.roles.weights_are_copies, high, _score_axes(estimate, axes), unsettled(rows.layout)
+        )
         scores = rows.for_sweeps().reduce(scorer)
         assert scores
         return scores

@@ -23,6 +23,8 @@ _TOGETHER = 2  # how many neighbours share a group, for each pair that does not,
 def autocorrelation(case: Case) -> Outcome:
     if case.survey.plan.frequency:
         return skipped("rows with frequency weights have no order")
+    if case.survey.plan.absorbed:
+        return skipped("absorbed effects tie the residuals of each level together")
     tests = residuals.autocorrelation(case.estimate, case.survey)
     test = max(tests, key=gravity)
     blind = [other.unit.name for other in tests if other.verdict == "skipped" and other.unit]

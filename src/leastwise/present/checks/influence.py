@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from leastwise.design.absorbed.refusals import has_leverage, with_one_absorbed
 from leastwise.errors import counted, in_syntax
 from leastwise.inference.checks import residuals
 from leastwise.inference.checks.evidence import Evidence, Verdict
@@ -13,6 +14,7 @@ from leastwise.present.checks.case import (
     Outcome,
     is_wide,
     places_of,
+    skipped,
     without_leverages,
 )
 
@@ -20,6 +22,9 @@ from leastwise.present.checks.case import (
 def influence(case: Case) -> Outcome:
     if is_wide(case):
         return without_leverages(case, "every row has high leverage")
+    if not has_leverage(case.layout):
+        formula = with_one_absorbed(case.layout)
+        return skipped(f"it needs leverage, which is computed under one absorbed factor only, as in {formula}")
     sums = case.survey.sums
     top = sums["influential"]
 

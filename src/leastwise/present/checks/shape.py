@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from leastwise.design.absorbed.refusals import has_leverage
 from leastwise.design.structure import Structure
 from leastwise.errors import counted, in_syntax, option
 from leastwise.inference.checks import residuals
@@ -19,6 +20,7 @@ from leastwise.present.checks.case import (
 )
 from leastwise.present.markup import percent
 
+_FEWEST_CLUSTERS = 30
 _LARGE_SAMPLE = 100  # residual degrees of freedom from which tests do not need normal errors
 
 
@@ -90,12 +92,20 @@ def unequal_variance(case: Case) -> Outcome:
         fault += ", as it must when the response has two values"
     # With few rows to a unit, errors that use one row at a time are biased, and clustered ones are not.
     unit = column_of(next((unit for unit in case.survey.plan.units if unit in case.survey.plan.thin), None))
-    robust = option("cluster", unit) if unit else option("cov", "HC3")
+    unit = unit or _absorbed_unit(case)
+    robust = option("cluster", unit) if unit else option("cov", "HC3" if has_leverage(case.layout) else "HC1")
     return Outcome(
         spread,
         f"{fault}, so classical standard errors and intervals may mislead.",
         f"{refit_advice(case, robust)}{or_log}.",
     )
+
+
+def _absorbed_unit(case: Case) -> str | None:
+    """The largest absorbed factor that is a column, if it has levels enough to cluster by."""
+    sizes = case.layout.absorbed_sizes()
+    columns = {factor.inputs[0]: sizes[factor.name] for factor in case.layout.spec.absorbed if factor.is_column}
+    return max((name for name in columns if columns[name] >= _FEWEST_CLUSTERS), key=columns.__getitem__, default=None)
 
 
 def normality(case: Case) -> Outcome:

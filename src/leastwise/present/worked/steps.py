@@ -103,7 +103,7 @@ def r_squared(sheet: Sheet) -> Iterator[Part]:
     number = sheet.number
     rss = number(sheet.excerpt.rss)
     tss = number(parts.tss)
-    variation = "(y - mean(y))" if parts.constant_term else "y"
+    variation = "(y - mean(y))" if parts.is_centred else "y"
     yield "How much is explained"
     yield Equation(f"TSS = sum({sheet.w}{variation}^2) = {tss}")
     if math.isnan(parts.r2):

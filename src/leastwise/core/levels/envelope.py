@@ -1,0 +1,145 @@
+"""Factor a sparse semidefinite S as L diag(d) L', holding each row of L from its first entry to the diagonal.
+
+Nothing fills in outside that envelope, so the cost is known before any arithmetic is done. Reverse Cuthill-McKee order
+keeps it narrow where levels meet along chains, which is just where iteration is slow.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from leastwise.core.jit import Floats, Ints, helper, kernel
+from leastwise.core.simd import LANES
+
+MOST_ENTRIES = 2**26
+_DENSE_BY_SIZE = 10  # a row with this many times sqrt(rows) entries is dense, as in minimum degree orderings
+_DENSE_BY_MEDIAN = 4  # or perhaps one with this many times the median
+_SUMS = 4  # that a dot product keeps apart, so that its additions need not wait for each other
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """An `order` of the rows, the `lengths` that they then have before the diagonal, and the products to be made."""
+
+    order: Ints
+    lengths: Ints
+    work: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Envelope:
+    """Row i of L ends at entries[ends[i]]. Where S is singular a pivot was pinned: `pinned` counts those."""
+
+    order: Ints
+    ends: Ints
+    entries: Floats
+    pivots: Floats
+    pinned: int
+
+    @staticmethod
+    def of(matrix: Any, plan: Plan, least_pivots: Floats, pins: Floats) -> Envelope:
+        """A pivot under its least is taken for zero, and replaced by its pin. The result is then definite."""
+        ends = np.append(0, plan.lengths.cumsum())
+        position = np.argsort(plan.order)
+        cells = matrix.tocoo()
+        rows = position[cells.row]
+        before = rows - position[cells.col]
+        is_lower = before > 0
+        entries = np.zeros(ends[-1])
+        entries[ends[rows[is_lower] + 1] - before[is_lower]] = cells.data[is_lower]
+        pivots = matrix.diagonal()[plan.order]
+        pinned = _factor(entries, ends, pivots, least_pivots[plan.order], pins[plan.order])
+        return Envelope(order=plan.order, ends=ends, entries=entries, pivots=pivots, pinned=pinned)
+
+    def solve(self, right: Floats) -> Floats:
+        """For (rows, LANES) right sides."""
+        in_order = right[self.order]
+        _substitute(in_order, self.entries, self.ends, self.pivots)
+        solution = np.empty_like(in_order)
+        solution[self.order] = in_order
+        return solution
+
+
+def planned(matrix: Any) -> Plan:
+    """For a SciPy matrix in rows. Dense rows, such as those of a few years, would spoil the order, and go last."""
+    degrees = np.diff(matrix.indptr)
+    limits = {_DENSE_BY_SIZE * math.sqrt(len(degrees)), _DENSE_BY_MEDIAN * float(np.median(degrees))}
+    return min((_plan(matrix, degrees > limit) for limit in sorted(limits)), key=lambda plan: plan.work)
+
+
+def _plan(matrix: Any, is_dense: Any) -> Plan:
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+    sparse = np.flatnonzero(~is_dense)
+    if len(sparse):
+        sparse = sparse[reverse_cuthill_mckee(matrix[sparse][:, sparse], symmetric_mode=True)]
+    order = np.append(sparse, np.flatnonzero(is_dense))
+    position = np.argsort(order)
+    cells = matrix.tocoo()
+    rows = np.arange(len(order))
+    firsts = rows.copy()
+    np.minimum.at(firsts, position[cells.row], position[cells.col])
+    lengths = rows - firsts
+    ends = np.append(0, lengths.cumsum())
+    work = np.minimum(ends[rows] - ends[firsts], lengths**2 / 2).sum() + ends[-1]
+    return Plan(order, lengths, float(work) if ends[-1] <= MOST_ENTRIES else math.inf)
+
+
+@helper
+def _dot(entries: Floats, one: int, two: int, count: int) -> float:
+    """Of the `count` entries before each of two places."""
+    left = entries[one - count : one]
+    right = entries[two - count : two]
+    first = 0.0
+    second = 0.0
+    third = 0.0
+    fourth = 0.0
+    for run in range(count // _SUMS):
+        k = _SUMS * run
+        first += left[k] * right[k]
+        second += left[k + 1] * right[k + 1]
+        third += left[k + 2] * right[k + 2]
+        fourth += left[k + 3] * right[k + 3]
+    for k in range(count - count % _SUMS, count):
+        first += left[k] * right[k]
+    return (first + second) + (third + fourth)
+
+
+@kernel
+def _factor(entries: Floats, ends: Ints, pivots: Floats, least_pivots: Floats, pins: Floats) -> int:
+    """In place, a row at a time. Row i first becomes that of L diag(d), and is then divided by the pivots."""
+    pinned = 0
+    for i in range(len(pivots)):
+        length = ends[i + 1] - ends[i]
+        for k in range(length):
+            j = i - length + k
+            entries[ends[i] + k] -= _dot(entries, ends[i] + k, ends[j + 1], min(k, ends[j + 1] - ends[j]))
+        for k in range(length):
+            multiple = entries[ends[i] + k] / pivots[i - length + k]
+            pivots[i] -= multiple * entries[ends[i] + k]
+            entries[ends[i] + k] = multiple
+        if pivots[i] <= least_pivots[i]:
+            pivots[i] = pins[i]
+            pinned += 1
+    return pinned
+
+
+@kernel
+def _substitute(x: Floats, entries: Floats, ends: Ints, pivots: Floats) -> None:
+    for i in range(len(pivots)):
+        for k in range(ends[i], ends[i + 1]):
+            j = i - ends[i + 1] + k
+            for lane in range(LANES):
+                x[i, lane] -= entries[k] * x[j, lane]
+    for i in range(len(pivots)):
+        for lane in range(LANES):
+            x[i, lane] /= pivots[i]
+    for i in range(len(pivots) - 1, -1, -1):
+        for k in range(ends[i], ends[i + 1]):
+            j = i - ends[i + 1] + k
+            for lane in range(LANES):
+                x[j, lane] -= entries[k] * x[i, lane]

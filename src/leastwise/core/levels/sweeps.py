@@ -1,0 +1,279 @@
+"""Sweeps over the table of pairs, for LANES columns at once.
+
+The first `taken` levels are those of the largest factor. The others have a vector each in `x` and `out`, or two for a
+double-double. A sweep takes the levels from `start` to `stop`, and subtracts their part of S x from `out`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+
+from leastwise.core import dd
+from leastwise.core.jit import Floats, Ints, helper, kernel
+from leastwise.core.levels.numbers import Codes
+from leastwise.core.simd import LANES, Value, vector_code
+
+_FLOAT = 8  # bytes
+_CODE = 4
+_VECTOR = _FLOAT * LANES
+_EXACT_VECTOR = 2 * _VECTOR
+
+
+def aligned_zeros(*shape: int) -> Floats:
+    """No vector of it straddles two cache lines."""
+    size = int(np.prod(shape))
+    room = np.zeros(size + LANES)
+    skipped = -room.ctypes.data % _VECTOR // _FLOAT
+    return room[skipped : skipped + size].reshape(shape)
+
+
+def _each_partner(
+    partners: Value, count: Value, carried: Sequence[Value], body: Callable[[Value, Value, list[Value]], Any]
+) -> list[Value]:
+    """Emit `for k in range(count): carried = body(k, partners[k], carried)`."""
+    builder = count.builder
+    slots = [cgutils.alloca_once_value(builder, value.code) for value in carried]
+    with cgutils.for_range(builder, count.code) as loop:
+        k = Value(builder, loop.index)
+        code = builder.load(builder.inttoptr((partners + k * _CODE).code, ir.IntType(8 * _CODE).as_pointer()))
+        partner = Value(builder, builder.zext(code, count.code.type))
+        updated = body(k, partner, [Value(builder, builder.load(slot)) for slot in slots])
+        for slot, value in zip(slots, updated or (), strict=True):
+            builder.store(value.code, slot)
+    return [Value(builder, builder.load(slot)) for slot in slots]
+
+
+def _weight(weights: Value, offset: Value) -> Value:
+    return (weights + offset).load(lanes=1).splat()
+
+
+@vector_code
+def _gather(target: Value, x: Value, out: Value, partners: Value, weights: Value, count: Value) -> None:
+    """target -= sum(weights[k] * x[partners[k]]). It asks for their vectors in `out` too, which are needed next."""
+
+    def step(k: Value, partner: Value, carried: list[Value]) -> list[Value]:
+        (out + partner * _VECTOR).prefetch()
+        return [(-_weight(weights, k * _FLOAT)).fma((x + partner * _VECTOR).load(), carried[0])]
+
+    target.store(_each_partner(partners, count, [target.load()], step)[0])
+
+
+@vector_code
+def _scatter(out: Value, source: Value, by: Value, partners: Value, weights: Value, count: Value) -> None:
+    """out[partners[k]] -= weights[k] * source * by."""
+    vector = -(source.load() * by.splat())
+
+    def step(k: Value, partner: Value, _: list[Value]) -> None:
+        target = out + partner * _VECTOR
+        target.store(_weight(weights, k * _FLOAT).fma(vector, target.load()))
+
+    _each_partner(partners, count, [], step)
+
+
+@vector_code
+def _prefetch_exactly(out: Value, x: Value, partners: Value, count: Value) -> None:
+    """A level's arithmetic is too long for the processor to look ahead to the next one's partners by itself."""
+
+    def fetch(_k: Value, partner: Value, _: list[Value]) -> None:
+        for start in (out, x):
+            (start + partner * _EXACT_VECTOR).prefetch()
+            (start + partner * _EXACT_VECTOR + _VECTOR).prefetch()
+
+    _each_partner(partners, count, [], fetch)
+
+
+def _load_exactly(address: Value) -> list[Value]:
+    return [address.load(), (address + _VECTOR).load()]
+
+
+def _store_exactly(address: Value, parts: Sequence[Value]) -> None:
+    address.store(parts[0])
+    (address + _VECTOR).store(parts[1])
+
+
+def _negated_product(hi: Value, lo: Value, x: list[Value]) -> list[Value]:
+    """-(hi + lo) * x, in double-double."""
+    product = -hi * x[0]
+    return [product, (-lo).fma(x[0], (-hi).fma(x[1], (-hi).fma(x[0], -product)))]
+
+
+@vector_code
+def _gather_exactly(target: Value, x: Value, partners: Value, hi: Value, lo: Value, step: Value, count: Value) -> None:
+    """As `_gather`. The weights' remainders are at `lo`, `step` bytes apart."""
+
+    def add(k: Value, partner: Value, total: list[Value]) -> list[Value]:
+        own = _load_exactly(x + partner * _EXACT_VECTOR)
+        product, error = _negated_product(_weight(hi, k * _FLOAT), _weight(lo, k * step), own)
+        rounded, rest = dd.two_sum(total[0], product)  # a compensated sum: one dependent addition a step
+        return [rounded, total[1] + (rest + error)]
+
+    _store_exactly(target, dd.two_sum(*_each_partner(partners, count, _load_exactly(target), add)))
+
+
+@vector_code
+def _divide_exactly(target: Value, hi: Value, lo: Value) -> None:
+    """As `dd.divide`."""
+    top = _load_exactly(target)
+    by = hi.splat()
+    quotient = top[0] / by
+    rest = (-quotient).fma(lo.splat(), (-quotient).fma(by, top[0]) + top[1]) / by
+    _store_exactly(target, dd.two_sum(quotient, rest))
+
+
+@vector_code
+def _scatter_exactly(
+    out: Value, source: Value, partners: Value, hi: Value, lo: Value, step: Value, count: Value
+) -> None:
+    vector = _load_exactly(source)
+
+    def add(k: Value, partner: Value, _: list[Value]) -> None:
+        target = out + partner * _EXACT_VECTOR
+        product = _negated_product(_weight(hi, k * _FLOAT), _weight(lo, k * step), vector)
+        _store_exactly(target, dd.add(*_load_exactly(target), *product))
+
+    _each_partner(partners, count, [], add)
+
+
+@helper
+def _address(array: Any) -> Any:
+    return np.int64(array.ctypes.data)
+
+
+@kernel
+def sweep(
+    out: Floats,
+    x: Floats,
+    starts: Ints,
+    partners: Codes,
+    weights: Floats,
+    level_weights: Floats,
+    sums: Floats,
+    taken: int,
+    start: int,
+    stop: int,
+    scratch: Floats,
+) -> None:
+    """In float64, without the diagonal of D'WD. The largest factor's part of R is added, if there are `sums`."""
+    out_at = _address(out) - taken * _VECTOR
+    x_at = _address(x) - taken * _VECTOR
+    for level in range(start, stop):
+        first = starts[level]
+        row = (_address(partners) + _CODE * first, _address(weights) + _FLOAT * first, starts[level + 1] - first)
+        if level < taken:
+            for lane in range(LANES):
+                scratch[lane] = 0.0
+            for j in range(len(sums)):
+                scratch[j] = sums[j, level]
+            _gather(_address(scratch), x_at, out_at, *row)
+            _scatter(out_at, _address(scratch), 1.0 / level_weights[level], *row)
+        else:
+            _gather(out_at + level * _VECTOR, x_at, out_at, *row)
+            _scatter(out_at, x_at + level * _VECTOR, 1.0, *row)
+
+
+@kernel
+def sweep_exactly(
+    out: Floats,
+    x: Floats,
+    starts: Ints,
+    partners: Codes,
+    weights: Floats,
+    remainders: Floats,
+    level_hi: Floats,
+    level_lo: Floats,
+    sums_hi: Floats,
+    sums_lo: Floats,
+    effects_hi: Floats,
+    effects_lo: Floats,
+    taken: int,
+    start: int,
+    stop: int,
+    scratch: Floats,
+) -> None:
+    """In double-double, with the (columns, N) `sums` too. The largest factor's `effects` are written on the way.
+
+    Weights that are whole numbers have one remainder for all, which is 0.
+    """
+    out_at = _address(out) - taken * _EXACT_VECTOR
+    x_at = _address(x) - taken * _EXACT_VECTOR
+    step = _FLOAT if len(remainders) == len(weights) else 0
+    for level in range(start, stop):
+        first = starts[level]
+        row = (
+            _address(partners) + _CODE * first,
+            _address(weights) + _FLOAT * first,
+            _address(remainders) + step * first,
+            step,
+            starts[level + 1] - first,
+        )
+        if level + 1 < stop:
+            upcoming = starts[level + 1]
+            _prefetch_exactly(out_at, x_at, _address(partners) + _CODE * upcoming, starts[level + 2] - upcoming)
+        if level >= taken:
+            _gather_exactly(out_at + level * _EXACT_VECTOR, x_at, *row)
+            _scatter_exactly(out_at, x_at + level * _EXACT_VECTOR, *row)
+            continue
+        for j in range(len(sums_hi)):
+            scratch[0, j] = sums_hi[j, level]
+            scratch[1, j] = sums_lo[j, level]
+        _gather_exactly(_address(scratch), x_at, *row)
+        _divide_exactly(_address(scratch), level_hi[level], level_lo[level])
+        for j in range(len(sums_hi)):
+            effects_hi[j, level] = scratch[0, j]
+            effects_lo[j, level] = scratch[1, j]
+        _scatter_exactly(out_at, _address(scratch), *row)
+
+
+@kernel
+def explained_weights(
+    explained: Floats, starts: Ints, partners: Codes, weights: Floats, level_weights: Floats, taken: int
+) -> None:
+    """The diagonal of C' W^-1 C: what the largest factor takes from each other level's own weight."""
+    for level in range(taken):
+        inverse = 1.0 / level_weights[level]
+        for signed in range(starts[level], starts[level + 1]):
+            k = np.uint64(signed)
+            explained[np.uint32(partners[k] - taken)] += weights[k] * inverse * weights[k]
+
+
+@kernel
+def explained_rows(
+    ends: Ints,
+    columns: Codes,
+    values: Floats,
+    column_starts: Ints,
+    column_levels: Codes,
+    column_shares: Floats,
+    starts: Ints,
+    partners: Codes,
+    weights: Floats,
+    taken: int,
+    row: Floats,
+) -> bool:
+    """Some rows of C' W^-1 C, by Gustavson's method, from those columns of W^-1 C. False if they do not fit."""
+    size = 0
+    for j in range(len(ends)):
+        if size + len(row) > len(columns):
+            return False
+        first = size
+        for entry in range(column_starts[j], column_starts[j + 1]):
+            level = column_levels[entry]
+            share = column_shares[entry]
+            for signed in range(starts[level], starts[level + 1]):
+                k = np.uint64(signed)
+                partner = np.uint32(partners[k] - taken)
+                if row[partner] < 0:
+                    row[partner] = 0.0
+                    columns[size] = partner
+                    size += 1
+                row[partner] += share * weights[k]
+        for slot in range(first, size):
+            values[slot] = row[columns[slot]]
+            row[columns[slot]] = -1.0  # which marks an entry that the row does not have
+        ends[j] = size
+    return True

@@ -1,0 +1,127 @@
+"""What the data made of the absorbed factors: their levels, and each level's effect on every column."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from leastwise.core import dd
+from leastwise.core.block import Block, Part
+from leastwise.core.dd import DD
+from leastwise.core.jit import Bools, Floats, Ints
+from leastwise.core.levels.numbers import Codes, spans_of
+from leastwise.core.levels.sums import without_effects
+from leastwise.core.numbering import ONES, RESPONSE
+from leastwise.design.absorbed.factor import AbsorbedFactor
+from leastwise.design.absorbed.levels import Levels
+from leastwise.formula.syntax import Name
+from leastwise.sources.columns import Column, Numbers
+
+IDLE_SLACK = 1e-6  # of the size of a change that moves no row, by which it may seem to move one
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Effects:
+    """Arrays are over the N levels, numbered as in `core.levels`.
+
+    `values`, (m, N), regresses each column of [X y] on the dummies, in the user's units. With over two factors, it has
+    in the place of the ones a random change in the effects that moves no training row. A row that this does move joins
+    levels that the data does not connect. `groups` are the connected components of all the levels, and `components`
+    counts those of each two factors. `rank` is that of the dummies, or a bound from above unless `is_rank_exact`.
+
+    `keeps_remainders` means that the fit cancels so much that a column less its effects must not be rounded.
+    `constant_within` has the columns that the effects account for, each with the one factor that does, if there is one.
+    """
+
+    levels: tuple[Levels, ...]
+    values: DD
+    weights: Floats
+    rows: Floats
+    groups: Codes
+    components: Ints
+    rank: int
+    is_rank_exact: bool
+    keeps_remainders: bool
+    constant_within: dict[int, int | None]
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        return spans_of([len(levels) for levels in self.levels])
+
+    def codes(self, columns: Sequence[Sequence[Column]]) -> Codes:
+        """(factors, n), from each factor's columns: the number of each row's level, or NO_LEVEL."""
+        factors = zip(self.levels, columns, self.spans, strict=True)
+        return np.array([levels.find(own, span.start) for levels, own, span in factors])
+
+    def date_columns(self, factors: Sequence[AbsorbedFactor]) -> set[str]:
+        """The columns of the data that held dates, and must be read as such again."""
+        return {
+            node.text
+            for factor, levels in zip(factors, self.levels, strict=True)
+            for node, column in zip(factor.expressions, levels.columns, strict=True)
+            if isinstance(node, Name) and isinstance(column, Numbers) and column.is_date
+        }
+
+    def taken_out_of(self, block: Block, codes: Codes) -> Block:
+        """The block less its effects. `codes` is for all its rows, and those that are not usable may have any."""
+        codes = np.ascontiguousarray(codes) if block.rows is None else np.maximum(codes, 0, order="C")
+        parts = without_effects(block, codes, self.values, exact=self.keeps_remainders)
+        return replace(block, parts=parts, taken_out=TakenOut(self, block.parts, codes))
+
+    def rank_without(self, left_out: Sequence[int]) -> int:
+        """That of the other factors and the ones. With over two others, it is the bound of a spanning tree."""
+        if not left_out:
+            return self.rank
+        kept = [factor for factor in range(len(self.levels)) if factor not in left_out]
+        if not kept:
+            return 1
+        components = self.components[np.ix_(kept, kept)]
+        dependences = sum(int(components[edge]) for edge in heaviest_tree(components))
+        return min(sum(len(self.levels[factor]) for factor in kept) - dependences, self.rank)
+
+
+@dataclass(frozen=True, slots=True)
+class TakenOut:
+    """What a block was before its `effects` were taken out: its `parts`, and the `codes` of all its rows' levels."""
+
+    effects: Effects
+    parts: tuple[Part, ...]
+    codes: Codes
+
+    def codes_of(self, block: Block) -> Codes:
+        """(factors, n), for the usable rows."""
+        return self.codes if block.rows is None else self.codes[:, block.rows]
+
+    def with_effects(self, block: Block, fitted: Floats) -> Floats:
+        """The slopes' part of the predictions, plus what the effects alone make of y."""
+        values = self.effects.values[RESPONSE]
+        total = DD.of(fitted)
+        for codes in self.codes_of(block):
+            total = DD(*dd.add(total.hi, total.lo, values.hi[codes], values.lo[codes]))
+        return total.hi
+
+    def is_unconnected(self, block: Block) -> Bools:
+        """The rows whose levels the training rows do not connect, so that the sum of their effects is arbitrary."""
+        codes = self.codes_of(block)
+        groups = self.effects.groups[codes]
+        moves = self.effects.values.hi[ONES][codes]
+        is_moved = np.abs(moves.sum(axis=0)) > IDLE_SLACK * (1 + np.abs(moves).sum(axis=0))
+        return np.asarray(is_moved | (groups != groups[0]).any(axis=0))
+
+    def level_weights(self, block: Block) -> Floats:
+        """(factors, n): the total weight of each of a row's levels, in the user's units."""
+        return self.effects.weights[self.codes_of(block)]
+
+
+def heaviest_tree(weights: Ints) -> list[tuple[int, int]]:
+    """The (parent, leaf) edges of a spanning tree with the greatest total weight, parents first, by Prim's method."""
+    reached = [0]
+    edges = []
+    while len(reached) < len(weights):
+        candidates = [(parent, leaf) for parent in reached for leaf in range(len(weights)) if leaf not in reached]
+        edges.append(max(candidates, key=lambda edge: weights[edge]))
+        reached.append(edges[-1][1])
+    return edges

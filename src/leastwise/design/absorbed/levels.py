@@ -1,0 +1,161 @@
+"""The levels of an absorbed factor, of which there may be millions, and how a row finds its own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from leastwise.core.jit import Floats, Ints, kernel
+from leastwise.core.levels.numbers import NO_LEVEL, Codes
+from leastwise.sources.columns import Column, Labels, Numbers, as_labels, distinct_numbers
+
+_SPARSEST_TABLE = 16  # entries for each value, in a table that whole numbers index
+_SMALL_TABLE = 2**16
+_WHOLE = 2.0**52  # whole numbers under this are one apart, and so are their differences
+
+
+@dataclass(frozen=True, eq=False)
+class Levels:
+    """Level k is the combination of entry k of each of the `columns`. Numbers stay numbers until they are shown."""
+
+    columns: tuple[Column, ...]
+
+    def __len__(self) -> int:
+        first = self.columns[0]
+        return len(first.codes if isinstance(first, Labels) else first.hi)
+
+    def __getitem__(self, chosen: Ints) -> Levels:
+        return Levels(tuple(column[chosen] for column in self.columns))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Levels, (self.columns,)  # a cluster is sent no index
+
+    def names(self) -> list[str]:
+        """Those of a crossed factor are joined by colons."""
+        labelled = [as_labels(column) for column in self.columns]
+        spelt = [[labels.levels[code] for code in labels.codes.tolist()] for labels in labelled]
+        return spelt[0] if len(spelt) == 1 else list(map(":".join, zip(*spelt, strict=True)))
+
+    def find(self, columns: Sequence[Column], first: int) -> Codes:
+        """The number of each row's level, counting from `first`, or NO_LEVEL."""
+        codes = self._index.find(columns)
+        if codes.min(initial=0) == NO_LEVEL:
+            return np.where(codes == NO_LEVEL, codes, codes + first)
+        codes += first
+        return codes
+
+    @cached_property
+    def _index(self) -> _Crossing:
+        return _Crossing(self.columns)
+
+
+def crossed_key(earlier: Any, later: Any, count: int) -> Numbers:
+    """One whole number for each pair of codes, where the later ones are under `count`."""
+    return Numbers(earlier * float(count) + later, precision=0.0)
+
+
+class _Crossing:
+    """Columns are crossed one at a time, so that no key outgrows the levels times one column's values."""
+
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self.indexes = [_Index(column) for column in columns]
+        self.keys = []
+        codes = self.indexes[0].codes
+        for index in self.indexes[1:]:
+            self.keys.append(_Index(crossed_key(codes, index.codes, index.count)))
+            codes = self.keys[-1].codes
+        self.levels = np.full(codes.max() + 2, NO_LEVEL, np.int32)  # the extra last entry is for the code NO_LEVEL
+        self.levels[codes] = np.arange(len(codes))
+        self.is_in_order = np.array_equal(codes, np.arange(len(codes)))
+
+    def find(self, columns: Sequence[Column]) -> Codes:
+        codes = self.indexes[0].find(columns[0])
+        for index, keys, column in zip(self.indexes[1:], self.keys, columns[1:], strict=True):
+            own = index.find(column)
+            key = crossed_key(codes, own, index.count)
+            key.hi[(codes == NO_LEVEL) | (own == NO_LEVEL)] = np.nan
+            codes = keys.find(key)
+        return codes if self.is_in_order else self.levels[codes]
+
+
+class _Index:
+    """The `count` values that differ in a column, and the `codes` of its entries among them."""
+
+    def __init__(self, column: Column) -> None:
+        self.values: Column
+        if isinstance(column, Labels):
+            present, self.codes = np.unique(column.codes, return_inverse=True)
+            self.values = column if np.array_equal(present, column.codes) else Labels(present, column.levels)
+        elif column.lo is None and (np.diff(column.hi) > 0).all():
+            self.values = column
+            self.codes = np.arange(len(column.hi))
+        else:
+            self.values, self.codes = distinct_numbers(column)
+        self.count = int(self.codes.max()) + 1
+
+    def find(self, column: Column) -> Codes:
+        values = self.values
+        if isinstance(values, Labels) or isinstance(column, Labels) or values.is_date != column.is_date:
+            return self._find_by_name(as_labels(column))
+        if self._table is not None and column.lo is None:
+            codes = np.empty(len(column.hi), np.int32)
+            wanted = np.ascontiguousarray(column.hi).view()
+            wanted.flags.writeable = False  # one type, so that the kernel is compiled once
+            _look_up(codes, wanted, self._table, float(values.hi[0]))
+            return codes
+        is_plain = values.lo is None and column.lo is None
+        known = values.hi if is_plain else self._with_remainders
+        wanted = column.hi if is_plain else _as_complex(column)
+        positions = np.searchsorted(known, wanted).clip(max=self.count - 1)
+        return np.where(known[positions] == wanted, positions, NO_LEVEL).astype(np.int32)
+
+    def _find_by_name(self, column: Labels) -> Codes:
+        """A dictionary may declare far more levels than these rows use."""
+        is_used = np.zeros(len(column.levels) + 1, dtype=np.bool_)
+        is_used[column.codes] = True
+        used = np.flatnonzero(is_used[:-1])
+        by_name = self._by_name
+        by_code = np.full(len(is_used), NO_LEVEL, np.int32)
+        by_code[used] = [by_name.get(column.levels[code], NO_LEVEL) for code in used.tolist()]
+        return by_code.take(column.codes)
+
+    @cached_property
+    def _by_name(self) -> dict[str, int]:
+        labels = as_labels(self.values)
+        return {labels.levels[code]: position for position, code in enumerate(labels.codes.tolist())}
+
+    @cached_property
+    def _with_remainders(self) -> Any:
+        assert isinstance(self.values, Numbers)
+        return _as_complex(self.values)
+
+    @cached_property
+    def _table(self) -> Codes | None:
+        """The code of each whole number from the lowest value on, if the values are such and lie close together."""
+        assert isinstance(self.values, Numbers)
+        values = self.values.hi
+        if self.values.lo is not None or max(-values[0], values[-1]) >= _WHOLE or (values != np.floor(values)).any():
+            return None
+        size = int(values[-1] - values[0]) + 1
+        if size > max(_SPARSEST_TABLE * self.count, _SMALL_TABLE):
+            return None
+        table = np.full(size, NO_LEVEL, np.int32)
+        table[(values - values[0]).astype(np.int64)] = np.arange(self.count)
+        return table
+
+
+def _as_complex(column: Numbers) -> Any:
+    """Which NumPy sorts by the high part and then the low."""
+    return column.hi + 1j * column.exact().lo
+
+
+@kernel
+def _look_up(codes: Codes, values: Floats, table: Codes, lowest: float) -> None:
+    for i in range(len(values)):
+        position = values[i] - lowest
+        is_listed = 0 <= position < len(table) and values[i] == np.floor(values[i])
+        codes[i] = table[np.uint64(position)] if is_listed else NO_LEVEL

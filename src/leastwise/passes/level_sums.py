@@ -1,0 +1,212 @@
+"""What a first pass keeps of the absorbed factors: sums by level, and the pairs of levels that meet. They add."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import combinations, pairwise
+
+import numpy as np
+
+from leastwise.core.block import Block
+from leastwise.core.coordinates import Coordinates
+from leastwise.core.dd import DD
+from leastwise.core.jit import Floats, Ints
+from leastwise.core.levels.numbers import Codes, spans_of
+from leastwise.core.levels.pairs import Pairs, PairTable, amounts_of
+from leastwise.core.levels.sums import add_moved, frame_for, sums_by_level, zeros
+from leastwise.core.numbering import ONES
+from leastwise.design.absorbed.levels import Levels, crossed_key
+from leastwise.design.layout import Layout
+from leastwise.errors import LeastwiseError
+from leastwise.passes.audit import Audit
+from leastwise.passes.groups import Groups, _end_to_end
+from leastwise.sources import base
+from leastwise.sources.columns import Column, Labels
+from leastwise.threads import ordered_map
+
+MAX_LEVEL_CELLS = 2 * 10**8  # levels x columns
+_HELD_APART = 4  # batches' worth of cells and pairs that may wait before they are merged
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _ByLevel:
+    """`sums`, (m, N), are those of w z in `coordinates`. `rows` counts each level's, or its copies."""
+
+    levels: tuple[Levels, ...]
+    coordinates: Coordinates
+    sums: DD
+    rows: Floats
+
+    @property
+    def spans(self) -> list[slice]:
+        return spans_of([len(levels) for levels in self.levels])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LevelPart(_ByLevel):
+    """Of some of the rows, with a numbering of their own levels."""
+
+    pairs: tuple[Pairs, ...]
+
+    @staticmethod
+    def of(
+        block: Block, coordinates: Coordinates, columns: Sequence[Sequence[Column]], *, weights_are_copies: bool
+    ) -> LevelPart:
+        """`columns` are each factor's, for the block's usable rows."""
+        grouped = [_grouped(own) for own in columns]
+        levels = tuple(own for own, _ in grouped)
+        count = _checked_count(levels, block.m)
+        codes = np.empty((len(levels), block.n), np.int32)
+        spans = spans_of(list(map(len, levels)))
+        for row, (_, own), span in zip(codes, grouped, spans, strict=True):
+            np.add(own, span.start, out=row, casting="unsafe")
+        coordinates = frame_for(block, coordinates)
+        sums = sums_by_level(block, coordinates, codes, count)
+        weights = None if block.weights is None else block.picked(block.weights)
+        if weights is None or weights_are_copies:
+            rows = sums.hi[ONES] / coordinates.weighed(1.0)
+        else:
+            rows = np.bincount(codes.ravel(), minlength=count).astype(np.float64)
+        amounts = amounts_of(weights, are_copies=weights_are_copies) if len(codes) > 1 else None
+        pairs = tuple(
+            Pairs(codes[one], codes[two], amounts).counted(spans[one], spans[two])
+            for one, two in combinations(range(len(codes)), 2)
+        )
+        return LevelPart(levels=levels, coordinates=coordinates, sums=sums, rows=rows, pairs=pairs)
+
+    @property
+    def size(self) -> int:
+        return self.sums.hi.size + sum(map(len, self.pairs))
+
+    def take(self, columns: Ints) -> LevelPart:
+        """As `Gram.take`."""
+        is_absent = columns < 0
+        sums = self.sums[columns]
+        sums[is_absent] = DD.of(0.0)
+        coordinates = self.coordinates.take(columns)
+        coordinates.origin[is_absent] = 0.0
+        coordinates.scale[is_absent] = 1.0
+        return replace(self, coordinates=coordinates, sums=sums)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LevelTotals(_ByLevel):
+    """With each level and each pair once. Levels are in the order of their values, however the rows came."""
+
+    table: PairTable
+
+    def as_part(self) -> LevelPart:
+        pairs = (self.table.pairs(),)
+        return LevelPart(levels=self.levels, coordinates=self.coordinates, sums=self.sums, rows=self.rows, pairs=pairs)
+
+
+@dataclass(frozen=True, eq=False)
+class LevelSums:
+    """A level or a pair may be in several of the `parts`."""
+
+    parts: tuple[LevelPart, ...]
+
+    @staticmethod
+    def of(audited: Audit, layout: Layout, coordinates: Coordinates) -> LevelSums:
+        """Of a batch."""
+        rows = audited.rows
+        are_copies = layout.spec.roles.weights_are_copies
+        parts = []
+        for start, block in rows.blocks_to_sum(layout, audited.usable):
+            usable = slice(start, start + block.length) if block.rows is None else block.rows + start
+            if block.n:
+                columns = [[column[usable] for column in own] for own in rows.absorbed]
+                parts.append(LevelPart.of(block, coordinates, columns, weights_are_copies=are_copies))
+        return LevelSums(tuple(parts))
+
+    def __add__(self, other: LevelSums) -> LevelSums:
+        return LevelSums(self.parts + other.parts)
+
+    def take(self, columns: Ints) -> LevelSums:
+        return LevelSums(tuple(part.take(columns) for part in self.parts))
+
+    @property
+    def has_outgrown(self) -> bool:
+        """Merging only once the rest outgrows the first part keeps a long run of additions linear."""
+        first, *rest = (part.size for part in self.parts)
+        return sum(rest) >= max(first, _HELD_APART * base.BATCH_CELLS)
+
+    def merged(self, coordinates: Coordinates) -> LevelSums:
+        return LevelSums((self.totals(coordinates).as_part(),))
+
+    def totals(self, coordinates: Coordinates) -> LevelTotals:
+        """In O(parts' levels x columns + pairs)."""
+        joined = [_joined([part.levels[k] for part in self.parts]) for k in range(len(self.parts[0].levels))]
+        levels = tuple(own for own, _ in joined)
+        count = _checked_count(levels, len(coordinates.origin))
+        spans = spans_of(list(map(len, levels)))
+        renumbered = []
+        for k, part in enumerate(self.parts):
+            numbers = np.empty(len(part.rows), np.int32)
+            for old, new, (_, codes) in zip(part.spans, spans, joined, strict=True):
+                numbers[old] = codes[k] + new.start
+            renumbered.append((part, numbers))
+        return totals_of(levels, coordinates, count, renumbered)
+
+
+def totals_of(
+    levels: tuple[Levels, ...], coordinates: Coordinates, count: int, renumbered: Sequence[tuple[LevelPart, Codes]]
+) -> LevelTotals:
+    """Each part comes with the numbers of its levels among the `count` new ones, or NO_LEVEL for one to drop."""
+    sums = zeros(len(coordinates.origin), count)
+    rows = np.zeros(count + 1)  # the extra last entry is for NO_LEVEL
+
+    def add_sums() -> None:
+        for part, numbers in renumbered:
+            add_moved(sums, coordinates, part.sums, part.coordinates, numbers)
+            rows[numbers] += part.rows
+
+    lists = [(pairs, numbers) for part, numbers in renumbered for pairs in part.pairs]
+    jobs: list[Callable[[], PairTable | None]] = [partial(PairTable.of, count, lists), add_sums]
+    table, _ = ordered_map(lambda job: job(), jobs)
+    assert table
+    return LevelTotals(levels=levels, coordinates=coordinates, sums=sums, rows=rows[:count], table=table)
+
+
+def _grouped(columns: Sequence[Column]) -> tuple[Levels, Ints]:
+    """The combinations that occur, and each row's."""
+    groups = Groups.of(columns[0])
+    if len(columns) == 1:
+        return Levels((groups.values,)), groups.codes
+    for column in columns[1:]:
+        later = Groups.of(column)
+        groups = Groups.of(crossed_key(groups.codes, later.codes, later.count))
+    members = np.empty(groups.count, np.int64)
+    members[groups.codes] = np.arange(len(groups.codes))
+    return Levels(tuple(column[members] for column in columns)), groups.codes
+
+
+def _joined(tables: Sequence[Levels]) -> tuple[Levels, list[Ints]]:
+    """All their levels, and the positions there of each table's."""
+    by_column = zip(*(table.columns for table in tables), strict=True)
+    levels, codes = _grouped([_in_order(_end_to_end(columns)) for columns in by_column])
+    ends = np.cumsum([0, *map(len, tables)])
+    return levels, [codes[start:stop] for start, stop in pairwise(ends)]
+
+
+def _in_order(column: Column) -> Column:
+    """Labels with only the names that are used, sorted."""
+    if not isinstance(column, Labels):
+        return column
+    used = sorted(np.unique(column.codes).tolist(), key=column.levels.__getitem__)
+    positions = np.empty(len(column.levels), np.int32)
+    positions[used] = np.arange(len(used))
+    return Labels(positions[column.codes], tuple(column.levels[code] for code in used))
+
+
+def _checked_count(levels: Sequence[Levels], columns: int) -> int:
+    count = sum(map(len, levels))
+    if count * columns > MAX_LEVEL_CELLS:
+        raise LeastwiseError(
+            f"The absorbed factors have at least {count:,} levels, and each keeps {columns:,} sums, one for each "
+            f"column. The limit is {MAX_LEVEL_CELLS:,} sums. Absorb the factors that are before the '|' too, or use "
+            "fewer terms."
+        )
+    return count

@@ -1,0 +1,63 @@
+"""How least squares with absorbed effects describes itself."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+from leastwise.present import absorbed
+from leastwise.present.markup import number, percent
+from leastwise.present.methods.ols import OLSDescription
+
+if TYPE_CHECKING:
+    from leastwise.present.worked.sheet import Step
+
+
+@dataclass(frozen=True, eq=False)
+class AbsorbedDescription(OLSDescription):
+    def method_lines(self) -> Iterator[str]:
+        line = absorbed.summary_line(self.parts.layout)
+        if self.fit.terms and not math.isnan(self.parts.r2_within):
+            line += f" R-squared includes them; within them it is {number(self.parts.r2_within)}."
+        yield line
+        yield from super().method_lines()
+
+    def _overall_test(self) -> str:
+        return f"For the slopes alone, {super()._overall_test()}"
+
+    def notes(self) -> Iterator[str]:
+        yield from super().notes()
+        yield from absorbed.about_effects(self.parts)
+
+    def criteria(self) -> dict[str, float]:
+        return super().criteria() | {"r2_within": self.parts.r2_within}
+
+    def settings(self) -> dict[str, str]:
+        return {f"{name} effects": "yes" for name in self.parts.layout.absorbed_sizes()} | super().settings()
+
+    def typical_error(self) -> Iterator[str]:
+        sentence = f"That includes an effect for each level of {absorbed.in_words(self.parts.layout)}."
+        if self.fit.terms and not math.isnan(self.parts.r2_within):
+            sentence += f" Of the variation within them, the terms account for {percent(self.parts.r2_within)}."
+        if not math.isnan(self.fit.r2):
+            yield sentence
+        yield from super().typical_error()
+
+    def worked_steps(self) -> Iterable[Step]:
+        from leastwise.present.worked import absorbed as own
+        from leastwise.present.worked import errors, steps
+
+        standard_errors = partial(errors.standard_errors, parts=self.parts, is_a_line=False)
+        slopes = (
+            [steps.matrices, steps.normal_equations, steps.solution] if self.parts.estimate.factor.kept.any() else []
+        )
+        return [
+            own.taking_out,
+            *slopes,
+            steps.residuals,
+            standard_errors,
+            partial(own.r_squared_within, parts=self.parts),
+        ]
