@@ -79,7 +79,7 @@ def test_its_own_grid_passes_the_least_error(standardize):
     X, y = text(300, 100)
     fit = iterated(X, y, cv=4, standardize=standardize)
     alphas = fit.cv["alpha"]
-    assert 3 * alphas[0] <= fit.alpha < alphas[-1] / 100
+    assert 2 * alphas[0] <= fit.alpha < alphas[-1] / 100
     some = slice(0, None, 9)
     close(fit.cv["mse"][some], naive_cv(X.toarray(), y, fit.folds(X, y), alphas[some], standardize=standardize), 1e-7)
     close(fit.mse, lw.ridge(X.toarray(), y, cv=4, standardize=standardize).mse, 5e-3)
@@ -169,7 +169,7 @@ def test_an_unconverged_fit_is_never_returned(monkeypatch):
 
 
 def test_an_alpha_that_does_not_converge_has_no_error(monkeypatch):
-    monkeypatch.setattr(shifts.along, "__defaults__", (16,))
+    monkeypatch.setattr(shifts, "MOST_STEPS", 16)
     X, y = text(200, 150)
     fit = iterated(X, y, alpha=[1e-6, 1e5, 1e6])
     assert np.isnan(fit.cv["mse"]).tolist() == [True, False, False]

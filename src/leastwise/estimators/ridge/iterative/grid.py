@@ -13,8 +13,8 @@ A_DECADE = 8  # alphas
 _HEAVIEST = 1e3  # times the largest eigenvalue that y shows: practically the mean
 _LIGHTEST = 1e-10  # times a typical column's sum of squares
 _LIGHT = 1e-3  # likewise: from here down, an error that no longer moves is that of least squares
-_CLEAR_RISE = 1e-4  # of the least error
-_NO_CHANGE = 1e-3  # of the error, over a decade
+_CLEAR_RISE = 2.5e-4  # of the least error
+_NO_CHANGE = 4e-4  # of the error, over a decade
 
 
 def typical_squares(equations: Equations) -> float:

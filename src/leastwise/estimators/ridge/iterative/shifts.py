@@ -18,22 +18,25 @@ from leastwise.estimators.ridge.iterative.equations import Equations
 
 Observe = Callable[[Floats], Floats]  # linear in a mix of [1 X y]
 MOST_STEPS = 5_000
-_TOLERANCE = 1e-8  # of the error in the fitted values, beside the root of the penalised sum of squares
+_TOLERANCE = 1e-8
 _LEAST_OBJECTIVE = 1e-12  # of y's sum of squares: below this, the subtraction that tracks it has lost its digits
 _STRIDE = 16  # steps whose observations are applied together, as one matrix product
 _MOST_ALPHAS = 200  # in one run, since each holds two arrays of observations
 
 
-def along(equations: Equations, alphas: Floats, observe: Observe, most_steps: int = MOST_STEPS) -> Iterator[Floats]:
+def along(
+    equations: Equations, alphas: Floats, observe: Observe, most_steps: int | None = None, tolerance: float = _TOLERANCE
+) -> Iterator[Floats]:
     """For positive `alphas` in falling order, what is observed of the mixes that give their residuals.
 
     Each array is (some alphas, observations), for the next few that have converged. It ends early if the rest would
-    need more than `most_steps`, and does no work for those that are not asked for.
+    need more than `most_steps`, and does no work for those that are not asked for. `tolerance` bounds the error in
+    the fitted values, beside the root of the penalised sum of squares.
     """
     for first in range(0, len(alphas), _MOST_ALPHAS):
         some = equations.own_alphas(alphas[first : first + _MOST_ALPHAS])
         settled = 0
-        for observed in _run(equations, some, observe, most_steps):
+        for observed in _run(equations, _Shifted(equations, some, tolerance), observe, most_steps or MOST_STEPS):
             settled += len(observed)
             yield observed
         if settled < len(some):
@@ -76,8 +79,9 @@ class _Shifted:
     the direction that it had when the stride began, in column 0, and on the stride's residuals.
     """
 
-    def __init__(self, equations: Equations, alphas: Floats) -> None:
+    def __init__(self, equations: Equations, alphas: Floats, tolerance: float) -> None:
         target = equations.target
+        self.tolerance = tolerance
         self.alphas = alphas
         self.shifts = alphas - alphas.min()
         self.effective_shifts = np.zeros(len(alphas))
@@ -106,12 +110,12 @@ class _Shifted:
         self.squares = step.left
 
         # No eigenvalue is below alpha, so |residual|^2 / alpha bounds what the objective can still lose.
-        allowed = _TOLERANCE**2 * np.maximum(self.objective, self.least_objective) * self.alphas
+        allowed = self.tolerance**2 * np.maximum(self.objective, self.least_objective) * self.alphas
         self.is_settled |= np.square(self.share) * self.squares <= allowed
 
 
-def _run(equations: Equations, alphas: Floats, observe: Observe, most_steps: int) -> Iterator[Floats]:
-    shifted = _Shifted(equations, alphas)
+def _run(equations: Equations, shifted: _Shifted, observe: Observe, most_steps: int) -> Iterator[Floats]:
+    alphas = shifted.alphas
     steps = _steps(equations, float(alphas.min()))
     observed = np.tile(observe(equations.unfitted), (len(alphas), 1))
     directions = np.zeros(observed.shape)

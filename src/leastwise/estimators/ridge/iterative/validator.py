@@ -18,9 +18,10 @@ from leastwise.estimators.validation.row_splits import RowSplits
 from leastwise.estimators.validation.validator import Assessment, Validator
 from leastwise.threads import ordered_map
 
-_SCOUTING_MARGIN = 10  # see `grid.enough_of`. One fold must go further than all together, since it is noisier
-_POOLED_MARGIN = 3
-_FURTHER = 2 * grid.A_DECADE  # alphas that are added when the scout did not go far enough
+_TOLERANCE = 1e-7  # see `shifts.along`. A mean square over many rows is far nearer than this bound on them all
+_SCOUTING_MARGIN = 4  # see `grid.enough_of`. One fold must go further than all together, since it is noisier
+_POOLED_MARGIN = 2
+_FURTHER = grid.A_DECADE  # alphas that are added when the scout did not go far enough
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,5 +123,5 @@ class IterativeValidator(Validator):
         test = design.rows(split.test)
         training = Equations.of(design.rows(split.train), self.penalty, self.epsilons)
         shares = test.weights / test.weights.sum()
-        for residuals in shifts.along(training, alphas, test.times):
+        for residuals in shifts.along(training, alphas, test.times, tolerance=_TOLERANCE):
             yield np.square(residuals) @ shares
