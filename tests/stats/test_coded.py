@@ -143,3 +143,13 @@ def test_no_pass_builds_rows_by_levels():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4 * n * levels
+
+
+def test_a_tiny_coefficient_keeps_its_digits_among_many_levels():
+    """The Gram is factored in float64, and then refined from its own spare digits."""
+    data = {name: values[6:] for name, values in panel(6000, 250).items()}
+    first = lw.ols("y ~ x + g", data)
+    data["y"] = data["y"] - (first.coef[7] - 1e-9) * (data["g"] == first.terms[7][1:])
+    fit = lw.ols("y ~ x + g", data)
+    close(fit.coef[7], 1e-9, 1e-4)
+    close(fit.coef, lw.ols(lw.summarize("y ~ x + g", data)).coef, 1e-10)

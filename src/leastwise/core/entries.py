@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from leastwise.core.aligned import aligned_zeros
 from leastwise.core.block import Block, DenseColumns, Part, SparseColumns
 from leastwise.core.coordinates import Coordinates
-from leastwise.core.entry_kernels import Rows, interleave, whole_vectors
+from leastwise.core.entry_kernels import AT_A_TIME, Rows, interleave, whole_vectors
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.numbering import ONES
 
@@ -71,7 +72,7 @@ def rows_of(dense: Block, of_dense: Coordinates, entries: SparseColumns, scale: 
         hi=entries.hi,
         lo=_NO_LOW_PART if entries.lo is None else entries.lo,
         scale=np.array(scale),
-        dense=np.zeros((2, whole_vectors(dense.m))),
+        dense=aligned_zeros(AT_A_TIME, 2, whole_vectors(dense.m)),
         stored=np.empty((2, longest)),
         stored_columns=np.empty(longest, dtype=np.int64),
     )

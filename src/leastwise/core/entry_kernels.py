@@ -6,22 +6,22 @@ such sums is (..., 3, k), and one of double-doubles (..., 2, k), with k padded t
 
 from typing import NamedTuple
 
-import numpy as np
-
 from leastwise.core import dd
 from leastwise.core import tile_ops as ops
+from leastwise.core.aligned import address_of
 from leastwise.core.block import ADDRESS, COLUMN_STEP, ROW_STEP, SIZE, WIDTH
 from leastwise.core.coordinates import ORIGIN, SCALE
-from leastwise.core.jit import Floats, Ints, helper, kernel
+from leastwise.core.jit import Floats, Ints, helper, inlined, kernel
 from leastwise.core.numbering import ONES
 from leastwise.core.simd import LANES, Value, loop, vector_code
 
 WORDS = 3
+AT_A_TIME = 64  # rows whose dense columns are read together
 _FLOAT64 = 8  # bytes
 
 
 class Rows(NamedTuple):
-    """Dense columns as `Block.addresses` has them, and entries as in `SparseColumns`. The last three hold one row."""
+    """Dense columns as `Block.addresses` has them, and entries as in `SparseColumns`. The last three are scratch."""
 
     addresses: Ints
     index: Ints  # type: ignore[assignment]
@@ -64,7 +64,7 @@ def _add_multiple(sums: Value, terms: Value, count: Value, factor_hi: Value, fac
 
 @helper
 def _address(array: Floats, row: int) -> int:
-    return np.int64(array.ctypes.data) + row * array.strides[0]  # type: ignore[return-value]
+    return address_of(array) + row * int(array.strides[0])
 
 
 @helper
@@ -74,24 +74,45 @@ def _rounded(first: float, second: float, third: float) -> tuple[float, float]:
 
 
 @helper
-def _read_row(rows: Rows, position: int) -> int:
-    """Put one row of z in the scratch arrays, and return how many entries it has that are not zero."""
+def _read_dense(rows: Rows, first: int, count: int) -> None:
+    """Put the dense columns of z in `rows.dense`, for `count` rows."""
     addresses = rows.addresses
-    row = rows.index[position] if len(rows.index) else position
-    rows.dense[0, ONES] = 1.0
+    dense = rows.dense
+    for slot in range(count):
+        dense[slot, 0, ONES] = 1.0
     c = ONES + 1
     for k in range(1, len(addresses), 2):
+        step = addresses[k, ROW_STEP]
+        is_long = addresses[k, SIZE] == _FLOAT64
+        has_low_part = addresses[k + 1, ADDRESS] != 0
         for j in range(addresses[k, WIDTH]):
-            at = addresses[k, ADDRESS] + j * addresses[k, COLUMN_STEP] + row * addresses[k, ROW_STEP]
-            value = ops.read64(at) if addresses[k, SIZE] == _FLOAT64 else ops.read32(at)
+            start = addresses[k, ADDRESS] + j * addresses[k, COLUMN_STEP]
             scale = rows.frame[SCALE, c]
-            hi, lo = dd.two_sum(value * scale, -rows.frame[ORIGIN, c] * scale)
-            if addresses[k + 1, ADDRESS]:
-                at = addresses[k + 1, ADDRESS] + j * addresses[k + 1, COLUMN_STEP] + row * addresses[k + 1, ROW_STEP]
-                hi, lo = dd.two_sum(hi, lo + ops.read64(at) * scale)
-            rows.dense[0, c] = hi
-            rows.dense[1, c] = lo
+            origin = rows.frame[ORIGIN, c] * scale
+            for slot in range(count):
+                row = rows.index[first + slot] if len(rows.index) else first + slot
+                value = ops.read64(start + row * step) if is_long else ops.read32(start + row * step)
+                hi, lo = dd.two_sum(value * scale, -origin)
+                if has_low_part:
+                    at = addresses[k + 1, ADDRESS] + j * addresses[k + 1, COLUMN_STEP]
+                    hi, lo = dd.two_sum(hi, lo + ops.read64(at + row * addresses[k + 1, ROW_STEP]) * scale)
+                dense[slot, 0, c] = hi
+                dense[slot, 1, c] = lo
             c += 1
+
+
+@inlined
+def _next_slot(rows: Rows, position: int) -> int:
+    """For rows that are taken in order: where this one's dense columns are."""
+    slot = position & (AT_A_TIME - 1)
+    if slot == 0:
+        _read_dense(rows, position, min(AT_A_TIME, len(rows.starts) - 1 - position))
+    return slot
+
+
+@inlined
+def _read_entries(rows: Rows, position: int) -> int:
+    """Put those of one row that are not zero in the scratch arrays, scaled, and return their number."""
     count = 0
     for entry in range(rows.starts[position], rows.starts[position + 1]):
         if rows.hi[entry] != 0.0:
@@ -135,11 +156,12 @@ def add_products(rows: Rows, weights: Floats, with_dense: Floats, with_stored: F
     the lower triangle, in O(n e^2). For dummies these are sums by level and counts by pair of levels.
     """
     for position in range(len(weights)):
-        count = _read_row(rows, position)
+        dense = _address(rows.dense, _next_slot(rows, position))
+        count = _read_entries(rows, position)
         for a in range(count):
             column = rows.stored_columns[a]
             hi, lo = dd.multiply(rows.stored[0, a], rows.stored[1, a], weights[position], 0.0)
-            _add_multiple(_address(with_dense, column), _address(rows.dense, 0), rows.dense.shape[1], hi, lo)
+            _add_multiple(_address(with_dense, column), dense, rows.dense.shape[2], hi, lo)
             for b in range(a + 1 if len(with_stored) else 0):
                 later = max(column, rows.stored_columns[b])
                 cell = later * (later + 1) // 2 + min(column, rows.stored_columns[b])
@@ -161,14 +183,14 @@ def fill_triangle(cells: Floats, hi: Floats, lo: Floats) -> None:
             cell += 1
 
 
-@helper
-def _combine(rows: Rows, count: int, dense_columns: Ints, mix: Floats, times: float, sums: Floats) -> None:
+@inlined
+def _combine(rows: Rows, slot: int, count: int, dense_columns: Ints, mix: Floats, times: float, sums: Floats) -> None:
     """sums, (3, k), = the row's dense values @ mix, plus `times` its entries @ mix. `mix` is (m, 2, k)."""
     target = _address(sums, 0)
     length = sums.shape[1]
     ops.fill(target, WORDS * length, 0.0)
     for c in range(len(dense_columns)):
-        _add_multiple(target, _address(mix, dense_columns[c]), length, rows.dense[0, c], rows.dense[1, c])
+        _add_multiple(target, _address(mix, dense_columns[c]), length, rows.dense[slot, 0, c], rows.dense[slot, 1, c])
     for a in range(count):
         terms = _address(mix, rows.stored_columns[a])
         _add_multiple(target, terms, length, times * rows.stored[0, a], times * rows.stored[1, a])
@@ -178,7 +200,7 @@ def _combine(rows: Rows, count: int, dense_columns: Ints, mix: Floats, times: fl
 def combine(rows: Rows, dense_columns: Ints, mix: Floats, sums: Floats, hi: Floats, lo: Floats) -> None:
     """z @ mix into the (n, k) `hi`, and `lo` unless that is empty, in O(n (d + e) k)."""
     for position in range(len(hi)):
-        _combine(rows, _read_row(rows, position), dense_columns, mix, 1.0, sums)
+        _combine(rows, _next_slot(rows, position), _read_entries(rows, position), dense_columns, mix, 1.0, sums)
         for k in range(hi.shape[1]):
             hi[position, k], rest = _rounded(sums[0, k], sums[1, k], sums[2, k])
             if len(lo):
@@ -194,16 +216,17 @@ def quadratic_forms(
     `form` is V, (2, m, m), and `of_dense` its dense columns, (m, 2, d).
     """
     for position in range(out.shape[1]):
-        count = _read_row(rows, position)
-        _combine(rows, count, dense_columns, of_dense, 2.0, sums)
+        slot = _next_slot(rows, position)
+        count = _read_entries(rows, position)
+        _combine(rows, slot, count, dense_columns, of_dense, 2.0, sums)
         total_hi = 0.0
         total_lo = 0.0
         size = 0.0
         for c in range(len(dense_columns)):
-            hi, lo = dd.multiply(sums[0, c], sums[1, c] + sums[2, c], rows.dense[0, c], rows.dense[1, c])
+            hi, lo = dd.multiply(sums[0, c], sums[1, c] + sums[2, c], rows.dense[slot, 0, c], rows.dense[slot, 1, c])
             total_hi, carry = dd.two_sum(total_hi, hi)
             total_lo += carry + lo
-            size += abs(rows.dense[0, c]) * roots[dense_columns[c]]
+            size += abs(rows.dense[slot, 0, c]) * roots[dense_columns[c]]
         for a in range(count):
             i = rows.stored_columns[a]
             size += abs(rows.stored[0, a]) * roots[i]
@@ -250,9 +273,10 @@ def add_by_group(
             filled += 1
         for slot in range(ends[group - 1] if group else 0, ends[group]):
             multiple = multiples[order[slot]]
-            count = _read_row(rows, order[slot])
+            _read_dense(rows, order[slot], 1)
+            count = _read_entries(rows, order[slot])
             for c in range(len(dense_columns)):
-                _add_to_cell(sums, dense_columns[c], rows.dense[0, c], rows.dense[1, c], multiple)
+                _add_to_cell(sums, dense_columns[c], rows.dense[0, 0, c], rows.dense[0, 1, c], multiple)
             for a in range(count):
                 column = rows.stored_columns[a]
                 _add_to_cell(sums, column, rows.stored[0, a], rows.stored[1, a], multiple)

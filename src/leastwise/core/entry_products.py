@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from leastwise.core import entry_kernels, kernels, products
+from leastwise.core.aligned import aligned_zeros
 from leastwise.core.block import Block, DenseColumns, SparseColumns
 from leastwise.core.coordinates import Coordinates, coordinates_for
 from leastwise.core.dd import DD
@@ -19,6 +20,7 @@ from leastwise.core.gram import EXACT_NOISE, FAST_NOISE, Gram
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.numbering import ONES
 
+_FEW_DENSE = 24  # columns whose exact products cost little beside the entries'
 _NO_CELLS: Floats = np.empty((0, WORDS))
 
 
@@ -31,7 +33,9 @@ def origin_of(block: Block) -> Floats:
 
 def gram_of(block: Block, *, exact: bool) -> Gram | None:
     split = Split.of(block, origin_of(block))
-    dense = products.gram_of(split.dense, exact=exact or split.entries.has_low_part)
+    exact = exact or any(part.has_low_part for part in block.parts)
+    sums_exactly = exact or split.dense.m <= _FEW_DENSE
+    dense = products.gram_of(split.dense, exact=sums_exactly)
     low, high = _stored_ranges(block)
     if dense is None or not (np.isfinite(low).all() and np.isfinite(high).all()):
         return None
@@ -42,10 +46,12 @@ def gram_of(block: Block, *, exact: bool) -> Gram | None:
     coordinates.origin[columns] = dense.coordinates.origin
     coordinates.scale[columns] = dense.coordinates.scale
     sums = _all_products(split, coordinates, dense.products)
-    error = np.sqrt(sums.hi.diagonal() * (EXACT_NOISE if dense.is_exact else FAST_NOISE))
+    error = np.sqrt(sums.hi.diagonal() * (EXACT_NOISE if exact else FAST_NOISE))
     if not np.isfinite(error).all():
         return None
-    return replace(dense, coordinates=coordinates, products=sums, error=error, low=low, high=high)
+    return replace(
+        dense, coordinates=coordinates, products=sums, error=error, low=low, high=high, has_spare_digits=sums_exactly
+    )
 
 
 def weighted_squares(block: Block, coordinates: Coordinates, weights: Floats) -> DD:
@@ -89,7 +95,7 @@ def products_with(split: Split, coordinates: Coordinates, others: DenseColumns) 
 def by_column(mix: DD, m: int) -> Floats:
     """(m, 2, k), as the kernels take a (k, up to m) mix."""
     k, width = mix.hi.shape
-    table = np.zeros((m, 2, whole_vectors(k)))
+    table = aligned_zeros(m, 2, whole_vectors(k))
     table[:width, 0, :k] = mix.hi.T
     table[:width, 1, :k] = mix.lo.T
     return table
@@ -133,7 +139,7 @@ def _sums_by_code(rows: Rows, dense_columns: Ints, m: int, multiples: Floats, co
 
 def _combine(split: Split, coordinates: Coordinates, table: Floats, out: DD) -> None:
     assert len(table) >= split.entries.width  # the kernel reads raw memory
-    sums = np.empty((WORDS, table.shape[2]))
+    sums = aligned_zeros(WORDS, table.shape[2])
     entry_kernels.combine(split.rows(coordinates), split.dense_columns, table, sums, out.hi, out.lo)
 
 
@@ -148,7 +154,7 @@ def _stored_ranges(block: Block) -> Floats:
 
 def _add_products(rows: Rows, weights: Floats, m: int, with_stored: Floats) -> DD:
     """The entries' products with the dense columns, (m, d) and padded."""
-    with_dense = np.zeros((m, WORDS, rows.dense.shape[1]))
+    with_dense = aligned_zeros(m, WORDS, rows.dense.shape[2])
     entry_kernels.add_products(rows, weights, with_dense, with_stored)
     return DD.of(with_dense[:, 0]) + DD.of(with_dense[:, 1]) + DD.of(with_dense[:, 2])
 

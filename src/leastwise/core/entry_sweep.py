@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from leastwise.core import entry_kernels
+from leastwise.core.aligned import aligned_zeros
 from leastwise.core.block import Block
 from leastwise.core.coordinates import Coordinates
 from leastwise.core.entries import Split
@@ -28,9 +29,9 @@ def _lengths(block: Block, split: Split, coordinates: Coordinates, whitener: Mix
     assert len(form[0]) >= block.m  # the kernel reads raw memory
     columns = split.dense_columns
     rows = split.rows(coordinates)
-    of_dense = np.zeros((len(form[0]), 2, rows.dense.shape[1]))
+    of_dense = aligned_zeros(len(form[0]), 2, rows.dense.shape[2])
     of_dense[:, :, : len(columns)] = form[:, columns].transpose(2, 0, 1)
-    sums = np.empty((entry_kernels.WORDS, of_dense.shape[2]))
+    sums = aligned_zeros(entry_kernels.WORDS, of_dense.shape[2])
     out = np.empty((2, block.n))
     entry_kernels.quadratic_forms(rows, columns, form, of_dense, np.sqrt(form[0].diagonal()), sums, out)
     lengths: Floats = out[0]

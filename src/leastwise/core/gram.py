@@ -27,6 +27,9 @@ class Gram:
 
     `low` and `high` are the columns' ranges, with that of the weights in the place of the ones.
     `log_weight` is sum(log(w)) over the n rows.
+
+    A wide Gram of codes is cheap to sum exactly, but dear to factor so. It then `has_spare_digits`: its products are
+    exact, though its `error` is that of the fast kernel.
     """
 
     n: int
@@ -36,6 +39,7 @@ class Gram:
     low: Floats
     high: Floats
     log_weight: float
+    has_spare_digits: bool = False
 
     def __add__(self, other: Gram) -> Gram:
         """O(m^2). The heavier side lends its origin, which keeps the origin near the mean."""
@@ -102,6 +106,7 @@ class Gram:
             low=taken(self.low),
             high=taken(self.high),
             log_weight=self.log_weight,
+            has_spare_digits=self.has_spare_digits,
         )
 
     def moments(self) -> Moments:
@@ -134,6 +139,7 @@ def _merged(parts: tuple[Gram, ...], coordinates: Coordinates, low: Floats, high
         low=low,
         high=high,
         log_weight=sum([part.log_weight for part in parts]),
+        has_spare_digits=all(part.has_spare_digits or part.is_exact for part in parts),
     )
 
 

@@ -31,3 +31,8 @@ def kernel(function: F) -> F:
 def helper(function: F) -> F:
     """A function that kernels call. It stays plain Python for other callers."""
     return cast(F, register_jitable(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def inlined(function: F) -> F:
+    """A helper that is called for each row, where passing its arguments would cost more than its work."""
+    return cast(F, register_jitable(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))

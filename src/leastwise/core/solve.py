@@ -100,6 +100,18 @@ def refine(problem: Problem, first: Solution, reread: Reread) -> Solution:
     return settled(*refined(problem, first, reread))
 
 
+def from_products(problem: Problem) -> Reread:
+    """Stands in for reading the rows again, where the Gram `has_spare_digits` and already gives the RSS well."""
+    products = problem.products.symmetrised()
+
+    def reread(_: Coordinates, mix: DD) -> DD:
+        with_columns = mix @ products
+        own = with_columns @ mix.T
+        return DD(np.hstack([with_columns.hi, own.hi]), np.hstack([with_columns.lo, own.lo]))
+
+    return reread
+
+
 def refined(problem: Problem, first: Solution, reread: Reread) -> tuple[Solution, float]:
     """The solution before it is `settled`, and the error of forming y's remainder."""
     old = first.ldl

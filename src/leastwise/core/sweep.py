@@ -10,14 +10,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from leastwise.core.aligned import aligned_empty, aligned_zeros
 from leastwise.core.block import Block
 from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.mix import Mix
+from leastwise.core.simd import LANES
 from leastwise.core.sweep_kernel import Scoring, sweep_tiles
 from leastwise.core.sweep_ops import RUN
-from leastwise.core.tile import WEIGHTS, plan
+from leastwise.core.tile import FLOAT64, plan
 from leastwise.core.tile_ops import SIDE
 
 _TILE_ROWS = 128  # at most, so that a narrow tile stays in the first-level cache
@@ -26,7 +28,15 @@ _EVERY_ROW: Ints = np.empty(0, dtype=np.int64)
 _NO_VALUES: Floats = np.empty(0)
 _NO_ROWS: Floats = np.empty((0, 0))
 _NO_MIX = Mix.of(DD.of(np.empty((0, 1))))
-_NO_SCORING = Scoring(_NO_VALUES, np.empty((0, 0, 2, SIDE, SIDE)), _NO_VALUES, np.empty((0, 0), np.int64), _NO_ROWS)
+_NO_SCORING = Scoring(
+    multiples=_NO_VALUES,
+    products=np.empty((0, 0, 2, SIDE, SIDE)),
+    group_multiples=_NO_VALUES,
+    codes=np.empty((0, 0), np.int64),
+    by_group=_NO_ROWS,
+    scratch=_NO_VALUES,
+    lanes=np.arange(LANES),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,17 +87,18 @@ def score(
     codes = np.empty((len(groupings), block.n), dtype=np.int64)
     for row, own, start in zip(codes, groupings, starts, strict=False):
         np.add(own, start, out=row)
-    scoring = Scoring(
-        multiples=multiples,
-        products=np.zeros((sides, sides, 2, SIDE, SIDE)),
+    scoring = _NO_SCORING._replace(
+        multiples=np.ascontiguousarray(multiples),
+        products=aligned_zeros(sides, sides, 2, SIDE, SIDE),
         group_multiples=group_multiples,
         codes=codes,
-        by_group=np.zeros((starts[-1], rank)),
+        by_group=aligned_zeros(starts[-1], _whole_vectors(rank) if groupings else 0),
+        scratch=aligned_zeros(_TILE_ROWS),
     )
     _sweep_dense(block, coordinates, _NO_MIX, whitener, scoring, keep_q=False)
     squares = scoring.products[:, :, 0].transpose(0, 2, 1, 3).reshape(sides * SIDE, sides * SIDE)
     lower = np.tril(squares[:rank, :rank])
-    return Scored(lower + np.tril(lower, -1).T, np.split(scoring.by_group, starts[1:])[:-1])
+    return Scored(lower + np.tril(lower, -1).T, np.split(scoring.by_group[:, :rank], starts[1:])[:-1])
 
 
 def _sweep_dense(
@@ -99,28 +110,43 @@ def _sweep_dense(
     frame = np.array([coordinates.origin[:m], coordinates.scale[:m]])
     assert mix.width <= m == frame.shape[1]  # the kernel reads raw memory
     addresses = block.addresses()
-    addresses[WEIGHTS] = 0
     work, numbers = plan(min(room, _TILE_ROWS), m, 0, exact=True)
-    values = np.empty((max(mix.count, SIDE * len(mix.factors.panels)), room))
+    count = max(mix.count, SIDE * len(mix.factors.panels))
+    values = aligned_empty(count, room + _GAP) if count > 1 else np.empty((count, room))
     ranges = np.empty((2, m))
     q = _NO_ROWS
     lengths = _NO_VALUES
     if whitener:
         assert whitener.width <= m
-        q = _room_for_q(whitener.count, room if keep_q else len(numbers))
+        q = aligned_empty(_whole_vectors(whitener.count), (room if keep_q else len(numbers)) + _GAP)
+        if not keep_q:
+            q[whitener.count :] = 0.0  # the scores take whole vectors of it
         if scoring is _NO_SCORING:
             lengths = np.empty(room) if len(q) else np.zeros(room)
     index = _EVERY_ROW if block.rows is None else block.rows
     factors = (whitener or _NO_MIX).factors
+    needs_low_parts = len(mix.factors.pairs) or len(factors.pairs) or any(part.has_low_part for part in block.parts)
+    lo = FLOAT64 * len(numbers) if needs_low_parts else 0
     advance = q.itemsize if keep_q else 0
     sweep_tiles(
-        addresses, index, n, frame, work, numbers, mix.factors, values, ranges, factors, q, advance, lengths, scoring
+        addresses,
+        index,
+        n,
+        frame,
+        work,
+        numbers,
+        lo,
+        mix.factors,
+        values,
+        ranges,
+        factors,
+        q,
+        advance,
+        lengths,
+        scoring,
     )
     return Swept(values[: mix.count, :n], lengths[:n], ranges, q[: whitener.count, :n] if whitener and keep_q else None)
 
 
-def _room_for_q(rank: int, rows: int) -> Floats:
-    """Padded to whole sides, with zeros."""
-    q = np.empty((math.ceil(rank / SIDE) * SIDE, rows + _GAP))
-    q[rank:] = 0.0
-    return q
+def _whole_vectors(count: int) -> int:
+    return math.ceil(count / LANES) * LANES

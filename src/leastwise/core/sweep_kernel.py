@@ -13,11 +13,14 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.core import sweep_ops, tile_ops
+from leastwise.core.aligned import address_of
+from leastwise.core.block import ADDRESS, COLUMN_STEP, ROW_STEP, SIZE, WIDTH
+from leastwise.core.coordinates import ORIGIN, SCALE
 from leastwise.core.jit import Floats, Ints, helper, kernel
 from leastwise.core.kernels import HIGH, LOW
 from leastwise.core.simd import LANES
 from leastwise.core.sweep_ops import RUN
-from leastwise.core.tile import FLOAT64, SQUARE, Tile, clear, lay_out, pack, padded
+from leastwise.core.tile import FLOAT64, SQUARE, Tile, clear, copy_part, lay_out, number_rows, padded
 from leastwise.core.tile_ops import SIDE, VECTOR
 
 
@@ -37,7 +40,8 @@ class Factors(NamedTuple):
 class Scoring(NamedTuple):
     """`products`, (sides, sides, 2, SIDE, SIDE), gets the lower squares of sum(multiples^2 q q').
 
-    For each of several groupings, row codes[grouping, i] of `by_group` gets group_multiples[i] * q[i].
+    For each of several groupings, row codes[grouping, i] of `by_group` gets group_multiples[i] * q[i]. Its width
+    is whole vectors. `scratch` is as long as a tile, and `lanes` counts from 0 to LANES - 1.
     """
 
     multiples: Floats
@@ -45,11 +49,40 @@ class Scoring(NamedTuple):
     group_multiples: Floats
     codes: Ints
     by_group: Floats
+    scratch: Floats
+    lanes: Ints
 
 
 @helper
-def _address(array: Floats) -> int:
-    return np.int64(array.ctypes.data)  # type: ignore[return-value]
+def _pack(tile: Tile, addresses: Ints, index: Ints, numbers: Ints, first: int, count: int, frame: Floats) -> None:
+    """Fill the tile, after its ones, with `count` unweighted rows of z. Without `tile.lo` they are only rounded."""
+    rows = padded(count)
+    number_rows(numbers, index, first, count)
+    c = 1
+    for k in range(1, len(addresses), 2):
+        part = addresses[k]
+        low = addresses[k + 1]
+        is_direct = len(index) == 0 and rows == count and low[ADDRESS] == 0
+        in_place = is_direct and part[ROW_STEP] == FLOAT64 and part[SIZE] == FLOAT64
+        if not in_place:
+            copy_part(tile.start + c * tile.stride, tile.stride, part, numbers, rows, numbers[count - 1])
+        if low[ADDRESS]:
+            copy_part(tile.start + c * tile.stride + tile.lo, tile.stride, low, numbers, rows, numbers[count - 1])
+        upcoming = part[ADDRESS] + (numbers[count - 1] + 1) * part[ROW_STEP]
+        share = rows * part[SIZE] if part[COLUMN_STEP] == part[SIZE] else part[COLUMN_STEP]  # of that, for a column
+        for j in range(part[WIDTH]):
+            column = tile.start + c * tile.stride
+            source = part[ADDRESS] + j * part[COLUMN_STEP] + first * FLOAT64 if in_place else column
+            ends = tile.ends + c * 2 * VECTOR
+            scale = frame[SCALE, c]
+            origin = frame[ORIGIN, c] * scale
+            if low[ADDRESS]:
+                tile_ops.shift_exactly(column, tile.start, tile.lo, rows, ends, scale, origin)
+            elif tile.lo:
+                sweep_ops.shift_exactly(column, source, tile.lo, rows, ends, upcoming + j * share, scale, origin)
+            else:
+                sweep_ops.shift(column, source, tile.lo, rows, ends, upcoming + j * share, scale, origin)
+            c += 1
 
 
 @helper
@@ -61,36 +94,48 @@ def _combine(tile: Tile, count: int, factors: Factors, target: int, step: int) -
         source = tile.start + FLOAT64 * first
         at = target + FLOAT64 * first
         for side in range(len(panels)):
-            panel = _address(panels) + side * panels.strides[0]
+            panel = address_of(panels) + side * panels.strides[0]
             sweep_ops.combine(at + side * SIDE * step, step, source, tile.stride, factors.reach[side], panel)
         for k in range(len(pairs)):
             row = at + factors.exact_rows[k] * step
-            own = _address(pairs) + k * pairs.strides[0]
+            own = address_of(pairs) + k * pairs.strides[0]
             sweep_ops.combine_exactly(row, source, tile.stride, tile.lo, pairs.shape[1], own)
 
 
 @helper
-def _score(scoring: Scoring, q: Floats, start: int, count: int, scratch: int) -> None:
-    """`q` holds a tile's rows from `start`, by column, and is scaled in place."""
+def _add_to_groups(scoring: Scoring, q: Floats, start: int, count: int) -> None:
+    """A square of LANES x LANES is turned at a time, so that each row's share is added as one vector."""
+    turned = address_of(scoring.scratch)
     by_group = scoring.by_group
-    for grouping in range(len(scoring.codes)):
-        for r in range(count):
-            group = np.uint64(scoring.codes[grouping, start + r])
-            multiple = scoring.group_multiples[start + r]
-            for k in range(by_group.shape[1]):
-                by_group[group, k] += multiple * q[k, r]
+    for first in range(0, count, LANES):
+        for k in range(0, by_group.shape[1], LANES):
+            square = address_of(q) + k * q.strides[0] + FLOAT64 * first
+            tile_ops.transpose64(turned, VECTOR, square, q.strides[0], address_of(scoring.lanes))
+            for grouping in range(len(scoring.codes)):
+                for r in range(min(LANES, count - first)):
+                    row = np.uint64(start + first + r)
+                    target = address_of(by_group) + scoring.codes[grouping, row] * by_group.strides[0] + FLOAT64 * k
+                    sweep_ops.add_vector(target, turned + r * VECTOR, scoring.group_multiples[row])
+
+
+@helper
+def _add_products(scoring: Scoring, q: Floats, start: int, count: int) -> None:
+    """`q` holds a tile's rows from `start`, by column, and is scaled in place."""
     rows = padded(count)
-    for r in range(rows):
-        tile_ops.write(scratch + FLOAT64 * r, scoring.multiples[start + r] if r < count else 0.0)
+    multiples = address_of(scoring.multiples) + FLOAT64 * start
+    if count < rows:
+        for r in range(rows):
+            scoring.scratch[r] = scoring.multiples[start + r] if r < count else 0.0
+        multiples = address_of(scoring.scratch)
     step = q.strides[0]
     sides = len(scoring.products)
     for i in range(sides):
-        a = _address(q) + i * SIDE * step
+        a = address_of(q) + i * SIDE * step
         for k in range(SIDE):
-            sweep_ops.scale(a + k * step, scratch, rows)
+            sweep_ops.scale(a + k * step, multiples, rows)
         for j in range(i + 1):
-            square = _address(scoring.products) + (i * sides + j) * SQUARE
-            tile_ops.multiply(square, a, _address(q) + j * SIDE * step, step, rows, a)
+            square = address_of(scoring.products) + (i * sides + j) * SQUARE
+            tile_ops.multiply(square, a, address_of(q) + j * SIDE * step, step, rows, a)
 
 
 @helper
@@ -112,6 +157,7 @@ def sweep_tiles(
     frame: Floats,
     work: Floats,
     numbers: Ints,
+    lo: int,
     mix: Factors,
     values: Floats,
     ranges: Floats,
@@ -123,19 +169,22 @@ def sweep_tiles(
 ) -> None:
     """O(n m k) for k rows of factors. `q_advance` is in bytes a row: 0 if `q` holds one tile at a time."""
     m = frame.shape[1]
-    tile = lay_out(work, len(numbers), m, FLOAT64 * len(numbers))
+    rank = max(SIDE * len(whitener.panels), len(whitener.pairs))
+    tile = lay_out(work, len(numbers), m, lo)
     clear(tile, m)
+    tile_ops.fill(tile.start, tile.rows, 1.0)
     for start in range(0, n, tile.rows):
         count = min(tile.rows, n - start)
-        pack(tile, addresses, index, numbers, start, count, frame)
-        _combine(tile, count, mix, _address(values) + FLOAT64 * start, values.strides[0])
+        _pack(tile, addresses, index, numbers, start, count, frame)
+        _combine(tile, count, mix, address_of(values) + FLOAT64 * start, values.strides[0])
         if not len(q):
             continue
-        whitened = _address(q) + q_advance * start
+        whitened = address_of(q) + q_advance * start
         _combine(tile, count, whitener, whitened, q.strides[0])
         for first in range(0, count if len(lengths) else 0, RUN):
-            target = _address(lengths) + FLOAT64 * (start + first)
-            sweep_ops.add_squares(target, whitened + FLOAT64 * first, q.strides[0], len(q))
+            target = address_of(lengths) + FLOAT64 * (start + first)
+            sweep_ops.add_squares(target, whitened + FLOAT64 * first, q.strides[0], rank)
         if len(scoring.products):
-            _score(scoring, q, start, count, tile.start)  # the column of ones has served, and is packed anew
+            _add_to_groups(scoring, q, start, count)
+            _add_products(scoring, q, start, count)
     _read_ranges(tile, ranges)

@@ -4,7 +4,9 @@ Every row goes through the same operations in the same order, so its bits do not
 addresses, byte offsets and counts, as in `tile_ops`.
 """
 
-from leastwise.core.dd import add
+from functools import partial
+
+from leastwise.core.dd import add, two_sum
 from leastwise.core.simd import LANES, Value, loop, vector_code
 from leastwise.core.tile_ops import SIDE, VECTOR
 
@@ -20,6 +22,41 @@ def _run_at(address: Value) -> list[Value]:
 def _store_run(address: Value, vectors: list[Value]) -> None:
     for k, vector in enumerate(vectors):
         (address + k * VECTOR).store(vector)
+
+
+def _shift(target: Value, source: Value, lo: Value, rows: Value, ends: Value, *rest: Value, exact: bool) -> None:
+    """target = x * scale - origin over all a tile's `rows`, with its rounding error if it is to be `exact`.
+
+    It widens the lowest and highest held at `ends`, and fetches the input `ahead` meanwhile.
+    """
+    ahead = rest[0]
+    scale = rest[1].splat()
+    origin = -rest[2].splat()
+
+    def body(at: Value, seen: list[Value]) -> list[Value]:
+        (ahead + at).prefetch()
+        x = (source + at).load()
+        if exact:
+            high, low = two_sum(x * scale, origin)
+            (target + lo + at).store(low)
+        else:
+            high = x * scale + origin
+        (target + at).store(high)
+        return [x.pick("<", seen[0]), x.pick(">", seen[1])]
+
+    lowest, highest = loop(rows, [ends.load(), (ends + VECTOR).load()], body)
+    ends.store(lowest)
+    (ends + VECTOR).store(highest)
+
+
+shift = vector_code(partial(_shift, exact=False))
+shift_exactly = vector_code(partial(_shift, exact=True))
+
+
+@vector_code
+def add_vector(target: Value, source: Value, multiple: Value) -> None:
+    """target += multiple * source, for one vector."""
+    target.store(source.load().fma(multiple.splat(), target.load()))
 
 
 @vector_code

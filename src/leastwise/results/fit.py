@@ -173,7 +173,7 @@ class Fit(ABC):
         A row with a missing cell or an unseen level, or that an aliased fit cannot answer, gets NaN, and one
         LeastwiseWarning says which. Dask data gives a lazy column; a Spark frame gains the column `fit`.
         """
-        return predictor.of_means(self._parts, new).column()
+        return predictor.means(self._parts, new)
 
     def interval(self, new: Any, kind: str = "prediction", level: float = 0.95, weights: Any = None) -> Any:
         """A Table of `fit`, `lower` and `upper` for each row of `new`.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import permutations
 from typing import Self, TypedDict
 
@@ -20,6 +21,7 @@ from leastwise.formula.evaluate import Scope
 from leastwise.formula.syntax import Call, Literal, Node, show
 from leastwise.sources.columns import BOOLEAN, Column, Labels, number_label, sorted_levels
 
+_MOST_REMEMBERED = 10_000  # levels of a column
 _SPELLINGS_OF_TRUTH = (BOOLEAN, ("F", "T"), ("0", "1"))
 
 
@@ -133,6 +135,8 @@ class FactorTerm(Variable):
 
 def recoded(column: Labels, levels: Sequence[str]) -> Ints:
     """Each row's position in `levels`; -1 for a missing or another level."""
+    if len(column.levels) <= _MOST_REMEMBERED:
+        return _by_code(tuple(levels), column.levels).take(column.codes)
     positions = _positions(levels, column.levels)
     # A dictionary may declare far more levels than these rows use. The extra last entry is for the code -1.
     is_used = np.zeros(len(column.levels) + 1, dtype=np.bool_)
@@ -141,6 +145,13 @@ def recoded(column: Labels, levels: Sequence[str]) -> Ints:
     by_code: Ints = np.full(len(is_used), -1)
     by_code[used] = [positions.get(column.levels[code], -1) for code in used.tolist()]
     return by_code.take(column.codes)
+
+
+@lru_cache(maxsize=32)
+def _by_code(levels: tuple[str, ...], spelt_as: tuple[str, ...]) -> Ints:
+    """Remembered, since every batch of a categorical column asks again. The last entry is for the code -1."""
+    positions = _positions(levels, spelt_as)
+    return np.array([*(positions.get(level, -1) for level in spelt_as), -1])
 
 
 def _positions(levels: Sequence[str], spelt_as: Sequence[str]) -> dict[str, int]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,6 +21,9 @@ from leastwise.estimators.ridge.spectral import SpectralPath
 from leastwise.estimators.ridge.spectrum import Spectrum
 from leastwise.estimators.ridge.svd import svd_of_root
 
+if TYPE_CHECKING:
+    from leastwise.core.mix import Mix
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RidgePath(SpectralPath):
@@ -34,7 +38,9 @@ class RidgePath(SpectralPath):
         """(n, free + components + 1): z @ free, z @ components and the least squares residual, unweighted."""
         coordinates = self.coordinates
         if self.root.cancellation.max() < FLOAT64_CANCELLATION:
-            return block.shifted(coordinates.origin, coordinates.scale) @ self._float64_mix
+            from leastwise.core.sweep import sweep
+
+            return sweep(block, coordinates, self._float64_mix).values.T
         return project(block, coordinates, self._remainders) @ self._rotation
 
     @cached_property
@@ -56,8 +62,10 @@ class RidgePath(SpectralPath):
         return rotation
 
     @cached_property
-    def _float64_mix(self) -> Floats:
-        return self._remainders.hi.T @ self._rotation
+    def _float64_mix(self) -> Mix:
+        from leastwise.core.mix import Mix
+
+        return Mix.of(DD.of(self._rotation.T @ self._remainders.hi), exact=False)
 
 
 def path(gram: Gram, epsilons: Floats, penalty: Penalty) -> RidgePath:

@@ -14,10 +14,12 @@ import numpy as np
 from leastwise.core.block import Block, DenseColumns, Part, SparseColumns
 from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
+from leastwise.core.gram import FLOAT64_CANCELLATION
 from leastwise.core.jit import Floats
 from leastwise.core.mix import Mix
 from leastwise.core.numbering import PREDICTORS
 from leastwise.core.sweep import sweep
+from leastwise.inference.checks.crossing import weighted_cross
 from leastwise.inference.checks.neighbours import Ends, Steps
 from leastwise.inference.squares import Squares
 
@@ -26,8 +28,8 @@ class Basis(ABC):
     """Arrays here have a row for each variable and a column for each of the piece's rows."""
 
     @abstractmethod
-    def cross(self, others: Floats) -> Floats:
-        """B' others', (k, j), for (j, n) `others`."""
+    def cross(self, others: Floats, weights: Floats) -> Floats:
+        """B'W others', (k, j), for (j, n) `others`."""
 
     @abstractmethod
     def squares(self, weights: Floats) -> Squares:
@@ -44,20 +46,24 @@ class DenseBasis(Basis):
 
     columns: Floats
 
-    def cross(self, others: Floats) -> Floats:
-        return self.columns @ others.T
+    def cross(self, others: Floats, weights: Floats) -> Floats:
+        return weighted_cross(self.columns, others, weights)
 
     def squares(self, weights: Floats) -> Squares:
-        weighed = self.columns * np.sqrt(weights)
-        return Squares(weighed @ weighed.T)
+        return Squares(self.cross(self.columns, weights))
 
     def steps(self, roots: Floats, residuals: Floats) -> Steps:
-        columns = self.columns * roots
-        steps = np.diff(columns, axis=1)
+        needed = Ends.rows_needed(len(roots))
+        if np.ptp(roots):
+            steps = np.diff(self.columns * roots, axis=1)
+            weight = 1.0
+        else:
+            steps = np.diff(self.columns, axis=1)
+            weight = float(roots[0]) ** 2
         return Steps(
-            ends=Ends.of(columns[:, Ends.rows_needed(len(roots))].T, residuals),
-            products=Squares(steps @ steps.T),
-            successive=float(np.vecdot(steps[:, :-1], steps[:, 1:]).sum()),
+            ends=Ends.of((self.columns[:, needed] * roots[needed]).T, residuals),
+            products=DenseBasis(steps).squares(np.full(steps.shape[1], weight)),
+            successive=weight * float(np.vecdot(steps[:, :-1], steps[:, 1:]).sum()),
             of_residuals=float(np.square(np.diff(residuals)).sum()),
         )
 
@@ -71,13 +77,13 @@ class StoredBasis(Basis):
     mix: Mix
     about_zero: Mix | None = None
 
-    def cross(self, others: Floats) -> Floats:
+    def cross(self, others: Floats, weights: Floats) -> Floats:
         from leastwise.core.entries import Split
         from leastwise.core.entry_products import products_with
 
         coordinates = replace(self.coordinates, weight_scale=1.0)
         split = Split.of(replace(self.block, weights=None), coordinates.origin)
-        products = products_with(split, coordinates, DenseColumns(others.T))[:, : self.mix.width]
+        products = products_with(split, coordinates, DenseColumns((others * weights).T))[:, : self.mix.width]
         if self.mix.is_exact.any():
             return (self.mix.matrix @ products.T).hi
         return self.mix.matrix.hi @ products.hi.T
@@ -113,12 +119,14 @@ class StoredBasis(Basis):
 
 
 def about_zero(mix: Mix, coordinates: Coordinates) -> Mix:
-    """For `StoredBasis`, from a mix over [1 X]."""
+    """For `StoredBasis`, from a mix over [1 X] that gives columns of about unit size."""
     origin = DD.of((coordinates.origin * coordinates.scale)[PREDICTORS, None])
     padding = ((0, 0), (1, 0))
     matrix = DD(np.pad(mix.matrix.hi, padding), np.pad(mix.matrix.lo, padding))
     matrix[:, 1] = matrix[:, 1] - (mix.matrix @ origin)[:, 0]
-    return Mix.of(matrix)
+    return Mix.of(
+        matrix, exact=bool(mix.is_exact.any() or np.abs(matrix.hi[:, 1]).max(initial=0.0) > FLOAT64_CANCELLATION)
+    )
 
 
 def _stepped(part: Part, roots: Floats) -> Part:

@@ -8,6 +8,7 @@ import numpy as np
 
 from leastwise.core.jit import Floats
 from leastwise.inference.checks.basis import Basis
+from leastwise.inference.checks.crossing import weighted_cross
 from leastwise.inference.squares import Squares
 
 _NEGLIGIBLE_EIGENVALUE = 1e-11  # of a matrix of correlations
@@ -27,8 +28,8 @@ class Products:
     @staticmethod
     def of(basis: Basis, more: Floats, weights: Floats, *, is_orthonormal: bool) -> Products:
         """Under these weights. `more` is Z', (j, n)."""
-        weighed = more * weights
-        return Products(None if is_orthonormal else basis.squares(weights), basis.cross(weighed), weighed @ more.T)
+        squares = None if is_orthonormal else basis.squares(weights)
+        return Products(squares, basis.cross(more, weights), weighted_cross(more, more, weights))
 
     def __add__(self, other: Products) -> Products:
         squares = self.squares + other.squares if self.squares and other.squares else None
