@@ -10,6 +10,7 @@ NAMES = (
     "robust",
     "ridge",
     "tuning",
+    "sparse",
     "tables",
     "startup",
     "memory",

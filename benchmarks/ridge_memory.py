@@ -30,7 +30,6 @@ CASES = {
     "ridge, two crossed factors of 500 levels": lambda: lw.ridge("y ~ a * b", two_factors(3_000, 500)),
     "ridge, 4,000 x 310, cv=1000": lambda: lw.ridge(*data(4_000, 310), cv=1000),
     "ridge, 100 x 20,000, 10,000 alphas": lambda: lw.ridge(*data(100, 20_000), alpha=np.geomspace(0.01, 1e6, 10_000)),
-    "ridge, sparse 1,000 x 100,000": lambda: lw.ridge(*scattered(1_000, 100_000, 30_000), alpha=1),
 }
 
 
