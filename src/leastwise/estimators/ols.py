@@ -57,7 +57,9 @@ def least_squares(grams: Grams, rows: Dataset | None) -> LeastSquares:
         solution = solve.settled(solution)
     elif is_doubtful and rows is not None:
         # Refining a fast Gram repairs y's remainder alone, so doubt about the predictors needs the exact one.
-        if problem.is_exact or solution.doubt <= solve.TOLERANCE:
+        if gram.has_spare_digits and not problem.is_exact and gram_error <= solve.TOLERANCE:
+            solution = solve.refine(problem, solution, solve.from_products(problem))
+        elif problem.is_exact or solution.doubt <= solve.TOLERANCE:
             solution = solve.refine(problem, solution, rereading(rows.under(grams.layout)))
             is_refined = True
         if not problem.is_exact and solution.error > solve.TOLERANCE:

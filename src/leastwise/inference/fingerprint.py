@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from leastwise.core.block import Block
 from leastwise.core.jit import Floats
 from leastwise.core.moments import Moments
 from leastwise.core.numbering import ONES, RESPONSE
+from leastwise.core.products import gram_of
 from leastwise.errors import LeastwiseError
 from leastwise.estimators.estimate import Estimate
 from leastwise.inference.sums import Sums
@@ -17,7 +20,8 @@ _SAME_MOMENT = 1e-9  # of a column's standard deviation, or of the total weight
 _MEAN_ROUNDING = 4 * EPSILON
 _SAME_RSS = 1e-7
 _NO_RSS = 1e-18  # of the TSS
-_NARROW = 32  # columns under which NumPy is quicker along them than across
+_NARROW = 32  # columns under which a whole Gram costs less than NumPy's sums
+_MANY_ROWS = 4096
 _DATA = slice(ONES + 1, None)  # [X y]
 
 
@@ -32,7 +36,13 @@ def fingerprint(estimate: Estimate, block: Block, residuals: Floats | None = Non
     block = block.original
     moments = estimate.moments
     scale = estimate.coordinates.scale
-    if block.is_dense:
+    gram = gram_of(block, exact=False) if block.is_dense and block.m < _NARROW and block.n > _MANY_ROWS else None
+    if gram:
+        origin = np.append(0.0, moments.mean[_DATA])
+        products = gram.moved(replace(estimate.coordinates, origin=origin)).products.hi
+        sums = products[:, ONES]
+        squares = products.diagonal()
+    elif block.is_dense:
         sums, squares = _dense_moments(block, weights, moments.mean, scale)
     else:
         sums, squares = _stored_moments(block, weights, moments, scale)
@@ -40,7 +50,7 @@ def fingerprint(estimate: Estimate, block: Block, residuals: Floats | None = Non
 
 
 def _dense_moments(block: Block, weights: Floats, mean: Floats, scale: Floats) -> tuple[Floats, Floats]:
-    z = block.shifted(mean, scale, np.empty((block.n, block.m), order="F" if block.m < _NARROW else "C"))
+    z = block.shifted(mean, scale)
     sums = weights @ z
     return sums, weights @ np.square(z, out=z)
 

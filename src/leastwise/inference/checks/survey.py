@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from leastwise.core.block import Block, CodedColumns
 from leastwise.core.dd import DD
@@ -59,7 +61,7 @@ class Survey:
 
 def survey(parts: FitParts, rows: CodedDataset) -> Survey:
     plan = Plan.of(parts, rows.layout)
-    sums = rows.reduce(_Surveyor(parts.estimate, plan))
+    sums = rows.reduce(_Surveyor(parts.estimate, plan, parts.counts.used))
     require_training_rows(parts.estimate, parts.counts.used, sums and sums["fingerprint"])
     assert sums
     if plan.absorbed:
@@ -95,6 +97,7 @@ class _Residuals:
 class _Surveyor:
     estimate: Estimate
     plan: Plan
+    rows_fitted: int
 
     def __call__(self, piece: Piece) -> Sums | None:
         estimate = self.estimate
@@ -130,7 +133,7 @@ class _Surveyor:
         terms = self._comparable_basis(block.original) if plan.has_small_groups else scaled.basis
         sums |= _sizes(estimate, plan, scaled, terms)
         sums |= _order(plan, scaled, piece)
-        sums |= _rows(estimate, plan, piece, swept.values[:_STANDARD_Y], weights, scaled)
+        sums |= _rows(self, piece, swept.values[:_STANDARD_Y], weights, scaled)
         return Sums(sums)
 
     def _whitened(self, block: Block, q: Floats | None) -> Basis | None:
@@ -198,7 +201,7 @@ def _curve(plan: Plan, scaled: _Residuals, block: Block) -> dict[str, object]:
     more[1] = f * f
     more[2] = more[1] * f
     np.square(scaled.squared, out=more[3:-1])
-    more[-1] = scaled.e * np.sqrt(scaled.copies / scaled.shares)
+    more[-1] = scaled.e * np.sqrt(scaled.copies / scaled.shares if plan.weighted else 1 / scaled.shares[0])
     is_orthonormal = scaled.basis is not None and not plan.penalised
     products = Products.of(scaled.basis or DenseBasis(f[None]), more, scaled.shares, is_orthonormal=is_orthonormal)
     if not plan.absorbed:
@@ -269,10 +272,19 @@ def _sharing(codes: Ints) -> Ints:
     return np.bincount(np.diff(codes) != 0, minlength=2)
 
 
+def _sampled(words: NDArray[np.uint64], rows: int) -> Ints:
+    """The largest of a piece's random words. Of all the `rows`, only about twice the sample can be in the running."""
+    bar = int(max(1 - 2 * SAMPLE / rows, 0.0) * 2**64)
+    candidates = np.flatnonzero(words >= np.uint64(bar))
+    return candidates[largest(SAMPLE, words[candidates].astype(np.float64))]
+
+
 def _rows(
-    estimate: Estimate, plan: Plan, piece: Piece, values: Floats, weights: RowWeights, scaled: _Residuals
+    surveyor: _Surveyor, piece: Piece, values: Floats, weights: RowWeights, scaled: _Residuals
 ) -> dict[str, object]:
-    """A random sample, the extremes, and counts of the rows that steer the fit. Only the first two are measured."""
+    """A random sample, the extremes, and counts of the rows that steer the fit."""
+    estimate = surveyor.estimate
+    plan = surveyor.plan
     e = scaled.e
     leverage = scaled.leverage
     is_alone = leverage > FULL_LEVERAGE
@@ -281,15 +293,16 @@ def _rows(
         cooks = np.square(e / (1 - leverage)) * leverage * per_square
     cooks[is_alone | np.isnan(cooks)] = 0.0
     numbers = piece.batch.start + piece.positions()
-    keys = {
-        "sample": scrambled(np.bitwise_xor(numbers, e.view(np.int64))).astype(np.float64),
+    keys: dict[str, Any] = {
+        "sample": scrambled(np.bitwise_xor(numbers, e.view(np.int64))),
         "highest": e,
         "lowest": -e,
         "influential": cooks,
         "highest_leverage": leverage,
     }
     sizes = dict.fromkeys(keys, EXTREMES) | {"sample": SAMPLE}
-    best = {name: largest(sizes[name], own) for name, own in keys.items()}
+    best = {name: largest(EXTREMES, own) for name, own in keys.items() if name != "sample"}
+    best["sample"] = _sampled(keys["sample"], surveyor.rows_fitted)
     chosen = np.concatenate(list(best.values()))
     rows = influence.places(piece, chosen)
     rows |= influence.measures(
@@ -306,6 +319,8 @@ def _rows(
     start = 0
     for name, own in best.items():
         span = slice(start, start + len(own))
-        sums[name] = Top(sizes[name], keys[name][own], {key: each[span] for key, each in rows.items()})
+        sums[name] = Top(
+            sizes[name], keys[name][own].astype(np.float64), {key: each[span] for key, each in rows.items()}
+        )
         start = span.stop
     return sums
