@@ -17,6 +17,7 @@ from leastwise.inference.parts import FitParts
 from leastwise.inference.score import Score, score
 from leastwise.passes.dataset import CodedDataset
 from leastwise.passes.new_rows import new_rows, training_rows
+from leastwise.results.answers import Answers
 from leastwise.results.plain import plain
 from leastwise.results.table import Table, read_only
 
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(ABC):
+class Fit(Answers, ABC):
     """A fitted model. It is frozen and holds no rows, so a method that needs rows takes them again:
     `data` after a formula, or `X, y` after arrays, and `weights=` if those were an array."""
 

@@ -8,7 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 from leastwise.core.block import DenseColumns, Part
+from leastwise.core.dd import DD
 from leastwise.core.jit import Ints
+from leastwise.errors import LeastwiseError, quoted
 from leastwise.formula.evaluate import Scope
 from leastwise.formula.syntax import Call, Node
 from leastwise.sources.columns import EPSILON, Column, Numbers
@@ -155,6 +157,10 @@ class Measurement(Variable):
     def observed(self, values: Column, rows: Ints | None) -> Self:
         assert isinstance(values, Numbers)
         return self if values.precision == self.epsilon else replace(self, epsilon=values.precision)
+
+    def derivative(self, scope: Scope) -> DD:
+        """(n, width): the slope of each column in the expression. Only a curve is asked for it."""
+        raise LeastwiseError(f"{quoted(self.name)} has no known derivative. Compare two values of it with pairs.")
 
     def merged(self, other: Self) -> Self:
         return self if self.epsilon >= other.epsilon else other

@@ -6,7 +6,6 @@ import warnings
 from typing import Any
 
 import numpy as np
-from matplotlib import dates
 from matplotlib.axes import Axes
 from scipy.special import ndtri
 
@@ -15,14 +14,13 @@ from leastwise.errors import LeastwiseError, LeastwiseWarning
 from leastwise.inference.checks.plan import only_column
 from leastwise.inference.checks.survey import NOTABLE_COOKS, Survey
 from leastwise.present.plots.marks import name_rows, points, trend
-from leastwise.present.plots.style import GREY, INK, ORANGE, VERMILION, legend, prepared, text
+from leastwise.present.plots.style import GREY, INK, ORANGE, VERMILION, as_dates, label_dates, legend, prepared, text
 from leastwise.results.checks import Checks
 from leastwise.results.fit import Fit
 from leastwise.results.parts import parts_of
 
 _NAMED_ROWS = 3
 _FEW_ROWS = 200  # that are joined to the line by their residuals
-_MICROSECONDS_A_DAY = 86_400e6
 
 
 def _survey(fit: Fit, data: Any, y: Any) -> Survey:
@@ -40,7 +38,7 @@ def fit_line(fit: Fit, data: Any, y: Any = None, *, level: float = 0.95, ax: Axe
     is_date = parts_of(fit).layout.inputs[column] == "date"
 
     def on_axis(values: Floats) -> Any:
-        return (values * _MICROSECONDS_A_DAY).astype("M8[us]") if is_date else values
+        return as_dates(values) if is_date else values
 
     ax = prepared(ax, "The fitted line", text(column), text(fit.response))
     x = on_axis(rows["x"])
@@ -70,8 +68,7 @@ def fit_line(fit: Fit, data: Any, y: Any = None, *, level: float = 0.95, ax: Axe
         )
     points(ax, parts_of(fit).counts.used, x, rows["fitted"] + rows["residual"])
     if is_date:
-        ax.xaxis.set_major_locator(dates.AutoDateLocator(minticks=3, maxticks=6))  # type: ignore[no-untyped-call]
-        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
+        label_dates(ax)
     legend(ax)
     return ax
 

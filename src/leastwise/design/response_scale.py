@@ -1,0 +1,155 @@
+"""Undo a transform of y, such as log(y + 1), so that a prediction is in the units of the data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from leastwise.core.jit import Floats
+from leastwise.errors import LeastwiseError, option, quoted
+from leastwise.formula.evaluate import Scope
+from leastwise.formula.syntax import Call, Chain, Literal, Node, Scaled, is_comparison, names_in, show, unwrapped
+from leastwise.sources.columns import Batch
+
+SCALES = ("model", "response")
+Undo = Callable[[Floats], Floats]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Line:
+    intercept: float = 0.0
+    slope: float = 1.0
+
+    def __call__(self, values: Floats) -> Floats:
+        return self.intercept + self.slope * values
+
+
+def _power(values: Floats, power: float, multiple: float = 1.0) -> Floats:
+    """Of values that cannot be negative, so that a prediction beyond that end is taken to it."""
+    return np.asarray(np.maximum(values, 0.0) ** power * multiple)
+
+
+def _odd_power(values: Floats, power: float) -> Floats:
+    return np.asarray(np.sign(values) * np.abs(values) ** power)
+
+
+def _log(values: Floats) -> Floats:
+    return np.log(np.maximum(values, 0.0))
+
+
+_INVERSES: dict[str, Undo] = {
+    "log": np.exp,
+    "log2": np.exp2,
+    "log10": partial(np.power, 10.0),
+    "log1p": np.expm1,
+    "exp": _log,
+    "sqrt": partial(_power, power=2.0),
+    "asinh": np.sinh,
+    "-": _Line(slope=-1.0),
+    "+": _Line(),
+}
+
+
+@dataclass(frozen=True)
+class ResponseScale:
+    """The `steps`, in turn, take the response as it was fitted to `inner`: a column, or an expression of several.
+
+    Each is monotonic, so it takes a quantile to a quantile. The centre of a symmetric error thus becomes a median.
+    """
+
+    inner: Node
+    steps: tuple[Undo, ...]
+
+    @staticmethod
+    def of(response: Node, ends: Floats) -> ResponseScale | None:
+        """None if it cannot be undone. `ends` are its extremes in training, which settle the sign of a reciprocal."""
+        node = unwrapped(response)
+        steps: list[Undo] = []
+        while not is_comparison(node) and (operands := _varying_operands(node)):
+            if len(operands) > 1:
+                return ResponseScale(node, tuple(steps)) if len(set(names_in(node))) > 1 else None
+            step = _undoing(node, operands[0], is_positive=bool(ends.min() > 0))
+            if step is None:
+                return None
+            steps.append(step)
+            with np.errstate(all="ignore"):
+                ends = step(ends)
+            node = unwrapped(operands[0])
+        return ResponseScale(node, tuple(steps))
+
+    @property
+    def name(self) -> str:
+        return show(self.inner)
+
+    @property
+    def keeps_means(self) -> bool:
+        return all(isinstance(step, _Line) for step in self.steps)
+
+    def __call__(self, values: Floats) -> Floats:
+        """Of (n, 1) predictions, or (n, 3) with their lower and upper bounds, which a falling step exchanges."""
+        with np.errstate(all="ignore"):
+            for step in self.steps:
+                values = step(values)
+        if values.shape[1] == 1:
+            return values
+        fitted, one, other = values.T
+        return np.column_stack([fitted, np.minimum(one, other), np.maximum(one, other)])
+
+
+def cannot_undo(response: str) -> LeastwiseError:
+    return LeastwiseError(
+        f"{option('scale', 'response')} cannot undo {quoted(response)}. It undoes logarithms, exp, roots, odd powers, "
+        "asinh, a positive reciprocal and arithmetic with constants. Leave it out, and transform the result yourself."
+    )
+
+
+def _varying_operands(node: Node) -> list[Node]:
+    operands: tuple[Node, ...] = ()
+    if isinstance(node, Call):
+        operands = node.arguments
+    elif isinstance(node, Chain):
+        operands = (node.first, *(operand for _, operand in node.rest))
+    return [operand for operand in operands if names_in(operand)]
+
+
+def _undoing(node: Node, operand: Node, *, is_positive: bool) -> Undo | None:
+    """From the node's value to that of its one `operand` that is no constant."""
+    if isinstance(node, Scaled):
+        return _Line(intercept=node.mean, slope=node.sd)
+    if isinstance(node, Call):
+        return _INVERSES.get(node.function)
+    assert isinstance(node, Chain)
+    sign, last = node.rest[-1]
+    if sign == "^":
+        return None if last is operand else _root(_constant(last), is_positive=is_positive)
+    own_sign = next((sign for sign, each in node.rest if each is operand), "")
+    if sign in ("+", "-"):
+        slope = -1.0 if own_sign == "-" else 1.0
+        return _Line(intercept=-slope * _constant(_with_number(node, operand, 0.0)), slope=slope)
+    multiple = _constant(_with_number(node, operand, 1.0))
+    if own_sign == "/":
+        return partial(_power, power=-1.0, multiple=multiple) if is_positive else None
+    return _Line(slope=1 / multiple) if multiple else None
+
+
+def _root(power: float, *, is_positive: bool) -> Undo | None:
+    """An even power has lost the sign. A fractional one had none to lose."""
+    if power % 2 == 0:
+        return None
+    if power.is_integer() and power > 0:
+        return partial(_odd_power, power=1 / power)
+    return partial(_power, power=1 / power) if is_positive or not power.is_integer() else None
+
+
+def _with_number(chain: Chain, operand: Node, number: float) -> Chain:
+    def replaced(node: Node) -> Node:
+        return Literal(number) if node is operand else node
+
+    return Chain(replaced(chain.first), tuple((sign, replaced(each)) for sign, each in chain.rest))
+
+
+def _constant(node: Node) -> float:
+    return float(Scope(Batch(dict, 1), {}).unchecked(node).hi[0])

@@ -1,0 +1,126 @@
+"""The derivative of an expression in one of its names, as another expression. None stands for zero.
+
+A step has no derivative, and counts as flat. At a kink, the result is the mean of the slopes on its two sides.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from leastwise.formula import dates
+from leastwise.formula.syntax import Binned, Call, Chain, Literal, Name, Node, Scaled, is_comparison, names_in, walk
+
+_ZERO = Literal(0.0)
+_ONE = Literal(1.0)
+_TWO = Literal(2.0)
+
+
+def _joined(left: Node, sign: str, right: Node) -> Node:
+    return Chain(left, ((sign, right),))
+
+
+_OF_FUNCTION: dict[str, Callable[[Node], Node]] = {
+    "": lambda _: _ONE,
+    "+": lambda _: _ONE,
+    "I": lambda _: _ONE,
+    "-": lambda _: Literal(-1.0),
+    "log": lambda x: _joined(_ONE, "/", x),
+    "log2": lambda x: _joined(Literal(1 / math.log(2)), "/", x),
+    "log10": lambda x: _joined(Literal(1 / math.log(10)), "/", x),
+    "log1p": lambda x: _joined(_ONE, "/", _joined(_ONE, "+", x)),
+    "exp": lambda x: Call("exp", (x,)),
+    "sqrt": lambda x: _joined(Literal(0.5), "/", Call("sqrt", (x,))),
+    "sin": lambda x: Call("cos", (x,)),
+    "cos": lambda x: Call("-", (Call("sin", (x,)),)),
+    "asinh": lambda x: _joined(_joined(_ONE, "+", _joined(x, "^", _TWO)), "^", Literal(-0.5)),
+    "abs": lambda x: _joined(_joined(x, ">", _ZERO), "-", _joined(x, "<", _ZERO)),
+}
+
+
+def derivative(node: Node, name: str) -> Node | None:
+    if _is_a_step(node) or name not in names_in(node):
+        return None
+    if isinstance(node, Name):
+        return _ONE
+    if isinstance(node, Call):
+        return _of_call(node, name)
+    assert isinstance(node, Chain)
+    sign = node.rest[0][0]
+    if sign == "^":
+        return _of_power(node.first, node.rest[0][1], name)
+    if sign in ("+", "-"):
+        return _sum([(sign, derivative(operand, name)) for sign, operand in (("+", node.first), *node.rest)])
+    return _of_product([("*", node.first), *node.rest], name)
+
+
+def has_steps(node: Node, name: str | None = None) -> bool:
+    """Whether its value can jump as that name moves, or as any does."""
+    steps = (part for part in walk(node) if _is_a_step(part))
+    return any(name in names_in(step) if name else names_in(step) for step in steps)
+
+
+def is_straight(node: Node, name: str) -> bool:
+    """Whether it is a line in that name, wherever the others are held."""
+    slope = derivative(node, name)
+    return not has_steps(node, name) and (slope is None or name not in names_in(slope))
+
+
+def _is_a_step(node: Node) -> bool:
+    return is_comparison(node) or isinstance(node, Binned) or (isinstance(node, Call) and node.function in dates.PARTS)
+
+
+def _of_call(call: Call, name: str) -> Node | None:
+    match call:
+        case Call("ifelse", (test, yes, no)):
+            return _either(test, derivative(yes, name), derivative(no, name))
+        case Call("pmin" | "pmax" as function, (first, *others)):
+            rest = others[0] if len(others) == 1 else Call(function, tuple(others))
+            wins, loses = (">", "<") if function == "pmax" else ("<", ">")
+            own = derivative(first, name)
+            theirs = derivative(rest, name)
+            both = _sum([("+", own), ("+", theirs)])
+            otherwise = _either(_joined(first, loses, rest), theirs, both and _joined(both, "/", _TWO))
+            return _either(_joined(first, wins, rest), own, otherwise)
+    argument = call.arguments[0]
+    inner = derivative(argument, name)
+    if inner is None:
+        return None
+    if isinstance(call, Scaled):
+        return _joined(inner, "/", Literal(call.sd))
+    return _joined(_OF_FUNCTION[call.function](argument), "*", inner)
+
+
+def _either(test: Node, yes: Node | None, no: Node | None) -> Node | None:
+    return None if yes is None and no is None else Call("ifelse", (test, yes or _ZERO, no or _ZERO))
+
+
+def _sum(signed: Sequence[tuple[str, Node | None]]) -> Node | None:
+    rest = tuple((sign, operand) for sign, operand in signed if operand is not None)
+    return Chain(_ZERO, rest) if rest else None
+
+
+def _of_product(factors: list[tuple[str, Node]], name: str) -> Node | None:
+    """Each factor u gives way in turn to u', and each divisor to -u' / u^2."""
+    summands = []
+    for k, (sign, operand) in enumerate(factors):
+        slope = derivative(operand, name)
+        if slope is None:
+            continue
+        others = (*factors[:k], *factors[k + 1 :])
+        if sign == "*":
+            summands.append(("+", Chain(slope, others)))
+        else:
+            summands.append(("-", Chain(slope, (*others, ("/", operand), ("/", operand)))))
+    return _sum(summands)
+
+
+def _of_power(base: Node, exponent: Node, name: str) -> Node | None:
+    """(u^v)' = v u^(v - 1) u' + u^v log(u) v'."""
+    summands = []
+    if (slope := derivative(base, name)) is not None:
+        lowered = _joined(base, "^", _joined(exponent, "-", _ONE))
+        summands.append(("+", Chain(exponent, (("*", lowered), ("*", slope)))))
+    if (slope := derivative(exponent, name)) is not None:
+        summands.append(("+", Chain(_joined(base, "^", exponent), (("*", Call("log", (base,))), ("*", slope)))))
+    return _sum(summands)

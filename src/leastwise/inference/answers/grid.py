@@ -1,0 +1,151 @@
+"""The model's columns where some inputs are set, other numbers are at their means, and other factors are balanced.
+
+This is the reference grid of Searle, Speed and Milliken (1980). The whole grid is never formed: each term is averaged
+over the levels of its own factors alone.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from leastwise.core.block import DenseColumns
+from leastwise.core.dd import DD
+from leastwise.core.jit import Floats
+from leastwise.core.numbering import ONES, PREDICTORS
+from leastwise.design.structure import PlacedTerm
+from leastwise.design.terms.base import Variable
+from leastwise.design.terms.factor import FactorTerm, recoded
+from leastwise.errors import LeastwiseError, listing, option, quoted
+from leastwise.formula.evaluate import Scope
+from leastwise.inference.answers.inputs import Inputs
+from leastwise.inference.answers.profiles import FEW_VALUES, Profile
+from leastwise.inference.answers.quantities import Functions
+from leastwise.inference.answers.term_sums import term_sums
+from leastwise.sources.columns import Batch, Column, Labels, Numbers
+
+MAX_CELLS = 10_000_000  # rows asked for, times the columns of the model
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The values of some inputs in each of `count` rows."""
+
+    columns: dict[str, Column]
+    count: int
+
+    @staticmethod
+    def crossing(axes: Mapping[str, Column]) -> Settings:
+        """Every combination of the values on the axes. The last axis varies fastest."""
+        sizes = [length(column) for column in axes.values()]
+        count = math.prod(sizes)
+        check_cells(count, len(axes))
+        positions = np.indices(sizes).reshape(len(sizes), count)
+        return Settings({name: axes[name][own] for name, own in zip(axes, positions, strict=True)}, count)
+
+    def scope(self) -> Scope:
+        return Scope(Batch(dict, self.count), self.columns)
+
+    def within(self, outer: Settings) -> Settings:
+        """These rows again for each row of `outer`."""
+        check_cells(self.count * outer.count, 1)
+        slow, fast = np.divmod(np.arange(self.count * outer.count), self.count)
+        columns = {name: column[slow] for name, column in outer.columns.items()}
+        return Settings(columns | {name: column[fast] for name, column in self.columns.items()}, len(slow))
+
+
+def length(column: Column) -> int:
+    return len(column.codes if isinstance(column, Labels) else column.hi)
+
+
+def check_cells(rows: int, width: int) -> None:
+    if rows * width > MAX_CELLS:
+        raise LeastwiseError(
+            f"This asks for {rows:,} combinations of values, too many for a model of this size: their number times "
+            f"that of its columns may be {MAX_CELLS:,}. Choose some of the levels with {option('at')}."
+        )
+
+
+@dataclass(frozen=True)
+class Grid:
+    """With `column_means`, of [1 X], a term that reads nothing that is set keeps those, and needs no profile."""
+
+    inputs: Inputs
+    profiles: dict[str, Profile]
+    column_means: Floats | None = None
+
+    def is_balanced(self, name: str) -> bool:
+        """Whether an input that is not set is averaged over its levels, and not held at its mean."""
+        return self.inputs.factor(name) is not None or self.inputs.holds_labels(name)
+
+    def levels(self, name: str) -> Column:
+        """All the values of a factor, or of a numeric column that has few."""
+        factor = self.inputs.factor(name)
+        values = factor.levels if factor else self.profiles[name].values
+        if not values:
+            raise LeastwiseError(
+                f"{quoted(name)} is a number with over {FEW_VALUES} values, so it has no levels. "
+                f"Choose some values with {option('at')}, or ask for its slopes."
+            )
+        return self.inputs.column(name, values)
+
+    def reference(self, name: str) -> Column:
+        if self.is_balanced(name):
+            return self.levels(name)
+        return Numbers(np.array([self.profiles[name].mean]), is_date=self.inputs.is_date(name))
+
+    def functions(self, settings: Settings) -> Functions:
+        """The mean of y in each row of the settings."""
+        inputs = self.inputs
+        check_cells(settings.count, inputs.layout.width + 1)
+        columns = DD.of(np.zeros((settings.count, inputs.layout.width + 2)))
+        terms = [term for name in settings.columns for term in inputs.readers.get(name, ())]
+        if self.column_means is None:
+            terms = inputs.terms
+        else:
+            columns.hi[:, PREDICTORS] = self.column_means
+        columns.hi[:, ONES] = 1.0
+        for term in dict.fromkeys(terms):
+            if term not in inputs.offsets:
+                columns[:, term.columns] = self._averaged(term, settings)
+        for term in inputs.offsets:
+            columns[:, term.columns] = columns[:, term.columns] + self._averaged(term, settings)
+        return Functions.of(columns)
+
+    def _averaged(self, term: PlacedTerm, settings: Settings) -> DD:
+        """(rows, width), or (1, width) if the term reads nothing that is set."""
+        names = self.inputs.of_term(term)
+        given = {name: settings.columns[name] for name in names if name in settings.columns}
+        outer = Settings(given, settings.count if given else 1)
+        inner = Settings.crossing({name: self.reference(name) for name in names if name not in given})
+        points = inner.within(outer)
+        values = [values_at(self.inputs, variable, points) for variable in term.variables]
+        groups = np.arange(points.count) // inner.count
+        return term_sums(term.term, values, groups, outer.count, np.ones(points.count)) / float(inner.count)
+
+
+def values_at(inputs: Inputs, variable: Variable, points: Settings) -> Labels | DD:
+    """A variable's levels or its (n, width) columns, where its inputs have values that a user may have chosen."""
+    try:
+        is_given = variable.name in inputs.alone
+        values = points.columns[variable.name] if is_given else variable.evaluate(points.scope())
+    except LeastwiseError:
+        raise _undefined(inputs, variable) from None
+    if isinstance(variable, FactorTerm):
+        assert isinstance(values, Labels)
+        if recoded(values, variable.levels).min() < 0:
+            raise _undefined(inputs, variable)
+        return values
+    part = variable.columns([values])
+    assert isinstance(part, DenseColumns)
+    return Numbers(part.hi, part.lo).exact()
+
+
+def _undefined(inputs: Inputs, variable: Variable) -> LeastwiseError:
+    return LeastwiseError(
+        f"{quoted(variable.name)} has no value that the model knows where {listing(inputs.of(variable))} is held. "
+        f"Choose other values with {option('at')}."
+    )

@@ -1,0 +1,153 @@
+"""What can be set in a model in order to ask a question of it, and the values that a user may give for each."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from typing import Any, TypeGuard
+
+import numpy as np
+
+from leastwise.core.dd import DD
+from leastwise.design.layout import Layout
+from leastwise.design.structure import PlacedTerm, Structure
+from leastwise.design.terms.base import Variable
+from leastwise.design.terms.factor import FactorTerm, recoded
+from leastwise.errors import LeastwiseError, quoted, unknown
+from leastwise.formula.syntax import Name, is_comparison, names_in, show
+from leastwise.sources.columns import BOOLEAN, EPSILON, Column, Labels, Numbers, number_label
+
+_SECONDS_A_DAY = 86_400.0
+
+
+class Inputs:
+    """An input is a column of the data, or a variable that is set `alone`, without going through its columns.
+
+    A factor made by an expression, such as cut(x) or I(x > 5), is set alone unless a column of it is among the
+    `chosen` inputs, or it compares a column that another variable reads too, as in x * I(x > 0).
+    """
+
+    def __init__(self, layout: Layout, chosen: Collection[str] = ()) -> None:
+        self.layout = layout
+        # An offset is a term whose column comes after those of X, with the coefficient 1.
+        offsets = [layout.spec.variables[k] for k in getattr(layout.spec, "offsets", ())]
+        self.offsets = [PlacedTerm.of(offset, np.array([layout.width + 1])) for offset in offsets]
+        self.terms = [term for term in Structure(layout).terms if len(term.columns)] + self.offsets
+        self.variables = {variable.name: variable for term in self.terms for variable in term.variables}
+        self.uses = Counter(name for variable in self.variables.values() for name in columns_of(variable))
+        self.alone = {name: each for name, each in self.variables.items() if self._is_alone(each, chosen)}
+
+    def _is_alone(self, variable: Variable, chosen: Collection[str]) -> bool:
+        if isinstance(variable.expression, Name):
+            return False
+        if variable.name in chosen:
+            return True
+        columns = columns_of(variable)
+        if not isinstance(variable, FactorTerm) or any(name in chosen for name in columns):
+            return False
+        return not is_comparison(variable.expression) or all(self.uses[name] == 1 for name in columns)
+
+    def named(self, text: Any) -> str:
+        """The input that a user means: g for factor(g), x for log(x), and cut(x, 3) or I(a / b) for themselves."""
+        if not isinstance(text, str):
+            raise LeastwiseError(f"{quoted(text)} is no name. Give the name of a column of the model, as text.")
+        if text in self.uses:
+            return text
+        for name, variable in self.variables.items():
+            if name.replace(" ", "") == text.replace(" ", ""):
+                columns = columns_of(variable)
+                is_a_category = isinstance(variable, FactorTerm) and not isinstance(variable.expression, Name)
+                return name if is_a_category or len(columns) > 1 else columns[0]
+        for name in self.uses:
+            if show(Name(name)) == text:
+                return name
+        raise unknown("column", text, list(self.uses), " among the model's terms")
+
+    def of(self, variable: Variable) -> list[str]:
+        return [variable.name] if variable.name in self.alone else columns_of(variable)
+
+    def of_term(self, term: PlacedTerm) -> list[str]:
+        return list(dict.fromkeys(name for variable in term.variables for name in self.of(variable)))
+
+    @cached_property
+    def readers(self) -> dict[str, list[PlacedTerm]]:
+        """Every input, in the model's order, with the terms that depend on it."""
+        readers = defaultdict(list)
+        for term in self.terms:
+            for name in self.of_term(term):
+                readers[name].append(term)
+        return dict(readers)
+
+    def partners(self, name: str) -> list[str]:
+        """The other inputs that share a term with it."""
+        return list(
+            dict.fromkeys(other for term in self.readers[name] for other in self.of_term(term) if other != name)
+        )
+
+    def variables_of(self, name: str) -> list[Variable]:
+        """Those that depend on an input."""
+        used = {variable.name: variable for term in self.readers.get(name, ()) for variable in term.variables}
+        return [variable for variable in used.values() if name in self.of(variable)]
+
+    def factor(self, name: str) -> FactorTerm | None:
+        """The factor whose levels are this input's values, if there is one."""
+        return next((each for each in self.variables_of(name) if self._is_factor_of(each)), None)
+
+    def _is_factor_of(self, variable: Variable) -> TypeGuard[FactorTerm]:
+        is_direct = variable.name in self.alone or isinstance(variable.expression, Name)
+        return isinstance(variable, FactorTerm) and is_direct
+
+    def holds_labels(self, name: str) -> bool:
+        """Whether its values are given as levels. Otherwise they are numbers, even if a factor reads them too."""
+        return self.layout.inputs.get(name) == "label" or all(map(self._is_factor_of, self.variables_of(name)))
+
+    def is_date(self, name: str) -> bool:
+        return self.layout.inputs.get(name) == "date"
+
+    def column(self, name: str, values: Sequence[Any]) -> Column:
+        """The values that a user gave for an input, or the names of some of its levels."""
+        if not len(values):
+            raise LeastwiseError(f"No value is given for {quoted(name)}. Give at least one.")
+        if self.holds_labels(name):
+            return self._labels(name, [_spelt(value) for value in values])
+        try:
+            numbers = _days(values) if self.is_date(name) else DD.of([float(value) for value in values])
+        except (TypeError, ValueError):
+            numbers = DD.of(np.nan)
+        if not np.isfinite(numbers.hi).all():
+            wanted = 'dates, such as "2024-01-31"' if self.is_date(name) else "numbers"
+            raise LeastwiseError(f"{quoted(name)} cannot be {quoted(', '.join(map(str, values)))}. Give {wanted}.")
+        return Numbers.of(numbers, EPSILON, is_date=self.is_date(name))
+
+    def _labels(self, name: str, spelt: list[str]) -> Labels:
+        labels = Labels.of(np.arange(len(spelt)), spelt)
+        factor = self.factor(name)
+        if factor is None:
+            return labels
+        codes = recoded(labels, factor.levels)
+        if codes.min() < 0:
+            raise unknown("level", spelt[codes.argmin()], factor.levels, f" of {name}")
+        return Labels(codes, factor.levels)
+
+
+def columns_of(variable: Variable) -> list[str]:
+    return list(dict.fromkeys(names_in(variable.expression)))
+
+
+def _spelt(value: Any) -> str:
+    if isinstance(value, bool | np.bool_):
+        return BOOLEAN[int(value)]
+    if isinstance(value, float | np.floating) and math.isfinite(value):
+        return number_label(float(value))
+    return str(value).removesuffix(" 00:00:00")
+
+
+def _days(values: Sequence[Any]) -> DD:
+    """Since 1970. A bare number is refused, since NumPy would read it as a year."""
+    if not all("-" in str(value)[1:] for value in values):
+        raise ValueError("not a date")
+    microseconds = np.array([np.datetime64(str(value), "us") for value in values]).astype(np.int64)
+    seconds, rest = np.divmod(microseconds, 10**6)
+    return (DD.of(rest) / 1e6 + seconds) / _SECONDS_A_DAY

@@ -1,0 +1,152 @@
+"""Linear functions of the coefficients: their values and errors, and whether the data determines them at all."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from leastwise.core.dd import DD
+from leastwise.core.jit import Bools, Floats, Ints
+from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE
+from leastwise.estimators.estimate import Estimate
+from leastwise.inference.aliasing import Relations
+from leastwise.inference.distributions import critical, two_sided
+from leastwise.inference.ols import OLSParts
+from leastwise.inference.parts import FitParts
+
+NO_COLUMN = -1
+_RELATION_SLACK = 1e-9  # of the size of its addends, by which a function may miss a relation among the columns
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Quantities:
+    """k values in the user's units. `se` is None for a method without standard errors.
+
+    A value that the data cannot estimate is NaN, and `blockers` has the aliased column that it depends on.
+    """
+
+    values: Floats
+    se: Floats | None
+    df: float
+    blockers: Ints
+
+    def __getitem__(self, chosen: slice | Ints) -> Quantities:
+        se = None if self.se is None else self.se[chosen]
+        return replace(self, values=self.values[chosen], se=se, blockers=self.blockers[chosen])
+
+    def only(self, is_known: Bools) -> Quantities:
+        """With NaN for the others."""
+        se = None if self.se is None else np.where(is_known, self.se, np.nan)
+        return replace(self, values=np.where(is_known, self.values, np.nan), se=se)
+
+    @property
+    def is_blocked(self) -> Bools:
+        return np.asarray(self.blockers != NO_COLUMN)
+
+    @property
+    def t(self) -> Floats:
+        assert self.se is not None
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self.values / self.se
+
+    @property
+    def p(self) -> Floats:
+        return np.asarray(two_sided(self.t, self.df))
+
+    def bounds(self, level: float) -> tuple[Floats, Floats]:
+        """value -/+ t se, each interval by itself."""
+        assert self.se is not None
+        reach = critical(level, self.df) * self.se
+        return self.values - reach, self.values + reach
+
+
+@dataclass(frozen=True, eq=False)
+class Functions:
+    """Function i is `rows[i] @ coef + offsets[i]`. `rows` is (k, m - 1), over [1 X] in the user's units."""
+
+    rows: DD
+    offsets: Floats
+
+    @staticmethod
+    def of(columns: DD) -> Functions:
+        """From (k, m) values of [1 X] followed by the offsets."""
+        return Functions(columns[:, PREDICTORS], columns.hi[:, RESPONSE])
+
+    def __getitem__(self, chosen: slice | Ints) -> Functions:
+        return Functions(self.rows[chosen], self.offsets[chosen])
+
+    def __sub__(self, other: Functions) -> Functions:
+        return Functions(self.rows - other.rows, self.offsets - other.offsets)
+
+
+def measured(parts: FitParts, functions: Functions, *, level_is_known: bool = False) -> Quantities:
+    """With z a row in the estimate's coordinates and U its whitener, the variance is that of (z U') @ effects.
+
+    Under absorbed effects a mean also holds that of y, unless the `level_is_known`.
+    """
+    estimate = parts.estimate
+    z = in_coordinates(estimate, functions.rows)
+    blockers = blockers_of(estimate, z)
+    is_blocked = blockers != NO_COLUMN
+    values = (values_of(estimate, functions.rows) + functions.offsets).hi
+    values[is_blocked] = np.nan
+    if not isinstance(parts, OLSParts):
+        return Quantities(values=values, se=None, df=math.nan, blockers=blockers)
+    spread = parts.covariance.spread(z @ estimate.whitener.T)
+    se = np.hypot.reduce(spread, axis=1, initial=0.0)
+    if estimate.absorbed_rank and not level_is_known:
+        ones = functions.rows.hi[:, ONES]
+        se = np.where(ones == 0, se, np.hypot(se, ones * _error_of_level(parts)))
+    se /= estimate.coordinates.scale[RESPONSE]
+    se[np.isnan(values) | estimate.is_constant] = np.nan
+    return Quantities(values=values, se=se, df=parts.covariance.df, blockers=blockers)
+
+
+def has_no_error_of_level(parts: FitParts) -> bool:
+    """A sandwich has scores for the slopes alone, and so says nothing of absorbed effects."""
+    return isinstance(parts, OLSParts) and parts.covariance.IS_ROBUST and parts.estimate.absorbed_rank > 0
+
+
+def _error_of_level(parts: OLSParts) -> float:
+    """Of the mean of y, scaled. Classical errors leave it uncorrelated with the slopes."""
+    if has_no_error_of_level(parts):
+        return math.nan
+    return math.sqrt(parts.covariance.noise / parts.estimate.scaled_weight)
+
+
+def _origin(estimate: Estimate) -> Floats:
+    """(m,). With its absorbed effects at their average, a fit passes through the means of the columns."""
+    return estimate.moments.mean if estimate.absorbed_rank else estimate.coordinates.origin
+
+
+def values_of(estimate: Estimate, rows: DD) -> DD:
+    """(k,): rows @ coef, with 0 for the coefficient of an aliased column."""
+    shifted = (in_coordinates(estimate, rows) @ estimate.slopes[:, None])[:, 0]
+    return shifted / float(estimate.coordinates.scale[RESPONSE]) + rows[:, ONES] * float(_origin(estimate)[RESPONSE])
+
+
+def in_coordinates(estimate: Estimate, rows: DD) -> DD:
+    """A mean holds the ones once, and so moves with the origin. A difference or a slope holds them not at all."""
+    origin = _origin(estimate)[PREDICTORS].copy()
+    scale = estimate.coordinates.scale[PREDICTORS].copy()
+    origin[ONES] = 0.0
+    scale[ONES] = 1.0
+    return (rows - rows[:, ONES, None] * origin) * scale
+
+
+def blockers_of(estimate: Estimate, z: DD) -> Ints:
+    """For each row, an aliased column whose relation it breaks, or NO_COLUMN.
+
+    Adding a relation among the columns to the coefficients changes no fitted value, so it must not change the function.
+    """
+    aliased = estimate.aliased
+    if not len(aliased):
+        return np.full(len(z.hi), NO_COLUMN)
+    relations = Relations.of(estimate)
+    spreads = (estimate.moments.sd * estimate.coordinates.scale)[PREDICTORS]
+    sizes = np.abs(z.hi) + np.abs(z.hi[:, ONES, None]) * spreads
+    allowed = sizes @ (_RELATION_SLACK * np.abs(relations.rows.hi) + relations.noise).T
+    is_broken = np.abs((z @ relations.rows.T).hi) > allowed
+    return np.where(is_broken.any(axis=1), aliased[is_broken.argmax(axis=1)], NO_COLUMN)

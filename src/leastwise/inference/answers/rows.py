@@ -1,0 +1,67 @@
+"""The rows that an answer is averaged over."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from leastwise.design.layout import Layout
+from leastwise.passes.dataset import CodedDataset
+from leastwise.passes.new_rows import new_rows, training_rows, training_weights
+from leastwise.passes.predictors import new_predictors
+from leastwise.passes.selection import selected
+from leastwise.sources.base import Job, Source
+from leastwise.sources.columns import Batch, Needs
+from leastwise.sources.engines.dispatch import adopted
+
+T = TypeVar("T")
+
+
+def rows_to_average(layout: Layout, data: Any, weights: Any, others: Sequence[str] = ()) -> CodedDataset:
+    """Those that a fit would use, if the data has all that a fit reads; otherwise those that can be predicted.
+
+    `others` are columns to read besides the model's.
+    """
+    roles = layout.spec.roles
+    if weights is None and roles.weights_are_copies:
+        weights = training_weights(roles, "its rows count by them")
+    if layout.spec.form == "array":
+        rows = new_rows(layout, data, weights=weights, with_response=False)
+    else:
+        rows = _named_rows(layout, data, weights, others)
+    rows.source.require(others)
+    return replace(rows, source=_Widened(rows.source, others)) if others else rows
+
+
+def _named_rows(layout: Layout, data: Any, weights: Any, others: Sequence[str]) -> CodedDataset:
+    spec = layout.spec
+    roles = spec.roles
+    given = {role.column for role in (roles.weights, *roles.groupings) if role and role.is_given}
+    tested = spec.where.inputs if spec.where else ()
+    needs = [*(name for name in layout.needs(with_response=True) if name not in given), *tested]
+    source = new_predictors(spec, adopted(data), [*needs, *others])
+    lacks_weights = weights is None and roles.weights and roles.weights.is_given
+    if set(needs) <= set(source.names) and not lacks_weights:
+        return training_rows(layout, source, weights=weights)
+    if weights is None and roles.weights and roles.weights.column in source.names and not lacks_weights:
+        weights = roles.weights.column
+    rows = new_rows(layout, source, weights=weights, with_response=False)
+    return replace(rows, source=selected(rows.source, spec.where)) if set(tested) <= set(source.names) else rows
+
+
+class _Widened(Source):
+    """A source that reads some `others` as labels, along with whatever it is asked for."""
+
+    def __init__(self, source: Source, others: Sequence[str]) -> None:
+        self.source = source
+        self.others: Needs = dict.fromkeys(others, "label")
+        self.names = source.names
+        self.once = source.once
+        self.remote = source.remote
+
+    def batches(self, needs: Needs) -> Iterator[Batch]:
+        return self.source.batches({**self.others, **needs})
+
+    def reduce(self, needs: Needs, job: Job[T]) -> T | None:
+        return self.source.reduce({**self.others, **needs}, job)

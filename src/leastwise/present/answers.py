@@ -1,0 +1,212 @@
+"""The tables that `estimate`, `means`, `pairs` and `slopes` give, with notes that say what was held where."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from leastwise.errors import LeastwiseError, counted, in_syntax, listing, one_of
+from leastwise.formula.syntax import Name
+from leastwise.inference.answers import expressions, pairs, slopes
+from leastwise.inference.answers.grid import Settings
+from leastwise.inference.answers.means import Means, Question, adjusted_means
+from leastwise.inference.answers.quantities import Quantities, has_no_error_of_level, measured
+from leastwise.inference.answers.rows import rows_to_average
+from leastwise.inference.distributions import critical
+from leastwise.inference.ols import OLSParts
+from leastwise.inference.parts import FitParts
+from leastwise.present.markup import number, p_value
+from leastwise.results.table import Table
+from leastwise.sources.columns import Column, Labels, Numbers, as_labels, number_label
+
+_FIGURES = ("contrast", "estimate", "se", "t", "p", "lower", "upper")
+_MOST_NAMED = 8
+_USUAL_LEVEL = 0.95
+
+
+def of_expressions(parts: FitParts, texts: Sequence[Any], level: float) -> Table:
+    if len(texts) == 1 and isinstance(texts[0], list | tuple):
+        texts = texts[0]
+    if not texts:
+        raise LeastwiseError('There is nothing to estimate. Give arithmetic on the coefficients, such as "a + b".')
+    derived = expressions.derived(parts, texts)
+    quantities = derived.quantities
+    notes = []
+    if (np.isnan(quantities.values) & ~quantities.is_blocked).any():
+        notes.append("An expression has no finite value at these coefficients, so it is NaN.")
+    if not derived.is_linear and quantities.se is not None:
+        notes.append("Where an expression is not linear, its error is by the delta method, and so is approximate.")
+    notes += _about_errors(parts, quantities, level)
+    return _table({"expression": list(texts)}, _figures(quantities, level), notes)
+
+
+def means_for(parts: FitParts, question: Question, data: Any, weights: Any) -> Means:
+    return adjusted_means(question, question.grid(rows_to_average(parts.layout, data, weights)))
+
+
+def of_means(parts: FitParts, means: Means, level: float) -> Table:
+    quantities = measured(parts, means.functions)
+    notes = [*_about_the_grid(means), *_about_the_response(parts)]
+    if parts.estimate.absorbed_rank:
+        notes.append("The absorbed effects are at their average over the training rows.")
+    if has_no_error_of_level(parts):
+        remedy = in_syntax(python="pairs()", command="--pairs")
+        notes.append(
+            "Robust errors do not cover the absorbed effects, so these means have none. "
+            f"Their differences do: use {remedy}."
+        )
+    notes += _about_errors(parts, quantities, level, lacks_errors=has_no_error_of_level(parts))
+    return _table(_keys(means.levels.within(means.groups)), _figures(quantities, level), notes)
+
+
+def of_pairs(parts: FitParts, means: Means, adjust: str, level: float) -> Table:
+    one_of("adjust", adjust, pairs.ADJUSTMENTS)
+    differences = pairs.differences(parts, means)
+    quantities = differences.quantities
+    spelt = [labels_of(column) for column in means.levels.columns.values()]
+    levels = [" ".join(labels) for labels in zip(*spelt, strict=True)]
+    contrasts = [_contrast(levels[i], levels[j]) for i, j in zip(differences.firsts, differences.seconds, strict=True)]
+    figures = _figures(quantities, level)
+    notes = [*_about_the_grid(means), *_about_the_response(parts)]
+    if quantities.se is not None:
+        adjusted = differences.adjusted(adjust, level)
+        figures["p"] = adjusted.p
+        figures["lower"] = quantities.values - adjusted.reach
+        figures["upper"] = quantities.values + adjusted.reach
+        if len(contrasts) > 1:
+            notes.append(_about_adjusting(adjust, len(contrasts), means.question.groups))
+    keys = _keys(Settings({}, len(contrasts)).within(means.groups)) | {"contrast": contrasts * means.groups.count}
+    return _table(keys, figures, [*notes, *_about_errors(parts, quantities, level)])
+
+
+def of_slopes(parts: FitParts, question: slopes.SlopeQuestion, data: Any, weights: Any, level: float) -> Table:
+    found = slopes.average_slopes(question, rows_to_average(parts.layout, data, weights, question.other_columns))
+    quantities = measured(parts, found.functions).only(found.is_finite)
+    column = question.column
+    unit = "day" if question.inputs.is_date(column) else "unit"
+    rows = "the rows of each group" if question.by else "the rows"
+    response = parts.layout.spec.response.name
+    notes = [f"This is the change in {response} per {unit} of {column}, averaged over {rows}."]
+    if question.stepping:
+        notes.append(f"It leaves out the jumps of {listing(question.stepping)}.")
+    if not found.is_finite.all():
+        notes.append(f"The curve is vertical at some row's {column}, so the average slope is NaN.")
+    keys = _keys(question.at.within(found.groups)) or {"column": [column]}
+    return _table(keys, _figures(quantities, level), [*notes, *_about_errors(parts, quantities, level)])
+
+
+def labels_of(column: Column) -> list[str]:
+    labels = as_labels(column)
+    return [labels.levels[code] for code in labels.codes.tolist()]
+
+
+def _contrast(first: str, second: str) -> str:
+    """As in emmeans, a level that holds a minus sign goes in brackets."""
+    return " - ".join(f"({level})" if "-" in level else level for level in (first, second))
+
+
+def _keys(settings: Settings) -> dict[str, Any]:
+    """A column that is called t, p or the like goes in backticks."""
+    keys: dict[str, Any] = {}
+    for name, column in settings.columns.items():
+        heading = f"`{name}`" if name in _FIGURES else name
+        keys[heading] = column.hi if isinstance(column, Numbers) and not column.is_date else labels_of(column)
+    return keys
+
+
+def _figures(quantities: Quantities, level: float) -> dict[str, Any]:
+    if quantities.se is None:
+        critical(level, np.inf)  # a bad level is refused, whatever the method
+        return {"estimate": quantities.values}
+    lower, upper = quantities.bounds(level)
+    tests = {"se": quantities.se, "t": quantities.t, "p": quantities.p}
+    return {"estimate": quantities.values} | tests | {"lower": lower, "upper": upper}
+
+
+def _table(keys: dict[str, Any], figures: dict[str, Any], notes: Iterable[str]) -> Table:
+    return Table(keys | figures, list(notes), formats=dict.fromkeys(keys, number_label) | {"p": p_value})
+
+
+def _about_the_grid(means: Means) -> Iterator[str]:
+    question = means.question
+    grid = means.grid
+    others = [name for name in grid.inputs.readers if name not in (*question.subjects, *question.groups, *question.at)]
+    balanced = [name for name in others if grid.is_balanced(name)]
+    held = [f"{name} = {labels_of(column)[0]}" for name, column in question.held.items()]
+    at_means = [f"{name} = {mean_of(grid.reference(name))}" for name in others if name not in balanced]
+    if held:
+        yield f"Held as given: {listing(held, _MOST_NAMED)}."
+    if at_means:
+        yield f"Held at the mean: {listing(at_means, _MOST_NAMED)}."
+    if balanced:
+        yield f"Averaged with equal weights over the levels of {listing(balanced, _MOST_NAMED)}."
+
+
+def mean_of(column: Column) -> str:
+    assert not isinstance(column, Labels)
+    if column.is_date:
+        return labels_of(Numbers(np.floor(column.hi), is_date=True))[0]
+    return number(float(column.hi[0]))
+
+
+def _about_the_response(parts: FitParts) -> Iterator[str]:
+    response = parts.layout.spec.response
+    if not isinstance(response.expression, Name):
+        yield f"These are on the scale of {response.name}."
+
+
+def _about_adjusting(adjust: str, count: int, groups: list[str]) -> str:
+    family = f"the {count:,} pairs" + (f" within each {' and '.join(groups)}" if groups else "")
+    if adjust == "tukey":
+        return f"The p-values and intervals allow for {family}, by Tukey's method."
+    if adjust == "holm":
+        return f"The p-values allow for {family} by Holm's method, and the intervals by Bonferroni's."
+    return f"The p-values and intervals make no allowance for {family}."
+
+
+def _about_errors(
+    parts: FitParts, quantities: Quantities, level: float, *, lacks_errors: bool = False
+) -> Iterator[str]:
+    if quantities.is_blocked.any():
+        yield _about_blocking(parts, quantities)
+    if not isinstance(parts, OLSParts):
+        yield "A penalty biases these estimates on purpose, so they have no standard errors. Least squares gives those."
+        return
+    assert quantities.se is not None
+    if lacks_errors:
+        return
+    if parts.covariance.IS_ROBUST:
+        yield f"Standard errors are {parts.covariance.label}."
+    if level != _USUAL_LEVEL:
+        yield f"These are {100 * level:g}% intervals."
+    if (np.isnan(quantities.se) & ~np.isnan(quantities.values)).any():
+        yield f"A standard error is NaN where {_why_no_error(parts)}."
+
+
+def _about_blocking(parts: FitParts, quantities: Quantities) -> str:
+    moments = parts.estimate.moments
+    causes = []
+    for column in np.unique(quantities.blockers[quantities.is_blocked]).tolist():
+        name = parts.layout.names[column]
+        if name in parts.confounded:
+            causes.append(f"{name} does not vary within {parts.confounded[name]}")
+        elif moments.sd[column]:
+            causes.append(f"{name} is aliased with other terms")
+        else:
+            causes.append(f"{name} is constant" if moments.mean[column] else f"no row has {name}")
+    rows = counted(int(quantities.is_blocked.sum()), "value")
+    return f"The data cannot estimate {rows} here, shown as NaN: {listing(causes)}."
+
+
+def _why_no_error(parts: OLSParts) -> str:
+    if parts.estimate.is_constant:
+        return "the response is constant"
+    if not parts.df_resid:
+        return "there are no residual degrees of freedom, as here"
+    if parts.clusters:
+        return "the residuals cancel within each cluster"
+    if parts.has_unmeasured_rows:
+        return "it rests on a row of leverage 1, whose residual is zero whatever its error"
+    return "the derivative is not finite"

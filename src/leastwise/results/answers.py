@@ -1,0 +1,146 @@
+"""The questions that any fit answers about its terms."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from leastwise.errors import LeastwiseError, quoted
+from leastwise.inference.parts import FitParts
+from leastwise.results.table import Table
+
+Names = str | list[str] | tuple[str, ...]
+_FIGURES = ("se", "t", "p", "lower", "upper")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Coefficient:
+    """One row of `fit.table()`. A penalised fit has only this much."""
+
+    term: str
+    coef: float
+
+    def __repr__(self) -> str:
+        from leastwise.present.markup import p_value
+
+        return repr(Table({name: [value] for name, value in asdict(self).items()}, formats={"p": p_value}))
+
+    def __float__(self) -> float:
+        return self.coef
+
+    def __getattr__(self, name: str) -> Any:
+        reason = " A penalty biases it on purpose, so that would mislead. Use lw.ols." if name in _FIGURES else ""
+        raise AttributeError(f"This coefficient has no {name!r}.{reason}", name=name, obj=self)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class TestedCoefficient(Coefficient):
+    """With its standard error, its test against zero, and its 95% interval."""
+
+    se: float = math.nan
+    t: float = math.nan
+    p: float = math.nan
+    lower: float = math.nan
+    upper: float = math.nan
+
+
+class Answers:
+    """A part of `Fit`. Each table has `estimate`, and for least squares `se`, `t`, `p`, `lower` and `upper`, under the
+    fit's own kind of errors. What the data cannot estimate is NaN, and the table's notes say why."""
+
+    _parts: FitParts
+
+    __iter__ = None  # or Python would try fit[0], fit[1] and so on
+
+    def table(self) -> Table:
+        """The coefficients."""
+        raise NotImplementedError
+
+    def __getitem__(self, term: str) -> Coefficient:
+        """One coefficient, by its name in `terms`: `coef`, and for least squares `se`, `t`, `p`, `lower`, `upper`."""
+        from leastwise.inference.answers.expressions import coefficient_position
+
+        if not isinstance(term, str):
+            raise LeastwiseError(f"{quoted(term)} is no name of a term. For a position, use fit.coef[...].")
+        position = coefficient_position(self._parts, term)
+        table = self.table()
+        figures = {name: float(table[name][position]) for name in _FIGURES if name in table}
+        kind = TestedCoefficient if figures else Coefficient
+        return kind(term=self._parts.terms[position], coef=float(table["coef"][position]), **figures)
+
+    def __contains__(self, term: object) -> bool:
+        return term in self._parts.terms
+
+    def estimate(self, *expressions: str, level: float = 0.95) -> Table:
+        """Arithmetic on the coefficients, a row for each expression: `estimate("a + b", "-x / (2 * I(x^2))")`.
+
+        Where one is not linear, its error is by the delta method, with exact derivatives.
+        """
+        from leastwise.present import answers
+
+        return answers.of_expressions(self._parts, expressions, level)
+
+    def means(
+        self,
+        data: Any,
+        term: Names,
+        by: Names | None = None,
+        at: Mapping[str, Any] | None = None,
+        *,
+        level: float = 0.95,
+        weights: Any = None,
+    ) -> Table:
+        """The model's mean of y at each level of `term`, within each level of `by`.
+
+        Other factors have their levels weighted equally, and numeric columns are at their means in `data`.
+        `at` sets columns instead, each to a value or a list: `at={"age": [30, 50]}`.
+        """
+        from leastwise.inference.answers.means import Question
+        from leastwise.present import answers
+
+        question = Question.of(self._parts.layout, term, by, at)
+        return answers.of_means(self._parts, answers.means_for(self._parts, question, data, weights), level)
+
+    def pairs(
+        self,
+        data: Any,
+        term: Names,
+        by: Names | None = None,
+        adjust: str = "tukey",
+        *,
+        at: Mapping[str, Any] | None = None,
+        level: float = 0.95,
+        weights: Any = None,
+    ) -> Table:
+        """The difference between every two of those `means`, named in `contrast` as "a - b".
+
+        The p-values and intervals allow for the number of pairs in each group: `adjust` is "tukey", "holm" or "none".
+        """
+        from leastwise.inference.answers.means import Question
+        from leastwise.present import answers
+
+        question = Question.of(self._parts.layout, term, by, at)
+        return answers.of_pairs(self._parts, answers.means_for(self._parts, question, data, weights), adjust, level)
+
+    def slopes(
+        self,
+        data: Any,
+        column: str,
+        by: Names | None = None,
+        *,
+        at: Mapping[str, Any] | None = None,
+        level: float = 0.95,
+        weights: Any = None,
+    ) -> Table:
+        """The derivative of the fitted y in a column of the data, through every term that reads that column.
+
+        It is averaged over the rows of `data`, or over those at each value of `by`, which may be any column.
+        `at` gives all the rows other values first: `at={"age": [30, 50]}`.
+        """
+        from leastwise.inference.answers.slopes import SlopeQuestion
+        from leastwise.present import answers
+
+        question = SlopeQuestion.of(self._parts.layout, column, by, at)
+        return answers.of_slopes(self._parts, question, data, weights, level)
