@@ -188,8 +188,8 @@ def test_a_test_of_a_main_effect_says_where_it_applies():
     frame = mixed_frame(80)
     fit = lw.ols("y ~ g * h + x * z + I(x^2)", frame)
     assert "h is also in g:h, so this tests it only where g is a." in str(fit.test("h"))
-    assert "anova(2)" in fit.test("hv").notes[0]
-    assert "only where x is 0." in str(fit.test("z"))
+    assert "anova(3)" in fit.test("hv").notes[0]
+    assert "only where x is 0. To test its average slope, use slopes()." in str(fit.test("z"))
     assert "only where x is 0 and z is 0. To test it as a whole, name I(x^2), x:z too." in str(fit.test("x"))
     assert fit.test("x", "I(x^2)", "x:z").notes == fit.test("g:h").notes == ()
     where_g_is_a = lw.ols("y ~ g / h + x * z + I(x^2)", frame).test("ga:hv")

@@ -137,12 +137,15 @@ class OLSFit(Fit):
         """Analysis of variance by term: `df`, `sum_sq`, `mean_sq`, `f` and `p`, then the residuals.
 
         Type 1 adds the terms in order. Type 2 tests each after all the others that do not contain it.
+        Type 3 tests each averaged over the levels of the factors that it is crossed with, whatever their baselines.
         """
         from leastwise.present.methods import ols_tables
 
         if isinstance(type, Fit):
             raise LeastwiseError("anova() takes one model. To test one against another, use lw.compare(small, large).")
-        one_of("type", type, (1, 2))
+        one_of("type", type, (1, 2, 3))
+        if type not in (1, 2):
+            return ols_tables.type3_anova(self._parts)
         tests = anova.sequential(self._parts) if type == 1 else anova.marginal(self._parts)
         return ols_tables.anova(self._parts, tests)
 

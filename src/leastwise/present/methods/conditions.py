@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,6 +12,7 @@ from leastwise.core.jit import Ints
 from leastwise.design.layout import Layout
 from leastwise.design.structure import PlacedTerm, Structure
 from leastwise.errors import listing
+from leastwise.inference.wald import Test
 
 
 def about_test(layout: Layout, tested: Ints, df: int) -> Iterator[str]:
@@ -33,8 +36,40 @@ def _condition(term: PlacedTerm, wider: list[PlacedTerm]) -> str:
     labels = [other.name for other in wider]
     sentence = f"{term.name} is also in {listing(labels)}, so this tests it only where {' and '.join(values)}."
     if all(len(other.variables) > 1 for other in wider):
-        return f"{sentence} To test it over all the rows, use anova(2)."
+        return f"{sentence} {_over_all(term, wider)}"
     return f"{sentence} To test it as a whole, name {listing(labels)} too."
+
+
+def _over_all(term: PlacedTerm, wider: list[PlacedTerm]) -> str:
+    if not _numeric_partners(term, wider):
+        return "To test it averaged over those levels, use anova(3)."
+    if term.is_factor:
+        return "To compare its levels with the numbers at their means, use pairs()."
+    if not term.cells and len(term.reads) == 1:
+        return "To test its average slope, use slopes()."
+    return "To test it over all the rows, use anova(2)."
+
+
+def _numeric_partners(term: PlacedTerm, wider: list[PlacedTerm]) -> list[str]:
+    names = (each.name for other in wider for each in other.variables if each.name not in other.baselines)
+    return [name for name in dict.fromkeys(names) if name not in {each.name for each in term.variables}]
+
+
+def about_type3(layout: Layout, tests: dict[str, Test]) -> Iterator[str]:
+    structure = Structure(layout)
+    by_partners = defaultdict(list)
+    for term in structure.terms:
+        wider = [other for other in structure.relatives(term) if other.holds(*term.variables)]
+        if partners := _numeric_partners(term, wider):
+            by_partners[" and ".join(f"{name} is 0" for name in partners)].append(term.name)
+    for condition, names in by_partners.items():
+        yield f"The test of {listing(names)} is where {condition}."
+    untested = [name for name, test in tests.items() if math.isnan(test.sum_sq)]
+    if untested:
+        yield (
+            f"There is no test of {listing(untested)}: an empty cell or an aliased column leaves the average "
+            "over all the levels unknown. Type 2 needs no such average."
+        )
 
 
 def _where_it_vanishes(wider: PlacedTerm, term: PlacedTerm) -> Iterator[str]:

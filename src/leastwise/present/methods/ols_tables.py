@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -31,17 +31,27 @@ def coefficients(parts: OLSParts, level: float) -> Table:
     return Table(columns | {"p": parts.p, "lower": lower, "upper": upper}, formats={"p": p_value})
 
 
-def anova(parts: OLSParts, tests: dict[str, Test], headings: dict[str, str] | None = None) -> Table:
-    """`headings` renames columns."""
+def anova(
+    parts: OLSParts, tests: dict[str, Test], headings: dict[str, str] | None = None, remarks: Sequence[str] = ()
+) -> Table:
+    """`headings` renames columns, and `remarks` come first among the notes."""
     columns = {"term": [*tests, "Residuals"]} | columns_of(parts, tests)
     if headings:
         columns = {headings.get(name, name): values for name, values in columns.items()}
-    notes = []
+    notes = list(remarks)
     if parts.covariance.IS_ROBUST:
         notes.append(f"F is Wald's, with {kind_of_errors(parts)} errors, and blank where they cannot give one.")
     if parts.confounded:
         notes.extend(_about_confounding(parts, tests))
     return Table(columns, notes, formats={"p": p_value}, blank=True)
+
+
+def type3_anova(parts: OLSParts) -> Table:
+    from leastwise.inference.type3 import balanced
+    from leastwise.present.methods.conditions import about_type3
+
+    tests = balanced(parts)
+    return anova(parts, tests, remarks=list(about_type3(parts.layout, tests)))
 
 
 def _about_confounding(parts: OLSParts, tests: dict[str, Test]) -> Iterator[str]:
