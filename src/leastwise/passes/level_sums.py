@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import combinations, pairwise
 
 import numpy as np
@@ -24,7 +23,6 @@ from leastwise.passes.audit import Audit
 from leastwise.passes.groups import Groups, _end_to_end
 from leastwise.sources import base
 from leastwise.sources.columns import Column, Labels
-from leastwise.threads import ordered_map
 
 MAX_LEVEL_CELLS = 2 * 10**8  # levels x columns
 _HELD_APART = 4  # batches' worth of cells and pairs that may wait before they are merged
@@ -157,16 +155,10 @@ def totals_of(
     """Each part comes with the numbers of its levels among the `count` new ones, or NO_LEVEL for one to drop."""
     sums = zeros(len(coordinates.origin), count)
     rows = np.zeros(count + 1)  # the extra last entry is for NO_LEVEL
-
-    def add_sums() -> None:
-        for part, numbers in renumbered:
-            add_moved(sums, coordinates, part.sums, part.coordinates, numbers)
-            rows[numbers] += part.rows
-
-    lists = [(pairs, numbers) for part, numbers in renumbered for pairs in part.pairs]
-    jobs: list[Callable[[], PairTable | None]] = [partial(PairTable.of, count, lists), add_sums]
-    table, _ = ordered_map(lambda job: job(), jobs)
-    assert table
+    for part, numbers in renumbered:
+        add_moved(sums, coordinates, part.sums, part.coordinates, numbers)
+        rows[numbers] += part.rows
+    table = PairTable.of(count, [(pairs, numbers) for part, numbers in renumbered for pairs in part.pairs])
     return LevelTotals(levels=levels, coordinates=coordinates, sums=sums, rows=rows[:count], table=table)
 
 

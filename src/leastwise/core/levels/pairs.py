@@ -10,12 +10,14 @@ import numpy as np
 from leastwise.core import dd
 from leastwise.core.jit import Floats, Ints, helper, kernel
 from leastwise.core.levels.numbers import NO_LEVEL, Codes
+from leastwise.threads import ordered_map
 
 # The rows of an array of amounts. Where weights count rows, or there are none, one row serves as WEIGHT and ROWS.
 WEIGHT = 0
 REMAINDER = 1
 ROWS = -1
 WITH_PRECISIONS = 3  # rows of such an array under weights that are no counts
+_WORTH_A_THREAD = 2**18
 _ONE_ROW_EACH: Floats = np.empty((1, 0))
 
 
@@ -35,7 +37,8 @@ class Pairs:
         width = seconds.stop - seconds.start
         if self.amounts is not None or 2 * (firsts.stop - firsts.start) * width > len(self):
             return self
-        counts = np.bincount((self.first - firsts.start) * width + (self.second - seconds.start))
+        counts = np.zeros((firsts.stop - firsts.start) * width, np.int32)
+        _tally(counts, self.first, self.second, width, firsts.start * width + seconds.start)
         cells = np.flatnonzero(counts).astype(np.int32)
         return Pairs(
             cells // width + firsts.start, cells % width + seconds.start, np.array([counts[cells]], np.float64)
@@ -60,9 +63,14 @@ class PairTable:
         depth = max((len(pairs.amounts) for pairs, _ in renumbered if pairs.amounts is not None), default=1)
         partners = np.empty(starts[-1], np.int32)
         amounts = np.empty((depth, starts[-1]))
-        for pairs, numbers in renumbered:
-            own = _ONE_ROW_EACH if pairs.amounts is None else pairs.amounts
-            _place(starts, partners, amounts, pairs.first, pairs.second, own, numbers)
+
+        def place(levels: tuple[int, int]) -> None:
+            for pairs, numbers in renumbered:
+                own = _ONE_ROW_EACH if pairs.amounts is None else pairs.amounts
+                _place(starts, partners, amounts, pairs.first, pairs.second, own, numbers, *levels)
+
+        half = int(np.searchsorted(starts[1:], len(partners) // 2))
+        list(ordered_map(place, [(0, half), (half, count)] if len(partners) > _WORTH_A_THREAD else [(0, count)]))
         starts = starts[:-1]
         _add_repeats(starts, partners, amounts, np.full(count, NO_LEVEL))
         size = starts[-1]
@@ -93,6 +101,12 @@ def amounts_of(weights: Floats | None, *, are_copies: bool) -> Floats | None:
 
 
 @kernel
+def _tally(counts: Codes, first: Codes, second: Codes, width: int, offset: int) -> None:
+    for k in range(len(first)):
+        counts[np.uint64(first[k] * width + second[k] - offset)] += 1
+
+
+@kernel
 def _count(starts: Ints, first: Codes, second: Codes, numbers: Codes) -> None:
     """Two places on, so that the running sum leaves each level's start one place on, where `_place` advances it."""
     for k in range(len(first)):
@@ -103,13 +117,22 @@ def _count(starts: Ints, first: Codes, second: Codes, numbers: Codes) -> None:
 
 @kernel
 def _place(
-    starts: Ints, partners: Codes, amounts: Floats, first: Codes, second: Codes, own: Floats, numbers: Codes
+    starts: Ints,
+    partners: Codes,
+    amounts: Floats,
+    first: Codes,
+    second: Codes,
+    own: Floats,
+    numbers: Codes,
+    low: int,
+    high: int,
 ) -> None:
+    """Those pairs whose earlier level is from `low` and under `high`."""
     for k in range(len(first)):
         one = numbers[np.uint32(first[k])]
         two = numbers[np.uint32(second[k])]
         level = min(one, two)
-        if level < 0:
+        if not low <= level < high:
             continue
         slot = np.uint64(starts[level + 1])
         starts[level + 1] += 1

@@ -22,7 +22,8 @@ _RUN = 32  # products that are added with one compensation, before they join a d
 
 
 def zeros(*shape: int) -> DD:
-    return DD(np.zeros(shape), np.zeros(shape))
+    """Written out, since pages of zeros that are first read and then written are fetched twice."""
+    return DD(np.full(shape, 0.0), np.full(shape, 0.0))
 
 
 def frame_for(block: Block, coordinates: Coordinates) -> Coordinates:
@@ -81,13 +82,15 @@ def lower_products(left: DD, right: DD) -> DD:
 
 
 def without_effects(block: Block, codes: Codes, effects: DD, *, exact: bool) -> tuple[DenseColumns, ...]:
-    """Each column less the (m, N) `effects` of its rows' levels. It is rounded once, or if `exact` not at all."""
+    """Each column less the (m, N) `effects` of its rows' levels. In float64, or if `exact` in double-double."""
     shape = (block.m - 1, block.length)
     within = DD(np.empty(shape), np.empty(shape if exact else (block.m - 1, 0)))
-    tile = np.empty((2, _TILE))
     for k, column in enumerate(_columns([part.dense() for part in block.parts])):
         own = effects[ONES + 1 + k]
-        _take_out(within.hi[k], within.lo[k], column.hi, column.lo, codes, own.hi, own.lo, tile)
+        if exact:
+            _take_out_exactly(within.hi[k], within.lo[k], column.hi, column.lo, codes, own.hi, own.lo)
+        else:
+            _take_out(within.hi[k], column.hi, codes, own.hi)
     return (DenseColumns(within.hi.T, within.lo.T if exact else None),) if len(within.hi) else ()
 
 
@@ -217,21 +220,25 @@ def _dot(a_hi: Floats, a_lo: Floats, b_hi: Floats, b_lo: Floats) -> tuple[float,
 
 
 @kernel
-def _take_out(
-    hi: Floats, lo: Floats, x: Floats, x_lo: Floats, codes: Codes, effect_hi: Floats, effect_lo: Floats, tile: Floats
+def _take_out(left: Floats, x: Floats, codes: Codes, effects: Floats) -> None:
+    levels = codes[0]
+    for i in range(len(x)):
+        left[i] = x[i] - effects[np.uint32(levels[i])]
+    for factor in range(1, len(codes)):
+        levels = codes[factor]
+        for i in range(len(x)):
+            left[i] -= effects[np.uint32(levels[i])]
+
+
+@kernel
+def _take_out_exactly(
+    hi: Floats, lo: Floats, x: Floats, x_lo: Floats, codes: Codes, effect_hi: Floats, effect_lo: Floats
 ) -> None:
-    left_hi = tile[0]
-    left_lo = tile[1]
-    for start in range(0, len(x), _TILE):
-        stop = min(start + _TILE, len(x))
-        _fill(left_hi[: stop - start], left_lo, x[start:stop], x_lo[start:stop], x[:0], 0.0, 1.0)
+    for i in range(len(x)):
+        left_hi = x[i]
+        left_lo = x_lo[i] if len(x_lo) else 0.0
         for factor in range(len(codes)):
-            levels = codes[factor][start:stop]
-            for i in range(len(levels)):
-                level = np.uint32(levels[i])
-                left_hi[i], rest = dd.two_sum(left_hi[i], -effect_hi[level])
-                left_lo[i] += rest - effect_lo[level]
-        own_hi = hi[start:stop]
-        own_lo = lo[start:stop] if len(lo) else left_lo
-        for i in range(len(own_hi)):
-            own_hi[i], own_lo[i] = dd.two_sum(left_hi[i], left_lo[i])
+            level = np.uint32(codes[factor, i])
+            left_hi, rest = dd.two_sum(left_hi, -effect_hi[level])
+            left_lo += rest - effect_lo[level]
+        hi[i], lo[i] = dd.two_sum(left_hi, left_lo)

@@ -18,6 +18,7 @@ from leastwise.core.jit import Floats, Ints, helper, kernel
 from leastwise.core.levels.numbers import Codes
 from leastwise.core.simd import LANES, Value, vector_code
 
+TILE = 16  # levels whose vectors are put together before any is read, which would otherwise wait for its parts
 _FLOAT = 8  # bytes
 _CODE = 4
 _VECTOR = _FLOAT * LANES
@@ -144,6 +145,17 @@ def _address(array: Any) -> Any:
     return np.int64(array.ctypes.data)
 
 
+@helper
+def _to_tile(tile: Floats, sums: Floats, first: int, count: int) -> None:
+    """From (columns, N) to a vector for each of `count` levels."""
+    for k in range(count):
+        for lane in range(LANES):
+            tile[k, lane] = 0.0
+    for j in range(len(sums)):
+        for k in range(count):
+            tile[k, j] = sums[j, first + k]
+
+
 @kernel
 def sweep(
     out: Floats,
@@ -156,24 +168,25 @@ def sweep(
     taken: int,
     start: int,
     stop: int,
-    scratch: Floats,
+    tile: Floats,
 ) -> None:
     """In float64, without the diagonal of D'WD. The largest factor's part of R is added, if there are `sums`."""
     out_at = _address(out) - taken * _VECTOR
     x_at = _address(x) - taken * _VECTOR
-    for level in range(start, stop):
+    for base in range(start, min(stop, taken), TILE):
+        count = min(TILE, stop - base, taken - base)
+        _to_tile(tile, sums, base, count)
+        for k in range(count):
+            first = starts[base + k]
+            row = (_address(partners) + _CODE * first, _address(weights) + _FLOAT * first, starts[base + k + 1] - first)
+            own = _address(tile) + k * _VECTOR
+            _gather(own, x_at, out_at, *row)
+            _scatter(out_at, own, 1.0 / level_weights[base + k], *row)
+    for level in range(max(start, taken), stop):
         first = starts[level]
         row = (_address(partners) + _CODE * first, _address(weights) + _FLOAT * first, starts[level + 1] - first)
-        if level < taken:
-            for lane in range(LANES):
-                scratch[lane] = 0.0
-            for j in range(len(sums)):
-                scratch[j] = sums[j, level]
-            _gather(_address(scratch), x_at, out_at, *row)
-            _scatter(out_at, _address(scratch), 1.0 / level_weights[level], *row)
-        else:
-            _gather(out_at + level * _VECTOR, x_at, out_at, *row)
-            _scatter(out_at, x_at + level * _VECTOR, 1.0, *row)
+        _gather(out_at + level * _VECTOR, x_at, out_at, *row)
+        _scatter(out_at, x_at + level * _VECTOR, 1.0, *row)
 
 
 @kernel
@@ -193,7 +206,7 @@ def sweep_exactly(
     taken: int,
     start: int,
     stop: int,
-    scratch: Floats,
+    tile: Floats,
 ) -> None:
     """In double-double, with the (columns, N) `sums` too. The largest factor's `effects` are written on the way.
 
@@ -202,31 +215,38 @@ def sweep_exactly(
     out_at = _address(out) - taken * _EXACT_VECTOR
     x_at = _address(x) - taken * _EXACT_VECTOR
     step = _FLOAT if len(remainders) == len(weights) else 0
-    for level in range(start, stop):
-        first = starts[level]
-        row = (
-            _address(partners) + _CODE * first,
-            _address(weights) + _FLOAT * first,
-            _address(remainders) + step * first,
-            step,
-            starts[level + 1] - first,
-        )
-        if level + 1 < stop:
-            upcoming = starts[level + 1]
-            _prefetch_exactly(out_at, x_at, _address(partners) + _CODE * upcoming, starts[level + 2] - upcoming)
-        if level >= taken:
-            _gather_exactly(out_at + level * _EXACT_VECTOR, x_at, *row)
-            _scatter_exactly(out_at, x_at + level * _EXACT_VECTOR, *row)
-            continue
+    for base in range(start, min(stop, taken), TILE):
+        count = min(TILE, stop - base, taken - base)
+        _to_tile(tile[:, 0], sums_hi, base, count)
+        _to_tile(tile[:, 1], sums_lo, base, count)
+        for k in range(count):
+            level = base + k
+            if level + 1 < stop:
+                upcoming = starts[level + 1]
+                _prefetch_exactly(out_at, x_at, _address(partners) + _CODE * upcoming, starts[level + 2] - upcoming)
+            row = _exact_row(starts, partners, weights, remainders, step, level)
+            own = _address(tile) + k * _EXACT_VECTOR
+            _gather_exactly(own, x_at, *row)
+            _divide_exactly(own, level_hi[level], level_lo[level])
+        for k in range(count):
+            row = _exact_row(starts, partners, weights, remainders, step, base + k)
+            _scatter_exactly(out_at, _address(tile) + k * _EXACT_VECTOR, *row)
         for j in range(len(sums_hi)):
-            scratch[0, j] = sums_hi[j, level]
-            scratch[1, j] = sums_lo[j, level]
-        _gather_exactly(_address(scratch), x_at, *row)
-        _divide_exactly(_address(scratch), level_hi[level], level_lo[level])
-        for j in range(len(sums_hi)):
-            effects_hi[j, level] = scratch[0, j]
-            effects_lo[j, level] = scratch[1, j]
-        _scatter_exactly(out_at, _address(scratch), *row)
+            for k in range(count):
+                effects_hi[j, base + k] = tile[k, 0, j]
+                effects_lo[j, base + k] = tile[k, 1, j]
+    for level in range(max(start, taken), stop):
+        row = _exact_row(starts, partners, weights, remainders, step, level)
+        _gather_exactly(out_at + level * _EXACT_VECTOR, x_at, *row)
+        _scatter_exactly(out_at, x_at + level * _EXACT_VECTOR, *row)
+
+
+@helper
+def _exact_row(starts: Ints, partners: Codes, weights: Floats, remainders: Floats, step: int, level: int) -> Any:
+    """The last arguments of `_gather_exactly` and `_scatter_exactly`."""
+    first = starts[level]
+    addresses = (_address(partners) + _CODE * first, _address(weights) + _FLOAT * first)
+    return (*addresses, _address(remainders) + step * first, step, starts[level + 1] - first)
 
 
 @kernel

@@ -32,7 +32,7 @@ class Effects:
     levels that the data does not connect. `groups` are the connected components of all the levels, and `components`
     counts those of each two factors. `rank` is that of the dummies, or a bound from above unless `is_rank_exact`.
 
-    `keeps_remainders` means that the fit cancels so much that a column less its effects must not be rounded.
+    `keeps_remainders` means that the fit cancels so much that the effects must be taken out in double-double.
     `constant_within` has the columns that the effects account for, each with the one factor that does, if there is one.
     """
 

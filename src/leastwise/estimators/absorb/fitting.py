@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -39,7 +40,7 @@ def absorbed_least_squares(summed: Grams, rows: Dataset | None) -> LeastSquares:
         solution = solve.refine(problem, solution, rereading(rows.under(replace(grams.layout, effects=effects))))
     elif solution.error > solve.TOLERANCE:
         solution = solve.settled(solution)
-    if not is_small(kept.gram.n, len(problem.error)) and not _cancels(problem, solution.ldl):
+    if not is_small(kept.gram.n, len(problem.error)) and not _cancels(kept.gram, effects, solution.ldl):
         effects = replace(effects, keeps_remainders=False)
     grams = replace(grams, layout=replace(grams.layout, effects=effects))
 
@@ -110,8 +111,9 @@ def _absorbing_factor(j: int, gram: Gram, totals: LevelTotals, swept: Within, pr
     return None
 
 
-def _cancels(problem: Problem, factor: LDL) -> bool:
-    """Whether the remainder of some column, or of y, is far smaller than the terms that make it."""
-    addends = np.abs(factor.basis.hi) @ np.sqrt(problem.products.hi.diagonal())
-    is_used = np.append(factor.kept, values=True)
-    return bool((addends > FLOAT64_CANCELLATION * np.sqrt(factor.pivots))[is_used].any())
+def _cancels(gram: Gram, effects: Effects, factor: LDL) -> bool:
+    """Whether the remainder of some column, or of y, is far smaller than the values and effects that make it."""
+    values = effects.values.hi
+    sizes = np.maximum(-gram.low, gram.high) + len(effects.levels) * np.maximum(-values.min(axis=1), values.max(axis=1))
+    addends = np.abs(factor.basis.hi) @ (sizes * gram.coordinates.scale) * math.sqrt(gram.products.hi[ONES, ONES])
+    return bool((addends > FLOAT64_CANCELLATION * np.sqrt(factor.pivots))[ONES + 1 :].any())

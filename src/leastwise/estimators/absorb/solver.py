@@ -23,10 +23,10 @@ _GOAL = 1e-18
 _ROUND_GAIN = 1e-12  # the share of its residual that a round aims to leave
 _FLOAT64_LIMIT = 1e-14  # of a step's own size: a smaller residual is the rounding of S times that step
 _MARGIN = 0.1  # of the goal that a round aims for, since its own residual is not the true one
-_FIRST_REVIEW = 10  # iterations, after which a factor is first considered
+_FIRST_REVIEW = 5  # iterations, after which a factor is first considered
 _REVIEW_GROWTH = 8
-_GOOD_PROGRESS = 1e-4  # the share of the residual that they must leave, for none to be needed
-_WORK_PER_ITERATION = 10  # products a pair that a factor may cost, for each iteration so far
+_GOOD_PROGRESS = 1e-2  # the share of the residual that they must leave, for none to be needed
+_WORK_PER_ITERATION = 20  # products a pair that a factor may cost, for each iteration so far
 _FREE_WORK = 1e8
 _LEAST_PIVOT = 1e-11  # of a level's weight
 

@@ -109,7 +109,8 @@ class ReducedSystem:
 
     def _sweep(self, x: Floats, sums: Floats, run: tuple[int, int]) -> Floats:
         out = sweeps.aligned_zeros(self.size, LANES)
-        sweeps.sweep(out, x, *self._pairs, self.weights.hi, sums, self.taken, *run, sweeps.aligned_zeros(LANES))
+        tile = sweeps.aligned_zeros(sweeps.TILE, LANES)
+        sweeps.sweep(out, x, *self._pairs, self.weights.hi, sums, self.taken, *run, tile)
         return out
 
     def _sweep_exactly(self, x: Floats, sums: DD, effects: DD, run: tuple[int, int]) -> DD:
@@ -117,18 +118,15 @@ class ReducedSystem:
         amounts = self.table.amounts
         remainders = amounts[REMAINDER] if len(amounts) == WITH_PRECISIONS else np.zeros(1)
         by_level = (self.weights.hi, self.weights.lo, sums.hi, sums.lo, effects.hi, effects.lo)
-        scratch = sweeps.aligned_zeros(2, LANES)
-        sweeps.sweep_exactly(out, x, *self._pairs, remainders, *by_level, self.taken, *run, scratch)
+        tile = sweeps.aligned_zeros(sweeps.TILE, 2, LANES)
+        sweeps.sweep_exactly(out, x, *self._pairs, remainders, *by_level, self.taken, *run, tile)
         return DD(out[:, 0], out[:, 1])
 
     def _matrix(self, most_entries: int) -> Any:
         """S as a SciPy matrix in rows, or None if it has more entries than that."""
         from scipy import sparse
 
-        starts, partners, weights = self._pairs
-        count = len(self.weights.hi)
-        upper = sparse.csr_array((weights, partners, starts.astype(_index_type(len(partners)))), shape=(count, count))
-        shares = upper[: self.taken].tocsc()
+        shares = self._rows(0, self.taken).tocsc()
         shares.data /= self.weights.hi[shares.indices]
         column_starts = shares.indptr[self.taken :].astype(np.int64)
         half = int(np.searchsorted(column_starts, column_starts[-1] // 2))
@@ -136,8 +134,19 @@ class ReducedSystem:
         blocks = list(ordered_map(partial(self._explained, shares, most_entries), runs))
         if any(block is None for block in blocks):
             return None
-        among = upper[self.taken :][:, self.taken :]
+        among = self._rows(self.taken, len(self.weights.hi))[:, self.taken :]
         return (sparse.diags_array(self.rest_weights) + among + among.T - sparse.vstack(blocks)).tocsr()
+
+    def _rows(self, start: int, stop: int) -> Any:
+        """Those of the table, as a SciPy matrix that shares its arrays."""
+        from scipy import sparse
+
+        starts, partners, weights = self._pairs
+        own = slice(starts[start], starts[stop])
+        # SciPy would widen the partners to the type of the starts.
+        index_type = np.int32 if own.stop - own.start <= np.iinfo(np.int32).max else np.int64
+        own_starts = (starts[start : stop + 1] - own.start).astype(index_type)
+        return sparse.csr_array((weights[own], partners[own], own_starts), shape=(stop - start, len(starts) - 1))
 
     def _explained(self, shares: Any, most_entries: int, column_starts: Any) -> Any:
         from scipy import sparse
@@ -157,8 +166,3 @@ def as_lanes(by_column: Floats) -> Floats:
     lanes = np.zeros((by_column.shape[1], LANES))
     lanes[:, : len(by_column)] = by_column.T
     return lanes
-
-
-def _index_type(entries: int) -> type:
-    """SciPy widens the partners to the type of the starts."""
-    return np.int32 if entries <= np.iinfo(np.int32).max else np.int64

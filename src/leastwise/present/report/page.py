@@ -16,6 +16,7 @@ from markupsafe import Markup
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
+from leastwise.design.absorbed.refusals import has_leverage
 from leastwise import __version__
 from leastwise.atomic import FilePath, replacing
 from leastwise.design.structure import Structure
@@ -116,7 +117,7 @@ def _plots(description: Description, checks: Checks) -> Iterator[Plot]:
         yield of_rows(row_plots.residuals, "A good fit leaves a flat band. A bend suggests a missing term.")
         yield of_rows(row_plots.qq, "Normal residuals would follow the line.")
         yield of_rows(row_plots.scale_location, "An even spread would give a flat trend.")
-    if not parts.estimate.is_wide:
+    if not parts.estimate.is_wide and has_leverage(parts.layout):
         yield of_rows(row_plots.leverage, "Rows far to the right and far from zero steer the fit most.")
 
 
