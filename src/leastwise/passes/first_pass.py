@@ -161,7 +161,7 @@ class FirstPass:
         self, rows: ModelRows, layout: Layout, usable: Ints | None, folds: Folds | None
     ) -> dict[str, Gram] | None:
         """None if a value is not finite."""
-        guards.check_size(layout.width, folds.count if folds else 1)
+        guards.check_size(layout.width, folds.count if folds else 1, layout.factors.values())
         exact = self._uses_exact_kernel(rows.batch, layout.width)
         by_fold: dict[str, Gram] = {}
         for start, block in rows.blocks_to_sum(layout, usable):

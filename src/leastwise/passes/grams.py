@@ -49,7 +49,7 @@ class Grams:
             return replace(other, counts=counts)
         layout = self.layout.merged(other.layout)
         if self.by_fold:
-            guards.check_size(layout.width, len(self.by_fold.keys() | other.by_fold.keys()))
+            guards.check_size(layout.width, len(self.by_fold.keys() | other.by_fold.keys()), layout.factors.values())
         by_level = added([self._by_level_under(layout), other._by_level_under(layout)])
         both = Grams(layout, added_by_key(self._under(layout), other._under(layout)), counts, by_level=by_level)
         return both.merged() if by_level and by_level.has_outgrown else both

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
 from leastwise.design.terms.factor import FactorTerm
-from leastwise.errors import LeastwiseError, option, quoted
+from leastwise.errors import LeastwiseError, option, printable, quoted
+from leastwise.formula.syntax import show
 from leastwise.sources.text import spellings
 
 MAX_COLUMNS = 5_000
@@ -29,7 +30,15 @@ class TooLarge(LeastwiseError):
     """The model is over a limit of the direct solvers. Iteration may still fit it."""
 
 
-def check_size(columns: int, folds: int) -> None:
+def check_size(columns: int, folds: int, factors: Iterable[FactorTerm] = ()) -> None:
+    """The largest of the `factors`, if it is what makes the model too wide, is named with its remedy."""
+    largest = max(factors, key=lambda factor: len(factor.levels), default=None)
+    if columns > MAX_COLUMNS and largest and len(largest.levels) > MAX_COLUMNS // 2:
+        raise TooLarge(
+            f"The model expands to {columns:,} columns, over the limit of {MAX_COLUMNS:,}, since {quoted(largest.name)} "
+            f"has at least {len(largest.levels):,} levels. Least squares can absorb any number: {absorbing(largest)}. "
+            f"Ridge takes them with {option('solver', 'iterative')}."
+        )
     if columns > MAX_COLUMNS:
         raise TooLarge(
             f"The model expands to {columns:,} columns, over the limit of {MAX_COLUMNS:,}. Drop terms or merge rare "
@@ -41,6 +50,10 @@ def check_size(columns: int, folds: int) -> None:
             f"There are {folds:,} folds, over the limit of {most:,} for {columns:,} columns. "
             f"Use fewer folds, or {option('cv', 'loo')}."
         )
+
+
+def absorbing(factor: FactorTerm) -> str:
+    return f"take it out of the terms, and name it after a '|', as in y ~ x | {printable(show(factor.expression))}"
 
 
 def check_made_dense(rows: int, columns: int) -> None:
