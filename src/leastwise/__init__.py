@@ -1,4 +1,4 @@
-"""Linear and ridge regression that is right to the last digits, fast, and explains itself.
+"""Linear, ridge and lasso regression that is right to the last digits, fast, and explains itself.
 
 import leastwise as lw
 
@@ -14,10 +14,12 @@ from leastwise.errors import LeastwiseError, LeastwiseWarning
 from leastwise.forks import guard_forks
 
 if TYPE_CHECKING:
+    from leastwise.api.lasso import lasso
     from leastwise.api.ols import ols
     from leastwise.api.ridge import ridge
     from leastwise.api.summarize import summarize
     from leastwise.results.comparison import compare
+    from leastwise.results.lasso import LassoFit
     from leastwise.results.ols import OLSFit
     from leastwise.results.ridge import RidgeFit
     from leastwise.results.summary import Summary
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "LassoFit",
     "LeastwiseError",
     "LeastwiseWarning",
     "OLSFit",
@@ -36,6 +39,7 @@ __all__ = [
     "Summary",
     "Table",
     "compare",
+    "lasso",
     "load",
     "ols",
     "read",
@@ -47,11 +51,13 @@ __all__ = [
 
 # Imported on first use, so that `leastwise --help` does not wait for NumPy and Numba.
 _HOMES = {
+    "LassoFit": "results.lasso",
     "OLSFit": "results.ols",
     "RidgeFit": "results.ridge",
     "Summary": "results.summary",
     "Table": "results.table",
     "compare": "results.comparison",
+    "lasso": "api.lasso",
     "load": "store.files",
     "ols": "api.ols",
     "read": "sources.files",

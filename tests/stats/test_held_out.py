@@ -263,6 +263,6 @@ def test_a_released_wide_fit_keeps_its_leave_one_out_error():
 
 @pytest.mark.parametrize(("wins", "ending"), [(9, "so ridge predicts better here."), (8, "which does not settle it.")])
 def test_noisy_folds_name_a_winner_only_if_it_wins_nearly_all(wins, ending):
-    errors = {"ridge": 5.0, "ols": 8.0, "errors": (5.0, 8.0), "gap_se": 2.0}
-    contest = Contest(alpha=1.0, folds=10, wins=wins, dependence=0.0, rows=100, **errors)
+    errors = {"penalised": 5.0, "ols": 8.0, "errors": (5.0, 8.0), "gap_se": 2.0}
+    contest = Contest(method="ridge", alpha=1.0, folds=10, wins=wins, dependence=0.0, rows=100, **errors)
     assert verdict(contest).endswith(f"Ridge did better in {wins} of the 10 folds, {ending}")

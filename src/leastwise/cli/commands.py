@@ -102,9 +102,8 @@ def _fit(command: str, files: Files, formula: str, **options: Any) -> Fit:
         given["alpha"] = _alpha(given["alpha"])
     if "cv" in given:
         given["cv"] = int(given["cv"]) if given["cv"].isdecimal() else given["cv"].lower()
-    if command == "ols":
-        return lw.ols(formula, files, **given)
-    return lw.ridge(formula, files, **given)
+    fit: Fit = getattr(lw, command)(formula, files, **given)
+    return fit
 
 
 def _alpha(text: str) -> float | list[float]:
@@ -152,7 +151,7 @@ def _loaded(path: str) -> Fit:
     fit = lw.load(path)
     if not isinstance(fit, Fit):
         raise LeastwiseError(
-            f"{printable(path)} is a summary, not a model. Fit it with lw.ols or lw.ridge, and save that."
+            f"{printable(path)} is a summary, not a model. Fit it with lw.ols, lw.ridge or lw.lasso, and save that."
         )
     for note in notes.about_scale(parts_of(fit).layout):
         print(printable(note), file=sys.stderr)

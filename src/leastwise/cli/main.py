@@ -13,7 +13,7 @@ from leastwise import __version__
 from leastwise.errors import LeastwiseError, LeastwiseWarning, use_command_syntax
 
 app = typer.Typer(
-    help='Linear and ridge regression. Start with: leastwise ols "y ~ a + b" data.csv',
+    help='Linear, ridge and lasso regression. Start with: leastwise ols "y ~ a + b" data.csv',
     add_completion=False,
     no_args_is_help=True,
     rich_markup_mode=None,
@@ -44,6 +44,11 @@ Folds = Annotated[str | None, _option("Column of fold labels.", metavar="COL")]
 Time = Annotated[str | None, _option("Column of times, which puts the rows in order.", metavar="COL")]
 Gap = Annotated[int | None, _option("Periods left out before each forward fold (default 0).", metavar="N")]
 Seed = Annotated[int | None, _option("Of the shuffle into folds (default 0).", metavar="N")]
+Alpha = Annotated[str | None, _option("The penalty, or a grid such as 0.1,1,10. By default it is tuned.", metavar="A")]
+Rule = Annotated[str, _option("min (default), or 1se for the one-standard-error rule.", metavar="NAME")]
+Standardize = Annotated[bool, _option("Penalise columns scaled to unit variance (default).")]
+PenalizeIntercept = Annotated[bool, _option("Penalise the intercept too.", "--penalize-intercept")]
+Unpenalized = Annotated[list[str] | None, _option("A term to leave free. May be repeated.", metavar="TERM")]
 Json = Annotated[bool, _option("Print one JSON object.", "--json")]
 Save = Annotated[str | None, _option("Write the model, for predict and score.", metavar="M.json")]
 Report = Annotated[str | None, _option("Write a one-page report.", metavar="R.html")]
@@ -136,18 +141,16 @@ def ridge(
     formula: Formula,
     files: Paths,
     *,
-    alpha: Annotated[
-        str | None, _option("The penalty, or a grid such as 0.1,1,10. By default it is tuned.", metavar="A")
-    ] = None,
+    alpha: Alpha = None,
     cv: Annotated[str | None, _option("K folds (10 when tuning), loo, forward or gcv.", metavar="K")] = None,
     folds: Folds = None,
     time: Time = None,
     gap: Gap = None,
-    rule: Annotated[str, _option("min (default), or 1se for the one-standard-error rule.", metavar="NAME")] = "min",
+    rule: Rule = "min",
     seed: Seed = None,
-    standardize: Annotated[bool, _option("Penalise columns scaled to unit variance (default).")] = True,
-    penalize_intercept: Annotated[bool, _option("Penalise the intercept too.", "--penalize-intercept")] = False,
-    unpenalized: Annotated[list[str] | None, _option("A term to leave free. May be repeated.", metavar="TERM")] = None,
+    standardize: Standardize = True,
+    penalize_intercept: PenalizeIntercept = False,
+    unpenalized: Unpenalized = None,
     solver: Annotated[str, _option("auto, direct, or iterative for very many columns.", metavar="NAME")] = "auto",
     where: Where = None,
     weights: Weights = None,
@@ -173,6 +176,49 @@ def ridge(
 ) -> None:
     """Fit ridge regression, choosing alpha by cross-validation."""
     _run("ridge", locals())
+
+
+@app.command()
+def lasso(
+    formula: Formula,
+    files: Paths,
+    *,
+    alpha: Alpha = None,
+    l1_ratio: Annotated[float, _option("1 (default) is the lasso, and less the elastic net.", metavar="SHARE")] = 1.0,
+    positive: Annotated[bool, _option("Allow no penalised coefficient below zero.", "--positive")] = False,
+    cv: Annotated[str | None, _option("K folds (10 when tuning), forward or gcv.", metavar="K")] = None,
+    folds: Folds = None,
+    time: Time = None,
+    gap: Gap = None,
+    rule: Rule = "min",
+    seed: Seed = None,
+    standardize: Standardize = True,
+    penalize_intercept: PenalizeIntercept = False,
+    unpenalized: Unpenalized = None,
+    where: Where = None,
+    weights: Weights = None,
+    weight_kind: WeightKind = "precision",
+    check: Check = False,
+    explain: Explain = False,
+    as_json: Json = False,
+    style: Style = "text",
+    save: Save = None,
+    report: Report = None,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
+    missing: Missing = None,
+    skip: Skip = None,
+    header: Header = None,
+    as_is: AsIs = False,
+    percent: Percent = None,
+    years_from: YearsFrom = None,
+    threads: Threads = None,
+) -> None:
+    """Fit the lasso or the elastic net, which drop terms."""
+    _run("lasso", locals())
 
 
 @app.command()

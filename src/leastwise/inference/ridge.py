@@ -2,109 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
-
-from leastwise.core.block import Block
 from leastwise.core.jit import Floats, Ints
-from leastwise.core.numbering import RESPONSE, SLOPES, X_COLUMNS
-from leastwise.errors import LeastwiseError
-from leastwise.estimators.ridge.solution import CoefficientPath, RidgeSolution
-from leastwise.inference.influence import Measured
-from leastwise.inference.parts import FitParts
-from leastwise.passes.dataset import CodedDataset
-
-UNUSED = -1  # the fold of a row that was not fitted
-
-
-@dataclass(frozen=True)
-class _Uncertainty:
-    ridge: RidgeSolution
-    df: float
-    noise: float
-
-    def mean_variances(self, block: Block) -> Floats:
-        return self.ridge.mean_variance(block)
+from leastwise.estimators.ridge.solution import RidgeSolution
+from leastwise.inference.penalised import PenalisedParts
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class RidgeParts(FitParts):
-    """Errors are in the user's units."""
-
+class RidgeParts(PenalisedParts):
     ridge: RidgeSolution
 
     @property
-    def alpha(self) -> float:
-        return self.ridge.selection.alpha
+    def solution(self) -> RidgeSolution:
+        return self.ridge
 
-    @property
-    def is_penalised(self) -> bool:
-        return self.alpha > 0
-
-    def uncertainty(self, kind: str) -> _Uncertainty:
-        if kind == "confidence" and self.is_penalised:
-            raise LeastwiseError(
-                "Ridge is biased, so a confidence interval around it would not cover the truth. "
-                'Use kind="prediction", or lw.ols.'
-            )
-        return _Uncertainty(self.ridge, df=self.ridge.interval_df, noise=self.ridge.noise)
-
-    def influence(self, rows: CodedDataset) -> Iterator[Measured]:
-        if not self.estimate.is_wide:
-            return super().influence(rows)
-        return (
-            Measured.of(self.estimate, piece, squares, weights_are_copies=rows.roles.weights_are_copies)
-            for piece, squares in self.ridge.whitened_squares(rows)
-        )
-
-    @property
-    def mse(self) -> float:
-        """At alpha: on the curve if there is one, and otherwise by GCV."""
-        selection = self.ridge.selection
-        if selection.curve is None:
-            return float(self.in_y_units(self.ridge.gcv))
-        return float(self.in_y_units(selection.curve.mse[selection.curve.chosen(selection.rule)]))
-
-    @property
-    def ols_mse(self) -> float:
-        curve = self.ridge.selection.curve
-        return float(self.in_y_units(curve.ols_mse if curve else self.ridge.ols_gcv))
-
-    def in_y_units(self, mean_square: Any) -> Any:
-        scale = self.estimate.coordinates.scale[RESPONSE]
-        with np.errstate(over="ignore"):
-            return mean_square / scale / scale
-
-    def path(self) -> CoefficientPath:
-        """Of the `terms`, so without the ones if there is no intercept."""
-        path = self.ridge.coefficient_path()
-        if self.has_intercept:
-            return path
-        return CoefficientPath(path.alphas, path.columns[SLOPES], path.coef[:, SLOPES])
+    def sizes(self) -> dict[str, Floats | Ints]:
+        return {"df": self.ridge.df_at(self.ridge.alphas)}
 
     def penalty_diagonal(self) -> Floats:
         """D, over [1 X], where the penalty is alpha b'Db in the user's units."""
         return self.ridge.penalty.scales(self.estimate.moments, self.estimate.epsilons) ** 2
-
-    def zeroed_constants(self) -> Ints:
-        """The constant columns, which a penalty sets to zero when the intercept is free."""
-        if not (self.is_penalised and self.ridge.penalty.centred):
-            return np.zeros(0, np.int64)
-        return np.flatnonzero(self.estimate.moments.sd[X_COLUMNS] == 0) + X_COLUMNS.start
-
-    def folds(self, rows: CodedDataset) -> Ints:
-        """For each row that was read. The folds must have been random."""
-        plan = self.ridge.selection.random_folds
-        assert plan
-        used = np.concatenate(
-            [np.zeros(0, np.int64), *rows.map(lambda piece: piece.batch.row_numbers(piece.positions()))]
-        )
-        length = self.counts.in_the_data
-        if len(used) != self.counts.used or used.max() >= length:
-            raise LeastwiseError("This is not the data that the model was fitted on. Give the training rows.")
-        labels = np.full(length, UNUSED)
-        labels[used] = plan.deal(0, len(used))
-        return labels

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from leastwise.core.jit import Floats
+from leastwise.core.jit import Floats, Ints
 from leastwise.errors import counted
 from leastwise.inference.parts import FitParts
 from leastwise.results.fit import Fit
@@ -52,6 +52,14 @@ class Rival:
 
     name: str
     coef: Floats
+
+
+@dataclass(frozen=True)
+class Shortlist:
+    """The `columns` of [1 X] that are printed, and sentences on those that are not."""
+
+    columns: Ints
+    omissions: list[str]
 
 
 @dataclass(frozen=True)
@@ -109,6 +117,10 @@ class Description(ABC):
 
     # The printout.
 
+    def shortlist(self, limit: int) -> Shortlist | None:
+        """If the method has its own way to choose among more than `limit` columns."""
+        return None
+
     def coefficient_headings(self) -> dict[str, str]:
         """For those columns of `fit.table()` that are printed under another name."""
         return {}
@@ -140,6 +152,11 @@ class Description(ABC):
 
     def rival(self) -> Rival | None:
         return None
+
+    @property
+    def about_collinearity(self) -> str:
+        """Why variance inflation does not apply, if the fit is penalised."""
+        return f"the {self.NAME} penalty already steadies collinear terms"
 
     # A comparison.
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from leastwise.design.structure import PlacedTerm, Structure
 from leastwise.errors import counted, in_syntax
+from leastwise.inference.parts import FitParts
 from leastwise.present import notes, selection
-from leastwise.present.description import Description
+from leastwise.present.description import Description, Shortlist
 from leastwise.present.document import Bullets, Document, Heading, Part
 from leastwise.present.markup import p_value
 from leastwise.results.table import Table
@@ -20,19 +21,28 @@ def printout(description: Description) -> Document:
 
 
 def coefficients(description: Description, limit: int | None = None) -> Table:
-    """A large factor takes one line below the table. Past `limit` other columns, some are left out."""
-    parts = description.parts
+    """Past `limit` columns, some are left out."""
+    limit = limit or description.MOST_COLUMNS
+    shown = description.shortlist(limit) or _shortlist(description.parts, limit)
+    rows = description.parts.positions(shown.columns)
     table = description.fit.table()
+    headings = description.coefficient_headings()
+    columns = {headings.get(name, name): table[name][rows] for name in table}
+    return Table(columns, shown.omissions, formats={"p": p_value})
+
+
+def _shortlist(parts: FitParts, limit: int) -> Shortlist:
+    """A large factor takes one line below the table, and does not count towards the limit."""
     structure = Structure(parts.layout)
-    rows = parts.positions(selection.tabulated(parts, structure, limit or description.MOST_COLUMNS))
+    columns = selection.tabulated(parts, structure, limit)
     large = [term for term in structure.terms if term.is_large]
     whole = in_syntax(python="fit.table()", command="--json")
     omissions = [f"{term.name}: {_size(term)}, not shown; {whole} has them." for term in large]
-    weaker = len(table) - len(rows) - sum(len(term.columns) for term in large)
+    count = len(parts.term_columns)
+    weaker = count - len(columns) - sum(len(term.columns) for term in large)
     if weaker:
-        omissions.append(f"{counted(weaker, 'weaker term')} of the {len(table):,} not shown; {whole} has them all.")
-    headings = description.coefficient_headings()
-    return Table({headings.get(name, name): table[name][rows] for name in table}, omissions, formats={"p": p_value})
+        omissions.append(f"{counted(weaker, 'weaker term')} of the {count:,} not shown; {whole} has them all.")
+    return Shortlist(columns, omissions)
 
 
 def _size(term: PlacedTerm) -> str:

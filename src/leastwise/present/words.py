@@ -62,6 +62,8 @@ class Reader:
             return f"{name} cannot change while the other terms stay fixed, so its coefficient has no meaning alone."
         if not self.parts.estimate.moments.sd[column]:
             return f"{name} is constant, so it has no effect to estimate."
+        if self.parts.is_penalised and not self.parts.estimate.coef[column]:
+            return f"The fit gives {name} a coefficient of zero, which does not show that it has no effect."
         return self._slope(column, value)
 
     def span(self, term: PlacedTerm) -> str | None:

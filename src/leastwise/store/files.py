@@ -12,10 +12,11 @@ import numpy as np
 from leastwise.atomic import FilePath
 from leastwise.errors import LeastwiseError, printable, quoted
 from leastwise.results.fit import Fit
+from leastwise.results.lasso import LassoFit
 from leastwise.results.ols import OLSFit
 from leastwise.results.ridge import RidgeFit
 from leastwise.results.summary import Summary
-from leastwise.store import envelope, ols, ridge, summary, version1
+from leastwise.store import envelope, lasso, ols, ridge, summary, version1
 from leastwise.store.records import Damaged, require
 
 _SIGNS_OF_DAMAGE = (ValueError, LookupError, ArithmeticError, TypeError, AttributeError, RecursionError)
@@ -32,6 +33,7 @@ class _Kind:
 _KINDS = {
     "OLSFit": _Kind(OLSFit, ols.LeastSquares),
     "RidgeFit": _Kind(RidgeFit, ridge.Ridge),
+    "LassoFit": _Kind(LassoFit, lasso.Lasso),
     "Summary": _Kind(Summary, summary.Summary),
 }
 

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from leastwise.core.jit import Ints
 from leastwise.core.numbering import ONES, PREDICTORS, SLOPES
 from leastwise.estimators.estimate import Estimate
+from leastwise.estimators.penalised import CoefficientPath, Fitted
 from leastwise.estimators.ridge import wide
 from leastwise.estimators.ridge.penalty import Penalty
-from leastwise.estimators.ridge.solution import CoefficientPath, RidgeSolution, TallRidge, WideRidge
+from leastwise.estimators.ridge.solution import RidgeSolution, TallRidge, WideRidge
 from leastwise.estimators.ridge.solver import RidgeSolver
 from leastwise.estimators.ridge.width import read_if_wide
 from leastwise.estimators.tuning import Tuned, tune, tune_on_grams
@@ -26,13 +27,7 @@ from leastwise.passes.grams import Grams
 PATH_TERMS = 1_000  # a fit without a Gram keeps the path of this many terms
 
 
-@dataclass(frozen=True, eq=False)
-class FittedRidge:
-    """`error` is the estimate's relative error, as far as it can be told."""
-
-    grams: Grams
-    solution: RidgeSolution
-    error: float
+FittedRidge = Fitted[RidgeSolution]
 
 
 def from_rows(rows: Dataset, search: Search, penalty_for: Callable[[Grams], Penalty]) -> FittedRidge:
@@ -57,7 +52,7 @@ def _tall(tuned: Tuned[RidgeSolver]) -> FittedRidge:
         ols_gcv=tuned.ols.gcv if tuned.ols else math.nan,
         gram=tuned.grams.total,
     )
-    return FittedRidge(tuned.grams, solution, tuned.error)
+    return Fitted(tuned.grams, solution, tuned.error)
 
 
 def _wide(grams: Grams, rows: CodedDataset, search: Search, penalty: Penalty) -> FittedRidge:
@@ -82,7 +77,7 @@ def _wide(grams: Grams, rows: CodedDataset, search: Search, penalty: Penalty) ->
         kept_path=CoefficientPath(alphas, columns, wide.coefficients(whole, alphas, columns)),
         loo_mse=float(np.average(np.square(left_out), weights=weights)),
     )
-    return FittedRidge(grams, solution, error)
+    return Fitted(grams, solution, error)
 
 
 def strongest_columns(estimate: Estimate) -> Ints:

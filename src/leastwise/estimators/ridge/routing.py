@@ -40,7 +40,7 @@ def from_rows(rows: Dataset, search: Search, penalty_for: PenaltyFor, solver: So
         return fitting.from_rows(rows, search, penalty_for)
     if solver is Solver.ITERATIVE:
         return _iterated(rows, search, penalty_for)
-    if _is_large_and_sparse(rows) and not obstacle(search, rows.source):
+    if is_large_and_sparse(rows) and not obstacle(search, rows.source):
         return _iterated_if_it_converges(rows, search, penalty_for)
     try:
         return fitting.from_rows(rows, search, penalty_for)
@@ -50,14 +50,14 @@ def from_rows(rows: Dataset, search: Search, penalty_for: PenaltyFor, solver: So
         if is_dense_array or rows.source.once or rows.source.remote:
             raise
         refusal = error.with_traceback(None)  # which lets go of the sums made so far
-    grams = _columns(rows)
+    grams = columns_only(rows)
     if not (rows.source.sparse_width or grams.layout.factors):
         raise refusal
     _require_iterable(rows, search)
     return iterative.fit(grams, rows.under(grams.layout), search, penalty_for(grams))
 
 
-def _is_large_and_sparse(rows: Dataset) -> bool:
+def is_large_and_sparse(rows: Dataset) -> bool:
     columns = rows.source.sparse_width
     length = rows.source.length
     has_few_rows = length is not None and length <= SHORT_SIDE and length * columns <= _FEW_CELLS
@@ -88,7 +88,7 @@ def _iterated(rows: Dataset, search: Search, penalty_for: PenaltyFor) -> FittedR
     if rows.source.once:  # the rows are to be held anyway
         held = list(rows.source.batches(rows.spec.needs()))
         rows = replace(rows, source=PrefetchedSource(rows.source.names, held))
-    grams = _columns(rows)
+    grams = columns_only(rows)
     return iterative.fit(grams, rows.under(grams.layout), search, penalty_for(grams))
 
 
@@ -98,7 +98,7 @@ def _require_iterable(rows: Dataset, search: Search) -> None:
         raise refusal
 
 
-def _columns(rows: Dataset) -> Grams:
+def columns_only(rows: Dataset) -> Grams:
     """The layout and the counts, without any sums."""
     seen = rows.levels_and_counts()
     guards.check_iterative_size(coded_width(seen))

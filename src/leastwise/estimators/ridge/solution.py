@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,77 +12,31 @@ import numpy as np
 
 from leastwise.core.block import Block
 from leastwise.core.gram import Gram
-from leastwise.core.jit import Floats, Ints
-from leastwise.estimators.estimate import Estimate
+from leastwise.core.jit import Floats
+from leastwise.estimators.penalised import CoefficientPath, PenalisedSolution
 from leastwise.estimators.ridge import wide
 from leastwise.estimators.ridge.path import RidgePath, path
-from leastwise.estimators.ridge.penalty import Penalty
 from leastwise.estimators.ridge.spectrum import Spectrum
 from leastwise.estimators.units import scaled_slopes
-from leastwise.estimators.validation.search import Selection
 from leastwise.passes.dataset import CodedDataset, Piece
 
 _FEW_DF = 1e-2  # residual degrees of freedom under which n - df has lost digits
 
 
-@dataclass(frozen=True, eq=False)
-class CoefficientPath:
-    """`coef` is (alphas, columns), in the user's units. The first of `columns` is the ones."""
-
-    alphas: Floats
-    columns: Ints
-    coef: Floats
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
-class RidgeSolution(ABC):
-    """`ols_coef` and `ols_gcv` are of least squares, if it is unique. Variances are for y as the estimate scales it."""
-
-    penalty: Penalty
-    selection: Selection
-    estimate: Estimate
-    ols_coef: Floats | None = None
-    ols_gcv: float = math.nan
-
+class RidgeSolution(PenalisedSolution):
     keeps_design: ClassVar[bool]  # whether it knows enough of X to do without the training rows
 
     @property
     @abstractmethod
     def spectrum(self) -> Spectrum: ...
 
-    @property
-    @abstractmethod
-    def alphas(self) -> Floats:
-        """The grid that was searched, or else the data's own."""
-
-    @abstractmethod
-    def coefficient_path(self) -> CoefficientPath:
-        """Along `alphas`."""
-
     @abstractmethod
     def true_signal(self, coef: Floats, rows: CodedDataset | None) -> tuple[Spectrum, Floats]:
         """U'[1 X] coef, and the spectrum of that U. Unless it `keeps_design`, it needs the training rows."""
 
-    @abstractmethod
-    def whitened_squares(self, rows: CodedDataset) -> Iterator[tuple[Piece, Floats]]:
-        """x (X'WX + penalty)^-1 x' for each training row: its leverage over its weight."""
-
-    @property
-    @abstractmethod
-    def noise(self) -> float:
-        """The variance of a new response of weight 1 about its prediction, less `mean_variance`."""
-
-    @abstractmethod
-    def mean_variance(self, block: Block) -> Floats:
-        """What the uncertainty of the coefficients adds to that, for each row."""
-
-    @property
-    def df(self) -> float:
-        """The effective degrees of freedom, not counting an unpenalised intercept."""
-        return self.estimate.rank - self._free_intercepts
-
     def df_at(self, alphas: Floats) -> Floats:
-        """Likewise: the free columns, plus sum(s^2 / (s^2 + alpha))."""
+        """As `df`: the free columns, plus sum(s^2 / (s^2 + alpha))."""
         return np.asarray(self.spectrum.kept(alphas).sum(axis=0) + (self.spectrum.free - self._free_intercepts))
 
     @property
@@ -101,10 +54,6 @@ class RidgeSolution(ABC):
         if not alpha:
             return self.estimate.df_resid
         return float(self.spectrum.error_df(self.estimate.n, np.array([alpha]))[0])
-
-    @property
-    def _free_intercepts(self) -> int:
-        return 1 if self.penalty.centred else 0
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -20,7 +20,7 @@ from leastwise.estimators.ridge.spectrum import Spectrum
 from leastwise.estimators.units import user_units
 
 _REFINEMENTS = 2
-_FLOAT64_WILL_DO = TOLERANCE / 4  # the estimated relative error up to which the quick way is taken
+FLOAT64_WILL_DO = TOLERANCE / 4  # the estimated relative error up to which the quick way is taken
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -112,8 +112,8 @@ def eigen_path(gram: Gram, epsilons: Floats, penalty: Penalty) -> EigenPath | No
         components[penalised] = vectors * (stretch[penalised, None] / np.sqrt(values))
         components -= free @ (on_free[:, PREDICTORS] @ components)
         variances = np.einsum("ij,ij->i", components, components) + np.einsum("ij,ij->i", free, free)
-        error = _doubt(problem, variances) + FAST_NOISE * float(values.max() / values.min())
-    if not error <= _FLOAT64_WILL_DO:
+        error = float64_doubt(problem, variances) + FAST_NOISE * float(values.max() / values.min())
+    if not error <= FLOAT64_WILL_DO:
         return None
     signal = products[RESPONSE, PREDICTORS] @ components
     return EigenPath(
@@ -140,7 +140,7 @@ def _orthonormal_basis(products: Floats, is_chosen: Bools) -> Floats | None:
     return basis
 
 
-def _doubt(problem: Problem, variances: Floats) -> float:
+def float64_doubt(problem: Problem, variances: Floats) -> float:
     """As `solve.doubt`, from the diagonal of (X'WX)^-1 and with float64's own rounding.
 
     It is infinite if the rounding of the input might alias a column.

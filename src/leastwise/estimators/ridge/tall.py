@@ -43,8 +43,7 @@ def fit_at(
     remainder; if more is wrong, the error tells the caller to replace it. `refined_ols`, from the same Gram, may
     stand for the rows.
     """
-    moments = gram.moments()
-    problem, scales = posed(gram, moments, epsilons, penalty)
+    problem, scales = posed(gram, gram.moments(), epsilons, penalty)
     with np.errstate(over="ignore"):
         penalties = alpha * scales * scales
         if not np.isfinite(penalties * _HEADROOM).all():
@@ -55,8 +54,18 @@ def fit_at(
         factor, error = _solved_from_fast(
             problem, penalties, over, refined_ols if penalty.centred == penalty.intercept else None
         )
-    coordinates = problem.coordinates
-    rss, rss_error = _rss(gram.moved(coordinates), factor.basis[RESPONSE:], over)
+    estimate, rss_error = estimate_of(factor, penalties, gram, epsilons, penalty, n, over)
+    return estimate, max(error, rss_error)
+
+
+def estimate_of(
+    factor: LDL, penalties: Floats, gram: Gram, epsilons: Floats, penalty: Penalty, n: int, over: OverBlocks | None
+) -> tuple[Estimate, float]:
+    """From a factor of the Gram with `penalties` on its diagonal. Also returns the relative error of its RSS."""
+    moments = gram.moments()
+    coordinates = factor.coordinates
+    moved = gram.moved(coordinates)
+    rss, rss_error = _rss(moved, factor.basis[RESPONSE:], over)
     offset = 0.0 if penalty.intercept else moments.mean[RESPONSE]
     spread = np.hypot(moments.sd[RESPONSE], offset) * coordinates.scale[RESPONSE]
     # A constant column is given 0. Any other that was left out is an unpenalised one that others span.
@@ -66,19 +75,19 @@ def fit_at(
         slopes=DD.of(0.0) - factor.basis[RESPONSE, PREDICTORS],
         coef=np.where(has_value, factor.slopes() * factor.units(), np.nan),
         rss=rss,
-        tss=float(spread**2 * problem.products.hi[ONES, ONES]),
+        tss=float(spread**2 * moved.products.hi[ONES, ONES]),
         n=n,
         rank=float((1 - penalties * factor.variances)[factor.kept].sum()),
         moments=moments,
         epsilons=epsilons,
         ldl=factor,
     )
-    return estimate, max(error, rss_error)
+    return estimate, rss_error
 
 
 def _solved(problem: Problem, penalties: Floats, over: OverBlocks | None) -> tuple[LDL, float]:
     """The factor of X'WX + penalties, and the estimated relative error of its coefficients and variances."""
-    solution = solve.solve(_with_penalty(problem, penalties))
+    solution = solve.solve(with_penalty(problem, penalties))
     if solution.error > solve.TOLERANCE:
         solution = solve.settled(solution)
     error = max(solution.doubt, solution.coef_error)
@@ -89,7 +98,7 @@ def _solved(problem: Problem, penalties: Floats, over: OverBlocks | None) -> tup
 
 def _solved_from_fast(problem: Problem, penalties: Floats, over: OverBlocks, ols: Estimate | None) -> tuple[LDL, float]:
     """Likewise. `ols` was refined from the rows, and is in the problem's coordinates."""
-    penalised = _with_penalty(problem, penalties)
+    penalised = with_penalty(problem, penalties)
     solution = solve.solve(penalised)
     if not solution.error > solve.TOLERANCE >= solution.doubt:
         return solution.ldl, solution.error
@@ -133,11 +142,11 @@ def _refined(problem: Problem, solution: solve.Solution, penalties: Floats, over
         # The penalty is all that sets these columns apart, and it is under the Gram's error. A larger one
         # finds the remainders to refine.
         visible = np.maximum(penalties, _VISIBLE_PENALTY * problem.products.hi.diagonal()[PREDICTORS])
-        solution = solve.solve(_with_penalty(problem, np.where(penalties > 0, visible, 0.0)))
+        solution = solve.solve(with_penalty(problem, np.where(penalties > 0, visible, 0.0)))
     norms = np.sqrt(problem.products.hi.diagonal()[PREDICTORS])
     snapped, is_whole = _with_whole_relations(solution.ldl, problem)
     solution = replace(solution, ldl=snapped)
-    penalised = _with_penalty(problem, penalties)
+    penalised = with_penalty(problem, penalties)
     unsettled, y_forming = solve.refined(penalised, solution, partial(_reread, over, penalties, norms))
     solution = solve.settled(unsettled, y_forming)
     taken_as_zero = np.abs(unsettled.ldl.slopes() - solution.ldl.slopes()) * norms
@@ -175,7 +184,7 @@ def _with_whole_relations(factor: LDL, problem: Problem) -> tuple[LDL, Bools]:
     return replace(factor, basis=basis), np.asarray(relations.hi[holds].any(axis=0))
 
 
-def _with_penalty(problem: Problem, penalties: Floats) -> Problem:
+def with_penalty(problem: Problem, penalties: Floats) -> Problem:
     products = problem.products.copy()
     columns = np.arange(len(penalties))
     diagonal = (columns, columns)

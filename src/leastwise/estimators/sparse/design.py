@@ -61,6 +61,19 @@ class SparseDesign:
         full[self.numbers] = values
         return full
 
+    def spread_coordinates(self) -> Coordinates:
+        own = self.coordinates
+        return Coordinates(self.spread(own.origin), self.spread(own.scale, fill=1.0), own.weight_scale)
+
+    def spread_moments(self, moments: Moments) -> Moments:
+        return Moments(
+            weight=moments.weight,
+            mean=self.spread(moments.mean),
+            sd=self.spread(moments.sd),
+            low=self.spread(moments.low),
+            high=self.spread(moments.high),
+        )
+
     def as_scipy(self) -> Any:
         """It shares the values."""
         from scipy import sparse

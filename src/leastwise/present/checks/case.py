@@ -55,6 +55,8 @@ def without_leverages(case: Case, reason: str) -> Outcome:
     """For a check of a fit that `is_wide`. The `reason` is that of as many columns as rows."""
     if case.estimate.is_iterated:
         return skipped("it needs the leverages, which the iterative solver does not find")
+    if case.description.fit.n > len(case.description.fit.coef):
+        return skipped("it needs the leverages, which a fit on so many columns does not keep")
     return skipped(f"with as many columns as rows, {reason}")
 
 

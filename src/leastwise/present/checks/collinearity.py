@@ -22,7 +22,7 @@ _MOST_CONFOUNDED = 3  # that are named
 
 def collinearity(case: Case) -> Outcome:
     if case.survey.plan.penalised or case.estimate.is_wide:
-        return skipped(f"the {case.description.NAME} penalty already steadies collinear terms")
+        return skipped(case.description.about_collinearity)
     if np.isnan(case.description.fit.coef).any():
         return Outcome(vif_evidence(math.inf), *_aliasing(case))
     by_term = inflation(Structure(case.layout), case.estimate)

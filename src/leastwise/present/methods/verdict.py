@@ -1,4 +1,4 @@
-"""Ridge against least squares, in sentences that claim no more than the held-out errors show."""
+"""A penalised fit against least squares, in sentences that claim no more than the held-out errors show."""
 
 from __future__ import annotations
 
@@ -20,12 +20,13 @@ _MANY_TIMES = 10
 class Contest:
     """Held-out errors on the same folds, in any one unit; `errors` has both in the user's.
 
-    `gap_se` is the standard error of their difference, and `wins` the number of `folds` in which ridge's is the
-    lower; None for leave-one-out. `dependence` is as `validation.neighbours` finds it, and NaN if it is not known.
+    `gap_se` is the standard error of their difference, and `wins` the number of `folds` in which the `method`'s is
+    the lower; None for leave-one-out. `dependence` is as `validation.neighbours` finds it, and NaN if it is not known.
     """
 
+    method: str
     alpha: float
-    ridge: float
+    penalised: float
     ols: float
     gap_se: float
     errors: tuple[float, float]
@@ -35,11 +36,11 @@ class Contest:
     rows: int
 
 
-def without_held_out_error(*, has_ols: bool) -> str:
+def without_held_out_error(method: str, *, has_ols: bool) -> str:
     if not has_ols:
         return (
             "There is no verdict, since there are too few rows for least squares. "
-            f"Give {option('cv', 10)} to measure ridge's error on rows left out of the fit."
+            f"Give {option('cv', 10)} to measure {method}'s error on rows left out of the fit."
         )
     return (
         "There is no verdict against least squares, since GCV is a formula on the training rows and can point the "
@@ -50,7 +51,7 @@ def without_held_out_error(*, has_ols: bool) -> str:
 def verdict(contest: Contest) -> str:
     if math.isnan(contest.ols):
         sentence = "There are too few rows to judge least squares on held-out data; "
-        sentence += "ridge's penalty makes the fit possible."
+        sentence += f"{contest.method}'s penalty makes the fit possible."
     elif not contest.alpha:
         sentence = "With alpha 0 this is least squares."
     elif not contest.ols:
@@ -67,7 +68,7 @@ def verdict(contest: Contest) -> str:
 
 
 def _comparison(contest: Contest) -> str:
-    gap = contest.ridge - contest.ols
+    gap = contest.penalised - contest.ols
     if abs(gap) > max(_NOISE * contest.gap_se, _SAME * contest.ols):
         return f"{_difference(contest)}, which is more than noise: {_claim(contest)}."
     if abs(gap) < _MODEST * contest.ols:
@@ -80,38 +81,39 @@ def _on_noisy_folds(contest: Contest) -> str:
 
     Losses are not negative, so a total that is many times the other's and still so uncertain is that of a few.
     """
-    is_ridge_ahead = contest.ridge < contest.ols
-    leader = "ridge" if is_ridge_ahead else "least squares"
-    loser = "least squares" if is_ridge_ahead else "ridge"
+    is_ahead = contest.penalised < contest.ols
+    leader = contest.method if is_ahead else "least squares"
+    loser = "least squares" if is_ahead else contest.method
     units = "rows" if contest.wins is None else "folds"
-    is_lopsided = max(contest.ridge, contest.ols) >= _MANY_TIMES * min(contest.ridge, contest.ols)
+    is_lopsided = max(contest.penalised, contest.ols) >= _MANY_TIMES * min(contest.penalised, contest.ols)
     if is_lopsided:
         sentence = f"{_both_errors(contest)}, mostly because {loser} went far wrong on a few of the {units}."
     else:
         sentence = f"{_both_errors(contest)}, but the gap varies too much among the {units} to be sure of its size."
     if contest.wins is None:
         return f"{sentence} That does not settle which is better on most rows."
-    wins = contest.wins if is_ridge_ahead else contest.folds - contest.wins
+    wins = contest.wins if is_ahead else contest.folds - contest.wins
     by_luck = sum(math.comb(contest.folds, k) for k in range(wins, contest.folds + 1)) / 2**contest.folds
     ending = f"so {_claim(contest)}" if by_luck < _CHANCE else "which does not settle it"
     return f"{sentence} {leader.capitalize()} did better in {wins:,} of the {contest.folds:,} folds, {ending}."
 
 
 def _difference(contest: Contest) -> str:
-    ratio = contest.ridge / contest.ols
+    ratio = contest.penalised / contest.ols
     if ratio >= _MANY_TIMES:
-        return f"Ridge's error is {number(ratio, 3)} times that of least squares"
+        return f"{contest.method.capitalize()}'s error is {number(ratio, 3)} times that of least squares"
     if ratio <= 1 / _MANY_TIMES:
         return _both_errors(contest)
     size = f"{abs(ratio - 1):.1%}" if abs(ratio - 1) >= _SAME else "under 0.1%"
-    return f"Ridge's error is {size} {'higher' if ratio > 1 else 'lower'} than that of least squares"
+    direction = "higher" if ratio > 1 else "lower"
+    return f"{contest.method.capitalize()}'s error is {size} {direction} than that of least squares"
 
 
 def _both_errors(contest: Contest) -> str:
-    ridge, ols = contest.errors
-    return f"Ridge's error is {number(ridge, 3)} against {number(ols, 3)} for least squares"
+    penalised, ols = contest.errors
+    return f"{contest.method.capitalize()}'s error is {number(penalised, 3)} against {number(ols, 3)} for least squares"
 
 
 def _claim(contest: Contest) -> str:
-    claim = f"{'least squares' if contest.ridge > contest.ols else 'ridge'} predicts better here"
+    claim = f"{'least squares' if contest.penalised > contest.ols else contest.method} predicts better here"
     return f"{claim}, if the rows are independent" if math.isnan(contest.dependence) else claim

@@ -7,12 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats, Ints
-from leastwise.core.moments import Moments
 from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE
 from leastwise.estimators.estimate import Estimate
+from leastwise.estimators.penalised import CoefficientPath, Fitted, wide_estimate
 from leastwise.estimators.ridge.fitting import FittedRidge, strongest_columns
 from leastwise.estimators.ridge.iterative import grid, limits, refinement, shifts
 from leastwise.estimators.ridge.iterative.equations import Equations
@@ -20,9 +19,7 @@ from leastwise.estimators.ridge.iterative.refinement import Refined
 from leastwise.estimators.ridge.iterative.solution import IterativeRidge
 from leastwise.estimators.ridge.iterative.validator import IterativeValidator
 from leastwise.estimators.ridge.penalty import Penalty
-from leastwise.estimators.ridge.solution import CoefficientPath
 from leastwise.estimators.sparse.gathering import gather
-from leastwise.estimators.units import exact_user_units
 from leastwise.estimators.validation import neighbours
 from leastwise.estimators.validation.row_splits import RowSplits
 from leastwise.estimators.validation.search import Search, Selection
@@ -54,7 +51,7 @@ def fit(grams: Grams, rows: CodedDataset, search: Search, penalty: Penalty) -> F
         refined = refinement.solve(whole, selection.alpha)
         if refined is None:
             raise limits.not_converged(selection.alpha, design)
-        estimate = _estimate(whole, refined, grams, penalty)
+        estimate = _estimate(whole, refined, grams)
         path = _path(whole, estimate, selection, refined.steps)
     if plan:
         residuals = whole.rows.times(refined.mix.hi) * np.sqrt(design.weights)
@@ -62,7 +59,7 @@ def fit(grams: Grams, rows: CodedDataset, search: Search, penalty: Penalty) -> F
     solution = IterativeRidge(
         penalty=penalty, selection=selection, estimate=estimate, kept_path=path, row_count=grams.counts.used
     )
-    return FittedRidge(grams, solution, refined.error)
+    return Fitted(grams, solution, refined.error)
 
 
 def _refuse_aliased(whole: Equations, grams: Grams) -> None:
@@ -73,34 +70,13 @@ def _refuse_aliased(whole: Equations, grams: Grams) -> None:
         raise limits.aliased_free_column(grams.layout.names[whole.rows.design.numbers[varying[0]]])
 
 
-def _estimate(whole: Equations, refined: Refined, grams: Grams, penalty: Penalty) -> Estimate:
+def _estimate(whole: Equations, refined: Refined, grams: Grams) -> Estimate:
     """Over all the columns, those without any value included."""
     design = whole.rows.design
     spread = design.spread
-    own = design.coordinates
-    coordinates = Coordinates(spread(own.origin), spread(own.scale, fill=1.0), own.weight_scale)
-    moments = Moments(
-        weight=whole.moments.weight,
-        mean=spread(whole.moments.mean),
-        sd=spread(whole.moments.sd),
-        low=spread(design.low),
-        high=spread(design.high),
-    )
     slopes = DD(0.0 - spread(refined.mix.hi), 0.0 - spread(refined.mix.lo))[PREDICTORS]  # never a negative zero
-    offset = 0.0 if penalty.intercept else moments.mean[RESPONSE]
-    y_size = np.hypot(moments.sd[RESPONSE], offset) * coordinates.residual_scale
-    return Estimate(
-        coordinates=coordinates,
-        slopes=slopes,
-        coef=exact_user_units(slopes, coordinates).hi,
-        rss=refined.rss,
-        tss=float(y_size**2 * moments.weight),
-        n=round(moments.weight) if grams.layout.spec.roles.weights_are_copies else grams.counts.used,
-        rank=math.nan,
-        moments=moments,
-        epsilons=grams.epsilons,
-        ldl=None,
-    )
+    moments = design.spread_moments(whole.moments)
+    return wide_estimate(grams, design.spread_coordinates(), moments, slopes=slopes, rss=refined.rss, rank=math.nan)
 
 
 def _path(whole: Equations, estimate: Estimate, selection: Selection, steps: int) -> CoefficientPath:

@@ -11,10 +11,11 @@ import numpy as np
 from leastwise.core.block import Block
 from leastwise.core.jit import Floats
 from leastwise.core.products import gram_of
-from leastwise.errors import LeastwiseError, option
+from leastwise.errors import LeastwiseError
+from leastwise.estimators.penalised import CoefficientPath
 from leastwise.estimators.ridge import tall
 from leastwise.estimators.ridge.iterative.limits import direct_advice
-from leastwise.estimators.ridge.solution import CoefficientPath, RidgeSolution, TallRidge
+from leastwise.estimators.ridge.solution import RidgeSolution, TallRidge
 from leastwise.estimators.ridge.spectrum import Spectrum
 from leastwise.passes import guards
 from leastwise.passes.dataset import CodedDataset, Piece
@@ -64,14 +65,7 @@ class IterativeRidge(RidgeSolution):
 
     @property
     def noise(self) -> float:
-        """The held-out error, since nothing says how much smaller the training residuals are."""
-        curve = self.selection.curve
-        if curve is None:
-            raise LeastwiseError(
-                "An iterative fit's intervals rest on its held-out error, which was not measured. "
-                f"Refit with {option('cv', 10)}."
-            )
-        return float(curve.mse[curve.chosen(self.selection.rule)] * self.estimate.scaled_weight / self.estimate.n)
+        return self._held_out_noise
 
     def mean_variance(self, block: Block) -> Floats:
         """Held-out error already includes it, on average."""

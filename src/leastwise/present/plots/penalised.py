@@ -1,4 +1,4 @@
-"""How ridge's coefficients and error move with alpha."""
+"""How a penalised fit's coefficients and error move with alpha."""
 
 from __future__ import annotations
 
@@ -14,7 +14,9 @@ from leastwise.errors import LeastwiseError
 from leastwise.present.markup import number
 from leastwise.present.plots.style import BLUE, GREEN, GREY, INK, ORANGE, SERIES, VERMILION, legend, prepared, text
 from leastwise.results.fit import Fit
+from leastwise.results.lasso import LassoFit
 from leastwise.results.parts import parts_of
+from leastwise.results.penalised import PenalisedFit
 from leastwise.results.ridge import RidgeFit
 
 _MANY_LINES = 50  # past which they are drawn as pixels
@@ -43,15 +45,26 @@ def _mark(ax: Axes, alpha: float | None, label: str, colour: str, style: str) ->
 
 def ridge_path(fit: Fit, *, ax: Axes | None = None) -> Axes:
     """Each standardised slope against alpha. The strongest are named."""
-    fit = _ridge(fit)
+    return _path(_ridge(fit), ax)
+
+
+def lasso_path(fit: Fit, *, ax: Axes | None = None) -> Axes:
+    """The same for the lasso or the elastic net, whose slopes reach zero one after another."""
+    if not isinstance(fit, LassoFit):
+        raise LeastwiseError("This plot needs a lasso fit. Make one with lw.lasso.")
+    return _path(fit, ax)
+
+
+def _path(fit: PenalisedFit, ax: Axes | None) -> Axes:
     parts = parts_of(fit)
     path = parts.path()
-    ax, order = _over_alpha(ax, "Ridge path", f"change in {text(fit.response, 20)} per SD", path.alphas)
+    title = f"{fit.describe().NAME.capitalize()} path"
+    ax, order = _over_alpha(ax, title, f"change in {text(fit.response, 20)} per SD", path.alphas)
     alphas = path.alphas[order]
     is_slope = path.columns != ONES
     columns = path.columns[is_slope]
     coef = (path.coef * parts.estimate.moments.sd[path.columns])[order][:, is_slope]
-    ranked = np.argsort(-np.abs(coef).max(axis=0, initial=0.0), kind="stable")
+    ranked = np.argsort(-np.abs(np.nan_to_num(coef)).max(axis=0, initial=0.0), kind="stable")
     rest = [np.column_stack([alphas, coef[:, k]]) for k in ranked[len(SERIES) :]]
     ax.add_collection(LineCollection(rest, colors=GREY, linewidths=0.6, alpha=0.5, rasterized=len(rest) > _MANY_LINES))
     for k, colour in zip(ranked, SERIES, strict=False):
@@ -64,7 +77,8 @@ def ridge_path(fit: Fit, *, ax: Axes | None = None) -> Axes:
 
 def cv_curve(fit: Fit, *, ax: Axes | None = None) -> Axes:
     """Held-out error, or GCV, against alpha, within one standard error, with the alphas of both rules."""
-    fit = _ridge(fit)
+    if not isinstance(fit, PenalisedFit):
+        raise LeastwiseError("This plot needs a ridge fit or a lasso fit. Make one with lw.ridge or lw.lasso.")
     if fit.cv is None:
         raise LeastwiseError("This fit was given its alpha, so it has no cross-validation curve. Leave alpha out.")
     measure = "held-out mean squared error" if fit.is_held_out else "generalised cross-validation (GCV)"
@@ -72,7 +86,7 @@ def cv_curve(fit: Fit, *, ax: Axes | None = None) -> Axes:
     alphas, mse, se = (fit.cv[name][order] for name in ("alpha", "mse", "se"))
     ax.fill_between(alphas, mse - se, mse + se, color=BLUE, alpha=0.18, linewidth=0)
     marker = "o" if len(order) < _FEW_ALPHAS else ""
-    ax.plot(alphas, mse, color=BLUE, marker=marker, markersize=4, label="ridge ± 1 SE")
+    ax.plot(alphas, mse, color=BLUE, marker=marker, markersize=4, label=f"{fit.describe().NAME} ± 1 SE")
     if np.isfinite(fit.ols_mse):
         ax.axhline(fit.ols_mse, color=GREY, linewidth=1, label="least squares")
     _mark(ax, fit.alpha_min, "least error", VERMILION, "--")

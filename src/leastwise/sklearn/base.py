@@ -1,7 +1,4 @@
-"""scikit-learn estimators, with its meaning of alpha, its attribute names and no standardising by default.
-
-The full leastwise result is `result_`: one fit, or a list of them for several targets.
-"""
+"""What the scikit-learn estimators share: validation, `partial_fit`, prediction, and the choice of folds."""
 
 from __future__ import annotations
 
@@ -11,8 +8,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from leastwise.api.ols import ols
-from leastwise.api.ridge import ridge
 from leastwise.api.summarize import summarize
 from leastwise.core.jit import Floats
 from leastwise.core.numbering import ONES, SLOPES, X_COLUMNS
@@ -23,7 +18,6 @@ from leastwise.passes import guards
 from leastwise.passes.folds import RandomFolds
 from leastwise.results.fit import Fit
 from leastwise.results.parts import parts_of
-from leastwise.results.ridge import RidgeFit
 from leastwise.results.summary import Summary, SummaryParts
 
 try:
@@ -35,13 +29,9 @@ try:
 except ImportError as error:
     raise missing_extra("sklearn", error) from error
 
-__all__ = ["LinearRegression", "Ridge", "RidgeCV"]
-
-_SHARED_GRID = 100  # alphas that span the own grids of all the targets
-
 
 @dataclass(frozen=True)
-class _Sample:
+class Sample:
     """As scikit-learn validated it."""
 
     X: Any
@@ -54,14 +44,14 @@ class _Sample:
         return self.y.reshape(len(self.y), -1).T
 
 
-class _Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
+class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
     fit_intercept: bool
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit afresh. As in scikit-learn, NaN is refused."""
         return self._fit_afresh(self._validated(X, y, sample_weight, reset=True), {})
 
-    def _fit_afresh(self, sample: _Sample, folds: dict[str, Any]) -> Self:
+    def _fit_afresh(self, sample: Sample, folds: dict[str, Any]) -> Self:
         options = {"weights": sample.weights, "intercept": self.fit_intercept} | folds
         inputs = [(self._named(sample.X), target) for target in sample.targets]
         return self._store(self._fit_all(inputs, options), sample.y.ndim)
@@ -97,14 +87,14 @@ class _Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[
         tags.input_tags.sparse = True
         return tags
 
-    def _validated(self, X: Any, y: Any, weights: Any, *, reset: bool) -> _Sample:
+    def _validated(self, X: Any, y: Any, weights: Any, *, reset: bool) -> Sample:
         X, y = validate_data(self, X, y, accept_sparse="csr", multi_output=True, y_numeric=True, reset=reset)
         if weights is not None:
             weights = np.asarray(weights, dtype=np.float64)
             weights = np.full(len(y), weights) if weights.ndim == 0 else weights
             if np.isnan(weights).any() or not weights.any():
                 raise LeastwiseError("sample_weight must hold no NaN, and at least one weight that is not zero.")
-        return _Sample(X, y, weights)
+        return Sample(X, y, weights)
 
     def _named(self, X: Any) -> Any:
         """Every feature is a number with one coefficient. Booleans by name would be read as categories."""
@@ -131,41 +121,7 @@ class _Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[
         raise NotImplementedError
 
 
-class LinearRegression(_Linear):
-    """Least squares. Where columns are aliased, `coef_` is the shortest solution, as in scikit-learn."""
-
-    def __init__(self, *, fit_intercept: bool = True) -> None:
-        self.fit_intercept = fit_intercept
-
-    def _fit_all(self, inputs: list[tuple[Any, ...]], options: dict[str, Any]) -> list[Any]:
-        results = [ols(*arguments, **options) for arguments in inputs]
-        rank = round(parts_of(results[0]).estimate.rank)
-        self.rank_ = rank - 1 if self.fit_intercept else rank
-        return results
-
-
-class Ridge(_Linear):
-    """Ridge at a given `alpha`: one number, or one for each target. `solver` is as for `leastwise.ridge`."""
-
-    def __init__(
-        self, alpha: Any = 1.0, *, fit_intercept: bool = True, standardize: bool = False, solver: str = "auto"
-    ) -> None:
-        self.alpha = alpha
-        self.fit_intercept = fit_intercept
-        self.standardize = standardize
-        self.solver = solver
-
-    def _fit_all(self, inputs: list[tuple[Any, ...]], options: dict[str, Any]) -> list[Any]:
-        if self.alpha is None or np.size(self.alpha) not in (1, len(inputs)):
-            raise LeastwiseError("alpha needs one number, or one for each target. To search, use RidgeCV.")
-        alphas = np.broadcast_to(np.ravel(self.alpha), len(inputs))
-        return [
-            ridge(*arguments, alpha=alpha, standardize=self.standardize, solver=self.solver, **options)
-            for arguments, alpha in zip(inputs, alphas, strict=True)
-        ]
-
-
-class _CrossValidated(_Linear):
+class CrossValidated(Linear):
     """An estimator that chooses alpha. `cv=None` stands for its `_default_cv`."""
 
     cv: Any
@@ -179,74 +135,11 @@ class _CrossValidated(_Linear):
         cv = self._default_cv(sample.X) if self.cv is None else self.cv
         return self._fit_afresh(sample, fold_keywords(cv, self.random_state, sample.X, sample.y, groups))
 
-    def _default_cv(self, X: Any) -> int | str:
-        return guards.USUAL_FOLDS
-
-
-class RidgeCV(_CrossValidated):
-    """Ridge with `alpha_` chosen for the least held-out squared error, whose negative is `best_score_`.
-
-    alphas: the grid; None makes one from the data.
-    cv: None for leave-one-out, a number of folds (shuffled by `random_state`), "gcv", "forward", any splitter,
-        or an iterable of splits. `partial_fit` exists with a number or "gcv", which need no rows kept.
-    alpha_per_target: choose for each target, not one alpha for all.
-    solver: as for `leastwise.ridge`. The iterative one has no leave-one-out, so with it, and on sparse data that is
-        too large for the direct one, None for `cv` means 10 folds.
-    """
-
-    alpha_: Any
-    best_score_: Any
-
-    def __init__(
-        self,
-        alphas: Any = None,
-        *,
-        fit_intercept: bool = True,
-        cv: Any = None,
-        standardize: bool = False,
-        alpha_per_target: bool = False,
-        random_state: Any = 0,
-        solver: str = "auto",
-    ) -> None:
-        self.alphas = alphas
-        self.fit_intercept = fit_intercept
-        self.cv = cv
-        self.standardize = standardize
-        self.alpha_per_target = alpha_per_target
-        self.random_state = random_state
-        self.solver = solver
-
     def _can_continue(self) -> bool:
         return isinstance(self.cv, Integral) or self.cv == "gcv"
 
     def _default_cv(self, X: Any) -> int | str:
-        is_too_large = not (isinstance(X, np.ndarray) or guards.can_solve_directly(*X.shape))
-        if self.solver == "iterative" or (self.solver == "auto" and is_too_large):
-            return guards.USUAL_FOLDS
-        return "loo"
-
-    def _fit_all(self, inputs: list[tuple[Any, ...]], options: dict[str, Any]) -> list[Any]:
-        options = options | {"standardize": self.standardize, "solver": self.solver}
-
-        def searched(grid: Any) -> list[RidgeFit]:
-            return [ridge(*arguments, alpha=grid, **options) for arguments in inputs]
-
-        results = searched(None if self.alphas is None else np.ravel(self.alphas))
-        if len(results) > 1 and not self.alpha_per_target:
-            # One alpha for all is chosen by the sum of their errors, which needs one grid.
-            if self.alphas is None:
-                ends = np.concatenate([result.path["alpha"] for result in results])
-                results = searched(np.geomspace(ends.min(), ends.max(), _SHARED_GRID))
-            errors = sum(result.cv["mse"] for result in results if result.cv)
-            results = searched([results[0].path["alpha"][np.nanargmin(errors)]])
-        scores = -np.array([result.mse for result in results])
-        if self.alpha_per_target and len(results) > 1:
-            self.alpha_ = np.array([result.alpha for result in results])
-            self.best_score_ = scores
-        else:
-            self.alpha_ = float(results[0].alpha)
-            self.best_score_ = float(scores.mean())
-        return results
+        return guards.USUAL_FOLDS
 
 
 def _so_far(result: Fit, folds: int | None) -> Summary:

@@ -1,0 +1,101 @@
+"""The call that fits the lasso and the elastic net."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from numbers import Real
+from typing import Any
+
+from leastwise.api import options
+from leastwise.api.arguments import dataset_of, paired, placed
+from leastwise.errors import LeastwiseError, option, quoted
+from leastwise.estimators.lasso import fitting
+from leastwise.estimators.lasso.net import Net
+from leastwise.estimators.validation.schemes import LeaveOneOut
+from leastwise.estimators.validation.search import Search
+from leastwise.inference.lasso import LassoParts
+from leastwise.passes import guards
+from leastwise.passes.binding import Extras
+from leastwise.results.lasso import LassoFit
+from leastwise.results.parts import parts_of
+
+
+def lasso(
+    formula: Any = None,
+    data: Any = None,
+    *,
+    X: Any = None,
+    y: Any = None,
+    alpha: float | Sequence[float] | Any | None = None,
+    l1_ratio: float = 1.0,
+    positive: bool = False,
+    standardize: bool = True,
+    intercept: bool = True,
+    penalize_intercept: bool = False,
+    unpenalized: Sequence[str | int] | str = (),
+    where: str | None = None,
+    weights: Any = None,
+    weight_kind: str = "precision",
+    cv: Any = None,
+    folds: Any = None,
+    time: Any = None,
+    gap: int | None = None,
+    rule: str = "min",
+    seed: int = 0,
+) -> LassoFit:
+    """Fit the lasso or the elastic net, which set some coefficients to exactly zero. They minimise
+
+        sum(w * residual**2) / (2 * sum(w)) + alpha * (l1_ratio * sum(abs(b)) + (1 - l1_ratio) / 2 * sum(b**2)).
+
+    alpha: a number is used as it is, a sequence is searched, and None searches a grid made from the data.
+    l1_ratio: 1 is the lasso. Less mixes in ridge's penalty, under which related terms share an effect.
+    positive: allow no penalised coefficient below zero.
+    cv: as for `ridge`, but there is no "loo".
+
+    The other keywords are those of `ridge`, and data is given as for `ols`.
+    """
+    model, data = paired(formula, data, X, y)
+    search = options.search(alpha, cv, folds, rule, seed, gap)
+    options.check_time(time, cv)
+    net = _checked_net(l1_ratio, positive, search)
+    extras = Extras(where=where, weights=weights, weight_kind=weight_kind, folds=folds, time=time)
+    rows = dataset_of(model, data, extras, intercept=intercept)
+    penalty_for = partial(
+        options.penalty, standardize=standardize, penalize_intercept=penalize_intercept, unpenalized=unpenalized
+    )
+    search = replace(search, scheme=placed(search.scheme, rows, cv))
+    if rows:
+        fitted = fitting.from_rows(rows, search, penalty_for, net)
+    else:
+        summed = parts_of(model).grams.coded()
+        fitted = fitting.from_grams(summed, options.search_of_summary(search, model), penalty_for(summed), net)
+    grams = fitted.grams
+    parts = LassoParts(
+        layout=grams.layout,
+        counts=grams.counts,
+        estimate=fitted.solution.estimate,
+        error=fitted.error,
+        lasso=fitted.solution,
+        grams=grams.before_coding,
+    )
+    return LassoFit(parts)
+
+
+def _checked_net(l1_ratio: Any, positive: Any, search: Search) -> Net:
+    if not isinstance(l1_ratio, Real) or not 0 <= float(l1_ratio) <= 1:
+        raise LeastwiseError(
+            f"{option('l1_ratio')} is {quoted(l1_ratio)}. Give one number from 0 to 1; 1 is the lasso."
+        )
+    if isinstance(search.scheme, LeaveOneOut):
+        raise LeastwiseError(
+            f"The lasso has no formula for {option('cv', 'loo')}. Give a number of folds: as many as the rows leaves "
+            f"one out, up to {guards.MAX_FOLDS:,}."
+        )
+    if positive and (search.alpha == 0 or (search.grid is not None and not search.grid.all())):
+        raise LeastwiseError(
+            f"Alpha 0 is least squares, which {option('positive')} does not bind. For least squares without negative "
+            "slopes, give a tiny alpha such as 1e-12."
+        )
+    return Net(l1_ratio=float(l1_ratio), positive=bool(positive))

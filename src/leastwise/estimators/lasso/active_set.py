@@ -1,0 +1,328 @@
+"""The active-set method for the elastic net (Osborne, Presnell and Turlach, 2000), in float64.
+
+It minimises v'A v / 2 - c'v + sum(l1 * |v| + l2 * v^2 / 2), where A has a unit diagonal. Given which entries are not
+zero, and their signs, the minimum solves a linear system. So the method keeps that system's Cholesky factor, moves
+towards its solution, drops an entry that reaches zero on the way, and adds those whose gradient exceeds their penalty.
+Unlike coordinate descent, it is not slowed by columns that are nearly equal. A change costs O(k^2) for k entries.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from leastwise.core.jit import Floats, Ints, helper, kernel
+from leastwise.core.simd import LANES, Value, loop, vector_code
+
+_ROUNDING = 2e-15  # of a gradient, beside 1 + sum(|v|)
+_DEPENDENT = 1e-13  # a column with less than this left of it, after the active ones, is taken as spanned by them
+_LEAST_PIVOT = 1e-16
+_MOST_ENTERING = 32  # between two solutions of the system
+_NONE = -1
+
+
+class Workspace(NamedTuple):
+    """`root` is U, with U'U = A + diag(l2) over the `active` columns. `signs` is 0 for the others.
+
+    `values` is v, and `l1` and `l2` are the penalties at the present alpha. `work` and `lanes` are scratch.
+    """
+
+    products: Floats
+    target: Floats
+    l1: Floats
+    l2: Floats
+    values: Floats
+    signs: Floats
+    gradient: Floats
+    active: Ints
+    root: Floats
+    work: Floats
+    lanes: Floats
+
+
+def workspace(products: Floats, target: Floats, start: Floats) -> Workspace:
+    p = len(target)
+    assert products.shape == (p, p)  # the kernel reads raw memory
+    assert start.shape == (p,)
+    return Workspace(
+        products=np.ascontiguousarray(products),
+        target=np.ascontiguousarray(target),
+        l1=np.empty(p),
+        l2=np.empty(p),
+        values=start.copy(),
+        signs=np.sign(start),
+        gradient=np.empty(p),
+        active=np.empty(p, dtype=np.int64),
+        root=np.empty((p, p)),
+        work=np.empty(p),
+        lanes=np.empty(LANES),
+    )
+
+
+@vector_code
+def _products_by_lane(out: Value, a: Value, b: Value, count: Value) -> None:
+    """A sum is vectorised only by hand. It runs over two halves of `count` values each, so that neither waits."""
+
+    def body(at: Value, held: list[Value]) -> list[Value]:
+        return [(a + k).load().fma((b + k).load(), total) for k, total in zip((at, at + count * 8), held, strict=True)]
+
+    first, second = loop(count, [a.constant(0.0)] * 2, body)
+    out.store(first + second)
+
+
+@helper
+def _dot(a: Floats, b: Floats, lanes: Floats) -> float:
+    half = len(a) // (2 * LANES) * LANES
+    total = 0.0
+    if half:
+        _products_by_lane(np.int64(lanes.ctypes.data), np.int64(a.ctypes.data), np.int64(b.ctypes.data), half)
+        for lane in range(LANES):
+            total += lanes[lane]
+    for i in range(2 * half, len(a)):
+        total += a[i] * b[i]
+    return total
+
+
+@helper
+def _subtract(out: Floats, multiple: float, row: Floats) -> None:
+    for i in range(len(out)):
+        out[i] -= multiple * row[i]
+
+
+@helper
+def _solve_lower(space: Workspace, k: int) -> None:
+    """work = U'^-1 work."""
+    work = space.work
+    for i in range(k):
+        work[i] /= space.root[i, i]
+        _subtract(work[i + 1 : k], work[i], space.root[i][i + 1 : k])
+
+
+@helper
+def _solve_upper(space: Workspace, k: int) -> None:
+    """work = U^-1 work."""
+    work = space.work
+    for i in range(k - 1, -1, -1):
+        work[i] = (work[i] - _dot(space.root[i][i + 1 : k], work[i + 1 : k], space.lanes)) / space.root[i, i]
+
+
+@helper
+def _remainder(space: Workspace, k: int, j: int) -> float:
+    """The square of what the k active columns leave of column j. `work` becomes its column of U."""
+    row = space.products[j]
+    for i in range(k):
+        space.work[i] = row[space.active[i]]
+    _solve_lower(space, k)
+    return float(row[j] + space.l2[j] - _dot(space.work[:k], space.work[:k], space.lanes))
+
+
+@helper
+def _append(space: Workspace, k: int, j: int, remainder: float) -> None:
+    """After `_remainder`."""
+    for i in range(k):
+        space.root[i, k] = space.work[i]
+    space.root[k, k] = math.sqrt(max(remainder, _LEAST_PIVOT))
+    space.active[k] = j
+
+
+@helper
+def _factor(space: Workspace) -> int:
+    """Afresh, for the entries that have a sign. Returns their number."""
+    k = 0
+    for j in range(len(space.signs)):
+        if space.signs[j] != 0.0:
+            space.active[k] = j
+            k += 1
+    root = space.root
+    for i in range(k):
+        row = root[i][i:k]
+        products = space.products[space.active[i]]
+        columns = space.active[i:k]
+        for c in range(len(row)):
+            row[c] = products[columns[c]]
+        row[0] += space.l2[space.active[i]]
+        _subtract_rows_above(root, i, k)
+        pivot = math.sqrt(max(row[0], _LEAST_PIVOT))
+        for c in range(len(row)):
+            row[c] /= pivot
+        row[0] = pivot
+    return k
+
+
+@helper
+def _subtract_rows_above(root: Floats, i: int, k: int) -> None:
+    """Row i less root[r, i] times each row r above it: four at a time, which saves most of the stores."""
+    row = root[i][i:k]
+    for r in range(0, i - 3, 4):
+        a = root[r][i:k]
+        b = root[r + 1][i:k]
+        c = root[r + 2][i:k]
+        d = root[r + 3][i:k]
+        by_a = a[0]
+        by_b = b[0]
+        by_c = c[0]
+        by_d = d[0]
+        for j in range(len(row)):
+            row[j] -= (by_a * a[j] + by_b * b[j]) + (by_c * c[j] + by_d * d[j])
+    for r in range(i - i % 4, i):
+        _subtract(row, root[r, i], root[r][i:k])
+
+
+@helper
+def _drop(space: Workspace, k: int, position: int) -> None:
+    """Set an active entry to zero, take its column out of U, and rotate the later rows back into a triangle."""
+    root = space.root
+    space.values[space.active[position]] = 0.0
+    space.signs[space.active[position]] = 0.0
+    for i in range(k):
+        row = root[i][max(i - 1, position) : k]
+        for c in range(len(row) - 1):
+            row[c] = row[c + 1]
+    for i in range(position, k - 1):
+        space.active[i] = space.active[i + 1]
+        upper = root[i][i : k - 1]
+        lower = root[i + 1][i : k - 1]
+        length = math.hypot(upper[0], lower[0])
+        cosine = upper[0] / length
+        sine = lower[0] / length
+        for c in range(len(upper)):
+            above = upper[c]
+            upper[c] = cosine * above + sine * lower[c]
+            lower[c] = cosine * lower[c] - sine * above
+
+
+@helper
+def _first_to_vanish(space: Workspace, k: int, longest: float) -> tuple[int, float]:
+    """As the active entries move by step * work: the first to reach zero within the `longest` step, and that step."""
+    position = _NONE
+    step = longest
+    for i in range(k):
+        j = space.active[i]
+        if space.work[i] * space.signs[j] < 0.0 and -space.values[j] / space.work[i] <= step:
+            position = i
+            step = max(-space.values[j] / space.work[i], 0.0)
+    return position, step
+
+
+@helper
+def _move(space: Workspace, k: int, step: float) -> None:
+    for i in range(k):
+        space.values[space.active[i]] += step * space.work[i]
+
+
+@helper
+def _minimise(space: Workspace, k: int) -> int:
+    """Over the active entries, keeping their signs. Returns how many are left."""
+    while True:
+        for i in range(k):
+            j = space.active[i]
+            space.work[i] = space.target[j] - space.l1[j] * space.signs[j]
+        _solve_lower(space, k)
+        _solve_upper(space, k)
+        for i in range(k):
+            space.work[i] -= space.values[space.active[i]]
+        position, step = _first_to_vanish(space, k, 1.0)
+        _move(space, k, step)
+        if position == _NONE:
+            return k
+        _drop(space, k, position)
+        k -= 1
+
+
+@helper
+def _measure(space: Workspace, k: int) -> tuple[float, float]:
+    """At a minimum over the active entries: fill `gradient` with c - A v, and return the objective and sum(|v|)."""
+    for j in range(len(space.target)):
+        space.gradient[j] = space.target[j]
+    objective = 0.0
+    size = 0.0
+    for i in range(k):
+        j = space.active[i]
+        _subtract(space.gradient, space.values[j], space.products[j])
+        objective -= space.values[j] * (space.target[j] - space.l1[j] * space.signs[j]) / 2
+        size += abs(space.values[j])
+    return objective, size
+
+
+@helper
+def _most_wanted(space: Workspace, least_sign: float, tolerance: float) -> tuple[int, float]:
+    """The zero entry whose gradient exceeds its penalty by most, if by over the tolerance, and by how much."""
+    wanted = _NONE
+    most = tolerance
+    for j in range(len(space.gradient)):
+        excess = max(space.gradient[j], least_sign * space.gradient[j]) - space.l1[j]
+        if excess > most and space.signs[j] == 0.0:
+            wanted = j
+            most = excess
+    return wanted, most
+
+
+@helper
+def _exchange(space: Workspace, k: int, j: int, excess: float, remainder: float) -> bool:
+    """Let a column that the active ones span take the place of one: the fit stays, and the penalty falls.
+
+    It follows `_remainder`. False if there is nothing to gain.
+    """
+    sign = math.copysign(1.0, space.gradient[j])
+    _solve_upper(space, k)
+    for i in range(k):
+        space.work[i] *= -sign
+    position, step = _first_to_vanish(space, k, excess / max(remainder, 0.0))
+    if position == _NONE:
+        return False
+    _move(space, k, step)
+    _drop(space, k, position)
+    _append(space, k - 1, j, _remainder(space, k - 1, j))
+    space.values[j] = sign * step
+    space.signs[j] = sign
+    return True
+
+
+@helper
+def _solve(space: Workspace, k: int, least_sign: float) -> int:
+    """At one alpha, from the present values. Returns the number that are active."""
+    lowest = np.inf
+    allowance = _ROUNDING
+    while True:
+        k = _minimise(space, k)
+        objective, size = _measure(space, k)
+        if not objective < lowest:
+            allowance *= 4  # only rounding is left to chase, and this ends the chase
+        lowest = min(lowest, objective)
+
+        # Each entry that joins takes a step of coordinate descent, which satisfies its rivals too.
+        for entered in range(_MOST_ENTERING):
+            j, excess = _most_wanted(space, least_sign, allowance * (1 + size))
+            if j == _NONE:
+                if entered == 0:
+                    return k
+                break
+            remainder = _remainder(space, k, j)
+            if remainder < _DEPENDENT:
+                if entered == 0 and not _exchange(space, k, j, excess, remainder):
+                    allowance = max(allowance, excess / (1 + size))
+                break
+            _append(space, k, j, remainder)
+            k += 1
+            space.signs[j] = math.copysign(1.0, space.gradient[j])
+            space.values[j] = space.signs[j] * excess / (1 + space.l2[j])
+            _subtract(space.gradient, space.values[j], space.products[j])
+
+
+@kernel
+def follow(space: Workspace, l1: Floats, l2: Floats, least_sign: float, alphas: Floats, out: Floats) -> None:
+    """out[a] = v at the penalties alphas[a] * (l1, l2), each from the last. `least_sign` is -1, or 0 for v >= 0."""
+    k = 0
+    for a in range(len(alphas)):
+        is_stale = a == 0
+        for j in range(len(l1)):
+            space.l1[j] = alphas[a] * l1[j]
+            space.l2[j] = alphas[a] * l2[j]
+            is_stale |= l2[j] > 0.0
+        if is_stale:
+            k = _factor(space)
+        k = _solve(space, k, least_sign)
+        for j in range(len(l1)):
+            out[a, j] = space.values[j]

@@ -1,0 +1,96 @@
+"""Fit the lasso: from Grams, or from rows held in memory where the columns are too many for those."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from leastwise.core.dd import DD
+from leastwise.core.numbering import ONES, PREDICTORS, SLOPES
+from leastwise.estimators.lasso import in_memory
+from leastwise.estimators.lasso.net import Net, way_down
+from leastwise.estimators.lasso.path import with_rates
+from leastwise.estimators.lasso.reduced import reduced
+from leastwise.estimators.lasso.solution import NOT_REACHED, LassoSolution
+from leastwise.estimators.lasso.solver import LassoSolver
+from leastwise.estimators.penalised import CoefficientPath, Fitted
+from leastwise.estimators.ridge.penalty import Penalty
+from leastwise.estimators.ridge.routing import columns_only, is_large_and_sparse
+from leastwise.estimators.ridge.width import read_if_wide
+from leastwise.estimators.tuning import Tuned, tune, tune_on_grams
+from leastwise.estimators.units import user_units
+from leastwise.estimators.validation.search import Search
+from leastwise.estimators.validation.splits import FoldGrams
+from leastwise.passes import guards
+from leastwise.passes.dataset import Dataset
+from leastwise.passes.grams import Grams
+from leastwise.threads import one_blas_thread
+
+
+def from_rows(
+    rows: Dataset, search: Search, penalty_for: Callable[[Grams], Penalty], net: Net
+) -> Fitted[LassoSolution]:
+    def held_in_memory(rows: Dataset, grams: Grams, *, is_dense: bool) -> Fitted[LassoSolution]:
+        return in_memory.fit(grams, rows.under(grams.layout), search, penalty_for(grams), net, is_dense=is_dense)
+
+    def tuned(rows: Dataset) -> Fitted[LassoSolution]:
+        return _from_tuned(tune(rows, search, lambda grams: LassoSolver(penalty_for(grams), net)))
+
+    if search.alpha == 0:  # least squares, which needs a factor to say what is aliased
+        return tuned(rows)
+    can_hold = not (rows.source.once or rows.source.remote)
+    wants_gcv = search.scheme is not None and search.fold_plan is None
+    if can_hold and is_large_and_sparse(rows) and not wants_gcv:
+        return held_in_memory(rows, columns_only(rows), is_dense=False)
+    try:
+        rows, wide_grams = read_if_wide(rows)
+        return held_in_memory(rows, wide_grams, is_dense=True) if wide_grams else tuned(rows)
+    except guards.TooLarge as error:
+        if not can_hold:
+            raise
+        refusal = error.with_traceback(None)  # which lets go of the sums made so far
+    grams = columns_only(rows)
+    is_dense = not (rows.source.sparse_width or grams.layout.factors)
+    if is_dense and rows.source.length is None:  # a file that may not fit in memory
+        raise refusal
+    return held_in_memory(rows, grams, is_dense=is_dense)
+
+
+def from_grams(grams: Grams, search: Search, penalty: Penalty, net: Net) -> Fitted[LassoSolution]:
+    return _from_tuned(tune_on_grams(FoldGrams.of(grams), None, search, LassoSolver(penalty, net)))
+
+
+def _from_tuned(tuned: Tuned[LassoSolver]) -> Fitted[LassoSolution]:
+    estimate = tuned.estimate
+    selection = tuned.selection
+    problem, rates = with_rates(tuned.grams.total, tuned.grams.epsilons, tuned.solver.penalty, tuned.solver.net)
+    with one_blas_thread():
+        after_free = reduced(problem, rates)
+        quadratic = after_free.quadratic
+        curve = selection.search_curve
+        alphas = curve.alphas if curve else way_down(quadratic.rates.heaviest(quadratic.target), selection.alpha)
+        coef = np.tile(tuned.ols.coef if tuned.ols else np.nan * estimate.coef, (len(alphas), 1))
+        is_shrunk = alphas > 0
+        coef[is_shrunk] = user_units(after_free.slopes(quadratic.along(alphas[is_shrunk])), problem.coordinates)
+    coef[alphas == selection.alpha] = estimate.coef
+    counts = np.count_nonzero(np.nan_to_num(coef[:, SLOPES]), axis=1)
+
+    pulls = np.zeros(len(estimate.coef))
+    if selection.alpha:
+        mix = DD(np.append(-estimate.slopes.hi, 1.0), np.append(-estimate.slopes.lo, 0.0))[None]
+        gradient = (mix @ problem.products.symmetrised()).hi[0, PREDICTORS] / problem.products.hi[ONES, ONES]
+        np.divide(gradient, rates.full_l1, out=pulls, where=rates.full_l1 > 0)
+    solution = LassoSolution(
+        penalty=tuned.solver.penalty,
+        selection=selection,
+        estimate=estimate,
+        ols_coef=tuned.ols.coef if tuned.ols else None,
+        ols_gcv=tuned.ols.gcv if tuned.ols else math.nan,
+        net=tuned.solver.net,
+        path=CoefficientPath(alphas, np.arange(len(estimate.coef)), coef + 0.0),
+        counts=np.where(np.isnan(coef).all(axis=1), NOT_REACHED, counts),
+        pulls=pulls,
+    )
+    return Fitted(tuned.grams, solution, tuned.error)

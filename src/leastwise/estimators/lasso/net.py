@@ -1,0 +1,121 @@
+"""The elastic net's penalty, and its form on columns and a response of unit length.
+
+The objective is sum(w r^2) / (2 sum(w)) + alpha * (l1_ratio * sum(|s b|) + (1 - l1_ratio) / 2 * sum((s b)^2)), with s
+from a `Penalty` (Zou and Hastie, 2005). The solvers take the free columns out of the others and out of y, and scale
+what is left to unit length. The unknowns v are the slopes in those units.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from leastwise.core.jit import Floats, Ints
+from leastwise.estimators.lasso import active_set
+from leastwise.estimators.ridge.penalty import out_of_range
+
+GRID_SIZE = 100
+USUAL_RANGE = 1e-3  # a grid's least alpha, beside the one that keeps no term
+_WIDEST_RANGE = 1e-12
+_LEAST_L1_RATIO = 1e-3  # that the grid is made for: without an L1 part, no alpha sets every slope to zero
+_A_DECADE = 10  # alphas on the way down to one that was given
+
+
+@dataclass(frozen=True, kw_only=True)
+class Net:
+    l1_ratio: float
+    positive: bool
+
+    def rates(self, scales: Floats, y_scale: float) -> Rates:
+        """For scaled slopes, against half the mean square of the scaled residuals. `scales` are s in those units."""
+        with np.errstate(over="ignore"):
+            l2 = np.square(np.sqrt(1 - self.l1_ratio) * scales)
+            return Rates(net=self, full_l1=scales * y_scale, l2=l2)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Rates:
+    """Unknown j costs alpha * (l1[j] * |v| + l2[j] * v^2 / 2). `full_l1` is what l1 would be at an l1_ratio of 1."""
+
+    net: Net
+    full_l1: Floats
+    l2: Floats
+
+    @property
+    def l1(self) -> Floats:
+        return self.net.l1_ratio * self.full_l1
+
+    @property
+    def least_sign(self) -> float:
+        return 0.0 if self.net.positive else -1.0
+
+    def take(self, columns: Ints) -> Rates:
+        return Rates(net=self.net, full_l1=self.full_l1[columns], l2=self.l2[columns])
+
+    def at_unit_length(self, stretch: Floats, y_stretch: float) -> Rates:
+        """Where each column, and y, is multiplied by its stretch to a mean square of 1."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            rates = Rates(net=self.net, full_l1=self.full_l1 * stretch * y_stretch, l2=self.l2 * stretch * stretch)
+        if not (np.isfinite(rates.full_l1).all() and np.isfinite(rates.l2).all()):
+            raise out_of_range()
+        return rates
+
+    def pull(self, gradient: Floats) -> Floats:
+        """How hard the residuals pull each unknown away from zero, in a direction that it may take."""
+        return np.maximum(gradient, 0.0) if self.net.positive else np.abs(gradient)
+
+    def entry_alphas(self, gradient: Floats) -> Floats:
+        """The alpha below which each unknown would leave zero, given its gradient. 0 for one that takes no part."""
+        l1 = max(self.net.l1_ratio, _LEAST_L1_RATIO) * self.full_l1
+        return np.divide(self.pull(gradient), l1, out=np.zeros(np.shape(gradient)), where=l1 > 0)
+
+    def heaviest(self, target: Floats) -> float:
+        """The least alpha that keeps no term; or 1, if no alpha keeps any."""
+        return float(self.entry_alphas(target).max(initial=0.0)) or 1.0
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Quadratic:
+    """v'A v / 2 - c'v plus the penalty, where A is `products` and c is `target`: both are correlations."""
+
+    products: Floats
+    target: Floats
+    rates: Rates
+
+    def along(self, alphas: Floats, start: Floats | None = None) -> Floats:
+        """v, (alphas, unknowns), at positive alphas in any order. The largest is solved first, from `start`."""
+        p = len(self.target)
+        order = np.argsort(-alphas, kind="stable")
+        space = active_set.workspace(self.products, self.target, np.zeros(p) if start is None else start)
+        falling = np.empty((len(alphas), p))
+        active_set.follow(space, self.rates.l1, self.rates.l2, self.rates.least_sign, alphas[order], falling)
+        values = np.empty_like(falling)
+        values[order] = falling
+        return values
+
+    def df(self, alpha: float, values: Floats) -> float:
+        """The trace of the hat matrix at a solution. For the lasso it counts the entries that are not zero."""
+        active = np.flatnonzero(values)
+        l2 = alpha * self.rates.l2[active]
+        if not l2.any():
+            return float(len(active))
+        inverse = np.linalg.pinv(self.products[np.ix_(active, active)] + np.diag(l2), hermitian=True)
+        return float(len(active) - l2 @ inverse.diagonal())
+
+
+def grid(heaviest: float, lightest: float = np.inf) -> Floats:
+    """Ascending, over the usual range, or further down to reach `lightest`."""
+    lightest = float(np.clip(lightest, _WIDEST_RANGE * heaviest, USUAL_RANGE * heaviest))
+    if not 0 < lightest < heaviest < np.inf:
+        raise out_of_range()
+    return np.geomspace(lightest, heaviest, GRID_SIZE)
+
+
+def way_down(heaviest: float, alpha: float) -> Floats:
+    """Ascending from an alpha that was given to the one that keeps no term."""
+    if alpha >= heaviest:
+        return np.array([alpha])
+    lightest = max(alpha, _WIDEST_RANGE * heaviest)
+    count = int(np.ceil(_A_DECADE * np.log10(heaviest / lightest))) + 1
+    return np.append(alpha, np.geomspace(lightest, heaviest, count)[1:])

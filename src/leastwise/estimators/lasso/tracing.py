@@ -1,0 +1,124 @@
+"""The paths of the whole and of each fold, on rows in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from leastwise.core.jit import Floats
+from leastwise.errors import LeastwiseError, option
+from leastwise.estimators.lasso.descent import Descent
+from leastwise.estimators.lasso.optimum import not_converged
+from leastwise.estimators.lasso.rows import Point, TrainingRows
+from leastwise.estimators.lasso.screening import Crowded, Screening
+from leastwise.estimators.validation.losses import Candidates, pooled_over_folds
+from leastwise.estimators.validation.validator import Assessment, Validator
+from leastwise.threads import ordered_map
+
+_FOLDS_AT_A_TIME = 16
+_ALPHAS_AT_A_TIME = 5  # of coordinate descent, between looks at the held-out error
+_CLEARLY_WORSE = 1.02  # times the least error
+_WELL_BELOW = 0.5  # times the best alpha
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Folded:
+    """`training` makes that of one of the `count` folds."""
+
+    count: int
+    training: Callable[[int], TrainingRows]
+    weights: Floats
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Trace(Validator):
+    """The whole's `points`, and `mse` as (folds, alphas), at the falling `alphas` that every path reached."""
+
+    alphas: Floats
+    points: list[Point]
+    mse: Floats
+    fold_weights: Floats
+    rows: int
+
+    @property
+    def row_count(self) -> int:
+        return self.rows
+
+    def default_grid(self) -> Floats:
+        return self.alphas[::-1].copy()
+
+    def k_fold(self, candidates: Candidates) -> Assessment:
+        """An alpha that was not reached has no error, and nor has least squares."""
+        mse = np.full((len(self.mse), len(candidates.alphas)), np.nan)
+        is_reached = np.isin(candidates.alphas, self.alphas)
+        mse[:, is_reached] = self.mse[:, np.searchsorted(-self.alphas, -candidates.alphas[is_reached])]
+        return Assessment(pooled_over_folds(mse, self.fold_weights, candidates.reference), has_ols=False)
+
+    def leave_one_out(self, candidates: Candidates) -> Assessment:
+        raise needs_folds()
+
+    def gcv(self, candidates: Candidates) -> Assessment:
+        raise needs_folds()
+
+
+def needs_folds() -> LeastwiseError:
+    return LeastwiseError(
+        "With so many columns the lasso can come near to passing through every row, and GCV then misleads. "
+        f"Give a number of folds, such as {option('cv', 10)}."
+    )
+
+
+def trace(whole: TrainingRows, folds: Folded, alphas: Floats, *, may_stop: bool) -> Trace:
+    """Along falling `alphas`. With `may_stop`, coordinate descent ends once the held-out error has clearly risen."""
+    if whole.held.is_dense:
+        try:
+            return _trace(Screening, whole, folds, alphas, step=len(alphas), may_stop=False)
+        except Crowded:
+            pass
+    return _trace(Descent, whole, folds, alphas, step=_ALPHAS_AT_A_TIME, may_stop=may_stop)
+
+
+def _trace(
+    method: type[Screening | Descent], whole: TrainingRows, folds: Folded, alphas: Floats, *, step: int, may_stop: bool
+) -> Trace:
+    """The first few folds go with the whole, and decide how far the others go."""
+    numbers = range(folds.count)
+    first = list(ordered_map(folds.training, numbers[:_FOLDS_AT_A_TIME]))
+    stop_weights = folds.weights[: len(first)] if may_stop and first else None
+    points, *by_fold = _follow(method([whole, *first]), alphas, step, stop_weights)
+    mse = [[point.mse for point in own] for own in by_fold]
+    for start in numbers[_FOLDS_AT_A_TIME::_FOLDS_AT_A_TIME]:
+        later = list(ordered_map(folds.training, numbers[start : start + _FOLDS_AT_A_TIME]))
+        mse += [[point.mse for point in own] for own in _follow(method(later), alphas[: len(points)], step, None)]
+    count = min([len(points), *map(len, mse)])
+    if not count:
+        raise not_converged(float(alphas[0]))
+    return Trace(
+        alphas=alphas[:count],
+        points=points[:count],
+        mse=np.array([own[:count] for own in mse]).reshape(folds.count, count),
+        fold_weights=folds.weights,
+        rows=len(whole.shares),
+    )
+
+
+def _follow(method: Screening | Descent, alphas: Floats, step: int, stop_weights: Floats | None) -> list[list[Point]]:
+    """Equally many points for each training. `stop_weights` are those of the folds that follow the whole."""
+    paths = method.advance(alphas[:step])
+    for start in range(step, len(alphas), step):
+        if min(map(len, paths)) < start:
+            break
+        if stop_weights is not None and _has_risen(alphas, stop_weights, paths[1:]):
+            break
+        paths = [own + more for own, more in zip(paths, method.advance(alphas[start : start + step]), strict=True)]
+    count = min(map(len, paths))
+    return [own[:count] for own in paths]
+
+
+def _has_risen(alphas: Floats, weights: Floats, by_fold: list[list[Point]]) -> bool:
+    errors = weights @ np.array([[point.mse for point in own] for own in by_fold])
+    best = errors.argmin()
+    last = len(errors) - 1
+    return bool(errors[last] > _CLEARLY_WORSE * errors[best] and alphas[last] < _WELL_BELOW * alphas[best])

@@ -1,0 +1,34 @@
+"""The statistics of a lasso fit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from leastwise.core.jit import Floats, Ints
+from leastwise.core.numbering import SLOPES
+from leastwise.estimators.lasso.solution import NOT_REACHED, LassoSolution
+from leastwise.inference.penalised import PenalisedParts
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LassoParts(PenalisedParts):
+    lasso: LassoSolution
+
+    @property
+    def solution(self) -> LassoSolution:
+        return self.lasso
+
+    def sizes(self) -> dict[str, Floats | Ints]:
+        counts = self.lasso.counts
+        return {"kept": np.where(counts == NOT_REACHED, np.nan, counts) if NOT_REACHED in counts else counts}
+
+    @property
+    def kept_columns(self) -> Ints:
+        """Those of X whose coefficient is not zero."""
+        return np.flatnonzero(np.nan_to_num(self.estimate.coef[SLOPES])) + SLOPES.start
+
+    @property
+    def zeroed_columns(self) -> Ints:
+        return np.flatnonzero(self.estimate.coef[SLOPES] == 0) + SLOPES.start

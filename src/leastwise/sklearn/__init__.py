@@ -1,0 +1,9 @@
+"""scikit-learn estimators, with its meaning of alpha, its attribute names and no standardising by default.
+
+The full leastwise result is `result_`: one fit, or a list of them for several targets.
+"""
+
+from leastwise.sklearn.lasso import ElasticNet, ElasticNetCV, Lasso, LassoCV
+from leastwise.sklearn.linear import LinearRegression, Ridge, RidgeCV
+
+__all__ = ["ElasticNet", "ElasticNetCV", "Lasso", "LassoCV", "LinearRegression", "Ridge", "RidgeCV"]

@@ -1,0 +1,114 @@
+"""Least squares and ridge as scikit-learn estimators."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from leastwise.api.ols import ols
+from leastwise.api.ridge import ridge
+from leastwise.errors import LeastwiseError
+from leastwise.passes import guards
+from leastwise.results.parts import parts_of
+from leastwise.results.ridge import RidgeFit
+from leastwise.sklearn.base import CrossValidated, Linear
+
+_SHARED_GRID = 100  # alphas that span the own grids of all the targets
+
+
+class LinearRegression(Linear):
+    """Least squares. Where columns are aliased, `coef_` is the shortest solution, as in scikit-learn."""
+
+    def __init__(self, *, fit_intercept: bool = True) -> None:
+        self.fit_intercept = fit_intercept
+
+    def _fit_all(self, inputs: list[tuple[Any, ...]], options: dict[str, Any]) -> list[Any]:
+        results = [ols(*arguments, **options) for arguments in inputs]
+        rank = round(parts_of(results[0]).estimate.rank)
+        self.rank_ = rank - 1 if self.fit_intercept else rank
+        return results
+
+
+class Ridge(Linear):
+    """Ridge at a given `alpha`: one number, or one for each target. `solver` is as for `leastwise.ridge`."""
+
+    def __init__(
+        self, alpha: Any = 1.0, *, fit_intercept: bool = True, standardize: bool = False, solver: str = "auto"
+    ) -> None:
+        self.alpha = alpha
+        self.fit_intercept = fit_intercept
+        self.standardize = standardize
+        self.solver = solver
+
+    def _fit_all(self, inputs: list[tuple[Any, ...]], options: dict[str, Any]) -> list[Any]:
+        if self.alpha is None or np.size(self.alpha) not in (1, len(inputs)):
+            raise LeastwiseError("alpha needs one number, or one for each target. To search, use RidgeCV.")
+        alphas = np.broadcast_to(np.ravel(self.alpha), len(inputs))
+        return [
+            ridge(*arguments, alpha=alpha, standardize=self.standardize, solver=self.solver, **options)
+            for arguments, alpha in zip(inputs, alphas, strict=True)
+        ]
+
+
+class RidgeCV(CrossValidated):
+    """Ridge with `alpha_` chosen for the least held-out squared error, whose negative is `best_score_`.
+
+    alphas: the grid; None makes one from the data.
+    cv: None for leave-one-out, a number of folds (shuffled by `random_state`), "gcv", "forward", any splitter,
+        or an iterable of splits. `partial_fit` exists with a number or "gcv", which need no rows kept.
+    alpha_per_target: choose for each target, not one alpha for all.
+    solver: as for `leastwise.ridge`. The iterative one has no leave-one-out, so with it, and on sparse data that is
+        too large for the direct one, None for `cv` means 10 folds.
+    """
+
+    alpha_: Any
+    best_score_: Any
+
+    def __init__(
+        self,
+        alphas: Any = None,
+        *,
+        fit_intercept: bool = True,
+        cv: Any = None,
+        standardize: bool = False,
+        alpha_per_target: bool = False,
+        random_state: Any = 0,
+        solver: str = "auto",
+    ) -> None:
+        self.alphas = alphas
+        self.fit_intercept = fit_intercept
+        self.cv = cv
+        self.standardize = standardize
+        self.alpha_per_target = alpha_per_target
+        self.random_state = random_state
+        self.solver = solver
+
+    def _default_cv(self, X: Any) -> int | str:
+        is_too_large = not (isinstance(X, np.ndarray) or guards.can_solve_directly(*X.shape))
+        if self.solver == "iterative" or (self.solver == "auto" and is_too_large):
+            return guards.USUAL_FOLDS
+        return "loo"
+
+    def _fit_all(self, inputs: list[tuple[Any, ...]], options: dict[str, Any]) -> list[Any]:
+        options = options | {"standardize": self.standardize, "solver": self.solver}
+
+        def searched(grid: Any) -> list[RidgeFit]:
+            return [ridge(*arguments, alpha=grid, **options) for arguments in inputs]
+
+        results = searched(None if self.alphas is None else np.ravel(self.alphas))
+        if len(results) > 1 and not self.alpha_per_target:
+            # One alpha for all is chosen by the sum of their errors, which needs one grid.
+            if self.alphas is None:
+                ends = np.concatenate([result.path["alpha"] for result in results])
+                results = searched(np.geomspace(ends.min(), ends.max(), _SHARED_GRID))
+            errors = sum(result.cv["mse"] for result in results if result.cv)
+            results = searched([results[0].path["alpha"][np.nanargmin(errors)]])
+        scores = -np.array([result.mse for result in results])
+        if self.alpha_per_target and len(results) > 1:
+            self.alpha_ = np.array([result.alpha for result in results])
+            self.best_score_ = scores
+        else:
+            self.alpha_ = float(results[0].alpha)
+            self.best_score_ = float(scores.mean())
+        return results
