@@ -8,6 +8,8 @@ NAMES = (
     "arrays",
     "layouts",
     "robust",
+    "passes",
+    "factors",
     "ridge",
     "tuning",
     "sparse",

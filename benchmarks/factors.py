@@ -46,11 +46,11 @@ def against_glum(seed):
 
 
 def cost(run):
-    """One run, and the most that it had allocated at any moment."""
+    """The processor time of one run, over all threads, and the most that it had allocated at any moment."""
     tracemalloc.start()
-    start = time.perf_counter()
+    start = time.process_time()
     run()
-    seconds = time.perf_counter() - start
+    seconds = time.process_time() - start
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return f"{seconds:.2f} s, {peak / 2**20:,.0f} MB"
@@ -73,11 +73,21 @@ def main():
     for seed in (0, 1):
         against_glum(seed)
     costs(20_000, 100, 100)  # to compile
-    heading("Time, and memory beyond the input", "rows", "levels", "clusters", "fit", "HC1", "clustered", "`check`")
+    heading(
+        "Processor time, and memory beyond the input",
+        "rows",
+        "levels",
+        "clusters",
+        "fit",
+        "HC1",
+        "clustered",
+        "`check`",
+    )
     for shape in (
-        (1_000_000, 100, 20_000),
-        (10_000_000, 100, 20_000),
+        (400_000, 100, 20_000),
+        (4_000_000, 100, 20_000),
+        (400_000, 1000, 20_000),
+        (400_000, 100, 200_000),
         (1_000_000, 1000, 20_000),
-        (1_000_000, 100, 200_000),
     ):
         row(*(f"{size:,}" for size in shape), *costs(*shape))

@@ -17,12 +17,12 @@ from leastwise.core.kernels import HIGH, LOW
 from leastwise.core.ldl import LDL
 from leastwise.core.moments import Moments
 from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE, SLOPES, X_COLUMNS
-from leastwise.estimators.reach import Outside, outside, sizes_times
 from leastwise.sources.columns import EPSILON
 
 if TYPE_CHECKING:
     from leastwise.core.mix import Mix
     from leastwise.core.sweep import Swept
+    from leastwise.estimators.reach import Outside
 
 _CELLS_AT_A_TIME = 2**19  # rows x columns, of arrays that check the relations among the columns
 _NO_DF = 1e-9  # effective residual degrees of freedom under which there are none
@@ -199,6 +199,8 @@ class Estimate:
 
     def unanswerable(self, block: Block) -> Bools:
         """Rows that break a dependence among the training columns, so that the fit cannot speak for them."""
+        from leastwise.estimators.reach import sizes_times
+
         is_broken = np.zeros(block.n, dtype=np.bool_)
         if not len(self.aliased):
             return is_broken
@@ -219,6 +221,8 @@ class Estimate:
 
     def far_outside(self, block: Block) -> Outside:
         """Further from the training range than that range is wide."""
+        from leastwise.estimators.reach import outside
+
         return outside(block.original, self._limits)
 
     def is_within_reach(self, ranges: Floats | None) -> bool:

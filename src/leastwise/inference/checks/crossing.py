@@ -24,7 +24,7 @@ def weighted_cross(one: Floats, two: Floats, weights: Floats) -> Floats:
     assert one.shape[1] == two.shape[1] == n  # the kernel reads raw memory
     whole = n // LANES * LANES
     sums = np.zeros((-(-len(one) // SIDE), -(-len(two) // SIDE), SIDE, SIDE, LANES))
-    _add_products(_row_addresses(one), _row_addresses(two), weights.ctypes.data, whole, int(one is two), sums)
+    _add_products(_row_addresses(one), _row_addresses(two), weights.ctypes.data, whole, sums, only_lower=one is two)
     products = sums.sum(axis=4).transpose(0, 2, 1, 3).reshape(SIDE * len(sums), SIDE * sums.shape[1])
     if one is two:
         products = np.tril(products) + np.tril(products, -1).T
@@ -55,7 +55,7 @@ def _add_square(sums: Value, one: Value, two: Value, weights: Value, offset: Val
 
 
 @kernel
-def _add_products(one: Ints, two: Ints, weights: int, n: int, only_lower: int, sums: Floats) -> None:
+def _add_products(one: Ints, two: Ints, weights: int, n: int, sums: Floats, only_lower: bool) -> None:  # noqa: FBT001
     for start in range(0, n, _STRIP):
         for i in range(sums.shape[0]):
             for j in range(i + 1 if only_lower else sums.shape[1]):

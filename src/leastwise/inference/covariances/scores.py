@@ -19,12 +19,12 @@ from leastwise.inference.covariances.kinds import Meat
 from leastwise.inference.covariances.sandwich import Sandwich
 from leastwise.inference.covariances.small_sample import Nesting, small_sample_df, unsettled
 from leastwise.inference.leverage import HighLeverage, Leverage, RowWeights
-from leastwise.inference.squares import Squares
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.threads import one_blas_thread
 
 if TYPE_CHECKING:
     from leastwise.inference.covariances.row_scores import ScoreAxes
+    from leastwise.inference.squares import Squares
 
 _PANEL = 64  # columns that LAPACK's QR takes at a time
 _MOST_SEPARATIONS = 3  # each gains a factor of at least 1e10 in the meat
