@@ -15,6 +15,7 @@ from leastwise.estimators.lasso import fitting
 from leastwise.estimators.lasso.net import Net
 from leastwise.estimators.validation.schemes import LeaveOneOut
 from leastwise.estimators.validation.search import Search
+from leastwise.guesses import with_hints
 from leastwise.inference.lasso import LassoParts
 from leastwise.passes import guards
 from leastwise.passes.binding import Extras
@@ -22,6 +23,7 @@ from leastwise.results.lasso import LassoFit
 from leastwise.results.parts import parts_of
 
 
+@with_hints
 def lasso(
     formula: Any = None,
     data: Any = None,

@@ -10,6 +10,7 @@ from leastwise.errors import option
 from leastwise.estimators.estimate import Estimate
 from leastwise.estimators.held_out import measured_on_grams, measured_on_rows
 from leastwise.estimators.ols import least_squares
+from leastwise.guesses import with_hints
 from leastwise.inference.covariances.base import Covariance
 from leastwise.inference.covariances.classical import Classical, KnownVariance
 from leastwise.inference.covariances.kinds import meats_for
@@ -21,6 +22,7 @@ from leastwise.results.ols import OLSFit
 from leastwise.results.parts import parts_of
 
 
+@with_hints
 def ols(
     formula: Any = None,
     data: Any = None,

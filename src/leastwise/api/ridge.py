@@ -11,12 +11,14 @@ from leastwise.api import options
 from leastwise.api.arguments import dataset_of, paired, placed, require_second_pass
 from leastwise.errors import one_of, option
 from leastwise.estimators.ridge import fitting, routing
+from leastwise.guesses import with_hints
 from leastwise.inference.ridge import RidgeParts
 from leastwise.passes.binding import Extras
 from leastwise.results.parts import parts_of
 from leastwise.results.ridge import RidgeFit
 
 
+@with_hints
 def ridge(
     formula: Any = None,
     data: Any = None,

@@ -7,10 +7,12 @@ from typing import Any
 from leastwise.api import options
 from leastwise.api.arguments import paired
 from leastwise.design.absorbed.refusals import refuse_absorbed
+from leastwise.guesses import with_hints
 from leastwise.passes.binding import Extras, for_fitting
 from leastwise.results.summary import Summary, SummaryParts
 
 
+@with_hints
 def summarize(
     formula: Any = None,
     data: Any = None,

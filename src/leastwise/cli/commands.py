@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import sys
@@ -13,16 +12,18 @@ from numba.core import event
 
 import leastwise as lw
 from leastwise.atomic import output_path
+from leastwise.cli.options import Output
+from leastwise.cli.showing import present, print_json, values_at
 from leastwise.errors import LeastwiseError, one_of, printable, quoted
+from leastwise.inference.distributions import check_level
 from leastwise.present import markup, notes
 from leastwise.results.fit import Fit
 from leastwise.results.parts import parts_of
-from leastwise.results.plain import plain
 from leastwise.sources.files import Files
 from leastwise.sources.options import Options
 
 _READING = tuple(option.name for option in fields(Options))
-_OUTPUT = ("check", "explain", "as_json", "style", "save", "report")
+_OUTPUT = tuple(option.name for option in fields(Output))
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]
@@ -48,9 +49,9 @@ def run(command: str, arguments: dict[str, Any]) -> None:
         elif command == "score":
             _score(files, **arguments)
         else:
-            output = {name: arguments.pop(name) for name in _OUTPUT}
-            _check_output(files, output["style"], output["save"], output["report"])
-            _present(_fit(command, files, **arguments), files, **output)
+            output = Output(**{name: arguments.pop(name) for name in _OUTPUT})
+            _check_output(files, output)
+            present(_fit(command, files, **arguments), files, output)
 
 
 def _read(
@@ -79,11 +80,13 @@ def _check_standard_output(files: Files) -> None:
     files.refuse_as_output("/dev/stdout")  # as after >> data.csv
 
 
-def _check_output(files: Files, style: str, *paths: str | None) -> None:
+def _check_output(files: Files, output: Output) -> None:
     """What would stop the results from being written is said now, not after a long fit."""
-    one_of("--format", style, tuple(markup.ESCAPES))
+    one_of("--format", output.style, tuple(markup.ESCAPES))
+    check_level(output.level)
+    values_at(output.at)
     targets = set()
-    for path in paths:
+    for path in (output.save, output.report):
         if path is None:
             continue
         target = os.path.realpath(output_path(path))
@@ -114,39 +117,6 @@ def _alpha(text: str) -> float | list[float]:
     return grid[0] if len(grid) == 1 else grid
 
 
-def _present(
-    fit: Fit,
-    files: Files,
-    *,
-    check: bool,
-    explain: bool,
-    as_json: bool,
-    style: str,
-    save: str | None,
-    report: str | None,
-) -> None:
-    checks = fit.check(files) if check else None
-    working = fit.explain(files) if explain else None
-    if report:
-        from leastwise.present.report.page import write_report
-
-        write_report(fit, files, None, None, report, checks)
-    if save:
-        fit.save(save)
-    if as_json:
-        extras = {
-            "checks": checks and [asdict(finding) for finding in checks],
-            "explain": working and working.render(style),
-        }
-        _print_json(fit.to_dict() | {name: value for name, value in extras.items() if value})
-    else:
-        print("\n\n".join(shown.render(style) for shown in (fit.document(), checks, working) if shown))
-
-
-def _print_json(value: dict[str, Any]) -> None:
-    print(json.dumps(plain(value), allow_nan=False))
-
-
 def _loaded(path: str) -> Fit:
     fit = lw.load(path)
     if not isinstance(fit, Fit):
@@ -174,6 +144,6 @@ def _predict(
 def _score(files: Files, model: str, weights: str | None, *, as_json: bool) -> None:
     score = _loaded(model).errors(files, weights=weights)
     if as_json:
-        _print_json(asdict(score) | {"score": score.r2})
+        print_json(asdict(score) | {"score": score.r2})
     else:
         print(lw.Table({"n": [score.n], "R-squared": [score.r2], "RMSE": [score.rmse], "MAE": [score.mae]}))

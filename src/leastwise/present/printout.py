@@ -2,33 +2,47 @@
 
 from __future__ import annotations
 
+from leastwise.core.jit import Floats
 from leastwise.design.structure import PlacedTerm, Structure
 from leastwise.errors import counted, in_syntax
 from leastwise.inference.parts import FitParts
 from leastwise.present import notes, selection
-from leastwise.present.description import Description, Shortlist
+from leastwise.present.description import LEVEL, Description, Shortlist
 from leastwise.present.document import Bullets, Document, Heading, Part
 from leastwise.present.markup import p_value
 from leastwise.results.table import Table
 
+_BOUNDS = ("lower", "upper")
 
-def printout(description: Description) -> Document:
-    sections: list[Part] = [Heading(description.title), coefficients(description), *figures(description)]
+
+def printout(description: Description, level: float = LEVEL) -> Document:
+    sections: list[Part] = [Heading(description.title), coefficients(description, level=level), *figures(description)]
     every_note = notes.about_fit(description)
     if every_note:
         sections.append(Bullets(every_note))
     return Document(tuple(sections))
 
 
-def coefficients(description: Description, limit: int | None = None) -> Table:
+def coefficients(description: Description, limit: int | None = None, level: float = LEVEL) -> Table:
     """Past `limit` columns, some are left out."""
     limit = limit or description.MOST_COLUMNS
     shown = description.shortlist(limit) or _shortlist(description.parts, limit)
     rows = description.parts.positions(shown.columns)
     table = description.fit.table()
     headings = description.coefficient_headings()
-    columns = {headings.get(name, name): table[name][rows] for name in table}
-    return Table(columns, shown.omissions, formats={"p": p_value})
+    columns = {headings.get(name, name): table[name] for name in table if name not in _BOUNDS}
+    columns |= _bounds(description, level)
+    return Table(
+        {heading: values[rows] for heading, values in columns.items()}, shown.omissions, formats={"p": p_value}
+    )
+
+
+def _bounds(description: Description, level: float) -> dict[str, Floats]:
+    """Headed as in R, by the share of the distribution that lies below each."""
+    intervals = description.intervals(level)
+    if intervals is None:
+        return {}
+    return {f"{50 - 50 * level:.10g}%": intervals["lower"], f"{50 + 50 * level:.10g}%": intervals["upper"]}
 
 
 def _shortlist(parts: FitParts, limit: int) -> Shortlist:

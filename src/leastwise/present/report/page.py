@@ -16,9 +16,9 @@ from markupsafe import Markup
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from leastwise.design.absorbed.refusals import has_leverage
 from leastwise import __version__
 from leastwise.atomic import FilePath, replacing
+from leastwise.design.absorbed.refusals import has_leverage
 from leastwise.design.structure import Structure
 from leastwise.errors import LeastwiseError, counted, listing, printable
 from leastwise.inference.checks.plan import only_column

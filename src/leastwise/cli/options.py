@@ -1,0 +1,142 @@
+"""The commands' options, in groups that several commands share. A field is named as the library's keyword is."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import typer
+
+
+def _option(text: str, *names: str, metavar: str | None = None) -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, show_default=False)
+
+
+Paths = Annotated[
+    list[str],
+    typer.Argument(metavar="FILE...", help="Files (CSV, xlsx, Parquet and more) or folders; - is standard input."),
+]
+Weights = Annotated[str | None, _option("Column of weights: inverse variances, as in R.", metavar="COL")]
+Json = Annotated[bool, _option("Print one JSON object.", "--json")]
+Level = Annotated[float, _option("Of the intervals (default 0.95).", metavar="P")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToFit:
+    formula: Annotated[
+        str,
+        typer.Argument(metavar="FORMULA", help='As in R, in quotes: "y ~ a + log(b)", or "y ~ ." for all columns.'),
+    ]
+    files: Paths
+    where: Annotated[
+        str | None,
+        _option("""Fit only the rows that meet this, such as "year >= 1985 & state != 'tx'".""", metavar="TEST"),
+    ] = None
+    weights: Weights = None
+    weight_kind: Annotated[str, _option("precision (default), or frequency for counts of rows.", metavar="KIND")] = (
+        "precision"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeastSquaresOnly:
+    cov: Annotated[str | None, _option("Robust standard errors: HC0, HC1, HC2 or HC3.", metavar="KIND")] = None
+    cluster: Annotated[str | None, _option("Column to cluster standard errors by.", metavar="COL")] = None
+    sigma2: Annotated[float | None, _option("A known error variance.", metavar="V")] = None
+    cv: Annotated[str | None, _option("Measure the held-out error: K folds, loo or forward.", metavar="K")] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Penalising:
+    alpha: Annotated[
+        str | None, _option("The penalty, or a grid such as 0.1,1,10. By default it is tuned.", metavar="A")
+    ] = None
+    rule: Annotated[str, _option("min (default), or 1se for the one-standard-error rule.", metavar="NAME")] = "min"
+    standardize: Annotated[bool, _option("Penalise columns scaled to unit variance (default).")] = True
+    penalize_intercept: Annotated[bool, _option("Penalise the intercept too.", "--penalize-intercept")] = False
+    unpenalized: Annotated[list[str] | None, _option("A term to leave free. May be repeated.", metavar="TERM")] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RidgeOnly:
+    solver: Annotated[str, _option("auto, direct, or iterative for very many columns.", metavar="NAME")] = "auto"
+    cv: Annotated[str | None, _option("K folds (10 when tuning), loo, forward or gcv.", metavar="K")] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LassoOnly:
+    l1_ratio: Annotated[float, _option("1 (default) is the lasso, and less the elastic net.", metavar="SHARE")] = 1.0
+    positive: Annotated[bool, _option("Allow no penalised coefficient below zero.", "--positive")] = False
+    cv: Annotated[str | None, _option("K folds (10 when tuning), forward or gcv.", metavar="K")] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class HoldingOut:
+    folds: Annotated[str | None, _option("Column of fold labels.", metavar="COL")] = None
+    time: Annotated[str | None, _option("Column of times, which puts the rows in order.", metavar="COL")] = None
+    gap: Annotated[int | None, _option("Periods left out before each forward fold (default 0).", metavar="N")] = None
+    seed: Annotated[int | None, _option("Of the shuffle into folds (default 0).", metavar="N")] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Output:
+    at: Annotated[
+        list[str] | None, _option("Predict for this value of a predictor. Repeat it for each.", metavar="COL=VALUE")
+    ] = None
+    level: Level = 0.95
+    check: Annotated[bool, _option("Test the model's assumptions.", "--check")] = False
+    explain: Annotated[bool, _option("Show the working, step by step.", "--explain")] = False
+    as_json: Json = False
+    style: Annotated[str, _option("Print as text (default), markdown, latex or html.", "--format", metavar="STYLE")] = (
+        "text"
+    )
+    save: Annotated[str | None, _option("Write the model, for predict and score.", metavar="M.json")] = None
+    report: Annotated[str | None, _option("Write a one-page report.", metavar="R.html")] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToApply:
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A file written by --save.")]
+    files: Paths
+    weights: Weights = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Predicting:
+    interval: Annotated[str | None, _option("Add bounds: prediction or confidence.", metavar="KIND")] = None
+    level: Level = 0.95
+    output: Annotated[
+        str | None, _option("Write here, not to standard output.", "-o", "--output", metavar="OUT.csv")
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scoring:
+    as_json: Json = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    separator: Annotated[
+        str | None, _option("Between cells, if it is not found: one character, tab or space.", metavar="CHAR")
+    ] = None
+    decimal: Annotated[str | None, _option("The decimal mark, where 2.600 could be either: . or ,", metavar="MARK")] = (
+        None
+    )
+    dates: Annotated[list[str] | None, _option("For 01/02/2024, dmy or mdy. For 20240201, ymd.", metavar="ORDER")] = (
+        None
+    )
+    sheet: Annotated[str | None, _option("A workbook's sheet, by name or number.", metavar="NAME")] = None
+    encoding: Annotated[str | None, _option("Of text that is not UTF-8, UTF-16 or cp1252.", metavar="NAME")] = None
+    missing: Annotated[
+        list[str] | None,
+        _option("A value that means a missing one; COL=VALUE for one column. May be repeated.", metavar="VALUE"),
+    ] = None
+    skip: Annotated[
+        list[str] | None, _option("Lines to leave out, such as 2,14,20-25 or east.csv:14.", metavar="LINES")
+    ] = None
+    header: Annotated[str | None, _option("The header's line, or none.", metavar="LINE")] = None
+    as_is: Annotated[bool, _option("Take every row and value as data, and NA as a word.", "--as-is")] = False
+    percent: Annotated[list[str] | None, _option("A column of percentages, with % or without.", metavar="COL")] = None
+    years_from: Annotated[
+        int | None, _option("The first year that two digits stand for (default 1969).", metavar="YEAR")
+    ] = None
+    threads: Annotated[int | None, _option("Use this many threads.", metavar="N")] = None

@@ -1,0 +1,83 @@
+"""What a command prints and writes of the fit that it has made."""
+
+from __future__ import annotations
+
+import json
+import warnings
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any
+
+from leastwise.cli.options import Output
+from leastwise.errors import LeastwiseError, LeastwiseWarning, quoted
+from leastwise.passes.one_row import one_row
+from leastwise.present import notes
+from leastwise.present.document import Document, Heading
+from leastwise.present.printout import printout
+from leastwise.results.exports import Exportable
+from leastwise.results.fit import Fit
+from leastwise.results.parts import parts_of
+from leastwise.results.plain import plain
+from leastwise.results.table import Table
+from leastwise.sources.files import Files
+
+
+def present(fit: Fit, files: Files, output: Output) -> None:
+    """All that could fail comes before anything is written."""
+    at = values_at(output.at)
+    shown: list[Exportable] = []
+    exported: dict[str, Any] = {}
+    if at:
+        prediction = _prediction(fit, at, output.level)
+        title = f"Prediction at {', '.join(output.at or ())}"
+        shown.append(Document((Heading(title), prediction)))
+        exported["prediction"] = prediction.to_dict()
+    checks = fit.check(files) if output.check else None
+    if checks:
+        shown.append(checks)
+        exported["checks"] = [asdict(finding) for finding in checks]
+    if output.explain:
+        working = fit.explain(files, at=at or None, level=output.level)
+        shown.append(working)
+        exported["explain"] = working.render(output.style)
+    if output.report:
+        from leastwise.present.report.page import write_report
+
+        write_report(fit, files, None, None, output.report, checks)
+    if output.save:
+        fit.save(output.save)
+    if output.as_json:
+        print_json(fit.to_dict() | exported)
+    else:
+        print("\n\n".join(part.render(output.style) for part in (printout(fit.describe(), output.level), *shown)))
+
+
+def print_json(value: dict[str, Any]) -> None:
+    print(json.dumps(plain(value), allow_nan=False))
+
+
+def values_at(settings: list[str] | None) -> dict[str, str]:
+    """By column, from each COL=VALUE."""
+    values = {}
+    for setting in settings or ():
+        column, sign, value = (part.strip() for part in setting.partition("="))
+        if not sign or column in values:
+            raise LeastwiseError(f"--at is {quoted(setting)}. Give each column once, with its value, as in --at x=7.")
+        values[column] = value
+    return values
+
+
+def _prediction(fit: Fit, at: dict[str, str], level: float) -> Table:
+    """With each kind of interval that the fit can give."""
+    layout = parts_of(fit).layout
+    row = one_row(layout, at)
+    columns = {"fit": fit.predict(row)}
+    remarks = list(notes.about_scale(layout))
+    one = "one new row of weight 1" if layout.spec.roles.weights else "one new row"
+    for kind, prefix, subject in (("confidence", "mean", "the mean of such rows"), ("prediction", "row", one)):
+        with suppress(LeastwiseError), warnings.catch_warnings():
+            warnings.simplefilter("ignore", LeastwiseWarning)  # `predict` has given them
+            bounds = fit.interval(row, kind, level, weights=1)
+            columns |= {f"{prefix}_lower": bounds["lower"], f"{prefix}_upper": bounds["upper"]}
+            remarks.append(f"{prefix}_lower to {prefix}_upper is the {100 * level:g}% {kind} interval, for {subject}.")
+    return Table(columns, remarks)
