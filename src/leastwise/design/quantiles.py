@@ -114,7 +114,7 @@ class QuantileSearch:
 
     def _places(self) -> Floats:
         """h + 1, rounded as in R."""
-        return 1 + (self.n - 1) * np.array(self.probabilities)
+        return 1 + (self.n - 1) * np.array(self.probabilities, dtype=np.float64)
 
     def _between(self, values: Sequence[float]) -> tuple[float, ...]:
         """From the values of rank floor(h), and then those of rank ceil(h)."""

@@ -10,16 +10,17 @@ from typing import Literal
 
 from leastwise.design.absorbed.factor import AbsorbedFactor, absorbed_factors
 from leastwise.design.condition import Condition
-from leastwise.design.expansion import Expansion
+from leastwise.design.expansion import Expansion, Terms
 from leastwise.design.roles import Roles
 from leastwise.design.terms.base import Variable
 from leastwise.design.terms.factor import FactorTerm
 from leastwise.design.terms.numeric import MatrixTerm, NumericTerm
+from leastwise.design.terms.offset import OffsetTerm
 from leastwise.design.terms.registry import response_of
 from leastwise.design.terms.undecided import UndecidedTerm
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.formula.parser import parse
-from leastwise.formula.syntax import Dot, Name, names_in, show, walk
+from leastwise.formula.syntax import Dot, Name, names_in, passes_gaps_on, show, walk
 from leastwise.sources.columns import Kind
 
 Form = Literal["formula", "frame", "array"]
@@ -29,7 +30,7 @@ _NO_ROLES = Roles()
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Spec:
-    """Each of the `crossings` is a term, as positions in `variables`.
+    """Each of the `crossings` is a term, as positions in `variables`. An offset is a variable in no term.
 
     `form` is how the model was called: with a formula, or with X as a frame or an array. `formula` is for display,
     and `dot` holds the columns that its '.' stood for. The `absorbed` factors follow its '|', and take the place
@@ -66,6 +67,25 @@ class Spec:
         computed = [node for factor in self.absorbed for node in factor.expressions if not isinstance(node, Name)]
         inside = {name for node in computed for name in names_in(node)}
         return {name: None if name in inside else "label" for name in self.absorbed_inputs}
+
+    @cached_property
+    def offsets(self) -> tuple[int, ...]:
+        """Their positions in `variables`."""
+        return tuple(k for k, variable in enumerate(self.variables) if isinstance(variable, OffsetTerm))
+
+    @property
+    def target(self) -> str:
+        """The name of what the terms are fitted to: the response, less any offsets."""
+        return " - ".join([self.response.name, *(self.variables[k].name for k in self.offsets)])
+
+    @cached_property
+    def has_gap_logic(self) -> bool:
+        """Whether a value may be present though a cell behind it is missing, as with ifelse(), or the other way."""
+        if "(" not in self.formula:  # it calls nothing, and may have a hundred thousand variables
+            return False
+        expressions = [each.expression for each in (self.response, *self.variables)]
+        expressions += [expression for factor in self.absorbed for expression in factor.expressions]
+        return not all(map(passes_gaps_on, expressions))
 
     @cached_property
     def factors(self) -> dict[str, FactorTerm]:
@@ -133,14 +153,16 @@ def spec_of(formula: str, form: Form = "formula", dot: tuple[str, ...] = (), *, 
     parsed = parse(formula, has_pi_column=has_pi_column)
     # The columns of a frame keep their names as they are, without the backticks that a formula would need.
     expansion = Expansion([UndecidedTerm(show(Name(name)) if form == "formula" else name, Name(name)) for name in dot])
-    terms = sorted(expansion.terms(parsed.terms), key=len)
+    written = expansion.terms(parsed.terms)
+    offsets = _offsets(expansion.variables, written)
+    terms = sorted((term for term in written if term.isdisjoint(offsets)), key=len)
     response = response_of(parsed.response)
     if any(len(term) == 1 and expansion.variables[min(term)].name == response.name for term in terms):
         raise LeastwiseError(f"{quoted(response.name)} is on both sides of the formula. Remove it from the right.")
     absorbed = absorbed_factors(parsed.absorbed)
     if not (terms or absorbed or expansion.has_intercept):
         raise LeastwiseError("The formula has no terms and no intercept. Put a column, or 1, on its right.")
-    used = sorted({k for term in terms for k in term})
+    used = sorted(offsets.union(*terms))
     renumbered = {old: new for new, old in enumerate(used)}
     return Spec(
         formula=formula,
@@ -153,6 +175,18 @@ def spec_of(formula: str, form: Form = "formula", dot: tuple[str, ...] = (), *, 
         dot=dot,
         idle_powers=tuple(expansion.idle_powers),
     )
+
+
+def _offsets(variables: list[Variable], terms: Terms) -> set[int]:
+    """Their positions among the variables."""
+    offsets = {k for k, variable in enumerate(variables) if isinstance(variable, OffsetTerm)}
+    for k in offsets:
+        if [term for term in terms if k in term] != [{k}]:
+            raise LeastwiseError(
+                f"{quoted(variables[k].name)} can only be added to the other terms, as in y ~ x + offset(z). "
+                "To subtract or multiply, do so inside it: offset(-2 * z)."
+            )
+    return offsets
 
 
 @lru_cache(maxsize=64)

@@ -37,7 +37,7 @@ class FewRows:
     @staticmethod
     def of(layout: Layout, estimate: Estimate) -> FewRows | None:
         spec = layout.spec
-        if spec.absorbed:
+        if spec.absorbed or spec.offsets:
             return None
         names = input_names(spec)
         is_plain = spec.array_width or all(

@@ -81,9 +81,11 @@ class Measured:
         weights = RowWeights.of(estimate, block, weights_are_copies=weights_are_copies)
         leverage = Leverage.of(estimate, block, weights, swept.lengths if squares is None else squares)
         swept.values[0] = estimate.fitted_from(block, swept.values[0])
+        columns = places(piece) | measures(estimate, swept.values, weights, leverage.values, leverage.rest(high))
+        columns["fitted"] = piece.with_offset(columns["fitted"])
         return Measured(
             file=piece.batch.name,
-            columns=places(piece) | measures(estimate, swept.values, weights, leverage.values, leverage.rest(high)),
+            columns=columns,
             fingerprint=fingerprint(estimate, block, swept.values[1]),
             high_rows=leverage.whitened(leverage.high) if squares is None else None,
         )

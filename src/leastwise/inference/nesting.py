@@ -134,8 +134,9 @@ def _powers(variable: Variable, layout: Layout) -> list[Power]:
         node = node.arguments[0]
     if variable.name in layout.factors:
         return [(show(node), math.inf)]
-    if not variable.powers:  # a curve that no other term is known to span
-        return [(variable.name, 1)]
+    if not variable.powers:  # a curve that no other term is known to span, though it may span some powers
+        spanned = range(variable.spanned_degree + 1) if variable.spanned_degree else ()
+        return [(variable.name, 1), *((show(node), power) for power in spanned)]
     exponents: list[float] = list(range(1, max(variable.powers) + 1))
     match node:
         case Chain(Name() as base, (("^", Literal(float(power))),)) if not variable.is_curve:

@@ -69,7 +69,8 @@ class FitParts(ABC):
 
     @property
     def response(self) -> str:
-        return self.layout.spec.response.name
+        """The name of the y that the terms explain. With an offset, it says that that is subtracted."""
+        return self.layout.spec.target
 
     @property
     def terms(self) -> list[str]:

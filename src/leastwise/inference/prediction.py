@@ -42,6 +42,8 @@ class Answer:
 def answer(estimate: Estimate, compute: Compute, piece: Piece, *, watch_range: bool) -> Answer:
     block = piece.block
     computed = compute(block)
+    if piece.rows.response is None:  # a residual has lost the offset already
+        computed = Computed(piece.with_offset(computed.values), computed.ranges)
     piece.vouch(computed.values[:, 0])
     flagged = {}
     far_columns: list[int] = []

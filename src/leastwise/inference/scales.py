@@ -16,7 +16,7 @@ def response_scale(parts: FitParts) -> ResponseScale | None:
     moments = parts.estimate.moments
     ends = np.array([moments.low[RESPONSE], moments.high[RESPONSE]])
     # With an offset, the moments are not those of the response.
-    return ResponseScale.of(spec.response.expression, ends * np.nan if getattr(spec, "offsets", ()) else ends)
+    return ResponseScale.of(spec.response.expression, ends * np.nan if spec.offsets else ends)
 
 
 def undoing(parts: FitParts, scale: str) -> ResponseScale | None:

@@ -11,6 +11,7 @@ from leastwise.design.roles import Roles
 from leastwise.design.spec import ARRAY, Spec
 from leastwise.design.terms.factor import FactorTerm, recoded
 from leastwise.errors import LeastwiseError, quoted
+from leastwise.passes import gap_logic
 from leastwise.passes.counts import CHECKSUM_MODULUS, MOST_UNSEEN, Counts
 from leastwise.passes.folds import scrambled
 from leastwise.passes.model_rows import ModelRows
@@ -73,6 +74,7 @@ def _missing_cells(spec: Spec, rows: ModelRows) -> tuple[Bools, dict[str, int]]:
     is_incomplete = np.zeros(batch.length, dtype=np.bool_)
     counts: dict[str, int] = {}
     must_be_whole = {role.column for role in spec.roles.groupings if role.is_given}
+    needing = gap_logic.rows_that_need(spec, rows) if spec.has_gap_logic else {}
     for name, column in rows.inputs.items():
         is_gap = _gaps(column)
         if not is_gap.any():
@@ -82,9 +84,17 @@ def _missing_cells(spec: Spec, rows: ModelRows) -> tuple[Bools, dict[str, int]]:
         _refuse_infinity(column, names, batch)
         if name in must_be_whole:
             raise LeastwiseError(f"{name} has no label at {batch.place(int(gap_rows[0]))}. Give every row one.")
+        if name in needing:
+            is_needed = needing[name][gap_rows]
+            gap_rows = gap_rows[is_needed]
+            gap_columns = gap_columns[is_needed]
         by_column = np.bincount(gap_columns)
         counts.update((names[k], int(by_column[k])) for k in np.flatnonzero(by_column))
         is_incomplete[gap_rows] = True
+    if spec.has_gap_logic:
+        for name, is_outside in gap_logic.outside_the_breaks(spec, rows).items():
+            counts[name] = int(np.count_nonzero(is_outside))
+            is_incomplete |= is_outside
     return is_incomplete, counts
 
 

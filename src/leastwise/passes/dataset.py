@@ -91,6 +91,13 @@ class Piece:
             return column[self.offset : self.offset + self.block.length]
         return column[self.positions()]
 
+    def with_offset(self, fitted: Floats, rows: Ints | None = None) -> Floats:
+        """Plus the model's offset. `fitted` has a row for each usable one, or for these `rows` of those."""
+        if self.rows.known is None:
+            return fitted
+        positions = self.positions() if rows is None else self.positions()[rows]
+        return np.asarray(fitted.T + self.rows.known.hi[positions]).T
+
     def clusters(self) -> Groups | None:
         """Of the usable rows."""
         return Groups.of(self.usable(self.rows.clusters)) if self.rows.clusters else None
@@ -165,7 +172,7 @@ class _Mapper(Generic[T]):
         rows = ModelRows.as_trained(self.layout, batch, with_response=self.with_response)
         if self.only_sweeps and _may_skip_audit(self.layout.spec, rows):
             with suppress(NeedsAudit):
-                unaudited = Audit(rows, None, Counts(read=batch.length, notes=batch.notes))
+                unaudited = Audit(rows, None, Counts.of(batch))
                 return iter(list(self._of_pieces(unaudited, is_audited=False)))
         return self._of_pieces(audit(self.layout.spec, rows), is_audited=True)
 

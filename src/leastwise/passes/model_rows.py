@@ -14,6 +14,7 @@ from leastwise.design.layout import Layout
 from leastwise.design.roles import Role
 from leastwise.design.spec import Spec
 from leastwise.design.terms.base import as_dense
+from leastwise.design.terms.offset import less_offset, total_offset
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.formula.evaluate import Scope
 from leastwise.sources import base
@@ -31,6 +32,7 @@ _WIDEST_BATCH = 8  # times the usual cells that terms may make of a batch before
 class ModelRows:
     """`inputs` are the columns as read, and `values` are those of the spec's variables.
 
+    `known` is the sum of the model's offsets, if it has any. It has been taken from the `response`.
     `absorbed` has the columns of each absorbed factor. In a later pass, `level_codes` number the rows' levels.
     """
 
@@ -38,6 +40,7 @@ class ModelRows:
     inputs: dict[str, Column]
     values: list[Column]
     response: Numbers | None
+    known: Numbers | None = None
     weights: Floats | None
     clusters: Column | None
     folds: Column | None
@@ -64,12 +67,15 @@ class ModelRows:
 
         scope = Scope(batch, inputs)
         roles = spec.roles
+        values = [variable.evaluate(scope) for variable in spec.variables]
+        known = total_offset([values[k] for k in spec.offsets])
         return ModelRows(
             batch=batch,
             inputs=inputs,
-            values=[variable.evaluate(scope) for variable in spec.variables],
+            values=values,
             weights=scope.numeric(roles.weights.column).hi.astype(np.float64, copy=False) if roles.weights else None,
-            response=spec.response.evaluate(scope) if with_response else None,
+            response=less_offset(spec.response.evaluate(scope), known) if with_response else None,
+            known=known,
             clusters=column_for(roles.clusters),
             folds=column_for(roles.folds),
             absorbed=[factor.evaluate(scope) for factor in spec.absorbed],

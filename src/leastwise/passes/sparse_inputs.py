@@ -86,7 +86,10 @@ def _plain_columns(spec: Spec, kind: type) -> set[str]:
     """The columns that make a term of this kind as they are, and that nothing else reads."""
     uses = Counter(names_in(spec.response.expression))
     uses.update(
-        name for crossing in spec.crossings for k in crossing for name in names_in(spec.variables[k].expression)
+        name
+        for crossing in (*spec.crossings, spec.offsets)
+        for k in crossing
+        for name in names_in(spec.variables[k].expression)
     )
     alone = (spec.variables[crossing[0]] for crossing in spec.crossings if len(crossing) == 1)
     expressions = (variable.expression for variable in alone if isinstance(variable, kind))

@@ -11,9 +11,10 @@ import numpy as np
 from leastwise.core.numbering import ONES
 from leastwise.design.layout import Layout
 from leastwise.design.structure import Structure
+from leastwise.design.terms.numeric import NumericTerm
 from leastwise.errors import counted, in_syntax, listing, quoted
 from leastwise.estimators.estimate import Estimate
-from leastwise.formula.syntax import Name
+from leastwise.formula.syntax import Binned, Call, Name
 from leastwise.inference import aliases
 from leastwise.inference.parts import FitParts
 from leastwise.passes.counts import Counts
@@ -32,6 +33,7 @@ def about_fit(description: Description) -> tuple[str, ...]:
     return (
         *about_condition(parts.layout, parts.counts),
         *about_rows(parts.counts),
+        *about_breaks(parts.layout, parts.counts),
         *about_confounding(parts),
         *about_aliasing(parts),
         *about_accuracy(parts.estimate, parts.error),
@@ -68,6 +70,17 @@ def about_rows(counts: Counts) -> Iterator[str]:
         yield f"Dropped {rows} alone in an absorbed level, whose effect would fit such a row exactly."
 
 
+def about_breaks(layout: Layout, counts: Counts) -> Iterator[str]:
+    for factor in layout.factors.values():
+        cut = factor.expression
+        if isinstance(cut, Binned) and cut.text in counts.missing:
+            sentence = f"{cut.text} is missing outside its breaks. To keep those rows, add -Inf and Inf to them."
+            if not cut.has_both_ends:
+                end = "lowest" if cut.is_right_closed else "highest"
+                sentence += f" The {end} break itself is outside, unless you add include.lowest = TRUE."
+            yield sentence
+
+
 def about_scale(layout: Layout) -> Iterator[str]:
     response = layout.spec.response
     if not isinstance(response.expression, Name):
@@ -78,6 +91,8 @@ def about_scale(layout: Layout) -> Iterator[str]:
 
 def about_design(layout: Layout, constant_term: str | None) -> Iterator[str]:
     yield from about_scale(layout)
+    if layout.spec.offsets:
+        yield f"Predictions include the offset. R-squared and the tests are of {layout.spec.target}, as in R."
     for power in layout.spec.idle_powers[:_MOST_IDLE_POWERS]:
         yield f"In a formula {power} adds nothing: as in R, ^ crosses terms. For a power, write I({power})."
     if constant_term and not layout.spec.has_intercept:
@@ -90,6 +105,10 @@ def about_design(layout: Layout, constant_term: str | None) -> Iterator[str]:
     dates = [name for name in layout.spec.predictor_inputs if layout.inputs[name] == "date"]
     if dates:
         yield f"Dates in {listing(dates)} count days since 1970-01-01, so a slope is per day."
+    for variable in layout.spec.variables:
+        match variable:
+            case NumericTerm(name, Call("month" | "weekday" as part)):
+                yield f"{name} is fitted as a number. For an effect of each {part}, write factor({name})."
     for name, factor in layout.factors.items():
         levels = factor.levels
         if len(levels) == 1:

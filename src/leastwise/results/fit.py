@@ -104,7 +104,7 @@ class Fit(Answers, ABC):
     @property
     def response(self) -> str:
         """The name of y, with any transform."""
-        return self._parts.response
+        return self._parts.layout.spec.response.name
 
     @property
     def terms(self) -> list[str]:

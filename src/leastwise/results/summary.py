@@ -40,7 +40,8 @@ class Summary:
             if theirs[aspect] != value:
                 raise LeastwiseError(
                     f"These summaries are of different models: they differ in their {aspect}. Make both with the same "
-                    "formula and options, and without scale() or poly(), which learn from each part's own rows."
+                    "formula and options, and with nothing that learns from each part's own rows: scale(), poly(), "
+                    "cut() without a list of breaks, or a spline without knots and Boundary.knots."
                 )
         own = self._parts.grams
         added = other._parts.grams

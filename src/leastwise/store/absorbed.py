@@ -51,7 +51,7 @@ class Absorbed(Record, frozen=True):
     def restore(self) -> AbsorbedFactor:
         nodes = tuple(map(expressions.restore, self.expressions))
         for node in nodes:
-            registry.check_expression(node)
+            registry.check_expression(node, may_be_text=True)
         return AbsorbedFactor(self.name, nodes)
 
 

@@ -39,9 +39,10 @@ class Variable(Record, frozen=True):
         kinds = {kind.KIND: kind for kind in registry.KINDS}
         require(self.type in kinds, "types of variable")
         expression = expressions.restore(self.expression)
-        registry.check_expression(expression)
         kind = kinds[self.type]
-        return kind.restored(self.name, expression, msgspec.convert(self.state, kind.State))
+        variable = kind.restored(self.name, expression, msgspec.convert(self.state, kind.State))
+        registry.check_variable(variable)
+        return variable
 
 
 class Part(Record, frozen=True):
@@ -192,7 +193,8 @@ class Layout(Record, frozen=True):
 
 
 def _verify(spec: Spec, inputs: dict[str, Kind]) -> None:
-    require(set(range(len(spec.variables))) == {k for crossing in spec.crossings for k in crossing}, "terms")
+    in_terms = {k for crossing in spec.crossings for k in crossing}
+    require(in_terms == set(range(len(spec.variables))).difference(spec.offsets), "terms")
     require(spec.has_intercept or spec.crossings or spec.absorbed, "terms")
     require(not spec.absorbed or (spec.form == "formula" and not spec.has_intercept), "absorbed factors")
     require(spec.roles.clusters or not spec.roles.second_clusters, "roles")

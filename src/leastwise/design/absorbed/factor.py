@@ -14,7 +14,7 @@ from leastwise.design.terms.numeric import NumericTerm
 from leastwise.design.terms.undecided import UndecidedTerm
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.formula.evaluate import Scope
-from leastwise.formula.syntax import Chain, Dot, Name, Node, names_in, show, walk
+from leastwise.formula.syntax import Chain, Dot, Name, Node, is_text, names_in, show, walk
 from leastwise.sources.columns import Column, Numbers, as_labels
 
 MAX_FACTORS = 20
@@ -41,6 +41,8 @@ class AbsorbedFactor:
 
 
 def _evaluated(expression: Node, scope: Scope) -> Column:
+    if is_text(expression):
+        return scope.labels(expression)
     column = scope.columns[expression.text] if isinstance(expression, Name) else scope.numbers(expression)
     if isinstance(column, Numbers) and column.hi.dtype != np.float64:
         return as_labels(column)  # so that float32's 0.1 is the level 0.1
@@ -78,4 +80,6 @@ def _expression_of(variable: Variable) -> Node:
         raise LeastwiseError(
             f"{quoted(variable.name)} is no category, so it cannot be absorbed. Put it before the '|'."
         )
+    if variable.has_lesson:
+        raise LeastwiseError(f"To absorb {quoted(variable.name)}, list its breaks, as in cut(x, c(0, 10, 20)).")
     return variable.expression

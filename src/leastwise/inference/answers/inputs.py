@@ -32,7 +32,7 @@ class Inputs:
     def __init__(self, layout: Layout, chosen: Collection[str] = ()) -> None:
         self.layout = layout
         # An offset is a term whose column comes after those of X, with the coefficient 1.
-        offsets = [layout.spec.variables[k] for k in getattr(layout.spec, "offsets", ())]
+        offsets = [layout.spec.variables[k] for k in layout.spec.offsets]
         self.offsets = [PlacedTerm.of(offset, np.array([layout.width + 1])) for offset in offsets]
         self.terms = [term for term in Structure(layout).terms if len(term.columns)] + self.offsets
         self.variables = {variable.name: variable for term in self.terms for variable in term.variables}

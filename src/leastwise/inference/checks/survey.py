@@ -308,6 +308,7 @@ def _rows(
     rows |= influence.measures(
         estimate, values[:, chosen], weights.take(chosen), leverage[chosen], 1 - leverage[chosen]
     )
+    rows["fitted"] = piece.with_offset(rows["fitted"], chosen)
     rows |= {"scaled": e[chosen], "file": np.full(len(chosen), piece.batch.name, dtype=object)}
     column = piece.usable(piece.rows.inputs[plan.only]) if plan.only else None
     if isinstance(column, Numbers):

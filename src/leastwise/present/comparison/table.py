@@ -110,7 +110,10 @@ def _side_by_side(cells_by_model: list[Cells]) -> Rows:
 
 def _scope(model: Description) -> Cells:
     spec = model.parts.layout.spec
-    return {"rows where": spec.where.text} if spec.where else {}
+    cells = {spec.variables[k].name: "yes" for k in spec.offsets}
+    if spec.where:
+        cells["rows where"] = spec.where.text
+    return cells
 
 
 def _unshown(model: Description, shown: set[str]) -> Cells:
