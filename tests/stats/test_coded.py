@@ -1,5 +1,7 @@
 """Categories stay codes in every pass. The answers are those of the same model with its dummies written out."""
 
+import subprocess
+import sys
 import tracemalloc
 import warnings
 from contextlib import contextmanager
@@ -11,7 +13,7 @@ import pytest
 import leastwise as lw
 from leastwise.design import layout
 from tests.batches import batches_of
-from tests.support import close
+from tests.support import ROOT, close
 
 
 @contextmanager
@@ -153,3 +155,12 @@ def test_a_tiny_coefficient_keeps_its_digits_among_many_levels():
     fit = lw.ols("y ~ x + g", data)
     close(fit.coef[7], 1e-9, 1e-4)
     close(fit.coef, lw.ols(lw.summarize("y ~ x + g", data)).coef, 1e-10)
+
+
+def test_combinations_of_features_with_every_factor_as_codes():
+    """The differential test's factors have so few levels that they would be dummies."""
+    program = "from leastwise.design import layout; layout.FEW_LEVELS = 0; import runpy; "
+    program += "runpy.run_module('tests.differential', run_name='__main__')"
+    result = subprocess.run([sys.executable, "-c", program, "0", "25"], capture_output=True, text=True, cwd=ROOT)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "seed 24" in result.stdout
