@@ -88,7 +88,8 @@ def test_beside_absorbed_effects_and_a_condition(tmp_path):
     close([*fit.coef, *fit.se, fit.r2], [*dummies.coef[1:4], *dummies.se[1:4], dummies.r2])
     with pytest.warns(lw.LeastwiseWarning):
         close(fit.predict(tmp_path / "rows.csv"), dummies.predict(FRAME))
-    close(fit.influence(tmp_path / "rows.csv")["fitted"], dummies.influence(FRAME[FRAME.fold > 0])["fitted"])
+    one_way = lw.ols(f"{common} + cut(z, c(2, 4, 9)) | fold", FRAME, where="fold > 0")
+    close(one_way.influence(FRAME)["fitted"], dummies.influence(FRAME[FRAME.fold > 0])["fitted"])
     with pytest.raises(lw.LeastwiseError, match="list its breaks"):
         lw.ols("y ~ x | cut(z, 3)", FRAME)
 

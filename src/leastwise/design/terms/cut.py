@@ -28,6 +28,7 @@ class CutTerm(FactorTerm):
     """Such as cut(x, 4), while it waits for the range of its expression x. It is then a plain factor."""
 
     call: Call
+    count: int
 
     WITHOUT_LESSON = "cut() with a list of breaks"
 
@@ -45,7 +46,7 @@ class CutTerm(FactorTerm):
             return replace(factor, expression=_binned(arguments, x, sorted(breaks)))
         if breaks[0] not in range(2, MAX_INTERVALS + 1):
             raise arguments.fault(f"two or more breaks, or a number of intervals from 2 to {MAX_INTERVALS:,}")
-        return CutTerm(factor.name, x, is_explicit=True, reference=factor.reference, call=call)
+        return CutTerm(factor.name, x, is_explicit=True, reference=factor.reference, call=call, count=int(breaks[0]))
 
     @property
     def has_lesson(self) -> bool:
@@ -60,8 +61,7 @@ class CutTerm(FactorTerm):
         if total is None or total.lowest == total.highest:
             raise too_few_values(self.name, self.expression)
         arguments = Arguments.of(self.call, *_ARGUMENTS)
-        (count,) = arguments.numbers("breaks") or ()
-        breaks = np.linspace(total.lowest, total.highest, int(count) + 1)
+        breaks = np.linspace(total.lowest, total.highest, self.count + 1)
         margin = (total.highest - total.lowest) / _MARGIN
         breaks[0] -= margin
         breaks[-1] += margin
