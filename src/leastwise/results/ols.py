@@ -13,6 +13,7 @@ from leastwise.inference.joint_tests import joint_test
 from leastwise.inference.ols import OLSParts
 from leastwise.inference.wald import Test
 from leastwise.results.fit import Fit
+from leastwise.results.plain import plain
 from leastwise.results.table import Table, read_only
 
 if TYPE_CHECKING:
@@ -34,6 +35,10 @@ class OLSFit(Fit):
         """What the printout, the report and the other views need to know of least squares."""
         from leastwise.present.methods.ols import OLSDescription
 
+        if self._parts.layout.effects:
+            from leastwise.present.methods.absorbed import AbsorbedDescription
+
+            return AbsorbedDescription(self)
         return OLSDescription(self)
 
     @property
@@ -75,6 +80,35 @@ class OLSFit(Fit):
     def adj_r2(self) -> float:
         """R-squared adjusted for the number of terms."""
         return self._parts.adj_r2
+
+    @property
+    def absorbed(self) -> dict[str, int]:
+        """The factors after the formula's |, each with its number of levels."""
+        return self._parts.layout.absorbed_sizes()
+
+    @property
+    def r2_within(self) -> float:
+        """The share of what the absorbed effects leave of y that the terms account for. NaN without such effects."""
+        return self._parts.r2_within
+
+    @property
+    def n_singletons(self) -> int:
+        """The rows dropped for being alone in a level of an absorbed factor."""
+        return self._parts.counts.alone
+
+    def effects(self, factor: str | None = None) -> Table:
+        """The absorbed effects, of all the factors or of one: `factor`, `level`, `effect`, `n` and `group`.
+
+        A prediction is the slopes' part plus its levels' effects. Only levels in one connected `group` compare.
+        """
+        from leastwise.present.absorbed import effects_table
+
+        return effects_table(self._parts, factor)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The main attributes as plain values, ready for strict JSON: NaN and infinity are None."""
+        names = ("absorbed", "r2_within", "n_singletons") if self.absorbed else ()
+        return super().to_dict() | {name: plain(getattr(self, name)) for name in names}
 
     @property
     def overall(self) -> Test:

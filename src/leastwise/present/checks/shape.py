@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from leastwise.design.absorbed.refusals import has_leverage
 from leastwise.design.structure import Structure
 from leastwise.errors import counted, in_syntax, option
@@ -77,6 +79,8 @@ def unequal_variance(case: Case) -> Outcome:
     fault = "The residuals' spread changes with the terms"
     if spread.verdict == "minor":
         return Outcome(spread, f"{fault}, but the change is too small to matter.")
+    if is_robust and case.survey.plan.absorbed:  # which has no prediction intervals to be harmed
+        return Outcome(replace(spread, verdict="minor"), f"{fault}. The robust standard errors allow for that.")
     or_log = log_advice(case) if residuals.spread_grows(case.survey) else ""
     if is_robust or case.survey.plan.penalised:
         fault += ". The robust standard errors allow for that, but" if is_robust else ", so"
@@ -144,6 +148,6 @@ def _not_normal(case: Case, shape: Shape, figures: str) -> tuple[str, str]:
     if not is_skewed and shape.excess < 0:
         return fault, "Look for a missing factor that splits the rows into groups, or for bounds on the response."
     furthest = max(case.survey.sums["highest"], case.survey.sums["lowest"], key=lambda top: top.keys[0])
-    where = in_syntax(python=" in fit.influence(data)", command="")
+    where = in_syntax(python=" in fit.influence(data)", command="") if has_leverage(case.layout) else ""
     or_log = log_advice(case) if shape.skew > SKEW.matters else ""
     return fault, f"Check the rows with the largest residuals{where}, starting at {places_of(furthest, 1)}{or_log}."

@@ -13,6 +13,7 @@ import numpy as np
 from leastwise.errors import listing
 from leastwise.inference import anova
 from leastwise.inference.ols import OLSParts
+from leastwise.passes.guards import absorbing
 from leastwise.present.description import Description, HeldOutError, Recipe, StandardErrors
 from leastwise.present.markup import number, p_value
 from leastwise.present.methods import ols_tables, schemes
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from leastwise.present.worked.sheet import Step
 
 _FEW_CLUSTERS = 30
+_WORTH_ABSORBING = 1_000  # levels
 _ANOVA_SIZES = range(3, 151)  # the numbers of coefficients for which a report has an analysis of variance
 _TERMS_OF_A_LINE = 2
 
@@ -96,6 +98,9 @@ class OLSDescription(Description):
             yield "The fit is perfect, to rounding, so standard errors and p-values say nothing about chance."
         if parts.covariance.IS_ROBUST and parts.df_resid:
             yield from self._robust_notes()
+        for factor in parts.layout.factors.values():
+            if len(factor.levels) >= _WORTH_ABSORBING and factor.name in parts.layout.columns_by_term:
+                yield f"{factor.name} has {len(factor.levels):,} levels. It is far quicker to {absorbing(factor)}."
 
     def _robust_notes(self) -> Iterator[str]:
         fit = self.fit

@@ -41,6 +41,8 @@ def anova(
     notes = list(remarks)
     if parts.covariance.IS_ROBUST:
         notes.append(f"F is Wald's, with {kind_of_errors(parts)} errors, and blank where they cannot give one.")
+    if parts.layout.effects:
+        notes.append("Every term comes after the absorbed effects.")
     if parts.confounded:
         notes.extend(_about_confounding(parts, tests))
     return Table(columns, notes, formats={"p": p_value}, blank=True)
@@ -67,6 +69,8 @@ def vif(parts: OLSParts) -> Table:
     inflations = np.array([each.vif for each in by_term.values()])
     df = np.array([each.df for each in by_term.values()])
     notes = []
-    if parts.constant_column is None:
+    if parts.layout.effects:
+        notes.append("These measure collinearity among what the absorbed effects leave of the terms.")
+    elif parts.constant_column is None:
         notes.append("Without an intercept these measure collinearity about zero.")
     return Table({"term": list(by_term), "vif": inflations, "df": df, "se_factor": inflations ** (0.5 / df)}, notes)

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from scipy.special import ndtri
 
 from leastwise.core.jit import Floats
+from leastwise.design.absorbed.refusals import has_leverage, require_leverage
 from leastwise.errors import LeastwiseError, LeastwiseWarning
 from leastwise.inference.checks.plan import only_column
 from leastwise.inference.checks.survey import NOTABLE_COOKS, Survey
@@ -120,7 +121,7 @@ def qq(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
 def scale_location(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
     """The size of the residuals against fitted values. A slope in the trend means unequal variance."""
     survey = _survey(fit, data, y)
-    key = "scaled" if parts_of(fit).estimate.is_wide else "standardized"
+    key = "scaled" if parts_of(fit).estimate.is_wide or not has_leverage(parts_of(fit).layout) else "standardized"
     rows = survey.shown()
     sample = survey.sums["sample"].columns
     ax = prepared(ax, "Scale-location", f"fitted {text(fit.response)}", "√|standardised residual|")
@@ -132,6 +133,7 @@ def scale_location(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None
 
 def leverage(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
     """Standardised residuals against leverage. Rows beyond the dashed curves steer the fit."""
+    require_leverage(parts_of(fit).layout, "This plot")
     if parts_of(fit).estimate.is_wide:
         raise LeastwiseError(
             "With more columns than rows every row has high leverage. See fit.influence(data) instead."
