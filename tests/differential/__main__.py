@@ -4,6 +4,7 @@ import importlib.util
 import sys
 import traceback
 
+from tests.differential.absorbed import can_absorb, compare_absorbed
 from tests.differential.cases import draw
 from tests.differential.compare import compare
 
@@ -15,6 +16,8 @@ for seed in range(int(sys.argv[1]), int(sys.argv[2])):
     print("seed", seed, flush=True)
     try:
         compare(case)
+        if can_absorb(case):
+            compare_absorbed(case)
     except Exception:
         failures += 1
         print(f"FAILED {case}\n{traceback.format_exc(limit=-3)}", flush=True)

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import leastwise as lw
+from tests.absorbed.panels import assert_engine_agrees
 from tests.engines.agreement import FORMULA, FRAME, assert_agrees, assert_handles_the_rest, require
 from tests.support import ROOT, close, examples, sample
 
@@ -199,3 +200,8 @@ def test_a_worker_killed_mid_fit(client, tmp_path):
     assert int(marker.read_text()) in before
     assert fit.n == 400
     close(fit.se, lw.ols("y ~ z + g", FRAME).se, 1e-12)
+
+
+@pytest.mark.parametrize("partitions", [1, 37])
+def test_absorbed_effects(partitions):
+    assert_engine_agrees(lambda frame: dd.from_pandas(frame, npartitions=partitions), lambda column: column.compute())

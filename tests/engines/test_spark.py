@@ -8,6 +8,7 @@ import pytest
 
 import leastwise as lw
 from leastwise.sources.engines.dispatch import adopted
+from tests.absorbed.panels import assert_engine_agrees
 from tests.engines.agreement import FORMULA, FRAME, assert_agrees, assert_handles_the_rest, require
 from tests.support import ROOT, close, examples
 
@@ -121,3 +122,7 @@ def test_long_decimal_ids_are_distinct_clusters(spark):
 def test_a_column_alone_is_refused(frame):
     with pytest.raises(lw.LeastwiseError, match="Give a DataFrame and a formula"):
         lw.ols(frame.z, frame.y)
+
+
+def test_absorbed_effects(spark):
+    assert_engine_agrees(lambda frame: spark.createDataFrame(frame).repartition(3), lambda rows: rows.toPandas().fit)
