@@ -10,6 +10,7 @@ NAMES = (
     "robust",
     "passes",
     "factors",
+    "panels",
     "ridge",
     "tuning",
     "sparse",
