@@ -35,9 +35,9 @@ def check_size(columns: int, folds: int, factors: Iterable[FactorTerm] = ()) -> 
     largest = max(factors, key=lambda factor: len(factor.levels), default=None)
     if columns > MAX_COLUMNS and largest and len(largest.levels) > MAX_COLUMNS // 2:
         raise TooLarge(
-            f"The model expands to {columns:,} columns, over the limit of {MAX_COLUMNS:,}, since {quoted(largest.name)} "
-            f"has at least {len(largest.levels):,} levels. Least squares can absorb any number: {absorbing(largest)}. "
-            f"Ridge takes them with {option('solver', 'iterative')}."
+            f"The model expands to {columns:,} columns, over the limit of {MAX_COLUMNS:,}, since "
+            f"{quoted(largest.name)} has at least {len(largest.levels):,} levels. Least squares can absorb them: "
+            f"{absorbing(largest)}. Ridge takes them with {option('solver', 'iterative')}."
         )
     if columns > MAX_COLUMNS:
         raise TooLarge(

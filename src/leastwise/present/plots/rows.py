@@ -134,6 +134,8 @@ def scale_location(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None
 def leverage(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
     """Standardised residuals against leverage. Rows beyond the dashed curves steer the fit."""
     require_leverage(parts_of(fit).layout, "This plot")
+    if parts_of(fit).estimate.is_iterated:
+        raise LeastwiseError("This plot needs the leverages, which the iterative solver does not find.")
     if parts_of(fit).estimate.is_wide:
         raise LeastwiseError(
             "With more columns than rows every row has high leverage. See fit.influence(data) instead."
