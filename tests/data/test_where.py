@@ -2,6 +2,7 @@
 
 import html
 import json
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -93,6 +94,13 @@ def test_codes_keep_their_spelling_and_decimals_match(tmp_path):
     assert lw.ols("y ~ 1", path, where="dose == 0.3").n == 6
 
 
+@pytest.mark.parametrize("kind", [np.float32, Decimal])
+def test_a_number_matches_whatever_type_holds_it(kind):
+    data = {"dose": np.array([kind(text) for text in ("0.1", "0.1", "0.3", "0.7")]), "y": [1.0, 2, 4, 8]}
+    for where, n in {"dose == 0.1": 2, "dose <= 0.3": 3, "0.7 <= dose": 1, "dose %in% c(0.3, 0.7)": 2}.items():
+        assert lw.ols("y ~ 1", data, where=where).n == n
+
+
 def test_two_columns_of_text():
     data = {"a": list("xyzxyzxy"), "b": [*"xxzzyy", None, "q"], "y": [1.0, 2, 4, 8, 16, 32, 64, 128]}
     close(lw.ols("y ~ 1", data, where="a == b").coef, [7])
@@ -159,6 +167,9 @@ def test_a_fault_is_placed_in_the_data(tmp_path):
         ("g == a", "no column 'a'.*text goes in quotes"),
         ("g = 'a'", "write =="),
         ("z > 1 and x > 1", "Write &"),
+        ("not flag", "Write !"),
+        ("~flag", "Write !"),
+        ("x != NA", r"is.na\(x\)"),
         ("z > 1 || x > 1", r"Write \|"),
         ("g in ('a', 'b')", "%in%"),
         ("g %in% 'a'", "after %in%"),
@@ -176,7 +187,7 @@ def test_a_fault_is_placed_in_the_data(tmp_path):
         ("year == 12345678901234567", "Put it in quotes"),
         (FRAME.z > 3, "given a Series"),
     ],
-    ids=range(19),
+    ids=range(22),
 )
 def test_bad_conditions(where, message):
     with pytest.raises(lw.LeastwiseError, match=message):

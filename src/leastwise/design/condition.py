@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -67,11 +68,15 @@ class Condition:
 
     def truths(self, scope: Scope) -> Floats:
         """(n,): 1 where it holds, 0 where it does not, and NaN where a missing cell leaves that unknown."""
-        for name in self._compared_with_numbers:
-            column = scope.columns[name]
-            if isinstance(column, Numbers) and column.is_date:
+        columns = dict(scope.columns)
+        for name, constants in self._compared_with_numbers.items():
+            column = columns[name]
+            if not isinstance(column, Numbers):
+                continue
+            if column.is_date:
                 raise self._fault(f"compares the dates in {quoted(name)} with a number. {dates.HOW_TO_WRITE}")
-        truths: Floats = scope.numbers(self.expression).hi
+            columns[name] = _as_written(column, [float(scope.unchecked(each).hi[0]) for each in constants])
+        truths: Floats = Scope(scope.batch, columns).numbers(self.expression).hi
         is_other = (truths != 0) & (truths != 1) & ~np.isnan(truths)
         if is_other.any():
             row = int(is_other.argmax())
@@ -92,15 +97,15 @@ class Condition:
         return set(self.inputs).difference(uses)
 
     @cached_property
-    def _compared_with_numbers(self) -> list[str]:
-        """As in day > 2020-01-31, which is arithmetic and not a date."""
-        names = []
+    def _compared_with_numbers(self) -> dict[str, list[Node]]:
+        """For each column, the constants that it is compared with. 2020-01-31 is one, since it is arithmetic."""
+        constants = defaultdict(list)
         for comparison in self._comparisons():
             sides = (comparison.first, comparison.rest[0][1])
             for one, other in (sides, sides[::-1]):
                 if isinstance(one, Name) and not any(map(_may_be_a_date, walk(other))):
-                    names.append(one.text)
-        return names
+                    constants[one.text].append(other)
+        return dict(constants)
 
     def _comparisons(self) -> Iterator[Chain]:
         for part in walk(self.expression):
@@ -108,6 +113,22 @@ class Condition:
 
     def _fault(self, problem: str) -> LeastwiseError:
         return LeastwiseError(f"The condition {quoted(show(self.expression))} {problem}")
+
+
+def _as_written(column: Numbers, constants: list[float]) -> Numbers:
+    """With each cell that is one of these constants, in the column's own type, made exactly that constant.
+
+    Otherwise dose == 0.1 would never hold for a float32 or a decimal, since each rounds 0.1 in its own way.
+    """
+    if column.hi.dtype == np.float64 and column.lo is None:
+        return column
+    exact = column.exact().copy()
+    for constant in constants:
+        if abs(constant) < _EXACT_INTEGERS:
+            is_it = column.hi == column.hi.dtype.type(constant)
+            exact.hi[is_it] = constant
+            exact.lo[is_it] = 0.0
+    return replace(column, hi=exact.hi, lo=exact.lo)
 
 
 def _comparisons_at(node: Node) -> list[Chain]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats
 from leastwise.errors import LeastwiseError, quoted
-from leastwise.formula.syntax import Call, Literal, show
+from leastwise.formula.syntax import Call, Chain, Literal, Name, Node, is_comparison, show
 
 PARTS = ("year", "month", "weekday")
 HOW_TO_WRITE = 'Write a date as "2020-01-31", or with a time as "2020-01-31 14:30".'
@@ -51,3 +52,18 @@ def part_of(days: DD, part: str) -> Floats:
     months = np.where(is_known, whole, 0).astype("M8[D]").astype("M8[M]").astype(np.int64)
     values = months // 12 + _EPOCH.year if part == "year" else months % 12 + 1
     return np.where(is_known, values, np.nan)
+
+
+def counted_in_days(node: Node) -> Iterator[str]:
+    """The columns whose dates, if they hold any, enter its value as days, and are not just tested or taken apart."""
+    if is_comparison(node):
+        return
+    match node:
+        case Name(name):
+            yield name
+        case Call(function, arguments) if function not in PARTS:
+            for argument in arguments:
+                yield from counted_in_days(argument)
+        case Chain(first, rest):
+            for operand in (first, *(operand for _, operand in rest)):
+                yield from counted_in_days(operand)

@@ -162,6 +162,8 @@ class _Parser:
     def _word(self, word: str) -> Node:
         if self.token.text == "(":
             return self._call(word.removeprefix("np.").removeprefix("numpy.") or word)
+        if word == "not" and self.token.kind in ("name", "backticks"):
+            raise self._fault("an operator or the end", "Write ! for 'not'.")
         if word == ".":
             return Dot()
         if word in BOOLEANS:
@@ -191,6 +193,8 @@ class _Parser:
         token = self.token
         if not remedy and token.text in _REMEDIES:
             remedy = _REMEDIES[token.text]
+        elif not remedy and token.text == "~" and self.noun == "condition":
+            remedy = "Write ! for 'not'."
         elif not remedy and token.kind in ("name", "number", "other"):
             remedy = "Put a name that holds spaces or signs in backticks: `floor area`."
         shown = "the end" if token.kind == "end" else quoted(token.text)

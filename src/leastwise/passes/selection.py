@@ -23,7 +23,8 @@ def selected(source: Source, condition: Condition | None) -> Source:
     try:
         source.require(condition.inputs)
     except LeastwiseError as error:
-        raise LeastwiseError(f"{error} It is named in {option('where')}, in which text goes in quotes.") from None
+        hint = "text goes in quotes, and is.na(x) tests for a missing value"
+        raise LeastwiseError(f"{error} It is named in {option('where')}, in which {hint}.") from None
     return _Selection(source, condition)
 
 
