@@ -208,7 +208,7 @@ class SplineTerm(Measurement):
 
     @property
     def definition(self) -> Hashable:
-        return super().definition, self.knots, self.boundary
+        return super().definition, self.knots + self.boundary
 
     def state(self) -> State:
         return {
