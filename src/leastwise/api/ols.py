@@ -13,7 +13,7 @@ from leastwise.estimators.ols import least_squares
 from leastwise.guesses import with_hints
 from leastwise.inference.covariances.base import Covariance
 from leastwise.inference.covariances.classical import Classical, KnownVariance
-from leastwise.inference.covariances.kinds import meats_for
+from leastwise.inference.covariances.kinds import HAC, meats_for
 from leastwise.inference.covariances.scores import sandwich
 from leastwise.inference.ols import OLSParts
 from leastwise.passes.binding import Extras
@@ -35,6 +35,7 @@ def ols(
     weight_kind: str = "precision",
     cov: str | None = None,
     cluster: Any = None,
+    lags: int | None = None,
     sigma2: float | None = None,
     cv: Any = None,
     folds: Any = None,
@@ -50,15 +51,21 @@ def ols(
     where: a condition that the rows must meet, written as in a formula: "year >= 1985 & state != 'tx'".
     weights: a column's name or an array. They are inverse variances, as in R's lm, unless
         `weight_kind="frequency"` makes them counts of identical rows.
-    cov: "classical" (the default), or "HC0" to "HC3" for errors that allow unequal variance.
+    cov: "classical" (the default), "HC0" to "HC3" for errors that allow unequal variance, or "HAC" for errors that
+        also allow correlation over time: Newey-West for one series, and Driscoll-Kraay for a panel.
     cluster: a column's name or an array of groups whose errors may be correlated; `cov` is then "HC1" or "HC0".
+        A list of two clusters in both ways.
+    lags: how many periods apart HAC errors may be correlated. For T periods the default is floor(4 (T/100)^(2/9)).
+    time: a column's name or an array of times, for HAC errors and forward folds. Each distinct time is one period.
+        Without it each row is one, in the rows' order.
     sigma2: a known error variance. Intervals and tests then use the normal distribution.
-    cv, folds, time, gap, seed: measure the held-out `mse`, on the folds that `ridge` would use. The fit is the same.
+    cv, folds, gap, seed: measure the held-out `mse`, on the folds that `ridge` would use. The fit stays the same.
 
     Rows with a missing value are dropped and counted. Bad input raises LeastwiseError.
     """
     model, data = paired(formula, data, X, y)
     cov = options.checked_cov(cov, cluster, sigma2)
+    lags = options.checked_lags(lags, cov)
     scheme = options.scheme(cv, folds, seed, names=["loo", "forward"], gap=gap)
     options.check_time(time, cv, cov)
     extras = Extras(where=where, weights=weights, weight_kind=weight_kind, cluster=cluster, folds=folds, time=time)
@@ -83,17 +90,20 @@ def ols(
         estimate=fitted.estimate,
         error=fitted.error,
         log_weight=grams.total.log_weight,
-        covariance=_covariance(fitted.estimate, rows.under(grams.layout) if rows else None, cov, sigma2),
+        covariance=_covariance(fitted.estimate, rows.under(grams.layout) if rows else None, cov, lags, sigma2),
         held_out=held_out,
         grams=grams.before_coding,
     )
     return OLSFit(parts)
 
 
-def _covariance(estimate: Estimate, rows: CodedDataset | None, cov: str, sigma2: float | None) -> Covariance:
+def _covariance(
+    estimate: Estimate, rows: CodedDataset | None, cov: str, lags: int | None, sigma2: float | None
+) -> Covariance:
     if sigma2 is not None:
         return KnownVariance(estimate, float(sigma2))
     if cov == "classical":
         return Classical(estimate)
     assert rows
-    return sandwich(estimate, rows, meats_for(rows.roles)[cov])
+    meat = HAC.asked(lags, estimate.n, rows.roles) if cov == HAC.name else meats_for(rows.roles)[cov]
+    return sandwich(estimate, rows, meat)

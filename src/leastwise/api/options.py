@@ -42,6 +42,11 @@ def checked_cov(cov: str | None, cluster: Any, sigma2: float | None) -> str:
         cov = str(cov).upper()
         if cluster is None:
             one_of("cov", cov, ["classical", *meats_for(Roles())])
+        elif cov == "HAC":
+            raise LeastwiseError(
+                f"{option('cov', 'HAC')} cannot be combined with {option('cluster')}. With {option('time')} it already "
+                "allows any correlation among the rows of nearby periods. Give only one."
+            )
         else:
             one_of("With cluster, cov", cov, list(meats_for(Roles(clusters=Role("cluster")))))
     if sigma2 is not None and not (isinstance(sigma2, Real) and 0 < sigma2 < math.inf):
@@ -49,6 +54,12 @@ def checked_cov(cov: str | None, cluster: Any, sigma2: float | None) -> str:
     if sigma2 is not None and cov != "classical":
         raise LeastwiseError("sigma2 says that the variance is known, and robust errors that it is not. Give only one.")
     return cov
+
+
+def checked_lags(lags: Any, cov: str) -> int | None:
+    if lags is not None and cov != "HAC":
+        raise LeastwiseError(f"{option('lags')} is for HAC errors. Give {option('cov', 'HAC')} too.")
+    return None if lags is None else periods("lags", lags)
 
 
 def search(alpha: Any, cv: Any, folds: Any, rule: str, seed: int, gap: Any = None) -> Search:

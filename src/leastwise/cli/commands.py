@@ -16,6 +16,7 @@ from leastwise.cli.options import Output
 from leastwise.cli.showing import present, print_json, values_at
 from leastwise.errors import LeastwiseError, one_of, printable, quoted
 from leastwise.inference.distributions import check_level
+from leastwise.passes.cluster_ways import ColumnNames
 from leastwise.present import markup, notes
 from leastwise.results.fit import Fit
 from leastwise.results.parts import parts_of
@@ -103,6 +104,8 @@ def _fit(command: str, files: Files, formula: str, **options: Any) -> Fit:
     given = {name: value for name, value in options.items() if value is not None}
     if "alpha" in given:
         given["alpha"] = _alpha(given["alpha"])
+    if "cluster" in given:
+        given["cluster"] = ColumnNames(given["cluster"])
     if "cv" in given:
         given["cv"] = int(given["cv"]) if given["cv"].isdecimal() else given["cv"].lower()
     fit: Fit = getattr(lw, command)(formula, files, **given)

@@ -38,8 +38,11 @@ class ToFit:
 
 @dataclass(frozen=True, kw_only=True)
 class LeastSquaresOnly:
-    cov: Annotated[str | None, _option("Robust standard errors: HC0, HC1, HC2 or HC3.", metavar="KIND")] = None
-    cluster: Annotated[str | None, _option("Column to cluster standard errors by.", metavar="COL")] = None
+    cov: Annotated[str | None, _option("Robust standard errors: HC0 to HC3, or HAC.", metavar="KIND")] = None
+    cluster: Annotated[
+        list[str] | None, _option("Column to cluster standard errors by. Repeat it for two ways.", metavar="COL")
+    ] = None
+    lags: Annotated[int | None, _option("Periods over which HAC errors may be correlated.", metavar="N")] = None
     sigma2: Annotated[float | None, _option("A known error variance.", metavar="V")] = None
     cv: Annotated[str | None, _option("Measure the held-out error: K folds, loo or forward.", metavar="K")] = None
 

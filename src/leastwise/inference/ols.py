@@ -15,6 +15,7 @@ from leastwise.errors import LeastwiseError, option
 from leastwise.estimators.held_out import HeldOut
 from leastwise.inference.covariances.base import Covariance
 from leastwise.inference.covariances.classical import KnownVariance
+from leastwise.inference.covariances.kinds import HAC, Meat
 from leastwise.inference.covariances.sandwich import Sandwich
 from leastwise.inference.distributions import critical, two_sided
 from leastwise.inference.parts import FitParts
@@ -57,10 +58,24 @@ class OLSParts(FitParts):
 
     @property
     def clusters(self) -> int:
-        """How many there are; 0 if the fit was given none."""
+        """How many there are, in whichever way has fewer; 0 if the fit was given none."""
         if self.layout.spec.roles.clusters and isinstance(self.covariance, Sandwich):
             return self.covariance.groups
         return 0
+
+    @property
+    def meat(self) -> Meat | None:
+        return self.covariance.meat if isinstance(self.covariance, Sandwich) else None
+
+    @property
+    def lags(self) -> int | None:
+        """Of HAC errors; None for any others."""
+        return self.meat.lags if isinstance(self.meat, HAC) else None
+
+    @property
+    def periods(self) -> int:
+        """How many there are behind HAC errors; 0 for any others."""
+        return self.covariance.groups if self.lags is not None and isinstance(self.covariance, Sandwich) else 0
 
     @property
     def has_unmeasured_rows(self) -> bool:

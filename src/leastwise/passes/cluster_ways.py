@@ -11,6 +11,12 @@ _MOST_WAYS = 2
 _MOST_NAMES = 5  # a longer list of words is taken as labels without a look at the columns
 
 
+class ColumnNames(tuple[str, ...]):
+    """Words that are known to name columns, as on the command line."""
+
+    __slots__ = ()
+
+
 def possible_names(cluster: Any) -> list[str]:
     """The words in it that may name columns, as far as can be told without the data."""
     if not isinstance(cluster, list | tuple) or len(cluster) > _MOST_NAMES:
@@ -44,6 +50,8 @@ def _separated(cluster: Any, source: Source) -> list[Any]:
 
 def _lists_columns(entries: list[Any] | tuple[Any, ...], source: Source) -> bool:
     """A list with an entry for each row is their labels, whatever the columns are called."""
+    if isinstance(entries, ColumnNames):
+        return True
     if not 0 < len(entries) <= _MOST_NAMES or len(entries) == source.length:
         return False
     if not all(isinstance(entry, str) or hasattr(entry, "__len__") for entry in entries):

@@ -14,7 +14,7 @@ from leastwise.adding import added
 from leastwise.core.block import Block
 from leastwise.core.jit import Floats, Ints
 from leastwise.design.layout import Layout
-from leastwise.design.roles import Roles
+from leastwise.design.roles import Role, Roles
 from leastwise.design.spec import Spec
 from leastwise.design.terms.numeric import MatrixTerm, NumericTerm
 from leastwise.formula.syntax import Name, names_in
@@ -68,6 +68,7 @@ class Piece:
 
     block: Block
     rows: ModelRows
+    roles: Roles
     offset: int
     counts: Counts | None
     is_audited: bool = True
@@ -97,6 +98,10 @@ class Piece:
             return fitted
         positions = self.positions() if rows is None else self.positions()[rows]
         return np.asarray(fitted.T + self.rows.known.hi[positions]).T
+
+    def groups(self, role: Role) -> Groups:
+        """The usable rows by their values in its column."""
+        return Groups.of(self.usable(self.rows.inputs[role.column]))
 
     def clusters(self) -> Groups | None:
         """Of the usable rows."""
@@ -184,7 +189,9 @@ class _Mapper(Generic[T]):
             if self.layout.effects and rows.level_codes is not None:
                 block = self.layout.effects.taken_out_of(block, rows.level_codes[:, offset : offset + block.length])
             counts = None if offset else audited.counts
-            yield self.compute(Piece(block=block, rows=rows, offset=offset, counts=counts, is_audited=is_audited))
+            roles = self.layout.spec.roles
+            piece = Piece(block=block, rows=rows, roles=roles, offset=offset, counts=counts, is_audited=is_audited)
+            yield self.compute(piece)
 
 
 def _may_skip_audit(spec: Spec, rows: ModelRows) -> bool:

@@ -31,7 +31,7 @@ class Groups:
             values, codes = _distinct(column)
             return Groups(codes, values, len(values.hi))
         present, codes = distinct_integers(column.codes) or np.unique(column.codes, return_inverse=True)
-        return Groups(codes, Labels(present, column.levels), len(present))
+        return Groups(codes, replace(column, codes=present), len(present))
 
     def sums(self, rows: Floats) -> SumsByGroup:
         """Add up the (n, k) `rows` of each group."""
@@ -50,10 +50,12 @@ class SumsByGroup:
 
     def __add__(self, other: SumsByGroup) -> SumsByGroup:
         both = SumsByGroup(self.tables + other.tables, self.parts + other.parts)
-        # Merging only once the rest outgrows the first part keeps a long run of additions linear.
-        if sum(part.size for part in both.parts) >= 2 * both.parts[0].size:
-            return both.merged()
-        return both
+        return both.merged() if both.is_worth_merging else both
+
+    @property
+    def is_worth_merging(self) -> bool:
+        """Merging only once the rest outgrows the first part keeps a long run of additions linear."""
+        return bool(sum(part.size for part in self.parts) >= 2 * self.parts[0].size)
 
     @property
     def count(self) -> int:
@@ -73,7 +75,10 @@ class SumsByGroup:
         """With one table."""
         if len(self.parts) == 1:
             return self
-        groups = Groups.of(_end_to_end(self.tables))
+        return self.regrouped(Groups.of(_end_to_end(self.tables)))
+
+    def regrouped(self, groups: Groups) -> SumsByGroup:
+        """The rows of all the parts, added up by another grouping of them."""
         first = self.parts[0]
         if isinstance(first, np.ndarray):
             return groups.sums(np.concatenate(self.parts))
@@ -116,7 +121,7 @@ def _end_to_end(tables: Sequence[Column]) -> Column:
     # One file may hold as numbers what another holds as text.
     labelled = [as_labels(table) for table in tables]
     levels = labelled[0].levels
-    if all(table.levels is levels for table in labelled):  # as with the batches of one categorical column
-        return Labels(np.concatenate([table.codes for table in labelled]), levels)
+    if all(table.levels is levels or table.levels == levels for table in labelled):  # as with a categorical column
+        return replace(labelled[0], codes=np.concatenate([table.codes for table in labelled]))
     names = [table.levels[code] for table in labelled for code in table.codes.tolist()]
     return Labels.of(np.arange(len(names)), names)

@@ -28,7 +28,7 @@ class OLSFit(Fit):
 
     _EXPORTED = (
         "se", "t", "p", "vcov", "cov", "df_resid", "sigma", "adj_r2", "f", "f_p", "aliased", "loglik", "aic", "bic",
-        "mse", "error_method",
+        "mse", "error_method", "lags",
     )  # fmt: skip
 
     def describe(self) -> OLSDescription:
@@ -43,8 +43,13 @@ class OLSFit(Fit):
 
     @property
     def cov(self) -> str:
-        """The kind of standard errors: "classical", or "HC0" to "HC3"."""
+        """The kind of standard errors: "classical", "HC0" to "HC3", or "HAC"."""
         return self._parts.covariance.name
+
+    @property
+    def lags(self) -> int | None:
+        """How many periods apart HAC errors may be correlated; None for any other kind."""
+        return self._parts.lags
 
     @property
     def se(self) -> Floats:

@@ -12,10 +12,9 @@ import numpy as np
 from leastwise.design.roles import Roles
 from leastwise.estimators import estimate as estimators
 from leastwise.estimators import held_out
-from leastwise.inference.covariances import sandwich
+from leastwise.inference.covariances import kinds, sandwich
 from leastwise.inference.covariances.base import Covariance
 from leastwise.inference.covariances.classical import Classical, KnownVariance
-from leastwise.inference.covariances.kinds import meats_for
 from leastwise.inference.ols import OLSParts
 from leastwise.passes.folds import RandomFolds
 from leastwise.results.ols import OLSFit
@@ -27,6 +26,20 @@ from leastwise.store.schemes import gap_of, method_of, scheme_of
 from leastwise.store.sums import Rows
 
 
+class TwoWay(Record, frozen=True):
+    """The number of `clusters` in each way, and whether a covariance that was not positive was `repaired`."""
+
+    clusters: tuple[Count, Count]
+    repaired: bool
+
+
+class HAC(Record, frozen=True):
+    """`gaps` means that the times were unevenly spaced."""
+
+    lags: Count
+    gaps: bool
+
+
 class Sandwich(Record, frozen=True):
     """A root of the effects' robust covariance: see `inference.covariances.sandwich`. `kind` names its meat."""
 
@@ -36,9 +49,12 @@ class Sandwich(Record, frozen=True):
     floor: Number
     blind: Packed
     axes: Packed | None = None
+    two_way: TwoWay | None = None
+    hac: HAC | None = None
 
     @staticmethod
     def of(covariance: sandwich.Sandwich) -> Sandwich:
+        meat = covariance.meat
         return Sandwich(
             kind=covariance.name,
             groups=covariance.groups,
@@ -46,15 +62,17 @@ class Sandwich(Record, frozen=True):
             floor=number(covariance.floor),
             blind=Packed.of(covariance.blind),
             axes=Packed.of(covariance.axes) if covariance.axes else None,
+            two_way=TwoWay(meat.counts, meat.is_repaired) if isinstance(meat, kinds.TwoWayHC0) else None,
+            hac=HAC(meat.lags or 0, meat.has_gaps) if isinstance(meat, kinds.HAC) else None,
         )
 
     def restore(self, estimate: estimators.Estimate, roles: Roles) -> sandwich.Sandwich:
-        meats = meats_for(roles)
+        meats = kinds.meats_for(roles)
         require(self.kind in meats and meats[self.kind].is_grouped == (self.groups > 1), "kind of covariance")
         rank = int(estimate.rank) - estimate.absorbed_rank
         return sandwich.Sandwich(
             estimate,
-            meat=meats[self.kind],
+            meat=self._as_fitted(meats[self.kind], estimate),
             roles=roles,
             groups=self.groups,
             root=self.root.floats((None, rank), "robust covariance"),
@@ -62,6 +80,14 @@ class Sandwich(Record, frozen=True):
             floor=float(self.floor),
             blind=self.blind.floats((None, rank), "robust covariance"),
         )
+
+    def _as_fitted(self, meat: kinds.Meat, estimate: estimators.Estimate) -> kinds.Meat:
+        if isinstance(meat, kinds.TwoWayHC0) and self.two_way:
+            return replace(meat, counts=self.two_way.clusters, is_repaired=self.two_way.repaired)
+        if isinstance(meat, kinds.HAC) and self.hac:
+            return replace(meat, lags=self.hac.lags, rows=estimate.n, has_gaps=self.hac.gaps)
+        require(not isinstance(meat, kinds.TwoWayHC0 | kinds.HAC), "kind of covariance")
+        return meat
 
 
 class HeldOut(Record, frozen=True):

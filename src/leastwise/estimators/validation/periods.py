@@ -15,7 +15,7 @@ from leastwise.errors import LeastwiseError, counted, option
 from leastwise.passes.audit import audit
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.forward import FORWARD_FOLDS, Cuts, ForwardFolds, ForwardRows, ForwardTimes
-from leastwise.passes.groups import Groups, SumsByGroup, _end_to_end
+from leastwise.passes.groups import Groups, SumsByGroup
 from leastwise.passes.model_rows import ModelRows
 from leastwise.passes.timeline import Timeline
 from leastwise.sources.columns import Batch
@@ -41,7 +41,7 @@ def forward_folds(rows: Dataset, gap: int) -> ForwardFolds:
     assert census
     role = rows.spec.roles.time
     if role and census.times:
-        times = Groups.of(_end_to_end(census.times.tables)).values
+        times = census.times.merged().tables[0]
         timeline = Timeline.of(times, role.column)
         return ForwardTimes.of(role.column, _cuts(timeline.count, gap, "distinct time"), times, timeline)
     partitions = sorted(census.usable)
@@ -63,7 +63,7 @@ def _of_batch(spec: Spec, partition: int, batch: Batch) -> _Census | None:
         return _Census({partition: used}, None)
     times = audited.rows.inputs[spec.roles.time.column]
     periods = Groups.of(times if audited.usable is None else times[audited.usable])
-    return _Census({partition: used}, periods.sums(np.empty((used, 0))))
+    return _Census({partition: used}, periods.sums(np.ones((used, 1))))
 
 
 def _cuts(periods: int, gap: int, noun: str) -> Cuts:

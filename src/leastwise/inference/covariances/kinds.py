@@ -1,19 +1,23 @@
 """The meats of the sandwich: how the rows' scores, s = w e q, add up to the covariance of the effects.
 
 HC0 is White's (1980), HC1 to HC3 are MacKinnon and White's (1985), and the clustered ones Liang and Zeger's (1986).
+The arithmetic of two-way clusters is in `two_way`, and that of HAC in `bartlett`.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from leastwise.core.jit import Floats
-from leastwise.design.roles import Roles
-from leastwise.errors import LeastwiseError, quoted
+from leastwise.design.roles import Role, Roles
+from leastwise.errors import LeastwiseError, counted, quoted
 from leastwise.estimators.estimate import Estimate
+from leastwise.inference.covariances.roots import Root, root_of_scores
 from leastwise.passes.dataset import Piece
-from leastwise.passes.groups import SumsByGroup
+from leastwise.passes.groups import Groups, SumsByGroup
 
 if TYPE_CHECKING:
     from leastwise.inference.covariances.row_scores import RowScores
@@ -40,6 +44,10 @@ class Meat:
     def independent_scores(self, total: Any, roles: Roles) -> Floats | Iterator[Floats]:
         """(groups, rank): rows whose products add up to the meat. They may come a run at a time."""
         raise NotImplementedError
+
+    def rooted(self, total: Any, roles: Roles, size: Floats) -> tuple[Meat, Root]:
+        """This meat, with whatever the rows have told it; and its root, for scores that are divided by `size`."""
+        return self, root_of_scores(self.independent_scores(total, roles), size)
 
     def correction(self, n: int, df: float, groups: int) -> float:
         """The small-sample factor, where `df` is n - k: see `small_sample`."""
@@ -80,7 +88,7 @@ class ClusteredHC0(Meat):
     is_grouped = True
 
     def suits(self, roles: Roles) -> bool:
-        return roles.clusters is not None
+        return len(roles.cluster_ways) == 1
 
     def sums(self, piece: Piece, scores: RowScores) -> Any:
         clusters = piece.clusters()
@@ -90,18 +98,14 @@ class ClusteredHC0(Meat):
     def independent_scores(self, total: Any, roles: Roles) -> Floats | Iterator[Floats]:
         assert roles.clusters
         by_cluster: SumsByGroup = total.merged()
-        if by_cluster.count == 1:
-            name = quoted(roles.clusters.column)
-            raise LeastwiseError(f"{name} has one cluster. Clustered errors need at least two.")
+        _require_clusters(roles.clusters, by_cluster.count)
         return by_cluster.runs()
 
     def df(self, estimate: Estimate, groups: int) -> float:
         return groups - 1
 
     def label(self, roles: Roles, groups: int) -> str:
-        assert roles.clusters
-        by = "the labels given" if roles.clusters.is_given else roles.clusters.column
-        return f"robust: {self.name}, clustered by {by} ({groups:,} clusters)"
+        return f"robust: {self.name}, clustered by {clustered_by(roles)} ({groups:,} clusters)"
 
 
 class ClusteredHC1(ClusteredHC0):
@@ -113,7 +117,125 @@ class ClusteredHC1(ClusteredHC0):
         return groups / (groups - 1) * (n - 1) / df
 
 
-MEATS: list[Meat] = [HC0(), HC1(), HC2(), HC3(), ClusteredHC1(), ClusteredHC0()]
+@dataclass(frozen=True)
+class TwoWayHC0(ClusteredHC0):
+    """G is the smaller of the `counts` of clusters. It `is_repaired` if it came out negative along some direction."""
+
+    counts: tuple[int, int] = (0, 0)
+    is_repaired: bool = False
+
+    def suits(self, roles: Roles) -> bool:
+        return roles.second_clusters is not None
+
+    def sums(self, piece: Piece, scores: RowScores) -> Any:
+        from leastwise.passes.pairs import SumsByPair
+
+        first, second = (piece.groups(role) for role in piece.roles.cluster_ways)
+        return SumsByPair.of(first, second, scores.by_group)
+
+    def rooted(self, total: Any, roles: Roles, size: Floats) -> tuple[Meat, Root]:
+        from leastwise.inference.covariances.two_way import two_way_root
+
+        two_way = two_way_root(total, size)
+        for role, count in zip(roles.cluster_ways, two_way.counts, strict=True):
+            _require_clusters(role, count)
+        return replace(self, counts=two_way.counts, is_repaired=two_way.is_repaired), two_way.root
+
+    def label(self, roles: Roles, groups: int) -> str:
+        first, second = self.counts
+        return f"robust: {self.name}, clustered by {clustered_by(roles)} ({first:,} and {second:,} clusters)"
+
+
+class TwoWayHC1(TwoWayHC0, ClusteredHC1):
+    """Scaled as one-way clusters are, as in fixest."""
+
+    name = "HC1"
+
+
+@dataclass(frozen=True)
+class HAC(Meat):
+    """The scores are added up within each of the G periods, which may be correlated up to `lags` apart.
+
+    It is scaled as clusters are, but with the full k, as in fixest. Without a column of times each of the `rows` is a
+    period. `lags` is None until the periods have been counted, unless it was given.
+    """
+
+    lags: int | None = None
+    rows: int = 0
+    has_gaps: bool = False
+
+    name = "HAC"
+    is_grouped = True
+
+    @staticmethod
+    def asked(lags: int | None, rows: int, roles: Roles) -> HAC:
+        return HAC(lags if roles.time else _checked_lags(lags, rows), rows)
+
+    def sums(self, piece: Piece, scores: RowScores) -> Any:
+        from leastwise.inference.covariances.bartlett import windows_of_rows
+
+        if piece.roles.time:
+            return scores.by_group(piece.groups(piece.roles.time))
+        assert self.lags is not None
+        copies = piece.block.picked_weights() if piece.roles.weights_are_copies else None
+        return windows_of_rows(scores, self.lags, copies)
+
+    def rooted(self, total: Any, roles: Roles, size: Floats) -> tuple[Meat, Root]:
+        from leastwise.inference.covariances import bartlett
+        from leastwise.passes.timeline import Timeline
+
+        if roles.time is None:
+            return self, bartlett.root_of_windows(total, self.rows, size)
+        by_time: SumsByGroup = total.merged()
+        (times,) = by_time.tables
+        timeline = Timeline.of(times, roles.time.column)
+        lags = _checked_lags(self.lags, timeline.count)
+        in_order = by_time.regrouped(Groups(timeline.periods, times, timeline.count))
+        root = bartlett.root_of_periods(in_order.runs(), lags, size)
+        return replace(self, lags=lags, has_gaps=timeline.has_gaps), root
+
+    def correction(self, n: int, df: float, groups: int) -> float:
+        return groups / (groups - 1) * (n - 1) / df
+
+    def df(self, estimate: Estimate, groups: int) -> float:
+        return groups - 1
+
+    def label(self, roles: Roles, groups: int) -> str:
+        assert self.lags is not None
+        method = "Newey-West" if groups == self.rows else "Driscoll-Kraay"
+        periods = f"{groups:,} rows in their order"
+        if roles.time:
+            periods = f"{groups:,} periods" if roles.time.is_given else f"{groups:,} periods of {roles.time.column}"
+        return f"robust: HAC ({method}), with {counted(self.lags, 'lag')} over {periods}"
+
+
+def default_lags(periods: int) -> int:
+    """Newey and West's (1994) rule of thumb, floor(4 (T / 100)^(2/9))."""
+    return min(math.floor(4 * (periods / 100) ** (2 / 9)), periods - 1)
+
+
+def _checked_lags(lags: int | None, periods: int) -> int:
+    if periods == 1:
+        raise LeastwiseError("All the rows are in one period. HAC errors need at least two.")
+    if lags is not None and lags >= periods:
+        raise LeastwiseError(
+            f"lags is {lags:,}, and the data has {periods:,} periods. Give fewer lags than periods; "
+            f"the default for that many is {default_lags(periods)}."
+        )
+    return default_lags(periods) if lags is None else lags
+
+
+def _require_clusters(role: Role, count: int) -> None:
+    if count == 1:
+        raise LeastwiseError(f"{quoted(role.column)} has one cluster. Clustered errors need at least two.")
+
+
+def clustered_by(roles: Roles) -> str:
+    names = ["the labels given" if role.is_given else role.column for role in roles.cluster_ways]
+    return " and ".join(names) if len(set(names)) == len(names) else "both sets of labels given"
+
+
+MEATS: list[Meat] = [HC0(), HC1(), HC2(), HC3(), HAC(), ClusteredHC1(), ClusteredHC0(), TwoWayHC1(), TwoWayHC0()]
 
 
 def meats_for(roles: Roles) -> dict[str, Meat]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -74,8 +75,15 @@ class RowScores(ABC):
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Floats:
         """(n, rank), for a meat that needs the rows one by one."""
-        scores: Floats = sweep.sweep(self.block, self.axes.coordinates, self.axes.mix).values.T
-        scores *= self.in_groups[:, None]
+        return self._formed(self.block, self.in_groups)
+
+    def runs(self, step: int) -> Iterator[tuple[slice, Floats]]:
+        """The same, `step` rows at a time."""
+        return ((span, self._formed(run, self.in_groups[span])) for span, run in self.block.runs(step))
+
+    def _formed(self, block: Block, multiples: Floats) -> Floats:
+        scores: Floats = sweep.sweep(block, self.axes.coordinates, self.axes.mix).values.T
+        scores *= multiples[:, None]
         return scores
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +25,6 @@ if TYPE_CHECKING:
     from leastwise.inference.covariances.row_scores import ScoreAxes
     from leastwise.inference.squares import Squares
 
-_PANEL = 64  # columns that LAPACK's QR takes at a time
 _MOST_SEPARATIONS = 3  # each gains a factor of at least 1e10 in the meat
 _CANCELLED = 1e-9  # groups' scores that are this share of their rows' have cancelled
 _MARGIN = 100  # by which a score must exceed the error that is measured in them all
@@ -102,34 +100,6 @@ class _Scorer:
         )
 
 
-@dataclass(frozen=True)
-class _Reduced:
-    """Of some independent scores: their `count`, their `total`, and a triangular `root` with their products."""
-
-    count: int
-    total: Floats
-    root: Floats
-
-
-def _reduced(scores: Floats | Iterable[Floats], size: Floats) -> _Reduced:
-    """By QR, a run of the scores at a time, each divided by `size`."""
-    from scipy.linalg import lapack
-
-    rank = len(size)
-    count = 0
-    total = np.zeros(rank)
-    root = np.empty((0, rank))
-    for run in [scores] if isinstance(scores, np.ndarray) else scores:
-        rows = run / size
-        count += len(rows)
-        total += rows.sum(axis=0)
-        if 0 < rank == len(root):
-            root = np.triu(lapack.dtpqrt(0, min(rank, _PANEL), root, rows)[0])
-        else:
-            root = np.asarray(np.linalg.qr(np.concatenate([root, rows]), mode="r"))
-    return _Reduced(count, total, root)
-
-
 def sandwich(estimate: Estimate, rows: CodedDataset, meat: Meat) -> Sandwich:
     if meat.leverage_power:
         require_leverage(rows.layout, option("cov", meat.name))
@@ -138,9 +108,9 @@ def sandwich(estimate: Estimate, rows: CodedDataset, meat: Meat) -> Sandwich:
         size = sizes(_filled_meat(estimate, scores), axes)
         blind = root_of(scores.full_rows.T @ scores.full_rows)
         if meat.is_grouped:
-            by_group = _reduced(meat.independent_scores(scores.by_group, rows.roles), size)
-            groups = by_group.count
-            root = by_group.root
+            meat, by_group = meat.rooted(scores.by_group, rows.roles, size)
+            groups = by_group.groups
+            root = by_group.rows
             # The scores of an exact fit add up to zero, so their total measures the error in them.
             floor = _CANCELLED + _MARGIN * float(np.linalg.norm(by_group.total))
         else:

@@ -8,15 +8,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from leastwise.errors import listing
+from leastwise.errors import counted
 from leastwise.inference import anova
+from leastwise.inference.covariances.kinds import clustered_by
 from leastwise.inference.ols import OLSParts
 from leastwise.passes.guards import absorbing
 from leastwise.present.description import Description, HeldOutError, Recipe, StandardErrors
 from leastwise.present.markup import number, p_value
-from leastwise.present.methods import ols_tables, schemes
+from leastwise.present.methods import ols_tables, robust, schemes
 from leastwise.results.ols import OLSFit
 from leastwise.results.parts import parts_of
 from leastwise.results.table import Table
@@ -24,7 +23,6 @@ from leastwise.results.table import Table
 if TYPE_CHECKING:
     from leastwise.present.worked.sheet import Step
 
-_FEW_CLUSTERS = 30
 _WORTH_ABSORBING = 1_000  # levels
 _ANOVA_SIZES = range(3, 151)  # the numbers of coefficients for which a report has an analysis of variance
 _TERMS_OF_A_LINE = 2
@@ -54,6 +52,8 @@ class OLSDescription(Description):
         keywords: dict[str, Any] = {}
         if parts.covariance.name != "classical":
             keywords["cov"] = parts.covariance.name
+        if parts.lags is not None:
+            keywords["lags"] = parts.lags
         if parts.sigma2 is not None:
             keywords["sigma2"] = parts.sigma2
         if parts.held_out and not parts.layout.spec.roles.folds:
@@ -97,28 +97,10 @@ class OLSDescription(Description):
         elif parts.errors_are_rounding:
             yield "The fit is perfect, to rounding, so standard errors and p-values say nothing about chance."
         if parts.covariance.IS_ROBUST and parts.df_resid:
-            yield from self._robust_notes()
+            yield from robust.notes(self.fit)
         for factor in parts.layout.factors.values():
             if len(factor.levels) >= _WORTH_ABSORBING and factor.name in parts.layout.columns_by_term:
                 yield f"{factor.name} has {len(factor.levels):,} levels. It is far quicker to {absorbing(factor)}."
-
-    def _robust_notes(self) -> Iterator[str]:
-        fit = self.fit
-        clusters = self.parts.clusters
-        lacking = np.array(fit.terms)[np.isnan(fit.se) & ~np.isnan(fit.coef)]
-        blind = listing(name for name in lacking if name not in fit.confounded)
-        if clusters and blind:
-            yield f"The terms make the residuals cancel within each cluster, so {blind} can have no clustered error."
-        elif self.parts.has_unmeasured_rows:
-            outcome = f"is undefined for {blind}" if blind else "is too small for the terms that such a row sets"
-            yield (
-                "A row has leverage 1, so its residual is zero whatever its error. "
-                f"The {fit.cov} standard error {outcome}."
-            )
-        if 0 < clusters < _FEW_CLUSTERS:
-            yield f"With only {clusters} clusters, clustered standard errors tend to be too small."
-        if clusters and not blind and math.isnan(fit.f) and fit.overall.df:
-            yield "The clusters are too few to test all the terms at once, so there is no overall F."
 
     def standard_errors(self) -> StandardErrors:
         parts = self.parts
@@ -142,16 +124,19 @@ class OLSDescription(Description):
     @property
     def variant(self) -> str:
         parts = self.parts
-        clusters = parts.layout.spec.roles.clusters
-        if clusters:
-            by = "the labels given" if clusters.is_given else clusters.column
-            return f"{parts.covariance.name} errors clustered by {by}"
+        if parts.clusters:
+            return f"{parts.covariance.name} errors clustered by {clustered_by(parts.layout.spec.roles)}"
+        if parts.lags is not None:
+            return f"HAC errors with {counted(parts.lags, 'lag')}"
         if parts.sigma2 is not None:
             return f"a known error variance of {parts.sigma2:g}"
         return f"{parts.covariance.name} errors"
 
     def criteria(self) -> dict[str, float]:
         return {"adj_r2": self.fit.adj_r2, "aic": self.fit.aic, "bic": self.fit.bic}
+
+    def settings(self) -> dict[str, str]:
+        return robust.settings(self.parts)
 
     def typical_error(self) -> Iterator[str]:
         parts = self.parts

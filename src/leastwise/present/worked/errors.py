@@ -48,6 +48,17 @@ def _residual_error(sheet: Sheet, parts: OLSParts) -> Iterator[Part]:
 
 
 def _robust(parts: OLSParts) -> str:
+    if parts.lags is not None:
+        return (
+            "These standard errors are HAC: in place of the RSE they use the residuals of each of the "
+            f"{parts.periods:,} periods, and their products with those up to {counted(parts.lags, 'period')} away. "
+            f"A product j periods apart has the weight 1 - j/{parts.lags + 1}."
+        )
+    if parts.layout.spec.roles.second_clusters:
+        return (
+            "These standard errors are clustered in two ways: the covariance is that by the first clusters, plus that "
+            "by the second, less that by their pairs. So rows that share either cluster may be related."
+        )
     if parts.clusters:
         return (
             "These standard errors are clustered: in place of the RSE they use the residuals, combined within "
