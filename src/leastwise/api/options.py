@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.api.splits import given_splits
 from leastwise.design.roles import Role, Roles
 from leastwise.errors import LeastwiseError, one_of, option, quoted, unknown
 from leastwise.estimators.ridge.penalty import Penalty
@@ -21,6 +20,7 @@ from leastwise.estimators.validation.validator import FEWEST_UNITS
 from leastwise.inference.covariances.kinds import meats_for
 from leastwise.passes import guards
 from leastwise.passes.folds import FoldPlan, LabelledFolds, RandomFolds
+from leastwise.passes.given_splits import given_splits
 from leastwise.passes.grams import Grams
 from leastwise.results.parts import parts_of
 from leastwise.results.summary import Summary

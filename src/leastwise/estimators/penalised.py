@@ -20,8 +20,10 @@ from leastwise.errors import LeastwiseError, option
 from leastwise.estimators.estimate import Estimate
 from leastwise.estimators.ridge.penalty import Penalty
 from leastwise.estimators.units import exact_user_units
+from leastwise.estimators.validation.row_splits import RowSplits
 from leastwise.estimators.validation.search import Selection
 from leastwise.passes.dataset import CodedDataset, Piece
+from leastwise.passes.folds import FoldPlan
 from leastwise.passes.grams import Grams
 
 
@@ -56,6 +58,10 @@ class PenalisedSolution(ABC):
     @abstractmethod
     def whitened_squares(self, rows: CodedDataset) -> Iterator[tuple[Piece, Floats]]:
         """x (X'WX + penalty)^-1 x' for each training row: its leverage over its weight."""
+
+    @abstractmethod
+    def held_out_residuals(self, rows: CodedDataset, plan: FoldPlan, splits: RowSplits) -> list[Floats]:
+        """For each split, what a fit on its training rows leaves of its held-out ones, in the user's units."""
 
     @property
     @abstractmethod

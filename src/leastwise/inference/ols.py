@@ -12,7 +12,10 @@ from leastwise.core.jit import Floats
 from leastwise.core.numbering import SLOPES
 from leastwise.design.absorbed.refusals import require_leverage
 from leastwise.errors import LeastwiseError, option
-from leastwise.estimators.held_out import HeldOut
+from leastwise.estimators.held_out import HeldOut, shortest_solution
+from leastwise.estimators.validation import predictions
+from leastwise.estimators.validation.row_splits import RowSplits
+from leastwise.estimators.validation.schemes import Scheme
 from leastwise.inference.covariances.base import Covariance
 from leastwise.inference.covariances.classical import KnownVariance
 from leastwise.inference.covariances.kinds import HAC, Meat
@@ -20,6 +23,8 @@ from leastwise.inference.covariances.sandwich import Sandwich
 from leastwise.inference.distributions import critical, two_sided
 from leastwise.inference.parts import FitParts
 from leastwise.inference.wald import Test, Wald
+from leastwise.passes.dataset import CodedDataset
+from leastwise.passes.folds import FoldPlan
 
 _ONLY_ROUNDING = 1e-28  # an RSS of this share of the TSS
 
@@ -50,6 +55,13 @@ class OLSParts(FitParts):
     @property
     def has_classical_errors(self) -> bool:
         return not self.covariance.IS_ROBUST and self.sigma2 is None
+
+    @property
+    def scheme(self) -> Scheme | None:
+        return self.held_out.scheme if self.held_out else None
+
+    def held_out_residuals(self, rows: CodedDataset, plan: FoldPlan, splits: RowSplits) -> list[Floats]:
+        return predictions.held_out_residuals(shortest_solution(self.layout), 0.0, rows, plan, splits)
 
     @property
     def sigma2(self) -> float | None:

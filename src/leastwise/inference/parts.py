@@ -15,13 +15,17 @@ from leastwise.core.jit import Floats, Ints
 from leastwise.core.numbering import ONES, RESPONSE, SLOPES
 from leastwise.design.absorbed.refusals import require_leverage
 from leastwise.design.layout import Layout
+from leastwise.errors import LeastwiseError
 from leastwise.estimators.estimate import Estimate
+from leastwise.estimators.validation.row_splits import RowSplits
+from leastwise.estimators.validation.schemes import Scheme
 from leastwise.inference import influence
 from leastwise.inference.aliasing import Relations, constant_within
 from leastwise.inference.bounds import Uncertainty
 from leastwise.inference.few_rows import FewRows
 from leastwise.passes.counts import Counts
 from leastwise.passes.dataset import CodedDataset
+from leastwise.passes.folds import FoldPlan
 from leastwise.passes.grams import Grams
 from leastwise.sources.columns import EPSILON
 
@@ -62,6 +66,15 @@ class FitParts(ABC):
     def few_rows(self) -> FewRows | None:
         """The short way to predict them, if the model has one."""
         return FewRows.of(self.layout, self.estimate)
+
+    @property
+    def scheme(self) -> Scheme | None:
+        """How its error on new rows was estimated, if it was. One that holds out folds needs `held_out_residuals`."""
+        return None
+
+    def held_out_residuals(self, rows: CodedDataset, plan: FoldPlan, splits: RowSplits) -> list[Floats]:
+        """For each split, what the method leaves of its held-out rows, in the user's units."""
+        raise LeastwiseError("This method cannot predict the rows that it held out. Fit each fold yourself.")
 
     @property
     def has_intercept(self) -> bool:

@@ -14,9 +14,12 @@ from leastwise.core.jit import Floats, Ints
 from leastwise.core.numbering import RESPONSE, SLOPES, X_COLUMNS
 from leastwise.errors import LeastwiseError
 from leastwise.estimators.penalised import CoefficientPath, PenalisedSolution
+from leastwise.estimators.validation.row_splits import RowSplits
+from leastwise.estimators.validation.schemes import Scheme
 from leastwise.inference.influence import Measured
 from leastwise.inference.parts import FitParts
 from leastwise.passes.dataset import CodedDataset
+from leastwise.passes.folds import FoldPlan
 
 UNUSED = -1  # the fold of a row that was not fitted
 
@@ -66,6 +69,14 @@ class PenalisedParts(FitParts):
             Measured.of(self.estimate, piece, squares, weights_are_copies=rows.roles.weights_are_copies)
             for piece, squares in self.solution.whitened_squares(rows)
         )
+
+    @property
+    def scheme(self) -> Scheme | None:
+        curve = self.solution.selection.curve
+        return curve.scheme if curve else None
+
+    def held_out_residuals(self, rows: CodedDataset, plan: FoldPlan, splits: RowSplits) -> list[Floats]:
+        return self.solution.held_out_residuals(rows, plan, splits)
 
     @property
     def mse(self) -> float:

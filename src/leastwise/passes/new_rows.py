@@ -30,14 +30,37 @@ def training_rows(layout: Layout, data: Any, y: Any = None, weights: Any = None)
     trained = layout.spec.roles
     if weights is None:
         weights = training_weights(trained, "its rows count by them")
-    roles = Roles(
+    return _bound(
+        layout.with_roles(_named_roles(trained)), data, y, weights, with_response=True, where=layout.spec.where
+    )
+
+
+def rows_to_hold_out(layout: Layout, data: Any, y: Any, weights: Any, arrays: dict[str, Any]) -> CodedDataset:
+    """The training rows with their folds and times. `arrays` has those by keyword, and None for any not given."""
+    trained = layout.spec.roles
+    given = {}
+    for keyword, role in {"folds": trained.folds, "time": trained.time}.items():
+        is_needed = role is not None and role.is_given
+        if is_needed and arrays[keyword] is None:
+            raise LeastwiseError(f"The model was fitted with an array as {keyword}. Pass {keyword}= here too.")
+        if arrays[keyword] is not None and not is_needed:
+            raise LeastwiseError(f"The model was not fitted with an array as {keyword}. Leave {keyword}= out.")
+        if role and is_needed:
+            given[role.column] = arrays[keyword]
+    if weights is None:
+        weights = training_weights(trained, "its rows count by them")
+    layout = layout.with_roles(replace(_named_roles(trained), folds=trained.folds, time=trained.time))
+    return _bound(layout, data, y, weights, with_response=True, where=layout.spec.where, given=given)
+
+
+def _named_roles(trained: Roles) -> Roles:
+    return Roles(
         weight_kind=trained.weight_kind,
         clusters=_if_named(trained.clusters),
         second_clusters=_if_named(trained.second_clusters),
         folds=_if_named(trained.folds),
         time=_if_named(trained.time),
     )
-    return _bound(layout.with_roles(roles), data, y, weights, with_response=True, where=layout.spec.where)
 
 
 def training_weights(roles: Roles, reason: str) -> str | None:
@@ -52,10 +75,18 @@ def _if_named(role: Role | None) -> Role | None:
 
 
 def _bound(
-    layout: Layout, data: Any, y: Any, weights: Any, *, with_response: bool, where: Condition | None = None
+    layout: Layout,
+    data: Any,
+    y: Any,
+    weights: Any,
+    *,
+    with_response: bool,
+    where: Condition | None = None,
+    given: dict[str, Any] | None = None,
 ) -> CodedDataset:
+    """`given` has further columns, which came beside the data."""
     spec = layout.spec
-    arrays = {}
+    arrays = dict(given or {})
     if weights is not None:
         role = Role(weights) if isinstance(weights, str) else Role(_GIVEN_WEIGHTS, is_given=True)
         layout = layout.with_roles(replace(spec.roles, weights=role))

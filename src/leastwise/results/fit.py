@@ -16,7 +16,8 @@ from leastwise.inference import influence, predictor
 from leastwise.inference.parts import FitParts
 from leastwise.inference.score import Score, score
 from leastwise.passes.dataset import CodedDataset
-from leastwise.passes.new_rows import new_rows, training_rows
+from leastwise.passes.given_splits import given_splits
+from leastwise.passes.new_rows import new_rows, rows_to_hold_out, training_rows
 from leastwise.results.answers import Answers
 from leastwise.results.plain import plain
 from leastwise.results.table import Table, read_only
@@ -221,6 +222,19 @@ class Fit(Answers, ABC):
         if not parts.IS_LEAST_SQUARES:
             columns = {name: values for name, values in columns.items() if name not in influence.LEAST_SQUARES_ONLY}
         return Table(columns)
+
+    def held_out_predictions(
+        self, data: Any, y: Any = None, *, weights: Any = None, folds: Any = None, time: Any = None, cv: Any = None
+    ) -> Floats:
+        """For each training row, its prediction by the fold's own fit that did not see it. Their errors make `mse`.
+
+        A row that no fold held out gets NaN, and one that several did gets the mean. Give `folds`, `time` and `cv`
+        again only if they were arrays or a list of splits.
+        """
+        from leastwise.inference.held_out import held_out_predictions
+
+        rows = rows_to_hold_out(self._parts.layout, data, y, weights, {"folds": folds, "time": time})
+        return held_out_predictions(self._parts, rows, None if cv is None else given_splits(cv))
 
     def check(self, data: Any = None, y: Any = None, *, weights: Any = None) -> Checks:
         """Test the model's assumptions on its training rows. Each finding has a figure, a sentence and a remedy."""

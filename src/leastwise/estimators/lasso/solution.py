@@ -13,8 +13,11 @@ from leastwise.core.numbering import PREDICTORS
 from leastwise.errors import LeastwiseError
 from leastwise.estimators.lasso.net import Net
 from leastwise.estimators.penalised import CoefficientPath, PenalisedSolution
+from leastwise.estimators.validation import predictions
+from leastwise.estimators.validation.row_splits import RowSplits
 from leastwise.passes import guards
 from leastwise.passes.dataset import CodedDataset, Piece
+from leastwise.passes.folds import FoldPlan
 
 NOT_REACHED = -1  # the count of slopes at an alpha where the path did not converge
 
@@ -71,6 +74,16 @@ class LassoSolution(PenalisedSolution):
         )
         leverage = _squared_lengths_in_basis(stacked)[: len(held.weights)]
         return zip(pieces, np.split(leverage / held.weights, ends), strict=False)
+
+    def held_out_residuals(self, rows: CodedDataset, plan: FoldPlan, splits: RowSplits) -> list[Floats]:
+        from leastwise.estimators.lasso import held_out
+        from leastwise.estimators.lasso.solver import LassoSolver
+
+        alpha = self.selection.alpha
+        if not self.estimate.is_wide:
+            return predictions.held_out_residuals(LassoSolver(self.penalty, self.net), alpha, rows, plan, splits)
+        blocks = list(rows.map(lambda piece: piece.block))
+        return held_out.held_out_residuals(blocks, self.estimate.epsilons, self.penalty, self.net, alpha, splits)
 
     @property
     def noise(self) -> float:

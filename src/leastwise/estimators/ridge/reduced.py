@@ -136,7 +136,7 @@ class Reduced:
 
     def held_out_residuals(self, alphas: Floats, test: Bools) -> Floats:
         """(test rows, alphas)."""
-        return from_grams.held_out_residuals(self._path, self._block.only(test), alphas)
+        return from_grams.Planes.of(self._path, alphas).residuals(self._block.only(test))
 
     def left_out(self, alphas: Floats) -> LeftOutRows:
         narrow = LeftOut.along(self._path, alphas).of(self._block)

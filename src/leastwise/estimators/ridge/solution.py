@@ -13,12 +13,17 @@ import numpy as np
 from leastwise.core.block import Block
 from leastwise.core.gram import Gram
 from leastwise.core.jit import Floats
+from leastwise.core.numbering import RESPONSE
 from leastwise.estimators.penalised import CoefficientPath, PenalisedSolution
 from leastwise.estimators.ridge import wide
 from leastwise.estimators.ridge.path import RidgePath, path
+from leastwise.estimators.ridge.solver import RidgeSolver
 from leastwise.estimators.ridge.spectrum import Spectrum
 from leastwise.estimators.units import scaled_slopes
+from leastwise.estimators.validation import predictions
+from leastwise.estimators.validation.row_splits import RowSplits
 from leastwise.passes.dataset import CodedDataset, Piece
+from leastwise.passes.folds import FoldPlan
 
 _FEW_DF = 1e-2  # residual degrees of freedom under which n - df has lost digits
 
@@ -83,6 +88,9 @@ class TallRidge(RidgeSolution):
     def whitened_squares(self, rows: CodedDataset) -> Iterator[tuple[Piece, Floats]]:
         return rows.map(lambda piece: (piece, self.estimate.whitened_lengths(piece.block)))
 
+    def held_out_residuals(self, rows: CodedDataset, plan: FoldPlan, splits: RowSplits) -> list[Floats]:
+        return predictions.held_out_residuals(RidgeSolver(self.penalty), self.selection.alpha, rows, plan, splits)
+
     @property
     def noise(self) -> float:
         """The residual mean square on effective degrees of freedom, which takes in the bias as well."""
@@ -127,6 +135,13 @@ class WideRidge(RidgeSolution):
         leverage = 1 - whole.left_out(np.array([self.selection.alpha])).one_less_leverage[:, 0]
         ends = np.cumsum([piece.block.n for piece in pieces])
         return zip(pieces, np.split(leverage / whole.training.matrix.weights, ends), strict=False)
+
+    def held_out_residuals(self, rows: CodedDataset, plan: FoldPlan, splits: RowSplits) -> list[Floats]:
+        whole, _ = wide.read_rows(rows, self.estimate.epsilons, self.penalty)
+        alphas = np.array([self.selection.alpha])
+        y_scale = whole.training.matrix.coordinates.scale[RESPONSE]
+        masks = map(splits.masks, range(splits.count))
+        return [wide.trained_on(train, whole).held_out_residuals(alphas, test)[:, 0] / y_scale for train, test in masks]
 
     @property
     def noise(self) -> float:

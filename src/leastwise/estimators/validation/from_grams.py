@@ -12,6 +12,7 @@ from typing import Generic
 import numpy as np
 
 from leastwise.core.block import Block
+from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.gram import FLOAT64_CANCELLATION, Gram
 from leastwise.core.jit import Floats
@@ -111,10 +112,20 @@ def held_out_mse(trained: SolvedPath, test: Gram, alphas: Floats) -> tuple[Float
     return squares / test.products.hi[ONES, ONES], float(error)
 
 
-def held_out_residuals(trained: SolvedPath, block: Block, alphas: Floats) -> Floats:
-    """(n, alphas), in the units of the block's y."""
-    scaled = project(block, trained.coordinates, _residual_mix(trained.refined_slopes(alphas)))
-    return np.asarray(scaled / trained.coordinates.scale[RESPONSE])
+@dataclass(frozen=True, eq=False)
+class Planes:
+    """A path's solutions at some alphas, as the `mix` that gives their residuals. It keeps nothing else of the path."""
+
+    coordinates: Coordinates
+    mix: DD
+
+    @staticmethod
+    def of(trained: SolvedPath, alphas: Floats) -> Planes:
+        return Planes(trained.coordinates, _residual_mix(trained.refined_slopes(alphas)))
+
+    def residuals(self, block: Block) -> Floats:
+        """(n, alphas), in the units of the block's y."""
+        return np.asarray(project(block, self.coordinates, self.mix) / self.coordinates.scale[RESPONSE])
 
 
 def _residual_squares(trained: SolvedPath, test: Gram, alphas: Floats) -> tuple[Floats, Floats]:

@@ -10,15 +10,22 @@ import numpy as np
 
 from leastwise.core.block import Block
 from leastwise.core.jit import Floats
+from leastwise.core.numbering import RESPONSE
 from leastwise.core.products import gram_of
 from leastwise.errors import LeastwiseError
 from leastwise.estimators.penalised import CoefficientPath
 from leastwise.estimators.ridge import tall
-from leastwise.estimators.ridge.iterative.limits import direct_advice
+from leastwise.estimators.ridge.iterative import refinement
+from leastwise.estimators.ridge.iterative.equations import Equations
+from leastwise.estimators.ridge.iterative.limits import direct_advice, not_converged
 from leastwise.estimators.ridge.solution import RidgeSolution, TallRidge
 from leastwise.estimators.ridge.spectrum import Spectrum
+from leastwise.estimators.sparse.gathering import gather
+from leastwise.estimators.validation.row_splits import RowSplit, RowSplits
 from leastwise.passes import guards
 from leastwise.passes.dataset import CodedDataset, Piece
+from leastwise.passes.folds import FoldPlan
+from leastwise.threads import one_blas_thread, ordered_map
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -62,6 +69,20 @@ class IterativeRidge(RidgeSolution):
         estimate, _ = tall.fit_at(gram, own.epsilons, self.penalty, self.selection.alpha, own.n, None)
         direct = TallRidge(penalty=self.penalty, selection=self.selection, estimate=estimate, gram=gram)
         return direct.whitened_squares(rows)
+
+    def held_out_residuals(self, rows: CodedDataset, plan: FoldPlan, splits: RowSplits) -> list[Floats]:
+        alpha = self.selection.alpha
+        design = gather(list(rows.map(lambda piece: piece.block)), may_shift=self.penalty.centred)
+
+        def of_split(split: RowSplit) -> Floats:
+            training = Equations.of(design.rows(split.train), self.penalty, self.estimate.epsilons)
+            refined = refinement.solve(training, alpha)
+            if refined is None:
+                raise not_converged(alpha, design)
+            return np.asarray(design.rows(split.test).times(refined.mix.hi) / design.coordinates.scale[RESPONSE])
+
+        with one_blas_thread():
+            return list(ordered_map(of_split, iter(splits)))
 
     @property
     def noise(self) -> float:

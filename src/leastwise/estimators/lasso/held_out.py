@@ -1,0 +1,39 @@
+"""What each fold's own lasso leaves of the rows that it holds out, for rows in memory."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from leastwise.core.block import Block
+from leastwise.core.jit import Floats
+from leastwise.core.numbering import RESPONSE
+from leastwise.estimators.lasso.net import Net, way_down
+from leastwise.estimators.lasso.optimum import not_converged
+from leastwise.estimators.lasso.rows import HeldRows, TrainingRows
+from leastwise.estimators.lasso.tracing import Folded, trace
+from leastwise.estimators.ridge.penalty import Penalty
+from leastwise.estimators.validation.row_splits import RowSplits
+from leastwise.threads import one_blas_thread
+
+
+def held_out_residuals(
+    blocks: list[Block], epsilons: Floats, penalty: Penalty, net: Net, alpha: float, splits: RowSplits
+) -> list[Floats]:
+    """By split, in the user's units."""
+    is_dense = all(block.is_dense for block in blocks)
+    held = (HeldRows.dense if is_dense else HeldRows.sparse)(blocks, epsilons, penalty)
+
+    def training(fold: int) -> TrainingRows:
+        return TrainingRows.of(held, penalty, net, *splits.masks(fold))
+
+    def of_fold(fold: int) -> Floats:
+        own = training(fold)
+        falling = way_down(own.rates.heaviest(own.gradient(own.response)), alpha)[::-1]
+        traced = trace(own, Folded(count=0, training=training, weights=np.zeros(0)), falling, may_stop=False)
+        if len(traced.points) < len(falling):
+            raise not_converged(alpha)
+        residuals = held.z @ np.append(-own.slopes(traced.points[-1]), 1.0)
+        return np.asarray(residuals[splits.split(fold).test] / held.coordinates.scale[RESPONSE])
+
+    with one_blas_thread():
+        return list(map(of_fold, range(splits.count)))
