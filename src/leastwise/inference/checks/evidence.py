@@ -10,7 +10,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from leastwise.design.structure import PlacedTerm
+from leastwise.inference.checks.units import Unit
 
 Verdict = Literal["look", "minor", "unsure", "ok", "skipped"]
 GRAVEST_FIRST: tuple[Verdict, ...] = ("look", "minor", "unsure", "ok", "skipped")
@@ -69,10 +69,19 @@ class Shape(Evidence):
 
 @dataclass(frozen=True, kw_only=True)
 class Dependence(Evidence):
-    """The statistic would be `expected` of independent errors. It is within the levels of `unit`, if there is one."""
+    """The statistic would be `expected` of independent errors. It is within the levels of `unit`, if there is one.
+
+    `is_within_clusters` means that each of those levels lies in one cluster.
+    """
 
     expected: float
-    unit: PlacedTerm | None
+    unit: Unit | None = None
+    is_within_clusters: bool = False
+
+    @property
+    def correlation(self) -> float:
+        """Roughly, at a lag of one."""
+        return 1 - self.value / self.expected
 
 
 def gravity(evidence: Evidence) -> int:

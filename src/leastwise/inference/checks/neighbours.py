@@ -11,9 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leastwise.core.jit import Floats, Ints
+from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.inference.squares import Squares
 
+_NOTHING_LEFT = 1e-16  # the mean square of residuals that have cancelled, beside that of all the rows
 _RESIDUALS = -1  # of [Q e]
 _BASIS = slice(0, _RESIDUALS)
 
@@ -117,68 +118,38 @@ def in_row_order(steps: Steps, rss: float, gram: Floats | None) -> DurbinWatson:
     return DurbinWatson(value=steps.of_residuals / rss, mean=mean, variance=variance, df=df)
 
 
-@dataclass(frozen=True)
-class LevelSteps:
-    """Steps between successive rows of each level of a factor, wherever those rows lie.
-
-    They are taken of two columns: the weighted residual, and the root of the weight. `rows` and `weight` are
-    (levels,), and the others (levels, 2).
-    """
-
-    rows: Ints
-    weight: Floats
-    first: Floats
-    last: Floats
-    squares: Floats
-
-    @staticmethod
-    def of(codes: Ints, levels: int, residuals: Floats, roots: Floats) -> LevelSteps:
-        short_enough = levels <= np.iinfo(np.uint16).max  # NumPy sorts those by radix
-        order = np.argsort(codes.astype(np.uint16) if short_enough else codes, kind="stable")
-        codes = codes[order]
-        values = np.column_stack([residuals, roots])[order]
-        is_new = np.diff(codes) != 0
-        starts = np.flatnonzero(np.append(True, is_new))
-        ends = np.flatnonzero(np.append(is_new, True))
-        first = np.zeros((levels, 2))
-        first[codes[starts]] = values[starts]
-        last = np.zeros((levels, 2))
-        last[codes[ends]] = values[ends]
-        steps = np.diff(values, axis=0)
-        steps[is_new] = 0.0
-        return LevelSteps(
-            rows=np.bincount(codes, minlength=levels),
-            weight=np.bincount(codes, values[:, 1] ** 2, levels).astype(np.float64),
-            first=first,
-            last=last,
-            squares=np.column_stack([np.bincount(codes[1:], step**2, levels) for step in steps.T]),
-        )
-
-    def __add__(self, other: LevelSteps) -> LevelSteps:
-        in_self = (self.rows > 0)[:, None]
-        in_other = (other.rows > 0)[:, None]
-        joins = np.where(in_self & in_other, other.first - self.last, 0.0)
-        return LevelSteps(
-            rows=self.rows + other.rows,
-            weight=self.weight + other.weight,
-            first=np.where(in_self, self.first, other.first),
-            last=np.where(in_other, other.last, self.last),
-            squares=self.squares + other.squares + joins**2,
-        )
+def with_effects(statistic: DurbinWatson, absorbed_rank: int) -> DurbinWatson:
+    """From the statistic whose moments allow only for the slopes. Each effect takes from 0 to 4 off tr(MA)."""
+    df = statistic.df - absorbed_rank
+    return DurbinWatson(
+        value=statistic.value,
+        mean=(statistic.mean * statistic.df - 2 * absorbed_rank) / df,
+        variance=statistic.variance * (statistic.df + 2) / (df + 2),
+        df=df,
+        slack=2 * absorbed_rank / df,
+    )
 
 
-def within_levels(steps: LevelSteps, rss: float, df: float) -> DurbinWatson:
-    """The statistic for a least squares fit that has this factor as a term, and `df` residual degrees of freedom.
+def within_levels(is_successor: Bools, residuals: Floats, roots: Floats, free_share: float) -> DurbinWatson:
+    """The statistic within the levels of a factor of a least squares fit, whose rows are sorted by level.
+
+    `is_successor` tells of each row but the first whether the one before is of its level. The `residuals` are weighted,
+    and `roots` are those of the weights. The other terms leave `free_share` of the degrees of freedom within levels.
 
     With the factor alone and equal weights, a level of T rows has tr(MA) = 2 (T - 1) and tr(MAMA) = 6 T - 8, so
     the mean is 2. Each other coefficient takes from 0 to 4 off tr(MA), and so moves the mean by at most 2 / df.
     """
-    present = steps.rows > 0
-    count = int((steps.rows[present] - 1).sum())
-    pairs = int(np.maximum(steps.rows - 2, 0).sum())
-    unevenness = (steps.squares[present, 1] / steps.weight[present]).sum()
+    count = np.count_nonzero(is_successor)
+    rss = float(residuals @ residuals)
+    if not count or rss <= _NOTHING_LEFT * count:
+        return DurbinWatson(value=math.nan, mean=2.0, variance=0.0, df=0.0)
+    levels = np.append(0, np.cumsum(~is_successor))
+    level_weights = np.bincount(levels, np.square(roots))[levels[1:]]
+    unevenness = (np.square(np.diff(roots)) / level_weights)[is_successor].sum()
+    pairs = np.count_nonzero(is_successor[1:] & is_successor[:-1])
+    df = count * free_share
     return DurbinWatson(
-        value=steps.squares[:, 0].sum() / rss,
+        value=float(np.square(np.diff(residuals)[is_successor]).sum()) / rss,
         mean=2 - unevenness / count,
         variance=4 * pairs / (count * (df + 2)),
         df=df,

@@ -13,11 +13,10 @@ from leastwise.design.layout import Layout
 from leastwise.design.structure import PlacedTerm, Structure, two_valued
 from leastwise.estimators.estimate import Estimate
 from leastwise.formula.syntax import Name
+from leastwise.inference.checks.units import Unit, units_of
 from leastwise.inference.parts import FitParts
 
 _MOST_SQUARES = 20  # columns that are tried for curvature, besides the fitted values
-_MOST_UNITS = 2  # factors within whose levels autocorrelation is sought
-_FEWEST_UNITS = 10  # levels of such a factor
 _MOST_BIAS = 0.25  # standard deviations by which small groups may move Breusch and Pagan's statistic
 
 
@@ -26,7 +25,8 @@ class Plan:
     """What the pass gathers for one model.
 
     `squared` holds the columns whose squares are tried for curvature, by name. `thin` holds the terms whose
-    groups have too few rows to compare their variances. `units` are the factors that may be a panel's units.
+    groups have too few rows to compare their variances. `units` are the factors that may be a panel's units,
+    and `time` is the column that puts its rows in order.
     """
 
     penalised: bool
@@ -35,7 +35,8 @@ class Plan:
     y_varies: bool
     squared: dict[str, int]
     thin: tuple[PlacedTerm, ...]
-    units: tuple[PlacedTerm, ...]
+    units: tuple[Unit, ...]
+    time: str | None
     only: str | None
     absorbed: bool
 
@@ -51,7 +52,8 @@ class Plan:
             y_varies=bool(estimate.moments.low[RESPONSE] < estimate.moments.high[RESPONSE]),
             squared=_plain_columns(structure, estimate),
             thin=() if estimate.is_wide else _thin_terms(structure, estimate),
-            units=() if parts.is_penalised else _units(structure),
+            units=() if parts.is_penalised else units_of(layout, structure),
+            time=layout.spec.roles.time.column if layout.spec.roles.time else None,
             only=only_column(layout),
             absorbed=bool(layout.spec.absorbed),
         )
@@ -83,11 +85,6 @@ def _plain_columns(structure: Structure, estimate: Estimate) -> dict[str, int]:
             plain.append(term)
     plain.sort(key=lambda term: -strength[term.columns[0]])
     return {term.name: int(term.columns[0]) for term in plain[:_MOST_SQUARES]}
-
-
-def _units(structure: Structure) -> tuple[PlacedTerm, ...]:
-    factors = [term for term in structure.terms if term.is_factor and term.cells >= _FEWEST_UNITS]
-    return tuple(sorted(factors, key=lambda term: -term.cells)[:_MOST_UNITS])
 
 
 def _thin_terms(structure: Structure, estimate: Estimate) -> tuple[PlacedTerm, ...]:

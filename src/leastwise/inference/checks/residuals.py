@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from leastwise.core.jit import Floats
-from leastwise.design.structure import PlacedTerm
 from leastwise.estimators.estimate import Estimate
 from leastwise.inference.checks.evidence import (
     BEND,
@@ -24,9 +24,10 @@ from leastwise.inference.checks.evidence import (
     Statistic,
     gravity,
 )
-from leastwise.inference.checks.neighbours import DurbinWatson, in_row_order, within_levels
+from leastwise.inference.checks.neighbours import DurbinWatson, in_row_order, with_effects
 from leastwise.inference.checks.products import Products
 from leastwise.inference.checks.survey import Survey
+from leastwise.inference.checks.units import over_periods
 from leastwise.inference.distributions import f_tail, two_sided
 
 _BOUND_TAIL = 0.05  # a fault's size is bounded with 95% confidence,
@@ -161,27 +162,34 @@ def normality(estimate: Estimate, survey: Survey) -> Shape:
 
 
 def autocorrelation(estimate: Estimate, survey: Survey) -> list[Dependence]:
-    """Durbin and Watson's test in the rows' order, and then within the levels of each factor that may be a unit."""
-    sums = survey.sums
-    rss = sums["curve"].own[_RESIDUALS, _RESIDUALS]
-    gram = None if estimate.is_wide else sums["curve"].basis
-    level = LEVEL / (1 + len(survey.plan.units))
-    tests = [_dependence(in_row_order(sums["steps"], rss, gram), level, None)]
-    for unit in survey.plan.units:
-        statistic = within_levels(sums[f"steps within {unit.name}"], rss, estimate.df_resid)
-        tests.append(_dependence(statistic, level, unit))
+    """Durbin and Watson's test along the rows or periods, then within the levels of each factor that may be a unit."""
+    plan = survey.plan
+    level = LEVEL / (1 + len(plan.units))
+    tests = [_dependence(_along_the_data(estimate, survey), level)]
+    for unit in plan.units:
+        free_share = min(estimate.df_resid / (estimate.n - unit.levels), 1.0)
+        within = survey.sums[f"rows within {unit.name}"].within_units(free_share, plan.time)
+        tests.append(replace(_dependence(within.statistic, level), unit=unit, is_within_clusters=within.are_clustered))
     return tests
 
 
-def _dependence(statistic: DurbinWatson, level: float, unit: PlacedTerm | None) -> Dependence:
+def _along_the_data(estimate: Estimate, survey: Survey) -> DurbinWatson:
+    sums = survey.sums
+    plan = survey.plan
+    if plan.time:
+        rank = 1.0 if estimate.is_wide else estimate.rank
+        slopes = max(rank - 1 - sum(unit.levels - 1 for unit in plan.units), 0.0)
+        return over_periods(sums["periods"], plan.time, slopes)
+    gram = None if estimate.is_wide else sums["curve"].basis
+    statistic = in_row_order(sums["steps"], sums["curve"].own[_RESIDUALS, _RESIDUALS], gram)
+    return with_effects(statistic, estimate.absorbed_rank) if plan.absorbed else statistic
+
+
+def _dependence(statistic: DurbinWatson, level: float) -> Dependence:
+    untested = Dependence(verdict="skipped", statistic="durbin_watson", value=statistic.value, expected=statistic.mean)
     if statistic.per_correlation <= _NEW:
-        return Dependence(
-            verdict="skipped", statistic="durbin_watson", value=statistic.value, expected=statistic.mean, unit=unit
-        )
+        return untested
     p = float(two_sided(statistic.excess / statistic.sd, np.inf))
     size = statistic.excess / statistic.per_correlation
     bound = size + _BOUND_Z * statistic.sd / statistic.per_correlation
-    verdict = CORRELATION.verdict(size, bound, is_significant=p < level)
-    return Dependence(
-        verdict=verdict, statistic="durbin_watson", value=statistic.value, p=p, expected=statistic.mean, unit=unit
-    )
+    return replace(untested, verdict=CORRELATION.verdict(size, bound, is_significant=p < level), p=p)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from leastwise.core.block import Block, CodedColumns
+from leastwise.core.block import Block
 from leastwise.core.dd import DD
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.mix import Mix
@@ -17,9 +17,9 @@ from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE
 from leastwise.estimators.estimate import Estimate
 from leastwise.inference import influence
 from leastwise.inference.checks.basis import Basis, DenseBasis, StoredBasis, about_zero
-from leastwise.inference.checks.neighbours import LevelSteps
 from leastwise.inference.checks.plan import Plan
 from leastwise.inference.checks.products import Products
+from leastwise.inference.checks.units import UnitRows, period_sums
 from leastwise.inference.fingerprint import fingerprint, require_training_rows
 from leastwise.inference.influence import Columns
 from leastwise.inference.leverage import FULL_LEVERAGE, RowWeights
@@ -132,8 +132,8 @@ class _Surveyor:
         sums |= _range(estimate, block.original, fitted)
         terms = self._comparable_basis(block.original) if plan.has_small_groups else scaled.basis
         sums |= _sizes(estimate, plan, scaled, terms)
-        sums |= _order(plan, scaled, piece)
         sums |= _rows(self, piece, swept.values[:_STANDARD_Y], weights, scaled)
+        sums |= _order(estimate, plan, scaled, piece)
         return Sums(sums)
 
     def _whitened(self, block: Block, q: Floats | None) -> Basis | None:
@@ -242,34 +242,32 @@ def _comparable(estimate: Estimate, plan: Plan) -> Bools:
     return comparable
 
 
-def _order(plan: Plan, scaled: _Residuals, piece: Piece) -> dict[str, object]:
-    """Steps between neighbours, in the rows' order and within each unit; and which neighbours share a group."""
+def _order(estimate: Estimate, plan: Plan, scaled: _Residuals, piece: Piece) -> dict[str, object]:
+    """Residuals in the order of the rows or of time, and within each unit; and which neighbours share a group."""
     roots = np.sqrt(scaled.shares)
-    basis = scaled.basis or DenseBasis(np.empty((0, len(roots))))
-    sums: dict[str, object] = {"steps": basis.steps(roots, scaled.e)}
-    for term in plan.units:
-        codes = _codes_from(piece.block.original, int(term.columns[0])) + 1
-        sums[f"steps within {term.name}"] = LevelSteps.of(codes, len(term.columns) + 1, scaled.e, roots)
-        sums[f"neighbours within {term.name}"] = _sharing(codes)
+    roles = piece.roles
+    sums: dict[str, object] = {}
+    if roles.time:
+        sums["periods"] = period_sums(piece.groups(roles.time), scaled.e, roots)
+    else:
+        sums["steps"] = (scaled.basis or DenseBasis(np.empty((0, len(roots))))).steps(roots, scaled.e)
+    for unit in plan.units:
+        codes = unit.codes(piece.block)
+        sums[f"rows within {unit.name}"] = UnitRows.of(piece, codes, unit.stride(estimate.n), scaled.e, roots)
+        sums[f"neighbours within {unit.name}"] = _sharing([codes])
+        if unit.term:
+            sums[f"sizes of {unit.name}"] = np.bincount(codes, minlength=unit.levels + 1)
     # Folds answer dependence for a penalised fit, as clusters do for least squares.
-    groups = piece.folds() if plan.penalised else piece.clusters()
-    if groups:
-        sums["neighbours in groups"] = _sharing(groups.codes)
+    groupings = [role for role in ([roles.folds] if plan.penalised else roles.cluster_ways) if role]
+    if groupings:
+        sums["neighbours in groups"] = _sharing([piece.groups(role).codes for role in groupings])
     return sums
 
 
-def _codes_from(block: Block, column: int) -> Ints:
-    """Of the factor whose dummies start at this column; -1 for its baseline."""
-    part = next(part for span, part in zip(block.spans(), block.parts, strict=True) if span.start == column)
-    if isinstance(part, CodedColumns):
-        return block.picked(part.codes)
-    is_set = block.picked(part.dense().hi) > 0
-    return np.where(is_set.any(axis=1), is_set.argmax(axis=1), -1)
-
-
-def _sharing(codes: Ints) -> Ints:
-    """How many pairs of neighbours have the same code, and how many do not."""
-    return np.bincount(np.diff(codes) != 0, minlength=2)
+def _sharing(groupings: list[Ints]) -> Ints:
+    """How many pairs of neighbours have the same code in any of the groupings, and how many do not."""
+    differs = np.logical_and.reduce([codes[1:] != codes[:-1] for codes in groupings])
+    return np.bincount(differs, minlength=2)
 
 
 def _sampled(words: NDArray[np.uint64], rows: int) -> Ints:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from leastwise.core.numbering import RESPONSE
 from leastwise.design.layout import Layout
-from leastwise.design.structure import PlacedTerm
 from leastwise.errors import option, printable
 from leastwise.estimators.estimate import Estimate
 from leastwise.formula.syntax import Name
@@ -87,11 +86,6 @@ def refit_advice(case: Case, robust: str) -> str:
     if errors.is_known:
         return f"Refit with {robust} in place of {option('sigma2')}"
     return f"Refit with {robust}"
-
-
-def column_of(unit: PlacedTerm | None) -> str | None:
-    inner = unit.variables[0].expression if unit else None
-    return inner.text if isinstance(inner, Name) else None
 
 
 def places_of(top: Top, count: int) -> str:

@@ -38,7 +38,8 @@ def influence(case: Case) -> Outcome:
         faults.append(f"{counted(count, 'row')} can move the fit alone: {places_of(top, count)}.")
         table = in_syntax(python=" fit.influence(data) has every row's figures.", command="")
         remedies.append(f"Check such rows for mistakes, and compare a fit that leaves them out.{table}")
-    lone = {unit.name: np.count_nonzero(sums[f"steps within {unit.name}"].rows == 1) for unit in case.survey.plan.units}
+    factors = [unit.name for unit in case.survey.plan.units if unit.term]
+    lone = {name: np.count_nonzero(sums[f"sizes of {name}"] == 1) for name in factors}
     count = sums["alone"]
     if count > max(lone.values(), default=0):
         faults.append(

@@ -12,7 +12,6 @@ from leastwise.inference.checks.evidence import SKEW, Bend, Shape
 from leastwise.present.checks.case import (
     Case,
     Outcome,
-    column_of,
     is_wide,
     log_advice,
     places_of,
@@ -95,7 +94,7 @@ def unequal_variance(case: Case) -> Outcome:
     if case.survey.is_binary:
         fault += ", as it must when the response has two values"
     # With few rows to a unit, errors that use one row at a time are biased, and clustered ones are not.
-    unit = column_of(next((unit for unit in case.survey.plan.units if unit in case.survey.plan.thin), None))
+    unit = next((unit.column for unit in case.survey.plan.units if unit.term in case.survey.plan.thin), None)
     unit = unit or _absorbed_unit(case)
     robust = option("cluster", unit) if unit else option("cov", "HC3" if has_leverage(case.layout) else "HC1")
     return Outcome(

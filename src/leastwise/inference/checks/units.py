@@ -1,0 +1,158 @@
+"""The residuals of a panel: within each of its units, and added up by period.
+
+A hundred thousand rows tell a correlation to two decimals, so of a larger panel only some of the units are looked at.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from leastwise.core.block import Block, CodedColumns
+from leastwise.core.jit import Floats, Ints
+from leastwise.design.layout import Layout
+from leastwise.design.structure import PlacedTerm, Structure
+from leastwise.formula.syntax import Name, Node, names_in
+from leastwise.inference.checks.neighbours import DurbinWatson, within_levels
+from leastwise.passes.dataset import Piece
+from leastwise.passes.groups import Groups, SumsByGroup, _end_to_end
+from leastwise.passes.timeline import Timeline
+from leastwise.sources.columns import Column
+
+_MOST_UNITS = 2  # factors within whose levels autocorrelation is sought
+_FEWEST_LEVELS = 10
+_LEAST_FREE_SHARE = 0.5  # of the periods, since a panel's slopes spend most of their freedom within those
+_WANTED_ROWS = 100_000
+_MOST_ROWS = 4 * _WANTED_ROWS  # where the units that were chosen prove to be long
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unit:
+    """A factor that may be a panel's units: the `term` of its dummies, or else its place among the `absorbed` ones."""
+
+    name: str
+    expressions: tuple[Node, ...]
+    levels: int
+    term: PlacedTerm | None = None
+    absorbed: int | None = None
+
+    @property
+    def column(self) -> str | None:
+        """If the factor is just one column of the data."""
+        first, *others = self.expressions
+        return first.text if isinstance(first, Name) and not others else None
+
+    def codes(self, block: Block) -> Ints:
+        """The level of each usable row, from 0."""
+        if self.term:
+            return _dummy_codes(block.original, int(self.term.columns[0])) + 1
+        assert block.taken_out
+        assert self.absorbed is not None
+        first = block.taken_out.effects.spans[self.absorbed].start
+        codes: Ints = block.taken_out.codes_of(block)[self.absorbed] - first
+        return codes
+
+    def stride(self, rows: int) -> int:
+        """One level in so many is looked at."""
+        return min(math.ceil(rows / _WANTED_ROWS), self.levels)
+
+
+def _dummy_codes(block: Block, column: int) -> Ints:
+    """Of the factor whose dummies start at this column; -1 for its baseline."""
+    part = next(part for span, part in zip(block.spans(), block.parts, strict=True) if span.start == column)
+    if isinstance(part, CodedColumns):
+        return block.picked(part.codes)
+    is_set = block.picked(part.dense().hi) > 0
+    return np.where(is_set.any(axis=1), is_set.argmax(axis=1), -1)
+
+
+def units_of(layout: Layout, structure: Structure) -> tuple[Unit, ...]:
+    """The largest factors, other than any that the times are part of."""
+    units = [
+        Unit(name=term.name, expressions=(term.variables[0].expression,), levels=term.cells, term=term)
+        for term in structure.terms
+        if term.is_factor
+    ]
+    if layout.effects:
+        for k, (factor, levels) in enumerate(zip(layout.spec.absorbed, layout.effects.levels, strict=True)):
+            units.append(Unit(name=factor.name, expressions=factor.expressions, levels=len(levels), absorbed=k))
+    time = layout.spec.roles.time
+    if time:
+        units = [unit for unit in units if all(time.column not in names_in(each) for each in unit.expressions)]
+    units = [unit for unit in units if unit.levels >= _FEWEST_LEVELS]
+    return tuple(sorted(units, key=lambda unit: -unit.levels)[:_MOST_UNITS])
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Rows:
+    codes: Ints
+    residuals: Floats
+    roots: Floats
+    time: Column | None
+    clusters: tuple[Column, ...]
+
+
+@dataclass(frozen=True)
+class WithinUnits:
+    """`are_clustered` means that each unit's successive rows share a cluster."""
+
+    statistic: DurbinWatson
+    are_clustered: bool
+
+
+@dataclass(frozen=True)
+class UnitRows:
+    """The rows of the chosen levels of one factor. They add by keeping the first so many."""
+
+    parts: tuple[_Rows, ...]
+    count: int
+
+    @staticmethod
+    def of(piece: Piece, codes: Ints, stride: int, residuals: Floats, roots: Floats) -> UnitRows:
+        """The `residuals` are weighted, and `roots` are those of the weights."""
+        chosen = np.flatnonzero(codes % stride == stride - 1)[:_MOST_ROWS]
+        inputs = piece.rows.inputs
+        positions = piece.positions()[chosen]
+        rows = _Rows(
+            codes=codes[chosen],
+            residuals=residuals[chosen],
+            roots=roots[chosen],
+            time=inputs[piece.roles.time.column][positions] if piece.roles.time else None,
+            clusters=tuple(inputs[role.column][positions] for role in piece.roles.cluster_ways),
+        )
+        return UnitRows((rows,) if len(chosen) else (), len(chosen))
+
+    def __add__(self, other: UnitRows) -> UnitRows:
+        return self if self.count >= _MOST_ROWS else UnitRows(self.parts + other.parts, self.count + other.count)
+
+    def within_units(self, free_share: float, time_name: str | None) -> WithinUnits:
+        """`free_share` is the residual degrees of freedom over what they would be with this factor alone."""
+        codes = np.concatenate([rows.codes for rows in self.parts])[:_MOST_ROWS]
+        keys = [codes]
+        if time_name:
+            groups = Groups.of(_end_to_end([rows.time for rows in self.parts if rows.time]))
+            keys.insert(0, Timeline.of(groups.values, time_name).periods[groups.codes][:_MOST_ROWS])
+        order = np.lexsort(keys)
+        residuals = np.concatenate([rows.residuals for rows in self.parts])[order]
+        roots = np.concatenate([rows.roots for rows in self.parts])[order]
+        is_successor = np.diff(codes[order]) == 0
+        ways = (Groups.of(_end_to_end(way)) for way in zip(*(rows.clusters for rows in self.parts), strict=True))
+        are_clustered = any(not np.diff(way.codes[order])[is_successor].any() for way in ways)
+        return WithinUnits(within_levels(is_successor, residuals, roots, free_share), are_clustered)
+
+
+def period_sums(periods: Groups, residuals: Floats, roots: Floats) -> SumsByGroup:
+    return periods.sums(np.column_stack([residuals * roots, roots * roots]))
+
+
+def over_periods(sums: SumsByGroup, time_name: str, slopes: float) -> DurbinWatson:
+    """For each period's weighted mean residual, in order of time. With a row a period, those are the residuals."""
+    by_time = sums.merged()
+    (times,) = by_time.tables
+    timeline = Timeline.of(times, time_name)
+    totals, weights = by_time.regrouped(Groups(timeline.periods, times, timeline.count)).totals().T
+    roots = np.sqrt(weights)
+    free_share = max(1 - slopes / max(timeline.count - 1, 1), _LEAST_FREE_SHARE)
+    return within_levels(np.ones(timeline.count - 1, dtype=np.bool_), totals / roots, roots, free_share)
