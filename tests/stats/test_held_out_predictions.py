@@ -57,7 +57,7 @@ def test_against_refitting(route, plan, small_batches):
 def test_their_errors_make_the_mse_of_a_saved_fit(method, keywords, tmp_path, small_batches):
     data = mixed_frame(200).assign(block=np.arange(200) // 17)
     data.loc[[5, 60], "x"] = np.nan
-    method("y ~ x * g + poly(z, 2)", data, where="block != 3", **keywords).save(tmp_path / "fit.json")
+    method("y ~ x * g + poly(z, 2) + offset(z / 3)", data, where="block != 3", **keywords).save(tmp_path / "fit.json")
     fit = lw.load(tmp_path / "fit.json")
     errors = data.y - fit.held_out_predictions(data)
     assert (errors.isna() == (data.x.isna() | (data.block == 3))).all()

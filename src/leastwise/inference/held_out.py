@@ -85,5 +85,5 @@ def _responses(estimate: Estimate, plan: FoldPlan, piece: Piece) -> _Responses |
     if not block.n:
         return None
     residuals = estimate.residuals(block)
-    y = estimate.fitted(block) + residuals / estimate.coordinates.scale[RESPONSE]
+    y = piece.with_offset(estimate.fitted(block) + residuals / estimate.coordinates.scale[RESPONSE])
     return _Responses(RowKeys.of(piece, plan), y, fingerprint(estimate, block, residuals))
