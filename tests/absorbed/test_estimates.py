@@ -7,7 +7,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import leastwise as lw
-from leastwise.estimators.absorb import solver, system
+from leastwise.estimators.absorb import rank, solver, system
 from tests.absorbed.panels import (
     assert_equals_dummies,
     chain,
@@ -116,15 +116,28 @@ def test_a_dependence_among_three_factors_is_counted(weights):
         assert np.isnan(fit.predict(new)).tolist() == [False, True]
 
 
-def test_a_rank_that_is_only_bounded_says_so(monkeypatch):
-    i = np.arange(600)
-    frame = with_measurements({"age": i % 20, "period": i // 20 % 10, "cohort": i // 20 % 10 - i % 20})
-    exact = lw.ols("y ~ x | age + period + cohort", frame)
+def test_dependences_are_counted_without_a_factor_or_else_bounded(monkeypatch):
+    """The three pairs of a full 21 x 22 x 20 table leave the degrees of freedom of its three-way interaction."""
+    exporter, importer, year = np.indices((21, 22, 20)).reshape(3, -1)
+    frame = with_measurements({"a": exporter, "b": importer, "t": year})
+    formula = "y ~ x | a:t + b:t + a:b"
+    assert lw.ols(formula, frame).df_resid == 20 * 21 * 19 - 1
     monkeypatch.setattr(system.ReducedSystem, "factored", lambda *_: None)
-    bounded = lw.ols("y ~ x | age + period + cohort", frame)
-    assert bounded.df_resid == exact.df_resid - 1
+    probed = lw.ols(formula, frame)
+    assert (probed.df_resid, probed.notes) == (20 * 21 * 19 - 1, ())
+    monkeypatch.setattr(rank, "MOST_PROBED", 8)
+    bounded = lw.ols(formula, frame)
+    assert bounded.df_resid == probed.df_resid - (19 - 8)
     assert "too many to count" in bounded.notes[-1]
-    assert not exact.notes
+
+
+def test_a_long_chain_with_unequal_weights():
+    """A chain has no cycles, so each pair of a worker and a firm has an effect of its own."""
+    frame = chain(firms=20_000)
+    frame["w"] = 10 ** np.random.default_rng(0).uniform(-3, 3, len(frame))
+    fit = lw.ols("y ~ x + z | worker + firm", frame, weights="w", cov="HC1")
+    by_pair = lw.ols("y ~ x + z | worker:firm", frame, weights="w", cov="HC1")
+    close([*fit.coef, *fit.se], [*by_pair.coef, *by_pair.se], 1e-12)
 
 
 @settings(max_examples=40)

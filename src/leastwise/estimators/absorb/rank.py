@@ -3,15 +3,20 @@
 Each connected component of two factors' levels is one dependence: adding to one factor's effects there, and taking as
 much from the other's, moves no row. With two factors there are no others. With more, those along a spanning tree of
 the factors are independent, and so give a bound. A random change that moves no row then shows whether they are all.
+Any further ones are counted by factoring the effects' equations, or failing that from more such changes.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 
 import numpy as np
 
+from leastwise.core.levels.sums import zeros
+from leastwise.estimators.absorb.solver import Solver
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.levels.numbers import Codes
@@ -19,8 +24,12 @@ from leastwise.core.levels.pairs import ROWS, PairTable
 from leastwise.design.absorbed.effects import IDLE_SLACK, heaviest_tree
 from leastwise.estimators.absorb.system import ReducedSystem
 
-_BUDGET = 2e9  # products that a factor for the rank may cost, which is enough for a dense one of 2,000 levels
-_WORK_PER_PAIR = 100
+MOST_PROBED = 256  # further dependences that are counted without a factor,
+_MOST_CELLS = 2**25  # and that number times the levels
+_PROBES = 8  # at a time
+_ALWAYS_FACTORED = 1_000  # levels outside the largest factor
+_BUDGET = 2e8  # products that a factor of more may cost
+_WORK_PER_PAIR = 50
 _LEAST_PIVOT = 1e-10  # of the number of rows,
 _SURE_PIVOT = 1e-3  # or this, if it is less
 
@@ -45,27 +54,54 @@ def rank_of(table: PairTable, spans: list[slice], rows: Floats, idle: Floats) ->
     components += components.T
     tree = heaviest_tree(components)
     bound = len(rows) - sum(int(components[edge]) for edge in tree)
-    if len(tree) <= 1 or _is_along(tree, labels, [idle[span] for span in spans]):
+    beyond_tree = partial(_beyond_tree, tree, labels, spans)
+    if len(tree) <= 1 or np.abs(beyond_tree(idle)).max() <= IDLE_SLACK * (1 + np.abs(idle).max()):
         return Rank(value=bound, is_exact=True, components=components)
 
-    # The rank does not depend on the weights, and without them a zero pivot is easier to tell from a small one.
+    # The rank does not depend on the weights, and without them a zero is easier to tell from a small number.
     taken = next(span.stop for span in spans if not span.start)
     by_rows = PairTable(table.starts, table.partners, table.amounts[ROWS:])
     system = ReducedSystem(table=by_rows, weights=DD.of(rows), taken=taken)
     least_pivot = min(_LEAST_PIVOT * rows[:taken].sum(), _SURE_PIVOT)
-    factor = system.factored(_BUDGET + _WORK_PER_PAIR * len(table.partners), np.full(system.size, least_pivot))
-    if factor is None:
-        return Rank(value=bound, is_exact=False, components=components)
-    return Rank(value=min(len(rows) - factor.pinned, bound), is_exact=True, components=components)
+    budget = max(system.size**3, _BUDGET) if system.size <= _ALWAYS_FACTORED else _BUDGET
+    factor = system.factored(budget + _WORK_PER_PAIR * len(table.partners), np.full(system.size, least_pivot))
+    if factor:
+        return Rank(value=min(len(rows) - factor.pinned, bound), is_exact=True, components=components)
+    further, are_all = _further_dependences(system, beyond_tree)
+    return Rank(value=bound - further, is_exact=are_all, components=components)
 
 
-def _is_along(tree: list[tuple[int, int]], labels: dict[tuple[int, int], Codes], idle: list[Floats]) -> bool:
-    """Whether the change is made of the tree's dependences. Each leaf's part must then move whole to its parent."""
-    allowed = IDLE_SLACK * (1 + max(np.abs(part).max() for part in idle))
+def _beyond_tree(
+    tree: list[tuple[int, int]], labels: dict[tuple[int, int], Codes], spans: list[slice], idle: Floats
+) -> Floats:
+    """What is left of a change once the tree's dependences have moved all that they can from each leaf to its parent."""
+    left = idle.copy()
     for parent, leaf in reversed(tree):
         by_component = np.empty(labels[leaf, parent].max() + 1)
-        by_component[labels[leaf, parent]] = idle[leaf]
-        if np.abs(idle[leaf] - by_component[labels[leaf, parent]]).max() > allowed:
-            return False
-        idle[parent] = idle[parent] + by_component[labels[parent, leaf]]
-    return True
+        by_component[labels[leaf, parent]] = left[spans[leaf]]
+        left[spans[leaf]] -= by_component[labels[leaf, parent]]
+        left[spans[parent]] += by_component[labels[parent, leaf]]
+    return left
+
+
+def _further_dependences(system: ReducedSystem, beyond_tree: Callable[[Floats], Floats]) -> tuple[int, bool]:
+    """Their number, and whether that is all. Random changes that move no row span them, once there are more of those."""
+    count = len(system.weights.hi)
+    norms = np.full(_PROBES, np.sqrt(system.weights.hi[: system.taken].sum()))
+    random = np.random.default_rng(0)
+    basis = np.empty((0, count))
+    while len(basis) < MOST_PROBED and basis.size < _MOST_CELLS:
+        changes = zeros(_PROBES, count)
+        changes.hi[:, system.taken :] = random.standard_normal((_PROBES, system.size))
+        solver = Solver(system, zeros(_PROBES, count), changes, norms)
+        solver.solve()
+        solver.refine()
+        left = np.array([beyond_tree(change) for change in changes.hi])
+        for _ in range(2):  # Gram and Schmidt's step, twice for its rounding
+            left -= left @ basis.T @ basis
+        _, sizes, directions = np.linalg.svd(left, full_matrices=False)
+        is_new = sizes > IDLE_SLACK
+        basis = np.vstack([basis, directions[is_new]])
+        if not is_new.all():
+            return len(basis), True
+    return len(basis), False

@@ -17,7 +17,7 @@ from leastwise.errors import LeastwiseError
 from leastwise.estimators.absorb.system import ReducedSystem, as_lanes
 
 MOST_ITERATIONS = 50_000
-_MOST_ROUNDS = 10
+_MOST_ROUNDS = 30
 _ROUGH_GOAL = 1e-12  # of a column's norm
 _GOAL = 1e-18
 _ROUND_GAIN = 1e-12  # the share of its residual that a round aims to leave
@@ -27,6 +27,7 @@ _FIRST_REVIEW = 5  # iterations, after which a factor is first considered
 _REVIEW_GROWTH = 8
 _GOOD_PROGRESS = 1e-2  # the share of the residual that they must leave, for none to be needed
 _WORK_PER_ITERATION = 20  # products a pair that a factor may cost, for each iteration so far
+_PAIRS_A_LEVEL = 30  # that cost as much as a level does in an iteration
 _FREE_WORK = 1e8
 _LEAST_PIVOT = 1e-11  # of a level's weight
 
@@ -97,8 +98,15 @@ class Solver:
         squares = _dots(residual, direction)
         first_squares = squares
         enough = np.maximum(_ROUND_GAIN**2 * squares, goals**2)
-        is_active = squares > enough
+        if self.factor:  # its step is taken whole, since along a long chain float64 could not measure a better one
+            x = direction
+            residual = residual - self.system.times(x)
+            direction = self._preconditioned(residual)
+            squares = _dots(residual, direction)
+        is_active = squares > np.maximum(enough, self._rounding(x))
         for taken in range(1, MOST_ITERATIONS + 1):
+            if not is_active.any():
+                return x
             self._longest_round = max(self._longest_round, taken)
             product = self.system.times(direction)
             curvature = _dots(direction, product)
@@ -108,18 +116,18 @@ class Solver:
             residual = residual - length * product
             preconditioned = self._preconditioned(residual)
             new_squares = _dots(residual, preconditioned)
-            rounding = _FLOAT64_LIMIT**2 * self._weighted_squares(x)
-            is_active &= new_squares > np.maximum(enough, rounding)
-            if not is_active.any():
-                return x
-            is_slow = (new_squares > _GOOD_PROGRESS**2 * first_squares)[is_active].any()
-            if (is_slow or taken > _FIRST_REVIEW * _REVIEW_GROWTH) and self._has_factored(taken):
+            is_active &= new_squares > np.maximum(enough, self._rounding(x))
+            is_slow = (new_squares > _GOOD_PROGRESS**2 * first_squares) | (taken > _FIRST_REVIEW * _REVIEW_GROWTH)
+            if (is_slow & is_active).any() and self._has_factored(taken):
                 return x + self._step(residual, np.sqrt(enough))
             direction = (
                 preconditioned + np.divide(new_squares, squares, out=np.zeros(LANES), where=is_active) * direction
             )
             squares = new_squares
         raise _unconverged()
+
+    def _rounding(self, x: Floats) -> Floats:
+        return _FLOAT64_LIMIT**2 * self._weighted_squares(x)
 
     def _weighted_squares(self, x: Floats) -> Floats:
         squares: Floats = np.einsum("i,ij,ij->j", self.system.rest_weights, x, x)
@@ -130,7 +138,8 @@ class Solver:
         if self.factor or taken < self._next_review:
             return False
         self._next_review = taken * _REVIEW_GROWTH
-        budget = _FREE_WORK + _WORK_PER_ITERATION * taken * len(self.system.table.partners)
+        iteration = len(self.system.table.partners) + _PAIRS_A_LEVEL * self.system.size
+        budget = _FREE_WORK + _WORK_PER_ITERATION * taken * iteration
         self.factor = self.system.factored(budget, _LEAST_PIVOT * self.system.rest_weights)
         return self.factor is not None
 
