@@ -15,13 +15,13 @@ from itertools import combinations
 
 import numpy as np
 
-from leastwise.core.levels.sums import zeros
-from leastwise.estimators.absorb.solver import Solver
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.levels.numbers import Codes
 from leastwise.core.levels.pairs import ROWS, PairTable
+from leastwise.core.levels.sums import zeros
 from leastwise.design.absorbed.effects import IDLE_SLACK, heaviest_tree
+from leastwise.estimators.absorb.solver import Solver
 from leastwise.estimators.absorb.system import ReducedSystem
 
 MOST_PROBED = 256  # further dependences that are counted without a factor,
@@ -74,7 +74,7 @@ def rank_of(table: PairTable, spans: list[slice], rows: Floats, idle: Floats) ->
 def _beyond_tree(
     tree: list[tuple[int, int]], labels: dict[tuple[int, int], Codes], spans: list[slice], idle: Floats
 ) -> Floats:
-    """What is left of a change once the tree's dependences have moved all that they can from each leaf to its parent."""
+    """What is left of a change once the tree's dependences have moved all they can from each leaf to its parent."""
     left = idle.copy()
     for parent, leaf in reversed(tree):
         by_component = np.empty(labels[leaf, parent].max() + 1)
@@ -85,7 +85,7 @@ def _beyond_tree(
 
 
 def _further_dependences(system: ReducedSystem, beyond_tree: Callable[[Floats], Floats]) -> tuple[int, bool]:
-    """Their number, and whether that is all. Random changes that move no row span them, once there are more of those."""
+    """Their number, and whether that is all. Random changes that move no row span them, once they are the more."""
     count = len(system.weights.hi)
     norms = np.full(_PROBES, np.sqrt(system.weights.hi[: system.taken].sum()))
     random = np.random.default_rng(0)
