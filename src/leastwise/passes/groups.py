@@ -60,7 +60,7 @@ class SumsByGroup:
     @property
     def count(self) -> int:
         """Of the groups."""
-        return Groups.of(_end_to_end(self.tables)).count
+        return Groups.of(end_to_end(self.tables)).count
 
     def totals(self) -> Floats:
         """(groups, k): one row for each group."""
@@ -75,7 +75,7 @@ class SumsByGroup:
         """With one table."""
         if len(self.parts) == 1:
             return self
-        return self.regrouped(Groups.of(_end_to_end(self.tables)))
+        return self.regrouped(Groups.of(end_to_end(self.tables)))
 
     def regrouped(self, groups: Groups) -> SumsByGroup:
         """The rows of all the parts, added up by another grouping of them."""
@@ -112,7 +112,7 @@ def distinct_integers(values: Any) -> tuple[Any, Ints] | None:
     return present, slots if len(present) == len(is_used) else (is_used.cumsum() - 1).take(slots)
 
 
-def _end_to_end(tables: Sequence[Column]) -> Column:
+def end_to_end(tables: Sequence[Column]) -> Column:
     numeric = [table for table in tables if isinstance(table, Numbers)]
     if len(numeric) == len(tables):
         hi = np.concatenate([table.hi for table in numeric])

@@ -20,7 +20,7 @@ from leastwise.design.absorbed.levels import Levels, crossed_key
 from leastwise.design.layout import Layout
 from leastwise.errors import LeastwiseError
 from leastwise.passes.audit import Audit
-from leastwise.passes.groups import Groups, _end_to_end
+from leastwise.passes.groups import Groups, end_to_end
 from leastwise.sources import base
 from leastwise.sources.columns import Column, Labels
 
@@ -178,7 +178,7 @@ def _grouped(columns: Sequence[Column]) -> tuple[Levels, Ints]:
 def _joined(tables: Sequence[Levels]) -> tuple[Levels, list[Ints]]:
     """All their levels, and the positions there of each table's."""
     by_column = zip(*(table.columns for table in tables), strict=True)
-    levels, codes = _grouped([_in_order(_end_to_end(columns)) for columns in by_column])
+    levels, codes = _grouped([_in_order(end_to_end(columns)) for columns in by_column])
     ends = np.cumsum([0, *map(len, tables)])
     return levels, [codes[start:stop] for start, stop in pairwise(ends)]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.passes.groups import Groups, SumsByGroup, _end_to_end
+from leastwise.passes.groups import Groups, SumsByGroup, end_to_end
 from leastwise.sources.columns import Column, Numbers
 
 
@@ -41,7 +41,7 @@ class SumsByPair:
 
     def groupings(self) -> tuple[Groups, Groups]:
         """Of the rows of all the parts."""
-        return Groups.of(_end_to_end(self.firsts)), Groups.of(_end_to_end(self.seconds))
+        return Groups.of(end_to_end(self.firsts)), Groups.of(end_to_end(self.seconds))
 
     def regrouped(self, groups: Groups) -> SumsByGroup:
         return SumsByGroup(self.firsts, self.parts).regrouped(groups)

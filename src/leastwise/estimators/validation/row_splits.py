@@ -15,7 +15,7 @@ from leastwise.passes import guards
 from leastwise.passes.dataset import Piece
 from leastwise.passes.folds import FoldPlan, GivenSplits, RandomFolds
 from leastwise.passes.forward import ForwardRows, ForwardTimes
-from leastwise.passes.groups import Groups, _end_to_end
+from leastwise.passes.groups import Groups, end_to_end
 from leastwise.sources.columns import Column, as_labels
 
 _UNUSED = -1
@@ -99,7 +99,7 @@ def fold_numbers(keys: list[RowKeys], plan: FoldPlan) -> Ints:
     columns = [each.labels for each in keys if each.labels and len(each.numbers)]
     if isinstance(plan, ForwardTimes):
         return np.concatenate([plan.stretches(column).codes for column in columns])
-    groups = Groups.of(_end_to_end(columns))
+    groups = Groups.of(end_to_end(columns))
     names = as_labels(groups.values)
     return _ranks([names.levels[code] for code in names.codes])[groups.codes]
 

@@ -17,7 +17,7 @@ from leastwise.design.structure import PlacedTerm, Structure
 from leastwise.formula.syntax import Name, Node, names_in
 from leastwise.inference.checks.neighbours import DurbinWatson, within_levels
 from leastwise.passes.dataset import Piece
-from leastwise.passes.groups import Groups, SumsByGroup, _end_to_end
+from leastwise.passes.groups import Groups, SumsByGroup, end_to_end
 from leastwise.passes.timeline import Timeline
 from leastwise.sources.columns import Column
 
@@ -132,13 +132,13 @@ class UnitRows:
         codes = np.concatenate([rows.codes for rows in self.parts])[:_MOST_ROWS]
         keys = [codes]
         if time_name:
-            groups = Groups.of(_end_to_end([rows.time for rows in self.parts if rows.time]))
+            groups = Groups.of(end_to_end([rows.time for rows in self.parts if rows.time]))
             keys.insert(0, Timeline.of(groups.values, time_name).periods[groups.codes][:_MOST_ROWS])
         order = np.lexsort(keys)
         residuals = np.concatenate([rows.residuals for rows in self.parts])[order]
         roots = np.concatenate([rows.roots for rows in self.parts])[order]
         is_successor = np.diff(codes[order]) == 0
-        ways = (Groups.of(_end_to_end(way)) for way in zip(*(rows.clusters for rows in self.parts), strict=True))
+        ways = (Groups.of(end_to_end(way)) for way in zip(*(rows.clusters for rows in self.parts), strict=True))
         are_clustered = any(not np.diff(way.codes[order])[is_successor].any() for way in ways)
         return WithinUnits(within_levels(is_successor, residuals, roots, free_share), are_clustered)
 

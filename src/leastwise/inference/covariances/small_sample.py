@@ -17,7 +17,7 @@ from leastwise.design.layout import Layout
 from leastwise.estimators.estimate import Estimate
 from leastwise.formula.syntax import Name
 from leastwise.passes.dataset import Piece
-from leastwise.passes.groups import Groups, _end_to_end
+from leastwise.passes.groups import Groups, end_to_end
 from leastwise.sources.columns import Column
 
 _FIRST_ROWS = 2048
@@ -46,7 +46,7 @@ class _Homes:
         return both.merged() if sum(map(len, both.levels)) >= 2 * len(both.levels[0]) else both
 
     def merged(self) -> _Homes | None:
-        return _Homes.of(np.concatenate(self.levels), Groups.of(_end_to_end(self.clusters)))
+        return _Homes.of(np.concatenate(self.levels), Groups.of(end_to_end(self.clusters)))
 
 
 @dataclass(frozen=True)
