@@ -166,3 +166,11 @@ def test_it_needs_rows_that_can_be_read_twice_and_that_all_have_a_time():
         lw.ols("y ~ x", data, cv="forward", time="t")
     with pytest.raises(lw.LeastwiseError, match="no rows to fit"):
         lw.ols("y ~ x", data.assign(x=np.nan), cv="forward")
+
+
+@pytest.mark.parametrize("method", [lw.ols, lw.ridge, lw.lasso])
+def test_the_advised_blocks_have_a_label_for_every_row_of_the_data(method):
+    X, y, _ = series()
+    data = {"x": X[:, 0], "y": y, "t": np.arange(203)}
+    assert "folds=np.arange(203) * 10 // 203" in " ".join(str(method("y ~ x", data, where="t > 20", cv=10)).split())
+    assert "Neighbouring" not in str(method("y ~ x", data, where="t > 20", folds=np.arange(203) * 10 // 203))

@@ -34,7 +34,7 @@ class IterativeRidgeDescription(RidgeDescription):
         )
         dependence = self._selection.dependence
         if dependence > 0:
-            return f"{sentence} {schemes.about_neighbours(dependence, self.parts.counts.read)}"
+            return f"{sentence} {schemes.about_neighbours(dependence, self.parts.counts.in_the_data)}"
         return sentence
 
     def figures(self) -> dict[str, float]:

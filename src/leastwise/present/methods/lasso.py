@@ -47,7 +47,7 @@ class LassoDescription(PenalisedDescription):
         if not self.fit.is_held_out:
             return f"{sentence} Give {option('cv', 10)} to measure the error on rows left out of the fit."
         if self.fit.rows_are_dependent:
-            return f"{sentence} {schemes.about_neighbours(self._selection.dependence, parts.counts.read)}"
+            return f"{sentence} {schemes.about_neighbours(self._selection.dependence, parts.counts.in_the_data)}"
         return sentence
 
     def _own_keywords(self) -> dict[str, Any]:

@@ -83,7 +83,7 @@ class OLSDescription(Description):
         if held_out:
             yield f"The held-out mean squared error is {number(held_out.mse)}, by {held_out.method}."
         if parts.held_out and parts.held_out.dependence > 0:
-            yield schemes.about_neighbours(parts.held_out.dependence, parts.counts.read)
+            yield schemes.about_neighbours(parts.held_out.dependence, parts.counts.in_the_data)
 
     def _overall_test(self) -> str:
         test = self.parts.overall

@@ -82,7 +82,7 @@ class PenalisedDescription(Description):
             folds=curve.folds,
             wins=None if curve.wins is None else int(curve.wins[chosen]),
             dependence=selection.dependence,
-            rows=self.parts.counts.read,
+            rows=self.parts.counts.in_the_data,
         )
         return verdict.verdict(contest)
 
