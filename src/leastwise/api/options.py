@@ -20,7 +20,6 @@ from leastwise.estimators.validation.validator import FEWEST_UNITS
 from leastwise.inference.covariances.kinds import meats_for
 from leastwise.passes import guards
 from leastwise.passes.folds import FoldPlan, LabelledFolds, RandomFolds
-from leastwise.passes.given_splits import given_splits
 from leastwise.passes.grams import Grams
 from leastwise.results.parts import parts_of
 from leastwise.results.summary import Summary
@@ -82,6 +81,8 @@ def scheme(cv: Any, folds: Any, seed: int, names: Sequence[str] = tuple(_SCHEMES
             raise LeastwiseError(f"{option('cv', cv)} uses no folds of yours. Give either cv or folds.")
         return _SCHEMES[cv] if gap is None else Forward(periods("gap", gap))
     if isinstance(cv, Iterable) or hasattr(cv, "split"):
+        from leastwise.passes.given_splits import given_splits
+
         if folds is not None:
             raise LeastwiseError("cv lists its own splits, so folds has no use. Give only one of them.")
         return OwnSplits(given_splits(cv))

@@ -13,7 +13,6 @@ from leastwise.core.numbering import SLOPES
 from leastwise.design.absorbed.refusals import require_leverage
 from leastwise.errors import LeastwiseError, option
 from leastwise.estimators.held_out import HeldOut, shortest_solution
-from leastwise.estimators.validation import predictions
 from leastwise.estimators.validation.row_splits import RowSplits
 from leastwise.estimators.validation.schemes import Scheme
 from leastwise.inference.covariances.base import Covariance
@@ -61,6 +60,8 @@ class OLSParts(FitParts):
         return self.held_out.scheme if self.held_out else None
 
     def held_out_residuals(self, rows: CodedDataset, plan: FoldPlan, splits: RowSplits) -> list[Floats]:
+        from leastwise.estimators.validation import predictions
+
         return predictions.held_out_residuals(shortest_solution(self.layout), 0.0, rows, plan, splits)
 
     @property

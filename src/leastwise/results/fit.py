@@ -16,7 +16,6 @@ from leastwise.inference import influence, predictor
 from leastwise.inference.parts import FitParts
 from leastwise.inference.score import Score, score
 from leastwise.passes.dataset import CodedDataset
-from leastwise.passes.given_splits import given_splits
 from leastwise.passes.new_rows import new_rows, rows_to_hold_out, training_rows
 from leastwise.results.answers import Answers
 from leastwise.results.plain import plain
@@ -232,6 +231,7 @@ class Fit(Answers, ABC):
         again only if they were arrays or a list of splits.
         """
         from leastwise.inference.held_out import held_out_predictions
+        from leastwise.passes.given_splits import given_splits
 
         rows = rows_to_hold_out(self._parts.layout, data, y, weights, {"folds": folds, "time": time})
         return held_out_predictions(self._parts, rows, None if cv is None else given_splits(cv))

@@ -8,7 +8,6 @@ from typing import ClassVar
 
 from leastwise.errors import LeastwiseError, counted
 from leastwise.estimators.validation.losses import Candidates
-from leastwise.estimators.validation.periods import forward_folds
 from leastwise.estimators.validation.validator import Assessment, Validator
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.folds import FoldPlan, GivenSplits
@@ -73,6 +72,8 @@ class Forward(Scheme):
         return self.plan
 
     def placed(self, rows: Dataset) -> Scheme:
+        from leastwise.estimators.validation.periods import forward_folds
+
         return Forward(self.gap, forward_folds(rows, self.gap))
 
     def unplaced(self) -> Scheme:
