@@ -10,7 +10,7 @@ from sklearn.linear_model import ElasticNet
 from sklearn.model_selection import RepeatedKFold, TimeSeriesSplit
 
 import leastwise as lw
-from tests.support import close, mixed_frame, naive_ridge, sample
+from tests.support import PENGUINS, close, command, mixed_frame, naive_ridge, sample
 
 N = 90
 LABELS = np.arange(N) % 12
@@ -86,6 +86,15 @@ def test_nearly_equal_wide_rows():
     X[1] = X[0] * (1 + 1e-12)
     fit = lw.ridge(X * np.geomspace(1, 1e9, 120), y, alpha=1e-3, cv=4, standardize=False)
     close(np.mean((y - fit.held_out_predictions(X * np.geomspace(1, 1e9, 120), y)) ** 2), fit.mse)
+
+
+def test_the_command_line_writes_them(tmp_path):
+    formula = "body_mass_g ~ flipper_length_mm + species"
+    command("ridge", formula, PENGUINS, "--cv", "forward", "--held-out", tmp_path / "out.csv")
+    written = pd.read_csv(tmp_path / "out.csv", index_col="row")["held_out"]
+    close(written, lw.ridge(formula, PENGUINS, cv="forward").held_out_predictions(PENGUINS), 1e-13)
+    assert "--cv 10" in command("ols", formula, PENGUINS, "--held-out", tmp_path / "none.csv").stderr
+    assert not (tmp_path / "none.csv").exists()
 
 
 def test_refusals():

@@ -87,12 +87,12 @@ def _check_output(files: Files, output: Output) -> None:
     check_level(output.level)
     values_at(output.at)
     targets = set()
-    for path in (output.save, output.report):
+    for path in (output.save, output.report, output.held_out):
         if path is None:
             continue
         target = os.path.realpath(output_path(path))
         if target in targets:
-            raise LeastwiseError("--save and --report name the same file. Give each its own.")
+            raise LeastwiseError("Two of the outputs name the same file. Give each its own.")
         targets.add(target)
         files.refuse_as_output(path)
         if not os.path.isdir(os.path.dirname(target)):

@@ -8,6 +8,9 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
+from leastwise.atomic import replacing
 from leastwise.cli.options import Output
 from leastwise.errors import LeastwiseError, LeastwiseWarning, quoted
 from leastwise.passes.one_row import one_row
@@ -40,6 +43,8 @@ def present(fit: Fit, files: Files, output: Output) -> None:
         working = fit.explain(files, at=at or None, level=output.level)
         shown.append(working)
         exported["explain"] = working.render(output.style)
+    if output.held_out:
+        _write_held_out(fit, files, output.held_out)
     if output.report:
         from leastwise.present.report.page import write_report
 
@@ -50,6 +55,18 @@ def present(fit: Fit, files: Files, output: Output) -> None:
         print_json(fit.to_dict() | exported)
     else:
         print("\n\n".join(part.render(output.style) for part in (printout(fit.describe(), output.level), *shown)))
+
+
+def _write_held_out(fit: Fit, files: Files, path: str) -> None:
+    """A line for each row of the data, with an empty cell where no fold held it out."""
+    import pyarrow as pa
+    from pyarrow import csv
+
+    predictions = fit.held_out_predictions(files)
+    column = pa.array(predictions, mask=np.isnan(predictions))
+    table = pa.table({"row": np.arange(len(predictions)), "held_out": column})
+    with replacing(path) as file:
+        csv.write_csv(table, file)
 
 
 def print_json(value: dict[str, Any]) -> None:

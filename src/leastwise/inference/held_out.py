@@ -10,7 +10,7 @@ import numpy as np
 from leastwise.adding import added
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.numbering import RESPONSE
-from leastwise.errors import LeastwiseError
+from leastwise.errors import LeastwiseError, option
 from leastwise.estimators.estimate import Estimate
 from leastwise.estimators.validation.row_splits import RowKeys, RowSplits
 from leastwise.estimators.validation.schemes import KFold, LeaveOneOut, OwnSplits, Scheme
@@ -51,7 +51,7 @@ def held_out_predictions(parts: FitParts, rows: CodedDataset, splits: GivenSplit
 def _scheme(parts: FitParts, splits: GivenSplits | None) -> Scheme:
     scheme = parts.scheme
     if scheme is None or not scheme.holds_out:
-        raise LeastwiseError("This fit held out no rows. Refit it with cv= or folds=, such as cv=10.")
+        raise LeastwiseError(f"This fit held out no rows. Refit it with folds, as by {option('cv', 10)}.")
     if isinstance(scheme, OwnSplits):
         if splits is None:
             raise LeastwiseError("The model was fitted on listed splits, which it does not keep. Pass cv= here too.")
