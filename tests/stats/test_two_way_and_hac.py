@@ -12,7 +12,7 @@ from statsmodels.api import OLS, add_constant
 import leastwise as lw
 from leastwise.present.report.reproduce import python_call
 from tests.batches import batches_of
-from tests.support import close, command, shared, shared_json
+from tests.support import ROOT, close, command, shared, shared_json
 
 FORMULA = "y ~ x + z"
 DIGITS = 1e-10
@@ -281,6 +281,17 @@ def test_views_and_files(keywords, tmp_path, monkeypatch):
     again = {}
     exec(python_call(fit, lw.read("panel.csv")), again)
     assert str(again["fit"]) == str(fit)
+
+
+@pytest.mark.parametrize(
+    ("name", "keywords"),
+    [("two-way", {"cluster": ["firm", "year"]}), ("hac", {"cov": "HAC", "time": "year", "cv": "forward", "gap": 1})],
+)
+def test_the_frozen_files_open(name, keywords):
+    loaded = lw.load(ROOT / "tests" / "fixtures" / f"{name}.json")
+    fit = lw.ols(FORMULA, ROOT / "tests" / "r" / "panel.csv", **keywords)
+    close([*loaded.se, *loaded.p, loaded.mse], [*fit.se, *fit.p, fit.mse])
+    assert (loaded.notes, loaded.lags, loaded.error_method) == (fit.notes, fit.lags, fit.error_method)
 
 
 def test_the_command_line(tmp_path):
