@@ -78,6 +78,11 @@ def test_time_makes_the_order_of_the_rows_irrelevant(formula, small_batches):
     assert "time=" in finding(formula, panel(12, 60, 0.5, order="by year"), cov="HAC").remedy
 
 
+def test_many_units_over_few_periods_are_sent_from_hac_to_clusters():
+    found = finding(ABSORBED, panel(100, 7, 0.6), cov="HAC", time="year")
+    assert found.remedy.startswith('Refit with cluster="firm" in place of cov="HAC"')
+
+
 def test_shocks_common_to_the_periods():
     data = panel(40, 80, common=0.8, order="shuffled")
     found = finding("y ~ x", data, cluster="firm", cv="forward", time="year")
