@@ -126,7 +126,7 @@ def sandwich(estimate: Estimate, rows: CodedDataset, meat: Meat) -> Sandwich:
         meat=meat,
         roles=rows.roles,
         groups=groups,
-        root=root * stretch,
+        root=root * stretch if estimate.df_resid else np.full((1, len(size)), np.nan),
         axes=axes.back * size[:, None] if axes else None,
         floor=floor * stretch,
         blind=blind,
