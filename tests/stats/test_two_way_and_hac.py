@@ -201,6 +201,11 @@ def test_a_quiet_group_keeps_its_digits_beside_a_noisy_one(keywords):
     close(*errors, DIGITS)
 
 
+@pytest.mark.parametrize("keywords", [{"cov": "HC0"}, {"cov": "HAC"}, {"cluster": [[0, 0, 1], [0, 1, 1]]}], ids=str)
+def test_without_residual_degrees_of_freedom_there_are_no_errors(keywords):
+    assert np.isnan(lw.ols("y ~ x + I(x^2)", {"x": [0, 1, 2], "y": [1, 2, 5]}, **keywords).se).all()
+
+
 def test_period_dummies_have_no_hac_error():
     fit = lw.ols("y ~ factor(year)", panel(), cov="HAC", time="year")
     assert np.isnan(fit.se).all()
@@ -246,6 +251,7 @@ def test_times_may_be_dates_or_labels(labels, small_batches):
     [
         ({"cluster": ["firm", "year", "g"]}, "at most two ways"),
         ({"cluster": ["firm", "firm"]}, "twice"),
+        ({"cluster": "firm + year"}, r"give cluster=\['firm', 'year'\]"),
         ({"cluster": ["firm", "yeer"]}, "Did you mean 'year'"),
         ({"cluster": ["firm", "one"]}, "'one' has one cluster"),
         ({"cluster": ["firm", "year"], "cov": "HC3"}, "HC1, HC0"),

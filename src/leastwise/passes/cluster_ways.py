@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
-from leastwise.errors import LeastwiseError, listing, quoted
+from leastwise.errors import LeastwiseError, in_syntax, listing, option, quoted
 from leastwise.sources.base import Source
 
 _MOST_WAYS = 2
@@ -27,6 +28,8 @@ def possible_names(cluster: Any) -> list[str]:
 def ways_of(cluster: Any, source: Source) -> list[Any]:
     ways = _separated(cluster, source)
     names = [way for way in ways if isinstance(way, str)]
+    for name in names:
+        _refuse_joined_names(name, source)
     if len(set(names)) < len(names):
         raise LeastwiseError(f"cluster names a column twice: {listing(map(quoted, names))}. Give each once.")
     if len(ways) > _MOST_WAYS:
@@ -35,6 +38,14 @@ def ways_of(cluster: Any, source: Source) -> list[Any]:
             "Where one column is nested in another, as firms are in industries, give only the coarser."
         )
     return ways
+
+
+def _refuse_joined_names(name: str, source: Source) -> None:
+    """As other programs would take "firm + year" or "firm,year"."""
+    parts = re.split(r"\s*[,+]\s*", name)
+    if name not in source.names and len(parts) == _MOST_WAYS and set(parts) <= set(source.names):
+        remedy = in_syntax(python=f"cluster={parts}", command=" ".join(option("cluster", part) for part in parts))
+        raise LeastwiseError(f"There is no column {quoted(name)}. To cluster in two ways, give {remedy}.")
 
 
 def _separated(cluster: Any, source: Source) -> list[Any]:
