@@ -55,6 +55,6 @@ def columns_of(layout: Layout, row: Any) -> Floats:
 
 
 def _first_row(piece: Piece) -> Floats:
-    block = piece.block
+    block = piece.block.original
     values: Floats = block.shifted(np.zeros(block.m), np.ones(block.m))[0]
     return values

@@ -50,7 +50,10 @@ def _sum(sheet: Sheet, row: Floats, fitted: float) -> Iterator[Part]:
     written = sheet.sum_of_products(coef[columns], row[columns])
     rest = fitted - float(coef @ row)
     if abs(rest) > _ROUNDING * (np.abs(coef) @ np.abs(row)):
-        yield f"The parts of the formula that have no coefficient add {sheet.number(rest)}."
+        source = "The parts of the formula that have no coefficient"
+        if sheet.parts.layout.effects and not sheet.parts.layout.spec.offsets:
+            source = "The effects of the row's levels"
+        yield f"{source} add {sheet.number(rest)}."
         written += f" + {sheet.operand(rest)}"
     yield Equation(f"fitted = {written} = {sheet.number(fitted)}")
 
@@ -82,6 +85,11 @@ def _intervals(sheet: Sheet, fit: Fit, at: Any, row: Floats) -> Iterator[Part]:
 
 def _error_of_mean(sheet: Sheet, row: Floats, noise: float, error: float) -> Iterator[Part]:
     number = sheet.number
+    if sheet.parts.layout.effects:
+        yield "Its standard error follows from the weight of its level, and what the effects leave of its row, x:"
+        yield Equation(f"SE = sqrt({number(noise)}^2 / weight + x'V x) = {number(error)}")
+        yield "Without weights, a level's weight is its number of rows. V is the slopes' covariance matrix."
+        return
     if not (is_a_line(sheet.parts) and sheet.parts.has_classical_errors):
         yield "Its standard error follows from the new row of X, x, and the coefficients' covariance matrix, V:"
         yield Equation(f"SE = sqrt(x'V x) = {number(error)}")
