@@ -1,5 +1,6 @@
 """A fit with absorbed effects as users meet it: formulas, sources, predictions, files and words."""
 
+import json
 import re
 
 import numpy as np
@@ -10,7 +11,7 @@ import pytest
 
 import leastwise as lw
 from tests.absorbed.panels import islands, on_dummies, panel, with_measurements
-from tests.support import ROOT, close
+from tests.support import ROOT, close, command
 
 FORMULA = "y ~ x + z | worker + firm:year"
 
@@ -216,6 +217,15 @@ def test_checks(factors):
         lw.ols(formula, rows).check(bent)
 
 
+def test_a_worked_prediction_adds_the_effect_to_the_values_as_given():
+    rows = panel()
+    fit = lw.ols("y ~ x | worker", rows)
+    words = " ".join(str(fit.explain(rows, at={"x": 7, "worker": 3})).split())
+    effect = float(re.search(r"effects of the row's levels add (\S+)\. ", words)[1])
+    close(effect, fit.effects()["effect"][3], 1e-5)
+    assert " * 7 + " in words
+
+
 def test_views_speak_of_the_effects(frame, tmp_path):
     fit = lw.ols(FORMULA, frame, cluster="firm")
     fit.report(frame, tmp_path / "r.html")
@@ -225,3 +235,13 @@ def test_views_speak_of_the_effects(frame, tmp_path):
         assert "within" in words
         assert "no intercept" not in words
         assert "about zero" not in words
+
+
+def test_command(frame, tmp_path):
+    frame.to_csv(tmp_path / "d.csv", index=False)
+    arguments = ("--cluster", "firm", "--json", "--effects", tmp_path / "e.csv")
+    printed = json.loads(command("ols", FORMULA, tmp_path / "d.csv", *arguments).stdout)
+    fit = lw.ols(FORMULA, frame, cluster="firm")
+    close([*printed["se"], printed["r2_within"], printed["n_singletons"]], [*fit.se, fit.r2_within, 2])
+    assert printed["absorbed"] == {"worker": 100, "firm:year": 72}
+    close(pd.read_csv(tmp_path / "e.csv").effect, fit.effects()["effect"], atol=1e-12)

@@ -87,7 +87,7 @@ def _check_output(files: Files, output: Output) -> None:
     check_level(output.level)
     values_at(output.at)
     targets = set()
-    for path in (output.save, output.report, output.held_out):
+    for path in (output.save, output.report, output.held_out, output.effects):
         if path is None:
             continue
         target = os.path.realpath(output_path(path))

@@ -93,6 +93,7 @@ class Output:
     )
     save: Annotated[str | None, _option("Write the model, for predict and score.", metavar="M.json")] = None
     report: Annotated[str | None, _option("Write a one-page report.", metavar="R.html")] = None
+    effects: Annotated[str | None, _option("Write the effects that ols absorbed.", metavar="E.csv")] = None
     held_out: Annotated[str | None, _option("Write each row's held-out prediction.", metavar="P.csv")] = None
 
 

@@ -15,6 +15,7 @@ from leastwise.cli.options import Output
 from leastwise.errors import LeastwiseError, LeastwiseWarning, quoted
 from leastwise.passes.one_row import one_row
 from leastwise.present import notes
+from leastwise.present.absorbed import write_effects
 from leastwise.present.document import Document, Heading
 from leastwise.present.printout import printout
 from leastwise.results.exports import Exportable
@@ -45,6 +46,8 @@ def present(fit: Fit, files: Files, output: Output) -> None:
         exported["explain"] = working.render(output.style)
     if output.held_out:
         _write_held_out(fit, files, output.held_out)
+    if output.effects:
+        write_effects(parts_of(fit), output.effects)
     if output.report:
         from leastwise.present.report.page import write_report
 
