@@ -27,7 +27,7 @@ from leastwise.passes.grams import Grams
 from leastwise.passes.groups import Groups
 from leastwise.passes.model_rows import ModelRows
 from leastwise.sources.base import Source
-from leastwise.sources.columns import Batch, Column, Labels, Needs, as_labels
+from leastwise.sources.columns import Batch, Column, Labels, Needs
 from leastwise.threads import one_blas_thread, ordered_map
 
 T = TypeVar("T")
@@ -102,14 +102,6 @@ class Piece:
     def groups(self, role: Role) -> Groups:
         """The usable rows by their values in its column."""
         return Groups.of(self.usable(self.rows.inputs[role.column]))
-
-    def clusters(self) -> Groups | None:
-        """Of the usable rows."""
-        return Groups.of(self.usable(self.rows.clusters)) if self.rows.clusters else None
-
-    def folds(self) -> Labels | None:
-        """Of the usable rows."""
-        return as_labels(self.usable(self.rows.folds)) if self.rows.folds else None
 
 
 @dataclass(frozen=True, slots=True)

@@ -96,10 +96,10 @@ class ForwardTimes:
     def of(column: str, cuts: Cuts, times: Column, timeline: Timeline) -> ForwardTimes:
         """`times` are distinct, and the `timeline` is theirs."""
         if isinstance(times, Numbers):
-            return ForwardTimes(column, cuts, np.sort(sortable(times))[cuts.starts], {})
+            return ForwardTimes(column, cuts, firsts=np.sort(sortable(times))[cuts.starts], by_label={})
         labels = [times.levels[code] for code in times.codes.tolist()]
         stretches = cuts.stretches_of(timeline.periods).tolist()
-        return ForwardTimes(column, cuts, None, dict(zip(labels, stretches, strict=True)))
+        return ForwardTimes(column, cuts, firsts=None, by_label=dict(zip(labels, stretches, strict=True)))
 
     @property
     def count(self) -> int:

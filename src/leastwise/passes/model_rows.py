@@ -42,7 +42,6 @@ class ModelRows:
     response: Numbers | None
     known: Numbers | None = None
     weights: Floats | None
-    clusters: Column | None
     folds: Column | None
     absorbed: list[list[Column]]
     level_codes: Codes | None = None
@@ -76,7 +75,6 @@ class ModelRows:
             weights=scope.numeric(roles.weights.column).hi.astype(np.float64, copy=False) if roles.weights else None,
             response=less_offset(spec.response.evaluate(scope), known) if with_response else None,
             known=known,
-            clusters=column_for(roles.clusters),
             folds=column_for(roles.folds),
             absorbed=[factor.evaluate(scope) for factor in spec.absorbed],
         )

@@ -37,7 +37,9 @@ class Windows:
 
     @staticmethod
     def of(scores: Floats, lags: int) -> Windows:
-        return Windows(lags, scores[:lags].copy(), _last(scores, lags).copy(), _products(scores, lags))
+        return Windows(
+            lags, head=scores[:lags].copy(), tail=_last(scores, lags).copy(), products=_products(scores, lags)
+        )
 
     def __add__(self, other: Windows) -> Windows:
         across = _products(np.concatenate([self.tail, other.head]), self.lags)

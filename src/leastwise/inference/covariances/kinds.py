@@ -91,9 +91,8 @@ class ClusteredHC0(Meat):
         return len(roles.cluster_ways) == 1
 
     def sums(self, piece: Piece, scores: RowScores) -> Any:
-        clusters = piece.clusters()
-        assert clusters
-        return scores.by_group(clusters)
+        assert piece.roles.clusters
+        return scores.by_group(piece.groups(piece.roles.clusters))
 
     def independent_scores(self, total: Any, roles: Roles) -> Floats | Iterator[Floats]:
         assert roles.clusters
