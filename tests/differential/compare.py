@@ -9,6 +9,7 @@ import numpy as np
 import leastwise as lw
 from tests.batches import batches_of
 from tests.differential import cases, naive, sources
+from tests.differential.disguises import Disguise
 from tests.support import close
 
 TOLERANCE = 1e-10
@@ -20,16 +21,18 @@ def compare(case):
     plain = cases.plain_data(case)
     frame = cases.given_data(case, plain)
     data = naive.dense(case, plain)
+    disguise = Disguise.of(case)
     with TemporaryDirectory() as name, batches_of(case.batch_cells), warnings.catch_warnings(action="error"):
         folder = Path(name)
-        fit = sources.fitted(case, frame, folder, **options(case))
+        training_rows = disguise.training_rows(case, frame)
+        fit = sources.fitted(case, training_rows, folder, disguise.formula(case), disguise.where, **options(case))
         if case.saved:
             fit.save(folder / "model.json")
             fit = lw.load(folder / "model.json")
         assert fit.n_dropped == plain.isna().any(axis=1).sum()
         coef = (compare_ridge if case.method == "ridge" else compare_least_squares)(case, data, fit)
         with warnings.catch_warnings(action="ignore", category=lw.LeastwiseWarning):
-            predictions = fit.predict(sources.new_rows(case, frame))
+            predictions = fit.predict(sources.new_rows(case, disguise.new_rows(frame))) - disguise.offset(frame)
         close(predictions[data.usable], data.X @ coef, TOLERANCE, atol=TOLERANCE)
         assert str(fit)
 

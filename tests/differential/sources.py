@@ -50,7 +50,8 @@ def matrix(case, frame):
     return layouts[case.source](X)
 
 
-def fitted(case, frame, folder, **options):
+def fitted(case, frame, folder, formula=None, where=None, **options):
+    formula = formula or case.formula
     fit = getattr(lw, case.method)
     roles = {"weights": "w"} if case.weights else {}
     if case.clusters or case.folds:
@@ -61,9 +62,11 @@ def fitted(case, frame, folder, **options):
         X = matrix(case, frame)
         return fit(X, frame.y.to_numpy(), intercept=case.intercept, weight_kind=weight_kind, **arrays, **options)
     if case.source == "summaries":
-        summary = sum(lw.summarize(case.formula, part, weight_kind=weight_kind, **roles) for part in thirds(frame))
+        summary = sum(
+            lw.summarize(formula, part, where=where, weight_kind=weight_kind, **roles) for part in thirds(frame)
+        )
         return fit(summary, **options, **({"cv": case.folds} if case.folds else {}))
-    return fit(case.formula, table(case, frame, folder), weight_kind=weight_kind, **roles, **options)
+    return fit(formula, table(case, frame, folder), where=where, weight_kind=weight_kind, **roles, **options)
 
 
 def new_rows(case, frame):

@@ -13,6 +13,7 @@ from tests.support import close, mixed_frame
 FRAME = mixed_frame(400).sort_values("g", ascending=False, ignore_index=True)
 FRAME.loc[[7, 300], "x"] = np.nan
 FORMULA = "y ~ x * g + poly(z, 2) + h"
+CURVED = "y ~ ns(x, df = 4) + cut(z, 3) + g + offset(w)"
 
 
 def require(module, program=None):
@@ -25,7 +26,18 @@ def figures(data):
     fit = lw.ols(FORMULA, data, weights="w", cov="HC3")
     ridge = lw.ridge("y ~ x * g", data, folds="fold")
     clustered, left_out = lw.ols("y ~ x + g", data, cluster="fold"), lw.ridge("y ~ x + z", data, cv="loo")
-    return [*fit.coef, *fit.se, fit.n_dropped, *ridge.cv["mse"], *ridge.coef, *clustered.se, *left_out.cv["mse"]]
+    curved = lw.ols(CURVED, data, where="g != 'c' & (z > 2 | x > 5)", cov="HC1")
+    of_curved = [*curved.coef, *curved.se, curved.n_excluded]
+    return [
+        *of_curved,
+        *fit.coef,
+        *fit.se,
+        fit.n_dropped,
+        *ridge.cv["mse"],
+        *ridge.coef,
+        *clustered.se,
+        *left_out.cv["mse"],
+    ]
 
 
 def assert_agrees(data):
