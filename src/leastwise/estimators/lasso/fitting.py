@@ -28,6 +28,9 @@ from leastwise.passes.dataset import Dataset
 from leastwise.passes.grams import Grams
 from leastwise.threads import one_blas_thread
 
+_FEW_CELLS = 10**7
+_FEW_DUMMIES = 2  # columns a term
+
 
 def from_rows(
     rows: Dataset, search: Search, penalty_for: Callable[[Grams], Penalty], net: Net
@@ -46,16 +49,27 @@ def from_rows(
         return held_in_memory(rows, columns_only(rows), is_dense=False)
     try:
         rows, wide_grams = read_if_wide(rows)
-        return held_in_memory(rows, wide_grams, is_dense=True) if wide_grams else tuned(rows)
+        if wide_grams:
+            return held_in_memory(rows, wide_grams, is_dense=_is_best_held_dense(rows, wide_grams))
+        return tuned(rows)
     except guards.TooLarge as error:
         if not can_hold:
             raise
         refusal = error.with_traceback(None)  # which lets go of the sums made so far
     grams = columns_only(rows)
-    is_dense = not (rows.source.sparse_width or grams.layout.factors)
+    is_dense = _is_best_held_dense(rows, grams)
     if is_dense and rows.source.length is None:  # a file that may not fit in memory
         raise refusal
     return held_in_memory(rows, grams, is_dense=is_dense)
+
+
+def _is_best_held_dense(rows: Dataset, grams: Grams) -> bool:
+    """Columns that are mostly zeros are spread out only where that costs little."""
+    layout = grams.layout
+    cells = grams.counts.used * layout.width
+    if rows.source.sparse_width:
+        return cells <= _FEW_CELLS
+    return cells <= _FEW_CELLS or layout.width <= _FEW_DUMMIES * (layout.spec.array_width or len(layout.spec.crossings))
 
 
 def from_grams(grams: Grams, search: Search, penalty: Penalty, net: Net) -> Fitted[LassoSolution]:

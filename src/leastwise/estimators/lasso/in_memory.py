@@ -51,13 +51,13 @@ def fit(
         estimate, error = reported.fit_at(whole, penalty, selection.alpha, near, grams)
         residuals = whole.residuals(whole.values_of(estimate.slopes.hi))
         gradient = whole.gradient(residuals)[PREDICTORS]
+        curve = selection.search_curve
+        path, counts = _path(whole, traced, curve.alphas if curve else alphas, estimate, selection.alpha)
     if plan:
         selection = replace(
             selection, dependence=neighbours.dependence(residuals * np.sqrt(whole.shares), pieces, plan)
         )
     full_l1 = whole.rates.full_l1[PREDICTORS]
-    curve = selection.search_curve
-    path, counts = _path(whole, traced, curve.alphas if curve else alphas, estimate, selection.alpha)
     solution = LassoSolution(
         penalty=penalty,
         selection=selection,

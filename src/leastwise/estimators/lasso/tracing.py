@@ -18,9 +18,9 @@ from leastwise.estimators.validation.validator import Assessment, Validator
 from leastwise.threads import ordered_map
 
 _FOLDS_AT_A_TIME = 16
-_ALPHAS_AT_A_TIME = 5  # of coordinate descent, between looks at the held-out error
+_ALPHAS_AT_A_TIME = 2  # of coordinate descent, between looks at the held-out error
 _CLEARLY_WORSE = 1.02  # times the least error
-_WELL_BELOW = 0.5  # times the best alpha
+_WELL_BELOW = 0.7  # times the best alpha
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
