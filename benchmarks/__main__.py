@@ -13,6 +13,7 @@ NAMES = (
     "panels",
     "ridge",
     "tuning",
+    "lasso",
     "sparse",
     "tables",
     "startup",

@@ -7,6 +7,7 @@ import traceback
 from tests.differential.absorbed import can_absorb, compare_absorbed
 from tests.differential.cases import draw
 from tests.differential.compare import compare
+from tests.differential.lasso import compare_lasso
 
 failures = 0
 for seed in range(int(sys.argv[1]), int(sys.argv[2])):
@@ -18,6 +19,8 @@ for seed in range(int(sys.argv[1]), int(sys.argv[2])):
         compare(case)
         if can_absorb(case):
             compare_absorbed(case)
+        if case.method == "ridge":
+            compare_lasso(case)
     except Exception:
         failures += 1
         print(f"FAILED {case}\n{traceback.format_exc(limit=-3)}", flush=True)

@@ -10,6 +10,7 @@ import pytest
 import leastwise as lw
 from tests.absorbed.panels import assert_engine_agrees
 from tests.engines.agreement import FORMULA, FRAME, assert_agrees, assert_handles_the_rest, require
+from tests.engines.lasso import assert_lasso_agrees
 from tests.support import ROOT, close, examples, sample
 
 require("distributed")
@@ -205,3 +206,7 @@ def test_a_worker_killed_mid_fit(client, tmp_path):
 @pytest.mark.parametrize("partitions", [1, 37])
 def test_absorbed_effects(partitions):
     assert_engine_agrees(lambda frame: dd.from_pandas(frame, npartitions=partitions), lambda column: column.compute())
+
+
+def test_the_lasso():
+    assert_lasso_agrees(cut(3, 150, 151))

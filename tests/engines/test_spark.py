@@ -10,6 +10,7 @@ import leastwise as lw
 from leastwise.sources.engines.dispatch import adopted
 from tests.absorbed.panels import assert_engine_agrees
 from tests.engines.agreement import FORMULA, FRAME, assert_agrees, assert_handles_the_rest, require
+from tests.engines.lasso import assert_lasso_agrees
 from tests.support import ROOT, close, examples
 
 require("pyspark", "java")
@@ -126,3 +127,7 @@ def test_a_column_alone_is_refused(frame):
 
 def test_absorbed_effects(spark):
     assert_engine_agrees(lambda frame: spark.createDataFrame(frame).repartition(3), lambda rows: rows.toPandas().fit)
+
+
+def test_the_lasso(spark):
+    assert_lasso_agrees(spark.createDataFrame(FRAME).repartition(3))

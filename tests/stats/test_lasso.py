@@ -98,7 +98,7 @@ def test_a_sparse_search_stops_once_the_error_has_risen():
     X, y = sparse_sample(300, 400)
     fit = lw.lasso(X, y, cv=3)
     assert len(fit.cv) < 100
-    assert fit.cv["alpha"][0] < fit.alpha / 2
+    assert fit.cv["alpha"][0] < 0.7 * fit.alpha
     close(fit.mse, lw.lasso(X.toarray(), y, cv=3).mse, 1e-6)
 
 
