@@ -28,7 +28,7 @@ from leastwise.threads import one_blas_thread
 TOLERANCE = 1e-10
 _FORMING = 2.0**-100  # relative error of a combination of columns formed in double-double
 _WEAK = 1e-16  # a pivot whose relative error is over this has a remainder worth forming from the rows
-_PROBES = 16  # random errors that `_reach` tries
+_PROBES = 16  # random errors that `reach` tries
 Reread = Callable[[Coordinates, DD], DD]  # `cross_products`, added over all the rows
 
 
@@ -75,7 +75,7 @@ def solve(problem: Problem, tolerance: float = TOLERANCE) -> Solution:
     y_slack = float(elimination.slack[RESPONSE])
     coef_error = math.sqrt(total_doubt * y_slack * _worst_ratio(factor.variances, slopes)) if y_slack else 0.0
     if coef_error > tolerance > total_doubt:
-        coef_error = math.sqrt(y_slack * _worst_ratio(_reach(factor, problem.error), slopes))
+        coef_error = math.sqrt(y_slack * _worst_ratio(reach(factor, problem.error), slopes))
     return Solution(
         ldl=factor, slack=elimination.slack, doubt=total_doubt, rss_error=rss_error(elimination), coef_error=coef_error
     )
@@ -199,7 +199,7 @@ def _put_in_original_columns(basis: DD, old: LDL, weak: Ints) -> None:
     basis[aliased] = old.basis[aliased]
 
 
-def _reach(factor: LDL, error: Floats) -> Floats:
+def reach(factor: LDL, error: Floats) -> Floats:
     """The mean square move of each coefficient when random errors of size `error` meet (X'WX)^-1.
 
     The plain bound has every weak direction act at once, and overstates this by up to a factor of m.

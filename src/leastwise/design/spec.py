@@ -98,6 +98,16 @@ class Spec:
             return self.variables[0].width
         return 0
 
+    def columns_in(self, name: str) -> list[str]:
+        """What messages call the columns of one input: just its name, unless it is a matrix."""
+        if name not in self._matrices:
+            return [name]
+        return self._matrices[name].column_names()
+
+    @cached_property
+    def _matrices(self) -> dict[str, Variable]:
+        return {variable.name: variable for variable in self.variables if isinstance(variable, MatrixTerm)}
+
     def needs(self) -> dict[str, Kind | None]:
         """The columns that a first pass reads. One that is only ever a factor is read as text, as it is spelt."""
         return dict(self._needs)

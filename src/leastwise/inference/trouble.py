@@ -5,6 +5,9 @@ from __future__ import annotations
 import inspect
 import warnings
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +17,7 @@ from leastwise.errors import LeastwiseWarning, counted, listing, quoted
 from leastwise.passes.counts import Counts
 
 _NAMED_LEVELS = 4
+_held: ContextVar[list[str] | None] = ContextVar("held", default=None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +56,7 @@ class Trouble:
             columns = listing(quoted(names[k]) for k in sorted(self.far_columns))
             sentences.append(f"Extrapolation: {self._subject('far')} far outside the training range of {columns}.")
         if sentences:
-            _warn_the_caller(" ".join(sentences))
+            warn_the_caller(" ".join(sentences))
 
     def _causes(self, layout: Layout) -> list[str]:
         causes = []
@@ -71,8 +75,23 @@ class Trouble:
         return f"{self.rows[kind]:,} rows (first at {self.first[kind]}) are"
 
 
-def _warn_the_caller(message: str) -> None:
+@contextmanager
+def held_warnings() -> Iterator[list[str]]:
+    """Gather this thread's messages, so that those of many models can make one warning."""
+    messages: list[str] = []
+    token = _held.set(messages)
+    try:
+        yield messages
+    finally:
+        _held.reset(token)
+
+
+def warn_the_caller(message: str) -> None:
     """The warning points at the first line outside this package."""
+    held = _held.get()
+    if held is not None:
+        held.append(message)
+        return
     package = str(Path(__file__).parents[1])
     frame = inspect.currentframe()
     level = 1

@@ -8,7 +8,7 @@ import numpy as np
 
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.design.roles import Roles
-from leastwise.design.spec import ARRAY, Spec
+from leastwise.design.spec import Spec
 from leastwise.design.terms.factor import FactorTerm, recoded
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.passes import gap_logic
@@ -79,7 +79,7 @@ def _missing_cells(spec: Spec, rows: ModelRows) -> tuple[Bools, dict[str, int]]:
         is_gap = _gaps(column)
         if not is_gap.any():
             continue
-        names = spec.variables[0].column_names() if name == ARRAY and spec.array_width else [name]
+        names = spec.columns_in(name)
         gap_rows, gap_columns = _cells_of(column, is_gap)
         _refuse_infinity(column, names, batch)
         if name in must_be_whole:

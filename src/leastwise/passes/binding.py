@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -59,6 +59,14 @@ class Extras:
 
 def for_fitting(first: Any, second: Any, extras: Extras, *, intercept: bool) -> Dataset:
     """`first` and `second` are a formula and data, or X and y."""
+    dataset = bound(first, second, extras, intercept=intercept)
+    if extras.where is not None:
+        dataset = with_condition(dataset, extras.where)
+    return Dataset(learn(dataset.spec, dataset.source), dataset.source)
+
+
+def bound(first: Any, second: Any, extras: Extras, *, intercept: bool) -> Dataset:
+    """All the rows, and a spec that has learnt nothing from them yet."""
     one_of("weight_kind", extras.weight_kind, ("precision", "frequency"))
     if second is None:
         raise LeastwiseError("The data is missing. Call it with a formula and data, or with X and y.")
@@ -68,14 +76,10 @@ def for_fitting(first: Any, second: Any, extras: Extras, *, intercept: bool) -> 
         dataset = _from_formula(first if intercept else first + " - 1", second, extras)
     else:
         dataset = _from_xy(first, second, extras, intercept=intercept)
-    if extras.by_keyword():
-        dataset = _with_roles(dataset, extras)
-    if extras.where is not None:
-        dataset = _with_condition(dataset, extras.where)
-    return Dataset(learn(dataset.spec, dataset.source), dataset.source)
+    return _with_roles(dataset, extras) if extras.by_keyword() else dataset
 
 
-def _with_condition(dataset: Dataset, text: str) -> Dataset:
+def with_condition(dataset: Dataset, text: str) -> Dataset:
     spec = dataset.spec
     where = Condition.of(text, has_pi_column="pi" in dataset.source.names)
     if spec.array_width and any(name == ARRAY or name not in dataset.source.names for name in where.inputs):
@@ -93,7 +97,7 @@ def _with_roles(dataset: Dataset, extras: Extras) -> Dataset:
         if isinstance(value, str):
             by_keyword[keyword] = Role(value)
         else:
-            column = _unused(keyword, dataset.source.names)
+            column = unused_name(keyword, dataset.source.names)
             by_keyword[keyword] = Role(column, is_given=True)
             arrays[column] = value
     are_copies = extras.weight_kind == "frequency" and extras.weights is not None
@@ -159,13 +163,13 @@ def _from_xy(X: Any, y: Any, extras: Extras, *, intercept: bool) -> Dataset:
 
 
 def _frame_spec(columns: Sequence[str], y_name: Any, named: list[str], *, intercept: bool) -> Spec:
-    response = _unused(y_name if isinstance(y_name, str) and y_name else "y", columns)
+    response = unused_name(y_name if isinstance(y_name, str) and y_name else "y", columns)
     formula = f"{show(Name(response))} ~ ."
     dot = tuple(name for name in columns if name not in named)
     return spec_of(formula if intercept else formula + " - 1", "frame", dot)
 
 
-def _unused(name: str, taken: Sequence[str]) -> str:
+def unused_name(name: str, taken: Collection[str]) -> str:
     while name in taken:
         name += "_"
     return name

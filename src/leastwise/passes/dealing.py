@@ -44,12 +44,13 @@ class Attempt:
 
 
 class Dealer:
-    """Deals one partition's batches. It guesses that every row is usable until one proves not to be.
+    """Deals one partition's batches, after the `dealt` rows before them. It guesses that every row is usable.
 
     A guess only saves time: the folds and their sums are the same whether it was right, wrong or not made.
     """
 
-    def __init__(self, plan: RandomFolds | ForwardRows, partition: int) -> None:
+    def __init__(self, plan: RandomFolds | ForwardRows, partition: int, dealt: int) -> None:
+        self._dealt = dealt
         self._plan = plan
         self._partition = partition
         self._names = tuple(map(str, range(plan.count)))
@@ -60,14 +61,14 @@ class Dealer:
         return Folds(self._plan.members(start, count, self._partition).among(usable), self._names)
 
     def with_likely_starts(self, batches: Iterator[Batch]) -> Iterator[tuple[int | None, Batch]]:
-        start = 0
+        start = self._dealt
         for batch in batches:
             yield None if self._has_lost_rows else start, batch
             start += batch.length
 
     def with_starts(self, attempts: Iterator[Attempt]) -> Iterator[tuple[int, Attempt]]:
         """Each with the number of usable rows before it."""
-        start = 0
+        start = self._dealt
         for attempt in attempts:
             counts = attempt.audit.counts
             self._has_lost_rows |= counts.used < counts.read

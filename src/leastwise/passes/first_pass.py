@@ -58,16 +58,20 @@ class FirstPass:
     folds: FoldPlan | None = None
     with_sums: bool = True
     more_to_come: bool = False
+    dealt: int = 0  # usable rows that came before these, in the same partition
 
     def __call__(self, batches: Iterator[Batch], partition: int) -> Grams | None:
         if isinstance(self.folds, RandomFolds | ForwardRows):
-            dealer = Dealer(self.folds, partition)
+            dealer = Dealer(self.folds, partition, self.dealt)
             attempts = ordered_map(partial(self._attempt, dealer), dealer.with_likely_starts(batches))
             parts = ordered_map(partial(self._dealt, dealer), dealer.with_starts(attempts))
         else:
             parts = ordered_map(self._of_batch, batches)
         total: Grams | None = added(parts)
         return total.merged() if total and self.is_remote else total
+
+    def after(self, earlier: Grams) -> FirstPass:
+        return replace(self, dealt=self.dealt + earlier.counts.used)
 
     def _of_batch(self, batch: Batch) -> Grams:
         rows = ModelRows.of(self.spec, batch)

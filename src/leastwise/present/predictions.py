@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -11,7 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from leastwise.adding import added
 from leastwise.atomic import FilePath, replacing
+from leastwise.core.jit import Floats
 from leastwise.errors import LeastwiseError, printable, quoted
 from leastwise.inference import prediction, predictor
 from leastwise.inference.parts import FitParts
@@ -31,15 +33,27 @@ class Request:
 
 
 @dataclass(frozen=True)
-class _Lines:
-    """A piece as CSV, and the names of its file's columns."""
+class Lines:
+    """Some rows as CSV, and the names of their file's columns."""
 
     names: list[str]
     text: bytes
-    trouble: Trouble
+
+    @staticmethod
+    def of(table: Any, values: Floats, *, terminal: bool) -> Lines:
+        """An Arrow table's rows, each followed by its `values`."""
+        numbers = [pa.array(column, mask=np.isnan(column)) for column in values.T]
+        return Lines(table.column_names, _as_csv([*table.columns, *numbers], terminal=terminal))
 
 
 def write_file(parts: FitParts, data: Any, path: FilePath, request: Request) -> None:
+    files = checked_files(data, path)
+    with replacing(path) as stream:
+        write(parts, files, stream, request)
+
+
+def checked_files(data: Any, path: FilePath) -> Files:
+    """Those whose predictions are to be written to `path`."""
     files = as_files(data)
     if files is None:
         raise LeastwiseError(f"This streams files, and was given a {type(data).__name__}. Give a path, or use predict.")
@@ -48,8 +62,7 @@ def write_file(parts: FitParts, data: Any, path: FilePath, request: Request) -> 
         raise LeastwiseError(
             f"Predictions are written as CSV, so {printable(str(path))} would mislead. End its name in .csv."
         )
-    with replacing(path) as stream:
-        write(parts, files, stream, request)
+    return files
 
 
 def write(parts: FitParts, files: Files, stream: BinaryIO, request: Request) -> None:
@@ -59,28 +72,36 @@ def write(parts: FitParts, files: Files, stream: BinaryIO, request: Request) -> 
     else:
         job = predictor.of_intervals(parts, files, request.interval, request.level, request.weights)
     terminal = stream.isatty()
+    trouble = None
 
-    def of_piece(piece: Piece) -> _Lines:
+    def of_piece(piece: Piece) -> tuple[Lines, Trouble]:
         answer = prediction.answer(parts.estimate, job.compute, piece, watch_range=True)
         assert piece.batch.cells
         table = piece.batch.cells().slice(piece.offset, piece.block.length)
-        numbers = [pa.array(column, mask=np.isnan(column)) for column in answer.values.T]
-        return _Lines(table.column_names, _as_csv([*table.columns, *numbers], terminal=terminal), answer.trouble)
+        return Lines.of(table, answer.values, terminal=terminal), answer.trouble
 
-    def written() -> Iterator[Trouble]:
-        header = None
-        for lines in job.rows.map(of_piece):
-            if header is None:
-                header = lines.names
-                names = [*header, *(_unused(name, header) for name in job.outputs)]
-                stream.write(_as_csv([pa.array([name]) for name in names], terminal=terminal))
-            _require_same_columns(header, lines.names)
-            stream.write(lines.text)
-            yield lines.trouble
+    def by_piece() -> Iterator[Lines]:
+        nonlocal trouble
+        for lines, own in job.rows.map(of_piece):
+            trouble = added((trouble, own))
+            yield lines
+
+    write_lines(stream, by_piece(), job.outputs)
+    prediction.warn(job.rows.layout, [trouble] if trouble else [])
+
+
+def write_lines(stream: BinaryIO, every: Iterator[Lines], outputs: Sequence[str]) -> None:
+    """After a header that ends in the names of the `outputs`."""
+    header = None
+    for lines in every:
         if header is None:
-            raise LeastwiseError("The data has no rows. Give at least one.")
-
-    prediction.warn(job.rows.layout, written())
+            header = lines.names
+            names = [*header, *(_unused(name, header) for name in outputs)]
+            stream.write(_as_csv([pa.array([name]) for name in names], terminal=stream.isatty()))
+        _require_same_columns(header, lines.names)
+        stream.write(lines.text)
+    if header is None:
+        raise LeastwiseError("The data has no rows. Give at least one.")
 
 
 def _unused(name: str, taken: list[str]) -> str:

@@ -57,6 +57,15 @@ class Source(ABC):
                 raise LeastwiseError(f"There are {counts[name]} columns named {quoted(name)}. Rename all but one.")
 
 
+def resumed(job: Job[T], earlier: T | None) -> Job[T]:
+    """The job for rows that follow, in the same partition, those for which it gave `earlier`.
+
+    One whose result depends on the rows' positions has a method `after` for this.
+    """
+    after = getattr(job, "after", None)
+    return after(earlier) if after and earlier is not None else job
+
+
 def batch_rows(width: int) -> int:
     """Enough rows that adding their summary, O(width^2), costs little beside making it."""
     return max(BATCH_CELLS // (width + 1), min(8 * width, 16_384))

@@ -178,6 +178,10 @@ class MemorySource(Source):
             read = partial(read_columns, arrays, needs, span)
             yield Batch(read, span.stop - span.start, span.start, whole=len(runs) == 1)
 
+    def whole_batch(self, needs: Needs) -> Batch:
+        arrays = {name: _sliceable(self.fetch(name)) for name in needs}
+        return Batch(partial(read_columns, arrays, needs, slice(0, self.length)), self.length, whole=True)
+
 
 def one_column(values: Any, name: str) -> Any:
     """A single column, from anything that holds exactly one."""

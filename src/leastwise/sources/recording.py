@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from leastwise.sources.base import Job, Source, T
+from leastwise.sources.base import Job, Source, T, resumed
 from leastwise.sources.columns import Batch, Column, Needs
 from leastwise.sources.prefetched import PrefetchedSource
 
@@ -28,7 +28,7 @@ class RecordingSource(Source):
     def reduce(self, needs: Needs, job: Job[T]) -> T | None:
         if self._first is not None:
             return self._source.reduce(needs, job)
-        recording = self._source.reduce(needs, partial(_record, job, self._wanted_rows))
+        recording = self._source.reduce(needs, _Recorder(job, self._wanted_rows))
         if recording is None:
             return None
         self._first = recording.batches
@@ -52,6 +52,19 @@ class _Recording:
         is_full = sum(batch.length for batch in self.batches) >= self.wanted_rows
         batches = self.batches if is_full else self.batches + other.batches
         return _Recording(self.result + other.result, batches, self.wanted_rows)
+
+
+@dataclass(frozen=True)
+class _Recorder:
+    job: Job[Any]
+    wanted_rows: int
+
+    def __call__(self, batches: Iterator[Batch], partition: int) -> _Recording | None:
+        return _record(self.job, self.wanted_rows, batches, partition)
+
+    def after(self, earlier: _Recording) -> _Recorder:
+        kept = sum(batch.length for batch in earlier.batches)
+        return _Recorder(resumed(self.job, earlier.result), max(self.wanted_rows - kept, 0))
 
 
 def _record(job: Job[T], wanted_rows: int, batches: Iterator[Batch], partition: int) -> _Recording | None:

@@ -15,7 +15,7 @@ from leastwise.estimators.validation.losses import LossSums
 
 _CELLS_AT_A_TIME = 2**16  # rows x alphas, to stay in the cache
 _FEWEST_ROWS_AT_A_TIME = 64
-_ALONE = 1e-11  # a row with 1 - leverage under this is one that least squares fits by itself
+ALONE = 1e-11  # a row with 1 - leverage under this is one that least squares fits by itself
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +56,7 @@ class LeftOut:
         # y's column of `rotated` is e, and that of `squares` becomes 1 - h.
         squares[:, RESPONSE] = 0.0
         squares[:, RESPONSE] = 1 - squares.sum(axis=1)
-        is_alone = squares[:, RESPONSE] < _ALONE
+        is_alone = squares[:, RESPONSE] < ALONE
         rotated[is_alone, RESPONSE] = 0.0
         squares[is_alone, RESPONSE] = 0.0
 
