@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from leastwise.api.summarize import summarize
     from leastwise.results.comparison import compare
     from leastwise.results.lasso import LassoFit
+    from leastwise.results.many.fits import Fits
     from leastwise.results.ols import OLSFit
     from leastwise.results.ridge import RidgeFit
     from leastwise.results.summary import Summary
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Fits",
     "LassoFit",
     "LeastwiseError",
     "LeastwiseWarning",
@@ -51,6 +53,7 @@ __all__ = [
 
 # Imported on first use, so that `leastwise --help` does not wait for NumPy and Numba.
 _HOMES = {
+    "Fits": "results.many.fits",
     "LassoFit": "results.lasso",
     "OLSFit": "results.ols",
     "RidgeFit": "results.ridge",

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from leastwise.design.absorbed.refusals import refuse_absorbed
 from leastwise.errors import LeastwiseError, option
@@ -24,6 +28,32 @@ def paired(formula: Any, data: Any, X: Any, y: Any) -> tuple[Any, Any]:
     if isinstance(model, str):
         return model, adopted(data)
     return adopted(model), data
+
+
+class AlphaByResponse(tuple[float, ...]):
+    """A fixed alpha for each response, in the place of one for them all."""
+
+
+class Summed:
+    """The sums of many models, which stand in for their formula and data."""
+
+
+def by_response(alpha: Any) -> Sequence[Any]:
+    return alpha if isinstance(alpha, AlphaByResponse) else [alpha]
+
+
+def asks_for_many(model: Any, data: Any, by: Any) -> bool:
+    """Whether there are groups, or cbind() on the left, or several columns in y."""
+    if by is not None or isinstance(model, Summed):
+        return True
+    if isinstance(model, str):
+        return "cbind" in model and re.match(r"\s*cbind\s*\(", model) is not None
+    if isinstance(data, list | tuple):
+        return bool(data) and isinstance(data[0], list | tuple | np.ndarray) and np.size(data[0]) > 1
+    if isinstance(data, Mapping):
+        return len(data) > 1
+    columns: tuple[Any, ...] = getattr(data, "shape", ())[1:]
+    return len(columns) == 1 and bool(columns[0] > 1)
 
 
 def dataset_of(model: Any, data: Any, extras: Extras, *, intercept: bool, may_absorb: bool = False) -> Dataset | None:

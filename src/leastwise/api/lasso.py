@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any
 
 from leastwise.api import options
-from leastwise.api.arguments import dataset_of, paired, placed
+from leastwise.api.arguments import asks_for_many, by_response, dataset_of, paired, placed
 from leastwise.errors import LeastwiseError, option, quoted
 from leastwise.estimators.lasso import fitting
 from leastwise.estimators.lasso.net import Net
+from leastwise.estimators.ridge.penalty import Penalty
 from leastwise.estimators.validation.schemes import LeaveOneOut
 from leastwise.estimators.validation.search import Search
 from leastwise.guesses import with_hints
 from leastwise.inference.lasso import LassoParts
 from leastwise.passes import guards
 from leastwise.passes.binding import Extras
+from leastwise.passes.dataset import Dataset
+from leastwise.passes.grams import Grams
 from leastwise.results.lasso import LassoFit
 from leastwise.results.parts import parts_of
+from leastwise.results.summary import Summary
 
 
 @with_hints
@@ -38,6 +42,7 @@ def lasso(
     penalize_intercept: bool = False,
     unpenalized: Sequence[str | int] | str = (),
     where: str | None = None,
+    by: Any = None,
     weights: Any = None,
     weight_kind: str = "precision",
     cv: Any = None,
@@ -46,7 +51,7 @@ def lasso(
     gap: int | None = None,
     rule: str = "min",
     seed: int = 0,
-) -> LassoFit:
+) -> LassoFit | Any:
     """Fit the lasso or the elastic net, which set some coefficients to exactly zero. They minimise
 
         sum(w * residual**2) / (2 * sum(w)) + alpha * (l1_ratio * sum(abs(b)) + (1 - l1_ratio) / 2 * sum(b**2)).
@@ -59,17 +64,29 @@ def lasso(
     The other keywords are those of `ridge`, and data is given as for `ols`.
     """
     model, data = paired(formula, data, X, y)
-    search = options.search(alpha, cv, folds, rule, seed, gap)
+    searches = [options.search(each, cv, folds, rule, seed, gap) for each in by_response(alpha)]
     options.check_time(time, cv)
-    net = _checked_net(l1_ratio, positive, search)
+    net = _checked_net(l1_ratio, positive, searches[0])
     extras = Extras(where=where, weights=weights, weight_kind=weight_kind, folds=folds, time=time)
-    rows = dataset_of(model, data, extras, intercept=intercept)
     penalty_for = partial(
         options.penalty, standardize=standardize, penalize_intercept=penalize_intercept, unpenalized=unpenalized
     )
+    fit = partial(_fitted, penalty_for=penalty_for, cv=cv, net=net)
+    if not asks_for_many(model, data, by):
+        return fit(dataset_of(model, data, extras, intercept=intercept) or model, search=searches[0])
+    from leastwise.api import many
+
+    methods = many.penalised(LassoFit, fit, searches, penalty_for, net)
+    return many.fit_many(model, data, extras, by, methods, intercept=intercept)
+
+
+def _fitted(
+    model: Dataset | Summary, *, search: Search, penalty_for: Callable[[Grams], Penalty], cv: Any, net: Net
+) -> LassoFit:
+    rows = model if isinstance(model, Dataset) else None
     search = replace(search, scheme=placed(search.scheme, rows, cv))
-    if rows:
-        fitted = fitting.from_rows(rows, search, penalty_for, net)
+    if isinstance(model, Dataset):
+        fitted = fitting.from_rows(model, search, penalty_for, net)
     else:
         summed = parts_of(model).grams.coded()
         fitted = fitting.from_grams(summed, options.search_of_summary(search, model), penalty_for(summed), net)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from leastwise.api import options
-from leastwise.api.arguments import dataset_of, paired, placed, require_second_pass
+from leastwise.api.arguments import asks_for_many, dataset_of, paired, placed, require_second_pass
 from leastwise.errors import option
 from leastwise.estimators.estimate import Estimate
 from leastwise.estimators.held_out import measured_on_grams, measured_on_rows
 from leastwise.estimators.ols import least_squares
+from leastwise.estimators.validation.schemes import Scheme
 from leastwise.guesses import with_hints
 from leastwise.inference.covariances.base import Covariance
 from leastwise.inference.covariances.classical import Classical, KnownVariance
@@ -17,9 +19,10 @@ from leastwise.inference.covariances.kinds import HAC, meats_for
 from leastwise.inference.covariances.scores import sandwich
 from leastwise.inference.ols import OLSParts
 from leastwise.passes.binding import Extras
-from leastwise.passes.dataset import CodedDataset
+from leastwise.passes.dataset import CodedDataset, Dataset
 from leastwise.results.ols import OLSFit
 from leastwise.results.parts import parts_of
+from leastwise.results.summary import Summary
 
 
 @with_hints
@@ -31,6 +34,7 @@ def ols(
     y: Any = None,
     intercept: bool = True,
     where: str | None = None,
+    by: Any = None,
     weights: Any = None,
     weight_kind: str = "precision",
     cov: str | None = None,
@@ -42,13 +46,15 @@ def ols(
     time: Any = None,
     gap: int | None = None,
     seed: int = 0,
-) -> OLSFit:
+) -> OLSFit | Any:
     """Fit by least squares: `ols("y ~ a + b", data)`, `ols(X, y)` or `ols(summary)`.
 
     formula: factors after a |, as in "y ~ x | firm + year", are absorbed: each level has an effect but no column.
     data: a path or paths, a dict of columns, or a pandas, Polars, Arrow, Dask or Spark table.
     intercept: for X and y; a formula says `- 1`.
     where: a condition that the rows must meet, written as in a formula: "year >= 1985 & state != 'tx'".
+    by: a column's name, a list of names or an array, to fit each group by itself. The result is then a `Fits`, as it
+        is for several responses: a y with several columns, or cbind(a, b) on the left of the formula.
     weights: a column's name or an array. They are inverse variances, as in R's lm, unless
         `weight_kind="frequency"` makes them counts of identical rows.
     cov: "classical" (the default), "HC0" to "HC3" for errors that allow unequal variance, or "HAC" for errors that
@@ -69,18 +75,31 @@ def ols(
     scheme = options.scheme(cv, folds, seed, names=["loo", "forward"], gap=gap)
     options.check_time(time, cv, cov)
     extras = Extras(where=where, weights=weights, weight_kind=weight_kind, cluster=cluster, folds=folds, time=time)
-    rows = dataset_of(model, data, extras, intercept=intercept, may_absorb=scheme is None)
+    fit = partial(_fitted, cov=cov, lags=lags, sigma2=sigma2, scheme=scheme, cv=cv)
+    if not asks_for_many(model, data, by):
+        return fit(dataset_of(model, data, extras, intercept=intercept, may_absorb=scheme is None) or model)
+    from leastwise.api.many import LEAST_SQUARES, Method, fit_many
+
+    search = LEAST_SQUARES if cov == "classical" and sigma2 is None and scheme is None else None
+    method = Method(kind=OLSFit, fit=fit, scheme=scheme, search=search, may_absorb=scheme is None)
+    return fit_many(model, data, extras, by, [method], intercept=intercept)
+
+
+def _fitted(
+    model: Dataset | Summary, *, cov: str, lags: int | None, sigma2: float | None, scheme: Scheme | None, cv: Any
+) -> OLSFit:
+    rows = model if isinstance(model, Dataset) else None
     if cov != "classical":
         require_second_pass(rows, option("cov", cov))
     scheme = placed(scheme, rows, cv)
-    if rows is None:
+    if isinstance(model, Summary):
         scheme = options.scheme_of_summary(scheme, model)
     if scheme is None:
-        summed = rows.grams() if rows else parts_of(model).grams
+        summed = model.grams() if isinstance(model, Dataset) else parts_of(model).grams
         fitted = least_squares(summed.coded(), rows)
         held_out = None
-    elif rows:
-        fitted, held_out = measured_on_rows(rows, scheme)
+    elif isinstance(model, Dataset):
+        fitted, held_out = measured_on_rows(model, scheme)
     else:
         fitted, held_out = measured_on_grams(parts_of(model).grams.coded(), scheme)
     grams = fitted.grams

@@ -11,6 +11,7 @@ from typing import Any
 from numba.core import event
 
 import leastwise as lw
+from leastwise.api.arguments import asks_for_many
 from leastwise.atomic import output_path
 from leastwise.cli.options import Output
 from leastwise.cli.showing import present, print_json, values_at
@@ -52,7 +53,13 @@ def run(command: str, arguments: dict[str, Any]) -> None:
         else:
             output = Output(**{name: arguments.pop(name) for name in _OUTPUT})
             _check_output(files, output)
-            present(_fit(command, files, **arguments), files, output)
+            if asks_for_many(arguments["formula"], None, arguments["by"]):
+                from leastwise.cli import many
+
+                many.check_output(output)
+                many.present(_fit(command, files, **arguments), output)
+            else:
+                present(_fit(command, files, **arguments), files, output)
 
 
 def _read(
@@ -99,7 +106,7 @@ def _check_output(files: Files, output: Output) -> None:
             raise LeastwiseError(f"Cannot write {printable(path)}: its folder does not exist. Create it first.")
 
 
-def _fit(command: str, files: Files, formula: str, **options: Any) -> Fit:
+def _fit(command: str, files: Files, formula: str, **options: Any) -> Any:
     """Only the options that were given are passed on, so that the defaults are those of the library."""
     given = {name: value for name, value in options.items() if value is not None}
     if "alpha" in given:
@@ -108,8 +115,9 @@ def _fit(command: str, files: Files, formula: str, **options: Any) -> Fit:
         given["cluster"] = ColumnNames(given["cluster"])
     if "cv" in given:
         given["cv"] = int(given["cv"]) if given["cv"].isdecimal() else given["cv"].lower()
-    fit: Fit = getattr(lw, command)(formula, files, **given)
-    return fit
+    if "by" in given and len(given["by"]) == 1:
+        (given["by"],) = given["by"]
+    return getattr(lw, command)(formula, files, **given)
 
 
 def _alpha(text: str) -> float | list[float]:
@@ -120,13 +128,15 @@ def _alpha(text: str) -> float | list[float]:
     return grid[0] if len(grid) == 1 else grid
 
 
-def _loaded(path: str) -> Fit:
+def _loaded(path: str) -> Any:
+    """A fit, or many."""
     fit = lw.load(path)
-    if not isinstance(fit, Fit):
+    if isinstance(fit, lw.Summary):
         raise LeastwiseError(
             f"{printable(path)} is a summary, not a model. Fit it with lw.ols, lw.ridge or lw.lasso, and save that."
         )
-    for note in notes.about_scale(parts_of(fit).layout):
+    layouts = [parts_of(fit).layout] if isinstance(fit, Fit) else parts_of(fit).layouts()
+    for note in dict.fromkeys(note for layout in layouts for note in notes.about_scale(layout)):
         print(printable(note), file=sys.stderr)
     return fit
 
@@ -138,7 +148,10 @@ def _predict(
 
     fit = _loaded(model)
     if output is None or output == "-":
-        predictions.write(parts_of(fit), files, sys.stdout.buffer, predictions.Request(interval, level, weights))
+        write: Any = predictions.write
+        if not isinstance(fit, Fit):
+            from leastwise.present.many.predictions import write
+        write(parts_of(fit), files, sys.stdout.buffer, predictions.Request(interval, level, weights))
     else:
         lw.read(model).refuse_as_output(output)
         fit.write_predictions(files, output, interval, level, weights)
@@ -146,7 +159,11 @@ def _predict(
 
 def _score(files: Files, model: str, weights: str | None, *, as_json: bool) -> None:
     score = _loaded(model).errors(files, weights=weights)
-    if as_json:
+    if isinstance(score, lw.Table):
+        from leastwise.cli import many
+
+        many.present_scores(score, as_json=as_json)
+    elif as_json:
         print_json(asdict(score) | {"score": score.r2})
     else:
         print(lw.Table({"n": [score.n], "R-squared": [score.r2], "RMSE": [score.rmse], "MAE": [score.mae]}))

@@ -30,6 +30,9 @@ class ToFit:
         str | None,
         _option("""Fit only the rows that meet this, such as "year >= 1985 & state != 'tx'".""", metavar="TEST"),
     ] = None
+    by: Annotated[
+        list[str] | None, _option("Fit each group of this column by itself. May be repeated.", metavar="COL")
+    ] = None
     weights: Weights = None
     weight_kind: Annotated[str, _option("precision (default), or frequency for counts of rows.", metavar="KIND")] = (
         "precision"

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
@@ -12,35 +11,24 @@ import numpy as np
 from leastwise.atomic import FilePath
 from leastwise.errors import LeastwiseError, printable, quoted
 from leastwise.results.fit import Fit
-from leastwise.results.lasso import LassoFit
-from leastwise.results.ols import OLSFit
-from leastwise.results.ridge import RidgeFit
 from leastwise.results.summary import Summary
-from leastwise.store import envelope, lasso, ols, ridge, summary, version1
-from leastwise.store.records import Damaged, require
+from leastwise.store import envelope, kinds, version1
+from leastwise.store.records import Damaged
+
+if TYPE_CHECKING:
+    from leastwise.results.many.fits import Fits
 
 _SIGNS_OF_DAMAGE = (ValueError, LookupError, ArithmeticError, TypeError, AttributeError, RecursionError)
+_MANY = "Fits"  # the kind of file that holds many fits of one other kind
 
 
-@dataclass(frozen=True)
-class _Kind:
-    """A class of result, and its record: a class with `of(result)` and `restore()`."""
+def save(result: Fit | Summary | Fits, path: FilePath) -> None:
+    if isinstance(result, Fit | Summary):
+        envelope.write(path, kinds.name_of(type(result)), kinds.content_of(result))
+        return
+    from leastwise.store.many import fits
 
-    result: type
-    record: Any
-
-
-_KINDS = {
-    "OLSFit": _Kind(OLSFit, ols.LeastSquares),
-    "RidgeFit": _Kind(RidgeFit, ridge.Ridge),
-    "LassoFit": _Kind(LassoFit, lasso.Lasso),
-    "Summary": _Kind(Summary, summary.Summary),
-}
-
-
-def save(result: Fit | Summary, path: FilePath) -> None:
-    name = next(name for name, kind in _KINDS.items() if isinstance(result, kind.result))
-    envelope.write(path, name, msgspec.to_builtins(_KINDS[name].record.of(result)))
+    envelope.write(path, _MANY, msgspec.to_builtins(fits.Fits.of(result)))
 
 
 def load(path: FilePath) -> Any:
@@ -57,15 +45,16 @@ def load(path: FilePath) -> Any:
 
 
 def _restored(saved: envelope.Envelope) -> Any:
-    require(saved.kind in _KINDS, "heading")
     try:
         with np.errstate(all="ignore"):
+            if saved.kind == _MANY:
+                from leastwise.store.many import fits
+
+                return msgspec.convert(saved.content, fits.Fits).restore()
+            kinds.class_of(saved.kind)
             content = version1.migrate(saved.kind, saved.content) if saved.version == 1 else saved.content
-            result = msgspec.convert(content, _KINDS[saved.kind].record).restore()
-            if isinstance(result, Fit):
-                result.to_dict()  # every figure can be computed
+            return kinds.restored(saved.kind, content)
     except (msgspec.ValidationError, LeastwiseError) as error:
         raise Damaged(str(error)) from None
     except _SIGNS_OF_DAMAGE:
         raise Damaged("its parts do not fit together") from None
-    return result

@@ -1,0 +1,208 @@
+"""Fit one model to many groups or responses.
+
+Those that can be solved together are. Every other member is fitted by the very code that fits one model.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from leastwise.api.many_summaries import ManySummary
+from leastwise.design.absorbed.refusals import refuse_absorbed
+from leastwise.errors import LeastwiseError, option
+from leastwise.estimators.many.shared import SharedMethod
+from leastwise.estimators.ridge.penalty import Penalty
+from leastwise.estimators.validation.schemes import OwnSplits, Scheme
+from leastwise.estimators.validation.search import Search
+from leastwise.estimators.validation.splits import FoldGrams
+from leastwise.inference.many import together
+from leastwise.inference.many.responses import SolvedResponses
+from leastwise.passes.binding import Extras
+from leastwise.passes.counts import Counts
+from leastwise.passes.dataset import Dataset
+from leastwise.passes.folds import RandomFolds
+from leastwise.passes.grams import Grams
+from leastwise.passes.learn import learn
+from leastwise.passes.many.binding import ManyModels, many_models
+from leastwise.passes.many.grouping import Census
+from leastwise.passes.many.limits import SizeCheck
+from leastwise.passes.many.lockstep import Member, Outcomes, Roster, attempted, for_each_member
+from leastwise.passes.many.response_layouts import ResponseLayouts
+from leastwise.results.fit import Fit
+from leastwise.results.many.fits import Fits
+from leastwise.results.many.members import FitsParts, Run
+from leastwise.results.parts import parts_of
+from leastwise.results.summary import Summary
+from leastwise.sources.base import Source
+
+if TYPE_CHECKING:
+    from leastwise.estimators.lasso.net import Net
+
+LEAST_SQUARES = Search(alpha=0.0, scheme=None)
+_TOLERANCE_WITHOUT_ROWS = 1e-8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method:
+    """How to `fit` one member, whose class is `kind`, and the `scheme` that measures it.
+
+    A `search` means that members can be solved together: by least squares with classical errors, by ridge if there is
+    `penalty_for`, or by the lasso if there is a `net` too.
+    """
+
+    kind: type[Fit]
+    fit: Callable[[Dataset | Summary], Fit]
+    scheme: Scheme | None
+    search: Search | None = None
+    penalty_for: Callable[[Grams], Penalty] | None = None
+    net: Net | None = None
+    may_absorb: bool = False
+
+
+def penalised(
+    kind: type[Fit],
+    fit: Callable[..., Fit],
+    searches: Sequence[Search],
+    penalty_for: Callable[[Grams], Penalty] | None,
+    net: Net | None = None,
+) -> list[Method]:
+    """One for each of the `searches`, which `fit` takes by that name. Without `penalty_for` none is solved together."""
+    return [
+        Method(
+            kind=kind,
+            fit=partial(fit, search=search),
+            scheme=search.scheme,
+            search=search if penalty_for else None,
+            penalty_for=penalty_for,
+            net=net,
+        )
+        for search in searches
+    ]
+
+
+def fit_many(model: Any, data: Any, extras: Extras, by: Any, methods: Sequence[Method], *, intercept: bool) -> Fits:
+    """There is one of the `methods` for all the responses, or one for each."""
+    if isinstance(model, ManySummary):
+        return _from_sums(model, _for_each(methods, model.models))
+    if isinstance(model, Summary):
+        raise LeastwiseError(f"A summary is of one model, so it takes no {option('by')} or y. Fit from the data.")
+    if by is not None and isinstance(methods[0].scheme, OwnSplits):
+        raise LeastwiseError(
+            f"The splits in cv number the rows of all the data, and with {option('by')} each model has only its own. "
+            f"Give a number of folds, or a column as {option('folds')}."
+        )
+    models = many_models(model, data, extras, by, intercept=intercept)
+    if not methods[0].may_absorb:
+        refuse_absorbed(models.spec)
+    methods = _for_each(methods, models)
+    solved = _solved_together(models, methods)
+    if solved is None:
+        singly = _fitted_singly(models, methods, None)
+        labels = singly.census.in_order({member.label: None for member in singly.by_member})
+        return _assembled(models, methods[0].kind, together.Solved(labels, singly.census, []), singly, extras.where)
+    singly = Outcomes({}, solved.census)
+    if left := solved.left(len(models.responses)):
+        singly = _fitted_singly(models, methods, left)
+    return _assembled(models, methods[0].kind, solved, singly, extras.where)
+
+
+def _for_each(methods: Sequence[Method], models: ManyModels) -> Sequence[Method]:
+    return [methods[0]] * len(models.responses) if len(methods) == 1 else methods
+
+
+def _from_sums(summary: ManySummary, methods: Sequence[Method]) -> Fits:
+    """Without rows to refine them, a response stays with the others unless its lost digits would need a note."""
+    solved = together.Solved([()], Census(columns=(), counts=Counts(read=summary.grams[0].counts.read)), [])
+    singly: dict[Member, Fit | LeastwiseError] = {}
+    for k, (run, summed) in enumerate(zip(summary.runs, summary.grams, strict=True)):
+        grams = summed.coded()
+        layouts = ResponseLayouts.of(grams.layout, summary.models, run)
+        kept = []
+        if methods[0].search:
+            own = attempted(
+                together.solved_responses, FoldGrams.of(grams), None, layouts, _shared_method(methods).only(run)
+            )
+            if isinstance(own, SolvedResponses):
+                kept = together.with_all_digits(np.array(run), own, _TOLERANCE_WITHOUT_ROWS)
+        solved.runs.extend(kept)
+        for response in sorted(set(run).difference(*(positions.tolist() for positions, _ in kept))):
+            one = summary.summary_of(k, layouts, run.index(response))
+            singly[Member((), response)] = attempted(methods[response].fit, one)
+    return _assembled(summary.models, methods[0].kind, solved, Outcomes(singly, solved.census), None)
+
+
+def _solved_together(models: ManyModels, methods: Sequence[Method]) -> together.Solved | None:
+    """A stream is left out, since it could not be read again for the members that need fitting singly."""
+    method = methods[0]
+    if method.search is None or models.source.once:
+        return None
+    if not models.by:
+        return together.responses(models, _shared_method(methods))
+    return None if method.penalty_for or models.has_responses else together.groups(models)
+
+
+def _shared_method(methods: Sequence[Method]) -> SharedMethod:
+    searches = [method.search for method in methods if method.search]
+    return SharedMethod(searches=searches, penalty_for=methods[0].penalty_for, net=methods[0].net)
+
+
+def _fitted_singly(models: ManyModels, methods: Sequence[Method], members: Collection[Member] | None) -> Outcomes[Fit]:
+    """Without a list of `members`, all."""
+
+    def fitted(member: Member, source: Source) -> Fit:
+        fit = methods[member.response].fit(Dataset(learn(models.spec_of(member.response), source), source))
+        return type(fit)(replace(parts_of(fit), grams=None)) if models.by else fit  # which halves its memory
+
+    plan = methods[0].scheme.fold_plan if methods[0].scheme else None
+    count = len(models.responses)
+    check = SizeCheck(spec=models.spec, folds=plan.count if isinstance(plan, RandomFolds) else 1)
+    roster = Roster(by=models.by_columns, responses=count, members=members, check=check)
+    wanted = range(count) if members is None else sorted({member.response for member in members})
+    return for_each_member(models.source, models.needs(list(map(models.spec_of, wanted))), roster, fitted)
+
+
+def _assembled(
+    models: ManyModels, kind: type[Fit], solved: together.Solved, singly: Outcomes[Fit], where: str | None
+) -> Fits:
+    """It is an error if no member has a fit."""
+    count = len(models.responses)
+    if not solved.labels:
+        raise _no_groups(solved.census)
+    groups = {label: k for k, label in enumerate(solved.labels)} if singly.by_member else {}
+    outcomes = {groups[member.label] * count + member.response: each for member, each in singly.by_member.items()}
+    singles = {position: each for position, each in sorted(outcomes.items()) if isinstance(each, Fit)}
+    failures = {position: str(each) for position, each in sorted(outcomes.items()) if position not in singles}
+    names = tuple(response.name for response in models.responses)
+    parts = FitsParts(
+        kind=type(next(iter(singles.values()))) if singles else kind,
+        formula=models.formula,
+        where=where,
+        by=models.by,
+        labels=solved.labels,
+        responses=names,
+        has_responses=models.has_responses,
+        census=solved.census,
+        runs=tuple(Run(np.asarray(positions), run) for positions, run in solved.runs),
+        singles=singles,
+        failures=failures,
+    )
+    if len(failures) == parts.count:
+        if len(set(failures.values())) == 1:
+            raise LeastwiseError(failures[0])
+        raise LeastwiseError(
+            f"None of the {parts.count:,} models could be fitted. For {parts.name_of(0)}: {failures[0]}"
+        )
+    return Fits(parts)
+
+
+def _no_groups(census: Census) -> LeastwiseError:
+    if census.ungrouped:
+        return LeastwiseError(f"There are no groups: every row lacks a value in {option('by')}. Give them one.")
+    if census.counts.excluded:
+        return LeastwiseError(f"No row meets {option('where')}. Loosen the condition.")
+    return LeastwiseError("The data has no rows. Give at least one.")

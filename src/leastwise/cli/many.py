@@ -1,0 +1,40 @@
+"""What a command prints and writes of many fits."""
+
+from __future__ import annotations
+
+from leastwise.cli.options import Output
+from leastwise.cli.showing import print_json
+from leastwise.errors import LeastwiseError, option
+from leastwise.present.many.printout import printout
+from leastwise.results.many.fits import Fits
+from leastwise.results.parts import parts_of
+from leastwise.results.table import Table
+
+_FOR_ONE_MODEL = ("at", "check", "explain", "report", "effects", "held_out")
+_HEADINGS = {"r2": "R-squared", "rmse": "RMSE", "mae": "MAE"}
+
+
+def check_output(output: Output) -> None:
+    for name in _FOR_ONE_MODEL:
+        if getattr(output, name):
+            raise LeastwiseError(
+                f"{option(name)} is for one model, and --by or cbind() asks for many. Name one response, and pick "
+                "a group with --where."
+            )
+
+
+def present(fits: Fits, output: Output) -> None:
+    """Text for a terminal shows the first members, and any other style shows them all."""
+    if output.save:
+        fits.save(output.save)
+    if output.as_json:
+        print_json(fits.to_dict())
+    else:
+        print(printout(parts_of(fits), in_full=output.style != "text").render(output.style))
+
+
+def present_scores(scores: Table, *, as_json: bool) -> None:
+    if as_json:
+        print_json(scores.to_dict())
+    else:
+        print(Table({_HEADINGS.get(name, name): scores[name] for name in scores}).render("text"))

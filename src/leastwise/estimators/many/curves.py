@@ -1,0 +1,223 @@
+"""Ridge's held-out errors for many responses at once. One spectrum of X serves them all, in each training set.
+
+With the columns of z @ W orthonormal in the training rows, a response whose products with [1 X] are g has the effects
+a = W'g. At any alpha its slopes are W c, where c = kept(alpha) * a. With H = W'G W and h = W'g in the held-out rows,
+their sum of squares is y'y - 2 c'h + c'H c: one matrix product for each place on the grid.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import cast
+
+import numpy as np
+
+from leastwise.adding import added
+from leastwise.core.block import Block
+from leastwise.core.gram import FAST_NOISE, Gram
+from leastwise.core.jit import Floats
+from leastwise.core.many.bordered import BorderedGram
+from leastwise.estimators.blocks import OverBlocks
+from leastwise.estimators.ridge.gcv import gcv_losses
+from leastwise.estimators.ridge.left_out import ALONE
+from leastwise.estimators.ridge.penalty import Penalty
+from leastwise.estimators.ridge.solver import RidgeSolver
+from leastwise.estimators.ridge.spectral import SpectralPath
+from leastwise.estimators.ridge.spectrum import Spectrum
+from leastwise.estimators.validation.losses import Candidates, Losses, LossSums, pooled_over_folds
+from leastwise.estimators.validation.splits import FoldGrams, Split
+from leastwise.estimators.validation.validator import require_folds
+from leastwise.threads import one_blas_thread, ordered_map
+
+_FLOAT64_NOISE = 4 * FAST_NOISE  # of a fast Gram, and of the products with it
+_CELLS_AT_A_TIME = 2**18  # rows x responses, to stay in the cache
+_FEWEST_ROWS_AT_A_TIME = 256
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SharedPath:
+    """The ridge path of every response of a `gram`. `basis` is W, (q, rank), with its unpenalised columns first."""
+
+    gram: BorderedGram
+    spectrum: Spectrum
+    basis: Floats
+
+    @staticmethod
+    def of(gram: BorderedGram, epsilons: Floats, penalty: Penalty) -> SharedPath:
+        path = RidgeSolver(penalty).quick_path(gram.gram(0), epsilons)
+        assert isinstance(path, SpectralPath)
+        return SharedPath(gram=gram, spectrum=path.spectrum, basis=np.hstack([path.free, path.components]))
+
+    @cached_property
+    def effects(self) -> Floats:
+        """(responses, rank)."""
+        return self.gram.with_x.hi @ self.basis
+
+    def lost(self, alphas: Floats) -> Floats:
+        """(alphas, rank)."""
+        return np.hstack([np.zeros((len(alphas), self.spectrum.free)), self.spectrum.lost(alphas).T])
+
+    def kept(self, alphas: Floats) -> Floats:
+        return np.hstack([np.ones((len(alphas), self.spectrum.free)), self.spectrum.kept(alphas).T])
+
+    def spectrum_of(self, response: int, rss: float) -> Spectrum:
+        return replace(self.spectrum, signal=self.effects[response, self.spectrum.free :], rss=rss)
+
+    def sizes(self, gram: BorderedGram) -> Floats:
+        """(rank,): the sum of the squares of the terms that make each column of z @ W, in the rows of this `gram`."""
+        return np.asarray(gram.square.hi.diagonal() @ np.square(self.basis))
+
+    @property
+    def error(self) -> float:
+        """The relative error of the effects, which are formed in float64."""
+        return FAST_NOISE * float(self.sizes(self.gram).sum())
+
+
+@dataclass(frozen=True, eq=False)
+class Measured:
+    """The `losses` of each response, along its grid and then at least squares; and their estimated relative errors."""
+
+    losses: list[Losses]
+    errors: Floats
+
+
+def padded(grids: Sequence[Floats]) -> Floats:
+    """(responses, places): each grid, then its last alpha as often as it takes, then 0. One row stands for all."""
+    if all(grid is grids[0] for grid in grids):
+        grids = grids[:1]
+    longest = max(map(len, grids))
+    return np.array([np.concatenate([grid, np.full(longest - len(grid), grid[-1]), [0.0]]) for grid in grids])
+
+
+def _places(grid: Floats, alphas: Floats) -> list[int]:
+    """Those of a grid's own alphas among the `padded` ones, and then that of least squares."""
+    return [*range(len(grid)), alphas.shape[1] - 1]
+
+
+@dataclass(frozen=True, eq=False)
+class _FoldLosses:
+    mse: Floats  # (responses, places), in the user's units
+    weight: float
+    errors: Floats
+
+
+def k_fold(folds: FoldGrams, whole: SharedPath, epsilons: Floats, penalty: Penalty, grids: list[Floats]) -> Measured:
+    """O(folds (q^3 + places responses q^2)), without reading any row."""
+    require_folds(len(folds.sizes))
+    alphas = padded(grids)
+    with one_blas_thread():
+        by_fold = list(ordered_map(partial(_fold_losses, whole, epsilons, penalty, alphas), folds.splits()))
+    mse = np.array([fold.mse for fold in by_fold])
+    weights = np.array([fold.weight for fold in by_fold])
+    losses = [pooled_over_folds(mse[:, k, _places(grid, alphas)], weights, len(grid)) for k, grid in enumerate(grids)]
+    return Measured(losses, np.max([fold.errors for fold in by_fold], axis=0))
+
+
+def _fold_losses(whole: SharedPath, epsilons: Floats, penalty: Penalty, alphas: Floats, split: Split) -> _FoldLosses:
+    """For each y as the whole scales it, which a training set may do otherwise."""
+    count = whole.gram.count
+    train = bordered(split.train).posable(centred=penalty.centred)
+    trained = SharedPath.of(train, epsilons, penalty)
+    test = bordered(split.test).moved(train.coordinates)
+    basis = trained.basis
+    products = basis.T @ (test.square.symmetrised().hi @ basis)
+    twice_with_y = 2 * (test.with_x.hi @ basis)
+    sizes = trained.sizes(test)
+    squares = np.empty((count, alphas.shape[1]))
+    slack = np.empty(squares.shape)
+    kept = np.empty(twice_with_y.shape)
+    pushed = np.empty(twice_with_y.shape)
+    for place, at_place in enumerate(alphas.T):
+        np.multiply(trained.effects, trained.kept(at_place), out=kept)
+        np.matmul(kept, products, out=pushed)
+        pushed -= twice_with_y
+        squares[:, place] = test.squares.hi + np.einsum("ij,ij->i", pushed, kept)
+        slack[:, place] = _FLOAT64_NOISE * (test.squares.hi + np.square(kept, out=kept) @ sizes)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        errors = np.where(slack > 0, slack / np.maximum(squares, 0.0), 0.0).max(axis=1)
+    rescaling = whole.gram.coordinates.scale[test.q :] / train.coordinates.scale[test.q :]
+    mse = np.maximum(squares, 0.0) * np.square(rescaling)[:, None] / test.scaled_weight
+    return _FoldLosses(mse, split.test.weight, np.maximum(errors, trained.error))
+
+
+def bordered(gram: Gram) -> BorderedGram:
+    """One of those that `bordered_grams` made, which the folds carry as they would any Gram."""
+    return cast(BorderedGram, gram)
+
+
+def gcv(whole: SharedPath, rss: Floats, n: int, grids: list[Floats]) -> Measured:
+    """`rss` is that of least squares."""
+    losses = [
+        gcv_losses(
+            whole.spectrum_of(k, rss[k]), Candidates(np.append(grid, 0.0), len(grid)), n, whole.gram.scaled_weight
+        )
+        for k, grid in enumerate(grids)
+    ]
+    return Measured(losses, np.full(len(grids), whole.error))
+
+
+def leave_one_out(over: OverBlocks, whole: SharedPath, rss: Floats, grids: list[Floats]) -> Measured:
+    """As `ridge.left_out`, in O(n q) for each response and alpha."""
+    alphas = padded(grids)
+    sums: LossSums = over(_LeftOut(whole, alphas))
+    losses = []
+    for k, grid in enumerate(grids):
+        own = (k, _places(grid, alphas))
+        of_response = replace(
+            sums, losses=sums.losses[own], squares=sums.squares[own], times_reference=sums.times_reference[own]
+        )
+        losses.append(of_response.averaged(len(grid)))
+    made_from = whole.gram.squares.hi + np.square(whole.effects) @ whole.sizes(whole.gram)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        errors = np.where(made_from > 0, np.sqrt(whole.error * FAST_NOISE * made_from / rss), 0.0)
+    return Measured(losses, np.maximum(errors, whole.error))
+
+
+@dataclass(frozen=True, eq=False)
+class _LeftOut:
+    """From a block of [X Y] to its `LossSums`, whose arrays are (responses, places)."""
+
+    path: SharedPath
+    alphas: Floats
+
+    def __call__(self, block: Block) -> LossSums:
+        step = max(_CELLS_AT_A_TIME // self.path.gram.count, _FEWEST_ROWS_AT_A_TIME)
+        step = -(-block.n // max(block.n // step, 1))
+        total: LossSums = added(self._of_run(run) for _, run in block.runs(step))
+        return total
+
+    def _of_run(self, block: Block) -> LossSums:
+        path = self.path
+        gram = path.gram
+        weights = gram.coordinates.weighed(block.picked_weights())
+        z = block.shifted(gram.coordinates.origin, gram.coordinates.scale)
+        rotated = z[:, : gram.q] @ path.basis
+        residuals = z[:, gram.q :] - rotated @ path.effects.T
+        leverages = np.square(rotated) * weights[:, None]
+        one_less_leverage = 1 - leverages.sum(axis=1, keepdims=True)
+        is_alone = one_less_leverage[:, 0] < ALONE
+        residuals[is_alone] = 0.0
+        one_less_leverage[is_alone] = 0.0
+
+        def losses_at(alphas: Floats) -> Floats:
+            lost = path.lost(alphas)
+            losses = rotated @ (path.effects * lost).T
+            losses += residuals
+            with np.errstate(invalid="ignore", divide="ignore"):
+                losses *= 1 / (one_less_leverage + leverages @ lost.T)
+            return np.asarray(np.square(losses, out=losses))
+
+        reference = losses_at(self.alphas[:, -1])
+        weighted_reference = reference * weights[:, None]
+        sums = np.empty((3, gram.count, self.alphas.shape[1]))
+        for place, alphas in enumerate(self.alphas.T):
+            losses = losses_at(alphas) if place < self.alphas.shape[1] - 1 else reference
+            sums[0, :, place] = weights @ losses
+            sums[1, :, place] = np.einsum("ij,ij->j", losses, weighted_reference)
+            sums[2, :, place] = weights @ np.square(losses, out=losses)
+        total, times_reference, squares = sums
+        return LossSums(
+            units=block.n, weight=weights.sum(), losses=total, squares=squares, times_reference=times_reference
+        )

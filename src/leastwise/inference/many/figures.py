@@ -1,0 +1,188 @@
+"""What a table of many fits shows, with a row for each."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from leastwise.core.jit import Bools, Floats, Ints
+from leastwise.core.moments import Moments
+from leastwise.core.numbering import ONES, RESPONSE, X_COLUMNS
+from leastwise.design.layout import Layout
+from leastwise.estimators.many.planes import Planes
+from leastwise.inference.distributions import critical
+
+_BY_FIT = ("n", "dropped", "r2", "df", "sigma", "alpha", "mse")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Figures:
+    """`coef`, `se` and `has_term` are (fits, terms), and the rest (fits,). A figure that a fit lacks is NaN.
+
+    `df` is that of the t distribution.
+    """
+
+    terms: list[str]
+    coef: Floats
+    se: Floats
+    has_term: Bools
+    n: Floats
+    dropped: Floats
+    r2: Floats
+    df: Floats
+    sigma: Floats
+    alpha: Floats
+    mse: Floats
+
+    @staticmethod
+    def of(terms: list[str], coef: Floats, se: Floats | None = None, **by_fit: Floats | float) -> Figures:
+        """For fits that all have these `terms`."""
+        return Figures(
+            terms=terms,
+            coef=coef,
+            se=np.broadcast_to(np.nan, coef.shape) if se is None else se,
+            has_term=np.broadcast_to(np.True_, coef.shape),
+            **{name: np.full(len(coef), by_fit.get(name, np.nan), dtype=np.float64) for name in _BY_FIT},
+        )
+
+    @staticmethod
+    def joined(placed: Sequence[tuple[Ints, Figures]], count: int) -> Figures:
+        """Each goes to its rows among `count`. The terms are those that any of them has."""
+        numbered = {terms: _numbered(terms) for terms in dict.fromkeys(tuple(figures.terms) for _, figures in placed)}
+        every_term = _merged(list(numbered.values()))
+        positions = {term: k for k, term in enumerate(every_term)}
+        columns = {terms: np.array([positions[term] for term in own], np.int64) for terms, own in numbered.items()}
+        shape = (count, len(every_term))
+        whole = Figures(
+            terms=[name for name, _ in every_term],
+            coef=np.full(shape, np.nan),
+            se=np.full(shape, np.nan),
+            has_term=np.zeros(shape, np.bool_),
+            **{name: np.full(count, np.nan) for name in _BY_FIT},
+        )
+        for rows, figures in placed:
+            cells = (rows[:, None], columns[tuple(figures.terms)])
+            whole.coef[cells] = figures.coef
+            whole.se[cells] = figures.se
+            whole.has_term[cells] = figures.has_term
+            for name in _BY_FIT:
+                getattr(whole, name)[rows] = getattr(figures, name)
+        return whole
+
+    def take(self, fits: Ints) -> Figures:
+        return replace(self, **{name: getattr(self, name)[fits] for name in ("coef", "se", "has_term", *_BY_FIT)})
+
+    @property
+    def t(self) -> Floats:
+        """coef / se, which is undefined where the response is constant."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.where(np.isnan(self.r2)[:, None], np.nan, self.coef / self.se)
+
+    @property
+    def p(self) -> Floats:
+        from scipy import special
+
+        return np.asarray(2 * special.stdtr(self.df[:, None], -np.abs(self.t)))
+
+    def reach(self, level: float) -> Floats:
+        """The half-width of each interval."""
+        distinct, positions = np.unique(self.df, return_inverse=True)
+        multiples = np.array([critical(level, df) for df in distinct.tolist()])
+        return np.asarray(multiples[positions, None] * self.se)
+
+
+def _numbered(terms: Sequence[str]) -> list[tuple[str, int]]:
+    """Two columns may have one name, as the level 1 of g and the column g1 do."""
+    times_seen = Counter[str]()
+    numbered = []
+    for name in terms:
+        numbered.append((name, times_seen[name]))
+        times_seen[name] += 1
+    return numbered
+
+
+def _merged(lists: list[list[tuple[str, int]]]) -> list[tuple[str, int]]:
+    """Starting from the longest, a term that is new goes just before the next in its own list, or else last."""
+    merged, *others = sorted(lists, key=len, reverse=True)
+    merged = list(merged)
+    known = set(merged)
+    for terms in others:
+        following = None
+        for term in reversed(terms):
+            if term not in known:
+                merged.insert(merged.index(following) if following else len(merged), term)
+                known.add(term)
+            following = term
+    return merged
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Variation:
+    """For each of some models, what R-squared divides by, scaled: as in `Estimate`. NaN where y is constant.
+
+    `has_stand_in` marks those in which a constant column acts as the intercept.
+    """
+
+    squares: Floats
+    has_stand_in: Bools
+
+    @staticmethod
+    def of(x: Moments, y: Moments, *, y_epsilons: Floats, y_scale: Floats, has_intercept: bool) -> Variation:
+        """`x` is over the columns of X, and `y` over the models. `y_scale` takes in the root of the total weight."""
+        has_constant = ((x.low == x.high) & (x.low != 0) & (x.sd == 0)).any(axis=-1)
+        spread = np.where(has_constant | has_intercept, y.sd, np.hypot(y.sd, y.mean))
+        is_constant = spread <= y.allowance(y_epsilons) * np.abs(y.mean)
+        squares = np.where(is_constant, np.nan, np.square(spread * y_scale))
+        return Variation(squares=squares, has_stand_in=np.broadcast_to(has_constant & (not has_intercept), y.sd.shape))
+
+
+def columns_of(moments: Moments, columns: slice | int) -> Moments:
+    """Along the last axis."""
+    return Moments(
+        weight=moments.weight,
+        mean=moments.mean[..., columns],
+        sd=moments.sd[..., columns],
+        low=moments.low[..., columns],
+        high=moments.high[..., columns],
+    )
+
+
+def variation_by_group(moments: Moments, layout: Layout) -> Variation:
+    return Variation.of(
+        columns_of(moments, X_COLUMNS),
+        columns_of(moments, RESPONSE),
+        y_epsilons=layout.epsilons()[RESPONSE:],
+        y_scale=np.sqrt(np.ravel(moments.weight)),
+        has_intercept=layout.spec.has_intercept,
+    )
+
+
+def least_squares_figures(
+    layout: Layout, planes: Planes, variation: Variation, *, n: Floats, dropped: Floats, residual_scale: Floats | float
+) -> Figures:
+    """With classical errors: se = deviations * sqrt(rss / (n - rank))."""
+    df = n - planes.rank
+    with np.errstate(divide="ignore", invalid="ignore"):
+        sigma = np.sqrt(np.where(df > 0, planes.rss / df, np.nan))
+        beside_a_stand_in = np.maximum(1 - planes.rss / variation.squares, 0.0)
+        r2 = np.where(variation.has_stand_in, beside_a_stand_in, planes.explained / (planes.explained + planes.rss))
+    terms = term_columns(layout)
+    se = np.where(np.isnan(planes.coef), np.nan, planes.deviations * sigma[:, None])
+    return Figures.of(
+        layout.names[terms],
+        planes.coef[:, terms],
+        se[:, terms],
+        n=n,
+        dropped=dropped,
+        r2=np.where(np.isnan(variation.squares), np.nan, r2),
+        df=df,
+        sigma=sigma / residual_scale,
+    )
+
+
+def term_columns(layout: Layout) -> slice:
+    """Of [1 X]."""
+    return slice(ONES if layout.spec.has_intercept else ONES + 1, None)

@@ -1,0 +1,53 @@
+"""The predictions of many fits that were solved together, in one pass over the new rows."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+import numpy as np
+
+from leastwise.core.jit import Floats, Ints
+from leastwise.inference import prediction
+from leastwise.inference.many.groups import SolvedGroups
+from leastwise.inference.many.responses import SolvedResponses
+from leastwise.inference.trouble import Trouble
+from leastwise.passes.counts import Counts
+from leastwise.passes.dataset import Piece
+from leastwise.passes.new_rows import new_rows
+from leastwise.sources.base import Source
+
+
+def by_response(solved: SolvedResponses, source: Source) -> Floats:
+    """(n, responses). They share their columns, so the first of them tells which rows have no answer."""
+    first = solved.parts(0)
+    rows = new_rows(first.layout, source, with_response=False)
+    outputs = [response.name for response in solved.layouts.responses]
+    values: Floats = prediction.per_row(
+        first.estimate, rows, outputs, lambda block: prediction.Computed(solved.fitted(block))
+    )
+    return values
+
+
+def by_own_group(solved: SolvedGroups, source: Source, groups: Ints) -> Floats:
+    """(n,), for rows in these `groups`, none of which has an aliased column."""
+    rows = new_rows(solved.layout, source, with_response=False)
+    values = np.full(len(groups), np.nan)
+
+    def of_piece(piece: Piece) -> Trouble:
+        positions = piece.positions()
+        numbers = piece.batch.start + positions
+        values[numbers], is_far = solved.fitted(piece.block, groups[numbers])
+        flagged = {"far": positions[is_far.any(axis=1)]}
+        if piece.block.rows is not None:
+            flagged["dropped"] = np.setdiff1d(
+                piece.offset + np.arange(piece.block.length), positions, assume_unique=True
+            )
+        return Trouble(
+            counts=piece.counts or Counts(read=0),
+            rows=Counter({kind: len(own) for kind, own in flagged.items()}),
+            first={kind: piece.batch.place(int(own[0])) for kind, own in flagged.items() if len(own)},
+            far_columns=frozenset(np.flatnonzero(is_far.any(axis=0)).tolist()),
+        )
+
+    prediction.warn(solved.layout, rows.map(of_piece))
+    return values

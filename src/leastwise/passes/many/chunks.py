@@ -1,0 +1,213 @@
+"""Rows gathered into memory, so that each group's can be handed to its model as a source of their own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from leastwise.adding import added
+from leastwise.core.jit import Ints
+from leastwise.errors import LeastwiseError, quoted
+from leastwise.passes.counts import Counts
+from leastwise.passes.many.grouping import Census, Grouping, Label
+from leastwise.sources import base
+from leastwise.sources.base import Source, spans
+from leastwise.sources.columns import Batch, Column, Labels, Needs, Numbers, as_labels
+from leastwise.sources.memory import MemorySource
+from leastwise.sources.sparse import SparseMatrix, SparseNumbers, SparseVector
+from leastwise.threads import ordered_map
+
+_BATCHES_A_CHUNK = 8  # of the usual size: 128 MB of numbers
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Excerpt(Batch):
+    """Some rows of a chunk. A message places them where they are in the data."""
+
+    where_is: Callable[[int], str]
+
+    def place(self, row: int) -> str:
+        return self.where_is(row)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Chunk:
+    """The `columns` of some consecutive `batches`, end to end."""
+
+    columns: dict[str, Column]
+    batches: list[Batch]
+    is_last: bool
+
+    @cached_property
+    def length(self) -> int:
+        return sum(batch.length for batch in self.batches)
+
+    @cached_property
+    def sparse_columns(self) -> list[SparseNumbers]:
+        return [column for column in self.columns.values() if isinstance(column, SparseNumbers)]
+
+    def grouping(self, by: Sequence[str]) -> Grouping:
+        return Grouping.of([self.columns[name] for name in by], self.length)
+
+    def census(self, by: Sequence[str], grouping: Grouping) -> Census:
+        return replace(Census.of(self.batches[0], self.columns, by, grouping), counts=self.counts)
+
+    @property
+    def counts(self) -> Counts:
+        total: Counts = added(map(Counts.of, self.batches))
+        return total
+
+    def rows_by_label(self, grouping: Grouping) -> dict[Label, Ints | None]:
+        """None stands for all the rows."""
+        if grouping.values == [()]:
+            return {(): None}
+        return dict(grouping.rows_by_label())
+
+    def batches_of(self, rows: Ints | None, needs: Needs, *, start: int, is_all: bool) -> Iterator[Batch]:
+        """These `rows` of a group that had `start` before them. With `is_all` it has no others.
+
+        What the source says of its rows is passed on only with all of them.
+        """
+        runs = spans(self.length if rows is None else len(rows), sum(_width(self.columns[name]) for name in needs))
+        for span in runs:
+            picked = span if rows is None else rows[span]
+            said = self.counts if rows is None and not span.start else Counts(read=0)
+            yield _Excerpt(
+                read=partial(self._read, tuple(needs), picked),
+                length=span.stop - span.start,
+                start=start + span.start,
+                whole=is_all and len(runs) == 1,
+                notes=said.notes,
+                excluded=said.excluded,
+                undecided=said.undecided,
+                where_is=partial(self._place_among, picked),
+            )
+
+    def place(self, row: int) -> str:
+        for batch in self.batches:
+            if row < batch.length:
+                break
+            row -= batch.length
+        return batch.place(row)
+
+    def _read(self, names: tuple[str, ...], rows: slice | Ints) -> dict[str, Column]:
+        return {name: self.columns[name][rows] for name in names}
+
+    def _place_among(self, rows: slice | Ints, row: int) -> str:
+        return self.place(rows.start + row if isinstance(rows, slice) else int(rows[row]))
+
+
+class GroupSource(Source):
+    """One group's `rows` in a chunk, as all the data that there is."""
+
+    def __init__(self, chunk: Chunk, rows: Ints | None, *, once: bool = False) -> None:
+        self.names = tuple(chunk.columns)
+        self.length = chunk.length if rows is None else len(rows)
+        self.once = once
+        self.sparse_width = sum(getattr(column, "width", 1) for column in chunk.sparse_columns)
+        self._chunk = chunk
+        self._rows = rows
+
+    def batches(self, needs: Needs) -> Iterator[Batch]:
+        return self._chunk.batches_of(self._rows, needs, start=0, is_all=True)
+
+
+def chunks_of_source(source: Source, needs: Needs) -> Iterator[Chunk]:
+    """Rows that are in memory already are one chunk, which copies no floats."""
+    if isinstance(source, MemorySource):
+        return chunks_of(iter([source.whole_batch(needs)]), needs)
+    return chunks_of(source.batches(needs), needs)
+
+
+def chunks_of(batches: Iterator[Batch], needs: Needs) -> Iterator[Chunk]:
+    held: list[Batch] = []
+    cells = 0
+    for batch in ordered_map(_already_read, batches):
+        if batch.length and cells >= _BATCHES_A_CHUNK * base.BATCH_CELLS:
+            yield _joined(held, needs, is_last=False)
+            cells = 0
+        held.append(batch)
+        cells += batch.length * sum(map(_width, batch.read().values()))
+    if held:
+        yield _joined(held, needs, is_last=True)
+
+
+def _already_read(batch: Batch) -> Batch:
+    return replace(batch, read=batch.read().copy if batch.length else dict)
+
+
+def _width(column: Column) -> int:
+    """Values a row."""
+    if isinstance(column, SparseNumbers):
+        return len(column.hi) // max(column.length, 1) + 1
+    return column.hi.shape[1] if isinstance(column, Numbers) and column.hi.ndim > 1 else 1
+
+
+def _joined(held: list[Batch], needs: Needs, *, is_last: bool) -> Chunk:
+    """It empties `held`, so that the rows are not kept twice."""
+    by_batch = [batch.read() for batch in held if batch.length]
+    batches = [replace(batch, read=dict, cells=batch.cells and dict) for batch in held]
+    held.clear()
+    columns = {name: _end_to_end(name, [own.pop(name) for own in by_batch], needs[name]) for name in needs}
+    return Chunk(columns=columns, batches=batches, is_last=is_last)
+
+
+def _end_to_end(name: str, parts: list[Column], need: str | None) -> Column:
+    if not parts:
+        return Numbers(np.empty(0))
+    if len(parts) == 1:
+        return parts[0]
+    if isinstance(parts[0], SparseNumbers):
+        return _sparse_end_to_end(parts)
+    numeric = [part for part in parts if isinstance(part, Numbers)]
+    filled = [part for part in numeric if not part.missing().all()]
+    has_dates_and_numbers = len({part.is_date for part in filled}) > 1
+    if len(numeric) == len(parts) and not has_dates_and_numbers:
+        return _numbers_end_to_end(numeric, filled or numeric)
+    if filled and need != "label":
+        raise LeastwiseError(
+            f"Column {quoted(name)} holds one kind of value in one part of the data and another kind in another. "
+            f"Correct the cells at fault, or write factor({name}) if they are all categories."
+        )
+    return _labels_end_to_end([as_labels(part) for part in parts])
+
+
+def _numbers_end_to_end(parts: list[Numbers], telling: list[Numbers]) -> Numbers:
+    """Only the `telling` parts say what type the column has."""
+    lo = None
+    if any(part.lo is not None for part in parts):
+        lo = np.concatenate([part.exact().lo for part in parts])
+    precision = max(part.precision for part in telling)
+    return Numbers(np.concatenate([part.hi for part in parts]), lo, precision, is_date=telling[0].is_date)
+
+
+def _sparse_end_to_end(parts: list[Any]) -> SparseNumbers:
+    stored = _numbers_end_to_end([Numbers(part.hi, part.lo, part.precision) for part in parts], parts)
+    starts = np.cumsum([0, *(part.length for part in parts)])
+    length = int(starts[-1])
+    if isinstance(parts[0], SparseVector):
+        rows = np.concatenate([part.rows + start for part, start in zip(parts, starts, strict=False)])
+        return SparseVector.holding(rows, stored, length)
+    return SparseMatrix(
+        stored.hi,
+        stored.lo,
+        stored.precision,
+        length=length,
+        starts=np.append(0, np.concatenate([np.diff(part.starts) for part in parts]).cumsum()),
+        columns=np.concatenate([part.columns for part in parts]),
+        width=parts[0].width,
+    )
+
+
+def _labels_end_to_end(parts: list[Labels]) -> Labels:
+    longest = max(parts, key=lambda part: len(part.levels))
+    positions = {level: k for k, level in enumerate(longest.levels)}
+    codes = []
+    for part in parts:
+        by_code = [positions.setdefault(level, len(positions)) for level in part.levels]
+        codes.append(np.array([*by_code, -1], dtype=np.int32)[part.codes])
+    return Labels(np.concatenate(codes), tuple(positions), longest.declared and len(positions) == len(longest.levels))

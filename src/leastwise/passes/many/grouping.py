@@ -1,0 +1,152 @@
+"""Which group each row is in, and what the groups are called."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from leastwise.core.jit import Bools, Ints
+from leastwise.passes.counts import Counts
+from leastwise.passes.groups import Groups
+from leastwise.sources.columns import BOOLEAN, Batch, Column, Labels, Numbers, as_labels, number_label, sorted_levels
+
+Label = tuple[str, ...]  # a group's level in each of the columns that it is made by
+NO_GROUP = -1
+_EXACT_INTEGERS = 2.0**53
+
+
+@dataclass(frozen=True, slots=True)
+class Grouping:
+    """Row i is in the group `values[codes[i]]`, or in NO_GROUP. Whole numbers are not spelt out until `label_of`."""
+
+    codes: Ints
+    values: list[tuple[int | str, ...]]
+
+    @staticmethod
+    def of(columns: Sequence[Column], length: int) -> Grouping:
+        """Without any columns, all the rows are one group."""
+        if not columns or not length:
+            return Grouping(np.zeros(length, np.int64), [()] if length else [])
+        is_grouped = np.logical_and.reduce([_has_level(column) for column in columns])
+        if is_grouped.all():
+            return _crossed([Groups.of(column) for column in columns])
+        rows = np.flatnonzero(is_grouped)
+        codes = np.full(length, NO_GROUP)
+        if not len(rows):
+            return Grouping(codes, [])
+        of_grouped = _crossed([Groups.of(column[rows]) for column in columns])
+        codes[rows] = of_grouped.codes
+        return Grouping(codes, of_grouped.values)
+
+    @property
+    def ungrouped(self) -> int:
+        return int(np.count_nonzero(self.codes == NO_GROUP))
+
+    def rows_by_label(self) -> dict[Label, Ints]:
+        """Each in ascending order."""
+        sizes = np.bincount(self.codes - NO_GROUP, minlength=len(self.values) + 1)
+        _, *by_group = np.split(self.codes.argsort(kind="stable"), sizes.cumsum()[:-1])
+        return dict(zip(map(label_of, self.values), by_group, strict=True))
+
+
+def label_of(value: tuple[int | str, ...]) -> Label:
+    return tuple(map(str, value))
+
+
+def _has_level(column: Column) -> Bools:
+    return column.codes >= 0 if isinstance(column, Labels) else np.isfinite(column.hi)
+
+
+def _crossed(by_column: list[Groups]) -> Grouping:
+    first, *others = by_column
+    codes = first.codes
+    values: list[tuple[int | str, ...]] = list(zip(_levels(first.values)))
+    for groups in others:
+        pairs, codes = np.unique(codes * groups.count + groups.codes, return_inverse=True)
+        levels = _levels(groups.values)
+        values = [(*values[pair // groups.count], levels[pair % groups.count]) for pair in pairs.tolist()]
+    return Grouping(codes.astype(np.int64, copy=False), values)
+
+
+def _levels(values: Column) -> list[Any]:
+    is_plain = isinstance(values, Numbers) and values.lo is None and not values.is_date
+    if isinstance(values, Numbers) and is_plain and np.abs(values.hi).max(initial=0.0) < _EXACT_INTEGERS:
+        whole = values.hi.astype(np.int64)
+        if (whole == values.hi).all():
+            return list(whole.tolist())
+    labels = as_labels(values)
+    return [labels.levels[code] for code in labels.codes.tolist()]
+
+
+@dataclass(frozen=True, slots=True)
+class KeyColumn:
+    """How a column's levels become keys. `declared` is an order that came with it.
+
+    A column that `is_text` keeps its spelling. A file does not say whether it is, and neither does a dictionary.
+    """
+
+    is_text: bool = False
+    declared: tuple[str, ...] = ()
+
+    @staticmethod
+    def of(column: Column, batch: Batch) -> KeyColumn:
+        if isinstance(column, Numbers) or column.levels == BOOLEAN:
+            return KeyColumn()
+        if column.declared:
+            return KeyColumn(declared=column.levels)
+        return KeyColumn(is_text=batch.cells is None and batch.lines is None)
+
+    def ranks(self, levels: set[str]) -> dict[str, int]:
+        order = self.declared if levels.issubset(self.declared) else sorted_levels(levels)
+        return {level: rank for rank, level in enumerate(order)}
+
+    def keys(self, levels: Sequence[str]) -> list[Any]:
+        """Truths or numbers if every level is the plain spelling of one, and otherwise the levels themselves."""
+        if self.is_text:
+            return list(levels)
+        if set(levels) <= set(BOOLEAN):
+            return [bool(BOOLEAN.index(level)) for level in levels]
+        for kind, spelling in ((int, str), (float, number_label)):
+            with suppress(ValueError, OverflowError):
+                numbers = list(map(kind, levels))
+                if list(map(spelling, numbers)) == list(levels):
+                    return numbers
+        return list(levels)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Census:
+    """What a pass finds out besides its models. `counts` has the rows read, and what the source has to say of them.
+
+    The `ungrouped` rows have no level. The `unclaimed` are those and any others that no member was there for.
+    """
+
+    columns: tuple[KeyColumn, ...]
+    counts: Counts
+    ungrouped: int = 0
+    unclaimed: int = 0
+
+    @staticmethod
+    def of(batch: Batch, columns: Mapping[str, Column], by: Sequence[str], grouping: Grouping) -> Census:
+        keys = tuple(KeyColumn.of(columns[name], batch) for name in by)
+        return Census(columns=keys, counts=Counts.of(batch), ungrouped=grouping.ungrouped)
+
+    def __add__(self, other: Census) -> Census:
+        return Census(
+            columns=self.columns if self.counts.read > self.ungrouped else other.columns,
+            counts=self.counts + other.counts,
+            ungrouped=self.ungrouped + other.ungrouped,
+            unclaimed=self.unclaimed + other.unclaimed,
+        )
+
+    def in_order(self, labels: Iterable[Label]) -> list[Label]:
+        """By the first column, then by the second, each as the levels of a factor would be."""
+        ordered = list(labels)
+        for k, column in reversed(list(enumerate(self.columns))):
+            ranks = column.ranks({label[k] for label in ordered})
+            ordered.sort(key=lambda label, k=k, ranks=ranks: ranks[label[k]])  # type: ignore[misc]
+        return ordered

@@ -1,0 +1,270 @@
+"""Do the same work for many members, each on its own rows, while reading the data no more often than for one.
+
+A member's work is ordinary code that takes a source. Where all the rows fit in one chunk, it is simply given its own.
+Otherwise the members move in lockstep. Each runs until it asks for a pass that has not been made; one pass then
+serves them all; and each starts again, with the answers that it has so far.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from leastwise.adding import added
+from leastwise.core.jit import Ints
+from leastwise.errors import LeastwiseError, option
+from leastwise.passes.counts import Counts
+from leastwise.passes.many.chunks import Chunk, GroupSource, chunks_of, chunks_of_source
+from leastwise.passes.many.grouping import Census, Grouping, Label
+from leastwise.sources.base import Job, Source, resumed
+from leastwise.sources.columns import Batch, Needs
+
+T = TypeVar("T")
+_NO_CENSUS = Census(columns=(), counts=Counts(read=0))
+
+
+class Member(NamedTuple):
+    """A group, and the position of a response."""
+
+    label: Label
+    response: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Roster:
+    """Whom to work for: each of some `responses`, in each group that the columns `by` make.
+
+    Without a list of the `members`, every group that turns up is one. `check` may then refuse their number, as soon
+    as the chunk and its grouping show it.
+    """
+
+    by: tuple[str, ...]
+    responses: int
+    members: Collection[Member] | None = None
+    check: Callable[[int, Chunk, Grouping], None] | None = None
+
+    def of_group(self, label: Label) -> list[Member]:
+        everyone = [Member(label, response) for response in range(self.responses)]
+        return everyone if self.members is None else [member for member in everyone if member in self.members]
+
+    def check_size(self, groups: int, chunk: Chunk, grouping: Grouping) -> None:
+        if self.check:
+            self.check(groups * self.responses if self.members is None else len(self.members), chunk, grouping)
+
+    def census(self, chunk: Chunk, grouping: Grouping, by_label: dict[Label, Ints | None]) -> Census:
+        sizes = [
+            chunk.length if rows is None else len(rows) for label, rows in by_label.items() if self.of_group(label)
+        ]
+        return replace(chunk.census(self.by, grouping), unclaimed=chunk.length - sum(sizes))
+
+
+@dataclass(frozen=True)
+class Outcomes(Generic[T]):
+    """What the work gave for each member that has rows, or else the error that stopped it."""
+
+    by_member: dict[Member, T | LeastwiseError]
+    census: Census
+
+
+Work = Callable[[Member, Source], T]
+
+
+def for_each_member(source: Source, needs: Needs, roster: Roster, work: Work[T]) -> Outcomes[T]:
+    """`needs` covers those of all the members, and the columns that make the groups."""
+    if source.remote:
+        return _Lockstep(source, needs, roster, work).outcomes(None)
+    chunks = chunks_of_source(source, needs)
+    first = next(chunks, None)
+    if first is None:
+        return Outcomes({}, _NO_CENSUS)
+    if not first.is_last:
+        chunks = chain(iter([first]), chunks)
+        del first  # so that it is freed once the pass has left it
+        return _Lockstep(source, needs, roster, work).outcomes(chunks)
+    grouping = first.grouping(roster.by)
+    roster.check_size(len(grouping.values), first, grouping)
+    by_member = {}
+    by_label = first.rows_by_label(grouping)
+    for label, rows in by_label.items():
+        own = GroupSource(first, rows, once=source.once)
+        for member in roster.of_group(label):
+            by_member[member] = attempted(work, member, own)
+    return Outcomes(by_member, roster.census(first, grouping, by_label))
+
+
+def attempted(function: Callable[..., T], *arguments: Any) -> T | LeastwiseError:
+    """The error is made anew, since the first would keep the rows of every call that it passed through."""
+    try:
+        return function(*arguments)
+    except LeastwiseError as error:
+        return type(error)(str(error))
+
+
+@dataclass(frozen=True)
+class _Request:
+    needs: Needs
+    job: Job[Any]
+
+
+class _Waiting(BaseException):
+    """A member has asked for a pass that is yet to be made. It is no Exception, so that its work cannot catch it."""
+
+    def __init__(self, request: _Request) -> None:
+        self.request = request
+
+
+class _Replay(Source):
+    """A member's rows, of which only the `answers` to its earlier passes are here."""
+
+    remote = True
+
+    def __init__(self, whole: Source, answers: Sequence[Any]) -> None:
+        self.names = whole.names
+        self.once = whole.once
+        self.sparse_width = whole.sparse_width
+        self._answers = list(answers)
+
+    def batches(self, needs: Needs) -> Iterator[Batch]:
+        raise LeastwiseError(
+            "This needs each model's rows together in memory, and these rows are too many or on a cluster. "
+            f"Load them into a frame first, or fit one model at a time, without {option('by')} or cbind()."
+        )
+
+    def reduce(self, needs: Needs, job: Job[T]) -> T | None:
+        if not self._answers:
+            raise _Waiting(_Request(needs, job))
+        answer = self._answers.pop(0)
+        if isinstance(answer, LeastwiseError):
+            raise type(answer)(str(answer))
+        own: T | None = copy.deepcopy(answer)  # the work may write to it, and may come this way again
+        return own
+
+
+@dataclass(frozen=True)
+class _Answers:
+    """What one pass gives: each member's result, or its error."""
+
+    by_member: dict[Member, Any]
+    census: Census
+
+    def __add__(self, other: _Answers) -> _Answers:
+        by_member = dict(self.by_member)
+        for member, answer in other.by_member.items():
+            by_member[member] = _sum_of(by_member.get(member), answer)
+        return _Answers(by_member, self.census + other.census)
+
+
+def _sum_of(earlier: Any, later: Any) -> Any:
+    for answer in (earlier, later):
+        if isinstance(answer, LeastwiseError):
+            return answer
+    return attempted(added, (earlier, later))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _SharedPass:
+    """A job that runs each member's on that member's rows. A group that is new gets the `first` of each response."""
+
+    needs: Needs
+    roster: Roster
+    requests: dict[Member, _Request] = field(default_factory=dict)
+    first: dict[int, _Request] = field(default_factory=dict)
+
+    def __call__(self, batches: Iterator[Batch], partition: int) -> _Answers | None:
+        return self.over(chunks_of(batches, self.needs), partition)
+
+    def over(self, chunks: Iterable[Chunk], partition: int) -> _Answers | None:
+        by_member: dict[Member, Any] = {}
+        rows_before: dict[Label, int] = {}
+        census = None
+        for chunk in chunks:
+            grouping = chunk.grouping(self.roster.by)
+            by_label = chunk.rows_by_label(grouping)
+            census = added((census, self.roster.census(chunk, grouping, by_label)))
+            if self.first:
+                self.roster.check_size(len(rows_before.keys() | by_label.keys()), chunk, grouping)
+            for label, rows in by_label.items():
+                start = rows_before.get(label, 0)
+                rows_before[label] = start + (chunk.length if rows is None else len(rows))
+                for member in self.roster.of_group(label):
+                    request = self.requests.get(member) or self.first.get(member.response)
+                    if request:
+                        run = _Run(chunk=chunk, rows=rows, start=start, partition=partition)
+                        by_member[member] = run.added_to(by_member.get(member), request)
+        return _Answers(by_member, census) if census else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Run:
+    """A group's `rows` in one chunk. It had `start` rows before them in this partition."""
+
+    chunk: Chunk
+    rows: Ints | None
+    start: int
+    partition: int
+
+    def added_to(self, earlier: Any, request: _Request) -> Any:
+        if isinstance(earlier, LeastwiseError):
+            return earlier
+        batches = self.chunk.batches_of(self.rows, request.needs, start=self.start, is_all=False)
+        return _sum_of(earlier, attempted(resumed(request.job, earlier), batches, self.partition))
+
+
+class _Lockstep(Generic[T]):
+    def __init__(self, source: Source, needs: Needs, roster: Roster, work: Work[T]) -> None:
+        self._source = source
+        self._needs = needs
+        self._roster = roster
+        self._work = work
+
+    def outcomes(self, chunks: Iterator[Chunk] | None) -> Outcomes[T]:
+        """`chunks` are those of a first pass that has begun."""
+        job = self._first_pass()
+        first = job.over(chunks, 0) if chunks else self._source.reduce(self._needs, job)
+        if first is None:
+            return Outcomes({}, _NO_CENSUS)
+        history = {member: [answer] for member, answer in first.by_member.items()}
+        census = first.census
+        del first  # each member's answers are freed when it is done
+        by_member = {}
+        while history:
+            requests = {}
+            for member in list(history):
+                outcome = self._replayed(member, history[member])
+                if isinstance(outcome, _Request):
+                    requests[member] = outcome
+                else:
+                    by_member[member] = outcome
+                    del history[member]
+            if requests:
+                job = _SharedPass(needs=self._needs, roster=self._roster, requests=requests)
+                answers = self._source.reduce(self._needs, job)
+                for member, earlier in history.items():
+                    earlier.append(answers.by_member.get(member) if answers else None)
+        return Outcomes(by_member, census)
+
+    def _first_pass(self) -> _SharedPass:
+        """No group has seen a row yet, so all will ask for the same."""
+        roster = self._roster
+        if roster.members is not None:
+            requests = {member: self._first_request(member) for member in roster.members}
+            return _SharedPass(needs=self._needs, roster=roster, requests=requests)
+        first = {response: self._first_request(Member((), response)) for response in range(roster.responses)}
+        return _SharedPass(needs=self._needs, roster=roster, first=first)
+
+    def _first_request(self, member: Member) -> _Request:
+        """An error this early is in what was asked, and not in any group's rows."""
+        outcome = self._replayed(member, [])
+        if isinstance(outcome, LeastwiseError):
+            raise outcome
+        assert isinstance(outcome, _Request)
+        return outcome
+
+    def _replayed(self, member: Member, answers: list[Any]) -> T | LeastwiseError | _Request:
+        try:
+            return attempted(self._work, member, _Replay(self._source, answers))
+        except _Waiting as waiting:
+            return waiting.request

@@ -1,0 +1,260 @@
+"""Many fits of one model: by group, by response, or both."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from leastwise.atomic import FilePath
+from leastwise.core.jit import Floats, Ints
+from leastwise.errors import LeastwiseError, one_of, quoted, unknown
+from leastwise.results.many.members import FitsParts, NoFit
+from leastwise.results.plain import plain
+from leastwise.results.table import Table, read_only
+from leastwise.sources import objects
+from leastwise.sources.columns import as_labels
+from leastwise.sources.convert import to_column
+
+if TYPE_CHECKING:
+    from leastwise.present.document import Document
+
+
+class _NoSuchKey(LeastwiseError, KeyError):
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fits(Mapping[Any, Any]):
+    """A read-only mapping from each group or response to its fit. Arrays have a row for each, in the same order.
+
+    A key is a group's value, a response's name, or a tuple of those. A member that could not be fitted is NaN in
+    every array, and `failed` has its reason.
+    """
+
+    _parts: FitsParts
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def __len__(self) -> int:
+        return self._parts.count
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._parts.keys)
+
+    def __contains__(self, key: object) -> bool:
+        return self._position(key) is not None
+
+    def __getitem__(self, key: Any) -> Any:
+        parts = self._parts
+        position = self._position(key)
+        if position is None:
+            noun = "group" if parts.by and not parts.has_responses else "response" if not parts.by else "fit for"
+            raise _NoSuchKey(str(unknown(noun, str(key), list(map(str, parts.keys)))))
+        fit = parts.fit_at(position)
+        return NoFit(parts.name_of(position), parts.failures[position], self.terms) if fit is None else fit
+
+    @property
+    def formula(self) -> str:
+        """The formula as it was given; for X and y, one that describes the model."""
+        return self._parts.formula
+
+    @property
+    def by(self) -> tuple[str, ...]:
+        """The columns that make the groups."""
+        return self._parts.by_columns
+
+    @property
+    def responses(self) -> tuple[str, ...]:
+        """The names of the responses, with any transforms."""
+        return self._parts.responses
+
+    @property
+    def terms(self) -> list[str]:
+        """The names of the coefficients that any member has."""
+        return list(self._parts.figures.terms)
+
+    @property
+    def coef(self) -> Floats:
+        """(fits, terms). NaN where a term is aliased, or where a group has no such level."""
+        return read_only(self._parts.figures.coef)
+
+    @property
+    def se(self) -> Floats:
+        """(fits, terms): the standard errors of least squares."""
+        self._require_least_squares("se")
+        return read_only(self._parts.figures.se)
+
+    @property
+    def t(self) -> Floats:
+        """(fits, terms): coef / se."""
+        self._require_least_squares("t")
+        return self._parts.figures.t
+
+    @property
+    def p(self) -> Floats:
+        """(fits, terms): two-sided p-values, not adjusted for the number of fits."""
+        self._require_least_squares("p")
+        return self._parts.figures.p
+
+    @property
+    def n(self) -> Ints:
+        """The rows that each member fitted, or the sum of its frequency weights; 0 if it failed."""
+        return np.nan_to_num(self._parts.figures.n).astype(np.int64)
+
+    @property
+    def r2(self) -> Floats:
+        """Each member's R-squared."""
+        return read_only(self._parts.figures.r2)
+
+    @property
+    def alpha(self) -> Floats:
+        """Each member's own penalty."""
+        if self._parts.is_least_squares:
+            raise AttributeError("These fits are by least squares, which has no alpha.")
+        return read_only(self._parts.figures.alpha)
+
+    @property
+    def mse(self) -> Floats:
+        """Each member's `mse`."""
+        return read_only(self._parts.figures.mse)
+
+    @property
+    def failed(self) -> dict[Any, str]:
+        """The members that could not be fitted, each with the reason."""
+        parts = self._parts
+        return {parts.keys[position]: parts.failures[position] for position in sorted(parts.failures)}
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What you must know about the fits together. Each member has `notes` of its own too."""
+        from leastwise.present.many import notes
+
+        return notes.about_fits(self._parts)
+
+    def table(self, level: float = 0.95) -> Table:
+        """A row for each term of each member: its key, `term` and `coef`; for least squares also `se`, `t`, `p`,
+        `lower` and `upper`."""
+        from leastwise.present.many import tables
+
+        return tables.coefficients(self._parts, level)
+
+    def figures(self) -> Table:
+        """A row for each member: its key, `n`, `n_dropped` and `r2`; `sigma` or `alpha`; and any `mse`."""
+        from leastwise.present.many import tables
+
+        return tables.figures(self._parts)
+
+    def predict(self, new: Any, *, by: Any = None) -> Any:
+        """Each row of `new` by its own group's model: an (n,) array, or (n, responses) for several responses.
+
+        A row of a group that has no fit gets NaN, and one LeastwiseWarning says so. If the groups were given as an
+        array, give those of the new rows as `by`. Dask and Spark data give lazy columns, as for one fit.
+        """
+        from leastwise.results.many.predicting import Prediction
+
+        prediction = Prediction.of(self._parts, new, by=by)
+        values = prediction.values()
+        is_one_column = isinstance(values, np.ndarray) and not self._parts.has_responses
+        return values[:, 0] if is_one_column else values
+
+    def interval(
+        self, new: Any, kind: str = "prediction", level: float = 0.95, weights: Any = None, *, by: Any = None
+    ) -> Any:
+        """As for one fit: a Table of `fit`, `lower` and `upper`, or of `fit_a` and so on for each response a."""
+        from leastwise.inference.predictor import INTERVALS
+        from leastwise.results.many.predicting import Interval, Prediction
+
+        one_of("kind", kind, INTERVALS)
+        prediction = Prediction.of(self._parts, new, by=by, interval=Interval(kind, level, weights))
+        values = prediction.values()
+        return Table(dict(zip(prediction.outputs, values.T, strict=True))) if isinstance(values, np.ndarray) else values
+
+    def write_predictions(
+        self, files: Any, path: FilePath, interval: str | None = None, level: float = 0.95, weights: Any = None
+    ) -> None:
+        """Stream `files` to a CSV at `path`: their columns, then those of `predict` or of an `interval`."""
+        from leastwise.present.many.predictions import write_file
+        from leastwise.present.predictions import Request
+
+        write_file(self._parts, files, path, Request(interval, level, weights))
+
+    def errors(self, data: Any, y: Any = None, *, weights: Any = None, by: Any = None) -> Table:
+        """A row for each member: its key, and the `n`, `r2`, `rmse` and `mae` of its predictions for its own rows."""
+        from leastwise.present.many import tables
+        from leastwise.results.many.predicting import scores
+
+        return tables.scores(self._parts, scores(self._parts, data, y, weights=weights, by=by))
+
+    def score(self, data: Any, y: Any = None, *, weights: Any = None, by: Any = None) -> Floats:
+        """Each member's R-squared on its own rows of the data; NaN if it has none there."""
+        from leastwise.results.many.predicting import scores
+
+        by_member = scores(self._parts, data, y, weights=weights, by=by)
+        return np.array([score.r2 if score else np.nan for score in by_member])
+
+    def save(self, path: FilePath) -> None:
+        """Write all the models, without any rows, as one JSON file that `leastwise.load` reads."""
+        from leastwise.store.files import save
+
+        save(self, path)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The main attributes as plain values, ready for strict JSON. `failed` has a reason or None for each key."""
+        own = ("se", "t", "p") if self._parts.is_least_squares else ("alpha",)
+        names = ("formula", "by", "responses", "terms", "coef", *own, "n", "r2", "mse", "notes")
+        reasons = [self._parts.failures.get(position) for position in range(len(self))]
+        return {"keys": plain(list(self))} | {name: plain(getattr(self, name)) for name in names} | {"failed": reasons}
+
+    def document(self) -> Document:
+        """What `print` shows, for export to Markdown, LaTeX or HTML."""
+        from leastwise.present.many.printout import printout
+
+        return printout(self._parts)
+
+    def __repr__(self) -> str:
+        return self.document().render("text")
+
+    def _repr_html_(self) -> str:
+        return self.document().to_html()
+
+    if not TYPE_CHECKING:  # or any misspelt attribute would pass the type checker
+
+        def __getattr__(self, name):
+            if hasattr(type(self), name):
+                # A property failed with an AttributeError of its own, which Python has dropped. This raises it again.
+                return object.__getattribute__(self, name)
+            hint = ""
+            if not name.startswith("_") and hasattr(self._parts.kind, name):
+                hint = f" It belongs to one fit, so take that first: fits[{self._parts.keys[0]!r}].{name}"
+            raise AttributeError(f"Fits has no attribute {name!r}.{hint}", name=name, obj=self)
+
+    def _require_least_squares(self, name: str) -> None:
+        if not self._parts.is_least_squares:
+            raise AttributeError(f"These fits have no {quoted(name)}: they are biased on purpose. Use lw.ols.")
+
+    def _position(self, key: Any) -> int | None:
+        """A group is found by its spelling as a level, so 3, 3.0 and "3" are one. A response may be a position."""
+        parts = self._parts
+        values = list(key) if isinstance(key, tuple) else [key]
+        if len(values) != len(parts.by) + (1 if parts.has_responses else 0):
+            return None
+        response = values.pop() if parts.has_responses else 0
+        if isinstance(response, str) and response in parts.responses:
+            response = parts.responses.index(response)
+        group = parts.group_numbers.get(tuple(map(_level_of, values)))
+        if group is None or not isinstance(response, int | np.integer) or not 0 <= response < len(parts.responses):
+            return None
+        return group * len(parts.responses) + int(response)
+
+
+def _level_of(value: Any) -> str:
+    if isinstance(value, datetime.date | np.datetime64):
+        times = np.array([value], dtype=None if isinstance(value, np.datetime64) else object)
+        return next(iter(as_labels(to_column(times, "", "date", str)).levels), "")
+    return objects.label(value) or ""

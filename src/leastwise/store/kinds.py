@@ -1,0 +1,53 @@
+"""The kinds of single result that can be saved, each with its record."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from leastwise.results.fit import Fit
+from leastwise.results.lasso import LassoFit
+from leastwise.results.ols import OLSFit
+from leastwise.results.ridge import RidgeFit
+from leastwise.results.summary import Summary
+from leastwise.store import lasso, ols, ridge, summary
+from leastwise.store.records import require
+
+
+@dataclass(frozen=True)
+class _Kind:
+    """A class of result, and its record: a class with `of(result)` and `restore()`."""
+
+    result: type
+    record: Any
+
+
+_KINDS = {
+    "OLSFit": _Kind(OLSFit, ols.LeastSquares),
+    "RidgeFit": _Kind(RidgeFit, ridge.Ridge),
+    "LassoFit": _Kind(LassoFit, lasso.Lasso),
+    "Summary": _Kind(Summary, summary.Summary),
+}
+
+
+def name_of(result: type) -> str:
+    return next(name for name, kind in _KINDS.items() if issubclass(result, kind.result))
+
+
+def class_of(name: str) -> Any:
+    require(name in _KINDS, "heading")
+    return _KINDS[name].result
+
+
+def content_of(result: Fit | Summary) -> dict[str, Any]:
+    content: dict[str, Any] = msgspec.to_builtins(_KINDS[name_of(type(result))].record.of(result))
+    return content
+
+
+def restored(name: str, content: Any) -> Any:
+    result = msgspec.convert(content, _KINDS[name].record).restore()
+    if isinstance(result, Fit):
+        result.to_dict()  # every figure can be computed
+    return result
