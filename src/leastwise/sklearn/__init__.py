@@ -1,6 +1,6 @@
 """scikit-learn estimators, with its meaning of alpha, its attribute names and no standardising by default.
 
-The full leastwise result is `result_`: one fit, or a list of them for several targets.
+The full leastwise result is `result_`: one fit, or a sequence of them for several targets.
 """
 
 from leastwise.sklearn.lasso import ElasticNet, ElasticNetCV, Lasso, LassoCV

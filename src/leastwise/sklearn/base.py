@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 
-from leastwise.api.summarize import summarize
 from leastwise.core.jit import Floats
-from leastwise.core.numbering import ONES, SLOPES, X_COLUMNS
-from leastwise.design.roles import Role
+from leastwise.core.numbering import ONES, SLOPES
 from leastwise.errors import LeastwiseError, missing_extra
 from leastwise.estimators.validation.validator import FEWEST_UNITS
 from leastwise.passes import guards
-from leastwise.passes.folds import RandomFolds
-from leastwise.results.fit import Fit
-from leastwise.results.parts import parts_of
-from leastwise.results.summary import Summary, SummaryParts
+from leastwise.sklearn.targets import Results, Targets, with_more_rows
 
 try:
     from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
@@ -40,8 +35,8 @@ class Sample:
 
     @property
     def targets(self) -> Any:
-        """(targets, n)."""
-        return self.y.reshape(len(self.y), -1).T
+        """(n, targets)."""
+        return self.y.reshape(len(self.y), -1)
 
 
 class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -53,29 +48,26 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[m
 
     def _fit_afresh(self, sample: Sample, folds: dict[str, Any]) -> Self:
         options = {"weights": sample.weights, "intercept": self.fit_intercept} | folds
-        inputs = [(self._named(sample.X), target) for target in sample.targets]
-        return self._store(self._fit_all(inputs, options), sample.y.ndim)
+        targets = Targets(sample.targets.shape[1], [(self._named(sample.X), sample.targets)], options)
+        return self._store(self._fit_all(targets), sample.y.ndim)
 
     @available_if(lambda self: self._can_continue())  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows. The outcome equals `fit` on these and all the earlier ones."""
-        earlier = self._results() if hasattr(self, "result_") else []
+        earlier = self._results() if hasattr(self, "result_") else None
         sample = self._validated(X, y, sample_weight, reset=not earlier)
-        if earlier and len(earlier) != len(sample.targets):
-            raise LeastwiseError(
-                f"y has {len(sample.targets)} targets, and had {len(earlier)} before. Give the same ones."
-            )
+        count = sample.targets.shape[1]
+        if earlier and len(earlier) != count:
+            raise LeastwiseError(f"y has {count} targets, and had {len(earlier)} before. Give the same ones.")
         cv = getattr(self, "cv", None)
         options: dict[str, Any] = {"cv": cv, "seed": seed_of(self.random_state)} if isinstance(cv, Integral) else {}
 
         # Summaries add only if both have weights, and a later call may bring some.
         weights = np.ones(len(sample.y)) if sample.weights is None else sample.weights
         options |= {"weights": weights, "intercept": self.fit_intercept}
-        inputs = []
-        for k, target in enumerate(sample.targets):
-            after = _so_far(earlier[k], options.get("cv")) if earlier else None
-            inputs.append((summarize(self._named(sample.X), target, after=after, **options),))
-        return self._store(self._fit_all(inputs, {} if cv is None else {"cv": cv}), sample.y.ndim)
+        fitting = {} if cv is None else {"cv": cv}
+        targets = with_more_rows(earlier, self._named(sample.X), sample.targets, options, fitting)
+        return self._store(self._fit_all(targets), sample.y.ndim)
 
     def predict(self, X: Any) -> Any:
         """X @ coef_.T + intercept_."""
@@ -89,6 +81,7 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[m
 
     def _validated(self, X: Any, y: Any, weights: Any, *, reset: bool) -> Sample:
         X, y = validate_data(self, X, y, accept_sparse="csr", multi_output=True, y_numeric=True, reset=reset)
+        y = y.toarray() if hasattr(y, "toarray") else y
         if weights is not None:
             weights = np.asarray(weights, dtype=np.float64)
             weights = np.full(len(y), weights) if weights.ndim == 0 else weights
@@ -103,21 +96,21 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[m
         numbers = X.view(np.uint8) if X.dtype == np.bool_ else X
         return dict(zip(self.feature_names_in_, numbers.T, strict=True))
 
-    def _store(self, results: list[Any], y_dimensions: int) -> Self:
+    def _store(self, results: Results, y_dimensions: int) -> Self:
         self.result_ = results[0] if y_dimensions == 1 else results
-        coef = np.array([_shortest(result) for result in results])
+        coef = results.coefficients(intercept=self.fit_intercept)
         coef = coef[0] if y_dimensions == 1 else coef
         self.coef_ = coef[..., SLOPES]
         self.intercept_ = coef[..., ONES][()]  # a scalar, for one target
         return self
 
-    def _results(self) -> list[Any]:
-        return self.result_ if isinstance(self.result_, list) else [self.result_]
+    def _results(self) -> Results:
+        return self.result_ if isinstance(self.result_, Results) else Results([self.result_])
 
     def _can_continue(self) -> bool:
         return True
 
-    def _fit_all(self, inputs: list[tuple[Any, ...]], options: dict[str, Any]) -> list[Any]:
+    def _fit_all(self, targets: Targets) -> Results:
         raise NotImplementedError
 
 
@@ -140,31 +133,3 @@ class CrossValidated(Linear):
 
     def _default_cv(self, X: Any) -> int | str:
         return guards.USUAL_FOLDS
-
-
-def _so_far(result: Fit, folds: int | None) -> Summary:
-    """The rows behind a result, as a weighted summary: a row without a weight has weight 1."""
-    grams = parts_of(result).grams
-    if grams is None or not grams.by_fold:
-        raise LeastwiseError(
-            "An iterative fit, or one on more columns than rows, keeps no summary to add to. "
-            "Use partial_fit from the start."
-        )
-    roles = replace(grams.layout.spec.roles, weights=Role("weights", is_given=True))
-    plan = RandomFolds(folds, seed=0) if folds else None
-    return Summary(SummaryParts(replace(grams, layout=grams.layout.with_roles(roles)), plan))
-
-
-def _shortest(result: Fit) -> Floats:
-    """The intercept and the slopes. Of all the slopes that fit equally well, those of least norm."""
-    estimate = parts_of(result).estimate
-    coef = np.nan_to_num(estimate.coef)
-    aliased = np.flatnonzero(np.isnan(estimate.coef[SLOPES])) + 1
-    if len(aliased) and not estimate.is_wide:
-        # Each row of `idle` is a change in the slopes that moves no fitted value. The part along them is taken out.
-        idle = estimate.factor.basis.hi[aliased, X_COLUMNS] * estimate.coordinates.scale[X_COLUMNS]
-        change = idle.T @ np.linalg.lstsq(idle.T, coef[SLOPES])[0]
-        coef[SLOPES] -= change
-        if result.has_intercept:
-            coef[ONES] += change @ estimate.moments.mean[X_COLUMNS]
-    return coef

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from leastwise.api.lasso import lasso
+from leastwise.core.jit import Floats
 from leastwise.errors import LeastwiseError
-from leastwise.results.lasso import LassoFit
 from leastwise.sklearn.base import CrossValidated, Linear
+from leastwise.sklearn.targets import Results, Targets
 
 
 class ElasticNet(Linear):
@@ -31,11 +32,11 @@ class ElasticNet(Linear):
         self.positive = positive
         self.standardize = standardize
 
-    def _fit_all(self, inputs: list[tuple[Any, ...]], options: dict[str, Any]) -> list[Any]:
+    def _fit_all(self, targets: Targets) -> Results:
         if self.alpha is None or np.ndim(self.alpha):
             raise LeastwiseError(f"alpha needs one number. To search, use {type(self).__name__}CV.")
-        options = options | {"l1_ratio": self.l1_ratio, "positive": self.positive, "standardize": self.standardize}
-        return [lasso(*arguments, alpha=self.alpha, **options) for arguments in inputs]
+        options = {"l1_ratio": self.l1_ratio, "positive": self.positive, "standardize": self.standardize}
+        return targets.fitted(lasso, alpha=self.alpha, **options)
 
 
 class Lasso(ElasticNet):
@@ -76,23 +77,21 @@ class ElasticNetCV(CrossValidated):
         self.standardize = standardize
         self.random_state = random_state
 
-    def _fit_all(self, inputs: list[tuple[Any, ...]], options: dict[str, Any]) -> list[Any]:
+    def _fit_all(self, targets: Targets) -> Results:
         if isinstance(self.alphas, Integral):
             raise LeastwiseError("alphas is the grid itself, not its size. Give a list, or None for 100 from the data.")
         if not np.size(self.l1_ratio):
             raise LeastwiseError("l1_ratio is empty. Give a number from 0 to 1, or a list of them.")
         grid = None if self.alphas is None else np.ravel(self.alphas)
-        options = options | {"alpha": grid, "positive": self.positive, "standardize": self.standardize}
-
-        def best(arguments: tuple[Any, ...]) -> LassoFit:
-            fits = (lasso(*arguments, l1_ratio=ratio, **options) for ratio in np.ravel(self.l1_ratio).tolist())
-            return min(fits, key=lambda fit: fit.mse)
-
-        results = list(map(best, inputs))
-        grids = [np.sort(result.path["alpha"])[::-1] for result in results]
-        self.alpha_ = _one_or_each([result.alpha for result in results])
-        self.l1_ratio_ = _one_or_each([result.l1_ratio for result in results])
-        self.best_score_ = _one_or_each([-result.mse for result in results])
+        options = {"alpha": grid, "positive": self.positive, "standardize": self.standardize}
+        ratios = np.ravel(self.l1_ratio).astype(np.float64)
+        by_ratio = [targets.fitted(lasso, l1_ratio=ratio, **options) for ratio in ratios.tolist()]
+        best = np.argmin([each.figures("mse") for each in by_ratio], axis=0)
+        results = Results([by_ratio[ratio].holders[target] for target, ratio in enumerate(best)])
+        grids = [np.sort(curve.alphas)[::-1] for curve in results.curves()]
+        self.alpha_ = _one_or_each(results.figures("alpha"))
+        self.l1_ratio_ = _one_or_each(ratios[best])
+        self.best_score_ = _one_or_each(-results.figures("mse"))
         self.alphas_ = grids[0] if len(grids) == 1 else grids
         return results
 
@@ -121,5 +120,5 @@ class LassoCV(ElasticNetCV):
         )
 
 
-def _one_or_each(by_target: list[float]) -> Any:
-    return by_target[0] if len(by_target) == 1 else np.array(by_target)
+def _one_or_each(by_target: Floats) -> Any:
+    return float(by_target[0]) if len(by_target) == 1 else by_target

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from leastwise.api.arguments import AlphaByResponse
 from leastwise.api.ols import ols
 from leastwise.api.ridge import ridge
 from leastwise.errors import LeastwiseError
 from leastwise.passes import guards
 from leastwise.results.parts import parts_of
-from leastwise.results.ridge import RidgeFit
 from leastwise.sklearn.base import CrossValidated, Linear
+from leastwise.sklearn.targets import Results, Targets
 
 _SHARED_GRID = 100  # alphas that span the own grids of all the targets
 
@@ -23,8 +24,8 @@ class LinearRegression(Linear):
     def __init__(self, *, fit_intercept: bool = True) -> None:
         self.fit_intercept = fit_intercept
 
-    def _fit_all(self, inputs: list[tuple[Any, ...]], options: dict[str, Any]) -> list[Any]:
-        results = [ols(*arguments, **options) for arguments in inputs]
+    def _fit_all(self, targets: Targets) -> Results:
+        results = targets.fitted(ols)
         rank = round(parts_of(results[0]).estimate.rank)
         self.rank_ = rank - 1 if self.fit_intercept else rank
         return results
@@ -41,14 +42,12 @@ class Ridge(Linear):
         self.standardize = standardize
         self.solver = solver
 
-    def _fit_all(self, inputs: list[tuple[Any, ...]], options: dict[str, Any]) -> list[Any]:
-        if self.alpha is None or np.size(self.alpha) not in (1, len(inputs)):
+    def _fit_all(self, targets: Targets) -> Results:
+        if self.alpha is None or np.size(self.alpha) not in (1, targets.count):
             raise LeastwiseError("alpha needs one number, or one for each target. To search, use RidgeCV.")
-        alphas = np.broadcast_to(np.ravel(self.alpha), len(inputs))
-        return [
-            ridge(*arguments, alpha=alpha, standardize=self.standardize, solver=self.solver, **options)
-            for arguments, alpha in zip(inputs, alphas, strict=True)
-        ]
+        alphas = np.ravel(self.alpha)
+        alpha = alphas[0] if len(alphas) == 1 else AlphaByResponse(alphas)
+        return targets.fitted(ridge, alpha=alpha, standardize=self.standardize, solver=self.solver)
 
 
 class RidgeCV(CrossValidated):
@@ -90,25 +89,24 @@ class RidgeCV(CrossValidated):
             return guards.USUAL_FOLDS
         return "loo"
 
-    def _fit_all(self, inputs: list[tuple[Any, ...]], options: dict[str, Any]) -> list[Any]:
-        options = options | {"standardize": self.standardize, "solver": self.solver}
-
-        def searched(grid: Any) -> list[RidgeFit]:
-            return [ridge(*arguments, alpha=grid, **options) for arguments in inputs]
+    def _fit_all(self, targets: Targets) -> Results:
+        def searched(grid: Any) -> Results:
+            return targets.fitted(ridge, alpha=grid, standardize=self.standardize, solver=self.solver)
 
         results = searched(None if self.alphas is None else np.ravel(self.alphas))
         if len(results) > 1 and not self.alpha_per_target:
             # One alpha for all is chosen by the sum of their errors, which needs one grid.
             if self.alphas is None:
-                ends = np.concatenate([result.path["alpha"] for result in results])
+                ends = np.concatenate([curve.alphas for curve in results.curves()])
                 results = searched(np.geomspace(ends.min(), ends.max(), _SHARED_GRID))
-            errors = sum(result.cv["mse"] for result in results if result.cv)
-            results = searched([results[0].path["alpha"][np.nanargmin(errors)]])
-        scores = -np.array([result.mse for result in results])
+            curves = results.curves()
+            results = searched([curves[0].alphas[np.nanargmin(sum(curve.mse for curve in curves))]])
+        alphas = results.figures("alpha")
+        scores = -results.figures("mse")
         if self.alpha_per_target and len(results) > 1:
-            self.alpha_ = np.array([result.alpha for result in results])
+            self.alpha_ = alphas
             self.best_score_ = scores
         else:
-            self.alpha_ = float(results[0].alpha)
+            self.alpha_ = float(alphas[0])
             self.best_score_ = float(scores.mean())
         return results
