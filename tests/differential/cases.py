@@ -1,6 +1,6 @@
 """A seed's combination of features, and its data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -33,6 +33,10 @@ class Case:
     order: str
     saved: bool
     iterative: bool
+    second_way: bool = False  # clusters by period too
+    lags: int | None = None  # of HAC errors
+    gap: int | None = None  # of forward folds, in the place of labelled ones
+    timed: bool = False  # whether the periods, and not the rows' order, serve those two
 
     @property
     def numbers(self):
@@ -51,6 +55,23 @@ class Case:
 
 
 def draw(seed):
+    return with_time(without_time(seed))
+
+
+def with_time(case):
+    rng = np.random.default_rng([case.seed, 7])
+    if case.source == "summaries" or rng.random() < 0.6:
+        return case
+    if case.clusters:
+        # With many dummies the covariance would need repair, which is tested elsewhere.
+        return replace(case, second_way=not case.levels and case.numeric <= 3)
+    case = replace(case, gap=int(rng.integers(3)) if case.folds and not case.levels else None)
+    if case.cov in ("HC0", "HC1") and max(case.levels, default=0) <= 4:
+        case = replace(case, cov="HAC", lags=int(rng.integers(6)))
+    return replace(case, timed=(case.gap is not None or case.lags is not None) and rng.random() < 0.5)
+
+
+def without_time(seed):
     rng = np.random.default_rng(seed)
 
     def pick(*options):
@@ -125,6 +146,7 @@ def plain_data(case):
         frame.loc[rng.random(n) < 0.03, "w"] = 0
     for name in ["x1", "y", *case.factors[:1]] if case.missing else []:
         frame.loc[rng.random(n) < 0.03, name] = np.nan
+    frame["period"] = np.random.default_rng([case.seed, 8]).permutation(n) % 70 * 3
     key = {"as drawn": None, "by group": "group", "by x": "x2", "by level": [*case.factors, "y"]}[case.order]
     return frame if key is None else frame.sort_values(key, ascending=False, ignore_index=True)
 

@@ -38,10 +38,15 @@ def compare(case):
 
 
 def options(case):
+    forward = {} if case.gap is None else {"cv": "forward", "gap": case.gap}
+    return method_options(case) | forward
+
+
+def method_options(case):
     if case.method == "ridge":
         solver = "iterative" if case.iterative else "auto"
         return {"alpha": ALPHAS if case.folds else ALPHAS[1], "standardize": case.standardize, "solver": solver}
-    return {} if case.clusters else {"cov": case.cov}
+    return {} if case.clusters else {"cov": case.cov, "lags": case.lags}
 
 
 def assert_coefficients(case, data, fit, coef):

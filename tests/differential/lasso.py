@@ -18,7 +18,7 @@ ALPHAS = [0.02, 0.3, 0.1]
 
 
 def compare_lasso(case):
-    case = replace(case, method="lasso")
+    case = replace(case, method="lasso", gap=None, timed=False)
     plain = cases.plain_data(case)
     frame = cases.given_data(case, plain)
     data = naive.dense(case, plain)

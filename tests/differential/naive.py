@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from sklearn.model_selection import TimeSeriesSplit
 
 from tests.support import naive_cv, naive_ridge
 
@@ -18,6 +19,7 @@ class Dense:
     w: np.ndarray
     group: np.ndarray
     names: list[str]
+    period: np.ndarray
 
 
 def dense(case, plain):
@@ -31,7 +33,8 @@ def dense(case, plain):
     if case.crossed:
         columns |= {f"x1:factor(g1){level}": rows.x1 * (rows.g1 == level) for level in sorted(set(rows.g1))[1:]}
     X = np.column_stack(list(columns.values())).astype(float)
-    return Dense(usable, X, rows.y.to_numpy(), rows.w.to_numpy(float), rows.group.to_numpy(), list(columns))
+    y, w = rows.y.to_numpy(), rows.w.to_numpy(float)
+    return Dense(usable, X, y, w, rows.group.to_numpy(), list(columns), rows.period.to_numpy())
 
 
 def to_given_units(case, names):
@@ -71,13 +74,33 @@ def least_squares(case, data):
     rest = 1 - np.square(q).sum(axis=1)
     scores = q * (residuals / {"HC2": np.sqrt(rest), "HC3": rest}.get(case.cov, 1.0))[:, None]
     factor = n / (n - k) if case.cov == "HC1" else 1.0
-    if case.clusters:
-        scores = pd.DataFrame(scores).groupby(group).sum().to_numpy()
-        factor = len(scores) / (len(scores) - 1) * (n - 1) / (n - k)
     meat = np.eye(k) * rss / (n - k) if case.cov == "classical" else factor * scores.T @ scores
+    if case.clusters or case.lags is not None:
+        meat, groups = grouped_meat(case, pd.DataFrame(scores), group, data.period.repeat(copies))
+        meat *= groups / (groups - 1) * (n - 1) / (n - k)
     bread = np.linalg.inv(r)
     tss = w @ (y - (np.average(y, weights=w) if case.intercept else 0.0)) ** 2
     return LeastSquares(coef, bread @ meat @ bread.T, n, rss, 1 - rss / tss)
+
+
+def grouped_meat(case, scores, group, period):
+    """And the number of clusters or periods."""
+
+    def sums(*keys):
+        return scores.groupby(list(keys)).sum().to_numpy()
+
+    if case.lags is not None:
+        by_period = sums(period) if case.timed else scores.to_numpy()
+        meat = by_period.T @ by_period
+        for lag in range(1, case.lags + 1):
+            products = by_period[lag:].T @ by_period[:-lag]
+            meat += (1 - lag / (case.lags + 1)) * (products + products.T)
+        return meat, len(by_period)
+    first = sums(group)
+    if not case.second_way:
+        return first.T @ first, len(first)
+    second, pairs = sums(period), sums(group, period)
+    return first.T @ first + second.T @ second - pairs.T @ pairs, min(len(first), len(second))
 
 
 def ridge(case, data, alpha):
@@ -88,4 +111,20 @@ def ridge(case, data, alpha):
 
 def held_out_errors(case, data, alphas):
     slopes = data.X[:, 1:] if case.intercept else data.X
+    if case.gap is not None:
+        return forward_errors(case, data, slopes, alphas)
     return naive_cv(slopes, data.y, data.group, alphas, data.w, standardize=case.standardize, intercept=case.intercept)
+
+
+def forward_errors(case, data, slopes, alphas):
+    periods = np.unique(data.period, return_inverse=True)[1] if case.timed else np.arange(len(data.y))
+    squares = np.zeros(len(alphas))
+    weight = 0.0
+    for earlier, later in TimeSeriesSplit(5, gap=case.gap).split(np.unique(periods)):
+        train, test = np.isin(periods, earlier), np.isin(periods, later)
+        weight += data.w[test].sum()
+        for k, alpha in enumerate(alphas):
+            options = {"standardize": case.standardize, "intercept": case.intercept}
+            coef = naive_ridge(slopes[train], data.y[train], alpha, data.w[train], **options)
+            squares[k] += data.w[test] @ (data.y[test] - coef[0] - slopes[test] @ coef[1:]) ** 2
+    return squares / weight

@@ -54,8 +54,12 @@ def fitted(case, frame, folder, formula=None, where=None, **options):
     formula = formula or case.formula
     fit = getattr(lw, case.method)
     roles = {"weights": "w"} if case.weights else {}
-    if case.clusters or case.folds:
-        roles["cluster" if case.clusters else "folds"] = "group"
+    if case.clusters:
+        roles["cluster"] = ["group", "period"] if case.second_way else "group"
+    elif case.folds and case.gap is None:
+        roles["folds"] = "group"
+    if case.timed:
+        roles["time"] = "period"
     weight_kind = case.weights or "precision"
     if case.source in ARRAYS:
         arrays = {role: frame[name].to_numpy() for role, name in roles.items()}

@@ -12,6 +12,7 @@ from tests.support import close, mixed_frame
 
 FRAME = mixed_frame(400).sort_values("g", ascending=False, ignore_index=True)
 FRAME.loc[[7, 300], "x"] = np.nan
+FRAME["day"] = [f"day {k * 7 % 31}" for k in range(len(FRAME))]
 FORMULA = "y ~ x * g + poly(z, 2) + h"
 CURVED = "y ~ ns(x, df = 4) + cut(z, 3) + g + offset(w)"
 
@@ -42,6 +43,21 @@ def figures(data):
 
 def assert_agrees(data):
     close(figures(data), figures(FRAME), 1e-10)
+
+
+def figures_in_time(data):
+    """Those without a column of times rest on the order of the partitions."""
+    fits = [
+        lw.ols("y ~ x + g", data, cov="HAC", lags=9, cv="forward", gap=3, weights="w"),
+        lw.ols("y ~ x + z", data, cov="HAC", cv="forward", time="day"),
+    ]
+    two_way = lw.ols("y ~ x + z", data, cluster=["fold", "day"])
+    check = fits[1].check(data)["autocorrelation"]
+    return [*fits[0].se, *fits[1].se, fits[0].mse, fits[1].mse, *two_way.se, check.value]
+
+
+def assert_agrees_in_time(data):
+    close(figures_in_time(data), figures_in_time(FRAME), 1e-10)
 
 
 def assert_handles_the_rest(data, tmp_path):

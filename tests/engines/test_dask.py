@@ -9,7 +9,14 @@ import pytest
 
 import leastwise as lw
 from tests.absorbed.panels import assert_engine_agrees
-from tests.engines.agreement import FORMULA, FRAME, assert_agrees, assert_handles_the_rest, require
+from tests.engines.agreement import (
+    FORMULA,
+    FRAME,
+    assert_agrees,
+    assert_agrees_in_time,
+    assert_handles_the_rest,
+    require,
+)
 from tests.engines.lasso import assert_lasso_agrees
 from tests.support import ROOT, close, examples, sample
 
@@ -40,6 +47,11 @@ def cut(*ends):
 @pytest.mark.parametrize("ends", [(), (0, 2, 2, 5, 399), range(10, 400, 10)], ids=["one", "empty and tiny", "a tree"])
 def test_any_partitioning_agrees_with_memory(ends):
     assert_agrees(cut(*ends))
+
+
+@pytest.mark.parametrize("ends", [(0, 2, 2, 5, 399), range(20, 400, 20)], ids=["empty and tiny", "a tree"])
+def test_time_runs_on_across_partitions(ends):
+    assert_agrees_in_time(cut(*ends))
 
 
 def test_the_rest(tmp_path):

@@ -9,7 +9,14 @@ import pytest
 import leastwise as lw
 from leastwise.sources.engines.dispatch import adopted
 from tests.absorbed.panels import assert_engine_agrees
-from tests.engines.agreement import FORMULA, FRAME, assert_agrees, assert_handles_the_rest, require
+from tests.engines.agreement import (
+    FORMULA,
+    FRAME,
+    assert_agrees,
+    assert_agrees_in_time,
+    assert_handles_the_rest,
+    require,
+)
 from tests.engines.lasso import assert_lasso_agrees
 from tests.support import ROOT, close, examples
 
@@ -61,6 +68,11 @@ def either(request, spark):
 
 def test_sorted_empty_and_tiny_partitions_agree_with_memory(frame):
     assert_agrees(frame.repartition(5, "g").where("z > 1.1").union(frame.where("z <= 1.1")).cache())
+
+
+def test_time_runs_on_across_partitions(frame):
+    assert frame.rdd.getNumPartitions() > 1
+    assert_agrees_in_time(frame)
 
 
 def test_many_partitions_are_added_as_a_tree(frame, monkeypatch):
