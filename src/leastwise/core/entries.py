@@ -99,7 +99,7 @@ def entries_of(block: Block) -> SparseColumns:
         own_lo = _NO_LOW_PART if part.lo is None else _plain(part.lo, np.float64)
         own_hi = _plain(part.hi, np.float64)
         interleave(_plain(part.starts, np.int64), own_columns, own_hi, own_lo, first, cursors, columns, hi, lo)
-    return SparseColumns(starts, columns, hi, block.m, lo if len(lo) else None)
+    return SparseColumns(starts=starts, columns=columns, hi=hi, width=block.m, lo=lo if len(lo) else None)
 
 
 def _plain(values: Any, dtype: type) -> Any:

@@ -36,6 +36,17 @@ class Rows(NamedTuple):
     stored_columns: Ints
 
 
+class Cells(NamedTuple):
+    """The entries' products with one another: three `words` for each cell of the lower triangle that may be filled.
+
+    Row i has its cells from starts[i] on: those of the columns before earlier[i], and then its diagonal.
+    """
+
+    words: Floats
+    starts: Ints
+    earlier: Ints
+
+
 def whole_vectors(count: int) -> int:
     return max(-(-count // LANES), 1) * LANES
 
@@ -149,12 +160,13 @@ def interleave(
 
 
 @kernel
-def add_products(rows: Rows, weights: Floats, with_dense: Floats, with_stored: Floats) -> None:
+def add_products(rows: Rows, weights: Floats, with_dense: Floats, cells: Cells) -> None:
     """The entries' weighted products with the dense columns, (m, 3, d), in O(n e d).
 
-    Unless `with_stored` is empty, it gets their products with one another too: a row of three words for each cell of
-    the lower triangle, in O(n e^2). For dummies these are sums by level and counts by pair of levels.
+    Unless the `cells` are empty, they get the entries' products with one another too, in O(n e^2). For dummies these
+    are sums by level and counts by pair of levels.
     """
+    with_stored = cells.words
     for position in range(len(weights)):
         dense = _address(rows.dense, _next_slot(rows, position))
         count = _read_entries(rows, position)
@@ -164,23 +176,25 @@ def add_products(rows: Rows, weights: Floats, with_dense: Floats, with_stored: F
             _add_multiple(_address(with_dense, column), dense, rows.dense.shape[2], hi, lo)
             for b in range(a + 1 if len(with_stored) else 0):
                 later = max(column, rows.stored_columns[b])
-                cell = later * (later + 1) // 2 + min(column, rows.stored_columns[b])
+                cell = cells.starts[later] + min(column, rows.stored_columns[b], cells.earlier[later])
                 product, error = dd.multiply(hi, lo, rows.stored[0, b], rows.stored[1, b])
                 with_stored[cell, 0], carry = dd.two_sum(with_stored[cell, 0], product)
-                second, one = dd.two_sum(with_stored[cell, 1], carry)
-                with_stored[cell, 1], two = dd.two_sum(second, error)
-                with_stored[cell, 2] += one + two
+                if carry != 0.0 or error != 0.0:  # counts have neither
+                    second, one = dd.two_sum(with_stored[cell, 1], carry)
+                    with_stored[cell, 1], two = dd.two_sum(second, error)
+                    with_stored[cell, 2] += one + two
 
 
 @kernel
-def fill_triangle(cells: Floats, hi: Floats, lo: Floats) -> None:
-    """From `with_stored` to the lower triangles of two arrays of zeros."""
-    cell = 0
+def fill_triangle(cells: Cells, hi: Floats, lo: Floats) -> None:
+    """Into the lower triangles of two arrays of zeros."""
+    words = cells.words
     for i in range(len(hi)):
-        for j in range(i + 1):
-            if cells[cell, 0] != 0.0 or cells[cell, 1] != 0.0:
-                hi[i, j], lo[i, j] = _rounded(cells[cell, 0], cells[cell, 1], cells[cell, 2])
-            cell += 1
+        for slot in range(cells.earlier[i] + 1):
+            cell = cells.starts[i] + slot
+            j = slot if slot < cells.earlier[i] else i
+            if words[cell, 0] != 0.0 or words[cell, 1] != 0.0:
+                hi[i, j], lo[i, j] = _rounded(words[cell, 0], words[cell, 1], words[cell, 2])
 
 
 @inlined

@@ -11,17 +11,17 @@ import numpy as np
 
 from leastwise.core import entry_kernels, kernels, products
 from leastwise.core.aligned import aligned_zeros
-from leastwise.core.block import Block, DenseColumns, SparseColumns
+from leastwise.core.block import Block, CodedColumns, DenseColumns, SparseColumns
 from leastwise.core.coordinates import Coordinates, coordinates_for
 from leastwise.core.dd import DD
 from leastwise.core.entries import Split, rows_of
-from leastwise.core.entry_kernels import WORDS, Rows, whole_vectors
+from leastwise.core.entry_kernels import WORDS, Cells, Rows, whole_vectors
 from leastwise.core.gram import EXACT_NOISE, FAST_NOISE, Gram
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.numbering import ONES
 
 _FEW_DENSE = 24  # columns whose exact products cost little beside the entries'
-_NO_CELLS: Floats = np.empty((0, WORDS))
+_NO_CELLS = Cells(words=np.empty((0, WORDS)), starts=np.empty(0, np.int64), earlier=np.empty(0, np.int64))
 
 
 def origin_of(block: Block) -> Floats:
@@ -45,7 +45,7 @@ def gram_of(block: Block, *, exact: bool) -> Gram | None:
     coordinates = replace(coordinates_for(np.zeros(block.m), low, high), weight_scale=dense.coordinates.weight_scale)
     coordinates.origin[columns] = dense.coordinates.origin
     coordinates.scale[columns] = dense.coordinates.scale
-    sums = _all_products(split, coordinates, dense.products)
+    sums = _all_products(block, split, coordinates, dense.products)
     error = np.sqrt(sums.hi.diagonal() * (EXACT_NOISE if exact else FAST_NOISE))
     if not np.isfinite(error).all():
         return None
@@ -57,13 +57,13 @@ def gram_of(block: Block, *, exact: bool) -> Gram | None:
 def weighted_squares(block: Block, coordinates: Coordinates, weights: Floats) -> DD:
     """The lower triangle of sum(weights z z'), (m, m), exactly. The weights are of the picked rows, and may be 0."""
     rows = None if weights.all() else np.flatnonzero(weights)
-    block = Block(block.picked_parts(), block.n, weights, rows)
+    block = Block(block.picked_parts(), block.n, weights=weights, rows=rows)
     if not block.n:
         return DD.of(np.zeros((block.m, block.m)))
     coordinates = replace(coordinates, weight_scale=1.0)
     split = Split.of(block, coordinates.origin)
     of_dense = products.exact_products(split.dense, coordinates.take(split.dense_columns))
-    return _all_products(split, coordinates, of_dense)
+    return _all_products(block, split, coordinates, of_dense)
 
 
 def cross_products(block: Block, coordinates: Coordinates, mix: DD) -> DD:
@@ -134,7 +134,7 @@ def _sums_by_code(rows: Rows, dense_columns: Ints, m: int, multiples: Floats, co
     last_group = np.full(m, -1)
     entry_kernels.add_by_group(rows, dense_columns, multiples, order, ends, sums, last_group, starts, columns, values)
     hi, lo = values[:, : starts[-1]].copy()
-    return SparseColumns(starts, columns[: starts[-1]].copy(), hi, m, lo)
+    return SparseColumns(starts=starts, columns=columns[: starts[-1]].copy(), hi=hi, width=m, lo=lo)
 
 
 def _combine(split: Split, coordinates: Coordinates, table: Floats, out: DD) -> None:
@@ -152,18 +152,28 @@ def _stored_ranges(block: Block) -> Floats:
     return ranges
 
 
-def _add_products(rows: Rows, weights: Floats, m: int, with_stored: Floats) -> DD:
+def _add_products(rows: Rows, weights: Floats, m: int, cells: Cells) -> DD:
     """The entries' products with the dense columns, (m, d) and padded."""
     with_dense = aligned_zeros(m, WORDS, rows.dense.shape[2])
-    entry_kernels.add_products(rows, weights, with_dense, with_stored)
+    entry_kernels.add_products(rows, weights, with_dense, cells)
     return DD.of(with_dense[:, 0]) + DD.of(with_dense[:, 1]) + DD.of(with_dense[:, 2])
 
 
-def _all_products(split: Split, coordinates: Coordinates, of_dense: DD) -> DD:
+def _cells_for(block: Block) -> Cells:
+    """No row holds two dummies of one factor, so they need no cells for their products with one another."""
+    earlier = np.arange(block.m)
+    for span, part in zip(block.spans(), block.parts, strict=True):
+        if isinstance(part, CodedColumns) and len(part.offsets) == 1:
+            earlier[span] = span.start
+    stops = np.cumsum(earlier + 1)
+    return Cells(words=np.zeros((stops[-1], WORDS)), starts=stops - (earlier + 1), earlier=earlier)
+
+
+def _all_products(block: Block, split: Split, coordinates: Coordinates, of_dense: DD) -> DD:
     """The (m, m) lower triangle, given that of the dense columns."""
     m = split.entries.width
     columns = split.dense_columns
-    cells = np.zeros((m * (m + 1) // 2, WORDS))
+    cells = _cells_for(block)
     weights = coordinates.weighed(split.dense.picked_weights())
     with_dense = _add_products(split.rows(coordinates), weights, m, cells)[:, : len(columns)]
     with_dense[columns] = of_dense.symmetrised()

@@ -89,7 +89,9 @@ class Gram:
     def take(self, columns: Ints) -> Gram:
         """The Gram of these columns, the ones first. A negative number stands for a column of zeros."""
         is_absent = columns < 0
-        products = self.in_full()[np.ix_(columns, columns)]
+        keeps_order = bool((np.diff(columns[~is_absent]) > 0).all())  # and so keeps a lower triangle one
+        whole = self.products if keeps_order else self.in_full()
+        products = DD(*(part.take(columns, axis=0).take(columns, axis=1) for part in (whole.hi, whole.lo)))
         for part in (products.hi, products.lo):
             part[is_absent] = 0.0
             part[:, is_absent] = 0.0
@@ -101,7 +103,7 @@ class Gram:
         return Gram(
             n=self.n,
             coordinates=Coordinates(taken(old.origin), taken(old.scale, if_absent=1.0), old.weight_scale),
-            products=products.lower(),
+            products=products if keeps_order else products.lower(),
             error=taken(self.error),
             low=taken(self.low),
             high=taken(self.high),

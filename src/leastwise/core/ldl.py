@@ -155,8 +155,8 @@ def _eliminate_exactly(problem: Problem, root: Floats) -> Elimination:
 
 
 def _eliminate_in_float64(problem: Problem) -> Elimination | None:
-    """By LAPACK, if no column comes near being aliased: with G = R'R, T = diag(R) inv(R)' and d = diag(R)^2."""
-    from scipy.linalg import lapack
+    """If no column comes near being aliased."""
+    from leastwise.core.diagonal_run import eliminated
 
     error = problem.error
     absent = problem.skip | (problem.products.hi.diagonal() == 0)
@@ -164,18 +164,15 @@ def _eliminate_in_float64(problem: Problem) -> Elimination | None:
     work[absent] = 0.0
     work[:, absent] = 0.0
     work[absent, absent] = 1.0
-    upper, failed = lapack.dpotrf(work.T, overwrite_a=True)
-    if failed:
+    try:
+        basis, pivots = eliminated(work)
+    except np.linalg.LinAlgError:
         return None
-    roots = upper.diagonal().copy()
-    basis = lapack.dtrtri(upper, overwrite_c=True)[0].T
-    basis *= roots[:, None]
-    np.fill_diagonal(basis, 1.0)
     sizes = np.abs(basis)
-    if (roots <= sizes @ (error + problem.rounding))[~absent].any():
+    if (np.sqrt(pivots) <= sizes @ (error + problem.rounding))[~absent].any():
         return None
     slack = 2 * (np.square(sizes, out=sizes) @ error**2)  # LAPACK's rounding is as large again
-    return Elimination(DD.of(basis), np.where(absent, 0.0, roots**2), slack)
+    return Elimination(DD.of(basis), np.where(absent, 0.0, pivots), slack)
 
 
 @kernel
