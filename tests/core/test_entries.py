@@ -15,7 +15,7 @@ from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.mix import Mix
 from leastwise.core.products import cross_products, gram_of, origin_of, project
-from leastwise.core.sweep import score, sweep
+from leastwise.core.sweep import Multiples, score, sweep
 from tests.support import close
 
 seeded = settings(max_examples=40, derandomize=True, deadline=None)
@@ -101,7 +101,7 @@ def test_scores_by_group(seed):
     mix = mix_for(gram, 6, seed)
     q = project(block, coordinates, mix)
     whitener = Mix(mix, np.arange(6) == 2)
-    scored = score(as_dense(block), coordinates, whitener, multiples, multiples, [codes, codes * 0])
+    scored = score(as_dense(block), coordinates, whitener, Multiples(multiples, multiples), [codes, codes * 0])
     size = np.abs(q).max() * block.n
     close(scored.by_group[0], member @ q, 0, 1e-13 * size)
     close(scored.by_group[1], [multiples @ q], 0, 1e-13 * size)

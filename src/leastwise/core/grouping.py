@@ -1,14 +1,18 @@
 """Add up rows by group."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from leastwise.core.jit import Floats, Ints, kernel
 
 
-def sums_by_code(rows: Floats, codes: Ints, count: int) -> Floats:
-    """(count, k): the sum of those of the (n, k) `rows` that have each code from 0 to count - 1."""
-    sums = np.zeros((count, rows.shape[1]))
-    _add_rows(sums, np.require(rows, np.float64, ("C", "W")), np.require(codes, np.int64, ("C", "W")))
+def sums_by_code(parts: Sequence[Floats], codes: Ints, count: int) -> Floats:
+    """(count, k): the sum of the rows that have each code from 0 to count - 1. The `parts`, end to end, are (n, k)."""
+    sums = np.zeros((count, parts[0].shape[1]))
+    ends = np.cumsum([len(rows) for rows in parts])
+    for rows, own in zip(parts, np.split(codes, ends[:-1]), strict=True):
+        _add_rows(sums, np.require(rows, np.float64, ("C", "W")), np.require(own, np.int64, ("C", "W")))
     return sums
 
 

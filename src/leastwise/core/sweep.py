@@ -17,26 +17,31 @@ from leastwise.core.dd import DD
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.mix import Mix
 from leastwise.core.simd import LANES
-from leastwise.core.sweep_kernel import Scoring, sweep_tiles
+from leastwise.core.sweep_kernel import Scoring, Tiling, sweep_tiles
 from leastwise.core.sweep_ops import RUN
 from leastwise.core.tile import FLOAT64, plan
 from leastwise.core.tile_ops import SIDE
 
 _TILE_ROWS = 128  # at most, so that a narrow tile stays in the first-level cache
-_GAP = 8  # values after each row of q, which keep its rows from sharing lines of the cache
+GAP = 8  # values after each row of q, which keep its rows from sharing lines of the cache
 _EVERY_ROW: Ints = np.empty(0, dtype=np.int64)
 _NO_VALUES: Floats = np.empty(0)
 _NO_ROWS: Floats = np.empty((0, 0))
 _NO_MIX = Mix.of(DD.of(np.empty((0, 1))))
 _NO_SCORING = Scoring(
     multiples=_NO_VALUES,
-    products=np.empty((0, 0, 2, SIDE, SIDE)),
     group_multiples=_NO_VALUES,
+    weights=_NO_VALUES,
+    leverage_power=0.0,
+    high_leverage=1.0,
+    products=np.empty((0, 0, 2, SIDE, SIDE)),
     codes=np.empty((0, 0), np.int64),
     by_group=_NO_ROWS,
+    of_tile=_NO_VALUES,
     scratch=_NO_VALUES,
     lanes=np.arange(LANES),
 )
+LEVERAGE_POWERS = (0.0, 0.5, 1.0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,10 +59,35 @@ class Swept:
 
 @dataclass(frozen=True, slots=True)
 class Scored:
-    """sum(multiples^2 q q'), (rank, rank), and for each grouping the sums of group_multiples * q, (groups, rank)."""
+    """sum(multiples^2 q q'), (rank, rank), and for each grouping the sums of group_multiples * q, (groups, rank).
+
+    `high_rows` counts those of high leverage, if the multiples were `Discounted`.
+    """
 
     products: Floats
     by_group: list[Floats]
+    high_rows: int
+
+
+@dataclass(frozen=True, slots=True)
+class Multiples:
+    """Those of each row's q: `alone` for the products, and `in_groups` for the sums by group."""
+
+    alone: Floats
+    in_groups: Floats
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Discounted:
+    """Multiples that are made on the way: w e / (1 - h) ** `leverage_power`, with e = `residual` @ z and h = w q'q.
+
+    The power is one of `LEVERAGE_POWERS`. Without `weights`, w is 1.
+    """
+
+    residual: Mix
+    weights: Floats | None
+    leverage_power: float
+    high_leverage: float
 
 
 def sweep(
@@ -65,87 +95,108 @@ def sweep(
 ) -> Swept:
     """Read the rows once, unweighted, for the values z @ mix.T and for q = z @ whitener.T."""
     if block.is_dense:
-        return _sweep_dense(block, coordinates, mix or _NO_MIX, whitener, _NO_SCORING, keep_q=keep_q)
+        return _sweep_dense(block, coordinates, mix or _NO_MIX, whitener, _NO_SCORING, keep_q=keep_q)[0]
     from leastwise.core import entry_sweep
 
     return entry_sweep.sweep(block, coordinates, mix, whitener)
 
 
 def score(
-    block: Block,
-    coordinates: Coordinates,
-    whitener: Mix,
-    multiples: Floats,
-    group_multiples: Floats,
-    groupings: list[Ints],
+    block: Block, coordinates: Coordinates, whitener: Mix, multiples: Multiples | Discounted, groupings: list[Ints]
 ) -> Scored:
     """Of a dense block, without keeping q. Each grouping has a code for each row, from 0."""
     rank = whitener.count
     sides = math.ceil(rank / SIDE)
-    assert len(multiples) == len(group_multiples) == block.n  # the kernel reads raw memory
     starts = np.cumsum([0, *(codes.max(initial=-1) + 1 for codes in groupings)])
     codes = np.empty((len(groupings), block.n), dtype=np.int64)
     for row, own, start in zip(codes, groupings, starts, strict=False):
         np.add(own, start, out=row)
-    scoring = _NO_SCORING._replace(
-        multiples=np.ascontiguousarray(multiples),
+    scoring = _with_multiples(multiples, block.n)._replace(
         products=aligned_zeros(sides, sides, 2, SIDE, SIDE),
-        group_multiples=group_multiples,
         codes=codes,
         by_group=aligned_zeros(starts[-1], _whole_vectors(rank) if groupings else 0),
+        of_tile=aligned_zeros(_TILE_ROWS),
         scratch=aligned_zeros(_TILE_ROWS),
     )
-    _sweep_dense(block, coordinates, _NO_MIX, whitener, scoring, keep_q=False)
-    squares = scoring.products[:, :, 0].transpose(0, 2, 1, 3).reshape(sides * SIDE, sides * SIDE)
-    lower = np.tril(squares[:rank, :rank])
-    return Scored(lower + np.tril(lower, -1).T, np.split(scoring.by_group[:, :rank], starts[1:])[:-1])
+    mix = multiples.residual if isinstance(multiples, Discounted) else _NO_MIX
+    _, high_rows = _sweep_dense(block, coordinates, mix, whitener, scoring, keep_q=False)
+    by_group = np.split(np.ascontiguousarray(scoring.by_group[:, :rank]), starts[1:])[:-1]
+    return Scored(from_squares(scoring.products)[:rank, :rank], by_group, high_rows)
+
+
+def from_squares(squares: Floats) -> Floats:
+    """The symmetric matrix whose lower triangle `tile_ops.multiply` has put in (sides, sides, 2, SIDE, SIDE)."""
+    size = len(squares) * SIDE
+    lower = np.tril(squares[:, :, 0].transpose(0, 2, 1, 3).reshape(size, size))
+    return lower + np.tril(lower, -1).T
+
+
+def _with_multiples(multiples: Multiples | Discounted, n: int) -> Scoring:
+    def by_row(values: Floats) -> Floats:
+        assert len(values) == n  # the kernel reads raw memory
+        return np.require(values, np.float64, ("C", "W"))
+
+    if isinstance(multiples, Multiples):
+        return _NO_SCORING._replace(multiples=by_row(multiples.alone), group_multiples=by_row(multiples.in_groups))
+    assert multiples.leverage_power in LEVERAGE_POWERS
+    return _NO_SCORING._replace(
+        weights=_NO_VALUES if multiples.weights is None else by_row(multiples.weights),
+        leverage_power=float(multiples.leverage_power),
+        high_leverage=multiples.high_leverage,
+    )
 
 
 def _sweep_dense(
     block: Block, coordinates: Coordinates, mix: Mix, whitener: Mix | None, scoring: Scoring, *, keep_q: bool
-) -> Swept:
+) -> tuple[Swept, int]:
+    """Also the count of the rows of high leverage, if `scoring` asks for it."""
     n = block.n
-    m = block.m
-    room = max(-(-n // RUN), 1) * RUN
-    frame = np.array([coordinates.origin[:m], coordinates.scale[:m]])
-    assert mix.width <= m == frame.shape[1]  # the kernel reads raw memory
-    addresses = block.addresses()
-    work, numbers = plan(min(room, _TILE_ROWS), m, 0, exact=True)
-    count = max(mix.count, SIDE * len(mix.factors.panels))
-    values = aligned_empty(count, room + _GAP) if count > 1 else np.empty((count, room))
-    ranges = np.empty((2, m))
+    tiling = tiling_of(block, coordinates, [mix, whitener] if whitener else [mix])
+    tile_rows = len(tiling.numbers)
+    room = whole_runs(n) if scoring is _NO_SCORING else tile_rows
+    count = rows_written(mix)
+    values = aligned_empty(count, room + GAP) if count > 1 else np.empty((count, room))
+    ranges = np.empty((2, block.m))
     q = _NO_ROWS
     lengths = _NO_VALUES
     if whitener:
-        assert whitener.width <= m
-        q = aligned_empty(_whole_vectors(whitener.count), (room if keep_q else len(numbers)) + _GAP)
+        q = aligned_empty(_whole_vectors(whitener.count), (room if keep_q else tile_rows) + GAP)
         if not keep_q:
             q[whitener.count :] = 0.0  # the scores take whole vectors of it
-        if scoring is _NO_SCORING:
+        if not len(scoring.multiples):
             lengths = np.empty(room) if len(q) else np.zeros(room)
-    index = _EVERY_ROW if block.rows is None else block.rows
     factors = (whitener or _NO_MIX).factors
-    needs_low_parts = len(mix.factors.pairs) or len(factors.pairs) or any(part.has_low_part for part in block.parts)
-    lo = FLOAT64 * len(numbers) if needs_low_parts else 0
     advance = q.itemsize if keep_q else 0
-    sweep_tiles(
-        addresses,
-        index,
-        n,
-        frame,
-        work,
-        numbers,
-        lo,
-        mix.factors,
-        values,
-        ranges,
-        factors,
-        q,
-        advance,
-        lengths,
-        scoring,
+    high_rows = sweep_tiles(tiling, mix.factors, values, ranges, factors, q, advance, lengths, scoring)
+    kept = q[: whitener.count, :n] if whitener and keep_q else None
+    return Swept(values=values[: mix.count, :n], lengths=lengths[:n], ranges=ranges, q=kept), high_rows
+
+
+def tiling_of(block: Block, coordinates: Coordinates, mixes: list[Mix]) -> Tiling:
+    """For a dense block that these are to be applied to."""
+    m = block.m
+    frame = np.array([coordinates.origin[:m], coordinates.scale[:m]])
+    assert max(mix.width for mix in mixes) <= m == frame.shape[1]  # the kernel reads raw memory
+    work, numbers = plan(min(whole_runs(block.n), _TILE_ROWS), m, 0, exact=True)
+    is_exact = any(len(mix.factors.pairs) for mix in mixes) or any(part.has_low_part for part in block.parts)
+    return Tiling(
+        addresses=block.addresses(),
+        picked=_EVERY_ROW if block.rows is None else block.rows,
+        n=block.n,
+        frame=frame,
+        work=work,
+        numbers=numbers,
+        lo=FLOAT64 * len(numbers) if is_exact else 0,
     )
-    return Swept(values[: mix.count, :n], lengths[:n], ranges, q[: whitener.count, :n] if whitener and keep_q else None)
+
+
+def rows_written(mix: Mix) -> int:
+    """By `sweep_kernel.combine`, which takes whole panels."""
+    return max(mix.count, SIDE * len(mix.factors.panels))
+
+
+def whole_runs(rows: int) -> int:
+    return max(-(-rows // RUN), 1) * RUN
 
 
 def _whole_vectors(count: int) -> int:

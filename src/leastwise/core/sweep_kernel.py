@@ -3,11 +3,13 @@
     values       z @ mix.T in double-double, such as fitted values and residuals
     ranges       each column's lowest and highest value
     q            z @ whitener.T, and each row's q'q
-    scores       the rows of q times a multiple each, added up by group and as products
+    scores       the rows of q times a multiple each, added up by group and as products. The multiples are
+                 given, or else made from the first of the values and from q'q
 
 An array with no rows asks for nothing. Arrays by row are padded to a whole number of runs.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +24,23 @@ from leastwise.core.simd import LANES
 from leastwise.core.sweep_ops import RUN
 from leastwise.core.tile import FLOAT64, SQUARE, Tile, clear, copy_part, lay_out, number_rows, padded
 from leastwise.core.tile_ops import SIDE, VECTOR
+
+_ROWS_AHEAD = 48  # by which a group's sums are fetched before they are needed
+
+
+class Tiling(NamedTuple):
+    """How to read the `n` rows of a dense block, a tile at a time. They are those `picked`, unless that is empty.
+
+    `frame` holds the origins and scales. `work`, `numbers` and `lo` are as `tile.plan` and `tile.lay_out` have them.
+    """
+
+    addresses: Ints
+    picked: Ints
+    n: int
+    frame: Floats
+    work: Floats
+    numbers: Ints
+    lo: int
 
 
 class Factors(NamedTuple):
@@ -41,28 +60,50 @@ class Scoring(NamedTuple):
     """`products`, (sides, sides, 2, SIDE, SIDE), gets the lower squares of sum(multiples^2 q q').
 
     For each of several groupings, row codes[grouping, i] of `by_group` gets group_multiples[i] * q[i]. Its width
-    is whole vectors. `scratch` is as long as a tile, and `lanes` counts from 0 to LANES - 1.
+    is whole vectors.
+
+    Without `multiples`, both are w e / (1 - w q'q) ** `leverage_power`, where e is the first of the sweep's values and
+    w are the `weights`, or ones. The power is 0, 1/2 or 1.
+
+    `of_tile` and `scratch` are as long as a tile, and `lanes` counts from 0 to LANES - 1.
     """
 
     multiples: Floats
-    products: Floats
     group_multiples: Floats
+    weights: Floats
+    leverage_power: float
+    high_leverage: float
+    products: Floats
     codes: Ints
     by_group: Floats
+    of_tile: Floats
     scratch: Floats
     lanes: Ints
 
 
 @helper
-def _pack(tile: Tile, addresses: Ints, index: Ints, numbers: Ints, first: int, count: int, frame: Floats) -> None:
+def first_tile(tiling: Tiling) -> Tile:
+    """With its column of ones."""
+    m = tiling.frame.shape[1]
+    tile = lay_out(tiling.work, len(tiling.numbers), m, tiling.lo)
+    clear(tile, m)
+    tile_ops.fill(tile.start, tile.rows, 1.0)
+    return tile
+
+
+@helper
+def pack(tile: Tile, tiling: Tiling, first: int, count: int) -> None:
     """Fill the tile, after its ones, with `count` unweighted rows of z. Without `tile.lo` they are only rounded."""
+    addresses = tiling.addresses
+    numbers = tiling.numbers
+    frame = tiling.frame
     rows = padded(count)
-    number_rows(numbers, index, first, count)
+    number_rows(numbers, tiling.picked, first, count)
     c = 1
     for k in range(1, len(addresses), 2):
         part = addresses[k]
         low = addresses[k + 1]
-        is_direct = len(index) == 0 and rows == count and low[ADDRESS] == 0
+        is_direct = len(tiling.picked) == 0 and rows == count and low[ADDRESS] == 0
         in_place = is_direct and part[ROW_STEP] == FLOAT64 and part[SIZE] == FLOAT64
         if not in_place:
             copy_part(tile.start + c * tile.stride, tile.stride, part, numbers, rows, numbers[count - 1])
@@ -86,7 +127,7 @@ def _pack(tile: Tile, addresses: Ints, index: Ints, numbers: Ints, first: int, c
 
 
 @helper
-def _combine(tile: Tile, count: int, factors: Factors, target: int, step: int) -> None:
+def combine(tile: Tile, count: int, factors: Factors, target: int, step: int) -> None:
     """Row k of the `factors` times the tile's rows, to the address target + k * step."""
     panels = factors.panels
     pairs = factors.pairs
@@ -103,30 +144,60 @@ def _combine(tile: Tile, count: int, factors: Factors, target: int, step: int) -
 
 
 @helper
+def _make_multiples(scoring: Scoring, residuals: Floats, lengths: Floats, start: int, count: int) -> int:
+    """Fill `of_tile`, and count the rows beyond `high_leverage`. The `lengths` become leverages."""
+    multiples = scoring.of_tile
+    for r in range(count):
+        multiples[r] = residuals[r]
+    for r in range(count if len(scoring.weights) else 0):
+        multiples[r] *= scoring.weights[np.uint64(start + r)]
+        lengths[r] *= scoring.weights[np.uint64(start + r)]
+    if scoring.leverage_power == 1:
+        for r in range(count):
+            multiples[r] /= 1 - lengths[r]
+    elif scoring.leverage_power:
+        for r in range(count):
+            multiples[r] /= math.sqrt(1 - lengths[r])
+    high = 0
+    for r in range(count):
+        if lengths[r] > scoring.high_leverage:
+            high += 1
+    return high
+
+
+@helper
+def _copy_to_tile(of_tile: Floats, by_row: Floats, start: int, count: int) -> None:
+    for r in range(count):
+        of_tile[r] = by_row[np.uint64(start + r)]
+
+
+@helper
 def _add_to_groups(scoring: Scoring, q: Floats, start: int, count: int) -> None:
     """A square of LANES x LANES is turned at a time, so that each row's share is added as one vector."""
     turned = address_of(scoring.scratch)
     by_group = scoring.by_group
+    codes = scoring.codes
+    step = by_group.strides[0]
     for first in range(0, count, LANES):
         for k in range(0, by_group.shape[1], LANES):
             square = address_of(q) + k * q.strides[0] + FLOAT64 * first
             tile_ops.transpose64(turned, VECTOR, square, q.strides[0], address_of(scoring.lanes))
-            for grouping in range(len(scoring.codes)):
+            sums = address_of(by_group) + FLOAT64 * k
+            for grouping in range(len(codes)):
                 for r in range(min(LANES, count - first)):
-                    row = np.uint64(start + first + r)
-                    target = address_of(by_group) + scoring.codes[grouping, row] * by_group.strides[0] + FLOAT64 * k
-                    sweep_ops.add_vector(target, turned + r * VECTOR, scoring.group_multiples[row])
+                    row = start + first + r
+                    target = sums + codes[grouping, np.uint64(row)] * step
+                    ahead = sums + codes[grouping, np.uint64(min(row + _ROWS_AHEAD, codes.shape[1] - 1))] * step
+                    sweep_ops.add_vector(target, turned + r * VECTOR, scoring.of_tile[np.uint64(first + r)], ahead)
 
 
 @helper
-def _add_products(scoring: Scoring, q: Floats, start: int, count: int) -> None:
-    """`q` holds a tile's rows from `start`, by column, and is scaled in place."""
+def _add_products(scoring: Scoring, q: Floats, count: int) -> None:
+    """`q` holds a tile's rows by column, and is scaled in place."""
     rows = padded(count)
-    multiples = address_of(scoring.multiples) + FLOAT64 * start
-    if count < rows:
-        for r in range(rows):
-            scoring.scratch[r] = scoring.multiples[start + r] if r < count else 0.0
-        multiples = address_of(scoring.scratch)
+    for r in range(count, rows):
+        scoring.of_tile[r] = 0.0
+    multiples = address_of(scoring.of_tile)
     step = q.strides[0]
     sides = len(scoring.products)
     for i in range(sides):
@@ -151,13 +222,7 @@ def _read_ranges(tile: Tile, ranges: Floats) -> None:
 
 @kernel
 def sweep_tiles(
-    addresses: Ints,
-    index: Ints,
-    n: int,
-    frame: Floats,
-    work: Floats,
-    numbers: Ints,
-    lo: int,
+    tiling: Tiling,
     mix: Factors,
     values: Floats,
     ranges: Floats,
@@ -166,25 +231,36 @@ def sweep_tiles(
     q_advance: int,
     lengths: Floats,
     scoring: Scoring,
-) -> None:
-    """O(n m k) for k rows of factors. `q_advance` is in bytes a row: 0 if `q` holds one tile at a time."""
-    m = frame.shape[1]
+) -> int:
+    """O(n m k) for k rows of factors. It returns the count of the rows of high leverage, if it makes the multiples.
+
+    `q_advance` is in bytes a row: 0 if `q` holds one tile at a time. So do `values` and `lengths`, when scoring.
+    """
+    n = tiling.n
     rank = max(SIDE * len(whitener.panels), len(whitener.pairs))
-    tile = lay_out(work, len(numbers), m, lo)
-    clear(tile, m)
-    tile_ops.fill(tile.start, tile.rows, 1.0)
+    tile = first_tile(tiling)
+    advance = 0 if len(scoring.products) else FLOAT64
+    high = 0
     for start in range(0, n, tile.rows):
         count = min(tile.rows, n - start)
-        _pack(tile, addresses, index, numbers, start, count, frame)
-        _combine(tile, count, mix, address_of(values) + FLOAT64 * start, values.strides[0])
+        pack(tile, tiling, start, count)
+        combine(tile, count, mix, address_of(values) + advance * start, values.strides[0])
         if not len(q):
             continue
         whitened = address_of(q) + q_advance * start
-        _combine(tile, count, whitener, whitened, q.strides[0])
+        combine(tile, count, whitener, whitened, q.strides[0])
         for first in range(0, count if len(lengths) else 0, RUN):
-            target = address_of(lengths) + FLOAT64 * (start + first)
+            target = address_of(lengths) + advance * start + FLOAT64 * first
             sweep_ops.add_squares(target, whitened + FLOAT64 * first, q.strides[0], rank)
-        if len(scoring.products):
+        if not len(scoring.products):
+            continue
+        if len(scoring.multiples):
+            _copy_to_tile(scoring.of_tile, scoring.group_multiples, start, count)
             _add_to_groups(scoring, q, start, count)
-            _add_products(scoring, q, start, count)
+            _copy_to_tile(scoring.of_tile, scoring.multiples, start, count)
+        else:
+            high += _make_multiples(scoring, values[0], lengths, start, count)
+            _add_to_groups(scoring, q, start, count)
+        _add_products(scoring, q, count)
     _read_ranges(tile, ranges)
+    return high

@@ -54,8 +54,9 @@ shift_exactly = vector_code(partial(_shift, exact=True))
 
 
 @vector_code
-def add_vector(target: Value, source: Value, multiple: Value) -> None:
-    """target += multiple * source, for one vector."""
+def add_vector(target: Value, source: Value, multiple: Value, ahead: Value) -> None:
+    """target += multiple * source, for one vector. It fetches a later target, `ahead`, meanwhile."""
+    ahead.prefetch()
     target.store(source.load().fma(multiple.splat(), target.load()))
 
 

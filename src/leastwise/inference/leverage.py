@@ -18,7 +18,7 @@ from leastwise.estimators.estimate import Estimate
 from leastwise.passes.dataset import CodedDataset, Piece
 
 FULL_LEVERAGE = 1 - 1e-10  # beyond this a row sets its own fitted value, as far as rounding lets us tell
-_HIGH_LEVERAGE = 1 - 1e-4  # beyond this, subtracting from 1 would leave under 12 digits
+HIGH_LEVERAGE = 1 - 1e-4  # beyond this, subtracting from 1 would leave under 12 digits
 _OWN_OVERLAP = 0.5  # the square of such a row's overlap is nearly 1 with itself, and under 1e-4 with any other
 _CELLS_AT_A_TIME = 2**20  # rows x rows of high leverage
 
@@ -72,10 +72,12 @@ class Leverage:
     def of(estimate: Estimate, block: Block, weights: RowWeights, lengths: Floats) -> Leverage:
         """From each row's q'q."""
         values = weights.times(lengths)
-        near_one = np.flatnonzero(values > _HIGH_LEVERAGE)
+        near_one = np.flatnonzero(values > HIGH_LEVERAGE)
         is_full = values[near_one] > FULL_LEVERAGE
         high = near_one[:0] if block.taken_out else near_one[~is_full]  # q alone does not give the overlaps there
-        return Leverage(estimate, block, weights, values, full=near_one[is_full], high=high)
+        return Leverage(
+            estimate=estimate, block=block, weights=weights, values=values, full=near_one[is_full], high=high
+        )
 
     def whitened(self, rows: Ints) -> Floats:
         """sqrt(w) q for these few rows, (rows, rank)."""

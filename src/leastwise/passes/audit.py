@@ -98,6 +98,11 @@ def _missing_cells(spec: Spec, rows: ModelRows) -> tuple[Bools, dict[str, int]]:
     return is_incomplete, counts
 
 
+def has_gaps(column: Column) -> bool:
+    """Whether any cell is missing or infinite."""
+    return bool(_gaps(column).any())
+
+
 def _gaps(column: Column) -> Bools:
     if isinstance(column, Labels):
         return column.missing()

@@ -19,7 +19,7 @@ from leastwise.design.spec import Spec
 from leastwise.design.terms.numeric import MatrixTerm, NumericTerm
 from leastwise.formula.syntax import Name, names_in
 from leastwise.passes import guards
-from leastwise.passes.audit import Audit, audit
+from leastwise.passes.audit import Audit, audit, has_gaps
 from leastwise.passes.counts import Counts
 from leastwise.passes.first_pass import FirstPass
 from leastwise.passes.folds import FoldPlan
@@ -27,7 +27,7 @@ from leastwise.passes.grams import Grams
 from leastwise.passes.groups import Groups
 from leastwise.passes.model_rows import ModelRows
 from leastwise.sources.base import Source
-from leastwise.sources.columns import Batch, Column, Labels, Needs
+from leastwise.sources.columns import Batch, Column, Needs
 from leastwise.threads import one_blas_thread, ordered_map
 
 T = TypeVar("T")
@@ -195,9 +195,6 @@ def _may_skip_audit(spec: Spec, rows: ModelRows) -> bool:
     if rows.level_codes is not None and rows.level_codes.min(initial=0) < 0:
         return False
     swept = {name for each in variables for name in names_in(each.expression)}
-    others = (column for name, column in rows.inputs.items() if name not in swept)
-    if any(
-        column.missing().any() if isinstance(column, Labels) else not np.isfinite(column.hi).all() for column in others
-    ):
+    if any(has_gaps(column) for name, column in rows.inputs.items() if name not in swept):
         return False
     return rows.weights is None or bool((rows.weights > 0).all())

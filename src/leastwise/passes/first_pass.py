@@ -20,7 +20,7 @@ from leastwise.design.spec import Spec
 from leastwise.design.terms.factor import FactorTerm
 from leastwise.errors import LeastwiseError
 from leastwise.passes import guards
-from leastwise.passes.audit import Audit, audit
+from leastwise.passes.audit import Audit, audit, has_gaps
 from leastwise.passes.counts import Counts
 from leastwise.passes.dealing import Attempt, Dealer, Folds
 from leastwise.passes.folds import FoldPlan, LabelledFolds, RandomFolds
@@ -115,9 +115,9 @@ class FirstPass:
     def _may_skip_audit(self, rows: ModelRows) -> bool:
         """Most numeric data is clean, and the kernel notices when it is not. That saves a look for NaN."""
         roles = self.spec.roles
-        if roles.groupings or roles.weights_are_copies or not self.with_sums or not rows.batch.length:
+        if roles.weights_are_copies or self.spec.absorbed or not self.with_sums or not rows.batch.length:
             return False
-        if self.spec.absorbed:
+        if any(self.folds is not None or has_gaps(rows.inputs[role.column]) for role in roles.groupings):
             return False
         return not any(isinstance(values, Labels) for values in rows.values)
 

@@ -33,8 +33,8 @@ class Groups:
         present, codes = distinct_integers(column.codes) or np.unique(column.codes, return_inverse=True)
         return Groups(codes, replace(column, codes=present), len(present))
 
-    def sums(self, rows: Floats) -> SumsByGroup:
-        """Add up the (n, k) `rows` of each group."""
+    def sums(self, *rows: Floats) -> SumsByGroup:
+        """Add up the (n, k) `rows` of each group. They may come in several arrays."""
         return SumsByGroup((self.values,), (sums_by_code(rows, self.codes, self.count),))
 
 
@@ -81,7 +81,7 @@ class SumsByGroup:
         """The rows of all the parts, added up by another grouping of them."""
         first = self.parts[0]
         if isinstance(first, np.ndarray):
-            return groups.sums(np.concatenate(self.parts))
+            return groups.sums(*self.parts)
         return SumsByGroup((groups.values,), (first.merged(self.parts, groups.codes, groups.count),))
 
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
+from leastwise.adding import added
 from leastwise.core.block import Block, SparseColumns, stacked_parts
 from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
@@ -19,12 +21,12 @@ from leastwise.threads import ordered_map
 _CELLS_AT_A_TIME = 2**21
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class StoredSums:
-    """It stands for the (groups, k) array `sums` @ matrix.T. The sums are of z, the ones included."""
+    """It stands for the (groups, k) array `sums` @ mix.T. The sums are of z, the ones included."""
 
     sums: SparseColumns
-    matrix: DD
+    mix: Mix
 
     @property
     def size(self) -> int:
@@ -35,13 +37,42 @@ class StoredSums:
         """The rows of all the `parts`, added up by code."""
         stacked = stacked_parts([part.sums for part in parts])
         assert isinstance(stacked, SparseColumns)
-        return StoredSums(merged_by_code(stacked, codes, count), self.matrix)
+        return StoredSums(merged_by_code(stacked, codes, count), self.mix)
 
     def runs(self) -> Iterator[Floats]:
         """The array, a run of its rows at a time."""
-        block = Block((self.sums,), len(self.sums.starts) - 1)
-        as_they_are = Coordinates(np.zeros(block.m), np.ones(block.m), 1.0)
-        padding = ((0, 0), (1, self.sums.width - self.matrix.hi.shape[1]))  # for the block's own ones, and for y
-        mix = Mix.of(DD(np.pad(self.matrix.hi, padding), np.pad(self.matrix.lo, padding)))
-        runs = block.runs(max(_CELLS_AT_A_TIME // max(mix.count, 1), 1))
-        return ordered_map(lambda run: sweep(run, as_they_are, mix).values.T, (run for _, run in runs))
+        return ordered_map(self._whitened, self._spans())
+
+    @property
+    def count(self) -> int:
+        """Of the groups."""
+        return len(self.sums.starts) - 1
+
+    def products(self) -> Floats:
+        """(k + 1, k): the products of the array's columns with one another, and then their totals."""
+        total: Floats = added(ordered_map(self._products, self._spans()))
+        return total
+
+    def _spans(self) -> Iterator[slice]:
+        step = max(_CELLS_AT_A_TIME // max(self.mix.count, 1), 1)
+        return (slice(start, start + step) for start in range(0, self.count, step))
+
+    def _products(self, span: slice) -> Floats:
+        rows = self._whitened(span)
+        return np.vstack([rows.T @ rows, rows.sum(axis=0)])
+
+    def _whitened(self, span: slice) -> Floats:
+        """In float64 only where dense rows would be too."""
+        sums = self.sums.take(span)
+        if self.mix.is_exact.any():
+            block = Block((sums,), len(sums.starts) - 1)
+            as_they_are = Coordinates(np.zeros(block.m), np.ones(block.m), 1.0)
+            return sweep(block, as_they_are, self._padded_mix).values.T
+        rounded = replace(sums, lo=None).dense().hi[:, : self.mix.width]
+        return np.asarray(rounded @ self.mix.matrix.hi.T)
+
+    @cached_property
+    def _padded_mix(self) -> Mix:
+        """With room for a block's own ones, and for y."""
+        padding = ((0, 0), (1, self.sums.width - self.mix.width))
+        return Mix.of(DD(np.pad(self.mix.matrix.hi, padding), np.pad(self.mix.matrix.lo, padding)))

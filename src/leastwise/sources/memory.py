@@ -144,6 +144,11 @@ def _sliceable(array: Any) -> Any:
     return dictionary_labels(array) if is_dictionary else array
 
 
+def _is_integer_vector(array: Any) -> bool:
+    """Such as the labels of clusters, whose conversion takes little memory beside a matrix."""
+    return type(array) is np.ndarray and array.ndim == 1 and array.dtype.kind in "iu"
+
+
 class MemorySource(Source):
     """`fetch(name)` gives a whole column, and is called only for those that are used."""
 
@@ -168,7 +173,7 @@ class MemorySource(Source):
         arrays = {name: _sliceable(self.fetch(name)) for name in needs}
         matrices = [array for array in arrays.values() if getattr(array, "ndim", 1) > 1]
         width = len(arrays) + sum([matrix.shape[1] - 1 for matrix in matrices])
-        in_place = bool(matrices) and all(map(is_native, arrays.values()))
+        in_place = bool(matrices) and all(is_native(array) or _is_integer_vector(array) for array in arrays.values())
         if self.sparse_width:
             stored = [len(array.hi) for array in arrays.values() if isinstance(array, SparseNumbers)]
             width += sum(stored) // max(self.length, 1) + 1 - len(stored)

@@ -76,7 +76,7 @@ def weak_axes(meat: Floats, axes: Axes | None) -> Remainders | None:
     from scipy.linalg import solve_triangular
 
     size = sizes(meat, axes)
-    root, order = _pivoted_root(meat / size / size[:, None], _WEAK)
+    root, order = pivoted_root(meat / size / size[:, None], _WEAK)
     count = len(root)
     is_left = size[order[count:]] ** 2 > 2 * _NOTHING * size.max(initial=0.0) ** 2
     if not count or not is_left.any():
@@ -92,11 +92,11 @@ def root_of(matrix: Floats) -> Floats:
     if not np.isfinite(matrix).all():
         return np.full((1, len(matrix)), np.nan)
     rounding = 2.0**-50 * len(matrix) * float(matrix.diagonal().max(initial=0.0))
-    root, order = _pivoted_root(matrix, rounding)
+    root, order = pivoted_root(matrix, rounding)
     return np.ascontiguousarray(root[:, np.argsort(order)])
 
 
-def _pivoted_root(matrix: Floats, smallest_pivot: float) -> tuple[Floats, Ints]:
+def pivoted_root(matrix: Floats, smallest_pivot: float) -> tuple[Floats, Ints]:
     """Upper triangular rows R, and an order of the columns in which R'R is the matrix up to that pivot."""
     from scipy.linalg import lapack
 

@@ -7,7 +7,6 @@ The arithmetic of two-way clusters is in `two_way`, and that of HAC in `bartlett
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -41,8 +40,8 @@ class Meat:
         """Something that adds, from the scores of a piece: `scores.by_group` for any grouping of its rows."""
         raise NotImplementedError
 
-    def independent_scores(self, total: Any, roles: Roles) -> Floats | Iterator[Floats]:
-        """(groups, rank): rows whose products add up to the meat. They may come a run at a time."""
+    def independent_scores(self, total: Any, roles: Roles) -> Floats | SumsByGroup:
+        """(groups, rank): rows whose products add up to the meat. They may be sums by group."""
         raise NotImplementedError
 
     def rooted(self, total: Any, roles: Roles, size: Floats) -> tuple[Meat, Root]:
@@ -94,11 +93,11 @@ class ClusteredHC0(Meat):
         assert piece.roles.clusters
         return scores.by_group(piece.groups(piece.roles.clusters))
 
-    def independent_scores(self, total: Any, roles: Roles) -> Floats | Iterator[Floats]:
+    def independent_scores(self, total: Any, roles: Roles) -> Floats | SumsByGroup:
         assert roles.clusters
         by_cluster: SumsByGroup = total.merged()
         _require_clusters(roles.clusters, by_cluster.count)
-        return by_cluster.runs()
+        return by_cluster
 
     def df(self, estimate: Estimate, groups: int) -> float:
         return groups - 1

@@ -18,6 +18,7 @@ from leastwise.core.dd import DD
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.mix import Mix
 from leastwise.core.numbering import PREDICTORS
+from leastwise.core.sweep import Discounted, Multiples
 from leastwise.inference.squares import Squares
 from leastwise.passes.groups import Groups, SumsByGroup
 
@@ -50,16 +51,18 @@ class ScoreAxes:
 
 @dataclass
 class RowScores(ABC):
-    """Row i has the score multiples[i] * c[i] as an independent row, and in_groups[i] * c[i] within a group."""
+    """Row i has the score multiples.alone[i] * c[i] as an independent row, and in_groups[i] * c[i] within a group."""
 
     axes: ScoreAxes
     block: Block
-    multiples: Floats
-    in_groups: Floats
 
     @staticmethod
-    def of(axes: ScoreAxes, block: Block, multiples: Floats, in_groups: Floats) -> RowScores:
-        return (_DenseScores if block.is_dense else _StoredScores)(axes, block, multiples, in_groups)
+    def of(axes: ScoreAxes, block: Block, multiples: Multiples) -> RowScores:
+        return (DenseScores if block.is_dense else _StoredScores)(axes, block, multiples)
+
+    @property
+    @abstractmethod
+    def in_groups(self) -> Floats: ...
 
     @abstractmethod
     def by_group(self, groups: Groups) -> SumsByGroup:
@@ -79,7 +82,8 @@ class RowScores(ABC):
 
     def runs(self, step: int) -> Iterator[tuple[slice, Floats]]:
         """The same, `step` rows at a time."""
-        return ((span, self._formed(run, self.in_groups[span])) for span, run in self.block.runs(step))
+        in_groups = self.in_groups
+        return ((span, self._formed(run, in_groups[span])) for span, run in self.block.runs(step))
 
     def _formed(self, block: Block, multiples: Floats) -> Floats:
         scores: Floats = sweep.sweep(block, self.axes.coordinates, self.axes.mix).values.T
@@ -87,36 +91,57 @@ class RowScores(ABC):
         return scores
 
 
-class _DenseScores(RowScores):
-    _products: Floats | None = None  # any sweep gives them
+@dataclass
+class DenseScores(RowScores):
+    """`Discounted` multiples save a sweep, but need axes that are the whitening."""
+
+    multiples: Multiples | Discounted
+    _last: sweep.Scored | None = None  # any sweep gives the products, and counts the rows of high leverage
+
+    @property
+    def in_groups(self) -> Floats:
+        multiples = self.multiples
+        if isinstance(multiples, Multiples):
+            return multiples.in_groups
+        assert not multiples.leverage_power  # no grouped meat has one
+        residuals: Floats = sweep.sweep(self.block, self.axes.coordinates, multiples.residual).values[0]
+        return residuals if multiples.weights is None else residuals * multiples.weights
+
+    @property
+    def has_high_leverage(self) -> bool:
+        return (self._last or self._scored([])).high_rows > 0
 
     def by_group(self, groups: Groups) -> SumsByGroup:
-        return SumsByGroup((groups.values,), tuple(self._scored([groups]).by_group))
+        return SumsByGroup((groups.values,), tuple(self._scored([groups.codes]).by_group))
 
     def meat(self) -> Squares:
-        return Squares(self._scored([]).products if self._products is None else self._products)
+        return Squares((self._last or self._scored([])).products)
 
-    def _scored(self, groupings: list[Groups]) -> sweep.Scored:
-        axes = self.axes
-        codes = [groups.codes for groups in groupings]
-        scored = sweep.score(self.block, axes.coordinates, axes.mix, self.multiples, self.in_groups, codes)
-        self._products = scored.products
-        return scored
+    def _scored(self, groupings: list[Ints]) -> sweep.Scored:
+        self._last = sweep.score(self.block, self.axes.coordinates, self.axes.mix, self.multiples, groupings)
+        return self._last
 
 
+@dataclass
 class _StoredScores(RowScores):
     """c is linear in z, so the sums are made of z, exactly, and the mix is applied to their total."""
+
+    multiples: Multiples
+
+    @property
+    def in_groups(self) -> Floats:
+        return self.multiples.in_groups
 
     def by_group(self, groups: Groups) -> SumsByGroup:
         from leastwise.core.entry_products import sums_by_code
         from leastwise.passes.stored_sums import StoredSums
 
         sums = sums_by_code(self.block, self.axes.coordinates, self.in_groups, groups.codes, groups.count)
-        return SumsByGroup((groups.values,), (StoredSums(sums, self.axes.mix.matrix),))
+        return SumsByGroup((groups.values,), (StoredSums(sums, self.axes.mix),))
 
     def meat(self) -> Squares:
         runs = self.block.runs(_CELLS_AT_A_TIME // max(len(self.axes.apart), 1))
-        squares = added(self._squares(run, self.multiples[span]) for span, run in runs)
+        squares = added(self._squares(run, self.multiples.alone[span]) for span, run in runs)
         return Squares(of_columns=squares, mix=self.axes.widened)
 
     def _squares(self, run: Block, multiples: Floats) -> DD:

@@ -17,7 +17,7 @@ from leastwise.inference.covariances.axes import Axes, root_of, sizes, weak_axes
 from leastwise.inference.covariances.kinds import Meat
 from leastwise.inference.covariances.sandwich import Sandwich
 from leastwise.inference.covariances.small_sample import Nesting, small_sample_df, unsettled
-from leastwise.inference.leverage import HighLeverage, Leverage, RowWeights
+from leastwise.inference.leverage import HIGH_LEVERAGE, HighLeverage, Leverage, RowWeights
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.threads import one_blas_thread
 
@@ -66,12 +66,46 @@ class _Scorer:
     unsettled: tuple[tuple[int, str], ...]
 
     def __call__(self, piece: Piece) -> _Scores | None:
+        if not piece.block.n:
+            return None
+        return self._in_one_sweep(piece) or self._in_two_sweeps(piece)
+
+    def _in_one_sweep(self, piece: Piece) -> _Scores | None:
+        """For ordinary dense rows. None if they need the care of two sweeps, as any of high leverage do."""
+        from leastwise.core.sweep import LEVERAGE_POWERS, Discounted
+        from leastwise.inference.covariances.row_scores import DenseScores
+
+        estimate = self.estimate
+        block = piece.block
+        power = self.meat.leverage_power
+        is_ordinary = block.is_dense and not block.taken_out and not self.weights_are_copies
+        has_first_axes = self.axes.mix.count > 0 and not len(self.axes.apart)
+        if not (is_ordinary and has_first_axes) or power not in ((0,) if self.meat.is_grouped else LEVERAGE_POWERS):
+            return None
+        multiples = Discounted(
+            residual=estimate.residual_mix,
+            weights=RowWeights.of(estimate, block, weights_are_copies=False).one_copy,
+            leverage_power=power,
+            high_leverage=HIGH_LEVERAGE,
+        )
+        scores = DenseScores(self.axes, block, multiples)
+        with np.errstate(invalid="ignore"):  # a missing value is yet to be noticed
+            by_group = self.meat.sums(piece, scores) if self.meat.is_grouped else None
+        if scores.has_high_leverage:
+            return None
+        meat = scores.meat()
+        piece.vouch(meat.matrix)
+        no_rows = np.empty((0, self.axes.mix.count))
+        return _Scores(
+            meat=meat, by_group=by_group, full_rows=no_rows, full_scores=no_rows, high_rows=no_rows, nesting=None
+        )
+
+    def _in_two_sweeps(self, piece: Piece) -> _Scores:
+        from leastwise.core.sweep import Multiples
         from leastwise.inference.covariances.row_scores import RowScores
 
         estimate = self.estimate
         block = piece.block
-        if not block.n:
-            return None
         swept = estimate.swept(block, estimate.residual_mix, estimate.whitening)
         residuals = swept.values[0]
         piece.vouch(residuals)
@@ -83,7 +117,7 @@ class _Scorer:
             rest[leverage.full] = np.inf
             multiples /= rest if self.meat.leverage_power == 1 else rest**self.meat.leverage_power
         # Copies are independent rows, but lie in one group.
-        scores = RowScores.of(self.axes, block, multiples, in_groups=weights.root_copies_times(multiples))
+        scores = RowScores.of(self.axes, block, Multiples(multiples, in_groups=weights.root_copies_times(multiples)))
         by_group = self.meat.sums(piece, scores) if self.meat.is_grouped else None
         full_rows = leverage.whitened(leverage.full)
         full_scores = full_rows
@@ -138,7 +172,12 @@ def _resolved_scores(estimate: Estimate, rows: CodedDataset, meat: Meat) -> tupl
 
     def scored(high: HighLeverage | None, axes: Axes | None) -> _Scores:
         scorer = _Scorer(
-            estimate, meat, rows.roles.weights_are_copies, high, _score_axes(estimate, axes), unsettled(rows.layout)
+            estimate=estimate,
+            meat=meat,
+            weights_are_copies=rows.roles.weights_are_copies,
+            high=high,
+            axes=_score_axes(estimate, axes),
+            unsettled=unsettled(rows.layout),
         )
         scores = rows.for_sweeps().reduce(scorer)
         assert scores

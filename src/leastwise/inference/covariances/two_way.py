@@ -31,10 +31,10 @@ class TwoWayRoot:
 
 def two_way_root(sums: SumsByPair, size: Floats) -> TwoWayRoot:
     by_pair = sums.merged()
-    first, second = (root_of_scores(by_pair.regrouped(groups).runs(), size) for groups in by_pair.groupings())
+    first, second = (root_of_scores(by_pair.regrouped(groups), size) for groups in by_pair.groupings())
     counts = (first.groups, second.groups)
     coarser, finer = sorted([first, second], key=lambda root: root.groups)
-    pairs = root_of_scores(SumsByGroup(by_pair.firsts, by_pair.parts).runs(), size)
+    pairs = root_of_scores(SumsByGroup(by_pair.firsts, by_pair.parts), size)
     if pairs.groups == finer.groups:  # it is nested in the coarser, so that its meat and that of the pairs cancel
         return TwoWayRoot(coarser, counts)
 
