@@ -20,7 +20,7 @@ _SAME_MOMENT = 1e-9  # of a column's standard deviation, or of the total weight
 _MEAN_ROUNDING = 4 * EPSILON
 _SAME_RSS = 1e-7
 _NO_RSS = 1e-18  # of the TSS
-_NARROW = 32  # columns under which a whole Gram costs less than NumPy's sums
+NARROW = 64  # columns under which a whole Gram costs less than NumPy's sums
 _MANY_ROWS = 4096
 _DATA = slice(ONES + 1, None)  # [X y]
 
@@ -36,7 +36,7 @@ def fingerprint(estimate: Estimate, block: Block, residuals: Floats | None = Non
     block = block.original
     moments = estimate.moments
     scale = estimate.coordinates.scale
-    gram = gram_of(block, exact=False) if block.is_dense and block.m < _NARROW and block.n > _MANY_ROWS else None
+    gram = gram_of(block, exact=False) if block.is_dense and block.m < NARROW and block.n > _MANY_ROWS else None
     if gram:
         origin = np.append(0.0, moments.mean[_DATA])
         products = gram.moved(replace(estimate.coordinates, origin=origin)).products.hi

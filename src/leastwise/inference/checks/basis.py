@@ -139,4 +139,4 @@ def _stepped(part: Part, roots: Floats) -> Part:
     values = own.hi * roots[own.row_numbers()]
     matrix = sparse.csr_array((values, own.columns, own.starts), shape=(len(roots), own.width))
     steps = matrix[1:] - matrix[:-1]
-    return SparseColumns(steps.indptr, steps.indices, steps.data, own.width)
+    return SparseColumns(starts=steps.indptr, columns=steps.indices, hi=steps.data, width=own.width)

@@ -8,7 +8,7 @@ from leastwise.design.absorbed.refusals import has_leverage, with_one_absorbed
 from leastwise.errors import counted, in_syntax
 from leastwise.inference.checks import residuals
 from leastwise.inference.checks.evidence import Evidence, Verdict
-from leastwise.inference.checks.survey import NOTABLE_COOKS
+from leastwise.inference.checks.notable import NOTABLE_COOKS
 from leastwise.present.checks.case import (
     Case,
     Outcome,

@@ -12,8 +12,9 @@ from scipy.special import ndtri
 from leastwise.core.jit import Floats
 from leastwise.design.absorbed.refusals import has_leverage, require_leverage
 from leastwise.errors import LeastwiseError, LeastwiseWarning
+from leastwise.inference.checks.notable import NOTABLE_COOKS
 from leastwise.inference.checks.plan import only_column
-from leastwise.inference.checks.survey import NOTABLE_COOKS, Survey
+from leastwise.inference.checks.survey import Survey
 from leastwise.present.plots.marks import name_rows, points, trend
 from leastwise.present.plots.style import GREY, INK, ORANGE, VERMILION, as_dates, label_dates, legend, prepared, text
 from leastwise.results.checks import Checks

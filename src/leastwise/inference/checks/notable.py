@@ -1,0 +1,83 @@
+"""The few rows of a piece that the checks may name and the plots may draw."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leastwise.core.jit import Ints
+from leastwise.estimators.estimate import Estimate
+from leastwise.inference import influence
+from leastwise.inference.checks.plan import Plan
+from leastwise.inference.checks.regressions import Examined
+from leastwise.inference.leverage import FULL_LEVERAGE
+from leastwise.inference.top import Top, largest
+from leastwise.passes.dataset import Piece
+from leastwise.passes.folds import scrambled
+from leastwise.sources.columns import Numbers
+
+SAMPLE = 3_000
+EXTREMES = 50
+NOTABLE_COOKS = 0.5
+_LARGE_COOKS = 1.0
+_FEW_DF = 25  # residual degrees of freedom below which many a row has a large Cook's distance
+
+
+def _sampled(words: NDArray[np.uint64], rows: int) -> Ints:
+    """The largest of a piece's random words. Of all the `rows`, only about twice the sample can be in the running."""
+    bar = int(max(1 - 2 * SAMPLE / rows, 0.0) * 2**64)
+    candidates = np.flatnonzero(words >= np.uint64(bar))
+    return candidates[largest(SAMPLE, words[candidates].astype(np.float64))]
+
+
+def notable_rows(
+    estimate: Estimate, plan: Plan, piece: Piece, examined: Examined, rows_fitted: int
+) -> dict[str, object]:
+    """A random sample, the extremes, and counts of the rows that steer the fit."""
+    e = examined.e
+    leverage = examined.leverage
+    is_alone = leverage > FULL_LEVERAGE
+    with np.errstate(divide="ignore", invalid="ignore"):
+        per_square = np.float64(estimate.rss) / estimate.n / estimate.variance / estimate.rank
+        cooks = np.square(e / (1 - leverage)) * leverage * per_square
+    cooks[is_alone | np.isnan(cooks)] = 0.0
+    numbers = piece.batch.start + piece.positions()
+    keys: dict[str, Any] = {
+        "sample": scrambled(np.bitwise_xor(numbers, e.view(np.int64))),
+        "highest": e,
+        "lowest": -e,
+        "influential": cooks,
+        "highest_leverage": leverage,
+    }
+    sizes = dict.fromkeys(keys, EXTREMES) | {"sample": SAMPLE}
+    best = {name: largest(EXTREMES, own) for name, own in keys.items() if name != "sample"}
+    best["sample"] = _sampled(keys["sample"], rows_fitted)
+    chosen = np.concatenate(list(best.values()))
+    rows = influence.places(piece, chosen)
+    rows |= influence.measures(
+        estimate, examined.values[:, chosen], examined.weights.take(chosen), leverage[chosen], 1 - leverage[chosen]
+    )
+    rows["fitted"] = piece.with_offset(rows["fitted"], chosen)
+    rows |= {"scaled": e[chosen], "file": np.full(len(chosen), piece.batch.name, dtype=object)}
+    column = piece.usable(piece.rows.inputs[plan.only]) if plan.only else None
+    if isinstance(column, Numbers):
+        rows["x"] = column.hi[chosen].ravel()
+    sums: dict[str, object] = {
+        "steering": np.count_nonzero(cooks > _cooks_limit(estimate)),
+        "alone": np.count_nonzero(is_alone),
+    }
+    start = 0
+    for name, own in best.items():
+        span = slice(start, start + len(own))
+        sums[name] = Top(
+            sizes[name], keys[name][own].astype(np.float64), {key: each[span] for key, each in rows.items()}
+        )
+        start = span.stop
+    return sums
+
+
+def _cooks_limit(estimate: Estimate) -> float:
+    """The Cook's distance beyond which a row steers the fit."""
+    return NOTABLE_COOKS if estimate.df_resid >= _FEW_DF else _LARGE_COOKS

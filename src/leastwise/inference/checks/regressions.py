@@ -1,0 +1,203 @@
+"""The sums behind the checks' regressions, of one piece: for a curve, for the spread, and between neighbours."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from leastwise.core.block import Block
+from leastwise.core.dd import DD
+from leastwise.core.jit import Bools, Floats, Ints
+from leastwise.core.mix import Mix
+from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE
+from leastwise.estimators.estimate import Estimate
+from leastwise.inference.checks.basis import Basis, DenseBasis, StoredBasis, about_zero
+from leastwise.inference.checks.plan import Plan
+from leastwise.inference.checks.products import Products
+from leastwise.inference.leverage import FULL_LEVERAGE, RowWeights
+from leastwise.passes.dataset import Piece
+
+_SMALLEST_SD = 1e-300  # that can be divided by
+_STANDARD_Y = 2  # among the values of a sweep, after the fitted value and the residual
+_FIRST_SQUARED = 3
+_CUBE = 2  # among the further columns of the curve
+
+
+@dataclass(frozen=True, kw_only=True)
+class Examined:
+    """A piece's `sums`, and its rows: their fitted `values` and scaled residuals, (2, n), and their `leverage`.
+
+    `e` is the weighted residual of one copy of a row, at about unit size. `roots` are those of its share of the weight.
+    """
+
+    sums: dict[str, object]
+    values: Floats
+    weights: RowWeights
+    e: Floats
+    roots: Floats
+    leverage: Floats
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Residuals:
+    """A block's rows at about unit size, so that fourth powers are safe in any units.
+
+    `squared` holds the plan's columns of that name, standardised, and `f` the fitted values on y's scale there. `e` is
+    the weighted residual of one of a row's `copies`, and `shares` are the weights over their total. Under those, the
+    whitened `basis` has orthonormal columns over all the rows, unless there is a penalty. A wide estimate has none.
+    """
+
+    basis: Basis | None
+    squared: Floats
+    f: Floats
+    e: Floats
+    shares: Floats
+    copies: Floats
+    leverage: Floats
+
+
+@dataclass(frozen=True)
+class Examiner:
+    """It serves any rows, and makes arrays as wide as a dense block."""
+
+    estimate: Estimate
+    plan: Plan
+
+    def __call__(self, piece: Piece) -> Examined:
+        estimate = self.estimate
+        plan = self.plan
+        block = piece.block
+        swept = estimate.swept(block, self.mix, None if estimate.is_wide else self.whitening, keep_q=True)
+        if plan.absorbed:  # the standardised columns are those that were read
+            swept.values[_STANDARD_Y:] = estimate.swept(block.original, self.mix).values[_STANDARD_Y:]
+        swept.values[0] = estimate.fitted_from(block, swept.values[0])
+        _, residuals, standard_y = swept.values[:_FIRST_SQUARED]
+        piece.vouch(residuals)
+        weights = RowWeights.of(estimate, block, weights_are_copies=plan.frequency)
+        scaled = _Residuals(
+            basis=self._whitened(block, swept.q),
+            squared=swept.values[_FIRST_SQUARED:],
+            f=standard_y - residuals / self.y_size,
+            e=weights.root_times(residuals) / self.e_size,
+            shares=block.picked_weights() / estimate.moments.weight,
+            copies=np.ones(block.n) if weights.copies is None else weights.copies,
+            leverage=np.zeros(block.n) if estimate.is_wide else weights.times(swept.lengths) / estimate.scaled_weight,
+        )
+        if plan.absorbed:
+            from leastwise.inference.checks.absorbed import leverage_of_effects
+
+            leverage = scaled.leverage + leverage_of_effects(block, weights_are_copies=plan.frequency)
+            scaled = replace(scaled, leverage=np.minimum(leverage, 1.0))
+        terms = self._comparable_basis(block.original) if plan.has_small_groups else scaled.basis
+        sums = _curve(plan, scaled, block) | _sizes(estimate, plan, scaled, terms)
+        roots = np.sqrt(scaled.shares)
+        if not piece.roles.time:
+            sums["steps"] = (scaled.basis or DenseBasis(np.empty((0, block.n)))).steps(roots, scaled.e)
+        values = swept.values[:_STANDARD_Y]
+        return Examined(sums=sums, values=values, weights=weights, e=scaled.e, roots=roots, leverage=scaled.leverage)
+
+    @property
+    def y_size(self) -> float:
+        """Scaled, as residuals are."""
+        moments = self.estimate.moments
+        size = moments.sd[RESPONSE] or abs(moments.mean[RESPONSE]) or 1.0
+        return float(size * self.estimate.coordinates.scale[RESPONSE])
+
+    @property
+    def e_size(self) -> float:
+        return float(np.sqrt(self.estimate.rss / self.estimate.n or 1.0))
+
+    def _whitened(self, block: Block, q: Floats | None) -> Basis | None:
+        if self.estimate.is_wide:
+            return None
+        if q is None:
+            return StoredBasis(block, self.estimate.coordinates, self.whitening, about_zero=self._whitening_about_zero)
+        return DenseBasis(q)
+
+    def _comparable_basis(self, block: Block) -> Basis:
+        if block.is_dense:
+            return DenseBasis(self.estimate.swept(block, self._comparable_mix).values)
+        return StoredBasis(block, self.estimate.coordinates, self._comparable_mix)
+
+    @cached_property
+    def mix(self) -> Mix:
+        """The fitted value and the residual; then, standardised, y and the columns to be squared."""
+        both = self.estimate.both_mix.matrix
+        standardised = _standardising(self.estimate, np.array([RESPONSE, *self.plan.squared.values()]))
+        matrix = DD(np.vstack([both.hi, standardised]), np.vstack([both.lo, np.zeros(standardised.shape)]))
+        return Mix(matrix, is_exact=np.arange(len(matrix.hi)) < _STANDARD_Y)
+
+    @cached_property
+    def whitening(self) -> Mix:
+        whitening = self.estimate.whitening
+        return Mix(whitening.matrix * np.sqrt(self.estimate.scaled_weight), whitening.is_exact)
+
+    @cached_property
+    def _whitening_about_zero(self) -> Mix:
+        return about_zero(self.whitening, self.estimate.coordinates)
+
+    @cached_property
+    def _comparable_mix(self) -> Mix:
+        columns = np.flatnonzero(_comparable(self.estimate, self.plan))
+        return Mix.of(DD.of(_standardising(self.estimate, columns)), exact=False)
+
+
+def _standardising(estimate: Estimate, columns: Ints) -> Floats:
+    """(columns, m): the mix that gives (x - mean) / sd for each."""
+    moments = estimate.moments
+    coordinates = estimate.coordinates
+    sd = np.where(moments.sd > _SMALLEST_SD, moments.sd, 1.0)[columns]
+    mix = np.zeros((len(columns), len(moments.sd)))
+    mix[:, ONES] = (coordinates.origin - moments.mean)[columns] / sd
+    mix[np.arange(len(columns)), columns] = 1 / (sd * coordinates.scale[columns])
+    return mix
+
+
+def _curve(plan: Plan, scaled: _Residuals, block: Block) -> dict[str, object]:
+    """The model's columns; then the ones, fitted^2, fitted^3, the squared columns and the residuals."""
+    f = scaled.f
+    residuals = scaled.e * np.sqrt(scaled.copies / scaled.shares if plan.weighted else 1 / scaled.shares[0])
+    more = np.vstack([np.ones(len(f)), f, f, scaled.squared, residuals])
+    powers = more[1 : len(more) - 1]
+    powers *= powers
+    more[_CUBE] *= f
+    is_orthonormal = scaled.basis is not None and not plan.penalised
+    products = Products.of(scaled.basis or DenseBasis(f[None]), more, scaled.shares, is_orthonormal=is_orthonormal)
+    if not plan.absorbed:
+        return {"curve": products}
+    from leastwise.inference.checks.absorbed import TrialSums
+
+    return {"curve": products, "trials": TrialSums.of(block, more, scaled.shares)}
+
+
+def _sizes(estimate: Estimate, plan: Plan, scaled: _Residuals, terms: Basis | None) -> dict[str, object]:
+    """The residuals' powers from 0 to 4, and regressions of their squares on the `terms` and on the fitted values."""
+    e = scaled.e
+    copies = scaled.copies
+    f = scaled.f
+    if plan.has_small_groups:
+        # Small groups shrink their residuals, by unequal amounts, and a row that is alone has none.
+        is_free = scaled.leverage < FULL_LEVERAGE
+        e = e * np.sqrt(estimate.df_resid / estimate.n / np.where(is_free, 1 - scaled.leverage, np.inf))
+        copies = np.where(is_free, copies, 0.0)
+    shares = copies / estimate.n
+    squares = e * e
+    counted = copies * squares
+    target = np.array([np.ones(len(e)), squares])
+    is_whitened = terms is not None and not plan.has_small_groups and not plan.penalised
+    is_orthonormal = is_whitened and (plan.frequency or not plan.weighted)
+    return {
+        "powers": np.array([copies.sum(), copies @ e, counted.sum(), counted @ e, counted @ squares]),
+        "spread_by_terms": Products.of(terms or DenseBasis(f[None]), target, shares, is_orthonormal=is_orthonormal),
+        "spread_by_fitted": Products.of(DenseBasis(np.array([f, f * f])), target, shares, is_orthonormal=False),
+    }
+
+
+def _comparable(estimate: Estimate, plan: Plan) -> Bools:
+    """Which of [1 X] the variance is regressed on, when some terms are thin."""
+    comparable = estimate.moments.varies(estimate.epsilons)[PREDICTORS]
+    for term in plan.thin:
+        comparable[term.columns] = False
+    return comparable
