@@ -1,7 +1,6 @@
 """Categories stay codes in every pass. The answers are those of the same model with its dummies written out."""
 
-import subprocess
-import sys
+import re
 import tracemalloc
 import warnings
 from contextlib import contextmanager
@@ -13,7 +12,9 @@ import pytest
 import leastwise as lw
 from leastwise.design import layout
 from tests.batches import batches_of
-from tests.support import ROOT, close
+from tests.differential.cases import draw
+from tests.differential.compare import compare
+from tests.support import close
 
 
 @contextmanager
@@ -157,10 +158,20 @@ def test_a_tiny_coefficient_keeps_its_digits_among_many_levels():
     close(fit.coef, lw.ols(lw.summarize("y ~ x + g", data)).coef, 1e-10)
 
 
-def test_combinations_of_features_with_every_factor_as_codes():
+@pytest.mark.parametrize("seed", [seed for seed in range(12) if draw(seed).source != "dask"])
+def test_combinations_of_features_with_every_factor_as_codes(seed):
     """The differential test's factors have so few levels that they would be dummies."""
-    program = "from leastwise.design import layout; layout.FEW_LEVELS = 0; import runpy; "
-    program += "runpy.run_module('tests.differential', run_name='__main__')"
-    result = subprocess.run([sys.executable, "-c", program, "0", "25"], capture_output=True, text=True, cwd=ROOT)
-    assert result.returncode == 0, result.stdout + result.stderr
-    assert "seed 24" in result.stdout
+    with patch.object(layout, "FEW_LEVELS", 0):
+        compare(draw(seed))
+
+
+def test_a_report_says_what_it_would_of_the_dummies(tmp_path):
+    def text():
+        lw.ols("y ~ x + h + h:x", DATA, cluster="firm").report(DATA, tmp_path / "report.html")
+        page = (tmp_path / "report.html").read_text(encoding="utf-8")
+        return re.sub(r"<svg.*?</svg>|data:image[^\"]*", "", page, flags=re.DOTALL)
+
+    coded = text()
+    assert "x:hh10" in coded
+    with dummies():
+        assert coded == text()

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -22,12 +22,14 @@ from leastwise.estimators.validation.schemes import Scheme
 from leastwise.inference import influence
 from leastwise.inference.aliasing import Relations, constant_within
 from leastwise.inference.bounds import Uncertainty
-from leastwise.inference.few_rows import FewRows
 from leastwise.passes.counts import Counts
 from leastwise.passes.dataset import CodedDataset
 from leastwise.passes.folds import FoldPlan
 from leastwise.passes.grams import Grams
 from leastwise.sources.columns import EPSILON
+
+if TYPE_CHECKING:
+    from leastwise.inference.few_rows import FewRows
 
 _PERFECT = 1e-26  # of the total sum of squares
 
@@ -65,6 +67,8 @@ class FitParts(ABC):
     @cached_property
     def few_rows(self) -> FewRows | None:
         """The short way to predict them, if the model has one."""
+        from leastwise.inference.few_rows import FewRows
+
         return FewRows.of(self.layout, self.estimate)
 
     @property
