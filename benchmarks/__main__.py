@@ -7,7 +7,6 @@ import sys
 NAMES = (
     "arrays",
     "layouts",
-    "robust",
     "passes",
     "factors",
     "panels",

@@ -11,6 +11,7 @@ import leastwise as lw
 from benchmarks.harness import against, data, heading, ms, race, row
 
 NUMBERS = [f"x{k}" for k in range(5)]
+MOST_LEVELS = 4900  # near the limit on columns
 FORMULA = f"y ~ {' + '.join(NUMBERS)} + g + h"
 
 
@@ -46,11 +47,11 @@ def against_glum(seed):
 
 
 def cost(run):
-    """The processor time of one run, over all threads, and the most that it had allocated at any moment."""
+    """The time of one run, and the most that it had allocated at any moment."""
     tracemalloc.start()
-    start = time.process_time()
+    start = time.perf_counter()
     run()
-    seconds = time.process_time() - start
+    seconds = time.perf_counter() - start
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return f"{seconds:.2f} s, {peak / 2**20:,.0f} MB"
@@ -74,7 +75,7 @@ def main():
         against_glum(seed)
     costs(20_000, 100, 100)  # to compile
     heading(
-        "Processor time, and memory beyond the input",
+        "Time, and memory beyond the input",
         "rows",
         "levels",
         "clusters",
@@ -91,3 +92,5 @@ def main():
         (1_000_000, 1000, 20_000),
     ):
         row(*(f"{size:,}" for size in shape), *costs(*shape))
+    widest = frame(1_000_000, MOST_LEVELS)
+    row(f"{len(widest):,}", f"{MOST_LEVELS:,}", "", cost(lambda: fitted(widest)), "", "", "")

@@ -1,6 +1,7 @@
 """Passes over the rows: predictions, robust errors, the checks and leave-one-out."""
 
 import numpy as np
+import statsmodels.api as sm
 from sklearn.linear_model import LinearRegression, RidgeCV
 
 import leastwise as lw
@@ -31,33 +32,31 @@ def predictions(seed):
         row(name, seed + 1, ms(best["leastwise"]), against(best, "scikit-learn"))
 
 
-def plain_sandwich(X, y, groups=None):
-    """HC3's standard errors, or clustered ones, by the textbook's formulas."""
-    X = np.column_stack([np.ones(len(y)), X])
-    n, k = X.shape
-    through = X @ np.linalg.inv(X.T @ X)
-    scores = through * (y - X @ (y @ through))[:, None]
-    if groups is None:
-        return np.linalg.norm(scores / (1 - (through * X).sum(axis=1))[:, None], axis=0)
-    sums = np.column_stack([np.bincount(groups, column) for column in scores.T])
-    return np.linalg.norm(sums, axis=0) * np.sqrt(len(sums) / (len(sums) - 1) * (n - 1) / (n - k))
-
-
 def second_passes(seed):
     X, y = data(ROWS, 10, seed)
     groups = np.random.default_rng(seed).integers(0, CLUSTERS, ROWS)
     fit = lw.ols(X, y)
-    np.testing.assert_allclose(lw.ols(X, y, cov="HC3").se, plain_sandwich(X, y), rtol=1e-9)
-    np.testing.assert_allclose(lw.ols(X, y, cluster=groups).se, plain_sandwich(X, y, groups), rtol=1e-9)
     contenders = {
-        "plain": lambda: lw.ols(X, y).se,
+        "plain fit": lambda: lw.ols(X, y).se,
         "HC3": lambda: lw.ols(X, y, cov="HC3").se,
-        "clusters": lambda: lw.ols(X, y, cluster=groups).se,
-        "check": lambda: fit.check(X, y),
+        f"{CLUSTERS:,} clusters": lambda: lw.ols(X, y, cluster=groups).se,
+        "`check`": lambda: fit.check(X, y),
     }
-    best = race(contenders, rounds=3, repeat=2, unchecked=contenders)
-    plain = best.pop("plain")
-    row(seed + 1, ms(plain), *(f"{ms(seconds)} ({seconds / plain:.1f} fits)" for seconds in best.values()))
+    best = race(contenders, rounds=4, repeat=3, unchecked=contenders)
+    options = {
+        "HC3": {"cov_type": "HC3"},
+        f"{CLUSTERS:,} clusters": {"cov_type": "cluster", "cov_kwds": {"groups": groups}},
+    }
+    with_ones = sm.add_constant(X)
+    for name, seconds in best.items():
+        peer = ""
+        if name in options:
+            pair = {
+                "leastwise": contenders[name],
+                "statsmodels": lambda name=name: sm.OLS(y, with_ones).fit(**options[name]).bse,
+            }
+            peer = against(race(pair, rounds=2, rtol=1e-9) | {"leastwise": seconds}, "statsmodels")
+        row(name, seed + 1, ms(seconds), f"{seconds / best['plain fit']:.1f}", peer)
 
 
 def leave_one_out(seed):
@@ -66,7 +65,8 @@ def leave_one_out(seed):
         "leastwise": lambda: lw.ridge(X, y, alpha=ALPHAS, cv="loo", standardize=False).coef[1:],
         "RidgeCV": lambda: RidgeCV(ALPHAS).fit(X, y).coef_,
     }
-    best = race(contenders, rounds=3)
+    best = race(contenders, rounds=1)
+    best |= race({"leastwise": contenders["leastwise"]}, rounds=3)
     row(seed + 1, ms(best["leastwise"]), against(best, "RidgeCV"))
 
 
@@ -74,7 +74,7 @@ def main():
     heading("Predicting, in ms", "rows", "draw", "leastwise", "scikit-learn, from an array")
     for seed in (0, 1):
         predictions(seed)
-    heading(f"{ROWS:,} x 10, in ms", "draw", "plain fit", "HC3", f"{CLUSTERS:,} clusters", "`check`")
+    heading(f"{ROWS:,} x 10, in ms", "the whole call", "draw", "leastwise", "in plain fits", "statsmodels")
     for seed in (0, 1):
         second_passes(seed)
     heading("Leave-one-out over 100 alphas, 120,000 x 48, in ms", "draw", "leastwise", "`RidgeCV`")
