@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import leastwise as lw
-from leastwise.estimators.ridge.iterative import refinement, shifts, validator
+from leastwise.estimators.ridge.iterative import along, folds, refinement, validator
 from tests.sparse_samples import scattered, text
 from tests.support import close, mixed_frame, naive_cv, naive_ridge, rational_fit
 
@@ -94,6 +94,7 @@ def test_folds_that_do_not_train_on_all_the_rest():
 def test_a_scout_that_stops_early_is_overruled(monkeypatch):
     X, y = text(300, 100)
     right = iterated(X, y, cv=4)
+    monkeypatch.setattr(folds, "_ALLOWED", 0)
     enough_of = validator.grid.enough_of
     hasty = {validator._SCOUTING_MARGIN: lambda alphas, *_, **__: min(len(alphas), 5)}
     monkeypatch.setattr(validator.grid, "enough_of", lambda *a, **k: hasty.get(k["margin"], enough_of)(*a, **k))
@@ -169,7 +170,7 @@ def test_an_unconverged_fit_is_never_returned(monkeypatch):
 
 
 def test_an_alpha_that_does_not_converge_has_no_error(monkeypatch):
-    monkeypatch.setattr(shifts, "MOST_STEPS", 16)
+    monkeypatch.setattr(along, "MOST_STEPS", 16)
     X, y = text(200, 150)
     fit = iterated(X, y, alpha=[1e-6, 1e5, 1e6])
     assert np.isnan(fit.cv["mse"]).tolist() == [True, False, False]

@@ -11,13 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leastwise.core.dd import fma, multiply, two_sum
-from leastwise.core.jit import Floats, Ints, helper, kernel
+from leastwise.core.jit import Floats, Ints, helper, inlined, kernel
 
 Positions = NDArray[np.uint64]
 ColumnNumbers = NDArray[np.uint32]
 HI = 0  # the places of a double-double along an array's last axis
 LO = 1
 SUM_HI, SUM_LO, SQUARES_HI, SQUARES_LO = range(4)
+_ONE = np.uint64(1)
 
 
 @kernel
@@ -27,7 +28,7 @@ def append(begin: Positions, end: Positions, source: NDArray[Any], shift: Any, c
         target = cursor[i]
         for k in range(begin[i], end[i]):
             out[target] = source[k] + shift
-            target += np.uint64(1)
+            target += _ONE
 
 
 @kernel
@@ -49,14 +50,26 @@ def move(columns: ColumnNumbers, values: Floats, numbers: ColumnNumbers, origin:
         values[k] = (values[k] - origin[j]) * scale[j]
 
 
+@inlined
+def _row_times(begin: np.uint64, end: np.uint64, columns: ColumnNumbers, values: Floats, mix: Floats) -> float:
+    """In two sums, since each addition must wait for the last one to the same sum."""
+    even = 0.0
+    odd = 0.0
+    k = begin
+    while k + _ONE < end:
+        even = fma(values[k], mix[columns[k]], even)
+        odd = fma(values[k + _ONE], mix[columns[k + _ONE]], odd)
+        k += _ONE + _ONE
+    if k < end:
+        even = fma(values[k], mix[columns[k]], even)
+    return even + odd
+
+
 @kernel
 def times(begin: Positions, end: Positions, columns: ColumnNumbers, values: Floats, mix: Floats, out: Floats) -> None:
     """out = Z mix."""
     for i in range(len(begin)):
-        total = 0.0
-        for k in range(begin[i], end[i]):
-            total = fma(values[k], mix[columns[k]], total)
-        out[i] = total
+        out[i] = _row_times(begin[i], end[i], columns, values, mix)
 
 
 @kernel
@@ -66,9 +79,7 @@ def gram_times(
     """out += Z'WZ mix, reading each row from memory once. Returns the weighted sum of squares of Z mix."""
     squares = 0.0
     for i in range(len(begin)):
-        total = 0.0
-        for k in range(begin[i], end[i]):
-            total = fma(values[k], mix[columns[k]], total)
+        total = _row_times(begin[i], end[i], columns, values, mix)
         weighted = weights[i] * total
         squares += weighted * total
         for k in range(begin[i], end[i]):

@@ -26,7 +26,7 @@ _WIDEST_RANGE = 1e140  # either side of 1, so that squares and their sums stay f
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FreeColumns:
-    """Their `numbers`, the sparse `products` F'W [1 X y], and the `inverse` of F'WF.
+    """Their `numbers`, the `products` F'W [1 X y], which are sparse unless F is the ones, and the `inverse` of F'WF.
 
     Those that are `aliased` with earlier ones have zeros in the inverse, and so get no slope.
     """
@@ -39,24 +39,27 @@ class FreeColumns:
     @staticmethod
     def of(rows: SparseRows, numbers: Ints) -> FreeColumns:
         products = _products_with(rows, numbers)
-        whitener = _whitener(products[:, numbers].toarray())
+        gram = products[:, numbers]
+        whitener = _whitener(gram if isinstance(gram, np.ndarray) else gram.toarray())
         aliased = numbers[whitener.diagonal() == 0]
         return FreeColumns(numbers=numbers, products=products, inverse=whitener.T @ whitener, aliased=aliased)
 
+    def spanned(self, slopes: Floats) -> Floats:
+        """[1 X y]'W F slopes."""
+        return np.asarray(self._transposed.dot(slopes))
+
     @cached_property
-    def transposed(self) -> Any:
+    def _transposed(self) -> Any:
         return self.products.T
 
 
 def _products_with(rows: SparseRows, numbers: Ints) -> Any:
     """(len(numbers), m). Those of the ones are the columns' sums, which are known."""
-    from scipy import sparse
-
     design = rows.design
     if not len(numbers):
-        return sparse.csr_array((0, design.m))
+        return np.zeros((0, design.m))
     if numbers.tolist() == [ONES]:
-        return sparse.csr_array(rows.sums.hi[None])
+        return rows.sums.hi[None]
     matrix = design.as_scipy()
     weights = np.bincount(np.searchsorted(design.starts, rows.begin), rows.weights, minlength=len(design.weights))
     return matrix[:, numbers].multiply(weights[:, None]).T.tocsr() @ matrix
@@ -149,13 +152,11 @@ class Equations:
     @cached_property
     def target(self) -> Product:
         """g, and the sum of squares of (I - P) y."""
-        product = self.rows.gram_times(self.unfitted)
-        return Product(self.reduced(product.with_columns), product.squares)
+        return self.reduced_product(self.rows.gram_times(self.unfitted))
 
     def times(self, b: Floats) -> Product:
         """A b, and b'A b."""
-        product = self.rows.gram_times(self.slopes(b))
-        return Product(self.reduced(product.with_columns), product.squares)
+        return self.reduced_product(self.rows.gram_times(self.slopes(b)))
 
     def slopes(self, b: Floats) -> Floats:
         """The mix of [1 X y] that gives (I - P) X S b."""
@@ -163,7 +164,12 @@ class Equations:
 
     def reduced(self, with_columns: Floats) -> Floats:
         """S X'W (I - P) u, from [1 X y]'W u."""
-        return np.asarray(self.stretch * (with_columns - self.free.transposed @ self.free_slopes(with_columns)))
+        reduced = with_columns - self.free.spanned(self.free_slopes(with_columns))
+        reduced *= self.stretch
+        return reduced
+
+    def reduced_product(self, product: Product) -> Product:
+        return Product(self.reduced(product.with_columns), product.squares)
 
     def free_slopes(self, with_columns: Floats) -> Floats:
         """(F'WF)^-1 F'W u, from [1 X y]'W u."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,9 @@ from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE
 from leastwise.estimators.estimate import Estimate
 from leastwise.estimators.penalised import CoefficientPath, Fitted, wide_estimate
 from leastwise.estimators.ridge.fitting import FittedRidge, strongest_columns
-from leastwise.estimators.ridge.iterative import grid, limits, refinement, shifts
+from leastwise.estimators.ridge.iterative import grid, limits, refinement
+from leastwise.estimators.ridge.iterative.along import Walk
+from leastwise.estimators.ridge.iterative.descent import Reply
 from leastwise.estimators.ridge.iterative.equations import Equations
 from leastwise.estimators.ridge.iterative.refinement import Refined
 from leastwise.estimators.ridge.iterative.solution import IterativeRidge
@@ -29,6 +32,7 @@ from leastwise.threads import one_blas_thread
 
 _SHORTEST_PATH = 10  # the ratio of its ends, where alpha was given
 _FEWEST_PATH_STEPS = 100
+_PATH_TOLERANCE = 1e-8  # see `ShiftedRun`
 
 
 def fit(grams: Grams, rows: CodedDataset, search: Search, penalty: Penalty) -> FittedRidge:
@@ -89,13 +93,12 @@ def _path(whole: Equations, estimate: Estimate, selection: Selection, steps: int
     if curve:
         alphas = curve.alphas
         falling = np.unique(alphas[~np.isnan(curve.mse)])[::-1]
-        most_steps = shifts.MOST_STEPS
+        most_steps = math.inf
     else:
         falling = grid.falling(max(grid.heaviest(whole), _SHORTEST_PATH * selection.alpha), selection.alpha)
         alphas = falling[::-1]
         most_steps = max(steps, _FEWEST_PATH_STEPS)
-    observe = _coefficients_of(whole, columns)
-    settled = np.vstack([np.zeros((0, len(columns))), *shifts.along(whole, falling, observe, most_steps)])
+    settled = _coefficients_along(whole, falling, columns, most_steps)
     falling = falling[: len(settled)]
     coef = np.full((len(alphas), len(columns)), np.nan)
     is_known = np.isin(alphas, falling)
@@ -107,7 +110,18 @@ def _path(whole: Equations, estimate: Estimate, selection: Selection, steps: int
     return CoefficientPath(alphas[is_known], columns, coef[is_known])
 
 
-def _coefficients_of(whole: Equations, columns: Ints) -> shifts.Observe:
+def _coefficients_along(whole: Equations, alphas: Floats, columns: Ints, most_steps: float) -> Floats:
+    """(the first alphas, columns), for those that converge."""
+    observe = _coefficients_of(whole, columns)
+    walk = Walk(whole, alphas, summarise=np.asarray, tolerance=_PATH_TOLERANCE)
+    steps = 0
+    while walk.mix is not None and steps <= most_steps:
+        walk.take(Reply(whole.rows.gram_times(walk.mix), observe(walk.mix)))
+        steps += 1
+    return np.reshape(walk.results, (-1, len(columns)))
+
+
+def _coefficients_of(whole: Equations, columns: Ints) -> Callable[[Floats], Floats]:
     """From a mix that gives residuals to these columns' coefficients, in the user's units. The first is the ones."""
     design = whole.rows.design
     positions = np.searchsorted(design.numbers, columns)

@@ -10,6 +10,7 @@ import numpy as np
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats
 from leastwise.core.numbering import ONES, RESPONSE, X_COLUMNS
+from leastwise.estimators.ridge.iterative.descent import Descent
 from leastwise.estimators.ridge.iterative.equations import Equations
 from leastwise.estimators.ridge.penalty import out_of_range
 from leastwise.sources.columns import EPSILON
@@ -76,7 +77,7 @@ def solve(equations: Equations, alpha: float) -> Refined | None:
 def _reach(equations: Equations) -> Floats:
     """The most that each slope can move when b moves by a length of 1."""
     free = equations.free
-    lengths = np.sqrt(free.products.power(2) @ np.square(equations.stretch))
+    lengths = np.sqrt(free.products**2 @ np.square(equations.stretch))
     reach = equations.stretch.copy()
     reach[free.numbers] = np.abs(free.inverse) @ lengths
     return reach
@@ -122,33 +123,21 @@ class _Correction:
 def _corrected(
     equations: Equations, alpha: float, residual: Floats, wanted: float, most_steps: int
 ) -> _Correction | None:
-    """Solve (A + alpha) b = residual, until what is left is no longer than `wanted` or float64 can do no more.
-
-    Dividing by the diagonal evens out columns in unlike units, and common words beside rare ones.
-    """
+    """Solve (A + alpha) b = residual, until what is left is no longer than `wanted` or float64 can do no more."""
     b = np.zeros(len(residual))
     unit = float(np.abs(residual).max())  # the squares of a late round's residual could vanish
     if not unit:
         return _Correction(b, left=0.0, steps=0)
-    residual = residual / unit
-    inverse_diagonal = 1 / (equations.diagonal + alpha)
-    direction = inverse_diagonal * residual
-    squares = float(residual @ direction)
-    enough = _ROUND**2 * squares
+    descent = Descent(alpha, residual / unit, equations.diagonal)
+    enough = _ROUND**2 * descent.squares
     for step in range(1, most_steps + 1):
-        product = equations.times(direction)
-        penalised = alpha * direction
-        length = squares / (product.squares + direction @ penalised)
-        b += length * direction
-        residual -= length * (product.with_columns + penalised)
-        evened = inverse_diagonal * residual
-        following = float(residual @ evened)
-        left = unit * math.sqrt(residual @ residual)
-        if following <= enough or left <= wanted:
+        product = equations.times(descent.direction)
+        length = descent.length(product)
+        b += length * descent.direction
+        descent.step(length, product)
+        left = unit * descent.left
+        if descent.squares <= enough or left <= wanted:
             return _Correction(b * unit, left=left, steps=step)
-        if not math.isfinite(following):
+        if not math.isfinite(descent.squares):
             break
-        direction *= following / squares
-        direction += evened
-        squares = following
     return None

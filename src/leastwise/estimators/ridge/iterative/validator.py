@@ -1,27 +1,25 @@
-"""K-fold cross-validation on a sparse design: one run for each fold, with that fold's own centring and scaling."""
+"""K-fold cross-validation on a sparse design, in which each fold has its own centring and scaling."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
 
-from leastwise.core.jit import Floats
-from leastwise.estimators.ridge.iterative import grid, shifts
+from leastwise.core.jit import Floats, Ints
+from leastwise.estimators.ridge.iterative import grid
 from leastwise.estimators.ridge.iterative.equations import Equations
+from leastwise.estimators.ridge.iterative.folds import Folds
 from leastwise.estimators.ridge.iterative.limits import not_converged, without_leverages
 from leastwise.estimators.ridge.penalty import Penalty
 from leastwise.estimators.validation.losses import Candidates, pooled_over_folds
 from leastwise.estimators.validation.row_splits import RowSplits
 from leastwise.estimators.validation.validator import Assessment, Validator
-from leastwise.threads import ordered_map
 
-_TOLERANCE = 1e-7  # see `shifts.along`. A mean square over many rows is far nearer than this bound on them all
-_SCOUTING_MARGIN = 4  # see `grid.enough_of`. One fold must go further than all together, since it is noisier
+_SCOUTING_MARGIN = 4  # see `grid.enough_of`. A few folds must go further than all together, since they are noisier
 _POOLED_MARGIN = 2
-_FURTHER = grid.A_DECADE  # alphas that are added when the scout did not go far enough
+_FURTHER = grid.A_DECADE  # alphas that are added when the scouts did not go far enough
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,10 +69,15 @@ class IterativeValidator(Validator):
         assert self.splits
         return self.splits
 
+    @cached_property
+    def _folds(self) -> Folds:
+        equations_of = partial(Equations.of, penalty=self.penalty, epsilons=self.epsilons)
+        return Folds(design=self.whole.rows.design, splits=self._splits, equations_of=equations_of)
+
     @property
-    def _scout(self) -> int:
-        """The last fold, which among forward ones has the most training rows."""
-        return self._splits.count - 1
+    def _scouts(self) -> Ints:
+        """The last wave, which among forward folds has the most training rows. Usually it is the only one."""
+        return self._folds.waves()[-1]
 
     @cached_property
     def _fold_weights(self) -> Floats:
@@ -85,43 +88,40 @@ class IterativeValidator(Validator):
         if self.grid is None:
             return self._on_own_grid()
         alphas = np.unique(self.grid)[::-1]
-        return self._with_other_folds(alphas, self._held_out_mse(alphas, self._scout))
+        return self._with_other_waves(alphas, self._held_out_mse(self._scouts, alphas))
 
     def _on_own_grid(self) -> _Errors:
-        """One fold scouts how far down the grid must go, so that no two folds need be in memory at once."""
+        """One wave of folds scouts how far down the grid must go, so that no two need be in memory at once."""
         alphas = grid.every_candidate(self.whole)
         enough_of = partial(grid.enough_of, typical=grid.typical_squares(self.whole))
-        scouted = np.zeros(0)
+        scouts = self._scouts
+        margin = _POOLED_MARGIN if len(scouts) == self._splits.count else _SCOUTING_MARGIN
+        scouted = np.zeros((len(scouts), 0))
         count = None
-        for mse in self._falling_mse(alphas, self._scout):
-            scouted = np.append(scouted, mse)
-            count = enough_of(alphas[: len(scouted)], scouted, margin=_SCOUTING_MARGIN)
+        for scouted in self._folds.falling_mse(scouts, alphas):
+            count = enough_of(alphas[: scouted.shape[1]], self._fold_weights[scouts] @ scouted, margin=margin)
             if count:
                 break
-        errors = self._with_other_folds(alphas, scouted[:count])
+        errors = self._with_other_waves(alphas, scouted[:, :count])
         while count and len(errors.alphas) == count < len(alphas):  # otherwise the steps ran out, or the grid did
             if enough_of(errors.alphas, self._fold_weights @ errors.mse, margin=_POOLED_MARGIN):
                 break
             count = min(count + _FURTHER, len(alphas))
-            errors = self._with_other_folds(alphas, self._held_out_mse(alphas[:count], self._scout))
+            errors = self._with_other_waves(alphas, self._held_out_mse(scouts, alphas[:count]))
         return errors
 
-    def _with_other_folds(self, alphas: Floats, scouted: Floats) -> _Errors:
-        """For as many of the alphas as the scout has errors for."""
-        by_fold = [*ordered_map(partial(self._held_out_mse, alphas[: len(scouted)]), range(self._scout)), scouted]
-        count = min(map(len, by_fold))
+    def _with_other_waves(self, alphas: Floats, scouted: Floats) -> _Errors:
+        """For as many of the alphas as the scouts have errors for."""
+        by_wave = []
+        count = scouted.shape[1]
+        for wave in self._folds.waves()[:-1]:
+            if count:
+                by_wave.append(self._held_out_mse(wave, alphas[:count]))
+                count = by_wave[-1].shape[1]
         if not count:
             raise not_converged(float(alphas[0]), self.whole.rows.design)
-        return _Errors(alphas[:count], np.array([mse[:count] for mse in by_fold]))
+        return _Errors(alphas[:count], np.vstack([mse[:, :count] for mse in (*by_wave, scouted)]))
 
-    def _held_out_mse(self, alphas: Floats, fold: int) -> Floats:
-        return np.concatenate([np.zeros(0), *self._falling_mse(alphas, fold)])
-
-    def _falling_mse(self, alphas: Floats, fold: int) -> Iterator[Floats]:
-        design = self.whole.rows.design
-        split = self._splits.split(fold)
-        test = design.rows(split.test)
-        training = Equations.of(design.rows(split.train), self.penalty, self.epsilons)
-        shares = test.weights / test.weights.sum()
-        for residuals in shifts.along(training, alphas, test.times, tolerance=_TOLERANCE):
-            yield np.square(residuals) @ shares
+    def _held_out_mse(self, wave: Ints, alphas: Floats) -> Floats:
+        """(folds, the alphas that converge in all of them)."""
+        return max(self._folds.falling_mse(wave, alphas), key=np.size, default=np.zeros((len(wave), 0)))

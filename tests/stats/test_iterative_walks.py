@@ -1,0 +1,120 @@
+"""However the folds share their products, and whichever runs serve the alphas, the errors are those of naive refits."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import sparse
+
+import leastwise as lw
+from leastwise.core.coordinates import Coordinates
+from leastwise.estimators.ridge.iterative import along, folds, in_turn
+from leastwise.estimators.sparse.design import SparseDesign
+from leastwise.estimators.sparse.lanes import WIDTH, Lanes
+from tests.sparse_samples import scattered, text
+from tests.support import close
+
+ALPHAS = np.geomspace(0.01, 1e3, 30)
+
+
+def design_of(matrix, weights):
+    m = matrix.shape[1]
+    return SparseDesign(
+        starts=matrix.indptr.astype(np.uint64),
+        columns=matrix.indices.astype(np.uint32),
+        values=matrix.data,
+        remainders=np.zeros(0),
+        weights=weights,
+        numbers=np.arange(m),
+        full_width=m,
+        coordinates=Coordinates(np.zeros(m), np.ones(m), 1.0),
+        low=np.zeros(m),
+        high=np.ones(m),
+    )
+
+
+def agrees_with_dense(X, y, alphas=ALPHAS, **options):
+    options |= {"alpha": alphas, "standardize": False}
+    fit = lw.ridge(X, y, solver="iterative", **options)
+    right = lw.ridge(X.toarray(), y, **options)
+    close(fit.cv["mse"], right.cv["mse"], 1e-7)
+    close(fit.cv["se"], right.cv["se"], 1e-6)
+    for term in fit.terms[:5]:
+        close(fit.path[term], right.path[term], 1e-6, atol=1e-7)
+
+
+@pytest.fixture
+def solved_in_turn(monkeypatch):
+    """For each run in turn, whether it converged."""
+    outcomes = []
+    solve = in_turn.RunsInTurn.solve
+
+    def watched(*arguments):
+        observed = yield from solve(*arguments)
+        outcomes.append(observed is not None)
+        return observed
+
+    monkeypatch.setattr(in_turn.RunsInTurn, "solve", watched)
+    return outcomes
+
+
+@settings(max_examples=25)
+@given(seed=st.integers(0, 99), count=st.integers(1, WIDTH), density=st.sampled_from([0.01, 0.2, 1.0]))
+def test_each_lane_has_its_own_rows_product(seed, count, density):
+    random = np.random.default_rng(seed)
+    Z = random.normal(size=(40, 130)) * (random.random((40, 130)) < density)
+    weights = random.random(40)
+    sets = [random.integers(0, 40, 25) for _ in range(count)]
+    lanes = Lanes(design_of(sparse.csr_array(Z), weights), sets)
+    lanes.gram_times(list(random.normal(size=(count, 130))))  # must leave nothing behind
+    mixes = random.normal(size=(count, 130))
+    answer = lanes.gram_times(list(mixes))
+    for lane, (rows, mix) in enumerate(zip(sets, mixes, strict=True)):
+        close(answer.values[:, lane], Z @ mix, 1e-12, atol=1e-12)
+        close(answer.products[lane].with_columns, weights[rows] * (Z[rows] @ mix) @ Z[rows], 1e-12, atol=1e-11)
+        close(answer.products[lane].squares, weights[rows] @ np.square(Z[rows] @ mix), 1e-12)
+
+
+@pytest.mark.parametrize("count", [2, 9, 35])
+def test_any_number_of_folds(count):
+    agrees_with_dense(*scattered(140, 30), cv=count)
+
+
+def test_a_run_with_little_room_starts_again_for_the_alphas_that_it_gave_up(monkeypatch):
+    monkeypatch.setattr(folds, "_ALLOWED", 0)
+    monkeypatch.setattr(folds, "_FEWEST_ALPHAS", 3)
+    agrees_with_dense(*scattered(120, 90), cv=3)
+
+
+@pytest.mark.parametrize("options", [{}, {"unpenalized": [4, 9], "weights": 1 + np.arange(300) % 3}])
+def test_word_counts_are_finished_in_turn(options, solved_in_turn, monkeypatch):
+    monkeypatch.setattr(along, "_TRIALS", (64,))
+    monkeypatch.setattr(along, "_REPEATS", 1)
+    agrees_with_dense(*text(300, 250, each=30), cv=3, **options)
+    assert sum(solved_in_turn) > 4 * in_turn._REMEMBERED
+
+
+def test_the_shifted_run_goes_on_after_a_trial_that_fails(solved_in_turn, monkeypatch):
+    monkeypatch.setattr(along, "_TRIALS", (8, 16))
+    agrees_with_dense(*text(200, 150, each=30), cv=2)
+    assert solved_in_turn
+    assert not any(solved_in_turn)
+
+
+def test_columns_in_unlike_units(solved_in_turn):
+    X, y = scattered(400, 60, each=8)
+    units = 10 ** np.random.default_rng(0).uniform(-4, 4, 60)
+    agrees_with_dense(X * units, y, np.geomspace(1e-6, 1e8, 15), cv=3)
+    assert any(solved_in_turn)
+
+
+def test_the_grid_and_its_bits_do_not_depend_on_the_threads():
+    X, y = text(300, 200)
+    curves = []
+    try:
+        for count in (1, 2):
+            lw.set_threads(count)
+            curves.append(lw.ridge(X, y, cv=5, standardize=False, solver="iterative").cv["mse"])
+    finally:
+        lw.set_threads(None)
+    close(curves[0], curves[1], 0)
