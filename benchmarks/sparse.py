@@ -50,16 +50,28 @@ def one_alpha(seed):
 
 
 def tuned(seed):
-    """The peer runs on the first draw only."""
+    """All on the same five folds but the default search. That and the peer run on the first draw only."""
     from sklearn.linear_model import Ridge
     from sklearn.model_selection import GridSearchCV
 
     X, y = scattered(100_000, 100_000, 50, seed)
-    best = race({"leastwise": lambda: lw.ridge(X, y, alpha=ALPHAS, cv=5, standardize=False).coef[1:]}, rounds=1)
-    if not seed:
-        best |= race({"peer": lambda: GridSearchCV(Ridge(), {"alpha": ALPHAS}, cv=5).fit(X, y).best_score_}, rounds=1)
-    peer = ("`GridSearchCV`", against(best, "peer")) if "peer" in best else ("", "")
-    row(f"100,000 x 100,000, 5 folds x 10 alphas, draw {seed + 1}", ms(best["leastwise"]), *peer)
+    folds = np.arange(len(y)) * 5 // len(y)  # as the peer cuts them
+
+    def on_the_grid():
+        return lw.ridge(X, y, alpha=ALPHAS, folds=folds, standardize=False).cv["mse"]
+
+    def peer():
+        search = GridSearchCV(Ridge(), {"alpha": ALPHAS}, cv=5, scoring="neg_mean_squared_error")
+        return -search.fit(X, y).cv_results_["mean_test_score"]
+
+    work = f"100,000 x 100,000, 5 folds x 10 alphas, draw {seed + 1}"
+    if seed:
+        row(work, ms(race({"leastwise": on_the_grid}, rounds=1)["leastwise"]), "", "")
+        return
+    best = race({"leastwise": on_the_grid, "peer": peer}, rounds=1, rtol=1e-3)
+    row(work, ms(best["leastwise"]), "`GridSearchCV`", against(best, "peer"))
+    best |= race({"leastwise": lambda: lw.ridge(X, y).mse}, rounds=1)
+    row("the same data, by the default search", ms(best["leastwise"]), "that same search", against(best, "peer"))
 
 
 def factors(rows, levels):
@@ -70,15 +82,29 @@ def factors(rows, levels):
     return "y ~ x + factor(store) + factor(item)", data
 
 
+def word_counts():
+    return scattered(100_000, 100_000, 50, is_text=True)
+
+
+def tf_idf():
+    from sklearn.feature_extraction.text import TfidfTransformer
+
+    X = TfidfTransformer().fit_transform(word_counts()[0])
+    random = np.random.default_rng(1)
+    return X, X @ random.standard_normal(X.shape[1]) + 0.5 * random.standard_normal(X.shape[0])
+
+
 GROWTH = {
     "50,000 x 4,000, 20 a row, alpha 1": lambda: (scattered(50_000, 4_000, 20), {"alpha": 1}),
     "500,000 x 4,000, 20 a row, alpha 1": lambda: (scattered(500_000, 4_000, 20), {"alpha": 1}),
-    "100,000 x 100,000, 50 a row, tuned": lambda: (scattered(100_000, 100_000, 50), {}),
+    "100,000 x 100,000, 50 a row, tuned": lambda: (scattered(100_000, 100_000, 50, seed=1), {}),
     "300,000 rows, factors of 30,000 and 3,000 levels, tuned": lambda: (factors(300_000, 30_000), {}),
 }
 LARGE = {  # `python -m benchmarks.sparse large`
     "1,000,000 x 100,000, 50 a row, tuned": lambda: (scattered(1_000_000, 100_000, 50), {}),
-    "text, 100,000 x 100,000, 50 words a row, tuned": lambda: (scattered(100_000, 100_000, 50, is_text=True), {}),
+    "word counts, 100,000 x 100,000, 50 a row, tuned": lambda: (word_counts(), {}),
+    "the same with `standardize=False`": lambda: (word_counts(), {"standardize": False}),
+    "TF-IDF of those counts, with `standardize=False`": lambda: (tf_idf(), {"standardize": False}),
 }
 
 
@@ -93,7 +119,7 @@ def grown(name):
 
 
 def each_in_a_process(names):
-    heading("Sparse ridge with the default options", "work", "ms", "peak memory of the process")
+    heading("Sparse ridge, with the default options unless given", "work", "ms", "peak memory of the process")
     for name in names:
         subprocess.run([sys.executable, "-m", "benchmarks.sparse", name], check=True)
 
