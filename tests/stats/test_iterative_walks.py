@@ -81,7 +81,7 @@ def test_any_number_of_folds(count):
 
 
 def test_a_run_with_little_room_starts_again_for_the_alphas_that_it_gave_up(monkeypatch):
-    monkeypatch.setattr(folds, "_ALLOWED", 0)
+    monkeypatch.setattr(folds, "_ALLOWED_FOR_ALPHAS", 0)
     monkeypatch.setattr(folds, "_FEWEST_ALPHAS", 3)
     agrees_with_dense(*scattered(120, 90), cv=3)
 

@@ -28,7 +28,8 @@ _ALLOWED_A_VALUE = 24
 _A_COLUMN = 200  # for each fold
 _A_TRAINING_ROW = 24
 _A_HELD_OUT_ROW_AND_ALPHA = 24
-_FEWEST_ALPHAS = 24  # that a run holds, or as many as fit in a quarter of `_ALLOWED`
+_ALLOWED_FOR_ALPHAS = 2**23
+_FEWEST_ALPHAS = 24  # that a run holds, if no more fit in that. On the default grid they last 30 times its steps so far
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -64,7 +65,7 @@ class Folds:
 
     @property
     def _most_alphas(self) -> int:
-        fitting = _ALLOWED // (4 * _A_HELD_OUT_ROW_AND_ALPHA * len(self.design.weights))
+        fitting = _ALLOWED_FOR_ALPHAS // (_A_HELD_OUT_ROW_AND_ALPHA * len(self.design.weights))
         return int(np.clip(fitting, _FEWEST_ALPHAS, MOST_ALPHAS))
 
     def _team(self, alphas: Floats, folds: Ints) -> _Team:
