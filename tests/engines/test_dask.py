@@ -66,6 +66,12 @@ def test_predict_is_a_lazy_column():
     close(lw.ols(frame[["x", "g"]], frame.y, weights=frame.w).se, lw.ols("y ~ x + g", FRAME, weights="w").se)
 
 
+def test_unseen_levels_on_the_scale_of_the_data():
+    fit = lw.ols("log(y) ~ z * g", FRAME[FRAME.g != "c"])
+    options = {"scale": "response", "unseen": "average"}
+    close(fit.predict(dd.from_pandas(FRAME, npartitions=3), **options).compute(), fit.predict(FRAME, **options), 1e-13)
+
+
 def test_columns_named_like_the_attributes_of_an_array():
     frame = dd.from_pandas(FRAME.rename(columns={"z": "chunks", "w": "rechunk"}), npartitions=3)
     close(lw.ols("y ~ chunks + rechunk", frame).coef, lw.ols("y ~ z + w", FRAME).coef)

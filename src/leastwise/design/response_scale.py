@@ -14,6 +14,7 @@ from leastwise.formula.evaluate import Scope
 from leastwise.formula.syntax import Call, Chain, Literal, Node, Scaled, is_comparison, names_in, show, unwrapped
 from leastwise.sources.columns import Batch
 
+_UNKNOWN = np.full(2, np.nan)
 SCALES = ("model", "response")
 Undo = Callable[[Floats], Floats]
 
@@ -64,7 +65,7 @@ class ResponseScale:
     steps: tuple[Undo, ...]
 
     @staticmethod
-    def of(response: Node, ends: Floats) -> ResponseScale | None:
+    def of(response: Node, ends: Floats = _UNKNOWN) -> ResponseScale | None:
         """None if it cannot be undone. `ends` are its extremes in training, which settle the sign of a reciprocal."""
         node = unwrapped(response)
         steps: list[Undo] = []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from leastwise.adding import added
 from leastwise.core.block import Block
-from leastwise.core.jit import Floats
+from leastwise.core.jit import Bools, Floats
 from leastwise.design.layout import Layout
 from leastwise.estimators.estimate import Estimate
 from leastwise.inference.trouble import Trouble
@@ -22,10 +22,14 @@ from leastwise.passes.dataset import CodedDataset, Piece
 
 @dataclass(frozen=True, slots=True)
 class Computed:
-    """`values` is (usable rows, outputs). `ranges` are those of the sweep that made them, if it found any."""
+    """`values` is (usable rows, outputs). `ranges` are those of the sweep that made them, if it found any.
+
+    `is_unanswerable` is given only where the block's own columns cannot show which rows break an aliasing.
+    """
 
     values: Floats
     ranges: Floats | None = None
+    is_unanswerable: Bools | None = None
 
 
 Compute = Callable[[Block], Computed]
@@ -43,11 +47,11 @@ def answer(estimate: Estimate, compute: Compute, piece: Piece, *, watch_range: b
     block = piece.block
     computed = compute(block)
     if piece.rows.response is None:  # a residual has lost the offset already
-        computed = Computed(piece.with_offset(computed.values), computed.ranges)
+        computed = replace(computed, values=piece.with_offset(computed.values))
     piece.vouch(computed.values[:, 0])
     flagged = {}
     far_columns: list[int] = []
-    is_unanswerable = estimate.unanswerable(block)
+    is_unanswerable = estimate.unanswerable(block) if computed.is_unanswerable is None else computed.is_unanswerable
     if is_unanswerable.any():
         flagged["aliased"] = piece.positions()[is_unanswerable]
     if block.taken_out:
@@ -77,9 +81,8 @@ def answer(estimate: Estimate, compute: Compute, piece: Piece, *, watch_range: b
     return Answer(values, trouble)
 
 
-def per_row(estimate: Estimate, rows: CodedDataset, outputs: Sequence[str], compute: Compute) -> Any:
+def per_row(rows: CodedDataset, outputs: Sequence[str], of_piece: Callable[[Piece], Answer]) -> Any:
     """An (n, outputs) array; on a cluster, the engine's lazy columns."""
-    of_piece = partial(answer, estimate, compute, watch_range=not rows.with_response)
     return rows.for_sweeps().derive(outputs, of_piece, partial(_gathered, rows.layout, len(outputs)))
 
 

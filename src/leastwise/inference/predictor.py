@@ -3,37 +3,50 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from leastwise.core.block import Block
+from leastwise.core.jit import Floats
 from leastwise.errors import LeastwiseError, one_of
 from leastwise.estimators.estimate import Estimate
 from leastwise.inference import prediction
 from leastwise.inference.bounds import Bounds
 from leastwise.inference.distributions import critical
 from leastwise.inference.parts import FitParts
-from leastwise.passes.dataset import CodedDataset
+from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.new_rows import new_rows, training_weights
 
 INTERVALS = ("prediction", "confidence")
+UNSEEN = ("nan", "average")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manner:
+    """The keywords that `predict`, `interval` and `write_predictions` share."""
+
+    scale: str = "model"
+    unseen: str = "nan"
+
+
+USUAL = Manner()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Predictor:
-    """`compute` gives a column for each of the `outputs`."""
+    """`of_piece` gives a column for each of the `outputs`."""
 
-    estimate: Estimate
     rows: CodedDataset
     outputs: tuple[str, ...]
-    compute: prediction.Compute
+    of_piece: Callable[[Piece], prediction.Answer]
 
     def values(self) -> Any:
         """An (n, outputs) array; on a cluster, the engine's lazy columns."""
-        return prediction.per_row(self.estimate, self.rows, self.outputs, self.compute)
+        return prediction.per_row(self.rows, self.outputs, self.of_piece)
 
     def column(self) -> Any:
         """The same for one output, as an (n,) array."""
@@ -41,25 +54,25 @@ class Predictor:
         return values[:, 0] if isinstance(values, np.ndarray) else values
 
 
-def means(parts: FitParts, new: Any) -> Any:
+def means(parts: FitParts, new: Any, manner: Manner = USUAL) -> Any:
     """The predictions, as an (n,) array; on a cluster, the engine's lazy column."""
-    short_way = parts.few_rows
+    short_way = parts.few_rows if manner == USUAL else None
     fitted = short_way.predictions(new) if short_way else None
-    return of_means(parts, new).column() if fitted is None else fitted
+    return of_means(parts, new, manner).column() if fitted is None else fitted
 
 
-def of_means(parts: FitParts, new: Any) -> Predictor:
-    rows = new_rows(parts.layout, new, with_response=False)
-    return Predictor(estimate=parts.estimate, rows=rows, outputs=("fit",), compute=partial(_fitted, parts.estimate))
+def of_means(parts: FitParts, new: Any, manner: Manner = USUAL) -> Predictor:
+    of_piece = _answering(parts, partial(_fitted, parts.estimate), manner, multiple=None)
+    return Predictor(rows=new_rows(parts.layout, new, with_response=False), outputs=("fit",), of_piece=of_piece)
 
 
 def of_residuals(parts: FitParts, data: Any, y: Any) -> Predictor:
     rows = new_rows(parts.layout, data, y, with_response=True)
-    compute = partial(_residuals, parts.estimate)
-    return Predictor(estimate=parts.estimate, rows=rows, outputs=("residual",), compute=compute)
+    of_piece = partial(prediction.answer, parts.estimate, partial(_residuals, parts.estimate), watch_range=False)
+    return Predictor(rows=rows, outputs=("residual",), of_piece=of_piece)
 
 
-def of_intervals(parts: FitParts, new: Any, kind: str, level: float, weights: Any) -> Predictor:
+def of_intervals(parts: FitParts, new: Any, kind: str, level: float, weights: Any, manner: Manner = USUAL) -> Predictor:
     """`weights` are the new rows': one number for all, an array, a column's name, or None."""
     one_of("interval", kind, INTERVALS)
     uncertainty = parts.uncertainty(kind)
@@ -76,12 +89,36 @@ def of_intervals(parts: FitParts, new: Any, kind: str, level: float, weights: An
         weights = None
     elif weights is None and not roles.weights_are_copies:
         weights = training_weights(roles, "a prediction interval depends on the new rows' weights")
+    bounds = Bounds(estimate=parts.estimate, uncertainty=uncertainty, multiple=multiple, noise_share=noise_share)
     return Predictor(
-        estimate=parts.estimate,
         rows=new_rows(parts.layout, new, weights=weights, with_response=False),
         outputs=("fit", "lower", "upper"),
-        compute=Bounds(estimate=parts.estimate, uncertainty=uncertainty, multiple=multiple, noise_share=noise_share),
+        of_piece=_answering(parts, bounds, manner, multiple),
     )
+
+
+def _answering(
+    parts: FitParts, compute: prediction.Compute, manner: Manner, multiple: float | None
+) -> Callable[[Piece], prediction.Answer]:
+    one_of("unseen", manner.unseen, UNSEEN)
+    of_piece = partial(prediction.answer, parts.estimate, compute, watch_range=True)
+    if manner.unseen == "average":
+        from leastwise.inference.unseen import Averaging
+
+        of_piece = partial(Averaging(parts.layout, parts.estimate, multiple).answer, compute)
+    if manner.scale == USUAL.scale:
+        return of_piece
+    from leastwise.inference.scales import undoing
+
+    undo = undoing(parts, manner.scale)
+    return partial(_undone, of_piece, undo) if undo else of_piece
+
+
+def _undone(
+    of_piece: Callable[[Piece], prediction.Answer], undo: Callable[[Floats], Floats], piece: Piece
+) -> prediction.Answer:
+    answer = of_piece(piece)
+    return replace(answer, values=undo(answer.values))
 
 
 def _fitted(estimate: Estimate, block: Block) -> prediction.Computed:

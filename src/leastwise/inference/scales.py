@@ -14,9 +14,9 @@ def response_scale(parts: FitParts) -> ResponseScale | None:
     """None if the response cannot be undone."""
     spec = parts.layout.spec
     moments = parts.estimate.moments
-    ends = np.array([moments.low[RESPONSE], moments.high[RESPONSE]])
-    # With an offset, the moments are not those of the response.
-    return ResponseScale.of(spec.response.expression, ends * np.nan if spec.offsets else ends)
+    if spec.offsets:  # the moments are then not those of the response
+        return ResponseScale.of(spec.response.expression)
+    return ResponseScale.of(spec.response.expression, np.array([moments.low[RESPONSE], moments.high[RESPONSE]]))
 
 
 def undoing(parts: FitParts, scale: str) -> ResponseScale | None:

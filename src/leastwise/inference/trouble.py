@@ -43,7 +43,7 @@ class Trouble:
     def warn(self, layout: Layout, outcome: str) -> None:
         """`outcome` is what became of the rows without an answer."""
         sentences = list(self.counts.notes)
-        if self.counts.dropped:
+        if self.counts.dropped and self.rows["dropped"]:
             sentences.append(f"{self._subject('dropped')} {outcome}: {listing(self._causes(layout))}.")
         if self.rows["aliased"]:
             cause = "columns that were aliased in training do not move together there"

@@ -12,7 +12,7 @@ from leastwise.core.numbering import ONES
 from leastwise.design.layout import Layout
 from leastwise.design.structure import Structure
 from leastwise.design.terms.numeric import NumericTerm
-from leastwise.errors import counted, in_syntax, listing, quoted
+from leastwise.errors import counted, in_syntax, listing, option, quoted
 from leastwise.estimators.estimate import Estimate
 from leastwise.formula.syntax import Binned, Call, Name
 from leastwise.inference import aliases
@@ -84,9 +84,31 @@ def about_breaks(layout: Layout, counts: Counts) -> Iterator[str]:
 def about_scale(layout: Layout) -> Iterator[str]:
     response = layout.spec.response
     if not isinstance(response.expression, Name):
-        yield f"The response is {response.name}: predictions, intervals and errors are on that scale."
+        from leastwise.design.response_scale import ResponseScale
+
+        note = f"The response is {response.name}: predictions, intervals and errors are on that scale."
+        undo = ResponseScale.of(response.expression)
+        if undo and undo.steps:
+            note += f" For {undo.name} itself, predict with {option('scale', 'response')}."
+        yield note
     elif layout.inputs[response.expression.text] == "date":
         yield f"The response {response.name} is a date: predictions are in days since 1970-01-01."
+
+
+def about_predictions(layout: Layout, scale: str) -> Iterator[str]:
+    """On that scale. Whether a reciprocal can be undone is for the call that predicts to say."""
+    from leastwise.design.response_scale import ResponseScale
+
+    undo = ResponseScale.of(layout.spec.response.expression, np.ones(2)) if scale == "response" else None
+    if undo is None or not undo.steps:
+        yield from about_scale(layout)
+    elif undo.keeps_means:
+        yield f"Predictions are of {undo.name} itself."
+    else:
+        yield (
+            f"Each prediction is a median of {undo.name}, not a mean: it undoes {layout.spec.response.name}, "
+            "taking the errors on that scale to be symmetric."
+        )
 
 
 def about_design(layout: Layout, constant_term: str | None) -> Iterator[str]:

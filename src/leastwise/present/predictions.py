@@ -30,6 +30,7 @@ class Request:
     interval: str | None
     level: float
     weights: Any
+    manner: predictor.Manner = predictor.USUAL
 
 
 @dataclass(frozen=True)
@@ -68,14 +69,14 @@ def checked_files(data: Any, path: FilePath) -> Files:
 def write(parts: FitParts, files: Files, stream: BinaryIO, request: Request) -> None:
     files = replace(files, every_column=True)
     if request.interval is None:
-        job = predictor.of_means(parts, files)
+        job = predictor.of_means(parts, files, request.manner)
     else:
-        job = predictor.of_intervals(parts, files, request.interval, request.level, request.weights)
+        job = predictor.of_intervals(parts, files, request.interval, request.level, request.weights, request.manner)
     terminal = stream.isatty()
     trouble = None
 
     def of_piece(piece: Piece) -> tuple[Lines, Trouble]:
-        answer = prediction.answer(parts.estimate, job.compute, piece, watch_range=True)
+        answer = job.of_piece(piece)
         assert piece.batch.cells
         table = piece.batch.cells().slice(piece.offset, piece.block.length)
         return Lines.of(table, answer.values, terminal=terminal), answer.trouble

@@ -22,9 +22,13 @@ def by_response(solved: SolvedResponses, source: Source) -> Floats:
     first = solved.parts(0)
     rows = new_rows(first.layout, source, with_response=False)
     outputs = [response.name for response in solved.layouts.responses]
-    values: Floats = prediction.per_row(
-        first.estimate, rows, outputs, lambda block: prediction.Computed(solved.fitted(block))
-    )
+
+    def of_piece(piece: Piece) -> prediction.Answer:
+        return prediction.answer(
+            first.estimate, lambda block: prediction.Computed(solved.fitted(block)), piece, watch_range=True
+        )
+
+    values: Floats = prediction.per_row(rows, outputs, of_piece)
     return values
 
 

@@ -22,7 +22,7 @@ def write_file(parts: FitsParts, data: Any, path: FilePath, request: Request) ->
 
 def write(parts: FitsParts, files: Files, stream: BinaryIO, request: Request) -> None:
     interval = Interval(request.interval, request.level, request.weights) if request.interval is not None else None
-    prediction = Prediction.of(parts, replace(files, every_column=True), interval=interval)
+    prediction = Prediction.of(parts, replace(files, every_column=True), interval=interval, manner=request.manner)
     rows = prediction.rows
     complaints = Complaints.none()
 

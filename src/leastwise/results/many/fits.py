@@ -12,6 +12,7 @@ import numpy as np
 from leastwise.atomic import FilePath
 from leastwise.core.jit import Floats, Ints
 from leastwise.errors import LeastwiseError, one_of, quoted, unknown
+from leastwise.inference.predictor import INTERVALS, Manner
 from leastwise.results.many.members import FitsParts, NoFit
 from leastwise.results.plain import plain
 from leastwise.results.table import Table, read_only
@@ -150,39 +151,60 @@ class Fits(Mapping[Any, Any]):
 
         return tables.figures(self._parts)
 
-    def predict(self, new: Any, *, by: Any = None) -> Any:
+    def predict(self, new: Any, *, by: Any = None, scale: str = "model", unseen: str = "nan") -> Any:
         """Each row of `new` by its own group's model: an (n,) array, or (n, responses) for several responses.
 
         A row of a group that has no fit gets NaN, and one LeastwiseWarning says so. If the groups were given as an
         array, give those of the new rows as `by`. Dask and Spark data give lazy columns, as for one fit.
+        `scale` and `unseen` are as for one fit too.
         """
         from leastwise.results.many.predicting import Prediction
 
-        prediction = Prediction.of(self._parts, new, by=by)
+        prediction = Prediction.of(self._parts, new, by=by, manner=Manner(scale=scale, unseen=unseen))
         values = prediction.values()
         is_one_column = isinstance(values, np.ndarray) and not self._parts.has_responses
         return values[:, 0] if is_one_column else values
 
     def interval(
-        self, new: Any, kind: str = "prediction", level: float = 0.95, weights: Any = None, *, by: Any = None
+        self,
+        new: Any,
+        kind: str = "prediction",
+        level: float = 0.95,
+        weights: Any = None,
+        *,
+        by: Any = None,
+        scale: str = "model",
+        unseen: str = "nan",
     ) -> Any:
         """As for one fit: a Table of `fit`, `lower` and `upper`, or of `fit_a` and so on for each response a."""
-        from leastwise.inference.predictor import INTERVALS
+        from leastwise.present.notes import about_predictions
         from leastwise.results.many.predicting import Interval, Prediction
 
         one_of("kind", kind, INTERVALS)
-        prediction = Prediction.of(self._parts, new, by=by, interval=Interval(kind, level, weights))
+        manner = Manner(scale=scale, unseen=unseen)
+        prediction = Prediction.of(self._parts, new, by=by, interval=Interval(kind, level, weights), manner=manner)
         values = prediction.values()
-        return Table(dict(zip(prediction.outputs, values.T, strict=True))) if isinstance(values, np.ndarray) else values
+        if not isinstance(values, np.ndarray):  # a cluster's lazy columns
+            return values
+        remarks = dict.fromkeys(note for layout in self._parts.layouts() for note in about_predictions(layout, scale))
+        return Table(dict(zip(prediction.outputs, values.T, strict=True)), list(remarks))
 
     def write_predictions(
-        self, files: Any, path: FilePath, interval: str | None = None, level: float = 0.95, weights: Any = None
+        self,
+        files: Any,
+        path: FilePath,
+        interval: str | None = None,
+        level: float = 0.95,
+        weights: Any = None,
+        *,
+        scale: str = "model",
+        unseen: str = "nan",
     ) -> None:
         """Stream `files` to a CSV at `path`: their columns, then those of `predict` or of an `interval`."""
         from leastwise.present.many.predictions import write_file
         from leastwise.present.predictions import Request
 
-        write_file(self._parts, files, path, Request(interval, level, weights))
+        write_file(self._parts, files, path, Request(interval, level, weights, Manner(scale=scale, unseen=unseen)))
 
     def errors(self, data: Any, y: Any = None, *, weights: Any = None, by: Any = None) -> Table:
         """A row for each member: its key, and the `n`, `r2`, `rmse` and `mae` of its predictions for its own rows."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from leastwise.formula.syntax import Name
 from leastwise.inference.many.groups import SolvedGroups
 from leastwise.inference.many.predictions import by_own_group, by_response
 from leastwise.inference.many.responses import SolvedResponses
+from leastwise.inference.predictor import USUAL, Manner
 from leastwise.inference.score import Score
 from leastwise.inference.trouble import held_warnings, warn_the_caller
 from leastwise.passes.many.binding import columns_of
@@ -98,7 +99,9 @@ class Prediction:
     of_chunk: ChunkPredictor
 
     @staticmethod
-    def of(parts: FitsParts, new: Any, *, by: Any = None, interval: Interval | None = None) -> Prediction:
+    def of(
+        parts: FitsParts, new: Any, *, by: Any = None, interval: Interval | None = None, manner: Manner = USUAL
+    ) -> Prediction:
         weights = interval.weights if interval and interval.kind == "prediction" else None
         roles = next(parts.layouts()).spec.roles
         if interval and interval.kind == "prediction" and weights is None and not roles.weights_are_copies:
@@ -106,7 +109,7 @@ class Prediction:
         rows = _new_rows(parts, new, {}, weights=weights, by=by, with_response=False)
         if interval:
             interval = replace(interval, weights=rows.weights)
-        return Prediction(rows=rows, of_chunk=ChunkPredictor(parts, rows.needs, interval))
+        return Prediction(rows=rows, of_chunk=ChunkPredictor(parts, rows.needs, interval, manner))
 
     @property
     def outputs(self) -> list[str]:
@@ -149,6 +152,7 @@ class ChunkPredictor:
     parts: FitsParts
     needs: dict[str, Kind | None]
     interval: Interval | None
+    manner: Manner
 
     @property
     def outputs(self) -> list[str]:
@@ -173,7 +177,7 @@ class ChunkPredictor:
         values = np.full((chunk.length, len(parts.responses), 3 if self.interval else 1), np.nan)
         is_done = np.zeros(parts.count, dtype=np.bool_)
         is_done[list(parts.failures)] = True
-        if not self.interval:
+        if not self.interval and self.manner == USUAL:
             with held_warnings() as messages:
                 is_done[self._by_runs(chunk, np.append(groups, NO_GROUP)[grouping.codes], values[:, :, 0])] = True
             complaints.own |= dict.fromkeys(messages)
@@ -210,8 +214,10 @@ class ChunkPredictor:
         assert fit
         rows = _as_x(source, self.parts)
         if self.interval is None:
-            return np.asarray(fit.predict(rows))[:, None]
-        bounds = fit.interval(rows, self.interval.kind, self.interval.level, self.interval.weights)
+            return np.asarray(fit.predict(rows, **asdict(self.manner)))[:, None]
+        bounds = fit.interval(
+            rows, self.interval.kind, self.interval.level, self.interval.weights, **asdict(self.manner)
+        )
         return np.column_stack([bounds[name] for name in ("fit", "lower", "upper")])
 
 
