@@ -5,11 +5,12 @@ They draw a random 3,000 rows and the most extreme ones, so a million rows take 
 """
 
 from leastwise.present.plots.coefficients import coefficients
+from leastwise.present.plots.effect import effect
 from leastwise.present.plots.penalised import bias_variance, cv_curve, lasso_path, ridge_path
 from leastwise.present.plots.rows import fit_line, leverage, observed, qq, residuals, scale_location
 from leastwise.present.plots.simulation import sample_lines
 
 __all__ = [
-    "bias_variance", "coefficients", "cv_curve", "fit_line", "lasso_path", "leverage", "observed", "qq", "residuals",
-    "ridge_path", "sample_lines", "scale_location",
+    "bias_variance", "coefficients", "cv_curve", "effect", "fit_line", "lasso_path", "leverage", "observed", "qq",
+    "residuals", "ridge_path", "sample_lines", "scale_location",
 ]  # fmt: skip

@@ -66,6 +66,11 @@ def compare_least_squares(case, data, fit):
     change = naive.to_given_units(case, data.names)
     close(fit.se[estimated], np.sqrt((change @ right.vcov @ change.T).diagonal()), TOLERANCE)
     close([fit.n, fit.rss, fit.r2], [right.n, right.rss, right.r2], TOLERANCE)
+    if not case.aliased:  # or a coefficient might stand for two columns, and have no estimate of its own
+        difference = fit.estimate(f"{data.names[-1]} - 2 * {data.names[0]}")
+        mix = change[-1] - 2 * change[0]
+        close(difference["se"], [np.sqrt(mix @ right.vcov @ mix)], TOLERANCE)
+        close(difference["estimate"], [mix @ right.coef], TOLERANCE, atol=TOLERANCE * difference["se"][0])
     slopes = [k for k, name in enumerate(data.names) if name != "(Intercept)"]
     if not case.clusters or 2 * len(slopes) < case.clusters:
         close(fit.f, right.f(slopes), TOLERANCE)
@@ -73,6 +78,8 @@ def compare_least_squares(case, data, fit):
         last = "x1:factor(g1)" if case.crossed else f"factor({case.factors[-1]})"
         f = right.f([k for k, name in enumerate(data.names) if name.startswith(last)])
         close([fit.test(last).f, fit.anova(1)["f"][-2], fit.anova(2)["f"][-2]], [f] * 3, TOLERANCE, atol=1e-12)
+        if case.crossed or "(Intercept)" in data.names:  # otherwise type 3 tests the levels' means, not their columns
+            close(fit.anova(3)["f"][-2], f, TOLERANCE, atol=1e-12)
     if case.folds:
         close(fit.mse, naive.held_out_errors(case, data, [0.0])[0], TOLERANCE)
     return right.coef

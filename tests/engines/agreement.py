@@ -30,6 +30,8 @@ def figures(data):
     curved = lw.ols(CURVED, data, where="g != 'c' & (z > 2 | x > 5)", cov="HC1")
     of_curved = [*curved.coef, *curved.se, curved.n_excluded]
     return [
+        *fit.pairs(data, "g")["se"],
+        *fit.slopes(data, "z", by="fold")["estimate"],
         *of_curved,
         *fit.coef,
         *fit.se,

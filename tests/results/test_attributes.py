@@ -22,7 +22,7 @@ def test_every_public_attribute_is_documented():
     results = (fit, lw.ridge(AB, y), lw.summarize(AB, y), fit.table(), fit.check(AB, y), lw.compare(fit, fit))
     public = {name for result in results for name in dir(result) if not name.startswith("_")}
     assert public <= documented
-    assert public.isdisjoint({"layout", "counts", "estimate", "error", "grams", "ridge", "robust", "held_out"})
+    assert public.isdisjoint({"layout", "counts", "error", "grams", "ridge", "robust", "held_out"})
 
 
 def test_an_error_inside_a_property_is_not_taken_for_a_missing_attribute(monkeypatch):

@@ -78,7 +78,7 @@ def _part(tested: Variable | None, other: Variable | None) -> Floats:
     assert isinstance(tested, FactorTerm)
     labels = np.array(other.labels, dtype=object)
     is_level = np.array(tested.labels, dtype=object)[:, None] == labels
-    return np.asarray(is_level.astype(np.float64) - (labels == tested.baseline))
+    return np.where(labels == tested.baseline, -1.0, np.where(is_level, 1.0, 0.0))
 
 
 def _factors(term: Term) -> list[FactorTerm]:

@@ -11,7 +11,7 @@ from leastwise.errors import LeastwiseError, counted, in_syntax, listing, one_of
 from leastwise.formula.syntax import Name
 from leastwise.inference.answers import expressions, pairs, slopes
 from leastwise.inference.answers.grid import Settings
-from leastwise.inference.answers.means import Means, Question, adjusted_means
+from leastwise.inference.answers.means import Means, MeansQuestion, adjusted_means
 from leastwise.inference.answers.quantities import Quantities, has_no_error_of_level, measured
 from leastwise.inference.answers.rows import rows_to_average
 from leastwise.inference.distributions import critical
@@ -42,7 +42,7 @@ def of_expressions(parts: FitParts, texts: Sequence[Any], level: float) -> Table
     return _table({"expression": list(texts)}, _figures(quantities, level), notes)
 
 
-def means_for(parts: FitParts, question: Question, data: Any, weights: Any) -> Means:
+def means_for(parts: FitParts, question: MeansQuestion, data: Any, weights: Any) -> Means:
     return adjusted_means(question, question.grid(rows_to_average(parts.layout, data, weights)))
 
 
@@ -82,8 +82,8 @@ def of_pairs(parts: FitParts, means: Means, adjust: str, level: float) -> Table:
 
 
 def of_slopes(parts: FitParts, question: slopes.SlopeQuestion, data: Any, weights: Any, level: float) -> Table:
-    found = slopes.average_slopes(question, rows_to_average(parts.layout, data, weights, question.other_columns))
-    quantities = measured(parts, found.functions).only(found.is_finite)
+    averages = slopes.average_slopes(question, rows_to_average(parts.layout, data, weights, question.other_columns))
+    quantities = measured(parts, averages.functions).only(averages.is_finite)
     column = question.column
     unit = "day" if question.inputs.is_date(column) else "unit"
     rows = "the rows of each group" if question.by else "the rows"
@@ -91,9 +91,9 @@ def of_slopes(parts: FitParts, question: slopes.SlopeQuestion, data: Any, weight
     notes = [f"This is the change in {response} per {unit} of {column}, averaged over {rows}."]
     if question.stepping:
         notes.append(f"It leaves out the jumps of {listing(question.stepping)}.")
-    if not found.is_finite.all():
+    if not averages.is_finite.all():
         notes.append(f"The curve is vertical at some row's {column}, so the average slope is NaN.")
-    keys = _keys(question.at.within(found.groups)) or {"column": [column]}
+    keys = _keys(question.at.within(averages.groups)) or {"column": [column]}
     return _table(keys, _figures(quantities, level), [*notes, *_about_errors(parts, quantities, level)])
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -39,14 +39,14 @@ class Coefficient:
 class TestedCoefficient(Coefficient):
     """With its standard error, its test against zero, and its 95% interval."""
 
-    se: float = math.nan
-    t: float = math.nan
-    p: float = math.nan
-    lower: float = math.nan
-    upper: float = math.nan
+    se: float
+    t: float
+    p: float
+    lower: float
+    upper: float
 
 
-class Answers:
+class Answers(ABC):
     """A part of `Fit`. Each table has `estimate`, and for least squares `se`, `t`, `p`, `lower` and `upper`, under the
     fit's own kind of errors. What the data cannot estimate is NaN, and the table's notes say why."""
 
@@ -54,9 +54,9 @@ class Answers:
 
     __iter__ = None  # or Python would try fit[0], fit[1] and so on
 
+    @abstractmethod
     def table(self) -> Table:
         """The coefficients."""
-        raise NotImplementedError
 
     def __getitem__(self, term: str) -> Coefficient:
         """One coefficient, by its name in `terms`: `coef`, and for least squares `se`, `t`, `p`, `lower`, `upper`."""
@@ -97,10 +97,10 @@ class Answers:
         Other factors have their levels weighted equally, and numeric columns are at their means in `data`.
         `at` sets columns instead, each to a value or a list: `at={"age": [30, 50]}`.
         """
-        from leastwise.inference.answers.means import Question
+        from leastwise.inference.answers.means import MeansQuestion
         from leastwise.present import answers
 
-        question = Question.of(self._parts.layout, term, by, at)
+        question = MeansQuestion.of(self._parts.layout, term, by, at)
         return answers.of_means(self._parts, answers.means_for(self._parts, question, data, weights), level)
 
     def pairs(
@@ -118,10 +118,10 @@ class Answers:
 
         The p-values and intervals allow for the number of pairs in each group: `adjust` is "tukey", "holm" or "none".
         """
-        from leastwise.inference.answers.means import Question
+        from leastwise.inference.answers.means import MeansQuestion
         from leastwise.present import answers
 
-        question = Question.of(self._parts.layout, term, by, at)
+        question = MeansQuestion.of(self._parts.layout, term, by, at)
         return answers.of_pairs(self._parts, answers.means_for(self._parts, question, data, weights), adjust, level)
 
     def slopes(

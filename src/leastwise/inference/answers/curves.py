@@ -9,7 +9,7 @@ import numpy as np
 from leastwise.core.jit import Floats
 from leastwise.inference.answers.grid import Grid
 from leastwise.inference.answers.landmarks import as_column, group_values, is_discrete
-from leastwise.inference.answers.means import Means, Question, adjusted_means
+from leastwise.inference.answers.means import Means, MeansQuestion, adjusted_means
 from leastwise.inference.answers.quantities import has_no_error_of_level, measured
 from leastwise.inference.parts import FitParts
 
@@ -29,7 +29,7 @@ class Curves:
     is_relative: bool
 
 
-def curves(parts: FitParts, question: Question, grid: Grid, level: float) -> Curves:
+def curves(parts: FitParts, question: MeansQuestion, grid: Grid, level: float) -> Curves:
     """The question has one subject."""
     (subject,) = question.subjects
     at = {name: group_values(grid, name) for name in question.groups if name not in question.at} | question.at

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from leastwise.design.layout import Layout
-from leastwise.errors import LeastwiseError, option, quoted
+from leastwise.errors import LeastwiseError, quoted
 from leastwise.inference.answers.grid import Grid, Settings, length
 from leastwise.inference.answers.inputs import Inputs
 from leastwise.inference.answers.profiles import profiles
@@ -19,7 +19,7 @@ from leastwise.sources.columns import Column
 
 
 @dataclass(frozen=True, kw_only=True)
-class Question:
+class MeansQuestion:
     """The `subjects` are compared within each combination of the `groups`. `at` has the values that were given.
 
     An input that was given several values, and is no subject, is among the groups.
@@ -31,7 +31,7 @@ class Question:
     at: dict[str, Column]
 
     @staticmethod
-    def of(layout: Layout, term: Any, by: Any, at: Any) -> Question:
+    def of(layout: Layout, term: Any, by: Any, at: Any) -> MeansQuestion:
         """From the arguments of `Fit.means`."""
         every = Inputs(layout)
         subjects = input_names(every, term)
@@ -40,11 +40,11 @@ class Question:
         if not subjects:
             raise LeastwiseError("No term is named. Name the column whose levels are to be compared.")
         for name in set(subjects) & set(groups):
-            raise LeastwiseError(f"{quoted(name)} is both the term and in {option('by')}. Name it once.")
+            raise LeastwiseError(f"{quoted(name)} is named both as the term and for its groups. Name it once.")
         inputs = Inputs(layout, {*subjects, *groups, *given})
         columns = {name: inputs.column(name, values) for name, values in given.items()}
         several = [name for name, column in columns.items() if length(column) > 1 and name not in subjects]
-        return Question(inputs=inputs, subjects=subjects, groups=list(dict.fromkeys(groups + several)), at=columns)
+        return MeansQuestion(inputs=inputs, subjects=subjects, groups=list(dict.fromkeys(groups + several)), at=columns)
 
     @property
     def held(self) -> dict[str, Column]:
@@ -78,14 +78,14 @@ def given_values(inputs: Inputs, at: Any) -> dict[str, list[Any]]:
 class Means:
     """One of the `functions` for each of the `levels` within each of the `groups`."""
 
-    question: Question
+    question: MeansQuestion
     grid: Grid
     groups: Settings
     levels: Settings
     functions: Functions
 
 
-def adjusted_means(question: Question, grid: Grid) -> Means:
+def adjusted_means(question: MeansQuestion, grid: Grid) -> Means:
     def crossing(names: list[str]) -> Settings:
         return Settings.crossing({name: question.at.get(name) or grid.levels(name) for name in names})
 

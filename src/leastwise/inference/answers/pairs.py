@@ -21,7 +21,7 @@ MAX_PAIRS = 10_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pairs:
+class Differences:
     """Within each group of the means in turn, level `firsts[i]` less level `seconds[i]`. Each group is a family."""
 
     firsts: Ints
@@ -61,7 +61,7 @@ class Adjusted:
     reach: Floats
 
 
-def differences(parts: FitParts, means: Means) -> Pairs:
+def differences(parts: FitParts, means: Means) -> Differences:
     levels = means.levels.count
     count = levels * (levels - 1) // 2 * means.groups.count
     subject = listing(means.question.subjects)
@@ -76,7 +76,7 @@ def differences(parts: FitParts, means: Means) -> Pairs:
     firsts, seconds = np.triu_indices(levels, 1)
     starts = np.arange(means.groups.count)[:, None] * levels
     functions = means.functions[(starts + firsts).ravel()] - means.functions[(starts + seconds).ravel()]
-    return Pairs(firsts=firsts, seconds=seconds, quantities=measured(parts, functions))
+    return Differences(firsts=firsts, seconds=seconds, quantities=measured(parts, functions))
 
 
 def _holm(p: Floats) -> Floats:

@@ -14,6 +14,7 @@ from leastwise.core.dd import DD
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.design.layout import Layout
 from leastwise.design.terms.base import Measurement, Variable
+from leastwise.design.terms.factor import FactorTerm
 from leastwise.errors import LeastwiseError, in_syntax, listing, option, quoted
 from leastwise.formula.derivative import derivative, has_steps
 from leastwise.inference.answers.grid import Settings, check_cells, values_at
@@ -80,7 +81,13 @@ class SlopeQuestion:
 
 
 def _group_name(inputs: Inputs, text: Any) -> str:
-    return inputs.named(text) if not isinstance(text, str) or text in inputs.variables else text
+    """It is an input of the model if it can be, and otherwise any column of the data."""
+    try:
+        return inputs.named(text)
+    except LeastwiseError:
+        if isinstance(text, str):
+            return text
+        raise
 
 
 @dataclass(frozen=True)
@@ -135,8 +142,8 @@ def average_slopes(question: SlopeQuestion, rows: CodedDataset) -> Slopes:
 
 
 def _in_order(question: SlopeQuestion, name: str, levels: set[str]) -> tuple[str, ...]:
-    factor = question.inputs.factor(name)
-    return factor.levels if factor and levels <= set(factor.levels) else sorted_levels(levels)
+    factor = question.inputs.factor(name) or question.inputs.variables.get(name)
+    return factor.levels if isinstance(factor, FactorTerm) and levels <= set(factor.levels) else sorted_levels(levels)
 
 
 def _of_piece(question: SlopeQuestion, piece: Piece) -> _SumsByKey | None:

@@ -19,10 +19,11 @@ from leastwise.core.jit import Floats
 
 _Z_STEP = 0.125
 _Z_OFFSETS = np.arange(-9, 9, _Z_STEP)  # about w / 2, where the largest value lies when the range is wide
-_SCALE_POINTS = 300
+_SPREADS_A_STEP = 0.6  # standard deviations of log s
 _LOG_STEP = 0.04  # at most, since the range of many values is nearly constant
 _LOG_NEGLIGIBLE = 36.0  # minus the log of a share of the integral that is left out
 _LARGEST_SHIFT = 2.0  # in log s, by which many means can move the integrand's peak from where two would put it
+_ROOT_TOLERANCE = 1e-13
 _NO_TAIL = 1e150  # a q whose square could overflow
 
 
@@ -46,7 +47,7 @@ def critical(level: float, k: int, df: float) -> float:
     high = 4.0
     while tail(high, k, df) > 1 - level:
         high *= 2
-    return float(brentq(lambda q: tail(q, k, df) - (1 - level), 0.0, high, xtol=1e-13))
+    return float(brentq(lambda q: tail(q, k, df) - (1 - level), 0.0, high, xtol=_ROOT_TOLERANCE))
 
 
 def _log_scales(q: float, df: float) -> Floats:
@@ -55,7 +56,8 @@ def _log_scales(q: float, df: float) -> Floats:
     reach = math.sqrt(_LOG_NEGLIGIBLE / df)
     highest = min(peak + _LARGEST_SHIFT, 0.0) + min(reach, 3.0)
     lowest = peak - reach - _LOG_NEGLIGIBLE / df
-    return np.linspace(lowest, highest, max(_SCALE_POINTS, math.ceil((highest - lowest) / _LOG_STEP)))
+    step = min(_LOG_STEP, _SPREADS_A_STEP / math.sqrt(2 * df))
+    return np.linspace(lowest, highest, math.ceil((highest - lowest) / step) + 1)
 
 
 def _density(logs: Floats, df: float) -> Floats:

@@ -11,8 +11,9 @@ from matplotlib.axes import Axes
 
 from leastwise.core.jit import Floats
 from leastwise.errors import LeastwiseError, listing, option
+from leastwise.formula.syntax import show, unwrapped
 from leastwise.inference.answers.curves import Curves, curves
-from leastwise.inference.answers.means import Question
+from leastwise.inference.answers.means import MeansQuestion
 from leastwise.inference.answers.rows import rows_to_average
 from leastwise.inference.parts import FitParts
 from leastwise.inference.scales import undoing
@@ -26,6 +27,7 @@ _LINES = ("-", "--")
 _MARKERS = ("o", "s")
 MOST_GROUPS = len(SERIES) * len(_LINES)
 MOST_LEVELS = 60
+_LONGEST_NAME = 24
 _SIDE_BY_SIDE = 0.5  # of the gap between two levels, that the groups spread over
 _UPRIGHT_LETTERS = 45  # that fit across the plot
 _KEY_LETTERS = 6  # the width of a legend's key
@@ -50,7 +52,7 @@ def effect(
     others. `scale="response"` undoes a transform of y, as it does for `predict`.
     """
     parts = parts_of(fit)
-    question = Question.of(parts.layout, column, by, at)
+    question = MeansQuestion.of(parts.layout, column, by, at)
     if len(question.subjects) > 1:
         raise LeastwiseError(f"The plot has one column on its axis. Give the others as {option('by')}.")
     grid = question.grid(rows_to_average(parts.layout, data, weights))
@@ -63,9 +65,9 @@ def draw(parts: FitParts, shown: Curves, level: float, scale: str, *, ax: Axes |
     _check_size(shown)
     undo = undoing(parts, scale)
     values = undo(shown.values) if undo else shown.values
-    response = text(undo.name if undo else parts.layout.spec.response.name)
+    response = text(undo.name if undo else show(unwrapped(parts.layout.spec.response.expression)), _LONGEST_NAME)
     kind = "median" if undo and not undo.keeps_means else "fitted"
-    ax = prepared(ax, f"{text(response, 24)} by {text(subject, 24)}", text(subject), f"{kind} {response}")
+    ax = prepared(ax, f"{response} by {text(subject, _LONGEST_NAME)}", text(subject), f"{kind} {response}")
     spelt = [[f"{name} = {label}" for label in labels_of(own)] for name, own in means.groups.columns.items()]
     names = [text(", ".join(labels)) for labels in zip(*spelt, strict=True)] or [""]
     for k, own in enumerate(np.split(values, len(names))):
