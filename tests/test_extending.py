@@ -203,8 +203,8 @@ def test_a_new_term(tmp_path, hinges):
     assert "neither is a smaller case of the other" in flat(lw.compare(fit, other_knot))
 
     report = report_of(fit, tmp_path)
-    assert "is one part of a curve in x, and cannot be read alone" in report
-    assert "For each extra unit of x" not in report
+    assert "y changes with x." in report
+    assert "increase of 1 in x" not in report
 
     loaded = reloaded(fit, tmp_path)
     assert flat(loaded) == flat(fit)

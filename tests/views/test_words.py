@@ -43,7 +43,7 @@ def report(tmp_path):
 
 
 def findings(page):
-    return page.split('id="findings"')[1].split("</ul>")[0]
+    return page.split('id="findings"')[1].split("</section>")[0]
 
 
 def change(fit, start, **end):
@@ -56,12 +56,12 @@ def signed(value):
     return f"{number(abs(value))} {'lower' if value < 0 else 'higher'}"
 
 
-def test_a_weak_interaction_is_among_the_findings_with_its_conditions(report):
+def test_a_weak_interaction_is_read_with_its_conditions():
     fit = lw.ols("y ~ x + z + I(z^2) + w + g + after * treated", FRAME)
     row = {"x": 5, "z": 3, "w": 1, "g": "a", "after": 0, "treated": 0}
     untreated = change(fit, row, after=1)
     treated = change(fit, row | {"treated": 1}, after=1)
-    text = findings(report(fit, FRAME))
+    text = meanings(fit, FRAME)
     assert (
         f"Where after is 1, y is {signed(untreated)} on average than where it is 0, with the other terms held fixed. "
         f"This holds only where treated is 0. Where treated is 1, the difference is {number(treated)}."
@@ -106,13 +106,6 @@ def test_slopes_within_groups():
     fit = lw.ols("y ~ g / z", FRAME)
     slope = change(fit, {"z": 3, "g": "b"}, z=4)
     assert f"y is {signed(slope)} on average, among the rows where g is b." in meanings(fit, FRAME)
-
-
-def test_a_factor_of_many_levels_is_one_finding(report):
-    means = FRAME.groupby("fold").y.mean()
-    gap = number(means.max() - means.min())
-    text = findings(report(lw.ols("y ~ factor(fold)", FRAME), FRAME))
-    assert f"lowest for {means.idxmin()} and highest for {means.idxmax()}, a gap of {gap}." in text
 
 
 @pytest.mark.parametrize("terms", ["x + educ + factor(unit)", "x + factor(unit) + educ"])
@@ -195,9 +188,11 @@ def test_a_report_does_not_pass_what_it_cannot_tell(report):
 def test_a_narrow_interval_shows_its_width(report):
     x = np.arange(50.0)
     y = 1.019 * x + 0.001 * np.cos(x)
-    lower, upper = re.search(r"interval for x1? is (\S+) to (\S+)\.<", report(lw.ols(x, y), x, y)).groups()
+    lower, upper = re.search(
+        r"increase of 10 in x1? <[^>]*>\(95% interval: (\S+) to (\S+) higher", report(lw.ols(x, y), x, y)
+    ).groups()
     bounds = lw.ols(x, y).confint()
-    assert float(upper) - float(lower) == pytest.approx(bounds["upper"][1] - bounds["lower"][1], rel=0.2)
+    assert float(upper) - float(lower) == pytest.approx(10 * (bounds["upper"][1] - bounds["lower"][1]), rel=0.2)
 
 
 def test_a_measured_error_is_shown_with_its_method(report):

@@ -13,10 +13,12 @@ from numba.core import event
 import leastwise as lw
 from leastwise.api.arguments import asks_for_many
 from leastwise.atomic import output_path
+from leastwise.cli.answers import check_options
 from leastwise.cli.options import Output
 from leastwise.cli.showing import present, print_json, values_at
 from leastwise.errors import LeastwiseError, one_of, printable, quoted
 from leastwise.inference.distributions import check_level
+from leastwise.inference.predictor import Manner
 from leastwise.passes.cluster_ways import ColumnNames
 from leastwise.present import markup, notes
 from leastwise.results.fit import Fit
@@ -92,7 +94,8 @@ def _check_output(files: Files, output: Output) -> None:
     """What would stop the results from being written is said now, not after a long fit."""
     one_of("--format", output.style, tuple(markup.ESCAPES))
     check_level(output.level)
-    values_at(output.at)
+    values_at(output)
+    check_options(output)
     targets = set()
     for path in (output.save, output.report, output.held_out, output.effects):
         if path is None:
@@ -128,7 +131,7 @@ def _alpha(text: str) -> float | list[float]:
     return grid[0] if len(grid) == 1 else grid
 
 
-def _loaded(path: str) -> Any:
+def _loaded(path: str, scale: str = "model") -> Any:
     """A fit, or many."""
     fit = lw.load(path)
     if isinstance(fit, lw.Summary):
@@ -136,25 +139,33 @@ def _loaded(path: str) -> Any:
             f"{printable(path)} is a summary, not a model. Fit it with lw.ols, lw.ridge or lw.lasso, and save that."
         )
     layouts = [parts_of(fit).layout] if isinstance(fit, Fit) else parts_of(fit).layouts()
-    for note in dict.fromkeys(note for layout in layouts for note in notes.about_scale(layout)):
+    for note in dict.fromkeys(note for layout in layouts for note in notes.about_predictions(layout, scale)):
         print(printable(note), file=sys.stderr)
     return fit
 
 
 def _predict(
-    files: Files, model: str, interval: str | None, level: float, weights: str | None, output: str | None
+    files: Files,
+    model: str,
+    interval: str | None,
+    level: float,
+    weights: str | None,
+    output: str | None,
+    scale: str,
+    unseen: str,
 ) -> None:
     from leastwise.present import predictions
 
-    fit = _loaded(model)
+    fit = _loaded(model, scale)
     if output is None or output == "-":
         write: Any = predictions.write
         if not isinstance(fit, Fit):
             from leastwise.present.many.predictions import write
-        write(parts_of(fit), files, sys.stdout.buffer, predictions.Request(interval, level, weights))
+        request = predictions.Request(interval, level, weights, Manner(scale=scale, unseen=unseen))
+        write(parts_of(fit), files, sys.stdout.buffer, request)
     else:
         lw.read(model).refuse_as_output(output)
-        fit.write_predictions(files, output, interval, level, weights)
+        fit.write_predictions(files, output, interval, level, weights, scale=scale, unseen=unseen)
 
 
 def _score(files: Files, model: str, weights: str | None, *, as_json: bool) -> None:

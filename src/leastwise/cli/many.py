@@ -10,7 +10,19 @@ from leastwise.results.many.fits import Fits
 from leastwise.results.parts import parts_of
 from leastwise.results.table import Table
 
-_FOR_ONE_MODEL = ("at", "check", "explain", "report", "effects", "held_out")
+_FOR_ONE_MODEL = (
+    "at",
+    "check",
+    "explain",
+    "report",
+    "effects",
+    "held_out",
+    "estimate",
+    "means",
+    "pairs",
+    "slopes",
+    "anova",
+)
 _HEADINGS = {"r2": "R-squared", "rmse": "RMSE", "mae": "MAE"}
 
 

@@ -84,8 +84,22 @@ class HoldingOut:
 
 @dataclass(frozen=True, kw_only=True)
 class Output:
+    estimate: Annotated[
+        list[str] | None, _option('Arithmetic on the coefficients, such as "a + b". May be repeated.', metavar="EXPR")
+    ] = None
+    means: Annotated[str | None, _option("The adjusted mean at each level of this term.", metavar="TERM")] = None
+    pairs: Annotated[str | None, _option("The difference between every two of its levels.", metavar="TERM")] = None
+    adjust: Annotated[str | None, _option("For --pairs: tukey (default), holm or none.", metavar="NAME")] = None
+    slopes: Annotated[str | None, _option("The average slope in this column.", metavar="COL")] = None
+    for_each: Annotated[
+        list[str] | None, _option("Give the means, pairs or slopes in each group of this column.", metavar="COL")
+    ] = None
+    anova: Annotated[int | None, _option("Test each term, by type 1, 2 or 3.", metavar="TYPE")] = None
     at: Annotated[
-        list[str] | None, _option("Predict for this value of a predictor. Repeat it for each.", metavar="COL=VALUE")
+        list[str] | None,
+        _option(
+            "Predict for this value; or hold it, for means, pairs or slopes. May be repeated.", metavar="COL=VALUE"
+        ),
     ] = None
     level: Level = 0.95
     check: Annotated[bool, _option("Test the model's assumptions.", "--check")] = False
@@ -98,6 +112,10 @@ class Output:
     report: Annotated[str | None, _option("Write a one-page report.", metavar="R.html")] = None
     effects: Annotated[str | None, _option("Write the effects that ols absorbed.", metavar="E.csv")] = None
     held_out: Annotated[str | None, _option("Write each row's held-out prediction.", metavar="P.csv")] = None
+    title: Annotated[str | None, _option("The report's title.", metavar="TEXT")] = None
+    focus: Annotated[
+        list[str] | None, _option("A term for the report to lead with. May be repeated.", metavar="TERM")
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,6 +129,8 @@ class ToApply:
 class Predicting:
     interval: Annotated[str | None, _option("Add bounds: prediction or confidence.", metavar="KIND")] = None
     level: Level = 0.95
+    scale: Annotated[str, _option("model (default), or response to undo a transform of y.", metavar="NAME")] = "model"
+    unseen: Annotated[str, _option("For a new level: nan (default), or average.", metavar="RULE")] = "nan"
     output: Annotated[
         str | None, _option("Write here, not to standard output.", "-o", "--output", metavar="OUT.csv")
     ] = None

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from leastwise.atomic import replacing
+from leastwise.cli.answers import answers, holds_columns, values_by_column
 from leastwise.cli.options import Output
 from leastwise.errors import LeastwiseError, LeastwiseWarning, quoted
 from leastwise.passes.one_row import one_row
@@ -28,7 +29,7 @@ from leastwise.sources.files import Files
 
 def present(fit: Fit, files: Files, output: Output) -> None:
     """All that could fail comes before anything is written."""
-    at = values_at(output.at)
+    at = values_at(output)
     shown: list[Exportable] = []
     exported: dict[str, Any] = {}
     if at:
@@ -36,6 +37,9 @@ def present(fit: Fit, files: Files, output: Output) -> None:
         title = f"Prediction at {', '.join(output.at or ())}"
         shown.append(Document((Heading(title), prediction)))
         exported["prediction"] = prediction.to_dict()
+    for answered in answers(fit, files, output):
+        shown.append(Document((Heading(answered.title), answered.table)))
+        exported[answered.key] = answered.table.to_dict() | {"notes": answered.table.notes}
     checks = fit.check(files) if output.check else None
     if checks:
         shown.append(checks)
@@ -49,9 +53,7 @@ def present(fit: Fit, files: Files, output: Output) -> None:
     if output.effects:
         write_effects(parts_of(fit), output.effects)
     if output.report:
-        from leastwise.present.report.page import write_report
-
-        write_report(fit, files, None, None, output.report, checks)
+        fit.report(files, output.report, title=output.title, focus=output.focus)
     if output.save:
         fit.save(output.save)
     if output.as_json:
@@ -76,15 +78,15 @@ def print_json(value: dict[str, Any]) -> None:
     print(json.dumps(plain(value), allow_nan=False))
 
 
-def values_at(settings: list[str] | None) -> dict[str, str]:
-    """By column, from each COL=VALUE."""
-    values = {}
-    for setting in settings or ():
-        column, sign, value = (part.strip() for part in setting.partition("="))
-        if not sign or column in values:
-            raise LeastwiseError(f"--at is {quoted(setting)}. Give each column once, with its value, as in --at x=7.")
-        values[column] = value
-    return values
+def values_at(output: Output) -> dict[str, str]:
+    """The row that --at asks a prediction for, if it does."""
+    by_column = values_by_column(output.at)
+    if holds_columns(output):
+        return {}
+    for column, values in by_column.items():
+        if len(values) > 1:
+            raise LeastwiseError(f"--at names {quoted(column)} twice. Give each column once, as in --at x=7.")
+    return {column: value for column, (value,) in by_column.items()}
 
 
 def _prediction(fit: Fit, at: dict[str, str], level: float) -> Table:

@@ -174,12 +174,16 @@ class Description(ABC):
 
     # The report.
 
-    def typical_error(self) -> Iterable[str]:
-        """Sentences on the training rows, which come before any on held-out ones."""
+    def about_r2(self) -> Iterable[str]:
+        """Sentences that follow the one on R-squared."""
         return ()
 
+    def typical_error(self) -> float | None:
+        """The size of a residual on the training rows, if one figure stands for them all."""
+        return None
+
     def conclusions(self) -> Iterable[str]:
-        """Sentences that come after those."""
+        """Sentences that come after those on the errors."""
         return ()
 
     def slope_caveats(self) -> Iterable[str]:

@@ -66,23 +66,6 @@ class Reader:
             return f"The fit gives {name} a coefficient of zero, which does not show that it has no effect."
         return self._slope(column, value)
 
-    def span(self, term: PlacedTerm) -> str | None:
-        """A whole factor in one sentence, if it is in no interaction and its coefficients have a meaning."""
-        if not term.is_factor or self.structure.relatives(term) or not all(map(self.has_meaning, term.columns)):
-            return None
-        (variable,) = term.variables
-        effects = {self.keys[column - 1][1][0]: float(self.coef[column]) for column in term.columns}
-        baseline = term.baselines[variable.name]
-        if baseline is not None:
-            effects[baseline] = 0.0
-        lowest = min(effects, key=lambda level: effects[level])
-        highest = max(effects, key=lambda level: effects[level])
-        return (
-            f"Among the {term.cells:,} levels of {plain_name(variable)}, the estimated {self.parts.response} is lowest "
-            f"for {lowest} and highest for {highest}, a gap of {number(effects[highest] - effects[lowest])}"
-            f"{self._held_fixed(term)}."
-        )
-
     def _intercept(self, column: int, value: float) -> str:
         parts = self.parts
         moments = parts.estimate.moments

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Answers, ABC):
+class Fit(Answers):
     """A fitted model. It is frozen and holds no rows, so a method that needs rows takes them again:
     `data` after a formula, or `X, y` after arrays, and `weights=` if those were an array."""
 
@@ -66,7 +66,7 @@ class Fit(Answers, ABC):
         "lambda_": "alpha",
         "Lambda": "alpha",
         "alpha_": "alpha",
-        "plot": "a function of lw.plots, such as lw.plots.residuals(fit, data), or report(data, path)",
+        "plot": "a function of lw.plots, such as lw.plots.effect(fit, data, column), or report(data, path)",
     }
 
     @abstractmethod
@@ -168,36 +168,62 @@ class Fit(Answers, ABC):
         """The coefficients."""
         return Table({"term": self.terms, "coef": self.coef})
 
-    def predict(self, new: Any) -> Any:
+    def predict(self, new: Any, *, scale: str = "model", unseen: str = "nan") -> Any:
         """An array with one prediction for each row of `new`, whose columns are matched by name.
 
         A row with a missing cell or an unseen level, or that an aliased fit cannot answer, gets NaN, and one
         LeastwiseWarning says which. Dask data gives a lazy column; a Spark frame gains the column `fit`.
-        """
-        return predictor.means(self._parts, new)
 
-    def interval(self, new: Any, kind: str = "prediction", level: float = 0.95, weights: Any = None) -> Any:
+        scale: "response" undoes a transform of y, such as log(y). The result is then a median, not a mean.
+        unseen: "average" takes a level that training did not have as the average of those that it did.
+        """
+        return predictor.means(self._parts, new, predictor.Manner(scale=scale, unseen=unseen))
+
+    def interval(
+        self,
+        new: Any,
+        kind: str = "prediction",
+        level: float = 0.95,
+        weights: Any = None,
+        *,
+        scale: str = "model",
+        unseen: str = "nan",
+    ) -> Any:
         """A Table of `fit`, `lower` and `upper` for each row of `new`.
 
         A "prediction" interval holds a new observation, a "confidence" interval the mean. After a weighted
         fit, the first needs the new rows' `weights`: a number, an array or a column's name.
+        `scale` and `unseen` are as for `predict`.
         """
         from leastwise.present import notes
 
         one_of("kind", kind, predictor.INTERVALS)
-        bounds = predictor.of_intervals(self._parts, new, kind, level, weights)
+        bounds = predictor.of_intervals(
+            self._parts, new, kind, level, weights, predictor.Manner(scale=scale, unseen=unseen)
+        )
         values = bounds.values()
         if not isinstance(values, np.ndarray):  # a cluster's lazy columns
             return values
-        return Table(dict(zip(bounds.outputs, values.T, strict=True)), list(notes.about_scale(self._parts.layout)))
+        return Table(
+            dict(zip(bounds.outputs, values.T, strict=True)), list(notes.about_predictions(self._parts.layout, scale))
+        )
 
     def write_predictions(
-        self, files: Any, path: FilePath, interval: str | None = None, level: float = 0.95, weights: Any = None
+        self,
+        files: Any,
+        path: FilePath,
+        interval: str | None = None,
+        level: float = 0.95,
+        weights: Any = None,
+        *,
+        scale: str = "model",
+        unseen: str = "nan",
     ) -> None:
         """Stream `files` to a CSV at `path`: their columns, then `fit`, and `lower` and `upper` for an `interval`."""
         from leastwise.present.predictions import Request, write_file
 
-        write_file(self._parts, files, path, Request(interval, level, weights))
+        manner = predictor.Manner(scale=scale, unseen=unseen)
+        write_file(self._parts, files, path, Request(interval, level, weights, manner))
 
     def residuals(self, data: Any, y: Any = None) -> Any:
         """y less its prediction, unweighted, for each row of the data; NaN where there is none."""
@@ -255,9 +281,20 @@ class Fit(Answers, ABC):
 
         return explain(self.describe(), self._training_rows(data, y, weights), at, level)
 
-    def report(self, data: Any, *rest: Any, path: FilePath | None = None, weights: Any = None) -> None:
-        """Write one self-contained HTML page: `report(data, path)`, or `report(X, y, path)`."""
-        from leastwise.present.report.page import write_report
+    def report(
+        self,
+        data: Any,
+        *rest: Any,
+        path: FilePath | None = None,
+        weights: Any = None,
+        title: str | None = None,
+        focus: str | list[str] | None = None,
+    ) -> None:
+        """Write one self-contained HTML page: `report(data, path)`, or `report(X, y, path)`.
+
+        Its findings lead with the columns or terms in `focus`, or else with those that matter most.
+        """
+        from leastwise.present.report.page import Wishes, write_report
 
         others = list(rest)
         if path is None and others:
@@ -267,7 +304,7 @@ class Fit(Answers, ABC):
                 'The report needs the data and a path. Call report(data, "report.html") or report(X, y, "report.html").'
             )
         y = others[0] if others else None
-        write_report(self, data, y, weights, path)
+        write_report(self, data, y, weights, path, Wishes(title=title, focus=focus))
 
     def save(self, path: FilePath) -> None:
         """Write the model, without any rows, as JSON that `leastwise.load` reads."""

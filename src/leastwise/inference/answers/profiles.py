@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -93,13 +94,34 @@ def _counts(labels: Labels, weights: Floats) -> dict[str, float]:
 
 def profiles(inputs: Inputs, names: Sequence[str], rows: CodedDataset) -> dict[str, Profile]:
     """One pass over the rows."""
-    sums = rows.reduce(partial(profiles_of_piece, inputs, names))
+    sums = rows.reduce(partial(_of_piece, inputs, names))
     if sums is None:
         raise no_usable_rows()
     return sums.values
 
 
-def profiles_of_piece(inputs: Inputs, names: Sequence[str], piece: Piece) -> Sums | None:
+@dataclass(frozen=True, kw_only=True)
+class Profiling(CodedDataset):
+    """Rows whose pass, which must give `Sums`, gathers some profiles too. So a stream need be read only once."""
+
+    profiler: Callable[[Piece], Sums | None]
+
+    KEY: ClassVar[str] = "profiles"
+
+    @staticmethod
+    def of(rows: CodedDataset, inputs: Inputs, names: Sequence[str]) -> Profiling:
+        return Profiling(rows.layout, rows.source, profiler=partial(_of_piece, inputs, names))
+
+    def reduce(self, compute: Callable[[Piece], Any]) -> Any:
+        return super().reduce(partial(_with_profiles, compute, self.profiler))
+
+
+def _with_profiles(compute: Callable[[Piece], Any], profiler: Callable[[Piece], Sums | None], piece: Piece) -> Any:
+    sums = compute(piece)
+    return None if sums is None else Sums(sums.values | {Profiling.KEY: profiler(piece)})
+
+
+def _of_piece(inputs: Inputs, names: Sequence[str], piece: Piece) -> Sums | None:
     if not piece.block.n:
         return None
     weights = copies_of(inputs, piece)
@@ -114,9 +136,9 @@ def copies_of(inputs: Inputs, piece: Piece) -> Floats:
 
 
 def values_in(inputs: Inputs, name: str, piece: Piece) -> Column:
-    """Of an input, or of any other column that was read, in the usable rows."""
+    """Of an input, a variable, or any other column that was read, in the usable rows."""
     spec = inputs.layout.spec
-    if name in inputs.alone:
+    if name in inputs.variables and name not in inputs.uses:
         position = [variable.name for variable in spec.variables].index(name)
         return piece.usable(piece.rows.values[position])
     if spec.form == "array" and name in inputs.readers:

@@ -38,13 +38,12 @@ class AbsorbedDescription(OLSDescription):
     def settings(self) -> dict[str, str]:
         return {f"{name} effects": "yes" for name in self.parts.layout.absorbed_sizes()} | super().settings()
 
-    def typical_error(self) -> Iterator[str]:
+    def about_r2(self) -> Iterator[str]:
         sentence = f"That includes an effect for each level of {absorbed.in_words(self.parts.layout)}."
         if self.fit.terms and not math.isnan(self.parts.r2_within):
             sentence += f" Of the variation within them, the terms account for {percent(self.parts.r2_within)}."
         if not math.isnan(self.fit.r2):
             yield sentence
-        yield from super().typical_error()
 
     def worked_steps(self) -> Iterable[Step]:
         from leastwise.present.worked import absorbed as own

@@ -138,10 +138,11 @@ class OLSDescription(Description):
     def settings(self) -> dict[str, str]:
         return robust.settings(self.parts)
 
-    def typical_error(self) -> Iterator[str]:
+    def typical_error(self) -> float | None:
         parts = self.parts
         if parts.df_resid and not parts.layout.spec.roles.weights and not parts.is_perfect:
-            yield f"A typical row is off by {number(parts.sigma, 3)} (the residual standard error)."
+            return parts.sigma
+        return None
 
     def tables(self) -> dict[str, Table]:
         parts = self.parts

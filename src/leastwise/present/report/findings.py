@@ -1,101 +1,120 @@
-"""A fit's main findings, in the few sentences that open a report."""
+"""The findings that open a report: what goes with a higher or lower response, and what the data leaves open."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from itertools import groupby, islice
+from dataclasses import dataclass
 
-from leastwise.design.structure import Structure
-from leastwise.errors import listing
-from leastwise.present import selection
+from leastwise.errors import counted, listing
 from leastwise.present.description import LEVEL, Description
-from leastwise.present.markup import number
-from leastwise.present.words import Reader, explained
-from leastwise.results.checks import Checks
+from leastwise.present.report.accounts import Account, Teller
+from leastwise.present.report.statements import Response, Statement
+from leastwise.present.report.steps import shown_name
+from leastwise.present.report.subjects import Subjects
 
-_MOST_SLOPES = 5
-_MOST_DIGITS = 15
-_MOST_LEVELS = 3  # of one term that are read one by one
-
-
-def findings(description: Description, checks: Checks) -> Iterator[str]:
-    if not math.isnan(description.fit.r2):
-        yield explained(description.parts)
-    yield from description.typical_error()
-    held_out = description.held_out_error()
-    if held_out and not held_out.is_too_low and "autocorrelation" not in checks.flagged:
-        size = number(math.sqrt(held_out.mse), 3)
-        yield f"On rows that it was not fitted to, it is typically off by {size} ({held_out.method})."
-    yield from description.conclusions()
-    yield from _slopes(description)
-    yield from _checks(checks)
+_MOST_FINDINGS = 6  # besides those that were asked for
+_MOST_UNSETTLED = 4
+_MOST_NAMED = 12
 
 
-def _slopes(description: Description) -> Iterator[str]:
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    """What was `asked` for leads, clear or not. `rest` and `rest_unsettled` name the inputs that get no sentence."""
+
+    asked: list[Account]
+    clear: list[Account]
+    rest: list[str]
+    unsettled: list[Account]
+    rest_unsettled: list[str]
+
+
+def findings(teller: Teller, subjects: Subjects) -> Findings:
+    told: set[frozenset[str]] = set()  # each interaction is told once
+
+    def account(name: str, wanted: list[str], *, is_asked: bool = False) -> Account:
+        if not teller.can_tell(name):
+            return Account(name=name, headline=Statement(before=_cannot_tell(teller, name)), can_be_drawn=False)
+        partners = [each for each in teller.inputs.partners(name) if teller.can_tell(each)]
+        tested = {each: p for each in partners if (p := teller.dependence(name, each)) is not None}
+        candidates = [each for each in tested if each in wanted]
+        if not candidates:
+            candidates = [each for each in tested if frozenset([name, each]) not in told]
+        if not candidates and is_asked and not teller.has_own_term(name):
+            candidates = list(tested)
+        partner = min(candidates, key=lambda each: tested[each], default=None)
+        if partner:
+            told.add(frozenset([name, partner]))
+        return teller.account(name, partner)
+
+    def in_telling_order(names: list[str]) -> list[str]:
+        """A measurement is told by group, and so is a yes or no."""
+        return sorted(names, key=lambda name: 0 if math.isinf(teller.size(name)) else teller.size(name))
+
+    asked = []
+    for names in subjects.focus:
+        first, *wanted = in_telling_order(names)
+        asked.append(account(first, wanted, is_asked=True))
+    names = [name for name in subjects.others if teller.can_tell(name) and name not in {each.name for each in asked}]
+    by_name = {name: account(name, []) for name in in_telling_order(names)}
+    accounts = [by_name[name] for name in names if not _adds_nothing(teller, by_name[name])]
+    clear = _strongest_first(teller, [each for each in accounts if each.is_clear])
+    unsettled = [each for each in accounts if not each.is_clear]
+    weaker = [shown_name(teller.inputs, each.name) for each in clear[_MOST_FINDINGS:]]
+    others = [shown_name(teller.inputs, each.name) for each in unsettled[_MOST_UNSETTLED:]]
+    rest = [f"Also linked, less strongly: {listing(weaker, _MOST_NAMED)}."] if weaker else []
+    if subjects.unexamined:
+        rest.append(f"The model has {counted(subjects.unexamined, 'more column')}, each with a weaker coefficient.")
+    return Findings(
+        asked=asked,
+        clear=clear[:_MOST_FINDINGS],
+        rest=rest,
+        unsettled=unsettled[:_MOST_UNSETTLED],
+        rest_unsettled=[f"Nor does it show a link with: {listing(others, _MOST_NAMED)}."] if others else [],
+    )
+
+
+def _cannot_tell(teller: Teller, name: str) -> str:
+    shown = shown_name(teller.inputs, name)
+    if teller.size(name) == 1:
+        return f"{shown} is the same in every row, so the data says nothing of it"
+    return f"{shown} has {teller.size(name):,} groups, too many to compare here"
+
+
+def _adds_nothing(teller: Teller, account: Account) -> bool:
+    """The other side of an interaction that has been told counts only if it has a clear effect of its own."""
+    if account.partner or not teller.inputs.partners(account.name):
+        return False
+    if teller.has_own_term(account.name):
+        return not account.is_clear
+    return not math.isinf(teller.size(account.name)) or not account.is_clear
+
+
+def _strongest_first(teller: Teller, accounts: list[Account]) -> list[Account]:
+    """A clear interaction comes before the partner that it qualifies. A factor of many levels is mostly a control."""
+
+    def strength(account: Account) -> float:
+        if any(term.is_large for term in teller.inputs.readers[account.name]):
+            return 0.0
+        own = teller.swing(account.name)
+        return own + teller.swing(account.partner) if account.partner and account.depends else own
+
+    return sorted(accounts, key=strength, reverse=True)
+
+
+def how_to_read(description: Description, subjects: Subjects) -> Iterator[str]:
     parts = description.parts
-    structure = Structure(parts.layout)
-    reader = Reader(parts, structure, parts.estimate.coef)
-    bounds = _bounds(description)
-    columns = selection.foremost(parts, structure, _MOST_SLOPES).tolist()
-    for term, own in groupby(columns, key=lambda column: reader.term_of[column]):
-        has_many = len(term.columns) > _MOST_LEVELS
-        span = reader.span(term) if has_many else None
-        if span:
-            yield span
-            continue
-        for column in islice(own, 1 if has_many else None):
-            sentence = reader.sentence(column)
-            if column in bounds and reader.has_meaning(column):
-                lower, upper = bounds[column]
-                sentence += f" The 95% interval for {reader.names[column]} is {_range(lower, upper)}"
-                sentence += ", which includes zero." if lower <= 0 <= upper else "."
-            yield sentence
-    if columns:
-        yield from description.slope_caveats()
-    # Whether one of several dummies, or a part of an interaction, could be zero depends on the baselines.
-    unclear = [
-        reader.names[column]
-        for column, (lower, upper) in bounds.items()
-        if lower <= 0 <= upper and column not in columns and _stands_alone(reader, column)
-    ]
-    if unclear:
-        yield f"Among the other terms, the 95% interval includes zero for {listing(unclear)}."
-
-
-def _range(lower: float, upper: float) -> str:
-    """With as many digits as it takes to show the width."""
-    cancelled = math.log10(max(abs(lower), abs(upper)) / (upper - lower)) if upper > lower else 0.0
-    digits = min(max(3, math.ceil(cancelled) + 1), _MOST_DIGITS)
-    return f"{number(lower, digits)} to {number(upper, digits)}"
-
-
-def _bounds(description: Description) -> dict[int, tuple[float, float]]:
-    """The 95% interval of each slope that has one, by column."""
-    parts = description.parts
-    table = description.intervals(LEVEL)
-    if table is None or parts.is_perfect:
-        return {}
-    return {
-        column: (lower, upper)
-        for column, lower, upper in zip(parts.term_columns.tolist(), table["lower"], table["upper"], strict=True)
-        if column != parts.constant_column and math.isfinite(lower)
-    }
-
-
-def _stands_alone(reader: Reader, column: int) -> bool:
-    term = reader.term_of[column]
-    return len(term.columns) == 1 and not reader.structure.relatives(term) and reader.has_meaning(column)
-
-
-def _checks(checks: Checks) -> Iterator[str]:
-    unsure = [finding.check for finding in checks if finding.verdict == "unsure"]
-    made = [finding for finding in checks if finding.verdict != "skipped"]
-    if checks.flagged:
-        yield f"Before relying on this, see the checks on: {', '.join(checks.flagged)}."
-    elif not made:
-        yield "None of the checks of the model's assumptions could be made."
-    elif not unsure:
-        yield f"Checks of the model's assumptions found no problem that matters ({len(made)} of 6 could be made)."
-    if unsure:
-        yield f"There are too few rows to rule out: {', '.join(unsure)}."
+    response = Response.of(parts)
+    absorbed = [factor.name for factor in parts.layout.spec.absorbed]
+    if len(subjects.inputs.readers) > 1:
+        yield "Each figure compares rows that are alike in the model's other columns."
+    if absorbed:
+        yield f"Whatever is common to the rows of each {' and each '.join(absorbed)} is allowed for."
+    yield "A link shows a cause only if the study was designed for that, as a randomised experiment is."
+    if response.base:
+        yield f"A percentage is a change in the typical {response.name}, since its logarithm was fitted."
+    if response.is_predicted:
+        yield "This method gives no intervals, so these describe its predictions: any true effect could be zero."
+    else:
+        yield f"A {LEVEL:.0%} interval is the range of true values that fit the data."
+    yield from description.slope_caveats()

@@ -7,6 +7,7 @@ import io
 import os
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,18 +19,31 @@ from matplotlib.figure import Figure
 
 from leastwise import __version__
 from leastwise.atomic import FilePath, replacing
+from leastwise.core.numbering import PREDICTORS
 from leastwise.design.absorbed.refusals import has_leverage
 from leastwise.design.structure import Structure
-from leastwise.errors import LeastwiseError, counted, listing, printable
+from leastwise.errors import LeastwiseError, counted, listing, printable, quoted
+from leastwise.formula.syntax import Name
+from leastwise.inference.answers.changes import Changes
+from leastwise.inference.answers.grid import Grid
+from leastwise.inference.answers.profiles import Profiling
 from leastwise.inference.checks.plan import only_column
-from leastwise.present import printout, selection
+from leastwise.inference.checks.survey import survey
+from leastwise.inference.parts import FitParts
+from leastwise.passes.new_rows import training_rows
+from leastwise.present import notes, printout, selection
+from leastwise.present.checks.findings import judged
 from leastwise.present.checks.listing import figure, gravest_first
-from leastwise.present.description import Description, Plot
+from leastwise.present.description import LEVEL, Description, Plot
 from leastwise.present.document import Document
 from leastwise.present.plots import rows as row_plots
 from leastwise.present.plots.coefficients import coefficients
-from leastwise.present.report.findings import findings
+from leastwise.present.report.accounts import Teller
+from leastwise.present.report.findings import findings, how_to_read
+from leastwise.present.report.pictures import pictures
+from leastwise.present.report.quality import quality
 from leastwise.present.report.reproduce import python_call
+from leastwise.present.report.subjects import Subjects
 from leastwise.results.checks import Checks
 from leastwise.results.fit import Fit
 from leastwise.results.parts import parts_of
@@ -47,14 +61,32 @@ _DRAWING = {
 }
 
 
-def write_report(fit: Fit, data: Any, y: Any, weights: Any, path: FilePath, checks: Checks | None = None) -> None:
-    """`checks`, if they were already made on this data, save a pass over it."""
+@dataclass(frozen=True, kw_only=True)
+class Wishes:
+    """What the user asked of the page: its `title`, and the terms that it is to lead with."""
+
+    title: str | None = None
+    focus: Any = None
+
+
+def write_report(fit: Fit, rows: Any, y: Any, weights: Any, path: FilePath, wishes: Wishes) -> None:
+    """It reads the rows once."""
     if Path(path).suffix.lower() in (".pdf", ".docx", ".png", ".md"):
         raise LeastwiseError(f"The report is HTML, so {printable(str(path))} would mislead. End its name in .html.")
-    files = as_files(data)
+    if not isinstance(wishes.title, str | None):
+        raise LeastwiseError(f"title is {quoted(wishes.title)}. Give it as text.")
+    files = as_files(rows)
     if files:
         files.refuse_as_output(path)
-    checks = checks or fit.check(files or data, y, weights=weights)
+    description = fit.describe()
+    parts = description.parts
+    subjects = Subjects.of(parts, wishes.focus)
+    training = training_rows(parts.layout, files or rows, y, weights)
+    surveyed = survey(parts, Profiling.of(training, subjects.inputs, subjects.with_partners()))
+    checks = judged(description, surveyed)
+    grid = Grid(subjects.inputs, surveyed.sums[Profiling.KEY].values, parts.estimate.moments.mean[PREDICTORS])
+    changes = Changes(parts, grid, LEVEL)
+    told = findings(Teller(changes), subjects)
     templates = Environment(
         loader=PackageLoader("leastwise.present.report", ""),
         autoescape=True,
@@ -63,17 +95,21 @@ def write_report(fit: Fit, data: Any, y: Any, weights: Any, path: FilePath, chec
         lstrip_blocks=True,
     )
     templates.filters |= {"printable": printable, "figure": figure}
-    description = fit.describe()
     page = templates.get_template("page.html").render(
+        title=wishes.title,
         method=description.heading,
         model=description.short_model,
         source=_source(fit, files),
-        findings=list(findings(description, checks)),
-        notes=fit.notes,
+        findings=told,
+        pictures={name: (plot.caption, _drawn(plot)) for name, plot in pictures(changes, told).items()},
+        reading=" ".join(how_to_read(description, subjects)),
+        quality=list(quality(description, checks)),
+        notes=[note for note in fit.notes if note not in set(notes.about_scale(parts.layout))],
+        scale=_scale(parts),
         tables=[(title, Markup(html)) for title, html in _tables(description)],
         checks=gravest_first(checks),
         plots=[(plot.caption, _drawn(plot)) for plot in _plots(description, checks)],
-        code=python_call(fit, files).split("\n"),
+        code=python_call(fit, files, title=wishes.title, focus=wishes.focus).split("\n"),
         version=__version__,
     )
     with replacing(path) as stream:
@@ -84,6 +120,14 @@ def _source(fit: Fit, files: Files | None) -> str:
     """File names without their folders, which are nobody else's business."""
     names = f" from {listing((os.path.basename(file.name) for file in files.files), 3)}" if files else ""
     return counted(parts_of(fit).counts.used, "row") + names
+
+
+def _scale(parts: FitParts) -> str:
+    """The findings are in natural units, so what is said of the response's scale belongs with the tables."""
+    response = parts.layout.spec.response
+    if isinstance(response.expression, Name):
+        return " ".join(notes.about_scale(parts.layout))
+    return f"From here on, all is on the scale of {response.name}."
 
 
 def _tables(description: Description) -> Iterator[tuple[str, str]]:

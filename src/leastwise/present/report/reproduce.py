@@ -18,7 +18,8 @@ from leastwise.sources.options import ends_with
 _MOST_NAMES = 20
 
 
-def python_call(fit: Fit, files: Files | None) -> str:
+def python_call(fit: Fit, files: Files | None, **wishes: object) -> str:
+    """`wishes` are the keywords of the report itself."""
     spec = parts_of(fit).layout.spec
     has_formula = spec.form == "formula"
     rows = "data" if has_formula else "X, y"
@@ -31,7 +32,8 @@ def python_call(fit: Fit, files: Files | None) -> str:
     arguments += [f"{key}={value!r}" for key, value in own.keywords.items()]
     call = f"fit = {own.function}({', '.join(arguments)})"
     weights = ", weights=weights" if spec.roles.weights and spec.roles.weights.is_given else ""
-    return "\n".join([*lines, call, f"fit.report({rows}, 'report.html'{weights})"])
+    given = "".join(f", {key}={value!r}" for key, value in wishes.items() if value is not None)
+    return "\n".join([*lines, call, f"fit.report({rows}, 'report.html'{weights}{given})"])
 
 
 def _read_call(files: Files) -> str:
