@@ -154,6 +154,8 @@ def test_the_calendar_on_both_sides_of_1970():
         fit = lw.ols(f"v ~ {part}(day)", FRAME.assign(v=values))
         close([*fit.coef, fit.rss], [0, 1, 0], atol=1e-12)
         assert f"write factor({part}(day))" in " ".join(fit.notes)
+        assert "per day" not in " ".join(fit.notes)
+    assert "per day" in " ".join(lw.ols("y ~ I(day - as.Date('1970-02-01'))", FRAME).notes)
 
 
 @pytest.mark.parametrize(

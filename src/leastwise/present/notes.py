@@ -14,6 +14,7 @@ from leastwise.design.structure import Structure
 from leastwise.design.terms.numeric import NumericTerm
 from leastwise.errors import counted, in_syntax, listing, option, quoted
 from leastwise.estimators.estimate import Estimate
+from leastwise.formula.dates import counted_in_days
 from leastwise.formula.syntax import Binned, Call, Name
 from leastwise.inference import aliases
 from leastwise.inference.parts import FitParts
@@ -125,6 +126,9 @@ def about_design(layout: Layout, constant_term: str | None) -> Iterator[str]:
             "It cannot be compared with that of a model that has one."
         )
     dates = [name for name in layout.spec.predictor_inputs if layout.inputs[name] == "date"]
+    if dates:
+        in_days = {name for variable in layout.spec.variables for name in counted_in_days(variable.expression)}
+        dates = [name for name in dates if name in in_days]
     if dates:
         yield f"Dates in {listing(dates)} count days since 1970-01-01, so a slope is per day."
     for variable in layout.spec.variables:
