@@ -92,20 +92,23 @@ def path(gram: Gram, epsilons: Floats, penalty: Penalty, net: Net) -> LassoPath:
 
 def _by_inverse(problem: Problem, after_free: ReducedGram) -> _Unpenalised | None:
     """None unless the columns are independent, and far enough from dependent for float64."""
+    from scipy.linalg import lapack
+
     rank = after_free.free_rank + len(after_free.penalised)
     if rank < np.count_nonzero(((problem.products.hi.diagonal() > 0) & ~problem.skip)[PREDICTORS]):
         return None
     try:
-        inverse = np.linalg.inv(after_free.quadratic.products)
+        root = np.linalg.cholesky(after_free.quadratic.products).T
     except np.linalg.LinAlgError:
         return None
-    inflation = inverse.diagonal().astype(np.float64)
+    whitener = lapack.dtrtri(root, overwrite_c=True)[0] if len(root) else root
+    inflation = np.einsum("ij,ij->i", whitener, whitener)
     variances = np.zeros(len(after_free.base))
     variances[after_free.penalised] = inflation / after_free.lengths / after_free.lengths
     error = float64_doubt(problem, variances)
-    if not (inflation > 0).all() or not error <= FLOAT64_WILL_DO:
+    if not error <= FLOAT64_WILL_DO:
         return None
-    (slopes,) = after_free.slopes((inverse @ after_free.quadratic.target)[None])
+    (slopes,) = after_free.slopes((whitener @ (after_free.quadratic.target @ whitener))[None])
     return _Unpenalised(slopes=slopes, rank=rank, inflation=inflation, error=error)
 
 
