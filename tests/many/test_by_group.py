@@ -245,6 +245,15 @@ def test_too_many_fits_are_refused(monkeypatch):
         lw.ridge("y ~ x", frame, by="id")
 
 
+def test_few_rows_lift_the_limit_only_for_a_penalised_fit(monkeypatch):
+    X = np.random.default_rng(0).normal(size=(12, 100))
+    groups = np.arange(12) // 4
+    monkeypatch.setattr(limits, "MAX_CELLS", 20_000)
+    assert len(lw.ridge(X, X[:, 0], alpha=1.0, by=groups)) == 3
+    with pytest.raises(lw.LeastwiseError, match="at least 3 fits, over the limit of 1 for about 102 columns"):
+        lw.ols(X, X[:, 0], by=groups)
+
+
 def test_the_bits_do_not_depend_on_the_threads():
     frame = shops(30_000, 50)
     answers = []

@@ -36,6 +36,7 @@ from leastwise.passes.many.response_layouts import ResponseLayouts
 from leastwise.results.fit import Fit
 from leastwise.results.many.fits import Fits
 from leastwise.results.many.members import FitsParts, Run
+from leastwise.results.ols import OLSFit
 from leastwise.results.parts import parts_of
 from leastwise.results.summary import Summary
 from leastwise.sources.base import Source
@@ -160,7 +161,8 @@ def _fitted_singly(models: ManyModels, methods: Sequence[Method], members: Colle
 
     plan = methods[0].scheme.fold_plan if methods[0].scheme else None
     count = len(models.responses)
-    check = SizeCheck(spec=models.spec, folds=plan.count if isinstance(plan, RandomFolds) else 1)
+    folds = plan.count if isinstance(plan, RandomFolds) else 1
+    check = SizeCheck(spec=models.spec, folds=folds, is_penalised=methods[0].kind is not OLSFit)
     roster = Roster(by=models.by_columns, responses=count, members=members, check=check)
     wanted = range(count) if members is None else sorted({member.response for member in members})
     return for_each_member(models.source, models.needs(list(map(models.spec_of, wanted))), roster, fitted)

@@ -123,7 +123,7 @@ def can_share(models: ManyModels) -> bool:
     width = spec.array_width or len(spec.crossings)
     if count < _FEWEST_RESPONSES or width > _WIDEST_SHARED or not _is_plain(spec):
         return False
-    check_fits(count, (width + 2) ** 0.5, most=MAX_FITS)
+    check_fits(count, width + 2, most=MAX_FITS, cells_a_column=1)
     return True
 
 

@@ -147,11 +147,13 @@ class _Table:
         )
 
     def _slots(self, values: Sequence[tuple[int | str, ...]]) -> Ints:
+        check_fits(len(values), self._grams.m, most=MAX_FITS)  # before time goes on naming them
         slots = list(map(self._by_value.get, values))
         if None in slots:
             for k, value in enumerate(values):
                 if slots[k] is None:
-                    slots[k] = self._by_value[value] = self._by_label.setdefault(label_of(value), len(self._by_label))
+                    self._by_value[value] = self._by_label.setdefault(label_of(value), len(self._by_label))
+                    slots[k] = self._by_value[value]
         count = len(self._by_label)
         room = len(self._grams.n)
         if count > room:

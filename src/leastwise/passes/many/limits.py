@@ -19,15 +19,16 @@ from leastwise.sources.columns import Labels, as_labels
 MAX_FITS = 10**6
 MAX_SINGLY_FITTED = 10**5
 MAX_CELLS = 10**8  # fits x folds x columns^2
+_CELLS_IN_A_PATH = 30  # of cross-products, that take as much memory as one coefficient does along the alphas
 
 
 class TooManyFits(LeastwiseError):
     """It is about them all, so it is never the reason that one of them failed."""
 
 
-def check_fits(count: int, columns: float, *, most: int, folds: int = 1) -> None:
-    """`columns` counts the ones and y."""
-    limit = min(most, int(MAX_CELLS / (folds * columns**2)))
+def check_fits(count: int, columns: float, *, most: int, folds: int = 1, cells_a_column: int | None = None) -> None:
+    """`columns` counts the ones and y. Without `cells_a_column`, each fit keeps all their products."""
+    limit = min(most, int(MAX_CELLS / (folds * columns * (cells_a_column or columns))))
     if count > max(limit, 1):
         by_fold = f" and {folds:,} folds" if folds > 1 else ""
         raise TooManyFits(
@@ -38,10 +39,14 @@ def check_fits(count: int, columns: float, *, most: int, folds: int = 1) -> None
 
 @dataclass(frozen=True, kw_only=True)
 class SizeCheck:
-    """For models that are fitted one by one, each with a Gram for each of its `folds`."""
+    """For models that are fitted one by one, each with a Gram for each of its `folds`.
+
+    One that `is_penalised` and has fewer rows than columns keeps its path in their place.
+    """
 
     spec: Spec
     folds: int
+    is_penalised: bool
 
     def __call__(self, count: int, chunk: Chunk, grouping: Grouping) -> None:
         if not chunk.length:
@@ -49,9 +54,11 @@ class SizeCheck:
         widths = [_usual_width(variable, chunk, grouping) for variable in self.spec.variables]
         columns = 2 + sum(math.prod(widths[k] for k in crossing) for crossing in self.spec.crossings)
         rows = chunk.length / max(len(grouping.values), 1)
-        if chunk.is_last and rows < columns:  # such a model keeps its rows' products in place of its columns'
-            columns = math.sqrt(columns * max(rows, 1))
-        check_fits(count, columns, most=MAX_SINGLY_FITTED, folds=self.folds)
+        is_wide = self.is_penalised and chunk.is_last and max(rows, _CELLS_IN_A_PATH) < columns
+        if is_wide:
+            check_fits(count, columns, most=MAX_SINGLY_FITTED, cells_a_column=_CELLS_IN_A_PATH)
+        else:
+            check_fits(count, columns, most=MAX_SINGLY_FITTED, folds=self.folds)
 
 
 def _usual_width(variable: Variable, chunk: Chunk, grouping: Grouping) -> float:
