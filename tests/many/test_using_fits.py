@@ -150,3 +150,12 @@ def test_the_command_line(tmp_path):
     refused = command("ridge", "y ~ x", data, "--by", "shop", "--check")
     assert refused.returncode == 1
     assert "--check is for one model" in refused.stderr
+
+
+def test_what_takes_one_model_says_how_to_go_on():
+    fits = MODELS["together"]()
+    with pytest.raises(lw.LeastwiseError, match=r"compare\(\*fits.values\(\), names=list\(fits\)\)"):
+        lw.compare(fits)
+    close(lw.compare(*fits.values(), names=list(fits))["r2"], fits.r2)
+    with pytest.raises(lw.LeastwiseError, match="lists the responses of ols, ridge or lasso"):
+        lw.summarize("cbind(y, z) ~ x", FRAME)

@@ -152,6 +152,8 @@ def _check_call(call: Call, term_functions: Collection[str]) -> None:
 def _check_name(function: str, term_functions: Collection[str]) -> None:
     if function in term_functions:
         raise LeastwiseError(f"{function}() must be a term of its own in a formula, not a part of an expression.")
+    if function == "cbind":
+        raise LeastwiseError("cbind() lists the responses of ols, ridge or lasso, as the whole left side of a formula.")
     if function == "c":
         raise LeastwiseError("c() lists knots, breaks or the values after %in%, and cannot stand anywhere else.")
     if function not in (*_BRACKETS_AND_SIGNS, *_FUNCTIONS):

@@ -100,7 +100,10 @@ def compare(
     digits: decimal places. By default numbers have four significant digits.
     """
     if not fits or not all(isinstance(fit, Fit) for fit in fits):
-        raise LeastwiseError("compare needs fitted models, as in compare(small, large) or compare(*fits).")
+        raise LeastwiseError(
+            "compare needs fitted models, as in compare(small, large) or compare(*models). For the members of a Fits, "
+            "use compare(*fits.values(), names=list(fits)), leaving out any that failed."
+        )
     if digits is not None and not (isinstance(digits, Integral) and 0 <= digits <= _MOST_DIGITS):
         raise LeastwiseError(f"digits is {quoted(digits)}. Give a number of decimal places from 0 to {_MOST_DIGITS}.")
     if labels is not None and not isinstance(labels, Mapping):
