@@ -129,12 +129,12 @@ def _fold_losses(whole: SharedPath, epsilons: Floats, penalty: Penalty, alphas: 
     slack = np.empty(squares.shape)
     kept = np.empty(twice_with_y.shape)
     pushed = np.empty(twice_with_y.shape)
-    for place, at_place in enumerate(alphas.T):
-        np.multiply(trained.effects, trained.kept(at_place), out=kept)
+    for position, at_position in enumerate(alphas.T):
+        np.multiply(trained.effects, trained.kept(at_position), out=kept)
         np.matmul(kept, products, out=pushed)
         pushed -= twice_with_y
-        squares[:, place] = test.squares.hi + np.einsum("ij,ij->i", pushed, kept)
-        slack[:, place] = _FLOAT64_NOISE * (test.squares.hi + np.square(kept, out=kept) @ sizes)
+        squares[:, position] = test.squares.hi + np.einsum("ij,ij->i", pushed, kept)
+        slack[:, position] = _FLOAT64_NOISE * (test.squares.hi + np.square(kept, out=kept) @ sizes)
     with np.errstate(divide="ignore", invalid="ignore"):
         errors = np.where(slack > 0, slack / np.maximum(squares, 0.0), 0.0).max(axis=1)
     rescaling = whole.gram.coordinates.scale[test.q :] / train.coordinates.scale[test.q :]
@@ -212,11 +212,11 @@ class _LeftOut:
         reference = losses_at(self.alphas[:, -1])
         weighted_reference = reference * weights[:, None]
         sums = np.empty((3, gram.count, self.alphas.shape[1]))
-        for place, alphas in enumerate(self.alphas.T):
-            losses = losses_at(alphas) if place < self.alphas.shape[1] - 1 else reference
-            sums[0, :, place] = weights @ losses
-            sums[1, :, place] = np.einsum("ij,ij->j", losses, weighted_reference)
-            sums[2, :, place] = weights @ np.square(losses, out=losses)
+        for position, alphas in enumerate(self.alphas.T):
+            losses = losses_at(alphas) if position < self.alphas.shape[1] - 1 else reference
+            sums[0, :, position] = weights @ losses
+            sums[1, :, position] = np.einsum("ij,ij->j", losses, weighted_reference)
+            sums[2, :, position] = weights @ np.square(losses, out=losses)
         total, times_reference, squares = sums
         return LossSums(
             units=block.n, weight=weights.sum(), losses=total, squares=squares, times_reference=times_reference

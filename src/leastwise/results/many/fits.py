@@ -55,7 +55,9 @@ class Fits(Mapping[Any, Any]):
         parts = self._parts
         position = self._position(key)
         if position is None:
-            noun = "group" if parts.by and not parts.has_responses else "response" if not parts.by else "fit for"
+            noun = "response"
+            if parts.by:
+                noun = "fit for" if parts.has_responses else "group"
             raise _NoSuchKey(str(unknown(noun, str(key), list(map(str, parts.keys)))))
         fit = parts.fit_at(position)
         return NoFit(parts.name_of(position), parts.failures[position], self.terms) if fit is None else fit
