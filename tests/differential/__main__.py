@@ -8,6 +8,7 @@ from tests.differential.absorbed import can_absorb, compare_absorbed
 from tests.differential.cases import draw
 from tests.differential.compare import compare
 from tests.differential.lasso import compare_lasso
+from tests.differential.many import can_be_many, compare_many
 
 failures = 0
 for seed in range(int(sys.argv[1]), int(sys.argv[2])):
@@ -21,6 +22,8 @@ for seed in range(int(sys.argv[1]), int(sys.argv[2])):
             compare_absorbed(case)
         if case.method == "ridge":
             compare_lasso(case)
+        if can_be_many(case):
+            compare_many(case)
     except Exception:
         failures += 1
         print(f"FAILED {case}\n{traceback.format_exc(limit=-3)}", flush=True)

@@ -50,7 +50,8 @@ def matrix(case, frame):
     return layouts[case.source](X)
 
 
-def fitted(case, frame, folder, formula=None, where=None, **options):
+def fitted(case, frame, folder, formula=None, where=None, y=None, **options):
+    """`y` stands in for the frame's, where the case is of arrays."""
     formula = formula or case.formula
     fit = getattr(lw, case.method)
     roles = {"weights": "w"} if case.weights else {}
@@ -64,7 +65,8 @@ def fitted(case, frame, folder, formula=None, where=None, **options):
     if case.source in ARRAYS:
         arrays = {role: frame[name].to_numpy() for role, name in roles.items()}
         X = matrix(case, frame)
-        return fit(X, frame.y.to_numpy(), intercept=case.intercept, weight_kind=weight_kind, **arrays, **options)
+        y = frame.y.to_numpy() if y is None else y
+        return fit(X, y, intercept=case.intercept, weight_kind=weight_kind, **arrays, **options)
     if case.source == "summaries":
         summary = sum(
             lw.summarize(formula, part, where=where, weight_kind=weight_kind, **roles) for part in thirds(frame)

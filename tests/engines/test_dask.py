@@ -18,6 +18,7 @@ from tests.engines.agreement import (
     require,
 )
 from tests.engines.lasso import assert_lasso_agrees
+from tests.engines.many import assert_many_agree
 from tests.support import ROOT, close, examples, sample
 
 require("distributed")
@@ -228,3 +229,7 @@ def test_absorbed_effects(partitions):
 
 def test_the_lasso():
     assert_lasso_agrees(cut(3, 150, 151))
+
+
+def test_many_fits():
+    assert_many_agree(cut(0, 2, 150), lambda lazy: lazy.compute().to_numpy())

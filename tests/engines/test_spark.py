@@ -18,6 +18,7 @@ from tests.engines.agreement import (
     require,
 )
 from tests.engines.lasso import assert_lasso_agrees
+from tests.engines.many import assert_many_agree
 from tests.support import ROOT, close, examples
 
 require("pyspark", "java")
@@ -143,3 +144,7 @@ def test_absorbed_effects(spark):
 
 def test_the_lasso(spark):
     assert_lasso_agrees(spark.createDataFrame(FRAME).repartition(3))
+
+
+def test_many_fits(frame):
+    assert_many_agree(frame, lambda lazy: lazy.toPandas()["fit"].to_numpy())
