@@ -13,6 +13,7 @@ NAMES = (
     "ridge",
     "tuning",
     "lasso",
+    "many",
     "sparse",
     "tables",
     "startup",
