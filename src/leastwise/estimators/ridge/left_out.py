@@ -13,7 +13,7 @@ from leastwise.core.numbering import RESPONSE
 from leastwise.estimators.ridge.path import RidgePath
 from leastwise.estimators.validation.losses import LossSums
 
-_CELLS_AT_A_TIME = 2**16  # rows x alphas, to stay in the cache
+_CELLS_AT_A_TIME = 2**17  # rows x alphas: more would leave the cache, and fewer hold the GIL longer
 _FEWEST_ROWS_AT_A_TIME = 64
 ALONE = 1e-11  # a row with 1 - leverage under this is one that least squares fits by itself
 
@@ -51,7 +51,9 @@ class LeftOut:
     def of(self, block: Block) -> LeftOutRows:
         weights = self.path.coordinates.weighed(block.picked_weights())
         rotated = self.path.rotated(block)
-        squares = np.square(rotated) * weights[:, None]
+        squares = np.square(rotated)
+        if (weights != 1).any():
+            squares *= weights[:, None]
 
         # y's column of `rotated` is e, and that of `squares` becomes 1 - h.
         squares[:, RESPONSE] = 0.0
