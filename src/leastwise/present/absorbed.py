@@ -74,12 +74,12 @@ def write_effects(parts: FitParts, path: FilePath) -> None:
     """As CSV, with the care for spreadsheets that predictions get."""
     import pyarrow as pa
 
-    from leastwise.present.predictions import _as_csv
+    from leastwise.present.csv_text import as_csv, csv_header
 
     table = effects_table(parts, None)
     with replacing(path) as stream:
-        stream.write(_as_csv([pa.array([name]) for name in table], terminal=stream.isatty()))
-        stream.write(_as_csv([pa.array(table[name]) for name in table], terminal=stream.isatty()))
+        stream.write(csv_header(table, terminal=stream.isatty()))
+        stream.write(as_csv([pa.array(table[name]) for name in table], terminal=stream.isatty()))
 
 
 def _how_to_read(parts: FitParts, names: list[str]) -> Iterator[str]:

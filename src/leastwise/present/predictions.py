@@ -9,7 +9,6 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from leastwise.adding import added
 from leastwise.atomic import FilePath, replacing
@@ -19,6 +18,7 @@ from leastwise.inference import prediction, predictor
 from leastwise.inference.parts import FitParts
 from leastwise.inference.trouble import Trouble
 from leastwise.passes.dataset import Piece
+from leastwise.present.csv_text import as_csv, csv_header
 from leastwise.sources.files import Files
 from leastwise.sources.opening import as_files
 
@@ -44,7 +44,7 @@ class Lines:
     def of(table: Any, values: Floats, *, terminal: bool) -> Lines:
         """An Arrow table's rows, each followed by its `values`."""
         numbers = [pa.array(column, mask=np.isnan(column)) for column in values.T]
-        return Lines(table.column_names, _as_csv([*table.columns, *numbers], terminal=terminal))
+        return Lines(table.column_names, as_csv([*table.columns, *numbers], terminal=terminal))
 
 
 def write_file(parts: FitParts, data: Any, path: FilePath, request: Request) -> None:
@@ -98,7 +98,7 @@ def write_lines(stream: BinaryIO, every: Iterator[Lines], outputs: Sequence[str]
         if header is None:
             header = lines.names
             names = [*header, *(_unused(name, header) for name in outputs)]
-            stream.write(_as_csv([pa.array([name]) for name in names], terminal=stream.isatty()))
+            stream.write(csv_header(names, terminal=stream.isatty()))
         _require_same_columns(header, lines.names)
         stream.write(lines.text)
     if header is None:
@@ -116,29 +116,3 @@ def _require_same_columns(header: list[str], names: list[str]) -> None:
         raise LeastwiseError(
             f"The files differ in their columns or their order ({quoted(', '.join(names))}). Predict each by itself."
         )
-
-
-def _as_csv(columns: list[Any], *, terminal: bool) -> bytes:
-    cells = [_cells(column, terminal=terminal) for column in columns]
-    lines = pc.binary_join_element_wise(*cells, ",", null_handling="replace")
-    return ("\n".join(lines.to_pylist()) + "\n").encode()
-
-
-def _cells(column: Any, *, terminal: bool) -> Any:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-    if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
-        return column.cast(pa.string())
-    try:
-        cells = column.cast(pa.string())
-    except pa.ArrowException:  # lists and the like
-        cells = pa.array([None if value is None else str(value) for value in column.to_pylist()], pa.string())
-    if not pc.any(pc.match_substring_regex(cells, r"[^0-9.eE+-]|^[-+][^0-9.]|[0-9.+-][-+]")).as_py():
-        return cells
-    is_number = pc.match_substring_regex(cells, r"^ *[-+][0-9.,]*[0-9]([eE][-+]?[0-9]+)? *$")
-    cells = pc.if_else(
-        is_number, cells, pc.replace_substring_regex(cells, r"^([\s\p{Z}]*[-+=@＝＋－＠]|[\t\r])", r"'\1")
-    )
-    if terminal:
-        cells = pc.replace_substring_regex(cells, r"\p{Cc}", "?")
-    in_quotes = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
-    return pc.if_else(pc.match_substring_regex(cells, '[",;\t\r\n]'), in_quotes, cells)
