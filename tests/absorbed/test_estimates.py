@@ -262,3 +262,15 @@ def test_leverage_with_one_factor(weights):
     close(fit.influence(frame), dummies.influence(rows), atol=1e-11)
     for kind in ("prediction", "confidence"):
         close(fit.interval(frame, kind), dummies.interval(rows, kind), atol=1e-11)
+
+
+@pytest.mark.parametrize("others", [["year", "site", "firm"], ["year", "age", "born"]])
+def test_under_clusters_k_has_the_true_rank_of_the_factors_that_are_not_nested(others):
+    rows = panel(800)
+    rows["age"] = rows.site % 7
+    rows["born"] = rows.year - rows.age
+    formula = f"y ~ x + z | worker + {' + '.join(others)}"
+    fit, unscaled = (lw.ols(formula, rows, cluster="worker", cov=cov) for cov in ("HC1", "HC0"))
+    k = 2 + np.linalg.matrix_rank(pd.get_dummies(rows[others].astype(str)).to_numpy(float))
+    assert fit.n == 800
+    close(fit.se, unscaled.se * np.sqrt(100 / 99 * 799 / (800 - k)), 1e-12)

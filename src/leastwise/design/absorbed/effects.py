@@ -71,16 +71,22 @@ class Effects:
         parts = without_effects(block, codes, self.values, exact=self.keeps_remainders)
         return replace(block, parts=parts, taken_out=TakenOut(self, block.parts, codes))
 
-    def rank_without(self, left_out: Sequence[int]) -> int:
-        """That of the other factors and the ones. With over two others, it is the bound of a spanning tree."""
-        if not left_out:
+    def rank_of_only(self, kept: Sequence[int]) -> int | None:
+        """That of these factors and the ones. None if their components do not settle it.
+
+        A spanning tree of the factors bounds it from above. The bound is met if there are only two, or if joining
+        the other factors to that tree gives the rank of them all.
+        """
+        if len(kept) == len(self.levels):
             return self.rank
-        kept = [factor for factor in range(len(self.levels)) if factor not in left_out]
         if not kept:
             return 1
-        components = self.components[np.ix_(kept, kept)]
-        dependences = sum(int(components[edge]) for edge in heaviest_tree(components))
-        return min(sum(len(self.levels[factor]) for factor in kept) - dependences, self.rank)
+        within_kept = self.components[np.ix_(kept, kept)]
+        tree = heaviest_tree(within_kept)
+        bound = sum(len(self.levels[factor]) for factor in kept) - sum(int(within_kept[edge]) for edge in tree)
+        others = heaviest_tree(self.components, kept)
+        extended = bound + sum(len(self.levels[leaf]) - int(self.components[parent, leaf]) for parent, leaf in others)
+        return bound if len(tree) <= 1 or (self.is_rank_exact and extended == self.rank) else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,9 +122,12 @@ class TakenOut:
         return self.effects.weights[self.codes_of(block)]
 
 
-def heaviest_tree(weights: Ints) -> list[tuple[int, int]]:
-    """The (parent, leaf) edges of a spanning tree with the greatest total weight, parents first, by Prim's method."""
-    reached = [0]
+def heaviest_tree(weights: Ints, roots: Sequence[int] = (0,)) -> list[tuple[int, int]]:
+    """The (parent, leaf) edges of a spanning tree with the greatest total weight, parents first, by Prim's method.
+
+    The `roots` count as joined already.
+    """
+    reached = list(roots)
     edges = []
     while len(reached) < len(weights):
         candidates = [(parent, leaf) for parent in reached for leaf in range(len(weights)) if leaf not in reached]

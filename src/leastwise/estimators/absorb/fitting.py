@@ -15,7 +15,7 @@ from leastwise.core.levels.sums import lower_products, to_user_units
 from leastwise.core.numbering import ONES, RESPONSE, X_COLUMNS
 from leastwise.design.absorbed.effects import Effects
 from leastwise.estimators.absorb.rank import rank_of
-from leastwise.estimators.absorb.singletons import without_singletons
+from leastwise.estimators.absorb.singletons import Kept, without_singletons
 from leastwise.estimators.absorb.within import Within, within
 from leastwise.estimators.ols import LeastSquares, estimate_of, rereading
 from leastwise.passes.dataset import Dataset
@@ -24,10 +24,12 @@ from leastwise.passes.grams import ALL_ROWS, Grams
 from leastwise.passes.level_sums import LevelTotals
 
 
-def absorbed_least_squares(summed: Grams, rows: Dataset | None) -> LeastSquares:
+def absorbed_least_squares(summed: Grams, rows: Dataset | None, *, keeps_singletons: bool = False) -> LeastSquares:
     """From exact, coded Grams with their sums by level. The `rows` are read again only if too few digits survive."""
     assert summed.by_level
-    kept = without_singletons(summed.layout.spec, summed.total, summed.by_level.totals(summed.total.coordinates))
+    kept = Kept(summed.total, summed.by_level.totals(summed.total.coordinates), alone=0)
+    if not keeps_singletons:
+        kept = without_singletons(summed.layout.spec, kept.gram, kept.totals)
     grams = Grams(summed.layout, {ALL_ROWS: kept.gram}, replace(summed.counts, alone=kept.alone))
     swept = within(kept.gram, kept.totals)
     problem = _problem(grams, swept)

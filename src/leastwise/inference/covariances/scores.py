@@ -151,7 +151,7 @@ def sandwich(estimate: Estimate, rows: CodedDataset, meat: Meat) -> Sandwich:
             groups = 0
             root = root_of(scores.meat.matrix / size / size[:, None])
             floor = 0.0
-    df = small_sample_df(estimate, rows.layout, scores.nesting)
+    df = small_sample_df(estimate, rows, scores.nesting)
     stretch = math.sqrt(meat.correction(estimate.n, df, groups)) if estimate.df_resid else math.nan
     if axes is None:
         stretch *= float(size.max(initial=0.0))

@@ -16,7 +16,7 @@ from leastwise.core.levels.numbers import NO_LEVEL, Codes
 from leastwise.design.layout import Layout
 from leastwise.estimators.estimate import Estimate
 from leastwise.formula.syntax import Name
-from leastwise.passes.dataset import Piece
+from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.groups import Groups, end_to_end
 from leastwise.sources.columns import Column
 
@@ -79,14 +79,21 @@ def unsettled(layout: Layout) -> tuple[tuple[int, str], ...]:
     return tuple((factor, role.column) for factor in factors for role in layout.spec.roles.cluster_ways)
 
 
-def small_sample_df(estimate: Estimate, layout: Layout, nesting: Nesting | None) -> float:
+def small_sample_df(estimate: Estimate, rows: CodedDataset, nesting: Nesting | None) -> float:
     """n - k. Without clusters, or without absorbed effects, it is `df_resid`."""
+    layout = rows.layout
     if layout.effects is None:
         return estimate.df_resid
     nested = {factor for factor in range(len(layout.spec.absorbed)) if _is_plainly_nested(layout, factor)}
     if nesting:
         nested.update(factor for (factor, _), homes in nesting.homes.items() if homes.merged())
-    return estimate.df_resid + max(estimate.absorbed_rank - layout.effects.rank_without(sorted(nested)), 0)
+    kept = [factor for factor in range(len(layout.spec.absorbed)) if factor not in nested]
+    rank = layout.effects.rank_of_only(kept)
+    if rank is None:
+        from leastwise.estimators.absorb.subsets import counted_rank
+
+        rank = counted_rank(rows, kept)
+    return estimate.df_resid + max(estimate.absorbed_rank - rank, 0)
 
 
 def _is_plainly_nested(layout: Layout, factor: int) -> bool:
