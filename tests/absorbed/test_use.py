@@ -177,9 +177,7 @@ def test_what_is_refused_names_a_remedy_that_works():
     for refused in (
         lambda: lw.ridge(two.formula, rows),
         lambda: lw.ridge(lw.summarize(two.formula, rows)),
-        lambda: lw.ols(two.formula, rows, cv=5),
-        lambda: lw.ols(two.formula, rows, folds="site"),
-        lambda: lw.summarize(two.formula, rows, cv=5),
+        lambda: lw.lasso(two.formula, rows),
     ):
         with pytest.raises(lw.LeastwiseError, match=re.escape("factor(year) + factor(worker)")):
             refused()

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import leastwise as lw
+from leastwise.results.parts import parts_of
 from tests.batches import batches_of
 from tests.differential import cases, naive, sources
 from tests.differential.compare import TOLERANCE, options
@@ -29,7 +30,9 @@ def can_absorb(case):
 def compare_absorbed(case):
     """Its own factors are never nested in its clusters, and no row is alone in a level."""
     needs_leverage = case.cov in ("HC2", "HC3")
-    case = replace(case, crossed=False, intercept=True, folds=0, levels=case.levels[: 1 if needs_leverage else None])
+    folds = 0 if case.source == "summaries" else case.folds
+    levels = case.levels[: 1 if needs_leverage else None]
+    case = replace(case, crossed=False, intercept=True, folds=folds, levels=levels)
     plain = cases.plain_data(case)
     frame = cases.given_data(case, plain)
     data = naive.dense(case, plain)
@@ -47,4 +50,6 @@ def compare_absorbed(case):
     close(fit.se[: case.numeric] * case.units, np.sqrt(right.vcov.diagonal()[slopes]), TOLERANCE)
     close([fit.n, fit.rss, fit.r2], [right.n, right.rss, right.r2], TOLERANCE)
     close(predictions[data.usable], data.X @ right.coef, TOLERANCE, atol=TOLERANCE)
+    if case.folds and not parts_of(fit).held_out.unpredicted:
+        close(fit.mse, naive.held_out_errors(case, data, [0.0])[0], TOLERANCE)
     assert fit.aliased == (["total"] if case.aliased else [])

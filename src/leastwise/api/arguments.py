@@ -57,7 +57,7 @@ def asks_for_many(model: Any, data: Any, by: Any) -> bool:
 
 
 def dataset_of(model: Any, data: Any, extras: Extras, *, intercept: bool, may_absorb: bool = False) -> Dataset | None:
-    """None for a summary. Only least squares that holds out no rows `may_absorb` effects."""
+    """None for a summary. Only least squares `may_absorb` effects."""
     rows = None if isinstance(model, Summary) else for_fitting(model, data, extras, intercept=intercept)
     if not may_absorb:
         refuse_absorbed(rows.spec if rows else parts_of(model).grams.layout.spec)

@@ -77,11 +77,11 @@ def ols(
     extras = Extras(where=where, weights=weights, weight_kind=weight_kind, cluster=cluster, folds=folds, time=time)
     fit = partial(_fitted, cov=cov, lags=lags, sigma2=sigma2, scheme=scheme, cv=cv)
     if not asks_for_many(model, data, by):
-        return fit(dataset_of(model, data, extras, intercept=intercept, may_absorb=scheme is None) or model)
+        return fit(dataset_of(model, data, extras, intercept=intercept, may_absorb=True) or model)
     from leastwise.api.many import LEAST_SQUARES, Method, fit_many
 
     search = LEAST_SQUARES if cov == "classical" and sigma2 is None and scheme is None else None
-    method = Method(kind=OLSFit, fit=fit, scheme=scheme, search=search, may_absorb=scheme is None)
+    method = Method(kind=OLSFit, fit=fit, scheme=scheme, search=search, may_absorb=True)
     return fit_many(model, data, extras, by, [method], intercept=intercept)
 
 
@@ -91,6 +91,9 @@ def _fitted(
     rows = model if isinstance(model, Dataset) else None
     if cov != "classical":
         require_second_pass(rows, option("cov", cov))
+    spec = model.spec if isinstance(model, Dataset) else parts_of(model).grams.layout.spec
+    if scheme and spec.absorbed:
+        require_second_pass(rows, "Cross-validation under absorbed effects")
     scheme = placed(scheme, rows, cv)
     if isinstance(model, Summary):
         scheme = options.scheme_of_summary(scheme, model)

@@ -6,7 +6,7 @@ from typing import Any
 
 from leastwise.api import options
 from leastwise.api.arguments import paired
-from leastwise.design.absorbed.refusals import refuse_absorbed
+from leastwise.errors import LeastwiseError
 from leastwise.guesses import with_hints
 from leastwise.passes.binding import Extras, for_fitting
 from leastwise.results.summary import Summary, SummaryParts
@@ -39,7 +39,10 @@ def summarize(
     rows = for_fitting(
         model, data, Extras(where=where, weights=weights, weight_kind=weight_kind, folds=folds), intercept=intercept
     )
-    if plan:
-        refuse_absorbed(rows.spec)
+    if plan and rows.spec.absorbed:
+        raise LeastwiseError(
+            "A summary of absorbed effects keeps no folds, since each fold's fit must see the rows that it predicts. "
+            "Give cv or folds to lw.ols, with the data."
+        )
     summary = Summary(SummaryParts(rows.grams(exact=True, folds=plan, more_to_come=True).merged(), plan))
     return after + summary if after else summary

@@ -19,7 +19,7 @@ from leastwise.estimators.validation import neighbours
 from leastwise.estimators.validation.curve import error_curve
 from leastwise.estimators.validation.from_grams import GramValidator
 from leastwise.estimators.validation.reading import read_folds
-from leastwise.estimators.validation.schemes import Scheme
+from leastwise.estimators.validation.schemes import Forward, Scheme
 from leastwise.estimators.validation.splits import FoldGrams
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.grams import Grams
@@ -30,6 +30,7 @@ class HeldOut:
     """The mean squared error in the user's units, and its standard error over the `folds` (or rows) held out.
 
     `dependence` is that of neighbouring rows in different folds (see `neighbours`); NaN where it was not looked at.
+    Under absorbed effects the error is of the held-out rows that could be `predicted`, and the others are counted.
     """
 
     mse: float
@@ -37,18 +38,25 @@ class HeldOut:
     scheme: Scheme
     folds: int
     dependence: float = math.nan
+    predicted: int = 0
+    unpredicted: int = 0
 
 
 def measured_on_rows(rows: Dataset, scheme: Scheme) -> tuple[LeastSquares, HeldOut]:
     """The fit on all the rows, and its error by the `scheme`."""
     rows = neighbours.recording(rows)
-    folds = read_folds(rows, scheme.fold_plan, exact=False)
-    _require_labels(folds.grams)
+    folds = read_folds(rows, None if rows.spec.absorbed else scheme.fold_plan, exact=False)
+    _require_labels(folds.grams, scheme)
     fitted = least_squares(folds.grams, rows)
-    error = _held_out_error(fitted.estimate, folds, rows, scheme)
+    if rows.spec.absorbed:
+        from leastwise.estimators.absorb.held_out import held_out_error
+
+        error = held_out_error(fitted, rows.under(fitted.grams.layout), scheme)
+    else:
+        error = _held_out_error(fitted.estimate, folds, rows, scheme)
     if fitted.estimate.df_resid < fitted.estimate.rank:  # what little is left of the residuals says nothing
         return fitted, error
-    first_rows = neighbours.first_rows(rows).under(folds.grams.layout)
+    first_rows = neighbours.first_rows(rows).under(fitted.grams.layout)
     return fitted, replace(error, dependence=neighbours.dependence_in(first_rows, fitted.estimate, scheme.fold_plan))
 
 
@@ -87,11 +95,11 @@ def shortest_solution(layout: Layout) -> RidgeSolver:
     return RidgeSolver(Penalty(intercept=has_intercept, standardize=True, penalize_intercept=False, unpenalized=()))
 
 
-def _require_labels(grams: Grams) -> None:
+def _require_labels(grams: Grams, scheme: Scheme) -> None:
     """Measuring least squares must not change it, as dropping the rows without a fold or a time would."""
     roles = grams.layout.spec.roles
     needed_anyway = grams.layout.with_roles(replace(roles, folds=None, time=None)).needs(with_response=True)
-    for role in (roles.folds, roles.time):
+    for role in (roles.folds, roles.time if isinstance(scheme, Forward) else None):
         if role and role.column in grams.counts.missing and role.column not in needed_anyway:
             raise LeastwiseError(
                 f"Some rows have no label in {quoted(role.column)}, so the fit and its held-out error would be of "

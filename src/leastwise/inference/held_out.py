@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -21,6 +22,9 @@ from leastwise.inference.sums import Sums
 from leastwise.passes.dataset import CodedDataset, Dataset, Piece
 from leastwise.passes.folds import FoldPlan, GivenSplits, LabelledFolds
 
+if TYPE_CHECKING:
+    from leastwise.estimators.absorb.refits import Predictable
+
 
 @dataclass(frozen=True, eq=False)
 class _Responses:
@@ -36,12 +40,11 @@ def held_out_predictions(parts: FitParts, rows: CodedDataset, splits: GivenSplit
     scheme = _scheme(parts, splits).placed(Dataset(rows.layout.spec, rows.source))
     predictions = np.full(parts.counts.in_the_data, np.nan)
     if isinstance(scheme, LeaveOneOut):
-        columns = influence.joined(parts.estimate, parts.counts.used, parts.influence(rows))
-        numbers = columns["row"]
-        values = columns["fitted"] + (columns["residual"] - columns["loo_residual"])
+        numbers, values = _each_left_out(parts, rows)
     else:
         assert scheme.fold_plan
-        numbers, values = _by_folds(parts, rows, scheme.fold_plan)
+        by_folds = _by_refitted_effects if parts.layout.effects else _by_folds
+        numbers, values = by_folds(parts, rows, scheme.fold_plan)
     if numbers.max() >= len(predictions):
         raise LeastwiseError("This is not the data that the model was fitted on: it has more rows. Give those rows.")
     predictions[numbers] = values
@@ -63,6 +66,37 @@ def _scheme(parts: FitParts, splits: GivenSplits | None) -> Scheme:
             return KFold(LabelledFolds())
         raise LeastwiseError("This fit took its folds from a summary, which keeps no rows. Refit it from the data.")
     return scheme
+
+
+def _each_left_out(parts: FitParts, rows: CodedDataset) -> tuple[Ints, Floats]:
+    """The copies of a row are held out together, which makes their number act as a precision."""
+    rows = replace(rows, layout=rows.layout.with_roles(replace(rows.roles, weight_kind="precision")))
+    columns = influence.joined(parts.estimate, parts.counts.used, parts.influence(rows))
+    return columns["row"], columns["fitted"] + (columns["residual"] - columns["loo_residual"])
+
+
+def _by_refitted_effects(parts: FitParts, rows: CodedDataset, plan: FoldPlan) -> tuple[Ints, Floats]:
+    """The numbers of the rows that some split can predict, and their predictions."""
+    from leastwise.estimators.absorb.refits import by_split
+    from leastwise.passes.split_pieces import Splits
+
+    require_training_rows(parts.estimate, parts.counts.used, rows.reduce(partial(_fingerprint, parts.estimate)))
+    predicted = [each for split in by_split(rows, Splits.of(plan, rows), _predicted) for each in split]
+    numbers, positions = np.unique(np.concatenate([numbers for numbers, _ in predicted]), return_inverse=True)
+    totals = np.bincount(positions, np.concatenate([values for _, values in predicted]))
+    return numbers, totals / np.bincount(positions)
+
+
+def _fingerprint(estimate: Estimate, piece: Piece) -> Sums | None:
+    return fingerprint(estimate, piece.block) if piece.block.n else None
+
+
+def _predicted(own: Predictable) -> list[tuple[Ints, Floats]]:
+    """As a list, since those add."""
+    if not own.block.n:
+        return []
+    numbers = own.piece.batch.row_numbers(own.piece.positions()[own.rows])
+    return [(numbers, own.piece.with_offset(own.estimate.fitted(own.block), own.rows))]
 
 
 def _by_folds(parts: FitParts, rows: CodedDataset, plan: FoldPlan) -> tuple[Ints, Floats]:

@@ -39,11 +39,15 @@ class StandardErrors:
 
 @dataclass(frozen=True)
 class HeldOutError:
-    """`is_too_low` means that the folds part neighbouring rows whose residuals are alike."""
+    """`is_too_low` means that the folds part neighbouring rows whose residuals are alike.
+
+    If it is not of all the held-out rows, `omission` says so in words that go on from "The error".
+    """
 
     mse: float
     method: str
     is_too_low: bool = False
+    omission: str | None = None
 
 
 @dataclass(frozen=True)

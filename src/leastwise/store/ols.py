@@ -98,6 +98,8 @@ class HeldOut(Record, frozen=True):
     seed: Seed | None = None
     gap: Count = 0
     dependence: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
+    predicted: Count = 0
+    unpredicted: Count = 0
 
     @staticmethod
     def of(error: held_out.HeldOut) -> HeldOut:
@@ -110,6 +112,8 @@ class HeldOut(Record, frozen=True):
             seed=plan.seed if isinstance(plan, RandomFolds) else None,
             gap=gap_of(error.scheme),
             dependence=None if math.isnan(error.dependence) else error.dependence,
+            predicted=error.predicted,
+            unpredicted=error.unpredicted,
         )
 
     def restore(self) -> held_out.HeldOut:
@@ -120,6 +124,8 @@ class HeldOut(Record, frozen=True):
             scheme=scheme_of(self.method, random_folds, self.gap),
             folds=self.folds,
             dependence=math.nan if self.dependence is None else self.dependence,
+            predicted=self.predicted,
+            unpredicted=self.unpredicted,
         )
 
 

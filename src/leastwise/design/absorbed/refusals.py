@@ -11,11 +11,10 @@ from leastwise.formula.syntax import show
 
 
 def refuse_absorbed(spec: Spec) -> None:
-    """For a penalised fit, or one that holds out rows."""
+    """For a penalised fit."""
     if spec.absorbed:
         raise LeastwiseError(
-            "Only least squares without cross-validation absorbs effects. With a penalty or folds, fit them as "
-            f"dummies: {_with_dummies(spec, kept=None)}"
+            f"Only least squares absorbs effects. With a penalty, fit them as dummies: {_with_dummies(spec, kept=None)}"
         )
 
 

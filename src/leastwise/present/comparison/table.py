@@ -196,5 +196,7 @@ def _caveats(models: Models) -> Iterator[str]:
         error = model.held_out_error()
         if error and error.is_too_low:
             yield f"The error of {name} may be too low: its folds part neighbouring rows whose residuals are alike."
+        if error and error.omission:
+            yield f"The error of {name} {error.omission}, so it may not rank the models."
         for note in about_confounding(model.parts):
             yield f"In {name}, {note}"

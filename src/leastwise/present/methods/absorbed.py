@@ -28,6 +28,12 @@ class AbsorbedDescription(OLSDescription):
     def _overall_test(self) -> str:
         return f"For the slopes alone, {super()._overall_test()}"
 
+    def _about_neighbours(self, dependence: float) -> str:
+        return (
+            f"{super()._about_neighbours(dependence)} A level that is held out whole has no effect to predict with, "
+            "so absorb no factor of the periods or blocks then."
+        )
+
     def notes(self) -> Iterator[str]:
         yield from super().notes()
         yield from absorbed.about_effects(self.parts)

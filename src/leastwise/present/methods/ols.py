@@ -81,9 +81,13 @@ class OLSDescription(Description):
             yield f"The error variance is taken as known, {parts.sigma2:g}, so tests and intervals are normal."
         held_out = self.held_out_error()
         if held_out:
-            yield f"The held-out mean squared error is {number(held_out.mse)}, by {held_out.method}."
+            omission = f" It {held_out.omission}." if held_out.omission else ""
+            yield f"The held-out mean squared error is {number(held_out.mse)}, by {held_out.method}.{omission}"
         if parts.held_out and parts.held_out.dependence > 0:
-            yield schemes.about_neighbours(parts.held_out.dependence, parts.counts.in_the_data)
+            yield self._about_neighbours(parts.held_out.dependence)
+
+    def _about_neighbours(self, dependence: float) -> str:
+        return schemes.about_neighbours(dependence, self.parts.counts.in_the_data)
 
     def _overall_test(self) -> str:
         test = self.parts.overall
@@ -119,7 +123,8 @@ class OLSDescription(Description):
         if held_out is None or math.isnan(held_out.mse):
             return None
         method = schemes.in_words(held_out.scheme, held_out.folds)
-        return HeldOutError(held_out.mse, method, is_too_low=held_out.dependence > 0)
+        omission = schemes.about_unpredicted(held_out) if held_out.unpredicted else None
+        return HeldOutError(held_out.mse, method, is_too_low=held_out.dependence > 0, omission=omission)
 
     @property
     def variant(self) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from leastwise.errors import counted, in_syntax, option
+from leastwise.estimators.held_out import HeldOut
 from leastwise.estimators.validation.schemes import Forward, KFold, LeaveOneOut, OwnSplits, Scheme
 from leastwise.passes.folds import RandomFolds
 
@@ -42,6 +43,13 @@ def as_keywords(scheme: Scheme, folds: int) -> dict[str, Any]:
     if isinstance(scheme, OwnSplits):
         return {"cv": _TheSplits()}
     return {"cv": "loo" if isinstance(scheme, LeaveOneOut) else "gcv"}
+
+
+def about_unpredicted(error: HeldOut) -> str:
+    return (
+        f"leaves out {error.unpredicted:,} of the {error.predicted + error.unpredicted:,} held-out rows, "
+        "whose levels or values their fold's training rows lack or do not connect"
+    )
 
 
 def about_neighbours(dependence: float, rows: int) -> str:

@@ -23,6 +23,8 @@ def quality(description: Description, checks: Checks) -> Iterator[str]:
     if held_out and not held_out.is_too_low and "autocorrelation" not in checks.flagged:
         size = response.miss(math.sqrt(held_out.mse))
         yield f"On rows that it was not fitted to, it is typically off by {size} ({held_out.method})."
+        if held_out.omission:
+            yield f"That {held_out.omission}."
     yield from description.conclusions()
     yield from _checks(checks)
 

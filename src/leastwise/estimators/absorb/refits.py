@@ -1,0 +1,127 @@
+"""Fit the slopes and the effects afresh for each split, and give each fit the held-out rows that it can predict.
+
+A round is one pass that sums several splits' training rows, and one more for their held-out rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from leastwise.adding import added_by_key
+from leastwise.core.block import Block
+from leastwise.core.jit import Ints
+from leastwise.design.absorbed.effects import Effects
+from leastwise.design.layout import Layout
+from leastwise.errors import LeastwiseError
+from leastwise.estimators.absorb.fitting import absorbed_least_squares
+from leastwise.estimators.absorb.subsets import sums_of
+from leastwise.estimators.estimate import Estimate
+from leastwise.passes.dataset import CodedDataset, Piece
+from leastwise.passes.grams import Grams
+from leastwise.passes.split_pieces import SplitPiece, Splits
+from leastwise.sources.columns import Column
+
+_CELLS_A_ROUND = 2**24  # of sums by level and of pairs, unless one split alone has more
+
+
+@dataclass(frozen=True)
+class Predictable:
+    """Of the `held_out` rows of a piece, those that a split's `estimate` can predict: its `rows` of the usable ones.
+
+    Their `block` has that split's effects taken out.
+    """
+
+    piece: Piece
+    held_out: int
+    rows: Ints
+    block: Block
+    estimate: Estimate
+
+
+@dataclass(frozen=True)
+class _BySplit:
+    """Results that add, for some of the splits."""
+
+    values: dict[Any, Any]
+
+    def __add__(self, other: _BySplit) -> _BySplit:
+        return _BySplit(added_by_key(self.values, other.values))
+
+
+@dataclass(frozen=True)
+class _Refit:
+    estimate: Estimate
+    effects: Effects
+
+    def predictable(self, piece: Piece, held_out: Ints) -> Predictable:
+        codes = self.effects.codes(_levels_of(piece, held_out))
+        is_seen = (codes >= 0).all(axis=0)
+        rows = held_out[is_seen]
+        block = piece.block.only(rows)
+        if block.n:
+            block = self.effects.taken_out_of(Block.stacked([block]), codes[:, is_seen])
+            assert block.taken_out
+            is_determined = ~(block.taken_out.is_unconnected(block) | self.estimate.unanswerable(block))
+            rows = rows[is_determined]
+            block = block.only(is_determined)
+        return Predictable(piece, len(held_out), rows, block, self.estimate)
+
+
+def by_split(rows: CodedDataset, splits: Splits, compute: Callable[[Predictable], Any]) -> Iterator[Any]:
+    """For each split that holds out a row, the sum of the results. `rows` are under the fit on them all."""
+    at_a_time = max(_CELLS_A_ROUND // _cells(rows.layout), 1)
+    layout = replace(rows.layout, effects=None)
+    for first in range(0, splits.count, at_a_time):
+        chosen = range(first, min(first + at_a_time, splits.count))
+        summed = splits.reduce(rows, partial(_training_sums, layout, chosen)).values
+        refits = {split: _refit(split, summed.pop(split, None)) for split in chosen}
+        results = splits.reduce(rows, partial(_held_out_results, refits, compute)).values
+        yield from (results[split] for split in sorted(results))
+
+
+def _cells(layout: Layout) -> int:
+    """About as many as one split keeps, at most."""
+    assert layout.effects
+    sizes = sorted(map(len, layout.effects.levels))
+    rows = int(layout.effects.rows.sum()) // len(sizes)
+    pairs = sum(min(size * other, rows) for k, size in enumerate(sizes) for other in sizes[:k])
+    columns = len(layout.effects.values.hi)
+    return (sum(sizes) + columns) * columns + pairs
+
+
+def _levels_of(piece: Piece, rows: Ints) -> list[list[Column]]:
+    """Each factor's columns, for these of the usable rows."""
+    positions = piece.positions()[rows]
+    return [[column[positions] for column in own] for own in piece.rows.absorbed]
+
+
+def _training_sums(layout: Layout, chosen: range, part: SplitPiece) -> _BySplit:
+    sums = {}
+    for split in chosen:
+        rows = part.trained_on(split)
+        if len(rows):
+            sums[split] = sums_of(layout, part.piece.block.only(rows), _levels_of(part.piece, rows))
+    return _BySplit(sums)
+
+
+def _refit(split: int, training: Grams | None) -> _Refit:
+    """A row that is alone in its level stays, since it gives that level an effect to predict with."""
+    if training is None:
+        raise LeastwiseError(
+            f"Split {split} of cv (counting from 0) has no usable row to train on. Leave it out, or give more rows."
+        )
+    fitted = absorbed_least_squares(training, None, keeps_singletons=True)
+    assert fitted.grams.layout.effects
+    return _Refit(fitted.estimate, fitted.grams.layout.effects)
+
+
+def _held_out_results(refits: dict[int, _Refit], compute: Callable[[Predictable], Any], part: SplitPiece) -> _BySplit:
+    results = {}
+    for split, refit in refits.items():
+        held_out = part.held_out(split)
+        if len(held_out):
+            results[split] = compute(refit.predictable(part.piece, held_out))
+    return _BySplit(results)
