@@ -232,6 +232,7 @@ def test_a_penalised_fit_speaks_only_of_its_predictions(report):
     lines = report(fit)
     assert_says(lines[0], "Predicted y is ...for each increase of 1 in x", fit["x"].coef)
     assert "any true effect could be zero" in lines[-1]
+    assert report(lw.lasso("y ~ x + w + day", FRAME, alpha=1))[1] == "The predictions do not change with: w, day."
 
 
 def test_a_report_reads_a_stream_once(report, monkeypatch):

@@ -60,11 +60,17 @@ def findings(teller: Teller, subjects: Subjects) -> Findings:
     accounts = [by_name[name] for name in names if not _adds_nothing(teller, by_name[name])]
     clear = _strongest_first(teller, [each for each in accounts if each.is_clear])
     unsettled = [each for each in accounts if not each.is_clear]
+    unused = []
+    if teller.response.is_predicted:  # there is nothing to settle, and a lasso sets many to zero
+        unused = [shown_name(teller.inputs, each.name) for each in unsettled]
+        unsettled = []
     weaker = [shown_name(teller.inputs, each.name) for each in clear[_MOST_FINDINGS:]]
     others = [shown_name(teller.inputs, each.name) for each in unsettled[_MOST_UNSETTLED:]]
     rest = [f"Also linked, less strongly: {listing(weaker, _MOST_NAMED)}."] if weaker else []
+    if unused:
+        rest.append(f"The predictions do not change with: {listing(unused, _MOST_NAMED)}.")
     if subjects.unexamined:
-        rest.append(f"The model has {counted(subjects.unexamined, 'more column')}, each with a weaker coefficient.")
+        rest.append(f"The model has {counted(subjects.unexamined, 'more column')}, none with a stronger coefficient.")
     return Findings(
         asked=asked,
         clear=clear[:_MOST_FINDINGS],

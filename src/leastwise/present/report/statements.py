@@ -87,7 +87,7 @@ class Response:
                 f"the data cannot say whether {subject} is higher or lower {comparison}, since other terms move too"
             )
         elif change.lower is None:
-            clause = f"the model has {subject} no higher or lower {comparison}"
+            clause = f"in this model, {subject} is no higher or lower {comparison}"
         elif math.isnan(change.lower):
             clause = f"there is no standard error to judge whether {subject} is higher or lower {comparison}"
         else:
