@@ -112,14 +112,16 @@ def grown(name):
     lw.ridge(*scattered(200, 100, 3), solver="iterative")  # loads the kernels
     data, options = (GROWTH | LARGE)[name]()
     start = time.perf_counter()
+    processor_start = time.process_time()
     lw.ridge(*data, **options)
     seconds = time.perf_counter() - start
+    processor_seconds = time.process_time() - processor_start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    row(name, ms(seconds), f"{peak:,.0f} MB")
+    row(name, ms(seconds), ms(processor_seconds), f"{peak:,.0f} MB")
 
 
 def each_in_a_process(names):
-    heading("Sparse ridge, with the default options unless given", "work", "ms", "peak memory of the process")
+    heading("Sparse ridge, by default unless said", "work", "ms", "processor ms", "peak memory of the process")
     for name in names:
         subprocess.run([sys.executable, "-m", "benchmarks.sparse", name], check=True)
 
