@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import leastwise as lw
+from leastwise import plots
 from tests.sparse_samples import scattered
 from tests.support import PENGUINS, ROOT, close, command
 
@@ -82,3 +83,9 @@ def test_the_report(tuned, tmp_path):
 def test_the_command():
     result = command("ridge", "body_mass_g ~ .", PENGUINS, "--solver", "iterative")
     assert "--solver direct" in " ".join(result.stdout.split())
+
+
+def test_the_leverage_plot_is_refused_with_a_remedy_that_works(fixed):
+    with pytest.raises(lw.LeastwiseError, match='iterative solver does not find.*solver="direct"'):
+        plots.leverage(fixed, X, y)
+    assert plots.leverage(lw.ridge(X, y, alpha=5, solver="direct"), X, y).get_xlabel() == "leverage"

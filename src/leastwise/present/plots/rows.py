@@ -11,7 +11,7 @@ from scipy.special import ndtri
 
 from leastwise.core.jit import Floats
 from leastwise.design.absorbed.refusals import has_leverage, require_leverage
-from leastwise.errors import LeastwiseError, LeastwiseWarning
+from leastwise.errors import LeastwiseError, LeastwiseWarning, option
 from leastwise.inference.checks.notable import NOTABLE_COOKS
 from leastwise.inference.checks.plan import only_column
 from leastwise.inference.checks.survey import Survey
@@ -136,7 +136,10 @@ def leverage(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> A
     """Standardised residuals against leverage. Rows beyond the dashed curves steer the fit."""
     require_leverage(parts_of(fit).layout, "This plot")
     if parts_of(fit).estimate.is_iterated:
-        raise LeastwiseError("This plot needs the leverages, which the iterative solver does not find.")
+        raise LeastwiseError(
+            "This plot needs the leverages, which the iterative solver does not find. If the model is within the "
+            f"direct solver's limits, refit with {option('solver', 'direct')}."
+        )
     if parts_of(fit).estimate.is_wide:
         raise LeastwiseError(
             "With more columns than rows every row has high leverage. See fit.influence(data) instead."
