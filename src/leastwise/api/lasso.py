@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from numbers import Real
 from typing import Any
 
 from leastwise.api import options
-from leastwise.api.arguments import asks_for_many, by_response, dataset_of, paired, placed
+from leastwise.api.arguments import by_response, paired
+from leastwise.api.penalised import PenalisedCall
 from leastwise.errors import LeastwiseError, option, quoted
 from leastwise.estimators.lasso import fitting
 from leastwise.estimators.lasso.net import Net
-from leastwise.estimators.ridge.penalty import Penalty
+from leastwise.estimators.penalised import Fitted
 from leastwise.estimators.validation.schemes import LeaveOneOut
 from leastwise.estimators.validation.search import Search
 from leastwise.guesses import with_hints
@@ -23,8 +24,6 @@ from leastwise.passes.binding import Extras
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.grams import Grams
 from leastwise.results.lasso import LassoFit
-from leastwise.results.parts import parts_of
-from leastwise.results.summary import Summary
 
 
 @with_hints
@@ -71,35 +70,22 @@ def lasso(
     penalty_for = partial(
         options.penalty, standardize=standardize, penalize_intercept=penalize_intercept, unpenalized=unpenalized
     )
-    fit = partial(_fitted, penalty_for=penalty_for, cv=cv, net=net)
-    if not asks_for_many(model, data, by):
-        return fit(dataset_of(model, data, extras, intercept=intercept) or model, search=searches[0])
-    from leastwise.api import many
-
-    methods = many.penalised(LassoFit, fit, searches, penalty_for, net)
-    return many.fit_many(model, data, extras, by, methods, intercept=intercept)
+    call = _LassoCall(penalty_for=penalty_for, cv=cv, net=net)
+    return call.result(model, data, extras, by=by, searches=searches, intercept=intercept)
 
 
-def _fitted(
-    model: Dataset | Summary, *, search: Search, penalty_for: Callable[[Grams], Penalty], cv: Any, net: Net
-) -> LassoFit:
-    rows = model if isinstance(model, Dataset) else None
-    search = replace(search, scheme=placed(search.scheme, rows, cv))
-    if isinstance(model, Dataset):
-        fitted = fitting.from_rows(model, search, penalty_for, net)
-    else:
-        summed = parts_of(model).grams.coded()
-        fitted = fitting.from_grams(summed, options.search_of_summary(search, model), penalty_for(summed), net)
-    grams = fitted.grams
-    parts = LassoParts(
-        layout=grams.layout,
-        counts=grams.counts,
-        estimate=fitted.solution.estimate,
-        error=fitted.error,
-        lasso=fitted.solution,
-        grams=grams.before_coding,
-    )
-    return LassoFit(parts)
+@dataclass(frozen=True, kw_only=True)
+class _LassoCall(PenalisedCall):
+    net: Net
+
+    RESULT = LassoFit
+    PARTS = LassoParts
+
+    def from_rows(self, rows: Dataset, search: Search) -> Fitted[Any]:
+        return fitting.from_rows(rows, search, self.penalty_for, self.net)
+
+    def from_grams(self, grams: Grams, search: Search) -> Fitted[Any]:
+        return fitting.from_grams(grams, search, self.penalty_for(grams), self.net)
 
 
 def _checked_net(l1_ratio: Any, positive: Any, search: Search) -> Net:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -63,27 +62,6 @@ class Method:
     penalty_for: Callable[[Grams], Penalty] | None = None
     net: Net | None = None
     may_absorb: bool = False
-
-
-def penalised(
-    kind: type[Fit],
-    fit: Callable[..., Fit],
-    searches: Sequence[Search],
-    penalty_for: Callable[[Grams], Penalty] | None,
-    net: Net | None = None,
-) -> list[Method]:
-    """One for each of the `searches`, which `fit` takes by that name. Without `penalty_for` none is solved together."""
-    return [
-        Method(
-            kind=kind,
-            fit=partial(fit, search=search),
-            scheme=search.scheme,
-            search=search if penalty_for else None,
-            penalty_for=penalty_for,
-            net=net,
-        )
-        for search in searches
-    ]
 
 
 def fit_many(model: Any, data: Any, extras: Extras, by: Any, methods: Sequence[Method], *, intercept: bool) -> Fits:

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from leastwise.api import options
-from leastwise.api.arguments import asks_for_many, by_response, dataset_of, paired, placed, require_second_pass
+from leastwise.api.arguments import by_response, paired, require_second_pass
+from leastwise.api.penalised import PenalisedCall
 from leastwise.errors import one_of, option
+from leastwise.estimators.penalised import Fitted
 from leastwise.estimators.ridge import fitting, routing
-from leastwise.estimators.ridge.penalty import Penalty
 from leastwise.estimators.validation.search import Search
 from leastwise.guesses import with_hints
 from leastwise.inference.ridge import RidgeParts
 from leastwise.passes.binding import Extras
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.grams import Grams
-from leastwise.results.parts import parts_of
 from leastwise.results.ridge import RidgeFit
-from leastwise.results.summary import Summary
 
 
 @with_hints
@@ -74,34 +73,25 @@ def ridge(
     penalty_for = partial(
         options.penalty, standardize=standardize, penalize_intercept=penalize_intercept, unpenalized=unpenalized
     )
-    fit = partial(_fitted, penalty_for=penalty_for, cv=cv, solver=solver)
-    if not asks_for_many(model, data, by):
-        return fit(dataset_of(model, data, extras, intercept=intercept) or model, search=searches[0])
-    from leastwise.api import many
-
-    methods = many.penalised(RidgeFit, fit, searches, None if solver == routing.Solver.ITERATIVE.value else penalty_for)
-    return many.fit_many(model, data, extras, by, methods, intercept=intercept)
+    call = _RidgeCall(penalty_for=penalty_for, cv=cv, solver=routing.Solver(solver))
+    return call.result(model, data, extras, by=by, searches=searches, intercept=intercept)
 
 
-def _fitted(
-    model: Dataset | Summary, *, search: Search, penalty_for: Callable[[Grams], Penalty], cv: Any, solver: str
-) -> RidgeFit:
-    rows = model if isinstance(model, Dataset) else None
-    search = replace(search, scheme=placed(search.scheme, rows, cv))
-    if isinstance(model, Dataset):
-        fitted = routing.from_rows(model, search, penalty_for, routing.Solver(solver))
-    else:
-        if solver == routing.Solver.ITERATIVE.value:
-            require_second_pass(rows, option("solver", solver))
-        summed = parts_of(model).grams.coded()
-        fitted = fitting.from_grams(summed, options.search_of_summary(search, model), penalty_for(summed))
-    grams = fitted.grams
-    parts = RidgeParts(
-        layout=grams.layout,
-        counts=grams.counts,
-        estimate=fitted.solution.estimate,
-        error=fitted.error,
-        ridge=fitted.solution,
-        grams=grams.before_coding,
-    )
-    return RidgeFit(parts)
+@dataclass(frozen=True, kw_only=True)
+class _RidgeCall(PenalisedCall):
+    solver: routing.Solver
+
+    RESULT = RidgeFit
+    PARTS = RidgeParts
+
+    @property
+    def can_solve_together(self) -> bool:
+        return self.solver is not routing.Solver.ITERATIVE
+
+    def from_rows(self, rows: Dataset, search: Search) -> Fitted[Any]:
+        return routing.from_rows(rows, search, self.penalty_for, self.solver)
+
+    def from_grams(self, grams: Grams, search: Search) -> Fitted[Any]:
+        if self.solver is routing.Solver.ITERATIVE:
+            require_second_pass(None, option("solver", self.solver.value))
+        return fitting.from_grams(grams, search, self.penalty_for(grams))

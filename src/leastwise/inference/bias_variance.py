@@ -42,7 +42,7 @@ def decomposed(parts: RidgeParts, population: Population, alphas: Floats) -> Dec
     noise = _noise(parts, population)
     spectrum, truth = _signal(parts, population)
     errors = estimate.unscaled(tradeoff.decompose(spectrum, alphas, estimate.n, noise, truth)) / estimate.moments.weight
-    columns = {"alpha": alphas, "df": parts.ridge.df_at(alphas)}
+    columns = {"alpha": alphas, "df": parts.solution.df_at(alphas)}
     columns |= dict(zip(("bias2", "variance", "noise"), errors, strict=True))
     columns["total"] = errors.sum(axis=0)
     return Decomposition(columns, tradeoff.best_alpha(spectrum, alphas, estimate.n, noise, truth))
@@ -50,10 +50,10 @@ def decomposed(parts: RidgeParts, population: Population, alphas: Floats) -> Dec
 
 def _noise(parts: RidgeParts, population: Population) -> float:
     """sigma^2, scaled."""
-    spectrum = parts.ridge.spectrum
+    spectrum = parts.solution.spectrum
     sigma2 = population.sigma2
     spare = parts.estimate.n - spectrum.free - len(spectrum.values)
-    can_estimate = spare > 0 and parts.ridge.keeps_design
+    can_estimate = spare > 0 and parts.solution.keeps_design
     if not can_estimate and (population.coef is None or sigma2 is None):
         raise LeastwiseError(
             "Bias and variance cannot be estimated with as many columns as rows (p >= n): the data cannot tell "
@@ -69,7 +69,7 @@ def _noise(parts: RidgeParts, population: Population) -> float:
 
 def _signal(parts: RidgeParts, population: Population) -> tuple[Spectrum, Floats | None]:
     """A spectrum, and the true mean's components along it if they are known."""
-    ridge = parts.ridge
+    ridge = parts.solution
     if population.coef is None:
         return ridge.spectrum, None
     true = np.asarray(population.coef)

@@ -14,21 +14,17 @@ from leastwise.inference.penalised import PenalisedParts
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LassoParts(PenalisedParts):
-    lasso: LassoSolution
+    solution: LassoSolution
 
     @property
-    def solution(self) -> LassoSolution:
-        return self.lasso
+    def lasso(self) -> LassoSolution:
+        return self.solution
 
     def sizes(self) -> dict[str, Floats | Ints]:
-        counts = self.lasso.counts
+        counts = self.solution.counts
         return {"kept": np.where(counts == NOT_REACHED, np.nan, counts) if NOT_REACHED in counts else counts}
 
     @property
     def kept_columns(self) -> Ints:
         """Those of X whose coefficient is not zero."""
         return np.flatnonzero(np.nan_to_num(self.estimate.coef[SLOPES])) + SLOPES.start
-
-    @property
-    def zeroed_columns(self) -> Ints:
-        return np.flatnonzero(self.estimate.coef[SLOPES] == 0) + SLOPES.start

@@ -38,9 +38,7 @@ class _Uncertainty:
 class PenalisedParts(FitParts):
     """Errors are in the user's units."""
 
-    @property
-    @abstractmethod
-    def solution(self) -> PenalisedSolution: ...
+    solution: PenalisedSolution
 
     @abstractmethod
     def sizes(self) -> dict[str, Floats | Ints]:

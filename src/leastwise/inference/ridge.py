@@ -11,15 +11,11 @@ from leastwise.inference.penalised import PenalisedParts
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RidgeParts(PenalisedParts):
-    ridge: RidgeSolution
-
-    @property
-    def solution(self) -> RidgeSolution:
-        return self.ridge
+    solution: RidgeSolution
 
     def sizes(self) -> dict[str, Floats | Ints]:
-        return {"df": self.ridge.df_at(self.ridge.alphas)}
+        return {"df": self.solution.df_at(self.solution.alphas)}
 
     def penalty_diagonal(self) -> Floats:
         """D, over [1 X], where the penalty is alpha b'Db in the user's units."""
-        return self.ridge.penalty.scales(self.estimate.moments, self.estimate.epsilons) ** 2
+        return self.solution.penalty.scales(self.estimate.moments, self.estimate.epsilons) ** 2

@@ -32,12 +32,12 @@ class LassoFit(PenalisedFit):
     @property
     def l1_ratio(self) -> float:
         """The share of the penalty that is on absolute values: 1 for the lasso, and less for the elastic net."""
-        return self._parts.lasso.net.l1_ratio
+        return self._parts.solution.net.l1_ratio
 
     @property
     def positive(self) -> bool:
         """Whether the penalised coefficients were held at zero or above."""
-        return self._parts.lasso.net.positive
+        return self._parts.solution.net.positive
 
     @property
     def kept(self) -> list[str]:

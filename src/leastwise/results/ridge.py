@@ -60,5 +60,5 @@ class RidgeFit(PenalisedFit):
         from leastwise.present.methods.ridge import bias_variance_table
 
         population = Population(coef=coef, sigma2=sigma2, data=data, y=y)
-        grid = self._parts.ridge.alphas if alphas is None else checked_grid(alphas)
+        grid = self._parts.solution.alphas if alphas is None else checked_grid(alphas)
         return bias_variance_table(decomposed(self._parts, population, grid), population)

@@ -31,7 +31,7 @@ class Lasso(Penalised, frozen=True, kw_only=True):
     @staticmethod
     def of(fit: LassoFit) -> Lasso:
         parts = parts_of(fit)
-        lasso = parts.lasso
+        lasso = parts.solution
         return Lasso(
             **Penalised.fields_of(parts),
             l1_ratio=lasso.net.l1_ratio,
@@ -63,6 +63,6 @@ class Lasso(Penalised, frozen=True, kw_only=True):
             counts=self.rows.restore(),
             estimate=estimate,
             error=float(self.error),
-            lasso=solution,
+            solution=solution,
         )
         return LassoFit(parts)

@@ -52,7 +52,7 @@ class Ridge(Penalised, frozen=True):
     @staticmethod
     def of(fit: RidgeFit) -> Ridge:
         parts = parts_of(fit)
-        ridge = parts.ridge
+        ridge = parts.solution
         return Ridge(
             **Penalised.fields_of(parts),
             gram=Gram.of(ridge.gram) if isinstance(ridge, TallRidge) else None,
@@ -71,7 +71,7 @@ class Ridge(Penalised, frozen=True):
             counts=self.rows.restore(),
             estimate=estimate,
             error=float(self.error),
-            ridge=self._solution(estimate, m),
+            solution=self._solution(estimate, m),
         )
         return RidgeFit(parts)
 

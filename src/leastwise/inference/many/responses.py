@@ -137,10 +137,10 @@ class SolvedResponses:
             from leastwise.inference.lasso import LassoParts
 
             lasso = from_grams(grams, search, self.penalty, self.net).solution
-            return LassoParts(estimate=lasso.estimate, lasso=lasso, **common)
+            return LassoParts(estimate=lasso.estimate, solution=lasso, **common)
         ridge = fitting.from_grams(grams, search, self.penalty).solution
         estimate = self._refined(ridge.estimate, response, is_least_squares=not selection.alpha)
-        return RidgeParts(estimate=estimate, ridge=replace(ridge, estimate=estimate), **common)
+        return RidgeParts(estimate=estimate, solution=replace(ridge, estimate=estimate), **common)
 
     def _refined(self, estimate: Estimate, response: int, *, is_least_squares: bool) -> Estimate:
         slopes = self.planes.slopes[response].copy()

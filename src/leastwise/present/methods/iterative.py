@@ -26,7 +26,7 @@ class IterativeRidgeDescription(RidgeDescription):
 
     @property
     def verdict(self) -> str:
-        ridge = self.parts.ridge
+        ridge = self.parts.solution
         assert isinstance(ridge, IterativeRidge)
         sentence = (
             "This fit is iterative, so it has no effective df, no GCV and no verdict against least squares. "
@@ -47,7 +47,7 @@ class IterativeRidgeDescription(RidgeDescription):
 
     @property
     def _has_penalised_slopes(self) -> bool:
-        path = self.parts.ridge.coefficient_path()
+        path = self.parts.solution.coefficient_path()
         is_penalised = self.parts.penalty_diagonal()[path.columns] > 0
         return bool(np.any(path.coef[:, SLOPES][:, is_penalised[SLOPES]]))
 

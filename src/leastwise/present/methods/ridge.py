@@ -38,7 +38,7 @@ class RidgeDescription(PenalisedDescription):
 
     @property
     def _has_penalised_slopes(self) -> bool:
-        return len(self.parts.ridge.spectrum.values) > 0
+        return len(self.parts.solution.spectrum.values) > 0
 
     def _own_keywords(self) -> dict[str, Any]:
         if self.parts.estimate.is_iterated or self.parts.layout.width > SHORT_SIDE:

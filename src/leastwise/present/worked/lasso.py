@@ -48,7 +48,7 @@ def solution(sheet: Sheet, *, fit: LassoFit) -> Iterator[Part]:
 
 
 def optimality(sheet: Sheet, *, fit: LassoFit) -> Iterator[Part]:
-    lasso = parts_of(fit).lasso
+    lasso = parts_of(fit).solution
     yield "Why this is the minimum"
     scales = lasso.scales[sheet.listed]
     if not fit.alpha or not scales.any():
