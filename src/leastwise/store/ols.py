@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import Literal
 
-import msgspec
 import numpy as np
 
 from leastwise.design.roles import Roles
@@ -22,7 +20,7 @@ from leastwise.results.parts import parts_of
 from leastwise.store.estimate import Estimate, Fit
 from leastwise.store.layout import Layout
 from leastwise.store.records import Count, Number, Packed, Positive, Record, Seed, number, require
-from leastwise.store.schemes import gap_of, method_of, scheme_of
+from leastwise.store.schemes import Dependence, dependence_record, gap_of, method_of, restored_dependence, scheme_of
 from leastwise.store.sums import Rows
 
 
@@ -97,7 +95,7 @@ class HeldOut(Record, frozen=True):
     folds: Count
     seed: Seed | None = None
     gap: Count = 0
-    dependence: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
+    dependence: Dependence = None
     predicted: Count = 0
     unpredicted: Count = 0
 
@@ -111,7 +109,7 @@ class HeldOut(Record, frozen=True):
             folds=int(error.folds),
             seed=plan.seed if isinstance(plan, RandomFolds) else None,
             gap=gap_of(error.scheme),
-            dependence=None if math.isnan(error.dependence) else error.dependence,
+            dependence=dependence_record(error.dependence),
             predicted=error.predicted,
             unpredicted=error.unpredicted,
         )
@@ -123,7 +121,7 @@ class HeldOut(Record, frozen=True):
             se=float(self.se),
             scheme=scheme_of(self.method, random_folds, self.gap),
             folds=self.folds,
-            dependence=math.nan if self.dependence is None else self.dependence,
+            dependence=restored_dependence(self.dependence),
             predicted=self.predicted,
             unpredicted=self.unpredicted,
         )

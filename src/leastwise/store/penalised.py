@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -19,7 +18,15 @@ from leastwise.passes.guards import MAX_FOLDS
 from leastwise.store.estimate import Estimate, Fit, NotNegative
 from leastwise.store.layout import Layout
 from leastwise.store.records import Count, Number, Packed, Record, Seed, number, numbers, require, vector
-from leastwise.store.schemes import Method, gap_of, method_of, scheme_of
+from leastwise.store.schemes import (
+    Dependence,
+    Method,
+    dependence_record,
+    gap_of,
+    method_of,
+    restored_dependence,
+    scheme_of,
+)
 from leastwise.store.sums import Rows
 
 
@@ -35,6 +42,11 @@ class Penalty(Record, frozen=True):
 class RandomFolds(Record, frozen=True):
     folds: Annotated[int, msgspec.Meta(ge=2, lt=2**31)]
     seed: Seed
+
+    @staticmethod
+    def of(selection: Selection) -> RandomFolds | None:
+        plan = selection.random_folds
+        return RandomFolds(folds=plan.count, seed=plan.seed) if plan else None
 
 
 class Curve(Record, frozen=True):
@@ -64,7 +76,8 @@ class Curve(Record, frozen=True):
             gap=gap_of(errors.scheme),
         )
 
-    def restore(self, random_folds: plans.RandomFolds | None) -> curve.Curve:
+    def restore(self, dealt: RandomFolds | None) -> curve.Curve:
+        random_folds = plans.RandomFolds(dealt.folds, dealt.seed) if dealt else None
         count = len(self.alphas)
         mse = vector(self.mse, count, "curve")
         require(not np.isnan(mse).all(), "curve")
@@ -112,13 +125,12 @@ class Penalised(Fit, frozen=True):
     curve: Curve | None = None
     ols_coef: list[Number] | None = None
     alpha_given: bool = False
-    dependence: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
+    dependence: Dependence = None
 
     @staticmethod
     def fields_of(parts: PenalisedParts) -> dict[str, Any]:
         solution = parts.solution
         selection = solution.selection
-        dealt = selection.random_folds
         penalty = Penalty(
             alpha=float(selection.alpha),
             standardize=solution.penalty.standardize,
@@ -134,11 +146,11 @@ class Penalised(Fit, frozen=True):
             rule=selection.rule.value,
             own_grid=selection.own_grid,
             ols_gcv=number(solution.ols_gcv),
-            random_folds=RandomFolds(folds=dealt.count, seed=dealt.seed) if dealt else None,
+            random_folds=RandomFolds.of(selection),
             curve=Curve.of(selection.curve) if selection.curve else None,
             ols_coef=None if solution.ols_coef is None else numbers(solution.ols_coef),
             alpha_given=not selection.is_tuned,
-            dependence=None if math.isnan(selection.dependence) else selection.dependence,
+            dependence=dependence_record(selection.dependence),
         )
         return msgspec.structs.asdict(record)
 
@@ -157,12 +169,11 @@ class Penalised(Fit, frozen=True):
         return vector(self.ols_coef, self.layout.width - 1, "least squares coefficients")
 
     def restore_selection(self) -> Selection:
-        dealt = plans.RandomFolds(self.random_folds.folds, self.random_folds.seed) if self.random_folds else None
         return Selection(
             alpha=self.penalty.alpha,
             is_tuned=self.curve is not None and not self.alpha_given,
             rule=curve.AlphaRule(self.rule),
             own_grid=self.own_grid,
-            curve=self.curve.restore(dealt) if self.curve else None,
-            dependence=math.nan if self.dependence is None else self.dependence,
+            curve=self.curve.restore(self.random_folds) if self.curve else None,
+            dependence=restored_dependence(self.dependence),
         )

@@ -1,13 +1,17 @@
-"""The saved name of each way of estimating the error on new rows."""
+"""The saved form of each way of estimating the error on new rows."""
 
 from __future__ import annotations
 
-from typing import Literal
+import math
+from typing import Annotated, Literal
+
+import msgspec
 
 from leastwise.estimators.validation.schemes import GCV, EarlierFolds, Forward, KFold, LeaveOneOut, OwnSplits, Scheme
 from leastwise.passes.folds import RandomFolds
 
 Method = Literal["kfold", "loo", "gcv", "forward", "splits"]
+Dependence = Annotated[float, msgspec.Meta(ge=0, le=1)] | None  # of neighbouring rows; None if it is not known
 _METHODS: dict[type[Scheme], Method] = {
     KFold: "kfold",
     LeaveOneOut: "loo",
@@ -33,3 +37,11 @@ def scheme_of(method: Method, random_folds: RandomFolds | None = None, gap: int 
     if method == "kfold":
         return KFold(random_folds or EarlierFolds())
     return LeaveOneOut() if method == "loo" else GCV()
+
+
+def dependence_record(dependence: float) -> Dependence:
+    return None if math.isnan(dependence) else dependence
+
+
+def restored_dependence(saved: Dependence) -> float:
+    return math.nan if saved is None else saved

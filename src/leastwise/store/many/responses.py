@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Annotated, Literal
 
 import msgspec
@@ -15,13 +14,13 @@ from leastwise.estimators.ridge.penalty import Penalty
 from leastwise.estimators.validation.curve import AlphaRule
 from leastwise.estimators.validation.search import Selection
 from leastwise.inference.many.responses import SolvedResponses
-from leastwise.passes import folds as plans
 from leastwise.passes.many.response_layouts import ResponseLayouts
 from leastwise.sources.columns import Kind
 from leastwise.store.estimate import NotNegative
 from leastwise.store.layout import Layout, Variable
 from leastwise.store.penalised import Curve, RandomFolds
 from leastwise.store.records import Count, Number, Packed, Record, number, require
+from leastwise.store.schemes import Dependence, dependence_record, restored_dependence
 from leastwise.store.sums import Coordinates, Rows
 
 
@@ -97,7 +96,7 @@ class Choice(Record, frozen=True):
 
     alpha: NotNegative
     curve: Curve | None = None
-    dependence: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
+    dependence: Dependence = None
 
 
 class Penalties(Record, frozen=True):
@@ -117,12 +116,11 @@ class Penalties(Record, frozen=True):
     @staticmethod
     def of(penalty: Penalty, net: Net | None, selections: list[Selection]) -> Penalties:
         first = selections[0]
-        dealt = first.random_folds
         choices = [
             Choice(
                 alpha=float(selection.alpha),
                 curve=Curve.of(selection.curve) if selection.curve else None,
-                dependence=None if math.isnan(selection.dependence) else selection.dependence,
+                dependence=dependence_record(selection.dependence),
             )
             for selection in selections
         ]
@@ -134,7 +132,7 @@ class Penalties(Record, frozen=True):
             own_grid=first.own_grid,
             alpha_given=not first.is_tuned,
             choices=tuple(choices),
-            random_folds=RandomFolds(folds=dealt.count, seed=dealt.seed) if dealt else None,
+            random_folds=RandomFolds.of(first),
             l1_ratio=net.l1_ratio if net else None,
             positive=net.positive if net else False,
         )
@@ -151,15 +149,14 @@ class Penalties(Record, frozen=True):
         return None if self.l1_ratio is None else Net(l1_ratio=self.l1_ratio, positive=self.positive)
 
     def selections(self) -> list[Selection]:
-        dealt = plans.RandomFolds(self.random_folds.folds, self.random_folds.seed) if self.random_folds else None
         return [
             Selection(
                 alpha=choice.alpha,
                 is_tuned=choice.curve is not None and not self.alpha_given,
                 rule=AlphaRule(self.rule),
                 own_grid=self.own_grid,
-                curve=choice.curve.restore(dealt) if choice.curve else None,
-                dependence=math.nan if choice.dependence is None else choice.dependence,
+                curve=choice.curve.restore(self.random_folds) if choice.curve else None,
+                dependence=restored_dependence(choice.dependence),
             )
             for choice in self.choices
         ]
