@@ -20,7 +20,7 @@ try:
     from sklearn.utils.metaestimators import available_if
     from sklearn.utils.validation import check_is_fitted, validate_data
 
-    from leastwise.api.splitters import fold_keywords, seed_of
+    from leastwise.sklearn.splitters import fold_keywords, seed_of
 except ImportError as error:
     raise missing_extra("sklearn", error) from error
 
