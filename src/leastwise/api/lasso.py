@@ -15,7 +15,6 @@ from leastwise.errors import LeastwiseError, option, quoted
 from leastwise.estimators.lasso import fitting
 from leastwise.estimators.lasso.net import Net
 from leastwise.estimators.penalised import Fitted
-from leastwise.estimators.validation.schemes import LeaveOneOut
 from leastwise.estimators.validation.search import Search
 from leastwise.guesses import with_hints
 from leastwise.inference.lasso import LassoParts
@@ -24,6 +23,8 @@ from leastwise.passes.binding import Extras
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.grams import Grams
 from leastwise.results.lasso import LassoFit
+
+_WORDS_FOR_CV = ("gcv", "forward")
 
 
 @with_hints
@@ -63,7 +64,14 @@ def lasso(
     The other keywords are those of `ridge`, and data is given as for `ols`.
     """
     model, data = paired(formula, data, X, y)
-    searches = [options.search(each, cv, folds, rule, seed, gap) for each in by_response(alpha)]
+    if isinstance(cv, str) and cv == "loo":
+        raise LeastwiseError(
+            f"The lasso has no formula for {option('cv', 'loo')}. Give a number of folds: as many as the rows leaves "
+            f"one out, up to {guards.MAX_FOLDS:,}."
+        )
+    searches = [
+        options.search(each, cv, folds, rule, seed, gap=gap, names=_WORDS_FOR_CV) for each in by_response(alpha)
+    ]
     options.check_time(time, cv)
     net = _checked_net(l1_ratio, positive, searches[0])
     extras = Extras(where=where, weights=weights, weight_kind=weight_kind, folds=folds, time=time)
@@ -92,11 +100,6 @@ def _checked_net(l1_ratio: Any, positive: Any, search: Search) -> Net:
     if not isinstance(l1_ratio, Real) or not 0 <= float(l1_ratio) <= 1:
         raise LeastwiseError(
             f"{option('l1_ratio')} is {quoted(l1_ratio)}. Give one number from 0 to 1; 1 is the lasso."
-        )
-    if isinstance(search.scheme, LeaveOneOut):
-        raise LeastwiseError(
-            f"The lasso has no formula for {option('cv', 'loo')}. Give a number of folds: as many as the rows leaves "
-            f"one out, up to {guards.MAX_FOLDS:,}."
         )
     if positive and (search.alpha == 0 or (search.grid is not None and not search.grid.all())):
         raise LeastwiseError(

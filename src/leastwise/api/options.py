@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from leastwise.design.roles import Role, Roles
-from leastwise.errors import LeastwiseError, one_of, option, quoted, unknown
+from leastwise.errors import LeastwiseError, listing, one_of, option, quoted, unknown
 from leastwise.estimators.ridge.penalty import Penalty
 from leastwise.estimators.validation.curve import AlphaRule
 from leastwise.estimators.validation.schemes import GCV, EarlierFolds, Forward, KFold, LeaveOneOut, OwnSplits, Scheme
@@ -61,17 +61,17 @@ def checked_lags(lags: Any, cov: str) -> int | None:
     return None if lags is None else periods("lags", lags)
 
 
-def search(alpha: Any, cv: Any, folds: Any, rule: str, seed: int, gap: Any = None) -> Search:
-    """A number for alpha is measured only if that is asked for."""
+def search(alpha: Any, cv: Any, folds: Any, rule: str, seed: int, *, gap: Any, names: Sequence[str]) -> Search:
+    """A number for alpha is measured only if that is asked for. `names` are the words that cv may be."""
     one_of("rule", rule, [known.value for known in AlphaRule])
     grid = None if alpha is None else checked_grid(alpha)
     if grid is not None and np.ndim(alpha) == 0:
-        return Search(alpha=float(grid[0]), scheme=scheme(cv, folds, seed, gap=gap), rule=AlphaRule(rule))
+        return Search(alpha=float(grid[0]), scheme=scheme(cv, folds, seed, gap=gap, names=names), rule=AlphaRule(rule))
     cv = guards.USUAL_FOLDS if cv is None else cv
-    return Search(grid=grid, scheme=scheme(cv, folds, seed, gap=gap), rule=AlphaRule(rule))
+    return Search(grid=grid, scheme=scheme(cv, folds, seed, gap=gap, names=names), rule=AlphaRule(rule))
 
 
-def scheme(cv: Any, folds: Any, seed: int, names: Sequence[str] = tuple(_SCHEMES), gap: Any = None) -> Scheme | None:
+def scheme(cv: Any, folds: Any, seed: int, *, gap: Any, names: Sequence[str]) -> Scheme | None:
     """`names` are the words that cv may be."""
     if gap is not None and not is_forward(cv):
         raise LeastwiseError(f"{option('gap')} is for forward folds. Give {option('cv', 'forward')} too.")
@@ -86,7 +86,7 @@ def scheme(cv: Any, folds: Any, seed: int, names: Sequence[str] = tuple(_SCHEMES
         if folds is not None:
             raise LeastwiseError("cv lists its own splits, so folds has no use. Give only one of them.")
         return OwnSplits(given_splits(cv))
-    plan = fold_plan(cv, folds, seed)
+    plan = fold_plan(cv, folds, seed, names=names)
     return KFold(plan) if plan else None
 
 
@@ -107,14 +107,15 @@ def check_time(time: Any, cv: Any, cov: str | None = None) -> None:
         raise LeastwiseError(f"{option('time')} orders the rows for {uses}, and has no use alone. Give that too.")
 
 
-def fold_plan(cv: Any, folds: Any, seed: Any, dealt: int = 0) -> FoldPlan | None:
-    """`dealt` rows came before these."""
+def fold_plan(cv: Any, folds: Any, seed: Any, *, dealt: int = 0, names: Sequence[str] = ()) -> FoldPlan | None:
+    """`dealt` rows came before these. `names` are the words that the caller would take in place of a number."""
     if folds is not None:
         return LabelledFolds()
     if cv is None:
         return None
     if not isinstance(cv, Integral) or not FEWEST_UNITS <= int(cv) <= guards.MAX_FOLDS:
-        raise LeastwiseError(f'cv is {quoted(cv)}. Give from 2 to {guards.MAX_FOLDS:,} folds, "loo" or "forward".')
+        words = f", or one of: {listing(names)}" if names else ""
+        raise LeastwiseError(f"cv is {quoted(cv)}. Give from 2 to {guards.MAX_FOLDS:,} folds{words}.")
     if not isinstance(seed, Integral):
         raise LeastwiseError(f"seed is {quoted(seed)}. Give a whole number.")
     return RandomFolds(int(cv), int(seed) % _SEEDS, dealt)

@@ -21,6 +21,8 @@ from leastwise.passes.dataset import Dataset
 from leastwise.passes.grams import Grams
 from leastwise.results.ridge import RidgeFit
 
+_WORDS_FOR_CV = ("loo", "gcv", "forward")
+
 
 @with_hints
 def ridge(
@@ -66,7 +68,9 @@ def ridge(
         data, and on factors with too many levels for the direct solver.
     """
     model, data = paired(formula, data, X, y)
-    searches = [options.search(each, cv, folds, rule, seed, gap) for each in by_response(alpha)]
+    searches = [
+        options.search(each, cv, folds, rule, seed, gap=gap, names=_WORDS_FOR_CV) for each in by_response(alpha)
+    ]
     options.check_time(time, cv)
     one_of("solver", solver, [known.value for known in routing.Solver])
     extras = Extras(where=where, weights=weights, weight_kind=weight_kind, folds=folds, time=time)

@@ -12,7 +12,7 @@ import numpy as np
 from leastwise.core.block import Block
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.numbering import RESPONSE, SLOPES, X_COLUMNS
-from leastwise.errors import LeastwiseError
+from leastwise.errors import LeastwiseError, in_syntax
 from leastwise.estimators.penalised import CoefficientPath, PenalisedSolution
 from leastwise.estimators.validation.row_splits import RowSplits
 from leastwise.estimators.validation.schemes import Scheme
@@ -54,9 +54,10 @@ class PenalisedParts(FitParts):
 
     def uncertainty(self, kind: str) -> _Uncertainty:
         if kind == "confidence" and self.is_penalised:
+            remedy = in_syntax(python='kind="prediction", or lw.ols', command="--interval prediction, or leastwise ols")
             raise LeastwiseError(
                 "A penalised fit is biased, so a confidence interval around it would not cover the truth. "
-                'Use kind="prediction", or lw.ols.'
+                f"Use {remedy}."
             )
         return _Uncertainty(self.solution, df=self.solution.interval_df, noise=self.solution.noise)
 
