@@ -1,11 +1,18 @@
-"""Where arrays lie. A vector that straddles two lines of the cache is slow to store and to load again."""
+"""Arrays as the kernels need them: where they lie, how they are padded, and their types.
+
+A vector that straddles two lines of the cache is slow to store and to load again.
+"""
+
+from __future__ import annotations
 
 import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from leastwise.core.jit import Floats, helper
+from leastwise.core.simd import LANES
 
 _LINE = 8  # values
 
@@ -13,6 +20,17 @@ _LINE = 8  # values
 @helper
 def address_of(array: Any) -> int:
     return np.int64(array.ctypes.data)  # type: ignore[return-value]
+
+
+def as_input(values: ArrayLike | None, dtype: type = np.float64) -> NDArray[Any]:
+    """Contiguous and read-only: one type, so that a kernel is compiled once. None becomes an empty array."""
+    view: NDArray[Any] = np.ascontiguousarray(() if values is None else values, dtype=dtype).view()
+    view.flags.writeable = False
+    return view
+
+
+def whole_vectors(count: int) -> int:
+    return math.ceil(count / LANES) * LANES
 
 
 def aligned_zeros(*shape: int) -> Floats:

@@ -19,6 +19,8 @@ from leastwise.core.numbering import ONES
 if TYPE_CHECKING:
     from leastwise.design.absorbed.effects import TakenOut
 
+_EVERY_ROW: Ints = np.empty(0, dtype=np.int64)
+
 
 @dataclass(frozen=True, slots=True)
 class DenseColumns:
@@ -73,7 +75,7 @@ class SparseColumns:
         else:
             stored = np.arange(starts[-1]) + (firsts - starts[:-1]).repeat(counts)
         lo = None if self.lo is None else self.lo[stored]
-        return SparseColumns(starts, self.columns[stored], self.hi[stored], self.width, lo)
+        return SparseColumns(starts=starts, columns=self.columns[stored], hi=self.hi[stored], width=self.width, lo=lo)
 
     def sparse(self) -> SparseColumns:
         return self
@@ -128,14 +130,15 @@ class CodedColumns:
         starts = np.arange(0, count * len(self.codes) + 1, count)
         is_present = self.codes >= 0
         if self.values is None:
-            return SparseColumns(starts, np.maximum(self.codes, 0), is_present.astype(np.float64), self.width)
+            columns = np.maximum(self.codes, 0)
+            return SparseColumns(starts=starts, columns=columns, hi=is_present.astype(np.float64), width=self.width)
 
         def stored(values: NDArray[Any]) -> NDArray[Any]:
             return np.where(is_present[:, None], values, 0.0).ravel()
 
         columns = (np.maximum(self.codes, 0)[:, None] + self.offsets).ravel()
         lo = None if self.values.lo is None else stored(self.values.lo)
-        return SparseColumns(starts, columns, stored(self.values.hi), self.width, lo)
+        return SparseColumns(starts=starts, columns=columns, hi=stored(self.values.hi), width=self.width, lo=lo)
 
     def dense(self) -> DenseColumns:
         if self.values is None:
@@ -187,6 +190,15 @@ class Block:
     @property
     def is_dense(self) -> bool:
         return all(isinstance(part, DenseColumns) for part in self.parts)
+
+    @property
+    def has_low_part(self) -> bool:
+        return any(part.has_low_part for part in self.parts)
+
+    @property
+    def index(self) -> Ints:
+        """`rows` as the kernels take them: empty for all."""
+        return _EVERY_ROW if self.rows is None else self.rows
 
     def spans(self) -> Iterator[slice]:
         """The column numbers of each part."""

@@ -11,14 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.core.aligned import aligned_zeros
+from leastwise.core.aligned import aligned_zeros, as_input, whole_vectors
 from leastwise.core.block import Block, DenseColumns, Part, SparseColumns
 from leastwise.core.coordinates import Coordinates
-from leastwise.core.entry_kernels import AT_A_TIME, Rows, interleave, whole_vectors
+from leastwise.core.entry_kernels import AT_A_TIME, Rows, interleave
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.numbering import ONES
 
-_EVERY_ROW: Ints = np.empty(0, dtype=np.int64)
 _NO_LOW_PART: Floats = np.empty(0)
 
 
@@ -65,7 +64,7 @@ def rows_of(dense: Block, of_dense: Coordinates, entries: SparseColumns, scale: 
     longest = int(np.diff(entries.starts).max(initial=0))
     return Rows(
         addresses=dense.addresses(),
-        index=_EVERY_ROW if dense.rows is None else dense.rows,
+        index=dense.index,
         frame=np.array([of_dense.origin, of_dense.scale]),
         starts=entries.starts,
         columns=entries.columns,
@@ -93,17 +92,13 @@ def entries_of(block: Block) -> SparseColumns:
     lo = np.zeros(starts[-1]) if any(part.has_low_part for _, part in placed) else _NO_LOW_PART
     cursors = starts[:-1].copy()
     for first, part in placed:
-        own_columns = _plain(part.columns, np.int64)
+        own_columns = as_input(part.columns, np.int64)
         assert own_columns.view(np.uint64).max(initial=0) < part.width  # the kernels write to raw memory
         assert part.starts[-1] <= len(own_columns) == len(part.hi)
-        own_lo = _NO_LOW_PART if part.lo is None else _plain(part.lo, np.float64)
-        own_hi = _plain(part.hi, np.float64)
-        interleave(_plain(part.starts, np.int64), own_columns, own_hi, own_lo, first, cursors, columns, hi, lo)
+        own_lo = as_input(part.lo)
+        own_hi = as_input(part.hi)
+        interleave(as_input(part.starts, np.int64), own_columns, own_hi, own_lo, first, cursors, columns, hi, lo)
     return SparseColumns(starts=starts, columns=columns, hi=hi, width=block.m, lo=lo if len(lo) else None)
-
-
-def _plain(values: Any, dtype: type) -> Any:
-    return np.require(values, dtype, ("C", "W"))
 
 
 def _taken_out(entries: SparseColumns, wanted: Ints, block: Block) -> DenseColumns:

@@ -13,11 +13,11 @@ from leastwise.core.block import ADDRESS, COLUMN_STEP, ROW_STEP, SIZE, WIDTH
 from leastwise.core.coordinates import ORIGIN, SCALE
 from leastwise.core.jit import Floats, Ints, helper, inlined, kernel
 from leastwise.core.numbering import ONES
-from leastwise.core.simd import LANES, Value, loop, vector_code
+from leastwise.core.simd import Value, loop, vector_code
+from leastwise.core.tile import FLOAT64
 
 WORDS = 3
 AT_A_TIME = 64  # rows whose dense columns are read together
-_FLOAT64 = 8  # bytes
 
 
 class Rows(NamedTuple):
@@ -47,16 +47,12 @@ class Cells(NamedTuple):
     earlier: Ints
 
 
-def whole_vectors(count: int) -> int:
-    return max(-(-count // LANES), 1) * LANES
-
-
 @vector_code
 def _add_multiple(sums: Value, terms: Value, count: Value, factor_hi: Value, factor_lo: Value) -> None:
     """sums += factor * terms, at these addresses, for (3, count) sums and (2, count) terms."""
     high = factor_hi.splat()
     low = factor_lo.splat()
-    word = count * _FLOAT64
+    word = count * FLOAT64
 
     def body(at: Value, _: list[Value]) -> None:
         x = (terms + at).load()
@@ -94,7 +90,7 @@ def _read_dense(rows: Rows, first: int, count: int) -> None:
     c = ONES + 1
     for k in range(1, len(addresses), 2):
         step = addresses[k, ROW_STEP]
-        is_long = addresses[k, SIZE] == _FLOAT64
+        is_long = addresses[k, SIZE] == FLOAT64
         has_low_part = addresses[k + 1, ADDRESS] != 0
         for j in range(addresses[k, WIDTH]):
             start = addresses[k, ADDRESS] + j * addresses[k, COLUMN_STEP]

@@ -10,12 +10,12 @@ from dataclasses import replace
 import numpy as np
 
 from leastwise.core import entry_kernels, kernels, products
-from leastwise.core.aligned import aligned_zeros
+from leastwise.core.aligned import aligned_zeros, whole_vectors
 from leastwise.core.block import Block, CodedColumns, DenseColumns, SparseColumns
 from leastwise.core.coordinates import Coordinates, coordinates_for
 from leastwise.core.dd import DD
 from leastwise.core.entries import Split, rows_of
-from leastwise.core.entry_kernels import WORDS, Cells, Rows, whole_vectors
+from leastwise.core.entry_kernels import WORDS, Cells, Rows
 from leastwise.core.gram import EXACT_NOISE, FAST_NOISE, Gram
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.numbering import ONES
@@ -33,7 +33,7 @@ def origin_of(block: Block) -> Floats:
 
 def gram_of(block: Block, *, exact: bool) -> Gram | None:
     split = Split.of(block, origin_of(block))
-    exact = exact or any(part.has_low_part for part in block.parts)
+    exact = exact or block.has_low_part
     sums_exactly = exact or split.dense.m <= _FEW_DENSE
     dense = products.gram_of(split.dense, exact=sums_exactly)
     low, high = _stored_ranges(block)
@@ -95,7 +95,7 @@ def products_with(split: Split, coordinates: Coordinates, others: DenseColumns) 
 def by_column(mix: DD, m: int) -> Floats:
     """(m, 2, k), as the kernels take a (k, up to m) mix."""
     k, width = mix.hi.shape
-    table = aligned_zeros(m, 2, whole_vectors(k))
+    table = aligned_zeros(m, 2, whole_vectors(max(k, 1)))  # a vector loop runs at least once
     table[:width, 0, :k] = mix.hi.T
     table[:width, 1, :k] = mix.lo.T
     return table

@@ -4,10 +4,9 @@ It sums several groups of rows at once, a tile of each in turn. Folds that are d
 stretch of the input while it is in the cache, so that memory is read once however many they are.
 """
 
-import numpy as np
-
 from leastwise.core import fast_ops
 from leastwise.core import tile_ops as ops
+from leastwise.core.aligned import address_of
 from leastwise.core.block import ADDRESS, COLUMN_STEP, ROW_STEP, SIZE, WIDTH
 from leastwise.core.coordinates import ORIGIN, SCALE
 from leastwise.core.jit import Floats, Ints, helper, kernel
@@ -63,12 +62,12 @@ def _pack_by_sides(tile: Tile, first: int, part: Ints, offsets: Ints, rows: int,
             tile.start + c * tile.stride,
             tile.stride,
             part[ADDRESS] + FLOAT64 * j,
-            np.int64(offsets.ctypes.data),
+            address_of(offsets),
             rows,
             tile.start,
             tile.ends + c * 2 * VECTOR,
-            np.int64(frame[SCALE].ctypes.data) + FLOAT64 * c,
-            np.int64(frame[ORIGIN].ctypes.data) + FLOAT64 * c,
+            address_of(frame[SCALE]) + FLOAT64 * c,
+            address_of(frame[ORIGIN]) + FLOAT64 * c,
             upcoming[piece] if piece < len(upcoming) else tile.start,
             upcoming[piece + 1] if piece + 1 < len(upcoming) else tile.start,
         )

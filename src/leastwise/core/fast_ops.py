@@ -4,10 +4,10 @@ from functools import partial
 from itertools import product
 
 from leastwise.core.simd import LANES, Value, loop, swap, vector_code
+from leastwise.core.tile import FLOAT64
 from leastwise.core.tile_ops import SIDE, VECTOR, _deposit
 
 HALF_SIDE = SIDE // 2
-_WORD = 8  # bytes of a float64, or of an offset
 
 
 @vector_code
@@ -18,14 +18,14 @@ def pack_side(target: Value, stride: Value, source: Value, offsets: Value, rows:
     columns' ends, their scales and their origins, and then any to prefetch.
     """
     roots, ends, first_scale, first_origin, *ahead = addresses
-    scales = [(first_scale + _WORD * j).load(lanes=1).splat() for j in range(SIDE)]
-    origins = [(first_origin + _WORD * j).load(lanes=1).splat() for j in range(SIDE)]
+    scales = [(first_scale + FLOAT64 * j).load(lanes=1).splat() for j in range(SIDE)]
+    origins = [(first_origin + FLOAT64 * j).load(lanes=1).splat() for j in range(SIDE)]
     shifts = [-(origin * scale) for origin, scale in zip(origins, scales, strict=True)]
 
     def body(at: Value, held: list[Value]) -> list[Value]:
         for address in ahead:
             (address + at).prefetch()
-        by_row = [(source + (offsets + at + _WORD * k).load_int()).load(lanes=SIDE) for k in range(LANES)]
+        by_row = [(source + (offsets + at + FLOAT64 * k).load_int()).load(lanes=SIDE) for k in range(LANES)]
         root = (roots + at).load()
         widened = []
         for j, x in enumerate(_transposed(by_row)):

@@ -23,8 +23,6 @@ from leastwise.core.partition import Partition
 from leastwise.core.tile import fits_cache, plan, square_count
 from leastwise.core.tile_ops import SIDE
 
-_EVERY_ROW: Ints = np.empty(0, dtype=np.int64)
-
 
 @dataclass(slots=True)
 class _Walked:
@@ -42,7 +40,7 @@ def gram_of(block: Block, *, exact: bool) -> Gram | None:
 
         return entry_products.gram_of(block, exact=exact)
     addresses = block.addresses()
-    exact = exact or _has_low_parts(block)
+    exact = exact or block.has_low_part
     frame = _first_frame(block, addresses, block.m)
     return _reviewed(block, frame, _products(block, addresses, frame, exact=exact), exact=exact)
 
@@ -51,7 +49,7 @@ def grams_of(block: Block, groups: Partition, *, exact: bool) -> dict[int, Gram 
     """`gram_of` each group that has rows. Those are numbered as in the block's arrays, whichever it picks."""
     present = np.flatnonzero(groups.sizes).tolist()
     blocks = {group: replace(block, rows=groups.members(group)) for group in present}
-    if exact or not present or not block.is_dense or _has_low_parts(block) or not fits_cache(block.m, kernels.CACHE):
+    if exact or not present or not block.is_dense or block.has_low_part or not fits_cache(block.m, kernels.CACHE):
         return {group: gram_of(own, exact=exact) for group, own in blocks.items()}
     addresses = block.addresses()
     frames = np.array([_first_frame(own, addresses, block.m) for own in blocks.values()])
@@ -60,10 +58,6 @@ def grams_of(block: Block, groups: Partition, *, exact: bool) -> dict[int, Gram 
         group: _reviewed(blocks[group], frame, walked, exact=False)
         for group, frame, walked in zip(present, frames, by_group, strict=True)
     }
-
-
-def _has_low_parts(block: Block) -> bool:
-    return any(part.has_low_part for part in block.parts)
 
 
 def _reviewed(block: Block, frame: Floats, walked: _Walked, *, exact: bool) -> Gram | None:
@@ -134,18 +128,14 @@ def origin_of(block: Block) -> Floats:
 def _first_frame(block: Block, addresses: Ints, m: int) -> Floats:
     frame = np.zeros((2, m))
     frame[SCALE] = 1.0
-    kernels.find_origin(addresses, _index(block), block.n, frame, np.empty(kernels.SAMPLE))
+    kernels.find_origin(addresses, block.index, block.n, frame, np.empty(kernels.SAMPLE))
     return frame
-
-
-def _index(block: Block) -> Ints:
-    return _EVERY_ROW if block.rows is None else block.rows
 
 
 def _products(block: Block, addresses: Ints, frame: Floats, *, exact: bool) -> _Walked:
     if exact:
         return _walk(block, addresses, frame, np.empty((2, 0, frame.shape[1])))
-    (walked,) = _sum_fast(addresses, Partition(_index(block), np.array([[0, block.n]])), frame[None])
+    (walked,) = _sum_fast(addresses, Partition(block.index, np.array([[0, block.n]])), frame[None])
     return walked
 
 
@@ -169,7 +159,7 @@ def _walk(block: Block, addresses: Ints, frame: Floats, mix: Floats) -> _Walked:
     work, numbers = plan(block.n, columns, square_count(columns) - square_count(skipped), exact=True)
     sums = np.zeros((2, k or m, columns))
     ranges = np.empty((2, m))
-    logs = kernels.walk(addresses, _index(block), block.n, frame, mix, work, numbers, sums, ranges)
+    logs = kernels.walk(addresses, block.index, block.n, frame, mix, work, numbers, sums, ranges)
     return _Walked(sums, ranges, logs)
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leastwise.core.aligned import aligned_empty, aligned_zeros
+from leastwise.core.aligned import aligned_empty, aligned_zeros, as_input, whole_vectors
 from leastwise.core.block import Block
 from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
@@ -24,14 +24,13 @@ from leastwise.core.tile_ops import SIDE
 
 _TILE_ROWS = 128  # at most, so that a narrow tile stays in the first-level cache
 GAP = 8  # values after each row of q, which keep its rows from sharing lines of the cache
-_EVERY_ROW: Ints = np.empty(0, dtype=np.int64)
 _NO_VALUES: Floats = np.empty(0)
 _NO_ROWS: Floats = np.empty((0, 0))
 _NO_MIX = Mix.of(DD.of(np.empty((0, 1))))
 _NO_SCORING = Scoring(
-    multiples=_NO_VALUES,
-    group_multiples=_NO_VALUES,
-    weights=_NO_VALUES,
+    multiples=as_input(None),
+    group_multiples=as_input(None),
+    weights=as_input(None),
     leverage_power=0.0,
     high_leverage=1.0,
     products=np.empty((0, 0, 2, SIDE, SIDE)),
@@ -114,7 +113,7 @@ def score(
     scoring = _with_multiples(multiples, block.n)._replace(
         products=aligned_zeros(sides, sides, 2, SIDE, SIDE),
         codes=codes,
-        by_group=aligned_zeros(starts[-1], _whole_vectors(rank) if groupings else 0),
+        by_group=aligned_zeros(starts[-1], whole_vectors(rank) if groupings else 0),
         of_tile=aligned_zeros(_TILE_ROWS),
         scratch=aligned_zeros(_TILE_ROWS),
     )
@@ -134,13 +133,13 @@ def from_squares(squares: Floats) -> Floats:
 def _with_multiples(multiples: Multiples | Discounted, n: int) -> Scoring:
     def by_row(values: Floats) -> Floats:
         assert len(values) == n  # the kernel reads raw memory
-        return np.require(values, np.float64, ("C", "W"))
+        return as_input(values)
 
     if isinstance(multiples, Multiples):
         return _NO_SCORING._replace(multiples=by_row(multiples.alone), group_multiples=by_row(multiples.in_groups))
     assert multiples.leverage_power in LEVERAGE_POWERS
     return _NO_SCORING._replace(
-        weights=_NO_VALUES if multiples.weights is None else by_row(multiples.weights),
+        weights=as_input(None) if multiples.weights is None else by_row(multiples.weights),
         leverage_power=float(multiples.leverage_power),
         high_leverage=multiples.high_leverage,
     )
@@ -160,7 +159,7 @@ def _sweep_dense(
     q = _NO_ROWS
     lengths = _NO_VALUES
     if whitener:
-        q = aligned_empty(_whole_vectors(whitener.count), (room if keep_q else tile_rows) + GAP)
+        q = aligned_empty(whole_vectors(whitener.count), (room if keep_q else tile_rows) + GAP)
         if not keep_q:
             q[whitener.count :] = 0.0  # the scores take whole vectors of it
         if not len(scoring.multiples):
@@ -178,10 +177,10 @@ def tiling_of(block: Block, coordinates: Coordinates, mixes: list[Mix]) -> Tilin
     frame = np.array([coordinates.origin[:m], coordinates.scale[:m]])
     assert max(mix.width for mix in mixes) <= m == frame.shape[1]  # the kernel reads raw memory
     work, numbers = plan(min(whole_runs(block.n), _TILE_ROWS), m, 0, exact=True)
-    is_exact = any(len(mix.factors.pairs) for mix in mixes) or any(part.has_low_part for part in block.parts)
+    is_exact = any(len(mix.factors.pairs) for mix in mixes) or block.has_low_part
     return Tiling(
         addresses=block.addresses(),
-        picked=_EVERY_ROW if block.rows is None else block.rows,
+        picked=block.index,
         n=block.n,
         frame=frame,
         work=work,
@@ -197,7 +196,3 @@ def rows_written(mix: Mix) -> int:
 
 def whole_runs(rows: int) -> int:
     return max(-(-rows // RUN), 1) * RUN
-
-
-def _whole_vectors(count: int) -> int:
-    return math.ceil(count / LANES) * LANES

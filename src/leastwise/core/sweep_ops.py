@@ -8,11 +8,11 @@ from functools import partial
 
 from leastwise.core.dd import add, two_sum
 from leastwise.core.simd import LANES, Value, loop, vector_code
+from leastwise.core.tile import FLOAT64
 from leastwise.core.tile_ops import SIDE, VECTOR
 
 _VECTORS = LANES // 2  # as many as leave room in the registers for SIDE sums of each
 RUN = _VECTORS * LANES
-_FLOAT64 = 8  # bytes
 
 
 def _run_at(address: Value) -> list[Value]:
@@ -67,8 +67,8 @@ def combine_exactly(target: Value, source: Value, stride: Value, lo: Value, coun
     def body(_: Value, held: list[Value]) -> list[Value]:
         column, pair, *sums = held
         high = pair.load(lanes=1).splat()
-        low = (pair + _FLOAT64).load(lanes=1).splat()
-        updated = [column + stride, pair + 2 * _FLOAT64]
+        low = (pair + FLOAT64).load(lanes=1).splat()
+        updated = [column + stride, pair + 2 * FLOAT64]
         for x, x_low, total, rest in zip(_run_at(column), _run_at(column + lo), sums[::2], sums[1::2], strict=True):
             term = x * high
             updated += add(total, rest, term, x_low.fma(high, x.fma(low, x.fma(high, -term))))
@@ -85,9 +85,9 @@ def combine(target: Value, step: Value, source: Value, stride: Value, count: Val
     def body(_: Value, held: list[Value]) -> list[Value]:
         column, factors, *sums = held
         run = _run_at(column)
-        updated = [column + stride, factors + SIDE * _FLOAT64]
+        updated = [column + stride, factors + SIDE * FLOAT64]
         for side in range(SIDE):
-            factor = (factors + side * _FLOAT64).load(lanes=1).splat()
+            factor = (factors + side * FLOAT64).load(lanes=1).splat()
             updated += [x.fma(factor, sums[side * _VECTORS + k]) for k, x in enumerate(run)]
         return updated
 

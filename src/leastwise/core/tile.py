@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.core import tile_ops as ops
+from leastwise.core.aligned import address_of
 from leastwise.core.block import ADDRESS, COLUMN_STEP, LENGTH, ROW_STEP, SIZE, WIDTH
 from leastwise.core.coordinates import ORIGIN, SCALE
 from leastwise.core.jit import Floats, Ints, helper
@@ -24,9 +25,8 @@ _ROW_MULTIPLE = 8  # a tile's rows are padded to this, a whole number of vectors
 _COLUMN_GAP = 8  # values after each column of a tile, where an exact one keeps its norms
 _TILE_ROWS = 256
 _SHORT_TILE_ROWS = 128
-_SHORT_TILE_COLUMNS = range(
-    9, 129
-)  # with these a short fast tile is quicker: more of it stays in the first-level cache
+# With these, a short fast tile is quicker: more of it stays in the first-level cache.
+_SHORT_TILE_COLUMNS = range(9, 129)
 _WIDE_TILE_ROWS = 32
 _WIDE_TILE_FROM = 4096  # columns
 
@@ -88,7 +88,7 @@ def _group_bytes(columns: int, squares: int) -> int:
 @helper
 def lay_out(work: Floats, rows: int, columns: int, lo: int) -> Tile:
     """An exact tile has a column's low parts `lo` bytes after its high ones."""
-    start: int = (np.int64(work.ctypes.data) + _CACHE_LINE - 1) // _CACHE_LINE * _CACHE_LINE  # type: ignore[assignment]
+    start = (address_of(work) + _CACHE_LINE - 1) // _CACHE_LINE * _CACHE_LINE
     stride = FLOAT64 * (rows + _COLUMN_GAP) + lo
     ends = start + (columns + 2 * LANES) * stride
     logs = ends + columns * 2 * VECTOR
@@ -130,7 +130,7 @@ def copy_part(target: int, stride: int, part: Ints, numbers: Ints, rows: int, la
     in_bounds = width >= LANES or (part[LENGTH] - 1 - last) * step >= LANES * size
     if part[COLUMN_STEP] == size and width > 1 and in_bounds:
         for r in range(0, rows, LANES):
-            at = np.int64(numbers.ctypes.data) + FLOAT64 * r
+            at = address_of(numbers) + FLOAT64 * r
             for wanted in range(0, width, LANES):
                 c = max(min(wanted, width - LANES), 0)
                 if size == FLOAT64:

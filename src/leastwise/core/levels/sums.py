@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from leastwise.core import dd
+from leastwise.core.aligned import as_input
 from leastwise.core.block import Block, DenseColumns, Part
 from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
@@ -41,13 +40,13 @@ def sums_by_level(block: Block, coordinates: Coordinates, codes: Codes, count: i
     `codes`, (factors, n), has the numbers of each usable row's levels.
     """
     sums = zeros(block.m, count)
-    weights = _as_input(None if block.weights is None else coordinates.weighed(block.picked(block.weights)))
-    none = _as_input(None)
+    weights = as_input(None if block.weights is None else coordinates.weighed(block.picked(block.weights)))
+    none = as_input(None)
     tile = np.empty((2, _TILE))
     _add_rows(sums.hi[ONES], sums.lo[ONES], codes, none, none, weights, 0.0, 1.0, tile)
     for j, column in enumerate(_columns(block.picked_parts()), ONES + 1):
         own_codes = codes if column.rows is None else codes.take(column.rows, axis=1)
-        own_weights = weights if column.rows is None or not len(weights) else _as_input(weights[column.rows])
+        own_weights = weights if column.rows is None or not len(weights) else as_input(weights[column.rows])
         frame = (coordinates.origin[j], coordinates.scale[j])
         _add_rows(sums.hi[j], sums.lo[j], own_codes, column.hi, column.lo, own_weights, *frame, tile)
     return sums
@@ -107,22 +106,13 @@ def _columns(parts: Iterable[Part]) -> Iterator[_Column]:
     for part in parts:
         if isinstance(part, DenseColumns):
             for j in range(part.width):
-                yield _Column(_as_input(part.hi[:, j]), _as_input(None if part.lo is None else part.lo[:, j]))
+                yield _Column(as_input(part.hi[:, j]), as_input(None if part.lo is None else part.lo[:, j]))
             continue
         stored = part.sparse()
         rows = stored.row_numbers()
         ends = np.bincount(stored.columns, minlength=part.width).cumsum()
         for own in np.split(np.argsort(stored.columns, kind="stable"), ends[:-1]):
-            yield _Column(
-                _as_input(stored.hi[own]), _as_input(None if stored.lo is None else stored.lo[own]), rows[own]
-            )
-
-
-def _as_input(values: NDArray[Any] | None) -> Floats:
-    """Of one type, so that a kernel is compiled once. None becomes an empty array."""
-    view = np.ascontiguousarray(() if values is None else values, dtype=np.float64).view()
-    view.flags.writeable = False
-    return view
+            yield _Column(as_input(stored.hi[own]), as_input(None if stored.lo is None else stored.lo[own]), rows[own])
 
 
 @kernel

@@ -10,43 +10,25 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils
 
 from leastwise.core import dd
+from leastwise.core.aligned import address_of
+from leastwise.core.index_ops import INDEX, for_each, index_at
 from leastwise.core.jit import Floats, Ints, helper, kernel
 from leastwise.core.levels.numbers import Codes
 from leastwise.core.simd import LANES, Value, vector_code
+from leastwise.core.tile import FLOAT64
+from leastwise.core.tile_ops import VECTOR
 
 TILE = 16  # levels whose vectors are put together before any is read, which would otherwise wait for its parts
-_FLOAT = 8  # bytes
-_CODE = 4
-_VECTOR = _FLOAT * LANES
-_EXACT_VECTOR = 2 * _VECTOR
-
-
-def aligned_zeros(*shape: int) -> Floats:
-    """No vector of it straddles two cache lines."""
-    size = int(np.prod(shape))
-    room = np.zeros(size + LANES)
-    skipped = -room.ctypes.data % _VECTOR // _FLOAT
-    return room[skipped : skipped + size].reshape(shape)
+_EXACT_VECTOR = 2 * VECTOR
 
 
 def _each_partner(
     partners: Value, count: Value, carried: Sequence[Value], body: Callable[[Value, Value, list[Value]], Any]
 ) -> list[Value]:
     """Emit `for k in range(count): carried = body(k, partners[k], carried)`."""
-    builder = count.builder
-    slots = [cgutils.alloca_once_value(builder, value.code) for value in carried]
-    with cgutils.for_range(builder, count.code) as loop:
-        k = Value(builder, loop.index)
-        code = builder.load(builder.inttoptr((partners + k * _CODE).code, ir.IntType(8 * _CODE).as_pointer()))
-        partner = Value(builder, builder.zext(code, count.code.type))
-        updated = body(k, partner, [Value(builder, builder.load(slot)) for slot in slots])
-        for slot, value in zip(slots, updated or (), strict=True):
-            builder.store(value.code, slot)
-    return [Value(builder, builder.load(slot)) for slot in slots]
+    return for_each(count, carried, lambda k, held: body(k, index_at(partners, k), held))
 
 
 def _weight(weights: Value, offset: Value) -> Value:
@@ -58,8 +40,8 @@ def _gather(target: Value, x: Value, out: Value, partners: Value, weights: Value
     """target -= sum(weights[k] * x[partners[k]]). It asks for their vectors in `out` too, which are needed next."""
 
     def step(k: Value, partner: Value, carried: list[Value]) -> list[Value]:
-        (out + partner * _VECTOR).prefetch()
-        return [(-_weight(weights, k * _FLOAT)).fma((x + partner * _VECTOR).load(), carried[0])]
+        (out + partner * VECTOR).prefetch()
+        return [(-_weight(weights, k * FLOAT64)).fma((x + partner * VECTOR).load(), carried[0])]
 
     target.store(_each_partner(partners, count, [target.load()], step)[0])
 
@@ -70,8 +52,8 @@ def _scatter(out: Value, source: Value, by: Value, partners: Value, weights: Val
     vector = -(source.load() * by.splat())
 
     def step(k: Value, partner: Value, _: list[Value]) -> None:
-        target = out + partner * _VECTOR
-        target.store(_weight(weights, k * _FLOAT).fma(vector, target.load()))
+        target = out + partner * VECTOR
+        target.store(_weight(weights, k * FLOAT64).fma(vector, target.load()))
 
     _each_partner(partners, count, [], step)
 
@@ -83,18 +65,18 @@ def _prefetch_exactly(out: Value, x: Value, partners: Value, count: Value) -> No
     def fetch(_k: Value, partner: Value, _: list[Value]) -> None:
         for start in (out, x):
             (start + partner * _EXACT_VECTOR).prefetch()
-            (start + partner * _EXACT_VECTOR + _VECTOR).prefetch()
+            (start + partner * _EXACT_VECTOR + VECTOR).prefetch()
 
     _each_partner(partners, count, [], fetch)
 
 
 def _load_exactly(address: Value) -> list[Value]:
-    return [address.load(), (address + _VECTOR).load()]
+    return [address.load(), (address + VECTOR).load()]
 
 
 def _store_exactly(address: Value, parts: Sequence[Value]) -> None:
     address.store(parts[0])
-    (address + _VECTOR).store(parts[1])
+    (address + VECTOR).store(parts[1])
 
 
 def _negated_product(hi: Value, lo: Value, x: list[Value]) -> list[Value]:
@@ -109,7 +91,7 @@ def _gather_exactly(target: Value, x: Value, partners: Value, hi: Value, lo: Val
 
     def add(k: Value, partner: Value, total: list[Value]) -> list[Value]:
         own = _load_exactly(x + partner * _EXACT_VECTOR)
-        product, error = _negated_product(_weight(hi, k * _FLOAT), _weight(lo, k * step), own)
+        product, error = _negated_product(_weight(hi, k * FLOAT64), _weight(lo, k * step), own)
         rounded, rest = dd.two_sum(total[0], product)  # a compensated sum: one dependent addition a step
         return [rounded, total[1] + (rest + error)]
 
@@ -134,15 +116,10 @@ def _scatter_exactly(
 
     def add(k: Value, partner: Value, _: list[Value]) -> None:
         target = out + partner * _EXACT_VECTOR
-        product = _negated_product(_weight(hi, k * _FLOAT), _weight(lo, k * step), vector)
+        product = _negated_product(_weight(hi, k * FLOAT64), _weight(lo, k * step), vector)
         _store_exactly(target, dd.add(*_load_exactly(target), *product))
 
     _each_partner(partners, count, [], add)
-
-
-@helper
-def _address(array: Any) -> Any:
-    return np.int64(array.ctypes.data)
 
 
 @helper
@@ -171,22 +148,26 @@ def sweep(
     tile: Floats,
 ) -> None:
     """In float64, without the diagonal of D'WD. The largest factor's part of R is added, if there are `sums`."""
-    out_at = _address(out) - taken * _VECTOR
-    x_at = _address(x) - taken * _VECTOR
+    out_at = address_of(out) - taken * VECTOR
+    x_at = address_of(x) - taken * VECTOR
     for base in range(start, min(stop, taken), TILE):
         count = min(TILE, stop - base, taken - base)
         _to_tile(tile, sums, base, count)
         for k in range(count):
             first = starts[base + k]
-            row = (_address(partners) + _CODE * first, _address(weights) + _FLOAT * first, starts[base + k + 1] - first)
-            own = _address(tile) + k * _VECTOR
+            row = (
+                address_of(partners) + INDEX * first,
+                address_of(weights) + FLOAT64 * first,
+                starts[base + k + 1] - first,
+            )
+            own = address_of(tile) + k * VECTOR
             _gather(own, x_at, out_at, *row)
             _scatter(out_at, own, 1.0 / level_weights[base + k], *row)
     for level in range(max(start, taken), stop):
         first = starts[level]
-        row = (_address(partners) + _CODE * first, _address(weights) + _FLOAT * first, starts[level + 1] - first)
-        _gather(out_at + level * _VECTOR, x_at, out_at, *row)
-        _scatter(out_at, x_at + level * _VECTOR, 1.0, *row)
+        row = (address_of(partners) + INDEX * first, address_of(weights) + FLOAT64 * first, starts[level + 1] - first)
+        _gather(out_at + level * VECTOR, x_at, out_at, *row)
+        _scatter(out_at, x_at + level * VECTOR, 1.0, *row)
 
 
 @kernel
@@ -212,9 +193,9 @@ def sweep_exactly(
 
     Weights that are whole numbers have one remainder for all, which is 0.
     """
-    out_at = _address(out) - taken * _EXACT_VECTOR
-    x_at = _address(x) - taken * _EXACT_VECTOR
-    step = _FLOAT if len(remainders) == len(weights) else 0
+    out_at = address_of(out) - taken * _EXACT_VECTOR
+    x_at = address_of(x) - taken * _EXACT_VECTOR
+    step = FLOAT64 if len(remainders) == len(weights) else 0
     for base in range(start, min(stop, taken), TILE):
         count = min(TILE, stop - base, taken - base)
         _to_tile(tile[:, 0], sums_hi, base, count)
@@ -223,14 +204,14 @@ def sweep_exactly(
             level = base + k
             if level + 1 < stop:
                 upcoming = starts[level + 1]
-                _prefetch_exactly(out_at, x_at, _address(partners) + _CODE * upcoming, starts[level + 2] - upcoming)
+                _prefetch_exactly(out_at, x_at, address_of(partners) + INDEX * upcoming, starts[level + 2] - upcoming)
             row = _exact_row(starts, partners, weights, remainders, step, level)
-            own = _address(tile) + k * _EXACT_VECTOR
+            own = address_of(tile) + k * _EXACT_VECTOR
             _gather_exactly(own, x_at, *row)
             _divide_exactly(own, level_hi[level], level_lo[level])
         for k in range(count):
             row = _exact_row(starts, partners, weights, remainders, step, base + k)
-            _scatter_exactly(out_at, _address(tile) + k * _EXACT_VECTOR, *row)
+            _scatter_exactly(out_at, address_of(tile) + k * _EXACT_VECTOR, *row)
         for j in range(len(sums_hi)):
             for k in range(count):
                 effects_hi[j, base + k] = tile[k, 0, j]
@@ -245,8 +226,8 @@ def sweep_exactly(
 def _exact_row(starts: Ints, partners: Codes, weights: Floats, remainders: Floats, step: int, level: int) -> Any:
     """The last arguments of `_gather_exactly` and `_scatter_exactly`."""
     first = starts[level]
-    addresses = (_address(partners) + _CODE * first, _address(weights) + _FLOAT * first)
-    return (*addresses, _address(remainders) + step * first, step, starts[level + 1] - first)
+    addresses = (address_of(partners) + INDEX * first, address_of(weights) + FLOAT64 * first)
+    return (*addresses, address_of(remainders) + step * first, step, starts[level + 1] - first)
 
 
 @kernel

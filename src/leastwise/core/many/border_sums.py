@@ -49,7 +49,7 @@ def split(block: Block, count: int) -> tuple[Block, Block]:
 def bordered_gram_of(block: Block, count: int, *, exact: bool) -> BorderedGram | None:
     """None if it holds NaN, infinity or a weight that is not positive."""
     x, y = split(block, count)
-    if exact or not x.parts or any(part.has_low_part for part in block.parts):
+    if exact or not x.parts or block.has_low_part:
         return _exactly(block, count)
     of_x = gram_of(x, exact=False)
     if of_x is None:

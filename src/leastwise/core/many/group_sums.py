@@ -9,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.core import dd
+from leastwise.core.aligned import address_of, whole_vectors
 from leastwise.core.block import Block
 from leastwise.core.coordinates import ORDINARY, ORIGIN, Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.gram import EXACT_NOISE, Gram, _absorb
 from leastwise.core.jit import Bools, Floats, Ints, inlined, kernel
 from leastwise.core.numbering import ONES
-from leastwise.core.simd import LANES, Value, loop, vector_code
+from leastwise.core.simd import Value, loop, vector_code
 
 _RUN = 64  # rows whose rounding errors are gathered in one float before they join the total
 _AHEAD = 12  # rows, at which one is prefetched
@@ -113,7 +114,7 @@ class GroupGrams:
     def add_rows(self, rows: SortedRows, slots: Ints, groups: range) -> None:
         """In place: the rows of each group g of these `groups` join the Gram at slots[g]. O(n m^2)."""
         width = rows.values.shape[1]
-        assert width == padded(self.m)  # the kernel reads raw memory
+        assert width == whole_vectors(self.m)  # the kernel reads raw memory
         low_parts = _NO_LOW_PARTS if rows.low_parts is None else rows.low_parts
         starts = rows.starts[groups.start : groups.stop + 1]
         work = np.zeros((_SUMS + 2 * self.m, width))
@@ -140,15 +141,11 @@ class GroupGrams:
         return _Sums(*(getattr(self, name) for name in _Sums._fields))
 
 
-def padded(m: int) -> int:
-    return math.ceil(m / LANES) * LANES
-
-
 def side_by_side(block: Block) -> tuple[Floats, Floats | None]:
-    """The block's picked rows, with the ones, as one array that is `padded`; and any low parts in the same way."""
-    shape = (block.n, padded(block.m))
+    """The block's picked rows, with the ones, as one array of `whole_vectors`; and any low parts in the same way."""
+    shape = (block.n, whole_vectors(block.m))
     values = np.empty(shape)
-    low_parts = np.zeros(shape) if any(part.has_low_part for part in block.parts) else None
+    low_parts = np.zeros(shape) if block.has_low_part else None
     parts = [part.dense() for part in block.picked_parts()]
     for start in range(0, block.n, _ROWS_AT_A_TIME):
         rows = slice(start, start + _ROWS_AT_A_TIME)
@@ -235,7 +232,7 @@ def _add_rows(
     """A group's first row is its origin. `work` starts as zeros, with its rows as named above."""
     m = sums.origin.shape[1]
     step = work.strides[0]
-    z = np.int64(work.ctypes.data)
+    z = address_of(work)
     for group in range(len(slots)):
         slot = slots[group]
         for first in range(starts[group], starts[group + 1], _RUN):
@@ -243,9 +240,9 @@ def _add_rows(
             _start_run(sums, slot, values[order[first]], work)
             for position in range(first, stop):
                 row = order[position]
-                _prefetch(np.int64(values.ctypes.data) + step * order[min(position + _AHEAD, len(order) - 1)])
-                lows = np.int64(low_parts.ctypes.data) + step * row if len(low_parts) else z + step * _ZEROS
-                _shift(z, step, np.int64(values.ctypes.data) + step * row, lows, m)
+                _prefetch(address_of(values) + step * order[min(position + _AHEAD, len(order) - 1)])
+                lows = address_of(low_parts) + step * row if len(low_parts) else z + step * _ZEROS
+                _shift(z, step, address_of(values) + step * row, lows, m)
                 weight = weights[row] if len(weights) else 1.0
                 for i in range(m):
                     hi = work[0, i] * weight

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from leastwise.core.aligned import as_input
 from leastwise.core.jit import Floats, Ints, kernel
 from leastwise.core.levels.numbers import NO_LEVEL, Codes
 from leastwise.sources.columns import Column, Labels, Numbers, as_labels, distinct_numbers
@@ -103,9 +104,7 @@ class _Index:
             return self._find_by_name(as_labels(column))
         if self._table is not None and column.lo is None:
             codes = np.empty(len(column.hi), np.int32)
-            wanted = np.ascontiguousarray(column.hi).view()
-            wanted.flags.writeable = False  # one type, so that the kernel is compiled once
-            _look_up(codes, wanted, self._table, float(values.hi[0]))
+            _look_up(codes, as_input(column.hi), self._table, float(values.hi[0]))
             return codes
         is_plain = values.lo is None and column.lo is None
         known = values.hi if is_plain else self._with_remainders

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from leastwise.adding import added
+from leastwise.core.aligned import aligned_zeros
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.levels import envelope, sweeps
@@ -66,7 +67,7 @@ class ReducedSystem:
         """
         columns = len(sums.hi)
         rest = (slice(None), slice(self.taken, None))
-        x = sweeps.aligned_zeros(self.size, 2, LANES)
+        x = aligned_zeros(self.size, 2, LANES)
         x[:, 0, :columns] = effects.hi[rest].T
         x[:, 1, :columns] = effects.lo[rest].T
         swept: DD = added(ordered_map(partial(self._sweep_exactly, x, sums, effects), self._runs))
@@ -102,23 +103,23 @@ class ReducedSystem:
         return list(pairwise(np.searchsorted(work, [total * k // count for k in range(count + 1)]).tolist()))
 
     def _swept(self, x: Floats, sums: Floats) -> Floats:
-        aligned = sweeps.aligned_zeros(self.size, LANES)
+        aligned = aligned_zeros(self.size, LANES)
         aligned[:] = x
         swept: Floats = added(ordered_map(partial(self._sweep, aligned, sums), self._runs))
         return swept
 
     def _sweep(self, x: Floats, sums: Floats, run: tuple[int, int]) -> Floats:
-        out = sweeps.aligned_zeros(self.size, LANES)
-        tile = sweeps.aligned_zeros(sweeps.TILE, LANES)
+        out = aligned_zeros(self.size, LANES)
+        tile = aligned_zeros(sweeps.TILE, LANES)
         sweeps.sweep(out, x, *self._pairs, self.weights.hi, sums, self.taken, *run, tile)
         return out
 
     def _sweep_exactly(self, x: Floats, sums: DD, effects: DD, run: tuple[int, int]) -> DD:
-        out = sweeps.aligned_zeros(self.size, 2, LANES)
+        out = aligned_zeros(self.size, 2, LANES)
         amounts = self.table.amounts
         remainders = amounts[REMAINDER] if len(amounts) == WITH_PRECISIONS else np.zeros(1)
         by_level = (self.weights.hi, self.weights.lo, sums.hi, sums.lo, effects.hi, effects.lo)
-        tile = sweeps.aligned_zeros(sweeps.TILE, 2, LANES)
+        tile = aligned_zeros(sweeps.TILE, 2, LANES)
         sweeps.sweep_exactly(out, x, *self._pairs, remainders, *by_level, self.taken, *run, tile)
         return DD(out[:, 0], out[:, 1])
 

@@ -13,8 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from leastwise.core.aligned import address_of
 from leastwise.core.jit import Floats, Ints, helper, kernel
 from leastwise.core.simd import LANES, Value, loop, vector_code
+from leastwise.core.tile import FLOAT64
 
 _ROUNDING = 2e-15  # of a gradient, beside 1 + sum(|v|)
 _DEPENDENT = 1e-13  # a column with less than this left of it, after the active ones, is taken as spanned by them
@@ -66,7 +68,9 @@ def _products_by_lane(out: Value, a: Value, b: Value, count: Value) -> None:
     """A sum is vectorised only by hand. It runs over two halves of `count` values each, so that neither waits."""
 
     def body(at: Value, held: list[Value]) -> list[Value]:
-        return [(a + k).load().fma((b + k).load(), total) for k, total in zip((at, at + count * 8), held, strict=True)]
+        return [
+            (a + k).load().fma((b + k).load(), total) for k, total in zip((at, at + count * FLOAT64), held, strict=True)
+        ]
 
     first, second = loop(count, [a.constant(0.0)] * 2, body)
     out.store(first + second)
@@ -77,7 +81,7 @@ def _dot(a: Floats, b: Floats, lanes: Floats) -> float:
     half = len(a) // (2 * LANES) * LANES
     total = 0.0
     if half:
-        _products_by_lane(np.int64(lanes.ctypes.data), np.int64(a.ctypes.data), np.int64(b.ctypes.data), half)
+        _products_by_lane(address_of(lanes), address_of(a), address_of(b), half)
         for lane in range(LANES):
             total += lanes[lane]
     for i in range(2 * half, len(a)):

@@ -6,27 +6,23 @@ So WIDTH products cost little more than one. A lane's bits do not depend on what
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils
 
 from leastwise.core.aligned import address_of, aligned_zeros
+from leastwise.core.index_ops import INDEX, for_each, index_at
 from leastwise.core.jit import Floats, Ints, kernel
 from leastwise.core.simd import LANES, Value, vector_code
+from leastwise.core.tile import FLOAT64
 from leastwise.estimators.sparse.design import Product, SparseDesign
 from leastwise.estimators.sparse.kernels import ColumnNumbers, Positions
 
 WIDTH = 8  # floats in a cache line
 _MIX = 0  # a column's two lines, which lie side by side
 _SUM = 1
-_FLOAT = 8  # bytes
-_NUMBER = 4
-_LINE = _FLOAT * WIDTH
-_VECTORS = range(0, _LINE, _FLOAT * LANES)  # where each begins in a line
+_LINE = FLOAT64 * WIDTH  # bytes
+_VECTORS = range(0, _LINE, FLOAT64 * LANES)  # where each begins in a line
 _AHEAD = 96  # entries, by which a column's line is asked for before it is needed
 
 
@@ -81,22 +77,9 @@ def _collect(lines: Floats, sums: Floats) -> None:
             sums[lane, j] = lines[j, _SUM, lane]
 
 
-def _each_entry(count: Value, carried: list[Value], body: Callable[[Value, list[Value]], Any]) -> list[Value]:
-    """Emit `for k in range(count): carried = body(k, carried)`."""
-    builder = count.builder
-    slots = [cgutils.alloca_once_value(builder, value.code) for value in carried]
-    with cgutils.for_range(builder, count.code) as loop:
-        updated = body(Value(builder, loop.index), [Value(builder, builder.load(slot)) for slot in slots])
-        for slot, value in zip(slots, updated or (), strict=True):
-            builder.store(value.code, slot)
-    return [Value(builder, builder.load(slot)) for slot in slots]
-
-
 def _line(lines: Value, columns: Value, k: Value, which: int) -> Value:
     """The address of one of the two lines of entry k's column."""
-    builder = k.builder
-    number = builder.load(builder.inttoptr((columns + k * _NUMBER).code, ir.IntType(8 * _NUMBER).as_pointer()))
-    return lines + Value(builder, builder.zext(number, k.code.type)) * (2 * _LINE) + which * _LINE
+    return lines + index_at(columns, k) * (2 * _LINE) + which * _LINE
 
 
 @vector_code
@@ -107,24 +90,24 @@ def _row(
 
     def gather(k: Value, totals: list[Value]) -> list[Value]:
         _line(lines, later, k, _MIX).prefetch()
-        entry = (entries + k * _FLOAT).load(lanes=1).splat()
+        entry = (entries + k * FLOAT64).load(lanes=1).splat()
         mix = _line(lines, columns, k, _MIX)
         return [entry.fma((mix + offset).load(), total) for offset, total in zip(_VECTORS, totals, strict=True)]
 
     def scatter(k: Value, _: list[Value]) -> None:
         _line(lines, later, k, _SUM).prefetch()
-        entry = (entries + k * _FLOAT).load(lanes=1).splat()
+        entry = (entries + k * FLOAT64).load(lanes=1).splat()
         sums = _line(lines, columns, k, _SUM)
         for offset, factor in zip(_VECTORS, weighted, strict=True):
             (sums + offset).store(entry.fma(factor, (sums + offset).load()))
 
     weighted = []
-    totals = _each_entry(count, [count.constant(0.0) for _ in _VECTORS], gather)
+    totals = for_each(count, [count.constant(0.0) for _ in _VECTORS], gather)
     for offset, total in zip(_VECTORS, totals, strict=True):
         weighted.append(total * (weights + offset).load())
         (out + offset).store(total)
         (squares + offset).store(weighted[-1].fma(total, (squares + offset).load()))
-    _each_entry(count, [], scatter)
+    for_each(count, [], scatter)
 
 
 @kernel
@@ -143,9 +126,9 @@ def _gram_times(
         later = min(begin + _AHEAD, len(columns) - count)
         _row(
             count,
-            address_of(columns) + begin * _NUMBER,
-            address_of(columns) + later * _NUMBER,
-            address_of(entries) + begin * _FLOAT,
+            address_of(columns) + begin * INDEX,
+            address_of(columns) + later * INDEX,
+            address_of(entries) + begin * FLOAT64,
             address_of(weights) + i * _LINE,
             address_of(lines),
             address_of(out) + i * _LINE,

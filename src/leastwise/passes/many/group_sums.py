@@ -9,8 +9,9 @@ from functools import partial
 import numpy as np
 
 from leastwise.adding import added
+from leastwise.core.aligned import as_input
 from leastwise.core.block import Block
-from leastwise.core.jit import Floats, Ints
+from leastwise.core.jit import Ints
 from leastwise.core.many.group_sums import GroupGrams, SortedRows, side_by_side, sorted_by_code
 from leastwise.design.layout import Layout
 from leastwise.design.spec import Spec
@@ -24,7 +25,6 @@ from leastwise.passes.model_rows import ModelRows, kind_of
 from leastwise.sources.columns import Batch, Labels
 from leastwise.threads import ordered_map, thread_count
 
-_NO_WEIGHTS: Floats = np.empty(0)
 _ROWS_A_THREAD = 4_096  # the fewest that are worth one
 
 
@@ -94,7 +94,7 @@ class SumByGroup:
         block = Block((*layout.columns(rows.values), as_dense(rows.response)), batch.length)
         values, low_parts = side_by_side(block)
         order, starts = sorted_by_code(codes, len(grouping.values))
-        weights = _NO_WEIGHTS if rows.weights is None else np.require(rows.weights, np.float64, ("C", "W"))
+        weights = as_input(rows.weights)
         return _SortedBatch(
             layout=layout,
             audited=audited,
