@@ -17,6 +17,7 @@ from leastwise.core.dd import DD
 from leastwise.core.entries import Split, rows_of
 from leastwise.core.entry_kernels import WORDS, Cells, Rows
 from leastwise.core.gram import EXACT_NOISE, FAST_NOISE, Gram
+from leastwise.core.grouping import sorted_by_code
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.numbering import ONES
 
@@ -127,9 +128,8 @@ def _sums_by_code(rows: Rows, dense_columns: Ints, m: int, multiples: Floats, co
     starts = np.zeros(count + 1, dtype=np.int64)
     columns = np.empty(room, dtype=np.int64)
     values = np.empty((2, room))
-    short_enough = count <= np.iinfo(np.uint16).max  # NumPy sorts those by radix
-    order = (codes.astype(np.uint16) if short_enough else codes).argsort(kind="stable")
-    ends = np.bincount(codes, minlength=count).cumsum()
+    order, firsts = sorted_by_code(codes, count)
+    ends = firsts[1:]
     sums = np.zeros((m, 2))
     last_group = np.full(m, -1)
     entry_kernels.add_by_group(rows, dense_columns, multiples, order, ends, sums, last_group, starts, columns, values)

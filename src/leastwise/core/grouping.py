@@ -1,9 +1,11 @@
-"""Add up rows by group."""
+"""Add up rows by group, and sort them by group."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
+from leastwise.core.aligned import as_input
 from leastwise.core.jit import Floats, Ints, kernel
 
 
@@ -12,7 +14,7 @@ def sums_by_code(parts: Sequence[Floats], codes: Ints, count: int) -> Floats:
     sums = np.zeros((count, parts[0].shape[1]))
     ends = np.cumsum([len(rows) for rows in parts])
     for rows, own in zip(parts, np.split(codes, ends[:-1]), strict=True):
-        _add_rows(sums, np.require(rows, np.float64, ("C", "W")), np.require(own, np.int64, ("C", "W")))
+        _add_rows(sums, as_input(rows), as_input(own, np.int64))
     return sums
 
 
@@ -21,3 +23,35 @@ def _add_rows(sums: Floats, rows: Floats, codes: Ints) -> None:
     for i in range(len(codes)):
         for j in range(rows.shape[1]):
             sums[codes[i], j] += rows[i, j]
+
+
+def sorted_by_code(codes: Ints, count: int) -> tuple[Ints, Ints]:
+    """`order` and `starts`: the rows with code g are order[starts[g] : starts[g + 1]], in ascending order. O(n).
+
+    Codes are under `count`. A negative one leaves its row out.
+    """
+    assert codes.max(initial=-1) < count  # the kernel writes to raw memory
+    starts = np.zeros(count + 2, np.int64)
+    order = np.empty(len(codes), np.int64)
+    _sort(as_input(codes, np.int64), starts, order)
+    return order[: starts[count]], starts[: count + 1]
+
+
+def rows_by_code(codes: Ints, count: int) -> list[Ints]:
+    """The same as an array for each code."""
+    order, starts = sorted_by_code(codes, count)
+    return [order[start:stop] for start, stop in pairwise(starts.tolist())]
+
+
+@kernel
+def _sort(codes: Ints, starts: Ints, order: Ints) -> None:
+    """By counting. While the rows are placed, starts[g + 1] is where the next of group g goes."""
+    for code in codes:
+        if code >= 0:
+            starts[code + 2] += 1
+    for k in range(1, len(starts)):
+        starts[k] += starts[k - 1]
+    for row in range(len(codes)):
+        if codes[row] >= 0:
+            order[starts[codes[row] + 1]] = row
+            starts[codes[row] + 1] += 1

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from leastwise.core.grouping import sorted_by_code
 from leastwise.core.jit import Ints
 
 START = 0  # the two columns of `spans`
@@ -22,9 +23,8 @@ class Partition:
     @staticmethod
     def of_codes(codes: Ints, count: int) -> Partition:
         """Row i is in the group codes[i], from 0 to count - 1."""
-        short_enough = count <= np.iinfo(np.int16).max  # NumPy sorts those by radix
-        rows = codes.astype(np.int16 if short_enough else np.int64).argsort(kind="stable")
-        return Partition._end_to_end(rows, np.bincount(codes, minlength=count))
+        rows, starts = sorted_by_code(codes, count)
+        return Partition._end_to_end(rows, np.diff(starts))
 
     @staticmethod
     def _end_to_end(rows: Ints, sizes: Ints) -> Partition:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from leastwise.core.block import SparseColumns
 from leastwise.core.dd import DD
+from leastwise.core.grouping import sorted_by_code
 from leastwise.core.jit import Bools, Ints
 from leastwise.errors import LeastwiseError
 from leastwise.sources.columns import Numbers
@@ -56,7 +57,7 @@ class SparseMatrix(SparseNumbers):
         )
 
     def as_part(self) -> SparseColumns:
-        return SparseColumns(self.starts, self.columns, self.hi, self.width, self.lo)
+        return SparseColumns(starts=self.starts, columns=self.columns, hi=self.hi, width=self.width, lo=self.lo)
 
     def cells(self) -> tuple[Ints, Ints]:
         return self.as_part().row_numbers(), self.columns
@@ -100,12 +101,12 @@ class SparseVector(SparseNumbers):
 def side_by_side(vectors: Sequence[SparseVector]) -> SparseColumns:
     """Equally long columns as one part."""
     rows = np.concatenate([vector.rows for vector in vectors])
-    order = rows.argsort(kind="stable")
+    order, starts = sorted_by_code(rows, vectors[0].length)
     lo = None
     if any(vector.lo is not None for vector in vectors):
         lo = np.concatenate([vector.exact().lo for vector in vectors])[order]
     return SparseColumns(
-        starts=np.append(0, np.bincount(rows, minlength=vectors[0].length).cumsum()),
+        starts=starts,
         columns=np.arange(len(vectors)).repeat([len(vector.rows) for vector in vectors])[order],
         hi=np.concatenate([vector.hi for vector in vectors], dtype=np.float64)[order],
         width=len(vectors),

@@ -12,6 +12,7 @@ from leastwise.core.aligned import as_input
 from leastwise.core.block import Block, DenseColumns, Part
 from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
+from leastwise.core.grouping import rows_by_code
 from leastwise.core.jit import Floats, Ints, helper, kernel
 from leastwise.core.levels.numbers import Codes
 from leastwise.core.numbering import ONES
@@ -110,8 +111,7 @@ def _columns(parts: Iterable[Part]) -> Iterator[_Column]:
             continue
         stored = part.sparse()
         rows = stored.row_numbers()
-        ends = np.bincount(stored.columns, minlength=part.width).cumsum()
-        for own in np.split(np.argsort(stored.columns, kind="stable"), ends[:-1]):
+        for own in rows_by_code(stored.columns, part.width):
             yield _Column(as_input(stored.hi[own]), as_input(None if stored.lo is None else stored.lo[own]), rows[own])
 
 

@@ -157,28 +157,6 @@ def side_by_side(block: Block) -> tuple[Floats, Floats | None]:
     return values, low_parts
 
 
-def sorted_by_code(codes: Ints, count: int) -> tuple[Ints, Ints]:
-    """The `order` and `starts` of `SortedRows`, for codes from 0 to count - 1. A negative one leaves its row out."""
-    starts = np.zeros(count + 2, np.int64)
-    order = np.empty(len(codes), np.int64)
-    _sort(np.require(codes, np.int64, ("C", "W")), starts, order)
-    return order[: starts[count]], starts[: count + 1]
-
-
-@kernel
-def _sort(codes: Ints, starts: Ints, order: Ints) -> None:
-    """By counting. While the rows are placed, starts[g + 1] is where the next of group g goes."""
-    for code in codes:
-        if code >= 0:
-            starts[code + 2] += 1
-    for k in range(1, len(starts)):
-        starts[k] += starts[k - 1]
-    for row in range(len(codes)):
-        if codes[row] >= 0:
-            order[starts[codes[row] + 1]] = row
-            starts[codes[row] + 1] += 1
-
-
 @vector_code
 def _shift(z: Value, step: Value, row: Value, low_parts: Value, m: Value) -> None:
     """The first two rows of the scratch at `z` become the row less the origin, and its ranges take the row in."""

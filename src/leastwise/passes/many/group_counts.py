@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from leastwise.core.grouping import sorted_by_code
 from leastwise.core.jit import Bools, Ints
-from leastwise.core.many.group_sums import sorted_by_code
 from leastwise.design.spec import Spec
 from leastwise.passes.audit import Audit
 from leastwise.passes.counts import CHECKSUM_MODULUS, Counts

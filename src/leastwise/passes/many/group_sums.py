@@ -11,8 +11,9 @@ import numpy as np
 from leastwise.adding import added
 from leastwise.core.aligned import as_input
 from leastwise.core.block import Block
+from leastwise.core.grouping import sorted_by_code
 from leastwise.core.jit import Ints
-from leastwise.core.many.group_sums import GroupGrams, SortedRows, side_by_side, sorted_by_code
+from leastwise.core.many.group_sums import GroupGrams, SortedRows, side_by_side
 from leastwise.design.layout import Layout
 from leastwise.design.spec import Spec
 from leastwise.design.terms.base import as_dense

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from leastwise.core.grouping import rows_by_code
 from leastwise.core.jit import Bools, Ints
 from leastwise.passes.counts import Counts
 from leastwise.passes.groups import Groups
@@ -48,8 +49,7 @@ class Grouping:
 
     def rows_by_label(self) -> dict[Label, Ints]:
         """Each in ascending order."""
-        sizes = np.bincount(self.codes - NO_GROUP, minlength=len(self.values) + 1)
-        _, *by_group = np.split(self.codes.argsort(kind="stable"), sizes.cumsum()[:-1])
+        by_group = rows_by_code(self.codes, len(self.values))
         return dict(zip(map(label_of, self.values), by_group, strict=True))
 
 
