@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leastwise.core.jit import Floats, Ints
-from leastwise.core.numbering import ONES
+from leastwise.core.numbering import DATA_COLUMNS, ONES
 
 if TYPE_CHECKING:
     from leastwise.design.absorbed.effects import TakenOut
@@ -241,9 +241,8 @@ class Block:
             np.subtract(values.hi, origin[span], out=result[:, span])
             if values.lo is not None:
                 result[:, span] += values.lo
-        after_ones = slice(ONES + 1, None)
-        if (scale[after_ones] != 1.0).any():
-            result[:, after_ones] *= scale[after_ones]
+        if (scale[DATA_COLUMNS] != 1.0).any():
+            result[:, DATA_COLUMNS] *= scale[DATA_COLUMNS]
         return result
 
     def ranges(self) -> Floats:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.core.jit import Floats, Ints
+from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.numbering import ONES, RESPONSE
 
 ORIGIN = 0  # the two rows of a frame
@@ -27,6 +27,11 @@ class Coordinates:
     origin: Floats
     scale: Floats
     weight_scale: float
+
+    @staticmethod
+    def identity(m: int) -> Coordinates:
+        """Those in which z is x."""
+        return Coordinates(np.zeros(m), np.ones(m), 1.0)
 
     def frame(self) -> Floats:
         """(2, m), as kernels take it: the origin and the scale, with `weight_scale` as the scale of the ones."""
@@ -53,6 +58,11 @@ class Coordinates:
     def residual_scale(self) -> float:
         """What multiplies a weighted residual of y."""
         return float(self.scale[RESPONSE]) * self.weight_scale
+
+
+def needs_no_scaling(sizes: Floats) -> Bools:
+    """For columns whose largest magnitudes these are. False for NaN and infinity."""
+    return np.asarray((sizes <= ORDINARY) & ((sizes == 0) | (sizes >= 1 / ORDINARY)))
 
 
 def coordinates_for(origin: Floats, low: Floats, high: Floats) -> Coordinates:

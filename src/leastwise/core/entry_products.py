@@ -117,7 +117,7 @@ def sums_by_code(block: Block, coordinates: Coordinates, multiples: Floats, code
 
 def merged_by_code(sums: SparseColumns, codes: Ints, count: int) -> SparseColumns:
     """The same for the rows of such sums."""
-    only_ones = Coordinates(np.zeros(1), np.ones(1), 1.0)
+    only_ones = Coordinates.identity(1)
     rows = rows_of(Block((), len(codes)), only_ones, sums, np.ones(sums.width))
     return _sums_by_code(rows, np.empty(0, np.int64), sums.width, np.ones(len(codes)), codes, count)
 

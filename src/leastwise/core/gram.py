@@ -114,7 +114,7 @@ class Gram:
     def moments(self) -> Moments:
         mean = np.empty(len(self.low))
         sd = np.empty(len(self.low))
-        _centre(self.products.hi, self.products.lo, self.coordinates.origin, self.coordinates.scale, mean, sd)
+        fill_moments(self.products.hi, self.products.lo, self.coordinates.origin, self.coordinates.scale, mean, sd)
         return Moments(weight=self.weight, mean=mean, sd=sd, low=self.low, high=self.high)
 
 
@@ -132,7 +132,7 @@ def _merged(parts: tuple[Gram, ...], coordinates: Coordinates, low: Floats, high
     for k, part in enumerate(parts):
         if k != unmoved:
             own = part.products
-            _absorb(total.hi, total.lo, error, frame, own.hi, own.lo, part.error, part.coordinates.frame(), scratch)
+            add_gram(total.hi, total.lo, error, frame, own.hi, own.lo, part.error, part.coordinates.frame(), scratch)
     return Gram(
         n=sum([part.n for part in parts]),
         coordinates=coordinates,
@@ -146,7 +146,7 @@ def _merged(parts: tuple[Gram, ...], coordinates: Coordinates, low: Floats, high
 
 
 @kernel
-def _absorb(
+def add_gram(
     hi: Floats,
     lo: Floats,
     error: Floats,
@@ -194,7 +194,7 @@ def _absorb(
 
 
 @kernel
-def _centre(hi: Floats, lo: Floats, origin: Floats, scale: Floats, mean: Floats, sd: Floats) -> None:
+def fill_moments(hi: Floats, lo: Floats, origin: Floats, scale: Floats, mean: Floats, sd: Floats) -> None:
     """Fill `mean` and `sd`, in the user's units: z has the mean G_j0 / G_00 and the squares G_jj - mean * G_j0."""
     for j in range(len(origin)):
         mean_hi, mean_lo = dd.divide(hi[j, ONES], lo[j, ONES], hi[ONES, ONES], lo[ONES, ONES])

@@ -20,7 +20,7 @@ from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE
 from leastwise.threads import one_blas_thread
 
 _LAPACK_FROM = 200  # columns from which float64 is worth trying, when the Gram holds no more than that
-_NO_ROOT: Floats = np.empty((0, 0))
+NO_ROOT: Floats = np.empty((0, 0))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -84,6 +84,10 @@ class LDL:
         slopes[ONES] = 0.0 - self.constants[RESPONSE]
         return slopes
 
+    def effective_rank(self, penalties: Floats) -> float:
+        """The trace of the hat matrix, if these `penalties` were added to the diagonal of X'WX."""
+        return float((1 - penalties * self.variances)[self.kept].sum())
+
     def units(self) -> Floats:
         """What turns scaled coefficients into the user's."""
         return self.coordinates.scale[PREDICTORS] / float(self.coordinates.scale[RESPONSE])
@@ -118,7 +122,7 @@ def eliminate(problem: Problem) -> Elimination:
             elimination = _eliminate_in_float64(problem)
         if elimination:
             return elimination
-    return _eliminate_exactly(problem, _NO_ROOT)
+    return _eliminate_exactly(problem, NO_ROOT)
 
 
 def square_root(problem: Problem) -> tuple[Floats, Elimination]:
@@ -139,7 +143,7 @@ def read_out(problem: Problem, elimination: Elimination) -> LDL:
     effects = np.zeros(m - 1)
     y_hi = products.hi[RESPONSE]
     y_lo = products.lo[RESPONSE]
-    _read_out(basis.hi, basis.lo, pivots, origin, y_hi, y_lo, constants, variances, effects)
+    read_out_into(basis.hi, basis.lo, pivots, origin, y_hi, y_lo, constants, variances, effects)
     return LDL(
         coordinates=coordinates, basis=basis, pivots=pivots, constants=constants, variances=variances, effects=effects
     )
@@ -150,7 +154,9 @@ def _eliminate_exactly(problem: Problem, root: Floats) -> Elimination:
     basis = problem.products.copy()
     pivots = np.empty(m)
     slack = np.empty(m)
-    _eliminate(basis.hi, basis.lo, problem.error, problem.rounding, problem.skip, root, pivots, slack, np.empty((2, m)))
+    eliminate_in_place(
+        basis.hi, basis.lo, problem.error, problem.rounding, problem.skip, root, pivots, slack, np.empty((2, m))
+    )
     return Elimination(basis, pivots, slack)
 
 
@@ -176,7 +182,7 @@ def _eliminate_in_float64(problem: Problem) -> Elimination | None:
 
 
 @kernel
-def _eliminate(
+def eliminate_in_place(
     hi: Floats,
     lo: Floats,
     error: Floats,
@@ -226,7 +232,7 @@ def _eliminate(
 
 
 @kernel
-def _read_out(
+def read_out_into(
     hi: Floats,
     lo: Floats,
     pivots: Floats,

@@ -26,7 +26,7 @@ from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE, SLOPES, X_COLUM
 from leastwise.threads import one_blas_thread
 
 TOLERANCE = 1e-10
-_FORMING = 2.0**-100  # relative error of a combination of columns formed in double-double
+FORMING = 2.0**-100  # relative error of a combination of columns formed in double-double
 _WEAK = 1e-16  # a pivot whose relative error is over this has a remainder worth forming from the rows
 _PROBES = 16  # random errors that `reach` tries
 Reread = Callable[[Coordinates, DD], DD]  # `cross_products`, added over all the rows
@@ -117,7 +117,7 @@ def refined(problem: Problem, first: Solution, reread: Reread) -> tuple[Solution
     old = first.ldl
     weak = _weak_columns(problem, first)
     mix = old.basis[weak]
-    forming = _FORMING * (np.abs(mix.hi) @ np.sqrt(problem.products.hi.diagonal()))
+    forming = FORMING * (np.abs(mix.hi) @ np.sqrt(problem.products.hi.diagonal()))
     elimination = eliminate(_rebased(problem, old, weak, reread(problem.coordinates, mix), forming))
     is_lost = old.kept & (elimination.pivots[PREDICTORS] == 0)
     if is_lost.any():

@@ -66,8 +66,7 @@ class StoredSums:
         sums = self.sums.take(span)
         if self.mix.is_exact.any():
             block = Block((sums,), len(sums.starts) - 1)
-            as_they_are = Coordinates(np.zeros(block.m), np.ones(block.m), 1.0)
-            return sweep(block, as_they_are, self._padded_mix).values.T
+            return sweep(block, Coordinates.identity(block.m), self._padded_mix).values.T
         rounded = replace(sums, lo=None).dense().hi[:, : self.mix.width]
         return np.asarray(rounded @ self.mix.matrix.hi.T)
 

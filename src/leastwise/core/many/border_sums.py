@@ -9,12 +9,12 @@ import numpy as np
 
 from leastwise.adding import added
 from leastwise.core.block import Block, DenseColumns
-from leastwise.core.coordinates import ORDINARY, Coordinates
+from leastwise.core.coordinates import Coordinates, needs_no_scaling
 from leastwise.core.dd import DD
 from leastwise.core.gram import FAST_NOISE, Gram
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.many.bordered import BorderedGram
-from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE
+from leastwise.core.numbering import DATA_COLUMNS, PREDICTORS, RESPONSE
 from leastwise.core.products import gram_of, origin_of
 
 BLAS_NOISE = 4 * FAST_NOISE  # in a response's squares, and half of it in its products: BLAS adds longer runs of rows
@@ -61,13 +61,13 @@ def bordered_gram_of(block: Block, count: int, *, exact: bool) -> BorderedGram |
     size = np.abs(ranges).max(axis=0)
     if not np.isfinite(size).all():
         return None
-    if ((size > ORDINARY) | ((size > 0) & (size < 1 / ORDINARY))).any():
+    if not needs_no_scaling(size).all():
         return _exactly(block, count)  # which scales them
     old = of_x.coordinates
     return BorderedGram(
         n=of_x.n,
         coordinates=Coordinates(
-            np.append(old.origin, origin[ONES + 1 :]), np.append(old.scale, np.ones(count)), old.weight_scale
+            np.append(old.origin, origin[DATA_COLUMNS]), np.append(old.scale, np.ones(count)), old.weight_scale
         ),
         square=of_x.products,
         border=border,
@@ -103,7 +103,7 @@ def _shifted(y: Block, origin: Floats, ranges: Floats, out: Floats) -> Floats:
     np.concatenate(parts, axis=1, out=out)
     np.minimum(ranges[0], out.min(axis=0), out=ranges[0])
     np.maximum(ranges[1], out.max(axis=0), out=ranges[1])
-    out -= origin[ONES + 1 :]
+    out -= origin[DATA_COLUMNS]
     return out
 
 

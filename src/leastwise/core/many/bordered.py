@@ -11,7 +11,7 @@ import numpy as np
 from leastwise.core import dd
 from leastwise.core.coordinates import ORIGIN, SCALE, Coordinates, coordinates_for
 from leastwise.core.dd import DD
-from leastwise.core.gram import Gram, _absorb
+from leastwise.core.gram import Gram, add_gram
 from leastwise.core.jit import Floats, Ints, kernel
 from leastwise.core.moments import Moments
 from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE
@@ -96,8 +96,8 @@ class BorderedGram:
         old = self.coordinates.frame()
         scratch = np.empty((5, self.q))
         own = self.square
-        _absorb(square.hi, square.lo, error[: self.q], new, own.hi, own.lo, self.error, old, scratch)
-        _absorb_border(border.hi, border.lo, error, new, self.border.hi, self.border.lo, self.error, old, scratch)
+        add_gram(square.hi, square.lo, error[: self.q], new, own.hi, own.lo, self.error, old, scratch)
+        _add_border(border.hi, border.lo, error, new, self.border.hi, self.border.lo, self.error, old, scratch)
         return replace(self, coordinates=coordinates, square=square, border=border, error=error)
 
     @property
@@ -219,7 +219,7 @@ def _joined(one: DD, two: DD) -> DD:
 
 
 @kernel
-def _absorb_border(
+def _add_border(
     hi: Floats,
     lo: Floats,
     error: Floats,
@@ -230,7 +230,7 @@ def _absorb_border(
     old: Floats,
     scratch: Floats,
 ) -> None:
-    """As `_absorb`, for the responses' rows, with what that has just left in `scratch` about the columns of X."""
+    """As `add_gram`, for the responses' rows, with what that has just left in `scratch` about the columns of X."""
     stretch = scratch[0]
     q = len(stretch)
     weight = (new[SCALE, ONES] / old[SCALE, ONES]) ** 2

@@ -9,13 +9,11 @@ import numpy as np
 
 from leastwise.core import dd
 from leastwise.core.dd import DD
-from leastwise.core.gram import _centre
+from leastwise.core.gram import fill_moments
 from leastwise.core.jit import Bools, Floats, Ints, kernel
-from leastwise.core.ldl import _eliminate, _read_out
+from leastwise.core.ldl import NO_ROOT, eliminate_in_place, read_out_into
 from leastwise.core.many.group_sums import GroupGrams
 from leastwise.core.numbering import ONES
-
-_NO_ROOT: Floats = np.empty((0, 0))
 
 
 class GroupFactors(NamedTuple):
@@ -53,7 +51,7 @@ def factors_of(grams: GroupGrams, rounding: Floats, *, intercept: bool) -> Group
     skip[ONES] = not intercept
     work = np.empty((2, m, m))
     _factor_each(
-        grams.hi, grams.lo, grams.origin, grams.errors, rounding, skip, factors, work, _NO_ROOT, np.empty((2, m))
+        grams.hi, grams.lo, grams.origin, grams.errors, rounding, skip, factors, work, NO_ROOT, np.empty((2, m))
     )
     return factors
 
@@ -69,7 +67,7 @@ def fitted_by_group(values: DD, groups: Ints, origin: Floats, slopes: DD) -> Flo
 @kernel
 def _centre_each(hi: Floats, lo: Floats, origin: Floats, scale: Floats, mean: Floats, sd: Floats) -> None:
     for group in range(len(origin)):
-        _centre(hi[group], lo[group], origin[group], scale, mean[group], sd[group])
+        fill_moments(hi[group], lo[group], origin[group], scale, mean[group], sd[group])
 
 
 @kernel
@@ -94,10 +92,10 @@ def _factor_each(
                 basis_hi[i, j] = hi[group, i, j]
                 basis_lo[i, j] = lo[group, i, j]
         pivots = factors.pivots[group]
-        _eliminate(
+        eliminate_in_place(
             basis_hi, basis_lo, errors[group], rounding[group], skip, root, pivots, factors.slack[group], scratch
         )
-        _read_out(
+        read_out_into(
             basis_hi,
             basis_lo,
             pivots,

@@ -11,9 +11,9 @@ import numpy as np
 from leastwise.core import dd
 from leastwise.core.aligned import address_of, whole_vectors
 from leastwise.core.block import Block
-from leastwise.core.coordinates import ORDINARY, ORIGIN, Coordinates
+from leastwise.core.coordinates import ORIGIN, Coordinates, needs_no_scaling
 from leastwise.core.dd import DD
-from leastwise.core.gram import EXACT_NOISE, Gram, _absorb
+from leastwise.core.gram import EXACT_NOISE, Gram, add_gram
 from leastwise.core.jit import Bools, Floats, Ints, inlined, kernel
 from leastwise.core.numbering import ONES
 from leastwise.core.simd import Value, loop, vector_code
@@ -97,7 +97,7 @@ class GroupGrams:
     def is_ordinary(self) -> Bools:
         """Which have rows, and values that need no scaling."""
         size = np.maximum(-self.low, self.high)
-        return np.asarray(((size <= ORDINARY) & ((size == 0) | (size >= 1 / ORDINARY))).all(axis=1))
+        return np.asarray(needs_no_scaling(size).all(axis=1))
 
     def gram(self, group: int) -> Gram:
         products = DD(self.hi[group].copy(), self.lo[group].copy())
@@ -125,14 +125,14 @@ class GroupGrams:
         """In place: each of the other's Grams joins that at its slot. One of no rows takes the other's origin."""
         is_new = self.n[slots] == 0
         self.origin[slots[is_new]] = other.origin[is_new]
-        self._absorb(other, slots)
+        self._add(other, slots)
 
     def about_zero(self) -> GroupGrams:
         moved = GroupGrams.of_no_rows(len(self.n), self.m)
-        moved._absorb(self, np.arange(len(self.n)))
+        moved._add(self, np.arange(len(self.n)))
         return moved
 
-    def _absorb(self, other: GroupGrams, slots: Ints) -> None:
+    def _add(self, other: GroupGrams, slots: Ints) -> None:
         assert other.m == self.m
         frames = np.ones((2, 2, self.m))
         _add_grams(self._sums(), slots, other._sums(), other.errors, frames, np.empty((6, self.m)))
@@ -285,6 +285,6 @@ def _add_grams(sums: _Sums, slots: Ints, other: _Sums, errors: Floats, frames: F
             sums.high[slot, j] = max(sums.high[slot, j], other.high[group, j])
         hi = other.hi[group]
         lo = other.lo[group]
-        _absorb(sums.hi[slot], sums.lo[slot], unused_error, new, hi, lo, errors[group], old, scratch)
+        add_gram(sums.hi[slot], sums.lo[slot], unused_error, new, hi, lo, errors[group], old, scratch)
         sums.n[slot] += other.n[group]
         sums.log_weight[slot] += other.log_weight[group]

@@ -12,13 +12,11 @@ from leastwise.core.gram import Gram
 from leastwise.core.levels.numbers import NO_LEVEL, spans_of
 from leastwise.core.levels.pairs import ROWS, WITH_PRECISIONS, Pairs, amounts_of
 from leastwise.core.levels.singletons import Singletons, peel
-from leastwise.core.numbering import ONES
+from leastwise.core.numbering import DATA_COLUMNS, ONES
 from leastwise.core.products import gram_of
 from leastwise.design.spec import Spec
 from leastwise.errors import LeastwiseError, listing
 from leastwise.passes.level_sums import LevelTotals, totals_of
-
-_DATA = slice(ONES + 1, None)  # [X y]
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +49,10 @@ def without_singletons(spec: Spec, gram: Gram, totals: LevelTotals) -> Kept:
 def _as_block(singletons: Singletons, gram: Gram) -> Block:
     coordinates = gram.coordinates
     weights = singletons.values[ONES]
-    values = singletons.values[_DATA] / weights / coordinates.scale[_DATA, None] + coordinates.origin[_DATA, None]
+    values = (
+        singletons.values[DATA_COLUMNS] / weights / coordinates.scale[DATA_COLUMNS, None]
+        + coordinates.origin[DATA_COLUMNS, None]
+    )
     in_user_units = weights.hi / coordinates.weight_scale / coordinates.weight_scale
     return Block((DenseColumns(values.hi.T, values.lo.T),), len(in_user_units), weights=in_user_units)
 

@@ -16,14 +16,13 @@ from leastwise.core.gram import EXACT_NOISE, Gram
 from leastwise.core.jit import Floats
 from leastwise.core.levels.pairs import PairTable
 from leastwise.core.levels.sums import lower_products, zeros
-from leastwise.core.numbering import ONES
+from leastwise.core.numbering import DATA_COLUMNS, ONES
 from leastwise.design.absorbed.effects import IDLE_SLACK
 from leastwise.estimators.absorb.solver import Solver
 from leastwise.estimators.absorb.system import ReducedSystem
 from leastwise.passes.level_sums import LevelTotals
 from leastwise.threads import one_blas_thread
 
-_DATA = slice(ONES + 1, None)  # [X y]
 _FEW_PAIRS = 2**18
 _AMPLE = 1e-10  # a bound on the effects' relative error. That of the slopes is its square
 _LEVEL_NOISE = 4  # times an exact Gram's error, which allows for the rounding of the sums by level too
@@ -65,10 +64,12 @@ def within(gram: Gram, totals: LevelTotals) -> Within:
 
 
 def _products(gram: Gram, solver: Solver) -> DD:
-    effects = solver.effects[_DATA]
-    unbalanced = np.tril(solver.residuals[_DATA] @ effects.hi[:, solver.system.taken :].T)
+    effects = solver.effects[DATA_COLUMNS]
+    unbalanced = np.tril(solver.residuals[DATA_COLUMNS] @ effects.hi[:, solver.system.taken :].T)
     products = zeros(*gram.products.hi.shape)
-    products[_DATA, _DATA] = gram.products[_DATA, _DATA] - lower_products(effects, solver.sums[_DATA]) - unbalanced
+    products[DATA_COLUMNS, DATA_COLUMNS] = (
+        gram.products[DATA_COLUMNS, DATA_COLUMNS] - lower_products(effects, solver.sums[DATA_COLUMNS]) - unbalanced
+    )
     return products
 
 
@@ -78,12 +79,12 @@ def _is_ample(gram: Gram, solver: Solver, products: DD) -> bool:
         return False
     if solver.errors[ONES] > IDLE_SLACK * math.sqrt(gram.coordinates.weighed(gram.low[ONES])):
         return False
-    lower = products.hi[_DATA, _DATA]
+    lower = products.hi[DATA_COLUMNS, DATA_COLUMNS]
     if not (lower.diagonal() > 0).all():
         return False
     norms = np.sqrt(lower.diagonal())
     weakest = math.sqrt(max(np.linalg.eigvalsh(lower / norms / norms[:, None])[0], 0.0))
-    return bool((solver.errors[_DATA] <= _AMPLE * weakest * norms).all())
+    return bool((solver.errors[DATA_COLUMNS] <= _AMPLE * weakest * norms).all())
 
 
 def _scaled(table: PairTable, gram: Gram) -> PairTable:

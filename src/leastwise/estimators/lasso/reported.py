@@ -65,7 +65,7 @@ def _on_columns(whole: TrainingRows, penalty: Penalty, alpha: float, columns: In
     if gram is None:
         raise out_of_range()
     m = len(columns) + 1
-    gram = gram.moved(Coordinates(np.zeros(m), np.ones(m), 1.0))
+    gram = gram.moved(Coordinates.identity(m))
     skip = np.zeros(m, dtype=np.bool_)
     skip[ONES] = not penalty.intercept
     problem = Problem(
@@ -81,7 +81,7 @@ def _on_columns(whole: TrainingRows, penalty: Penalty, alpha: float, columns: In
     slopes = DD.of(np.zeros(len(whole.stretch) - 1))
     slopes[columns] = DD.of(0.0) - factor.basis[RESPONSE, PREDICTORS]
     (rss,), _ = gram.exact_squared_norms(factor.basis[RESPONSE:])
-    rank = float((1 - best.l2 * factor.variances)[factor.kept].sum())
+    rank = factor.effective_rank(best.l2)
     return _Reported(slopes=slopes, rss=float(rss), rank=rank, error=best.error)
 
 

@@ -27,9 +27,8 @@ from leastwise.estimators.blocks import OverBlocks
 from leastwise.estimators.many.planes import Planes
 from leastwise.estimators.ridge.penalty import Penalty, out_of_range
 from leastwise.estimators.ridge.root import posed
-from leastwise.estimators.ridge.tall import with_penalty
+from leastwise.estimators.ridge.tall import is_drowned, with_penalty
 
-_FORMING = 2.0**-100  # relative error of a residual formed in double-double
 _FLOAT64_FORMING = 2.0**-53  # the same of one term of a residual formed in float64
 _FEWEST_AT_A_TIME = 16  # responses whose residuals are formed exactly
 _GOLDEN = (5**0.5 - 1) / 2  # whose multiples spread evenly, and never repeat
@@ -68,8 +67,7 @@ class SharedFactor:
             penalties = np.zeros(gram.q)
         elimination = eliminate(problem)
         ldl = read_out(problem, elimination)
-        is_drowned = (~ldl.kept & (penalties > 0)).any()
-        doubt = np.inf if is_drowned else solve.doubt(problem, elimination)
+        doubt = np.inf if is_drowned(ldl, penalties) else solve.doubt(problem, elimination)
         return SharedFactor(problem=problem, penalties=penalties, ldl=ldl, doubt=doubt, with_inference=with_inference)
 
     def solved(self, right: DD) -> DD:
@@ -148,7 +146,7 @@ class Attempt:
         terms = np.abs(slopes.hi) @ np.sqrt(gram.square.hi.diagonal()) + np.sqrt(gram.squares.hi)
         length = np.sqrt(remainders.squares.hi)
         if remainders.is_exact:
-            forming = _FORMING * terms  # the norm of the error in the residuals
+            forming = solve.FORMING * terms  # the norm of the error in the residuals
             along_a_column = forming
             slack = factor.slack(step.hi) + EXACT_NOISE * np.square(length)
         else:
@@ -156,9 +154,8 @@ class Attempt:
             shifting = (
                 _FLOAT64_FORMING / 2 * np.sqrt(np.square(slopes.hi) @ gram.square.hi.diagonal() + gram.squares.hi)
             )
-            along_a_column = np.hypot(
-                shifting, forming / math.sqrt(gram.n)
-            )  # only the rounding of z may not average out
+            # Only the rounding of z may not average out.
+            along_a_column = np.hypot(shifting, forming / math.sqrt(gram.n))
             slack = factor.slack(step.hi) + BLAS_NOISE * np.square(length)
         moves = np.sqrt(factor.reach * slack[:, None]) + np.sqrt(factor.ldl.variances) * along_a_column[:, None]
         rss_slack = slack + forming * (2 * length + forming)
@@ -198,7 +195,7 @@ class Attempt:
             deviations=np.sqrt(ldl.variances) * units if factor.with_inference else np.empty((gram.count, 0)),
             rss=np.maximum(rss, 0.0),
             explained=factor.explained(gram) if factor.with_inference else np.zeros(gram.count),
-            rank=np.full(gram.count, (1 - factor.penalties * ldl.variances)[ldl.kept].sum()),
+            rank=np.full(gram.count, ldl.effective_rank(factor.penalties)),
             error=np.maximum(np.maximum(coef_error, rss_error), factor.doubt),
         )
         return Attempt(factor=factor, gram=gram, planes=planes, rss_error=rss_error)

@@ -77,7 +77,7 @@ def estimate_of(
         rss=rss,
         tss=float(spread**2 * moved.products.hi[ONES, ONES]),
         n=n,
-        rank=float((1 - penalties * factor.variances)[factor.kept].sum()),
+        rank=factor.effective_rank(penalties),
         moments=moments,
         epsilons=epsilons,
         ldl=factor,
@@ -91,7 +91,7 @@ def _solved(problem: Problem, penalties: Floats, over: OverBlocks | None) -> tup
     if solution.error > solve.TOLERANCE:
         solution = solve.settled(solution)
     error = max(solution.doubt, solution.coef_error)
-    if over is None or (error <= solve.TOLERANCE and not _is_drowned(solution.ldl, penalties)):
+    if over is None or (error <= solve.TOLERANCE and not is_drowned(solution.ldl, penalties)):
         return solution.ldl, error
     return _refined(problem, solution, penalties, over)
 
@@ -131,14 +131,14 @@ def _from_least_squares(problem: Problem, penalties: Floats, ols: Estimate, mix:
     return _with_penalty_rows(products, penalties, mix)
 
 
-def _is_drowned(factor: LDL, penalties: Floats) -> bool:
+def is_drowned(factor: LDL, penalties: Floats) -> bool:
     """Whether a penalised column was taken as aliased, which it never is."""
     return bool((~factor.kept & (penalties > 0)).any())
 
 
 def _refined(problem: Problem, solution: solve.Solution, penalties: Floats, over: OverBlocks) -> tuple[LDL, float]:
     """As `_solved`, from a first `solution` and the rows. The `problem` is without the penalties."""
-    if _is_drowned(solution.ldl, penalties):
+    if is_drowned(solution.ldl, penalties):
         # The penalty is all that sets these columns apart, and it is under the Gram's error. A larger one
         # finds the remainders to refine.
         visible = np.maximum(penalties, _VISIBLE_PENALTY * problem.products.hi.diagonal()[PREDICTORS])
