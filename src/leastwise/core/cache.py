@@ -27,7 +27,7 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 @cache
 def _core_digest() -> str:
-    sources = sorted(Path(__file__).parent.glob("*.py"))
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
 
 
