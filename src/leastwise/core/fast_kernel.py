@@ -80,7 +80,7 @@ def _pack_by_columns(tile: Tile, first: int, part: Ints, numbers: Ints, rows: in
     """Any other part. A column whose values lie side by side is shifted straight from the input."""
     in_place = direct and part[ROW_STEP] == part[SIZE]
     if not in_place:
-        copy_part(tile.start + first * tile.stride, tile.stride, part, numbers, rows, numbers[rows - 1])
+        copy_part(tile.start + first * tile.stride, tile.stride, part, numbers, rows)
     for j in range(part[WIDTH]):
         c = first + j
         column = tile.start + c * tile.stride

@@ -106,9 +106,9 @@ def pack(tile: Tile, tiling: Tiling, first: int, count: int) -> None:
         is_direct = len(tiling.picked) == 0 and rows == count and low[ADDRESS] == 0
         in_place = is_direct and part[ROW_STEP] == FLOAT64 and part[SIZE] == FLOAT64
         if not in_place:
-            copy_part(tile.start + c * tile.stride, tile.stride, part, numbers, rows, numbers[count - 1])
+            copy_part(tile.start + c * tile.stride, tile.stride, part, numbers, rows)
         if low[ADDRESS]:
-            copy_part(tile.start + c * tile.stride + tile.lo, tile.stride, low, numbers, rows, numbers[count - 1])
+            copy_part(tile.start + c * tile.stride + tile.lo, tile.stride, low, numbers, rows)
         upcoming = part[ADDRESS] + (numbers[count - 1] + 1) * part[ROW_STEP]
         share = rows * part[SIZE] if part[COLUMN_STEP] == part[SIZE] else part[COLUMN_STEP]  # of that, for a column
         for j in range(part[WIDTH]):

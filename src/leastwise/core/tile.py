@@ -120,15 +120,22 @@ def clear(tile: Tile, columns: int) -> None:
 
 
 @helper
-def copy_part(target: int, stride: int, part: Ints, numbers: Ints, rows: int, last: int) -> None:
-    """Copy a part's rows `numbers`, none of them past `last`, into the tile."""
+def _has_room_after(part: Ints, numbers: Ints, rows: int) -> bool:
+    """A row that is narrower than a vector is read with what follows it, which must still lie within the array."""
+    last = 0
+    for r in range(rows):
+        last = max(last, numbers[r])
+    return bool((part[LENGTH] - 1 - last) * part[ROW_STEP] >= LANES * part[SIZE])
+
+
+@helper
+def copy_part(target: int, stride: int, part: Ints, numbers: Ints, rows: int) -> None:
+    """Copy a part's rows `numbers`, which may be in any order, into the tile."""
     source = part[ADDRESS]
     step = part[ROW_STEP]
     width = part[WIDTH]
     size = part[SIZE]
-    # A narrow row is read with what follows it, which must still lie within the array.
-    in_bounds = width >= LANES or (part[LENGTH] - 1 - last) * step >= LANES * size
-    if part[COLUMN_STEP] == size and width > 1 and in_bounds:
+    if part[COLUMN_STEP] == size and width > 1 and (width >= LANES or _has_room_after(part, numbers, rows)):
         for r in range(0, rows, LANES):
             at = address_of(numbers) + FLOAT64 * r
             for wanted in range(0, width, LANES):
@@ -155,7 +162,7 @@ def pack_weights(tile: Tile, part: Ints, numbers: Ints, count: int, direct: bool
         if direct and part[ROW_STEP] == FLOAT64:
             source = part[ADDRESS] + FLOAT64 * numbers[0]
         else:
-            copy_part(tile.start, tile.stride, part, numbers, rows, numbers[count - 1])
+            copy_part(tile.start, tile.stride, part, numbers, rows)
         if tile.lo:
             ops.take_roots_exactly(tile.start, source, tile.lo, rows, tile.ends, scale)
         else:
@@ -191,14 +198,13 @@ def pack(tile: Tile, addresses: Ints, index: Ints, numbers: Ints, first: int, co
     direct = len(index) == 0 and rows == count
     number_rows(numbers, index, first, count)
     pack_weights(tile, addresses[WEIGHTS], numbers, count, direct, frame[SCALE, ONES])
-    last = numbers[count - 1]
     c = 1
     for k in range(1, len(addresses), 2):
         part = addresses[k]
         low = addresses[k + 1]
-        copy_part(tile.start + c * stride, stride, part, numbers, rows, last)
+        copy_part(tile.start + c * stride, stride, part, numbers, rows)
         if low[ADDRESS]:
-            copy_part(tile.start + c * stride + lo, stride, low, numbers, rows, last)
+            copy_part(tile.start + c * stride + lo, stride, low, numbers, rows)
         for _ in range(part[WIDTH]):
             column = tile.start + c * stride
             scale = frame[SCALE, c]
