@@ -30,10 +30,11 @@ def sorted_by_code(codes: Ints, count: int) -> tuple[Ints, Ints]:
 
     Codes are under `count`. A negative one leaves its row out.
     """
+    codes = as_input(codes, np.int64)
     assert codes.max(initial=-1) < count  # the kernel writes to raw memory
     starts = np.zeros(count + 2, np.int64)
     order = np.empty(len(codes), np.int64)
-    _sort(as_input(codes, np.int64), starts, order)
+    _sort(codes, starts, order)
     return order[: starts[count]], starts[: count + 1]
 
 

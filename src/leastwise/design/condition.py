@@ -18,9 +18,7 @@ from leastwise.formula.arithmetic import TextComparison, equalities
 from leastwise.formula.evaluate import Scope
 from leastwise.formula.parser import parse_expression
 from leastwise.formula.syntax import COMPARISONS, Call, Chain, Literal, Name, Node, names_in, show, walk
-from leastwise.sources.columns import Kind, Needs, Numbers
-
-_EXACT_INTEGERS = 2.0**53
+from leastwise.sources.columns import EXACT_INTEGERS, Kind, Needs, Numbers
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,7 @@ class Condition:
             if len(comparison.rest) > 1:
                 raise self._fault("chains comparisons. Join them with &, as in 1 < x & x < 5.")
             match comparison:
-                case Chain(_, (("==" | "!=", Literal(float(value))),)) if value >= _EXACT_INTEGERS:
+                case Chain(_, (("==" | "!=", Literal(float(value))),)) if value >= EXACT_INTEGERS:
                     raise self._fault("has a number with too many digits to be matched exactly. Put it in quotes.")
 
     @cached_property
@@ -124,7 +122,7 @@ def _as_written(column: Numbers, constants: list[float]) -> Numbers:
         return column
     exact = column.exact().copy()
     for constant in constants:
-        if abs(constant) < _EXACT_INTEGERS:
+        if abs(constant) < EXACT_INTEGERS:
             is_it = column.hi == column.hi.dtype.type(constant)
             exact.hi[is_it] = constant
             exact.lo[is_it] = 0.0

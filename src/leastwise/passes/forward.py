@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from leastwise.core.jit import Ints
 from leastwise.core.partition import Partition
-from leastwise.passes.timeline import Timeline, sortable
-from leastwise.sources.columns import Column, Labels, Numbers, as_labels
+from leastwise.passes.timeline import Timeline
+from leastwise.sources.columns import Column, Labels, Numbers, as_labels, spelt_out
 
 FORWARD_FOLDS = 5
 
@@ -96,8 +96,8 @@ class ForwardTimes:
     def of(column: str, cuts: Cuts, times: Column, timeline: Timeline) -> ForwardTimes:
         """`times` are distinct, and the `timeline` is theirs."""
         if isinstance(times, Numbers):
-            return ForwardTimes(column, cuts, firsts=np.sort(sortable(times))[cuts.starts], by_label={})
-        labels = [times.levels[code] for code in times.codes.tolist()]
+            return ForwardTimes(column, cuts, firsts=np.sort(times.sortable())[cuts.starts], by_label={})
+        labels = spelt_out(times)
         stretches = cuts.stretches_of(timeline.periods).tolist()
         return ForwardTimes(column, cuts, firsts=None, by_label=dict(zip(labels, stretches, strict=True)))
 
@@ -109,7 +109,7 @@ class ForwardTimes:
     def stretches(self, times: Column) -> Labels:
         """Named by their numbers. What a row gets that is not usable has no meaning."""
         if self.firsts is not None and isinstance(times, Numbers):
-            codes = np.searchsorted(self.firsts, sortable(times), side="right") - 1
+            codes = np.searchsorted(self.firsts, times.sortable(), side="right") - 1
         else:
             labels = as_labels(times)
             codes = np.array([*(self.by_label.get(level, -1) for level in labels.levels), -1])[labels.codes]

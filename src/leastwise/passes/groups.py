@@ -10,10 +10,9 @@ import numpy as np
 
 from leastwise.core.grouping import sums_by_code
 from leastwise.core.jit import Floats, Ints
-from leastwise.sources.columns import Column, Labels, Numbers, as_labels, distinct_numbers
+from leastwise.sources.columns import EXACT_INTEGERS, Column, Labels, Numbers, as_labels, distinct_numbers, spelt_out
 
 _TABLE_A_ROW = 8  # entries of a table of whole numbers that cost less than sorting the rows
-_EXACT_INTEGERS = 2**53
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +99,7 @@ def distinct_integers(values: Any) -> tuple[Any, Ints] | None:
         return None
     low = float(values.min())
     high = float(values.max())
-    if not (high - low <= _TABLE_A_ROW * len(values) and max(-low, high) < _EXACT_INTEGERS):
+    if not (high - low <= _TABLE_A_ROW * len(values) and max(-low, high) < EXACT_INTEGERS):
         return None
     slots = values.astype(np.int64)
     if values.dtype.kind == "f" and (slots != values).any():
@@ -123,5 +122,5 @@ def end_to_end(tables: Sequence[Column]) -> Column:
     levels = labelled[0].levels
     if all(table.levels is levels or table.levels == levels for table in labelled):  # as with a categorical column
         return replace(labelled[0], codes=np.concatenate([table.codes for table in labelled]))
-    names = [table.levels[code] for table in labelled for code in table.codes.tolist()]
+    names = [name for table in labelled for name in spelt_out(table)]
     return Labels.of(np.arange(len(names)), names)

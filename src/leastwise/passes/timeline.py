@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from leastwise.core.jit import Ints
 from leastwise.errors import LeastwiseError, in_syntax, quoted
-from leastwise.sources.columns import PLAIN_NUMBER, Column, Labels, Numbers
+from leastwise.sources.columns import PLAIN_NUMBER, Column, Labels, Numbers, spelt_out
 from leastwise.sources.convert import iso_dates
 
 _UNEVEN = 1.5  # the longest step over the shortest. Months stay under it, and one missing period does not
@@ -43,14 +43,8 @@ class Timeline:
         return _of_numbers(times) if isinstance(times, Numbers) else _of_labels(times, name)
 
 
-def sortable(times: Numbers) -> NDArray[Any]:
-    """With all their digits, since NumPy orders complex numbers by the real part and then by the imaginary."""
-    exact = times.exact()
-    return np.asarray(exact.hi + 1j * exact.lo)
-
-
 def _of_numbers(times: Numbers) -> Timeline:
-    distinct, periods = np.unique(times.hi if times.lo is None else sortable(times), return_inverse=True)
+    distinct, periods = np.unique(times.hi if times.lo is None else times.sortable(), return_inverse=True)
     steps = np.diff(distinct.real) + np.diff(distinct.imag)
     return Timeline(periods, has_gaps=bool(len(steps) and steps.max() > _UNEVEN * steps.min()))
 
@@ -59,7 +53,7 @@ def _of_labels(times: Labels, name: str) -> Timeline:
     """The alphabet would put April first and 2020M10 before 2020M2, so labels must show their order."""
     import pyarrow as pa
 
-    labels = [times.levels[code].strip() for code in times.codes.tolist()]
+    labels = [label.strip() for label in spelt_out(times)]
     if all(map(PLAIN_NUMBER.fullmatch, labels)):
         return _of_numbers(Numbers(np.array(list(map(float, labels)))))
     if dates := iso_dates(pa.array(labels)):

@@ -19,6 +19,7 @@ from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.errors import printable
 
 EPSILON = 2.0**-52
+EXACT_INTEGERS = 2.0**53  # a float holds every whole number below this
 BOOLEAN = ("FALSE", "TRUE")
 TRUTHS = {"FALSE": 0.0, "TRUE": 1.0, "F": 0.0, "T": 1.0}
 PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
@@ -44,6 +45,11 @@ class Numbers:
 
     def exact(self) -> DD:
         return DD.of(self.hi) if self.lo is None else DD(self.hi, self.lo)
+
+    def sortable(self) -> NDArray[Any]:
+        """With all their digits, since NumPy orders complex numbers by the real part and then by the imaginary."""
+        exact = self.exact()
+        return np.asarray(exact.hi + 1j * exact.lo)
 
     def __getitem__(self, rows: slice | Ints) -> Numbers:
         lo = None if self.lo is None else self.lo[rows]
@@ -132,7 +138,7 @@ def distinct_numbers(column: Numbers) -> tuple[Numbers, Ints]:
     if column.lo is None:
         values, codes = np.unique(column.hi, return_inverse=True)
         return replace(column, hi=values), codes
-    pairs, codes = np.unique(column.hi + 1j * column.lo, return_inverse=True)
+    pairs, codes = np.unique(column.sortable(), return_inverse=True)
     return replace(column, hi=pairs.real, lo=pairs.imag), codes
 
 
@@ -143,6 +149,12 @@ def as_labels(column: Column) -> Labels:
     values, codes = distinct_numbers(column)
     remainders = values.exact().lo.tolist()
     return Labels.of(codes, (_label(column, hi, lo) for hi, lo in zip(values.hi, remainders, strict=True)))
+
+
+def spelt_out(column: Column) -> list[str]:
+    """The label of each entry of a column that has no missing ones, such as a table of distinct values."""
+    labels = as_labels(column)
+    return [labels.levels[code] for code in labels.codes.tolist()]
 
 
 def _label(column: Numbers, hi: np.floating[Any], lo: float) -> str | None:

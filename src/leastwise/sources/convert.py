@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 from leastwise.core.dd import DD
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.sources import objects
-from leastwise.sources.columns import BOOLEAN, EPSILON, Column, Kind, Labels, Numbers, as_labels
+from leastwise.sources.columns import BOOLEAN, EPSILON, EXACT_INTEGERS, Column, Kind, Labels, Numbers, as_labels
 
 WhereIs = Callable[[int], str]  # a row's place, for a message
-_EXACT_INTEGERS = 2.0**53  # a float holds every whole number below this
 _NARROWEST_CAST = 128  # bits: shorter decimals are widened to this before they are encoded
 _NATIVE = {np.dtype(np.float64): EPSILON, np.dtype(np.float32): 2.0**-23}
 _TICKS_A_DAY = {"D": 1, "s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
@@ -90,7 +89,7 @@ def _from_objects(values: NDArray[Any], name: str, need: Kind | None, where_is: 
 def integers(values: NDArray[Any]) -> Numbers:
     """Exactly, whatever their size."""
     hi = values.astype(np.float64)
-    if values.itemsize < hi.itemsize or not hi.size or max(hi.max(), -hi.min()) < _EXACT_INTEGERS:
+    if values.itemsize < hi.itemsize or not hi.size or max(hi.max(), -hi.min()) < EXACT_INTEGERS:
         return Numbers(hi, None, 0.0)
     low = values % 2048  # the rest then has at most 53 bits
     return Numbers.of(DD.of(values - low) + low.astype(np.float64), 0.0)

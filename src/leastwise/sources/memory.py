@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.sources import objects
 from leastwise.sources.base import Source, spans
-from leastwise.sources.columns import Batch, Column, Needs
+from leastwise.sources.columns import EXACT_INTEGERS, Batch, Column, Needs
 from leastwise.sources.convert import dictionary_labels, is_native, to_column
 from leastwise.sources.sparse import SparseNumbers
 
@@ -55,7 +55,7 @@ def as_array(values: Any, name: str) -> Any:
 def _may_have_changed(values: Any, array: NDArray[Any]) -> bool:
     """NumPy turns [1, "a"] into text, which hides the cell at fault, and rounds long integers beside a float."""
     if array.dtype.kind == "f" and isinstance(values, list | tuple):
-        is_long = np.abs(array, dtype=np.float64) >= 2.0**53
+        is_long = np.abs(array, dtype=np.float64) >= EXACT_INTEGERS
         return bool(is_long.any()) and any(isinstance(cell, Integral) for cell in np.asarray(values, object)[is_long])
     return array.dtype.kind in "US"
 

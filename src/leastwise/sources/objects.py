@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from leastwise.core.dd import DD
 from leastwise.errors import LeastwiseError, quoted
-from leastwise.sources.columns import EPSILON, Numbers, number_label
+from leastwise.sources.columns import EPSILON, EXACT_INTEGERS, Numbers, number_label
 
 
 def _is_missing(cell: object) -> bool:
@@ -71,6 +71,6 @@ def _split(number: Any) -> tuple[float, float]:
     """The nearest float, and the whole part of what that leaves out."""
     try:
         hi = float(number)
-        return hi, float(int(number) - int(hi)) if abs(hi) >= 2.0**53 else 0.0
+        return hi, float(int(number) - int(hi)) if abs(hi) >= EXACT_INTEGERS else 0.0
     except OverflowError:
         return math.inf, 0.0

@@ -12,7 +12,7 @@ import numpy as np
 from leastwise.core.aligned import as_input
 from leastwise.core.jit import Floats, Ints, kernel
 from leastwise.core.levels.numbers import NO_LEVEL, Codes
-from leastwise.sources.columns import Column, Labels, Numbers, as_labels, distinct_numbers
+from leastwise.sources.columns import Column, Labels, Numbers, as_labels, distinct_numbers, spelt_out
 
 _SPARSEST_TABLE = 16  # entries for each value, in a table that whole numbers index
 _SMALL_TABLE = 2**16
@@ -37,8 +37,7 @@ class Levels:
 
     def names(self) -> list[str]:
         """Those of a crossed factor are joined by colons."""
-        labelled = [as_labels(column) for column in self.columns]
-        spelt = [[labels.levels[code] for code in labels.codes.tolist()] for labels in labelled]
+        spelt = list(map(spelt_out, self.columns))
         return spelt[0] if len(spelt) == 1 else list(map(":".join, zip(*spelt, strict=True)))
 
     def find(self, columns: Sequence[Column], first: int) -> Codes:
@@ -108,7 +107,7 @@ class _Index:
             return codes
         is_plain = values.lo is None and column.lo is None
         known = values.hi if is_plain else self._with_remainders
-        wanted = column.hi if is_plain else _as_complex(column)
+        wanted = column.hi if is_plain else column.sortable()
         positions = np.searchsorted(known, wanted).clip(max=self.count - 1)
         return np.where(known[positions] == wanted, positions, NO_LEVEL).astype(np.int32)
 
@@ -124,13 +123,12 @@ class _Index:
 
     @cached_property
     def _by_name(self) -> dict[str, int]:
-        labels = as_labels(self.values)
-        return {labels.levels[code]: position for position, code in enumerate(labels.codes.tolist())}
+        return {name: position for position, name in enumerate(spelt_out(self.values))}
 
     @cached_property
     def _with_remainders(self) -> Any:
         assert isinstance(self.values, Numbers)
-        return _as_complex(self.values)
+        return self.values.sortable()
 
     @cached_property
     def _table(self) -> Codes | None:
@@ -145,11 +143,6 @@ class _Index:
         table = np.full(size, NO_LEVEL, np.int32)
         table[(values - values[0]).astype(np.int64)] = np.arange(self.count)
         return table
-
-
-def _as_complex(column: Numbers) -> Any:
-    """Which NumPy sorts by the high part and then the low."""
-    return column.hi + 1j * column.exact().lo
 
 
 @kernel

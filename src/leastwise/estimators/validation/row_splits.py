@@ -16,7 +16,7 @@ from leastwise.passes.dataset import Piece
 from leastwise.passes.folds import FoldPlan, GivenSplits, RandomFolds
 from leastwise.passes.forward import ForwardRows, ForwardTimes
 from leastwise.passes.groups import Groups, end_to_end
-from leastwise.sources.columns import Column, as_labels
+from leastwise.sources.columns import Column, spelt_out
 
 _UNUSED = -1
 
@@ -100,8 +100,7 @@ def fold_numbers(keys: list[RowKeys], plan: FoldPlan) -> Ints:
     if isinstance(plan, ForwardTimes):
         return np.concatenate([plan.stretches(column).codes for column in columns])
     groups = Groups.of(end_to_end(columns))
-    names = as_labels(groups.values)
-    return _ranks([names.levels[code] for code in names.codes])[groups.codes]
+    return _ranks(spelt_out(groups.values))[groups.codes]
 
 
 def _ranks(names: list[str]) -> Ints:

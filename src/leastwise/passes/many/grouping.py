@@ -13,11 +13,20 @@ from leastwise.core.grouping import rows_by_code
 from leastwise.core.jit import Bools, Ints
 from leastwise.passes.counts import Counts
 from leastwise.passes.groups import Groups
-from leastwise.sources.columns import BOOLEAN, Batch, Column, Labels, Numbers, as_labels, number_label, sorted_levels
+from leastwise.sources.columns import (
+    BOOLEAN,
+    EXACT_INTEGERS,
+    Batch,
+    Column,
+    Labels,
+    Numbers,
+    number_label,
+    sorted_levels,
+    spelt_out,
+)
 
 Label = tuple[str, ...]  # a group's level in each of the columns that it is made by
 NO_GROUP = -1
-_EXACT_INTEGERS = 2.0**53
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,13 +82,11 @@ def _crossed(by_column: list[Groups]) -> Grouping:
 
 
 def _levels(values: Column) -> list[Any]:
-    is_plain = isinstance(values, Numbers) and values.lo is None and not values.is_date
-    if isinstance(values, Numbers) and is_plain and np.abs(values.hi).max(initial=0.0) < _EXACT_INTEGERS:
-        whole = values.hi.astype(np.int64)
-        if (whole == values.hi).all():
-            return list(whole.tolist())
-    labels = as_labels(values)
-    return [labels.levels[code] for code in labels.codes.tolist()]
+    if isinstance(values, Numbers) and values.lo is None and not values.is_date:
+        is_whole = (np.abs(values.hi) < EXACT_INTEGERS) & (values.hi == np.floor(values.hi))
+        if is_whole.all():
+            return list(values.hi.astype(np.int64).tolist())
+    return spelt_out(values)
 
 
 @dataclass(frozen=True, slots=True)
