@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -30,7 +31,7 @@ class Audit:
 
 def audit(spec: Spec, rows: ModelRows) -> Audit:
     batch = rows.batch
-    is_lost, missing = _missing_cells(spec, rows)
+    is_lost, missing = _incomplete_rows(spec, rows)
     unseen = {}
     for variable, values in zip(spec.variables, rows.values, strict=True):
         if isinstance(variable, FactorTerm) and variable.levels:
@@ -68,11 +69,18 @@ def _new_levels(columns: list[Column], without_level: Ints) -> tuple[str, ...]:
     return tuple(dict.fromkeys(Levels(tuple(columns))[without_level[is_whole][:MOST_UNSEEN]].names()))
 
 
-def _missing_cells(spec: Spec, rows: ModelRows) -> tuple[Bools, dict[str, int]]:
-    """The rows that have one, and their number in each column."""
+@dataclass(frozen=True, slots=True)
+class MissingCells:
+    """Those of one input, whose columns have these `names`. Cell k is in rows[k] and columns[k]."""
+
+    names: list[str]
+    rows: Ints
+    columns: Ints
+
+
+def missing_cells(spec: Spec, rows: ModelRows) -> Iterator[MissingCells]:
+    """Only those that leave their row out, which one in a branch of ifelse() need not."""
     batch = rows.batch
-    is_incomplete = np.zeros(batch.length, dtype=np.bool_)
-    counts: dict[str, int] = {}
     must_be_whole = {role.column for role in spec.roles.groupings if role.is_given}
     needing = gap_logic.rows_that_need(spec, rows) if spec.has_gap_logic else {}
     for name, column in rows.inputs.items():
@@ -84,13 +92,18 @@ def _missing_cells(spec: Spec, rows: ModelRows) -> tuple[Bools, dict[str, int]]:
         _refuse_infinity(column, names, batch)
         if name in must_be_whole:
             raise LeastwiseError(f"{name} has no label at {batch.place(int(gap_rows[0]))}. Give every row one.")
-        if name in needing:
-            is_needed = needing[name][gap_rows]
-            gap_rows = gap_rows[is_needed]
-            gap_columns = gap_columns[is_needed]
-        by_column = np.bincount(gap_columns)
-        counts.update((names[k], int(by_column[k])) for k in np.flatnonzero(by_column))
-        is_incomplete[gap_rows] = True
+        is_needed = needing[name][gap_rows] if name in needing else slice(None)
+        yield MissingCells(names, gap_rows[is_needed], gap_columns[is_needed])
+
+
+def _incomplete_rows(spec: Spec, rows: ModelRows) -> tuple[Bools, dict[str, int]]:
+    """Which they are, and the number of missing cells in each column."""
+    is_incomplete = np.zeros(rows.batch.length, dtype=np.bool_)
+    counts: dict[str, int] = {}
+    for cells in missing_cells(spec, rows):
+        by_column = np.bincount(cells.columns)
+        counts.update((cells.names[k], int(by_column[k])) for k in np.flatnonzero(by_column))
+        is_incomplete[cells.rows] = True
     if spec.has_gap_logic:
         for name, is_outside in gap_logic.outside_the_breaks(spec, rows).items():
             counts[name] = int(np.count_nonzero(is_outside))

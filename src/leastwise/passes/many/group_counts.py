@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from leastwise.passes.audit import missing_cells
 import numpy as np
 
 from leastwise.core.grouping import sorted_by_code
@@ -50,17 +51,18 @@ class GroupCounts:
         """In place. Group g of the batch is at row slots[g] of the table."""
         codes = grouping.codes
 
-        def add(column: int, is_counted: Bools | slice) -> None:
-            self.table[slots, column] += np.bincount(codes[is_counted] + 1, minlength=len(slots) + 1)[1:]
+        def add(column: int, rows: Bools | Ints | slice) -> None:
+            self.table[slots, column] += np.bincount(codes[rows] + 1, minlength=len(slots) + 1)[1:]
 
         if audited.usable is not None:
             is_unused = np.ones(len(codes), dtype=np.bool_)
             is_unused[audited.usable] = False
             self._add_checksums(codes, is_unused, slots)
             is_incomplete = np.zeros(len(codes), dtype=np.bool_)
-            for name, is_gap in _gaps(spec, audited).items():
-                add(FIRST_COLUMN + self.columns.index(name), is_gap)
-                is_incomplete |= is_gap
+            for cells in missing_cells(spec, audited.rows):
+                is_incomplete[cells.rows] = True
+                for k in np.unique(cells.columns).tolist():
+                    add(FIRST_COLUMN + self.columns.index(cells.names[k]), cells.rows[cells.columns == k])
             add(DROPPED, is_incomplete)
             add(WEIGHTLESS, is_unused & ~is_incomplete)
         add(READ, slice(None))
@@ -74,13 +76,3 @@ class GroupCounts:
         np.add.at(self.table[:, CHECKSUM], slots[groups], scrambled(numbers).view(np.int64))
 
 
-def _gaps(spec: Spec, audited: Audit) -> dict[str, Bools]:
-    """For each column that has any."""
-    gaps = {}
-    for source, column in audited.rows.inputs.items():
-        names = spec.columns_in(source)
-        for k, name in enumerate(names):
-            if name in audited.counts.missing:
-                is_matrix = not isinstance(column, Labels) and column.hi.ndim > 1
-                gaps[name] = np.isnan(column.hi[:, k]) if is_matrix else column.missing()  # type: ignore[union-attr]
-    return gaps
