@@ -84,7 +84,7 @@ def _with_vectors(source: MemorySource, vectors: Mapping[str, SparseVector]) -> 
 
 def _plain_columns(spec: Spec, kind: type) -> set[str]:
     """The columns that make a term of this kind as they are, and that nothing else reads."""
-    uses = Counter(names_in(spec.response.expression))
+    uses = Counter([*names_in(spec.response.expression), *spec.absorbed_inputs])
     uses.update(
         name
         for crossing in (*spec.crossings, spec.offsets)

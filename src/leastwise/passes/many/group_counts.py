@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from leastwise.passes.audit import missing_cells
 import numpy as np
 
 from leastwise.core.grouping import sorted_by_code
 from leastwise.core.jit import Bools, Ints
 from leastwise.design.spec import Spec
-from leastwise.passes.audit import Audit
+from leastwise.passes.audit import Audit, missing_cells
 from leastwise.passes.counts import CHECKSUM_MODULUS, Counts
 from leastwise.passes.folds import scrambled
 from leastwise.passes.many.grouping import Grouping
-from leastwise.sources.columns import Labels
 
 READ, DROPPED, WEIGHTLESS, CHECKSUM, FIRST_COLUMN = range(5)  # the table's columns; the rest count missing cells
 
@@ -74,5 +72,3 @@ class GroupCounts:
         groups = codes[order[positions]]
         numbers = positions - starts[groups] + self.table[slots[groups], READ]
         np.add.at(self.table[:, CHECKSUM], slots[groups], scrambled(numbers).view(np.int64))
-
-
