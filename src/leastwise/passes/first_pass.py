@@ -117,6 +117,8 @@ class FirstPass:
         roles = self.spec.roles
         if roles.weights_are_copies or self.spec.absorbed or not self.with_sums or not rows.batch.length:
             return False
+        if self.spec.has_gap_logic:  # a cell that no value rests on would never reach the kernel
+            return False
         if any(self.folds is not None or has_gaps(rows.inputs[role.column]) for role in roles.groupings):
             return False
         return not any(isinstance(values, Labels) for values in rows.values)
