@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from leastwise.core.dd import DD
@@ -57,7 +60,7 @@ def equal_labels(left: Labels, sign: str, right: Labels) -> Values:
     """Two columns of text, by == or !=."""
     both = Labels.of(np.arange(len(left.levels) + len(right.levels)), left.levels + right.levels).codes
     by_code = np.append(both, -1)
-    is_equal = by_code[left.codes] == by_code[right.codes + len(left.levels)]
+    is_equal = by_code[left.codes] == by_code[len(left.levels) :][right.codes]
     return Values.of_truths(is_equal if sign == "==" else ~is_equal, left.missing() | right.missing())
 
 
@@ -70,10 +73,19 @@ def chosen_labels(truths: Floats, yes: Labels, no: Labels) -> Labels:
 
 def intervals(cut: Binned, x: Floats) -> Labels:
     """As in R, a value outside the breaks is missing."""
-    codes = np.searchsorted(cut.breaks, x, side="left" if cut.is_right_closed else "right") - 1
+    breaks = _as_spelt_in(x.dtype.type, cut.breaks)
+    codes = np.searchsorted(breaks, x, side="left" if cut.is_right_closed else "right") - 1
     last = len(cut.labels) - 1
     if cut.has_both_ends:
-        codes[x == cut.breaks[0]] = 0
-        codes[x == cut.breaks[-1]] = last
+        codes[x == breaks[0]] = 0
+        codes[x == breaks[-1]] = last
     codes[codes > last] = -1  # NaN sorts there too
     return Labels.of(codes, cut.labels, declared=True)
+
+
+def _as_spelt_in(kind: type[np.floating[Any]], breaks: tuple[float, ...]) -> Sequence[float]:
+    """float32's 0.1 is a little over 0.1, and must still lie on a break at 0.1."""
+    if kind is np.float64:
+        return breaks
+    with np.errstate(over="ignore"):
+        return [float(kind(value)) if float(str(kind(value))) == value else value for value in breaks]
