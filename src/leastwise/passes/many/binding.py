@@ -127,7 +127,8 @@ class _ExtrasAndOthers(Extras):
         return [*super().possible_names(), *self.others, *(self.by_names(None) or ())]
 
     def names_in(self, source: Source) -> list[str]:
-        return [*super().names_in(source), *self.others, *(self.by_names(source) or ())]
+        others = [name for name in self.others if name != "pi" or name in source.names]
+        return [*super().names_in(source), *others, *(self.by_names(source) or ())]
 
     def by_names(self, source: Source | None) -> list[str] | None:
         """None if `by` holds the rows' own labels."""
@@ -147,7 +148,8 @@ class _ExtrasAndOthers(Extras):
 
 def many_models(first: Any, second: Any, extras: Extras, by: Any, *, intercept: bool) -> ManyModels:
     """`first` and `second` are a formula and data, or X and y."""
-    nodes = _bound_together(first) if isinstance(first, str) else None
+    formula = first
+    nodes = _bound_together(formula) if isinstance(formula, str) else ()
     columns = None if isinstance(first, str) else columns_of(second)
     others: tuple[str, ...] = ()
     if nodes:
@@ -160,7 +162,7 @@ def many_models(first: Any, second: Any, extras: Extras, by: Any, *, intercept: 
     responses = [spec.response]
     arrays = {}
     if nodes:
-        responses = _checked_responses(spec, nodes)
+        responses = _checked_responses(spec, _bound_together(formula, has_pi_column="pi" in rows.source.names))
     elif columns:
         taken = {*rows.source.names} - {*spec.response_inputs}
         arrays = {unused_name(name, taken): column for name, column in columns.items()}
@@ -186,11 +188,11 @@ def many_models(first: Any, second: Any, extras: Extras, by: Any, *, intercept: 
     )
 
 
-def _bound_together(formula: str) -> tuple[Node, ...] | None:
+def _bound_together(formula: str, *, has_pi_column: bool = True) -> tuple[Node, ...]:
     """The responses in cbind(), if that is on the left."""
-    left = parse(formula).response
+    left = parse(formula, has_pi_column=has_pi_column).response
     if not (isinstance(left, Call) and left.function == BIND):
-        return None
+        return ()
     if left.keywords or not left.arguments:
         raise LeastwiseError(f"{quoted(show(left))} must list the responses, without names: cbind(a, log(b)).")
     return left.arguments
