@@ -105,14 +105,16 @@ def ordinary_panels(seed, folder, has_pyfixest):
 
 
 def hard_panel(seed, has_pyfixest):
+    """pyfixest takes several seconds, and runs once."""
     frame = panel(seed, is_hard=True)
     formula = f"y ~ x1 + x2 + x3 | {EFFECTS[-1]}"
     contenders = {"leastwise": lambda: ours(formula, frame)}
+    contenders["leastwise"]()  # only this panel needs the factoring kernels
     if has_pyfixest:
         from pyfixest import LsmrDemeaner
 
         contenders["pyfixest"] = lambda: by_pyfixest(formula, frame, demeaner=LsmrDemeaner())
-    best = race(contenders, rounds=2)
+    best = race(contenders, rounds=1)
     row(seed + 1, ms(best["leastwise"]), against(best, "pyfixest"))
 
 
@@ -134,7 +136,10 @@ def main():
     small = panel(0)[:50_000]
     ours("y ~ x1 | worker + year + firm", small, "firm")  # compiles
     if has_pyfixest:
+        from pyfixest import LsmrDemeaner
+
         by_pyfixest("y ~ x1 | worker + year + firm", small)
+        by_pyfixest("y ~ x1 | worker + year + firm", small, demeaner=LsmrDemeaner())
     with tempfile.TemporaryDirectory() as name:
         heading(f"{ROWS:,} rows and 3 slopes, in ms", "effects", "errors", "draw", "leastwise", "fixest", "pyfixest")
         for seed in (0, 1):
