@@ -95,7 +95,7 @@ def assert_engine_agrees(on_engine, collected):
     close([*remote.coef, *remote.se, remote.n_singletons], [*local.coef, *local.se, 2], 1e-12)
     close(remote.effects()["effect"], local.effects()["effect"], atol=1e-12)
     close(remote.check(data)["curvature"].value, local.check(frame)["curvature"].value)
-    for folds in ({"folds": "site"}, {"cv": "forward"}, {"cv": "forward", "time": "year"}):
+    for folds in ({"folds": "site"}, {"cv": "forward", "time": "year"}):
         close(*(lw.ols("y ~ poly(x, 2) + factor(copies) | worker + firm", rows, **folds).mse for rows in (data, frame)))
     shared = frame[frame.worker < 998]
     close(np.sort(collected(remote.predict(on_engine(shared)))), np.sort(local.predict(shared)), atol=1e-12)

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import leastwise as lw
-from tests.absorbed.panels import assert_engine_agrees
+from tests.absorbed.panels import assert_engine_agrees, panel
 from tests.engines.agreement import (
     FORMULA,
     FRAME,
@@ -225,6 +225,12 @@ def test_a_worker_killed_mid_fit(client, tmp_path):
 @pytest.mark.parametrize("partitions", [1, 37])
 def test_absorbed_effects(partitions):
     assert_engine_agrees(lambda frame: dd.from_pandas(frame, npartitions=partitions), lambda column: column.compute())
+
+
+@pytest.mark.parametrize("cv", [4, "forward"])
+def test_absorbed_effects_are_measured_on_the_folds_that_dummies_get(cv):
+    data = dd.from_pandas(panel(), npartitions=3)
+    close(lw.ols("y ~ x | firm", data, cv=cv).mse, lw.ols("y ~ x + firm", data, cv=cv).mse)
 
 
 def test_the_lasso():
