@@ -137,6 +137,7 @@ def test_each_group_and_response_has_the_error_of_its_own_fit():
     frame = thin_panel()
     by_job = lw.ols("y ~ x | firm", frame[frame.job != "rare"], by="job", cv=4)
     close(by_job["a"].mse, lw.ols("y ~ x | firm", frame[frame.job == "a"], cv=4).mse, 1e-12)
+    assert "held-out error leaves out" in " ".join(str(lw.ols("y ~ x | worker", frame, by="fold", cv=3)).split())
     close(lw.ols("cbind(y, z) ~ x | firm", frame, cv=4)["z"].mse, lw.ols("z ~ x | firm", frame, cv=4).mse, 1e-12)
 
 

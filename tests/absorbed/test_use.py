@@ -243,3 +243,28 @@ def test_command(frame, tmp_path):
     close([*printed["se"], printed["r2_within"], printed["n_singletons"]], [*fit.se, fit.r2_within, 2])
     assert printed["absorbed"] == {"worker": 100, "firm:year": 72}
     close(pd.read_csv(tmp_path / "e.csv").effect, fit.effects()["effect"], atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("formula", "note"),
+    [
+        ("y ~ x + year | worker + year", "year is absorbed too"),
+        ("I(3 * worker) ~ x | worker", "The effects alone account for all of"),
+    ],
+)
+def test_notes_say_what_the_effects_leave_nothing_of(formula, note):
+    assert any(note in each for each in lw.ols(formula, panel()).notes)
+
+
+@pytest.mark.parametrize(
+    ("formula", "remedy"),
+    [("y ~ x | firm[year]", "factor(firm):x"), ("y ~ i(year, ref=2001) | firm", "factor(x, ref=-1)")],
+)
+def test_fixest_syntax_is_answered_with_ours(formula, remedy):
+    with pytest.raises(lw.LeastwiseError, match=re.escape(remedy)):
+        lw.ols(formula, panel())
+
+
+def test_testing_an_absorbed_factor_says_how():
+    with pytest.raises(lw.LeastwiseError, match="'firm' is absorbed"):
+        lw.ols("y ~ x | firm", panel()).test("firm")

@@ -47,6 +47,7 @@ _HABITS = {  # other names for what formulas have
     "minimum": "pmin(a, b)",
     "max": "pmax(a, b)",
     "maximum": "pmax(a, b)",
+    "i": "factor(x), or factor(x, ref=-1) to choose its baseline",
     "wday": "weekday(x)",
     "weekdays": "factor(weekday(x))",
     "months": "factor(month(x))",

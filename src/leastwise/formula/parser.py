@@ -63,6 +63,8 @@ def parse(formula: str, *, has_pi_column: bool = True) -> Formula:
     if parser.token.text == "|":
         parser.take()
         absorbed = parser.chain()
+        if parser.token.text == "[":
+            parser.expect("", "For a slope in each level, put factor(firm):x before the '|'.")
     parser.expect("", "It may have one '|'. Join absorbed factors with +." if parser.token.text == "|" else "")
     return Formula(response, terms, absorbed)
 

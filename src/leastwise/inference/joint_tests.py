@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from leastwise.core.jit import Floats, Ints
-from leastwise.errors import LeastwiseError
+from leastwise.errors import LeastwiseError, quoted
 from leastwise.inference.hypothesis import restriction
 from leastwise.inference.ols import OLSParts
 from leastwise.inference.wald import Test
@@ -48,6 +48,11 @@ def _are_text(hypotheses: Sequence[Any]) -> bool:
 def _restrictions(parts: OLSParts, text: str) -> list[tuple[Floats, float]]:
     """Rows over the terms, each with its target: one for an equation, and one for each estimate of a term."""
     columns = parts.layout.columns_by_term.get(text.strip())
+    if columns is None and any(factor.name == text.strip() for factor in parts.layout.spec.absorbed):
+        raise LeastwiseError(
+            f"{quoted(text.strip())} is absorbed, so it has no coefficients to test. Make it a factor before the '|', "
+            "or compare() the fits with and without it."
+        )
     if columns is None:
         return [restriction(text, parts.terms)]
     estimated = columns[~np.isnan(parts.estimate.coef[columns])]

@@ -52,7 +52,7 @@ class Splits:
             return rows.source.reduce(rows.layout.needs(with_response=True), job)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class SplitPiece:
     """A `piece` with usable rows, which has `start` of those before it in its `partition`.
 
@@ -126,7 +126,7 @@ def _total(
             for offset, block in own.rows.blocks_to_sum(layout, own.usable):
                 if block.n:
                     piece = Piece(block=block, rows=own.rows, roles=layout.spec.roles, offset=offset, counts=None)
-                    yield SplitPiece(piece, splits, start, partition)
+                    yield SplitPiece(piece=piece, splits=splits, start=start, partition=partition)
                 start += block.n
 
     return added(ordered_map(compute, pieces()))

@@ -26,6 +26,8 @@ def summary_line(layout: Layout) -> str:
 
 def about_constant_terms(layout: Layout, factor: str, names: list[str]) -> str:
     """`factor` is the one within which they are constant, or all of them together."""
+    if names == [factor]:
+        return f"{factor} is absorbed too, so it has no slope. The other slopes are not affected."
     claim = f"{names[0]} does not vary" if len(names) == 1 else f"{listing(names)} do not vary"
     within = factor if factor in layout.absorbed_sizes() else f"the effects of {in_words(layout)} taken together"
     outcome = "it has" if len(names) == 1 else "they have"

@@ -27,7 +27,7 @@ from leastwise.sources.columns import Column
 _CELLS_A_ROUND = 2**24  # of sums by level and of pairs, unless one split alone has more
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Predictable:
     """Of the `held_out` rows of a piece, those that a split's `estimate` can predict: its `rows` of the usable ones.
 
@@ -67,7 +67,7 @@ class _Refit:
             is_determined = ~(block.taken_out.is_unconnected(block) | self.estimate.unanswerable(block))
             rows = rows[is_determined]
             block = block.only(is_determined)
-        return Predictable(piece, len(held_out), rows, block, self.estimate)
+        return Predictable(piece=piece, held_out=len(held_out), rows=rows, block=block, estimate=self.estimate)
 
 
 def by_split(rows: CodedDataset, splits: Splits, compute: Callable[[Predictable], Any]) -> Iterator[Any]:

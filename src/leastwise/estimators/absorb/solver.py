@@ -120,9 +120,8 @@ class Solver:
             is_slow = (new_squares > _GOOD_PROGRESS**2 * first_squares) | (taken > _FIRST_REVIEW * _REVIEW_GROWTH)
             if (is_slow & is_active).any() and self._has_factored(taken):
                 return x + self._step(residual, np.sqrt(enough))
-            direction = (
-                preconditioned + np.divide(new_squares, squares, out=np.zeros(LANES), where=is_active) * direction
-            )
+            carried = np.divide(new_squares, squares, out=np.zeros(LANES), where=is_active)
+            direction = preconditioned + carried * direction
             squares = new_squares
         raise _unconverged()
 

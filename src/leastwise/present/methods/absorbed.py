@@ -37,6 +37,11 @@ class AbsorbedDescription(OLSDescription):
     def notes(self) -> Iterator[str]:
         yield from super().notes()
         yield from absorbed.about_effects(self.parts)
+        if self.fit.terms and not self.parts.within_tss and not self.parts.estimate.is_constant:
+            yield f"The effects alone account for all of {self.parts.response}, which leaves nothing to the terms."
+        held_out = self.held_out_error()
+        if held_out and held_out.omission:
+            yield f"The held-out error {held_out.omission}."
 
     def criteria(self) -> dict[str, float]:
         return super().criteria() | {"r2_within": self.parts.r2_within}

@@ -81,8 +81,7 @@ class OLSDescription(Description):
             yield f"The error variance is taken as known, {parts.sigma2:g}, so tests and intervals are normal."
         held_out = self.held_out_error()
         if held_out:
-            omission = f" It {held_out.omission}." if held_out.omission else ""
-            yield f"The held-out mean squared error is {number(held_out.mse)}, by {held_out.method}.{omission}"
+            yield f"The held-out mean squared error is {number(held_out.mse)}, by {held_out.method}."
         if parts.held_out and parts.held_out.dependence > 0:
             yield self._about_neighbours(parts.held_out.dependence)
 
