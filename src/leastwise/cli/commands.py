@@ -18,7 +18,7 @@ from leastwise.cli.options import Output
 from leastwise.cli.showing import present, print_json, values_at
 from leastwise.errors import LeastwiseError, one_of, printable, quoted
 from leastwise.inference.distributions import check_level
-from leastwise.inference.predictor import Manner
+from leastwise.inference.predictor import Manner, Request
 from leastwise.passes.cluster_ways import ColumnNames
 from leastwise.present import markup, notes
 from leastwise.results.fit import Fit
@@ -28,6 +28,7 @@ from leastwise.sources.options import Options
 
 _READING = tuple(option.name for option in fields(Options))
 _OUTPUT = tuple(option.name for option in fields(Output))
+_SCORE_HEADINGS = {"r2": "R-squared", "rmse": "RMSE", "mae": "MAE"}
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]
@@ -96,6 +97,10 @@ def _check_output(files: Files, output: Output) -> None:
     check_level(output.level)
     values_at(output)
     check_options(output)
+    for table in filter(None, (output.held_out, output.effects)):
+        from leastwise.present.csv_text import require_csv_name
+
+        require_csv_name(table)
     targets = set()
     for path in (output.save, output.report, output.held_out, output.effects):
         if path is None:
@@ -139,7 +144,7 @@ def _loaded(path: str, scale: str = "model") -> Any:
             f"{printable(path)} is a summary, not a model. Fit it with lw.ols, lw.ridge or lw.lasso, and save that."
         )
     layouts = [parts_of(fit).layout] if isinstance(fit, Fit) else parts_of(fit).layouts()
-    for note in dict.fromkeys(note for layout in layouts for note in notes.about_predictions(layout, scale)):
+    for note in notes.about_predictions(layouts, scale):
         print(printable(note), file=sys.stderr)
     return fit
 
@@ -154,27 +159,36 @@ def _predict(
     scale: str,
     unseen: str,
 ) -> None:
-    from leastwise.present import predictions
-
     fit = _loaded(model, scale)
     if output is None or output == "-":
-        write: Any = predictions.write
-        if not isinstance(fit, Fit):
-            from leastwise.present.many.predictions import write
-        request = predictions.Request(interval, level, weights, Manner(scale=scale, unseen=unseen))
-        write(parts_of(fit), files, sys.stdout.buffer, request)
+        request = Request(interval=interval, level=level, weights=weights, manner=Manner(scale=scale, unseen=unseen))
+        _print_predictions(fit, request, files)
     else:
         lw.read(model).refuse_as_output(output)
         fit.write_predictions(files, output, interval, level, weights, scale=scale, unseen=unseen)
 
 
+def _print_predictions(fit: Any, request: Request, files: Files) -> None:
+    if isinstance(fit, Fit):
+        from leastwise.present import predictions
+
+        predictions.write(parts_of(fit), request, files, sys.stdout.buffer)
+    else:
+        from leastwise.present.many import predictions as of_many
+
+        of_many.write(parts_of(fit), request, files, sys.stdout.buffer)
+
+
 def _score(files: Files, model: str, weights: str | None, *, as_json: bool) -> None:
+    """One fit has a Score, and many have a Table of them."""
     score = _loaded(model).errors(files, weights=weights)
     if isinstance(score, lw.Table):
-        from leastwise.cli import many
-
-        many.present_scores(score, as_json=as_json)
-    elif as_json:
-        print_json(asdict(score) | {"score": score.r2})
+        columns = score.to_dict()
+        exported = columns
     else:
-        print(lw.Table({"n": [score.n], "R-squared": [score.r2], "RMSE": [score.rmse], "MAE": [score.mae]}))
+        columns = {name: [value] for name, value in asdict(score).items()}
+        exported = asdict(score) | {"score": score.r2}
+    if as_json:
+        print_json(exported)
+    else:
+        print(lw.Table({_SCORE_HEADINGS.get(name, name): values for name, values in columns.items()}).render("text"))

@@ -8,7 +8,6 @@ from leastwise.errors import LeastwiseError, option
 from leastwise.present.many.printout import printout
 from leastwise.results.many.fits import Fits
 from leastwise.results.parts import parts_of
-from leastwise.results.table import Table
 
 _FOR_ONE_MODEL = (
     "at",
@@ -23,7 +22,6 @@ _FOR_ONE_MODEL = (
     "slopes",
     "anova",
 )
-_HEADINGS = {"r2": "R-squared", "rmse": "RMSE", "mae": "MAE"}
 
 
 def check_output(output: Output) -> None:
@@ -43,10 +41,3 @@ def present(fits: Fits, output: Output) -> None:
         print_json(fits.to_dict())
     else:
         print(printout(parts_of(fits), in_full=output.style != "text").render(output.style))
-
-
-def present_scores(scores: Table, *, as_json: bool) -> None:
-    if as_json:
-        print_json(scores.to_dict())
-    else:
-        print(Table({_HEADINGS.get(name, name): scores[name] for name in scores}).render("text"))

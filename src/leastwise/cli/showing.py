@@ -10,13 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.atomic import replacing
 from leastwise.cli.answers import answers, holds_columns, values_by_column
 from leastwise.cli.options import Output
 from leastwise.errors import LeastwiseError, LeastwiseWarning, quoted
 from leastwise.passes.one_row import one_row
 from leastwise.present import notes
-from leastwise.present.absorbed import write_effects
+from leastwise.present.absorbed import effects_table
 from leastwise.present.document import Document, Heading
 from leastwise.present.printout import printout
 from leastwise.results.exports import Exportable
@@ -48,30 +47,24 @@ def present(fit: Fit, files: Files, output: Output) -> None:
         working = fit.explain(files, at=at or None, level=output.level)
         shown.append(working)
         exported["explain"] = working.render(output.style)
+    tables = {}
     if output.held_out:
-        _write_held_out(fit, files, output.held_out)
+        predictions = fit.held_out_predictions(files)
+        tables[output.held_out] = Table({"row": np.arange(len(predictions)), "held_out": predictions})
     if output.effects:
-        write_effects(parts_of(fit), output.effects)
-    if output.report:
+        tables[output.effects] = effects_table(parts_of(fit), None)
+    if output.report:  # which is written first, since making it can fail
         fit.report(files, output.report, title=output.title, focus=output.focus)
+    for path, table in tables.items():
+        from leastwise.present.csv_text import write_table
+
+        write_table(table, path)
     if output.save:
         fit.save(output.save)
     if output.as_json:
         print_json(fit.to_dict() | exported)
     else:
         print("\n\n".join(part.render(output.style) for part in (printout(fit.describe(), output.level), *shown)))
-
-
-def _write_held_out(fit: Fit, files: Files, path: str) -> None:
-    """A line for each row of the data, with an empty cell where no fold held it out."""
-    import pyarrow as pa
-    from pyarrow import csv
-
-    predictions = fit.held_out_predictions(files)
-    column = pa.array(predictions, mask=np.isnan(predictions))
-    table = pa.table({"row": np.arange(len(predictions)), "held_out": column})
-    with replacing(path) as file:
-        csv.write_csv(table, file)
 
 
 def print_json(value: dict[str, Any]) -> None:

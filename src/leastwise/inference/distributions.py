@@ -8,6 +8,8 @@ import numpy as np
 
 from leastwise.errors import LeastwiseError, quoted
 
+USUAL_LEVEL = 0.95  # of the intervals that are shown unasked
+
 
 def two_sided(t: Any, df: float) -> Any:
     """P(|T| > |t|)."""

@@ -12,11 +12,12 @@ import numpy as np
 
 from leastwise.core.block import Block
 from leastwise.core.jit import Floats
+from leastwise.design.roles import Roles
 from leastwise.errors import LeastwiseError, one_of
 from leastwise.estimators.estimate import Estimate
 from leastwise.inference import prediction
 from leastwise.inference.bounds import Bounds
-from leastwise.inference.distributions import critical
+from leastwise.inference.distributions import USUAL_LEVEL, critical
 from leastwise.inference.parts import FitParts
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.new_rows import new_rows, training_weights
@@ -37,6 +38,31 @@ USUAL = Manner()
 
 
 @dataclass(frozen=True, kw_only=True)
+class Request:
+    """The kind of `interval`, if one is wanted, with its `level`.
+
+    `weights` are the new rows': one number for all, an array, a column's name, or None.
+    """
+
+    interval: str | None = None
+    level: float = USUAL_LEVEL
+    weights: Any = None
+    manner: Manner = USUAL
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return ("fit",) if self.interval is None else ("fit", "lower", "upper")
+
+    def new_weights(self, roles: Roles) -> Any:
+        """Those that the interval depends on, for a fit with these roles."""
+        if self.interval != "prediction":
+            return None
+        if self.weights is None and not roles.weights_are_copies:
+            return training_weights(roles, "a prediction interval depends on the new rows' weights")
+        return self.weights
+
+
+@dataclass(frozen=True, kw_only=True)
 class Predictor:
     """`of_piece` gives a column for each of the `outputs`."""
 
@@ -54,14 +80,14 @@ class Predictor:
         return values[:, 0] if isinstance(values, np.ndarray) else values
 
 
-def means(parts: FitParts, new: Any, manner: Manner = USUAL) -> Any:
+def means(parts: FitParts, new: Any, manner: Manner) -> Any:
     """The predictions, as an (n,) array; on a cluster, the engine's lazy column."""
     short_way = parts.few_rows if manner == USUAL else None
     fitted = short_way.predictions(new) if short_way else None
     return of_means(parts, new, manner).column() if fitted is None else fitted
 
 
-def of_means(parts: FitParts, new: Any, manner: Manner = USUAL) -> Predictor:
+def of_means(parts: FitParts, new: Any, manner: Manner) -> Predictor:
     of_piece = _answering(parts, partial(_fitted, parts.estimate), manner, multiple=None)
     return Predictor(rows=new_rows(parts.layout, new, with_response=False), outputs=("fit",), of_piece=of_piece)
 
@@ -72,28 +98,25 @@ def of_residuals(parts: FitParts, data: Any, y: Any) -> Predictor:
     return Predictor(rows=rows, outputs=("residual",), of_piece=of_piece)
 
 
-def of_intervals(parts: FitParts, new: Any, kind: str, level: float, weights: Any, manner: Manner = USUAL) -> Predictor:
-    """`weights` are the new rows': one number for all, an array, a column's name, or None."""
-    one_of("interval", kind, INTERVALS)
-    uncertainty = parts.uncertainty(kind)
-    multiple = critical(level, uncertainty.df)
-    roles = parts.layout.spec.roles
-    noise_share = 1.0
-    if kind == "confidence":
-        noise_share = 0.0
-        weights = None
-    elif isinstance(weights, int | float | np.number):
+def of_request(parts: FitParts, new: Any, request: Request) -> Predictor:
+    """The predictions, with their bounds if an interval is asked for."""
+    if request.interval is None:
+        return of_means(parts, new, request.manner)
+    one_of("interval", request.interval, INTERVALS)
+    uncertainty = parts.uncertainty(request.interval)
+    multiple = critical(request.level, uncertainty.df)
+    weights = request.new_weights(parts.layout.spec.roles)
+    noise_share = 1.0 if request.interval == "prediction" else 0.0
+    if isinstance(weights, int | float | np.number):
         if not 0 < weights < math.inf:
             raise LeastwiseError(f"The weight is {weights}. A new row's weight must be more than zero.")
         noise_share = float(1 / weights)
         weights = None
-    elif weights is None and not roles.weights_are_copies:
-        weights = training_weights(roles, "a prediction interval depends on the new rows' weights")
     bounds = Bounds(estimate=parts.estimate, uncertainty=uncertainty, multiple=multiple, noise_share=noise_share)
     return Predictor(
         rows=new_rows(parts.layout, new, weights=weights, with_response=False),
-        outputs=("fit", "lower", "upper"),
-        of_piece=_answering(parts, bounds, manner, multiple),
+        outputs=request.outputs,
+        of_piece=_answering(parts, bounds, request.manner, multiple),
     )
 
 

@@ -16,7 +16,7 @@ from leastwise.passes.selection import selected
 from leastwise.sources.engines.dispatch import adopted
 from leastwise.sources.memory import extended
 
-_GIVEN_WEIGHTS = "weights="  # no column of the data is likely to be called that
+GIVEN_WEIGHTS = "weights="  # no column of the data is likely to be called that
 
 
 def new_rows(layout: Layout, data: Any, y: Any = None, weights: Any = None, *, with_response: bool) -> CodedDataset:
@@ -88,7 +88,7 @@ def _bound(
     spec = layout.spec
     arrays = dict(given or {})
     if weights is not None:
-        role = Role(weights) if isinstance(weights, str) else Role(_GIVEN_WEIGHTS, is_given=True)
+        role = Role(weights) if isinstance(weights, str) else Role(GIVEN_WEIGHTS, is_given=True)
         layout = layout.with_roles(replace(spec.roles, weights=role))
         if role.is_given:
             arrays[role.column] = weights

@@ -3,10 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from leastwise.atomic import FilePath, replacing
+from leastwise.errors import LeastwiseError, printable
+from leastwise.results.table import Table
+
+
+def require_csv_name(path: FilePath) -> None:
+    if Path(path).suffix.lower() in (".parquet", ".xlsx", ".gz", ".tsv", ".json"):
+        raise LeastwiseError(f"This is written as CSV, so {printable(str(path))} would mislead. End its name in .csv.")
+
+
+def write_table(table: Table, path: FilePath) -> None:
+    """NaN is an empty cell."""
+    with replacing(path) as stream:
+        stream.write(csv_header(table, terminal=stream.isatty()))
+        stream.write(as_csv([pa.array(table[name], from_pandas=True) for name in table], terminal=stream.isatty()))
 
 
 def csv_header(names: Iterable[str], *, terminal: bool) -> bytes:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -96,7 +96,12 @@ def about_scale(layout: Layout) -> Iterator[str]:
         yield f"The response {response.name} is a date: predictions are in days since 1970-01-01."
 
 
-def about_predictions(layout: Layout, scale: str) -> Iterator[str]:
+def about_predictions(layouts: Iterable[Layout], scale: str) -> list[str]:
+    """Of one model or of many, each note once."""
+    return list(dict.fromkeys(note for layout in layouts for note in _about_predictions(layout, scale)))
+
+
+def _about_predictions(layout: Layout, scale: str) -> Iterator[str]:
     """On that scale. Whether a reciprocal can be undone is for the call that predicts to say."""
     from leastwise.design.response_scale import ResponseScale
 

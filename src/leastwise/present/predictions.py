@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -13,24 +12,14 @@ import pyarrow as pa
 from leastwise.adding import added
 from leastwise.atomic import FilePath, replacing
 from leastwise.core.jit import Floats
-from leastwise.errors import LeastwiseError, printable, quoted
+from leastwise.errors import LeastwiseError, quoted
 from leastwise.inference import prediction, predictor
 from leastwise.inference.parts import FitParts
 from leastwise.inference.trouble import Trouble
 from leastwise.passes.dataset import Piece
-from leastwise.present.csv_text import as_csv, csv_header
+from leastwise.present.csv_text import as_csv, csv_header, require_csv_name
 from leastwise.sources.files import Files
 from leastwise.sources.opening import as_files
-
-
-@dataclass(frozen=True)
-class Request:
-    """The kind of `interval`, if one is wanted, with its `level` and the new rows' `weights`."""
-
-    interval: str | None
-    level: float
-    weights: Any
-    manner: predictor.Manner = predictor.USUAL
 
 
 @dataclass(frozen=True)
@@ -47,31 +36,18 @@ class Lines:
         return Lines(table.column_names, as_csv([*table.columns, *numbers], terminal=terminal))
 
 
-def write_file(parts: FitParts, data: Any, path: FilePath, request: Request) -> None:
-    files = checked_files(data, path)
-    with replacing(path) as stream:
-        write(parts, files, stream, request)
-
-
-def checked_files(data: Any, path: FilePath) -> Files:
-    """Those whose predictions are to be written to `path`."""
+def write_file(write: Callable[[Files, BinaryIO], None], data: Any, path: FilePath) -> None:
     files = as_files(data)
     if files is None:
         raise LeastwiseError(f"This streams files, and was given a {type(data).__name__}. Give a path, or use predict.")
     files.refuse_as_output(path)
-    if Path(path).suffix.lower() in (".parquet", ".xlsx", ".gz", ".tsv", ".json"):
-        raise LeastwiseError(
-            f"Predictions are written as CSV, so {printable(str(path))} would mislead. End its name in .csv."
-        )
-    return files
+    require_csv_name(path)
+    with replacing(path) as stream:
+        write(files, stream)
 
 
-def write(parts: FitParts, files: Files, stream: BinaryIO, request: Request) -> None:
-    files = replace(files, every_column=True)
-    if request.interval is None:
-        job = predictor.of_means(parts, files, request.manner)
-    else:
-        job = predictor.of_intervals(parts, files, request.interval, request.level, request.weights, request.manner)
+def write(parts: FitParts, request: predictor.Request, files: Files, stream: BinaryIO) -> None:
+    job = predictor.of_request(parts, replace(files, every_column=True), request)
     terminal = stream.isatty()
     trouble = None
 

@@ -7,18 +7,17 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
-import numpy as np
-
 from leastwise.atomic import FilePath
 from leastwise.core.jit import Floats
-from leastwise.errors import LeastwiseError, one_of
-from leastwise.inference import influence, predictor
+from leastwise.errors import LeastwiseError
+from leastwise.inference import influence
 from leastwise.inference.parts import FitParts
-from leastwise.inference.score import Score, score
 from leastwise.passes.dataset import CodedDataset
-from leastwise.passes.new_rows import new_rows, rows_to_hold_out, training_rows
+from leastwise.passes.new_rows import rows_to_hold_out, training_rows
 from leastwise.results.answers import Answers
+from leastwise.results.habits import Habits
 from leastwise.results.plain import plain
+from leastwise.results.predictions import Predictions
 from leastwise.results.table import Table, read_only
 
 if TYPE_CHECKING:
@@ -28,46 +27,13 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Answers):
+class Fit(Answers, Predictions, Habits):
     """A fitted model. It is frozen and holds no rows, so a method that needs rows takes them again:
     `data` after a formula, or `X, y` after arrays, and `weights=` if those were an array."""
 
     _parts: FitParts
 
     _EXPORTED: ClassVar[tuple[str, ...]] = ()  # the estimator's own attributes in `to_dict`
-    _HABITS: ClassVar[dict[str, str]] = {  # other libraries' names, each with what to use here
-        "summary": "print(fit)",
-        "params": "coef",
-        "coef_": "coef",
-        "bse": "se",
-        "pvalues": "p",
-        "rsquared": "r2",
-        "resid": "residuals(data)",
-        "fittedvalues": "predict(data)",
-        "fitted": "predict(data)",
-        "fitted_values": "predict(data)",
-        "coefficients": "coef",
-        "coefs": "coef",
-        "beta": "coef",
-        "slope": "coef",
-        "intercept_": "intercept",
-        "r_squared": "r2",
-        "R2": "r2",
-        "rsquared_adj": "adj_r2",
-        "rse": "sigma",
-        "RSE": "sigma",
-        "RSS": "rss",
-        "ssr": "rss",
-        "sse": "rss",
-        "nobs": "n",
-        "stderr": "se",
-        "tvalues": "t",
-        "conf_int": "confint()",
-        "lambda_": "alpha",
-        "Lambda": "alpha",
-        "alpha_": "alpha",
-        "plot": "a function of lw.plots, such as lw.plots.effect(fit, data, column), or report(data, path)",
-    }
 
     @abstractmethod
     def describe(self) -> Description:
@@ -168,75 +134,6 @@ class Fit(Answers):
         """The coefficients."""
         return Table({"term": self.terms, "coef": self.coef})
 
-    def predict(self, new: Any, *, scale: str = "model", unseen: str = "nan") -> Any:
-        """An array with one prediction for each row of `new`, whose columns are matched by name.
-
-        A row with a missing cell or an unseen level, or that an aliased fit cannot answer, gets NaN, and one
-        LeastwiseWarning says which. Dask data gives a lazy column; a Spark frame gains the column `fit`.
-
-        scale: "response" undoes a transform of y, such as log(y). The result is then a median, not a mean.
-        unseen: "average" takes a level that training did not have as the average of those that it did.
-        """
-        return predictor.means(self._parts, new, predictor.Manner(scale=scale, unseen=unseen))
-
-    def interval(
-        self,
-        new: Any,
-        kind: str = "prediction",
-        level: float = 0.95,
-        weights: Any = None,
-        *,
-        scale: str = "model",
-        unseen: str = "nan",
-    ) -> Any:
-        """A Table of `fit`, `lower` and `upper` for each row of `new`.
-
-        A "prediction" interval holds a new observation, a "confidence" interval the mean. After a weighted
-        fit, the first needs the new rows' `weights`: a number, an array or a column's name.
-        `scale` and `unseen` are as for `predict`.
-        """
-        from leastwise.present import notes
-
-        one_of("kind", kind, predictor.INTERVALS)
-        bounds = predictor.of_intervals(
-            self._parts, new, kind, level, weights, predictor.Manner(scale=scale, unseen=unseen)
-        )
-        values = bounds.values()
-        if not isinstance(values, np.ndarray):  # a cluster's lazy columns
-            return values
-        return Table(
-            dict(zip(bounds.outputs, values.T, strict=True)), list(notes.about_predictions(self._parts.layout, scale))
-        )
-
-    def write_predictions(
-        self,
-        files: Any,
-        path: FilePath,
-        interval: str | None = None,
-        level: float = 0.95,
-        weights: Any = None,
-        *,
-        scale: str = "model",
-        unseen: str = "nan",
-    ) -> None:
-        """Stream `files` to a CSV at `path`: their columns, then `fit`, and `lower` and `upper` for an `interval`."""
-        from leastwise.present.predictions import Request, write_file
-
-        manner = predictor.Manner(scale=scale, unseen=unseen)
-        write_file(self._parts, files, path, Request(interval, level, weights, manner))
-
-    def residuals(self, data: Any, y: Any = None) -> Any:
-        """y less its prediction, unweighted, for each row of the data; NaN where there is none."""
-        return predictor.of_residuals(self._parts, data, y).column()
-
-    def score(self, data: Any, y: Any = None, *, weights: Any = None) -> float:
-        """R-squared on these rows: 1 - RSS/TSS about the mean of their y. Unweighted unless `weights` is given."""
-        return self.errors(data, y, weights=weights).r2
-
-    def errors(self, data: Any, y: Any = None, *, weights: Any = None) -> Score:
-        """The `n`, `r2`, `rmse` and `mae` of the predictions for these rows."""
-        return score(self._parts.estimate, new_rows(self._parts.layout, data, y, weights, with_response=True))
-
     def influence(self, data: Any = None, y: Any = None, *, weights: Any = None) -> Table:
         """For each training row that was fitted: its `row` (from 0; also its `line` in a text file), `fitted`,
         `residual`, `leverage` and `loo_residual`; for least squares also `standardized`, `studentized` and
@@ -323,17 +220,6 @@ class Fit(Answers):
         from leastwise.present.printout import printout
 
         return printout(self.describe())
-
-    if not TYPE_CHECKING:  # or any misspelt attribute would pass the type checker
-
-        def __getattr__(self, name):
-            if hasattr(type(self), name):
-                # A property failed with an AttributeError of its own, which Python has dropped. This raises it again.
-                return object.__getattribute__(self, name)
-            ours = self._HABITS.get(name, "")
-            is_of_another_method = ours.isidentifier() and not hasattr(type(self), ours)
-            hint = f" Use {ours}." if ours and not is_of_another_method else ""
-            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.{hint}", name=name, obj=self)
 
     def __repr__(self) -> str:
         return self.document().render("text")

@@ -4,27 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-from leastwise.atomic import FilePath, replacing
+from leastwise.inference.predictor import Request
 from leastwise.passes.many.chunks import chunks_of
-from leastwise.present.predictions import Lines, Request, checked_files, write_lines
+from leastwise.present.predictions import Lines, write_lines
+from leastwise.results.many.complaints import Complaints
 from leastwise.results.many.members import FitsParts
-from leastwise.results.many.predicting import Complaints, Interval, Prediction
+from leastwise.results.many.predicting import Prediction
 from leastwise.sources.files import Files
 
 
-def write_file(parts: FitsParts, data: Any, path: FilePath, request: Request) -> None:
-    files = checked_files(data, path)
-    with replacing(path) as stream:
-        write(parts, files, stream, request)
-
-
-def write(parts: FitsParts, files: Files, stream: BinaryIO, request: Request) -> None:
-    interval = Interval(request.interval, request.level, request.weights) if request.interval is not None else None
-    prediction = Prediction.of(parts, replace(files, every_column=True), interval=interval, manner=request.manner)
+def write(parts: FitsParts, request: Request, files: Files, stream: BinaryIO) -> None:
+    prediction = Prediction.of(parts, replace(files, every_column=True), request, by=None)
     rows = prediction.rows
-    complaints = Complaints.none()
+    complaints = Complaints()
 
     def by_batch() -> Iterator[Lines]:
         for batch in rows.source.batches(rows.needs):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,9 +13,11 @@ import numpy as np
 from leastwise.atomic import FilePath
 from leastwise.core.jit import Floats, Ints
 from leastwise.errors import LeastwiseError, one_of, quoted, unknown
-from leastwise.inference.predictor import INTERVALS, Manner
+from leastwise.inference.predictor import INTERVALS, Manner, Request
+from leastwise.results.habits import Habits
 from leastwise.results.many.members import FitsParts, NoFit
 from leastwise.results.plain import plain
+from leastwise.results.predictions import bounds_table
 from leastwise.results.table import Table, read_only
 from leastwise.sources import objects
 from leastwise.sources.columns import as_labels
@@ -30,7 +33,7 @@ class _NoSuchKey(LeastwiseError, KeyError):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fits(Mapping[Any, Any]):
+class Fits(Mapping[Any, Any], Habits):
     """A read-only mapping from each group or response to its fit. Arrays have a row for each, in the same order.
 
     A key is a group's value, a response's name, or a tuple of those. A member that could not be fitted is NaN in
@@ -162,7 +165,7 @@ class Fits(Mapping[Any, Any]):
         """
         from leastwise.results.many.predicting import Prediction
 
-        prediction = Prediction.of(self._parts, new, by=by, manner=Manner(scale=scale, unseen=unseen))
+        prediction = Prediction.of(self._parts, new, Request(manner=Manner(scale=scale, unseen=unseen)), by=by)
         values = prediction.values()
         is_one_column = isinstance(values, np.ndarray) and not self._parts.has_responses
         return values[:, 0] if is_one_column else values
@@ -179,17 +182,12 @@ class Fits(Mapping[Any, Any]):
         unseen: str = "nan",
     ) -> Any:
         """As for one fit: a Table of `fit`, `lower` and `upper`, or of `fit_a` and so on for each response a."""
-        from leastwise.present.notes import about_predictions
-        from leastwise.results.many.predicting import Interval, Prediction
+        from leastwise.results.many.predicting import Prediction
 
         one_of("kind", kind, INTERVALS)
-        manner = Manner(scale=scale, unseen=unseen)
-        prediction = Prediction.of(self._parts, new, by=by, interval=Interval(kind, level, weights), manner=manner)
-        values = prediction.values()
-        if not isinstance(values, np.ndarray):  # a cluster's lazy columns
-            return values
-        remarks = dict.fromkeys(note for layout in self._parts.layouts() for note in about_predictions(layout, scale))
-        return Table(dict(zip(prediction.outputs, values.T, strict=True)), list(remarks))
+        request = Request(interval=kind, level=level, weights=weights, manner=Manner(scale=scale, unseen=unseen))
+        prediction = Prediction.of(self._parts, new, request, by=by)
+        return bounds_table(prediction.values(), prediction.outputs, self._parts.layouts(), scale)
 
     def write_predictions(
         self,
@@ -203,21 +201,22 @@ class Fits(Mapping[Any, Any]):
         unseen: str = "nan",
     ) -> None:
         """Stream `files` to a CSV at `path`: their columns, then those of `predict` or of an `interval`."""
-        from leastwise.present.many.predictions import write_file
-        from leastwise.present.predictions import Request
+        from leastwise.present.many.predictions import write
+        from leastwise.present.predictions import write_file
 
-        write_file(self._parts, files, path, Request(interval, level, weights, Manner(scale=scale, unseen=unseen)))
+        request = Request(interval=interval, level=level, weights=weights, manner=Manner(scale=scale, unseen=unseen))
+        write_file(partial(write, self._parts, request), files, path)
 
     def errors(self, data: Any, y: Any = None, *, weights: Any = None, by: Any = None) -> Table:
         """A row for each member: its key, and the `n`, `r2`, `rmse` and `mae` of its predictions for its own rows."""
         from leastwise.present.many import tables
-        from leastwise.results.many.predicting import scores
+        from leastwise.results.many.scoring import scores
 
         return tables.scores(self._parts, scores(self._parts, data, y, weights=weights, by=by))
 
     def score(self, data: Any, y: Any = None, *, weights: Any = None, by: Any = None) -> Floats:
         """Each member's R-squared on its own rows of the data; NaN if it has none there."""
-        from leastwise.results.many.predicting import scores
+        from leastwise.results.many.scoring import scores
 
         by_member = scores(self._parts, data, y, weights=weights, by=by)
         return np.array([score.r2 if score else np.nan for score in by_member])
@@ -247,16 +246,10 @@ class Fits(Mapping[Any, Any]):
     def _repr_html_(self) -> str:
         return self.document().to_html()
 
-    if not TYPE_CHECKING:  # or any misspelt attribute would pass the type checker
-
-        def __getattr__(self, name):
-            if hasattr(type(self), name):
-                # A property failed with an AttributeError of its own, which Python has dropped. This raises it again.
-                return object.__getattribute__(self, name)
-            hint = ""
-            if not name.startswith("_") and hasattr(self._parts.kind, name):
-                hint = f" It belongs to one fit, so take that first: fits[{self._parts.keys[0]!r}].{name}"
-            raise AttributeError(f"Fits has no attribute {name!r}.{hint}", name=name, obj=self)
+    def _hint(self, name: str) -> str:
+        if not name.startswith("_") and hasattr(self._parts.kind, name):
+            return f" It belongs to one fit, so take that first: fits[{self._parts.keys[0]!r}].{name}"
+        return super()._hint(name) if hasattr(Fits, self._HABITS.get(name, name)) else ""
 
     def _require_least_squares(self, name: str) -> None:
         if not self._parts.is_least_squares:

@@ -1,0 +1,69 @@
+"""Score each member of a `Fits` on its own rows."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from leastwise.errors import LeastwiseError, counted, quoted
+from leastwise.formula.syntax import Name
+from leastwise.inference.score import Score
+from leastwise.inference.trouble import held_warnings
+from leastwise.passes.many.binding import columns_of
+from leastwise.passes.many.lockstep import Member, Roster, for_each_member
+from leastwise.results.many.complaints import Complaints
+from leastwise.results.many.members import FitsParts
+from leastwise.results.many.new_rows import as_x, rows_for_members
+from leastwise.sources.base import Source
+
+
+def scores(parts: FitsParts, data: Any, y: Any, *, weights: Any, by: Any) -> list[Score | None]:
+    """For each member; None if it has no fit, or no row that it can predict."""
+    rows = rows_for_members(parts, data, _given_responses(parts, y), weights=weights, by=by, with_response=True)
+    count = len(parts.responses)
+    positions = {Member(parts.labels[k // count], k % count): k for k in range(parts.count) if k not in parts.failures}
+    complaints = Complaints()
+
+    def scored(member: Member, source: Source) -> Score:
+        fit = parts.fit_at(positions[member])
+        assert fit
+        with held_warnings() as messages:
+            score = fit.errors(as_x(source, parts), weights=rows.weights)
+        complaints.add_own(parts, member.label, messages)
+        return score
+
+    outcomes = for_each_member(
+        rows.source, rows.needs, Roster(by=parts.by_columns, responses=count, members=positions), scored
+    )
+    by_member: list[Score | None] = [None] * parts.count
+    errors = []
+    for member, outcome in outcomes.by_member.items():
+        if isinstance(outcome, LeastwiseError):
+            errors.append(f"{parts.name_of(positions[member])}: {outcome}")
+        else:
+            by_member[positions[member]] = outcome
+    if not any(by_member):
+        raise LeastwiseError(f"For {errors[0]}" if errors else "There are no rows to score: none is in a fitted group.")
+    complaints.notes += outcomes.census.counts.notes if parts.by else ()
+    complaints.own |= dict.fromkeys(f"There is no score for {error}" for error in errors)
+    if outcomes.census.unclaimed:
+        complaints.without_fit["their group"] = outcomes.census.unclaimed
+    complaints.warn("left out of the scores")
+    return by_member
+
+
+def _given_responses(parts: FitsParts, y: Any) -> dict[str, Any]:
+    """By position, each under the name of the column that its members read."""
+    if y is None:
+        if next(parts.layouts()).spec.form == "array":
+            raise LeastwiseError("This needs the responses too. Call it with X and y.")
+        return {}
+    columns = list((columns_of(y) or {"": y}).values())
+    if len(columns) != len(parts.responses):
+        raise LeastwiseError(f"y has {counted(len(columns), 'column')}, and the fits have {len(parts.responses)}.")
+    arrays = {}
+    for layout in parts.layouts():
+        response = layout.spec.response
+        if not isinstance(response.expression, Name):
+            raise LeastwiseError(f"The response is {quoted(response.name)}, so give it inside the data, not as y.")
+        arrays[response.expression.text] = columns[parts.responses.index(response.name)]
+    return arrays
