@@ -6,6 +6,7 @@ import pytest
 from scipy import sparse
 
 import leastwise as lw
+from tests.batches import batches_of
 from tests.support import close
 
 N = 300
@@ -61,3 +62,12 @@ def test_an_infinite_cell_is_refused_whichever_branch_its_row_takes(cov):
     data = FRAME.assign(z=FRAME.z.where(FRAME.x > 0, np.inf))
     with pytest.raises(lw.LeastwiseError, match="'z' is infinite"):
         lw.ols("y ~ ifelse(x > 0, z, 0)", data, cov=cov)
+
+
+@pytest.mark.parametrize("cv", [4, "forward"])
+def test_a_group_that_comes_in_several_chunks_has_its_own_folds_under_absorbed_effects(cv, tmp_path):
+    data = FRAME.assign(firm=np.arange(N) % 7)
+    data.to_parquet(tmp_path / "panel.parquet", row_group_size=20)
+    with batches_of(30):
+        fits = lw.ols("y ~ x | firm", tmp_path / "panel.parquet", by="g", cv=cv)
+    close(fits[1].mse, lw.ols("y ~ x | firm", data[data.g == 1], cv=cv).mse)

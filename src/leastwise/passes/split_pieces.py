@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from leastwise.design.layout import Layout
 from leastwise.passes.audit import Audit, audit
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.folds import FoldPlan, GivenSplits, LabelledFolds, RandomFolds
-from leastwise.passes.forward import FORWARD_FOLDS, ForwardRows, ForwardTimes
+from leastwise.passes.forward import FORWARD_FOLDS, ForwardFolds, ForwardRows, ForwardTimes
 from leastwise.passes.model_rows import ModelRows
 from leastwise.sources.columns import Batch, Labels, as_labels
 from leastwise.threads import one_blas_thread, ordered_map
@@ -48,8 +48,8 @@ class Splits:
         """The sum of the results, in the order of the rows. No effects are taken out of them."""
         rows = _with_singletons(rows)
         with one_blas_thread():
-            job = partial(_total, self, rows.layout, compute)
-            return rows.source.reduce(rows.layout.needs(with_response=True), job)
+            total = rows.source.reduce(rows.layout.needs(with_response=True), _SplitPass(self, rows.layout, compute))
+        return total.result if total else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +68,7 @@ class SplitPiece:
         plan = self.splits.plan
         if isinstance(plan, GivenSplits):
             return self._listed(plan.train[split])
-        if isinstance(plan, ForwardRows | ForwardTimes):
+        if isinstance(plan, ForwardFolds):
             return np.flatnonzero(self._folds < plan.cuts.by_fold()[split].train.stop)
         return np.flatnonzero(self._folds != split)
 
@@ -76,7 +76,7 @@ class SplitPiece:
         plan = self.splits.plan
         if isinstance(plan, GivenSplits):
             return self._listed(plan.test[split])
-        if isinstance(plan, ForwardRows | ForwardTimes):
+        if isinstance(plan, ForwardFolds):
             return np.flatnonzero(np.isin(self._folds, plan.cuts.by_fold()[split].test))
         return np.flatnonzero(self._folds == split)
 
@@ -114,19 +114,45 @@ def _fold_labels(piece: Piece) -> Counter[str]:
     return Counter(_labels_of(piece).present(None))
 
 
-def _total(
-    splits: Splits, layout: Layout, compute: Callable[[SplitPiece], Any], batches: Iterator[Batch], partition: int
-) -> Any:
-    def audited(batch: Batch) -> Audit:
-        return audit(layout.spec, ModelRows.as_trained(layout, batch, with_response=True))
+@dataclass(frozen=True)
+class _SplitTotal:
+    """The sum of the results for this many `usable` rows."""
 
-    def pieces() -> Iterator[SplitPiece]:
-        start = 0
-        for own in ordered_map(audited, batches):
-            for offset, block in own.rows.blocks_to_sum(layout, own.usable):
+    result: Any
+    usable: int
+
+    def __add__(self, other: _SplitTotal) -> _SplitTotal:
+        return _SplitTotal(added((self.result, other.result)), self.usable + other.usable)
+
+
+@dataclass(frozen=True)
+class _SplitPass:
+    """A job for a source. `dealt` usable rows came before these, in the same partition."""
+
+    splits: Splits
+    layout: Layout
+    compute: Callable[[SplitPiece], Any]
+    dealt: int = 0
+
+    def __call__(self, batches: Iterator[Batch], partition: int) -> _SplitTotal | None:
+        total: _SplitTotal | None = added(ordered_map(self._of_piece, self._pieces(batches, partition)))
+        return total
+
+    def after(self, earlier: _SplitTotal) -> _SplitPass:
+        return replace(self, dealt=self.dealt + earlier.usable)
+
+    def _of_piece(self, part: SplitPiece) -> _SplitTotal:
+        return _SplitTotal(self.compute(part), part.piece.block.n)
+
+    def _audited(self, batch: Batch) -> Audit:
+        return audit(self.layout.spec, ModelRows.as_trained(self.layout, batch, with_response=True))
+
+    def _pieces(self, batches: Iterator[Batch], partition: int) -> Iterator[SplitPiece]:
+        roles = self.layout.spec.roles
+        start = self.dealt
+        for audited in ordered_map(self._audited, batches):
+            for offset, block in audited.rows.blocks_to_sum(self.layout, audited.usable):
                 if block.n:
-                    piece = Piece(block=block, rows=own.rows, roles=layout.spec.roles, offset=offset, counts=None)
-                    yield SplitPiece(piece=piece, splits=splits, start=start, partition=partition)
+                    piece = Piece(block=block, rows=audited.rows, roles=roles, offset=offset, counts=None)
+                    yield SplitPiece(piece=piece, splits=self.splits, start=start, partition=partition)
                 start += block.n
-
-    return added(ordered_map(compute, pieces()))
