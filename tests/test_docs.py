@@ -33,13 +33,31 @@ def test_examples(page, tmp_path, monkeypatch, capsys):
     pyplot.close("all")
 
 
-@pytest.mark.parametrize("page", PAGES)
+def prose(path):
+    return re.sub(r"^```.*?^```", "", path.read_text(), flags=re.DOTALL | re.MULTILINE)
+
+
+def anchors(path):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.*)", prose(path), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, "CHANGELOG.md"])
 def test_links_lead_somewhere(page):
-    text = (ROOT / page).read_text()
-    assert all(
-        (ROOT / page).parent.joinpath(link).exists() for link in re.findall(r"\]\((?!http)([^)#]+)[^)]*\)", text)
-    )
-    assert page == "README.md" or f"({page})" in (ROOT / "README.md").read_text()
+    path = ROOT / page
+    broken = []
+    for link in re.findall(r"\]\((?!http)([^)]+)\)", prose(path)):
+        file, _, anchor = link.partition("#")
+        target = path.parent / file if file else path
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(link)
+    assert broken == []
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page for page in PAGES if page != "README.md" and f"({page})" not in readme] == []
 
 
 def test_every_option_is_documented():

@@ -1,3 +1,5 @@
+import ast
+import inspect
 import re
 import tracemalloc
 
@@ -8,21 +10,95 @@ import leastwise as lw
 from leastwise.inference.ols import OLSParts
 from tests.support import AB, ROOT, y
 
-FOR_OTHER_CODE = {"describe", "render", "columns"}
-SELF_EXPLAINING = {
-    "formula", "response", "overall", "error_method", "cov", "intercept", "has_intercept", "constant_term",
-    "confounded", "is_held_out", "standardize", "mse",
-}  # fmt: skip
+API = (ROOT / "docs/api.md").read_text()
+FITTING = ("ols", "ridge", "lasso", "summarize")
 
 
-def test_every_public_attribute_is_documented():
-    pages = " ".join(page.read_text() for page in (ROOT / "docs").glob("*.md") if page.name != "architecture.md")
-    documented = set(re.findall(r"[`.](\w+)", pages)) | SELF_EXPLAINING | FOR_OTHER_CODE
+def section(*headings):
+    by_heading = dict(part.split("\n", 1) for part in API.split("\n## "))
+    return "".join(by_heading[heading] for heading in headings)
+
+
+def names_in(text):
+    return set(re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", text))))
+
+
+def public(thing):
+    return [name for name in dir(thing) if not name.startswith("_")]
+
+
+def unlisted(text, name, member, taken_by_all=()):
+    """The name, if the text lacks it; or those of its parameters that the fullest call of it there lacks."""
+    if name not in names_in(text):
+        return [name]
+    if not callable(member):
+        return []
+    parameters = inspect.signature(member).parameters.values()
+    wanted = {each.name for each in parameters if each.kind != each.VAR_POSITIONAL} - {"self", *taken_by_all}
+    calls = re.findall(rf"`(?:[\w.]+\.)?{name}\(([^`]*)\)`", text)
+    missing = min((wanted - set(re.findall(r"\w+", call)) for call in calls), key=len, default=wanted)
+    return [f"{name}({parameter}=)" for parameter in sorted(missing)]
+
+
+def unlisted_members(text, result):
+    return [gap for name in public(result) for gap in unlisted(text, name, getattr(type(result), name, None))]
+
+
+def test_the_api_page_has_every_name_of_the_package():
+    assert set(lw.__all__) <= names_in(API)
+    functions = [name for name in lw.__all__ if name.islower() and name not in FITTING]
+    assert [gap for name in functions for gap in unlisted(section("Functions"), name, getattr(lw, name))] == []
+
+
+@pytest.mark.parametrize("function", FITTING)
+def test_the_api_page_has_every_keyword_for_fitting_with_its_default(function):
+    rows = re.findall(r"^\| (`.*?) \| (.*?) \|", section("Keywords for fitting"), re.MULTILINE)
+    cells = " ".join(keywords for keywords, takers in rows if takers == "all four" or function in takers)
+    listed = {name: ast.literal_eval(default) for name, default in re.findall(r"`(\w+)=([^`]+)`", cells)}
+    parameters = inspect.signature(getattr(lw, function)).parameters
+    assert listed | dict.fromkeys(["formula", "data", "X", "y"]) == {
+        name: parameter.default for name, parameter in parameters.items()
+    }
+
+
+def test_the_api_page_has_every_member_of_each_result():
     fit = lw.ols(AB, y)
-    results = (fit, lw.ridge(AB, y), lw.summarize(AB, y), fit.table(), fit.check(AB, y), lw.compare(fit, fit))
-    public = {name for result in results for name in dir(result) if not name.startswith("_")}
-    assert public <= documented
-    assert public.isdisjoint({"layout", "counts", "error", "grams", "ridge", "robust", "held_out"})
+    ridge = lw.ridge(AB, y)
+    checks = fit.check(AB, y)
+    results = {
+        ("Any fit", "Least squares"): [fit, fit["x1"]],
+        ("Any fit", "Ridge and lasso"): [ridge, lw.lasso(AB, y)],
+        ("Many fits",): [lw.ols(AB, np.column_stack([y, y]))],
+        ("Tables",): [fit.table()],
+        ("Tables", "Ridge and lasso"): [ridge.bias_variance()],
+        ("Other results",): [
+            lw.summarize(AB, y),
+            lw.compare(fit, fit),
+            checks,
+            checks["curvature"],
+            fit.overall,
+            fit.errors(AB, y),
+            fit.document(),
+            lw.simulate([1, 2], sigma=1, repeats=2),
+        ],
+        ("The textbook class",): [lw.textbook.RidgeRegression()],
+    }
+    for headings, listed in results.items():
+        for result in listed:
+            assert unlisted_members(section(*headings), result) == [], type(result)
+
+
+def test_the_api_page_has_every_plot():
+    plots = {name: getattr(lw.plots, name) for name in lw.plots.__all__}
+    assert [gap for name, plot in plots.items() for gap in unlisted(section("Plots"), name, plot, ["ax"])] == []
+
+
+@pytest.mark.parametrize("name", lw.sklearn.__all__)
+def test_the_api_page_has_every_estimator(name):
+    text = section("Estimators for scikit-learn")
+    kind = getattr(lw.sklearn, name)
+    assert unlisted(text, name, kind) + unlisted(text, "fit", kind.fit) == []
+    assert set(vars(kind().fit(AB, y))) - {"n_features_in_"} <= names_in(text)
 
 
 def test_an_error_inside_a_property_is_not_taken_for_a_missing_attribute(monkeypatch):
