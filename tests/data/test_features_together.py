@@ -71,3 +71,10 @@ def test_a_group_that_comes_in_several_chunks_has_its_own_folds_under_absorbed_e
     with batches_of(30):
         fits = lw.ols("y ~ x | firm", tmp_path / "panel.parquet", by="g", cv=cv)
     close(fits[1].mse, lw.ols("y ~ x | firm", data[data.g == 1], cv=cv).mse)
+
+
+@pytest.mark.parametrize("last", [120, N])
+def test_listed_splits_number_the_rows_of_the_data_for_several_responses_under_a_condition(last):
+    options = {"cv": [(np.arange(40), np.arange(40, 80)), (np.arange(80), np.arange(80, last))], "where": "z > -0.5"}
+    fits = lw.ridge("cbind(y, y2) ~ x", FRAME, **options)
+    close(fits["y2"].mse, lw.ridge("y2 ~ x", FRAME, **options).mse)

@@ -50,6 +50,12 @@ class Chunk:
     def sparse_columns(self) -> list[SparseNumbers]:
         return [column for column in self.columns.values() if isinstance(column, SparseNumbers)]
 
+    @cached_property
+    def numbers(self) -> Ints | None:
+        """The rows' places in the data, if a condition picked them."""
+        by_batch = [batch.numbers for batch in self.batches if batch.numbers is not None]
+        return np.concatenate(by_batch) if by_batch else None
+
     def grouping(self, by: Sequence[str]) -> Grouping:
         return Grouping.of([self.columns[name] for name in by], self.length)
 
@@ -82,6 +88,7 @@ class Chunk:
                 start=start + span.start,
                 whole=is_all and len(runs) == 1,
                 notes=said.notes,
+                numbers=self.numbers[span] if rows is None and self.numbers is not None else None,
                 excluded=said.excluded,
                 undecided=said.undecided,
                 where_is=partial(self._place_among, picked),
@@ -150,7 +157,8 @@ def _width(column: Column) -> int:
 def _joined(held: list[Batch], needs: Needs, *, is_last: bool) -> Chunk:
     """It empties `held`, so that the rows are not kept twice."""
     by_batch = [batch.read() for batch in held if batch.length]
-    batches = [replace(batch, read=dict, cells=batch.cells and dict) for batch in held]
+    # Whether a batch had `cells` still tells that it came from a file.
+    batches = [replace(batch, read=dict, cells=dict if batch.cells else None) for batch in held]
     held.clear()
     columns = {name: _end_to_end(name, [own.pop(name) for own in by_batch], needs[name]) for name in needs}
     return Chunk(columns=columns, batches=batches, is_last=is_last)
