@@ -176,8 +176,22 @@ def test_a_group_has_its_own_levels():
 def test_a_condition_comes_before_the_groups():
     fits = lw.ols("y ~ x", FRAME, by="shop", where="shop != 2 & z > 2")
     assert list(fits) == [0, 1, 3, 4]
-    assert_same(fits[3], lw.ols("y ~ x", FRAME[(FRAME.shop == 3) & (FRAME.z > 2)]))
+    alone = lw.ols("y ~ x", FRAME[FRAME.shop == 3], where="shop != 2 & z > 2")
+    assert_same(fits[3], alone, ignore=("n_excluded", "notes"))
     assert f"leaves out {((FRAME.shop == 2) | (FRAME.z <= 2)).sum()} of the 900" in fits.notes[0]
+
+
+@pytest.mark.parametrize("formula", ["y ~ x * z", "y ~ x * z + g"])
+def test_a_group_keeps_the_condition_for_its_own_rows(formula, tmp_path):
+    rows = FRAME[FRAME.shop == 3]
+    alone = lw.ols(formula, rows, where="z > 3")
+    lw.ols(formula, FRAME, by="shop", where="z > 3").save(tmp_path / "fits.json")
+    lw.load(tmp_path / "fits.json")[3].save(tmp_path / "fit.json")
+    member = lw.load(tmp_path / "fit.json")
+    close(np.asarray(member.slopes(rows, "x")), np.asarray(alone.slopes(rows, "x")), 1e-9)
+    assert list(member.influence(rows)["row"]) == list(alone.influence(rows)["row"])
+    assert member.n_excluded is None
+    assert member.notes[0] == "Only the group's rows where z > 3 are used."
 
 
 @pytest.mark.parametrize("formula", ["y ~ x", "y ~ x + g"])

@@ -13,6 +13,7 @@ import numpy as np
 
 from leastwise.api.many_summaries import ManySummary
 from leastwise.design.absorbed.refusals import refuse_absorbed
+from leastwise.design.condition import Condition
 from leastwise.errors import LeastwiseError, option
 from leastwise.estimators.many.shared import SharedMethod
 from leastwise.estimators.ridge.penalty import Penalty
@@ -83,11 +84,11 @@ def fit_many(model: Any, data: Any, extras: Extras, by: Any, methods: Sequence[M
     if solved is None:
         singly = _fitted_singly(models, methods, None)
         labels = singly.census.in_order({member.label: None for member in singly.by_member})
-        return _assembled(models, methods[0].kind, together.Solved(labels, singly.census, []), singly, extras.where)
+        return _assembled(models, methods[0].kind, together.Solved(labels, singly.census, []), singly)
     singly = Outcomes({}, solved.census)
     if left := solved.left(len(models.responses)):
         singly = _fitted_singly(models, methods, left)
-    return _assembled(models, methods[0].kind, solved, singly, extras.where)
+    return _assembled(models, methods[0].kind, solved, singly)
 
 
 def _for_each(methods: Sequence[Method], models: ManyModels) -> Sequence[Method]:
@@ -112,7 +113,7 @@ def _from_sums(summary: ManySummary, methods: Sequence[Method]) -> Fits:
         for response in sorted(set(run).difference(*(positions.tolist() for positions, _ in kept))):
             one = summary.summary_of(k, layouts, run.index(response))
             singly[Member((), response)] = attempted(methods[response].fit, one)
-    return _assembled(summary.models, methods[0].kind, solved, Outcomes(singly, solved.census), None)
+    return _assembled(summary.models, methods[0].kind, solved, Outcomes(singly, solved.census))
 
 
 def _solved_together(models: ManyModels, methods: Sequence[Method]) -> together.Solved | None:
@@ -135,7 +136,7 @@ def _fitted_singly(models: ManyModels, methods: Sequence[Method], members: Colle
 
     def fitted(member: Member, source: Source) -> Fit:
         fit = methods[member.response].fit(Dataset(learn(models.spec_of(member.response), source), source))
-        return type(fit)(replace(parts_of(fit), grams=None)) if models.by else fit  # which halves its memory
+        return _as_a_group(fit, models.where) if models.by else fit
 
     plan = methods[0].scheme.fold_plan if methods[0].scheme else None
     count = len(models.responses)
@@ -146,9 +147,16 @@ def _fitted_singly(models: ManyModels, methods: Sequence[Method], members: Colle
     return for_each_member(models.source, models.needs(list(map(models.spec_of, wanted))), roster, fitted)
 
 
-def _assembled(
-    models: ManyModels, kind: type[Fit], solved: together.Solved, singly: Outcomes[Fit], where: str | None
-) -> Fits:
+def _as_a_group(fit: Fit, where: Condition | None) -> Fit:
+    """It saw only rows that meet the condition, and must pick those again whenever it is given its group's rows."""
+    parts = replace(parts_of(fit), grams=None)  # which halves its memory
+    if where:
+        layout = replace(parts.layout, spec=replace(parts.layout.spec, where=where))
+        parts = replace(parts, layout=layout, counts=replace(parts.counts, is_of_a_group=True))
+    return type(fit)(parts)
+
+
+def _assembled(models: ManyModels, kind: type[Fit], solved: together.Solved, singly: Outcomes[Fit]) -> Fits:
     """It is an error if no member has a fit."""
     count = len(models.responses)
     if not solved.labels:
@@ -161,7 +169,7 @@ def _assembled(
     parts = FitsParts(
         kind=type(next(iter(singles.values()))) if singles else kind,
         formula=models.formula,
-        where=where,
+        where=models.where.text if models.where else None,
         by=models.by,
         labels=solved.labels,
         responses=names,

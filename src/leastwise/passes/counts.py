@@ -16,6 +16,7 @@ class Counts:
     """`missing` counts cells by column. `unused_checksum` tells whether two passes left out the same rows.
 
     Rows that a condition `excluded` are not among those `read`. It left out the `undecided` for a missing cell.
+    Neither is known if this `is_of_a_group`, since the condition came before the groups.
     """
 
     read: int
@@ -28,6 +29,7 @@ class Counts:
     notes: tuple[str, ...] = ()
     excluded: int = 0
     undecided: int = 0
+    is_of_a_group: bool = False
 
     @staticmethod
     def of(batch: Batch) -> Counts:

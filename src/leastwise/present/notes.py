@@ -47,6 +47,9 @@ def about_condition(layout: Layout, counts: Counts) -> Iterator[str]:
     where = layout.spec.where
     if where is None:
         return
+    if counts.is_of_a_group:
+        yield f"Only the group's rows where {where.text} are used."
+        return
     if not counts.excluded:
         yield f"Every row meets the condition {where.text}, so it left none out."
         return

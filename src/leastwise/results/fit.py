@@ -99,9 +99,10 @@ class Fit(Answers, Predictions, Habits):
         return condition.text if condition else None
 
     @property
-    def n_excluded(self) -> int:
-        """The rows left out by `where`."""
-        return self._parts.counts.excluded
+    def n_excluded(self) -> int | None:
+        """The rows left out by `where`. None for one group of a `Fits`, whose notes count them for all together."""
+        counts = self._parts.counts
+        return None if counts.is_of_a_group else counts.excluded
 
     @property
     def dropped(self) -> dict[str, int]:

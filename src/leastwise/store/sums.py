@@ -24,6 +24,7 @@ class Rows(Record, frozen=True):
     alone: Count = 0
     excluded: Count = 0
     undecided: Count = 0
+    of_a_group: bool = False
 
     @staticmethod
     def of(counts: Counts) -> Rows:
@@ -37,6 +38,7 @@ class Rows(Record, frozen=True):
             alone=counts.alone,
             excluded=counts.excluded,
             undecided=counts.undecided,
+            of_a_group=counts.is_of_a_group,
         )
 
     def restore(self) -> Counts:
@@ -51,6 +53,7 @@ class Rows(Record, frozen=True):
             alone=self.alone,
             excluded=self.excluded,
             undecided=self.undecided,
+            is_of_a_group=self.of_a_group,
         )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -58,7 +58,8 @@ class SolvedGroups:
 
     def parts(self, group: int) -> OLSParts:
         """By the code that fits one Gram, which repeats the same arithmetic."""
-        grams = Grams(self.layout, {ALL_ROWS: self.grams.gram(group)}, self.counts.of_group(group))
+        counts = replace(self.counts.of_group(group), is_of_a_group=self.layout.spec.where is not None)
+        grams = Grams(self.layout, {ALL_ROWS: self.grams.gram(group)}, counts)
         fitted = least_squares(grams, None)
         return OLSParts(
             layout=self.layout,

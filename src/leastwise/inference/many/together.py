@@ -73,7 +73,8 @@ def groups(models: ManyModels) -> Solved | None:
     labels = sums.census.in_order(sums.labels)
     slots = {label: slot for slot, label in enumerate(sums.labels)}
     order = np.array([slots[label] for label in labels])
-    solved = SolvedGroups.of(sums.layout, sums.grams, sums.counts)
+    layout = replace(sums.layout, spec=replace(sums.layout.spec, where=models.where))
+    solved = SolvedGroups.of(layout, sums.grams, sums.counts)
     positions = np.flatnonzero(solved.planes.error[order] <= TOLERANCE)
     return Solved(labels, sums.census, [(positions, solved.take(order[positions]))] if len(positions) else [])
 

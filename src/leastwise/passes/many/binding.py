@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from leastwise.design.condition import Condition
 from leastwise.design.roles import Role
 from leastwise.design.spec import Spec
 from leastwise.design.terms.base import Variable
@@ -35,6 +36,7 @@ class ManyModels:
     """A `spec` that has yet to learn anything, for each of the `responses` in each group that the columns `by` make.
 
     `has_responses` tells whether they were asked for as several. `matrix` is y, if that was one array in memory.
+    The `source` has only the rows that meet `where`.
     """
 
     spec: Spec
@@ -43,6 +45,7 @@ class ManyModels:
     has_responses: bool
     by: tuple[Role, ...]
     matrix: Any = None
+    where: Condition | None = None
 
     @property
     def by_columns(self) -> tuple[str, ...]:
@@ -173,9 +176,11 @@ def many_models(first: Any, second: Any, extras: Extras, by: Any, *, intercept: 
         roles = [Role(unused_name("by", [*rows.source.names, *arrays]), is_given=True)]
         arrays[roles[0].column] = by
     source = extended(rows.source, arrays) if arrays else rows.source
+    where = None
     if extras.where is not None:
         selection = with_condition(Dataset(spec, source), extras.where)
         source = selection.source
+        where = selection.spec.where
         spec = spec if roles else selection.spec  # a group's model is never shown the rows that are left out
     is_one_array = bool(columns) and type(second) is np.ndarray and isinstance(source, MemorySource)
     return ManyModels(
@@ -185,6 +190,7 @@ def many_models(first: Any, second: Any, extras: Extras, by: Any, *, intercept: 
         has_responses=bool(nodes or columns),
         by=tuple(roles),
         matrix=second if is_one_array and second.dtype.kind in "fiu" else None,
+        where=where,
     )
 
 
