@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from leastwise.atomic import FilePath, replacing
 from leastwise.design.layout import Layout
 from leastwise.errors import LeastwiseError, counted, listing, unknown
 from leastwise.inference.parts import FitParts
@@ -70,18 +69,6 @@ def effects_table(parts: FitParts, factor: str | None) -> Table:
         "group": np.concatenate([own.groups for own in shown.values()]),
     }
     return Table(columns, list(_how_to_read(parts, names)))
-
-
-def write_effects(parts: FitParts, path: FilePath) -> None:
-    """As CSV, with the care for spreadsheets that predictions get."""
-    import pyarrow as pa
-
-    from leastwise.present.csv_text import as_csv, csv_header
-
-    table = effects_table(parts, None)
-    with replacing(path) as stream:
-        stream.write(csv_header(table, terminal=stream.isatty()))
-        stream.write(as_csv([pa.array(table[name]) for name in table], terminal=stream.isatty()))
 
 
 def _how_to_read(parts: FitParts, names: list[str]) -> Iterator[str]:

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from leastwise.core.jit import Floats, Ints
 from leastwise.errors import counted
+from leastwise.inference.distributions import USUAL_LEVEL
 from leastwise.inference.parts import FitParts
 from leastwise.results.fit import Fit
 from leastwise.results.parts import parts_of
@@ -23,7 +24,7 @@ from leastwise.results.table import Table
 if TYPE_CHECKING:
     from leastwise.present.worked.sheet import Step
 
-LEVEL = 0.95  # of the intervals that are shown unasked
+LEVEL = USUAL_LEVEL
 _LONGEST_MODEL = 200  # characters, in a title
 
 
@@ -82,6 +83,11 @@ class Recipe:
     keywords: dict[str, Any]
 
 
+def shortened(model: str) -> str:
+    """For a title."""
+    return model if len(model) < _LONGEST_MODEL else model[: _LONGEST_MODEL - len("...")] + "..."
+
+
 @dataclass(frozen=True, eq=False)
 class Description(ABC):
     fit: Fit
@@ -109,8 +115,7 @@ class Description(ABC):
 
     @property
     def short_model(self) -> str:
-        model = self.model
-        return model if len(model) < _LONGEST_MODEL else model[: _LONGEST_MODEL - len("...")] + "..."
+        return shortened(self.model)
 
     @property
     def title(self) -> str:
@@ -144,6 +149,16 @@ class Description(ABC):
     # What the method knows of its own accuracy.
 
     def standard_errors(self) -> StandardErrors | None:
+        return None
+
+    @property
+    def unusual_errors(self) -> str | None:
+        """What its standard errors are, in words, if it has any but the classical ones."""
+        return None
+
+    @property
+    def error_method(self) -> str | None:
+        """How its `mse` was found, if it has one."""
         return None
 
     def intervals(self, level: float) -> Table | None:

@@ -13,9 +13,9 @@ from leastwise.inference.checks.survey import Survey
 from leastwise.inference.checks.units import Unit
 from leastwise.inference.ols import OLSParts
 from leastwise.present.checks.case import Case, Outcome, refit_advice, skipped
+from leastwise.present.methods.robust import FEW_GROUPS
 
 _TOGETHER = 2  # how many neighbours share a group, for each pair that does not, when rows are sorted by it
-_FEW_GROUPS = 30  # clusters or periods
 _PERIODS_A_LAG = 4  # that HAC errors should have at least
 _FAR_MORE = 2  # times the lags that were used, before more are worth asking for
 _HIGHEST_CORRELATION = 0.97  # that is put into Andrews' formula, which has no limit
@@ -98,7 +98,7 @@ def _under_hac(case: Case, parts: OLSParts, test: Dependence, fault: str) -> Out
     if not has_time and test.unit and not _are_together(case.survey, f"neighbours within {test.unit.name}"):
         remedy = f"Give {option('time')} the column of the panel's periods."
         return Outcome(test, f"{fault}. Those rows are far apart in the data, where HAC errors do not reach.", remedy)
-    if test.unit and test.unit.column and parts.periods < _FEW_GROUPS <= test.unit.levels:
+    if test.unit and test.unit.column and parts.periods < FEW_GROUPS <= test.unit.levels:
         message = f"{fault}. HAC errors need more than {parts.periods} periods to allow for that."
         remedy = f"Refit with {option('cluster', test.unit.column)} in place of {option('cov', 'HAC')} and its options."
         return Outcome(test, message, remedy)
@@ -150,7 +150,7 @@ def _robust_errors(case: Case, unit: Unit | None) -> str:
         advice = refit_advice(case, option("cluster", unit.column))
         if errors and errors.kind in ("HC2", "HC3"):
             advice += f" in place of {option('cov')}"
-        if unit.levels < _FEW_GROUPS:
+        if unit.levels < FEW_GROUPS:
             return f"{advice}. Or, as {unit.levels} clusters are few, give {hac} the periods as {option('time')}."
         return f"{advice}."
     if case.survey.plan.time:

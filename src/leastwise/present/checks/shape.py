@@ -20,8 +20,8 @@ from leastwise.present.checks.case import (
     without_leverages,
 )
 from leastwise.present.markup import percent
+from leastwise.present.methods.robust import FEW_GROUPS
 
-_FEWEST_CLUSTERS = 30
 _LARGE_SAMPLE = 100  # residual degrees of freedom from which tests do not need normal errors
 
 
@@ -108,7 +108,7 @@ def _absorbed_unit(case: Case) -> str | None:
     """The largest absorbed factor that is a column, if it has levels enough to cluster by."""
     sizes = case.layout.absorbed_sizes()
     columns = {factor.inputs[0]: sizes[factor.name] for factor in case.layout.spec.absorbed if factor.is_column}
-    return max((name for name in columns if columns[name] >= _FEWEST_CLUSTERS), key=columns.__getitem__, default=None)
+    return max((name for name in columns if columns[name] >= FEW_GROUPS), key=columns.__getitem__, default=None)
 
 
 def normality(case: Case) -> Outcome:

@@ -60,7 +60,7 @@ class AbsorbedDescription(OLSDescription):
         from leastwise.present.worked import absorbed as own
         from leastwise.present.worked import errors, steps
 
-        standard_errors = partial(errors.standard_errors, parts=self.parts, is_a_line=False)
+        standard_errors = partial(errors.standard_errors, parts=self.parts)
         slopes = (
             [steps.matrices, steps.normal_equations, steps.solution] if self.parts.estimate.factor.kept.any() else []
         )

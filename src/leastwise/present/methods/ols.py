@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
 _WORTH_ABSORBING = 1_000  # levels
 _ANOVA_SIZES = range(3, 151)  # the numbers of coefficients for which a report has an analysis of variance
-_TERMS_OF_A_LINE = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +61,7 @@ class OLSDescription(Description):
 
     def coefficient_headings(self) -> dict[str, str]:
         statistic = "z" if math.isinf(self.parts.covariance.df) else "t"
-        return {"coef": "estimate", "se": "std. error", "t": statistic, "lower": "2.5%", "upper": "97.5%"}
+        return {"coef": "estimate", "se": "std. error", "t": statistic}
 
     def figures(self) -> dict[str, float]:
         fit = self.fit
@@ -114,6 +113,10 @@ class OLSDescription(Description):
             is_known=parts.sigma2 is not None,
         )
 
+    @property
+    def unusual_errors(self) -> str | None:
+        return None if self.parts.has_classical_errors else self.parts.covariance.label
+
     def intervals(self, level: float) -> Table:
         return self.fit.confint(level)
 
@@ -158,9 +161,7 @@ class OLSDescription(Description):
     def worked_steps(self) -> Iterable[Step]:
         from leastwise.present.worked import errors, line, steps
 
-        fit = self.fit
-        is_a_line = fit.has_intercept and len(fit.terms) == _TERMS_OF_A_LINE and not fit.aliased
-        standard_errors = partial(errors.standard_errors, parts=self.parts, is_a_line=is_a_line)
-        if is_a_line:
+        standard_errors = partial(errors.standard_errors, parts=self.parts)
+        if line.is_a_line(self.parts):
             return [line.means, line.sums, line.coefficients, steps.residuals, standard_errors]
         return [steps.matrices, steps.normal_equations, steps.solution, steps.residuals, standard_errors]

@@ -13,7 +13,7 @@ from leastwise.inference.ols import OLSParts
 from leastwise.results.ols import OLSFit
 from leastwise.results.parts import parts_of
 
-_FEW_GROUPS = 30  # clusters or periods
+FEW_GROUPS = 30  # clusters or periods
 
 
 def settings(parts: OLSParts) -> dict[str, str]:
@@ -36,7 +36,7 @@ def notes(fit: OLSFit) -> Iterator[str]:
         yield (
             f"A row has leverage 1, so its residual is zero whatever its error. The {fit.cov} standard error {outcome}."
         )
-    if 0 < groups < _FEW_GROUPS:
+    if 0 < groups < FEW_GROUPS:
         yield f"With only {groups} {group}s, {kind} standard errors tend to be too small."
     if groups and not blind and math.isnan(fit.f) and fit.overall.df:
         yield f"The {group}s are too few to test all the terms at once, so there is no overall F."

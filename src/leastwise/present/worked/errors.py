@@ -9,11 +9,11 @@ from leastwise.core.numbering import ONES
 from leastwise.errors import counted
 from leastwise.inference.ols import OLSParts
 from leastwise.present.document import Equation, Part
-from leastwise.present.worked.line import X
+from leastwise.present.worked.line import X, is_a_line
 from leastwise.present.worked.sheet import Sheet
 
 
-def standard_errors(sheet: Sheet, *, parts: OLSParts, is_a_line: bool) -> Iterator[Part]:
+def standard_errors(sheet: Sheet, *, parts: OLSParts) -> Iterator[Part]:
     yield "Standard errors and intervals"
     if not parts.df_resid and parts.sigma2 is None:
         yield (
@@ -28,7 +28,7 @@ def standard_errors(sheet: Sheet, *, parts: OLSParts, is_a_line: bool) -> Iterat
     if parts.covariance.IS_ROBUST:
         yield _robust(parts)
     else:
-        yield from _classical(sheet, parts, is_a_line=is_a_line)
+        yield from _classical(sheet, parts)
     yield from _intervals(sheet, parts)
 
 
@@ -70,7 +70,7 @@ def _robust(parts: OLSParts) -> str:
     )
 
 
-def _classical(sheet: Sheet, parts: OLSParts, *, is_a_line: bool) -> Iterator[Part]:
+def _classical(sheet: Sheet, parts: OLSParts) -> Iterator[Part]:
     number = sheet.number
     symbol = "RSE"
     size = number(parts.sigma)
@@ -81,7 +81,7 @@ def _classical(sheet: Sheet, parts: OLSParts, *, is_a_line: bool) -> Iterator[Pa
             f"The error variance is known to be {number(parts.sigma2)}, so its root, sigma = {size}, "
             "takes the place of the RSE."
         )
-    if not is_a_line:
+    if not is_a_line(parts):
         yield (
             f"Each standard error is the {symbol} times the root of that coefficient's diagonal entry "
             f"in the inverse of X'{sheet.W}X."
