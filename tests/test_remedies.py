@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import leastwise as lw
+from leastwise.guesses import hint_for_command
 
 RANDOM = np.random.default_rng(0)
 FRAME = pd.DataFrame({"y": RANDOM.normal(size=60), "x": RANDOM.normal(size=60), "g": list("abc") * 20})
@@ -26,3 +27,34 @@ def test_a_bad_cv_is_offered_just_the_words_that_the_call_takes(call, words, cv)
     assert {word for word in ("loo", "gcv", "forward") if word in str(refusal.value)} == words
     for word in words:
         call("y ~ x", FRAME, cv=word)
+
+
+def test_a_penalty_given_to_least_squares_is_sent_to_ridge():
+    with pytest.raises(TypeError, match="use ridge or lasso"):
+        lw.ols("y ~ x", FRAME, alpha=1)
+    assert hint_for_command(["ridge", "--alpha", "1"], ["alpha"]) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [("coefficients", ()), ("effect", (FRAME, "x")), ("fit_line", (FRAME,)), ("leverage", (FRAME,)), ("qq", (FRAME,))],
+)
+def test_a_plot_of_many_fits_asks_for_one(name, arguments):
+    with pytest.raises(lw.LeastwiseError, match="take one by its key"):
+        getattr(lw.plots, name)(lw.ols("y ~ x", FRAME, by="g"), *arguments)
+
+
+def test_many_fits_answer_other_libraries_names():
+    with pytest.raises(AttributeError, match="Use coef"):
+        _ = lw.ols("y ~ x", FRAME, by="g").params
+
+
+def test_a_name_in_a_refusal_is_spelt_out():
+    name = "k\x1b[31m"
+    frame = FRAME.rename(columns={"g": name})
+    with pytest.raises(lw.LeastwiseError) as of_shares:
+        lw.ols(f"y ~ x:`{name}`", frame).predict({"x": [1.0], name: ["new"]}, unseen="average")
+    with pytest.raises(lw.LeastwiseError) as of_levels:
+        lw.ols(f"y ~ `{name}`", frame).means(frame, name, at={name: "new"})
+    assert str(of_shares.value).isprintable()
+    assert str(of_levels.value).isprintable()

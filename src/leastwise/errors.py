@@ -49,7 +49,7 @@ def unknown(noun: str, name: str, known: Sequence[str], where: str = "") -> Leas
     by_case = {option.casefold(): option for option in known}
     near = difflib.get_close_matches(name.casefold(), by_case, n=1, cutoff=0.6)
     hint = f"Did you mean {quoted(by_case[near[0]])}?" if near else f"Choose from: {listing(known, 12)}."
-    return LeastwiseError(f"There is no {noun} {quoted(name)}{where}. {hint}")
+    return LeastwiseError(f"There is no {noun} {quoted(name)}{printable(where)}. {hint}")
 
 
 def one_of(what: str, value: object, allowed: Sequence[object]) -> None:

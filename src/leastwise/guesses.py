@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 _PENALTY_NAMES = ("lambda", "lambda_", "lambdas", "lam", "lamb", "lamda", "lmbda", "λ", "alphas", "penalty")
 _OURS = dict.fromkeys(_PENALTY_NAMES, "alpha") | {
+    "alpha": "alpha",  # given to least squares
     "fit_intercept": "intercept",
     "sample_weight": "weights",
     "weight": "weights",
@@ -60,7 +61,7 @@ def hint_for_command(arguments: list[str], known: Iterable[str]) -> str | None:
 
 
 def _hint(guess: str, known: frozenset[str]) -> str | None:
-    ours = _OURS.get(guess.lower())
+    ours = None if guess in known else _OURS.get(guess.lower())
     if ours == "alpha" and ours not in known:
         return f"For a penalty, use ridge or lasso with {option(ours)}."
     return f"Use {option(ours)}." if ours in known else None

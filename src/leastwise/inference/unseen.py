@@ -21,7 +21,7 @@ from leastwise.design.absorbed.effects import Effects
 from leastwise.design.layout import Layout
 from leastwise.design.terms.base import Variable
 from leastwise.design.terms.factor import FactorTerm, recoded
-from leastwise.errors import LeastwiseError, option, quoted
+from leastwise.errors import LeastwiseError, option, printable, quoted
 from leastwise.estimators.estimate import Estimate
 from leastwise.inference import prediction
 from leastwise.inference.prediction import Answer, Compute, Computed
@@ -186,7 +186,8 @@ class Averaging:
         name = spec.variables[k].name
         raise LeastwiseError(
             f"{option('unseen', 'average')} needs the training share of each level of {quoted(name)}, which a model "
-            f"keeps only where that factor is a term by itself. Add {name} to the formula, or leave the option out."
+            f"keeps only where that factor is a term by itself. Add {printable(name)} to the formula, "
+            "or leave the option out."
         )
 
     @cached_property

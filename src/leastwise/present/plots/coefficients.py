@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 
 from leastwise.design.structure import Structure
 from leastwise.present import selection
+from leastwise.present.plots.arguments import require_one_fit
 from leastwise.present.plots.style import BLUE, INK, VERMILION, legend, prepared, text
 from leastwise.results.fit import Fit
 
@@ -21,6 +22,7 @@ def coefficients(
     With `standardize`, each is the change in y for one standard deviation of its term, so that they compare.
     Large factors are left out, and so are coefficients that have no meaning by themselves.
     """
+    require_one_fit(fit)
     description = fit.describe()
     parts = description.parts
     terms = fit.terms

@@ -18,6 +18,7 @@ from leastwise.inference.answers.rows import rows_to_average
 from leastwise.inference.parts import FitParts
 from leastwise.inference.scales import undoing
 from leastwise.present.answers import labels_of
+from leastwise.present.plots.arguments import require_one_fit
 from leastwise.present.plots.style import SERIES, as_dates, label_dates, legend, prepared, text, with_thousands
 from leastwise.results.fit import Fit
 from leastwise.results.parts import parts_of
@@ -51,6 +52,7 @@ def effect(
     Everything else is held as in `fit.means`. A number as `by` is shown at a low and a high value, unless `at` gives
     others. `scale="response"` undoes a transform of y, as it does for `predict`.
     """
+    require_one_fit(fit)
     parts = parts_of(fit)
     question = MeansQuestion.of(parts.layout, column, by, at)
     if len(question.subjects) > 1:

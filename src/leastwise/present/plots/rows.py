@@ -15,6 +15,7 @@ from leastwise.errors import LeastwiseError, LeastwiseWarning, option
 from leastwise.inference.checks.notable import NOTABLE_COOKS
 from leastwise.inference.checks.plan import only_column
 from leastwise.inference.checks.survey import Survey
+from leastwise.present.plots.arguments import require_one_fit
 from leastwise.present.plots.marks import name_rows, points, trend
 from leastwise.present.plots.style import GREY, INK, ORANGE, VERMILION, as_dates, label_dates, legend, prepared, text
 from leastwise.results.checks import Checks
@@ -26,12 +27,14 @@ _FEW_ROWS = 200  # that are joined to the line by their residuals
 
 
 def _survey(fit: Fit, data: Any, y: Any) -> Survey:
+    require_one_fit(fit)
     checks = data if isinstance(data, Checks) else fit.check(data, y)
     return parts_of(checks).survey
 
 
 def fit_line(fit: Fit, data: Any, y: Any = None, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
     """For a model of one column: the rows, the fitted line or curve, its bands, and the residuals if they are few."""
+    require_one_fit(fit)
     column = only_column(parts_of(fit).layout)
     if column is None:
         raise LeastwiseError("fit_line needs a model of one numeric column. For others, use plots.observed.")
@@ -134,6 +137,7 @@ def scale_location(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None
 
 def leverage(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
     """Standardised residuals against leverage. Rows beyond the dashed curves steer the fit."""
+    require_one_fit(fit)
     require_leverage(parts_of(fit).layout, "This plot")
     if parts_of(fit).estimate.is_iterated:
         raise LeastwiseError(

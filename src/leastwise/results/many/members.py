@@ -157,7 +157,7 @@ class NoFit:
         return False
 
     def __repr__(self) -> str:
-        return f"There is no fit for {self.name}. {self.reason}"
+        return printable(f"There is no fit for {self.name}. {self.reason}")
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
