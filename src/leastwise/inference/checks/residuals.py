@@ -36,6 +36,7 @@ _FEWEST_DF = 2  # that an added power must leave
 _NEARLY_ALL = 1 - 1e-15  # the largest share that leaves F finite
 _RESIDUALS = -1  # the last of the further columns in each set of `Products`
 _POWERS = slice(0, _RESIDUALS)
+_POWERS_OF_FITTED = slice(0, 2)
 _NORMAL_VARIANCE = 2.0  # of the square of a standard normal
 _NEW = 1e-7  # the share of a column's squares that must be outside the model for it to count as new
 _NO_VARIATION = 1e-12  # a variance of quantities of unit size that is only rounding
@@ -50,6 +51,12 @@ def is_outlier(residual: float, n: int) -> bool:
 def _df_resid(estimate: Estimate) -> float:
     """Where iteration left them unknown, the most that they can be."""
     return estimate.n - 1 if estimate.is_iterated else estimate.df_resid
+
+
+def _fitted_values_vary(survey: Survey) -> bool:
+    """If they do not, as with an intercept alone, what is left of them is rounding, which follows the residuals."""
+    mean_square = survey.sums["spread_by_fitted"].cross[1, 0]
+    return bool(mean_square > _NO_VARIATION)
 
 
 def _after_the_ones(products: Products) -> tuple[Floats, int]:
@@ -67,6 +74,8 @@ def curvature(estimate: Estimate, survey: Survey) -> Bend | None:
     df = min(estimate.n - rank, _df_resid(estimate)) - 1
     spare = left.diagonal()[_POWERS]
     is_new = spare > _NEW * products.own.diagonal()[1:_RESIDUALS]
+    if not _fitted_values_vary(survey):
+        is_new[_POWERS_OF_FITTED] = False
     if (
         df < _FEWEST_DF
         or not is_new.any()
@@ -105,10 +114,9 @@ def unequal_variance(estimate: Estimate, survey: Survey) -> Evidence | None:
         rows = estimate.df_resid
     if survey.plan.thin:
         name = "breusch_pagan_of_large_groups"
-    tests = [
-        _spread(name, survey.sums["spread_by_terms"], rows, 2 * LEVEL),  # it is conservative in small samples
-        _spread("white", survey.sums["spread_by_fitted"], rows, LEVEL / 2),
-    ]
+    tests = [_spread(name, survey.sums["spread_by_terms"], rows, 2 * LEVEL)]  # it is conservative in small samples
+    if _fitted_values_vary(survey):
+        tests.append(_spread("white", survey.sums["spread_by_fitted"], rows, LEVEL / 2))
     return max((test for test in tests if test), key=gravity, default=None)
 
 
