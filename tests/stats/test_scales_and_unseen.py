@@ -26,6 +26,8 @@ TRANSFORMS = {
     "asinh(y)": np.sinh,
     "exp(y / 90)": lambda v: 90 * np.log(v),
     "log(y / w)": np.exp,
+    "log(y / (90 - y))": lambda v: 90 / (1 + np.exp(-v)),
+    "log10((1 - y / 100) / (y / 50 + 1))": lambda v: (1 - 10**v) / (10**v / 50 + 1 / 100),
     "scale(y)": lambda v: v * FRAME.y.std() + FRAME.y.mean(),
     "y": lambda v: v,
 }
@@ -49,7 +51,18 @@ def test_a_bound_beyond_the_range_of_a_transform_is_taken_to_its_end():
     assert np.isinf(lw.ols("I(1 / y) ~ z", frame).interval(NEW, level=0.999, scale="response")["upper"]).all()
 
 
-@pytest.mark.parametrize("response", ["I(y^2)", "abs(y)", "I(1 / (y - 25))", "log(y / (90 - y))", "pmin(y, 30)"])
+@pytest.mark.parametrize(
+    "response",
+    [
+        "I(y^2)",
+        "abs(y)",
+        "I(1 / (y - 25))",
+        "log(y / (90 + y))",
+        "log(y^2 / (90 - y))",
+        "I(y / (25 - y))",
+        "pmin(y, 30)",
+    ],
+)
 def test_what_cannot_be_undone_is_refused_and_never_advised(response):
     fit = lw.ols(f"{response} ~ x", FRAME)
     with pytest.raises(lw.LeastwiseError, match='scale="response" cannot undo'):

@@ -41,6 +41,19 @@ def _log(values: Floats) -> Floats:
     return np.log(np.maximum(values, 0.0))
 
 
+@dataclass(frozen=True, kw_only=True)
+class _FromOdds:
+    """Gives x from the odds multiple * (x - start) / (end - x), where the `multiple` is positive."""
+
+    start: float
+    end: float
+    multiple: float
+
+    def __call__(self, odds: Floats) -> Floats:
+        share = 1 / (1 + self.multiple / np.maximum(odds, 0.0))
+        return np.asarray(self.start + (self.end - self.start) * share)
+
+
 _INVERSES: dict[str, Undo] = {
     "log": np.exp,
     "log2": np.exp2,
@@ -52,6 +65,7 @@ _INVERSES: dict[str, Undo] = {
     "-": _Line(slope=-1.0),
     "+": _Line(),
 }
+_EXPONENTIALS = (_INVERSES["log"], _INVERSES["log2"], _INVERSES["log10"])
 
 
 @dataclass(frozen=True)
@@ -70,8 +84,11 @@ class ResponseScale:
         node = unwrapped(response)
         steps: list[Undo] = []
         while not is_comparison(node) and (operands := _varying_operands(node)):
+            if len(operands) > 1 and len(set(names_in(node))) > 1:
+                break
             if len(operands) > 1:
-                return ResponseScale(node, tuple(steps)) if len(set(names_in(node))) > 1 else None
+                odds = _odds(node) if steps and steps[-1] in _EXPONENTIALS else None
+                return odds and ResponseScale(odds.inner, (*steps, *odds.steps))
             step = _undoing(node, operands[0], is_positive=bool(ends.min() > 0))
             if step is None:
                 return None
@@ -103,7 +120,8 @@ class ResponseScale:
 def cannot_undo(response: str) -> LeastwiseError:
     return LeastwiseError(
         f"{option('scale', 'response')} cannot undo {quoted(response)}. It undoes logarithms, exp, roots, odd powers, "
-        "asinh, a positive reciprocal and arithmetic with constants. Leave it out, and transform the result yourself."
+        "asinh, a logit written as log(p / (1 - p)), a positive reciprocal and arithmetic with constants. "
+        "Leave it out, and transform the result yourself."
     )
 
 
@@ -134,6 +152,23 @@ def _undoing(node: Node, operand: Node, *, is_positive: bool) -> Undo | None:
     if own_sign == "/":
         return partial(_power, power=-1.0, multiple=multiple) if is_positive else None
     return _Line(slope=1 / multiple) if multiple else None
+
+
+def _odds(node: Node) -> ResponseScale | None:
+    """Of a ratio such as p / (1 - p) or (y + 1) / (101 - y): two lines in one column, of which just one rises."""
+    if not isinstance(node, Chain) or [sign for sign, _ in node.rest] != ["/"]:
+        return None
+    above = ResponseScale.of(node.first)
+    below = ResponseScale.of(node.rest[0][1])
+    if not (above and below and above.keeps_means and below.keeps_means and above.inner == below.inner):
+        return None
+    zero_and_one = np.array([[0.0], [1.0]])
+    start, after_start = above(zero_and_one)[:, 0]
+    end, after_end = below(zero_and_one)[:, 0]
+    multiple = (end - after_end) / (after_start - start)
+    if multiple <= 0:
+        return None
+    return ResponseScale(above.inner, (_FromOdds(start=start, end=end, multiple=multiple),))
 
 
 def _root(power: float, *, is_positive: bool) -> Undo | None:
