@@ -128,8 +128,6 @@ def test_the_latex_compiles(tmp_path):
     body = "\n\n".join(shown.to_latex() for shown in (comparison, ridge.explain(FRAME), LARGE.document()))
     assert re.search(r"\d\\rlap\{\$\^\{\*\*\*\}\$\}", body)
     source = tmp_path / "paper.tex"
-    source.write_text(
-        f"\\documentclass{{article}}\\usepackage{{amsmath}}\\begin{{document}}\n{body}\n\\end{{document}}"
-    )
+    source.write_text(f"\\documentclass{{article}}\\begin{{document}}\n{body}\n\\end{{document}}")
     run = subprocess.run(["pdflatex", "-halt-on-error", source], cwd=tmp_path, capture_output=True, input=b"")
     assert run.returncode == 0, run.stdout.decode(errors="replace")[-2000:]

@@ -102,7 +102,8 @@ _SYMBOLS = (
     (r"\bfitted\b", r"\\hat{y}"),
     (r"sqrt\(([^()]*)\)", r"sqrt{\1}"),
     (r"\b(sqrt|sum|alpha|sigma)\b", r"\\\1"),
-    (r"\b(RSS|TSS|RSE|SE|NaN|adjusted|adjugate|det|Cor)\b", r"\\operatorname{\1}"),
+    (r"\badjusted ", r"\\mathrm{adjusted}\\;"),
+    (r"\b(RSS|TSS|RSE|SE|NaN|adjugate|det|Cor)\b", r"\\mathrm{\1}"),
     (r"\+/-", r"\\pm"),
     (r"\^-1", "^{-1}"),
     (r"\*", r"\\times"),
@@ -118,8 +119,11 @@ def _latex_equation(source: str) -> str:
 
 
 def _latex_matrix(matrix: Matrix) -> str:
+    """An array needs no package, and unlike amsmath's bmatrix may have over ten columns."""
     body = " \\\\\n".join(" & ".join(map(_latex_equation, row)) for row in matrix.rows)
-    return f"{_latex_equation(matrix.symbol)} = \\begin{{bmatrix}}\n{body}\n\\end{{bmatrix}}"
+    alignments = "r" * len(matrix.rows[0])
+    array = f"\\begin{{array}}{{{alignments}}}\n{body}\n\\end{{array}}"
+    return rf"{_latex_equation(matrix.symbol)} = \left[{array}\right]"
 
 
 def _text_matrix(matrix: Matrix) -> str:
