@@ -75,8 +75,10 @@ def of_pairs(parts: FitParts, means: Means, adjust: str, level: float) -> Table:
         figures["p"] = adjusted.p
         figures["lower"] = quantities.values - adjusted.reach
         figures["upper"] = quantities.values + adjusted.reach
-        if len(contrasts) > 1:
-            notes.append(_about_adjusting(adjust, len(contrasts), means.question.groups))
+        is_tested = ~np.isnan(adjusted.p).reshape(-1, len(contrasts))
+        if is_tested.sum(axis=1).max() > 1:
+            pairs_tested = f"the {len(contrasts):,} pairs" if is_tested.all() else "the pairs that have a test"
+            notes.append(_about_adjusting(adjust, pairs_tested, means.question.groups))
     keys = _keys(Settings({}, len(contrasts)).within(means.groups)) | {"contrast": contrasts * means.groups.count}
     return _table(keys, figures, [*notes, *_about_errors(parts, quantities, level)])
 
@@ -126,7 +128,8 @@ def _figures(quantities: Quantities, level: float) -> dict[str, Any]:
 
 
 def _table(keys: dict[str, Any], figures: dict[str, Any], notes: Iterable[str]) -> Table:
-    return Table(keys | figures, list(notes), formats=dict.fromkeys(keys, number_label) | {"p": p_value})
+    formats = dict.fromkeys(keys, number_label) | {"p": p_value}
+    return Table(keys | figures, list(notes), formats=formats, keys=len(keys))
 
 
 def _about_the_grid(means: Means) -> Iterator[str]:
@@ -157,8 +160,8 @@ def _about_the_response(parts: FitParts) -> Iterator[str]:
         yield f"These are on the scale of {response.name}."
 
 
-def _about_adjusting(adjust: str, count: int, groups: list[str]) -> str:
-    family = f"the {count:,} pairs" + (f" within each {' and '.join(groups)}" if groups else "")
+def _about_adjusting(adjust: str, pairs_tested: str, groups: list[str]) -> str:
+    family = pairs_tested + (f" within each {' and '.join(groups)}" if groups else "")
     if adjust == "tukey":
         return f"The p-values and intervals allow for {family}, by Tukey's method."
     if adjust == "holm":

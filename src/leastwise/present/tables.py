@@ -27,18 +27,19 @@ _ELLIPSIS = "..."
 
 _WIDE_GAP = 3
 _NARROW_GAP = 2
-_FEWEST_COLUMNS = 2  # in a part of a split table
+_ROOM_FOR_STARS = r"@{\hspace{1.5em}}"  # after the last column of a LaTeX table
 _ROOM_BESIDE_LABELS = 24  # that the first column always leaves for the others
 
 
 @dataclass(frozen=True)
 class _Grid:
     """`rows` start with the heading. `left` says which columns are aligned so, and `rules` which rows have a line
-    above them."""
+    above them. The first `keys` columns say which row is which."""
 
     rows: list[list[str]]
     left: list[bool]
     rules: frozenset[int]
+    keys: int
 
     def only(self, columns: Sequence[int]) -> _Grid:
         rows = [[row[k] for k in columns] for row in self.rows]
@@ -68,8 +69,9 @@ def render(table: Table, style: str, *, elide: bool) -> str:
     notes = table.notes
     if None in names or None in rows:
         notes = (f"{len(table):,} rows, {len(table.columns):,} columns.", *notes)
+    grid = _Grid(rows=escaped, left=left, rules=rules, keys=parts_of(table).keys)
     separator = "\n" if style == "text" else "\n\n"
-    return separator.join([_LAYOUTS[style](_Grid(escaped, left, rules)), *(paragraph(note, style) for note in notes)])
+    return separator.join([_LAYOUTS[style](grid), *(paragraph(note, style) for note in notes)])
 
 
 def _ends(items: Sequence[T], most: int, keep: int) -> Sequence[T | None]:
@@ -111,7 +113,7 @@ def _is_plain_figure(cell: str) -> bool:
 
 
 def _as_text(grid: _Grid) -> str:
-    """Each row is one line, as in R: the columns that do not fit follow below, beside the first column again."""
+    """Each row is one line, as in R: the columns that do not fit follow below, beside the keys again."""
     room = max(WIDTH, shutil.get_terminal_size((WIDTH, 0)).columns)
     widths = grid.widths()
     gaps = len(widths) - 1
@@ -119,10 +121,11 @@ def _as_text(grid: _Grid) -> str:
         return "\n".join(_lines(grid, widths, _WIDE_GAP))
     widths[0] = min(widths[0], room - _ROOM_BESIDE_LABELS)
     ends = np.cumsum(widths) + _NARROW_GAP * np.arange(len(widths))
-    cut = max(_FEWEST_COLUMNS, int(np.count_nonzero(ends <= room)))
+    cut = max(grid.keys + 1, int(np.count_nonzero(ends <= room)))
     if cut >= len(widths):
         return "\n".join(_lines(grid, widths, _NARROW_GAP))
-    return "\n\n".join([_as_text(grid.only(range(cut))), _as_text(grid.only([0, *range(cut, len(widths))]))])
+    rest = [*range(grid.keys), *range(cut, len(widths))]
+    return "\n\n".join([_as_text(grid.only(range(cut))), _as_text(grid.only(rest))])
 
 
 def _lines(grid: _Grid, widths: list[int], gap: int) -> Iterator[str]:
@@ -158,11 +161,15 @@ def _as_markdown(grid: _Grid) -> str:
 
 
 def _as_latex(grid: _Grid) -> str:
-    lines = [r"\begin{tabular}{" + "".join("l" if is_left else "r" for is_left in grid.left) + "}", r"\hline"]
-    for k, row in enumerate(grid.rows):
+    rows = [[_as_latex_figure(cell) for cell in row] for row in grid.rows]
+    alignments = "".join("l" if is_left else "r" for is_left in grid.left)
+    if any(row and r"\rlap" in row[-1] for row in rows):
+        alignments += _ROOM_FOR_STARS
+    lines = [r"\begin{tabular}{" + alignments + "}", r"\hline"]
+    for k, row in enumerate(rows):
         if k in grid.rules:
             lines.append(r"\hline")
-        lines.append(" & ".join(map(_as_latex_figure, row)) + r" \\")
+        lines.append(" & ".join(row) + r" \\")
         if k == 0:
             lines.append(r"\hline")
     return "\n".join([*lines, r"\hline", r"\end{tabular}"])

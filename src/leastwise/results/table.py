@@ -24,6 +24,7 @@ class TableParts:
     blank: bool
     figures: frozenset[str]
     rules: frozenset[int]
+    keys: int
 
 
 class Table(Exportable):
@@ -34,6 +35,7 @@ class Table(Exportable):
     A column's name may be a user's, so it never decides how the column looks. Floats are shown to four digits
     unless `formats` has a function for their column, and NaN is left out if `blank`. `figures` names the columns
     of text that are aligned as numbers are, and a line is drawn above each of the rows numbered in `rules`.
+    The first `keys` columns say which row is which, so they are repeated where a wide table is split.
     """
 
     def __init__(
@@ -45,6 +47,7 @@ class Table(Exportable):
         blank: bool = False,
         figures: Collection[str] = (),
         rules: Collection[int] = (),
+        keys: int = 1,
     ) -> None:
         self.notes = tuple(notes)
         self._parts = TableParts(
@@ -53,6 +56,7 @@ class Table(Exportable):
             blank=blank,
             figures=frozenset(figures),
             rules=frozenset(rules),
+            keys=keys,
         )
 
     @property

@@ -15,7 +15,7 @@ from leastwise.design.layout import Layout
 from leastwise.design.structure import PlacedTerm, Structure
 from leastwise.design.terms.base import Variable
 from leastwise.design.terms.factor import FactorTerm, recoded
-from leastwise.errors import LeastwiseError, quoted, unknown
+from leastwise.errors import LeastwiseError, in_syntax, quoted, unknown
 from leastwise.formula.syntax import Name, is_comparison, names_in, show
 from leastwise.sources.columns import BOOLEAN, EPSILON, Column, Labels, Numbers, number_label
 
@@ -63,6 +63,12 @@ class Inputs:
         for name in self.uses:
             if show(Name(name)) == text:
                 return name
+        if text in self.layout.spec.absorbed_inputs:
+            effects = in_syntax(python="effects()", command="--effects")
+            raise LeastwiseError(
+                f"{quoted(text)} is absorbed, so its levels cannot be set or compared here. See them with {effects}, "
+                f"or move it from after the | to among the terms, as factor({show(Name(text))})."
+            )
         raise unknown("column", text, list(self.uses), " among the model's terms")
 
     def of(self, variable: Variable) -> list[str]:
@@ -118,7 +124,9 @@ class Inputs:
             numbers = DD.of(np.nan)
         if not np.isfinite(numbers.hi).all():
             wanted = 'dates, such as "2024-01-31"' if self.is_date(name) else "numbers"
-            raise LeastwiseError(f"{quoted(name)} cannot be {quoted(', '.join(map(str, values)))}. Give {wanted}.")
+            given = quoted(", ".join(map(str, values)))
+            several = in_syntax(python="in a list", command="by repeating --at")
+            raise LeastwiseError(f"{quoted(name)} cannot be {given}. Give {wanted}, and several {several}.")
         return Numbers.of(numbers, EPSILON, is_date=self.is_date(name))
 
     def _labels(self, name: str, spelt: list[str]) -> Labels:

@@ -11,7 +11,7 @@ import numpy as np
 from leastwise.core.jit import Ints
 from leastwise.design.layout import Layout
 from leastwise.design.structure import PlacedTerm, Structure
-from leastwise.errors import listing
+from leastwise.errors import in_syntax, listing
 from leastwise.inference.wald import Test
 
 
@@ -28,11 +28,11 @@ def about_test(layout: Layout, tested: Ints, df: int) -> Iterator[str]:
         wider = [other for other in structure.relatives(term) if term in structure.parts(other)]
         left_in = [other for other in wider if not is_tested[other]]
         if left_in:
-            yield _condition(term, left_in)
+            yield _condition(layout, term, left_in)
 
 
-def _condition(term: PlacedTerm, wider: list[PlacedTerm]) -> str:
-    values = dict.fromkeys(value for other in wider for value in _where_it_vanishes(other, term))
+def _condition(layout: Layout, term: PlacedTerm, wider: list[PlacedTerm]) -> str:
+    values = dict.fromkeys(value for other in wider for value in _where_it_vanishes(layout, other, term))
     labels = [other.name for other in wider]
     sentence = f"{term.name} is also in {listing(labels)}, so this tests it only where {' and '.join(values)}."
     if all(len(other.variables) > 1 for other in wider):
@@ -61,9 +61,12 @@ def about_type3(layout: Layout, tests: dict[str, Test]) -> Iterator[str]:
     for term in structure.terms:
         wider = [other for other in structure.relatives(term) if other.holds(*term.variables)]
         if partners := _numeric_partners(term, wider):
-            by_partners[" and ".join(f"{name} is 0" for name in partners)].append(term.name)
+            by_partners[" and ".join(_at_zero(layout, name) for name in partners)].append(term.name)
     for condition, names in by_partners.items():
         yield f"The test of {listing(names)} is where {condition}."
+    if by_partners:
+        remedy = in_syntax(python="pairs() or slopes()", command="--pairs or --slopes")
+        yield f"For an effect at values that are usual in the data, use {remedy}."
     untested = [name for name, test in tests.items() if math.isnan(test.sum_sq)]
     if untested:
         yield (
@@ -72,10 +75,15 @@ def about_type3(layout: Layout, tests: dict[str, Test]) -> Iterator[str]:
         )
 
 
-def _where_it_vanishes(wider: PlacedTerm, term: PlacedTerm) -> Iterator[str]:
+def _at_zero(layout: Layout, name: str) -> str:
+    return f"{name} is 1970-01-01" if layout.inputs.get(name) == "date" else f"{name} is 0"
+
+
+def _where_it_vanishes(layout: Layout, wider: PlacedTerm, term: PlacedTerm) -> Iterator[str]:
     if len(wider.variables) == 1:
-        yield from (f"{name} is 0" for name in sorted(wider.reads - term.reads or wider.reads))
+        yield from (_at_zero(layout, name) for name in sorted(wider.reads - term.reads or wider.reads))
         return
     for variable in wider.variables:
         if not term.holds(variable):
-            yield f"{variable.name} is {wider.baselines.get(variable.name) or 0}"
+            baseline = wider.baselines.get(variable.name)
+            yield f"{variable.name} is {baseline}" if baseline else _at_zero(layout, variable.name)
