@@ -155,6 +155,7 @@ class Penalised(Fit, frozen=True):
         return msgspec.structs.asdict(record)
 
     def restore_penalty(self) -> penalties.Penalty:
+        require(not (self.layout.absorbed or self.layout.effects), "absorbed effects")
         require(all(column < self.layout.width - 1 for column in self.penalty.unpenalized), "penalty")
         return penalties.Penalty(
             intercept=self.layout.intercept,

@@ -12,9 +12,12 @@ from leastwise.design import roles
 from leastwise.inference.many.groups import SolvedGroups
 from leastwise.passes.many.grouping import Census, KeyColumn
 from leastwise.results.fit import Fit
+from leastwise.results.lasso import LassoFit
 from leastwise.results.many import fits as results
 from leastwise.results.many import members
+from leastwise.results.ols import OLSFit
 from leastwise.results.parts import parts_of
+from leastwise.results.ridge import RidgeFit
 from leastwise.store import kinds
 from leastwise.store.many.groups import Groups
 from leastwise.store.many.responses import Responses
@@ -136,8 +139,24 @@ class Fits(Record, frozen=True):
             singles={each.position: kinds.restored(self.kind, _with(each.own, self.common)) for each in self.singles},
             failures={failure.position: failure.reason for failure in self.failures},
         )
+        for run in parts.runs:
+            _verify(run, parts)
         require(len(parts.figures.coef) == parts.count, "members")  # which also shows that they can be computed
         return results.Fits(parts)
+
+
+def _verify(run: members.Run, parts: members.FitsParts) -> None:
+    """Its members must be of the kind, and for the responses, that the heading gives."""
+    solved = run.solved
+    if isinstance(solved, SolvedGroups):
+        require(parts.kind is OLSFit and parts.responses == (solved.layout.spec.response.name,), "runs")
+        return
+    kind: type[Fit] = OLSFit
+    if solved.penalty:
+        kind = LassoFit if solved.net else RidgeFit
+    require(parts.kind is kind and not parts.by, "runs")
+    names = [response.name for response in solved.layouts.responses]
+    require(names == [parts.responses[position] for position in run.positions.tolist()], "responses")
 
 
 def _common(objects: Sequence[dict[str, Any]]) -> dict[str, Any]:

@@ -50,6 +50,7 @@ class Groups(Record, frozen=True):
     def restore(self, count: int) -> SolvedGroups:
         m = self.layout.width
         require(self.layout.inputs, "inputs")
+        require(not (self.layout.absorbed or self.layout.effects), "absorbed effects")
         products = self.products.exact((count, m * (m + 1) // 2), "cross-products")
         grams = GroupGrams.of_no_rows(count, m)
         is_lower = np.tri(m, dtype=np.bool_)

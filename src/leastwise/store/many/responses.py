@@ -13,6 +13,7 @@ from leastwise.estimators.many import planes as estimated
 from leastwise.estimators.ridge.penalty import Penalty
 from leastwise.estimators.validation.curve import AlphaRule
 from leastwise.estimators.validation.search import Selection
+from leastwise.formula.syntax import names_in
 from leastwise.inference.many.responses import SolvedResponses
 from leastwise.passes.many.response_layouts import ResponseLayouts
 from leastwise.sources.columns import Kind
@@ -189,10 +190,14 @@ class Responses(Record, frozen=True):
         q = self.layout.width - 1
         responses = [each for each in map(Variable.restore, self.responses) if isinstance(each, NumericTerm)]
         require(self.layout.inputs and len(responses) == len(self.responses) == count, "responses")
+        require(not (self.layout.absorbed or self.layout.effects), "absorbed effects")
+        layout = self.layout.restore()
+        read = {name for response in responses for name in names_in(response.expression)}
+        require(read.union(layout.spec.predictor_inputs) <= self.inputs.keys(), "inputs")
         own = self.penalties
         require(not own or (len(own.choices) == count and all(k < q for k in own.unpenalized)), "penalty")
         return SolvedResponses(
-            layouts=ResponseLayouts(common=self.layout.restore(), responses=responses, inputs=self.inputs),
+            layouts=ResponseLayouts(common=layout, responses=responses, inputs=self.inputs),
             counts=self.rows.restore(),
             gram=self.gram.restore(q, count),
             planes=self.planes.restore(q, count, is_penalised=own is not None),
