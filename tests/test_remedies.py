@@ -58,3 +58,21 @@ def test_a_name_in_a_refusal_is_spelt_out():
         lw.ols(f"y ~ `{name}`", frame).means(frame, name, at={name: "new"})
     assert str(of_shares.value).isprintable()
     assert str(of_levels.value).isprintable()
+
+
+def test_ridge_is_not_advised_under_absorbed_effects():
+    frame = FRAME.assign(z=FRAME.x + RANDOM.normal(size=60) / 100)
+    for formula, is_advised in (("y ~ x + z + g", True), ("y ~ x + z | g", False)):
+        finding = lw.ols(formula, frame).check(frame)["collinearity"]
+        assert finding.flagged
+        assert ("ridge" in finding.remedy) == is_advised
+    (note, _) = lw.ols("y ~ x + z + I(x^2) + I(z^2) | g", frame.head(6)).notes
+    assert "more terms than" in note
+    assert "ridge" not in note
+
+
+def test_no_logarithm_is_advised_of_a_response_that_only_its_offset_makes_positive():
+    frame = FRAME.assign(y=np.exp(2 * FRAME.y) - 10, o=-10.0)
+    finding = lw.ols("y ~ x + offset(o)", frame).check(frame)["non-normal residuals"]
+    assert finding.flagged
+    assert "log(y)" not in finding.remedy

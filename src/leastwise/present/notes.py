@@ -176,10 +176,11 @@ def about_aliasing(parts: FitParts) -> Iterator[str]:
     names = parts.layout.names
     if parts.estimate.df_resid <= 0:
         rows = counted(parts.estimate.n, "row")
+        ridge = in_syntax(python="lw.ridge", command="leastwise ridge")
+        remedy = "" if parts.layout.effects else f" Ridge ({ridge}) can fit them all."  # it absorbs no effects
         yield (
             f"There are more terms than {rows} can determine, so these are aliased and have no "
-            f"estimate: {listing(names[k] for k in aliased)}. "
-            f"Ridge ({in_syntax(python='lw.ridge', command='leastwise ridge')}) can fit them all."
+            f"estimate: {listing(names[k] for k in aliased)}.{remedy}"
         )
         return
     structure = Structure(parts.layout)

@@ -71,6 +71,7 @@ def log_advice(case: Case) -> str:
     moments = case.estimate.moments
     if (
         isinstance(response.expression, Name)
+        and not case.layout.spec.offsets  # the range is then not that of the response
         and not case.survey.is_binary
         and 0 < moments.low[RESPONSE] < moments.high[RESPONSE] / _WORTH_A_LOG
     ):

@@ -32,13 +32,14 @@ def collinearity(case: Case) -> Outcome:
     stretch = f"{math.sqrt(worst):,.1f} times"
     if evidence.verdict == "look":
         ridge = in_syntax(python="lw.ridge", command="leastwise ridge")
+        or_ridge = "" if case.layout.effects else f" To predict only, try {ridge}."
         return Outcome(
             evidence,
             f"Little is left of {listing(name for name in names if by_term[name] > HIGH_VIF)} once the other terms "
             f"are held fixed, which makes standard errors up to {stretch} as large. The errors shown already include "
             "that, and it does not bias the estimates.",
             "Keep the terms that you need as controls: without one, the others' coefficients mean something else. "
-            f"More rows in which the terms vary apart narrow the intervals. To predict only, try {ridge}.",
+            f"More rows in which the terms vary apart narrow the intervals.{or_ridge}",
         )
     if evidence.verdict == "minor":
         return Outcome(
