@@ -37,7 +37,9 @@ def test_an_option(guess):
     assert run.stderr.endswith("Use --alpha.\n")
 
 
-@pytest.mark.parametrize(("guess", "ours"), [("rse", "sigma"), ("fitted", "predict"), ("plot", "lw.plots")])
+@pytest.mark.parametrize(
+    ("guess", "ours"), [("rse", "sigma"), ("emmeans", "means"), ("fitted", "predict"), ("plot", "lw.plots")]
+)
 def test_an_attribute(guess, ours):
     with pytest.raises(AttributeError, match=f"Use .*{ours}"):
         getattr(lw.ols(AB, y), guess)

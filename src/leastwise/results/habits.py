@@ -39,6 +39,13 @@ class Habits:
         "lambda_": "alpha",
         "Lambda": "alpha",
         "alpha_": "alpha",
+        "anova": "lw.ols, since only least squares has tests",
+        "emmeans": "means",
+        "lsmeans": "means",
+        "contrasts": "pairs",
+        "margins": "slopes",
+        "get_margeff": "slopes",
+        "lincom": "estimate",
         "plot": "a function of lw.plots, such as lw.plots.effect(fit, data, column), or report(data, path)",
     }
 
