@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pandas as pd
 import statsmodels.formula.api as smf
 
@@ -19,6 +20,16 @@ def test_a_prediction_and_every_interval_follow_the_level():
     assert lines["term"] == ["5%", "95%"]
     close(list(map(float, lines["flipper_length_mm"])), peer.conf_int(0.1).loc["flipper_length_mm"], 1e-3)
     assert f"[{frame.obs_ci_lower[0]:.6g}, {frame.obs_ci_upper[0]:.6g}]" in printed
+
+
+def test_a_prediction_in_the_units_of_the_data():
+    formula = "log(body_mass_g) ~ flipper_length_mm + species"
+    peer = smf.ols(f"np.{formula}", pd.read_csv(PENGUINS)).fit()
+    frame = peer.get_prediction(pd.DataFrame({"flipper_length_mm": [200], "species": ["Gentoo"]})).summary_frame(0.1)
+    ours = json.loads(command("ols", formula, PENGUINS, *AT, "--scale", "response", "--json").stdout)["prediction"]
+    assert list(ours) == ["fit", "median_lower", "median_upper", "row_lower", "row_upper"]
+    close([values[0] for values in ours.values()], np.exp(frame.drop(columns="mean_se").iloc[0]))
+    assert "without a prediction from --at" in command("ols", formula, PENGUINS, "--scale", "response").stderr
 
 
 def test_a_bad_value_costs_no_file(tmp_path):

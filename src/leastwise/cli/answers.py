@@ -33,6 +33,7 @@ def check_options(output: Output) -> None:
     needs = {
         "--for-each": (output.for_each, holds_columns(output), "--means, --pairs or --slopes"),
         "--adjust": (output.adjust, output.pairs, "--pairs"),
+        "--scale": (output.scale != "model", output.at and not holds_columns(output), "a prediction from --at"),
         "--title": (output.title, output.report, "--report"),
         "--focus": (output.focus, output.report, "--report"),
     }

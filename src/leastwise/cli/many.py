@@ -27,10 +27,10 @@ _FOR_ONE_MODEL = (
 def check_output(output: Output) -> None:
     for name in _FOR_ONE_MODEL:
         if getattr(output, name):
-            raise LeastwiseError(
-                f"{option(name)} is for one model, and --by or cbind() asks for many. Name one response, and pick "
-                "a group with --where."
-            )
+            remedy = "Name one response, and pick a group with --where."
+            if name in ("means", "pairs", "slopes"):
+                remedy += " For one model's answer within each group, use --for-each."
+            raise LeastwiseError(f"{option(name)} is for one model, and --by or cbind() asks for many. {remedy}")
 
 
 def present(fits: Fits, output: Output) -> None:

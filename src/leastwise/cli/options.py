@@ -17,6 +17,7 @@ Paths = Annotated[
 Weights = Annotated[str | None, _option("Column of weights: inverse variances, as in R.", metavar="COL")]
 Json = Annotated[bool, _option("Print one JSON object.", "--json")]
 Level = Annotated[float, _option("Of the intervals (default 0.95).", metavar="P")]
+Scale = Annotated[str, _option("Of predictions: model (default), or response to undo a transform.", metavar="NAME")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,6 +103,7 @@ class Output:
         ),
     ] = None
     level: Level = 0.95
+    scale: Scale = "model"
     check: Annotated[bool, _option("Test the model's assumptions.", "--check")] = False
     explain: Annotated[bool, _option("Show the working, step by step.", "--explain")] = False
     as_json: Json = False
@@ -129,7 +131,7 @@ class ToApply:
 class Predicting:
     interval: Annotated[str | None, _option("Add bounds: prediction or confidence.", metavar="KIND")] = None
     level: Level = 0.95
-    scale: Annotated[str, _option("model (default), or response to undo a transform of y.", metavar="NAME")] = "model"
+    scale: Scale = "model"
     unseen: Annotated[str, _option("For a new level: nan (default), or average.", metavar="RULE")] = "nan"
     output: Annotated[
         str | None, _option("Write here, not to standard output.", "-o", "--output", metavar="OUT.csv")

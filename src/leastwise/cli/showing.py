@@ -13,6 +13,7 @@ import numpy as np
 from leastwise.cli.answers import answers, holds_columns, values_by_column
 from leastwise.cli.options import Output
 from leastwise.errors import LeastwiseError, LeastwiseWarning, quoted
+from leastwise.inference.scales import undoing
 from leastwise.passes.one_row import one_row
 from leastwise.present import notes
 from leastwise.present.absorbed import effects_table
@@ -32,7 +33,7 @@ def present(fit: Fit, files: Files, output: Output) -> None:
     shown: list[Exportable] = []
     exported: dict[str, Any] = {}
     if at:
-        prediction = _prediction(fit, at, output.level)
+        prediction = _prediction(fit, at, output.level, output.scale)
         title = f"Prediction at {', '.join(output.at or ())}"
         shown.append(Document((Heading(title), prediction)))
         exported["prediction"] = prediction.to_dict()
@@ -82,17 +83,19 @@ def values_at(output: Output) -> dict[str, str]:
     return {column: value for column, (value,) in by_column.items()}
 
 
-def _prediction(fit: Fit, at: dict[str, str], level: float) -> Table:
+def _prediction(fit: Fit, at: dict[str, str], level: float, scale: str) -> Table:
     """With each kind of interval that the fit can give."""
     layout = parts_of(fit).layout
     row = one_row(layout, at)
-    columns = {"fit": fit.predict(row)}
-    remarks = list(notes.about_scale(layout))
+    columns = {"fit": fit.predict(row, scale=scale)}
+    remarks = notes.about_predictions([layout], scale)
+    undo = undoing(parts_of(fit), scale)
+    centre = "median" if undo and not undo.keeps_means else "mean"
     one = "one new row of weight 1" if layout.spec.roles.weights else "one new row"
-    for kind, prefix, subject in (("confidence", "mean", "the mean of such rows"), ("prediction", "row", one)):
+    for kind, prefix, subject in (("confidence", centre, f"the {centre} of such rows"), ("prediction", "row", one)):
         with suppress(LeastwiseError), warnings.catch_warnings():
             warnings.simplefilter("ignore", LeastwiseWarning)  # `predict` has given them
-            bounds = fit.interval(row, kind, level, weights=1)
+            bounds = fit.interval(row, kind, level, weights=1, scale=scale)
             columns |= {f"{prefix}_lower": bounds["lower"], f"{prefix}_upper": bounds["upper"]}
             remarks.append(f"{prefix}_lower to {prefix}_upper is the {100 * level:g}% {kind} interval, for {subject}.")
     return Table(columns, remarks)
