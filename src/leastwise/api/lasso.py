@@ -8,7 +8,7 @@ from functools import partial
 from numbers import Real
 from typing import Any
 
-from leastwise.api import options
+from leastwise.api import options, penalty_options
 from leastwise.api.arguments import by_response, paired
 from leastwise.api.penalised import PenalisedCall
 from leastwise.errors import LeastwiseError, option, quoted
@@ -70,13 +70,13 @@ def lasso(
             f"one out, up to {guards.MAX_FOLDS:,}."
         )
     searches = [
-        options.search(each, cv, folds, rule, seed, gap=gap, names=_WORDS_FOR_CV) for each in by_response(alpha)
+        penalty_options.search(each, cv, folds, rule, seed, gap=gap, names=_WORDS_FOR_CV) for each in by_response(alpha)
     ]
     options.check_time(time, cv)
     net = _checked_net(l1_ratio, positive, searches[0])
     extras = Extras(where=where, weights=weights, weight_kind=weight_kind, folds=folds, time=time)
     penalty_for = partial(
-        options.penalty, standardize=standardize, penalize_intercept=penalize_intercept, unpenalized=unpenalized
+        penalty_options.penalty, standardize=standardize, penalize_intercept=penalize_intercept, unpenalized=unpenalized
     )
     call = _LassoCall(penalty_for=penalty_for, cv=cv, net=net)
     return call.result(model, data, extras, by=by, searches=searches, intercept=intercept)

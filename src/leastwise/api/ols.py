@@ -9,14 +9,12 @@ from leastwise.api import options
 from leastwise.api.arguments import asks_for_many, dataset_of, paired, placed, require_second_pass
 from leastwise.errors import option
 from leastwise.estimators.estimate import Estimate
-from leastwise.estimators.held_out import measured_on_grams, measured_on_rows
 from leastwise.estimators.ols import least_squares
 from leastwise.estimators.validation.schemes import Scheme
 from leastwise.guesses import with_hints
 from leastwise.inference.covariances.base import Covariance
 from leastwise.inference.covariances.classical import Classical, KnownVariance
 from leastwise.inference.covariances.kinds import HAC, meats_for
-from leastwise.inference.covariances.scores import sandwich
 from leastwise.inference.ols import OLSParts
 from leastwise.passes.binding import Extras
 from leastwise.passes.dataset import CodedDataset, Dataset
@@ -101,10 +99,13 @@ def _fitted(
         summed = model.grams() if isinstance(model, Dataset) else parts_of(model).grams
         fitted = least_squares(summed.coded(), rows)
         held_out = None
-    elif isinstance(model, Dataset):
-        fitted, held_out = measured_on_rows(model, scheme)
     else:
-        fitted, held_out = measured_on_grams(parts_of(model).grams.coded(), scheme)
+        from leastwise.estimators.held_out import measured_on_grams, measured_on_rows
+
+        if isinstance(model, Dataset):
+            fitted, held_out = measured_on_rows(model, scheme)
+        else:
+            fitted, held_out = measured_on_grams(parts_of(model).grams.coded(), scheme)
     grams = fitted.grams
     parts = OLSParts(
         layout=grams.layout,
@@ -126,6 +127,8 @@ def _covariance(
         return KnownVariance(estimate, float(sigma2))
     if cov == "classical":
         return Classical(estimate)
+    from leastwise.inference.covariances.scores import sandwich
+
     assert rows
     meat = HAC.asked(lags, estimate.n, rows.roles) if cov == HAC.name else meats_for(rows.roles)[cov]
     return sandwich(estimate, rows, meat)

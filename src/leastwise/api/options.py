@@ -4,23 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
-import numpy as np
-
 from leastwise.design.roles import Role, Roles
-from leastwise.errors import LeastwiseError, listing, one_of, option, quoted, unknown
-from leastwise.estimators.ridge.penalty import Penalty
-from leastwise.estimators.validation.curve import AlphaRule
+from leastwise.errors import LeastwiseError, listing, one_of, option, quoted
 from leastwise.estimators.validation.schemes import GCV, EarlierFolds, Forward, KFold, LeaveOneOut, OwnSplits, Scheme
-from leastwise.estimators.validation.search import Search, checked_grid
 from leastwise.estimators.validation.validator import FEWEST_UNITS
 from leastwise.inference.covariances.kinds import meats_for
 from leastwise.passes import guards
 from leastwise.passes.folds import FoldPlan, LabelledFolds, RandomFolds
-from leastwise.passes.grams import Grams
 from leastwise.results.parts import parts_of
 from leastwise.results.summary import Summary
 
@@ -59,16 +52,6 @@ def checked_lags(lags: Any, cov: str) -> int | None:
     if lags is not None and cov != "HAC":
         raise LeastwiseError(f"{option('lags')} is for HAC errors. Give {option('cov', 'HAC')} too.")
     return None if lags is None else periods("lags", lags)
-
-
-def search(alpha: Any, cv: Any, folds: Any, rule: str, seed: int, *, gap: Any, names: Sequence[str]) -> Search:
-    """A number for alpha is measured only if that is asked for. `names` are the words that cv may be."""
-    one_of("rule", rule, [known.value for known in AlphaRule])
-    grid = None if alpha is None else checked_grid(alpha)
-    if grid is not None and np.ndim(alpha) == 0:
-        return Search(alpha=float(grid[0]), scheme=scheme(cv, folds, seed, gap=gap, names=names), rule=AlphaRule(rule))
-    cv = guards.USUAL_FOLDS if cv is None else cv
-    return Search(grid=grid, scheme=scheme(cv, folds, seed, gap=gap, names=names), rule=AlphaRule(rule))
 
 
 def scheme(cv: Any, folds: Any, seed: int, *, gap: Any, names: Sequence[str]) -> Scheme | None:
@@ -121,13 +104,6 @@ def fold_plan(cv: Any, folds: Any, seed: Any, *, dealt: int = 0, names: Sequence
     return RandomFolds(int(cv), int(seed) % _SEEDS, dealt)
 
 
-def search_of_summary(asked: Search, summary: Summary) -> Search:
-    """A summary's folds were made with it. Tuning takes those, however many were asked for, or else GCV."""
-    if asked.alpha is None and isinstance(asked.scheme, KFold):
-        return replace(asked, scheme=KFold(EarlierFolds()) if parts_of(summary).folds else GCV())
-    return replace(asked, scheme=scheme_of_summary(asked.scheme, summary))
-
-
 def scheme_of_summary(asked: Scheme | None, summary: Summary) -> Scheme | None:
     """To measure one model on a summary's folds, cv must name their number."""
     if asked is None or not isinstance(asked.fold_plan, RandomFolds):
@@ -142,29 +118,3 @@ def scheme_of_summary(asked: Scheme | None, summary: Summary) -> Scheme | None:
     if wanted != count:
         raise LeastwiseError(f"cv is {wanted}, and this summary was made with {count} folds. Give cv={count}.")
     return KFold(EarlierFolds())
-
-
-def penalty(
-    grams: Grams, *, standardize: bool, penalize_intercept: bool, unpenalized: Sequence[str | int] | str | None
-) -> Penalty:
-    wanted = [] if unpenalized is None else np.array(unpenalized, dtype=object).ravel().tolist()
-    return Penalty(
-        intercept=grams.layout.spec.has_intercept,
-        standardize=bool(standardize),
-        penalize_intercept=bool(penalize_intercept),
-        unpenalized=_columns_of(wanted, grams) if wanted else (),
-    )
-
-
-def _columns_of(wanted: list[Any], grams: Grams) -> tuple[int, ...]:
-    """The column numbers of terms, of single columns by name, and of positions in X."""
-    names = grams.layout.names
-    known: dict[Any, list[int]] = {name: [k] for k, name in enumerate(names)}
-    known |= {position: [position + 1] for position in range(len(names) - 1)}
-    known |= {name: group.tolist() for name, group in grams.layout.columns_by_term.items()}
-    columns = set[int]()
-    for name in wanted:
-        if name not in known:
-            raise unknown("term", str(name), [key for key in known if isinstance(key, str)], " to leave unpenalised")
-        columns.update(known[name])
-    return tuple(sorted(columns))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from leastwise.api import options
+from leastwise.api import penalty_options
 from leastwise.api.arguments import asks_for_many, dataset_of, placed
 from leastwise.estimators.penalised import Fitted
 from leastwise.estimators.ridge.penalty import Penalty
@@ -73,7 +73,7 @@ class PenalisedCall(ABC):
         if isinstance(model, Dataset):
             fitted = self.from_rows(model, search)
         else:
-            fitted = self.from_grams(parts_of(model).grams.coded(), options.search_of_summary(search, model))
+            fitted = self.from_grams(parts_of(model).grams.coded(), penalty_options.search_of_summary(search, model))
         grams = fitted.grams
         parts = self.PARTS(
             layout=grams.layout,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from leastwise.api import options
+from leastwise.api import options, penalty_options
 from leastwise.api.arguments import by_response, paired, require_second_pass
 from leastwise.api.penalised import PenalisedCall
 from leastwise.errors import one_of, option
@@ -69,13 +69,13 @@ def ridge(
     """
     model, data = paired(formula, data, X, y)
     searches = [
-        options.search(each, cv, folds, rule, seed, gap=gap, names=_WORDS_FOR_CV) for each in by_response(alpha)
+        penalty_options.search(each, cv, folds, rule, seed, gap=gap, names=_WORDS_FOR_CV) for each in by_response(alpha)
     ]
     options.check_time(time, cv)
     one_of("solver", solver, [known.value for known in routing.Solver])
     extras = Extras(where=where, weights=weights, weight_kind=weight_kind, folds=folds, time=time)
     penalty_for = partial(
-        options.penalty, standardize=standardize, penalize_intercept=penalize_intercept, unpenalized=unpenalized
+        penalty_options.penalty, standardize=standardize, penalize_intercept=penalize_intercept, unpenalized=unpenalized
     )
     call = _RidgeCall(penalty_for=penalty_for, cv=cv, solver=routing.Solver(solver))
     return call.result(model, data, extras, by=by, searches=searches, intercept=intercept)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,8 +13,6 @@ from leastwise.core.jit import Floats
 from leastwise.core.numbering import SLOPES
 from leastwise.design.absorbed.refusals import require_leverage
 from leastwise.errors import LeastwiseError, option
-from leastwise.estimators.held_out import HeldOut, shortest_solution
-from leastwise.estimators.validation.row_splits import RowSplits
 from leastwise.estimators.validation.schemes import Scheme
 from leastwise.inference.covariances.base import Covariance
 from leastwise.inference.covariances.classical import KnownVariance
@@ -24,6 +23,10 @@ from leastwise.inference.parts import FitParts
 from leastwise.inference.wald import Test, Wald
 from leastwise.passes.dataset import CodedDataset
 from leastwise.passes.folds import FoldPlan
+
+if TYPE_CHECKING:
+    from leastwise.estimators.held_out import HeldOut
+    from leastwise.estimators.validation.row_splits import RowSplits
 
 _ONLY_ROUNDING = 1e-28  # an RSS of this share of the TSS
 
@@ -60,6 +63,7 @@ class OLSParts(FitParts):
         return self.held_out.scheme if self.held_out else None
 
     def held_out_residuals(self, rows: CodedDataset, plan: FoldPlan, splits: RowSplits) -> list[Floats]:
+        from leastwise.estimators.held_out import shortest_solution
         from leastwise.estimators.validation import predictions
 
         return predictions.held_out_residuals(shortest_solution(self.layout), 0.0, rows, plan, splits)

@@ -17,7 +17,6 @@ from leastwise.design.absorbed.refusals import require_leverage
 from leastwise.design.layout import Layout
 from leastwise.errors import LeastwiseError
 from leastwise.estimators.estimate import Estimate
-from leastwise.estimators.validation.row_splits import RowSplits
 from leastwise.estimators.validation.schemes import Scheme
 from leastwise.inference import influence
 from leastwise.inference.aliasing import Relations, constant_within
@@ -29,6 +28,7 @@ from leastwise.passes.grams import Grams
 from leastwise.sources.columns import EPSILON
 
 if TYPE_CHECKING:
+    from leastwise.estimators.validation.row_splits import RowSplits
     from leastwise.inference.few_rows import FewRows
 
 _PERFECT = 1e-26  # of the total sum of squares

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from leastwise.errors import counted, in_syntax, option
-from leastwise.estimators.held_out import HeldOut
 from leastwise.estimators.validation.schemes import Forward, KFold, LeaveOneOut, OwnSplits, Scheme
 from leastwise.passes.folds import RandomFolds
+
+if TYPE_CHECKING:
+    from leastwise.estimators.held_out import HeldOut
 
 GCV = "generalised cross-validation (GCV)"
 _BLOCKS = 10
