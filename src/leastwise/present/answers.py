@@ -11,10 +11,10 @@ from leastwise.errors import LeastwiseError, counted, in_syntax, listing, one_of
 from leastwise.formula.syntax import Name
 from leastwise.inference.answers import expressions, pairs, slopes
 from leastwise.inference.answers.grid import Settings
-from leastwise.inference.answers.means import Means, MeansQuestion, adjusted_means
+from leastwise.inference.answers.means import Means
 from leastwise.inference.answers.quantities import Quantities, has_no_error_of_level, measured
 from leastwise.inference.answers.rows import rows_to_average
-from leastwise.inference.distributions import critical
+from leastwise.inference.distributions import USUAL_LEVEL, check_level
 from leastwise.inference.ols import OLSParts
 from leastwise.inference.parts import FitParts
 from leastwise.present.markup import number, p_value
@@ -23,7 +23,6 @@ from leastwise.sources.columns import Column, Labels, Numbers, as_labels, number
 
 _FIGURES = ("contrast", "estimate", "se", "t", "p", "lower", "upper")
 _MOST_NAMED = 8
-_USUAL_LEVEL = 0.95
 
 
 def of_expressions(parts: FitParts, texts: Sequence[Any], level: float) -> Table:
@@ -40,10 +39,6 @@ def of_expressions(parts: FitParts, texts: Sequence[Any], level: float) -> Table
         notes.append("Where an expression is not linear, its error is by the delta method, and so is approximate.")
     notes += _about_errors(parts, quantities, level)
     return _table({"expression": list(texts)}, _figures(quantities, level), notes)
-
-
-def means_for(parts: FitParts, question: MeansQuestion, data: Any, weights: Any) -> Means:
-    return adjusted_means(question, question.grid(rows_to_average(parts.layout, data, weights)))
 
 
 def of_means(parts: FitParts, means: Means, level: float) -> Table:
@@ -120,7 +115,7 @@ def _keys(settings: Settings) -> dict[str, Any]:
 
 def _figures(quantities: Quantities, level: float) -> dict[str, Any]:
     if quantities.se is None:
-        critical(level, np.inf)  # a bad level is refused, whatever the method
+        check_level(level)  # a bad level is refused, whatever the method
         return {"estimate": quantities.values}
     lower, upper = quantities.bounds(level)
     tests = {"se": quantities.se, "t": quantities.t, "p": quantities.p}
@@ -175,14 +170,17 @@ def _about_errors(
     if quantities.is_blocked.any():
         yield _about_blocking(parts, quantities)
     if not isinstance(parts, OLSParts):
-        yield "A penalty biases these estimates on purpose, so they have no standard errors. Least squares gives those."
+        reason = "These come from a penalised method"
+        if parts.is_penalised:
+            reason = "A penalty biases these estimates on purpose"
+        yield f"{reason}, so they have no standard errors. Least squares gives those."
         return
     assert quantities.se is not None
     if lacks_errors:
         return
     if parts.covariance.IS_ROBUST:
         yield f"Standard errors are {parts.covariance.label}."
-    if level != _USUAL_LEVEL:
+    if level != USUAL_LEVEL:
         yield f"These are {100 * level:g}% intervals."
     if (np.isnan(quantities.se) & ~np.isnan(quantities.values)).any():
         yield f"A standard error is NaN where {_why_no_error(parts)}."

@@ -97,11 +97,11 @@ class Answers(ABC):
         Other factors have their levels weighted equally, and numeric columns are at their means in `data`.
         `at` sets columns instead, each to a value or a list: `at={"age": [30, 50]}`.
         """
-        from leastwise.inference.answers.means import MeansQuestion
+        from leastwise.inference.answers.means import MeansQuestion, adjusted_means
         from leastwise.present import answers
 
         question = MeansQuestion.of(self._parts.layout, term, by, at)
-        return answers.of_means(self._parts, answers.means_for(self._parts, question, data, weights), level)
+        return answers.of_means(self._parts, adjusted_means(question, question.grid(data, weights)), level)
 
     def pairs(
         self,
@@ -118,11 +118,11 @@ class Answers(ABC):
 
         The p-values and intervals allow for the number of pairs in each group: `adjust` is "tukey", "holm" or "none".
         """
-        from leastwise.inference.answers.means import MeansQuestion
+        from leastwise.inference.answers.means import MeansQuestion, adjusted_means
         from leastwise.present import answers
 
         question = MeansQuestion.of(self._parts.layout, term, by, at)
-        return answers.of_pairs(self._parts, answers.means_for(self._parts, question, data, weights), adjust, level)
+        return answers.of_pairs(self._parts, adjusted_means(question, question.grid(data, weights)), adjust, level)
 
     def slopes(
         self,

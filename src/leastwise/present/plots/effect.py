@@ -14,7 +14,6 @@ from leastwise.errors import LeastwiseError, listing, option
 from leastwise.formula.syntax import show, unwrapped
 from leastwise.inference.answers.curves import Curves, curves
 from leastwise.inference.answers.means import MeansQuestion
-from leastwise.inference.answers.rows import rows_to_average
 from leastwise.inference.parts import FitParts
 from leastwise.inference.scales import undoing
 from leastwise.present.answers import labels_of
@@ -57,7 +56,7 @@ def effect(
     question = MeansQuestion.of(parts.layout, column, by, at)
     if len(question.subjects) > 1:
         raise LeastwiseError(f"The plot has one column on its axis. Give the others as {option('by')}.")
-    grid = question.grid(rows_to_average(parts.layout, data, weights))
+    grid = question.grid(data, weights)
     return draw(parts, curves(parts, question, grid, level), level, scale, ax=ax)
 
 
