@@ -5,6 +5,9 @@ import sys
 
 OTHER_WORK = (
     "api.many",
+    "core.diagonal_run",
+    "core.entries",
+    "core.sweep",
     "estimators.held_out",
     "estimators.lasso",
     "estimators.ridge",
@@ -12,6 +15,7 @@ OTHER_WORK = (
     "inference.answers",
     "inference.checks",
     "inference.covariances.scores",
+    "inference.few_rows",
     "present.report",
     "store",
 )

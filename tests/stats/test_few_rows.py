@@ -1,7 +1,5 @@
 """The short way to predict a few rows gives what the long way does: the same bits, warnings and errors."""
 
-import subprocess
-import sys
 import warnings
 from unittest.mock import patch
 
@@ -82,10 +80,3 @@ def test_plain_models_take_the_short_way(model):
 def test_an_offset_is_in_the_prediction():
     fit = MODELS["offset"]()
     assert fit.predict(ROW)[0] == pytest.approx(fit.coef @ [1, 0.5, -1] + 3.0, rel=1e-14)
-
-
-def test_a_plain_fit_loads_nothing_of_the_later_passes():
-    program = "import sys, leastwise as lw; lw.ols([1, 2, 4], [1, 3, 4]).se; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
-    assert "leastwise.core.gram" in loaded
-    assert not [name for name in loaded if name.endswith(("few_rows", "sweep", "entries", "diagonal_run"))]

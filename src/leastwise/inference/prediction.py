@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,7 +15,6 @@ from leastwise.core.jit import Bools, Floats
 from leastwise.design.layout import Layout
 from leastwise.estimators.estimate import Estimate
 from leastwise.inference.trouble import Trouble
-from leastwise.passes.counts import Counts
 from leastwise.passes.dataset import CodedDataset, Piece
 
 
@@ -71,14 +69,7 @@ def answer(estimate: Estimate, compute: Compute, piece: Piece, *, watch_range: b
     if block.rows is not None:
         values = np.full((block.length, values.shape[1]), np.nan)
         values[block.rows] = computed.values
-        flagged["dropped"] = np.setdiff1d(np.arange(block.length), block.rows, assume_unique=True) + piece.offset
-    trouble = Trouble(
-        counts=piece.counts or Counts(read=0),
-        rows=Counter({kind: len(rows) for kind, rows in flagged.items()}),
-        first={kind: piece.batch.place(int(rows[0])) for kind, rows in flagged.items() if len(rows)},
-        far_columns=frozenset(far_columns),
-    )
-    return Answer(values, trouble)
+    return Answer(values, Trouble.of(piece, flagged, far_columns))
 
 
 def per_row(rows: CodedDataset, outputs: Sequence[str], of_piece: Callable[[Piece], Answer]) -> Any:

@@ -5,16 +5,20 @@ from __future__ import annotations
 import inspect
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
+from leastwise.core.jit import Ints
 from leastwise.core.numbering import SLOPES
 from leastwise.design.layout import Layout
 from leastwise.errors import LeastwiseWarning, counted, listing, quoted
 from leastwise.passes.counts import Counts
+from leastwise.passes.dataset import Piece
 
 _NAMED_LEVELS = 4
 _held: ContextVar[list[str] | None] = ContextVar("held", default=None)
@@ -31,6 +35,20 @@ class Trouble:
     rows: Counter[str]
     first: dict[str, str]
     far_columns: frozenset[int]
+
+    @staticmethod
+    def of(piece: Piece, flagged: dict[str, Ints], far_columns: Iterable[int]) -> Trouble:
+        """`flagged` has the positions in the batch of the rows of each kind, other than those that were dropped."""
+        block = piece.block
+        if block.rows is not None:
+            dropped = np.setdiff1d(np.arange(block.length), block.rows, assume_unique=True)
+            flagged = flagged | {"dropped": dropped + piece.offset}
+        return Trouble(
+            counts=piece.counts or Counts(read=0),
+            rows=Counter({kind: len(rows) for kind, rows in flagged.items()}),
+            first={kind: piece.batch.place(int(rows[0])) for kind, rows in flagged.items() if len(rows)},
+            far_columns=frozenset(far_columns),
+        )
 
     def __add__(self, other: Trouble) -> Trouble:
         return Trouble(

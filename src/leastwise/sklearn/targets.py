@@ -119,7 +119,8 @@ class Targets:
             by_target = [{"alpha": each} for each in alpha] if isinstance(alpha, AlphaByResponse) else [{}] * self.count
             return Results([call(*each, **keywords | own) for each, own in zip(self.arguments, by_target, strict=True)])
         fits = call(*self.arguments[0], **keywords)
-        for target, reason in fits.failed.items():
+        if fits.failed:
+            target, reason = next(iter(fits.failed.items()))
             raise LeastwiseError(f"The target {target} cannot be fitted. {reason}")
         return Results([fits] * self.count)
 

@@ -158,7 +158,7 @@ class LeastSquares(Fit, frozen=True):
         require((estimate.ldl.kept != np.isnan(estimate.coef)).all(), "coefficients")
         rank = int(estimate.ldl.kept.sum())
         estimate = replace(estimate, absorbed_rank=round(estimate.rank) - rank)
-        require(rank <= rank + estimate.absorbed_rank == estimate.rank <= estimate.n, "rank")
+        require(estimate.rank == round(estimate.rank) and rank <= estimate.rank <= estimate.n, "rank")
         layout = self.layout.restore()
         require(bool(layout.spec.absorbed) == bool(layout.effects) == bool(estimate.absorbed_rank), "absorbed effects")
         parts = OLSParts(

@@ -63,7 +63,8 @@ class Ridge(Penalised, frozen=True):
     def restore(self) -> RidgeFit:
         m = self.layout.width
         require(self.layout.inputs, "inputs")
-        require(bool(self.gram) == bool(self.estimate.factor) != bool(self.wide or self.iterated), "factor")
+        routes = [route for route in (self.gram, self.wide, self.iterated) if route]
+        require(len(routes) == 1 and bool(self.gram) == bool(self.estimate.factor), "factor")
         require(bool(self.iterated) == (self.estimate.rank == "nan"), "rank")
         estimate = self.estimate.restore(m)
         parts = RidgeParts(

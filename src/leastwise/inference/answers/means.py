@@ -39,8 +39,8 @@ class MeansQuestion:
         given = given_values(every, at)
         if not subjects:
             raise LeastwiseError("No term is named. Name the column whose levels are to be compared.")
-        for name in set(subjects) & set(groups):
-            raise LeastwiseError(f"{quoted(name)} is named both as the term and for its groups. Name it once.")
+        if twice := [name for name in subjects if name in groups]:
+            raise LeastwiseError(f"{quoted(twice[0])} is named both as the term and for its groups. Name it once.")
         inputs = Inputs(layout, {*subjects, *groups, *given})
         columns = {name: inputs.column(name, values) for name, values in given.items()}
         several = [name for name, column in columns.items() if length(column) > 1 and name not in subjects]

@@ -139,7 +139,7 @@ class Variation:
         return Variation(squares=squares, has_stand_in=np.broadcast_to(has_constant & (not has_intercept), y.sd.shape))
 
 
-def columns_of(moments: Moments, columns: slice | int) -> Moments:
+def moments_of(moments: Moments, columns: slice | int) -> Moments:
     """Along the last axis."""
     return Moments(
         weight=moments.weight,
@@ -152,8 +152,8 @@ def columns_of(moments: Moments, columns: slice | int) -> Moments:
 
 def variation_by_group(moments: Moments, layout: Layout) -> Variation:
     return Variation.of(
-        columns_of(moments, X_COLUMNS),
-        columns_of(moments, RESPONSE),
+        moments_of(moments, X_COLUMNS),
+        moments_of(moments, RESPONSE),
         y_epsilons=layout.epsilons()[RESPONSE:],
         y_scale=np.sqrt(np.ravel(moments.weight)),
         has_intercept=layout.spec.has_intercept,

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 import numpy as np
 
 from leastwise.core.jit import Floats, Ints
@@ -11,7 +9,6 @@ from leastwise.inference import prediction
 from leastwise.inference.many.groups import SolvedGroups
 from leastwise.inference.many.responses import SolvedResponses
 from leastwise.inference.trouble import Trouble
-from leastwise.passes.counts import Counts
 from leastwise.passes.dataset import Piece
 from leastwise.passes.new_rows import new_rows
 from leastwise.sources.base import Source
@@ -41,17 +38,8 @@ def by_own_group(solved: SolvedGroups, source: Source, groups: Ints) -> Floats:
         positions = piece.positions()
         numbers = piece.batch.start + positions
         values[numbers], is_far = solved.fitted(piece.block, groups[numbers])
-        flagged = {"far": positions[is_far.any(axis=1)]}
-        if piece.block.rows is not None:
-            flagged["dropped"] = np.setdiff1d(
-                piece.offset + np.arange(piece.block.length), positions, assume_unique=True
-            )
-        return Trouble(
-            counts=piece.counts or Counts(read=0),
-            rows=Counter({kind: len(own) for kind, own in flagged.items()}),
-            first={kind: piece.batch.place(int(own[0])) for kind, own in flagged.items() if len(own)},
-            far_columns=frozenset(np.flatnonzero(is_far.any(axis=0)).tolist()),
-        )
+        far_columns = np.flatnonzero(is_far.any(axis=0)).tolist()
+        return Trouble.of(piece, {"far": positions[is_far.any(axis=1)]}, far_columns)
 
     prediction.warn(solved.layout, rows.map(of_piece))
     return values

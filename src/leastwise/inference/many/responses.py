@@ -23,7 +23,7 @@ from leastwise.estimators.ridge.penalty import Penalty
 from leastwise.estimators.validation.search import Search, Selection
 from leastwise.estimators.validation.validator import Validator
 from leastwise.inference.covariances.classical import Classical
-from leastwise.inference.many.figures import Figures, Variation, columns_of, least_squares_figures, term_columns
+from leastwise.inference.many.figures import Figures, Variation, least_squares_figures, moments_of, term_columns
 from leastwise.inference.ols import OLSParts
 from leastwise.inference.parts import FitParts
 from leastwise.inference.ridge import RidgeParts
@@ -86,8 +86,8 @@ class SolvedResponses:
         moments = gram.moments()
         y_scale = gram.coordinates.scale[gram.q :]
         variation = Variation.of(
-            columns_of(moments, slice(ONES + 1, gram.q)),
-            columns_of(moments, slice(gram.q, None)),
+            moments_of(moments, slice(ONES + 1, gram.q)),
+            moments_of(moments, slice(gram.q, None)),
             y_epsilons=np.array([response.epsilon for response in self.layouts.responses]),
             y_scale=y_scale * np.sqrt(gram.scaled_weight),
             has_intercept=self.layout.spec.has_intercept,
