@@ -41,6 +41,24 @@ def test_pairs_that_have_no_test_are_not_said_to_be_allowed_for():
     assert "the pairs that have a test within each lunch" in said(fit.pairs(frame, "arm", by="lunch"))
 
 
+def test_an_empty_cell_is_given_as_the_reason_before_any_other_aliasing():
+    frame = FRAME[(FRAME.arm != "small") | (FRAME.lunch == "free")]
+    assert "no row has armsmall:lunchpaid for at home" in said(lw.ols("y ~ arm:lunch", frame).means(frame, "arm:lunch"))
+
+
+def test_an_interaction_written_the_other_way_round_is_not_advised_to_be_a_product():
+    with pytest.raises(lw.LeastwiseError, match="this fit has: 'dose:w'"):
+        lw.ols("y ~ dose * w", FRAME).estimate("dose + w:dose")
+
+
+def test_a_number_that_was_cut_is_not_advised_to_have_slopes():
+    frame = FRAME.assign(x=np.arange(300.0))
+    fit = lw.ols("y ~ cut(x, 3)", frame)
+    with pytest.raises(lw.LeastwiseError, match=r"name the term 'cut\(x, 3\)'"):
+        fit.means(frame, "x")
+    assert len(fit.means(frame, "cut(x, 3)")) == 3
+
+
 def test_a_test_beside_a_date_names_the_day_at_which_it_applies():
     fit = lw.ols("y ~ lunch * day", FRAME)
     assert "where day is 1970-01-01" in said(fit.test("lunch"))

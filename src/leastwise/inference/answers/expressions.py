@@ -107,7 +107,14 @@ def _parsed(parts: FitParts, text: str) -> Node:
     if not isinstance(text, str):
         raise LeastwiseError(f'{quoted(text)} is no expression. Give it as text, such as "a + b".')
     spelt = _with_backticks(text, parts.terms)
-    if "=" in re.sub(_IN_BACKTICKS, "", spelt):
+    signs = re.sub(_IN_BACKTICKS, "", spelt)
+    if ":" in signs:
+        interactions = listing((quoted(name) for name in parts.terms if ":" in name), 12) or "none"
+        raise LeastwiseError(
+            f"{quoted(text)} names an interaction that is no coefficient. The order of its parts matters, and this "
+            f"fit has: {interactions}."
+        )
+    if "=" in signs:
         raise LeastwiseError(f"{quoted(text)} is an equation. To estimate the gap between its sides, subtract them.")
     node = parse_expression(spelt, has_pi_column="pi" in parts.terms)
     if not names_in(node):

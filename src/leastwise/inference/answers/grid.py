@@ -86,9 +86,11 @@ class Grid:
         factor = self.inputs.factor(name)
         values = factor.levels if factor else self.profiles[name].values
         if not values:
+            steps = [each.name for each in self.inputs.variables_of(name) if isinstance(each, FactorTerm)]
+            other_way = f"name the term {quoted(steps[0])}" if steps else "ask for its slopes"
             raise LeastwiseError(
                 f"{quoted(name)} is a number with over {FEW_VALUES} values, so it has no levels. "
-                f"Choose some values with {option('at')}, or ask for its slopes."
+                f"Choose some values with {option('at')}, or {other_way}."
             )
         return self.inputs.column(name, values)
 

@@ -149,4 +149,6 @@ def blockers_of(estimate: Estimate, z: DD) -> Ints:
     sizes = np.abs(z.hi) + np.abs(z.hi[:, ONES, None]) * spreads
     allowed = sizes @ (_RELATION_SLACK * np.abs(relations.rows.hi) + relations.noise).T
     is_broken = np.abs((z @ relations.rows.T).hi) > allowed
-    return np.where(is_broken.any(axis=1), aliased[is_broken.argmax(axis=1)], NO_COLUMN)
+    order = np.argsort(spreads[aliased] > 0, kind="stable")  # an empty cell is the plainest reason to give
+    first_broken = order[is_broken[:, order].argmax(axis=1)]
+    return np.where(is_broken.any(axis=1), aliased[first_broken], NO_COLUMN)
