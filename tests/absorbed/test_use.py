@@ -268,3 +268,12 @@ def test_fixest_syntax_is_answered_with_ours(formula, remedy):
 def test_testing_an_absorbed_factor_says_how():
     with pytest.raises(lw.LeastwiseError, match="'firm' is absorbed"):
         lw.ols("y ~ x | firm", panel()).test("firm")
+
+
+@pytest.mark.parametrize("zone", [None, "US/Eastern"])
+def test_times_that_a_file_spelt_are_found_in_a_frame(tmp_path, zone):
+    rows = panel()
+    rows["hour"] = (pd.Timestamp("2020-01-01") + pd.to_timedelta(rows.site, "h")).dt.tz_localize(zone)
+    rows.to_csv(tmp_path / "hours.csv")
+    fit = lw.ols("y ~ x | hour", tmp_path / "hours.csv")
+    close(fit.predict(rows), lw.ols("y ~ x | site", rows).predict(rows), atol=1e-12)

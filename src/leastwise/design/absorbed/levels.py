@@ -13,6 +13,7 @@ from leastwise.core.aligned import as_input
 from leastwise.core.jit import Floats, Ints, kernel
 from leastwise.core.levels.numbers import NO_LEVEL, Codes
 from leastwise.sources.columns import Column, Labels, Numbers, as_labels, distinct_numbers, spelt_out
+from leastwise.sources.convert import iso_dates
 
 _SPARSEST_TABLE = 16  # entries for each value, in a table that whole numbers index
 _SMALL_TABLE = 2**16
@@ -99,8 +100,10 @@ class _Index:
 
     def find(self, column: Column) -> Codes:
         values = self.values
+        if isinstance(values, Labels) and isinstance(column, Numbers) and column.is_date:
+            return _find_by_name(as_labels(column), self._by_date)
         if isinstance(values, Labels) or isinstance(column, Labels) or values.is_date != column.is_date:
-            return self._find_by_name(as_labels(column))
+            return _find_by_name(as_labels(column), self._by_name)
         if self._table is not None and column.lo is None:
             codes = np.empty(len(column.hi), np.int32)
             _look_up(codes, as_input(column.hi), self._table, float(values.hi[0]))
@@ -111,19 +114,17 @@ class _Index:
         positions = np.searchsorted(known, wanted).clip(max=self.count - 1)
         return np.where(known[positions] == wanted, positions, NO_LEVEL).astype(np.int32)
 
-    def _find_by_name(self, column: Labels) -> Codes:
-        """A dictionary may declare far more levels than these rows use."""
-        is_used = np.zeros(len(column.levels) + 1, dtype=np.bool_)
-        is_used[column.codes] = True
-        used = np.flatnonzero(is_used[:-1])
-        by_name = self._by_name
-        by_code = np.full(len(is_used), NO_LEVEL, np.int32)
-        by_code[used] = [by_name.get(column.levels[code], NO_LEVEL) for code in used.tolist()]
-        return by_code.take(column.codes)
-
     @cached_property
     def _by_name(self) -> dict[str, int]:
         return {name: position for position, name in enumerate(spelt_out(self.values))}
+
+    @cached_property
+    def _by_date(self) -> dict[str, int]:
+        """For levels that were read as text, which may spell a date in another way than we do."""
+        import pyarrow as pa
+
+        dates = iso_dates(pa.array(list(self._by_name)))
+        return dict(zip(spelt_out(dates), self._by_name.values(), strict=True)) if dates else self._by_name
 
     @cached_property
     def _with_remainders(self) -> Any:
@@ -143,6 +144,16 @@ class _Index:
         table = np.full(size, NO_LEVEL, np.int32)
         table[(values - values[0]).astype(np.int64)] = np.arange(self.count)
         return table
+
+
+def _find_by_name(column: Labels, by_name: dict[str, int]) -> Codes:
+    """A dictionary may declare far more levels than these rows use."""
+    is_used = np.zeros(len(column.levels) + 1, dtype=np.bool_)
+    is_used[column.codes] = True
+    used = np.flatnonzero(is_used[:-1])
+    by_code = np.full(len(is_used), NO_LEVEL, np.int32)
+    by_code[used] = [by_name.get(column.levels[code], NO_LEVEL) for code in used.tolist()]
+    return by_code.take(column.codes)
 
 
 @kernel
