@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from leastwise.core.aligned import as_input
 from leastwise.core.grouping import sums_by_code
-from leastwise.core.jit import Floats, Ints
+from leastwise.core.jit import Bools, Floats, Ints, kernel
 from leastwise.sources.columns import EXACT_INTEGERS, Column, Labels, Numbers, as_labels, distinct_numbers, spelt_out
 
 _TABLE_A_ROW = 8  # entries of a table of whole numbers that cost less than sorting the rows
@@ -101,14 +102,23 @@ def distinct_integers(values: Any) -> tuple[Any, Ints] | None:
     high = float(values.max())
     if not (high - low <= _TABLE_A_ROW * len(values) and max(-low, high) < EXACT_INTEGERS):
         return None
-    slots = values.astype(np.int64)
-    if values.dtype.kind == "f" and (slots != values).any():
-        return None
-    slots -= int(low)
+    slots = np.empty(len(values), np.int64)
     is_used = np.zeros(int(high - low) + 1, dtype=np.bool_)
-    is_used[slots] = True
+    if not _fill_slots(slots, is_used, as_input(values), low):
+        return None
     present = (np.flatnonzero(is_used) + int(low)).astype(values.dtype)
     return present, slots if len(present) == len(is_used) else (is_used.cumsum() - 1).take(slots)
+
+
+@kernel
+def _fill_slots(slots: Ints, is_used: Bools, values: Floats, low: float) -> bool:
+    """Each value's distance from the lowest. False if one is not a whole number."""
+    for i in range(len(values)):
+        if values[i] != np.floor(values[i]):
+            return False
+        slots[i] = np.int64(values[i] - low)
+        is_used[np.uint64(slots[i])] = True
+    return True
 
 
 def end_to_end(tables: Sequence[Column]) -> Column:

@@ -48,7 +48,7 @@ def within(gram: Gram, totals: LevelTotals) -> Within:
     sums[ONES] = DD.of(0.0)
     taken = max(map(len, totals.levels))
     system = ReducedSystem(table=_scaled(totals.table, gram), weights=weights, taken=taken)
-    effects = zeros(*sums.hi.shape)
+    effects = DD(np.zeros(sums.hi.shape), np.zeros(sums.hi.shape))  # whose pages the sweep's threads then fetch
     if len(totals.levels) > 2:  # noqa: PLR2004  the components of two factors tell all the changes that move no row
         effects.hi[ONES, taken:] = np.random.default_rng(0).standard_normal(system.size)
     solver = Solver(system, sums, effects, norms=gram.error / math.sqrt(EXACT_NOISE))
