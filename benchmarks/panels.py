@@ -94,7 +94,7 @@ def ordinary_panels(seed, folder, has_pyfixest):
             contenders = {"leastwise": lambda formula=formula, cluster=cluster: ours(formula, frame, cluster)}
             if fixest.is_ready:
                 contenders["fixest"] = lambda formula=formula, cluster=cluster: fixest.fit(formula, cluster)
-            best = race(contenders, rounds=2, rtol=1e-7)
+            best = race(contenders, rounds=3, rtol=1e-7)
             peer = "-"
             if has_pyfixest and not seed and not cluster:
                 best |= race({"pyfixest": lambda formula=formula: by_pyfixest(formula, frame)}, rounds=1)
