@@ -38,6 +38,10 @@ class SolvedPath(ABC):
     def default_grid(self, n: int) -> Floats:
         """The alphas worth trying on these n observations, in ascending order."""
 
+    def longer_grid(self, alphas: Floats) -> Floats | None:
+        """As for a `Validator`."""
+        return None
+
     @abstractmethod
     def slopes(self, alphas: Floats) -> Floats:
         """(alphas, m - 1): the slopes of [1 X]."""

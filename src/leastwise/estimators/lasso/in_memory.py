@@ -11,7 +11,7 @@ from leastwise.core.numbering import ONES, PREDICTORS, SLOPES
 from leastwise.errors import LeastwiseError, option
 from leastwise.estimators.estimate import Estimate
 from leastwise.estimators.lasso import reported
-from leastwise.estimators.lasso.net import Net, grid, way_down
+from leastwise.estimators.lasso.net import Net, grid, longer_grid, way_down
 from leastwise.estimators.lasso.rows import HeldRows, TrainingRows
 from leastwise.estimators.lasso.solution import NOT_REACHED, LassoSolution
 from leastwise.estimators.lasso.tracing import Folded, Trace, needs_folds, trace
@@ -47,6 +47,9 @@ def fit(
         is_own_grid = search.alpha is None and search.grid is None
         traced = trace(whole, folds, np.unique(alphas[alphas > 0])[::-1], may_stop=is_own_grid)
         selection, _ = search.select(traced)
+        if is_own_grid and is_dense and selection.curve and selection.curve.is_still_falling:
+            traced = trace(whole, folds, longer_grid(alphas)[::-1], may_stop=True)
+            selection, _ = search.select(traced)
         near = traced.points[np.count_nonzero(traced.alphas >= selection.alpha) - 1]
         estimate, error = reported.fit_at(whole, penalty, selection.alpha, near, grams)
         residuals = whole.residuals(whole.values_of(estimate.slopes.hi))

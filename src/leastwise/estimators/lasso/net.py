@@ -17,6 +17,7 @@ from leastwise.estimators.ridge.penalty import out_of_range
 
 GRID_SIZE = 100
 USUAL_RANGE = 1e-3  # a grid's least alpha, beside the one that keeps no term
+_FURTHER = 1e-4  # the least alpha of a second grid, beside that of the first
 _WIDEST_RANGE = 1e-12
 _LEAST_L1_RATIO = 1e-3  # that the grid is made for: without an L1 part, no alpha sets every slope to zero
 _A_DECADE = 10  # alphas on the way down to one that was given
@@ -110,6 +111,11 @@ def grid(heaviest: float, lightest: float = np.inf) -> Floats:
     if not 0 < lightest < heaviest < np.inf:
         raise out_of_range()
     return np.geomspace(lightest, heaviest, GRID_SIZE)
+
+
+def longer_grid(alphas: Floats) -> Floats:
+    """From the top of a `grid` to further down, which columns as alike as those of spectra need."""
+    return grid(alphas[-1], _FURTHER * alphas[0])
 
 
 def way_down(heaviest: float, alpha: float) -> Floats:

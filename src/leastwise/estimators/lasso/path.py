@@ -13,7 +13,7 @@ from leastwise.core.gram import Gram
 from leastwise.core.jit import Floats
 from leastwise.core.ldl import Problem
 from leastwise.core.numbering import PREDICTORS, RESPONSE
-from leastwise.estimators.lasso.net import Net, Rates, grid
+from leastwise.estimators.lasso.net import Net, Rates, grid, longer_grid
 from leastwise.estimators.lasso.reduced import ReducedGram, reduced
 from leastwise.estimators.path_solver import SolvedPath
 from leastwise.estimators.ridge.penalty import Penalty
@@ -27,20 +27,22 @@ _WITHIN_NOISE = 0.03  # standard errors: the grid reaches down to an alpha that 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _Unpenalised:
-    """Least squares, which stands at alpha 0. `inflation` is each unknown's variance inflation, or 1 if not known."""
+    """Least squares, which stands at alpha 0."""
 
     slopes: Floats
     rank: int
-    inflation: Floats | float
     error: float
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LassoPath(SolvedPath):
+    """`inflation` is each unknown's variance inflation, or 1 if the columns are dependent."""
+
     gram: Gram
     problem: Problem
     reduced: ReducedGram
     unpenalised: _Unpenalised
+    inflation: Floats
     error: float
 
     @property
@@ -61,8 +63,11 @@ class LassoPath(SolvedPath):
         noise = math.sqrt(rss / (n - self.rank)) / self.reduced.y_length
         if noise < _NO_NOISE and self.rank < len(self.reduced.base):
             return grid(heaviest)  # as with more columns than rows, some of which are repeated
-        small_pull = _WITHIN_NOISE * noise / np.sqrt(self.unpenalised.inflation) * np.ones(len(quadratic.target))
+        small_pull = _WITHIN_NOISE * noise / np.sqrt(self.inflation)
         return grid(heaviest, float(quadratic.rates.entry_alphas(small_pull).min()))
+
+    def longer_grid(self, alphas: Floats) -> Floats:
+        return longer_grid(alphas)
 
     def slopes(self, alphas: Floats) -> Floats:
         slopes = np.tile(self.unpenalised.slopes, (len(alphas), 1))
@@ -86,12 +91,25 @@ def with_rates(gram: Gram, epsilons: Floats, penalty: Penalty, net: Net) -> tupl
 def path(gram: Gram, epsilons: Floats, penalty: Penalty, net: Net) -> LassoPath:
     problem, rates = with_rates(gram, epsilons, penalty, net)
     after_free = reduced(problem, rates)
-    unpenalised = _by_inverse(problem, after_free) or _shortest(gram, epsilons, penalty)
-    return LassoPath(gram=gram, problem=problem, reduced=after_free, unpenalised=unpenalised, error=unpenalised.error)
+    whitener = _whitener(problem, after_free)
+    inflation = np.ones(len(after_free.penalised))
+    unpenalised = None
+    if whitener is not None:
+        inflation = np.einsum("ij,ij->i", whitener, whitener)
+        unpenalised = _by_inverse(problem, after_free, whitener, inflation)
+    unpenalised = unpenalised or _shortest(gram, epsilons, penalty)
+    return LassoPath(
+        gram=gram,
+        problem=problem,
+        reduced=after_free,
+        unpenalised=unpenalised,
+        inflation=inflation,
+        error=unpenalised.error,
+    )
 
 
-def _by_inverse(problem: Problem, after_free: ReducedGram) -> _Unpenalised | None:
-    """None unless the columns are independent, and far enough from dependent for float64."""
+def _whitener(problem: Problem, after_free: ReducedGram) -> Floats | None:
+    """U^-1, where U'U is the quadratic's products. None if the columns are dependent."""
     from scipy.linalg import lapack
 
     rank = after_free.free_rank + len(after_free.penalised)
@@ -101,18 +119,21 @@ def _by_inverse(problem: Problem, after_free: ReducedGram) -> _Unpenalised | Non
         root = np.linalg.cholesky(after_free.quadratic.products).T
     except np.linalg.LinAlgError:
         return None
-    whitener = lapack.dtrtri(root, overwrite_c=True)[0] if len(root) else root
-    inflation = np.einsum("ij,ij->i", whitener, whitener)
+    return np.asarray(lapack.dtrtri(root, overwrite_c=True)[0] if len(root) else root)
+
+
+def _by_inverse(problem: Problem, after_free: ReducedGram, whitener: Floats, inflation: Floats) -> _Unpenalised | None:
+    """None unless the columns are far enough from dependent for float64."""
     variances = np.zeros(len(after_free.base))
     variances[after_free.penalised] = inflation / after_free.lengths / after_free.lengths
     error = float64_doubt(problem, variances)
     if not error <= FLOAT64_WILL_DO:
         return None
     (slopes,) = after_free.slopes((whitener @ (after_free.quadratic.target @ whitener))[None])
-    return _Unpenalised(slopes=slopes, rank=rank, inflation=inflation, error=error)
+    return _Unpenalised(slopes=slopes, rank=after_free.free_rank + len(after_free.penalised), error=error)
 
 
 def _shortest(gram: Gram, epsilons: Floats, penalty: Penalty) -> _Unpenalised:
     """The shortest solution in standardised columns, which is what measures least squares everywhere else."""
     ridge = RidgeSolver(replace(penalty, standardize=True, unpenalized=())).path(gram, epsilons)
-    return _Unpenalised(slopes=ridge.slopes(np.zeros(1))[0], rank=ridge.rank, inflation=1.0, error=ridge.error)
+    return _Unpenalised(slopes=ridge.slopes(np.zeros(1))[0], rank=ridge.rank, error=ridge.error)

@@ -13,6 +13,8 @@ from leastwise.estimators.validation.losses import Candidates
 from leastwise.estimators.validation.schemes import Scheme
 from leastwise.estimators.validation.validator import FEWEST_UNITS, Validator
 
+_STILL_FALLING = 1e-3  # of the error, from one alpha to the next
+
 
 class AlphaRule(Enum):
     """Each value is the keyword that asks for it."""
@@ -47,14 +49,27 @@ class Curve:
         is_near_best = self.mse <= self.mse[best] + np.nan_to_num(self.se[best])
         return int(np.where(is_near_best, self.alphas, -np.inf).argmax())
 
+    @property
+    def is_still_falling(self) -> bool:
+        """Whether an alpha below this ascending grid is likely to do better than any in it."""
+        if len(self.mse) == 1 or self.chosen(AlphaRule.MIN) != 0:
+            return False
+        return bool(self.mse[1] > (1 + _STILL_FALLING) * self.mse[0])
+
 
 def error_curve(validator: Validator, scheme: Scheme, alphas: Floats | None) -> tuple[Curve, float]:
     """The curve along `alphas`, or else along the method's own grid; and its estimated relative error."""
     if validator.row_count < FEWEST_UNITS:
         raise LeastwiseError("One row is too few to choose alpha or to hold any out. Give alpha alone, or more rows.")
-    if alphas is None:
-        alphas = validator.default_grid()
+    if alphas is not None:
+        return _curve_along(validator, scheme, alphas)
+    curve, error = _curve_along(validator, scheme, validator.default_grid())
+    if scheme.holds_out and curve.is_still_falling and (longer := validator.longer_grid(curve.alphas)) is not None:
+        return _curve_along(validator, scheme, longer)
+    return curve, error
 
+
+def _curve_along(validator: Validator, scheme: Scheme, alphas: Floats) -> tuple[Curve, float]:
     # Least squares is measured as one more candidate, so that it meets the very same folds.
     grid = slice(len(alphas))
     ols = len(alphas)

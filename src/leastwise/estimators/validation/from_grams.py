@@ -56,6 +56,9 @@ class GramValidator(Validator, Generic[P]):
     def default_grid(self) -> Floats:
         return self._whole_path.default_grid(self.folds.grams.n)
 
+    def longer_grid(self, alphas: Floats) -> Floats | None:
+        return self._whole_path.longer_grid(alphas)
+
     def k_fold(self, candidates: Candidates) -> Assessment:
         whole = self._whole_path
         mapper = ordered_map if self.folds.grams.layout.width >= _THREADS_FROM else map
@@ -108,7 +111,8 @@ def held_out_mse(trained: SolvedPath, test: Gram, alphas: Floats) -> tuple[Float
     for start in range(0, len(alphas), _ALPHAS_AT_A_TIME):
         span = slice(start, start + _ALPHAS_AT_A_TIME)
         squares[span], slack[span] = _residual_squares(trained, test, alphas[span])
-    error = np.max(slack / np.maximum(squares, _SMALLEST_SQUARES))
+    with np.errstate(over="ignore"):
+        error = np.max(slack / np.maximum(squares, _SMALLEST_SQUARES))
     return squares / test.products.hi[ONES, ONES], float(error)
 
 

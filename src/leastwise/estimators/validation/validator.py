@@ -31,6 +31,10 @@ class Validator(ABC):
     @abstractmethod
     def default_grid(self) -> Floats: ...
 
+    def longer_grid(self, alphas: Floats) -> Floats | None:
+        """In place of the default grid, at whose least alpha the error still falls; None if no lower one could help."""
+        return None
+
     @abstractmethod
     def k_fold(self, candidates: Candidates) -> Assessment:
         """On the folds that the rows were read into."""

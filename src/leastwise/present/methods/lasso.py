@@ -23,8 +23,6 @@ from leastwise.results.parts import parts_of
 if TYPE_CHECKING:
     from leastwise.present.worked.sheet import Step
 
-_STILL_FALLING = 1e-3  # of the error, from one alpha to the next
-
 
 @dataclass(frozen=True, eq=False)
 class LassoDescription(PenalisedDescription):
@@ -115,9 +113,11 @@ class LassoDescription(PenalisedDescription):
                 f"The search did not converge at {counted(len(unmeasured), 'alpha')}, from "
                 f"{number(unmeasured.max())} down. Those have no error, and could not be chosen."
             )
-        is_best_lowest = self._selection.own_grid and len(curve.mse) > 1 and self.fit.alpha_min == curve.alphas[0]
-        if is_best_lowest and curve.mse[1] > (1 + _STILL_FALLING) * curve.mse[0] and not self.parts.is_perfect:
-            yield f"The error was still falling at the least alpha tried. Give {option('alpha')} a lower grid."
+        if self._selection.own_grid and curve.is_still_falling and not self.parts.is_perfect:
+            yield (
+                f"The error was still falling at the least alpha tried, {number(curve.alphas[0])}. "
+                f"Give {option('alpha')} a list of lower values."
+            )
 
     @property
     def about_collinearity(self) -> str:
