@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sklearn.model_selection import TimeSeriesSplit
 
 import leastwise as lw
-from leastwise.estimators.lasso import reported, screening
+from leastwise.estimators.lasso import descent, reported, screening
 from leastwise.estimators.ridge import routing
 from tests.batches import batches_of
 from tests.naive_lasso import naive_lasso, naive_lasso_cv, violation
@@ -145,6 +145,54 @@ def test_spectra(options):
     table = np.loadtxt(shared("reference/data/gasoline.csv"), delimiter=",", skiprows=1)
     X, y = table[:, 1:], table[:, 0]
     assert violation(lw.lasso(X, y, **options), X, y) < 1e-12
+
+
+def smooth_curves(n, p):
+    """Like spectra: y follows a faint direction, which only a small alpha lets in."""
+    random = np.random.default_rng(0)
+    amounts = random.normal(size=(n, 4))
+    shapes = np.cos(np.arange(4)[:, None] * np.linspace(0, 3, p)) * np.array([1, 1e-1, 1e-2, 1e-4])[:, None]
+    return amounts @ shapes + 1e-7 * random.normal(size=(n, p)), amounts.sum(axis=1) + 0.05 * random.normal(size=n)
+
+
+@pytest.mark.parametrize("shape", [(150, 30), (25, 30), (40, 120)], ids=str)
+@pytest.mark.parametrize("has_a_twin", [False, True])
+def test_the_default_search_reaches_the_least_error_on_alike_columns(shape, has_a_twin):
+    X, y = smooth_curves(*shape)
+    if has_a_twin:
+        X[:, 1] = X[:, 0]
+    fit = lw.lasso(X, y, cv=5)
+    assert fit.mse < 1.2 * lw.lasso(X, y, alpha=np.geomspace(1e-10, 1, 100), cv=5).mse < 0.02
+    assert fit.notes == ()
+
+
+def words_in_threes(gap):
+    """Thirty columns in threes that are nearly equal, and a thousand rare ones that no alpha here keeps."""
+    random = np.random.default_rng(0)
+    topics = random.random((1_100, 10)) < 0.3
+    X = topics.repeat(3, axis=1) * (1 + gap * random.normal(size=(1_100, 30)))
+    y = X.sum(axis=1) + 0.1 * random.normal(size=1_100)
+    return X, scipy.sparse.csr_array(np.hstack([X, np.eye(1_100, 1_000)])), y
+
+
+@pytest.mark.parametrize("gap", [0, 1e-9, 1e-5, 1e-3, 3e-2])
+@pytest.mark.parametrize("options", [{}, {"l1_ratio": 0.99, "unpenalized": ["x4"], "positive": True}], ids=str)
+def test_sparse_near_duplicates_converge(gap, options):
+    X, with_rare, y = words_in_threes(gap)
+    options = {"alpha": [0.1, 0.01], "standardize": False, "cv": 2, "weights": 1 + np.arange(1_100) % 3} | options
+    fit = lw.lasso(with_rare, y, **options)
+    dense = lw.lasso(X, y, **options)
+    close(fit.cv["mse"], dense.cv["mse"], 1e-5)
+    close(fit.predict(with_rare), dense.predict(X), 1e-9)
+
+
+def test_extrapolation_spares_most_sweeps(monkeypatch):
+    """Plain sweeps take over 2,000 here."""
+    monkeypatch.setattr(descent, "_MOST_SOLVED", 0)
+    monkeypatch.setattr(descent, "_MOST_SWEEPS", 1_000)
+    X, with_rare, y = words_in_threes(0.05)
+    options = {"alpha": [0.1, 0.01], "standardize": False, "cv": 2}
+    close(lw.lasso(with_rare, y, **options).cv["mse"], lw.lasso(X, y, **options).cv["mse"], 1e-5)
 
 
 def test_powers_keep_the_digits_of_least_squares_under_a_vanishing_penalty():

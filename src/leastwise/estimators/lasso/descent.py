@@ -13,13 +13,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leastwise.core.jit import Floats, Ints, helper, kernel
+from leastwise.estimators.lasso.extrapolation import Extrapolation
+from leastwise.estimators.lasso.net import Quadratic
 from leastwise.estimators.lasso.rows import Point, TrainingRows
 from leastwise.threads import ordered_map
 
 PATH_TOLERANCE = 1e-8  # by which the optimality conditions may be missed, as a correlation
 _MOST_SWEEPS = 3_000  # at one alpha, on the path
 _NEARLY_ACTIVE = 0.9  # of its penalty: a column whose gradient is over this is swept too
-_SWEEPS_A_CHECK = 100
+_OBJECTIVE_ROUNDING = 1e-16  # beside y's mean square
+_PATIENCE = 100  # sweeps, or as many as there are swept columns, after which those are solved directly
+_MOST_SOLVED = 2_000  # columns
+_SWEEPS_A_CHECK = 20
 _SWEEPS_A_LOOK_AT_ZEROS = 5
 
 
@@ -54,6 +59,7 @@ class Descender:
         self.values = np.zeros(len(training.stretch))
         self.residuals = training.response
         self._gradient: Floats | None = None
+        self._compressed = compressed
         self._columns = _Columns(
             starts=compressed.indptr.astype(np.uint64),
             rows=compressed.indices.astype(np.int32, copy=False).view(np.uint32),
@@ -84,24 +90,74 @@ class Descender:
         l1 = alpha * rates.l1
         l2 = alpha * rates.l2
         sweeps = 0
+        at_last_solution = 0
+        swept: Ints = np.zeros(0, np.int64)
+        extrapolation = Extrapolation()
         while True:
             if self._gradient is None:
                 self._gradient = training.gradient(self.residuals)
             pull = rates.pull(self._gradient)
             is_active = self.values != 0
             off_balance = np.abs(self._gradient - l2 * self.values - l1 * np.sign(self.values))
-            if np.where(is_active, off_balance, pull - l1).max() <= tolerance:
+            misses = np.where(is_active, off_balance, pull - l1)
+            if misses.max() <= tolerance:
                 return True
             if sweeps >= most_sweeps:
                 return False
-            swept = np.flatnonzero(is_active | (pull > _NEARLY_ACTIVE * l1))
-            residuals = self.residuals.copy()
-            along_free = np.zeros(training.on_free.shape[1])
-            sweeps += _descend(
-                self._columns, swept, l1, l2, rates.least_sign, tolerance / 2, self.values, residuals, along_free
-            )
-            self.residuals = training.residuals(self.values)
-            self._gradient = None
+            misses[swept] = 0.0
+            if misses.max() > tolerance:  # the same columns get the same sweeps, which extrapolation needs
+                swept = np.flatnonzero(is_active | (pull > _NEARLY_ACTIVE * l1))
+                extrapolation = Extrapolation()
+            if len(swept) <= _MOST_SOLVED and sweeps - at_last_solution >= max(_PATIENCE, len(swept)):
+                self._solve_directly(swept, alpha)
+                at_last_solution = sweeps
+                extrapolation = Extrapolation()
+                continue
+            start = self.values[swept]
+            sweeps += self._sweep(swept, l1, l2, tolerance / 2)
+            self._leap(swept, extrapolation.after(start, self.values[swept]), l1, l2)
+
+    def _solve_directly(self, swept: Ints, alpha: float) -> None:
+        """By the active-set method, which nearly equal columns do not slow."""
+        training = self.training
+        columns = self._compressed[:, swept]
+        on_free = training.on_free[swept]
+        stretch = training.stretch[swept]
+        products = (columns.T @ columns.multiply(training.shares[:, None])).toarray() - on_free @ on_free.T
+        quadratic = Quadratic(
+            products=products * np.outer(stretch, stretch),
+            target=training.gradient(training.response)[swept],
+            rates=training.rates.take(swept),
+        )
+        (self.values[swept],) = quadratic.along(np.array([alpha]))
+        self.residuals = training.residuals(self.values)
+        self._gradient = None
+
+    def _sweep(self, swept: Ints, l1: Floats, l2: Floats, tolerance: float) -> int:
+        training = self.training
+        residuals = self.residuals.copy()
+        along_free = np.zeros(training.on_free.shape[1])
+        least_sign = training.rates.least_sign
+        count = _descend(self._columns, swept.copy(), l1, l2, least_sign, tolerance, self.values, residuals, along_free)
+        self.residuals = training.residuals(self.values)
+        self._gradient = None
+        return count
+
+    def _leap(self, swept: Ints, proposed: Floats, l1: Floats, l2: Floats) -> None:
+        """To the `proposed` values of the swept unknowns, or to zero where a sign would change, if that is better."""
+        training = self.training
+        values = self.values[swept]
+        step = np.where(proposed * values > 0, proposed - values, -values)
+        if not step.any():
+            return
+        moved = self.values.copy()
+        moved[swept] += step
+        residuals = training.residuals(moved)
+        in_fit = training.shares @ ((residuals - self.residuals) * (residuals + self.residuals)) / 2
+        in_penalty = step @ (l1[swept] * np.sign(values) + l2[swept] * (values + step / 2))
+        if in_fit + in_penalty < _OBJECTIVE_ROUNDING:
+            self.values = moved
+            self.residuals = residuals
 
 
 @helper
