@@ -13,11 +13,14 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+
 from leastwise.errors import LeastwiseError, quoted
 
 A = TypeVar("A")
 B = TypeVar("B")
 _LIMITS = ("LEASTWISE_NUM_THREADS", "NUMBA_NUM_THREADS", "OMP_NUM_THREADS")
+_LARGE_BLOCK = 30 * 2**20  # bytes; glibc learns nothing from one of over 32 MiB
 
 
 class _Shared:
@@ -171,6 +174,16 @@ def _pool(count: int) -> ThreadPoolExecutor:
                 count, "leastwise", initializer=_start_worker, initargs=(libraries,)
             )
         return _shared.pools[count]
+
+
+@cache
+def keep_freed_arrays() -> None:
+    """For work in which the threads make and drop many arrays of some megabytes.
+
+    glibc hands a thread's freed memory back to the system at once, and each new array then faults its pages in again,
+    which can be a third of the time. It keeps twice the largest block that was ever freed, so one is freed, untouched.
+    """
+    np.empty(_LARGE_BLOCK, dtype=np.uint8)
 
 
 def ordered_map(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:

@@ -19,8 +19,10 @@ from leastwise.estimators.validation.splits import FoldGrams
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.grams import Grams
 from leastwise.sources.recording import RecordingSource
+from leastwise.threads import keep_freed_arrays
 
 S = TypeVar("S", bound=PathSolver)  # type: ignore[type-arg]
+_LARGE_GRAMS_FROM = 300  # columns
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,6 +41,8 @@ def tune(rows: Dataset, search: Search, solver_for: Callable[[Grams], S]) -> Tun
     """The solver is made once the columns are known, since its options may name them."""
     if search.holds_out:
         rows = replace(rows, source=RecordingSource(rows.source, neighbours.FIRST_ROWS))
+    if (rows.spec.array_width or len(rows.spec.crossings)) >= _LARGE_GRAMS_FROM:
+        keep_freed_arrays()
     folds = read_folds(rows, search.fold_plan, exact=False)
     solver = solver_for(folds.grams)
     if folds.grams.total.is_exact:
