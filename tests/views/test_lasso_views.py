@@ -153,3 +153,30 @@ def test_the_command(tmp_path):
     refused = command("lasso", "y ~ x", tmp_path / "data.csv", "--l1-ratio", 2)
     assert refused.stderr.startswith("Error: --l1-ratio is")
     assert "from 0 to 1" in refused.stderr
+
+
+def test_many_fits_of_many_columns_print_the_terms_that_they_kept():
+    X, y = wide()
+    fits = lw.lasso(X, np.column_stack([y, X[:, 100]]), alpha=0.1, intercept=False)
+    assert re.findall(r"x\d+", str(fits)) == fits["y1"].kept + fits["y2"].kept
+    assert "x101" in fits["y2"].kept
+    assert "This shows the kept terms of each fit;" in words(fits)
+    assert "y2" in str(lw.lasso(X, np.column_stack([y, y]), alpha=1e6, intercept=False))
+
+
+@pytest.mark.parametrize("call", [lw.ols, lw.ridge, lw.lasso])
+@pytest.mark.parametrize("count", [2, 8])
+def test_many_fits_say_whose_folds_part_alike_neighbours(call, count):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(300, 1))
+    Y = X + random.normal(size=(300, count))
+    Y[:, 1] = X[:, 0] + np.sin(np.arange(300) / 10)
+    assert "For y2: The MSE may be too low" in words(call(X, Y, cv=5))
+    assert "too low" not in words(call(X, Y, cv="forward"))
+
+
+@pytest.mark.parametrize("plot", [plots.cv_curve, plots.lasso_path, plots.ridge_path])
+def test_a_plot_of_many_fits_says_to_pick_one(plot):
+    fits = lw.lasso("body_mass_g ~ year", PENGUINS, by="species", alpha=1)
+    with pytest.raises(lw.LeastwiseError, match=r"as in fits\['Adelie'\]"):
+        plot(fits)

@@ -192,10 +192,11 @@ def _caveats(models: Models) -> Iterator[str]:
     about_zero = [name for name, model in models.items() if model.parts.df_total == model.fit.n]
     if 0 < len(about_zero) < len(models):
         yield f"With no intercept, R-squared in {listing(about_zero)} is measured from zero, and cannot be compared."
+    hopeful = [name for name, model in models.items() if (error := model.held_out_error()) and error.is_too_low]
+    if hopeful:
+        names = listing(hopeful, len(hopeful))
+        yield f"The error of {names} may be too low: the folds part neighbouring rows whose residuals are alike."
     for name, model in models.items():
-        error = model.held_out_error()
-        if error and error.is_too_low:
-            yield f"The error of {name} may be too low: its folds part neighbouring rows whose residuals are alike."
         if error and error.omission:
             yield f"The error of {name} {error.omission}, so it may not rank the models."
         for note in about_confounding(model.parts):

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from leastwise.design.terms.factor import FactorTerm
-from leastwise.errors import counted, in_syntax, listing, quoted
+from leastwise.errors import counted, in_syntax, listing, option, quoted
+from leastwise.results.fit import Fit
 from leastwise.results.many.members import FitsParts
 from leastwise.results.parts import parts_of
 
@@ -90,7 +91,7 @@ def _own(parts: FitsParts, shown: Sequence[int]) -> Iterator[str]:
     fits = {position: fit for position in shown if (fit := parts.fit_at(position))}
     by_note = defaultdict(list)
     for position, fit in fits.items():
-        for note in fit.notes:
+        for note in (*fit.notes, *_about_neighbours(fit)):
             by_note[note].append(position)
     is_everyone = len(shown) == parts.count
     for note, positions in list(by_note.items())[:_MOST_OWN_NOTES]:
@@ -100,3 +101,14 @@ def _own(parts: FitsParts, shown: Sequence[int]) -> Iterator[str]:
             yield f"For {named(parts, positions)}: {note}"
     if len(by_note) > _MOST_OWN_NOTES:
         yield f"The fits have {counted(len(by_note) - _MOST_OWN_NOTES, 'more note')}, which each has as its notes."
+
+
+def _about_neighbours(fit: Fit) -> Iterator[str]:
+    """One fit says this in its verdict, for which the table has no room."""
+    error = fit.describe().held_out_error()
+    if error and error.is_too_low:
+        yield (
+            "The MSE may be too low, since the folds part neighbouring rows whose residuals are alike. "
+            f"For a series, use {option('cv', 'forward')}; otherwise give {option('folds')} a column that groups the "
+            "rows into long runs."
+        )

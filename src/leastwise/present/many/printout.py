@@ -31,14 +31,23 @@ def printout(parts: FitsParts, *, in_full: bool = False) -> Document:
     is_listed[list(parts.failures), :1] = True
     omissions = []
     if np.count_nonzero(is_listed) > _MOST_ROWS and not in_full:
-        is_listed = _first_rows(is_listed)
-        omissions.append(_omission(parts, is_listed))
+        is_wanted = is_listed if parts.is_least_squares else _without_zeros(is_listed, figures.coef)
+        has_zeros = bool((is_listed != is_wanted).any())
+        is_listed = _first_rows(is_wanted) if np.count_nonzero(is_wanted) > _MOST_ROWS else is_wanted
+        omissions.append(_omission(is_wanted, is_listed, has_zeros=has_zeros))
     members, terms = np.nonzero(is_listed)
     table = _table(parts, members, terms, omissions)
     sections: list[Part] = [Heading(_title(parts, first)), table if in_full else _narrowed(table)]
     sections += _method(parts, first)
     every_note = notes.about_fits(parts, np.unique(members)[:_MOST_ROWS].tolist())
     return Document((*sections, Bullets(every_note)) if every_note else tuple(sections))
+
+
+def _without_zeros(is_listed: Bools, coef: Floats) -> Bools:
+    """Each member keeps a row, which holds its own figures."""
+    is_kept = is_listed & (coef != 0)
+    is_first = is_listed & (is_listed.cumsum(axis=1) == 1)
+    return np.asarray(np.where(is_kept.any(axis=1, keepdims=True), is_kept, is_first))
 
 
 def _first_rows(is_listed: Bools) -> Bools:
@@ -48,11 +57,13 @@ def _first_rows(is_listed: Bools) -> Bools:
     return np.asarray(head[has_room])
 
 
-def _omission(parts: FitsParts, is_listed: Bools) -> str:
+def _omission(is_wanted: Bools, is_listed: Bools, *, has_zeros: bool) -> str:
     count = len(is_listed)
-    of_fits = f"the first {count} of the {parts.count:,} fits" if count < parts.count else "each fit"
-    is_cut = (parts.figures.has_term[:count] & ~is_listed).any()
-    what = f"the first {_MOST_TERMS} terms of {of_fits}" if is_cut else of_fits
+    of_fits = f"the first {count} of the {len(is_wanted):,} fits" if count < len(is_wanted) else "each fit"
+    terms = "kept terms" if has_zeros else "terms"
+    what = f"the {terms} of {of_fits}" if has_zeros else of_fits
+    if (is_wanted[:count] & ~is_listed).any():
+        what = f"the first {_MOST_TERMS} {terms} of {of_fits}"
     return f"This shows {what}; {in_syntax(python='fits.table()', command='--json')} has them all."
 
 

@@ -15,6 +15,7 @@ from leastwise.present.markup import number
 from leastwise.present.plots.style import BLUE, GREEN, GREY, INK, ORANGE, SERIES, VERMILION, legend, prepared, text
 from leastwise.results.fit import Fit
 from leastwise.results.lasso import LassoFit
+from leastwise.results.many.fits import Fits
 from leastwise.results.parts import parts_of
 from leastwise.results.penalised import PenalisedFit
 from leastwise.results.ridge import RidgeFit
@@ -26,8 +27,14 @@ _WIDE_RANGE = 20  # of errors, past which their scale is logarithmic
 
 def _ridge(fit: Fit) -> RidgeFit:
     if not isinstance(fit, RidgeFit):
-        raise LeastwiseError("This plot needs a ridge fit. Make one with lw.ridge.")
+        raise _wrong_kind(fit, "a ridge fit. Make one with lw.ridge")
     return fit
+
+
+def _wrong_kind(given: object, wanted: str) -> LeastwiseError:
+    if isinstance(given, Fits):
+        return LeastwiseError(f"This plot shows one model. Pick one of these, as in fits[{next(iter(given))!r}].")
+    return LeastwiseError(f"This plot needs {wanted}.")
 
 
 def _over_alpha(ax: Axes | None, title: str, y: str, alphas: Floats) -> tuple[Axes, Any]:
@@ -51,7 +58,7 @@ def ridge_path(fit: Fit, *, ax: Axes | None = None) -> Axes:
 def lasso_path(fit: Fit, *, ax: Axes | None = None) -> Axes:
     """The same for the lasso or the elastic net, whose slopes reach zero one after another."""
     if not isinstance(fit, LassoFit):
-        raise LeastwiseError("This plot needs a lasso fit. Make one with lw.lasso.")
+        raise _wrong_kind(fit, "a lasso fit. Make one with lw.lasso")
     return _path(fit, ax)
 
 
@@ -78,7 +85,7 @@ def _path(fit: PenalisedFit, ax: Axes | None) -> Axes:
 def cv_curve(fit: Fit, *, ax: Axes | None = None) -> Axes:
     """Held-out error, or GCV, against alpha, within one standard error, with the alphas of both rules."""
     if not isinstance(fit, PenalisedFit):
-        raise LeastwiseError("This plot needs a ridge fit or a lasso fit. Make one with lw.ridge or lw.lasso.")
+        raise _wrong_kind(fit, "a ridge fit or a lasso fit. Make one with lw.ridge or lw.lasso")
     if fit.cv is None:
         raise LeastwiseError("This fit was given its alpha, so it has no cross-validation curve. Leave alpha out.")
     measure = "held-out mean squared error" if fit.is_held_out else "generalised cross-validation (GCV)"
