@@ -73,7 +73,7 @@ def can_solve_directly(rows: int, columns: int) -> bool:
 def check_iterative_size(columns: int) -> None:
     if columns > MAX_ITERATIVE_COLUMNS:
         raise LeastwiseError(
-            f"The model expands to {columns:,} columns, over the limit of {MAX_ITERATIVE_COLUMNS:,} for ridge. "
+            f"The model expands to {columns:,} columns, over the limit of {MAX_ITERATIVE_COLUMNS:,}. "
             "Drop terms or rare columns, or merge rare levels."
         )
 
