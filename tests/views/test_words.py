@@ -212,6 +212,6 @@ def test_shuffled_folds_on_a_series_promise_nothing_about_new_rows(report):
     X, y = drawn("autocorrelation", 400, 0)
     fits = [lw.ols(X, y, cv=10), lw.ridge(X, y)]
     assert all("not fitted to" not in findings(report(fit, X, y)) for fit in fits)
-    assert "The error of (2) may be too low" in flat(lw.compare(*fits))
+    assert "The error of (1), (2) may be too low" in flat(lw.compare(*fits))
     data = {"a": X[:, 0], "b": X[:, 1], "c": X[:, 2], "y": y, "run": np.arange(400) // 80}
     assert "not fitted to" in findings(report(lw.ridge("y ~ a + b + c", data, folds="run"), data))
