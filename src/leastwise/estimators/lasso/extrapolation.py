@@ -1,4 +1,4 @@
-"""Anderson's extrapolation of a slow fixed-point iteration (for coordinate descent: Bertrand and Massias, 2021)."""
+"""Anderson's extrapolation of a slow fixed-point iteration."""
 
 from __future__ import annotations
 
