@@ -99,11 +99,17 @@ def ours(X, y, alphas):
     return race({"leastwise": lambda: lw.lasso(X, y, alpha=alphas).coef}, rounds=2, repeat=3 if X.size < 10**7 else 1)
 
 
+def elastic_net(X, y, alphas):
+    """Twice the alphas give the same L1 penalty."""
+    return race({"net": lambda: lw.lasso(X, y, alpha=2 * alphas, l1_ratio=0.5).coef}, rounds=1, repeat=1)["net"]
+
+
 def main(shapes=SHAPES):
-    heading("The lasso, 10 folds x 100 alphas, ms", "rows x columns", "leastwise", "on a second draw", *PEERS)
+    columns = ("rows x columns", "leastwise", "on a second draw", *PEERS, "leastwise, l1_ratio 0.5")
+    heading("The lasso, 10 folds x 100 alphas, ms", *columns)
     for n, p in shapes:
         first = problem(n, p, seed=0)
         best = ours(*first) | peers(*first)
         second = ours(*problem(n, p, seed=1))
         cells = [against(best, name) if name in best or n > p else "not run" for name in PEERS]
-        row(f"{n:,} x {p:,}", ms(best["leastwise"]), ms(second["leastwise"]), *cells)
+        row(f"{n:,} x {p:,}", ms(best["leastwise"]), ms(second["leastwise"]), *cells, ms(elastic_net(*first)))
