@@ -16,10 +16,6 @@ from leastwise.inference.penalised import PenalisedParts
 class LassoParts(PenalisedParts):
     solution: LassoSolution
 
-    @property
-    def lasso(self) -> LassoSolution:
-        return self.solution
-
     def sizes(self) -> dict[str, Floats | Ints]:
         counts = self.solution.counts
         return {"kept": np.where(counts == NOT_REACHED, np.nan, counts) if NOT_REACHED in counts else counts}

@@ -9,11 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from leastwise.core.numbering import SLOPES
-from leastwise.errors import counted, option
 from leastwise.estimators.ridge.iterative.solution import IterativeRidge
-from leastwise.present.markup import number
-from leastwise.present.methods import schemes
+from leastwise.present.methods.penalised import about_unconverged
 from leastwise.present.methods.ridge import RidgeDescription
+from leastwise.present.methods.verdict import how_to_measure
 
 _STILL_FALLING = 1e-4  # of the error, from one alpha to the next
 
@@ -32,10 +31,7 @@ class IterativeRidgeDescription(RidgeDescription):
             "This fit is iterative, so it has no effective df, no GCV and no verdict against least squares. "
             f"{ridge.direct_advice}"
         )
-        dependence = self._selection.dependence
-        if dependence > 0:
-            return f"{sentence} {schemes.about_neighbours(dependence, self.parts.counts.in_the_data)}"
-        return sentence
+        return self._with_warning_of_neighbours(sentence)
 
     def figures(self) -> dict[str, float]:
         return {name: value for name, value in super().figures().items() if name not in ("effective df", "GCV")}
@@ -43,7 +39,7 @@ class IterativeRidgeDescription(RidgeDescription):
     def _how_measured(self) -> str:
         if self.fit.is_held_out:
             return super()._how_measured()
-        return f"Give {option('cv', 10)} to measure the error on rows left out of the fit."
+        return how_to_measure("the error")
 
     @property
     def _has_penalised_slopes(self) -> bool:
@@ -56,12 +52,7 @@ class IterativeRidgeDescription(RidgeDescription):
         curve = self._selection.search_curve
         if curve is None:
             return
-        unsettled = curve.alphas[np.isnan(curve.mse)]
-        if len(unsettled):
-            yield (
-                f"The iteration did not converge at {counted(len(unsettled), 'alpha')}, from "
-                f"{number(unsettled.max())} down. Those have no error, and could not be chosen."
-            )
+        yield from about_unconverged("iteration", curve.alphas[np.isnan(curve.mse)])
         is_best_lowest = self._selection.own_grid and len(curve.mse) > 1 and curve.mse.argmin() == 0
         if is_best_lowest and not math.isclose(curve.mse[0], curve.mse[1], rel_tol=_STILL_FALLING):
             yield "The error was still falling at the least alpha that the iterative search could reach."

@@ -15,8 +15,8 @@ from leastwise.errors import counted, in_syntax, listing, option
 from leastwise.inference.lasso import LassoParts
 from leastwise.present.description import Plot, Shortlist
 from leastwise.present.markup import number
-from leastwise.present.methods import schemes
-from leastwise.present.methods.penalised import PenalisedDescription
+from leastwise.present.methods.penalised import PenalisedDescription, about_unconverged
+from leastwise.present.methods.verdict import how_to_measure
 from leastwise.results.lasso import LassoFit
 from leastwise.results.parts import parts_of
 
@@ -43,10 +43,8 @@ class LassoDescription(PenalisedDescription):
             return super().verdict
         sentence = "There is no verdict, since least squares is not fitted beside the lasso on so many columns."
         if not self.fit.is_held_out:
-            return f"{sentence} Give {option('cv', 10)} to measure the error on rows left out of the fit."
-        if self.fit.rows_are_dependent:
-            return f"{sentence} {schemes.about_neighbours(self._selection.dependence, parts.counts.in_the_data)}"
-        return sentence
+            return f"{sentence} {how_to_measure('the error')}"
+        return self._with_warning_of_neighbours(sentence)
 
     def _own_keywords(self) -> dict[str, Any]:
         keywords: dict[str, Any] = {}
@@ -100,19 +98,15 @@ class LassoDescription(PenalisedDescription):
 
     @property
     def _has_penalised_slopes(self) -> bool:
-        return bool(np.any(self.parts.lasso.pulls))
+        return bool(np.any(self.parts.solution.pulls))
 
     def _grid_notes(self) -> Iterator[str]:
         yield from super()._grid_notes()
         curve = self._selection.search_curve
         if curve is None:
             return
-        unmeasured = curve.alphas[np.isnan(curve.mse) & (curve.alphas > 0)]
-        if len(unmeasured) and self.fit.is_held_out:
-            yield (
-                f"The search did not converge at {counted(len(unmeasured), 'alpha')}, from "
-                f"{number(unmeasured.max())} down. Those have no error, and could not be chosen."
-            )
+        if self.fit.is_held_out:
+            yield from about_unconverged("search", curve.alphas[np.isnan(curve.mse) & (curve.alphas > 0)])
         if self._selection.own_grid and curve.is_still_falling and not self.parts.is_perfect:
             yield (
                 f"The error was still falling at the least alpha tried, {number(curve.alphas[0])}. "
@@ -139,7 +133,7 @@ class LassoDescription(PenalisedDescription):
         from leastwise.present.plots import penalised as plots
 
         yield from super().slope_plots()
-        if len(self.parts.lasso.alphas) > 1:
+        if len(self.parts.solution.alphas) > 1:
             yield Plot("A larger penalty sets more of the slopes to zero.", partial(plots.lasso_path, self.fit))
 
     def worked_steps(self) -> Iterable[Step]:

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
 
-from leastwise.errors import listing
+from leastwise.core.jit import Floats
+from leastwise.errors import counted, listing
 from leastwise.estimators.validation.curve import AlphaRule
 from leastwise.estimators.validation.schemes import KFold
 from leastwise.estimators.validation.search import Selection
@@ -85,6 +86,11 @@ class PenalisedDescription(Description):
             rows=self.parts.counts.in_the_data,
         )
         return verdict.verdict(contest)
+
+    def _with_warning_of_neighbours(self, sentence: str) -> str:
+        if not self.fit.rows_are_dependent:
+            return sentence
+        return f"{sentence} {schemes.about_neighbours(self._selection.dependence, self.parts.counts.in_the_data)}"
 
     def call(self) -> Recipe:
         selection = self._selection
@@ -185,6 +191,14 @@ class PenalisedDescription(Description):
         if self._alphas_searched > 1:
             measure = "Error on held-out rows" if fit.is_held_out else "GCV, a formula on the training rows,"
             yield Plot(f"{measure} for each penalty. Lower is better.", partial(plots.cv_curve, fit))
+
+
+def about_unconverged(method: str, alphas: Floats) -> Iterator[str]:
+    if len(alphas):
+        yield (
+            f"The {method} did not converge at {counted(len(alphas), 'alpha')}, from {number(alphas.max())} down. "
+            "Those have no error, and could not be chosen."
+        )
 
 
 def _folds_keywords(selection: Selection) -> dict[str, Any]:

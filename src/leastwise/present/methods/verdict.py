@@ -36,15 +36,17 @@ class Contest:
     rows: int
 
 
+def how_to_measure(what: str) -> str:
+    return f"Give {option('cv', 10)} to measure {what} on rows left out of the fit."
+
+
 def without_held_out_error(method: str, *, has_ols: bool) -> str:
     if not has_ols:
-        return (
-            "There is no verdict, since there are too few rows for least squares. "
-            f"Give {option('cv', 10)} to measure {method}'s error on rows left out of the fit."
-        )
+        remedy = how_to_measure(f"{method}'s error")
+        return f"There is no verdict, since there are too few rows for least squares. {remedy}"
     return (
         "There is no verdict against least squares, since GCV is a formula on the training rows and can point the "
-        f"wrong way. Give {option('cv', 10)} to measure both on rows left out of the fit."
+        f"wrong way. {how_to_measure('both')}"
     )
 
 
