@@ -179,6 +179,7 @@ def test_a_condition_comes_before_the_groups():
     alone = lw.ols("y ~ x", FRAME[FRAME.shop == 3], where="shop != 2 & z > 2")
     assert_same(fits[3], alone, ignore=("n_excluded", "notes"))
     assert f"leaves out {((FRAME.shop == 2) | (FRAME.z <= 2)).sum()} of the 900" in fits.notes[0]
+    assert str(fits).count("z > 2") == 1
 
 
 @pytest.mark.parametrize("formula", ["y ~ x * z", "y ~ x * z + g"])

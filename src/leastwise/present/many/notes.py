@@ -9,6 +9,7 @@ import numpy as np
 
 from leastwise.design.terms.factor import FactorTerm
 from leastwise.errors import counted, in_syntax, listing, option, quoted
+from leastwise.present.notes import about_condition
 from leastwise.results.fit import Fit
 from leastwise.results.many.members import FitsParts
 from leastwise.results.parts import parts_of
@@ -28,7 +29,8 @@ def about_fits(parts: FitsParts, shown: Sequence[int] = ()) -> tuple[str, ...]:
 def named(parts: FitsParts, positions: Iterable[int]) -> str:
     """Semicolons come between names that hold commas."""
     every = list(positions)
-    separator = "; " if len(parts.by) + len(parts.responses[1:2]) > 1 else ", "
+    has_commas = len(parts.by) > 1 or (bool(parts.by) and parts.has_responses)
+    separator = "; " if has_commas else ", "
     names = separator.join(map(parts.name_of, every[:_MOST_NAMED]))
     return f"{names} and {len(every) - _MOST_NAMED:,} more" if len(every) > _MOST_NAMED else names
 
@@ -91,8 +93,11 @@ def _own(parts: FitsParts, shown: Sequence[int]) -> Iterator[str]:
     fits = {position: fit for position in shown if (fit := parts.fit_at(position))}
     by_note = defaultdict(list)
     for position, fit in fits.items():
+        own = parts_of(fit)
+        said_of_all = set(about_condition(own.layout, own.counts)) if parts.by else set()
         for note in (*fit.notes, *_about_neighbours(fit)):
-            by_note[note].append(position)
+            if note not in said_of_all:
+                by_note[note].append(position)
     is_everyone = len(shown) == parts.count
     for note, positions in list(by_note.items())[:_MOST_OWN_NOTES]:
         if len(positions) == len(fits) > 1:

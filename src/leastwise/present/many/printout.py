@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.errors import counted, in_syntax
 from leastwise.present import markup
+from leastwise.present.description import shortened
 from leastwise.present.document import Bullets, Document, Heading, Part
 from leastwise.present.many import notes, tables
 from leastwise.results.fit import Fit
 from leastwise.results.many.members import FitsParts
-from leastwise.results.ols import OLSFit
 from leastwise.results.parts import parts_of
 from leastwise.results.table import Table
 
 _MOST_ROWS = 60
 _MOST_TERMS = 12  # of each member, once there is no room for them all
 _MOST_MEMBERS = 10  # likewise
-_LONGEST_MODEL = 200  # characters, in the title
 
 
 def printout(parts: FitsParts, *, in_full: bool = False) -> Document:
@@ -73,8 +73,7 @@ def _title(parts: FitsParts, first: Fit) -> str:
     if parts_of(first).layout.spec.form != "formula":
         responses = counted(len(parts.responses), "response") if parts.has_responses else parts.responses[0]
         model = f"{responses} on {counted(parts_of(first).layout.width, 'column')}"
-    if len(model) > _LONGEST_MODEL:
-        model = model[: _LONGEST_MODEL - len("...")] + "..."
+    model = shortened(model)
     if parts.by:
         columns = "" if parts.by[0].is_given else f" by {' and '.join(parts.by_columns)}"
         model += f", in {counted(len(parts.labels), 'group')}{columns}"
@@ -128,22 +127,20 @@ def _spelt(key: object) -> str:
 
 
 def _method(parts: FitsParts, first: Fit) -> list[Part]:
-    """The members may differ in their numbers of clusters, lags or folds. The first then stands for them."""
-    sentences = []
-    for subject, verb, wording in (("The standard errors", "are", _errors), ("The MSE", "is by", _measure)):
-        said = wording(first)
-        if said and all(wording(fit) == said for fit in parts.singles.values()):
-            sentences.append(f"{subject} {verb} {said}.")
-        elif said:
-            sentences.append(f"{subject} of {parts.name_of(parts.first_position)} {verb} {said}, and so on.")
+    leader = first.describe()
+    singles = [fit.describe() for fit in parts.singles.values()]
+    sentences = [
+        *_of_all(parts, "The standard errors", "are", leader.unusual_errors, (one.unusual_errors for one in singles)),
+        *_of_all(parts, "The MSE", "is by", leader.error_method, (one.error_method for one in singles)),
+    ]
     return [" ".join(sentences)] if sentences else []
 
 
-def _errors(fit: Fit) -> str | None:
-    return (
-        parts_of(fit).covariance.label if isinstance(fit, OLSFit) and not parts_of(fit).has_classical_errors else None
-    )
-
-
-def _measure(fit: Fit) -> str | None:
-    return getattr(fit, "error_method", None)
+def _of_all(
+    parts: FitsParts, subject: str, verb: str, first: str | None, others: Iterable[str | None]
+) -> Iterator[str]:
+    """The members may differ in their numbers of clusters, lags or folds. The `first` then stands for them."""
+    if first and all(other == first for other in others):
+        yield f"{subject} {verb} {first}."
+    elif first:
+        yield f"{subject} of {parts.name_of(parts.first_position)} {verb} {first}, and so on."
