@@ -182,6 +182,49 @@ def test_a_difference_in_differences(terms, name, groups, report):
         assert not any("where after is 1" in line or "where treated is 1" in line for line in report(fit))
 
 
+def test_a_focus_on_one_factor_leads_with_its_effect_if_its_interaction_is_not_clear(report):
+    frame = FRAME.assign(y=FRAME.y - 4 * FRAME.after * FRAME.treated + 5 * FRAME.treated)
+    fit = lw.ols("y ~ treated * after + x", frame)
+    assert fit["treated:after"].p > 0.05
+    words = "y is ...where treated is 1 than where it is 0, averaged over after"
+    average = figures_of(fit, f"treated + treated:after * {frame.after.mean()}")
+    alone = report(fit, frame, focus="treated")
+    assert_says(alone[0], words, *average)
+    assert alone[3].startswith("By the difference in differences, it is not clear")
+    together = report(fit, frame, focus="treated:after")
+    assert together[0] == alone[3]
+    assert_says(together[3], words, *average)
+
+
+def test_an_empty_cell_does_not_hide_the_change_in_the_other_groups(report):
+    first, *_, last = sorted(set(FRAME.g))
+    frame = FRAME[(FRAME.g != last) | (FRAME.treated == 0)]
+    frame = frame.assign(y=frame.y + 9 * frame.treated)
+    fit = lw.ols("y ~ treated * g", frame)
+    lines = report(fit, frame, focus="treated")
+    words = f"When g is {first}, y is ...where treated is 1 than where it is 0"
+    assert_says(lines[1], words, *figures_of(fit, "treated"))
+    assert any(line.startswith(f"When g is {last}, the data cannot say") for line in lines)
+
+
+def test_a_clear_level_comes_before_one_that_is_not(report):
+    arm = np.array(["control", "placebo", "pill"])[np.arange(400) % 3]
+    frame = pd.DataFrame(
+        {"arm": np.char.replace(arm, "pill", "tablet"), "y": np.arange(400) // 3 % 5 + 2.0 * (arm == "pill")}
+    )
+    lines = report(lw.ols("y ~ arm", frame), frame)
+    assert "higher where arm is tablet than where it is control" in lines[1]
+    assert lines[-2].startswith("It is not clear")
+
+
+def test_an_offset_counts_in_what_a_column_does(report):
+    frame = FRAME.assign(w=np.arange(400) // 2 + 1.0)
+    frame["y"] = frame.w * np.tile([0.9, 1.1], 200)  # so log(w) has the coefficient 0 beside its offset
+    assert report(lw.ols("log(y) ~ log(w) + offset(log(w))", frame), frame)[0] == "y changes with w."
+    lines = report(lw.ols("log(y) ~ x + offset(log(w))", frame), frame, focus="w")
+    assert lines[0].startswith("w is an offset")
+
+
 @pytest.mark.parametrize("terms", ["z + I(z^2)", "poly(z, 2)", "ns(z, df = 3)"])
 def test_a_curve_gets_a_picture_and_is_told_in_stages(terms, report):
     frame = FRAME.assign(y=FRAME.y - 1.5 * (FRAME.z - 5.5) ** 2)

@@ -57,9 +57,14 @@ class Teller:
         return length(self.grid.levels(name)) if is_discrete(self.grid, name) else math.inf
 
     def can_tell(self, name: str) -> bool:
-        """It must vary, and have few enough levels to compare."""
+        """It must vary, have a coefficient, and have few enough levels to compare."""
+        if self.is_only_an_offset(name):
+            return False
         size = self.size(name)
         return size > 1 and (math.isinf(size) or size * (self.inputs.layout.width + 1) <= MAX_CELLS)
+
+    def is_only_an_offset(self, name: str) -> bool:
+        return all(term in self.inputs.offsets for term in self.inputs.readers[name])
 
     def swing(self, name: str) -> float:
         return self.changes.swing(name, self._probes(name))
@@ -85,13 +90,14 @@ class Teller:
         p = self.dependence(name, partner)
         return p is not None and p < 1 - LEVEL
 
-    def account(self, name: str, partner: str | None) -> Account:
+    def account(self, name: str, partner: str | None, *, gap_leads: bool = False) -> Account:
+        """If the `gap_leads`, a difference in differences is the headline even where it is not clear."""
         size = self.size(name)
         step = even_step(self.grid, name) if math.isinf(size) else None
         if size == _TWO:
             step = between(self.inputs, name, self.grid.levels(name), self._baseline(name), 1 - self._baseline(name))
         if step and partner:
-            return self._by_group(name, step, partner)
+            return self._by_group(name, step, partner, gap_leads=gap_leads)
         if step:
             return Account(name=name, headline=self._on_average(name, step))
         account = self._curve(name) if math.isinf(size) else self._levels(name)
@@ -128,17 +134,21 @@ class Teller:
 
     def _curve(self, name: str) -> Account:
         claim = f"changes with {self._name(name)}"
-        if self.changes.p_value(self.inputs.readers[name]) >= 1 - LEVEL:
+        terms = self.inputs.readers[name]
+        if any(term in self.inputs.offsets for term in terms):  # a test of the coefficients would leave the offset out
+            is_clear = any(statement.is_clear for statement in self._stretches(name))
+        else:
+            is_clear = self.changes.p_value(terms) < 1 - LEVEL
+        if not is_clear:
             headline = Statement(before=f"It is not clear whether {self.response.subject()} {claim}")
             return Account(name=name, headline=headline, is_curve=True)
+        headline = Statement(before=f"{self.response.subject(starts_a_sentence=True)} {claim}", is_clear=True)
+        return Account(name=name, headline=headline, details=self._stretches(name), is_curve=True)
+
+    def _stretches(self, name: str) -> tuple[Statement, ...]:
         stages = self.changes.stages(name)
         steps = [between(self.inputs, name, stages, *ends) for ends in pairwise(range(length(stages)))]
-        return Account(
-            name=name,
-            headline=Statement(before=f"{self.response.subject(starts_a_sentence=True)} {claim}", is_clear=True),
-            details=tuple(self._on_average(name, step) for step in steps),
-            is_curve=True,
-        )
+        return tuple(self._on_average(name, step) for step in steps)
 
     def _levels(self, name: str) -> Account:
         levels = self.grid.levels(name)
@@ -155,6 +165,7 @@ class Teller:
             gap = self.changes.measured(self.changes.across(name, step.ends), among=count)
             if gap.is_clear:
                 details.append(self.response.statement(gap, step.comparison + self._averaging(name), "At the extremes"))
+        details.sort(key=lambda statement: not statement.is_clear)
         claim = f"differs between the {count:,} groups of {self._name(name)}"
         if any(statement.is_clear for statement in details):
             headline = Statement(before=f"{self.response.subject(starts_a_sentence=True)} {claim}", is_clear=True)
@@ -162,7 +173,7 @@ class Teller:
             headline = Statement(before=f"It is not clear whether {self.response.subject()} {claim}")
         return Account(name=name, headline=headline, details=tuple(details))
 
-    def _by_group(self, name: str, step: InputStep, partner: str) -> Account:
+    def _by_group(self, name: str, step: InputStep, partner: str, *, gap_leads: bool) -> Account:
         depends = self._depends(name, partner)
         verdict = self._dependence(name, partner, depends=depends)
         account = Account(name=name, headline=verdict, partner=partner, depends=depends)
@@ -173,9 +184,12 @@ class Teller:
             account = replace(account, details=(self._on_average(name, step),) if depends else ())
         else:
             return replace(account, can_be_drawn=False)
-        if account.can_be_drawn and not depends and account.headline is verdict:  # one figure may do for all groups
-            return replace(account, headline=self._on_average(name, step), details=(*account.details, verdict))
-        return account
+        if depends or not account.can_be_drawn:
+            return account
+        average = self._on_average(name, step)  # one figure may do for all groups
+        if account.headline is verdict or not gap_leads:
+            return replace(account, headline=average, details=(*account.details, account.headline))
+        return replace(account, details=(*account.details, average))
 
     def _with_groups(self, account: Account, step: InputStep, partner: str, groups: Column) -> Account:
         """The change in each group; or where the model knows only how those differ, their differences."""
@@ -183,19 +197,21 @@ class Teller:
         comparison = step.comparison + self._averaging(name, but=partner)
         within = [self.changes.across(name, step.ends, {partner: groups[k : k + 1]}) for k in range(length(groups))]
         changes = [self.changes.measured(function) for function in within]
-        are_known = all(_stands_alone(change) for change in changes)
+        is_known = [_stands_alone(change) for change in changes]
+        # An empty cell leaves one group's change unknown, but absorbed effects leave them all so.
+        are_told = any(is_known) and not any(change.is_assumed for change in changes)
         details = [
             self.response.statement(change, comparison, f"When {self._name(partner)} is {value}")
             for change, value in zip(changes, shown_values(groups), strict=True)
-            if are_known
+            if are_told
         ]
         gaps = self._gaps(name, step, partner, groups, within)
         headline = account.headline
         if self.size(name) == self.size(partner) == _TWO:
             (headline,) = gaps
-        elif not are_known or (len(gaps) == 1 and gaps[0].is_clear):
+        elif not are_told or (len(gaps) == 1 and gaps[0].is_clear):
             details += gaps
-        return replace(account, headline=headline, details=tuple(details), can_be_drawn=are_known)
+        return replace(account, headline=headline, details=tuple(details), can_be_drawn=all(is_known))
 
     def _dependence(self, name: str, partner: str, *, depends: bool) -> Statement:
         link = f"link between {self._name(name)} and {self.response.subject()} depends on {self._name(partner)}"

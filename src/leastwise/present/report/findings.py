@@ -45,7 +45,8 @@ def findings(teller: Teller, subjects: Subjects) -> Findings:
         partner = min(candidates, key=lambda each: tested[each], default=None)
         if partner:
             told.add(frozenset([name, partner]))
-        return teller.account(name, partner)
+        is_a_lone_pair = not is_asked and len(partners) == 1  # as treated * after is, in a study of a change
+        return teller.account(name, partner, gap_leads=bool(wanted) or is_a_lone_pair)
 
     def in_telling_order(names: list[str]) -> list[str]:
         """A measurement is told by group, and so is a yes or no."""
@@ -82,6 +83,8 @@ def findings(teller: Teller, subjects: Subjects) -> Findings:
 
 def _cannot_tell(teller: Teller, name: str) -> str:
     shown = shown_name(teller.inputs, name)
+    if teller.is_only_an_offset(name):
+        return f"{shown} is an offset, so the model takes its effect as given, and does not measure it"
     if teller.size(name) == 1:
         return f"{shown} is the same in every row, so the data says nothing of it"
     return f"{shown} has {teller.size(name):,} groups, too many to compare here"
