@@ -85,6 +85,19 @@ def test_residuals_do_not_bend_with_a_lasso_that_kept_nothing():
     assert not checks["unequal variance"].flagged
 
 
+def test_one_label_serves_an_absorbed_column_and_its_clusters():
+    fit = lw.ols("y ~ dose | arm", FRAME, cluster=["arm", "w"])
+    rows = lw.compare(fit, fit, labels={"arm": "Class", "w": "Wave"}).render("markdown").splitlines()
+    cells = dict(row[2:].split(" | ")[:2] for row in rows[2:] if row.startswith("|"))
+    assert list(cells)[2:6] == ["response", "Class effects", "kind of errors", "clustered by"]
+    assert cells["clustered by"] == "Class and Wave"
+
+
+def test_the_advice_on_a_missing_test_names_all_that_it_needs():
+    robust = lw.ols("y ~ dose + arm", FRAME[1:], cov="HC3")
+    assert "with classical errors" in " ".join(str(lw.compare(lw.ols("y ~ dose", FRAME), robust)).split())
+
+
 def test_stars_in_the_last_column_of_latex_have_room():
     fit = lw.ols("y ~ dose", FRAME)
     assert r"{lrr@{\hspace" in lw.compare(fit, fit, stars=True).to_latex()

@@ -228,8 +228,10 @@ def _require_clusters(role: Role, count: int) -> None:
         raise LeastwiseError(f"{quoted(role.column)} has one cluster. Clustered errors need at least two.")
 
 
-def clustered_by(roles: Roles) -> str:
-    names = ["the labels given" if role.is_given else role.column for role in roles.cluster_ways]
+def clustered_by(roles: Roles, renamed: dict[str, str] | None = None) -> str:
+    renamed = renamed or {}
+    ways = roles.cluster_ways
+    names = ["the labels given" if way.is_given else renamed.get(way.column, way.column) for way in ways]
     return " and ".join(names) if len(set(names)) == len(names) else "both sets of labels given"
 
 

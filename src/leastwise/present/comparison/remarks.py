@@ -40,7 +40,10 @@ def _untested(comparison: ComparisonParts) -> Iterator[str]:
 def _reason(obstacle: NoTest, before: Description, after: Description) -> str:
     if obstacle is NoTest.ROWS_DIFFER:
         cause = difference_in_rows(before.parts, after.parts)
-        return f"they were fitted on different data ({cause}). Fit both on the same rows, with the same weights."
+        remedy = "Fit both on the same rows, with the same weights"
+        if not (before.parts.has_classical_errors and after.parts.has_classical_errors):
+            remedy += ", by least squares with classical errors"
+        return f"they were fitted on different data ({cause}). {remedy}."
     if obstacle is NoTest.NOT_LEAST_SQUARES:
         at_fault = after if before.parts.IS_LEAST_SQUARES else before
         return f"{at_fault.NAME} has none. Compare held-out errors, measured with the same cv= or folds=."

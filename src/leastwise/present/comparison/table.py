@@ -9,6 +9,7 @@ from dataclasses import replace
 from leastwise.design.structure import Structure
 from leastwise.errors import listing, unknown
 from leastwise.inference.comparison import NestedTest, NoTest, have_the_same_outcomes
+from leastwise.inference.covariances.kinds import clustered_by
 from leastwise.present import markup
 from leastwise.present.comparison.figures import Models, described, every_term
 from leastwise.present.description import Description
@@ -39,7 +40,10 @@ def check_labels(comparison: ComparisonParts) -> None:
     """A misspelt name would otherwise leave its row as it was, without a word."""
     row_names = table(replace(comparison, labels={}))[TERM].tolist()
     responses = [fit.response for fit in comparison.fits.values()]
-    known = list(dict.fromkeys([*every_term(comparison), *responses, *filter(None, row_names)]))
+    layouts = [model.parts.layout for model in described(comparison).values()]
+    absorbed = [name for layout in layouts for name in layout.absorbed_sizes()]
+    clusters = [role.column for layout in layouts for role in layout.spec.roles.cluster_ways if not role.is_given]
+    known = list(dict.fromkeys([*every_term(comparison), *responses, *absorbed, *clusters, *filter(None, row_names)]))
     for name in comparison.labels:
         if name not in known:
             raise unknown("coefficient or row", name, known, " to label")
@@ -92,9 +96,10 @@ def _model_rows(comparison: ComparisonParts, models: Models, terms: list[str]) -
     every = list(models.values())
     rows = _side_by_side([{_RESPONSE: comparison.labels.get(m.fit.response, m.fit.response)} for m in every])
     rows += _side_by_side([_unshown(model, set(terms)) for model in every])
+    rows += _side_by_side([_absorbed(comparison, model) for model in every])
     rows += _side_by_side([_scope(model) for model in every])
     rows += _side_by_side([_method(model) for model in every])
-    rows += _side_by_side([model.settings() for model in every])
+    rows += _side_by_side([_settings(comparison, model) for model in every])
     rows += _side_by_side([_size_and_shares(comparison, model) for model in every])
     if _are_comparable(models):
         rows += _side_by_side([_criteria(comparison, model, _LIKELIHOODS) for model in every])
@@ -106,6 +111,17 @@ def _model_rows(comparison: ComparisonParts, models: Models, terms: list[str]) -
 def _side_by_side(cells_by_model: list[Cells]) -> Rows:
     names = dict.fromkeys(name for cells in cells_by_model for name in cells)
     return [[name, *(cells.get(name, "") for cells in cells_by_model)] for name in names]
+
+
+def _absorbed(comparison: ComparisonParts, model: Description) -> Cells:
+    return {f"{comparison.labels.get(name, name)} effects": "yes" for name in model.parts.layout.absorbed_sizes()}
+
+
+def _settings(comparison: ComparisonParts, model: Description) -> Cells:
+    roles = model.parts.layout.spec.roles
+    if not roles.cluster_ways:
+        return model.settings()
+    return {"clustered by": clustered_by(roles, comparison.labels)} | model.settings()
 
 
 def _scope(model: Description) -> Cells:

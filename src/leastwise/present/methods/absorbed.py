@@ -46,9 +46,6 @@ class AbsorbedDescription(OLSDescription):
     def criteria(self) -> dict[str, float]:
         return super().criteria() | {"r2_within": self.parts.r2_within}
 
-    def settings(self) -> dict[str, str]:
-        return {f"{name} effects": "yes" for name in self.parts.layout.absorbed_sizes()} | super().settings()
-
     def about_r2(self) -> Iterator[str]:
         sentence = f"That includes an effect for each level of {absorbed.in_words(self.parts.layout)}."
         if self.fit.terms and not math.isnan(self.parts.r2_within):

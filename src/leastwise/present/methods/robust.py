@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from leastwise.errors import listing
-from leastwise.inference.covariances.kinds import HAC, TwoWayHC0, clustered_by
+from leastwise.inference.covariances.kinds import HAC, TwoWayHC0
 from leastwise.inference.ols import OLSParts
 from leastwise.results.ols import OLSFit
 from leastwise.results.parts import parts_of
@@ -17,8 +17,6 @@ FEW_GROUPS = 30  # clusters or periods
 
 
 def settings(parts: OLSParts) -> dict[str, str]:
-    if parts.clusters:
-        return {"clustered by": clustered_by(parts.layout.spec.roles)}
     return {} if parts.lags is None else {"lags": f"{parts.lags:,}"}
 
 
