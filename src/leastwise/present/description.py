@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from leastwise.core.jit import Floats, Ints
 from leastwise.errors import counted
-from leastwise.inference.distributions import USUAL_LEVEL
 from leastwise.inference.parts import FitParts
 from leastwise.results.fit import Fit
 from leastwise.results.parts import parts_of
@@ -24,7 +23,6 @@ from leastwise.results.table import Table
 if TYPE_CHECKING:
     from leastwise.present.worked.sheet import Step
 
-LEVEL = USUAL_LEVEL
 _LONGEST_MODEL = 200  # characters, in a title
 
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 from leastwise.core.jit import Floats
 from leastwise.design.structure import PlacedTerm, Structure
 from leastwise.errors import counted, in_syntax
+from leastwise.inference.distributions import USUAL_LEVEL
 from leastwise.inference.parts import FitParts
 from leastwise.present import notes, selection
-from leastwise.present.description import LEVEL, Description, Shortlist
+from leastwise.present.description import Description, Shortlist
 from leastwise.present.document import Bullets, Document, Heading, Part
 from leastwise.present.markup import p_value
 from leastwise.results.table import Table
@@ -15,7 +16,7 @@ from leastwise.results.table import Table
 _BOUNDS = ("lower", "upper")
 
 
-def printout(description: Description, level: float = LEVEL) -> Document:
+def printout(description: Description, level: float = USUAL_LEVEL) -> Document:
     sections: list[Part] = [Heading(description.title), coefficients(description, level=level), *figures(description)]
     every_note = notes.about_fit(description)
     if every_note:
@@ -23,7 +24,7 @@ def printout(description: Description, level: float = LEVEL) -> Document:
     return Document(tuple(sections))
 
 
-def coefficients(description: Description, limit: int | None = None, level: float = LEVEL) -> Table:
+def coefficients(description: Description, limit: int | None = None, level: float = USUAL_LEVEL) -> Table:
     """Past `limit` columns, some are left out."""
     limit = limit or description.MOST_COLUMNS
     shown = description.shortlist(limit) or _shortlist(description.parts, limit)

@@ -13,7 +13,7 @@ from leastwise.inference.answers.changes import Change, Changes
 from leastwise.inference.answers.grid import MAX_CELLS, length
 from leastwise.inference.answers.landmarks import group_values, is_discrete
 from leastwise.inference.answers.quantities import Functions
-from leastwise.present.description import LEVEL
+from leastwise.inference.distributions import USUAL_LEVEL
 from leastwise.present.report.statements import Response, Statement
 from leastwise.present.report.steps import InputStep, between, even_step, shown_name, shown_values
 from leastwise.sources.columns import Column
@@ -88,7 +88,7 @@ class Teller:
 
     def _depends(self, name: str, partner: str) -> bool:
         p = self.dependence(name, partner)
-        return p is not None and p < 1 - LEVEL
+        return p is not None and p < 1 - USUAL_LEVEL
 
     def account(self, name: str, partner: str | None, *, gap_leads: bool = False) -> Account:
         """If the `gap_leads`, a difference in differences is the headline even where it is not clear."""
@@ -138,7 +138,7 @@ class Teller:
         if any(term in self.inputs.offsets for term in terms):  # a test of the coefficients would leave the offset out
             is_clear = any(statement.is_clear for statement in self._stretches(name))
         else:
-            is_clear = self.changes.p_value(terms) < 1 - LEVEL
+            is_clear = self.changes.p_value(terms) < 1 - USUAL_LEVEL
         if not is_clear:
             headline = Statement(before=f"It is not clear whether {self.response.subject()} {claim}")
             return Account(name=name, headline=headline, is_curve=True)

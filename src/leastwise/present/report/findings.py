@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from leastwise.errors import counted, listing
-from leastwise.present.description import LEVEL, Description
+from leastwise.inference.distributions import USUAL_LEVEL
+from leastwise.present.description import Description
 from leastwise.present.report.accounts import Account, Teller
 from leastwise.present.report.statements import Response, Statement
 from leastwise.present.report.steps import shown_name
@@ -125,5 +126,5 @@ def how_to_read(description: Description, subjects: Subjects) -> Iterator[str]:
     if response.is_predicted:
         yield "This method gives no intervals, so these describe its predictions: any true effect could be zero."
     else:
-        yield f"A {LEVEL:.0%} interval is the range of true values that fit the data."
+        yield f"A {USUAL_LEVEL:.0%} interval is the range of true values that fit the data."
     yield from description.slope_caveats()

@@ -29,12 +29,13 @@ from leastwise.inference.answers.grid import Grid
 from leastwise.inference.answers.profiles import Profiling
 from leastwise.inference.checks.plan import only_column
 from leastwise.inference.checks.survey import survey
+from leastwise.inference.distributions import USUAL_LEVEL
 from leastwise.inference.parts import FitParts
 from leastwise.passes.new_rows import training_rows
 from leastwise.present import notes, printout, selection
 from leastwise.present.checks.findings import judged
 from leastwise.present.checks.listing import figure, gravest_first
-from leastwise.present.description import LEVEL, Description, Plot
+from leastwise.present.description import Description, Plot
 from leastwise.present.document import Document
 from leastwise.present.plots import rows as row_plots
 from leastwise.present.plots.coefficients import coefficients
@@ -85,7 +86,7 @@ def write_report(fit: Fit, rows: Any, y: Any, weights: Any, path: FilePath, wish
     surveyed = survey(parts, Profiling.of(training, subjects.inputs, subjects.with_partners()))
     checks = judged(description, surveyed)
     grid = Grid(subjects.inputs, surveyed.sums[Profiling.KEY].values, parts.estimate.moments.mean[PREDICTORS])
-    changes = Changes(parts, grid, LEVEL)
+    changes = Changes(parts, grid, USUAL_LEVEL)
     told = findings(Teller(changes), subjects)
     templates = Environment(
         loader=PackageLoader("leastwise.present.report", ""),

@@ -11,8 +11,9 @@ from leastwise.inference.answers.curves import POINTS, Curves, curves
 from leastwise.inference.answers.grid import MAX_CELLS, length
 from leastwise.inference.answers.landmarks import group_values, is_discrete
 from leastwise.inference.answers.means import MeansQuestion
+from leastwise.inference.distributions import USUAL_LEVEL
 from leastwise.inference.scales import response_scale
-from leastwise.present.description import LEVEL, Plot
+from leastwise.present.description import Plot
 from leastwise.present.plots import effect
 from leastwise.present.report.accounts import Account
 from leastwise.present.report.findings import Findings
@@ -29,7 +30,7 @@ def pictures(changes: Changes, findings: Findings) -> dict[Account, Plot]:
     for account in wanted:
         shown = _curves(changes, account) if account.can_be_drawn else None
         if shown and not np.isnan(shown.values[:, 0]).any():
-            plots[account] = Plot(_caption(shown), partial(effect.draw, changes.parts, shown, LEVEL, scale))
+            plots[account] = Plot(_caption(shown), partial(effect.draw, changes.parts, shown, USUAL_LEVEL, scale))
     return plots
 
 
@@ -54,7 +55,7 @@ def _curves(changes: Changes, account: Account) -> Curves | None:
         subject = groups[0]
         groups = [account.name]
     return curves(
-        changes.parts, MeansQuestion(inputs=grid.inputs, subjects=[subject], groups=groups, at={}), grid, LEVEL
+        changes.parts, MeansQuestion(inputs=grid.inputs, subjects=[subject], groups=groups, at={}), grid, USUAL_LEVEL
     )
 
 

@@ -10,8 +10,8 @@ from leastwise.design.structure import zero_or_one
 from leastwise.formula.arithmetic import TextComparison
 from leastwise.formula.syntax import Call, Name, Node, is_comparison, show, unwrapped
 from leastwise.inference.answers.changes import Change
+from leastwise.inference.distributions import USUAL_LEVEL
 from leastwise.inference.parts import FitParts
-from leastwise.present.description import LEVEL
 from leastwise.present.markup import number
 
 BASES = {"log": math.e, "log2": 2.0, "log10": 10.0}
@@ -106,7 +106,7 @@ class Response:
             span = f"{self.size(near, places, is_last=False)} to {self.size(far, places)} {_direction(far)}"
         else:
             span = f"{self.size(near, places)} lower to {self.size(far, places)} higher"
-        return f"{LEVEL:.0%} interval: {span}"
+        return f"{USUAL_LEVEL:.0%} interval: {span}"
 
     def size(self, value: float, places: int, *, is_last: bool = True) -> str:
         """Without its sign. A long unit is named only after the last number of a range."""
