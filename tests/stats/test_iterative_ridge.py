@@ -160,7 +160,7 @@ def test_the_bits_do_not_depend_on_the_threads():
 
 def test_an_unconverged_fit_is_never_returned(monkeypatch):
     monkeypatch.setattr(refinement, "MOST_STEPS", 5)
-    monkeypatch.setattr("leastwise.estimators.ridge.routing.SHORT_SIDE", 25)
+    monkeypatch.setattr("leastwise.estimators.width.SHORT_SIDE", 25)
     X, y = text(200, 150, each=6)
     with pytest.raises(lw.LeastwiseError, match='did not converge at alpha = 0.01.*solver="direct"'):
         iterated(X, y, alpha=0.01)

@@ -9,7 +9,6 @@ from sklearn.model_selection import TimeSeriesSplit
 
 import leastwise as lw
 from leastwise.estimators.lasso import descent, reported, screening
-from leastwise.estimators.ridge import routing
 from tests.batches import batches_of
 from tests.naive_lasso import naive_lasso, naive_lasso_cv, violation
 from tests.support import close, mixed_frame, rational_fit, sample, shared, shared_json
@@ -47,7 +46,7 @@ def with_intercept(fit):
 
 @pytest.fixture
 def always_sparse(monkeypatch):
-    monkeypatch.setattr(routing, "SHORT_SIDE", 10)
+    monkeypatch.setattr("leastwise.estimators.width.SHORT_SIDE", 10)
 
 
 def test_glmnets_values():

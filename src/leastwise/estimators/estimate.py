@@ -17,6 +17,7 @@ from leastwise.core.kernels import HIGH, LOW
 from leastwise.core.ldl import LDL
 from leastwise.core.moments import Moments
 from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE, SLOPES, X_COLUMNS
+from leastwise.estimators import units
 from leastwise.sources.columns import EPSILON
 
 if TYPE_CHECKING:
@@ -182,7 +183,7 @@ class Estimate:
 
     @cached_property
     def residual_mix(self) -> Mix:
-        return _mix_of(DD(np.append(-self.slopes.hi, 1.0)[None], np.append(-self.slopes.lo, 0.0)[None]))
+        return _mix_of(units.residual_mix(self.slopes[None]))
 
     @cached_property
     def both_mix(self) -> Mix:

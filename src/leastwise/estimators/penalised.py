@@ -26,6 +26,8 @@ from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.folds import FoldPlan
 from leastwise.passes.grams import Grams
 
+PATH_TERMS = 1_000  # a fit without a Gram keeps the path of this many terms
+
 
 @dataclass(frozen=True, eq=False)
 class CoefficientPath:

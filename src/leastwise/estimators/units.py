@@ -5,6 +5,8 @@ coef[j] = slopes[j] * scale[j] / scale[y], and the intercept also takes origin[y
 
 from __future__ import annotations
 
+import numpy as np
+
 from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats
@@ -32,3 +34,9 @@ def scaled_slopes(coef: Floats, coordinates: Coordinates) -> Floats:
     slopes: Floats = coef * y_scale / coordinates.scale[PREDICTORS]
     slopes[ONES] += (coef @ coordinates.origin[PREDICTORS] - coordinates.origin[RESPONSE]) * y_scale
     return slopes
+
+
+def residual_mix(slopes: DD) -> DD:
+    """(k, m): the combinations of [1 X y] that give the residuals of the (k, m - 1) `slopes`."""
+    count = len(slopes.hi)
+    return DD(np.column_stack([-slopes.hi, np.ones(count)]), np.column_stack([-slopes.lo, np.zeros(count)]))

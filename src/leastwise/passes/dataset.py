@@ -134,6 +134,14 @@ class CodedDataset:
         """The results, in order, on this machine."""
         return self._mapper(compute).results(self.source.batches(self._needs()))
 
+    def pieces(self) -> list[Piece]:
+        """All of them, held in memory."""
+        return list(self.map(lambda piece: piece))
+
+    def blocks(self) -> list[Block]:
+        """Likewise, without their batches."""
+        return list(self.map(lambda piece: piece.block))
+
     def derive(
         self, outputs: Sequence[str], compute: Callable[[Piece], T], gather: Callable[[Iterator[T]], Floats]
     ) -> Any:
@@ -146,7 +154,9 @@ class CodedDataset:
         return self.layout.needs(with_response=self.with_response)
 
     def _mapper(self, compute: Callable[[Piece], T]) -> _Mapper[T]:
-        return _Mapper(self.layout, self.with_response, self.only_sweeps, compute)
+        return _Mapper(
+            layout=self.layout, with_response=self.with_response, only_sweeps=self.only_sweeps, compute=compute
+        )
 
 
 @dataclass(frozen=True)

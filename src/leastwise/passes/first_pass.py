@@ -18,7 +18,6 @@ from leastwise.core.products import gram_of, grams_of
 from leastwise.design.layout import Layout
 from leastwise.design.spec import Spec
 from leastwise.design.terms.factor import FactorTerm
-from leastwise.errors import LeastwiseError
 from leastwise.passes import guards
 from leastwise.passes.audit import Audit, audit, has_gaps
 from leastwise.passes.counts import Counts
@@ -129,8 +128,7 @@ class FirstPass:
         layout = self._observed(audited.rows, audited.usable)
         by_fold = self._sums(audited.rows, layout, audited.usable, folds) if self.with_sums else {}
         if by_fold is None:
-            start = audited.rows.batch.place(0)
-            raise LeastwiseError(f"A product of columns overflows from {start} on. Put the columns in smaller units.")
+            raise guards.overflowing(f" from {audited.rows.batch.place(0)} on")
         if not self.spec.absorbed:
             return Grams(layout, by_fold, audited.counts)
         from leastwise.passes.level_sums import LevelSums

@@ -70,6 +70,10 @@ def can_solve_directly(rows: int, columns: int) -> bool:
     return columns <= MAX_COLUMNS or (rows <= MAX_COLUMNS and rows * columns <= MAX_MADE_CELLS)
 
 
+def overflowing(where: str = "") -> LeastwiseError:
+    return LeastwiseError(f"A product of columns overflows{where}. Put the columns in smaller units.")
+
+
 def check_iterative_size(columns: int) -> None:
     if columns > MAX_ITERATIVE_COLUMNS:
         raise LeastwiseError(

@@ -7,7 +7,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from leastwise.core.dd import DD
 from leastwise.core.numbering import ONES, PREDICTORS, SLOPES
 from leastwise.estimators.lasso import in_memory
 from leastwise.estimators.lasso.net import Net, way_down
@@ -17,18 +16,16 @@ from leastwise.estimators.lasso.solution import NOT_REACHED, LassoSolution
 from leastwise.estimators.lasso.solver import LassoSolver
 from leastwise.estimators.penalised import CoefficientPath, Fitted
 from leastwise.estimators.ridge.penalty import Penalty
-from leastwise.estimators.ridge.routing import columns_only, is_large_and_sparse
-from leastwise.estimators.ridge.width import read_if_wide
 from leastwise.estimators.tuning import Tuned, tune, tune_on_grams
-from leastwise.estimators.units import user_units
+from leastwise.estimators.units import residual_mix, user_units
 from leastwise.estimators.validation.search import Search
 from leastwise.estimators.validation.splits import FoldGrams
+from leastwise.estimators.width import FEW_CELLS, columns_only, is_large_and_sparse, read_if_wide
 from leastwise.passes import guards
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.grams import Grams
 from leastwise.threads import one_blas_thread
 
-_FEW_CELLS = 10**7
 _FEW_DUMMIES = 2  # columns a term
 
 
@@ -68,8 +65,8 @@ def _is_best_held_dense(rows: Dataset, grams: Grams) -> bool:
     layout = grams.layout
     cells = grams.counts.used * layout.width
     if rows.source.sparse_width:
-        return cells <= _FEW_CELLS
-    return cells <= _FEW_CELLS or layout.width <= _FEW_DUMMIES * (layout.spec.array_width or len(layout.spec.crossings))
+        return cells <= FEW_CELLS
+    return cells <= FEW_CELLS or layout.width <= _FEW_DUMMIES * (layout.spec.array_width or len(layout.spec.crossings))
 
 
 def from_grams(grams: Grams, search: Search, penalty: Penalty, net: Net) -> Fitted[LassoSolution]:
@@ -93,7 +90,7 @@ def _from_tuned(tuned: Tuned[LassoSolver]) -> Fitted[LassoSolution]:
 
     pulls = np.zeros(len(estimate.coef))
     if selection.alpha:
-        mix = DD(np.append(-estimate.slopes.hi, 1.0), np.append(-estimate.slopes.lo, 0.0))[None]
+        mix = residual_mix(estimate.slopes[None])
         gradient = (mix @ problem.products.symmetrised()).hi[0, PREDICTORS] / problem.products.hi[ONES, ONES]
         np.divide(gradient, rates.full_l1, out=pulls, where=rates.full_l1 > 0)
     solution = LassoSolution(

@@ -15,8 +15,7 @@ from leastwise.estimators.lasso.net import Net, grid, longer_grid, way_down
 from leastwise.estimators.lasso.rows import HeldRows, TrainingRows
 from leastwise.estimators.lasso.solution import NOT_REACHED, LassoSolution
 from leastwise.estimators.lasso.tracing import Folded, Trace, needs_folds, trace
-from leastwise.estimators.penalised import CoefficientPath, Fitted
-from leastwise.estimators.ridge.fitting import PATH_TERMS
+from leastwise.estimators.penalised import PATH_TERMS, CoefficientPath, Fitted
 from leastwise.estimators.ridge.penalty import Penalty
 from leastwise.estimators.units import user_units
 from leastwise.estimators.validation import neighbours
@@ -37,7 +36,7 @@ def fit(
     if search.scheme and not plan:
         raise needs_folds()
     _check_free_columns(len(penalty.unpenalized), grams)
-    pieces = list(rows.map(lambda piece: piece))
+    pieces = rows.pieces()
     held = (HeldRows.dense if is_dense else HeldRows.sparse)([piece.block for piece in pieces], grams.epsilons, penalty)
     every_row = np.ones(len(held.weights), dtype=np.bool_)
     with one_blas_thread():

@@ -20,6 +20,7 @@ from leastwise.estimators.ridge.penalty import Penalty
 from leastwise.estimators.ridge.root import posed
 from leastwise.estimators.ridge.solver import RidgeSolver
 from leastwise.estimators.ridge.spectral import FLOAT64_WILL_DO, float64_doubt
+from leastwise.estimators.units import residual_mix
 
 _NO_NOISE = 1e-10  # beside y's length
 _WITHIN_NOISE = 0.03  # standard errors: the grid reaches down to an alpha that moves each slope by about this
@@ -77,7 +78,7 @@ class LassoPath(SolvedPath):
 
     def residual_squares(self, slopes: Floats) -> Floats:
         """The RSS of each row of `slopes`."""
-        mix = DD.of(np.column_stack([-slopes, np.ones(len(slopes))]))
+        mix = residual_mix(DD.of(slopes))
         return self.gram.moved(self.coordinates).exact_squared_norms(mix)[0]
 
 

@@ -57,7 +57,7 @@ class LassoSolution(PenalisedSolution):
         columns = np.union1d(
             np.flatnonzero(estimate.coef), self.penalty.free_columns(estimate.moments, estimate.epsilons)
         )
-        pieces = list(rows.map(lambda piece: piece))
+        pieces = rows.pieces()
         ends = np.cumsum([piece.block.n for piece in pieces])
         if not ends.any():
             return iter(())
@@ -82,7 +82,7 @@ class LassoSolution(PenalisedSolution):
         alpha = self.selection.alpha
         if not self.estimate.is_wide:
             return predictions.held_out_residuals(LassoSolver(self.penalty, self.net), alpha, rows, plan, splits)
-        blocks = list(rows.map(lambda piece: piece.block))
+        blocks = rows.blocks()
         return held_out.held_out_residuals(blocks, self.estimate.epsilons, self.penalty, self.net, alpha, splits)
 
     @property

@@ -13,7 +13,7 @@ from leastwise.estimators.lasso.descent import Descent
 from leastwise.estimators.lasso.optimum import not_converged
 from leastwise.estimators.lasso.rows import Point, TrainingRows
 from leastwise.estimators.lasso.screening import Crowded, Screening
-from leastwise.estimators.validation.losses import Candidates, pooled_over_folds
+from leastwise.estimators.validation.losses import Candidates, pooled_over_folds, where_reached
 from leastwise.estimators.validation.validator import Assessment, Validator
 from leastwise.threads import ordered_map
 
@@ -51,9 +51,7 @@ class Trace(Validator):
 
     def k_fold(self, candidates: Candidates) -> Assessment:
         """An alpha that was not reached has no error, and nor has least squares."""
-        mse = np.full((len(self.mse), len(candidates.alphas)), np.nan)
-        is_reached = np.isin(candidates.alphas, self.alphas)
-        mse[:, is_reached] = self.mse[:, np.searchsorted(-self.alphas, -candidates.alphas[is_reached])]
+        mse = where_reached(self.mse, self.alphas, candidates.alphas)
         return Assessment(pooled_over_folds(mse, self.fold_weights, candidates.reference), has_ols=False)
 
     def leave_one_out(self, candidates: Candidates) -> Assessment:

@@ -264,7 +264,7 @@ def with_dependence(
 ) -> list[Selection]:
     """Of each response's residuals about these `slopes`, in the first rows, which the first pass has kept."""
     first_rows = _coded(neighbours.first_rows(rows), grams)
-    pieces = [piece for piece in first_rows.map(lambda piece: piece) if piece.block.n]
+    pieces = [piece for piece in first_rows.pieces() if piece.block.n]
     if sum(piece.block.n for piece in pieces) <= 1:
         return selections
     coordinates = gram.coordinates

@@ -11,21 +11,18 @@ import numpy as np
 from leastwise.core.jit import Ints
 from leastwise.core.numbering import ONES, PREDICTORS, SLOPES
 from leastwise.estimators.estimate import Estimate
-from leastwise.estimators.penalised import CoefficientPath, Fitted
+from leastwise.estimators.penalised import PATH_TERMS, CoefficientPath, Fitted
 from leastwise.estimators.ridge import wide
 from leastwise.estimators.ridge.penalty import Penalty
 from leastwise.estimators.ridge.solution import RidgeSolution, TallRidge, WideRidge
 from leastwise.estimators.ridge.solver import RidgeSolver
-from leastwise.estimators.ridge.width import read_if_wide
 from leastwise.estimators.tuning import Tuned, tune, tune_on_grams
 from leastwise.estimators.validation import neighbours
 from leastwise.estimators.validation.search import Search
 from leastwise.estimators.validation.splits import FoldGrams
+from leastwise.estimators.width import read_if_wide
 from leastwise.passes.dataset import CodedDataset, Dataset
 from leastwise.passes.grams import Grams
-
-PATH_TERMS = 1_000  # a fit without a Gram keeps the path of this many terms
-
 
 FittedRidge = Fitted[RidgeSolution]
 

@@ -13,15 +13,12 @@ from leastwise.estimators.ridge.fitting import FittedRidge
 from leastwise.estimators.ridge.iterative import fitting as iterative
 from leastwise.estimators.ridge.iterative.limits import NotConverged, obstacle
 from leastwise.estimators.ridge.penalty import Penalty
-from leastwise.estimators.validation.reading import coded_width
 from leastwise.estimators.validation.search import Search
+from leastwise.estimators.width import columns_only, is_large_and_sparse
 from leastwise.passes import guards
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.grams import Grams
 from leastwise.sources.prefetched import PrefetchedSource
-
-SHORT_SIDE = 1_000  # columns, or rows, up to which the direct solver takes no more than seconds
-_FEW_CELLS = 10**7  # that it may make dense unasked, where the rows are that side
 
 PenaltyFor = Callable[[Grams], Penalty]
 
@@ -57,13 +54,6 @@ def from_rows(rows: Dataset, search: Search, penalty_for: PenaltyFor, solver: So
     return iterative.fit(grams, rows.under(grams.layout), search, penalty_for(grams))
 
 
-def is_large_and_sparse(rows: Dataset) -> bool:
-    columns = rows.source.sparse_width
-    length = rows.source.length
-    has_few_rows = length is not None and length <= SHORT_SIDE and length * columns <= _FEW_CELLS
-    return columns > SHORT_SIDE and not has_few_rows
-
-
 def _iterated_if_it_converges(rows: Dataset, search: Search, penalty_for: PenaltyFor) -> FittedRidge:
     """Otherwise by the direct solver, if the model is within its limits."""
     fitted = None
@@ -96,10 +86,3 @@ def _require_iterable(rows: Dataset, search: Search) -> None:
     refusal = obstacle(search, rows.source)
     if refusal:
         raise refusal
-
-
-def columns_only(rows: Dataset) -> Grams:
-    """The layout and the counts, without any sums."""
-    seen = rows.levels_and_counts()
-    guards.check_iterative_size(coded_width(seen))
-    return seen.coded()

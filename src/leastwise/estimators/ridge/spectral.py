@@ -17,7 +17,7 @@ from leastwise.estimators.path_solver import SolvedPath
 from leastwise.estimators.ridge.penalty import Penalty
 from leastwise.estimators.ridge.root import posed
 from leastwise.estimators.ridge.spectrum import Spectrum
-from leastwise.estimators.units import user_units
+from leastwise.estimators.units import residual_mix, user_units
 
 _REFINEMENTS = 2
 FLOAT64_WILL_DO = TOLERANCE / 4  # the estimated relative error up to which the quick way is taken
@@ -78,7 +78,7 @@ class EigenPath(SpectralPath):
     gram: Gram
 
     def default_grid(self, n: int) -> Floats:
-        residual = DD.of(np.append(-self.slopes(np.zeros(1)), 1.0)[None])
+        residual = residual_mix(DD.of(self.slopes(np.zeros(1))))
         (rss,), _ = self.gram.moved(self.coordinates).exact_squared_norms(residual)
         return replace(self.spectrum, rss=float(rss)).grid(n)
 

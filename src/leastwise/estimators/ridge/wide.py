@@ -30,7 +30,7 @@ _NO_PENALTY = 1e-14  # times the least squared singular value: a smaller alpha g
 
 def read_rows(rows: CodedDataset, epsilons: Floats, penalty: Penalty) -> tuple[WideSolver, list[Piece]]:
     """A solver that is trained on all the rows, and those rows."""
-    pieces = list(rows.map(lambda piece: piece))
+    pieces = rows.pieces()
     matrix = gather([piece.block for piece in pieces], epsilons, penalty)
     return _solver(Training.of(matrix, penalty, matrix.every_row)), pieces
 

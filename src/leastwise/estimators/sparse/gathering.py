@@ -11,10 +11,10 @@ from leastwise.core.coordinates import coordinates_for
 from leastwise.core.dd import two_sum
 from leastwise.core.jit import Floats
 from leastwise.core.numbering import ONES
-from leastwise.errors import LeastwiseError
 from leastwise.estimators.sparse import kernels
 from leastwise.estimators.sparse.design import SparseDesign
 from leastwise.estimators.sparse.kernels import ColumnNumbers, Positions
+from leastwise.passes import guards
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,7 +39,7 @@ def gather(blocks: list[Block], *, may_shift: bool) -> SparseDesign:
     high = np.full(stacked.width, -np.inf)
     kernels.survey(stacked.columns, stacked.values, counts, low, high)
     if not np.isfinite(stacked.values).all():
-        raise LeastwiseError("A product of columns overflows. Put the columns in smaller units.")
+        raise guards.overflowing()
 
     numbers = np.flatnonzero(counts)
     has_zeros = counts[numbers] < len(weights)

@@ -20,6 +20,7 @@ from leastwise.core.numbering import ONES, RESPONSE
 from leastwise.core.products import project
 from leastwise.estimators.blocks import over_blocks
 from leastwise.estimators.path_solver import P, PathSolver, SolvedPath
+from leastwise.estimators.units import residual_mix
 from leastwise.estimators.validation.losses import Candidates, pooled_over_folds
 from leastwise.estimators.validation.splits import FoldGrams, Split
 from leastwise.estimators.validation.validator import Assessment, Validator
@@ -125,7 +126,7 @@ class Planes:
 
     @staticmethod
     def of(trained: SolvedPath, alphas: Floats) -> Planes:
-        return Planes(trained.coordinates, _residual_mix(trained.refined_slopes(alphas)))
+        return Planes(trained.coordinates, residual_mix(trained.refined_slopes(alphas)))
 
     def residuals(self, block: Block) -> Floats:
         """(n, alphas), in the units of the block's y."""
@@ -133,14 +134,14 @@ class Planes:
 
 
 def _residual_squares(trained: SolvedPath, test: Gram, alphas: Floats) -> tuple[Floats, Floats]:
-    mix = _residual_mix(DD.of(trained.slopes(alphas)))
+    mix = residual_mix(DD.of(trained.slopes(alphas)))
     if not test.is_exact:
         return _squares_about_the_best(test, mix.hi)
     squares, slack = test.squared_norms(mix)
     terms = np.abs(mix.hi) @ np.sqrt(test.products.hi.diagonal())
     cancels = terms > FLOAT64_CANCELLATION * np.sqrt(squares)
     if cancels.any():
-        refined = _residual_mix(trained.refined_slopes(alphas[cancels]))
+        refined = residual_mix(trained.refined_slopes(alphas[cancels]))
         squares[cancels] = test.exact_squared_norms(refined)[0]
     return squares, slack
 
@@ -157,9 +158,3 @@ def _squares_about_the_best(test: Gram, mix: Floats) -> tuple[Floats, Floats]:
     squares = best @ with_best + 2 * (steps @ with_best) + np.einsum("ij,ij->i", steps @ products.hi, steps)
     slack = (np.square(mix) + _FLOAT64_ERRORS * np.square(steps)) @ np.square(test.error)
     return np.maximum(squares, 0.0), slack
-
-
-def _residual_mix(slopes: DD) -> DD:
-    """The combinations of [1 X y] that give the residuals."""
-    count = len(slopes.hi)
-    return DD(np.column_stack([-slopes.hi, np.ones(count)]), np.column_stack([-slopes.lo, np.zeros(count)]))

@@ -81,3 +81,11 @@ def pooled_over_folds(mse: Floats, weights: Floats, reference: int) -> Losses:
     wins = np.count_nonzero(mse < mse[:, [reference]], axis=0)
     sums = LossSums.of(mse, weights / weights.max(), reference)
     return replace(sums.averaged(reference), wins=wins)
+
+
+def where_reached(values: Floats, falling: Floats, alphas: Floats) -> Floats:
+    """From (k, falling) to (k, alphas), for a path that went down through `falling`. NaN at any other alpha."""
+    at_alphas = np.full((len(values), len(alphas)), np.nan)
+    is_reached = np.isin(alphas, falling)
+    at_alphas[:, is_reached] = values[:, np.searchsorted(-falling, -alphas[is_reached])]
+    return at_alphas

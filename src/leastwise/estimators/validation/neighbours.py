@@ -12,7 +12,7 @@ from leastwise.estimators.estimate import Estimate
 from leastwise.estimators.validation.row_splits import RowKeys, fold_numbers
 from leastwise.passes.dataset import CodedDataset, Dataset, Piece
 from leastwise.passes.folds import FoldPlan, GivenSplits, LabelledFolds
-from leastwise.passes.forward import ForwardRows, ForwardTimes
+from leastwise.passes.forward import ForwardFolds
 from leastwise.sources.recording import RecordingSource
 
 FIRST_ROWS = 2_000  # that are kept from the first pass, to be looked at
@@ -34,7 +34,7 @@ def first_rows(rows: Dataset) -> Dataset:
 
 def dependence_in(rows: CodedDataset, estimate: Estimate, plan: FoldPlan | None) -> float:
     """Of the estimate's residuals on these few rows. NaN if no two of them are usable."""
-    pieces = [piece for piece in rows.map(lambda piece: piece) if piece.block.n]
+    pieces = [piece for piece in rows.pieces() if piece.block.n]
     if sum(piece.block.n for piece in pieces) <= 1:
         return math.nan
     residuals = [estimate.residuals(piece.block) * np.sqrt(estimate.weights(piece.block)) for piece in pieces]
@@ -64,5 +64,5 @@ def _separated(pieces: list[Piece], plan: FoldPlan | None) -> Bools:
         numbers = np.concatenate([RowKeys.of(piece, plan).numbers for piece in pieces])
         by_split = [np.diff(np.isin(numbers, test)) for test in plan.test[:_SPLITS_LOOKED_AT]]
         return np.asarray(np.any(by_split, axis=0))
-    is_forward = isinstance(plan, ForwardRows | ForwardTimes)
+    is_forward = isinstance(plan, ForwardFolds)
     return np.full(sum(piece.block.n for piece in pieces) - 1, not is_forward)

@@ -13,13 +13,12 @@ from leastwise.core.block import Block
 from leastwise.core.gram import Gram
 from leastwise.core.jit import Ints
 from leastwise.core.products import gram_of
-from leastwise.errors import LeastwiseError
 from leastwise.estimators.validation.row_splits import RowKeys, RowSplits, fold_numbers
 from leastwise.estimators.validation.splits import FoldGrams, Split
 from leastwise.passes import guards
 from leastwise.passes.dataset import CodedDataset, Dataset
 from leastwise.passes.folds import FoldPlan, GivenSplits, RandomFolds
-from leastwise.passes.forward import ForwardRows, ForwardTimes
+from leastwise.passes.forward import ForwardFolds
 from leastwise.passes.grams import ALL_ROWS, Grams
 from leastwise.sources.columns import Column, as_labels
 from leastwise.sources.prefetched import PrefetchedSource
@@ -31,7 +30,7 @@ _LIGHT_CELLS = 4 * 10**6  # folds x columns^2 whose Grams are not worth avoiding
 
 def read_folds(rows: Dataset, plan: FoldPlan | None, *, exact: bool) -> FoldGrams:
     """A first pass. Without a `plan`, all the rows are one fold."""
-    if isinstance(plan, ForwardRows | ForwardTimes):
+    if isinstance(plan, ForwardFolds):
         return FoldGrams.forward(rows.grams(exact=exact, folds=plan).coded(), plan.cuts)
     if isinstance(plan, GivenSplits):
         grams = rows.grams(exact=exact).coded()
@@ -99,7 +98,7 @@ def _sampled_label_count(rows: Dataset) -> int:
 
 def _held_in_memory(grams: Grams, rows: CodedDataset, plan: FoldPlan) -> FoldGrams:
     """Folds whose Grams are made from the rows when they are needed."""
-    pieces = list(rows.map(lambda piece: piece))
+    pieces = rows.pieces()
     numbers = fold_numbers([RowKeys.of(piece, plan) for piece in pieces], plan)
     block = Block.stacked([piece.block for piece in pieces])
     by_fold = np.argsort(numbers, kind="stable")
@@ -115,7 +114,7 @@ def _held_in_memory(grams: Grams, rows: CodedDataset, plan: FoldPlan) -> FoldGra
 
 def _of_given_splits(grams: Grams, rows: CodedDataset, plan: GivenSplits) -> FoldGrams:
     """Such splits may overlap in any way, so each is summed from the rows by itself."""
-    pieces = list(rows.map(lambda piece: piece))
+    pieces = rows.pieces()
     row_splits = RowSplits.of(pieces, plan)
     gram_of_rows = partial(_gram_of_rows, Block.stacked([piece.block for piece in pieces]), exact=grams.total.is_exact)
 
@@ -128,5 +127,5 @@ def _of_given_splits(grams: Grams, rows: CodedDataset, plan: GivenSplits) -> Fol
 def _gram_of_rows(block: Block, rows: Ints, *, exact: bool) -> Gram:
     gram = gram_of(replace(block, rows=rows), exact=exact)
     if gram is None:
-        raise LeastwiseError("A product of columns overflows. Put the columns in smaller units.")
+        raise guards.overflowing()
     return gram

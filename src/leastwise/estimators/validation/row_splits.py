@@ -14,7 +14,7 @@ from leastwise.estimators.validation.validator import require_folds
 from leastwise.passes import guards
 from leastwise.passes.dataset import Piece
 from leastwise.passes.folds import FoldPlan, GivenSplits, RandomFolds
-from leastwise.passes.forward import ForwardRows, ForwardTimes
+from leastwise.passes.forward import ForwardFolds, ForwardRows, ForwardTimes
 from leastwise.passes.groups import Groups, end_to_end
 from leastwise.sources.columns import Column, spelt_out
 
@@ -60,7 +60,7 @@ class RowSplits:
         if isinstance(plan, GivenSplits):
             return _given(np.concatenate([each.numbers for each in keys]), plan)
         folds = fold_numbers(keys, plan)
-        if isinstance(plan, ForwardRows | ForwardTimes):
+        if isinstance(plan, ForwardFolds):
             return RowSplits(len(folds), len(plan.cuts.by_fold()), partial(_forward, folds, plan))
         present = np.flatnonzero(np.bincount(folds))
         require_folds(len(present))
@@ -111,7 +111,7 @@ def _one_against_the_rest(is_held_out: Bools) -> RowSplit:
     return RowSplit(train=np.flatnonzero(~is_held_out), test=np.flatnonzero(is_held_out))
 
 
-def _forward(stretches: Ints, plan: ForwardRows | ForwardTimes, k: int) -> RowSplit:
+def _forward(stretches: Ints, plan: ForwardFolds, k: int) -> RowSplit:
     own = plan.cuts.by_fold()[k]
     is_held_out = (stretches >= own.test.start) & (stretches < own.test.stop)
     return RowSplit(train=np.flatnonzero(stretches < own.train.stop), test=np.flatnonzero(is_held_out))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from leastwise.estimators.ridge.routing import SHORT_SIDE
+from leastwise.estimators.width import SHORT_SIDE
 from leastwise.inference.bias_variance import Decomposition, Population
 from leastwise.inference.ridge import RidgeParts
 from leastwise.present.description import Plot

@@ -38,7 +38,7 @@ _PATH_TOLERANCE = 1e-8  # see `ShiftedRun`
 def fit(grams: Grams, rows: CodedDataset, search: Search, penalty: Penalty) -> FittedRidge:
     """`grams` holds no sums here, only the layout and the counts."""
     limits.check_free_columns(len(penalty.unpenalized))
-    pieces = list(rows.map(lambda piece: piece))
+    pieces = rows.pieces()
     design = gather([piece.block for piece in pieces], may_shift=penalty.centred)
     plan = search.fold_plan
     with one_blas_thread():

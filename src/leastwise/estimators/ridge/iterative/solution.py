@@ -72,7 +72,7 @@ class IterativeRidge(RidgeSolution):
 
     def held_out_residuals(self, rows: CodedDataset, plan: FoldPlan, splits: RowSplits) -> list[Floats]:
         alpha = self.selection.alpha
-        design = gather(list(rows.map(lambda piece: piece.block)), may_shift=self.penalty.centred)
+        design = gather(rows.blocks(), may_shift=self.penalty.centred)
 
         def of_split(split: RowSplit) -> Floats:
             training = Equations.of(design.rows(split.train), self.penalty, self.estimate.epsilons)

@@ -13,7 +13,7 @@ from leastwise.estimators.ridge.iterative.equations import Equations
 from leastwise.estimators.ridge.iterative.folds import Folds
 from leastwise.estimators.ridge.iterative.limits import not_converged, without_leverages
 from leastwise.estimators.ridge.penalty import Penalty
-from leastwise.estimators.validation.losses import Candidates, pooled_over_folds
+from leastwise.estimators.validation.losses import Candidates, pooled_over_folds, where_reached
 from leastwise.estimators.validation.row_splits import RowSplits
 from leastwise.estimators.validation.validator import Assessment, Validator
 
@@ -52,10 +52,7 @@ class IterativeValidator(Validator):
 
     def k_fold(self, candidates: Candidates) -> Assessment:
         """An alpha that did not converge has no error."""
-        errors = self._errors
-        mse = np.full((len(errors.mse), len(candidates.alphas)), np.nan)
-        has_error = np.isin(candidates.alphas, errors.alphas)
-        mse[:, has_error] = errors.mse[:, np.searchsorted(-errors.alphas, -candidates.alphas[has_error])]
+        mse = where_reached(self._errors.mse, self._errors.alphas, candidates.alphas)
         return Assessment(pooled_over_folds(mse, self._fold_weights, candidates.reference), has_ols=False)
 
     def leave_one_out(self, candidates: Candidates) -> Assessment:

@@ -1,4 +1,4 @@
-"""Whether the columns outnumber the rows, found out before any sums are made."""
+"""Whether the columns are too many for a Gram, found out before any sums are made. It serves any penalty."""
 
 from __future__ import annotations
 
@@ -11,6 +11,22 @@ from leastwise.passes.grams import Grams
 from leastwise.sources.prefetched import PrefetchedSource
 
 WIDE_FROM = 100  # columns; below it the Gram is cheap, and exact
+SHORT_SIDE = 1_000  # columns, or rows, up to which a direct solver takes no more than seconds
+FEW_CELLS = 10**7  # of sparse columns, that may be made dense unasked
+
+
+def is_large_and_sparse(rows: Dataset) -> bool:
+    columns = rows.source.sparse_width
+    length = rows.source.length
+    has_few_rows = length is not None and length <= SHORT_SIDE and length * columns <= FEW_CELLS
+    return columns > SHORT_SIDE and not has_few_rows
+
+
+def columns_only(rows: Dataset) -> Grams:
+    """The layout and the counts, without any sums."""
+    seen = rows.levels_and_counts()
+    guards.check_iterative_size(coded_width(seen))
+    return seen.coded()
 
 
 def read_if_wide(rows: Dataset) -> tuple[Dataset, Grams | None]:
