@@ -14,7 +14,7 @@ import numpy as np
 from leastwise.core.aligned import aligned_zeros, as_input, whole_vectors
 from leastwise.core.block import Block, DenseColumns, Part, SparseColumns
 from leastwise.core.coordinates import Coordinates
-from leastwise.core.entry_kernels import AT_A_TIME, Rows, interleave
+from leastwise.core.entry_kernels import AT_A_TIME, EntryRows, interleave
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.numbering import ONES
 
@@ -45,7 +45,7 @@ class Split:
             numbers.append(np.flatnonzero(is_moved))
         return Split(replace(block, parts=tuple(parts)), np.concatenate(numbers), entries)
 
-    def rows(self, coordinates: Coordinates) -> Rows:
+    def rows(self, coordinates: Coordinates) -> EntryRows:
         return rows_of(self.dense, coordinates.take(self.dense_columns), self.entries, coordinates.scale)
 
     def stored_matrix(self, scale: Floats) -> Any:
@@ -57,12 +57,12 @@ class Split:
         return sparse.csr_array((values, entries.columns, entries.starts), shape=(self.dense.n, entries.width))
 
 
-def rows_of(dense: Block, of_dense: Coordinates, entries: SparseColumns, scale: Floats) -> Rows:
+def rows_of(dense: Block, of_dense: Coordinates, entries: SparseColumns, scale: Floats) -> EntryRows:
     """`scale` is that of the entries' columns."""
     assert len(scale) >= entries.width  # the kernels read raw memory
     assert len(of_dense.origin) == dense.m
     longest = int(np.diff(entries.starts).max(initial=0))
-    return Rows(
+    return EntryRows(
         addresses=dense.addresses(),
         index=dense.index,
         frame=np.array([of_dense.origin, of_dense.scale]),

@@ -20,7 +20,7 @@ WORDS = 3
 AT_A_TIME = 64  # rows whose dense columns are read together
 
 
-class Rows(NamedTuple):
+class EntryRows(NamedTuple):
     """Dense columns as `Block.addresses` has them, and entries as in `SparseColumns`. The last three are scratch."""
 
     addresses: Ints
@@ -36,7 +36,7 @@ class Rows(NamedTuple):
     stored_columns: Ints
 
 
-class Cells(NamedTuple):
+class TriangleCells(NamedTuple):
     """The entries' products with one another: three `words` for each cell of the lower triangle that may be filled.
 
     Row i has its cells from starts[i] on: those of the columns before earlier[i], and then its diagonal.
@@ -81,7 +81,7 @@ def _rounded(first: float, second: float, third: float) -> tuple[float, float]:
 
 
 @helper
-def _read_dense(rows: Rows, first: int, count: int) -> None:
+def _read_dense(rows: EntryRows, first: int, count: int) -> None:
     """Put the dense columns of z in `rows.dense`, for `count` rows."""
     addresses = rows.addresses
     dense = rows.dense
@@ -109,7 +109,7 @@ def _read_dense(rows: Rows, first: int, count: int) -> None:
 
 
 @inlined
-def _next_slot(rows: Rows, position: int) -> int:
+def _next_slot(rows: EntryRows, position: int) -> int:
     """For rows that are taken in order: where this one's dense columns are."""
     slot = position & (AT_A_TIME - 1)
     if slot == 0:
@@ -118,7 +118,7 @@ def _next_slot(rows: Rows, position: int) -> int:
 
 
 @inlined
-def _read_entries(rows: Rows, position: int) -> int:
+def _read_entries(rows: EntryRows, position: int) -> int:
     """Put those of one row that are not zero in the scratch arrays, scaled, and return their number."""
     count = 0
     for entry in range(rows.starts[position], rows.starts[position + 1]):
@@ -156,7 +156,7 @@ def interleave(
 
 
 @kernel
-def add_products(rows: Rows, weights: Floats, with_dense: Floats, cells: Cells) -> None:
+def add_products(rows: EntryRows, weights: Floats, with_dense: Floats, cells: TriangleCells) -> None:
     """The entries' weighted products with the dense columns, (m, 3, d), in O(n e d).
 
     Unless the `cells` are empty, they get the entries' products with one another too, in O(n e^2). For dummies these
@@ -182,7 +182,7 @@ def add_products(rows: Rows, weights: Floats, with_dense: Floats, cells: Cells) 
 
 
 @kernel
-def fill_triangle(cells: Cells, hi: Floats, lo: Floats) -> None:
+def fill_triangle(cells: TriangleCells, hi: Floats, lo: Floats) -> None:
     """Into the lower triangles of two arrays of zeros."""
     words = cells.words
     for i in range(len(hi)):
@@ -194,7 +194,9 @@ def fill_triangle(cells: Cells, hi: Floats, lo: Floats) -> None:
 
 
 @inlined
-def _combine(rows: Rows, slot: int, count: int, dense_columns: Ints, mix: Floats, times: float, sums: Floats) -> None:
+def _combine(
+    rows: EntryRows, slot: int, count: int, dense_columns: Ints, mix: Floats, times: float, sums: Floats
+) -> None:
     """sums, (3, k), = the row's dense values @ mix, plus `times` its entries @ mix. `mix` is (m, 2, k)."""
     target = _address(sums, 0)
     length = sums.shape[1]
@@ -207,7 +209,7 @@ def _combine(rows: Rows, slot: int, count: int, dense_columns: Ints, mix: Floats
 
 
 @kernel
-def combine(rows: Rows, dense_columns: Ints, mix: Floats, sums: Floats, hi: Floats, lo: Floats) -> None:
+def combine(rows: EntryRows, dense_columns: Ints, mix: Floats, sums: Floats, hi: Floats, lo: Floats) -> None:
     """z @ mix into the (n, k) `hi`, and `lo` unless that is empty, in O(n (d + e) k)."""
     for position in range(len(hi)):
         _combine(rows, _next_slot(rows, position), _read_entries(rows, position), dense_columns, mix, 1.0, sums)
@@ -219,7 +221,7 @@ def combine(rows: Rows, dense_columns: Ints, mix: Floats, sums: Floats, hi: Floa
 
 @kernel
 def quadratic_forms(
-    rows: Rows, dense_columns: Ints, form: Floats, of_dense: Floats, roots: Floats, sums: Floats, out: Floats
+    rows: EntryRows, dense_columns: Ints, form: Floats, of_dense: Floats, roots: Floats, sums: Floats, out: Floats
 ) -> None:
     """out[0] = z'V z for each row, and out[1] = sum(|z| * roots), in O(n (d + e)^2).
 
@@ -259,7 +261,7 @@ def _add_to_cell(sums: Floats, column: int, hi: float, lo: float, multiple: floa
 
 @kernel
 def add_by_group(
-    rows: Rows,
+    rows: EntryRows,
     dense_columns: Ints,
     multiples: Floats,
     order: Ints,

@@ -15,14 +15,14 @@ from leastwise.core.block import Block, CodedColumns, DenseColumns, SparseColumn
 from leastwise.core.coordinates import Coordinates, coordinates_for
 from leastwise.core.dd import DD
 from leastwise.core.entries import Split, rows_of
-from leastwise.core.entry_kernels import WORDS, Cells, Rows
+from leastwise.core.entry_kernels import WORDS, EntryRows, TriangleCells
 from leastwise.core.gram import EXACT_NOISE, FAST_NOISE, Gram
 from leastwise.core.grouping import sorted_by_code
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.numbering import ONES
 
 _FEW_DENSE = 24  # columns whose exact products cost little beside the entries'
-_NO_CELLS = Cells(words=np.empty((0, WORDS)), starts=np.empty(0, np.int64), earlier=np.empty(0, np.int64))
+_NO_CELLS = TriangleCells(words=np.empty((0, WORDS)), starts=np.empty(0, np.int64), earlier=np.empty(0, np.int64))
 
 
 def origin_of(block: Block) -> Floats:
@@ -122,7 +122,9 @@ def merged_by_code(sums: SparseColumns, codes: Ints, count: int) -> SparseColumn
     return _sums_by_code(rows, np.empty(0, np.int64), sums.width, np.ones(len(codes)), codes, count)
 
 
-def _sums_by_code(rows: Rows, dense_columns: Ints, m: int, multiples: Floats, codes: Ints, count: int) -> SparseColumns:
+def _sums_by_code(
+    rows: EntryRows, dense_columns: Ints, m: int, multiples: Floats, codes: Ints, count: int
+) -> SparseColumns:
     assert len(multiples) == len(codes) == len(rows.starts) - 1  # the kernel reads raw memory
     room = count * len(dense_columns) + len(rows.hi)
     starts = np.zeros(count + 1, dtype=np.int64)
@@ -152,21 +154,21 @@ def _stored_ranges(block: Block) -> Floats:
     return ranges
 
 
-def _add_products(rows: Rows, weights: Floats, m: int, cells: Cells) -> DD:
+def _add_products(rows: EntryRows, weights: Floats, m: int, cells: TriangleCells) -> DD:
     """The entries' products with the dense columns, (m, d) and padded."""
     with_dense = aligned_zeros(m, WORDS, rows.dense.shape[2])
     entry_kernels.add_products(rows, weights, with_dense, cells)
     return DD.of(with_dense[:, 0]) + DD.of(with_dense[:, 1]) + DD.of(with_dense[:, 2])
 
 
-def _cells_for(block: Block) -> Cells:
+def _cells_for(block: Block) -> TriangleCells:
     """No row holds two dummies of one factor, so they need no cells for their products with one another."""
     earlier = np.arange(block.m)
     for span, part in zip(block.spans(), block.parts, strict=True):
         if isinstance(part, CodedColumns) and len(part.offsets) == 1:
             earlier[span] = span.start
     stops = np.cumsum(earlier + 1)
-    return Cells(words=np.zeros((stops[-1], WORDS)), starts=stops - (earlier + 1), earlier=earlier)
+    return TriangleCells(words=np.zeros((stops[-1], WORDS)), starts=stops - (earlier + 1), earlier=earlier)
 
 
 def _all_products(block: Block, split: Split, coordinates: Coordinates, of_dense: DD) -> DD:

@@ -17,7 +17,7 @@ from leastwise.core.dd import DD
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.mix import Mix
 from leastwise.core.simd import LANES
-from leastwise.core.sweep_kernel import Scoring, Tiling, sweep_tiles
+from leastwise.core.sweep_kernel import ScoreArrays, Tiling, sweep_tiles
 from leastwise.core.sweep_ops import RUN
 from leastwise.core.tile import FLOAT64, plan
 from leastwise.core.tile_ops import SIDE
@@ -27,7 +27,7 @@ GAP = 8  # values after each row of q, which keep its rows from sharing lines of
 _NO_VALUES: Floats = np.empty(0)
 _NO_ROWS: Floats = np.empty((0, 0))
 _NO_MIX = Mix.of(DD.of(np.empty((0, 1))))
-_NO_SCORING = Scoring(
+_NO_SCORING = ScoreArrays(
     multiples=as_input(None),
     group_multiples=as_input(None),
     weights=as_input(None),
@@ -130,7 +130,7 @@ def from_squares(squares: Floats) -> Floats:
     return lower + np.tril(lower, -1).T
 
 
-def _with_multiples(multiples: Multiples | Discounted, n: int) -> Scoring:
+def _with_multiples(multiples: Multiples | Discounted, n: int) -> ScoreArrays:
     def by_row(values: Floats) -> Floats:
         assert len(values) == n  # the kernel reads raw memory
         return as_input(values)
@@ -146,7 +146,7 @@ def _with_multiples(multiples: Multiples | Discounted, n: int) -> Scoring:
 
 
 def _sweep_dense(
-    block: Block, coordinates: Coordinates, mix: Mix, whitener: Mix | None, scoring: Scoring, *, keep_q: bool
+    block: Block, coordinates: Coordinates, mix: Mix, whitener: Mix | None, scoring: ScoreArrays, *, keep_q: bool
 ) -> tuple[Swept, int]:
     """Also the count of the rows of high leverage, if `scoring` asks for it."""
     n = block.n

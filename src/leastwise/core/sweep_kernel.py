@@ -56,7 +56,7 @@ class Factors(NamedTuple):
     pairs: Floats
 
 
-class Scoring(NamedTuple):
+class ScoreArrays(NamedTuple):
     """`products`, (sides, sides, 2, SIDE, SIDE), gets the lower squares of sum(multiples^2 q q').
 
     For each of several groupings, row codes[grouping, i] of `by_group` gets group_multiples[i] * q[i]. Its width
@@ -144,7 +144,7 @@ def combine(tile: Tile, count: int, factors: Factors, target: int, step: int) ->
 
 
 @helper
-def _make_multiples(scoring: Scoring, residuals: Floats, lengths: Floats, start: int, count: int) -> int:
+def _make_multiples(scoring: ScoreArrays, residuals: Floats, lengths: Floats, start: int, count: int) -> int:
     """Fill `of_tile`, and count the rows beyond `high_leverage`. The `lengths` become leverages."""
     multiples = scoring.of_tile
     for r in range(count):
@@ -172,7 +172,7 @@ def _copy_to_tile(of_tile: Floats, by_row: Floats, start: int, count: int) -> No
 
 
 @helper
-def _add_to_groups(scoring: Scoring, q: Floats, start: int, count: int) -> None:
+def _add_to_groups(scoring: ScoreArrays, q: Floats, start: int, count: int) -> None:
     """A square of LANES x LANES is turned at a time, so that each row's share is added as one vector."""
     turned = address_of(scoring.scratch)
     by_group = scoring.by_group
@@ -192,7 +192,7 @@ def _add_to_groups(scoring: Scoring, q: Floats, start: int, count: int) -> None:
 
 
 @helper
-def _add_products(scoring: Scoring, q: Floats, count: int) -> None:
+def _add_products(scoring: ScoreArrays, q: Floats, count: int) -> None:
     """`q` holds a tile's rows by column, and is scaled in place."""
     rows = padded(count)
     for r in range(count, rows):
@@ -230,7 +230,7 @@ def sweep_tiles(
     q: Floats,
     q_advance: int,
     lengths: Floats,
-    scoring: Scoring,
+    scoring: ScoreArrays,
 ) -> int:
     """O(n m k) for k rows of factors. It returns the count of the rows of high leverage, if it makes the multiples.
 

@@ -17,16 +17,16 @@ from leastwise.sources.columns import Batch, Labels
 
 
 @dataclass(frozen=True, slots=True)
-class Folds:
+class BatchFolds:
     """The usable rows of a batch by fold, and the folds' names."""
 
     members: Partition
     names: Sequence[str]
 
     @staticmethod
-    def labelled(labels: Labels, usable: Ints | None) -> Folds:
+    def labelled(labels: Labels, usable: Ints | None) -> BatchFolds:
         codes = labels.codes if usable is None else labels.codes[usable]
-        return Folds(Partition.of_codes(codes, len(labels.levels)).among(usable), labels.levels)
+        return BatchFolds(Partition.of_codes(codes, len(labels.levels)).among(usable), labels.levels)
 
     @property
     def count(self) -> int:
@@ -35,7 +35,7 @@ class Folds:
 
 
 @dataclass(frozen=True, slots=True)
-class Attempt:
+class AuditedBatch:
     """An audited batch. It may have been summed already, on the guess that `start` usable rows came before it."""
 
     audit: Audit
@@ -56,9 +56,9 @@ class Dealer:
         self._names = tuple(map(str, range(plan.count)))
         self._has_lost_rows = False
 
-    def folds(self, start: int, count: int, usable: Ints | None) -> Folds:
+    def folds(self, start: int, count: int, usable: Ints | None) -> BatchFolds:
         """Of a batch's `count` usable rows, which are at the positions `usable` and have `start` before them."""
-        return Folds(self._plan.members(start, count, self._partition).among(usable), self._names)
+        return BatchFolds(self._plan.members(start, count, self._partition).among(usable), self._names)
 
     def with_likely_starts(self, batches: Iterator[Batch]) -> Iterator[tuple[int | None, Batch]]:
         start = self._dealt
@@ -66,7 +66,7 @@ class Dealer:
             yield None if self._has_lost_rows else start, batch
             start += batch.length
 
-    def with_starts(self, attempts: Iterator[Attempt]) -> Iterator[tuple[int, Attempt]]:
+    def with_starts(self, attempts: Iterator[AuditedBatch]) -> Iterator[tuple[int, AuditedBatch]]:
         """Each with the number of usable rows before it."""
         start = self._dealt
         for attempt in attempts:

@@ -21,7 +21,7 @@ from leastwise.design.terms.factor import FactorTerm
 from leastwise.passes import guards
 from leastwise.passes.audit import Audit, audit, has_gaps
 from leastwise.passes.counts import Counts
-from leastwise.passes.dealing import Attempt, Dealer, Folds
+from leastwise.passes.dealing import AuditedBatch, BatchFolds, Dealer
 from leastwise.passes.folds import FoldPlan, LabelledFolds, RandomFolds
 from leastwise.passes.forward import ForwardRows, ForwardTimes
 from leastwise.passes.grams import ALL_ROWS, Grams
@@ -78,24 +78,24 @@ class FirstPass:
             return grams
         audited = audit(self.spec, rows)
         labels = self._fold_labels(rows) if audited.counts.used else None
-        return self._of_audit(audited, Folds.labelled(labels, audited.usable) if labels else None)
+        return self._of_audit(audited, BatchFolds.labelled(labels, audited.usable) if labels else None)
 
     def _fold_labels(self, rows: ModelRows) -> Labels | None:
         if isinstance(self.folds, ForwardTimes):
             return self.folds.stretches(rows.inputs[self.folds.column])
         return as_labels(rows.folds) if rows.folds and isinstance(self.folds, LabelledFolds) else None
 
-    def _attempt(self, dealer: Dealer, likely: tuple[int | None, Batch]) -> Attempt:
+    def _attempt(self, dealer: Dealer, likely: tuple[int | None, Batch]) -> AuditedBatch:
         """A batch's folds depend on how many usable rows came before, so it is summed now only on a guess of that."""
         start, batch = likely
         rows = ModelRows.of(self.spec, batch)
         if start is not None and self._may_skip_audit(rows):
             grams = self._if_clean(rows, dealer.folds(start, batch.length, None))
             if grams:
-                return Attempt(Audit(rows, None, grams.counts), start=start, grams=grams)
-        return Attempt(audit(self.spec, rows))
+                return AuditedBatch(Audit(rows, None, grams.counts), start=start, grams=grams)
+        return AuditedBatch(audit(self.spec, rows))
 
-    def _dealt(self, dealer: Dealer, started: tuple[int, Attempt]) -> Grams:
+    def _dealt(self, dealer: Dealer, started: tuple[int, AuditedBatch]) -> Grams:
         start, attempt = started
         if attempt.grams and attempt.start == start:
             return attempt.grams
@@ -104,7 +104,7 @@ class FirstPass:
             return self._of_audit(audited, None)
         return self._of_audit(audited, dealer.folds(start, audited.counts.used, audited.usable))
 
-    def _if_clean(self, rows: ModelRows, folds: Folds | None) -> Grams | None:
+    def _if_clean(self, rows: ModelRows, folds: BatchFolds | None) -> Grams | None:
         layout = self._observed(rows, None)
         by_fold = self._sums(rows, layout, None, folds)
         if by_fold is None:
@@ -122,7 +122,7 @@ class FirstPass:
             return False
         return not any(isinstance(values, Labels) for values in rows.values)
 
-    def _of_audit(self, audited: Audit, folds: Folds | None) -> Grams:
+    def _of_audit(self, audited: Audit, folds: BatchFolds | None) -> Grams:
         if not audited.counts.used:
             return Grams.of_no_rows(self.spec, audited.counts)
         layout = self._observed(audited.rows, audited.usable)
@@ -162,7 +162,7 @@ class FirstPass:
         return levels > max(_NEARLY_ALL_DIFFERENT * batch.length, _TELLING_SHARE * self.length)
 
     def _sums(
-        self, rows: ModelRows, layout: Layout, usable: Ints | None, folds: Folds | None
+        self, rows: ModelRows, layout: Layout, usable: Ints | None, folds: BatchFolds | None
     ) -> dict[str, Gram] | None:
         """None if a value is not finite."""
         guards.check_size(layout.width, folds.count if folds else 1, layout.factors.values())
@@ -189,7 +189,7 @@ def is_small(rows: int, columns: int) -> bool:
     return rows * (columns + 2) ** 2 <= _SMALL_WORK and rows <= _SMALL_ROWS
 
 
-def _by_fold(block: Block, folds: Folds | None, start: int, length: int, *, exact: bool) -> dict[str, Gram | None]:
+def _by_fold(block: Block, folds: BatchFolds | None, start: int, length: int, *, exact: bool) -> dict[str, Gram | None]:
     """The block starts at row `start` of the `length` in its batch."""
     if folds is None:
         return {ALL_ROWS: gram_of(block, exact=exact)} if block.n else {}

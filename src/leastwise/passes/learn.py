@@ -33,11 +33,11 @@ class _Lesson:
 
 
 @dataclass(frozen=True)
-class _Answers:
+class _LessonTotals:
     by_lesson: dict[str, Any]
 
-    def __add__(self, other: _Answers) -> _Answers:
-        return _Answers(added_by_key(self.by_lesson, other.by_lesson))
+    def __add__(self, other: _LessonTotals) -> _LessonTotals:
+        return _LessonTotals(added_by_key(self.by_lesson, other.by_lesson))
 
 
 def learn(spec: Spec, source: Source) -> Spec:
@@ -54,7 +54,7 @@ def learn(spec: Spec, source: Source) -> Spec:
             name, lesson = next(iter(lessons.items()))
             raise one_pass_only(f"{name} (unlike {lesson.alternative})" if lesson.alternative else name)
         needs = dict.fromkeys(name for lesson in lessons.values() for name in names_in(lesson.expression))
-        answers = source.reduce(needs, partial(_answers, lessons)) or _Answers({})
+        answers = source.reduce(needs, partial(_answers, lessons)) or _LessonTotals({})
         spec = _taught(spec, scales, answers.by_lesson)
 
 
@@ -80,14 +80,14 @@ def _variable_lesson(variable: Variable) -> _Lesson:
     return _Lesson(variable.expression, variable.lesson, variable.WITHOUT_LESSON)
 
 
-def _answers(lessons: dict[str, _Lesson], batches: Iterator[Batch], _partition: int) -> _Answers | None:
-    total: _Answers | None = added(ordered_map(partial(_answers_of_batch, lessons), batches))
+def _answers(lessons: dict[str, _Lesson], batches: Iterator[Batch], _partition: int) -> _LessonTotals | None:
+    total: _LessonTotals | None = added(ordered_map(partial(_answers_of_batch, lessons), batches))
     return total
 
 
-def _answers_of_batch(lessons: dict[str, _Lesson], batch: Batch) -> _Answers:
+def _answers_of_batch(lessons: dict[str, _Lesson], batch: Batch) -> _LessonTotals:
     scope = Scope(batch, batch.read())
-    return _Answers({name: lesson.of_batch(scope) for name, lesson in lessons.items()})
+    return _LessonTotals({name: lesson.of_batch(scope) for name, lesson in lessons.items()})
 
 
 def _taught(spec: Spec, scales: dict[str, Call], totals: dict[str, Any]) -> Spec:

@@ -25,10 +25,10 @@ def selected(source: Source, condition: Condition | None) -> Source:
     except LeastwiseError as error:
         hint = "text goes in quotes, and is.na(x) tests for a missing value"
         raise LeastwiseError(f"{error} It is named in {option('where')}, in which {hint}.") from None
-    return _Selection(source, condition)
+    return _SelectedSource(source, condition)
 
 
-class _Selection(Source):
+class _SelectedSource(Source):
     def __init__(self, source: Source, condition: Condition) -> None:
         self.names = source.names
         self.title = source.title

@@ -49,7 +49,7 @@ def _spelt(value: Any) -> str:
 
 
 @dataclass(frozen=True)
-class _Value:
+class _SeenValue:
     """Its rows are counted, and the first of them is placed, only if it could be a code."""
 
     rows: int = 0
@@ -61,14 +61,14 @@ def _could_be_code(value: float) -> bool:
 
 
 @dataclass(frozen=True)
-class Ends:
+class Extremes:
     """A column's outermost values: from each end up to the first that cannot be a code. They add up over batches."""
 
-    values: dict[float, _Value]
+    values: dict[float, _SeenValue]
     rows: int
 
     @staticmethod
-    def of(column: Numbers, batch: Batch) -> Ends:
+    def of(column: Numbers, batch: Batch) -> Extremes:
         present = column.hi
         if (is_missing := np.isnan(present)).any():
             present = present[~is_missing]
@@ -81,20 +81,20 @@ class Ends:
                 outermost = extreme(rest)
                 value = float(str(outermost))  # by way of text, so that float32's -99.9 is -99.9
                 if not _could_be_code(value):
-                    values[value] = _Value()
+                    values[value] = _SeenValue()
                     break
                 is_value = column.hi == outermost
-                values[value] = _Value(int(np.count_nonzero(is_value)), batch.place(int(is_value.argmax())))
+                values[value] = _SeenValue(int(np.count_nonzero(is_value)), batch.place(int(is_value.argmax())))
                 rest = rest[rest != outermost]
-        return Ends(values, len(present))
+        return Extremes(values, len(present))
 
-    def __add__(self, other: Ends) -> Ends:
+    def __add__(self, other: Extremes) -> Extremes:
         values = dict(self.values)
         for value, seen in other.values.items():
             values[value] = replace(values[value], rows=values[value].rows + seen.rows) if value in values else seen
         order = sorted(values)
         kept = {*order[: _MOST_CODES + 1], *order[-_MOST_CODES - 1 :]}
-        return Ends({value: values[value] for value in kept}, self.rows + other.rows)
+        return Extremes({value: values[value] for value in kept}, self.rows + other.rows)
 
     def codes(self) -> list[float]:
         """The most values at the ends that look like codes, and lie further from the rest than those are wide."""
@@ -123,7 +123,7 @@ class Ends:
         return min(len(inward), _MOST_CODES)
 
 
-def ask_about_codes(ends: Mapping[str, Ends]) -> None:
+def ask_about_codes(ends: Mapping[str, Extremes]) -> None:
     """The advice names a code for its column alone where it could be a true value of another."""
     codes = {name: own for name, column in ends.items() if (own := column.codes())}
     if not codes:

@@ -17,7 +17,7 @@ from leastwise.atomic import FilePath
 from leastwise.errors import LeastwiseError, listing, option, printable, quoted, read_option, unknown
 from leastwise.progress import tracked
 from leastwise.sources.base import Source
-from leastwise.sources.codes import Ends, ask_about_codes, without_marks
+from leastwise.sources.codes import Extremes, ask_about_codes, without_marks
 from leastwise.sources.columns import Batch, Needs, Numbers
 from leastwise.sources.folders import File, find
 from leastwise.sources.formats import open_reader
@@ -143,7 +143,7 @@ class FileSource(Source):
         """The last batch waits until the pass has raised no question. Notes on an empty batch move to another."""
         files = self.spec.files
         label = self.title if len(files) == 1 else f"{len(files)} files"
-        ends: dict[str, Ends] = {}
+        ends: dict[str, Extremes] = {}
         held = Batch(dict, 0, notes=self._notes())
         for batch, batch_ends in tracked(ordered_map(partial(self._finished, needs), self._tasks(needs)), label):
             ends = added_by_key(ends, batch_ends)
@@ -181,7 +181,7 @@ class FileSource(Source):
                 for task, done in reader.tasks(own, seen):
                     yield _Work(file, task, done=(k + done) / len(files))
 
-    def _finished(self, needs: Needs, work: _Work) -> tuple[tuple[Batch, dict[str, Ends]], float]:
+    def _finished(self, needs: Needs, work: _Work) -> tuple[tuple[Batch, dict[str, Extremes]], float]:
         options = self.spec.options
         with self._reading(work.file):
             batch = self.keys.added_to(work.task(), work.file, needs)
@@ -193,7 +193,7 @@ class FileSource(Source):
         for name, column in columns.items():
             may_have_codes = needs[name] != "label" and not options.as_is and name not in self.cleared
             if may_have_codes and isinstance(column, Numbers) and not column.is_date:
-                ends[name] = Ends.of(column, batch)
+                ends[name] = Extremes.of(column, batch)
         return (replace(batch, read=columns.copy), ends), work.done
 
     @contextmanager

@@ -22,7 +22,7 @@ _SUMS = 4  # that a dot product keeps apart, so that its additions need not wait
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class Ordering:
     """An `order` of the rows, the `lengths` that they then have before the diagonal, and the products to be made."""
 
     order: Ints
@@ -41,7 +41,7 @@ class Envelope:
     pinned: int
 
     @staticmethod
-    def of(matrix: Any, plan: Plan, least_pivots: Floats, pins: Floats) -> Envelope:
+    def of(matrix: Any, plan: Ordering, least_pivots: Floats, pins: Floats) -> Envelope:
         """A pivot under its least is taken for zero, and replaced by its pin. The result is then definite."""
         ends = np.append(0, plan.lengths.cumsum())
         position = np.argsort(plan.order)
@@ -64,14 +64,14 @@ class Envelope:
         return solution
 
 
-def planned(matrix: Any) -> Plan:
+def planned(matrix: Any) -> Ordering:
     """For a SciPy matrix in rows. Dense rows, such as those of a few years, would spoil the order, and go last."""
     degrees = np.diff(matrix.indptr)
     limits = {_DENSE_BY_SIZE * math.sqrt(len(degrees)), _DENSE_BY_MEDIAN * float(np.median(degrees))}
     return min((_plan(matrix, degrees > limit) for limit in sorted(limits)), key=lambda plan: plan.work)
 
 
-def _plan(matrix: Any, is_dense: Any) -> Plan:
+def _plan(matrix: Any, is_dense: Any) -> Ordering:
     from scipy.sparse.csgraph import reverse_cuthill_mckee
 
     sparse = np.flatnonzero(~is_dense)
@@ -86,7 +86,7 @@ def _plan(matrix: Any, is_dense: Any) -> Plan:
     lengths = rows - firsts
     ends = np.append(0, lengths.cumsum())
     work = np.minimum(ends[rows] - ends[firsts], lengths**2 / 2).sum() + ends[-1]
-    return Plan(order, lengths, float(work) if ends[-1] <= MOST_ENTRIES else math.inf)
+    return Ordering(order, lengths, float(work) if ends[-1] <= MOST_ENTRIES else math.inf)
 
 
 @helper

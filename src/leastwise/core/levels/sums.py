@@ -95,7 +95,7 @@ def without_effects(block: Block, codes: Codes, effects: DD, *, exact: bool) -> 
 
 
 @dataclass(frozen=True, slots=True)
-class _Column:
+class _ColumnValues:
     """Its values in these `rows`, None being all. `lo` is empty if they have no remainders."""
 
     hi: Floats
@@ -103,16 +103,18 @@ class _Column:
     rows: Ints | None = None
 
 
-def _columns(parts: Iterable[Part]) -> Iterator[_Column]:
+def _columns(parts: Iterable[Part]) -> Iterator[_ColumnValues]:
     for part in parts:
         if isinstance(part, DenseColumns):
             for j in range(part.width):
-                yield _Column(as_input(part.hi[:, j]), as_input(None if part.lo is None else part.lo[:, j]))
+                yield _ColumnValues(as_input(part.hi[:, j]), as_input(None if part.lo is None else part.lo[:, j]))
             continue
         stored = part.sparse()
         rows = stored.row_numbers()
         for own in rows_by_code(stored.columns, part.width):
-            yield _Column(as_input(stored.hi[own]), as_input(None if stored.lo is None else stored.lo[own]), rows[own])
+            yield _ColumnValues(
+                as_input(stored.hi[own]), as_input(None if stored.lo is None else stored.lo[own]), rows[own]
+            )
 
 
 @kernel

@@ -27,7 +27,7 @@ _NO_LOW_PARTS: Floats = np.empty((0, 0))
 _ORIGIN, _LOW, _HIGH, _ZEROS, _SUMS = range(2, 7)
 
 
-class _Sums(NamedTuple):
+class _GramArrays(NamedTuple):
     """A `GroupGrams` as the kernels take it."""
 
     n: Ints
@@ -137,8 +137,8 @@ class GroupGrams:
         frames = np.ones((2, 2, self.m))
         _add_grams(self._sums(), slots, other._sums(), other.errors, frames, np.empty((6, self.m)))
 
-    def _sums(self) -> _Sums:
-        return _Sums(*(getattr(self, name) for name in _Sums._fields))
+    def _sums(self) -> _GramArrays:
+        return _GramArrays(*(getattr(self, name) for name in _GramArrays._fields))
 
 
 def side_by_side(block: Block) -> tuple[Floats, Floats | None]:
@@ -198,7 +198,7 @@ def _prefetch(address: Value) -> None:
 
 @kernel
 def _add_rows(
-    sums: _Sums,
+    sums: _GramArrays,
     slots: Ints,
     values: Floats,
     low_parts: Floats,
@@ -231,7 +231,7 @@ def _add_rows(
 
 
 @inlined
-def _start_run(sums: _Sums, slot: int, first_row: Floats, work: Floats) -> None:
+def _start_run(sums: _GramArrays, slot: int, first_row: Floats, work: Floats) -> None:
     for j in range(1, sums.origin.shape[1]):
         if sums.n[slot] == 0:
             sums.origin[slot, j] = first_row[j]
@@ -241,7 +241,7 @@ def _start_run(sums: _Sums, slot: int, first_row: Floats, work: Floats) -> None:
 
 
 @inlined
-def _end_run(sums: _Sums, slot: int, work: Floats) -> None:
+def _end_run(sums: _GramArrays, slot: int, work: Floats) -> None:
     """Add its products to the group's, and clear them."""
     for i in range(sums.origin.shape[1]):
         own = _SUMS + 2 * i
@@ -256,7 +256,7 @@ def _end_run(sums: _Sums, slot: int, work: Floats) -> None:
 
 
 @inlined
-def _count(sums: _Sums, slot: int, weights: Floats, rows: Ints) -> None:
+def _count(sums: _GramArrays, slot: int, weights: Floats, rows: Ints) -> None:
     """The weights' range is in the place of the ones."""
     sums.n[slot] += len(rows)
     if not len(weights):
@@ -270,7 +270,9 @@ def _count(sums: _Sums, slot: int, weights: Floats, rows: Ints) -> None:
 
 
 @kernel
-def _add_grams(sums: _Sums, slots: Ints, other: _Sums, errors: Floats, frames: Floats, scratch: Floats) -> None:
+def _add_grams(
+    sums: _GramArrays, slots: Ints, other: _GramArrays, errors: Floats, frames: Floats, scratch: Floats
+) -> None:
     """`frames` holds two, the new and the old, whose scales are 1."""
     new = frames[0]
     old = frames[1]

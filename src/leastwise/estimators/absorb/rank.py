@@ -21,7 +21,7 @@ from leastwise.core.levels.numbers import Codes
 from leastwise.core.levels.pairs import ROWS, PairTable
 from leastwise.core.levels.sums import zeros
 from leastwise.design.absorbed.effects import IDLE_SLACK, heaviest_tree
-from leastwise.estimators.absorb.solver import Solver
+from leastwise.estimators.absorb.solver import EffectsSolver
 from leastwise.estimators.absorb.system import ReducedSystem
 
 MOST_PROBED = 256  # further dependences that are counted without a factor,
@@ -93,7 +93,7 @@ def _further_dependences(system: ReducedSystem, beyond_tree: Callable[[Floats], 
     while len(basis) < MOST_PROBED and basis.size < _MOST_CELLS:
         changes = zeros(_PROBES, count)
         changes.hi[:, system.taken :] = random.standard_normal((_PROBES, system.size))
-        solver = Solver(system, zeros(_PROBES, count), changes, norms)
+        solver = EffectsSolver(system, zeros(_PROBES, count), changes, norms)
         solver.solve()
         solver.refine()
         left = np.array([beyond_tree(change) for change in changes.hi])

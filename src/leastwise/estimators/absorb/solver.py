@@ -32,7 +32,7 @@ _FREE_WORK = 1e8
 _LEAST_PIVOT = 1e-11  # of a level's weight
 
 
-class Solver:
+class EffectsSolver:
     """It moves the (m, N) `effects` in place. `norms` are those of the columns whose `sums` these are.
 
     After each method, `residuals` are the true ones, (m, r), and `errors` bound the norm of D times each column's

@@ -18,7 +18,7 @@ from leastwise.core.levels.pairs import PairTable
 from leastwise.core.levels.sums import lower_products, zeros
 from leastwise.core.numbering import DATA_COLUMNS, ONES
 from leastwise.design.absorbed.effects import IDLE_SLACK
-from leastwise.estimators.absorb.solver import Solver
+from leastwise.estimators.absorb.solver import EffectsSolver
 from leastwise.estimators.absorb.system import ReducedSystem
 from leastwise.passes.level_sums import LevelTotals
 from leastwise.threads import one_blas_thread
@@ -51,7 +51,7 @@ def within(gram: Gram, totals: LevelTotals) -> Within:
     effects = DD(np.zeros(sums.hi.shape), np.zeros(sums.hi.shape))  # whose pages the sweep's threads then fetch
     if len(totals.levels) > 2:  # noqa: PLR2004  the components of two factors tell all the changes that move no row
         effects.hi[ONES, taken:] = np.random.default_rng(0).standard_normal(system.size)
-    solver = Solver(system, sums, effects, norms=gram.error / math.sqrt(EXACT_NOISE))
+    solver = EffectsSolver(system, sums, effects, norms=gram.error / math.sqrt(EXACT_NOISE))
     with one_blas_thread():
         solver.solve()
         products = _products(gram, solver)
@@ -63,7 +63,7 @@ def within(gram: Gram, totals: LevelTotals) -> Within:
     return Within(products=products, error=error, effects=effects, weights=weights)
 
 
-def _products(gram: Gram, solver: Solver) -> DD:
+def _products(gram: Gram, solver: EffectsSolver) -> DD:
     effects = solver.effects[DATA_COLUMNS]
     unbalanced = np.tril(solver.residuals[DATA_COLUMNS] @ effects.hi[:, solver.system.taken :].T)
     products = zeros(*gram.products.hi.shape)
@@ -73,7 +73,7 @@ def _products(gram: Gram, solver: Solver) -> DD:
     return products
 
 
-def _is_ample(gram: Gram, solver: Solver, products: DD) -> bool:
+def _is_ample(gram: Gram, solver: EffectsSolver, products: DD) -> bool:
     """Whether refining would cost time and add nothing, the errors being tiny beside every combination of columns."""
     if solver.factor or len(solver.system.table.partners) < _FEW_PAIRS:
         return False

@@ -28,7 +28,7 @@ _SWEEPS_A_CHECK = 20
 _SWEEPS_A_LOOK_AT_ZEROS = 5
 
 
-class _Columns(NamedTuple):
+class _StoredColumns(NamedTuple):
     """Column j has the `entries` from starts[j] to starts[j + 1], at those `rows`. The rest is as in a training."""
 
     starts: NDArray[np.uint64]
@@ -39,7 +39,7 @@ class _Columns(NamedTuple):
     stretch: Floats
 
 
-class Descent:
+class CoordinateDescent:
     """Follows the paths of several trainings on the same rows, from the largest alpha down."""
 
     def __init__(self, trainings: list[TrainingRows]) -> None:
@@ -60,7 +60,7 @@ class Descender:
         self.residuals = training.response
         self._gradient: Floats | None = None
         self._compressed = compressed
-        self._columns = _Columns(
+        self._columns = _StoredColumns(
             starts=compressed.indptr.astype(np.uint64),
             rows=compressed.indices.astype(np.int32, copy=False).view(np.uint32),
             entries=compressed.data,
@@ -161,7 +161,7 @@ class Descender:
 
 
 @helper
-def _gradient(columns: _Columns, j: int, residuals: Floats, along_free: Floats) -> float:
+def _gradient(columns: _StoredColumns, j: int, residuals: Floats, along_free: Floats) -> float:
     total = 0.0
     for k in range(columns.starts[j], columns.starts[j + 1]):
         row = columns.rows[k]
@@ -172,7 +172,7 @@ def _gradient(columns: _Columns, j: int, residuals: Floats, along_free: Floats) 
 
 
 @helper
-def _shift(columns: _Columns, j: int, change: float, residuals: Floats, along_free: Floats) -> None:
+def _shift(columns: _StoredColumns, j: int, change: float, residuals: Floats, along_free: Floats) -> None:
     amount = change * columns.stretch[j]
     for k in range(columns.starts[j], columns.starts[j + 1]):
         residuals[columns.rows[k]] -= amount * columns.entries[k]
@@ -194,7 +194,7 @@ def _shuffle(values: Ints, state: np.uint64) -> np.uint64:
 
 @kernel
 def _descend(
-    columns: _Columns,
+    columns: _StoredColumns,
     swept: Ints,
     l1: Floats,
     l2: Floats,

@@ -9,7 +9,7 @@ import numpy as np
 
 from leastwise.core.jit import Floats
 from leastwise.errors import LeastwiseError, option
-from leastwise.estimators.lasso.descent import Descent
+from leastwise.estimators.lasso.descent import CoordinateDescent
 from leastwise.estimators.lasso.optimum import not_converged
 from leastwise.estimators.lasso.rows import Point, TrainingRows
 from leastwise.estimators.lasso.screening import Crowded, Screening
@@ -75,11 +75,17 @@ def trace(whole: TrainingRows, folds: Folded, alphas: Floats, *, may_stop: bool)
             return _trace(Screening, whole, folds, alphas, step=len(alphas), may_stop=False)
         except Crowded:
             pass
-    return _trace(Descent, whole, folds, alphas, step=_ALPHAS_AT_A_TIME, may_stop=may_stop)
+    return _trace(CoordinateDescent, whole, folds, alphas, step=_ALPHAS_AT_A_TIME, may_stop=may_stop)
 
 
 def _trace(
-    method: type[Screening | Descent], whole: TrainingRows, folds: Folded, alphas: Floats, *, step: int, may_stop: bool
+    method: type[Screening | CoordinateDescent],
+    whole: TrainingRows,
+    folds: Folded,
+    alphas: Floats,
+    *,
+    step: int,
+    may_stop: bool,
 ) -> Trace:
     """The first few folds go with the whole, and decide how far the others go."""
     numbers = range(folds.count)
@@ -102,7 +108,9 @@ def _trace(
     )
 
 
-def _follow(method: Screening | Descent, alphas: Floats, step: int, stop_weights: Floats | None) -> list[list[Point]]:
+def _follow(
+    method: Screening | CoordinateDescent, alphas: Floats, step: int, stop_weights: Floats | None
+) -> list[list[Point]]:
     """Equally many points for each training. `stop_weights` are those of the folds that follow the whole."""
     paths = method.advance(alphas[:step])
     for start in range(step, len(alphas), step):

@@ -27,7 +27,7 @@ from leastwise.estimators.ridge.solver import RidgeSolver
 from leastwise.estimators.ridge.spectral import SpectralPath
 from leastwise.estimators.ridge.spectrum import Spectrum
 from leastwise.estimators.validation.losses import Candidates, Losses, LossSums, pooled_over_folds
-from leastwise.estimators.validation.splits import FoldGrams, Split
+from leastwise.estimators.validation.splits import FoldGrams, GramSplit
 from leastwise.estimators.validation.validator import require_folds
 from leastwise.threads import one_blas_thread, ordered_map
 
@@ -76,7 +76,7 @@ class SharedPath:
 
 
 @dataclass(frozen=True, eq=False)
-class Measured:
+class ResponseLosses:
     """The `losses` of each response, along its grid and then at least squares; and their estimated relative errors."""
 
     losses: list[Losses]
@@ -103,7 +103,9 @@ class _FoldLosses:
     errors: Floats
 
 
-def k_fold(folds: FoldGrams, whole: SharedPath, epsilons: Floats, penalty: Penalty, grids: list[Floats]) -> Measured:
+def k_fold(
+    folds: FoldGrams, whole: SharedPath, epsilons: Floats, penalty: Penalty, grids: list[Floats]
+) -> ResponseLosses:
     """O(folds (q^3 + places responses q^2)), without reading any row."""
     require_folds(len(folds.sizes))
     alphas = padded(grids)
@@ -112,10 +114,12 @@ def k_fold(folds: FoldGrams, whole: SharedPath, epsilons: Floats, penalty: Penal
     mse = np.array([fold.mse for fold in by_fold])
     weights = np.array([fold.weight for fold in by_fold])
     losses = [pooled_over_folds(mse[:, k, _places(grid, alphas)], weights, len(grid)) for k, grid in enumerate(grids)]
-    return Measured(losses, np.max([fold.errors for fold in by_fold], axis=0))
+    return ResponseLosses(losses, np.max([fold.errors for fold in by_fold], axis=0))
 
 
-def _fold_losses(whole: SharedPath, epsilons: Floats, penalty: Penalty, alphas: Floats, split: Split) -> _FoldLosses:
+def _fold_losses(
+    whole: SharedPath, epsilons: Floats, penalty: Penalty, alphas: Floats, split: GramSplit
+) -> _FoldLosses:
     """For each y as the whole scales it, which a training set may do otherwise."""
     count = whole.gram.count
     train = bordered(split.train).posable(centred=penalty.centred)
@@ -147,7 +151,7 @@ def bordered(gram: Gram) -> BorderedGram:
     return cast(BorderedGram, gram)
 
 
-def gcv(whole: SharedPath, rss: Floats, n: int, grids: list[Floats]) -> Measured:
+def gcv(whole: SharedPath, rss: Floats, n: int, grids: list[Floats]) -> ResponseLosses:
     """`rss` is that of least squares."""
     losses = [
         gcv_losses(
@@ -155,13 +159,13 @@ def gcv(whole: SharedPath, rss: Floats, n: int, grids: list[Floats]) -> Measured
         )
         for k, grid in enumerate(grids)
     ]
-    return Measured(losses, np.full(len(grids), whole.error))
+    return ResponseLosses(losses, np.full(len(grids), whole.error))
 
 
-def leave_one_out(over: OverBlocks, whole: SharedPath, rss: Floats, grids: list[Floats]) -> Measured:
+def leave_one_out(over: OverBlocks, whole: SharedPath, rss: Floats, grids: list[Floats]) -> ResponseLosses:
     """As `ridge.left_out`, in O(n q) for each response and alpha."""
     alphas = padded(grids)
-    sums: LossSums = over(_LeftOut(whole, alphas))
+    sums: LossSums = over(_LeftOutLosses(whole, alphas))
     losses = []
     for k, grid in enumerate(grids):
         own = (k, _places(grid, alphas))
@@ -172,11 +176,11 @@ def leave_one_out(over: OverBlocks, whole: SharedPath, rss: Floats, grids: list[
     made_from = whole.gram.squares.hi + np.square(whole.effects) @ whole.sizes(whole.gram)
     with np.errstate(divide="ignore", invalid="ignore"):
         errors = np.where(made_from > 0, np.sqrt(whole.error * FAST_NOISE * made_from / rss), 0.0)
-    return Measured(losses, np.maximum(errors, whole.error))
+    return ResponseLosses(losses, np.maximum(errors, whole.error))
 
 
 @dataclass(frozen=True, eq=False)
-class _LeftOut:
+class _LeftOutLosses:
     """From a block of [X Y] to its `LossSums`, whose arrays are (responses, places)."""
 
     path: SharedPath

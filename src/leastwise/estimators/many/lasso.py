@@ -25,7 +25,7 @@ _MOST_IN_DOUBT = 0.25  # of the responses, beyond which summing them all again e
 
 
 @dataclass(frozen=True, eq=False)
-class _Response:
+class _TunedResponse:
     """`judging_slopes` are those whose residuals show whether neighbouring rows are alike."""
 
     selection: Selection
@@ -43,7 +43,7 @@ def fit_lassos(
     solver = LassoSolver(method.penalty_for(replace(grams, layout=layouts.common)), method.net)
     gram = bordered(grams.total).posable(centred=solver.penalty.centred)
 
-    def tuned(response: int) -> _Response:
+    def tuned(response: int) -> _TunedResponse:
         layout = layouts.of_response(response)
         by_fold = {fold: bordered(each).gram(response) for fold, each in grams.by_fold.items()}
         whole = Grams(layout, {ALL_ROWS: gram.gram(response)}, grams.counts)
@@ -61,7 +61,7 @@ def fit_lassos(
     return SharedFit(grams=grams, gram=gram, penalty=solver.penalty, selections=selections, planes=planes)
 
 
-def _tuned(whole: Grams, folds: FoldGrams, search: Search, solver: LassoSolver) -> _Response:
+def _tuned(whole: Grams, folds: FoldGrams, search: Search, solver: LassoSolver) -> _TunedResponse:
     """As in `tuning`. At alpha 0 it is least squares, which may need the rows, so it is left to be fitted singly."""
     ols = least_squares(whole, None)
     validator = GramValidator(solver=solver, folds=folds, rows=None, has_ols=is_unique(ols.estimate, whole))
@@ -73,4 +73,4 @@ def _tuned(whole: Grams, folds: FoldGrams, search: Search, solver: LassoSolver) 
     if not whole.total.is_exact:
         error = max(error, search_error, ols.gram_error)
     judge = ols.estimate if ols.estimate.df_resid >= ols.estimate.rank else estimate
-    return _Response(selection, Planes.of(estimate, error), judge.slopes.hi)
+    return _TunedResponse(selection, Planes.of(estimate, error), judge.slopes.hi)

@@ -99,17 +99,17 @@ class SharedFactor:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Remainders:
+class ResponseRemainders:
     """For r = y - z @ slopes and each of k responses: the products of r with [1 X], (k, q), and with itself."""
 
     with_x: DD
     squares: DD
     is_exact: bool
 
-    def __add__(self, other: Remainders) -> Remainders:
+    def __add__(self, other: ResponseRemainders) -> ResponseRemainders:
         return replace(self, with_x=self.with_x + other.with_x, squares=self.squares + other.squares)
 
-    def take(self, responses: Ints) -> Remainders:
+    def take(self, responses: Ints) -> ResponseRemainders:
         return replace(self, with_x=self.with_x[responses], squares=self.squares[responses])
 
 
@@ -133,7 +133,7 @@ class Attempt:
         slack = factor.slack(slopes.hi) + np.square(gram.error[gram.q :])
         return Attempt._judged(factor, gram, slopes, rss, rss_slack=slack, moves=np.sqrt(factor.reach * slack[:, None]))
 
-    def refined(self, remainders: Remainders) -> Attempt:
+    def refined(self, remainders: ResponseRemainders) -> Attempt:
         """One step of iterative refinement, after which the Gram's error acts only on that step."""
         factor = self.factor
         slopes = self.planes.slopes
@@ -201,15 +201,19 @@ class Attempt:
         return Attempt(factor=factor, gram=gram, planes=planes, rss_error=rss_error)
 
 
-def remainders_of(over: OverBlocks, gram: BorderedGram, responses: Ints, slopes: DD, *, exact: bool) -> Remainders:
+def remainders_of(
+    over: OverBlocks, gram: BorderedGram, responses: Ints, slopes: DD, *, exact: bool
+) -> ResponseRemainders:
     """One pass over blocks of [X Y], in O(n q k) for the k `responses` that have these `slopes`."""
     coordinates = gram.only(responses).coordinates
     of_block = _exact_remainders if exact else _quick_remainders
-    remainders: Remainders = over(partial(of_block, gram.count, responses, coordinates, slopes))
+    remainders: ResponseRemainders = over(partial(of_block, gram.count, responses, coordinates, slopes))
     return remainders
 
 
-def _quick_remainders(count: int, responses: Ints, coordinates: Coordinates, slopes: DD, block: Block) -> Remainders:
+def _quick_remainders(
+    count: int, responses: Ints, coordinates: Coordinates, slopes: DD, block: Block
+) -> ResponseRemainders:
     """In float64. Each row is first multiplied by a number of its own, so that like rows do not round alike."""
     q = slopes.hi.shape[1]
     own = with_responses(block, count, responses)
@@ -224,10 +228,12 @@ def _quick_remainders(count: int, responses: Ints, coordinates: Coordinates, slo
         weighted = residuals * weights[span, None]
         with_x += weighted.T @ z[:, :q]
         squares += np.einsum("ij,ij->j", weighted, residuals)
-    return Remainders(with_x=DD.of(with_x), squares=DD.of(squares), is_exact=False)
+    return ResponseRemainders(with_x=DD.of(with_x), squares=DD.of(squares), is_exact=False)
 
 
-def _exact_remainders(count: int, responses: Ints, coordinates: Coordinates, slopes: DD, block: Block) -> Remainders:
+def _exact_remainders(
+    count: int, responses: Ints, coordinates: Coordinates, slopes: DD, block: Block
+) -> ResponseRemainders:
     """The responses go a few at a time, since the kernel also multiplies each with all the others."""
     k, q = slopes.hi.shape
     with_x = DD.of(np.empty((k, q)))
@@ -241,7 +247,7 @@ def _exact_remainders(count: int, responses: Ints, coordinates: Coordinates, slo
         products = cross_products(with_responses(block, count, responses[own]), coordinates.take(columns), mix)
         with_x[own] = products[:, :q]
         squares[own] = products[np.arange(len(own)), len(columns) + np.arange(len(own))]
-    return Remainders(with_x=with_x, squares=squares, is_exact=True)
+    return ResponseRemainders(with_x=with_x, squares=squares, is_exact=True)
 
 
 def _row_products(one: DD, two: DD) -> DD:

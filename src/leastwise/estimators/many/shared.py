@@ -77,7 +77,7 @@ def fit_responses(
     if method.penalty_for:
         penalty = method.penalty_for(replace(grams, layout=layouts.common))
     gram = curves.bordered(grams.total).posable(centred=penalty.centred)
-    solver = _Solver(
+    solver = _ResponseSolver(
         folds=folds,
         gram=gram,
         epsilons=grams.epsilons[: gram.q + 1],
@@ -115,7 +115,7 @@ def _is_close(ols: Attempt) -> bool:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _Solver:
+class _ResponseSolver:
     """`epsilons` are those of [1 X] and one response."""
 
     folds: FoldGrams
@@ -133,7 +133,7 @@ class _Solver:
         """Also returns the estimated relative error of each response's curve."""
         search = searches[0]
         if search.scheme is None:
-            return [each.select(_Measured(None, None, 0))[0] for each in searches], np.zeros(len(searches))
+            return [each.select(_KnownLosses(None, None, 0))[0] for each in searches], np.zeros(len(searches))
         grams = self.folds.grams
         with one_blas_thread():
             whole = curves.SharedPath.of(self.gram, self.epsilons, self.penalty)
@@ -150,7 +150,7 @@ class _Solver:
             assert self.over
             measured = curves.leave_one_out(self.over, whole, rss, grids)
         selections = [
-            each.select(_Measured(grid, Assessment(losses, bool(has_ols)), self.gram.n))[0]
+            each.select(_KnownLosses(grid, Assessment(losses, bool(has_ols)), self.gram.n))[0]
             for each, grid, losses in zip(searches, grids, measured.losses, strict=True)
         ]
         return selections, np.maximum(measured.errors, np.where(rss > 0, ols.rss_error, 0.0))
@@ -217,7 +217,7 @@ def _grid_of(search: Search, whole: curves.SharedPath, response: int, rss: float
 
 
 @dataclass(frozen=True)
-class _Measured(Validator):
+class _KnownLosses(Validator):
     """One response, whose losses along its grid are known already."""
 
     grid: Floats | None
@@ -240,7 +240,7 @@ class _Measured(Validator):
     gcv = k_fold
 
 
-def _as_ridge_gives_them(planes: Planes, solver: _Solver, selections: list[Selection]) -> Planes:
+def _as_ridge_gives_them(planes: Planes, solver: _ResponseSolver, selections: list[Selection]) -> Planes:
     """A constant column is given 0. Least squares that leaves a column out must be fitted apart from the others,
     which can predict rows that it cannot."""
     q = solver.gram.q
@@ -251,7 +251,7 @@ def _as_ridge_gives_them(planes: Planes, solver: _Solver, selections: list[Selec
     return replace(planes, coef=coef, error=np.where(differs, np.inf, planes.error))
 
 
-def _judging_slopes(solver: _Solver, ols: Attempt, selections: list[Selection]) -> Floats:
+def _judging_slopes(solver: _ResponseSolver, ols: Attempt, selections: list[Selection]) -> Floats:
     """As in `tuning`, those of least squares unless it has used most of the residuals up."""
     if solver.folds.grams.n >= 2 * ols.planes.rank[0]:
         return ols.planes.slopes.hi

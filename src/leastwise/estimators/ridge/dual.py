@@ -21,7 +21,7 @@ from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.numbering import PREDICTORS, RESPONSE
 from leastwise.core.products import cross_products, project
 from leastwise.estimators.ridge.left_out import LeftOutRows
-from leastwise.estimators.ridge.matrix import STRIP, Solved, Training, WideMatrix, judged
+from leastwise.estimators.ridge.matrix import STRIP, Training, WideMatrix, WideSlopes, judged
 from leastwise.estimators.ridge.penalty import out_of_range
 from leastwise.estimators.ridge.spectrum import Spectrum
 from leastwise.sources.columns import EPSILON
@@ -44,7 +44,7 @@ class Dual:
     def default_grid(self) -> Floats:
         return self.spectrum.grid(len(self.left))
 
-    def solved(self, alpha: float) -> Solved:
+    def solved(self, alpha: float) -> WideSlopes:
         """With one step of iterative refinement, whose two products by Z are taken exactly from the rows.
 
         Without it every slope is off by a like small amount, which for the least of many thousands is too much.

@@ -159,7 +159,7 @@ class Training:
 
 
 @dataclass(frozen=True, eq=False)
-class Solved:
+class WideSlopes:
     """The slopes of [1 X] at one alpha, in the matrix's coordinates, and the worst one's estimated relative error."""
 
     slopes: DD
@@ -167,7 +167,7 @@ class Solved:
     error: float
 
 
-def judged(training: Training, slopes: DD, rss: float, multiplier_error: float) -> Solved:
+def judged(training: Training, slopes: DD, rss: float, multiplier_error: float) -> WideSlopes:
     """A penalised slope is stretch^2 * z'Wu, so an error of this norm in the multipliers u bounds its own.
 
     A slope that moves the fit by less than y's rounding is judged against that, and within its error it is zero.
@@ -179,4 +179,4 @@ def judged(training: Training, slopes: DD, rss: float, multiplier_error: float) 
     errors = np.divide(noise, sizes, out=np.zeros(len(norms)), where=sizes > 0)
     is_zero = (np.abs(slopes.hi) <= noise) & (noise <= negligible)
     settled = DD(np.where(is_zero, 0.0, slopes.hi), np.where(is_zero, 0.0, slopes.lo))
-    return Solved(slopes=settled, rss=rss, error=float(errors[~is_zero].max(initial=0.0)))
+    return WideSlopes(slopes=settled, rss=rss, error=float(errors[~is_zero].max(initial=0.0)))

@@ -16,7 +16,7 @@ from leastwise.core.jit import Floats
 from leastwise.core.numbering import PREDICTORS, RESPONSE
 from leastwise.core.products import project
 from leastwise.estimators.ridge.penalty import Penalty
-from leastwise.estimators.ridge.root import Root, posed, root_of
+from leastwise.estimators.ridge.root import GramRoot, posed, root_of
 from leastwise.estimators.ridge.spectral import SpectralPath
 from leastwise.estimators.ridge.spectrum import Spectrum
 from leastwise.estimators.ridge.svd import svd_of_root
@@ -31,7 +31,7 @@ class RidgePath(SpectralPath):
     block."""
 
     projector: Floats
-    root: Root
+    root: GramRoot
     left: Floats
 
     def rotated(self, block: Block) -> Floats:

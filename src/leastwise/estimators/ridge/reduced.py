@@ -18,7 +18,7 @@ from leastwise.core.products import gram_of
 from leastwise.estimators.estimate import Estimate
 from leastwise.estimators.ridge import tall
 from leastwise.estimators.ridge.left_out import LeftOut, LeftOutRows
-from leastwise.estimators.ridge.matrix import Solved, Training, judged, strips
+from leastwise.estimators.ridge.matrix import Training, WideSlopes, judged, strips
 from leastwise.estimators.ridge.path import RidgePath, path
 from leastwise.estimators.ridge.penalty import Penalty, out_of_range
 from leastwise.estimators.ridge.reduction import Reduction, reduce_columns
@@ -86,7 +86,7 @@ class Reduced:
         real = replace(spectrum, values=spectrum.values[is_real], signal=spectrum.signal[is_real], rss=rss)
         return real.grid(len(training.rows))
 
-    def solved(self, alpha: float) -> Solved:
+    def solved(self, alpha: float) -> WideSlopes:
         """Fit the narrow problem, and turn the slopes of L into those of the columns that it stands for."""
         training = self.training
         block = self._block
@@ -136,7 +136,7 @@ class Reduced:
 
     def held_out_residuals(self, alphas: Floats, test: Bools) -> Floats:
         """(test rows, alphas)."""
-        return from_grams.Planes.of(self._path, alphas).residuals(self._block.only(test))
+        return from_grams.PathResiduals.of(self._path, alphas).residuals(self._block.only(test))
 
     def left_out(self, alphas: Floats) -> LeftOutRows:
         narrow = LeftOut.along(self._path, alphas).of(self._block)

@@ -20,7 +20,7 @@ _PIVOT_FROM = 1e3  # columns that cancel or differ in size by more than this are
 
 
 @dataclass(frozen=True, eq=False)
-class Root:
+class GramRoot:
     """R with R'R = G, for the columns in `order`: the free ones, the penalised ones, then y."""
 
     order: Ints
@@ -29,11 +29,11 @@ class Root:
     elimination: Elimination
 
     @staticmethod
-    def of(problem: Problem, order: Ints) -> Root:
+    def of(problem: Problem, order: Ints) -> GramRoot:
         if (order != np.arange(len(order))).any():
             problem = problem.reordered(order)
         matrix, elimination = square_root(problem)
-        return Root(order=order, problem=problem, matrix=matrix, elimination=elimination)
+        return GramRoot(order=order, problem=problem, matrix=matrix, elimination=elimination)
 
     @cached_property
     def cancellation(self) -> Floats:
@@ -67,7 +67,7 @@ def _with_free_columns_decided(problem: Problem, scales: Floats) -> Problem:
     return replace(problem, skip=skip, rounding=rounding)
 
 
-def root_of(problem: Problem, scales: Floats) -> Root:
+def root_of(problem: Problem, scales: Floats) -> GramRoot:
     """Columns that are nearly collinear or in unlike units are pivoted, so that the root's rows fall in size and
     are far from parallel. Rounding such a root to float64 keeps even its smallest singular values."""
     free = np.flatnonzero(scales == 0)
@@ -76,16 +76,16 @@ def root_of(problem: Problem, scales: Floats) -> Root:
     sizes = np.sqrt(problem.products.hi.diagonal()[penalised]) / scales[penalised]
     if sizes.max(initial=0.0) > _PIVOT_FROM * sizes[sizes > 0].min(initial=np.inf):
         penalised = penalised[np.argsort(-sizes, kind="stable")]
-    root = Root.of(problem, np.concatenate([free, penalised, y]))
+    root = GramRoot.of(problem, np.concatenate([free, penalised, y]))
     if not problem.is_exact or not _needs_pivoting(root, scales):
         return root  # a fast Gram that cancels so much is about to be replaced
     floors = np.where(problem.skip, np.inf, np.square(problem.error + problem.rounding))[PREDICTORS]
     priorities = np.divide(1.0, scales, out=np.full(len(scales), np.inf), where=scales > 0)
     cholesky = pivoted_cholesky(problem.products.symmetrised()[PREDICTORS, PREDICTORS], floors, priorities)
-    return Root.of(problem, np.concatenate([free, cholesky.in_order(penalised), y]))
+    return GramRoot.of(problem, np.concatenate([free, cholesky.in_order(penalised), y]))
 
 
-def _needs_pivoting(root: Root, scales: Floats) -> bool:
+def _needs_pivoting(root: GramRoot, scales: Floats) -> bool:
     """Whether a penalised column cancels, or is aliased before far smaller ones that could have taken its rest."""
     positions = np.flatnonzero(scales[root.order[PREDICTORS]] > 0)
     if root.cancellation[positions].max(initial=0.0) >= _PIVOT_FROM:

@@ -22,7 +22,7 @@ from leastwise.estimators.blocks import over_blocks
 from leastwise.estimators.path_solver import P, PathSolver, SolvedPath
 from leastwise.estimators.units import residual_mix
 from leastwise.estimators.validation.losses import Candidates, pooled_over_folds
-from leastwise.estimators.validation.splits import FoldGrams, Split
+from leastwise.estimators.validation.splits import FoldGrams, GramSplit
 from leastwise.estimators.validation.validator import Assessment, Validator
 from leastwise.passes.dataset import Dataset
 from leastwise.threads import one_blas_thread, ordered_map
@@ -96,7 +96,7 @@ class GramValidator(Validator, Generic[P]):
             self._quick = self.solver.quick_path(self.folds.grams.total, self.folds.grams.epsilons)
         return self._quick
 
-    def _fold_loss(self, whole: SolvedPath, alphas: Floats, split: Split) -> _FoldLoss:
+    def _fold_loss(self, whole: SolvedPath, alphas: Floats, split: GramSplit) -> _FoldLoss:
         """For y as the whole scales it, which a training set may do otherwise."""
         trained = self.solver.quick_path(split.train, self.folds.grams.epsilons)
         mse, error = held_out_mse(trained, split.test, alphas)
@@ -118,15 +118,15 @@ def held_out_mse(trained: SolvedPath, test: Gram, alphas: Floats) -> tuple[Float
 
 
 @dataclass(frozen=True, eq=False)
-class Planes:
+class PathResiduals:
     """A path's solutions at some alphas, as the `mix` that gives their residuals. It keeps nothing else of the path."""
 
     coordinates: Coordinates
     mix: DD
 
     @staticmethod
-    def of(trained: SolvedPath, alphas: Floats) -> Planes:
-        return Planes(trained.coordinates, residual_mix(trained.refined_slopes(alphas)))
+    def of(trained: SolvedPath, alphas: Floats) -> PathResiduals:
+        return PathResiduals(trained.coordinates, residual_mix(trained.refined_slopes(alphas)))
 
     def residuals(self, block: Block) -> Floats:
         """(n, alphas), in the units of the block's y."""

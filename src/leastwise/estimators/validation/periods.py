@@ -23,15 +23,15 @@ from leastwise.threads import ordered_map
 
 
 @dataclass(frozen=True)
-class _Census:
+class _UsableRows:
     """The number of usable rows in each partition, and their distinct `times` if there is such a column."""
 
     usable: dict[int, int]
     times: SumsByGroup | None
 
-    def __add__(self, other: _Census) -> _Census:
+    def __add__(self, other: _UsableRows) -> _UsableRows:
         usable = {key: self.usable.get(key, 0) + other.usable.get(key, 0) for key in self.usable | other.usable}
-        return _Census(usable, added([self.times, other.times]))
+        return _UsableRows(usable, added([self.times, other.times]))
 
 
 def forward_folds(rows: Dataset, gap: int) -> ForwardFolds:
@@ -49,21 +49,21 @@ def forward_folds(rows: Dataset, gap: int) -> ForwardFolds:
     return ForwardRows(_cuts(before.pop(), gap, "usable row"), dict(zip(partitions, before, strict=True)))
 
 
-def _census(spec: Spec, batches: Iterator[Batch], partition: int) -> _Census | None:
-    total: _Census | None = added(ordered_map(partial(_of_batch, spec, partition), batches))
+def _census(spec: Spec, batches: Iterator[Batch], partition: int) -> _UsableRows | None:
+    total: _UsableRows | None = added(ordered_map(partial(_of_batch, spec, partition), batches))
     return total
 
 
-def _of_batch(spec: Spec, partition: int, batch: Batch) -> _Census | None:
+def _of_batch(spec: Spec, partition: int, batch: Batch) -> _UsableRows | None:
     audited = audit(spec, ModelRows.of(spec, batch))
     used = audited.counts.used
     if not used:
         return None
     if spec.roles.time is None:
-        return _Census({partition: used}, None)
+        return _UsableRows({partition: used}, None)
     times = audited.rows.inputs[spec.roles.time.column]
     periods = Groups.of(times if audited.usable is None else times[audited.usable])
-    return _Census({partition: used}, periods.sums(np.ones((used, 1))))
+    return _UsableRows({partition: used}, periods.sums(np.ones((used, 1))))
 
 
 def _cuts(periods: int, gap: int, noun: str) -> Cuts:

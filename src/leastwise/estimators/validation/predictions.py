@@ -6,7 +6,7 @@ import numpy as np
 
 from leastwise.core.jit import Floats
 from leastwise.estimators.path_solver import P, PathSolver
-from leastwise.estimators.validation.from_grams import Planes
+from leastwise.estimators.validation.from_grams import PathResiduals
 from leastwise.estimators.validation.reading import read_folds
 from leastwise.estimators.validation.row_splits import RowSplits
 from leastwise.passes.dataset import CodedDataset, Dataset
@@ -20,7 +20,7 @@ def held_out_residuals(
     dataset = Dataset(rows.layout.spec, rows.source)
     folds = read_folds(dataset, plan, exact=True)
     alphas = np.array([alpha])
-    planes = [Planes.of(solver.path(split.train, folds.grams.epsilons), alphas) for split in folds.splits()]
+    planes = [PathResiduals.of(solver.path(split.train, folds.grams.epsilons), alphas) for split in folds.splits()]
     held_out = [split.test for split in splits]
     residuals = [np.empty(len(positions)) for positions in held_out]
     start = 0

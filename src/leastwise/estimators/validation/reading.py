@@ -14,7 +14,7 @@ from leastwise.core.gram import Gram
 from leastwise.core.jit import Ints
 from leastwise.core.products import gram_of
 from leastwise.estimators.validation.row_splits import RowKeys, RowSplits, fold_numbers
-from leastwise.estimators.validation.splits import FoldGrams, Split
+from leastwise.estimators.validation.splits import FoldGrams, GramSplit
 from leastwise.passes import guards
 from leastwise.passes.dataset import CodedDataset, Dataset
 from leastwise.passes.folds import FoldPlan, GivenSplits, RandomFolds
@@ -118,8 +118,8 @@ def _of_given_splits(grams: Grams, rows: CodedDataset, plan: GivenSplits) -> Fol
     row_splits = RowSplits.of(pieces, plan)
     gram_of_rows = partial(_gram_of_rows, Block.stacked([piece.block for piece in pieces]), exact=grams.total.is_exact)
 
-    def splits() -> Iterator[Split]:
-        return (Split(train=gram_of_rows(own.train), test=gram_of_rows(own.test)) for own in row_splits)
+    def splits() -> Iterator[GramSplit]:
+        return (GramSplit(train=gram_of_rows(own.train), test=gram_of_rows(own.test)) for own in row_splits)
 
     return FoldGrams(grams, [row_splits.rows - len(own.train) for own in row_splits], splits)
 

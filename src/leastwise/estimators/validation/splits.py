@@ -17,7 +17,7 @@ GramOfRun = Callable[[range], Gram]  # the sum of some consecutive folds
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Split:
+class GramSplit:
     train: Gram
     test: Gram
 
@@ -31,7 +31,7 @@ class FoldGrams:
 
     grams: Grams
     sizes: list[int]
-    splits: Callable[[], Iterator[Split]]
+    splits: Callable[[], Iterator[GramSplit]]
 
     @staticmethod
     def of(grams: Grams) -> FoldGrams:
@@ -50,17 +50,18 @@ class FoldGrams:
         stretches = [grams.by_fold[str(k)] for k in range(len(cuts.starts))]
         prefixes = list(accumulate(stretches[: cuts.by_fold()[-1].train.stop]))
         splits = [
-            Split(train=prefixes[own.train[-1]], test=added(stretches[k] for k in own.test)) for own in cuts.by_fold()
+            GramSplit(train=prefixes[own.train[-1]], test=added(stretches[k] for k in own.test))
+            for own in cuts.by_fold()
         ]
         return FoldGrams(grams, [grams.total.n - split.train.n for split in splits], splits.__iter__)
 
 
-def _each_against_the_rest(gram_of_run: GramOfRun, count: int) -> Iterator[Split]:
+def _each_against_the_rest(gram_of_run: GramOfRun, count: int) -> Iterator[GramSplit]:
     require_folds(count)
     return _splits_within(gram_of_run, range(count), outside=None)
 
 
-def _splits_within(gram_of_run: GramOfRun, run: range, outside: Gram | None) -> Iterator[Split]:
+def _splits_within(gram_of_run: GramOfRun, run: range, outside: Gram | None) -> Iterator[GramSplit]:
     """`outside` is the sum of the folds that are not in the run.
 
     A training set is a sum of other folds: subtracting would let a held-out outlier cancel digits.
@@ -71,6 +72,6 @@ def _splits_within(gram_of_run: GramOfRun, run: range, outside: Gram | None) -> 
     for half, own, other in zip(halves, grams, reversed(grams), strict=True):
         train = added((outside, other))
         if len(half) == 1:
-            yield Split(train=train, test=own)
+            yield GramSplit(train=train, test=own)
         else:
             yield from _splits_within(gram_of_run, half, outside=train)

@@ -25,7 +25,7 @@ _BATCHES_A_CHUNK = 8  # of the usual size: 128 MB of numbers
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class _Excerpt(Batch):
+class _GroupBatch(Batch):
     """Some rows of a chunk. A message places them where they are in the data."""
 
     where_is: Callable[[int], str]
@@ -35,7 +35,7 @@ class _Excerpt(Batch):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Chunk:
+class RowChunk:
     """The `columns` of some consecutive `batches`, end to end."""
 
     columns: dict[str, Column]
@@ -82,7 +82,7 @@ class Chunk:
         for span in runs:
             picked = span if rows is None else rows[span]
             said = self.counts if rows is None and not span.start else Counts(read=0)
-            yield _Excerpt(
+            yield _GroupBatch(
                 read=partial(self._read, tuple(needs), picked),
                 length=span.stop - span.start,
                 start=start + span.start,
@@ -111,7 +111,7 @@ class Chunk:
 class GroupSource(Source):
     """One group's `rows` in a chunk, as all the data that there is."""
 
-    def __init__(self, chunk: Chunk, rows: Ints | None, *, once: bool = False) -> None:
+    def __init__(self, chunk: RowChunk, rows: Ints | None, *, once: bool = False) -> None:
         self.names = tuple(chunk.columns)
         self.length = chunk.length if rows is None else len(rows)
         self.once = once
@@ -123,14 +123,14 @@ class GroupSource(Source):
         return self._chunk.batches_of(self._rows, needs, start=0, is_all=True)
 
 
-def chunks_of_source(source: Source, needs: Needs) -> Iterator[Chunk]:
+def chunks_of_source(source: Source, needs: Needs) -> Iterator[RowChunk]:
     """Rows that are in memory already are one chunk, which copies no floats."""
     if isinstance(source, MemorySource):
         return chunks_of(iter([source.whole_batch(needs)]), needs)
     return chunks_of(source.batches(needs), needs)
 
 
-def chunks_of(batches: Iterator[Batch], needs: Needs) -> Iterator[Chunk]:
+def chunks_of(batches: Iterator[Batch], needs: Needs) -> Iterator[RowChunk]:
     held: list[Batch] = []
     cells = 0
     for batch in ordered_map(_already_read, batches):
@@ -154,14 +154,14 @@ def _width(column: Column) -> int:
     return column.hi.shape[1] if isinstance(column, Numbers) and column.hi.ndim > 1 else 1
 
 
-def _joined(held: list[Batch], needs: Needs, *, is_last: bool) -> Chunk:
+def _joined(held: list[Batch], needs: Needs, *, is_last: bool) -> RowChunk:
     """It empties `held`, so that the rows are not kept twice."""
     by_batch = [batch.read() for batch in held if batch.length]
     # Whether a batch had `cells` still tells that it came from a file.
     batches = [replace(batch, read=dict, cells=dict if batch.cells else None) for batch in held]
     held.clear()
     columns = {name: _end_to_end(name, [own.pop(name) for own in by_batch], needs[name]) for name in needs}
-    return Chunk(columns=columns, batches=batches, is_last=is_last)
+    return RowChunk(columns=columns, batches=batches, is_last=is_last)
 
 
 def _end_to_end(name: str, parts: list[Column], need: str | None) -> Column:

@@ -74,7 +74,7 @@ class SumByGroup:
     def __call__(self, batches: Iterator[Batch], _partition: int) -> GroupSums | None:
         table = None
         for batch in ordered_map(self._sorted, batches):
-            table = table or _Table(batch.layout)
+            table = table or _RunningSums(batch.layout)
             table.add(batch)
         return table.sums() if table else None
 
@@ -113,7 +113,7 @@ def _observed(spec: Spec, rows: ModelRows) -> Layout:
     return Layout.of_every_level(observed, inputs)
 
 
-class _Table:
+class _RunningSums:
     """The sums so far. A group's slot is its position in them, in the order in which the groups turned up."""
 
     def __init__(self, layout: Layout) -> None:

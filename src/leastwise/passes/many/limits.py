@@ -12,7 +12,7 @@ from leastwise.design.terms.base import Variable
 from leastwise.design.terms.factor import FactorTerm
 from leastwise.errors import LeastwiseError
 from leastwise.formula.syntax import Name
-from leastwise.passes.many.chunks import Chunk
+from leastwise.passes.many.chunks import RowChunk
 from leastwise.passes.many.grouping import Grouping
 from leastwise.sources.columns import Labels, as_labels
 
@@ -48,7 +48,7 @@ class SizeCheck:
     folds: int
     is_penalised: bool
 
-    def __call__(self, count: int, chunk: Chunk, grouping: Grouping) -> None:
+    def __call__(self, count: int, chunk: RowChunk, grouping: Grouping) -> None:
         if not chunk.length:
             return
         widths = [_usual_width(variable, chunk, grouping) for variable in self.spec.variables]
@@ -61,7 +61,7 @@ class SizeCheck:
             check_fits(count, columns, most=MAX_SINGLY_FITTED, folds=self.folds)
 
 
-def _usual_width(variable: Variable, chunk: Chunk, grouping: Grouping) -> float:
+def _usual_width(variable: Variable, chunk: RowChunk, grouping: Grouping) -> float:
     """For a column of categories, the mean number of its levels in a group."""
     column = chunk.columns[variable.expression.text] if isinstance(variable.expression, Name) else None
     if column is None or not (isinstance(variable, FactorTerm) or isinstance(column, Labels)):

@@ -17,7 +17,7 @@ from leastwise.adding import added
 from leastwise.core.jit import Ints
 from leastwise.errors import LeastwiseError, option
 from leastwise.passes.counts import Counts
-from leastwise.passes.many.chunks import Chunk, GroupSource, chunks_of, chunks_of_source
+from leastwise.passes.many.chunks import GroupSource, RowChunk, chunks_of, chunks_of_source
 from leastwise.passes.many.grouping import Census, Grouping, Label
 from leastwise.sources.base import Job, Source, resumed
 from leastwise.sources.columns import Batch, Needs
@@ -44,17 +44,17 @@ class Roster:
     by: tuple[str, ...]
     responses: int
     members: Collection[Member] | None = None
-    check: Callable[[int, Chunk, Grouping], None] | None = None
+    check: Callable[[int, RowChunk, Grouping], None] | None = None
 
     def of_group(self, label: Label) -> list[Member]:
         everyone = [Member(label, response) for response in range(self.responses)]
         return everyone if self.members is None else [member for member in everyone if member in self.members]
 
-    def check_size(self, groups: int, chunk: Chunk, grouping: Grouping) -> None:
+    def check_size(self, groups: int, chunk: RowChunk, grouping: Grouping) -> None:
         if self.check:
             self.check(groups * self.responses if self.members is None else len(self.members), chunk, grouping)
 
-    def census(self, chunk: Chunk, grouping: Grouping, by_label: dict[Label, Ints | None]) -> Census:
+    def census(self, chunk: RowChunk, grouping: Grouping, by_label: dict[Label, Ints | None]) -> Census:
         sizes = [
             chunk.length if rows is None else len(rows) for label, rows in by_label.items() if self.of_group(label)
         ]
@@ -104,7 +104,7 @@ def attempted(function: Callable[..., T], *arguments: Any) -> T | LeastwiseError
 
 
 @dataclass(frozen=True)
-class _Request:
+class _PassRequest:
     needs: Needs
     job: Job[Any]
 
@@ -112,7 +112,7 @@ class _Request:
 class _Waiting(BaseException):
     """A member has asked for a pass that is yet to be made. It is no Exception, so that its work cannot catch it."""
 
-    def __init__(self, request: _Request) -> None:
+    def __init__(self, request: _PassRequest) -> None:
         self.request = request
 
 
@@ -135,7 +135,7 @@ class _Replay(Source):
 
     def reduce(self, needs: Needs, job: Job[T]) -> T | None:
         if not self._answers:
-            raise _Waiting(_Request(needs, job))
+            raise _Waiting(_PassRequest(needs, job))
         answer = self._answers.pop(0)
         if isinstance(answer, LeastwiseError):
             raise type(answer)(str(answer))
@@ -144,17 +144,17 @@ class _Replay(Source):
 
 
 @dataclass(frozen=True)
-class _Answers:
+class _PassResults:
     """What one pass gives: each member's result, or its error."""
 
     by_member: dict[Member, Any]
     census: Census
 
-    def __add__(self, other: _Answers) -> _Answers:
+    def __add__(self, other: _PassResults) -> _PassResults:
         by_member = dict(self.by_member)
         for member, answer in other.by_member.items():
             by_member[member] = _sum_of(by_member.get(member), answer)
-        return _Answers(by_member, self.census + other.census)
+        return _PassResults(by_member, self.census + other.census)
 
 
 def _sum_of(earlier: Any, later: Any) -> Any:
@@ -170,13 +170,13 @@ class _SharedPass:
 
     needs: Needs
     roster: Roster
-    requests: dict[Member, _Request] = field(default_factory=dict)
-    first: dict[int, _Request] = field(default_factory=dict)
+    requests: dict[Member, _PassRequest] = field(default_factory=dict)
+    first: dict[int, _PassRequest] = field(default_factory=dict)
 
-    def __call__(self, batches: Iterator[Batch], partition: int) -> _Answers | None:
+    def __call__(self, batches: Iterator[Batch], partition: int) -> _PassResults | None:
         return self.over(chunks_of(batches, self.needs), partition)
 
-    def over(self, chunks: Iterable[Chunk], partition: int) -> _Answers | None:
+    def over(self, chunks: Iterable[RowChunk], partition: int) -> _PassResults | None:
         by_member: dict[Member, Any] = {}
         rows_before: dict[Label, int] = {}
         census = None
@@ -192,21 +192,21 @@ class _SharedPass:
                 for member in self.roster.of_group(label):
                     request = self.requests.get(member) or self.first.get(member.response)
                     if request:
-                        run = _Run(chunk=chunk, rows=rows, start=start, partition=partition)
+                        run = _GroupRows(chunk=chunk, rows=rows, start=start, partition=partition)
                         by_member[member] = run.added_to(by_member.get(member), request)
-        return _Answers(by_member, census) if census else None
+        return _PassResults(by_member, census) if census else None
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Run:
+class _GroupRows:
     """A group's `rows` in one chunk. It had `start` rows before them in this partition."""
 
-    chunk: Chunk
+    chunk: RowChunk
     rows: Ints | None
     start: int
     partition: int
 
-    def added_to(self, earlier: Any, request: _Request) -> Any:
+    def added_to(self, earlier: Any, request: _PassRequest) -> Any:
         if isinstance(earlier, LeastwiseError):
             return earlier
         batches = self.chunk.batches_of(self.rows, request.needs, start=self.start, is_all=False)
@@ -220,7 +220,7 @@ class _Lockstep(Generic[T]):
         self._roster = roster
         self._work = work
 
-    def outcomes(self, chunks: Iterator[Chunk] | None) -> Outcomes[T]:
+    def outcomes(self, chunks: Iterator[RowChunk] | None) -> Outcomes[T]:
         """`chunks` are those of a first pass that has begun."""
         job = self._first_pass()
         first = job.over(chunks, 0) if chunks else self._source.reduce(self._needs, job)
@@ -234,7 +234,7 @@ class _Lockstep(Generic[T]):
             requests = {}
             for member in list(history):
                 outcome = self._replayed(member, history[member])
-                if isinstance(outcome, _Request):
+                if isinstance(outcome, _PassRequest):
                     requests[member] = outcome
                 else:
                     by_member[member] = outcome
@@ -255,15 +255,15 @@ class _Lockstep(Generic[T]):
         first = {response: self._first_request(Member((), response)) for response in range(roster.responses)}
         return _SharedPass(needs=self._needs, roster=roster, first=first)
 
-    def _first_request(self, member: Member) -> _Request:
+    def _first_request(self, member: Member) -> _PassRequest:
         """An error this early is in what was asked, and not in any group's rows."""
         outcome = self._replayed(member, [])
         if isinstance(outcome, LeastwiseError):
             raise outcome
-        assert isinstance(outcome, _Request)
+        assert isinstance(outcome, _PassRequest)
         return outcome
 
-    def _replayed(self, member: Member, answers: list[Any]) -> T | LeastwiseError | _Request:
+    def _replayed(self, member: Member, answers: list[Any]) -> T | LeastwiseError | _PassRequest:
         try:
             return attempted(self._work, member, _Replay(self._source, answers))
         except _Waiting as waiting:

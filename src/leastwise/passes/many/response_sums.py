@@ -12,7 +12,7 @@ from leastwise.design.layout import Layout
 from leastwise.passes import guards
 from leastwise.passes.counts import Counts
 from leastwise.passes.dataset import Dataset
-from leastwise.passes.dealing import Folds
+from leastwise.passes.dealing import BatchFolds
 from leastwise.passes.first_pass import FirstPass
 from leastwise.passes.folds import FoldPlan
 from leastwise.passes.grams import ALL_ROWS, Grams
@@ -24,7 +24,9 @@ from leastwise.threads import one_blas_thread
 class _SumResponses(FirstPass):
     responses: int
 
-    def _sums(self, rows: ModelRows, layout: Layout, usable: Ints | None, folds: Folds | None) -> dict[str, Any] | None:
+    def _sums(
+        self, rows: ModelRows, layout: Layout, usable: Ints | None, folds: BatchFolds | None
+    ) -> dict[str, Any] | None:
         guards.check_size(layout.width, folds.count if folds else 1)
         q = layout.width + 2 - self.responses
         exact = self._uses_exact_kernel(rows.batch, round(math.sqrt(q * layout.width)))

@@ -16,7 +16,7 @@ from leastwise.inference.many.predictions import by_own_group, by_response
 from leastwise.inference.many.responses import SolvedResponses
 from leastwise.inference.predictor import USUAL, Request
 from leastwise.inference.trouble import held_warnings
-from leastwise.passes.many.chunks import Chunk, GroupSource, chunks_of
+from leastwise.passes.many.chunks import GroupSource, RowChunk, chunks_of
 from leastwise.passes.many.grouping import NO_GROUP, Grouping, label_of
 from leastwise.results.many.complaints import Complaints
 from leastwise.results.many.members import FitsParts
@@ -70,7 +70,7 @@ class ChunkPredictor:
         complaints.warn("NaN")
         return by_chunk[0] if len(by_chunk) == 1 else np.concatenate([np.empty((0, len(self.outputs))), *by_chunk])
 
-    def __call__(self, chunk: Chunk, complaints: Complaints) -> Floats:
+    def __call__(self, chunk: RowChunk, complaints: Complaints) -> Floats:
         """(rows, outputs)."""
         parts = self.parts
         grouping = chunk.grouping(parts.by_columns)
@@ -94,7 +94,7 @@ class ChunkPredictor:
                     complaints.add_own(parts, label, messages)
         return values.reshape(chunk.length, len(self.outputs))
 
-    def _by_runs(self, chunk: Chunk, groups: Ints, values: Floats) -> Ints:
+    def _by_runs(self, chunk: RowChunk, groups: Ints, values: Floats) -> Ints:
         """Fill the (rows, responses) `values` that runs can give at once, and return those members' positions."""
         done = [np.zeros(0, np.int64)]
         for run in self.parts.runs:

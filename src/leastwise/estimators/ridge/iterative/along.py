@@ -37,7 +37,7 @@ class Walk:
     ) -> None:
         self.results: list[Floats] = []
         own_alphas = equations.own_alphas(alphas) if len(alphas) else alphas
-        self._asking = _walked(equations, own_alphas, _Results(self.results, summarise), tolerance, most_alphas)
+        self._asking = _walked(equations, own_alphas, _Summaries(self.results, summarise), tolerance, most_alphas)
         self.mix: Floats | None = next(self._asking, None)
 
     def take(self, reply: Reply) -> None:
@@ -47,7 +47,7 @@ class Walk:
             self.mix = None
 
 
-class _Results:
+class _Summaries:
     """Apart from the walk, so that no cycle of references keeps an abandoned one's arrays in memory."""
 
     def __init__(self, results: list[Floats], summarise: Callable[[Floats], Floats]) -> None:
@@ -62,7 +62,7 @@ class _Results:
 
 
 def _walked(
-    equations: Equations, alphas: Floats, results: _Results, tolerance: float, most_alphas: int
+    equations: Equations, alphas: Floats, results: _Summaries, tolerance: float, most_alphas: int
 ) -> Asking[None]:
     start = yield from reply_to(equations, equations.unfitted)
     while len(results) < len(alphas):
@@ -88,7 +88,7 @@ def _is_uneven(equations: Equations) -> bool:
     return bool(equations.diagonal.max() * equations.unit > _REPEATS**2 * grid.typical_squares(equations))
 
 
-def _rest_in_turn(in_turn: RunsInTurn, alphas: Floats, results: _Results) -> Asking[None]:
+def _rest_in_turn(in_turn: RunsInTurn, alphas: Floats, results: _Summaries) -> Asking[None]:
     for alpha in alphas[len(results) :].tolist():
         observed = yield from in_turn.solve(alpha, MOST_STEPS // _REPEATS)
         if observed is None:

@@ -36,7 +36,7 @@ def reply_to(equations: Equations, mix: Floats) -> Asking[Reply]:
     return Reply(equations.reduced_product(reply.product), reply.observed)
 
 
-class Descent:
+class ConjugateGradients:
     """Conjugate gradients on (A + alpha) b = residual, from b = 0. The caller adds up b, or what it needs of b.
 
     direction = evened residual + memory * the last direction, and squares = residual' evened residual.

@@ -33,7 +33,7 @@ _FEWEST_ALPHAS = 24  # that a run holds, if no more fit in that. On the default 
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Folds:
+class FoldWalks:
     """`equations_of` gives a fold its own centring and scaling."""
 
     design: SparseDesign

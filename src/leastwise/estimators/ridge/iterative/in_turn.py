@@ -10,14 +10,14 @@ import math
 import numpy as np
 
 from leastwise.core.jit import Floats
-from leastwise.estimators.ridge.iterative.descent import Asking, Descent, Reply, reply_to
+from leastwise.estimators.ridge.iterative.descent import Asking, ConjugateGradients, Reply, reply_to
 from leastwise.estimators.ridge.iterative.equations import Equations
 
 _REMEMBERED = 8  # solutions
 _NOTHING_NEW = 1e-12  # of a solution's length, outside the span of the earlier ones
 
 
-class _Span:
+class _SolutionSpan:
     """That of the last solutions, as rows V that are orthonormal under `weights`, with `energy` = V A V'."""
 
     def __init__(self, weights: Floats) -> None:
@@ -69,7 +69,7 @@ class RunsInTurn:
         self._equations = equations
         self._start = start
         self._tolerance = tolerance
-        self._span = _Span(equations.diagonal + alpha)
+        self._span = _SolutionSpan(equations.diagonal + alpha)
 
     def solve(self, alpha: float, most_steps: int) -> Asking[Floats | None]:
         """What is observed of the mix that gives the residuals; None if that takes more steps."""
@@ -78,7 +78,7 @@ class RunsInTurn:
         b = self._span.best(alpha, target)
         reply = yield from reply_to(equations, equations.slopes(b))
         observed = self._start.observed - reply.observed
-        descent = Descent(alpha, target - reply.product.with_columns - alpha * b, equations.diagonal)
+        descent = ConjugateGradients(alpha, target - reply.product.with_columns - alpha * b, equations.diagonal)
         for _ in range(most_steps):
             if descent.left <= self._tolerance * alpha * np.linalg.norm(b):  # no eigenvalue is below alpha
                 yield from self._span.add(equations, b)

@@ -10,7 +10,7 @@ import numpy as np
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats
 from leastwise.core.numbering import ONES, RESPONSE, X_COLUMNS
-from leastwise.estimators.ridge.iterative.descent import Descent
+from leastwise.estimators.ridge.iterative.descent import ConjugateGradients
 from leastwise.estimators.ridge.iterative.equations import Equations
 from leastwise.estimators.ridge.penalty import out_of_range
 from leastwise.sources.columns import EPSILON
@@ -128,7 +128,7 @@ def _corrected(
     unit = float(np.abs(residual).max())  # the squares of a late round's residual could vanish
     if not unit:
         return _Correction(b, left=0.0, steps=0)
-    descent = Descent(alpha, residual / unit, equations.diagonal)
+    descent = ConjugateGradients(alpha, residual / unit, equations.diagonal)
     enough = _ROUND**2 * descent.squares
     for step in range(1, most_steps + 1):
         product = equations.times(descent.direction)

@@ -12,7 +12,7 @@ import math
 import numpy as np
 
 from leastwise.core.jit import Floats
-from leastwise.estimators.ridge.iterative.descent import Asking, Descent, Reply, reply_to
+from leastwise.estimators.ridge.iterative.descent import Asking, ConjugateGradients, Reply, reply_to
 from leastwise.estimators.ridge.iterative.equations import Equations
 from leastwise.estimators.sparse.design import Product
 
@@ -38,7 +38,7 @@ class _Recurrences:
         self.least_objective = _LEAST_OBJECTIVE * target.squares
         self.is_settled = np.zeros(len(alphas), np.bool_)
 
-    def take(self, descent: Descent, length: float) -> Floats:
+    def take(self, descent: ConjugateGradients, length: float) -> Floats:
         """Follow the step that the descent is about to take. Returns each alpha's memory of its last direction."""
         memory = descent.memory / self.damping
         self.effective_shifts = (self.alphas - self.least_alpha) + memory * self.effective_shifts
@@ -47,7 +47,7 @@ class _Recurrences:
         self.share /= self.damping
         return memory
 
-    def judge(self, descent: Descent) -> None:
+    def judge(self, descent: ConjugateGradients) -> None:
         """No eigenvalue is below alpha, so |residual|^2 / alpha bounds what the objective can still lose."""
         allowed = self.tolerance**2 * np.maximum(self.objective, self.least_objective) * self.alphas
         self.is_settled |= np.square(self.share) * descent.squares <= allowed
@@ -115,7 +115,7 @@ class ShiftedRun:
         self.steps = 0
         self._equations = equations
         self._recurrences = _Recurrences(alphas, start.product, tolerance)
-        self._descent = Descent(self._recurrences.least_alpha, start.product.with_columns)
+        self._descent = ConjugateGradients(self._recurrences.least_alpha, start.product.with_columns)
         self._observations = _Observations(start.observed, len(alphas), most_alphas)
         self._last_direction = np.zeros(len(start.observed))
         self._recurrences.judge(self._descent)

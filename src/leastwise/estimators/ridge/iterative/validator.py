@@ -10,7 +10,7 @@ import numpy as np
 from leastwise.core.jit import Floats, Ints
 from leastwise.estimators.ridge.iterative import grid
 from leastwise.estimators.ridge.iterative.equations import Equations
-from leastwise.estimators.ridge.iterative.folds import Folds
+from leastwise.estimators.ridge.iterative.folds import FoldWalks
 from leastwise.estimators.ridge.iterative.limits import not_converged, without_leverages
 from leastwise.estimators.ridge.penalty import Penalty
 from leastwise.estimators.validation.losses import Candidates, pooled_over_folds, where_reached
@@ -67,9 +67,9 @@ class IterativeValidator(Validator):
         return self.splits
 
     @cached_property
-    def _folds(self) -> Folds:
+    def _folds(self) -> FoldWalks:
         equations_of = partial(Equations.of, penalty=self.penalty, epsilons=self.epsilons)
-        return Folds(design=self.whole.rows.design, splits=self._splits, equations_of=equations_of)
+        return FoldWalks(design=self.whole.rows.design, splits=self._splits, equations_of=equations_of)
 
     @property
     def _scouts(self) -> Ints:
