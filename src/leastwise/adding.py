@@ -1,6 +1,9 @@
 """Every pass over the rows gives results that add. None stands for the result of no rows."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -17,3 +20,13 @@ def added(values: Iterable[Any]) -> Any:
 
 def added_by_key(one: Mapping[str, T], two: Mapping[str, T]) -> dict[str, T]:
     return {key: added((one.get(key), two.get(key))) for key in {**one, **two}}
+
+
+@dataclass(frozen=True)
+class ByKey:
+    """Several results of one pass. Each adds to the one with its key."""
+
+    values: dict[Any, Any]
+
+    def __add__(self, other: ByKey) -> ByKey:
+        return ByKey(added_by_key(self.values, other.values))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from leastwise.adding import added, added_by_key
+from leastwise.adding import ByKey, added
 from leastwise.core.gram import Gram
 from leastwise.design.scaling import Spread, gram_where_present, too_few_values, unlearnt_scales, with_spreads
 from leastwise.design.spec import Spec
@@ -32,14 +32,6 @@ class _Lesson:
     alternative: str
 
 
-@dataclass(frozen=True)
-class _LessonTotals:
-    by_lesson: dict[str, Any]
-
-    def __add__(self, other: _LessonTotals) -> _LessonTotals:
-        return _LessonTotals(added_by_key(self.by_lesson, other.by_lesson))
-
-
 def learn(spec: Spec, source: Source) -> Spec:
     """Each pass serves every call that waits for no other, so only nesting adds to their number."""
     if "(" not in spec.formula:  # it calls nothing, and may have a hundred thousand variables
@@ -54,8 +46,8 @@ def learn(spec: Spec, source: Source) -> Spec:
             name, lesson = next(iter(lessons.items()))
             raise one_pass_only(f"{name} (unlike {lesson.alternative})" if lesson.alternative else name)
         needs = dict.fromkeys(name for lesson in lessons.values() for name in names_in(lesson.expression))
-        answers = source.reduce(needs, partial(_answers, lessons)) or _LessonTotals({})
-        spec = _taught(spec, scales, answers.by_lesson)
+        answers = source.reduce(needs, partial(_answers, lessons)) or ByKey({})
+        spec = _taught(spec, scales, answers.values)
 
 
 def _ready_scales(spec: Spec) -> dict[str, Call]:
@@ -80,14 +72,14 @@ def _variable_lesson(variable: Variable) -> _Lesson:
     return _Lesson(variable.expression, variable.lesson, variable.WITHOUT_LESSON)
 
 
-def _answers(lessons: dict[str, _Lesson], batches: Iterator[Batch], _partition: int) -> _LessonTotals | None:
-    total: _LessonTotals | None = added(ordered_map(partial(_answers_of_batch, lessons), batches))
+def _answers(lessons: dict[str, _Lesson], batches: Iterator[Batch], _partition: int) -> ByKey | None:
+    total: ByKey | None = added(ordered_map(partial(_answers_of_batch, lessons), batches))
     return total
 
 
-def _answers_of_batch(lessons: dict[str, _Lesson], batch: Batch) -> _LessonTotals:
+def _answers_of_batch(lessons: dict[str, _Lesson], batch: Batch) -> ByKey:
     scope = Scope(batch, batch.read())
-    return _LessonTotals({name: lesson.of_batch(scope) for name, lesson in lessons.items()})
+    return ByKey({name: lesson.of_batch(scope) for name, lesson in lessons.items()})
 
 
 def _taught(spec: Spec, scales: dict[str, Call], totals: dict[str, Any]) -> Spec:

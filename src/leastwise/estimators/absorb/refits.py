@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from leastwise.adding import added_by_key
+from leastwise.adding import ByKey
 from leastwise.core.block import Block
 from leastwise.core.jit import Ints
 from leastwise.design.absorbed.effects import Effects
@@ -39,16 +39,6 @@ class Predictable:
     rows: Ints
     block: Block
     estimate: Estimate
-
-
-@dataclass(frozen=True)
-class _BySplit:
-    """Results that add, for some of the splits."""
-
-    values: dict[Any, Any]
-
-    def __add__(self, other: _BySplit) -> _BySplit:
-        return _BySplit(added_by_key(self.values, other.values))
 
 
 @dataclass(frozen=True)
@@ -98,13 +88,13 @@ def _levels_of(piece: Piece, rows: Ints) -> list[list[Column]]:
     return [[column[positions] for column in own] for own in piece.rows.absorbed]
 
 
-def _training_sums(layout: Layout, chosen: range, part: SplitPiece) -> _BySplit:
+def _training_sums(layout: Layout, chosen: range, part: SplitPiece) -> ByKey:
     sums = {}
     for split in chosen:
         rows = part.trained_on(split)
         if len(rows):
             sums[split] = sums_of(layout, part.piece.block.only(rows), _levels_of(part.piece, rows))
-    return _BySplit(sums)
+    return ByKey(sums)
 
 
 def _refit(split: int, training: Grams | None) -> _Refit:
@@ -118,10 +108,10 @@ def _refit(split: int, training: Grams | None) -> _Refit:
     return _Refit(fitted.estimate, fitted.grams.layout.effects)
 
 
-def _held_out_results(refits: dict[int, _Refit], compute: Callable[[Predictable], Any], part: SplitPiece) -> _BySplit:
+def _held_out_results(refits: dict[int, _Refit], compute: Callable[[Predictable], Any], part: SplitPiece) -> ByKey:
     results = {}
     for split, refit in refits.items():
         held_out = part.held_out(split)
         if len(held_out):
             results[split] = compute(refit.predictable(part.piece, held_out))
-    return _BySplit(results)
+    return ByKey(results)
