@@ -60,7 +60,7 @@ def _wide(grams: Grams, rows: CodedDataset, search: Search, penalty: Penalty) ->
     validator = wide.WideValidator(whole=whole, pieces=pieces, plan=search.fold_plan, n=n)
     alphas = validator.default_grid() if search.grid is None else search.grid
     selection, _ = search.select(validator)
-    estimate, error = wide.fit_at(whole, selection.alpha, n)
+    estimate, error = wide.fit_at(whole, selection.alpha, grams)
     left_out = whole.left_out(np.array([selection.alpha])).residuals[:, 0]
     if search.holds_out:
         dependence = neighbours.dependence(left_out * np.sqrt(weights), pieces, search.fold_plan)

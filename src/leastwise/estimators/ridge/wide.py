@@ -11,17 +11,18 @@ import numpy as np
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.numbering import ONES, RESPONSE
 from leastwise.estimators.estimate import Estimate
+from leastwise.estimators.penalised import wide_estimate
 from leastwise.estimators.ridge.dual import Dual, dual, float64_row_products
 from leastwise.estimators.ridge.gcv import gcv_losses
 from leastwise.estimators.ridge.matrix import Training, gather
 from leastwise.estimators.ridge.penalty import Penalty
 from leastwise.estimators.ridge.reduced import Narrowed, Reduced
-from leastwise.estimators.units import exact_user_units
 from leastwise.estimators.validation.losses import Candidates, LossSums, pooled_over_folds
 from leastwise.estimators.validation.row_splits import RowSplits
 from leastwise.estimators.validation.validator import Assessment, Validator
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.folds import FoldPlan
+from leastwise.passes.grams import Grams
 from leastwise.threads import one_blas_thread, ordered_map
 
 WideSolver = Dual | Reduced
@@ -49,7 +50,7 @@ def trained_on(rows: Bools, whole: WideSolver) -> WideSolver:
     return dual(training, whole.row_products) or Reduced(training, Narrowed.of(training))
 
 
-def fit_at(whole: WideSolver, alpha: float, n: int) -> tuple[Estimate, float]:
+def fit_at(whole: WideSolver, alpha: float, grams: Grams) -> tuple[Estimate, float]:
     """Also returns the estimated relative error."""
     training = whole.training
     spectrum = whole.spectrum
@@ -58,22 +59,9 @@ def fit_at(whole: WideSolver, alpha: float, n: int) -> tuple[Estimate, float]:
     solved = whole.solved(max(alpha, least))
     if alpha < least:
         solved = replace(solved, rss=float(spectrum.rss_at(alphas)[0]))
+    rank = spectrum.free + float(spectrum.kept(alphas).sum())
     coordinates = training.matrix.coordinates
-    moments = training.moments
-    offset = 0.0 if training.penalty.intercept else moments.mean[RESPONSE]
-    spread = np.hypot(moments.sd[RESPONSE], offset) * coordinates.residual_scale
-    estimate = Estimate(
-        coordinates=coordinates,
-        slopes=solved.slopes,
-        coef=exact_user_units(solved.slopes, coordinates).hi,
-        rss=solved.rss,
-        tss=float(spread**2 * moments.weight),
-        n=n,
-        rank=spectrum.free + float(spectrum.kept(alphas).sum()),
-        moments=moments,
-        epsilons=training.matrix.epsilons,
-        ldl=None,
-    )
+    estimate = wide_estimate(grams, coordinates, training.moments, slopes=solved.slopes, rss=solved.rss, rank=rank)
     return estimate, solved.error
 
 
