@@ -16,6 +16,7 @@ from leastwise.estimators.validation.from_grams import GramValidator
 from leastwise.estimators.validation.reading import read_folds
 from leastwise.estimators.validation.search import Search, Selection
 from leastwise.estimators.validation.splits import FoldGrams
+from leastwise.passes import guards
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.grams import Grams
 from leastwise.sources.recording import RecordingSource
@@ -41,7 +42,7 @@ def tune(rows: Dataset, search: Search, solver_for: Callable[[Grams], S]) -> Tun
     """The solver is made once the columns are known, since its options may name them."""
     if search.holds_out:
         rows = replace(rows, source=RecordingSource(rows.source, neighbours.FIRST_ROWS))
-    if (rows.spec.array_width or len(rows.spec.crossings)) >= _LARGE_GRAMS_FROM:
+    if _LARGE_GRAMS_FROM <= (rows.spec.array_width or len(rows.spec.crossings)) <= guards.MAX_COLUMNS:
         keep_freed_arrays()
     folds = read_folds(rows, search.fold_plan, exact=False)
     solver = solver_for(folds.grams)
