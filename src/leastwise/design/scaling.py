@@ -18,21 +18,21 @@ from leastwise.sources.columns import Numbers
 
 
 @dataclass(frozen=True)
-class Spread:
+class MeanAndSD:
     """A mean, and a standard deviation with the divisor n - 1."""
 
     mean: float
     sd: float
 
     @staticmethod
-    def of(gram: Gram | None) -> Spread | None:
+    def of(gram: Gram | None) -> MeanAndSD | None:
         """From the Gram of one column; None if that is constant or empty."""
         if gram is None:
             return None
         moments = gram.moments()
         if not moments.sd[1]:
             return None
-        return Spread(float(moments.mean[1]), float(moments.sd[1]) * math.sqrt(gram.n / (gram.n - 1)))
+        return MeanAndSD(float(moments.mean[1]), float(moments.sd[1]) * math.sqrt(gram.n / (gram.n - 1)))
 
 
 def gram_where_present(numbers: Numbers) -> Gram | None:
@@ -49,7 +49,7 @@ def unlearnt_scales(node: Node) -> Iterator[Call]:
             yield part
 
 
-def with_spreads(node: Node, spreads: Mapping[str, Spread]) -> Node:
+def with_spreads(node: Node, spreads: Mapping[str, MeanAndSD]) -> Node:
     """The expression with each call of scale() that is in `spreads`, by its text, knowing its own."""
     if isinstance(node, Chain):
         rest = tuple((sign, with_spreads(operand, spreads)) for sign, operand in node.rest)

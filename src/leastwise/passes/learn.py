@@ -9,7 +9,7 @@ from typing import Any
 
 from leastwise.adding import ByKey, added
 from leastwise.core.gram import Gram
-from leastwise.design.scaling import Spread, gram_where_present, too_few_values, unlearnt_scales, with_spreads
+from leastwise.design.scaling import MeanAndSD, gram_where_present, too_few_values, unlearnt_scales, with_spreads
 from leastwise.design.spec import Spec
 from leastwise.design.terms.base import Variable
 from leastwise.formula.evaluate import Scope
@@ -85,7 +85,7 @@ def _answers_of_batch(lessons: dict[str, _Lesson], batch: Batch) -> ByKey:
 def _taught(spec: Spec, scales: dict[str, Call], totals: dict[str, Any]) -> Spec:
     spreads = {}
     for text, call in scales.items():
-        spread = Spread.of(totals.get(text))
+        spread = MeanAndSD.of(totals.get(text))
         if spread is None:
             raise too_few_values(text, call.arguments[0])
         spreads[text] = spread

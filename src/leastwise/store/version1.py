@@ -17,7 +17,7 @@ from leastwise.core.jit import Floats
 from leastwise.design import rounded_levels
 from leastwise.design.layout import Layout
 from leastwise.design.roles import Role, Roles
-from leastwise.design.scaling import Spread, unlearnt_scales, with_spreads
+from leastwise.design.scaling import MeanAndSD, unlearnt_scales, with_spreads
 from leastwise.design.spec import Spec, array_spec, spec_of
 from leastwise.design.terms.base import Measurement, Variable
 from leastwise.design.terms.factor import FactorTerm
@@ -143,7 +143,7 @@ def _spec(old: Json) -> Spec:
 
 def _variable(asked: Variable, learnt: dict[str, tuple[float, ...]], observed: Json) -> Variable:
     """With its state. `learnt` has a mean and sd by the call's text; for poly, then its centres and squared norms."""
-    spreads = {text: Spread(*values[:2]) for text, values in learnt.items()}
+    spreads = {text: MeanAndSD(*values[:2]) for text, values in learnt.items()}
     variable = replace(asked, expression=with_spreads(asked.expression, spreads))
     require(not any(unlearnt_scales(variable.expression)), "centres")
     if isinstance(variable, OrthogonalTerm):

@@ -12,7 +12,7 @@ import numpy as np
 from leastwise.core import solve
 from leastwise.core.dd import DD
 from leastwise.core.gram import Gram
-from leastwise.design.scaling import Spread, gram_where_present, too_few_values
+from leastwise.design.scaling import MeanAndSD, gram_where_present, too_few_values
 from leastwise.design.terms.base import Measurement, Variable, numbered
 from leastwise.formula.constants import Arguments
 from leastwise.formula.evaluate import Scope
@@ -80,7 +80,7 @@ class OrthogonalTerm(_Polynomial):
     and column k is P[k] / sqrt(n[k]), for k from 1. One pass learns the `spread`, and another c and n.
     """
 
-    spread: Spread | None = None
+    spread: MeanAndSD | None = None
     centres: tuple[float, ...] = ()  # (degree,)
     squared_norms: tuple[float, ...] = ()  # (degree + 1,)
 
@@ -112,7 +112,7 @@ class OrthogonalTerm(_Polynomial):
 
     def taught(self, gram: Gram | None) -> Self:
         if self.spread is None:
-            spread = Spread.of(gram)
+            spread = MeanAndSD.of(gram)
             if spread is None:
                 raise too_few_values(self.name, self.expression, self.degree)
             return replace(self, spread=spread)
@@ -182,7 +182,7 @@ class OrthogonalTerm(_Polynomial):
         norms = state["squared_norms"]
         if len(norms) != degree + 1 or min(state["sd"], *norms) <= 0:
             raise ValueError("the polynomials have no norms")
-        spread = Spread(state["mean"], state["sd"])
+        spread = MeanAndSD(state["mean"], state["sd"])
         return cls(name, expression, degree=degree, spread=spread, centres=state["centres"], squared_norms=norms)
 
 

@@ -30,7 +30,7 @@ _ROWS_A_THREAD = 4_096  # the fewest that are worth one
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class GroupSums:
+class GroupTotals:
     """There is one of the `grams` and of the `counts` for each of the `labels`. They add."""
 
     layout: Layout
@@ -39,7 +39,7 @@ class GroupSums:
     counts: GroupCounts
     census: Census
 
-    def __add__(self, other: GroupSums) -> GroupSums:
+    def __add__(self, other: GroupTotals) -> GroupTotals:
         if not other.grams.n.any():
             other = replace(other, layout=self.layout)
         layout = self.layout.merged(other.layout) if self.grams.n.any() else other.layout
@@ -50,7 +50,7 @@ class GroupSums:
         grams.add_grams(other.grams, slots)
         counts = self.counts.with_room_for(len(positions))
         counts.table[slots] += other.counts.table
-        return GroupSums(
+        return GroupTotals(
             layout=layout, labels=list(positions), grams=grams, counts=counts, census=self.census + other.census
         )
 
@@ -71,7 +71,7 @@ class SumByGroup:
     spec: Spec
     by: tuple[str, ...]
 
-    def __call__(self, batches: Iterator[Batch], _partition: int) -> GroupSums | None:
+    def __call__(self, batches: Iterator[Batch], _partition: int) -> GroupTotals | None:
         table = None
         for batch in ordered_map(self._sorted, batches):
             table = table or _RunningSums(batch.layout)
@@ -136,10 +136,10 @@ class _RunningSums:
         for _ in ordered_map(partial(self._grams.add_rows, batch.rows, slots), _shares(batch.rows.starts)):
             pass
 
-    def sums(self) -> GroupSums:
+    def sums(self) -> GroupTotals:
         assert self._census
         used = slice(len(self._by_label))
-        return GroupSums(
+        return GroupTotals(
             layout=self._layout,
             labels=list(self._by_label),
             grams=self._grams.take(used),
