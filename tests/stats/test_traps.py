@@ -212,7 +212,7 @@ def test_missing_and_masked_cells_drop_their_row():
         (lambda: lw.ols([[1, 2], [3]], [1, 2]), "differ in length"),
         (lambda: lw.ols(AB * 1j, y), "real numbers"),
         (lambda: lw.ols(AB[:, :, None], y), "shape"),
-        (lambda: lw.ols(AB, AB), "y has shape"),
+        (lambda: lw.ols(AB, AB[:, :, None]), "y has shape"),
         (lambda: lw.ols(AB), "data is missing"),
         (lambda: lw.ols("y ~ a", AB), "named columns"),
         (lambda: lw.ols(AB, y, sigma2=0), "positive"),

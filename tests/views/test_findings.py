@@ -316,3 +316,13 @@ def test_plots_of_other_fits():
     assert not plots.effect(lw.ridge("y ~ x + z", FRAME, alpha=1), FRAME, "z", ax=Figure().subplots()).collections
     with pytest.raises(lw.LeastwiseError, match="firm makes 20 groups, and it can show 12"):
         plots.effect(lw.ols("y ~ x + factor(firm)", FRAME), FRAME, "x", by="firm")
+
+
+def test_levels_that_are_single_clusters_are_no_finding(report):
+    fit = lw.ols("y ~ x + g", FRAME, cluster="g")
+    assert any(note.startswith("Each level of g is one cluster") for note in fit.notes)
+    assert not [sentence for sentence in report(fit) if re.search(r"\bg\b", sentence)]
+    assert "cannot tell their differences from chance" in report(fit, focus="g")[0]
+    assert [
+        sentence for sentence in report(lw.ols("y ~ x + g", FRAME, cluster="firm")) if re.search(r"\bg\b", sentence)
+    ]

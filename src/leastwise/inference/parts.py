@@ -18,6 +18,7 @@ from leastwise.design.layout import Layout
 from leastwise.errors import LeastwiseError
 from leastwise.estimators.estimate import Estimate
 from leastwise.estimators.validation.schemes import Scheme
+from leastwise.formula.syntax import Name
 from leastwise.inference import influence
 from leastwise.inference.aliasing import Relations, constant_within
 from leastwise.inference.bounds import Uncertainty
@@ -124,6 +125,15 @@ class FitParts(ABC):
     def constant_term(self) -> str | None:
         column = self.constant_column
         return None if column is None else self.layout.names[column]
+
+    @property
+    def clusters_with_dummies(self) -> list[str]:
+        """The clustering columns that are also a factor's term. Each level is then one cluster, whose residuals add up
+        to zero, so clustered errors cannot see the noise in the levels' own coefficients."""
+        layout = self.layout
+        terms = [factor for name, factor in layout.factors.items() if name in layout.columns_by_term]
+        expressions = {factor.expression for factor in terms}
+        return [role.column for role in layout.spec.roles.cluster_ways if Name(role.column) in expressions]
 
     @cached_property
     def confounded(self) -> dict[str, str]:

@@ -34,6 +34,11 @@ def notes(fit: OLSFit) -> Iterator[str]:
         yield (
             f"A row has leverage 1, so its residual is zero whatever its error. The {fit.cov} standard error {outcome}."
         )
+    for name in parts.clusters_with_dummies:
+        yield (
+            f"Each level of {name} is one cluster, so the errors and tests of its levels and of the intercept say "
+            "nothing of their real uncertainty."
+        )
     if 0 < groups < FEW_GROUPS:
         yield f"With only {groups} {group}s, {kind} standard errors tend to be too small."
     if groups and not blind and math.isnan(fit.f) and fit.overall.df:

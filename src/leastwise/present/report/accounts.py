@@ -47,6 +47,7 @@ class Account:
 class Teller:
     def __init__(self, changes: Changes) -> None:
         self.changes = changes
+        self.parts = changes.parts
         self.grid = changes.grid
         self.inputs = changes.grid.inputs
         self.response = Response.of(changes.parts)
@@ -57,8 +58,8 @@ class Teller:
         return length(self.grid.levels(name)) if is_discrete(self.grid, name) else math.inf
 
     def can_tell(self, name: str) -> bool:
-        """It must vary, have a coefficient, and have few enough levels to compare."""
-        if self.is_only_an_offset(name):
+        """It must vary, have a coefficient with a valid error, and have few enough levels to compare."""
+        if self.is_only_an_offset(name) or name in self.parts.clusters_with_dummies:
             return False
         size = self.size(name)
         return size > 1 and (math.isinf(size) or size * (self.inputs.layout.width + 1) <= MAX_CELLS)

@@ -86,6 +86,8 @@ def _cannot_tell(teller: Teller, name: str) -> str:
     shown = shown_name(teller.inputs, name)
     if teller.is_only_an_offset(name):
         return f"{shown} is an offset, so the model takes its effect as given, and does not measure it"
+    if name in teller.parts.clusters_with_dummies:
+        return f"Each {shown} is a single cluster, so the errors cannot tell their differences from chance"
     if teller.size(name) == 1:
         return f"{shown} is the same in every row, so the data says nothing of it"
     return f"{shown} has {teller.size(name):,} groups, too many to compare here"
