@@ -1,5 +1,7 @@
 """Dealing rows to folds, and summing all the folds in one walk."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -61,6 +63,22 @@ def test_groups_summed_together_match_the_exact_kernel(width, layout):
         assert (gram.low == exact.low).all()
         assert (gram.high == exact.high).all()
         assert gram.log_weight == pytest.approx(exact.log_weight, rel=1e-12, abs=1e-12)
+
+
+@pytest.mark.parametrize("width", [2, 4, 5, 7, 12, 13, 128, 300])
+@pytest.mark.parametrize("layout", ["C", "F", "strided"])
+@pytest.mark.parametrize("n", [8, 1024, 1501])
+def test_rows_in_order_give_the_bits_of_numbered_rows(width, layout, n):
+    random = np.random.default_rng(width)
+    X = random.normal(5, 1, (n, 2 * width))
+    X = {"C": X[:, :width].copy(), "F": np.asfortranarray(X[:, :width]), "strided": X[::-1, :width]}[layout]
+    block = Block((DenseColumns(X), DenseColumns(random.normal(size=(n, 1)))), n, None)
+    in_order = gram_of(block, exact=False)
+    numbered = gram_of(replace(block, rows=np.arange(n)), exact=False)
+    assert (in_order.products.hi == numbered.products.hi).all()
+    assert (in_order.products.lo == numbered.products.lo).all()
+    assert (in_order.low == numbered.low).all()
+    assert (in_order.high == numbered.high).all()
 
 
 @pytest.mark.parametrize("gaps", [[], [0], [2500], [10, 1700, 1701, 4999], range(400, 2000)])

@@ -9,7 +9,7 @@ from leastwise.core import tile_ops as ops
 from leastwise.core.aligned import address_of
 from leastwise.core.block import ADDRESS, COLUMN_STEP, ROW_STEP, SIZE, WIDTH
 from leastwise.core.coordinates import ORIGIN, SCALE
-from leastwise.core.jit import Floats, Ints, helper, kernel
+from leastwise.core.jit import Floats, Ints, helper, inlined, kernel
 from leastwise.core.kernels import CACHE, unpack
 from leastwise.core.numbering import ONES
 from leastwise.core.partition import START, STOP
@@ -49,6 +49,11 @@ def _list_upcoming(upcoming: Ints, addresses: Ints, row: int, rows: int) -> None
         for j in range(addresses[k, WIDTH]):
             upcoming[piece] = addresses[k, ADDRESS] + row * addresses[k, ROW_STEP] + j * step
             piece += 1
+
+
+@inlined
+def _goes_by_sides(part: Ints) -> bool:
+    return bool(part[SIZE] == FLOAT64 and part[COLUMN_STEP] == FLOAT64 and SIDE <= part[WIDTH] <= _WIDEST_BY_SIDES)
 
 
 @helper
@@ -108,7 +113,7 @@ def _pack(
     c = 1
     for k in range(1, len(addresses), 2):
         part = addresses[k]
-        if part[SIZE] == FLOAT64 and part[COLUMN_STEP] == FLOAT64 and SIDE <= part[WIDTH] <= _WIDEST_BY_SIDES:
+        if _goes_by_sides(part):
             step = part[ROW_STEP]
             for r in range(rows):
                 offsets[r] = numbers[r] * step
@@ -200,6 +205,58 @@ def _walk_line(tile: Tile, addresses: Ints, n: int, frame: Floats) -> int:
     return done
 
 
+@helper
+def _is_plain(addresses: Ints, frame: Floats) -> bool:
+    """Whether there are no weights or scales, and each part is float64 that can be packed straight from the input."""
+    for c in range(frame.shape[1]):
+        if frame[SCALE, c] != 1:
+            return False
+    for k in range(1, len(addresses), 2):
+        part = addresses[k]
+        if not (_goes_by_sides(part) or part[SIZE] == part[ROW_STEP] == FLOAT64):
+            return False
+    return bool(addresses[WEIGHTS, ADDRESS] == 0)
+
+
+@inlined
+def _pack_plain(tile: Tile, addresses: Ints, row: int, frame: Floats, upcoming: Ints) -> int:
+    """As `_pack`, for a whole tile of plain input from `row` on. The ones are already there."""
+    piece = 0
+    first = 1
+    for k in range(1, len(addresses), 2):
+        part = addresses[k]
+        source = part[ADDRESS] + row * part[ROW_STEP]
+        at_once = SIDE if _goes_by_sides(part) else 1
+        for wanted in range(0, part[WIDTH], at_once):
+            j = min(wanted, part[WIDTH] - at_once)
+            c = first + j
+            column = tile.start + c * tile.stride
+            ends = tile.ends + c * 2 * VECTOR
+            at = source + j * part[COLUMN_STEP]
+            if at_once == SIDE:
+                ahead = upcoming[piece] if piece < len(upcoming) else tile.start
+                origins = address_of(frame[ORIGIN]) + FLOAT64 * c
+                fast_ops.pack_plain_side(column, tile.stride, at, part[ROW_STEP], tile.rows, ends, origins, ahead)
+                piece += 1
+            else:
+                ops.shift64(column, at, tile.start, tile.rows, ends, 1.0, frame[ORIGIN, c])
+        first += part[WIDTH]
+    return min(piece, len(upcoming))
+
+
+@helper
+def _walk_plain(tile: Tile, addresses: Ints, n: int, frame: Floats, upcoming: Ints) -> int:
+    """Take the whole tiles of plain input, whose rows need no numbers or root weights. Returns the rows done."""
+    ops.fill(tile.start, tile.rows, 1.0)
+    done = n // tile.rows * tile.rows
+    for row in range(0, done, tile.rows):
+        if len(upcoming):
+            _list_upcoming(upcoming, addresses, row + max(_LEAD, tile.rows), tile.rows)
+        fetched = _pack_plain(tile, addresses, row, frame, upcoming)
+        _multiply(tile, tile.rows, frame.shape[1], upcoming[fetched:])
+    return done
+
+
 @kernel
 def sum_groups(
     addresses: Ints,
@@ -227,6 +284,8 @@ def sum_groups(
         clear(of_group(shared, m, g), m)
         longest = max(longest, spans[g, STOP] - spans[g, START])
     done = 0 if len(index) else _walk_line(shared, addresses, longest, frames[0])
+    if done == 0 and len(index) == 0 and _is_plain(addresses, frames[0]):
+        done = _walk_plain(shared, addresses, longest, frames[0], upcoming)
     for turn in range(done, longest, shared.rows):
         for g in range(groups):
             first = spans[g, START] + turn

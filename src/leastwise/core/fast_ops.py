@@ -38,6 +38,29 @@ def pack_side(target: Value, stride: Value, source: Value, offsets: Value, rows:
         address.store(end)
 
 
+@vector_code
+def pack_plain_side(target: Value, stride: Value, source: Value, step: Value, rows: Value, *addresses: Value) -> None:
+    """The same for rows that are `step` bytes apart, with no weights or scales. The `addresses` leave those out."""
+    ends, first_origin, *ahead = addresses
+    origins = [(first_origin + FLOAT64 * j).load(lanes=1).splat() for j in range(SIDE)]
+
+    def body(at: Value, held: list[Value]) -> list[Value]:
+        row, *seen = held
+        for address in ahead:
+            (address + at).prefetch()
+        by_row = [(row + step * k).load(lanes=SIDE) for k in range(LANES)]
+        widened = []
+        for j, x in enumerate(_transposed(by_row)):
+            (target + stride * j + at).store(x - origins[j])
+            widened += [x.pick("<", seen[2 * j]), x.pick(">", seen[2 * j + 1])]
+        return [row + step * LANES, *widened]
+
+    kept = [ends + k * VECTOR for k in range(2 * SIDE)]
+    _, *widest = loop(rows, [source, *(address.load() for address in kept)], body)
+    for address, end in zip(kept, widest, strict=True):
+        address.store(end)
+
+
 def _transposed(by_row: list[Value]) -> list[Value]:
     """LANES rows of SIDE values become SIDE columns of LANES."""
     vectors = by_row
@@ -63,7 +86,7 @@ def _multiply_half(square: Value, a: Value, b: Value, stride: Value, rows: Value
         return [left[i].fma(right[j], total) for (i, j), total in zip(pairs, held, strict=True)]
 
     sums = dict(zip(pairs, loop(rows, [zero] * len(pairs), body), strict=True))
-    _deposit([(sums.get(pair, zero),) for pair in product(range(SIDE), range(SIDE))], square)
+    _deposit([(sums.get(pair, zero),) for pair in product(range(HALF_SIDE), range(SIDE))], square)
 
 
 multiply_half = vector_code(partial(_multiply_half, across=SIDE))
