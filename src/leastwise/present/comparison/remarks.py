@@ -16,7 +16,7 @@ from leastwise.results.comparison import ComparisonParts
 
 _REASONS = {
     NoTest.RESPONSES_DIFFER: "the responses differ.",
-    NoTest.NOT_NESTED: "neither is a smaller case of the other. Compare their AIC.",
+    NoTest.NOT_NESTED: "going by their terms, neither is a smaller case of the other. Compare their AIC.",
     NoTest.SAME_FIT: "they have the same fitted values.",
     NoTest.NOT_CLASSICAL: "it needs classical errors. Test the added terms with the larger fit's test().",
 }
