@@ -159,3 +159,9 @@ def test_what_takes_one_model_says_how_to_go_on():
     close(lw.compare(*fits.values(), names=list(fits))["r2"], fits.r2)
     with pytest.raises(lw.LeastwiseError, match="lists the responses of ols, ridge or lasso"):
         lw.summarize("cbind(y, z) ~ x", FRAME)
+
+
+def test_fits_of_absorbed_effects_alone_print_their_figures():
+    data = {"y": np.sin(np.arange(60)), "firm": np.arange(60) % 5, "side": np.arange(60) % 2}
+    fits = lw.ols("y ~ 1 | firm", data, by="side")
+    assert all(f"{fit.r2:#.4g}" in str(fits) for fit in fits.values())

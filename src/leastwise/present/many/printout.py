@@ -36,8 +36,12 @@ def printout(parts: FitsParts, *, in_full: bool = False) -> Document:
         is_listed = _first_rows(is_wanted) if np.count_nonzero(is_wanted) > _MOST_ROWS else is_wanted
         omissions.append(_omission(is_wanted, is_listed, has_zeros=has_zeros))
     members, terms = np.nonzero(is_listed)
-    table = _table(parts, members, terms, omissions)
-    sections: list[Part] = [Heading(_title(parts, first)), table if in_full else _narrowed(table)]
+    if figures.terms:
+        table = _table(parts, members, terms, omissions)
+        shown = table if in_full else _narrowed(table)
+    else:  # absorbed effects alone, as in y ~ 1 | firm
+        shown = tables.figures(parts)
+    sections: list[Part] = [Heading(_title(parts, first)), shown]
     sections += _method(parts, first)
     every_note = notes.about_fits(parts, np.unique(members)[:_MOST_ROWS].tolist())
     return Document((*sections, Bullets(every_note)) if every_note else tuple(sections))
