@@ -38,7 +38,7 @@ def by_group(seed):
 
     best = race({"leastwise": ours} | ({"peer": theirs} if polars_ds else {}), rounds=4)
     work = "`ols`, 2M x 5 in 20,000 groups, with standard errors"
-    row(work, seed, ms(best["leastwise"]), "polars-ds, without them", against(best, "peer"))
+    row(work, seed + 1, ms(best["leastwise"]), "polars-ds, without them", against(best, "peer"))
 
 
 def responses(seed):
@@ -56,9 +56,9 @@ def by_response(seed):
         "estimator": lambda: lw.sklearn.Ridge(1.0).fit(X, Y).coef_,
     }
     best = race(contenders)
-    row(f"{work}, one alpha", seed, ms(best["leastwise"]), "`Ridge`", against(best, "peer"))
+    row(f"{work}, one alpha", seed + 1, ms(best["leastwise"]), "`Ridge`", against(best, "peer"))
     best["leastwise"] = best["estimator"]
-    row("the same by `leastwise.sklearn.Ridge`", seed, ms(best["leastwise"]), "`Ridge`", against(best, "peer"))
+    row("the same by `leastwise.sklearn.Ridge`", seed + 1, ms(best["leastwise"]), "`Ridge`", against(best, "peer"))
     contenders = {
         "peer": lambda: linear_model.RidgeCV(ALPHAS, alpha_per_target=True).fit(X, Y).coef_,
         "leastwise": lambda: lw.sklearn.RidgeCV(ALPHAS, alpha_per_target=True).fit(X, Y).coef_,
@@ -66,9 +66,9 @@ def by_response(seed):
     }
     best = race(contenders, rounds=3, unchecked=["folds"])
     peer = "`RidgeCV(alpha_per_target=True)`"
-    row(f"{work}, 20 alphas for each by leave-one-out", seed, ms(best["leastwise"]), peer, against(best, "peer"))
+    row(f"{work}, 20 alphas for each by leave-one-out", seed + 1, ms(best["leastwise"]), peer, against(best, "peer"))
     best["leastwise"] = best["folds"]
-    row("the same by 10 folds", seed, ms(best["leastwise"]), peer, against(best, "peer"))
+    row("the same by 10 folds", seed + 1, ms(best["leastwise"]), peer, against(best, "peer"))
 
 
 def sizes():
