@@ -321,8 +321,9 @@ def test_plots_of_other_fits():
 def test_levels_that_are_single_clusters_are_no_finding(report):
     fit = lw.ols("y ~ x + g", FRAME, cluster="g")
     assert any(note.startswith("Each level of g is one cluster") for note in fit.notes)
-    assert not [sentence for sentence in report(fit) if re.search(r"\bg\b", sentence)]
-    assert "cannot tell their differences from chance" in report(fit, focus="g")[0]
+    for wishes in ({}, {"focus": "g"}):
+        (about_g,) = [sentence for sentence in report(fit, **wishes) if re.search(r"\bg\b", sentence)]
+        assert about_g.startswith("There is no standard error to judge the differences by g")
     assert [
         sentence for sentence in report(lw.ols("y ~ x + g", FRAME, cluster="firm")) if re.search(r"\bg\b", sentence)
     ]

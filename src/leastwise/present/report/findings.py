@@ -57,7 +57,8 @@ def findings(teller: Teller, subjects: Subjects) -> Findings:
     for names in subjects.focus:
         first, *wanted = in_telling_order(names)
         asked.append(account(first, wanted, is_asked=True))
-    names = [name for name in subjects.others if teller.can_tell(name) and name not in {each.name for each in asked}]
+    unasked = [name for name in subjects.others if name not in {each.name for each in asked}]
+    names = [name for name in unasked if teller.can_tell(name) or name in teller.parts.clusters_with_dummies]
     by_name = {name: account(name, []) for name in in_telling_order(names)}
     accounts = [by_name[name] for name in names if not _adds_nothing(teller, by_name[name])]
     clear = _strongest_first(teller, [each for each in accounts if each.is_clear])
@@ -87,7 +88,9 @@ def _cannot_tell(teller: Teller, name: str) -> str:
     if teller.is_only_an_offset(name):
         return f"{shown} is an offset, so the model takes its effect as given, and does not measure it"
     if name in teller.parts.clusters_with_dummies:
-        return f"Each {shown} is a single cluster, so the errors cannot tell their differences from chance"
+        return (
+            f"There is no standard error to judge the differences by {shown}, since each of its groups is one cluster"
+        )
     if teller.size(name) == 1:
         return f"{shown} is the same in every row, so the data says nothing of it"
     return f"{shown} has {teller.size(name):,} groups, too many to compare here"
