@@ -6,36 +6,34 @@ import numpy as np
 import pytest
 
 import leastwise as lw
-from tests.fixtures import spellings
-from tests.fixtures.models import MODELS, answers
+from tests.fixtures import later_models, models, spellings
 from tests.support import ROOT, close
 
 FOLDER = ROOT / "tests" / "fixtures"
-RECORDED = {version: json.loads((FOLDER / version / "answers.json").read_text()) for version in ("v1", "v2")}
-FILES = [(version, name) for version, recorded in RECORDED.items() for name in recorded]
+MAKERS = {"v1": models, "v2": models, "v2-later": later_models}
+RECORDED = {folder: json.loads((FOLDER / folder / "answers.json").read_text()) for folder in MAKERS}
+FILES = [(folder, name) for folder, recorded in RECORDED.items() for name in recorded]
 
 
 def assert_same_answers(given, right):
     assert given.keys() == right.keys()
     for name, value in right.items():
-        if name in ("ols", "ridge"):
+        if name in ("terms", "dropped", "n", "failed", "error_method") or value is None:
+            assert given[name] == value, name
+        elif isinstance(value, dict):
             assert_same_answers(given[name], value)
-        elif name in ("terms", "dropped", "n"):
-            assert given[name] == value
         else:
             assert np.shape(given[name]) == np.shape(value), name
             close(given[name], value, 1e-11)
 
 
-@pytest.mark.parametrize(("version", "name"), FILES)
-def test_a_file_opens_whole(version, name):
-    assert_same_answers(answers(lw.load(FOLDER / version / f"{name}.json"), MODELS[name][1]), RECORDED[version][name])
-
-
-@pytest.mark.parametrize("name", RECORDED["v1"])
-def test_a_version_1_file_survives_being_saved_again(name, tmp_path):
-    lw.load(FOLDER / "v1" / f"{name}.json").save(tmp_path / "again.json")
-    assert_same_answers(answers(lw.load(tmp_path / "again.json"), MODELS[name][1]), RECORDED["v1"][name])
+@pytest.mark.parametrize(("folder", "name"), FILES)
+def test_a_file_opens_whole_and_survives_being_saved_again(folder, name, tmp_path):
+    maker = MAKERS[folder]
+    loaded = lw.load(FOLDER / folder / f"{name}.json")
+    loaded.save(tmp_path / "again.json")
+    for result in (loaded, lw.load(tmp_path / "again.json")):
+        assert_same_answers(maker.answers(result, maker.MODELS[name][1]), RECORDED[folder][name])
 
 
 @pytest.mark.parametrize("name", spellings.COLUMNS)
