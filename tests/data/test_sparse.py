@@ -53,11 +53,54 @@ def test_cells_stored_twice_add_up_and_the_input_is_left_alone():
     assert (before != X).nnz == 0
 
 
-def test_a_damaged_matrix_is_refused():
-    damaged = X.copy()
-    damaged.indices[5] = 10**6
-    with pytest.raises(lw.LeastwiseError, match="not a valid sparse matrix"):
-        lw.ols(damaged, y)
+def setting(array, position, value):
+    return lambda matrix: getattr(matrix, array).__setitem__(position, value)
+
+
+def pointers_that_end_at_zero(matrix):
+    matrix.indptr[1:] = 10**9
+    matrix.indptr[-1] = 0
+
+
+DAMAGE = [
+    *((form, setting("indices", 0, index)) for form in ("csr", "csc", "bsr") for index in (10**9, -(10**9))),
+    *((form, setting("indptr", 1, 10**9)) for form in ("csr", "csc", "bsr")),
+    ("csr", pointers_that_end_at_zero),
+    *(("coo", setting(axis, 0, index)) for axis in ("row", "col") for index in (10**9, -1)),
+    ("lil", lambda matrix: (matrix.rows[0].append(10**9), matrix.data[0].append(1.0))),
+    ("lil", lambda matrix: matrix.data[0].extend([1.0] * 10**5)),
+    ("dok", lambda matrix: matrix.setdefault((10**9, 0), 1.0)),
+    ("dia", lambda matrix: setattr(matrix, "offsets", np.arange(len(matrix.offsets) + 10**3))),
+]
+
+
+@pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
+@pytest.mark.parametrize(("form", "damage"), DAMAGE)
+def test_a_damaged_matrix_is_refused_wherever_it_is_given(form, damage):
+    def damaged(matrix):
+        copy = sparse.csr_array(matrix).asformat(form).copy()
+        try:
+            damage(copy)
+        except IndexError:
+            pytest.skip("this SciPy refuses the damage itself")
+        return copy
+
+    bad, one_column, two_columns = damaged(X), damaged(y[:, None]), damaged(np.column_stack([y, -y]))
+    calls = [
+        lambda: lw.ols(bad, y),
+        lambda: lw.lasso(bad, y, by=np.arange(400) % 2),
+        lambda: lw.ols(X, one_column),
+        lambda: lw.ols(X, two_columns),
+        lambda: lw.ols(X, y, weights=one_column),
+        lambda: lw.ols(X, y).predict(bad),
+        lambda: lw.ols(sparse_frame(X), y).predict(bad),
+        lambda: Ridge().fit(bad, y),
+        lambda: Ridge().partial_fit(X, two_columns),
+        lambda: Ridge().fit(X, y).predict(bad),
+    ]
+    for call in calls:
+        with pytest.raises(lw.LeastwiseError, match="not a valid sparse matrix"):
+            call()
 
 
 @pytest.mark.parametrize("as_given", [sparse.csr_array, sparse_frame])

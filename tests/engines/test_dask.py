@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 import leastwise as lw
 from tests.absorbed.panels import assert_engine_agrees, panel
@@ -239,3 +240,15 @@ def test_the_lasso():
 
 def test_many_fits():
     assert_many_agree(cut(0, 2, 150), lambda lazy: lazy.compute().to_numpy())
+
+
+def test_a_damaged_sparse_block_is_refused():
+    def damaged(block):
+        matrix = sparse.csc_array(block)
+        matrix.indices[0] = 10**9
+        return matrix
+
+    X, y = sample(60, 3)
+    blocks = da.from_array(X, chunks=(30, 3)).map_blocks(damaged, meta=np.empty((0, 0)))
+    with pytest.raises(lw.LeastwiseError, match="not a valid sparse matrix"):
+        lw.ols(blocks, y)

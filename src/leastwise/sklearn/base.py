@@ -7,6 +7,7 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import issparse
 
 from leastwise.core.jit import Floats
 from leastwise.core.numbering import ONES, SLOPES
@@ -14,6 +15,7 @@ from leastwise.errors import LeastwiseError, missing_extra
 from leastwise.estimators.validation.validator import FEWEST_UNITS
 from leastwise.passes import guards
 from leastwise.sklearn.targets import Results, Targets, with_more_rows
+from leastwise.sources.sparse import validated
 
 try:
     from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
@@ -37,6 +39,11 @@ class Sample:
     def targets(self) -> Any:
         """(n, targets)."""
         return self.y.reshape(len(self.y), -1)
+
+
+def _safe_to_convert(values: Any, name: str) -> Any:
+    """scikit-learn converts a sparse matrix without checking its indices."""
+    return validated(values, name) if issparse(values) else values
 
 
 class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -72,7 +79,8 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[m
     def predict(self, X: Any) -> Any:
         """X @ coef_.T + intercept_."""
         check_is_fitted(self)
-        return validate_data(self, X, accept_sparse="csr", reset=False) @ self.coef_.T + self.intercept_
+        X = validate_data(self, _safe_to_convert(X, "X"), accept_sparse="csr", reset=False)
+        return X @ self.coef_.T + self.intercept_
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -80,6 +88,8 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[m
         return tags
 
     def _validated(self, X: Any, y: Any, weights: Any, *, reset: bool) -> Sample:
+        X = _safe_to_convert(X, "X")
+        y = _safe_to_convert(y, "y")
         X, y = validate_data(self, X, y, accept_sparse="csr", multi_output=True, y_numeric=True, reset=reset)
         y = y.toarray() if hasattr(y, "toarray") else y
         if weights is not None:

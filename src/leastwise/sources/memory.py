@@ -16,7 +16,7 @@ from leastwise.sources import objects
 from leastwise.sources.base import Source, spans
 from leastwise.sources.columns import EXACT_INTEGERS, Batch, Column, Needs
 from leastwise.sources.convert import dictionary_labels, is_native, to_column
-from leastwise.sources.sparse import SparseNumbers
+from leastwise.sources.sparse import SparseNumbers, validated
 
 _INT128_DIGITS = 39
 
@@ -40,7 +40,8 @@ def as_array(values: Any, name: str) -> Any:
     if package == "polars" and hasattr(values, "to_frame"):
         return arrow_column(polars_table(values.to_frame()), 0)
     if package == "scipy":
-        return values if values.ndim > 1 else values.toarray()
+        matrix = validated(values, name)
+        return matrix if matrix.ndim > 1 else matrix.toarray()
     if package == "pyarrow" or isinstance(values, np.ma.MaskedArray):
         return values
     try:
@@ -204,7 +205,7 @@ def one_column(values: Any, name: str) -> Any:
 
 def from_frame(data: Any) -> MemorySource | None:
     package = library(data)
-    if isinstance(data, Mapping):
+    if isinstance(data, Mapping) and package != "scipy":  # whose DOK format is a dict
         return _from_mapping(data)
     if package == "pandas" and hasattr(data, "iloc") and data.ndim > 1:
         positions = {str(name): k for k, name in enumerate(data.columns)}

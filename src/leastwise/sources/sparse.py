@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -114,15 +115,44 @@ def side_by_side(vectors: Sequence[SparseVector]) -> SparseColumns:
     )
 
 
-def compressed_rows(matrix: Any) -> Any:
-    """A SciPy matrix of any format as CSR, with no cell stored twice. It shares the user's arrays where it can."""
+def validated(matrix: Any, name: str) -> Any:
+    """A SciPy matrix of any format with its indices checked, since SciPy's conversions and our kernels trust them.
+
+    It is the first thing done to one. The result shares the user's arrays where it can, and may have another format.
+    """
+    try:
+        return _validated(matrix)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise LeastwiseError(f"{name} is not a valid sparse matrix: {error}. Build it again with SciPy.") from None
+
+
+def _validated(matrix: Any) -> Any:
     from scipy import sparse
 
-    try:
-        rows = sparse.csr_array(matrix)
-        rows.check_format()  # the kernels trust the indices
-    except ValueError as error:
-        raise LeastwiseError(f"X is not a valid sparse matrix: {error}. Build it again with SciPy.") from None
+    match matrix.format:
+        case "coo":  # its constructor checks them, and so does that of DIA
+            return sparse.coo_array((matrix.data, matrix.coords), shape=matrix.shape)
+        case "dia":
+            return sparse.dia_array((matrix.data, matrix.offsets), shape=matrix.shape)
+        case "dok":
+            return _validated(matrix.tocoo())
+        case "lil":
+            lengths = list(map(len, matrix.rows))
+            if len(lengths) != matrix.shape[0] or lengths != list(map(len, matrix.data)):
+                raise ValueError("each row should have as many indices as values")
+            return _validated(matrix.tocsr())
+    if (matrix.indptr[1:] < matrix.indptr[:-1]).any():  # which SciPy does not look for if the last is 0
+        raise ValueError("indptr must be a non-decreasing sequence")
+    compressed = copy.copy(matrix)  # the check replaces its arrays
+    compressed.check_format()
+    return compressed
+
+
+def compressed_rows(matrix: Any) -> Any:
+    """A `validated` matrix as CSR, with no cell stored twice. It shares the user's arrays where it can."""
+    from scipy import sparse
+
+    rows = sparse.csr_array(matrix)
     if not rows.has_canonical_format:
         rows = rows.copy()
         rows.sum_duplicates()

@@ -14,7 +14,7 @@ from leastwise.errors import LeastwiseError
 from leastwise.sources.base import Job, Source, T
 from leastwise.sources.columns import Batch, Needs
 from leastwise.sources.engines import worker
-from leastwise.sources.memory import MemorySource, check_length, from_frame, library
+from leastwise.sources.memory import MemorySource, as_array, check_length, from_frame, library
 from leastwise.threads import alone
 
 
@@ -41,8 +41,11 @@ def _is_frame(data: Any) -> bool:
 
 
 def _batches(needs: Needs, part: Any, name: str) -> Iterator[Batch]:
-    is_arrays = isinstance(part, dict)
-    source = MemorySource(tuple(part), part["x"].shape[0], part.__getitem__) if is_arrays else from_frame(part)
+    source: Source | None
+    if isinstance(part, dict):
+        source = MemorySource(tuple(part), part["x"].shape[0], lambda key: as_array(part[key], f"A block of {key}"))
+    else:
+        source = from_frame(part)
     assert source
     return (replace(batch, whole=False, name=name) for batch in source.batches(needs))
 
