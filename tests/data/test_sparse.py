@@ -35,6 +35,9 @@ def test_every_format(kind, small_batches):
     fit = lw.ols(matrix, y, cov="HC3")
     close(fit.table(), right.table(), 1e-9)
     close(fit.interval(matrix), right.interval(X.toarray()), 1e-10)
+    column = lw.ols(X, getattr(sparse, kind)(y[:, None]))
+    assert isinstance(column, lw.OLSFit)
+    close(column.coef, right.coef, 1e-9)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int8, np.int64, np.bool_])

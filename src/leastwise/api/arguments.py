@@ -50,7 +50,7 @@ def asks_for_many(model: Any, data: Any, by: Any) -> bool:
         return "cbind" in model and re.match(r"\s*cbind\s*\(", model) is not None
     if isinstance(data, list | tuple):
         return bool(data) and isinstance(data[0], list | tuple | np.ndarray) and np.size(data[0]) > 1
-    if isinstance(data, Mapping):
+    if isinstance(data, Mapping) and not hasattr(data, "shape"):  # SciPy's DOK format is a dict too
         return len(data) > 1
     columns: tuple[Any, ...] = getattr(data, "shape", ())[1:]
     return len(columns) == 1 and bool(columns[0] > 1)
