@@ -1,5 +1,9 @@
+import gc
 import io
+import itertools
 import os
+import sys
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -9,6 +13,7 @@ import pytest
 import leastwise as lw
 from leastwise import progress
 from leastwise.passes.dataset import CodedDataset
+from leastwise.sources.text.reader import TextReader
 from tests.support import close, mixed_frame, sample
 
 FRAME = mixed_frame(600).sort_values("g", ascending=False, ignore_index=True)  # the baseline comes last
@@ -65,6 +70,24 @@ def test_a_one_shot_stream_refuses_the_rest_by_name_and_unread():
         with pytest.raises(lw.LeastwiseError, match=f"{name}.*only once"):
             call()
     assert lw.ols("y ~ x", stream).n == 600
+
+
+@pytest.mark.parametrize("change", [partial(os.truncate, length=100), partial(os.utime, ns=(0, 0)), os.remove])
+@pytest.mark.parametrize("options", [{}, {"where": "x > 0"}, {"by": "g"}])
+def test_a_file_that_changes_during_a_pass_gives_one_message(options, change, write, monkeypatch, small_batches):
+    path, read, calls, ignored = write(FRAME.to_csv()), TextReader._batch, itertools.count(), []
+
+    def with_a_change(*arguments):
+        if next(calls) == 2:
+            change(path)
+        return read(*arguments)
+
+    monkeypatch.setattr(TextReader, "_batch", with_a_change)
+    monkeypatch.setattr(sys, "unraisablehook", ignored.append)
+    with pytest.raises(lw.LeastwiseError, match="changed while|No such file"):
+        lw.ols("y ~ x", path, **options)
+    gc.collect()
+    assert ignored == []
 
 
 def test_a_file_that_changes_between_passes(write, monkeypatch):

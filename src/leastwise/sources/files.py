@@ -198,17 +198,30 @@ class FileSource(Source):
 
     @contextmanager
     def _reading(self, file: File | None) -> Iterator[None]:
+        """A change to the file explains any error that it caused, and is reported in its place.
+
+        It is not looked for when a generator is closed, since nobody could catch the error then.
+        """
         try:
             with _explained(file.name if file else self.title):
                 yield
         except Doubt as doubt:
+            self._require_unchanged(file)
             raise self._question(doubt, file) from None
-        finally:  # a change also explains any error that it caused
-            with _explained(file.name if file else self.title):
-                if file and file.stamp() != self.stamps[file]:
-                    raise LeastwiseError(
-                        f"{printable(file.name)} changed while it was being read. Run again when it is complete."
-                    )
+        except Exception:
+            self._require_unchanged(file)
+            raise
+        self._require_unchanged(file)
+
+    def _require_unchanged(self, file: File | None) -> None:
+        if file is None:
+            return
+        with _explained(file.name):
+            stamp = file.stamp()
+        if stamp != self.stamps[file]:
+            raise LeastwiseError(
+                f"{printable(file.name)} changed while it was being read. Run again when it is complete."
+            ) from None
 
     def _question(self, doubt: Doubt, file: File | None) -> LeastwiseError:
         ways = {
