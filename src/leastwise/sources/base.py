@@ -26,6 +26,14 @@ class Source(ABC):
     sparse_width: int = 0  # how many of its columns, or of a matrix's, come as their stored values alone
     matrix_width: int | None = None  # if it is an engine's array, as the one column x; 0 if that is 1-D
 
+    @property
+    def can_hold_rows(self) -> bool:
+        """Whether its batches are at hand, so that a fit may look ahead in them, or keep them in place of sums.
+
+        They are not on a cluster, nor where many models share each pass.
+        """
+        return not self.remote
+
     @abstractmethod
     def batches(self, needs: Needs) -> Iterator[Batch]: ...
 

@@ -22,6 +22,10 @@ class RecordingSource(Source):
         self._wanted_rows = wanted_rows
         self._first: list[Batch] | None = None
 
+    @property
+    def can_hold_rows(self) -> bool:
+        return self._source.can_hold_rows
+
     def batches(self, needs: Needs) -> Iterator[Batch]:
         return self._source.batches(needs)
 
