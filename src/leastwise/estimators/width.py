@@ -50,7 +50,7 @@ def _few_rows(rows: Dataset) -> tuple[Dataset, bool]:
     source = rows.source
     spec = rows.spec
     most = spec.array_width if spec.form == "array" else max(len(spec.crossings), guards.MAX_COLUMNS)
-    if source.remote or most < WIDE_FROM:
+    if not source.can_hold_rows or most < WIDE_FROM:
         return rows, False
     if source.length is not None:
         return rows, source.length <= most

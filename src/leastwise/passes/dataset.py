@@ -52,7 +52,7 @@ class Dataset:
         return self._first_pass(exact=False, with_sums=False)
 
     def _first_pass(self, **options: Any) -> Grams:
-        job = FirstPass(spec=self.spec, is_remote=self.source.remote, length=self.source.length, **options)
+        job = FirstPass(spec=self.spec, is_costly=not self.source.can_hold_rows, length=self.source.length, **options)
         return self.source.reduce(self.spec.needs(), job) or Grams.of_no_rows(self.spec, Counts(read=0))
 
     def under(self, layout: Layout) -> CodedDataset:

@@ -46,13 +46,13 @@ _NEAR_THE_LIMIT = 0.5
 class FirstPass:
     """A job for a source. Without `with_sums` it finds the levels and counts only.
 
-    `length` is the number of rows in all, if that is known. `is_remote` means that they are on a cluster, and
-    `more_to_come` that they are only a part of those to be fitted.
+    `length` is the number of rows in all, if that is known. `is_costly` means that a pass runs on a cluster or
+    for many models at once, and `more_to_come` that the rows are only a part of those to be fitted.
     """
 
     spec: Spec
     exact: bool
-    is_remote: bool
+    is_costly: bool
     length: int | None
     folds: FoldPlan | None = None
     with_sums: bool = True
@@ -67,7 +67,7 @@ class FirstPass:
         else:
             parts = ordered_map(self._of_batch, batches)
         total: Grams | None = added(parts)
-        return total.merged() if total and self.is_remote else total
+        return total.merged() if total and self.is_costly else total
 
     def after(self, earlier: Grams) -> FirstPass:
         return replace(self, dealt=self.dealt + earlier.counts.used)
@@ -179,7 +179,7 @@ class FirstPass:
     def _uses_exact_kernel(self, batch: Batch, width: int) -> bool:
         if self.spec.absorbed:  # what the effects leave of a column may be a tiny part of it
             return True
-        if self.exact or (self.is_remote and width < _EXACT_ON_CLUSTERS):
+        if self.exact or (self.is_costly and width < _EXACT_ON_CLUSTERS):
             return True
         return is_small(batch.start + batch.length, width)
 

@@ -38,6 +38,10 @@ class _SelectedSource(Source):
         self._source = source
         self._condition = condition
 
+    @property
+    def can_hold_rows(self) -> bool:
+        return self._source.can_hold_rows
+
     def batches(self, needs: Needs) -> Iterator[Batch]:
         return _kept(self._condition, needs, self._source.batches(self._condition.needs(needs)))
 

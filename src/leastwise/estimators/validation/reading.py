@@ -57,7 +57,7 @@ def _may_be_heavy(rows: Dataset, plan: FoldPlan) -> bool:
     source = rows.source
     spec = rows.spec
     guards.check_size(spec.array_width, 1)  # before reading, which makes a sparse matrix dense
-    if source.remote or source.once:
+    if not source.can_hold_rows or source.once:
         return False
     if spec.form == "array" and guards.MAX_FOLDS * spec.array_width**2 <= _LIGHT_CELLS:
         return False

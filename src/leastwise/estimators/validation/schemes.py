@@ -99,8 +99,8 @@ class OwnSplits(Scheme):
         assert self.plan
         if rows.source.remote:
             raise LeastwiseError(
-                "Rows on a cluster have no numbers, so cv cannot list them. Nor can it for several responses in a "
-                'large file. Give a number of folds, "forward", or a column as folds.'
+                "Rows on a cluster have no numbers, so cv cannot list them. "
+                'Give a number of folds, "forward", or a column as folds.'
             )
         known_length = None if rows.spec.where else rows.source.length
         length = known_length or rows.levels_and_counts().counts.in_the_data

@@ -49,7 +49,12 @@ def bordered_grams(rows: Dataset, responses: int, plan: FoldPlan | None, *, exac
     """The last `responses` columns are Y. Each of these Grams is a `BorderedGram`, which adds as a Gram does."""
     source = rows.source
     job = _SumResponses(
-        spec=rows.spec, exact=exact, is_remote=source.remote, length=source.length, folds=plan, responses=responses
+        spec=rows.spec,
+        exact=exact,
+        is_costly=not source.can_hold_rows,
+        length=source.length,
+        folds=plan,
+        responses=responses,
     )
     with one_blas_thread():
         return source.reduce(rows.spec.needs(), job) or Grams.of_no_rows(rows.spec, Counts(read=0))
