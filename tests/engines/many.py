@@ -1,6 +1,7 @@
 """What many fits on any engine must agree with memory on."""
 
 import numpy as np
+import pytest
 
 import leastwise as lw
 from leastwise.results.parts import parts_of
@@ -27,6 +28,8 @@ def assert_many_agree(data, collected):
         assert len(parts_of(theirs).singles) == len(parts_of(ours).singles)
         close(theirs.coef, ours.coef, 1e-10)
         close(np.asarray(theirs.figures()), np.asarray(ours.figures()), 1e-10)
+    with pytest.raises(lw.LeastwiseError, match="these are on a cluster"):
+        lw.ridge("y ~ x", data, by="h", solver="iterative")
     by_fold = on_engine[0]
     close(np.sort(collected(by_fold.predict(data.dropna()))), np.sort(by_fold.predict(FRAME.dropna())), 1e-13)
     close(on_engine[1].score(data.dropna()), on_engine[1].r2)

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import leastwise as lw
+from leastwise.passes import guards
 from leastwise.passes.many import limits
 from leastwise.results.parts import parts_of
 from leastwise.sources.files import FileSource
@@ -37,6 +38,8 @@ OTHERS = [
     (lw.ridge, "y ~ x + z", {"cv": "forward", "gap": 2}),
     (lw.ridge, "y ~ x + z", {"cv": "forward", "time": "day"}),
     (lw.ridge, "y ~ x + z", {"alpha": 3.0, "standardize": False}),
+    (lw.ridge, "y ~ x + z + g", {"solver": "iterative", "cv": 3}),
+    (lw.ridge, "y ~ scale(x) + z", {"solver": "iterative", "cv": "forward", "time": "day", "weights": "w"}),
     (lw.lasso, "y ~ x + z + g", {"cv": 3}),
     (lw.ols, "y ~ x + ns(z, 3) + offset(v)", {}),
     (lw.ols, "y ~ x + offset(z)", {}),
@@ -66,6 +69,40 @@ def test_a_file_too_large_to_hold_gives_the_same(call, formula, options, tmp_pat
         fits = call(formula, tmp_path / "shops.csv", by="shop", **options)
     for key in (1, 3):
         assert_same(fits[key], call(formula, FRAME[FRAME.shop == key], **options), 1e-9)
+
+
+@pytest.mark.parametrize("call", [lw.ridge, lw.lasso])
+def test_a_factor_too_large_for_a_gram_is_fitted_from_a_large_file(call, tmp_path, monkeypatch):
+    FRAME.to_parquet(tmp_path / "shops.parquet")
+    monkeypatch.setattr(guards, "MAX_COLUMNS", 20)
+    monkeypatch.setattr("leastwise.estimators.lasso.fitting.FEW_CELLS", 0)
+    with batches_of(128):
+        fits = call("cbind(y, v) ~ x + factor(day)", tmp_path / "shops.parquet", by="shop", alpha=0.05)
+    for response in ("y", "v"):
+        alone = call(f"{response} ~ x + factor(day)", FRAME[FRAME.shop == 3], alpha=0.05)
+        assert_same(fits[3, response], alone, 1e-9)
+
+
+@pytest.mark.parametrize("as_given", [pd.DataFrame, lambda frame: pa.Table.from_pandas(frame).to_reader(100)])
+def test_iteration_gathers_the_rows_of_each_group(as_given):
+    frame = FRAME.copy()
+    bad = frame.index[(frame.shop == 2) & (frame.z > 2) & frame.y.notna()][-1]
+    frame.loc[bad, "x"] = np.inf
+    with batches_of(128):
+        fits = lw.ridge("y ~ x + g", as_given(frame), by="shop", where="z > 2", alpha=2, solver="iterative")
+    close(fits[3].coef, lw.ridge("y ~ x + g", frame[(frame.shop == 3) & (frame.z > 2)], alpha=2).coef)
+    assert list(fits.failed) == [2]
+    assert f"row {bad} " in fits.failed[2]
+
+
+@pytest.mark.parametrize("where", [None, "z > 2"])
+def test_several_responses_in_a_large_file_take_a_list_of_splits(where, tmp_path):
+    FRAME.to_csv(tmp_path / "shops.csv", index=False)
+    splits = [(range(500), range(500, 700)), (range(100, 700), range(700, 900))]
+    with batches_of(128):
+        fits = lw.ridge("cbind(y, v) ~ x + z", tmp_path / "shops.csv", cv=splits, where=where)
+    for response in ("y", "v"):
+        assert_same(fits[response], lw.ridge(f"{response} ~ x + z", FRAME, cv=splits, where=where), 1e-9)
 
 
 def test_a_stream_is_read_once():

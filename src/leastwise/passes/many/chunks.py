@@ -91,21 +91,21 @@ class RowChunk:
                 numbers=self.numbers[span] if rows is None and self.numbers is not None else None,
                 excluded=said.excluded,
                 undecided=said.undecided,
-                where_is=partial(self._place_among, picked),
+                where_is=partial(_place, self.batches, picked),
             )
-
-    def place(self, row: int) -> str:
-        for batch in self.batches:
-            if row < batch.length:
-                break
-            row -= batch.length
-        return batch.place(row)
 
     def _read(self, names: tuple[str, ...], rows: slice | Ints) -> dict[str, Column]:
         return {name: self.columns[name][rows] for name in names}
 
-    def _place_among(self, rows: slice | Ints, row: int) -> str:
-        return self.place(rows.start + row if isinstance(rows, slice) else int(rows[row]))
+
+def _place(batches: list[Batch], rows: slice | Ints, position: int) -> str:
+    """Where the row is that has this `position` among some `rows` of the `batches`."""
+    row = rows.start + position if isinstance(rows, slice) else int(rows[position])
+    for batch in batches:
+        if row < batch.length:
+            break
+        row -= batch.length
+    return batch.place(row)
 
 
 class GroupSource(Source):
@@ -121,6 +121,24 @@ class GroupSource(Source):
 
     def batches(self, needs: Needs) -> Iterator[Batch]:
         return self._chunk.batches_of(self._rows, needs, start=0, is_all=True)
+
+
+@dataclass(frozen=True)
+class HeldRows:
+    """One group's rows, copied out of the chunks that they were in. They add."""
+
+    batches: list[Batch]
+
+    @staticmethod
+    def of(chunk: RowChunk, rows: Ints | None) -> HeldRows:
+        batches = chunk.batches_of(rows, dict.fromkeys(chunk.columns), start=0, is_all=False)
+        return HeldRows(list(map(_already_read, batches)))
+
+    def __add__(self, other: HeldRows) -> HeldRows:
+        return HeldRows(self.batches + other.batches)
+
+    def source(self, needs: Needs, *, once: bool) -> GroupSource:
+        return GroupSource(_joined(list(self.batches), needs, is_last=True), None, once=once)
 
 
 def chunks_of_source(source: Source, needs: Needs) -> Iterator[RowChunk]:

@@ -2,7 +2,8 @@
 
 A member's work is ordinary code that takes a source. Where all the rows fit in one chunk, it is simply given its own.
 Otherwise the members move in lockstep. Each runs until it asks for a pass that has not been made; one pass then
-serves them all; and each starts again, with the answers that it has so far.
+serves them all; and each starts again, with the answers that it has so far. One that asks for the rows
+themselves, as an iterative solver does, has them gathered by that pass, and starts again on those.
 """
 
 from __future__ import annotations
@@ -10,14 +11,15 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import chain
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from leastwise.adding import added
 from leastwise.core.jit import Ints
-from leastwise.errors import LeastwiseError, option
+from leastwise.errors import LeastwiseError
 from leastwise.passes.counts import Counts
-from leastwise.passes.many.chunks import GroupSource, RowChunk, chunks_of, chunks_of_source
+from leastwise.passes.many.chunks import GroupSource, HeldRows, RowChunk, chunks_of, chunks_of_source
 from leastwise.passes.many.grouping import Census, Grouping, Label
 from leastwise.sources.base import Job, Source, resumed
 from leastwise.sources.columns import Batch, Needs
@@ -105,8 +107,10 @@ def attempted(function: Callable[..., T], *arguments: Any) -> T | LeastwiseError
 
 @dataclass(frozen=True)
 class _PassRequest:
+    """Without a `job`, it is for the member's rows."""
+
     needs: Needs
-    job: Job[Any]
+    job: Job[Any] | None
 
 
 class _Waiting(BaseException):
@@ -119,19 +123,24 @@ class _Waiting(BaseException):
 class _Replay(Source):
     """A member's rows, of which only the `answers` to its earlier passes are here."""
 
-    remote = True
-
     def __init__(self, whole: Source, answers: Sequence[Any]) -> None:
         self.names = whole.names
         self.once = whole.once
         self.sparse_width = whole.sparse_width
+        self.remote = whole.remote
+        self._whole = whole
         self._answers = list(answers)
 
+    @property
+    def can_hold_rows(self) -> bool:
+        return False
+
     def batches(self, needs: Needs) -> Iterator[Batch]:
-        raise LeastwiseError(
-            "This needs each model's rows together in memory, and these rows are too many or on a cluster. "
-            f"Load them into a frame first, or fit one model at a time, without {option('by')} or cbind()."
-        )
+        if self.remote:
+            return self._whole.batches(needs)  # which refuses
+        if self._answers:  # the pass that was to gather them found none
+            return iter(())
+        raise _Waiting(_PassRequest(needs, None))
 
     def reduce(self, needs: Needs, job: Job[T]) -> T | None:
         if not self._answers:
@@ -189,10 +198,10 @@ class _SharedPass:
             for label, rows in by_label.items():
                 start = rows_before.get(label, 0)
                 rows_before[label] = start + (chunk.length if rows is None else len(rows))
+                run = _GroupRows(chunk=chunk, rows=rows, start=start, partition=partition)
                 for member in self.roster.of_group(label):
                     request = self.requests.get(member) or self.first.get(member.response)
                     if request:
-                        run = _GroupRows(chunk=chunk, rows=rows, start=start, partition=partition)
                         by_member[member] = run.added_to(by_member.get(member), request)
         return _PassResults(by_member, census) if census else None
 
@@ -206,9 +215,16 @@ class _GroupRows:
     start: int
     partition: int
 
+    @cached_property
+    def _held(self) -> HeldRows:
+        """One copy serves all the group's responses."""
+        return HeldRows.of(self.chunk, self.rows)
+
     def added_to(self, earlier: Any, request: _PassRequest) -> Any:
         if isinstance(earlier, LeastwiseError):
             return earlier
+        if request.job is None:
+            return _sum_of(earlier, self._held)
         batches = self.chunk.batches_of(self.rows, request.needs, start=self.start, is_all=False)
         return _sum_of(earlier, attempted(resumed(request.job, earlier), batches, self.partition))
 
@@ -265,6 +281,11 @@ class _Lockstep(Generic[T]):
 
     def _replayed(self, member: Member, answers: list[Any]) -> T | LeastwiseError | _PassRequest:
         try:
-            return attempted(self._work, member, _Replay(self._source, answers))
+            return attempted(lambda: self._work(member, self._source_after(answers)))
         except _Waiting as waiting:
             return waiting.request
+
+    def _source_after(self, answers: list[Any]) -> Source:
+        if answers and isinstance(answers[-1], HeldRows):
+            return answers[-1].source(self._needs, once=self._source.once)
+        return _Replay(self._source, answers)
