@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from leastwise.core.jit import Floats
 from leastwise.design.condition import Condition
 from leastwise.errors import LeastwiseError, option
 from leastwise.formula.evaluate import Scope
@@ -16,8 +17,11 @@ from leastwise.sources.columns import Batch, Column, Needs
 from leastwise.sources.sparse import SparseVector
 from leastwise.threads import ordered_map
 
+Filter = Callable[[Condition, Needs, Batch], Batch]
 
-def selected(source: Source, condition: Condition | None) -> Source:
+
+def selected(source: Source, condition: Condition | None, keep: Filter | None = None) -> Source:
+    """`keep` gives a batch's rows that meet the condition; by default it is `filtered`."""
     if condition is None:
         return source
     try:
@@ -25,11 +29,11 @@ def selected(source: Source, condition: Condition | None) -> Source:
     except LeastwiseError as error:
         hint = "text goes in quotes, and is.na(x) tests for a missing value"
         raise LeastwiseError(f"{error} It is named in {option('where')}, in which {hint}.") from None
-    return _SelectedSource(source, condition)
+    return _SelectedSource(source, condition, keep or filtered)
 
 
 class _SelectedSource(Source):
-    def __init__(self, source: Source, condition: Condition) -> None:
+    def __init__(self, source: Source, condition: Condition, keep: Filter) -> None:
         self.names = source.names
         self.title = source.title
         self.once = source.once
@@ -37,27 +41,28 @@ class _SelectedSource(Source):
         self.sparse_width = source.sparse_width
         self._source = source
         self._condition = condition
+        self._keep = partial(keep, condition)
 
     @property
     def can_hold_rows(self) -> bool:
         return self._source.can_hold_rows
 
     def batches(self, needs: Needs) -> Iterator[Batch]:
-        return _kept(self._condition, needs, self._source.batches(self._condition.needs(needs)))
+        return _kept(partial(self._keep, needs), self._source.batches(self._condition.needs(needs)))
 
     def reduce(self, needs: Needs, job: Job[T]) -> T | None:
-        return self._source.reduce(self._condition.needs(needs), partial(_on_kept, self._condition, needs, job))
+        return self._source.reduce(self._condition.needs(needs), partial(_on_kept, partial(self._keep, needs), job))
 
 
-def _on_kept(condition: Condition, needs: Needs, job: Job[T], batches: Iterator[Batch], partition: int) -> T | None:
-    return job(_kept(condition, needs, batches), partition)
+def _on_kept(keep: Callable[[Batch], Batch], job: Job[T], batches: Iterator[Batch], partition: int) -> T | None:
+    return job(_kept(keep, batches), partition)
 
 
-def _kept(condition: Condition, needs: Needs, batches: Iterator[Batch]) -> Iterator[Batch]:
+def _kept(keep: Callable[[Batch], Batch], batches: Iterator[Batch]) -> Iterator[Batch]:
     """A batch that keeps no row hands its counts and notes to a neighbour, so one is empty only if all are."""
     held = None
     start = 0
-    for batch in ordered_map(partial(_filtered, condition, needs), batches):
+    for batch in ordered_map(keep, batches):
         numbered = replace(batch, start=start)
         start += batch.length
         if held is None:
@@ -80,9 +85,17 @@ def _dense(column: Column) -> Column:
     return column.dense() if isinstance(column, SparseVector) else column
 
 
-def _filtered(condition: Condition, needs: Needs, batch: Batch) -> Batch:
+def scope_of(condition: Condition, batch: Batch, columns: dict[str, Column]) -> Scope:
+    return Scope(batch, {name: _dense(columns[name]) for name in condition.inputs})
+
+
+def filtered(condition: Condition, needs: Needs, batch: Batch) -> Batch:
     columns = batch.read()
-    truths = condition.truths(Scope(batch, {name: _dense(columns[name]) for name in condition.inputs}))
+    return only_where(condition.truths(scope_of(condition, batch, columns)), needs, batch, columns)
+
+
+def only_where(truths: Floats, needs: Needs, batch: Batch, columns: dict[str, Column]) -> Batch:
+    """The rows whose truth is 1."""
     rows = np.flatnonzero(truths == 1)
     keeps_all = len(rows) == batch.length
     kept = {name: columns[name] if keeps_all else columns[name][rows] for name in needs}
