@@ -30,6 +30,10 @@ def assert_many_agree(data, collected):
         close(np.asarray(theirs.figures()), np.asarray(ours.figures()), 1e-10)
     with pytest.raises(lw.LeastwiseError, match="these are on a cluster"):
         lw.ridge("y ~ x", data, by="h", solver="iterative")
+    where = "log(ifelse(fold == 2, 0, w)) > -9"
+    with_a_fault = lw.ols("y ~ x", data, by="fold", where=where)
+    assert list(with_a_fault.failed) == [2]
+    close(with_a_fault.coef, lw.ols("y ~ x", FRAME, by="fold", where=where).coef, 1e-10)
     by_fold = on_engine[0]
     close(np.sort(collected(by_fold.predict(data.dropna()))), np.sort(by_fold.predict(FRAME.dropna())), 1e-13)
     close(on_engine[1].score(data.dropna()), on_engine[1].r2)

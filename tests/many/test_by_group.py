@@ -200,6 +200,35 @@ def test_what_stops_every_group_is_an_error():
         lw.ridge("y ~ x", FRAME, by="shop", cv=[([0, 1, 2], [3]), ([1, 2, 3], [0])])
 
 
+@pytest.mark.parametrize("cells", [2**21, 128])
+@pytest.mark.parametrize("kind", ["frame", "file", "stream"])
+@pytest.mark.parametrize(("call", "formula"), [(lw.ols, "y ~ x"), (lw.ridge, "y ~ x + g")])
+def test_a_condition_without_a_value_fails_only_that_group(call, formula, kind, cells, tmp_path):
+    frame = FRAME.astype({"shop": float})
+    bad = {shop: frame.index[frame.shop == shop][position] for shop, position in [(0, 3), (3, -2), (4, 70)]}
+    frame.loc[[bad[0], bad[4]], "z"] = np.inf
+    frame.loc[bad[3], "z"] = -1.0
+    frame.loc[bad[4], "shop"] = np.nan  # so it is no group's fault
+    frame.to_csv(tmp_path / "shops.csv", index=False)
+    data = {"frame": frame, "file": tmp_path / "shops.csv", "stream": pa.Table.from_pandas(frame).to_reader(100)}
+    with batches_of(cells):
+        fits = call(formula, data[kind], by="shop", where="sqrt(z) > 1.5")
+    assert list(fits.failed) == [0, 3]
+    for shop in (0, 3):
+        place = f"line {bad[shop] + 2} of" if kind == "file" else f"row {bad[shop]} ("
+        assert f"no finite value at {place}" in fits.failed[shop]
+    for shop in (1, 2, 4):
+        close(fits[shop].coef, call(formula, frame[(frame.shop == shop) & (frame.z > 2.25)]).coef)
+    assert_rows_agree(fits)
+
+
+def test_a_condition_that_is_wrong_for_every_group_is_an_error():
+    with pytest.raises(lw.LeastwiseError, match="must be TRUE or FALSE"):
+        lw.ols("y ~ x", FRAME, by="shop", where="z")
+    with pytest.raises(lw.LeastwiseError, match="^The condition .* compares the dates"):
+        lw.ols("y ~ x", FRAME.assign(day=pd.to_datetime(FRAME.day, unit="D")), by="shop", where="day > 3")
+
+
 def test_a_group_has_its_own_levels():
     fits = lw.ols("y ~ g + x", FRAME, by="shop")
     assert fits.terms == ["(Intercept)", "gb", "gc", "x"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,8 @@ from leastwise.formula.parser import parse
 from leastwise.formula.syntax import Call, Name, Node, names_in, show
 from leastwise.passes.binding import Extras, bound, unused_name, with_condition
 from leastwise.passes.dataset import Dataset
+from leastwise.passes.many.bad_cells import filtered_by_group
+from leastwise.passes.selection import selected
 from leastwise.sources.base import Source
 from leastwise.sources.columns import Kind
 from leastwise.sources.memory import MemorySource, as_array, extended, from_frame, library
@@ -179,9 +181,12 @@ def many_models(first: Any, second: Any, extras: Extras, by: Any, *, intercept: 
     where = None
     if extras.where is not None:
         selection = with_condition(Dataset(spec, source), extras.where)
-        source = selection.source
         where = selection.spec.where
-        spec = spec if roles else selection.spec  # a group's model is never shown the rows that are left out
+        if roles:  # a group's model is never shown the rows that are left out
+            source = selected(source, where, partial(filtered_by_group, [role.column for role in roles]))
+        else:
+            spec = selection.spec
+            source = selection.source
     is_one_array = bool(columns) and type(second) is np.ndarray and isinstance(source, MemorySource)
     return ManyModels(
         spec=spec,

@@ -13,7 +13,8 @@ from leastwise.adding import added
 from leastwise.core.jit import Ints
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.passes.counts import Counts
-from leastwise.passes.many.grouping import Census, Grouping, Label
+from leastwise.passes.many.bad_cells import FaultyBatch
+from leastwise.passes.many.grouping import Census, Grouping, Label, label_of
 from leastwise.sources import base
 from leastwise.sources.base import Source, spans
 from leastwise.sources.columns import Batch, Column, Labels, Needs, Numbers, as_labels
@@ -72,6 +73,16 @@ class RowChunk:
         if grouping.values == [()]:
             return {(): None}
         return dict(grouping.rows_by_label())
+
+    def faults(self, grouping: Grouping) -> dict[Label, LeastwiseError]:
+        """The groups in which the condition has no value, each with its first error."""
+        faults: dict[Label, LeastwiseError] = {}
+        start = 0
+        for batch in self.batches:
+            for row, reason in batch.faults.items() if isinstance(batch, FaultyBatch) else ():
+                faults.setdefault(label_of(grouping.values[grouping.codes[start + row]]), LeastwiseError(reason))
+            start += batch.length
+        return faults
 
     def batches_of(self, rows: Ints | None, needs: Needs, *, start: int, is_all: bool) -> Iterator[Batch]:
         """These `rows` of a group that had `start` before them. With `is_all` it has no others.

@@ -19,6 +19,7 @@ from leastwise.design.spec import Spec
 from leastwise.design.terms.base import as_dense
 from leastwise.errors import LeastwiseError
 from leastwise.passes.audit import Audit, audit
+from leastwise.passes.many.bad_cells import FaultyBatch
 from leastwise.passes.many.group_counts import GroupCounts
 from leastwise.passes.many.grouping import NO_GROUP, Census, Grouping, Label, label_of
 from leastwise.passes.many.limits import MAX_FITS, check_fits
@@ -79,6 +80,8 @@ class SumByGroup:
         return table.sums() if table else None
 
     def _sorted(self, batch: Batch) -> _SortedBatch:
+        if isinstance(batch, FaultyBatch) and batch.faults:
+            raise LeastwiseError(min(batch.faults.values()))
         spec = self.spec
         columns = batch.read()
         rows = ModelRows.of(spec, replace(batch, read={name: columns[name] for name in spec.needs()}.copy))

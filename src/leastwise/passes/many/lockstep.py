@@ -88,12 +88,13 @@ def for_each_member(source: Source, needs: Needs, roster: Roster, work: Work[T])
         return _Lockstep(source, needs, roster, work).outcomes(chunks)
     grouping = first.grouping(roster.by)
     roster.check_size(len(grouping.values), first, grouping)
-    by_member = {}
+    by_member: dict[Member, T | LeastwiseError] = {}
     by_label = first.rows_by_label(grouping)
+    faults = first.faults(grouping)
     for label, rows in by_label.items():
         own = GroupSource(first, rows, once=source.once)
         for member in roster.of_group(label):
-            by_member[member] = attempted(work, member, own)
+            by_member[member] = faults[label] if label in faults else attempted(work, member, own)
     return Outcomes(by_member, roster.census(first, grouping, by_label))
 
 
@@ -192,6 +193,7 @@ class _SharedPass:
         for chunk in chunks:
             grouping = chunk.grouping(self.roster.by)
             by_label = chunk.rows_by_label(grouping)
+            faults = chunk.faults(grouping)
             census = added((census, self.roster.census(chunk, grouping, by_label)))
             if self.first:
                 self.roster.check_size(len(rows_before.keys() | by_label.keys()), chunk, grouping)
@@ -202,7 +204,8 @@ class _SharedPass:
                 for member in self.roster.of_group(label):
                     request = self.requests.get(member) or self.first.get(member.response)
                     if request:
-                        by_member[member] = run.added_to(by_member.get(member), request)
+                        earlier = _sum_of(by_member.get(member), faults.get(label))
+                        by_member[member] = run.added_to(earlier, request)
         return _PassResults(by_member, census) if census else None
 
 
