@@ -118,3 +118,20 @@ def test_a_long_grid_builds_only_the_path_that_is_kept():
     kept = parts_of(fit).path()
     columns, path = kept.columns, kept.coef
     close(path[1500], lw.ridge(X, y, alpha=alphas[1500]).coef[columns])
+
+
+@pytest.mark.parametrize("alphas", [range(1, 10**12), [range(1, 10**12)], range(10**30), list(range(10_001))])
+def test_a_grid_is_refused_before_it_is_made(alphas):
+    X, y = sample(30, 2)
+    calls = [
+        lambda: lw.ridge(X, y, alpha=alphas),
+        lambda: lw.lasso(X, y, alpha=alphas),
+        lambda: lw.ridge(X, y).bias_variance(alphas=alphas),
+        lambda: lw.sklearn.RidgeCV(alphas).fit(X, y),
+        lambda: lw.sklearn.LassoCV(alphas=alphas).fit(X, y),
+        lambda: lw.sklearn.Lasso(alphas).fit(X, y),
+        lambda: lw.sklearn.Ridge(alphas).fit(X, y),
+    ]
+    for call in calls:
+        with pytest.raises(lw.LeastwiseError, match="over 10,000 alphas"):
+            call()

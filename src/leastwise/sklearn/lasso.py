@@ -10,6 +10,7 @@ import numpy as np
 from leastwise.api.lasso import lasso
 from leastwise.core.jit import Floats
 from leastwise.errors import LeastwiseError
+from leastwise.estimators.validation.search import require_few_alphas
 from leastwise.sklearn.base import CrossValidated, Linear
 from leastwise.sklearn.targets import Results, Targets
 
@@ -33,6 +34,7 @@ class ElasticNet(Linear):
         self.standardize = standardize
 
     def _fit_all(self, targets: Targets) -> Results:
+        require_few_alphas(self.alpha)
         if self.alpha is None or np.ndim(self.alpha):
             raise LeastwiseError(f"alpha needs one number. To search, use {type(self).__name__}CV.")
         options = {"l1_ratio": self.l1_ratio, "positive": self.positive, "standardize": self.standardize}
@@ -82,6 +84,7 @@ class ElasticNetCV(CrossValidated):
             raise LeastwiseError("alphas is the grid itself, not its size. Give a list, or None for 100 from the data.")
         if not np.size(self.l1_ratio):
             raise LeastwiseError("l1_ratio is empty. Give a number from 0 to 1, or a list of them.")
+        require_few_alphas(self.alphas)
         grid = None if self.alphas is None else np.ravel(self.alphas)
         options = {"alpha": grid, "positive": self.positive, "standardize": self.standardize}
         ratios = np.ravel(self.l1_ratio).astype(np.float64)

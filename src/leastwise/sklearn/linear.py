@@ -10,6 +10,7 @@ from leastwise.api.arguments import AlphaByResponse
 from leastwise.api.ols import ols
 from leastwise.api.ridge import ridge
 from leastwise.errors import LeastwiseError
+from leastwise.estimators.validation.search import require_few_alphas
 from leastwise.passes import guards
 from leastwise.results.parts import parts_of
 from leastwise.sklearn.base import CrossValidated, Linear
@@ -43,6 +44,7 @@ class Ridge(Linear):
         self.solver = solver
 
     def _fit_all(self, targets: Targets) -> Results:
+        require_few_alphas(self.alpha, targets.count)
         if self.alpha is None or np.size(self.alpha) not in (1, targets.count):
             raise LeastwiseError("alpha needs one number, or one for each target. To search, use RidgeCV.")
         alphas = np.ravel(self.alpha)
@@ -93,6 +95,7 @@ class RidgeCV(CrossValidated):
         def searched(grid: Any) -> Results:
             return targets.fitted(ridge, alpha=grid, standardize=self.standardize, solver=self.solver)
 
+        require_few_alphas(self.alphas)
         results = searched(None if self.alphas is None else np.ravel(self.alphas))
         if len(results) > 1 and not self.alpha_per_target:
             # One alpha for all is chosen by the sum of their errors, which needs one grid.

@@ -90,10 +90,29 @@ class Search:
         return selection, error
 
 
+def require_few_alphas(alphas: Any, responses: int = 1) -> None:
+    """Before NumPy looks at them: a range takes no memory until it is made an array. Each response may have one."""
+    most = max(_MOST_ALPHAS, responses)
+    pending = [alphas]
+    count = 0
+    while pending and count <= most:
+        entry = pending.pop()
+        if isinstance(entry, list | tuple | range):
+            inner = entry[: most + 1]
+            count += len(inner)
+            pending += inner
+    if count > most:
+        raise LeastwiseError(
+            f"The grid has over {_MOST_ALPHAS:,} alphas. Give a flat list of 1 to {_MOST_ALPHAS:,} numbers, such as "
+            "np.geomspace(low, high, 100)."
+        )
+
+
 def checked_grid(alphas: Any) -> Floats:
+    require_few_alphas(alphas)
     try:
         grid = np.array(alphas, dtype=np.float64, ndmin=1)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise LeastwiseError(f"alpha is {quoted(alphas)}. Give a number, a list of numbers, or None.") from None
     if grid.ndim != 1 or not 0 < len(grid) <= _MOST_ALPHAS:
         raise LeastwiseError(
