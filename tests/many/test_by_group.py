@@ -326,6 +326,53 @@ def test_too_many_fits_are_refused(monkeypatch):
         lw.ridge("y ~ x", frame, by="id")
 
 
+def many_levels():
+    """40 groups, each with all 300 levels of h, in order of h."""
+    h, group = np.divmod(np.arange(24_000), 80)
+    return pd.DataFrame({"h": h + 1.0, "group": group % 40, "y": np.random.default_rng(0).normal(size=len(h))})
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "factor(h)",
+        "factor(h + 0)",
+        "factor(log(h))",
+        "cut(h, 300)",
+        f"cut(h, c({', '.join(map(str, range(301)))}))",
+        "factor(scale(h))",
+        "cut(h, 100):factor(pmin(h, 3))",
+    ],
+    ids=lambda term: term[:20],
+)
+@pytest.mark.parametrize("cells", [2**21, 1024])
+def test_levels_count_however_they_are_made_and_wherever_they_turn_up(term, cells, monkeypatch):
+    frame = many_levels()
+    frame.loc[0, "h"] = 0  # which has no logarithm
+    monkeypatch.setattr(limits, "MAX_CELLS", 2 * 10**6)
+    with batches_of(cells), pytest.raises(lw.LeastwiseError, match="at least 40 fits, over the limit of"):
+        lw.ols(f"y ~ {term}", pl.from_pandas(frame).lazy(), by="group")
+
+
+def test_a_few_large_groups_are_not_hidden_by_many_small_ones(monkeypatch):
+    frame = many_levels()
+    frame.loc[frame.group >= 4, "h"] %= 2
+    monkeypatch.setattr(limits, "MAX_CELLS", 3 * 10**5)
+    with pytest.raises(lw.LeastwiseError, match="at least 40 fits"):
+        lw.ols("y ~ factor(h)", frame, by="group")
+    assert len(lw.ols("y ~ factor(h)", frame, by="group", where="group != 0")) == 39
+
+
+def test_members_without_cross_products_do_not_count_them(monkeypatch):
+    frame = many_levels().query("group < 4")
+    monkeypatch.setattr(limits, "MAX_CELLS", 10**5)
+    assert not lw.ridge("y ~ factor(h)", frame, by="group", alpha=1, solver="iterative").failed
+    monkeypatch.setattr(guards, "MAX_COLUMNS", 200)
+    assert not lw.ridge("y ~ factor(h)", frame, by="group", alpha=1).failed
+    frame.loc[frame.group > 0, "h"] %= 2
+    assert list(lw.ols("y ~ factor(h)", frame, by="group").failed) == [0]
+
+
 def test_few_rows_lift_the_limit_only_for_a_penalised_fit(monkeypatch):
     X = np.random.default_rng(0).normal(size=(12, 100))
     groups = np.arange(12) // 4

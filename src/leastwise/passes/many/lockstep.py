@@ -21,6 +21,7 @@ from leastwise.errors import LeastwiseError
 from leastwise.passes.counts import Counts
 from leastwise.passes.many.chunks import GroupSource, HeldRows, RowChunk, chunks_of, chunks_of_source
 from leastwise.passes.many.grouping import Census, Grouping, Label
+from leastwise.passes.many.limits import GroupSizes, SizeCheck
 from leastwise.sources.base import Job, Source, resumed
 from leastwise.sources.columns import Batch, Needs
 
@@ -40,21 +41,20 @@ class Roster:
     """Whom to work for: each of some `responses`, in each group that the columns `by` make.
 
     Without a list of the `members`, every group that turns up is one. `check` may then refuse their number, as soon
-    as the chunk and its grouping show it.
+    as the chunks show it.
     """
 
     by: tuple[str, ...]
     responses: int
     members: Collection[Member] | None = None
-    check: Callable[[int, RowChunk, Grouping], None] | None = None
+    check: SizeCheck | None = None
 
     def of_group(self, label: Label) -> list[Member]:
         everyone = [Member(label, response) for response in range(self.responses)]
         return everyone if self.members is None else [member for member in everyone if member in self.members]
 
-    def check_size(self, groups: int, chunk: RowChunk, grouping: Grouping) -> None:
-        if self.check:
-            self.check(groups * self.responses if self.members is None else len(self.members), chunk, grouping)
+    def count(self, groups: int) -> int:
+        return groups * self.responses if self.members is None else len(self.members)
 
     def census(self, chunk: RowChunk, grouping: Grouping, by_label: dict[Label, Ints | None]) -> Census:
         sizes = [
@@ -87,7 +87,8 @@ def for_each_member(source: Source, needs: Needs, roster: Roster, work: Work[T])
         del first  # so that it is freed once the pass has left it
         return _Lockstep(source, needs, roster, work).outcomes(chunks)
     grouping = first.grouping(roster.by)
-    roster.check_size(len(grouping.values), first, grouping)
+    if roster.check:
+        GroupSizes(roster.check).add(roster.count(len(grouping.values)), first, grouping)
     by_member: dict[Member, T | LeastwiseError] = {}
     by_label = first.rows_by_label(grouping)
     faults = first.faults(grouping)
@@ -190,13 +191,14 @@ class _SharedPass:
         by_member: dict[Member, Any] = {}
         rows_before: dict[Label, int] = {}
         census = None
+        sizes = GroupSizes(self.roster.check) if self.roster.check else None
         for chunk in chunks:
             grouping = chunk.grouping(self.roster.by)
             by_label = chunk.rows_by_label(grouping)
             faults = chunk.faults(grouping)
             census = added((census, self.roster.census(chunk, grouping, by_label)))
-            if self.first:
-                self.roster.check_size(len(rows_before.keys() | by_label.keys()), chunk, grouping)
+            if sizes:
+                sizes.add(self.roster.count(len(rows_before.keys() | by_label.keys())), chunk, grouping)
             for label, rows in by_label.items():
                 start = rows_before.get(label, 0)
                 rows_before[label] = start + (chunk.length if rows is None else len(rows))
@@ -259,7 +261,7 @@ class _Lockstep(Generic[T]):
                     by_member[member] = outcome
                     del history[member]
             if requests:
-                job = _SharedPass(needs=self._needs, roster=self._roster, requests=requests)
+                job = _SharedPass(needs=self._needs, roster=replace(self._roster, check=None), requests=requests)
                 answers = self._source.reduce(self._needs, job)
                 for member, earlier in history.items():
                     earlier.append(answers.by_member.get(member) if answers else None)
