@@ -141,7 +141,9 @@ def _fitted_singly(models: ManyModels, methods: Sequence[Method], members: Colle
     plan = methods[0].scheme.fold_plan if methods[0].scheme else None
     count = len(models.responses)
     folds = plan.count if isinstance(plan, RandomFolds) else 1
-    check = SizeCheck(spec=models.spec, folds=folds, is_penalised=methods[0].kind is not OLSFit)
+    is_penalised = methods[0].kind is not OLSFit
+    is_iterated = is_penalised and methods[0].search is None  # the one solver that shares nothing
+    check = SizeCheck(spec=models.spec, folds=folds, is_penalised=is_penalised, is_iterated=is_iterated)
     roster = Roster(by=models.by_columns, responses=count, members=members, check=check)
     wanted = range(count) if members is None else sorted({member.response for member in members})
     return for_each_member(models.source, models.needs(list(map(models.spec_of, wanted))), roster, fitted)
