@@ -86,6 +86,12 @@ def halved(formula, data):
     return HalvedFit(HalvedParts(layout=parts.layout, counts=parts.counts, estimate=estimate, error=parts.error))
 
 
+def test_an_estimator_without_a_record_is_not_saved(tmp_path):
+    with pytest.raises(lw.LeastwiseError, match="A HalvedFit cannot be saved"):
+        halved("y ~ x + z", DATA).save(tmp_path / "fit.json")
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_new_estimator(tmp_path):
     fit = halved("y ~ x + z", DATA)
     ols = lw.ols("y ~ x + z", DATA)

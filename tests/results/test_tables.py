@@ -3,7 +3,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import leastwise as lw
-from tests.support import AB, PENGUINS, a, b, close, sample, y
+from tests.support import AB, PENGUINS, a, b, close, mixed_frame, sample, y
 
 NASTY = "<b>$x$|*a*_\\input{f}%\x1b[31m[k](u)"
 
@@ -58,3 +58,22 @@ def test_a_path_shows_a_predictor_named_p_as_any_other():
 
 def test_labels_that_look_like_numbers_are_aligned_as_text():
     assert str(lw.Table({"level": ["1", "2.5"], "n": [3, 4]})).splitlines()[2:] == ["1       3", "2.5     4"]
+
+
+@pytest.mark.parametrize("style", ["docx", "HTML", None, ["text"]], ids=str)
+def test_an_unknown_style_is_refused_by_all_that_renders(style):
+    frame = mixed_frame(30)
+    fit = lw.ols("y ~ x", frame)
+    results = [
+        fit.table(),
+        fit.document(),
+        fit.explain(frame),
+        fit.check(frame),
+        fit.means(frame, "x", at={"x": [1]}),
+        lw.compare(fit, fit),
+        lw.ols("y ~ x", frame, by="h").document(),
+        lw.simulate([1, 2], 1, repeats=5),
+    ]
+    for result in results:
+        with pytest.raises(lw.LeastwiseError, match="^style is .* Choose from: text, markdown, latex, html"):
+            result.render(style)

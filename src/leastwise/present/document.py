@@ -6,6 +6,7 @@ import re
 import textwrap
 from dataclasses import dataclass
 
+from leastwise.errors import one_of
 from leastwise.present import markup
 from leastwise.present.markup import WIDTH, paragraph
 from leastwise.results.exports import Printable
@@ -46,6 +47,7 @@ class Document(Printable):
 
     def render(self, style: str) -> str:
         """As "text", "markdown", "latex" or "html"."""
+        one_of("style", style, list(markup.ESCAPES))
         return "\n\n".join(_render(part, style) for part in self.parts)
 
 

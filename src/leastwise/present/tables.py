@@ -11,6 +11,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from leastwise.errors import one_of
 from leastwise.present import markup
 from leastwise.present.markup import WIDTH, paragraph
 from leastwise.results.parts import parts_of
@@ -51,6 +52,7 @@ class _Grid:
 
 def render(table: Table, style: str, *, elide: bool) -> str:
     """With `elide`, only the ends of a long or wide table."""
+    one_of("style", style, list(markup.ESCAPES))
     escape = markup.ESCAPES[style]
     names: Sequence[str | None] = table.columns
     rows: Sequence[int | None] = range(len(table))

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from leastwise.errors import LeastwiseError
 from leastwise.results.fit import Fit
 from leastwise.results.lasso import LassoFit
 from leastwise.results.ols import OLSFit
@@ -33,7 +34,13 @@ _KINDS = {
 
 
 def name_of(result: type) -> str:
-    return next(name for name, kind in _KINDS.items() if issubclass(result, kind.result))
+    for name, kind in _KINDS.items():
+        if issubclass(result, kind.result):
+            return name
+    raise LeastwiseError(
+        f"A {result.__name__} cannot be saved, since the saved format has no record for it. Keep its figures with "
+        "to_dict(), or give it a record in leastwise.store.kinds."
+    )
 
 
 def class_of(name: str) -> Any:
