@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import linear_model
+from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -96,3 +97,25 @@ def test_pipelines_searches_and_splitters():
         RidgeCV(GRID, cv=KFold(3)).fit(X, y).best_score_,
         -naive_cv(X, y, np.arange(90) // 30, GRID, standardize=False).min(),
     )
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.DataConversionWarning")
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("features", [1, 4])
+@pytest.mark.parametrize("target", [y, y[:, None], pd.DataFrame({"y": y}), Y], ids=["flat", "column", "frame", "two"])
+@pytest.mark.parametrize("name", lw.sklearn.__all__)
+def test_the_same_shapes_as_scikit_learn(name, target, features, intercept):
+    columns = X[:, :features]
+    options = {"fit_intercept": intercept} | ({"alphas": [0.1]} if name.endswith("CV") else {})
+    is_lasso = name not in ("LinearRegression", "Ridge", "RidgeCV")
+    their_name = name.removesuffix("CV") if is_lasso and target is Y else name  # theirs take one target
+    their_options = options if their_name == name else {"fit_intercept": intercept, "alpha": 0.1}
+    exactly = {"tol": 1e-13, "max_iter": 10**5} if is_lasso else {}
+    theirs = getattr(linear_model, their_name)(**their_options, **exactly).fit(columns, target)
+    models = [getattr(lw.sklearn, name)(**options).fit(columns, target)]
+    if hasattr(models[0], "partial_fit"):
+        models.append(clone(models[0]).partial_fit(columns[:40], target[:40]).partial_fit(columns[40:], target[40:]))
+    for ours in models:
+        for figure in (lambda model: model.coef_, lambda model: model.intercept_, lambda model: model.predict(columns)):
+            assert np.shape(figure(ours)) == np.shape(figure(theirs))
+            close(figure(ours), figure(theirs), 1e-8)

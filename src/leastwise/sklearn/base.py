@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.sparse import issparse
@@ -48,6 +48,10 @@ def _safe_to_convert(values: Any, name: str) -> Any:
 
 class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
     fit_intercept: bool
+
+    # What a y of shape (n, 1) gives. scikit-learn's estimators differ in this, and each of ours follows its namesake.
+    _FLAT_COEF: ClassVar[bool] = True
+    _SCALAR_INTERCEPT: ClassVar[bool] = False
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit afresh. As in scikit-learn, NaN is refused."""
@@ -109,9 +113,12 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[m
     def _store(self, results: Results, y_dimensions: int) -> Self:
         self.result_ = results[0] if y_dimensions == 1 else results
         coef = results.coefficients(intercept=self.fit_intercept)
-        coef = coef[0] if y_dimensions == 1 else coef
-        self.coef_ = coef[..., SLOPES]
-        self.intercept_ = coef[..., ONES][()]  # a scalar, for one target
+        is_column = y_dimensions > 1 and len(results) == 1
+        is_flat = y_dimensions == 1 or (is_column and self._FLAT_COEF)
+        is_scalar = y_dimensions == 1 or (is_column and self._SCALAR_INTERCEPT)
+        self.coef_ = coef[0, SLOPES] if is_flat else coef[:, SLOPES]
+        intercept = coef[0, ONES] if is_scalar else coef[:, ONES]
+        self.intercept_ = intercept if self.fit_intercept else 0.0
         return self
 
     def _results(self) -> Results:

@@ -60,6 +60,8 @@ class ElasticNetCV(CrossValidated):
     Each of several targets gets its own alpha.
     """
 
+    _SCALAR_INTERCEPT = True
+
     def __init__(
         self,
         *,

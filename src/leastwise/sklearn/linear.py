@@ -22,6 +22,8 @@ _SHARED_GRID = 100  # alphas that span the own grids of all the targets
 class LinearRegression(Linear):
     """Least squares. Where columns are aliased, `coef_` is the shortest solution, as in scikit-learn."""
 
+    _FLAT_COEF = False
+
     def __init__(self, *, fit_intercept: bool = True) -> None:
         self.fit_intercept = fit_intercept
 
