@@ -4,6 +4,8 @@ import json
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 
 import leastwise as lw
@@ -165,3 +167,33 @@ def test_fits_of_absorbed_effects_alone_print_their_figures():
     data = {"y": np.sin(np.arange(60)), "firm": np.arange(60) % 5, "side": np.arange(60) % 2}
     fits = lw.ols("y ~ 1 | firm", data, by="side")
     assert all(f"{fit.r2:#.4g}" in str(fits) for fit in fits.values())
+
+
+def named_responses(names):
+    random = np.random.default_rng(0)
+    X = pd.DataFrame(random.normal(size=(60, 2)), columns=["u", "v"])
+    return X, pd.DataFrame(
+        X.to_numpy() @ random.normal(size=(2, len(names))) + random.normal(size=(60, 1)), columns=names
+    )
+
+
+@pytest.mark.parametrize("as_given", [pd.DataFrame, pl.from_pandas, pa.Table.from_pandas, dict])
+@pytest.mark.parametrize("names", [["a", "b"], ["y2", "y1"], ["u", "u_", "a b"], list("abcdefghi")], ids="".join)
+def test_named_responses_are_scored_by_name(names, as_given):
+    X, Y = named_responses(names)
+    fits = lw.ols(X, Y)
+    alone = [lw.ols(X, Y[name].to_numpy()).r2 for name in names]
+    close(fits.score(X, as_given(Y[names[::-1]])), alone)
+    close(fits.errors(X, as_given(Y[names[::-1]].assign(other=1.0)))["r2"], alone)
+    close(fits.score(X, Y.to_numpy()), alone)
+
+
+def test_responses_are_matched_by_position_only_if_no_name_matches():
+    X, Y = named_responses(["a", "b"])
+    for fits in (lw.ols(X, Y), lw.ols("cbind(a, b) ~ u + v", X.join(Y))):
+        close(fits.score(X, Y[["b", "a"]]), fits.r2)
+        close(fits.score(X, Y.add_prefix("new ")), fits.r2)
+        with pytest.raises(lw.LeastwiseError, match="names of some responses, but not 'a'"):
+            fits.score(X, Y.set_axis(["b", "c"], axis=1))
+    unnamed = lw.ols(X, Y.to_numpy())
+    close(unnamed.score(X, Y), unnamed.r2)

@@ -16,7 +16,7 @@ from leastwise.design.spec import Spec
 from leastwise.design.terms.base import Variable
 from leastwise.design.terms.numeric import MatrixTerm, NumericTerm
 from leastwise.design.terms.registry import response_of
-from leastwise.errors import LeastwiseError, option, quoted
+from leastwise.errors import LeastwiseError, counted, listing, option, quoted
 from leastwise.formula.parser import parse
 from leastwise.formula.syntax import Call, Name, Node, names_in, show
 from leastwise.passes.binding import Extras, bound, unused_name, with_condition
@@ -165,12 +165,13 @@ def many_models(first: Any, second: Any, extras: Extras, by: Any, *, intercept: 
     rows = bound(first, next(iter(columns.values())) if columns else second, with_others, intercept=intercept)
     spec = rows.spec
     responses = [spec.response]
-    arrays = {}
+    arrays: dict[str, Any] = {}
     if nodes:
         responses = _checked_responses(spec, _bound_together(formula, has_pi_column="pi" in rows.source.names))
     elif columns:
         taken = {*rows.source.names} - {*spec.response_inputs}
-        arrays = {unused_name(name, taken): column for name, column in columns.items()}
+        for name, column in columns.items():
+            arrays[unused_name(name, {*taken, *columns, *arrays}) if name in taken else name] = column
         responses = [NumericTerm(show(Name(name)), Name(name)) for name in arrays]
     names = with_others.by_names(rows.source)
     roles = [Role(name) for name in names or ()]
@@ -219,6 +220,33 @@ def _checked_responses(spec: Spec, nodes: Sequence[Node]) -> list[NumericTerm]:
             raise LeastwiseError(f"{quoted(response.name)} is in cbind() twice. Name it once.")
         responses[response.name] = response
     return list(responses.values())
+
+
+def matched_columns(y: Any, responses: Sequence[str]) -> list[Any]:
+    """The column of y for each of the columns that some fitted `responses` read.
+
+    They are matched by name, and by position only if y is an array or has none of their names.
+    """
+    columns = columns_of(y) or {"": y}
+    is_named = hasattr(y, "columns") or from_frame(y) is not None
+    others = set(columns).difference(responses) if is_named else set()
+    names = {response: response for response in responses if is_named and response in columns}
+    for response in responses:  # one that had the name of a column of X was given underscores
+        spellings = (response[:end] for end in range(len(response) - 1, len(response.rstrip("_")) - 1, -1))
+        if response not in names and (name := next(filter(others.__contains__, spellings), None)):
+            names[response] = name
+            others.remove(name)
+    if len(names) == len(responses):
+        return [columns[names[response]] for response in responses]
+    if names:
+        lacking = listing(quoted(response) for response in responses if response not in names)
+        raise LeastwiseError(
+            f"y has the names of some responses, but not {lacking}. Give it a column for each, or give an array, "
+            "which is matched by position."
+        )
+    if len(columns) != len(responses):
+        raise LeastwiseError(f"y has {counted(len(columns), 'column')}, and the fits have {len(responses)}.")
+    return list(columns.values())
 
 
 def columns_of(y: Any) -> dict[str, Any] | None:

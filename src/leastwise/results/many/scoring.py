@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from leastwise.errors import LeastwiseError, counted, quoted
+from leastwise.errors import LeastwiseError, quoted
 from leastwise.formula.syntax import Name
 from leastwise.inference.score import Score
 from leastwise.inference.trouble import held_warnings
-from leastwise.passes.many.binding import columns_of
+from leastwise.passes.many.binding import matched_columns
 from leastwise.passes.many.lockstep import Member, Roster, for_each_member
 from leastwise.results.many.complaints import Complaints
 from leastwise.results.many.members import FitsParts
@@ -52,18 +52,17 @@ def scores(parts: FitsParts, data: Any, y: Any, *, weights: Any, by: Any) -> lis
 
 
 def _given_responses(parts: FitsParts, y: Any) -> dict[str, Any]:
-    """By position, each under the name of the column that its members read."""
+    """Each under the name of the column that its members read."""
     if y is None:
         if next(parts.layouts()).spec.form == "array":
             raise LeastwiseError("This needs the responses too. Call it with X and y.")
         return {}
-    columns = list((columns_of(y) or {"": y}).values())
-    if len(columns) != len(parts.responses):
-        raise LeastwiseError(f"y has {counted(len(columns), 'column')}, and the fits have {len(parts.responses)}.")
-    arrays = {}
+    inputs = {}
     for layout in parts.layouts():
         response = layout.spec.response
         if not isinstance(response.expression, Name):
             raise LeastwiseError(f"The response is {quoted(response.name)}, so give it inside the data, not as y.")
-        arrays[response.expression.text] = columns[parts.responses.index(response.name)]
-    return arrays
+        inputs[response.name] = response.expression.text
+    # A response none of whose members could be fitted has no layout.
+    names = [inputs.get(name, name.strip("`")) for name in parts.responses]
+    return dict(zip(names, matched_columns(y, names), strict=True))
