@@ -36,7 +36,9 @@ def test_a_named_term_shows_among_hundreds_of_stronger_ones():
     fit = lw.ols("y ~ . + weak", data)
     shown = re.findall(r"^(?:c\d+|weak|\(Intercept\)) ", str(fit), re.MULTILINE)
     assert "weak " in shown
-    assert f"{len(fit.terms) - len(shown)} weaker terms of the 302 not shown" in str(fit)
+    assert f"{len(fit.terms) - len(shown)} of the 302 terms not shown, none among the 20 strongest" in str(fit)
+    strengths = {name: abs(coef) * data[name].std() for name, coef in zip(fit.terms[1:], fit.coef[1:], strict=True)}
+    assert {f"{name} " for name in sorted(strengths, key=strengths.get)[-20:]} <= set(shown)
 
 
 def test_a_comparison_says_each_columns_kind_of_errors():

@@ -54,9 +54,12 @@ def _shortlist(parts: FitParts, limit: int) -> Shortlist:
     whole = in_syntax(python="fit.table()", command="--json")
     omissions = [f"{term.name}: {_size(term)}, not shown; {whole} has them." for term in large]
     count = len(parts.term_columns)
-    weaker = count - len(columns) - sum(len(term.columns) for term in large)
-    if weaker:
-        omissions.append(f"{counted(weaker, 'weaker term')} of the {count:,} not shown; {whole} has them all.")
+    hidden = count - len(columns) - sum(len(term.columns) for term in large)
+    if hidden:
+        omissions.append(
+            f"{hidden:,} of the {count:,} terms not shown, none among the {selection.STRONGEST} strongest; "
+            f"{whole} has them all."
+        )
     return Shortlist(columns, omissions)
 
 

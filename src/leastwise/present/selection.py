@@ -13,7 +13,7 @@ from leastwise.design.structure import PlacedTerm, Structure
 from leastwise.inference import aliases
 from leastwise.inference.parts import FitParts
 
-_STRONGEST = 20  # columns that are shown of a model with too many
+STRONGEST = 20  # columns that are shown of a model with too many
 _FIRST = 3  # terms that are shown whatever their strength: people put what they came for first
 _MEANINGLESS = -1.0  # a strength below any real one
 _MOST_NAMED = 500  # columns that are shown because the formula names them
@@ -45,7 +45,7 @@ def tabulated(parts: FitParts, structure: Structure, limit: int) -> Ints:
         named = [term for term in ordinary if term.reads <= written]
         named.sort(key=lambda term: len(term.columns))
         kept = [_columns_of(named)[:_MOST_NAMED], _columns_of(ordinary[:_FIRST])]
-        kept.append(_ranked(columns, _strengths(parts))[:_STRONGEST])
+        kept.append(_ranked(columns, _strengths(parts))[:STRONGEST])
         if len(_columns_of(plain)) <= limit:
             kept.append(_columns_of(plain))
         columns = np.unique(np.concatenate(kept))
