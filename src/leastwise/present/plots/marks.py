@@ -16,10 +16,9 @@ _MANY_POINTS = 1000
 _MOST_VECTOR_POINTS = 500  # past which they are drawn as pixels
 
 _FEWEST_FOR_A_TREND = 20
-_TRIMMED = 0.02  # the share of the rows at each end that the trend does not reach
-_NEIGHBOURS = 0.2  # the share of the rows within a bandwidth
-_LEAST_BANDWIDTH = 0.06  # of the range of x
-_LEAST_SPREAD = 1e-6  # keeps the local slope finite where x is tied
+_SPAN = 1 / 3  # R's default of 2/3 smooths away one level of six that lies off the line
+_VERTEX_GAP = 0.01  # of the range of x, as R's delta
+_NEGLIGIBLE = 0.001  # of a bandwidth or of the range, as in R
 
 _LABEL_SIZE = (0.22, 0.06)  # as shares of the plot's width and height
 _RIGHT_EDGE = 0.7  # past which a label goes to the left of its point
@@ -40,20 +39,43 @@ def points(ax: Axes, total: int, x: Any, y: Any) -> None:
 
 
 def trend(ax: Axes, x: Floats, y: Floats) -> None:
-    """A Gaussian-weighted local line, which shows a bend without following the noise."""
+    """A line that follows the local mean of y."""
     is_known = np.isfinite(y)
-    x = x[is_known]
-    y = y[is_known]
-    if len(x) < _FEWEST_FOR_A_TREND or not np.ptp(x) > 0:
-        return
-    grid = np.linspace(np.quantile(x, _TRIMMED), np.quantile(x, 1 - _TRIMMED), 50)
-    away = (x - grid[:, None]) / np.ptp(x)
-    bandwidth = np.maximum(np.quantile(np.abs(away), _NEIGHBOURS, axis=1, keepdims=True), _LEAST_BANDWIDTH)
-    weights = np.exp(-0.5 * (away / bandwidth) ** 2)
+    if np.count_nonzero(is_known) >= _FEWEST_FOR_A_TREND and np.ptp(x[is_known]) > 0:
+        ax.plot(*lowess(x[is_known], y[is_known], _SPAN), color=VERMILION, linewidth=1.8)
+
+
+def lowess(x: Floats, y: Floats, span: float) -> tuple[Floats, Floats]:
+    """The vertices of the curve that R's lowess(x, y, f = span, iter = 0) draws (Cleveland 1979).
+
+    At a value v of x it is the weighted least squares line at v, with the weights (1 - (|x - v| / h)^3)^3. Within h of
+    v lies the share `span` of the rows. There are no robustness steps: they would turn from the mean of skewed or
+    two-valued residuals, which is what the model sets to zero.
+    """
+    extent = np.ptp(x)
+    vertices = _spaced(np.unique(x), _VERTEX_GAP * extent)
+    away = (x - vertices[:, None]) / extent
+    distances = np.abs(away)
+    neighbours = max(int(span * len(x) + 1e-7), 2)
+    h = np.partition(distances, neighbours - 1, axis=1)[:, neighbours - 1, None]
+    with np.errstate(divide="ignore", invalid="ignore"):  # h is 0 where that many rows are tied
+        weights = np.where(distances <= (1 - _NEGLIGIBLE) * h, (1 - (distances / h) ** 3) ** 3, 0.0)
+    weights[distances <= _NEGLIGIBLE * h] = 1.0
     weights /= weights.sum(axis=1, keepdims=True)
-    centre = (weights * away).sum(axis=1, keepdims=True)
-    slope = (weights * (away - centre)) @ y / ((weights * (away - centre) ** 2).sum(axis=1) + _LEAST_SPREAD)
-    ax.plot(grid, weights @ y - slope * centre[:, 0], color=VERMILION, linewidth=1.8)
+    centre = (weights * away).sum(axis=1)
+    deviations = away - centre[:, None]
+    variance = (weights * deviations**2).sum(axis=1)
+    slope = np.divide((weights * deviations) @ y, variance, out=np.zeros(len(h)), where=variance > _NEGLIGIBLE**2)
+    return vertices, weights @ y - slope * centre
+
+
+def _spaced(values: Floats, gap: float) -> Floats:
+    """Of rising values: the first, and after each one the last within `gap` of it, or failing that the next."""
+    chosen = [0]
+    while chosen[-1] < len(values) - 1:
+        within = int(values.searchsorted(values[chosen[-1]] + gap, side="right")) - 1
+        chosen.append(max(within, chosen[-1] + 1))
+    return values[chosen]
 
 
 def name_rows(ax: Axes, rows: Columns, chosen: Any, x: Floats, y: Floats) -> None:
