@@ -16,7 +16,9 @@ _MANY_POINTS = 1000
 _MOST_VECTOR_POINTS = 500  # past which they are drawn as pixels
 
 _FEWEST_FOR_A_TREND = 20
-_SPAN = 1 / 3  # R's default of 2/3 smooths away one level of six that lies off the line
+_WIDE_SPAN = 2 / 3  # R's default. It keeps a few scattered rows from drawing a bend
+_NARROW_SPAN = 1 / 3  # the wide one would smooth away one level of six that lies off the line
+_TIED = 1e-12  # of the range of x: fitted values that differ by their rounding alone
 _VERTEX_GAP = 0.01  # of the range of x, as R's delta
 _NEGLIGIBLE = 0.001  # of a bandwidth or of the range, as in R
 
@@ -41,8 +43,12 @@ def points(ax: Axes, total: int, x: Any, y: Any) -> None:
 def trend(ax: Axes, x: Floats, y: Floats) -> None:
     """A line that follows the local mean of y."""
     is_known = np.isfinite(y)
-    if np.count_nonzero(is_known) >= _FEWEST_FOR_A_TREND and np.ptp(x[is_known]) > 0:
-        ax.plot(*lowess(x[is_known], y[is_known], _SPAN), color=VERMILION, linewidth=1.8)
+    x = x[is_known]
+    if len(x) < _FEWEST_FOR_A_TREND or not np.ptp(x) > 0:
+        return
+    has_replicates = len(np.unique(np.round((x - x.min()) / np.ptp(x) / _TIED))) <= len(x) / 2
+    span = _NARROW_SPAN if has_replicates or len(x) >= _FEW_POINTS else _WIDE_SPAN
+    ax.plot(*lowess(x, y[is_known], span), color=VERMILION, linewidth=1.8)
 
 
 def lowess(x: Floats, y: Floats, span: float) -> tuple[Floats, Floats]:
@@ -57,9 +63,8 @@ def lowess(x: Floats, y: Floats, span: float) -> tuple[Floats, Floats]:
     away = (x - vertices[:, None]) / extent
     distances = np.abs(away)
     neighbours = max(int(span * len(x) + 1e-7), 2)
-    h = np.partition(distances, neighbours - 1, axis=1)[:, neighbours - 1, None]
-    with np.errstate(divide="ignore", invalid="ignore"):  # h is 0 where that many rows are tied
-        weights = np.where(distances <= (1 - _NEGLIGIBLE) * h, (1 - (distances / h) ** 3) ** 3, 0.0)
+    h = np.maximum(np.partition(distances, neighbours - 1, axis=1)[:, neighbours - 1, None], _TIED / _NEGLIGIBLE)
+    weights = np.where(distances <= (1 - _NEGLIGIBLE) * h, (1 - (distances / h) ** 3) ** 3, 0.0)
     weights[distances <= _NEGLIGIBLE * h] = 1.0
     weights /= weights.sum(axis=1, keepdims=True)
     centre = (weights * away).sum(axis=1)
