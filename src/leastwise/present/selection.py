@@ -6,16 +6,17 @@ from itertools import chain, zip_longest
 
 import numpy as np
 
-from leastwise.core.jit import Floats, Ints
+from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.numbering import ONES, PREDICTORS
 from leastwise.design.spec import mentions
-from leastwise.design.structure import PlacedTerm, Structure
+from leastwise.design.structure import PlacedTerm, Structure, zero_or_one
 from leastwise.inference import aliases
 from leastwise.inference.parts import FitParts
 
 STRONGEST = 20  # columns that are shown of a model with too many
 _FIRST = 3  # terms that are shown whatever their strength: people put what they came for first
 _MEANINGLESS = -1.0  # a strength below any real one
+_MOST_DUMMIES = 30  # made by hand, that are shown together
 _MOST_NAMED = 500  # columns that are shown because the formula names them
 
 
@@ -73,9 +74,40 @@ def foremost(parts: FitParts, structure: Structure, most: int) -> Ints:
     return np.sort(np.array(columns[: max(most, len(essential))], dtype=np.int64))
 
 
-def strongest(parts: FitParts, structure: Structure, most: int) -> Ints:
-    """The `most` strongest slopes that have a meaning, in the model's order; of large factors, only failing others."""
+def strongest(parts: FitParts, structure: Structure, most: int | None = None) -> Ints:
+    """The slopes of the strongest terms, in the model's order. A term is taken whole or not at all.
+
+    With `most`, one that would make them more than that is passed over. Without it, terms are taken until there are
+    `STRONGEST` slopes, large factors never, and a few columns of 0 and 1 go together as a factor's would.
+    """
     strengths = _strengths(parts)
-    slopes = [term for term in structure.terms if term.name != parts.constant_term]
-    columns = _columns_of([term for term in slopes if not term.is_large] or slopes)
-    return np.sort(_ranked(columns[strengths[columns] != _MEANINGLESS], strengths)[:most])
+    terms = slope_terms(parts, structure)
+    if most is None:
+        groups = _with_dummies_together([term for term in terms if not term.is_large], parts)
+    else:
+        groups = [term.columns for term in terms]
+    chosen: list[int] = []
+    for columns in sorted(groups, key=lambda columns: -strengths[columns].max()):
+        if len(chosen) < STRONGEST if most is None else len(chosen) + len(columns) <= most:
+            chosen += columns.tolist()
+    return np.sort(np.array(chosen, dtype=np.int64))
+
+
+def has_meaning(parts: FitParts) -> Bools:
+    """Which coefficients of [1 X] are estimated, and do not depend on which column was found aliased."""
+    return np.asarray(_strengths(parts) != _MEANINGLESS)
+
+
+def slope_terms(parts: FitParts, structure: Structure) -> list[PlacedTerm]:
+    """The terms that have a slope with a meaning."""
+    meaningful = has_meaning(parts)
+    return [term for term in structure.terms if term.name != parts.constant_term and meaningful[term.columns].any()]
+
+
+def _with_dummies_together(terms: list[PlacedTerm], parts: FitParts) -> list[Ints]:
+    """Each term's columns. Dummies that were made by hand may be those of one factor, as leads and lags are."""
+    is_binary = zero_or_one(parts.estimate.moments)
+    dummies = {term: None for term in terms if not term.cells and is_binary[term.columns].all()}
+    if not 0 < len(dummies) <= _MOST_DUMMIES:
+        return [term.columns for term in terms]
+    return [_columns_of(list(dummies)), *(term.columns for term in terms if term not in dummies)]
