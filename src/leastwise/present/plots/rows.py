@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from leastwise.results.fit import Fit
 from leastwise.results.parts import parts_of
 
 _NAMED_ROWS = 3
+_STEPS = 50  # in a power of ten, at which an axis may end
 _FEW_ROWS = 200  # that are joined to the line by their residuals
 
 
@@ -30,6 +32,24 @@ def _survey(fit: Fit, data: Any, y: Any) -> Survey:
     require_one_fit(fit)
     checks = data if isinstance(data, Checks) else fit.check(data, y)
     return parts_of(checks).survey
+
+
+def as_pixels(draw: Callable[..., Axes], *arguments: Any, ax: Axes) -> Axes:
+    """A plot of rows for a file that is passed on. Vector marks would give back each row's values, and their order.
+
+    Not only the points rest on single rows: so do the residuals' lines, the trend's vertices and the labels. The axes
+    end at round numbers, since the ticks would otherwise tell where the extreme rows lie.
+    """
+    draw(*arguments, ax=ax)
+    for mark in (*ax.collections, *ax.lines, *ax.texts):
+        mark.set_rasterized(True)
+    ax.set(xlim=_rounded_out(*ax.get_xlim()), ylim=_rounded_out(*ax.get_ylim()))
+    return ax
+
+
+def _rounded_out(low: float, high: float) -> tuple[float, float]:
+    step = 10 ** np.floor(np.log10(high - low)) / _STEPS
+    return np.floor(low / step) * step, np.ceil(high / step) * step
 
 
 def fit_line(fit: Fit, data: Any, y: Any = None, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
