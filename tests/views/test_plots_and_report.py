@@ -1,5 +1,8 @@
+import base64
 import os
+import re
 import shutil
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
@@ -9,6 +12,7 @@ from matplotlib.figure import Figure
 
 import leastwise as lw
 from leastwise import plots
+from leastwise.present.plots.rows import as_pixels
 from tests.support import AB, PENGUINS, a, close, i, mixed_frame, sample, y
 
 NASTY = r"<img src=x onerror=document.title='ran'> $\frac{$ 价"
@@ -61,6 +65,40 @@ def test_reports_and_explanations_of_odd_fits(case, tmp_path):
     assert page.count("<figure>") >= 5
     assert len(page) < 2_000_000
     assert "What the coefficients mean" in str(fit.explain(*data))
+
+
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x + z"])
+@pytest.mark.parametrize("n", [8, 200])
+def test_a_report_has_no_vector_mark_for_any_row(n, formula, tmp_path):
+    frame = mixed_frame(n)
+    lw.ols(formula, frame).report(frame, tmp_path / "r.html")
+    section = (tmp_path / "r.html").read_text().partition('id="plots"')[2]
+    images = [base64.b64decode(image).decode() for image in re.findall(r'svg\+xml;base64,([^"]+)', section)]
+    of_rows = [image for image in images if "Coefficients" not in image]
+    assert len(of_rows) == 5
+    for image in of_rows:
+        axes = ElementTree.fromstring(image).find(".//*[@id='axes_1']")
+        assert axes.findall("{*}image")
+        # What is left is the frame, the ticks, the titles and the legend.
+        groups = {group.get("id").rpartition("_")[0] for group in axes.findall("{*}g")}
+        assert groups <= {"patch", "matplotlib.axis", "text", "legend"}
+        assert not re.search(r">row \d", image)
+
+
+def test_the_axes_of_a_report_do_not_give_the_extremes():
+    limits = set()
+    for highest in (234_567.89, 234_500.0):
+        salaries = np.append(1000 * y[:-1], highest)
+        ax = as_pixels(plots.observed, lw.ols(a, salaries), a, salaries, ax=Figure().subplots())
+        limits.add(ax.get_ylim())
+    assert len(limits) == 1
+
+
+def test_a_report_on_one_large_factor_keeps_the_path(tmp_path):
+    frame = mixed_frame(200).assign(level=np.arange(200) % 40)
+    lw.ridge("y ~ factor(level)", frame).report(frame, tmp_path / "r.html")
+    images = re.findall(r'svg\+xml;base64,([^"]+)', (tmp_path / "r.html").read_text())
+    assert any(b"Ridge path" in base64.b64decode(image) for image in images)
 
 
 def test_a_report_never_overwrites_its_data(write):

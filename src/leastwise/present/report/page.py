@@ -143,7 +143,7 @@ def _plots(description: Description, checks: Checks) -> Iterator[Plot]:
     parts = description.parts
 
     def of_rows(draw: Callable[..., Any], caption: str) -> Plot:
-        return Plot(caption, partial(draw, fit, checks))
+        return Plot(caption, partial(row_plots.as_pixels, draw, fit, checks))
 
     if only_column(parts.layout):
         yield of_rows(row_plots.fit_line, "The rows, and the line through them.")
@@ -153,7 +153,7 @@ def _plots(description: Description, checks: Checks) -> Iterator[Plot]:
     if len(slopes) > 1:
         caption = "Each coefficient times the standard deviation (SD) of its column, so that their sizes compare."
         yield Plot(caption, partial(coefficients, fit, most=_PLOTTED_TERMS))
-    if len(slopes):
+    if selection.slope_terms(parts, Structure(parts.layout)):
         yield from description.slope_plots()
     if parts_of(checks).survey.is_binary:
         caption = "A response with two values leaves two stripes, however good the fit. Their trend should be flat."
