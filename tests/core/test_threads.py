@@ -1,11 +1,15 @@
 """Fits from several threads at once, and forks in the middle of them."""
 
+import itertools
 import os
+import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import dataclass
 
 import pytest
 import scipy.linalg  # noqa: F401  its BLAS must be loaded to be listed
@@ -13,6 +17,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import leastwise as lw
 from leastwise import threads
+from leastwise.caching import cached_property
 from leastwise.threads import one_blas_thread, ordered_map
 from tests.support import sample
 
@@ -135,3 +140,35 @@ def first():
 def test_a_fork_during_the_first_fit_of_another_thread(stall):
     done = subprocess.run([sys.executable, "-c", FORK.format(stall=stall)], capture_output=True, text=True)
     assert done.stdout == "2\n", done.stderr
+
+
+@dataclass(frozen=True)
+class Lazy:
+    compute: Callable
+
+    @cached_property
+    def value(self):
+        """What `compute` gives."""
+        return self.compute()
+
+
+def test_a_cached_property_is_computed_once_for_each_instance():
+    counter = itertools.count()
+    one, two = Lazy(counter.__next__), Lazy(counter.__next__)
+    assert [one.value, two.value, one.value, two.value] == [0, 1, 0, 1]
+    assert Lazy.value.__doc__ == "What `compute` gives."
+
+
+@needs_fork
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fork_while_another_thread_computes_a_cached_property():
+    inside, may_leave = threading.Event(), threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(lambda: Lazy(lambda: inside.set() or may_leave.wait()).value)
+        inside.wait()
+        child = os.fork()
+        if not child:
+            signal.alarm(20)
+            os._exit(Lazy(lambda: 7).value)
+        may_leave.set()
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
