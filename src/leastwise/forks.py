@@ -1,6 +1,7 @@
-"""A fork waits while another thread compiles or imports for a first fit.
+"""A fork waits while another thread compiles or imports for a first fit, or is in a call of BLAS.
 
-A child inherits the locks that are held but not the threads that hold them, and would wait for ever.
+A child inherits the locks that are held but not the threads that hold them, and would wait for ever. And OpenBLAS ends
+its threads at a fork, so that a call which is using them never returns.
 """
 
 import concurrent.futures.thread  # noqa: F401  it and `logging` must lock for a fork after we do, so they load first
@@ -9,9 +10,12 @@ import os
 import sys
 import threading
 import time
+import traceback
 from contextlib import ExitStack
+from types import FrameType
 
 _IMPORTED_ON_FIRST_USE = {"leastwise", "matplotlib", "numba", "numpy", "pandas", "pyarrow", "scipy", "threadpoolctl"}
+_CALLERS_OF_BLAS = ("leastwise.core.", "leastwise.estimators.", "leastwise.inference.", "numpy.", "scipy.")
 _POLL_SECONDS = 0.01
 _forking = threading.local()
 
@@ -40,6 +44,29 @@ def _wait_and_hold() -> None:
 
 def _release() -> None:
     _forking.held.close()
+
+
+def threads_in_leastwise() -> dict[int, FrameType]:
+    """The innermost frame of each other thread that is in a call of ours."""
+    return {
+        ident: innermost
+        for ident, innermost in sys._current_frames().items()
+        if ident != threading.get_ident()
+        and any(_module_of(frame).startswith("leastwise.") for frame, _ in traceback.walk_stack(innermost))
+    }
+
+
+def wait_for_numerical_calls() -> None:
+    """Until each such thread that may be in a call of BLAS has moved on from it."""
+    calls = {ident: (frame, frame.f_lasti) for ident, frame in threads_in_leastwise().items()}
+    for ident, (frame, instruction) in calls.items():
+        if _module_of(frame).startswith(_CALLERS_OF_BLAS):
+            while sys._current_frames().get(ident) is frame and frame.f_lasti == instruction:
+                time.sleep(_POLL_SECONDS)
+
+
+def _module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
 
 
 def guard_forks() -> None:

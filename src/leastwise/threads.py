@@ -7,7 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from itertools import chain, islice
 from pathlib import Path
@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from leastwise.errors import LeastwiseError, quoted
+from leastwise.forks import threads_in_leastwise, wait_for_numerical_calls
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -37,10 +38,27 @@ class _Shared:
 class _Local(threading.local):
     alone = False
     holds_blas = False
+    during_fork: ExitStack
 
 
 _shared = _Shared()
 _local = _Local()
+
+
+def _before_fork() -> None:
+    """No call of ours may be using BLAS's threads. New ones are kept from them, and those under way are awaited."""
+    _local.during_fork = ExitStack()
+    try:
+        if threads_in_leastwise():
+            _local.during_fork.enter_context(one_blas_thread())
+            wait_for_numerical_calls()
+    finally:
+        _shared.lock.acquire()
+
+
+def _after_fork() -> None:
+    _shared.lock.release()
+    _local.during_fork.close()
 
 
 def _start_afresh() -> None:
@@ -48,11 +66,7 @@ def _start_afresh() -> None:
     _shared.pools = {}
     _shared.blas_holders = 1 if _local.holds_blas else 0
     _restore_blas_if_free()
-    _shared.lock.release()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_shared.lock.acquire, after_in_parent=_shared.lock.release, after_in_child=_start_afresh)
+    _after_fork()
 
 
 def set_threads(count: int | None) -> None:
@@ -211,3 +225,7 @@ def _map_in_threads(function: Callable[[A], B], items: Iterator[A]) -> Iterator[
     finally:
         for future in pending:
             future.cancel()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_start_afresh)

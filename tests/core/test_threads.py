@@ -172,3 +172,44 @@ def test_a_fork_while_another_thread_computes_a_cached_property():
             os._exit(Lazy(lambda: 7).value)
         may_leave.set()
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+
+
+FORKS_DURING_RIDGE = """
+import os, signal, threading, time
+import numpy as np
+from threadpoolctl import threadpool_info, threadpool_limits
+import leastwise as lw
+
+X = np.random.default_rng(0).normal(size=(400, 201))
+right = lw.ridge(X[:, 1:], X[:, 0], cv="gcv").coef
+threadpool_limits(2)
+signal.alarm(100)
+done = threading.Event()
+errors = []
+
+def fit():
+    while not done.is_set():
+        errors.append(np.abs(lw.ridge(X[:, 1:], X[:, 0], cv="gcv").coef - right).max())
+
+def limit():
+    return min(library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas")
+
+thread = threading.Thread(target=fit)
+thread.start()
+limits = set()
+for _ in range(30):
+    time.sleep(0.01)
+    child = os.fork()
+    if not child:
+        os._exit(limit())
+    limits.add(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+done.set()
+thread.join()
+print(max(errors) < 1e-9, limits | {limit()})
+"""
+
+
+@needs_fork
+def test_a_fork_does_not_stop_the_blas_threads_of_another_fit():
+    done = subprocess.run([sys.executable, "-c", FORKS_DURING_RIDGE], capture_output=True, text=True)
+    assert done.stdout == "True {2}\n", done.stderr
