@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from leastwise.caching import cached_property
 from leastwise.core import dd
 from leastwise.core.dd import DD
 from leastwise.core.jit import Bools, Floats

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 
+from leastwise.caching import cached_property
 from leastwise.core.jit import Floats
 from leastwise.design.scaling import unlearnt_scales
 from leastwise.design.terms.registry import check_expression

@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from leastwise.caching import cached_property
 from leastwise.core.block import CodedColumns, Part
 from leastwise.core.jit import Floats, Ints
 from leastwise.design.roles import Roles

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Literal
 
+from leastwise.caching import cached_property
 from leastwise.design.absorbed.factor import AbsorbedFactor, absorbed_factors
 from leastwise.design.condition import Condition
 from leastwise.design.expansion import Expansion, Terms

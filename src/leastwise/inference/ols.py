@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from leastwise.caching import cached_property
 from leastwise.core.jit import Floats
 from leastwise.core.numbering import SLOPES
 from leastwise.design.absorbed.refusals import require_leverage

@@ -6,11 +6,11 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
+from leastwise.caching import cached_property
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.numbering import ONES, RESPONSE, SLOPES
 from leastwise.design.absorbed.refusals import require_leverage

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from leastwise.adding import added
+from leastwise.caching import cached_property
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats
 

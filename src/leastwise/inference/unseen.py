@@ -8,10 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
+from leastwise.caching import cached_property
 from leastwise.core.block import Block, DenseColumns
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.levels.numbers import Codes

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from leastwise.caching import cached_property
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats, Ints
 from leastwise.errors import LeastwiseError, printable

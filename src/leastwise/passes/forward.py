@@ -6,12 +6,12 @@ The periods are cut wherever a training set ends or a fold begins. A first pass 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from leastwise.caching import cached_property
 from leastwise.core.jit import Ints
 from leastwise.core.partition import Partition
 from leastwise.passes.timeline import Timeline

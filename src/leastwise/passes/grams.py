@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from leastwise.adding import added, added_by_key
+from leastwise.caching import cached_property
 from leastwise.core.gram import Gram
 from leastwise.core.jit import Floats
 from leastwise.design.layout import Layout

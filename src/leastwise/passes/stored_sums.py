@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from leastwise.adding import added
+from leastwise.caching import cached_property
 from leastwise.core.block import Block, SparseColumns, stacked_parts
 from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from numbers import Integral
 from typing import Any
 
 from numpy.typing import NDArray
 
+from leastwise.caching import cached_property
 from leastwise.errors import LeastwiseError, counted, quoted, unknown
 from leastwise.inference.comparison import NestedTest, NoTest, between_neighbours
 from leastwise.results.exports import Exportable

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from leastwise.caching import cached_property
 from leastwise.core.jit import Floats, Ints
 from leastwise.errors import LeastwiseError
 from leastwise.estimators.validation.curve import AlphaRule

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
+from leastwise.caching import cached_property
 from leastwise.core import dd
 from leastwise.core.block import Block, Part
 from leastwise.core.dd import DD

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from leastwise.caching import cached_property
 from leastwise.core.aligned import as_input
 from leastwise.core.jit import Floats, Ints, kernel
 from leastwise.core.levels.numbers import NO_LEVEL, Codes

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self, TypedDict
 
+from leastwise.caching import cached_property
 from leastwise.core.block import Part
 from leastwise.design.terms.base import Measurement, numbered
 from leastwise.formula.evaluate import Scope

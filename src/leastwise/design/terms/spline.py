@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self, TypedDict
 
 import numpy as np
 
+from leastwise.caching import cached_property
 from leastwise.core.block import DenseColumns
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from leastwise.caching import cached_property
 from leastwise.core.block import Block, DenseColumns, Part, SparseColumns
 from leastwise.core.coordinates import Coordinates
 from leastwise.core.jit import Bools, Floats, Ints

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
+from leastwise.caching import cached_property
 from leastwise.core import solve
 from leastwise.core.block import Block
 from leastwise.core.coordinates import Coordinates

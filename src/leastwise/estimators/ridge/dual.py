@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from leastwise.adding import added
+from leastwise.caching import cached_property
 from leastwise.core.block import Block, DenseColumns
 from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
 from leastwise.adding import added
+from leastwise.caching import cached_property
 from leastwise.core.block import Block, DenseColumns
 from leastwise.core.dd import DD
 from leastwise.core.gram import Gram

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
+from leastwise.caching import cached_property
 from leastwise.core import solve
 from leastwise.core.gram import Gram
 from leastwise.core.jit import Floats, Ints

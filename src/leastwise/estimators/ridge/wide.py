@@ -4,10 +4,10 @@ and otherwise by `reduced`."""
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
+from leastwise.caching import cached_property
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.numbering import ONES, RESPONSE
 from leastwise.estimators.estimate import Estimate

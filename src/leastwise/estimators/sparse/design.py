@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
 
 from leastwise.adding import added
+from leastwise.caching import cached_property
 from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD, two_sum
 from leastwise.core.jit import Floats, Ints

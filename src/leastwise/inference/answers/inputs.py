@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
-from functools import cached_property
 from typing import Any, TypeGuard
 
 import numpy as np
 
+from leastwise.caching import cached_property
 from leastwise.core.dd import DD
 from leastwise.design.layout import Layout
 from leastwise.design.structure import PlacedTerm, Structure

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
+from leastwise.caching import cached_property
 from leastwise.core.block import Block
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats

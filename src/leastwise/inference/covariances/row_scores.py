@@ -5,12 +5,12 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from leastwise.adding import added
+from leastwise.caching import cached_property
 from leastwise.core import sweep
 from leastwise.core.block import Block, DenseColumns
 from leastwise.core.coordinates import Coordinates

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from leastwise.caching import cached_property
 from leastwise.core.block import Block
 from leastwise.core.dd import DD
 from leastwise.core.jit import Bools, Floats

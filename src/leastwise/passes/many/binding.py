@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from leastwise.caching import cached_property
 from leastwise.design.condition import Condition
 from leastwise.design.roles import Role
 from leastwise.design.spec import Spec

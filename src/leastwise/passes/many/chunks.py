@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from leastwise.adding import added
+from leastwise.caching import cached_property
 from leastwise.core.jit import Ints
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.passes.counts import Counts

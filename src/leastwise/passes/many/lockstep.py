@@ -11,11 +11,11 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import chain
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from leastwise.adding import added
+from leastwise.caching import cached_property
 from leastwise.core.jit import Ints
 from leastwise.errors import LeastwiseError
 from leastwise.passes.counts import Counts

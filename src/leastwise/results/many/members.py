@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import product
 from typing import Any
 
 import numpy as np
 
+from leastwise.caching import cached_property
 from leastwise.core.jit import Ints
 from leastwise.design.layout import Layout
 from leastwise.design.roles import Role

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 
+from leastwise.caching import cached_property
 from leastwise.sources import convert
 from leastwise.sources.columns import BOOLEAN, Batch, Column, Kind
 from leastwise.sources.text import spellings

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
+from leastwise.caching import cached_property
 from leastwise.errors import quoted
 from leastwise.sources.columns import Batch
 from leastwise.sources.options import Doubt, Options, runs

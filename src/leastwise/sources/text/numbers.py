@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Set
-from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from leastwise.caching import cached_property
 from leastwise.core.jit import Floats
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.sources import convert

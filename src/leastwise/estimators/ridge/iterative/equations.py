@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from leastwise.caching import cached_property
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.moments import Moments
 from leastwise.core.numbering import ONES, RESPONSE

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
+from leastwise.caching import cached_property
 from leastwise.core.jit import Floats, Ints
 from leastwise.estimators.ridge.iterative import grid
 from leastwise.estimators.ridge.iterative.equations import Equations
