@@ -1,13 +1,11 @@
 """Passes that do all their work in one kernel agree with the general ones, on any number of threads."""
 
-from contextlib import contextmanager
 from unittest.mock import patch
 
 import numpy as np
 import pytest
 
 import leastwise as lw
-from leastwise.inference.checks import tiled
 from leastwise.inference.covariances import scores
 from tests.batches import batches_of
 from tests.support import close
@@ -27,44 +25,8 @@ def table(n=3001, seed=0):
 DATA = table()
 
 
-@contextmanager
-def in_tiles():
-    with patch.object(tiled, "MANY_ROWS", 0), patch.object(tiled, "tile_sums", wraps=tiled.tile_sums) as spy:
-        yield
-    assert spy.called
-
-
 def figures(checks):
     return [(each.value, each.p) for each in checks]
-
-
-@pytest.mark.parametrize(
-    ("call", "formula", "options"),
-    [
-        (lw.ols, "y ~ a", {}),
-        (lw.ols, "y ~ 1", {}),
-        (lw.ols, "y ~ a + b + c + k", {"cluster": "firm"}),
-        (lw.ols, "y ~ 0 + a + gaps + offset(c)", {}),
-        (lw.ols, "y ~ a + gaps", {}),
-        (lw.ols, "y ~ a + near + twice + b", {}),
-        (lw.ols, "y ~ a + b", {"cov": "HAC", "time": "t"}),
-        (lw.ridge, "y ~ a + b + k", {"alpha": 300.0}),
-    ],
-)
-def test_checks_in_tiles(call, formula, options):
-    fit = call(formula, DATA, **options)
-    right = fit.check(DATA)
-    for cells in (5000, 2**21):
-        with batches_of(cells), in_tiles():
-            checks = fit.check(DATA)
-        close(figures(checks), figures(right), 1e-8)
-        assert str(checks) == str(right)
-
-
-def test_checks_in_tiles_tell_other_rows():
-    fit = lw.ols("y ~ a + b", DATA)
-    with in_tiles(), pytest.raises(lw.LeastwiseError, match="not the data"):
-        fit.check(table(seed=1))
 
 
 @pytest.mark.parametrize("weights", [None, "w"])
@@ -98,7 +60,7 @@ def test_the_count_of_threads_changes_no_bit(formula):
         ]
 
     try:
-        with batches_of(3000), patch.object(tiled, "MANY_ROWS", 0):
+        with batches_of(3000):
             for one, three in zip(answers(1), answers(3), strict=True):
                 close(three, one, 0)
     finally:

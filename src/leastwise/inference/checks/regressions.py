@@ -74,7 +74,6 @@ class Examiner:
             swept.values[_STANDARD_Y:] = estimate.swept(block.original, self.mix).values[_STANDARD_Y:]
         swept.values[0] = estimate.fitted_from(block, swept.values[0])
         _, residuals, standard_y = swept.values[:_FIRST_SQUARED]
-        piece.vouch(residuals)
         weights = RowWeights.of(estimate, block, weights_are_copies=plan.frequency)
         scaled = _Residuals(
             basis=self._whitened(block, swept.q),

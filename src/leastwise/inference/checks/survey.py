@@ -13,7 +13,6 @@ from leastwise.estimators.estimate import Estimate
 from leastwise.inference.checks.notable import notable_rows
 from leastwise.inference.checks.plan import Plan
 from leastwise.inference.checks.regressions import Examined, Examiner
-from leastwise.inference.checks.tiled import TiledExaminer
 from leastwise.inference.checks.units import UnitRows, period_sums
 from leastwise.inference.fingerprint import fingerprint, require_training_rows
 from leastwise.inference.influence import Columns
@@ -43,10 +42,7 @@ class Survey:
 
 def survey(parts: FitParts, rows: CodedDataset) -> Survey:
     plan = Plan.of(parts, rows.layout)
-    if TiledExaminer.suits(parts.estimate, plan, rows):
-        sums = rows.for_sweeps().reduce(_Surveyor(TiledExaminer(parts.estimate, plan), parts.counts.used))
-    else:
-        sums = rows.reduce(_Surveyor(Examiner(parts.estimate, plan), parts.counts.used))
+    sums = rows.reduce(_Surveyor(Examiner(parts.estimate, plan), parts.counts.used))
     require_training_rows(parts.estimate, parts.counts.used, sums and sums["fingerprint"])
     assert sums
     if plan.absorbed:
