@@ -55,7 +55,8 @@ def figures_in_time(data):
     ]
     two_way = lw.ols("y ~ x + z", data, cluster=["fold", "day"])
     check = fits[1].check(data)["autocorrelation"]
-    return [*fits[0].se, *fits[1].se, fits[0].mse, fits[1].mse, *two_way.se, check.value]
+    in_row_order = [each.value for each in lw.ols("y ~ factor(fold) + g", data, weights="w").check(data)]
+    return [*fits[0].se, *fits[1].se, fits[0].mse, fits[1].mse, *two_way.se, check.value, *in_row_order]
 
 
 def assert_agrees_in_time(data):

@@ -120,6 +120,22 @@ spread_of <- function(fit) {
   list(terms = figures(lmtest::bptest(fit)), fitted = figures(lmtest::bptest(e ~ 1, ~ f + I(f^2), data = rows)))
 }
 
+# bgtest takes neither weights nor aliased columns, so it is given the weighted rows of the others.
+serial_of <- function(fit) {
+  roots <- sqrt(if (is.null(weights(fit))) 1 else weights(fit))
+  X <- model.matrix(fit)[, !is.na(coef(fit))] * roots
+  y <- model.response(model.frame(fit)) * roots
+  test <- lmtest::bgtest(y ~ X - 1, type = "F")
+  c(test$statistic, test$p.value)
+}
+
+# Against a mean for each combination of the columns. The response is made to have a gap that no curve fills.
+lack_of_fit_of <- function(terms, cells, weights = NULL) {
+  response <- "I(y + 12 * (firm == 5)) ~ "
+  table <- anova(fitted_lm(paste0(response, terms), weights), fitted_lm(paste0(response, cells), weights))
+  list(formula = paste0(response, terms), weights = weights, test = c(table$F[2], table$`Pr(>F)`[2]))
+}
+
 values_of <- function(model) {
   fit <- fitted_lm(model$formula, model$weights)
   nested <- anova(fitted_lm(model$smaller, model$weights), fit)
@@ -132,7 +148,7 @@ values_of <- function(model) {
     nested = list(rss = nested$RSS, df = nested$Df, sum_sq = nested$`Sum of Sq`, f = nested$F, p = nested$`Pr(>F)`),
     intervals = intervals_of(fit, model$weights),
     influence = influence_of(fit),
-    durbin_watson = car::durbinWatsonTest(unname(weighted.residuals(fit))),
+    breusch_godfrey = serial_of(fit),
     spread = if (has_spread_tests) spread_of(fit)
   ))
 }
@@ -188,6 +204,11 @@ values <- list(
   new = as.list(new),
   models = lapply(models, values_of),
   frequency = frequency,
+  lack_of_fit = list(
+    line = lack_of_fit_of("firm", "factor(firm)"),
+    curve = lack_of_fit_of("poly(firm, 2)", "factor(firm)"),
+    weighted = lack_of_fit_of("firm + h", "interaction(firm, h)", "w")
+  ),
   vif = list(formula = "y ~ x + z + g + h", values = car::vif(lm(y ~ x + z + g + h, tall))[, "GVIF"]),
   alphas = alphas,
   ridge = list(

@@ -104,10 +104,17 @@ def test_influence(model, data):
 
 
 @every_model
-def test_durbin_watson(model, data):
+def test_breusch_godfrey(model, data):
     finding = fitted(model, data).check(data)["autocorrelation"]
-    assert finding.figure == "Durbin-Watson"
-    close(finding.value, model["durbin_watson"], DIGITS)
+    assert finding.figure == "Breusch-Godfrey F"
+    close([finding.value, finding.p], model["breusch_godfrey"], DIGITS)
+
+
+@pytest.mark.parametrize("model", R["lack_of_fit"].values(), ids=R["lack_of_fit"])
+def test_lack_of_fit(model, data):
+    finding = fitted(model, data).check(data)["curvature"]
+    assert (finding.figure, finding.flagged) == ("F for lack of fit", True)
+    close([finding.value, finding.p], model["test"], DIGITS)
 
 
 def test_breusch_pagan(data):

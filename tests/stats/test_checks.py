@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import norm
 from statsmodels.api import OLS, add_constant
 from statsmodels.stats import diagnostic, stattools
 
@@ -49,12 +48,17 @@ def test_a_fault_too_small_to_matter_is_not_flagged_at_a_million_rows():
     assert "too small to matter" in found.message
 
 
+def breusch_godfrey(X, y):
+    residuals = OLS(y, X).fit().resid
+    return OLS(y, np.column_stack([X, np.append(0, residuals[:-1])])).fit().tvalues[-1] ** 2
+
+
 def test_the_figures_match_statsmodels(small_batches):
     X, y = drawn("unequal variance", 400, 0)
     checks, peer = lw.ols(X, y).check(X, y), OLS(y, add_constant(X)).fit()
     close(checks["unequal variance"].value, diagnostic.het_breuschpagan(peer.resid, peer.model.exog)[0])
     close(checks["non-normal residuals"].value, stattools.jarque_bera(peer.resid)[0])
-    close(checks["autocorrelation"].value, stattools.durbin_watson(peer.resid))
+    close(checks["autocorrelation"].value, breusch_godfrey(peer.model.exog, y))
     close(checks["influential rows"].value, peer.get_influence().cooks_distance[0].max())
 
 
@@ -97,21 +101,20 @@ def dense_design(frame):
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("by_period", [False, True])
-def test_durbin_watson_has_the_moments_of_the_dense_matrices(by_period, weighted, small_batches):
-    frame = pd.DataFrame(panel(9, 40, 3, correlation=0.1, by_period=by_period, kept=0.9))
+def test_breusch_godfrey_is_corrected_by_the_trace_of_the_dense_matrices(by_period, weighted, small_batches):
+    frame = pd.DataFrame(panel(60, 4, 3, by_period=by_period, kept=0.9))
     frame["w"] = np.random.default_rng(0).uniform(0.5, 2, len(frame)) if weighted else 1.0
-    frame["period"] //= 10
     n = len(frame)
     X = dense_design(frame) * np.sqrt(frame.w.to_numpy())[:, None]
     M = np.eye(n) - X @ np.linalg.pinv(X)
-    D = np.diff(np.eye(n), axis=0)
-    residuals = M @ (frame.y * np.sqrt(frame.w))
+    L = np.eye(n, k=-1)
+    e = M @ (frame.y * np.sqrt(frame.w))
     df = n - X.shape[1]
-    roots = np.linalg.eigvalsh(M @ D.T @ D @ M)[-df:]
-    statistic = np.sum((D @ residuals) ** 2) / (residuals @ residuals)
-    z = (statistic - roots.mean()) / np.sqrt(2 * roots.var() / (df + 2))
+    product = e @ L @ e - (0 if by_period else np.trace(M @ L) * (e @ e) / df)
+    share = product**2 / (e @ e) / np.sum((M @ L @ e) ** 2)
     finding = lw.ols(PANEL_FORMULA, frame, weights="w" if weighted else None).check(frame)["autocorrelation"]
-    close([finding.value, finding.p], [statistic, 2 * norm.sf(abs(z))], 1e-8)
+    assert ("corrected" in finding.figure) != by_period
+    close(finding.value, (df - 1) * share / (1 - share), 1e-8)
 
 
 def test_durbin_watson_within_units_matches_sorting_the_rows(small_batches):
@@ -240,7 +243,7 @@ def test_the_remedy_for_a_bend_removes_it():
 def test_rows_of_leverage_one_are_all_counted():
     random = np.random.default_rng(0)
     data = {"g": np.append(np.arange(70), np.full(230, 70)), "x": random.normal(size=300), "y": random.normal(size=300)}
-    assert "one row: 70." in lw.ols("y ~ x + factor(g)", data).check(data)["influential rows"].message
+    assert "70 rows can set a coefficient" in lw.ols("y ~ x + factor(g)", data).check(data)["influential rows"].message
     X = np.eye(300)[:, :70]
     assert lw.ols(X, data["y"]).check(X, data["y"])["influential rows"].message.startswith("70 rows can set")
 

@@ -14,9 +14,9 @@ from leastwise.results.table import Table
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
-    """One check's outcome. `verdict` is "look" (a fault that matters), "minor" (one that is real but does not),
-    "unsure" (too few rows to tell), "ok" or "skipped". `flagged` is True for the first, and None for the last.
-    `remedy` is empty unless it is flagged."""
+    """One check's outcome. `verdict` is "look" (a fault that matters), "minor" (one that is real, but harmless
+    or allowed for), "unsure" (too few rows to tell), "ok" or "skipped". `flagged` is True for the first, and None for
+    the last. `remedy` is empty unless it is flagged."""
 
     check: str
     flagged: bool | None

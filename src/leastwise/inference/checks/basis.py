@@ -15,12 +15,11 @@ from leastwise.core.block import Block, DenseColumns, Part, SparseColumns
 from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.gram import FLOAT64_CANCELLATION
-from leastwise.core.jit import Floats
+from leastwise.core.jit import Floats, Ints
 from leastwise.core.mix import Mix
 from leastwise.core.numbering import PREDICTORS
 from leastwise.core.sweep import sweep
 from leastwise.inference.checks.crossing import weighted_cross
-from leastwise.inference.checks.neighbours import Ends, Steps
 from leastwise.inference.squares import Squares
 
 
@@ -36,8 +35,12 @@ class Basis(ABC):
         """B'WB."""
 
     @abstractmethod
-    def steps(self, roots: Floats, residuals: Floats) -> Steps:
-        """Between neighbouring rows of B * roots, and of the residuals."""
+    def rows(self, positions: Ints) -> Floats:
+        """These few of B, (positions, k)."""
+
+    @abstractmethod
+    def successive(self, roots: Floats) -> float:
+        """The sum of b[i]'b[i + 1], over the rows b of B * roots."""
 
 
 @dataclass(frozen=True)
@@ -52,30 +55,23 @@ class DenseBasis(Basis):
     def squares(self, weights: Floats) -> Squares:
         return Squares(self.cross(self.columns, weights))
 
-    def steps(self, roots: Floats, residuals: Floats) -> Steps:
-        needed = Ends.rows_needed(len(roots))
-        if np.ptp(roots):
-            steps = np.diff(self.columns * roots, axis=1)
-            weight = 1.0
-        else:
-            steps = np.diff(self.columns, axis=1)
-            weight = float(roots[0]) ** 2
-        return Steps(
-            ends=Ends.of((self.columns[:, needed] * roots[needed]).T, residuals),
-            products=DenseBasis(steps).squares(np.full(steps.shape[1], weight)),
-            successive=weight * float(np.vecdot(steps[:, :-1], steps[:, 1:]).sum()),
-            of_residuals=float(np.square(np.diff(residuals)).sum()),
-        )
+    def rows(self, positions: Ints) -> Floats:
+        return self.columns[:, positions].T
+
+    def successive(self, roots: Floats) -> float:
+        return float(np.einsum("ki,ki->i", self.columns[:, 1:], self.columns[:, :-1]) @ (roots[1:] * roots[:-1]))
 
 
 @dataclass(frozen=True)
 class StoredBasis(Basis):
-    """`about_zero` makes the same columns from [0, 1, X * scale]: steps have no column of ones to shift by."""
+    """`successive` needs the rows' squared `lengths`, and `about_zero`, which makes the same columns from
+    [0, 1, X * scale]: steps between rows have no column of ones to shift by."""
 
     block: Block
     coordinates: Coordinates
     mix: Mix
     about_zero: Mix | None = None
+    lengths: Floats | None = None
 
     def cross(self, others: Floats, weights: Floats) -> Floats:
         from leastwise.core.entries import Split
@@ -93,29 +89,22 @@ class StoredBasis(Basis):
 
         return Squares(of_columns=weighted_squares(self.block, self.coordinates, weights), mix=self.mix)
 
-    def steps(self, roots: Floats, residuals: Floats) -> Steps:
-        """sum(s[i]'s[i + 1]) comes from the lengths of the steps s, and of the steps between those."""
-        from leastwise.core.entry_products import weighted_squares
+    def rows(self, positions: Ints) -> Floats:
+        return sweep(self.block.only(positions), self.coordinates, self.mix).values.T
 
+    def successive(self, roots: Floats) -> float:
+        """From the lengths of the rows, and of the steps between them."""
         assert self.about_zero
+        assert self.lengths is not None
         n = len(roots)
-        needed = Ends.rows_needed(n)
-        ends = Ends.of((sweep(self.block.only(needed), self.coordinates, self.mix).values * roots[needed]).T, residuals)
+        if n == 1:
+            return 0.0
         parts = (DenseColumns(np.ones((n, 1))), *self.block.picked_parts()[PREDICTORS])
-        first = Block(tuple(_stepped(part, roots) for part in parts), n - 1)
-        coordinates = Coordinates(np.zeros(first.m), np.append(1.0, self.coordinates.scale[PREDICTORS]), 1.0)
-        successive = 0.0
-        if first.n > 1:
-            second = Block(tuple(_stepped(part, np.ones(first.n)) for part in first.parts), first.n - 1)
-            lengths = sweep(first, coordinates, whitener=self.about_zero).lengths
-            between = sweep(second, coordinates, whitener=self.about_zero).lengths
-            successive = float(lengths[:-1].sum() + lengths[1:].sum() - between.sum()) / 2
-        return Steps(
-            ends=ends,
-            products=Squares(of_columns=weighted_squares(first, coordinates, np.ones(first.n)), mix=self.about_zero),
-            successive=successive,
-            of_residuals=float(np.square(np.diff(residuals)).sum()),
-        )
+        steps = Block(tuple(_stepped(part, roots) for part in parts), n - 1)
+        coordinates = Coordinates(np.zeros(steps.m), np.append(1.0, self.coordinates.scale[PREDICTORS]), 1.0)
+        between = sweep(steps, coordinates, whitener=self.about_zero).lengths
+        lengths = self.lengths * roots * roots
+        return float((lengths[:-1] + lengths[1:] - between).sum()) / 2
 
 
 def about_zero(mix: Mix, coordinates: Coordinates) -> Mix:

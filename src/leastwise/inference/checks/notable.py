@@ -21,8 +21,7 @@ from leastwise.sources.columns import Numbers
 SAMPLE = 3_000
 EXTREMES = 50
 NOTABLE_COOKS = 0.5
-_LARGE_COOKS = 1.0
-_FEW_DF = 25  # residual degrees of freedom below which many a row has a large Cook's distance
+_WITH_WHITENED = ("influential", "highest_leverage")
 
 
 def _sampled(words: NDArray[np.uint64], rows: int) -> Ints:
@@ -35,7 +34,7 @@ def _sampled(words: NDArray[np.uint64], rows: int) -> Ints:
 def notable_rows(
     estimate: Estimate, plan: Plan, piece: Piece, examined: Examined, rows_fitted: int
 ) -> dict[str, object]:
-    """A random sample, the extremes, and counts of the rows that steer the fit."""
+    """A random sample, the extremes, and the count of the rows of leverage 1."""
     e = examined.e
     leverage = examined.leverage
     is_alone = leverage > FULL_LEVERAGE
@@ -64,20 +63,15 @@ def notable_rows(
     column = piece.usable(piece.rows.inputs[plan.only]) if plan.only else None
     if isinstance(column, Numbers):
         rows["x"] = column.hi[chosen].ravel()
-    sums: dict[str, object] = {
-        "steering": np.count_nonzero(cooks > _cooks_limit(estimate)),
-        "alone": np.count_nonzero(is_alone),
-    }
+    sums: dict[str, object] = {"alone": np.count_nonzero(is_alone)}
     start = 0
     for name, own in best.items():
         span = slice(start, start + len(own))
-        sums[name] = Top(
-            sizes[name], keys[name][own].astype(np.float64), {key: each[span] for key, each in rows.items()}
-        )
+        columns = {key: each[span] for key, each in rows.items()}
+        if name in _WITH_WHITENED and examined.basis and not plan.penalised:
+            weights = examined.weights.take(own)
+            columns["whitened"] = weights.root_times(examined.basis.rows(own).T).T / np.sqrt(estimate.scaled_weight)
+            columns["weighted_residual"] = weights.root_times(examined.values[1, own])
+        sums[name] = Top(sizes[name], keys[name][own].astype(np.float64), columns)
         start = span.stop
     return sums
-
-
-def _cooks_limit(estimate: Estimate) -> float:
-    """The Cook's distance beyond which a row steers the fit."""
-    return NOTABLE_COOKS if estimate.df_resid >= _FEW_DF else _LARGE_COOKS

@@ -7,16 +7,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leastwise.core.jit import Floats
+from leastwise.core.jit import Floats, Ints
 from leastwise.core.numbering import PREDICTORS, RESPONSE
 from leastwise.design.layout import Layout
 from leastwise.design.structure import PlacedTerm, Structure, two_valued
 from leastwise.estimators.estimate import Estimate
 from leastwise.formula.syntax import Name
+from leastwise.inference.checks.contrasts import Contrasts
 from leastwise.inference.checks.units import Unit, units_of
+from leastwise.inference.ols import OLSParts
 from leastwise.inference.parts import FitParts
 
 _MOST_SQUARES = 20  # columns that are tried for curvature, besides the fitted values
+_MOST_CONTRASTS = 20
+_FEWEST_CONTRASTS = 4
+_MOST_BY_PERIOD = 2**23  # periods x contrasts, since each period keeps two sums for each
 _MOST_BIAS = 0.25  # standard deviations by which small groups may move Breusch and Pagan's statistic
 
 
@@ -24,9 +29,9 @@ _MOST_BIAS = 0.25  # standard deviations by which small groups may move Breusch 
 class Plan:
     """What the pass gathers for one model.
 
-    `squared` holds the columns whose squares are tried for curvature, by name. `thin` holds the terms whose
-    groups have too few rows to compare their variances. `units` are the factors that may be a panel's units,
-    and `time` is the column that puts its rows in order.
+    `squared` holds the columns whose squares are tried for curvature, by name. The fit's basis lacks those
+    that are `left_out`. `thin` holds the terms whose groups have too few rows to compare their variances. `units` are
+    the factors that may be a panel's units, and `time` is the column that puts its rows in order.
     """
 
     penalised: bool
@@ -34,6 +39,9 @@ class Plan:
     weighted: bool
     y_varies: bool
     squared: dict[str, int]
+    left_out: tuple[str, ...]
+    contrasts: Contrasts
+    seeks_replicates: bool
     thin: tuple[PlacedTerm, ...]
     units: tuple[Unit, ...]
     time: str | None
@@ -45,18 +53,30 @@ class Plan:
         """`layout` is that of the rows, which may have been given their weights anew."""
         estimate = parts.estimate
         structure = Structure(layout)
+        squared = _plain_columns(structure, estimate)
+        is_in_basis = np.zeros(len(estimate.coef), dtype=np.bool_) if estimate.is_wide else estimate.factor.kept
         return Plan(
             penalised=parts.is_penalised,
             frequency=layout.spec.roles.weights_are_copies,
             weighted=layout.spec.roles.weights is not None,
             y_varies=bool(estimate.moments.low[RESPONSE] < estimate.moments.high[RESPONSE]),
-            squared=_plain_columns(structure, estimate),
+            squared=squared,
+            left_out=tuple(name for name, column in squared.items() if parts.is_penalised and not is_in_basis[column]),
+            contrasts=Contrasts.of(parts, structure, _most_contrasts(parts, layout)),
+            seeks_replicates=_has_independent_rows(parts),
             thin=() if estimate.is_wide else _thin_terms(structure, estimate),
             units=() if parts.is_penalised else units_of(layout, structure),
             time=layout.spec.roles.time.column if layout.spec.roles.time else None,
             only=only_column(layout),
             absorbed=bool(layout.spec.absorbed),
         )
+
+    @property
+    def compared(self) -> Ints:
+        """The columns, besides those of the contrasts, whose robust errors are compared with their classical ones."""
+        thin = [term.columns for term in self.thin]
+        others = self.contrasts.others[:0] if self.penalised else self.contrasts.others
+        return np.setdiff1d(others, np.concatenate([others[:0], *thin]))
 
     @property
     def has_small_groups(self) -> bool:
@@ -70,6 +90,21 @@ def only_column(layout: Layout) -> str | None:
         return None
     columns = layout.spec.predictor_inputs
     return columns[0] if len(columns) == 1 and layout.spec.array_width <= 1 and not layout.factors else None
+
+
+def _most_contrasts(parts: FitParts, layout: Layout) -> int:
+    if not layout.spec.roles.time:
+        return _MOST_CONTRASTS
+    periods = (parts.periods if isinstance(parts, OLSParts) else 0) or parts.counts.used
+    return min(max(_MOST_BY_PERIOD // periods, _FEWEST_CONTRASTS), _MOST_CONTRASTS)
+
+
+def _has_independent_rows(parts: FitParts) -> bool:
+    """Whether it is least squares that takes replicates to be independent, and any weights to be what they say."""
+    if not isinstance(parts, OLSParts) or parts.estimate.is_wide or parts.clusters or parts.periods:
+        return False
+    roles = parts.layout.spec.roles
+    return not (parts.covariance.IS_ROBUST and roles.weights and not roles.weights_are_copies)
 
 
 def _plain_columns(structure: Structure, estimate: Estimate) -> dict[str, int]:

@@ -41,11 +41,15 @@ class Products:
 
     def left(self) -> tuple[Floats, int]:
         """Z'Z for what is left of Z after regressing it on B, and the rank of B."""
-        cross = self.cross
-        if self.basis is not None:
-            sizes = np.sqrt(self.basis.diagonal())
-            sizes[sizes == 0] = 1.0
-            values, vectors = np.linalg.eigh(self.basis / sizes / sizes[:, None])
-            kept = values > _NEGLIGIBLE_EIGENVALUE * values.max(initial=0.0)
-            cross = (vectors[:, kept] / np.sqrt(values[kept])).T @ (cross / sizes[:, None])
+        cross = self.cross if self.basis is None else inverse_root(self.basis) @ self.cross
         return self.own - cross.T @ cross, len(cross)
+
+
+def inverse_root(gram: Floats) -> Floats:
+    """U, (rank, k), with U gram U' = I."""
+    sizes = np.sqrt(gram.diagonal())
+    sizes[sizes == 0] = 1.0
+    values, vectors = np.linalg.eigh(gram / sizes / sizes[:, None])
+    kept = values > _NEGLIGIBLE_EIGENVALUE * values.max(initial=0.0)
+    root: Floats = (vectors[:, kept] / np.sqrt(values[kept])).T / sizes
+    return root

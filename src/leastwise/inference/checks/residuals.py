@@ -1,4 +1,4 @@
-"""The tests of the residuals: for a bend, unequal variance, non-normality and autocorrelation."""
+"""The tests of the residuals: for a bend, unequal variance and non-normality."""
 
 from __future__ import annotations
 
@@ -9,33 +9,32 @@ import numpy as np
 
 from leastwise.core.jit import Floats
 from leastwise.estimators.estimate import Estimate
+from leastwise.inference.checks.contrasts import Ratios, harm, unit_loadings
 from leastwise.inference.checks.evidence import (
     BEND,
-    CORRELATION,
+    BOUND_TAIL,
+    BOUND_Z,
     GRAVEST_FIRST,
     KURTOSIS,
     LEVEL,
     SKEW,
     SPREAD,
     Bend,
-    Dependence,
-    Evidence,
+    Harm,
     Shape,
+    Spread,
     Statistic,
     gravity,
 )
-from leastwise.inference.checks.neighbours import DurbinWatson, in_row_order, with_effects
+from leastwise.inference.checks.plan import Plan
 from leastwise.inference.checks.products import Products
 from leastwise.inference.checks.survey import Survey
-from leastwise.inference.checks.units import over_periods
 from leastwise.inference.distributions import f_tail, two_sided
+from leastwise.inference.squares import Squares
 
-_BOUND_TAIL = 0.05  # a fault's size is bounded with 95% confidence,
-_BOUND_Z = 1.645  # which is this many standard errors
 _FEWEST_DF = 2  # that an added power must leave
 _NEARLY_ALL = 1 - 1e-15  # the largest share that leaves F finite
 _RESIDUALS = -1  # the last of the further columns in each set of `Products`
-_POWERS = slice(0, _RESIDUALS)
 _POWERS_OF_FITTED = slice(0, 2)
 _NORMAL_VARIANCE = 2.0  # of the square of a standard normal
 _NEW = 1e-7  # the share of a column's squares that must be outside the model for it to count as new
@@ -48,7 +47,7 @@ def is_outlier(residual: float, n: int) -> bool:
     return bool(n * two_sided(residual, np.inf) < LEVEL)
 
 
-def _df_resid(estimate: Estimate) -> float:
+def df_resid(estimate: Estimate) -> float:
     """Where iteration left them unknown, the most that they can be."""
     return estimate.n - 1 if estimate.is_iterated else estimate.df_resid
 
@@ -67,32 +66,47 @@ def _after_the_ones(products: Products) -> tuple[Floats, int]:
     return left[1:, 1:] - np.outer(left[0, 1:], left[0, 1:]) / left[0, 0], rank + 1
 
 
+def _beyond_straight(left: Floats, plan: Plan) -> tuple[Floats, Floats, Floats]:
+    """For each power: what is left of its squares, of its product with the residuals, and of their squares.
+
+    A column that the fit left out leaves its slope in the residuals, and a square would take the credit for that.
+    """
+    first = _POWERS_OF_FITTED.stop
+    count = first + len(plan.squared)
+    spare = left.diagonal()[:count].copy()
+    cross = left[_RESIDUALS, :count].copy()
+    rss = np.full(count, left[_RESIDUALS, _RESIDUALS])
+    for column, name in enumerate(plan.left_out, count):
+        square = first + list(plan.squared).index(name)
+        if left[column, column] > _NEW:
+            spare[square] -= left[square, column] ** 2 / left[column, column]
+            cross[square] -= left[square, column] * left[_RESIDUALS, column] / left[column, column]
+            rss[square] -= left[_RESIDUALS, column] ** 2 / left[column, column]
+    return spare, cross, rss
+
+
 def curvature(estimate: Estimate, survey: Survey) -> Bend | None:
     """F for adding the square of the fitted values, their cube, or the square of a column. None if none is new."""
     products = survey.sums["curve"]
     left, rank = _after_the_ones(products)
-    df = min(estimate.n - rank, _df_resid(estimate)) - 1
-    spare = left.diagonal()[_POWERS]
-    is_new = spare > _NEW * products.own.diagonal()[1:_RESIDUALS]
+    df = min(estimate.n - rank, df_resid(estimate)) - 1 - bool(survey.plan.left_out)
+    spare, cross, rss = _beyond_straight(left, survey.plan)
+    total = products.own[_RESIDUALS, _RESIDUALS]
+    is_new = (spare > _NEW * products.own.diagonal()[1 : len(spare) + 1]) & (rss > _NO_VARIATION * total)
     if not _fitted_values_vary(survey):
         is_new[_POWERS_OF_FITTED] = False
-    if (
-        df < _FEWEST_DF
-        or not is_new.any()
-        or left[_RESIDUALS, _RESIDUALS] <= _NO_VARIATION * products.own[_RESIDUALS, _RESIDUALS]
-    ):
+    if df < _FEWEST_DF or not is_new.any():
         return None
-    shares = left[_RESIDUALS, _POWERS] ** 2 / np.where(is_new, spare, np.inf) / left[_RESIDUALS, _RESIDUALS]
-    shares = shares.clip(0, _NEARLY_ALL)
+    shares = (cross**2 / np.where(is_new, spare * rss, np.inf)).clip(0, _NEARLY_ALL)
     columns = [None, None, *survey.plan.squared]
     best = int((shares * [1 if column else _PREFER_A_COLUMN for column in columns]).argmax())
     share = float(shares[best])
     f = share / (1 - share) * df
     p = min(1.0, int(is_new.sum()) * f_tail(f, 1, df))
     # The share is a squared partial correlation, whose bound is Fisher's.
-    bound = math.tanh(math.atanh(math.sqrt(share)) + _BOUND_Z / math.sqrt(df - 1)) ** 2
+    bound = math.tanh(math.atanh(math.sqrt(share)) + BOUND_Z / math.sqrt(df - 1)) ** 2
     # A penalty, or the lack of an intercept, leaves error that the straight terms could have removed.
-    share *= left[_RESIDUALS, _RESIDUALS] / products.own[_RESIDUALS, _RESIDUALS]
+    share *= rss[best] / total
     verdict = BEND.verdict(share, bound, is_significant=p < LEVEL)
     return Bend(
         verdict=verdict,
@@ -105,8 +119,11 @@ def curvature(estimate: Estimate, survey: Survey) -> Bend | None:
     )
 
 
-def unequal_variance(estimate: Estimate, survey: Survey) -> Evidence | None:
-    """Koenker's form of Breusch and Pagan's test, then the same on the fitted values and their squares."""
+def unequal_variance(estimate: Estimate, survey: Survey) -> Spread | None:
+    """Koenker's form of Breusch and Pagan's test, then the same on the fitted values and their squares.
+
+    Either shows a harm to prediction intervals. One to standard errors counts too, even where they both miss it.
+    """
     rows = survey.sums["powers"][0]
     name: Statistic = "breusch_pagan"
     if survey.plan.has_small_groups:
@@ -114,10 +131,53 @@ def unequal_variance(estimate: Estimate, survey: Survey) -> Evidence | None:
         rows = estimate.df_resid
     if survey.plan.thin:
         name = "breusch_pagan_of_large_groups"
-    tests = [_spread(name, survey.sums["spread_by_terms"], rows, 2 * LEVEL)]  # it is conservative in small samples
+    by_terms = _spread(name, survey.sums["spread_by_terms"], rows, 2 * LEVEL)  # it is conservative in small samples
+    by_fitted = None
     if _fitted_values_vary(survey):
-        tests.append(_spread("white", survey.sums["spread_by_fitted"], rows, LEVEL / 2))
-    return max((test for test in tests if test), key=gravity, default=None)
+        by_fitted = _spread("white", survey.sums["spread_by_fitted"], rows, LEVEL / 2)
+    found = max((test for test in (by_terms, by_fitted) if test), key=gravity, default=None)
+    done = None if survey.plan.penalised else _harm_of_spread(estimate, survey)
+    if done and done.p < LEVEL / 2 and not (found and found.verdict in ("look", "minor")):
+        size = found.size if found else 0.0
+        return Spread(verdict="look", statistic="error_ratio", value=done.ratio, p=done.p, size=size, harm=done)
+    if found is None:
+        return None
+    if done and done.matters and found.verdict == "minor":
+        found = replace(found, verdict="look")
+    of_terms, of_fitted = (test.size if test else 0.0 for test in (by_terms, by_fitted))
+    return replace(found, beyond_fitted=math.sqrt(max(of_terms**2 - of_fitted**2, 0.0)), harm=done)
+
+
+def _harm_of_spread(estimate: Estimate, survey: Survey) -> Harm | None:
+    """By each coefficient's HC2 variance over its classical one, which has the variance var(e^2) (sum(a^4) - 1/n)."""
+    sums = survey.sums
+    columns = survey.plan.contrasts.columns
+    robust = sums["robust"]
+    fourth_powers = sums["fourth_powers"]
+    others = survey.plan.compared
+    if len(others):
+        loadings = unit_loadings(estimate, others)
+        columns = np.append(columns, others)
+        robust = np.append(robust, _along(sums["meat"], loadings))
+        fourth_powers = np.append(fourth_powers, _along(sums["meat_of_leverage"], loadings))
+    count, _, second, _, fourth = sums["powers"]
+    of_squares = max(fourth * count / second**2 - 1, _NORMAL_VARIANCE)
+    ratios = robust * estimate.df_resid / estimate.n
+    noise = of_squares * np.maximum(fourth_powers - 1 / estimate.n, 0.0)
+    return harm(columns, Ratios(ratios[:, None], noise[:, None]), two_sided=True)
+
+
+def _along(squares: Squares, loadings: Floats) -> Floats:
+    """u' squares u for each row u. Sums of z z' are not whitened, at a cost of m^3, unless float64 would fail."""
+    mix = squares.mix
+    if mix is None or squares.of_columns is None or squares.whitened is not None or mix.is_exact.any():
+        matrix = squares.matrix
+    else:
+        loadings = loadings @ mix.matrix.hi
+        lower = np.tril(squares.of_columns.hi[: mix.width, : mix.width])
+        matrix = lower + np.tril(lower, -1).T
+    forms: Floats = np.vecdot(loadings @ matrix, loadings)
+    return forms
 
 
 def spread_grows(survey: Survey) -> bool:
@@ -128,7 +188,7 @@ def spread_grows(survey: Survey) -> bool:
     return bool(fitted_by_squares > fitted * squares / count)
 
 
-def _spread(name: Statistic, products: Products, rows: float, level: float) -> Evidence | None:
+def _spread(name: Statistic, products: Products, rows: float, level: float) -> Spread | None:
     """rows * R-squared of the squared residuals on the basis, which is chi-squared if their variance is even."""
     from scipy import special
 
@@ -142,10 +202,10 @@ def _spread(name: Statistic, products: Products, rows: float, level: float) -> E
     p = f_tail(statistic / df, df, np.inf)
     # The statistic's noncentrality is rows * size^2 / variance, where the squares have a mean of 1.
     size = math.sqrt(max(statistic - df, 0.0) * variance / rows)
-    noncentrality = special.chndtrinc(statistic, df, _BOUND_TAIL) if level <= p < 1 - _BOUND_TAIL else 0.0
-    bound = math.sqrt(max(noncentrality, _BOUND_Z**2) * max(variance, _NORMAL_VARIANCE) / rows)
+    noncentrality = special.chndtrinc(statistic, df, BOUND_TAIL) if level <= p < 1 - BOUND_TAIL else 0.0
+    bound = math.sqrt(max(noncentrality, BOUND_Z**2) * max(variance, _NORMAL_VARIANCE) / rows)
     verdict = SPREAD.verdict(size, bound, is_significant=p < level)
-    return Evidence(verdict=verdict, statistic=name, value=statistic, p=p)
+    return Spread(verdict=verdict, statistic=name, value=statistic, p=p, size=size)
 
 
 def normality(estimate: Estimate, survey: Survey) -> Shape:
@@ -159,45 +219,11 @@ def normality(estimate: Estimate, survey: Survey) -> Shape:
     statistic = rows / 6 * (skew**2 + excess**2 / 4)
     p = math.exp(-statistic / 2)
     is_significant = p < LEVEL / 10  # the chi-squared tail is too thin in small samples
-    skew_bound = abs(skew) + _BOUND_Z * math.sqrt(6 / _df_resid(estimate))
-    excess_bound = abs(excess) + _BOUND_Z * math.sqrt(24 / _df_resid(estimate))
+    skew_bound = abs(skew) + BOUND_Z * math.sqrt(6 / df_resid(estimate))
+    excess_bound = abs(excess) + BOUND_Z * math.sqrt(24 / df_resid(estimate))
     verdict = min(
         SKEW.verdict(abs(skew), skew_bound, is_significant=is_significant),
         KURTOSIS.verdict(abs(excess), excess_bound, is_significant=is_significant),
         key=GRAVEST_FIRST.index,
     )
     return Shape(verdict=verdict, statistic="jarque_bera", value=statistic, p=p, skew=skew, excess=excess)
-
-
-def autocorrelation(estimate: Estimate, survey: Survey) -> list[Dependence]:
-    """Durbin and Watson's test along the rows or periods, then within the levels of each factor that may be a unit."""
-    plan = survey.plan
-    level = LEVEL / (1 + len(plan.units))
-    tests = [_dependence(_along_the_data(estimate, survey), level)]
-    for unit in plan.units:
-        free_share = min(estimate.df_resid / (estimate.n - unit.levels), 1.0)
-        within = survey.sums[f"rows within {unit.name}"].within_units(free_share, plan.time)
-        tests.append(replace(_dependence(within.statistic, level), unit=unit, is_within_clusters=within.are_clustered))
-    return tests
-
-
-def _along_the_data(estimate: Estimate, survey: Survey) -> DurbinWatson:
-    sums = survey.sums
-    plan = survey.plan
-    if plan.time:
-        rank = 1.0 if estimate.is_wide else estimate.rank
-        slopes = max(rank - 1 - sum(unit.levels - 1 for unit in plan.units), 0.0)
-        return over_periods(sums["periods"], plan.time, slopes)
-    gram = None if estimate.is_wide else sums["curve"].basis
-    statistic = in_row_order(sums["steps"], sums["curve"].own[_RESIDUALS, _RESIDUALS], gram)
-    return with_effects(statistic, estimate.absorbed_rank) if plan.absorbed else statistic
-
-
-def _dependence(statistic: DurbinWatson, level: float) -> Dependence:
-    untested = Dependence(verdict="skipped", statistic="durbin_watson", value=statistic.value, expected=statistic.mean)
-    if statistic.per_correlation <= _NEW:
-        return untested
-    p = float(two_sided(statistic.excess / statistic.sd, np.inf))
-    size = statistic.excess / statistic.per_correlation
-    bound = size + _BOUND_Z * statistic.sd / statistic.per_correlation
-    return replace(untested, verdict=CORRELATION.verdict(size, bound, is_significant=p < level), p=p)

@@ -13,12 +13,39 @@ from leastwise.estimators.estimate import Estimate
 from leastwise.inference.checks.notable import notable_rows
 from leastwise.inference.checks.plan import Plan
 from leastwise.inference.checks.regressions import Examined, Examiner
-from leastwise.inference.checks.units import UnitRows, period_sums
+from leastwise.inference.checks.units import Periods, UnitRows
 from leastwise.inference.fingerprint import fingerprint, require_training_rows
 from leastwise.inference.influence import Columns
+from leastwise.inference.leverage import FULL_LEVERAGE
 from leastwise.inference.parts import FitParts
 from leastwise.inference.sums import Sums
 from leastwise.passes.dataset import CodedDataset, Piece
+
+_PLACES = ("row", "line", "file")
+
+
+@dataclass(frozen=True, kw_only=True)
+class InfluentialRows:
+    """Some rows of a least squares fit, and all that it takes to leave one of them out.
+
+    `whitened` is sqrt(w) q, (rows, rank), and `residuals` are sqrt(w) e, both in the estimate's scaled units. Under
+    frequency weights they are those of one copy. Under absorbed effects q is that of the slopes, while `leverage`
+    includes the effects, and is only a stand-in where there are several factors.
+    """
+
+    places: Columns
+    whitened: Floats
+    residuals: Floats
+    leverage: Floats
+
+    def shifts(self, u: Floats) -> Floats:
+        """DFBETA, (rows, contrasts): by how much u @ effects falls without each row, for (contrasts, rank) `u`.
+
+        It is u'q w e / (1 - h), scaled, and NaN for a row of leverage 1.
+        """
+        rest = np.where(self.leverage > FULL_LEVERAGE, np.nan, 1 - self.leverage)
+        shifts: Floats = self.whitened @ u.T * (self.residuals / rest)[:, None]
+        return shifts
 
 
 @dataclass(frozen=True)
@@ -33,7 +60,23 @@ class Survey:
 
     def shown(self) -> Columns:
         """The sampled rows and the extreme ones, each once."""
-        parts = [self.sums[name].columns for name in ("sample", "highest", "lowest", "influential")]
+        return self.rows("sample", "highest", "lowest", "influential")
+
+    def influential_rows(self) -> InfluentialRows | None:
+        """Those of largest Cook's distance and of highest leverage, each once. None for a penalised or a wide fit."""
+        rows = self.rows("influential", "highest_leverage")
+        if "whitened" not in rows:
+            return None
+        return InfluentialRows(
+            places={name: rows[name] for name in _PLACES if name in rows},
+            whitened=rows["whitened"],
+            residuals=rows["weighted_residual"],
+            leverage=rows["leverage"],
+        )
+
+    def rows(self, *selections: str) -> Columns:
+        """Those that are in any of these, each once, with the columns of the first."""
+        parts = [self.sums[name].columns for name in selections]
         rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         # A row's number can recur among a cluster's partitions, so its residual is part of its key.
         _, once = np.unique(rows["row"] + 1j * rows["scaled"], return_index=True)
@@ -84,17 +127,14 @@ def _range(estimate: Estimate, block: Block, fitted: Floats) -> dict[str, object
 
 def _order(estimate: Estimate, plan: Plan, examined: Examined, piece: Piece) -> dict[str, object]:
     """Residuals in the order of time, and within each unit; and which neighbours share a group."""
-    roots = examined.roots
     roles = piece.roles
     sums: dict[str, object] = {}
     if roles.time:
-        sums["periods"] = period_sums(piece.groups(roles.time), examined.e, roots)
+        sums["periods"] = Periods.sums(piece.groups(roles.time), examined)
     for unit in plan.units:
         codes = unit.codes(piece.block)
-        sums[f"rows within {unit.name}"] = UnitRows.of(piece, codes, unit.stride(estimate.n), examined.e, roots)
+        sums[f"rows within {unit.name}"] = UnitRows.of(piece, codes, unit.stride(estimate.n), examined)
         sums[f"neighbours within {unit.name}"] = _sharing([codes])
-        if unit.term:
-            sums[f"sizes of {unit.name}"] = np.bincount(codes, minlength=unit.levels + 1)
     # Folds answer dependence for a penalised fit, as clusters do for least squares.
     groupings = [role for role in ([roles.folds] if plan.penalised else roles.cluster_ways) if role]
     if groupings:

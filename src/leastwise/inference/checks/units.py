@@ -7,23 +7,25 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from leastwise.core.block import Block, CodedColumns
-from leastwise.core.jit import Floats, Ints
+from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.design.layout import Layout
 from leastwise.design.structure import PlacedTerm, Structure
 from leastwise.formula.syntax import Name, Node, names_in
-from leastwise.inference.checks.neighbours import DurbinWatson, within_levels
 from leastwise.passes.dataset import Piece
 from leastwise.passes.groups import Groups, SumsByGroup, end_to_end
 from leastwise.passes.timeline import Timeline
 from leastwise.sources.columns import Column
 
+if TYPE_CHECKING:
+    from leastwise.inference.checks.regressions import Examined
+
 _MOST_UNITS = 2  # factors within whose levels autocorrelation is sought
 _FEWEST_LEVELS = 10
-_LEAST_FREE_SHARE = 0.5  # of the periods, since a panel's slopes spend most of their freedom within those
 _WANTED_ROWS = 100_000
 _MOST_ROWS = 4 * _WANTED_ROWS  # where the units that were chosen prove to be long
 
@@ -39,10 +41,10 @@ class Unit:
     absorbed: int | None = None
 
     @property
-    def column(self) -> str | None:
-        """If the factor is just one column of the data."""
-        first, *others = self.expressions
-        return first.text if isinstance(first, Name) and not others else None
+    def clusters(self) -> str | None:
+        """As `cluster=` spells it, if the factor is made of the data's columns as they stand."""
+        names = [each.text for each in self.expressions if isinstance(each, Name)]
+        return ":".join(names) if len(names) == len(self.expressions) else None
 
     def codes(self, block: Block) -> Ints:
         """The level of each usable row, from 0."""
@@ -87,18 +89,27 @@ def units_of(layout: Layout, structure: Structure) -> tuple[Unit, ...]:
 
 @dataclass(frozen=True, kw_only=True)
 class _Rows:
+    """`values` has a row each for the `e`, `roots` and `variances` of `WithinUnits`, and then those of `a`."""
+
     codes: Ints
-    residuals: Floats
-    roots: Floats
+    values: Floats
     time: Column | None
     clusters: tuple[Column, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class WithinUnits:
-    """`are_clustered` means that each unit's successive rows share a cluster."""
+    """Rows in order of unit and then of time. `is_successor` tells of each but the first whether its unit goes on.
 
-    statistic: DurbinWatson
+    `e` are the weighted residuals, `roots` those of the weights, `variances` the rows' own, and `a` is (contrasts, n).
+    `are_clustered` means that each unit's successive rows share a cluster.
+    """
+
+    is_successor: Bools
+    e: Floats
+    roots: Floats
+    variances: Floats
+    a: Floats
     are_clustered: bool
 
 
@@ -110,49 +121,64 @@ class UnitRows:
     count: int
 
     @staticmethod
-    def of(piece: Piece, codes: Ints, stride: int, residuals: Floats, roots: Floats) -> UnitRows:
-        """The `residuals` are weighted, and `roots` are those of the weights."""
+    def of(piece: Piece, codes: Ints, stride: int, rows: Examined) -> UnitRows:
         chosen = np.flatnonzero(codes % stride == stride - 1)[:_MOST_ROWS]
         inputs = piece.rows.inputs
         positions = piece.positions()[chosen]
-        rows = _Rows(
+        roots = rows.roots[chosen]
+        part = _Rows(
             codes=codes[chosen],
-            residuals=residuals[chosen],
-            roots=roots[chosen],
+            values=np.vstack([rows.e[chosen], roots, rows.variances[chosen], rows.contrasts[:, chosen] * roots]),
             time=inputs[piece.roles.time.column][positions] if piece.roles.time else None,
             clusters=tuple(inputs[role.column][positions] for role in piece.roles.cluster_ways),
         )
-        return UnitRows((rows,) if len(chosen) else (), len(chosen))
+        return UnitRows((part,) if len(chosen) else (), len(chosen))
 
     def __add__(self, other: UnitRows) -> UnitRows:
         return self if self.count >= _MOST_ROWS else UnitRows(self.parts + other.parts, self.count + other.count)
 
-    def within_units(self, free_share: float, time_name: str | None) -> WithinUnits:
-        """`free_share` is the residual degrees of freedom over what they would be with this factor alone."""
+    def in_order(self, time_name: str | None) -> WithinUnits:
         codes = np.concatenate([rows.codes for rows in self.parts])[:_MOST_ROWS]
         keys = [codes]
         if time_name:
             groups = Groups.of(end_to_end([rows.time for rows in self.parts if rows.time]))
             keys.insert(0, Timeline.of(groups.values, time_name).periods[groups.codes][:_MOST_ROWS])
         order = np.lexsort(keys)
-        residuals = np.concatenate([rows.residuals for rows in self.parts])[order]
-        roots = np.concatenate([rows.roots for rows in self.parts])[order]
+        values = np.hstack([rows.values for rows in self.parts]).take(order, axis=1)
+        (e, roots, variances), a = np.split(values, [3])
         is_successor = np.diff(codes[order]) == 0
         ways = (Groups.of(end_to_end(way)) for way in zip(*(rows.clusters for rows in self.parts), strict=True))
         are_clustered = any(not np.diff(way.codes[order])[is_successor].any() for way in ways)
-        return WithinUnits(within_levels(is_successor, residuals, roots, free_share), are_clustered)
+        return WithinUnits(
+            is_successor=is_successor, e=e, roots=roots, variances=variances, a=a, are_clustered=are_clustered
+        )
 
 
-def period_sums(periods: Groups, residuals: Floats, roots: Floats) -> SumsByGroup:
-    return periods.sums(np.column_stack([residuals * roots, roots * roots]))
+@dataclass(frozen=True, kw_only=True)
+class Periods:
+    """In order of time, each period as one row: the `roots` of its weight, and its weighted `e` and `a`.
 
+    `scores` are the sums of a e over its rows. They and `a` are (contrasts, periods).
+    """
 
-def over_periods(sums: SumsByGroup, time_name: str, slopes: float) -> DurbinWatson:
-    """For each period's weighted mean residual, in order of time. With a row a period, those are the residuals."""
-    by_time = sums.merged()
-    (times,) = by_time.tables
-    timeline = Timeline.of(times, time_name)
-    totals, weights = by_time.regrouped(Groups(timeline.periods, times, timeline.count)).totals().T
-    roots = np.sqrt(weights)
-    free_share = max(1 - slopes / max(timeline.count - 1, 1), _LEAST_FREE_SHARE)
-    return within_levels(np.ones(timeline.count - 1, dtype=np.bool_), totals / roots, roots, free_share)
+    roots: Floats
+    e: Floats
+    a: Floats
+    scores: Floats
+
+    @staticmethod
+    def sums(periods: Groups, rows: Examined) -> SumsByGroup:
+        shares = rows.roots * rows.roots
+        weighted = rows.roots * rows.e
+        return periods.sums(np.vstack([shares, weighted, rows.contrasts * shares, rows.contrasts * weighted]).T)
+
+    @staticmethod
+    def of(sums: SumsByGroup, time_name: str) -> Periods:
+        by_time = sums.merged()
+        (times,) = by_time.tables
+        timeline = Timeline.of(times, time_name)
+        totals = by_time.regrouped(Groups(timeline.periods, times, timeline.count)).totals().T
+        (shares, residuals), of_contrasts = np.split(totals, [2])
+        a, scores = np.split(of_contrasts, 2)
+        roots = np.sqrt(shares)
+        return Periods(roots=roots, e=residuals / roots, a=a / roots, scores=scores)

@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
-from leastwise.core.numbering import RESPONSE
+from leastwise.core.numbering import ONES, RESPONSE
+from leastwise.design.absorbed.refusals import has_leverage
 from leastwise.design.layout import Layout
 from leastwise.errors import option, printable
 from leastwise.estimators.estimate import Estimate
 from leastwise.formula.syntax import Name
-from leastwise.inference.checks.evidence import Evidence
+from leastwise.inference.checks.contrasts import MEAN
+from leastwise.inference.checks.evidence import ERROR_RATIO, Evidence, Harm
 from leastwise.inference.checks.survey import Survey
+from leastwise.inference.influence import Columns
 from leastwise.inference.parts import FitParts
-from leastwise.inference.top import Top
 from leastwise.present.description import Description
 
 _WORTH_A_LOG = 2  # the ratio of y's highest to its lowest, below which its logarithm is nearly a line
 _NAMED_ROWS = 6
+_TWICE = 2
+UNCERTAIN = "though the rows are too few to be sure of that"
+_EMPIRICAL_ROWS = 100  # from which prediction intervals can come from the residuals
+MANY_GROUPS = 30  # periods, or levels to cluster by
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,22 @@ class Case:
     @property
     def layout(self) -> Layout:
         return self.parts.layout
+
+    @property
+    def is_robust(self) -> bool:
+        errors = self.description.standard_errors()
+        return errors is not None and errors.is_robust
+
+    @property
+    def can_calibrate(self) -> bool:
+        return self.estimate.n >= _EMPIRICAL_ROWS and not self.layout.effects
+
+    @property
+    def intervals(self) -> Literal["normal", "empirical"] | None:
+        """The kind of its prediction intervals, if it has any."""
+        if not has_leverage(self.layout) or (self.layout.effects and self.is_robust):
+            return None
+        return "empirical" if self.can_calibrate and (self.is_robust or self.survey.plan.penalised) else "normal"
 
 
 @dataclass(frozen=True)
@@ -89,9 +112,21 @@ def refit_advice(case: Case, robust: str) -> str:
     return f"Refit with {robust}"
 
 
-def places_of(top: Top, count: int) -> str:
+def harm_in_words(case: Case, harm: Harm) -> str:
+    name = {MEAN: "the mean fitted value", ONES: "the intercept"}.get(harm.column) or case.layout.names[harm.column]
+    places = 1 if harm.ratio >= _TWICE else 2
+    return f"allowing for it makes the standard error of {name} about {harm.ratio:.{places}f} times as large"
+
+
+def no_harm_in_words(case: Case, harm: Harm) -> str:
+    none = f"clearly more than {ERROR_RATIO.matters - 1:.0%} larger"
+    if harm.is_ruled_out:
+        return f"{harm_in_words(case, harm)}, and none {none}"
+    return f"allowing for it makes no standard error {none}"
+
+
+def places_of(rows: Columns, count: int) -> str:
     """Where the first few of `count` rows are: by line in text files, and otherwise by position."""
-    rows = top.columns
     places = []
     for k in range(min(count, _NAMED_ROWS)):
         file = printable(rows["file"][k])

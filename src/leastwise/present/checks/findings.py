@@ -6,9 +6,10 @@ from leastwise.inference.checks.evidence import Dependence, Evidence, Statistic
 from leastwise.inference.checks.survey import Survey
 from leastwise.present.checks.case import Case, Outcome, skipped
 from leastwise.present.checks.collinearity import collinearity
+from leastwise.present.checks.curvature import curvature, known_variance
 from leastwise.present.checks.dependence import autocorrelation
 from leastwise.present.checks.influence import influence
-from leastwise.present.checks.shape import curvature, normality, unequal_variance
+from leastwise.present.checks.shape import normality, unequal_variance
 from leastwise.present.description import Description
 from leastwise.results.checks import Checks, ChecksParts, Finding
 
@@ -27,6 +28,11 @@ _FIGURES: dict[Statistic, str] = {
     "breusch_pagan_of_large_groups": "Breusch-Pagan, without the small groups",
     "white": "White, on the fitted values",
     "jarque_bera": "Jarque-Bera",
+    "breusch_godfrey": "Breusch-Godfrey F",
+    "corrected_breusch_godfrey": "Breusch-Godfrey F, corrected for the terms",
+    "error_ratio": "ratio of standard errors",
+    "lack_of_fit": "F for lack of fit",
+    "chi_squared": "chi-squared of the RSS",
     "durbin_watson": "Durbin-Watson",
     "cooks_distance": "largest Cook's distance",
 }
@@ -37,7 +43,8 @@ def judged(description: Description, survey: Survey) -> Checks:
     outcomes = {"collinearity": collinearity(case)}
     for check, judge in _OF_RESIDUALS.items():
         if case.estimate.df_resid < _FEWEST_DF:
-            outcomes[check] = skipped("with so many terms, there are too few rows to tell")
+            known = known_variance(case) if judge is curvature else None
+            outcomes[check] = known or skipped("with so many terms, there are too few rows to tell")
         elif case.parts.is_perfect or case.estimate.is_constant:
             outcomes[check] = skipped("the residuals are zero, to rounding")
         else:

@@ -2,21 +2,14 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from leastwise.design.absorbed.refusals import has_leverage, with_one_absorbed
 from leastwise.errors import counted, in_syntax
 from leastwise.inference.checks import residuals
 from leastwise.inference.checks.evidence import Evidence, Verdict
-from leastwise.inference.checks.notable import NOTABLE_COOKS
-from leastwise.present.checks.case import (
-    Case,
-    Outcome,
-    is_wide,
-    places_of,
-    skipped,
-    without_leverages,
-)
+from leastwise.inference.checks.steering import Steering, lone_rows, steering_rows
+from leastwise.present.checks.case import Case, Outcome, is_wide, places_of, skipped, without_leverages
+
+_FEW_DF = 25  # residual degrees of freedom below which a wrong row is hard to tell from a right one
 
 
 def influence(case: Case) -> Outcome:
@@ -25,47 +18,62 @@ def influence(case: Case) -> Outcome:
     if not has_leverage(case.layout):
         formula = with_one_absorbed(case.layout)
         return skipped(f"it needs leverage, which is computed under one absorbed factor only, as in {formula}")
-    sums = case.survey.sums
-    top = sums["influential"]
+    verdict, message, remedy = _judged(case)
+    evidence = Evidence(verdict=verdict, statistic="cooks_distance", value=case.survey.sums["influential"].keys[0])
+    return Outcome(evidence, message, remedy)
 
-    def evidence(verdict: Verdict) -> Evidence:
-        return Evidence(verdict=verdict, statistic="cooks_distance", value=top.keys[0])
 
+def _judged(case: Case) -> tuple[Verdict, str, str]:
+    outliers, agreeing = steering_rows(case.parts, case.survey)
     faults = []
-    remedies = []
-    count = sums["steering"]
-    if count:
-        faults.append(f"{counted(count, 'row')} can move the fit alone: {places_of(top, count)}.")
-        table = in_syntax(python=" fit.influence(data) has every row's figures.", command="")
-        remedies.append(f"Check such rows for mistakes, and compare a fit that leaves them out.{table}")
-    factors = [unit.name for unit in case.survey.plan.units if unit.term]
-    lone = {name: np.count_nonzero(sums[f"sizes of {name}"] == 1) for name in factors}
-    count = sums["alone"]
-    if count > max(lone.values(), default=0):
+    if outliers.count:
         faults.append(
-            f"{counted(count, 'row')} can set a coefficient alone, as the only row of a level does (leverage 1): "
-            f"{places_of(sums['highest_leverage'], count)}."
+            f"{counted(outliers.count, 'row')} can move the fit alone, against the other rows: "
+            f"{places_of(outliers.rows, outliers.count)}.{_shift(case, outliers)}"
         )
-        remedies.append("Unless it is a mistake, a row of leverage 1 can stay, but do not rely on what it sets.")
+    if lone := lone_rows(case.parts, case.survey):
+        assert lone.column is not None
+        faults.append(
+            f"{counted(lone.count, 'row')} can set a slope alone, such as that of {case.layout.names[lone.column]}, "
+            f"from too far away for the others to confirm it: {places_of(lone.rows, lone.count)}."
+        )
     if faults:
-        return Outcome(evidence("look"), " ".join(faults), " ".join(remedies))
-    if sums["alone"]:
-        unit = max(lone, key=lambda label: lone[label])
-        return Outcome(
-            evidence("minor"),
-            f"Levels of {unit} with one row: {lone[unit]:,}. Each such row sets its own level's coefficient and says "
-            "nothing about the other terms. No other row steers the fit as a whole.",
+        table = in_syntax(python=" fit.influence(data) has every row's figures.", command="")
+        remedy = f"Check such rows for mistakes, and compare a fit that leaves them out.{table}"
+        return "look", " ".join(faults), remedy
+    remarks = " ".join(_remarks(case, agreeing))
+    if agreeing.count and case.estimate.df_resid < _FEW_DF:
+        return "unsure", f"There are too few rows to tell whether one is wrong. {remarks}", ""
+    return ("minor", remarks, "") if remarks else ("ok", "No single row steers the fit as a whole.", "")
+
+
+def _remarks(case: Case, agreeing: Steering) -> list[str]:
+    """On rows that stand out, and are no fault."""
+    sums = case.survey.sums
+    remarks = []
+    if agreeing.count:
+        remarks.append(
+            f"{counted(agreeing.count, 'row')} can move the fit alone, with no clear sign of being wrong: "
+            f"{places_of(agreeing.rows, agreeing.count)}.{_shift(case, agreeing)}"
         )
-    if top.keys[0] > NOTABLE_COOKS:
-        return Outcome(
-            evidence("unsure"),
-            f"There are too few rows to tell: each has a large say, and {places_of(top, 1)} has the most.",
+    if count := sums["alone"]:
+        remarks.append(
+            f"{counted(count, 'row')} can set a coefficient alone, as the only row of a level does (leverage 1): "
+            f"{places_of(sums['highest_leverage'].columns, count)}. The other rows' fitted values stand."
         )
     furthest = max(sums["highest"], sums["lowest"], key=lambda rows: rows.keys[0])
-    if residuals.is_outlier(furthest.keys[0], case.estimate.n) and not case.survey.is_binary:
-        return Outcome(
-            evidence("minor"),
-            f"The largest residual, at {places_of(furthest, 1)}, is {furthest.keys[0]:.1f} times the typical one, "
-            "but each row's pull on the fit as a whole is too small to matter.",
+    if not agreeing.count and residuals.is_outlier(furthest.keys[0], case.estimate.n) and not case.survey.is_binary:
+        remarks.append(
+            f"The largest residual, at {places_of(furthest.columns, 1)}, is {furthest.keys[0]:.1f} times the typical "
+            "one, but each row's pull on the fit as a whole is too small to matter."
         )
-    return Outcome(evidence("ok"), "No single row steers the fit as a whole.")
+    return remarks
+
+
+def _shift(case: Case, rows: Steering) -> str:
+    if rows.column is None:
+        return ""
+    return (
+        f" Without {'it' if rows.count == 1 else 'the first'}, the coefficient of {case.layout.names[rows.column]} "
+        f"moves by {rows.shift:,.1f} classical standard errors."
+    )
