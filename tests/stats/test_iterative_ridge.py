@@ -192,3 +192,35 @@ def test_an_alpha_that_does_not_converge_has_no_error(monkeypatch):
 def test_what_it_cannot_do_is_refused_by_name(options, message):
     with pytest.raises(lw.LeastwiseError, match=message):
         iterated(*text(100, 30), **options)
+
+
+def with_small_units(count, unit, effect, rows=600, columns=150):
+    """Sparse columns that matter little, then `count` that matter much, in units that the penalty hides."""
+    X, _ = scattered(rows, columns)
+    random = np.random.default_rng(1)
+    strong = random.normal(size=(rows, count))
+    y = X @ random.normal(0, 0.05, columns) + effect * strong.sum(axis=1) + random.normal(0, 0.5, rows)
+    return sparse.hstack([X, strong * unit], format="csr"), y
+
+
+@pytest.mark.parametrize(("count", "unit", "effect"), [(5, 1e-2, 1.0), (5, 1e-7, 1.0), (60, 1e-3, 0.2)])
+def test_the_search_goes_on_to_a_second_minimum_for_columns_in_small_units(count, unit, effect):
+    X, y = with_small_units(count, unit, effect)
+    direct = lw.ridge(X.toarray(), y, cv=4, standardize=False)
+    assert direct.mse < 0.3 * y.var()
+    close(iterated(X, y, cv=4, standardize=False).mse, direct.mse, 5e-3)
+
+
+@pytest.mark.parametrize("unit", [1e-3, 1e-6])
+def test_so_does_that_of_the_lasso_on_sparse_rows(unit, monkeypatch):
+    X, y = with_small_units(5, unit, 1.0)
+    on_grams = lw.lasso(X.toarray(), y, cv=4, standardize=False)
+    monkeypatch.setattr("leastwise.estimators.width.SHORT_SIDE", 25)
+    fit = lw.lasso(X, y, cv=4, standardize=False)
+    assert fit.ols_coef is None
+    close(fit.mse, on_grams.mse, 2e-2)
+
+
+def test_noise_in_small_units_does_not_lengthen_the_search():
+    X, y = with_small_units(40, 1e-4, 0.0)
+    assert iterated(X, y, cv=4, standardize=False).cv["alpha"][0] > 0.1

@@ -29,7 +29,7 @@ def held_out_residuals(
     def of_fold(fold: int) -> Floats:
         own = training(fold)
         falling = way_down(own.rates.heaviest(own.gradient(own.response)), alpha)[::-1]
-        traced = trace(own, Folded(count=0, training=training, weights=np.zeros(0)), falling, may_stop=False)
+        traced = trace(own, Folded(count=0, training=training, weights=np.zeros(0)), falling)
         if len(traced.points) < len(falling):
             raise not_converged(alpha)
         residuals = held.z @ np.append(-own.slopes(traced.points[-1]), 1.0)

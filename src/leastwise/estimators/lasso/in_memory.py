@@ -11,14 +11,14 @@ from leastwise.core.numbering import ONES, PREDICTORS, SLOPES
 from leastwise.errors import LeastwiseError, option
 from leastwise.estimators.estimate import Estimate
 from leastwise.estimators.lasso import reported
-from leastwise.estimators.lasso.net import Net, grid, longer_grid, way_down
+from leastwise.estimators.lasso.net import USUAL_RANGE, Net, grid, longer_grid, way_down
 from leastwise.estimators.lasso.rows import HeldRows, TrainingRows
 from leastwise.estimators.lasso.solution import NOT_REACHED, LassoSolution
 from leastwise.estimators.lasso.tracing import Folded, Trace, needs_folds, trace
 from leastwise.estimators.penalised import PATH_TERMS, CoefficientPath, Fitted
 from leastwise.estimators.ridge.penalty import Penalty
 from leastwise.estimators.units import user_units
-from leastwise.estimators.validation import neighbours
+from leastwise.estimators.validation import neighbours, score_test
 from leastwise.estimators.validation.row_splits import RowSplits
 from leastwise.estimators.validation.search import Search
 from leastwise.passes.dataset import CodedDataset
@@ -26,6 +26,8 @@ from leastwise.passes.grams import Grams
 from leastwise.threads import one_blas_thread
 
 MAX_FREE_CELLS = 2 * 10**7  # unpenalised columns x (rows + columns), which each fold holds
+_LET_IN = 10  # the alpha at which a column enters, over the one that leaves it nine tenths of its effect
+_JUST_ENTERED = 1.01  # times the least alpha, which is the entry alpha of every column that is active there
 
 
 def fit(
@@ -43,12 +45,11 @@ def fit(
         whole = TrainingRows.of(held, penalty, net, every_row, ~every_row)
         alphas = _alphas(whole, search)
         folds = _folded(held, penalty, net, RowSplits.of(pieces, plan) if plan else None)
-        is_own_grid = search.alpha is None and search.grid is None
-        traced = trace(whole, folds, np.unique(alphas[alphas > 0])[::-1], may_stop=is_own_grid)
+        if search.alpha is None and search.grid is None:
+            traced = _along_own_grid(whole, folds, search, alphas, is_standardised=penalty.standardize)
+        else:
+            traced = trace(whole, folds, np.unique(alphas[alphas > 0])[::-1])
         selection, _ = search.select(traced)
-        if is_own_grid and is_dense and selection.curve and selection.curve.is_still_falling:
-            traced = trace(whole, folds, longer_grid(alphas)[::-1], may_stop=True)
-            selection, _ = search.select(traced)
         near = traced.points[np.count_nonzero(traced.alphas >= selection.alpha) - 1]
         estimate, error = reported.fit_at(whole, penalty, selection.alpha, near, grams)
         residuals = whole.residuals(whole.values_of(estimate.slopes.hi))
@@ -70,6 +71,39 @@ def fit(
         pulls=np.divide(gradient, full_l1, out=np.zeros(len(gradient)), where=full_l1 > 0),
     )
     return Fitted(grams, solution, error)
+
+
+def _along_own_grid(
+    whole: TrainingRows, folds: Folded, search: Search, alphas: Floats, *, is_standardised: bool
+) -> Trace:
+    """It goes further down if the error is still falling on dense rows, or if it overlooked columns in small units."""
+    traced = trace(whole, folds, alphas[::-1], stop_below=np.inf)
+    curve = search.select(traced)[0].curve
+    if whole.held.is_dense and curve and curve.is_still_falling:
+        traced = trace(whole, folds, longer_grid(alphas)[::-1], stop_below=np.inf)
+    while not is_standardised and (entry := _entry_of_overlooked(whole, traced)):
+        lower = trace(whole, folds, grid(alphas[-1], USUAL_RANGE * entry)[::-1], stop_below=entry / _LET_IN)
+        if lower.alphas[-1] >= traced.alphas[-1]:
+            break
+        traced = lower
+        if traced.alphas[-1] > entry / _LET_IN:  # the descent gave out, or the grid did
+            break
+    return traced
+
+
+def _entry_of_overlooked(whole: TrainingRows, traced: Trace) -> float | None:
+    """The alpha at which those columns enter that the path never let in, and that its best fit's residuals call for."""
+    best = traced.points[int((traced.fold_weights @ traced.mse).argmin())]
+    values = np.zeros(len(whole.stretch))
+    values[best.columns] = best.values
+    residuals = whole.residuals(values)
+    entries = whole.rates.entry_alphas(whole.gradient(residuals))
+    waiting = np.flatnonzero((entries > 0) & (entries < _JUST_ENTERED * traced.alphas[-1]))
+    means = whole.shares @ whole.held.z * (ONES in whole.free.columns)
+    scores = score_test.squared_scores(whole.held.z, whole.shares * residuals, means)
+    squares = whole.rates.full_l1[waiting] ** -2.0
+    wanted = waiting[score_test.overlooked(scores[waiting], squares, len(residuals))]
+    return float(entries[wanted].min()) if len(wanted) else None
 
 
 def _check_free_columns(count: int, grams: Grams) -> None:

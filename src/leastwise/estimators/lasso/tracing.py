@@ -68,14 +68,14 @@ def needs_folds() -> LeastwiseError:
     )
 
 
-def trace(whole: TrainingRows, folds: Folded, alphas: Floats, *, may_stop: bool) -> Trace:
-    """Along falling `alphas`. With `may_stop`, coordinate descent ends once the held-out error has clearly risen."""
+def trace(whole: TrainingRows, folds: Folded, alphas: Floats, *, stop_below: float = 0.0) -> Trace:
+    """Along falling `alphas`. Under `stop_below`, coordinate descent ends once the held-out error has clearly risen."""
     if whole.held.is_dense:
         try:
-            return _trace(Screening, whole, folds, alphas, step=len(alphas), may_stop=False)
+            return _trace(Screening, whole, folds, alphas, step=len(alphas), stop_below=0.0)
         except Crowded:
             pass
-    return _trace(CoordinateDescent, whole, folds, alphas, step=_ALPHAS_AT_A_TIME, may_stop=may_stop)
+    return _trace(CoordinateDescent, whole, folds, alphas, step=_ALPHAS_AT_A_TIME, stop_below=stop_below)
 
 
 def _trace(
@@ -85,17 +85,21 @@ def _trace(
     alphas: Floats,
     *,
     step: int,
-    may_stop: bool,
+    stop_below: float,
 ) -> Trace:
     """The first few folds go with the whole, and decide how far the others go."""
     numbers = range(folds.count)
     first = list(ordered_map(folds.training, numbers[:_FOLDS_AT_A_TIME]))
-    stop_weights = folds.weights[: len(first)] if may_stop and first else None
-    points, *by_fold = _follow(method([whole, *first]), alphas, step, stop_weights)
+    weights = folds.weights[: len(first)]
+
+    def has_risen(paths: list[list[Point]]) -> bool:
+        return bool(first) and alphas[len(paths[0]) - 1] < stop_below and _has_risen(alphas, weights, paths[1:])
+
+    points, *by_fold = _follow(method([whole, *first]), alphas, step, has_risen)
     mse = [[point.mse for point in own] for own in by_fold]
     for start in numbers[_FOLDS_AT_A_TIME::_FOLDS_AT_A_TIME]:
         later = list(ordered_map(folds.training, numbers[start : start + _FOLDS_AT_A_TIME]))
-        mse += [[point.mse for point in own] for own in _follow(method(later), alphas[: len(points)], step, None)]
+        mse += [[point.mse for point in own] for own in _follow(method(later), alphas[: len(points)], step)]
     count = min([len(points), *map(len, mse)])
     if not count:
         raise not_converged(float(alphas[0]))
@@ -109,14 +113,15 @@ def _trace(
 
 
 def _follow(
-    method: Screening | CoordinateDescent, alphas: Floats, step: int, stop_weights: Floats | None
+    method: Screening | CoordinateDescent,
+    alphas: Floats,
+    step: int,
+    is_enough: Callable[[list[list[Point]]], bool] = lambda _: False,
 ) -> list[list[Point]]:
-    """Equally many points for each training. `stop_weights` are those of the folds that follow the whole."""
+    """Equally many points for each training."""
     paths = method.advance(alphas[:step])
     for start in range(step, len(alphas), step):
-        if min(map(len, paths)) < start:
-            break
-        if stop_weights is not None and _has_risen(alphas, stop_weights, paths[1:]):
+        if min(map(len, paths)) < start or is_enough(paths):
             break
         paths = [own + more for own, more in zip(paths, method.advance(alphas[start : start + step]), strict=True)]
     count = min(map(len, paths))

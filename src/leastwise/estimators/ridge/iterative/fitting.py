@@ -50,11 +50,9 @@ def fit(grams: Grams, rows: CodedDataset, search: Search, penalty: Penalty) -> F
             epsilons=grams.epsilons,
             splits=RowSplits.of(pieces, plan) if plan else None,
             grid=search.grid if search.alpha is None else np.array([search.alpha]),
+            stop_below=grid.typical_squares(whole),
         )
-        selection, _ = search.select(validator)
-        refined = refinement.solve(whole, selection.alpha)
-        if refined is None:
-            raise limits.not_converged(selection.alpha, design)
+        selection, refined = _selected(search, validator)
         estimate = _estimate(whole, refined, grams)
         path = _path(whole, estimate, selection, refined.steps)
     if plan:
@@ -64,6 +62,20 @@ def fit(grams: Grams, rows: CodedDataset, search: Search, penalty: Penalty) -> F
         penalty=penalty, selection=selection, estimate=estimate, kept_path=path, row_count=grams.counts.used
     )
     return Fitted(grams, solution, refined.error)
+
+
+def _selected(search: Search, validator: IterativeValidator) -> tuple[Selection, Refined]:
+    """Alpha, and the fit at it. The data's own grid is searched again, further down, if it overlooked any columns."""
+    whole = validator.whole
+    selection, _ = search.select(validator)
+    refined = refinement.solve(whole, selection.alpha)
+    if refined is None:
+        raise limits.not_converged(selection.alpha, whole.rows.design)
+    if selection.own_grid and (least_tried := validator.default_grid()[0]) <= validator.stop_below:
+        lower = grid.alpha_for_overlooked(whole, whole.rows.times(refined.mix.hi), least_tried)
+        if lower:
+            return _selected(search, replace(validator, stop_below=lower))
+    return selection, refined
 
 
 def _refuse_aliased(whole: Equations, grams: Grams) -> None:

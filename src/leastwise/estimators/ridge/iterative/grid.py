@@ -7,7 +7,9 @@ import math
 import numpy as np
 
 from leastwise.core.jit import Floats
+from leastwise.core.numbering import ONES
 from leastwise.estimators.ridge.iterative.equations import Equations
+from leastwise.estimators.validation import score_test
 
 A_DECADE = 8  # alphas
 _HEAVIEST = 1e3  # times the largest eigenvalue that y shows: practically the mean
@@ -15,6 +17,8 @@ _LIGHTEST = 1e-10  # times a typical column's sum of squares
 _LIGHT = 1e-3  # likewise: from here down, an error that no longer moves is that of least squares
 _CLEAR_RISE = 2.5e-4  # of the least error
 _NO_CHANGE = 4e-4  # of the error, over a decade
+_SMALL_UNITS = 4  # times less than a typical column's sum of squares
+_LET_IN = 10  # a column's sum of squares over the alpha that leaves it nine tenths of its effect
 
 
 def typical_squares(equations: Equations) -> float:
@@ -35,8 +39,22 @@ def falling(high: float, low: float) -> Floats:
     return np.geomspace(high, low, math.ceil(A_DECADE * (math.log10(high) - math.log10(low))) + 1)
 
 
-def every_candidate(equations: Equations) -> Floats:
-    return falling(heaviest(equations), _LIGHTEST * typical_squares(equations))
+def every_candidate(equations: Equations, typical: float) -> Floats:
+    return falling(heaviest(equations), _LIGHTEST * typical)
+
+
+def alpha_for_overlooked(equations: Equations, residuals: Floats, least_tried: float) -> float | None:
+    """An alpha below those tried, which lets in the columns in small units that the `residuals` call for, if any."""
+    squares = equations.diagonal * equations.unit
+    limit = min(typical_squares(equations) / _SMALL_UNITS, _LET_IN * least_tried)
+    small = np.flatnonzero((squares > 0) & (squares < limit))
+    if not len(small):
+        return None
+    rows = equations.rows
+    means = rows.sums.hi[small] / rows.sums.hi[ONES] * (ONES in equations.free.numbers)
+    scores = score_test.squared_scores(rows.design.as_scipy()[:, small], rows.weights * residuals, means)
+    wanted = small[score_test.overlooked(scores, squares[small], len(residuals))]
+    return float(squares[wanted].min()) / _LET_IN if len(wanted) else None
 
 
 def enough_of(alphas: Floats, mse: Floats, typical: float, margin: float) -> int | None:

@@ -35,7 +35,7 @@ class _Errors:
 class IterativeValidator(Validator):
     """`whole` is on all the rows, and `splits` is None if none are to be held out. Least squares is not measured.
 
-    `grid` is the one that was given, or None for the data's own.
+    `grid` is the one that was given, or None for the data's own. That goes at least as low as `stop_below`.
     """
 
     whole: Equations
@@ -43,6 +43,7 @@ class IterativeValidator(Validator):
     epsilons: Floats
     splits: RowSplits | None
     grid: Floats | None
+    stop_below: float
 
     @property
     def row_count(self) -> int:
@@ -90,8 +91,8 @@ class IterativeValidator(Validator):
 
     def _on_own_grid(self) -> _Errors:
         """One wave of folds scouts how far down the grid must go, so that no two need be in memory at once."""
-        alphas = grid.every_candidate(self.whole)
-        enough_of = partial(grid.enough_of, typical=grid.typical_squares(self.whole))
+        alphas = grid.every_candidate(self.whole, self.stop_below)
+        enough_of = partial(grid.enough_of, typical=self.stop_below)
         scouts = self._scouts
         margin = _POOLED_MARGIN if len(scouts) == self._splits.count else _SCOUTING_MARGIN
         scouted = np.zeros((len(scouts), 0))
