@@ -135,3 +135,43 @@ def test_a_grid_is_refused_before_it_is_made(alphas):
     for call in calls:
         with pytest.raises(lw.LeastwiseError, match="over 10,000 alphas"):
             call()
+
+
+def later_from_earlier(rows):
+    return [(np.arange(stop), np.arange(stop, stop + rows // 4)) for stop in (rows // 2, rows * 3 // 4)]
+
+
+@pytest.mark.parametrize("is_sorted", [False, True])
+@pytest.mark.parametrize("cv", ["forward", 2, later_from_earlier(1200)], ids=["forward", "two", "listed"])
+@pytest.mark.parametrize("method", [lw.ridge, lw.lasso])
+def test_a_large_factor_takes_the_same_route_whatever_the_folds(method, cv, is_sorted, small_batches, monkeypatch):
+    random = np.random.default_rng(0)
+    codes = np.arange(1200) // 10 if is_sorted else random.integers(0, 120, 1200)
+    data = {"g": np.char.add("k", codes.astype(str)), "x": random.normal(size=1200)}
+    data["y"] = data["x"] + random.normal(size=120)[codes] + random.normal(size=1200)
+    options = {"alpha": [0.01, 0.1], "cv": cv, "standardize": False}
+    on_grams = method("y ~ x + g", data, **options)
+    assert on_grams.ols_coef is not None
+    monkeypatch.setattr("leastwise.passes.guards.MAX_FOLD_CELLS", 8 * 120**2)
+    on_rows = method("y ~ x + g", data, **options)
+    assert on_rows.ols_coef is None
+    close(on_rows.coef, on_grams.coef, 1e-8, atol=1e-10)
+    close(on_rows.cv["mse"], on_grams.cv["mse"], 1e-5)
+
+
+def test_few_folds_still_serve_columns_that_are_not_dummies(monkeypatch):
+    X, y = sample(300, 40)
+    frame = pd.DataFrame(X).add_prefix("x").assign(y=y, g=np.tile(["a", "b", "c"], 100))
+    monkeypatch.setattr("leastwise.passes.guards.MAX_FOLD_CELLS", 8 * 40**2)
+    assert lw.ridge("y ~ .", frame, cv="forward").solver == "direct"
+
+
+@pytest.mark.parametrize("method", [lw.ridge, lw.lasso])
+def test_few_folds_still_serve_a_factor_that_is_too_large_to_leave_unpenalised_otherwise(method, monkeypatch):
+    data = mixed_frame(400).assign(store=np.arange(400) % 40)
+    options = {"alpha": [0.01, 0.1], "cv": 2, "unpenalized": "factor(store)"}
+    right = method("y ~ x + factor(store)", data, **options)
+    monkeypatch.setattr("leastwise.passes.guards.MAX_FOLD_CELLS", 8 * 40**2)
+    monkeypatch.setattr("leastwise.estimators.ridge.iterative.limits.MAX_FREE_COLUMNS", 10)
+    monkeypatch.setattr("leastwise.estimators.lasso.in_memory.MAX_FREE_CELLS", 4_000)
+    close(method("y ~ x + factor(store)", data, **options).coef, right.coef)

@@ -39,13 +39,21 @@ class NeedsAudit(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Dataset:
+    """A method that can do without Grams `avoids_large_folds`: see `guards.check_dummies_in_folds`."""
+
     spec: Spec
     source: Source
+    avoids_large_folds: bool = False
 
     def grams(self, *, exact: bool = False, folds: FoldPlan | None = None, more_to_come: bool = False) -> Grams:
         """The first pass. A stream gets the `exact` kernel anyway, since no second pass could repair a fast one."""
         guards.check_size(self.spec.array_width, 1)  # before reading, which makes a sparse matrix dense
-        return self._first_pass(exact=exact or self.source.once, folds=folds, more_to_come=more_to_come)
+        return self._first_pass(
+            exact=exact or self.source.once,
+            folds=folds,
+            more_to_come=more_to_come,
+            avoids_large_folds=self.avoids_large_folds,
+        )
 
     def levels_and_counts(self) -> Grams:
         """A first pass without the sums."""

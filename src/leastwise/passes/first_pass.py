@@ -57,6 +57,7 @@ class FirstPass:
     folds: FoldPlan | None = None
     with_sums: bool = True
     more_to_come: bool = False
+    avoids_large_folds: bool = False
     dealt: int = 0  # usable rows that came before these, in the same partition
 
     def __call__(self, batches: Iterator[Batch], partition: int) -> Grams | None:
@@ -66,7 +67,7 @@ class FirstPass:
             parts = ordered_map(partial(self._dealt, dealer), dealer.with_starts(attempts))
         else:
             parts = ordered_map(self._of_batch, batches)
-        total: Grams | None = added(parts)
+        total: Grams | None = added(_while_small(parts) if self.avoids_large_folds else parts)
         return total.merged() if total and self.is_costly else total
 
     def after(self, earlier: Grams) -> FirstPass:
@@ -166,6 +167,8 @@ class FirstPass:
     ) -> dict[str, Gram] | None:
         """None if a value is not finite."""
         guards.check_size(layout.width, folds.count if folds else 1, layout.factors.values())
+        if self.avoids_large_folds:
+            guards.check_dummies_in_folds(layout)
         exact = self._uses_exact_kernel(rows.batch, layout.width)
         by_fold: dict[str, Gram] = {}
         for start, block in rows.blocks_to_sum(layout, usable):
@@ -187,6 +190,16 @@ class FirstPass:
 def is_small(rows: int, columns: int) -> bool:
     """Whether the exact kernel takes no more than a few milliseconds."""
     return rows * (columns + 2) ** 2 <= _SMALL_WORK and rows <= _SMALL_ROWS
+
+
+def _while_small(parts: Iterator[Grams]) -> Iterator[Grams]:
+    """Batches that have few levels each may have too many together, which is found before they are added."""
+    layout = None
+    for part in parts:
+        if part.counts.used and part.layout.factors:
+            layout = layout.merged(part.layout) if layout else part.layout
+            guards.check_dummies_in_folds(layout)
+        yield part
 
 
 def _by_fold(block: Block, folds: BatchFolds | None, start: int, length: int, *, exact: bool) -> dict[str, Gram | None]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
+from leastwise.design.layout import Layout
 from leastwise.design.terms.factor import FactorTerm
 from leastwise.errors import LeastwiseError, option, printable, quoted
 from leastwise.formula.syntax import show
@@ -14,6 +15,7 @@ MAX_COLUMNS = 5_000
 MAX_FOLDS = 1_000
 MAX_FOLD_CELLS = 10**8  # folds x columns^2
 USUAL_FOLDS = 10  # of a search
+FEW_DUMMIES = 2  # columns a term
 MAX_MADE_CELLS = 10**8  # rows x columns that direct ridge makes dense, where the columns outnumber the rows
 MAX_ITERATIVE_COLUMNS = 5_000_000
 
@@ -50,6 +52,15 @@ def check_size(columns: int, folds: int, factors: Iterable[FactorTerm] = ()) -> 
             f"There are {folds:,} folds, over the limit of {most:,} for {columns:,} columns. "
             f"Use fewer folds, or {option('cv', 'loo')}."
         )
+
+
+def check_dummies_in_folds(layout: Layout) -> None:
+    """Refuse a model that is mostly dummies if the usual folds would be over the limit, however few it has.
+
+    Solving a fold takes several times the memory of its Gram, so fewer folds save little.
+    """
+    if layout.factors and layout.width > FEW_DUMMIES * len(layout.spec.crossings):
+        check_size(layout.width, USUAL_FOLDS, layout.factors.values())
 
 
 def absorbing(factor: FactorTerm) -> str:

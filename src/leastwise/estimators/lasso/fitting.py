@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -26,8 +28,6 @@ from leastwise.passes.dataset import Dataset
 from leastwise.passes.grams import Grams
 from leastwise.threads import one_blas_thread
 
-_FEW_DUMMIES = 2  # columns a term
-
 
 def from_rows(
     rows: Dataset, search: Search, penalty_for: Callable[[Grams], Penalty], net: Net
@@ -48,7 +48,7 @@ def from_rows(
         rows, wide_grams = read_if_wide(rows)
         if wide_grams:
             return held_in_memory(rows, wide_grams, is_dense=_is_best_held_dense(rows, wide_grams))
-        return tuned(rows)
+        return tuned(replace(rows, avoids_large_folds=can_hold and search.fold_plan is not None))
     except guards.TooLarge as error:
         if not can_hold:
             raise
@@ -57,6 +57,9 @@ def from_rows(
     is_dense = _is_best_held_dense(rows, grams)
     if is_dense and rows.source.length is None:  # a file that may not fit in memory
         raise refusal
+    if len(penalty_for(grams).unpenalized) > in_memory.most_free_columns(grams):
+        with suppress(guards.TooLarge):  # few folds may be within the limit after all
+            return tuned(rows)
     return held_in_memory(rows, grams, is_dense=is_dense)
 
 
@@ -66,7 +69,9 @@ def _is_best_held_dense(rows: Dataset, grams: Grams) -> bool:
     cells = grams.counts.used * layout.width
     if rows.source.sparse_width:
         return cells <= FEW_CELLS
-    return cells <= FEW_CELLS or layout.width <= _FEW_DUMMIES * (layout.spec.array_width or len(layout.spec.crossings))
+    return cells <= FEW_CELLS or layout.width <= guards.FEW_DUMMIES * (
+        layout.spec.array_width or len(layout.spec.crossings)
+    )
 
 
 def from_grams(grams: Grams, search: Search, penalty: Penalty, net: Net) -> Fitted[LassoSolution]:

@@ -106,8 +106,12 @@ def _entry_of_overlooked(whole: TrainingRows, traced: Trace) -> float | None:
     return float(entries[wanted].min()) if len(wanted) else None
 
 
+def most_free_columns(grams: Grams) -> int:
+    return MAX_FREE_CELLS // (grams.counts.used + grams.layout.width)
+
+
 def _check_free_columns(count: int, grams: Grams) -> None:
-    most = MAX_FREE_CELLS // (grams.counts.used + grams.layout.width)
+    most = most_free_columns(grams)
     if count > most:
         raise LeastwiseError(
             f"{count:,} columns are unpenalised, over the lasso's limit of {most:,} for data of this size. "

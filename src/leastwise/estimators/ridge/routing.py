@@ -36,11 +36,18 @@ def from_rows(rows: Dataset, search: Search, penalty_for: PenaltyFor, solver: So
     if solver is Solver.DIRECT:
         return fitting.from_rows(rows, search, penalty_for)
     if solver is Solver.ITERATIVE:
-        return _iterated(rows, search, penalty_for)
+        _require_iterable(rows, search)
+        rows = _held_if_once(rows)
+        grams = columns_only(rows)
+        return iterative.fit(grams, rows.under(grams.layout), search, penalty_for(grams))
     if is_large_and_sparse(rows) and not obstacle(search, rows.source):
-        return _iterated_if_it_converges(rows, search, penalty_for)
+        rows = _held_if_once(rows)
+        return _iterated_if_it_converges(rows, columns_only(rows), search, penalty_for)
+    may_iterate = not (rows.source.once or obstacle(search, rows.source))
     try:
-        return fitting.from_rows(rows, search, penalty_for)
+        return fitting.from_rows(
+            replace(rows, avoids_large_folds=may_iterate and search.holds_out), search, penalty_for
+        )
     except guards.TooLarge as error:
         # A first pass finds out how many levels there are, so an ordinary fit pays for no look at them beforehand.
         is_dense_array = rows.spec.form == "array" and not rows.source.sparse_width
@@ -51,14 +58,14 @@ def from_rows(rows: Dataset, search: Search, penalty_for: PenaltyFor, solver: So
     if not (rows.source.sparse_width or grams.layout.factors):
         raise refusal
     _require_iterable(rows, search)
-    return iterative.fit(grams, rows.under(grams.layout), search, penalty_for(grams))
+    return _iterated_if_it_converges(rows, grams, search, penalty_for)
 
 
-def _iterated_if_it_converges(rows: Dataset, search: Search, penalty_for: PenaltyFor) -> FittedRidge:
+def _iterated_if_it_converges(rows: Dataset, grams: Grams, search: Search, penalty_for: PenaltyFor) -> FittedRidge:
     """Otherwise by the direct solver, if the model is within its limits."""
     fitted = None
     try:
-        fitted = _iterated(rows, search, penalty_for)
+        fitted = iterative.fit(grams, rows.under(grams.layout), search, penalty_for(grams))
     except NotConverged as error:
         failure = error
     if fitted:
@@ -73,13 +80,11 @@ def _iterated_if_it_converges(rows: Dataset, search: Search, penalty_for: Penalt
         raise failure from None
 
 
-def _iterated(rows: Dataset, search: Search, penalty_for: PenaltyFor) -> FittedRidge:
-    _require_iterable(rows, search)
-    if rows.source.once:  # the rows are to be held anyway
-        held = list(rows.source.batches(rows.spec.needs()))
-        rows = replace(rows, source=PrefetchedSource(rows.source.names, held))
-    grams = columns_only(rows)
-    return iterative.fit(grams, rows.under(grams.layout), search, penalty_for(grams))
+def _held_if_once(rows: Dataset) -> Dataset:
+    """The rows of a one-shot stream are to be held anyway."""
+    if not rows.source.once:
+        return rows
+    return replace(rows, source=PrefetchedSource(rows.source.names, list(rows.source.batches(rows.spec.needs()))))
 
 
 def _require_iterable(rows: Dataset, search: Search) -> None:
