@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from leastwise.core.dd import DD
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.numbering import DATA_COLUMNS, ONES
 
@@ -244,6 +245,12 @@ class Block:
         if (scale[DATA_COLUMNS] != 1.0).any():
             result[:, DATA_COLUMNS] *= scale[DATA_COLUMNS]
         return result
+
+    def exactly_shifted(self, origin: Floats, scale: Floats) -> DD:
+        """`shifted` in double-double."""
+        parts = [DenseColumns(np.ones((self.n, 1))), *(part.dense() for part in self.picked_parts())]
+        lows = [np.zeros(part.hi.shape) if part.lo is None else part.lo for part in parts]
+        return (DD(np.hstack([part.hi for part in parts]), np.hstack(lows)) - origin) * scale
 
     def ranges(self) -> Floats:
         """(2, m): each column's lowest and highest value, with those of the weights in the place of the ones."""

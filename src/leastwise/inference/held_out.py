@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -13,11 +13,13 @@ from leastwise.core.jit import Floats, Ints
 from leastwise.core.numbering import RESPONSE
 from leastwise.errors import LeastwiseError, option
 from leastwise.estimators.estimate import Estimate
+from leastwise.estimators.held_out import shortest_solution
+from leastwise.estimators.ridge import left_out
 from leastwise.estimators.validation.row_splits import RowKeys, RowSplits
 from leastwise.estimators.validation.schemes import KFold, LeaveOneOut, OwnSplits, Scheme
-from leastwise.inference import influence
 from leastwise.inference.fingerprint import fingerprint, require_training_rows
 from leastwise.inference.parts import FitParts
+from leastwise.inference.ridge import RidgeParts
 from leastwise.inference.sums import Sums
 from leastwise.passes.dataset import CodedDataset, Dataset, Piece
 from leastwise.passes.folds import FoldPlan, GivenSplits, LabelledFolds
@@ -69,10 +71,18 @@ def _scheme(parts: FitParts, splits: GivenSplits | None) -> Scheme:
 
 
 def _each_left_out(parts: FitParts, rows: CodedDataset) -> tuple[Ints, Floats]:
-    """The copies of a row are held out together, which makes their number act as a precision."""
-    rows = replace(rows, layout=rows.layout.with_roles(replace(rows.roles, weight_kind="precision")))
-    columns = influence.joined(parts.estimate, parts.counts.used, parts.influence(rows))
-    return columns["row"], columns["fitted"] + (columns["residual"] - columns["loo_residual"])
+    """The numbers of the usable rows, and their predictions. The copies of a row are held out together."""
+    pieces = _training_responses(parts, rows, None)
+    if parts.layout.effects:
+        from leastwise.estimators.absorb.held_out import left_out_residuals
+
+        residuals = left_out_residuals(parts.estimate, rows)
+    elif isinstance(parts, RidgeParts):
+        residuals = parts.solution.left_out_residuals(rows)
+    else:
+        residuals = left_out.residuals(rows, parts.estimate.epsilons, shortest_solution(parts.layout).penalty, 0.0)
+    numbers = np.concatenate([piece.keys.numbers for piece in pieces])
+    return numbers, np.concatenate([piece.y for piece in pieces]) - residuals
 
 
 def _by_refitted_effects(parts: FitParts, rows: CodedDataset, plan: FoldPlan) -> tuple[Ints, Floats]:
@@ -101,8 +111,7 @@ def _predicted(own: Predictable) -> list[tuple[Ints, Floats]]:
 
 def _by_folds(parts: FitParts, rows: CodedDataset, plan: FoldPlan) -> tuple[Ints, Floats]:
     """The numbers of the usable rows, and their predictions."""
-    pieces = [piece for piece in rows.map(partial(_responses, parts.estimate, plan)) if piece]
-    require_training_rows(parts.estimate, parts.counts.used, added(piece.fingerprint for piece in pieces))
+    pieces = _training_responses(parts, rows, plan)
     splits = RowSplits.of_keys([piece.keys for piece in pieces], plan)
     totals = np.zeros(splits.rows)
     times = np.zeros(splits.rows)
@@ -114,7 +123,13 @@ def _by_folds(parts: FitParts, rows: CodedDataset, plan: FoldPlan) -> tuple[Ints
     return numbers, np.concatenate([piece.y for piece in pieces]) - mean_residuals
 
 
-def _responses(estimate: Estimate, plan: FoldPlan, piece: Piece) -> _Responses | None:
+def _training_responses(parts: FitParts, rows: CodedDataset, plan: FoldPlan | None) -> list[_Responses]:
+    pieces = [piece for piece in rows.map(partial(_responses, parts.estimate, plan)) if piece]
+    require_training_rows(parts.estimate, parts.counts.used, added(piece.fingerprint for piece in pieces))
+    return pieces
+
+
+def _responses(estimate: Estimate, plan: FoldPlan | None, piece: Piece) -> _Responses | None:
     block = piece.block
     if not block.n:
         return None

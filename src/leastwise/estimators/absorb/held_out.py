@@ -9,16 +9,15 @@ import numpy as np
 
 from leastwise.adding import added
 from leastwise.core.block import Block
-from leastwise.core.jit import Floats
+from leastwise.core.jit import Bools, Floats
 from leastwise.core.numbering import RESPONSE
 from leastwise.design.absorbed.refusals import require_leverage
 from leastwise.design.layout import Layout
 from leastwise.errors import LeastwiseError, listing, option
-from leastwise.estimators.absorb.refits import Predictable, by_split
+from leastwise.estimators.absorb.refits import Predictable, by_split, each_refitted
 from leastwise.estimators.estimate import Estimate
 from leastwise.estimators.held_out import HeldOut
 from leastwise.estimators.ols import LeastSquares
-from leastwise.estimators.ridge.left_out import ALONE
 from leastwise.estimators.validation.losses import LossSums
 from leastwise.estimators.validation.schemes import Forward, Scheme
 from leastwise.estimators.validation.validator import require_folds
@@ -28,6 +27,7 @@ from leastwise.passes.folds import FoldPlan, LabelledFolds
 from leastwise.passes.split_pieces import Splits
 
 _ONLY = 0  # the position of the one candidate among the losses
+_REFITTED_UNDER = 1e-6  # the 1 - leverage that leaves the formula 10 digits
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def held_out_error(fitted: LeastSquares, rows: CodedDataset, scheme: Scheme) -> 
     whole = fitted.estimate
     if scheme.fold_plan is None:
         require_leverage(rows.layout, option("cv", "loo"))
-        total = added([rows.reduce(partial(_each_left_out, whole)), _Tally(None, fitted.grams.counts.alone)])
+        total = added([_left_out_tally(whole, rows), _Tally(None, fitted.grams.counts.alone)])
         folds = total.held_out
         by_unit = total.losses
     else:
@@ -94,17 +94,48 @@ def _as_one_unit(fold: LossSums) -> LossSums:
     return LossSums.of(fold.losses[None] / fold.weight, np.array([fold.weight]), _ONLY)
 
 
+def left_out_residuals(whole: Estimate, rows: CodedDataset) -> Floats:
+    """For each usable row, in the user's units. NaN where the other rows do not determine it."""
+    by_piece = [each for each in rows.map(lambda piece: piece.block.n and _by_formula(whole, piece.block)) if each]
+    residuals, is_high = map(np.concatenate, zip(*by_piece, strict=True))
+    residuals = whole.in_units_of_y(residuals)
+    if is_high.any():
+        residuals[is_high] = each_refitted(rows, partial(_is_high, whole))[0]
+    return residuals
+
+
+def _left_out_tally(whole: Estimate, rows: CodedDataset) -> _Tally:
+    total = rows.reduce(partial(_each_left_out, whole))
+    assert total
+    if total.losses and total.losses.units == total.held_out:
+        return total
+    residuals, weights = each_refitted(rows, partial(_is_high, whole))
+    is_determined = ~np.isnan(residuals)
+    if not is_determined.any():
+        return total
+    losses = np.square(residuals[is_determined, None] * whole.coordinates.scale[RESPONSE])
+    return total + _Tally(LossSums.of(losses, whole.coordinates.weighed(weights[is_determined]), _ONLY), 0)
+
+
 def _each_left_out(whole: Estimate, piece: Piece) -> _Tally | None:
-    """e / (1 - h), for the rows that the others determine."""
     block = piece.block
     if not block.n:
         return None
-    rest = 1 - whole.weights(block) * whole.whitened_lengths(block)
-    is_determined = rest > ALONE
-    if not is_determined.any():
+    residuals, is_high = _by_formula(whole, block)
+    if is_high.all():
         return _Tally(None, block.n)
-    residuals = whole.residuals(block)[is_determined] / rest[is_determined]
-    return _Tally.of(whole, block.only(is_determined), residuals, block.n)
+    return _Tally.of(whole, block.only(~is_high), residuals[~is_high], block.n)
+
+
+def _by_formula(whole: Estimate, block: Block) -> tuple[Floats, Bools]:
+    """e / (1 - h), scaled; and the rows whose leverage is too high for that, which must be refitted."""
+    rest = 1 - whole.weights(block) * whole.whitened_lengths(block)
+    is_high = rest < _REFITTED_UNDER
+    return whole.residuals(block) / np.where(is_high, np.nan, rest), is_high
+
+
+def _is_high(whole: Estimate, block: Block) -> Bools:
+    return _by_formula(whole, block)[1]
 
 
 def _nothing_predicted(layout: Layout, scheme: Scheme) -> LeastwiseError:

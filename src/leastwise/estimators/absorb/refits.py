@@ -10,9 +10,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from leastwise.adding import ByKey
+import numpy as np
+
+from leastwise.adding import ByKey, added
 from leastwise.core.block import Block
-from leastwise.core.jit import Ints
+from leastwise.core.jit import Bools, Floats, Ints
+from leastwise.core.numbering import RESPONSE
 from leastwise.design.absorbed.effects import Effects
 from leastwise.design.layout import Layout
 from leastwise.errors import LeastwiseError
@@ -47,17 +50,24 @@ class _Refit:
     effects: Effects
 
     def predictable(self, piece: Piece, held_out: Ints) -> Predictable:
-        codes = self.effects.codes(_levels_of(piece, held_out))
+        rows, block = self.determined(piece.block.only(held_out), _levels_of(piece, held_out))
+        return Predictable(
+            piece=piece, held_out=len(held_out), rows=held_out[rows], block=block, estimate=self.estimate
+        )
+
+    def determined(self, block: Block, levels: list[list[Column]]) -> tuple[Ints, Block]:
+        """The positions of the rows that it can predict, and those rows less its effects."""
+        codes = self.effects.codes(levels)
         is_seen = (codes >= 0).all(axis=0)
-        rows = held_out[is_seen]
-        block = piece.block.only(rows)
+        rows = np.flatnonzero(is_seen)
+        block = block.only(rows)
         if block.n:
             block = self.effects.taken_out_of(Block.stacked([block]), codes[:, is_seen])
             assert block.taken_out
             is_determined = ~(block.taken_out.is_unconnected(block) | self.estimate.unanswerable(block))
             rows = rows[is_determined]
             block = block.only(is_determined)
-        return Predictable(piece=piece, held_out=len(held_out), rows=rows, block=block, estimate=self.estimate)
+        return rows, block
 
 
 def by_split(rows: CodedDataset, splits: Splits, compute: Callable[[Predictable], Any]) -> Iterator[Any]:
@@ -70,6 +80,55 @@ def by_split(rows: CodedDataset, splits: Splits, compute: Callable[[Predictable]
         refits = {split: _refit(split, summed.pop(split, None)) for split in chosen}
         results = splits.reduce(rows, partial(_held_out_results, refits, compute)).values
         yield from (results[split] for split in sorted(results))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Row:
+    """One row as it was read, with each factor's columns and its own sums."""
+
+    block: Block
+    levels: list[list[Column]]
+    sums: Grams
+
+
+@dataclass(frozen=True)
+class _Parted:
+    chosen: list[_Row]
+    others: Grams | None
+
+    def __add__(self, other: _Parted) -> _Parted:
+        return _Parted(self.chosen + other.chosen, added([self.others, other.others]))
+
+
+def each_refitted(rows: CodedDataset, choose: Callable[[Block], Bools]) -> tuple[Floats, Floats]:
+    """Each chosen row's residual under a fit on all the others, or NaN, and its weight, in the user's units.
+
+    It takes one pass. `rows` are under the fit on them all.
+    """
+    parted = rows.reduce(partial(_parted, replace(rows.layout, effects=None), choose))
+    assert parted
+    residuals = np.full(len(parted.chosen), np.nan)
+    for k, row in enumerate(parted.chosen):
+        refit = _refit(k, added([parted.others, *(other.sums for other in parted.chosen if other is not row)]))
+        _, block = refit.determined(row.block, row.levels)
+        if block.n:
+            residuals[k] = refit.estimate.residuals(block)[0] / refit.estimate.coordinates.scale[RESPONSE]
+    return residuals, np.array([row.block.picked_weights()[0] for row in parted.chosen])
+
+
+def _parted(layout: Layout, choose: Callable[[Block], Bools], piece: Piece) -> _Parted | None:
+    if not piece.block.n:
+        return None
+    is_chosen = choose(piece.block)
+    chosen = []
+    for position in np.flatnonzero(is_chosen)[:, None]:
+        block = Block.stacked([piece.block.original.only(position)])
+        levels = _levels_of(piece, position)
+        chosen.append(_Row(block=block, levels=levels, sums=sums_of(layout, block, levels)))
+    others = np.flatnonzero(~is_chosen)
+    return _Parted(
+        chosen, sums_of(layout, piece.block.original.only(others), _levels_of(piece, others)) if len(others) else None
+    )
 
 
 def _cells(layout: Layout) -> int:

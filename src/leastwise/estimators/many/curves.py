@@ -7,22 +7,23 @@ their sum of squares is y'y - 2 c'h + c'H c: one matrix product for each place o
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
 from leastwise.adding import added
 from leastwise.caching import cached_property
-from leastwise.core.block import Block
+from leastwise.core.block import Block, DenseColumns
 from leastwise.core.gram import FAST_NOISE, Gram
 from leastwise.core.jit import Floats
 from leastwise.core.many.bordered import BorderedGram
 from leastwise.estimators.blocks import OverBlocks
 from leastwise.estimators.ridge.gcv import gcv_losses
-from leastwise.estimators.ridge.left_out import ALONE
+from leastwise.estimators.ridge.left_out import NEARLY_ALONE, Flagged, LeftOut
+from leastwise.estimators.ridge.path import path
 from leastwise.estimators.ridge.penalty import Penalty
 from leastwise.estimators.ridge.solver import RidgeSolver
 from leastwise.estimators.ridge.spectral import SpectralPath
@@ -163,10 +164,16 @@ def gcv(whole: SharedPath, rss: Floats, n: int, grids: list[Floats]) -> Response
     return ResponseLosses(losses, np.full(len(grids), whole.error))
 
 
-def leave_one_out(over: OverBlocks, whole: SharedPath, rss: Floats, grids: list[Floats]) -> ResponseLosses:
-    """As `ridge.left_out`, in O(n q) for each response and alpha."""
+def leave_one_out(
+    over: OverBlocks, whole: SharedPath, epsilons: Floats, penalty: Penalty, rss: Floats, grids: list[Floats]
+) -> ResponseLosses:
+    """As `ridge.left_out`, in O(n q) for each response and alpha.
+
+    A leverage near 1 is taken to be 1. If it proves not to be, the errors are infinite, and the responses go singly.
+    """
     alphas = padded(grids)
-    sums: LossSums = over(_LeftOutLosses(whole, alphas))
+    found: Flagged = over(_LeftOutLosses(whole, alphas))
+    sums = found.sums
     losses = []
     for k, grid in enumerate(grids):
         own = (k, _places(grid, alphas))
@@ -177,7 +184,21 @@ def leave_one_out(over: OverBlocks, whole: SharedPath, rss: Floats, grids: list[
     made_from = whole.gram.squares.hi + np.square(whole.effects) @ whole.sizes(whole.gram)
     with np.errstate(divide="ignore", invalid="ignore"):
         errors = np.where(made_from > 0, np.sqrt(whole.error * FAST_NOISE * made_from / rss), 0.0)
+    if found.has_high and not _has_only_full_leverage(over, whole.gram, epsilons, penalty):
+        errors[:] = np.inf
     return ResponseLosses(losses, np.maximum(errors, whole.error))
+
+
+def _has_only_full_leverage(over: OverBlocks, gram: BorderedGram, epsilons: Floats, penalty: Penalty) -> bool:
+    """Whether every row of high leverage is fitted exactly, as one that has a level to itself is, and is no outlier."""
+    left_out = LeftOut.along(path(gram.gram(0), epsilons, penalty), np.zeros(1))
+    high = left_out.high_rows(lambda compute: over(partial(_with_one_response, compute, gram.q)))
+    return high is None or not (high.whole_path.exact_least_squares(high.block)[0].any() or high.outliers().any())
+
+
+def _with_one_response(compute: Callable[[Block], Any], q: int, block: Block) -> Any:
+    *of_x, first = (part for span, part in zip(block.spans(), block.parts, strict=True) if span.start <= q)
+    return compute(replace(block, parts=(*of_x, DenseColumns(first.dense().hi[:, :1]))))
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,13 +208,13 @@ class _LeftOutLosses:
     path: SharedPath
     alphas: Floats
 
-    def __call__(self, block: Block) -> LossSums:
+    def __call__(self, block: Block) -> Flagged:
         step = max(_CELLS_AT_A_TIME // self.path.gram.count, _FEWEST_ROWS_AT_A_TIME)
         step = -(-block.n // max(block.n // step, 1))
-        total: LossSums = added(self._of_run(run) for _, run in block.runs(step))
+        total: Flagged = added(self._of_run(run) for _, run in block.runs(step))
         return total
 
-    def _of_run(self, block: Block) -> LossSums:
+    def _of_run(self, block: Block) -> Flagged:
         path = self.path
         gram = path.gram
         weights = gram.coordinates.weighed(block.picked_weights())
@@ -202,7 +223,7 @@ class _LeftOutLosses:
         residuals = z[:, gram.q :] - rotated @ path.effects.T
         leverages = np.square(rotated) * weights[:, None]
         one_less_leverage = 1 - leverages.sum(axis=1, keepdims=True)
-        is_alone = one_less_leverage[:, 0] < ALONE
+        is_alone = one_less_leverage[:, 0] < NEARLY_ALONE
         residuals[is_alone] = 0.0
         one_less_leverage[is_alone] = 0.0
 
@@ -223,6 +244,7 @@ class _LeftOutLosses:
             sums[1, :, position] = np.einsum("ij,ij->j", losses, weighted_reference)
             sums[2, :, position] = weights @ np.square(losses, out=losses)
         total, times_reference, squares = sums
-        return LossSums(
+        own = LossSums(
             units=block.n, weight=weights.sum(), losses=total, squares=squares, times_reference=times_reference
         )
+        return Flagged(own, has_high=bool(is_alone.any()))

@@ -148,7 +148,7 @@ class _ResponseSolver:
             measured = curves.gcv(whole, rss, grams.n, grids)
         else:
             assert self.over
-            measured = curves.leave_one_out(self.over, whole, rss, grids)
+            measured = curves.leave_one_out(self.over, whole, self.epsilons, self.penalty, rss, grids)
         selections = [
             each.select(_KnownLosses(grid, Assessment(losses, bool(has_ols)), self.gram.n))[0]
             for each, grid, losses in zip(searches, grids, measured.losses, strict=True)

@@ -33,6 +33,8 @@ class RidgePath(SpectralPath):
     projector: Floats
     root: GramRoot
     left: Floats
+    epsilons: Floats
+    penalty: Penalty
 
     def rotated(self, block: Block) -> Floats:
         """(n, free + components + 1): z @ free, z @ components and the least squares residual, unweighted."""
@@ -42,6 +44,22 @@ class RidgePath(SpectralPath):
 
             return sweep(block, coordinates, self._float64_mix).values.T
         return project(block, coordinates, self._remainders) @ self._rotation
+
+    def exact_least_squares(self, block: Block) -> tuple[Floats, Floats]:
+        """1 - h and the residual for a few rows of an exact Gram. Both are 0 where the other rows cannot predict one.
+
+        1 - h is the least value of 1 - 2 z'v + v'G v / w, which v = w G^-1 z reaches, so v's error counts only squared.
+        """
+        problem = self.problem
+        weights = self.coordinates.weighed(block.picked_weights())
+        remainders = project(block, self.coordinates, self._remainders)
+        pivots = self.root.elimination.pivots[PREDICTORS]
+        v = DD.of(remainders[:, PREDICTORS] * weights[:, None] / pivots[pivots > 0]) @ self._remainders[PREDICTORS]
+        z = block.exactly_shifted(self.coordinates.origin, self.coordinates.scale)
+        terms = (v @ problem.products.symmetrised() / weights[:, None] - z * 2.0) * v
+        rest = (terms @ DD.of(np.ones((block.m, 1))) + 1.0).hi[:, 0]
+        is_determined = rest * weights > np.square(np.abs(v.hi) @ (problem.error + problem.rounding))
+        return np.where(is_determined, rest, 0.0), np.where(is_determined, remainders[:, RESPONSE], 0.0)
 
     @cached_property
     def _remainders(self) -> DD:
@@ -104,5 +122,7 @@ def path(gram: Gram, epsilons: Floats, penalty: Penalty) -> RidgePath:
         projector=svd.left.T @ matrix[penalised_rows, PREDICTORS],
         root=root,
         left=svd.left,
+        epsilons=epsilons,
+        penalty=penalty,
         error=max(solve.doubt(root.problem, elimination), solve.rss_error(elimination)),
     )

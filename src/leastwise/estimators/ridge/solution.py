@@ -15,7 +15,7 @@ from leastwise.core.gram import Gram
 from leastwise.core.jit import Floats
 from leastwise.core.numbering import RESPONSE
 from leastwise.estimators.penalised import CoefficientPath, PenalisedSolution
-from leastwise.estimators.ridge import wide
+from leastwise.estimators.ridge import left_out, wide
 from leastwise.estimators.ridge.path import RidgePath, path
 from leastwise.estimators.ridge.solver import RidgeSolver
 from leastwise.estimators.ridge.spectrum import Spectrum
@@ -39,6 +39,10 @@ class RidgeSolution(PenalisedSolution):
     @abstractmethod
     def true_signal(self, coef: Floats, rows: CodedDataset | None) -> tuple[Spectrum, Floats]:
         """U'[1 X] coef, and the spectrum of that U. Unless it `keeps_design`, it needs the training rows."""
+
+    def left_out_residuals(self, rows: CodedDataset) -> Floats:
+        """For each usable row, in the user's units."""
+        return left_out.residuals(rows, self.estimate.epsilons, self.penalty, self.selection.alpha)
 
     def df_at(self, alphas: Floats) -> Floats:
         """As `df`: the free columns, plus sum(s^2 / (s^2 + alpha))."""
@@ -142,6 +146,11 @@ class WideRidge(RidgeSolution):
         y_scale = whole.training.matrix.coordinates.scale[RESPONSE]
         masks = map(splits.masks, range(splits.count))
         return [wide.trained_on(train, whole).held_out_residuals(alphas, test)[:, 0] / y_scale for train, test in masks]
+
+    def left_out_residuals(self, rows: CodedDataset) -> Floats:
+        whole, _ = wide.read_rows(rows, self.estimate.epsilons, self.penalty)
+        residuals = wide.left_out_residuals(whole, np.array([self.selection.alpha]))[:, 0]
+        return np.asarray(residuals / whole.training.matrix.coordinates.scale[RESPONSE])
 
     @property
     def noise(self) -> float:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
 
 from leastwise.core.gram import Gram
 from leastwise.core.jit import Floats
@@ -11,13 +10,12 @@ from leastwise.core.numbering import ONES
 from leastwise.estimators.blocks import OverBlocks
 from leastwise.estimators.estimate import Estimate
 from leastwise.estimators.path_solver import PathSolver, SolvedPath
-from leastwise.estimators.ridge import tall
+from leastwise.estimators.ridge import left_out, tall
 from leastwise.estimators.ridge.gcv import gcv_losses
-from leastwise.estimators.ridge.left_out import LeftOut
 from leastwise.estimators.ridge.path import RidgePath, path
 from leastwise.estimators.ridge.penalty import Penalty
 from leastwise.estimators.ridge.spectral import eigen_path
-from leastwise.estimators.validation.losses import Candidates, Losses, LossSums
+from leastwise.estimators.validation.losses import Candidates, Losses
 from leastwise.passes.first_pass import is_small
 from leastwise.passes.grams import Grams
 
@@ -44,8 +42,7 @@ class RidgeSolver(PathSolver[RidgePath]):
         return tall.fit_at(grams.total, grams.epsilons, self.penalty, alpha, grams.n, over, refined_ols=ols)
 
     def leave_one_out(self, path: RidgePath, over: OverBlocks, candidates: Candidates) -> Losses:
-        sums: LossSums = over(partial(LeftOut.along(path, candidates.alphas).loss_sums, candidates.reference))
-        return sums.averaged(candidates.reference)
+        return left_out.losses(path, over, candidates)
 
     def gcv(self, path: RidgePath, grams: Grams, candidates: Candidates) -> Losses:
         return gcv_losses(path.spectrum, candidates, grams.n, float(grams.total.products.hi[ONES, ONES]))

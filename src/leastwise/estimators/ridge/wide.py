@@ -9,11 +9,12 @@ import numpy as np
 
 from leastwise.caching import cached_property
 from leastwise.core.jit import Bools, Floats, Ints
-from leastwise.core.numbering import ONES, RESPONSE
+from leastwise.core.numbering import ONES, RESPONSE, X_COLUMNS
 from leastwise.estimators.estimate import Estimate
 from leastwise.estimators.penalised import wide_estimate
 from leastwise.estimators.ridge.dual import Dual, dual, float64_row_products
 from leastwise.estimators.ridge.gcv import gcv_losses
+from leastwise.estimators.ridge.left_out import outliers
 from leastwise.estimators.ridge.matrix import Training, gather
 from leastwise.estimators.ridge.penalty import Penalty
 from leastwise.estimators.ridge.reduced import Narrowed, Reduced
@@ -48,6 +49,22 @@ def trained_on(rows: Bools, whole: WideSolver) -> WideSolver:
     if isinstance(whole, Reduced):
         return Reduced(training, whole.narrowed)
     return dual(training, whole.row_products) or Reduced(training, Narrowed.of(training))
+
+
+def left_out_residuals(whole: WideSolver, alphas: Floats) -> Floats:
+    """(n, alphas), in the matrix's coordinates. An outlier is refitted as a fold, and the others take the formula."""
+    residuals = whole.left_out(alphas).residuals
+    training = whole.training
+    matrix = training.matrix
+    moments = training.moments
+    # Only a column that one row could give half its variance is worth a closer look.
+    furthest = np.maximum(moments.high - moments.mean, moments.mean - moments.low)
+    is_skewed = furthest * np.sqrt(2 * matrix.weights.max() / matrix.weights.sum()) > moments.sd
+    columns = np.flatnonzero(is_skewed[X_COLUMNS]) + X_COLUMNS.start
+    for row in np.flatnonzero(outliers(matrix.z, columns, matrix.weights, training.penalty)):
+        is_held_out = np.arange(len(residuals)) == row
+        residuals[row] = trained_on(~is_held_out, whole).held_out_residuals(alphas, is_held_out)[0]
+    return residuals
 
 
 def fit_at(whole: WideSolver, alpha: float, grams: Grams) -> tuple[Estimate, float]:
@@ -105,7 +122,7 @@ class WideValidator(Validator):
         return Assessment(pooled_over_folds(mse, weights, candidates.reference), has_ols=False)
 
     def leave_one_out(self, candidates: Candidates) -> Assessment:
-        residuals = self.whole.left_out(candidates.alphas).residuals
+        residuals = left_out_residuals(self.whole, candidates.alphas)
         sums = LossSums.of(np.square(residuals, out=residuals), self._weights, candidates.reference)
         return Assessment(sums.averaged(candidates.reference), has_ols=False)
 

@@ -37,7 +37,7 @@ class RowKeys:
     labels: Column | None
 
     @staticmethod
-    def of(piece: Piece, plan: FoldPlan) -> RowKeys:
+    def of(piece: Piece, plan: FoldPlan | None) -> RowKeys:
         positions = piece.positions()
         column = piece.rows.inputs[plan.column] if isinstance(plan, ForwardTimes) else piece.rows.folds
         return RowKeys(piece.batch.row_numbers(positions), column[positions] if column else None)
