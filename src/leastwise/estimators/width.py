@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from leastwise.design.layout import Layout
 from leastwise.estimators.validation.reading import coded_width
 from leastwise.passes import guards
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.grams import Grams
+from leastwise.sources.base import Source
 from leastwise.sources.prefetched import PrefetchedSource
 
 WIDE_FROM = 100  # columns; below it the Gram is cheap, and exact
@@ -20,6 +22,14 @@ def is_large_and_sparse(rows: Dataset) -> bool:
     length = rows.source.length
     has_few_rows = length is not None and length <= SHORT_SIDE and length * columns <= FEW_CELLS
     return columns > SHORT_SIDE and not has_few_rows
+
+
+def is_best_held_dense(source: Source, layout: Layout, rows: int) -> bool:
+    """Columns that are mostly zeros are spread out only where that costs little."""
+    is_small = rows * layout.width <= FEW_CELLS
+    if source.sparse_width:
+        return is_small
+    return is_small or layout.width <= guards.FEW_DUMMIES * (layout.spec.array_width or len(layout.spec.crossings))
 
 
 def columns_only(rows: Dataset) -> Grams:

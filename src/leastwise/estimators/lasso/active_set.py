@@ -4,6 +4,9 @@ It minimises v'A v / 2 - c'v + sum(l1 * |v| + l2 * v^2 / 2), where A has a unit 
 zero, and their signs, the minimum solves a linear system. So the method keeps that system's Cholesky factor, moves
 towards its solution, drops an entry that reaches zero on the way, and adds those whose gradient exceeds their penalty.
 Unlike coordinate descent, it is not slowed by columns that are nearly equal. A change costs O(k^2) for k entries.
+
+Where columns depend on each other, many v may share the minimum. The one that is taken has the least
+sum(order * l1 * |v|), with `order` rising from the first column to the last. The simplex method finds it.
 """
 
 from __future__ import annotations
@@ -22,6 +25,11 @@ _ROUNDING = 2e-15  # of a gradient, beside 1 + sum(|v|)
 _DEPENDENT = 1e-13  # a column with less than this left of it, after the active ones, is taken as spanned by them
 _LEAST_PIVOT = 1e-16
 _MOST_ENTERING = 32  # between two solutions of the system
+_TIED = 1e-12  # a gradient that is this near its penalty, beside 1 + sum(|v|), is equal to it
+TIED_AT_MOST = 1e-5  # of that penalty
+_SPANNED_IN_A_TIE = 1e-10  # as _DEPENDENT, which the rounding of a long relation can pass
+_NO_PART = 1e-9  # a column's multiple in a relation, under which it is only rounding
+_MOST_TIE_ROUNDS = 50
 _NONE = -1
 
 
@@ -35,6 +43,7 @@ class Workspace(NamedTuple):
     target: Floats
     l1: Floats
     l2: Floats
+    order: Floats
     values: Floats
     signs: Floats
     gradient: Floats
@@ -44,15 +53,16 @@ class Workspace(NamedTuple):
     lanes: Floats
 
 
-def workspace(products: Floats, target: Floats, start: Floats) -> Workspace:
+def workspace(products: Floats, target: Floats, order: Floats, start: Floats) -> Workspace:
     p = len(target)
     assert products.shape == (p, p)  # the kernel reads raw memory
-    assert start.shape == (p,)
+    assert start.shape == order.shape == (p,)
     return Workspace(
         products=np.ascontiguousarray(products),
         target=np.ascontiguousarray(target),
         l1=np.empty(p),
         l2=np.empty(p),
+        order=np.ascontiguousarray(order),
         values=start.copy(),
         signs=np.sign(start),
         gradient=np.empty(p),
@@ -269,11 +279,24 @@ def _exchange(space: Workspace, k: int, j: int, excess: float, remainder: float)
 
     It follows `_remainder`. False if there is nothing to gain.
     """
+    _in_place_of(space, k, j)
+    return _pivot(space, k, j, excess / max(remainder, 0.0))
+
+
+@helper
+def _in_place_of(space: Workspace, k: int, j: int) -> None:
+    """After `_remainder`: `work` becomes the move of the active entries that makes up for a unit of column j."""
     sign = math.copysign(1.0, space.gradient[j])
     _solve_upper(space, k)
     for i in range(k):
         space.work[i] *= -sign
-    position, step = _first_to_vanish(space, k, excess / max(remainder, 0.0))
+
+
+@helper
+def _pivot(space: Workspace, k: int, j: int, longest: float) -> bool:
+    """After `_in_place_of`: entry j grows until an active one reaches zero, if one does within the `longest` step."""
+    sign = math.copysign(1.0, space.gradient[j])
+    position, step = _first_to_vanish(space, k, longest)
     if position == _NONE:
         return False
     _move(space, k, step)
@@ -282,6 +305,64 @@ def _exchange(space: Workspace, k: int, j: int, excess: float, remainder: float)
     space.values[j] = sign * step
     space.signs[j] = sign
     return True
+
+
+@helper
+def _tie(space: Workspace, j: int, size: float) -> float:
+    """How near its penalty a gradient must be, for column j to be as good as those that are active."""
+    return 0.0 if space.l2[j] > 0.0 else float(min(_TIED * (1 + size), TIED_AT_MOST * space.l1[j]))
+
+
+@helper
+def _is_tied(space: Workspace, j: int, least_sign: float, size: float) -> bool:
+    pull = max(space.gradient[j], least_sign * space.gradient[j])
+    tie = _tie(space, j, size)
+    return bool(space.signs[j] == 0.0 and tie > 0.0 and pull > space.l1[j] - tie)
+
+
+@helper
+def _comes_earlier(space: Workspace, k: int, j: int) -> bool:
+    """After `_in_place_of`: whether that exchange would lower sum(order * l1 * |v|)."""
+    change = space.order[j] * space.l1[j]
+    for i in range(k):
+        if abs(space.work[i]) < _NO_PART:
+            space.work[i] = 0.0
+        own = space.active[i]
+        change += space.work[i] * space.signs[own] * space.order[own] * space.l1[own]
+    return bool(change < -_NO_PART * space.l1[j])
+
+
+@helper
+def _break_ties(space: Workspace, k: int, least_sign: float) -> tuple[int, bool]:
+    """After `_solve`: move to the minimum that prefers the earlier columns. Also returns whether that was a move."""
+    size = 0.0
+    for i in range(k):
+        size += abs(space.values[space.active[i]])
+    has_moved = False
+    solved_k = k
+    for _ in range(_MOST_TIE_ROUNDS):
+        pivots = 0
+        for j in range(len(space.signs)):
+            if not _is_tied(space, j, least_sign, size):
+                continue
+            remainder = _remainder(space, k, j)
+            if remainder >= _SPANNED_IN_A_TIE:  # it joins at zero, since it may be what lets another in
+                _append(space, k, j, remainder)
+                space.signs[j] = math.copysign(1.0, space.gradient[j])
+                k += 1
+                continue
+            _in_place_of(space, k, j)
+            if _comes_earlier(space, k, j) and _pivot(space, k, j, np.inf):
+                pivots += 1
+        if not pivots:
+            break
+        has_moved = True
+    if has_moved or k > solved_k:
+        for position in range(k - 1, -1, -1):
+            if abs(space.values[space.active[position]]) <= _ROUNDING * size:
+                _drop(space, k, position)
+                k -= 1
+    return k, has_moved
 
 
 @helper
@@ -305,7 +386,7 @@ def _solve(space: Workspace, k: int, least_sign: float) -> int:
                 break
             remainder = _remainder(space, k, j)
             if remainder < _DEPENDENT:
-                if entered == 0 and not _exchange(space, k, j, excess, remainder):
+                if entered == 0 and (excess <= _tie(space, j, size) or not _exchange(space, k, j, excess, remainder)):
                     allowance = max(allowance, excess / (1 + size))
                 break
             _append(space, k, j, remainder)
@@ -327,6 +408,8 @@ def follow(space: Workspace, l1: Floats, l2: Floats, least_sign: float, alphas: 
             is_stale |= l2[j] > 0.0
         if is_stale:
             k = _factor(space)
-        k = _solve(space, k, least_sign)
+        k, has_moved = _break_ties(space, _solve(space, k, least_sign), least_sign)
+        if has_moved:
+            k = _solve(space, k, least_sign)
         for j in range(len(l1)):
             out[a, j] = space.values[j]

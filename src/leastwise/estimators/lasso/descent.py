@@ -86,7 +86,7 @@ class Descender:
     def solve(self, alpha: float, tolerance: float, most_sweeps: int) -> bool:
         """Whether it converged, which is judged on residuals that are formed afresh."""
         training = self.training
-        rates = training.rates
+        rates = training.tie_broken_rates
         l1 = alpha * rates.l1
         l2 = alpha * rates.l2
         sweeps = 0
@@ -127,7 +127,7 @@ class Descender:
         quadratic = Quadratic(
             products=products * np.outer(stretch, stretch),
             target=training.gradient(training.response)[swept],
-            rates=training.rates.take(swept),
+            rates=training.tie_broken_rates.take(swept),
         )
         (self.values[swept],) = quadratic.along(np.array([alpha]))
         self.residuals = training.residuals(self.values)
@@ -137,7 +137,7 @@ class Descender:
         training = self.training
         residuals = self.residuals.copy()
         along_free = np.zeros(training.on_free.shape[1])
-        least_sign = training.rates.least_sign
+        least_sign = training.tie_broken_rates.least_sign
         count = _descend(self._columns, swept.copy(), l1, l2, least_sign, tolerance, self.values, residuals, along_free)
         self.residuals = training.residuals(self.values)
         self._gradient = None

@@ -22,7 +22,7 @@ from leastwise.estimators.tuning import Tuned, tune, tune_on_grams
 from leastwise.estimators.units import residual_mix, user_units
 from leastwise.estimators.validation.search import Search
 from leastwise.estimators.validation.splits import FoldGrams
-from leastwise.estimators.width import FEW_CELLS, columns_only, is_large_and_sparse, read_if_wide
+from leastwise.estimators.width import columns_only, is_best_held_dense, is_large_and_sparse, read_if_wide
 from leastwise.passes import guards
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.grams import Grams
@@ -47,31 +47,22 @@ def from_rows(
     try:
         rows, wide_grams = read_if_wide(rows)
         if wide_grams:
-            return held_in_memory(rows, wide_grams, is_dense=_is_best_held_dense(rows, wide_grams))
+            return held_in_memory(
+                rows, wide_grams, is_dense=is_best_held_dense(rows.source, wide_grams.layout, wide_grams.counts.used)
+            )
         return tuned(replace(rows, avoids_large_folds=can_hold and search.fold_plan is not None))
     except guards.TooLarge as error:
         if not can_hold:
             raise
         refusal = error.with_traceback(None)  # which lets go of the sums made so far
     grams = columns_only(rows)
-    is_dense = _is_best_held_dense(rows, grams)
+    is_dense = is_best_held_dense(rows.source, grams.layout, grams.counts.used)
     if is_dense and rows.source.length is None:  # a file that may not fit in memory
         raise refusal
     if len(penalty_for(grams).unpenalized) > in_memory.most_free_columns(grams):
         with suppress(guards.TooLarge):  # few folds may be within the limit after all
             return tuned(rows)
     return held_in_memory(rows, grams, is_dense=is_dense)
-
-
-def _is_best_held_dense(rows: Dataset, grams: Grams) -> bool:
-    """Columns that are mostly zeros are spread out only where that costs little."""
-    layout = grams.layout
-    cells = grams.counts.used * layout.width
-    if rows.source.sparse_width:
-        return cells <= FEW_CELLS
-    return cells <= FEW_CELLS or layout.width <= guards.FEW_DUMMIES * (
-        layout.spec.array_width or len(layout.spec.crossings)
-    )
 
 
 def from_grams(grams: Grams, search: Search, penalty: Penalty, net: Net) -> Fitted[LassoSolution]:

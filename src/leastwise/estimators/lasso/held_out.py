@@ -7,7 +7,7 @@ import numpy as np
 from leastwise.core.block import Block
 from leastwise.core.jit import Floats
 from leastwise.core.numbering import RESPONSE
-from leastwise.estimators.lasso.net import Net, way_down
+from leastwise.estimators.lasso.net import Net
 from leastwise.estimators.lasso.optimum import not_converged
 from leastwise.estimators.lasso.rows import HeldRows, TrainingRows
 from leastwise.estimators.lasso.tracing import Folded, trace
@@ -17,10 +17,19 @@ from leastwise.threads import one_blas_thread
 
 
 def held_out_residuals(
-    blocks: list[Block], epsilons: Floats, penalty: Penalty, net: Net, alpha: float, splits: RowSplits
+    blocks: list[Block],
+    epsilons: Floats,
+    penalty: Penalty,
+    net: Net,
+    falling: Floats,
+    splits: RowSplits,
+    *,
+    is_dense: bool,
 ) -> list[Floats]:
-    """By split, in the user's units."""
-    is_dense = all(block.is_dense for block in blocks)
+    """By split, in the user's units, at the last of the `falling` alphas.
+
+    They are those that the fit came down by, so that coordinate descent ends where it did among equal minima.
+    """
     held = (HeldRows.dense if is_dense else HeldRows.sparse)(blocks, epsilons, penalty)
 
     def training(fold: int) -> TrainingRows:
@@ -28,10 +37,9 @@ def held_out_residuals(
 
     def of_fold(fold: int) -> Floats:
         own = training(fold)
-        falling = way_down(own.rates.heaviest(own.gradient(own.response)), alpha)[::-1]
         traced = trace(own, Folded(count=0, training=training, weights=np.zeros(0)), falling)
         if len(traced.points) < len(falling):
-            raise not_converged(alpha)
+            raise not_converged(float(falling[-1]))
         residuals = held.z @ np.append(-own.slopes(traced.points[-1]), 1.0)
         return np.asarray(residuals[splits.split(fold).test] / held.coordinates.scale[RESPONSE])
 

@@ -7,11 +7,11 @@ what is left to unit length. The unknowns v are the slopes in those units.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from leastwise.core.jit import Floats, Ints
+from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.estimators.lasso import active_set
 from leastwise.estimators.ridge.penalty import out_of_range
 
@@ -20,6 +20,7 @@ USUAL_RANGE = 1e-3  # a grid's least alpha, beside the one that keeps no term
 _FURTHER = 1e-4  # the least alpha of a second grid, beside that of the first
 _WIDEST_RANGE = 1e-12
 _LEAST_L1_RATIO = 1e-3  # that the grid is made for: without an L1 part, no alpha sets every slope to zero
+_TIED = 1e-11  # by which a gradient may fall short of its penalty, and still be tied with it
 _A_DECADE = 10  # alphas on the way down to one that was given
 
 
@@ -32,32 +33,41 @@ class Net:
         """For scaled slopes, against half the mean square of the scaled residuals. `scales` are s in those units."""
         with np.errstate(over="ignore"):
             l2 = np.square(np.sqrt(1 - self.l1_ratio) * scales)
-            return Rates(net=self, full_l1=scales * y_scale, l2=l2)
+            return Rates(net=self, full_l1=scales * y_scale, l2=l2, columns=np.arange(len(scales)))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Rates:
-    """Unknown j costs alpha * (l1[j] * |v| + l2[j] * v^2 / 2). `full_l1` is what l1 would be at an l1_ratio of 1."""
+    """Unknown j costs alpha * (l1[j] * |v| + l2[j] * v^2 / 2). `full_l1` is what l1 would be at an l1_ratio of 1.
+
+    `columns` are the unknowns' numbers in the model.
+    """
 
     net: Net
     full_l1: Floats
     l2: Floats
+    columns: Ints
 
     @property
     def l1(self) -> Floats:
         return self.net.l1_ratio * self.full_l1
 
     @property
+    def order(self) -> Floats:
+        """What settles a tie: see `active_set`. It rises, and no two sums of its values are equal."""
+        return np.asarray(np.sqrt(self.columns + np.pi))
+
+    @property
     def least_sign(self) -> float:
         return 0.0 if self.net.positive else -1.0
 
     def take(self, columns: Ints) -> Rates:
-        return Rates(net=self.net, full_l1=self.full_l1[columns], l2=self.l2[columns])
+        return Rates(net=self.net, full_l1=self.full_l1[columns], l2=self.l2[columns], columns=self.columns[columns])
 
     def at_unit_length(self, stretch: Floats, y_stretch: float) -> Rates:
         """Where each column, and y, is multiplied by its stretch to a mean square of 1."""
         with np.errstate(over="ignore", invalid="ignore"):
-            rates = Rates(net=self.net, full_l1=self.full_l1 * stretch * y_stretch, l2=self.l2 * stretch * stretch)
+            rates = replace(self, full_l1=self.full_l1 * stretch * y_stretch, l2=self.l2 * stretch * stretch)
         if not (np.isfinite(rates.full_l1).all() and np.isfinite(rates.l2).all()):
             raise out_of_range()
         return rates
@@ -65,6 +75,12 @@ class Rates:
     def pull(self, gradient: Floats) -> Floats:
         """How hard the residuals pull each unknown away from zero, in a direction that it may take."""
         return np.maximum(gradient, 0.0) if self.net.positive else np.abs(gradient)
+
+    def is_wanted(self, gradient: Floats, alpha: Floats | float, tolerance: float) -> Bools:
+        """Whether a zero's gradient is over its penalty. For the lasso a tie is enough, since the zero may win it."""
+        l1 = alpha * self.l1
+        margin = -np.minimum(_TIED, active_set.TIED_AT_MOST * l1) if self.net.l1_ratio == 1 else tolerance
+        return self.pull(gradient) > l1 + margin
 
     def entry_alphas(self, gradient: Floats) -> Floats:
         """The alpha below which each unknown would leave zero, given its gradient. 0 for one that takes no part."""
@@ -88,7 +104,9 @@ class Quadratic:
         """v, (alphas, unknowns), at positive alphas in any order. The largest is solved first, from `start`."""
         p = len(self.target)
         order = np.argsort(-alphas, kind="stable")
-        space = active_set.workspace(self.products, self.target, np.zeros(p) if start is None else start)
+        space = active_set.workspace(
+            self.products, self.target, self.rates.order, np.zeros(p) if start is None else start
+        )
         falling = np.empty((len(alphas), p))
         active_set.follow(space, self.rates.l1, self.rates.l2, self.rates.least_sign, alphas[order], falling)
         values = np.empty_like(falling)

@@ -47,11 +47,11 @@ def fit_at(whole: TrainingRows, penalty: Penalty, alpha: float, near: Point, gra
 def _exactly(whole: TrainingRows, penalty: Penalty, alpha: float, active: Ints) -> _Reported | None:
     """Adds any column whose optimality fails, until none does. None if the columns become too many."""
     columns = np.unique(np.concatenate([[ONES], whole.free.columns, active]))
-    rates = whole.rates
+    rates = whole.tie_broken_rates
     while len(columns) <= _MOST_EXACT:
         reported = _on_columns(whole, penalty, alpha, columns)
         values = whole.values_of(reported.slopes.hi)
-        is_violated = rates.pull(whole.gradient(whole.residuals(values))) > alpha * rates.l1 + _TOLERANCE
+        is_violated = rates.is_wanted(whole.gradient(whole.residuals(values)), alpha, _TOLERANCE)
         is_violated[columns] = False
         if not is_violated.any():
             return reported

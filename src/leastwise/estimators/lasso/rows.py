@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,8 @@ from leastwise.estimators.sparse import gathering
 _CANCELLING = 1e-3  # of a mean square: what the free columns leave is formed again from the rows if it is less
 _NOTHING_LEFT = 1e-11  # of a column's length
 _CELLS_AT_A_TIME = 2**22
+_PROBES = 2
+_SAME_KEY = 1e-11  # of a unit column's product with a probe, which is about 1
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -161,6 +163,30 @@ class TrainingRows:
             slope_rates=net.rates(scales, y_scale),
             rates=net.rates(np.append(scales, 0.0), y_scale).at_unit_length(stretch, y_stretch),
         )
+
+    @cached_property
+    def tie_broken_rates(self) -> Rates:
+        """`rates`, but doubled for a column that is tied with an earlier one, which keeps it out.
+
+        The two are then equal in the training rows, or opposite, and have one penalty. Random probes find them.
+        """
+        rates = self.rates
+        if rates.net.l1_ratio < 1:
+            return rates
+        probes = np.random.default_rng(0).standard_normal((_PROBES, len(self.shares)))
+        probes /= np.sqrt(np.square(self.shares).sum())
+        keys = np.array([self.gradient(probe) for probe in probes])
+        if not rates.net.positive:
+            keys *= np.sign(keys[0])
+        unknowns = np.flatnonzero(self.stretch)
+        keys = np.vstack([keys[:, unknowns], np.log(rates.full_l1[unknowns])])
+        by_key = np.argsort(keys[0] + keys[-1])
+        is_new = (np.abs(np.diff(keys[:, by_key], prepend=np.inf)) > _SAME_KEY).any(axis=0)
+        in_order = unknowns[by_key]
+        factors = np.where(self.stretch > 0, 2.0, 1.0)
+        if len(unknowns):
+            factors[np.minimum.reduceat(in_order, np.flatnonzero(is_new))] = 1.0
+        return replace(rates, full_l1=rates.full_l1 * factors)
 
     def unit_columns(self, numbers: Ints) -> Floats:
         """(n, numbers): those of these unknowns."""

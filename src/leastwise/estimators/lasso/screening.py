@@ -68,7 +68,7 @@ class _Walker:
         self.start = np.zeros(0)
         self.values = np.zeros((0, 0))
         self.residuals = np.zeros((0, 0))
-        self._choose(self.columns, training.rates.entry_alphas(training.gradient(training.response)))
+        self._choose(self.columns, training.tie_broken_rates.entry_alphas(training.gradient(training.response)))
 
     def begin(self, alphas: Floats) -> None:
         self.alphas = alphas
@@ -88,16 +88,16 @@ class _Walker:
         quadratic = Quadratic(
             products=weighted.T @ weighted,
             target=(training.response * training.shares) @ columns,
-            rates=training.rates.take(self.columns),
+            rates=training.tie_broken_rates.take(self.columns),
         )
         self.values = quadratic.along(alphas, self.start)
         self.residuals = training.response - self.values @ columns.T
         return self.residuals * training.shares
 
     def _check(self, gradients: Floats) -> None:
-        rates = self.training.rates
+        rates = self.training.tie_broken_rates
         alphas = self.alphas[len(self.points) :][: len(gradients), None]
-        is_violated = rates.pull(gradients) > alphas * rates.l1 + _TOLERANCE
+        is_violated = rates.is_wanted(gradients, alphas, _TOLERANCE)
         is_violated[:, self.columns] = False
         passed = int(np.append(is_violated.any(axis=1), values=True).argmax())
         for values, residuals in zip(self.values[:passed], self.residuals, strict=False):

@@ -15,6 +15,7 @@ from leastwise.estimators.lasso.net import Net
 from leastwise.estimators.penalised import CoefficientPath, PenalisedSolution
 from leastwise.estimators.validation import predictions
 from leastwise.estimators.validation.row_splits import RowSplits
+from leastwise.estimators.width import is_best_held_dense
 from leastwise.passes import guards
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.folds import FoldPlan
@@ -82,8 +83,11 @@ class LassoSolution(PenalisedSolution):
         alpha = self.selection.alpha
         if not self.estimate.is_wide:
             return predictions.held_out_residuals(LassoSolver(self.penalty, self.net), alpha, rows, plan, splits)
-        blocks = rows.blocks()
-        return held_out.held_out_residuals(blocks, self.estimate.epsilons, self.penalty, self.net, alpha, splits)
+        falling = np.unique(self.alphas[self.alphas >= alpha])[::-1]
+        is_dense = is_best_held_dense(rows.source, rows.layout, splits.rows)
+        return held_out.held_out_residuals(
+            rows.blocks(), self.estimate.epsilons, self.penalty, self.net, falling, splits, is_dense=is_dense
+        )
 
     @property
     def noise(self) -> float:
