@@ -1,15 +1,18 @@
 """Each row's held-out prediction, against refitting on the other rows, and against the fit's own `mse`."""
 
+import json
 from functools import partial
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from scipy import sparse
 from sklearn.linear_model import ElasticNet
 from sklearn.model_selection import RepeatedKFold, TimeSeriesSplit
 
 import leastwise as lw
+from leastwise.store import envelope
 from tests.support import PENGUINS, close, command, mixed_frame, naive_ridge, sample
 
 N = 90
@@ -111,3 +114,71 @@ def test_refusals():
     ):
         with pytest.raises(lw.LeastwiseError, match=message):
             fit.held_out_predictions(X, y, **given)
+
+
+METHODS = {name: (columns, method) for name, (columns, _, method) in ROUTES.items()} | {
+    "lasso": (5, lw.lasso),
+    "wide lasso": (150, partial(lw.lasso, alpha=0.2)),
+}
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_other_folds_than_the_fits_own_are_refused(name):
+    columns, method = METHODS[name]
+    X, y = sample(N, columns)
+    order = np.random.default_rng(0).permutation(N)
+    times = np.arange(N)
+    for keywords, rows, again in (
+        ({"cv": 5}, order, {}),
+        ({"cv": "forward"}, order, {}),
+        ({"cv": "forward"}, np.r_[N - 1, 1 : N - 1, 0], {}),
+        ({"cv": "forward", "time": times}, times, {"time": -times}),
+        ({"folds": LABELS}, order, {"folds": LABELS}),
+        ({"folds": LABELS}, times, {"folds": LABELS % 4}),
+        ({"cv": REPEATED}, times, {"cv": REPEATED[:3]}),
+        ({"cv": REPEATED}, order, {"cv": REPEATED}),
+    ):
+        with pytest.raises(lw.LeastwiseError, match="not in the folds"):
+            method(X, y, **keywords).held_out_predictions(X[rows], y[rows], **again)
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_shuffled_rows_that_bring_their_folds_are_predicted(name):
+    columns, method = METHODS[name]
+    X, y = sample(N, columns)
+    order = np.random.default_rng(0).permutation(N)
+    for keywords, key, values in (({}, "folds", LABELS), ({"cv": "forward"}, "time", np.arange(N))):
+        fit = method(X, y, **keywords, **{key: values})
+        right = fit.held_out_predictions(X, y, **{key: values})
+        close(fit.held_out_predictions(X[order], y[order], **{key: values[order] + 100}), right[order], 1e-8)
+
+
+def test_shuffled_rows_under_absorbed_effects(tmp_path):
+    data = mixed_frame(N)
+    shuffled = data.sample(frac=1, random_state=0)
+    lw.ols("y ~ x | g", data, cv=5).save(tmp_path / "fit.json")
+    with pytest.raises(lw.LeastwiseError, match="not in the folds"):
+        lw.load(tmp_path / "fit.json").held_out_predictions(shuffled)
+    fit = lw.ols("y ~ x | g", data, folds="fold")
+    close(fit.held_out_predictions(shuffled), fit.held_out_predictions(data)[shuffled.index])
+
+
+def test_the_dealt_folds_are_only_for_the_rows_in_their_order():
+    data = mixed_frame(N)
+    fit = lw.ridge("y ~ x + g", data)
+    close(fit.folds(pa.Table.from_pandas(data).to_reader(20)), fit.folds(data))
+    with pytest.raises(lw.LeastwiseError, match="not in the folds"):
+        fit.folds(data[::-1])
+    with pytest.raises(lw.LeastwiseError, match="not the data"):
+        fit.folds(mixed_frame(N, seed=1))
+
+
+def test_a_lasso_that_was_saved_before_ties_had_a_rule_is_not_held_to_its_error(tmp_path):
+    X, y = sample(N, 5)
+    fit = lw.lasso(X, y, alpha=0.1, cv=5)
+    fit.save(tmp_path / "fit.json")
+    saved = json.loads((tmp_path / "fit.json").read_text())
+    del saved["content"]["orders_ties"]
+    saved["content"]["curve"]["mse"][0] *= 1.1
+    envelope.write(tmp_path / "old.json", saved["kind"], saved["content"])
+    close(lw.load(tmp_path / "old.json").held_out_predictions(X, y), fit.held_out_predictions(X, y))

@@ -2,39 +2,65 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from leastwise.adding import added
+from leastwise.core.gram import EXACT_NOISE
 from leastwise.core.jit import Floats, Ints
-from leastwise.core.numbering import RESPONSE
+from leastwise.core.numbering import PREDICTORS, RESPONSE
 from leastwise.errors import LeastwiseError, option
 from leastwise.estimators.estimate import Estimate
 from leastwise.estimators.held_out import shortest_solution
 from leastwise.estimators.ridge import left_out
+from leastwise.estimators.validation.losses import pooled_over_folds
 from leastwise.estimators.validation.row_splits import RowKeys, RowSplits
 from leastwise.estimators.validation.schemes import KFold, LeaveOneOut, OwnSplits, Scheme
 from leastwise.inference.fingerprint import fingerprint, require_training_rows
+from leastwise.inference.lasso import LassoParts
+from leastwise.inference.ols import OLSParts
 from leastwise.inference.parts import FitParts
+from leastwise.inference.penalised import PenalisedParts
 from leastwise.inference.ridge import RidgeParts
 from leastwise.inference.sums import Sums
 from leastwise.passes.dataset import CodedDataset, Dataset, Piece
 from leastwise.passes.folds import FoldPlan, GivenSplits, LabelledFolds
+from leastwise.sources.prefetched import PrefetchedSource
 
 if TYPE_CHECKING:
     from leastwise.estimators.absorb.refits import Predictable
 
+# How near the root of the held-out error must come to the fit's own.
+_SAME_ERROR = 1e-8  # of itself
+_SAME_WITHOUT_GRAMS = 1e-5
+_SAME_A_ROW = 1e-3  # over the number of rows: moving just two of them does far more
+_NEGLIGIBLE = 1e-7  # of y's spread
+_MARGIN = 100  # over an estimate of the arithmetic's error
+_LEAST_NORMAL = 1e-290
+
 
 @dataclass(frozen=True, eq=False)
 class _Responses:
-    """The usable rows of a piece: their `keys`, and `y` with any offset."""
+    """The usable rows of a piece: their `keys`, `y` with any offset, and their scaled `weights`."""
 
     keys: RowKeys
     y: Floats
+    weights: Floats
     fingerprint: Sums
+
+
+class _Predicted(NamedTuple):
+    """Rows that one split holds out. Their `residuals` and `weights` are scaled as those of the whole fit."""
+
+    numbers: Ints
+    predictions: Floats
+    residuals: Floats
+    weights: Floats
 
 
 def held_out_predictions(parts: FitParts, rows: CodedDataset, splits: GivenSplits | None) -> Floats:
@@ -45,12 +71,21 @@ def held_out_predictions(parts: FitParts, rows: CodedDataset, splits: GivenSplit
         numbers, values = _each_left_out(parts, rows)
     else:
         assert scheme.fold_plan
-        by_folds = _by_refitted_effects if parts.layout.effects else _by_folds
-        numbers, values = by_folds(parts, rows, scheme.fold_plan)
+        numbers, values = _by_folds(parts, rows, scheme.fold_plan)
     if numbers.max() >= len(predictions):
         raise LeastwiseError("This is not the data that the model was fitted on: it has more rows. Give those rows.")
     predictions[numbers] = values
     return predictions
+
+
+def dealt_folds(parts: PenalisedParts, rows: CodedDataset) -> Ints:
+    """`parts.folds`, once those folds have been seen to give the fit's held-out error."""
+    if rows.source.once:
+        held = list(rows.source.batches(rows.layout.needs(with_response=True)))
+        rows = replace(rows, source=PrefetchedSource(rows.source.names, held))
+    folds = parts.folds(rows)
+    held_out_predictions(parts, rows, None)
+    return folds
 
 
 def _scheme(parts: FitParts, splits: GivenSplits | None) -> Scheme:
@@ -85,42 +120,105 @@ def _each_left_out(parts: FitParts, rows: CodedDataset) -> tuple[Ints, Floats]:
     return numbers, np.concatenate([piece.y for piece in pieces]) - residuals
 
 
-def _by_refitted_effects(parts: FitParts, rows: CodedDataset, plan: FoldPlan) -> tuple[Ints, Floats]:
-    """The numbers of the rows that some split can predict, and their predictions."""
+def _by_folds(parts: FitParts, rows: CodedDataset, plan: FoldPlan) -> tuple[Ints, Floats]:
+    """The numbers of the rows that some split predicts, and the mean of each one's predictions."""
+    by_split = list((_by_refitted_effects if parts.layout.effects else _by_refitted_slopes)(parts, rows, plan))
+    _require_same_error(parts, by_split)
+    numbers = np.concatenate([split.numbers for split in by_split])
+    times = np.bincount(numbers)
+    totals = np.bincount(numbers, np.concatenate([split.predictions for split in by_split]))
+    return np.flatnonzero(times), totals[times > 0] / times[times > 0]
+
+
+def _by_refitted_slopes(parts: FitParts, rows: CodedDataset, plan: FoldPlan) -> Iterator[_Predicted]:
+    pieces = _training_responses(parts, rows, plan)
+    splits = RowSplits.of_keys([piece.keys for piece in pieces], plan)
+    numbers = np.concatenate([piece.keys.numbers for piece in pieces])
+    y = np.concatenate([piece.y for piece in pieces])
+    weights = np.concatenate([piece.weights for piece in pieces])
+    y_scale = parts.estimate.coordinates.scale[RESPONSE]
+    for split, residuals in zip(splits, parts.held_out_residuals(rows, plan, splits), strict=True):
+        test = split.test
+        yield _Predicted(numbers[test], y[test] - residuals, residuals * y_scale, weights[test])
+
+
+def _by_refitted_effects(parts: FitParts, rows: CodedDataset, plan: FoldPlan) -> Iterator[_Predicted]:
     from leastwise.estimators.absorb.refits import by_split
     from leastwise.passes.split_pieces import Splits
 
     require_training_rows(parts.estimate, parts.counts.used, rows.reduce(partial(_fingerprint, parts.estimate)))
-    predicted = [each for split in by_split(rows, Splits.of(plan, rows), _predicted) for each in split]
-    numbers, positions = np.unique(np.concatenate([numbers for numbers, _ in predicted]), return_inverse=True)
-    totals = np.bincount(positions, np.concatenate([values for _, values in predicted]))
-    return numbers, totals / np.bincount(positions)
+    for pieces in by_split(rows, Splits.of(plan, rows), partial(_predicted, parts.estimate)):
+        if pieces:
+            yield _Predicted(*map(np.concatenate, zip(*pieces, strict=True)))
 
 
 def _fingerprint(estimate: Estimate, piece: Piece) -> Sums | None:
     return fingerprint(estimate, piece.block) if piece.block.n else None
 
 
-def _predicted(own: Predictable) -> list[tuple[Ints, Floats]]:
+def _predicted(whole: Estimate, own: Predictable) -> list[_Predicted]:
     """As a list, since those add."""
     if not own.block.n:
         return []
-    numbers = own.piece.batch.row_numbers(own.piece.positions()[own.rows])
-    return [(numbers, own.piece.with_offset(own.estimate.fitted(own.block), own.rows))]
+    estimate = own.estimate
+    rescaling = whole.coordinates.scale[RESPONSE] / estimate.coordinates.scale[RESPONSE]
+    predicted = _Predicted(
+        numbers=own.piece.batch.row_numbers(own.piece.positions()[own.rows]),
+        predictions=own.piece.with_offset(estimate.fitted(own.block), own.rows),
+        residuals=estimate.residuals(own.block) * rescaling,
+        weights=whole.weights(own.block),
+    )
+    return [predicted]
 
 
-def _by_folds(parts: FitParts, rows: CodedDataset, plan: FoldPlan) -> tuple[Ints, Floats]:
-    """The numbers of the usable rows, and their predictions."""
-    pieces = _training_responses(parts, rows, plan)
-    splits = RowSplits.of_keys([piece.keys for piece in pieces], plan)
-    totals = np.zeros(splits.rows)
-    times = np.zeros(splits.rows)
-    for split, residuals in zip(splits, parts.held_out_residuals(rows, plan, splits), strict=True):
-        np.add.at(totals, split.test, residuals)
-        np.add.at(times, split.test, 1)
-    mean_residuals = totals / np.where(times > 0, times, np.nan)
-    numbers = np.concatenate([piece.keys.numbers for piece in pieces])
-    return numbers, np.concatenate([piece.y for piece in pieces]) - mean_residuals
+def _require_same_error(parts: FitParts, by_split: list[_Predicted]) -> None:
+    """The rows are the right ones, so their folds are right if they give the fit's error, and its standard error.
+
+    That holds for any way of making folds, and lets the rows come in any order that leaves the folds as they were.
+    """
+    reported = _reported_error(parts)
+    if reported is None:
+        return
+    if by_split:
+        by_fold = np.array([[np.average(np.square(each.residuals), weights=each.weights)] for each in by_split])
+        losses = pooled_over_folds(by_fold, np.array([each.weights.sum() for each in by_split]), 0)
+        expected = _roots(*reported)
+        if not (np.abs(_roots(losses.mse[0], losses.se[0]) - expected) > _allowance(parts, expected)).any():
+            return
+    raise LeastwiseError(
+        "These are the training rows, but not in the folds behind the fit's held-out error. "
+        "Give them in the order that they were fitted in, with the same folds, times or splits."
+    )
+
+
+def _roots(mse: float, se: float) -> Floats:
+    return np.array([math.sqrt(mse), math.sqrt(mse + np.nan_to_num(se))])
+
+
+def _allowance(parts: FitParts, roots: Floats) -> Floats:
+    """By how much the arithmetic alone could move them. Huge slopes that cancel magnify a Gram's own error."""
+    estimate = parts.estimate
+    share = max(_SAME_WITHOUT_GRAMS if estimate.is_wide else _SAME_ERROR, _SAME_A_ROW / parts.counts.used)
+    spreads = estimate.moments.sd * estimate.coordinates.scale
+    of_grams = math.sqrt(EXACT_NOISE) * np.abs(estimate.slopes.hi) @ spreads[PREDICTORS]
+    of_y = _NEGLIGIBLE * spreads[RESPONSE]
+    return np.asarray(share * roots + _MARGIN * (parts.error * roots + of_grams) + of_y)
+
+
+def _reported_error(parts: FitParts) -> tuple[float, float] | None:
+    """The held-out error and its standard error, for y as the estimate scales it. None if they cannot be had again."""
+    if isinstance(parts, PenalisedParts):
+        selection = parts.solution.selection
+        if selection.curve is None or (isinstance(parts, LassoParts) and not parts.solution.net.orders_ties):
+            return None
+        chosen = selection.curve.chosen(selection.rule)
+        return float(selection.curve.mse[chosen]), float(selection.curve.se[chosen])
+    if not isinstance(parts, OLSParts) or parts.held_out is None:
+        return None
+    y_scale = float(parts.estimate.coordinates.scale[RESPONSE])
+    if y_scale != 1 and not _LEAST_NORMAL < parts.held_out.mse < np.inf:  # in the user's units it is out of range
+        return None
+    return parts.held_out.mse * y_scale * y_scale, parts.held_out.se * y_scale * y_scale
 
 
 def _training_responses(parts: FitParts, rows: CodedDataset, plan: FoldPlan | None) -> list[_Responses]:
@@ -135,4 +233,4 @@ def _responses(estimate: Estimate, plan: FoldPlan | None, piece: Piece) -> _Resp
         return None
     residuals = estimate.residuals(block)
     y = piece.with_offset(estimate.fitted(block) + residuals / estimate.coordinates.scale[RESPONSE])
-    return _Responses(RowKeys.of(piece, plan), y, fingerprint(estimate, block, residuals))
+    return _Responses(RowKeys.of(piece, plan), y, estimate.weights(block), fingerprint(estimate, block, residuals))

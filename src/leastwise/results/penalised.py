@@ -132,9 +132,14 @@ class PenalisedFit(Fit):
         return Table({"term": self.terms, "coef": self.coef, "ols_coef": self.ols_coef})
 
     def folds(self, data: Any, y: Any = None, *, weights: Any = None) -> Ints:
-        """The default fold, from 0, that each training row was dealt to; -1 for a row that was not used."""
+        """The default fold, from 0, that each training row was dealt to; -1 for a row that was not used.
+
+        The folds are fitted again, to make sure that the rows are in the order that they were fitted in.
+        """
+        from leastwise.inference.held_out import dealt_folds
+
         if self._parts.solution.selection.random_folds is None:
             raise LeastwiseError(
                 "This fit dealt no folds. Only one with a number for cv, or tuned by default, deals any."
             )
-        return self._parts.folds(self._training_rows(data, y, weights))
+        return dealt_folds(self._parts, self._training_rows(data, y, weights))

@@ -27,6 +27,7 @@ class Lasso(Penalised, frozen=True, kw_only=True):
     path: Path
     kept: list[Annotated[int, msgspec.Meta(ge=NOT_REACHED, lt=2**31)]]
     pulls: Packed
+    orders_ties: bool = False
 
     @staticmethod
     def of(fit: LassoFit) -> Lasso:
@@ -39,6 +40,7 @@ class Lasso(Penalised, frozen=True, kw_only=True):
             path=Path.of_path(lasso.path),
             kept=lasso.counts.tolist(),
             pulls=Packed.of(lasso.pulls),
+            orders_ties=lasso.net.orders_ties,
         )
 
     def restore(self) -> LassoFit:
@@ -53,7 +55,7 @@ class Lasso(Penalised, frozen=True, kw_only=True):
             estimate=estimate,
             ols_coef=self.restore_ols_coef(),
             ols_gcv=float(self.ols_gcv),
-            net=Net(l1_ratio=self.l1_ratio, positive=self.positive),
+            net=Net(l1_ratio=self.l1_ratio, positive=self.positive, orders_ties=self.orders_ties),
             path=self.path.restore_path(m),
             counts=np.array(self.kept),
             pulls=self.pulls.floats((m - 1,), "pulls"),

@@ -26,8 +26,11 @@ _A_DECADE = 10  # alphas on the way down to one that was given
 
 @dataclass(frozen=True, kw_only=True)
 class Net:
+    """A fit that was saved before ties had a rule lacks `orders_ties`, and a refit may not give its held-out error."""
+
     l1_ratio: float
     positive: bool
+    orders_ties: bool = True
 
     def rates(self, scales: Floats, y_scale: float) -> Rates:
         """For scaled slopes, against half the mean square of the scaled residuals. `scales` are s in those units."""

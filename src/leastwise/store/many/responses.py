@@ -113,6 +113,7 @@ class Penalties(Record, frozen=True):
     random_folds: RandomFolds | None = None
     l1_ratio: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
     positive: bool = False
+    orders_ties: bool = False
 
     @staticmethod
     def of(penalty: Penalty, net: Net | None, selections: list[Selection]) -> Penalties:
@@ -136,6 +137,7 @@ class Penalties(Record, frozen=True):
             random_folds=RandomFolds.of(first),
             l1_ratio=net.l1_ratio if net else None,
             positive=net.positive if net else False,
+            orders_ties=net.orders_ties if net else False,
         )
 
     def penalty(self, *, intercept: bool) -> Penalty:
@@ -147,7 +149,9 @@ class Penalties(Record, frozen=True):
         )
 
     def net(self) -> Net | None:
-        return None if self.l1_ratio is None else Net(l1_ratio=self.l1_ratio, positive=self.positive)
+        if self.l1_ratio is None:
+            return None
+        return Net(l1_ratio=self.l1_ratio, positive=self.positive, orders_ties=self.orders_ties)
 
     def selections(self) -> list[Selection]:
         return [
