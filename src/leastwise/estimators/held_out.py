@@ -11,7 +11,6 @@ from leastwise.core.numbering import RESPONSE
 from leastwise.core.solve import TOLERANCE
 from leastwise.design.layout import Layout
 from leastwise.errors import LeastwiseError, counted, quoted
-from leastwise.estimators.estimate import Estimate
 from leastwise.estimators.ols import LeastSquares, is_unique, least_squares
 from leastwise.estimators.ridge.penalty import Penalty
 from leastwise.estimators.ridge.solver import RidgeSolver
@@ -53,7 +52,7 @@ def measured_on_rows(rows: Dataset, scheme: Scheme) -> tuple[LeastSquares, HeldO
 
         error = held_out_error(fitted, rows.under(fitted.grams.layout), scheme)
     else:
-        error = _held_out_error(fitted.estimate, folds, rows, scheme)
+        error = _held_out_error(fitted, folds, rows, scheme)
     if fitted.estimate.df_resid < fitted.estimate.rank:  # what little is left of the residuals says nothing
         return fitted, error
     first_rows = neighbours.first_rows(rows).under(fitted.grams.layout)
@@ -63,17 +62,19 @@ def measured_on_rows(rows: Dataset, scheme: Scheme) -> tuple[LeastSquares, HeldO
 def measured_on_grams(grams: Grams, scheme: Scheme) -> tuple[LeastSquares, HeldOut]:
     """The same from a summary's folds."""
     fitted = least_squares(grams, None)
-    return fitted, _held_out_error(fitted.estimate, FoldGrams.of(grams), None, scheme)
+    return fitted, _held_out_error(fitted, FoldGrams.of(grams), None, scheme)
 
 
-def _held_out_error(estimate: Estimate, folds: FoldGrams, rows: Dataset | None, scheme: Scheme) -> HeldOut:
+def _held_out_error(fitted: LeastSquares, folds: FoldGrams, rows: Dataset | None, scheme: Scheme) -> HeldOut:
+    estimate = fitted.estimate
+    folds = folds.allowing_for(fitted.grams.of_decimals)
     grams = folds.grams
     validator = GramValidator(
         solver=shortest_solution(grams.layout), folds=folds, rows=rows, has_ols=is_unique(estimate, grams)
     )
     curve, error = error_curve(validator, scheme, alphas=np.zeros(1))
     if error > TOLERANCE and rows is not None and not grams.total.is_exact:
-        return _held_out_error(estimate, read_folds(rows, scheme.fold_plan, exact=True), rows, scheme)
+        return _held_out_error(fitted, read_folds(rows, scheme.fold_plan, exact=True), rows, scheme)
     if math.isnan(curve.ols_mse):
         raise LeastwiseError(
             f"There are too few rows to hold any out: each training set needs as many as the model's "

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -14,6 +14,7 @@ from leastwise.core.ldl import LDL
 from leastwise.core.moments import Moments
 from leastwise.core.numbering import PREDICTORS, RESPONSE, SLOPES
 from leastwise.core.products import cross_products
+from leastwise.estimators import decimals
 from leastwise.estimators.blocks import OverBlocks, over_blocks
 from leastwise.estimators.estimate import Estimate
 from leastwise.passes.dataset import CodedDataset, Dataset
@@ -38,8 +39,32 @@ class LeastSquares:
     is_refined: bool
 
 
-def least_squares(grams: Grams, rows: Dataset | None) -> LeastSquares:
-    """Solves X'WX b = X'Wy. Without `rows` there is no second pass."""
+def least_squares(grams: Grams, rows: Dataset | None, *, refines: bool = True) -> LeastSquares:
+    """Solves X'WX b = X'Wy. Without `rows` there is no second pass, and unless it `refines`, none for digits.
+
+    It is solved again with larger epsilons for as long as rounded decimals explain some column's tiny remainder.
+    """
+    fit = partial(_solved, rows=rows if refines else None)
+    fitted = fit(grams)
+    if grams.of_decimals is not None:
+        return fitted
+    while fitted.grams.total.is_exact:  # a fast Gram that has a tiny pivot is about to be replaced
+        own = fitted.grams
+        estimate = fitted.estimate
+        relations = decimals.tiny_relations(estimate.factor, estimate.moments, own.layout, estimate.df_resid)
+        if not relations:
+            break
+        readable = rows.under(own.layout) if rows and not rows.source.once else None
+        epsilons = decimals.epsilons_for(relations, own, estimate.moments, readable)
+        if (epsilons <= own.epsilons).all():
+            break
+        # Absorbed effects are fitted from the sums by level, which the fitted Grams no longer have.
+        summed = grams if own.layout.effects else own
+        fitted = fit(replace(summed, of_decimals=np.maximum(epsilons, own.epsilons)))
+    return fitted
+
+
+def _solved(grams: Grams, rows: Dataset | None) -> LeastSquares:
     if grams.layout.spec.absorbed:
         from leastwise.estimators.absorb.fitting import absorbed_least_squares
 
@@ -63,7 +88,7 @@ def least_squares(grams: Grams, rows: Dataset | None) -> LeastSquares:
             solution = solve.refine(problem, solution, rereading(rows.under(grams.layout)))
             is_refined = True
         if not problem.is_exact and solution.error > solve.TOLERANCE:
-            return least_squares(rows.grams(exact=True).coded(), rows)
+            return _solved(rows.grams(exact=True).coded(), rows)
     estimate = estimate_of(solution.ldl, grams, moments)
     return LeastSquares(
         estimate=estimate, error=solution.error, grams=grams, gram_error=gram_error, is_refined=is_refined

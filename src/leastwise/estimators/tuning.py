@@ -60,10 +60,11 @@ def tune(rows: Dataset, search: Search, solver_for: Callable[[Grams], S]) -> Tun
 
 def tune_on_grams(folds: FoldGrams, rows: Dataset | None, search: Search, solver: S) -> Tuned[S]:
     """`rows` is None for a summary."""
-    return _tuned(folds, rows, search, solver, least_squares(folds.grams, rows if search.alpha == 0 else None))
+    return _tuned(folds, rows, search, solver, least_squares(folds.grams, rows, refines=search.alpha == 0))
 
 
 def _tuned(folds: FoldGrams, rows: Dataset | None, search: Search, solver: S, ols: LeastSquares) -> Tuned[S]:
+    folds = folds.allowing_for(ols.grams.of_decimals)
     grams = folds.grams
     has_ols = is_unique(ols.estimate, grams)
     selection, search_error = search.select(GramValidator(solver=solver, folds=folds, rows=rows, has_ols=has_ols))

@@ -1,4 +1,4 @@
-"""Which coefficients mean nothing by themselves, because their columns can be made exactly from others."""
+"""Which coefficients mean nothing by themselves, because their columns can be made from others."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from leastwise.core.numbering import ONES, SLOPES
 from leastwise.estimators.estimate import Estimate
 from leastwise.inference.aliasing import Relations
 from leastwise.inference.parts import FitParts
+from leastwise.sources.columns import EPSILON
 
 _INVOLVED = 1e-6  # the share of an aliased column that the ones must supply to be named among its sources
 
@@ -23,6 +24,12 @@ def sources(estimate: Estimate) -> dict[int, list[int]]:
     involved = np.abs(relations.rows.hi) > relations.noise
     involved[:, ONES] = np.abs(estimate.factor.constants[aliased]) > _INVOLVED * sizes[aliased]
     return {k: np.flatnonzero(row[:k]).tolist() for k, row in zip(aliased.tolist(), involved, strict=True)}
+
+
+def rounded(estimate: Estimate) -> list[int]:
+    """The columns that are aliased, or that an aliased one is made from, and that have fewer digits than a float."""
+    involved = {column for k, own in sources(estimate).items() for column in (k, *own)}
+    return sorted(column for column in involved if estimate.epsilons[column] > EPSILON)
 
 
 def entangled(estimate: Estimate) -> set[int]:

@@ -147,7 +147,7 @@ def _by_refitted_effects(parts: FitParts, rows: CodedDataset, plan: FoldPlan) ->
     from leastwise.passes.split_pieces import Splits
 
     require_training_rows(parts.estimate, parts.counts.used, rows.reduce(partial(_fingerprint, parts.estimate)))
-    for pieces in by_split(rows, Splits.of(plan, rows), partial(_predicted, parts.estimate)):
+    for pieces in by_split(rows, parts.estimate.epsilons, Splits.of(plan, rows), partial(_predicted, parts.estimate)):
         if pieces:
             yield _Predicted(*map(np.concatenate, zip(*pieces, strict=True)))
 

@@ -66,7 +66,9 @@ class OLSParts(FitParts):
         from leastwise.estimators.held_out import shortest_solution
         from leastwise.estimators.validation import predictions
 
-        return predictions.held_out_residuals(shortest_solution(self.layout), 0.0, rows, plan, splits)
+        return predictions.held_out_residuals(
+            shortest_solution(self.layout), 0.0, rows, plan, splits, self.estimate.epsilons
+        )
 
     @property
     def sigma2(self) -> float | None:

@@ -6,6 +6,8 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from leastwise.adding import added, added_by_key
 from leastwise.caching import cached_property
 from leastwise.core.gram import Gram
@@ -28,7 +30,8 @@ class Grams:
     """They add while they have a column for every level. `coded` then gives those of the model's own columns.
 
     `by_fold` is empty if no row was usable, or if the pass was only to find the levels and counts.
-    `by_level` holds the sums of any absorbed factors.
+    `by_level` holds the sums of any absorbed factors. `of_decimals` holds the epsilons that the rounding of the
+    columns' decimals calls for, once that has been looked into: see `estimators.decimals`.
     """
 
     layout: Layout
@@ -36,6 +39,7 @@ class Grams:
     counts: Counts
     before_coding: Grams | None = None
     by_level: LevelSums | None = None
+    of_decimals: Floats | None = None
 
     @staticmethod
     def of_no_rows(spec: Spec, counts: Counts) -> Grams:
@@ -99,8 +103,8 @@ class Grams:
         """(m,): the share of each column's size that is put down to the rounding of its input."""
         epsilons = self.layout.epsilons()
         if self.by_fold and epsilons.max() > EPSILON:
-            return self.total.moments().allowance(epsilons)
-        return epsilons
+            epsilons = self.total.moments().allowance(epsilons)
+        return epsilons if self.of_decimals is None else np.maximum(epsilons, self.of_decimals)
 
 
 def _no_rows(counts: Counts) -> LeastwiseError:

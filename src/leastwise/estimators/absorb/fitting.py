@@ -30,7 +30,9 @@ def absorbed_least_squares(summed: Grams, rows: Dataset | None, *, keeps_singlet
     kept = Kept(summed.total, summed.by_level.totals(summed.total.coordinates), alone=0)
     if not keeps_singletons:
         kept = without_singletons(summed.layout.spec, kept.gram, kept.totals)
-    grams = Grams(summed.layout, {ALL_ROWS: kept.gram}, replace(summed.counts, alone=kept.alone))
+    grams = Grams(
+        summed.layout, {ALL_ROWS: kept.gram}, replace(summed.counts, alone=kept.alone), of_decimals=summed.of_decimals
+    )
     swept = within(kept.gram, kept.totals)
     problem = _problem(grams, swept)
     effects = _effects(kept.gram, kept.totals, swept, problem)

@@ -56,7 +56,7 @@ def held_out_error(fitted: LeastSquares, rows: CodedDataset, scheme: Scheme) -> 
         by_unit = total.losses
     else:
         splits = _checked_splits(scheme.fold_plan, rows)
-        tallies = list(by_split(rows, splits, partial(_of_fold, whole)))
+        tallies = list(by_split(rows, whole.epsilons, splits, partial(_of_fold, whole)))
         total = added(tallies)
         folds = splits.count
         by_unit = added(_as_one_unit(tally.losses) for tally in tallies if tally.losses)
@@ -100,7 +100,7 @@ def left_out_residuals(whole: Estimate, rows: CodedDataset) -> Floats:
     residuals, is_high = map(np.concatenate, zip(*by_piece, strict=True))
     residuals = whole.in_units_of_y(residuals)
     if is_high.any():
-        residuals[is_high] = each_refitted(rows, partial(_is_high, whole))[0]
+        residuals[is_high] = each_refitted(rows, whole.epsilons, partial(_is_high, whole))[0]
     return residuals
 
 
@@ -109,7 +109,7 @@ def _left_out_tally(whole: Estimate, rows: CodedDataset) -> _Tally:
     assert total
     if total.losses and total.losses.units == total.held_out:
         return total
-    residuals, weights = each_refitted(rows, partial(_is_high, whole))
+    residuals, weights = each_refitted(rows, whole.epsilons, partial(_is_high, whole))
     is_determined = ~np.isnan(residuals)
     if not is_determined.any():
         return total

@@ -70,14 +70,16 @@ class _Refit:
         return rows, block
 
 
-def by_split(rows: CodedDataset, splits: Splits, compute: Callable[[Predictable], Any]) -> Iterator[Any]:
+def by_split(
+    rows: CodedDataset, epsilons: Floats, splits: Splits, compute: Callable[[Predictable], Any]
+) -> Iterator[Any]:
     """For each split that holds out a row, the sum of the results. `rows` are under the fit on them all."""
     at_a_time = max(_CELLS_A_ROUND // _cells(rows.layout), 1)
     layout = replace(rows.layout, effects=None)
     for first in range(0, splits.count, at_a_time):
         chosen = range(first, min(first + at_a_time, splits.count))
         summed = splits.reduce(rows, partial(_training_sums, layout, chosen)).values
-        refits = {split: _refit(split, summed.pop(split, None)) for split in chosen}
+        refits = {split: _refit(split, summed.pop(split, None), epsilons) for split in chosen}
         results = splits.reduce(rows, partial(_held_out_results, refits, compute)).values
         yield from (results[split] for split in sorted(results))
 
@@ -100,7 +102,7 @@ class _Parted:
         return _Parted(self.chosen + other.chosen, added([self.others, other.others]))
 
 
-def each_refitted(rows: CodedDataset, choose: Callable[[Block], Bools]) -> tuple[Floats, Floats]:
+def each_refitted(rows: CodedDataset, epsilons: Floats, choose: Callable[[Block], Bools]) -> tuple[Floats, Floats]:
     """Each chosen row's residual under a fit on all the others, or NaN, and its weight, in the user's units.
 
     It takes one pass. `rows` are under the fit on them all.
@@ -109,7 +111,9 @@ def each_refitted(rows: CodedDataset, choose: Callable[[Block], Bools]) -> tuple
     assert parted
     residuals = np.full(len(parted.chosen), np.nan)
     for k, row in enumerate(parted.chosen):
-        refit = _refit(k, added([parted.others, *(other.sums for other in parted.chosen if other is not row)]))
+        refit = _refit(
+            k, added([parted.others, *(other.sums for other in parted.chosen if other is not row)]), epsilons
+        )
         _, block = refit.determined(row.block, row.levels)
         if block.n:
             residuals[k] = refit.estimate.residuals(block)[0] / refit.estimate.coordinates.scale[RESPONSE]
@@ -156,13 +160,13 @@ def _training_sums(layout: Layout, chosen: range, part: SplitPiece) -> ByKey:
     return ByKey(sums)
 
 
-def _refit(split: int, training: Grams | None) -> _Refit:
+def _refit(split: int, training: Grams | None, epsilons: Floats) -> _Refit:
     """A row that is alone in its level stays, since it gives that level an effect to predict with."""
     if training is None:
         raise LeastwiseError(
             f"Split {split} of cv (counting from 0) has no usable row to train on. Leave it out, or give more rows."
         )
-    fitted = absorbed_least_squares(training, None, keeps_singletons=True)
+    fitted = absorbed_least_squares(replace(training, of_decimals=epsilons), None, keeps_singletons=True)
     assert fitted.grams.layout.effects
     return _Refit(fitted.estimate, fitted.grams.layout.effects)
 

@@ -82,7 +82,9 @@ class LassoSolution(PenalisedSolution):
 
         alpha = self.selection.alpha
         if not self.estimate.is_wide:
-            return predictions.held_out_residuals(LassoSolver(self.penalty, self.net), alpha, rows, plan, splits)
+            return predictions.held_out_residuals(
+                LassoSolver(self.penalty, self.net), alpha, rows, plan, splits, self.estimate.epsilons
+            )
         falling = np.unique(self.alphas[self.alphas >= alpha])[::-1]
         is_dense = is_best_held_dense(rows.source, rows.layout, splits.rows)
         return held_out.held_out_residuals(

@@ -5,12 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from leastwise.core.dd import DD
-from leastwise.core.jit import Floats, Ints
+from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.many.group_solves import GroupFactors, factors_of, moments_of
 from leastwise.core.many.group_sums import GroupGrams
 from leastwise.core.moments import Moments
-from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE, SLOPES
+from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE, SLOPES, X_COLUMNS
 from leastwise.design.layout import Layout
+from leastwise.estimators.decimals import TINY_BESIDE_SPREAD, may_be_rounded
 from leastwise.estimators.many.planes import Planes
 
 
@@ -22,7 +23,7 @@ def moments_by_group(grams: GroupGrams) -> Moments:
 
 
 def least_squares_by_group(grams: GroupGrams, moments: Moments, layout: Layout) -> Planes:
-    """O(groups m^3). A group that has no rows, or whose values need scaling, has an infinite error."""
+    """O(groups m^3). A group without rows, or that needs scaling or a look at its decimals, has an infinite error."""
     has_intercept = layout.spec.has_intercept
     with np.errstate(all="ignore"):
         rounding = np.hypot(moments.mean, moments.sd) * moments.allowance(layout.epsilons()) * np.sqrt(moments.weight)
@@ -31,7 +32,9 @@ def least_squares_by_group(grams: GroupGrams, moments: Moments, layout: Layout) 
         slopes = DD(0.0 - factors.y_hi[:, PREDICTORS], 0.0 - factors.y_lo[:, PREDICTORS])
         coef = slopes.hi.copy()
         coef[:, ONES] = 0.0 - factors.constants[:, RESPONSE]
-        error = np.where(grams.is_ordinary, _errors(factors, coef, grams.n), np.inf)
+        error = np.where(
+            grams.is_ordinary & ~_may_be_aliased(grams, moments, factors), _errors(factors, coef, grams.n), np.inf
+        )
         return Planes(
             slopes=slopes,
             coef=np.where(is_kept, coef, np.nan),
@@ -41,6 +44,16 @@ def least_squares_by_group(grams: GroupGrams, moments: Moments, layout: Layout) 
             rank=is_kept.sum(axis=1, dtype=np.float64),
             error=np.nan_to_num(error, nan=np.inf, posinf=np.inf),
         )
+
+
+def _may_be_aliased(grams: GroupGrams, moments: Moments, factors: GroupFactors) -> Bools:
+    """The groups with a tiny pivot and long decimals, as `estimators.decimals` looks for."""
+    pivots = factors.pivots[:, X_COLUMNS]
+    limits = np.square(TINY_BESIDE_SPREAD * moments.sd[:, X_COLUMNS]) * moments.weight
+    is_tiny: Bools = np.asarray(((pivots > 0) & (pivots < limits)).any(axis=1))
+    values = np.array([own[is_tiny, X_COLUMNS] for own in (grams.low, grams.high, grams.origin)])
+    is_tiny[is_tiny] = may_be_rounded(values).any(axis=(0, 2))
+    return is_tiny
 
 
 def _errors(factors: GroupFactors, coef: Floats, rows: Ints) -> Floats:

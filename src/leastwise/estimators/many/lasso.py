@@ -8,6 +8,7 @@ import numpy as np
 
 from leastwise.core.jit import Floats
 from leastwise.core.solve import TOLERANCE
+from leastwise.estimators.decimals import may_be_aliased
 from leastwise.estimators.lasso.solver import LassoSolver
 from leastwise.estimators.many.curves import bordered
 from leastwise.estimators.many.planes import Planes
@@ -46,7 +47,7 @@ def fit_lassos(
     def tuned(response: int) -> _TunedResponse:
         layout = layouts.of_response(response)
         by_fold = {fold: bordered(each).gram(response) for fold, each in grams.by_fold.items()}
-        whole = Grams(layout, {ALL_ROWS: gram.gram(response)}, grams.counts)
+        whole = Grams(layout, {ALL_ROWS: gram.gram(response)}, grams.counts, of_decimals=np.zeros(gram.q + 1))
         return _tuned(whole, FoldGrams.of(replace(whole, by_fold=by_fold)), method.searches[response], solver)
 
     with one_blas_thread():
@@ -72,5 +73,7 @@ def _tuned(whole: Grams, folds: FoldGrams, search: Search, solver: LassoSolver) 
         estimate, error = solver.fit_at(whole, selection.alpha, None)
     if not whole.total.is_exact:
         error = max(error, search_error, ols.gram_error)
+    if may_be_aliased(ols.estimate.factor, whole.total, whole.layout):
+        error = np.inf
     judge = ols.estimate if ols.estimate.df_resid >= ols.estimate.rank else estimate
     return _TunedResponse(selection, Planes.of(estimate, error), judge.slopes.hi)

@@ -12,6 +12,7 @@ from leastwise.core.jit import Floats, Ints
 from leastwise.core.many.bordered import BorderedGram
 from leastwise.core.solve import TOLERANCE
 from leastwise.estimators.blocks import OverBlocks, over_blocks
+from leastwise.estimators.decimals import may_be_aliased
 from leastwise.estimators.many import curves
 from leastwise.estimators.many.planes import Planes
 from leastwise.estimators.many.responses import Attempt, SharedFactor, remainders_of
@@ -70,7 +71,10 @@ def read_responses(rows: Dataset, method: SharedMethod, *, exact: bool) -> FoldG
 def fit_responses(
     folds: FoldGrams, rows: Dataset | None, layouts: ResponseLayouts, method: SharedMethod
 ) -> SharedFit | None:
-    """None if these Grams leave too few digits in what the responses have in common. `rows` is None for a summary."""
+    """None if these Grams leave too few digits, or the rank in doubt, in what the responses have in common.
+
+    `rows` is None for a summary.
+    """
     grams = folds.grams
     has_intercept = grams.layout.spec.has_intercept
     penalty = Penalty(intercept=has_intercept, standardize=False, penalize_intercept=False, unpenalized=())
@@ -90,6 +94,8 @@ def fit_responses(
         attempts = solver.attempts([0.0, *fixed[:1]] if len(set(fixed)) == 1 else [0.0])
     ols = attempts[0.0]
     if ols.factor.doubt > TOLERANCE or (method.penalty_for and not grams.total.is_exact and _is_close(ols)):
+        return None
+    if may_be_aliased(ols.factor.ldl, gram.gram(0), layouts.common):
         return None
     selections, errors = solver.selections(method.searches, ols)
     if errors.max() > TOLERANCE and not grams.total.is_exact:

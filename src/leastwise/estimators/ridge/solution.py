@@ -93,7 +93,9 @@ class TallRidge(RidgeSolution):
         return rows.map(lambda piece: (piece, self.estimate.whitened_lengths(piece.block)))
 
     def held_out_residuals(self, rows: CodedDataset, plan: FoldPlan, splits: RowSplits) -> list[Floats]:
-        return predictions.held_out_residuals(RidgeSolver(self.penalty), self.selection.alpha, rows, plan, splits)
+        return predictions.held_out_residuals(
+            RidgeSolver(self.penalty), self.selection.alpha, rows, plan, splits, self.estimate.epsilons
+        )
 
     @property
     def noise(self) -> float:

@@ -14,13 +14,13 @@ from leastwise.passes.folds import FoldPlan
 
 
 def held_out_residuals(
-    solver: PathSolver[P], alpha: float, rows: CodedDataset, plan: FoldPlan, splits: RowSplits
+    solver: PathSolver[P], alpha: float, rows: CodedDataset, plan: FoldPlan, splits: RowSplits, epsilons: Floats
 ) -> list[Floats]:
     """For each split, those of its held-out rows, in the user's units. It reads the rows twice."""
     dataset = Dataset(rows.layout.spec, rows.source)
     folds = read_folds(dataset, plan, exact=True)
     alphas = np.array([alpha])
-    planes = [PathResiduals.of(solver.path(split.train, folds.grams.epsilons), alphas) for split in folds.splits()]
+    planes = [PathResiduals.of(solver.path(split.train, epsilons), alphas) for split in folds.splits()]
     held_out = [split.test for split in splits]
     residuals = [np.empty(len(positions)) for positions in held_out]
     start = 0

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
 
 from leastwise.adding import added
 from leastwise.core.gram import Gram
+from leastwise.core.jit import Floats
 from leastwise.estimators.validation.validator import require_folds
 from leastwise.passes.forward import Cuts
 from leastwise.passes.grams import Grams
@@ -32,6 +33,10 @@ class FoldGrams:
     grams: Grams
     sizes: list[int]
     splits: Callable[[], Iterator[GramSplit]]
+
+    def allowing_for(self, of_decimals: Floats | None) -> FoldGrams:
+        """With the rounding that the fit on all the rows found in the decimals, so that every fold aliases alike."""
+        return self if of_decimals is None else replace(self, grams=replace(self.grams, of_decimals=of_decimals))
 
     @staticmethod
     def of(grams: Grams) -> FoldGrams:
