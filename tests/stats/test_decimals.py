@@ -91,6 +91,7 @@ def test_what_follows_from_the_fit_is_as_for_an_exact_relation(tmp_path):
     with pytest.warns(lw.LeastwiseWarning):
         assert np.isnan(fit.predict({"a": 0.2, "b": 0.3, "c": 0.5001}))
     assert "c is aliased and has no estimate: it is a linear combination of (Intercept), a, b." in fit.notes[0]
+    assert "up to the rounding of a, b, c" in fit.notes[1]
 
 
 @pytest.mark.parametrize("formula", ["y ~ size + x | firm + year", "y ~ factor(firm) + factor(year) + size + x"])
@@ -101,6 +102,7 @@ def test_a_column_that_two_factors_account_for(formula):
     assert np.isnan(fit.coef[fit.terms.index("size")])
     close([fit.coef[-1], fit.se[-1], fit.df_resid], [without.coef[-1], without.se[-1], without.df_resid])
     close(fit.mse, without.mse, 1e-5)
+    assert "up to the rounding of size" in fit.notes[1]
     assert "collinearity" in fit.check(data).flagged
 
 

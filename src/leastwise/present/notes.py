@@ -37,6 +37,7 @@ def about_fit(description: Description) -> tuple[str, ...]:
         *about_breaks(parts.layout, parts.counts),
         *about_confounding(parts),
         *about_aliasing(parts),
+        *about_rounding(parts),
         *about_accuracy(parts.estimate, parts.error),
         *description.notes(),
         *about_design(parts.layout, parts.constant_term),
@@ -194,6 +195,11 @@ def about_aliasing(parts: FitParts) -> Iterator[str]:
         yield f"{names[k]} is aliased and has no estimate: {cause}."
     if len(aliased) > _MOST_ALIASED:
         yield f"{len(aliased) - _MOST_ALIASED:,} more terms are aliased."
+
+
+def about_rounding(parts: FitParts) -> Iterator[str]:
+    if rounded := [parts.layout.names[k] for k in aliases.rounded(parts.estimate)]:
+        yield f"That holds up to the rounding of {listing(rounded)}, which is too slight to estimate anything from."
 
 
 def _combination(structure: Structure, layout: Layout, sources: list[int]) -> str:

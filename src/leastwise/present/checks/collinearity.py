@@ -58,7 +58,10 @@ def _aliasing(case: Case) -> tuple[str, str]:
     names = case.layout.names
     dependent = [names[k] for k, sources in unexplained.items() if any(sources)]
     if dependent:
-        faults.append(f"{listing(dependent)} can be made exactly from the other terms.")
+        how = (
+            "from the other terms, up to rounding" if aliases.rounded(case.estimate) else "exactly from the other terms"
+        )
+        faults.append(f"{listing(dependent)} can be made {how}.")
     constant = [names[k] for k, sources in unexplained.items() if not any(sources)]
     if constant:
         faults.append(f"There is one value in every row of {listing(constant)}.")
