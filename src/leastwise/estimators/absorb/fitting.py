@@ -15,7 +15,7 @@ from leastwise.core.levels.sums import lower_products, to_user_units
 from leastwise.core.numbering import ONES, RESPONSE, X_COLUMNS
 from leastwise.design.absorbed.effects import Effects
 from leastwise.estimators.absorb.rank import rank_of
-from leastwise.estimators.absorb.singletons import Kept, without_singletons
+from leastwise.estimators.absorb.singletons import Kept, with_digits_restored, without_singletons
 from leastwise.estimators.absorb.within import Within, within
 from leastwise.estimators.ols import LeastSquares, estimate_of, rereading
 from leastwise.passes.dataset import Dataset
@@ -30,6 +30,8 @@ def absorbed_least_squares(summed: Grams, rows: Dataset | None, *, keeps_singlet
     kept = Kept(summed.total, summed.by_level.totals(summed.total.coordinates), alone=0)
     if not keeps_singletons:
         kept = without_singletons(summed.layout.spec, kept.gram, kept.totals)
+    if kept.alone:
+        kept = with_digits_restored(summed.layout, kept, rows)
     grams = Grams(
         summed.layout, {ALL_ROWS: kept.gram}, replace(summed.counts, alone=kept.alone), of_decimals=summed.of_decimals
     )

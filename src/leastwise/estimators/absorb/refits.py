@@ -20,7 +20,7 @@ from leastwise.design.absorbed.effects import Effects
 from leastwise.design.layout import Layout
 from leastwise.errors import LeastwiseError
 from leastwise.estimators.absorb.fitting import absorbed_least_squares
-from leastwise.estimators.absorb.subsets import sums_of
+from leastwise.estimators.absorb.singletons import sums_of
 from leastwise.estimators.estimate import Estimate
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.grams import Grams
@@ -75,10 +75,11 @@ def by_split(
 ) -> Iterator[Any]:
     """For each split that holds out a row, the sum of the results. `rows` are under the fit on them all."""
     at_a_time = max(_CELLS_A_ROUND // _cells(rows.layout), 1)
+    assert rows.layout.effects
     layout = replace(rows.layout, effects=None)
     for first in range(0, splits.count, at_a_time):
         chosen = range(first, min(first + at_a_time, splits.count))
-        summed = splits.reduce(rows, partial(_training_sums, layout, chosen)).values
+        summed = splits.reduce(rows, partial(_training_sums, layout, rows.layout.effects, chosen)).values
         refits = {split: _refit(split, summed.pop(split, None), epsilons) for split in chosen}
         results = splits.reduce(rows, partial(_held_out_results, refits, compute)).values
         yield from (results[split] for split in sorted(results))
@@ -151,10 +152,13 @@ def _levels_of(piece: Piece, rows: Ints) -> list[list[Column]]:
     return [[column[positions] for column in own] for own in piece.rows.absorbed]
 
 
-def _training_sums(layout: Layout, chosen: range, part: SplitPiece) -> ByKey:
+def _training_sums(layout: Layout, whole: Effects, chosen: range, part: SplitPiece) -> ByKey:
+    """Without the rows that the `whole` fit dropped for being alone, which could help to predict no other."""
+    was_fitted = whole.codes(_levels_of(part.piece, np.arange(part.piece.block.n))).min(axis=0) >= 0
     sums = {}
     for split in chosen:
         rows = part.trained_on(split)
+        rows = rows[was_fitted[rows]]
         if len(rows):
             sums[split] = sums_of(layout, part.piece.block.only(rows), _levels_of(part.piece, rows))
     return ByKey(sums)

@@ -1,22 +1,34 @@
-"""Drop the rows that are alone in a level, again and again until none is. No row is read for it."""
+"""Drop the rows that are alone in a level, again and again until none is. As a rule no row is read for it."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations
 
 import numpy as np
 
 from leastwise.core.block import Block, DenseColumns
-from leastwise.core.gram import Gram
+from leastwise.core.gram import EXACT_NOISE, Gram
+from leastwise.core.jit import Floats
 from leastwise.core.levels.numbers import NO_LEVEL, spans_of
 from leastwise.core.levels.pairs import ROWS, WITH_PRECISIONS, Pairs, amounts_of
 from leastwise.core.levels.singletons import Singletons, peel
 from leastwise.core.numbering import DATA_COLUMNS, ONES
 from leastwise.core.products import gram_of
+from leastwise.design.absorbed.levels import Levels
+from leastwise.design.layout import Layout
 from leastwise.design.spec import Spec
-from leastwise.errors import LeastwiseError, listing
-from leastwise.passes.level_sums import LevelTotals, totals_of
+from leastwise.errors import LeastwiseError, listing, quoted
+from leastwise.passes.counts import Counts
+from leastwise.passes.dataset import CodedDataset, Dataset, Piece
+from leastwise.passes.grams import ALL_ROWS, Grams
+from leastwise.passes.level_sums import LevelPart, LevelSums, LevelTotals, totals_of
+from leastwise.sources.columns import Column
+
+_AMPLE_DIGITS = 24  # of the 29 that an exact Gram has
+_FEWEST_DIGITS = 4  # from which a fit can say how many are right
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +56,69 @@ def without_singletons(spec: Spec, gram: Gram, totals: LevelTotals) -> Kept:
         )
     rows = _as_block(singletons, gram)
     return Kept(_gram_without(gram, rows), _totals_without(totals, singletons, rows), alone=rows.n)
+
+
+def with_digits_restored(layout: Layout, kept: Kept, rows: Dataset | None) -> Kept:
+    """Subtracting a row that dwarfs the others leaves few digits of their sums, or none. They are then summed again."""
+    digits = _digits_left(kept.gram)
+    if rows and not rows.source.once:
+        return kept if digits.min() >= _AMPLE_DIGITS else _summed_again(rows.under(layout), kept)
+    for column in np.flatnonzero(digits < _FEWEST_DIGITS).tolist():
+        if column == ONES or not _has_one_mean(kept.totals, column):
+            raise _swamped(layout, column)
+    return kept
+
+
+def _digits_left(gram: Gram) -> Floats:
+    """(m,): those of the total weight, and of each column's sum of squares about its mean."""
+    weight = gram.products.hi[ONES, ONES]
+    if weight <= gram.error[ONES] ** 2:
+        return np.zeros(len(gram.error))
+    norms = gram.moments().sd * gram.coordinates.scale
+    norms[ONES] = 1.0
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(gram.error > 0, 2 * np.log10(norms * np.sqrt(weight) / gram.error), np.inf)
+
+
+def _has_one_mean(totals: LevelTotals, column: int) -> bool:
+    """Whether the sums by level, which keep their digits, show a column to be constant and not merely lost."""
+    means = totals.sums[column] / totals.sums[ONES]
+    return len(means.hi) > 1 and bool((np.abs((means - means[:1]).hi) <= EXACT_NOISE * np.abs(means.hi)).all())
+
+
+def _summed_again(rows: CodedDataset, kept: Kept) -> Kept:
+    """From the rows of the levels that were `kept`, in one more pass."""
+    summed = rows.reduce(partial(_sums_of_kept, rows.layout, kept.totals.levels))
+    assert summed
+    assert summed.by_level
+    return Kept(summed.total, summed.by_level.totals(summed.total.coordinates), kept.alone)
+
+
+def _sums_of_kept(layout: Layout, levels: tuple[Levels, ...], piece: Piece) -> Grams | None:
+    columns = [[piece.usable(column) for column in own] for own in piece.rows.absorbed]
+    is_kept = np.all([own.find(values, 0) >= 0 for own, values in zip(levels, columns, strict=True)], axis=0)
+    rows = np.flatnonzero(is_kept)
+    if not len(rows):
+        return None
+    return sums_of(layout, piece.block.only(rows), [[column[rows] for column in own] for own in columns])
+
+
+def sums_of(layout: Layout, block: Block, levels: Sequence[Sequence[Column]]) -> Grams:
+    """Of a block with some rows, as it was read. `levels` has each factor's columns for those rows."""
+    block = Block.stacked([block])
+    gram = gram_of(block, exact=True)
+    assert gram  # since that of all the rows was finite
+    by_level = LevelPart.of(block, gram.coordinates, levels, weights_are_copies=layout.spec.roles.weights_are_copies)
+    return Grams(layout, {ALL_ROWS: gram}, Counts(read=block.n), by_level=LevelSums((by_level,)))
+
+
+def _swamped(layout: Layout, column: int) -> LeastwiseError:
+    name = "the weights" if column == ONES else quoted([*layout.names, layout.spec.target][column])
+    return LeastwiseError(
+        f"A row that is alone in its level of {listing(factor.name for factor in layout.spec.absorbed)} dwarfs the "
+        f"others in {name}, so that their sums are lost beside it. Leave that row out, or fit from rows that can be "
+        "read twice, and not from a summary or a one-shot stream."
+    )
 
 
 def _as_block(singletons: Singletons, gram: Gram) -> Block:

@@ -1,4 +1,4 @@
-"""Sum again, once the layout is fixed, for only some of the rows or some of the absorbed factors."""
+"""Sum again, once the layout is fixed, for only some of the absorbed factors."""
 
 from __future__ import annotations
 
@@ -6,24 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from leastwise.core.block import Block
-from leastwise.core.products import gram_of
 from leastwise.design.layout import Layout
 from leastwise.estimators.absorb.fitting import absorbed_least_squares
-from leastwise.passes.counts import Counts
+from leastwise.estimators.absorb.singletons import sums_of
 from leastwise.passes.dataset import CodedDataset, Piece
-from leastwise.passes.grams import ALL_ROWS, Grams
-from leastwise.passes.level_sums import LevelPart, LevelSums
-from leastwise.sources.columns import Column
-
-
-def sums_of(layout: Layout, block: Block, levels: Sequence[Sequence[Column]]) -> Grams:
-    """Of a block with some rows, as it was read. `levels` has each factor's columns for those rows."""
-    block = Block.stacked([block])
-    gram = gram_of(block, exact=True)
-    assert gram  # since that of all the rows was finite
-    by_level = LevelPart.of(block, gram.coordinates, levels, weights_are_copies=layout.spec.roles.weights_are_copies)
-    return Grams(layout, {ALL_ROWS: gram}, Counts(read=block.n), by_level=LevelSums((by_level,)))
+from leastwise.passes.grams import Grams
 
 
 def counted_rank(rows: CodedDataset, factors: Sequence[int]) -> int:
