@@ -9,11 +9,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from leastwise.core.numbering import ONES, PREDICTORS, SLOPES
+from leastwise.core.jit import Floats
+from leastwise.core.ldl import Problem
+from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE, SLOPES
+from leastwise.errors import LeastwiseError
 from leastwise.estimators.lasso import in_memory
-from leastwise.estimators.lasso.net import Net, way_down
+from leastwise.estimators.lasso.net import Net, Rates, in_doubt, way_down
+from leastwise.estimators.lasso.optimum import optimum
 from leastwise.estimators.lasso.path import with_rates
-from leastwise.estimators.lasso.reduced import reduced
+from leastwise.estimators.lasso.reduced import ReducedGram, reduced
 from leastwise.estimators.lasso.solution import NOT_REACHED, LassoSolution
 from leastwise.estimators.lasso.solver import LassoSolver
 from leastwise.estimators.penalised import CoefficientPath, Fitted
@@ -69,6 +73,24 @@ def from_grams(grams: Grams, search: Search, penalty: Penalty, net: Net) -> Fitt
     return _from_tuned(tune_on_grams(FoldGrams.of(grams), None, search, LassoSolver(penalty, net)))
 
 
+def _coefficients_along(problem: Problem, rates: Rates, after_free: ReducedGram, alphas: Floats) -> Floats:
+    """In float64, or in double-double where that has lost the digits. NaN where neither converges."""
+    quadratic = after_free.quadratic
+    values = quadratic.along(alphas)
+    slopes = after_free.slopes(values)
+    coef = user_units(slopes, problem.coordinates)
+    start = None
+    for k in in_doubt(alphas, lambda k: quadratic.is_accurate(alphas[k], values[k])):
+        try:
+            factor = optimum(problem, rates, alphas[k], start).factor
+        except LeastwiseError:
+            coef[k] = np.nan
+        else:
+            start = -factor.basis.hi[RESPONSE, PREDICTORS]
+            coef[k] = factor.slopes() * factor.units()
+    return coef
+
+
 def _from_tuned(tuned: Tuned[LassoSolver]) -> Fitted[LassoSolution]:
     estimate = tuned.estimate
     selection = tuned.selection
@@ -80,7 +102,7 @@ def _from_tuned(tuned: Tuned[LassoSolver]) -> Fitted[LassoSolution]:
         alphas = curve.alphas if curve else way_down(quadratic.rates.heaviest(quadratic.target), selection.alpha)
         coef = np.tile(tuned.ols.coef if tuned.ols else np.nan * estimate.coef, (len(alphas), 1))
         is_shrunk = alphas > 0
-        coef[is_shrunk] = user_units(after_free.slopes(quadratic.along(alphas[is_shrunk])), problem.coordinates)
+        coef[is_shrunk] = _coefficients_along(problem, rates, after_free, alphas[is_shrunk])
     coef[alphas == selection.alpha] = estimate.coef
     counts = np.count_nonzero(np.nan_to_num(coef[:, SLOPES]), axis=1)
 

@@ -11,8 +11,8 @@ from leastwise.core.numbering import ONES, PREDICTORS, SLOPES
 from leastwise.errors import LeastwiseError, option
 from leastwise.estimators.estimate import Estimate
 from leastwise.estimators.lasso import reported
-from leastwise.estimators.lasso.net import USUAL_RANGE, Net, grid, longer_grid, way_down
-from leastwise.estimators.lasso.rows import HeldRows, TrainingRows
+from leastwise.estimators.lasso.net import USUAL_RANGE, Net, grid, in_doubt, longer_grid, way_down
+from leastwise.estimators.lasso.rows import HeldRows, Point, TrainingRows
 from leastwise.estimators.lasso.solution import NOT_REACHED, LassoSolution
 from leastwise.estimators.lasso.tracing import Folded, Trace, needs_folds, trace
 from leastwise.estimators.penalised import PATH_TERMS, CoefficientPath, Fitted
@@ -55,7 +55,7 @@ def fit(
         residuals = whole.residuals(whole.values_of(estimate.slopes.hi))
         gradient = whole.gradient(residuals)[PREDICTORS]
         curve = selection.search_curve
-        path, counts = _path(whole, traced, curve.alphas if curve else alphas, estimate, selection.alpha)
+        path, counts = _path(whole, penalty, traced, curve.alphas if curve else alphas, estimate, selection.alpha)
     if plan:
         selection = replace(
             selection, dependence=neighbours.dependence(residuals * np.sqrt(whole.shares), pieces, plan)
@@ -94,9 +94,7 @@ def _along_own_grid(
 def _entry_of_overlooked(whole: TrainingRows, traced: Trace) -> float | None:
     """The alpha at which those columns enter that the path never let in, and that its best fit's residuals call for."""
     best = traced.points[int((traced.fold_weights @ traced.mse).argmin())]
-    values = np.zeros(len(whole.stretch))
-    values[best.columns] = best.values
-    residuals = whole.residuals(values)
+    residuals = whole.residuals_at(best)
     entries = whole.rates.entry_alphas(whole.gradient(residuals))
     waiting = np.flatnonzero((entries > 0) & (entries < _JUST_ENTERED * traced.alphas[-1]))
     means = whole.shares @ whole.held.z * (ONES in whole.free.columns)
@@ -137,12 +135,27 @@ def _folded(held: HeldRows, penalty: Penalty, net: Net, splits: RowSplits | None
     return Folded(count=len(weights), training=training, weights=weights)
 
 
+def _accurate_points(whole: TrainingRows, penalty: Penalty, traced: Trace) -> dict[float, Point]:
+    """By alpha. On dense rows, those of which float64 has lost the digits are solved again exactly."""
+    points = dict(zip(traced.alphas.tolist(), traced.points, strict=True))
+    if not whole.held.is_dense:
+        return points
+    for k in in_doubt(traced.alphas, lambda k: whole.is_accurate(traced.alphas[k], traced.points[k])):
+        alpha = float(traced.alphas[k])
+        try:
+            points[alpha] = reported.exact_point(whole, penalty, alpha, traced.points[k])
+        except LeastwiseError:
+            del points[alpha]
+    return points
+
+
 def _path(
-    whole: TrainingRows, traced: Trace, alphas: Floats, estimate: Estimate, alpha: float
+    whole: TrainingRows, penalty: Penalty, traced: Trace, alphas: Floats, estimate: Estimate, alpha: float
 ) -> tuple[CoefficientPath, Ints]:
     """Of the terms that the fit kept, and then of those that were strongest anywhere; and the counts of slopes."""
+    points = _accurate_points(whole, penalty, traced)
     strength = np.zeros(len(estimate.coef))
-    for point in traced.points:
+    for point in points.values():
         strength[point.columns] = np.maximum(strength[point.columns], np.abs(point.values))
     strength[whole.free.columns] = np.inf
     strength[estimate.coef != 0] += strength[np.isfinite(strength)].max(initial=0.0) + 1
@@ -150,7 +163,6 @@ def _path(
     strongest = np.argsort(-strength, kind="stable")[:PATH_TERMS]
     columns = np.append(ONES, np.sort(strongest[strength[strongest] > 0]))
 
-    points = dict(zip(traced.alphas.tolist(), traced.points, strict=True))
     coef = np.full((len(alphas), len(columns)), np.nan)
     counts = np.full(len(alphas), NOT_REACHED)
     for k, each in enumerate(alphas.tolist()):

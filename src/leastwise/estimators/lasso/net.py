@@ -7,6 +7,7 @@ what is left to unit length. The unknowns v are the slopes in those units.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,6 +22,9 @@ _FURTHER = 1e-4  # the least alpha of a second grid, beside that of the first
 _WIDEST_RANGE = 1e-12
 _LEAST_L1_RATIO = 1e-3  # that the grid is made for: without an L1 part, no alpha sets every slope to zero
 _TIED = 1e-11  # by which a gradient may fall short of its penalty, and still be tied with it
+_MISSED = 1e-8  # of its penalty, by which a zero's gradient may exceed it
+_GRADIENT_ERROR = 1e-14
+_WELL_CONDITIONED = 1e-8
 _A_DECADE = 10  # alphas on the way down to one that was given
 
 
@@ -85,6 +89,23 @@ class Rates:
         margin = -np.minimum(_TIED, active_set.TIED_AT_MOST * l1) if self.net.l1_ratio == 1 else tolerance
         return self.pull(gradient) > l1 + margin
 
+    def is_accurate(self, alpha: float, active: Ints, gradient: Floats, products: Floats) -> bool:
+        """Whether float64 has about 8 digits of a solution, whose `active` columns have these `products`.
+
+        It has not if they are nearly dependent, or if a column that should be among them was too nearly so to join.
+        """
+        from scipy.linalg import lapack
+
+        l1 = alpha * self.l1
+        limits = np.where((l1 > 0) & (l1 * _MISSED < _GRADIENT_ERROR), l1 - _GRADIENT_ERROR, l1 * (1 + _MISSED))
+        if np.delete(self.pull(gradient) > limits, active).any():
+            return False
+        if not len(active):
+            return True
+        matrix = products + np.diag(alpha * self.l2[active])
+        root, has_failed = lapack.dpotrf(matrix)
+        return not has_failed and lapack.dpocon(root, np.abs(matrix).sum(axis=0).max())[0] > _WELL_CONDITIONED
+
     def entry_alphas(self, gradient: Floats) -> Floats:
         """The alpha below which each unknown would leave zero, given its gradient. 0 for one that takes no part."""
         l1 = max(self.net.l1_ratio, _LEAST_L1_RATIO) * self.full_l1
@@ -116,6 +137,12 @@ class Quadratic:
         values[order] = falling
         return values
 
+    def is_accurate(self, alpha: float, values: Floats) -> bool:
+        """As for the `rates`."""
+        active = np.flatnonzero(values)
+        gradient = self.target - self.products[:, active] @ values[active]
+        return self.rates.is_accurate(alpha, active, gradient, self.products[np.ix_(active, active)])
+
     def df(self, alpha: float, values: Floats) -> float:
         """The trace of the hat matrix at a solution. For the lasso it counts the entries that are not zero."""
         active = np.flatnonzero(values)
@@ -124,6 +151,14 @@ class Quadratic:
             return float(len(active))
         inverse = np.linalg.pinv(self.products[np.ix_(active, active)] + np.diag(l2), hermitian=True)
         return float(len(active) - l2 @ inverse.diagonal())
+
+
+def in_doubt(alphas: Floats, is_accurate: Callable[[int], bool]) -> list[int]:
+    """The positions, by falling alpha, at which float64 will not do. None, if it will at the least alpha."""
+    falling: list[int] = np.argsort(-alphas).tolist()
+    if not falling or is_accurate(falling[-1]):
+        return []
+    return [k for k in falling if not is_accurate(k)]
 
 
 def grid(heaviest: float, lightest: float = np.inf) -> Floats:

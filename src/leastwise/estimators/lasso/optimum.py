@@ -21,6 +21,7 @@ from leastwise.estimators.lasso.net import Rates
 from leastwise.estimators.lasso.reduced import reduced
 from leastwise.estimators.ridge.penalty import out_of_range
 from leastwise.estimators.ridge.tall import with_penalty
+from leastwise.sources.columns import EPSILON
 
 _TIED = 1e-13  # of a column's penalty: a gradient that exceeds it by less is equal to it
 _MOST_CHANGES = 100  # of the active set, and one more for each column
@@ -35,8 +36,11 @@ class Optimum:
     error: float
 
 
-def optimum(problem: Problem, rates: Rates, alpha: float) -> Optimum:
-    """`rates` are over [1 X]. As a rule the active set is already right, and this takes one elimination."""
+def optimum(problem: Problem, rates: Rates, alpha: float, start: Floats | None = None) -> Optimum:
+    """`rates` are over [1 X]. As a rule the active set is already right, and this takes one elimination.
+
+    It sets out from the slopes in `start`, or else from the float64 solution.
+    """
     weight = problem.products.hi[ONES, ONES]
     with np.errstate(over="ignore"):
         l1 = alpha * rates.l1 * weight
@@ -46,7 +50,8 @@ def optimum(problem: Problem, rates: Rates, alpha: float) -> Optimum:
     after_free = reduced(problem, rates)
     is_candidate = np.zeros(len(l1), dtype=np.bool_)
     is_candidate[after_free.penalised] = True
-    (slopes,) = after_free.slopes(after_free.quadratic.along(np.array([alpha])))
+    slopes = after_free.slopes(after_free.quadratic.along(np.array([alpha])))[0] if start is None else start.copy()
+    problem = _as_float64(problem, is_candidate)
     signs = np.where(is_candidate, np.sign(slopes), 0.0)
     shrunk = with_penalty(problem, l2)
     products = problem.products.symmetrised()
@@ -64,6 +69,15 @@ def optimum(problem: Problem, rates: Rates, alpha: float) -> Optimum:
             return Optimum(factor=factor, l2=l2, error=solution.doubt)
         signs[entering] = np.sign(excess[entering])
     raise not_converged(alpha)
+
+
+def _as_float64(problem: Problem, is_penalised: Bools) -> Problem:
+    """The penalty decides among columns that only a short type's rounding sets apart, so none of them is aliased."""
+    coordinates = problem.coordinates
+    squares = problem.products.hi.diagonal()
+    sizes = np.sqrt(squares) + np.abs(coordinates.origin * coordinates.scale) * math.sqrt(squares[ONES])
+    limits = np.where(np.append(is_penalised, values=False), EPSILON * sizes, np.inf)
+    return replace(problem, rounding=np.minimum(problem.rounding, limits))
 
 
 def not_converged(alpha: float) -> LeastwiseError:

@@ -44,6 +44,15 @@ def fit_at(whole: TrainingRows, penalty: Penalty, alpha: float, near: Point, gra
     return estimate, reported.error
 
 
+def exact_point(whole: TrainingRows, penalty: Penalty, alpha: float, near: Point) -> Point:
+    """For the path. It stays `near` if the columns become too many."""
+    reported = _exactly(whole, penalty, alpha, near.columns)
+    if reported is None:
+        return near
+    values = whole.values_of(reported.slopes.hi)
+    return whole.point(np.arange(len(values)), values, whole.residuals(values))
+
+
 def _exactly(whole: TrainingRows, penalty: Penalty, alpha: float, active: Ints) -> _Reported | None:
     """Adds any column whose optimality fails, until none does. None if the columns become too many."""
     columns = np.unique(np.concatenate([[ONES], whole.free.columns, active]))

@@ -201,6 +201,17 @@ class TrainingRows:
         residuals: Floats = self.response - self.held.z @ amounts + self.free.vectors @ (amounts @ self.on_free)
         return residuals
 
+    def residuals_at(self, point: Point) -> Floats:
+        values = np.zeros(len(self.stretch))
+        values[point.columns] = point.values
+        return self.residuals(values)
+
+    def is_accurate(self, alpha: float, point: Point) -> bool:
+        """As for the `rates`."""
+        weighted = self.unit_columns(point.columns) * np.sqrt(self.shares)[:, None]
+        gradient = self.gradient(self.residuals_at(point))
+        return self.rates.is_accurate(alpha, point.columns, gradient, weighted.T @ weighted)
+
     def gradient(self, residuals: Floats) -> Floats:
         """Each unknown's product with the residuals."""
         weighted = residuals * self.shares

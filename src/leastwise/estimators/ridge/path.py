@@ -13,6 +13,7 @@ from leastwise.core.block import Block
 from leastwise.core.dd import DD
 from leastwise.core.gram import FLOAT64_CANCELLATION, Gram
 from leastwise.core.jit import Floats
+from leastwise.core.ldl import Problem
 from leastwise.core.numbering import PREDICTORS, RESPONSE
 from leastwise.core.products import project
 from leastwise.estimators.ridge.penalty import Penalty
@@ -20,9 +21,14 @@ from leastwise.estimators.ridge.root import GramRoot, posed, root_of
 from leastwise.estimators.ridge.spectral import SpectralPath
 from leastwise.estimators.ridge.spectrum import Spectrum
 from leastwise.estimators.ridge.svd import svd_of_root
+from leastwise.estimators.ridge.tall import with_penalty
+from leastwise.estimators.units import user_units
 
 if TYPE_CHECKING:
     from leastwise.core.mix import Mix
+
+_PATH_ERROR = 1e-9  # the relative error that the Gram's own may give the slopes
+_VISIBLE = 1e6  # times that error in a column's squares: a penalty that the elimination cannot miss
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -44,6 +50,29 @@ class RidgePath(SpectralPath):
 
             return sweep(block, coordinates, self._float64_mix).values.T
         return project(block, coordinates, self._remainders) @ self._rotation
+
+    def exact_coefficients(self, alphas: Floats) -> Floats:
+        """As `coefficients`, but with what is left of the aliased columns, which a penalty never drops.
+
+        That hardly moves a prediction, but at a slight alpha it moves the slopes. So the path is found again with half
+        of the least alpha already on the diagonal, where it keeps every column in.
+        """
+        coef = self._refined_coefficients(alphas)
+        pivots = self.root.elimination.pivots[np.argsort(self.root.order)][PREDICTORS]
+        aliased = np.flatnonzero((pivots == 0) & (self.scales > 0))
+        errors = np.square(self.problem.error[aliased] / self.scales[aliased])
+        is_visible = alphas > errors.max(initial=0.0) * _VISIBLE
+        if errors.any() and is_visible.any():
+            half = alphas[is_visible].min() / 2
+            problem = with_penalty(self.problem, half * np.square(self.scales))
+            shifted = _path_of(problem, self.scales, self.epsilons, self.penalty)
+            coef[is_visible] = shifted._refined_coefficients(alphas[is_visible] - half)
+        return coef
+
+    def _refined_coefficients(self, alphas: Floats) -> Floats:
+        if not self.problem.is_exact or self.root.cancellation.max() < FLOAT64_CANCELLATION:
+            return self.coefficients(alphas)
+        return user_units(self.refined_slopes(alphas).hi, self.coordinates)
 
     def exact_least_squares(self, block: Block) -> tuple[Floats, Floats]:
         """1 - h and the residual for a few rows of an exact Gram. Both are 0 where the other rows cannot predict one.
@@ -88,7 +117,10 @@ class RidgePath(SpectralPath):
 
 def path(gram: Gram, epsilons: Floats, penalty: Penalty) -> RidgePath:
     """O(m^3): factor with the free columns first, then take the SVD of the penalised block of the root."""
-    problem, scales = posed(gram, gram.moments(), epsilons, penalty)
+    return _path_of(*posed(gram, gram.moments(), epsilons, penalty), epsilons, penalty)
+
+
+def _path_of(problem: Problem, scales: Floats, epsilons: Floats, penalty: Penalty) -> RidgePath:
     root = root_of(problem, scales)
     elimination = root.elimination
     free_count = int(np.count_nonzero(scales == 0))
@@ -106,11 +138,13 @@ def path(gram: Gram, epsilons: Floats, penalty: Penalty) -> RidgePath:
     components = np.zeros((len(scales), len(svd.values)))
     components[penalised] = svd.right / svd.values / scales[penalised, None]
     components -= free @ (matrix[free_rows, PREDICTORS] @ components)
+    errors = np.square(problem.error[PREDICTORS]) @ np.square(components)  # relative, of each s^2
     spectrum = Spectrum(
         values=svd.values**2,
         signal=svd.left.T @ matrix[penalised_rows, RESPONSE],
         free=len(free_rows),
         rss=float(elimination.pivots[RESPONSE]),
+        least_alpha=float((errors * svd.values**2)[errors > _PATH_ERROR].max(initial=0.0)) / _PATH_ERROR,
     )
     return RidgePath(
         problem=problem,

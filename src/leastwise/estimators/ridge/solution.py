@@ -84,7 +84,7 @@ class TallRidge(RidgeSolution):
 
     def coefficient_path(self) -> CoefficientPath:
         alphas = self.alphas
-        return CoefficientPath(alphas, np.arange(len(self.estimate.coef)), self._path.coefficients(alphas))
+        return CoefficientPath(alphas, np.arange(len(self.estimate.coef)), self._path.exact_coefficients(alphas))
 
     def true_signal(self, coef: Floats, rows: CodedDataset | None) -> tuple[Spectrum, Floats]:
         return self.spectrum, self._path.projector @ scaled_slopes(coef, self._path.coordinates)

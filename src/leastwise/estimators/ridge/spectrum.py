@@ -28,12 +28,16 @@ _ALPHAS_A_DECADE = 4
 
 @dataclass(frozen=True, eq=False)
 class Spectrum:
-    """`values` are s^2 and `signal` is U'y. `free` counts the unpenalised columns; `rss` is that of alpha 0."""
+    """`values` are s^2 and `signal` is U'y. `free` counts the unpenalised columns; `rss` is that of alpha 0.
+
+    The grid goes no lower than `least_alpha`, under which the arithmetic could not tell the slopes.
+    """
 
     values: Floats
     signal: Floats
     free: int
     rss: float
+    least_alpha: float = 0.0
 
     def lost(self, alphas: Floats) -> Floats:
         """(components, alphas): the share of each component that is shrunk away."""
@@ -81,7 +85,7 @@ class Spectrum:
         signal = self.signal[self.values > 0]
         if not len(values):
             return np.geomspace(_LEAST_LOST, _HEAVIEST, _FEWEST_ALPHAS)
-        low = (values * self._least_shares(n, signal)).min()
+        low = max((values * self._least_shares(n, signal)).min(), self.least_alpha)
         high = _HEAVIEST * values.max()
         if not 0 < low < high < np.inf:
             raise out_of_range()
