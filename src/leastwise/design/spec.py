@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Literal
 
 from leastwise.caching import cached_property
+from leastwise.core.jit import Floats
 from leastwise.design.absorbed.factor import AbsorbedFactor, absorbed_factors
 from leastwise.design.condition import Condition
 from leastwise.design.expansion import Expansion, Terms
@@ -35,7 +36,7 @@ class Spec:
 
     `form` is how the model was called: with a formula, or with X as a frame or an array. `formula` is for display,
     and `dot` holds the columns that its '.' stood for. The `absorbed` factors follow its '|', and take the place
-    of the intercept.
+    of the intercept. `fitted_inputs` and `stand_ins` are for the new rows of a fit that dropped columns: see `dropped`.
     """
 
     formula: str
@@ -49,6 +50,8 @@ class Spec:
     dot: tuple[str, ...] = ()
     idle_powers: tuple[str, ...] = ()  # such as x^2, which among terms is just x
     where: Condition | None = None
+    fitted_inputs: tuple[str, ...] = ()
+    stand_ins: Floats | None = None
 
     @cached_property
     def predictor_inputs(self) -> tuple[str, ...]:

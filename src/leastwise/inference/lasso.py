@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from leastwise.caching import cached_property
 
 import numpy as np
 
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.numbering import SLOPES
+from leastwise.design.dropped import without_dropped
 from leastwise.estimators.lasso.solution import NOT_REACHED, LassoSolution
 from leastwise.inference.penalised import PenalisedParts
 
@@ -19,6 +21,17 @@ class LassoParts(PenalisedParts):
     def sizes(self) -> dict[str, Floats | Ints]:
         counts = self.solution.counts
         return {"kept": np.where(counts == NOT_REACHED, np.nan, counts) if NOT_REACHED in counts else counts}
+
+    @cached_property
+    def for_new_rows(self) -> LassoParts:
+        if not self.is_penalised:
+            return self
+        estimate = self.estimate
+        is_dropped = estimate.coef == 0
+        if estimate.ldl:  # an unpenalised slope that happens to be zero still widens an interval
+            is_dropped &= ~estimate.ldl.kept
+        layout = without_dropped(self.layout, is_dropped, estimate.coordinates, estimate.moments)
+        return replace(self, layout=layout)
 
     @property
     def kept_columns(self) -> Ints:

@@ -9,14 +9,14 @@ import numpy as np
 
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.design.roles import Roles
-from leastwise.design.spec import Spec
+from leastwise.design.spec import ARRAY, Spec
 from leastwise.design.terms.factor import FactorTerm, recoded
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.passes import gap_logic
 from leastwise.passes.counts import CHECKSUM_MODULUS, MOST_UNSEEN, Counts
 from leastwise.passes.folds import scrambled
 from leastwise.passes.model_rows import ModelRows
-from leastwise.sources.columns import Batch, Column, Labels
+from leastwise.sources.columns import Batch, Column, Labels, Numbers
 from leastwise.sources.sparse import SparseNumbers
 
 
@@ -31,6 +31,8 @@ class Audit:
 
 def audit(spec: Spec, rows: ModelRows) -> Audit:
     batch = rows.batch
+    if spec.stand_ins is not None:
+        rows = _with_stand_ins(rows, spec.stand_ins)
     is_lost, missing = _incomplete_rows(spec, rows)
     unseen = {}
     for variable, values in zip(spec.variables, rows.values, strict=True):
@@ -59,6 +61,20 @@ def audit(spec: Spec, rows: ModelRows) -> Audit:
         unused_checksum=int(scrambled(unused + batch.start).sum() % CHECKSUM_MODULUS),
     )
     return Audit(rows, np.flatnonzero(~is_lost) if len(unused) else None, counts)
+
+
+def _with_stand_ins(rows: ModelRows, stand_ins: Floats) -> ModelRows:
+    """In the gaps of the array X. They are NaN for a column that no value can stand in for."""
+    (matrix,) = rows.values
+    assert isinstance(matrix, Numbers)
+    is_gap = _gaps(matrix)
+    if not is_gap.any():
+        return rows
+    fills = stand_ins[matrix.cells()[1]] if isinstance(matrix, SparseNumbers) else stand_ins
+    is_gap &= ~np.isnan(fills)
+    lo = None if matrix.lo is None else np.where(is_gap, 0.0, matrix.lo)
+    filled = replace(matrix, hi=np.where(is_gap, fills, matrix.hi), lo=lo)
+    return replace(rows, inputs=rows.inputs | {ARRAY: filled}, values=[filled])
 
 
 def _new_levels(columns: list[Column], without_level: Ints) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ import numpy as np
 from leastwise.adding import added
 from leastwise.core.block import Block
 from leastwise.core.jit import Floats, Ints
+from leastwise.design.dropped import DroppedTerms
 from leastwise.design.layout import Layout
 from leastwise.design.roles import Role, Roles
 from leastwise.design.spec import Spec
@@ -207,6 +208,7 @@ class _Mapper(Generic[T]):
 def _may_skip_audit(spec: Spec, rows: ModelRows) -> bool:
     """Whether a sweep would meet every cell that the audit could object to."""
     variables = spec.variables if rows.response is None else (*spec.variables, spec.response)
+    variables = tuple(each for each in variables if not isinstance(each, DroppedTerms))
     are_inputs = all(isinstance(each, NumericTerm | MatrixTerm) and type(each.expression) is Name for each in variables)
     if spec.roles.weights_are_copies or not are_inputs:
         return False

@@ -55,11 +55,11 @@ def input_names(spec: Spec) -> list[str]:
 
 def new_predictors(spec: Spec, data: Any, wanted: list[str]) -> Source:
     """Columns are matched by name where they have names, and otherwise by position."""
-    columns = input_names(spec)
+    columns = list(spec.fitted_inputs) or input_names(spec)
     if _is_series(data) and len(columns) > 1 and library(data) == "pandas" and data.index.dtype.kind == "O":
         data = data.to_dict()  # one row of a frame
     is_unnamed_series = _is_series(data) and data.name not in columns
-    table = None if is_unnamed_series else as_table(data, [*columns, *wanted])
+    table = None if is_unnamed_series else as_table(data, [*input_names(spec), *wanted])
     if spec.form == "array":
         if table and _is_sparse_frame(data) and not set(columns) <= set(table.names):
             return matrix_source(data.sparse.to_coo(), len(columns))[0]
