@@ -65,6 +65,11 @@ class FitParts(ABC):
         require_leverage(self.layout, "A table of influence")
         return influence.measured_rows(self.estimate, rows, is_projection=not self.is_penalised)
 
+    @property
+    def for_new_rows(self) -> FitParts:
+        """The same fit, under a layout that reads only what its predictions depend on."""
+        return self
+
     @cached_property
     def few_rows(self) -> FewRows | None:
         """The short way to predict them, if the model has one."""

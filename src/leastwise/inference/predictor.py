@@ -88,12 +88,13 @@ def means(parts: FitParts, new: Any, manner: Manner) -> Any:
 
 
 def of_means(parts: FitParts, new: Any, manner: Manner) -> Predictor:
+    parts = parts.for_new_rows
     of_piece = _answering(parts, partial(_fitted, parts.estimate), manner, multiple=None)
     return Predictor(rows=new_rows(parts.layout, new, with_response=False), outputs=("fit",), of_piece=of_piece)
 
 
 def of_residuals(parts: FitParts, data: Any, y: Any) -> Predictor:
-    rows = new_rows(parts.layout, data, y, with_response=True)
+    rows = new_rows(parts.for_new_rows.layout, data, y, with_response=True)
     of_piece = partial(prediction.answer, parts.estimate, partial(_residuals, parts.estimate), watch_range=False)
     return Predictor(rows=rows, outputs=("residual",), of_piece=of_piece)
 
@@ -102,6 +103,7 @@ def of_request(parts: FitParts, new: Any, request: Request) -> Predictor:
     """The predictions, with their bounds if an interval is asked for."""
     if request.interval is None:
         return of_means(parts, new, request.manner)
+    parts = parts.for_new_rows
     one_of("interval", request.interval, INTERVALS)
     uncertainty = parts.uncertainty(request.interval)
     multiple = critical(request.level, uncertainty.df)

@@ -83,7 +83,9 @@ class Predictions:
 
     def errors(self, data: Any, y: Any = None, *, weights: Any = None) -> Score:
         """The `n`, `r2`, `rmse` and `mae` of the predictions for these rows."""
-        return score(self._parts.estimate, new_rows(self._parts.layout, data, y, weights, with_response=True))
+        return score(
+            self._parts.estimate, new_rows(self._parts.for_new_rows.layout, data, y, weights, with_response=True)
+        )
 
 
 def bounds_table(values: Any, outputs: Sequence[str], layouts: Iterable[Layout], scale: str) -> Any:
