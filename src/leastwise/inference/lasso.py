@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from leastwise.caching import cached_property
 
 import numpy as np
 
+from leastwise.caching import cached_property
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.numbering import SLOPES
 from leastwise.design.dropped import without_dropped

@@ -17,7 +17,7 @@ from leastwise.sources.base import Source
 def by_response(solved: SolvedResponses, source: Source) -> Floats:
     """(n, responses). They share their columns, so the first of them tells which rows have no answer."""
     first = solved.parts(0)
-    rows = new_rows(first.layout, source, with_response=False)
+    rows = new_rows(solved.for_new_rows(first.layout), source, with_response=False)
     outputs = [response.name for response in solved.layouts.responses]
 
     def of_piece(piece: Piece) -> prediction.Answer:

@@ -14,6 +14,7 @@ from leastwise.core.jit import Floats, Ints
 from leastwise.core.many.bordered import BorderedGram
 from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE
 from leastwise.core.products import project
+from leastwise.design.dropped import without_dropped
 from leastwise.design.layout import Layout
 from leastwise.estimators.estimate import Estimate
 from leastwise.estimators.many.planes import Planes
@@ -156,6 +157,15 @@ class SolvedResponses:
             factor.pivots[RESPONSE] = rss
             tss += rss - estimate.rss
         return replace(estimate, slopes=slopes, coef=coef, rss=rss, tss=tss, ldl=factor)
+
+    def for_new_rows(self, layout: Layout) -> Layout:
+        """One of its layouts, reading only what some response's predictions depend on."""
+        if self.net is None or self.penalty is None:
+            return layout
+        gram = self.gram.gram(0)
+        is_dropped = np.asarray((self.planes.coef == 0).all(axis=0))
+        is_dropped[list(self.penalty.unpenalized)] = False
+        return without_dropped(layout, is_dropped, gram.coordinates, gram.moments())
 
     def fitted(self, block: Block) -> Floats:
         """(n, responses), for a block of X. It is one product in float64, unless that would cancel."""

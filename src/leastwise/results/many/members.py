@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -109,13 +109,19 @@ class FitsParts:
         return next(position for position in range(self.count) if position not in self.failures)
 
     def layouts(self) -> Iterator[Layout]:
-        """Between them they read all that any member does."""
+        """Between them they read all that any member needs of new rows."""
         for run in self.runs:
             if isinstance(run.solved, SolvedGroups):
                 yield run.solved.layout
             else:
-                yield from map(run.solved.layouts.of_response, range(len(run.positions)))
-        yield from (parts_of(fit).layout for fit in self.singles.values())
+                first, *others = map(run.solved.layouts.of_response, range(len(run.positions)))
+                first = run.solved.for_new_rows(first)
+                yield first
+                yield from (
+                    replace(first, spec=replace(first.spec, response=own.spec.response), inputs=own.inputs)
+                    for own in others
+                )
+        yield from (parts_of(fit).for_new_rows.layout for fit in self.singles.values())
 
     @cached_property
     def figures(self) -> Figures:

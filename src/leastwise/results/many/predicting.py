@@ -15,7 +15,7 @@ from leastwise.inference.many.groups import SolvedGroups
 from leastwise.inference.many.predictions import by_own_group, by_response
 from leastwise.inference.many.responses import SolvedResponses
 from leastwise.inference.predictor import USUAL, Request
-from leastwise.inference.trouble import held_warnings
+from leastwise.inference.trouble import held_warnings, warn_the_caller
 from leastwise.passes.many.chunks import GroupSource, RowChunk, chunks_of
 from leastwise.passes.many.grouping import NO_GROUP, Grouping, label_of
 from leastwise.results.many.complaints import Complaints
@@ -99,8 +99,14 @@ class ChunkPredictor:
         done = [np.zeros(0, np.int64)]
         for run in self.parts.runs:
             if isinstance(run.solved, SolvedResponses):
-                values[:, run.positions] = by_response(run.solved, as_x(GroupSource(chunk, None), self.parts))
+                with held_warnings() as messages:
+                    own = by_response(run.solved, as_x(GroupSource(chunk, None), self.parts))
+                if run.solved.net and np.isnan(own).any():  # some lassos may have dropped the column at fault
+                    continue
+                values[:, run.positions] = own
                 done.append(run.positions)
+                for message in messages:
+                    warn_the_caller(message)
             elif isinstance(run.solved, SolvedGroups):
                 plain = np.flatnonzero(~run.solved.is_aliased)
                 within = np.full(self.parts.count + 1, NO_GROUP)
