@@ -48,7 +48,8 @@ class Contrasts:
         terms.sort(key=lambda term: (len(term.columns), -strength[term.columns].max(initial=0.0)))
         slopes = [column for term in terms for column in term.columns if has_error[column]][:most]
         columns = np.array([*slopes, *([ONES, MEAN] if has_error[ONES] else [])], dtype=np.int64)
-        return Contrasts(columns, unit_loadings(estimate, columns), np.setdiff1d(np.flatnonzero(has_error), columns))
+        has_error[columns[columns != MEAN]] = False
+        return Contrasts(columns, unit_loadings(estimate, columns), np.flatnonzero(has_error))
 
 
 def unit_loadings(estimate: Estimate, columns: Ints) -> Floats:

@@ -32,6 +32,7 @@ class Plan:
     `squared` holds the columns whose squares are tried for curvature, by name. The fit's basis lacks those
     that are `left_out`. `thin` holds the terms whose groups have too few rows to compare their variances. `units` are
     the factors that may be a panel's units, and `time` is the column that puts its rows in order.
+    Robust errors are measured for the `contrasts`, and under unequal variance for the `compared` columns too.
     """
 
     penalised: bool
@@ -41,6 +42,7 @@ class Plan:
     squared: dict[str, int]
     left_out: tuple[str, ...]
     contrasts: Contrasts
+    compared: Ints
     seeks_replicates: bool
     thin: tuple[PlacedTerm, ...]
     units: tuple[Unit, ...]
@@ -55,6 +57,11 @@ class Plan:
         structure = Structure(layout)
         squared = _plain_columns(structure, estimate)
         is_in_basis = np.zeros(len(estimate.coef), dtype=np.bool_) if estimate.is_wide else estimate.factor.kept
+        thin = () if estimate.is_wide else _thin_terms(structure, estimate)
+        contrasts = Contrasts.of(parts, structure, _most_contrasts(parts, layout))
+        is_compared = np.full(len(estimate.coef), not parts.is_penalised)
+        for term in thin:
+            is_compared[term.columns] = False
         return Plan(
             penalised=parts.is_penalised,
             frequency=layout.spec.roles.weights_are_copies,
@@ -62,21 +69,15 @@ class Plan:
             y_varies=bool(estimate.moments.low[RESPONSE] < estimate.moments.high[RESPONSE]),
             squared=squared,
             left_out=tuple(name for name, column in squared.items() if parts.is_penalised and not is_in_basis[column]),
-            contrasts=Contrasts.of(parts, structure, _most_contrasts(parts, layout)),
+            contrasts=contrasts,
+            compared=contrasts.others[is_compared[contrasts.others]],
             seeks_replicates=_has_independent_rows(parts),
-            thin=() if estimate.is_wide else _thin_terms(structure, estimate),
+            thin=thin,
             units=() if parts.is_penalised else units_of(layout, structure),
             time=layout.spec.roles.time.column if layout.spec.roles.time else None,
             only=only_column(layout),
             absorbed=bool(layout.spec.absorbed),
         )
-
-    @property
-    def compared(self) -> Ints:
-        """The columns, besides those of the contrasts, whose robust errors are compared with their classical ones."""
-        thin = [term.columns for term in self.thin]
-        others = self.contrasts.others[:0] if self.penalised else self.contrasts.others
-        return np.setdiff1d(others, np.concatenate([others[:0], *thin]))
 
     @property
     def has_small_groups(self) -> bool:
