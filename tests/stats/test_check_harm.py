@@ -44,6 +44,15 @@ def test_clusters_settle_that_unless_they_are_too_fine():
         assert finding("autocorrelation", formula, data, cluster=data["fine"]).flagged
 
 
+@pytest.mark.parametrize("groups", [12, 500])
+def test_scores_that_cancel_within_clusters_do_not_make_those_too_fine(groups):
+    """A wave that is orthogonal to the trend in each cluster adds nothing to the slope's error."""
+    random = np.random.default_rng(0)
+    g, t = np.indices((groups, 20)).reshape(2, -1)
+    y = 5 * random.normal(size=groups)[g] * np.cos(2 * np.pi * (t + 0.5) / 20) + random.normal(size=len(g))
+    assert finding("autocorrelation", "y ~ t", {"g": g, "t": t, "y": y}, cluster="g").verdict == "minor"
+
+
 def test_groups_that_outlast_the_lags_of_hac_errors():
     formula, data = sorted_groups(0, 0.01, size=2500)
     assert "cluster=" in finding("autocorrelation", formula, data, cov="HAC", lags=411).remedy

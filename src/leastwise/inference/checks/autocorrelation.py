@@ -147,7 +147,7 @@ def _judged(parts: FitParts, survey: Survey, series: _Series, level: float) -> D
     own = np.ones(len(contrasts.columns))
     if parts.clusters or parts.periods:
         own = _own_variances(parts, survey)
-        found = _beside_own_errors(found, parts, contrasts.columns, series.ratios, series.whole / own)
+        found = _beside_own_errors(found, parts, survey, series.ratios, series.whole / own)
     if not is_significant and done.p < level / 2:
         return replace(found, verdict="look", statistic="error_ratio", value=done.ratio, p=done.p)
     if not is_significant:
@@ -172,14 +172,33 @@ def _own_variances(parts: OLSParts, survey: Survey) -> Floats:
     return np.where(own > _TINY, own, np.nan)
 
 
-def _beside_own_errors(found: Dependence, parts: OLSParts, columns: Ints, ratios: Ratios, shares: Floats) -> Dependence:
+def _beside_own_errors(
+    found: Dependence, parts: OLSParts, survey: Survey, ratios: Ratios, shares: Floats
+) -> Dependence:
     """`shares` are the variances that ignore the dependence, over the fit's clustered or HAC ones."""
+    columns = survey.plan.contrasts.columns
     has_own = ~np.isnan(shares)
     shares = np.where(has_own, shares, 1.0)[:, None]
-    own_df = parts.clusters - 1 if parts.clusters else _BARTLETT_DF * parts.periods / ((parts.lags or 0) + 1)
-    instead = replace(ratios, values=(ratios.values * shares)[has_own], noise=ratios.noise[has_own], other_df=own_df)
     besides = replace(ratios, values=1 + (ratios.values - 1) * shares, noise=ratios.noise * shares**2)
-    return replace(found, shortfall=harm(columns[has_own], instead), addition=harm(columns, besides))
+    found = replace(found, addition=harm(columns, besides))
+
+    # Scores may cancel within the reach of the fit's errors, so only a variance that grows beyond it shows them short.
+    values = (ratios.values * shares)[has_own]
+    reach = (parts.lags or 0) / 2
+    if "neighbours in groups" in survey.sums.values and not found.unit and not survey.plan.time:
+        reach = parts.estimate.n / parts.clusters
+    edge = int(np.searchsorted(ratios.bandwidths, reach))
+    if edge and edge + 1 >= len(ratios.bandwidths):
+        return found
+    at_edge = np.maximum(values[:, [edge]], 1.0) if edge else 1.0
+    beyond = Ratios(
+        values=values[:, edge:] / at_edge,
+        noise=ratios.noise[has_own, edge:],
+        tries=ratios.tries,
+        first=max(ratios.first - edge, 0),
+        other_df=parts.clusters - 1 if parts.clusters else _BARTLETT_DF * parts.periods / ((parts.lags or 0) + 1),
+    )
+    return replace(found, shortfall=harm(columns[has_own], beyond, scale=at_edge))
 
 
 def _lagged(estimate: Estimate, columns: Ints, test: LagOne) -> int | None:

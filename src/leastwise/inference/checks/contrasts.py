@@ -74,6 +74,7 @@ class Ratios:
     tries: float = 1.0
     first: int = 0
     other_df: float = math.inf
+    bandwidths: tuple[float, ...] = ()  # of the estimates, if they are long-run ones
 
 
 def harm(columns: Ints, ratios: Ratios, *, two_sided: bool = False, scale: Floats | float = 1.0) -> Harm | None:

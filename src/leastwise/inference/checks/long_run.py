@@ -72,6 +72,7 @@ class LongRun:
             noise=4 * products[:, _SQUARES] / np.square(np.maximum(self.squares, _NEGLIGIBLE))[:, None],
             tries=1 + math.log(bandwidths[-1] / bandwidths[0], _APART),
             first=int(np.count_nonzero(bandwidths[:-1] * (1 - abs(correlation)) < _SPANS)),
+            bandwidths=tuple(bandwidths),
         )
 
 

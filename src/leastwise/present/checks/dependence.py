@@ -186,7 +186,12 @@ def _under_other_errors(case: Case, tests: list[Dependence], test: Dependence, f
         return _allowed_for(test, fault, f"The clustered errors allow for that {where}.")
     if not shortfall and test.addition and test.addition.is_ruled_out:
         return _allowed_for(test, fault, "Beside what the clustered errors allow for, that is too small to matter.")
-    message = _with_harm(case, fault, f"the clustered errors do not allow for all of that{shortfall}")
+    message = _with_harm(
+        case, fault, f"the clustered errors {'do' if are_at_hand else 'may'} not allow for all of that{shortfall}"
+    )
+    if not are_at_hand:  # they were an array
+        remedy = "Nothing, if the related rows share a cluster. Otherwise cluster by a column that groups them."
+        return Outcome(test, message, remedy)
     return Outcome(test, message, _other_clusters(case, None if are_together else unit))
 
 
