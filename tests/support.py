@@ -37,6 +37,11 @@ def shared_json(name):
     return json.loads(shared(name).read_text())
 
 
+def as_in_fixest(options):
+    """The keywords of a reference case, with fixest's kind of clustered errors."""
+    return {"cov": "HC1"} | options if "cluster" in options else options
+
+
 def close(actual, expected, rtol=1e-9, atol=0.0):
     np.testing.assert_allclose(np.asarray(actual, float), np.asarray(expected, float), rtol=rtol, atol=atol)
 

@@ -214,7 +214,9 @@ def test_r_intervals(case):
     weights = {"advertising_weighted": [0.01, 0.1, 0.0025], "advertising_zero_weights": [1, 2, 3]}.get(case.name)
     for kind in ("confidence", "prediction"):
         right = case.results[f"predict_{kind}"]
-        bounds = case.fit().interval(pd.DataFrame(case.reference["new"]), kind, weights=weights)
+        bounds = case.fit().interval(
+            pd.DataFrame(case.reference["new"]), kind, weights=weights if kind == "prediction" else None
+        )
         close(np.asarray(bounds).T, [right["fit"], right["lwr"], right["upr"]])
 
 

@@ -57,6 +57,13 @@ def one_of(what: str, value: object, allowed: Sequence[object]) -> None:
         raise LeastwiseError(f"{what} is {quoted(value)}. Choose from: {listing(allowed)}.")
 
 
+def truth(keyword: str, value: object) -> bool:
+    """Of a keyword that is a yes or no. A list or a word would otherwise count as yes."""
+    if getattr(value, "ndim", 0) or value not in (False, True):
+        raise LeastwiseError(f"{keyword} is {quoted(value)}. Give True or False.")
+    return bool(value)
+
+
 def use_command_syntax() -> None:
     """From now on, this process spells its advice for the command line."""
     global _on_command_line

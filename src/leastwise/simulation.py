@@ -17,12 +17,13 @@ from leastwise.results.simulation import Simulation, SimulationParts
 from leastwise.results.table import Table
 
 MAX_REPEATS = 100_000
+_USUAL_ROWS = 50
 _FEWEST_REPEATS = 2  # for a variance
 _FEWEST_COEFFICIENTS = 2
 
 
 def simulate(
-    coef: Any, sigma: float, *, n: int = 50, X: Any = None, alpha: Any = 0.0, repeats: int = 1000,
+    coef: Any, sigma: float, *, n: int = _USUAL_ROWS, X: Any = None, alpha: Any = 0.0, repeats: int = 1000,
     level: float = 0.95, seed: int = 0, **options: Any,
 ) -> Simulation:  # fmt: skip
     """Fit `repeats` samples of y = coef[0] + X @ coef[1:] + normal noise with standard deviation `sigma`.
@@ -84,6 +85,8 @@ def _population(
         )
     design = random.standard_normal((n, len(true) - 1)) if X is None else np.array(X, dtype=np.float64)
     design = design[:, None] if design.ndim == 1 else design
+    if n not in (_USUAL_ROWS, *design.shape[:1]):
+        raise LeastwiseError(f"n is {n:,}, and X has shape {design.shape}. Give only one of them.")
     if design.shape[1:] != (len(true) - 1,):
         raise LeastwiseError(
             f"X has shape {design.shape} and coef {len(true) - 1} slopes. Give a column for each slope."

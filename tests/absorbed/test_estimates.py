@@ -18,7 +18,7 @@ from tests.absorbed.panels import (
     without_singletons,
 )
 from tests.exact import ExactFit
-from tests.support import close, shared, shared_json
+from tests.support import as_in_fixest, close, shared, shared_json
 
 WEIGHTS = [{}, {"weights": "w"}, {"weights": "copies", "weight_kind": "frequency"}]
 
@@ -32,7 +32,7 @@ def test_r_values():
     one_way = [case for case in cases if "time" not in case["options"] and "[" not in str(case["options"])]
     assert len(one_way) == 7
     for case in one_way:
-        fit = lw.ols(case["formula"], shared(f"reference/data/{case['file']}"), **case["options"])
+        fit = lw.ols(case["formula"], shared(f"reference/data/{case['file']}"), **as_in_fixest(case["options"]))
         assert (fit.n, fit.terms) == (case["n"], case["terms"])
         close([*fit.coef, *fit.se, fit.r2_within], [*case["coef"], *case["se"], case["r2_within"]], 1e-9)
 
@@ -247,8 +247,8 @@ def test_a_factor_nested_in_the_clusters_costs_no_degrees_of_freedom(factors, cl
     frame = panel()
     frame["team"] = "t" + (frame.worker // 2).astype(str)
     frame["almost"] = frame.team.where(frame.index < 399, "other")
-    fit = lw.ols(absorbing(factors), frame, cluster=cluster)
-    dummies = on_dummies(frame, factors, cluster=cluster)[0]
+    fit = lw.ols(absorbing(factors), frame, cluster=cluster, cov="HC1")
+    dummies = on_dummies(frame, factors, cluster=cluster, cov="HC1")[0]
     close(fit.se, dummies.se[-2:] * np.sqrt(dummies.df_resid / (dummies.df_resid + nested)), 1e-11)
 
 

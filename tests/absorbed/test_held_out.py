@@ -74,7 +74,7 @@ def test_random_folds_are_those_of_any_other_model_in_any_batches_and_rounds(mon
 def test_with_every_row_predicted_the_error_is_that_of_the_dummies():
     frame = panel()
     fit = lw.ols("y ~ x + z | year + firm", frame, cv=7, cluster="site")
-    close(fit.mse, lw.ols("y ~ x + z + factor(year) + firm", frame, cv=7).mse, 1e-11)
+    close(fit.mse, lw.ols("y ~ x + z + factor(year) + firm", frame, cv=7, cluster="site").mse, 1e-11)
     close(fit.se, lw.ols("y ~ x + z | year + firm", frame, cluster="site").se, 1e-13)
     assert "leaves out" not in str(fit)
 

@@ -126,7 +126,7 @@ def test_frozen_files_open():
     folder = ROOT / "tests" / "fixtures" / "absorbed"
     penguins = pd.read_csv(ROOT / "examples" / "penguins.csv").dropna()
     model = lw.load(folder / "model.json")
-    fresh = lw.ols(model.formula, penguins, cluster="year")
+    fresh = lw.ols(model.formula, penguins, cluster="year", cov="HC1")
     close([*figures(model), *model.predict(penguins)], [*figures(fresh), *fresh.predict(penguins)], 1e-11, 1e-9)
     close(lw.ols(lw.load(folder / "summary.json")).coef, fresh.coef, 1e-12)
 
@@ -173,7 +173,7 @@ def test_what_is_refused_names_a_remedy_that_works():
             refused()
     close(lw.ols(remedy, rows, cov="HC3").coef[0], two.coef)
     with pytest.raises(lw.LeastwiseError, match="classical"):
-        lw.ols("y ~ x | worker", rows, cluster="site").interval(rows)
+        lw.ols("y ~ x | worker", rows, cluster="site").interval(rows, "confidence")
     for refused in (
         lambda: lw.ridge(two.formula, rows),
         lambda: lw.ridge(lw.summarize(two.formula, rows)),

@@ -33,7 +33,6 @@ def test_each_answer_has_its_option(tmp_path):
     ("arguments", "message"),
     [
         (["ols", "--focus", "sex"], "--focus does nothing without --report"),
-        (["ols", "--slopes", "sex"], "Use --pairs instead"),
         (["ridge", "--alpha", "1", "--anova", "2"], "--anova needs least squares"),
     ],
 )

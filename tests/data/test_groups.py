@@ -28,7 +28,7 @@ def test_panels_of_thousands_of_clusters(firms, years, order, as_text):
     codes = np.repeat(np.arange(firms), years) if order == "by firm" else np.tile(np.arange(firms), years)
     if order == "shuffled":
         np.random.default_rng(0).shuffle(codes)
-    fit = lw.ols(X, y, cluster=np.char.add("firm ", codes.astype(str)) if as_text else codes)
+    fit = lw.ols(X, y, cluster=np.char.add("firm ", codes.astype(str)) if as_text else codes, cov="HC1")
     assert f"{firms:,} clusters" in " ".join(str(fit).split())
     close(fit.se, naive_clustered(X, y, codes), 1e-9)
 
@@ -51,7 +51,7 @@ def test_values_that_differ_only_far_down(kind, small_batches):
     codes = np.tile(STEPS, 5)
     X, y = sample(200, 1)
     data = {"x": X[:, 0], "y": y, "id": CLOSE_VALUES[kind].take(codes), "code": codes}
-    close(lw.ols("y ~ x", data, cluster="id").se, naive_clustered(X, y, codes), 1e-10)
+    close(lw.ols("y ~ x", data, cluster="id", cov="HC1").se, naive_clustered(X, y, codes), 1e-10)
     fit = lw.ols("y ~ x + factor(id)", data)
     assert len(fit.terms) == 41
     close(fit.predict(data), lw.ols("y ~ x + factor(code)", data).predict(data), 1e-12)
@@ -62,7 +62,7 @@ def test_a_cluster_is_the_same_as_a_number_in_one_file_and_text_in_another(tmp_p
     codes = np.arange(60) % 10
     pq.write_table(pa.table({"x": X[:30, 0], "y": y[:30], "id": codes[:30]}), tmp_path / "a.parquet")
     pq.write_table(pa.table({"x": X[30:, 0], "y": y[30:], "id": codes[30:].astype(str)}), tmp_path / "b.parquet")
-    fit = lw.ols("y ~ x", [tmp_path / "a.parquet", tmp_path / "b.parquet"], cluster="id")
+    fit = lw.ols("y ~ x", [tmp_path / "a.parquet", tmp_path / "b.parquet"], cluster="id", cov="HC1")
     close(fit.se, naive_clustered(X, y, codes), 1e-10)
 
 

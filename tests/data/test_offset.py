@@ -34,7 +34,7 @@ def test_it_is_the_fit_of_y_less_the_offset(call, tmp_path):
         assert (fit.response, fit.terms, fit.dropped) == ("y", plain.terms, {"known": 2})
         close([*fit.coef, fit.r2, fit.mse, fit.score(FRAME)], [*plain.coef, plain.r2, plain.mse, plain.score(FRAME)])
         close(fit.predict(FRAME), plain.predict(FRAME) + OFFSET)
-        close(fit.interval(FRAME)["upper"], plain.interval(FRAME)["upper"] + OFFSET)
+        close(fit.interval(FRAME, method="normal")["upper"], plain.interval(FRAME, method="normal")["upper"] + OFFSET)
         close(fit.residuals(FRAME), FRAME.y - fit.predict(FRAME))
         rows = fit.influence(FRAME)
     close(rows["fitted"] + rows["residual"], FRAME.y[rows["row"]])

@@ -33,6 +33,10 @@ def compare_absorbed(case):
     folds = 0 if case.source == "summaries" else case.folds
     levels = case.levels[: 1 if needs_leverage else None]
     case = replace(case, crossed=False, intercept=True, folds=folds, levels=levels)
+    if case.cov == "HAC":  # the default filters the scores of the slopes alone, so the dummies would give another
+        case = replace(case, lags=2 if case.lags is None else case.lags, timed=True)
+    if case.clusters:  # CR2 is approximate where the factors cut across unbalanced clusters
+        case = replace(case, cov="HC1")
     plain = cases.plain_data(case)
     frame = cases.given_data(case, plain)
     data = naive.dense(case, plain)

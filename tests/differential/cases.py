@@ -34,7 +34,7 @@ class Case:
     saved: bool
     iterative: bool
     second_way: bool = False  # clusters by period too
-    lags: int | None = None  # of HAC errors
+    lags: int | None = None  # of HAC errors, if not the default
     gap: int | None = None  # of forward folds, in the place of labelled ones
     timed: bool = False  # whether the periods, and not the rows' order, serve those two
 
@@ -55,7 +55,20 @@ class Case:
 
 
 def draw(seed):
-    return with_time(without_time(seed))
+    return with_small_sample_errors(with_time(without_time(seed)))
+
+
+def with_small_sample_errors(case):
+    """Only for few rows, since their naive forms need rows x rows matrices."""
+    rng = np.random.default_rng([case.seed, 9])
+    copies = 3 if case.weights == "frequency" else 1
+    if case.cov == "HAC" and case.rows * copies < 560 and rng.random() < 0.7:  # beyond that, periods are put in blocks
+        return replace(case, lags=None)
+    if case.cov != "cluster":
+        return case
+    if case.second_way or case.rows >= 1_000:
+        return replace(case, cov="HC1")
+    return replace(case, cov=["CR2", "CR2", "CR3"][rng.integers(3)])
 
 
 def with_time(case):

@@ -46,7 +46,7 @@ def method_options(case):
     if case.method == "ridge":
         solver = "iterative" if case.iterative else "auto"
         return {"alpha": ALPHAS if case.folds else ALPHAS[1], "standardize": case.standardize, "solver": solver}
-    return {} if case.clusters else {"cov": case.cov, "lags": case.lags}
+    return {} if case.cov == "CR2" else {"cov": case.cov, "lags": case.lags}
 
 
 def assert_coefficients(case, data, fit, coef):
@@ -71,7 +71,11 @@ def compare_least_squares(case, data, fit):
         mix = change[-1] - 2 * change[0]
         close(difference["se"], [np.sqrt(mix @ right.vcov @ mix)], TOLERANCE)
         close(difference["estimate"], [mix @ right.coef], TOLERANCE, atol=TOLERANCE * difference["se"][0])
+    if case.cov == "CR2":
+        close(fit.table()["df"][estimated], [right.clustered.df(row) for row in change], TOLERANCE)
     slopes = [k for k, name in enumerate(data.names) if name != "(Intercept)"]
+    if case.cov == "HAC" and case.lags is None:
+        return compare_held_out(case, data, fit, right)
     if not case.clusters or 2 * len(slopes) < case.clusters:
         close(fit.f, right.f(slopes), TOLERANCE)
     if case.factors and (not case.clusters or case.clusters > 2 * case.levels[-1]):
@@ -80,6 +84,10 @@ def compare_least_squares(case, data, fit):
         close([fit.test(last).f, fit.anova(1)["f"][-2], fit.anova(2)["f"][-2]], [f] * 3, TOLERANCE, atol=1e-12)
         if case.crossed or "(Intercept)" in data.names:  # otherwise type 3 tests the levels' means, not their columns
             close(fit.anova(3)["f"][-2], f, TOLERANCE, atol=1e-12)
+    return compare_held_out(case, data, fit, right)
+
+
+def compare_held_out(case, data, fit, right):
     if case.folds:
         close(fit.mse, naive.held_out_errors(case, data, [0.0])[0], TOLERANCE)
     return right.coef

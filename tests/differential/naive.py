@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import TimeSeriesSplit
 
+from tests import naive_robust
 from tests.support import naive_cv, naive_ridge
 
 
@@ -55,8 +56,11 @@ class LeastSquares:
     n: int
     rss: float
     r2: float
+    clustered: naive_robust.Clustered | None = None
 
     def f(self, columns):
+        if self.clustered:
+            return self.clustered.test(np.eye(len(self.coef))[columns])[0]
         return (
             self.coef[columns] @ np.linalg.solve(self.vcov[np.ix_(columns, columns)], self.coef[columns]) / len(columns)
         )
@@ -80,7 +84,14 @@ def least_squares(case, data):
         meat *= groups / (groups - 1) * (n - 1) / (n - k)
     bread = np.linalg.inv(r)
     tss = w @ (y - (np.average(y, weights=w) if case.intercept else 0.0)) ** 2
-    return LeastSquares(coef, bread @ meat @ bread.T, n, rss, 1 - rss / tss)
+    vcov, clustered = bread @ meat @ bread.T, None
+    if case.cov in ("CR2", "CR3"):
+        clustered = naive_robust.Clustered(X, y, group, 0.5 if case.cov == "CR2" else 1.0, w)
+        vcov = clustered.vcov
+    elif case.cov == "HAC" and case.lags is None:
+        periods = np.unique(data.period.repeat(copies), return_inverse=True)[1] if case.timed else None
+        vcov = naive_robust.prewhitened(X * np.sqrt(w)[:, None], y * np.sqrt(w), periods)[0]
+    return LeastSquares(coef, vcov, n, rss, 1 - rss / tss, clustered)
 
 
 def grouped_meat(case, scores, group, period):

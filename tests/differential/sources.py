@@ -61,18 +61,16 @@ def fitted(case, frame, folder, formula=None, where=None, y=None, **options):
         roles["folds"] = "group"
     if case.timed:
         roles["time"] = "period"
-    weight_kind = case.weights or "precision"
+    kind = {"weight_kind": case.weights} if case.weights else {}
     if case.source in ARRAYS:
         arrays = {role: frame[name].to_numpy() for role, name in roles.items()}
         X = matrix(case, frame)
         y = frame.y.to_numpy() if y is None else y
-        return fit(X, y, intercept=case.intercept, weight_kind=weight_kind, **arrays, **options)
+        return fit(X, y, intercept=case.intercept, **kind, **arrays, **options)
     if case.source == "summaries":
-        summary = sum(
-            lw.summarize(formula, part, where=where, weight_kind=weight_kind, **roles) for part in thirds(frame)
-        )
+        summary = sum(lw.summarize(formula, part, where=where, **kind, **roles) for part in thirds(frame))
         return fit(summary, **options, **({"cv": case.folds} if case.folds else {}))
-    return fit(formula, table(case, frame, folder), where=where, weight_kind=weight_kind, **roles, **options)
+    return fit(formula, table(case, frame, folder), where=where, **kind, **roles, **options)
 
 
 def new_rows(case, frame):

@@ -26,7 +26,8 @@ def require(module, program=None):
 def figures(data):
     fit = lw.ols(FORMULA, data, weights="w", cov="HC3")
     ridge = lw.ridge("y ~ x * g", data, folds="fold")
-    clustered, left_out = lw.ols("y ~ x + g", data, cluster="fold"), lw.ridge("y ~ x + z", data, cv="loo")
+    clustered, left_out = lw.ols("y ~ x + g", data, cluster="fold", cv=3), lw.ridge("y ~ x + z", data, cv="loo")
+    panel = lw.ols("y ~ x + z | day + h", data, cluster="day:h", weights="w", weight_kind="sampling")
     curved = lw.ols(CURVED, data, where="g != 'c' & (z > 2 | x > 5)", cov="HC1")
     of_curved = [*curved.coef, *curved.se, curved.n_excluded]
     return [
@@ -39,7 +40,13 @@ def figures(data):
         *ridge.cv["mse"],
         *ridge.coef,
         *clustered.se,
+        *clustered.p,
+        clustered.f_p,
+        clustered.mse,
+        *panel.se,
+        *panel.p,
         *left_out.cv["mse"],
+        *np.ravel(left_out.interval(FRAME[:5])),
     ]
 
 
@@ -52,11 +59,12 @@ def figures_in_time(data):
     fits = [
         lw.ols("y ~ x + g", data, cov="HAC", lags=9, cv="forward", gap=3, weights="w"),
         lw.ols("y ~ x + z", data, cov="HAC", cv="forward", time="day"),
+        lw.ols("y ~ x + z", data, cov="HAC"),
     ]
     two_way = lw.ols("y ~ x + z", data, cluster=["fold", "day"])
     check = fits[1].check(data)["autocorrelation"]
     in_row_order = [each.value for each in lw.ols("y ~ factor(fold) + g", data, weights="w").check(data)]
-    return [*fits[0].se, *fits[1].se, fits[0].mse, fits[1].mse, *two_way.se, check.value, *in_row_order]
+    return [*fits[0].se, *fits[1].se, *fits[2].p, fits[0].mse, fits[1].mse, *two_way.se, check.value, *in_row_order]
 
 
 def assert_agrees_in_time(data):

@@ -34,7 +34,7 @@ def assert_same(one, two, rtol=1e-10, ignore=()):
         if name == "cv" and value:
             for column, values in value.items():
                 close(numbers(mine[name][column]), numbers(values), 1e-8, atol=1e-12)
-        elif isinstance(value, float) or (name in ("coef", "se", "t", "p", "vcov", "ols_coef") and value):
+        elif isinstance(value, float) or (name in ("coef", "se", "t", "p", "df", "vcov", "ols_coef") and value):
             size = np.nanmax(np.abs(numbers(value)), initial=0)
             loose = name in ("p", "f_p", "vcov", "ols_coef")
             close(numbers(mine[name]), numbers(value), 1e-7 if loose else rtol, atol=1e-12 * size if loose else 0)

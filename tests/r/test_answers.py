@@ -11,7 +11,7 @@ from tests.support import close, shared, shared_json
 
 HERE = Path(__file__).parent
 R = json.loads((HERE / "answers.json").read_text())
-ERRORS = {"classical": {}, "HC3": {"cov": "HC3"}, "cluster": {"cluster": "firm"}}
+ERRORS = {"classical": {}, "HC3": {"cov": "HC3"}, "cluster": {"cluster": "firm", "cov": "HC1"}}
 every_kind_of_errors = pytest.mark.parametrize("errors", ERRORS)
 
 

@@ -18,6 +18,8 @@ FILES = [(folder, name) for folder, recorded in RECORDED.items() for name in rec
 def assert_same_answers(given, right):
     assert given.keys() == right.keys()
     for name, value in right.items():
+        if name == "prediction" and value is None:  # an interval that was refused may have been gained since
+            continue
         if name in ("terms", "dropped", "n", "failed", "error_method") or value is None:
             assert given[name] == value, name
         elif isinstance(value, dict):

@@ -36,9 +36,9 @@ def test_a_loaded_model_is_the_same_bit_for_bit(kind, tmp_path):
 
 
 def test_size_does_not_grow_with_the_rows(tmp_path):
-    for n in (50, 50_000):
+    for n in (5_000, 500_000):
         lw.ridge(*sample(n, 3)).save(tmp_path / f"{n}.json")
-    assert (tmp_path / "50000.json").stat().st_size < 1.1 * (tmp_path / "50.json").stat().st_size < 20_000
+    assert (tmp_path / "500000.json").stat().st_size < 1.1 * (tmp_path / "5000.json").stat().st_size < 20_000
 
 
 @pytest.mark.parametrize("name", ["ols", "ridge", "wide", "summary"])
@@ -64,7 +64,7 @@ def test_damaged_foreign_and_newer_files(tmp_path, write):
     for content, message in (
         (text[:900], "damaged"),
         (text.replace('"n":70', '"n":71'), "damaged.*checksum"),
-        (text.replace('"version":2', '"version":3'), "newer.*Upgrade"),
+        (text.replace('"version":3', '"version":4'), "newer.*Upgrade"),
         ('{"a": 1}', "not a leastwise model"),
         ("y,x\n1,2\n", "not a leastwise model"),
         ('{"a":' + "[" * 100_000, "not a leastwise model"),
@@ -185,3 +185,11 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(lw.LeastwiseError, match="No space left"):
         lw.ols("y ~ x", FRAME).save(tmp_path / "m.json")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_names_that_came_from_an_array_are_saved(tmp_path):
+    formula, weights, cluster, by = np.array(["y ~ z + x - 0", "w", "fold", "h"])
+    for options in ({}, {"by": by}):
+        fit = lw.ols(formula, mixed_frame(60), weights=weights, cluster=cluster, **options)
+        fit.save(tmp_path / "fit.json")
+        assert str(lw.load(tmp_path / "fit.json")) == str(fit)

@@ -52,7 +52,7 @@ def test_an_estimate_of_a_coefficient_is_its_row(options):
     frame = FRAME.rename(columns={"x": "floor area"}).assign(day=np.arange(240) % 17)
     fit = lw.ols("y ~ `floor area` * g + I(z - w)", frame, **options)
     table = fit.table(0.9)
-    close(figures(fit.estimate(*fit.terms, level=0.9)), [table[name] for name in table.columns[1:]], 1e-11)
+    close(fit.estimate(*fit.terms, level=0.9), table, 1e-11)
 
 
 @given(st.lists(st.integers(-9, 9), min_size=3, max_size=3).filter(any), st.integers(-9, 9))
@@ -293,7 +293,6 @@ def test_a_penalised_fit_gives_no_errors(method):
         (lambda: FIT.pairs(FRAME, "g", adjust="sidak"), "Choose from: tukey, holm, none"),
         (lambda: FIT.pairs(FRAME, "g", at={"g": "a"}), "nothing to compare"),
         (lambda: FIT.pairs(FRAME, "x", at={"x": range(200)}), "over the limit of 10,000"),
-        (lambda: FIT.slopes(FRAME, "g"), "Use pairs"),
         (lambda: FIT.slopes(FRAME, "x", by="nope"), "no column 'nope'"),
         (lambda: FIT.anova(4), "Choose from: 1, 2, 3"),
     ],

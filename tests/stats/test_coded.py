@@ -138,7 +138,7 @@ def test_no_pass_builds_rows_by_levels():
         fit.interval(data)
         fit.influence(data)
         fit.check(data)
-        lw.ols("y ~ x + g", data, cluster="firm")
+        lw.ols("y ~ x + g", data, cluster="firm", cov="HC1")
 
     everything()
     tracemalloc.start()

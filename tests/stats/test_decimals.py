@@ -103,7 +103,7 @@ def test_a_column_that_two_factors_account_for(formula):
     close([fit.coef[-1], fit.se[-1], fit.df_resid], [without.coef[-1], without.se[-1], without.df_resid])
     close(fit.mse, without.mse, 1e-5)
     assert "up to the rounding of size" in fit.notes[1]
-    assert "collinearity" in fit.check(data).flagged
+    assert fit.check(data)["collinearity"].verdict == ("minor" if "|" in formula else "look")
 
 
 def test_several_relations_and_their_interactions():

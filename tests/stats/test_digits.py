@@ -133,7 +133,7 @@ def test_terms_that_do_not_vary_within_a_factor_have_no_error(formula):
 
 def test_clustered_errors_beside_a_dummy_for_each_cluster():
     frame = panel()
-    fit = lw.ols("y ~ x + factor(person)", frame, cluster="person")
+    fit = lw.ols("y ~ x + factor(person)", frame, cluster="person", cov="HC1")
     X = np.column_stack([np.ones(120), frame.x, pd.get_dummies(frame.person).to_numpy(float)[:, 1:]])
-    close(fit.se, ExactFit(X, frame.y, cov="HC1", cluster=frame.person.to_numpy()).se, 1e-10)
-    assert np.isnan(fit.f)
+    close(fit.se[1], ExactFit(X, frame.y, cov="HC1", cluster=frame.person.to_numpy()).se[1], 1e-10)
+    assert np.isnan([*fit.se[2:], fit.f]).all()

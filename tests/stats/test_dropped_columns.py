@@ -45,7 +45,8 @@ def test_every_answer_is_the_same(data, fit, tmp_path, small_batches):
         close(fit.predict(new.iloc[0].to_dict()), right[:1])
         close(fit.residuals(new), data.y - right)
         close(fit.errors(new).rmse, np.sqrt(np.mean((data.y - right) ** 2)))
-        widths = fit.interval(new)["upper"] - right
+        close(fit.interval(new), fit.interval(data))
+        widths = fit.interval(new, method="normal")["upper"] - right
         close(widths / widths[0], np.sqrt((1 + leverage) / (1 + leverage[0])))
         new.to_csv(tmp_path / "new.csv", index=False)
         fit.write_predictions(tmp_path / "new.csv", tmp_path / "out.csv")

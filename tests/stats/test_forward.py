@@ -136,7 +136,7 @@ def test_dependent_rows_are_sent_to_forward_folds(method, tmp_path):
     ("keywords", "message"),
     [
         ({"gap": 2}, "gap= is for forward folds"),
-        ({"time": np.arange(203)}, "has no use alone"),
+        ({"time": np.arange(203), "cv": 5}, "makes the folds forward"),
         ({"cv": "forward", "gap": -1}, "whole number of periods"),
         ({"cv": "forward", "gap": 38}, "Give a gap under 38"),
         ({"cv": "forward", "time": np.arange(203) % 5}, "5 distinct times"),

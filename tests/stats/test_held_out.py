@@ -118,7 +118,8 @@ def test_measuring_changes_nothing_else(errors, measure, small_batches, tmp_path
     plain = lw.ols("y ~ x + g", frame, weights="w", **errors)
     fit = lw.ols("y ~ x + g", tmp_path / "data.csv", weights="w", **errors, **measure)
     close([*fit.coef, *fit.se, fit.df_resid], [*plain.coef, *plain.se, plain.df_resid], 1e-12)
-    close(fit.mse, lw.ridge("y ~ x + g", frame, weights="w", **measure).ols_mse, 1e-12)
+    if "cluster" not in errors or "folds" in measure:  # otherwise the folds follow the clusters
+        close(fit.mse, lw.ridge("y ~ x + g", frame, weights="w", **measure).ols_mse, 1e-12)
     assert str(fit.anova()) == str(plain.anova())
     assert str(fit.check(frame)) == str(plain.check(frame))
     fit.save(tmp_path / "fit.json")

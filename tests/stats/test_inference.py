@@ -23,7 +23,9 @@ def test_errors_tests_and_intervals(cov, weights, small_batches):
         cov_kwds={"groups": FRAME.fold} if cov == "cluster" else None,
         use_t=True,
     )
-    fit = lw.ols("y ~ x + z", FRAME, weights=weights, **({"cluster": "fold"} if cov == "cluster" else {"cov": cov}))
+    fit = lw.ols(
+        "y ~ x + z", FRAME, weights=weights, **({"cluster": "fold", "cov": "HC1"} if cov == "cluster" else {"cov": cov})
+    )
     close([fit.coef, fit.se, fit.p], [peer.params, peer.bse, peer.pvalues])
     close(fit.vcov, peer.cov_params())
     close(fit.confint(0.9), peer.conf_int(0.1))
@@ -101,7 +103,7 @@ def test_type_2_with_aliased_terms_equals_refitting(terms, tail):
 def test_terms_that_mirror_the_clusters_have_no_error():
     fit = lw.ols("y ~ g", FRAME, cluster="g")
     assert np.isnan([*fit.se, *fit.p, fit.f]).all()
-    assert "cancel within each cluster" in fit.notes[0]
+    assert "the fit follows one cluster" in fit.notes[0]
 
 
 def test_equals_is_never_ignored():

@@ -60,6 +60,7 @@ def test_every_option_means_what_it_does_for_dense_data(seed, shape, weight_kind
     X, y = text(*shape, seed=seed)
     random = np.random.default_rng(seed)
     y[3] = np.nan
+    options["penalize_intercept"] &= options["intercept"]
     if weight_kind:
         options |= {"weights": random.integers(0, 4, len(y)), "weight_kind": weight_kind}
     options |= {"folds": random.integers(0, 4, len(y))} if labelled else {"cv": 3, "seed": seed}

@@ -121,8 +121,10 @@ def test_an_interval_allows_for_how_the_levels_differ(formula, small_batches):
     values, shares = at_each_level(dummies, new.iloc[0], ["g"], FRAME.w * 0 + 1)
     x = new.x[0]
     row = np.array([1, x, *shares[1:], *(x * shares[1:])])[: len(dummies.coef)]
-    variance = row @ dummies.vcov @ row + dummies.sigma**2 + shares @ (values - values @ shares) ** 2
-    reach = stats.t.ppf(0.975, dummies.df_resid) * np.sqrt(variance)
+    within = stats.t.ppf(0.975, dummies.df_resid) * np.sqrt(row @ dummies.vcov @ row + dummies.sigma**2)
+    levels = 1 / (shares @ shares)
+    between = stats.t.ppf(0.975, levels - 1) * np.sqrt(np.cov(values, aweights=shares) * (1 + 1 / levels))
+    reach = np.hypot(within, between)
     close(np.asarray(table)[0], values @ shares + np.array([0, -reach, reach]))
 
 

@@ -140,7 +140,7 @@ def test_weighted_leverage():
 def test_leverage_one_under_hc3():
     fit = lw.ols(np.column_stack([a, b, i == 2]), y, cov="HC3")
     close(fit.se, [*lw.ols(AB[i != 2], y[i != 2], cov="HC3").se, np.nan])
-    assert "leverage 1" in fit.notes[0]
+    assert "the fit follows one row" in fit.notes[0]
 
 
 def test_a_joint_test_in_other_units():

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from statsmodels.api import OLS, add_constant
@@ -12,7 +13,8 @@ from statsmodels.api import OLS, add_constant
 import leastwise as lw
 from leastwise.present.report.reproduce import python_call
 from tests.batches import batches_of
-from tests.support import ROOT, close, command, shared, shared_json
+from tests.naive_robust import prewhitened
+from tests.support import ROOT, as_in_fixest, close, command, shared, shared_json
 
 FORMULA = "y ~ x + z"
 DIGITS = 1e-10
@@ -58,7 +60,7 @@ def test_every_reference_case():
     cases = [case for case in shared_json("reference/expected/wider.json")["cases"] if case["kind"] == "errors"]
     assert len(cases) >= 11
     for case in cases:
-        fit = lw.ols(case["formula"], shared(f"reference/data/{case['file']}"), **case["options"])
+        fit = lw.ols(case["formula"], shared(f"reference/data/{case['file']}"), **as_in_fixest(case["options"]))
         assert (fit.n, fit.terms) == (case["n"], case["terms"])
         close([fit.coef, fit.se], [case["coef"], case["se"]], 1e-9)
         if case["r2_within"] is not None:
@@ -98,7 +100,11 @@ def test_the_ways_may_be_names_or_arrays_and_a_list_of_labels_is_still_that():
 
 def test_a_nested_way_changes_nothing():
     data = panel().assign(industry=lambda frame: frame.firm // 4)
-    close(lw.ols(FORMULA, data, cluster=["firm", "industry"]).se, lw.ols(FORMULA, data, cluster="industry").se, 1e-13)
+    close(
+        lw.ols(FORMULA, data, cluster=["firm", "industry"]).se,
+        lw.ols(FORMULA, data, cluster="industry", cov="HC1").se,
+        1e-13,
+    )
 
 
 def test_a_covariance_that_is_not_positive_is_repaired_whatever_the_units(tmp_path):
@@ -152,13 +158,63 @@ def test_newey_west_over_any_batches(lags, cells, weights):
     assert any("unevenly spaced" in note for note in by_time.notes)
 
 
-def test_a_long_series_and_the_default_lags_match_statsmodels():
-    data = panel(3000, 20)
+@pytest.mark.parametrize("cells", [60, 2**21])
+@pytest.mark.parametrize("time", [None, "year"])
+def test_the_default_is_prewhitened(time, cells):
+    data = panel(8, 30).sort_values("year")
+    data = data.assign(x=data.x.cumsum(), y=data.y + data.z.cumsum())
+    with batches_of(cells):
+        fit = lw.ols(FORMULA, data, cov="HAC", time=time)
+    vcov, df = prewhitened(add_constant(data[["x", "z"]]), data.y.to_numpy(), time and data.year - 1990)
+    close_matrices(fit.vcov, vcov)
+    close(fit.table()["df"], df, DIGITS)
+    close(lw.ols("y ~ I(1000 * x + z - 7) + z", data, cov="HAC", time=time).t[1], fit.t[1], 1e-8)
+
+
+def test_the_default_on_a_long_series_is_near_its_exact_form():
+    data = panel(60, 30)
+    vcov, df = prewhitened(add_constant(data[["x", "z"]]), data.y.to_numpy())
     fit = lw.ols(FORMULA, data, cov="HAC")
+    close(fit.se, np.sqrt(vcov.diagonal()), 1e-3)
+    close(fit.table()["df"], df, 0.03)
+
+
+def test_too_many_lags_are_refused_before_any_are_summed():
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(200, 2)), random.normal(size=200)
+    with pytest.raises(lw.LeastwiseError, match="limit"):
+        lw.ols(X, y, weights=np.full(200, 10**6), weight_kind="frequency", cov="HAC", lags=10**8)
+    with pytest.raises(lw.LeastwiseError, match="limit"):
+        lw.ols(scipy.sparse.random(300_000, 3_000, 1e-5, rng=random), np.arange(3e5), cov="HAC", lags=200_000)
+
+
+def test_under_absorbed_effects_the_order_of_the_rows_is_no_time():
+    with pytest.raises(lw.LeastwiseError, match="time="):
+        lw.ols("y ~ x | firm", panel(), cov="HAC")
+
+
+def test_dummies_for_many_units_do_not_mislead_the_prewhitening():
+    random = np.random.default_rng(0)
+    firm, year = np.divmod(np.arange(900), 30)
+    data = {"firm": firm, "year": year, "x": random.normal(size=900), "y": random.normal(size=900)}
+    absorbed, dummies = (lw.ols(f"y ~ x {end}", data, cov="HAC", time="year") for end in ("| firm", "+ factor(firm)"))
+    close(dummies["x"].se, absorbed["x"].se, 0.1)
+
+
+def test_the_default_gives_no_joint_test_of_more_than_it_can_hold():
+    fit = lw.ols("y ~ factor(year)", panel(5, 12), cov="HAC")
+    assert np.isnan(fit.f_p)
+    assert "too few" in " ".join(fit.notes)
+    with pytest.raises(lw.LeastwiseError, match="cluster="):
+        lw.ols(FORMULA, panel(30, 3), cov="HAC", time="year")
+
+
+def test_a_long_series_matches_statsmodels():
+    data = panel(3000, 20)
+    fit = lw.ols(FORMULA, data, cov="HAC", lags=16)
     peer = OLS(data.y, add_constant(data[["x", "z"]])).fit()
-    assert fit.lags == 16
     close(fit.se, peer.get_robustcov_results("HAC", maxlags=None, use_correction=True).bse, DIGITS)
-    close(lw.ols(FORMULA, data, cov="HAC", time=np.arange(len(data))).se, fit.se, DIGITS)
+    close(lw.ols(FORMULA, data, cov="HAC", lags=16, time=np.arange(len(data))).se, fit.se, DIGITS)
     assert "Newey-West" in str(fit)
 
 
@@ -191,7 +247,9 @@ def test_factors_kept_as_codes(time, small_batches):
     close_matrices(lw.ols("y ~ x + g", data, cov="HAC", lags=2, time=time).vcov, expected)
 
 
-@pytest.mark.parametrize("keywords", [{"cluster": ["firm", "year"]}, {"cov": "HAC"}, {"cov": "HAC", "time": "year"}])
+@pytest.mark.parametrize(
+    "keywords", [{"cluster": ["firm", "year"]}, {"cov": "HAC", "lags": 7}, {"cov": "HAC", "time": "year", "lags": 3}]
+)
 def test_a_quiet_group_keeps_its_digits_beside_a_noisy_one(keywords):
     data = panel(40, 40).assign(loud=lambda frame: (frame.index >= 800) * 1.0, quiet=lambda frame: 1 - frame.loud)
     alone = data.assign(y=data.y * data.quiet)
@@ -201,7 +259,9 @@ def test_a_quiet_group_keeps_its_digits_beside_a_noisy_one(keywords):
     close(*errors, DIGITS)
 
 
-@pytest.mark.parametrize("keywords", [{"cov": "HC0"}, {"cov": "HAC"}, {"cluster": [[0, 0, 1], [0, 1, 1]]}], ids=str)
+@pytest.mark.parametrize(
+    "keywords", [{"cov": "HC0"}, {"cov": "HAC", "lags": 1}, {"cluster": [[0, 0, 1], [0, 1, 1]]}], ids=str
+)
 def test_without_residual_degrees_of_freedom_there_are_no_errors(keywords):
     assert np.isnan(lw.ols("y ~ x + I(x^2)", {"x": [0, 1, 2], "y": [1, 2, 5]}, **keywords).se).all()
 
@@ -209,7 +269,7 @@ def test_without_residual_degrees_of_freedom_there_are_no_errors(keywords):
 def test_period_dummies_have_no_hac_error():
     fit = lw.ols("y ~ factor(year)", panel(), cov="HAC", time="year")
     assert np.isnan(fit.se).all()
-    assert any("cancel within each period" in note for note in fit.notes)
+    assert any("the fit follows a few periods" in note for note in fit.notes)
 
 
 MONTHS = pd.period_range("2019-06", periods=12, freq="M")
@@ -254,10 +314,11 @@ def test_times_may_be_dates_or_labels(labels, small_batches):
         ({"cluster": "firm + year"}, r"give cluster=\['firm', 'year'\]"),
         ({"cluster": ["firm", "yeer"]}, "Did you mean 'year'"),
         ({"cluster": ["firm", "one"]}, "'one' has one cluster"),
-        ({"cluster": ["firm", "year"], "cov": "HC3"}, "HC1, HC0"),
+        ({"cluster": ["firm", "year"], "cov": "HC3"}, "CR2, CR3, HC1, HC0"),
         ({"cluster": "firm", "cov": "HAC"}, "Give only one"),
         ({"lags": 2}, 'Give cov="HAC"'),
-        ({"time": "year"}, "no use alone"),
+        ({"cov": "CR2"}, "Give cluster= too"),
+        ({"time": "year", "cv": 5}, "makes the folds forward"),
         ({"cov": "HAC", "lags": 1.5}, "whole number"),
         ({"cov": "HAC", "lags": 360}, "360 periods"),
         ({"cov": "HAC", "lags": 12, "time": "year"}, "12 periods"),
@@ -291,13 +352,17 @@ def test_views_and_files(keywords, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "keywords"),
-    [("two-way", {"cluster": ["firm", "year"]}), ("hac", {"cov": "HAC", "time": "year", "cv": "forward", "gap": 1})],
+    [
+        ("two-way", {"cluster": ["firm", "year"]}),
+        ("hac", {"cov": "HAC", "time": "year", "lags": 2, "cv": "forward", "gap": 1}),
+    ],
 )
 def test_the_frozen_files_open(name, keywords):
     loaded = lw.load(ROOT / "tests" / "fixtures" / f"{name}.json")
     fit = lw.ols(FORMULA, ROOT / "tests" / "r" / "panel.csv", **keywords)
     close([*loaded.se, *loaded.p, loaded.mse], [*fit.se, *fit.p, fit.mse])
-    assert (loaded.notes, loaded.lags, loaded.error_method) == (fit.notes, fit.lags, fit.error_method)
+    assert loaded.notes[0].startswith("This fit was saved by a release before 0.3")
+    assert (loaded.notes[1:], loaded.lags, loaded.error_method) == (fit.notes, fit.lags, fit.error_method)
 
 
 def test_the_command_line(tmp_path):

@@ -131,3 +131,18 @@ def test_the_latex_compiles(tmp_path):
     source.write_text(f"\\documentclass{{article}}\\begin{{document}}\n{body}\n\\end{{document}}")
     run = subprocess.run(["pdflatex", "-halt-on-error", source], cwd=tmp_path, capture_output=True, input=b"")
     assert run.returncode == 0, run.stdout.decode(errors="replace")[-2000:]
+
+
+def test_the_order_within_an_interaction_makes_no_second_row():
+    frame = mixed_frame(100)
+    fits = lw.ols("y ~ x * z", frame), lw.ols("y ~ z * x + w", frame)
+    assert list(lw.compare(*fits).coefficients["term"]) == ["(Intercept)", "x", "z", "x:z", "w"]
+    (row,) = re.findall(r"^[xz]:[xz] +(\S+) +(\S+)$", str(lw.compare(*fits, keep="z:x")), re.MULTILINE)
+    close(row, [fits[0]["x:z"].coef, fits[1]["z:x"].coef], 1e-3)
+
+
+@pytest.mark.parametrize("style", ["text", "markdown", "html", "latex"])
+def test_a_note_on_a_coefficient_travels_with_it(style):
+    frame = mixed_frame(100).assign(total=lambda rows: rows.x + rows.z)
+    fits = lw.ols("y ~ x + z + total", frame), lw.ols("y ~ x + w", frame)
+    assert "have no meaning alone" in " ".join(lw.compare(*fits, keep="x").render(style).split())

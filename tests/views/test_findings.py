@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 import leastwise as lw
 from leastwise import plots
 from leastwise.present.report import page as report_page
-from tests.support import close, mixed_frame
+from tests.support import CASES, close, mixed_frame
 
 FRAME = mixed_frame(400)
 FRAME = FRAME.assign(after=(FRAME.h == "v") * 1, treated=FRAME.fold % 2, firm=np.arange(400) % 20)
@@ -119,12 +119,14 @@ def test_steps_suit_the_units(report):
 def test_an_interaction_gives_the_slope_in_each_group(report):
     fit = lw.ols("y ~ h * x + z + g", FRAME, cluster="firm")
     lines = report(fit)
-    assert lines[0] == "The link between x and y depends on h."
-    assert_says(lines[1], "When h is u, y is ...for each increase of 1 in x", *figures_of(fit, "x"))
-    assert_says(lines[2], "When h is v, y is ...for each increase of 1 in x", *figures_of(fit, "x + hv:x"))
+    average = figures_of(fit, f"x + {(FRAME.h == 'v').mean()} * hv:x")
+    assert_says(lines[0], "y is ...for each increase of 1 in x, averaged over the rows", *average)
+    assert lines[1] == "The link between x and y depends on h."
+    assert_says(lines[2], "When h is u, y is ...for each increase of 1 in x", *figures_of(fit, "x"))
+    assert_says(lines[3], "When h is v, y is ...for each increase of 1 in x", *figures_of(fit, "x + hv:x"))
     (main,) = (line for line in lines if "where h is v" in line)
     at_the_mean = figures_of(fit, f"hv + {FRAME.x.mean()} * hv:x")
-    assert_says(main, "y is ...where h is v than where it is u, at the average x", *at_the_mean)
+    assert_says(main, "y is ...where h is v than where it is u, averaged over the rows", *at_the_mean)
     assert report.pictures == 1
 
 
@@ -132,8 +134,8 @@ def test_an_unclear_interaction_is_not_claimed(report):
     fit = lw.ols("y ~ z * g + x * h", FRAME)
     assert fit.test("z:g").p > 0.05
     lines = report(fit, focus="z")
-    average = figures_of(fit, "z + (z:gb + z:gc) / 3")
-    assert_says(lines[0], "y is ...for each increase of 1 in z, averaged over g", *average)
+    average = figures_of(fit, f"z + {(FRAME.g == 'b').mean()} * z:gb + {(FRAME.g == 'c').mean()} * z:gc")
+    assert_says(lines[0], "y is ...for each increase of 1 in z, averaged over the rows", *average)
     assert lines[4] == "It is not clear whether the link between z and y depends on g."
 
 
@@ -186,7 +188,7 @@ def test_a_focus_on_one_factor_leads_with_its_effect_if_its_interaction_is_not_c
     frame = FRAME.assign(y=FRAME.y - 4 * FRAME.after * FRAME.treated + 5 * FRAME.treated)
     fit = lw.ols("y ~ treated * after + x", frame)
     assert fit["treated:after"].p > 0.05
-    words = "y is ...where treated is 1 than where it is 0, averaged over after"
+    words = "y is ...where treated is 1 than where it is 0, averaged over the rows"
     average = figures_of(fit, f"treated + treated:after * {frame.after.mean()}")
     alone = report(fit, frame, focus="treated")
     assert_says(alone[0], words, *average)
@@ -320,10 +322,95 @@ def test_plots_of_other_fits():
 
 def test_levels_that_are_single_clusters_are_no_finding(report):
     fit = lw.ols("y ~ x + g", FRAME, cluster="g")
-    assert any(note.startswith("Each level of g is one cluster") for note in fit.notes)
+    assert any("the fit follows one cluster" in note for note in fit.notes)
     for wishes in ({}, {"focus": "g"}):
         (about_g,) = [sentence for sentence in report(fit, **wishes) if re.search(r"\bg\b", sentence)]
-        assert about_g.startswith("There is no standard error to judge the differences by g")
+        assert about_g.startswith("There is no standard error to judge whether y differs between the 3 groups")
     assert [
         sentence for sentence in report(lw.ols("y ~ x + g", FRAME, cluster="firm")) if re.search(r"\bg\b", sentence)
     ]
+
+
+def test_chance_among_many_columns_is_no_finding(report):
+    random = np.random.default_rng(3)
+    frame = pd.DataFrame(random.normal(size=(300, 41)), columns=[*(f"x{k}" for k in range(40)), "y"])
+    fit = lw.ols("y ~ .", frame)
+    lucky = fit.terms[fit.p.argmin()]
+    assert 0.05 / 40 < fit.p.min() < 0.05
+    assert not report_page.surveyed(fit, frame).findings.clear
+    assert any("could be chance" in sentence and lucky in sentence for sentence in report(fit, frame))
+    assert "95% interval" in report(fit, frame, focus=lucky)[0]
+
+
+def test_a_factor_is_judged_by_its_f_test():
+    rates = []
+    for seed in range(60):
+        random = np.random.default_rng(seed)
+        frame = pd.DataFrame({"g": random.choice(list("abcde"), 100), "y": random.normal(size=100)})
+        frame["y"] += 0.6 * (frame.g == "c")
+        fit = lw.ols("y ~ g", frame)
+        rates.append(bool(report_page.surveyed(fit, frame).findings.clear))
+        assert fit.f_p < 0.05 or not rates[-1]
+    assert 0.2 < np.mean(rates) < 0.6
+
+
+@pytest.mark.parametrize("call", [lw.ridge, lw.lasso])
+def test_a_penalised_fit_that_does_not_predict_has_no_findings(call, report):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 6)), columns=list("abcdey"))
+    assert "There are no findings" in " ".join(report(call("y ~ .", frame), frame))
+
+
+def test_an_effect_is_averaged_over_the_rows(report):
+    random = np.random.default_rng(1)
+    frame = pd.DataFrame({"race": random.choice(list("abc"), 600, p=[0.85, 0.1, 0.05]), "train": np.arange(600) % 2})
+    frame["y"] = 0.3 * frame.train + random.normal(size=600)
+    fit = lw.ols("y ~ train * race", frame)
+    average = fit.slopes(frame, "train")
+    assert fit.pairs(frame, "train", at={"train": [0, 1]})["p"][0] > 0.05 > average["p"][0]
+    words = "y is ...where train is 1 than where it is 0, averaged over the rows"
+    bounds = [average["lower"][0], average["upper"][0]]
+    assert_says(report(fit, frame, focus="train")[0], words, average["estimate"][0], bounds)
+
+
+def test_what_rests_on_one_row_is_no_finding(report):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": random.normal(size=80), "y": random.normal(size=80), "kind": "usual"})
+    frame.loc[0, ["x", "y"]] = 12.0
+    frame.loc[1, ["kind", "y"]] = "odd", 8.0
+    fit = lw.ols("y ~ x + kind", frame)
+    assert fit.p[1:].max() < 1e-4
+    assert not report_page.surveyed(fit, frame).findings.clear
+    assert sum(line.startswith("A single row decides") for line in report(fit, frame)) == 2
+
+
+def test_a_typical_miss_is_the_median(report):
+    frame = FRAME.assign(y=FRAME.x + np.random.default_rng(0).standard_t(2, 400))
+    fit = lw.ols("y ~ x", frame)
+    report(fit, frame)
+    assert (
+        f"Half of the rows that it was fitted to are within {np.median(np.abs(fit.residuals(frame))):.3f}"
+        in report.page
+    )
+
+
+def test_nested_factors_are_not_said_to_interact(report):
+    frame = pd.read_csv(CASES / "answers" / "nested.csv")
+    fit = lw.ols("y ~ feed + zone/site", frame)
+    lines = report(fit, frame, focus="zone")
+    gap = fit.pairs(frame, "zone")
+    words = "y is ...where zone is south than where it is north, with the levels of site weighted equally"
+    assert_says(lines[0], words, -gap["estimate"][0], [gap["lower"][0], gap["upper"][0]])
+    assert not any("depends on" in line for line in lines)
+
+
+def test_the_extremes_say_when_they_leave_out_a_group_of_one_row(report):
+    frame = FRAME.assign(kind=FRAME.firm % 6, y=FRAME.y + 5 * (FRAME.firm % 6))
+    frame.loc[0, ["kind", "y"]] = 9, 500.0
+    assert report(lw.ols("y ~ factor(kind)", frame), frame)[1].startswith(
+        "At the extremes among groups of several rows"
+    )
+
+
+def test_main_effects_that_absorbed_effects_take_in_are_no_fault():
+    frame = pd.read_csv(CASES / "answers" / "did.csv")
+    assert lw.ols("y ~ treated * post | firm + year", frame).check(frame)["collinearity"].verdict == "minor"

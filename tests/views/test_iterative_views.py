@@ -36,7 +36,7 @@ def test_no_view_shows_a_figure_that_is_unknown(tuned, fixed):
 
 
 def test_intervals_rest_on_the_held_out_error(tuned, fixed):
-    bounds = tuned.interval(X)
+    bounds = tuned.interval(X, method="normal")
     close(bounds["upper"] - bounds["fit"], np.full(300, 1.96793 * math.sqrt(tuned.mse)), 1e-5)
     with pytest.raises(lw.LeastwiseError, match="Refit with cv=10"):
         fixed.interval(X)

@@ -202,7 +202,9 @@ def test_a_measured_error_is_shown_with_its_method(report):
     assert f"The held-out mean squared error is {number(plain.mse)}, by 5-fold cross-validation." in flat(plain)
     assert "held-out" not in flat(lw.ols(X, y))
     for fit in (plain, ridge):
-        assert f"typically off by {number(fit.mse**0.5, 3)} (5-fold cross-validation)" in findings(report(fit, X, y))
+        assert f"root mean squared error is {number(fit.mse**0.5, 3)} (5-fold cross-validation)" in findings(
+            report(fit, X, y)
+        )
     compared = flat(lw.compare(plain, ridge))
     assert f"held-out MSE {number(plain.mse)} {number(ridge.mse)}" in compared
     assert "of (1), (2) is by 5-fold cross-validation" in compared

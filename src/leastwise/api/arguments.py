@@ -74,7 +74,7 @@ def dataset_of(model: Any, data: Any, extras: Extras, *, intercept: bool, may_ab
 def placed(scheme: Scheme | None, rows: Dataset | None, cv: Any) -> Scheme | None:
     """The scheme that `cv` asked for, ready for these rows."""
     if scheme and scheme.rereads_rows:
-        require_second_pass(rows, option("cv", cv) if isinstance(cv, str) else "A list of splits in cv")
+        require_second_pass(rows, option("cv", cv) if isinstance(cv, str | int) else "A list of splits in cv")
     return scheme.placed(rows) if scheme and rows else scheme
 
 

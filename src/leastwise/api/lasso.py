@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from numbers import Real
 from typing import Any
 
 from leastwise.api import options, penalty_options
 from leastwise.api.arguments import by_response, paired
 from leastwise.api.penalised import PenalisedCall
-from leastwise.errors import LeastwiseError, option, quoted
+from leastwise.errors import LeastwiseError, option, quoted, truth
 from leastwise.estimators.lasso import fitting
 from leastwise.estimators.lasso.net import Net
 from leastwise.estimators.penalised import Fitted
@@ -69,15 +68,13 @@ def lasso(
             f"The lasso has no formula for {option('cv', 'loo')}. Give a number of folds: as many as the rows leaves "
             f"one out, up to {guards.MAX_FOLDS:,}."
         )
+    cv = options.cv_for_time(time, cv, folds)
     searches = [
         penalty_options.search(each, cv, folds, rule, seed, gap=gap, names=_WORDS_FOR_CV) for each in by_response(alpha)
     ]
-    options.check_time(time, cv)
     net = _checked_net(l1_ratio, positive, searches[0])
     extras = Extras(where=where, weights=weights, weight_kind=weight_kind, folds=folds, time=time)
-    penalty_for = partial(
-        penalty_options.penalty, standardize=standardize, penalize_intercept=penalize_intercept, unpenalized=unpenalized
-    )
+    penalty_for = penalty_options.penalty_for(standardize, penalize_intercept, unpenalized)
     call = _LassoCall(penalty_for=penalty_for, cv=cv, net=net)
     return call.result(model, data, extras, by=by, searches=searches, intercept=intercept)
 
@@ -101,7 +98,7 @@ def _checked_net(l1_ratio: Any, positive: Any, search: Search) -> Net:
         raise LeastwiseError(
             f"{option('l1_ratio')} is {quoted(l1_ratio)}. Give one number from 0 to 1; 1 is the lasso."
         )
-    if positive and (search.alpha == 0 or (search.grid is not None and not search.grid.all())):
+    if truth("positive", positive) and (search.alpha == 0 or (search.grid is not None and not search.grid.all())):
         raise LeastwiseError(
             f"Alpha 0 is least squares, which {option('positive')} does not bind. For least squares without negative "
             "slopes, give a tiny alpha such as 1e-12."

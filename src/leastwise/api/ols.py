@@ -15,6 +15,7 @@ from leastwise.guesses import with_hints
 from leastwise.inference.covariances.base import Covariance
 from leastwise.inference.covariances.classical import Classical, KnownVariance
 from leastwise.inference.covariances.kinds import HAC, meats_for
+from leastwise.inference.held_out_sample import sampling, with_calibration
 from leastwise.inference.ols import OLSParts
 from leastwise.passes.binding import Extras
 from leastwise.passes.dataset import CodedDataset, Dataset
@@ -53,25 +54,28 @@ def ols(
     where: a condition that the rows must meet, written as in a formula: "year >= 1985 & state != 'tx'".
     by: a column's name, a list of names or an array, to fit each group by itself. The result is then a `Fits`, as it
         is for several responses: a y with several columns, or cbind(a, b) on the left of the formula.
-    weights: a column's name or an array. They are inverse variances, as in R's lm, unless
-        `weight_kind="frequency"` makes them counts of identical rows.
-    cov: "classical" (the default), "HC0" to "HC3" for errors that allow unequal variance, or "HAC" for errors that
-        also allow correlation over time: Newey-West for one series, and Driscoll-Kraay for a panel.
-    cluster: a column's name or an array of groups whose errors may be correlated; `cov` is then "HC1" or "HC0".
-        A list of two clusters in both ways.
-    lags: how many periods apart HAC errors may be correlated. For T periods the default is floor(4 (T/100)^(2/9)).
-    time: a column's name or an array of times, for HAC errors and forward folds. Each distinct time is one period.
-        Without it each row is one, in the rows' order.
+    weights: a column's name or an array. They are inverse variances, as in R's lm, unless `weight_kind` says otherwise:
+        "frequency" weights count identical rows, and "sampling" weights how much of a population each row stands for.
+    cov: "classical" (the default), "HC0" to "HC3" for standard errors that allow unequal variance, or "HAC" for ones
+        that also allow correlation over time: Newey-West for one series, and Driscoll-Kraay for a panel.
+    cluster: a column's name, "a:b" for the combinations of two, or an array, of groups whose errors may be correlated.
+        `cov` is then "CR2" (the default), "CR3" for the jackknife, "HC1" as in Stata, or "HC0". A list of two clusters
+        in both ways. Folds hold out whole clusters.
+    lags: how many periods apart HAC errors may be correlated. Without it, the method suits persistent errors too.
+    time: a column's name or an array of times, for HAC errors, or else for forward folds. Each distinct time is one
+        period. Without it each row is one, in the rows' order.
     sigma2: a known error variance. Intervals and tests then use the normal distribution.
     cv, folds, gap, seed: measure the held-out `mse`, on the folds that `ridge` would use. The fit stays the same.
 
     Rows with a missing value are dropped and counted. Bad input raises LeastwiseError.
     """
     model, data = paired(formula, data, X, y)
-    cov = options.checked_cov(cov, cluster, sigma2)
+    cov = options.checked_cov(cov, cluster, sigma2, weight_kind)
     lags = options.checked_lags(lags, cov)
+    cv = options.cv_for_time(time, cv, folds, cov)
     scheme = options.scheme(cv, folds, seed, names=["loo", "forward"], gap=gap)
-    options.check_time(time, cv, cov)
+    if cluster is not None:
+        scheme = options.following_clusters(scheme)
     extras = Extras(where=where, weights=weights, weight_kind=weight_kind, cluster=cluster, folds=folds, time=time)
     fit = partial(_fitted, cov=cov, lags=lags, sigma2=sigma2, scheme=scheme, cv=cv)
     if not asks_for_many(model, data, by):
@@ -84,17 +88,22 @@ def ols(
 
 
 def _fitted(
-    model: Dataset | Summary, *, cov: str, lags: int | None, sigma2: float | None, scheme: Scheme | None, cv: Any
+    model: Dataset | Summary, *, cov: str | None, lags: int | None, sigma2: float | None, scheme: Scheme | None, cv: Any
 ) -> OLSFit:
     rows = model if isinstance(model, Dataset) else None
-    if cov != "classical":
-        require_second_pass(rows, option("cov", cov))
     spec = model.spec if isinstance(model, Dataset) else parts_of(model).grams.layout.spec
+    if cov != "classical":
+        require_second_pass(rows, option("cov", cov) if cov else "A robust standard error")
+    if spec.roles.weight_kind == "sampling":
+        require_second_pass(rows, "A standard error under sampling weights")
+    cov = options.usual_cov(spec, cov)
     if scheme and spec.absorbed:
         require_second_pass(rows, "Cross-validation under absorbed effects")
     scheme = placed(scheme, rows, cv)
     if isinstance(model, Summary):
         scheme = options.scheme_of_summary(scheme, model)
+    elif cov != "classical":
+        model = rows = sampling(model)
     if scheme is None:
         summed = model.grams() if isinstance(model, Dataset) else parts_of(model).grams
         fitted = least_squares(summed.coded(), rows)
@@ -117,7 +126,7 @@ def _fitted(
         held_out=held_out,
         grams=grams.before_coding,
     )
-    return OLSFit(parts)
+    return OLSFit(parts if cov == "classical" else with_calibration(parts, rows))
 
 
 def _covariance(
@@ -130,5 +139,5 @@ def _covariance(
     from leastwise.inference.covariances.scores import sandwich
 
     assert rows
-    meat = HAC.asked(lags, estimate.n, rows.roles) if cov == HAC.name else meats_for(rows.roles)[cov]
+    meat = HAC.asked(lags, estimate, rows.roles) if cov == HAC.name else meats_for(rows.roles)[cov]
     return sandwich(estimate, rows, meat)

@@ -8,8 +8,18 @@ from numbers import Integral, Real
 from typing import Any
 
 from leastwise.design.roles import Role, Roles
-from leastwise.errors import LeastwiseError, listing, one_of, option, quoted
-from leastwise.estimators.validation.schemes import GCV, EarlierFolds, Forward, KFold, LeaveOneOut, OwnSplits, Scheme
+from leastwise.design.spec import Spec
+from leastwise.errors import LeastwiseError, in_syntax, listing, one_of, option, quoted
+from leastwise.estimators.validation.schemes import (
+    GCV,
+    ByCluster,
+    EarlierFolds,
+    Forward,
+    KFold,
+    LeaveOneOut,
+    OwnSplits,
+    Scheme,
+)
 from leastwise.estimators.validation.validator import FEWEST_UNITS
 from leastwise.inference.covariances.kinds import meats_for
 from leastwise.passes import guards
@@ -21,17 +31,24 @@ _SEEDS = 2**63
 _SCHEMES: dict[str, Scheme] = {"loo": LeaveOneOut(), "gcv": GCV(), "forward": Forward(gap=0)}
 
 
-def checked_cov(cov: str | None, cluster: Any, sigma2: float | None) -> str:
-    """The kind of covariance as its class is registered, or "classical"."""
+def checked_cov(cov: str | None, cluster: Any, sigma2: float | None, weight_kind: str) -> str | None:
+    """The kind of covariance as its class is registered, or "classical". None leaves a robust one to `usual_cov`."""
+    if weight_kind == "sampling" and (cov == "classical" or sigma2 is not None):
+        raise LeastwiseError(
+            f"{option('sigma2') if sigma2 is not None else option('cov', 'classical')} takes each weight as an inverse "
+            f"variance, and {option('weight_kind', 'sampling')} says that it is not. Give only one."
+        )
     if cov == "classical" and cluster is not None:
         raise LeastwiseError(
             f"{option('cov', 'classical')} takes the errors as independent, and {option('cluster')} says that they "
             "are not. Give only one."
         )
     if cov is None:
-        cov = "classical" if cluster is None else "HC1"
+        cov = "classical" if cluster is None and weight_kind != "sampling" else None
     elif cov != "classical":
         cov = str(cov).upper()
+        if cluster is None and cov in ("CR2", "CR3"):
+            raise LeastwiseError(f"{option('cov', cov)} is for clustered errors. Give {option('cluster')} too.")
         if cluster is None:
             one_of("cov", cov, ["classical", *meats_for(Roles())])
         elif cov == "HAC":
@@ -48,7 +65,25 @@ def checked_cov(cov: str | None, cluster: Any, sigma2: float | None) -> str:
     return cov
 
 
-def checked_lags(lags: Any, cov: str) -> int | None:
+def usual_cov(spec: Spec, cov: str | None) -> str:
+    """The robust kind that suits this model, unless one was asked for."""
+    roles = spec.roles
+    if cov is None and roles.clusters:
+        return "HC1" if roles.second_clusters else "CR2"
+    if cov is None:
+        return "HC3" if len(spec.absorbed) <= 1 else "HC1"  # several absorbed factors leave the leverages unknown
+    if cov != "classical" and cov not in meats_for(roles):
+        raise LeastwiseError(f"{option('cov', cov)} is for one way of clustering. With two, leave {option('cov')} out.")
+    if cov == "HAC" and spec.absorbed and not roles.time:
+        raise LeastwiseError(
+            "Under absorbed effects the rows are a panel, whose order says nothing of their times. "
+            f"Give {option('cov', 'HAC')} the column of periods, as {option('time')}"
+            + in_syntax(python='"year".', command=" year.")
+        )
+    return cov
+
+
+def checked_lags(lags: Any, cov: str | None) -> int | None:
     if lags is not None and cov != "HAC":
         raise LeastwiseError(f"{option('lags')} is for HAC errors. Give {option('cov', 'HAC')} too.")
     return None if lags is None else periods("lags", lags)
@@ -56,6 +91,8 @@ def checked_lags(lags: Any, cov: str) -> int | None:
 
 def scheme(cv: Any, folds: Any, seed: int, *, gap: Any, names: Sequence[str]) -> Scheme | None:
     """`names` are the words that cv may be."""
+    if not isinstance(cv, Integral):
+        _refuse_seed(seed)
     if gap is not None and not is_forward(cv):
         raise LeastwiseError(f"{option('gap')} is for forward folds. Give {option('cv', 'forward')} too.")
     if isinstance(cv, str):
@@ -73,6 +110,21 @@ def scheme(cv: Any, folds: Any, seed: int, *, gap: Any, names: Sequence[str]) ->
     return KFold(plan) if plan else None
 
 
+def _refuse_seed(seed: Any) -> None:
+    if not isinstance(seed, Integral) or seed:
+        raise LeastwiseError(
+            f"{option('seed')} shuffles the rows into folds, and here there are no random folds. "
+            f"Leave it out, or give a number of them, as in {option('cv', 10)}."
+        )
+
+
+def following_clusters(asked: Scheme | None) -> Scheme | None:
+    """Related rows are held out together, unless the user has said which to hold out."""
+    if isinstance(asked, KFold) and isinstance(asked.plan, RandomFolds):
+        return ByCluster(asked.plan.count, asked.plan.seed)
+    return ByCluster(None) if isinstance(asked, LeaveOneOut) else asked
+
+
 def is_forward(cv: Any) -> bool:
     return isinstance(cv, str) and cv == "forward"
 
@@ -83,19 +135,23 @@ def periods(keyword: str, count: Any) -> int:
     return int(count)
 
 
-def check_time(time: Any, cv: Any, cov: str | None = None) -> None:
-    """`cov` is None for a method that has no standard errors."""
-    if time is not None and not is_forward(cv) and cov != "HAC":
-        uses = option("cv", "forward") if cov is None else f"{option('cov', 'HAC')} or {option('cv', 'forward')}"
-        raise LeastwiseError(f"{option('time')} orders the rows for {uses}, and has no use alone. Give that too.")
+def cv_for_time(time: Any, cv: Any, folds: Any, cov: str | None = None) -> Any:
+    """Times that serve no HAC errors make the folds forward."""
+    if time is None or is_forward(cv) or cov == "HAC":
+        return cv
+    if cv is None and folds is None:
+        return "forward"
+    other = option("folds" if cv is None else "cv")
+    raise LeastwiseError(f"{option('time')} makes the folds forward, and {other} asks for others. Give only one.")
 
 
 def fold_plan(cv: Any, folds: Any, seed: Any, *, dealt: int = 0, names: Sequence[str] = ()) -> FoldPlan | None:
     """`dealt` rows came before these. `names` are the words that the caller would take in place of a number."""
-    if folds is not None:
-        return LabelledFolds()
+    if folds is not None and cv is not None:
+        raise LeastwiseError(f"{option('folds')} names each row's fold, so {option('cv')} has no use. Give only one.")
     if cv is None:
-        return None
+        _refuse_seed(seed)
+        return None if folds is None else LabelledFolds()
     if not isinstance(cv, Integral) or not FEWEST_UNITS <= int(cv) <= guards.MAX_FOLDS:
         words = f", or one of: {listing(names)}" if names else ""
         raise LeastwiseError(f"cv is {quoted(cv)}. Give from 2 to {guards.MAX_FOLDS:,} folds{words}.")
@@ -104,10 +160,17 @@ def fold_plan(cv: Any, folds: Any, seed: Any, *, dealt: int = 0, names: Sequence
     return RandomFolds(int(cv), int(seed) % _SEEDS, dealt)
 
 
+def check_seed_of_summary(seed: int, summary: Summary) -> None:
+    plan = parts_of(summary).folds
+    if seed and seed != (plan.seed if isinstance(plan, RandomFolds) else None):
+        raise LeastwiseError("A summary's rows are dealt to folds when it is made. Give seed= to lw.summarize.")
+
+
 def scheme_of_summary(asked: Scheme | None, summary: Summary) -> Scheme | None:
     """To measure one model on a summary's folds, cv must name their number."""
     if asked is None or not isinstance(asked.fold_plan, RandomFolds):
         return asked
+    check_seed_of_summary(asked.fold_plan.seed, summary)
     wanted = asked.fold_plan.count
     parts = parts_of(summary)
     if not parts.folds:

@@ -13,6 +13,7 @@ from leastwise.api.arguments import asks_for_many, dataset_of, placed
 from leastwise.estimators.penalised import Fitted
 from leastwise.estimators.ridge.penalty import Penalty
 from leastwise.estimators.validation.search import Search
+from leastwise.inference.held_out_sample import sampling, with_calibration
 from leastwise.inference.penalised import PenalisedParts
 from leastwise.passes.binding import Extras
 from leastwise.passes.dataset import Dataset
@@ -71,9 +72,12 @@ class PenalisedCall(ABC):
         rows = model if isinstance(model, Dataset) else None
         search = replace(search, scheme=placed(search.scheme, rows, self.cv))
         if isinstance(model, Dataset):
-            fitted = self.from_rows(model, search)
+            rows = sampling(model)
+            fitted = self.from_rows(rows, search)
         else:
-            fitted = self.from_grams(parts_of(model).grams.coded(), penalty_options.search_of_summary(search, model))
+            fitted = self.from_grams(
+                parts_of(model).grams.coded(), penalty_options.search_of_summary(search, model, self.cv)
+            )
         grams = fitted.grams
         parts = self.PARTS(
             layout=grams.layout,
@@ -83,4 +87,4 @@ class PenalisedCall(ABC):
             solution=fitted.solution,
             grams=grams.before_coding,
         )
-        return self.RESULT(parts)
+        return self.RESULT(with_calibration(parts, rows))

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from leastwise.api import options
-from leastwise.errors import one_of, unknown
+from leastwise.errors import LeastwiseError, one_of, option, truth, unknown
 from leastwise.estimators.ridge.penalty import Penalty
 from leastwise.estimators.validation.curve import AlphaRule
 from leastwise.estimators.validation.schemes import GCV, EarlierFolds, KFold
 from leastwise.estimators.validation.search import Search, checked_grid
 from leastwise.passes import guards
+from leastwise.passes.folds import RandomFolds
 from leastwise.passes.grams import Grams
 from leastwise.results.parts import parts_of
 from leastwise.results.summary import Summary
@@ -24,29 +26,44 @@ def search(alpha: Any, cv: Any, folds: Any, rule: str, seed: int, *, gap: Any, n
     """A number for alpha is measured only if that is asked for. `names` are the words that cv may be."""
     one_of("rule", rule, [known.value for known in AlphaRule])
     grid = None if alpha is None else checked_grid(alpha)
+    if grid is not None and len(grid) == 1 and rule != AlphaRule.MIN.value:
+        raise LeastwiseError(f"{option('rule')} chooses among alphas, and only one is given. Leave out either.")
     if grid is not None and np.ndim(alpha) == 0:
         return Search(
             alpha=float(grid[0]), scheme=options.scheme(cv, folds, seed, gap=gap, names=names), rule=AlphaRule(rule)
         )
-    cv = guards.USUAL_FOLDS if cv is None else cv
+    cv = guards.USUAL_FOLDS if cv is None and folds is None else cv
     return Search(grid=grid, scheme=options.scheme(cv, folds, seed, gap=gap, names=names), rule=AlphaRule(rule))
 
 
-def search_of_summary(asked: Search, summary: Summary) -> Search:
-    """A summary's folds were made with it. Tuning takes those, however many were asked for, or else GCV."""
-    if asked.alpha is None and isinstance(asked.scheme, KFold):
+def search_of_summary(asked: Search, summary: Summary, cv: Any) -> Search:
+    """A summary's folds were made with it. Unless `cv` was given, tuning takes those, or else GCV."""
+    if cv is None and isinstance(asked.fold_plan, RandomFolds):
+        options.check_seed_of_summary(asked.fold_plan.seed, summary)
         return replace(asked, scheme=KFold(EarlierFolds()) if parts_of(summary).folds else GCV())
     return replace(asked, scheme=options.scheme_of_summary(asked.scheme, summary))
 
 
-def penalty(
+def penalty_for(standardize: Any, penalize_intercept: Any, unpenalized: Any) -> Callable[[Grams], Penalty]:
+    """The penalty is made once the columns are known, since `unpenalized` may name them."""
+    return partial(
+        _penalty,
+        standardize=truth("standardize", standardize),
+        penalize_intercept=truth("penalize_intercept", penalize_intercept),
+        unpenalized=unpenalized,
+    )
+
+
+def _penalty(
     grams: Grams, *, standardize: bool, penalize_intercept: bool, unpenalized: Sequence[str | int] | str | None
 ) -> Penalty:
+    if penalize_intercept and not grams.layout.spec.has_intercept:
+        raise LeastwiseError(f"The model has no intercept, so {option('penalize_intercept')} has no use. Leave it out.")
     wanted = [] if unpenalized is None else np.array(unpenalized, dtype=object).ravel().tolist()
     return Penalty(
         intercept=grams.layout.spec.has_intercept,
-        standardize=bool(standardize),
-        penalize_intercept=bool(penalize_intercept),
+        standardize=standardize,
+        penalize_intercept=penalize_intercept,
         unpenalized=_columns_of(wanted, grams) if wanted else (),
     )
 

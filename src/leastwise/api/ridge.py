@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from leastwise.api import options, penalty_options
@@ -59,7 +58,7 @@ def ridge(
         or (train, test) pairs of row numbers. A search takes 10 folds by default. With a number for alpha, only
         `cv` or `folds` gives a held-out `mse` and a `verdict`; without them `mse` is GCV.
     folds: a column's name or an array of fold labels, for rows that must be held out together.
-    time: for forward folds, a column's name or an array of times. Without it, the rows are taken to be in order.
+    time: a column's name or an array of times, which makes the folds forward. Without it, those take the rows' order.
     gap: how many periods before each forward fold are left out of its training set.
     rule: "min" takes the least error; "1se" the largest alpha within one standard error of it.
     seed: of the shuffle that deals rows to folds.
@@ -68,15 +67,13 @@ def ridge(
         data, and on factors with too many levels for the direct solver.
     """
     model, data = paired(formula, data, X, y)
+    cv = options.cv_for_time(time, cv, folds)
     searches = [
         penalty_options.search(each, cv, folds, rule, seed, gap=gap, names=_WORDS_FOR_CV) for each in by_response(alpha)
     ]
-    options.check_time(time, cv)
     one_of("solver", solver, [known.value for known in routing.Solver])
     extras = Extras(where=where, weights=weights, weight_kind=weight_kind, folds=folds, time=time)
-    penalty_for = partial(
-        penalty_options.penalty, standardize=standardize, penalize_intercept=penalize_intercept, unpenalized=unpenalized
-    )
+    penalty_for = penalty_options.penalty_for(standardize, penalize_intercept, unpenalized)
     call = _RidgeCall(penalty_for=penalty_for, cv=cv, solver=routing.Solver(solver))
     return call.result(model, data, extras, by=by, searches=searches, intercept=intercept)
 

@@ -35,6 +35,10 @@ def summarize(
     after: an earlier summary to add these rows to, dealing folds on from where it stopped.
     """
     model, data = paired(formula, data, X, y)
+    if after is not None and not isinstance(after, Summary):
+        raise LeastwiseError(
+            f"after is a {type(after).__name__}, and only a Summary can take more rows. Give one from lw.summarize."
+        )
     plan = options.fold_plan(cv, folds, seed, dealt=after.n if after else 0)
     rows = for_fitting(
         model, data, Extras(where=where, weights=weights, weight_kind=weight_kind, folds=folds), intercept=intercept

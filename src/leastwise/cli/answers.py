@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from leastwise.cli.options import Output
 from leastwise.errors import LeastwiseError, quoted
+from leastwise.inference.distributions import USUAL_LEVEL, refuse_level
 from leastwise.results.fit import Fit
 from leastwise.results.ols import OLSFit
 from leastwise.results.table import Table
@@ -34,6 +35,7 @@ def check_options(output: Output) -> None:
         "--for-each": (output.for_each, holds_columns(output), "--means, --pairs or --slopes"),
         "--adjust": (output.adjust, output.pairs, "--pairs"),
         "--scale": (output.scale != "model", output.at and not holds_columns(output), "a prediction from --at"),
+        "--calibrate": (output.calibrate, output.save or (output.at and not holds_columns(output)), "--save or --at"),
         "--title": (output.title, output.report, "--report"),
         "--focus": (output.focus, output.report, "--report"),
     }
@@ -53,10 +55,19 @@ def values_by_column(settings: list[str] | None) -> dict[str, list[str]]:
     return dict(values)
 
 
+def level_of_estimates(fit: Fit, output: Output) -> float:
+    """After a penalised fit, --level is for the prediction of --at alone."""
+    if isinstance(fit, OLSFit):
+        return output.level
+    if not output.at or holds_columns(output):
+        refuse_level(output.level)
+    return USUAL_LEVEL
+
+
 def answers(fit: Fit, files: Files, output: Output) -> Iterator[Answered]:
     by = output.for_each
     at = values_by_column(output.at)
-    level = output.level
+    level = level_of_estimates(fit, output)
     if output.anova is not None:
         if not isinstance(fit, OLSFit):
             raise LeastwiseError("--anova needs least squares, since a penalised fit has no tests. Use leastwise ols.")

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from dataclasses import asdict, fields
+from functools import partial
 from typing import Any
 
 from numba.core import event
@@ -45,7 +46,8 @@ class _CompileNotice(event.Listener):  # type: ignore[misc]
 
 def run(command: str, arguments: dict[str, Any]) -> None:
     lw.set_threads(arguments.pop("threads"))
-    files = _read(arguments.pop("files"), **{name: arguments.pop(name) for name in _READING})
+    read = partial(_read, **{name: arguments.pop(name) for name in _READING})
+    files = read(paths=arguments.pop("files"))
     if arguments.get("output") in (None, "-"):
         _check_standard_output(files)
     with event.install_listener("numba:compile", _CompileNotice()):
@@ -62,7 +64,8 @@ def run(command: str, arguments: dict[str, Any]) -> None:
                 many.check_output(output)
                 many.present(_fit(command, files, **arguments), output)
             else:
-                present(_fit(command, files, **arguments), files, output)
+                fit = _fit(command, files, **arguments)
+                present(fit.calibrate(read(paths=[output.calibrate])) if output.calibrate else fit, files, output)
 
 
 def _read(
@@ -110,6 +113,8 @@ def _check_output(files: Files, output: Output) -> None:
             raise LeastwiseError("Two of the outputs name the same file. Give each its own.")
         targets.add(target)
         files.refuse_as_output(path)
+        if output.calibrate:
+            lw.read(output.calibrate).refuse_as_output(path)
         if not os.path.isdir(os.path.dirname(target)):
             raise LeastwiseError(f"Cannot write {printable(path)}: its folder does not exist. Create it first.")
 
@@ -154,6 +159,7 @@ def _predict(
     model: str,
     interval: str | None,
     level: float,
+    method: str | None,
     weights: str | None,
     output: str | None,
     scale: str,
@@ -161,11 +167,13 @@ def _predict(
 ) -> None:
     fit = _loaded(model, scale)
     if output is None or output == "-":
-        request = Request(interval=interval, level=level, weights=weights, manner=Manner(scale=scale, unseen=unseen))
+        request = Request(
+            interval=interval, level=level, method=method, weights=weights, manner=Manner(scale=scale, unseen=unseen)
+        )
         _print_predictions(fit, request, files)
     else:
         lw.read(model).refuse_as_output(output)
-        fit.write_predictions(files, output, interval, level, weights, scale=scale, unseen=unseen)
+        fit.write_predictions(files, output, interval, level, weights, method=method, scale=scale, unseen=unseen)
 
 
 def _print_predictions(fit: Any, request: Request, files: Files) -> None:
@@ -179,9 +187,9 @@ def _print_predictions(fit: Any, request: Request, files: Files) -> None:
         of_many.write(parts_of(fit), request, files, sys.stdout.buffer)
 
 
-def _score(files: Files, model: str, weights: str | None, *, as_json: bool) -> None:
+def _score(files: Files, model: str, *, as_json: bool, **keywords: Any) -> None:
     """One fit has a Score, and many have a Table of them."""
-    score = _loaded(model).errors(files, weights=weights)
+    score = _loaded(model, keywords["scale"]).errors(files, **keywords)
     if isinstance(score, lw.Table):
         columns = score.to_dict()
         exported = columns

@@ -11,6 +11,7 @@ from leastwise.results.parts import parts_of
 
 _FOR_ONE_MODEL = (
     "at",
+    "calibrate",
     "check",
     "explain",
     "report",

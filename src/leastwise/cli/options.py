@@ -15,6 +15,8 @@ Paths = Annotated[
     typer.Argument(metavar="FILE...", help="Files (CSV, xlsx, Parquet and more) or folders; - is standard input."),
 ]
 Weights = Annotated[str | None, _option("Column of weights: inverse variances, as in R.", metavar="COL")]
+Method = Annotated[str | None, _option("Of prediction intervals: empirical or normal.", metavar="NAME")]
+Unseen = Annotated[str, _option("For a new level: nan (default), or average.", metavar="RULE")]
 Json = Annotated[bool, _option("Print one JSON object.", "--json")]
 Level = Annotated[float, _option("Of the intervals (default 0.95).", metavar="P")]
 Scale = Annotated[str, _option("Of predictions: model (default), or response to undo a transform.", metavar="NAME")]
@@ -35,16 +37,16 @@ class ToFit:
         list[str] | None, _option("Fit each group of this column by itself. May be repeated.", metavar="COL")
     ] = None
     weights: Weights = None
-    weight_kind: Annotated[str, _option("precision (default), or frequency for counts of rows.", metavar="KIND")] = (
+    weight_kind: Annotated[str, _option("precision (default), frequency for counts, or sampling.", metavar="KIND")] = (
         "precision"
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class LeastSquaresOnly:
-    cov: Annotated[str | None, _option("Robust standard errors: HC0 to HC3, or HAC.", metavar="KIND")] = None
+    cov: Annotated[str | None, _option("Robust standard errors: HC0 to HC3, HAC, CR2 or CR3.", metavar="KIND")] = None
     cluster: Annotated[
-        list[str] | None, _option("Column to cluster standard errors by. Repeat it for two ways.", metavar="COL")
+        list[str] | None, _option("Cluster by this column, or by a:b. Repeat it for two ways.", metavar="COL")
     ] = None
     lags: Annotated[int | None, _option("Periods over which HAC errors may be correlated.", metavar="N")] = None
     sigma2: Annotated[float | None, _option("A known error variance.", metavar="V")] = None
@@ -78,7 +80,7 @@ class LassoOnly:
 @dataclass(frozen=True, kw_only=True)
 class HoldingOut:
     folds: Annotated[str | None, _option("Column of fold labels.", metavar="COL")] = None
-    time: Annotated[str | None, _option("Column of times, which puts the rows in order.", metavar="COL")] = None
+    time: Annotated[str | None, _option("Column of times. Alone, it makes the folds forward.", metavar="COL")] = None
     gap: Annotated[int | None, _option("Periods left out before each forward fold (default 0).", metavar="N")] = None
     seed: Annotated[int | None, _option("Of the shuffle into folds (default 0).", metavar="N")] = None
 
@@ -91,7 +93,7 @@ class Output:
     means: Annotated[str | None, _option("The adjusted mean at each level of this term.", metavar="TERM")] = None
     pairs: Annotated[str | None, _option("The difference between every two of its levels.", metavar="TERM")] = None
     adjust: Annotated[str | None, _option("For --pairs: tukey (default), holm or none.", metavar="NAME")] = None
-    slopes: Annotated[str | None, _option("The average slope in this column.", metavar="COL")] = None
+    slopes: Annotated[str | None, _option("The average slope or contrast in this column.", metavar="COL")] = None
     for_each: Annotated[
         list[str] | None, _option("Give the means, pairs or slopes in each group of this column.", metavar="COL")
     ] = None
@@ -104,6 +106,9 @@ class Output:
     ] = None
     level: Level = 0.95
     scale: Scale = "model"
+    calibrate: Annotated[
+        str | None, _option("Take prediction intervals from the residuals on this file.", metavar="FILE")
+    ] = None
     check: Annotated[bool, _option("Test the model's assumptions.", "--check")] = False
     explain: Annotated[bool, _option("Show the working, step by step.", "--explain")] = False
     as_json: Json = False
@@ -131,8 +136,9 @@ class ToApply:
 class Predicting:
     interval: Annotated[str | None, _option("Add bounds: prediction or confidence.", metavar="KIND")] = None
     level: Level = 0.95
+    method: Method = None
     scale: Scale = "model"
-    unseen: Annotated[str, _option("For a new level: nan (default), or average.", metavar="RULE")] = "nan"
+    unseen: Unseen = "nan"
     output: Annotated[
         str | None, _option("Write here, not to standard output.", "-o", "--output", metavar="OUT.csv")
     ] = None
@@ -140,6 +146,10 @@ class Predicting:
 
 @dataclass(frozen=True, kw_only=True)
 class Scoring:
+    level: Level = 0.95
+    method: Method = None
+    scale: Scale = "model"
+    unseen: Unseen = "nan"
     as_json: Json = False
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.cli.answers import answers, holds_columns, values_by_column
+from leastwise.cli.answers import answers, holds_columns, level_of_estimates, values_by_column
 from leastwise.cli.options import Output
 from leastwise.errors import LeastwiseError, LeastwiseWarning, quoted
 from leastwise.inference.scales import undoing
@@ -45,7 +45,7 @@ def present(fit: Fit, files: Files, output: Output) -> None:
         shown.append(checks)
         exported["checks"] = [asdict(finding) for finding in checks]
     if output.explain:
-        working = fit.explain(files, at=at or None, level=output.level)
+        working = fit.explain(files, at=at or None, level=level_of_estimates(fit, output))
         shown.append(working)
         exported["explain"] = working.render(output.style)
     tables = {}
@@ -91,11 +91,11 @@ def _prediction(fit: Fit, at: dict[str, str], level: float, scale: str) -> Table
     remarks = notes.about_predictions([layout], scale)
     undo = undoing(parts_of(fit), scale)
     centre = "median" if undo and not undo.keeps_means else "mean"
-    one = "one new row of weight 1" if layout.spec.roles.weights else "one new row"
+    one = "one new row of weight 1" if layout.spec.roles.has_precisions else "one new row"
     for kind, prefix, subject in (("confidence", centre, f"the {centre} of such rows"), ("prediction", "row", one)):
         with suppress(LeastwiseError), warnings.catch_warnings():
             warnings.simplefilter("ignore", LeastwiseWarning)  # `predict` has given them
-            bounds = fit.interval(row, kind, level, weights=1, scale=scale)
+            bounds = fit.interval(row, kind, level, weights=1 if kind == "prediction" else None, scale=scale)
             columns |= {f"{prefix}_lower": bounds["lower"], f"{prefix}_upper": bounds["upper"]}
             remarks.append(f"{prefix}_lower to {prefix}_upper is the {100 * level:g}% {kind} interval, for {subject}.")
     return Table(columns, remarks)

@@ -32,7 +32,7 @@ _NO_SCORING = ScoreArrays(
     group_multiples=as_input(None),
     weights=as_input(None),
     leverage_power=0.0,
-    high_leverage=1.0,
+    leverages=_NO_VALUES,
     products=np.empty((0, 0, 2, SIDE, SIDE)),
     codes=np.empty((0, 0), np.int64),
     by_group=_NO_ROWS,
@@ -60,12 +60,12 @@ class Swept:
 class Scored:
     """sum(multiples^2 q q'), (rank, rank), and for each grouping the sums of group_multiples * q, (groups, rank).
 
-    `high_rows` counts those of high leverage, if the multiples were `Discounted`.
+    `leverages` has each row's w q'q, if the multiples were `Discounted`.
     """
 
     products: Floats
     by_group: list[Floats]
-    high_rows: int
+    leverages: Floats
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,7 +86,6 @@ class Discounted:
     residual: Mix
     weights: Floats | None
     leverage_power: float
-    high_leverage: float
 
 
 def sweep(
@@ -94,7 +93,7 @@ def sweep(
 ) -> Swept:
     """Read the rows once, unweighted, for the values z @ mix.T and for q = z @ whitener.T."""
     if block.is_dense:
-        return _sweep_dense(block, coordinates, mix or _NO_MIX, whitener, _NO_SCORING, keep_q=keep_q)[0]
+        return _sweep_dense(block, coordinates, mix or _NO_MIX, whitener, _NO_SCORING, keep_q=keep_q)
     from leastwise.core import entry_sweep
 
     return entry_sweep.sweep(block, coordinates, mix, whitener)
@@ -118,9 +117,9 @@ def score(
         scratch=aligned_zeros(_TILE_ROWS),
     )
     mix = multiples.residual if isinstance(multiples, Discounted) else _NO_MIX
-    _, high_rows = _sweep_dense(block, coordinates, mix, whitener, scoring, keep_q=False)
+    _sweep_dense(block, coordinates, mix, whitener, scoring, keep_q=False)
     by_group = np.split(np.ascontiguousarray(scoring.by_group[:, :rank]), starts[1:])[:-1]
-    return Scored(from_squares(scoring.products)[:rank, :rank], by_group, high_rows)
+    return Scored(from_squares(scoring.products)[:rank, :rank], by_group, scoring.leverages)
 
 
 def from_squares(squares: Floats) -> Floats:
@@ -141,14 +140,13 @@ def _with_multiples(multiples: Multiples | Discounted, n: int) -> ScoreArrays:
     return _NO_SCORING._replace(
         weights=as_input(None) if multiples.weights is None else by_row(multiples.weights),
         leverage_power=float(multiples.leverage_power),
-        high_leverage=multiples.high_leverage,
+        leverages=np.zeros(n),
     )
 
 
 def _sweep_dense(
     block: Block, coordinates: Coordinates, mix: Mix, whitener: Mix | None, scoring: ScoreArrays, *, keep_q: bool
-) -> tuple[Swept, int]:
-    """Also the count of the rows of high leverage, if `scoring` asks for it."""
+) -> Swept:
     n = block.n
     tiling = tiling_of(block, coordinates, [mix, whitener] if whitener else [mix])
     tile_rows = len(tiling.numbers)
@@ -166,9 +164,9 @@ def _sweep_dense(
             lengths = np.empty(room) if len(q) else np.zeros(room)
     factors = (whitener or _NO_MIX).factors
     advance = q.itemsize if keep_q else 0
-    high_rows = sweep_tiles(tiling, mix.factors, values, ranges, factors, q, advance, lengths, scoring)
+    sweep_tiles(tiling, mix.factors, values, ranges, factors, q, advance, lengths, scoring)
     kept = q[: whitener.count, :n] if whitener and keep_q else None
-    return Swept(values=values[: mix.count, :n], lengths=lengths[:n], ranges=ranges, q=kept), high_rows
+    return Swept(values=values[: mix.count, :n], lengths=lengths[:n], ranges=ranges, q=kept)
 
 
 def tiling_of(block: Block, coordinates: Coordinates, mixes: list[Mix]) -> Tiling:

@@ -63,7 +63,7 @@ class ScoreArrays(NamedTuple):
     is whole vectors.
 
     Without `multiples`, both are w e / (1 - w q'q) ** `leverage_power`, where e is the first of the sweep's values and
-    w are the `weights`, or ones. The power is 0, 1/2 or 1.
+    w are the `weights`, or ones. The power is 0, 1/2 or 1. Each row's w q'q then goes to `leverages`.
 
     `of_tile` and `scratch` are as long as a tile, and `lanes` counts from 0 to LANES - 1.
     """
@@ -72,7 +72,7 @@ class ScoreArrays(NamedTuple):
     group_multiples: Floats
     weights: Floats
     leverage_power: float
-    high_leverage: float
+    leverages: Floats
     products: Floats
     codes: Ints
     by_group: Floats
@@ -144,8 +144,8 @@ def combine(tile: Tile, count: int, factors: Factors, target: int, step: int) ->
 
 
 @helper
-def _make_multiples(scoring: ScoreArrays, residuals: Floats, lengths: Floats, start: int, count: int) -> int:
-    """Fill `of_tile`, and count the rows beyond `high_leverage`. The `lengths` become leverages."""
+def _make_multiples(scoring: ScoreArrays, residuals: Floats, lengths: Floats, start: int, count: int) -> None:
+    """Fill `of_tile`, and this tile's part of `leverages`."""
     multiples = scoring.of_tile
     for r in range(count):
         multiples[r] = residuals[r]
@@ -158,11 +158,8 @@ def _make_multiples(scoring: ScoreArrays, residuals: Floats, lengths: Floats, st
     elif scoring.leverage_power:
         for r in range(count):
             multiples[r] /= math.sqrt(1 - lengths[r])
-    high = 0
     for r in range(count):
-        if lengths[r] > scoring.high_leverage:
-            high += 1
-    return high
+        scoring.leverages[np.uint64(start + r)] = lengths[r]
 
 
 @helper
@@ -231,8 +228,8 @@ def sweep_tiles(
     q_advance: int,
     lengths: Floats,
     scoring: ScoreArrays,
-) -> int:
-    """O(n m k) for k rows of factors. It returns the count of the rows of high leverage, if it makes the multiples.
+) -> None:
+    """O(n m k) for k rows of factors.
 
     `q_advance` is in bytes a row: 0 if `q` holds one tile at a time. So do `values` and `lengths`, when scoring.
     """
@@ -240,7 +237,6 @@ def sweep_tiles(
     rank = max(SIDE * len(whitener.panels), len(whitener.pairs))
     tile = first_tile(tiling)
     advance = 0 if len(scoring.products) else FLOAT64
-    high = 0
     for start in range(0, n, tile.rows):
         count = min(tile.rows, n - start)
         pack(tile, tiling, start, count)
@@ -259,8 +255,7 @@ def sweep_tiles(
             _add_to_groups(scoring, q, start, count)
             _copy_to_tile(scoring.of_tile, scoring.multiples, start, count)
         else:
-            high += _make_multiples(scoring, values[0], lengths, start, count)
+            _make_multiples(scoring, values[0], lengths, start, count)
             _add_to_groups(scoring, q, start, count)
         _add_products(scoring, q, count)
     _read_ranges(tile, ranges)
-    return high

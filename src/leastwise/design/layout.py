@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -139,6 +140,14 @@ class Layout:
         if self.spec.form == "array":
             return {name: np.array([k]) for k, name in enumerate(self.names) if k}
         return self.columns_by_term
+
+    def unordered_names(self) -> list[frozenset[str]]:
+        """For each column, the names of the columns that it is the product of. So a:b has the same as b:a."""
+        names = [frozenset([self.names[0]])]
+        for term in self.terms:
+            slowest_first = [variable.column_names() for variable in reversed(term.variables)]
+            names += map(frozenset, product(*slowest_first))
+        return names
 
     def keys(self) -> list[tuple[int, tuple[str, ...]]]:
         """For each column of X, the position of its term, and the label of each variable in it."""

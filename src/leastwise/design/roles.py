@@ -7,15 +7,24 @@ from typing import Literal
 
 from leastwise.sources.columns import Kind
 
-WeightKind = Literal["precision", "frequency"]
+WeightKind = Literal["precision", "frequency", "sampling"]
 
 
 @dataclass(frozen=True)
 class Role:
-    """`is_given` means that the column was an array beside the data, so that later calls need it given again."""
+    """`is_given` means that the column was an array beside the data, so that later calls need it given again.
+
+    Clusters may be the combinations of several `crossed` columns. `column` is then just their name, as in "a:b".
+    """
 
     column: str
     is_given: bool = False
+    crossed: tuple[str, ...] = ()
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Those of the data that it reads."""
+        return self.crossed or (self.column,)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,8 +40,17 @@ class Roles:
 
     @property
     def weights_are_copies(self) -> bool:
-        """Whether a weight counts identical rows, as opposed to being an inverse variance."""
+        """Whether a weight counts identical rows."""
         return self.weight_kind == "frequency"
+
+    @property
+    def weights_are_precisions(self) -> bool:
+        """Whether a row's variance is inversely proportional to its weight."""
+        return self.weight_kind == "precision"
+
+    @property
+    def has_precisions(self) -> bool:
+        return self.weights is not None and self.weights_are_precisions
 
     @property
     def cluster_ways(self) -> list[Role]:
@@ -48,5 +66,6 @@ class Roles:
         if self.time:
             needs.setdefault(self.time.column, None)  # numbers and dates have an order, which their spellings may lack
         for role in self.groupings:
-            needs.setdefault(role.column, "label")
+            for name in role.columns:
+                needs.setdefault(name, "label")
         return needs

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -18,10 +19,11 @@ from leastwise.estimators.validation import neighbours
 from leastwise.estimators.validation.curve import error_curve
 from leastwise.estimators.validation.from_grams import GramValidator
 from leastwise.estimators.validation.reading import read_folds
-from leastwise.estimators.validation.schemes import Forward, Scheme
+from leastwise.estimators.validation.schemes import ByCluster, Forward, Scheme
 from leastwise.estimators.validation.splits import FoldGrams
-from leastwise.passes.dataset import Dataset
+from leastwise.passes.dataset import CodedDataset, Dataset
 from leastwise.passes.grams import Grams
+from leastwise.passes.nested_levels import crossing_factors, in_clusters
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,13 +52,27 @@ def measured_on_rows(rows: Dataset, scheme: Scheme) -> tuple[LeastSquares, HeldO
     if rows.spec.absorbed:
         from leastwise.estimators.absorb.held_out import held_out_error
 
-        error = held_out_error(fitted, rows.under(fitted.grams.layout), scheme)
+        coded = rows.under(fitted.grams.layout)
+        if isinstance(scheme, ByCluster) and _absorbs_clusters(coded):
+            scheme = scheme.by_row()
+        error = held_out_error(fitted, coded, scheme)
     else:
         error = _held_out_error(fitted, folds, rows, scheme)
-    if fitted.estimate.df_resid < fitted.estimate.rank:  # what little is left of the residuals says nothing
+    # Little is left of the residuals to tell from; or the user has said which rows are related.
+    if fitted.estimate.df_resid < fitted.estimate.rank or isinstance(scheme, ByCluster):
         return fitted, error
     first_rows = neighbours.first_rows(rows).under(fitted.grams.layout)
     return fitted, replace(error, dependence=neighbours.dependence_in(first_rows, fitted.estimate, scheme.fold_plan))
+
+
+def _absorbs_clusters(rows: CodedDataset) -> bool:
+    """Whether a factor is nested in the clusters. Such a model cannot predict a cluster that it lacks."""
+    role = rows.roles.clusters
+    assert role
+    factors = tuple(crossing_factors(rows.layout, None, role))
+    if len(factors) == len(rows.layout.spec.absorbed):
+        factors = tuple(crossing_factors(rows.layout, rows.reduce(partial(in_clusters, factors)), role))
+    return len(factors) < len(rows.layout.spec.absorbed)
 
 
 def measured_on_grams(grams: Grams, scheme: Scheme) -> tuple[LeastSquares, HeldOut]:

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.errors import LeastwiseError, quoted
+from leastwise.errors import LeastwiseError, option, quoted
 
 USUAL_LEVEL = 0.95  # of the intervals that are shown unasked
 
 
-def two_sided(t: Any, df: float) -> Any:
+def two_sided(t: Any, df: Any) -> Any:
     """P(|T| > |t|)."""
     from scipy import special
 
-    if np.isinf(df):
+    if np.isinf(df).all():
         return 2 * special.ndtr(-np.abs(t))
     return 2 * special.stdtr(df, -np.abs(t))
 
@@ -34,10 +34,25 @@ def check_level(level: float) -> None:
         raise LeastwiseError(f"level is {quoted(level)}. Give a fraction between 0 and 1, such as 0.95.")
 
 
-def critical(level: float, df: float) -> float:
-    """The t for which P(|T| < t) is `level`."""
+def refuse_level(level: float) -> None:
+    """Where a penalised fit gives no intervals."""
+    check_level(level)
+    if level != USUAL_LEVEL:
+        raise no_use_without_errors("level")
+
+
+def no_use_without_errors(keyword: str) -> LeastwiseError:
+    return LeastwiseError(f"This method gives no tests or confidence intervals, so {option(keyword)} has no use here.")
+
+
+def critical(level: float, df: Any) -> Any:
+    """The t for which P(|T| < t) is `level`, for one df or for an array of them."""
     from scipy import special
 
     check_level(level)
     tail = (1 - level) / 2
+    if np.ndim(df):  # mostly they are all the same, and each costs a search
+        distinct = np.unique(df)
+        multiples = np.where(np.isinf(distinct), -special.ndtri(tail), -special.stdtrit(distinct, tail))
+        return multiples[distinct.searchsorted(df)]
     return -float(special.ndtri(tail) if np.isinf(df) else special.stdtrit(df, tail))

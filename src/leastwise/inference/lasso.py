@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +13,8 @@ from leastwise.core.numbering import SLOPES
 from leastwise.design.dropped import without_dropped
 from leastwise.estimators.lasso.solution import NOT_REACHED, LassoSolution
 from leastwise.inference.penalised import PenalisedParts
+
+_MOST_OPTIMISM = 2.0  # in variance. More than this comes from a few outlying rows
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -32,6 +35,13 @@ class LassoParts(PenalisedParts):
             is_dropped &= ~estimate.ldl.kept
         layout = without_dropped(self.layout, is_dropped, estimate.coordinates, estimate.moments)
         return replace(self, layout=layout)
+
+    def optimism(self) -> float:
+        """Leverages take the kept columns as given, so the held-out error over GCV tells what choosing them costs."""
+        if self.estimate.is_wide:
+            return super().optimism()
+        gcv = float(self.in_y_units(self.solution.gcv))
+        return math.sqrt(min(max(self.mse / gcv, 1.0), _MOST_OPTIMISM)) if gcv > 0 else 1.0
 
     @property
     def kept_columns(self) -> Ints:

@@ -14,11 +14,11 @@ from leastwise.core.numbering import SLOPES
 from leastwise.design.absorbed.refusals import require_leverage
 from leastwise.errors import LeastwiseError, option
 from leastwise.estimators.validation.schemes import Scheme
-from leastwise.inference.covariances.base import Covariance
+from leastwise.inference.covariances.base import Covariance, Errors, Reason
 from leastwise.inference.covariances.classical import KnownVariance
 from leastwise.inference.covariances.kinds import HAC, Meat
 from leastwise.inference.covariances.sandwich import Sandwich
-from leastwise.inference.distributions import critical, two_sided
+from leastwise.inference.distributions import two_sided
 from leastwise.inference.parts import FitParts
 from leastwise.inference.wald import Test, Wald
 from leastwise.passes.dataset import CodedDataset
@@ -47,9 +47,9 @@ class OLSParts(FitParts):
 
     def uncertainty(self, kind: str) -> Covariance:
         require_leverage(self.layout, "An interval")
-        if self.layout.effects and self.covariance.IS_ROBUST:
+        if self.layout.effects and self.covariance.IS_ROBUST and kind == "confidence":
             raise LeastwiseError(
-                "An interval needs the errors of the absorbed effects, and robust errors give none for those. "
+                "A confidence interval needs the errors of the absorbed effects, which robust errors do not give. "
                 f"Fit with classical errors: without {option('cov')} and {option('cluster')}."
             )
         return self.covariance
@@ -97,11 +97,6 @@ class OLSParts(FitParts):
         return self.covariance.groups if self.lags is not None and isinstance(self.covariance, Sandwich) else 0
 
     @property
-    def has_unmeasured_rows(self) -> bool:
-        """Whether the errors rest on residuals, and some row of leverage 1 has none."""
-        return isinstance(self.covariance, Sandwich) and len(self.covariance.blind) > 0
-
-    @property
     def errors_are_rounding(self) -> bool:
         """Whether the standard errors come from residuals that are only the arithmetic's."""
         estimate = self.estimate
@@ -114,14 +109,22 @@ class OLSParts(FitParts):
         return Wald(self.covariance, tuple(k for k, name in enumerate(self.layout.names) if name in self.confounded))
 
     @cached_property
-    def _errors_by_column(self) -> Floats:
-        errors = self.covariance.standard_errors()
-        errors[list(self.wald.confounded)] = np.nan
-        return errors
+    def _errors_by_column(self) -> Errors:
+        """An aliased column is left out of the model, as in R, so the coefficients of the others are estimable."""
+        errors = self.covariance.coefficient_errors() * self.covariance.ldl.units()
+        errors = errors.without(np.isnan(self.estimate.coef), Reason.NOT_ESTIMABLE)
+        if not self.confounded:
+            return errors
+        return errors.without(np.isin(np.arange(len(errors.se)), self.wald.confounded), Reason.CONFOUNDED)
+
+    @property
+    def errors(self) -> Errors:
+        """Of the coefficients."""
+        return self._errors_by_column if self.has_intercept else self._errors_by_column[SLOPES]
 
     @property
     def se(self) -> Floats:
-        return self.by_term(self._errors_by_column)
+        return self.errors.se
 
     @property
     def t(self) -> Floats:
@@ -133,21 +136,17 @@ class OLSParts(FitParts):
 
     @property
     def p(self) -> Floats:
-        return np.asarray(two_sided(self.t, self.covariance.df))
+        return np.asarray(two_sided(self.t, self.errors.df))
 
     @cached_property
     def vcov(self) -> Floats:
-        matrix = self.covariance.matrix(self._errors_by_column)
+        matrix = self.covariance.matrix(self._errors_by_column.se)
         return matrix if self.has_intercept else matrix[SLOPES, SLOPES]
 
-    def multiple(self, level: float) -> float:
-        """The half-width of an interval, in standard errors."""
-        return critical(level, self.covariance.df)
-
     def bounds(self, level: float) -> tuple[Floats, Floats]:
-        """coef -/+ multiple * se."""
+        """coef -/+ t se."""
         coef = self.by_term(self.estimate.coef)
-        reach = self.multiple(level) * self.se
+        reach = self.errors.half_widths(level)
         return coef - reach, coef + reach
 
     @property
@@ -156,8 +155,8 @@ class OLSParts(FitParts):
 
     @property
     def sigma(self) -> float:
-        """sqrt(RSS / df_resid)."""
-        return math.sqrt(self.estimate.variance) / self.estimate.coordinates.residual_scale
+        """sqrt(RSS / df_resid), with sampling weights scaled to a mean of 1."""
+        return math.sqrt(self.estimate.variance / self.typical_weight) / self.estimate.coordinates.residual_scale
 
     @property
     def r2(self) -> float:

@@ -18,10 +18,10 @@ from leastwise.design.layout import Layout
 from leastwise.errors import LeastwiseError
 from leastwise.estimators.estimate import Estimate
 from leastwise.estimators.validation.schemes import Scheme
-from leastwise.formula.syntax import Name
 from leastwise.inference import influence
 from leastwise.inference.aliasing import Relations, constant_within
 from leastwise.inference.bounds import Uncertainty
+from leastwise.inference.calibration import NO_CALIBRATION, Deferred
 from leastwise.passes.counts import Counts
 from leastwise.passes.dataset import CodedDataset
 from leastwise.passes.folds import FoldPlan
@@ -37,13 +37,17 @@ _PERFECT = 1e-26  # of the total sum of squares
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FitParts(ABC):
-    """`error` is the estimated relative error of the arithmetic. `grams`, to add rows to, are not saved."""
+    """`error` is the estimated relative error of the arithmetic. `grams`, to add rows to, are not saved.
+
+    With a `calibration`, prediction intervals are empirical.
+    """
 
     layout: Layout
     counts: Counts
     estimate: Estimate
     error: float
     grams: Grams | None = None
+    calibration: Deferred = NO_CALIBRATION
 
     IS_LEAST_SQUARES: ClassVar[bool] = False  # whether the theory of least squares applies: F tests, Cook's distance
 
@@ -55,6 +59,19 @@ class FitParts(ABC):
     @abstractmethod
     def uncertainty(self, kind: str) -> Uncertainty:
         """What a "prediction" or a "confidence" interval rests on. It raises LeastwiseError if there is none."""
+
+    def optimism(self) -> float:
+        """How many times larger new residuals are than the training rows' leverages make theirs.
+
+        It raises LeastwiseError if that is not known.
+        """
+        return 1.0
+
+    @property
+    def typical_weight(self) -> float:
+        """That of a row whose error has the fit's variance. Sampling weights say nothing of the errors."""
+        estimate = self.estimate
+        return estimate.moments.weight / estimate.n if self.layout.spec.roles.weight_kind == "sampling" else 1.0
 
     @property
     def has_classical_errors(self) -> bool:
@@ -130,15 +147,6 @@ class FitParts(ABC):
     def constant_term(self) -> str | None:
         column = self.constant_column
         return None if column is None else self.layout.names[column]
-
-    @property
-    def clusters_with_dummies(self) -> list[str]:
-        """The clustering columns that are also a factor's term. Each level is then one cluster, whose residuals add up
-        to zero, so clustered errors cannot see the noise in the levels' own coefficients."""
-        layout = self.layout
-        terms = [factor for name, factor in layout.factors.items() if name in layout.columns_by_term]
-        expressions = {factor.expression for factor in terms}
-        return [role.column for role in layout.spec.roles.cluster_ways if Name(role.column) in expressions]
 
     @cached_property
     def confounded(self) -> dict[str, str]:

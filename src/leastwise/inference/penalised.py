@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from leastwise.errors import LeastwiseError, in_syntax
 from leastwise.estimators.penalised import CoefficientPath, PenalisedSolution
 from leastwise.estimators.validation.row_splits import RowSplits
 from leastwise.estimators.validation.schemes import Scheme
+from leastwise.inference.covariances.base import Errors
 from leastwise.inference.influence import Measured
 from leastwise.inference.parts import FitParts
 from leastwise.passes.dataset import CodedDataset
@@ -29,6 +31,9 @@ class _Uncertainty:
     solution: PenalisedSolution
     df: float
     noise: float
+
+    def mean_errors(self, block: Block) -> Errors:
+        return Errors.of(np.sqrt(self.mean_variances(block)), self.df)
 
     def mean_variances(self, block: Block) -> Floats:
         return self.solution.mean_variance(block)
@@ -60,6 +65,15 @@ class PenalisedParts(FitParts):
                 f"Use {remedy}."
             )
         return _Uncertainty(self.solution, df=self.solution.interval_df, noise=self.solution.noise)
+
+    def optimism(self) -> float:
+        """Without a factor there are no leverages, and the held-out error stands in for them."""
+        estimate = self.estimate
+        if not estimate.is_wide:
+            return 1.0
+        if not estimate.rss:
+            raise LeastwiseError("The fit passes through every training row. Give other rows.")
+        return math.sqrt(max(self.solution.noise * estimate.n / estimate.rss, 1.0))
 
     def influence(self, rows: CodedDataset) -> Iterator[Measured]:
         if not self.estimate.is_wide:

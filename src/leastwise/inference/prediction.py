@@ -28,9 +28,19 @@ class Computed:
     values: Floats
     ranges: Floats | None = None
     is_unanswerable: Bools | None = None
+    has_bounds: bool = False  # whether the outputs are the prediction and its interval
 
 
-Compute = Callable[[Block], Computed]
+Compute = Callable[[Block, Floats | float], Computed]  # of a block, and of the model's offset for its rows
+
+
+def fitted(estimate: Estimate, block: Block, _offset: Floats | float) -> Computed:
+    swept = estimate.swept(block, estimate.fitted_mix)
+    return Computed(estimate.fitted_from(block, swept.values[0])[:, None], swept.ranges)
+
+
+def residuals(estimate: Estimate, block: Block, _offset: Floats | float) -> Computed:
+    return Computed(estimate.in_units_of_y(estimate.residuals(block))[:, None])
 
 
 @dataclass(frozen=True)
@@ -43,7 +53,7 @@ class Answer:
 
 def answer(estimate: Estimate, compute: Compute, piece: Piece, *, watch_range: bool) -> Answer:
     block = piece.block
-    computed = compute(block)
+    computed = compute(block, 0.0 if piece.rows.known is None else piece.rows.known.hi[piece.positions()])
     if piece.rows.response is None:  # a residual has lost the offset already
         computed = replace(computed, values=piece.with_offset(computed.values))
     piece.vouch(computed.values[:, 0])
@@ -65,6 +75,8 @@ def answer(estimate: Estimate, compute: Compute, piece: Piece, *, watch_range: b
         far = estimate.far_outside(answerable)
         flagged["far"] = piece.positions()[~is_unanswerable][far.rows]
         far_columns = np.flatnonzero(far.columns).tolist()
+    if computed.has_bounds:
+        flagged["unbounded"] = piece.positions()[np.isnan(computed.values[:, 1]) & ~is_unanswerable]
     values = computed.values
     if block.rows is not None:
         values = np.full((block.length, values.shape[1]), np.nan)

@@ -10,19 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.core.block import Block
 from leastwise.core.jit import Floats
 from leastwise.design.roles import Roles
-from leastwise.errors import LeastwiseError, one_of
-from leastwise.estimators.estimate import Estimate
+from leastwise.errors import LeastwiseError, in_syntax, one_of, option
 from leastwise.inference import prediction
-from leastwise.inference.bounds import Bounds
-from leastwise.inference.distributions import USUAL_LEVEL, critical
+from leastwise.inference.bounds import Bounds, ConfidenceBounds, EmpiricalBounds, NormalBounds
+from leastwise.inference.distributions import USUAL_LEVEL, check_level
 from leastwise.inference.parts import FitParts
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.new_rows import new_rows, training_weights
 
 INTERVALS = ("prediction", "confidence")
+METHODS = ("empirical", "normal")
 UNSEEN = ("nan", "average")
 
 
@@ -39,13 +38,14 @@ USUAL = Manner()
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """The kind of `interval`, if one is wanted, with its `level`.
+    """The kind of `interval`, if one is wanted, with its `level`, and its `method` unless that is left to the fit.
 
     `weights` are the new rows': one number for all, an array, a column's name, or None.
     """
 
     interval: str | None = None
     level: float = USUAL_LEVEL
+    method: str | None = None
     weights: Any = None
     manner: Manner = USUAL
 
@@ -53,11 +53,24 @@ class Request:
     def outputs(self) -> tuple[str, ...]:
         return ("fit",) if self.interval is None else ("fit", "lower", "upper")
 
+    def check(self) -> None:
+        """Refuse what cannot be given, or would have no effect."""
+        check_level(self.level)
+        if self.interval is not None:
+            one_of("interval", self.interval, INTERVALS)
+        elif self.level != USUAL_LEVEL:
+            raise LeastwiseError(f"{option('level')} is for intervals. Give {option('interval', 'prediction')} too.")
+        if self.method is not None:
+            one_of("method", self.method, METHODS)
+        for keyword in ("method", "weights"):
+            if getattr(self, keyword) is not None and self.interval != "prediction":
+                raise LeastwiseError(f"{option(keyword)} is for prediction intervals alone. Leave it out.")
+
     def new_weights(self, roles: Roles) -> Any:
         """Those that the interval depends on, for a fit with these roles."""
         if self.interval != "prediction":
             return None
-        if self.weights is None and not roles.weights_are_copies:
+        if self.weights is None and roles.weights_are_precisions:
             return training_weights(roles, "a prediction interval depends on the new rows' weights")
         return self.weights
 
@@ -89,48 +102,65 @@ def means(parts: FitParts, new: Any, manner: Manner) -> Any:
 
 def of_means(parts: FitParts, new: Any, manner: Manner) -> Predictor:
     parts = parts.for_new_rows
-    of_piece = _answering(parts, partial(_fitted, parts.estimate), manner, multiple=None)
+    of_piece = answering(parts, None, manner)
     return Predictor(rows=new_rows(parts.layout, new, with_response=False), outputs=("fit",), of_piece=of_piece)
 
 
 def of_residuals(parts: FitParts, data: Any, y: Any) -> Predictor:
     rows = new_rows(parts.for_new_rows.layout, data, y, with_response=True)
-    of_piece = partial(prediction.answer, parts.estimate, partial(_residuals, parts.estimate), watch_range=False)
+    compute = partial(prediction.residuals, parts.estimate)
+    of_piece = partial(prediction.answer, parts.estimate, compute, watch_range=False)
     return Predictor(rows=rows, outputs=("residual",), of_piece=of_piece)
 
 
 def of_request(parts: FitParts, new: Any, request: Request) -> Predictor:
     """The predictions, with their bounds if an interval is asked for."""
+    request.check()
     if request.interval is None:
         return of_means(parts, new, request.manner)
     parts = parts.for_new_rows
-    one_of("interval", request.interval, INTERVALS)
-    uncertainty = parts.uncertainty(request.interval)
-    multiple = critical(request.level, uncertainty.df)
     weights = request.new_weights(parts.layout.spec.roles)
-    noise_share = 1.0 if request.interval == "prediction" else 0.0
+    weight = 1.0
     if isinstance(weights, int | float | np.number):
         if not 0 < weights < math.inf:
             raise LeastwiseError(f"The weight is {weights}. A new row's weight must be more than zero.")
-        noise_share = float(1 / weights)
+        weight = float(weights)
         weights = None
-    bounds = Bounds(estimate=parts.estimate, uncertainty=uncertainty, multiple=multiple, noise_share=noise_share)
+    bounds = bounds_for(parts, request, weight=weight)
     return Predictor(
         rows=new_rows(parts.layout, new, weights=weights, with_response=False),
         outputs=request.outputs,
-        of_piece=_answering(parts, bounds, request.manner, multiple),
+        of_piece=answering(parts, bounds, request.manner),
     )
 
 
-def _answering(
-    parts: FitParts, compute: prediction.Compute, manner: Manner, multiple: float | None
+def bounds_for(parts: FitParts, request: Request, *, weight: float) -> Bounds:
+    """Empirical ones if the fit has them, unless the request says otherwise. Each row's weight is times `weight`."""
+    assert request.interval
+    common: dict[str, Any] = {"estimate": parts.estimate, "level": request.level}
+    if request.interval == "confidence":
+        return ConfidenceBounds(**common, uncertainty=parts.uncertainty("confidence"))
+    calibration = None if request.method == "normal" else parts.calibration.get()
+    if calibration:
+        return EmpiricalBounds(**common, calibration=calibration, weight=weight, typical=parts.typical_weight)
+    if request.method == "empirical":
+        remedy = in_syntax(python="Use fit.calibrate(data) for a copy that has", command="Fit with --calibrate for")
+        raise LeastwiseError(f"This fit has no empirical intervals. {remedy} them.")
+    return NormalBounds(**common, uncertainty=parts.uncertainty("prediction"), weight=weight * parts.typical_weight)
+
+
+def answering(
+    parts: FitParts, bounds: Bounds | None, manner: Manner, *, watch_range: bool = True
 ) -> Callable[[Piece], prediction.Answer]:
+    """The function that predicts the rows of a piece, with these `bounds` if there are any."""
     one_of("unseen", manner.unseen, UNSEEN)
-    of_piece = partial(prediction.answer, parts.estimate, compute, watch_range=True)
+    compute = bounds or partial(prediction.fitted, parts.estimate)
+    of_piece = partial(prediction.answer, parts.estimate, compute, watch_range=watch_range)
     if manner.unseen == "average":
         from leastwise.inference.unseen import Averaging
 
-        of_piece = partial(Averaging(parts.layout, parts.estimate, multiple).answer, compute)
+        averaging = Averaging(parts.layout, parts.estimate, bounds.level if bounds else None)
+        of_piece = partial(averaging.answer, compute, watch_range=watch_range)
     if manner.scale == USUAL.scale:
         return of_piece
     from leastwise.inference.scales import undoing
@@ -144,12 +174,3 @@ def _undone(
 ) -> prediction.Answer:
     answer = of_piece(piece)
     return replace(answer, values=undo(answer.values))
-
-
-def _fitted(estimate: Estimate, block: Block) -> prediction.Computed:
-    swept = estimate.swept(block, estimate.fitted_mix)
-    return prediction.Computed(estimate.fitted_from(block, swept.values[0])[:, None], swept.ranges)
-
-
-def _residuals(estimate: Estimate, block: Block) -> prediction.Computed:
-    return prediction.Computed(estimate.in_units_of_y(estimate.residuals(block))[:, None])

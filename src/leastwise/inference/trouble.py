@@ -26,9 +26,9 @@ _held: ContextVar[list[str] | None] = ContextVar("held", default=None)
 
 @dataclass(frozen=True, kw_only=True)
 class Trouble:
-    """`rows` counts those that are "dropped", "aliased", "unconnected" or "far", and `first` places the first of each.
+    """`rows` counts those that are "dropped", "aliased", "unconnected", "unbounded" or "far".
 
-    `far_columns` are positions in X.
+    `first` places the first of each, and `far_columns` are positions in X.
     """
 
     counts: Counts
@@ -69,6 +69,12 @@ class Trouble:
         if self.rows["unconnected"]:
             cause = "the training rows do not connect the absorbed levels there, so their effects have no known sum"
             sentences.append(f"{self._subject('unconnected')} {outcome}: {cause}.")
+        if self.rows["unbounded"]:
+            cause = (
+                "the residuals cannot show how uncertain the prediction is. There are too few of them, or it rests on "
+                "one row, cluster, period or level"
+            )
+            sentences.append(f"{self._subject('unbounded')} without an interval: {cause}.")
         if self.rows["far"]:
             names = layout.names[SLOPES]
             columns = listing(quoted(names[k]) for k in sorted(self.far_columns))

@@ -11,6 +11,7 @@ from leastwise.design.layout import Layout
 from leastwise.design.terms.base import Term, Variable
 from leastwise.design.terms.factor import FactorTerm
 from leastwise.inference.answers.quantities import NO_COLUMN, blockers_of, in_coordinates
+from leastwise.inference.covariances.base import Reason
 from leastwise.inference.ols import OLSParts
 from leastwise.inference.wald import Test, Wald
 
@@ -36,7 +37,14 @@ def _test_if_estimable(parts: OLSParts, matrix: Floats) -> Test:
     estimate = parts.estimate
     is_blocked = (blockers_of(estimate, in_coordinates(estimate, DD.of(matrix))) != NO_COLUMN).any()
     if is_blocked:
-        return Test(f=np.nan, df=len(matrix), df_resid=parts.covariance.df, p=np.nan, sum_sq=np.nan)
+        return Test(
+            f=np.nan,
+            df=len(matrix),
+            df_resid=parts.covariance.df,
+            p=np.nan,
+            sum_sq=np.nan,
+            _reason=Reason.NOT_ESTIMABLE,
+        )
     # Any solution gives such functions one value, so take that in which the aliased coefficients are 0.
     return Wald(parts.covariance).test_hypothesis(matrix * estimate.factor.kept, np.zeros(len(matrix)))
 

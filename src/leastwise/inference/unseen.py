@@ -1,11 +1,14 @@
 """Predictions at levels that training did not have, each taken as the average of the levels that it did.
 
 With p the levels' shares of the training weight, and f_l a row's prediction at level l, the prediction is sum(p_l f_l).
-Nobody knows which of them the new level is like, so an interval gains the variance sum(p_l (f_l - prediction)^2).
+Nobody knows which of them the new level is like, so an interval gains a margin for a new draw from the levels. They are
+worth L = 1 / sum(p_l^2) equal ones, and the margin is t on L - 1 degrees of freedom times the root of
+sum(p_l (f_l - prediction)^2) (L + 1) / (L - 1). Margins add as squares, which errs on the wide side (Banerjee, 1961).
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -25,6 +28,7 @@ from leastwise.design.terms.factor import FactorTerm, recoded
 from leastwise.errors import LeastwiseError, option, printable, quoted
 from leastwise.estimators.estimate import Estimate
 from leastwise.inference import prediction
+from leastwise.inference.distributions import critical
 from leastwise.inference.prediction import Answer, Compute, Computed
 from leastwise.passes.dataset import Piece
 from leastwise.sources.columns import Column, Labels
@@ -36,7 +40,7 @@ _CELLS_AT_A_TIME = 2**20
 class _LevelEffects:
     """Of one factor. r is a row's columns of the other variables in each of its `terms`, side by side.
 
-    The average level adds r @ `average` to a prediction, and the levels differ with the variance |root @ r|^2.
+    The average level adds r @ `average` to a prediction, and the margin for a new level is |root @ r|.
     """
 
     terms: list[int]
@@ -47,17 +51,17 @@ class _LevelEffects:
 
 @dataclass(frozen=True, eq=False)
 class Averaging:
-    """`multiple` is the half-width of an interval in standard errors, and None where there is no interval."""
+    """`level` is that of the intervals, and None where there are none."""
 
     layout: Layout
     estimate: Estimate
-    multiple: float | None
+    level: float | None
     _effects_by_factor: dict[int, _LevelEffects] = field(default_factory=dict)
 
-    def answer(self, compute: Compute, piece: Piece) -> Answer:
+    def answer(self, compute: Compute, piece: Piece, *, watch_range: bool) -> Answer:
         block = piece.block
         if block.rows is None:
-            return prediction.answer(self.estimate, compute, piece, watch_range=True)
+            return prediction.answer(self.estimate, compute, piece, watch_range=watch_range)
         span = slice(piece.offset, piece.offset + block.length)
         values = [column[span] for column in piece.rows.values]
         is_whole = np.ones(block.length, np.bool_) if block.weights is None else block.weights > 0
@@ -69,7 +73,7 @@ class Averaging:
         counts = piece.counts and replace(piece.counts, unseen={})
         averaged = partial(self._computed, compute, values, codes)
         return prediction.answer(
-            self.estimate, averaged, replace(piece, block=widened, counts=counts), watch_range=True
+            self.estimate, averaged, replace(piece, block=widened, counts=counts), watch_range=watch_range
         )
 
     def _less_effects(self, block: Block, codes: Codes | None) -> Block:
@@ -79,15 +83,17 @@ class Averaging:
         averages = len(effects.weights) - len(codes) + np.arange(len(codes), dtype=codes.dtype)
         return effects.taken_out_of(block, np.where(codes < 0, averages[:, None], codes))
 
-    def _computed(self, compute: Compute, values: list[Column], codes: Codes | None, block: Block) -> Computed:
+    def _computed(
+        self, compute: Compute, values: list[Column], codes: Codes | None, block: Block, offset: Floats | float
+    ) -> Computed:
         """The block has zeros for an unseen level's dummies, so its predictions lack just that level's effect."""
         assert block.rows is not None
-        computed = compute(block)
+        computed = compute(block, offset)
         results = computed.values
         is_unanswerable = self.estimate.unanswerable(block)
         between = np.zeros(block.n)
-        if codes is not None and self.multiple:
-            between += self._absorbed_variances @ (codes[:, block.rows] < 0)
+        if codes is not None and self.level:
+            between += np.where(codes[:, block.rows] < 0, self._absorbed_margins[:, None] ** 2, 0.0).sum(axis=0)
         is_unseen = self._unseen([column[block.rows] for column in values])
         for k in is_unseen:
             effects = self._level_effects(k)
@@ -95,16 +101,16 @@ class Averaging:
                 shift, variance = self._shift(k, effects, [column[block.rows[chosen]] for column in values])
                 results[chosen] += shift[:, None]
                 between[chosen] += variance
-        reach = np.ptp(results, axis=1) / 2
-        if is_unseen and (self.multiple or len(self.estimate.aliased)):  # these two need the columns themselves
+        if is_unseen and (self.level or len(self.estimate.aliased)):  # these two need the columns themselves
             for chosen in _runs(np.flatnonzero(np.any(list(is_unseen.values()), axis=0)), self.layout.width):
                 dense = self._dense(values, codes, block, block.rows[chosen])
                 is_unanswerable[chosen] = self.estimate.unanswerable(dense)
-                reach[chosen] = np.ptp(compute(dense).values, axis=1) / 2
-        if self.multiple:
-            is_widened = (between > 0) | np.any([np.zeros(block.n, np.bool_), *is_unseen.values()], axis=0)
-            wider = np.hypot(reach, self.multiple * np.sqrt(between))[is_widened, None]
-            results[is_widened, 1:] = results[is_widened, :1] + wider * [-1, 1]
+                results[chosen, 1:] = compute(dense, np.broadcast_to(offset, block.n)[chosen]).values[:, 1:]
+        if self.level:
+            widened = np.flatnonzero(between)
+            middle = results[widened, 1:].mean(axis=1, keepdims=True)
+            half_widths = np.hypot(np.ptp(results[widened, 1:], axis=1) / 2, np.sqrt(between[widened]))
+            results[widened, 1:] = middle + half_widths[:, None] * [-1, 1]
         return replace(computed, is_unanswerable=is_unanswerable)
 
     def _unseen(self, values: Sequence[Column]) -> dict[int, Bools]:
@@ -116,7 +122,7 @@ class Averaging:
         return {k: rows for k, rows in by_factor.items() if rows.any()}
 
     def _shift(self, k: int, effects: _LevelEffects, values: list[Column]) -> tuple[Floats, Floats]:
-        """What the average level of factor k adds to each row, and the variance among the levels there."""
+        """What the average level of factor k adds to each row, and the square of the margin for a new one there."""
         is_unseen = self._unseen(values)
         others = [self._columns(t, values, without=k) for t in effects.terms]
         variances = np.square(np.hstack(others) @ effects.root.T).sum(axis=1)
@@ -159,6 +165,7 @@ class Averaging:
             shares = self._shares(k)
             average = shares @ table
             root = np.asarray(np.linalg.qr((table - average) * np.sqrt(shares)[:, None], mode="r"))
+            root = root * self._margin(shares)
             widths = [each.shape[1] for each in tables]
             self._effects_by_factor[k] = _LevelEffects(terms=terms, widths=widths, average=average, root=root)
         return self._effects_by_factor[k]
@@ -191,19 +198,28 @@ class Averaging:
             "or leave the option out."
         )
 
+    def _margin(self, weights: Floats) -> float:
+        """For a new level, in standard deviations of those that have these weights."""
+        levels = float(weights.sum() ** 2 / (weights @ weights))
+        if not self.level or np.count_nonzero(weights) == 1:
+            return math.nan
+        return float(critical(self.level, max(levels - 1, 1.0)) * math.sqrt((levels + 1) / (levels - 1)))
+
     @cached_property
     def _absorbed(self) -> Effects:
         assert self.layout.effects
         return with_average_levels(self.layout.effects)
 
     @cached_property
-    def _absorbed_variances(self) -> Floats:
-        """(factors,): of the effects on y, beyond those that come through X."""
+    def _absorbed_margins(self) -> Floats:
+        """(factors,): from the effects on y, beyond those that come through X."""
         effects = self.layout.effects
         assert effects
         own = effects.values.hi[RESPONSE] - np.nan_to_num(self.estimate.coef[SLOPES]) @ effects.values.hi[X_COLUMNS]
         by_factor = [(own[span], effects.weights[span]) for span in effects.spans]
-        return np.array([np.cov(values, aweights=weights, ddof=0) for values, weights in by_factor])
+        return np.array(
+            [np.sqrt(np.cov(values, aweights=weights, ddof=0)) * self._margin(weights) for values, weights in by_factor]
+        )
 
 
 def _coded_positions(factor: FactorTerm) -> Ints:

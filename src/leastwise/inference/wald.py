@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from leastwise.core.dd import DD
 from leastwise.core.jit import Floats, Ints
 from leastwise.errors import LeastwiseError, printable
 from leastwise.inference.aliasing import Relations
-from leastwise.inference.covariances.base import Covariance, Hypothesis
+from leastwise.inference.covariances.base import Covariance, FStatistic, Hypothesis, Reason
 from leastwise.inference.covariances.classical import Classical
 from leastwise.inference.distributions import f_tail
 from leastwise.inference.restrictions import echelon, orthonormalised
@@ -30,10 +30,17 @@ class Test:
     p: float
     sum_sq: float
     notes: tuple[str, ...] = ()
+    _reason: Reason = field(default=Reason.NONE, repr=False)
 
     def __str__(self) -> str:
-        figures = f"F = {self.f:.4g} on {self.df} and {self.df_resid:,.0f} degrees of freedom, p = {self.p:.3g}"
-        return "\n".join([figures, *map(printable, self.notes)])
+        df_resid = f"{self.df_resid:,.1f}".removesuffix(".0")
+        figures = f"F = {self.f:.4g} on {self.df} and {df_resid} degrees of freedom, p = {self.p:.3g}"
+        return "\n".join([*([] if self._reason and self.notes else [figures]), *map(printable, self.notes)])
+
+
+def reason_of(test: Test) -> Reason:
+    """Why it has no F, if it has none."""
+    return test._reason
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +55,15 @@ class Wald:
         functions, given_count = self._relations.estimable(columns, given)
         return self._test(functions @ self.covariance.loadings, self._values(functions), given_count)
 
+    def contrasts_of(self, columns: Ints) -> Floats:
+        """(any, rank): the u of what these columns add to all the others."""
+        return (self._relations.estimable(columns, np.zeros(0, np.int64))[0] @ self.covariance.loadings).hi
+
+    def test_directions(self, directions: Floats) -> Test:
+        """That u @ effects is zero for each of these independent rows u."""
+        u = DD.of(directions)
+        return self._test(u, (u @ self.covariance.effects[:, None])[:, 0])
+
     def test_effects(self, columns: Ints) -> Test:
         """That these columns add nothing to the earlier ones."""
         covariance = self.covariance
@@ -55,7 +71,7 @@ class Wald:
         effects = covariance.effects[is_chosen]
         if isinstance(covariance, Classical):  # the effects are independent, so no matrix is needed
             squares = float(effects.hi @ effects.hi)
-            return self._result(covariance.in_variances(squares), len(effects.hi), squares)
+            return self._result(covariance.of_squares(squares, len(effects.hi)), len(effects.hi), squares)
         return self._test(DD.of(np.eye(len(is_chosen))[is_chosen]), effects)
 
     def test_hypothesis(self, matrix: Floats, targets: Floats) -> Test:
@@ -95,14 +111,15 @@ class Wald:
     def _test(self, u: DD, gaps: DD, given: int = 0) -> Test:
         count = len(u.hi) - given
         if not count:
-            return self._result(np.nan, 0, 0.0)
+            return self._result(FStatistic(np.nan, self.covariance.df), 0, 0.0)
         directions, away = orthonormalised(u, gaps)
         hypothesis = Hypothesis(u=u, gaps=gaps, given=given, directions=directions, away=away)
         return self._result(self.covariance.statistic(hypothesis), count, hypothesis.sum_of_squares)
 
-    def _result(self, statistic: float, count: int, squares: float) -> Test:
+    def _result(self, statistic: FStatistic, count: int, squares: float) -> Test:
         estimate = self.covariance.estimate
-        df_resid = self.covariance.df
-        f = statistic / count if count and not estimate.is_constant else np.nan
-        p = float(f_tail(f, count, df_resid))
-        return Test(f=f, df=count, df_resid=df_resid, p=p, sum_sq=float(estimate.unscaled(squares)))
+        reason = Reason.CONSTANT_RESPONSE if estimate.is_constant else statistic.reason
+        f = statistic.value if count and not reason else np.nan
+        p = float(f_tail(f, count, statistic.df))
+        sum_sq = float(estimate.unscaled(squares))
+        return Test(f=f, df=count, df_resid=statistic.df, p=p, sum_sq=sum_sq, _reason=reason if count else Reason.NONE)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast, get_args
 
 from leastwise.design.condition import Condition
-from leastwise.design.roles import Role, Roles
+from leastwise.design.roles import Role, Roles, WeightKind
 from leastwise.design.spec import ARRAY, Spec, array_spec, mentions, spec_of
-from leastwise.errors import LeastwiseError, listing, one_of, option, quoted
+from leastwise.errors import LeastwiseError, listing, one_of, option, quoted, truth
 from leastwise.formula.syntax import Name, show
 from leastwise.passes import cluster_ways
 from leastwise.passes.dataset import Dataset
@@ -21,6 +21,9 @@ from leastwise.sources.base import Source
 from leastwise.sources.counters import Noted, row_counters
 from leastwise.sources.memory import extended
 from leastwise.sources.opening import are_records, open_table
+
+_WEIGHT_KINDS = get_args(WeightKind)
+_CLUSTER_KEYWORDS = ("cluster", "second_cluster")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +37,14 @@ class Extras:
     time: Any = None
     where: Any = None
 
+    def __post_init__(self) -> None:
+        one_of("weight_kind", self.weight_kind, _WEIGHT_KINDS)
+        if self.weight_kind != "precision" and self.weights is None:
+            raise LeastwiseError(
+                f"{option('weight_kind', self.weight_kind)} says what the weights mean, and there are none. "
+                f"Give {option('weights')} too."
+            )
+
     def by_keyword(self) -> dict[str, Any]:
         values = {"weights": self.weights, "cluster": self.cluster, "folds": self.folds, "time": self.time}
         return {keyword: value for keyword, value in values.items() if value is not None}
@@ -42,19 +53,24 @@ class Extras:
         """The same, but with an entry for each way of clustering."""
         values = self.by_keyword()
         if self.cluster is not None:
-            values.update(zip(("cluster", "second_cluster"), cluster_ways.ways_of(self.cluster, source), strict=False))
+            values.update(zip(_CLUSTER_KEYWORDS, cluster_ways.ways_of(self.cluster, source), strict=False))
         return values
 
     def possible_names(self) -> list[str]:
         """The columns to look for, before the data is open."""
-        names = [value for value in self.by_keyword().values() if isinstance(value, str)]
+        names = [value for value in (self.weights, self.folds, self.time) if isinstance(value, str)]
         if self.where is not None:
             names += Condition.of(self.where).inputs
         return names + cluster_ways.possible_names(self.cluster)
 
     def names_in(self, source: Source) -> list[str]:
         """The columns that have a role, which '.' leaves out."""
-        return [value for value in self.by_role(source).values() if isinstance(value, str)]
+        named = {keyword: value for keyword, value in self.by_role(source).items() if isinstance(value, str)}
+        return [column for keyword, name in named.items() for column in _named_role(keyword, name, source).columns]
+
+
+def _named_role(keyword: str, name: str, source: Source) -> Role:
+    return cluster_ways.role_of(name, source) if keyword in _CLUSTER_KEYWORDS else Role(name)
 
 
 def for_fitting(first: Any, second: Any, extras: Extras, *, intercept: bool) -> Dataset:
@@ -67,7 +83,7 @@ def for_fitting(first: Any, second: Any, extras: Extras, *, intercept: bool) -> 
 
 def bound(first: Any, second: Any, extras: Extras, *, intercept: bool) -> Dataset:
     """All the rows, and a spec that has learnt nothing from them yet."""
-    one_of("weight_kind", extras.weight_kind, ("precision", "frequency"))
+    truth("intercept", intercept)
     if second is None:
         raise LeastwiseError("The data is missing. Call it with a formula and data, or with X and y.")
     if isinstance(second, str) and not isinstance(first, str) and "~" in second:
@@ -95,15 +111,14 @@ def _with_roles(dataset: Dataset, extras: Extras) -> Dataset:
     arrays = {}
     for keyword, value in extras.by_role(dataset.source).items():
         if isinstance(value, str):
-            by_keyword[keyword] = Role(value)
+            by_keyword[keyword] = _named_role(keyword, value, dataset.source)
         else:
             column = unused_name(keyword, dataset.source.names)
             by_keyword[keyword] = Role(column, is_given=True)
             arrays[column] = value
-    are_copies = extras.weight_kind == "frequency" and extras.weights is not None
     roles = Roles(
         weights=by_keyword.get("weights"),
-        weight_kind="frequency" if are_copies else "precision",
+        weight_kind=cast(WeightKind, extras.weight_kind),
         clusters=by_keyword.get("cluster"),
         second_clusters=by_keyword.get("second_cluster"),
         folds=by_keyword.get("folds"),

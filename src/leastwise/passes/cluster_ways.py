@@ -1,10 +1,11 @@
-"""What `cluster=` holds: one way of clustering the rows, or two. Each is a column's name, or a label for each row."""
+"""What `cluster=` holds: one way of clustering the rows, or two. Each names columns, or has a label for each row."""
 
 from __future__ import annotations
 
 import re
 from typing import Any
 
+from leastwise.design.roles import Role
 from leastwise.errors import LeastwiseError, in_syntax, listing, option, quoted
 from leastwise.sources.base import Source
 
@@ -20,9 +21,23 @@ class ColumnNames(tuple[str, ...]):
 
 def possible_names(cluster: Any) -> list[str]:
     """The words in it that may name columns, as far as can be told without the data."""
-    if not isinstance(cluster, list | tuple) or len(cluster) > _MOST_NAMES:
+    entries = [cluster] if isinstance(cluster, str) else cluster
+    if not isinstance(entries, list | tuple) or len(entries) > _MOST_NAMES:
         return []
-    return [entry for entry in cluster if isinstance(entry, str)]
+    names = [entry for entry in entries if isinstance(entry, str)]
+    return list(dict.fromkeys([*names, *(part for name in names for part in _parts(name))]))
+
+
+def role_of(name: str, source: Source) -> Role:
+    """As after a formula's |, "a:b" crosses two columns, unless one column has that very name."""
+    parts = _parts(name)
+    if name in source.names or len(parts) == 1:
+        return Role(name)
+    return Role(":".join(parts), crossed=parts)
+
+
+def _parts(name: str) -> tuple[str, ...]:
+    return tuple(part.strip().strip("`") for part in name.split(":"))
 
 
 def ways_of(cluster: Any, source: Source) -> list[Any]:
@@ -70,4 +85,4 @@ def _lists_columns(entries: list[Any] | tuple[Any, ...], source: Source) -> bool
     if source.length is not None or source.remote:
         return True
     names = possible_names(entries)
-    return len(names) < len(entries) or any(name in source.names for name in names)
+    return not all(isinstance(entry, str) for entry in entries) or any(name in source.names for name in names)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, Generic, TypeVar
 
@@ -25,7 +25,7 @@ from leastwise.passes.counts import Counts
 from leastwise.passes.first_pass import FirstPass
 from leastwise.passes.folds import FoldPlan
 from leastwise.passes.grams import Grams
-from leastwise.passes.groups import Groups
+from leastwise.passes.groups import Groups, role_column
 from leastwise.passes.model_rows import ModelRows
 from leastwise.sources.base import Source
 from leastwise.sources.columns import Batch, Column, Needs
@@ -81,6 +81,7 @@ class Piece:
     offset: int
     counts: Counts | None
     is_audited: bool = True
+    _groups: dict[Role, Groups] = field(default_factory=dict, init=False)
 
     @property
     def batch(self) -> Batch:
@@ -108,9 +109,15 @@ class Piece:
         positions = self.positions() if rows is None else self.positions()[rows]
         return np.asarray(fitted.T + self.rows.known.hi[positions]).T
 
+    def column(self, role: Role) -> Column:
+        """The usable rows' values in that role."""
+        return role_column(role, self.rows.inputs, self.usable)
+
     def groups(self, role: Role) -> Groups:
-        """The usable rows by their values in its column."""
-        return Groups.of(self.usable(self.rows.inputs[role.column]))
+        """The usable rows by their values in that role."""
+        if role not in self._groups:
+            self._groups[role] = Groups.of(self.column(role))
+        return self._groups[role]
 
 
 @dataclass(frozen=True, slots=True)

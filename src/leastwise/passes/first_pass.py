@@ -84,7 +84,7 @@ class FirstPass:
     def _fold_labels(self, rows: ModelRows) -> Labels | None:
         if isinstance(self.folds, ForwardTimes):
             return self.folds.stretches(rows.inputs[self.folds.column])
-        return as_labels(rows.folds) if rows.folds and isinstance(self.folds, LabelledFolds) else None
+        return as_labels(self.folds.labels(rows)) if isinstance(self.folds, LabelledFolds) else None
 
     def _attempt(self, dealer: Dealer, likely: tuple[int | None, Batch]) -> AuditedBatch:
         """A batch's folds depend on how many usable rows came before, so it is summed now only on a guess of that."""
@@ -119,7 +119,9 @@ class FirstPass:
             return False
         if self.spec.has_gap_logic:  # a cell that no value rests on would never reach the kernel
             return False
-        if any(self.folds is not None or has_gaps(rows.inputs[role.column]) for role in roles.groupings):
+        if any(
+            self.folds is not None or has_gaps(rows.inputs[name]) for role in roles.groupings for name in role.columns
+        ):
             return False
         return not any(isinstance(values, Labels) for values in rows.values)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,12 @@ from numpy.typing import NDArray
 
 from leastwise.core.jit import Ints, helper, kernel
 from leastwise.core.partition import Partition
+from leastwise.design.absorbed.levels import Levels
+from leastwise.design.roles import Role
 from leastwise.passes.forward import ForwardFolds
+from leastwise.passes.groups import role_column
+from leastwise.passes.model_rows import ModelRows
+from leastwise.sources.columns import Column, Labels, spelt_out
 
 _WORDS_AT_A_TIME = 2_048  # to stay in the cache
 _FEWEST_RUNS_AT_A_TIME = 32
@@ -60,6 +66,36 @@ class RandomFolds:
 @dataclass(frozen=True, slots=True)
 class LabelledFolds:
     """The column that has the role of folds names each row's."""
+
+    def labels(self, rows: ModelRows) -> Column:
+        """Of all the rows of a batch. What a row gets that is not usable has no meaning."""
+        assert rows.folds
+        return rows.folds
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class ClusterFolds(LabelledFolds):
+    """The rows whose value in the `role` is clusters[i] are in folds[i], of `count`."""
+
+    role: Role
+    clusters: Levels
+    folds: Ints
+    count: int
+
+    @staticmethod
+    def of(role: Role, clusters: Column, dealing: RandomFolds) -> ClusterFolds:
+        """The distinct `clusters` are dealt in the order of their names, so that that of the rows does not matter."""
+        order = np.argsort(np.array(spelt_out(clusters), dtype=object))
+        folds = np.empty(len(order), np.int64)
+        folds[order] = dealing.deal(0, len(order))
+        return ClusterFolds(role, Levels((clusters,)), folds, dealing.count)
+
+    def labels(self, rows: ModelRows) -> Column:
+        whole = np.flatnonzero(~np.any([rows.inputs[name].missing() for name in self.role.columns], axis=0))
+        codes = np.full(rows.batch.length, -1)
+        if len(whole):
+            codes[whole] = self.folds[self.clusters.find([role_column(self.role, rows.inputs, itemgetter(whole))], 0)]
+        return Labels(codes, tuple(map(str, range(self.count))))
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from leastwise.core.aligned import as_input
 from leastwise.core.grouping import sums_by_code
 from leastwise.core.jit import Bools, Floats, Ints, kernel
+from leastwise.design.roles import Role
 from leastwise.sources.columns import EXACT_INTEGERS, Column, Labels, Numbers, as_labels, distinct_numbers, spelt_out
 
 _TABLE_A_ROW = 8  # entries of a table of whole numbers that cost less than sorting the rows
@@ -83,6 +85,25 @@ class SumsByGroup:
         if isinstance(first, np.ndarray):
             return groups.sums(*self.parts)
         return SumsByGroup((groups.values,), (first.merged(self.parts, groups.codes, groups.count),))
+
+
+def role_column(role: Role, inputs: Mapping[str, Column], rows: Callable[[Column], Column]) -> Column:
+    """The values that group some `rows`, which have no missing cell. Crossed columns label each combination."""
+    return reduce(_crossed, (rows(inputs[name]) for name in role.columns))
+
+
+def _crossed(one: Column, two: Column) -> Labels:
+    codes, firsts, seconds = pairs_of(Groups.of(one), Groups.of(two))
+    # A colon could not tell ("a:b", "c") from ("a", "b:c").
+    return Labels(codes.codes, tuple(map("\0".join, zip(spelt_out(firsts), spelt_out(seconds), strict=True))))
+
+
+def pairs_of(first: Groups, second: Groups) -> tuple[Groups, Column, Column]:
+    """The rows grouped by both, and each such group's value in the first and in the second."""
+    pairs = Groups.of(Numbers(first.codes * float(second.count) + second.codes))
+    assert isinstance(pairs.values, Numbers)
+    in_first, in_second = np.divmod(pairs.values.hi.astype(np.int64), second.count)
+    return pairs, first.values[in_first], second.values[in_second]
 
 
 def _distinct(column: Numbers) -> tuple[Numbers, Ints]:

@@ -36,10 +36,15 @@ def training_rows(layout: Layout, data: Any, y: Any = None, weights: Any = None)
 
 
 def rows_to_hold_out(layout: Layout, data: Any, y: Any, weights: Any, arrays: dict[str, Any]) -> CodedDataset:
-    """The training rows with their folds and times. `arrays` has those by keyword, and None for any not given."""
+    """The training rows with their folds and times. `arrays` has those by keyword, and None for any not given.
+
+    It has "cluster" too if the folds follow those.
+    """
     trained = layout.spec.roles
     given = {}
-    for keyword, role in {"folds": trained.folds, "time": trained.time}.items():
+    clusters = trained.clusters if "cluster" in arrays else _if_named(trained.clusters)
+    for keyword in arrays:
+        role = {"folds": trained.folds, "time": trained.time, "cluster": clusters}[keyword]
         is_needed = role is not None and role.is_given
         if is_needed and arrays[keyword] is None:
             raise LeastwiseError(f"The model was fitted with an array as {keyword}. Pass {keyword}= here too.")
@@ -49,7 +54,9 @@ def rows_to_hold_out(layout: Layout, data: Any, y: Any, weights: Any, arrays: di
             given[role.column] = arrays[keyword]
     if weights is None:
         weights = training_weights(trained, "its rows count by them")
-    layout = layout.with_roles(replace(_named_roles(trained), folds=trained.folds, time=trained.time))
+    layout = layout.with_roles(
+        replace(_named_roles(trained), folds=trained.folds, time=trained.time, clusters=clusters)
+    )
     return _bound(layout, data, y, weights, with_response=True, where=layout.spec.where, given=given)
 
 

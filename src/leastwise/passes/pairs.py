@@ -6,10 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from leastwise.passes.groups import Groups, SumsByGroup, end_to_end
-from leastwise.sources.columns import Column, Numbers
+from leastwise.passes.groups import Groups, SumsByGroup, end_to_end, pairs_of
+from leastwise.sources.columns import Column
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,10 +21,8 @@ class SumsByPair:
     @staticmethod
     def of(first: Groups, second: Groups, add_up: Callable[[Groups], SumsByGroup]) -> SumsByPair:
         """From two groupings of some rows. `add_up` sums those rows by any grouping."""
-        pairs = Groups.of(Numbers(first.codes * float(second.count) + second.codes))
-        assert isinstance(pairs.values, Numbers)
-        in_first, in_second = np.divmod(pairs.values.hi.astype(np.int64), second.count)
-        return SumsByPair((first.values[in_first],), (second.values[in_second],), add_up(pairs).parts)
+        pairs, firsts, seconds = pairs_of(first, second)
+        return SumsByPair((firsts,), (seconds,), add_up(pairs).parts)
 
     def __add__(self, other: SumsByPair) -> SumsByPair:
         both = SumsByPair(self.firsts + other.firsts, self.seconds + other.seconds, self.parts + other.parts)

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from leastwise.adding import added
 from leastwise.caching import cached_property
 from leastwise.core.jit import Ints
-from leastwise.design.layout import Layout
-from leastwise.passes.audit import Audit, audit
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.folds import FoldPlan, GivenSplits, LabelledFolds, RandomFolds
 from leastwise.passes.forward import FORWARD_FOLDS, ForwardFolds, ForwardRows, ForwardTimes
-from leastwise.passes.model_rows import ModelRows
-from leastwise.sources.columns import Batch, Labels, as_labels
-from leastwise.threads import one_blas_thread, ordered_map
+from leastwise.passes.numbered import reduce_numbered
+from leastwise.sources.columns import Labels, as_labels
 
 
 @dataclass(frozen=True)
@@ -33,7 +30,7 @@ class Splits:
     def of(plan: FoldPlan, rows: CodedDataset) -> Splits:
         if not isinstance(plan, LabelledFolds):
             return Splits(plan, {})
-        labels = sorted(_with_singletons(rows).reduce(_fold_labels) or ())
+        labels = sorted(_with_singletons(rows).reduce(partial(_fold_labels, plan)) or ())
         return Splits(plan, {label: k for k, label in enumerate(labels)})
 
     @property
@@ -46,10 +43,10 @@ class Splits:
 
     def reduce(self, rows: CodedDataset, compute: Callable[[SplitPiece], Any]) -> Any:
         """The sum of the results, in the order of the rows. No effects are taken out of them."""
-        rows = _with_singletons(rows)
-        with one_blas_thread():
-            total = rows.source.reduce(rows.layout.needs(with_response=True), _SplitPass(self, rows.layout, compute))
-        return total.result if total else None
+        return reduce_numbered(_with_singletons(rows), partial(self._of_piece, compute))
+
+    def _of_piece(self, compute: Callable[[SplitPiece], Any], piece: Piece, start: int, partition: int) -> Any:
+        return compute(SplitPiece(piece=piece, splits=self, start=start, partition=partition))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,7 +93,8 @@ class SplitPiece:
             return plan.deal(plan.before.get(self.partition, 0) + self.start, piece.block.n)
         if isinstance(plan, ForwardTimes):
             return plan.stretches(piece.usable(piece.rows.inputs[plan.column])).codes
-        labels = _labels_of(piece)
+        assert isinstance(plan, LabelledFolds)
+        labels = _labels_of(plan, piece)
         return np.take([self.splits.by_label.get(level, -1) for level in labels.levels], labels.codes)
 
 
@@ -105,54 +103,9 @@ def _with_singletons(rows: CodedDataset) -> CodedDataset:
     return replace(rows, layout=replace(rows.layout, effects=None))
 
 
-def _labels_of(piece: Piece) -> Labels:
-    assert piece.rows.folds
-    return as_labels(piece.usable(piece.rows.folds))
+def _labels_of(plan: LabelledFolds, piece: Piece) -> Labels:
+    return as_labels(piece.usable(plan.labels(piece.rows)))
 
 
-def _fold_labels(piece: Piece) -> Counter[str]:
-    return Counter(_labels_of(piece).present(None))
-
-
-@dataclass(frozen=True)
-class _SplitTotal:
-    """The sum of the results for this many `usable` rows."""
-
-    result: Any
-    usable: int
-
-    def __add__(self, other: _SplitTotal) -> _SplitTotal:
-        return _SplitTotal(added((self.result, other.result)), self.usable + other.usable)
-
-
-@dataclass(frozen=True)
-class _SplitPass:
-    """A job for a source. `dealt` usable rows came before these, in the same partition."""
-
-    splits: Splits
-    layout: Layout
-    compute: Callable[[SplitPiece], Any]
-    dealt: int = 0
-
-    def __call__(self, batches: Iterator[Batch], partition: int) -> _SplitTotal | None:
-        total: _SplitTotal | None = added(ordered_map(self._of_piece, self._pieces(batches, partition)))
-        return total
-
-    def after(self, earlier: _SplitTotal) -> _SplitPass:
-        return replace(self, dealt=self.dealt + earlier.usable)
-
-    def _of_piece(self, part: SplitPiece) -> _SplitTotal:
-        return _SplitTotal(self.compute(part), part.piece.block.n)
-
-    def _audited(self, batch: Batch) -> Audit:
-        return audit(self.layout.spec, ModelRows.as_trained(self.layout, batch, with_response=True))
-
-    def _pieces(self, batches: Iterator[Batch], partition: int) -> Iterator[SplitPiece]:
-        roles = self.layout.spec.roles
-        start = self.dealt
-        for audited in ordered_map(self._audited, batches):
-            for offset, block in audited.rows.blocks_to_sum(self.layout, audited.usable):
-                if block.n:
-                    piece = Piece(block=block, rows=audited.rows, roles=roles, offset=offset, counts=None)
-                    yield SplitPiece(piece=piece, splits=self.splits, start=start, partition=partition)
-                start += block.n
+def _fold_labels(plan: LabelledFolds, piece: Piece) -> Counter[str]:
+    return Counter(_labels_of(plan, piece).present(None))

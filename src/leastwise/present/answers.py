@@ -7,21 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.errors import LeastwiseError, counted, in_syntax, listing, one_of
+from leastwise.errors import LeastwiseError, counted, listing, one_of
 from leastwise.formula.syntax import Name
 from leastwise.inference.answers import expressions, pairs, slopes
 from leastwise.inference.answers.grid import Settings
 from leastwise.inference.answers.means import Means
-from leastwise.inference.answers.quantities import Quantities, has_no_error_of_level, measured
+from leastwise.inference.answers.quantities import Quantities, measured
 from leastwise.inference.answers.rows import rows_to_average
-from leastwise.inference.distributions import USUAL_LEVEL, check_level
+from leastwise.inference.covariances.base import Reason
+from leastwise.inference.distributions import USUAL_LEVEL, no_use_without_errors, refuse_level
 from leastwise.inference.ols import OLSParts
 from leastwise.inference.parts import FitParts
-from leastwise.present.markup import number, p_value
+from leastwise.present import reasons
+from leastwise.present.markup import number
+from leastwise.present.methods import robust
 from leastwise.results.table import Table
 from leastwise.sources.columns import Column, Labels, Numbers, as_labels, number_label
 
-_FIGURES = ("contrast", "estimate", "se", "t", "p", "lower", "upper")
+_FIGURES = ("contrast", "estimate", "se", "t", "p", "lower", "upper", "df", reasons.NOTE)
 _MOST_NAMED = 8
 
 
@@ -35,10 +38,10 @@ def of_expressions(parts: FitParts, texts: Sequence[Any], level: float) -> Table
     notes = []
     if (np.isnan(quantities.values) & ~quantities.is_blocked).any():
         notes.append("An expression has no finite value at these coefficients, so it is NaN.")
-    if not derived.is_linear and quantities.se is not None:
+    if not derived.is_linear and quantities.errors:
         notes.append("Where an expression is not linear, its error is by the delta method, and so is approximate.")
     notes += _about_errors(parts, quantities, level)
-    return _table({"expression": list(texts)}, _figures(quantities, level), notes)
+    return _table({"expression": list(texts)}, _figures(parts, quantities, level), notes)
 
 
 def of_means(parts: FitParts, means: Means, level: float) -> Table:
@@ -46,26 +49,22 @@ def of_means(parts: FitParts, means: Means, level: float) -> Table:
     notes = [*_about_the_grid(means), *_about_the_response(parts)]
     if parts.estimate.absorbed_rank:
         notes.append("The absorbed effects are at their average over the training rows.")
-    if has_no_error_of_level(parts):
-        remedy = in_syntax(python="pairs()", command="--pairs")
-        notes.append(
-            "Robust errors do not cover the absorbed effects, so these means have none. "
-            f"Their differences do: use {remedy}."
-        )
-    notes += _about_errors(parts, quantities, level, lacks_errors=has_no_error_of_level(parts))
-    return _table(_keys(means.levels.within(means.groups)), _figures(quantities, level), notes)
+    notes += _about_errors(parts, quantities, level)
+    return _table(_keys(means.levels.within(means.groups)), _figures(parts, quantities, level), notes)
 
 
 def of_pairs(parts: FitParts, means: Means, adjust: str, level: float) -> Table:
     one_of("adjust", adjust, pairs.ADJUSTMENTS)
+    if adjust != pairs.ADJUSTMENTS[0] and not isinstance(parts, OLSParts):
+        raise no_use_without_errors("adjust")
     differences = pairs.differences(parts, means)
     quantities = differences.quantities
     spelt = [labels_of(column) for column in means.levels.columns.values()]
     levels = [" ".join(labels) for labels in zip(*spelt, strict=True)]
     contrasts = [_contrast(levels[i], levels[j]) for i, j in zip(differences.firsts, differences.seconds, strict=True)]
-    figures = _figures(quantities, level)
+    figures = _figures(parts, quantities, level)
     notes = [*_about_the_grid(means), *_about_the_response(parts)]
-    if quantities.se is not None:
+    if quantities.errors:
         adjusted = differences.adjusted(adjust, level)
         figures["p"] = adjusted.p
         figures["lower"] = quantities.values - adjusted.reach
@@ -80,18 +79,26 @@ def of_pairs(parts: FitParts, means: Means, adjust: str, level: float) -> Table:
 
 def of_slopes(parts: FitParts, question: slopes.SlopeQuestion, data: Any, weights: Any, level: float) -> Table:
     averages = slopes.average_slopes(question, rows_to_average(parts.layout, data, weights, question.other_columns))
-    quantities = measured(parts, averages.functions).only(averages.is_finite)
+    quantities = measured(parts, averages.functions).without(~averages.is_finite, Reason.NOT_FINITE)
     column = question.column
-    unit = "day" if question.inputs.is_date(column) else "unit"
+    step = f"per {'day' if question.inputs.is_date(column) else 'unit'} of {column}"
     rows = "the rows of each group" if question.by else "the rows"
-    response = parts.layout.spec.response.name
-    notes = [f"This is the change in {response} per {unit} of {column}, averaged over {rows}."]
+    if weights is not None or not parts.layout.spec.roles.weights_are_precisions:
+        rows += ", by their weights"
+    keys = _keys(question.at.within(averages.groups)) or {"column": [column]}
+    if question.factor:
+        step = f"from one level of {column} to another"
+        contrasts = [_contrast(*pair) for pair in question.contrasts]
+        settings = Settings({}, len(contrasts)).within(question.at.within(averages.groups))
+        keys = _keys(settings) | {"contrast": contrasts * (settings.count // len(contrasts))}
+    notes = [f"This is the change in {parts.layout.spec.response.name} {step}, averaged over {rows}."]
     if question.stepping:
         notes.append(f"It leaves out the jumps of {listing(question.stepping)}.")
     if not averages.is_finite.all():
         notes.append(f"The curve is vertical at some row's {column}, so the average slope is NaN.")
-    keys = _keys(question.at.within(averages.groups)) or {"column": [column]}
-    return _table(keys, _figures(quantities, level), [*notes, *_about_errors(parts, quantities, level)])
+    if averages.is_absorbed:
+        notes.append(about_absorbed_input(column))
+    return _table(keys, _figures(parts, quantities, level), [*notes, *_about_errors(parts, quantities, level)])
 
 
 def labels_of(column: Column) -> list[str]:
@@ -113,17 +120,18 @@ def _keys(settings: Settings) -> dict[str, Any]:
     return keys
 
 
-def _figures(quantities: Quantities, level: float) -> dict[str, Any]:
-    if quantities.se is None:
-        check_level(level)  # a bad level is refused, whatever the method
+def _figures(parts: FitParts, quantities: Quantities, level: float) -> dict[str, Any]:
+    errors = quantities.errors
+    if errors is None or not isinstance(parts, OLSParts):
+        refuse_level(level)
         return {"estimate": quantities.values}
     lower, upper = quantities.bounds(level)
-    tests = {"se": quantities.se, "t": quantities.t, "p": quantities.p}
-    return {"estimate": quantities.values} | tests | {"lower": lower, "upper": upper}
+    tests = {"se": errors.se, "t": quantities.t, "p": quantities.p}
+    return {"estimate": quantities.values} | tests | {"lower": lower, "upper": upper} | reasons.columns(parts, errors)
 
 
 def _table(keys: dict[str, Any], figures: dict[str, Any], notes: Iterable[str]) -> Table:
-    formats = dict.fromkeys(keys, number_label) | {"p": p_value}
+    formats = dict.fromkeys(keys, number_label) | reasons.FORMATS
     return Table(keys | figures, list(notes), formats=formats, keys=len(keys))
 
 
@@ -140,6 +148,16 @@ def _about_the_grid(means: Means) -> Iterator[str]:
         yield f"Held at the mean: {listing(at_means, _MOST_NAMED)}."
     if balanced:
         yield f"Averaged with equal weights over the levels of {listing(balanced, _MOST_NAMED)}."
+    for nest in grid.nests:
+        yield f"The levels of {listing(nest.cells)} are nested, so only the combinations that occur have a mean."
+    yield from (about_absorbed_input(name) for name in grid.absorbed if name not in others)
+
+
+def about_absorbed_input(name: str) -> str:
+    return (
+        f"The absorbed effects take in the effect of {name} itself, so what depends on that cannot be estimated. "
+        "To have it, fit dummies in their place."
+    )
 
 
 def mean_of(column: Column) -> str:
@@ -164,9 +182,7 @@ def _about_adjusting(adjust: str, pairs_tested: str, groups: list[str]) -> str:
     return f"The p-values and intervals make no allowance for {family}."
 
 
-def _about_errors(
-    parts: FitParts, quantities: Quantities, level: float, *, lacks_errors: bool = False
-) -> Iterator[str]:
+def _about_errors(parts: FitParts, quantities: Quantities, level: float) -> Iterator[str]:
     if quantities.is_blocked.any():
         yield _about_blocking(parts, quantities)
     if not isinstance(parts, OLSParts):
@@ -175,15 +191,15 @@ def _about_errors(
             reason = "A penalty biases these estimates on purpose"
         yield f"{reason}, so they have no standard errors. Least squares gives those."
         return
-    assert quantities.se is not None
-    if lacks_errors:
+    assert quantities.errors
+    yield from reasons.sentences(parts, quantities.errors.reasons)
+    if quantities.errors.reasons.all():
         return
     if parts.covariance.IS_ROBUST:
         yield f"Standard errors are {parts.covariance.label}."
+    yield from robust.caveats(parts)
     if level != USUAL_LEVEL:
         yield f"These are {100 * level:g}% intervals."
-    if (np.isnan(quantities.se) & ~np.isnan(quantities.values)).any():
-        yield f"A standard error is NaN where {_why_no_error(parts)}."
 
 
 def _about_blocking(parts: FitParts, quantities: Quantities) -> str:
@@ -199,15 +215,3 @@ def _about_blocking(parts: FitParts, quantities: Quantities) -> str:
             causes.append(f"{name} is constant" if moments.mean[column] else f"no row has {name}")
     rows = counted(int(quantities.is_blocked.sum()), "value")
     return f"The data cannot estimate {rows} here, shown as NaN: {listing(causes)}."
-
-
-def _why_no_error(parts: OLSParts) -> str:
-    if parts.estimate.is_constant:
-        return "the response is constant"
-    if not parts.df_resid:
-        return "there are no residual degrees of freedom, as here"
-    if parts.clusters:
-        return "the residuals cancel within each cluster"
-    if parts.has_unmeasured_rows:
-        return "it rests on a row of leverage 1, whose residual is zero whatever its error"
-    return "the derivative is not finite"

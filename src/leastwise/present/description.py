@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -140,8 +140,12 @@ class Description(ABC):
         """The paragraphs below that row."""
         return ()
 
+    def caveats(self, terms: Collection[str] | None = None) -> Iterable[str]:
+        """The method's notes that qualify the figures of these terms, or of all. They go wherever those figures do."""
+        return ()
+
     def notes(self) -> Iterable[str]:
-        """Besides those that any fit may have."""
+        """Besides those, and those that any fit may have."""
         return ()
 
     # What the method knows of its own accuracy.
@@ -194,10 +198,6 @@ class Description(ABC):
     def about_r2(self) -> Iterable[str]:
         """Sentences that follow the one on R-squared."""
         return ()
-
-    def typical_error(self) -> float | None:
-        """The size of a residual on the training rows, if one figure stands for them all."""
-        return None
 
     def conclusions(self) -> Iterable[str]:
         """Sentences that come after those on the errors."""

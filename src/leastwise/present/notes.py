@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 
@@ -35,13 +35,20 @@ def about_fit(description: Description) -> tuple[str, ...]:
         *about_condition(parts.layout, parts.counts),
         *about_rows(parts.counts),
         *about_breaks(parts.layout, parts.counts),
-        *about_confounding(parts),
-        *about_aliasing(parts),
-        *about_rounding(parts),
-        *about_accuracy(parts.estimate, parts.error),
+        *about_coefficients(description),
         *description.notes(),
         *about_design(parts.layout, parts.constant_term),
     )
+
+
+def about_coefficients(description: Description, terms: Collection[str] | None = None) -> Iterator[str]:
+    """The notes that qualify the coefficients or their errors, for a table that shows these terms, or all."""
+    parts = description.parts
+    yield from about_confounding(parts)
+    yield from about_aliasing(parts)
+    yield from about_rounding(parts)
+    yield from about_accuracy(parts.estimate, parts.error)
+    yield from description.caveats(terms)
 
 
 def about_condition(layout: Layout, counts: Counts) -> Iterator[str]:

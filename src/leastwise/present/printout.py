@@ -11,6 +11,7 @@ from leastwise.present import notes, selection
 from leastwise.present.description import Description, Shortlist
 from leastwise.present.document import Bullets, Document, Heading, Part
 from leastwise.present.markup import p_value
+from leastwise.present.reasons import NOTE
 from leastwise.results.table import Table
 
 _BOUNDS = ("lower", "upper")
@@ -25,13 +26,13 @@ def printout(description: Description, level: float = USUAL_LEVEL) -> Document:
 
 
 def coefficients(description: Description, limit: int | None = None, level: float = USUAL_LEVEL) -> Table:
-    """Past `limit` columns, some are left out."""
+    """Past `limit` columns, some are left out. The notes below it say why any figure is missing."""
     limit = limit or description.MOST_COLUMNS
     shown = description.shortlist(limit) or _shortlist(description.parts, limit)
     rows = description.parts.positions(shown.columns)
     table = description.fit.table()
     headings = description.coefficient_headings()
-    columns = {headings.get(name, name): table[name] for name in table if name not in _BOUNDS}
+    columns = {headings.get(name, name): table[name] for name in table if name not in (*_BOUNDS, NOTE)}
     columns |= _bounds(description, level)
     return Table(
         {heading: values[rows] for heading, values in columns.items()}, shown.omissions, formats={"p": p_value}

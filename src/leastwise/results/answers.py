@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -21,11 +21,13 @@ class Coefficient:
 
     term: str
     coef: float
+    notes: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
-        from leastwise.present.markup import p_value
+        from leastwise.present.reasons import FORMATS
 
-        return repr(Table({name: [value] for name, value in asdict(self).items()}, formats={"p": p_value}))
+        columns = {name: [value] for name, value in asdict(self).items() if name != "notes" and value is not None}
+        return repr(Table(columns, self.notes, formats=FORMATS))
 
     def __float__(self) -> float:
         return self.coef
@@ -37,13 +39,14 @@ class Coefficient:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class TestedCoefficient(Coefficient):
-    """With its standard error, its test against zero, and its 95% interval."""
+    """With its standard error, its test against zero, and its 95% interval. `df` is None unless it has its own."""
 
     se: float
     t: float
     p: float
     lower: float
     upper: float
+    df: float | None = None
 
 
 class Answers(ABC):
@@ -58,6 +61,10 @@ class Answers(ABC):
     def table(self) -> Table:
         """The coefficients."""
 
+    @abstractmethod
+    def _caveats(self, terms: Collection[str] | None = None) -> list[str]:
+        """The notes that qualify these terms' figures."""
+
     def __getitem__(self, term: str) -> Coefficient:
         """One coefficient, by its name in `terms`: `coef`, and for least squares `se`, `t`, `p`, `lower`, `upper`."""
         from leastwise.inference.answers.expressions import coefficient_position
@@ -66,9 +73,9 @@ class Answers(ABC):
             raise LeastwiseError(f"{quoted(term)} is no name of a term. For a position, use fit.coef[...].")
         position = coefficient_position(self._parts, term)
         table = self.table()
-        figures = {name: float(table[name][position]) for name in _FIGURES if name in table}
+        figures = {name: float(table[name][position]) for name in (*_FIGURES, "df") if name in table}
         kind = TestedCoefficient if figures else Coefficient
-        return kind(term=self._parts.terms[position], coef=float(table["coef"][position]), **figures)
+        return kind(term=term, coef=float(table["coef"][position]), notes=tuple(self._caveats([term])), **figures)
 
     def __contains__(self, term: object) -> bool:
         return term in self._parts.terms
@@ -101,7 +108,7 @@ class Answers(ABC):
         from leastwise.present import answers
 
         question = MeansQuestion.of(self._parts.layout, term, by, at)
-        return answers.of_means(self._parts, adjusted_means(question, question.grid(data, weights)), level)
+        return answers.of_means(self._parts, adjusted_means(question, question.grid(self._parts, data, weights)), level)
 
     def pairs(
         self,
@@ -122,7 +129,9 @@ class Answers(ABC):
         from leastwise.present import answers
 
         question = MeansQuestion.of(self._parts.layout, term, by, at)
-        return answers.of_pairs(self._parts, adjusted_means(question, question.grid(data, weights)), adjust, level)
+        return answers.of_pairs(
+            self._parts, adjusted_means(question, question.grid(self._parts, data, weights)), adjust, level
+        )
 
     def slopes(
         self,
@@ -135,9 +144,11 @@ class Answers(ABC):
         weights: Any = None,
     ) -> Table:
         """The derivative of the fitted y in a column of the data, through every term that reads that column.
+        For a factor, it is the change from the baseline to each other level, named in `contrast`.
 
         It is averaged over the rows of `data`, or over those at each value of `by`, which may be any column.
-        `at` gives all the rows other values first: `at={"age": [30, 50]}`.
+        `at` gives all the rows other values first: `at={"age": [30, 50]}`. The rows count by `weights`, or else
+        by the fit's frequency or sampling weights.
         """
         from leastwise.inference.answers.slopes import SlopeQuestion
         from leastwise.present import answers

@@ -26,11 +26,13 @@ _MOST_DIGITS = 15
 class ComparisonParts:
     """`fits` are by name, and there is one of the `tests` for each after the first.
 
+    `rows` has the name under which each fit's terms are shown: an interaction is spelt as in the first fit that has it.
     `keep` has the coefficients to show, or is None for the usual ones. `stars` has the p-value under which each
     further star is earned, and `digits` the decimal places.
     """
 
     fits: dict[str, Fit]
+    rows: dict[str, list[str]]
     tests: tuple[NestedTest | NoTest, ...]
     keep: tuple[str, ...] | None
     labels: dict[str, str]
@@ -108,11 +110,17 @@ def compare(
         raise LeastwiseError(f"digits is {quoted(digits)}. Give a number of decimal places from 0 to {_MOST_DIGITS}.")
     if labels is not None and not isinstance(labels, Mapping):
         raise LeastwiseError('labels must be a dict from each name to its label, such as {"educ": "Years of school"}.')
+    headings = _headings(names, len(fits))
+    rows = _rows(fits)
+    respelt = {
+        own: row for fit, shown in zip(fits, rows, strict=True) for own, row in zip(fit.terms, shown, strict=True)
+    }
     parts = ComparisonParts(
-        fits=dict(zip(_headings(names, len(fits)), fits, strict=True)),
+        fits=dict(zip(headings, fits, strict=True)),
+        rows=dict(zip(headings, rows, strict=True)),
         tests=tuple(between_neighbours([parts_of(fit) for fit in fits])),
-        keep=None if keep is None else _kept([keep] if isinstance(keep, str) else keep, fits),
-        labels={str(name): str(label) for name, label in (labels or {}).items()},
+        keep=None if keep is None else _kept([keep] if isinstance(keep, str) else keep, fits, respelt),
+        labels={respelt.get(name, str(name)): str(label) for name, label in (labels or {}).items()},
         stars=_thresholds(stars),
         digits=digits,
     )
@@ -134,7 +142,16 @@ def _headings(names: Sequence[str] | None, count: int) -> list[str]:
     return headings
 
 
-def _kept(wanted: Sequence[str], fits: Sequence[Fit]) -> tuple[str, ...]:
+def _rows(fits: Sequence[Fit]) -> list[list[str]]:
+    first_names: dict[frozenset[str], str] = {}
+    rows = []
+    for parts in map(parts_of, fits):
+        keys = parts.layout.unordered_names()[-len(parts.terms) :] if parts.terms else []
+        rows.append([first_names.setdefault(key, name) for key, name in zip(keys, parts.terms, strict=True)])
+    return rows
+
+
+def _kept(wanted: Sequence[str], fits: Sequence[Fit], respelt: dict[str, str]) -> tuple[str, ...]:
     """A term stands for all its coefficients, in any of the models."""
     known: dict[str, list[str]] = {}
     for fit in fits:
@@ -146,7 +163,7 @@ def _kept(wanted: Sequence[str], fits: Sequence[Fit]) -> tuple[str, ...]:
     for name in wanted:
         if name not in known:
             raise unknown("term", str(name), list(known), " to keep")
-    return tuple(dict.fromkeys(coefficient for name in wanted for coefficient in known[name]))
+    return tuple(dict.fromkeys(respelt[coefficient] for name in wanted for coefficient in known[name]))
 
 
 def _thresholds(stars: Any) -> tuple[float, ...]:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 from abc import abstractmethod
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from leastwise.atomic import FilePath
 from leastwise.core.jit import Floats
 from leastwise.errors import LeastwiseError
+from leastwise.estimators.validation.schemes import ByCluster
 from leastwise.inference import influence
+from leastwise.inference.calibration import Deferred
 from leastwise.inference.parts import FitParts
 from leastwise.passes.dataset import CodedDataset
 from leastwise.passes.new_rows import rows_to_hold_out, training_rows
@@ -133,7 +136,12 @@ class Fit(Answers, Predictions, Habits):
 
     def table(self) -> Table:
         """The coefficients."""
-        return Table({"term": self.terms, "coef": self.coef})
+        return Table({"term": self.terms, "coef": self.coef}, self._caveats())
+
+    def _caveats(self, terms: Collection[str] | None = None) -> list[str]:
+        from leastwise.present import notes
+
+        return list(notes.about_coefficients(self.describe(), terms))
 
     def influence(self, data: Any = None, y: Any = None, *, weights: Any = None) -> Table:
         """For each training row that was fitted: its `row` (from 0; also its `line` in a text file), `fitted`,
@@ -147,18 +155,43 @@ class Fit(Answers, Predictions, Habits):
         return Table(columns)
 
     def held_out_predictions(
-        self, data: Any, y: Any = None, *, weights: Any = None, folds: Any = None, time: Any = None, cv: Any = None
+        self,
+        data: Any,
+        y: Any = None,
+        *,
+        weights: Any = None,
+        folds: Any = None,
+        time: Any = None,
+        cluster: Any = None,
+        cv: Any = None,
     ) -> Floats:
         """For each training row, its prediction by the fold's own fit that did not see it. Their errors make `mse`.
 
-        A row that no fold held out gets NaN, and one that several did gets the mean. Give `folds`, `time` and `cv`
-        again only if they were arrays or a list of splits.
+        A row that no fold held out gets NaN, and one that several did gets the mean. Give `folds`, `time`, `cluster`
+        and `cv` again only if the folds came from them, and they were arrays or a list of splits.
         """
         from leastwise.inference.held_out import held_out_predictions
         from leastwise.passes.given_splits import given_splits
 
-        rows = rows_to_hold_out(self._parts.layout, data, y, weights, {"folds": folds, "time": time})
+        arrays = {"folds": folds, "time": time}
+        if isinstance(self._parts.scheme, ByCluster):
+            arrays["cluster"] = cluster
+        elif cluster is not None:
+            raise LeastwiseError("This fit's folds do not follow clusters. Leave cluster= out.")
+        rows = rows_to_hold_out(self._parts.layout, data, y, weights, arrays)
         return held_out_predictions(self._parts, rows, None if cv is None else given_splits(cv))
+
+    def calibrate(self, data: Any, y: Any = None, *, weights: Any = None) -> Self:
+        """A copy whose prediction intervals follow the width and skew of its residuals on these rows.
+
+        Give rows like those that you will predict, such as later ones. If they are the
+        training rows, each is left out in turn.
+        """
+        from leastwise.inference.answers.rows import rows_to_calibrate
+        from leastwise.inference.held_out_sample import of_rows
+
+        calibration = of_rows(self._parts, rows_to_calibrate(self._parts.layout, data, y, weights))
+        return type(self)(replace(self._parts, calibration=Deferred(calibration)))
 
     def check(self, data: Any = None, y: Any = None, *, weights: Any = None) -> Checks:
         """Test the model's assumptions on its training rows. Each finding has a figure, a sentence and a remedy."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -43,7 +44,7 @@ class OLSFit(Fit):
 
     @property
     def cov(self) -> str:
-        """The kind of standard errors: "classical", "HC0" to "HC3", or "HAC"."""
+        """The kind of standard errors: "classical", "HC0" to "HC3", "CR2", "CR3" or "HAC"."""
         return self._parts.covariance.name
 
     @property
@@ -113,22 +114,23 @@ class OLSFit(Fit):
     def to_dict(self) -> dict[str, Any]:
         """The main attributes as plain values, ready for strict JSON: NaN and infinity are None."""
         names = ("absorbed", "r2_within", "n_singletons") if self.absorbed else ()
-        return super().to_dict() | {name: plain(getattr(self, name)) for name in names}
+        own_df = {"df": plain(self._parts.errors.df)} if self._parts.covariance.has_df_by_contrast else {}
+        return super().to_dict() | {name: plain(getattr(self, name)) for name in names} | own_df
 
     @property
     def overall(self) -> Test:
         """The test that every coefficient but that of the `constant_term` is zero."""
-        return self._parts.overall
+        return self._with_notes(self._parts.overall)
 
     @property
     def f(self) -> float:
         """The F statistic of `overall`; Wald's, under robust errors."""
-        return self.overall.f
+        return self._parts.overall.f
 
     @property
     def f_p(self) -> float:
         """The p-value of `f`."""
-        return self.overall.p
+        return self._parts.overall.p
 
     @property
     def aliased(self) -> list[str]:
@@ -164,13 +166,16 @@ class OLSFit(Fit):
         """Confidence intervals for the coefficients: `term`, `lower` and `upper`."""
         from leastwise.present.methods import ols_tables
 
-        return ols_tables.intervals(self._parts, level)
+        return ols_tables.intervals(self._parts, level, self._caveats())
 
     def table(self, level: float = 0.95) -> Table:
-        """The coefficients with `se`, `t`, `p`, `lower` and `upper`."""
+        """The coefficients with `se`, `t`, `p`, `lower` and `upper`.
+
+        It also has `df` where each has its own degrees of freedom, and `note` if any has no standard error.
+        """
         from leastwise.present.methods import ols_tables
 
-        return ols_tables.coefficients(self._parts, level)
+        return ols_tables.coefficients(self._parts, level, self._caveats())
 
     def anova(self, type: int = 1) -> Table:
         """Analysis of variance by term: `df`, `sum_sq`, `mean_sq`, `f` and `p`, then the residuals.
@@ -197,7 +202,13 @@ class OLSFit(Fit):
         from leastwise.present.methods.conditions import about_test
 
         joint = joint_test(self._parts, hypotheses, equals)
-        return replace(joint.test, notes=tuple(about_test(self._parts.layout, joint.columns, joint.test.df)))
+        return self._with_notes(joint.test, about_test(self._parts.layout, joint.columns, joint.test.df))
+
+    def _with_notes(self, test: Test, conditions: Iterable[str] = ()) -> Test:
+        from leastwise.present import reasons
+        from leastwise.present.methods import robust
+
+        return replace(test, notes=(*reasons.about_test(self._parts, test), *conditions, *robust.caveats(self._parts)))
 
     def vif(self) -> Table:
         """Variance inflation by term: `vif` (generalised, for several columns), `df`, and `se_factor`,

@@ -15,7 +15,6 @@ from leastwise.inference import predictor
 from leastwise.inference.parts import FitParts
 from leastwise.inference.predictor import Manner, Request
 from leastwise.inference.score import Score, score
-from leastwise.passes.new_rows import new_rows
 from leastwise.results.table import Table
 
 
@@ -42,6 +41,7 @@ class Predictions:
         level: float = 0.95,
         weights: Any = None,
         *,
+        method: str | None = None,
         scale: str = "model",
         unseen: str = "nan",
     ) -> Any:
@@ -50,9 +50,15 @@ class Predictions:
         A "prediction" interval holds a new observation, a "confidence" interval the mean. After a weighted
         fit, the first needs the new rows' `weights`: a number, an array or a column's name.
         `scale` and `unseen` are as for `predict`.
+
+        method: of a prediction interval. "normal" takes the errors as normal, with one variance. "empirical" follows
+            the width and skew of held-out residuals. That is the default from 100 rows on for ridge, the lasso and
+            robust standard errors, and for any fit after `calibrate`.
         """
         one_of("kind", kind, predictor.INTERVALS)
-        request = Request(interval=kind, level=level, weights=weights, manner=Manner(scale=scale, unseen=unseen))
+        request = Request(
+            interval=kind, level=level, method=method, weights=weights, manner=Manner(scale=scale, unseen=unseen)
+        )
         bounds = predictor.of_request(self._parts, new, request)
         return bounds_table(bounds.values(), bounds.outputs, [self._parts.layout], scale)
 
@@ -64,28 +70,49 @@ class Predictions:
         level: float = 0.95,
         weights: Any = None,
         *,
+        method: str | None = None,
         scale: str = "model",
         unseen: str = "nan",
     ) -> None:
         """Stream `files` to a CSV at `path`: their columns, then `fit`, and `lower` and `upper` for an `interval`."""
         from leastwise.present.predictions import write, write_file
 
-        request = Request(interval=interval, level=level, weights=weights, manner=Manner(scale=scale, unseen=unseen))
+        request = Request(
+            interval=interval, level=level, method=method, weights=weights, manner=Manner(scale=scale, unseen=unseen)
+        )
         write_file(partial(write, self._parts, request), files, path)
 
     def residuals(self, data: Any, y: Any = None) -> Any:
         """y less its prediction, unweighted, for each row of the data; NaN where there is none."""
         return predictor.of_residuals(self._parts, data, y).column()
 
-    def score(self, data: Any, y: Any = None, *, weights: Any = None) -> float:
-        """R-squared on these rows: 1 - RSS/TSS about the mean of their y. Unweighted unless `weights` is given."""
-        return self.errors(data, y, weights=weights).r2
+    def score(
+        self, data: Any, y: Any = None, *, weights: Any = None, scale: str = "model", unseen: str = "nan"
+    ) -> float:
+        """R-squared on these rows: 1 - RSS/TSS about the mean of their y. Unweighted unless `weights` is given.
 
-    def errors(self, data: Any, y: Any = None, *, weights: Any = None) -> Score:
-        """The `n`, `r2`, `rmse` and `mae` of the predictions for these rows."""
-        return score(
-            self._parts.estimate, new_rows(self._parts.for_new_rows.layout, data, y, weights, with_response=True)
-        )
+        `scale` and `unseen` are as for `predict`.
+        """
+        return score(self._parts, data, y, Request(weights=weights, manner=Manner(scale=scale, unseen=unseen))).r2
+
+    def errors(
+        self,
+        data: Any,
+        y: Any = None,
+        *,
+        weights: Any = None,
+        level: float = 0.95,
+        method: str | None = None,
+        scale: str = "model",
+        unseen: str = "nan",
+    ) -> Score:
+        """The `n`, `r2`, `rmse` and `mae` of the predictions for these rows, and the `coverage` of their intervals.
+
+        The keywords are those of `score` and `interval`.
+        """
+        manner = Manner(scale=scale, unseen=unseen)
+        request = Request(interval="prediction", level=level, method=method, weights=weights, manner=manner)
+        return score(self._parts, data, y, request)
 
 
 def bounds_table(values: Any, outputs: Sequence[str], layouts: Iterable[Layout], scale: str) -> Any:

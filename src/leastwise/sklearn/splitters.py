@@ -31,7 +31,7 @@ def fold_keywords(cv: Any, random_state: Any, X: Any, y: Any, groups: Any) -> di
     if isinstance(cv, Integral | str):
         if groups is not None:
             raise LeastwiseError(f"cv={cv!r} would ignore groups. Give a splitter that uses them, such as GroupKFold.")
-        return {"cv": cv, "seed": seed_of(random_state)}
+        return {"cv": cv} if isinstance(cv, str) else {"cv": cv, "seed": seed_of(random_state)}
     if isinstance(cv, LeaveOneOut) and len(y) > guards.MAX_FOLDS:
         return {"cv": "loo"}
     splitter = check_cv(cv)

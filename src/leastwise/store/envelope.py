@@ -13,7 +13,7 @@ from leastwise.errors import LeastwiseError, printable
 from leastwise.store.records import Damaged
 
 FORMAT = "leastwise"
-VERSION = 2
+VERSION = 3
 MAX_BYTES = 2**32
 
 

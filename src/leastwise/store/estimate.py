@@ -9,6 +9,7 @@ import msgspec
 from leastwise.core import ldl as core
 from leastwise.core.moments import Moments
 from leastwise.estimators import estimate as stats
+from leastwise.inference import calibration
 from leastwise.store.layout import Layout
 from leastwise.store.records import Count, Number, Packed, Positive, Record, numbers, require, vector
 from leastwise.store.sums import Coordinates, Rows
@@ -120,10 +121,49 @@ class Estimate(Record, frozen=True):
         )
 
 
-class Fit(Record, frozen=True):
+class Calibration(Record, frozen=True):
+    """The quantiles behind empirical intervals: see `inference.calibration.Calibration`."""
+
+    knots: Packed
+    quantiles: Packed
+    limits: Packed
+    piles: Packed
+    rows: Count
+
+    @staticmethod
+    def of(deferred: calibration.Deferred) -> Calibration | None:
+        own = deferred.get()
+        if own is None:
+            return None
+        return Calibration(
+            knots=Packed.of(own.knots),
+            quantiles=Packed.of(own.quantiles),
+            limits=Packed.of(own.limits),
+            piles=Packed.of(own.piles),
+            rows=own.rows,
+        )
+
+    def restore(self) -> calibration.Calibration:
+        knots = self.knots.floats((None,), "intervals")
+        require(len(knots) and (knots[1:] > knots[:-1]).all(), "intervals")
+        return calibration.Calibration(
+            knots=knots,
+            quantiles=self.quantiles.floats((len(knots), len(calibration.SCORES)), "intervals"),
+            limits=self.limits.floats((2,), "intervals"),
+            piles=self.piles.floats((2, len(knots)), "intervals"),
+            rows=self.rows,
+        )
+
+
+def restored_calibration(record: Calibration | None) -> calibration.Deferred:
+    return calibration.Deferred(record.restore() if record else None)
+
+
+class Fit(Record, frozen=True, kw_only=True):
     """`error` is the estimated relative error of the arithmetic."""
 
     layout: Layout
     rows: Rows
     estimate: Estimate
     error: Number
+    calibration: Calibration | None = None

@@ -28,7 +28,7 @@ def save(result: Fit | Summary | Fits, path: FilePath) -> None:
         return
     from leastwise.store.many import fits
 
-    envelope.write(path, _MANY, msgspec.to_builtins(fits.Fits.of(result)))
+    envelope.write(path, _MANY, kinds.as_content(fits.Fits.of(result)))
 
 
 def load(path: FilePath) -> Any:

@@ -49,7 +49,12 @@ def class_of(name: str) -> Any:
 
 
 def content_of(result: Fit | Summary) -> dict[str, Any]:
-    content: dict[str, Any] = msgspec.to_builtins(_KINDS[name_of(type(result))].record.of(result))
+    return as_content(_KINDS[name_of(type(result))].record.of(result))
+
+
+def as_content(record: Any) -> dict[str, Any]:
+    """A name or a number that the user took from an array is a NumPy scalar."""
+    content: dict[str, Any] = msgspec.to_builtins(record, enc_hook=lambda scalar: scalar.item())
     return content
 
 

@@ -12,6 +12,7 @@ from leastwise.estimators.lasso.solution import NOT_REACHED, LassoSolution
 from leastwise.inference.lasso import LassoParts
 from leastwise.results.lasso import LassoFit
 from leastwise.results.parts import parts_of
+from leastwise.store.estimate import restored_calibration
 from leastwise.store.penalised import Path, Penalised
 from leastwise.store.records import Packed, require
 
@@ -65,6 +66,7 @@ class Lasso(Penalised, frozen=True, kw_only=True):
             counts=self.rows.restore(),
             estimate=estimate,
             error=float(self.error),
+            calibration=restored_calibration(self.calibration),
             solution=solution,
         )
         return LassoFit(parts)

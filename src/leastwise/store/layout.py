@@ -73,18 +73,22 @@ class Term(Record, frozen=True):
 
 
 class Role(Record, frozen=True):
-    """A column with a job other than predicting. `given` means that it was an array beside the data."""
+    """A column with a job other than predicting. `given` means that it was an array beside the data.
+
+    Clusters that are the combinations of several columns list those as `crossed`.
+    """
 
     column: Annotated[str, msgspec.Meta(min_length=1)]
     given: bool
+    crossed: tuple[str, ...] = ()
 
 
 def _role_record(role: roles.Role | None) -> Role | None:
-    return Role(column=role.column, given=role.is_given) if role else None
+    return Role(column=role.column, given=role.is_given, crossed=role.crossed) if role else None
 
 
 def _restored_role(role: Role | None) -> roles.Role | None:
-    return roles.Role(role.column, role.given) if role else None
+    return roles.Role(role.column, role.given, role.crossed) if role else None
 
 
 class Condition(Record, frozen=True):

@@ -10,18 +10,29 @@ import numpy as np
 from leastwise.design.roles import Roles
 from leastwise.estimators import estimate as estimators
 from leastwise.estimators import held_out
-from leastwise.inference.covariances import kinds, sandwich
+from leastwise.inference.covariances import degrees, kinds, sandwich
 from leastwise.inference.covariances.base import Covariance
 from leastwise.inference.covariances.classical import Classical, KnownVariance
 from leastwise.inference.ols import OLSParts
 from leastwise.passes.folds import RandomFolds
 from leastwise.results.ols import OLSFit
 from leastwise.results.parts import parts_of
-from leastwise.store.estimate import Estimate, Fit
+from leastwise.store.estimate import Calibration, Estimate, Fit, restored_calibration
 from leastwise.store.layout import Layout
 from leastwise.store.records import Count, Number, Packed, Positive, Record, Seed, number, require
-from leastwise.store.schemes import Dependence, dependence_record, gap_of, method_of, restored_dependence, scheme_of
+from leastwise.store.schemes import (
+    Dependence,
+    dependence_record,
+    gap_of,
+    method_of,
+    restored_dependence,
+    scheme_of,
+    seed_of,
+)
 from leastwise.store.sums import Rows
+
+_DEGREES = "degrees of freedom"
+_NO_PART = 1e-12  # of a variance
 
 
 class TwoWay(Record, frozen=True):
@@ -36,10 +47,76 @@ class HAC(Record, frozen=True):
 
     lags: Count
     gaps: bool
+    prewhitened: bool = False
+
+
+class Satterthwaite(Record, frozen=True, tag="satterthwaite"):
+    """The degrees of freedom of CR2 and CR3: see `inference.covariances.degrees`, as for the next two."""
+
+    expected: Packed
+    diagonal: Packed
+    squares: Packed
+    couplings: Packed
+    heavy: Count
+    basis: Packed | None = None
+
+    def restore(self, rank: int) -> degrees.Degrees:
+        basis = self.basis.floats((None, rank), _DEGREES) if self.basis else None
+        visible = rank if basis is None else len(basis)
+        triangle = degrees.triangle_size(visible)
+        couplings = self.couplings.floats((None, None), _DEGREES)
+        others = couplings.shape[1] - triangle
+        require(others >= 0 and others % visible == 0 and self.heavy <= len(couplings), _DEGREES)
+        return degrees.Satterthwaite(
+            expected=self.expected.floats((visible, visible), _DEGREES),
+            diagonal=self.diagonal.floats((None, triangle), _DEGREES),
+            squares=self.squares.floats((None, triangle), _DEGREES),
+            couplings=couplings,
+            heavy=self.heavy,
+            basis=basis,
+        )
+
+
+class SatterthwaiteBound(Record, frozen=True, tag="bound"):
+    matrix: Packed
+    squared_traces: Positive
+
+    def restore(self, rank: int) -> degrees.Degrees:
+        matrix = self.matrix.floats((rank, rank), _DEGREES)
+        return degrees.SatterthwaiteBound(matrix=matrix, squared_traces=self.squared_traces)
+
+
+class FixedBandwidth(Record, frozen=True, tag="fixed_bandwidth"):
+    matrix: Packed
+
+    def restore(self, rank: int) -> degrees.Degrees:
+        return degrees.FixedBandwidth(matrix=self.matrix.floats((rank, rank), _DEGREES))
+
+
+Degrees = Satterthwaite | SatterthwaiteBound | FixedBandwidth
+
+
+def _degrees_record(own: degrees.Degrees | None) -> Degrees | None:
+    if isinstance(own, degrees.Satterthwaite):
+        return Satterthwaite(
+            expected=Packed.of(own.expected),
+            diagonal=Packed.of(own.diagonal),
+            squares=Packed.of(own.squares),
+            couplings=Packed.of(own.couplings),
+            heavy=own.heavy,
+            basis=None if own.basis is None else Packed.of(own.basis),
+        )
+    if isinstance(own, degrees.SatterthwaiteBound):
+        return SatterthwaiteBound(Packed.of(own.matrix), own.squared_traces)
+    return FixedBandwidth(Packed.of(own.matrix)) if isinstance(own, degrees.FixedBandwidth) else None
 
 
 class Sandwich(Record, frozen=True):
-    """A root of the effects' robust covariance: see `inference.covariances.sandwich`. `kind` names its meat."""
+    """A root of the effects' robust covariance: see `inference.covariances.sandwich`. `kind` names its meat.
+
+    `blind` holds its unobserved directions. Unless it is `screened`, as before version 3, they are only those of rows
+    of leverage 1, and only HC2 and HC3 heed them.
+    """
 
     kind: str
     groups: Count
@@ -49,6 +126,8 @@ class Sandwich(Record, frozen=True):
     axes: Packed | None = None
     two_way: TwoWay | None = None
     hac: HAC | None = None
+    screened: bool = False
+    degrees: Degrees | None = None
 
     @staticmethod
     def of(covariance: sandwich.Sandwich) -> Sandwich:
@@ -58,16 +137,19 @@ class Sandwich(Record, frozen=True):
             groups=covariance.groups,
             root=Packed.of(covariance.root),
             floor=number(covariance.floor),
-            blind=Packed.of(covariance.blind),
+            blind=Packed.of(covariance.unobserved),
             axes=Packed.of(covariance.axes) if covariance.axes else None,
             two_way=TwoWay(meat.counts, meat.is_repaired) if isinstance(meat, kinds.TwoWayHC0) else None,
-            hac=HAC(meat.lags or 0, meat.has_gaps) if isinstance(meat, kinds.HAC) else None,
+            hac=HAC(meat.lags or 0, meat.has_gaps, meat.is_prewhitened) if isinstance(meat, kinds.HAC) else None,
+            screened=covariance.is_screened,
+            degrees=_degrees_record(covariance.degrees),
         )
 
     def restore(self, estimate: estimators.Estimate, roles: Roles) -> sandwich.Sandwich:
         meats = kinds.meats_for(roles)
         require(self.kind in meats and meats[self.kind].is_grouped == (self.groups > 1), "kind of covariance")
         rank = int(estimate.rank) - estimate.absorbed_rank
+        unscreened = _NO_PART if meats[self.kind].leverage_power else 2.0  # no share is over 1
         return sandwich.Sandwich(
             estimate,
             meat=self._as_fitted(meats[self.kind], estimate),
@@ -76,14 +158,18 @@ class Sandwich(Record, frozen=True):
             root=self.root.floats((None, rank), "robust covariance"),
             axes=self.axes.exact((rank, rank), "robust covariance") if self.axes else None,
             floor=float(self.floor),
-            blind=self.blind.floats((None, rank), "robust covariance"),
+            unobserved=self.blind.floats((None, rank), "robust covariance"),
+            most_unobserved=sandwich.MOST_UNOBSERVED if self.screened else unscreened,
+            degrees=self.degrees.restore(rank) if self.degrees else None,
         )
 
     def _as_fitted(self, meat: kinds.Meat, estimate: estimators.Estimate) -> kinds.Meat:
         if isinstance(meat, kinds.TwoWayHC0) and self.two_way:
             return replace(meat, counts=self.two_way.clusters, is_repaired=self.two_way.repaired)
         if isinstance(meat, kinds.HAC) and self.hac:
-            return replace(meat, lags=self.hac.lags, rows=estimate.n, has_gaps=self.hac.gaps)
+            return replace(
+                meat, lags=self.hac.lags, rows=estimate.n, has_gaps=self.hac.gaps, is_prewhitened=self.hac.prewhitened
+            )
         require(not isinstance(meat, kinds.TwoWayHC0 | kinds.HAC), "kind of covariance")
         return meat
 
@@ -91,7 +177,7 @@ class Sandwich(Record, frozen=True):
 class HeldOut(Record, frozen=True):
     mse: Number
     se: Number
-    method: Literal["kfold", "loo", "forward", "splits"]
+    method: Literal["kfold", "loo", "forward", "splits", "clusters", "each_cluster"]
     folds: Count
     seed: Seed | None = None
     gap: Count = 0
@@ -101,13 +187,12 @@ class HeldOut(Record, frozen=True):
 
     @staticmethod
     def of(error: held_out.HeldOut) -> HeldOut:
-        plan = error.scheme.fold_plan
         return HeldOut(
             mse=number(error.mse),
             se=number(error.se),
             method=method_of(error.scheme),  # type: ignore[arg-type]
             folds=int(error.folds),
-            seed=plan.seed if isinstance(plan, RandomFolds) else None,
+            seed=seed_of(error.scheme),
             gap=gap_of(error.scheme),
             dependence=dependence_record(error.dependence),
             predicted=error.predicted,
@@ -144,6 +229,7 @@ class LeastSquares(Fit, frozen=True):
             rows=Rows.of(parts.counts),
             estimate=Estimate.of(parts.estimate),
             error=number(parts.error),
+            calibration=Calibration.of(parts.calibration),
             log_weight=number(parts.log_weight),
             sigma2=covariance.sigma2 if isinstance(covariance, KnownVariance) else None,
             robust=Sandwich.of(covariance) if isinstance(covariance, sandwich.Sandwich) else None,
@@ -166,6 +252,7 @@ class LeastSquares(Fit, frozen=True):
             counts=self.rows.restore(),
             estimate=estimate,
             error=float(self.error),
+            calibration=restored_calibration(self.calibration),
             log_weight=float(self.log_weight),
             covariance=self._covariance(estimate, layout.spec.roles),
             held_out=self.held_out.restore() if self.held_out else None,

@@ -15,7 +15,7 @@ from leastwise.estimators.validation.search import Selection
 from leastwise.inference.penalised import PenalisedParts
 from leastwise.passes import folds as plans
 from leastwise.passes.guards import MAX_FOLDS
-from leastwise.store.estimate import Estimate, Fit, NotNegative
+from leastwise.store.estimate import Calibration, Estimate, Fit, NotNegative
 from leastwise.store.layout import Layout
 from leastwise.store.records import Count, Number, Packed, Record, Seed, number, numbers, require, vector
 from leastwise.store.schemes import (
@@ -142,6 +142,7 @@ class Penalised(Fit, frozen=True):
             rows=Rows.of(parts.counts),
             estimate=Estimate.of(parts.estimate),
             error=number(parts.error),
+            calibration=Calibration.of(parts.calibration),
             penalty=penalty,
             rule=selection.rule.value,
             own_grid=selection.own_grid,

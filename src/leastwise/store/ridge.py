@@ -11,6 +11,7 @@ from leastwise.estimators.ridge.solution import RidgeSolution, TallRidge, WideRi
 from leastwise.inference.ridge import RidgeParts
 from leastwise.results.parts import parts_of
 from leastwise.results.ridge import RidgeFit
+from leastwise.store.estimate import restored_calibration
 from leastwise.store.penalised import Path, Penalised
 from leastwise.store.records import Count, Number, Packed, number, require
 from leastwise.store.sums import Gram
@@ -72,6 +73,7 @@ class Ridge(Penalised, frozen=True):
             counts=self.rows.restore(),
             estimate=estimate,
             error=float(self.error),
+            calibration=restored_calibration(self.calibration),
             solution=self._solution(estimate, m),
         )
         return RidgeFit(parts)

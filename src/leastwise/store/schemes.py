@@ -7,10 +7,19 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from leastwise.estimators.validation.schemes import GCV, EarlierFolds, Forward, KFold, LeaveOneOut, OwnSplits, Scheme
+from leastwise.estimators.validation.schemes import (
+    GCV,
+    ByCluster,
+    EarlierFolds,
+    Forward,
+    KFold,
+    LeaveOneOut,
+    OwnSplits,
+    Scheme,
+)
 from leastwise.passes.folds import RandomFolds
 
-Method = Literal["kfold", "loo", "gcv", "forward", "splits"]
+Method = Literal["kfold", "loo", "gcv", "forward", "splits", "clusters", "each_cluster"]
 Dependence = Annotated[float, msgspec.Meta(ge=0, le=1)] | None  # of neighbouring rows; None if it is not known
 _METHODS: dict[type[Scheme], Method] = {
     KFold: "kfold",
@@ -22,7 +31,14 @@ _METHODS: dict[type[Scheme], Method] = {
 
 
 def method_of(scheme: Scheme) -> Method:
+    if isinstance(scheme, ByCluster):
+        return "clusters" if scheme.count else "each_cluster"
     return _METHODS[type(scheme)]
+
+
+def seed_of(scheme: Scheme) -> int | None:
+    plan = scheme.fold_plan
+    return scheme.seed if isinstance(scheme, ByCluster) else plan.seed if isinstance(plan, RandomFolds) else None
 
 
 def gap_of(scheme: Scheme) -> int:
@@ -32,6 +48,8 @@ def gap_of(scheme: Scheme) -> int:
 def scheme_of(method: Method, random_folds: RandomFolds | None = None, gap: int = 0) -> Scheme:
     if method == "forward":
         return Forward(gap)
+    if method in ("clusters", "each_cluster") and random_folds:
+        return ByCluster(random_folds.count if method == "clusters" else None, random_folds.seed)
     if method == "splits":
         return OwnSplits()
     if method == "kfold":

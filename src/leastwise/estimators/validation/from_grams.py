@@ -11,6 +11,7 @@ from typing import Generic
 
 import numpy as np
 
+from leastwise.caching import cached_property
 from leastwise.core.block import Block
 from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
@@ -48,7 +49,6 @@ class GramValidator(Validator, Generic[P]):
         self.folds = folds
         self.rows = rows
         self.has_ols = has_ols
-        self._quick: SolvedPath | None = None
 
     @property
     def row_count(self) -> int:
@@ -89,12 +89,9 @@ class GramValidator(Validator, Generic[P]):
     def _full_path(self) -> P:
         return self.solver.path(self.folds.grams.total, self.folds.grams.epsilons)
 
-    @property
+    @cached_property
     def _whole_path(self) -> SolvedPath:
-        # Before Python 3.12 a cached_property has one lock for all instances, so fits on threads would queue here.
-        if self._quick is None:
-            self._quick = self.solver.quick_path(self.folds.grams.total, self.folds.grams.epsilons)
-        return self._quick
+        return self.solver.quick_path(self.folds.grams.total, self.folds.grams.epsilons)
 
     def _fold_loss(self, whole: SolvedPath, alphas: Floats, split: GramSplit) -> _FoldLoss:
         """For y as the whole scales it, which a training set may do otherwise."""

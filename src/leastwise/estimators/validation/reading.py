@@ -17,7 +17,7 @@ from leastwise.estimators.validation.row_splits import RowKeys, RowSplits, fold_
 from leastwise.estimators.validation.splits import FoldGrams, GramSplit
 from leastwise.passes import guards
 from leastwise.passes.dataset import CodedDataset, Dataset
-from leastwise.passes.folds import FoldPlan, GivenSplits, RandomFolds
+from leastwise.passes.folds import ClusterFolds, FoldPlan, GivenSplits, RandomFolds
 from leastwise.passes.forward import ForwardFolds
 from leastwise.passes.grams import ALL_ROWS, Grams
 from leastwise.sources.columns import Column, as_labels
@@ -39,7 +39,7 @@ def read_folds(rows: Dataset, plan: FoldPlan | None, *, exact: bool) -> FoldGram
         seen = rows.levels_and_counts()
         guards.check_size(coded_width(seen), 1)
         grams = seen.coded()
-        count = plan.count if isinstance(plan, RandomFolds) else _label_count(rows)
+        count = plan.count if isinstance(plan, RandomFolds | ClusterFolds) else _label_count(rows)
         width = grams.layout.width
         guards.check_size(width, min(count, grams.counts.used))
         if grams.counts.used < count * width:
@@ -63,7 +63,7 @@ def _may_be_heavy(rows: Dataset, plan: FoldPlan) -> bool:
         return False
     if source.length is not None and source.length**2 > guards.MAX_FOLDS * guards.MAX_FOLD_CELLS:
         return False  # the rows are more than folds x columns for any that the limits allow
-    count = plan.count if isinstance(plan, RandomFolds) else _sampled_label_count(rows)
+    count = plan.count if isinstance(plan, RandomFolds | ClusterFolds) else _sampled_label_count(rows)
     if count <= _FEW_FOLDS:
         return False
     first_batch = list(islice(source.batches(spec.needs()), 1))

@@ -13,7 +13,7 @@ from leastwise.errors import LeastwiseError
 from leastwise.estimators.validation.validator import require_folds
 from leastwise.passes import guards
 from leastwise.passes.dataset import Piece
-from leastwise.passes.folds import FoldPlan, GivenSplits, RandomFolds
+from leastwise.passes.folds import FoldPlan, GivenSplits, LabelledFolds, RandomFolds
 from leastwise.passes.forward import ForwardFolds, ForwardRows, ForwardTimes
 from leastwise.passes.groups import Groups, end_to_end
 from leastwise.sources.columns import Column, spelt_out
@@ -39,7 +39,9 @@ class RowKeys:
     @staticmethod
     def of(piece: Piece, plan: FoldPlan | None) -> RowKeys:
         positions = piece.positions()
-        column = piece.rows.inputs[plan.column] if isinstance(plan, ForwardTimes) else piece.rows.folds
+        column = piece.rows.inputs[plan.column] if isinstance(plan, ForwardTimes) else None
+        if isinstance(plan, LabelledFolds):
+            column = plan.labels(piece.rows)
         return RowKeys(piece.batch.row_numbers(positions), column[positions] if column else None)
 
 

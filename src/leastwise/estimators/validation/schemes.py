@@ -10,7 +10,7 @@ from leastwise.errors import LeastwiseError, counted
 from leastwise.estimators.validation.losses import Candidates
 from leastwise.estimators.validation.validator import Assessment, Validator
 from leastwise.passes.dataset import Dataset
-from leastwise.passes.folds import FoldPlan, GivenSplits
+from leastwise.passes.folds import ClusterFolds, FoldPlan, GivenSplits, RandomFolds
 from leastwise.passes.forward import ForwardFolds
 
 
@@ -72,12 +72,42 @@ class Forward(Scheme):
         return self.plan
 
     def placed(self, rows: Dataset) -> Scheme:
-        from leastwise.estimators.validation.periods import forward_folds
+        from leastwise.estimators.validation.census import forward_folds
 
         return Forward(self.gap, forward_folds(rows, self.gap))
 
     def unplaced(self) -> Scheme:
         return Forward(self.gap)
+
+    def measure(self, validator: Validator, candidates: Candidates) -> Assessment:
+        return validator.k_fold(candidates)
+
+
+@dataclass(frozen=True)
+class ByCluster(Scheme):
+    """Whole clusters are dealt to `count` folds, or without one each is a fold. The others' fit predicts each fold."""
+
+    count: int | None
+    seed: int = 0
+    plan: ClusterFolds | None = None
+
+    rereads_rows = True
+
+    @property
+    def fold_plan(self) -> FoldPlan | None:
+        return self.plan
+
+    def placed(self, rows: Dataset) -> Scheme:
+        from leastwise.estimators.validation.census import cluster_folds
+
+        return ByCluster(self.count, self.seed, cluster_folds(rows, self.count, self.seed))
+
+    def unplaced(self) -> Scheme:
+        return ByCluster(self.count, self.seed)
+
+    def by_row(self) -> Scheme:
+        """The same, with rows in the place of clusters."""
+        return LeaveOneOut() if self.count is None else KFold(RandomFolds(self.count, self.seed))
 
     def measure(self, validator: Validator, candidates: Candidates) -> Assessment:
         return validator.k_fold(candidates)

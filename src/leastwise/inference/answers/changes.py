@@ -4,21 +4,31 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from leastwise.core.jit import Floats
-from leastwise.core.numbering import PREDICTORS, RESPONSE
+from leastwise.core.numbering import RESPONSE
 from leastwise.design.structure import PlacedTerm
 from leastwise.inference.answers import studentized_range
 from leastwise.inference.answers.grid import MAX_CELLS, Grid, Settings, length
 from leastwise.inference.answers.landmarks import as_column, is_discrete, rounded, usual_range
-from leastwise.inference.answers.quantities import Functions, measured, values_of
-from leastwise.inference.distributions import critical
+from leastwise.inference.answers.quantities import (
+    NO_COLUMN,
+    Functions,
+    blockers_of,
+    contrasts_of,
+    in_coordinates,
+    measured,
+    values_of,
+)
+from leastwise.inference.checks.survey import InfluentialRows
+from leastwise.inference.covariances.sandwich import MOST_UNOBSERVED
+from leastwise.inference.distributions import USUAL_LEVEL, critical
+from leastwise.inference.leverage import FULL_LEVERAGE
 from leastwise.inference.ols import OLSParts
 from leastwise.inference.parts import FitParts
-from leastwise.inference.wald import Wald
 from leastwise.sources.columns import Column, Numbers, as_labels
 
 _PAIR = 2
@@ -33,27 +43,30 @@ _NO_CHANGE = 1e-13  # of the spread of y: all that rounding leaves of a zero in 
 class Change:
     """`value` is NaN if the data cannot estimate it. The bounds are None for a method that has none, or a perfect fit.
 
-    It `is_assumed` if no column moves, so that the model makes it zero whatever the data.
+    It `is_assumed` if no column moves, so that the model makes it zero whatever the data. `p` is that of its test
+    against zero; without bounds, it is 0 unless the value is.
     """
 
     value: float
     lower: float | None = None
     upper: float | None = None
+    p: float = 1.0
     is_assumed: bool = False
+    rests_on_one_row: bool = False
 
     @property
     def is_clear(self) -> bool:
         """Whether it is known not to be zero."""
-        if self.lower is None or self.upper is None:
-            return abs(self.value) > 0
-        return self.lower > 0 or self.upper < 0
+        return self.p < 1 - USUAL_LEVEL
 
 
 @dataclass(frozen=True)
 class Changes:
+    """A test counts only if it would survive the loss of any one of the `influential` rows."""
+
     parts: FitParts
     grid: Grid
-    level: float
+    influential: InfluentialRows | None
 
     def across(self, name: str, ends: Column, where: dict[str, Column] | None = None) -> Functions:
         """From the first of two values of an input to the second, with any others set to one value each."""
@@ -67,13 +80,20 @@ class Changes:
         is_assumed = not function.rows.hi.any()
         if abs(value) <= self._no_change:
             value = 0.0
-        if quantity.se is None or is_assumed or (self.parts.is_perfect and self.parts.estimate.df_resid > 0):
-            return Change(value=value, is_assumed=is_assumed)
-        multiple = critical(self.level, quantity.df)
-        if among > _PAIR and quantity.df > 0:
-            multiple = studentized_range.critical(self.level, among, quantity.df) / math.sqrt(2)
-        reach = multiple * float(quantity.se[0])
-        return Change(value=value, lower=value - reach, upper=value + reach, is_assumed=is_assumed)
+        if quantity.errors is None or is_assumed or self._is_exact:
+            return Change(value=value, p=0.0 if abs(value) > 0 else 1.0, is_assumed=is_assumed)
+        df = float(quantity.errors.df[0])
+        p = float(quantity.p[0])
+        multiple = critical(USUAL_LEVEL, df)
+        if among > _PAIR and df > 0:
+            multiple = studentized_range.critical(USUAL_LEVEL, among, df) / math.sqrt(2)
+            p = studentized_range.tail(math.sqrt(2) * abs(float(quantity.t[0])), among, df)
+        half_width = multiple * float(quantity.errors.se[0])
+        change = Change(value=value, lower=value - half_width, upper=value + half_width, p=1.0 if math.isnan(p) else p)
+        scaled = value * float(self.parts.estimate.coordinates.scale[RESPONSE])
+        if change.is_clear and self._rests_on_one_row(contrasts_of(self.parts.estimate, function)[0], scaled):
+            return replace(change, p=1.0, rests_on_one_row=True)
+        return change
 
     def p_value(self, terms: Sequence[PlacedTerm]) -> float:
         """That these terms add nothing. A method without tests gets 0 if it kept any of them, and otherwise 1."""
@@ -81,33 +101,71 @@ class Changes:
         columns = columns[columns < len(self.parts.estimate.coef)]  # an offset has no coefficient
         if not isinstance(self.parts, OLSParts):
             return 0.0 if np.nan_to_num(self.parts.estimate.coef[columns]).any() else 1.0
-        p = self.parts.wald.test_columns(columns, given=np.zeros(0, np.int64)).p
-        return 1.0 if math.isnan(p) else p
+        return self._joint(self.parts, self.parts.wald.contrasts_of(columns))
+
+    def differences(self, name: str, levels: Column) -> float:
+        """The p-value of the F test that the response is alike at all these levels. NaN if there is no such test."""
+        cells = self.grid.functions(Settings({name: levels}, length(levels)))
+        return self._of_functions(cells[1:] - cells[:1])
 
     def dependence(self, axes: dict[str, Column]) -> float | None:
         """The p-value that the changes along one of two inputs are alike along the other; None if they are too many.
 
         The terms that hold both would not do: in y ~ g + g:x they test that the slopes are 0, not that they are equal.
         """
-        from scipy.linalg import qr
-
         outer, inner = map(length, axes.values())
         if outer * inner > min(_MOST_CELLS, MAX_CELLS // (self.grid.inputs.layout.width + 1)):
             return None
         cells = self.grid.functions(Settings.crossing(axes))
         slow, fast = np.indices((outer, inner))[:, 1:, 1:].reshape(2, -1)
-        gaps = (cells[slow * inner + fast] - cells[slow * inner]) - (cells[fast] - cells[:1])
-        quantities = measured(self.parts, gaps)
-        if not isinstance(self.parts, OLSParts):
-            return 0.0 if (np.abs(quantities.values) > self._no_change).any() else 1.0
-        rows = gaps.rows.hi[~quantities.is_blocked] * self.parts.estimate.factor.kept
-        sized = rows * self.parts.estimate.moments.sd[PREDICTORS]
-        if not sized.any():
-            return 1.0
-        triangle, order = qr(sized.T, mode="r", pivoting=True)
-        independent = order[: np.count_nonzero(np.abs(triangle.diagonal()) > _INDEPENDENT * abs(triangle[0, 0]))]
-        p = Wald(self.parts.covariance).test_hypothesis(rows[independent], np.zeros(len(independent))).p
+        p = self._of_functions((cells[slow * inner + fast] - cells[slow * inner]) - (cells[fast] - cells[:1]))
         return 1.0 if math.isnan(p) else p
+
+    def _of_functions(self, functions: Functions) -> float:
+        """That those of them that can be estimated are all zero."""
+        estimate = self.parts.estimate
+        known = np.flatnonzero(
+            (blockers_of(estimate, in_coordinates(estimate, functions.rows)) == NO_COLUMN) & (functions.unknown == 0)
+        )
+        if not isinstance(self.parts, OLSParts) or self._is_exact:
+            return 0.0 if (np.abs(values_of(estimate, functions[known].rows).hi) > self._no_change).any() else 1.0
+        return self._joint(self.parts, contrasts_of(estimate, functions[known]))
+
+    def _joint(self, parts: OLSParts, contrasts: Floats) -> float:
+        """The F test of these contrasts, without whatever a row of leverage 1 sets. NaN if there is none."""
+        from scipy.linalg import null_space, orth
+
+        sizes = np.linalg.norm(contrasts, axis=1)
+        is_real = sizes > _INDEPENDENT * sizes.max(initial=0.0)
+        directions = orth((contrasts[is_real] / sizes[is_real, None]).T, _INDEPENDENT).T
+        alone = self._rows_alone @ directions.T
+        alone = alone[np.square(alone).sum(axis=1) > MOST_UNOBSERVED]
+        if len(alone):
+            directions = null_space(alone).T @ directions
+        if not len(directions):
+            return 1.0
+        effects = directions @ parts.covariance.effects.hi
+        if self._rests_on_one_row(effects @ directions, float(effects @ effects)):
+            return 1.0
+        return parts.wald.test_directions(directions).p
+
+    def _rests_on_one_row(self, u: Floats, value: float) -> bool:
+        """Whether one row sets this contrast, or its scaled `value` would change sign without one."""
+        if self.influential is None or self._is_exact:
+            return False
+        is_set = np.square(self._rows_alone @ u) > MOST_UNOBSERVED * (u @ u)
+        return bool(is_set.any() or (self.influential.shifts(u[None]) * np.sign(value) >= abs(value)).any())
+
+    @property
+    def _rows_alone(self) -> Floats:
+        """Whitened: those of leverage 1."""
+        if self.influential is None:
+            return np.empty((0, self.parts.estimate.whitening.count))
+        return self.influential.whitened[self.influential.leverage > FULL_LEVERAGE]
+
+    @property
+    def _is_exact(self) -> bool:
+        return self.parts.is_perfect and self.parts.estimate.df_resid > 0
 
     @property
     def _no_change(self) -> float:

@@ -11,6 +11,7 @@ from leastwise.inference.answers.grid import Grid
 from leastwise.inference.answers.landmarks import as_column, group_values, is_discrete
 from leastwise.inference.answers.means import Means, MeansQuestion, adjusted_means
 from leastwise.inference.answers.quantities import has_no_error_of_level, measured
+from leastwise.inference.distributions import refuse_level
 from leastwise.inference.parts import FitParts
 
 POINTS = 120
@@ -40,6 +41,8 @@ def curves(parts: FitParts, question: MeansQuestion, grid: Grid, level: float) -
     means = adjusted_means(replace(question, at=at), grid)
     is_relative = has_no_error_of_level(parts)
     quantities = measured(parts, means.functions, level_is_known=is_relative)
-    bounds = () if quantities.se is None else quantities.bounds(level)
+    if quantities.errors is None:
+        refuse_level(level)
+    bounds = () if quantities.errors is None else quantities.bounds(level)
     values = np.column_stack([quantities.values, *bounds])
     return Curves(means=means, values=values, is_discrete=has_levels, is_relative=is_relative)

@@ -28,6 +28,7 @@ from leastwise.inference.answers.quantities import (
     measured,
     values_of,
 )
+from leastwise.inference.covariances.base import Reason
 from leastwise.inference.parts import FitParts
 from leastwise.sources.columns import EPSILON, Batch, Numbers
 
@@ -61,7 +62,7 @@ def derived(parts: FitParts, texts: Sequence[str]) -> Derived:
     is_defined = np.isfinite(tangents.values.hi)
     has_gradient = is_defined & np.isfinite(tangents.gradients.hi).all(axis=1)
     tangents.gradients[~has_gradient] = DD.of(0.0)
-    linear = measured(parts, Functions(tangents.gradients, np.zeros(len(nodes))))
+    linear = measured(parts, Functions(tangents.gradients, *np.zeros((2, len(nodes)))))
 
     blockers = linear.blockers
     if len(parts.estimate.aliased):
@@ -70,7 +71,8 @@ def derived(parts: FitParts, texts: Sequence[str]) -> Derived:
         blockers = np.maximum(blockers, blockers_of(parts.estimate, in_coordinates(parts.estimate, aside)))
     is_known = is_defined & (blockers == NO_COLUMN)
     values = np.where(is_known, tangents.values.hi, np.nan)
-    quantities = replace(linear.only(is_known & has_gradient), values=values, blockers=blockers)
+    linear = linear.without(~has_gradient, Reason.NOT_FINITE).without(blockers != NO_COLUMN, Reason.NOT_ESTIMABLE)
+    quantities = replace(linear, values=values, blockers=blockers)
     return Derived(quantities=quantities, is_linear=all(map(_is_linear, nodes)))
 
 

@@ -7,14 +7,15 @@ over the levels of its own factors alone.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+import zlib
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from leastwise.core.block import DenseColumns
 from leastwise.core.dd import DD
-from leastwise.core.jit import Floats
+from leastwise.core.jit import Bools, Floats
 from leastwise.core.numbering import ONES, PREDICTORS
 from leastwise.design.structure import PlacedTerm
 from leastwise.design.terms.base import Variable
@@ -22,10 +23,12 @@ from leastwise.design.terms.factor import FactorTerm, recoded
 from leastwise.errors import LeastwiseError, listing, option, quoted
 from leastwise.formula.evaluate import Scope
 from leastwise.inference.answers.inputs import Inputs
-from leastwise.inference.answers.profiles import FEW_VALUES, Profile
+from leastwise.inference.answers.nests import Nest, nests_of
+from leastwise.inference.answers.profiles import FEW_VALUES, Profile, Profiles, unset_variables
 from leastwise.inference.answers.quantities import Functions
-from leastwise.inference.answers.term_sums import term_sums
-from leastwise.sources.columns import Batch, Column, Labels, Numbers
+from leastwise.inference.answers.term_sums import columns_from, interleaved, term_sums
+from leastwise.inference.parts import FitParts
+from leastwise.sources.columns import Batch, Column, Labels, Numbers, as_labels
 
 MAX_CELLS = 10_000_000  # rows asked for, times the columns of the model
 
@@ -71,11 +74,31 @@ def check_cells(rows: int, width: int) -> None:
 
 @dataclass(frozen=True)
 class Grid:
-    """With `column_means`, of [1 X], a term that reads nothing that is set keeps those, and needs no profile."""
+    """`absorbed` are the inputs whose own effect is among the absorbed ones, so that it cannot be set.
+
+    With `column_means`, of [1 X], what is not set is averaged over the rows instead. A term that reads nothing that is
+    set then keeps those means, and any other takes the `row_means` of the rest of its variables, if they were found.
+    """
 
     inputs: Inputs
     profiles: dict[str, Profile]
-    column_means: Floats | None = None
+    nests: list[Nest]
+    absorbed: list[str]
+    column_means: Floats | None
+    row_means: dict[Any, DD]
+
+    @staticmethod
+    def of(parts: FitParts, inputs: Inputs, found: Profiles) -> Grid:
+        # Least squares shows nesting as aliasing. Without that, it is only these rows that lack some combinations.
+        by_data = parts.is_penalised or len(parts.estimate.aliased) > 0
+        return Grid(
+            inputs=inputs,
+            profiles=found.by_name,
+            nests=nests_of(inputs, found.combinations or (), by_data=by_data),
+            absorbed=[name for name in inputs.readers if found.nesting and found.nesting.factors_within(name)],
+            column_means=None,
+            row_means={key: sums / found.weight for key, sums in found.products.items()},
+        )
 
     def is_balanced(self, name: str) -> bool:
         """Whether an input that is not set is averaged over its levels, and not held at its mean."""
@@ -104,7 +127,8 @@ class Grid:
         inputs = self.inputs
         check_cells(settings.count, inputs.layout.width + 1)
         columns = DD.of(np.zeros((settings.count, inputs.layout.width + 2)))
-        terms = [term for name in settings.columns for term in inputs.readers.get(name, ())]
+        nested = [name for nest in self._nests_with(settings.columns) for name in nest.cells]
+        terms = [term for name in (*settings.columns, *nested) for term in inputs.readers.get(name, ())]
         if self.column_means is None:
             terms = inputs.terms
         else:
@@ -115,18 +139,58 @@ class Grid:
                 columns[:, term.columns] = self._averaged(term, settings)
         for term in inputs.offsets:
             columns[:, term.columns] = columns[:, term.columns] + self._averaged(term, settings)
-        return Functions.of(columns)
+        return replace(Functions.of(columns), unknown=self._unknown(settings))
+
+    def _unknown(self, settings: Settings) -> Floats:
+        """As `Functions` has it. Each value of an absorbed input stands for its effect by a whole number of its own."""
+        unknown = np.zeros(settings.count)
+        for name in set(self.absorbed) & set(settings.columns):
+            labels = as_labels(settings.columns[name])
+            unknown += np.array([zlib.crc32(repr((name, level)).encode()) + 1 for level in labels.levels])[labels.codes]
+        for nest in self._nests_with(settings.columns):
+            unknown[~_matches(nest, settings).any(axis=1)] = np.nan
+        return unknown
+
+    def _nests_with(self, names: Collection[str]) -> list[Nest]:
+        return [nest for nest in self.nests if not nest.cells.keys().isdisjoint(names)]
 
     def _averaged(self, term: PlacedTerm, settings: Settings) -> DD:
         """(rows, width), or (1, width) if the term reads nothing that is set."""
         names = self.inputs.of_term(term)
-        given = {name: settings.columns[name] for name in names if name in settings.columns}
+        nests = self._nests_with(names)
+        rest = unset_variables(self.inputs, term, settings.columns)
+        if not nests and (term.name, rest) in self.row_means:
+            variables = [variable for k, variable in enumerate(term.variables) if k not in rest]
+            own = self._on_the_grid(variables, settings, nests)
+            return interleaved(term.variables, rest, own, self.row_means[term.name, rest])
+        return self._on_the_grid(term.variables, settings, nests)
+
+    def _on_the_grid(self, variables: Sequence[Variable], settings: Settings, nests: list[Nest]) -> DD:
+        nested = [name for nest in nests for name in nest.cells]
+        names = list(dict.fromkeys(name for each in variables for name in self.inputs.of(each) if name not in nested))
+        given = {name: settings.columns[name] for name in (*names, *nested) if name in settings.columns}
         outer = Settings(given, settings.count if given else 1)
         inner = Settings.crossing({name: self.reference(name) for name in names if name not in given})
+        weights = np.ones((outer.count, inner.count))
+        for nest in nests:
+            inner = Settings(dict(nest.cells), len(nest.weights)).within(inner)
+            check_cells(outer.count * inner.count, 1)
+            weights = (weights[:, :, None] * (_matches(nest, outer) * nest.weights)[:, None]).reshape(outer.count, -1)
         points = inner.within(outer)
-        values = [values_at(self.inputs, variable, points) for variable in term.variables]
-        groups = np.arange(points.count) // inner.count
-        return term_sums(term.term, values, groups, outer.count, np.ones(points.count)) / float(inner.count)
+        values = [values_at(self.inputs, variable, points) for variable in variables]
+        sums = term_sums(variables, values, np.arange(points.count) // inner.count, outer.count, weights.ravel())
+        totals = weights.sum(axis=1, keepdims=True)
+        return sums / np.where(totals > 0, totals, 1.0)
+
+
+def _matches(nest: Nest, settings: Settings) -> Bools:
+    """(rows, cells): whether each of the nest's cells has the levels that are set."""
+    check_cells(settings.count, len(nest.weights))
+    matches = np.ones((settings.count, len(nest.weights)), np.bool_)
+    for name in nest.cells.keys() & settings.columns.keys():
+        cells = nest.cells[name]
+        matches &= recoded(as_labels(settings.columns[name]), cells.levels)[:, None] == cells.codes
+    return matches
 
 
 def values_at(inputs: Inputs, variable: Variable, points: Settings) -> Labels | DD:
@@ -140,10 +204,7 @@ def values_at(inputs: Inputs, variable: Variable, points: Settings) -> Labels | 
         assert isinstance(values, Labels)
         if recoded(values, variable.levels).min() < 0:
             raise _undefined(inputs, variable)
-        return values
-    part = variable.columns([values])
-    assert isinstance(part, DenseColumns)
-    return Numbers(part.hi, part.lo).exact()
+    return columns_from(variable, values)
 
 
 def _undefined(inputs: Inputs, variable: Variable) -> LeastwiseError:

@@ -86,6 +86,10 @@ class Inputs:
                 readers[name].append(term)
         return dict(readers)
 
+    def has_own_term(self, name: str) -> bool:
+        """Without one, its own effect is left out of the model, or left to absorbed effects."""
+        return any(self.of_term(term) == [name] for term in self.readers[name])
+
     def partners(self, name: str) -> list[str]:
         """The other inputs that share a term with it."""
         return list(

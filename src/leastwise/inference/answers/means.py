@@ -12,9 +12,10 @@ from leastwise.design.layout import Layout
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.inference.answers.grid import Grid, Settings, length
 from leastwise.inference.answers.inputs import Inputs
-from leastwise.inference.answers.profiles import profiles
+from leastwise.inference.answers.profiles import Profiler
 from leastwise.inference.answers.quantities import Functions
 from leastwise.inference.answers.rows import rows_to_average
+from leastwise.inference.parts import FitParts
 from leastwise.sources.columns import Column
 
 
@@ -51,10 +52,10 @@ class MeansQuestion:
         """The inputs that were given one value, for every row of the answer."""
         return {name: column for name, column in self.at.items() if name not in (*self.subjects, *self.groups)}
 
-    def grid(self, data: Any, weights: Any) -> Grid:
+    def grid(self, parts: FitParts, data: Any, weights: Any) -> Grid:
         rows = rows_to_average(self.inputs.layout, data, weights)
         names = [name for name in self.inputs.readers if not self.inputs.factor(name)]
-        return Grid(self.inputs, profiles(self.inputs, names, rows))
+        return Grid.of(parts, self.inputs, Profiler(self.inputs, names).over(rows))
 
 
 def input_names(inputs: Inputs, given: Any) -> list[str]:

@@ -35,22 +35,25 @@ class Differences:
         return Adjusted(np.concatenate([each.p for each in results]), np.concatenate([each.reach for each in results]))
 
     def _of_family(self, family: Quantities, adjust: str, level: float) -> Adjusted:
-        """A pair without a test does not count, nor does a level that is in no other."""
-        assert family.se is not None
+        """A pair without a test does not count, nor does a level that is in no other.
+
+        Where each pair has its own degrees of freedom, Tukey's method is that of Games and Howell (1976).
+        """
+        assert family.errors
+        df = family.errors.df
         p = family.p
         is_tested = ~np.isnan(p)
         count = int(is_tested.sum())
-        multiple = critical(level, family.df)
+        multiples = critical(level, df)
         if count > 1 and adjust == "tukey":
             means = len(np.union1d(self.firsts[is_tested], self.seconds[is_tested]))
-            p[is_tested] = [
-                studentized_range.tail(math.sqrt(2) * abs(t), means, family.df) for t in family.t[is_tested]
-            ]
-            multiple = studentized_range.critical(level, means, family.df) / math.sqrt(2)
+            tested = list(zip(family.t[is_tested].tolist(), df[is_tested].tolist(), strict=True))
+            p[is_tested] = [studentized_range.tail(math.sqrt(2) * abs(t), means, own) for t, own in tested]
+            multiples[is_tested] = studentized_range.criticals(level, means, df[is_tested]) / math.sqrt(2)
         elif count > 1 and adjust == "holm":
-            p[is_tested] = _holm(p[is_tested])
-            multiple = critical(1 - (1 - level) / count, family.df)  # Bonferroni's, since Holm's steps give none
-        return Adjusted(p, multiple * family.se)
+            p[is_tested] = holm(p[is_tested])
+            multiples = critical(1 - (1 - level) / count, df)  # Bonferroni's, since Holm's steps give none
+        return Adjusted(p, multiples * family.errors.se)
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,7 @@ def differences(parts: FitParts, means: Means) -> Differences:
     return Differences(firsts=firsts, seconds=seconds, quantities=measured(parts, functions))
 
 
-def _holm(p: Floats) -> Floats:
+def holm(p: Floats) -> Floats:
     """The i-th smallest of k is multiplied by k - i + 1, and is at least the one before it (Holm, 1979)."""
     order = np.argsort(p)
     adjusted = np.empty(len(p))

@@ -12,7 +12,8 @@ from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE
 from leastwise.estimators.estimate import Estimate
 from leastwise.inference.aliasing import Relations
-from leastwise.inference.distributions import critical, two_sided
+from leastwise.inference.covariances.base import Errors, Reason
+from leastwise.inference.distributions import two_sided
 from leastwise.inference.ols import OLSParts
 from leastwise.inference.parts import FitParts
 
@@ -22,24 +23,24 @@ _RELATION_SLACK = 1e-9  # of the size of its addends, by which a function may mi
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Quantities:
-    """k values in the user's units. `se` is None for a method without standard errors.
+    """k values in the user's units. `errors` is None for a method without standard errors.
 
     A value that the data cannot estimate is NaN, and `blockers` has the aliased column that it depends on.
     """
 
     values: Floats
-    se: Floats | None
-    df: float
+    errors: Errors | None
     blockers: Ints
 
     def __getitem__(self, chosen: slice | Ints) -> Quantities:
-        se = None if self.se is None else self.se[chosen]
-        return replace(self, values=self.values[chosen], se=se, blockers=self.blockers[chosen])
+        return Quantities(
+            values=self.values[chosen], errors=self.errors and self.errors[chosen], blockers=self.blockers[chosen]
+        )
 
-    def only(self, is_known: Bools) -> Quantities:
-        """With NaN for the others."""
-        se = None if self.se is None else np.where(is_known, self.se, np.nan)
-        return replace(self, values=np.where(is_known, self.values, np.nan), se=se)
+    def without(self, is_lacking: Bools, reason: Reason) -> Quantities:
+        """With NaN for these values and their errors."""
+        errors = self.errors and self.errors.without(is_lacking, reason)
+        return replace(self, values=np.where(is_lacking, np.nan, self.values), errors=errors)
 
     @property
     def is_blocked(self) -> Bools:
@@ -47,61 +48,70 @@ class Quantities:
 
     @property
     def t(self) -> Floats:
-        assert self.se is not None
+        assert self.errors
         with np.errstate(divide="ignore", invalid="ignore"):
-            return self.values / self.se
+            return self.values / self.errors.se
 
     @property
     def p(self) -> Floats:
-        return np.asarray(two_sided(self.t, self.df))
+        assert self.errors
+        return np.asarray(two_sided(self.t, self.errors.df))
 
     def bounds(self, level: float) -> tuple[Floats, Floats]:
         """value -/+ t se, each interval by itself."""
-        assert self.se is not None
-        reach = critical(level, self.df) * self.se
-        return self.values - reach, self.values + reach
+        assert self.errors
+        half_widths = self.errors.half_widths(level)
+        return self.values - half_widths, self.values + half_widths
 
 
 @dataclass(frozen=True, eq=False)
 class Functions:
-    """Function i is `rows[i] @ coef + offsets[i]`. `rows` is (k, m - 1), over [1 X] in the user's units."""
+    """Function i is `rows[i] @ coef + offsets[i]`. `rows` is (k, m - 1), over [1 X] in the user's units.
+
+    Where `unknown` is not 0, it also holds something that the model has no column for, and so cannot be estimated.
+    """
 
     rows: DD
     offsets: Floats
+    unknown: Floats
 
     @staticmethod
     def of(columns: DD) -> Functions:
         """From (k, m) values of [1 X] followed by the offsets."""
-        return Functions(columns[:, PREDICTORS], columns.hi[:, RESPONSE])
+        return Functions(columns[:, PREDICTORS], columns.hi[:, RESPONSE], np.zeros(len(columns.hi)))
 
     def __getitem__(self, chosen: slice | Ints) -> Functions:
-        return Functions(self.rows[chosen], self.offsets[chosen])
+        return Functions(self.rows[chosen], self.offsets[chosen], self.unknown[chosen])
 
     def __sub__(self, other: Functions) -> Functions:
-        return Functions(self.rows - other.rows, self.offsets - other.offsets)
+        return Functions(self.rows - other.rows, self.offsets - other.offsets, self.unknown - other.unknown)
 
 
 def measured(parts: FitParts, functions: Functions, *, level_is_known: bool = False) -> Quantities:
-    """With z a row in the estimate's coordinates and U its whitener, the variance is that of (z U') @ effects.
+    """Give each function its value, standard error and degrees of freedom, or the reason that it lacks them.
 
+    With z a row in the estimate's coordinates and U its whitener, the function is the contrast (z U') @ effects.
     Under absorbed effects a mean also holds that of y, unless the `level_is_known`.
     """
     estimate = parts.estimate
     z = in_coordinates(estimate, functions.rows)
-    blockers = blockers_of(estimate, z)
-    is_blocked = blockers != NO_COLUMN
     values = (values_of(estimate, functions.rows) + functions.offsets).hi
-    values[is_blocked] = np.nan
-    if not isinstance(parts, OLSParts):
-        return Quantities(values=values, se=None, df=math.nan, blockers=blockers)
-    spread = parts.covariance.spread(z @ estimate.whitener.T)
-    se = np.hypot.reduce(spread, axis=1, initial=0.0)
-    if estimate.absorbed_rank and not level_is_known:
-        ones = functions.rows.hi[:, ONES]
-        se = np.where(ones == 0, se, np.hypot(se, ones * _error_of_level(parts)))
-    se /= estimate.coordinates.scale[RESPONSE]
-    se[np.isnan(values) | estimate.is_constant] = np.nan
-    return Quantities(values=values, se=se, df=parts.covariance.df, blockers=blockers)
+    errors = None
+    if isinstance(parts, OLSParts):
+        errors = parts.covariance.errors(z @ estimate.whitener.T)
+        if estimate.absorbed_rank and not level_is_known:
+            errors = _with_level(parts, errors, functions.rows.hi[:, ONES])
+        errors = errors.without(estimate.is_constant, Reason.CONSTANT_RESPONSE) * (
+            1 / estimate.coordinates.scale[RESPONSE]
+        )
+    quantities = Quantities(values=values, errors=errors, blockers=blockers_of(estimate, z))
+    quantities = quantities.without(np.isnan(values), Reason.NOT_FINITE)
+    return quantities.without(quantities.is_blocked | (functions.unknown != 0), Reason.NOT_ESTIMABLE)
+
+
+def contrasts_of(estimate: Estimate, functions: Functions) -> Floats:
+    """(k, rank): the u of each function."""
+    return (in_coordinates(estimate, functions.rows) @ estimate.whitener.T).hi
 
 
 def has_no_error_of_level(parts: FitParts) -> bool:
@@ -109,11 +119,12 @@ def has_no_error_of_level(parts: FitParts) -> bool:
     return isinstance(parts, OLSParts) and parts.covariance.IS_ROBUST and parts.estimate.absorbed_rank > 0
 
 
-def _error_of_level(parts: OLSParts) -> float:
-    """Of the mean of y, scaled. Classical errors leave it uncorrelated with the slopes."""
+def _with_level(parts: OLSParts, errors: Errors, ones: Floats) -> Errors:
+    """For functions that hold the mean of y `ones` times. Classical errors leave it uncorrelated with the slopes."""
     if has_no_error_of_level(parts):
-        return math.nan
-    return math.sqrt(parts.covariance.noise / parts.estimate.scaled_weight)
+        return errors.without(ones != 0, Reason.ABSORBED_LEVEL)
+    of_mean = math.sqrt(parts.covariance.noise / parts.estimate.scaled_weight)
+    return replace(errors, se=np.hypot(errors.se, ones * of_mean))
 
 
 def _origin(estimate: Estimate) -> Floats:

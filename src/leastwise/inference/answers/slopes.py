@@ -1,4 +1,7 @@
-"""The derivative of the fitted response in one column of the data, averaged over the rows of each group."""
+"""The derivative of the fitted response in one column of the data, averaged over the rows of each group.
+
+For a factor it is the average change on moving every row from the baseline to another level.
+"""
 
 from __future__ import annotations
 
@@ -20,10 +23,11 @@ from leastwise.formula.derivative import derivative, has_steps
 from leastwise.inference.answers.grid import Settings, check_cells, values_at
 from leastwise.inference.answers.inputs import Inputs
 from leastwise.inference.answers.means import given_values
-from leastwise.inference.answers.profiles import copies_of, no_usable_rows, values_in
+from leastwise.inference.answers.profiles import absorbed_inputs, copies_of, no_usable_rows, values_in
 from leastwise.inference.answers.quantities import Functions
 from leastwise.inference.answers.term_sums import term_sums
 from leastwise.passes.dataset import CodedDataset, Piece
+from leastwise.passes.nested_levels import Nesting
 from leastwise.sources.columns import Column, Labels, as_labels, sorted_levels
 
 MAX_GROUPS = 10_000
@@ -49,10 +53,33 @@ class SlopeQuestion:
         inputs = Inputs(layout, {name, *given})
         settings = Settings.crossing({each: inputs.column(each, values) for each, values in given.items()})
         question = SlopeQuestion(inputs=inputs, column=name, by=list(dict.fromkeys(groups)), at=settings)
-        if inputs.holds_labels(name) or not question.moving:
+        if question.factor and name in given:
+            raise LeastwiseError(f"The levels of {quoted(name)} are what is compared. Leave it out of {option('at')}.")
+        if question.factor and not question.contrasts:
+            raise LeastwiseError(f"{quoted(name)} has one level, so there is nothing to compare.")
+        if not question.factor and (inputs.holds_labels(name) or not question.moving):
             remedy = in_syntax(python="pairs", command="--pairs")
             raise LeastwiseError(f"{quoted(name)} enters the model in steps, so it has no slope. Use {remedy} instead.")
         return question
+
+    @property
+    def factor(self) -> FactorTerm | None:
+        """The column's, if it is compared by levels."""
+        return self.inputs.factor(self.column) if self.inputs.holds_labels(self.column) else None
+
+    @property
+    def contrasts(self) -> list[tuple[str, str]]:
+        """Each other level of the `factor`, with the baseline."""
+        if self.factor is None:
+            return []
+        levels = self.factor.levels
+        baseline = self.factor.reference if self.factor.reference in levels else levels[0]
+        return [(level, baseline) for level in levels if level != baseline]
+
+    @property
+    def size(self) -> int:
+        """The number of figures for each group: one for each contrast within each row of `at`."""
+        return self.at.count * max(len(self.contrasts), 1)
 
     @property
     def moving(self) -> list[Variable]:
@@ -67,7 +94,7 @@ class SlopeQuestion:
     @property
     def stepping(self) -> list[str]:
         """The names of those that may jump as it moves."""
-        variables = self.inputs.variables_of(self.column)
+        variables = [] if self.factor else self.inputs.variables_of(self.column)
         return [
             each.name
             for each in variables
@@ -92,7 +119,7 @@ def _group_name(inputs: Inputs, text: Any) -> str:
 
 @dataclass(frozen=True)
 class _GroupSums:
-    """`gradients` is (rows of `at`, m): of [1 X], then the offsets."""
+    """`gradients` is (the question's `size`, m): of [1 X], then the offsets."""
 
     weight: float
     gradients: DD
@@ -105,20 +132,25 @@ class _GroupSums:
 class _SumsByKey:
     question: SlopeQuestion
     sums: dict[Key, _GroupSums]
+    nesting: Nesting | None
 
     def __add__(self, other: _SumsByKey) -> _SumsByKey:
         sums = self.sums | {key: added([self.sums.get(key), own]) for key, own in other.sums.items()}
         _check_groups(self.question, len(sums))
-        return replace(self, sums=sums)
+        return replace(self, sums=sums, nesting=added([self.nesting, other.nesting]))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Slopes:
-    """One of the `functions` for each row of `at` within each of the `groups`. It is 0 where not `is_finite`."""
+    """The question's `functions` for each of the `groups` in turn. One is 0 where not `is_finite`.
+
+    It `is_absorbed` if the column's own effect is among the absorbed ones.
+    """
 
     groups: Settings
     functions: Functions
     is_finite: Bools
+    is_absorbed: bool
 
 
 def average_slopes(question: SlopeQuestion, rows: CodedDataset) -> Slopes:
@@ -137,8 +169,11 @@ def average_slopes(question: SlopeQuestion, rows: CodedDataset) -> Slopes:
     columns: dict[str, Column] = {
         name: Labels(np.array([codes[k] for codes in order]), levels[k]) for k, name in enumerate(question.by)
     }
-    functions = Functions.of(gradients)
-    return Slopes(groups=Settings(columns, len(order)), functions=functions, is_finite=is_finite)
+    is_absorbed = bool(total.nesting and total.nesting.factors_within(question.column))
+    functions = replace(Functions.of(gradients), unknown=np.full(len(is_finite), float(is_absorbed)))
+    return Slopes(
+        groups=Settings(columns, len(order)), functions=functions, is_finite=is_finite, is_absorbed=is_absorbed
+    )
 
 
 def _in_order(question: SlopeQuestion, name: str, levels: set[str]) -> tuple[str, ...]:
@@ -153,15 +188,21 @@ def _of_piece(question: SlopeQuestion, piece: Piece) -> _SumsByKey | None:
     inputs = question.inputs
     keys, groups = _groups([as_labels(values_in(inputs, name, piece)) for name in question.by], n)
     _check_groups(question, len(keys))
-    weights = copies_of(inputs, piece)
+    weights = copies_of(piece)
     names = {name for term in inputs.readers[question.column] for name in inputs.of_term(term)}
     own = {name: values_in(inputs, name, piece) for name in names}
-    gradients = DD.of(np.zeros((len(keys), question.at.count, inputs.layout.width + 2)))
+    gradients = DD.of(np.zeros((len(keys), question.size, inputs.layout.width + 2)))
     for k in range(question.at.count):
         given = {name: column[np.full(n, k)] for name, column in question.at.columns.items()}
-        gradients[:, k] = _gradient_sums(question, Settings(own | given, n), groups, len(keys), weights)
+        rows = (Settings(own | given, n), groups, len(keys), weights)
+        if question.factor:
+            count = len(question.contrasts)
+            gradients[:, k * count : (k + 1) * count] = _contrast_sums(question, *rows)
+        else:
+            gradients[:, k] = _gradient_sums(question, *rows)
     totals = np.bincount(groups, weights)
-    return _SumsByKey(question, {key: _GroupSums(float(totals[k]), gradients[k]) for k, key in enumerate(keys)})
+    sums = {key: _GroupSums(float(totals[k]), gradients[k]) for k, key in enumerate(keys)}
+    return _SumsByKey(question, sums, absorbed_inputs(inputs, [question.column], piece))
 
 
 def _groups(columns: Sequence[Labels], n: int) -> tuple[list[Key], Ints]:
@@ -181,7 +222,30 @@ def _check_groups(question: SlopeQuestion, count: int) -> None:
             f"There are over {MAX_GROUPS:,} groups of {listing(question.by)}, which is the limit. "
             f"For a slope at some values of a number, give those with {option('at')}."
         )
-    check_cells(count * question.at.count, question.inputs.layout.width + 1)
+    check_cells(count * question.size, question.inputs.layout.width + 1)
+
+
+def _contrast_sums(question: SlopeQuestion, points: Settings, groups: Ints, count: int, weights: Floats) -> DD:
+    """(count, contrasts, m): the columns with every row at each level, less those with every row at the baseline."""
+    inputs = question.inputs
+    others, (baseline, *_) = zip(*question.contrasts, strict=True)
+    levels = inputs.column(question.column, [baseline, *others])
+    size = len(others) + 1
+    sums = DD.of(np.zeros((count, size, inputs.layout.width + 2)))
+    for term in inputs.readers[question.column]:
+        if inputs.of_term(term) == [question.column]:  # it is the same in every row
+            values = [values_at(inputs, each, Settings({question.column: levels}, size)) for each in term.variables]
+            by_level = term_sums(term.variables, values, np.arange(size), size, np.ones(size))
+            added_part = by_level[None] * np.bincount(groups, weights, count)[:, None, None]
+            sums[:, :, term.columns] = sums[:, :, term.columns] + added_part
+            continue
+        for k in range(size):
+            moved = Settings(points.columns | {question.column: levels[np.full(points.count, k)]}, points.count)
+            values = [values_at(inputs, each, moved) for each in term.variables]
+            sums[:, k, term.columns] = sums[:, k, term.columns] + term_sums(
+                term.variables, values, groups, count, weights
+            )
+    return sums[:, 1:] - sums[:, :1]
 
 
 def _gradient_sums(question: SlopeQuestion, points: Settings, groups: Ints, count: int, weights: Floats) -> DD:
@@ -193,7 +257,9 @@ def _gradient_sums(question: SlopeQuestion, points: Settings, groups: Ints, coun
         for moved in term.variables:
             if moved.name in rates:
                 values = [rates[v.name] if v is moved else values_at(inputs, v, points) for v in term.variables]
-                sums[:, term.columns] = sums[:, term.columns] + term_sums(term.term, values, groups, count, weights)
+                sums[:, term.columns] = sums[:, term.columns] + term_sums(
+                    term.variables, values, groups, count, weights
+                )
     return sums
 
 

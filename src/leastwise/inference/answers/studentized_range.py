@@ -24,6 +24,7 @@ _LOG_STEP = 0.04  # at most, since the range of many values is nearly constant
 _LOG_NEGLIGIBLE = 36.0  # minus the log of a share of the integral that is left out
 _LARGEST_SHIFT = 2.0  # in log s, by which many means can move the integrand's peak from where two would put it
 _ROOT_TOLERANCE = 1e-13
+_NODES = 24
 _NO_TAIL = 1e150  # a q whose square could overflow
 
 
@@ -48,6 +49,19 @@ def critical(level: float, k: int, df: float) -> float:
     while tail(high, k, df) > 1 - level:
         high *= 2
     return float(brentq(lambda q: tail(q, k, df) - (1 - level), 0.0, high, xtol=_ROOT_TOLERANCE))
+
+
+def criticals(level: float, k: int, df: Floats) -> Floats:
+    """The same for each of many df. Past a few distinct ones, log q is interpolated in 1 / df, to about 9 digits."""
+    distinct, places = np.unique(df, return_inverse=True)
+
+    def at(inverses: Floats) -> Floats:
+        return np.log([critical(level, k, 1 / inverse) for inverse in inverses.tolist()])
+
+    if len(distinct) <= _NODES:
+        return np.array([critical(level, k, own) for own in distinct.tolist()])[places]
+    curve = np.polynomial.Chebyshev.interpolate(at, _NODES - 1, domain=[1 / distinct[-1], 1 / distinct[0]])
+    return np.asarray(np.exp(curve(1 / df)))
 
 
 def _log_scales(q: float, df: float) -> Floats:

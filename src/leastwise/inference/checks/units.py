@@ -130,7 +130,7 @@ class UnitRows:
             codes=codes[chosen],
             values=np.vstack([rows.e[chosen], roots, rows.variances[chosen], rows.contrasts[:, chosen] * roots]),
             time=inputs[piece.roles.time.column][positions] if piece.roles.time else None,
-            clusters=tuple(inputs[role.column][positions] for role in piece.roles.cluster_ways),
+            clusters=tuple(piece.column(role)[chosen] for role in piece.roles.cluster_ways),
         )
         return UnitRows((part,) if len(chosen) else (), len(chosen))
 

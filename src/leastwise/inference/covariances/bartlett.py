@@ -11,6 +11,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -21,61 +22,86 @@ from leastwise.inference.covariances.roots import Root, root_of_scores
 from leastwise.inference.covariances.row_scores import RowScores
 
 _CELLS_AT_A_TIME = 2**16  # so that running sums stay in the cache, and short enough to keep their digits
+_WINDOWS_A_RUN = 2  # at least, so that joining two runs costs less than making one
 
 
 @dataclass(frozen=True)
 class Windows:
-    """Of some consecutive rows. They add, in order, by keeping up to `lags` scores at each end.
+    """Of some consecutive periods. They add, in order, by keeping a window's length of scores at each end.
 
-    `products`, (rank, rank), is sum(W W') over the windows that lie wholly among these rows.
+    `products` is sum(W W') over the windows that lie wholly among these periods. If they are `paired`, each W is
+    followed by that of the window one period earlier, so the products are (2 k, 2 k).
     """
 
     lags: int
+    paired: bool
     head: Floats
     tail: Floats
     products: Floats
 
     @staticmethod
-    def of(scores: Floats, lags: int) -> Windows:
-        return Windows(
-            lags, head=scores[:lags].copy(), tail=_last(scores, lags).copy(), products=_products(scores, lags)
-        )
+    def of(scores: Floats, lags: int, copies: Floats | None = None, *, paired: bool = False) -> Windows:
+        """A row may stand for several `copies`. Once they fill a window, each more only adds one of the same score."""
+        overlap = lags + paired
+        further = None
+        if copies is not None:
+            of_one = scores / copies[:, None]
+            repeats = np.minimum(copies, overlap + 1)
+            scores = np.repeat(of_one, repeats.astype(np.int64), axis=0)
+            further = np.tile(of_one * ((lags + 1) * np.sqrt(copies - repeats))[:, None], 1 + paired)
+        products = _products(scores, lags, paired=paired)
+        if further is not None:
+            products += further.T @ further
+        return Windows(lags, paired, scores[:overlap].copy(), _last(scores, overlap).copy(), products)
 
     def __add__(self, other: Windows) -> Windows:
-        across = _products(np.concatenate([self.tail, other.head]), self.lags)
-        return Windows(
-            lags=self.lags,
-            head=np.concatenate([self.head, other.head])[: self.lags],
-            tail=_last(np.concatenate([self.tail, other.tail]), self.lags),
+        overlap = self.lags + self.paired
+        across = _products(np.concatenate([self.tail, other.head]), self.lags, paired=self.paired)
+        return replace(
+            self,
+            head=np.concatenate([self.head, other.head])[:overlap],
+            tail=_last(np.concatenate([self.tail, other.tail]), overlap),
             products=self.products + other.products + across,
         )
 
+    def meat(self) -> Floats:
+        """sum(W W') / (L + 1) over every window that touches the data."""
+        zeros = np.zeros((self.lags + self.paired, self.head.shape[1]))
+        nothing = Windows.of(zeros, self.lags, paired=self.paired)
+        return (nothing + self + nothing).products / (self.lags + 1)
 
-def windows_of_rows(scores: RowScores, lags: int, copies: Floats | None) -> Windows:
+
+@dataclass(frozen=True)
+class LaggedWindows:
+    """What prewhitening needs: the paired windows of the kernel's length, and those of `single` periods."""
+
+    windows: Windows
+    single: Windows
+
+    @staticmethod
+    def of(scores: Floats, lags: int, copies: Floats | None = None) -> LaggedWindows:
+        return LaggedWindows(Windows.of(scores, lags, copies, paired=True), Windows.of(scores, 0, copies, paired=True))
+
+    def __add__(self, other: LaggedWindows) -> LaggedWindows:
+        return LaggedWindows(self.windows + other.windows, self.single + other.single)
+
+
+def run_length(rank: int, lags: int) -> int:
+    """How many periods to take at a time."""
+    return max(_CELLS_AT_A_TIME // max(rank, 1), rank, _WINDOWS_A_RUN * lags)
+
+
+def windows_of_rows(scores: RowScores, lags: int, copies: Floats | None, *, is_prewhitened: bool) -> Any:
     """Each row is a period, or as many periods in a row as it has `copies`."""
-    rank = max(scores.shape[1], 1)
-    step = max(_CELLS_AT_A_TIME // rank, rank, lags)
-    if copies is None:
-        total: Windows = added(Windows.of(run, lags) for _, run in scores.runs(step))
-    else:
-        runs = scores.runs(max(step // int(min(copies.max(), lags + 1)), 1))
-        total = added(_windows_of_copies(run, lags, copies[span]) for span, run in runs)
-    return total
-
-
-def _windows_of_copies(scores: Floats, lags: int, copies: Floats) -> Windows:
-    """Beyond L + 1 copies, each one more only adds a window that is all of the same score."""
-    of_one = scores / copies[:, None]
-    repeats = np.minimum(copies, lags + 1)
-    windows = Windows.of(np.repeat(of_one, repeats.astype(np.int64), axis=0), lags)
-    further = of_one * ((lags + 1) * np.sqrt(copies - repeats))[:, None]
-    return replace(windows, products=windows.products + further.T @ further)
+    step = run_length(scores.shape[1], lags)
+    if copies is not None:
+        step = max(step // int(min(copies.max(), lags + 1)), 1)
+    kind = LaggedWindows if is_prewhitened else Windows
+    return added(kind.of(run, lags, None if copies is None else copies[span]) for span, run in scores.runs(step))
 
 
 def root_of_windows(windows: Windows, periods: int, size: Floats) -> Root:
-    nothing = Windows.of(np.zeros((windows.lags, len(size))), windows.lags)
-    meat = (nothing + windows + nothing).products / (windows.lags + 1)
-    return Root(rows=root_of(meat / size / size[:, None]), groups=periods, total=np.zeros(len(size)))
+    return Root(rows=root_of(windows.meat() / size / size[:, None]), groups=periods, total=np.zeros(len(size)))
 
 
 def root_of_periods(runs: Iterable[Floats], lags: int, size: Floats) -> Root:
@@ -85,17 +111,17 @@ def root_of_periods(runs: Iterable[Floats], lags: int, size: Floats) -> Root:
 
 
 def _every_window(runs: Iterable[Floats], lags: int, rank: int) -> Iterator[Floats]:
-    step = max(_CELLS_AT_A_TIME // max(rank, 1), rank, lags)
+    step = run_length(rank, lags)
     nothing = np.zeros((lags, rank))
     tail = nothing
     for run in chain(runs, [nothing]):
         for start in range(0, len(run), step):
             scores = np.concatenate([tail, run[start : start + step]])
-            yield _window_sums(scores, lags)
+            yield window_sums(scores, lags)
             tail = _last(scores, lags)
 
 
-def _window_sums(scores: Floats, lags: int) -> Floats:
+def window_sums(scores: Floats, lags: int) -> Floats:
     """(rows - lags, rank): of each lags + 1 rows in a row."""
     if not lags:
         return scores
@@ -105,8 +131,10 @@ def _window_sums(scores: Floats, lags: int) -> Floats:
     return sums
 
 
-def _products(scores: Floats, lags: int) -> Floats:
-    sums = _window_sums(scores, lags)
+def _products(scores: Floats, lags: int, *, paired: bool) -> Floats:
+    sums = window_sums(scores, lags)
+    if paired:
+        sums = np.hstack([sums[1:], sums[:-1]])
     return sums.T @ sums
 
 

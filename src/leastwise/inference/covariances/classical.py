@@ -10,7 +10,7 @@ import numpy as np
 from leastwise.core.block import Block
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats
-from leastwise.inference.covariances.base import Covariance, Hypothesis
+from leastwise.inference.covariances.base import Covariance, Errors, FStatistic, Hypothesis, Reason
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,18 +35,20 @@ class Classical(Covariance):
     def spread(self, u: DD) -> Floats:
         return u.hi * self.deviation
 
-    def coefficient_deviations(self) -> Floats:
-        return np.sqrt(self.ldl.variances) * self.deviation
+    def coefficient_errors(self) -> Errors:
+        return self._checked(Errors.of(np.sqrt(self.ldl.variances) * self.deviation, self.df))
 
-    def mean_variances(self, block: Block) -> Floats:
-        return self.noise * self.estimate.whitened_lengths(block)
+    def mean_errors(self, block: Block) -> Errors:
+        return self._checked(Errors.of(np.sqrt(self.mean_variances(block)), self.df))
 
-    def statistic(self, hypothesis: Hypothesis) -> float:
-        return self.in_variances(hypothesis.sum_of_squares)
+    def statistic(self, hypothesis: Hypothesis) -> FStatistic:
+        return self.of_squares(hypothesis.sum_of_squares, hypothesis.count)
 
-    def in_variances(self, squares: float) -> float:
+    def of_squares(self, squares: float, count: int) -> FStatistic:
+        """For `count` restrictions that would add this to the RSS."""
+        reason = Reason.NO_RESIDUALS if math.isnan(self.noise) else Reason.NONE
         with np.errstate(divide="ignore", invalid="ignore"):
-            return float(np.float64(squares) / self.noise)
+            return FStatistic(float(np.float64(squares) / self.noise / count), self.df, reason)
 
 
 @dataclass(frozen=True, eq=False)

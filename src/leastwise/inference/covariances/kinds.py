@@ -1,7 +1,8 @@
 """The meats of the sandwich: how the rows' scores, s = w e q, add up to the covariance of the effects.
 
-HC0 is White's (1980), HC1 to HC3 are MacKinnon and White's (1985), and the clustered ones Liang and Zeger's (1986).
-The arithmetic of two-way clusters is in `two_way`, and that of HAC in `bartlett`.
+HC0 is White's (1980), HC1 to HC3 are MacKinnon and White's (1985), and the clustered HC0 and HC1 Liang and Zeger's
+(1986). The arithmetic of CR2 and CR3 is in `group_leverage`, that of two-way clusters in `two_way`, and that of HAC in
+`bartlett` and `prewhitening`.
 """
 
 from __future__ import annotations
@@ -12,14 +13,17 @@ from typing import TYPE_CHECKING, Any
 
 from leastwise.core.jit import Floats
 from leastwise.design.roles import Role, Roles
-from leastwise.errors import LeastwiseError, counted, quoted
+from leastwise.errors import LeastwiseError, counted, option, quoted
 from leastwise.estimators.estimate import Estimate
-from leastwise.inference.covariances.roots import Root, root_of_scores
+from leastwise.inference.covariances.roots import Root, ScoreSums, root_of_scores
 from leastwise.passes.dataset import Piece
 from leastwise.passes.groups import Groups, SumsByGroup
 
 if TYPE_CHECKING:
     from leastwise.inference.covariances.row_scores import RowScores
+
+_FEWEST_PERIODS = 6  # for the default
+MAX_LAG_CELLS = 10**7  # lags x columns
 
 
 class Meat:
@@ -31,10 +35,15 @@ class Meat:
 
     name: str  # as `cov=` spells it
     leverage_power = 0.0
+    block_power = 0.0  # the same for a group's block of the hat matrix
     is_grouped = False
 
     def suits(self, roles: Roles) -> bool:
         return roles.clusters is None
+
+    def groupings(self, roles: Roles) -> list[Role]:
+        """The roles within whose groups the scores are added up. Without any, leverage is judged row by row."""
+        return roles.cluster_ways
 
     def sums(self, piece: Piece, scores: RowScores) -> Any:
         """Something that adds, from the scores of a piece: `scores.by_group` for any grouping of its rows."""
@@ -44,9 +53,9 @@ class Meat:
         """(groups, rank): rows whose products add up to the meat. They may be sums by group."""
         raise NotImplementedError
 
-    def rooted(self, total: Any, roles: Roles, size: Floats) -> tuple[Meat, Root]:
-        """This meat, with whatever the rows have told it; and its root, for scores that are divided by `size`."""
-        return self, root_of_scores(self.independent_scores(total, roles), size)
+    def rooted(self, sums: ScoreSums) -> tuple[Meat, Root]:
+        """This meat, with whatever the rows have told it; and its root."""
+        return self, root_of_scores(self.independent_scores(sums.by_group, sums.roles), sums.size)
 
     def correction(self, n: int, df: float, groups: int) -> float:
         """The small-sample factor, where `df` is n - k: see `small_sample`."""
@@ -112,7 +121,34 @@ class ClusteredHC1(ClusteredHC0):
     name = "HC1"
 
     def correction(self, n: int, df: float, groups: int) -> float:
-        return groups / (groups - 1) * (n - 1) / df
+        return _stata_correction(n, df, groups)
+
+
+class CR2(ClusteredHC0):
+    """Each cluster's residuals are multiplied by (I - H_gg)^-1/2, and each contrast has its own degrees of freedom.
+
+    That makes the meat unbiased under independent errors of one variance (Bell and McCaffrey, 2002).
+    """
+
+    name = "CR2"
+    block_power = 0.5
+
+    def rooted(self, sums: ScoreSums) -> tuple[Meat, Root]:
+        from leastwise.inference.covariances.group_leverage import adjusted_root
+
+        (role,) = self.groupings(sums.roles)
+        sums = replace(sums, by_group=sums.by_group.merged())
+        count = sums.by_group.count
+        _require_clusters(role, count)
+        scale = _stata_correction(sums.estimate.n, sums.df or 1, count) ** self.block_power
+        return self, adjusted_root(sums, role, self.block_power, scale)
+
+
+class CR3(CR2):
+    """With (I - H_gg)^-1, which is the jackknife: the sum of the squared changes on leaving out each cluster."""
+
+    name = "CR3"
+    block_power = 1.0
 
 
 @dataclass(frozen=True)
@@ -131,11 +167,11 @@ class TwoWayHC0(ClusteredHC0):
         first, second = (piece.groups(role) for role in piece.roles.cluster_ways)
         return SumsByPair.of(first, second, scores.by_group)
 
-    def rooted(self, total: Any, roles: Roles, size: Floats) -> tuple[Meat, Root]:
+    def rooted(self, sums: ScoreSums) -> tuple[Meat, Root]:
         from leastwise.inference.covariances.two_way import two_way_root
 
-        two_way = two_way_root(total, size)
-        for role, count in zip(roles.cluster_ways, two_way.counts, strict=True):
+        two_way = two_way_root(sums.by_group, sums.size)
+        for role, count in zip(sums.roles.cluster_ways, two_way.counts, strict=True):
             _require_clusters(role, count)
         return replace(self, counts=two_way.counts, is_repaired=two_way.is_repaired), two_way.root
 
@@ -154,20 +190,25 @@ class TwoWayHC1(TwoWayHC0, ClusteredHC1):
 class HAC(Meat):
     """The scores are added up within each of the G periods, which may be correlated up to `lags` apart.
 
-    It is scaled as clusters are, but with the full k, as in fixest. Without a column of times each of the `rows` is a
-    period. `lags` is None until the periods have been counted, unless it was given.
+    Given `lags`, it is scaled as clusters are, but with the full k, as in fixest. Otherwise it `is_prewhitened`, and
+    chooses them once the periods have been counted. Without a column of times each of the `rows` is a period.
     """
 
     lags: int | None = None
     rows: int = 0
     has_gaps: bool = False
+    is_prewhitened: bool = False
 
     name = "HAC"
     is_grouped = True
 
     @staticmethod
-    def asked(lags: int | None, rows: int, roles: Roles) -> HAC:
-        return HAC(lags if roles.time else _checked_lags(lags, rows), rows)
+    def asked(lags: int | None, estimate: Estimate, roles: Roles) -> HAC:
+        checked = lags if roles.time else _checked_lags(lags, estimate.n, estimate)
+        return HAC(checked, estimate.n, is_prewhitened=lags is None)
+
+    def groupings(self, roles: Roles) -> list[Role]:
+        return [roles.time] if roles.time else []
 
     def sums(self, piece: Piece, scores: RowScores) -> Any:
         from leastwise.inference.covariances.bartlett import windows_of_rows
@@ -176,24 +217,30 @@ class HAC(Meat):
             return scores.by_group(piece.groups(piece.roles.time))
         assert self.lags is not None
         copies = piece.block.picked_weights() if piece.roles.weights_are_copies else None
-        return windows_of_rows(scores, self.lags, copies)
+        return windows_of_rows(scores, self.lags, copies, is_prewhitened=self.is_prewhitened)
 
-    def rooted(self, total: Any, roles: Roles, size: Floats) -> tuple[Meat, Root]:
-        from leastwise.inference.covariances import bartlett
+    def rooted(self, sums: ScoreSums) -> tuple[Meat, Root]:
+        from leastwise.inference.covariances import bartlett, prewhitening
         from leastwise.passes.timeline import Timeline
 
-        if roles.time is None:
-            return self, bartlett.root_of_windows(total, self.rows, size)
-        by_time: SumsByGroup = total.merged()
+        role = sums.roles.time
+        if role is None and self.is_prewhitened:
+            return self, prewhitening.root_of_rows(sums)
+        if role is None:
+            return self, bartlett.root_of_windows(sums.by_group, self.rows, sums.size)
+        by_time: SumsByGroup = sums.by_group.merged()
         (times,) = by_time.tables
-        timeline = Timeline.of(times, roles.time.column)
-        lags = _checked_lags(self.lags, timeline.count)
-        in_order = by_time.regrouped(Groups(timeline.periods, times, timeline.count))
-        root = bartlett.root_of_periods(in_order.runs(), lags, size)
+        timeline = Timeline.of(times, role.column)
+        lags = _checked_lags(self.lags, timeline.count, sums.estimate)
+        in_order = by_time.regrouped(Groups(timeline.periods, times, timeline.count)).runs()
+        if self.is_prewhitened:
+            root = prewhitening.root_of_periods(sums, in_order, lags, times, timeline)
+        else:
+            root = bartlett.root_of_periods(in_order, lags, sums.size)
         return replace(self, lags=lags, has_gaps=timeline.has_gaps), root
 
     def correction(self, n: int, df: float, groups: int) -> float:
-        return groups / (groups - 1) * (n - 1) / df
+        return 1.0 if self.is_prewhitened else _stata_correction(n, df, groups)
 
     def df(self, estimate: Estimate, groups: int) -> float:
         return groups - 1
@@ -201,26 +248,41 @@ class HAC(Meat):
     def label(self, roles: Roles, groups: int) -> str:
         assert self.lags is not None
         method = "Newey-West" if groups == self.rows else "Driscoll-Kraay"
+        if self.is_prewhitened:
+            method += ", prewhitened"
         periods = f"{groups:,} rows in their order"
         if roles.time:
             periods = f"{groups:,} periods" if roles.time.is_given else f"{groups:,} periods of {roles.time.column}"
         return f"robust: HAC ({method}), with {counted(self.lags, 'lag')} over {periods}"
 
 
-def default_lags(periods: int) -> int:
-    """Newey and West's (1994) rule of thumb, floor(4 (T / 100)^(2/9))."""
-    return min(math.floor(4 * (periods / 100) ** (2 / 9)), periods - 1)
+def _stata_correction(n: int, df: float, groups: int) -> float:
+    return groups / (groups - 1) * (n - 1) / df
 
 
-def _checked_lags(lags: int | None, periods: int) -> int:
+def _checked_lags(lags: int | None, periods: int, estimate: Estimate) -> int:
+    """The default is 1.3 sqrt(T), as Lazarus, Lewis, Stock and Watson (2018) advise."""
     if periods == 1:
         raise LeastwiseError("All the rows are in one period. HAC errors need at least two.")
-    if lags is not None and lags >= periods:
+    most = MAX_LAG_CELLS // len(estimate.coef)
+    if lags is None and periods < _FEWEST_PERIODS:
         raise LeastwiseError(
-            f"lags is {lags:,}, and the data has {periods:,} periods. Give fewer lags than periods; "
-            f"the default for that many is {default_lags(periods)}."
+            f"With {periods} periods, HAC errors would be far too small. They need at least {_FEWEST_PERIODS}. "
+            f"For a short panel, give {option('cluster')} its units instead."
         )
-    return default_lags(periods) if lags is None else lags
+    if lags is None:
+        return min(math.floor(1.3 * math.sqrt(periods)), periods - 1, most)
+    if lags >= periods:
+        raise LeastwiseError(
+            f"lags is {lags:,}, and the data has {periods:,} periods. Give fewer lags than periods, or leave "
+            f"{option('lags')} out."
+        )
+    if lags > most:
+        raise LeastwiseError(
+            f"lags is {lags:,}, over the limit of {most:,} for {counted(len(estimate.coef), 'column')}. Give fewer, "
+            f"or leave {option('lags')} out."
+        )
+    return lags
 
 
 def _require_clusters(role: Role, count: int) -> None:
@@ -235,7 +297,19 @@ def clustered_by(roles: Roles, renamed: dict[str, str] | None = None) -> str:
     return " and ".join(names) if len(set(names)) == len(names) else "both sets of labels given"
 
 
-MEATS: list[Meat] = [HC0(), HC1(), HC2(), HC3(), HAC(), ClusteredHC1(), ClusteredHC0(), TwoWayHC1(), TwoWayHC0()]
+MEATS: list[Meat] = [
+    HC0(),
+    HC1(),
+    HC2(),
+    HC3(),
+    HAC(),
+    CR2(),
+    CR3(),
+    ClusteredHC1(),
+    ClusteredHC0(),
+    TwoWayHC1(),
+    TwoWayHC0(),
+]
 
 
 def meats_for(roles: Roles) -> dict[str, Meat]:

@@ -4,13 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from leastwise.core.jit import Floats
-from leastwise.inference.covariances.axes import pivoted_root
+from leastwise.design.roles import Role, Roles
+from leastwise.estimators.estimate import Estimate
+from leastwise.inference.covariances.axes import Axes, pivoted_root
+from leastwise.passes.dataset import CodedDataset
 from leastwise.passes.groups import SumsByGroup
 
+if TYPE_CHECKING:
+    from leastwise.inference.covariances.degrees import Degrees
+    from leastwise.passes.nested_levels import Nesting
+
+NEARLY_ONE = 0.98  # a leverage that leaves the residuals next to nothing of the errors, unless a meat makes up for it
 _PANEL = 64  # columns that LAPACK's QR takes at a time
 _GROUPS_A_COLUMN = 4  # from which products are worth trying before QR
 _EVEN = 1e-3  # with no direction under this share of the largest, products keep 13 digits
@@ -26,6 +35,46 @@ class Root:
     rows: Floats
     groups: int
     total: Floats
+    unobserved: Floats | None = None  # as `Sandwich` has them, if the meat finds its own
+    degrees: Degrees | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoreSums:
+    """What the pass over the scores gives a meat of related rows.
+
+    `by_group` is the sum of the meat's own `sums`, and `leverages` totals those and the weights by its `groupings`.
+    The scores are along the `axes`, or else whitened, and a root is of those divided by `size`. `df` is n - k.
+    """
+
+    estimate: Estimate
+    rows: CodedDataset
+    by_group: Any
+    leverages: dict[Role, SumsByGroup]
+    nesting: Nesting | None
+    df: float
+    size: Floats
+    axes: Axes | None
+
+    @property
+    def roles(self) -> Roles:
+        return self.rows.roles
+
+    def whitened(self, scores: Floats) -> Floats:
+        return scores @ self.axes.back.hi if self.axes else scores
+
+    def along_axes(self, whitened: Floats) -> Floats:
+        return whitened @ self.axes.forward.hi.T if self.axes else whitened
+
+
+def stretched(unobserved: Floats, weights: Floats, estimate: Estimate, count: float) -> Floats:
+    """Unobserved directions, each lengthened if its group has more of the weight than the others of the `count`.
+
+    A large cluster or a heavy row looks precise only under the assumptions that robust errors give up. So it is taken
+    to be no more precise than the rest.
+    """
+    others = np.maximum(estimate.scaled_weight - weights, np.finfo(float).eps * weights) / max(count - 1, 1)
+    return np.asarray(unobserved * np.sqrt(np.maximum(weights / others, 1.0))[:, None])
 
 
 def root_of_scores(scores: Floats | Iterable[Floats] | SumsByGroup, size: Floats) -> Root:

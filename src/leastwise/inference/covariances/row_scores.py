@@ -96,7 +96,7 @@ class DenseScores(RowScores):
     """`Discounted` multiples save a sweep, but need axes that are the whitening."""
 
     multiples: Multiples | Discounted
-    _last: sweep.Scored | None = None  # any sweep gives the products, and counts the rows of high leverage
+    _last: sweep.Scored | None = None  # any sweep gives the products, and the leverages
 
     @property
     def in_groups(self) -> Floats:
@@ -108,8 +108,8 @@ class DenseScores(RowScores):
         return residuals if multiples.weights is None else residuals * multiples.weights
 
     @property
-    def has_high_leverage(self) -> bool:
-        return (self._last or self._scored([])).high_rows > 0
+    def leverages(self) -> Floats:
+        return (self._last or self._scored([])).leverages
 
     def by_group(self, groups: Groups) -> SumsByGroup:
         return SumsByGroup((groups.values,), tuple(self._scored([groups.codes]).by_group))

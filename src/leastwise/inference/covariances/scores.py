@@ -9,16 +9,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from leastwise.adding import added
-from leastwise.core.jit import Floats
+from leastwise.core.block import Block
+from leastwise.core.jit import Floats, Ints
 from leastwise.design.absorbed.refusals import require_leverage
+from leastwise.design.roles import Role
 from leastwise.errors import option
 from leastwise.estimators.estimate import Estimate
 from leastwise.inference.covariances.axes import Axes, root_of, sizes, weak_axes
 from leastwise.inference.covariances.kinds import Meat
+from leastwise.inference.covariances.roots import NEARLY_ONE, Root, ScoreSums, stretched
 from leastwise.inference.covariances.sandwich import Sandwich
-from leastwise.inference.covariances.small_sample import Nesting, small_sample_df, unsettled
-from leastwise.inference.leverage import HIGH_LEVERAGE, HighLeverage, Leverage, RowWeights
+from leastwise.inference.covariances.small_sample import small_sample_df
+from leastwise.inference.leverage import HighLeverage, Leverage, RowWeights
 from leastwise.passes.dataset import CodedDataset, Piece
+from leastwise.passes.groups import SumsByGroup
+from leastwise.passes.nested_levels import Nesting, in_clusters, unsettled
 from leastwise.threads import one_blas_thread
 
 if TYPE_CHECKING:
@@ -36,8 +41,9 @@ class _Scores:
 
     meat: Squares
     by_group: Any
-    full_rows: Floats  # whitened, of leverage 1
-    full_scores: Floats  # the same along the axes
+    leverages: dict[Role, SumsByGroup]
+    unobserved_rows: Floats  # whitened, of a leverage that the meat cannot make up for
+    full_scores: Floats  # along the axes, of leverage 1
     high_rows: Floats  # whitened, of leverage near 1
     nesting: Nesting | None
 
@@ -45,7 +51,8 @@ class _Scores:
         return _Scores(
             meat=self.meat + other.meat,
             by_group=added([self.by_group, other.by_group]),
-            full_rows=_stacked(self.full_rows, other.full_rows),
+            leverages={role: own + other.leverages[role] for role, own in self.leverages.items()},
+            unobserved_rows=_stacked(self.unobserved_rows, other.unobserved_rows),
             full_scores=_stacked(self.full_scores, other.full_scores),
             high_rows=_stacked(self.high_rows, other.high_rows),
             nesting=added([self.nesting, other.nesting]),
@@ -63,7 +70,7 @@ class _Scorer:
     weights_are_copies: bool
     high: HighLeverage | None
     axes: ScoreAxes
-    unsettled: tuple[tuple[int, str], ...]
+    unsettled: tuple[int, ...]
 
     def __call__(self, piece: Piece) -> _Scores | None:
         if not piece.block.n:
@@ -86,18 +93,23 @@ class _Scorer:
             residual=estimate.residual_mix,
             weights=RowWeights.of(estimate, block, weights_are_copies=False).one_copy,
             leverage_power=power,
-            high_leverage=HIGH_LEVERAGE,
         )
         scores = DenseScores(self.axes, block, multiples)
         with np.errstate(invalid="ignore"):  # a missing value is yet to be noticed
             by_group = self.meat.sums(piece, scores) if self.meat.is_grouped else None
-        if scores.has_high_leverage:
+        if scores.leverages.max() > NEARLY_ONE:
             return None
         meat = scores.meat()
         piece.vouch(meat.matrix)
         no_rows = np.empty((0, self.axes.mix.count))
         return _Scores(
-            meat=meat, by_group=by_group, full_rows=no_rows, full_scores=no_rows, high_rows=no_rows, nesting=None
+            meat=meat,
+            by_group=by_group,
+            leverages=self._by_group(piece, scores.leverages),
+            unobserved_rows=no_rows,
+            full_scores=no_rows,
+            high_rows=no_rows,
+            nesting=None,
         )
 
     def _in_two_sweeps(self, piece: Piece) -> _Scores:
@@ -111,6 +123,9 @@ class _Scorer:
         piece.vouch(residuals)
         weights = RowWeights.of(estimate, block, weights_are_copies=self.weights_are_copies)
         leverage = Leverage.of(estimate, block, weights, swept.lengths)
+        in_columns = leverage.values  # the part of the leverage that is not the absorbed effects'
+        if block.taken_out and len(block.taken_out.codes) == 1:
+            in_columns = in_columns - _absorbed_leverage(block, weights, estimate)
         multiples = weights.root_copies_times(weights.times(residuals))
         if self.meat.leverage_power:
             rest = leverage.rest(self.high)
@@ -119,19 +134,49 @@ class _Scorer:
         # Copies are independent rows, but lie in one group.
         scores = RowScores.of(self.axes, block, Multiples(multiples, in_groups=weights.root_copies_times(multiples)))
         by_group = self.meat.sums(piece, scores) if self.meat.is_grouped else None
-        full_rows = leverage.whitened(leverage.full)
-        full_scores = full_rows
-        if len(self.axes.apart) and len(full_rows):
+        full_scores = leverage.whitened(leverage.full)
+        if len(self.axes.apart) and len(full_scores):
             along_axes = estimate.swept(block.only(leverage.full), self.axes.mix).values
             full_scores = weights.take(leverage.full).root_times(along_axes).T
+        unobserved = self._unobserved(piece, leverage, in_columns)
         return _Scores(
             meat=scores.meat(),
             by_group=by_group,
-            full_rows=full_rows,
+            leverages=self._by_group(piece, weights.root_copies_times(weights.root_copies_times(in_columns))),
+            unobserved_rows=stretched(
+                leverage.whitened(unobserved),
+                weights.take(unobserved).times(np.ones(len(unobserved))),
+                estimate,
+                estimate.n,
+            ),
             full_scores=full_scores,
             high_rows=leverage.whitened(leverage.high),
-            nesting=Nesting.of(piece, self.unsettled) if self.unsettled else None,
+            nesting=in_clusters(self.unsettled, piece),
         )
+
+    def _by_group(self, piece: Piece, leverages: Floats) -> dict[Role, SumsByGroup]:
+        return {
+            role: piece.groups(role).sums(np.column_stack([leverages, self.estimate.weights(piece.block)]))
+            for role in self.meat.groupings(piece.roles)
+        }
+
+    def _unobserved(self, piece: Piece, leverage: Leverage, in_columns: Floats) -> Ints:
+        """The rows whose leverage is too near 1. A meat of groups judges those instead."""
+        if self.meat.leverage_power:
+            return leverage.full
+        if self.meat.groupings(piece.roles):
+            return leverage.full[:0]
+        return np.flatnonzero(
+            in_columns + _absorbed_leverage(piece.block, leverage.weights, self.estimate) > NEARLY_ONE
+        )
+
+
+def _absorbed_leverage(block: Block, weights: RowWeights, estimate: Estimate) -> Floats | float:
+    """1 - the product of (1 - w / W) over a row's levels. It is exact for one factor, and for balanced ones."""
+    if block.taken_out is None:
+        return 0.0
+    shares = weights.times(1 / estimate.coordinates.weighed(block.taken_out.level_weights(block)))
+    return np.asarray(1 - (1 - shares).prod(axis=0))
 
 
 def sandwich(estimate: Estimate, rows: CodedDataset, meat: Meat) -> Sandwich:
@@ -140,31 +185,51 @@ def sandwich(estimate: Estimate, rows: CodedDataset, meat: Meat) -> Sandwich:
     with one_blas_thread():  # LAPACK's bits depend on its thread count
         scores, axes = _resolved_scores(estimate, rows, meat)
         size = sizes(_filled_meat(estimate, scores), axes)
-        blind = root_of(scores.full_rows.T @ scores.full_rows)
+        df = small_sample_df(estimate, rows, scores.nesting)
         if meat.is_grouped:
-            meat, by_group = meat.rooted(scores.by_group, rows.roles, size)
-            groups = by_group.groups
-            root = by_group.rows
+            sums = ScoreSums(
+                estimate=estimate,
+                rows=rows,
+                by_group=scores.by_group,
+                leverages=scores.leverages,
+                nesting=scores.nesting,
+                df=df,
+                size=size,
+                axes=axes,
+            )
+            meat, root = meat.rooted(sums)
+            unobserved = _unobserved(meat, sums, root, scores.unobserved_rows)
             # The scores of an exact fit add up to zero, so their total measures the error in them.
-            floor = _CANCELLED + _MARGIN * float(np.linalg.norm(by_group.total))
+            floor = _CANCELLED + _MARGIN * float(np.linalg.norm(root.total))
         else:
-            groups = 0
-            root = root_of(scores.meat.matrix / size / size[:, None])
+            root = Root(rows=root_of(scores.meat.matrix / size / size[:, None]), groups=0, total=np.zeros(len(size)))
+            unobserved = root_of(scores.unobserved_rows.T @ scores.unobserved_rows)
             floor = 0.0
-    df = small_sample_df(estimate, rows, scores.nesting)
-    stretch = math.sqrt(meat.correction(estimate.n, df, groups)) if estimate.df_resid else math.nan
+    stretch = math.sqrt(meat.correction(estimate.n, df, root.groups)) if estimate.df_resid else math.nan
     if axes is None:
         stretch *= float(size.max(initial=0.0))
     return Sandwich(
         estimate,
         meat=meat,
         roles=rows.roles,
-        groups=groups,
-        root=root * stretch if estimate.df_resid else np.full((1, len(size)), np.nan),
+        groups=root.groups,
+        root=root.rows * stretch if estimate.df_resid else np.full((1, len(size)), np.nan),
         axes=axes.back * size[:, None] if axes else None,
         floor=floor * stretch,
-        blind=blind,
+        unobserved=unobserved,
+        degrees=root.degrees,
     )
+
+
+def _unobserved(meat: Meat, sums: ScoreSums, root: Root, rows: Floats) -> Floats:
+    """A root of all that is unobserved: in single `rows`, in the groups of any role, or as the meat itself found."""
+    from leastwise.inference.covariances.group_leverage import unobserved_directions
+
+    found = [rows] if root.unobserved is None else [rows, root.unobserved]
+    if not meat.block_power:
+        found += [unobserved_directions(sums, role, root) for role in meat.groupings(sums.roles)]
+    stacked = np.concatenate(found)
+    return root_of(stacked.T @ stacked) if len(stacked) else stacked
 
 
 def _resolved_scores(estimate: Estimate, rows: CodedDataset, meat: Meat) -> tuple[_Scores, Axes | None]:

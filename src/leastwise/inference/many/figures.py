@@ -13,37 +13,42 @@ from leastwise.core.moments import Moments
 from leastwise.core.numbering import ONES, RESPONSE, X_COLUMNS
 from leastwise.design.layout import Layout
 from leastwise.estimators.many.planes import Planes
-from leastwise.inference.distributions import critical
+from leastwise.inference.covariances.base import Errors, Reason
+from leastwise.inference.distributions import critical, two_sided
 
-_BY_FIT = ("n", "dropped", "r2", "df", "sigma", "alpha", "mse")
+_BY_FIT = ("n", "dropped", "r2", "sigma", "alpha", "mse")
+_BY_TERM = ("coef", "se", "df", "reasons", "has_term")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Figures:
-    """`coef`, `se` and `has_term` are (fits, terms), and the rest (fits,). A figure that a fit lacks is NaN.
+    """`coef`, `has_term` and the fields of `Errors` are (fits, terms), and the rest (fits,).
 
-    `df` is that of the t distribution.
+    A figure that a fit lacks is NaN.
     """
 
     terms: list[str]
     coef: Floats
     se: Floats
+    df: Floats
+    reasons: Ints
     has_term: Bools
     n: Floats
     dropped: Floats
     r2: Floats
-    df: Floats
     sigma: Floats
     alpha: Floats
     mse: Floats
 
     @staticmethod
-    def of(terms: list[str], coef: Floats, se: Floats | None = None, **by_fit: Floats | float) -> Figures:
+    def of(terms: list[str], coef: Floats, errors: Errors | None = None, **by_fit: Floats | float) -> Figures:
         """For fits that all have these `terms`."""
         return Figures(
             terms=terms,
             coef=coef,
-            se=np.broadcast_to(np.nan, coef.shape) if se is None else se,
+            se=np.broadcast_to(errors.se if errors else np.nan, coef.shape),
+            df=np.broadcast_to(errors.df if errors else np.nan, coef.shape),
+            reasons=np.broadcast_to(errors.reasons if errors else 0, coef.shape),
             has_term=np.broadcast_to(np.True_, coef.shape),
             **{name: np.full(len(coef), by_fit.get(name, np.nan), dtype=np.float64) for name in _BY_FIT},
         )
@@ -60,20 +65,21 @@ class Figures:
             terms=[name for name, _ in every_term],
             coef=np.full(shape, np.nan),
             se=np.full(shape, np.nan),
+            df=np.full(shape, np.nan),
+            reasons=np.zeros(shape, np.int64),
             has_term=np.zeros(shape, np.bool_),
             **{name: np.full(count, np.nan) for name in _BY_FIT},
         )
         for rows, figures in placed:
             cells = (rows[:, None], columns[tuple(figures.terms)])
-            whole.coef[cells] = figures.coef
-            whole.se[cells] = figures.se
-            whole.has_term[cells] = figures.has_term
+            for name in _BY_TERM:
+                getattr(whole, name)[cells] = getattr(figures, name)
             for name in _BY_FIT:
                 getattr(whole, name)[rows] = getattr(figures, name)
         return whole
 
     def take(self, fits: Ints) -> Figures:
-        return replace(self, **{name: getattr(self, name)[fits] for name in ("coef", "se", "has_term", *_BY_FIT)})
+        return replace(self, **{name: getattr(self, name)[fits] for name in (*_BY_TERM, *_BY_FIT)})
 
     @property
     def t(self) -> Floats:
@@ -83,15 +89,11 @@ class Figures:
 
     @property
     def p(self) -> Floats:
-        from scipy import special
-
-        return np.asarray(2 * special.stdtr(self.df[:, None], -np.abs(self.t)))
+        return np.asarray(two_sided(self.t, self.df))
 
     def reach(self, level: float) -> Floats:
         """The half-width of each interval."""
-        distinct, positions = np.unique(self.df, return_inverse=True)
-        multiples = np.array([critical(level, df) for df in distinct.tolist()])
-        return np.asarray(multiples[positions, None] * self.se)
+        return np.asarray(critical(level, self.df) * self.se)
 
 
 def _numbered(terms: Sequence[str]) -> list[tuple[str, int]]:
@@ -170,15 +172,15 @@ def least_squares_figures(
         beside_a_stand_in = np.maximum(1 - planes.rss / variation.squares, 0.0)
         r2 = np.where(variation.has_stand_in, beside_a_stand_in, planes.explained / (planes.explained + planes.rss))
     terms = term_columns(layout)
-    se = np.where(np.isnan(planes.coef), np.nan, planes.deviations * sigma[:, None])
+    coef = planes.coef[:, terms]
+    errors = Errors(planes.deviations[:, terms] * sigma[:, None], df[:, None], np.zeros(1, np.int64))
     return Figures.of(
         layout.names[terms],
-        planes.coef[:, terms],
-        se[:, terms],
+        coef,
+        errors.without(df[:, None] <= 0, Reason.NO_RESIDUALS).without(np.isnan(coef), Reason.NOT_ESTIMABLE),
         n=n,
         dropped=dropped,
         r2=np.where(np.isnan(variation.squares), np.nan, r2),
-        df=df,
         sigma=sigma / residual_scale,
     )
 

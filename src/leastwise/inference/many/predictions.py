@@ -22,7 +22,7 @@ def by_response(solved: SolvedResponses, source: Source) -> Floats:
 
     def of_piece(piece: Piece) -> prediction.Answer:
         return prediction.answer(
-            first.estimate, lambda block: prediction.Computed(solved.fitted(block)), piece, watch_range=True
+            first.estimate, lambda block, _: prediction.Computed(solved.fitted(block)), piece, watch_range=True
         )
 
     values: Floats = prediction.per_row(rows, outputs, of_piece)

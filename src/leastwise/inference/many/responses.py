@@ -23,6 +23,7 @@ from leastwise.estimators.ridge import fitting
 from leastwise.estimators.ridge.penalty import Penalty
 from leastwise.estimators.validation.search import Search, Selection
 from leastwise.estimators.validation.validator import Validator
+from leastwise.inference.calibration import NO_CALIBRATION, Deferred
 from leastwise.inference.covariances.classical import Classical
 from leastwise.inference.many.figures import Figures, Variation, least_squares_figures, moments_of, term_columns
 from leastwise.inference.ols import OLSParts
@@ -61,6 +62,7 @@ class SolvedResponses:
     net: Net | None = None
     selections: Sequence[Selection] = ()
     by_fold: dict[str, BorderedGram] = field(default_factory=dict)
+    calibrations: Sequence[Deferred] = ()
 
     def take(self, responses: Ints) -> SolvedResponses:
         chosen = responses.tolist()
@@ -70,6 +72,7 @@ class SolvedResponses:
             gram=self.gram.only(responses),
             planes=self.planes.take(responses),
             selections=[self.selections[k] for k in chosen] if self.selections else (),
+            calibrations=[self.calibrations[k] for k in chosen] if self.calibrations else (),
             by_fold={fold: gram.only(responses) for fold, gram in self.by_fold.items()},
         )
 
@@ -123,6 +126,7 @@ class SolvedResponses:
         common: dict[str, Any] = {
             "layout": layout,
             "counts": self.counts,
+            "calibration": self.calibrations[response] if self.calibrations else NO_CALIBRATION,
             "error": float(self.planes.error[response]),
             "grams": None if layout.factors else replace(grams, by_fold=by_fold or grams.by_fold),
         }

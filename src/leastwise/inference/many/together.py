@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -20,6 +21,8 @@ from leastwise.estimators.many.shared import SharedMethod, fit_responses, read_r
 from leastwise.estimators.validation import neighbours
 from leastwise.estimators.validation.splits import FoldGrams
 from leastwise.formula.syntax import names_in
+from leastwise.inference import held_out_sample
+from leastwise.inference.calibration import Calibration, Deferred
 from leastwise.inference.many.groups import SolvedGroups
 from leastwise.inference.many.responses import SolvedResponses
 from leastwise.passes.counts import Counts
@@ -33,6 +36,8 @@ from leastwise.passes.many.limits import MAX_FITS, TooManyFits, check_fits
 from leastwise.passes.many.lockstep import Member, Roster, for_each_member
 from leastwise.passes.many.response_layouts import ResponseLayouts
 from leastwise.sources.base import Source
+from leastwise.sources.columns import Batch
+from leastwise.sources.prefetched import PrefetchedSource
 
 _WIDEST_GROUP = 30  # columns of X, beyond which the kernels for one Gram are the quicker
 _FEWEST_RESPONSES = 8  # fewer are fitted one by one about as quickly
@@ -163,6 +168,9 @@ class _RunOfResponses:
         run = self.runs[member.response]
         method = self.methods[member.response]
         rows = Dataset(learn(self.specs[member.response], source), source)
+        if method.penalty_for:
+            rows = held_out_sample.sampling(rows)
+        sampled = rows
         if method.searches[0].holds_out:
             rows = neighbours.recording(rows)
         for exact in (False, True):
@@ -175,10 +183,36 @@ class _RunOfResponses:
                 break
             solved = solved_responses(folds, rows, ResponseLayouts.of(grams.layout, self.models, run), method)
             if solved:
-                return solved
+                return _calibrated(solved, sampled) if method.penalty_for else solved
             if grams.total.is_exact:
                 break
         return None
+
+
+def _calibrated(solved: SolvedResponses, rows: Dataset) -> SolvedResponses:
+    """With empirical intervals for each response, from one sample of the rows of [1 X Y]."""
+    if solved.n < held_out_sample.FEWEST_BY_DEFAULT:
+        return solved
+    sample = held_out_sample.sample_of(rows)
+    others = rows.spec.variables[len(solved.layout.spec.variables) :]
+    matrix = next((each.name for each in others if isinstance(each, MatrixTerm)), None)
+    own = partial(_calibration, solved, sample, matrix)
+    return replace(solved, calibrations=[Deferred(partial(own, k)) for k in range(solved.gram.count)])
+
+
+def _calibration(solved: SolvedResponses, sample: Source, matrix: str | None, response: int) -> Calibration | None:
+    """All the responses but the last may have been read as one `matrix`."""
+    parts = solved.parts(response)
+
+    def with_response(batch: Batch) -> Batch:
+        columns = batch.read()
+        if matrix and response < solved.gram.count - 1:
+            columns[parts.layout.spec.response_inputs[0]] = columns[matrix][:, response]  # type: ignore[index]
+        needed = {name: columns[name] for name in parts.layout.needs(with_response=True)}
+        return replace(batch, read=needed.copy)
+
+    own = PrefetchedSource(sample.names, list(map(with_response, sample.batches({}))))
+    return held_out_sample.of_training_sample(parts, own)
 
 
 def _without_gaps(grams: Grams, narrow: Spec) -> list[int]:

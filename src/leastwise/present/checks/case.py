@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 from leastwise.core.numbering import ONES, RESPONSE
-from leastwise.design.absorbed.refusals import has_leverage
 from leastwise.design.layout import Layout
-from leastwise.errors import option, printable
+from leastwise.errors import LeastwiseError, option, printable
 from leastwise.estimators.estimate import Estimate
 from leastwise.formula.syntax import Name
 from leastwise.inference.checks.contrasts import MEAN
 from leastwise.inference.checks.evidence import ERROR_RATIO, Evidence, Harm
 from leastwise.inference.checks.survey import Survey
+from leastwise.inference.held_out_sample import FEWEST_BY_DEFAULT
 from leastwise.inference.influence import Columns
 from leastwise.inference.parts import FitParts
 from leastwise.present.description import Description
@@ -22,7 +22,6 @@ _WORTH_A_LOG = 2  # the ratio of y's highest to its lowest, below which its loga
 _NAMED_ROWS = 6
 _TWICE = 2
 UNCERTAIN = "though the rows are too few to be sure of that"
-_EMPIRICAL_ROWS = 100  # from which prediction intervals can come from the residuals
 MANY_GROUPS = 30  # periods, or levels to cluster by
 
 
@@ -52,14 +51,18 @@ class Case:
 
     @property
     def can_calibrate(self) -> bool:
-        return self.estimate.n >= _EMPIRICAL_ROWS and not self.layout.effects
+        return self.estimate.n >= FEWEST_BY_DEFAULT
 
     @property
     def intervals(self) -> Literal["normal", "empirical"] | None:
         """The kind of its prediction intervals, if it has any."""
-        if not has_leverage(self.layout) or (self.layout.effects and self.is_robust):
+        if self.parts.calibration.get():
+            return "empirical"
+        try:
+            self.parts.uncertainty("prediction")
+        except LeastwiseError:
             return None
-        return "empirical" if self.can_calibrate and (self.is_robust or self.survey.plan.penalised) else "normal"
+        return "normal"
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -24,7 +25,11 @@ def collinearity(case: Case) -> Outcome:
     if case.survey.plan.penalised or case.estimate.is_wide:
         return skipped(case.description.about_collinearity)
     if np.isnan(case.description.fit.coef).any():
-        return Outcome(vif_evidence(math.inf), *_aliasing(case))
+        aliased = vif_evidence(math.inf)
+        # Absorbed effects are meant to take in such terms, as they do the main effects of a difference in differences.
+        if case.layout.effects and not aliases.unexplained(case.parts):
+            return Outcome(replace(aliased, verdict="minor"), _aliasing(case)[0])
+        return Outcome(aliased, *_aliasing(case))
     by_term = inflation(Structure(case.layout), case.estimate)
     names = sorted(by_term, key=lambda name: -by_term[name])
     worst = max(by_term.values(), default=1.0)

@@ -64,8 +64,8 @@ def _remarks(case: Case, agreeing: Steering) -> list[str]:
     furthest = max(sums["highest"], sums["lowest"], key=lambda rows: rows.keys[0])
     if not agreeing.count and residuals.is_outlier(furthest.keys[0], case.estimate.n) and not case.survey.is_binary:
         remarks.append(
-            f"The largest residual, at {places_of(furthest.columns, 1)}, is {furthest.keys[0]:.1f} times the typical "
-            "one, but each row's pull on the fit as a whole is too small to matter."
+            f"The largest residual, at {places_of(furthest.columns, 1)}, is {furthest.keys[0]:.1f} standard "
+            "deviations, but each row's pull on the fit as a whole is too small to matter."
         )
     return remarks
 

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from dataclasses import asdict, fields
 
 import numpy as np
 
+from leastwise.errors import listing
 from leastwise.inference.comparison import NestedTest
 from leastwise.present.description import Description
 from leastwise.present.markup import degrees, p_value
+from leastwise.present.notes import about_coefficients
 from leastwise.results.comparison import TERM, ComparisonParts
 from leastwise.results.table import Table
 
@@ -21,16 +25,26 @@ def described(comparison: ComparisonParts) -> Models:
 
 
 def every_term(comparison: ComparisonParts) -> list[str]:
-    return list(dict.fromkeys(term for fit in comparison.fits.values() for term in fit.terms))
+    return list(dict.fromkeys(term for terms in comparison.rows.values() for term in terms))
+
+
+def about_estimates(comparison: ComparisonParts, shown: Collection[str]) -> Iterator[str]:
+    """The notes that qualify the coefficients in these rows. One that several models share is given once."""
+    names_by_note = defaultdict(list)
+    for name, model in described(comparison).items():
+        terms = [term for term, row in zip(model.fit.terms, comparison.rows[name], strict=True) if row in shown]
+        for note in about_coefficients(model, terms):
+            names_by_note[note].append(name)
+    return (f"In {listing(names, len(names))}: {note}" for note, names in names_by_note.items())
 
 
 def coefficients(comparison: ComparisonParts) -> Table:
     terms = every_term(comparison)
     columns = {}
     for name, fit in comparison.fits.items():
-        own = dict(zip(fit.terms, fit.coef, strict=True))
+        own = dict(zip(comparison.rows[name], fit.coef, strict=True))
         columns[name] = [own.get(term, np.nan) for term in terms]
-    return Table({TERM: terms} | columns, blank=True)
+    return Table({TERM: terms} | columns, list(about_estimates(comparison, terms)), blank=True)
 
 
 def models(comparison: ComparisonParts) -> Table:

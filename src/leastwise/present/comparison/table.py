@@ -11,9 +11,8 @@ from leastwise.errors import listing, unknown
 from leastwise.inference.comparison import NestedTest, NoTest, have_the_same_outcomes
 from leastwise.inference.covariances.kinds import clustered_by
 from leastwise.present import markup
-from leastwise.present.comparison.figures import Models, described, every_term
+from leastwise.present.comparison.figures import Models, about_estimates, described, every_term
 from leastwise.present.description import Description
-from leastwise.present.notes import about_confounding
 from leastwise.results.comparison import TERM, ComparisonParts
 from leastwise.results.table import Table
 
@@ -32,7 +31,7 @@ def table(comparison: ComparisonParts) -> Table:
     lower = _model_rows(comparison, models, terms)
     rows = [[comparison.labels.get(name, name), *cells] for name, *cells in upper + lower]
     columns = dict(zip([TERM, *models], zip(*rows, strict=True), strict=True))
-    notes = [*_key(comparison, models), *_caveats(models)]
+    notes = [*_key(comparison, models), *_caveats(models), *about_estimates(comparison, set(terms))]
     return Table(columns, notes, figures=list(models), rules=[len(upper)] if upper else [])
 
 
@@ -54,10 +53,9 @@ def _shown_terms(comparison: ComparisonParts, models: Models) -> list[str]:
     if comparison.keep is not None:
         return list(comparison.keep)
     hidden: set[str] = set()
-    for model in models.values():
-        layout = model.parts.layout
-        large = [term for term in Structure(layout).terms if term.is_large]
-        hidden.update(layout.names[column] for term in large for column in term.columns)
+    for name, model in models.items():
+        large = [term for term in Structure(model.parts.layout).terms if term.is_large]
+        hidden.update(comparison.rows[name][k] for term in large for k in model.parts.positions(term.columns))
     return [term for term in every_term(comparison) if term not in hidden]
 
 
@@ -66,8 +64,8 @@ def _number(comparison: ComparisonParts, value: float) -> str:
 
 
 def _coefficient_rows(comparison: ComparisonParts, models: Models, terms: list[str]) -> Rows:
-    estimates = [_estimates(comparison, model) for model in models.values()]
-    errors = [_errors(comparison, model) for model in models.values()]
+    estimates = [_estimates(comparison, model, comparison.rows[name]) for name, model in models.items()]
+    errors = [_errors(comparison, model, comparison.rows[name]) for name, model in models.items()]
     rows = []
     for term in terms:
         rows.append([term, *(cells.get(term, "") for cells in estimates)])
@@ -76,26 +74,26 @@ def _coefficient_rows(comparison: ComparisonParts, models: Models, terms: list[s
     return rows
 
 
-def _estimates(comparison: ComparisonParts, model: Description) -> Cells:
-    cells = {term: _number(comparison, value) for term, value in zip(model.fit.terms, model.fit.coef, strict=True)}
+def _estimates(comparison: ComparisonParts, model: Description, terms: list[str]) -> Cells:
+    cells = {term: _number(comparison, value) for term, value in zip(terms, model.fit.coef, strict=True)}
     if comparison.stars and model.standard_errors():
-        for term, p in zip(model.fit.terms, model.fit.table()["p"], strict=True):
+        for term, p in zip(terms, model.fit.table()["p"], strict=True):
             cells[term] += "*" * len([threshold for threshold in comparison.stars if p < threshold])
     return cells
 
 
-def _errors(comparison: ComparisonParts, model: Description) -> Cells:
+def _errors(comparison: ComparisonParts, model: Description, terms: list[str]) -> Cells:
     errors = model.standard_errors()
     if errors is None:
         return {}
-    pairs = zip(model.fit.terms, errors.values, strict=True)
+    pairs = zip(terms, errors.values, strict=True)
     return {term: f"({_number(comparison, error)})" for term, error in pairs}
 
 
 def _model_rows(comparison: ComparisonParts, models: Models, terms: list[str]) -> Rows:
     every = list(models.values())
     rows = _side_by_side([{_RESPONSE: comparison.labels.get(m.fit.response, m.fit.response)} for m in every])
-    rows += _side_by_side([_unshown(model, set(terms)) for model in every])
+    rows += _side_by_side([_unshown(model, comparison.rows[name], set(terms)) for name, model in models.items()])
     rows += _side_by_side([_absorbed(comparison, model) for model in every])
     rows += _side_by_side([_scope(model) for model in every])
     rows += _side_by_side([_method(model) for model in every])
@@ -132,13 +130,13 @@ def _scope(model: Description) -> Cells:
     return cells
 
 
-def _unshown(model: Description, shown: set[str]) -> Cells:
+def _unshown(model: Description, rows: list[str], shown: set[str]) -> Cells:
     """A reader must see that a model has more in it: each such factor by name, and the rest in one row."""
     layout = model.parts.layout
     cells = {}
     others = 0
     for term in Structure(layout).terms:
-        unshown = [column for column in term.columns if layout.names[column] not in shown]
+        unshown = [k for k in model.parts.positions(term.columns) if rows[k] not in shown]
         if term.cells and unshown and len(unshown) == len(term.columns):
             cells[term.name] = "yes"
         else:
@@ -213,7 +211,5 @@ def _caveats(models: Models) -> Iterator[str]:
         names = listing(hopeful, len(hopeful))
         yield f"The error of {names} may be too low: the folds part neighbouring rows whose residuals are alike."
     for name, model in models.items():
-        if error and error.omission:
+        if (error := model.held_out_error()) and error.omission:
             yield f"The error of {name} {error.omission}, so it may not rank the models."
-        for note in about_confounding(model.parts):
-            yield f"In {name}, {note}"

@@ -9,9 +9,12 @@ import numpy as np
 
 from leastwise.design.terms.factor import FactorTerm
 from leastwise.errors import counted, in_syntax, listing, option, quoted
+from leastwise.inference.ols import OLSParts
+from leastwise.present import reasons
 from leastwise.present.notes import about_condition
 from leastwise.results.fit import Fit
 from leastwise.results.many.members import FitsParts
+from leastwise.results.ols import OLSFit
 from leastwise.results.parts import parts_of
 
 _MOST_REASONS = 4
@@ -51,10 +54,10 @@ def about_failures(parts: FitsParts) -> Iterator[str]:
     by_reason = defaultdict(list)
     for position in sorted(parts.failures):
         by_reason[parts.failures[position]].append(position)
-    reasons = list(by_reason.items())
-    for reason, positions in reasons[:_MOST_REASONS]:
+    causes = list(by_reason.items())
+    for reason, positions in causes[:_MOST_REASONS]:
         yield f"There is no fit for {named(parts, positions)}. {reason}"
-    others = sum(len(positions) for _, positions in reasons[_MOST_REASONS:])
+    others = sum(len(positions) for _, positions in causes[_MOST_REASONS:])
     if others:
         whole = in_syntax(python="fits.failed", command="--json")
         yield f"{others:,} more could not be fitted; {whole} has the reasons."
@@ -86,6 +89,19 @@ def _totals(parts: FitsParts) -> Iterator[str]:
     aliased = np.flatnonzero((np.isnan(figures.coef) & figures.has_term).any(axis=1))
     if len(aliased):
         yield f"Some terms are aliased and have no estimate for {named(parts, aliased.tolist())}."
+    yield from about_missing_errors(parts)
+
+
+def first_single(parts: FitsParts) -> OLSParts | None:
+    """A member that stands for the kind of standard errors. Those that were solved together have classical ones."""
+    return next((parts_of(fit) for fit in parts.singles.values() if isinstance(fit, OLSFit)), None)
+
+
+def about_missing_errors(parts: FitsParts) -> Iterator[str]:
+    lacking = parts.figures.reasons
+    for reason in reasons.told(lacking):
+        members = named(parts, np.flatnonzero((lacking == reason).any(axis=1)).tolist())
+        yield f"Some terms have no standard error for {members}: {reasons.cause(first_single(parts), reason)}."
 
 
 def _own(parts: FitsParts, shown: Sequence[int]) -> Iterator[str]:

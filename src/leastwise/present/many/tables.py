@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leastwise.core.jit import Ints
+from leastwise.inference.distributions import refuse_level
 from leastwise.inference.score import Score
+from leastwise.present import reasons
 from leastwise.present.many import notes
-from leastwise.present.markup import p_value
 from leastwise.results.many.members import FitsParts
 from leastwise.results.table import Table
 
@@ -27,7 +28,14 @@ def coefficients(parts: FitsParts, level: float) -> Table:
         reach = figures.reach(level)[is_listed]
         columns |= {"se": figures.se[is_listed], "t": figures.t[is_listed], "p": figures.p[is_listed]}
         columns |= {"lower": columns["coef"] - reach, "upper": columns["coef"] + reach}
-    return Table(with_keys(parts, members, columns), list(notes.about_failures(parts)), formats={"p": p_value})
+        single = notes.first_single(parts)
+        if single and single.covariance.has_df_by_contrast:
+            columns["df"] = figures.df[is_listed]
+        columns |= reasons.note_column(single, figures.reasons[is_listed])
+    else:
+        refuse_level(level)
+    remarks = [*notes.about_failures(parts), *notes.about_missing_errors(parts)]
+    return Table(with_keys(parts, members, columns), remarks, formats=reasons.FORMATS)
 
 
 def figures(parts: FitsParts) -> Table:
@@ -41,7 +49,7 @@ def figures(parts: FitsParts) -> Table:
 
 def scores(parts: FitsParts, by_member: Sequence[Score | None]) -> Table:
     columns: dict[str, Any] = {"n": np.array([score.n if score else 0 for score in by_member])}
-    for name in ("r2", "rmse", "mae"):
+    for name in ("r2", "rmse", "mae", "coverage"):
         columns[name] = np.array([getattr(score, name) if score else np.nan for score in by_member])
     return Table(with_keys(parts, np.arange(parts.count), columns))
 

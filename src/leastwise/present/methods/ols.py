@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from leastwise.errors import counted
 from leastwise.inference import anova
-from leastwise.inference.covariances.kinds import clustered_by
+from leastwise.inference.covariances.kinds import HAC, clustered_by
 from leastwise.inference.ols import OLSParts
 from leastwise.passes.guards import absorbing
+from leastwise.present import reasons
 from leastwise.present.description import Description, HeldOutError, Recipe, StandardErrors
 from leastwise.present.markup import number, p_value
 from leastwise.present.methods import ols_tables, robust, schemes
@@ -51,7 +54,7 @@ class OLSDescription(Description):
         keywords: dict[str, Any] = {}
         if parts.covariance.name != "classical":
             keywords["cov"] = parts.covariance.name
-        if parts.lags is not None:
+        if isinstance(parts.meat, HAC) and not parts.meat.is_prewhitened:
             keywords["lags"] = parts.lags
         if parts.sigma2 is not None:
             keywords["sigma2"] = parts.sigma2
@@ -89,17 +92,26 @@ class OLSDescription(Description):
 
     def _overall_test(self) -> str:
         test = self.parts.overall
-        df = f"{test.df} and {test.df_resid:,.0f}" if math.isfinite(test.df_resid) else f"{test.df}"
+        df = f"{test.df} and {test.df_resid:,.1f}".removesuffix(".0") if math.isfinite(test.df_resid) else f"{test.df}"
         return f"F = {number(test.f)} on {df} degrees of freedom, p = {p_value(test.p)}.".replace("= <", "< ")
 
-    def notes(self) -> Iterator[str]:
+    def caveats(self, terms: Collection[str] | None = None) -> Iterator[str]:
         parts = self.parts
         if not parts.df_resid and parts.sigma2 is None:
             yield "There are no residual degrees of freedom, so standard errors and p-values are undefined."
         elif parts.errors_are_rounding:
             yield "The fit is perfect, to rounding, so standard errors and p-values say nothing about chance."
-        if parts.covariance.IS_ROBUST and parts.df_resid:
-            yield from robust.notes(self.fit)
+        if parts.df_resid:
+            lacking = (
+                parts.errors.reasons if terms is None else parts.errors.reasons * np.isin(parts.terms, list(terms))
+            )
+            yield from reasons.sentences(parts, lacking, parts.terms)
+        yield from robust.caveats(parts)
+
+    def notes(self) -> Iterator[str]:
+        parts = self.parts
+        if parts.covariance.IS_ROBUST and parts.df_resid and not parts.estimate.is_constant:
+            yield from robust.notes(parts)
         for factor in parts.layout.factors.values():
             if len(factor.levels) >= _WORTH_ABSORBING and factor.name in parts.layout.columns_by_term:
                 yield f"{factor.name} has {len(factor.levels):,} levels. It is far quicker to {absorbing(factor)}."
@@ -118,7 +130,7 @@ class OLSDescription(Description):
         return None if self.parts.has_classical_errors else self.parts.covariance.label
 
     def intervals(self, level: float) -> Table:
-        return self.fit.confint(level)
+        return ols_tables.intervals(self.parts, level)
 
     def held_out_error(self) -> HeldOutError | None:
         held_out = self.parts.held_out
@@ -144,12 +156,6 @@ class OLSDescription(Description):
 
     def settings(self) -> dict[str, str]:
         return robust.settings(self.parts)
-
-    def typical_error(self) -> float | None:
-        parts = self.parts
-        if parts.df_resid and not parts.layout.spec.roles.weights and not parts.is_perfect:
-            return parts.sigma
-        return None
 
     def tables(self) -> dict[str, Table]:
         parts = self.parts

@@ -2,33 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from leastwise.inference.anova import columns_of
+from leastwise.inference.covariances.base import Reason
 from leastwise.inference.ols import OLSParts
 from leastwise.inference.vif import variance_inflation
-from leastwise.inference.wald import Test
-from leastwise.present.markup import p_value
+from leastwise.inference.wald import Test, reason_of
+from leastwise.present import reasons
+from leastwise.present.methods import robust
 from leastwise.results.table import Table
 
 
 def kind_of_errors(parts: OLSParts) -> str:
     if parts.clusters:
-        return "clustered"
+        return f"clustered ({parts.covariance.name})"
     return parts.covariance.name if parts.sigma2 is None else "known"
 
 
-def intervals(parts: OLSParts, level: float) -> Table:
+def intervals(parts: OLSParts, level: float, notes: Iterable[str] = ()) -> Table:
     lower, upper = parts.bounds(level)
-    return Table({"term": parts.terms, "lower": lower, "upper": upper}, [f"These are {100 * level:g}% intervals."])
+    columns = {"term": parts.terms, "lower": lower, "upper": upper} | reasons.note_column(parts, parts.errors.reasons)
+    return Table(columns, [f"These are {100 * level:g}% intervals.", *notes])
 
 
-def coefficients(parts: OLSParts, level: float) -> Table:
+def coefficients(parts: OLSParts, level: float, notes: Iterable[str]) -> Table:
     lower, upper = parts.bounds(level)
     columns = {"term": parts.terms, "coef": parts.by_term(parts.estimate.coef), "se": parts.se, "t": parts.t}
-    return Table(columns | {"p": parts.p, "lower": lower, "upper": upper}, formats={"p": p_value})
+    columns |= {"p": parts.p, "lower": lower, "upper": upper} | reasons.columns(parts, parts.errors)
+    return Table(columns, list(notes), formats=reasons.FORMATS)
 
 
 def anova(
@@ -36,16 +40,21 @@ def anova(
 ) -> Table:
     """`headings` renames columns, and `remarks` come first among the notes."""
     columns = {"term": [*tests, "Residuals"]} | columns_of(parts, tests)
+    lacking = np.array([*map(reason_of, tests.values()), Reason.NONE])
+    if parts.covariance.has_df_by_contrast:
+        columns["df_resid"] = [*(test.df_resid for test in tests.values()), np.nan]
+    columns |= reasons.note_column(parts, lacking)
     if headings:
         columns = {headings.get(name, name): values for name, values in columns.items()}
     notes = list(remarks)
     if parts.covariance.IS_ROBUST:
-        notes.append(f"F is Wald's, with {kind_of_errors(parts)} errors, and blank where they cannot give one.")
+        notes.append(f"F is Wald's, with {kind_of_errors(parts)} standard errors.")
+    notes += [*reasons.sentences(parts, lacking, columns["term"], "test"), *robust.caveats(parts)]
     if parts.layout.effects:
         notes.append("Every term comes after the absorbed effects.")
     if parts.confounded:
         notes.extend(_about_confounding(parts, tests))
-    return Table(columns, notes, formats={"p": p_value}, blank=True)
+    return Table(columns, notes, formats=reasons.FORMATS, blank=True)
 
 
 def type3_anova(parts: OLSParts) -> Table:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from leastwise.errors import counted, in_syntax, option
-from leastwise.estimators.validation.schemes import Forward, KFold, LeaveOneOut, OwnSplits, Scheme
+from leastwise.estimators.validation.schemes import ByCluster, Forward, KFold, LeaveOneOut, OwnSplits, Scheme
 from leastwise.passes.folds import RandomFolds
 
 if TYPE_CHECKING:
@@ -25,6 +25,8 @@ class _TheSplits:
 def in_words(scheme: Scheme, folds: int) -> str:
     if isinstance(scheme, KFold):
         return f"{folds:,}-fold cross-validation"
+    if isinstance(scheme, ByCluster):
+        return f"{folds:,}-fold cross-validation of whole clusters"
     if isinstance(scheme, Forward):
         gap = f" with a gap of {counted(scheme.gap, 'period')}" if scheme.gap else ""
         return f"{folds}-fold forward validation{gap}"
@@ -40,6 +42,8 @@ def as_keywords(scheme: Scheme, folds: int) -> dict[str, Any]:
     if isinstance(scheme, KFold):
         seed = scheme.plan.seed if isinstance(scheme.plan, RandomFolds) else 0
         return {"cv": folds, "seed": seed} if seed else {"cv": folds}
+    if isinstance(scheme, ByCluster):
+        return as_keywords(scheme.by_row(), folds)
     if isinstance(scheme, Forward):
         return {"cv": "forward", "gap": scheme.gap} if scheme.gap else {"cv": "forward"}
     if isinstance(scheme, OwnSplits):

@@ -12,6 +12,7 @@ from leastwise.core.jit import Floats, Ints
 from leastwise.design.structure import PlacedTerm, Structure, zero_or_one
 from leastwise.design.terms.factor import FactorTerm
 from leastwise.errors import LeastwiseError, counted, quoted
+from leastwise.inference.distributions import refuse_level
 from leastwise.inference.parts import FitParts
 from leastwise.present import selection
 from leastwise.present.plots.arguments import require_one_fit
@@ -58,7 +59,9 @@ def coefficients(
     heights = -np.arange(len(shown))
     ax.axvline(0, color=INK, linewidth=0.8)
     bounds = description.intervals(level)
-    if bounds is not None:
+    if bounds is None:
+        refuse_level(level)
+    else:
         lower, upper = (bounds[side][shown] * sizes for side in ("lower", "upper"))
         has_bar = np.isfinite(lower) & np.isfinite(upper)
         ax.hlines(heights[has_bar], lower[has_bar], upper[has_bar], color=BLUE, linewidth=2)

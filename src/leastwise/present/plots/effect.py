@@ -56,7 +56,7 @@ def effect(
     question = MeansQuestion.of(parts.layout, column, by, at)
     if len(question.subjects) > 1:
         raise LeastwiseError(f"The plot has one column on its axis. Give the others as {option('by')}.")
-    grid = question.grid(data, weights)
+    grid = question.grid(parts, data, weights)
     return draw(parts, curves(parts, question, grid, level), level, scale, ax=ax)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -14,6 +15,7 @@ from leastwise.inference.answers.grid import MAX_CELLS, length
 from leastwise.inference.answers.landmarks import group_values, is_discrete
 from leastwise.inference.answers.quantities import Functions
 from leastwise.inference.distributions import USUAL_LEVEL
+from leastwise.present.answers import labels_of
 from leastwise.present.report.statements import Response, Statement
 from leastwise.present.report.steps import InputStep, between, even_step, shown_name, shown_values
 from leastwise.sources.columns import Column
@@ -28,11 +30,13 @@ _PROBES = 12  # points along a curve
 class Account:
     """Of the input `name`. If it tells how that depends on a `partner`, then `depends` says whether it clearly does.
 
+    `p` is that of its claim to any link at all, allowing for the ways in which that was looked for.
     It `can_be_drawn` unless the model leaves the groups' own levels to something else, such as absorbed effects.
     """
 
     name: str
     headline: Statement
+    p: float = 1.0
     details: tuple[Statement, ...] = ()
     partner: str | None = None
     depends: bool = False
@@ -59,7 +63,7 @@ class Teller:
 
     def can_tell(self, name: str) -> bool:
         """It must vary, have a coefficient with a valid error, and have few enough levels to compare."""
-        if self.is_only_an_offset(name) or name in self.parts.clusters_with_dummies:
+        if self.is_only_an_offset(name):
             return False
         size = self.size(name)
         return size > 1 and (math.isinf(size) or size * (self.inputs.layout.width + 1) <= MAX_CELLS)
@@ -71,15 +75,16 @@ class Teller:
         return self.changes.swing(name, self._probes(name))
 
     def dependence(self, name: str, partner: str) -> float | None:
-        """The p-value of their interaction; None if they have too many levels to test."""
+        """The p-value of their interaction; None if one is nested in the other, or they have too many levels."""
+        if partner in self._nested_with(name):
+            return None
         pair = frozenset([name, partner])
         if pair not in self._dependences:
             self._dependences[pair] = self.changes.dependence({each: self._probes(each) for each in (name, partner)})
         return self._dependences[pair]
 
-    def has_own_term(self, name: str) -> bool:
-        """Without one, its own effect is left out of the model, or left to absorbed effects."""
-        return any(self.inputs.of_term(term) == [name] for term in self.inputs.readers[name])
+    def _nested_with(self, name: str) -> list[str]:
+        return [each for nest in self.grid.nests if name in nest.cells for each in nest.cells if each != name]
 
     def _probes(self, name: str) -> Column:
         """Enough of its values to show all that it does."""
@@ -87,9 +92,12 @@ class Teller:
             return self.grid.levels(name)
         return self.changes.along(name, _TWO if even_step(self.grid, name) else _PROBES)
 
-    def _depends(self, name: str, partner: str) -> bool:
+    def _p_of_dependence(self, name: str, partner: str) -> float:
         p = self.dependence(name, partner)
-        return p is not None and p < 1 - USUAL_LEVEL
+        return 1.0 if p is None else p
+
+    def _depends(self, name: str, partner: str) -> bool:
+        return self._p_of_dependence(name, partner) < 1 - USUAL_LEVEL
 
     def account(self, name: str, partner: str | None, *, gap_leads: bool = False) -> Account:
         """If the `gap_leads`, a difference in differences is the headline even where it is not clear."""
@@ -100,15 +108,17 @@ class Teller:
         if step and partner:
             return self._by_group(name, step, partner, gap_leads=gap_leads)
         if step:
-            return Account(name=name, headline=self._on_average(name, step))
+            average = self._on_average(name, step)
+            return Account(name=name, headline=average, p=average.p)
         account = self._curve(name) if math.isinf(size) else self._levels(name)
         if not partner:
             return account
         depends = self._depends(name, partner)
         pattern = f"this pattern depends on {self._name(partner)}"
         sentence = f"The data shows that {pattern}" if depends else f"It is not clear whether {pattern}"
-        details = (*account.details, Statement(before=sentence, is_clear=depends))
-        return replace(account, details=details, partner=partner, depends=depends)
+        verdict = Statement(before=sentence, p=self._p_of_dependence(name, partner))
+        p = _best([account.p, verdict.p])
+        return replace(account, details=(*account.details, verdict), p=p, partner=partner, depends=depends)
 
     def _name(self, name: str) -> str:
         return shown_name(self.inputs, name)
@@ -120,14 +130,9 @@ class Teller:
     def _averaging(self, name: str, *, but: str | None = None) -> str:
         """What is done with the inputs that it interacts with, as the end of a sentence."""
         partners = [each for each in self.inputs.partners(name) if each != but]
-        averaged = [self._name(each) for each in partners if is_discrete(self.grid, each)]
-        held = [self._name(each) for each in partners if not is_discrete(self.grid, each)]
-        clauses = []
-        if averaged:
-            clauses.append(f", averaged over {listing(averaged)}")
-        if held:
-            clauses.append(f", at the average {listing(held)}")
-        return "".join(clauses)
+        if nested := [each for each in self._nested_with(name) if each in partners]:
+            return f", with the levels of {listing(map(self._name, nested))} weighted equally"
+        return ", averaged over the rows" if partners else ""
 
     def _on_average(self, name: str, step: InputStep) -> Statement:
         change = self.changes.measured(self.changes.across(name, step.ends))
@@ -136,15 +141,20 @@ class Teller:
     def _curve(self, name: str) -> Account:
         claim = f"changes with {self._name(name)}"
         terms = self.inputs.readers[name]
-        if any(term in self.inputs.offsets for term in terms):  # a test of the coefficients would leave the offset out
-            is_clear = any(statement.is_clear for statement in self._stretches(name))
-        else:
-            is_clear = self.changes.p_value(terms) < 1 - USUAL_LEVEL
-        if not is_clear:
-            headline = Statement(before=f"It is not clear whether {self.response.subject()} {claim}")
-            return Account(name=name, headline=headline, is_curve=True)
-        headline = Statement(before=f"{self.response.subject(starts_a_sentence=True)} {claim}", is_clear=True)
-        return Account(name=name, headline=headline, details=self._stretches(name), is_curve=True)
+        stretches = self._stretches(name)
+        # A test of the coefficients would leave an offset out.
+        p = math.nan if any(term in self.inputs.offsets for term in terms) else self.changes.p_value(terms)
+        headline = self._headline(claim, _best([each.p for each in stretches]) if math.isnan(p) else p)
+        details = stretches if headline.is_clear else ()
+        return Account(name=name, headline=headline, p=headline.p, details=details, is_curve=True)
+
+    def _headline(self, claim: str, p: float) -> Statement:
+        clear = Statement(before=f"{self.response.subject(starts_a_sentence=True)} {claim}", p=p)
+        return (
+            clear
+            if clear.is_clear
+            else replace(clear, before=f"It is not clear whether {self.response.subject()} {claim}")
+        )
 
     def _stretches(self, name: str) -> tuple[Statement, ...]:
         stages = self.changes.stages(name)
@@ -152,44 +162,54 @@ class Teller:
         return tuple(self._on_average(name, step) for step in steps)
 
     def _levels(self, name: str) -> Account:
+        """One F test decides whether they differ. A level of one row takes no part."""
         levels = self.grid.levels(name)
-        count = length(levels)
-        baseline = self._baseline(name)
+        claim = f"differs between the {length(levels):,} groups of {self._name(name)}"
+        counts = self.grid.profiles[name].counts or {}
+        compared = np.flatnonzero([counts.get(label, 0) != 1 for label in labels_of(levels)])
+        if len(compared) < _TWO:
+            return Account(name=name, headline=self._headline(claim, 1.0))
+        baseline = self._baseline(name) if self._baseline(name) in compared else int(compared[0])
         details = []
-        if count <= _MOST_LEVELS:
-            others = [level for level in range(count) if level != baseline]
+        if length(levels) <= _MOST_LEVELS:
+            others = [level for level in compared.tolist() if level != baseline]
             details = [self._on_average(name, between(self.inputs, name, levels, baseline, level)) for level in others]
-        heights = self.changes.heights(name, levels)
-        extremes = (int(heights.argmin()), int(heights.argmax()))
-        if not details or baseline not in extremes:
-            step = between(self.inputs, name, levels, *extremes)
-            gap = self.changes.measured(self.changes.across(name, step.ends), among=count)
-            if gap.is_clear:
-                details.append(self.response.statement(gap, step.comparison + self._averaging(name), "At the extremes"))
+        heights = self.changes.heights(name, levels[compared])
+        extremes = (int(compared[heights.argmin()]), int(compared[heights.argmax()]))
+        step = between(self.inputs, name, levels, *extremes)
+        gap = self.changes.measured(self.changes.across(name, step.ends), among=len(compared))
+        if not details or (gap.is_clear and baseline not in extremes):
+            opening = "At the extremes" + (" among groups of several rows" if len(compared) < length(levels) else "")
+            details.append(self.response.statement(gap, step.comparison + self._averaging(name), opening))
         details.sort(key=lambda statement: not statement.is_clear)
-        claim = f"differs between the {count:,} groups of {self._name(name)}"
-        if any(statement.is_clear for statement in details):
-            headline = Statement(before=f"{self.response.subject(starts_a_sentence=True)} {claim}", is_clear=True)
+        p = self.changes.differences(name, levels[compared])
+        if math.isnan(p) and gap.lower is not None and math.isnan(gap.lower):
+            headline = Statement(
+                before=f"There is no standard error to judge whether {self.response.subject()} {claim}"
+            )
         else:
-            headline = Statement(before=f"It is not clear whether {self.response.subject()} {claim}")
-        return Account(name=name, headline=headline, details=tuple(details))
+            headline = self._headline(claim, gap.p if math.isnan(p) else p)
+        return Account(name=name, headline=headline, p=headline.p, details=tuple(details) if headline.is_clear else ())
 
     def _by_group(self, name: str, step: InputStep, partner: str, *, gap_leads: bool) -> Account:
         depends = self._depends(name, partner)
         verdict = self._dependence(name, partner, depends=depends)
-        account = Account(name=name, headline=verdict, partner=partner, depends=depends)
+        average = self._on_average(name, step)
+        account = Account(
+            name=name, headline=verdict, p=_best([average.p, verdict.p]), partner=partner, depends=depends
+        )
         groups = group_values(self.grid, partner)
         if length(groups) <= _MOST_GROUPS:
             account = self._with_groups(account, step, partner, groups)
-        elif self.has_own_term(name) or math.isinf(self.size(name)):
-            account = replace(account, details=(self._on_average(name, step),) if depends else ())
+        elif self.inputs.has_own_term(name) or math.isinf(self.size(name)):
+            account = replace(account, details=())
         else:
             return replace(account, can_be_drawn=False)
-        if depends or not account.can_be_drawn:
+        if not account.can_be_drawn:
             return account
-        average = self._on_average(name, step)  # one figure may do for all groups
         if account.headline is verdict or not gap_leads:
-            return replace(account, headline=average, details=(*account.details, account.headline))
+            details = (account.headline, *account.details) if depends else (*account.details, account.headline)
+            return replace(account, headline=average, details=details)
         return replace(account, details=(*account.details, average))
 
     def _with_groups(self, account: Account, step: InputStep, partner: str, groups: Column) -> Account:
@@ -216,7 +236,10 @@ class Teller:
 
     def _dependence(self, name: str, partner: str, *, depends: bool) -> Statement:
         link = f"link between {self._name(name)} and {self.response.subject()} depends on {self._name(partner)}"
-        return Statement(before=f"The {link}" if depends else f"It is not clear whether the {link}", is_clear=depends)
+        return Statement(
+            before=f"The {link}" if depends else f"It is not clear whether the {link}",
+            p=self._p_of_dependence(name, partner),
+        )
 
     def _gaps(
         self, name: str, step: InputStep, partner: str, groups: Column, within: list[Functions]
@@ -236,6 +259,11 @@ class Teller:
                 opening = f"When {group}, on top of the change when it is {values[baseline]}"
                 statements.append(self.response.statement(change, step.comparison, opening))
         return statements
+
+
+def _best(p_values: Sequence[float]) -> float:
+    """The p-value of the best of several tests, by Bonferroni's rule."""
+    return min(len(p_values) * min(p_values), 1.0) if p_values else 1.0
 
 
 def _stands_alone(change: Change) -> bool:

@@ -6,8 +6,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from leastwise.errors import counted, listing
+import numpy as np
+
+from leastwise.errors import counted, listing, option
+from leastwise.inference.answers.pairs import holm
 from leastwise.inference.distributions import USUAL_LEVEL
+from leastwise.inference.parts import FitParts
+from leastwise.inference.penalised import PenalisedParts
 from leastwise.present.description import Description
 from leastwise.present.report.accounts import Account, Teller
 from leastwise.present.report.statements import Response, Statement
@@ -17,6 +22,7 @@ from leastwise.present.report.subjects import Subjects
 _MOST_FINDINGS = 6  # besides those that were asked for
 _MOST_UNSETTLED = 4
 _MOST_NAMED = 12
+_LEAST_GAIN = 7.0  # which a search for alpha finds in pure noise about 3% of the time
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +37,9 @@ class Findings:
 
 
 def findings(teller: Teller, subjects: Subjects) -> Findings:
+    """What was not asked for is a finding only if it passes Holm's test over all the columns that could have been."""
+    if reason := _why_none(teller.parts):
+        return Findings(asked=[], clear=[], rest=[reason], unsettled=[], rest_unsettled=[])
     told: set[frozenset[str]] = set()  # each interaction is told once
 
     def account(name: str, wanted: list[str], *, is_asked: bool = False) -> Account:
@@ -41,7 +50,7 @@ def findings(teller: Teller, subjects: Subjects) -> Findings:
         candidates = [each for each in tested if each in wanted]
         if not candidates:
             candidates = [each for each in tested if frozenset([name, each]) not in told]
-        if not candidates and is_asked and not teller.has_own_term(name):
+        if not candidates and is_asked and not teller.inputs.has_own_term(name):
             candidates = list(tested)
         partner = min(candidates, key=lambda each: tested[each], default=None)
         if partner:
@@ -58,11 +67,25 @@ def findings(teller: Teller, subjects: Subjects) -> Findings:
         first, *wanted = in_telling_order(names)
         asked.append(account(first, wanted, is_asked=True))
     unasked = [name for name in subjects.others if name not in {each.name for each in asked}]
-    names = [name for name in unasked if teller.can_tell(name) or name in teller.parts.clusters_with_dummies]
+    names = [name for name in unasked if teller.can_tell(name)]
     by_name = {name: account(name, []) for name in in_telling_order(names)}
     accounts = [by_name[name] for name in names if not _adds_nothing(teller, by_name[name])]
-    clear = _strongest_first(teller, [each for each in accounts if each.is_clear])
-    unsettled = [each for each in accounts if not each.is_clear]
+    adjusted = holm(np.array([by_name[name].p for name in names] + [1.0] * subjects.unexamined))
+    found = {name for name, p in zip(names, adjusted.tolist(), strict=False) if p < 1 - USUAL_LEVEL}
+    clear = _strongest_first(teller, [each for each in accounts if each.is_clear and each.name in found])
+    doubtful = [shown_name(teller.inputs, each.name) for each in accounts if each.is_clear and each.name not in found]
+    return _divided(teller, subjects, asked, clear, doubtful, [each for each in accounts if not each.is_clear])
+
+
+def _divided(
+    teller: Teller,
+    subjects: Subjects,
+    asked: list[Account],
+    clear: list[Account],
+    doubtful: list[str],
+    unsettled: list[Account],
+) -> Findings:
+    """The first few of each kind get a sentence, and the rest are named."""
     unused = []
     if teller.response.is_predicted:  # there is nothing to settle, and a lasso sets many to zero
         unused = [shown_name(teller.inputs, each.name) for each in unsettled]
@@ -70,6 +93,10 @@ def findings(teller: Teller, subjects: Subjects) -> Findings:
     weaker = [shown_name(teller.inputs, each.name) for each in clear[_MOST_FINDINGS:]]
     others = [shown_name(teller.inputs, each.name) for each in unsettled[_MOST_UNSETTLED:]]
     rest = [f"Also linked, less strongly: {listing(weaker, _MOST_NAMED)}."] if weaker else []
+    if doubtful:
+        rest.append(
+            f"Among so many comparisons, a link as strong as these could be chance: {listing(doubtful, _MOST_NAMED)}."
+        )
     if unused:
         rest.append(f"The predictions do not change with: {listing(unused, _MOST_NAMED)}.")
     if subjects.unexamined:
@@ -83,14 +110,23 @@ def findings(teller: Teller, subjects: Subjects) -> Findings:
     )
 
 
+def _why_none(parts: FitParts) -> str | None:
+    """A penalised fit has no tests, so it must show that it predicts, by n log(the mean's error / its own)."""
+    if not isinstance(parts, PenalisedParts) or parts.estimate.is_constant:
+        return None
+    estimate = parts.estimate
+    if math.isnan(parts.mse):
+        return f"There are no findings, since it is not known whether the model predicts. Fit with {option('cv', 10)}."
+    of_the_mean = parts.tss / estimate.moments.weight * (estimate.n / max(estimate.n - 1, 1)) ** 2
+    if parts.mse < of_the_mean * math.exp(-_LEAST_GAIN / estimate.n):
+        return None
+    return f"There are no findings: the model does not clearly predict {parts.response} better than its mean does."
+
+
 def _cannot_tell(teller: Teller, name: str) -> str:
     shown = shown_name(teller.inputs, name)
     if teller.is_only_an_offset(name):
         return f"{shown} is an offset, so the model takes its effect as given, and does not measure it"
-    if name in teller.parts.clusters_with_dummies:
-        return (
-            f"There is no standard error to judge the differences by {shown}, since each of its groups is one cluster"
-        )
     if teller.size(name) == 1:
         return f"{shown} is the same in every row, so the data says nothing of it"
     return f"{shown} has {teller.size(name):,} groups, too many to compare here"
@@ -100,7 +136,7 @@ def _adds_nothing(teller: Teller, account: Account) -> bool:
     """The other side of an interaction that has been told counts only if it has a clear effect of its own."""
     if account.partner or not teller.inputs.partners(account.name):
         return False
-    if teller.has_own_term(account.name):
+    if teller.inputs.has_own_term(account.name):
         return not account.is_clear
     return not math.isinf(teller.size(account.name)) or not account.is_clear
 

@@ -7,7 +7,7 @@ import io
 import os
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,10 +26,9 @@ from leastwise.errors import LeastwiseError, counted, listing, printable, quoted
 from leastwise.formula.syntax import Name
 from leastwise.inference.answers.changes import Changes
 from leastwise.inference.answers.grid import Grid
-from leastwise.inference.answers.profiles import Profiling
+from leastwise.inference.answers.profiles import Profiler, Profiling
 from leastwise.inference.checks.plan import only_column
-from leastwise.inference.checks.survey import survey
-from leastwise.inference.distributions import USUAL_LEVEL
+from leastwise.inference.checks.survey import Survey, survey
 from leastwise.inference.parts import FitParts
 from leastwise.passes.new_rows import training_rows
 from leastwise.present import notes, printout, selection
@@ -40,7 +39,7 @@ from leastwise.present.document import Document
 from leastwise.present.plots import rows as row_plots
 from leastwise.present.plots.coefficients import coefficients
 from leastwise.present.report.accounts import Teller
-from leastwise.present.report.findings import findings, how_to_read
+from leastwise.present.report.findings import Findings, findings, how_to_read
 from leastwise.present.report.pictures import pictures
 from leastwise.present.report.quality import quality
 from leastwise.present.report.reproduce import python_call
@@ -52,7 +51,6 @@ from leastwise.sources.files import Files
 from leastwise.sources.opening import as_files
 
 _MOST_TERMS = 150
-_PLOTTED_TERMS = 15
 _DRAWING = {
     "svg.fonttype": "none",
     "svg.hashsalt": "leastwise",
@@ -70,8 +68,31 @@ class Wishes:
     focus: Any = None
 
 
-def write_report(fit: Fit, rows: Any, y: Any, weights: Any, path: FilePath, wishes: Wishes) -> None:
+@dataclass(frozen=True, kw_only=True)
+class Surveyed:
+    """All that a report learns from the rows."""
+
+    subjects: Subjects
+    survey: Survey
+    changes: Changes
+    findings: Findings
+
+
+def surveyed(fit: Fit, data: Any, y: Any = None, weights: Any = None, focus: Any = None) -> Surveyed:
     """It reads the rows once."""
+    parts = parts_of(fit)
+    subjects = Subjects.of(parts, focus)
+    rows = training_rows(parts.layout, data, y, weights)
+    profiler = Profiler(subjects.inputs, subjects.with_partners(), averages_rows=True)
+    found = survey(parts, Profiling(rows.layout, rows.source, profiler=profiler))
+    grid = Grid.of(parts, subjects.inputs, found.sums[Profiling.KEY])
+    changes = Changes(
+        parts, replace(grid, column_means=parts.estimate.moments.mean[PREDICTORS]), found.influential_rows()
+    )
+    return Surveyed(subjects=subjects, survey=found, changes=changes, findings=findings(Teller(changes), subjects))
+
+
+def write_report(fit: Fit, rows: Any, y: Any, weights: Any, path: FilePath, wishes: Wishes) -> None:
     if Path(path).suffix.lower() in (".pdf", ".docx", ".png", ".md"):
         raise LeastwiseError(f"The report is HTML, so {printable(str(path))} would mislead. End its name in .html.")
     if not isinstance(wishes.title, str | None):
@@ -81,13 +102,8 @@ def write_report(fit: Fit, rows: Any, y: Any, weights: Any, path: FilePath, wish
         files.refuse_as_output(path)
     description = fit.describe()
     parts = description.parts
-    subjects = Subjects.of(parts, wishes.focus)
-    training = training_rows(parts.layout, files or rows, y, weights)
-    surveyed = survey(parts, Profiling.of(training, subjects.inputs, subjects.with_partners()))
-    checks = judged(description, surveyed)
-    grid = Grid(subjects.inputs, surveyed.sums[Profiling.KEY].values, parts.estimate.moments.mean[PREDICTORS])
-    changes = Changes(parts, grid, USUAL_LEVEL)
-    told = findings(Teller(changes), subjects)
+    read = surveyed(fit, files or rows, y, weights, wishes.focus)
+    checks = judged(description, read.survey)
     templates = Environment(
         loader=PackageLoader("leastwise.present.report", ""),
         autoescape=True,
@@ -101,9 +117,9 @@ def write_report(fit: Fit, rows: Any, y: Any, weights: Any, path: FilePath, wish
         method=description.heading,
         model=description.short_model,
         source=_source(fit, files),
-        findings=told,
-        pictures={name: (plot.caption, _drawn(plot)) for name, plot in pictures(changes, told).items()},
-        reading=" ".join(how_to_read(description, subjects)),
+        findings=read.findings,
+        pictures={name: (plot.caption, _drawn(plot)) for name, plot in pictures(read.changes, read.findings).items()},
+        reading=" ".join(how_to_read(description, read.subjects)),
         quality=list(quality(description, checks)),
         notes=[note for note in fit.notes if note not in set(notes.about_scale(parts.layout))],
         scale=_scale(parts),
@@ -149,10 +165,13 @@ def _plots(description: Description, checks: Checks) -> Iterator[Plot]:
         yield of_rows(row_plots.fit_line, "The rows, and the line through them.")
     else:
         yield of_rows(row_plots.observed, "The nearer the rows lie to the diagonal, the better the fit.")
-    slopes = selection.strongest(parts, Structure(parts.layout), _PLOTTED_TERMS)
+    slopes = selection.strongest(parts, Structure(parts.layout))
     if len(slopes) > 1:
-        caption = "Each coefficient times the standard deviation (SD) of its column, so that their sizes compare."
-        yield Plot(caption, partial(coefficients, fit, most=_PLOTTED_TERMS))
+        caption = (
+            "The strongest terms. A number's coefficient is for one standard deviation (SD) of it, so that sizes "
+            "compare. A dummy's is for the step from 0 to 1."
+        )
+        yield Plot(caption, partial(coefficients, fit))
     if selection.slope_terms(parts, Structure(parts.layout)):
         yield from description.slope_plots()
     if parts_of(checks).survey.is_binary:

@@ -5,10 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from leastwise.present.description import Description
 from leastwise.present.report.statements import Response
 from leastwise.present.words import explained
 from leastwise.results.checks import Checks
+from leastwise.results.parts import parts_of
 
 
 def quality(description: Description, checks: Checks) -> Iterator[str]:
@@ -16,13 +19,14 @@ def quality(description: Description, checks: Checks) -> Iterator[str]:
     if not math.isnan(description.fit.r2):
         yield explained(description.parts)
     yield from description.about_r2()
-    typical = description.typical_error()
-    if typical is not None and not response.is_a_chance:
-        yield f"A typical row is off by {response.miss(typical)} (the residual standard error)."
+    parts = description.parts
+    if not (response.is_a_chance or parts.is_perfect or parts.layout.spec.roles.weights or parts.estimate.df_resid < 1):
+        median = float(np.median(np.abs(parts_of(checks).survey.rows("sample")["residual"])))
+        yield f"Half of the rows that it was fitted to are within {response.miss(median)} of the model."
     held_out = description.held_out_error()
     if held_out and not held_out.is_too_low and "autocorrelation" not in checks.flagged:
         size = response.miss(math.sqrt(held_out.mse))
-        yield f"On rows that it was not fitted to, it is typically off by {size} ({held_out.method})."
+        yield f"On rows that it was not fitted to, its root mean squared error is {size} ({held_out.method})."
         if held_out.omission:
             yield f"That {held_out.omission}."
     yield from description.conclusions()

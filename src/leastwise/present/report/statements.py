@@ -25,13 +25,17 @@ _LARGE_MISS = 50  # percent, past which an error is far larger upwards than down
 
 @dataclass(frozen=True, kw_only=True)
 class Statement:
-    """One sentence, in pieces so that the `size` can stand out. It is a finding only if it `is_clear`."""
+    """One sentence, in pieces so that the `size` can stand out. It is a finding only if it `is_clear`, by its `p`."""
 
     before: str
     size: str = ""
     after: str = ""
     interval: str = ""
-    is_clear: bool = False
+    p: float = 1.0
+
+    @property
+    def is_clear(self) -> bool:
+        return self.p < 1 - USUAL_LEVEL
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +80,7 @@ class Response:
             size=f"{self.size(change.value, self._places(change))} {_direction(change.value)}",
             after=f" {comparison}",
             interval=self._interval(change),
-            is_clear=True,
+            p=change.p,
         )
 
     def _unsettled(self, change: Change, comparison: str, opening: str) -> Statement:
@@ -86,6 +90,8 @@ class Response:
             clause = (
                 f"the data cannot say whether {subject} is higher or lower {comparison}, since other terms move too"
             )
+        elif change.rests_on_one_row:
+            clause = f"a single row decides whether {subject} is higher or lower {comparison}"
         elif change.lower is None:
             clause = f"in this model, {subject} is no higher or lower {comparison}"
         elif math.isnan(change.lower):
@@ -94,7 +100,7 @@ class Response:
             clause = f"it is not clear whether {subject} is higher or lower {comparison}"
             interval = self._interval(change)
         return Statement(
-            before=f"{opening}, {clause}" if opening else clause[0].upper() + clause[1:], interval=interval
+            before=f"{opening}, {clause}" if opening else clause[0].upper() + clause[1:], interval=interval, p=change.p
         )
 
     def _interval(self, change: Change) -> str:

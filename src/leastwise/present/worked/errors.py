@@ -7,7 +7,9 @@ from collections.abc import Iterator
 
 from leastwise.core.numbering import ONES
 from leastwise.errors import counted
+from leastwise.inference.distributions import critical
 from leastwise.inference.ols import OLSParts
+from leastwise.present import reasons
 from leastwise.present.document import Equation, Part
 from leastwise.present.worked.line import X, is_a_line
 from leastwise.present.worked.sheet import Sheet
@@ -34,13 +36,15 @@ def standard_errors(sheet: Sheet, *, parts: OLSParts) -> Iterator[Part]:
 
 def _residual_error(sheet: Sheet, parts: OLSParts) -> Iterator[Part]:
     rank = parts.estimate.n - parts.df_resid
-    rss = sheet.excerpt.rss
-    has_precisions = sheet.is_weighted and not parts.layout.spec.roles.weights_are_copies
-    residual = "a residual of weight 1" if has_precisions else "a residual"
+    rss = sheet.excerpt.rss / parts.typical_weight
+    roles = parts.layout.spec.roles
+    error = "an error of weight 1" if roles.has_precisions else "the errors"
     yield (
-        f"The residual standard error is the typical size of {residual}. "
+        f"The residual standard error estimates the standard deviation of {error}. "
         f"Estimating {counted(rank, 'coefficient')} leaves {counted(parts.df_resid, 'degree')} of freedom:"
     )
+    if roles.weight_kind == "sampling":
+        yield "Sampling weights have no scale of their own, so the RSS is here divided by their mean."
     yield Equation(
         f"RSE = sqrt{{{{RSS}}/{{n - {rank}}}}} = sqrt{{{{{sheet.number(rss)}}}/{{{parts.df_resid}}}}} "
         f"= {sheet.number(parts.sigma if rss else 0.0)}"
@@ -49,21 +53,26 @@ def _residual_error(sheet: Sheet, parts: OLSParts) -> Iterator[Part]:
 
 def _robust(parts: OLSParts) -> str:
     if parts.lags is not None:
+        filtered = (
+            " First the part of each period's sum that follows from the one before is taken out, and it is put back "
+            "after. Last, they are scaled up for what the fit takes from the residuals."
+        )
         return (
             "These standard errors are HAC: in place of the RSE they use the residuals of each of the "
             f"{parts.periods:,} periods, and their products with those up to {counted(parts.lags, 'period')} away. "
             f"A product j periods apart has the weight 1 - j/{parts.lags + 1}."
-        )
+        ) + (filtered if parts.covariance.has_df_by_contrast else "")
     if parts.layout.spec.roles.second_clusters:
         return (
             "These standard errors are clustered in two ways: the covariance is that by the first clusters, plus that "
             "by the second, less that by their pairs. So rows that share either cluster may be related."
         )
     if parts.clusters:
+        adjusted = f" {parts.covariance.name} first enlarges each cluster's residuals by its leverage."
         return (
             "These standard errors are clustered: in place of the RSE they use the residuals, combined within "
             f"each of the {parts.clusters:,} clusters, so the rows of a cluster may be related."
-        )
+        ) + (adjusted if parts.covariance.has_df_by_contrast else "")
     return (
         f"These standard errors are robust ({parts.covariance.name}): "
         "they use each row's own residual in place of one RSE for all."
@@ -97,13 +106,19 @@ def _classical(sheet: Sheet, parts: OLSParts) -> Iterator[Part]:
 
 def _intervals(sheet: Sheet, parts: OLSParts) -> Iterator[Part]:
     df = parts.covariance.df
-    source = "the normal distribution" if math.isinf(df) else f"t with {counted(df, 'degree')} of freedom"
-    multiple = sheet.number(parts.multiple(sheet.level))
-    yield f"A {sheet.percent} interval is the estimate plus or minus {multiple} standard errors, from {source}:"
     lower, upper = parts.bounds(sheet.level)
     listed = parts.positions(sheet.listed)
-    coef = sheet.excerpt.coef[sheet.listed]
-    yield sheet.by_coefficient({"coef": coef, "se": parts.se[listed], "lower": lower[listed], "upper": upper[listed]})
+    columns = {"coef": sheet.excerpt.coef[sheet.listed], "se": parts.se[listed]}
+    opening = f"A {sheet.percent} interval is the estimate plus or minus"
+    if parts.covariance.has_df_by_contrast:
+        own = parts.errors.df[listed]
+        columns |= {"df": own, "multiple": critical(sheet.level, own)}
+        yield f"{opening} a multiple of its standard error, from t with that coefficient's own degrees of freedom:"
+    else:
+        source = "the normal distribution" if math.isinf(df) else f"t with {counted(df, 'degree')} of freedom"
+        yield f"{opening} {sheet.number(critical(sheet.level, df))} standard errors, from {source}:"
+    yield sheet.by_coefficient(columns | {"lower": lower[listed], "upper": upper[listed]})
+    yield from reasons.sentences(parts, parts.errors.reasons, parts.terms)
     yield (
         f"If the model is right, {sheet.percent} of intervals made this way hold the true value. "
         "Where one holds 0, the true value could be 0."

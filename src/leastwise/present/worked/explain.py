@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from leastwise.inference.distributions import check_level
+from leastwise.inference.distributions import check_level, refuse_level
 from leastwise.passes.dataset import CodedDataset
 from leastwise.passes.one_row import one_row
 from leastwise.present import notes
@@ -17,7 +17,7 @@ from leastwise.present.worked.sheet import Sheet
 
 
 def explain(description: Description, rows: CodedDataset, at: Any, level: float) -> Document:
-    check_level(level)
+    (check_level if description.parts.IS_LEAST_SQUARES else refuse_level)(level)
     sheet = Sheet(description.parts, rows, level)
     every_step = [*description.worked_steps(), steps.r_squared, steps.meaning]
     if at is not None:

@@ -11,6 +11,8 @@ import numpy as np
 from leastwise.core.jit import Floats
 from leastwise.errors import LeastwiseError, option
 from leastwise.inference.distributions import critical
+from leastwise.inference.trouble import held_warnings
+from leastwise.passes.new_rows import new_rows
 from leastwise.passes.one_row import columns_of
 from leastwise.present import notes
 from leastwise.present.document import Equation, Part
@@ -65,22 +67,31 @@ def _intervals(sheet: Sheet, fit: Fit, at: Any, row: Floats) -> Iterator[Part]:
     except LeastwiseError as refusal:
         yield str(refusal)
         return
-    multiple = critical(sheet.level, uncertainty.df)
-    of_mean = fit.interval(at, "confidence", sheet.level)
-    error = float(of_mean["upper"][0] - of_mean["lower"][0]) / 2 / multiple
-    if math.isnan(error):
+    with held_warnings():
+        of_mean = fit.interval(at, "confidence", sheet.level)
+        of_row = fit.interval(at, "prediction", sheet.level, weights=1)
+    (piece,) = new_rows(sheet.parts.layout, at, with_response=False).pieces()
+    errors = uncertainty.mean_errors(piece.block)
+    if errors.reasons.any():
         yield "These standard errors cannot say how uncertain that prediction is."
         return
     estimate = sheet.parts.estimate
-    noise = math.sqrt(estimate.unscaled(uncertainty.noise))
+    error = float(estimate.in_units_of_y(errors.se)[0])
+    noise = math.sqrt(estimate.unscaled(uncertainty.noise) / sheet.parts.typical_weight)
     fitted = number(of_mean["fit"][0])
     yield from _error_of_mean(sheet, row, noise, error)
     yield f"The {sheet.percent} confidence interval is for the mean of all such rows:"
-    yield Equation(f"{fitted} +/- {number(multiple)} * {number(error)} = {_ends(sheet, of_mean)}")
-    one = "one new row of weight 1" if sheet.is_weighted else "one new row"
-    yield f"The {sheet.percent} prediction interval is for {one}, so it adds that row's own noise:"
-    reach = f"{number(multiple)} * sqrt({number(error)}^2 + {number(noise)}^2)"
-    yield Equation(f"{fitted} +/- {reach} = {_ends(sheet, fit.interval(at, 'prediction', sheet.level, weights=1))}")
+    multiple = number(critical(sheet.level, errors.df[0]))
+    yield Equation(f"{fitted} +/- {multiple} * {number(error)} = {_ends(sheet, of_mean)}")
+    one = "one new row of weight 1" if sheet.parts.layout.spec.roles.has_precisions else "one new row"
+    opening = f"The {sheet.percent} prediction interval is for {one}"
+    if sheet.parts.calibration.get():
+        yield f"{opening}. It comes from the quantiles of the held-out residuals near that prediction:"
+        yield Equation(_ends(sheet, of_row))
+        return
+    yield f"{opening}, so it adds that row's own noise:"
+    reach = f"{number(critical(sheet.level, uncertainty.df))} * sqrt({number(error)}^2 + {number(noise)}^2)"
+    yield Equation(f"{fitted} +/- {reach} = {_ends(sheet, of_row)}")
 
 
 def _error_of_mean(sheet: Sheet, row: Floats, noise: float, error: float) -> Iterator[Part]:

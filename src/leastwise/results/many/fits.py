@@ -178,6 +178,7 @@ class Fits(Mapping[Any, Any], Habits):
         weights: Any = None,
         *,
         by: Any = None,
+        method: str | None = None,
         scale: str = "model",
         unseen: str = "nan",
     ) -> Any:
@@ -185,7 +186,9 @@ class Fits(Mapping[Any, Any], Habits):
         from leastwise.results.many.predicting import Prediction
 
         one_of("kind", kind, INTERVALS)
-        request = Request(interval=kind, level=level, weights=weights, manner=Manner(scale=scale, unseen=unseen))
+        request = Request(
+            interval=kind, level=level, method=method, weights=weights, manner=Manner(scale=scale, unseen=unseen)
+        )
         prediction = Prediction.of(self._parts, new, request, by=by)
         return bounds_table(prediction.values(), prediction.outputs, self._parts.layouts(), scale)
 
@@ -197,6 +200,7 @@ class Fits(Mapping[Any, Any], Habits):
         level: float = 0.95,
         weights: Any = None,
         *,
+        method: str | None = None,
         scale: str = "model",
         unseen: str = "nan",
     ) -> None:
@@ -204,22 +208,47 @@ class Fits(Mapping[Any, Any], Habits):
         from leastwise.present.many.predictions import write
         from leastwise.present.predictions import write_file
 
-        request = Request(interval=interval, level=level, weights=weights, manner=Manner(scale=scale, unseen=unseen))
+        request = Request(
+            interval=interval, level=level, method=method, weights=weights, manner=Manner(scale=scale, unseen=unseen)
+        )
         write_file(partial(write, self._parts, request), files, path)
 
-    def errors(self, data: Any, y: Any = None, *, weights: Any = None, by: Any = None) -> Table:
-        """A row for each member: its key, and the `n`, `r2`, `rmse` and `mae` of its predictions for its own rows."""
+    def errors(
+        self,
+        data: Any,
+        y: Any = None,
+        *,
+        weights: Any = None,
+        by: Any = None,
+        level: float = 0.95,
+        method: str | None = None,
+        scale: str = "model",
+        unseen: str = "nan",
+    ) -> Table:
+        """A row for each member: its key, and its `errors` on its own rows, as for one fit."""
         from leastwise.present.many import tables
         from leastwise.results.many.scoring import scores
 
-        return tables.scores(self._parts, scores(self._parts, data, y, weights=weights, by=by))
+        manner = Manner(scale=scale, unseen=unseen)
+        request = Request(interval="prediction", level=level, method=method, weights=weights, manner=manner)
+        request.check()
+        return tables.scores(self._parts, scores(self._parts, data, y, request, by=by))
 
-    def score(self, data: Any, y: Any = None, *, weights: Any = None, by: Any = None) -> Floats:
+    def score(
+        self,
+        data: Any,
+        y: Any = None,
+        *,
+        weights: Any = None,
+        by: Any = None,
+        scale: str = "model",
+        unseen: str = "nan",
+    ) -> Floats:
         """Each member's R-squared on its own rows of the data; NaN if it has none there."""
         from leastwise.results.many.scoring import scores
 
-        by_member = scores(self._parts, data, y, weights=weights, by=by)
-        return np.array([score.r2 if score else np.nan for score in by_member])
+        request = Request(weights=weights, manner=Manner(scale=scale, unseen=unseen))
+        return np.array([score.r2 if score else np.nan for score in scores(self._parts, data, y, request, by=by)])
 
     def save(self, path: FilePath) -> None:
         """Write all the models, without any rows, as one JSON file that `leastwise.load` reads."""

@@ -139,8 +139,7 @@ class FitsParts:
 def _figures_of(fit: Any) -> Figures:
     common = {"n": fit.n, "dropped": fit.n_dropped, "r2": fit.r2, "mse": fit.mse}
     if isinstance(fit, OLSFit):
-        df = parts_of(fit).covariance.df
-        return Figures.of(fit.terms, fit.coef[None], fit.se[None], df=df, sigma=fit.sigma, **common)
+        return Figures.of(fit.terms, fit.coef[None], parts_of(fit).errors, sigma=fit.sigma, **common)
     return Figures.of(fit.terms, fit.coef[None], alpha=fit.alpha, **common)
 
 

@@ -35,6 +35,7 @@ class Prediction:
 
     @staticmethod
     def of(parts: FitsParts, new: Any, request: Request, *, by: Any) -> Prediction:
+        request.check()
         weights = request.new_weights(next(parts.layouts()).spec.roles)
         rows = rows_for_members(parts, new, {}, weights=weights, by=by, with_response=False)
         of_chunk = ChunkPredictor(parts, rows.needs, replace(request, weights=rows.weights))

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.formula.syntax import Name
-from leastwise.inference.score import Score
+from leastwise.inference.predictor import Request
+from leastwise.inference.score import Score, score
 from leastwise.inference.trouble import held_warnings
 from leastwise.passes.many.binding import matched_columns
 from leastwise.passes.many.lockstep import Member, Roster, for_each_member
 from leastwise.results.many.complaints import Complaints
 from leastwise.results.many.members import FitsParts
 from leastwise.results.many.new_rows import as_x, rows_for_members
+from leastwise.results.parts import parts_of
 from leastwise.sources.base import Source
 
 
-def scores(parts: FitsParts, data: Any, y: Any, *, weights: Any, by: Any) -> list[Score | None]:
+def scores(parts: FitsParts, data: Any, y: Any, request: Request, *, by: Any) -> list[Score | None]:
     """For each member; None if it has no fit, or no row that it can predict."""
-    rows = rows_for_members(parts, data, _given_responses(parts, y), weights=weights, by=by, with_response=True)
+    rows = rows_for_members(parts, data, _given_responses(parts, y), weights=request.weights, by=by, with_response=True)
     count = len(parts.responses)
     positions = {Member(parts.labels[k // count], k % count): k for k in range(parts.count) if k not in parts.failures}
     complaints = Complaints()
@@ -27,9 +30,9 @@ def scores(parts: FitsParts, data: Any, y: Any, *, weights: Any, by: Any) -> lis
         fit = parts.fit_at(positions[member])
         assert fit
         with held_warnings() as messages:
-            score = fit.errors(as_x(source, parts), weights=rows.weights)
+            own = score(parts_of(fit), as_x(source, parts), None, replace(request, weights=rows.weights))
         complaints.add_own(parts, member.label, messages)
-        return score
+        return own
 
     outcomes = for_each_member(
         rows.source, rows.needs, Roster(by=parts.by_columns, responses=count, members=positions), scored

@@ -17,7 +17,7 @@ from leastwise.formula.syntax import names_in
 from leastwise.inference.many.responses import SolvedResponses
 from leastwise.passes.many.response_layouts import ResponseLayouts
 from leastwise.sources.columns import Kind
-from leastwise.store.estimate import NotNegative
+from leastwise.store.estimate import Calibration, NotNegative, restored_calibration
 from leastwise.store.layout import Layout, Variable
 from leastwise.store.penalised import Curve, RandomFolds
 from leastwise.store.records import Count, Number, Packed, Record, number, require
@@ -177,6 +177,7 @@ class Responses(Record, frozen=True):
     gram: Bordered
     planes: Planes
     penalties: Penalties | None = None
+    calibrations: tuple[Calibration | None, ...] = ()
 
     @staticmethod
     def of(solved: SolvedResponses) -> Responses:
@@ -188,6 +189,7 @@ class Responses(Record, frozen=True):
             gram=Bordered.of(solved.gram),
             planes=Planes.of(solved.planes),
             penalties=Penalties.of(solved.penalty, solved.net, list(solved.selections)) if solved.penalty else None,
+            calibrations=tuple(map(Calibration.of, solved.calibrations)),
         )
 
     def restore(self, count: int) -> SolvedResponses:
@@ -198,6 +200,7 @@ class Responses(Record, frozen=True):
         layout = self.layout.restore()
         read = {name for response in responses for name in names_in(response.expression)}
         require(read.union(layout.spec.predictor_inputs) <= self.inputs.keys(), "inputs")
+        require(len(self.calibrations) in (0, count), "intervals")
         own = self.penalties
         require(not own or (len(own.choices) == count and all(k < q for k in own.unpenalized)), "penalty")
         return SolvedResponses(
@@ -208,4 +211,5 @@ class Responses(Record, frozen=True):
             penalty=own.penalty(intercept=self.layout.intercept) if own else None,
             net=own.net() if own else None,
             selections=own.selections() if own else (),
+            calibrations=list(map(restored_calibration, self.calibrations)),
         )
