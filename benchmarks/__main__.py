@@ -22,6 +22,8 @@ NAMES = (
     "cluster",
     "nist",
     "checks",
+    "error_rates",
+    "clustered",
 )
 
 # These pin BLAS to older kernels, which would slow the peers.

@@ -81,7 +81,7 @@ def main():
         "clusters",
         "fit",
         "HC1",
-        "clustered",
+        "clustered, CR2",
         "`check`",
     )
     for shape in (

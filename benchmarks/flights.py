@@ -39,7 +39,7 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         frame.to_csv(folder / "flights.csv", index=False)
-        options = ("--cluster", "tailnum", "--check", "--report", folder / "r.html", "--json")
+        options = ("--cluster", "tailnum", "--cov", "HC1", "--check", "--report", folder / "r.html", "--json")
         for _ in range(2):  # the first round may compile
             printed, cost = command("ols", FORMULA, folder / "flights.csv", *options)
     fit = json.loads(printed[0])

@@ -72,7 +72,7 @@ class Fixest:
 
 
 def ours(formula, frame, cluster=None):
-    fit = lw.ols(formula, frame, cluster=cluster)
+    fit = lw.ols(formula, frame, cluster=cluster, cov="HC1" if cluster else None)
     return [*fit.coef, *fit.se]
 
 
@@ -122,7 +122,9 @@ def all_flights(folder):
     frame = flights()
     frame.to_csv(folder / "flights.csv", index=False)
     for _ in range(2):  # the first round may compile
-        printed, cost = command("ols", FLIGHTS, folder / "flights.csv", "--cluster", "tailnum", "--json")
+        printed, cost = command(
+            "ols", FLIGHTS, folder / "flights.csv", "--cluster", "tailnum", "--cov", "HC1", "--json"
+        )
     fit = json.loads(printed[0])
     coef, se = by_pyfixest(FLIGHTS, frame.dropna(subset=["arr_delay", "dep_delay", "tailnum"]), "tailnum")
     np.testing.assert_allclose([*fit["coef"], *fit["se"]], [coef, se], rtol=1e-5)

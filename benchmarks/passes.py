@@ -39,7 +39,7 @@ def second_passes(seed):
     contenders = {
         "plain fit": lambda: lw.ols(X, y).se,
         "HC3": lambda: lw.ols(X, y, cov="HC3").se,
-        f"{CLUSTERS:,} clusters": lambda: lw.ols(X, y, cluster=groups).se,
+        f"{CLUSTERS:,} clusters": lambda: lw.ols(X, y, cluster=groups, cov="HC1").se,
         "`check`": lambda: fit.check(X, y),
     }
     best = race(contenders, rounds=4, repeat=3, unchecked=contenders)
