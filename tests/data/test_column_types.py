@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import leastwise as lw
-from leastwise.sources import objects
+from leastwise.sources import levels
 from leastwise.sources.convert import to_column
 from tests.support import close, sample
 
@@ -116,7 +116,7 @@ def test_a_pandas_scalar_is_not_a_column():
 
 
 @pytest.mark.parametrize(
-    ("entries", "levels"),
+    ("entries", "names"),
     [
         (pa.array(["b", None, "a"]), ["b", "a"]),
         (pa.array([2.0, np.nan, 0.1]), ["2", "0.1"]),
@@ -125,13 +125,14 @@ def test_a_pandas_scalar_is_not_a_column():
     ],
 )
 @pytest.mark.parametrize("opened", [lambda table: table, pa.Table.to_reader], ids=["table", "stream"])
-def test_null_and_nan_entries_of_a_dictionary_are_missing(entries, levels, opened):
+def test_null_and_nan_entries_of_a_dictionary_are_missing(entries, names, opened):
     chunks = [
         pa.DictionaryArray.from_arrays([0, 1, 2], entries),
         pa.DictionaryArray.from_arrays([0, 1, None, 2], entries.take([2, 1, 0])),
     ]
+    chunks = [pa.DictionaryArray.from_arrays(chunk.indices, chunk.dictionary, ordered=True) for chunk in chunks]
     fit = lw.ols("y ~ g - 1", opened(pa.table({"y": [1, 99, 2, 4, 99, 99, 7], "g": pa.chunked_array(chunks)})))
-    assert fit.terms == [f"g{level}" for level in levels]
+    assert fit.terms == [f"g{level}" for level in names]
     assert fit.dropped == {"g": 3}
     close(fit.coef, [4, 3])
 
@@ -141,7 +142,7 @@ def test_a_dictionary_is_converted_once_however_many_the_batches(chunk_rows, mon
     frame = pd.DataFrame({"y": Y, "g": pd.Categorical(GROUP, categories=range(500))})
     data = pa.Table.from_batches(pa.table(frame).to_batches(chunk_rows)) if chunk_rows else frame
     converted = []
-    monkeypatch.setattr(objects, "label", lambda cell: converted.append(cell) or str(cell))
+    monkeypatch.setattr(levels, "number_label", lambda value: converted.append(value) or f"{value:.0f}")
     monkeypatch.setattr("leastwise.sources.base.BATCH_CELLS", 64)
     close(lw.ols("y ~ g - 1", data).coef, MEANS)
     assert 500 <= len(converted) <= 2 * 500

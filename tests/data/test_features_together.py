@@ -58,10 +58,11 @@ def test_a_float32_on_a_break_is_cut_as_it_is_spelt():
 
 
 @pytest.mark.parametrize("cov", ["classical", "HC1"])
-def test_an_infinite_cell_is_refused_whichever_branch_its_row_takes(cov):
+def test_an_infinite_cell_is_refused_only_in_the_branch_that_its_row_takes(cov):
     data = FRAME.assign(z=FRAME.z.where(FRAME.x > 0, np.inf))
-    with pytest.raises(lw.LeastwiseError, match="'z' is infinite"):
-        lw.ols("y ~ ifelse(x > 0, z, 0)", data, cov=cov)
+    close(lw.ols("y ~ ifelse(x > 0, z, 0)", data, cov=cov).se, lw.ols("y ~ ifelse(x > 0, z, 0)", FRAME, cov=cov).se)
+    with pytest.raises(lw.LeastwiseError, match="'z' is inf"):
+        lw.ols("y ~ ifelse(x > 0, 0, z)", data, cov=cov)
 
 
 @pytest.mark.parametrize("cv", [4, "forward"])

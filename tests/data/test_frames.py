@@ -102,4 +102,4 @@ def test_a_column_of_another_kind_at_predict():
 
 def test_clock_times_are_not_called_numbers_with_a_unit():
     with pytest.raises(lw.LeastwiseError, match="times of day or durations"):
-        lw.ols("y ~ t", {"t": ["00:30:00", "01:30:00", "02:30:00"] * 3, "y": range(9)})
+        lw.ols("y ~ t", {"t": ["00:30", "01:30", "02:30"] * 3, "y": range(9)})

@@ -363,7 +363,7 @@ def test_an_option_for_a_column_that_is_not_there(write):
 
 
 def test_two_digit_years_on_one_side_keep_their_spacing(write):
-    close(lw.ols("y ~ day", write("y,day\n0,31-Dec-63\n1,01-Jan-64\n3,03-Jan-64\n")).coef[1], 1)
+    close(lw.ols("y ~ day", write("y,day\n0,31-Dec-73\n1,01-Jan-74\n3,03-Jan-74\n")).coef[1], 1)
 
 
 def test_two_digit_years_round_2000_need_no_question(write):

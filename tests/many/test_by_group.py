@@ -206,7 +206,7 @@ def test_what_stops_every_group_is_an_error():
 def test_a_condition_without_a_value_fails_only_that_group(call, formula, kind, cells, tmp_path):
     frame = FRAME.astype({"shop": float})
     bad = {shop: frame.index[frame.shop == shop][position] for shop, position in [(0, 3), (3, -2), (4, 70)]}
-    frame.loc[[bad[0], bad[4]], "z"] = np.inf
+    frame.loc[[bad[0], bad[4]], "z"] = -np.inf
     frame.loc[bad[3], "z"] = -1.0
     frame.loc[bad[4], "shop"] = np.nan  # so it is no group's fault
     frame.to_csv(tmp_path / "shops.csv", index=False)

@@ -97,6 +97,8 @@ def _fitted(
     if spec.roles.weight_kind == "sampling":
         require_second_pass(rows, "A standard error under sampling weights")
     cov = options.usual_cov(spec, cov)
+    if rows and cov == "HAC" and not spec.roles.time:
+        rows.source.require_order(option("cov", cov), f"Or name the column of times, as {option('time')}.")
     if scheme and spec.absorbed:
         require_second_pass(rows, "Cross-validation under absorbed effects")
     scheme = placed(scheme, rows, cv)

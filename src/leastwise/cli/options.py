@@ -161,9 +161,9 @@ class Reading:
     decimal: Annotated[str | None, _option("The decimal mark, where 2.600 could be either: . or ,", metavar="MARK")] = (
         None
     )
-    dates: Annotated[list[str] | None, _option("For 01/02/2024, dmy or mdy. For 20240201, ymd.", metavar="ORDER")] = (
-        None
-    )
+    dates: Annotated[
+        list[str] | None, _option("For 01/02/2024, dmy or mdy. For 20240201 or 2024.02, ymd.", metavar="ORDER")
+    ] = None
     sheet: Annotated[str | None, _option("A workbook's sheet, by name or number.", metavar="NAME")] = None
     encoding: Annotated[str | None, _option("Of text that is not UTF-8, UTF-16 or cp1252.", metavar="NAME")] = None
     missing: Annotated[

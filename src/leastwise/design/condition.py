@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -14,28 +14,30 @@ from leastwise.design.scaling import unlearnt_scales
 from leastwise.design.terms.registry import check_expression
 from leastwise.errors import LeastwiseError, option, quoted
 from leastwise.formula import dates
-from leastwise.formula.arithmetic import TextComparison, equalities
+from leastwise.formula.arithmetic import TextComparison, comparisons_at
 from leastwise.formula.evaluate import Scope
 from leastwise.formula.parser import parse_expression
-from leastwise.formula.syntax import COMPARISONS, Call, Chain, Literal, Name, Node, names_in, show, walk
-from leastwise.sources.columns import EXACT_INTEGERS, Kind, Needs, Numbers
+from leastwise.formula.syntax import Call, Chain, Literal, Name, Node, names_in, show, walk
+from leastwise.sources.columns import EXACT_INTEGERS, Kind, Needs
+from leastwise.sources.levels import as_stored
 
 
 @dataclass(frozen=True)
 class Condition:
-    """`text` is as it was written."""
+    """`text` is as it was written. One that `is_verbatim` reads its columns `as_stored`."""
 
     text: str = field(compare=False)
     expression: Node
+    is_verbatim: bool = field(default=False, compare=False)
 
     @staticmethod
-    def of(text: object, *, has_pi_column: bool = True) -> Condition:
+    def of(text: object, constants: frozenset[str] = frozenset()) -> Condition:
         if not isinstance(text, str):
             raise LeastwiseError(
                 f'{option("where")} takes a condition as text, such as "year >= 1985", and was given a '
                 f"{type(text).__name__}. To pick rows by an array, index the data with it first."
             )
-        condition = Condition(text, parse_expression(text, "condition", has_pi_column=has_pi_column))
+        condition = Condition(text, parse_expression(text, "condition", constants))
         condition.check()
         return condition
 
@@ -49,7 +51,7 @@ class Condition:
             if len(comparison.rest) > 1:
                 raise self._fault("chains comparisons. Join them with &, as in 1 < x & x < 5.")
             match comparison:
-                case Chain(_, (("==" | "!=", Literal(float(value))),)) if value >= EXACT_INTEGERS:
+                case Chain(_, (("==" | "!=", Literal(float(value))),)) if EXACT_INTEGERS <= value < math.inf:
                     raise self._fault("has a number with too many digits to be matched exactly. Put it in quotes.")
 
     @cached_property
@@ -66,15 +68,11 @@ class Condition:
 
     def truths(self, scope: Scope) -> Floats:
         """(n,): 1 where it holds, 0 where it does not, and NaN where a missing cell leaves that unknown."""
-        columns = dict(scope.columns)
-        for name, constants in self._compared_with_numbers.items():
-            column = columns[name]
-            if not isinstance(column, Numbers):
-                continue
-            if column.is_date:
+        columns = {name: as_stored(column) if self.is_verbatim else column for name, column in scope.columns.items()}
+        for name in self._compared_with_numbers:
+            if dates.dates_in(columns[name]):
                 raise self._fault(f"compares the dates in {quoted(name)} with a number. {dates.HOW_TO_WRITE}")
-            columns[name] = _as_written(column, [float(scope.unchecked(each).hi[0]) for each in constants])
-        truths: Floats = Scope(scope.batch, columns).numbers(self.expression).hi
+        truths: Floats = Scope(scope.batch, columns, self.is_verbatim, is_condition=True).numbers(self.expression).hi
         is_other = (truths != 0) & (truths != 1) & ~np.isnan(truths)
         if is_other.any():
             row = int(is_other.argmax())
@@ -89,57 +87,32 @@ class Condition:
         """The columns that are only ever tested for being some text that is no date."""
         uses = names_in(self.expression)
         for part in walk(self.expression):
-            comparisons = [TextComparison.of(each) for each in _comparisons_at(part)]
+            comparisons = [TextComparison.of(each) for each in comparisons_at(part)]
             if comparisons and all(each and dates.days_of(each.text) is None for each in comparisons):
                 uses.remove(names_in(part)[0])
         return set(self.inputs).difference(uses)
 
     @cached_property
-    def _compared_with_numbers(self) -> dict[str, list[Node]]:
-        """For each column, the constants that it is compared with. 2020-01-31 is one, since it is arithmetic."""
-        constants = defaultdict(list)
+    def _compared_with_numbers(self) -> set[str]:
+        """The columns that are compared with a finite number. 2020-01-31 is one, since it is arithmetic."""
+        names = set()
         for comparison in self._comparisons():
             sides = (comparison.first, comparison.rest[0][1])
             for one, other in (sides, sides[::-1]):
                 if isinstance(one, Name) and not any(map(_may_be_a_date, walk(other))):
-                    constants[one.text].append(other)
-        return dict(constants)
+                    names.add(one.text)
+        return names
 
     def _comparisons(self) -> Iterator[Chain]:
         for part in walk(self.expression):
-            yield from _comparisons_at(part)
+            yield from comparisons_at(part)
 
     def _fault(self, problem: str) -> LeastwiseError:
         return LeastwiseError(f"The condition {quoted(show(self.expression))} {problem}")
 
 
-def _as_written(column: Numbers, constants: list[float]) -> Numbers:
-    """With each cell that is one of these constants, in the column's own type, made exactly that constant.
-
-    Otherwise dose == 0.1 would never hold for a float32 or a decimal, since each rounds 0.1 in its own way.
-    """
-    if column.hi.dtype == np.float64 and column.lo is None:
-        return column
-    exact = column.exact().copy()
-    for constant in constants:
-        if abs(constant) < EXACT_INTEGERS:
-            is_it = column.hi == column.hi.dtype.type(constant)
-            exact.hi[is_it] = constant
-            exact.lo[is_it] = 0.0
-    return replace(column, hi=exact.hi, lo=exact.lo)
-
-
-def _comparisons_at(node: Node) -> list[Chain]:
-    if not isinstance(node, Chain):
-        return []
-    sign = node.rest[0][0]
-    if sign == "%in%":
-        return equalities(node)
-    return [node] if sign in COMPARISONS else []
-
-
 def _may_be_a_date(node: Node) -> bool:
     match node:
-        case Name() | Literal(str()) | Call("as.Date"):
+        case Name() | Literal(str() | math.inf) | Call("as.Date"):
             return True
     return False

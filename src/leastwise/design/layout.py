@@ -89,7 +89,7 @@ class Layout:
         return Layout.of_every_level(spec, inputs)
 
     def _common_inputs(self, other: Layout) -> dict[str, Kind]:
-        """A column that is only ever inside factor() may hold numbers in one part and labels in another."""
+        """A column that is only ever inside factor() may hold numbers or dates in one part and labels in another."""
         needs = self.spec.needs()
         explicit = {factor.expression for factor in self.factors.values() if factor.is_explicit}
         inputs = dict(self.inputs)
@@ -97,7 +97,7 @@ class Layout:
             if other.inputs[name] == kind:
                 continue
             is_only_a_factor = needs[name] == "label" and Name(name) in explicit
-            if not is_only_a_factor or "date" in (kind, other.inputs[name]):
+            if not is_only_a_factor:
                 raise LeastwiseError(
                     f"Column {quoted(name)} holds {kind}s in one part of the data and {other.inputs[name]}s in "
                     f"another. Correct the cells at fault, or write factor({name}) if they are all categories."

@@ -21,8 +21,9 @@ from leastwise.design.terms.offset import OffsetTerm
 from leastwise.design.terms.registry import response_of
 from leastwise.design.terms.undecided import UndecidedTerm
 from leastwise.errors import LeastwiseError, quoted
+from leastwise.formula.arithmetic import TextComparison, comparisons_at
 from leastwise.formula.parser import parse
-from leastwise.formula.syntax import Dot, Name, names_in, passes_gaps_on, show, walk
+from leastwise.formula.syntax import Chain, Dot, Name, is_text, names_in, passes_gaps_on, show, walk
 from leastwise.sources.columns import Kind
 
 Form = Literal["formula", "frame", "array"]
@@ -37,6 +38,7 @@ class Spec:
     `form` is how the model was called: with a formula, or with X as a frame or an array. `formula` is for display,
     and `dot` holds the columns that its '.' stood for. The `absorbed` factors follow its '|', and take the place
     of the intercept. `fitted_inputs` and `stand_ins` are for the new rows of a fit that dropped columns: see `dropped`.
+    A model that `is_verbatim` was saved in format 1 or 2, and reads its columns `as_stored`.
     """
 
     formula: str
@@ -52,6 +54,7 @@ class Spec:
     where: Condition | None = None
     fitted_inputs: tuple[str, ...] = ()
     stand_ins: Floats | None = None
+    is_verbatim: bool = False
 
     @cached_property
     def predictor_inputs(self) -> tuple[str, ...]:
@@ -61,6 +64,38 @@ class Spec:
     @cached_property
     def response_inputs(self) -> tuple[str, ...]:
         return _inputs([self.response])
+
+    @cached_property
+    def measured_inputs(self) -> set[str]:
+        """The columns whose numbers are used as they stand, and so must be finite."""
+        variables = [each for each in (self.response, *self.variables) if not isinstance(each, FactorTerm)]
+        names = {each.expression.text for each in variables if isinstance(each.expression, Name)}
+        return names | {role.column for role in (self.roles.weights, self.roles.time) if role}
+
+    @cached_property
+    def named_inputs(self) -> set[str]:
+        """The columns whose levels may be used, and not just any numbers behind those."""
+        names = {
+            each.expression.text
+            for each in self.variables
+            if _may_be_factor(each) and isinstance(each.expression, Name)
+        }
+        for part in (part for each in (self.response, *self.variables) for part in walk(each.expression)):
+            is_equality = isinstance(part, Chain) and part.rest[0][0] in ("==", "!=", "%in%")
+            if is_equality and (len(names_in(part)) > 1 or any(map(is_text, walk(part)))):
+                names.update(names_in(part))
+        return names
+
+    @cached_property
+    def compared_with_words(self) -> set[str]:
+        """The columns that a term compares with text that has no digit."""
+        parts = (
+            TextComparison.of(each)
+            for variable in self.variables
+            for part in walk(variable.expression)
+            for each in comparisons_at(part)
+        )
+        return {each.column for each in parts if each and not any(map(str.isdigit, each.text))}
 
     @cached_property
     def absorbed_inputs(self) -> tuple[str, ...]:
@@ -132,6 +167,10 @@ class Spec:
         return needs
 
 
+def _may_be_factor(variable: Variable) -> bool:
+    return isinstance(variable, FactorTerm | UndecidedTerm)
+
+
 def _inputs(variables: Iterable[Variable]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for variable in variables for name in names_in(variable.expression)))
 
@@ -147,8 +186,8 @@ class Mentions:
 
 
 @lru_cache(maxsize=64)
-def mentions(formula: str, *, has_pi_column: bool = True) -> Mentions:
-    parsed = parse(formula, has_pi_column=has_pi_column)
+def mentions(formula: str, constants: frozenset[str] = frozenset()) -> Mentions:
+    parsed = parse(formula, constants)
     response = response_of(parsed.response)
     expansion = Expansion(dot=())
     expansion.terms(parsed.terms)
@@ -162,9 +201,11 @@ def mentions(formula: str, *, has_pi_column: bool = True) -> Mentions:
 
 
 @lru_cache(maxsize=64)
-def spec_of(formula: str, form: Form = "formula", dot: tuple[str, ...] = (), *, has_pi_column: bool = True) -> Spec:
+def spec_of(
+    formula: str, form: Form = "formula", dot: tuple[str, ...] = (), constants: frozenset[str] = frozenset()
+) -> Spec:
     """Terms come in R's order: by the number of their variables, then as written."""
-    parsed = parse(formula, has_pi_column=has_pi_column)
+    parsed = parse(formula, constants)
     # The columns of a frame keep their names as they are, without the backticks that a formula would need.
     expansion = Expansion([UndecidedTerm(show(Name(name)) if form == "formula" else name, Name(name)) for name in dot])
     written = expansion.terms(parsed.terms)

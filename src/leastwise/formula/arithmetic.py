@@ -139,6 +139,16 @@ def equalities(membership: Chain) -> list[Chain]:
     )
 
 
+def comparisons_at(node: Node) -> list[Chain]:
+    """The node if it is a comparison, or its equalities if it is an %in%."""
+    if not isinstance(node, Chain):
+        return []
+    sign = node.rest[0][0]
+    if sign == "%in%":
+        return equalities(node)
+    return [node] if sign in COMPARISONS else []
+
+
 def _check_call(call: Call, term_functions: Collection[str]) -> None:
     _check_name(call.function, term_functions)
     if call.function == "as.Date":

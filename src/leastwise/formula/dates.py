@@ -1,9 +1,9 @@
-"""Dates in expressions. They are days since 1970-01-01, in UTC."""
+"""Dates in expressions. They are days since 1970-01-01, and the calendar is that of their own zone."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -11,7 +11,8 @@ import numpy as np
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats
 from leastwise.errors import LeastwiseError, quoted
-from leastwise.formula.syntax import Call, Chain, Literal, Name, Node, is_comparison, show
+from leastwise.formula.syntax import Call, Chain, Literal, Name, Node, is_comparison, show, unwrapped
+from leastwise.sources.columns import Column, Numbers
 
 PARTS = ("year", "month", "weekday")
 HOW_TO_WRITE = 'Write a date as "2020-01-31", or with a time as "2020-01-31 14:30".'
@@ -34,6 +35,35 @@ def days_of(text: str) -> DD | None:
     return DD.of([within_the_day]) / _MICROSECONDS_A_DAY + since.days
 
 
+def has_offset(text: str) -> bool:
+    """Whether a date in ISO 8601 names its offset from UTC."""
+    return datetime.fromisoformat(text).tzinfo is not None
+
+
+def goes_by_the_calendar(node: Node) -> bool:
+    """Whether it takes a date apart, or one of its own operands is a written date that names no offset."""
+    operands: Sequence[Node] = ()
+    match node:
+        case Call(function) if function in PARTS:
+            return True
+        case Call("pmin" | "pmax", arguments):
+            operands = arguments
+        case Chain(first, rest):
+            operands = (first, *(operand for _, operand in rest))
+    for operand in map(unwrapped, operands):
+        match operand:
+            case Call("as.Date", (Literal(str(text)),)) if not has_offset(text):
+                return True
+    return False
+
+
+def dates_in(column: Column) -> Numbers | None:
+    """The column's dates, if it holds dates or categories of them."""
+    if isinstance(column, Numbers):
+        return column if column.is_date else None
+    return column.decoded() if column.values and column.values.is_date else None
+
+
 def written(call: Call) -> DD:
     """The days of as.Date("2020-01-31")."""
     match call:
@@ -54,8 +84,8 @@ def part_of(days: DD, part: str) -> Floats:
     return np.where(is_known, values, np.nan)
 
 
-def counted_in_days(node: Node) -> Iterator[str]:
-    """The columns whose dates, if they hold any, enter its value as days, and are not just tested or taken apart."""
+def magnitudes_in(node: Node) -> Iterator[str]:
+    """The columns whose numbers or days enter its value, and are not just tested or taken apart by the calendar."""
     if is_comparison(node):
         return
     match node:
@@ -63,7 +93,7 @@ def counted_in_days(node: Node) -> Iterator[str]:
             yield name
         case Call(function, arguments) if function not in PARTS:
             for argument in arguments:
-                yield from counted_in_days(argument)
+                yield from magnitudes_in(argument)
         case Chain(first, rest):
             for operand in (first, *(operand for _, operand in rest)):
-                yield from counted_in_days(operand)
+                yield from magnitudes_in(operand)

@@ -14,19 +14,31 @@ from leastwise.formula import dates
 from leastwise.formula.arithmetic import TextComparison
 from leastwise.formula.syntax import Binned
 from leastwise.formula.values import Values, compared
-from leastwise.sources.columns import Column, Labels, Numbers, as_labels
+from leastwise.sources import times
+from leastwise.sources.columns import Column, Labels, Numbers
+from leastwise.sources.levels import as_labels, text_level
 
 _SAME_MOMENT = 1e-15  # days: far under a nanosecond, and far over the rounding of a time
 
 
-def compared_with_text(column: Column, comparison: TextComparison) -> Values:
-    """Dates can be compared in any way. Other text can only be equal or not."""
-    if isinstance(column, Numbers) and column.is_date:
-        return _compared_with_date(Values(column.exact(), column.missing()), comparison)
+def compared_with_text(column: Column, comparison: TextComparison, *, verbatim: bool) -> Values:
+    """Dates and durations can be compared in any way. Other text can only be equal or not.
+
+    A date without an offset is read on the column's own clock.
+    """
+    text = comparison.text
+    if days := dates.dates_in(column):
+        if dates.days_of(text) is not None and not dates.has_offset(text):
+            days = times.on_the_clock(days)
+        return _compared_with_date(Values(days.exact(), days.missing()), comparison)
+    if isinstance(column, Numbers) and column.is_duration and (duration := times.durations((text,))):
+        own = Values(column.exact(), column.missing())
+        return compared(own, comparison.sign, Values.known(duration.exact()), _SAME_MOMENT)
     if comparison.sign not in ("==", "!="):
         return _compared_with_date(_as_dates(column, comparison), comparison)
-    labels = as_labels(column)
-    is_equal = np.array([*(level == comparison.text for level in labels.levels), False])[labels.codes]
+    labels = as_labels(column, verbatim=verbatim)
+    spellings = {text} if verbatim else {text, text_level(text)}
+    is_equal = np.array([*(level in spellings for level in labels.levels), False])[labels.codes]
     return Values.of_truths(is_equal if comparison.sign == "==" else ~is_equal, labels.missing())
 
 

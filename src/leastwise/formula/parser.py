@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from leastwise.errors import LeastwiseError, printable, quoted
@@ -26,7 +27,7 @@ _TOKEN = re.compile(r"\s*(?:" + "|".join(f"(?P<{k}>{text})" for k, text in _KIND
 _PRECEDENCE = (("|",), ("&",), COMPARISONS, ("+", "-"), ("*", "/"), ("%in%",), (":",))  # loosest first
 _WITH_LOGIC = 0  # the level inside brackets, and of a condition
 _WITHOUT_LOGIC = _PRECEDENCE.index(COMPARISONS)
-_PI = Literal(math.pi, spelling="pi")
+CONSTANTS = {"pi": math.pi, "Inf": math.inf}
 _REMEDIES = {  # by the token at fault
     "&": "Among terms, put logic inside I(), as in I(a > 0 & b > 0).",
     "|": "Among terms, put logic inside I(), as in I(a > 0 | b > 0).",
@@ -51,11 +52,16 @@ class Formula:
     absorbed: Node | None
 
 
-def parse(formula: str, *, has_pi_column: bool = True) -> Formula:
-    """The word pi is the number only if the data has no such column."""
+def constants_beside(columns: Collection[str]) -> frozenset[str]:
+    """The words that are numbers in data with these columns: pi and Inf, unless a column has that name."""
+    return frozenset(word for word in CONSTANTS if word not in columns)
+
+
+def parse(formula: str, constants: frozenset[str] = frozenset()) -> Formula:
+    """The words in `constants` are numbers, and not columns."""
     if len(formula) > MAX_LENGTH:
         raise LeastwiseError(f"The formula is over {MAX_LENGTH:,} characters long. Use '.' for all the other columns.")
-    parser = _Parser(formula, "formula", has_pi_column=has_pi_column)
+    parser = _Parser(formula, "formula", constants)
     response = parser.chain()
     parser.expect("~", "" if "~" in formula else "Write it as: y ~ x1 + x2")
     terms = parser.chain()
@@ -69,11 +75,11 @@ def parse(formula: str, *, has_pi_column: bool = True) -> Formula:
     return Formula(response, terms, absorbed)
 
 
-def parse_expression(text: str, noun: str = "expression", *, has_pi_column: bool = True) -> Node:
+def parse_expression(text: str, noun: str = "expression", constants: frozenset[str] = frozenset()) -> Node:
     """One expression, in which & and | need no brackets around them. Messages call it a `noun`."""
     if len(text) > MAX_LENGTH:
         raise LeastwiseError(f"The {noun} is over {MAX_LENGTH:,} characters long. Shorten it.")
-    parser = _Parser(text, noun, has_pi_column=has_pi_column)
+    parser = _Parser(text, noun, constants)
     node = parser.chain(_WITH_LOGIC)
     parser.expect("")
     return node
@@ -99,10 +105,10 @@ def _token_at(formula: str, position: int) -> _Token:
 class _Parser:
     """By recursive descent. `token` is the next one, which has not been taken yet. Messages call the text a `noun`."""
 
-    def __init__(self, formula: str, noun: str, *, has_pi_column: bool) -> None:
+    def __init__(self, formula: str, noun: str, constants: frozenset[str]) -> None:
         self.formula = formula
         self.noun = noun
-        self.has_pi_column = has_pi_column
+        self.constants = constants
         self.depth = 0
         self.token = _token_at(formula, 0)
 
@@ -170,8 +176,8 @@ class _Parser:
             return Dot()
         if word in BOOLEANS:
             return Literal(BOOLEANS[word])
-        if word == "pi" and not self.has_pi_column:
-            return _PI
+        if word in self.constants:
+            return Literal(CONSTANTS[word], spelling=word)
         return Name(word)
 
     def _call(self, function: str) -> Call:

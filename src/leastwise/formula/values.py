@@ -56,6 +56,12 @@ class Values:
 def compared(left: Values, sign: str, right: Values, tolerance: float = 0.0) -> Values:
     """Numbers that differ by no more than the `tolerance` are equal."""
     gap = (left.exact - right.exact).hi
+    if np.isnan(gap).any():  # as it is beside an infinity
+        gap = np.where(
+            left.exact.hi == right.exact.hi,
+            np.nan_to_num(gap),
+            np.where(np.isnan(gap), left.exact.hi - right.exact.hi, gap),
+        )
     gap[np.abs(gap) <= tolerance] = 0.0
     return Values.of_both(DD.of(np.where(np.isnan(gap), np.nan, _COMPARISONS[sign](gap, 0.0))), left, right)
 

@@ -13,7 +13,8 @@ from leastwise.core.numbering import ONES, RESPONSE
 from leastwise.design.absorbed.effects import Effects
 from leastwise.design.absorbed.levels import Levels
 from leastwise.estimators.estimate import Estimate
-from leastwise.sources.columns import Labels, sorted_levels
+from leastwise.sources.columns import Labels
+from leastwise.sources.levels import sorted_levels
 
 
 @dataclass(frozen=True, kw_only=True)

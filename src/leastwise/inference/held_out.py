@@ -65,6 +65,7 @@ class _Predicted(NamedTuple):
 
 def held_out_predictions(parts: FitParts, rows: CodedDataset, splits: GivenSplits | None) -> Floats:
     """For each row of the data: the mean over the splits that hold it out, and NaN if none does."""
+    rows.source.require_order("An array with an entry for each row")
     scheme = _scheme(parts, splits).placed(Dataset(rows.layout.spec, rows.source))
     predictions = np.full(parts.counts.in_the_data, np.nan)
     if isinstance(scheme, LeaveOneOut):

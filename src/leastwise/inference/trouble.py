@@ -83,15 +83,17 @@ class Trouble:
             warn_the_caller(" ".join(sentences))
 
     def _causes(self, layout: Layout) -> list[str]:
-        causes = []
+        """The commonest first."""
+        causes: Counter[str] = Counter()
         for name, count in self.counts.missing.items():
-            causes.append(f"{counted(count, 'missing cell')} in {quoted(name)}")
+            causes[f"{counted(count, 'missing cell')} in {quoted(name)}"] = count
         for name, levels in self.counts.unseen.items():
             examples = listing(map(quoted, levels), _NAMED_LEVELS)
             is_absorbed = any(factor.name == name for factor in layout.spec.absorbed)
             or_alone = ", or dropped there with a row that was alone" if is_absorbed else ""
-            causes.append(f"a level of {quoted(name)} not seen in training{or_alone} ({examples})")
-        return causes
+            count = self.counts.unseen_rows[name]
+            causes[f"{count:,} with a level of {quoted(name)} not seen in training{or_alone} ({examples})"] = count
+        return [cause for cause, _ in causes.most_common()]
 
     def _subject(self, kind: str) -> str:
         if self.rows[kind] == 1:

@@ -12,6 +12,7 @@ from leastwise.design.roles import Roles
 from leastwise.design.spec import ARRAY, Spec
 from leastwise.design.terms.factor import FactorTerm, recoded
 from leastwise.errors import LeastwiseError, quoted
+from leastwise.formula.evaluate import IF_IT_MEANS_NEVER
 from leastwise.passes import gap_logic
 from leastwise.passes.counts import CHECKSUM_MODULUS, MOST_UNSEEN, Counts
 from leastwise.passes.folds import scrambled
@@ -35,18 +36,22 @@ def audit(spec: Spec, rows: ModelRows) -> Audit:
         rows = _with_stand_ins(rows, spec.stand_ins)
     is_lost, missing = _incomplete_rows(spec, rows)
     unseen = {}
+    unseen_rows = {}
     for variable, values in zip(spec.variables, rows.values, strict=True):
         if isinstance(variable, FactorTerm) and variable.levels:
             assert isinstance(values, Labels)
             is_new = (recoded(values, variable.levels) < 0) & ~values.missing()
             if is_new.any():
                 unseen[variable.name] = tuple(values.present(np.flatnonzero(is_new))[:MOST_UNSEEN])
+                unseen_rows[variable.name] = int(np.count_nonzero(is_new))
                 is_lost |= is_new
     if rows.level_codes is not None:
         for factor, columns, codes in zip(spec.absorbed, rows.absorbed, rows.level_codes, strict=True):
             is_lost |= codes < 0
             if names := _new_levels(columns, np.flatnonzero(codes < 0)):
                 unseen[factor.name] = names
+                is_missing = np.logical_or.reduce([column.missing() for column in columns])
+                unseen_rows[factor.name] = int(np.count_nonzero((codes < 0) & ~is_missing))
     dropped = int(np.count_nonzero(is_lost))
     if rows.weights is not None:
         _check_weights(spec.roles, rows.weights, batch)
@@ -58,6 +63,7 @@ def audit(spec: Spec, rows: ModelRows) -> Audit:
         weightless=len(unused) - dropped,
         missing=missing,
         unseen=unseen,
+        unseen_rows=unseen_rows,
         unused_checksum=int(scrambled(unused + batch.start).sum() % CHECKSUM_MODULUS),
     )
     return Audit(rows, np.flatnonzero(~is_lost) if len(unused) else None, counts)
@@ -101,11 +107,14 @@ def missing_cells(spec: Spec, rows: ModelRows) -> Iterator[MissingCells]:
     needing = gap_logic.rows_that_need(spec, rows) if spec.has_gap_logic else {}
     for name, column in rows.inputs.items():
         is_gap = _gaps(column)
+        if is_gap.any() and isinstance(column, Numbers):
+            if name in spec.measured_inputs:
+                _refuse_infinity(column, spec.columns_in(name), batch)
+            is_gap = np.isnan(column.hi)
         if not is_gap.any():
             continue
         names = spec.columns_in(name)
         gap_rows, gap_columns = _cells_of(column, is_gap)
-        _refuse_infinity(column, names, batch)
         if name in must_be_whole:
             raise LeastwiseError(f"{name} has no label at {batch.place(int(gap_rows[0]))}. Give every row one.")
         is_needed = needing[name][gap_rows] if name in needing else slice(None)
@@ -147,15 +156,13 @@ def _cells_of(column: Column, is_chosen: Bools) -> tuple[Ints, Ints]:
     return np.divmod(np.flatnonzero(is_chosen), is_chosen.size // len(is_chosen))
 
 
-def _refuse_infinity(column: Column, names: list[str], batch: Batch) -> None:
-    if isinstance(column, Labels):
-        return
+def _refuse_infinity(column: Numbers, names: list[str], batch: Batch) -> None:
     is_infinite = np.isinf(column.hi)
     if is_infinite.any():
         rows, columns = _cells_of(column, is_infinite)
         raise LeastwiseError(
             f"Column {quoted(names[columns[0]])} is infinite at {batch.place(int(rows[0]))}. "
-            "Correct the cell, or make it missing to leave the row out."
+            f"Correct the cell. {IF_IT_MEANS_NEVER}"
         )
 
 

@@ -10,6 +10,7 @@ from leastwise.design.condition import Condition
 from leastwise.design.roles import Role, Roles, WeightKind
 from leastwise.design.spec import ARRAY, Spec, array_spec, mentions, spec_of
 from leastwise.errors import LeastwiseError, listing, one_of, option, quoted, truth
+from leastwise.formula.parser import constants_beside
 from leastwise.formula.syntax import Name, show
 from leastwise.passes import cluster_ways
 from leastwise.passes.dataset import Dataset
@@ -97,7 +98,7 @@ def bound(first: Any, second: Any, extras: Extras, *, intercept: bool) -> Datase
 
 def with_condition(dataset: Dataset, text: str) -> Dataset:
     spec = dataset.spec
-    where = Condition.of(text, has_pi_column="pi" in dataset.source.names)
+    where = Condition.of(text, constants_beside(dataset.source.names))
     if spec.array_width and any(name == ARRAY or name not in dataset.source.names for name in where.inputs):
         raise LeastwiseError(
             f"{option('where')} names columns, and those of an array X have no names. "
@@ -135,13 +136,13 @@ def _from_formula(formula: str, data: Any, extras: Extras) -> Dataset:
             f"A formula needs named columns, and the data is a {type(data).__name__}. "
             "Give a file, a data frame or a dict of columns; or call it with X and y."
         )
-    has_pi_column = "pi" not in mentioned.anywhere or "pi" in source.names
-    if not has_pi_column:
-        mentioned = mentions(formula, has_pi_column=False)
+    constants = constants_beside(source.names).intersection(mentioned.anywhere)
+    if constants:
+        mentioned = mentions(formula, constants)
     named = extras.names_in(source)
     source.require([*mentioned.anywhere, *named])
     if not mentioned.has_dot:
-        spec = spec_of(formula, has_pi_column=has_pi_column)
+        spec = spec_of(formula, constants=constants)
         return Dataset(spec, keeping_sparse(source, data, spec, named))
     taken = {*mentioned.left, *mentioned.absorbed, *named}
     dot = [name for name in source.names if name not in taken]
@@ -154,7 +155,7 @@ def _from_formula(formula: str, data: Any, extras: Extras) -> Dataset:
             "'.' stands for the other columns, and there are none. In a file, one without a heading can be named "
             "by its place: column1."
         )
-    spec = spec_of(formula, dot=tuple(dot), has_pi_column=has_pi_column)
+    spec = spec_of(formula, dot=tuple(dot), constants=constants)
     source.require(spec.predictor_inputs)
     source = keeping_sparse(source, data, spec, named)
     if leaves_out_counters:

@@ -13,8 +13,9 @@ CHECKSUM_MODULUS = 2**53  # so that the sum survives JSON
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Counts:
-    """`missing` counts cells by column. `unused_checksum` tells whether two passes left out the same rows.
+    """`missing` counts cells by column, and `unseen_rows` the rows at new levels, of which `unseen` has some.
 
+    `unused_checksum` tells whether two passes left out the same rows.
     Rows that a condition `excluded` are not among those `read`. It left out the `undecided` for a missing cell.
     Neither is known if this `is_of_a_group`, since the condition came before the groups.
     """
@@ -25,6 +26,7 @@ class Counts:
     alone: int = 0  # in a level of an absorbed factor
     missing: dict[str, int] = field(default_factory=dict)
     unseen: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    unseen_rows: dict[str, int] = field(default_factory=dict)
     unused_checksum: int = 0
     notes: tuple[str, ...] = ()
     excluded: int = 0
@@ -56,6 +58,7 @@ class Counts:
             alone=self.alone + other.alone,
             missing=dict(Counter(self.missing) + Counter(other.missing)),
             unseen=unseen,
+            unseen_rows=dict(Counter(self.unseen_rows) + Counter(other.unseen_rows)),
             unused_checksum=(self.unused_checksum + other.unused_checksum) % CHECKSUM_MODULUS,
             notes=self.notes + other.notes,
             excluded=self.excluded + other.excluded,

@@ -23,7 +23,8 @@ from leastwise.passes import guards
 from leastwise.passes.audit import Audit, audit, has_gaps
 from leastwise.passes.counts import Counts
 from leastwise.passes.first_pass import FirstPass
-from leastwise.passes.folds import FoldPlan
+from leastwise.passes.folds import FoldPlan, RandomFolds
+from leastwise.passes.forward import ForwardRows
 from leastwise.passes.grams import Grams
 from leastwise.passes.groups import Groups, role_column
 from leastwise.passes.model_rows import ModelRows
@@ -49,6 +50,8 @@ class Dataset:
     def grams(self, *, exact: bool = False, folds: FoldPlan | None = None, more_to_come: bool = False) -> Grams:
         """The first pass. A stream gets the `exact` kernel anyway, since no second pass could repair a fast one."""
         guards.check_size(self.spec.array_width, 1)  # before reading, which makes a sparse matrix dense
+        if isinstance(folds, RandomFolds | ForwardRows):
+            self.source.expect_same_order()
         return self._first_pass(
             exact=exact or self.source.once,
             folds=folds,

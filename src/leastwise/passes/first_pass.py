@@ -25,8 +25,9 @@ from leastwise.passes.dealing import AuditedBatch, BatchFolds, Dealer
 from leastwise.passes.folds import FoldPlan, LabelledFolds, RandomFolds
 from leastwise.passes.forward import ForwardRows, ForwardTimes
 from leastwise.passes.grams import ALL_ROWS, Grams
-from leastwise.passes.model_rows import ModelRows, kind_of
-from leastwise.sources.columns import Batch, Labels, as_labels
+from leastwise.passes.model_rows import ModelRows, input_kind
+from leastwise.sources.columns import Batch, Labels
+from leastwise.sources.levels import as_labels
 from leastwise.threads import ordered_map
 
 _EXACT_ON_CLUSTERS = 64  # columns below which the exact kernel costs little beside fetching the rows
@@ -151,7 +152,9 @@ class FirstPass:
                 guards.check_factor(variable, values.present(usable), count, partial(_where_is, values, rows.batch))
             variables.append(variable)
         response = spec.response.observed(rows.response, usable)
-        inputs = {name: kind_of(rows.inputs[name]) for name in spec.predictor_inputs + spec.response_inputs}
+        inputs = {
+            name: input_kind(spec, name, rows.inputs[name]) for name in spec.predictor_inputs + spec.response_inputs
+        }
         if response is not spec.response or tuple(variables) != spec.variables:
             spec = replace(spec, response=response, variables=tuple(variables))
         return Layout.of_every_level(spec, inputs)

@@ -16,7 +16,8 @@ from leastwise.design.roles import Role
 from leastwise.passes.forward import ForwardFolds
 from leastwise.passes.groups import role_column
 from leastwise.passes.model_rows import ModelRows
-from leastwise.sources.columns import Column, Labels, spelt_out
+from leastwise.sources.columns import Column, Labels
+from leastwise.sources.levels import spelt_out
 
 _WORDS_AT_A_TIME = 2_048  # to stay in the cache
 _FEWEST_RUNS_AT_A_TIME = 32

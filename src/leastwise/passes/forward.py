@@ -15,7 +15,8 @@ from leastwise.caching import cached_property
 from leastwise.core.jit import Ints
 from leastwise.core.partition import Partition
 from leastwise.passes.timeline import Timeline
-from leastwise.sources.columns import Column, Labels, Numbers, as_labels, spelt_out
+from leastwise.sources.columns import Column, Labels, Numbers
+from leastwise.sources.levels import as_decimals, as_labels, spelt_out
 
 FORWARD_FOLDS = 5
 
@@ -108,6 +109,7 @@ class ForwardTimes:
 
     def stretches(self, times: Column) -> Labels:
         """Named by their numbers. What a row gets that is not usable has no meaning."""
+        times = as_decimals(times)
         if self.firsts is not None and isinstance(times, Numbers):
             codes = np.searchsorted(self.firsts, times.sortable(), side="right") - 1
         else:

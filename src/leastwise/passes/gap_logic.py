@@ -8,8 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from leastwise.core.jit import Bools
 from leastwise.design.spec import Spec
 from leastwise.formula.evaluate import Scope
@@ -31,11 +29,11 @@ def rows_that_need(spec: Spec, rows: ModelRows) -> dict[str, Bools]:
 
 def outside_the_breaks(spec: Spec, rows: ModelRows) -> dict[str, Bools]:
     """By the text of each cut() that has any, the rows whose number lies in no interval."""
-    scope = Scope(rows.batch, rows.inputs)
+    scope = Scope(rows.batch, rows.inputs, spec.is_verbatim)
     outside = {}
     for expression, values in _computed(spec, rows):
         if isinstance(expression, Binned):
-            is_outside = values.missing() & ~np.isnan(scope.numbers(expression.arguments[0]).hi)
+            is_outside = values.missing() & ~scope.values(expression.arguments[0]).missing()
             if is_outside.any():
                 outside[expression.text] = is_outside
     return outside

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
@@ -13,7 +13,8 @@ from leastwise.core.aligned import as_input
 from leastwise.core.grouping import sums_by_code
 from leastwise.core.jit import Bools, Floats, Ints, kernel
 from leastwise.design.roles import Role
-from leastwise.sources.columns import EXACT_INTEGERS, Column, Labels, Numbers, as_labels, distinct_numbers, spelt_out
+from leastwise.sources.columns import EXACT_INTEGERS, Column, Labels, Numbers
+from leastwise.sources.levels import as_decimals, as_labels, distinct_numbers, spelt_out
 
 _TABLE_A_ROW = 8  # entries of a table of whole numbers that cost less than sorting the rows
 
@@ -33,7 +34,7 @@ class Groups:
             values, codes = _distinct(column)
             return Groups(codes, values, len(values.hi))
         present, codes = distinct_integers(column.codes) or np.unique(column.codes, return_inverse=True)
-        return Groups(codes, replace(column, codes=present), len(present))
+        return Groups(codes, column.with_codes(present), len(present))
 
     def sums(self, *rows: Floats) -> SumsByGroup:
         """Add up the (n, k) `rows` of each group. They may come in several arrays."""
@@ -89,7 +90,7 @@ class SumsByGroup:
 
 def role_column(role: Role, inputs: Mapping[str, Column], rows: Callable[[Column], Column]) -> Column:
     """The values that group some `rows`, which have no missing cell. Crossed columns label each combination."""
-    return reduce(_crossed, (rows(inputs[name]) for name in role.columns))
+    return reduce(_crossed, (as_decimals(rows(inputs[name])) for name in role.columns))
 
 
 def _crossed(one: Column, two: Column) -> Labels:
@@ -112,7 +113,7 @@ def _distinct(column: Numbers) -> tuple[Numbers, Ints]:
     if counted is None:
         return distinct_numbers(column)
     values, codes = counted
-    return replace(column, hi=values), codes
+    return column.with_values(values), codes
 
 
 def distinct_integers(values: Any) -> tuple[Any, Ints] | None:
@@ -147,11 +148,11 @@ def end_to_end(tables: Sequence[Column]) -> Column:
     if len(numeric) == len(tables):
         hi = np.concatenate([table.hi for table in numeric])
         lo = np.concatenate([table.exact().lo for table in numeric])
-        return replace(numeric[0], hi=hi, lo=lo if lo.any() else None)
+        return numeric[0].with_values(hi, lo if lo.any() else None)
     # One file may hold as numbers what another holds as text.
     labelled = [as_labels(table) for table in tables]
     levels = labelled[0].levels
     if all(table.levels is levels or table.levels == levels for table in labelled):  # as with a categorical column
-        return replace(labelled[0], codes=np.concatenate([table.codes for table in labelled]))
+        return labelled[0].with_codes(np.concatenate([table.codes for table in labelled]))
     names = [name for table in labelled for name in spelt_out(table)]
     return Labels.of(np.arange(len(names)), names)

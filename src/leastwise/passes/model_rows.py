@@ -19,6 +19,7 @@ from leastwise.errors import LeastwiseError, quoted
 from leastwise.formula.evaluate import Scope
 from leastwise.sources import base
 from leastwise.sources.columns import Batch, Column, Kind, Labels, Numbers
+from leastwise.sources.levels import as_stored
 
 if TYPE_CHECKING:
     from leastwise.core.levels.numbers import Codes
@@ -55,7 +56,7 @@ class ModelRows:
     def as_trained(layout: Layout, batch: Batch, *, with_response: bool) -> ModelRows:
         inputs = batch.read()
         for name in layout.spec.predictor_inputs:
-            _check_kind(name, inputs[name], layout.inputs[name])
+            _check_kind(layout.spec, name, inputs[name], layout.inputs[name])
         rows = ModelRows._computed(layout.spec, batch, inputs, with_response=with_response)
         return replace(rows, level_codes=layout.effects.codes(rows.absorbed)) if layout.effects else rows
 
@@ -64,7 +65,9 @@ class ModelRows:
         def column_for(role: Role | None) -> Column | None:
             return inputs[role.column] if role else None
 
-        scope = Scope(batch, inputs)
+        if spec.is_verbatim:
+            inputs = {name: as_stored(column) for name, column in inputs.items()}
+        scope = Scope(batch, inputs, spec.is_verbatim)
         roles = spec.roles
         values = [variable.evaluate(scope) for variable in spec.variables]
         known = total_offset([values[k] for k in spec.offsets])
@@ -137,15 +140,25 @@ def _block(
     return Block(tuple(columns), length, weights=weights, rows=rows)
 
 
+def input_kind(spec: Spec, name: str, column: Column) -> Kind:
+    """What later passes read an input as. Categories that are only ever used for their numbers are numbers."""
+    if isinstance(column, Labels) and column.values and name not in spec.named_inputs:
+        return kind_of(column.values)
+    return kind_of(column)
+
+
 def kind_of(column: Column) -> Kind:
     if isinstance(column, Labels):
         return "label"
     return "date" if column.is_date else "number"
 
 
-def _check_kind(name: str, column: Column, trained: Kind) -> None:
+def _check_kind(spec: Spec, name: str, column: Column, trained: Kind) -> None:
     """Text where numbers were is refused later, with the cell at fault."""
-    if isinstance(column, Numbers) and trained not in ("label", kind_of(column)) and not column.missing().all():
+    if not isinstance(column, Numbers) or trained == kind_of(column):
+        return
+    is_a_level = trained == "label" and (spec.is_verbatim or name not in spec.compared_with_words)
+    if not (is_a_level or column.missing().all()):
         raise LeastwiseError(
             f"Column {quoted(name)} held {trained}s when the model was fitted, and holds {kind_of(column)}s now. "
             f"Convert it to {trained}s."

@@ -14,6 +14,7 @@ from leastwise.passes.dataset import Piece
 from leastwise.passes.new_rows import new_rows
 from leastwise.passes.predictors import input_names
 from leastwise.sources.columns import Kind
+from leastwise.sources.times import DURATION, offsets_written_in
 
 
 def one_row(layout: Layout, at: Any) -> Any:
@@ -39,8 +40,8 @@ def one_row(layout: Layout, at: Any) -> Any:
 
 def typed(name: str, value: Any, kind: Kind) -> Any:
     """Text becomes the number or the date that the column held in training."""
-    if not isinstance(value, str) or kind == "label":
-        return value
+    if not isinstance(value, str) or kind == "label" or DURATION.fullmatch(value) or offsets_written_in([value]).any():
+        return value  # it is read as such text in a table is
     try:
         return np.datetime64(value, "us") if kind == "date" else float(value)
     except ValueError:

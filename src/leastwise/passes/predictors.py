@@ -14,7 +14,7 @@ from leastwise.design.terms.base import as_dense
 from leastwise.errors import LeastwiseError, counted, listing, quoted
 from leastwise.formula.evaluate import Scope
 from leastwise.passes import sparse_inputs
-from leastwise.sources.base import Source
+from leastwise.sources.base import Source, SourceView
 from leastwise.sources.columns import Batch, Column, Needs, Numbers
 from leastwise.sources.memory import MemorySource, as_array, library
 from leastwise.sources.opening import open_table
@@ -86,7 +86,7 @@ def _is_sparse_frame(data: Any) -> bool:
 
 
 def _as_array(X: Any, trained: int | None) -> Any:
-    array = as_array([X] if trained and np.isscalar(X) else X, "X")
+    array = X if library(X) == "pyarrow" else as_array([X] if trained and np.isscalar(X) else X, "X")
     return array.to_numpy(zero_copy_only=False) if library(array) == "pyarrow" else array
 
 
@@ -109,22 +109,21 @@ def _check_width(width: int, trained: int | None) -> None:
         )
 
 
-class _Stacked(Source):
+class _Stacked(SourceView):
     """A table as the matrix x of a model fitted on arrays: by the names x1, x2, ..., or else in order."""
 
     def __init__(self, table: Source, columns: list[str]) -> None:
         if not set(columns) <= set(table.names):
             _check_width(len(table.names), len(columns))
             columns = list(table.names)
-        self.table = table
+        super().__init__(table)
         self.columns = columns
         self.names = (ARRAY, *(name for name in table.names if name != ARRAY))
-        self.length = table.length
-        self.index = table.index
+        self.sparse_width = 0
 
     def batches(self, needs: Needs) -> Iterator[Batch]:
         others = {name: need for name, need in needs.items() if name != ARRAY}
-        for batch in self.table.batches(others | dict.fromkeys(self.columns, needs[ARRAY])):
+        for batch in self.source.batches(others | dict.fromkeys(self.columns, needs[ARRAY])):
             yield replace(batch, read=partial(self._read, batch, batch.read))
 
     def _read(self, batch: Batch, read: Callable[[], dict[str, Column]]) -> dict[str, Column]:

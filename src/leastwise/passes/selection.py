@@ -12,7 +12,7 @@ from leastwise.core.jit import Floats
 from leastwise.design.condition import Condition
 from leastwise.errors import LeastwiseError, option
 from leastwise.formula.evaluate import Scope
-from leastwise.sources.base import Job, Source, T
+from leastwise.sources.base import Job, Source, SourceView, T
 from leastwise.sources.columns import Batch, Column, Needs
 from leastwise.sources.sparse import SparseVector
 from leastwise.threads import ordered_map
@@ -32,26 +32,18 @@ def selected(source: Source, condition: Condition | None, keep: Filter | None = 
     return _SelectedSource(source, condition, keep or filtered)
 
 
-class _SelectedSource(Source):
+class _SelectedSource(SourceView):
     def __init__(self, source: Source, condition: Condition, keep: Filter) -> None:
-        self.names = source.names
-        self.title = source.title
-        self.once = source.once
-        self.remote = source.remote
-        self.sparse_width = source.sparse_width
-        self._source = source
+        super().__init__(source)
+        self.length = None
         self._condition = condition
         self._keep = partial(keep, condition)
 
-    @property
-    def can_hold_rows(self) -> bool:
-        return self._source.can_hold_rows
-
     def batches(self, needs: Needs) -> Iterator[Batch]:
-        return _kept(partial(self._keep, needs), self._source.batches(self._condition.needs(needs)))
+        return _kept(partial(self._keep, needs), self.source.batches(self._condition.needs(needs)))
 
     def reduce(self, needs: Needs, job: Job[T]) -> T | None:
-        return self._source.reduce(self._condition.needs(needs), partial(_on_kept, partial(self._keep, needs), job))
+        return self.source.reduce(self._condition.needs(needs), partial(_on_kept, partial(self._keep, needs), job))
 
 
 def _on_kept(keep: Callable[[Batch], Batch], job: Job[T], batches: Iterator[Batch], partition: int) -> T | None:

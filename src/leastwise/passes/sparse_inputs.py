@@ -11,9 +11,10 @@ from leastwise.design.terms.numeric import NumericTerm
 from leastwise.design.terms.undecided import UndecidedTerm
 from leastwise.formula.syntax import Name, names_in
 from leastwise.passes import guards
+from leastwise.sources.arrays import integers
 from leastwise.sources.base import Source
 from leastwise.sources.columns import Numbers
-from leastwise.sources.convert import integers, to_column
+from leastwise.sources.convert import to_column
 from leastwise.sources.memory import MemorySource, library
 from leastwise.sources.sparse import SparseMatrix, SparseVector, compressed_rows
 

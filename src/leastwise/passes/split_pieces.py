@@ -16,7 +16,8 @@ from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.folds import FoldPlan, GivenSplits, LabelledFolds, RandomFolds
 from leastwise.passes.forward import FORWARD_FOLDS, ForwardFolds, ForwardRows, ForwardTimes
 from leastwise.passes.numbered import reduce_numbered
-from leastwise.sources.columns import Labels, as_labels
+from leastwise.sources.columns import Labels
+from leastwise.sources.levels import as_labels
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class Splits:
 
     def reduce(self, rows: CodedDataset, compute: Callable[[SplitPiece], Any]) -> Any:
         """The sum of the results, in the order of the rows. No effects are taken out of them."""
+        if isinstance(self.plan, RandomFolds | ForwardRows):
+            rows.source.expect_same_order()
         return reduce_numbered(_with_singletons(rows), partial(self._of_piece, compute))
 
     def _of_piece(self, compute: Callable[[SplitPiece], Any], piece: Piece, start: int, partition: int) -> Any:

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from leastwise.core.jit import Ints
+from leastwise.core.jit import Floats, Ints
 from leastwise.errors import LeastwiseError, in_syntax, quoted
-from leastwise.sources.columns import PLAIN_NUMBER, Column, Labels, Numbers, spelt_out
-from leastwise.sources.convert import iso_dates
+from leastwise.sources.columns import PLAIN_NUMBER, Column, Labels, Numbers
+from leastwise.sources.levels import sorted_levels, spelt_out
+from leastwise.sources.text.spellings import dotted_months
+from leastwise.sources.times import durations, iso_dates
 
 _UNEVEN = 1.5  # the longest step over the shortest. Months stay under it, and one missing period does not
 _MONTHS = (
@@ -23,6 +25,9 @@ _MONTHS = (
 _MONTH_NUMBERS = {name[:length]: k for k, name in enumerate(_MONTHS, 1) for length in (3, 4, len(name))}
 _TOKEN = re.compile(r"([0-9]+|[^\W\d_]+)")
 _YEAR_DIGITS = 4
+_SHORT_YEAR_DIGITS = 2
+_LONGEST_MONTH = 31
+_FEWEST_EVEN = 4  # fewer periods are evenly spaced by chance
 _DAY_MONTH_YEAR = 3  # fields
 
 
@@ -54,19 +59,23 @@ def _of_labels(times: Labels, name: str) -> Timeline:
     import pyarrow as pa
 
     labels = [label.strip() for label in spelt_out(times)]
-    if all(map(PLAIN_NUMBER.fullmatch, labels)):
+    if months := dotted_months(set(labels)):
+        return Timeline(_ranks(np.array([months[label] for label in labels])))
+    are_numbers = all(map(PLAIN_NUMBER.fullmatch, labels))
+    if are_numbers and len(set(map(float, labels))) == len(set(labels)):
         return _of_numbers(Numbers(np.array(list(map(float, labels)))))
-    if dates := iso_dates(pa.array(labels)):
-        return _of_numbers(dates)
+    if values := iso_dates(pa.array(labels)) or durations(tuple(labels)):
+        return _of_numbers(values)
     are_words = not re.search("[0-9]", "".join(labels))
-    has_chosen_order = times.declared and list(times.levels) != sorted(times.levels)
-    periods = None if are_words and has_chosen_order else _by_their_numbers(labels)
-    if periods is None and times.declared:
+    is_alphabetical = times.levels in (tuple(sorted(times.levels)), sorted_levels(times.levels))
+    has_chosen_order = times.declared and not is_alphabetical
+    periods = None if are_numbers or (are_words and has_chosen_order) else _by_their_numbers(labels)
+    if periods is None and (has_chosen_order or times.is_ordered):
         periods = _ranks(times.codes[:, None])
     if periods is None and all(len(label) == 1 for label in labels):
         periods = _ranks(np.array([[ord(label)] for label in labels]))
     if periods is None:
-        categories = in_syntax(python=", or a categorical column whose categories are in order", command="")
+        categories = in_syntax(python=", or an ordered categorical whose categories you list", command="")
         raise LeastwiseError(
             f"The times in {quoted(name)}, such as {quoted(min(labels))}, do not show which comes first. "
             f"Give numbers, dates, or labels of one pattern such as 2020Q1 or wave 3{categories}."
@@ -84,10 +93,29 @@ def _by_their_numbers(labels: list[str]) -> Ints | None:
     if not fields:
         return None
     numbers = np.array([[_number(token) for token in field] for field in fields], dtype=np.float64).T
+    if (
+        [field[0].isdigit() for field in fields] == [False, True]
+        and np.ptp(numbers, axis=0).all()
+        and all(len(token) <= _SHORT_YEAR_DIGITS for token in fields[1])
+    ):
+        return _of_months_with_two_digits(*numbers.T)
     readings = [_ranks(numbers[:, order]) for order in _field_orders(fields, numbers)]
     if readings and all(np.array_equal(reading, readings[0]) for reading in readings):
         return readings[0]
     return None
+
+
+def _of_months_with_two_digits(months: Floats, digits: Floats) -> Ints | None:
+    """Jan-12 is a month of 2012 or a day of January, by which leaves fewer periods out. None if that is not clear."""
+    distinct = np.unique(digits)
+    first_year = np.roll(distinct, -1)[np.diff(distinct, append=distinct[0] + 100).argmax()]  # so that 00 follows 99
+    by_year = (digits - first_year) % 100 * len(_MONTHS) + months
+    by_day = months * _LONGEST_MONTH + digits
+    are_days = 1 <= distinct[0] <= distinct[-1] <= _LONGEST_MONTH
+    is_even = len(months) > _FEWEST_EVEN and len(set(np.diff(np.unique(by_year)))) == 1
+    if not are_days or is_even or 2 * np.ptp(by_year) < np.ptp(by_day):
+        return _ranks(by_year[:, None])
+    return _ranks(by_day[:, None]) if 2 * np.ptp(by_day) < np.ptp(by_year) else None
 
 
 def _number(token: str) -> float | None:

@@ -22,7 +22,8 @@ from leastwise.present import reasons
 from leastwise.present.markup import number
 from leastwise.present.methods import robust
 from leastwise.results.table import Table
-from leastwise.sources.columns import Column, Labels, Numbers, as_labels, number_label
+from leastwise.sources.columns import Column, Labels, Numbers
+from leastwise.sources.levels import as_labels, number_label
 
 _FIGURES = ("contrast", "estimate", "se", "t", "p", "lower", "upper", "df", reasons.NOTE)
 _MOST_NAMED = 8

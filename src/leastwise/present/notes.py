@@ -14,13 +14,14 @@ from leastwise.design.structure import Structure
 from leastwise.design.terms.numeric import NumericTerm
 from leastwise.errors import counted, in_syntax, listing, option, quoted
 from leastwise.estimators.estimate import Estimate
-from leastwise.formula.dates import counted_in_days
+from leastwise.formula.dates import magnitudes_in
 from leastwise.formula.syntax import Binned, Call, Name
 from leastwise.inference import aliases
 from leastwise.inference.parts import FitParts
 from leastwise.passes.counts import Counts
 from leastwise.present.absorbed import about_constant_terms
 from leastwise.present.description import Description
+from leastwise.sources.levels import near_duplicates
 
 _MOST_ALIASED = 8  # that get a note each
 _MOST_LEVELS_NAMED = 2  # of one term, as the cause of an aliased column
@@ -143,7 +144,7 @@ def about_design(layout: Layout, constant_term: str | None) -> Iterator[str]:
         )
     dates = [name for name in layout.spec.predictor_inputs if layout.inputs[name] == "date"]
     if dates:
-        in_days = {name for variable in layout.spec.variables for name in counted_in_days(variable.expression)}
+        in_days = {name for variable in layout.spec.variables for name in magnitudes_in(variable.expression)}
         dates = [name for name in dates if name in in_days]
     if dates:
         yield f"Dates in {listing(dates)} count days since 1970-01-01, so a slope is per day."
@@ -155,8 +156,11 @@ def about_design(layout: Layout, constant_term: str | None) -> Iterator[str]:
         levels = factor.levels
         if len(levels) == 1:
             yield f"{name} has the one level {quoted(levels[0])}, so it has no effect to estimate."
-        elif len({level.strip().casefold() for level in levels}) < len(levels):
-            yield f"{name} has levels that differ only in case or spaces. Each is fitted as its own."
+        elif pair := near_duplicates(levels):
+            yield (
+                f"{name} has levels that differ only in case, spaces, punctuation or the form of their letters, such "
+                f"as {quoted(pair[0])} and {quoted(pair[1])}. Each is fitted as its own."
+            )
 
 
 def about_confounding(parts: FitParts) -> Iterator[str]:

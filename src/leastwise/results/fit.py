@@ -148,7 +148,9 @@ class Fit(Answers, Predictions, Habits):
         `residual`, `leverage` and `loo_residual`; for least squares also `standardized`, `studentized` and
         `cooks_distance`. Other data than the training rows is refused."""
         parts = self._parts
-        measured = parts.influence(self._training_rows(data, y, weights))
+        rows = self._training_rows(data, y, weights)
+        rows.source.require_order("A table with an entry for each row")
+        measured = parts.influence(rows)
         columns = influence.joined(parts.estimate, parts.counts.used, measured)
         if not parts.IS_LEAST_SQUARES:
             columns = {name: values for name, values in columns.items() if name not in influence.LEAST_SQUARES_ONLY}

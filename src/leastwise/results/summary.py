@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from typing import Any
 
 from leastwise.atomic import FilePath
+from leastwise.design.absorbed.levels import Levels
 from leastwise.design.layout import Layout
 from leastwise.design.rounded_levels import respelt
 from leastwise.design.terms.base import Variable
 from leastwise.design.terms.factor import FactorTerm
-from leastwise.errors import LeastwiseError, counted, printable
+from leastwise.errors import LeastwiseError, counted, printable, quoted
+from leastwise.formula.syntax import Name
 from leastwise.passes.folds import FoldPlan, RandomFolds
 from leastwise.passes.grams import Grams
+from leastwise.sources import times
+from leastwise.sources.columns import PLAIN_NUMBER, Labels
+from leastwise.sources.levels import text_level
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,12 +82,55 @@ class Summary:
 
 
 def _spelt_like(grams: Grams, other: Grams) -> Grams:
-    """With any levels that an old file had rounded spelt as the other spells them."""
+    """With the levels of an old file spelt as the other spells them."""
     layout = grams.layout
-    if not any(factor.has_rounded_levels for factor in layout.factors.values()):
-        return grams
-    variables = tuple(map(_respelt, layout.spec.variables, other.layout.spec.variables))
-    return replace(grams, layout=Layout.of_every_level(replace(layout.spec, variables=variables), layout.inputs))
+    if any(factor.has_rounded_levels for factor in layout.factors.values()):
+        variables = tuple(map(_respelt, layout.spec.variables, other.layout.spec.variables))
+        layout = Layout.of_every_level(replace(layout.spec, variables=variables), layout.inputs)
+    if layout.spec.is_verbatim and not other.layout.spec.is_verbatim:
+        variables = tuple(map(_with_levels_of_today, layout.spec.variables, other.layout.spec.variables))
+        where = other.layout.spec.where
+        layout = Layout.of_every_level(
+            replace(layout.spec, variables=variables, where=where, is_verbatim=False), layout.inputs
+        )
+        if grams.by_level:
+            parts = [
+                replace(part, levels=tuple(map(_absorbed_levels_of_today, part.levels)))
+                for part in grams.by_level.parts
+            ]
+            grams = replace(grams, by_level=replace(grams.by_level, parts=tuple(parts)))
+    return replace(grams, layout=layout)
+
+
+def _levels_of_today(name: str, stored: tuple[str, ...]) -> tuple[str, ...]:
+    levels = tuple(map(text_level, stored))
+    for level, count in Counter(levels).most_common(1):
+        if count > 1:
+            raise LeastwiseError(
+                f"A summary saved by an earlier leastwise holds {name} {quoted(level)} in {count} spellings, which are "
+                "now one level. Summarise its rows again."
+            )
+    return levels
+
+
+def _with_levels_of_today(variable: Variable, other: Variable) -> Variable:
+    if not (isinstance(variable, FactorTerm) and isinstance(variable.expression, Name)):
+        return variable
+    are_durations = isinstance(other, FactorTerm) and other.levels and all(map(times.DURATION.fullmatch, other.levels))
+    if are_durations and all(map(PLAIN_NUMBER.fullmatch, variable.levels)):  # which were spelt as their days
+        return replace(variable, levels=tuple(times.duration_level(Fraction(level)) for level in variable.levels))
+    declared = variable.declared and tuple(map(text_level, variable.declared))
+    return replace(
+        variable, levels=_levels_of_today(f"the level of {variable.name}", variable.levels), declared=declared
+    )
+
+
+def _absorbed_levels_of_today(levels: Levels) -> Levels:
+    columns = list(levels.columns)
+    for k, column in enumerate(columns):
+        if isinstance(column, Labels):
+            columns[k] = replace(column, levels=_levels_of_today("the absorbed level", column.levels))
+    return Levels(tuple(columns))
 
 
 def _respelt(variable: Variable, other: Variable) -> Variable:

@@ -17,14 +17,34 @@ BATCH_CELLS = 2**21
 
 
 class Source(ABC):
+    """Rows in batches. `once`, `remote`, `gives_same_rows`, `keeps_order` and `can_hold_rows` say what it can do."""
+
     names: tuple[str, ...]
     title = ""  # for messages: a file's name
     length: int | None = None
     once = False  # whether there can be no second pass
     remote = False  # whether the rows must stay on a cluster
+    gives_same_rows = True  # whether each pass is sure to: see `checked`
+    how_to_hold = ""  # for messages: what makes a fixed table of it
     index: Any = None  # a pandas index
     sparse_width: int = 0  # how many of its columns, or of a matrix's, come as their stored values alone
     matrix_width: int | None = None  # if it is an engine's array, as the one column x; 0 if that is 1-D
+
+    @property
+    def keeps_order(self) -> bool:
+        """Whether the rows are sure to come in the order in which the user sees them."""
+        return True
+
+    def require_order(self, purpose: str, alternative: str = "") -> None:
+        """Refuse something that goes by the rows' positions, if they have none."""
+        if not self.keeps_order:
+            raise LeastwiseError(
+                f"{purpose} goes by the order of the rows, and a query that joins, groups or sorts has no "
+                f"fixed order: even a sort may leave ties. {self.how_to_hold} {alternative}".rstrip()
+            )
+
+    def expect_same_order(self) -> None:  # noqa: B027
+        """Say that the next pass deals rows to folds by position, so it must agree with any other that did."""
 
     @property
     def can_hold_rows(self) -> bool:
@@ -42,6 +62,7 @@ class Source(ABC):
 
     def derive(self, needs: Needs, outputs: Sequence[str], compute: Callable[[Iterator[Batch]], Any]) -> Any:
         """New columns. `compute` gives an (n, len(outputs)) array; an engine gives a lazy one of its own."""
+        self.require_order("An array with an entry for each row")
         return compute(self.batches(needs))
 
     def joined(self, extras: Mapping[str, Any]) -> Source:
@@ -62,7 +83,37 @@ class Source(ABC):
             if name not in counts:
                 raise unknown("column", name, self.names, f" in {self.title}" if self.title else "")
             if counts[name] > 1:
-                raise LeastwiseError(f"There are {counts[name]} columns named {quoted(name)}. Rename all but one.")
+                raise LeastwiseError(f"There are {counts[name]} columns named {quoted(name)}. {self._on_repeats()}")
+
+    def _on_repeats(self) -> str:
+        return "Rename all but one."
+
+
+class SourceView(Source):
+    """Another `source`, with something added or left out. It can do just what that can."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.names = source.names
+        self.title = source.title
+        self.length = source.length
+        self.once = source.once
+        self.remote = source.remote
+        self.gives_same_rows = source.gives_same_rows
+        self.how_to_hold = source.how_to_hold
+        self.index = source.index
+        self.sparse_width = source.sparse_width
+
+    @property
+    def keeps_order(self) -> bool:
+        return self.source.keeps_order
+
+    @property
+    def can_hold_rows(self) -> bool:
+        return self.source.can_hold_rows
+
+    def expect_same_order(self) -> None:
+        self.source.expect_same_order()
 
 
 def resumed(job: Job[T], earlier: T | None) -> Job[T]:

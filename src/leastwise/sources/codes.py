@@ -1,30 +1,36 @@
 """Missing-value codes, such as -9999: take out those that the user names, and ask about others that look like one.
 
-A code is a value of a telling form at either end of a column, further from the rest than they are wide.
+A code is a value of a telling form at either end of a column, further from the rest than they are wide. It may lie
+nearer if there is another sign: a value label, a second code, or a minus that no other value has.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from leastwise.errors import counted, listing, quoted
+from leastwise.errors import LeastwiseError, counted, listing, quoted
 from leastwise.sources.columns import Batch, Column, Labels, Numbers
-from leastwise.sources.options import Doubt
+from leastwise.sources.levels import text_level
+from leastwise.sources.options import Doubt, Options
 
-_MOST_CODES = 3  # at each end, as 997, 998 and 999
+_MOST_CODES = 9  # at each end, as -9 to -1
 _FEWEST_OTHERS = 5  # rows; fewer say little about a column's width
 _CODE = re.compile(
     r"-9|-?(9{2,}(\.9+)?|9{2,}[78]|8{3,}|7{4,}|999\.25)|-9\.9+|-3276[78]|32767|65535|-?214748364[78]"
     r"|-?(1|9\.9\d*|3\.40\d*)e\+3\d"
 )
 _SURE_CODE = re.compile(r"-9{2,}(\.9+)?")  # enough even beside few other values
-_CODE_IF_REPEATED = re.compile(r"-([1-9])(00+|\1*)|9[78]")  # -1, -200, -77 or 98
+_CODE_IF_REPEATED = re.compile(r"-([1-9])(00+|\1*)|9[78]|-0\.99+")  # -1, -200, -77 or 98
+_CODE_IF_BESIDE_ANOTHER = re.compile(r"([5-8])\1+")  # 77 with 99
+_CODE_IF_LABELLED = re.compile(r"-\d+|9*[6-9]")
+_NEGATIVE_NINES = re.compile(r"-(0\.99+|9{2,}(\.9+)?|9\.9+)")
+_GAP_OF_A_PAIR = 0.25  # of the other values' width
 _LEAST_GAP = 0.1  # of the code's own size: 99 is no code beside 92 and 95
 
 
@@ -34,10 +40,10 @@ def without_marks(column: Column, marks: Sequence[str]) -> Column:
         with suppress(ValueError):
             numbers.append(float(mark))
     if isinstance(column, Labels):
-        words = {*marks, *map(_spelt, numbers)}
-        return Labels.of(
-            column.codes, (None if level in words else level for level in column.levels), declared=column.declared
-        )
+        words = {*marks, *map(text_level, marks), *map(_spelt, numbers)}
+        is_mark = np.array([*(level in words for level in column.levels), True])[column.codes]
+        stored = column.stored and column.stored.with_codes(np.where(is_mark, -1, column.stored.codes))
+        return replace(column, codes=np.where(is_mark, -1, column.codes), stored=stored)
     if column.is_date:
         return column
     is_mark = np.isin(column.hi, np.array(numbers).astype(column.hi.dtype))
@@ -54,10 +60,11 @@ class _SeenValue:
 
     rows: int = 0
     where: str = ""
+    is_labelled: bool = False
 
 
 def _could_be_code(value: float) -> bool:
-    return bool(_CODE.fullmatch(_spelt(value)) or _CODE_IF_REPEATED.fullmatch(_spelt(value)))
+    return any(form.fullmatch(_spelt(value)) for form in (_CODE, _CODE_IF_REPEATED, _CODE_IF_BESIDE_ANOTHER))
 
 
 @dataclass(frozen=True)
@@ -68,10 +75,14 @@ class Extremes:
     rows: int
 
     @staticmethod
-    def of(column: Numbers, batch: Batch) -> Extremes:
+    def of(column: Numbers, batch: Batch, labelled: Collection[float] = ()) -> Extremes:
+        """`labelled` are the numbers that have a value label."""
         present = column.hi
-        if (is_missing := np.isnan(present)).any():
-            present = present[~is_missing]
+        ends = (present.min(), present.max()) if len(present) else (np.nan, np.nan)
+        if np.isnan(ends[0]):
+            present = present[~np.isnan(present)]
+        elif not labelled and not any(_could_be_code(float(str(end))) for end in ends):
+            return Extremes({float(str(end)): _SeenValue() for end in ends}, len(present))
         values = {}
         for extreme in (np.min, np.max):
             rest = present
@@ -80,11 +91,16 @@ class Extremes:
                     break
                 outermost = extreme(rest)
                 value = float(str(outermost))  # by way of text, so that float32's -99.9 is -99.9
-                if not _could_be_code(value):
+                is_labelled = value in labelled and bool(
+                    _could_be_code(value) or _CODE_IF_LABELLED.fullmatch(_spelt(value))
+                )
+                if not (is_labelled or _could_be_code(value)):
                     values[value] = _SeenValue()
                     break
                 is_value = column.hi == outermost
-                values[value] = _SeenValue(int(np.count_nonzero(is_value)), batch.place(int(is_value.argmax())))
+                values[value] = _SeenValue(
+                    int(np.count_nonzero(is_value)), batch.place(int(is_value.argmax())), is_labelled
+                )
                 rest = rest[rest != outermost]
         return Extremes(values, len(present))
 
@@ -109,16 +125,35 @@ class Extremes:
                 )
                 if not (has_width or (rest and all(_SURE_CODE.fullmatch(_spelt(code)) for code in codes))):
                     continue
-                gaps = {code: max(rest[0] - code, code - rest[-1]) for code in codes}
-                is_far = all(gap > max(rest[-1] - rest[0], _LEAST_GAP * abs(code)) for code, gap in gaps.items())
-                if is_far and len(codes) > len(best):
+                if len(codes) > len(best) and all(self._stands_apart(code, codes, rest) for code in codes):
                     best = codes
         return best
+
+    def _stands_apart(self, code: float, codes: list[float], rest: list[float]) -> bool:
+        seen = self.values[code]
+        gap = max(rest[0] - code, code - rest[-1])
+        is_lone_minus = code < 0 <= rest[0]
+        if seen.is_labelled:
+            return is_lone_minus or gap > (1 if code > 0 else rest[-1] - rest[0])
+        if is_lone_minus and seen.rows > 1 and _NEGATIVE_NINES.fullmatch(_spelt(code)):
+            return True
+        above = [_spelt(each) for each in codes if each > rest[-1]]
+        is_of_a_pair = (
+            code > rest[-1]
+            and len(above) > 1
+            and len(set(map(len, above))) == 1
+            and len(set("".join(each[0] for each in above))) > 1
+        )
+        return gap > max((_GAP_OF_A_PAIR if is_of_a_pair else 1) * (rest[-1] - rest[0]), _LEAST_GAP * abs(code))
 
     def _like_codes(self, inward: list[float]) -> int:
         """How many in a row. Only the rows of a possible code are counted."""
         for k, value in enumerate(inward[:_MOST_CODES]):
-            if not (_CODE.fullmatch(_spelt(value)) or self.values[value].rows > 1):
+            seen = self.values[value]
+            if _CODE_IF_BESIDE_ANOTHER.fullmatch(_spelt(value)) and k:
+                continue
+            is_repeated = seen.rows > 1 and _CODE_IF_REPEATED.fullmatch(_spelt(value))
+            if not (_CODE.fullmatch(_spelt(value)) or seen.is_labelled or is_repeated):
                 return k
         return min(len(inward), _MOST_CODES)
 
@@ -131,16 +166,35 @@ def ask_about_codes(ends: Mapping[str, Extremes]) -> None:
     entries: list[Any] = []
     for name, code in ((column, each) for column in codes for each in codes[column]):
         others = [column.values for other, column in ends.items() if code not in codes.get(other, ())]
-        value = int(code) if _spelt(code).lstrip("-").isdigit() else code
+        value = _as_typed(code)
         entry = {name: value} if any(values and min(values) <= code <= max(values) for values in others) else value
         if entry not in entries:
             entries.append(entry)
     name = next(iter(codes))
     seen = ends[name].values[codes[name][0]]
+    sign = "has a value label, and " if seen.is_labelled else ""
     problem = (
         f"Column {quoted(name)} has {_spelt(codes[name][0])} in {counted(seen.rows, 'row')}, first at {seen.where}. "
-        "That is further from its other values than they are wide, as a code for a missing value is."
+        f"That {sign}lies apart from its other values, as a code for a missing value does."
     )
     if len(codes) > 1:
         problem += f" The same goes for {listing(map(quoted, list(codes)[1:]))}."
     raise Doubt(problem, {"If it is one": {"missing": entries}})
+
+
+def refuse_labelled_codes(name: str, column: Column, batch: Batch) -> None:
+    """Refuse to take labelled categories for their numbers, if some of those look like codes."""
+    if not (isinstance(column, Labels) and column.aliases and column.values and (numbers := column.decoded())):
+        return
+    if codes := Extremes.of(numbers, batch, column.values.hi.tolist()).codes():
+        label = column.levels[column.values.hi.tolist().index(codes[0])]
+        missing = Options().advice({"missing": [{name: _as_typed(code)} for code in codes]})
+        raise LeastwiseError(
+            f"Column {quoted(name)} is used for its numbers, and {_spelt(codes[0])}, labelled {quoted(label)}, looks "
+            f"like a code for a missing value.\n  If it is one: {missing}\n"
+            f"  To take every labelled column as numbers: {Options().advice({'as_is': True})}"
+        )
+
+
+def _as_typed(code: float) -> float:
+    return int(code) if _spelt(code).lstrip("-").isdigit() else code

@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import math
 import re
-import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from decimal import Decimal
-from fractions import Fraction
 from typing import Any, Literal
 
 import numpy as np
@@ -23,20 +19,25 @@ EXACT_INTEGERS = 2.0**53  # a float holds every whole number below this
 BOOLEAN = ("FALSE", "TRUE")
 TRUTHS = {"FALSE": 0.0, "TRUE": 1.0, "F": 0.0, "T": 1.0}
 PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
-_WRITTEN_OUT = 1e19  # a whole float below this is spelt with all its digits
-_DAYS_HELD_TO_THE_NANOSECOND = 64  # a longer duration needs more digits than one float has
 Kind = Literal["number", "date", "label"]
 Needs = Mapping[str, Kind | None]  # the columns to read; None leaves the kind to the data
 
 
 @dataclass(frozen=True, slots=True)
 class Numbers:
-    """(n,) or (n, k) floats, NaN where missing. `precision` is the input's epsilon: 0 for integers."""
+    """(n,) or (n, k) floats, NaN where missing. `precision` is the input's epsilon: 0 for integers.
+
+    Dates are days since 1970 in UTC, and durations are days. The `zone` of dates says what their clocks showed: it is
+    a zone's name, or each row's offset from UTC in seconds. `stored` is as for `Labels`.
+    """
 
     hi: NDArray[Any]
     lo: Floats | None = None
     precision: float = EPSILON
-    is_date: bool = False  # days since 1970
+    is_date: bool = False
+    is_duration: bool = False
+    zone: str | Floats | None = None
+    stored: Numbers | Labels | None = None
 
     @staticmethod
     def of(values: DD, precision: float, *, is_date: bool = False) -> Numbers:
@@ -53,7 +54,19 @@ class Numbers:
 
     def __getitem__(self, rows: slice | Ints) -> Numbers:
         lo = None if self.lo is None else self.lo[rows]
-        return Numbers(self.hi[rows], lo, self.precision, is_date=self.is_date)
+        zone = self.zone[rows] if isinstance(self.zone, np.ndarray) else self.zone
+        stored = self.stored and self.stored[rows]
+        return Numbers(self.hi[rows], lo, self.precision, self.is_date, self.is_duration, zone, stored)
+
+    def with_values(self, hi: NDArray[Any], lo: Floats | None = None) -> Numbers:
+        """Other values of the same kind."""
+        return Numbers(hi, lo, self.precision, self.is_date, self.is_duration)
+
+    def at(self, codes: NDArray[Any]) -> Numbers:
+        """The entries at these positions, and NaN for -1."""
+        lo = None if self.lo is None else np.append(self.lo, 0.0)[codes]
+        zone = np.append(self.zone, 0.0)[codes] if isinstance(self.zone, np.ndarray) else self.zone
+        return replace(self, hi=np.append(self.hi, self.hi.dtype.type(np.nan))[codes], lo=lo, zone=zone, stored=None)
 
     def missing(self) -> Bools:
         gaps: Bools = np.isnan(self.hi)
@@ -62,11 +75,20 @@ class Numbers:
 
 @dataclass(frozen=True, slots=True)
 class Labels:
-    """Positions in `levels`, -1 where missing. `declared` means that the user chose their order."""
+    """Positions in `levels`, -1 where missing.
+
+    `declared` means that they came as categories, in this order, and `is_ordered` that those were marked as ranked.
+    Categories may have `values`, the number or date behind each level. A value label and its code are each other's
+    `aliases`. Where the values were respelt or retyped, `stored` has the same rows as they came.
+    """
 
     codes: NDArray[Any]
     levels: tuple[str, ...]
     declared: bool = False
+    is_ordered: bool = False
+    values: Numbers | None = None
+    aliases: tuple[str, ...] = ()
+    stored: Labels | None = None
 
     @staticmethod
     def of(codes: NDArray[Any], names: Iterable[str | None], *, declared: bool = False) -> Labels:
@@ -78,7 +100,16 @@ class Labels:
         return Labels(codes, tuple(positions), declared)
 
     def __getitem__(self, rows: slice | Ints) -> Labels:
-        return Labels(self.codes[rows], self.levels, self.declared)
+        stored = self.stored and self.stored[rows]
+        return Labels(self.codes[rows], self.levels, self.declared, self.is_ordered, self.values, self.aliases, stored)
+
+    def with_codes(self, codes: NDArray[Any]) -> Labels:
+        """Other rows with the same levels."""
+        return Labels(codes, self.levels, self.declared, self.is_ordered, self.values, self.aliases)
+
+    def decoded(self) -> Numbers | None:
+        """Each row's number or date, if the levels have such `values`."""
+        return self.values and self.values.at(self.codes)
 
     def missing(self) -> Bools:
         return self.codes < 0
@@ -123,69 +154,3 @@ class Batch:
         within = f" in {printable(self.name)}" if self.name else ""
         number = self.start + row if self.numbers is None else self.numbers[row]
         return f"row {number} (counting from 0){within}"
-
-
-def number_label(value: float) -> str:
-    """As R spells it, to 15 digits, unless it takes more to tell the value from its neighbours."""
-    if value == round(value) and abs(value) < _WRITTEN_OUT:
-        return str(int(value))
-    short = f"{value:.15g}"
-    return short if float(short) == value else repr(float(value))
-
-
-def distinct_numbers(column: Numbers) -> tuple[Numbers, Ints]:
-    """The values that differ, in order, and each row's position among them."""
-    if column.lo is None:
-        values, codes = np.unique(column.hi, return_inverse=True)
-        return replace(column, hi=values), codes
-    pairs, codes = np.unique(column.sortable(), return_inverse=True)
-    return replace(column, hi=pairs.real, lo=pairs.imag), codes
-
-
-def as_labels(column: Column) -> Labels:
-    """Each distinct number or date as a level of its own."""
-    if isinstance(column, Labels):
-        return column
-    values, codes = distinct_numbers(column)
-    remainders = values.exact().lo.tolist()
-    return Labels.of(codes, (_label(column, hi, lo) for hi, lo in zip(values.hi, remainders, strict=True)))
-
-
-def spelt_out(column: Column) -> list[str]:
-    """The label of each entry of a column that has no missing ones, such as a table of distinct values."""
-    labels = as_labels(column)
-    return [labels.levels[code] for code in labels.codes.tolist()]
-
-
-def _label(column: Numbers, hi: np.floating[Any], lo: float) -> str | None:
-    if not math.isfinite(hi):
-        return None
-    if column.is_date:
-        return _time_label(Fraction(float(hi)) + Fraction(lo))
-    if abs(lo) >= 1 or (column.precision == 0 and abs(hi) >= _WRITTEN_OUT):
-        return str(int(hi) + int(lo))
-    if column.precision == 0 and lo and abs(hi) > _DAYS_HELD_TO_THE_NANOSECOND:
-        return f"{Decimal(float(hi)) + Decimal(lo):.15f}".rstrip("0")
-    return number_label(float(str(hi)))  # by way of text, so that float32's 0.1 is 0.1
-
-
-def _time_label(days: Fraction) -> str:
-    """ISO 8601, to the nanosecond, without trailing zeros."""
-    seconds, nanoseconds = divmod(round(days * 86_400 * 10**9), 10**9)
-    text = str(np.datetime64(seconds, "s"))
-    if nanoseconds:
-        return f"{text}.{nanoseconds:09}".rstrip("0")
-    return text.removesuffix("T00:00:00")
-
-
-def sorted_levels(levels: Iterable[str]) -> tuple[str, ...]:
-    """Numbers by value; words alphabetically, whatever their case or accents, as R does in most locales."""
-    names = sorted(levels)
-    if all(PLAIN_NUMBER.fullmatch(name) for name in names):
-        return tuple(sorted(names, key=float))
-
-    def alphabetical(name: str) -> tuple[str, str]:
-        bare = (c for c in unicodedata.normalize("NFD", name) if not unicodedata.combining(c))
-        return "".join(bare).casefold(), name.swapcase()
-
-    return tuple(sorted(names, key=alphabetical))

@@ -1,10 +1,13 @@
-"""NumPy, Arrow and SciPy arrays as columns. Floats are never copied."""
+"""What a column is: numbers, dates, durations or labels. Every reader's arrays become columns here.
+
+Floats are never copied.
+"""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,18 +15,19 @@ from numpy.typing import NDArray
 
 from leastwise.core.dd import DD
 from leastwise.errors import LeastwiseError, quoted
-from leastwise.sources import objects
-from leastwise.sources.columns import BOOLEAN, EPSILON, EXACT_INTEGERS, Column, Kind, Labels, Numbers, as_labels
+from leastwise.sources import categories, objects, times
+from leastwise.sources.arrays import arrow_nulls, arrow_numpy, integers, masked
+from leastwise.sources.columns import BOOLEAN, EPSILON, Column, Kind, Labels, Numbers
+from leastwise.sources.levels import as_labels, distinct_texts, respelt, text_labels, text_level
 
 WhereIs = Callable[[int], str]  # a row's place, for a message
 _NARROWEST_CAST = 128  # bits: shorter decimals are widened to this before they are encoded
 _NATIVE = {np.dtype(np.float64): EPSILON, np.dtype(np.float32): 2.0**-23}
-_TICKS_A_DAY = {"D": 1, "s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
 
 
 def to_column(values: Any, name: str, need: Kind | None, where_is: WhereIs) -> Column:
     if isinstance(values, Labels | Numbers):
-        return values
+        return _as_needed(values, need)
     if isinstance(values, np.ma.MaskedArray):
         return _masked(to_column(_unmasked(values), name, need, where_is), np.ma.getmaskarray(values))
     if isinstance(values, np.ndarray):
@@ -31,6 +35,12 @@ def to_column(values: Any, name: str, need: Kind | None, where_is: WhereIs) -> C
     if hasattr(values, "toarray"):
         return _from_numpy(values.toarray(), name, need, where_is)
     return _from_arrow(values, name, need)
+
+
+def _as_needed(column: Column, need: Kind | None) -> Column:
+    """Categories of numbers or dates give those, if they are asked for."""
+    decoded = column.decoded() if isinstance(column, Labels) and need in ("number", "date") else None
+    return decoded or column
 
 
 def is_native(values: Any) -> bool:
@@ -44,8 +54,8 @@ def _unmasked(values: Any) -> NDArray[Any]:
 
 def _masked(column: Column, mask: NDArray[np.bool_]) -> Column:
     if isinstance(column, Labels):
-        return Labels(np.where(mask, -1, column.codes), column.levels, column.declared)
-    return replace(column, hi=np.where(mask, np.nan, column.hi))
+        return column.with_codes(np.where(mask, -1, column.codes))
+    return masked(column, mask)
 
 
 def _from_numpy(values: NDArray[Any], name: str, need: Kind | None, where_is: WhereIs) -> Column:
@@ -62,13 +72,13 @@ def _from_numpy(values: NDArray[Any], name: str, need: Kind | None, where_is: Wh
     if kind in "iub":
         return integers(values)
     if kind in "Mm":
-        return _times(values)
+        return times.from_numpy(values)
     if kind not in "OUST":
         raise LeastwiseError(f"{quoted(name)} holds values of type {values.dtype}. Convert it to real numbers.")
     if values.ndim != 1:
         return objects.as_numbers(values, name, where_is)
     column = _from_objects(values, name, need, where_is)
-    if need == "label" and isinstance(column, Numbers) and not column.is_date:
+    if need == "label" and isinstance(column, Numbers) and not (column.is_date or column.is_duration):
         return as_labels(column)  # as another batch of this column is, if it has text among the numbers
     return column
 
@@ -81,40 +91,10 @@ def _from_objects(values: NDArray[Any], name: str, need: Kind | None, where_is: 
         array = pa.array(cells.astype(object) if cells.dtype.kind == "T" else cells, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError, UnicodeError):  # cells of several types, or huge numbers
         if need == "label":
-            return Labels.of(np.arange(len(values)), map(objects.label, values))
+            stored = Labels.of(np.arange(len(values)), map(objects.stored_label, values))
+            return respelt(stored, map(text_level, stored.levels))
         return objects.as_numbers(values, name, where_is)
     return _from_arrow(array, name, need)
-
-
-def integers(values: NDArray[Any]) -> Numbers:
-    """Exactly, whatever their size."""
-    hi = values.astype(np.float64)
-    if values.itemsize < hi.itemsize or not hi.size or max(hi.max(), -hi.min()) < EXACT_INTEGERS:
-        return Numbers(hi, None, 0.0)
-    low = values % 2048  # the rest then has at most 53 bits
-    return Numbers.of(DD.of(values - low) + low.astype(np.float64), 0.0)
-
-
-def _times(values: NDArray[Any]) -> Numbers:
-    kind = values.dtype.kind
-    unit, step = np.datetime_data(values.dtype)
-    if unit not in _TICKS_A_DAY or step != 1:
-        unit = "s" if unit in "YMWDhm" else "ns"
-        values = values.astype(f"{kind}8[{unit}]")
-    days = integers(values.astype(np.int64)).exact() / _TICKS_A_DAY[unit]
-    days.hi[np.isnat(values)] = np.nan
-    return Numbers.of(days, 0.0, is_date=kind == "M")
-
-
-def arrow_numpy(array: Any, dtype: Any) -> NDArray[Any]:
-    """The values of a flat array without nulls. `to_numpy` would import pandas, which takes long."""
-    if not len(array):
-        return np.empty(0, dtype)
-    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * np.dtype(dtype).itemsize)
-
-
-def arrow_nulls(array: Any) -> NDArray[np.bool_]:
-    return arrow_numpy(array.is_null().cast("uint8"), np.bool_)
 
 
 def _from_arrow(array: Any, name: str, need: Kind | None) -> Column:
@@ -123,17 +103,19 @@ def _from_arrow(array: Any, name: str, need: Kind | None) -> Column:
 
     kind = array.type
     if types.is_dictionary(kind):
-        return dictionary_labels(array)
+        return _as_needed(dictionary_labels(array, name), need)
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     if types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind):
         return _from_strings(array.cast("large_string") if types.is_string_view(kind) else array, need)
     if types.is_decimal(kind):
         return _from_decimals(array, need)
+    if types.is_temporal(kind):
+        return times.from_arrow(array, name)
+    if kind in (pa.uuid(), pa.binary(16), pa.binary(), pa.large_binary(), pa.binary_view()):
+        return distinct_texts(getattr(array, "storage", array), objects.label)
     if types.is_null(kind):
         array = array.cast("float64")
-    elif types.is_date(kind):
-        array = array.cast("timestamp[s]")
     if types.is_boolean(kind):
         values = arrow_numpy(array.cast("uint8"), np.bool_)
     else:
@@ -149,7 +131,7 @@ def _from_decimals(array: Any, need: Kind | None) -> Column:
     if need == "label":
         if kind.bit_width < _NARROWEST_CAST:
             array = array.cast(pa.decimal128(kind.precision, kind.scale))
-        return strings_as_labels(array, objects.label)
+        return distinct_texts(array, objects.label)
     if kind.scale:
         floats = array.cast("string").cast("float64")  # the direct cast does not round correctly
         column = Numbers(arrow_numpy(floats, np.float64))
@@ -167,33 +149,32 @@ def _long_integers(array: Any) -> Numbers:
     return Numbers.of(total, 0.0)
 
 
-def dictionary_labels(array: Any) -> Labels:
-    """A dictionary column, in any number of chunks. An entry that is null or NaN is missing, like a null index."""
-    positions: dict[str, int] = {}
-    codes = [np.empty(0, np.int32)]
-    dictionary = None
-    for chunk in getattr(array, "chunks", [array]):
-        if dictionary is None or not chunk.dictionary.equals(dictionary):  # chunks mostly share one
-            dictionary = chunk.dictionary
-            names = map(objects.label, _entries(dictionary))
-            by_entry = [-1 if name is None else positions.setdefault(name, len(positions)) for name in names]
-            table = np.array([*by_entry, -1], dtype=np.int32)
-        codes.append(table[_codes(chunk)])
-    return Labels(np.concatenate(codes), tuple(positions), declared=True)
+def dictionary_labels(array: Any, name: str) -> Labels:
+    return categories.dictionary_labels(array, partial(_entries, name))
 
 
-def _entries(dictionary: Any) -> Any:
-    """Floats stay NumPy's, which know their own precision."""
+def with_its_order(array: Any, name: str, marks: dict[bytes, bytes]) -> Any:
+    """An Arrow array as `to_column` should see it, given the metadata of its field."""
     from pyarrow import types
 
-    return dictionary.to_numpy(zero_copy_only=False) if types.is_floating(dictionary.type) else dictionary.to_pylist()
+    return categories.of_field(array, marks, partial(_entries, name)) if types.is_dictionary(array.type) else array
+
+
+def _entries(name: str, dictionary: Any) -> Column:
+    """Text that spells dates or durations has those behind it, as it would outside a dictionary."""
+    entries = _from_arrow(dictionary, name, "label")
+    if (
+        isinstance(entries, Labels)
+        and "string" in str(dictionary.type)
+        and isinstance(typed := _from_arrow(dictionary, name, None), Numbers)
+    ):
+        return replace(typed, stored=entries.stored or entries)
+    return entries
 
 
 def _numpy_type(kind: Any, name: str) -> str:
     from pyarrow import types
 
-    if types.is_timestamp(kind) or types.is_duration(kind):
-        return f"{'M' if types.is_timestamp(kind) else 'm'}8[{kind.unit}]"
     for letter, test in (("f", types.is_floating), ("i", types.is_signed_integer), ("u", types.is_unsigned_integer)):
         if test(kind):
             return f"{letter}{kind.bit_width // 8}"
@@ -202,32 +183,16 @@ def _numpy_type(kind: Any, name: str) -> str:
     )
 
 
-def _codes(array: Any) -> NDArray[Any]:
-    codes = arrow_numpy(array.indices.cast("int32"), np.int32)
-    return np.where(arrow_nulls(array), -1, codes) if array.null_count else codes
-
-
-def strings_as_labels(array: Any, tidy: Callable[[str], str | None] = str) -> Labels:
-    encoded = array.dictionary_encode()
-    return Labels.of(_codes(encoded), map(tidy, encoded.dictionary.to_pylist()))
-
-
-def iso_dates(array: Any) -> Numbers | None:
-    """Text that is all ISO 8601 dates, either all with a UTC offset or all without."""
-    import pyarrow as pa
-
-    first = array.drop_null()[:1].to_pylist()
-    if not first or not re.match(r"\d{4}-\d\d-\d\d", first[0]):
-        return None
-    zoned = re.search(r"[T ].*(Z|[-+]\d\d(:?\d\d)?)$", first[0])
-    try:
-        column = _from_arrow(array.cast(pa.timestamp("us", "UTC" if zoned else None)), "", "date")
-    except pa.ArrowInvalid:
-        return None
-    assert isinstance(column, Numbers)
-    return column
-
-
 def _from_strings(array: Any, need: Kind | None) -> Column:
-    dates = None if need == "label" else iso_dates(array)
-    return dates or strings_as_labels(array)
+    if need == "label":
+        return text_labels(array)
+    if dates := times.iso_dates(array):
+        return dates
+    labels = text_labels(array)
+    return as_durations(labels) or labels
+
+
+def as_durations(labels: Labels) -> Numbers | None:
+    """Text as durations, if that is what all of it spells."""
+    values = times.durations(labels.levels) if labels.levels else None
+    return values and replace(values.at(labels.codes), stored=labels.stored or labels)

@@ -9,15 +9,17 @@ from dataclasses import replace
 import numpy as np
 
 from leastwise.errors import LeastwiseError
-from leastwise.sources.base import Source
+from leastwise.sources.base import Source, SourceView
 from leastwise.sources.columns import Batch, Needs, Numbers
 from leastwise.sources.streams import OnePassSource
 
+_ROW_NAMES = re.compile(r"row[ ._]*names?|unnamed: \d+(\.\d+)?|\.\.\.1", re.IGNORECASE)  # as R and pandas write them
 _NAME = re.compile(
     r"id|no\.?|nr\.?|#|index|idx|obs|(row|record|serial|s|sl|sr)[ ._]*(names?|id|no\.?|num|number)|row|"
-    r"unnamed: \d+(\.\d+)?|\.\.\.1",
+    + _ROW_NAMES.pattern,
     re.IGNORECASE,
 )
+_MOST_SKIPS = 0.1  # of a counter's steps, that may pass over a number
 _FEWEST_ROWS = 3
 _ROWS_AHEAD = 100_000
 
@@ -33,39 +35,36 @@ def row_counters(source: Source, names: Sequence[str]) -> list[str]:
 
 
 def _counts_rows(source: Source, name: str) -> bool:
-    """Each number is one more than the last; or more by as many lines as were left out between them."""
+    """Whether its whole numbers rise by one, but for a few rows that were taken out. Row names need only rise."""
     values = np.empty(0)
     lines = np.empty(0)
     rows = 0
+    skips = 0
     try:
         for batch in source.batches({name: "number"}):
             column = batch.read()[name]
-            if not isinstance(column, Numbers) or column.is_date:
+            if not isinstance(column, Numbers) or column.is_date or column.is_duration:
                 return False
-            own_lines = np.arange(rows, rows + batch.length) if batch.lines is None else batch.lines
-            values = np.append(values[-1:], column.hi)
-            lines = np.append(lines[-1:], own_lines)
+            is_present = np.isfinite(column.hi)
+            own_lines = np.arange(batch.length) + batch.start if batch.lines is None else batch.lines
+            values = np.append(values[-1:], column.hi[is_present])
+            lines = np.append(lines[-1:], own_lines[is_present])
             steps = np.diff(values)
-            if not (np.all(values % 1 == 0) and np.all((steps >= 1) & (steps <= np.maximum(np.diff(lines), 1)))):
+            if not (np.all(values % 1 == 0) and np.all(steps >= 1)):
                 return False
             rows += batch.length
+            skips += int(np.count_nonzero(steps > np.maximum(np.diff(lines), 1)) + np.count_nonzero(~is_present))
     except LeastwiseError:  # not numbers; any other fault comes up again in the fit
         return False
-    return rows >= _FEWEST_ROWS
+    return rows >= _FEWEST_ROWS and skips <= (rows - 1 if _ROW_NAMES.fullmatch(name) else _MOST_SKIPS * rows)
 
 
-class Noted(Source):
+class Noted(SourceView):
     """A source whose first batch carries one more note."""
 
     def __init__(self, source: Source, note: str) -> None:
-        self.source = source
+        super().__init__(source)
         self.note = note
-        self.names = source.names
-        self.title = source.title
-        self.length = source.length
-        self.sparse_width = source.sparse_width
-        self.once = source.once
-        self.index = source.index
 
     def batches(self, needs: Needs) -> Iterator[Batch]:
         for k, batch in enumerate(self.source.batches(needs)):

@@ -25,6 +25,7 @@ from leastwise.sources.keys import Keys
 from leastwise.sources.options import Doubt, Options, ends_with, missing_entries, runs, several, skip_entries
 from leastwise.sources.reading import FileReader, Seen
 from leastwise.sources.text.header import SPACES
+from leastwise.sources.value_labels import Codebook
 from leastwise.threads import ordered_map
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": SPACES}
@@ -69,7 +70,7 @@ def read(
         Feather, Stata, SPSS or SAS.
     separator: the character between cells, "tab", or "space" for runs of spaces and tabs.
     decimal: "." or ",", when a cell such as 2.600 could be either.
-    dates: "dmy" or "mdy", when a cell such as 01/02/2024 could be either; "ymd" for 20240201.
+    dates: "dmy" or "mdy", when a cell such as 01/02/2024 could be either; "ymd" for 20240201 or 2024.02.
     sheet: a workbook's sheet, by name or by number from 1.
     encoding: of text that is not UTF-8, UTF-16 or cp1252.
     missing: values that mean a missing one, such as [-9999, "M"]; {"age": 99} for one column.
@@ -113,6 +114,7 @@ def read(
 @dataclass(frozen=True)
 class _Work:
     file: File
+    reader: FileReader
     task: Callable[[], Batch]
     done: float  # the fraction of all the files that has been read
 
@@ -132,6 +134,7 @@ class FileSource(Source):
         named = [name for entry in spec.options.missing if isinstance(entry, Mapping) for name in entry]
         named += spec.options.percent
         self.wanted = list(dict.fromkeys([*named, *wanted]))
+        self.codebook = Codebook(self._readers) if len(spec.files) > 1 else None
         self.first = self._open(spec.files[0], self.wanted)
         self.keys.leave_to_the_file(self.first.names)
         self.names = (*self.first.names, *self.keys.columns)
@@ -167,7 +170,18 @@ class FileSource(Source):
 
     def _open(self, file: File, wanted: Sequence[str]) -> FileReader:
         with self._reading(file):
-            return open_reader(file, self.spec.options, wanted, every_column=self.spec.every_column)
+            reader = open_reader(file, self.spec.options, wanted, every_column=self.spec.every_column)
+        reader.codebook = self.codebook
+        return reader
+
+    def _readers(self, wanted: Sequence[str]) -> Iterator[FileReader]:
+        return (self._open(file, list(dict.fromkeys([*self.wanted, *wanted]))) for file in self.spec.files)
+
+    def _on_repeats(self) -> str:
+        if not self.first.has_lines:
+            return super()._on_repeats()
+        advice = self.spec.options.advice({"header": False})
+        return f"Rename all but one, or call them column1, column2 and so on: {advice}"
 
     def _tasks(self, needs: Needs) -> Iterator[_Work]:
         files = self.spec.files
@@ -179,7 +193,7 @@ class FileSource(Source):
                 raise unknown("column", name, reader.names, f" in {printable(file.name)}")
             with self._reading(file):
                 for task, done in reader.tasks(own, seen):
-                    yield _Work(file, task, done=(k + done) / len(files))
+                    yield _Work(file, reader, task, done=(k + done) / len(files))
 
     def _finished(self, needs: Needs, work: _Work) -> tuple[tuple[Batch, dict[str, Extremes]], float]:
         options = self.spec.options
@@ -192,8 +206,8 @@ class FileSource(Source):
         ends = {}
         for name, column in columns.items():
             may_have_codes = needs[name] != "label" and not options.as_is and name not in self.cleared
-            if may_have_codes and isinstance(column, Numbers) and not column.is_date:
-                ends[name] = Extremes.of(column, batch)
+            if may_have_codes and isinstance(column, Numbers) and not (column.is_date or column.is_duration):
+                ends[name] = Extremes.of(column, batch, work.reader.labelled_codes(name))
         return (replace(batch, read=columns.copy), ends), work.done
 
     @contextmanager

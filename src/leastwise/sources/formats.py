@@ -48,9 +48,13 @@ def _open_binary(file: File, options: Options, wanted: Sequence[str], *, every_c
     if options.skipped(file.name) or options.header is not None:
         name = option("header" if options.header is not None else "skip")
         raise LeastwiseError(f"{printable(file.name)} is not text or a workbook, so it has no lines. Leave out {name}.")
-    from leastwise.sources.typed import open_typed
+    if kind.startswith(("parquet", "arrow")):
+        from leastwise.sources.typed import open_typed
 
-    return open_typed(kind, file, options, wanted, every_column=every_column)
+        return open_typed(kind, file, wanted, every_column=every_column)
+    from leastwise.sources.statistical import StatisticalFile, StatisticalReader
+
+    return StatisticalReader(file.name, StatisticalFile(file, kind, options), wanted, every_column=every_column)
 
 
 def _table_in_zip(file: File) -> str | None:

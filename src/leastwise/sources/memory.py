@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from leastwise.errors import LeastwiseError, quoted
+from leastwise.errors import LeastwiseError, listing, quoted
 from leastwise.sources import objects
-from leastwise.sources.base import Source, spans
-from leastwise.sources.columns import EXACT_INTEGERS, Batch, Column, Needs
-from leastwise.sources.convert import dictionary_labels, is_native, to_column
+from leastwise.sources.base import Source, SourceView, spans
+from leastwise.sources.categories import with_chosen_orders
+from leastwise.sources.columns import EXACT_INTEGERS, Batch, Column, Labels, Needs
+from leastwise.sources.convert import dictionary_labels, is_native, to_column, with_its_order
 from leastwise.sources.sparse import SparseNumbers, validated
 
 _INT128_DIGITS = 39
@@ -38,11 +39,13 @@ def as_array(values: Any, name: str) -> Any:
     if package == "pandas" and hasattr(values, "dtype"):
         return _from_pandas(values)
     if package == "polars" and hasattr(values, "to_frame"):
-        return arrow_column(polars_table(values.to_frame()), 0)
+        return arrow_column(polars_table(values.to_frame()), values.name)
     if package == "scipy":
         matrix = validated(values, name)
         return matrix if matrix.ndim > 1 else matrix.toarray()
-    if package == "pyarrow" or isinstance(values, np.ma.MaskedArray):
+    if package == "pyarrow":
+        return with_its_order(values, name, {})
+    if isinstance(values, np.ma.MaskedArray):
         return values
     try:
         array = np.asarray(values)
@@ -73,21 +76,24 @@ def _from_pandas(values: Any) -> Any:
 
         codes = np.asarray(series.array.codes)
         names = series.array.categories
-        levels = pa.array(names if names.dtype.kind in "fb" else list(map(objects.label, names.tolist())))
-        return pa.DictionaryArray.from_arrays(codes, levels, mask=codes < 0)
+        levels = pa.array(names if names.dtype.kind in "fbiuMm" else list(map(objects.stored_label, names.tolist())))
+        return pa.DictionaryArray.from_arrays(codes, levels, mask=codes < 0, ordered=bool(series.array.ordered))
     if series.dtype.name.startswith("period"):
         return series.array.to_timestamp().to_numpy()
     if hasattr(series.array, "__arrow_array__") or series.dtype.kind == "M":
         import pyarrow as pa
 
-        return pa.array(series)
+        return with_its_order(pa.array(series), str(series.name), {})
     return series.to_numpy()
 
 
 def polars_table(frame: Any) -> Any:
-    """Arrow has no 128-bit integers, so they become decimals, which hold them exactly."""
+    """A Polars frame as an Arrow table. 128-bit integers become decimals, and Python objects text."""
+    import polars as pl
     import pyarrow as pa
 
+    for series in (series for series in frame if series.dtype == pl.Object):  # Arrow would get their addresses
+        frame = frame.with_columns(pl.Series(series.name, map(objects.stored_label, series), pl.String))
     long = [series.cast(str) for series in frame if str(series.dtype) in ("Int128", "UInt128")]
     table = (frame.with_columns(long) if long else frame).to_arrow()
     for series in long:
@@ -96,16 +102,24 @@ def polars_table(frame: Any) -> Any:
     return table
 
 
-def arrow_column(table: Any, key: str | int) -> Any:
-    """A Polars Categorical's dictionary is in order of appearance, which nobody declared: make it text."""
+def arrow_column(table: Any, key: str) -> Any:
+    """One column of an Arrow table. A Polars Categorical's order is no one's choice, so it becomes text."""
+    if table.schema.metadata:
+        table = with_chosen_orders(table.select([key]))
     marks = table.schema.field(key).metadata or {}
     column = table.column(key)
     if b"pandas.period" in (marks.get(b"ARROW:extension:name"), getattr(column.type, "extension_name", "").encode()):
         raise LeastwiseError(f"Column {quoted(key)} holds pandas periods. Convert it with .dt.to_timestamp() first.")
-    return column.cast("large_string") if any(mark.startswith(b"_PL_CATEGORICAL") for mark in marks) else column
+    return (
+        column.cast("large_string")
+        if any(mark.startswith(b"_PL_CATEGORICAL") for mark in marks)
+        else with_its_order(column, key, marks)
+    )
 
 
 def row_count(array: Any) -> int:
+    if isinstance(array, Labels):
+        return len(array.codes)
     return int(array.shape[0]) if hasattr(array, "shape") else len(array)
 
 
@@ -139,10 +153,10 @@ def read_columns(
     return {key: to_column(array[span], key, needs[key], where_is) for key, array in arrays.items()}
 
 
-def _sliceable(array: Any) -> Any:
+def _sliceable(array: Any, name: str) -> Any:
     """A dictionary is converted here, once: each batch would otherwise convert all its entries again."""
     is_dictionary = hasattr(getattr(array, "type", None), "index_type")
-    return dictionary_labels(array) if is_dictionary else array
+    return dictionary_labels(array, name) if is_dictionary else array
 
 
 def _is_integer_vector(array: Any) -> bool:
@@ -171,7 +185,7 @@ class MemorySource(Source):
         self.sparse_width = sparse_width
 
     def batches(self, needs: Needs) -> Iterator[Batch]:
-        arrays = {name: _sliceable(self.fetch(name)) for name in needs}
+        arrays = {name: _sliceable(self.fetch(name), name) for name in needs}
         matrices = [array for array in arrays.values() if getattr(array, "ndim", 1) > 1]
         width = len(arrays) + sum([matrix.shape[1] - 1 for matrix in matrices])
         in_place = bool(matrices) and all(is_native(array) or _is_integer_vector(array) for array in arrays.values())
@@ -185,7 +199,7 @@ class MemorySource(Source):
             yield Batch(read, span.stop - span.start, span.start, whole=len(runs) == 1)
 
     def whole_batch(self, needs: Needs) -> Batch:
-        arrays = {name: _sliceable(self.fetch(name)) for name in needs}
+        arrays = {name: _sliceable(self.fetch(name), name) for name in needs}
         return Batch(partial(read_columns, arrays, needs, slice(0, self.length)), self.length, whole=True)
 
 
@@ -253,17 +267,15 @@ def extended(source: Source, extras: Mapping[str, Any]) -> Source:
     )
 
 
-class _Extended(Source):
+class _Extended(SourceView):
     def __init__(self, source: Source, extras: Mapping[str, Any]) -> None:
-        self.source = source
+        source.require_order(f"An array for {listing(extras)}", "Or make that a column of the query, and name it.")
+        super().__init__(source)
         self.names = (*source.names, *extras)
-        self.title = source.title
-        self.length = source.length
-        self.once = source.once
         self.extras = extras
 
     def batches(self, needs: Needs) -> Iterator[Batch]:
-        arrays = {name: _sliceable(array) for name, array in self.extras.items() if name in needs}
+        arrays = {name: _sliceable(array, name) for name, array in self.extras.items() if name in needs}
         shortest = min(map(row_count, self.extras.values()))
         end = 0
         for batch in self.source.batches({name: need for name, need in needs.items() if name not in arrays}):

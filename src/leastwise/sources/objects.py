@@ -7,13 +7,17 @@ from collections.abc import Callable
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 from numpy.typing import NDArray
 
 from leastwise.core.dd import DD
 from leastwise.errors import LeastwiseError, quoted
-from leastwise.sources.columns import EPSILON, EXACT_INTEGERS, Numbers, number_label
+from leastwise.sources.columns import EPSILON, EXACT_INTEGERS, Numbers
+from leastwise.sources.levels import number_label, text_level
+
+_UUID_BYTES = 16
 
 
 def _is_missing(cell: object) -> bool:
@@ -25,9 +29,19 @@ def _is_missing(cell: object) -> bool:
 
 
 def label(cell: object) -> str | None:
-    """The level that a cell stands for, or None if it is missing. Equal numbers get one level, whatever their type."""
+    """The level that a cell stands for, or None if it is missing. Equal values get one level, whatever their type."""
+    stored = stored_label(cell)
+    return stored and text_level(stored)
+
+
+def stored_label(cell: object) -> str | None:
+    """A cell as text, before that is respelt as a level."""
     if isinstance(cell, str):
         return str(cell)
+    if isinstance(cell, bytes):
+        return str(UUID(bytes=cell)) if len(cell) == _UUID_BYTES else cell.decode(errors="backslashreplace")
+    if isinstance(cell, np.timedelta64):
+        return str(cell.astype("m8[us]").item())
     if _is_missing(cell):
         return None
     if isinstance(cell, bool | np.bool_):

@@ -9,7 +9,8 @@ from typing import Any
 from leastwise.sources.base import Source
 from leastwise.sources.files import Files, FileSource, read
 from leastwise.sources.memory import from_frame
-from leastwise.sources.streams import open_c_stream, open_stream
+from leastwise.sources.queries import open_query
+from leastwise.sources.streams import open_c_stream
 
 
 def as_files(data: Any) -> Files | None:
@@ -32,7 +33,7 @@ def open_table(data: Any, wanted: Sequence[str]) -> Source | None:
     if are_records(data):  # a key that a record lacks is a missing value
         names = dict.fromkeys(name for record in data for name in record)
         data = {name: [record.get(name) for record in data] for name in names}
-    source = open_stream(data, wanted) or from_frame(data)
+    source = open_query(data, wanted) or from_frame(data)
     if source is None and hasattr(data, "__arrow_c_stream__"):
         return open_c_stream(data)
     return source

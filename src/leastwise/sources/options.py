@@ -100,6 +100,8 @@ def _flags(name: str, value: Any) -> Iterator[str]:
     flag = "--" + name.replace("_", "-")
     if value is True:
         yield flag
+    elif value is False:
+        yield f"{flag} none"
     elif name == "skip":
         yield f"{flag} {shlex.quote(','.join(map(str, value)))}"
     else:

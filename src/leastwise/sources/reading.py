@@ -7,7 +7,7 @@ import lzma
 import re
 import zipfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +15,7 @@ from typing import Any
 
 from leastwise.sources.columns import Batch, Needs
 from leastwise.sources.folders import File
+from leastwise.sources.value_labels import Codebook, Coding, ValueLabels
 
 Task = tuple[Callable[[], Batch], float]  # work for any thread, and the fraction of the file read so far
 Seen = dict[tuple[str, str], set[Any]]  # by topic and column, what the files so far have shown: they must agree
@@ -41,11 +42,25 @@ class FileReader(ABC):
     """One file. `names` are its columns, with the spelling of those that were wanted."""
 
     names: tuple[str, ...]
+    has_lines = False  # whether it is text or a sheet, whose header is a line like any other
+    codebook: Codebook | None = None  # of the files that it is read with, if there are others
     copy: File | None = None  # keeps an unpacked file alive
 
     @abstractmethod
     def tasks(self, needs: Needs, seen: Seen) -> Iterator[Task]:
         """The work that gives each batch, in order."""
+
+    def value_labels(self, name: str) -> ValueLabels:
+        """Those of a column, by code."""
+        return {}
+
+    def codings(self, names: Sequence[str]) -> dict[str, Coding]:
+        """Those of these columns in this file, if its format has value labels."""
+        return {}
+
+    def labelled_codes(self, name: str) -> frozenset[float]:
+        """The numbers that have a value label in a column that has been read."""
+        return frozenset()
 
     def left_out(self) -> set[int]:
         """The lines that are certainly not data."""

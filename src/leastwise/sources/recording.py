@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from leastwise.core.jit import Ints
-from leastwise.sources.base import Job, Source, T, resumed
+from leastwise.sources.base import Job, Source, SourceView, T, resumed
 from leastwise.sources.columns import Batch, Column, Needs
 from leastwise.sources.prefetched import PrefetchedSource
 
@@ -100,14 +100,9 @@ class _SpreadRows(_Choice):
         return numbers.astype(np.int64)
 
 
-class _KeepingSource(Source):
+class _KeepingSource(SourceView):
     def __init__(self, source: Source, choice: _Choice) -> None:
-        self.names = source.names
-        self.length = source.length
-        self.once = source.once
-        self.remote = source.remote
-        self.sparse_width = source.sparse_width
-        self._source = source
+        super().__init__(source)
         self._choice = choice
         self._kept: list[_Kept] | None = None
         self._tap = _Tap(choice)
@@ -116,18 +111,14 @@ class _KeepingSource(Source):
     def has_recorded(self) -> bool:
         return self._kept is not None
 
-    @property
-    def can_hold_rows(self) -> bool:
-        return self._source.can_hold_rows
-
     def batches(self, needs: Needs) -> Iterator[Batch]:
-        batches = self._source.batches(needs)
+        batches = self.source.batches(needs)
         return self._tap.over(batches) if self.once else batches  # which is then its only pass
 
     def reduce(self, needs: Needs, job: Job[T]) -> T | None:
         if self.has_recorded:
-            return self._source.reduce(needs, job)
-        recording = self._source.reduce(needs, _Recorder(job, self._choice))
+            return self.source.reduce(needs, job)
+        recording = self.source.reduce(needs, _Recorder(job, self._choice))
         if recording is None:
             return None
         self._kept = recording.kept

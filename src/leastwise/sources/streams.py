@@ -1,4 +1,4 @@
-"""Arrow record batches that arrive one after another: from a reader, a dataset, a query or a lazy frame."""
+"""Arrow record batches that arrive one after another: from a reader, a file, a query or an engine."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 from leastwise.errors import LeastwiseError
 from leastwise.sources.base import Source, batch_rows
 from leastwise.sources.columns import Batch, Needs
-from leastwise.sources.memory import arrow_column, library, polars_table, read_columns
+from leastwise.sources.memory import arrow_column, read_columns
 
 BATCH_BYTES = 2**25  # for rows of long text, of which a batch takes fewer
 
@@ -120,18 +120,6 @@ def _selecting(names: Sequence[str], tables: Iterable[Any]) -> StreamSource:
     return StreamSource(names, lambda wanted: (table.select(wanted) for table in tables))
 
 
-def open_stream(data: Any, wanted: Sequence[str]) -> StreamSource | None:
-    """For a lazy table. Any other Arrow stream is left to `open_c_stream`, since frames offer one too."""
-    if library(data) == "polars" and hasattr(data, "collect"):
-        return StreamSource(data.collect_schema().names(), partial(_collected, data))
-    if library(data) == "pyarrow" and hasattr(data, "scanner"):
-        index = set(index_columns(data.schema)) - set(wanted)
-        return StreamSource([name for name in data.schema.names if name not in index], partial(_scanned, data))
-    if type(data).__name__ == "DuckDBPyRelation":
-        return StreamSource(data.columns, partial(_queried, data))
-    return None
-
-
 def open_c_stream(data: Any) -> Source | None:
     """Nothing says whether such a stream can be had again, so it is read once."""
     import pyarrow as pa
@@ -141,24 +129,3 @@ def open_c_stream(data: Any) -> Source | None:
     except pa.ArrowInvalid:  # one column, not a table
         return None
     return OnePassSource(reader)
-
-
-def _collected(frame: Any, names: list[str]) -> Iterator[Any]:
-    import polars as pl
-
-    every_name = frame.collect_schema().names()
-    used = frame.select(pl.nth([every_name.index(name) for name in names]))  # Polars reads ^a$ as a pattern
-    return map(polars_table, used.collect_batches(chunk_size=batch_rows(len(names))))
-
-
-def _scanned(dataset: Any, names: list[str]) -> Iterable[Any]:
-    batches: Iterable[Any] = dataset.to_batches(columns=names, batch_readahead=2, fragment_readahead=1)
-    return batches
-
-
-def _queried(relation: Any, names: list[str]) -> Iterable[Any]:
-    import pyarrow as pa
-
-    selection = ", ".join('"{}"'.format(name.replace('"', '""')) for name in names)
-    batches: Iterable[Any] = pa.RecordBatchReader.from_stream(relation.select(selection))
-    return batches

@@ -1,4 +1,4 @@
-"""Files whose columns have types: Parquet, Arrow IPC (Feather), Stata, SPSS and SAS."""
+"""Files whose columns have types: Parquet and Arrow IPC (Feather)."""
 
 from __future__ import annotations
 
@@ -12,18 +12,17 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from leastwise.errors import LeastwiseError, missing_extra, printable
 from leastwise.sources.base import batch_rows
+from leastwise.sources.categories import with_chosen_orders
 from leastwise.sources.columns import Needs
 from leastwise.sources.folders import File
-from leastwise.sources.options import Options
 from leastwise.sources.reading import FileReader, Seen, Task
 from leastwise.sources.streams import BATCH_BYTES, arrow_batches, decoded, index_columns
 from leastwise.sources.text.header import respelt
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Contents:
+class Contents:
     """`tables` yields the rows of the columns that it is given, each with the kind that is needed of it."""
 
     names: list[str]
@@ -32,18 +31,13 @@ class _Contents:
     index: Sequence[str] = ()
 
 
-def open_typed(kind: str, file: File, options: Options, wanted: Sequence[str], *, every_column: bool) -> FileReader:
-    if kind == "parquet":
-        contents = _parquet(file.path)
-    elif kind.startswith("arrow"):
-        contents = _arrow(file.path, is_stream=kind == "arrow stream")
-    else:
-        contents = _statistical(file, kind, options)
-    return _TypedReader(file.name, contents, wanted, every_column=every_column)
+def open_typed(kind: str, file: File, wanted: Sequence[str], *, every_column: bool) -> FileReader:
+    contents = _parquet(file.path) if kind == "parquet" else _arrow(file.path, is_stream=kind == "arrow stream")
+    return TypedReader(file.name, contents, wanted, every_column=every_column)
 
 
-class _TypedReader(FileReader):
-    def __init__(self, name: str, contents: _Contents, wanted: Sequence[str], *, every_column: bool) -> None:
+class TypedReader(FileReader):
+    def __init__(self, name: str, contents: Contents, wanted: Sequence[str], *, every_column: bool) -> None:
         self.name = name
         self.contents = contents
         self.every_column = every_column
@@ -56,12 +50,15 @@ class _TypedReader(FileReader):
     def tasks(self, needs: Needs, seen: Seen) -> Iterator[Task]:
         names = list(self.stored) if self.every_column else list(needs) or list(self.stored)[:1]
         stored = {self.stored[name]: needs.get(name) for name in names}
-        tables = (table.select(list(stored)).rename_columns(names) for table in self.contents.tables(stored))
+        tables = (
+            with_chosen_orders(table.select(list(stored))).rename_columns(names)
+            for table in self.contents.tables(stored)
+        )
         for batch in arrow_batches(tables, needs, self.name):
             yield partial(replace, batch), (batch.start + batch.length) / (self.contents.length or float("inf"))
 
 
-def _parquet(path: Path) -> _Contents:
+def _parquet(path: Path) -> Contents:
     # Spark's INT96 timestamps overflow as nanoseconds.
     opened = partial(pq.ParquetFile, path, buffer_size=2**20, pre_buffer=False, coerce_int96_timestamp_unit="us")
     with opened() as parquet:
@@ -84,10 +81,10 @@ def _parquet(path: Path) -> _Contents:
                 for batch in parquet.iter_batches(rows, [k], list(needs), use_threads=False):
                     yield from decoded(pa.table(batch), {name: schema.field(name).type for name in encoded})
 
-    return _Contents(names=schema.names, length=metadata.num_rows, tables=tables, index=index_columns(schema))
+    return Contents(names=schema.names, length=metadata.num_rows, tables=tables, index=index_columns(schema))
 
 
-def _arrow(path: Path, *, is_stream: bool) -> _Contents:
+def _arrow(path: Path, *, is_stream: bool) -> Contents:
     open_ipc = pa.ipc.open_stream if is_stream else pa.ipc.open_file
     with pa.OSFile(str(path)) as stream:
         schema = open_ipc(stream).schema
@@ -98,54 +95,4 @@ def _arrow(path: Path, *, is_stream: bool) -> _Contents:
             reader = open_ipc(stream, options=only)
             yield from reader if is_stream else map(reader.get_batch, range(reader.num_record_batches))
 
-    return _Contents(names=schema.names, length=None, tables=tables, index=index_columns(schema))
-
-
-def _statistical(file: File, kind: str, options: Options) -> _Contents:
-    """pyreadstat makes missing values of the codes that the file declares as such."""
-    try:
-        import pyreadstat
-    except ImportError as error:
-        cause = f"{printable(file.name)} is a Stata, SPSS or SAS file."
-        raise LeastwiseError(f"{cause} {missing_extra('stata', error)}") from None
-
-    def call(function: str, path: Path, **keywords: Any) -> Any:
-        try:
-            return getattr(pyreadstat, function)(str(path), output_format="dict", **keywords)
-        except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
-            raise OSError(error) from None
-
-    read = partial(call, f"read_{kind}", file.path, **({"encoding": options.encoding} if options.encoding else {}))
-    _, metadata = read(metadataonly=True)
-    labels = metadata.variable_value_labels
-    catalogs = [file.path.with_suffix(".sas7bcat"), file.path.with_name("formats.sas7bcat")]
-    if kind == "sas7bdat" and (catalog := next(filter(Path.is_file, catalogs), None)):
-        formats = call("read_sas7bcat", catalog)[1].value_labels
-        labels = {name: formats[form] for name, form in metadata.variable_to_label.items() if form in formats}
-
-    def tables(needs: Needs) -> Iterator[Any]:
-        columns, _ = read(usecols=list(needs))
-        arrays = {}
-        for name, need in needs.items():
-            marks = set(options.marks(name))
-            values = [
-                None if value == "" or str(value).removesuffix(".0") in marks else value for value in columns[name]
-            ]
-            arrays[name] = _labelled(values, {} if options.as_is or need == "number" else labels.get(name, {}))
-        yield pa.table(arrays)
-
-    return _Contents(names=metadata.column_names, length=metadata.number_rows, tables=tables)
-
-
-def _labelled(values: list[Any], labels: dict[Any, str]) -> Any:
-    """Categories in the order of their codes, if each value has a label. Labels on some values only mark a scale."""
-    array = pa.array(values, from_pandas=True)
-    present = array.drop_null().unique().to_pylist()
-    if not present or not labels.keys() >= set(present):
-        return array
-    codes = sorted(code for code in labels if isinstance(code, str) == isinstance(present[0], str))
-    names = [labels[code] for code in codes]
-    if len(set(names)) < len(names):  # codes that share a label stay apart
-        names = [f"{labels[code]} ({code})" for code in codes]
-    position = {code: k for k, code in enumerate(codes)}
-    return pa.DictionaryArray.from_arrays(pa.array(map(position.get, values), pa.int32()), names)
+    return Contents(names=schema.names, length=None, tables=tables, index=index_columns(schema))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 import msgspec
@@ -67,16 +68,17 @@ class LevelNames(Record, frozen=True, tag="names"):
 
 
 class LevelNumbers(Record, frozen=True, tag="numbers"):
-    """With `date`, they are days since 1970."""
+    """With `date`, they are days since 1970, and with `duration` days."""
 
     values: Packed
     epsilon: float
     date: bool
+    duration: bool = False
 
     def restore(self) -> columns.Numbers:
         values = self.values.exact((None,), "levels")
-        require(np.isfinite(values.hi).all(), "levels")
-        return columns.Numbers.of(values, self.epsilon, is_date=self.date)
+        require(not np.isnan(values.hi).any(), "levels")
+        return replace(columns.Numbers.of(values, self.epsilon, is_date=self.date), is_duration=self.duration)
 
 
 FactorLevels = tuple[LevelNames | LevelNumbers, ...]  # one for each expression
@@ -88,7 +90,9 @@ def _levels_record(levels: Levels) -> FactorLevels:
 
 def _column_record(column: columns.Column) -> LevelNames | LevelNumbers:
     if isinstance(column, columns.Numbers):
-        return LevelNumbers(values=Packed.of(column.exact()), epsilon=column.precision, date=column.is_date)
+        return LevelNumbers(
+            values=Packed.of(column.exact()), epsilon=column.precision, date=column.is_date, duration=column.is_duration
+        )
     used, codes = np.unique(column.codes, return_inverse=True)  # the names of dropped levels are not given away
     return LevelNames(names=tuple(column.levels[code] for code in used.tolist()), codes=_packed_codes(codes))
 

@@ -101,14 +101,17 @@ class Condition(Record, frozen=True):
     def of(where: condition.Condition) -> Condition:
         return Condition(text=where.text, expression=expressions.record(where.expression))
 
-    def restore(self) -> condition.Condition:
-        where = condition.Condition(self.text, expressions.restore(self.expression))
+    def restore(self, *, is_verbatim: bool) -> condition.Condition:
+        where = condition.Condition(self.text, expressions.restore(self.expression), is_verbatim)
         where.check()
         return where
 
 
 class Layout(Record, frozen=True):
-    """`inputs` are the table's columns that are read, with their kinds. A summary of no rows has none."""
+    """`inputs` are the table's columns that are read, with their kinds. A summary of no rows has none.
+
+    Unless it `respells` them, it reads values as they are stored, as all files of formats 1 and 2 do.
+    """
 
     formula: str
     form: Form
@@ -128,6 +131,7 @@ class Layout(Record, frozen=True):
     absorbed: tuple[Absorbed, ...] = ()
     effects: Effects | None = None
     where: Condition | None = None
+    respells: bool = False
 
     @property
     def width(self) -> int:
@@ -160,6 +164,7 @@ class Layout(Record, frozen=True):
             absorbed=tuple(map(Absorbed.of, spec.absorbed)),
             effects=Effects.of(layout.effects) if layout.effects else None,
             where=Condition.of(spec.where) if spec.where else None,
+            respells=not spec.is_verbatim,
         )
 
     def restore(self) -> design.Layout:
@@ -192,7 +197,8 @@ class Layout(Record, frozen=True):
             dot=self.dot,
             idle_powers=self.idle_powers,
             absorbed=tuple(factor.restore() for factor in self.absorbed),
-            where=self.where.restore() if self.where else None,
+            where=self.where.restore(is_verbatim=not self.respells) if self.where else None,
+            is_verbatim=not self.respells,
         )
 
 

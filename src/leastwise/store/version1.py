@@ -129,7 +129,7 @@ def _every_level(old: Json, observed: Json, groups_are: str) -> Layout:
     columns = {"weights": old["weights"], groups_are: old["groups"]}
     named = {name: Role(column, column in old["given"]) for name, column in columns.items() if column is not None}
     roles = Roles(weight_kind=old["weight_kind"], **named)
-    spec = replace(spec, response=response, variables=tuple(variables), roles=roles)
+    spec = replace(spec, response=response, variables=tuple(variables), roles=roles, is_verbatim=True)
     return Layout.of_every_level(spec, observed["kinds"] if observed else {})
 
 

@@ -15,7 +15,8 @@ from leastwise.design.terms.undecided import UndecidedTerm
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.formula.evaluate import Scope
 from leastwise.formula.syntax import Chain, Dot, Name, Node, is_text, names_in, show, walk
-from leastwise.sources.columns import Column, Numbers, as_labels
+from leastwise.sources.columns import Column, Numbers
+from leastwise.sources.levels import as_decimals, as_labels
 
 MAX_FACTORS = 20
 
@@ -43,10 +44,10 @@ class AbsorbedFactor:
 def _evaluated(expression: Node, scope: Scope) -> Column:
     if is_text(expression):
         return scope.labels(expression)
-    column = scope.columns[expression.text] if isinstance(expression, Name) else scope.numbers(expression)
-    if isinstance(column, Numbers) and column.hi.dtype != np.float64:
-        return as_labels(column)  # so that float32's 0.1 is the level 0.1
-    return column
+    column = scope.values(expression)
+    if not scope.is_verbatim:
+        return as_decimals(column)
+    return as_labels(column) if isinstance(column, Numbers) and column.hi.dtype != np.float64 else column
 
 
 def absorbed_factors(node: Node | None) -> tuple[AbsorbedFactor, ...]:

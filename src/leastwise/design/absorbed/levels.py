@@ -12,8 +12,8 @@ from leastwise.caching import cached_property
 from leastwise.core.aligned import as_input
 from leastwise.core.jit import Floats, Ints, kernel
 from leastwise.core.levels.numbers import NO_LEVEL, Codes
-from leastwise.sources.columns import Column, Labels, Numbers, as_labels, distinct_numbers, spelt_out
-from leastwise.sources.convert import iso_dates
+from leastwise.sources.columns import Column, Labels, Numbers
+from leastwise.sources.levels import LevelIndex, as_labels, distinct_numbers, spelt_out
 
 _SPARSEST_TABLE = 16  # entries for each value, in a table that whole numbers index
 _SMALL_TABLE = 2**16
@@ -91,7 +91,7 @@ class _Index:
         if isinstance(column, Labels):
             present, self.codes = np.unique(column.codes, return_inverse=True)
             self.values = column if np.array_equal(present, column.codes) else Labels(present, column.levels)
-        elif column.lo is None and (np.diff(column.hi) > 0).all():
+        elif column.lo is None and (column.hi[1:] > column.hi[:-1]).all():
             self.values = column
             self.codes = np.arange(len(column.hi))
         else:
@@ -100,10 +100,8 @@ class _Index:
 
     def find(self, column: Column) -> Codes:
         values = self.values
-        if isinstance(values, Labels) and isinstance(column, Numbers) and column.is_date:
-            return _find_by_name(as_labels(column), self._by_date)
         if isinstance(values, Labels) or isinstance(column, Labels) or values.is_date != column.is_date:
-            return _find_by_name(as_labels(column), self._by_name)
+            return self._by_name.find(as_labels(column))
         if self._table is not None and column.lo is None:
             codes = np.empty(len(column.hi), np.int32)
             _look_up(codes, as_input(column.hi), self._table, float(values.hi[0]))
@@ -115,16 +113,8 @@ class _Index:
         return np.where(known[positions] == wanted, positions, NO_LEVEL).astype(np.int32)
 
     @cached_property
-    def _by_name(self) -> dict[str, int]:
-        return {name: position for position, name in enumerate(spelt_out(self.values))}
-
-    @cached_property
-    def _by_date(self) -> dict[str, int]:
-        """For levels that were read as text, which may spell a date in another way than we do."""
-        import pyarrow as pa
-
-        dates = iso_dates(pa.array(list(self._by_name)))
-        return dict(zip(spelt_out(dates), self._by_name.values(), strict=True)) if dates else self._by_name
+    def _by_name(self) -> LevelIndex:
+        return LevelIndex(spelt_out(self.values))
 
     @cached_property
     def _with_remainders(self) -> Any:
@@ -144,16 +134,6 @@ class _Index:
         table = np.full(size, NO_LEVEL, np.int32)
         table[(values - values[0]).astype(np.int64)] = np.arange(self.count)
         return table
-
-
-def _find_by_name(column: Labels, by_name: dict[str, int]) -> Codes:
-    """A dictionary may declare far more levels than these rows use."""
-    is_used = np.zeros(len(column.levels) + 1, dtype=np.bool_)
-    is_used[column.codes] = True
-    used = np.flatnonzero(is_used[:-1])
-    by_code = np.full(len(is_used), NO_LEVEL, np.int32)
-    by_code[used] = [by_name.get(column.levels[code], NO_LEVEL) for code in used.tolist()]
-    return by_code.take(column.codes)
 
 
 @kernel

@@ -53,8 +53,8 @@ class CutTerm(FactorTerm):
         return True
 
     def lesson(self, scope: Scope) -> Histogram | None:
-        x = scope.numbers(self.expression).hi
-        x = x[np.isfinite(x)]
+        x = scope.computed(self.expression).hi
+        x = x[~np.isnan(x)]
         return _RANGE_ONLY.counted(np.array([x.min(), x.max()])) if len(x) else None
 
     def taught(self, total: Histogram | None) -> FactorTerm:

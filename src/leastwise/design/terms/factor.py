@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import permutations
 from typing import Self, TypedDict
 
 import numpy as np
 
+from leastwise.caching import cached_property
 from leastwise.core.block import CodedColumns
 from leastwise.core.jit import Ints
 from leastwise.design import rounded_levels
@@ -18,11 +17,11 @@ from leastwise.design.terms.base import Variable
 from leastwise.errors import LeastwiseError, quoted, unknown
 from leastwise.formula.arithmetic import arguments_of
 from leastwise.formula.evaluate import Scope
-from leastwise.formula.syntax import Call, Literal, Node, show
-from leastwise.sources.columns import BOOLEAN, Column, Labels, number_label, sorted_levels
+from leastwise.formula.syntax import Call, Literal, Name, Node, show
+from leastwise.sources.columns import Column, Labels
+from leastwise.sources.levels import LevelIndex, number_label, sorted_levels, text_level
 
 _MOST_REMEMBERED = 10_000  # levels of a column
-_SPELLINGS_OF_TRUTH = (BOOLEAN, ("F", "T"), ("0", "1"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,6 +81,8 @@ class FactorTerm(Variable):
     def without_baseline(self) -> FactorTerm:
         baseline = self.levels[0] if self.reference is None else self.reference
         if baseline not in self.levels:
+            baseline = text_level(baseline)
+        if baseline not in self.levels:
             raise unknown("level", baseline, self.levels, f" in {self.name} to be its baseline")
         return replace(self, coded=tuple(level for level in self.levels if level != baseline))
 
@@ -109,7 +110,14 @@ class FactorTerm(Variable):
     def columns(self, values: Sequence[Column]) -> CodedColumns:
         (labels,) = values
         assert isinstance(labels, Labels)
-        return CodedColumns(recoded(labels, self.labels), self.width)
+        codes = recoded(labels, self.levels)
+        return CodedColumns(codes if self.coded is None else self._column_of_level.take(codes), self.width)
+
+    @cached_property
+    def _column_of_level(self) -> Ints:
+        """-1 for a level that has none. The last entry is for the code -1."""
+        columns = {level: k for k, level in enumerate(self.labels)}
+        return np.array([*(columns.get(level, -1) for level in self.levels), -1])
 
     def state(self) -> State:
         return {
@@ -136,33 +144,14 @@ class FactorTerm(Variable):
 def recoded(column: Labels, levels: Sequence[str]) -> Ints:
     """Each row's position in `levels`; -1 for a missing or another level."""
     if len(column.levels) <= _MOST_REMEMBERED:
-        return _by_code(tuple(levels), column.levels).take(column.codes)
-    positions = _positions(levels, column.levels)
-    # A dictionary may declare far more levels than these rows use. The extra last entry is for the code -1.
-    is_used = np.zeros(len(column.levels) + 1, dtype=np.bool_)
-    is_used[column.codes] = True
-    used = np.flatnonzero(is_used[:-1])
-    by_code: Ints = np.full(len(is_used), -1)
-    by_code[used] = [positions.get(column.levels[code], -1) for code in used.tolist()]
-    return by_code.take(column.codes)
+        return _by_code(tuple(levels), column.levels, column.aliases).take(column.codes)
+    return LevelIndex(levels).find(column).astype(np.int64)
 
 
 @lru_cache(maxsize=32)
-def _by_code(levels: tuple[str, ...], spelt_as: tuple[str, ...]) -> Ints:
+def _by_code(levels: tuple[str, ...], spelt_as: tuple[str, ...], aliases: tuple[str, ...]) -> Ints:
     """Remembered, since every batch of a categorical column asks again. The last entry is for the code -1."""
-    positions = _positions(levels, spelt_as)
-    return np.array([*(positions.get(level, -1) for level in spelt_as), -1])
-
-
-def _positions(levels: Sequence[str], spelt_as: Sequence[str]) -> dict[str, int]:
-    """Each level's position. TRUE and FALSE also meet T and F, or 1 and 0, if that is how they are `spelt_as`."""
-    positions = {level: k for k, level in enumerate(levels)}
-    if len(spelt_as) > len(BOOLEAN):
-        return positions
-    for new, old in permutations(_SPELLINGS_OF_TRUTH, 2):
-        if BOOLEAN in (new, old) and set(spelt_as) <= set(new) and positions.keys() <= set(old):
-            return {one: positions[other] for one, other in zip(new, old, strict=True) if other in positions}
-    return positions
+    return np.array([*LevelIndex(levels).of_levels(spelt_as, aliases, range(len(spelt_as))), -1])
 
 
 def _in_order(levels: Collection[str], declared: tuple[str, ...] | None) -> tuple[str, ...]:
@@ -170,9 +159,11 @@ def _in_order(levels: Collection[str], declared: tuple[str, ...] | None) -> tupl
 
 
 def _common_order(one: tuple[str, ...] | None, two: tuple[str, ...] | None) -> tuple[str, ...] | None:
-    """The longer of two declared orders, if the shorter agrees with it."""
+    """The longer of two declared orders, if the shorter agrees with it. Two that are merely sorted join."""
     if one is None or two is None:
         return None
+    if one != two and one == sorted_levels(one) and two == sorted_levels(two):
+        return sorted_levels({*one, *two})
     short, long = sorted((one, two), key=len)
     rest = iter(long)
     return long if all(level in rest for level in short) else None
@@ -190,8 +181,10 @@ def _level(node: Node, call: Call) -> str:
             return text
         case Literal(bool()):
             return show(node)
-        case Literal(float(number)) if math.isfinite(number):
+        case Literal(float(number)):
             return number_label(number)
-        case Call("-", (Literal(float()) as size,)):
+        case Name("Inf"):
+            return "Inf"
+        case Call("-", (Literal(float()) | Name("Inf") as size,)):
             return "-" + _level(size, call)
     raise LeastwiseError(f'{quoted(show(call))} needs its baseline in quotes, as in factor(g, ref = "a").')

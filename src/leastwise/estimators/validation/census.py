@@ -65,6 +65,8 @@ def cluster_folds(rows: Dataset, count: int | None, seed: int) -> ClusterFolds:
 
 def forward_folds(rows: Dataset, gap: int) -> ForwardFolds:
     role = rows.spec.roles.time
+    if not role:
+        rows.source.require_order("A forward fold", f"Or name the column of times, as {option('time')}.")
     census = _usable_rows(rows, role)
     if role and census.values:
         times = census.values.merged().tables[0]

@@ -16,7 +16,8 @@ from leastwise.passes.dataset import Piece
 from leastwise.passes.folds import FoldPlan, GivenSplits, LabelledFolds, RandomFolds
 from leastwise.passes.forward import ForwardFolds, ForwardRows, ForwardTimes
 from leastwise.passes.groups import Groups, end_to_end
-from leastwise.sources.columns import Column, spelt_out
+from leastwise.sources.columns import Column
+from leastwise.sources.levels import spelt_out
 
 _UNUSED = -1
 

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
-from leastwise.errors import LeastwiseError, counted
+from leastwise.errors import LeastwiseError, counted, option
 from leastwise.estimators.validation.losses import Candidates
 from leastwise.estimators.validation.validator import Assessment, Validator
 from leastwise.passes.dataset import Dataset
@@ -132,6 +132,7 @@ class OwnSplits(Scheme):
                 "Rows on a cluster have no numbers, so cv cannot list them. "
                 'Give a number of folds, "forward", or a column as folds.'
             )
+        rows.source.require_order("A list of splits in cv", f"Or name a column as {option('folds')}.")
         known_length = None if rows.spec.where else rows.source.length
         length = known_length or rows.levels_and_counts().counts.in_the_data
         if self.plan.highest >= length:

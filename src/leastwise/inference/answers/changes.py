@@ -29,7 +29,8 @@ from leastwise.inference.distributions import USUAL_LEVEL, critical
 from leastwise.inference.leverage import FULL_LEVERAGE
 from leastwise.inference.ols import OLSParts
 from leastwise.inference.parts import FitParts
-from leastwise.sources.columns import Column, Numbers, as_labels
+from leastwise.sources.columns import Column, Numbers
+from leastwise.sources.levels import as_labels
 
 _PAIR = 2
 _ALONG_A_CURVE = 81  # points

@@ -16,7 +16,7 @@ from leastwise.design.terms.registry import check_expression
 from leastwise.errors import LeastwiseError, listing, quoted, unknown
 from leastwise.formula.derivative import derivative, has_steps
 from leastwise.formula.evaluate import Scope
-from leastwise.formula.parser import parse_expression
+from leastwise.formula.parser import constants_beside, parse_expression
 from leastwise.formula.syntax import Name, Node, names_in, show
 from leastwise.inference.aliasing import Relations
 from leastwise.inference.answers.quantities import (
@@ -118,7 +118,7 @@ def _parsed(parts: FitParts, text: str) -> Node:
         )
     if "=" in signs:
         raise LeastwiseError(f"{quoted(text)} is an equation. To estimate the gap between its sides, subtract them.")
-    node = parse_expression(spelt, has_pi_column="pi" in parts.terms)
+    node = parse_expression(spelt, constants=constants_beside(parts.terms))
     if not names_in(node):
         raise LeastwiseError(f"{quoted(text)} names no coefficient. They are: {listing(parts.terms, 12)}.")
     for name in names_in(node):

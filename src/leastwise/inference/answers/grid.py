@@ -28,7 +28,8 @@ from leastwise.inference.answers.profiles import FEW_VALUES, Profile, Profiles, 
 from leastwise.inference.answers.quantities import Functions
 from leastwise.inference.answers.term_sums import columns_from, interleaved, term_sums
 from leastwise.inference.parts import FitParts
-from leastwise.sources.columns import Batch, Column, Labels, Numbers, as_labels
+from leastwise.sources.columns import Batch, Column, Labels, Numbers
+from leastwise.sources.levels import as_labels
 
 MAX_CELLS = 10_000_000  # rows asked for, times the columns of the model
 

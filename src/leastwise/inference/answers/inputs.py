@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any, TypeGuard
 
 import numpy as np
 
 from leastwise.caching import cached_property
-from leastwise.core.dd import DD
 from leastwise.design.layout import Layout
 from leastwise.design.structure import PlacedTerm, Structure
 from leastwise.design.terms.base import Variable
 from leastwise.design.terms.factor import FactorTerm, recoded
 from leastwise.errors import LeastwiseError, in_syntax, quoted, unknown
 from leastwise.formula.syntax import Name, is_comparison, names_in, show
-from leastwise.sources.columns import BOOLEAN, EPSILON, Column, Labels, Numbers, number_label
-
-_SECONDS_A_DAY = 86_400.0
+from leastwise.sources import times
+from leastwise.sources.columns import EPSILON, Column, Labels, Numbers
+from leastwise.sources.levels import text_level
+from leastwise.sources.objects import stored_label
 
 
 class Inputs:
@@ -121,23 +121,25 @@ class Inputs:
         if not len(values):
             raise LeastwiseError(f"No value is given for {quoted(name)}. Give at least one.")
         if self.holds_labels(name):
-            return self._labels(name, [_spelt(value) for value in values])
+            return self._labels(name, [stored_label(value) or str(value) for value in values])
         try:
-            numbers = _days(values) if self.is_date(name) else DD.of([float(value) for value in values])
+            column = _dates(values) if self.is_date(name) else _numbers(values)
         except (TypeError, ValueError):
-            numbers = DD.of(np.nan)
-        if not np.isfinite(numbers.hi).all():
+            column = Numbers(np.array([np.nan]))
+        numbers = column.exact()
+        is_measured = name in self.layout.spec.measured_inputs
+        if np.isnan(numbers.hi).any() or (is_measured and np.isinf(numbers.hi).any()):
             wanted = 'dates, such as "2024-01-31"' if self.is_date(name) else "numbers"
             given = quoted(", ".join(map(str, values)))
             several = in_syntax(python="in a list", command="by repeating --at")
             raise LeastwiseError(f"{quoted(name)} cannot be {given}. Give {wanted}, and several {several}.")
-        return Numbers.of(numbers, EPSILON, is_date=self.is_date(name))
+        return column
 
     def _labels(self, name: str, spelt: list[str]) -> Labels:
         labels = Labels.of(np.arange(len(spelt)), spelt)
         factor = self.factor(name)
         if factor is None:
-            return labels
+            return labels if self.layout.spec.is_verbatim else Labels.of(np.arange(len(spelt)), map(text_level, spelt))
         codes = recoded(labels, factor.levels)
         if codes.min() < 0:
             raise unknown("level", spelt[codes.argmin()], factor.levels, f" of {name}")
@@ -148,18 +150,16 @@ def columns_of(variable: Variable) -> list[str]:
     return list(dict.fromkeys(names_in(variable.expression)))
 
 
-def _spelt(value: Any) -> str:
-    if isinstance(value, bool | np.bool_):
-        return BOOLEAN[int(value)]
-    if isinstance(value, float | np.floating) and math.isfinite(value):
-        return number_label(float(value))
-    return str(value).removesuffix(" 00:00:00")
+def _numbers(values: Sequence[Any]) -> Numbers:
+    """A duration is its days."""
+    durations = times.durations(tuple(stored_label(value) or "" for value in values))
+    return durations or Numbers(np.array([float(value) for value in values]))
 
 
-def _days(values: Sequence[Any]) -> DD:
-    """Since 1970. A bare number is refused, since NumPy would read it as a year."""
+def _dates(values: Sequence[Any]) -> Numbers:
+    """A bare number is refused, since NumPy would read it as a year."""
     if not all("-" in str(value)[1:] for value in values):
         raise ValueError("not a date")
-    microseconds = np.array([np.datetime64(str(value), "us") for value in values]).astype(np.int64)
-    seconds, rest = np.divmod(microseconds, 10**6)
-    return (DD.of(rest) / 1e6 + seconds) / _SECONDS_A_DAY
+    texts = list(map(str, values))
+    dates = times.from_numpy(np.array([np.datetime64(times.level_of_text(text) or text, "us") for text in texts]))
+    return times.with_offsets(replace(dates, precision=EPSILON), times.offsets_written_in(texts))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations_with_replacement
 from typing import Any, ClassVar
@@ -25,7 +25,8 @@ from leastwise.inference.sums import Sums
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.groups import Groups, pairs_of
 from leastwise.passes.nested_levels import Nesting
-from leastwise.sources.columns import Column, Labels, Numbers, as_labels, sorted_levels
+from leastwise.sources.columns import Column, Labels, Numbers
+from leastwise.sources.levels import as_labels, sorted_levels
 from leastwise.sources.sparse import SparseNumbers
 
 FEW_VALUES = 20  # that a numeric column may have, and still stand for groups
@@ -35,7 +36,10 @@ _GLANCE = 500  # rows that mostly suffice to show that a column has more
 
 @dataclass(frozen=True, kw_only=True)
 class Profile:
-    """Rows count by `copies_of`. `counts` has the weight of each value, or is None for over FEW_VALUES numbers."""
+    """Rows count by `copies_of`. `counts` has the weight of each value, or is None for over FEW_VALUES numbers.
+
+    The other fields leave out any numbers that are missing or infinite.
+    """
 
     weight: float
     counts: dict[str, float] | None
@@ -52,15 +56,22 @@ class Profile:
         if isinstance(column, Labels):
             return Profile(weight=weight, counts=_counts(column, weights))
         x = column.hi.astype(np.float64, copy=False)
+        is_few = len(np.unique(x[:_GLANCE])) <= FEW_VALUES and len(np.unique(x)) <= FEW_VALUES
+        counts = _counts(as_labels(column), weights) if is_few else None
         low = float(x.min())
         high = float(x.max())
+        if not (math.isfinite(low) and math.isfinite(high)):  # as they may be inside is.na() or a comparison
+            is_finite = np.isfinite(x)
+            finite = (
+                Profile.of(column[np.flatnonzero(is_finite)], weights[is_finite]) if is_finite.any() else _NO_NUMBERS
+            )
+            return replace(finite, counts=counts)
         width = high - low or 1.0
         shares = (x - low) / width  # from 0 to 1, so that no square overflows and no offset costs digits
         mean = float(weights @ shares) / weight
-        is_few = len(np.unique(x[:_GLANCE])) <= FEW_VALUES and len(np.unique(x)) <= FEW_VALUES
         return Profile(
             weight=weight,
-            counts=_counts(as_labels(column), weights) if is_few else None,
+            counts=counts,
             is_numeric=True,
             is_whole=bool((x == np.rint(x)).all()),
             mean=low + width * mean,
@@ -71,8 +82,8 @@ class Profile:
 
     def __add__(self, other: Profile) -> Profile:
         weight = self.weight + other.weight
-        own = self.weight / weight
-        theirs = other.weight / weight
+        own = self.weight / weight if weight else 1.0
+        theirs = other.weight / weight if weight else 0.0
         step = other.mean - self.mean
         counts = None
         if self.counts is not None and other.counts is not None:
@@ -96,8 +107,13 @@ class Profile:
         return sorted_levels(self.counts or ())
 
 
+_NO_NUMBERS = Profile(
+    weight=0.0, counts={}, is_numeric=True, is_whole=True, mean=0.0, sd=0.0, low=math.inf, high=-math.inf
+)
+
+
 def _counts(labels: Labels, weights: Floats) -> dict[str, float]:
-    totals = np.bincount(labels.codes, weights)
+    totals = np.bincount(labels.codes + np.int64(1), weights)[1:]  # without the missing
     return {labels.levels[code]: float(totals[code]) for code in np.flatnonzero(totals).tolist()}
 
 

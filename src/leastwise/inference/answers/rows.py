@@ -11,7 +11,7 @@ from leastwise.passes.dataset import CodedDataset
 from leastwise.passes.new_rows import new_rows, training_rows, training_weights
 from leastwise.passes.predictors import new_predictors
 from leastwise.passes.selection import selected
-from leastwise.sources.base import Job, Source
+from leastwise.sources.base import Job, Source, SourceView
 from leastwise.sources.columns import Batch, Needs
 from leastwise.sources.engines.dispatch import adopted
 
@@ -69,15 +69,12 @@ def _named_rows(
     return replace(rows, source=selected(rows.source, spec.where)) if set(tested) <= set(source.names) else rows
 
 
-class _Widened(Source):
+class _Widened(SourceView):
     """A source that reads some `others` as labels, along with whatever it is asked for."""
 
     def __init__(self, source: Source, others: Sequence[str]) -> None:
-        self.source = source
+        super().__init__(source)
         self.others: Needs = dict.fromkeys(others, "label")
-        self.names = source.names
-        self.once = source.once
-        self.remote = source.remote
 
     def batches(self, needs: Needs) -> Iterator[Batch]:
         return self.source.batches({**self.others, **needs})

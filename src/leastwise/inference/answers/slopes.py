@@ -28,7 +28,8 @@ from leastwise.inference.answers.quantities import Functions
 from leastwise.inference.answers.term_sums import term_sums
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.nested_levels import Nesting
-from leastwise.sources.columns import Column, Labels, as_labels, sorted_levels
+from leastwise.sources.columns import Column, Labels
+from leastwise.sources.levels import as_labels, sorted_levels
 
 MAX_GROUPS = 10_000
 Key = tuple[str, ...]  # a level of each of the columns that group the rows

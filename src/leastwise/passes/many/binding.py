@@ -18,7 +18,7 @@ from leastwise.design.terms.base import Variable
 from leastwise.design.terms.numeric import MatrixTerm, NumericTerm
 from leastwise.design.terms.registry import response_of
 from leastwise.errors import LeastwiseError, counted, listing, option, quoted
-from leastwise.formula.parser import parse
+from leastwise.formula.parser import CONSTANTS, constants_beside, parse
 from leastwise.formula.syntax import Call, Name, Node, names_in, show
 from leastwise.passes.binding import Extras, bound, unused_name, with_condition
 from leastwise.passes.dataset import Dataset
@@ -133,7 +133,7 @@ class _ExtrasAndOthers(Extras):
         return [*super().possible_names(), *self.others, *(self.by_names(None) or ())]
 
     def names_in(self, source: Source) -> list[str]:
-        others = [name for name in self.others if name != "pi" or name in source.names]
+        others = [name for name in self.others if name not in CONSTANTS or name in source.names]
         return [*super().names_in(source), *others, *(self.by_names(source) or ())]
 
     def by_names(self, source: Source | None) -> list[str] | None:
@@ -168,7 +168,7 @@ def many_models(first: Any, second: Any, extras: Extras, by: Any, *, intercept: 
     responses = [spec.response]
     arrays: dict[str, Any] = {}
     if nodes:
-        responses = _checked_responses(spec, _bound_together(formula, has_pi_column="pi" in rows.source.names))
+        responses = _checked_responses(spec, _bound_together(formula, constants_beside(rows.source.names)))
     elif columns:
         taken = {*rows.source.names} - {*spec.response_inputs}
         for name, column in columns.items():
@@ -201,9 +201,9 @@ def many_models(first: Any, second: Any, extras: Extras, by: Any, *, intercept: 
     )
 
 
-def _bound_together(formula: str, *, has_pi_column: bool = True) -> tuple[Node, ...]:
+def _bound_together(formula: str, constants: frozenset[str] = frozenset()) -> tuple[Node, ...]:
     """The responses in cbind(), if that is on the left."""
-    left = parse(formula, has_pi_column=has_pi_column).response
+    left = parse(formula, constants).response
     if not (isinstance(left, Call) and left.function == BIND):
         return ()
     if left.keywords or not left.arguments:

@@ -18,9 +18,11 @@ from leastwise.passes.many.bad_cells import FaultyBatch
 from leastwise.passes.many.grouping import Census, Grouping, Label, label_of
 from leastwise.sources import base
 from leastwise.sources.base import Source, spans
-from leastwise.sources.columns import Batch, Column, Labels, Needs, Numbers, as_labels
+from leastwise.sources.columns import Batch, Column, Labels, Needs, Numbers
+from leastwise.sources.levels import as_labels, as_stored
 from leastwise.sources.memory import MemorySource
 from leastwise.sources.sparse import SparseMatrix, SparseNumbers, SparseVector
+from leastwise.sources.times import offsets_of
 from leastwise.threads import ordered_map
 
 _BATCHES_A_CHUNK = 8  # of the usual size: 128 MB of numbers
@@ -58,8 +60,12 @@ class RowChunk:
         by_batch = [batch.numbers for batch in self.batches if batch.numbers is not None]
         return np.concatenate(by_batch) if by_batch else None
 
-    def grouping(self, by: Sequence[str]) -> Grouping:
-        return Grouping.of([self.columns[name] for name in by], self.length)
+    def grouping(self, by: Sequence[str], *, verbatim: bool = False) -> Grouping:
+        """The rows by their groups; with `verbatim`, by the columns `as_stored`."""
+        columns = [self.columns[name] for name in by]
+        if verbatim:
+            columns = [as_labels(as_stored(column), verbatim=True) for column in columns]
+        return Grouping.of(columns, self.length)
 
     def census(self, by: Sequence[str], grouping: Grouping) -> Census:
         return replace(Census.of(self.batches[0], self.columns, by, grouping), counts=self.counts)
@@ -121,15 +127,21 @@ def _place(batches: list[Batch], rows: slice | Ints, position: int) -> str:
 
 
 class GroupSource(Source):
-    """One group's `rows` in a chunk, as all the data that there is."""
+    """One group's `rows` in a chunk, as all the data that there is. They come from the source `whole`."""
 
-    def __init__(self, chunk: RowChunk, rows: Ints | None, *, once: bool = False) -> None:
+    def __init__(self, chunk: RowChunk, rows: Ints | None, whole: Source | None = None) -> None:
         self.names = tuple(chunk.columns)
         self.length = chunk.length if rows is None else len(rows)
-        self.once = once
+        self.once = bool(whole and whole.once)
+        self.how_to_hold = whole.how_to_hold if whole else ""
+        self._whole = whole
         self.sparse_width = sum(getattr(column, "width", 1) for column in chunk.sparse_columns)
         self._chunk = chunk
         self._rows = rows
+
+    @property
+    def keeps_order(self) -> bool:
+        return self._whole is None or self._whole.keeps_order
 
     def batches(self, needs: Needs) -> Iterator[Batch]:
         return self._chunk.batches_of(self._rows, needs, start=0, is_all=True)
@@ -149,8 +161,8 @@ class HeldRows:
     def __add__(self, other: HeldRows) -> HeldRows:
         return HeldRows(self.batches + other.batches)
 
-    def source(self, needs: Needs, *, once: bool) -> GroupSource:
-        return GroupSource(_joined(list(self.batches), needs, is_last=True), None, once=once)
+    def source(self, needs: Needs, whole: Source) -> GroupSource:
+        return GroupSource(_joined(list(self.batches), needs, is_last=True), None, whole)
 
 
 def chunks_of_source(source: Source, needs: Needs) -> Iterator[RowChunk]:
@@ -220,7 +232,12 @@ def _numbers_end_to_end(parts: list[Numbers], telling: list[Numbers]) -> Numbers
     if any(part.lo is not None for part in parts):
         lo = np.concatenate([part.exact().lo for part in parts])
     precision = max(part.precision for part in telling)
-    return Numbers(np.concatenate([part.hi for part in parts]), lo, precision, is_date=telling[0].is_date)
+    whole = replace(telling[0].with_values(np.concatenate([part.hi for part in parts]), lo), precision=precision)
+    if stored := [part.stored for part in parts if part.stored]:
+        whole = replace(whole, stored=_end_to_end("", stored, "label") if len(stored) == len(parts) else None)
+    if all(part.zone is None for part in parts):
+        return whole
+    return replace(whole, zone=np.concatenate(list(map(offsets_of, parts))))
 
 
 def _sparse_end_to_end(parts: list[Any]) -> SparseNumbers:
@@ -248,4 +265,9 @@ def _labels_end_to_end(parts: list[Labels]) -> Labels:
     for part in parts:
         by_code = [positions.setdefault(level, len(positions)) for level in part.levels]
         codes.append(np.array([*by_code, -1], dtype=np.int32)[part.codes])
-    return Labels(np.concatenate(codes), tuple(positions), longest.declared and len(positions) == len(longest.levels))
+    whole = longest.with_codes(np.concatenate(codes))
+    if len(positions) > len(longest.levels):
+        whole = Labels(whole.codes, tuple(positions))
+    if not any(part.stored for part in parts):
+        return whole
+    return replace(whole, stored=_labels_end_to_end([part.stored or part for part in parts]))

@@ -13,17 +13,8 @@ from leastwise.core.grouping import rows_by_code
 from leastwise.core.jit import Bools, Ints
 from leastwise.passes.counts import Counts
 from leastwise.passes.groups import Groups
-from leastwise.sources.columns import (
-    BOOLEAN,
-    EXACT_INTEGERS,
-    Batch,
-    Column,
-    Labels,
-    Numbers,
-    number_label,
-    sorted_levels,
-    spelt_out,
-)
+from leastwise.sources.columns import BOOLEAN, EXACT_INTEGERS, Batch, Column, Labels, Numbers
+from leastwise.sources.levels import as_decimals, number_label, sorted_levels, spelt_out
 
 Label = tuple[str, ...]  # a group's level in each of the columns that it is made by
 NO_GROUP = -1
@@ -41,6 +32,7 @@ class Grouping:
         """Without any columns, all the rows are one group."""
         if not columns or not length:
             return Grouping(np.zeros(length, np.int64), [()] if length else [])
+        columns = list(map(as_decimals, columns))
         is_grouped = np.logical_and.reduce([_has_level(column) for column in columns])
         if is_grouped.all():
             return _crossed([Groups.of(column) for column in columns])
@@ -67,7 +59,7 @@ def label_of(value: tuple[int | str, ...]) -> Label:
 
 
 def _has_level(column: Column) -> Bools:
-    return column.codes >= 0 if isinstance(column, Labels) else np.isfinite(column.hi)
+    return column.codes >= 0 if isinstance(column, Labels) else ~np.isnan(column.hi)
 
 
 def _crossed(by_column: list[Groups]) -> Grouping:
@@ -82,7 +74,7 @@ def _crossed(by_column: list[Groups]) -> Grouping:
 
 
 def _levels(values: Column) -> list[Any]:
-    if isinstance(values, Numbers) and values.lo is None and not values.is_date:
+    if isinstance(values, Numbers) and values.lo is None and not (values.is_date or values.is_duration):
         is_whole = (np.abs(values.hi) < EXACT_INTEGERS) & (values.hi == np.floor(values.hi))
         if is_whole.all():
             return list(values.hi.astype(np.int64).tolist())

@@ -22,7 +22,7 @@ from leastwise.passes.counts import Counts
 from leastwise.passes.many.chunks import GroupSource, HeldRows, RowChunk, chunks_of, chunks_of_source
 from leastwise.passes.many.grouping import Census, Grouping, Label
 from leastwise.passes.many.limits import GroupSizes, SizeCheck
-from leastwise.sources.base import Job, Source, resumed
+from leastwise.sources.base import Job, Source, SourceView, resumed
 from leastwise.sources.columns import Batch, Needs
 
 T = TypeVar("T")
@@ -48,6 +48,10 @@ class Roster:
     responses: int
     members: Collection[Member] | None = None
     check: SizeCheck | None = None
+    is_verbatim: bool = False
+
+    def grouping(self, chunk: RowChunk) -> Grouping:
+        return chunk.grouping(self.by, verbatim=self.is_verbatim)
 
     def of_group(self, label: Label) -> list[Member]:
         everyone = [Member(label, response) for response in range(self.responses)]
@@ -86,14 +90,14 @@ def for_each_member(source: Source, needs: Needs, roster: Roster, work: Work[T])
         chunks = chain(iter([first]), chunks)
         del first  # so that it is freed once the pass has left it
         return _Lockstep(source, needs, roster, work).outcomes(chunks)
-    grouping = first.grouping(roster.by)
+    grouping = roster.grouping(first)
     if roster.check:
         GroupSizes(roster.check).add(roster.count(len(grouping.values)), first, grouping)
     by_member: dict[Member, T | LeastwiseError] = {}
     by_label = first.rows_by_label(grouping)
     faults = first.faults(grouping)
     for label, rows in by_label.items():
-        own = GroupSource(first, rows, once=source.once)
+        own = GroupSource(first, rows, source)
         for member in roster.of_group(label):
             by_member[member] = faults[label] if label in faults else attempted(work, member, own)
     return Outcomes(by_member, roster.census(first, grouping, by_label))
@@ -122,24 +126,25 @@ class _Waiting(BaseException):
         self.request = request
 
 
-class _Replay(Source):
+class _Replay(SourceView):
     """A member's rows, of which only the `answers` to its earlier passes are here."""
 
     def __init__(self, whole: Source, answers: Sequence[Any]) -> None:
-        self.names = whole.names
-        self.once = whole.once
-        self.sparse_width = whole.sparse_width
-        self.remote = whole.remote
-        self._whole = whole
+        super().__init__(whole)
+        self.length = None
         self._answers = list(answers)
 
     @property
     def can_hold_rows(self) -> bool:
         return False
 
+    def expect_same_order(self) -> None:
+        if not self._answers:  # or else that pass has been made
+            super().expect_same_order()
+
     def batches(self, needs: Needs) -> Iterator[Batch]:
         if self.remote:
-            return self._whole.batches(needs)  # which refuses
+            return self.source.batches(needs)  # which refuses
         if self._answers:  # the pass that was to gather them found none
             return iter(())
         raise _Waiting(_PassRequest(needs, None))
@@ -193,7 +198,7 @@ class _SharedPass:
         census = None
         sizes = GroupSizes(self.roster.check) if self.roster.check else None
         for chunk in chunks:
-            grouping = chunk.grouping(self.roster.by)
+            grouping = self.roster.grouping(chunk)
             by_label = chunk.rows_by_label(grouping)
             faults = chunk.faults(grouping)
             census = added((census, self.roster.census(chunk, grouping, by_label)))
@@ -292,5 +297,5 @@ class _Lockstep(Generic[T]):
 
     def _source_after(self, answers: list[Any]) -> Source:
         if answers and isinstance(answers[-1], HeldRows):
-            return answers[-1].source(self._needs, once=self._source.once)
+            return answers[-1].source(self._needs, self._source)
         return _Replay(self._source, answers)

@@ -30,7 +30,8 @@ class Complaints:
         if self.without_fit:
             count = sum(self.without_fit.values())
             subject = "1 row is" if count == 1 else f"{count:,} rows are"
-            sentences.append(f"{subject} {outcome}, since there is no fit for: {listing(self.without_fit)}.")
+            causes = listing(cause for cause, _ in self.without_fit.most_common())
+            sentences.append(f"{subject} {outcome}, since there is no fit for: {causes}.")
         sentences += list(self.own)[:_MOST_WARNINGS]
         if len(self.own) > _MOST_WARNINGS:
             sentences.append(f"There are {counted(len(self.own) - _MOST_WARNINGS, 'more such warning')}.")

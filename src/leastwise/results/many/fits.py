@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -20,8 +19,6 @@ from leastwise.results.plain import plain
 from leastwise.results.predictions import bounds_table
 from leastwise.results.table import Table, read_only
 from leastwise.sources import objects
-from leastwise.sources.columns import as_labels
-from leastwise.sources.convert import to_column
 
 if TYPE_CHECKING:
     from leastwise.present.document import Document
@@ -293,14 +290,7 @@ class Fits(Mapping[Any, Any], Habits):
         response = values.pop() if parts.has_responses else 0
         if isinstance(response, str) and response in parts.responses:
             response = parts.responses.index(response)
-        group = parts.group_numbers.get(tuple(map(_level_of, values)))
+        group = parts.group_number(tuple(objects.stored_label(value) or "" for value in values))
         if group is None or not isinstance(response, int | np.integer) or not 0 <= response < len(parts.responses):
             return None
         return group * len(parts.responses) + int(response)
-
-
-def _level_of(value: Any) -> str:
-    if isinstance(value, datetime.date | np.datetime64):
-        times = np.array([value], dtype=None if isinstance(value, np.datetime64) else object)
-        return next(iter(as_labels(to_column(times, "", "date", str)).levels), "")
-    return objects.label(value) or ""

@@ -21,6 +21,7 @@ from leastwise.passes.many.grouping import Census, Label
 from leastwise.results.fit import Fit
 from leastwise.results.ols import OLSFit
 from leastwise.results.parts import parts_of
+from leastwise.sources.levels import text_level
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +78,19 @@ class FitsParts:
     @cached_property
     def group_numbers(self) -> dict[Label, int]:
         return {label: k for k, label in enumerate(self.labels)}
+
+    def group_number(self, label: Label) -> int | None:
+        """That of the group with these levels, however they are spelt."""
+        number = self.group_numbers.get(label)
+        return self._respelt_numbers.get(tuple(map(text_level, label))) if number is None else number
+
+    @cached_property
+    def _respelt_numbers(self) -> dict[Label, int]:
+        return {tuple(map(text_level, label)): k for label, k in reversed(self.group_numbers.items())}
+
+    @property
+    def is_verbatim(self) -> bool:
+        return next(self.layouts()).spec.is_verbatim
 
     def name_of(self, position: int) -> str:
         """For a message: store 3, or store 3, sales."""

@@ -74,9 +74,10 @@ class ChunkPredictor:
     def __call__(self, chunk: RowChunk, complaints: Complaints) -> Floats:
         """(rows, outputs)."""
         parts = self.parts
-        grouping = chunk.grouping(parts.by_columns)
+        grouping = chunk.grouping(parts.by_columns, verbatim=parts.is_verbatim)
         complaints.notes += chunk.counts.notes if parts.by else ()
-        groups = np.array([parts.group_numbers.get(label_of(value), NO_GROUP) for value in grouping.values], np.int64)
+        numbers = (parts.group_number(label_of(value)) for value in grouping.values)
+        groups = np.array([NO_GROUP if number is None else number for number in numbers], np.int64)
         _count_rows_without_fit(parts, grouping, groups, complaints)
         values = np.full((chunk.length, len(parts.responses), len(self.request.outputs)), np.nan)
         is_done = np.zeros(parts.count, dtype=np.bool_)

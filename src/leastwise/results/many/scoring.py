@@ -35,7 +35,10 @@ def scores(parts: FitsParts, data: Any, y: Any, request: Request, *, by: Any) ->
         return own
 
     outcomes = for_each_member(
-        rows.source, rows.needs, Roster(by=parts.by_columns, responses=count, members=positions), scored
+        rows.source,
+        rows.needs,
+        Roster(by=parts.by_columns, responses=count, members=positions, is_verbatim=parts.is_verbatim),
+        scored,
     )
     by_member: list[Score | None] = [None] * parts.count
     errors = []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,6 +17,8 @@ from leastwise.sources.columns import Batch, Needs
 from leastwise.sources.engines import worker
 from leastwise.sources.memory import MemorySource, as_array, check_length, from_frame, library
 from leastwise.threads import alone
+
+_SHUFFLE = re.compile(r"(\w+-)*?(disk|task|simple|p2p)shuffle|hashjoin", re.IGNORECASE)  # as Dask names such tasks
 
 
 def dask_source(data: Any) -> Source:
@@ -75,6 +78,21 @@ def _unmatched(name: str) -> LeastwiseError:
     )
 
 
+def _shuffles(data: Any) -> set[str]:
+    """The steps behind a collection that leave its rows' order open. Persisting may hide one, so it counts."""
+    names = {str(key[0] if isinstance(key, tuple) else key) for key in data.__dask_graph__()}
+    shuffles = {name for name in names if _SHUFFLE.match(name)}
+    steps = data.expr.walk() if _is_frame(data) else ()
+    return shuffles | {str(step.__dask_keys__()) for step in steps if type(step).__name__ == "FromGraph"}
+
+
+def _shuffled_apart(name: str) -> LeastwiseError:
+    return LeastwiseError(
+        f"{name} and the other data were persisted or shuffled apart, as by a merge, so their rows may be in "
+        "different orders. Persist one Dask frame that holds both, and take them from that."
+    )
+
+
 def _lined_up(frame: Any, name: str, values: Any) -> Any:
     """`values` as a series or a flat array, in as many partitions as `frame`."""
     if values.ndim > 1 and _is_frame(values):
@@ -105,12 +123,17 @@ def _with_column(frame: Any, name: str, values: Any, needs: Needs) -> Any:
     from leastwise.sources.engines.dask_decimals import with_numbers_restored
 
     has_index = _is_frame(values)
+    are_apart = _shuffles(frame) != _shuffles(values)
+    if are_apart and not (has_index and frame.known_divisions and values.known_divisions):
+        raise _shuffled_apart(name)
     series = values if has_index else values.to_dask_dataframe()
     column = with_numbers_restored(series.to_frame(name), needs)
 
     def of_parts(part: Any, own: Any) -> Any:
         if len(own) != len(part) or (has_index and not own.index.equals(part.index)):
             raise _unmatched(name)
+        if are_apart and not part.index.is_unique:  # or else the index names each row
+            raise _shuffled_apart(name)
         return part.assign(**{name: own[name].array})
 
     return frame.map_partitions(of_parts, column, meta=of_parts(frame._meta, column._meta), align_dataframes=False)
@@ -171,6 +194,8 @@ class _ArraySource(worker.RemoteSource):
         rows = arrays["x"].chunks[0]
         for name, values in extras.items():
             array = _flat(name, values.to_dask_array() if _is_frame(values) else da.asarray(values))
+            if _shuffles(array) != _shuffles(arrays["x"]):
+                raise _shuffled_apart(name)
             if np.isnan(sum(rows) + array.shape[0]):
                 raise LeastwiseError(f"The chunk sizes of X or {name} are unknown. Call compute_chunk_sizes() on both.")
             check_length(name, array.shape[0], sum(rows))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from leastwise.sources.checked import checked
 from leastwise.sources.memory import library
 
 
@@ -15,9 +16,9 @@ def adopted(data: Any) -> Any:
     if package == "dask":
         from leastwise.sources.engines.dask import dask_source
 
-        return dask_source(data)
+        return checked(dask_source(data))
     if package == "pyspark":
         from leastwise.sources.engines.spark import SparkSource
 
-        return SparkSource(data)
+        return checked(SparkSource(data))
     return data

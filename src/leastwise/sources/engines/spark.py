@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import pickle
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import pyarrow as pa
 from pyspark import TaskContext
 from pyspark.sql import types
 
-from leastwise.errors import LeastwiseError
+from leastwise.errors import LeastwiseError, quoted
 from leastwise.sources.base import Job, T
 from leastwise.sources.columns import Batch, Needs
 from leastwise.sources.engines import worker
@@ -51,6 +51,20 @@ def _partitions(frame: Any) -> int:
     return int(frame.rdd.getNumPartitions())
 
 
+def _has_months(kind: Any) -> bool:
+    """Whether a type is, or holds, an interval of months."""
+    inner = [getattr(kind, name) for name in ("elementType", "keyType", "valueType") if hasattr(kind, name)]
+    inner += [field.dataType for field in getattr(kind, "fields", ())]
+    return isinstance(kind, types.YearMonthIntervalType | types.CalendarIntervalType) or any(map(_has_months, inner))
+
+
+def _as_read(table: Any, needs: Needs, zone: str) -> Any:
+    """The table with its columns' names, and with its timestamps in the session's `zone`, as Spark shows them."""
+    kinds = [pa.timestamp(kind.unit, zone) if getattr(kind, "tz", None) else kind for kind in table.schema.types]
+    named = table.rename_columns(list(needs))
+    return named if kinds == table.schema.types else named.cast(pa.schema(zip(needs, kinds, strict=True)))
+
+
 class SparkSource(worker.RemoteSource):
     """Spark sees the columns as c0, c1, ...: `mapInArrow` would take a dot in a name for a field of a struct."""
 
@@ -62,17 +76,28 @@ class SparkSource(worker.RemoteSource):
         self.names = tuple(frame.columns)
         self.aliases = [f"c{k}" for k in range(len(self.names))]
         self.frame = frame.toDF(*self.aliases)
+        self.zone = frame.sparkSession.conf.get("spark.sql.session.timeZone")
+
+    def _require_arrow_types(self, names: Collection[str], remedy: str) -> None:
+        for name, field in zip(self.names, self.frame.schema.fields, strict=True):
+            if name in names and _has_months(field.dataType):
+                raise LeastwiseError(
+                    f"Column {quoted(name)} holds intervals with months, which Spark cannot hand to Python. {remedy}"
+                )
 
     def _aliases_of(self, needs: Needs) -> list[str]:
         by_name = dict(zip(self.names, self.aliases, strict=True))
         return [by_name[name] for name in needs]
 
     def reduce(self, needs: Needs, job: Job[T]) -> T | None:
+        self._require_arrow_types(needs, "Cast it to a number of months.")
+        zone = self.zone
+
         def of_partition(batches: Iterator[Any]) -> Iterator[Any]:
             context = TaskContext.get()
             assert context
             number = context.partitionId()
-            named = (batch.rename_columns(list(needs)) for batch in batches)
+            named = (_as_read(batch, needs, zone) for batch in batches)
             result = worker.run(job, arrow_batches(named, needs, f"partition {number}"), number)
             for _ in batches:  # after an error, let Spark finish sending
                 pass
@@ -89,13 +114,15 @@ class SparkSource(worker.RemoteSource):
 
     def derive(self, needs: Needs, outputs: Sequence[str], compute: Callable[[Iterator[Batch]], Any]) -> Any:
         """The frame with new columns: Spark has no way to line up a column that stands alone."""
+        self._require_arrow_types(self.names, "Drop it, or cast it to a string or a number of months.")
         used = self._aliases_of(needs)
+        zone = self.zone
         fields = [types.StructField(f"new{k}", types.DoubleType()) for k in range(len(outputs))]
 
         def of_partition(batches: Iterator[Any]) -> Iterator[Any]:
             for table in grouped(batches, _PREDICTED_ROWS):
                 with alone():
-                    named = table.select(used).rename_columns(list(needs))
+                    named = _as_read(table.select(used), needs, zone)
                     values = compute(arrow_batches([named], needs, "its batch"))
                 extended = table
                 for field, column in zip(fields, values.T, strict=True):

@@ -38,6 +38,8 @@ def raised(result: Any) -> Any:
 
 class RemoteSource(Source):
     remote = True
+    gives_same_rows = False
+    how_to_hold = "Persist it first, with .persist(), or write it out and read it back."
 
     def batches(self, needs: Any) -> Iterator[Batch]:
         raise LeastwiseError(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leastwise.core.jit import Floats
+from leastwise.core.jit import Bools, Floats
 
 UNLIKELY = 0.01  # an agreement with a chance below this is no accident
 _ROUNDING = 0.51  # of the last digit shown
@@ -97,19 +97,25 @@ def chance_of_agreement(row: Floats, span: Span, statistics: Sequence[str]) -> f
     compared = np.isfinite(row) & (span.count > 0) & ~is_zero
     if not compared.any():
         return None
-    unit = _last_digit(row)
     spread = np.maximum(span.statistic("population sd"), np.abs(row - span.mean))
     chances = np.full(len(row), np.nan)
     for name in statistics:
-        allowed = _ROUNDING * unit + _FLOAT_ERROR * np.abs(row)
-        if name == "sum":
-            allowed = np.maximum(allowed, np.minimum(np.sqrt(span.count) * unit, _PARTS_ROUNDED * np.abs(row)))
-        agrees = compared & (np.abs(row - span.statistic(name)) <= allowed)
+        agrees, allowed = agreements(row, span, name)
+        agrees &= compared
         chance = np.ones(len(row)) if name in _RANKS else 2 * allowed / np.maximum(spread, 2 * allowed)
         chances[agrees] = np.fmin(chances, chance)[agrees]
     share = np.isfinite(chances).sum() / compared.sum()
     joint = float(np.nanprod(chances))
     return joint if share == 1 or (share >= _LEAST_SHARE and joint < UNLIKELY**2) else None
+
+
+def agreements(row: Floats, span: Span, statistic: str) -> tuple[Bools, Floats]:
+    """For each column, whether the row has that statistic of the span, and the gap that rounding allows."""
+    unit = _last_digit(row)
+    allowed = _ROUNDING * unit + _FLOAT_ERROR * np.abs(row)
+    if statistic == "sum":
+        allowed = np.maximum(allowed, np.minimum(np.sqrt(span.count) * unit, _PARTS_ROUNDED * np.abs(row)))
+    return np.abs(row - span.statistic(statistic)) <= allowed, allowed
 
 
 def _last_digit(row: Floats) -> Floats:

@@ -17,7 +17,7 @@ import pyarrow.csv as arrow_csv
 
 from leastwise.core.jit import Bools, Ints
 from leastwise.errors import LeastwiseError
-from leastwise.sources.convert import arrow_nulls, arrow_numpy
+from leastwise.sources.arrays import arrow_nulls, arrow_numpy
 from leastwise.sources.text.header import GAPS, MAX_ROW_BYTES, SPACES, Header, read_rows
 
 Types = Mapping[int, Any]  # Arrow types, by column
@@ -32,6 +32,7 @@ class Chunk:
     first_line: int
     lines: int
     line_above: bytes  # the last of the chunk before
+    is_last: bool
 
 
 @dataclass(frozen=True)
@@ -81,18 +82,29 @@ def chunks(stream: IO[bytes], header_lines: int, separator: str, name: str, widt
     line = header_lines + 1
     line_above = b"header"
     size = CHUNK_BYTES * min(1 + width // 2048, 8)  # each column of a chunk has a fixed cost to spread
-    for data in _whole_rows(stream, separator, name, size):
+    for data, is_last in _with_short_end_joined(_whole_rows(stream, separator, name, size), size):
         start = 0
         while header_lines and start < len(data):
             end = _LINE_END.search(data, start)
             start = end.end() if end else len(data)
             header_lines -= 1
         rows = data[start:]
-        chunk = Chunk(data=rows, first_line=line, lines=_count_lines(rows), line_above=line_above)
+        chunk = Chunk(data=rows, first_line=line, lines=_count_lines(rows), line_above=line_above, is_last=is_last)
         yield chunk
         line += chunk.lines
         if chunk.data:
             line_above = data[_line_start(data, len(data) - (2 if data.endswith(b"\r\n") else 1)) :]
+
+
+def _with_short_end_joined(pieces: Iterator[bytes], size: int) -> Iterator[tuple[bytes, bool]]:
+    """Each piece, and whether it is the last. That one is never just a few closing lines."""
+    held = [next(pieces)]
+    for piece in pieces:
+        if len(held) > 1 or len(piece) > size // 8:
+            yield from ((each, False) for each in held)
+            held = []
+        held.append(piece)
+    yield b"".join(held), True
 
 
 def _count_lines(data: bytes) -> int:

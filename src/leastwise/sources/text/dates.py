@@ -1,20 +1,27 @@
-"""Text cells as dates: the order of day and month, and the century of a two-digit year."""
+"""Text cells as dates: the order of day and month, the century, and dates that look like numbers."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import date
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-from leastwise.sources import convert
+from leastwise.sources import times
 from leastwise.sources.columns import Batch, Column
+from leastwise.sources.levels import distinct_texts, tidy
 from leastwise.sources.options import Doubt
 from leastwise.sources.text import spellings
 from leastwise.sources.text.column import TextColumn
-from leastwise.sources.text.header import tidy
 from leastwise.sources.text.survey import Question, only
 
+INFINITE_DATES = {"infinity": np.inf, "-infinity": -np.inf}  # as DuckDB and PostgreSQL write them
+Months = dict[str, tuple[int, int]]  # the year and month of each cell
 _DISPUTED_YEARS = range(30, 69)  # Excel puts these in the 1900s, and POSIX in the 2000s
+_FEWEST_MONTHS = 3  # fewer decimals look like months by chance
 _FIRST_YEARS = (1930, spellings.FIRST_YEAR)  # Excel's, and POSIX's
 
 
@@ -24,6 +31,9 @@ def _is_disputed(cell: str) -> bool | None:
 
 
 _DATE_ORDER = Question(lambda cell: only(spellings.date_orders(cell)))
+_DOTTED_MONTH = Question(
+    lambda cell: None if spellings.is_missing(cell) else cell if spellings.dotted_month(cell) else "", first_only=False
+)
 _IS_DISPUTED = Question(_is_disputed, first_only=False)
 
 
@@ -36,31 +46,88 @@ def has_eight_digit_dates(column: TextColumn) -> bool:
     raise Doubt(f"{column.has(cell, f'line {line}')}, and more that may be dates.", {"If they are": {"dates": ["ymd"]}})
 
 
+def dotted_months(column: TextColumn, *, is_asked_for: bool = False) -> Months | None:
+    """The year and month of each cell, if the column holds months that are written like decimals: 03.2012 or 2012.3.
+
+    A leading zero proves that. Otherwise it asks, if the cells look more like months than like decimal years.
+    """
+    if not column.values or not spellings.dotted_months(set(column.values)):
+        return None
+    sightings = column.ask(_DOTTED_MONTH)
+    months = spellings.dotted_months(sightings)
+    if months is None:
+        return None
+    first = next(iter(sightings.values()))
+    order = "dmy" if len(first.cell.partition(".")[0]) <= len("12") else "ymd"
+    if is_asked_for or order in column.options.dates:
+        return months
+    if column.options.as_is:
+        return None
+    if any(cell.startswith("0") for cell in months):
+        return months
+    numbers = {month for _, month in months.values()}
+    if len(months) < _FEWEST_MONTHS or (
+        order == "ymd" and (len(numbers) == 1 or all(len(cell) == len("2012.3") for cell in months))
+    ):
+        return None
+    problem = f"{column.has(first.cell, f'line {first.line}')}, and more that may be months or decimal numbers."
+    raise Doubt(problem, {"If they are months": {"dates": [order]}})
+
+
 def read_dates(column: TextColumn, cells: Any, batch: Batch) -> Column:
-    if dates := convert.iso_dates(cells):
+    if dates := times.iso_dates(cells):
         return dates
-    labels = convert.strings_as_labels(cells, lambda cell: None if spellings.is_missing(tidy(cell)) else tidy(cell))
+    labels = distinct_texts(cells, lambda cell: None if spellings.is_missing(tidy(cell)) else tidy(cell))
     codes, rows = np.unique(labels.codes, return_index=True)
     first_rows = dict(zip(codes.tolist(), rows.tolist(), strict=True))
-    stamps = [_stamp(column, cell, batch, first_rows[k]) for k, cell in enumerate(labels.levels)]
-    times = np.array([*stamps, np.iinfo(np.int64).min])[labels.codes].view("M8[us]")
-    return convert.to_column(times, column.name, "date", batch.place)
+    months = dotted_months(column, is_asked_for=True)
+    stamps = [
+        0 if cell in INFINITE_DATES else _stamp(column, cell, batch, first_rows[k], months)
+        for k, cell in enumerate(labels.levels)
+    ]
+    dates = times.from_numpy(np.array(stamps, np.int64).view("M8[us]"))
+    dates = replace(dates, hi=dates.hi + [INFINITE_DATES.get(cell, 0.0) for cell in labels.levels])
+    offsets = np.array(list(map(spellings.offset_of, labels.levels)), dtype=np.float64)
+    return times.with_offsets(dates, offsets).at(labels.codes)
 
 
-def _stamp(column: TextColumn, cell: str, batch: Batch, row: int) -> int:
+def as_date_levels(column: TextColumn, levels: Sequence[str]) -> Iterator[str]:
+    """These levels, with each full date spelt as ISO 8601, unless nothing shows whether its day or month is first."""
+    for level in levels:
+        order = _order(column, level) if spellings.is_full_date(level) else ""
+        stamp = spellings.parse_date(level, order) if order else None
+        yield level if stamp is None else times.date_level(Fraction(stamp, times.SECONDS_A_DAY * 10**6))
+
+
+def _order(column: TextColumn, cell: str) -> str:
+    """The order in which to read a date, or "" if that matters and is not known."""
+    if spellings.parse_date(cell, "dmy") == spellings.parse_date(cell, "mdy"):
+        return "ymd" if cell.isdigit() else "dmy"
+    known = [each for each in column.options.dates if each != "ymd"] or column.ask(_DATE_ORDER)
+    return next(iter(known), "dmy" if "." in cell[:3] else "")  # dots go with day first
+
+
+def _stamp(column: TextColumn, cell: str, batch: Batch, row: int, months: Months | None) -> int:
     options = column.options
-    order = "ymd" if cell.isdigit() else "dmy"
-    if spellings.parse_date(cell, "dmy") != spellings.parse_date(cell, "mdy"):
-        known = [each for each in options.dates if each != "ymd"] or column.ask(_DATE_ORDER)
-        order = next(iter(known), "dmy" if "." in cell[:3] else "")  # dots go with day first
+    if months:
+        return int(np.datetime64("{}-{:02}".format(*months[cell]), "us").astype(np.int64))
+    order = _order(column, cell)
     if not order:
         problem = f"{column.has(cell, batch.place(row))}, and no cell shows whether day or month is first."
         raise Doubt(problem, {"For the day": {"dates": ["dmy"]}, "For the month": {"dates": ["mdy"]}}, or_as_is=False)
-    if spellings.short_year(cell) is not None and not (options.years_from or options.as_is):
+    is_century_open = spellings.short_year(cell) is not None and not (options.years_from or options.as_is)
+    if is_century_open:
         _require_clear_centuries(column)
     stamp = spellings.parse_date(cell, order, options.years_from or spellings.FIRST_YEAR)
     if stamp is None:
         raise column.stray({row: cell}, batch, "a date like the others")
+    if is_century_open and (year := np.datetime64(stamp, "us").item().year) > (this_year := date.today().year):
+        ways = {"If none is after this year": this_year - 99, f"If it is in {year}": spellings.FIRST_YEAR}
+        raise Doubt(
+            f"{column.has(cell, batch.place(row))}, whose two-digit year would be {year}, in the future.",
+            {condition: {"years_from": first} for condition, first in ways.items()},
+            or_as_is=False,
+        )
     return stamp
 
 

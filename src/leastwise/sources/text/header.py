@@ -13,6 +13,7 @@ from itertools import islice, pairwise
 from typing import NamedTuple
 
 from leastwise.errors import LeastwiseError
+from leastwise.sources.levels import tidy
 from leastwise.sources.options import Options
 from leastwise.sources.text.spellings import MEASURED, CellKind, kind_of
 
@@ -54,13 +55,6 @@ class Header:
     def fits(self, cells: Sequence[str]) -> bool:
         """Whether a row has a cell for each column, and nothing beyond them."""
         return len(cells) >= len(self.names) and not "".join(cells[len(self.names) :]).strip()
-
-
-def tidy(cell: str) -> str:
-    """Without padding, and with one spelling of spaces and accents."""
-    if cell.isascii() and cell.isprintable() and " " not in cell:
-        return cell
-    return " ".join(unicodedata.normalize("NFC", cell).replace("\ufeff", "").replace("\0", "").split())
 
 
 def _loose(name: str) -> str:

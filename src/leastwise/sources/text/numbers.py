@@ -15,13 +15,14 @@ from leastwise.caching import cached_property
 from leastwise.core.jit import Floats
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.sources import convert
+from leastwise.sources.arrays import arrow_nulls, arrow_numpy
 from leastwise.sources.columns import Batch, Column
+from leastwise.sources.levels import tidy
 from leastwise.sources.options import Doubt
 from leastwise.sources.reading import Seen
 from leastwise.sources.text import spellings
 from leastwise.sources.text.chunks import rows_where
 from leastwise.sources.text.column import TextColumn
-from leastwise.sources.text.header import tidy
 from leastwise.sources.text.spellings import kind_of
 from leastwise.sources.text.survey import ColumnSurvey, Question, only
 
@@ -188,7 +189,7 @@ def lenient_numbers(cells: Any, decimal: str) -> Floats:
         bare = _bare(cells, all_percent=False)
         is_number = pc.match_substring_regex(bare, spellings.number_pattern(decimal))
         values = _digits(pc.if_else(is_number, bare, pa.nulls(len(bare), bare.type)), decimal).cast(pa.float64())
-    return np.where(convert.arrow_nulls(values), np.nan, convert.arrow_numpy(values, np.float64))
+    return np.where(arrow_nulls(values), np.nan, arrow_numpy(values, np.float64))
 
 
 def _cast(cells: Any, kind: Any) -> Any:

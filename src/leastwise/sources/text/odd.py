@@ -12,12 +12,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from leastwise.core.jit import Bools
+from leastwise.caching import cached_property
+from leastwise.core.jit import Bools, Floats
+from leastwise.sources.arrays import arrow_texts
+from leastwise.sources.levels import tidy
 from leastwise.sources.options import Options
 from leastwise.sources.text.chunks import CATEGORIES, Cells, Chunk, is_blank, is_empty, rows_where
-from leastwise.sources.text.header import HEAD_ROWS, SHORTEST_SERIES, Header, Row, read_rows, tidy, usual_kinds
+from leastwise.sources.text.header import HEAD_ROWS, SHORTEST_SERIES, Header, Row, read_rows, usual_kinds
+from leastwise.sources.text.numbers import decimal_proof, lenient_numbers
 from leastwise.sources.text.spellings import MEASURED, MISSING, CellKind, kind_of
 
+NUMBER_COLUMNS = 24  # those on which the arithmetic is checked
+FEWEST_SUMMED = 3  # rows, for one without a summary's label to be asked about
+_NEARLY = 0.99
+_TAIL_BYTES = 2**17
+_NEIGHBOURS = 40  # lines
+_CLOSING_LINES = 10  # such as notes, that may follow the last row
 _LABEL_COLUMNS = 3  # the columns of text in which a summary's label is looked for
 _UNDER_HEADER = 5  # the lines in which units are looked for
 _IS_DIGIT = np.isin(np.arange(256), list(b"0123456789-+"))  # by byte
@@ -65,6 +75,7 @@ class Odd:
     note                words alone: units, a title or a closing remark, by where they stand
     comment, ruling     as they say
     commented row       a comment's mark before a row's values
+    named total         a first or last row that is the sum of the others, under a name such as World
     numbering           (1), (2) or 000 under the header
     """
 
@@ -89,6 +100,7 @@ class Spotter:
         self.label_columns = sorted({self.first, *text_columns[:_LABEL_COLUMNS]})
         self.side_columns = {k for k in text_columns if k > self.first and not header.names[k]}  # for remarks
         self.naming_columns = {self.first, *text_columns[:1]} - self.side_columns
+        self.name_column = next(iter(text_columns), None)
         self.number_columns = [k for k, kind in enumerate(self.kinds) if kind == "number"]
         self.top_lines = [row.line for row in header.sample[:_UNDER_HEADER]]
         hashed = [row.cells[0].startswith("#") for row in header.sample if header.fits(row.cells) and row.cells[-1]]
@@ -122,6 +134,38 @@ class Spotter:
                 odd = replace(odd, has_title=self._is_title(physical[at - 1]))
             if odd and odd.kind not in categories:
                 yield odd
+
+    def may_have_named_total(self, chunk: Chunk) -> bool:
+        """A quick look at whether the chunk has the table's first or last row, and it outweighs its neighbours."""
+        if self.name_column is None or len(self.number_columns) <= 1:
+            return False
+        is_first = chunk.first_line == self.header.lines + 1
+        if not (is_first or chunk.is_last):
+            return False
+        head = [row.cells for row in self.ordinary_sample if self.header.fits(row.cells)]
+        if chunk.is_last and self.header.sample[-1].line >= chunk.first_line + chunk.lines - _CLOSING_LINES:
+            numbers = self._numbers(head)
+            return _first_outweighs_the_rest(numbers) or _first_outweighs_the_rest(numbers[::-1])
+        ends = [head[:_NEIGHBOURS]] if is_first else []
+        if chunk.is_last:
+            lines = chunk.data[-_TAIL_BYTES:].decode(errors="replace").splitlines()[1:][-_NEIGHBOURS:]
+            rows = (next(read_rows([line], self.header.separator, first_line=0)) for line in reversed(lines))
+            ends.append([row.cells for row in rows if self.header.fits(row.cells)])
+        return any(_first_outweighs_the_rest(self._numbers(rows)) for rows in ends)
+
+    def _numbers(self, rows: list[list[str]]) -> Floats:
+        """(rows, columns), for the rows that have any."""
+        columns = self.number_columns[:NUMBER_COLUMNS]
+        cells = arrow_texts(["nan" if row[k] in MISSING else row[k] for row in rows for k in columns])
+        numbers = lenient_numbers(cells, self.decimal).reshape(-1, len(columns))
+        return np.asarray(numbers[np.isfinite(numbers).any(axis=1)])
+
+    @cached_property
+    def decimal(self) -> str:
+        """The decimal mark, by the first rows."""
+        columns = self.number_columns[:NUMBER_COLUMNS]
+        sample = (row.cells[k] for row in self.ordinary_sample for k in columns if k < len(row.cells))
+        return self.options.decimal or next(filter(None, map(decimal_proof, sample)), ".")
 
     def _is_title(self, line: bytes) -> bool:
         """Whether the line is one cell of words, which a spreadsheet pads with separators."""
@@ -235,6 +279,18 @@ class Spotter:
         if not numbers or not all(re.fullmatch(r"\D?000", cell) for cell in numbers):
             return False
         return not any(re.match(r"0\d", cell) for below in self.header.sample[1:] for cell in below.cells)
+
+
+def _first_outweighs_the_rest(numbers: Floats) -> bool:
+    """Whether, in several columns, the first row is the sum of the others, or more than that and than any of them."""
+    if len(numbers) <= FEWEST_SUMMED:
+        return False
+    with np.errstate(all="ignore"):
+        own = np.abs(numbers[0])
+        rest = np.abs(np.nansum(numbers[1:], axis=0))
+        is_large = (own >= _NEARLY * rest) & (own > 0)
+        is_large &= (_NEARLY * own <= rest) | (own > np.fmax.reduce(np.abs(numbers[1:])))
+    return bool(np.count_nonzero(is_large) > 1)
 
 
 @lru_cache(maxsize=1024)

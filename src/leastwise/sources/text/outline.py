@@ -5,19 +5,20 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from leastwise.core.jit import Floats, Ints
+from leastwise.sources.levels import tidy
 from leastwise.sources.text.arithmetic import Span
 from leastwise.sources.text.chunks import Cells, Chunk
-from leastwise.sources.text.numbers import decimal_proof, lenient_numbers
-from leastwise.sources.text.odd import LABELS, Odd, Spotter
+from leastwise.sources.text.numbers import lenient_numbers
+from leastwise.sources.text.odd import LABELS, NUMBER_COLUMNS, Odd, Spotter
 
 Scan = Callable[[Sequence[int]], Iterator[tuple[Chunk, Cells]]]  # the whole file, split into these columns
 
 _MEDIAN_LINES = 10_000  # a median needs the values themselves, so it is checked only this far
-_NUMBER_COLUMNS = 24  # those on which the arithmetic is checked
 
 
 @dataclass
@@ -42,13 +43,12 @@ class Outline:
     last: int = 0
     end: int = 0
     is_whole: bool = True
+    ends: dict[str, tuple[Odd, Floats]] = field(default_factory=dict)  # the first row and the last, with their numbers
 
 
 def outline_of(spotter: Spotter, scan: Scan, *, categories: set[str], most: int, last_line: float = np.inf) -> Outline:
     """One pass, up to `last_line`. It keeps one more than `most` of the lines with each label."""
-    columns = spotter.number_columns[:_NUMBER_COLUMNS]
-    sample = (row.cells[k] for row in spotter.ordinary_sample for k in columns if k < len(row.cells))
-    decimal = spotter.options.decimal or next(filter(None, map(decimal_proof, sample)), ".")
+    columns = spotter.number_columns[:NUMBER_COLUMNS]
     table = Outline(Span.of(np.empty((0, len(columns))), keep=True))
     counts: Counter[str] = Counter()
     for chunk, all_cells in scan(sorted({*spotter.label_columns, *columns})):
@@ -64,11 +64,20 @@ def outline_of(spotter: Spotter, scan: Scan, *, categories: set[str], most: int,
                 counts[odd.kind] += 1
         numbers = np.empty((len(cells.lines), len(columns)))
         for j, k in enumerate(columns):
-            numbers[:, j] = lenient_numbers(cells.columns[k], decimal)
+            numbers[:, j] = lenient_numbers(cells.columns[k], spotter.decimal)
         _include(table, odd_lines, cells.lines, numbers)
+        if spotter.name_column is not None:
+            _note_ends(table, cells.columns[spotter.name_column], cells.lines, numbers)
         if not table.is_whole:
             break
     return table
+
+
+def _note_ends(table: Outline, names: Any, lines: Ints, numbers: Floats) -> None:
+    for end, line in (("first", table.first), ("last", table.last)):
+        for row in np.flatnonzero(lines == line).tolist():
+            odd = Odd(kind="named total", line=int(line), text=tidy(names[row].as_py() or ""), is_after_gap=False)
+            table.ends[end] = (odd, numbers[row].copy())
 
 
 def _include(table: Outline, odd_lines: list[Odd], lines: Ints, numbers: Floats) -> None:

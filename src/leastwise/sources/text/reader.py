@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from leastwise.core.jit import Ints
-from leastwise.errors import LeastwiseError, counted, printable, quoted
+from leastwise.errors import LeastwiseError, counted, in_syntax, printable, quoted
 from leastwise.sources.columns import Batch, Needs
 from leastwise.sources.options import Doubt, Options, runs
 from leastwise.sources.reading import FileReader, Opener, Seen, Task
@@ -71,6 +71,8 @@ def open_text(name: str, opener: Opener, options: Options, wanted: Sequence[str]
 
 class TextReader(FileReader):
     """`stored` names the columns in which a workbook holds fractions, whose decimal mark is thus known."""
+
+    has_lines = True
 
     def __init__(
         self,
@@ -174,6 +176,12 @@ class TextReader(FileReader):
         remedy = "Complete the row."
         if count > width:
             remedy = "A cell may hold the separator, as a decimal comma does: correct it or put it in quotes."
+        if header.is_aligned:
+            way = in_syntax(
+                python=" If its columns have fixed widths, give pandas.read_fwf(path) as the data.", command=""
+            )
+            remedy = "Spaces separate its cells, so put quotes round a cell that holds one, and NA in an empty one."
+            return Doubt(f"{problem} {remedy}{way}", or_as_is=False)
         if header.row and not any(header.fits(row.cells) for row in header.sample):
             remedy += f" Or correct the header at line {header.row.line}, which none of the first rows fits."
             return Doubt(f"{problem} {remedy}", or_as_is=False)

@@ -12,16 +12,17 @@ from __future__ import annotations
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from leastwise.core.jit import Floats
 from leastwise.errors import listing, quoted
 from leastwise.sources.options import Doubt, runs
-from leastwise.sources.text.arithmetic import UNLIKELY, Span, chance_of_agreement
+from leastwise.sources.text.arithmetic import UNLIKELY, Span, agreements, chance_of_agreement
 from leastwise.sources.text.chunks import Cells, Chunk
-from leastwise.sources.text.odd import BLANK, HEADINGS, LABELS, Odd, Spotter
+from leastwise.sources.text.odd import BLANK, FEWEST_SUMMED, HEADINGS, LABELS, Odd, Spotter
 from leastwise.sources.text.outline import Claim, Outline, Scan, outline_of
 
 HEAD_LINES = 2_000  # a longer file takes no extra pass for a label that these show to be a category
@@ -60,6 +61,8 @@ class LineRule:
         def has_odd_line(categories: set[str]) -> bool:
             return bool(cells.ragged) or any(self.spotter.odd_lines(chunk, cells, categories))
 
+        if self.spotter.may_have_named_total(chunk):
+            return self.verdict()
         is_clean = self._categories is None and not has_odd_line(set())
         return Verdict() if is_clean or not has_odd_line(self.categories()) else self.verdict()
 
@@ -110,7 +113,30 @@ def _first_doubt(table: Outline, sorting: _Sorting, name: str) -> Doubt | None:
             f"Line {foot.line} of {name} sums up the rows above it, so the few rows below it may be summaries too.",
             {"If they are": {"skip": [*above, f"{foot.line}-{table.end}"]}},
         )
-    return _doubt_of_summaries(sorting.doubted, sorting.summaries, name) if sorting.doubted else None
+    if sorting.doubted:
+        return _doubt_of_summaries(sorting.doubted, sorting.summaries, name)
+    for odd, numbers in table.ends.values():
+        if _is_sum_of_the_others(numbers, table, not_data):
+            problem = f"The row at line {odd.line} of {name}, {quoted(odd.text)}, is the sum of the other rows."
+            lines = runs(each.line for each in (odd, *not_data))
+            return Doubt(problem, {"If it is not data": {"skip": lines}})
+    return None
+
+
+def _is_sum_of_the_others(numbers: Floats, table: Outline, not_data: set[Odd]) -> bool:
+    """For one ordinary row, in several columns."""
+    rows = table.rows_after
+    for claim in table.claims:
+        rows += claim.rows_before
+        if claim.odd not in not_data:
+            rows += Span.of(claim.numbers[None, :], keep=False)
+    others = replace(rows, total=rows.total - np.nan_to_num(numbers), count=rows.count - np.isfinite(numbers))
+    if (
+        others.rows_with_numbers < FEWEST_SUMMED
+        or np.count_nonzero(agreements(numbers, others, "sum")[0] & (numbers != 0)) <= 1
+    ):
+        return False
+    return (chance_of_agreement(numbers, others, ["sum"]) or 1) < UNLIKELY
 
 
 def _foot_with_strays(table: Outline, summaries: set[Odd], not_data: set[Odd]) -> Odd | None:

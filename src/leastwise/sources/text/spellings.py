@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Literal
@@ -12,7 +12,8 @@ from typing import Literal
 # Missing in any column. "None" or "-" may be a category, so they are missing only among numbers and dates.
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "NaT", "?", ".", "\\N")
 _GAP = r"|n/?a|n\.a\.|<na>|-?nan|nat|null|none|nil|missing|\?|\.+|-+|–|—|\\n|\.[a-z_]"
-_SPREADSHEET_ERROR = r"#n/a|#div/0!|#value!|#num!|#ref!|#null!|#name\?"
+SPREADSHEET_ERRORS = frozenset(["#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NULL!", "#NAME?"])
+_SPREADSHEET_ERROR = "|".join(sorted(error.replace("?", r"\?") for error in SPREADSHEET_ERRORS))
 # Not + < > or the ditto mark, each of which says something about the value.
 _PUNCTUATION = r"[(\[]?[-–—.:;*?!_/\\#~|…†‡·]+[)\]]?"
 MISSING_NUMBER = rf"(?i)^({_GAP}|{_SPREADSHEET_ERROR}|{_PUNCTUATION})$"
@@ -29,6 +30,7 @@ REWRITES = (
 )
 UNDECIDED = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"  # 2.600 may be 2.6 or 2600
 PLAIN = re.compile(r"-?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?")
+TWO_LETTERS = "[A-Z]{2}"  # among such codes, NA may be North America or Namibia
 _SHORT_YEAR_DIGITS = 2
 FIRST_YEAR = 1969  # of those that two digits stand for, as in POSIX
 # Punctuation and a school year are labels, unless they stand among numbers or dates.
@@ -100,6 +102,10 @@ _FORMS = [
 
 
 _EIGHT_DIGITS = re.compile(r"(?P<y>(?:1[89]|20)\d\d)(?P<m>\d\d)(?P<d>\d\d)", re.ASCII)
+_DOTTED_MONTHS = {
+    "dmy": re.compile(r"(?P<m>0?[1-9]|1[0-2])\.(?P<y>(?:1[89]|20)\d\d)", re.ASCII),
+    "ymd": re.compile(r"(?P<y>(?:1[89]|20)\d\d)\.(?P<m>0?[1-9]|1[0-2])", re.ASCII),
+}
 
 
 def _date_parts(cell: str, order: str) -> dict[str, str]:
@@ -129,9 +135,41 @@ def parse_date(cell: str, order: str, first_year: int = FIRST_YEAR) -> int | Non
         moment = datetime(year, month, int(parts.get("d", 1)), hour, int(parts.get("min", 0)), tzinfo=UTC)
     except ValueError:
         return None
-    offset = int(parts.get("sign", "+") + "1") * (60 * int(parts.get("oh", 0)) + int(parts.get("om", 0)))
-    clock = timedelta(minutes=-offset, seconds=float(parts.get("s", "0").replace(",", ".")))
+    clock = timedelta(seconds=float(parts.get("s", "0").replace(",", ".")) - _offset(parts))
     return (moment - datetime(1970, 1, 1, tzinfo=UTC) + clock) // timedelta(microseconds=1)
+
+
+def _offset(parts: dict[str, str]) -> int:
+    return int(parts.get("sign", "+") + "1") * (3600 * int(parts.get("oh", 0)) + 60 * int(parts.get("om", 0)))
+
+
+def offset_of(cell: str) -> int:
+    """The seconds by which a date's clock is ahead of UTC."""
+    return _offset(_date_parts(cell, "dmy")) if ":" in cell else 0
+
+
+def is_full_date(cell: str) -> bool:
+    """Whether it has a day, a month and a year in four digits, so that it can hardly be a code."""
+    parts = _date_parts(cell, "dmy")
+    return "d" in parts and len(parts["y"]) > _SHORT_YEAR_DIGITS and bool(date_orders(cell))
+
+
+def dotted_month(cell: str) -> tuple[str, int, str] | None:
+    """For 03.2012 or 2012.3: the order, which is dmy or ymd, the year, and the month as it is written."""
+    for order, form in _DOTTED_MONTHS.items():
+        if parts := form.fullmatch(cell):
+            return order, int(parts["y"]), parts["m"]
+    return None
+
+
+def dotted_months(cells: Collection[str]) -> dict[str, tuple[int, int]] | None:
+    """The year and month of each of some distinct cells, if all are written like 03.2012, or all like 2012.3."""
+    parts = {cell: own for cell in cells if (own := dotted_month(cell))}
+    if len(parts) < len(cells) or len({order for order, _, _ in parts.values()}) != 1:
+        return None
+    # A number loses its last zero, so among 2012.09 and 2012.11, 2012.1 is October.
+    is_padded = any(order == "ymd" and month.startswith("0") for order, _, month in parts.values())
+    return {cell: (year, int(month.ljust(2, "0") if is_padded else month)) for cell, (_, year, month) in parts.items()}
 
 
 def short_year(cell: str) -> int | None:

@@ -10,8 +10,8 @@ from typing import Any
 import pyarrow.compute as pc
 
 from leastwise.core.jit import Ints
+from leastwise.sources.levels import tidy
 from leastwise.sources.text.chunks import rows_where
-from leastwise.sources.text.header import tidy
 from leastwise.sources.text.spellings import kind_of
 
 Scan = Callable[[Sequence[str]], Iterator[tuple[dict[str, Any], Ints]]]  # the columns' cells and lines, by chunk
