@@ -20,6 +20,7 @@ from tests.engines.agreement import (
 )
 from tests.engines.lasso import assert_lasso_agrees
 from tests.engines.many import assert_many_agree
+from tests.one_table import KINDS, assert_every_role, holds, table
 from tests.support import ROOT, close, examples, sample
 
 require("distributed")
@@ -252,3 +253,69 @@ def test_a_damaged_sparse_block_is_refused():
     blocks = da.from_array(X, chunks=(30, 3)).map_blocks(damaged, meta=np.empty((0, 0)))
     with pytest.raises(lw.LeastwiseError, match="not a valid sparse matrix"):
         lw.ols(blocks, y)
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in KINDS if holds("int64 truths zones durations categories any-categories", name)]
+)
+def test_a_column_of_each_kind_in_every_role(name):
+    frame, k = table(name, seed=2)
+    with dask.config.set(scheduler="synchronous"):
+        assert_every_role(name, frame, k, dd.from_pandas(frame, npartitions=3))
+
+
+@pytest.fixture
+def merged():
+    random = np.random.default_rng(0)
+    left = pd.DataFrame({"id": random.permutation(4000), "x": random.normal(size=4000)})
+    right = left.assign(y=2 * left.x).drop(columns="x").sample(frac=1, random_state=0)
+    return dd.from_pandas(left, npartitions=5).merge(
+        dd.from_pandas(right, npartitions=5), on="id", shuffle_method="tasks"
+    )
+
+
+def test_x_and_y_from_one_merged_frame(merged):
+    for frame in (merged, merged.persist()):
+        fit = lw.ols(frame[["x"]], frame.y)
+        close(fit.coef[1], 2)
+        scored = frame.assign(fit=fit.predict(frame)).compute()
+        close(scored.fit, scored.y, atol=1e-12)
+
+
+def test_x_and_y_that_were_shuffled_apart_are_refused(merged):
+    X, y = merged[["x"]], merged.y
+    arrays = X.to_dask_array(lengths=True), y.to_dask_array(lengths=True)
+    for pair in [
+        (X.persist(), y),
+        (X, y.persist()),
+        (X.persist(), y.persist()),
+        (arrays[0].persist(), arrays[1]),
+        arrays,
+    ]:
+        with pytest.raises(lw.LeastwiseError, match="Persist one Dask frame"):
+            lw.ols(*pair)
+
+
+@pytest.mark.parametrize("method", ["p2p", "tasks", "disk"])
+def test_each_way_of_shuffling_is_seen(method):
+    frame = dd.from_pandas(FRAME, npartitions=3)
+    for shuffled in (
+        frame.shuffle("g", shuffle_method=method),
+        frame.merge(frame[["x"]], on="x", shuffle_method=method),
+    ):
+        with pytest.raises(lw.LeastwiseError, match="Persist one Dask frame"):
+            lw.ols(frame[["x"]], shuffled.y)
+
+
+def test_x_and_y_with_an_index_that_names_each_row_may_be_persisted_apart(merged):
+    frame = merged.set_index("id", divisions=[0, 2000, 3999], shuffle_method="tasks")
+    close(lw.ols(frame[["x"]].persist(), frame.y).coef[1], 2)
+
+
+def test_a_frame_that_samples_anew_for_each_pass_is_refused():
+    frame = dd.from_pandas(FRAME, npartitions=3)
+    sampled = frame.map_partitions(lambda part: part.sample(frac=0.5), meta=FRAME[:0])
+    with pytest.raises(lw.LeastwiseError, match=r"other rows.*\.persist\(\)"):
+        lw.ols(FORMULA, sampled, cov="HC1")
+    held = sampled.persist()
+    close(lw.ols(FORMULA, held, cov="HC1").se, lw.ols(FORMULA, held.compute(), cov="HC1").se)

@@ -19,6 +19,7 @@ from tests.engines.agreement import (
 )
 from tests.engines.lasso import assert_lasso_agrees
 from tests.engines.many import assert_many_agree
+from tests.one_table import as_arrow, assert_every_role, table
 from tests.support import ROOT, close, examples
 
 require("pyspark", "java")
@@ -148,3 +149,33 @@ def test_the_lasso(spark):
 
 def test_many_fits(frame):
     assert_many_agree(frame, lambda lazy: lazy.toPandas()["fit"].to_numpy())
+
+
+@pytest.mark.parametrize("name", ["float32", "text", "zoned", "durations"])
+def test_a_column_of_each_kind_in_every_role(name, spark):
+    frame, k = table(name, seed=2)
+    spark.conf.set("spark.sql.session.timeZone", "Europe/Berlin")
+    try:
+        rows = spark.createDataFrame(as_arrow(frame)).coalesce(2)
+        assert_every_role(name, frame, k, rows)
+        if name == "zoned":
+            fit = lw.ols("y ~ x + weekday(v)", frame)
+            close(lw.ols("y ~ x + weekday(v)", rows).coef, fit.coef)
+            close(fit.predict(rows).toArrow()["fit"].to_numpy()[:-1], fit.predict(frame[:-1]))
+    finally:
+        spark.conf.unset("spark.sql.session.timeZone")
+
+
+def test_a_frame_that_samples_anew_for_each_pass_is_refused(spark):
+    rows = spark.createDataFrame(FRAME).where("reflect('java.lang.Math', 'random') < '0.5'")
+    with pytest.raises(lw.LeastwiseError, match=r"other rows.*\.persist\(\)"):
+        lw.ols(FORMULA, rows, cov="HC1")
+
+
+@pytest.mark.parametrize("interval", ["make_interval(0, 1)", "make_ym_interval(0, 1)", "array(make_interval(0, 1))"])
+def test_predicting_beside_an_interval_names_that_column(interval, spark):
+    rows = spark.range(9).selectExpr("id as x", "id * id as y", f"{interval} as term")
+    fit = lw.ols("y ~ x", rows)
+    with pytest.raises(lw.LeastwiseError, match="'term' .* Drop it"):
+        fit.predict(rows)
+    assert fit.predict(rows.drop("term")).count() == 9
