@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import leastwise as lw
 from leastwise.core.block import Block, DenseColumns
-from leastwise.core.partition import Partition
+from leastwise.core.grouping import Partition
 from leastwise.core.products import gram_of, grams_of
 from leastwise.passes.folds import RandomFolds
 from tests.batches import batches_of

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from leastwise.core import entry_kernels, kernels, products
+from leastwise.core import entry_kernels, exact_kernel, products
 from leastwise.core.aligned import aligned_zeros, whole_vectors
 from leastwise.core.block import Block, CodedColumns, DenseColumns, SparseColumns
 from leastwise.core.coordinates import Coordinates, coordinates_for
@@ -27,9 +27,9 @@ _NO_CELLS = TriangleCells(words=np.empty((0, WORDS)), starts=np.empty(0, np.int6
 
 def origin_of(block: Block) -> Floats:
     """Each column's median over a few rows spread through the block."""
-    sample = (2 * np.arange(kernels.SAMPLE) + 1) * block.n // (2 * kernels.SAMPLE)
+    sample = (2 * np.arange(exact_kernel.SAMPLE) + 1) * block.n // (2 * exact_kernel.SAMPLE)
     parts = replace(block, rows=block.picked(np.arange(block.length))[sample]).picked_parts()
-    return np.concatenate([[0.0], *(np.sort(part.dense().hi, axis=0)[kernels.SAMPLE // 2] for part in parts)])
+    return np.concatenate([[0.0], *(np.sort(part.dense().hi, axis=0)[exact_kernel.SAMPLE // 2] for part in parts)])
 
 
 def gram_of(block: Block, *, exact: bool) -> Gram | None:

@@ -1,18 +1,23 @@
-"""The fast kernel: float64 products of a tile's columns, added up in double-double. The arguments are as in `kernels`.
+"""The fast kernel: float64 products of a tile's columns, added up in double-double.
 
 It sums several groups of rows at once, a tile of each in turn. Folds that are dealt at random then share each
 stretch of the input while it is in the cache, so that memory is read once however many they are.
+
+The inner loops take their arguments as in `tile_ops`, and the rest as in `exact_kernel`.
 """
 
-from leastwise.core import fast_ops
+from functools import partial
+from itertools import product
+
 from leastwise.core import tile_ops as ops
 from leastwise.core.aligned import address_of
 from leastwise.core.block import ADDRESS, COLUMN_STEP, ROW_STEP, SIZE, WIDTH
 from leastwise.core.coordinates import ORIGIN, SCALE
+from leastwise.core.exact_kernel import CACHE, unpack
+from leastwise.core.grouping import START, STOP
 from leastwise.core.jit import Floats, Ints, helper, inlined, kernel
-from leastwise.core.kernels import CACHE, unpack
 from leastwise.core.numbering import ONES
-from leastwise.core.partition import START, STOP
+from leastwise.core.simd import LANES, Value, loop, swap, vector_code
 from leastwise.core.tile import (
     FLOAT64,
     SQUARE,
@@ -27,7 +32,9 @@ from leastwise.core.tile import (
     padded,
     square_count,
 )
-from leastwise.core.tile_ops import SIDE, VECTOR
+from leastwise.core.tile_ops import SIDE, VECTOR, _deposit
+
+HALF_SIDE = SIDE // 2
 
 _LEAD = 256  # rows by which prefetching runs ahead
 _WIDEST_BY_SIDES = 128  # columns of a part; a wider one streams better a few whole rows at a time
@@ -37,6 +44,89 @@ _LINE_COLUMNS = 3
 _LINE_ADDRESSES = 5
 _X_PART = 1
 _Y_PART = 3
+
+
+@vector_code
+def pack_side(target: Value, stride: Value, source: Value, offsets: Value, rows: Value, *addresses: Value) -> None:
+    """SIDE columns of row-major float64, from the rows at these byte `offsets`, into the tile as z.
+
+    It transposes, shifts and widens the ranges in registers. The `addresses` are those of the root weights, the
+    columns' ends, their scales and their origins, and then any to prefetch.
+    """
+    roots, ends, first_scale, first_origin, *ahead = addresses
+    scales = [(first_scale + FLOAT64 * j).load(lanes=1).splat() for j in range(SIDE)]
+    origins = [(first_origin + FLOAT64 * j).load(lanes=1).splat() for j in range(SIDE)]
+    shifts = [-(origin * scale) for origin, scale in zip(origins, scales, strict=True)]
+
+    def body(at: Value, held: list[Value]) -> list[Value]:
+        for address in ahead:
+            (address + at).prefetch()
+        by_row = [(source + (offsets + at + FLOAT64 * k).load_int()).load(lanes=SIDE) for k in range(LANES)]
+        root = (roots + at).load()
+        widened = []
+        for j, x in enumerate(_transposed(by_row)):
+            (target + stride * j + at).store(x.fma(scales[j], shifts[j]) * root)
+            widened += [x.pick("<", held[2 * j]), x.pick(">", held[2 * j + 1])]
+        return widened
+
+    kept = [ends + k * VECTOR for k in range(2 * SIDE)]
+    for address, end in zip(kept, loop(rows, [address.load() for address in kept], body), strict=True):
+        address.store(end)
+
+
+@vector_code
+def pack_plain_side(target: Value, stride: Value, source: Value, step: Value, rows: Value, *addresses: Value) -> None:
+    """The same for rows that are `step` bytes apart, with no weights or scales. The `addresses` leave those out."""
+    ends, first_origin, *ahead = addresses
+    origins = [(first_origin + FLOAT64 * j).load(lanes=1).splat() for j in range(SIDE)]
+
+    def body(at: Value, held: list[Value]) -> list[Value]:
+        row, *seen = held
+        for address in ahead:
+            (address + at).prefetch()
+        by_row = [(row + step * k).load(lanes=SIDE) for k in range(LANES)]
+        widened = []
+        for j, x in enumerate(_transposed(by_row)):
+            (target + stride * j + at).store(x - origins[j])
+            widened += [x.pick("<", seen[2 * j]), x.pick(">", seen[2 * j + 1])]
+        return [row + step * LANES, *widened]
+
+    kept = [ends + k * VECTOR for k in range(2 * SIDE)]
+    _, *widest = loop(rows, [source, *(address.load() for address in kept)], body)
+    for address, end in zip(kept, widest, strict=True):
+        address.store(end)
+
+
+def _transposed(by_row: list[Value]) -> list[Value]:
+    """LANES rows of SIDE values become SIDE columns of LANES."""
+    vectors = by_row
+    if LANES > SIDE:
+        vectors = [by_row[k].shuffle(by_row[k + SIDE], range(LANES)) for k in range(SIDE)]
+    for width in (1, 2):
+        for k in range(SIDE):
+            if not k & width:
+                vectors[k], vectors[k + width] = swap(vectors[k], vectors[k + width], width)
+    return vectors
+
+
+def _multiply_half(square: Value, a: Value, b: Value, stride: Value, rows: Value, *ahead: Value, across: int) -> None:
+    """As `tile_ops.multiply`, for a last side of which only half is columns. `across` are those taken from `b`."""
+    zero = a.constant(0.0)
+    pairs = list(product(range(HALF_SIDE), range(across)))
+
+    def body(at: Value, held: list[Value]) -> list[Value]:
+        for address in ahead:
+            (address + at).prefetch()
+        left = [(a + stride * i + at).load() for i in range(HALF_SIDE)]
+        right = [(b + stride * j + at).load() for j in range(across)]
+        return [left[i].fma(right[j], total) for (i, j), total in zip(pairs, held, strict=True)]
+
+    sums = dict(zip(pairs, loop(rows, [zero] * len(pairs), body), strict=True))
+    _deposit([(sums.get(pair, zero),) for pair in product(range(HALF_SIDE), range(SIDE))], square)
+
+
+multiply_half = vector_code(partial(_multiply_half, across=SIDE))
+multiply_half_diagonal = vector_code(partial(_multiply_half, across=HALF_SIDE))
 
 
 @helper
@@ -63,7 +153,7 @@ def _pack_by_sides(tile: Tile, first: int, part: Ints, offsets: Ints, rows: int,
     for wanted in range(0, part[WIDTH], SIDE):
         j = min(wanted, part[WIDTH] - SIDE)  # the last side may overlap the one before
         c = first + j
-        fast_ops.pack_side(
+        pack_side(
             tile.start + c * tile.stride,
             tile.stride,
             part[ADDRESS] + FLOAT64 * j,
@@ -140,7 +230,7 @@ def _multiply(tile: Tile, rows: int, columns: int, upcoming: Ints) -> None:
     for start in range(0, sides, group):
         for i in range(start, sides):
             a = tile.start + i * span
-            is_half = columns - i * SIDE <= fast_ops.HALF_SIDE
+            is_half = columns - i * SIDE <= HALF_SIDE
             for j in range(start, min(start + group, i + 1)):
                 b = tile.start + j * span
                 square = tile.squares + (i * (i + 1) // 2 + j) * SQUARE
@@ -157,11 +247,11 @@ def _multiply(tile: Tile, rows: int, columns: int, upcoming: Ints) -> None:
                     piece += 1
                     owed -= squares
                 if i == j and is_half:
-                    fast_ops.multiply_half_diagonal(square, a, b, stride, rows, one, two)
+                    multiply_half_diagonal(square, a, b, stride, rows, one, two)
                 elif i == j:
                     ops.multiply_diagonal(square, a, b, stride, rows, one, two)
                 elif is_half:
-                    fast_ops.multiply_half(square, a, b, stride, rows, one)
+                    multiply_half(square, a, b, stride, rows, one)
                 else:
                     ops.multiply(square, a, b, stride, rows, one)
 
@@ -236,7 +326,7 @@ def _pack_plain(tile: Tile, addresses: Ints, row: int, frame: Floats, upcoming: 
             if at_once == SIDE:
                 ahead = upcoming[piece] if piece < len(upcoming) else tile.start
                 origins = address_of(frame[ORIGIN]) + FLOAT64 * c
-                fast_ops.pack_plain_side(column, tile.stride, at, part[ROW_STEP], tile.rows, ends, origins, ahead)
+                pack_plain_side(column, tile.stride, at, part[ROW_STEP], tile.rows, ends, origins, ahead)
                 piece += 1
             else:
                 ops.shift64(column, at, tile.start, tile.rows, ends, 1.0, frame[ORIGIN, c])

@@ -1,4 +1,7 @@
-"""The Gram: G = Z'WZ with z = [1, (x - origin) * scale], in double-double. Grams add."""
+"""The Gram matrix G = Z'WZ with z = [1, (x - origin) * scale], in double-double, and its columns' moments.
+
+Grams add.
+"""
 
 from __future__ import annotations
 
@@ -10,15 +13,43 @@ import numpy as np
 from leastwise.core import dd
 from leastwise.core.coordinates import ORIGIN, SCALE, Coordinates, coordinates_for
 from leastwise.core.dd import DD
-from leastwise.core.jit import Floats, Ints, kernel
-from leastwise.core.moments import Moments
+from leastwise.core.jit import Bools, Floats, Ints, kernel
 from leastwise.core.numbering import ONES
+
+_FLOAT64_EPSILON = 2.0**-52
+_ROUNDING_OF_SPREAD = 1e-3  # the most of a column's standard deviation that is ever called rounding
 
 # Each kernel's error in G[i, j], as a multiple of sqrt(G[i, i] * G[j, j]).
 FAST_NOISE = 2.0**-51
 EXACT_NOISE = 2.0**-98
 FLOAT64_CANCELLATION = 1e4  # a sum whose terms exceed it by more than this is formed in double-double
 _STILL_EXACT = 4 * EXACT_NOISE  # allows for the rounding of the errors as they add
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Moments:
+    """Total weight, and for each of [1 X y] the weighted mean, standard deviation (divisor: weight) and range."""
+
+    weight: float
+    mean: Floats
+    sd: Floats
+    low: Floats
+    high: Floats
+
+    def varies(self, epsilons: Floats) -> Bools:
+        """Which columns vary by more than the rounding of their own values."""
+        return self.sd > self.allowance(epsilons) * np.abs(self.mean)
+
+    def allowance(self, epsilons: Floats) -> Floats:
+        """The share of each column's size that is put down to rounding, given the epsilon of its type.
+
+        Years in float16 are exact, though a step apart. So a short type's allowance stops well below the spread.
+        """
+        if epsilons.max() <= _FLOAT64_EPSILON:
+            return epsilons
+        size = np.hypot(self.mean, self.sd)
+        most = _ROUNDING_OF_SPREAD * self.sd / np.where(size > 0, size, 1.0)
+        return np.minimum(epsilons, np.maximum(most, _FLOAT64_EPSILON))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

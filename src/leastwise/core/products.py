@@ -10,16 +10,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from leastwise.core import kernels
+from leastwise.core import exact_kernel
 from leastwise.core.block import Block
 from leastwise.core.coordinates import ORDINARY, ORIGIN, SCALE, Coordinates, coordinates_for
 from leastwise.core.dd import DD
+from leastwise.core.exact_kernel import HIGH, LOW
 from leastwise.core.fast_kernel import sum_groups
 from leastwise.core.gram import EXACT_NOISE, FAST_NOISE, Gram
+from leastwise.core.grouping import Partition
 from leastwise.core.jit import Floats, Ints, kernel
-from leastwise.core.kernels import HIGH, LOW
 from leastwise.core.numbering import ONES
-from leastwise.core.partition import Partition
 from leastwise.core.tile import fits_cache, plan, square_count
 from leastwise.core.tile_ops import SIDE
 
@@ -49,7 +49,7 @@ def grams_of(block: Block, groups: Partition, *, exact: bool) -> dict[int, Gram 
     """`gram_of` each group that has rows. Those are numbered as in the block's arrays, whichever it picks."""
     present = np.flatnonzero(groups.sizes).tolist()
     blocks = {group: replace(block, rows=groups.members(group)) for group in present}
-    if exact or not present or not block.is_dense or block.has_low_part or not fits_cache(block.m, kernels.CACHE):
+    if exact or not present or not block.is_dense or block.has_low_part or not fits_cache(block.m, exact_kernel.CACHE):
         return {group: gram_of(own, exact=exact) for group, own in blocks.items()}
     addresses = block.addresses()
     frames = np.array([_first_frame(own, addresses, block.m) for own in blocks.values()])
@@ -128,7 +128,7 @@ def origin_of(block: Block) -> Floats:
 def _first_frame(block: Block, addresses: Ints, m: int) -> Floats:
     frame = np.zeros((2, m))
     frame[SCALE] = 1.0
-    kernels.find_origin(addresses, block.index, block.n, frame, np.empty(kernels.SAMPLE))
+    exact_kernel.find_origin(addresses, block.index, block.n, frame, np.empty(exact_kernel.SAMPLE))
     return frame
 
 
@@ -146,7 +146,7 @@ def _sum_fast(addresses: Ints, groups: Partition, frames: Floats) -> list[_Walke
     ranges = np.empty((count, 2, m))
     logs = np.empty(count)
     offsets = np.empty_like(numbers)
-    upcoming = np.empty(m - 1 if fits_cache(m, kernels.CACHE) else 0, dtype=np.int64)
+    upcoming = np.empty(m - 1 if fits_cache(m, exact_kernel.CACHE) else 0, dtype=np.int64)
     sum_groups(addresses, groups.rows, groups.spans, frames, work, numbers, offsets, upcoming, sums, ranges, logs)
     return [_Walked(*results) for results in zip(sums, ranges, logs.tolist(), strict=True)]
 
@@ -159,7 +159,7 @@ def _walk(block: Block, addresses: Ints, frame: Floats, mix: Floats) -> _Walked:
     work, numbers = plan(block.n, columns, square_count(columns) - square_count(skipped), exact=True)
     sums = np.zeros((2, k or m, columns))
     ranges = np.empty((2, m))
-    logs = kernels.walk(addresses, block.index, block.n, frame, mix, work, numbers, sums, ranges)
+    logs = exact_kernel.walk(addresses, block.index, block.n, frame, mix, work, numbers, sums, ranges)
     return _Walked(sums, ranges, logs)
 
 

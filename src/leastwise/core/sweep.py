@@ -17,8 +17,7 @@ from leastwise.core.dd import DD
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.mix import Mix
 from leastwise.core.simd import LANES
-from leastwise.core.sweep_kernel import ScoreArrays, Tiling, sweep_tiles
-from leastwise.core.sweep_ops import RUN
+from leastwise.core.sweep_kernel import RUN, ScoreArrays, Tiling, sweep_tiles
 from leastwise.core.tile import FLOAT64, plan
 from leastwise.core.tile_ops import SIDE
 

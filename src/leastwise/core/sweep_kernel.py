@@ -7,25 +7,131 @@
                  given, or else made from the first of the values and from q'q
 
 An array with no rows asks for nothing. Arrays by row are padded to a whole number of runs.
+
+Each inner loop takes a run of `RUN` rows, and keeps its sums in registers. Every row goes through the same operations
+in the same order, so its bits do not depend on its place. The loops take their arguments as in `tile_ops`.
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.core import sweep_ops, tile_ops
+from leastwise.core import tile_ops
 from leastwise.core.aligned import address_of
 from leastwise.core.block import ADDRESS, COLUMN_STEP, ROW_STEP, SIZE, WIDTH
 from leastwise.core.coordinates import ORIGIN, SCALE
+from leastwise.core.dd import add, two_sum
+from leastwise.core.exact_kernel import HIGH, LOW
 from leastwise.core.jit import Floats, Ints, helper, kernel
-from leastwise.core.kernels import HIGH, LOW
-from leastwise.core.simd import LANES
-from leastwise.core.sweep_ops import RUN
+from leastwise.core.simd import LANES, Value, loop, vector_code
 from leastwise.core.tile import FLOAT64, SQUARE, Tile, clear, copy_part, lay_out, number_rows, padded
 from leastwise.core.tile_ops import SIDE, VECTOR
 
+_VECTORS = LANES // 2  # as many as leave room in the registers for SIDE sums of each
+RUN = _VECTORS * LANES
+
 _ROWS_AHEAD = 48  # by which a group's sums are fetched before they are needed
+
+
+def _run_at(address: Value) -> list[Value]:
+    return [(address + k * VECTOR).load() for k in range(_VECTORS)]
+
+
+def _store_run(address: Value, vectors: list[Value]) -> None:
+    for k, vector in enumerate(vectors):
+        (address + k * VECTOR).store(vector)
+
+
+def _shift(target: Value, source: Value, lo: Value, rows: Value, ends: Value, *rest: Value, exact: bool) -> None:
+    """target = x * scale - origin over all a tile's `rows`, with its rounding error if it is to be `exact`.
+
+    It widens the lowest and highest held at `ends`, and fetches the input `ahead` meanwhile.
+    """
+    ahead = rest[0]
+    scale = rest[1].splat()
+    origin = -rest[2].splat()
+
+    def body(at: Value, seen: list[Value]) -> list[Value]:
+        (ahead + at).prefetch()
+        x = (source + at).load()
+        if exact:
+            high, low = two_sum(x * scale, origin)
+            (target + lo + at).store(low)
+        else:
+            high = x * scale + origin
+        (target + at).store(high)
+        return [x.pick("<", seen[0]), x.pick(">", seen[1])]
+
+    lowest, highest = loop(rows, [ends.load(), (ends + VECTOR).load()], body)
+    ends.store(lowest)
+    (ends + VECTOR).store(highest)
+
+
+shift = vector_code(partial(_shift, exact=False))
+shift_exactly = vector_code(partial(_shift, exact=True))
+
+
+@vector_code
+def add_vector(target: Value, source: Value, multiple: Value, ahead: Value) -> None:
+    """target += multiple * source, for one vector. It fetches a later target, `ahead`, meanwhile."""
+    ahead.prefetch()
+    target.store(source.load().fma(multiple.splat(), target.load()))
+
+
+@vector_code
+def combine_exactly(target: Value, source: Value, stride: Value, lo: Value, count: Value, pairs: Value) -> None:
+    """target = the first `count` columns times the (hi, lo) `pairs`, summed in double-double and then rounded."""
+
+    def body(_: Value, held: list[Value]) -> list[Value]:
+        column, pair, *sums = held
+        high = pair.load(lanes=1).splat()
+        low = (pair + FLOAT64).load(lanes=1).splat()
+        updated = [column + stride, pair + 2 * FLOAT64]
+        for x, x_low, total, rest in zip(_run_at(column), _run_at(column + lo), sums[::2], sums[1::2], strict=True):
+            term = x * high
+            updated += add(total, rest, term, x_low.fma(high, x.fma(low, x.fma(high, -term))))
+        return updated
+
+    _, _, *sums = loop(count * LANES, [source, pairs, *[source.constant(0.0)] * 2 * _VECTORS], body)
+    _store_run(target, sums[::2])
+
+
+@vector_code
+def combine_columns(target: Value, step: Value, source: Value, stride: Value, count: Value, panel: Value) -> None:
+    """SIDE targets, `step` apart, = the first `count` columns times the (count, SIDE) `panel`, in float64."""
+
+    def body(_: Value, held: list[Value]) -> list[Value]:
+        column, factors, *sums = held
+        run = _run_at(column)
+        updated = [column + stride, factors + SIDE * FLOAT64]
+        for side in range(SIDE):
+            factor = (factors + side * FLOAT64).load(lanes=1).splat()
+            updated += [x.fma(factor, sums[side * _VECTORS + k]) for k, x in enumerate(run)]
+        return updated
+
+    _, _, *sums = loop(count * LANES, [source, panel, *[source.constant(0.0)] * SIDE * _VECTORS], body)
+    for side in range(SIDE):
+        _store_run(target + step * side, sums[side * _VECTORS : (side + 1) * _VECTORS])
+
+
+@vector_code
+def add_squares(target: Value, source: Value, stride: Value, count: Value) -> None:
+    """target = the sum of the squares of `count` columns."""
+
+    def body(_: Value, held: list[Value]) -> list[Value]:
+        column, *sums = held
+        return [column + stride, *(x.fma(x, total) for x, total in zip(_run_at(column), sums, strict=True))]
+
+    _, *sums = loop(count * LANES, [source, *[source.constant(0.0)] * _VECTORS], body)
+    _store_run(target, sums)
+
+
+@vector_code
+def scale(column: Value, factors: Value, rows: Value) -> None:
+    """column *= factors, over any whole number of vectors."""
+    loop(rows, [], lambda at, _: (column + at).store((column + at).load() * (factors + at).load()))
 
 
 class Tiling(NamedTuple):
@@ -120,9 +226,9 @@ def pack(tile: Tile, tiling: Tiling, first: int, count: int) -> None:
             if low[ADDRESS]:
                 tile_ops.shift_exactly(column, tile.start, tile.lo, rows, ends, scale, origin)
             elif tile.lo:
-                sweep_ops.shift_exactly(column, source, tile.lo, rows, ends, upcoming + j * share, scale, origin)
+                shift_exactly(column, source, tile.lo, rows, ends, upcoming + j * share, scale, origin)
             else:
-                sweep_ops.shift(column, source, tile.lo, rows, ends, upcoming + j * share, scale, origin)
+                shift(column, source, tile.lo, rows, ends, upcoming + j * share, scale, origin)
             c += 1
 
 
@@ -136,11 +242,11 @@ def combine(tile: Tile, count: int, factors: Factors, target: int, step: int) ->
         at = target + FLOAT64 * first
         for side in range(len(panels)):
             panel = address_of(panels) + side * panels.strides[0]
-            sweep_ops.combine(at + side * SIDE * step, step, source, tile.stride, factors.reach[side], panel)
+            combine_columns(at + side * SIDE * step, step, source, tile.stride, factors.reach[side], panel)
         for k in range(len(pairs)):
             row = at + factors.exact_rows[k] * step
             own = address_of(pairs) + k * pairs.strides[0]
-            sweep_ops.combine_exactly(row, source, tile.stride, tile.lo, pairs.shape[1], own)
+            combine_exactly(row, source, tile.stride, tile.lo, pairs.shape[1], own)
 
 
 @helper
@@ -185,7 +291,7 @@ def _add_to_groups(scoring: ScoreArrays, q: Floats, start: int, count: int) -> N
                     row = start + first + r
                     target = sums + codes[grouping, np.uint64(row)] * step
                     ahead = sums + codes[grouping, np.uint64(min(row + _ROWS_AHEAD, codes.shape[1] - 1))] * step
-                    sweep_ops.add_vector(target, turned + r * VECTOR, scoring.of_tile[np.uint64(first + r)], ahead)
+                    add_vector(target, turned + r * VECTOR, scoring.of_tile[np.uint64(first + r)], ahead)
 
 
 @helper
@@ -200,7 +306,7 @@ def _add_products(scoring: ScoreArrays, q: Floats, count: int) -> None:
     for i in range(sides):
         a = address_of(q) + i * SIDE * step
         for k in range(SIDE):
-            sweep_ops.scale(a + k * step, multiples, rows)
+            scale(a + k * step, multiples, rows)
         for j in range(i + 1):
             square = address_of(scoring.products) + (i * sides + j) * SQUARE
             tile_ops.multiply(square, a, address_of(q) + j * SIDE * step, step, rows, a)
@@ -247,7 +353,7 @@ def sweep_tiles(
         combine(tile, count, whitener, whitened, q.strides[0])
         for first in range(0, count if len(lengths) else 0, RUN):
             target = address_of(lengths) + advance * start + FLOAT64 * first
-            sweep_ops.add_squares(target, whitened + FLOAT64 * first, q.strides[0], rank)
+            add_squares(target, whitened + FLOAT64 * first, q.strides[0], rank)
         if not len(scoring.products):
             continue
         if len(scoring.multiples):

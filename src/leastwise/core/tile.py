@@ -1,6 +1,6 @@
 """A tile: a run of rows of z = sqrt(w) * [1, (x - origin) * scale], packed by column to stay in the cache.
 
-The arguments are as in `kernels`.
+The arguments are as in `exact_kernel`.
 """
 
 from typing import NamedTuple

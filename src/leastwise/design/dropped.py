@@ -11,8 +11,8 @@ import numpy as np
 
 from leastwise.core.block import CodedColumns, DenseColumns, Part
 from leastwise.core.coordinates import Coordinates
+from leastwise.core.gram import Moments
 from leastwise.core.jit import Bools, Floats, Ints
-from leastwise.core.moments import Moments
 from leastwise.core.numbering import PREDICTORS, SLOPES
 from leastwise.design.layout import FEW_LEVELS, Layout
 from leastwise.design.terms.base import Term, Variable, numbered

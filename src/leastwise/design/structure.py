@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from leastwise.core.gram import Moments
 from leastwise.core.jit import Bools, Ints
-from leastwise.core.moments import Moments
 from leastwise.design.layout import Layout
 from leastwise.design.terms.base import Term, Variable
 from leastwise.design.terms.factor import FactorTerm

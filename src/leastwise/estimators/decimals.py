@@ -19,10 +19,9 @@ import numpy as np
 from leastwise.adding import added
 from leastwise.core.block import Block
 from leastwise.core.coordinates import Coordinates
-from leastwise.core.gram import Gram
+from leastwise.core.gram import Gram, Moments
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.ldl import LDL
-from leastwise.core.moments import Moments
 from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE
 from leastwise.design.layout import Layout
 from leastwise.design.terms.base import Measurement

@@ -11,11 +11,10 @@ from leastwise.caching import cached_property
 from leastwise.core.block import Block
 from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
-from leastwise.core.gram import FLOAT64_CANCELLATION
+from leastwise.core.exact_kernel import HIGH, LOW
+from leastwise.core.gram import FLOAT64_CANCELLATION, Moments
 from leastwise.core.jit import Bools, Floats, Ints
-from leastwise.core.kernels import HIGH, LOW
 from leastwise.core.ldl import LDL
-from leastwise.core.moments import Moments
 from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE, SLOPES, X_COLUMNS
 from leastwise.estimators import units
 from leastwise.sources.columns import EPSILON

@@ -10,8 +10,8 @@ import numpy as np
 from leastwise.core import solve
 from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
+from leastwise.core.gram import Moments
 from leastwise.core.ldl import LDL
-from leastwise.core.moments import Moments
 from leastwise.core.numbering import PREDICTORS, RESPONSE, SLOPES
 from leastwise.core.products import cross_products
 from leastwise.estimators import decimals

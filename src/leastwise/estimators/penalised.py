@@ -13,8 +13,8 @@ import numpy as np
 from leastwise.core.block import Block
 from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
+from leastwise.core.gram import Moments
 from leastwise.core.jit import Floats, Ints
-from leastwise.core.moments import Moments
 from leastwise.core.numbering import RESPONSE
 from leastwise.errors import LeastwiseError, option
 from leastwise.estimators.estimate import Estimate

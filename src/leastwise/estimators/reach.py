@@ -8,8 +8,8 @@ import numpy as np
 
 from leastwise.core.block import Block, DenseColumns, SparseColumns
 from leastwise.core.coordinates import Coordinates
+from leastwise.core.exact_kernel import HIGH, LOW
 from leastwise.core.jit import Bools, Floats
-from leastwise.core.kernels import HIGH, LOW
 
 
 @dataclass(frozen=True, slots=True)

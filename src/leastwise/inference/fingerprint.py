@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from leastwise.core.block import Block
+from leastwise.core.gram import Moments
 from leastwise.core.jit import Floats
-from leastwise.core.moments import Moments
 from leastwise.core.numbering import ONES, RESPONSE
 from leastwise.core.products import gram_of
 from leastwise.errors import LeastwiseError

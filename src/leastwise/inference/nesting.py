@@ -8,7 +8,7 @@ from itertools import product
 
 import numpy as np
 
-from leastwise.core.moments import Moments
+from leastwise.core.gram import Moments
 from leastwise.core.numbering import SLOPES, X_COLUMNS
 from leastwise.design.layout import Layout
 from leastwise.design.terms.base import Variable

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from leastwise.core.grouping import Partition
 from leastwise.core.jit import Ints
-from leastwise.core.partition import Partition
 from leastwise.passes.audit import Audit
 from leastwise.passes.folds import RandomFolds
 from leastwise.passes.forward import ForwardRows

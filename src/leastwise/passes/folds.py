@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from leastwise.core.grouping import Partition
 from leastwise.core.jit import Ints, helper, kernel
-from leastwise.core.partition import Partition
 from leastwise.design.absorbed.levels import Levels
 from leastwise.design.roles import Role
 from leastwise.passes.forward import ForwardFolds

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leastwise.caching import cached_property
+from leastwise.core.grouping import Partition
 from leastwise.core.jit import Ints
-from leastwise.core.partition import Partition
 from leastwise.passes.timeline import Timeline
 from leastwise.sources.columns import Column, Labels, Numbers
 from leastwise.sources.levels import as_decimals, as_labels, spelt_out

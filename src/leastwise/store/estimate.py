@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from leastwise.core import ldl as core
-from leastwise.core.moments import Moments
+from leastwise.core.gram import Moments
 from leastwise.estimators import estimate as stats
 from leastwise.inference import calibration
 from leastwise.store.layout import Layout

@@ -11,9 +11,8 @@ import numpy as np
 from leastwise.core import dd
 from leastwise.core.coordinates import ORIGIN, SCALE, Coordinates, coordinates_for
 from leastwise.core.dd import DD
-from leastwise.core.gram import Gram, add_gram
+from leastwise.core.gram import Gram, Moments, add_gram
 from leastwise.core.jit import Floats, Ints, kernel
-from leastwise.core.moments import Moments
 from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE
 
 

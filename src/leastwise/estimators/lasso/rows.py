@@ -11,8 +11,8 @@ import numpy as np
 from leastwise.caching import cached_property
 from leastwise.core.block import Block, DenseColumns, Part, SparseColumns
 from leastwise.core.coordinates import Coordinates
+from leastwise.core.gram import Moments
 from leastwise.core.jit import Bools, Floats, Ints
-from leastwise.core.moments import Moments
 from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE
 from leastwise.estimators.lasso.net import Net, Rates
 from leastwise.estimators.ridge import matrix

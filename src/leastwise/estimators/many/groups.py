@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from leastwise.core.dd import DD
+from leastwise.core.gram import Moments
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.many.group_solves import GroupFactors, factors_of, moments_of
 from leastwise.core.many.group_sums import GroupGrams
-from leastwise.core.moments import Moments
 from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE, SLOPES, X_COLUMNS
 from leastwise.design.layout import Layout
 from leastwise.estimators.decimals import TINY_BESIDE_SPREAD, may_be_rounded

@@ -11,9 +11,9 @@ from leastwise.caching import cached_property
 from leastwise.core.block import Block
 from leastwise.core.coordinates import Coordinates, coordinates_for
 from leastwise.core.dd import DD
+from leastwise.core.exact_kernel import HIGH, LOW
+from leastwise.core.gram import Moments
 from leastwise.core.jit import Bools, Floats, Ints
-from leastwise.core.kernels import HIGH, LOW
-from leastwise.core.moments import Moments
 from leastwise.core.numbering import PREDICTORS, RESPONSE
 from leastwise.core.products import origin_of
 from leastwise.estimators.ridge.penalty import Penalty

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from leastwise.core.gram import Moments
 from leastwise.core.jit import Floats, Ints
-from leastwise.core.moments import Moments
 from leastwise.core.numbering import ONES, PREDICTORS
 from leastwise.errors import LeastwiseError
 

@@ -8,10 +8,9 @@ import numpy as np
 
 from leastwise.caching import cached_property
 from leastwise.core import solve
-from leastwise.core.gram import Gram
+from leastwise.core.gram import Gram, Moments
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.ldl import Elimination, Problem, eliminate, square_root
-from leastwise.core.moments import Moments
 from leastwise.core.numbering import PREDICTORS
 from leastwise.estimators.ridge.cholesky import pivoted_cholesky
 from leastwise.estimators.ridge.penalty import Penalty

@@ -13,8 +13,8 @@ from leastwise.adding import added
 from leastwise.caching import cached_property
 from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD, two_sum
+from leastwise.core.gram import Moments
 from leastwise.core.jit import Floats, Ints
-from leastwise.core.moments import Moments
 from leastwise.core.numbering import ONES
 from leastwise.estimators.sparse import kernels
 from leastwise.estimators.sparse.kernels import HI, LO, SQUARES_HI, SQUARES_LO, SUM_HI, SUM_LO, ColumnNumbers, Positions

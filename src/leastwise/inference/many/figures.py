@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from leastwise.core.gram import Moments
 from leastwise.core.jit import Bools, Floats, Ints
-from leastwise.core.moments import Moments
 from leastwise.core.numbering import ONES, RESPONSE, X_COLUMNS
 from leastwise.design.layout import Layout
 from leastwise.estimators.many.planes import Planes

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from leastwise.caching import cached_property
+from leastwise.core.gram import Moments
 from leastwise.core.jit import Floats, Ints
-from leastwise.core.moments import Moments
 from leastwise.core.numbering import ONES, RESPONSE
 from leastwise.estimators.ridge.penalty import Penalty, out_of_range
 from leastwise.estimators.sparse.design import Product, SparseRows
