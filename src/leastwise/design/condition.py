@@ -14,8 +14,8 @@ from leastwise.design.scaling import unlearnt_scales
 from leastwise.design.terms.registry import check_expression
 from leastwise.errors import LeastwiseError, option, quoted
 from leastwise.formula import dates
-from leastwise.formula.arithmetic import TextComparison, comparisons_at
 from leastwise.formula.evaluate import Scope
+from leastwise.formula.functions import TextComparison, comparisons_at
 from leastwise.formula.parser import parse_expression
 from leastwise.formula.syntax import Call, Chain, Literal, Name, Node, names_in, show, walk
 from leastwise.sources.columns import EXACT_INTEGERS, Kind, Needs

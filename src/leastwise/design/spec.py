@@ -21,7 +21,7 @@ from leastwise.design.terms.offset import OffsetTerm
 from leastwise.design.terms.registry import response_of
 from leastwise.design.terms.undecided import UndecidedTerm
 from leastwise.errors import LeastwiseError, quoted
-from leastwise.formula.arithmetic import TextComparison, comparisons_at
+from leastwise.formula.functions import TextComparison, comparisons_at
 from leastwise.formula.parser import parse
 from leastwise.formula.syntax import Chain, Dot, Name, is_text, names_in, passes_gaps_on, show, walk
 from leastwise.sources.columns import Kind

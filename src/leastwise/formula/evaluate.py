@@ -1,19 +1,24 @@
-"""Compute an expression on a batch. Arithmetic and whole powers are done in double-double."""
+"""Compute an expression on a batch: its numbers, its text, and R's logic for missing values.
+
+Arithmetic and whole powers are done in double-double.
+"""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
 from leastwise.core.dd import DD
+from leastwise.core.jit import Bools, Floats
 from leastwise.errors import LeastwiseError, printable, quoted
-from leastwise.formula import dates, labels
-from leastwise.formula.arithmetic import ELEMENTWISE, TextComparison, equalities
+from leastwise.formula import dates
 from leastwise.formula.dates import dates_in, magnitudes_in
+from leastwise.formula.functions import ELEMENTWISE, TextComparison, equalities
 from leastwise.formula.syntax import (
     COMPARISONS,
     Binned,
@@ -29,15 +34,184 @@ from leastwise.formula.syntax import (
     show,
     unwrapped,
 )
-from leastwise.formula.values import Values, chosen, compared, extreme, joined
+from leastwise.sources import times
 from leastwise.sources.codes import refuse_labelled_codes
 from leastwise.sources.columns import BOOLEAN, EPSILON, TRUTHS, Batch, Column, Labels, Numbers
-from leastwise.sources.levels import as_labels, stands_for
+from leastwise.sources.levels import as_labels, stands_for, text_level
 from leastwise.sources.times import on_the_clock
+
+_COMPARISONS = {
+    "<": np.less,
+    "<=": np.less_equal,
+    ">": np.greater,
+    ">=": np.greater_equal,
+    "==": np.equal,
+    "!=": np.not_equal,
+}
+
+_SAME_MOMENT = 1e-15  # days: far under a nanosecond, and far over the rounding of a time
 
 IF_IT_MEANS_NEVER = "If infinity stands for never, use the column inside a comparison, ifelse() or factor()."
 _HIGHEST_EXACT_POWER = 64
 _OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "^": operator.pow}
+
+
+@dataclass(frozen=True, slots=True)
+class Values:
+    """(n,), or (1,) for a constant. TRUE is 1 and FALSE is 0.
+
+    A NaN `is_missing` if it comes from a missing cell. Any other is undefined, as the logarithm of -1 is.
+    """
+
+    exact: DD
+    is_missing: Bools
+
+    @staticmethod
+    def known(numbers: DD) -> Values:
+        return Values(numbers, np.zeros(numbers.hi.shape, dtype=np.bool_))
+
+    @staticmethod
+    def of_truths(truths: Bools, is_missing: Bools) -> Values:
+        return Values(DD.of(np.where(is_missing, np.nan, truths)), is_missing)
+
+    @staticmethod
+    def of_both(numbers: DD, left: Values, right: Values) -> Values:
+        """Numbers that were computed from two operands, and are missing where either is."""
+        is_missing = left.is_missing | right.is_missing
+        if is_missing.any():  # NaN to the power of 0 is 1
+            numbers = DD(np.where(is_missing, np.nan, numbers.hi), numbers.lo)
+        return Values(numbers, is_missing)
+
+    def becoming(self, numbers: DD) -> Values:
+        return Values(numbers, self.is_missing)
+
+    def truths(self) -> Floats:
+        """1 where it is not 0, as R takes a number in logic. NaN stays NaN."""
+        return np.asarray(np.abs(np.sign(self.exact.hi)))
+
+
+def compared(left: Values, sign: str, right: Values, tolerance: float = 0.0) -> Values:
+    """Numbers that differ by no more than the `tolerance` are equal."""
+    gap = (left.exact - right.exact).hi
+    if np.isnan(gap).any():  # as it is beside an infinity
+        gap = np.where(
+            left.exact.hi == right.exact.hi,
+            np.nan_to_num(gap),
+            np.where(np.isnan(gap), left.exact.hi - right.exact.hi, gap),
+        )
+    gap[np.abs(gap) <= tolerance] = 0.0
+    return Values.of_both(DD.of(np.where(np.isnan(gap), np.nan, _COMPARISONS[sign](gap, 0.0))), left, right)
+
+
+def joined(left: Values, sign: str, right: Values) -> Values:
+    """By & or |. One operand can settle it: FALSE & NA is FALSE, and TRUE | NA is TRUE."""
+    one = left.truths()
+    two = right.truths()
+    decisive = 0.0 if sign == "&" else 1.0
+    is_settled = (one == decisive) | (two == decisive)
+    truths = np.where(is_settled, decisive, one * two)
+    return Values(DD.of(truths), (left.is_missing | right.is_missing) & ~is_settled)
+
+
+def chosen(test: Values, yes: Values, no: Values) -> Values:
+    """As ifelse: the branch that a row does not take may be missing or undefined there."""
+    truths = test.truths()
+    is_yes = truths == 1
+    is_unknown = np.isnan(truths)
+    hi = np.where(is_unknown, np.nan, np.where(is_yes, yes.exact.hi, no.exact.hi))
+    lo = np.where(is_yes, yes.exact.lo, no.exact.lo)
+    return Values(DD(hi, lo), np.where(is_unknown, test.is_missing, np.where(is_yes, yes.is_missing, no.is_missing)))
+
+
+def extreme(function: str, left: Values, right: Values) -> Values:
+    """pmin or pmax. An infinite operand can lose, as in pmax(log(x), 0)."""
+    one = left.exact
+    two = right.exact
+    beats = np.less if function == "pmin" else np.greater
+    is_left = beats(one.hi, two.hi) | ((one.hi == two.hi) & beats(one.lo, two.lo)) | np.isnan(one.hi)
+    return Values.of_both(DD(np.where(is_left, one.hi, two.hi), np.where(is_left, one.lo, two.lo)), left, right)
+
+
+def compared_with_text(column: Column, comparison: TextComparison, *, verbatim: bool) -> Values:
+    """Dates and durations can be compared in any way. Other text can only be equal or not.
+
+    A date without an offset is read on the column's own clock.
+    """
+    text = comparison.text
+    if days := dates.dates_in(column):
+        if dates.days_of(text) is not None and not dates.has_offset(text):
+            days = times.on_the_clock(days)
+        return _compared_with_date(Values(days.exact(), days.missing()), comparison)
+    if isinstance(column, Numbers) and column.is_duration and (duration := times.durations((text,))):
+        own = Values(column.exact(), column.missing())
+        return compared(own, comparison.sign, Values.known(duration.exact()), _SAME_MOMENT)
+    if comparison.sign not in ("==", "!="):
+        return _compared_with_date(_as_dates(column, comparison), comparison)
+    labels = as_labels(column, verbatim=verbatim)
+    spellings = {text} if verbatim else {text, text_level(text)}
+    is_equal = np.array([*(level in spellings for level in labels.levels), False])[labels.codes]
+    return Values.of_truths(is_equal if comparison.sign == "==" else ~is_equal, labels.missing())
+
+
+def _compared_with_date(days: Values, comparison: TextComparison) -> Values:
+    date = dates.days_of(comparison.text)
+    if date is None:
+        raise LeastwiseError(
+            f"Column {quoted(comparison.column)} is compared with {quoted(comparison.text)}, which is not a date. "
+            f"{dates.HOW_TO_WRITE}"
+        )
+    return compared(days, comparison.sign, Values.known(date), _SAME_MOMENT)
+
+
+def _as_dates(column: Column, comparison: TextComparison) -> Values:
+    """A column that came as text, or that is empty in these rows."""
+    labels = as_labels(column)
+    by_code = DD.of(np.full(len(labels.levels) + 1, np.nan))
+    for code in np.unique(labels.codes[~labels.missing()]).tolist():
+        days = dates.days_of(labels.levels[code])
+        if days is None:
+            raise LeastwiseError(
+                f"{quoted(comparison.sign)} compares text only if it is a date, and column {quoted(comparison.column)} "
+                f"has {quoted(labels.levels[code])}. Write a number without quotes, compare words by ==, != or %in%, "
+                "or convert the column to dates."
+            )
+        by_code[code] = days[0]
+    return Values(by_code[labels.codes], labels.missing())
+
+
+def equal_labels(left: Labels, sign: str, right: Labels) -> Values:
+    """Two columns of text, by == or !=."""
+    both = Labels.of(np.arange(len(left.levels) + len(right.levels)), left.levels + right.levels).codes
+    by_code = np.append(both, -1)
+    is_equal = by_code[left.codes] == by_code[len(left.levels) :][right.codes]
+    return Values.of_truths(is_equal if sign == "==" else ~is_equal, left.missing() | right.missing())
+
+
+def chosen_labels(truths: Floats, yes: Labels, no: Labels) -> Labels:
+    """As ifelse."""
+    after_yes = np.where(no.missing(), -1, no.codes.astype(np.int64) + len(yes.levels))
+    codes = np.where(np.isnan(truths), -1, np.where(truths == 1, yes.codes, after_yes))
+    return Labels.of(codes, yes.levels + no.levels)
+
+
+def intervals(cut: Binned, x: Floats) -> Labels:
+    """As in R, a value outside the breaks is missing."""
+    breaks = _as_spelt_in(x.dtype.type, cut.breaks)
+    codes = np.searchsorted(breaks, x, side="left" if cut.is_right_closed else "right") - 1
+    last = len(cut.labels) - 1
+    if cut.has_both_ends:
+        codes[x == breaks[0]] = 0
+        codes[x == breaks[-1]] = last
+    codes[codes > last] = -1  # NaN sorts there too
+    return Labels.of(codes, cut.labels, declared=True)
+
+
+def _as_spelt_in(kind: type[np.floating[Any]], breaks: tuple[float, ...]) -> Sequence[float]:
+    """float32's 0.1 is a little over 0.1, and must still lie on a break at 0.1."""
+    if kind is np.float64:
+        return breaks
+    with np.errstate(over="ignore"):
+        return [float(kind(value)) if float(str(kind(value))) == value else value for value in breaks]
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,7 +286,7 @@ class Scope:
                 return self._intervals(cut)
             case Call("ifelse", (test, yes, no)) if is_text(node):
                 truths = np.abs(np.sign(self.numbers(test).hi))
-                return labels.chosen_labels(truths, self.labels(yes), self.labels(no))
+                return chosen_labels(truths, self.labels(yes), self.labels(no))
         return as_labels(self.values(node), verbatim=self.is_verbatim)
 
     def _intervals(self, cut: Binned) -> Labels:
@@ -123,7 +297,7 @@ class Scope:
                 f"{quoted(cut.text)} needs numbers, and was given dates. Use factor(year(x)), factor(month(x)), "
                 'or a comparison such as I(x >= "2020-01-31").'
             )
-        return labels.intervals(cut, x.hi)
+        return intervals(cut, x.hi)
 
     def _compute(self, node: Node) -> Values:
         match node:
@@ -141,13 +315,13 @@ class Scope:
     def _of_text(self, chain: Chain) -> Values | None:
         """None unless it compares a column with text, or with another column of text."""
         if comparison := TextComparison.of(chain):
-            return labels.compared_with_text(self.columns[comparison.column], comparison, verbatim=self.is_verbatim)
+            return compared_with_text(self.columns[comparison.column], comparison, verbatim=self.is_verbatim)
         match chain:
             case Chain(Name(first), (("==" | "!=" as sign, Name(second)),)):
                 pair = [self.columns[first], self.columns[second]]
                 has_words = any(isinstance(column, Labels) and _words_in(column) for column in pair)
                 if has_words and all(isinstance(column, Labels) or column.missing().all() for column in pair):
-                    return labels.equal_labels(as_labels(pair[0]), sign, as_labels(pair[1]))
+                    return equal_labels(as_labels(pair[0]), sign, as_labels(pair[1]))
         return None
 
     def _chain(self, chain: Chain) -> Values:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import pairwise
 from typing import Literal
 
-from leastwise.formula import arithmetic, parser, syntax
+from leastwise.formula import functions, parser, syntax
 from leastwise.store.records import Number, Positive, Record, number, require
 
 _MAX_DEPTH = 9 * parser.MAX_DEPTH  # a level of brackets can hold a chain of each precedence
@@ -120,7 +120,7 @@ def _call_record(call: syntax.Call) -> Expression:
             right=call.is_right_closed,
             include_lowest=call.has_both_ends,
         )
-    if call.function in (*arithmetic.OF_SEVERAL, "c"):
+    if call.function in (*functions.OF_SEVERAL, "c"):
         return Apply(function=call.function, arguments=arguments)  # type: ignore[arg-type]
     return Call(function=call.function, argument=arguments[0])  # type: ignore[arg-type]
 

@@ -11,8 +11,8 @@ import numpy as np
 from leastwise.design.quantiles import Histogram, QuantileSearch
 from leastwise.design.scaling import too_few_values
 from leastwise.design.terms.factor import FactorTerm
-from leastwise.formula.constants import Arguments
 from leastwise.formula.evaluate import Scope
+from leastwise.formula.functions import Arguments
 from leastwise.formula.syntax import Binned, Call, Node, show
 
 MAX_INTERVALS = 5_000

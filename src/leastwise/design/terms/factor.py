@@ -15,8 +15,8 @@ from leastwise.core.jit import Ints
 from leastwise.design import rounded_levels
 from leastwise.design.terms.base import Variable
 from leastwise.errors import LeastwiseError, quoted, unknown
-from leastwise.formula.arithmetic import arguments_of
 from leastwise.formula.evaluate import Scope
+from leastwise.formula.functions import arguments_of
 from leastwise.formula.syntax import Call, Literal, Name, Node, show
 from leastwise.sources.columns import Column, Labels
 from leastwise.sources.levels import LevelIndex, number_label, sorted_levels, text_level

@@ -8,8 +8,8 @@ from typing import Self, TypedDict
 
 from leastwise.adding import added
 from leastwise.design.terms.base import Measurement
-from leastwise.formula.arithmetic import arguments_of
 from leastwise.formula.evaluate import Scope
+from leastwise.formula.functions import arguments_of
 from leastwise.formula.syntax import Call, Node, show
 from leastwise.sources.columns import Column, Numbers
 

@@ -14,8 +14,8 @@ from leastwise.core.dd import DD
 from leastwise.core.gram import Gram
 from leastwise.design.scaling import MeanAndSD, gram_where_present, too_few_values
 from leastwise.design.terms.base import Measurement, Variable, numbered
-from leastwise.formula.constants import Arguments
 from leastwise.formula.evaluate import Scope
+from leastwise.formula.functions import Arguments
 from leastwise.formula.syntax import Call, Node, show
 from leastwise.sources.columns import EPSILON, Numbers
 

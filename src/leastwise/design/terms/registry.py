@@ -10,7 +10,7 @@ from leastwise.design.terms.offset import OffsetTerm
 from leastwise.design.terms.polynomial import OrthogonalTerm, PowersTerm
 from leastwise.design.terms.spline import SplineTerm
 from leastwise.design.terms.undecided import UndecidedTerm
-from leastwise.formula.arithmetic import check_arithmetic
+from leastwise.formula.functions import check_arithmetic
 from leastwise.formula.syntax import Call, Name, Node, is_comparison, is_text, show
 
 KINDS: list[type[Variable]] = [

@@ -17,8 +17,8 @@ from leastwise.design.quantiles import Histogram, QuantileSearch
 from leastwise.design.scaling import too_few_values
 from leastwise.design.terms.base import Measurement, numbered
 from leastwise.errors import LeastwiseError, listing, quoted
-from leastwise.formula.constants import Arguments
 from leastwise.formula.evaluate import Scope
+from leastwise.formula.functions import Arguments
 from leastwise.formula.syntax import Call, Node, show
 from leastwise.sources.columns import Column, Numbers
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from leastwise.core.numbering import RESPONSE
 from leastwise.design.structure import zero_or_one
-from leastwise.formula.arithmetic import TextComparison
+from leastwise.formula.functions import TextComparison
 from leastwise.formula.syntax import Call, Name, Node, is_comparison, show, unwrapped
 from leastwise.inference.answers.changes import Change
 from leastwise.inference.distributions import USUAL_LEVEL
