@@ -19,9 +19,8 @@ from leastwise.core.block import CodedColumns, Part
 from leastwise.core.jit import Floats, Ints
 from leastwise.design.roles import Roles
 from leastwise.design.spec import Spec
-from leastwise.design.terms.base import Measurement, Term, Variable
+from leastwise.design.terms.base import Measurement, Term, Variable, term_of
 from leastwise.design.terms.factor import FactorTerm
-from leastwise.design.terms.interaction import term_of
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.formula.syntax import Name, names_in
 from leastwise.sources.columns import EPSILON, Column, Kind

@@ -16,8 +16,7 @@ from leastwise.design.expansion import Expansion, Terms
 from leastwise.design.roles import Roles
 from leastwise.design.terms.base import Variable
 from leastwise.design.terms.factor import FactorTerm
-from leastwise.design.terms.numeric import MatrixTerm, NumericTerm
-from leastwise.design.terms.offset import OffsetTerm
+from leastwise.design.terms.numeric import MatrixTerm, NumericTerm, OffsetTerm
 from leastwise.design.terms.registry import response_of
 from leastwise.design.terms.undecided import UndecidedTerm
 from leastwise.errors import LeastwiseError, quoted

@@ -14,7 +14,7 @@ from leastwise.design.layout import Layout
 from leastwise.design.roles import Role
 from leastwise.design.spec import Spec
 from leastwise.design.terms.base import as_dense
-from leastwise.design.terms.offset import less_offset, total_offset
+from leastwise.design.terms.numeric import less_offset, total_offset
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.formula.evaluate import Scope
 from leastwise.sources import base

@@ -11,8 +11,8 @@ from leastwise.design import condition, roles
 from leastwise.design import layout as design
 from leastwise.design.spec import ARRAY, Form, Spec
 from leastwise.design.terms import base, registry
+from leastwise.design.terms.base import term_of
 from leastwise.design.terms.factor import FactorTerm
-from leastwise.design.terms.interaction import term_of
 from leastwise.design.terms.numeric import MatrixTerm, NumericTerm
 from leastwise.design.terms.undecided import UndecidedTerm
 from leastwise.sources.columns import Kind

@@ -19,9 +19,8 @@ from leastwise.design.layout import Layout
 from leastwise.design.roles import Role, Roles
 from leastwise.design.scaling import MeanAndSD, unlearnt_scales, with_spreads
 from leastwise.design.spec import Spec, array_spec, spec_of
-from leastwise.design.terms.base import Measurement, Variable
+from leastwise.design.terms.base import Measurement, Variable, term_of
 from leastwise.design.terms.factor import FactorTerm
-from leastwise.design.terms.interaction import term_of
 from leastwise.design.terms.numeric import NumericTerm
 from leastwise.design.terms.polynomial import OrthogonalTerm
 from leastwise.inference.covariances.axes import root_of

@@ -1,4 +1,4 @@
-"""What the data made of the absorbed factors: their levels, and each level's effect on every column."""
+"""Fitted fixed effects: each absorbed level's effect on every column, and the average level for new rows."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ from leastwise.formula.syntax import Name
 from leastwise.sources.columns import Column, Numbers
 
 IDLE_SLACK = 1e-6  # of the size of a change that moves no row, by which it may seem to move one
+
+_NO_COMPONENT = -1
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -134,3 +136,23 @@ def heaviest_tree(weights: Ints, roots: Sequence[int] = (0,)) -> list[tuple[int,
         edges.append(max(candidates, key=lambda edge: weights[edge]))
         reached.append(edges[-1][1])
     return edges
+
+
+def with_average_levels(effects: Effects) -> Effects:
+    """With one more level for each factor, after all the others. It has their weighted mean effect and total weight.
+
+    Where the levels fall into several components, an average is connected to no level but the other averages.
+    """
+    totals = np.array([effects.weights[span].sum() for span in effects.spans])
+    means = [
+        effects.values[:, span] @ DD.of(effects.weights[span, None]) / total
+        for span, total in zip(effects.spans, totals, strict=True)
+    ]
+    columns = [effects.values, *means]
+    component = effects.groups[0] if (effects.groups == effects.groups[0]).all() else _NO_COMPONENT
+    return replace(
+        effects,
+        values=DD(np.hstack([each.hi for each in columns]), np.hstack([each.lo for each in columns])),
+        weights=np.append(effects.weights, totals),
+        groups=np.append(effects.groups, np.full(len(totals), component, effects.groups.dtype)),
+    )

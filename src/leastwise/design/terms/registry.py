@@ -5,8 +5,7 @@ from __future__ import annotations
 from leastwise.design.terms.base import Variable
 from leastwise.design.terms.cut import CutTerm
 from leastwise.design.terms.factor import FactorTerm
-from leastwise.design.terms.numeric import MatrixTerm, NumericTerm
-from leastwise.design.terms.offset import OffsetTerm
+from leastwise.design.terms.numeric import MatrixTerm, NumericTerm, OffsetTerm
 from leastwise.design.terms.polynomial import OrthogonalTerm, PowersTerm
 from leastwise.design.terms.spline import SplineTerm
 from leastwise.design.terms.undecided import UndecidedTerm
