@@ -20,7 +20,7 @@ from leastwise.cli.showing import present, print_json, values_at
 from leastwise.errors import LeastwiseError, one_of, printable, quoted
 from leastwise.inference.distributions import check_level
 from leastwise.inference.predictor import Manner, Request
-from leastwise.passes.cluster_ways import ColumnNames
+from leastwise.passes.binding import ColumnNames
 from leastwise.present import markup, notes
 from leastwise.results.fit import Fit
 from leastwise.results.parts import parts_of

@@ -14,7 +14,7 @@ from leastwise.cli.answers import answers, holds_columns, level_of_estimates, va
 from leastwise.cli.options import Output
 from leastwise.errors import LeastwiseError, LeastwiseWarning, quoted
 from leastwise.inference.scales import undoing
-from leastwise.passes.one_row import one_row
+from leastwise.passes.new_rows import one_row
 from leastwise.present import notes
 from leastwise.present.absorbed import effects_table
 from leastwise.present.document import Document, Heading

@@ -1,4 +1,8 @@
-"""Which rows of a batch can be used. Missing cells, new levels and zero weights leave a row out. Worse is refused."""
+"""Which rows of a batch can be used. Missing cells, new levels and zero weights leave a row out. Worse is refused.
+
+As in R, a row is dropped if a variable's value is missing. ifelse(), & and | can have a value without one of their
+cells, and cut() has none outside its breaks.
+"""
 
 from __future__ import annotations
 
@@ -12,13 +16,45 @@ from leastwise.design.roles import Roles
 from leastwise.design.spec import ARRAY, Spec
 from leastwise.design.terms.factor import FactorTerm, recoded
 from leastwise.errors import LeastwiseError, quoted
-from leastwise.formula.evaluate import IF_IT_MEANS_NEVER
-from leastwise.passes import gap_logic
+from leastwise.formula.evaluate import IF_IT_MEANS_NEVER, Scope
+from leastwise.formula.syntax import Binned, Node, names_in
 from leastwise.passes.counts import CHECKSUM_MODULUS, MOST_UNSEEN, Counts
 from leastwise.passes.folds import scrambled
 from leastwise.passes.model_rows import ModelRows
 from leastwise.sources.columns import Batch, Column, Labels, Numbers
 from leastwise.sources.sparse import SparseNumbers
+
+
+def rows_that_need(spec: Spec, rows: ModelRows) -> dict[str, Bools]:
+    """For each column that only expressions read, the rows in which one of those expressions has no value."""
+    needing: dict[str, Bools] = {}
+    for expression, values in _computed(spec, rows):
+        is_missing = values.missing()
+        for name in names_in(expression):
+            needing[name] = needing[name] | is_missing if name in needing else is_missing
+    with_roles = spec.roles.needs()
+    return {name: is_needed for name, is_needed in needing.items() if name not in with_roles}
+
+
+def outside_the_breaks(spec: Spec, rows: ModelRows) -> dict[str, Bools]:
+    """By the text of each cut() that has any, the rows whose number lies in no interval."""
+    scope = Scope(rows.batch, rows.inputs, spec.is_verbatim)
+    outside = {}
+    for expression, values in _computed(spec, rows):
+        if isinstance(expression, Binned):
+            is_outside = values.missing() & ~scope.values(expression.arguments[0]).missing()
+            if is_outside.any():
+                outside[expression.text] = is_outside
+    return outside
+
+
+def _computed(spec: Spec, rows: ModelRows) -> Iterator[tuple[Node, Column]]:
+    for variable, values in zip(spec.variables, rows.values, strict=True):
+        yield variable.expression, values
+    for factor, columns in zip(spec.absorbed, rows.absorbed, strict=True):
+        yield from zip(factor.expressions, columns, strict=True)
+    if rows.response is not None:
+        yield spec.response.expression, rows.response
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,7 +140,7 @@ def missing_cells(spec: Spec, rows: ModelRows) -> Iterator[MissingCells]:
     """Only those that leave their row out, which one in a branch of ifelse() need not."""
     batch = rows.batch
     must_be_whole = {role.column for role in spec.roles.groupings if role.is_given}
-    needing = gap_logic.rows_that_need(spec, rows) if spec.has_gap_logic else {}
+    needing = rows_that_need(spec, rows) if spec.has_gap_logic else {}
     for name, column in rows.inputs.items():
         is_gap = _gaps(column)
         if is_gap.any() and isinstance(column, Numbers):
@@ -130,7 +166,7 @@ def _incomplete_rows(spec: Spec, rows: ModelRows) -> tuple[Bools, dict[str, int]
         counts.update((cells.names[k], int(by_column[k])) for k in np.flatnonzero(by_column))
         is_incomplete[cells.rows] = True
     if spec.has_gap_logic:
-        for name, is_outside in gap_logic.outside_the_breaks(spec, rows).items():
+        for name, is_outside in outside_the_breaks(spec, rows).items():
             counts[name] = int(np.count_nonzero(is_outside))
             is_incomplete |= is_outside
     return is_incomplete, counts

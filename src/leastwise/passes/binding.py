@@ -1,7 +1,8 @@
-"""Join the arguments of a call that fits (a formula and data, or X and y) into a dataset."""
+"""Join the arguments of a call that fits into a dataset: a formula and data or X and y, and the columns with roles."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast, get_args
@@ -9,22 +10,98 @@ from typing import Any, cast, get_args
 from leastwise.design.condition import Condition
 from leastwise.design.roles import Role, Roles, WeightKind
 from leastwise.design.spec import ARRAY, Spec, array_spec, mentions, spec_of
-from leastwise.errors import LeastwiseError, listing, one_of, option, quoted, truth
+from leastwise.errors import LeastwiseError, in_syntax, listing, one_of, option, quoted, truth
 from leastwise.formula.parser import constants_beside
 from leastwise.formula.syntax import Name, show
-from leastwise.passes import cluster_ways
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.learn import learn
-from leastwise.passes.predictors import as_table, matrix_source
+from leastwise.passes.predictors import as_table, keeping_sparse, matrix_source
 from leastwise.passes.selection import selected
-from leastwise.passes.sparse_inputs import keeping_sparse
 from leastwise.sources.base import Source
 from leastwise.sources.counters import Noted, row_counters
 from leastwise.sources.memory import extended
 from leastwise.sources.opening import are_records, open_table
 
+_MOST_WAYS = 2
+_MOST_NAMES = 5  # a longer list of words is taken as labels without a look at the columns
+
 _WEIGHT_KINDS = get_args(WeightKind)
 _CLUSTER_KEYWORDS = ("cluster", "second_cluster")
+
+
+class ColumnNames(tuple[str, ...]):
+    """Words that are known to name columns, as on the command line."""
+
+    __slots__ = ()
+
+
+def possible_names(cluster: Any) -> list[str]:
+    """The words in it that may name columns, as far as can be told without the data."""
+    entries = [cluster] if isinstance(cluster, str) else cluster
+    if not isinstance(entries, list | tuple) or len(entries) > _MOST_NAMES:
+        return []
+    names = [entry for entry in entries if isinstance(entry, str)]
+    return list(dict.fromkeys([*names, *(part for name in names for part in _parts(name))]))
+
+
+def role_of(name: str, source: Source) -> Role:
+    """As after a formula's |, "a:b" crosses two columns, unless one column has that very name."""
+    parts = _parts(name)
+    if name in source.names or len(parts) == 1:
+        return Role(name)
+    return Role(":".join(parts), crossed=parts)
+
+
+def _parts(name: str) -> tuple[str, ...]:
+    return tuple(part.strip().strip("`") for part in name.split(":"))
+
+
+def ways_of(cluster: Any, source: Source) -> list[Any]:
+    ways = _separated(cluster, source)
+    names = [way for way in ways if isinstance(way, str)]
+    for name in names:
+        _refuse_joined_names(name, source)
+    if len(set(names)) < len(names):
+        raise LeastwiseError(f"cluster names a column twice: {listing(map(quoted, names))}. Give each once.")
+    if len(ways) > _MOST_WAYS:
+        raise LeastwiseError(
+            f"cluster has {len(ways)} columns, and errors can be clustered in at most two ways. "
+            "Where one column is nested in another, as firms are in industries, give only the coarser."
+        )
+    return ways
+
+
+def _refuse_joined_names(name: str, source: Source) -> None:
+    """As other programs would take "firm + year" or "firm,year"."""
+    parts = re.split(r"\s*[,+]\s*", name)
+    if name not in source.names and len(parts) == _MOST_WAYS and set(parts) <= set(source.names):
+        remedy = in_syntax(python=f"cluster={parts}", command=" ".join(option("cluster", part) for part in parts))
+        raise LeastwiseError(f"There is no column {quoted(name)}. To cluster in two ways, give {remedy}.")
+
+
+def _separated(cluster: Any, source: Source) -> list[Any]:
+    if isinstance(cluster, list | tuple):
+        return list(cluster) if _lists_columns(cluster, source) else [cluster]
+    shape: tuple[int, ...] = getattr(cluster, "shape", ())
+    if len(shape) <= 1:
+        return [cluster]
+    if hasattr(cluster, "columns"):
+        return [cluster[name] for name in getattr(cluster, "column_names", cluster.columns)]
+    return [cluster[:, k] for k in range(shape[1])] if shape[1] == _MOST_WAYS else [cluster]
+
+
+def _lists_columns(entries: list[Any] | tuple[Any, ...], source: Source) -> bool:
+    """A list with an entry for each row is their labels, whatever the columns are called."""
+    if isinstance(entries, ColumnNames):
+        return True
+    if not 0 < len(entries) <= _MOST_NAMES or len(entries) == source.length:
+        return False
+    if not all(isinstance(entry, str) or hasattr(entry, "__len__") for entry in entries):
+        return False
+    if source.length is not None or source.remote:
+        return True
+    names = possible_names(entries)
+    return not all(isinstance(entry, str) for entry in entries) or any(name in source.names for name in names)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +131,7 @@ class Extras:
         """The same, but with an entry for each way of clustering."""
         values = self.by_keyword()
         if self.cluster is not None:
-            values.update(zip(_CLUSTER_KEYWORDS, cluster_ways.ways_of(self.cluster, source), strict=False))
+            values.update(zip(_CLUSTER_KEYWORDS, ways_of(self.cluster, source), strict=False))
         return values
 
     def possible_names(self) -> list[str]:
@@ -62,7 +139,7 @@ class Extras:
         names = [value for value in (self.weights, self.folds, self.time) if isinstance(value, str)]
         if self.where is not None:
             names += Condition.of(self.where).inputs
-        return names + cluster_ways.possible_names(self.cluster)
+        return names + possible_names(self.cluster)
 
     def names_in(self, source: Source) -> list[str]:
         """The columns that have a role, which '.' leaves out."""
@@ -71,7 +148,7 @@ class Extras:
 
 
 def _named_role(keyword: str, name: str, source: Source) -> Role:
-    return cluster_ways.role_of(name, source) if keyword in _CLUSTER_KEYWORDS else Role(name)
+    return role_of(name, source) if keyword in _CLUSTER_KEYWORDS else Role(name)
 
 
 def for_fitting(first: Any, second: Any, extras: Extras, *, intercept: bool) -> Dataset:

@@ -25,9 +25,8 @@ from leastwise.core.numbering import PREDICTORS
 from leastwise.design.absorbed.levels import Levels
 from leastwise.design.roles import Role
 from leastwise.estimators.estimate import Estimate
-from leastwise.passes.dataset import CodedDataset, Piece
+from leastwise.passes.dataset import CodedDataset, Piece, length_of, reduce_numbered
 from leastwise.passes.first_pass import is_small
-from leastwise.passes.numbered import length_of, reduce_numbered
 from leastwise.sources.columns import Column
 
 MOST_CELLS = 2**24  # of all the groups' Grams

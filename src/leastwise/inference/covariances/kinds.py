@@ -162,7 +162,7 @@ class TwoWayHC0(ClusteredHC0):
         return roles.second_clusters is not None
 
     def sums(self, piece: Piece, scores: RowScores) -> Any:
-        from leastwise.passes.pairs import SumsByPair
+        from leastwise.passes.groups import SumsByPair
 
         first, second = (piece.groups(role) for role in piece.roles.cluster_ways)
         return SumsByPair.of(first, second, scores.by_group)

@@ -14,8 +14,7 @@ import numpy as np
 
 from leastwise.core.jit import Floats
 from leastwise.inference.covariances.roots import Root, root_of_scores
-from leastwise.passes.groups import SumsByGroup
-from leastwise.passes.pairs import SumsByPair
+from leastwise.passes.groups import SumsByGroup, SumsByPair
 
 _ROUNDING = 2.0**-48  # of an eigenvalue, as a share of the largest that the three meats have, for each column
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from leastwise.inference.distributions import check_level, refuse_level
 from leastwise.passes.dataset import CodedDataset
-from leastwise.passes.one_row import one_row
+from leastwise.passes.new_rows import one_row
 from leastwise.present import notes
 from leastwise.present.description import Description
 from leastwise.present.document import Bullets, Document, Heading, Part

@@ -12,8 +12,7 @@ from leastwise.core.jit import Floats
 from leastwise.errors import LeastwiseError, option
 from leastwise.inference.distributions import critical
 from leastwise.inference.trouble import held_warnings
-from leastwise.passes.new_rows import new_rows
-from leastwise.passes.one_row import columns_of
+from leastwise.passes.new_rows import columns_of, new_rows
 from leastwise.present import notes
 from leastwise.present.document import Equation, Part
 from leastwise.present.worked.line import X, is_a_line
