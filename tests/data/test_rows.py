@@ -17,7 +17,7 @@ import leastwise as lw
 from leastwise import errors
 from leastwise.cli.main import app
 from leastwise.sources import counters
-from leastwise.sources.text import chunks, rule
+from leastwise.sources.text import chunks, line_rule
 from tests.data.advice import asked, followed, ways_on
 from tests.support import close, command
 
@@ -393,14 +393,14 @@ def test_a_column_of_punctuation_alone_holds_categories(write):
 
 
 def test_a_long_file_is_not_surveyed_for_a_category_but_its_total_is_found(write, monkeypatch, small_batches):
-    monkeypatch.setattr(rule, "HEAD_LINES", 100)
+    monkeypatch.setattr(line_rule, "HEAD_LINES", 100)
     rows = [f"{'Average' if k % 3 else 'Good'},{k % 17},{k % 23}" for k in range(900)]
     total = f"Total,{sum(k % 17 for k in range(900))},{sum(k % 23 for k in range(900))}"
     assert lw.ols("y ~ x", write("\n".join(["rating,x,y", *rows, total]))).n == 900
 
 
 def test_more_subtotals_than_are_judged_are_refused(write, monkeypatch):
-    monkeypatch.setattr(rule, "MOST_JUDGED", 5)
+    monkeypatch.setattr(line_rule, "MOST_JUDGED", 5)
     with pytest.raises(lw.LeastwiseError, match="line 4 .*Total"):
         lw.ols("y ~ x", write("g,x,y\n" + "a,1,2\nb,2,5\nTotal,3,7\n" * 9))
 

@@ -9,8 +9,7 @@ from leastwise.estimators.validation.reading import coded_width
 from leastwise.passes import guards
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.grams import Grams
-from leastwise.sources.base import Source
-from leastwise.sources.prefetched import PrefetchedSource
+from leastwise.sources.base import PrefetchedSource, Source
 
 WIDE_FROM = 100  # columns; below it the Gram is cheap, and exact
 SHORT_SIDE = 1_000  # columns, or rows, up to which a direct solver takes no more than seconds

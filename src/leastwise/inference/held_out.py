@@ -30,7 +30,7 @@ from leastwise.inference.ridge import RidgeParts
 from leastwise.inference.sums import Sums
 from leastwise.passes.dataset import CodedDataset, Dataset, Piece
 from leastwise.passes.folds import FoldPlan, GivenSplits, LabelledFolds
-from leastwise.sources.prefetched import PrefetchedSource
+from leastwise.sources.base import PrefetchedSource
 
 if TYPE_CHECKING:
     from leastwise.estimators.absorb.refits import Predictable

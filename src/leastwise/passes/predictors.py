@@ -21,9 +21,8 @@ from leastwise.errors import LeastwiseError, counted, listing, quoted
 from leastwise.formula.evaluate import Scope
 from leastwise.formula.syntax import Name, names_in
 from leastwise.passes import guards
-from leastwise.sources.arrays import integers
 from leastwise.sources.base import Source, SourceView
-from leastwise.sources.columns import Batch, Column, Needs, Numbers
+from leastwise.sources.columns import Batch, Column, Needs, Numbers, integers
 from leastwise.sources.convert import to_column
 from leastwise.sources.memory import MemorySource, as_array, library
 from leastwise.sources.opening import open_table

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, TypeVar
 
 from leastwise.errors import LeastwiseError, listing, quoted, unknown
@@ -142,3 +142,16 @@ def spans(length: int, width: int, *, in_place: bool = False) -> list[slice]:
         count = max(min(-(-count // 2), 8), count // 4)
     count = min(count + count % 2, length)
     return [slice(a, b) for a, b in pairwise(length * k // count for k in range(count + 1))]
+
+
+class PrefetchedSource(Source):
+    """The `held` batches can be read many times. With a `rest` to follow them, there is only one pass."""
+
+    def __init__(self, names: tuple[str, ...], held: list[Batch], rest: Iterator[Batch] | None = None) -> None:
+        self.names = names
+        self.once = rest is not None
+        self._held = held
+        self._rest = rest
+
+    def batches(self, needs: Needs) -> Iterator[Batch]:
+        return chain(self._held, self._rest or ())

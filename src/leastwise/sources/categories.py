@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.sources.arrays import arrow_codes
-from leastwise.sources.columns import Column, Labels, Numbers
+from leastwise.sources.columns import Column, Labels, Numbers, arrow_codes
 from leastwise.sources.levels import as_labels, sorted_levels
 
 # Keys of a field's metadata.

@@ -16,8 +16,18 @@ from numpy.typing import NDArray
 from leastwise.core.dd import DD
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.sources import categories, objects, times
-from leastwise.sources.arrays import arrow_nulls, arrow_numpy, integers, masked
-from leastwise.sources.columns import BOOLEAN, EPSILON, Column, Kind, Labels, Numbers
+from leastwise.sources.columns import (
+    BOOLEAN,
+    EPSILON,
+    Column,
+    Kind,
+    Labels,
+    Numbers,
+    arrow_nulls,
+    arrow_numpy,
+    integers,
+    masked,
+)
 from leastwise.sources.levels import as_labels, distinct_texts, respelt, text_labels, text_level
 
 WhereIs = Callable[[int], str]  # a row's place, for a message

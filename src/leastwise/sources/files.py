@@ -19,11 +19,9 @@ from leastwise.progress import tracked
 from leastwise.sources.base import Source
 from leastwise.sources.codes import Extremes, ask_about_codes, without_marks
 from leastwise.sources.columns import Batch, Needs, Numbers
-from leastwise.sources.folders import File, find
-from leastwise.sources.formats import open_reader
-from leastwise.sources.keys import Keys
+from leastwise.sources.folders import File, Keys, find
+from leastwise.sources.formats import FileReader, Seen, open_reader
 from leastwise.sources.options import Doubt, Options, ends_with, missing_entries, runs, several, skip_entries
-from leastwise.sources.reading import FileReader, Seen
 from leastwise.sources.text.header import SPACES
 from leastwise.sources.value_labels import Codebook
 from leastwise.threads import ordered_map

@@ -1,4 +1,4 @@
-"""Which files a name stands for. `pyarrow.dataset` lists a folder."""
+"""Which files a name stands for, and the columns that folders named key=value add. `pyarrow.dataset` reads both."""
 
 from __future__ import annotations
 
@@ -10,11 +10,14 @@ import sys
 import tempfile
 import weakref
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
-from typing import IO
+from typing import IO, Any
 
 from leastwise.errors import LeastwiseError, printable, quoted
+from leastwise.sources.columns import PLAIN_NUMBER, Batch, Needs
+from leastwise.sources.convert import to_column
+from leastwise.sources.text.header import respelt
 
 # A folder is read for its files of the first of these kinds that it has, so that data.zip does not double data.csv.
 _DATA_NAMES = (
@@ -121,3 +124,58 @@ def spooled(name: str, pipe: IO[bytes]) -> File:
             f"Cannot copy {printable(name)} to a temporary file: {error.strerror or error}. Give a plain file."
         ) from None
     return file
+
+
+class Keys:
+    """A key that is the same for all the files comes only when wanted."""
+
+    def __init__(self, files: Sequence[File], wanted: Sequence[str]) -> None:
+        self.columns: dict[str, Any] = {}  # Arrow arrays, with a row for each file
+        if any("=" in str(file.path.parent) for file in files):
+            table = _discovered(files)
+            self.rows = {file: k for k, file in enumerate(files)}
+            for name, array in zip(respelt(table.column_names, wanted), table.columns, strict=True):
+                if name in wanted or len(array.unique()) > 1:
+                    self.columns[name] = array
+
+    def leave_to_the_file(self, own: Sequence[str]) -> None:
+        self.columns = {name: array for name, array in self.columns.items() if name not in own}
+
+    def added_to(self, batch: Batch, file: File, needs: Needs) -> Batch:
+        if not self.columns:
+            return batch
+        import pyarrow as pa
+
+        arrays = {name: pa.repeat(array[self.rows[file]], batch.length) for name, array in self.columns.items()}
+
+        def cells() -> Any:
+            assert batch.cells
+            table = batch.cells()
+            return pa.Table.from_arrays([*table.columns, *arrays.values()], [*table.column_names, *arrays])
+
+        keys = {name: to_column(arrays[name], name, needs[name], batch.place) for name in needs.keys() & arrays.keys()}
+        return replace(batch, read=(batch.read() | keys).copy, cells=cells)
+
+
+def _discovered(files: Sequence[File]) -> Any:
+    """An Arrow table with a row for each file, typed across them all."""
+    import pyarrow as pa
+    import pyarrow.dataset as ds
+    from pyarrow.fs import LocalFileSystem
+
+    paths = [os.path.normpath(file.path).replace(os.sep, "/") for file in files]
+    options = ds.FileSystemFactoryOptions(partitioning=ds.HivePartitioning.discover())
+    factory = ds.FileSystemDatasetFactory(LocalFileSystem(), paths, ds.ParquetFileFormat(), options)
+    schema = factory.inspect(fragments=0)
+    parts = factory.finish(schema).get_fragments()
+    table = pa.Table.from_pylist([ds.get_partition_keys(part.partition_expression) for part in parts], schema)
+    return pa.table(
+        {name: table[name].cast("float64") if _are_fractions(table[name]) else table[name] for name in schema.names}
+    )
+
+
+def _are_fractions(array: Any) -> bool:
+    """Arrow leaves dose=0.5 as text. It is a number unless that would merge two keys, such as 3.1 and 3.10."""
+    texts = [str(value) for value in array.drop_null().unique().to_pylist()]
+    are_numbers = "." in "".join(texts) and all(map(PLAIN_NUMBER.fullmatch, texts))
+    return are_numbers and len(set(map(float, texts))) == len(texts)

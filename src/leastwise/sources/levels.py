@@ -22,8 +22,17 @@ from numpy.typing import NDArray
 from leastwise.caching import cached_property
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.sources import times
-from leastwise.sources.arrays import arrow_codes, arrow_numpy, arrow_texts
-from leastwise.sources.columns import BOOLEAN, EXACT_INTEGERS, PLAIN_NUMBER, Column, Labels, Numbers
+from leastwise.sources.columns import (
+    BOOLEAN,
+    EXACT_INTEGERS,
+    PLAIN_NUMBER,
+    Column,
+    Labels,
+    Numbers,
+    arrow_codes,
+    arrow_numpy,
+    arrow_texts,
+)
 
 NO_LEVEL = -1
 _INFINITIES = ("Inf", "-Inf")

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from leastwise.core.jit import Ints
-from leastwise.sources.base import Job, Source, SourceView, T, resumed
+from leastwise.sources.base import Job, PrefetchedSource, Source, SourceView, T, resumed
 from leastwise.sources.columns import Batch, Column, Needs
-from leastwise.sources.prefetched import PrefetchedSource
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio, whose multiples spread evenly
 

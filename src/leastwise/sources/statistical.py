@@ -17,9 +17,9 @@ from leastwise.errors import LeastwiseError, missing_extra, printable
 from leastwise.sources.columns import Batch, Column, Labels, Needs, Numbers
 from leastwise.sources.convert import to_column
 from leastwise.sources.folders import File
+from leastwise.sources.formats import Seen, Task
 from leastwise.sources.levels import number_label, respelt, text_level
 from leastwise.sources.options import Options
-from leastwise.sources.reading import Seen, Task
 from leastwise.sources.text.spellings import TWO_LETTERS
 from leastwise.sources.typed import Contents, TypedReader
 from leastwise.sources.value_labels import Coding, ValueLabels, coding_of, labelled

@@ -15,8 +15,7 @@ from numpy.typing import NDArray
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats
 from leastwise.errors import LeastwiseError, quoted
-from leastwise.sources.arrays import arrow_nulls, arrow_numpy, integers, masked
-from leastwise.sources.columns import Numbers
+from leastwise.sources.columns import Numbers, arrow_nulls, arrow_numpy, integers, masked
 
 SECONDS_A_DAY = 86_400
 _NANOSECONDS_A_DAY = SECONDS_A_DAY * 10**9

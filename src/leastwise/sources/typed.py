@@ -16,7 +16,7 @@ from leastwise.sources.base import batch_rows
 from leastwise.sources.categories import with_chosen_orders
 from leastwise.sources.columns import Needs
 from leastwise.sources.folders import File
-from leastwise.sources.reading import FileReader, Seen, Task
+from leastwise.sources.formats import FileReader, Seen, Task
 from leastwise.sources.streams import BATCH_BYTES, arrow_batches, decoded, index_columns
 from leastwise.sources.text.header import respelt
 

@@ -13,7 +13,7 @@ from leastwise.sources.levels import text_level
 from leastwise.sources.objects import label as level_of
 
 if TYPE_CHECKING:
-    from leastwise.sources.reading import FileReader
+    from leastwise.sources.formats import FileReader
 
 ValueLabels = dict[Any, str]  # by code
 

@@ -18,7 +18,7 @@ from leastwise.estimators.width import columns_only, is_large_and_sparse
 from leastwise.passes import guards
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.grams import Grams
-from leastwise.sources.prefetched import PrefetchedSource
+from leastwise.sources.base import PrefetchedSource
 
 PenaltyFor = Callable[[Grams], Penalty]
 

@@ -20,9 +20,9 @@ from leastwise.passes.dataset import CodedDataset, Dataset
 from leastwise.passes.folds import ClusterFolds, FoldPlan, GivenSplits, RandomFolds
 from leastwise.passes.forward import ForwardFolds
 from leastwise.passes.grams import ALL_ROWS, Grams
+from leastwise.sources.base import PrefetchedSource
 from leastwise.sources.columns import Column
 from leastwise.sources.levels import as_labels
-from leastwise.sources.prefetched import PrefetchedSource
 
 _FEW_FOLDS = 20  # up to this many, their Grams take a small multiple of what one takes
 _SAMPLED_ROWS = 4_000

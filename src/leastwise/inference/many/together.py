@@ -35,9 +35,8 @@ from leastwise.passes.many.grouping import Census, Label
 from leastwise.passes.many.limits import MAX_FITS, TooManyFits, check_fits
 from leastwise.passes.many.lockstep import Member, Roster, for_each_member
 from leastwise.passes.many.response_layouts import ResponseLayouts
-from leastwise.sources.base import Source
+from leastwise.sources.base import PrefetchedSource, Source
 from leastwise.sources.columns import Batch
-from leastwise.sources.prefetched import PrefetchedSource
 
 _WIDEST_GROUP = 30  # columns of X, beyond which the kernels for one Gram are the quicker
 _FEWEST_RESPONSES = 8  # fewer are fitted one by one about as quickly

@@ -21,7 +21,6 @@ from leastwise.sources.convert import as_durations
 from leastwise.sources.levels import distinct_texts, respelt, text_levels, tidy
 from leastwise.sources.text import spellings
 from leastwise.sources.text.chunks import CATEGORIES
-from leastwise.sources.text.column import TextColumn
 from leastwise.sources.text.dates import (
     INFINITE_DATES,
     as_date_levels,
@@ -31,7 +30,7 @@ from leastwise.sources.text.dates import (
 )
 from leastwise.sources.text.numbers import DecimalMarks, NumberReader, decimal_proof
 from leastwise.sources.text.spellings import kind_of
-from leastwise.sources.text.survey import Question
+from leastwise.sources.text.survey import Question, TextColumn
 
 _KINDS = Question(lambda cell: None if cell in INFINITE_DATES else kind_of(cell), first_only=False)
 _FIRST_KIND = Question(kind_of)

@@ -17,7 +17,7 @@ import pyarrow.csv as arrow_csv
 
 from leastwise.core.jit import Bools, Ints
 from leastwise.errors import LeastwiseError
-from leastwise.sources.arrays import arrow_nulls, arrow_numpy
+from leastwise.sources.columns import arrow_nulls, arrow_numpy
 from leastwise.sources.text.header import GAPS, MAX_ROW_BYTES, SPACES, Header, read_rows
 
 Types = Mapping[int, Any]  # Arrow types, by column

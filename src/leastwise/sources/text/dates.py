@@ -15,8 +15,7 @@ from leastwise.sources.columns import Batch, Column
 from leastwise.sources.levels import distinct_texts, tidy
 from leastwise.sources.options import Doubt
 from leastwise.sources.text import spellings
-from leastwise.sources.text.column import TextColumn
-from leastwise.sources.text.survey import Question, only
+from leastwise.sources.text.survey import Question, TextColumn, only
 
 INFINITE_DATES = {"infinity": np.inf, "-infinity": -np.inf}  # as DuckDB and PostgreSQL write them
 Months = dict[str, tuple[int, int]]  # the year and month of each cell

@@ -15,16 +15,14 @@ from leastwise.caching import cached_property
 from leastwise.core.jit import Floats
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.sources import convert
-from leastwise.sources.arrays import arrow_nulls, arrow_numpy
-from leastwise.sources.columns import Batch, Column
+from leastwise.sources.columns import Batch, Column, arrow_nulls, arrow_numpy
+from leastwise.sources.formats import Seen
 from leastwise.sources.levels import tidy
 from leastwise.sources.options import Doubt
-from leastwise.sources.reading import Seen
 from leastwise.sources.text import spellings
 from leastwise.sources.text.chunks import rows_where
-from leastwise.sources.text.column import TextColumn
 from leastwise.sources.text.spellings import kind_of
-from leastwise.sources.text.survey import ColumnSurvey, Question, only
+from leastwise.sources.text.survey import ColumnSurvey, Question, TextColumn, only
 
 _ASSUMED = "assumed"  # in place of a decimal mark: a comma-separated file showed none
 _STRAYS_ADVISED = 20  # words among numbers, in one piece of advice

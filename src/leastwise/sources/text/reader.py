@@ -17,17 +17,16 @@ import pyarrow.compute as pc
 from leastwise.core.jit import Ints
 from leastwise.errors import LeastwiseError, counted, in_syntax, printable, quoted
 from leastwise.sources.columns import Batch, Needs
+from leastwise.sources.formats import FileReader, Opener, Seen, Task
 from leastwise.sources.options import Doubt, Options, runs
-from leastwise.sources.reading import FileReader, Opener, Seen, Task
 from leastwise.sources.text.cells import ColumnReader
 from leastwise.sources.text.chunks import Cells, Chunk, Types, chunks, rows_where, split
-from leastwise.sources.text.column import TextColumn
 from leastwise.sources.text.header import MAX_ROW_BYTES, Header, find_header, no_table
+from leastwise.sources.text.line_rule import LineRule, Verdict
+from leastwise.sources.text.non_data_lines import Spotter
 from leastwise.sources.text.numbers import DecimalMarks
-from leastwise.sources.text.odd import Spotter
-from leastwise.sources.text.rule import LineRule, Verdict
 from leastwise.sources.text.spellings import MISSING
-from leastwise.sources.text.survey import ColumnSurvey
+from leastwise.sources.text.survey import ColumnSurvey, TextColumn
 
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _HEAD_BYTES = 2**16

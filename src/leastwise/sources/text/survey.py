@@ -1,4 +1,4 @@
-"""Ask a whole column a question that its first cells leave open, such as which decimal mark it has."""
+"""A column of a text file, and the questions that all its cells must answer, such as which decimal mark it has."""
 
 from __future__ import annotations
 
@@ -9,8 +9,14 @@ from typing import Any
 
 import pyarrow.compute as pc
 
+from leastwise.caching import cached_property
 from leastwise.core.jit import Ints
+from leastwise.errors import quoted
+from leastwise.sources.columns import Batch
+from leastwise.sources.formats import Seen
 from leastwise.sources.levels import tidy
+from leastwise.sources.options import Doubt, Options, runs
+from leastwise.sources.text import spellings
 from leastwise.sources.text.chunks import rows_where
 from leastwise.sources.text.spellings import kind_of
 
@@ -94,3 +100,39 @@ def _tally(question: Question, cells: Any, lines: Ints, answers: dict[Any, Sight
 def only(readings: Set[str]) -> str | None:
     """The answer of a cell that allows one reading alone."""
     return min(readings) if len(readings) == 1 else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextColumn:
+    name: str
+    survey: ColumnSurvey
+    options: Options
+    seen: Seen
+
+    @cached_property
+    def sample(self) -> list[str]:
+        return list(self.survey.samples[self.name].values())
+
+    @cached_property
+    def values(self) -> list[str]:
+        """The cells of the sample that are not missing."""
+        return [cell for cell in self.sample if not spellings.is_missing(cell)]
+
+    def ask(self, question: Question) -> dict[Any, Sighting]:
+        return self.survey.ask(question, self.name)
+
+    def has(self, cell: object, where: str) -> str:
+        return f"Column {quoted(self.name)} has {quoted(cell)} at {where}"
+
+    def stray(self, cells: dict[int, str], batch: Batch, expected: str, or_else: str = "") -> Doubt:
+        """`cells` are by row. The first is named, and the advice covers the others too."""
+        assert batch.lines is not None
+        ways: dict[str, dict[str, Any]] = {
+            "If it means that the value is missing": {"missing": list(dict.fromkeys(cells.values()))},
+            "If the line is not data": {"skip": runs(batch.lines[list(cells)].tolist())},
+        }
+        row = min(cells)
+        problem = f"{self.has(cells[row], batch.place(row))}, which is not {expected}. Correct the cell{or_else}."
+        if len(cells) > 1:
+            problem += " More cells are like it."
+        return Doubt(problem, ways, or_as_is=False)

@@ -15,8 +15,8 @@ from typing import IO
 from python_calamine import CalamineError, CalamineWorkbook, MergedCellsNotSupported, SheetVisibleEnum
 
 from leastwise.errors import LeastwiseError, listing, printable, quoted, unknown
+from leastwise.sources.formats import Opener
 from leastwise.sources.options import Doubt, Options
-from leastwise.sources.reading import Opener
 from leastwise.sources.text.header import find_header, no_table
 from leastwise.sources.text.reader import TextReader
 

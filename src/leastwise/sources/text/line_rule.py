@@ -20,10 +20,18 @@ import numpy as np
 from leastwise.core.jit import Floats
 from leastwise.errors import listing, quoted
 from leastwise.sources.options import Doubt, runs
-from leastwise.sources.text.arithmetic import UNLIKELY, Span, agreements, chance_of_agreement
 from leastwise.sources.text.chunks import Cells, Chunk
-from leastwise.sources.text.odd import BLANK, FEWEST_SUMMED, HEADINGS, LABELS, Odd, Spotter
-from leastwise.sources.text.outline import Claim, Outline, Scan, outline_of
+from leastwise.sources.text.non_data_lines import BLANK, FEWEST_SUMMED, HEADINGS, LABELS, Odd, Spotter
+from leastwise.sources.text.summary_lines import (
+    UNLIKELY,
+    Claim,
+    Outline,
+    Scan,
+    Span,
+    agreements,
+    chance_of_agreement,
+    outline_of,
+)
 
 HEAD_LINES = 2_000  # a longer file takes no extra pass for a label that these show to be a category
 MOST_JUDGED = 1_000  # lines with one label

@@ -1,4 +1,4 @@
-"""Spot odd lines: those that, by their own text, may not be data. `rule` decides what becomes of them."""
+"""Spot the lines that, by their own text, may not be data. `line_rule` decides what becomes of them."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from leastwise.caching import cached_property
 from leastwise.core.jit import Bools, Floats
-from leastwise.sources.arrays import arrow_texts
+from leastwise.sources.columns import arrow_texts
 from leastwise.sources.levels import tidy
 from leastwise.sources.options import Options
 from leastwise.sources.text.chunks import CATEGORIES, Cells, Chunk, is_blank, is_empty, rows_where
