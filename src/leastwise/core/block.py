@@ -8,17 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from leastwise.core.dd import DD
-from leastwise.core.jit import Floats, Ints
+from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.numbering import DATA_COLUMNS, ONES
-
-if TYPE_CHECKING:
-    from leastwise.design.absorbed.effects import TakenOut
 
 _EVERY_ROW: Ints = np.empty(0, dtype=np.int64)
 
@@ -155,6 +152,30 @@ class CodedColumns:
 
 
 Part = DenseColumns | SparseColumns | CodedColumns
+
+
+class TakenOut(Protocol):
+    """The fixed effects that were taken out of a block. `design.absorbed.effects` implements it."""
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        """The block's parts as they were read."""
+
+    @property
+    def codes(self) -> NDArray[np.int32]:
+        """(factors, length): each row's level in each factor."""
+
+    @property
+    def spans(self) -> list[slice]:
+        """The numbers of each factor's levels."""
+
+    def codes_of(self, block: Block) -> NDArray[np.int32]: ...
+
+    def with_effects(self, block: Block, fitted: Floats) -> Floats: ...
+
+    def is_unconnected(self, block: Block) -> Bools: ...
+
+    def level_weights(self, block: Block) -> Floats: ...
 
 
 @dataclass(frozen=True, slots=True)

@@ -71,7 +71,7 @@ class Effects:
         """The block less its effects. `codes` is for all its rows, and those that are not usable may have any."""
         codes = np.ascontiguousarray(codes) if block.rows is None else np.maximum(codes, 0, order="C")
         parts = without_effects(block, codes, self.values, exact=self.keeps_remainders)
-        return replace(block, parts=parts, taken_out=TakenOut(self, block.parts, codes))
+        return replace(block, parts=parts, taken_out=_TakenOut(self, block.parts, codes))
 
     def rank_of_only(self, kept: Sequence[int]) -> int | None:
         """That of these factors and the ones. None if their components do not settle it.
@@ -92,12 +92,16 @@ class Effects:
 
 
 @dataclass(frozen=True, slots=True)
-class TakenOut:
+class _TakenOut:
     """What a block was before its `effects` were taken out: its `parts`, and the `codes` of all its rows' levels."""
 
     effects: Effects
     parts: tuple[Part, ...]
     codes: Codes
+
+    @property
+    def spans(self) -> list[slice]:
+        return self.effects.spans
 
     def codes_of(self, block: Block) -> Codes:
         """(factors, n), for the usable rows."""

@@ -52,7 +52,7 @@ class Unit:
             return _dummy_codes(block.original, int(self.term.columns[0])) + 1
         assert block.taken_out
         assert self.absorbed is not None
-        first = block.taken_out.effects.spans[self.absorbed].start
+        first = block.taken_out.spans[self.absorbed].start
         codes: Ints = block.taken_out.codes_of(block)[self.absorbed] - first
         return codes
 

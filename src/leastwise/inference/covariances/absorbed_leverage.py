@@ -129,7 +129,7 @@ def _level_products(estimate: Estimate, wanted: Ints, piece: Piece) -> Any:
         return None
     assert block.taken_out
     levels = block.taken_out.codes_of(block)
-    shape = (block.n, len(block.taken_out.effects.weights))
+    shape = (block.n, max(span.stop for span in block.taken_out.spans))
     roots = np.sqrt(estimate.weights(block)).repeat(len(levels))
     dummies = sparse.csr_array((roots, levels.T.ravel(), np.arange(0, levels.size + 1, len(levels))), shape=shape)
     return (dummies.T @ dummies[:, wanted]).tocsr()
