@@ -6,7 +6,6 @@ import html
 import math
 import re
 import textwrap
-import unicodedata
 from collections.abc import Callable
 
 from leastwise.errors import printable
@@ -74,16 +73,12 @@ def degrees(value: float) -> str:
 
 
 def width(text: str) -> int:
-    """Terminal cells."""
+    """The number of terminal cells that the text takes."""
     if text.isascii():
         return len(text)
-    return sum(map(_cells, text))
+    from rich.cells import cell_len
 
-
-def _cells(character: str) -> int:
-    if unicodedata.combining(character):
-        return 0
-    return 2 if unicodedata.east_asian_width(character) in "WF" else 1
+    return cell_len(text)
 
 
 def markdown(text: str) -> str:

@@ -250,16 +250,7 @@ def _is_boundary(ends: Sequence[float]) -> bool:
 def _null_space(constraints: Floats) -> Floats:
     """(k, k - 2): the last columns of Q in the QR factors of the (k, 2) constraints.
 
-    Any basis would span the same curves. This is R's, by Householder's reflections with LINPACK's signs.
+    Any basis would span the same curves. LAPACK's is R's, signs included.
     """
-    reduced = constraints / np.abs(constraints).max(axis=0)
-    q = np.eye(len(reduced))
-    for j in range(_ENDS):
-        normal = reduced[j:, j] / np.linalg.norm(reduced[j:, j])
-        if normal[0] < 0:
-            normal = -normal
-        normal[0] += 1
-        reflection = np.eye(len(normal)) - np.outer(normal, normal) / normal[0]
-        reduced[j:] = reflection @ reduced[j:]
-        q[:, j:] = q[:, j:] @ reflection
+    q: Floats = np.linalg.qr(constraints / np.abs(constraints).max(axis=0), mode="complete")[0]
     return q[:, _ENDS:]
