@@ -24,7 +24,7 @@ from leastwise.inference.fingerprint import fingerprint, require_training_rows
 from leastwise.inference.parts import FitParts
 from leastwise.inference.sums import Sums
 from leastwise.passes.dataset import CodedDataset, Dataset, Piece
-from leastwise.sources.base import Source
+from leastwise.sources.base import Source, Stateless
 from leastwise.sources.recording import SamplingSource
 
 P = TypeVar("P", bound=FitParts)
@@ -50,7 +50,7 @@ def sample_of(rows: Dataset) -> Source:
     source = rows.source
     assert isinstance(source, SamplingSource)
     if not source.has_recorded and not source.once:
-        source.reduce(rows.spec.needs(), _read_all)
+        source.reduce(rows.spec.needs(), Stateless(_read_all))
     return source.recorded()
 
 

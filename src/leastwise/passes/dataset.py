@@ -31,7 +31,7 @@ from leastwise.passes.forward import ForwardRows
 from leastwise.passes.grams import Grams
 from leastwise.passes.groups import Groups, role_column
 from leastwise.passes.model_rows import ModelRows
-from leastwise.sources.base import Source
+from leastwise.sources.base import Source, Stateless
 from leastwise.sources.columns import Batch, Column, Needs
 from leastwise.threads import one_blas_thread, ordered_map
 
@@ -150,7 +150,7 @@ class CodedDataset:
     def reduce(self, compute: Callable[[Piece], T | None]) -> T | None:
         """The sum of the results."""
         with one_blas_thread():
-            return self.source.reduce(self._needs(), self._mapper(compute).total)
+            return self.source.reduce(self._needs(), Stateless(self._mapper(compute).total))
 
     def map(self, compute: Callable[[Piece], T]) -> Iterator[T]:
         """The results, in order, on this machine."""

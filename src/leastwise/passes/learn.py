@@ -14,7 +14,7 @@ from leastwise.design.spec import Spec
 from leastwise.design.terms.base import Variable
 from leastwise.formula.evaluate import Scope
 from leastwise.formula.syntax import Call, Node, names_in, show
-from leastwise.sources.base import Source
+from leastwise.sources.base import Source, Stateless
 from leastwise.sources.columns import Batch
 from leastwise.sources.streams import one_pass_only
 from leastwise.threads import ordered_map
@@ -46,7 +46,7 @@ def learn(spec: Spec, source: Source) -> Spec:
             name, lesson = next(iter(lessons.items()))
             raise one_pass_only(f"{name} (unlike {lesson.alternative})" if lesson.alternative else name)
         needs = dict.fromkeys(name for lesson in lessons.values() for name in names_in(lesson.expression))
-        answers = source.reduce(needs, partial(_answers, lessons)) or ByKey({})
+        answers = source.reduce(needs, Stateless(partial(_answers, lessons))) or ByKey({})
         spec = _taught(spec, scales, answers.values)
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Generic
 
 import numpy as np
 
@@ -43,11 +44,21 @@ class _SelectedSource(SourceView):
         return _kept(partial(self._keep, needs), self.source.batches(self._condition.needs(needs)))
 
     def reduce(self, needs: Needs, job: Job[T]) -> T | None:
-        return self.source.reduce(self._condition.needs(needs), partial(_on_kept, partial(self._keep, needs), job))
+        return self.source.reduce(self._condition.needs(needs), _OnKept(partial(self._keep, needs), job))
 
 
-def _on_kept(keep: Callable[[Batch], Batch], job: Job[T], batches: Iterator[Batch], partition: int) -> T | None:
-    return job(_kept(keep, batches), partition)
+@dataclass(frozen=True)
+class _OnKept(Generic[T]):
+    """A job that runs another on the rows that it should `keep`."""
+
+    keep: Callable[[Batch], Batch]
+    job: Job[T]
+
+    def __call__(self, batches: Iterator[Batch], partition: int) -> T | None:
+        return self.job(_kept(self.keep, batches), partition)
+
+    def after(self, earlier: T) -> Job[T]:
+        return _OnKept(self.keep, self.job.after(earlier))
 
 
 def _kept(keep: Callable[[Batch], Batch], batches: Iterator[Batch]) -> Iterator[Batch]:

@@ -5,15 +5,38 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import chain, pairwise
-from typing import Any, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from leastwise.errors import LeastwiseError, listing, quoted, unknown
 from leastwise.sources.columns import Batch, Needs
 
 T = TypeVar("T")
-Job = Callable[[Iterator[Batch], int], T | None]  # a partition's batches and its number; None if it is empty
 BATCH_CELLS = 2**21
+
+
+class Job(Protocol[T]):
+    """The work of one pass on one partition. The partitions' results add."""
+
+    def __call__(self, batches: Iterator[Batch], partition: int, /) -> T | None:
+        """The result for these batches of the partition with this number, or None if they have no rows."""
+
+    def after(self, earlier: T, /) -> Job[T]:
+        """The job for rows that follow, in the same partition, those for which it gave `earlier`."""
+
+
+@dataclass(frozen=True)
+class Stateless(Generic[T]):
+    """A job that is one `function` of its batches, and needs to know nothing of the rows before them."""
+
+    function: Callable[[Iterator[Batch], int], T | None]
+
+    def __call__(self, batches: Iterator[Batch], partition: int, /) -> T | None:
+        return self.function(batches, partition)
+
+    def after(self, earlier: T, /) -> Job[T]:
+        return self
 
 
 class Source(ABC):
@@ -117,12 +140,8 @@ class SourceView(Source):
 
 
 def resumed(job: Job[T], earlier: T | None) -> Job[T]:
-    """The job for rows that follow, in the same partition, those for which it gave `earlier`.
-
-    One whose result depends on the rows' positions has a method `after` for this.
-    """
-    after = getattr(job, "after", None)
-    return after(earlier) if after and earlier is not None else job
+    """`Job.after`, where there may have been no rows so far."""
+    return job if earlier is None else job.after(earlier)
 
 
 def batch_rows(width: int) -> int:

@@ -17,7 +17,7 @@ import numpy as np
 from leastwise.adding import added, added_by_key
 from leastwise.core.jit import Floats
 from leastwise.errors import LeastwiseError, option
-from leastwise.sources.base import Job, Source, SourceView, T
+from leastwise.sources.base import Job, Source, SourceView, T, resumed
 from leastwise.sources.columns import Batch, Column, Labels, Needs
 from leastwise.threads import ordered_map
 
@@ -101,13 +101,23 @@ def _fingerprinting(partition: int | None, batches: Iterator[Batch], total: list
         yield batch
 
 
-def _run(job: Job[Any], batches: Iterator[Batch], partition: int, *, in_order: bool) -> _Fingerprinted:
-    total = [_Fingerprint(0, {})]
-    seen = _fingerprinting(partition if in_order else None, batches, total)
-    result = job(seen, partition)
-    for _ in seen:  # a job may stop early
-        pass
-    return _Fingerprinted(result, total[0])
+@dataclass(frozen=True)
+class _Fingerprinter:
+    """A job that runs another, and takes the fingerprint of its rows."""
+
+    job: Job[Any]
+    in_order: bool
+
+    def __call__(self, batches: Iterator[Batch], partition: int) -> _Fingerprinted:
+        total = [_Fingerprint(0, {})]
+        seen = _fingerprinting(partition if self.in_order else None, batches, total)
+        result = self.job(seen, partition)
+        for _ in seen:  # a job may stop early
+            pass
+        return _Fingerprinted(result, total[0])
+
+    def after(self, earlier: _Fingerprinted) -> _Fingerprinter:
+        return replace(self, job=resumed(self.job, earlier.result))
 
 
 def checked(source: Source) -> Source:
@@ -135,7 +145,7 @@ class _CheckedSource(SourceView):
         self._check(total[0])
 
     def reduce(self, needs: Needs, job: Job[T]) -> T | None:
-        total = self.source.reduce(needs, partial(_run, job, in_order=self._takes_order()))
+        total = self.source.reduce(needs, _Fingerprinter(job, in_order=self._takes_order()))
         self._check(total.fingerprint if total else _Fingerprint(0, {}))
         result: T | None = total.result if total else None
         return result

@@ -22,6 +22,7 @@ from leastwise.passes.forward import FORWARD_FOLDS, Cuts, ForwardFolds, ForwardR
 from leastwise.passes.groups import Groups, SumsByGroup, role_column
 from leastwise.passes.model_rows import ModelRows
 from leastwise.passes.timeline import Timeline
+from leastwise.sources.base import Stateless
 from leastwise.sources.columns import Batch
 from leastwise.threads import ordered_map
 
@@ -39,7 +40,7 @@ class _UsableRows:
 
 
 def _usable_rows(rows: Dataset, role: Role | None) -> _UsableRows:
-    census = rows.source.reduce(rows.spec.needs(), partial(_census, rows.spec, role))
+    census = rows.source.reduce(rows.spec.needs(), Stateless(partial(_census, rows.spec, role)))
     if census is None:
         rows.levels_and_counts().coded()  # which says why no row is usable
     assert census

@@ -35,7 +35,7 @@ from leastwise.passes.many.grouping import Census, Label
 from leastwise.passes.many.limits import MAX_FITS, TooManyFits, check_fits
 from leastwise.passes.many.lockstep import Member, Roster, for_each_member
 from leastwise.passes.many.response_layouts import ResponseLayouts
-from leastwise.sources.base import PrefetchedSource, Source
+from leastwise.sources.base import PrefetchedSource, Source, Stateless
 from leastwise.sources.columns import Batch
 
 _WIDEST_GROUP = 30  # columns of X, beyond which the kernels for one Gram are the quicker
@@ -67,7 +67,7 @@ def groups(models: ManyModels) -> Solved | None:
     if Layout.of_every_level(spec, {}).width > _WIDEST_GROUP:
         return None
     try:
-        sums = models.source.reduce(models.needs([spec]), SumByGroup(spec, models.by_columns))
+        sums = models.source.reduce(models.needs([spec]), Stateless(SumByGroup(spec, models.by_columns)))
     except TooManyFits:
         raise
     except LeastwiseError:

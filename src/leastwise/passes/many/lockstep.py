@@ -22,10 +22,11 @@ from leastwise.passes.counts import Counts
 from leastwise.passes.many.chunks import GroupSource, HeldRows, RowChunk, chunks_of, chunks_of_source
 from leastwise.passes.many.grouping import Census, Grouping, Label
 from leastwise.passes.many.limits import GroupSizes, SizeCheck
-from leastwise.sources.base import Job, Source, SourceView, resumed
+from leastwise.sources.base import Job, Source, SourceView, Stateless, resumed
 from leastwise.sources.columns import Batch, Needs
 
 T = TypeVar("T")
+Signature = tuple[str, Needs]  # of a request: the type of its job, and the columns that it reads
 _NO_CENSUS = Census(columns=(), counts=Counts(read=0))
 
 
@@ -118,6 +119,17 @@ class _PassRequest:
     needs: Needs
     job: Job[Any] | None
 
+    @property
+    def signature(self) -> Signature:
+        return type(self.job).__name__, dict(self.needs)
+
+
+class _Answer(NamedTuple):
+    """What a pass gave for the request with this `signature`."""
+
+    signature: Signature
+    result: Any
+
 
 class _Waiting(BaseException):
     """A member has asked for a pass that is yet to be made. It is no Exception, so that its work cannot catch it."""
@@ -129,7 +141,7 @@ class _Waiting(BaseException):
 class _Replay(SourceView):
     """A member's rows, of which only the `answers` to its earlier passes are here."""
 
-    def __init__(self, whole: Source, answers: Sequence[Any]) -> None:
+    def __init__(self, whole: Source, answers: Sequence[_Answer]) -> None:
         super().__init__(whole)
         self.length = None
         self._answers = list(answers)
@@ -152,7 +164,9 @@ class _Replay(SourceView):
     def reduce(self, needs: Needs, job: Job[T]) -> T | None:
         if not self._answers:
             raise _Waiting(_PassRequest(needs, job))
-        answer = self._answers.pop(0)
+        signature, answer = self._answers.pop(0)
+        if signature != _PassRequest(needs, job).signature:
+            raise AssertionError(f"A member that started again asked for another pass than {signature}.")
         if isinstance(answer, LeastwiseError):
             raise type(answer)(str(answer))
         own: T | None = copy.deepcopy(answer)  # the work may write to it, and may come this way again
@@ -192,6 +206,14 @@ class _SharedPass:
     def __call__(self, batches: Iterator[Batch], partition: int) -> _PassResults | None:
         return self.over(chunks_of(batches, self.needs), partition)
 
+    def answer(self, member: Member, results: _PassResults | None) -> _Answer:
+        request = self._request_of(member)
+        assert request
+        return _Answer(request.signature, results.by_member.get(member) if results else None)
+
+    def _request_of(self, member: Member) -> _PassRequest | None:
+        return self.requests.get(member) or self.first.get(member.response)
+
     def over(self, chunks: Iterable[RowChunk], partition: int) -> _PassResults | None:
         by_member: dict[Member, Any] = {}
         rows_before: dict[Label, int] = {}
@@ -209,8 +231,7 @@ class _SharedPass:
                 rows_before[label] = start + (chunk.length if rows is None else len(rows))
                 run = _GroupRows(chunk=chunk, rows=rows, start=start, partition=partition)
                 for member in self.roster.of_group(label):
-                    request = self.requests.get(member) or self.first.get(member.response)
-                    if request:
+                    if request := self._request_of(member):
                         earlier = _sum_of(by_member.get(member), faults.get(label))
                         by_member[member] = run.added_to(earlier, request)
         return _PassResults(by_member, census) if census else None
@@ -249,10 +270,10 @@ class _Lockstep(Generic[T]):
     def outcomes(self, chunks: Iterator[RowChunk] | None) -> Outcomes[T]:
         """`chunks` are those of a first pass that has begun."""
         job = self._first_pass()
-        first = job.over(chunks, 0) if chunks else self._source.reduce(self._needs, job)
+        first = job.over(chunks, 0) if chunks else self._source.reduce(self._needs, Stateless(job))
         if first is None:
             return Outcomes({}, _NO_CENSUS)
-        history = {member: [answer] for member, answer in first.by_member.items()}
+        history = {member: [job.answer(member, first)] for member in first.by_member}
         census = first.census
         del first  # each member's answers are freed when it is done
         by_member = {}
@@ -267,9 +288,9 @@ class _Lockstep(Generic[T]):
                     del history[member]
             if requests:
                 job = _SharedPass(needs=self._needs, roster=replace(self._roster, check=None), requests=requests)
-                answers = self._source.reduce(self._needs, job)
+                answers = self._source.reduce(self._needs, Stateless(job))
                 for member, earlier in history.items():
-                    earlier.append(answers.by_member.get(member) if answers else None)
+                    earlier.append(job.answer(member, answers))
         return Outcomes(by_member, census)
 
     def _first_pass(self) -> _SharedPass:
@@ -289,13 +310,13 @@ class _Lockstep(Generic[T]):
         assert isinstance(outcome, _PassRequest)
         return outcome
 
-    def _replayed(self, member: Member, answers: list[Any]) -> T | LeastwiseError | _PassRequest:
+    def _replayed(self, member: Member, answers: list[_Answer]) -> T | LeastwiseError | _PassRequest:
         try:
             return attempted(lambda: self._work(member, self._source_after(answers)))
         except _Waiting as waiting:
             return waiting.request
 
-    def _source_after(self, answers: list[Any]) -> Source:
-        if answers and isinstance(answers[-1], HeldRows):
-            return answers[-1].source(self._needs, self._source)
+    def _source_after(self, answers: list[_Answer]) -> Source:
+        if answers and isinstance(answers[-1].result, HeldRows):
+            return answers[-1].result.source(self._needs, self._source)
         return _Replay(self._source, answers)
