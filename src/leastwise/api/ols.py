@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
+from numbers import Real
 from typing import Any
 
 from leastwise.api import options
 from leastwise.api.arguments import asks_for_many, dataset_of, paired, placed, require_second_pass
-from leastwise.errors import option
+from leastwise.design.roles import Role, Roles
+from leastwise.design.spec import Spec
+from leastwise.errors import LeastwiseError, in_syntax, one_of, option, quoted
 from leastwise.estimators.estimate import Estimate
 from leastwise.estimators.ols import least_squares
 from leastwise.estimators.validation.schemes import Scheme
@@ -70,8 +74,8 @@ def ols(
     Rows with a missing value are dropped and counted. Bad input raises LeastwiseError.
     """
     model, data = paired(formula, data, X, y)
-    cov = options.checked_cov(cov, cluster, sigma2, weight_kind)
-    lags = options.checked_lags(lags, cov)
+    cov = _checked_cov(cov, cluster, sigma2, weight_kind)
+    lags = _checked_lags(lags, cov)
     cv = options.cv_for_time(time, cv, folds, cov)
     scheme = options.scheme(cv, folds, seed, names=["loo", "forward"], gap=gap)
     if cluster is not None:
@@ -96,7 +100,7 @@ def _fitted(
         require_second_pass(rows, option("cov", cov) if cov else "A robust standard error")
     if spec.roles.weight_kind == "sampling":
         require_second_pass(rows, "A standard error under sampling weights")
-    cov = options.usual_cov(spec, cov)
+    cov = _usual_cov(spec, cov)
     if rows and cov == "HAC" and not spec.roles.time:
         rows.source.require_order(option("cov", cov), f"Or name the column of times, as {option('time')}.")
     if scheme and spec.absorbed:
@@ -143,3 +147,61 @@ def _covariance(
     assert rows
     meat = HAC.asked(lags, estimate, rows.roles) if cov == HAC.name else meats_for(rows.roles)[cov]
     return sandwich(estimate, rows, meat)
+
+
+def _checked_cov(cov: str | None, cluster: Any, sigma2: float | None, weight_kind: str) -> str | None:
+    """The kind of covariance as its class is registered, or "classical". None leaves a robust one to `usual_cov`."""
+    if weight_kind == "sampling" and (cov == "classical" or sigma2 is not None):
+        raise LeastwiseError(
+            f"{option('sigma2') if sigma2 is not None else option('cov', 'classical')} takes each weight as an inverse "
+            f"variance, and {option('weight_kind', 'sampling')} says that it is not. Give only one."
+        )
+    if cov == "classical" and cluster is not None:
+        raise LeastwiseError(
+            f"{option('cov', 'classical')} takes the errors as independent, and {option('cluster')} says that they "
+            "are not. Give only one."
+        )
+    if cov is None:
+        cov = "classical" if cluster is None and weight_kind != "sampling" else None
+    elif cov != "classical":
+        cov = str(cov).upper()
+        if cluster is None and cov in ("CR2", "CR3"):
+            raise LeastwiseError(f"{option('cov', cov)} is for clustered errors. Give {option('cluster')} too.")
+        if cluster is None:
+            one_of("cov", cov, ["classical", *meats_for(Roles())])
+        elif cov == "HAC":
+            raise LeastwiseError(
+                f"{option('cov', 'HAC')} cannot be combined with {option('cluster')}. With {option('time')} it already "
+                "allows any correlation among the rows of nearby periods. Give only one."
+            )
+        else:
+            one_of("With cluster, cov", cov, list(meats_for(Roles(clusters=Role("cluster")))))
+    if sigma2 is not None and not (isinstance(sigma2, Real) and 0 < sigma2 < math.inf):
+        raise LeastwiseError(f"sigma2 is {quoted(sigma2)}. A known error variance must be a positive number.")
+    if sigma2 is not None and cov != "classical":
+        raise LeastwiseError("sigma2 says that the variance is known, and robust errors that it is not. Give only one.")
+    return cov
+
+
+def _usual_cov(spec: Spec, cov: str | None) -> str:
+    """The robust kind that suits this model, unless one was asked for."""
+    roles = spec.roles
+    if cov is None and roles.clusters:
+        return "HC1" if roles.second_clusters else "CR2"
+    if cov is None:
+        return "HC3" if len(spec.absorbed) <= 1 else "HC1"  # several absorbed factors leave the leverages unknown
+    if cov != "classical" and cov not in meats_for(roles):
+        raise LeastwiseError(f"{option('cov', cov)} is for one way of clustering. With two, leave {option('cov')} out.")
+    if cov == "HAC" and spec.absorbed and not roles.time:
+        raise LeastwiseError(
+            "Under absorbed effects the rows are a panel, whose order says nothing of their times. "
+            f"Give {option('cov', 'HAC')} the column of periods, as {option('time')}"
+            + in_syntax(python='"year".', command=" year.")
+        )
+    return cov
+
+
+def _checked_lags(lags: Any, cov: str | None) -> int | None:
+    if lags is not None and cov != "HAC":
+        raise LeastwiseError(f"{option('lags')} is for HAC errors. Give {option('cov', 'HAC')} too.")
+    return None if lags is None else options.periods("lags", lags)

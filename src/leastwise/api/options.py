@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
-from leastwise.design.roles import Role, Roles
-from leastwise.design.spec import Spec
-from leastwise.errors import LeastwiseError, in_syntax, listing, one_of, option, quoted
+from leastwise.errors import LeastwiseError, listing, one_of, option, quoted
 from leastwise.estimators.validation.schemes import (
     GCV,
     ByCluster,
@@ -21,7 +18,6 @@ from leastwise.estimators.validation.schemes import (
     Scheme,
 )
 from leastwise.estimators.validation.validator import FEWEST_UNITS
-from leastwise.inference.covariances.kinds import meats_for
 from leastwise.passes import guards
 from leastwise.passes.folds import FoldPlan, LabelledFolds, RandomFolds
 from leastwise.results.parts import parts_of
@@ -29,64 +25,6 @@ from leastwise.results.summary import Summary
 
 _SEEDS = 2**63
 _SCHEMES: dict[str, Scheme] = {"loo": LeaveOneOut(), "gcv": GCV(), "forward": Forward(gap=0)}
-
-
-def checked_cov(cov: str | None, cluster: Any, sigma2: float | None, weight_kind: str) -> str | None:
-    """The kind of covariance as its class is registered, or "classical". None leaves a robust one to `usual_cov`."""
-    if weight_kind == "sampling" and (cov == "classical" or sigma2 is not None):
-        raise LeastwiseError(
-            f"{option('sigma2') if sigma2 is not None else option('cov', 'classical')} takes each weight as an inverse "
-            f"variance, and {option('weight_kind', 'sampling')} says that it is not. Give only one."
-        )
-    if cov == "classical" and cluster is not None:
-        raise LeastwiseError(
-            f"{option('cov', 'classical')} takes the errors as independent, and {option('cluster')} says that they "
-            "are not. Give only one."
-        )
-    if cov is None:
-        cov = "classical" if cluster is None and weight_kind != "sampling" else None
-    elif cov != "classical":
-        cov = str(cov).upper()
-        if cluster is None and cov in ("CR2", "CR3"):
-            raise LeastwiseError(f"{option('cov', cov)} is for clustered errors. Give {option('cluster')} too.")
-        if cluster is None:
-            one_of("cov", cov, ["classical", *meats_for(Roles())])
-        elif cov == "HAC":
-            raise LeastwiseError(
-                f"{option('cov', 'HAC')} cannot be combined with {option('cluster')}. With {option('time')} it already "
-                "allows any correlation among the rows of nearby periods. Give only one."
-            )
-        else:
-            one_of("With cluster, cov", cov, list(meats_for(Roles(clusters=Role("cluster")))))
-    if sigma2 is not None and not (isinstance(sigma2, Real) and 0 < sigma2 < math.inf):
-        raise LeastwiseError(f"sigma2 is {quoted(sigma2)}. A known error variance must be a positive number.")
-    if sigma2 is not None and cov != "classical":
-        raise LeastwiseError("sigma2 says that the variance is known, and robust errors that it is not. Give only one.")
-    return cov
-
-
-def usual_cov(spec: Spec, cov: str | None) -> str:
-    """The robust kind that suits this model, unless one was asked for."""
-    roles = spec.roles
-    if cov is None and roles.clusters:
-        return "HC1" if roles.second_clusters else "CR2"
-    if cov is None:
-        return "HC3" if len(spec.absorbed) <= 1 else "HC1"  # several absorbed factors leave the leverages unknown
-    if cov != "classical" and cov not in meats_for(roles):
-        raise LeastwiseError(f"{option('cov', cov)} is for one way of clustering. With two, leave {option('cov')} out.")
-    if cov == "HAC" and spec.absorbed and not roles.time:
-        raise LeastwiseError(
-            "Under absorbed effects the rows are a panel, whose order says nothing of their times. "
-            f"Give {option('cov', 'HAC')} the column of periods, as {option('time')}"
-            + in_syntax(python='"year".', command=" year.")
-        )
-    return cov
-
-
-def checked_lags(lags: Any, cov: str | None) -> int | None:
-    if lags is not None and cov != "HAC":
-        raise LeastwiseError(f"{option('lags')} is for HAC errors. Give {option('cov', 'HAC')} too.")
-    return None if lags is None else periods("lags", lags)
 
 
 def scheme(cv: Any, folds: Any, seed: int, *, gap: Any, names: Sequence[str]) -> Scheme | None:

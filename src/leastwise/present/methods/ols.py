@@ -24,6 +24,7 @@ from leastwise.results.parts import parts_of
 from leastwise.results.table import Table
 
 if TYPE_CHECKING:
+    from leastwise.estimators.held_out import HeldOut
     from leastwise.present.worked.sheet import Step
 
 _WORTH_ABSORBING = 1_000  # levels
@@ -137,7 +138,7 @@ class OLSDescription(Description):
         if held_out is None or math.isnan(held_out.mse):
             return None
         method = schemes.in_words(held_out.scheme, held_out.folds)
-        omission = schemes.about_unpredicted(held_out) if held_out.unpredicted else None
+        omission = _about_unpredicted(held_out) if held_out.unpredicted else None
         return HeldOutError(held_out.mse, method, is_too_low=held_out.dependence > 0, omission=omission)
 
     @property
@@ -171,3 +172,10 @@ class OLSDescription(Description):
         if line.is_a_line(self.parts):
             return [line.means, line.sums, line.coefficients, steps.residuals, standard_errors]
         return [steps.matrices, steps.normal_equations, steps.solution, steps.residuals, standard_errors]
+
+
+def _about_unpredicted(error: HeldOut) -> str:
+    return (
+        f"leaves out {error.unpredicted:,} of the {error.predicted + error.unpredicted:,} held-out rows, "
+        "whose levels or values their fold's training rows lack or do not connect"
+    )

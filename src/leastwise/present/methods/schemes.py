@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from leastwise.errors import counted, in_syntax, option
 from leastwise.estimators.validation.schemes import ByCluster, Forward, KFold, LeaveOneOut, OwnSplits, Scheme
 from leastwise.passes.folds import RandomFolds
-
-if TYPE_CHECKING:
-    from leastwise.estimators.held_out import HeldOut
 
 GCV = "generalised cross-validation (GCV)"
 _BLOCKS = 10
@@ -49,13 +46,6 @@ def as_keywords(scheme: Scheme, folds: int) -> dict[str, Any]:
     if isinstance(scheme, OwnSplits):
         return {"cv": _TheSplits()}
     return {"cv": "loo" if isinstance(scheme, LeaveOneOut) else "gcv"}
-
-
-def about_unpredicted(error: HeldOut) -> str:
-    return (
-        f"leaves out {error.unpredicted:,} of the {error.predicted + error.unpredicted:,} held-out rows, "
-        "whose levels or values their fold's training rows lack or do not connect"
-    )
 
 
 def about_neighbours(dependence: float, rows: int) -> str:
