@@ -21,7 +21,7 @@ from scipy.signal import lfilter
 
 import leastwise as lw
 from benchmarks.harness import heading, row
-from leastwise.present.report.page import surveyed
+from leastwise.report.page import surveyed
 
 SAMPLES = int(os.environ.get("SAMPLES", "2000"))
 PEER_SAMPLES = SAMPLES // 4

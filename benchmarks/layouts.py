@@ -6,7 +6,7 @@ from sklearn.linear_model import LinearRegression
 import leastwise as lw
 from benchmarks.arrays import SHAPES, ours
 from benchmarks.harness import against, data, heading, ms, race, row
-from leastwise.results.parts import parts_of
+from leastwise.access import parts_of
 
 
 def shape(n, p):

@@ -7,16 +7,16 @@ import numpy as np
 import pytest
 
 import leastwise as lw
+from leastwise.access import parts_of
 from leastwise.core.dd import DD
 from leastwise.design.terms import registry
 from leastwise.design.terms.base import Measurement
 from leastwise.formula.syntax import show
-from leastwise.inference.covariances import kinds
-from leastwise.inference.covariances.classical import Classical
-from leastwise.inference.parts import FitParts
-from leastwise.present.description import Description, Recipe
-from leastwise.results.fit import Fit
-from leastwise.results.parts import parts_of
+from leastwise.least_squares.covariances import meats
+from leastwise.least_squares.covariances.classical import Classical
+from leastwise.model.description import Description, Recipe
+from leastwise.model.fit import Fit
+from leastwise.model.parts import FitParts
 from leastwise.sources.columns import Numbers
 from tests.support import close
 
@@ -117,7 +117,7 @@ def test_a_new_estimator(tmp_path):
     assert "ridge" not in (printed + compared + report).lower()
 
 
-class Runs(kinds.Meat):
+class Runs(meats.Meat):
     """Scores added up over runs of ten rows: grouped, though the fit has no clusters."""
 
     name = "RUNS"
@@ -139,7 +139,7 @@ class Runs(kinds.Meat):
 
 
 def test_a_new_covariance(tmp_path, monkeypatch):
-    monkeypatch.setattr(kinds, "MEATS", [*kinds.MEATS, Runs()])
+    monkeypatch.setattr(meats, "MEATS", [*meats.MEATS, Runs()])
     fit = lw.ols("y ~ x + z", DATA, cov="runs")
     X = np.column_stack([np.ones(N), x, z])
     by_run = (X * fit.residuals(DATA)[:, None]).reshape(-1, 10, 3).sum(axis=1)

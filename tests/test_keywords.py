@@ -17,7 +17,7 @@ from sklearn.base import BaseEstimator
 
 import leastwise as lw
 from leastwise import plots, sklearn
-from leastwise.present.report import page
+from leastwise.report import page
 from tests.support import mixed_frame
 
 FORMULA = "log(y) ~ g * x + z + factor(copies)"

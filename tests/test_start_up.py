@@ -4,25 +4,25 @@ import subprocess
 import sys
 
 OTHER_WORK = (
-    "api.many",
+    "answers",
+    "checks",
     "core.diagonal_run",
     "core.entries",
     "core.sweep",
-    "estimators.held_out",
-    "estimators.lasso",
-    "estimators.ridge",
-    "estimators.validation.search",
-    "inference.answers",
-    "inference.checks",
-    "inference.covariances.scores",
-    "inference.few_rows",
-    "present.report",
+    "least_squares.covariances.scores",
+    "least_squares.held_out",
+    "many",
+    "model.few_rows",
+    "penalised",
+    "report.page",
+    "report.plots",
     "store",
+    "validation.search",
 )
 
 
 def test_a_plain_fit_loads_no_tuning_and_no_second_pass():
     program = "import sys, leastwise as lw; str(lw.ols([1, 2, 4], [1, 3, 4])); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
-    assert "leastwise.api.ols" in loaded
+    assert "leastwise.least_squares.call" in loaded
     assert not [name for name in loaded if name.removeprefix("leastwise.").startswith(OTHER_WORK)]

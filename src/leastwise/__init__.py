@@ -14,18 +14,18 @@ from leastwise.errors import LeastwiseError, LeastwiseWarning
 from leastwise.forks import guard_forks
 
 if TYPE_CHECKING:
-    from leastwise.api.lasso import lasso
-    from leastwise.api.ols import ols
-    from leastwise.api.ridge import ridge
-    from leastwise.api.summarize import summarize
-    from leastwise.results.comparison import compare
-    from leastwise.results.lasso import LassoFit
-    from leastwise.results.many.fits import Fits
-    from leastwise.results.ols import OLSFit
-    from leastwise.results.ridge import RidgeFit
-    from leastwise.results.summary import Summary
-    from leastwise.results.table import Table
-    from leastwise.simulation import simulate
+    from leastwise.least_squares.call import ols
+    from leastwise.least_squares.result import OLSFit
+    from leastwise.many.fits import Fits
+    from leastwise.model.summarize import summarize
+    from leastwise.model.summary import Summary
+    from leastwise.penalised.lasso.call import lasso
+    from leastwise.penalised.lasso.result import LassoFit
+    from leastwise.penalised.ridge.call import ridge
+    from leastwise.penalised.ridge.result import RidgeFit
+    from leastwise.render.table import Table
+    from leastwise.report.comparison.result import compare
+    from leastwise.simulation.call import simulate
     from leastwise.sources.files import read
     from leastwise.store.files import load
     from leastwise.threads import set_threads
@@ -53,21 +53,21 @@ __all__ = [
 
 # Imported on first use, so that `leastwise --help` does not wait for NumPy and Numba.
 _HOMES = {
-    "Fits": "results.many.fits",
-    "LassoFit": "results.lasso",
-    "OLSFit": "results.ols",
-    "RidgeFit": "results.ridge",
-    "Summary": "results.summary",
-    "Table": "results.table",
-    "compare": "results.comparison",
-    "lasso": "api.lasso",
+    "Fits": "many.fits",
+    "LassoFit": "penalised.lasso.result",
+    "OLSFit": "least_squares.result",
+    "RidgeFit": "penalised.ridge.result",
+    "Summary": "model.summary",
+    "Table": "render.table",
+    "compare": "report.comparison.result",
+    "lasso": "penalised.lasso.call",
     "load": "store.files",
-    "ols": "api.ols",
+    "ols": "least_squares.call",
     "read": "sources.files",
-    "ridge": "api.ridge",
+    "ridge": "penalised.ridge.call",
     "set_threads": "threads",
-    "simulate": "simulation",
-    "summarize": "api.summarize",
+    "simulate": "simulation.call",
+    "summarize": "model.summarize",
 }
 
 guard_forks()

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from leastwise.api.ridge import ridge
 from leastwise.core.jit import Floats
 from leastwise.errors import LeastwiseError
-from leastwise.results.ridge import RidgeFit
+from leastwise.penalised.ridge.call import ridge
+from leastwise.penalised.ridge.result import RidgeFit
 
 
 class RidgeRegression:

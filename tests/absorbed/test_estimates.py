@@ -7,7 +7,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import leastwise as lw
-from leastwise.estimators.absorb import rank, solver, system
+from leastwise.least_squares.fixed_effects import rank, solver, system
 from tests.absorbed.panels import (
     assert_equals_dummies,
     chain,

@@ -6,7 +6,7 @@ import pytest
 from sklearn.model_selection import TimeSeriesSplit
 
 import leastwise as lw
-from leastwise.estimators.absorb import refits
+from leastwise.least_squares.fixed_effects import refits
 from leastwise.passes.folds import RandomFolds
 from leastwise.sources import base
 from tests.absorbed.panels import islands, panel

@@ -481,7 +481,7 @@ def test_dot_keeps_other_columns(column):
 
 
 def test_the_report_carries_the_options(write, tmp_path, monkeypatch):
-    from leastwise.present.report.reproduce import python_call
+    from leastwise.report.reproduce import python_call
 
     (tmp_path / "parts" / "k=1").mkdir(parents=True)
     write("A title\n" + table(ROWS[:9], "a,M,1,1"), "parts/k=1/a.csv")

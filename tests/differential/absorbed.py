@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import leastwise as lw
-from leastwise.results.parts import parts_of
+from leastwise.access import parts_of
 from tests.batches import batches_of
 from tests.differential import cases, naive, sources
 from tests.differential.compare import TOLERANCE, options

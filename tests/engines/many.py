@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import leastwise as lw
-from leastwise.results.parts import parts_of
+from leastwise.access import parts_of
 from tests.engines.agreement import FRAME
 from tests.support import close
 

@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse
 
 import leastwise as lw
-from leastwise.results.parts import parts_of
+from leastwise.access import parts_of
 from tests.batches import batches_of
 from tests.many.members import assert_rows_agree, assert_same, shops
 from tests.support import close, naive_cv, naive_ridge, rational_fit, sample

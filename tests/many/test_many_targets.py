@@ -8,7 +8,7 @@ import pytest
 from sklearn import linear_model
 
 import leastwise as lw
-from leastwise.results.parts import parts_of
+from leastwise.access import parts_of
 from leastwise.sklearn import ElasticNetCV, Lasso, LassoCV, LinearRegression, Ridge, RidgeCV
 from tests.many.test_by_response import GRID, W, X, Y, targets
 from tests.support import close

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import leastwise as lw
-from leastwise.inference.ols import OLSParts
+from leastwise.least_squares.statistics import OLSParts
 from tests.support import AB, ROOT, y
 
 API = (ROOT / "docs/api.md").read_text()

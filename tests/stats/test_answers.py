@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from scipy import sparse, stats
 
 import leastwise as lw
-from leastwise.inference.answers import studentized_range
+from leastwise.answers import studentized_range
 from tests.support import close, mixed_frame, sample
 
 FRAME = mixed_frame(240)

@@ -7,7 +7,7 @@ from scipy.signal import lfilter
 
 import leastwise as lw
 from benchmarks.checks import lagged_response
-from leastwise.inference.checks import units
+from leastwise.checks import units
 from tests.support import close
 
 ORDERS = {"by firm": ["firm", "year"], "by year": ["year", "firm"], "shuffled": ["x"]}

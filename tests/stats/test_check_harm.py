@@ -10,10 +10,10 @@ from statsmodels.api import OLS, add_constant
 
 import leastwise as lw
 from benchmarks.checks import cubic, far_rows, rare_levels, replicates, small_arm, sorted_groups
+from leastwise.access import parts_of
+from leastwise.checks import goodness_of_fit
+from leastwise.checks.long_run import LongRun
 from leastwise.core.numbering import RESPONSE
-from leastwise.inference.checks import goodness_of_fit
-from leastwise.inference.checks.long_run import LongRun
-from leastwise.results.parts import parts_of
 from tests.support import close, mixed_frame
 
 

@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse, stats
 
 import leastwise as lw
-from leastwise.inference.covariances import absorbed_leverage, group_grams, group_leverage
+from leastwise.least_squares.covariances import absorbed_leverage, cluster_grams, cluster_leverage
 from tests.batches import batches_of
 from tests.naive_robust import Clustered
 from tests.support import close
@@ -159,7 +159,7 @@ def test_crossed_labels_that_hold_colons_stay_apart():
 @pytest.fixture
 def stored_grams(monkeypatch):
     """Small data takes the way that a large model of dummies does."""
-    monkeypatch.setattr(group_grams, "is_small", lambda rows, columns: False)
+    monkeypatch.setattr(cluster_grams, "is_small", lambda rows, columns: False)
 
 
 @pytest.mark.parametrize("form", ["factor", "array", "sparse"])
@@ -181,7 +181,7 @@ def test_models_that_are_mostly_dummies(form, cov, stored_grams):
 
 
 def test_dummies_for_clusters_past_the_room_to_examine_them(stored_grams, monkeypatch):
-    monkeypatch.setattr(group_grams, "MOST_CELLS", 100)
+    monkeypatch.setattr(cluster_grams, "MOST_CELLS", 100)
     frame = schools(45, size=8)
     fit = lw.ols("y ~ x + factor(school)", frame, cluster="school")
     assert np.isnan(fit.se[2:]).all()
@@ -193,8 +193,8 @@ def test_the_cheaper_form_errs_on_the_safe_side(is_stored, monkeypatch):
     frame = schools(500, size=2).assign(rare=lambda d: (d.school < 4) * 1.0, item=lambda d: d.index % 35)
     formula = "y ~ x + rare + factor(item)" if is_stored else "y ~ x + rare + g"
     exact = lw.ols(formula, frame, cluster="school")
-    monkeypatch.setattr(group_leverage, "MOST_EXACT_CELLS", 0)
-    monkeypatch.setattr(group_grams, "is_small", lambda rows, columns: not is_stored)
+    monkeypatch.setattr(cluster_leverage, "MOST_EXACT_CELLS", 0)
+    monkeypatch.setattr(cluster_grams, "is_small", lambda rows, columns: not is_stored)
     cheap = lw.ols(formula, frame, cluster="school")
     close(cheap.se, exact.se, 0.005)
     widths = [fit.table()["upper"] - fit.coef for fit in (cheap, exact)]
@@ -207,7 +207,7 @@ def test_the_cheaper_form_errs_on_the_safe_side(is_stored, monkeypatch):
 @pytest.mark.parametrize("formula", ["y ~ x + treated + g", "y ~ x + z + factor(school)", "y ~ x + z | school + g"])
 @pytest.mark.parametrize("cells", [2**20, 0])
 def test_a_saved_fit_answers_to_the_last_bit(formula, cells, tmp_path, monkeypatch):
-    monkeypatch.setattr(group_leverage, "MOST_EXACT_CELLS", cells)
+    monkeypatch.setattr(cluster_leverage, "MOST_EXACT_CELLS", cells)
     frame = schools()
     fit = lw.ols(formula, frame, cluster="school")
     fit.save(tmp_path / "m.json")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import leastwise as lw
-from leastwise.inference.few_rows import FewRows
+from leastwise.model.few_rows import FewRows
 
 _random = np.random.default_rng(0)
 DATA = {name: _random.normal(size=60) for name in ("a", "b", "known", "y")}
@@ -73,7 +73,7 @@ def test_both_ways_agree(model):
 @pytest.mark.parametrize("model", ["plain", "no intercept", "weights and clusters", "lasso"])
 def test_plain_models_take_the_short_way(model):
     fit = MODELS[model]()
-    with patch("leastwise.inference.predictor.of_means", side_effect=AssertionError):
+    with patch("leastwise.model.predictor.of_means", side_effect=AssertionError):
         assert np.isfinite(fit.predict(ROW)).all()
 
 

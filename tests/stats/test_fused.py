@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import leastwise as lw
-from leastwise.inference.covariances import scores
+from leastwise.least_squares.covariances import scores
 from tests.batches import batches_of
 from tests.support import close
 

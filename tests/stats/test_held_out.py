@@ -11,8 +11,8 @@ from scipy.linalg import null_space
 from scipy.signal import lfilter
 
 import leastwise as lw
-from leastwise.present.methods.verdict import Contest, verdict
-from leastwise.results.parts import parts_of
+from leastwise.access import parts_of
+from leastwise.penalised.verdict import Contest, verdict
 from tests.support import ROOT, close, mixed_frame, naive_cv, naive_ridge, sample
 
 

@@ -8,9 +8,9 @@ from scipy import sparse
 
 import leastwise as lw
 from leastwise.core.coordinates import Coordinates
-from leastwise.estimators.ridge.iterative import along, folds, in_turn
-from leastwise.estimators.sparse.design import SparseDesign
-from leastwise.estimators.sparse.lanes import WIDTH, Lanes
+from leastwise.penalised.ridge.iterative import along, folds, in_turn
+from leastwise.penalised.sparse.batched_matvec import WIDTH, Lanes
+from leastwise.penalised.sparse.design import SparseDesign
 from tests.sparse_samples import scattered, text
 from tests.support import close
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sklearn.model_selection import TimeSeriesSplit
 
 import leastwise as lw
-from leastwise.estimators.lasso import descent, reported, screening
+from leastwise.penalised.lasso import descent, reported, screening
 from tests.batches import batches_of
 from tests.naive_lasso import naive_lasso, naive_lasso_cv, violation
 from tests.support import close, mixed_frame, rational_fit, sample, shared, shared_json
@@ -46,7 +46,7 @@ def with_intercept(fit):
 
 @pytest.fixture
 def always_sparse(monkeypatch):
-    monkeypatch.setattr("leastwise.estimators.width.SHORT_SIDE", 10)
+    monkeypatch.setattr("leastwise.penalised.width.SHORT_SIDE", 10)
 
 
 def test_glmnets_values():

@@ -8,8 +8,8 @@ import pytest
 from scipy import sparse
 
 import leastwise as lw
-from leastwise.estimators.validation import reading
-from leastwise.results.parts import parts_of
+from leastwise.access import parts_of
+from leastwise.validation import reading
 from tests.support import close, mixed_frame, naive_cv, sample
 
 MB = 2**20
@@ -172,6 +172,6 @@ def test_few_folds_still_serve_a_factor_that_is_too_large_to_leave_unpenalised_o
     options = {"alpha": [0.01, 0.1], "cv": 2, "unpenalized": "factor(store)"}
     right = method("y ~ x + factor(store)", data, **options)
     monkeypatch.setattr("leastwise.passes.guards.MAX_FOLD_CELLS", 8 * 40**2)
-    monkeypatch.setattr("leastwise.estimators.ridge.iterative.limits.MAX_FREE_COLUMNS", 10)
-    monkeypatch.setattr("leastwise.estimators.lasso.in_memory.MAX_FREE_CELLS", 4_000)
+    monkeypatch.setattr("leastwise.penalised.ridge.iterative.limits.MAX_FREE_COLUMNS", 10)
+    monkeypatch.setattr("leastwise.penalised.lasso.in_memory.MAX_FREE_CELLS", 4_000)
     close(method("y ~ x + factor(store)", data, **options).coef, right.coef)

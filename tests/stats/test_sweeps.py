@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import leastwise as lw
-from leastwise.inference.checks.crossing import weighted_cross
-from leastwise.inference.top import largest
+from leastwise.checks.crossing import weighted_cross
+from leastwise.model.top import largest
 from tests.batches import batches_of
 from tests.support import close
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import leastwise as lw
-from leastwise.estimators.ridge.path import path
-from leastwise.estimators.ridge.penalty import Penalty
-from leastwise.estimators.ridge.spectral import eigen_path
-from leastwise.results.parts import parts_of
+from leastwise.access import parts_of
+from leastwise.penalised.penalty import Penalty
+from leastwise.penalised.ridge.path import path
+from leastwise.penalised.ridge.spectral import eigen_path
 from leastwise.sources.memory import MemorySource
 
 ALPHAS = np.geomspace(1e-3, 1e5, 30)

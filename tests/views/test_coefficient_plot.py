@@ -7,7 +7,7 @@ from matplotlib import pyplot
 from matplotlib.figure import Figure
 
 import leastwise as lw
-from leastwise.present.methods.ols import OLSDescription
+from leastwise.least_squares.description import OLSDescription
 from tests.support import close, sample
 
 

@@ -8,7 +8,7 @@ import pytest
 import statsmodels.formula.api as smf
 
 import leastwise as lw
-from leastwise.present.document import Equation, Matrix
+from leastwise.render.document import Equation, Matrix
 from tests.support import AB, a, close, e, i, mixed_frame, sample, y
 
 OPERATORS = {

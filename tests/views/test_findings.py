@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 import leastwise as lw
 from leastwise import plots
-from leastwise.present.report import page as report_page
+from leastwise.report import page as report_page
 from tests.support import CASES, close, mixed_frame
 
 FRAME = mixed_frame(400)

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 import leastwise as lw
 from leastwise import plots
-from leastwise.present.plots.rows import as_pixels
+from leastwise.report.plots.rows import as_pixels
 from tests.support import AB, PENGUINS, a, close, i, mixed_frame, sample, y
 
 NASTY = r"<img src=x onerror=document.title='ran'> $\frac{$ 价"

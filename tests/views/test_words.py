@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 import leastwise as lw
 from benchmarks.checks import drawn, panel
 from leastwise import plots
-from leastwise.present.document import Bullets
-from leastwise.present.markup import number
+from leastwise.render.document import Bullets
+from leastwise.render.markup import number
 from tests.support import ROOT, mixed_frame, sample
 
 FRAME = mixed_frame(200)

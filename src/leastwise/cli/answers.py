@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from leastwise.cli.options import Output
 from leastwise.errors import LeastwiseError, quoted
-from leastwise.inference.distributions import USUAL_LEVEL, refuse_level
-from leastwise.results.fit import Fit
-from leastwise.results.ols import OLSFit
-from leastwise.results.table import Table
+from leastwise.least_squares.result import OLSFit
+from leastwise.model.distributions import USUAL_LEVEL, refuse_level
+from leastwise.model.fit import Fit
+from leastwise.render.table import Table
 from leastwise.sources.files import Files
 
 

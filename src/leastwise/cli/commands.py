@@ -12,18 +12,19 @@ from typing import Any
 from numba.core import event
 
 import leastwise as lw
-from leastwise.api.arguments import asks_for_many
+from leastwise.access import parts_of
 from leastwise.atomic import output_path
 from leastwise.cli.answers import check_options
 from leastwise.cli.options import Output
 from leastwise.cli.showing import present, print_json, values_at
 from leastwise.errors import LeastwiseError, one_of, printable, quoted
-from leastwise.inference.distributions import check_level
-from leastwise.inference.predictor import Manner, Request
+from leastwise.model import notes
+from leastwise.model.arguments import asks_for_many
+from leastwise.model.distributions import check_level
+from leastwise.model.fit import Fit
+from leastwise.model.predictor import Manner, Request
 from leastwise.passes.binding import ColumnNames
-from leastwise.present import markup, notes
-from leastwise.results.fit import Fit
-from leastwise.results.parts import parts_of
+from leastwise.render import markup
 from leastwise.sources.files import Files
 from leastwise.sources.options import Options
 
@@ -101,7 +102,7 @@ def _check_output(files: Files, output: Output) -> None:
     values_at(output)
     check_options(output)
     for table in filter(None, (output.held_out, output.effects)):
-        from leastwise.present.csv_text import require_csv_name
+        from leastwise.render.csv_text import require_csv_name
 
         require_csv_name(table)
     targets = set()
@@ -178,11 +179,11 @@ def _predict(
 
 def _print_predictions(fit: Any, request: Request, files: Files) -> None:
     if isinstance(fit, Fit):
-        from leastwise.present import predictions
+        from leastwise.model import prediction_files
 
-        predictions.write(parts_of(fit), request, files, sys.stdout.buffer)
+        prediction_files.write(parts_of(fit), request, files, sys.stdout.buffer)
     else:
-        from leastwise.present.many import predictions as of_many
+        from leastwise.many import prediction_files as of_many
 
         of_many.write(parts_of(fit), request, files, sys.stdout.buffer)
 

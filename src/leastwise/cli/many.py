@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from leastwise.access import parts_of
 from leastwise.cli.options import Output
 from leastwise.cli.showing import print_json
 from leastwise.errors import LeastwiseError, option
-from leastwise.present.many.printout import printout
-from leastwise.results.many.fits import Fits
-from leastwise.results.parts import parts_of
+from leastwise.many.fits import Fits
+from leastwise.many.printout import printout
 
 _FOR_ONE_MODEL = (
     "at",

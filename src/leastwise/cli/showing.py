@@ -10,20 +10,20 @@ from typing import Any
 
 import numpy as np
 
+from leastwise.access import parts_of
 from leastwise.cli.answers import answers, holds_columns, level_of_estimates, values_by_column
 from leastwise.cli.options import Output
 from leastwise.errors import LeastwiseError, LeastwiseWarning, quoted
-from leastwise.inference.scales import undoing
+from leastwise.model import notes
+from leastwise.model.fit import Fit
+from leastwise.model.fixed_effect_notes import effects_table
+from leastwise.model.scales import undoing
 from leastwise.passes.new_rows import one_row
-from leastwise.present import notes
-from leastwise.present.absorbed import effects_table
-from leastwise.present.document import Document, Heading
-from leastwise.present.printout import printout
-from leastwise.results.exports import Exportable
-from leastwise.results.fit import Fit
-from leastwise.results.parts import parts_of
-from leastwise.results.plain import plain
-from leastwise.results.table import Table
+from leastwise.render.document import Document, Heading
+from leastwise.render.exports import Exportable
+from leastwise.render.plain import plain
+from leastwise.render.table import Table
+from leastwise.report.printout import printout
 from leastwise.sources.files import Files
 
 
@@ -57,7 +57,7 @@ def present(fit: Fit, files: Files, output: Output) -> None:
     if output.report:  # which is written first, since making it can fail
         fit.report(files, output.report, title=output.title, focus=output.focus)
     for path, table in tables.items():
-        from leastwise.present.csv_text import write_table
+        from leastwise.render.csv_text import write_table
 
         write_table(table, path)
     if output.save:

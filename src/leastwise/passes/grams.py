@@ -31,7 +31,7 @@ class Grams:
 
     `by_fold` is empty if no row was usable, or if the pass was only to find the levels and counts.
     `by_level` holds the sums of any absorbed factors. `of_decimals` holds the epsilons that the rounding of the
-    columns' decimals calls for, once that has been looked into: see `estimators.decimals`.
+    columns' decimals calls for, once that has been looked into: see `estimation.rounded_decimals`.
     """
 
     layout: Layout

@@ -12,10 +12,10 @@ from scipy.sparse import issparse
 from leastwise.core.jit import Floats
 from leastwise.core.numbering import ONES, SLOPES
 from leastwise.errors import LeastwiseError, missing_extra
-from leastwise.estimators.validation.validator import FEWEST_UNITS
 from leastwise.passes import guards
 from leastwise.sklearn.targets import Results, Targets, with_more_rows
 from leastwise.sources.sparse import validated
+from leastwise.validation.validator import FEWEST_UNITS
 
 try:
     from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.api.lasso import lasso
 from leastwise.core.jit import Floats
 from leastwise.errors import LeastwiseError
-from leastwise.estimators.validation.search import require_few_alphas
+from leastwise.penalised.lasso.call import lasso
 from leastwise.sklearn.base import CrossValidated, Linear
 from leastwise.sklearn.targets import Results, Targets
+from leastwise.validation.search import require_few_alphas
 
 
 class ElasticNet(Linear):

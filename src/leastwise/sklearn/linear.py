@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.api.arguments import AlphaByResponse
-from leastwise.api.ols import ols
-from leastwise.api.ridge import ridge
+from leastwise.access import parts_of
 from leastwise.errors import LeastwiseError
-from leastwise.estimators.validation.search import require_few_alphas
+from leastwise.least_squares.call import ols
+from leastwise.model.arguments import AlphaByResponse
 from leastwise.passes import guards
-from leastwise.results.parts import parts_of
+from leastwise.penalised.ridge.call import ridge
 from leastwise.sklearn.base import CrossValidated, Linear
 from leastwise.sklearn.targets import Results, Targets
+from leastwise.validation.search import require_few_alphas
 
 _SHARED_GRID = 100  # alphas that span the own grids of all the targets
 

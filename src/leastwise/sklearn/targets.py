@@ -8,26 +8,26 @@ from typing import Any, overload
 
 import numpy as np
 
-from leastwise.api import options
-from leastwise.api.arguments import AlphaByResponse
-from leastwise.api.many_summaries import ManySummary
-from leastwise.api.summarize import summarize
+from leastwise.access import parts_of
 from leastwise.core.jit import Floats
 from leastwise.core.numbering import ONES, RESPONSE, SLOPES, X_COLUMNS
 from leastwise.design.roles import Role
 from leastwise.design.terms.numeric import NumericTerm
 from leastwise.errors import LeastwiseError
-from leastwise.estimators.estimate import Estimate
-from leastwise.estimators.validation.curve import Curve
+from leastwise.estimation.estimate import Estimate
 from leastwise.formula.syntax import Name
-from leastwise.inference.many.responses import SolvedResponses
+from leastwise.many.fits import Fits
+from leastwise.many.passes.binding import with_response
+from leastwise.many.solved.responses import SolvedResponses
+from leastwise.many.summaries import ManySummary
+from leastwise.model import options
+from leastwise.model.arguments import AlphaByResponse
+from leastwise.model.fit import Fit
+from leastwise.model.summarize import summarize
+from leastwise.model.summary import Summary, SummaryParts
 from leastwise.passes.binding import Extras, unused_name
 from leastwise.passes.folds import RandomFolds
-from leastwise.passes.many.binding import with_response
-from leastwise.results.fit import Fit
-from leastwise.results.many.fits import Fits
-from leastwise.results.parts import parts_of
-from leastwise.results.summary import Summary, SummaryParts
+from leastwise.validation.curve import Curve
 
 
 class Results(Sequence[Any]):

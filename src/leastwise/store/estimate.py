@@ -8,8 +8,8 @@ import msgspec
 
 from leastwise.core import ldl as core
 from leastwise.core.gram import Moments
-from leastwise.estimators import estimate as stats
-from leastwise.inference import calibration
+from leastwise.estimation import estimate as stats
+from leastwise.model import calibration
 from leastwise.store.layout import Layout
 from leastwise.store.records import Count, Number, Packed, Positive, Record, numbers, require, vector
 from leastwise.store.sums import Coordinates, Rows
@@ -122,7 +122,7 @@ class Estimate(Record, frozen=True):
 
 
 class Calibration(Record, frozen=True):
-    """The quantiles behind empirical intervals: see `inference.calibration.Calibration`."""
+    """The quantiles behind empirical intervals: see `model.calibration.Calibration`."""
 
     knots: Packed
     quantiles: Packed

@@ -10,13 +10,13 @@ import numpy as np
 
 from leastwise.atomic import FilePath
 from leastwise.errors import LeastwiseError, printable, quoted
-from leastwise.results.fit import Fit
-from leastwise.results.summary import Summary
+from leastwise.model.fit import Fit
+from leastwise.model.summary import Summary
 from leastwise.store import envelope, kinds, version1
 from leastwise.store.records import Damaged
 
 if TYPE_CHECKING:
-    from leastwise.results.many.fits import Fits
+    from leastwise.many.fits import Fits
 
 _SIGNS_OF_DAMAGE = (ValueError, LookupError, ArithmeticError, TypeError, AttributeError, RecursionError)
 _MANY = "Fits"  # the kind of file that holds many fits of one other kind

@@ -8,11 +8,11 @@ from typing import Any
 import msgspec
 
 from leastwise.errors import LeastwiseError
-from leastwise.results.fit import Fit
-from leastwise.results.lasso import LassoFit
-from leastwise.results.ols import OLSFit
-from leastwise.results.ridge import RidgeFit
-from leastwise.results.summary import Summary
+from leastwise.least_squares.result import OLSFit
+from leastwise.model.fit import Fit
+from leastwise.model.summary import Summary
+from leastwise.penalised.lasso.result import LassoFit
+from leastwise.penalised.ridge.result import RidgeFit
 from leastwise.store import lasso, ols, ridge, summary
 from leastwise.store.records import require
 

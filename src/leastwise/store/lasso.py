@@ -7,11 +7,11 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
-from leastwise.estimators.lasso.net import Net
-from leastwise.estimators.lasso.solution import NOT_REACHED, LassoSolution
-from leastwise.inference.lasso import LassoParts
-from leastwise.results.lasso import LassoFit
-from leastwise.results.parts import parts_of
+from leastwise.access import parts_of
+from leastwise.penalised.lasso.elastic_net import Net
+from leastwise.penalised.lasso.result import LassoFit
+from leastwise.penalised.lasso.solution import NOT_REACHED, LassoSolution
+from leastwise.penalised.lasso.statistics import LassoParts
 from leastwise.store.estimate import restored_calibration
 from leastwise.store.penalised import Path, Penalised
 from leastwise.store.records import Packed, require
@@ -20,7 +20,7 @@ from leastwise.store.records import Packed, require
 class Lasso(Penalised, frozen=True, kw_only=True):
     """`kept` counts the slopes that are not zero along the `path`, and is -1 where they are not known.
 
-    `pulls` are as in `estimators.lasso.solution.LassoSolution`.
+    `pulls` are as in `penalised.lasso.solution.LassoSolution`.
     """
 
     l1_ratio: Annotated[float, msgspec.Meta(ge=0, le=1)]

@@ -7,16 +7,16 @@ from typing import Literal
 
 import numpy as np
 
+from leastwise.access import parts_of
 from leastwise.design.roles import Roles
-from leastwise.estimators import estimate as estimators
-from leastwise.estimators import held_out
-from leastwise.inference.covariances import degrees, kinds, sandwich
-from leastwise.inference.covariances.base import Covariance
-from leastwise.inference.covariances.classical import Classical, KnownVariance
-from leastwise.inference.ols import OLSParts
+from leastwise.estimation import estimate as estimators
+from leastwise.least_squares import held_out
+from leastwise.least_squares.covariances import meats, sandwich, satterthwaite
+from leastwise.least_squares.covariances.classical import Classical, KnownVariance
+from leastwise.least_squares.result import OLSFit
+from leastwise.least_squares.statistics import OLSParts
+from leastwise.model.covariance import Covariance
 from leastwise.passes.folds import RandomFolds
-from leastwise.results.ols import OLSFit
-from leastwise.results.parts import parts_of
 from leastwise.store.estimate import Calibration, Estimate, Fit, restored_calibration
 from leastwise.store.layout import Layout
 from leastwise.store.records import Count, Number, Packed, Positive, Record, Seed, number, require
@@ -51,7 +51,7 @@ class HAC(Record, frozen=True):
 
 
 class Satterthwaite(Record, frozen=True, tag="satterthwaite"):
-    """The degrees of freedom of CR2 and CR3: see `inference.covariances.degrees`, as for the next two."""
+    """The degrees of freedom of CR2 and CR3: see `least_squares.covariances.satterthwaite`, as for the next two."""
 
     expected: Packed
     diagonal: Packed
@@ -60,14 +60,14 @@ class Satterthwaite(Record, frozen=True, tag="satterthwaite"):
     heavy: Count
     basis: Packed | None = None
 
-    def restore(self, rank: int) -> degrees.Degrees:
+    def restore(self, rank: int) -> satterthwaite.Degrees:
         basis = self.basis.floats((None, rank), _DEGREES) if self.basis else None
         visible = rank if basis is None else len(basis)
-        triangle = degrees.triangle_size(visible)
+        triangle = satterthwaite.triangle_size(visible)
         couplings = self.couplings.floats((None, None), _DEGREES)
         others = couplings.shape[1] - triangle
         require(others >= 0 and others % visible == 0 and self.heavy <= len(couplings), _DEGREES)
-        return degrees.Satterthwaite(
+        return satterthwaite.Satterthwaite(
             expected=self.expected.floats((visible, visible), _DEGREES),
             diagonal=self.diagonal.floats((None, triangle), _DEGREES),
             squares=self.squares.floats((None, triangle), _DEGREES),
@@ -81,23 +81,23 @@ class SatterthwaiteBound(Record, frozen=True, tag="bound"):
     matrix: Packed
     squared_traces: Positive
 
-    def restore(self, rank: int) -> degrees.Degrees:
+    def restore(self, rank: int) -> satterthwaite.Degrees:
         matrix = self.matrix.floats((rank, rank), _DEGREES)
-        return degrees.SatterthwaiteBound(matrix=matrix, squared_traces=self.squared_traces)
+        return satterthwaite.SatterthwaiteBound(matrix=matrix, squared_traces=self.squared_traces)
 
 
 class FixedBandwidth(Record, frozen=True, tag="fixed_bandwidth"):
     matrix: Packed
 
-    def restore(self, rank: int) -> degrees.Degrees:
-        return degrees.FixedBandwidth(matrix=self.matrix.floats((rank, rank), _DEGREES))
+    def restore(self, rank: int) -> satterthwaite.Degrees:
+        return satterthwaite.FixedBandwidth(matrix=self.matrix.floats((rank, rank), _DEGREES))
 
 
 Degrees = Satterthwaite | SatterthwaiteBound | FixedBandwidth
 
 
-def _degrees_record(own: degrees.Degrees | None) -> Degrees | None:
-    if isinstance(own, degrees.Satterthwaite):
+def _degrees_record(own: satterthwaite.Degrees | None) -> Degrees | None:
+    if isinstance(own, satterthwaite.Satterthwaite):
         return Satterthwaite(
             expected=Packed.of(own.expected),
             diagonal=Packed.of(own.diagonal),
@@ -106,13 +106,13 @@ def _degrees_record(own: degrees.Degrees | None) -> Degrees | None:
             heavy=own.heavy,
             basis=None if own.basis is None else Packed.of(own.basis),
         )
-    if isinstance(own, degrees.SatterthwaiteBound):
+    if isinstance(own, satterthwaite.SatterthwaiteBound):
         return SatterthwaiteBound(Packed.of(own.matrix), own.squared_traces)
-    return FixedBandwidth(Packed.of(own.matrix)) if isinstance(own, degrees.FixedBandwidth) else None
+    return FixedBandwidth(Packed.of(own.matrix)) if isinstance(own, satterthwaite.FixedBandwidth) else None
 
 
 class Sandwich(Record, frozen=True):
-    """A root of the effects' robust covariance: see `inference.covariances.sandwich`. `kind` names its meat.
+    """A root of the effects' robust covariance: see `least_squares.covariances.sandwich`. `kind` names its meat.
 
     `blind` holds its unobserved directions. Unless it is `screened`, as before version 3, they are only those of rows
     of leverage 1, and only HC2 and HC3 heed them.
@@ -139,20 +139,20 @@ class Sandwich(Record, frozen=True):
             floor=number(covariance.floor),
             blind=Packed.of(covariance.unobserved),
             axes=Packed.of(covariance.axes) if covariance.axes else None,
-            two_way=TwoWay(meat.counts, meat.is_repaired) if isinstance(meat, kinds.TwoWayHC0) else None,
-            hac=HAC(meat.lags or 0, meat.has_gaps, meat.is_prewhitened) if isinstance(meat, kinds.HAC) else None,
+            two_way=TwoWay(meat.counts, meat.is_repaired) if isinstance(meat, meats.TwoWayHC0) else None,
+            hac=HAC(meat.lags or 0, meat.has_gaps, meat.is_prewhitened) if isinstance(meat, meats.HAC) else None,
             screened=covariance.is_screened,
             degrees=_degrees_record(covariance.degrees),
         )
 
     def restore(self, estimate: estimators.Estimate, roles: Roles) -> sandwich.Sandwich:
-        meats = kinds.meats_for(roles)
-        require(self.kind in meats and meats[self.kind].is_grouped == (self.groups > 1), "kind of covariance")
+        by_name = meats.meats_for(roles)
+        require(self.kind in by_name and by_name[self.kind].is_grouped == (self.groups > 1), "kind of covariance")
         rank = int(estimate.rank) - estimate.absorbed_rank
-        unscreened = _NO_PART if meats[self.kind].leverage_power else 2.0  # no share is over 1
+        unscreened = _NO_PART if by_name[self.kind].leverage_power else 2.0  # no share is over 1
         return sandwich.Sandwich(
             estimate,
-            meat=self._as_fitted(meats[self.kind], estimate),
+            meat=self._as_fitted(by_name[self.kind], estimate),
             roles=roles,
             groups=self.groups,
             root=self.root.floats((None, rank), "robust covariance"),
@@ -163,14 +163,14 @@ class Sandwich(Record, frozen=True):
             degrees=self.degrees.restore(rank) if self.degrees else None,
         )
 
-    def _as_fitted(self, meat: kinds.Meat, estimate: estimators.Estimate) -> kinds.Meat:
-        if isinstance(meat, kinds.TwoWayHC0) and self.two_way:
+    def _as_fitted(self, meat: meats.Meat, estimate: estimators.Estimate) -> meats.Meat:
+        if isinstance(meat, meats.TwoWayHC0) and self.two_way:
             return replace(meat, counts=self.two_way.clusters, is_repaired=self.two_way.repaired)
-        if isinstance(meat, kinds.HAC) and self.hac:
+        if isinstance(meat, meats.HAC) and self.hac:
             return replace(
                 meat, lags=self.hac.lags, rows=estimate.n, has_gaps=self.hac.gaps, is_prewhitened=self.hac.prewhitened
             )
-        require(not isinstance(meat, kinds.TwoWayHC0 | kinds.HAC), "kind of covariance")
+        require(not isinstance(meat, meats.TwoWayHC0 | meats.HAC), "kind of covariance")
         return meat
 
 

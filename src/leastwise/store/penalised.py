@@ -8,13 +8,11 @@ import msgspec
 import numpy as np
 
 from leastwise.core.jit import Floats
-from leastwise.estimators.penalised import CoefficientPath
-from leastwise.estimators.ridge import penalty as penalties
-from leastwise.estimators.validation import curve
-from leastwise.estimators.validation.search import Selection
-from leastwise.inference.penalised import PenalisedParts
 from leastwise.passes import folds as plans
 from leastwise.passes.guards import MAX_FOLDS
+from leastwise.penalised import penalty as penalties
+from leastwise.penalised.solution import CoefficientPath
+from leastwise.penalised.statistics import PenalisedParts
 from leastwise.store.estimate import Calibration, Estimate, Fit, NotNegative
 from leastwise.store.layout import Layout
 from leastwise.store.records import Count, Number, Packed, Record, Seed, number, numbers, require, vector
@@ -28,6 +26,8 @@ from leastwise.store.schemes import (
     scheme_of,
 )
 from leastwise.store.sums import Rows
+from leastwise.validation import curve
+from leastwise.validation.search import Selection
 
 
 class Penalty(Record, frozen=True):
@@ -50,7 +50,7 @@ class RandomFolds(Record, frozen=True):
 
 
 class Curve(Record, frozen=True):
-    """The error by alpha, for y as the estimate scales it: see `estimators.validation.curve.Curve`."""
+    """The error by alpha, for y as the estimate scales it: see `validation.curve.Curve`."""
 
     method: Method
     folds: Count

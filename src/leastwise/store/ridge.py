@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import msgspec
 
-from leastwise.estimators import estimate as estimators
-from leastwise.estimators.ridge import spectrum
-from leastwise.estimators.ridge.iterative.solution import IterativeRidge
-from leastwise.estimators.ridge.solution import RidgeSolution, TallRidge, WideRidge
-from leastwise.inference.ridge import RidgeParts
-from leastwise.results.parts import parts_of
-from leastwise.results.ridge import RidgeFit
+from leastwise.access import parts_of
+from leastwise.estimation import estimate as estimators
+from leastwise.penalised.ridge import spectrum
+from leastwise.penalised.ridge.iterative.solution import IterativeRidge
+from leastwise.penalised.ridge.result import RidgeFit
+from leastwise.penalised.ridge.solution import RidgeSolution, TallRidge, WideRidge
+from leastwise.penalised.ridge.statistics import RidgeParts
 from leastwise.store.estimate import restored_calibration
 from leastwise.store.penalised import Path, Penalised
 from leastwise.store.records import Count, Number, Packed, number, require

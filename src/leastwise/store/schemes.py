@@ -7,7 +7,8 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from leastwise.estimators.validation.schemes import (
+from leastwise.passes.folds import RandomFolds
+from leastwise.validation.schemes import (
     GCV,
     ByCluster,
     EarlierFolds,
@@ -17,7 +18,6 @@ from leastwise.estimators.validation.schemes import (
     OwnSplits,
     Scheme,
 )
-from leastwise.passes.folds import RandomFolds
 
 Method = Literal["kfold", "loo", "gcv", "forward", "splits", "clusters", "each_cluster"]
 Dependence = Annotated[float, msgspec.Meta(ge=0, le=1)] | None  # of neighbouring rows; None if it is not known

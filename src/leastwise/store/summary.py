@@ -6,11 +6,11 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from leastwise.access import parts_of
 from leastwise.design import layout as design
+from leastwise.model import summary as results
 from leastwise.passes.folds import FoldPlan, LabelledFolds, RandomFolds
 from leastwise.passes.grams import Grams
-from leastwise.results import summary as results
-from leastwise.results.parts import parts_of
 from leastwise.store.absorbed import LevelSums
 from leastwise.store.layout import Layout
 from leastwise.store.records import Record, require

@@ -23,7 +23,7 @@ from leastwise.design.terms.base import Measurement, Variable, term_of
 from leastwise.design.terms.factor import FactorTerm
 from leastwise.design.terms.numeric import NumericTerm
 from leastwise.design.terms.polynomial import OrthogonalTerm
-from leastwise.inference.covariances.axes import root_of
+from leastwise.least_squares.covariances.axes import root_of
 from leastwise.store import layout
 from leastwise.store.records import Count, Packed, number, require
 

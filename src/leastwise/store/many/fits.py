@@ -8,16 +8,16 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
+from leastwise.access import parts_of
 from leastwise.design import roles
-from leastwise.inference.many.groups import SolvedGroups
-from leastwise.passes.many.grouping import Census, KeyColumn
-from leastwise.results.fit import Fit
-from leastwise.results.lasso import LassoFit
-from leastwise.results.many import fits as results
-from leastwise.results.many import members
-from leastwise.results.ols import OLSFit
-from leastwise.results.parts import parts_of
-from leastwise.results.ridge import RidgeFit
+from leastwise.least_squares.result import OLSFit
+from leastwise.many import fits as results
+from leastwise.many import members
+from leastwise.many.passes.grouping import Census, KeyColumn
+from leastwise.many.solved.groups import SolvedGroups
+from leastwise.model.fit import Fit
+from leastwise.penalised.lasso.result import LassoFit
+from leastwise.penalised.ridge.result import RidgeFit
 from leastwise.store import kinds
 from leastwise.store.many.groups import Groups
 from leastwise.store.many.responses import Responses

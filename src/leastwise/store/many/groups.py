@@ -6,9 +6,9 @@ import numpy as np
 
 from leastwise.core.dd import DD
 from leastwise.core.many.group_sums import GroupGrams
-from leastwise.inference.many.groups import SolvedGroups
+from leastwise.many.passes.group_counts import CHECKSUM, FIRST_COLUMN, GroupCounts
+from leastwise.many.solved.groups import SolvedGroups
 from leastwise.passes.counts import CHECKSUM_MODULUS
-from leastwise.passes.many.group_counts import CHECKSUM, FIRST_COLUMN, GroupCounts
 from leastwise.store.layout import Layout
 from leastwise.store.records import Packed, Record, require
 

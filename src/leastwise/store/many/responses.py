@@ -8,14 +8,12 @@ import msgspec
 
 from leastwise.core.many.bordered import BorderedGram
 from leastwise.design.terms.numeric import NumericTerm
-from leastwise.estimators.lasso.net import Net
-from leastwise.estimators.many import planes as estimated
-from leastwise.estimators.ridge.penalty import Penalty
-from leastwise.estimators.validation.curve import AlphaRule
-from leastwise.estimators.validation.search import Selection
 from leastwise.formula.syntax import names_in
-from leastwise.inference.many.responses import SolvedResponses
-from leastwise.passes.many.response_layouts import ResponseLayouts
+from leastwise.many.passes.response_layouts import ResponseLayouts
+from leastwise.many.solved.responses import SolvedResponses
+from leastwise.many.solvers import planes as estimated
+from leastwise.penalised.lasso.elastic_net import Net
+from leastwise.penalised.penalty import Penalty
 from leastwise.sources.columns import Kind
 from leastwise.store.estimate import Calibration, NotNegative, restored_calibration
 from leastwise.store.layout import Layout, Variable
@@ -23,6 +21,8 @@ from leastwise.store.penalised import Curve, RandomFolds
 from leastwise.store.records import Count, Number, Packed, Record, number, require
 from leastwise.store.schemes import Dependence, dependence_record, restored_dependence
 from leastwise.store.sums import Coordinates, Rows
+from leastwise.validation.curve import AlphaRule
+from leastwise.validation.search import Selection
 
 
 class Bordered(Record, frozen=True):
@@ -66,7 +66,7 @@ class Bordered(Record, frozen=True):
 
 
 class Planes(Record, frozen=True):
-    """A row for each response: see `estimators.many.planes`. A penalised fit has no `deviations`."""
+    """A row for each response: see `many.solvers.planes`. A penalised fit has no `deviations`."""
 
     slopes: Packed
     coef: Packed

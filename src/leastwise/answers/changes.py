@@ -1,0 +1,208 @@
+"""How the fitted response changes when one input moves, and whether the data shows that it changes at all."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from leastwise.answers import studentized_range
+from leastwise.answers.grid import MAX_CELLS, Grid, Settings, length
+from leastwise.answers.landmarks import as_column, is_discrete, rounded, usual_range
+from leastwise.checks.survey import InfluentialRows
+from leastwise.core.jit import Floats
+from leastwise.core.numbering import RESPONSE
+from leastwise.design.structure import PlacedTerm
+from leastwise.least_squares.covariances.sandwich import MOST_UNOBSERVED
+from leastwise.least_squares.linear_functions import (
+    NO_COLUMN,
+    Functions,
+    blockers_of,
+    contrasts_of,
+    in_coordinates,
+    measured,
+    values_of,
+)
+from leastwise.least_squares.statistics import OLSParts
+from leastwise.model.distributions import USUAL_LEVEL, critical
+from leastwise.model.leverage import FULL_LEVERAGE
+from leastwise.model.parts import FitParts
+from leastwise.sources.columns import Column, Numbers
+from leastwise.sources.levels import as_labels
+
+_PAIR = 2
+_ALONG_A_CURVE = 81  # points
+_USUAL_DEVIATIONS = 2.0
+_MOST_CELLS = 1000  # combinations of two inputs whose changes are tested together
+_INDEPENDENT = 1e-9  # the least share of a function that the others must leave
+_NO_CHANGE = 1e-13  # of the spread of y: all that rounding leaves of a zero in a perfect fit
+
+
+@dataclass(frozen=True, kw_only=True)
+class Change:
+    """`value` is NaN if the data cannot estimate it. The bounds are None for a method that has none, or a perfect fit.
+
+    It `is_assumed` if no column moves, so that the model makes it zero whatever the data. `p` is that of its test
+    against zero; without bounds, it is 0 unless the value is.
+    """
+
+    value: float
+    lower: float | None = None
+    upper: float | None = None
+    p: float = 1.0
+    is_assumed: bool = False
+    rests_on_one_row: bool = False
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether it is known not to be zero."""
+        return self.p < 1 - USUAL_LEVEL
+
+
+@dataclass(frozen=True)
+class Changes:
+    """A test counts only if it would survive the loss of any one of the `influential` rows."""
+
+    parts: FitParts
+    grid: Grid
+    influential: InfluentialRows | None
+
+    def across(self, name: str, ends: Column, where: dict[str, Column] | None = None) -> Functions:
+        """From the first of two values of an input to the second, with any others set to one value each."""
+        functions = self.grid.functions(Settings({name: ends}, 2).within(Settings(where or {}, 1)))
+        return functions[1:] - functions[:1]
+
+    def measured(self, function: Functions, among: int = _PAIR) -> Change:
+        """A gap that was picked as the widest `among` several levels gets Tukey's wider interval."""
+        quantity = measured(self.parts, function)
+        value = float(quantity.values[0])
+        is_assumed = not function.rows.hi.any()
+        if abs(value) <= self._no_change:
+            value = 0.0
+        if quantity.errors is None or is_assumed or self._is_exact:
+            return Change(value=value, p=0.0 if abs(value) > 0 else 1.0, is_assumed=is_assumed)
+        df = float(quantity.errors.df[0])
+        p = float(quantity.p[0])
+        multiple = critical(USUAL_LEVEL, df)
+        if among > _PAIR and df > 0:
+            multiple = studentized_range.critical(USUAL_LEVEL, among, df) / math.sqrt(2)
+            p = studentized_range.tail(math.sqrt(2) * abs(float(quantity.t[0])), among, df)
+        half_width = multiple * float(quantity.errors.se[0])
+        change = Change(value=value, lower=value - half_width, upper=value + half_width, p=1.0 if math.isnan(p) else p)
+        scaled = value * float(self.parts.estimate.coordinates.scale[RESPONSE])
+        if change.is_clear and self._rests_on_one_row(contrasts_of(self.parts.estimate, function)[0], scaled):
+            return replace(change, p=1.0, rests_on_one_row=True)
+        return change
+
+    def p_value(self, terms: Sequence[PlacedTerm]) -> float:
+        """That these terms add nothing. A method without tests gets 0 if it kept any of them, and otherwise 1."""
+        columns = np.concatenate([term.columns for term in terms])
+        columns = columns[columns < len(self.parts.estimate.coef)]  # an offset has no coefficient
+        if not isinstance(self.parts, OLSParts):
+            return 0.0 if np.nan_to_num(self.parts.estimate.coef[columns]).any() else 1.0
+        return self._joint(self.parts, self.parts.wald.contrasts_of(columns))
+
+    def differences(self, name: str, levels: Column) -> float:
+        """The p-value of the F test that the response is alike at all these levels. NaN if there is no such test."""
+        cells = self.grid.functions(Settings({name: levels}, length(levels)))
+        return self._of_functions(cells[1:] - cells[:1])
+
+    def dependence(self, axes: dict[str, Column]) -> float | None:
+        """The p-value that the changes along one of two inputs are alike along the other; None if they are too many.
+
+        The terms that hold both would not do: in y ~ g + g:x they test that the slopes are 0, not that they are equal.
+        """
+        outer, inner = map(length, axes.values())
+        if outer * inner > min(_MOST_CELLS, MAX_CELLS // (self.grid.inputs.layout.width + 1)):
+            return None
+        cells = self.grid.functions(Settings.crossing(axes))
+        slow, fast = np.indices((outer, inner))[:, 1:, 1:].reshape(2, -1)
+        p = self._of_functions((cells[slow * inner + fast] - cells[slow * inner]) - (cells[fast] - cells[:1]))
+        return 1.0 if math.isnan(p) else p
+
+    def _of_functions(self, functions: Functions) -> float:
+        """That those of them that can be estimated are all zero."""
+        estimate = self.parts.estimate
+        known = np.flatnonzero(
+            (blockers_of(estimate, in_coordinates(estimate, functions.rows)) == NO_COLUMN) & (functions.unknown == 0)
+        )
+        if not isinstance(self.parts, OLSParts) or self._is_exact:
+            return 0.0 if (np.abs(values_of(estimate, functions[known].rows).hi) > self._no_change).any() else 1.0
+        return self._joint(self.parts, contrasts_of(estimate, functions[known]))
+
+    def _joint(self, parts: OLSParts, contrasts: Floats) -> float:
+        """The F test of these contrasts, without whatever a row of leverage 1 sets. NaN if there is none."""
+        from scipy.linalg import null_space, orth
+
+        sizes = np.linalg.norm(contrasts, axis=1)
+        is_real = sizes > _INDEPENDENT * sizes.max(initial=0.0)
+        directions = orth((contrasts[is_real] / sizes[is_real, None]).T, _INDEPENDENT).T
+        alone = self._rows_alone @ directions.T
+        alone = alone[np.square(alone).sum(axis=1) > MOST_UNOBSERVED]
+        if len(alone):
+            directions = null_space(alone).T @ directions
+        if not len(directions):
+            return 1.0
+        effects = directions @ parts.covariance.effects.hi
+        if self._rests_on_one_row(effects @ directions, float(effects @ effects)):
+            return 1.0
+        return parts.wald.test_directions(directions).p
+
+    def _rests_on_one_row(self, u: Floats, value: float) -> bool:
+        """Whether one row sets this contrast, or its scaled `value` would change sign without one."""
+        if self.influential is None or self._is_exact:
+            return False
+        is_set = np.square(self._rows_alone @ u) > MOST_UNOBSERVED * (u @ u)
+        return bool(is_set.any() or (self.influential.shifts(u[None]) * np.sign(value) >= abs(value)).any())
+
+    @property
+    def _rows_alone(self) -> Floats:
+        """Whitened: those of leverage 1."""
+        if self.influential is None:
+            return np.empty((0, self.parts.estimate.whitening.count))
+        return self.influential.whitened[self.influential.leverage > FULL_LEVERAGE]
+
+    @property
+    def _is_exact(self) -> bool:
+        return self.parts.is_perfect and self.parts.estimate.df_resid > 0
+
+    @property
+    def _no_change(self) -> float:
+        return _NO_CHANGE * float(self.parts.estimate.moments.sd[RESPONSE])
+
+    def heights(self, name: str, values: Column) -> Floats:
+        """The fitted response at these values, less that at the first. They serve to choose, and are never shown."""
+        functions = self.grid.functions(Settings({name: values}, length(values)))
+        changes = functions - functions[:1]
+        return np.asarray(values_of(self.parts.estimate, changes.rows).hi + changes.offsets)
+
+    def swing(self, name: str, values: Column) -> float:
+        """About the standard deviation, over the rows, of what an input adds to the fit, as a share of that of y.
+
+        The `values` stand for the rows.
+        """
+        heights = self.heights(name, values) / (self.parts.estimate.moments.sd[RESPONSE] or 1.0)
+        if isinstance(values, Numbers) and not is_discrete(self.grid, name):
+            size = np.ptp(values.hi)
+            return float(heights.std() / (values.hi / size).std() * (self.grid.profiles[name].sd / size))
+        labels = as_labels(values)
+        counts = self.grid.profiles[name].counts or {}
+        shares = np.array([counts.get(labels.levels[code], 0.0) for code in labels.codes.tolist()])
+        weights = shares if shares.any() else None
+        return math.sqrt(np.average((heights - np.average(heights, weights=weights)) ** 2, weights=weights))
+
+    def stages(self, name: str) -> Numbers:
+        """Round values that cut the usual range of a curve at its highest and lowest points, or else at its middle."""
+        along = self.along(name, _ALONG_A_CURVE)
+        heights = self.heights(name, along)
+        ends = {float(along.hi[0]), float(along.hi[-1])}
+        turns = {rounded(self.grid, name, float(along.hi[k])) for k in (heights.argmin(), heights.argmax())}
+        inner = turns - ends or {rounded(self.grid, name, float(along.hi.mean()))}
+        return as_column(self.grid, name, sorted(ends | inner))
+
+    def along(self, name: str, count: int) -> Numbers:
+        """Evenly spaced over the usual range of a measurement."""
+        low, high = usual_range(self.grid, name, _USUAL_DEVIATIONS)
+        return as_column(self.grid, name, np.linspace(low, high, count))

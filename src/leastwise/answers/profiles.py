@@ -1,0 +1,258 @@
+"""What some rows hold of each input: its mean, spread and range, and its values if they are few."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import combinations_with_replacement
+from typing import Any, ClassVar
+
+import numpy as np
+
+from leastwise.adding import added, added_by_key
+from leastwise.answers.inputs import Inputs
+from leastwise.answers.nests import factor_inputs
+from leastwise.answers.term_sums import columns_from, term_sums
+from leastwise.core.dd import DD
+from leastwise.core.jit import Floats, Ints
+from leastwise.design.spec import ARRAY
+from leastwise.design.structure import PlacedTerm
+from leastwise.design.terms.factor import recoded
+from leastwise.errors import LeastwiseError
+from leastwise.model.sums import Sums
+from leastwise.passes.dataset import CodedDataset, Piece
+from leastwise.passes.groups import Groups, pairs_of
+from leastwise.passes.nested_levels import Nesting
+from leastwise.sources.columns import Column, Labels, Numbers
+from leastwise.sources.levels import as_labels, sorted_levels
+from leastwise.sources.sparse import SparseNumbers
+
+FEW_VALUES = 20  # that a numeric column may have, and still stand for groups
+_MOST_COMBINATIONS = 100_000
+_GLANCE = 500  # rows that mostly suffice to show that a column has more
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profile:
+    """Rows count by `copies_of`. `counts` has the weight of each value, or is None for over FEW_VALUES numbers.
+
+    The other fields leave out any numbers that are missing or infinite.
+    """
+
+    weight: float
+    counts: dict[str, float] | None
+    is_numeric: bool = False
+    is_whole: bool = False
+    mean: float = math.nan
+    sd: float = math.nan  # with the divisor `weight`
+    low: float = math.nan
+    high: float = math.nan
+
+    @staticmethod
+    def of(column: Column, weights: Floats) -> Profile:
+        weight = float(weights.sum())
+        if isinstance(column, Labels):
+            return Profile(weight=weight, counts=_counts(column, weights))
+        x = column.hi.astype(np.float64, copy=False)
+        is_few = len(np.unique(x[:_GLANCE])) <= FEW_VALUES and len(np.unique(x)) <= FEW_VALUES
+        counts = _counts(as_labels(column), weights) if is_few else None
+        low = float(x.min())
+        high = float(x.max())
+        if not (math.isfinite(low) and math.isfinite(high)):  # as they may be inside is.na() or a comparison
+            is_finite = np.isfinite(x)
+            finite = (
+                Profile.of(column[np.flatnonzero(is_finite)], weights[is_finite]) if is_finite.any() else _NO_NUMBERS
+            )
+            return replace(finite, counts=counts)
+        width = high - low or 1.0
+        shares = (x - low) / width  # from 0 to 1, so that no square overflows and no offset costs digits
+        mean = float(weights @ shares) / weight
+        return Profile(
+            weight=weight,
+            counts=counts,
+            is_numeric=True,
+            is_whole=bool((x == np.rint(x)).all()),
+            mean=low + width * mean,
+            sd=width * math.sqrt(weights @ (shares - mean) ** 2 / weight),
+            low=low,
+            high=high,
+        )
+
+    def __add__(self, other: Profile) -> Profile:
+        weight = self.weight + other.weight
+        own = self.weight / weight if weight else 1.0
+        theirs = other.weight / weight if weight else 0.0
+        step = other.mean - self.mean
+        counts = None
+        if self.counts is not None and other.counts is not None:
+            counts = added_by_key(self.counts, other.counts)
+        if self.is_numeric and counts and len(counts) > FEW_VALUES:
+            counts = None
+        return Profile(
+            weight=weight,
+            counts=counts,
+            is_numeric=self.is_numeric,
+            is_whole=self.is_whole and other.is_whole,
+            mean=self.mean + step * theirs,
+            sd=math.hypot(self.sd * math.sqrt(own), other.sd * math.sqrt(theirs), step * math.sqrt(own * theirs)),
+            low=min(self.low, other.low),
+            high=max(self.high, other.high),
+        )
+
+    @property
+    def values(self) -> tuple[str, ...]:
+        """In order; none if they are too many."""
+        return sorted_levels(self.counts or ())
+
+
+_NO_NUMBERS = Profile(
+    weight=0.0, counts={}, is_numeric=True, is_whole=True, mean=0.0, sd=0.0, low=math.inf, high=-math.inf
+)
+
+
+def _counts(labels: Labels, weights: Floats) -> dict[str, float]:
+    totals = np.bincount(labels.codes + np.int64(1), weights)[1:]  # without the missing
+    return {labels.levels[code]: float(totals[code]) for code in np.flatnonzero(totals).tolist()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profiles:
+    """What a pass finds. Besides each input's profile, it has what `Profiler` says of these."""
+
+    by_name: dict[str, Profile]
+    combinations: frozenset[tuple[int, ...]] | None
+    nesting: Nesting | None
+    products: dict[Any, DD]
+    weight: float
+
+    def __add__(self, other: Profiles) -> Profiles:
+        combinations = self.combinations | other.combinations if self.combinations and other.combinations else None
+        return Profiles(
+            by_name={name: own + other.by_name[name] for name, own in self.by_name.items()},
+            combinations=combinations if combinations and len(combinations) <= _MOST_COMBINATIONS else None,
+            nesting=added([self.nesting, other.nesting]),
+            products={key: own + other.products[key] for key, own in self.products.items()},
+            weight=self.weight + other.weight,
+        )
+
+
+@dataclass(frozen=True)
+class Profiler:
+    """It profiles the inputs that it `names`, in one pass, and finds how the inputs go together:
+
+    - the `combinations` of the factors' levels that occur, unless they are very many;
+    - the `nesting` of the absorbed factors in the inputs that have no term of their own;
+    - with `averages_rows`, the sums of the `products` of some of each interaction's variables, by the term's name and
+      those variables' positions.
+    """
+
+    inputs: Inputs
+    names: Sequence[str]
+    averages_rows: bool = False
+
+    def over(self, rows: CodedDataset) -> Profiles:
+        total = rows.reduce(self)
+        if total is None:
+            raise no_usable_rows()
+        return total
+
+    def __call__(self, piece: Piece) -> Profiles | None:
+        if not piece.block.n:
+            return None
+        inputs = self.inputs
+        weights = copies_of(piece)
+        return Profiles(
+            by_name={name: Profile.of(values_in(inputs, name, piece), weights) for name in self.names},
+            combinations=self._combinations(piece),
+            nesting=absorbed_inputs(inputs, list(inputs.readers), piece),
+            products=dict(self._products(piece, weights)) if self.averages_rows else {},
+            weight=float(weights.sum()),
+        )
+
+    def _combinations(self, piece: Piece) -> frozenset[tuple[int, ...]] | None:
+        factors = {name: factor for name in factor_inputs(self.inputs) if (factor := self.inputs.factor(name))}
+        codes = [recoded(as_labels(values_in(self.inputs, name, piece)), own.levels) for name, own in factors.items()]
+        groups = Groups.of(Numbers(np.zeros(piece.block.n)))
+        for own in codes:
+            groups = pairs_of(groups, Groups.of(Numbers(own.astype(np.float64))))[0]
+            if groups.count > _MOST_COMBINATIONS:
+                return None
+        rows = np.empty(groups.count, np.int64)
+        rows[groups.codes] = np.arange(piece.block.n)
+        return frozenset(zip(*(own[rows].tolist() for own in codes), strict=True))
+
+    def _products(self, piece: Piece, weights: Floats) -> Iterator[tuple[Any, DD]]:
+        """Those that are left when one input is set, or two."""
+        inputs = self.inputs
+        places = {variable.name: k for k, variable in enumerate(inputs.layout.spec.variables)}
+        everyone = np.zeros(piece.block.n, np.int64)
+        for term in inputs.terms:
+            names = [name for name in inputs.of_term(term) if name in self.names]
+            for rest in {unset_variables(inputs, term, pair) for pair in combinations_with_replacement(names, 2)}:
+                if rest:
+                    variables = [term.variables[k] for k in rest]
+                    values = [
+                        columns_from(each, piece.usable(piece.rows.values[places[each.name]])) for each in variables
+                    ]
+                    yield (term.name, rest), term_sums(variables, values, everyone, 1, weights)
+
+
+def unset_variables(inputs: Inputs, term: PlacedTerm, names: Collection[str]) -> tuple[int, ...]:
+    """The positions of the term's variables that read none of these inputs."""
+    return tuple(k for k, variable in enumerate(term.variables) if set(names).isdisjoint(inputs.of(variable)))
+
+
+def absorbed_inputs(inputs: Inputs, names: Sequence[str], piece: Piece) -> Nesting | None:
+    """For a pass that finds which of these inputs leave their own effect to the absorbed ones."""
+    if not piece.block.taken_out:
+        return None
+    return Nesting.of(piece, {name: values_in(inputs, name, piece) for name in names if not inputs.has_own_term(name)})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profiling(CodedDataset):
+    """Rows whose pass, which must give `Sums`, gathers some profiles too. So a stream need be read only once."""
+
+    profiler: Profiler
+
+    KEY: ClassVar[str] = "profiles"
+
+    def reduce(self, compute: Callable[[Piece], Any]) -> Any:
+        return super().reduce(partial(_with_profiles, compute, self.profiler))
+
+
+def _with_profiles(compute: Callable[[Piece], Any], profiler: Profiler, piece: Piece) -> Any:
+    sums = compute(piece)
+    return None if sums is None else Sums(sums.values | {Profiling.KEY: profiler(piece)})
+
+
+def copies_of(piece: Piece) -> Floats:
+    """How many rows each usable row stands for. A precision says nothing of that."""
+    return np.ones(piece.block.n) if piece.roles.weights_are_precisions else piece.block.picked_weights()
+
+
+def values_in(inputs: Inputs, name: str, piece: Piece) -> Column:
+    """Of an input, a variable, or any other column that was read, in the usable rows."""
+    spec = inputs.layout.spec
+    if name in inputs.variables and name not in inputs.uses:
+        position = [variable.name for variable in spec.variables].index(name)
+        return piece.usable(piece.rows.values[position])
+    if spec.form == "array" and name in inputs.readers:
+        return _one_column(piece.rows.inputs[ARRAY], inputs.readers[name][0].columns[0] - 1, piece.positions())
+    column = piece.rows.inputs[name]
+    return _one_column(column, 0, piece.positions()) if isinstance(column, SparseNumbers) else piece.usable(column)
+
+
+def _one_column(matrix: Column, position: int, rows: Ints) -> Numbers:
+    assert isinstance(matrix, Numbers)
+    if not isinstance(matrix, SparseNumbers):
+        return Numbers(matrix.hi.reshape(len(matrix.hi), -1)[rows, position], is_date=matrix.is_date)
+    stored_rows, stored_columns = matrix.cells()
+    is_own = stored_columns == position
+    return Numbers(np.bincount(stored_rows[is_own], matrix.hi[is_own], matrix.length)[rows])
+
+
+def no_usable_rows() -> LeastwiseError:
+    return LeastwiseError("The data has no row that the model can use. Give the rows that it was fitted on.")

@@ -1,1 +1,0 @@
-"""The calls that fit a model, one to a file, so that each loads only its own estimator."""

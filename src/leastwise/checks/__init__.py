@@ -1,0 +1,1 @@
+"""Regression diagnostics: the statistics behind `check`."""

@@ -1,0 +1,1 @@
+"""Each diagnostic's verdict and remedy, in sentences."""

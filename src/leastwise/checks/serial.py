@@ -1,0 +1,158 @@
+"""Tests for a correlation between each residual and the one before: Breusch-Godfrey, and Durbin-Watson for a panel.
+
+With H the hat matrix and L the lag, independent errors give e'Le a mean of -sigma^2 tr(HL). That is nothing beside
+its noise in a long series with few terms, but dummies for units of four rows make it a correlation of -1/4.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from leastwise.checks.basis import Basis
+from leastwise.checks.evidence import Statistic
+from leastwise.checks.products import inverse_root
+from leastwise.core.jit import Bools, Floats
+from leastwise.model.distributions import f_tail, two_sided
+
+_MOST_BIAS = 0.5  # standard deviations by which the terms may move e'Le before that is corrected
+_NOTHING_LEFT = 1e-16  # the mean square of residuals that have cancelled, beside that of all the rows
+_NEW = 1e-7  # the share of the lagged residuals' squares that must be outside the model
+_LEAST_LEFT = 0.05  # of that share, in Durbin's correction
+_NEARLY_ALL = 1 - 1e-15  # the largest share that leaves F finite
+_RESIDUALS = -1  # of [Q e]
+_BASIS = slice(0, _RESIDUALS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LagOne:
+    """A test, and the errors' `correlation` that it implies, with its standard `error`.
+
+    `feedback` is a'Le / sigma for each contrast. That is about standard normal, unless its column depends on the
+    previous error, as a lag of the response does.
+    """
+
+    statistic: Statistic
+    value: float
+    p: float
+    correlation: float
+    error: float
+    feedback: Floats
+
+
+def is_biased(trace: float, rows: float) -> bool:
+    """Whether so large a tr(HL) calls for a correction."""
+    return abs(trace) > _MOST_BIAS * math.sqrt(rows)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lagged:
+    """Sums over some consecutive `rows` of [Q e], where H = QQ'. They add, in order, by keeping the first and last.
+
+    `cross` is [Q e]'Le and `squares` is e'e. `trace` is tr(HL), or None where it cannot be large.
+    """
+
+    rows: int
+    first: Floats
+    last: Floats
+    cross: Floats
+    squares: float
+    trace: float | None
+
+    @staticmethod
+    def of(basis: Basis, roots: Floats, e: Floats, *, with_trace: bool) -> Lagged:
+        """Q is the `basis` times the `roots` of the weights."""
+        lagged = np.append(0.0, e[:-1])
+        ends = np.array([0, len(e) - 1])
+        first, last = np.column_stack([basis.rows(ends) * roots[ends, None], e[ends]])
+        return Lagged(
+            rows=len(e),
+            first=first,
+            last=last,
+            cross=np.append(basis.cross(lagged[None], roots), e @ lagged),
+            squares=float(e @ e),
+            trace=basis.successive(roots) if with_trace else None,
+        )
+
+    def __add__(self, other: Lagged) -> Lagged:
+        trace = None
+        if self.trace is not None and other.trace is not None:
+            trace = self.trace + other.trace + float(self.last[_BASIS] @ other.first[_BASIS])
+        return Lagged(
+            rows=self.rows + other.rows,
+            first=self.first,
+            last=other.last,
+            cross=self.cross + other.cross + other.first * self.last[_RESIDUALS],
+            squares=self.squares + other.squares,
+            trace=trace,
+        )
+
+
+def breusch_godfrey(sums: Lagged, df: float, loadings: Floats, unknown_rank: float) -> LagOne | None:
+    """F for adding the lagged residuals to the model (Breusch 1978; Godfrey 1978). None if they cannot vary.
+
+    F = (df - 1) R^2 / (1 - R^2), with R^2 = (e'Le)^2 / (e'e |(I - H) Le|^2). The lag of the first row is 0, as in R's
+    `lmtest::bgtest`. `loadings` are the contrasts' on Q. Each of `unknown_rank` columns that the model has and Q
+    lacks may move tr(HL) by up to 1.
+    """
+    lagged_squares = sums.squares - sums.last[_RESIDUALS] ** 2
+    left = lagged_squares - sums.cross[_BASIS] @ sums.cross[_BASIS]
+    if df <= 1 or sums.squares <= _NOTHING_LEFT * sums.rows or left <= _NEW * sums.squares:
+        return None
+    variance = sums.squares / df
+    product = sums.cross[_RESIDUALS]
+    trace = sums.trace or 0.0
+    is_corrected = is_biased(abs(trace) + unknown_rank, sums.rows)
+    if is_corrected:
+        product += trace * variance
+        product = math.copysign(max(abs(product) - unknown_rank * variance, 0.0), product)
+    share = min(product**2 / left / sums.squares, _NEARLY_ALL)
+    f = (df - 1) * share / (1 - share)
+    return LagOne(
+        statistic="corrected_breusch_godfrey" if is_corrected else "breusch_godfrey",
+        value=f,
+        p=float(f_tail(f, 1, df - 1)),
+        correlation=product / left,
+        error=math.sqrt(variance / left),
+        feedback=loadings @ sums.cross[_BASIS] / math.sqrt(variance),
+    )
+
+
+def within_levels(is_successor: Bools, e: Floats, roots: Floats, a: Floats, free_share: float) -> LagOne | None:
+    """The panel Durbin-Watson (Bhargava, Franzini and Narendranathan 1982), of rows sorted by a factor of the fit.
+
+    `is_successor` tells of each row but the first whether the one before is of its level. `roots` are those of the
+    weights, and `a` is (contrasts, n). The other terms leave `free_share` of the degrees of freedom within levels.
+
+    With e'Ae the squared steps, the factor alone and equal weights, a level of T rows has tr(MA) = 2 (T - 1) and
+    tr(MAMA) = 6 T - 8, so the mean is 2. Each other coefficient moves the mean by at most 2 / df. As in Durbin's h,
+    the variance loses the share of the lagged residuals that the terms explain. None if no level has three rows.
+    """
+    count = int(is_successor.sum())
+    pairs = int((is_successor[1:] & is_successor[:-1]).sum())
+    rss = float(e @ e)
+    if not pairs or rss <= _NOTHING_LEFT * count:
+        return None
+    df = count * free_share
+    levels = np.append(0, np.cumsum(~is_successor))
+    level_weights = np.bincount(levels, np.square(roots))[levels[1:]]
+    mean = 2 - (np.square(np.diff(roots)) / level_weights)[is_successor].sum() / count
+    value = float(np.square(np.diff(e)[is_successor]).sum()) / rss
+    excess = math.copysign(max(abs(mean - value) - 2 * (count - df) / df, 0.0), mean - value)
+
+    cross = a[:, 1:] @ (e[:-1] * is_successor) / math.sqrt(rss / df)
+    gram = a @ a.T
+    explained = inverse_root(gram) @ cross
+    left = max(1 - max(float(explained @ explained) - len(explained), 0.0) / df, _LEAST_LEFT)
+    variance = 4 * pairs / (count * (df + 2)) * left
+    per_correlation = variance * (df + 2) / 2  # how fast the mean falls as the correlation grows from 0
+    return LagOne(
+        statistic="durbin_watson",
+        value=value,
+        p=float(two_sided(excess / math.sqrt(variance), np.inf)),
+        correlation=excess / per_correlation,
+        error=math.sqrt(variance) / per_correlation,
+        feedback=cross / np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), np.inf)),
+    )

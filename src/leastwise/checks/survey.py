@@ -1,0 +1,148 @@
+"""One pass over the training rows that gathers all that the checks and the plots need, in bounded memory."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from leastwise.checks.notable import notable_rows
+from leastwise.checks.plan import Plan
+from leastwise.checks.regressions import Examined, Examiner
+from leastwise.checks.units import Periods, UnitRows
+from leastwise.core.block import Block
+from leastwise.core.jit import Floats, Ints
+from leastwise.core.numbering import RESPONSE
+from leastwise.estimation.estimate import Estimate
+from leastwise.model.fingerprint import fingerprint, require_training_rows
+from leastwise.model.influence import Columns
+from leastwise.model.leverage import FULL_LEVERAGE
+from leastwise.model.parts import FitParts
+from leastwise.model.sums import Sums
+from leastwise.passes.dataset import CodedDataset, Piece
+
+_PLACES = ("row", "line", "file")
+
+
+@dataclass(frozen=True, kw_only=True)
+class InfluentialRows:
+    """Some rows of a least squares fit, and all that it takes to leave one of them out.
+
+    `whitened` is sqrt(w) q, (rows, rank), and `residuals` are sqrt(w) e, both in the estimate's scaled units. Under
+    frequency weights they are those of one copy. Under absorbed effects q is that of the slopes, while `leverage`
+    includes the effects, and is only a stand-in where there are several factors.
+    """
+
+    places: Columns
+    whitened: Floats
+    residuals: Floats
+    leverage: Floats
+
+    def shifts(self, u: Floats) -> Floats:
+        """DFBETA, (rows, contrasts): by how much u @ effects falls without each row, for (contrasts, rank) `u`.
+
+        It is u'q w e / (1 - h), scaled, and NaN for a row of leverage 1.
+        """
+        rest = np.where(self.leverage > FULL_LEVERAGE, np.nan, 1 - self.leverage)
+        shifts: Floats = self.whitened @ u.T * (self.residuals / rest)[:, None]
+        return shifts
+
+
+@dataclass(frozen=True)
+class Survey:
+    plan: Plan
+    sums: Sums
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether y takes just two values."""
+        return not self.sums["inner_y"] and self.plan.y_varies
+
+    def shown(self) -> Columns:
+        """The sampled rows and the extreme ones, each once."""
+        return self.rows("sample", "highest", "lowest", "influential")
+
+    def influential_rows(self) -> InfluentialRows | None:
+        """Those of largest Cook's distance and of highest leverage, each once. None for a penalised or a wide fit."""
+        rows = self.rows("influential", "highest_leverage")
+        if "whitened" not in rows:
+            return None
+        return InfluentialRows(
+            places={name: rows[name] for name in _PLACES if name in rows},
+            whitened=rows["whitened"],
+            residuals=rows["weighted_residual"],
+            leverage=rows["leverage"],
+        )
+
+    def rows(self, *selections: str) -> Columns:
+        """Those that are in any of these, each once, with the columns of the first."""
+        parts = [self.sums[name].columns for name in selections]
+        rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        # A row's number can recur among a cluster's partitions, so its residual is part of its key.
+        _, once = np.unique(rows["row"] + 1j * rows["scaled"], return_index=True)
+        return {name: values[once] for name, values in rows.items()}
+
+
+def survey(parts: FitParts, rows: CodedDataset) -> Survey:
+    plan = Plan.of(parts, rows.layout)
+    sums = rows.reduce(_Surveyor(Examiner(parts.estimate, plan), parts.counts.used))
+    require_training_rows(parts.estimate, parts.counts.used, sums and sums["fingerprint"])
+    assert sums
+    if plan.absorbed:
+        trials = sums.values.pop("trials")
+        sums.values["curve"] = trials.taken_out_of(sums["curve"])
+    return Survey(plan, sums)
+
+
+@dataclass(frozen=True)
+class _Surveyor:
+    examiner: Examiner
+    rows_fitted: int
+
+    def __call__(self, piece: Piece) -> Sums | None:
+        estimate = self.examiner.estimate
+        plan = self.examiner.plan
+        block = piece.block
+        if not block.n:
+            return None
+        examined = self.examiner(piece)
+        fitted, residuals = examined.values
+        sums = examined.sums | {"fingerprint": fingerprint(estimate, block, residuals)}
+        sums |= _range(estimate, block.original, fitted)
+        sums |= _order(estimate, plan, examined, piece)
+        sums |= notable_rows(estimate, plan, piece, examined, self.rows_fitted)
+        return Sums(sums)
+
+
+def _range(estimate: Estimate, block: Block, fitted: Floats) -> dict[str, object]:
+    """How many responses lie strictly inside y's range, and how many fitted values outside it."""
+    low = estimate.moments.low[RESPONSE]
+    high = estimate.moments.high[RESPONSE]
+    y = block.picked(block.parts[RESPONSE].dense().hi)[:, RESPONSE].astype(np.float64)
+    return {
+        "inner_y": np.count_nonzero((y > low) & (y < high)),
+        "fitted_beyond_y": np.count_nonzero((fitted < low) | (fitted > high)),
+    }
+
+
+def _order(estimate: Estimate, plan: Plan, examined: Examined, piece: Piece) -> dict[str, object]:
+    """Residuals in the order of time, and within each unit; and which neighbours share a group."""
+    roles = piece.roles
+    sums: dict[str, object] = {}
+    if roles.time:
+        sums["periods"] = Periods.sums(piece.groups(roles.time), examined)
+    for unit in plan.units:
+        codes = unit.codes(piece.block)
+        sums[f"rows within {unit.name}"] = UnitRows.of(piece, codes, unit.stride(estimate.n), examined)
+        sums[f"neighbours within {unit.name}"] = _sharing([codes])
+    # Folds answer dependence for a penalised fit, as clusters do for least squares.
+    groupings = [role for role in ([roles.folds] if plan.penalised else roles.cluster_ways) if role]
+    if groupings:
+        sums["neighbours in groups"] = _sharing([piece.groups(role).codes for role in groupings])
+    return sums
+
+
+def _sharing(groupings: list[Ints]) -> Ints:
+    """How many pairs of neighbours have the same code in any of the groupings, and how many do not."""
+    differs = np.logical_and.reduce([codes[1:] != codes[:-1] for codes in groupings])
+    return np.bincount(differs, minlength=2)

@@ -1,0 +1,256 @@
+"""A fitted plane, least squares or penalised, and what it says about blocks of rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from leastwise.caching import cached_property
+from leastwise.core.block import Block
+from leastwise.core.coordinates import Coordinates
+from leastwise.core.dd import DD
+from leastwise.core.exact_kernel import HIGH, LOW
+from leastwise.core.gram import FLOAT64_CANCELLATION, Moments
+from leastwise.core.jit import Bools, Floats, Ints
+from leastwise.core.ldl import LDL
+from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE, SLOPES, X_COLUMNS
+from leastwise.estimation import units
+from leastwise.sources.columns import EPSILON
+
+if TYPE_CHECKING:
+    from leastwise.core.mix import Mix
+    from leastwise.core.sweep import Swept
+    from leastwise.estimation.extrapolation import Outside
+
+_CELLS_AT_A_TIME = 2**19  # rows x columns, of arrays that check the relations among the columns
+_NO_DF = 1e-9  # effective residual degrees of freedom under which there are none
+_RELATION_SLACK = 1e-9  # of a column's size, by which a row may always miss a relation among the columns
+_RELATION_ROUNDINGS = 16  # and this many times the rounding of its values besides
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Estimate:
+    """`slopes` (of [1 X]), `rss` and `tss` are in `coordinates`; `coef` is in the user's units.
+
+    `n` counts rows, or sums frequency weights. `rank` is the degrees of freedom used, effective ones for ridge.
+    `epsilons` is the share of each column's size that is rounding. `ldl` is kept unless the estimate `is_wide`.
+
+    With absorbed effects, `rank` includes their `absorbed_rank`, and a block has them taken out. The slopes and `ldl`
+    are then of what is left, about the origin 0, while `moments` and `tss` are of the columns as they were read.
+    """
+
+    coordinates: Coordinates
+    slopes: DD
+    coef: Floats
+    rss: float
+    tss: float
+    n: int
+    rank: float
+    moments: Moments
+    epsilons: Floats
+    ldl: LDL | None
+    absorbed_rank: int = 0
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether it was fitted from the rows, since its columns were too many for X'WX to be formed."""
+        return self.ldl is None
+
+    @property
+    def is_iterated(self) -> bool:
+        """Whether it is wide and was found by iteration, which leaves its `rank` unknown: NaN."""
+        return bool(np.isnan(self.rank))
+
+    @property
+    def factor(self) -> LDL:
+        """Of X'WX plus any penalty. A wide estimate has none."""
+        assert self.ldl
+        return self.ldl
+
+    @property
+    def df_resid(self) -> float:
+        return self.n - self.rank
+
+    @property
+    def variance(self) -> float:
+        """The residual mean square, scaled."""
+        return self.rss / self.df_resid if self.df_resid > _NO_DF else np.nan
+
+    @property
+    def scaled_weight(self) -> float:
+        """W, the total weight, in `coordinates`."""
+        return float(self.coordinates.weighed(self.moments.weight))
+
+    @property
+    def gcv(self) -> float:
+        """(RSS / W) / (df_resid / n)^2, scaled."""
+        if self.df_resid <= 0:
+            return np.nan
+        return self.rss / self.scaled_weight * (self.n / self.df_resid) ** 2
+
+    @cached_property
+    def constant_column(self) -> int | None:
+        """The first column of X that has one value, other than zero, in every row."""
+        moments = self.moments
+        low = moments.low[X_COLUMNS]
+        is_constant = (low == moments.high[X_COLUMNS]) & (low != 0) & (moments.sd[X_COLUMNS] == 0)
+        return int(is_constant.argmax()) + 1 if is_constant.any() and not self.absorbed_rank else None
+
+    @property
+    def variation(self) -> float:
+        """What R-squared divides by, scaled: `tss`, but always about the mean where a column is constant."""
+        if self.constant_column is None:
+            return self.tss
+        return float((self.moments.sd[RESPONSE] * self.coordinates.residual_scale) ** 2 * self.moments.weight)
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether y varies by no more than its own rounding."""
+        rounding = self.epsilons[RESPONSE] * self.moments.mean[RESPONSE] * self.coordinates.residual_scale
+        return bool(self.variation <= rounding**2 * self.moments.weight)
+
+    def unscaled(self, squares: Any) -> Any:
+        """A weighted sum of squares of y in the user's units."""
+        with np.errstate(over="ignore"):
+            return np.float64(1.0) * squares / self.coordinates.residual_scale / self.coordinates.residual_scale
+
+    def in_units_of_y(self, scaled: Floats) -> Floats:
+        scale = float(self.coordinates.scale[RESPONSE])
+        return scaled if scale == 1 else scaled / scale
+
+    def weights(self, block: Block) -> Floats:
+        weights: Floats = self.coordinates.weighed(block.picked_weights())
+        return weights
+
+    def swept(
+        self, block: Block, mix: Mix | None = None, whitener: Mix | None = None, *, keep_q: bool = False
+    ) -> Swept:
+        """One reading of the rows. As everywhere below, the block may or may not end in y."""
+        from leastwise.core.sweep import sweep  # which a plain fit never loads
+
+        swept = sweep(block, self.coordinates, mix, whitener, keep_q=keep_q)
+        if block.taken_out is None:
+            return swept
+        if whitener is not None and whitener is self.whitening and len(block.taken_out.codes) == 1:
+            swept.lengths[:] += 1 / self.coordinates.weighed(block.taken_out.level_weights(block)[0])
+        return replace(swept, ranges=None)  # those of what is left say nothing of the rows
+
+    def fitted_from(self, block: Block, scaled: Floats) -> Floats:
+        """In the user's units, from the values of `fitted_mix`."""
+        fitted = self.in_units_of_y(scaled)
+        return block.taken_out.with_effects(block, fitted) if block.taken_out else fitted
+
+    def fitted(self, block: Block) -> Floats:
+        """In the user's units."""
+        return self.fitted_from(block, self.swept(block, self.fitted_mix).values[0])
+
+    def residuals(self, block: Block) -> Floats:
+        """Scaled and unweighted."""
+        residuals: Floats = self.swept(block, self.residual_mix).values[0]
+        return residuals
+
+    def whitened(self, block: Block) -> Floats:
+        """q, (n, rank), with q q' = x (X'WX + penalty)^-1 x'. It is as wide as the model, so take few rows."""
+        return self.swept(block, self.whitening).values.T
+
+    def whitened_lengths(self, block: Block) -> Floats:
+        """q'q, (n,), without forming q. It includes the part of one absorbed factor, but not that of several."""
+        return self.swept(block, whitener=self.whitening).lengths
+
+    def combined(self, block: Block, mix: DD) -> Floats:
+        """z @ mix.T, (n, k), formed in double-double. `mix` has a column for each of [1 X]."""
+        return self.swept(block, _mix_of(mix)).values.T
+
+    @cached_property
+    def whitener(self) -> DD:
+        """U, (rank, m - 1), with q = z @ U.T."""
+        return self.factor.whitener()
+
+    @cached_property
+    def whitening(self) -> Mix:
+        """The same, for a sweep."""
+        return _mix_of(self.whitener, exact=not self._whitens_in_float64)
+
+    @cached_property
+    def fitted_mix(self) -> Mix:
+        """Gives the scaled fitted value: the slopes, with y's origin added back."""
+        mix = self.slopes[None].copy()
+        mix[:, ONES] = mix[:, ONES] + self.coordinates.origin[RESPONSE] * self.coordinates.scale[RESPONSE]
+        return _mix_of(mix)
+
+    @cached_property
+    def residual_mix(self) -> Mix:
+        return _mix_of(units.residual_mix(self.slopes[None]))
+
+    @cached_property
+    def both_mix(self) -> Mix:
+        """Gives the scaled fitted value, and then the residual."""
+        both = DD.of(np.zeros((2, self.residual_mix.width)))
+        both[0, PREDICTORS] = self.fitted_mix.matrix[0]
+        both[1] = self.residual_mix.matrix[0]
+        return _mix_of(both)
+
+    @cached_property
+    def aliased(self) -> Ints:
+        """The columns that the others determine. A wide estimate knows of none."""
+        return np.zeros(0, np.int64) if self.is_wide else np.flatnonzero(np.isnan(self.coef[SLOPES])) + 1
+
+    def unanswerable(self, block: Block) -> Bools:
+        """Rows that break a dependence among the training columns, so that the fit cannot speak for them."""
+        from leastwise.estimation.extrapolation import sizes_times
+
+        is_broken = np.zeros(block.n, dtype=np.bool_)
+        if not len(self.aliased):
+            return is_broken
+        coordinates = self.coordinates
+        relations = _mix_of(self.factor.basis[self.aliased, PREDICTORS])
+        sizes = np.abs(relations.matrix.hi.T)
+        epsilons = np.where(self.epsilons > 0, np.maximum(self.epsilons, EPSILON), 0.0)[PREDICTORS]
+        rounding = _RELATION_ROUNDINGS * epsilons
+        of_cells = (_RELATION_SLACK + rounding)[:, None] * sizes
+        always = (self.moments.sd * coordinates.scale)[PREDICTORS] @ of_cells
+        centre = self.moments.mean if self.absorbed_rank else coordinates.origin  # what was taken from the values
+        always += (rounding * np.abs(centre * coordinates.scale)[PREDICTORS]) @ sizes
+        width = block.m if block.is_dense else relations.count
+        for span, run in block.runs(max(_CELLS_AT_A_TIME // width, 1)):
+            allowed = sizes_times(run, coordinates, of_cells) + always
+            is_broken[span] = (np.abs(self.swept(run, relations).values.T) > allowed).any(axis=1)
+        return is_broken
+
+    def far_outside(self, block: Block) -> Outside:
+        """Further from the training range than that range is wide."""
+        from leastwise.estimation.extrapolation import outside
+
+        return outside(block.original, self._limits)
+
+    def is_within_reach(self, ranges: Floats | None) -> bool:
+        """Whether a sweep's `ranges` show that nothing is `far_outside`."""
+        if ranges is None:
+            return False
+        limits = self._limits[:, : ranges.shape[1]]
+        return not np.count_nonzero((ranges[LOW] < limits[LOW]) | (ranges[HIGH] > limits[HIGH]))
+
+    @cached_property
+    def _limits(self) -> Floats:
+        """(2, m)."""
+        width = self.moments.high - self.moments.low
+        limits = np.array([self.moments.low - width, self.moments.high + width])
+        limits[:, ONES] = (-np.inf, np.inf)
+        return limits
+
+    @cached_property
+    def _whitens_in_float64(self) -> bool:
+        coordinates = self.coordinates
+        moments = self.moments
+        sizes = np.hypot(moments.sd, moments.mean - coordinates.origin) * coordinates.scale
+        root_weight = np.sqrt(moments.weight) * coordinates.weight_scale
+        cancellation = np.abs(self.whitener.hi) @ sizes[PREDICTORS] * root_weight
+        return bool(cancellation.max(initial=0.0) < FLOAT64_CANCELLATION)
+
+
+def _mix_of(matrix: DD, *, exact: bool = True) -> Mix:
+    from leastwise.core.mix import Mix
+
+    return Mix.of(matrix, exact=exact)

@@ -1,0 +1,132 @@
+"""Least squares from a first pass, reading the rows again only when too few digits would survive."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from leastwise.core import solve
+from leastwise.core.coordinates import Coordinates
+from leastwise.core.dd import DD
+from leastwise.core.gram import Moments
+from leastwise.core.ldl import LDL
+from leastwise.core.numbering import PREDICTORS, RESPONSE, SLOPES
+from leastwise.core.products import cross_products
+from leastwise.estimation import rounded_decimals
+from leastwise.estimation.blocks import OverBlocks, over_blocks
+from leastwise.estimation.estimate import Estimate
+from leastwise.passes.dataset import CodedDataset, Dataset
+from leastwise.passes.first_pass import is_small
+from leastwise.passes.grams import Grams
+
+_LAST_DIGITS = 1e-15  # the relative error allowed where a second pass costs next to nothing
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class LeastSquares:
+    """The estimate, its relative error, and the Grams that it rests on: exact ones, if the first would not do.
+
+    `gram_error` is the relative error of the variances and the RSS that those Grams would give alone.
+    `is_refined` tells whether the rows were read again for the residuals.
+    """
+
+    estimate: Estimate
+    error: float
+    grams: Grams
+    gram_error: float
+    is_refined: bool
+
+
+def least_squares(grams: Grams, rows: Dataset | None, *, refines: bool = True) -> LeastSquares:
+    """Solves X'WX b = X'Wy. Without `rows` there is no second pass, and unless it `refines`, none for digits.
+
+    It is solved again with larger epsilons for as long as rounded decimals explain some column's tiny remainder.
+    """
+    fit = partial(_solved, rows=rows if refines else None)
+    fitted = fit(grams)
+    if grams.of_decimals is not None:
+        return fitted
+    while fitted.grams.total.is_exact:  # a fast Gram that has a tiny pivot is about to be replaced
+        own = fitted.grams
+        estimate = fitted.estimate
+        relations = rounded_decimals.tiny_relations(estimate.factor, estimate.moments, own.layout, estimate.df_resid)
+        if not relations:
+            break
+        readable = rows.under(own.layout) if rows and not rows.source.once else None
+        epsilons = rounded_decimals.epsilons_for(relations, own, estimate.moments, readable)
+        if (epsilons <= own.epsilons).all():
+            break
+        # Absorbed effects are fitted from the sums by level, which the fitted Grams no longer have.
+        summed = grams if own.layout.effects else own
+        fitted = fit(replace(summed, of_decimals=np.maximum(epsilons, own.epsilons)))
+    return fitted
+
+
+def _solved(grams: Grams, rows: Dataset | None) -> LeastSquares:
+    if grams.layout.spec.absorbed:
+        from leastwise.least_squares.fixed_effects.fitting import absorbed_least_squares
+
+        return absorbed_least_squares(grams, rows)
+    gram = grams.total
+    has_intercept = grams.layout.spec.has_intercept
+    moments = gram.moments()
+    problem = solve.pose(gram, moments, grams.epsilons, intercept=has_intercept, centred=has_intercept)
+    tolerance = _LAST_DIGITS if problem.is_exact and is_small(gram.n, len(gram.low)) else solve.TOLERANCE
+    solution = solve.solve(problem, tolerance)
+    gram_error = max(solution.doubt, solution.rss_error)
+    is_doubtful = solution.error > tolerance
+    is_refined = False
+    if is_doubtful and (rows is None or rows.source.once):
+        solution = solve.settled(solution)
+    elif is_doubtful and rows is not None:
+        # Refining a fast Gram repairs y's remainder alone, so doubt about the predictors needs the exact one.
+        if gram.has_spare_digits and not problem.is_exact and gram_error <= solve.TOLERANCE:
+            solution = solve.refine(problem, solution, solve.from_products(problem))
+        elif problem.is_exact or solution.doubt <= solve.TOLERANCE:
+            solution = solve.refine(problem, solution, rereading(rows.under(grams.layout)))
+            is_refined = True
+        if not problem.is_exact and solution.error > solve.TOLERANCE:
+            return _solved(rows.grams(exact=True).coded(), rows)
+    estimate = estimate_of(solution.ldl, grams, moments)
+    return LeastSquares(
+        estimate=estimate, error=solution.error, grams=grams, gram_error=gram_error, is_refined=is_refined
+    )
+
+
+def is_unique(ols: Estimate, grams: Grams) -> bool:
+    """Whether the rows are more than least squares needs to pass through them all."""
+    return ols.df_resid > 0 and ols.rank < grams.total.n
+
+
+def estimate_of(factor: LDL, grams: Grams, moments: Moments) -> Estimate:
+    kept = factor.kept
+    rank = np.count_nonzero(kept)
+    coef = factor.slopes() * factor.units()
+    if rank < len(kept):
+        coef[~kept] = np.nan
+    rss = float(factor.pivots[RESPONSE])
+    effects = factor.effects[SLOPES]
+    of_y = (RESPONSE, PREDICTORS)
+    return Estimate(
+        coordinates=factor.coordinates,
+        slopes=DD(0.0 - factor.basis.hi[of_y], 0.0 - factor.basis.lo[of_y]),  # never a negative zero
+        coef=coef,
+        rss=rss,
+        tss=rss + float(effects @ effects),
+        n=grams.n,
+        rank=float(rank),
+        moments=moments,
+        epsilons=grams.epsilons,
+        ldl=factor,
+    )
+
+
+def rereading(rows: CodedDataset) -> solve.Reread:
+    return partial(_reread, over_blocks(rows))
+
+
+def _reread(over: OverBlocks, coordinates: Coordinates, mix: DD) -> DD:
+    products: DD = over(partial(cross_products, coordinates=coordinates, mix=mix))
+    return products

@@ -1,1 +1,0 @@
-"""The ways of fitting: from Grams, and rows where those will not do, to an `Estimate`."""

@@ -1,1 +1,0 @@
-"""Least squares with absorbed effects, from the sums by level: `fitting` is the way in."""

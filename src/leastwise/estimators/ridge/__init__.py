@@ -1,1 +1,0 @@
-"""Ridge: the penalty, its spectrum, the choice of alpha, and the fits on tall and on wide data."""

@@ -1,1 +1,0 @@
-"""Cross-validation for any path solver: the folds, the held-out losses, the curve, and the choice of alpha."""

@@ -1,0 +1,237 @@
+"""Each training row's prediction by a fit that did not see it, on the folds behind the fit's held-out error."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from leastwise.adding import added
+from leastwise.core.gram import EXACT_NOISE
+from leastwise.core.jit import Floats, Ints
+from leastwise.core.numbering import PREDICTORS, RESPONSE
+from leastwise.errors import LeastwiseError, option
+from leastwise.estimation.estimate import Estimate
+from leastwise.least_squares.held_out import shortest_solution
+from leastwise.least_squares.statistics import OLSParts
+from leastwise.model.fingerprint import fingerprint, require_training_rows
+from leastwise.model.parts import FitParts
+from leastwise.model.sums import Sums
+from leastwise.passes.dataset import CodedDataset, Dataset, Piece
+from leastwise.passes.folds import FoldPlan, GivenSplits, LabelledFolds
+from leastwise.penalised.lasso.statistics import LassoParts
+from leastwise.penalised.ridge import left_out
+from leastwise.penalised.ridge.statistics import RidgeParts
+from leastwise.penalised.statistics import PenalisedParts
+from leastwise.sources.base import PrefetchedSource
+from leastwise.validation.losses import pooled_over_folds
+from leastwise.validation.row_splits import RowKeys, RowSplits
+from leastwise.validation.schemes import KFold, LeaveOneOut, OwnSplits, Scheme
+
+if TYPE_CHECKING:
+    from leastwise.least_squares.fixed_effects.refits import Predictable
+
+# How near the root of the held-out error must come to the fit's own.
+_SAME_ERROR = 1e-8  # of itself
+_SAME_WITHOUT_GRAMS = 1e-5
+_SAME_A_ROW = 1e-3  # over the number of rows: moving just two of them does far more
+_NEGLIGIBLE = 1e-7  # of y's spread
+_MARGIN = 100  # over an estimate of the arithmetic's error
+_LEAST_NORMAL = 1e-290
+
+
+@dataclass(frozen=True, eq=False)
+class _Responses:
+    """The usable rows of a piece: their `keys`, `y` with any offset, and their scaled `weights`."""
+
+    keys: RowKeys
+    y: Floats
+    weights: Floats
+    fingerprint: Sums
+
+
+class _Predicted(NamedTuple):
+    """Rows that one split holds out. Their `residuals` and `weights` are scaled as those of the whole fit."""
+
+    numbers: Ints
+    predictions: Floats
+    residuals: Floats
+    weights: Floats
+
+
+def held_out_predictions(parts: FitParts, rows: CodedDataset, splits: GivenSplits | None) -> Floats:
+    """For each row of the data: the mean over the splits that hold it out, and NaN if none does."""
+    rows.source.require_order("An array with an entry for each row")
+    scheme = _scheme(parts, splits).placed(Dataset(rows.layout.spec, rows.source))
+    predictions = np.full(parts.counts.in_the_data, np.nan)
+    if isinstance(scheme, LeaveOneOut):
+        numbers, values = _each_left_out(parts, rows)
+    else:
+        assert scheme.fold_plan
+        numbers, values = _by_folds(parts, rows, scheme.fold_plan)
+    if numbers.max() >= len(predictions):
+        raise LeastwiseError("This is not the data that the model was fitted on: it has more rows. Give those rows.")
+    predictions[numbers] = values
+    return predictions
+
+
+def dealt_folds(parts: PenalisedParts, rows: CodedDataset) -> Ints:
+    """`parts.folds`, once those folds have been seen to give the fit's held-out error."""
+    if rows.source.once:
+        held = list(rows.source.batches(rows.layout.needs(with_response=True)))
+        rows = replace(rows, source=PrefetchedSource(rows.source.names, held))
+    folds = parts.folds(rows)
+    held_out_predictions(parts, rows, None)
+    return folds
+
+
+def _scheme(parts: FitParts, splits: GivenSplits | None) -> Scheme:
+    scheme = parts.scheme
+    if scheme is None or not scheme.holds_out:
+        raise LeastwiseError(f"This fit held out no rows. Refit it with folds, as by {option('cv', 10)}.")
+    if isinstance(scheme, OwnSplits):
+        if splits is None:
+            raise LeastwiseError("The model was fitted on listed splits, which it does not keep. Pass cv= here too.")
+        return OwnSplits(splits)
+    if splits is not None:
+        raise LeastwiseError("This fit has folds of its own. Leave cv= out, or refit with those splits.")
+    if isinstance(scheme, KFold) and scheme.fold_plan is None:
+        if parts.layout.spec.roles.folds:
+            return KFold(LabelledFolds())
+        raise LeastwiseError("This fit took its folds from a summary, which keeps no rows. Refit it from the data.")
+    return scheme
+
+
+def _each_left_out(parts: FitParts, rows: CodedDataset) -> tuple[Ints, Floats]:
+    """The numbers of the usable rows, and their predictions. The copies of a row are held out together."""
+    pieces = _training_responses(parts, rows, None)
+    if parts.layout.effects:
+        from leastwise.least_squares.fixed_effects.held_out import left_out_residuals
+
+        residuals = left_out_residuals(parts.estimate, rows)
+    elif isinstance(parts, RidgeParts):
+        residuals = parts.solution.left_out_residuals(rows)
+    else:
+        residuals = left_out.residuals(rows, parts.estimate.epsilons, shortest_solution(parts.layout).penalty, 0.0)
+    numbers = np.concatenate([piece.keys.numbers for piece in pieces])
+    return numbers, np.concatenate([piece.y for piece in pieces]) - residuals
+
+
+def _by_folds(parts: FitParts, rows: CodedDataset, plan: FoldPlan) -> tuple[Ints, Floats]:
+    """The numbers of the rows that some split predicts, and the mean of each one's predictions."""
+    by_split = list((_by_refitted_effects if parts.layout.effects else _by_refitted_slopes)(parts, rows, plan))
+    _require_same_error(parts, by_split)
+    numbers = np.concatenate([split.numbers for split in by_split])
+    times = np.bincount(numbers)
+    totals = np.bincount(numbers, np.concatenate([split.predictions for split in by_split]))
+    return np.flatnonzero(times), totals[times > 0] / times[times > 0]
+
+
+def _by_refitted_slopes(parts: FitParts, rows: CodedDataset, plan: FoldPlan) -> Iterator[_Predicted]:
+    pieces = _training_responses(parts, rows, plan)
+    splits = RowSplits.of_keys([piece.keys for piece in pieces], plan)
+    numbers = np.concatenate([piece.keys.numbers for piece in pieces])
+    y = np.concatenate([piece.y for piece in pieces])
+    weights = np.concatenate([piece.weights for piece in pieces])
+    y_scale = parts.estimate.coordinates.scale[RESPONSE]
+    for split, residuals in zip(splits, parts.held_out_residuals(rows, plan, splits), strict=True):
+        test = split.test
+        yield _Predicted(numbers[test], y[test] - residuals, residuals * y_scale, weights[test])
+
+
+def _by_refitted_effects(parts: FitParts, rows: CodedDataset, plan: FoldPlan) -> Iterator[_Predicted]:
+    from leastwise.least_squares.fixed_effects.refits import by_split
+    from leastwise.passes.split_pieces import Splits
+
+    require_training_rows(parts.estimate, parts.counts.used, rows.reduce(partial(_fingerprint, parts.estimate)))
+    for pieces in by_split(rows, parts.estimate.epsilons, Splits.of(plan, rows), partial(_predicted, parts.estimate)):
+        if pieces:
+            yield _Predicted(*map(np.concatenate, zip(*pieces, strict=True)))
+
+
+def _fingerprint(estimate: Estimate, piece: Piece) -> Sums | None:
+    return fingerprint(estimate, piece.block) if piece.block.n else None
+
+
+def _predicted(whole: Estimate, own: Predictable) -> list[_Predicted]:
+    """As a list, since those add."""
+    if not own.block.n:
+        return []
+    estimate = own.estimate
+    rescaling = whole.coordinates.scale[RESPONSE] / estimate.coordinates.scale[RESPONSE]
+    predicted = _Predicted(
+        numbers=own.piece.batch.row_numbers(own.piece.positions()[own.rows]),
+        predictions=own.piece.with_offset(estimate.fitted(own.block), own.rows),
+        residuals=estimate.residuals(own.block) * rescaling,
+        weights=whole.weights(own.block),
+    )
+    return [predicted]
+
+
+def _require_same_error(parts: FitParts, by_split: list[_Predicted]) -> None:
+    """The rows are the right ones, so their folds are right if they give the fit's error, and its standard error.
+
+    That holds for any way of making folds, and lets the rows come in any order that leaves the folds as they were.
+    """
+    reported = _reported_error(parts)
+    if reported is None:
+        return
+    if by_split:
+        by_fold = np.array([[np.average(np.square(each.residuals), weights=each.weights)] for each in by_split])
+        losses = pooled_over_folds(by_fold, np.array([each.weights.sum() for each in by_split]), 0)
+        expected = _roots(*reported)
+        if not (np.abs(_roots(losses.mse[0], losses.se[0]) - expected) > _allowance(parts, expected)).any():
+            return
+    raise LeastwiseError(
+        "These are the training rows, but not in the folds behind the fit's held-out error. "
+        "Give them in the order that they were fitted in, with the same folds, times or splits."
+    )
+
+
+def _roots(mse: float, se: float) -> Floats:
+    return np.array([math.sqrt(mse), math.sqrt(mse + np.nan_to_num(se))])
+
+
+def _allowance(parts: FitParts, roots: Floats) -> Floats:
+    """By how much the arithmetic alone could move them. Huge slopes that cancel magnify a Gram's own error."""
+    estimate = parts.estimate
+    share = max(_SAME_WITHOUT_GRAMS if estimate.is_wide else _SAME_ERROR, _SAME_A_ROW / parts.counts.used)
+    spreads = estimate.moments.sd * estimate.coordinates.scale
+    of_grams = math.sqrt(EXACT_NOISE) * np.abs(estimate.slopes.hi) @ spreads[PREDICTORS]
+    of_y = _NEGLIGIBLE * spreads[RESPONSE]
+    return np.asarray(share * roots + _MARGIN * (parts.error * roots + of_grams) + of_y)
+
+
+def _reported_error(parts: FitParts) -> tuple[float, float] | None:
+    """The held-out error and its standard error, for y as the estimate scales it. None if they cannot be had again."""
+    if isinstance(parts, PenalisedParts):
+        selection = parts.solution.selection
+        if selection.curve is None or (isinstance(parts, LassoParts) and not parts.solution.net.orders_ties):
+            return None
+        chosen = selection.curve.chosen(selection.rule)
+        return float(selection.curve.mse[chosen]), float(selection.curve.se[chosen])
+    if not isinstance(parts, OLSParts) or parts.held_out is None:
+        return None
+    y_scale = float(parts.estimate.coordinates.scale[RESPONSE])
+    if y_scale != 1 and not _LEAST_NORMAL < parts.held_out.mse < np.inf:  # in the user's units it is out of range
+        return None
+    return parts.held_out.mse * y_scale * y_scale, parts.held_out.se * y_scale * y_scale
+
+
+def _training_responses(parts: FitParts, rows: CodedDataset, plan: FoldPlan | None) -> list[_Responses]:
+    pieces = [piece for piece in rows.map(partial(_responses, parts.estimate, plan)) if piece]
+    require_training_rows(parts.estimate, parts.counts.used, added(piece.fingerprint for piece in pieces))
+    return pieces
+
+
+def _responses(estimate: Estimate, plan: FoldPlan | None, piece: Piece) -> _Responses | None:
+    block = piece.block
+    if not block.n:
+        return None
+    residuals = estimate.residuals(block)
+    y = piece.with_offset(estimate.fitted(block) + residuals / estimate.coordinates.scale[RESPONSE])
+    return _Responses(RowKeys.of(piece, plan), y, estimate.weights(block), fingerprint(estimate, block, residuals))

@@ -1,1 +1,0 @@
-"""What follows from an estimate: covariances, tests, influence, predictions and the checks' figures."""

@@ -1,1 +1,0 @@
-"""Functions of the coefficients that answer a question: estimates, adjusted means, their differences, and slopes."""

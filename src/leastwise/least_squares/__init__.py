@@ -1,0 +1,1 @@
+"""Ordinary and weighted least squares: the call, its statistics, tests and result."""

@@ -1,0 +1,207 @@
+"""The call that fits least squares."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from numbers import Real
+from typing import Any
+
+from leastwise.access import parts_of
+from leastwise.design.roles import Role, Roles
+from leastwise.design.spec import Spec
+from leastwise.errors import LeastwiseError, in_syntax, one_of, option, quoted
+from leastwise.estimation.estimate import Estimate
+from leastwise.estimation.least_squares import least_squares
+from leastwise.guesses import with_hints
+from leastwise.least_squares.covariances.classical import Classical, KnownVariance
+from leastwise.least_squares.covariances.meats import HAC, meats_for
+from leastwise.least_squares.result import OLSFit
+from leastwise.least_squares.statistics import OLSParts
+from leastwise.model import options
+from leastwise.model.arguments import asks_for_many, dataset_of, paired, placed, require_second_pass
+from leastwise.model.covariance import Covariance
+from leastwise.model.held_out_sample import sampling, with_calibration
+from leastwise.model.summary import Summary
+from leastwise.passes.binding import Extras
+from leastwise.passes.dataset import CodedDataset, Dataset
+from leastwise.validation.schemes import Scheme
+
+
+@with_hints
+def ols(
+    formula: Any = None,
+    data: Any = None,
+    *,
+    X: Any = None,
+    y: Any = None,
+    intercept: bool = True,
+    where: str | None = None,
+    by: Any = None,
+    weights: Any = None,
+    weight_kind: str = "precision",
+    cov: str | None = None,
+    cluster: Any = None,
+    lags: int | None = None,
+    sigma2: float | None = None,
+    cv: Any = None,
+    folds: Any = None,
+    time: Any = None,
+    gap: int | None = None,
+    seed: int = 0,
+) -> OLSFit | Any:
+    """Fit by least squares: `ols("y ~ a + b", data)`, `ols(X, y)` or `ols(summary)`.
+
+    formula: factors after a |, as in "y ~ x | firm + year", are absorbed: each level has an effect but no column.
+    data: a path or paths, a dict of columns, or a pandas, Polars, Arrow, Dask or Spark table.
+    intercept: for X and y; a formula says `- 1`.
+    where: a condition that the rows must meet, written as in a formula: "year >= 1985 & state != 'tx'".
+    by: a column's name, a list of names or an array, to fit each group by itself. The result is then a `Fits`, as it
+        is for several responses: a y with several columns, or cbind(a, b) on the left of the formula.
+    weights: a column's name or an array. They are inverse variances, as in R's lm, unless `weight_kind` says otherwise:
+        "frequency" weights count identical rows, and "sampling" weights how much of a population each row stands for.
+    cov: "classical" (the default), "HC0" to "HC3" for standard errors that allow unequal variance, or "HAC" for ones
+        that also allow correlation over time: Newey-West for one series, and Driscoll-Kraay for a panel.
+    cluster: a column's name, "a:b" for the combinations of two, or an array, of groups whose errors may be correlated.
+        `cov` is then "CR2" (the default), "CR3" for the jackknife, "HC1" as in Stata, or "HC0". A list of two clusters
+        in both ways. Folds hold out whole clusters.
+    lags: how many periods apart HAC errors may be correlated. Without it, the method suits persistent errors too.
+    time: a column's name or an array of times, for HAC errors, or else for forward folds. Each distinct time is one
+        period. Without it each row is one, in the rows' order.
+    sigma2: a known error variance. Intervals and tests then use the normal distribution.
+    cv, folds, gap, seed: measure the held-out `mse`, on the folds that `ridge` would use. The fit stays the same.
+
+    Rows with a missing value are dropped and counted. Bad input raises LeastwiseError.
+    """
+    model, data = paired(formula, data, X, y)
+    cov = _checked_cov(cov, cluster, sigma2, weight_kind)
+    lags = _checked_lags(lags, cov)
+    cv = options.cv_for_time(time, cv, folds, cov)
+    scheme = options.scheme(cv, folds, seed, names=["loo", "forward"], gap=gap)
+    if cluster is not None:
+        scheme = options.following_clusters(scheme)
+    extras = Extras(where=where, weights=weights, weight_kind=weight_kind, cluster=cluster, folds=folds, time=time)
+    fit = partial(_fitted, cov=cov, lags=lags, sigma2=sigma2, scheme=scheme, cv=cv)
+    if not asks_for_many(model, data, by):
+        return fit(dataset_of(model, data, extras, intercept=intercept, may_absorb=True) or model)
+    from leastwise.many.call import LEAST_SQUARES, Method, fit_many
+
+    search = LEAST_SQUARES if cov == "classical" and sigma2 is None and scheme is None else None
+    method = Method(kind=OLSFit, fit=fit, scheme=scheme, search=search, may_absorb=True)
+    return fit_many(model, data, extras, by, [method], intercept=intercept)
+
+
+def _fitted(
+    model: Dataset | Summary, *, cov: str | None, lags: int | None, sigma2: float | None, scheme: Scheme | None, cv: Any
+) -> OLSFit:
+    rows = model if isinstance(model, Dataset) else None
+    spec = model.spec if isinstance(model, Dataset) else parts_of(model).grams.layout.spec
+    if cov != "classical":
+        require_second_pass(rows, option("cov", cov) if cov else "A robust standard error")
+    if spec.roles.weight_kind == "sampling":
+        require_second_pass(rows, "A standard error under sampling weights")
+    cov = _usual_cov(spec, cov)
+    if rows and cov == "HAC" and not spec.roles.time:
+        rows.source.require_order(option("cov", cov), f"Or name the column of times, as {option('time')}.")
+    if scheme and spec.absorbed:
+        require_second_pass(rows, "Cross-validation under absorbed effects")
+    scheme = placed(scheme, rows, cv)
+    if isinstance(model, Summary):
+        scheme = options.scheme_of_summary(scheme, model)
+    elif cov != "classical":
+        model = rows = sampling(model)
+    if scheme is None:
+        summed = model.grams() if isinstance(model, Dataset) else parts_of(model).grams
+        fitted = least_squares(summed.coded(), rows)
+        held_out = None
+    else:
+        from leastwise.least_squares.held_out import measured_on_grams, measured_on_rows
+
+        if isinstance(model, Dataset):
+            fitted, held_out = measured_on_rows(model, scheme)
+        else:
+            fitted, held_out = measured_on_grams(parts_of(model).grams.coded(), scheme)
+    grams = fitted.grams
+    parts = OLSParts(
+        layout=grams.layout,
+        counts=grams.counts,
+        estimate=fitted.estimate,
+        error=fitted.error,
+        log_weight=grams.total.log_weight,
+        covariance=_covariance(fitted.estimate, rows.under(grams.layout) if rows else None, cov, lags, sigma2),
+        held_out=held_out,
+        grams=grams.before_coding,
+    )
+    return OLSFit(parts if cov == "classical" else with_calibration(parts, rows))
+
+
+def _covariance(
+    estimate: Estimate, rows: CodedDataset | None, cov: str, lags: int | None, sigma2: float | None
+) -> Covariance:
+    if sigma2 is not None:
+        return KnownVariance(estimate, float(sigma2))
+    if cov == "classical":
+        return Classical(estimate)
+    from leastwise.least_squares.covariances.scores import sandwich
+
+    assert rows
+    meat = HAC.asked(lags, estimate, rows.roles) if cov == HAC.name else meats_for(rows.roles)[cov]
+    return sandwich(estimate, rows, meat)
+
+
+def _checked_cov(cov: str | None, cluster: Any, sigma2: float | None, weight_kind: str) -> str | None:
+    """The kind of covariance as its class is registered, or "classical". None leaves a robust one to `usual_cov`."""
+    if weight_kind == "sampling" and (cov == "classical" or sigma2 is not None):
+        raise LeastwiseError(
+            f"{option('sigma2') if sigma2 is not None else option('cov', 'classical')} takes each weight as an inverse "
+            f"variance, and {option('weight_kind', 'sampling')} says that it is not. Give only one."
+        )
+    if cov == "classical" and cluster is not None:
+        raise LeastwiseError(
+            f"{option('cov', 'classical')} takes the errors as independent, and {option('cluster')} says that they "
+            "are not. Give only one."
+        )
+    if cov is None:
+        cov = "classical" if cluster is None and weight_kind != "sampling" else None
+    elif cov != "classical":
+        cov = str(cov).upper()
+        if cluster is None and cov in ("CR2", "CR3"):
+            raise LeastwiseError(f"{option('cov', cov)} is for clustered errors. Give {option('cluster')} too.")
+        if cluster is None:
+            one_of("cov", cov, ["classical", *meats_for(Roles())])
+        elif cov == "HAC":
+            raise LeastwiseError(
+                f"{option('cov', 'HAC')} cannot be combined with {option('cluster')}. With {option('time')} it already "
+                "allows any correlation among the rows of nearby periods. Give only one."
+            )
+        else:
+            one_of("With cluster, cov", cov, list(meats_for(Roles(clusters=Role("cluster")))))
+    if sigma2 is not None and not (isinstance(sigma2, Real) and 0 < sigma2 < math.inf):
+        raise LeastwiseError(f"sigma2 is {quoted(sigma2)}. A known error variance must be a positive number.")
+    if sigma2 is not None and cov != "classical":
+        raise LeastwiseError("sigma2 says that the variance is known, and robust errors that it is not. Give only one.")
+    return cov
+
+
+def _usual_cov(spec: Spec, cov: str | None) -> str:
+    """The robust kind that suits this model, unless one was asked for."""
+    roles = spec.roles
+    if cov is None and roles.clusters:
+        return "HC1" if roles.second_clusters else "CR2"
+    if cov is None:
+        return "HC3" if len(spec.absorbed) <= 1 else "HC1"  # several absorbed factors leave the leverages unknown
+    if cov != "classical" and cov not in meats_for(roles):
+        raise LeastwiseError(f"{option('cov', cov)} is for one way of clustering. With two, leave {option('cov')} out.")
+    if cov == "HAC" and spec.absorbed and not roles.time:
+        raise LeastwiseError(
+            "Under absorbed effects the rows are a panel, whose order says nothing of their times. "
+            f"Give {option('cov', 'HAC')} the column of periods, as {option('time')}"
+            + in_syntax(python='"year".', command=" year.")
+        )
+    return cov
+
+
+def _checked_lags(lags: Any, cov: str | None) -> int | None:
+    if lags is not None and cov != "HAC":
+        raise LeastwiseError(f"{option('lags')} is for HAC errors. Give {option('cov', 'HAC')} too.")
+    return None if lags is None else options.periods("lags", lags)

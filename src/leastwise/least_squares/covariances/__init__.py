@@ -1,0 +1,1 @@
+"""Standard errors: classical, heteroskedasticity-consistent, clustered and HAC."""

@@ -1,0 +1,75 @@
+"""Independent errors of variance sigma^2 / weight, under which the effects have covariance sigma^2 I."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from leastwise.core.block import Block
+from leastwise.core.dd import DD
+from leastwise.core.jit import Floats
+from leastwise.model.covariance import Covariance, Errors, FStatistic, Hypothesis, Reason
+
+
+@dataclass(frozen=True, eq=False)
+class Classical(Covariance):
+    """sigma^2 is estimated by the residual mean square."""
+
+    IS_ROBUST = False
+
+    @property
+    def name(self) -> str:
+        return "classical"
+
+    @property
+    def label(self) -> str:
+        return "classical"
+
+    @property
+    def deviation(self) -> float:
+        """sigma."""
+        return math.sqrt(self.noise)
+
+    def spread(self, u: DD) -> Floats:
+        return u.hi * self.deviation
+
+    def coefficient_errors(self) -> Errors:
+        return self._checked(Errors.of(np.sqrt(self.ldl.variances) * self.deviation, self.df))
+
+    def mean_errors(self, block: Block) -> Errors:
+        return self._checked(Errors.of(np.sqrt(self.mean_variances(block)), self.df))
+
+    def statistic(self, hypothesis: Hypothesis) -> FStatistic:
+        return self.of_squares(hypothesis.sum_of_squares, hypothesis.count)
+
+    def of_squares(self, squares: float, count: int) -> FStatistic:
+        """For `count` restrictions that would add this to the RSS."""
+        reason = Reason.NO_RESIDUALS if math.isnan(self.noise) else Reason.NONE
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return FStatistic(float(np.float64(squares) / self.noise / count), self.df, reason)
+
+
+@dataclass(frozen=True, eq=False)
+class KnownVariance(Classical):
+    """`sigma2` is given, in the user's units, so tests and intervals are normal."""
+
+    sigma2: float
+
+    @property
+    def label(self) -> str:
+        return f"from a known error variance of {self.sigma2:g}"
+
+    @property
+    def df(self) -> float:
+        return math.inf
+
+    @property
+    def noise(self) -> float:
+        scale = self.estimate.coordinates.residual_scale
+        return self.sigma2 * scale * scale
+
+    @property
+    def deviation(self) -> float:
+        return math.sqrt(self.sigma2) * self.estimate.coordinates.residual_scale  # the square may overflow

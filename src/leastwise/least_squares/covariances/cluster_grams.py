@@ -1,0 +1,316 @@
+"""The Gram of each group's whitened rows, A_g = sum(w q q'), from one more pass. Over all the groups they add up to I.
+
+A model that is mostly dummies would spend k^2 numbers on a group that touches only a few columns. Its Grams are kept
+over those columns of z instead: with U the whitener and S_g = sum(w z z'), A_g = U S_g U'.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from leastwise.adding import added
+from leastwise.caching import cached_property
+from leastwise.core.aligned import as_input
+from leastwise.core.block import Block
+from leastwise.core.grouping import rows_by_code, sorted_by_code
+from leastwise.core.jit import Floats, Ints, kernel
+from leastwise.core.numbering import PREDICTORS
+from leastwise.design.absorbed.levels import Levels
+from leastwise.design.roles import Role
+from leastwise.estimation.estimate import Estimate
+from leastwise.passes.dataset import CodedDataset, Piece, length_of, reduce_numbered
+from leastwise.passes.first_pass import is_small
+from leastwise.sources.columns import Column
+
+MOST_CELLS = 2**24  # of all the groups' Grams
+NO_GROUP = -1
+_NARROW = 32  # columns, beyond which one product for each group is quicker than a loop over the rows
+_MOSTLY_ZEROS = 4  # columns for each one whose median is not zero
+_CELLS_AT_A_TIME = 2**17  # so that whitened rows, and batches of Grams, stay in the cache
+_WIDE_CELLS_AT_A_TIME = 2**22
+
+
+@dataclass(frozen=True)
+class GroupedRows:
+    """Rows with the number of each one's group, and their scaled weights."""
+
+    block: Block
+    groups: Ints
+    weights: Floats
+
+    def runs(self, step: int) -> Iterator[GroupedRows]:
+        return (GroupedRows(run, self.groups[span], self.weights[span]) for span, run in self.block.runs(step))
+
+
+OverGroups = Callable[[Callable[[GroupedRows], Any]], Any]  # a pass: it adds up a function of the rows in any group
+
+
+def by_value(estimate: Estimate, rows: CodedDataset, role: Role, values: Column, groups: Ints) -> OverGroups:
+    """The rows that have values[i] in that role are in group groups[i], and all others are left out."""
+    grouping = partial(_with_values, estimate, role, Levels((values,)), np.append(groups, NO_GROUP))
+    return lambda compute: rows.for_sweeps().reduce(partial(grouping, compute))
+
+
+def _with_values(
+    estimate: Estimate, role: Role, values: Levels, numbers: Ints, compute: Callable[[GroupedRows], Any], piece: Piece
+) -> Any:
+    block = piece.block
+    if not block.n:
+        return None
+    groups = numbers.take(values.find([piece.column(role)], 0))
+    if groups.min() == NO_GROUP:
+        block = block.only(groups != NO_GROUP)
+        groups = groups[groups != NO_GROUP]
+    if not block.n:
+        return None
+    if not piece.is_audited:
+        piece.vouch(estimate.residuals(block))
+    return compute(GroupedRows(block, groups, estimate.weights(block)))
+
+
+def by_position(estimate: Estimate, rows: CodedDataset, step: int) -> OverGroups:
+    """Each `step` rows in turn are a group. The copies of a row with a frequency weight may fall in several."""
+    over = partial(reduce_numbered, rows, counts_copies=rows.roles.weights_are_copies)
+    lengths = over(_partition_length) if rows.source.remote else {0: 0}
+    partitions = sorted(lengths)
+    before = dict(zip(partitions, accumulate((lengths[each] for each in partitions), initial=0), strict=False))
+    return lambda compute: over(partial(_with_positions, estimate, before, step, compute))
+
+
+def _partition_length(piece: Piece, _start: int, partition: int) -> Counter[int]:
+    return Counter({partition: length_of(piece, counts_copies=piece.roles.weights_are_copies)})
+
+
+def _with_positions(
+    estimate: Estimate,
+    before: dict[int, int],
+    step: int,
+    compute: Callable[[GroupedRows], Any],
+    piece: Piece,
+    start: int,
+    partition: int,
+) -> Any:
+    block = piece.block
+    start += before[partition]
+    if not piece.roles.weights_are_copies:
+        return compute(GroupedRows(block, np.arange(start, start + block.n) // step, estimate.weights(block)))
+    ends = start + block.picked_weights().astype(np.int64).cumsum()
+    cuts = np.union1d(np.append(start, ends), np.arange(start // step + 1, ends[-1] // step + 1) * step)
+    parted = block.only(ends.searchsorted(cuts[:-1], side="right"))
+    return compute(GroupedRows(parted, cuts[:-1] // step, estimate.coordinates.weighed(np.diff(cuts).astype(float))))
+
+
+@dataclass(frozen=True)
+class GramBatch:
+    """The (c, a, a) `grams` of c `groups`. They are over these (c, a) `columns` of z, or else over those of q."""
+
+    groups: Ints
+    grams: Floats
+    columns: Ints | None = None
+
+
+@dataclass(frozen=True)
+class GroupGrams:
+    """Batches of Grams, and the way from their columns to the whitened ones. `whitener` is U, if they are of z."""
+
+    batches: list[GramBatch]
+    whitener: Floats | None = None
+
+    def metric(self, batch: GramBatch) -> Floats | None:
+        """(c, a, a): U'U over each group's columns. None stands for the identity."""
+        return None if batch.columns is None else self._inverse[batch.columns[:, :, None], batch.columns[:, None, :]]
+
+    def paired(self, batch: GramBatch, scores: Floats) -> Floats:
+        """(c, a): U's for each group's whitened score s."""
+        if batch.columns is None or self.whitener is None:
+            return scores
+        return np.take_along_axis(scores @ self.whitener, batch.columns, axis=1)
+
+    def whitened_rows(self, columns: Ints | None, rows: Floats) -> Floats:
+        """(c, k): U z for (c, a) rows z over these columns."""
+        if self.whitener is None or columns is None:
+            return rows
+        spread = np.zeros((len(rows), self.whitener.shape[1]))
+        np.put_along_axis(spread, columns, rows, axis=1)
+        return spread @ self.whitener.T
+
+    def whitened(self, batch: GramBatch, matrices: Floats) -> Floats:
+        """(c, k, k): U M U' for each of the (c, a, a) matrices."""
+        if self.whitener is None:
+            return matrices
+        own = self.whitener.T if batch.columns is None else self.whitener.T[batch.columns]
+        return np.asarray(own.mT @ matrices @ own)
+
+    def within(self, basis: Floats) -> GroupGrams:
+        """The same, but whitening on into the span of these orthonormal rows."""
+        return replace(self, whitener=basis if self.whitener is None else basis @ self.whitener)
+
+    def sum_of_squares(self, rank: int) -> Floats:
+        """(k, k): the sum of A_g A_g."""
+        if self.whitener is None:
+            stacked = (batch.grams.reshape(-1, rank) for batch in self.batches)
+            return sum((rows.T @ rows for rows in stacked), np.zeros((rank, rank)))
+        total = np.zeros_like(self._inverse)
+        for batch in self.batches:
+            metric = self.metric(batch)
+            assert batch.columns is not None
+            assert metric is not None
+            squares = batch.grams @ metric @ batch.grams
+            np.add.at(total, (batch.columns[:, :, None], batch.columns[:, None, :]), squares)
+        return np.asarray(self.whitener @ total @ self.whitener.T)
+
+    @cached_property
+    def _inverse(self) -> Floats:
+        assert self.whitener is not None
+        return self.whitener.T @ self.whitener
+
+
+def is_mostly_zeros(estimate: Estimate) -> bool:
+    """Whether Grams of z save much, and can be whitened in float64."""
+    origin = estimate.coordinates.origin[PREDICTORS]
+    if len(origin) <= _NARROW or estimate.absorbed_rank or is_small(estimate.n, len(origin)):
+        return False
+    return _MOSTLY_ZEROS * int(np.count_nonzero(origin)) <= len(origin) and not estimate.whitening.is_exact.any()
+
+
+def group_grams(estimate: Estimate, over: OverGroups, count: int) -> GroupGrams:
+    """Sum the Grams of the `count` groups, or of as many of the first as `MOST_CELLS` allows."""
+    if is_mostly_zeros(estimate):
+        return _stored_grams(estimate, over, count)
+    rank = estimate.whitening.count
+    count = min(count, max(MOST_CELLS // rank**2, 1))
+    grams = over(partial(_whitened_grams, estimate, count))
+    step = max(_CELLS_AT_A_TIME // rank**2, 1)
+    spans = (slice(start, min(start + step, count)) for start in range(0, count, step))
+    return GroupGrams([GramBatch(np.arange(span.start, span.stop), grams[span]) for span in spans])
+
+
+def _whitened_grams(estimate: Estimate, count: int, rows: GroupedRows) -> Floats:
+    rank = estimate.whitening.count
+    grams = np.zeros((count, rank, rank))
+    for run in rows.runs(max((_CELLS_AT_A_TIME if rank <= _NARROW else _WIDE_CELLS_AT_A_TIME) // rank, 1)):
+        add_grams(grams, estimate.whitened(run.block), run.groups, run.weights)
+    return grams
+
+
+def add_grams(grams: Floats, rows: Floats, groups: Ints, weights: Floats) -> None:
+    """Add w q q' to grams[g] for each of the (n, k) rows q whose group g has a place there."""
+    if rows.shape[1] <= _NARROW:
+        _add_products(grams, as_input(rows), as_input(groups, np.int64), as_input(weights))
+        return
+    for group, own in enumerate(rows_by_code(np.where(groups < len(grams), groups, NO_GROUP), len(grams))):
+        if len(own):
+            weighted = rows[own] * np.sqrt(weights[own, None])
+            grams[group] += weighted.T @ weighted
+
+
+@kernel
+def _add_products(grams: Floats, rows: Floats, groups: Ints, weights: Floats) -> None:
+    rank = np.uint64(rows.shape[1])
+    for r in range(len(groups)):
+        if groups[r] < len(grams):
+            gram = grams[np.uint64(groups[r])]
+            row = rows[r]
+            for i in range(rank):
+                multiple = weights[r] * row[i]
+                for j in range(rank):
+                    gram[i, j] += multiple * row[j]
+
+
+def _stored_grams(estimate: Estimate, over: OverGroups, count: int) -> GroupGrams:
+    """One pass finds the columns that each group touches, and the next sums their products."""
+    touched = over(partial(_touched_columns, estimate, count))
+    touched.sort_indices()
+    widths = np.diff(touched.indptr).astype(np.int64)
+    count = max(int(np.searchsorted(np.cumsum(widths**2), MOST_CELLS, side="right")), 1)
+    starts = touched.indptr[: count + 1].astype(np.int64)
+    columns = touched.indices[: starts[-1]].astype(np.int64)
+    offsets = np.append(0, np.cumsum(widths[:count] ** 2))
+    cells = over(partial(_stored_cells, estimate, starts, columns, offsets))
+
+    # Columns of like size keep an eigenproblem from losing the small ones.
+    whitener = estimate.whitener.hi
+    sizes = np.sqrt(np.square(whitener).sum(axis=0))
+    batches = []
+    for width in np.unique(widths[:count]).tolist():
+        alike = np.flatnonzero(widths[:count] == width)
+        step = max(_CELLS_AT_A_TIME // max(width**2, len(sizes)), 1)
+        for groups in np.split(alike, range(step, len(alike), step)):
+            own = columns[starts[groups, None] + np.arange(width)]
+            grams = cells[offsets[groups, None] + np.arange(width**2)].reshape(len(groups), width, width)
+            batches.append(GramBatch(groups, grams * sizes[own][:, :, None] * sizes[own][:, None, :], own))
+    return GroupGrams(batches, whitener / np.where(sizes > 0, sizes, 1.0))
+
+
+def _stored_runs(estimate: Estimate, rows: GroupedRows) -> Iterator[tuple[GroupedRows, Any]]:
+    """Some rows at a time, each run with its z over [1 X] as a SciPy array that stores no zeros."""
+    from scipy import sparse
+
+    from leastwise.core.entries import Split
+
+    origin = estimate.coordinates.origin
+    scale = estimate.coordinates.scale
+    dense_width = sum(part.width for part in Split.of(rows.block.only(np.arange(1)), origin).dense.parts)
+    for run in rows.runs(_WIDE_CELLS_AT_A_TIME // (dense_width + _NARROW)):
+        split = Split.of(run.block, origin)
+        own = split.dense_columns
+        dense = sparse.csr_array(split.dense.shifted(origin[own], scale[own]))
+        placed = sparse.csr_array((dense.data, own[dense.indices], dense.indptr), shape=(run.block.n, run.block.m))
+        yield run, (placed + split.stored_matrix(scale))[:, PREDICTORS]
+
+
+def _touched_columns(estimate: Estimate, count: int, rows: GroupedRows) -> Any:
+    from scipy import sparse
+
+    def of_run(run: GroupedRows, z: Any) -> Any:
+        n = run.block.n
+        membership = sparse.csc_array((np.ones(n, np.bool_), run.groups, np.arange(n + 1)), shape=(count, n))
+        return membership.tocsr() @ z.astype(np.bool_)
+
+    return added(of_run(run, z) for run, z in _stored_runs(estimate, rows))
+
+
+def _stored_cells(estimate: Estimate, starts: Ints, columns: Ints, offsets: Ints, rows: GroupedRows) -> Floats:
+    count = len(starts) - 1
+    cells = np.zeros(offsets[-1])
+    for run, z in _stored_runs(estimate, rows):
+        order, firsts = sorted_by_code(np.where(run.groups < count, run.groups, NO_GROUP), count)
+        entries = (as_input(z.indptr, np.int64), as_input(z.indices, np.int64), as_input(z.data))
+        places = np.zeros(z.shape[1], np.int64)
+        _add_stored_products(cells, offsets, starts, columns, order, firsts, *entries, as_input(run.weights), places)
+    return cells
+
+
+@kernel
+def _add_stored_products(
+    cells: Floats,
+    offsets: Ints,
+    starts: Ints,
+    columns: Ints,
+    order: Ints,
+    firsts: Ints,
+    row_starts: Ints,
+    row_columns: Ints,
+    values: Floats,
+    weights: Floats,
+    places: Ints,
+) -> None:
+    """Group g has the rows order[firsts[g]:firsts[g + 1]], and a Gram over columns[starts[g]:starts[g + 1]]."""
+    for g in range(len(offsets) - 1):
+        width = starts[g + 1] - starts[g]
+        for place in range(width):
+            places[columns[starts[g] + place]] = place
+        for r in order[firsts[g] : firsts[g + 1]]:
+            for i in range(row_starts[r], row_starts[r + 1]):
+                multiple = weights[r] * values[i]
+                # Rows that changed since the last pass must not lead outside the group's own cells.
+                line = offsets[g] + min(places[row_columns[i]], width - 1) * width
+                for j in range(row_starts[r], row_starts[r + 1]):
+                    cells[line + min(places[row_columns[j]], width - 1)] += multiple * values[j]

@@ -1,0 +1,317 @@
+"""The meats of the sandwich: how the rows' scores, s = w e q, add up to the covariance of the effects.
+
+HC0 is White's (1980), HC1 to HC3 are MacKinnon and White's (1985), and the clustered HC0 and HC1 Liang and Zeger's
+(1986). The arithmetic of CR2 and CR3 is in `group_leverage`, that of two-way clusters in `two_way`, and that of HAC in
+`bartlett` and `prewhitening`.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from leastwise.core.jit import Floats
+from leastwise.design.roles import Role, Roles
+from leastwise.errors import LeastwiseError, counted, option, quoted
+from leastwise.estimation.estimate import Estimate
+from leastwise.least_squares.covariances.roots import Root, ScoreSums, root_of_scores
+from leastwise.passes.dataset import Piece
+from leastwise.passes.groups import Groups, SumsByGroup
+
+if TYPE_CHECKING:
+    from leastwise.least_squares.covariances.row_scores import RowScores
+
+_FEWEST_PERIODS = 6  # for the default
+MAX_LAG_CELLS = 10**7  # lags x columns
+
+
+class Meat:
+    """sum(s s') over independent rows, each residual being first divided by (1 - h) ** `leverage_power`.
+
+    A meat of rows that are related sets `is_grouped`, and gives `sums` and `independent_scores` too. Its `groups`
+    are then the number of those scores, and otherwise 0.
+    """
+
+    name: str  # as `cov=` spells it
+    leverage_power = 0.0
+    block_power = 0.0  # the same for a group's block of the hat matrix
+    is_grouped = False
+
+    def suits(self, roles: Roles) -> bool:
+        return roles.clusters is None
+
+    def groupings(self, roles: Roles) -> list[Role]:
+        """The roles within whose groups the scores are added up. Without any, leverage is judged row by row."""
+        return roles.cluster_ways
+
+    def sums(self, piece: Piece, scores: RowScores) -> Any:
+        """Something that adds, from the scores of a piece: `scores.by_group` for any grouping of its rows."""
+        raise NotImplementedError
+
+    def independent_scores(self, total: Any, roles: Roles) -> Floats | SumsByGroup:
+        """(groups, rank): rows whose products add up to the meat. They may be sums by group."""
+        raise NotImplementedError
+
+    def rooted(self, sums: ScoreSums) -> tuple[Meat, Root]:
+        """This meat, with whatever the rows have told it; and its root."""
+        return self, root_of_scores(self.independent_scores(sums.by_group, sums.roles), sums.size)
+
+    def correction(self, n: int, df: float, groups: int) -> float:
+        """The small-sample factor, where `df` is n - k: see `small_sample`."""
+        return 1.0
+
+    def df(self, estimate: Estimate, groups: int) -> float:
+        return estimate.df_resid
+
+    def label(self, roles: Roles, groups: int) -> str:
+        return f"robust: {self.name}"
+
+
+class HC0(Meat):
+    name = "HC0"
+
+
+class HC1(Meat):
+    name = "HC1"
+
+    def correction(self, n: int, df: float, groups: int) -> float:
+        return n / df
+
+
+class HC2(Meat):
+    name = "HC2"
+    leverage_power = 0.5
+
+
+class HC3(Meat):
+    name = "HC3"
+    leverage_power = 1.0
+
+
+class ClusteredHC0(Meat):
+    """The scores are added up within each of the G clusters, and tests have G - 1 degrees of freedom."""
+
+    name = "HC0"
+    is_grouped = True
+
+    def suits(self, roles: Roles) -> bool:
+        return len(roles.cluster_ways) == 1
+
+    def sums(self, piece: Piece, scores: RowScores) -> Any:
+        assert piece.roles.clusters
+        return scores.by_group(piece.groups(piece.roles.clusters))
+
+    def independent_scores(self, total: Any, roles: Roles) -> Floats | SumsByGroup:
+        assert roles.clusters
+        by_cluster: SumsByGroup = total.merged()
+        _require_clusters(roles.clusters, by_cluster.count)
+        return by_cluster
+
+    def df(self, estimate: Estimate, groups: int) -> float:
+        return groups - 1
+
+    def label(self, roles: Roles, groups: int) -> str:
+        return f"robust: {self.name}, clustered by {clustered_by(roles)} ({groups:,} clusters)"
+
+
+class ClusteredHC1(ClusteredHC0):
+    """Scaled by G / (G - 1) x (n - 1) / (n - k), as in Stata and R's sandwich."""
+
+    name = "HC1"
+
+    def correction(self, n: int, df: float, groups: int) -> float:
+        return _stata_correction(n, df, groups)
+
+
+class CR2(ClusteredHC0):
+    """Each cluster's residuals are multiplied by (I - H_gg)^-1/2, and each contrast has its own degrees of freedom.
+
+    That makes the meat unbiased under independent errors of one variance (Bell and McCaffrey, 2002).
+    """
+
+    name = "CR2"
+    block_power = 0.5
+
+    def rooted(self, sums: ScoreSums) -> tuple[Meat, Root]:
+        from leastwise.least_squares.covariances.cluster_leverage import adjusted_root
+
+        (role,) = self.groupings(sums.roles)
+        sums = replace(sums, by_group=sums.by_group.merged())
+        count = sums.by_group.count
+        _require_clusters(role, count)
+        scale = _stata_correction(sums.estimate.n, sums.df or 1, count) ** self.block_power
+        return self, adjusted_root(sums, role, self.block_power, scale)
+
+
+class CR3(CR2):
+    """With (I - H_gg)^-1, which is the jackknife: the sum of the squared changes on leaving out each cluster."""
+
+    name = "CR3"
+    block_power = 1.0
+
+
+@dataclass(frozen=True)
+class TwoWayHC0(ClusteredHC0):
+    """G is the smaller of the `counts` of clusters. It `is_repaired` if it came out negative along some direction."""
+
+    counts: tuple[int, int] = (0, 0)
+    is_repaired: bool = False
+
+    def suits(self, roles: Roles) -> bool:
+        return roles.second_clusters is not None
+
+    def sums(self, piece: Piece, scores: RowScores) -> Any:
+        from leastwise.passes.groups import SumsByPair
+
+        first, second = (piece.groups(role) for role in piece.roles.cluster_ways)
+        return SumsByPair.of(first, second, scores.by_group)
+
+    def rooted(self, sums: ScoreSums) -> tuple[Meat, Root]:
+        from leastwise.least_squares.covariances.two_way import two_way_root
+
+        two_way = two_way_root(sums.by_group, sums.size)
+        for role, count in zip(sums.roles.cluster_ways, two_way.counts, strict=True):
+            _require_clusters(role, count)
+        return replace(self, counts=two_way.counts, is_repaired=two_way.is_repaired), two_way.root
+
+    def label(self, roles: Roles, groups: int) -> str:
+        first, second = self.counts
+        return f"robust: {self.name}, clustered by {clustered_by(roles)} ({first:,} and {second:,} clusters)"
+
+
+class TwoWayHC1(TwoWayHC0, ClusteredHC1):
+    """Scaled as one-way clusters are, as in fixest."""
+
+    name = "HC1"
+
+
+@dataclass(frozen=True)
+class HAC(Meat):
+    """The scores are added up within each of the G periods, which may be correlated up to `lags` apart.
+
+    Given `lags`, it is scaled as clusters are, but with the full k, as in fixest. Otherwise it `is_prewhitened`, and
+    chooses them once the periods have been counted. Without a column of times each of the `rows` is a period.
+    """
+
+    lags: int | None = None
+    rows: int = 0
+    has_gaps: bool = False
+    is_prewhitened: bool = False
+
+    name = "HAC"
+    is_grouped = True
+
+    @staticmethod
+    def asked(lags: int | None, estimate: Estimate, roles: Roles) -> HAC:
+        checked = lags if roles.time else _checked_lags(lags, estimate.n, estimate)
+        return HAC(checked, estimate.n, is_prewhitened=lags is None)
+
+    def groupings(self, roles: Roles) -> list[Role]:
+        return [roles.time] if roles.time else []
+
+    def sums(self, piece: Piece, scores: RowScores) -> Any:
+        from leastwise.least_squares.covariances.bartlett import windows_of_rows
+
+        if piece.roles.time:
+            return scores.by_group(piece.groups(piece.roles.time))
+        assert self.lags is not None
+        copies = piece.block.picked_weights() if piece.roles.weights_are_copies else None
+        return windows_of_rows(scores, self.lags, copies, is_prewhitened=self.is_prewhitened)
+
+    def rooted(self, sums: ScoreSums) -> tuple[Meat, Root]:
+        from leastwise.least_squares.covariances import bartlett, prewhitening
+        from leastwise.passes.timeline import Timeline
+
+        role = sums.roles.time
+        if role is None and self.is_prewhitened:
+            return self, prewhitening.root_of_rows(sums)
+        if role is None:
+            return self, bartlett.root_of_windows(sums.by_group, self.rows, sums.size)
+        by_time: SumsByGroup = sums.by_group.merged()
+        (times,) = by_time.tables
+        timeline = Timeline.of(times, role.column)
+        lags = _checked_lags(self.lags, timeline.count, sums.estimate)
+        in_order = by_time.regrouped(Groups(timeline.periods, times, timeline.count)).runs()
+        if self.is_prewhitened:
+            root = prewhitening.root_of_periods(sums, in_order, lags, times, timeline)
+        else:
+            root = bartlett.root_of_periods(in_order, lags, sums.size)
+        return replace(self, lags=lags, has_gaps=timeline.has_gaps), root
+
+    def correction(self, n: int, df: float, groups: int) -> float:
+        return 1.0 if self.is_prewhitened else _stata_correction(n, df, groups)
+
+    def df(self, estimate: Estimate, groups: int) -> float:
+        return groups - 1
+
+    def label(self, roles: Roles, groups: int) -> str:
+        assert self.lags is not None
+        method = "Newey-West" if groups == self.rows else "Driscoll-Kraay"
+        if self.is_prewhitened:
+            method += ", prewhitened"
+        periods = f"{groups:,} rows in their order"
+        if roles.time:
+            periods = f"{groups:,} periods" if roles.time.is_given else f"{groups:,} periods of {roles.time.column}"
+        return f"robust: HAC ({method}), with {counted(self.lags, 'lag')} over {periods}"
+
+
+def _stata_correction(n: int, df: float, groups: int) -> float:
+    return groups / (groups - 1) * (n - 1) / df
+
+
+def _checked_lags(lags: int | None, periods: int, estimate: Estimate) -> int:
+    """The default is 1.3 sqrt(T), as Lazarus, Lewis, Stock and Watson (2018) advise."""
+    if periods == 1:
+        raise LeastwiseError("All the rows are in one period. HAC errors need at least two.")
+    most = MAX_LAG_CELLS // len(estimate.coef)
+    if lags is None and periods < _FEWEST_PERIODS:
+        raise LeastwiseError(
+            f"With {periods} periods, HAC errors would be far too small. They need at least {_FEWEST_PERIODS}. "
+            f"For a short panel, give {option('cluster')} its units instead."
+        )
+    if lags is None:
+        return min(math.floor(1.3 * math.sqrt(periods)), periods - 1, most)
+    if lags >= periods:
+        raise LeastwiseError(
+            f"lags is {lags:,}, and the data has {periods:,} periods. Give fewer lags than periods, or leave "
+            f"{option('lags')} out."
+        )
+    if lags > most:
+        raise LeastwiseError(
+            f"lags is {lags:,}, over the limit of {most:,} for {counted(len(estimate.coef), 'column')}. Give fewer, "
+            f"or leave {option('lags')} out."
+        )
+    return lags
+
+
+def _require_clusters(role: Role, count: int) -> None:
+    if count == 1:
+        raise LeastwiseError(f"{quoted(role.column)} has one cluster. Clustered errors need at least two.")
+
+
+def clustered_by(roles: Roles, renamed: dict[str, str] | None = None) -> str:
+    renamed = renamed or {}
+    ways = roles.cluster_ways
+    names = ["the labels given" if way.is_given else renamed.get(way.column, way.column) for way in ways]
+    return " and ".join(names) if len(set(names)) == len(names) else "both sets of labels given"
+
+
+MEATS: list[Meat] = [
+    HC0(),
+    HC1(),
+    HC2(),
+    HC3(),
+    HAC(),
+    CR2(),
+    CR3(),
+    ClusteredHC1(),
+    ClusteredHC0(),
+    TwoWayHC1(),
+    TwoWayHC0(),
+]
+
+
+def meats_for(roles: Roles) -> dict[str, Meat]:
+    """Those that a fit with these roles can have, by name."""
+    return {meat.name: meat for meat in MEATS if meat.suits(roles)}

@@ -1,0 +1,202 @@
+"""A robust covariance, kept as a square root. In whitened columns the sandwich's bread is the identity."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from leastwise.caching import cached_property
+from leastwise.core.block import Block
+from leastwise.core.dd import DD
+from leastwise.core.jit import Floats, Ints
+from leastwise.design.roles import Roles
+from leastwise.least_squares.covariances.meats import Meat
+from leastwise.model.covariance import Covariance, Errors, FStatistic, Hypothesis, Reason
+from leastwise.model.leverage import squared_lengths
+from leastwise.model.restrictions import orthonormalised
+from leastwise.threads import one_blas_thread
+
+if TYPE_CHECKING:
+    from leastwise.core.mix import Mix
+    from leastwise.least_squares.covariances.satterthwaite import Degrees
+
+MOST_UNOBSERVED = 0.1  # of a contrast's variance. Missing that much takes a 5% test to 6.3%
+_SINGULAR = 1e-9  # a root of a covariance whose singular values are this far apart cannot be inverted
+_CELLS_AT_A_TIME = 2**20
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Sandwich(Covariance):
+    """The variance of u @ effects is |root @ x|^2, where x is `axes` @ u, or just u if there are none.
+
+    A root keeps the small variances that the meat itself would lose to cancellation. A contrast has no standard error
+    in two cases:
+
+    - Under independent errors of one variance, |unobserved @ u|^2 of its variance |u|^2 comes from errors that the fit
+      passes through: those of a row of leverage 1, or of a cluster or period that alone sets a coefficient. The
+      residuals say nothing of that part, and it is over `most_unobserved` of the whole. A heavy group counts for more:
+      see `roots.stretched`.
+    - |root @ x| is under `floor` * |x|, so that its scores cancel to rounding within each group.
+    """
+
+    meat: Meat
+    roles: Roles
+    groups: int
+    root: Floats  # (any, rank)
+    axes: DD | None  # (rank, rank)
+    floor: float
+    unobserved: Floats  # (any, rank)
+    most_unobserved: float = MOST_UNOBSERVED
+    degrees: Degrees | None = None
+
+    IS_ROBUST = True
+
+    @property
+    def name(self) -> str:
+        return self.meat.name
+
+    @property
+    def label(self) -> str:
+        return self.meat.label(self.roles, self.groups)
+
+    @property
+    def df(self) -> float:
+        return self.meat.df(self.estimate, self.groups)
+
+    @property
+    def has_df_by_contrast(self) -> bool:
+        return self.degrees is not None
+
+    @property
+    def is_screened(self) -> bool:
+        """False for a fit from format version 1 or 2, which did not look for unobserved errors in groups."""
+        return self.most_unobserved == MOST_UNOBSERVED
+
+    def spread(self, u: DD) -> Floats:
+        return self._along_axes(u).hi @ self.root.T
+
+    def errors(self, u: DD) -> Errors:
+        sizes = np.ldexp(1.0, np.frexp(np.abs(u.hi).max(axis=1, initial=0.0))[1])  # so that no square overflows
+        u = DD(u.hi / sizes[:, None], u.lo / sizes[:, None])
+        along_axes = self._along_axes(u).hi
+        lengths = (u.hi, along_axes, along_axes @ self.root.T, u.hi @ self.unobserved.T)
+        errors = self._judged(*map(squared_lengths, lengths))
+        return self._with_degrees(errors * sizes, lambda chosen: u.hi[chosen])
+
+    def mean_errors(self, block: Block) -> Errors:
+        return self._with_degrees(
+            self._mean_deviations(block), lambda chosen: self.estimate.whitened(block.only(chosen))
+        )
+
+    def mean_variances(self, block: Block) -> Floats:
+        """A new row's own noise is mostly the larger part, so the classical variance may stand in for a missing one."""
+        if self.estimate.absorbed_rank:
+            return super().mean_variances(block)
+        variances = np.square(self._mean_deviations(block).se)
+        is_lacking = np.isnan(variances)
+        if self.is_screened and is_lacking.any():
+            variances[is_lacking] = super().mean_variances(block.only(is_lacking))
+        return variances
+
+    def _mean_deviations(self, block: Block) -> Errors:
+        """`mean_errors`, all with the same `df`. Each length that it needs is that of one matrix times the row."""
+
+        def lengths(mix: Mix) -> Floats:
+            return self.estimate.swept(block, whitener=mix).lengths
+
+        nothing = np.zeros(block.n)
+        whole = lengths(self.estimate.whitening) if len(self.unobserved) else nothing
+        return self._judged(
+            whole,
+            lengths(self._columns_to_axes) if self.floor else nothing,
+            lengths(self._columns_to_spread),
+            lengths(self._columns_to_unobserved) if len(self.unobserved) else nothing,
+        )
+
+    def _judged(self, whole: Floats, along_axes: Floats, variances: Floats, unobserved: Floats) -> Errors:
+        """From the squared lengths of u, of x, of root @ x and of unobserved @ u."""
+        errors = Errors.of(np.sqrt(variances), self.df)
+        errors = errors.without(variances < self.floor**2 * along_axes, Reason.CANCELLED)
+        return self._checked(errors.without(unobserved > self.most_unobserved * whole, Reason.UNOBSERVED))
+
+    def _with_degrees(self, errors: Errors, contrasts: Callable[[Ints], Floats]) -> Errors:
+        if self.degrees is None:
+            return errors
+        wanted = np.flatnonzero(errors.se > 0)
+        step = max(_CELLS_AT_A_TIME // self.root.shape[1], 1)
+        with one_blas_thread():
+            for chosen in (wanted[start : start + step] for start in range(0, len(wanted), step)):
+                errors.df[chosen] = np.minimum(self.degrees.of_contrasts(contrasts(chosen)), self.df)
+        return errors
+
+    def statistic(self, hypothesis: Hypothesis) -> FStatistic:
+        """away' C^-1 away, less that of its first `given` entries, where C is the covariance of the directions."""
+        from scipy.linalg import solve_triangular
+
+        def lacking(reason: Reason) -> FStatistic:
+            return FStatistic(np.nan, np.nan if self.degrees else self.df, reason)
+
+        directions = hypothesis.directions
+        away = hypothesis.away
+        if np.isnan(self.noise):
+            return lacking(Reason.NO_RESIDUALS)
+        if len(self.unobserved) and np.linalg.norm(directions @ self.unobserved.T, 2) ** 2 > self.most_unobserved:
+            return lacking(Reason.UNOBSERVED)
+        singular = Reason.TOO_FEW_GROUPS if 0 < self.groups <= len(directions) else Reason.CANCELLED
+        if self.axes:
+            directions, away = orthonormalised(self._along_axes(hypothesis.u), hypothesis.gaps)
+        spread = self.root @ directions.T
+        if len(spread) < len(directions) or not np.isfinite(spread).all():
+            return lacking(singular)
+        triangle = np.linalg.qr(spread, mode="r")
+        sizes = np.linalg.svd(triangle, compute_uv=False)
+        if sizes.min() <= max(self.floor, _SINGULAR * sizes.max()):
+            return lacking(singular)
+        wald = float(np.square(solve_triangular(triangle, away, trans="T")[hypothesis.given :]).sum())
+        multiple, df = 1.0, self.df
+        if self.degrees:
+            with one_blas_thread():
+                multiple, df = self.degrees.of_hypothesis(hypothesis.directions[hypothesis.given :])
+        if not df > 0:
+            return lacking(Reason.TOO_FEW_GROUPS)
+        return FStatistic(multiple * wald / hypothesis.count, min(df, self.df))
+
+    @cached_property
+    def effects(self) -> DD:
+        """Refined by one step on U' effects = slopes, where a noisy effect could hide a well known one."""
+        from scipy.linalg import solve_triangular
+
+        kept = self.ldl.kept
+        effects = DD.of(self.ldl.effects[kept])
+        if not self.axes:
+            return effects
+        whitener = self.estimate.whitener[:, kept]
+        missed = self.estimate.slopes[kept] - (effects[None] @ whitener)[0]
+        return effects + DD.of(solve_triangular(whitener.hi, missed.hi, lower=True, trans="T"))
+
+    def _along_axes(self, u: DD) -> DD:
+        return (self.axes @ u.T).T if self.axes else u
+
+    @cached_property
+    def _columns_to_axes(self) -> Mix:
+        whitening = self.estimate.whitening
+        return whitening.of(self.axes @ whitening.matrix) if self.axes else whitening
+
+    @cached_property
+    def _columns_to_spread(self) -> Mix:
+        return _after(self.root, self._columns_to_axes)
+
+    @cached_property
+    def _columns_to_unobserved(self) -> Mix:
+        return _after(self.unobserved, self.estimate.whitening)
+
+
+def _after(rows: Floats, mix: Mix) -> Mix:
+    """rows @ mix, with as many digits as the mix needs."""
+    if mix.is_exact.any():
+        return mix.of(DD.of(rows) @ mix.matrix)
+    with one_blas_thread():
+        return mix.of(DD.of(rows @ mix.matrix.hi), exact=False)

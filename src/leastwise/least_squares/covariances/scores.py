@@ -1,0 +1,281 @@
+"""The second pass that a sandwich needs: each row's score, w e q, added up as its meat asks."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from leastwise.adding import added
+from leastwise.core.block import Block
+from leastwise.core.jit import Floats, Ints
+from leastwise.design.absorbed.refusals import require_leverage
+from leastwise.design.roles import Role
+from leastwise.errors import option
+from leastwise.estimation.estimate import Estimate
+from leastwise.least_squares.covariances.axes import Axes, root_of, sizes, weak_axes
+from leastwise.least_squares.covariances.meats import Meat
+from leastwise.least_squares.covariances.roots import NEARLY_ONE, Root, ScoreSums, stretched
+from leastwise.least_squares.covariances.sandwich import Sandwich
+from leastwise.least_squares.covariances.small_sample import small_sample_df
+from leastwise.model.leverage import HighLeverage, Leverage, RowWeights
+from leastwise.passes.dataset import CodedDataset, Piece
+from leastwise.passes.groups import SumsByGroup
+from leastwise.passes.nested_levels import Nesting, in_clusters, unsettled
+from leastwise.threads import one_blas_thread
+
+if TYPE_CHECKING:
+    from leastwise.least_squares.covariances.row_scores import ScoreAxes
+    from leastwise.model.squares import Squares
+
+_MOST_SEPARATIONS = 3  # each gains a factor of at least 1e10 in the meat
+_CANCELLED = 1e-9  # groups' scores that are this share of their rows' have cancelled
+_MARGIN = 100  # by which a score must exceed the error that is measured in them all
+
+
+@dataclass(frozen=True)
+class _Scores:
+    """What a pass adds up. `meat` is that of single rows, even where there are groups."""
+
+    meat: Squares
+    by_group: Any
+    leverages: dict[Role, SumsByGroup]
+    unobserved_rows: Floats  # whitened, of a leverage that the meat cannot make up for
+    full_scores: Floats  # along the axes, of leverage 1
+    high_rows: Floats  # whitened, of leverage near 1
+    nesting: Nesting | None
+
+    def __add__(self, other: _Scores) -> _Scores:
+        return _Scores(
+            meat=self.meat + other.meat,
+            by_group=added([self.by_group, other.by_group]),
+            leverages={role: own + other.leverages[role] for role, own in self.leverages.items()},
+            unobserved_rows=_stacked(self.unobserved_rows, other.unobserved_rows),
+            full_scores=_stacked(self.full_scores, other.full_scores),
+            high_rows=_stacked(self.high_rows, other.high_rows),
+            nesting=added([self.nesting, other.nesting]),
+        )
+
+
+def _stacked(one: Floats, two: Floats) -> Floats:
+    return np.concatenate([one, two]) if len(two) else one
+
+
+@dataclass(frozen=True)
+class _Scorer:
+    estimate: Estimate
+    meat: Meat
+    weights_are_copies: bool
+    high: HighLeverage | None
+    axes: ScoreAxes
+    unsettled: tuple[int, ...]
+
+    def __call__(self, piece: Piece) -> _Scores | None:
+        if not piece.block.n:
+            return None
+        return self._in_one_sweep(piece) or self._in_two_sweeps(piece)
+
+    def _in_one_sweep(self, piece: Piece) -> _Scores | None:
+        """For ordinary dense rows. None if they need the care of two sweeps, as any of high leverage do."""
+        from leastwise.core.sweep import LEVERAGE_POWERS, Discounted
+        from leastwise.least_squares.covariances.row_scores import DenseScores
+
+        estimate = self.estimate
+        block = piece.block
+        power = self.meat.leverage_power
+        is_ordinary = block.is_dense and not block.taken_out and not self.weights_are_copies
+        has_first_axes = self.axes.mix.count > 0 and not len(self.axes.apart)
+        if not (is_ordinary and has_first_axes) or power not in ((0,) if self.meat.is_grouped else LEVERAGE_POWERS):
+            return None
+        multiples = Discounted(
+            residual=estimate.residual_mix,
+            weights=RowWeights.of(estimate, block, weights_are_copies=False).one_copy,
+            leverage_power=power,
+        )
+        scores = DenseScores(self.axes, block, multiples)
+        with np.errstate(invalid="ignore"):  # a missing value is yet to be noticed
+            by_group = self.meat.sums(piece, scores) if self.meat.is_grouped else None
+        if scores.leverages.max() > NEARLY_ONE:
+            return None
+        meat = scores.meat()
+        piece.vouch(meat.matrix)
+        no_rows = np.empty((0, self.axes.mix.count))
+        return _Scores(
+            meat=meat,
+            by_group=by_group,
+            leverages=self._by_group(piece, scores.leverages),
+            unobserved_rows=no_rows,
+            full_scores=no_rows,
+            high_rows=no_rows,
+            nesting=None,
+        )
+
+    def _in_two_sweeps(self, piece: Piece) -> _Scores:
+        from leastwise.core.sweep import Multiples
+        from leastwise.least_squares.covariances.row_scores import RowScores
+
+        estimate = self.estimate
+        block = piece.block
+        swept = estimate.swept(block, estimate.residual_mix, estimate.whitening)
+        residuals = swept.values[0]
+        piece.vouch(residuals)
+        weights = RowWeights.of(estimate, block, weights_are_copies=self.weights_are_copies)
+        leverage = Leverage.of(estimate, block, weights, swept.lengths)
+        in_columns = leverage.values  # the part of the leverage that is not the absorbed effects'
+        if block.taken_out and len(block.taken_out.codes) == 1:
+            in_columns = in_columns - _absorbed_leverage(block, weights, estimate)
+        multiples = weights.root_copies_times(weights.times(residuals))
+        if self.meat.leverage_power:
+            rest = leverage.rest(self.high)
+            rest[leverage.full] = np.inf
+            multiples /= rest if self.meat.leverage_power == 1 else rest**self.meat.leverage_power
+        # Copies are independent rows, but lie in one group.
+        scores = RowScores.of(self.axes, block, Multiples(multiples, in_groups=weights.root_copies_times(multiples)))
+        by_group = self.meat.sums(piece, scores) if self.meat.is_grouped else None
+        full_scores = leverage.whitened(leverage.full)
+        if len(self.axes.apart) and len(full_scores):
+            along_axes = estimate.swept(block.only(leverage.full), self.axes.mix).values
+            full_scores = weights.take(leverage.full).root_times(along_axes).T
+        unobserved = self._unobserved(piece, leverage, in_columns)
+        return _Scores(
+            meat=scores.meat(),
+            by_group=by_group,
+            leverages=self._by_group(piece, weights.root_copies_times(weights.root_copies_times(in_columns))),
+            unobserved_rows=stretched(
+                leverage.whitened(unobserved),
+                weights.take(unobserved).times(np.ones(len(unobserved))),
+                estimate,
+                estimate.n,
+            ),
+            full_scores=full_scores,
+            high_rows=leverage.whitened(leverage.high),
+            nesting=in_clusters(self.unsettled, piece),
+        )
+
+    def _by_group(self, piece: Piece, leverages: Floats) -> dict[Role, SumsByGroup]:
+        return {
+            role: piece.groups(role).sums(np.column_stack([leverages, self.estimate.weights(piece.block)]))
+            for role in self.meat.groupings(piece.roles)
+        }
+
+    def _unobserved(self, piece: Piece, leverage: Leverage, in_columns: Floats) -> Ints:
+        """The rows whose leverage is too near 1. A meat of groups judges those instead."""
+        if self.meat.leverage_power:
+            return leverage.full
+        if self.meat.groupings(piece.roles):
+            return leverage.full[:0]
+        return np.flatnonzero(
+            in_columns + _absorbed_leverage(piece.block, leverage.weights, self.estimate) > NEARLY_ONE
+        )
+
+
+def _absorbed_leverage(block: Block, weights: RowWeights, estimate: Estimate) -> Floats | float:
+    """1 - the product of (1 - w / W) over a row's levels. It is exact for one factor, and for balanced ones."""
+    if block.taken_out is None:
+        return 0.0
+    shares = weights.times(1 / estimate.coordinates.weighed(block.taken_out.level_weights(block)))
+    return np.asarray(1 - (1 - shares).prod(axis=0))
+
+
+def sandwich(estimate: Estimate, rows: CodedDataset, meat: Meat) -> Sandwich:
+    if meat.leverage_power:
+        require_leverage(rows.layout, option("cov", meat.name))
+    with one_blas_thread():  # LAPACK's bits depend on its thread count
+        scores, axes = _resolved_scores(estimate, rows, meat)
+        size = sizes(_filled_meat(estimate, scores), axes)
+        df = small_sample_df(estimate, rows, scores.nesting)
+        if meat.is_grouped:
+            sums = ScoreSums(
+                estimate=estimate,
+                rows=rows,
+                by_group=scores.by_group,
+                leverages=scores.leverages,
+                nesting=scores.nesting,
+                df=df,
+                size=size,
+                axes=axes,
+            )
+            meat, root = meat.rooted(sums)
+            unobserved = _unobserved(meat, sums, root, scores.unobserved_rows)
+            # The scores of an exact fit add up to zero, so their total measures the error in them.
+            floor = _CANCELLED + _MARGIN * float(np.linalg.norm(root.total))
+        else:
+            root = Root(rows=root_of(scores.meat.matrix / size / size[:, None]), groups=0, total=np.zeros(len(size)))
+            unobserved = root_of(scores.unobserved_rows.T @ scores.unobserved_rows)
+            floor = 0.0
+    stretch = math.sqrt(meat.correction(estimate.n, df, root.groups)) if estimate.df_resid else math.nan
+    if axes is None:
+        stretch *= float(size.max(initial=0.0))
+    return Sandwich(
+        estimate,
+        meat=meat,
+        roles=rows.roles,
+        groups=root.groups,
+        root=root.rows * stretch if estimate.df_resid else np.full((1, len(size)), np.nan),
+        axes=axes.back * size[:, None] if axes else None,
+        floor=floor * stretch,
+        unobserved=unobserved,
+        degrees=root.degrees,
+    )
+
+
+def _unobserved(meat: Meat, sums: ScoreSums, root: Root, rows: Floats) -> Floats:
+    """A root of all that is unobserved: in single `rows`, in the groups of any role, or as the meat itself found."""
+    from leastwise.least_squares.covariances.cluster_leverage import unobserved_directions
+
+    found = [rows] if root.unobserved is None else [rows, root.unobserved]
+    if not meat.block_power:
+        found += [unobserved_directions(sums, role, root) for role in meat.groupings(sums.roles)]
+    stacked = np.concatenate(found)
+    return root_of(stacked.T @ stacked) if len(stacked) else stacked
+
+
+def _resolved_scores(estimate: Estimate, rows: CodedDataset, meat: Meat) -> tuple[_Scores, Axes | None]:
+    """One pass on most data. A row of very high leverage, or very unequal noise, costs two more."""
+
+    def scored(high: HighLeverage | None, axes: Axes | None) -> _Scores:
+        scorer = _Scorer(
+            estimate=estimate,
+            meat=meat,
+            weights_are_copies=rows.roles.weights_are_copies,
+            high=high,
+            axes=_score_axes(estimate, axes),
+            unsettled=unsettled(rows.layout),
+        )
+        scores = rows.for_sweeps().reduce(scorer)
+        assert scores
+        return scores
+
+    high = None
+    axes = None
+    scores = scored(high, axes)
+    if meat.leverage_power and len(scores.high_rows):
+        high = HighLeverage.measured(estimate, rows, scores.high_rows)
+        scores = scored(high, axes)
+    for _ in range(_MOST_SEPARATIONS):
+        remainders = weak_axes(_filled_meat(estimate, scores), axes)
+        if remainders is None:
+            break
+        axes = (axes or Axes.first(estimate)).separated(remainders, estimate, rows)
+        scores = scored(high, axes)
+    return scores, axes
+
+
+def _score_axes(estimate: Estimate, axes: Axes | None) -> ScoreAxes:
+    from leastwise.least_squares.covariances.row_scores import ScoreAxes
+
+    whitening = estimate.whitening
+    if axes is None:
+        return ScoreAxes(estimate.coordinates, whitening, apart=np.zeros(0, np.int64))
+    matrix = whitening.matrix.copy()
+    matrix[axes.is_exact] = axes.mix
+    mix = replace(whitening, matrix=matrix, is_exact=whitening.is_exact | axes.is_exact)
+    return ScoreAxes(estimate.coordinates, mix, apart=np.flatnonzero(axes.is_exact))
+
+
+def _filled_meat(estimate: Estimate, scores: _Scores) -> Floats:
+    """With a typical residual for each row of leverage 1. Its own is zero, which no further pass would change."""
+    typical = estimate.rss / estimate.n
+    return scores.meat.matrix + typical * (scores.full_scores.T @ scores.full_scores)

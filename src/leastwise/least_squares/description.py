@@ -1,0 +1,181 @@
+"""How least squares describes itself."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from leastwise.access import parts_of
+from leastwise.errors import counted
+from leastwise.least_squares import anova, reasons, robust
+from leastwise.least_squares import tables as ols_tables
+from leastwise.least_squares.covariances.meats import HAC, clustered_by
+from leastwise.least_squares.result import OLSFit
+from leastwise.least_squares.statistics import OLSParts
+from leastwise.model.description import Description, HeldOutError, Recipe, StandardErrors
+from leastwise.passes.guards import absorbing
+from leastwise.render.markup import number, p_value
+from leastwise.render.table import Table
+from leastwise.validation import wording
+
+if TYPE_CHECKING:
+    from leastwise.least_squares.held_out import HeldOut
+    from leastwise.report.worked.sheet import Step
+
+_WORTH_ABSORBING = 1_000  # levels
+_ANOVA_SIZES = range(3, 151)  # the numbers of coefficients for which a report has an analysis of variance
+
+
+@dataclass(frozen=True, eq=False)
+class OLSDescription(Description):
+    fit: OLSFit
+
+    NAME = "least squares"
+
+    @property
+    def parts(self) -> OLSParts:
+        return parts_of(self.fit)
+
+    @property
+    def heading(self) -> str:
+        return "Weighted least squares" if self.parts.layout.spec.roles.weights else "Least squares"
+
+    @property
+    def error_method(self) -> str | None:
+        held_out = self.parts.held_out
+        return wording.in_words(held_out.scheme, held_out.folds) if held_out else None
+
+    def call(self) -> Recipe:
+        parts = self.parts
+        keywords: dict[str, Any] = {}
+        if parts.covariance.name != "classical":
+            keywords["cov"] = parts.covariance.name
+        if isinstance(parts.meat, HAC) and not parts.meat.is_prewhitened:
+            keywords["lags"] = parts.lags
+        if parts.sigma2 is not None:
+            keywords["sigma2"] = parts.sigma2
+        if parts.held_out and not parts.layout.spec.roles.folds:
+            keywords |= wording.as_keywords(parts.held_out.scheme, parts.held_out.folds)
+        return Recipe("lw.ols", keywords)
+
+    def coefficient_headings(self) -> dict[str, str]:
+        statistic = "z" if math.isinf(self.parts.covariance.df) else "t"
+        return {"coef": "estimate", "se": "std. error", "t": statistic}
+
+    def figures(self) -> dict[str, float]:
+        fit = self.fit
+        figures = {"n": fit.n, "residual df": fit.df_resid, "RSS": fit.rss, "RSE": fit.sigma}
+        if self.parts.is_perfect:
+            figures |= {"RSS": 0.0, "RSE": 0.0 if fit.df_resid else math.nan}
+        return figures | {"R-squared": fit.r2, "adjusted": fit.adj_r2}
+
+    def method_lines(self) -> Iterator[str]:
+        parts = self.parts
+        if not math.isnan(parts.overall.f):
+            yield self._overall_test()
+        if parts.covariance.IS_ROBUST:
+            yield f"Standard errors are {parts.covariance.label}."
+        if parts.sigma2 is not None:
+            yield f"The error variance is taken as known, {parts.sigma2:g}, so tests and intervals are normal."
+        held_out = self.held_out_error()
+        if held_out:
+            yield f"The held-out mean squared error is {number(held_out.mse)}, by {held_out.method}."
+        if parts.held_out and parts.held_out.dependence > 0:
+            yield self._about_neighbours(parts.held_out.dependence)
+
+    def _about_neighbours(self, dependence: float) -> str:
+        return wording.about_neighbours(dependence, self.parts.counts.in_the_data)
+
+    def _overall_test(self) -> str:
+        test = self.parts.overall
+        df = f"{test.df} and {test.df_resid:,.1f}".removesuffix(".0") if math.isfinite(test.df_resid) else f"{test.df}"
+        return f"F = {number(test.f)} on {df} degrees of freedom, p = {p_value(test.p)}.".replace("= <", "< ")
+
+    def caveats(self, terms: Collection[str] | None = None) -> Iterator[str]:
+        parts = self.parts
+        if not parts.df_resid and parts.sigma2 is None:
+            yield "There are no residual degrees of freedom, so standard errors and p-values are undefined."
+        elif parts.errors_are_rounding:
+            yield "The fit is perfect, to rounding, so standard errors and p-values say nothing about chance."
+        if parts.df_resid:
+            lacking = (
+                parts.errors.reasons if terms is None else parts.errors.reasons * np.isin(parts.terms, list(terms))
+            )
+            yield from reasons.sentences(parts, lacking, parts.terms)
+        yield from robust.caveats(parts)
+
+    def notes(self) -> Iterator[str]:
+        parts = self.parts
+        if parts.covariance.IS_ROBUST and parts.df_resid and not parts.estimate.is_constant:
+            yield from robust.notes(parts)
+        for factor in parts.layout.factors.values():
+            if len(factor.levels) >= _WORTH_ABSORBING and factor.name in parts.layout.columns_by_term:
+                yield f"{factor.name} has {len(factor.levels):,} levels. It is far quicker to {absorbing(factor)}."
+
+    def standard_errors(self) -> StandardErrors:
+        parts = self.parts
+        return StandardErrors(
+            values=parts.se,
+            kind=ols_tables.kind_of_errors(parts),
+            is_robust=parts.covariance.IS_ROBUST,
+            is_known=parts.sigma2 is not None,
+        )
+
+    @property
+    def unusual_errors(self) -> str | None:
+        return None if self.parts.has_classical_errors else self.parts.covariance.label
+
+    def intervals(self, level: float) -> Table:
+        return ols_tables.intervals(self.parts, level)
+
+    def held_out_error(self) -> HeldOutError | None:
+        held_out = self.parts.held_out
+        if held_out is None or math.isnan(held_out.mse):
+            return None
+        method = wording.in_words(held_out.scheme, held_out.folds)
+        omission = _about_unpredicted(held_out) if held_out.unpredicted else None
+        return HeldOutError(held_out.mse, method, is_too_low=held_out.dependence > 0, omission=omission)
+
+    @property
+    def variant(self) -> str:
+        parts = self.parts
+        if parts.clusters:
+            return f"{parts.covariance.name} errors clustered by {clustered_by(parts.layout.spec.roles)}"
+        if parts.lags is not None:
+            return f"HAC errors with {counted(parts.lags, 'lag')}"
+        if parts.sigma2 is not None:
+            return f"a known error variance of {parts.sigma2:g}"
+        return f"{parts.covariance.name} errors"
+
+    def criteria(self) -> dict[str, float]:
+        return {"adj_r2": self.fit.adj_r2, "aic": self.fit.aic, "bic": self.fit.bic}
+
+    def settings(self) -> dict[str, str]:
+        return robust.settings(self.parts)
+
+    def tables(self) -> dict[str, Table]:
+        parts = self.parts
+        if len(parts.terms) not in _ANOVA_SIZES or not parts.df_resid:
+            return {}
+        headings = {"sum_sq": "sum of squares", "mean_sq": "mean square", "f": "F"}
+        return {"Each term after the others (type II ANOVA)": ols_tables.anova(parts, anova.marginal(parts), headings)}
+
+    def worked_steps(self) -> Iterable[Step]:
+        from leastwise.report.worked import errors, line, steps
+
+        standard_errors = partial(errors.standard_errors, parts=self.parts)
+        if line.is_a_line(self.parts):
+            return [line.means, line.sums, line.coefficients, steps.residuals, standard_errors]
+        return [steps.matrices, steps.normal_equations, steps.solution, steps.residuals, standard_errors]
+
+
+def _about_unpredicted(error: HeldOut) -> str:
+    return (
+        f"leaves out {error.unpredicted:,} of the {error.predicted + error.unpredicted:,} held-out rows, "
+        "whose levels or values their fold's training rows lack or do not connect"
+    )

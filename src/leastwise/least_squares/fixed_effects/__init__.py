@@ -1,0 +1,1 @@
+"""Fixed effects, which are absorbed and not given columns."""

@@ -1,0 +1,165 @@
+"""Linear functions of the coefficients: their values and errors, and whether the data determines them at all."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from leastwise.core.dd import DD
+from leastwise.core.jit import Bools, Floats, Ints
+from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE
+from leastwise.estimation.estimate import Estimate
+from leastwise.least_squares.statistics import OLSParts
+from leastwise.model.aliasing import Relations
+from leastwise.model.covariance import Errors, Reason
+from leastwise.model.distributions import two_sided
+from leastwise.model.parts import FitParts
+
+NO_COLUMN = -1
+_RELATION_SLACK = 1e-9  # of the size of its addends, by which a function may miss a relation among the columns
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Quantities:
+    """k values in the user's units. `errors` is None for a method without standard errors.
+
+    A value that the data cannot estimate is NaN, and `blockers` has the aliased column that it depends on.
+    """
+
+    values: Floats
+    errors: Errors | None
+    blockers: Ints
+
+    def __getitem__(self, chosen: slice | Ints) -> Quantities:
+        return Quantities(
+            values=self.values[chosen], errors=self.errors and self.errors[chosen], blockers=self.blockers[chosen]
+        )
+
+    def without(self, is_lacking: Bools, reason: Reason) -> Quantities:
+        """With NaN for these values and their errors."""
+        errors = self.errors and self.errors.without(is_lacking, reason)
+        return replace(self, values=np.where(is_lacking, np.nan, self.values), errors=errors)
+
+    @property
+    def is_blocked(self) -> Bools:
+        return np.asarray(self.blockers != NO_COLUMN)
+
+    @property
+    def t(self) -> Floats:
+        assert self.errors
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self.values / self.errors.se
+
+    @property
+    def p(self) -> Floats:
+        assert self.errors
+        return np.asarray(two_sided(self.t, self.errors.df))
+
+    def bounds(self, level: float) -> tuple[Floats, Floats]:
+        """value -/+ t se, each interval by itself."""
+        assert self.errors
+        half_widths = self.errors.half_widths(level)
+        return self.values - half_widths, self.values + half_widths
+
+
+@dataclass(frozen=True, eq=False)
+class Functions:
+    """Function i is `rows[i] @ coef + offsets[i]`. `rows` is (k, m - 1), over [1 X] in the user's units.
+
+    Where `unknown` is not 0, it also holds something that the model has no column for, and so cannot be estimated.
+    """
+
+    rows: DD
+    offsets: Floats
+    unknown: Floats
+
+    @staticmethod
+    def of(columns: DD) -> Functions:
+        """From (k, m) values of [1 X] followed by the offsets."""
+        return Functions(columns[:, PREDICTORS], columns.hi[:, RESPONSE], np.zeros(len(columns.hi)))
+
+    def __getitem__(self, chosen: slice | Ints) -> Functions:
+        return Functions(self.rows[chosen], self.offsets[chosen], self.unknown[chosen])
+
+    def __sub__(self, other: Functions) -> Functions:
+        return Functions(self.rows - other.rows, self.offsets - other.offsets, self.unknown - other.unknown)
+
+
+def measured(parts: FitParts, functions: Functions, *, level_is_known: bool = False) -> Quantities:
+    """Give each function its value, standard error and degrees of freedom, or the reason that it lacks them.
+
+    With z a row in the estimate's coordinates and U its whitener, the function is the contrast (z U') @ effects.
+    Under absorbed effects a mean also holds that of y, unless the `level_is_known`.
+    """
+    estimate = parts.estimate
+    z = in_coordinates(estimate, functions.rows)
+    values = (values_of(estimate, functions.rows) + functions.offsets).hi
+    errors = None
+    if isinstance(parts, OLSParts):
+        errors = parts.covariance.errors(z @ estimate.whitener.T)
+        if estimate.absorbed_rank and not level_is_known:
+            errors = _with_level(parts, errors, functions.rows.hi[:, ONES])
+        errors = errors.without(estimate.is_constant, Reason.CONSTANT_RESPONSE) * (
+            1 / estimate.coordinates.scale[RESPONSE]
+        )
+    quantities = Quantities(values=values, errors=errors, blockers=blockers_of(estimate, z))
+    quantities = quantities.without(np.isnan(values), Reason.NOT_FINITE)
+    return quantities.without(quantities.is_blocked | (functions.unknown != 0), Reason.NOT_ESTIMABLE)
+
+
+def contrasts_of(estimate: Estimate, functions: Functions) -> Floats:
+    """(k, rank): the u of each function."""
+    return (in_coordinates(estimate, functions.rows) @ estimate.whitener.T).hi
+
+
+def has_no_error_of_level(parts: FitParts) -> bool:
+    """A sandwich has scores for the slopes alone, and so says nothing of absorbed effects."""
+    return isinstance(parts, OLSParts) and parts.covariance.IS_ROBUST and parts.estimate.absorbed_rank > 0
+
+
+def _with_level(parts: OLSParts, errors: Errors, ones: Floats) -> Errors:
+    """For functions that hold the mean of y `ones` times. Classical errors leave it uncorrelated with the slopes."""
+    if has_no_error_of_level(parts):
+        return errors.without(ones != 0, Reason.ABSORBED_LEVEL)
+    of_mean = math.sqrt(parts.covariance.noise / parts.estimate.scaled_weight)
+    return replace(errors, se=np.hypot(errors.se, ones * of_mean))
+
+
+def _origin(estimate: Estimate) -> Floats:
+    """(m,). With its absorbed effects at their average, a fit passes through the means of the columns."""
+    return estimate.moments.mean if estimate.absorbed_rank else estimate.coordinates.origin
+
+
+def values_of(estimate: Estimate, rows: DD) -> DD:
+    """(k,): rows @ coef, with 0 for the coefficient of an aliased column."""
+    shifted = (in_coordinates(estimate, rows) @ estimate.slopes[:, None])[:, 0]
+    return shifted / float(estimate.coordinates.scale[RESPONSE]) + rows[:, ONES] * float(_origin(estimate)[RESPONSE])
+
+
+def in_coordinates(estimate: Estimate, rows: DD) -> DD:
+    """A mean holds the ones once, and so moves with the origin. A difference or a slope holds them not at all."""
+    origin = _origin(estimate)[PREDICTORS].copy()
+    scale = estimate.coordinates.scale[PREDICTORS].copy()
+    origin[ONES] = 0.0
+    scale[ONES] = 1.0
+    return (rows - rows[:, ONES, None] * origin) * scale
+
+
+def blockers_of(estimate: Estimate, z: DD) -> Ints:
+    """For each row, an aliased column whose relation it breaks, or NO_COLUMN.
+
+    Adding a relation among the columns to the coefficients changes no fitted value, so it must not change the function.
+    """
+    aliased = estimate.aliased
+    if not len(aliased):
+        return np.full(len(z.hi), NO_COLUMN)
+    relations = Relations.of(estimate)
+    spreads = (estimate.moments.sd * estimate.coordinates.scale)[PREDICTORS]
+    sizes = np.abs(z.hi) + np.abs(z.hi[:, ONES, None]) * spreads
+    allowed = sizes @ (_RELATION_SLACK * np.abs(relations.rows.hi) + relations.noise).T
+    is_broken = np.abs((z @ relations.rows.T).hi) > allowed
+    order = np.argsort(spreads[aliased] > 0, kind="stable")  # an empty cell is the plainest reason to give
+    first_broken = order[is_broken[:, order].argmax(axis=1)]
+    return np.where(is_broken.any(axis=1), aliased[first_broken], NO_COLUMN)

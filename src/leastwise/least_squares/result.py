@@ -1,0 +1,217 @@
+"""A least squares fit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from leastwise.core.jit import Floats
+from leastwise.errors import LeastwiseError, one_of
+from leastwise.least_squares import anova
+from leastwise.least_squares.joint_tests import joint_test
+from leastwise.least_squares.statistics import OLSParts
+from leastwise.least_squares.wald import Test
+from leastwise.model.fit import Fit
+from leastwise.render.plain import plain
+from leastwise.render.table import Table, read_only
+
+if TYPE_CHECKING:
+    from leastwise.least_squares.description import OLSDescription
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class OLSFit(Fit):
+    """What `leastwise.ols` returns. Arrays are in the order of `terms`."""
+
+    _parts: OLSParts
+
+    _EXPORTED = (
+        "se", "t", "p", "vcov", "cov", "df_resid", "sigma", "adj_r2", "f", "f_p", "aliased", "loglik", "aic", "bic",
+        "mse", "error_method", "lags",
+    )  # fmt: skip
+
+    def describe(self) -> OLSDescription:
+        """What the printout, the report and the other views need to know of least squares."""
+        from leastwise.least_squares.description import OLSDescription
+
+        if self._parts.layout.effects:
+            from leastwise.least_squares.fixed_effects.description import AbsorbedDescription
+
+            return AbsorbedDescription(self)
+        return OLSDescription(self)
+
+    @property
+    def cov(self) -> str:
+        """The kind of standard errors: "classical", "HC0" to "HC3", "CR2", "CR3" or "HAC"."""
+        return self._parts.covariance.name
+
+    @property
+    def lags(self) -> int | None:
+        """How many periods apart HAC errors may be correlated; None for any other kind."""
+        return self._parts.lags
+
+    @property
+    def se(self) -> Floats:
+        """The standard errors."""
+        return read_only(self._parts.se)
+
+    @property
+    def t(self) -> Floats:
+        """coef / se: a z value if `sigma2` was given."""
+        return self._parts.t
+
+    @property
+    def p(self) -> Floats:
+        """Two-sided p-values for each coefficient being zero."""
+        return self._parts.p
+
+    @property
+    def vcov(self) -> Floats:
+        """The coefficients' covariance matrix."""
+        return read_only(self._parts.vcov)
+
+    @property
+    def df_resid(self) -> int:
+        """The residual degrees of freedom: n less the coefficients estimated."""
+        return self._parts.df_resid
+
+    @property
+    def sigma(self) -> float:
+        """The residual standard error, sqrt(rss / df_resid)."""
+        return self._parts.sigma
+
+    @property
+    def adj_r2(self) -> float:
+        """R-squared adjusted for the number of terms."""
+        return self._parts.adj_r2
+
+    @property
+    def absorbed(self) -> dict[str, int]:
+        """The factors after the formula's |, each with its number of levels."""
+        return self._parts.layout.absorbed_sizes()
+
+    @property
+    def r2_within(self) -> float:
+        """The share of what the absorbed effects leave of y that the terms account for. NaN without such effects."""
+        return self._parts.r2_within
+
+    @property
+    def n_singletons(self) -> int:
+        """The rows dropped for being alone in a level of an absorbed factor."""
+        return self._parts.counts.alone
+
+    def effects(self, factor: str | None = None) -> Table:
+        """The absorbed effects, of all the factors or of one: `factor`, `level`, `effect`, `n` and `group`.
+
+        A prediction is the slopes' part plus its levels' effects. Only levels in one connected `group` compare.
+        """
+        from leastwise.model.fixed_effect_notes import effects_table
+
+        return effects_table(self._parts, factor)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The main attributes as plain values, ready for strict JSON: NaN and infinity are None."""
+        names = ("absorbed", "r2_within", "n_singletons") if self.absorbed else ()
+        own_df = {"df": plain(self._parts.errors.df)} if self._parts.covariance.has_df_by_contrast else {}
+        return super().to_dict() | {name: plain(getattr(self, name)) for name in names} | own_df
+
+    @property
+    def overall(self) -> Test:
+        """The test that every coefficient but that of the `constant_term` is zero."""
+        return self._with_notes(self._parts.overall)
+
+    @property
+    def f(self) -> float:
+        """The F statistic of `overall`; Wald's, under robust errors."""
+        return self._parts.overall.f
+
+    @property
+    def f_p(self) -> float:
+        """The p-value of `f`."""
+        return self._parts.overall.p
+
+    @property
+    def aliased(self) -> list[str]:
+        """The terms that the earlier ones already span, and that therefore have no estimate."""
+        return [name for name, value in zip(self.terms, self.coef, strict=True) if math.isnan(value)]
+
+    @property
+    def loglik(self) -> float:
+        """The normal log-likelihood at its maximum, as R gives it."""
+        return self._parts.loglik
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion. As in R, sigma counts as a parameter."""
+        return self._parts.aic
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion. As in R, sigma counts as a parameter."""
+        return self._parts.bic
+
+    @property
+    def mse(self) -> float:
+        """The held-out mean squared error, if the fit was given `cv` or `folds`; otherwise NaN."""
+        return self._parts.held_out.mse if self._parts.held_out else math.nan
+
+    @property
+    def error_method(self) -> str | None:
+        """How `mse` was measured, in words; None if it was not."""
+        return self.describe().error_method
+
+    def confint(self, level: float = 0.95) -> Table:
+        """Confidence intervals for the coefficients: `term`, `lower` and `upper`."""
+        from leastwise.least_squares import tables
+
+        return tables.intervals(self._parts, level, self._caveats())
+
+    def table(self, level: float = 0.95) -> Table:
+        """The coefficients with `se`, `t`, `p`, `lower` and `upper`.
+
+        It also has `df` where each has its own degrees of freedom, and `note` if any has no standard error.
+        """
+        from leastwise.least_squares import tables
+
+        return tables.coefficients(self._parts, level, self._caveats())
+
+    def anova(self, type: int = 1) -> Table:
+        """Analysis of variance by term: `df`, `sum_sq`, `mean_sq`, `f` and `p`, then the residuals.
+
+        Type 1 adds the terms in order. Type 2 tests each after all the others that do not contain it.
+        Type 3 tests each averaged over the levels of the factors that it is crossed with, whatever their baselines.
+        """
+        from leastwise.least_squares import tables
+
+        if isinstance(type, Fit):
+            raise LeastwiseError("anova() takes one model. To test one against another, use lw.compare(small, large).")
+        one_of("type", type, (1, 2, 3))
+        if type not in (1, 2):
+            return tables.type3_anova(self._parts)
+        tests = anova.sequential(self._parts) if type == 1 else anova.marginal(self._parts)
+        return tables.anova(self._parts, tests)
+
+    def test(self, *hypotheses: Any, equals: Any = 0.0) -> Test:
+        """A joint F test, with `f`, `df`, `df_resid` and `p`.
+
+        Name terms or coefficients to test that all are zero, `test("region", "age")`; write equations,
+        `test("TV = radio", "2*a - b = 1")`; or give a matrix with a column for each term, and `equals`.
+        """
+        from leastwise.least_squares.conditions import about_test
+
+        joint = joint_test(self._parts, hypotheses, equals)
+        return self._with_notes(joint.test, about_test(self._parts.layout, joint.columns, joint.test.df))
+
+    def _with_notes(self, test: Test, conditions: Iterable[str] = ()) -> Test:
+        from leastwise.least_squares import reasons, robust
+
+        return replace(test, notes=(*reasons.about_test(self._parts, test), *conditions, *robust.caveats(self._parts)))
+
+    def vif(self) -> Table:
+        """Variance inflation by term: `vif` (generalised, for several columns), `df`, and `se_factor`,
+        vif^(1/(2 df)), the factor by which collinearity stretches the term's standard errors."""
+        from leastwise.least_squares import tables
+
+        return tables.vif(self._parts)

@@ -1,0 +1,220 @@
+"""The statistics of a least squares fit."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from leastwise.caching import cached_property
+from leastwise.core.jit import Floats
+from leastwise.core.numbering import SLOPES
+from leastwise.design.absorbed.refusals import require_leverage
+from leastwise.errors import LeastwiseError, option
+from leastwise.least_squares.covariances.classical import KnownVariance
+from leastwise.least_squares.covariances.meats import HAC, Meat
+from leastwise.least_squares.covariances.sandwich import Sandwich
+from leastwise.least_squares.wald import Test, Wald
+from leastwise.model.covariance import Covariance, Errors, Reason
+from leastwise.model.distributions import two_sided
+from leastwise.model.parts import FitParts
+from leastwise.passes.dataset import CodedDataset
+from leastwise.passes.folds import FoldPlan
+from leastwise.validation.schemes import Scheme
+
+if TYPE_CHECKING:
+    from leastwise.least_squares.held_out import HeldOut
+    from leastwise.validation.row_splits import RowSplits
+
+_ONLY_ROUNDING = 1e-28  # an RSS of this share of the TSS
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class OLSParts(FitParts):
+    """`log_weight` is the sum of the logs of the weights. Arrays are over the `terms`."""
+
+    log_weight: float
+    covariance: Covariance
+    held_out: HeldOut | None = None
+
+    IS_LEAST_SQUARES = True
+
+    @property
+    def is_penalised(self) -> bool:
+        return False
+
+    def uncertainty(self, kind: str) -> Covariance:
+        require_leverage(self.layout, "An interval")
+        if self.layout.effects and self.covariance.IS_ROBUST and kind == "confidence":
+            raise LeastwiseError(
+                "A confidence interval needs the errors of the absorbed effects, which robust errors do not give. "
+                f"Fit with classical errors: without {option('cov')} and {option('cluster')}."
+            )
+        return self.covariance
+
+    @property
+    def has_classical_errors(self) -> bool:
+        return not self.covariance.IS_ROBUST and self.sigma2 is None
+
+    @property
+    def scheme(self) -> Scheme | None:
+        return self.held_out.scheme if self.held_out else None
+
+    def held_out_residuals(self, rows: CodedDataset, plan: FoldPlan, splits: RowSplits) -> list[Floats]:
+        from leastwise.least_squares.held_out import shortest_solution
+        from leastwise.validation import predictions
+
+        return predictions.held_out_residuals(
+            shortest_solution(self.layout), 0.0, rows, plan, splits, self.estimate.epsilons
+        )
+
+    @property
+    def sigma2(self) -> float | None:
+        """The error variance, if it was given as known."""
+        return self.covariance.sigma2 if isinstance(self.covariance, KnownVariance) else None
+
+    @property
+    def clusters(self) -> int:
+        """How many there are, in whichever way has fewer; 0 if the fit was given none."""
+        if self.layout.spec.roles.clusters and isinstance(self.covariance, Sandwich):
+            return self.covariance.groups
+        return 0
+
+    @property
+    def meat(self) -> Meat | None:
+        return self.covariance.meat if isinstance(self.covariance, Sandwich) else None
+
+    @property
+    def lags(self) -> int | None:
+        """Of HAC errors; None for any others."""
+        return self.meat.lags if isinstance(self.meat, HAC) else None
+
+    @property
+    def periods(self) -> int:
+        """How many there are behind HAC errors; 0 for any others."""
+        return self.covariance.groups if self.lags is not None and isinstance(self.covariance, Sandwich) else 0
+
+    @property
+    def errors_are_rounding(self) -> bool:
+        """Whether the standard errors come from residuals that are only the arithmetic's."""
+        estimate = self.estimate
+        return self.sigma2 is None and not estimate.is_constant and estimate.rss <= _ONLY_ROUNDING * estimate.tss
+
+    @cached_property
+    def wald(self) -> Wald:
+        if not self.confounded:
+            return Wald(self.covariance)
+        return Wald(self.covariance, tuple(k for k, name in enumerate(self.layout.names) if name in self.confounded))
+
+    @cached_property
+    def _errors_by_column(self) -> Errors:
+        """An aliased column is left out of the model, as in R, so the coefficients of the others are estimable."""
+        errors = self.covariance.coefficient_errors() * self.covariance.ldl.units()
+        errors = errors.without(np.isnan(self.estimate.coef), Reason.NOT_ESTIMABLE)
+        if not self.confounded:
+            return errors
+        return errors.without(np.isin(np.arange(len(errors.se)), self.wald.confounded), Reason.CONFOUNDED)
+
+    @property
+    def errors(self) -> Errors:
+        """Of the coefficients."""
+        return self._errors_by_column if self.has_intercept else self._errors_by_column[SLOPES]
+
+    @property
+    def se(self) -> Floats:
+        return self.errors.se
+
+    @property
+    def t(self) -> Floats:
+        """coef / se."""
+        if self.estimate.is_constant:
+            return np.full(len(self.se), np.nan)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self.by_term(self.estimate.coef) / self.se
+
+    @property
+    def p(self) -> Floats:
+        return np.asarray(two_sided(self.t, self.errors.df))
+
+    @cached_property
+    def vcov(self) -> Floats:
+        matrix = self.covariance.matrix(self._errors_by_column.se)
+        return matrix if self.has_intercept else matrix[SLOPES, SLOPES]
+
+    def bounds(self, level: float) -> tuple[Floats, Floats]:
+        """coef -/+ t se."""
+        coef = self.by_term(self.estimate.coef)
+        reach = self.errors.half_widths(level)
+        return coef - reach, coef + reach
+
+    @property
+    def df_resid(self) -> int:
+        return round(self.estimate.df_resid)
+
+    @property
+    def sigma(self) -> float:
+        """sqrt(RSS / df_resid), with sampling weights scaled to a mean of 1."""
+        return math.sqrt(self.estimate.variance / self.typical_weight) / self.estimate.coordinates.residual_scale
+
+    @property
+    def r2(self) -> float:
+        """The slopes' squared effects over the TSS, which keeps the digits of a tiny R-squared."""
+        if self.estimate.is_constant:
+            return math.nan
+        if self._has_stand_in or self.layout.effects:
+            return max(super().r2, 0.0)
+        effects = self.estimate.factor.effects[SLOPES]
+        return float(effects @ effects) / self.estimate.tss
+
+    @property
+    def r2_within(self) -> float:
+        """The share of `within_tss` that the slopes account for. NaN without absorbed effects, or if that is 0."""
+        if self.layout.effects is None or not self.within_tss:
+            return math.nan
+        effects = self.estimate.factor.effects[SLOPES]
+        return float(effects @ effects) / self.within_tss
+
+    @property
+    def within_tss(self) -> float:
+        """What absorbed effects alone leave of y's sum of squares, scaled."""
+        effects = self.estimate.factor.effects[SLOPES]
+        return self.estimate.rss + float(effects @ effects)
+
+    @property
+    def adj_r2(self) -> float:
+        return self.adjusted(self.r2) if self.df_resid else math.nan
+
+    @cached_property
+    def overall(self) -> Test:
+        """That every coefficient but the constant's is zero."""
+        slopes = np.arange(len(self.estimate.coef))[SLOPES]
+        if self._has_stand_in:
+            return self.wald.test_columns(slopes[slopes != self.constant_column], given=np.zeros(0, np.int64))
+        return self.wald.test_effects(slopes)
+
+    @property
+    def _has_stand_in(self) -> bool:
+        """Whether a constant column of the data stands in for the intercept."""
+        return not self.has_intercept and self.constant_column is not None
+
+    @property
+    def loglik(self) -> float:
+        """(sum(log w) - n (log(2 pi RSS / n) + 1)) / 2, where frequency weights add no logs."""
+        estimate = self.estimate
+        if not estimate.rss:
+            return math.inf
+        log_rss = math.log(estimate.rss) - 2 * math.log(estimate.coordinates.residual_scale)
+        log_weight = 0.0 if self.layout.spec.roles.weights_are_copies else self.log_weight
+        return (log_weight - estimate.n * (math.log(2 * math.pi / estimate.n) + 1 + log_rss)) / 2
+
+    @property
+    def aic(self) -> float:
+        """-2 loglik + 2 k, where k counts sigma too."""
+        return -2 * self.loglik + 2 * (self.estimate.rank + 1)
+
+    @property
+    def bic(self) -> float:
+        """-2 loglik + k log n."""
+        return -2 * self.loglik + math.log(self.estimate.n) * (self.estimate.rank + 1)

@@ -1,0 +1,1 @@
+"""One model for each group or response, and the `Fits` that holds them."""

@@ -1,0 +1,198 @@
+"""Fit one model to many groups or responses.
+
+Those that can be solved together are. Every other member is fitted by the very code that fits one model.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from leastwise.access import parts_of
+from leastwise.design.absorbed.refusals import refuse_absorbed
+from leastwise.design.condition import Condition
+from leastwise.errors import LeastwiseError, option
+from leastwise.least_squares.result import OLSFit
+from leastwise.many.fits import Fits
+from leastwise.many.members import FitsParts, Run
+from leastwise.many.passes.binding import ManyModels, many_models
+from leastwise.many.passes.grouping import Census
+from leastwise.many.passes.limits import SizeCheck
+from leastwise.many.passes.lockstep import Member, Outcomes, Roster, attempted, for_each_member
+from leastwise.many.passes.response_layouts import ResponseLayouts
+from leastwise.many.solved import together
+from leastwise.many.solved.responses import SolvedResponses
+from leastwise.many.solvers.shared import SharedMethod
+from leastwise.many.summaries import ManySummary
+from leastwise.model.fit import Fit
+from leastwise.model.summary import Summary
+from leastwise.passes.binding import Extras
+from leastwise.passes.counts import Counts
+from leastwise.passes.dataset import Dataset
+from leastwise.passes.folds import RandomFolds
+from leastwise.passes.grams import Grams
+from leastwise.passes.learn import learn
+from leastwise.penalised.penalty import Penalty
+from leastwise.sources.base import Source
+from leastwise.validation.schemes import OwnSplits, Scheme
+from leastwise.validation.search import Search
+from leastwise.validation.splits import FoldGrams
+
+if TYPE_CHECKING:
+    from leastwise.penalised.lasso.elastic_net import Net
+
+LEAST_SQUARES = Search(alpha=0.0, scheme=None)
+_TOLERANCE_WITHOUT_ROWS = 1e-8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method:
+    """How to `fit` one member, whose class is `kind`, and the `scheme` that measures it.
+
+    A `search` means that members can be solved together: by least squares with classical errors, by ridge if there is
+    `penalty_for`, or by the lasso if there is a `net` too.
+    """
+
+    kind: type[Fit]
+    fit: Callable[[Dataset | Summary], Fit]
+    scheme: Scheme | None
+    search: Search | None = None
+    penalty_for: Callable[[Grams], Penalty] | None = None
+    net: Net | None = None
+    may_absorb: bool = False
+
+
+def fit_many(model: Any, data: Any, extras: Extras, by: Any, methods: Sequence[Method], *, intercept: bool) -> Fits:
+    """There is one of the `methods` for all the responses, or one for each."""
+    if isinstance(model, ManySummary):
+        return _from_sums(model, _for_each(methods, model.models))
+    if isinstance(model, Summary):
+        raise LeastwiseError(f"A summary is of one model, so it takes no {option('by')} or y. Fit from the data.")
+    if by is not None and isinstance(methods[0].scheme, OwnSplits):
+        raise LeastwiseError(
+            f"The splits in cv number the rows of all the data, and with {option('by')} each model has only its own. "
+            f"Give a number of folds, or a column as {option('folds')}."
+        )
+    models = many_models(model, data, extras, by, intercept=intercept)
+    if not methods[0].may_absorb:
+        refuse_absorbed(models.spec)
+    methods = _for_each(methods, models)
+    solved = _solved_together(models, methods)
+    if solved is None:
+        singly = _fitted_singly(models, methods, None)
+        labels = singly.census.in_order({member.label: None for member in singly.by_member})
+        return _assembled(models, methods[0].kind, together.Solved(labels, singly.census, []), singly)
+    singly = Outcomes({}, solved.census)
+    if left := solved.left(len(models.responses)):
+        singly = _fitted_singly(models, methods, left)
+    return _assembled(models, methods[0].kind, solved, singly)
+
+
+def _for_each(methods: Sequence[Method], models: ManyModels) -> Sequence[Method]:
+    return [methods[0]] * len(models.responses) if len(methods) == 1 else methods
+
+
+def _from_sums(summary: ManySummary, methods: Sequence[Method]) -> Fits:
+    """Without rows to refine them, a response stays with the others unless its lost digits would need a note."""
+    solved = together.Solved([()], Census(columns=(), counts=Counts(read=summary.grams[0].counts.read)), [])
+    singly: dict[Member, Fit | LeastwiseError] = {}
+    for k, (run, summed) in enumerate(zip(summary.runs, summary.grams, strict=True)):
+        grams = summed.coded()
+        layouts = ResponseLayouts.of(grams.layout, summary.models, run)
+        kept = []
+        if methods[0].search:
+            own = attempted(
+                together.solved_responses, FoldGrams.of(grams), None, layouts, _shared_method(methods).only(run)
+            )
+            if isinstance(own, SolvedResponses):
+                kept = together.with_all_digits(np.array(run), own, _TOLERANCE_WITHOUT_ROWS)
+        solved.runs.extend(kept)
+        for response in sorted(set(run).difference(*(positions.tolist() for positions, _ in kept))):
+            one = summary.summary_of(k, layouts, run.index(response))
+            singly[Member((), response)] = attempted(methods[response].fit, one)
+    return _assembled(summary.models, methods[0].kind, solved, Outcomes(singly, solved.census))
+
+
+def _solved_together(models: ManyModels, methods: Sequence[Method]) -> together.Solved | None:
+    """A stream is left out, since it could not be read again for the members that need fitting singly."""
+    method = methods[0]
+    if method.search is None or models.source.once:
+        return None
+    if not models.by:
+        return together.responses(models, _shared_method(methods))
+    return None if method.penalty_for or models.has_responses else together.groups(models)
+
+
+def _shared_method(methods: Sequence[Method]) -> SharedMethod:
+    searches = [method.search for method in methods if method.search]
+    return SharedMethod(searches=searches, penalty_for=methods[0].penalty_for, net=methods[0].net)
+
+
+def _fitted_singly(models: ManyModels, methods: Sequence[Method], members: Collection[Member] | None) -> Outcomes[Fit]:
+    """Without a list of `members`, all."""
+
+    def fitted(member: Member, source: Source) -> Fit:
+        fit = methods[member.response].fit(Dataset(learn(models.spec_of(member.response), source), source))
+        return _as_a_group(fit, models.where) if models.by else fit
+
+    plan = methods[0].scheme.fold_plan if methods[0].scheme else None
+    count = len(models.responses)
+    folds = plan.count if isinstance(plan, RandomFolds) else 1
+    is_penalised = methods[0].kind is not OLSFit
+    is_iterated = is_penalised and methods[0].search is None  # the one solver that shares nothing
+    check = SizeCheck(spec=models.spec, folds=folds, is_penalised=is_penalised, is_iterated=is_iterated)
+    roster = Roster(by=models.by_columns, responses=count, members=members, check=check)
+    wanted = range(count) if members is None else sorted({member.response for member in members})
+    return for_each_member(models.source, models.needs(list(map(models.spec_of, wanted))), roster, fitted)
+
+
+def _as_a_group(fit: Fit, where: Condition | None) -> Fit:
+    """It saw only rows that meet the condition, and must pick those again whenever it is given its group's rows."""
+    parts = replace(parts_of(fit), grams=None)  # which halves its memory
+    if where:
+        layout = replace(parts.layout, spec=replace(parts.layout.spec, where=where))
+        parts = replace(parts, layout=layout, counts=replace(parts.counts, is_of_a_group=True))
+    return type(fit)(parts)
+
+
+def _assembled(models: ManyModels, kind: type[Fit], solved: together.Solved, singly: Outcomes[Fit]) -> Fits:
+    """It is an error if no member has a fit."""
+    count = len(models.responses)
+    if not solved.labels:
+        raise _no_groups(solved.census)
+    groups = {label: k for k, label in enumerate(solved.labels)} if singly.by_member else {}
+    outcomes = {groups[member.label] * count + member.response: each for member, each in singly.by_member.items()}
+    singles = {position: each for position, each in sorted(outcomes.items()) if isinstance(each, Fit)}
+    failures = {position: str(each) for position, each in sorted(outcomes.items()) if position not in singles}
+    names = tuple(response.name for response in models.responses)
+    parts = FitsParts(
+        kind=type(next(iter(singles.values()))) if singles else kind,
+        formula=models.formula,
+        where=models.where.text if models.where else None,
+        by=models.by,
+        labels=solved.labels,
+        responses=names,
+        has_responses=models.has_responses,
+        census=solved.census,
+        runs=tuple(Run(np.asarray(positions), run) for positions, run in solved.runs),
+        singles=singles,
+        failures=failures,
+    )
+    if len(failures) == parts.count:
+        if len(set(failures.values())) == 1:
+            raise LeastwiseError(failures[0])
+        raise LeastwiseError(
+            f"None of the {parts.count:,} models could be fitted. For {parts.name_of(0)}: {failures[0]}"
+        )
+    return Fits(parts)
+
+
+def _no_groups(census: Census) -> LeastwiseError:
+    if census.ungrouped:
+        return LeastwiseError(f"There are no groups: every row lacks a value in {option('by')}. Give them one.")
+    if census.counts.excluded:
+        return LeastwiseError(f"No row meets {option('where')}. Loosen the condition.")
+    return LeastwiseError("The data has no rows. Give at least one.")

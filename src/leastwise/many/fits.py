@@ -1,0 +1,296 @@
+"""Many fits of one model: by group, by response, or both."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from leastwise.atomic import FilePath
+from leastwise.core.jit import Floats, Ints
+from leastwise.errors import LeastwiseError, one_of, quoted, unknown
+from leastwise.many.members import FitsParts, NoFit
+from leastwise.model.attribute_hints import Habits
+from leastwise.model.prediction_methods import bounds_table
+from leastwise.model.predictor import INTERVALS, Manner, Request
+from leastwise.render.plain import plain
+from leastwise.render.table import Table, read_only
+from leastwise.sources import objects
+
+if TYPE_CHECKING:
+    from leastwise.render.document import Document
+
+
+class _NoSuchKey(LeastwiseError, KeyError):
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fits(Mapping[Any, Any], Habits):
+    """A read-only mapping from each group or response to its fit. Arrays have a row for each, in the same order.
+
+    A key is a group's value, a response's name, or a tuple of those. A member that could not be fitted is NaN in
+    every array, and `failed` has its reason.
+    """
+
+    _parts: FitsParts
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def __len__(self) -> int:
+        return self._parts.count
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._parts.keys)
+
+    def __contains__(self, key: object) -> bool:
+        return self._position(key) is not None
+
+    def __getitem__(self, key: Any) -> Any:
+        parts = self._parts
+        position = self._position(key)
+        if position is None:
+            noun = "response"
+            if parts.by:
+                noun = "fit for" if parts.has_responses else "group"
+            raise _NoSuchKey(str(unknown(noun, str(key), list(map(str, parts.keys)))))
+        fit = parts.fit_at(position)
+        return NoFit(parts.name_of(position), parts.failures[position], self.terms) if fit is None else fit
+
+    @property
+    def formula(self) -> str:
+        """The formula as it was given; for X and y, one that describes the model."""
+        return self._parts.formula
+
+    @property
+    def by(self) -> tuple[str, ...]:
+        """The columns that make the groups."""
+        return self._parts.by_columns
+
+    @property
+    def responses(self) -> tuple[str, ...]:
+        """The names of the responses, with any transforms."""
+        return self._parts.responses
+
+    @property
+    def terms(self) -> list[str]:
+        """The names of the coefficients that any member has."""
+        return list(self._parts.figures.terms)
+
+    @property
+    def coef(self) -> Floats:
+        """(fits, terms). NaN where a term is aliased, or where a group has no such level."""
+        return read_only(self._parts.figures.coef)
+
+    @property
+    def se(self) -> Floats:
+        """(fits, terms): the standard errors of least squares."""
+        self._require_least_squares("se")
+        return read_only(self._parts.figures.se)
+
+    @property
+    def t(self) -> Floats:
+        """(fits, terms): coef / se."""
+        self._require_least_squares("t")
+        return self._parts.figures.t
+
+    @property
+    def p(self) -> Floats:
+        """(fits, terms): two-sided p-values, not adjusted for the number of fits."""
+        self._require_least_squares("p")
+        return self._parts.figures.p
+
+    @property
+    def n(self) -> Ints:
+        """The rows that each member fitted, or the sum of its frequency weights; 0 if it failed."""
+        return np.nan_to_num(self._parts.figures.n).astype(np.int64)
+
+    @property
+    def r2(self) -> Floats:
+        """Each member's R-squared."""
+        return read_only(self._parts.figures.r2)
+
+    @property
+    def alpha(self) -> Floats:
+        """Each member's own penalty."""
+        if self._parts.is_least_squares:
+            raise AttributeError("These fits are by least squares, which has no alpha.")
+        return read_only(self._parts.figures.alpha)
+
+    @property
+    def mse(self) -> Floats:
+        """Each member's `mse`."""
+        return read_only(self._parts.figures.mse)
+
+    @property
+    def failed(self) -> dict[Any, str]:
+        """The members that could not be fitted, each with the reason."""
+        parts = self._parts
+        return {parts.keys[position]: parts.failures[position] for position in sorted(parts.failures)}
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What you must know about the fits together. Each member has `notes` of its own too."""
+        from leastwise.many import notes
+
+        return notes.about_fits(self._parts)
+
+    def table(self, level: float = 0.95) -> Table:
+        """A row for each term of each member: its key, `term` and `coef`; for least squares also `se`, `t`, `p`,
+        `lower` and `upper`."""
+        from leastwise.many import tables
+
+        return tables.coefficients(self._parts, level)
+
+    def figures(self) -> Table:
+        """A row for each member: its key, `n`, `n_dropped` and `r2`; `sigma` or `alpha`; and any `mse`."""
+        from leastwise.many import tables
+
+        return tables.figures(self._parts)
+
+    def predict(self, new: Any, *, by: Any = None, scale: str = "model", unseen: str = "nan") -> Any:
+        """Each row of `new` by its own group's model: an (n,) array, or (n, responses) for several responses.
+
+        A row of a group that has no fit gets NaN, and one LeastwiseWarning says so. If the groups were given as an
+        array, give those of the new rows as `by`. Dask and Spark data give lazy columns, as for one fit.
+        `scale` and `unseen` are as for one fit too.
+        """
+        from leastwise.many.predicting import Prediction
+
+        prediction = Prediction.of(self._parts, new, Request(manner=Manner(scale=scale, unseen=unseen)), by=by)
+        values = prediction.values()
+        is_one_column = isinstance(values, np.ndarray) and not self._parts.has_responses
+        return values[:, 0] if is_one_column else values
+
+    def interval(
+        self,
+        new: Any,
+        kind: str = "prediction",
+        level: float = 0.95,
+        weights: Any = None,
+        *,
+        by: Any = None,
+        method: str | None = None,
+        scale: str = "model",
+        unseen: str = "nan",
+    ) -> Any:
+        """As for one fit: a Table of `fit`, `lower` and `upper`, or of `fit_a` and so on for each response a."""
+        from leastwise.many.predicting import Prediction
+
+        one_of("kind", kind, INTERVALS)
+        request = Request(
+            interval=kind, level=level, method=method, weights=weights, manner=Manner(scale=scale, unseen=unseen)
+        )
+        prediction = Prediction.of(self._parts, new, request, by=by)
+        return bounds_table(prediction.values(), prediction.outputs, self._parts.layouts(), scale)
+
+    def write_predictions(
+        self,
+        files: Any,
+        path: FilePath,
+        interval: str | None = None,
+        level: float = 0.95,
+        weights: Any = None,
+        *,
+        method: str | None = None,
+        scale: str = "model",
+        unseen: str = "nan",
+    ) -> None:
+        """Stream `files` to a CSV at `path`: their columns, then those of `predict` or of an `interval`."""
+        from leastwise.many.prediction_files import write
+        from leastwise.model.prediction_files import write_file
+
+        request = Request(
+            interval=interval, level=level, method=method, weights=weights, manner=Manner(scale=scale, unseen=unseen)
+        )
+        write_file(partial(write, self._parts, request), files, path)
+
+    def errors(
+        self,
+        data: Any,
+        y: Any = None,
+        *,
+        weights: Any = None,
+        by: Any = None,
+        level: float = 0.95,
+        method: str | None = None,
+        scale: str = "model",
+        unseen: str = "nan",
+    ) -> Table:
+        """A row for each member: its key, and its `errors` on its own rows, as for one fit."""
+        from leastwise.many import tables
+        from leastwise.many.scoring import scores
+
+        manner = Manner(scale=scale, unseen=unseen)
+        request = Request(interval="prediction", level=level, method=method, weights=weights, manner=manner)
+        request.check()
+        return tables.scores(self._parts, scores(self._parts, data, y, request, by=by))
+
+    def score(
+        self,
+        data: Any,
+        y: Any = None,
+        *,
+        weights: Any = None,
+        by: Any = None,
+        scale: str = "model",
+        unseen: str = "nan",
+    ) -> Floats:
+        """Each member's R-squared on its own rows of the data; NaN if it has none there."""
+        from leastwise.many.scoring import scores
+
+        request = Request(weights=weights, manner=Manner(scale=scale, unseen=unseen))
+        return np.array([score.r2 if score else np.nan for score in scores(self._parts, data, y, request, by=by)])
+
+    def save(self, path: FilePath) -> None:
+        """Write all the models, without any rows, as one JSON file that `leastwise.load` reads."""
+        from leastwise.store.files import save
+
+        save(self, path)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The main attributes as plain values, ready for strict JSON. `failed` has a reason or None for each key."""
+        own = ("se", "t", "p") if self._parts.is_least_squares else ("alpha",)
+        names = ("formula", "by", "responses", "terms", "coef", *own, "n", "r2", "mse", "notes")
+        reasons = [self._parts.failures.get(position) for position in range(len(self))]
+        return {"keys": plain(list(self))} | {name: plain(getattr(self, name)) for name in names} | {"failed": reasons}
+
+    def document(self) -> Document:
+        """What `print` shows, for export to Markdown, LaTeX or HTML."""
+        from leastwise.many.printout import printout
+
+        return printout(self._parts)
+
+    def __repr__(self) -> str:
+        return self.document().render("text")
+
+    def _repr_html_(self) -> str:
+        return self.document().to_html()
+
+    def _hint(self, name: str) -> str:
+        if not name.startswith("_") and hasattr(self._parts.kind, name):
+            return f" It belongs to one fit, so take that first: fits[{self._parts.keys[0]!r}].{name}"
+        return super()._hint(name) if hasattr(Fits, self._HABITS.get(name, name)) else ""
+
+    def _require_least_squares(self, name: str) -> None:
+        if not self._parts.is_least_squares:
+            raise AttributeError(f"These fits have no {quoted(name)}: they are biased on purpose. Use lw.ols.")
+
+    def _position(self, key: Any) -> int | None:
+        """A group is found by its spelling as a level, so 3, 3.0 and "3" are one. A response may be a position."""
+        parts = self._parts
+        values = list(key) if isinstance(key, tuple) else [key]
+        if len(values) != len(parts.by) + (1 if parts.has_responses else 0):
+            return None
+        response = values.pop() if parts.has_responses else 0
+        if isinstance(response, str) and response in parts.responses:
+            response = parts.responses.index(response)
+        group = parts.group_number(tuple(objects.stored_label(value) or "" for value in values))
+        if group is None or not isinstance(response, int | np.integer) or not 0 <= response < len(parts.responses):
+            return None
+        return group * len(parts.responses) + int(response)

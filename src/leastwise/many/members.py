@@ -1,0 +1,188 @@
+"""What a `Fits` is made of: runs of members that were solved together, those fitted singly, and the failures."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from leastwise.access import parts_of
+from leastwise.caching import cached_property
+from leastwise.core.jit import Ints
+from leastwise.design.layout import Layout
+from leastwise.design.roles import Role
+from leastwise.errors import LeastwiseError, printable
+from leastwise.least_squares.result import OLSFit
+from leastwise.many.passes.grouping import Census, Label
+from leastwise.many.solved.figures import Figures
+from leastwise.many.solved.groups import SolvedGroups
+from leastwise.many.solved.responses import SolvedResponses
+from leastwise.model.fit import Fit
+from leastwise.sources.levels import text_level
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """Members that were `solved` together, and their `positions` among all, in ascending order."""
+
+    positions: Ints
+    solved: SolvedGroups | SolvedResponses
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FitsParts:
+    """There is a member for each of the `responses` in each of the groups, which have these `labels`.
+
+    Group g's member for response r is at the position g * len(responses) + r. Each is in one of the `runs`, among
+    the `singles` or among the `failures`. Without the columns `by`, there is one group. `has_responses` tells whether
+    the responses were asked for as several. `kind` is the class of the members, and `where` the rows' condition.
+    """
+
+    kind: type[Fit]
+    formula: str
+    where: str | None
+    by: tuple[Role, ...]
+    labels: list[Label]
+    responses: tuple[str, ...]
+    has_responses: bool
+    census: Census
+    runs: tuple[Run, ...]
+    singles: dict[int, Fit]
+    failures: dict[int, str]
+
+    @property
+    def count(self) -> int:
+        return len(self.labels) * len(self.responses)
+
+    @property
+    def by_columns(self) -> tuple[str, ...]:
+        return tuple(role.column for role in self.by)
+
+    @cached_property
+    def key_columns(self) -> list[list[Any]]:
+        """For each column `by`, every group's value in it."""
+        return [column.keys([label[k] for label in self.labels]) for k, column in enumerate(self.census.columns)]
+
+    @cached_property
+    def keys(self) -> list[Any]:
+        if not self.by:
+            return list(self.responses)
+        groups = list(zip(*self.key_columns, strict=True))
+        if self.has_responses:
+            return [(*group, response) for group, response in product(groups, self.responses)]
+        return groups if len(self.by) > 1 else self.key_columns[0]
+
+    @cached_property
+    def group_numbers(self) -> dict[Label, int]:
+        return {label: k for k, label in enumerate(self.labels)}
+
+    def group_number(self, label: Label) -> int | None:
+        """That of the group with these levels, however they are spelt."""
+        number = self.group_numbers.get(label)
+        return self._respelt_numbers.get(tuple(map(text_level, label))) if number is None else number
+
+    @cached_property
+    def _respelt_numbers(self) -> dict[Label, int]:
+        return {tuple(map(text_level, label)): k for label, k in reversed(self.group_numbers.items())}
+
+    @property
+    def is_verbatim(self) -> bool:
+        return next(self.layouts()).spec.is_verbatim
+
+    def name_of(self, position: int) -> str:
+        """For a message: store 3, or store 3, sales."""
+        group, response = divmod(position, len(self.responses))
+        names = [self.name_of_group(self.labels[group])] if self.by else []
+        return printable(", ".join([*names, self.responses[response]] if self.has_responses else names))
+
+    def name_of_group(self, label: Label) -> str:
+        columns = ["group" if role.is_given else role.column for role in self.by]
+        return printable(", ".join(f"{column} {level}" for column, level in zip(columns, label, strict=True)))
+
+    def run_at(self, position: int) -> tuple[SolvedGroups | SolvedResponses, int] | None:
+        """What the member was solved with, and its position there."""
+        for run in self.runs:
+            within = int(run.positions.searchsorted(position))
+            if within < len(run.positions) and run.positions[within] == position:
+                return run.solved, within
+        return None
+
+    def fit_at(self, position: int) -> Fit | None:
+        """None for a failure. One of a run is made anew each time, so that none takes memory for long."""
+        if run := self.run_at(position):
+            solved, within = run
+            return self.kind(solved.parts(within))
+        return self.singles.get(position)
+
+    @cached_property
+    def first_position(self) -> int:
+        """Of a member that was fitted."""
+        return next(position for position in range(self.count) if position not in self.failures)
+
+    def layouts(self) -> Iterator[Layout]:
+        """Between them they read all that any member needs of new rows."""
+        for run in self.runs:
+            if isinstance(run.solved, SolvedGroups):
+                yield run.solved.layout
+            else:
+                first, *others = map(run.solved.layouts.of_response, range(len(run.positions)))
+                first = run.solved.for_new_rows(first)
+                yield first
+                yield from (
+                    replace(first, spec=replace(first.spec, response=own.spec.response), inputs=own.inputs)
+                    for own in others
+                )
+        yield from (parts_of(fit).for_new_rows.layout for fit in self.singles.values())
+
+    @cached_property
+    def figures(self) -> Figures:
+        placed = [(run.positions, run.solved.figures()) for run in self.runs]
+        placed += [(np.array([position]), _figures_of(fit)) for position, fit in self.singles.items()]
+        if len(placed) == 1 and not self.failures:
+            return placed[0][1]
+        return Figures.joined(placed, self.count)
+
+    @property
+    def is_least_squares(self) -> bool:
+        return issubclass(self.kind, OLSFit)
+
+
+def _figures_of(fit: Any) -> Figures:
+    common = {"n": fit.n, "dropped": fit.n_dropped, "r2": fit.r2, "mse": fit.mse}
+    if isinstance(fit, OLSFit):
+        return Figures.of(fit.terms, fit.coef[None], parts_of(fit).errors, sigma=fit.sigma, **common)
+    return Figures.of(fit.terms, fit.coef[None], alpha=fit.alpha, **common)
+
+
+@dataclass(frozen=True, repr=False)
+class NoFit:
+    """What a `Fits` holds for a member that could not be fitted. It is false, and its `coef` is all NaN."""
+
+    name: str
+    reason: str
+    terms: list[str]
+
+    @property
+    def coef(self) -> Any:
+        """NaN for each of the `terms`."""
+        return np.full(len(self.terms), np.nan)
+
+    se = coef
+
+    def __bool__(self) -> bool:
+        return False
+
+    def __repr__(self) -> str:
+        return printable(f"There is no fit for {self.name}. {self.reason}")
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise _NoFitError(repr(self))
+
+
+class _NoFitError(LeastwiseError, AttributeError):
+    """So that `hasattr` and `getattr` with a default work too."""

@@ -1,0 +1,1 @@
+"""Passes over the rows that serve many models at once."""

@@ -1,0 +1,1 @@
+"""Models that were solved together, with their statistics and predictions."""

@@ -1,0 +1,1 @@
+"""Solve many models together, as arrays."""

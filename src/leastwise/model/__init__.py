@@ -1,0 +1,1 @@
+"""What every fit is and does: its parts, predictions, intervals, influence and notes."""

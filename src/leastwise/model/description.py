@@ -1,0 +1,223 @@
+"""All that the views need to know of the method behind a fit.
+
+`fit.describe()` gives a `Description`. The printout, the notes, the checks, a comparison, the worked solution, the
+plots and the report ask it, and never ask what class the fit has. An estimator names itself and overrides what it has
+to add: see `present.methods`. Each answer is worked out when it is asked for, so printing pays for no report.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from leastwise.access import parts_of
+from leastwise.core.jit import Floats, Ints
+from leastwise.errors import counted
+from leastwise.model.fit import Fit
+from leastwise.model.parts import FitParts
+from leastwise.render.table import Table
+
+if TYPE_CHECKING:
+    from leastwise.report.worked.sheet import Step
+
+_LONGEST_MODEL = 200  # characters, in a title
+
+
+@dataclass(frozen=True, kw_only=True)
+class StandardErrors:
+    """`values` go with the terms, and `kind` is one word for them. A `known` variance was given, not estimated."""
+
+    values: Floats
+    kind: str
+    is_robust: bool
+    is_known: bool
+
+
+@dataclass(frozen=True)
+class HeldOutError:
+    """`is_too_low` means that the folds part neighbouring rows whose residuals are alike.
+
+    If it is not of all the held-out rows, `omission` says so in words that go on from "The error".
+    """
+
+    mse: float
+    method: str
+    is_too_low: bool = False
+    omission: str | None = None
+
+
+@dataclass(frozen=True)
+class Rival:
+    """Another method's coefficients for the same terms, to show beside the fit's."""
+
+    name: str
+    coef: Floats
+
+
+@dataclass(frozen=True)
+class Shortlist:
+    """The `columns` of [1 X] that are printed, and sentences on those that are not."""
+
+    columns: Ints
+    omissions: list[str]
+
+
+@dataclass(frozen=True)
+class Plot:
+    """`draw` takes `ax=`."""
+
+    caption: str
+    draw: Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The `function` that makes the fit again, and the values of those of its own `keywords` that are no default."""
+
+    function: str
+    keywords: dict[str, Any]
+
+
+def shortened(model: str) -> str:
+    """For a title."""
+    return model if len(model) < _LONGEST_MODEL else model[: _LONGEST_MODEL - len("...")] + "..."
+
+
+@dataclass(frozen=True, eq=False)
+class Description(ABC):
+    fit: Fit
+
+    NAME: ClassVar[str]  # within a sentence, as in "fitted by ridge"
+    MOST_COLUMNS: ClassVar[int] = 200  # that the printout lists in full
+
+    @property
+    def parts(self) -> FitParts:
+        return parts_of(self.fit)
+
+    # What the fit is called.
+
+    @property
+    def heading(self) -> str:
+        return self.NAME.capitalize()
+
+    @property
+    def model(self) -> str:
+        """The formula, or for X and y their size."""
+        layout = self.parts.layout
+        if layout.spec.form == "formula":
+            return layout.spec.formula
+        return f"{self.fit.response} on {counted(layout.width, 'column')}"
+
+    @property
+    def short_model(self) -> str:
+        return shortened(self.model)
+
+    @property
+    def title(self) -> str:
+        return f"{self.heading}: {self.short_model}"
+
+    @abstractmethod
+    def call(self) -> Recipe: ...
+
+    # The printout.
+
+    def shortlist(self, limit: int) -> Shortlist | None:
+        """If the method has its own way to choose among more than `limit` columns."""
+        return None
+
+    def coefficient_headings(self) -> dict[str, str]:
+        """For those columns of `fit.table()` that are printed under another name."""
+        return {}
+
+    def figures(self) -> dict[str, float]:
+        """The one row below the coefficients."""
+        return {"n": self.fit.n, "RSS": self.fit.rss, "R-squared": self.fit.r2}
+
+    def method_lines(self) -> Iterable[str]:
+        """The paragraphs below that row."""
+        return ()
+
+    def caveats(self, terms: Collection[str] | None = None) -> Iterable[str]:
+        """The method's notes that qualify the figures of these terms, or of all. They go wherever those figures do."""
+        return ()
+
+    def notes(self) -> Iterable[str]:
+        """Besides those, and those that any fit may have."""
+        return ()
+
+    # What the method knows of its own accuracy.
+
+    def standard_errors(self) -> StandardErrors | None:
+        return None
+
+    @property
+    def unusual_errors(self) -> str | None:
+        """What its standard errors are, in words, if it has any but the classical ones."""
+        return None
+
+    @property
+    def error_method(self) -> str | None:
+        """How its `mse` was found, if it has one."""
+        return None
+
+    def intervals(self, level: float) -> Table | None:
+        """With `lower` and `upper` for each term."""
+        return None
+
+    def held_out_error(self) -> HeldOutError | None:
+        """If it was measured on rows left out of the fit."""
+        return None
+
+    def rival(self) -> Rival | None:
+        return None
+
+    @property
+    def about_collinearity(self) -> str:
+        """Why variance inflation does not apply, if the fit is penalised."""
+        return f"the {self.NAME} penalty already steadies collinear terms"
+
+    # A comparison.
+
+    @property
+    def variant(self) -> str:
+        """What sets it apart from other fits of its formula."""
+        return self.NAME
+
+    def criteria(self) -> dict[str, float]:
+        return dict.fromkeys(("adj_r2", "aic", "bic"), math.nan)
+
+    def settings(self) -> dict[str, str]:
+        """Rows to go below the coefficients."""
+        return {}
+
+    # The report.
+
+    def about_r2(self) -> Iterable[str]:
+        """Sentences that follow the one on R-squared."""
+        return ()
+
+    def conclusions(self) -> Iterable[str]:
+        """Sentences that come after those on the errors."""
+        return ()
+
+    def slope_caveats(self) -> Iterable[str]:
+        return ()
+
+    def tables(self) -> dict[str, Table]:
+        """Further ones, by title."""
+        return {}
+
+    def slope_plots(self) -> Iterable[Plot]:
+        """Further ones, for a model that has a slope."""
+        return ()
+
+    # The worked solution.
+
+    def worked_steps(self) -> Iterable[Step]:
+        """Those that come before R-squared and the meaning of the coefficients."""
+        from leastwise.report.worked import steps
+
+        return (steps.matrices, steps.residuals)

@@ -1,0 +1,137 @@
+"""The few rows and small cross-products that a worked solution shows, with rounding errors shown as 0."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from leastwise.core.block import Block
+from leastwise.core.coordinates import Coordinates
+from leastwise.core.dd import DD
+from leastwise.core.jit import Floats, Ints
+from leastwise.core.numbering import PREDICTORS, RESPONSE
+from leastwise.core.products import project
+from leastwise.estimation.estimate import Estimate
+from leastwise.model import influence
+from leastwise.model.fingerprint import fingerprint, require_training_rows
+from leastwise.model.influence import Columns
+from leastwise.model.parts import FitParts
+from leastwise.model.sums import Sums
+from leastwise.model.top import Top
+from leastwise.passes.dataset import CodedDataset, Piece
+
+FIRST_ROWS = 12
+_ROUNDING = 1e-14  # a figure this small beside those that it was made from is 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Excerpt:
+    """For k chosen columns of [1 X], and then y. `products` and `centred` are (k + 1, k + 1), and weighted.
+
+    `first` holds the first rows: where each is, its `values`, its `deviations` from the means, its `weight`, its
+    `fitted` value and its `residual`. `highest` and `lowest` hold the one row with such a residual.
+    `mean` is of the chosen columns too, and `coef` of all [1 X].
+    """
+
+    products: Floats
+    centred: Floats
+    first: Columns
+    highest: Columns
+    lowest: Columns
+    mean: Floats
+    coef: Floats
+    rss: float
+
+
+def excerpt(parts: FitParts, rows: CodedDataset, columns: Ints) -> Excerpt:
+    estimate = parts.estimate
+    moments = estimate.moments
+    with_y = np.append(columns, RESPONSE)
+    sums = rows.reduce(partial(_of_piece, estimate, with_y))
+    require_training_rows(estimate, parts.counts.used, sums and sums["fingerprint"])
+    assert sums
+    mean = cleaned(moments.mean, moments.sd)[with_y]
+    first = _cleaned_rows(parts, sums["first"].columns)
+    first["deviations"] = cleaned(first["values"] - mean, moments.sd[with_y])
+    with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
+        coef = cleaned(estimate.coef, np.nan_to_num(moments.sd[RESPONSE] / _sizes(estimate), posinf=0.0))
+    return Excerpt(
+        products=_cleaned_products(sums["products"]),
+        centred=_cleaned_products(sums["centred"]),
+        first=first,
+        highest=sums["highest"].columns,
+        lowest=sums["lowest"].columns,
+        mean=mean,
+        coef=coef,
+        rss=0.0 if parts.is_perfect else parts.rss,
+    )
+
+
+def cancellation(estimate: Estimate) -> float:
+    """sum(|coef| * the size of its column) / sd(y): how much larger a prediction's addends are than y's spread."""
+    return float(np.abs(np.nan_to_num(estimate.coef)) @ _sizes(estimate) / (estimate.moments.sd[RESPONSE] or np.inf))
+
+
+def cleaned(values: Any, size: Any) -> Floats:
+    """With 0 for the values that are only the rounding error of arithmetic on numbers of this size."""
+    return np.where(np.abs(values) <= _ROUNDING * size, 0.0, values)
+
+
+def _sizes(estimate: Estimate) -> Floats:
+    """The root mean square of each of [1 X]."""
+    return np.hypot(estimate.moments.mean, estimate.moments.sd)[PREDICTORS]
+
+
+def _cleaned_products(products: Floats) -> Floats:
+    norms = np.sqrt(products.diagonal())
+    with np.errstate(over="ignore", invalid="ignore"):
+        return cleaned(products, np.nan_to_num(np.outer(norms, norms), posinf=0.0))
+
+
+def _cleaned_rows(parts: FitParts, rows: Columns) -> Columns:
+    y = rows["values"][:, RESPONSE]
+    spread = parts.estimate.moments.sd[RESPONSE]
+    residuals = np.zeros(len(y)) if parts.is_perfect else cleaned(rows["residual"], spread)
+    fitted = np.where(residuals == 0, y, cleaned(rows["fitted"], spread))
+    return rows | {"residual": residuals, "fitted": fitted}
+
+
+def _about(block: Block, columns: Ints, origin: Floats) -> Floats:
+    """These columns alone, less their origin."""
+    if block.is_dense:
+        return block.shifted(origin, np.ones(block.m))[:, columns]
+    selection = np.zeros((len(columns), block.m))
+    selection[np.arange(len(columns)), columns] = 1.0
+    own_origin = np.where(selection.any(axis=0), origin, 0.0)
+    return project(block, Coordinates(own_origin, np.ones(block.m), 1.0), DD.of(selection))
+
+
+def _of_piece(estimate: Estimate, columns: Ints, piece: Piece) -> Sums:
+    block = piece.block
+    values = _about(block, columns, np.zeros(block.m))
+    deviations = _about(block, columns, estimate.moments.mean)
+    weights = block.picked_weights()
+    residuals = estimate.residuals(block) / estimate.coordinates.scale[RESPONSE]
+    shown = influence.places(piece)
+    shown |= {"values": values, "weight": weights, "fitted": estimate.fitted(block), "residual": residuals}
+    if block.taken_out:  # the steps then work on what the effects leave
+        shown |= {
+            "as_read": _about(block.original, columns, np.zeros(block.m)),
+            "fitted": values[:, RESPONSE] - residuals,
+        }
+    with np.errstate(over="ignore", invalid="ignore"):
+        products = (values.T * weights) @ values
+        centred = (deviations.T * weights) @ deviations
+    return Sums(
+        {
+            "fingerprint": fingerprint(estimate, block),
+            "products": products,
+            "centred": centred,
+            "first": Top.of(FIRST_ROWS, -shown["row"].astype(np.float64), shown),
+            "highest": Top.of(1, residuals, shown),
+            "lowest": Top.of(1, -residuals, shown),
+        }
+    )

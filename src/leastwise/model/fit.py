@@ -1,0 +1,273 @@
+"""What every fitted model offers."""
+
+from __future__ import annotations
+
+import os
+from abc import abstractmethod
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from leastwise.atomic import FilePath
+from leastwise.core.jit import Floats
+from leastwise.errors import LeastwiseError
+from leastwise.model import influence
+from leastwise.model.answer_methods import Answers
+from leastwise.model.attribute_hints import Habits
+from leastwise.model.calibration import Deferred
+from leastwise.model.parts import FitParts
+from leastwise.model.prediction_methods import Predictions
+from leastwise.passes.dataset import CodedDataset
+from leastwise.passes.new_rows import rows_to_hold_out, training_rows
+from leastwise.render.plain import plain
+from leastwise.render.table import Table, read_only
+from leastwise.validation.schemes import ByCluster
+
+if TYPE_CHECKING:
+    from leastwise.checks.result import Checks
+    from leastwise.model.description import Description
+    from leastwise.render.document import Document
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(Answers, Predictions, Habits):
+    """A fitted model. It is frozen and holds no rows, so a method that needs rows takes them again:
+    `data` after a formula, or `X, y` after arrays, and `weights=` if those were an array."""
+
+    _parts: FitParts
+
+    _EXPORTED: ClassVar[tuple[str, ...]] = ()  # the estimator's own attributes in `to_dict`
+
+    @abstractmethod
+    def describe(self) -> Description:
+        """What the printout, the report and the other views need to know of the method."""
+
+    @property
+    def has_intercept(self) -> bool:
+        """Whether the first of the `terms` is "(Intercept)"."""
+        return self._parts.has_intercept
+
+    @property
+    def intercept(self) -> float:
+        """The coefficient of "(Intercept)", or 0.0 if the model has none."""
+        return float(self.coef[0]) if self.has_intercept else 0.0
+
+    @property
+    def constant_term(self) -> str | None:
+        """The term that acts as the intercept: "(Intercept)", or failing that a constant column of the data."""
+        return self._parts.constant_term
+
+    @property
+    def confounded(self) -> dict[str, str]:
+        """The terms that do not vary within the levels of a factor in the model, each with that factor's name.
+
+        The factor accounts for all that such a term could, so the data says nothing of the term's own effect.
+        """
+        return dict(self._parts.confounded)
+
+    @property
+    def formula(self) -> str:
+        """The formula as it was given; for X and y, one that describes the model."""
+        return self._parts.layout.spec.formula
+
+    @property
+    def response(self) -> str:
+        """The name of y, with any transform."""
+        return self._parts.layout.spec.response.name
+
+    @property
+    def terms(self) -> list[str]:
+        """The coefficients' names, as R gives them, "(Intercept)" first."""
+        return self._parts.terms
+
+    @property
+    def coef(self) -> Floats:
+        """The coefficients, in the order of `terms` and the units of the data. NaN where aliased."""
+        return read_only(self._parts.by_term(self._parts.estimate.coef))
+
+    @property
+    def n(self) -> int:
+        """The rows fitted, or the sum of frequency weights."""
+        return self._parts.estimate.n
+
+    @property
+    def n_dropped(self) -> int:
+        """The rows left out for a missing value."""
+        return self._parts.counts.dropped
+
+    @property
+    def where(self) -> str | None:
+        """The condition that the rows had to meet, if there was one."""
+        condition = self._parts.layout.spec.where
+        return condition.text if condition else None
+
+    @property
+    def n_excluded(self) -> int | None:
+        """The rows left out by `where`. None for one group of a `Fits`, whose notes count them for all together."""
+        counts = self._parts.counts
+        return None if counts.is_of_a_group else counts.excluded
+
+    @property
+    def dropped(self) -> dict[str, int]:
+        """The missing cells, by column."""
+        return dict(self._parts.counts.missing)
+
+    @property
+    def rss(self) -> float:
+        """The (weighted) residual sum of squares."""
+        return self._parts.rss
+
+    @property
+    def tss(self) -> float:
+        """The (weighted) total sum of squares: about the mean, or about zero without a `constant_term`."""
+        return self._parts.tss
+
+    @property
+    def r2(self) -> float:
+        """R-squared, 1 - rss / tss. NaN if y is constant."""
+        return self._parts.r2
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What you must know about this fit: rows dropped, terms aliased and the like."""
+        from leastwise.model import notes
+
+        return notes.about_fit(self.describe())
+
+    def table(self) -> Table:
+        """The coefficients."""
+        return Table({"term": self.terms, "coef": self.coef}, self._caveats())
+
+    def _caveats(self, terms: Collection[str] | None = None) -> list[str]:
+        from leastwise.model import notes
+
+        return list(notes.about_coefficients(self.describe(), terms))
+
+    def influence(self, data: Any = None, y: Any = None, *, weights: Any = None) -> Table:
+        """For each training row that was fitted: its `row` (from 0; also its `line` in a text file), `fitted`,
+        `residual`, `leverage` and `loo_residual`; for least squares also `standardized`, `studentized` and
+        `cooks_distance`. Other data than the training rows is refused."""
+        parts = self._parts
+        rows = self._training_rows(data, y, weights)
+        rows.source.require_order("A table with an entry for each row")
+        measured = parts.influence(rows)
+        columns = influence.joined(parts.estimate, parts.counts.used, measured)
+        if not parts.IS_LEAST_SQUARES:
+            columns = {name: values for name, values in columns.items() if name not in influence.LEAST_SQUARES_ONLY}
+        return Table(columns)
+
+    def held_out_predictions(
+        self,
+        data: Any,
+        y: Any = None,
+        *,
+        weights: Any = None,
+        folds: Any = None,
+        time: Any = None,
+        cluster: Any = None,
+        cv: Any = None,
+    ) -> Floats:
+        """For each training row, its prediction by the fold's own fit that did not see it. Their errors make `mse`.
+
+        A row that no fold held out gets NaN, and one that several did gets the mean. Give `folds`, `time`, `cluster`
+        and `cv` again only if the folds came from them, and they were arrays or a list of splits.
+        """
+        from leastwise.held_out import held_out_predictions
+        from leastwise.passes.given_splits import given_splits
+
+        arrays = {"folds": folds, "time": time}
+        if isinstance(self._parts.scheme, ByCluster):
+            arrays["cluster"] = cluster
+        elif cluster is not None:
+            raise LeastwiseError("This fit's folds do not follow clusters. Leave cluster= out.")
+        rows = rows_to_hold_out(self._parts.layout, data, y, weights, arrays)
+        return held_out_predictions(self._parts, rows, None if cv is None else given_splits(cv))
+
+    def calibrate(self, data: Any, y: Any = None, *, weights: Any = None) -> Self:
+        """A copy whose prediction intervals follow the width and skew of its residuals on these rows.
+
+        Give rows like those that you will predict, such as later ones. If they are the
+        training rows, each is left out in turn.
+        """
+        from leastwise.answers.rows import rows_to_calibrate
+        from leastwise.model.held_out_sample import of_rows
+
+        calibration = of_rows(self._parts, rows_to_calibrate(self._parts.layout, data, y, weights))
+        return type(self)(replace(self._parts, calibration=Deferred(calibration)))
+
+    def check(self, data: Any = None, y: Any = None, *, weights: Any = None) -> Checks:
+        """Test the model's assumptions on its training rows. Each finding has a figure, a sentence and a remedy."""
+        from leastwise.checks.findings.findings import judged
+        from leastwise.checks.survey import survey
+
+        return judged(self.describe(), survey(self._parts, self._training_rows(data, y, weights)))
+
+    def explain(
+        self, data: Any = None, y: Any = None, *, weights: Any = None, at: Any = None, level: float = 0.95
+    ) -> Document:
+        """The fit worked by hand on its training rows. Print it, or use `to_markdown` or `to_latex`.
+
+        at: one new row to work a prediction for, as in `at={"x": 7}`, or its values in order, as in `at=7`.
+        level: of the intervals.
+        """
+        from leastwise.report.worked.explain import explain
+
+        return explain(self.describe(), self._training_rows(data, y, weights), at, level)
+
+    def report(
+        self,
+        data: Any,
+        *rest: Any,
+        path: FilePath | None = None,
+        weights: Any = None,
+        title: str | None = None,
+        focus: str | list[str] | None = None,
+    ) -> None:
+        """Write one self-contained HTML page: `report(data, path)`, or `report(X, y, path)`.
+
+        Its findings lead with the columns or terms in `focus`, or else with those that matter most.
+        """
+        from leastwise.report.page import Wishes, write_report
+
+        others = list(rest)
+        if path is None and others:
+            path = others.pop()
+        if len(others) > 1 or not isinstance(path, str | os.PathLike):
+            raise LeastwiseError(
+                'The report needs the data and a path. Call report(data, "report.html") or report(X, y, "report.html").'
+            )
+        y = others[0] if others else None
+        write_report(self, data, y, weights, path, Wishes(title=title, focus=focus))
+
+    def save(self, path: FilePath) -> None:
+        """Write the model, without any rows, as JSON that `leastwise.load` reads."""
+        from leastwise.store.files import save
+
+        save(self, path)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The main attributes as plain values, ready for strict JSON: NaN and infinity are None."""
+        names = ("formula", "terms", "coef", *self._EXPORTED, "n", "n_dropped", "dropped", "rss", "tss", "r2", "notes")
+        of_condition = ("where", "n_excluded") if self.where else ()
+        return {name: plain(getattr(self, name)) for name in (*names, *of_condition)}
+
+    def document(self) -> Document:
+        """What `print` shows, for export to Markdown, LaTeX or HTML."""
+        from leastwise.report.printout import printout
+
+        return printout(self.describe())
+
+    def __repr__(self) -> str:
+        return self.document().render("text")
+
+    def _repr_html_(self) -> str:
+        return self.document().to_html()
+
+    def _training_rows(self, data: Any, y: Any, weights: Any) -> CodedDataset:
+        if data is None:
+            arguments = "data" if self._parts.layout.spec.form == "formula" else "X, y"
+            raise LeastwiseError(
+                "A fit keeps no rows, so this needs the ones that it was fitted on. "
+                f"Pass them: fit.explain({arguments}), fit.check({arguments}) or fit.influence({arguments})."
+            )
+        return training_rows(self._parts.layout, data, y, weights)

@@ -1,0 +1,184 @@
+"""The held-out residuals behind empirical intervals, from a bounded sample of rows.
+
+For a training row with residual e and leverage h, the fit without it predicts y - e / (1 - h), and e / sqrt(1 - h) has
+the variance of its error. For a row that was not fitted, that is e / sqrt(1 + h).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from leastwise.core.jit import Floats
+from leastwise.design.absorbed.refusals import has_leverage, require_leverage
+from leastwise.design.roles import Roles
+from leastwise.design.spec import Spec
+from leastwise.errors import LeastwiseError, counted
+from leastwise.model import calibration, prediction
+from leastwise.model.calibration import Calibration, Deferred
+from leastwise.model.fingerprint import fingerprint, require_training_rows
+from leastwise.model.intervals import relative_variances
+from leastwise.model.parts import FitParts
+from leastwise.model.sums import Sums
+from leastwise.passes.dataset import CodedDataset, Dataset, Piece
+from leastwise.sources.base import Source, Stateless
+from leastwise.sources.recording import SamplingSource
+
+P = TypeVar("P", bound=FitParts)
+FEWEST_BY_DEFAULT = 100  # rows
+_MOST_ROWS = 8_192
+_FEWEST_MOST_ROWS = 1_024
+_MOST_CELLS = 2**21
+_MOST_LEVERAGE = 0.99  # beyond which a residual says too little
+
+
+def sampling(rows: Dataset) -> Dataset:
+    """The same rows, of which the next pass keeps a sample."""
+    return replace(rows, source=_sampling_source(rows.source, rows.spec))
+
+
+def _sampling_source(source: Source, spec: Spec) -> SamplingSource:
+    width = spec.array_width or len(spec.predictor_inputs) or 1
+    return SamplingSource(source, min(max(_MOST_CELLS // width, _FEWEST_MOST_ROWS), _MOST_ROWS))
+
+
+def sample_of(rows: Dataset) -> Source:
+    """What `sampling` kept. A method that read the rows in no pass has them in memory, where one more is quick."""
+    source = rows.source
+    assert isinstance(source, SamplingSource)
+    if not source.has_recorded and not source.once:
+        source.reduce(rows.spec.needs(), Stateless(_read_all))
+    return source.recorded()
+
+
+def _read_all(batches: Any, _partition: int) -> int:
+    return sum(len(batch.read()) for batch in batches)
+
+
+def with_calibration(parts: P, rows: Dataset | None) -> P:
+    """A fit's parts, with empirical intervals if its `rows` were sampled and are enough."""
+    if rows is None or parts.estimate.n < FEWEST_BY_DEFAULT or not has_leverage(parts.layout):
+        return parts
+    return replace(
+        parts, calibration=Deferred(partial(of_training_sample, replace(parts, grams=None), sample_of(rows)))
+    )
+
+
+def of_training_sample(parts: FitParts, sample: Source) -> Calibration | None:
+    """None if too few rows have a residual that tells anything, or the fit cannot say how large a new one would be."""
+    try:
+        stretch = parts.optimism()
+    except LeastwiseError:
+        return None
+    roles = parts.layout.spec.roles
+    rows = CodedDataset(parts.layout.with_roles(Roles(weights=roles.weights, weight_kind=roles.weight_kind)), sample)
+    residuals = _Residuals.of(parts, rows).left_out(parts, stretch)
+    return residuals.calibration(parts) if residuals.rows(parts) >= calibration.FEWEST_ROWS else None
+
+
+def of_rows(parts: FitParts, candidates: list[CodedDataset]) -> Calibration:
+    """From whichever of these are the training rows, each left out in turn; or else from the last of them."""
+    require_leverage(parts.layout, "An interval")
+    for rows in candidates:
+        source = _sampling_source(rows.source, rows.layout.spec)
+        total = replace(rows, source=source).reduce(partial(_fingerprint, parts))
+        residuals = _Residuals.of(parts, replace(rows, source=source.recorded()))
+        try:
+            require_training_rows(parts.estimate, parts.counts.used, total and total["fingerprint"])
+        except LeastwiseError:
+            residuals = residuals.of_new_rows()
+        else:
+            residuals = residuals.left_out(parts, parts.optimism())
+            break
+    if total:
+        total["trouble"].warn(rows.layout, "left out")
+    if residuals.rows(parts) < calibration.FEWEST_ROWS:
+        raise LeastwiseError(
+            f"Empirical intervals need {calibration.FEWEST_ROWS} rows or more that the model can predict, and this "
+            f"data is worth {counted(residuals.rows(parts), 'row')}. Give more, or use the fit's intervals as they are."
+        )
+    return residuals.calibration(parts)
+
+
+def _fingerprint(parts: FitParts, piece: Piece) -> Sums:
+    estimate = parts.estimate
+    answer = prediction.answer(estimate, partial(prediction.residuals, estimate), piece, watch_range=False)
+    return Sums({"fingerprint": fingerprint(estimate, piece.block), "trouble": answer.trouble})
+
+
+@dataclass(frozen=True)
+class _Residuals:
+    """In the user's units. `precisions` are relative to a typical row, and `counts` say how much each row counts."""
+
+    fitted: Floats
+    y: Floats
+    residuals: Floats
+    variances: Floats
+    precisions: Floats
+    counts: Floats
+    leverage: float = 0.0
+
+    @staticmethod
+    def of(parts: FitParts, rows: CodedDataset) -> _Residuals:
+        fitted, y, residuals, variances, weights = np.hstack([np.empty((5, 0)), *rows.map(partial(_of_piece, parts))])
+        ones = np.ones(len(weights))
+        if rows.roles.weights_are_precisions:
+            return _Residuals(fitted, y, residuals, variances, precisions=weights, counts=ones)
+        return _Residuals(fitted, y, residuals, variances, precisions=ones, counts=weights)
+
+    def left_out(self, parts: FitParts, stretch: float) -> _Residuals:
+        """Of training rows. `stretch` makes up for what their leverages do not show."""
+        is_sampled = parts.layout.spec.roles.weight_kind == "sampling"
+        leverages = self.variances * (self.counts / parts.typical_weight if is_sampled else self.precisions)
+        kept = leverages < _MOST_LEVERAGE
+        rest = 1 - leverages[kept]
+        residuals = self.residuals[kept]
+        left_out = residuals * stretch / rest
+        return _Residuals(
+            fitted=self.fitted[kept] - (left_out - residuals),
+            y=self.y[kept],
+            residuals=left_out * np.sqrt(rest),
+            variances=self.variances[kept],
+            precisions=self.precisions[kept],
+            counts=self.counts[kept],
+            leverage=float(np.average(1 - rest / stretch, weights=self.counts[kept])) if kept.any() else 0.0,
+        )
+
+    def of_new_rows(self) -> _Residuals:
+        return replace(self, residuals=self.residuals / np.sqrt(1 + self.variances * self.precisions))
+
+    def rows(self, parts: FitParts) -> float:
+        """How many they are worth. That is Kish's effective number, unless they are all the rows with their copies."""
+        total = float(self.counts.sum())
+        if not total or (parts.layout.spec.roles.weights_are_copies and len(self.counts) == parts.counts.used):
+            return total
+        return round(1 / float(np.square(self.counts / total).sum()))
+
+    def calibration(self, parts: FitParts) -> Calibration:
+        rows = self.rows(parts)
+        each: Any = slice(None)
+        counts = self.counts
+        if parts.layout.spec.roles.weights_are_copies and rows == counts.sum() <= _MOST_ROWS:
+            each = np.arange(len(counts)).repeat(counts.astype(np.int64))  # to give just what repeated rows would
+            counts = np.ones(len(each))
+        residuals = self.residuals * np.sqrt(self.precisions)
+        return calibration.calibrated(self.fitted[each], residuals[each], self.y[each], counts, rows, self.leverage)
+
+
+def _of_piece(parts: FitParts, piece: Piece) -> Floats:
+    """(5, rows), for those that the fit can predict."""
+    estimate = parts.estimate
+    block = piece.block
+    if not block.n:
+        return np.empty((5, 0))
+    assert piece.rows.response
+    fitted = piece.with_offset(estimate.fitted(block))
+    y = piece.with_offset(piece.rows.response.hi[piece.positions()].astype(np.float64))
+    residuals = estimate.in_units_of_y(estimate.residuals(block))
+    is_lost = estimate.unanswerable(block) | (block.taken_out.is_unconnected(block) if block.taken_out else False)
+    return np.array(
+        [fitted, y, residuals, relative_variances(estimate, block, parts.typical_weight), block.picked_weights()]
+    )[:, ~is_lost]

@@ -1,0 +1,239 @@
+"""What the user must know about a fit, in sentences."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
+
+import numpy as np
+
+from leastwise.core.numbering import ONES
+from leastwise.design.layout import Layout
+from leastwise.design.structure import Structure
+from leastwise.design.terms.numeric import NumericTerm
+from leastwise.errors import counted, in_syntax, listing, option, quoted
+from leastwise.estimation.estimate import Estimate
+from leastwise.formula.dates import magnitudes_in
+from leastwise.formula.syntax import Binned, Call, Name
+from leastwise.model import aliases
+from leastwise.model.description import Description
+from leastwise.model.fixed_effect_notes import about_constant_terms
+from leastwise.model.parts import FitParts
+from leastwise.passes.counts import Counts
+from leastwise.sources.levels import near_duplicates
+
+_MOST_ALIASED = 8  # that get a note each
+_MOST_LEVELS_NAMED = 2  # of one term, as the cause of an aliased column
+_MOST_IDLE_POWERS = 3
+_NOTABLE_ERROR = 1e-8
+
+
+def about_fit(description: Description) -> tuple[str, ...]:
+    """Every note, with the estimator's own among them."""
+    parts = description.parts
+    return (
+        *about_condition(parts.layout, parts.counts),
+        *about_rows(parts.counts),
+        *about_breaks(parts.layout, parts.counts),
+        *about_coefficients(description),
+        *description.notes(),
+        *about_design(parts.layout, parts.constant_term),
+    )
+
+
+def about_coefficients(description: Description, terms: Collection[str] | None = None) -> Iterator[str]:
+    """The notes that qualify the coefficients or their errors, for a table that shows these terms, or all."""
+    parts = description.parts
+    yield from about_confounding(parts)
+    yield from about_aliasing(parts)
+    yield from about_rounding(parts)
+    yield from about_accuracy(parts.estimate, parts.error)
+    yield from description.caveats(terms)
+
+
+def about_condition(layout: Layout, counts: Counts) -> Iterator[str]:
+    where = layout.spec.where
+    if where is None:
+        return
+    if counts.is_of_a_group:
+        yield f"Only the group's rows where {where.text} are used."
+        return
+    if not counts.excluded:
+        yield f"Every row meets the condition {where.text}, so it left none out."
+        return
+    sentence = (
+        f"Only the rows where {where.text} are used, which leaves out "
+        f"{counts.excluded:,} of the {counts.in_the_data:,}."
+    )
+    if counts.undecided:
+        sentence += f" In {counts.undecided:,} of those, a missing value leaves the condition unknown."
+    yield sentence
+
+
+def about_rows(counts: Counts) -> Iterator[str]:
+    yield from counts.notes
+    if counts.dropped:
+        by_column = listing(f"{name} ({count:,})" for name, count in Counter(counts.missing).most_common())
+        yield f"Dropped {counted(counts.dropped, 'row')} with missing values in {by_column}."
+    if counts.weightless:
+        yield f"Left out {counted(counts.weightless, 'row')} of weight zero, from n and the degrees of freedom too."
+    if counts.alone:
+        rows = "1 row that is" if counts.alone == 1 else f"{counts.alone:,} rows that are"
+        yield f"Dropped {rows} alone in an absorbed level, whose effect would fit such a row exactly."
+
+
+def about_breaks(layout: Layout, counts: Counts) -> Iterator[str]:
+    for factor in layout.factors.values():
+        cut = factor.expression
+        if isinstance(cut, Binned) and cut.text in counts.missing:
+            sentence = f"{cut.text} is missing outside its breaks. To keep those rows, add -Inf and Inf to them."
+            if not cut.has_both_ends:
+                end = "lowest" if cut.is_right_closed else "highest"
+                sentence += f" The {end} break itself is outside, unless you add include.lowest = TRUE."
+            yield sentence
+
+
+def about_scale(layout: Layout) -> Iterator[str]:
+    response = layout.spec.response
+    if not isinstance(response.expression, Name):
+        from leastwise.design.response_scale import ResponseScale
+
+        note = f"The response is {response.name}: predictions, intervals and errors are on that scale."
+        undo = ResponseScale.of(response.expression)
+        if undo and undo.steps:
+            note += f" For {undo.name} itself, predict with {option('scale', 'response')}."
+        yield note
+    elif layout.inputs[response.expression.text] == "date":
+        yield f"The response {response.name} is a date: predictions are in days since 1970-01-01."
+
+
+def about_predictions(layouts: Iterable[Layout], scale: str) -> list[str]:
+    """Of one model or of many, each note once."""
+    return list(dict.fromkeys(note for layout in layouts for note in _about_predictions(layout, scale)))
+
+
+def _about_predictions(layout: Layout, scale: str) -> Iterator[str]:
+    """On that scale. Whether a reciprocal can be undone is for the call that predicts to say."""
+    from leastwise.design.response_scale import ResponseScale
+
+    undo = ResponseScale.of(layout.spec.response.expression, np.ones(2)) if scale == "response" else None
+    if undo is None or not undo.steps:
+        yield from about_scale(layout)
+    elif undo.keeps_means:
+        yield f"Predictions are of {undo.name} itself."
+    else:
+        yield (
+            f"Each prediction is a median of {undo.name}, not a mean: it undoes {layout.spec.response.name}, "
+            "taking the errors on that scale to be symmetric."
+        )
+
+
+def about_design(layout: Layout, constant_term: str | None) -> Iterator[str]:
+    yield from about_scale(layout)
+    if layout.spec.offsets:
+        yield f"Predictions include the offset. R-squared and the tests are of {layout.spec.target}, as in R."
+    for power in layout.spec.idle_powers[:_MOST_IDLE_POWERS]:
+        yield f"In a formula {power} adds nothing: as in R, ^ crosses terms. For a power, write I({power})."
+    if constant_term and not layout.spec.has_intercept:
+        yield f"{constant_term} is constant, so it acts as the intercept: R-squared measures variation about the mean."
+    elif not constant_term and not layout.spec.absorbed:
+        yield (
+            "There is no intercept, so R-squared measures variation about zero, as in R. "
+            "It cannot be compared with that of a model that has one."
+        )
+    dates = [name for name in layout.spec.predictor_inputs if layout.inputs[name] == "date"]
+    if dates:
+        in_days = {name for variable in layout.spec.variables for name in magnitudes_in(variable.expression)}
+        dates = [name for name in dates if name in in_days]
+    if dates:
+        yield f"Dates in {listing(dates)} count days since 1970-01-01, so a slope is per day."
+    for variable in layout.spec.variables:
+        match variable:
+            case NumericTerm(name, Call("month" | "weekday" as part)):
+                yield f"{name} is fitted as a number. For an effect of each {part}, write factor({name})."
+    for name, factor in layout.factors.items():
+        levels = factor.levels
+        if len(levels) == 1:
+            yield f"{name} has the one level {quoted(levels[0])}, so it has no effect to estimate."
+        elif pair := near_duplicates(levels):
+            yield (
+                f"{name} has levels that differ only in case, spaces, punctuation or the form of their letters, such "
+                f"as {quoted(pair[0])} and {quoted(pair[1])}. Each is fitted as its own."
+            )
+
+
+def about_confounding(parts: FitParts) -> Iterator[str]:
+    by_factor = defaultdict(list)
+    for name, factor in parts.confounded.items():
+        by_factor[factor].append(name)
+    for factor, names in by_factor.items():
+        if parts.layout.effects:
+            yield about_constant_terms(parts.layout, factor, names)
+            continue
+        if len(names) == 1:
+            claim = f"{names[0]} does not vary within {factor}, so its coefficient has no meaning here"
+        else:
+            claim = f"{listing(names)} do not vary within {factor}, so their coefficients have no meaning here"
+        yield (
+            f"{claim}: the levels of {factor} already account for all that differs between them. "
+            "The intercept and the levels' coefficients are arbitrary too; the others are not affected."
+        )
+
+
+def about_aliasing(parts: FitParts) -> Iterator[str]:
+    aliased = aliases.unexplained(parts)
+    if not aliased:
+        return
+    names = parts.layout.names
+    if parts.estimate.df_resid <= 0:
+        rows = counted(parts.estimate.n, "row")
+        ridge = in_syntax(python="lw.ridge", command="leastwise ridge")
+        remedy = "" if parts.layout.effects else f" Ridge ({ridge}) can fit them all."  # it absorbs no effects
+        yield (
+            f"There are more terms than {rows} can determine, so these are aliased and have no "
+            f"estimate: {listing(names[k] for k in aliased)}.{remedy}"
+        )
+        return
+    structure = Structure(parts.layout)
+    for k, sources in list(aliased.items())[:_MOST_ALIASED]:
+        if any(sources):
+            cause = _combination(structure, parts.layout, sources)
+        elif parts.estimate.moments.mean[k]:
+            cause = "it is constant"
+        else:
+            cause = "it is zero in every row"
+        yield f"{names[k]} is aliased and has no estimate: {cause}."
+    if len(aliased) > _MOST_ALIASED:
+        yield f"{len(aliased) - _MOST_ALIASED:,} more terms are aliased."
+
+
+def about_rounding(parts: FitParts) -> Iterator[str]:
+    if rounded := [parts.layout.names[k] for k in aliases.rounded(parts.estimate)]:
+        yield f"That holds up to the rounding of {listing(rounded)}, which is too slight to estimate anything from."
+
+
+def _combination(structure: Structure, layout: Layout, sources: list[int]) -> str:
+    names = layout.names
+    causes = [names[ONES]] if ONES in sources else []
+    for term in structure.terms:
+        own = np.intersect1d(term.columns, sources)
+        causes += [f"the columns of {term.name}"] if len(own) > _MOST_LEVELS_NAMED else [names[k] for k in own]
+    if layout.effects:
+        causes.append("the absorbed effects")
+    if np.count_nonzero(sources) == 1:
+        outcome = f"The coefficient of {names[max(sources)]} therefore stands for both"
+    else:
+        outcome = "Their coefficients take in its effect, and so have no meaning alone"
+    return f"it is a linear combination of {listing(causes)}. {outcome}"
+
+
+def about_accuracy(estimate: Estimate, error: float) -> Iterator[str]:
+    if estimate.is_constant:
+        yield "The response is constant, so R-squared and p-values are undefined."
+    if error > _NOTABLE_ERROR:
+        yield (
+            "The terms are so nearly collinear, or the fit so nearly perfect, "
+            f"that as few as {counted(round(-math.log10(min(error, 1))), 'digit')} "
+            "may be right. Least squares on rows that can be read twice keeps at least 10."
+        )

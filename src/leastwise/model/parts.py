@@ -1,0 +1,199 @@
+"""What a fit is made of, and the statistics that any fit has. Other layers read this record, and users never do."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from leastwise.caching import cached_property
+from leastwise.core.jit import Floats, Ints
+from leastwise.core.numbering import ONES, RESPONSE, SLOPES
+from leastwise.design.absorbed.refusals import require_leverage
+from leastwise.design.layout import Layout
+from leastwise.errors import LeastwiseError
+from leastwise.estimation.estimate import Estimate
+from leastwise.model import influence
+from leastwise.model.aliasing import Relations, constant_within
+from leastwise.model.calibration import NO_CALIBRATION, Deferred
+from leastwise.model.intervals import Uncertainty
+from leastwise.passes.counts import Counts
+from leastwise.passes.dataset import CodedDataset
+from leastwise.passes.folds import FoldPlan
+from leastwise.passes.grams import Grams
+from leastwise.sources.columns import EPSILON
+from leastwise.validation.schemes import Scheme
+
+if TYPE_CHECKING:
+    from leastwise.model.few_rows import FewRows
+    from leastwise.validation.row_splits import RowSplits
+
+_PERFECT = 1e-26  # of the total sum of squares
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FitParts(ABC):
+    """`error` is the estimated relative error of the arithmetic. `grams`, to add rows to, are not saved.
+
+    With a `calibration`, prediction intervals are empirical.
+    """
+
+    layout: Layout
+    counts: Counts
+    estimate: Estimate
+    error: float
+    grams: Grams | None = None
+    calibration: Deferred = NO_CALIBRATION
+
+    IS_LEAST_SQUARES: ClassVar[bool] = False  # whether the theory of least squares applies: F tests, Cook's distance
+
+    @property
+    @abstractmethod
+    def is_penalised(self) -> bool:
+        """Whether the coefficients are shrunk, so that the residuals are not orthogonal to the columns."""
+
+    @abstractmethod
+    def uncertainty(self, kind: str) -> Uncertainty:
+        """What a "prediction" or a "confidence" interval rests on. It raises LeastwiseError if there is none."""
+
+    def optimism(self) -> float:
+        """How many times larger new residuals are than the training rows' leverages make theirs.
+
+        It raises LeastwiseError if that is not known.
+        """
+        return 1.0
+
+    @property
+    def typical_weight(self) -> float:
+        """That of a row whose error has the fit's variance. Sampling weights say nothing of the errors."""
+        estimate = self.estimate
+        return estimate.moments.weight / estimate.n if self.layout.spec.roles.weight_kind == "sampling" else 1.0
+
+    @property
+    def has_classical_errors(self) -> bool:
+        """Whether its tests rest on the residual mean square alone."""
+        return False
+
+    def influence(self, rows: CodedDataset) -> Iterator[influence.Measured]:
+        require_leverage(self.layout, "A table of influence")
+        return influence.measured_rows(self.estimate, rows, is_projection=not self.is_penalised)
+
+    @property
+    def for_new_rows(self) -> FitParts:
+        """The same fit, under a layout that reads only what its predictions depend on."""
+        return self
+
+    @cached_property
+    def few_rows(self) -> FewRows | None:
+        """The short way to predict them, if the model has one."""
+        from leastwise.model.few_rows import FewRows
+
+        return FewRows.of(self.layout, self.estimate)
+
+    @property
+    def scheme(self) -> Scheme | None:
+        """How its error on new rows was estimated, if it was. One that holds out folds needs `held_out_residuals`."""
+        return None
+
+    def held_out_residuals(self, rows: CodedDataset, plan: FoldPlan, splits: RowSplits) -> list[Floats]:
+        """For each split, what the method leaves of its held-out rows, in the user's units."""
+        raise LeastwiseError("This method cannot predict the rows that it held out. Fit each fold yourself.")
+
+    @property
+    def has_intercept(self) -> bool:
+        return self.layout.spec.has_intercept
+
+    @property
+    def response(self) -> str:
+        """The name of the y that the terms explain. With an offset, it says that that is subtracted."""
+        return self.layout.spec.target
+
+    @property
+    def terms(self) -> list[str]:
+        return self.layout.names[self._first_column :]
+
+    @property
+    def term_columns(self) -> Ints:
+        """The column number of each of the `terms`."""
+        return np.arange(self._first_column, len(self.estimate.coef))
+
+    def by_term(self, values: Floats) -> Floats:
+        """From an array over [1 X] to one over the `terms`."""
+        return values[self._first_column :]
+
+    def positions(self, columns: Ints) -> Ints:
+        """Where these columns are among the `terms`."""
+        return columns - self._first_column
+
+    @property
+    def _first_column(self) -> int:
+        return ONES if self.has_intercept else ONES + 1
+
+    @property
+    def constant_column(self) -> int | None:
+        """The column that acts as the intercept: the ones, or failing that a constant column of the data."""
+        return ONES if self.has_intercept else self.estimate.constant_column
+
+    @property
+    def is_centred(self) -> bool:
+        """Whether the model spans a constant, by a column or by absorbed effects. The TSS is then about the mean."""
+        return self.constant_column is not None or bool(self.layout.spec.absorbed)
+
+    @property
+    def constant_term(self) -> str | None:
+        column = self.constant_column
+        return None if column is None else self.layout.names[column]
+
+    @cached_property
+    def confounded(self) -> dict[str, str]:
+        """The columns that do not vary within the levels of a factor in the model, each with that factor's name."""
+        if self.layout.effects:
+            return self._absorbed_columns(self.layout.effects.constant_within)
+        if self.estimate.is_wide or not np.isnan(self.estimate.coef[SLOPES]).any():
+            return {}
+        by_term = self.layout.columns_by_term
+        factors = {name: by_term[name] for name in self.layout.factors if name in by_term}
+        within = constant_within(Relations.of(self.estimate), factors, list(by_term.values()))
+        return {self.layout.names[column]: factor for column, factor in sorted(within.items())}
+
+    def _absorbed_columns(self, constant_within: dict[int, int | None]) -> dict[str, str]:
+        """Where it takes several absorbed factors to account for a column, they are all named."""
+        factors = [factor.name for factor in self.layout.spec.absorbed]
+        together = " + ".join(factors)
+        return {self.layout.names[j]: together if k is None else factors[k] for j, k in constant_within.items()}
+
+    @property
+    def rss(self) -> float:
+        return float(self.estimate.unscaled(self.estimate.rss))
+
+    @property
+    def tss(self) -> float:
+        return float(self.estimate.unscaled(self.estimate.variation))
+
+    @property
+    def r2(self) -> float:
+        """1 - RSS / TSS."""
+        estimate = self.estimate
+        return math.nan if estimate.is_constant else 1 - estimate.rss / estimate.variation
+
+    @property
+    def df_total(self) -> int:
+        """The degrees of freedom of the TSS."""
+        return self.estimate.n - 1 if self.is_centred else self.estimate.n
+
+    def adjusted(self, r2: float) -> float:
+        """1 - (1 - r2) df_total / df_resid."""
+        return 1 - (1 - r2) * self.df_total / self.estimate.df_resid
+
+    @property
+    def is_perfect(self) -> bool:
+        """Whether the residuals are no more than the rounding of y, or of the arithmetic."""
+        estimate = self.estimate
+        moments = estimate.moments
+        size = np.hypot(moments.mean[RESPONSE], moments.sd[RESPONSE]) * estimate.coordinates.residual_scale
+        rounding = min(estimate.epsilons[RESPONSE], EPSILON) / 2 * size
+        return bool(estimate.rss <= max(_PERFECT * estimate.variation, rounding**2 * moments.weight))

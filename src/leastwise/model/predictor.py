@@ -1,0 +1,176 @@
+"""A fit joined to new rows, and what is to be computed for each."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from leastwise.core.jit import Floats
+from leastwise.design.roles import Roles
+from leastwise.errors import LeastwiseError, in_syntax, one_of, option
+from leastwise.model import prediction
+from leastwise.model.distributions import USUAL_LEVEL, check_level
+from leastwise.model.intervals import Bounds, ConfidenceBounds, EmpiricalBounds, NormalBounds
+from leastwise.model.parts import FitParts
+from leastwise.passes.dataset import CodedDataset, Piece
+from leastwise.passes.new_rows import new_rows, training_weights
+
+INTERVALS = ("prediction", "confidence")
+METHODS = ("empirical", "normal")
+UNSEEN = ("nan", "average")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manner:
+    """The keywords that `predict`, `interval` and `write_predictions` share."""
+
+    scale: str = "model"
+    unseen: str = "nan"
+
+
+USUAL = Manner()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """The kind of `interval`, if one is wanted, with its `level`, and its `method` unless that is left to the fit.
+
+    `weights` are the new rows': one number for all, an array, a column's name, or None.
+    """
+
+    interval: str | None = None
+    level: float = USUAL_LEVEL
+    method: str | None = None
+    weights: Any = None
+    manner: Manner = USUAL
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return ("fit",) if self.interval is None else ("fit", "lower", "upper")
+
+    def check(self) -> None:
+        """Refuse what cannot be given, or would have no effect."""
+        check_level(self.level)
+        if self.interval is not None:
+            one_of("interval", self.interval, INTERVALS)
+        elif self.level != USUAL_LEVEL:
+            raise LeastwiseError(f"{option('level')} is for intervals. Give {option('interval', 'prediction')} too.")
+        if self.method is not None:
+            one_of("method", self.method, METHODS)
+        for keyword in ("method", "weights"):
+            if getattr(self, keyword) is not None and self.interval != "prediction":
+                raise LeastwiseError(f"{option(keyword)} is for prediction intervals alone. Leave it out.")
+
+    def new_weights(self, roles: Roles) -> Any:
+        """Those that the interval depends on, for a fit with these roles."""
+        if self.interval != "prediction":
+            return None
+        if self.weights is None and roles.weights_are_precisions:
+            return training_weights(roles, "a prediction interval depends on the new rows' weights")
+        return self.weights
+
+
+@dataclass(frozen=True, kw_only=True)
+class Predictor:
+    """`of_piece` gives a column for each of the `outputs`."""
+
+    rows: CodedDataset
+    outputs: tuple[str, ...]
+    of_piece: Callable[[Piece], prediction.Answer]
+
+    def values(self) -> Any:
+        """An (n, outputs) array; on a cluster, the engine's lazy columns."""
+        return prediction.per_row(self.rows, self.outputs, self.of_piece)
+
+    def column(self) -> Any:
+        """The same for one output, as an (n,) array."""
+        values = self.values()
+        return values[:, 0] if isinstance(values, np.ndarray) else values
+
+
+def means(parts: FitParts, new: Any, manner: Manner) -> Any:
+    """The predictions, as an (n,) array; on a cluster, the engine's lazy column."""
+    short_way = parts.few_rows if manner == USUAL else None
+    fitted = short_way.predictions(new) if short_way else None
+    return of_means(parts, new, manner).column() if fitted is None else fitted
+
+
+def of_means(parts: FitParts, new: Any, manner: Manner) -> Predictor:
+    parts = parts.for_new_rows
+    of_piece = answering(parts, None, manner)
+    return Predictor(rows=new_rows(parts.layout, new, with_response=False), outputs=("fit",), of_piece=of_piece)
+
+
+def of_residuals(parts: FitParts, data: Any, y: Any) -> Predictor:
+    rows = new_rows(parts.for_new_rows.layout, data, y, with_response=True)
+    compute = partial(prediction.residuals, parts.estimate)
+    of_piece = partial(prediction.answer, parts.estimate, compute, watch_range=False)
+    return Predictor(rows=rows, outputs=("residual",), of_piece=of_piece)
+
+
+def of_request(parts: FitParts, new: Any, request: Request) -> Predictor:
+    """The predictions, with their bounds if an interval is asked for."""
+    request.check()
+    if request.interval is None:
+        return of_means(parts, new, request.manner)
+    parts = parts.for_new_rows
+    weights = request.new_weights(parts.layout.spec.roles)
+    weight = 1.0
+    if isinstance(weights, int | float | np.number):
+        if not 0 < weights < math.inf:
+            raise LeastwiseError(f"The weight is {weights}. A new row's weight must be more than zero.")
+        weight = float(weights)
+        weights = None
+    bounds = bounds_for(parts, request, weight=weight)
+    return Predictor(
+        rows=new_rows(parts.layout, new, weights=weights, with_response=False),
+        outputs=request.outputs,
+        of_piece=answering(parts, bounds, request.manner),
+    )
+
+
+def bounds_for(parts: FitParts, request: Request, *, weight: float) -> Bounds:
+    """Empirical ones if the fit has them, unless the request says otherwise. Each row's weight is times `weight`."""
+    assert request.interval
+    common: dict[str, Any] = {"estimate": parts.estimate, "level": request.level}
+    if request.interval == "confidence":
+        return ConfidenceBounds(**common, uncertainty=parts.uncertainty("confidence"))
+    calibration = None if request.method == "normal" else parts.calibration.get()
+    if calibration:
+        return EmpiricalBounds(**common, calibration=calibration, weight=weight, typical=parts.typical_weight)
+    if request.method == "empirical":
+        remedy = in_syntax(python="Use fit.calibrate(data) for a copy that has", command="Fit with --calibrate for")
+        raise LeastwiseError(f"This fit has no empirical intervals. {remedy} them.")
+    return NormalBounds(**common, uncertainty=parts.uncertainty("prediction"), weight=weight * parts.typical_weight)
+
+
+def answering(
+    parts: FitParts, bounds: Bounds | None, manner: Manner, *, watch_range: bool = True
+) -> Callable[[Piece], prediction.Answer]:
+    """The function that predicts the rows of a piece, with these `bounds` if there are any."""
+    one_of("unseen", manner.unseen, UNSEEN)
+    compute = bounds or partial(prediction.fitted, parts.estimate)
+    of_piece = partial(prediction.answer, parts.estimate, compute, watch_range=watch_range)
+    if manner.unseen == "average":
+        from leastwise.model.unseen import Averaging
+
+        averaging = Averaging(parts.layout, parts.estimate, bounds.level if bounds else None)
+        of_piece = partial(averaging.answer, compute, watch_range=watch_range)
+    if manner.scale == USUAL.scale:
+        return of_piece
+    from leastwise.model.scales import undoing
+
+    undo = undoing(parts, manner.scale)
+    return partial(_undone, of_piece, undo) if undo else of_piece
+
+
+def _undone(
+    of_piece: Callable[[Piece], prediction.Answer], undo: Callable[[Floats], Floats], piece: Piece
+) -> prediction.Answer:
+    answer = of_piece(piece)
+    return replace(answer, values=undo(answer.values))

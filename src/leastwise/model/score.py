@@ -1,0 +1,185 @@
+"""How well a fit predicts some rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from leastwise.core.block import Block
+from leastwise.core.jit import Floats
+from leastwise.core.numbering import ONES, RESPONSE
+from leastwise.errors import LeastwiseError
+from leastwise.estimation.estimate import Estimate
+from leastwise.model import prediction, predictor
+from leastwise.model.parts import FitParts
+from leastwise.model.prediction_warnings import held_warnings
+from leastwise.model.predictor import USUAL, Manner, Request
+from leastwise.model.scales import undoing
+from leastwise.model.sums import Sums
+from leastwise.passes.dataset import Piece
+from leastwise.passes.new_rows import new_rows
+
+_END_ROUNDING = 1e-12  # of y, by which rounding may move a bound off a value that it equals
+
+
+@dataclass(frozen=True)
+class Score:
+    """`coverage` is the share of the rows inside their prediction intervals, or NaN if the fit gives them none."""
+
+    n: int
+    r2: float
+    rmse: float
+    mae: float
+    coverage: float = math.nan
+
+
+@dataclass(frozen=True)
+class _Spread:
+    """Weight, mean and sum of squares about the mean, which add without cancellation."""
+
+    weight: float
+    mean: float
+    squares: float
+
+    @staticmethod
+    def of(y: Floats, weights: Floats) -> _Spread:
+        # Averaging about the first value makes the mean of a constant y exact.
+        mean = y[0] + np.average(y - y[0], weights=weights) if len(y) else 0.0
+        return _Spread(float(weights.sum()), float(mean), float(weights @ (y - mean) ** 2))
+
+    def __add__(self, other: _Spread) -> _Spread:
+        weight = self.weight + other.weight
+        step = other.mean - self.mean
+        share = other.weight / weight if weight else 0.0
+        squares = self.squares + other.squares + step * step * share * self.weight
+        return _Spread(weight, self.mean + step * share, squares)
+
+
+def score(parts: FitParts, data: Any, y: Any, request: Request) -> Score:
+    """R-squared is 1 - sum(w e^2) / sum(w (y - mean)^2), about the mean of the y given.
+
+    The coverage is measured if the `request` has an interval.
+    """
+    parts = parts.for_new_rows
+    rows = new_rows(parts.layout, data, y, request.weights, with_response=True)
+    manner = Manner(unseen=request.manner.unseen)
+    undo = undoing(parts, request.manner.scale)
+    scorer = _Scorer(
+        estimate=parts.estimate,
+        predict=None if manner == USUAL and not undo else predictor.answering(parts, None, manner, watch_range=False),
+        bound=_bounding(parts, replace(request, manner=manner)) if request.interval else None,
+        weights_are_precisions=parts.layout.spec.roles.has_precisions,
+        undo=undo,
+    )
+    sums = rows.reduce(scorer)
+    if sums:
+        sums["trouble"].warn(rows.layout, "left out of the score")
+    if not sums or not sums["n"]:
+        raise LeastwiseError("There are no rows to score: none is complete and within the model's reach.")
+    spread = sums["y"]
+    coverage = float(sums["covered"] / sums["bounded"]) if sums["bounded"] else math.nan
+    roles = parts.layout.spec.roles
+    if request.interval and roles.has_precisions and request.weights is None:
+        coverage = _coverage_by_own_weights(parts, data, y, request)
+    return Score(
+        n=sums["n"],
+        r2=float(1 - sums["squares"] / spread.squares) if spread.squares else np.nan,
+        rmse=float(np.sqrt(sums["squares"] / spread.weight) / scorer.scale),
+        mae=float(sums["sizes"] / spread.weight / scorer.scale),
+        coverage=coverage,
+    )
+
+
+def _coverage_by_own_weights(parts: FitParts, data: Any, y: Any, request: Request) -> float:
+    """The other figures are unweighted, so it takes a second pass, with the fit's column of weights."""
+    try:
+        with held_warnings():
+            return score(
+                parts, data, y, replace(request, weights=request.new_weights(parts.layout.spec.roles))
+            ).coverage
+    except LeastwiseError:
+        if request.method:
+            raise
+        return math.nan
+
+
+def _bounding(parts: FitParts, request: Request) -> Callable[[Piece], prediction.Answer] | None:
+    """None if the fit has no intervals for these rows, unless a method was asked for."""
+    request.check()
+    if parts.layout.spec.roles.has_precisions and request.weights is None:
+        return None
+    try:
+        bounds = predictor.bounds_for(parts, request, weight=1.0)
+    except LeastwiseError:
+        if request.method:
+            raise
+        return None
+    return predictor.answering(parts, bounds, request.manner, watch_range=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Scorer:
+    """Without `predict`, the residuals are the estimate's own, which keep every digit."""
+
+    estimate: Estimate
+    predict: Callable[[Piece], prediction.Answer] | None
+    bound: Callable[[Piece], prediction.Answer] | None
+    weights_are_precisions: bool
+    undo: Callable[[Floats], Floats] | None
+
+    @property
+    def scale(self) -> float:
+        """What multiplies y, so that no square overflows."""
+        return 1.0 if self.undo else float(self.estimate.coordinates.scale[RESPONSE])
+
+    def __call__(self, piece: Piece) -> Sums:
+        block = piece.block
+        span = slice(piece.offset, piece.offset + block.length)
+        assert piece.rows.response
+        y = piece.rows.response.hi[span].astype(np.float64)
+        known = 0.0 if piece.rows.known is None else piece.rows.known.hi[span]
+        if self.predict is None:
+            answer = prediction.answer(self.estimate, self._residuals, piece, watch_range=False)
+            residuals = answer.values[:, 0]
+            scored = np.flatnonzero(~np.isnan(residuals))
+            values = self._shifted_y(replace(block.original, rows=scored))
+        else:
+            answer = self.predict(piece)
+            observed, fitted = np.array([y, answer.values[:, 0]])
+            if self.undo:
+                observed, fitted = (self.undo((each + known)[:, None])[:, 0] for each in (observed, fitted))
+            residuals = (observed - fitted) * self.scale
+            scored = np.flatnonzero(~np.isnan(residuals))
+            values = observed[scored] * self.scale
+        weights = replace(block, rows=scored).picked_weights()
+        sums = {"trouble": answer.trouble, "n": len(scored), "y": _Spread.of(values, weights)}
+        sums |= {"squares": weights @ residuals[scored] ** 2, "sizes": weights @ np.abs(residuals[scored])}
+        return Sums(sums | self._coverage(piece, y[scored], scored, weights))
+
+    def _residuals(self, block: Block, _offset: Floats | float) -> prediction.Computed:
+        return prediction.Computed(self.estimate.residuals(block)[:, None])
+
+    def _shifted_y(self, block: Block) -> Floats:
+        coordinates = self.estimate.coordinates
+        ends = [ONES, RESPONSE]
+        only_y = Block(block.parts[RESPONSE:], block.length, rows=block.rows)
+        return only_y.shifted(coordinates.origin[ends], coordinates.scale[ends])[:, RESPONSE]
+
+    def _coverage(self, piece: Piece, y: Floats, scored: Any, weights: Floats) -> dict[str, float]:
+        """A precision sets a row's interval, and any other weight how much the row counts."""
+        if self.bound is None:
+            return {"covered": 0.0, "bounded": 0.0}
+        if self.weights_are_precisions:
+            weights = np.ones(len(y))
+        elif piece.block.weights is not None:
+            piece = replace(piece, block=replace(piece.block, weights=np.where(piece.block.weights > 0, 1.0, 0.0)))
+        _, lower, upper = self.bound(piece).values[scored].T
+        slack = _END_ROUNDING * np.abs(y)
+        return {
+            "covered": weights @ ((lower <= y + slack) & (y - slack <= upper)),
+            "bounded": weights @ ~np.isnan(lower),
+        }

@@ -1,0 +1,52 @@
+"""The call that reads rows into a summary."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from leastwise.errors import LeastwiseError
+from leastwise.guesses import with_hints
+from leastwise.model import options
+from leastwise.model.arguments import paired
+from leastwise.model.summary import Summary, SummaryParts
+from leastwise.passes.binding import Extras, for_fitting
+
+
+@with_hints
+def summarize(
+    formula: Any = None,
+    data: Any = None,
+    *,
+    X: Any = None,
+    y: Any = None,
+    intercept: bool = True,
+    where: str | None = None,
+    weights: Any = None,
+    weight_kind: str = "precision",
+    cv: int | None = None,
+    folds: Any = None,
+    seed: int = 0,
+    after: Summary | None = None,
+) -> Summary:
+    """Read rows once into a Summary, whose size does not depend on their number. Data is given as for `ols`.
+
+    Summaries of one model add, even where their levels differ, and `ols` and `ridge` fit the sum.
+    cv, folds: keep the folds apart, so that ridge can cross-validate. Without them it tunes by GCV.
+    after: an earlier summary to add these rows to, dealing folds on from where it stopped.
+    """
+    model, data = paired(formula, data, X, y)
+    if after is not None and not isinstance(after, Summary):
+        raise LeastwiseError(
+            f"after is a {type(after).__name__}, and only a Summary can take more rows. Give one from lw.summarize."
+        )
+    plan = options.fold_plan(cv, folds, seed, dealt=after.n if after else 0)
+    rows = for_fitting(
+        model, data, Extras(where=where, weights=weights, weight_kind=weight_kind, folds=folds), intercept=intercept
+    )
+    if plan and rows.spec.absorbed:
+        raise LeastwiseError(
+            "A summary of absorbed effects keeps no folds, since each fold's fit must see the rows that it predicts. "
+            "Give cv or folds to lw.ols, with the data."
+        )
+    summary = Summary(SummaryParts(rows.grams(exact=True, folds=plan, more_to_come=True).merged(), plan))
+    return after + summary if after else summary

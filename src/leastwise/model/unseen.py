@@ -1,0 +1,232 @@
+"""Predictions at levels that training did not have, each taken as the average of the levels that it did.
+
+With p the levels' shares of the training weight, and f_l a row's prediction at level l, the prediction is sum(p_l f_l).
+Nobody knows which of them the new level is like, so an interval gains a margin for a new draw from the levels. They are
+worth L = 1 / sum(p_l^2) equal ones, and the margin is t on L - 1 degrees of freedom times the root of
+sum(p_l (f_l - prediction)^2) (L + 1) / (L - 1). Margins add as squares, which errs on the wide side (Banerjee, 1961).
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from leastwise.caching import cached_property
+from leastwise.core.block import Block, DenseColumns
+from leastwise.core.jit import Bools, Floats, Ints
+from leastwise.core.levels.numbers import Codes
+from leastwise.core.numbering import RESPONSE, SLOPES, X_COLUMNS
+from leastwise.design.absorbed.effects import Effects, with_average_levels
+from leastwise.design.layout import Layout
+from leastwise.design.terms.base import Variable
+from leastwise.design.terms.factor import FactorTerm, recoded
+from leastwise.errors import LeastwiseError, option, printable, quoted
+from leastwise.estimation.estimate import Estimate
+from leastwise.model import prediction
+from leastwise.model.distributions import critical
+from leastwise.model.prediction import Answer, Compute, Computed
+from leastwise.passes.dataset import Piece
+from leastwise.sources.columns import Column, Labels
+
+_CELLS_AT_A_TIME = 2**20
+
+
+@dataclass(frozen=True, kw_only=True)
+class _LevelEffects:
+    """Of one factor. r is a row's columns of the other variables in each of its `terms`, side by side.
+
+    The average level adds r @ `average` to a prediction, and the margin for a new level is |root @ r|.
+    """
+
+    terms: list[int]
+    widths: list[int]
+    average: Floats
+    root: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Averaging:
+    """`level` is that of the intervals, and None where there are none."""
+
+    layout: Layout
+    estimate: Estimate
+    level: float | None
+    _effects_by_factor: dict[int, _LevelEffects] = field(default_factory=dict)
+
+    def answer(self, compute: Compute, piece: Piece, *, watch_range: bool) -> Answer:
+        block = piece.block
+        if block.rows is None:
+            return prediction.answer(self.estimate, compute, piece, watch_range=watch_range)
+        span = slice(piece.offset, piece.offset + block.length)
+        values = [column[span] for column in piece.rows.values]
+        is_whole = np.ones(block.length, np.bool_) if block.weights is None else block.weights > 0
+        for column in (*values, *(column[span] for columns in piece.rows.absorbed for column in columns)):
+            is_whole &= ~column.missing()
+        is_whole[block.rows] = True
+        codes = None if piece.rows.level_codes is None else piece.rows.level_codes[:, span]
+        widened = self._less_effects(replace(block.original, rows=np.flatnonzero(is_whole)), codes)
+        counts = piece.counts and replace(piece.counts, unseen={})
+        averaged = partial(self._computed, compute, values, codes)
+        return prediction.answer(
+            self.estimate, averaged, replace(piece, block=widened, counts=counts), watch_range=watch_range
+        )
+
+    def _less_effects(self, block: Block, codes: Codes | None) -> Block:
+        if codes is None:
+            return block
+        effects = self._absorbed
+        averages = len(effects.weights) - len(codes) + np.arange(len(codes), dtype=codes.dtype)
+        return effects.taken_out_of(block, np.where(codes < 0, averages[:, None], codes))
+
+    def _computed(
+        self, compute: Compute, values: list[Column], codes: Codes | None, block: Block, offset: Floats | float
+    ) -> Computed:
+        """The block has zeros for an unseen level's dummies, so its predictions lack just that level's effect."""
+        assert block.rows is not None
+        computed = compute(block, offset)
+        results = computed.values
+        is_unanswerable = self.estimate.unanswerable(block)
+        between = np.zeros(block.n)
+        if codes is not None and self.level:
+            between += np.where(codes[:, block.rows] < 0, self._absorbed_margins[:, None] ** 2, 0.0).sum(axis=0)
+        is_unseen = self._unseen([column[block.rows] for column in values])
+        for k in is_unseen:
+            effects = self._level_effects(k)
+            for chosen in _runs(np.flatnonzero(is_unseen[k]), sum(effects.widths)):
+                shift, variance = self._shift(k, effects, [column[block.rows[chosen]] for column in values])
+                results[chosen] += shift[:, None]
+                between[chosen] += variance
+        if is_unseen and (self.level or len(self.estimate.aliased)):  # these two need the columns themselves
+            for chosen in _runs(np.flatnonzero(np.any(list(is_unseen.values()), axis=0)), self.layout.width):
+                dense = self._dense(values, codes, block, block.rows[chosen])
+                is_unanswerable[chosen] = self.estimate.unanswerable(dense)
+                results[chosen, 1:] = compute(dense, np.broadcast_to(offset, block.n)[chosen]).values[:, 1:]
+        if self.level:
+            widened = np.flatnonzero(between)
+            middle = results[widened, 1:].mean(axis=1, keepdims=True)
+            half_widths = np.hypot(np.ptp(results[widened, 1:], axis=1) / 2, np.sqrt(between[widened]))
+            results[widened, 1:] = middle + half_widths[:, None] * [-1, 1]
+        return replace(computed, is_unanswerable=is_unanswerable)
+
+    def _unseen(self, values: Sequence[Column]) -> dict[int, Bools]:
+        """For each factor that has any, by its position among the variables, the rows at such a level."""
+        by_factor = {}
+        for k, (variable, column) in enumerate(zip(self.layout.spec.variables, values, strict=True)):
+            if isinstance(variable, FactorTerm) and isinstance(column, Labels):
+                by_factor[k] = recoded(column, variable.levels) < 0
+        return {k: rows for k, rows in by_factor.items() if rows.any()}
+
+    def _shift(self, k: int, effects: _LevelEffects, values: list[Column]) -> tuple[Floats, Floats]:
+        """What the average level of factor k adds to each row, and the square of the margin for a new one there."""
+        is_unseen = self._unseen(values)
+        others = [self._columns(t, values, without=k) for t in effects.terms]
+        variances = np.square(np.hstack(others) @ effects.root.T).sum(axis=1)
+        for t, columns in zip(effects.terms, others, strict=True):
+            for j in self.layout.spec.crossings[t]:
+                if j < k and j in is_unseen:
+                    columns[is_unseen[j]] = 0.0  # that factor has already added this term
+        return np.hstack(others) @ effects.average, variances
+
+    def _dense(self, values: list[Column], codes: Codes | None, block: Block, rows: Ints) -> Block:
+        own = [column[rows] for column in values]
+        X = np.hstack([self._columns(t, own) for t in range(len(self.layout.terms))])
+        dense = Block((DenseColumns(X),), len(rows), None if block.weights is None else block.weights[rows])
+        return self._less_effects(dense, None if codes is None else codes[:, rows])
+
+    def _columns(self, t: int, values: list[Column], without: int | None = None) -> Floats:
+        """(n, width) of term t, or of the rest of it `without` one variable, with shares for unseen levels."""
+        first = values[0]
+        product = np.ones((len(first.missing()), 1))
+        for k, variable in zip(self.layout.spec.crossings[t], self.layout.terms[t].variables, strict=True):
+            if k != without:
+                own = self._variable_columns(k, variable, values[k])
+                product = (own[:, :, None] * product[:, None, :]).reshape(len(own), -1)
+        return product
+
+    def _variable_columns(self, k: int, variable: Variable, values: Column) -> Floats:
+        columns = variable.columns([values]).dense().hi.astype(np.float64)
+        if isinstance(variable, FactorTerm) and isinstance(values, Labels):
+            is_unseen = recoded(values, variable.levels) < 0
+            if is_unseen.any():
+                columns[is_unseen] = self._shares(k)[_coded_positions(variable)]
+        return columns
+
+    def _level_effects(self, k: int) -> _LevelEffects:
+        if k not in self._effects_by_factor:
+            coef = np.nan_to_num(self.estimate.coef)
+            terms = [t for t, crossing in enumerate(self.layout.spec.crossings) if k in crossing]
+            tables = [self._by_level(k, t, coef) for t in terms]
+            table = np.hstack(tables)
+            shares = self._shares(k)
+            average = shares @ table
+            root = np.asarray(np.linalg.qr((table - average) * np.sqrt(shares)[:, None], mode="r"))
+            root = root * self._margin(shares)
+            widths = [each.shape[1] for each in tables]
+            self._effects_by_factor[k] = _LevelEffects(terms=terms, widths=widths, average=average, root=root)
+        return self._effects_by_factor[k]
+
+    def _by_level(self, k: int, t: int, by_column: Floats) -> Floats:
+        """(levels of factor k, columns of the rest of term t), from an array over [1 X]. A baseline has zeros."""
+        variables = self.layout.terms[t].variables
+        axis = self.layout.spec.crossings[t].index(k)
+        factor = variables[axis]
+        assert isinstance(factor, FactorTerm)
+        widths = [variable.width for variable in variables]
+        cells = np.moveaxis(by_column[self.layout.term_columns[t]].reshape(widths, order="F"), axis, 0)
+        table = np.zeros((len(factor.levels), int(np.prod(cells.shape[1:]))))
+        table[_coded_positions(factor)] = cells.reshape((factor.width, table.shape[1]), order="F")
+        return table
+
+    def _shares(self, k: int) -> Floats:
+        """Of the training weight, for each level. They are the means of its dummies, added over any other factors."""
+        spec = self.layout.spec
+        for t, (term, crossing) in enumerate(zip(self.layout.terms, spec.crossings, strict=True)):
+            others = [variable for j, variable in zip(crossing, term.variables, strict=True) if j != k]
+            if k in crossing and all(isinstance(each, FactorTerm) and each.baseline is None for each in others):
+                shares = self._by_level(k, t, self.estimate.moments.mean).sum(axis=1)
+                shares[shares == 0] = max(1 - shares.sum(), 0.0)  # only a baseline has no rows of its own
+                return np.asarray(shares)
+        name = spec.variables[k].name
+        raise LeastwiseError(
+            f"{option('unseen', 'average')} needs the training share of each level of {quoted(name)}, which a model "
+            f"keeps only where that factor is a term by itself. Add {printable(name)} to the formula, "
+            "or leave the option out."
+        )
+
+    def _margin(self, weights: Floats) -> float:
+        """For a new level, in standard deviations of those that have these weights."""
+        levels = float(weights.sum() ** 2 / (weights @ weights))
+        if not self.level or np.count_nonzero(weights) == 1:
+            return math.nan
+        return float(critical(self.level, max(levels - 1, 1.0)) * math.sqrt((levels + 1) / (levels - 1)))
+
+    @cached_property
+    def _absorbed(self) -> Effects:
+        assert self.layout.effects
+        return with_average_levels(self.layout.effects)
+
+    @cached_property
+    def _absorbed_margins(self) -> Floats:
+        """(factors,): from the effects on y, beyond those that come through X."""
+        effects = self.layout.effects
+        assert effects
+        own = effects.values.hi[RESPONSE] - np.nan_to_num(self.estimate.coef[SLOPES]) @ effects.values.hi[X_COLUMNS]
+        by_factor = [(own[span], effects.weights[span]) for span in effects.spans]
+        return np.array(
+            [np.sqrt(np.cov(values, aweights=weights, ddof=0)) * self._margin(weights) for values, weights in by_factor]
+        )
+
+
+def _coded_positions(factor: FactorTerm) -> Ints:
+    """Where the levels that have a column are among them all."""
+    baseline = factor.baseline
+    return np.flatnonzero([level != baseline for level in factor.levels])
+
+
+def _runs(rows: Ints, width: int) -> Iterator[Ints]:
+    step = max(_CELLS_AT_A_TIME // max(width, 1), 1)
+    return (rows[start : start + step] for start in range(0, len(rows), step))

@@ -1,0 +1,217 @@
+"""What ridge and the lasso both say of themselves."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+from leastwise.access import parts_of
+from leastwise.core.jit import Floats
+from leastwise.errors import counted, listing
+from leastwise.model.description import Description, HeldOutError, Plot, Recipe, Rival
+from leastwise.passes.guards import USUAL_FOLDS
+from leastwise.penalised import verdict
+from leastwise.penalised.result import PenalisedFit
+from leastwise.penalised.statistics import PenalisedParts
+from leastwise.render.markup import number
+from leastwise.validation import wording
+from leastwise.validation.curve import AlphaRule
+from leastwise.validation.schemes import KFold
+from leastwise.validation.search import Selection
+
+
+@dataclass(frozen=True, eq=False)
+class PenalisedDescription(Description):
+    fit: PenalisedFit
+
+    SUBJECT: ClassVar[str]  # as in "the lasso predicts better"
+    FUNCTION: ClassVar[str]
+    MOST_COLUMNS = 40
+
+    @property
+    def parts(self) -> PenalisedParts:
+        return parts_of(self.fit)
+
+    @property
+    def _selection(self) -> Selection:
+        return self.parts.solution.selection
+
+    @property
+    def _alphas_searched(self) -> int:
+        curve = self._selection.search_curve
+        return len(curve.alphas) if curve else 0
+
+    @property
+    def _penalised_columns(self) -> str:
+        return "standardised columns" if self.fit.standardize else "the columns as given"
+
+    @property
+    @abstractmethod
+    def _has_penalised_slopes(self) -> bool: ...
+
+    @abstractmethod
+    def _own_keywords(self) -> dict[str, Any]:
+        """Those of the call that only this method has."""
+
+    @abstractmethod
+    def _size_figures(self) -> dict[str, float]:
+        """Those that follow alpha."""
+
+    @property
+    def error_method(self) -> str:
+        curve = self._selection.curve
+        return wording.in_words(curve.scheme, curve.folds) if curve else wording.GCV
+
+    @property
+    def verdict(self) -> str:
+        fit = self.fit
+        selection = self._selection
+        curve = selection.curve
+        if curve is None or not selection.is_held_out:
+            return verdict.without_held_out_error(self.SUBJECT, has_ols=fit.ols_coef is not None)
+        chosen = curve.chosen(selection.rule)
+        contest = verdict.Contest(
+            method=self.SUBJECT,
+            alpha=fit.alpha,
+            penalised=float(curve.mse[chosen]),
+            ols=curve.ols_mse,
+            gap_se=float(curve.gap_se[chosen]),
+            errors=(fit.mse, fit.ols_mse),
+            folds=curve.folds,
+            wins=None if curve.wins is None else int(curve.wins[chosen]),
+            dependence=selection.dependence,
+            rows=self.parts.counts.in_the_data,
+        )
+        return verdict.verdict(contest)
+
+    def _with_warning_of_neighbours(self, sentence: str) -> str:
+        if not self.fit.rows_are_dependent:
+            return sentence
+        return f"{sentence} {wording.about_neighbours(self._selection.dependence, self.parts.counts.in_the_data)}"
+
+    def call(self) -> Recipe:
+        selection = self._selection
+        penalty = self.parts.solution.penalty
+        keywords: dict[str, Any] = {}
+        if selection.search_curve is None:
+            keywords["alpha"] = selection.alpha
+        elif not selection.own_grid:
+            keywords["alpha"] = selection.search_curve.alphas.tolist()
+        if not penalty.standardize:
+            keywords["standardize"] = False
+        if penalty.penalize_intercept:
+            keywords["penalize_intercept"] = True
+        if penalty.unpenalized:
+            keywords["unpenalized"] = [self.parts.layout.names[k] for k in penalty.unpenalized]
+        if selection.rule is not AlphaRule.MIN:
+            keywords["rule"] = selection.rule.value
+        return Recipe(self.FUNCTION, keywords | self._own_keywords() | _folds_keywords(selection))
+
+    def coefficient_headings(self) -> dict[str, str]:
+        return {"coef": self.NAME, "ols_coef": "least squares"}
+
+    def figures(self) -> dict[str, float]:
+        fit = self.fit
+        measure = "held-out MSE" if fit.is_held_out else "GCV"
+        figures = {"n": fit.n, "alpha": fit.alpha, **self._size_figures(), "R-squared": fit.r2, measure: fit.mse}
+        if not math.isnan(fit.ols_mse):
+            figures["least squares"] = fit.ols_mse
+        return figures
+
+    def method_lines(self) -> Iterator[str]:
+        yield f"{self._scope()}. {self._how_measured()}"
+        yield self.verdict
+
+    def _scope(self) -> str:
+        scope = f"The penalty is on {self._penalised_columns}"
+        if self.parts.solution.penalty.penalize_intercept and self.fit.has_intercept:
+            scope += ", the intercept included"
+        return scope
+
+    def _how_measured(self) -> str:
+        fit = self.fit
+        if self._alphas_searched <= 1:
+            if fit.is_held_out:
+                return f"Held-out error is by {self.error_method}."
+            return "GCV, generalised cross-validation, is a formula on the training rows."
+        if self._selection.rule is AlphaRule.ONE_SE:
+            choice = f"as the largest within one standard error of the best ({number(fit.alpha_min or 0)})"
+        else:
+            choice = f"for the least error (the one-standard-error rule gives {number(fit.alpha_1se or 0)})"
+        return f"Alpha was chosen from {self._alphas_searched:,} values by {self.error_method}, {choice}."
+
+    def notes(self) -> Iterator[str]:
+        yield from self._grid_notes()
+        constants = [self.parts.layout.names[k] for k in self.parts.zeroed_constants()]
+        if constants:
+            yield f"Constant, so given a coefficient of zero: {listing(constants)}."
+
+    def _grid_notes(self) -> Iterator[str]:
+        curve = self._selection.search_curve
+        if curve is None:
+            return
+        best = self.fit.alpha_min
+        lowest = curve.alphas.min()
+        highest = curve.alphas.max()
+        if self._selection.own_grid:
+            if best == highest and self._has_penalised_slopes:
+                measure = "Held-out error" if self.fit.is_held_out else "GCV"
+                yield f"{measure} is least with the penalised slopes shrunk to nothing: they do not help to predict."
+        elif best and lowest < highest and best in (lowest, highest):
+            side = "lower" if best == lowest else "upper"
+            yield f"The best alpha is at the {side} edge of the grid given. Extend the grid, or leave alpha out."
+
+    def held_out_error(self) -> HeldOutError | None:
+        fit = self.fit
+        if not fit.is_held_out or math.isnan(fit.mse):
+            return None
+        return HeldOutError(fit.mse, self.error_method, is_too_low=fit.rows_are_dependent)
+
+    def rival(self) -> Rival | None:
+        coef = self.fit.ols_coef
+        return None if coef is None else Rival("least squares", coef)
+
+    @property
+    def variant(self) -> str:
+        return f"{self.NAME} on {self._penalised_columns}, alpha = {self.fit.alpha:.6g}"
+
+    def settings(self) -> dict[str, str]:
+        return {f"{self.NAME} alpha": number(self.fit.alpha)}
+
+    def conclusions(self) -> Iterator[str]:
+        yield self.verdict
+
+    def slope_plots(self) -> Iterator[Plot]:
+        from leastwise.report.plots import penalised as plots
+
+        fit = self.fit
+        if self._alphas_searched > 1:
+            measure = "Error on held-out rows" if fit.is_held_out else "GCV, a formula on the training rows,"
+            yield Plot(f"{measure} for each penalty. Lower is better.", partial(plots.cv_curve, fit))
+
+
+def about_unconverged(method: str, alphas: Floats) -> Iterator[str]:
+    if len(alphas):
+        yield (
+            f"The {method} did not converge at {counted(len(alphas), 'alpha')}, from {number(alphas.max())} down. "
+            "Those have no error, and could not be chosen."
+        )
+
+
+def _folds_keywords(selection: Selection) -> dict[str, Any]:
+    """Folds that the data labels are a role, and no keyword of the method's own."""
+    keywords: dict[str, Any] = {}
+    plan = selection.random_folds
+    curve = selection.curve
+    if plan:
+        if not (selection.is_tuned and plan.count == USUAL_FOLDS):
+            keywords["cv"] = plan.count
+        if plan.seed:
+            keywords["seed"] = plan.seed
+    elif curve and not isinstance(curve.scheme, KFold):
+        keywords = wording.as_keywords(curve.scheme, curve.folds)
+    return keywords

@@ -1,0 +1,107 @@
+"""The call that fits the lasso and the elastic net."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from leastwise.errors import LeastwiseError, option, quoted, truth
+from leastwise.guesses import with_hints
+from leastwise.model import options
+from leastwise.model.arguments import by_response, paired
+from leastwise.passes import guards
+from leastwise.passes.binding import Extras
+from leastwise.passes.dataset import Dataset
+from leastwise.passes.grams import Grams
+from leastwise.penalised import options as penalty_options
+from leastwise.penalised.call import PenalisedCall
+from leastwise.penalised.lasso import fitting
+from leastwise.penalised.lasso.elastic_net import Net
+from leastwise.penalised.lasso.result import LassoFit
+from leastwise.penalised.lasso.statistics import LassoParts
+from leastwise.penalised.solution import Fitted
+from leastwise.validation.search import Search
+
+_WORDS_FOR_CV = ("gcv", "forward")
+
+
+@with_hints
+def lasso(
+    formula: Any = None,
+    data: Any = None,
+    *,
+    X: Any = None,
+    y: Any = None,
+    alpha: float | Sequence[float] | Any | None = None,
+    l1_ratio: float = 1.0,
+    positive: bool = False,
+    standardize: bool = True,
+    intercept: bool = True,
+    penalize_intercept: bool = False,
+    unpenalized: Sequence[str | int] | str = (),
+    where: str | None = None,
+    by: Any = None,
+    weights: Any = None,
+    weight_kind: str = "precision",
+    cv: Any = None,
+    folds: Any = None,
+    time: Any = None,
+    gap: int | None = None,
+    rule: str = "min",
+    seed: int = 0,
+) -> LassoFit | Any:
+    """Fit the lasso or the elastic net, which set some coefficients to exactly zero. They minimise
+
+        sum(w * residual**2) / (2 * sum(w)) + alpha * (l1_ratio * sum(abs(b)) + (1 - l1_ratio) / 2 * sum(b**2)).
+
+    alpha: a number is used as it is, a sequence is searched, and None searches a grid made from the data.
+    l1_ratio: 1 is the lasso. Less mixes in ridge's penalty, under which related terms share an effect.
+    positive: allow no penalised coefficient below zero.
+    cv: as for `ridge`, but there is no "loo".
+
+    The other keywords are those of `ridge`, and data is given as for `ols`.
+    """
+    model, data = paired(formula, data, X, y)
+    if isinstance(cv, str) and cv == "loo":
+        raise LeastwiseError(
+            f"The lasso has no formula for {option('cv', 'loo')}. Give a number of folds: as many as the rows leaves "
+            f"one out, up to {guards.MAX_FOLDS:,}."
+        )
+    cv = options.cv_for_time(time, cv, folds)
+    searches = [
+        penalty_options.search(each, cv, folds, rule, seed, gap=gap, names=_WORDS_FOR_CV) for each in by_response(alpha)
+    ]
+    net = _checked_net(l1_ratio, positive, searches[0])
+    extras = Extras(where=where, weights=weights, weight_kind=weight_kind, folds=folds, time=time)
+    penalty_for = penalty_options.penalty_for(standardize, penalize_intercept, unpenalized)
+    call = _LassoCall(penalty_for=penalty_for, cv=cv, net=net)
+    return call.result(model, data, extras, by=by, searches=searches, intercept=intercept)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _LassoCall(PenalisedCall):
+    net: Net
+
+    RESULT = LassoFit
+    PARTS = LassoParts
+
+    def from_rows(self, rows: Dataset, search: Search) -> Fitted[Any]:
+        return fitting.from_rows(rows, search, self.penalty_for, self.net)
+
+    def from_grams(self, grams: Grams, search: Search) -> Fitted[Any]:
+        return fitting.from_grams(grams, search, self.penalty_for(grams), self.net)
+
+
+def _checked_net(l1_ratio: Any, positive: Any, search: Search) -> Net:
+    if not isinstance(l1_ratio, Real) or not 0 <= float(l1_ratio) <= 1:
+        raise LeastwiseError(
+            f"{option('l1_ratio')} is {quoted(l1_ratio)}. Give one number from 0 to 1; 1 is the lasso."
+        )
+    if truth("positive", positive) and (search.alpha == 0 or (search.grid is not None and not search.grid.all())):
+        raise LeastwiseError(
+            f"Alpha 0 is least squares, which {option('positive')} does not bind. For least squares without negative "
+            "slopes, give a tiny alpha such as 1e-12."
+        )
+    return Net(l1_ratio=float(l1_ratio), positive=bool(positive))

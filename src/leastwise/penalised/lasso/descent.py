@@ -1,0 +1,227 @@
+"""The path by coordinate descent on the stored values (Friedman, Hastie and Tibshirani, 2010).
+
+It needs no products of columns, so it serves any number of active ones in memory that follows the stored values.
+The free columns are never taken out of the others, which would fill them in. Instead the residuals r are kept with
+them in, beside their components h along the free basis: an unknown's gradient is (z'W r - on_free h) * stretch.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leastwise.core.jit import Floats, Ints, helper, kernel
+from leastwise.penalised.lasso.elastic_net import Quadratic
+from leastwise.penalised.lasso.extrapolation import Extrapolation
+from leastwise.penalised.lasso.rows import Point, TrainingRows
+from leastwise.threads import ordered_map
+
+PATH_TOLERANCE = 1e-8  # by which the optimality conditions may be missed, as a correlation
+_MOST_SWEEPS = 3_000  # at one alpha, on the path
+_NEARLY_ACTIVE = 0.9  # of its penalty: a column whose gradient is over this is swept too
+_OBJECTIVE_ROUNDING = 1e-16  # beside y's mean square
+_PATIENCE = 100  # sweeps, or as many as there are swept columns, after which those are solved directly
+_MOST_SOLVED = 2_000  # columns
+_SWEEPS_A_CHECK = 20
+_SWEEPS_A_LOOK_AT_ZEROS = 5
+
+
+class _StoredColumns(NamedTuple):
+    """Column j has the `entries` from starts[j] to starts[j + 1], at those `rows`. The rest is as in a training."""
+
+    starts: NDArray[np.uint64]
+    rows: NDArray[np.uint32]
+    entries: Floats
+    shares: Floats
+    on_free: Floats
+    stretch: Floats
+
+
+class CoordinateDescent:
+    """Follows the paths of several trainings on the same rows, from the largest alpha down."""
+
+    def __init__(self, trainings: list[TrainingRows]) -> None:
+        compressed = trainings[0].held.compressed
+        self._descenders = [Descender(training, compressed) for training in trainings]
+
+    def advance(self, alphas: Floats) -> list[list[Point]]:
+        """Each training's solutions at these further alphas, which fall, as far as it converges."""
+        return list(ordered_map(lambda descender: descender.along(alphas), self._descenders))
+
+
+class Descender:
+    """One training's progress. `values` are all its unknowns."""
+
+    def __init__(self, training: TrainingRows, compressed: Any) -> None:
+        self.training = training
+        self.values = np.zeros(len(training.stretch))
+        self.residuals = training.response
+        self._gradient: Floats | None = None
+        self._compressed = compressed
+        self._columns = _StoredColumns(
+            starts=compressed.indptr.astype(np.uint64),
+            rows=compressed.indices.astype(np.int32, copy=False).view(np.uint32),
+            entries=compressed.data,
+            shares=training.shares,
+            on_free=training.on_free,
+            stretch=training.stretch,
+        )
+
+    def start_from(self, point: Point) -> None:
+        self.values[:] = 0.0
+        self.values[point.columns] = point.values
+        self.residuals = self.training.residuals(self.values)
+        self._gradient = None
+
+    def along(self, alphas: Floats) -> list[Point]:
+        points = []
+        for alpha in alphas:
+            if not self.solve(alpha, PATH_TOLERANCE, _MOST_SWEEPS):
+                break
+            points.append(self.training.point(np.arange(len(self.values)), self.values, self.residuals))
+        return points
+
+    def solve(self, alpha: float, tolerance: float, most_sweeps: int) -> bool:
+        """Whether it converged, which is judged on residuals that are formed afresh."""
+        training = self.training
+        rates = training.tie_broken_rates
+        l1 = alpha * rates.l1
+        l2 = alpha * rates.l2
+        sweeps = 0
+        at_last_solution = 0
+        swept: Ints = np.zeros(0, np.int64)
+        extrapolation = Extrapolation()
+        while True:
+            if self._gradient is None:
+                self._gradient = training.gradient(self.residuals)
+            pull = rates.pull(self._gradient)
+            is_active = self.values != 0
+            off_balance = np.abs(self._gradient - l2 * self.values - l1 * np.sign(self.values))
+            misses = np.where(is_active, off_balance, pull - l1)
+            if misses.max() <= tolerance:
+                return True
+            if sweeps >= most_sweeps:
+                return False
+            misses[swept] = 0.0
+            if misses.max() > tolerance:  # the same columns get the same sweeps, which extrapolation needs
+                swept = np.flatnonzero(is_active | (pull > _NEARLY_ACTIVE * l1))
+                extrapolation = Extrapolation()
+            if len(swept) <= _MOST_SOLVED and sweeps - at_last_solution >= max(_PATIENCE, len(swept)):
+                self._solve_directly(swept, alpha)
+                at_last_solution = sweeps
+                extrapolation = Extrapolation()
+                continue
+            start = self.values[swept]
+            sweeps += self._sweep(swept, l1, l2, tolerance / 2)
+            self._leap(swept, extrapolation.after(start, self.values[swept]), l1, l2)
+
+    def _solve_directly(self, swept: Ints, alpha: float) -> None:
+        """By the active-set method, which nearly equal columns do not slow."""
+        training = self.training
+        columns = self._compressed[:, swept]
+        on_free = training.on_free[swept]
+        stretch = training.stretch[swept]
+        products = (columns.T @ columns.multiply(training.shares[:, None])).toarray() - on_free @ on_free.T
+        quadratic = Quadratic(
+            products=products * np.outer(stretch, stretch),
+            target=training.gradient(training.response)[swept],
+            rates=training.tie_broken_rates.take(swept),
+        )
+        (self.values[swept],) = quadratic.along(np.array([alpha]))
+        self.residuals = training.residuals(self.values)
+        self._gradient = None
+
+    def _sweep(self, swept: Ints, l1: Floats, l2: Floats, tolerance: float) -> int:
+        training = self.training
+        residuals = self.residuals.copy()
+        along_free = np.zeros(training.on_free.shape[1])
+        least_sign = training.tie_broken_rates.least_sign
+        count = _descend(self._columns, swept.copy(), l1, l2, least_sign, tolerance, self.values, residuals, along_free)
+        self.residuals = training.residuals(self.values)
+        self._gradient = None
+        return count
+
+    def _leap(self, swept: Ints, proposed: Floats, l1: Floats, l2: Floats) -> None:
+        """To the `proposed` values of the swept unknowns, or to zero where a sign would change, if that is better."""
+        training = self.training
+        values = self.values[swept]
+        step = np.where(proposed * values > 0, proposed - values, -values)
+        if not step.any():
+            return
+        moved = self.values.copy()
+        moved[swept] += step
+        residuals = training.residuals(moved)
+        in_fit = training.shares @ ((residuals - self.residuals) * (residuals + self.residuals)) / 2
+        in_penalty = step @ (l1[swept] * np.sign(values) + l2[swept] * (values + step / 2))
+        if in_fit + in_penalty < _OBJECTIVE_ROUNDING:
+            self.values = moved
+            self.residuals = residuals
+
+
+@helper
+def _gradient(columns: _StoredColumns, j: int, residuals: Floats, along_free: Floats) -> float:
+    total = 0.0
+    for k in range(columns.starts[j], columns.starts[j + 1]):
+        row = columns.rows[k]
+        total += columns.entries[k] * columns.shares[row] * residuals[row]
+    for f in range(len(along_free)):
+        total -= columns.on_free[j, f] * along_free[f]
+    return float(total * columns.stretch[j])
+
+
+@helper
+def _shift(columns: _StoredColumns, j: int, change: float, residuals: Floats, along_free: Floats) -> None:
+    amount = change * columns.stretch[j]
+    for k in range(columns.starts[j], columns.starts[j + 1]):
+        residuals[columns.rows[k]] -= amount * columns.entries[k]
+    for f in range(len(along_free)):
+        along_free[f] -= amount * columns.on_free[j, f]
+
+
+@helper
+def _shuffle(values: Ints, state: np.uint64) -> np.uint64:
+    """By Knuth's linear congruential generator, whose next state it returns."""
+    for i in range(1, len(values)):
+        state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+        other = (state >> np.uint64(32)) * np.uint64(i + 1) >> np.uint64(32)
+        held = values[i]
+        values[i] = values[other]
+        values[other] = held
+    return state
+
+
+@kernel
+def _descend(
+    columns: _StoredColumns,
+    swept: Ints,
+    l1: Floats,
+    l2: Floats,
+    least_sign: float,
+    tolerance: float,
+    values: Floats,
+    residuals: Floats,
+    along_free: Floats,
+) -> int:
+    """Set each of the `swept` unknowns to its best value in turn, until none moves. Returns the sweeps made.
+
+    Each takes them in a new order: on correlated columns a fixed one is slower by orders of magnitude.
+    """
+    state = np.uint64(len(swept))
+    for sweep in range(_SWEEPS_A_CHECK):
+        state = _shuffle(swept, state)
+        largest = 0.0
+        for j in swept:
+            if values[j] == 0.0 and sweep % _SWEEPS_A_LOOK_AT_ZEROS:
+                continue
+            free_value = values[j] + _gradient(columns, j, residuals, along_free)
+            size = max(max(free_value, least_sign * free_value) - l1[j], 0.0) / (1 + l2[j])
+            best = size if free_value > 0 else -size
+            if best != values[j]:
+                largest = max(largest, abs(best - values[j]) * (1 + l2[j]))
+                _shift(columns, j, best - values[j], residuals, along_free)
+                values[j] = best
+        if largest <= tolerance:
+            return sweep + 1
+    return _SWEEPS_A_CHECK

@@ -1,0 +1,183 @@
+"""The elastic net's penalty, and its form on columns and a response of unit length.
+
+The objective is sum(w r^2) / (2 sum(w)) + alpha * (l1_ratio * sum(|s b|) + (1 - l1_ratio) / 2 * sum((s b)^2)), with s
+from a `Penalty` (Zou and Hastie, 2005). The solvers take the free columns out of the others and out of y, and scale
+what is left to unit length. The unknowns v are the slopes in those units.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from leastwise.core.jit import Bools, Floats, Ints
+from leastwise.penalised.lasso import active_set
+from leastwise.penalised.penalty import out_of_range
+
+GRID_SIZE = 100
+USUAL_RANGE = 1e-3  # a grid's least alpha, beside the one that keeps no term
+_FURTHER = 1e-4  # the least alpha of a second grid, beside that of the first
+_WIDEST_RANGE = 1e-12
+_LEAST_L1_RATIO = 1e-3  # that the grid is made for: without an L1 part, no alpha sets every slope to zero
+_TIED = 1e-11  # by which a gradient may fall short of its penalty, and still be tied with it
+_MISSED = 1e-8  # of its penalty, by which a zero's gradient may exceed it
+_GRADIENT_ERROR = 1e-14
+_WELL_CONDITIONED = 1e-8
+_A_DECADE = 10  # alphas on the way down to one that was given
+
+
+@dataclass(frozen=True, kw_only=True)
+class Net:
+    """A fit that was saved before ties had a rule lacks `orders_ties`, and a refit may not give its held-out error."""
+
+    l1_ratio: float
+    positive: bool
+    orders_ties: bool = True
+
+    def rates(self, scales: Floats, y_scale: float) -> Rates:
+        """For scaled slopes, against half the mean square of the scaled residuals. `scales` are s in those units."""
+        with np.errstate(over="ignore"):
+            l2 = np.square(np.sqrt(1 - self.l1_ratio) * scales)
+            return Rates(net=self, full_l1=scales * y_scale, l2=l2, columns=np.arange(len(scales)))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Rates:
+    """Unknown j costs alpha * (l1[j] * |v| + l2[j] * v^2 / 2). `full_l1` is what l1 would be at an l1_ratio of 1.
+
+    `columns` are the unknowns' numbers in the model.
+    """
+
+    net: Net
+    full_l1: Floats
+    l2: Floats
+    columns: Ints
+
+    @property
+    def l1(self) -> Floats:
+        return self.net.l1_ratio * self.full_l1
+
+    @property
+    def order(self) -> Floats:
+        """What settles a tie: see `active_set`. It rises, and no two sums of its values are equal."""
+        return np.asarray(np.sqrt(self.columns + np.pi))
+
+    @property
+    def least_sign(self) -> float:
+        return 0.0 if self.net.positive else -1.0
+
+    def take(self, columns: Ints) -> Rates:
+        return Rates(net=self.net, full_l1=self.full_l1[columns], l2=self.l2[columns], columns=self.columns[columns])
+
+    def at_unit_length(self, stretch: Floats, y_stretch: float) -> Rates:
+        """Where each column, and y, is multiplied by its stretch to a mean square of 1."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            rates = replace(self, full_l1=self.full_l1 * stretch * y_stretch, l2=self.l2 * stretch * stretch)
+        if not (np.isfinite(rates.full_l1).all() and np.isfinite(rates.l2).all()):
+            raise out_of_range()
+        return rates
+
+    def pull(self, gradient: Floats) -> Floats:
+        """How hard the residuals pull each unknown away from zero, in a direction that it may take."""
+        return np.maximum(gradient, 0.0) if self.net.positive else np.abs(gradient)
+
+    def is_wanted(self, gradient: Floats, alpha: Floats | float, tolerance: float) -> Bools:
+        """Whether a zero's gradient is over its penalty. For the lasso a tie is enough, since the zero may win it."""
+        l1 = alpha * self.l1
+        margin = -np.minimum(_TIED, active_set.TIED_AT_MOST * l1) if self.net.l1_ratio == 1 else tolerance
+        return self.pull(gradient) > l1 + margin
+
+    def is_accurate(self, alpha: float, active: Ints, gradient: Floats, products: Floats) -> bool:
+        """Whether float64 has about 8 digits of a solution, whose `active` columns have these `products`.
+
+        It has not if they are nearly dependent, or if a column that should be among them was too nearly so to join.
+        """
+        from scipy.linalg import lapack
+
+        l1 = alpha * self.l1
+        limits = np.where((l1 > 0) & (l1 * _MISSED < _GRADIENT_ERROR), l1 - _GRADIENT_ERROR, l1 * (1 + _MISSED))
+        if np.delete(self.pull(gradient) > limits, active).any():
+            return False
+        if not len(active):
+            return True
+        matrix = products + np.diag(alpha * self.l2[active])
+        root, has_failed = lapack.dpotrf(matrix)
+        return not has_failed and lapack.dpocon(root, np.abs(matrix).sum(axis=0).max())[0] > _WELL_CONDITIONED
+
+    def entry_alphas(self, gradient: Floats) -> Floats:
+        """The alpha below which each unknown would leave zero, given its gradient. 0 for one that takes no part."""
+        l1 = max(self.net.l1_ratio, _LEAST_L1_RATIO) * self.full_l1
+        return np.divide(self.pull(gradient), l1, out=np.zeros(np.shape(gradient)), where=l1 > 0)
+
+    def heaviest(self, target: Floats) -> float:
+        """The least alpha that keeps no term; or 1, if no alpha keeps any."""
+        return float(self.entry_alphas(target).max(initial=0.0)) or 1.0
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Quadratic:
+    """v'A v / 2 - c'v plus the penalty, where A is `products` and c is `target`: both are correlations."""
+
+    products: Floats
+    target: Floats
+    rates: Rates
+
+    def along(self, alphas: Floats, start: Floats | None = None) -> Floats:
+        """v, (alphas, unknowns), at positive alphas in any order. The largest is solved first, from `start`."""
+        p = len(self.target)
+        order = np.argsort(-alphas, kind="stable")
+        space = active_set.workspace(
+            self.products, self.target, self.rates.order, np.zeros(p) if start is None else start
+        )
+        falling = np.empty((len(alphas), p))
+        active_set.follow(space, self.rates.l1, self.rates.l2, self.rates.least_sign, alphas[order], falling)
+        values = np.empty_like(falling)
+        values[order] = falling
+        return values
+
+    def is_accurate(self, alpha: float, values: Floats) -> bool:
+        """As for the `rates`."""
+        active = np.flatnonzero(values)
+        gradient = self.target - self.products[:, active] @ values[active]
+        return self.rates.is_accurate(alpha, active, gradient, self.products[np.ix_(active, active)])
+
+    def df(self, alpha: float, values: Floats) -> float:
+        """The trace of the hat matrix at a solution. For the lasso it counts the entries that are not zero."""
+        active = np.flatnonzero(values)
+        l2 = alpha * self.rates.l2[active]
+        if not l2.any():
+            return float(len(active))
+        inverse = np.linalg.pinv(self.products[np.ix_(active, active)] + np.diag(l2), hermitian=True)
+        return float(len(active) - l2 @ inverse.diagonal())
+
+
+def in_doubt(alphas: Floats, is_accurate: Callable[[int], bool]) -> list[int]:
+    """The positions, by falling alpha, at which float64 will not do. None, if it will at the least alpha."""
+    falling: list[int] = np.argsort(-alphas).tolist()
+    if not falling or is_accurate(falling[-1]):
+        return []
+    return [k for k in falling if not is_accurate(k)]
+
+
+def grid(heaviest: float, lightest: float = np.inf) -> Floats:
+    """Ascending, over the usual range, or further down to reach `lightest`."""
+    lightest = float(np.clip(lightest, _WIDEST_RANGE * heaviest, USUAL_RANGE * heaviest))
+    if not 0 < lightest < heaviest < np.inf:
+        raise out_of_range()
+    return np.geomspace(lightest, heaviest, GRID_SIZE)
+
+
+def longer_grid(alphas: Floats) -> Floats:
+    """From the top of a `grid` to further down, which columns as alike as those of spectra need."""
+    return grid(alphas[-1], _FURTHER * alphas[0])
+
+
+def way_down(heaviest: float, alpha: float) -> Floats:
+    """Ascending from an alpha that was given to the one that keeps no term."""
+    if alpha >= heaviest:
+        return np.array([alpha])
+    lightest = max(alpha, _WIDEST_RANGE * heaviest)
+    count = int(np.ceil(_A_DECADE * np.log10(heaviest / lightest))) + 1
+    return np.append(alpha, np.geomspace(lightest, heaviest, count)[1:])

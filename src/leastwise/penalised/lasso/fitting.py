@@ -1,0 +1,125 @@
+"""Fit the lasso: from Grams, or from rows held in memory where the columns are too many for those."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from leastwise.core.jit import Floats
+from leastwise.core.ldl import Problem
+from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE, SLOPES
+from leastwise.errors import LeastwiseError
+from leastwise.estimation.units import residual_mix, user_units
+from leastwise.passes import guards
+from leastwise.passes.dataset import Dataset
+from leastwise.passes.grams import Grams
+from leastwise.penalised.lasso import in_memory
+from leastwise.penalised.lasso.elastic_net import Net, Rates, in_doubt, way_down
+from leastwise.penalised.lasso.optimum import optimum
+from leastwise.penalised.lasso.path import with_rates
+from leastwise.penalised.lasso.reduced import ReducedGram, reduced
+from leastwise.penalised.lasso.solution import NOT_REACHED, LassoSolution
+from leastwise.penalised.lasso.solver import LassoSolver
+from leastwise.penalised.penalty import Penalty
+from leastwise.penalised.solution import CoefficientPath, Fitted
+from leastwise.penalised.tuning import Tuned, tune, tune_on_grams
+from leastwise.penalised.width import columns_only, is_best_held_dense, is_large_and_sparse, read_if_wide
+from leastwise.threads import one_blas_thread
+from leastwise.validation.search import Search
+from leastwise.validation.splits import FoldGrams
+
+
+def from_rows(
+    rows: Dataset, search: Search, penalty_for: Callable[[Grams], Penalty], net: Net
+) -> Fitted[LassoSolution]:
+    def held_in_memory(rows: Dataset, grams: Grams, *, is_dense: bool) -> Fitted[LassoSolution]:
+        return in_memory.fit(grams, rows.under(grams.layout), search, penalty_for(grams), net, is_dense=is_dense)
+
+    def tuned(rows: Dataset) -> Fitted[LassoSolution]:
+        return _from_tuned(tune(rows, search, lambda grams: LassoSolver(penalty_for(grams), net)))
+
+    if search.alpha == 0:  # least squares, which needs a factor to say what is aliased
+        return tuned(rows)
+    can_hold = not (rows.source.once or rows.source.remote)
+    wants_gcv = search.scheme is not None and search.fold_plan is None
+    if can_hold and is_large_and_sparse(rows) and not wants_gcv:
+        return held_in_memory(rows, columns_only(rows), is_dense=False)
+    try:
+        rows, wide_grams = read_if_wide(rows)
+        if wide_grams:
+            return held_in_memory(
+                rows, wide_grams, is_dense=is_best_held_dense(rows.source, wide_grams.layout, wide_grams.counts.used)
+            )
+        return tuned(replace(rows, avoids_large_folds=can_hold and search.fold_plan is not None))
+    except guards.TooLarge as error:
+        if not can_hold:
+            raise
+        refusal = error.with_traceback(None)  # which lets go of the sums made so far
+    grams = columns_only(rows)
+    is_dense = is_best_held_dense(rows.source, grams.layout, grams.counts.used)
+    if is_dense and rows.source.length is None:  # a file that may not fit in memory
+        raise refusal
+    if len(penalty_for(grams).unpenalized) > in_memory.most_free_columns(grams):
+        with suppress(guards.TooLarge):  # few folds may be within the limit after all
+            return tuned(rows)
+    return held_in_memory(rows, grams, is_dense=is_dense)
+
+
+def from_grams(grams: Grams, search: Search, penalty: Penalty, net: Net) -> Fitted[LassoSolution]:
+    return _from_tuned(tune_on_grams(FoldGrams.of(grams), None, search, LassoSolver(penalty, net)))
+
+
+def _coefficients_along(problem: Problem, rates: Rates, after_free: ReducedGram, alphas: Floats) -> Floats:
+    """In float64, or in double-double where that has lost the digits. NaN where neither converges."""
+    quadratic = after_free.quadratic
+    values = quadratic.along(alphas)
+    slopes = after_free.slopes(values)
+    coef = user_units(slopes, problem.coordinates)
+    start = None
+    for k in in_doubt(alphas, lambda k: quadratic.is_accurate(alphas[k], values[k])):
+        try:
+            factor = optimum(problem, rates, alphas[k], start).factor
+        except LeastwiseError:
+            coef[k] = np.nan
+        else:
+            start = -factor.basis.hi[RESPONSE, PREDICTORS]
+            coef[k] = factor.slopes() * factor.units()
+    return coef
+
+
+def _from_tuned(tuned: Tuned[LassoSolver]) -> Fitted[LassoSolution]:
+    estimate = tuned.estimate
+    selection = tuned.selection
+    problem, rates = with_rates(tuned.grams.total, tuned.grams.epsilons, tuned.solver.penalty, tuned.solver.net)
+    with one_blas_thread():
+        after_free = reduced(problem, rates)
+        quadratic = after_free.quadratic
+        curve = selection.search_curve
+        alphas = curve.alphas if curve else way_down(quadratic.rates.heaviest(quadratic.target), selection.alpha)
+        coef = np.tile(tuned.ols.coef if tuned.ols else np.nan * estimate.coef, (len(alphas), 1))
+        is_shrunk = alphas > 0
+        coef[is_shrunk] = _coefficients_along(problem, rates, after_free, alphas[is_shrunk])
+    coef[alphas == selection.alpha] = estimate.coef
+    counts = np.count_nonzero(np.nan_to_num(coef[:, SLOPES]), axis=1)
+
+    pulls = np.zeros(len(estimate.coef))
+    if selection.alpha:
+        mix = residual_mix(estimate.slopes[None])
+        gradient = (mix @ problem.products.symmetrised()).hi[0, PREDICTORS] / problem.products.hi[ONES, ONES]
+        np.divide(gradient, rates.full_l1, out=pulls, where=rates.full_l1 > 0)
+    solution = LassoSolution(
+        penalty=tuned.solver.penalty,
+        selection=selection,
+        estimate=estimate,
+        ols_coef=tuned.ols.coef if tuned.ols else None,
+        ols_gcv=tuned.ols.gcv if tuned.ols else math.nan,
+        net=tuned.solver.net,
+        path=CoefficientPath(alphas, np.arange(len(estimate.coef)), coef + 0.0),
+        counts=np.where(np.isnan(coef).all(axis=1), NOT_REACHED, counts),
+        pulls=pulls,
+    )
+    return Fitted(tuned.grams, solution, tuned.error)

@@ -1,0 +1,177 @@
+"""Choose alpha and fit, on rows held in memory."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from leastwise.core.jit import Floats, Ints
+from leastwise.core.numbering import ONES, PREDICTORS, SLOPES
+from leastwise.errors import LeastwiseError, option
+from leastwise.estimation.estimate import Estimate
+from leastwise.estimation.units import user_units
+from leastwise.passes.dataset import CodedDataset
+from leastwise.passes.grams import Grams
+from leastwise.penalised.lasso import reported
+from leastwise.penalised.lasso.elastic_net import USUAL_RANGE, Net, grid, in_doubt, longer_grid, way_down
+from leastwise.penalised.lasso.rows import HeldRows, Point, TrainingRows
+from leastwise.penalised.lasso.solution import NOT_REACHED, LassoSolution
+from leastwise.penalised.lasso.tracing import Folded, Trace, needs_folds, trace
+from leastwise.penalised.penalty import Penalty
+from leastwise.penalised.solution import PATH_TERMS, CoefficientPath, Fitted
+from leastwise.threads import one_blas_thread
+from leastwise.validation import neighbours, score_test
+from leastwise.validation.row_splits import RowSplits
+from leastwise.validation.search import Search
+
+MAX_FREE_CELLS = 2 * 10**7  # unpenalised columns x (rows + columns), which each fold holds
+_LET_IN = 10  # the alpha at which a column enters, over the one that leaves it nine tenths of its effect
+_JUST_ENTERED = 1.01  # times the least alpha, which is the entry alpha of every column that is active there
+
+
+def fit(
+    grams: Grams, rows: CodedDataset, search: Search, penalty: Penalty, net: Net, *, is_dense: bool
+) -> Fitted[LassoSolution]:
+    """`grams` holds no sums here, only the layout and the counts."""
+    plan = search.fold_plan
+    if search.scheme and not plan:
+        raise needs_folds()
+    _check_free_columns(len(penalty.unpenalized), grams)
+    pieces = rows.pieces()
+    held = (HeldRows.dense if is_dense else HeldRows.sparse)([piece.block for piece in pieces], grams.epsilons, penalty)
+    every_row = np.ones(len(held.weights), dtype=np.bool_)
+    with one_blas_thread():
+        whole = TrainingRows.of(held, penalty, net, every_row, ~every_row)
+        alphas = _alphas(whole, search)
+        folds = _folded(held, penalty, net, RowSplits.of(pieces, plan) if plan else None)
+        if search.alpha is None and search.grid is None:
+            traced = _along_own_grid(whole, folds, search, alphas, is_standardised=penalty.standardize)
+        else:
+            traced = trace(whole, folds, np.unique(alphas[alphas > 0])[::-1])
+        selection, _ = search.select(traced)
+        near = traced.points[np.count_nonzero(traced.alphas >= selection.alpha) - 1]
+        estimate, error = reported.fit_at(whole, penalty, selection.alpha, near, grams)
+        residuals = whole.residuals(whole.values_of(estimate.slopes.hi))
+        gradient = whole.gradient(residuals)[PREDICTORS]
+        curve = selection.search_curve
+        path, counts = _path(whole, penalty, traced, curve.alphas if curve else alphas, estimate, selection.alpha)
+    if plan:
+        selection = replace(
+            selection, dependence=neighbours.dependence(residuals * np.sqrt(whole.shares), pieces, plan)
+        )
+    full_l1 = whole.rates.full_l1[PREDICTORS]
+    solution = LassoSolution(
+        penalty=penalty,
+        selection=selection,
+        estimate=estimate,
+        net=net,
+        path=path,
+        counts=counts,
+        pulls=np.divide(gradient, full_l1, out=np.zeros(len(gradient)), where=full_l1 > 0),
+    )
+    return Fitted(grams, solution, error)
+
+
+def _along_own_grid(
+    whole: TrainingRows, folds: Folded, search: Search, alphas: Floats, *, is_standardised: bool
+) -> Trace:
+    """It goes further down if the error is still falling on dense rows, or if it overlooked columns in small units."""
+    traced = trace(whole, folds, alphas[::-1], stop_below=np.inf)
+    curve = search.select(traced)[0].curve
+    if whole.held.is_dense and curve and curve.is_still_falling:
+        traced = trace(whole, folds, longer_grid(alphas)[::-1], stop_below=np.inf)
+    while not is_standardised and (entry := _entry_of_overlooked(whole, traced)):
+        lower = trace(whole, folds, grid(alphas[-1], USUAL_RANGE * entry)[::-1], stop_below=entry / _LET_IN)
+        if lower.alphas[-1] >= traced.alphas[-1]:
+            break
+        traced = lower
+        if traced.alphas[-1] > entry / _LET_IN:  # the descent gave out, or the grid did
+            break
+    return traced
+
+
+def _entry_of_overlooked(whole: TrainingRows, traced: Trace) -> float | None:
+    """The alpha at which those columns enter that the path never let in, and that its best fit's residuals call for."""
+    best = traced.points[int((traced.fold_weights @ traced.mse).argmin())]
+    residuals = whole.residuals_at(best)
+    entries = whole.rates.entry_alphas(whole.gradient(residuals))
+    waiting = np.flatnonzero((entries > 0) & (entries < _JUST_ENTERED * traced.alphas[-1]))
+    means = whole.shares @ whole.held.z * (ONES in whole.free.columns)
+    scores = score_test.squared_scores(whole.held.z, whole.shares * residuals, means)
+    squares = whole.rates.full_l1[waiting] ** -2.0
+    wanted = waiting[score_test.overlooked(scores[waiting], squares, len(residuals))]
+    return float(entries[wanted].min()) if len(wanted) else None
+
+
+def most_free_columns(grams: Grams) -> int:
+    return MAX_FREE_CELLS // (grams.counts.used + grams.layout.width)
+
+
+def _check_free_columns(count: int, grams: Grams) -> None:
+    most = most_free_columns(grams)
+    if count > most:
+        raise LeastwiseError(
+            f"{count:,} columns are unpenalised, over the lasso's limit of {most:,} for data of this size. "
+            f"Name fewer in {option('unpenalized')}."
+        )
+
+
+def _alphas(whole: TrainingRows, search: Search) -> Floats:
+    if search.grid is not None:
+        if not search.grid.any():
+            raise LeastwiseError("Alpha 0 is least squares, for which the columns are too many. Give alphas above 0.")
+        return search.grid
+    heaviest = whole.rates.heaviest(whole.gradient(whole.response))
+    return grid(heaviest) if search.alpha is None else way_down(heaviest, search.alpha)
+
+
+def _folded(held: HeldRows, penalty: Penalty, net: Net, splits: RowSplits | None) -> Folded:
+    def training(fold: int) -> TrainingRows:
+        assert splits
+        return TrainingRows.of(held, penalty, net, *splits.masks(fold))
+
+    weights = np.array([held.weights[split.test].sum() for split in splits or ()])
+    return Folded(count=len(weights), training=training, weights=weights)
+
+
+def _accurate_points(whole: TrainingRows, penalty: Penalty, traced: Trace) -> dict[float, Point]:
+    """By alpha. On dense rows, those of which float64 has lost the digits are solved again exactly."""
+    points = dict(zip(traced.alphas.tolist(), traced.points, strict=True))
+    if not whole.held.is_dense:
+        return points
+    for k in in_doubt(traced.alphas, lambda k: whole.is_accurate(traced.alphas[k], traced.points[k])):
+        alpha = float(traced.alphas[k])
+        try:
+            points[alpha] = reported.exact_point(whole, penalty, alpha, traced.points[k])
+        except LeastwiseError:
+            del points[alpha]
+    return points
+
+
+def _path(
+    whole: TrainingRows, penalty: Penalty, traced: Trace, alphas: Floats, estimate: Estimate, alpha: float
+) -> tuple[CoefficientPath, Ints]:
+    """Of the terms that the fit kept, and then of those that were strongest anywhere; and the counts of slopes."""
+    points = _accurate_points(whole, penalty, traced)
+    strength = np.zeros(len(estimate.coef))
+    for point in points.values():
+        strength[point.columns] = np.maximum(strength[point.columns], np.abs(point.values))
+    strength[whole.free.columns] = np.inf
+    strength[estimate.coef != 0] += strength[np.isfinite(strength)].max(initial=0.0) + 1
+    strength[ONES] = 0.0
+    strongest = np.argsort(-strength, kind="stable")[:PATH_TERMS]
+    columns = np.append(ONES, np.sort(strongest[strength[strongest] > 0]))
+
+    coef = np.full((len(alphas), len(columns)), np.nan)
+    counts = np.full(len(alphas), NOT_REACHED)
+    for k, each in enumerate(alphas.tolist()):
+        if each == alpha:
+            own = estimate.coef
+        elif each in points:
+            own = user_units(whole.slopes(points[each]), whole.held.coordinates)
+        else:
+            continue
+        coef[k] = own[columns]
+        counts[k] = np.count_nonzero(own[SLOPES])
+    return CoefficientPath(alphas, columns, coef), counts

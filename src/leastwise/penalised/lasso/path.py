@@ -1,0 +1,140 @@
+"""The elastic net's path from a Gram."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from leastwise.core.coordinates import Coordinates
+from leastwise.core.dd import DD
+from leastwise.core.gram import Gram
+from leastwise.core.jit import Floats
+from leastwise.core.ldl import Problem
+from leastwise.core.numbering import PREDICTORS, RESPONSE
+from leastwise.estimation.units import residual_mix
+from leastwise.penalised.lasso.elastic_net import Net, Rates, grid, longer_grid
+from leastwise.penalised.lasso.reduced import ReducedGram, reduced
+from leastwise.penalised.penalty import Penalty
+from leastwise.penalised.ridge.root import posed
+from leastwise.penalised.ridge.solver import RidgeSolver
+from leastwise.penalised.ridge.spectral import FLOAT64_WILL_DO, float64_doubt
+from leastwise.validation.path_solver import SolvedPath
+
+_NO_NOISE = 1e-10  # beside y's length
+_WITHIN_NOISE = 0.03  # standard errors: the grid reaches down to an alpha that moves each slope by about this
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Unpenalised:
+    """Least squares, which stands at alpha 0."""
+
+    slopes: Floats
+    rank: int
+    error: float
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LassoPath(SolvedPath):
+    """`inflation` is each unknown's variance inflation, or 1 if the columns are dependent."""
+
+    gram: Gram
+    problem: Problem
+    reduced: ReducedGram
+    unpenalised: _Unpenalised
+    inflation: Floats
+    error: float
+
+    @property
+    def coordinates(self) -> Coordinates:
+        return self.problem.coordinates
+
+    @property
+    def rank(self) -> int:
+        return self.unpenalised.rank
+
+    def default_grid(self, n: int) -> Floats:
+        """From the alpha that keeps no term down to practically least squares, if that leaves any residuals."""
+        quadratic = self.reduced.quadratic
+        heaviest = quadratic.rates.heaviest(quadratic.target)
+        if n <= self.rank or not len(quadratic.target):
+            return grid(heaviest)
+        rss = float(self.residual_squares(self.unpenalised.slopes[None])[0])
+        noise = math.sqrt(rss / (n - self.rank)) / self.reduced.y_length
+        if noise < _NO_NOISE and self.rank < len(self.reduced.base):
+            return grid(heaviest)  # as with more columns than rows, some of which are repeated
+        small_pull = _WITHIN_NOISE * noise / np.sqrt(self.inflation)
+        return grid(heaviest, float(quadratic.rates.entry_alphas(small_pull).min()))
+
+    def longer_grid(self, alphas: Floats) -> Floats:
+        return longer_grid(alphas)
+
+    def slopes(self, alphas: Floats) -> Floats:
+        slopes = np.tile(self.unpenalised.slopes, (len(alphas), 1))
+        is_positive = alphas > 0
+        slopes[is_positive] = self.reduced.slopes(self.reduced.quadratic.along(alphas[is_positive]))
+        return slopes
+
+    def residual_squares(self, slopes: Floats) -> Floats:
+        """The RSS of each row of `slopes`."""
+        mix = residual_mix(DD.of(slopes))
+        return self.gram.moved(self.coordinates).exact_squared_norms(mix)[0]
+
+
+def with_rates(gram: Gram, epsilons: Floats, penalty: Penalty, net: Net) -> tuple[Problem, Rates]:
+    """The problem, and the penalty on its slopes."""
+    problem, scales = posed(gram, gram.moments(), epsilons, penalty)
+    coordinates = problem.coordinates
+    return problem, net.rates(scales / coordinates.weight_scale, float(coordinates.scale[RESPONSE]))
+
+
+def path(gram: Gram, epsilons: Floats, penalty: Penalty, net: Net) -> LassoPath:
+    problem, rates = with_rates(gram, epsilons, penalty, net)
+    after_free = reduced(problem, rates)
+    whitener = _whitener(problem, after_free)
+    inflation = np.ones(len(after_free.penalised))
+    unpenalised = None
+    if whitener is not None:
+        inflation = np.einsum("ij,ij->i", whitener, whitener)
+        unpenalised = _by_inverse(problem, after_free, whitener, inflation)
+    unpenalised = unpenalised or _shortest(gram, epsilons, penalty)
+    return LassoPath(
+        gram=gram,
+        problem=problem,
+        reduced=after_free,
+        unpenalised=unpenalised,
+        inflation=inflation,
+        error=unpenalised.error,
+    )
+
+
+def _whitener(problem: Problem, after_free: ReducedGram) -> Floats | None:
+    """U^-1, where U'U is the quadratic's products. None if the columns are dependent."""
+    from scipy.linalg import lapack
+
+    rank = after_free.free_rank + len(after_free.penalised)
+    if rank < np.count_nonzero(((problem.products.hi.diagonal() > 0) & ~problem.skip)[PREDICTORS]):
+        return None
+    try:
+        root = np.linalg.cholesky(after_free.quadratic.products).T
+    except np.linalg.LinAlgError:
+        return None
+    return np.asarray(lapack.dtrtri(root, overwrite_c=True)[0] if len(root) else root)
+
+
+def _by_inverse(problem: Problem, after_free: ReducedGram, whitener: Floats, inflation: Floats) -> _Unpenalised | None:
+    """None unless the columns are far enough from dependent for float64."""
+    variances = np.zeros(len(after_free.base))
+    variances[after_free.penalised] = inflation / after_free.lengths / after_free.lengths
+    error = float64_doubt(problem, variances)
+    if not error <= FLOAT64_WILL_DO:
+        return None
+    (slopes,) = after_free.slopes((whitener @ (after_free.quadratic.target @ whitener))[None])
+    return _Unpenalised(slopes=slopes, rank=after_free.free_rank + len(after_free.penalised), error=error)
+
+
+def _shortest(gram: Gram, epsilons: Floats, penalty: Penalty) -> _Unpenalised:
+    """The shortest solution in standardised columns, which is what measures least squares everywhere else."""
+    ridge = RidgeSolver(replace(penalty, standardize=True, unpenalized=())).path(gram, epsilons)
+    return _Unpenalised(slopes=ridge.slopes(np.zeros(1))[0], rank=ridge.rank, error=ridge.error)

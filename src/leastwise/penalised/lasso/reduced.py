@@ -1,0 +1,113 @@
+"""Take the free columns out of a Gram, which leaves the problem that the solver takes."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from leastwise.core.dd import DD
+from leastwise.core.jit import Bools, Floats, Ints
+from leastwise.core.ldl import Problem, eliminate
+from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE
+from leastwise.penalised.lasso.elastic_net import Quadratic, Rates
+
+_CANCELLING = 1e-2  # of a sum of squares: where the free columns leave less, they are taken out in double-double
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ReducedGram:
+    """The unknowns v of the `quadratic` are those `penalised` columns of which the `free` ones leave anything.
+
+    `lengths` and `y_length` are those of what is left. `base` holds the slopes of [1 X] where v is 0, and
+    `through_free`, (unknowns, free), the regression of each unknown's column on the free ones.
+    """
+
+    quadratic: Quadratic
+    penalised: Ints
+    free: Ints
+    free_rank: int
+    lengths: Floats
+    y_length: float
+    base: Floats
+    through_free: Floats
+
+    def slopes(self, values: Floats) -> Floats:
+        """The scaled slopes of [1 X], (alphas, m - 1), from v as (alphas, unknowns)."""
+        own = values * (self.y_length / self.lengths)
+        slopes = np.tile(self.base, (len(values), 1))
+        slopes[:, self.penalised] = own
+        slopes[:, self.free] -= own @ self.through_free
+        return slopes
+
+
+def reduced(problem: Problem, rates: Rates) -> ReducedGram:
+    """`rates` are over [1 X], and 0 for a free column. O(m^2) for each of those."""
+    is_penalised = rates.full_l1 > 0
+    free = np.flatnonzero(~is_penalised)
+    lower = problem.products
+    combinations, kept = _orthogonal_combinations(problem, free)
+    on_free = combinations @ _rows_in_full(lower, free)
+    multiples = on_free / on_free[np.arange(len(kept)), kept][:, None]
+    remainders = _remainders(lower, on_free, multiples, np.append(is_penalised, values=True))
+
+    squares = remainders.diagonal()
+    has_remainder = squares > np.square(2 * problem.error + problem.rounding)
+    penalised = np.flatnonzero(is_penalised & has_remainder[PREDICTORS])
+    lengths = np.sqrt(squares[penalised])
+    products = remainders.take(penalised, axis=0).take(penalised, axis=1)
+    products /= lengths
+    products /= lengths[:, None]
+    y_length = 1.0
+    target = np.zeros(len(penalised))
+    if has_remainder[RESPONSE]:
+        y_length = math.sqrt(squares[RESPONSE])
+        target = remainders[RESPONSE, penalised] / lengths / y_length
+
+    root_weight = math.sqrt(lower.hi[ONES, ONES])
+    own_rates = rates.take(penalised).at_unit_length(root_weight / lengths, root_weight / y_length)
+    through_free = multiples.hi.T @ combinations.hi
+    base = np.zeros(len(is_penalised))
+    base[free] = through_free[RESPONSE]
+    return ReducedGram(
+        quadratic=Quadratic(products=products, target=target, rates=own_rates),
+        penalised=penalised,
+        free=free,
+        free_rank=len(kept),
+        lengths=lengths,
+        y_length=y_length,
+        base=base,
+        through_free=through_free[penalised],
+    )
+
+
+def _orthogonal_combinations(problem: Problem, free: Ints) -> tuple[DD, Ints]:
+    """What the earlier free columns leave of each, (rank, free); and the columns of which they leave anything."""
+    columns = np.append(free, len(problem.error) - 1)
+    elimination = eliminate(
+        replace(
+            problem,
+            products=problem.products[columns[:, None], columns],
+            error=problem.error[columns],
+            rounding=problem.rounding[columns],
+            skip=problem.skip[columns],
+        )
+    )
+    kept = np.flatnonzero(elimination.pivots[PREDICTORS] > 0)
+    return elimination.basis[kept, PREDICTORS], free[kept]
+
+
+def _rows_in_full(lower: DD, rows: Ints) -> DD:
+    columns = np.arange(len(lower.hi))
+    return lower[np.maximum(rows[:, None], columns), np.minimum(rows[:, None], columns)]
+
+
+def _remainders(lower: DD, on_free: DD, multiples: DD, is_wanted: Bools) -> Floats:
+    """G - on_free' multiples, (m, m): the products of what the free columns leave."""
+    remainders: Floats = lower.hi + lower.hi.T
+    np.fill_diagonal(remainders, lower.hi.diagonal())
+    remainders -= on_free.hi.T @ multiples.hi
+    if (remainders.diagonal() < _CANCELLING * lower.hi.diagonal())[is_wanted].any():
+        return (lower.symmetrised() - on_free.T @ multiples).hi
+    return remainders

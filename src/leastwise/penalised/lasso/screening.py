@@ -1,0 +1,130 @@
+"""The path on dense rows with too many columns for a Gram: only a working set's products are ever formed.
+
+A few alphas are solved on the active columns and those most likely to join them. Every other column's optimality is
+then checked, and an alpha that fails is solved again with the columns at fault. The checks of all the folds are one
+matrix product, so the rows are read from memory once a round, not once for each fold and alpha.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from leastwise.core.jit import Floats, Ints
+from leastwise.penalised.lasso.elastic_net import Quadratic
+from leastwise.penalised.lasso.rows import Point, TrainingRows
+from leastwise.penalised.ridge.matrix import STRIP
+from leastwise.threads import ordered_map
+
+_ALPHAS_A_ROUND = 4
+_FEWEST_CANDIDATES = 100  # columns of a working set besides the active ones
+_CANDIDATES_AN_ACTIVE = 0.5
+_LARGEST_WORKING_SET = 3_000
+_TOLERANCE = 1e-13  # by which a gradient may exceed its penalty
+
+
+class Crowded(Exception):
+    """So many columns are active that their products would cost more than coordinate descent."""
+
+
+class Screening:
+    """Follows the paths of several trainings on the same rows, from the largest alpha down."""
+
+    def __init__(self, trainings: list[TrainingRows]) -> None:
+        self._z = trainings[0].held.z
+        self._walkers = list(ordered_map(_Walker, trainings))
+
+    def advance(self, alphas: Floats) -> list[list[Point]]:
+        """Each training's solutions at these further alphas, which fall."""
+        for walker in self._walkers:
+            walker.begin(alphas)
+        busy: list[tuple[_Walker, Floats | None]] = [(walker, None) for walker in self._walkers]
+        while busy:
+            residuals = list(ordered_map(lambda task: task[0].step(task[1]), busy))
+            products = np.split(self._times_rows(np.vstack(residuals)), np.cumsum(list(map(len, residuals))))
+            busy = [(walker, own) for (walker, _), own in zip(busy, products, strict=False) if len(own)]
+        return [walker.points for walker in self._walkers]
+
+    def _times_rows(self, residuals: Floats) -> Floats:
+        width = self._z.shape[1]
+        products = np.empty((len(residuals), width))
+
+        def fill(start: int) -> None:
+            strip = slice(start, start + STRIP)
+            np.matmul(residuals, self._z[:, strip], out=products[:, strip])
+
+        if len(residuals):
+            list(ordered_map(fill, range(0, width, STRIP)))
+        return products
+
+
+class _Walker:
+    """One training's progress. `columns` is its working set, and `values` its solutions there that await a check."""
+
+    def __init__(self, training: TrainingRows) -> None:
+        self.training = training
+        self.points: list[Point] = []
+        self.alphas = np.zeros(0)
+        self.columns: Ints = np.zeros(0, np.int64)
+        self.start = np.zeros(0)
+        self.values = np.zeros((0, 0))
+        self.residuals = np.zeros((0, 0))
+        self._choose(self.columns, training.tie_broken_rates.entry_alphas(training.gradient(training.response)))
+
+    def begin(self, alphas: Floats) -> None:
+        self.alphas = alphas
+        self.points = []
+
+    def step(self, products: Floats | None) -> Floats:
+        """Check the last solutions by their `products` with z, and return the weighted residuals of the next ones."""
+        training = self.training
+        if products is not None:
+            self._check(products * training.stretch)
+        alphas = self.alphas[len(self.points) :][:_ALPHAS_A_ROUND]
+        if not len(alphas):
+            return np.zeros((0, len(training.shares)))
+        columns = training.unit_columns(self.columns)
+        roots = np.sqrt(training.shares)
+        weighted = columns[roots > 0] * roots[roots > 0, None]
+        quadratic = Quadratic(
+            products=weighted.T @ weighted,
+            target=(training.response * training.shares) @ columns,
+            rates=training.tie_broken_rates.take(self.columns),
+        )
+        self.values = quadratic.along(alphas, self.start)
+        self.residuals = training.response - self.values @ columns.T
+        return self.residuals * training.shares
+
+    def _check(self, gradients: Floats) -> None:
+        rates = self.training.tie_broken_rates
+        alphas = self.alphas[len(self.points) :][: len(gradients), None]
+        is_violated = rates.is_wanted(gradients, alphas, _TOLERANCE)
+        is_violated[:, self.columns] = False
+        passed = int(np.append(is_violated.any(axis=1), values=True).argmax())
+        for values, residuals in zip(self.values[:passed], self.residuals, strict=False):
+            self.points.append(self.training.point(self.columns, values, residuals))
+
+        if passed == len(alphas):
+            # Gradients are piecewise linear in alpha, so the next ones are likely to carry on as these did.
+            gradients = np.array([gradients[-1], 2 * gradients[-1] - gradients[0]])
+            urgency = rates.entry_alphas(gradients).max(axis=0)
+            passed -= 1
+            kept = self.columns[self.values[passed] != 0]
+        else:
+            urgency = (rates.entry_alphas(gradients[passed:]) / alphas[passed:]).max(axis=0)
+            urgency[is_violated[passed]] *= 2
+            # Without any progress nothing is let go, so that the set grows until it is enough.
+            kept = self.columns[self.values[passed:].any(axis=0)] if passed else self.columns
+        self.start = self.values[passed]
+        self._choose(kept, urgency)
+
+    def _choose(self, kept: Ints, urgency: Floats) -> None:
+        """The next working set, with `start` moved to it. Overwrites `urgency`."""
+        urgency[kept] = 0.0
+        count = min(max(_FEWEST_CANDIDATES, int(_CANDIDATES_AN_ACTIVE * len(kept))), len(urgency))
+        candidates = np.argpartition(urgency, -count)[-count:]
+        start = np.zeros(len(urgency))
+        start[self.columns] = self.start
+        self.columns = np.union1d(kept, candidates[urgency[candidates] > 0])
+        self.start = start[self.columns]
+        if len(self.columns) > _LARGEST_WORKING_SET:
+            raise Crowded

@@ -1,0 +1,1 @@
+"""Ridge regression: tall, wide and iterative solvers, its path and its result."""

@@ -1,0 +1,213 @@
+"""The quick route for more columns than rows: the eigenvectors of the n x n matrix Z Z', in float64.
+
+With Z the stretched columns and F the free ones, their slopes are Z'Wu and c, where the multipliers u solve
+(Z Z'W + alpha) u + F c = y and F'Wu = 0. That takes O(n^2 p) time, and holds only while Z Z' is well conditioned.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from leastwise.adding import added
+from leastwise.caching import cached_property
+from leastwise.core.block import Block, DenseColumns
+from leastwise.core.coordinates import Coordinates
+from leastwise.core.dd import DD
+from leastwise.core.gram import EXACT_NOISE
+from leastwise.core.jit import Bools, Floats, Ints
+from leastwise.core.numbering import PREDICTORS, RESPONSE
+from leastwise.core.products import cross_products, project
+from leastwise.penalised.penalty import out_of_range
+from leastwise.penalised.ridge.left_out import LeftOutRows
+from leastwise.penalised.ridge.matrix import STRIP, Training, WideMatrix, WideSlopes, judged
+from leastwise.penalised.ridge.spectrum import Spectrum
+from leastwise.sources.columns import EPSILON
+from leastwise.threads import one_blas_thread, ordered_map
+
+_WELL_CONDITIONED = 1e-5  # below this ratio of eigenvalues, a float64 Gram has lost too many digits
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Dual:
+    """`row_products` is Z Z' over all the rows. Over the training rows, `left` is U and `free` is (F'WF)^-1 F'W."""
+
+    training: Training
+    row_products: Floats
+    spectrum: Spectrum
+    left: Floats
+    free: Floats
+    condition: float
+
+    def default_grid(self) -> Floats:
+        return self.spectrum.grid(len(self.left))
+
+    def solved(self, alpha: float) -> WideSlopes:
+        """With one step of iterative refinement, whose two products by Z are taken exactly from the rows.
+
+        Without it every slope is off by a like small amount, which for the least of many thousands is too much.
+        """
+        training = self.training
+        matrix = training.matrix
+        weights = matrix.weights
+        squared_stretch = np.square(training.stretch)
+        multipliers, free_slopes = self._solve(matrix.z[:, RESPONSE], alpha)
+        exact = _WithMultipliers.of(matrix, multipliers)
+        products = exact.products()
+        slopes = products * squared_stretch
+        slopes[training.free_columns] = DD.of(free_slopes)
+
+        # The step also moves u by `onto`, to where F'Wu is exactly zero.
+        onto = -(products.hi[training.free_columns] @ self.free) / weights
+        shortfall = exact.shortfall(slopes, alpha) - self.row_products @ (weights * onto) - alpha * onto
+        correction, free_step = self._solve(shortfall, alpha)
+        correction += onto
+        step = ((weights * correction) @ matrix.z)[PREDICTORS] * squared_stretch
+        step[training.free_columns] = free_step
+
+        residuals = alpha * (multipliers + correction)
+        roots = np.sqrt(weights)
+        error = EPSILON * math.hypot(*(roots * correction)) + EXACT_NOISE * math.hypot(*(roots * multipliers))
+        return judged(training, slopes + step, float(weights @ np.square(residuals)), self.condition * error)
+
+    def path(self, alphas: Floats, columns: Ints) -> tuple[Floats, Floats]:
+        """The slopes of these columns, (alphas, columns); and by alpha, the sum of every slope times its origin."""
+        training = self.training
+        z = training.matrix.z
+        coordinates = training.matrix.coordinates
+        origin = (coordinates.origin * coordinates.scale)[PREDICTORS]
+        squared_stretch = np.square(training.stretch)
+        weighted = self._weighted_multipliers(alphas)
+        free_slopes = self.free @ (z[:, RESPONSE:] - self.row_products @ weighted)
+        slopes = weighted.T @ (z[:, columns] * squared_stretch[columns])
+        slopes[:, np.isin(columns, training.free_columns)] = free_slopes[np.isin(training.free_columns, columns)].T
+        at_origin = (z[:, PREDICTORS] @ (squared_stretch * origin)) @ weighted + origin[
+            training.free_columns
+        ] @ free_slopes
+        return slopes, at_origin
+
+    def held_out_mse(self, alphas: Floats, test: Bools) -> Floats:
+        residuals = self.held_out_residuals(alphas, test)
+        return np.asarray(np.average(np.square(residuals), axis=0, weights=self.training.matrix.weights[test]))
+
+    def held_out_residuals(self, alphas: Floats, test: Bools) -> Floats:
+        """(test rows, alphas)."""
+        training = self.training
+        matrix = training.matrix
+        remainders = matrix.z[:, RESPONSE:] - self.row_products[:, training.rows] @ self._weighted_multipliers(alphas)
+        free_part = matrix.z[np.ix_(test, training.free_columns)] @ (self.free @ remainders[training.rows])
+        return np.asarray(remainders[test] - free_part)
+
+    def left_out(self, alphas: Floats) -> LeftOutRows:
+        """With no least squares residual, 1 - leverage is U^2 @ lost and the residual U @ (lost * signal)."""
+        lost = self.spectrum.lost(alphas)
+        one_less_leverage = np.square(self.left) @ lost
+        with np.errstate(invalid="ignore", divide="ignore"):
+            residuals = self.left @ (lost * self.spectrum.signal[:, None]) / one_less_leverage
+        return LeftOutRows(residuals / self._roots[:, None], one_less_leverage)
+
+    def signal_of(self, slopes: Floats) -> Floats:
+        """U' W^(1/2) [1 X] slopes."""
+        return self.left.T @ (self._roots * (self.training.matrix.z[:, PREDICTORS] @ slopes))
+
+    @cached_property
+    def _roots(self) -> Floats:
+        return np.sqrt(self.training.matrix.weights[self.training.rows])
+
+    def _weighted_multipliers(self, alphas: Floats) -> Floats:
+        """Wu, (training rows, alphas)."""
+        spectrum = self.spectrum
+        gains = spectrum.signal[:, None] / (spectrum.values[:, None] + alphas)
+        return self._roots[:, None] * (self.left @ gains)
+
+    def _solve(self, response: Floats, alpha: float) -> tuple[Floats, Floats]:
+        """u and c for another response than y, on all the rows."""
+        signal = self.left.T @ (self._roots * response)
+        multipliers = self.left @ (signal / (self.spectrum.values + alpha)) / self._roots
+        return multipliers, self.free @ (response - self.row_products @ (self.training.matrix.weights * multipliers))
+
+
+@dataclass(frozen=True, eq=False)
+class _WithMultipliers:
+    """The rows as they were given, with u / `unit` as one more column: what the exact kernels need."""
+
+    blocks: list[Block]
+    coordinates: Coordinates
+    unit: float
+
+    @staticmethod
+    def of(matrix: WideMatrix, multipliers: Floats) -> _WithMultipliers:
+        unit = math.ldexp(1.0, math.frexp(np.abs(multipliers).max())[1])
+        ends = np.cumsum([block.n for block in matrix.blocks])
+        blocks = []
+        for block, values in zip(matrix.blocks, np.split(multipliers / unit, ends), strict=False):
+            column = np.zeros((block.length, 1))
+            column[block.picked(np.arange(block.length)), 0] = values
+            blocks.append(replace(block, parts=(*block.parts, DenseColumns(column))))
+        old = matrix.coordinates
+        coordinates = Coordinates(np.append(old.origin, 0.0), np.append(old.scale, 1.0), old.weight_scale)
+        return _WithMultipliers(blocks=blocks, coordinates=coordinates, unit=unit)
+
+    def products(self) -> DD:
+        """[1 X]'Wu."""
+        columns = len(self.coordinates.origin)
+        mix = DD.of(np.eye(1, columns, columns - 1))
+        total: DD = added(ordered_map(lambda block: cross_products(block, self.coordinates, mix), self.blocks))
+        return total[0, : columns - 2] * self.unit
+
+    def shortfall(self, slopes: DD, alpha: float) -> Floats:
+        """y - [1 X] slopes - alpha u."""
+        mix = DD(np.append(-slopes.hi, [1.0, -alpha * self.unit]), np.append(-slopes.lo, [0.0, 0.0]))[None]
+        by_block = ordered_map(lambda block: project(block, self.coordinates, mix), self.blocks)
+        return np.concatenate(list(by_block))[:, 0]
+
+
+def dual(training: Training, row_products: Floats) -> Dual | None:
+    """None if Z Z', which `row_products` is, or the free columns are too near to singular for float64."""
+    matrix = training.matrix
+    rows = training.rows
+    roots = np.sqrt(matrix.weights[rows])
+    free_columns = matrix.z[np.ix_(rows, training.free_columns)] * roots[:, None]
+    sizes = np.linalg.norm(free_columns, axis=0)
+    count = len(sizes)
+    if count >= len(roots) or not sizes.all():
+        return None
+    basis, singular, right = np.linalg.svd(free_columns / sizes)
+    if count and singular.min() ** 2 < _WELL_CONDITIONED * singular.max() ** 2:
+        return None
+    others = basis[:, count:]  # orthonormal, and orthogonal to the free columns
+    weighted = row_products[np.ix_(rows, rows)] * np.outer(roots, roots)
+    values, vectors = np.linalg.eigh(others.T @ weighted @ others)
+    largest = max(values.max(), weighted.diagonal().max())
+    if values.min() <= _WELL_CONDITIONED * largest:
+        return None
+    left = others @ vectors
+    return Dual(
+        training=training,
+        row_products=row_products,
+        spectrum=Spectrum(values=values, signal=left.T @ (roots * matrix.z[rows, RESPONSE]), free=count, rss=0.0),
+        left=left,
+        free=(right.T / singular / sizes[:, None]) @ basis[:, :count].T * roots,
+        condition=float(largest / values.min()),
+    )
+
+
+def float64_row_products(training: Training) -> Floats:
+    """Z Z' over all the rows."""
+    z = training.matrix.z[:, PREDICTORS]
+
+    def of_strip(start: int) -> Floats:
+        strip = slice(start, start + STRIP)
+        with np.errstate(over="ignore", invalid="ignore"):
+            stretched = z[:, strip] * training.stretch[strip]
+            return stretched @ stretched.T
+
+    row_products = np.zeros((len(z), len(z)))
+    with np.errstate(over="ignore", invalid="ignore"), one_blas_thread():
+        for part in ordered_map(of_strip, range(0, z.shape[1], STRIP)):
+            row_products += part
+    if not np.isfinite(row_products).all():
+        raise out_of_range()
+    return row_products

@@ -1,0 +1,1 @@
+"""Ridge on a sparse design, by conjugate gradients."""

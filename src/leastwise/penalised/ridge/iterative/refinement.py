@@ -1,0 +1,143 @@
+"""The reported fit: preconditioned conjugate gradients, refined from the true residual in double-double."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from leastwise.core.dd import DD
+from leastwise.core.jit import Floats
+from leastwise.core.numbering import ONES, RESPONSE, X_COLUMNS
+from leastwise.penalised.penalty import out_of_range
+from leastwise.penalised.ridge.iterative.descent import ConjugateGradients
+from leastwise.penalised.ridge.iterative.equations import Equations
+from leastwise.sources.columns import EPSILON
+
+MOST_STEPS = 20_000
+_TOLERANCE = 5e-11  # of each coefficient
+_SLIGHT = 1e-6  # of the strongest term's effect: a weaker term is judged against this
+_ROUND = 1e-12  # by which float64 steps may shrink a residual before the true one is taken again
+_MARGIN = 0.5  # of the residual that would just do, at which the steps aim
+_MOST_ROUNDS = 12
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Refined:
+    """Z mix is the residuals, so `mix` is minus the slopes, and then 1. `error` is the worst relative one."""
+
+    mix: DD
+    rss: float
+    error: float
+    steps: int
+
+
+def solve(equations: Equations, alpha: float) -> Refined | None:
+    """None if it does not converge.
+
+    No eigenvalue of A + alpha is below alpha, so a true residual r leaves b within |r| / alpha. Where alpha is so
+    slight that double-double cannot bring that bound down far enough, the correction that r calls for is the error.
+    """
+    reach = _reach(equations)
+    alpha = float(equations.own_alphas(alpha))
+    penalties = DD.of(equations.scales) * alpha * equations.scales
+    if not np.isfinite(penalties.hi).all():
+        raise out_of_range()
+    correction = _corrected(equations, alpha, equations.target.with_columns, 0.0, MOST_STEPS)
+    if correction is None:
+        return None
+    steps = correction.steps
+    mix = DD.of(equations.unfitted - equations.slopes(correction.b))
+    for _ in range(_MOST_ROUNDS):
+        product = equations.rows.exact_gram_times(mix)
+        gradient = (product.with_columns + penalties * mix).hi
+        residual = equations.reduced(gradient)
+        free_change = np.zeros(len(gradient))
+        free_change[equations.free.numbers] = equations.free_slopes(gradient)
+        sizes = _Sizes.of(equations, mix)
+        error_a_residual = sizes.worst(reach) / alpha
+        error = error_a_residual * float(np.linalg.norm(residual)) + sizes.worst(np.abs(free_change))
+        if error <= _TOLERANCE:
+            return Refined(mix=mix, rss=product.squares, error=error, steps=steps)
+
+        wanted = _MARGIN * _TOLERANCE / error_a_residual if error_a_residual else 0.0
+        correction = _corrected(equations, alpha, residual, wanted, MOST_STEPS - steps)
+        if correction is None:
+            return None
+        steps += correction.steps
+        change = equations.slopes(correction.b) + free_change
+        error = sizes.worst(np.abs(change)) + error_a_residual * correction.left
+        if error <= _TOLERANCE:
+            return Refined(mix=mix, rss=product.squares, error=error, steps=steps)
+        mix = mix - change
+    return None
+
+
+def _reach(equations: Equations) -> Floats:
+    """The most that each slope can move when b moves by a length of 1."""
+    free = equations.free
+    lengths = np.sqrt(free.products**2 @ np.square(equations.stretch))
+    reach = equations.stretch.copy()
+    reach[free.numbers] = np.abs(free.inverse) @ lengths
+    return reach
+
+
+@dataclass(frozen=True, eq=False)
+class _Sizes:
+    """What each slope's error is judged against. The intercept's is for the user's origin, which is `origin` away."""
+
+    sizes: Floats
+    origin: Floats
+
+    @staticmethod
+    def of(equations: Equations, mix: DD) -> _Sizes:
+        coordinates = equations.rows.design.coordinates
+        origin = coordinates.origin * coordinates.scale
+        norms = np.sqrt(equations.squares)
+        norms[ONES] = math.sqrt(equations.rows.squares[ONES])
+        sizes = np.abs(mix.hi)
+        sizes[ONES] = abs(mix.hi[ONES] - origin @ mix.hi)
+        strongest = float((sizes * norms)[X_COLUMNS].max(initial=0.0))
+        least_effects = np.full(len(sizes), _SLIGHT * max(strongest, EPSILON * norms[RESPONSE]))
+        least_effects[ONES] = _SLIGHT * max(strongest, norms[RESPONSE])
+        least = np.divide(least_effects, norms, out=np.full(len(sizes), np.inf), where=norms > 0)
+        return _Sizes(np.maximum(sizes, least), np.abs(origin))
+
+    def worst(self, errors: Floats) -> float:
+        """The largest relative error, from those of the slopes."""
+        errors = errors.copy()
+        errors[ONES] += self.origin @ errors
+        return float(np.divide(errors, self.sizes, out=np.zeros(len(errors)), where=self.sizes > 0).max())
+
+
+@dataclass(frozen=True, eq=False)
+class _Correction:
+    """`left` is the length of the residual that the steps claim to leave."""
+
+    b: Floats
+    left: float
+    steps: int
+
+
+def _corrected(
+    equations: Equations, alpha: float, residual: Floats, wanted: float, most_steps: int
+) -> _Correction | None:
+    """Solve (A + alpha) b = residual, until what is left is no longer than `wanted` or float64 can do no more."""
+    b = np.zeros(len(residual))
+    unit = float(np.abs(residual).max())  # the squares of a late round's residual could vanish
+    if not unit:
+        return _Correction(b, left=0.0, steps=0)
+    descent = ConjugateGradients(alpha, residual / unit, equations.diagonal)
+    enough = _ROUND**2 * descent.squares
+    for step in range(1, most_steps + 1):
+        product = equations.times(descent.direction)
+        length = descent.length(product)
+        b += length * descent.direction
+        descent.step(length, product)
+        left = unit * descent.left
+        if descent.squares <= enough or left <= wanted:
+            return _Correction(b * unit, left=left, steps=step)
+        if not math.isfinite(descent.squares):
+            break
+    return None

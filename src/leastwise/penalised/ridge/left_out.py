@@ -1,0 +1,268 @@
+"""Exact leave-one-out errors along the ridge path: residual / (1 - leverage), in O(m) a row and alpha.
+
+Float64 cannot tell a leverage near 1 from 1 itself. So rows of high leverage are set aside, and the others are summed
+again without them. Such a row's 1 - leverage is then found in double-double, and an outlier is refitted as a fold.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from leastwise.adding import added
+from leastwise.core.block import Block
+from leastwise.core.gram import Gram
+from leastwise.core.jit import Bools, Floats, Ints
+from leastwise.core.numbering import RESPONSE, X_COLUMNS
+from leastwise.core.products import gram_of
+from leastwise.estimation.blocks import OverBlocks, over_blocks
+from leastwise.passes import guards
+from leastwise.passes.dataset import CodedDataset
+from leastwise.penalised.penalty import Penalty
+from leastwise.penalised.ridge.matrix import strips
+from leastwise.penalised.ridge.path import RidgePath, path
+from leastwise.validation.from_grams import PathResiduals
+from leastwise.validation.losses import Candidates, Losses, LossSums
+
+_CELLS_AT_A_TIME = 2**17  # rows x alphas: more would leave the cache, and fewer hold the GIL longer
+_FEWEST_ROWS_AT_A_TIME = 64
+NEARLY_ALONE = 1e-4  # the 1 - leverage under which a row is set aside
+
+# A row is an outlier if the others have under this share of a column's variance.
+_OUTLIER_OF_SCALE = 1e-4  # a scale that it has set would hide its own error
+_OUTLIER_OF_DIGITS = 1e-10  # without standardising, only the digits of the formula are at stake
+
+
+@dataclass(frozen=True, eq=False)
+class LeftOutRows:
+    """Each row's leave-one-out residual and its 1 - leverage, both (n, alphas)."""
+
+    residuals: Floats
+    one_less_leverage: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class LeftOut:
+    """A row's residual and 1 - leverage are each that of least squares plus what ridge gives back, so nothing cancels.
+
+    With u its entries of U, they are e + u @ (lost * signal) and (1 - h) + w u^2 @ lost. `given_back` and `freed`
+    are those right-hand factors, (components + 1, alphas), with a last row of ones for e and for 1 - h.
+    Residuals are scaled as the path scales y.
+    """
+
+    path: RidgePath
+    alphas: Floats
+    given_back: Floats
+    freed: Floats
+
+    @staticmethod
+    def along(path: RidgePath, alphas: Floats) -> LeftOut:
+        lost = path.spectrum.lost(alphas)
+        ones = np.ones(len(alphas))
+        return LeftOut(
+            path=path,
+            alphas=alphas,
+            given_back=np.vstack([lost * path.spectrum.signal[:, None], ones]),
+            freed=np.vstack([lost, ones]),
+        )
+
+    def of(self, block: Block) -> LeftOutRows:
+        """By the formula alone, for all the rows of a path whose Gram is exact."""
+        rotated, squares = self._rotated(block)
+        high = np.flatnonzero(squares[:, RESPONSE] < NEARLY_ALONE)
+        if len(high) and block.n > self.path.rank:
+            return self._with_exact_leverage(block, rotated, squares, high)
+        rotated[high, RESPONSE] = 0.0
+        squares[high, RESPONSE] = 0.0
+        return self._combined(rotated, squares)
+
+    def of_ordinary(self, block: Block) -> tuple[Floats, Bools]:
+        """The residuals, (n, alphas); and the rows of high leverage, for which they have no meaning."""
+        rotated, squares = self._rotated(block)
+        return self._combined(rotated, squares).residuals, squares[:, RESPONSE] < NEARLY_ALONE
+
+    def of_high(self, high: HighRows) -> Floats:
+        """The residuals, (rows, alphas)."""
+        block = high.block
+        exact = LeftOut.along(high.whole_path, self.alphas)
+        rows = exact._with_exact_leverage(block, *exact._rotated(block), np.arange(block.n))
+        residuals = rows.residuals / exact.path.coordinates.scale[RESPONSE]
+        for row in np.flatnonzero(high.outliers()).tolist():
+            residuals[row] = PathResiduals.of(high.path_without(row), self.alphas).residuals(
+                block.only(np.array([row]))
+            )[0]
+        return np.asarray(residuals * self.path.coordinates.scale[RESPONSE])
+
+    def high_rows(self, over: OverBlocks) -> HighRows | None:
+        """It takes a pass."""
+        parted: _Parted = over(self._parted)
+        if not parted.high:
+            return None
+        block = Block.stacked(parted.high)
+        own = self.path
+        whole = path(added([parted.others, _exact_gram(block)]), own.epsilons, own.penalty)
+        return HighRows(block=block, others=parted.others, whole_path=whole)
+
+    def _parted(self, block: Block) -> _Parted:
+        squares = (self._rotated(run)[1] for run in _runs(block, self.path.rank + 1))
+        is_high = np.concatenate([own[:, RESPONSE] < NEARLY_ALONE for own in squares])
+        high = [Block.stacked([block.only(is_high)])] if is_high.any() else []
+        return _Parted(high, _exact_gram(block.only(~is_high)))
+
+    def _rotated(self, block: Block) -> tuple[Floats, Floats]:
+        """u and w u^2, with e and 1 - h in the place of y."""
+        weights = self.path.coordinates.weighed(block.picked_weights())
+        rotated = self.path.rotated(block)
+        squares = np.square(rotated)
+        if (weights != 1).any():
+            squares *= weights[:, None]
+        squares[:, RESPONSE] = 0.0
+        squares[:, RESPONSE] = 1 - squares.sum(axis=1)
+        return rotated, squares
+
+    def _with_exact_leverage(self, block: Block, rotated: Floats, squares: Floats, rows: Ints) -> LeftOutRows:
+        rest, residuals = self.path.exact_least_squares(block.only(rows))
+        rotated[rows, RESPONSE] = residuals
+        squares[rows, RESPONSE] = rest
+        combined = self._combined(rotated, squares)
+        # The alpha that stands for 0 is not small beside every 1 - h.
+        is_determined = rest > 0
+        by_least_squares = residuals[is_determined] / rest[is_determined]
+        combined.residuals[np.ix_(rows[is_determined], self.alphas == 0)] = by_least_squares[:, None]
+        return combined
+
+    def _combined(self, rotated: Floats, squares: Floats) -> LeftOutRows:
+        not_free = slice(self.path.spectrum.free, None)
+        residuals = rotated[:, not_free] @ self.given_back
+        one_less_leverage = squares[:, not_free] @ self.freed
+        with np.errstate(invalid="ignore", divide="ignore"):
+            residuals /= one_less_leverage
+        return LeftOutRows(residuals, one_less_leverage)
+
+
+@dataclass(frozen=True, eq=False)
+class _Parted:
+    """Some rows: blocks of those of `high` leverage, and the exact Gram of the `others`."""
+
+    high: list[Block]
+    others: Gram | None
+
+    def __add__(self, other: _Parted) -> _Parted:
+        return _Parted(self.high + other.high, added([self.others, other.others]))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class HighRows:
+    """The `block` of the rows of high leverage, in order. The Grams of the `others` and of the whole are exact."""
+
+    block: Block
+    others: Gram | None
+    whole_path: RidgePath
+
+    def outliers(self) -> Bools:
+        block = self.block
+        weights = block.picked_weights()
+        origin = self.whole_path.coordinates.origin
+        values = block.shifted(origin, np.ones(block.m))
+        if self.others:  # two rows stand for them, with their weight, mean and variance
+            moments = self.others.moments()
+            values = np.vstack([values, moments.mean - origin + moments.sd, moments.mean - origin - moments.sd])
+            weights = np.append(weights, [moments.weight / 2] * 2)
+        return outliers(values, np.arange(block.m)[X_COLUMNS], weights, self.whole_path.penalty)[: block.n]
+
+    def path_without(self, row: int) -> RidgePath:
+        training = added([self.others, _exact_gram(self.block.only(np.arange(self.block.n) != row))])
+        return path(training, self.whole_path.epsilons, self.whole_path.penalty)
+
+
+def losses(whole: RidgePath, over: OverBlocks, candidates: Candidates) -> Losses:
+    """One pass, and one more if some row has high leverage."""
+    left_out = LeftOut.along(whole, candidates.alphas)
+    ordinary: Flagged = over(partial(_ordinary_losses, left_out, candidates.reference))
+    sums = ordinary.sums
+    if ordinary.has_high and (high := left_out.high_rows(over)):
+        weights = whole.coordinates.weighed(high.block.picked_weights())
+        sums += LossSums.of(np.square(left_out.of_high(high)), weights, candidates.reference)
+    return sums.averaged(candidates.reference)
+
+
+def residuals(rows: CodedDataset, epsilons: Floats, penalty: Penalty, alpha: float) -> Floats:
+    """Those behind `losses`, for each usable row and in the user's units."""
+    over = over_blocks(rows)
+    whole = path(over(_exact_gram), epsilons, penalty)
+    left_out = LeftOut.along(whole, np.array([alpha]))
+    by_piece = [each for each in rows.map(lambda piece: piece.block.n and left_out.of_ordinary(piece.block)) if each]
+    values, is_high = map(np.concatenate, zip(*by_piece, strict=True))
+    if is_high.any() and (high := left_out.high_rows(over)):
+        values[is_high] = left_out.of_high(high)
+    return np.asarray(values[:, 0] / whole.coordinates.scale[RESPONSE])
+
+
+@dataclass(frozen=True, eq=False)
+class Flagged:
+    """The `sums` of some rows' losses, and whether a row of high leverage was met, which the formula cannot serve."""
+
+    sums: LossSums
+    has_high: bool
+
+    def __add__(self, other: Flagged) -> Flagged:
+        return Flagged(self.sums + other.sums, self.has_high or other.has_high)
+
+
+def _ordinary_losses(left_out: LeftOut, reference: int, block: Block) -> Flagged:
+    def of_run(run: Block) -> Flagged:
+        values, is_high = left_out.of_ordinary(run)
+        weights = left_out.path.coordinates.weighed(run.picked_weights())
+        has_high = bool(is_high.any())
+        if has_high:
+            values = values[~is_high]
+            weights = weights[~is_high]
+        return Flagged(LossSums.of(np.square(values, out=values), weights, reference), has_high)
+
+    total: Flagged = added(map(of_run, _runs(block, len(left_out.alphas))))
+    return total
+
+
+def _runs(block: Block, width: int) -> Iterator[Block]:
+    rows = block.picked(np.arange(block.length))
+    step = max(_CELLS_AT_A_TIME // width, _FEWEST_ROWS_AT_A_TIME)
+    return (replace(block, rows=rows[start : start + step]) for start in range(0, block.n, step))
+
+
+def _exact_gram(block: Block) -> Gram | None:
+    if not block.n:
+        return None
+    gram = gram_of(block, exact=True)
+    if gram is None:
+        raise guards.overflowing()
+    return gram
+
+
+def outliers(values: Floats, columns: Ints, weights: Floats, penalty: Penalty) -> Bools:
+    """The rows of `values` that have nearly all the weight, or nearly all the variance of one of these `columns`.
+
+    A column that is constant without the row, as the dummy of its own level is, does not count.
+    """
+    share = _OUTLIER_OF_SCALE if penalty.standardize else _OUTLIER_OF_DIGITS
+    shares = weights / weights.sum()
+    is_outlier: Bools = shares > 1 - share
+    for strip in strips(columns):
+        own = values[:, strip]
+        centred = own - shares @ own
+        sizes = np.abs(centred).max(axis=0)
+        sizes[sizes == 0] = 1.0
+        squares = np.square(centred / sizes) * shares[:, None]
+        furthest = squares.argmax(axis=0)
+        is_other = np.arange(len(own))[:, None] != furthest
+        others = np.where(is_other, own - own[furthest - 1, np.arange(len(strip))], 0.0)
+        varies = others.any(axis=0)
+        others /= sizes
+        their_shares = np.where(is_other, shares[:, None], 0.0)
+        others -= (their_shares * others).sum(axis=0) / their_shares.sum(axis=0)
+        is_outlier[
+            furthest[varies & ((their_shares * np.square(others)).sum(axis=0) < share * squares.sum(axis=0))]
+        ] = True
+    return is_outlier

@@ -1,0 +1,182 @@
+"""All the rows as one array, for ridge on more columns than rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from leastwise.caching import cached_property
+from leastwise.core.block import Block
+from leastwise.core.coordinates import Coordinates, coordinates_for
+from leastwise.core.dd import DD
+from leastwise.core.exact_kernel import HIGH, LOW
+from leastwise.core.gram import Moments
+from leastwise.core.jit import Bools, Floats, Ints
+from leastwise.core.numbering import PREDICTORS, RESPONSE
+from leastwise.core.products import origin_of
+from leastwise.penalised.penalty import Penalty
+from leastwise.sources.columns import EPSILON
+from leastwise.threads import ordered_map
+
+STRIP = 2048  # columns worked on at a time
+_CANCELLING_VARIANCE = 1e-1  # beside the mean square: under this the variance is formed again, about the mean
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class WideMatrix:
+    """`z` is [1 X y] in `coordinates`, rounded to float64, and `weights` are scaled. `blocks` hold the same rows."""
+
+    blocks: list[Block]
+    z: Floats
+    weights: Floats
+    coordinates: Coordinates
+    low: Floats
+    high: Floats
+    epsilons: Floats
+
+    @property
+    def every_row(self) -> Bools:
+        return np.ones(len(self.z), dtype=np.bool_)
+
+    def moments(self, rows: Bools) -> Moments:
+        """Over the rows that this mask selects; the ranges are those of all the rows."""
+        coordinates = self.coordinates
+        shares = np.where(rows, self.weights, 0.0) / (self.weights @ rows)
+        mean = shares @ self.z
+        square = np.einsum("i,ij,ij->j", shares, self.z, self.z)
+        variance = square - mean**2
+        for columns in strips(np.flatnonzero(variance < _CANCELLING_VARIANCE * square)):
+            values = self.z[np.ix_(rows, columns)]
+            values -= values[0].copy()  # so that a constant column is exactly zero
+            variance[columns] = shares[rows] @ np.square(values - shares[rows] @ values)
+        return Moments(
+            weight=float(self.weights @ rows / coordinates.weight_scale / coordinates.weight_scale),
+            mean=coordinates.origin + mean / coordinates.scale,
+            sd=np.sqrt(variance) / coordinates.scale,
+            low=self.low,
+            high=self.high,
+        )
+
+    def exact(self, columns: Ints) -> DD:
+        """These columns of z without any rounding, (n, columns)."""
+        hi = self.z.take(columns, axis=1)
+        if self._rounded_off is None:
+            return DD.of(hi)
+        return DD(hi, self._rounded_off.take(columns, axis=1))
+
+    @cached_property
+    def _rounded_off(self) -> Floats | None:
+        """What `z` lacks. None if that is nothing, as for dummies and whole numbers."""
+        rest = None
+        first_row = 0
+        for block in self.blocks:
+            rows = slice(first_row, first_row + block.n)
+            first_row = rows.stop
+            for columns, values in _column_runs(block):
+                shifted = (values - self.coordinates.origin[columns]) * self.coordinates.scale[columns]
+                lacking = (shifted.hi - self.z[rows, columns]) + shifted.lo
+                if lacking.any():
+                    rest = np.zeros(self.z.shape) if rest is None else rest
+                    rest[rows, columns] = lacking
+        return rest
+
+
+def _column_runs(block: Block) -> Iterator[tuple[slice, DD]]:
+    """The block's values a strip at a time, with the columns of z that they become."""
+    first = 1
+    for part in (each.dense() for each in block.parts):
+        for start in range(0, part.hi.shape[1], STRIP):
+            values = DD.of(block.picked(part.hi[:, start : start + STRIP]))
+            if part.lo is not None:
+                values = DD(values.hi, block.picked(part.lo[:, start : start + STRIP]))
+            columns = slice(first, first + values.hi.shape[1])
+            first = columns.stop
+            yield columns, values
+
+
+def strips(columns: Ints) -> list[Ints]:
+    return [columns[start : start + STRIP] for start in range(0, len(columns), STRIP)]
+
+
+def gather(blocks: list[Block], epsilons: Floats, penalty: Penalty) -> WideMatrix:
+    blocks = [block for block in blocks if block.n]
+    ranges = np.array(list(ordered_map(Block.ranges, blocks)))
+    low = ranges[:, LOW].min(axis=0)
+    high = ranges[:, HIGH].max(axis=0)
+    origin = origin_of(blocks[0]) if penalty.centred else np.zeros(len(low))
+    coordinates = coordinates_for(origin, low, high)
+    ends = np.cumsum([block.n for block in blocks])
+    z = np.empty((sum(block.n for block in blocks), len(low)))
+
+    def fill(k: int) -> None:
+        blocks[k].shifted(coordinates.origin, coordinates.scale, z[ends[k] - blocks[k].n : ends[k]])
+
+    list(ordered_map(fill, range(len(blocks))))
+    weights = coordinates.weighed(np.concatenate([block.picked_weights() for block in blocks]))
+    return WideMatrix(
+        blocks=blocks, z=z, weights=weights, coordinates=coordinates, low=low, high=high, epsilons=epsilons
+    )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Training:
+    """The rows of a matrix that a fit sees, and the penalty as they scale it.
+
+    A penalised column of [1 X] times its `stretch` has the plain penalty alpha * b^2. The stretch is 0 for the
+    `free_columns`, and for a column that gets no coefficient.
+    """
+
+    matrix: WideMatrix
+    penalty: Penalty
+    rows: Bools
+    moments: Moments
+    stretch: Floats
+    free_columns: Ints
+
+    @staticmethod
+    def of(matrix: WideMatrix, penalty: Penalty, rows: Bools) -> Training:
+        coordinates = matrix.coordinates
+        moments = matrix.moments(rows)
+        scales = penalty.scales(moments, matrix.epsilons) * coordinates.scale[PREDICTORS] * coordinates.weight_scale
+        return Training(
+            matrix=matrix,
+            penalty=penalty,
+            rows=rows,
+            moments=moments,
+            stretch=np.divide(1.0, scales, out=np.zeros(len(scales)), where=scales > 0),
+            free_columns=penalty.free_columns(moments, matrix.epsilons),
+        )
+
+    @cached_property
+    def norms(self) -> Floats:
+        """Of each column of z, over the training rows and with their weights."""
+        coordinates = self.matrix.coordinates
+        spread = np.hypot(self.moments.sd, self.moments.mean - coordinates.origin) * coordinates.scale
+        norms: Floats = spread * np.sqrt(self.matrix.weights @ self.rows)
+        return norms
+
+
+@dataclass(frozen=True, eq=False)
+class WideSlopes:
+    """The slopes of [1 X] at one alpha, in the matrix's coordinates, and the worst one's estimated relative error."""
+
+    slopes: DD
+    rss: float
+    error: float
+
+
+def judged(training: Training, slopes: DD, rss: float, multiplier_error: float) -> WideSlopes:
+    """A penalised slope is stretch^2 * z'Wu, so an error of this norm in the multipliers u bounds its own.
+
+    A slope that moves the fit by less than y's rounding is judged against that, and within its error it is zero.
+    """
+    norms = training.norms[PREDICTORS]
+    noise = multiplier_error * (norms * training.stretch) * training.stretch
+    negligible = np.divide(EPSILON * training.norms[RESPONSE], norms, out=np.zeros(len(norms)), where=norms > 0)
+    sizes = np.maximum(np.abs(slopes.hi), negligible)
+    errors = np.divide(noise, sizes, out=np.zeros(len(norms)), where=sizes > 0)
+    is_zero = (np.abs(slopes.hi) <= noise) & (noise <= negligible)
+    settled = DD(np.where(is_zero, 0.0, slopes.hi), np.where(is_zero, 0.0, slopes.lo))
+    return WideSlopes(slopes=settled, rss=rss, error=float(errors[~is_zero].max(initial=0.0)))

@@ -1,0 +1,251 @@
+"""The exact route for more columns than rows: reduce them to about n, and fit those as tall data is fitted."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from leastwise.adding import added
+from leastwise.caching import cached_property
+from leastwise.core.block import Block, DenseColumns
+from leastwise.core.dd import DD
+from leastwise.core.gram import Gram
+from leastwise.core.jit import Bools, Floats, Ints
+from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE
+from leastwise.core.products import gram_of
+from leastwise.estimation.estimate import Estimate
+from leastwise.estimation.units import exact_user_units
+from leastwise.penalised.penalty import Penalty, out_of_range
+from leastwise.penalised.ridge import tall
+from leastwise.penalised.ridge.left_out import LeftOut, LeftOutRows
+from leastwise.penalised.ridge.matrix import Training, WideSlopes, judged, strips
+from leastwise.penalised.ridge.path import RidgePath, path
+from leastwise.penalised.ridge.reduction import Reduction, reduce_columns
+from leastwise.penalised.ridge.spectrum import Spectrum
+from leastwise.validation import from_grams
+
+_DOMINANT = 1e3  # times the size of the n-th largest column
+_COMBINING = 2.0**-102  # relative error of a column that was combined in double-double
+_REDUCTION_NOISE = 1e-23  # in an entry of L, beside the largest
+_ROUNDING = 16  # singular values up to this many times the input's rounding say nothing about the data
+
+
+@dataclass(frozen=True, eq=False)
+class Narrowed:
+    """The stretched penalised columns over all the rows: the `dominant` ones as they are, and the rest reduced.
+
+    A column such as nanosecond timestamps would drown the others in the products of the rows.
+    """
+
+    dominant: Ints
+    reduction: Reduction | None
+
+    @staticmethod
+    def of(training: Training) -> Narrowed:
+        sizes = training.norms[PREDICTORS] * training.stretch
+        penalised = np.flatnonzero(training.stretch)
+        n = len(training.rows)
+        if len(penalised) <= n:
+            return Narrowed(dominant=penalised, reduction=None)
+        is_dominant = sizes[penalised] > _DOMINANT * np.sort(sizes[penalised])[-n]
+        reduction = reduce_columns(partial(_stretched, training), penalised[~is_dominant])
+        return Narrowed(dominant=penalised[is_dominant], reduction=reduction)
+
+
+def _stretched(training: Training, columns: Ints) -> DD:
+    return training.matrix.exact(columns) * training.stretch[columns]
+
+
+@dataclass(frozen=True, eq=False)
+class Reduced:
+    """A narrow problem that stands for the wide one. Its columns are the ones, the other free columns, the
+    dominant ones, L and y, and its user's units are the matrix's coordinates."""
+
+    training: Training
+    narrowed: Narrowed
+
+    @property
+    def spectrum(self) -> Spectrum:
+        own = self._path.spectrum
+        scale = self._path.coordinates.residual_scale
+        return replace(own, signal=own.signal / scale, rss=own.rss / scale / scale)
+
+    def default_grid(self) -> Floats:
+        """It stops short of the singular values that only the rounding of the input gives."""
+        training = self.training
+        spectrum = self.spectrum
+        matrix = training.matrix
+        sizes = np.hypot(training.moments.mean, training.moments.sd) * matrix.coordinates.scale
+        rounding = (matrix.epsilons * sizes)[PREDICTORS] * training.stretch * math.sqrt(matrix.weights.mean())
+        # Each column's rounding can stand for one singular value at most, so the largest n do not count.
+        rounding = np.sort(rounding)[: max(len(rounding) - len(training.rows), 1)]
+        is_real = np.sqrt(spectrum.values) > _ROUNDING * np.linalg.norm(rounding)
+        rss = spectrum.rss + float(np.square(spectrum.signal[~is_real]).sum())
+        real = replace(spectrum, values=spectrum.values[is_real], signal=spectrum.signal[is_real], rss=rss)
+        return real.grid(len(training.rows))
+
+    def solved(self, alpha: float) -> WideSlopes:
+        """Fit the narrow problem, and turn the slopes of L into those of the columns that it stands for."""
+        training = self.training
+        block = self._block
+        estimate, error = tall.fit_at(
+            self._gram, self._epsilons, self._penalty, alpha, block.n, lambda compute: compute(block)
+        )
+        narrow = self._shared_among_aliased(exact_user_units(estimate.slopes, estimate.coordinates), estimate)
+        slopes = DD.of(np.zeros(len(training.stretch)))
+        slopes[self._kept_columns] = narrow[self._of_kept] * self._kept_stretch
+        if self._penalty.intercept:
+            slopes[ONES] = narrow[ONES]
+        reduction = self.narrowed.reduction
+        if reduction:
+            slopes[reduction.numbers] = reduction.expanded(narrow[self._of_lower]) * training.stretch[reduction.numbers]
+        rss = float(estimate.unscaled(estimate.rss))
+        is_reduced = np.isin(np.arange(len(training.stretch)), self.narrowed.dominant, invert=True)
+        of_reduced = replace(training, stretch=np.where(is_reduced, training.stretch, 0.0))
+        solved = judged(of_reduced, slopes, rss, _COMBINING * math.sqrt(rss) / alpha)
+        return replace(solved, error=max(solved.error, error))
+
+    def path(self, alphas: Floats, columns: Ints) -> tuple[Floats, Floats]:
+        """The slopes of these columns, (alphas, columns); and by alpha, the sum of every slope times its origin."""
+        training = self.training
+        coordinates = training.matrix.coordinates
+        origin = (coordinates.origin * coordinates.scale)[PREDICTORS]
+
+        # Each result is a combination of the narrow slopes, and a column of `mix` holds its amounts.
+        wanted = slice(len(columns))
+        at_origin = len(columns)
+        mix = np.zeros((self._block.m - 1, len(columns) + 1))
+        mix[ONES, wanted] = np.where(columns == ONES, 1.0, 0.0)
+        mix[self._of_kept, wanted] = np.where(self._kept_columns[:, None] == columns, self._kept_stretch[:, None], 0.0)
+        mix[self._of_kept, at_origin] = origin[self._kept_columns] * self._kept_stretch
+        reduction = self.narrowed.reduction
+        if reduction:
+            reduced = np.flatnonzero(np.isin(columns, reduction.numbers))
+            rotated = reduction.rotated(_stretched(training, columns[reduced]))
+            mix[self._of_lower, reduced] = rotated * training.stretch[columns[reduced]]
+            mix[self._of_lower, at_origin] = self._rotated_sum(reduction, origin * training.stretch)
+        combined = self._path.coefficients(alphas) @ mix
+        return combined[:, wanted], combined[:, at_origin]
+
+    def held_out_mse(self, alphas: Floats, test: Bools) -> Floats:
+        mse, _ = from_grams.held_out_mse(self._path, self._gram_of_rows(test), alphas)
+        y_scale = self._path.coordinates.scale[RESPONSE]
+        return np.asarray(mse / y_scale / y_scale)
+
+    def held_out_residuals(self, alphas: Floats, test: Bools) -> Floats:
+        """(test rows, alphas)."""
+        return from_grams.PathResiduals.of(self._path, alphas).residuals(self._block.only(test))
+
+    def left_out(self, alphas: Floats) -> LeftOutRows:
+        narrow = LeftOut.along(self._path, alphas).of(self._block)
+        return replace(narrow, residuals=narrow.residuals / self._path.coordinates.scale[RESPONSE])
+
+    def signal_of(self, slopes: Floats) -> Floats:
+        """U' W^(1/2) [1 X] slopes."""
+        matrix = self.training.matrix
+        coordinates = self._path.coordinates
+        left = self._path.rotated(self._block)[:, self._path.spectrum.free : RESPONSE]
+        return np.asarray(left.T @ (matrix.weights * (matrix.z[:, PREDICTORS] @ slopes)) * coordinates.weight_scale)
+
+    def _rotated_sum(self, reduction: Reduction, amounts: Floats) -> Floats:
+        """Q @ amounts."""
+        sums = (DD.of(amounts[None, strip]) @ _stretched(self.training, strip).T for strip in strips(reduction.numbers))
+        return reduction.rotated(added(sums).T.copy())[:, 0]
+
+    def _shared_among_aliased(self, narrow: DD, estimate: Estimate) -> DD:
+        """Free columns that others span take the shortest of the equally good solutions, in columns of unit norm.
+
+        A wide fit keeps no factor, and without one it could not say what a coefficient is aliased with.
+        """
+        factor = estimate.factor
+        count = len(self._free_columns) + 1
+        aliased = np.flatnonzero(~factor.kept[1:count]) + 1
+        if not len(aliased):
+            return narrow
+        idle = factor.basis.hi[aliased, :count]
+        idle[:, ONES] = factor.constants[aliased]
+        idle *= factor.coordinates.scale[:count]
+        norms = self.training.norms[np.append(ONES, self._free_columns)]
+        amounts = np.linalg.lstsq(idle.T * norms[:, None], narrow.hi[:count] * norms)[0]
+        narrow[:count] = narrow[:count] - amounts @ idle
+        return narrow
+
+    @property
+    def _free_columns(self) -> Ints:
+        columns = self.training.free_columns
+        return columns[columns > ONES]
+
+    @property
+    def _kept_columns(self) -> Ints:
+        """Those that the narrow problem has as they are."""
+        return np.append(self._free_columns, self.narrowed.dominant)
+
+    @property
+    def _of_kept(self) -> slice:
+        """Where those are among the narrow slopes."""
+        return slice(1, len(self._kept_columns) + 1)
+
+    @property
+    def _of_lower(self) -> slice:
+        """And where the columns of L are."""
+        return slice(self._of_kept.stop, None)
+
+    @property
+    def _kept_stretch(self) -> Floats:
+        return np.append(np.ones(len(self._free_columns)), self.training.stretch[self.narrowed.dominant])
+
+    @cached_property
+    def _block(self) -> Block:
+        matrix = self.training.matrix
+        parts = [matrix.exact(self._kept_columns) * self._kept_stretch]
+        if self.narrowed.reduction:
+            parts.append(self.narrowed.reduction.lower)
+        parts.append(matrix.exact(np.array([matrix.z.shape[1] - 1])))
+        narrow = DenseColumns(np.hstack([part.hi for part in parts]), np.hstack([part.lo for part in parts]))
+        return Block((narrow,), len(matrix.z), matrix.weights)
+
+    @cached_property
+    def _penalty(self) -> Penalty:
+        """A penalised intercept is one of the stretched columns."""
+        return Penalty(
+            intercept=self.training.penalty.centred,
+            standardize=False,
+            penalize_intercept=False,
+            unpenalized=tuple(range(1, len(self._free_columns) + 1)),
+        )
+
+    @cached_property
+    def _epsilons(self) -> Floats:
+        """Each narrow column's rounding, beside its size. A free column's goes with its values before they were
+        shifted. L's is the same throughout, so a column of it that should be zero in a training fold is all noise."""
+        training = self.training
+        moments = training.moments
+        free = self._free_columns
+        unshifted = np.hypot(moments.mean, moments.sd)[free]
+        shifted = np.hypot(moments.mean - training.matrix.coordinates.origin, moments.sd)[free]
+        epsilons = np.zeros(self._block.m)
+        epsilons[1 : len(free) + 1] = training.matrix.epsilons[free] * unshifted / shifted
+        if self.narrowed.reduction:
+            of_lower = slice(self._of_lower.start, RESPONSE)
+            narrow = self._gram.moments()
+            sizes = np.hypot(narrow.mean, narrow.sd)[of_lower]
+            noise = _REDUCTION_NOISE * np.abs(self.narrowed.reduction.lower.hi).max(initial=0.0)
+            epsilons[of_lower] = noise / np.maximum(sizes, noise)
+        return epsilons
+
+    @cached_property
+    def _gram(self) -> Gram:
+        return self._gram_of_rows(self.training.rows)
+
+    @cached_property
+    def _path(self) -> RidgePath:
+        return path(self._gram, self._epsilons, self._penalty)
+
+    def _gram_of_rows(self, rows: Bools) -> Gram:
+        gram = gram_of(self._block.only(rows), exact=True)
+        if gram is None:
+            raise out_of_range()
+        return gram

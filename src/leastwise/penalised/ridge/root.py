@@ -1,0 +1,95 @@
+"""Pose ridge on a Gram, and take its triangular root in an order that keeps the digits."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from leastwise.caching import cached_property
+from leastwise.core import solve
+from leastwise.core.gram import Gram, Moments
+from leastwise.core.jit import Floats, Ints
+from leastwise.core.ldl import Elimination, Problem, eliminate, square_root
+from leastwise.core.numbering import PREDICTORS
+from leastwise.penalised.penalty import Penalty
+from leastwise.penalised.ridge.cholesky import pivoted_cholesky
+
+_PIVOT_FROM = 1e3  # columns that cancel or differ in size by more than this are eliminated strongest first
+
+
+@dataclass(frozen=True, eq=False)
+class GramRoot:
+    """R with R'R = G, for the columns in `order`: the free ones, the penalised ones, then y."""
+
+    order: Ints
+    problem: Problem
+    matrix: Floats
+    elimination: Elimination
+
+    @staticmethod
+    def of(problem: Problem, order: Ints) -> GramRoot:
+        if (order != np.arange(len(order))).any():
+            problem = problem.reordered(order)
+        matrix, elimination = square_root(problem)
+        return GramRoot(order=order, problem=problem, matrix=matrix, elimination=elimination)
+
+    @cached_property
+    def cancellation(self) -> Floats:
+        """For each column, the size of what its remainder is made from over the remainder's own. 0 if aliased."""
+        pivots = self.elimination.pivots
+        made_from = np.abs(self.elimination.basis.hi) @ np.sqrt(self.problem.products.hi.diagonal())
+        return np.asarray(np.divide(made_from, np.sqrt(pivots), out=np.zeros(len(pivots)), where=pivots > 0))
+
+
+def posed(gram: Gram, moments: Moments, epsilons: Floats, penalty: Penalty) -> tuple[Problem, Floats]:
+    """The problem, and the penalty scales in its coordinates."""
+    problem = solve.pose(gram, moments, epsilons, intercept=penalty.intercept, centred=penalty.centred)
+    coordinates = problem.coordinates
+    scales = penalty.scales(moments, epsilons) * coordinates.scale[PREDICTORS] * coordinates.weight_scale
+    return _with_free_columns_decided(problem, scales), scales
+
+
+def _with_free_columns_decided(problem: Problem, scales: Floats) -> Problem:
+    """Find the free columns that other free ones span, and then set their rounding aside.
+
+    It would otherwise count against every penalised column that leans on them, and alias it.
+    """
+    free = np.flatnonzero(scales == 0)
+    if not problem.is_exact or not problem.rounding[free].any():
+        return problem
+    pivots = eliminate(problem.reordered(np.append(free, len(scales)))).pivots[PREDICTORS]
+    skip = problem.skip.copy()
+    skip[free] = pivots == 0
+    rounding = problem.rounding.copy()
+    rounding[free] = 0.0
+    return replace(problem, skip=skip, rounding=rounding)
+
+
+def root_of(problem: Problem, scales: Floats) -> GramRoot:
+    """Columns that are nearly collinear or in unlike units are pivoted, so that the root's rows fall in size and
+    are far from parallel. Rounding such a root to float64 keeps even its smallest singular values."""
+    free = np.flatnonzero(scales == 0)
+    penalised = np.flatnonzero(scales > 0)
+    y = [len(scales)]
+    sizes = np.sqrt(problem.products.hi.diagonal()[penalised]) / scales[penalised]
+    if sizes.max(initial=0.0) > _PIVOT_FROM * sizes[sizes > 0].min(initial=np.inf):
+        penalised = penalised[np.argsort(-sizes, kind="stable")]
+    root = GramRoot.of(problem, np.concatenate([free, penalised, y]))
+    if not problem.is_exact or not _needs_pivoting(root, scales):
+        return root  # a fast Gram that cancels so much is about to be replaced
+    floors = np.where(problem.skip, np.inf, np.square(problem.error + problem.rounding))[PREDICTORS]
+    priorities = np.divide(1.0, scales, out=np.full(len(scales), np.inf), where=scales > 0)
+    cholesky = pivoted_cholesky(problem.products.symmetrised()[PREDICTORS, PREDICTORS], floors, priorities)
+    return GramRoot.of(problem, np.concatenate([free, cholesky.in_order(penalised), y]))
+
+
+def _needs_pivoting(root: GramRoot, scales: Floats) -> bool:
+    """Whether a penalised column cancels, or is aliased before far smaller ones that could have taken its rest."""
+    positions = np.flatnonzero(scales[root.order[PREDICTORS]] > 0)
+    if root.cancellation[positions].max(initial=0.0) >= _PIVOT_FROM:
+        return True
+    sizes = np.sqrt(root.problem.products.hi.diagonal()[positions]) / scales[root.order[positions]]
+    is_kept = root.elimination.pivots[positions] > 0
+    largest_aliased = np.maximum.accumulate(np.where(is_kept, 0.0, sizes))
+    return bool((largest_aliased > _PIVOT_FROM * sizes)[is_kept].any())

@@ -1,0 +1,104 @@
+"""One SVD that serves every alpha.
+
+With the unpenalised columns projected out and the rest divided by their penalty scale, X = U diag(s) V'.
+Ridge keeps the share s^2 / (s^2 + alpha) of y's component along each column of U.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from leastwise.core.jit import Floats
+from leastwise.penalised.penalty import out_of_range
+
+_NEARLY_ZERO = 1e-18  # times the least s^2: the alpha that stands for 0
+_SMALLEST_ALPHA = 1e-300
+
+# The default grid runs from where every component has lost under _LEAST_LOST to where each keeps under 1 / _HEAVIEST.
+_LEAST_LOST = 1e-3
+_LEAST_LOST_WITHOUT_NOISE = 1e-4
+_HEAVIEST = 1e3
+_BELOW_BEST = 0.1  # it also starts at this share of any component's best alpha
+_LEAST_NOISE = 1e-16  # beside y's sum of squares
+_FEWEST_ALPHAS = 100
+_ALPHAS_A_DECADE = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    """`values` are s^2 and `signal` is U'y. `free` counts the unpenalised columns; `rss` is that of alpha 0.
+
+    The grid goes no lower than `least_alpha`, under which the arithmetic could not tell the slopes.
+    """
+
+    values: Floats
+    signal: Floats
+    free: int
+    rss: float
+    least_alpha: float = 0.0
+
+    def lost(self, alphas: Floats) -> Floats:
+        """(components, alphas): the share of each component that is shrunk away."""
+        alphas = self.positive(alphas)
+        return alphas / (self.values[:, None] + alphas)
+
+    def kept(self, alphas: Floats) -> Floats:
+        """1 - `lost`, without the subtraction."""
+        return self.values[:, None] / (self.values[:, None] + self.positive(alphas))
+
+    def positive(self, alphas: Floats) -> Floats:
+        """Alpha 0 as a limit, which is least squares wherever that is unique."""
+        least_value = self.values[self.values > 0].min(initial=1.0)
+        return np.maximum(alphas, max(_NEARLY_ZERO * least_value, _SMALLEST_ALPHA))
+
+    def rss_at(self, alphas: Floats) -> Floats:
+        """rss + sum((lost * signal)^2)."""
+        return np.asarray(self.rss + np.square(self.signal) @ np.square(self.lost(alphas)))
+
+    def ols_df_resid(self, n: int) -> int:
+        return n - self.free - len(self.values)
+
+    def df_resid(self, n: int, alphas: Floats) -> Floats:
+        """n - trace(H), with H the hat matrix."""
+        return np.asarray(self.ols_df_resid(n) + self.lost(alphas).sum(axis=0))
+
+    def error_df(self, n: int, alphas: Floats) -> Floats:
+        """Satterthwaite's degrees of freedom for the RSS, trace(M)^2 / trace(M^2) with M = (I - H)^2.
+
+        They are n - p at alpha 0, and not near 0 when p > n.
+        """
+        ols_df = self.ols_df_resid(n)
+        shares = np.square(self.lost(alphas))
+        with np.errstate(invalid="ignore"):
+            return np.asarray((ols_df + shares.sum(axis=0)) ** 2 / (ols_df + np.square(shares).sum(axis=0)))
+
+    def gcv(self, n: int, weight: float, alphas: Floats) -> Floats:
+        """(RSS / W) / (df_resid / n)^2. NaN where no degrees of freedom are left."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self.rss_at(alphas) / weight / (self.df_resid(n, alphas) / n) ** 2
+
+    def grid(self, n: int) -> Floats:
+        """From practically least squares to practically the mean, in any units."""
+        values = self.values[self.values > 0]
+        signal = self.signal[self.values > 0]
+        if not len(values):
+            return np.geomspace(_LEAST_LOST, _HEAVIEST, _FEWEST_ALPHAS)
+        low = max((values * self._least_shares(n, signal)).min(), self.least_alpha)
+        high = _HEAVIEST * values.max()
+        if not 0 < low < high < np.inf:
+            raise out_of_range()
+        decades = np.log10(high) - np.log10(low)
+        return np.geomspace(low, high, max(_FEWEST_ALPHAS, int(_ALPHAS_A_DECADE * decades)))
+
+    def _least_shares(self, n: int, signal: Floats) -> Floats | float:
+        """The least alpha / s^2 worth trying for each component.
+
+        One is best served by alpha = s^2 * noise / signal^2, so a close fit needs a small alpha.
+        """
+        df = self.ols_df_resid(n)
+        noise = max(self.rss / df, _LEAST_NOISE * float(signal @ signal)) if df > 0 else 0.0
+        if not noise:
+            return _LEAST_LOST_WITHOUT_NOISE
+        return np.minimum(_BELOW_BEST * noise / np.maximum(signal**2, noise), _LEAST_LOST)

@@ -1,0 +1,228 @@
+"""Ridge at one alpha from a Gram, reading the rows again only when too few digits would survive."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from leastwise.core import solve
+from leastwise.core.coordinates import Coordinates
+from leastwise.core.dd import DD
+from leastwise.core.gram import Gram
+from leastwise.core.jit import Bools, Floats
+from leastwise.core.ldl import LDL, Problem
+from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE, SLOPES
+from leastwise.core.products import cross_products
+from leastwise.estimation.blocks import OverBlocks
+from leastwise.estimation.estimate import Estimate
+from leastwise.penalised.penalty import Penalty, out_of_range
+from leastwise.penalised.ridge.root import posed
+
+_HEADROOM = 1e30  # that a penalty must leave below overflow
+_FORMING = 2.0**-104  # relative error of a combination of columns formed in double-double
+_WEIGHING = 2.0**-100  # a bound on the same, where each column is first multiplied by a root weight
+_NEARLY_WHOLE = 1e-3  # of its columns' norms: how far a penalty may pull a relation from its whole multiples
+_VISIBLE_PENALTY = 1e-22  # beside a column's sum of squares: well above the error of an exact Gram
+
+
+def fit_at(
+    gram: Gram,
+    epsilons: Floats,
+    penalty: Penalty,
+    alpha: float,
+    n: int,
+    over: OverBlocks | None,
+    refined_ols: Estimate | None = None,
+) -> tuple[Estimate, float]:
+    """Solves (X'WX + alpha S^2) b = X'Wy in double-double. Also returns the estimated relative error.
+
+    With `over`, a Gram that leaves too few digits is refined from the rows. Of a fast one that repairs only y's
+    remainder; if more is wrong, the error tells the caller to replace it. `refined_ols`, from the same Gram, may
+    stand for the rows.
+    """
+    problem, scales = posed(gram, gram.moments(), epsilons, penalty)
+    with np.errstate(over="ignore"):
+        penalties = alpha * scales * scales
+        if not np.isfinite(penalties * _HEADROOM).all():
+            raise out_of_range()
+    if over is None or problem.is_exact:
+        factor, error = _solved(problem, penalties, over)
+    else:
+        factor, error = _solved_from_fast(
+            problem, penalties, over, refined_ols if penalty.centred == penalty.intercept else None
+        )
+    estimate, rss_error = estimate_of(factor, penalties, gram, epsilons, penalty, n, over)
+    return estimate, max(error, rss_error)
+
+
+def estimate_of(
+    factor: LDL, penalties: Floats, gram: Gram, epsilons: Floats, penalty: Penalty, n: int, over: OverBlocks | None
+) -> tuple[Estimate, float]:
+    """From a factor of the Gram with `penalties` on its diagonal. Also returns the relative error of its RSS."""
+    moments = gram.moments()
+    coordinates = factor.coordinates
+    moved = gram.moved(coordinates)
+    rss, rss_error = _rss(moved, factor.basis[RESPONSE:], over)
+    offset = 0.0 if penalty.intercept else moments.mean[RESPONSE]
+    spread = np.hypot(moments.sd[RESPONSE], offset) * coordinates.scale[RESPONSE]
+    # A constant column is given 0. Any other that was left out is an unpenalised one that others span.
+    has_value = factor.kept | ~moments.varies(epsilons)[PREDICTORS]
+    estimate = Estimate(
+        coordinates=coordinates,
+        slopes=DD.of(0.0) - factor.basis[RESPONSE, PREDICTORS],
+        coef=np.where(has_value, factor.slopes() * factor.units(), np.nan),
+        rss=rss,
+        tss=float(spread**2 * moved.products.hi[ONES, ONES]),
+        n=n,
+        rank=factor.effective_rank(penalties),
+        moments=moments,
+        epsilons=epsilons,
+        ldl=factor,
+    )
+    return estimate, rss_error
+
+
+def _solved(problem: Problem, penalties: Floats, over: OverBlocks | None) -> tuple[LDL, float]:
+    """The factor of X'WX + penalties, and the estimated relative error of its coefficients and variances."""
+    solution = solve.solve(with_penalty(problem, penalties))
+    if solution.error > solve.TOLERANCE:
+        solution = solve.settled(solution)
+    error = max(solution.doubt, solution.coef_error)
+    if over is None or (error <= solve.TOLERANCE and not is_drowned(solution.ldl, penalties)):
+        return solution.ldl, error
+    return _refined(problem, solution, penalties, over)
+
+
+def _solved_from_fast(problem: Problem, penalties: Floats, over: OverBlocks, ols: Estimate | None) -> tuple[LDL, float]:
+    """Likewise. `ols` was refined from the rows, and is in the problem's coordinates."""
+    penalised = with_penalty(problem, penalties)
+    solution = solve.solve(penalised)
+    if not solution.error > solve.TOLERANCE >= solution.doubt:
+        return solution.ldl, solution.error
+    if ols is not None:
+        # The Gram's error now acts only on the step from least squares.
+        step = solution.ldl.basis.hi[RESPONSE] - ols.factor.basis.hi[RESPONSE]
+        error = solution.error * math.sqrt(np.square(step) @ np.square(problem.error) / solution.slack[RESPONSE])
+        if error <= solve.TOLERANCE:
+            solution = solve.refine(
+                penalised, solution, lambda _, mix: _from_least_squares(problem, penalties, ols, mix)
+            )
+            return solution.ldl, max(solution.error, error)
+    norms = np.sqrt(problem.products.hi.diagonal()[PREDICTORS])
+    solution = solve.refine(penalised, solution, partial(_reread, over, penalties, norms))
+    return solution.ldl, solution.error
+
+
+def _from_least_squares(problem: Problem, penalties: Floats, ols: Estimate, mix: DD) -> DD:
+    """As `_reread`, for the one row of `mix` that leaves y's remainder, without the rows.
+
+    That remainder is the residual of least squares, which is orthogonal to [1 X], plus z @ step.
+    """
+    step = mix - ols.factor.basis[RESPONSE:]
+    with_columns = step @ problem.products.symmetrised()
+    products = DD.of(np.zeros((1, mix.hi.shape[1] + 1)))
+    y = len(penalties)
+    products[:, : y + 1] = with_columns
+    products[:, y + 1 :] = with_columns @ step.T + ols.rss
+    products[:, y] = products[:, y] + ols.rss
+    return _with_penalty_rows(products, penalties, mix)
+
+
+def is_drowned(factor: LDL, penalties: Floats) -> bool:
+    """Whether a penalised column was taken as aliased, which it never is."""
+    return bool((~factor.kept & (penalties > 0)).any())
+
+
+def _refined(problem: Problem, solution: solve.Solution, penalties: Floats, over: OverBlocks) -> tuple[LDL, float]:
+    """As `_solved`, from a first `solution` and the rows. The `problem` is without the penalties."""
+    if is_drowned(solution.ldl, penalties):
+        # The penalty is all that sets these columns apart, and it is under the Gram's error. A larger one
+        # finds the remainders to refine.
+        visible = np.maximum(penalties, _VISIBLE_PENALTY * problem.products.hi.diagonal()[PREDICTORS])
+        solution = solve.solve(with_penalty(problem, np.where(penalties > 0, visible, 0.0)))
+    norms = np.sqrt(problem.products.hi.diagonal()[PREDICTORS])
+    snapped, is_whole = _with_whole_relations(solution.ldl, problem)
+    solution = replace(solution, ldl=snapped)
+    penalised = with_penalty(problem, penalties)
+    unsettled, y_forming = solve.refined(penalised, solution, partial(_reread, over, penalties, norms))
+    solution = solve.settled(unsettled, y_forming)
+    taken_as_zero = np.abs(unsettled.ldl.slopes() - solution.ldl.slopes()) * norms
+    if taken_as_zero.max() > solve.TOLERANCE * math.sqrt(problem.products.hi[RESPONSE, RESPONSE]):
+        return unsettled.ldl, 1.0  # the bound is so wide that it covers coefficients which the fit needs
+
+    # Forming a remainder in double-double rounds it, and a coefficient moves by that times the residual.
+    factor = solution.ldl
+    moves = factor.variances * (_FORMING * math.sqrt(factor.pivots[RESPONSE])) * np.where(is_whole, 0.0, norms)
+    slopes = np.abs(factor.slopes())
+    forming_error = np.max(moves[slopes > 0] / slopes[slopes > 0], initial=0.0)
+    return factor, max(solution.doubt, solution.coef_error, float(forming_error))
+
+
+def _with_whole_relations(factor: LDL, problem: Problem) -> tuple[LDL, Bools]:
+    """Where a column is a whole-number combination of earlier ones, as a copy is, make its row of T exactly that.
+
+    Its remainder is then formed without any rounding. Also returns the columns concerned.
+    """
+    products = problem.products.symmetrised()[PREDICTORS, PREDICTORS]
+    norms = np.sqrt(products.hi.diagonal())
+    mix = factor.basis.hi[PREDICTORS, PREDICTORS]
+    whole = np.round(mix)
+    is_near = np.abs(mix - whole)[:, SLOPES] @ norms[SLOPES] < _NEARLY_WHOLE * (np.abs(whole) @ norms)
+    rows = np.flatnonzero(is_near & (np.count_nonzero(whole, axis=1) > 1))
+    relations = DD.of(whole[rows])
+    if factor.kept[ONES]:
+        # The origins differ, so the multiple of the ones is whatever gives the remainder a mean of zero.
+        constants = -(relations[:, SLOPES] @ products[SLOPES, :1]) / products[ONES, ONES]
+        relations[:, :1] = DD.of(constants.hi)
+    squares = ((relations @ products) * relations) @ DD.of(np.ones((len(norms), 1)))
+    holds = squares.hi[:, 0] <= np.square(np.abs(relations.hi) @ problem.error[PREDICTORS])
+    basis = factor.basis.copy()
+    basis[rows[holds], PREDICTORS] = relations[holds]
+    return replace(factor, basis=basis), np.asarray(relations.hi[holds].any(axis=0))
+
+
+def with_penalty(problem: Problem, penalties: Floats) -> Problem:
+    products = problem.products.copy()
+    columns = np.arange(len(penalties))
+    diagonal = (columns, columns)
+    products[diagonal] = products[diagonal] + penalties
+    # A penalised column is never aliased, so its rounding is beside the point.
+    rounding = np.where(np.append(penalties, 0.0) > 0, 0.0, problem.rounding)
+    return replace(problem, products=products, rounding=rounding)
+
+
+def _reread(over: OverBlocks, penalties: Floats, norms: Floats, coordinates: Coordinates, mix: DD) -> DD:
+    """`cross_products` over the rows, and over the further rows diag(sqrt(penalties)) that stand for the penalty."""
+    products: DD = over(partial(cross_products, coordinates=coordinates, mix=mix))
+    columns = mix.hi.shape[1]
+
+    # Whole multiples of floats add up to nothing, or to far more than the rounding that the weights bring in.
+    is_whole = (mix.hi[:, SLOPES] == np.round(mix.hi[:, SLOPES])).all(axis=1) & (mix.hi[:, RESPONSE] == 0)
+    rounding = _WEIGHING * (np.abs(mix.hi[:, PREDICTORS]) @ norms)
+    vanishing = np.flatnonzero(is_whole & (products.hi[:, columns:].diagonal() <= np.square(rounding)))
+    products[vanishing] = DD.of(0.0)
+    products[:, columns + vanishing] = DD.of(0.0)
+    return _with_penalty_rows(products, penalties, mix)
+
+
+def _with_penalty_rows(products: DD, penalties: Floats, mix: DD) -> DD:
+    """Overwrites `products`."""
+    columns = mix.hi.shape[1]
+    with_columns = mix * np.append(penalties, 0.0)
+    products[:, :columns] = products[:, :columns] + with_columns
+    products[:, columns:] = products[:, columns:] + with_columns @ mix.T
+    return products
+
+
+def _rss(gram: Gram, mix: DD, over: OverBlocks | None) -> tuple[float, float]:
+    """The sum of squares of z @ mix.T, for a `mix` of one row, and its relative error."""
+    (rss,), (slack,) = gram.exact_squared_norms(mix)
+    if over is not None and slack > solve.TOLERANCE * rss:
+        if not gram.is_exact:
+            return float(rss), math.inf
+        products = over(partial(cross_products, coordinates=gram.coordinates, mix=mix))
+        return float(products.hi[0, len(gram.low)]), 0.0
+    return float(rss), float(slack / rss) if rss else 0.0

@@ -1,0 +1,139 @@
+"""Ridge on more columns than rows, in O(n^2 p) time and O(n p) memory: by `dual` where that keeps its digits,
+and otherwise by `reduced`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from leastwise.caching import cached_property
+from leastwise.core.jit import Bools, Floats, Ints
+from leastwise.core.numbering import ONES, RESPONSE, X_COLUMNS
+from leastwise.estimation.estimate import Estimate
+from leastwise.passes.dataset import CodedDataset, Piece
+from leastwise.passes.folds import FoldPlan
+from leastwise.passes.grams import Grams
+from leastwise.penalised.penalty import Penalty
+from leastwise.penalised.ridge.dual import Dual, dual, float64_row_products
+from leastwise.penalised.ridge.gcv import gcv_losses
+from leastwise.penalised.ridge.left_out import outliers
+from leastwise.penalised.ridge.matrix import Training, gather
+from leastwise.penalised.ridge.reduced import Narrowed, Reduced
+from leastwise.penalised.solution import wide_estimate
+from leastwise.threads import one_blas_thread, ordered_map
+from leastwise.validation.losses import Candidates, LossSums, pooled_over_folds
+from leastwise.validation.row_splits import RowSplits
+from leastwise.validation.validator import Assessment, Validator
+
+WideSolver = Dual | Reduced
+_NO_PENALTY = 1e-14  # times the least squared singular value: a smaller alpha gives the same coefficients
+
+
+def read_rows(rows: CodedDataset, epsilons: Floats, penalty: Penalty) -> tuple[WideSolver, list[Piece]]:
+    """A solver that is trained on all the rows, and those rows."""
+    pieces = rows.pieces()
+    matrix = gather([piece.block for piece in pieces], epsilons, penalty)
+    return _solver(Training.of(matrix, penalty, matrix.every_row)), pieces
+
+
+def _solver(training: Training) -> WideSolver:
+    return dual(training, float64_row_products(training)) or Reduced(training, Narrowed.of(training))
+
+
+def trained_on(rows: Bools, whole: WideSolver) -> WideSolver:
+    """Standardising within a training fold changes every column's scale. Otherwise the whole's products serve."""
+    training = Training.of(whole.training.matrix, whole.training.penalty, rows)
+    if training.penalty.standardize:
+        return _solver(training)
+    if isinstance(whole, Reduced):
+        return Reduced(training, whole.narrowed)
+    return dual(training, whole.row_products) or Reduced(training, Narrowed.of(training))
+
+
+def left_out_residuals(whole: WideSolver, alphas: Floats) -> Floats:
+    """(n, alphas), in the matrix's coordinates. An outlier is refitted as a fold, and the others take the formula."""
+    residuals = whole.left_out(alphas).residuals
+    training = whole.training
+    matrix = training.matrix
+    moments = training.moments
+    # Only a column that one row could give half its variance is worth a closer look.
+    furthest = np.maximum(moments.high - moments.mean, moments.mean - moments.low)
+    is_skewed = furthest * np.sqrt(2 * matrix.weights.max() / matrix.weights.sum()) > moments.sd
+    columns = np.flatnonzero(is_skewed[X_COLUMNS]) + X_COLUMNS.start
+    for row in np.flatnonzero(outliers(matrix.z, columns, matrix.weights, training.penalty)):
+        is_held_out = np.arange(len(residuals)) == row
+        residuals[row] = trained_on(~is_held_out, whole).held_out_residuals(alphas, is_held_out)[0]
+    return residuals
+
+
+def fit_at(whole: WideSolver, alpha: float, grams: Grams) -> tuple[Estimate, float]:
+    """Also returns the estimated relative error."""
+    training = whole.training
+    spectrum = whole.spectrum
+    alphas = np.array([alpha])
+    least = _NO_PENALTY * float(spectrum.values.min()) if len(spectrum.values) else 1.0
+    solved = whole.solved(max(alpha, least))
+    if alpha < least:
+        solved = replace(solved, rss=float(spectrum.rss_at(alphas)[0]))
+    rank = spectrum.free + float(spectrum.kept(alphas).sum())
+    coordinates = training.matrix.coordinates
+    estimate = wide_estimate(grams, coordinates, training.moments, slopes=solved.slopes, rss=solved.rss, rank=rank)
+    return estimate, solved.error
+
+
+def coefficients(whole: WideSolver, alphas: Floats, columns: Ints) -> Floats:
+    """(alphas, columns), in the user's units. The first of `columns` must be the ones."""
+    coordinates = whole.training.matrix.coordinates
+    y_scale = coordinates.scale[RESPONSE]
+    slopes, at_origin = whole.path(alphas, columns)
+    coef: Floats = slopes * (coordinates.scale[columns] / y_scale)
+    coef[:, ONES] += coordinates.origin[RESPONSE] - at_origin / y_scale
+    return coef
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class WideValidator(Validator):
+    """`whole` was trained on the rows of `pieces`, which are n observations. Least squares is never unique here."""
+
+    whole: WideSolver
+    pieces: list[Piece]
+    plan: FoldPlan | None
+    n: int
+
+    @property
+    def row_count(self) -> int:
+        return len(self._weights)
+
+    def default_grid(self) -> Floats:
+        return self._own_grid
+
+    def k_fold(self, candidates: Candidates) -> Assessment:
+        assert self.plan
+        splits = RowSplits.of(self.pieces, self.plan)
+
+        def held_out_mse(k: int) -> Floats:
+            train, test = splits.masks(k)
+            return trained_on(train, self.whole).held_out_mse(candidates.alphas, test)
+
+        with one_blas_thread():
+            mse = np.array(list(ordered_map(held_out_mse, range(splits.count))))
+        weights = np.array([self._weights[split.test].sum() for split in splits])
+        return Assessment(pooled_over_folds(mse, weights, candidates.reference), has_ols=False)
+
+    def leave_one_out(self, candidates: Candidates) -> Assessment:
+        residuals = left_out_residuals(self.whole, candidates.alphas)
+        sums = LossSums.of(np.square(residuals, out=residuals), self._weights, candidates.reference)
+        return Assessment(sums.averaged(candidates.reference), has_ols=False)
+
+    def gcv(self, candidates: Candidates) -> Assessment:
+        losses = gcv_losses(self.whole.spectrum, candidates, self.n, float(self._weights.sum()))
+        return Assessment(losses, has_ols=False)
+
+    @property
+    def _weights(self) -> Floats:
+        return self.whole.training.matrix.weights
+
+    @cached_property
+    def _own_grid(self) -> Floats:
+        return self.whole.default_grid()

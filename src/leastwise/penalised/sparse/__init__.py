@@ -1,0 +1,1 @@
+"""A sparse design held in memory, and its products."""

@@ -1,1 +1,0 @@
-"""Everything that a person reads: tables, printouts, explanations, plots and reports."""

@@ -1,1 +1,0 @@
-"""What each check found, in a sentence, and what to do about it."""

@@ -1,1 +1,0 @@
-"""Models side by side: their figures, the one table, and the remarks that printing adds."""

@@ -1,1 +1,0 @@
-"""The plots. Their public home is `leastwise.plots`."""

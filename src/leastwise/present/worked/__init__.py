@@ -1,1 +1,0 @@
-"""A fit set out step by step, with the user's own numbers."""

@@ -1,0 +1,56 @@
+"""Arrow columns as CSV that is safe to open in a spreadsheet or to print in a terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from leastwise.atomic import FilePath, replacing
+from leastwise.errors import LeastwiseError, printable
+from leastwise.render.table import Table
+
+
+def require_csv_name(path: FilePath) -> None:
+    if Path(path).suffix.lower() in (".parquet", ".xlsx", ".gz", ".tsv", ".json"):
+        raise LeastwiseError(f"This is written as CSV, so {printable(str(path))} would mislead. End its name in .csv.")
+
+
+def write_table(table: Table, path: FilePath) -> None:
+    """NaN is an empty cell."""
+    with replacing(path) as stream:
+        stream.write(csv_header(table, terminal=stream.isatty()))
+        stream.write(as_csv([pa.array(table[name], from_pandas=True) for name in table], terminal=stream.isatty()))
+
+
+def csv_header(names: Iterable[str], *, terminal: bool) -> bytes:
+    return as_csv([pa.array([name]) for name in names], terminal=terminal)
+
+
+def as_csv(columns: list[Any], *, terminal: bool) -> bytes:
+    cells = [_cells(column, terminal=terminal) for column in columns]
+    lines = pc.binary_join_element_wise(*cells, ",", null_handling="replace")
+    return ("\n".join(lines.to_pylist()) + "\n").encode()
+
+
+def _cells(column: Any, *, terminal: bool) -> Any:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
+        return column.cast(pa.string())
+    try:
+        cells = column.cast(pa.string())
+    except pa.ArrowException:  # lists and the like
+        cells = pa.array([None if value is None else str(value) for value in column.to_pylist()], pa.string())
+    if not pc.any(pc.match_substring_regex(cells, r"[^0-9.eE+-]|^[-+][^0-9.]|[0-9.+-][-+]")).as_py():
+        return cells
+    is_number = pc.match_substring_regex(cells, r"^ *[-+][0-9.,]*[0-9]([eE][-+]?[0-9]+)? *$")
+    cells = pc.if_else(
+        is_number, cells, pc.replace_substring_regex(cells, r"^([\s\p{Z}]*[-+=@＝＋－＠]|[\t\r])", r"'\1")
+    )
+    if terminal:
+        cells = pc.replace_substring_regex(cells, r"\p{Cc}", "?")
+    in_quotes = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
+    return pc.if_else(pc.match_substring_regex(cells, '[",;\t\r\n]'), in_quotes, cells)

@@ -1,0 +1,123 @@
+"""A table of named columns that prints well and converts to other libraries."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leastwise.errors import unknown
+from leastwise.render.exports import Exportable
+
+Format = Callable[[float], str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableParts:
+    """The columns, and the wishes of whoever made the table: see `Table`."""
+
+    columns: dict[str, NDArray[Any]]
+    formats: dict[str, Format]
+    blank: bool
+    figures: frozenset[str]
+    rules: frozenset[int]
+    keys: int
+
+
+class Table(Exportable):
+    """Columns of equal length. `table["name"]` is a read-only array, and `len(table)` counts rows.
+
+    `np.asarray(table)` holds the numeric columns. `notes` say what a reader must know.
+
+    A column's name may be a user's, so it never decides how the column looks. Floats are shown to four digits
+    unless `formats` has a function for their column, and NaN is left out if `blank`. `figures` names the columns
+    of text that are aligned as numbers are, and a line is drawn above each of the rows numbered in `rules`.
+    The first `keys` columns say which row is which, so they are repeated where a wide table is split.
+    """
+
+    def __init__(
+        self,
+        columns: Mapping[str, Any],
+        notes: Sequence[str] = (),
+        *,
+        formats: Mapping[str, Format] | None = None,
+        blank: bool = False,
+        figures: Collection[str] = (),
+        rules: Collection[int] = (),
+        keys: int = 1,
+    ) -> None:
+        self.notes = tuple(notes)
+        self._parts = TableParts(
+            columns={name: read_only(values) for name, values in columns.items()},
+            formats=dict(formats or {}),
+            blank=blank,
+            figures=frozenset(figures),
+            rules=frozenset(rules),
+            keys=keys,
+        )
+
+    @property
+    def _columns(self) -> dict[str, NDArray[Any]]:
+        return self._parts.columns
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The column names."""
+        return tuple(self._columns)
+
+    def __getitem__(self, key: Any) -> NDArray[Any]:
+        if not isinstance(key, str):
+            return np.asarray(np.asarray(self)[key])
+        if key not in self._columns:
+            raise unknown("column", key, self.columns, " in this table")
+        return self._columns[key]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._columns
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __len__(self) -> int:
+        return len(next(iter(self._columns.values()), ()))
+
+    def __array__(self, dtype: Any = None, *, copy: bool | None = None) -> NDArray[Any]:
+        numeric = [values for values in self._columns.values() if values.dtype.kind in "fiu"]
+        return np.column_stack(numeric).astype(dtype)
+
+    def to_dict(self) -> dict[str, list[Any]]:
+        """The columns as lists."""
+        return {name: values.tolist() for name, values in self._columns.items()}
+
+    def to_pandas(self) -> Any:
+        """A pandas DataFrame."""
+        import pandas as pd
+
+        return pd.DataFrame(self._columns, copy=True)
+
+    def to_polars(self) -> Any:
+        """A Polars DataFrame."""
+        import polars as pl
+
+        return pl.DataFrame({name: v.tolist() if v.dtype == object else v for name, v in self._columns.items()})
+
+    def __repr__(self) -> str:
+        return self.render("text", elide=True)
+
+    def _repr_html_(self) -> str:
+        return self.render("html", elide=True)
+
+    def render(self, style: str, *, elide: bool = False) -> str:
+        """As "text", "markdown", "latex" or "html"; with `elide`, only the ends of a long or wide table."""
+        from leastwise.render import tables
+
+        return tables.render(self, style, elide=elide)
+
+
+def read_only(values: Any) -> NDArray[Any]:
+    array: NDArray[Any] = np.asarray(values).view()
+    array.flags.writeable = False
+    return array

@@ -1,0 +1,270 @@
+"""What a fit says of one input, in a sentence or a few. Every figure is a difference between two fitted values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from leastwise.answers.changes import Change, Changes
+from leastwise.answers.grid import MAX_CELLS, length
+from leastwise.answers.landmarks import group_values, is_discrete
+from leastwise.answers.tables import labels_of
+from leastwise.errors import listing
+from leastwise.least_squares.linear_functions import Functions
+from leastwise.model.distributions import USUAL_LEVEL
+from leastwise.report.statements import Response, Statement
+from leastwise.report.steps import InputStep, between, even_step, shown_name, shown_values
+from leastwise.sources.columns import Column
+
+_TWO = 2
+_MOST_LEVELS = 5  # that are each compared with the baseline
+_MOST_GROUPS = 12  # that each get a sentence
+_PROBES = 12  # points along a curve
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Account:
+    """Of the input `name`. If it tells how that depends on a `partner`, then `depends` says whether it clearly does.
+
+    `p` is that of its claim to any link at all, allowing for the ways in which that was looked for.
+    It `can_be_drawn` unless the model leaves the groups' own levels to something else, such as absorbed effects.
+    """
+
+    name: str
+    headline: Statement
+    p: float = 1.0
+    details: tuple[Statement, ...] = ()
+    partner: str | None = None
+    depends: bool = False
+    is_curve: bool = False
+    can_be_drawn: bool = True
+
+    @property
+    def is_clear(self) -> bool:
+        return any(statement.is_clear for statement in (self.headline, *self.details))
+
+
+class Teller:
+    def __init__(self, changes: Changes) -> None:
+        self.changes = changes
+        self.parts = changes.parts
+        self.grid = changes.grid
+        self.inputs = changes.grid.inputs
+        self.response = Response.of(changes.parts)
+        self._dependences: dict[frozenset[str], float | None] = {}
+
+    def size(self, name: str) -> float:
+        """The number of its levels, which is infinite for a measurement."""
+        return length(self.grid.levels(name)) if is_discrete(self.grid, name) else math.inf
+
+    def can_tell(self, name: str) -> bool:
+        """It must vary, have a coefficient with a valid error, and have few enough levels to compare."""
+        if self.is_only_an_offset(name):
+            return False
+        size = self.size(name)
+        return size > 1 and (math.isinf(size) or size * (self.inputs.layout.width + 1) <= MAX_CELLS)
+
+    def is_only_an_offset(self, name: str) -> bool:
+        return all(term in self.inputs.offsets for term in self.inputs.readers[name])
+
+    def swing(self, name: str) -> float:
+        return self.changes.swing(name, self._probes(name))
+
+    def dependence(self, name: str, partner: str) -> float | None:
+        """The p-value of their interaction; None if one is nested in the other, or they have too many levels."""
+        if partner in self._nested_with(name):
+            return None
+        pair = frozenset([name, partner])
+        if pair not in self._dependences:
+            self._dependences[pair] = self.changes.dependence({each: self._probes(each) for each in (name, partner)})
+        return self._dependences[pair]
+
+    def _nested_with(self, name: str) -> list[str]:
+        return [each for nest in self.grid.nests if name in nest.cells for each in nest.cells if each != name]
+
+    def _probes(self, name: str) -> Column:
+        """Enough of its values to show all that it does."""
+        if is_discrete(self.grid, name):
+            return self.grid.levels(name)
+        return self.changes.along(name, _TWO if even_step(self.grid, name) else _PROBES)
+
+    def _p_of_dependence(self, name: str, partner: str) -> float:
+        p = self.dependence(name, partner)
+        return 1.0 if p is None else p
+
+    def _depends(self, name: str, partner: str) -> bool:
+        return self._p_of_dependence(name, partner) < 1 - USUAL_LEVEL
+
+    def account(self, name: str, partner: str | None, *, gap_leads: bool = False) -> Account:
+        """If the `gap_leads`, a difference in differences is the headline even where it is not clear."""
+        size = self.size(name)
+        step = even_step(self.grid, name) if math.isinf(size) else None
+        if size == _TWO:
+            step = between(self.inputs, name, self.grid.levels(name), self._baseline(name), 1 - self._baseline(name))
+        if step and partner:
+            return self._by_group(name, step, partner, gap_leads=gap_leads)
+        if step:
+            average = self._on_average(name, step)
+            return Account(name=name, headline=average, p=average.p)
+        account = self._curve(name) if math.isinf(size) else self._levels(name)
+        if not partner:
+            return account
+        depends = self._depends(name, partner)
+        pattern = f"this pattern depends on {self._name(partner)}"
+        sentence = f"The data shows that {pattern}" if depends else f"It is not clear whether {pattern}"
+        verdict = Statement(before=sentence, p=self._p_of_dependence(name, partner))
+        p = _best([account.p, verdict.p])
+        return replace(account, details=(*account.details, verdict), p=p, partner=partner, depends=depends)
+
+    def _name(self, name: str) -> str:
+        return shown_name(self.inputs, name)
+
+    def _baseline(self, name: str) -> int:
+        factor = self.inputs.factor(name)
+        return factor.levels.index(factor.reference) if factor and factor.reference in factor.levels else 0
+
+    def _averaging(self, name: str, *, but: str | None = None) -> str:
+        """What is done with the inputs that it interacts with, as the end of a sentence."""
+        partners = [each for each in self.inputs.partners(name) if each != but]
+        if nested := [each for each in self._nested_with(name) if each in partners]:
+            return f", with the levels of {listing(map(self._name, nested))} weighted equally"
+        return ", averaged over the rows" if partners else ""
+
+    def _on_average(self, name: str, step: InputStep) -> Statement:
+        change = self.changes.measured(self.changes.across(name, step.ends))
+        return self.response.statement(change, step.comparison + self._averaging(name))
+
+    def _curve(self, name: str) -> Account:
+        claim = f"changes with {self._name(name)}"
+        terms = self.inputs.readers[name]
+        stretches = self._stretches(name)
+        # A test of the coefficients would leave an offset out.
+        p = math.nan if any(term in self.inputs.offsets for term in terms) else self.changes.p_value(terms)
+        headline = self._headline(claim, _best([each.p for each in stretches]) if math.isnan(p) else p)
+        details = stretches if headline.is_clear else ()
+        return Account(name=name, headline=headline, p=headline.p, details=details, is_curve=True)
+
+    def _headline(self, claim: str, p: float) -> Statement:
+        clear = Statement(before=f"{self.response.subject(starts_a_sentence=True)} {claim}", p=p)
+        return (
+            clear
+            if clear.is_clear
+            else replace(clear, before=f"It is not clear whether {self.response.subject()} {claim}")
+        )
+
+    def _stretches(self, name: str) -> tuple[Statement, ...]:
+        stages = self.changes.stages(name)
+        steps = [between(self.inputs, name, stages, *ends) for ends in pairwise(range(length(stages)))]
+        return tuple(self._on_average(name, step) for step in steps)
+
+    def _levels(self, name: str) -> Account:
+        """One F test decides whether they differ. A level of one row takes no part."""
+        levels = self.grid.levels(name)
+        claim = f"differs between the {length(levels):,} groups of {self._name(name)}"
+        counts = self.grid.profiles[name].counts or {}
+        compared = np.flatnonzero([counts.get(label, 0) != 1 for label in labels_of(levels)])
+        if len(compared) < _TWO:
+            return Account(name=name, headline=self._headline(claim, 1.0))
+        baseline = self._baseline(name) if self._baseline(name) in compared else int(compared[0])
+        details = []
+        if length(levels) <= _MOST_LEVELS:
+            others = [level for level in compared.tolist() if level != baseline]
+            details = [self._on_average(name, between(self.inputs, name, levels, baseline, level)) for level in others]
+        heights = self.changes.heights(name, levels[compared])
+        extremes = (int(compared[heights.argmin()]), int(compared[heights.argmax()]))
+        step = between(self.inputs, name, levels, *extremes)
+        gap = self.changes.measured(self.changes.across(name, step.ends), among=len(compared))
+        if not details or (gap.is_clear and baseline not in extremes):
+            opening = "At the extremes" + (" among groups of several rows" if len(compared) < length(levels) else "")
+            details.append(self.response.statement(gap, step.comparison + self._averaging(name), opening))
+        details.sort(key=lambda statement: not statement.is_clear)
+        p = self.changes.differences(name, levels[compared])
+        if math.isnan(p) and gap.lower is not None and math.isnan(gap.lower):
+            headline = Statement(
+                before=f"There is no standard error to judge whether {self.response.subject()} {claim}"
+            )
+        else:
+            headline = self._headline(claim, gap.p if math.isnan(p) else p)
+        return Account(name=name, headline=headline, p=headline.p, details=tuple(details) if headline.is_clear else ())
+
+    def _by_group(self, name: str, step: InputStep, partner: str, *, gap_leads: bool) -> Account:
+        depends = self._depends(name, partner)
+        verdict = self._dependence(name, partner, depends=depends)
+        average = self._on_average(name, step)
+        account = Account(
+            name=name, headline=verdict, p=_best([average.p, verdict.p]), partner=partner, depends=depends
+        )
+        groups = group_values(self.grid, partner)
+        if length(groups) <= _MOST_GROUPS:
+            account = self._with_groups(account, step, partner, groups)
+        elif self.inputs.has_own_term(name) or math.isinf(self.size(name)):
+            account = replace(account, details=())
+        else:
+            return replace(account, can_be_drawn=False)
+        if not account.can_be_drawn:
+            return account
+        if account.headline is verdict or not gap_leads:
+            details = (account.headline, *account.details) if depends else (*account.details, account.headline)
+            return replace(account, headline=average, details=details)
+        return replace(account, details=(*account.details, average))
+
+    def _with_groups(self, account: Account, step: InputStep, partner: str, groups: Column) -> Account:
+        """The change in each group; or where the model knows only how those differ, their differences."""
+        name = account.name
+        comparison = step.comparison + self._averaging(name, but=partner)
+        within = [self.changes.across(name, step.ends, {partner: groups[k : k + 1]}) for k in range(length(groups))]
+        changes = [self.changes.measured(function) for function in within]
+        is_known = [_stands_alone(change) for change in changes]
+        # An empty cell leaves one group's change unknown, but absorbed effects leave them all so.
+        are_told = any(is_known) and not any(change.is_assumed for change in changes)
+        details = [
+            self.response.statement(change, comparison, f"When {self._name(partner)} is {value}")
+            for change, value in zip(changes, shown_values(groups), strict=True)
+            if are_told
+        ]
+        gaps = self._gaps(name, step, partner, groups, within)
+        headline = account.headline
+        if self.size(name) == self.size(partner) == _TWO:
+            (headline,) = gaps
+        elif not are_told or (len(gaps) == 1 and gaps[0].is_clear):
+            details += gaps
+        return replace(account, headline=headline, details=tuple(details), can_be_drawn=all(is_known))
+
+    def _dependence(self, name: str, partner: str, *, depends: bool) -> Statement:
+        link = f"link between {self._name(name)} and {self.response.subject()} depends on {self._name(partner)}"
+        return Statement(
+            before=f"The {link}" if depends else f"It is not clear whether the {link}",
+            p=self._p_of_dependence(name, partner),
+        )
+
+    def _gaps(
+        self, name: str, step: InputStep, partner: str, groups: Column, within: list[Functions]
+    ) -> list[Statement]:
+        """How the change in each group differs from that in the baseline."""
+        baseline = self._baseline(partner)
+        values = shown_values(groups)
+        statements = []
+        for k in np.delete(np.arange(len(values)), baseline).tolist():
+            change = self.changes.measured(within[k] - within[baseline])
+            group = f"{self._name(partner)} is {values[k]}"
+            if self.size(name) == self.size(partner) == _TWO:
+                both = f"where both {self._name(name)} is {shown_values(step.ends)[1]} and {group}"
+                comparison = f"{both} than their separate effects would make it{self._averaging(name, but=partner)}"
+                statements.append(self.response.statement(change, comparison, "By the difference in differences"))
+            else:
+                opening = f"When {group}, on top of the change when it is {values[baseline]}"
+                statements.append(self.response.statement(change, step.comparison, opening))
+        return statements
+
+
+def _best(p_values: Sequence[float]) -> float:
+    """The p-value of the best of several tests, by Bonferroni's rule."""
+    return min(len(p_values) * min(p_values), 1.0) if p_values else 1.0
+
+
+def _stands_alone(change: Change) -> bool:
+    return not (math.isnan(change.value) or change.is_assumed)

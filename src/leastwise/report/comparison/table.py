@@ -1,0 +1,215 @@
+"""The one table of a comparison: each coefficient above its standard error, then what each model is and achieves."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from leastwise.design.structure import Structure
+from leastwise.errors import listing, unknown
+from leastwise.least_squares.covariances.meats import clustered_by
+from leastwise.least_squares.nested_tests import NestedTest, NoTest, have_the_same_outcomes
+from leastwise.model.description import Description
+from leastwise.render import markup
+from leastwise.render.table import Table
+from leastwise.report.comparison.figures import Models, about_estimates, described, every_term
+from leastwise.report.comparison.result import TERM, ComparisonParts
+
+Cells = dict[str, str]  # of one model, by the name of their row
+Rows = list[list[str]]  # each a name, and a cell for every model
+
+_RESPONSE = "response"
+_SHARES = {"adj_r2": "adjusted R-squared", "r2_within": "within R-squared"}
+_LIKELIHOODS = {"aic": "AIC", "bic": "BIC"}
+
+
+def table(comparison: ComparisonParts) -> Table:
+    models = described(comparison)
+    terms = _shown_terms(comparison, models)
+    upper = _coefficient_rows(comparison, models, terms)
+    lower = _model_rows(comparison, models, terms)
+    rows = [[comparison.labels.get(name, name), *cells] for name, *cells in upper + lower]
+    columns = dict(zip([TERM, *models], zip(*rows, strict=True), strict=True))
+    notes = [*_key(comparison, models), *_caveats(models), *about_estimates(comparison, set(terms))]
+    return Table(columns, notes, figures=list(models), rules=[len(upper)] if upper else [])
+
+
+def check_labels(comparison: ComparisonParts) -> None:
+    """A misspelt name would otherwise leave its row as it was, without a word."""
+    row_names = table(replace(comparison, labels={}))[TERM].tolist()
+    responses = [fit.response for fit in comparison.fits.values()]
+    layouts = [model.parts.layout for model in described(comparison).values()]
+    absorbed = [name for layout in layouts for name in layout.absorbed_sizes()]
+    clusters = [role.column for layout in layouts for role in layout.spec.roles.cluster_ways if not role.is_given]
+    known = list(dict.fromkeys([*every_term(comparison), *responses, *absorbed, *clusters, *filter(None, row_names)]))
+    for name in comparison.labels:
+        if name not in known:
+            raise unknown("coefficient or row", name, known, " to label")
+
+
+def _shown_terms(comparison: ComparisonParts, models: Models) -> list[str]:
+    """Those asked for, or else all but the dummies of large factors."""
+    if comparison.keep is not None:
+        return list(comparison.keep)
+    hidden: set[str] = set()
+    for name, model in models.items():
+        large = [term for term in Structure(model.parts.layout).terms if term.is_large]
+        hidden.update(comparison.rows[name][k] for term in large for k in model.parts.positions(term.columns))
+    return [term for term in every_term(comparison) if term not in hidden]
+
+
+def _number(comparison: ComparisonParts, value: float) -> str:
+    return markup.number(value) if comparison.digits is None else markup.decimals(value, comparison.digits)
+
+
+def _coefficient_rows(comparison: ComparisonParts, models: Models, terms: list[str]) -> Rows:
+    estimates = [_estimates(comparison, model, comparison.rows[name]) for name, model in models.items()]
+    errors = [_errors(comparison, model, comparison.rows[name]) for name, model in models.items()]
+    rows = []
+    for term in terms:
+        rows.append([term, *(cells.get(term, "") for cells in estimates)])
+        if any(errors):
+            rows.append(["", *(cells.get(term, "") for cells in errors)])
+    return rows
+
+
+def _estimates(comparison: ComparisonParts, model: Description, terms: list[str]) -> Cells:
+    cells = {term: _number(comparison, value) for term, value in zip(terms, model.fit.coef, strict=True)}
+    if comparison.stars and model.standard_errors():
+        for term, p in zip(terms, model.fit.table()["p"], strict=True):
+            cells[term] += "*" * len([threshold for threshold in comparison.stars if p < threshold])
+    return cells
+
+
+def _errors(comparison: ComparisonParts, model: Description, terms: list[str]) -> Cells:
+    errors = model.standard_errors()
+    if errors is None:
+        return {}
+    pairs = zip(terms, errors.values, strict=True)
+    return {term: f"({_number(comparison, error)})" for term, error in pairs}
+
+
+def _model_rows(comparison: ComparisonParts, models: Models, terms: list[str]) -> Rows:
+    every = list(models.values())
+    rows = _side_by_side([{_RESPONSE: comparison.labels.get(m.fit.response, m.fit.response)} for m in every])
+    rows += _side_by_side([_unshown(model, comparison.rows[name], set(terms)) for name, model in models.items()])
+    rows += _side_by_side([_absorbed(comparison, model) for model in every])
+    rows += _side_by_side([_scope(model) for model in every])
+    rows += _side_by_side([_method(model) for model in every])
+    rows += _side_by_side([_settings(comparison, model) for model in every])
+    rows += _side_by_side([_size_and_shares(comparison, model) for model in every])
+    if _are_comparable(models):
+        rows += _side_by_side([_criteria(comparison, model, _LIKELIHOODS) for model in every])
+    rows += _side_by_side([_held_out(comparison, model) for model in every])
+    rows += _side_by_side([{}, *(_test(comparison, test) for test in comparison.tests)])
+    return rows
+
+
+def _side_by_side(cells_by_model: list[Cells]) -> Rows:
+    names = dict.fromkeys(name for cells in cells_by_model for name in cells)
+    return [[name, *(cells.get(name, "") for cells in cells_by_model)] for name in names]
+
+
+def _absorbed(comparison: ComparisonParts, model: Description) -> Cells:
+    return {f"{comparison.labels.get(name, name)} effects": "yes" for name in model.parts.layout.absorbed_sizes()}
+
+
+def _settings(comparison: ComparisonParts, model: Description) -> Cells:
+    roles = model.parts.layout.spec.roles
+    if not roles.cluster_ways:
+        return model.settings()
+    return {"clustered by": clustered_by(roles, comparison.labels)} | model.settings()
+
+
+def _scope(model: Description) -> Cells:
+    spec = model.parts.layout.spec
+    cells = {spec.variables[k].name: "yes" for k in spec.offsets}
+    if spec.where:
+        cells["rows where"] = spec.where.text
+    return cells
+
+
+def _unshown(model: Description, rows: list[str], shown: set[str]) -> Cells:
+    """A reader must see that a model has more in it: each such factor by name, and the rest in one row."""
+    layout = model.parts.layout
+    cells = {}
+    others = 0
+    for term in Structure(layout).terms:
+        unshown = [k for k in model.parts.positions(term.columns) if rows[k] not in shown]
+        if term.cells and unshown and len(unshown) == len(term.columns):
+            cells[term.name] = "yes"
+        else:
+            others += len(unshown)
+    if others:
+        cells["other coefficients"] = f"{others:,}"
+    return cells
+
+
+def _method(model: Description) -> Cells:
+    cells = {}
+    weights = model.parts.layout.spec.roles.weights
+    if weights:
+        cells["weights"] = "given" if weights.is_given else weights.column
+    errors = model.standard_errors()
+    if errors:
+        cells["kind of errors"] = errors.kind
+    return cells
+
+
+def _size_and_shares(comparison: ComparisonParts, model: Description) -> Cells:
+    cells = {"n": f"{model.fit.n:,}", "R-squared": _number(comparison, model.fit.r2)}
+    return cells | _criteria(comparison, model, _SHARES)
+
+
+def _criteria(comparison: ComparisonParts, model: Description, headings: dict[str, str]) -> Cells:
+    values = {heading: model.criteria().get(name, math.nan) for name, heading in headings.items()}
+    return {heading: _number(comparison, value) for heading, value in values.items() if not math.isnan(value)}
+
+
+def _held_out(comparison: ComparisonParts, model: Description) -> Cells:
+    error = model.held_out_error()
+    return {"held-out MSE": _number(comparison, error.mse)} if error else {}
+
+
+def _test(comparison: ComparisonParts, test: NestedTest | NoTest) -> Cells:
+    if isinstance(test, NoTest):
+        return {}
+    return {
+        "F against the model before": _number(comparison, test.f),
+        "its degrees of freedom": markup.degrees(test.df),
+        "its p": markup.p_value(test.p),
+    }
+
+
+def _are_comparable(models: Models) -> bool:
+    first, *others = models.values()
+    return all(have_the_same_outcomes(first.parts, other.parts) for other in others)
+
+
+def _key(comparison: ComparisonParts, models: Models) -> Iterator[str]:
+    if any(model.standard_errors() for model in models.values()):
+        marks = [f"{'*' * count} p < {threshold:g}" for count, threshold in enumerate(comparison.stars, 1)]
+        yield "Standard errors are in brackets." + (f" {', '.join(marks)}." if marks else "")
+    names_by_method: dict[str, list[str]] = {}
+    for name, model in models.items():
+        error = model.held_out_error()
+        if error:
+            names_by_method.setdefault(error.method, []).append(name)
+    for method, names in names_by_method.items():
+        yield f"The held-out mean squared error (MSE) of {listing(names, len(names))} is by {method}."
+
+
+def _caveats(models: Models) -> Iterator[str]:
+    if not _are_comparable(models):
+        yield "The models differ in their response, rows or weights, so their R-squared does not rank them."
+    about_zero = [name for name, model in models.items() if model.parts.df_total == model.fit.n]
+    if 0 < len(about_zero) < len(models):
+        yield f"With no intercept, R-squared in {listing(about_zero)} is measured from zero, and cannot be compared."
+    hopeful = [name for name, model in models.items() if (error := model.held_out_error()) and error.is_too_low]
+    if hopeful:
+        names = listing(hopeful, len(hopeful))
+        yield f"The error of {names} may be too low: the folds part neighbouring rows whose residuals are alike."
+    for name, model in models.items():
+        if (error := model.held_out_error()) and error.omission:
+            yield f"The error of {name} {error.omission}, so it may not rank the models."

@@ -1,0 +1,171 @@
+"""The findings that open a report: what goes with a higher or lower response, and what the data leaves open."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from leastwise.answers.pairs import holm
+from leastwise.errors import counted, listing, option
+from leastwise.model.description import Description
+from leastwise.model.distributions import USUAL_LEVEL
+from leastwise.model.parts import FitParts
+from leastwise.penalised.statistics import PenalisedParts
+from leastwise.report.accounts import Account, Teller
+from leastwise.report.statements import Response, Statement
+from leastwise.report.steps import shown_name
+from leastwise.report.subjects import Subjects
+
+_MOST_FINDINGS = 6  # besides those that were asked for
+_MOST_UNSETTLED = 4
+_MOST_NAMED = 12
+_LEAST_GAIN = 7.0  # which a search for alpha finds in pure noise about 3% of the time
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    """What was `asked` for leads, clear or not. `rest` and `rest_unsettled` name the inputs that get no sentence."""
+
+    asked: list[Account]
+    clear: list[Account]
+    rest: list[str]
+    unsettled: list[Account]
+    rest_unsettled: list[str]
+
+
+def findings(teller: Teller, subjects: Subjects) -> Findings:
+    """What was not asked for is a finding only if it passes Holm's test over all the columns that could have been."""
+    if reason := _why_none(teller.parts):
+        return Findings(asked=[], clear=[], rest=[reason], unsettled=[], rest_unsettled=[])
+    told: set[frozenset[str]] = set()  # each interaction is told once
+
+    def account(name: str, wanted: list[str], *, is_asked: bool = False) -> Account:
+        if not teller.can_tell(name):
+            return Account(name=name, headline=Statement(before=_cannot_tell(teller, name)), can_be_drawn=False)
+        partners = [each for each in teller.inputs.partners(name) if teller.can_tell(each)]
+        tested = {each: p for each in partners if (p := teller.dependence(name, each)) is not None}
+        candidates = [each for each in tested if each in wanted]
+        if not candidates:
+            candidates = [each for each in tested if frozenset([name, each]) not in told]
+        if not candidates and is_asked and not teller.inputs.has_own_term(name):
+            candidates = list(tested)
+        partner = min(candidates, key=lambda each: tested[each], default=None)
+        if partner:
+            told.add(frozenset([name, partner]))
+        is_a_lone_pair = not is_asked and len(partners) == 1  # as treated * after is, in a study of a change
+        return teller.account(name, partner, gap_leads=bool(wanted) or is_a_lone_pair)
+
+    def in_telling_order(names: list[str]) -> list[str]:
+        """A measurement is told by group, and so is a yes or no."""
+        return sorted(names, key=lambda name: 0 if math.isinf(teller.size(name)) else teller.size(name))
+
+    asked = []
+    for names in subjects.focus:
+        first, *wanted = in_telling_order(names)
+        asked.append(account(first, wanted, is_asked=True))
+    unasked = [name for name in subjects.others if name not in {each.name for each in asked}]
+    names = [name for name in unasked if teller.can_tell(name)]
+    by_name = {name: account(name, []) for name in in_telling_order(names)}
+    accounts = [by_name[name] for name in names if not _adds_nothing(teller, by_name[name])]
+    adjusted = holm(np.array([by_name[name].p for name in names] + [1.0] * subjects.unexamined))
+    found = {name for name, p in zip(names, adjusted.tolist(), strict=False) if p < 1 - USUAL_LEVEL}
+    clear = _strongest_first(teller, [each for each in accounts if each.is_clear and each.name in found])
+    doubtful = [shown_name(teller.inputs, each.name) for each in accounts if each.is_clear and each.name not in found]
+    return _divided(teller, subjects, asked, clear, doubtful, [each for each in accounts if not each.is_clear])
+
+
+def _divided(
+    teller: Teller,
+    subjects: Subjects,
+    asked: list[Account],
+    clear: list[Account],
+    doubtful: list[str],
+    unsettled: list[Account],
+) -> Findings:
+    """The first few of each kind get a sentence, and the rest are named."""
+    unused = []
+    if teller.response.is_predicted:  # there is nothing to settle, and a lasso sets many to zero
+        unused = [shown_name(teller.inputs, each.name) for each in unsettled]
+        unsettled = []
+    weaker = [shown_name(teller.inputs, each.name) for each in clear[_MOST_FINDINGS:]]
+    others = [shown_name(teller.inputs, each.name) for each in unsettled[_MOST_UNSETTLED:]]
+    rest = [f"Also linked, less strongly: {listing(weaker, _MOST_NAMED)}."] if weaker else []
+    if doubtful:
+        rest.append(
+            f"Among so many comparisons, a link as strong as these could be chance: {listing(doubtful, _MOST_NAMED)}."
+        )
+    if unused:
+        rest.append(f"The predictions do not change with: {listing(unused, _MOST_NAMED)}.")
+    if subjects.unexamined:
+        rest.append(f"The model has {counted(subjects.unexamined, 'more column')}, none with a stronger coefficient.")
+    return Findings(
+        asked=asked,
+        clear=clear[:_MOST_FINDINGS],
+        rest=rest,
+        unsettled=unsettled[:_MOST_UNSETTLED],
+        rest_unsettled=[f"Nor does it show a link with: {listing(others, _MOST_NAMED)}."] if others else [],
+    )
+
+
+def _why_none(parts: FitParts) -> str | None:
+    """A penalised fit has no tests, so it must show that it predicts, by n log(the mean's error / its own)."""
+    if not isinstance(parts, PenalisedParts) or parts.estimate.is_constant:
+        return None
+    estimate = parts.estimate
+    if math.isnan(parts.mse):
+        return f"There are no findings, since it is not known whether the model predicts. Fit with {option('cv', 10)}."
+    of_the_mean = parts.tss / estimate.moments.weight * (estimate.n / max(estimate.n - 1, 1)) ** 2
+    if parts.mse < of_the_mean * math.exp(-_LEAST_GAIN / estimate.n):
+        return None
+    return f"There are no findings: the model does not clearly predict {parts.response} better than its mean does."
+
+
+def _cannot_tell(teller: Teller, name: str) -> str:
+    shown = shown_name(teller.inputs, name)
+    if teller.is_only_an_offset(name):
+        return f"{shown} is an offset, so the model takes its effect as given, and does not measure it"
+    if teller.size(name) == 1:
+        return f"{shown} is the same in every row, so the data says nothing of it"
+    return f"{shown} has {teller.size(name):,} groups, too many to compare here"
+
+
+def _adds_nothing(teller: Teller, account: Account) -> bool:
+    """The other side of an interaction that has been told counts only if it has a clear effect of its own."""
+    if account.partner or not teller.inputs.partners(account.name):
+        return False
+    if teller.inputs.has_own_term(account.name):
+        return not account.is_clear
+    return not math.isinf(teller.size(account.name)) or not account.is_clear
+
+
+def _strongest_first(teller: Teller, accounts: list[Account]) -> list[Account]:
+    """A clear interaction comes before the partner that it qualifies. A factor of many levels is mostly a control."""
+
+    def strength(account: Account) -> float:
+        if any(term.is_large for term in teller.inputs.readers[account.name]):
+            return 0.0
+        own = teller.swing(account.name)
+        return own + teller.swing(account.partner) if account.partner and account.depends else own
+
+    return sorted(accounts, key=strength, reverse=True)
+
+
+def how_to_read(description: Description, subjects: Subjects) -> Iterator[str]:
+    parts = description.parts
+    response = Response.of(parts)
+    absorbed = [factor.name for factor in parts.layout.spec.absorbed]
+    if len(subjects.inputs.readers) > 1:
+        yield "Each figure compares rows that are alike in the model's other columns."
+    if absorbed:
+        yield f"Whatever is common to the rows of each {' and each '.join(absorbed)} is allowed for."
+    yield "A link shows a cause only if the study was designed for that, as a randomised experiment is."
+    if response.base:
+        yield f"A percentage is a change in the typical {response.name}, since its logarithm was fitted."
+    if response.is_predicted:
+        yield "This method gives no intervals, so these describe its predictions: any true effect could be zero."
+    else:
+        yield f"A {USUAL_LEVEL:.0%} interval is the range of true values that fit the data."
+    yield from description.slope_caveats()

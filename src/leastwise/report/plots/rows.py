@@ -1,0 +1,197 @@
+"""Plots of the training rows."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from scipy.special import ndtri
+
+from leastwise.access import parts_of
+from leastwise.checks.notable import NOTABLE_COOKS
+from leastwise.checks.plan import only_column
+from leastwise.checks.result import Checks
+from leastwise.checks.survey import Survey
+from leastwise.core.jit import Floats
+from leastwise.design.absorbed.refusals import has_leverage, require_leverage
+from leastwise.errors import LeastwiseError, LeastwiseWarning, option
+from leastwise.model.fit import Fit
+from leastwise.report.plots.arguments import require_one_fit
+from leastwise.report.plots.marks import name_rows, points, trend
+from leastwise.report.plots.style import GREY, INK, ORANGE, VERMILION, as_dates, label_dates, legend, prepared, text
+
+_NAMED_ROWS = 3
+_STEPS = 50  # in a power of ten, at which an axis may end
+_FEW_ROWS = 200  # that are joined to the line by their residuals
+
+
+def _survey(fit: Fit, data: Any, y: Any) -> Survey:
+    require_one_fit(fit)
+    checks = data if isinstance(data, Checks) else fit.check(data, y)
+    return parts_of(checks).survey
+
+
+def as_pixels(draw: Callable[..., Axes], *arguments: Any, ax: Axes) -> Axes:
+    """A plot of rows for a file that is passed on. Vector marks would give back each row's values, and their order.
+
+    Not only the points rest on single rows: so do the residuals' lines, the trend's vertices and the labels. The axes
+    end at round numbers, since the ticks would otherwise tell where the extreme rows lie.
+    """
+    draw(*arguments, ax=ax)
+    for mark in (*ax.collections, *ax.lines, *ax.texts):
+        mark.set_rasterized(True)
+    ax.set(xlim=_rounded_out(*ax.get_xlim()), ylim=_rounded_out(*ax.get_ylim()))
+    return ax
+
+
+def _rounded_out(low: float, high: float) -> tuple[float, float]:
+    step = 10 ** np.floor(np.log10(high - low)) / _STEPS
+    return np.floor(low / step) * step, np.ceil(high / step) * step
+
+
+def fit_line(fit: Fit, data: Any, y: Any = None, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
+    """For a model of one column: the rows, the fitted line or curve, its bands, and the residuals if they are few."""
+    require_one_fit(fit)
+    column = only_column(parts_of(fit).layout)
+    if column is None:
+        raise LeastwiseError("fit_line needs a model of one numeric column. For others, use plots.observed.")
+    survey = _survey(fit, data, y)
+    rows = survey.shown()
+    is_date = parts_of(fit).layout.inputs[column] == "date"
+
+    def on_axis(values: Floats) -> Any:
+        return as_dates(values) if is_date else values
+
+    ax = prepared(ax, "The fitted line", text(column), text(fit.response))
+    x = on_axis(rows["x"])
+    grid = on_axis(np.linspace(rows["x"].min(), rows["x"].max(), 200))
+    new = grid if parts_of(fit).layout.spec.form == "array" else {column: grid}
+    bands = []
+    if not parts_of(fit).layout.spec.roles.weights and not survey.is_binary:
+        bands.append(("prediction", ORANGE, 0.16))
+    if not survey.plan.penalised:
+        bands.append(("confidence", VERMILION, 0.28))
+    with warnings.catch_warnings(action="ignore", category=LeastwiseWarning):
+        for kind, colour, opacity in bands:
+            band = fit.interval(new, kind, level)
+            ax.fill_between(
+                grid,
+                band["lower"],
+                band["upper"],
+                color=colour,
+                alpha=opacity,
+                linewidth=0,
+                label=f"{100 * level:g}% {kind}",
+            )
+        ax.plot(grid, fit.predict(new), color=VERMILION, label="fit", zorder=3)
+    if len(x) <= _FEW_ROWS:
+        ax.vlines(
+            x, rows["fitted"], rows["fitted"] + rows["residual"], color=GREY, linewidth=0.6, label="residuals", zorder=1
+        )
+    points(ax, parts_of(fit).counts.used, x, rows["fitted"] + rows["residual"])
+    if is_date:
+        label_dates(ax)
+    legend(ax)
+    return ax
+
+
+def observed(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
+    """Observed against fitted values: the nearer the diagonal, the better the fit."""
+    rows = _survey(fit, data, y).shown()
+    ax = prepared(ax, "Observed against fitted", f"fitted {text(fit.response)}", text(fit.response))
+    points(ax, parts_of(fit).counts.used, rows["fitted"], rows["fitted"] + rows["residual"])
+    ends = [rows["fitted"].min(), rows["fitted"].max()]
+    ax.plot(ends, ends, color=VERMILION)
+    return ax
+
+
+def residuals(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
+    """Residuals against fitted values. A bend in the trend means that a term is missing."""
+    survey = _survey(fit, data, y)
+    rows = survey.shown()
+    sample = survey.sums["sample"].columns
+    ax = prepared(ax, "Residuals against fitted", f"fitted {text(fit.response)}", "residual")
+    ax.axhline(0, color=INK, linewidth=0.8)
+    points(ax, parts_of(fit).counts.used, rows["fitted"], rows["residual"])
+    trend(ax, sample["fitted"], sample["residual"])
+    name_rows(ax, rows, np.argsort(-np.abs(rows["residual"]))[:_NAMED_ROWS], rows["fitted"], rows["residual"])
+    return ax
+
+
+def qq(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
+    """Sorted residuals against normal quantiles. Normal residuals follow the line."""
+    sums = _survey(fit, data, y).sums
+    n = parts_of(fit).counts.used
+    values = np.sort(sums["sample"].columns["scaled"])
+    shares = (np.arange(len(values)) + 0.5) / len(values)
+    if len(values) < n:  # the tails' ranks are known exactly
+        low = -sums["lowest"].keys
+        high = sums["highest"].keys
+        is_inner = (low.max() < values) & (values < high.min())
+        tail = (np.arange(len(low)) + 0.5) / n
+        values = np.concatenate([low, values[is_inner], high])
+        shares = np.concatenate([tail, shares[is_inner].clip(tail.max(), 1 - tail.max()), 1 - tail])
+    ax = prepared(ax, "Normal Q-Q", "normal quantile", "residual / its standard deviation")
+    normal = ndtri(shares)
+    points(ax, parts_of(fit).counts.used, normal, values)
+    ends = [normal.min(), normal.max()]
+    ax.plot(ends, ends, color=VERMILION)
+    return ax
+
+
+def scale_location(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
+    """The size of the residuals against fitted values. A slope in the trend means unequal variance."""
+    survey = _survey(fit, data, y)
+    key = "scaled" if parts_of(fit).estimate.is_wide or not has_leverage(parts_of(fit).layout) else "standardized"
+    rows = survey.shown()
+    sample = survey.sums["sample"].columns
+    ax = prepared(ax, "Scale-location", f"fitted {text(fit.response)}", "√|standardised residual|")
+    points(ax, parts_of(fit).counts.used, rows["fitted"], np.sqrt(np.abs(rows[key])))
+    trend(ax, sample["fitted"], np.sqrt(np.abs(sample[key])))
+    ax.set_ylim(bottom=0)
+    return ax
+
+
+def leverage(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
+    """Standardised residuals against leverage. Rows beyond the dashed curves steer the fit."""
+    require_one_fit(fit)
+    require_leverage(parts_of(fit).layout, "This plot")
+    if parts_of(fit).estimate.is_iterated:
+        raise LeastwiseError(
+            "This plot needs the leverages, which the iterative solver does not find. If the model is within the "
+            f"direct solver's limits, refit with {option('solver', 'direct')}."
+        )
+    if parts_of(fit).estimate.is_wide:
+        raise LeastwiseError(
+            "With more columns than rows every row has high leverage. See fit.influence(data) instead."
+        )
+    rows = _survey(fit, data, y).shown()
+    ax = prepared(ax, "Residuals against leverage", "leverage", "standardised residual")
+    ax.axhline(0, color=INK, linewidth=0.8)
+    points(ax, parts_of(fit).counts.used, rows["leverage"], rows["standardized"])
+    ax.set(xlim=(0, 1.08 * rows["leverage"].max() or 1), ylim=ax.get_ylim())
+    ax.locator_params(axis="x", nbins=5)
+    h = np.linspace(0, min(ax.get_xlim()[1], 1), 200)[1:]
+    edge = np.sqrt(NOTABLE_COOKS * parts_of(fit).estimate.rank * (1 - h) / h)
+    if edge.min() < np.abs(ax.get_ylim()).max():
+        ax.plot(
+            [*h, np.nan, *h],
+            [*edge, np.nan, *-edge],
+            "--",
+            color=VERMILION,
+            linewidth=1,
+            label=f"Cook's distance {NOTABLE_COOKS}",
+        )
+        legend(ax, "upper right")
+    if np.isfinite(rows["standardized"]).any():
+        name_rows(
+            ax,
+            rows,
+            np.argsort(-np.nan_to_num(rows["cooks_distance"]))[:_NAMED_ROWS],
+            rows["leverage"],
+            rows["standardized"],
+        )
+    return ax

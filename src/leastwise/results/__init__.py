@@ -1,1 +1,0 @@
-"""Frozen results, the tables and documents that they give, and the saved format."""

@@ -1,0 +1,1 @@
+"""Cross-validation: its schemes, their splits and losses, and the search for a penalty."""

@@ -1,0 +1,157 @@
+"""Cross-validation of any path solver from Grams. K folds read no row a second time.
+
+With G the held-out Gram of [1 X y] and r = [-slopes, 1], the held-out sum of squares is r'G r: O(m^2) an alpha.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Generic
+
+import numpy as np
+
+from leastwise.caching import cached_property
+from leastwise.core.block import Block
+from leastwise.core.coordinates import Coordinates
+from leastwise.core.dd import DD
+from leastwise.core.gram import FLOAT64_CANCELLATION, Gram
+from leastwise.core.jit import Floats
+from leastwise.core.numbering import ONES, RESPONSE
+from leastwise.core.products import project
+from leastwise.estimation.blocks import over_blocks
+from leastwise.estimation.units import residual_mix
+from leastwise.passes.dataset import Dataset
+from leastwise.threads import one_blas_thread, ordered_map
+from leastwise.validation.losses import Candidates, pooled_over_folds
+from leastwise.validation.path_solver import P, PathSolver, SolvedPath
+from leastwise.validation.splits import FoldGrams, GramSplit
+from leastwise.validation.validator import Assessment, Validator
+
+_ALPHAS_AT_A_TIME = 256
+_THREADS_FROM = 100  # columns from which folds are worth a thread each
+_FLOAT64_ERRORS = 4  # the rounding of a product with a fast Gram, beside that Gram's own error
+_SMALLEST_SQUARES = 1e-300  # stands for zero as a divisor
+
+
+@dataclass(frozen=True, eq=False)
+class _FoldLoss:
+    mse: Floats
+    weight: float
+    error: float
+
+
+class GramValidator(Validator, Generic[P]):
+    """`rows` is None for a summary. `has_ols` tells whether least squares on all the rows is unique."""
+
+    def __init__(self, *, solver: PathSolver[P], folds: FoldGrams, rows: Dataset | None, has_ols: bool) -> None:
+        self.solver = solver
+        self.folds = folds
+        self.rows = rows
+        self.has_ols = has_ols
+
+    @property
+    def row_count(self) -> int:
+        return self.folds.grams.total.n
+
+    def default_grid(self) -> Floats:
+        return self._whole_path.default_grid(self.folds.grams.n)
+
+    def longer_grid(self, alphas: Floats) -> Floats | None:
+        return self._whole_path.longer_grid(alphas)
+
+    def k_fold(self, candidates: Candidates) -> Assessment:
+        whole = self._whole_path
+        mapper = ordered_map if self.folds.grams.layout.width >= _THREADS_FROM else map
+        with one_blas_thread():
+            by_fold = list(mapper(partial(self._fold_loss, whole, candidates.alphas), self.folds.splits()))
+        mse = np.array([loss.mse for loss in by_fold])
+        weights = np.array([loss.weight for loss in by_fold])
+        fewest_training_rows = self.row_count - max(self.folds.sizes)
+        return Assessment(
+            losses=pooled_over_folds(mse, weights, candidates.reference),
+            has_ols=self.has_ols and fewest_training_rows >= whole.rank,
+            error=max(whole.error, *(loss.error for loss in by_fold)),
+        )
+
+    def leave_one_out(self, candidates: Candidates) -> Assessment:
+        assert self.rows
+        over = over_blocks(self.rows.under(self.folds.grams.layout))
+        whole = self._full_path()
+        losses = self.solver.leave_one_out(whole, over, candidates)
+        return Assessment(losses=losses, has_ols=self.has_ols, error=whole.error)
+
+    def gcv(self, candidates: Candidates) -> Assessment:
+        whole = self._full_path()
+        losses = self.solver.gcv(whole, self.folds.grams, candidates)
+        return Assessment(losses=losses, has_ols=self.has_ols, error=whole.error)
+
+    def _full_path(self) -> P:
+        return self.solver.path(self.folds.grams.total, self.folds.grams.epsilons)
+
+    @cached_property
+    def _whole_path(self) -> SolvedPath:
+        return self.solver.quick_path(self.folds.grams.total, self.folds.grams.epsilons)
+
+    def _fold_loss(self, whole: SolvedPath, alphas: Floats, split: GramSplit) -> _FoldLoss:
+        """For y as the whole scales it, which a training set may do otherwise."""
+        trained = self.solver.quick_path(split.train, self.folds.grams.epsilons)
+        mse, error = held_out_mse(trained, split.test, alphas)
+        rescaling = whole.coordinates.scale[RESPONSE] / trained.coordinates.scale[RESPONSE]
+        return _FoldLoss(mse=mse * rescaling**2, weight=split.test.weight, error=max(trained.error, error))
+
+
+def held_out_mse(trained: SolvedPath, test: Gram, alphas: Floats) -> tuple[Floats, float]:
+    """By alpha, in the path's coordinates; and the worst relative error that the held-out Gram could cause."""
+    test = test.moved(trained.coordinates)
+    squares = np.empty(len(alphas))
+    slack = np.empty(len(alphas))
+    for start in range(0, len(alphas), _ALPHAS_AT_A_TIME):
+        span = slice(start, start + _ALPHAS_AT_A_TIME)
+        squares[span], slack[span] = _residual_squares(trained, test, alphas[span])
+    with np.errstate(over="ignore"):
+        error = np.max(slack / np.maximum(squares, _SMALLEST_SQUARES))
+    return squares / test.products.hi[ONES, ONES], float(error)
+
+
+@dataclass(frozen=True, eq=False)
+class PathResiduals:
+    """A path's solutions at some alphas, as the `mix` that gives their residuals. It keeps nothing else of the path."""
+
+    coordinates: Coordinates
+    mix: DD
+
+    @staticmethod
+    def of(trained: SolvedPath, alphas: Floats) -> PathResiduals:
+        return PathResiduals(trained.coordinates, residual_mix(trained.refined_slopes(alphas)))
+
+    def residuals(self, block: Block) -> Floats:
+        """(n, alphas), in the units of the block's y."""
+        return np.asarray(project(block, self.coordinates, self.mix) / self.coordinates.scale[RESPONSE])
+
+
+def _residual_squares(trained: SolvedPath, test: Gram, alphas: Floats) -> tuple[Floats, Floats]:
+    mix = residual_mix(DD.of(trained.slopes(alphas)))
+    if not test.is_exact:
+        return _squares_about_the_best(test, mix.hi)
+    squares, slack = test.squared_norms(mix)
+    terms = np.abs(mix.hi) @ np.sqrt(test.products.hi.diagonal())
+    cancels = terms > FLOAT64_CANCELLATION * np.sqrt(squares)
+    if cancels.any():
+        refined = residual_mix(trained.refined_slopes(alphas[cancels]))
+        squares[cancels] = test.exact_squared_norms(refined)[0]
+    return squares, slack
+
+
+def _squares_about_the_best(test: Gram, mix: Floats) -> tuple[Floats, Floats]:
+    """r'G r for each row r of `mix`, and its error, as a'G a + 2 d'G a + d'G d, where a is the best r and d = r - a.
+
+    Only G a cancels, so only that is formed in double-double.
+    """
+    products = test.in_full()
+    best = mix[np.einsum("ij,ij->i", mix @ products.hi, mix).argmin()]
+    with_best = (DD.of(best[None]) @ products).hi[0]
+    steps = mix - best
+    squares = best @ with_best + 2 * (steps @ with_best) + np.einsum("ij,ij->i", steps @ products.hi, steps)
+    slack = (np.square(mix) + _FLOAT64_ERRORS * np.square(steps)) @ np.square(test.error)
+    return np.maximum(squares, 0.0), slack

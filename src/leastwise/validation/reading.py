@@ -1,0 +1,132 @@
+"""Read the rows by fold: into a Gram for each, or into memory where that is smaller."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+
+import numpy as np
+
+from leastwise.core.block import Block
+from leastwise.core.gram import Gram
+from leastwise.core.jit import Ints
+from leastwise.core.products import gram_of
+from leastwise.passes import guards
+from leastwise.passes.dataset import CodedDataset, Dataset
+from leastwise.passes.folds import ClusterFolds, FoldPlan, GivenSplits, RandomFolds
+from leastwise.passes.forward import ForwardFolds
+from leastwise.passes.grams import ALL_ROWS, Grams
+from leastwise.sources.base import PrefetchedSource
+from leastwise.sources.columns import Column
+from leastwise.sources.levels import as_labels
+from leastwise.validation.row_splits import RowKeys, RowSplits, fold_numbers
+from leastwise.validation.splits import FoldGrams, GramSplit
+
+_FEW_FOLDS = 20  # up to this many, their Grams take a small multiple of what one takes
+_SAMPLED_ROWS = 4_000
+_LIGHT_CELLS = 4 * 10**6  # folds x columns^2 whose Grams are not worth avoiding: 64 MB
+
+
+def read_folds(rows: Dataset, plan: FoldPlan | None, *, exact: bool) -> FoldGrams:
+    """A first pass. Without a `plan`, all the rows are one fold."""
+    if isinstance(plan, ForwardFolds):
+        return FoldGrams.forward(rows.grams(exact=exact, folds=plan).coded(), plan.cuts)
+    if isinstance(plan, GivenSplits):
+        grams = rows.grams(exact=exact).coded()
+        return _of_given_splits(grams, rows.under(grams.layout), plan)
+    if plan is not None and _may_be_heavy(rows, plan):
+        seen = rows.levels_and_counts()
+        guards.check_size(coded_width(seen), 1)
+        grams = seen.coded()
+        count = plan.count if isinstance(plan, RandomFolds | ClusterFolds) else _label_count(rows)
+        width = grams.layout.width
+        guards.check_size(width, min(count, grams.counts.used))
+        if grams.counts.used < count * width:
+            return _held_in_memory(grams, rows.under(grams.layout), plan)
+    return FoldGrams.of(rows.grams(exact=exact, folds=plan).coded())
+
+
+def coded_width(seen: Grams) -> int:
+    """The columns that the levels give, counted without making any."""
+    return seen.layout.with_baselines().width if seen.counts.used else 0
+
+
+def _may_be_heavy(rows: Dataset, plan: FoldPlan) -> bool:
+    """Whether, by the first batch, the folds' Grams are large and might be larger than the rows."""
+    source = rows.source
+    spec = rows.spec
+    guards.check_size(spec.array_width, 1)  # before reading, which makes a sparse matrix dense
+    if not source.can_hold_rows or source.once:
+        return False
+    if spec.form == "array" and guards.MAX_FOLDS * spec.array_width**2 <= _LIGHT_CELLS:
+        return False
+    if source.length is not None and source.length**2 > guards.MAX_FOLDS * guards.MAX_FOLD_CELLS:
+        return False  # the rows are more than folds x columns for any that the limits allow
+    count = plan.count if isinstance(plan, RandomFolds | ClusterFolds) else _sampled_label_count(rows)
+    if count <= _FEW_FOLDS:
+        return False
+    first_batch = list(islice(source.batches(spec.needs()), 1))
+    seen = Dataset(spec, PrefetchedSource(source.names, first_batch)).levels_and_counts()
+    return count * coded_width(seen) ** 2 > _LIGHT_CELLS
+
+
+def _fold_columns(rows: Dataset) -> Iterator[tuple[Column, int]]:
+    """The fold labels alone, a batch at a time, with their number."""
+    assert rows.spec.roles.folds
+    name = rows.spec.roles.folds.column
+    for batch in rows.source.batches({name: rows.spec.needs()[name]}):
+        yield batch.read()[name], batch.length
+
+
+def _label_count(rows: Dataset) -> int:
+    labels = set[str]()
+    for column, _ in _fold_columns(rows):
+        labels.update(as_labels(column).present(None))
+    return len(labels)
+
+
+def _sampled_label_count(rows: Dataset) -> int:
+    """Among some of the first batch's rows: enough to tell few folds from many, at little cost."""
+    column, length = next(_fold_columns(rows), (None, 0))
+    if column is None:
+        return 0
+    if length > _SAMPLED_ROWS:
+        column = column[np.random.default_rng(0).integers(0, length, _SAMPLED_ROWS)]
+    return len(as_labels(column).present(None))
+
+
+def _held_in_memory(grams: Grams, rows: CodedDataset, plan: FoldPlan) -> FoldGrams:
+    """Folds whose Grams are made from the rows when they are needed."""
+    pieces = rows.pieces()
+    numbers = fold_numbers([RowKeys.of(piece, plan) for piece in pieces], plan)
+    block = Block.stacked([piece.block for piece in pieces])
+    by_fold = np.argsort(numbers, kind="stable")
+    sizes = np.unique(numbers, return_counts=True)[1]
+    starts = np.append(0, sizes.cumsum())
+
+    def gram_of_run(run: range) -> Gram:
+        return _gram_of_rows(block, by_fold[starts[run.start] : starts[run.stop]], exact=True)
+
+    whole = gram_of_run(range(len(sizes)))
+    return FoldGrams.of_runs(replace(grams, by_fold={ALL_ROWS: whole}), sizes.tolist(), gram_of_run)
+
+
+def _of_given_splits(grams: Grams, rows: CodedDataset, plan: GivenSplits) -> FoldGrams:
+    """Such splits may overlap in any way, so each is summed from the rows by itself."""
+    pieces = rows.pieces()
+    row_splits = RowSplits.of(pieces, plan)
+    gram_of_rows = partial(_gram_of_rows, Block.stacked([piece.block for piece in pieces]), exact=grams.total.is_exact)
+
+    def splits() -> Iterator[GramSplit]:
+        return (GramSplit(train=gram_of_rows(own.train), test=gram_of_rows(own.test)) for own in row_splits)
+
+    return FoldGrams(grams, [row_splits.rows - len(own.train) for own in row_splits], splits)
+
+
+def _gram_of_rows(block: Block, rows: Ints, *, exact: bool) -> Gram:
+    gram = gram_of(replace(block, rows=rows), exact=exact)
+    if gram is None:
+        raise guards.overflowing()
+    return gram
