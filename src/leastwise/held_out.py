@@ -23,8 +23,8 @@ from leastwise.model.parts import FitParts
 from leastwise.model.sums import Sums
 from leastwise.passes.dataset import CodedDataset, Dataset, Piece
 from leastwise.passes.folds import FoldPlan, GivenSplits, LabelledFolds
-from leastwise.penalised.lasso.statistics import LassoParts
-from leastwise.penalised.ridge import left_out
+from leastwise.penalised.lasso.result import LassoParts
+from leastwise.penalised.ridge import leave_one_out
 from leastwise.penalised.ridge.statistics import RidgeParts
 from leastwise.penalised.statistics import PenalisedParts
 from leastwise.sources.base import PrefetchedSource
@@ -33,7 +33,7 @@ from leastwise.validation.row_splits import RowKeys, RowSplits
 from leastwise.validation.schemes import KFold, LeaveOneOut, OwnSplits, Scheme
 
 if TYPE_CHECKING:
-    from leastwise.least_squares.fixed_effects.refits import Predictable
+    from leastwise.least_squares.fixed_effects.held_out import Predictable
 
 # How near the root of the held-out error must come to the fit's own.
 _SAME_ERROR = 1e-8  # of itself
@@ -116,7 +116,7 @@ def _each_left_out(parts: FitParts, rows: CodedDataset) -> tuple[Ints, Floats]:
     elif isinstance(parts, RidgeParts):
         residuals = parts.solution.left_out_residuals(rows)
     else:
-        residuals = left_out.residuals(rows, parts.estimate.epsilons, shortest_solution(parts.layout).penalty, 0.0)
+        residuals = leave_one_out.residuals(rows, parts.estimate.epsilons, shortest_solution(parts.layout).penalty, 0.0)
     numbers = np.concatenate([piece.keys.numbers for piece in pieces])
     return numbers, np.concatenate([piece.y for piece in pieces]) - residuals
 
@@ -144,7 +144,7 @@ def _by_refitted_slopes(parts: FitParts, rows: CodedDataset, plan: FoldPlan) -> 
 
 
 def _by_refitted_effects(parts: FitParts, rows: CodedDataset, plan: FoldPlan) -> Iterator[_Predicted]:
-    from leastwise.least_squares.fixed_effects.refits import by_split
+    from leastwise.least_squares.fixed_effects.held_out import by_split
     from leastwise.passes.split_pieces import Splits
 
     require_training_rows(parts.estimate, parts.counts.used, rows.reduce(partial(_fingerprint, parts.estimate)))

@@ -7,7 +7,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import leastwise as lw
-from leastwise.least_squares.fixed_effects import rank, solver, system
+from leastwise.least_squares.fixed_effects import conjugate_gradients, rank
 from tests.absorbed.panels import (
     assert_equals_dummies,
     chain,
@@ -77,11 +77,11 @@ def test_hard_graphs(make, within, factors):
 def test_iteration_alone_reaches_the_same_digits(monkeypatch):
     frame = chain(within=1e-6)
     factored = lw.ols("y ~ x + z | worker + firm + year", frame, weights="w")
-    monkeypatch.setattr(system.ReducedSystem, "factored", lambda *_: None)
+    monkeypatch.setattr(conjugate_gradients.ReducedSystem, "factored", lambda *_: None)
     iterated = lw.ols("y ~ x + z | worker + firm + year", frame, weights="w")
     close([*iterated.coef, *iterated.se], [*factored.coef, *factored.se], 1e-13)
     close(iterated.effects()["effect"], factored.effects()["effect"], atol=1e-11)
-    monkeypatch.setattr(solver, "MOST_ITERATIONS", 20)
+    monkeypatch.setattr(conjugate_gradients, "MOST_ITERATIONS", 20)
     with pytest.raises(lw.LeastwiseError, match="did not converge"):
         lw.ols("y ~ x + z | worker + firm", frame)
 
@@ -122,7 +122,7 @@ def test_dependences_are_counted_without_a_factor_or_else_bounded(monkeypatch):
     frame = with_measurements({"a": exporter, "b": importer, "t": year})
     formula = "y ~ x | a:t + b:t + a:b"
     assert lw.ols(formula, frame).df_resid == 20 * 21 * 19 - 1
-    monkeypatch.setattr(system.ReducedSystem, "factored", lambda *_: None)
+    monkeypatch.setattr(conjugate_gradients.ReducedSystem, "factored", lambda *_: None)
     probed = lw.ols(formula, frame)
     assert (probed.df_resid, probed.notes) == (20 * 21 * 19 - 1, ())
     monkeypatch.setattr(rank, "MOST_PROBED", 8)

@@ -6,7 +6,7 @@ import pytest
 from sklearn.model_selection import TimeSeriesSplit
 
 import leastwise as lw
-from leastwise.least_squares.fixed_effects import refits
+from leastwise.least_squares.fixed_effects import held_out
 from leastwise.passes.folds import RandomFolds
 from leastwise.sources import base
 from tests.absorbed.panels import islands, panel
@@ -67,7 +67,7 @@ def test_random_folds_are_those_of_any_other_model_in_any_batches_and_rounds(mon
     splits = each_against_the_rest(RandomFolds(5, seed=3).deal(0, len(frame)))
     assert_as_by_hand(frame, ["worker", "firm"], splits, cv=5, seed=3)
     monkeypatch.setattr(base, "BATCH_CELLS", 200)
-    monkeypatch.setattr(refits, "_CELLS_A_ROUND", 1)
+    monkeypatch.setattr(held_out, "_CELLS_A_ROUND", 1)
     assert_as_by_hand(frame, ["worker", "firm"], splits, cv=5, seed=3)
 
 

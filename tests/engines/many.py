@@ -30,7 +30,7 @@ def assert_many_agree(data, collected):
         close(np.asarray(theirs.figures()), np.asarray(ours.figures()), 1e-10)
     with pytest.raises(lw.LeastwiseError, match="these are on a cluster"):
         lw.ridge("y ~ x", data, by="h", solver="iterative")
-    where = "log(ifelse(fold == 2, 0, w)) > -9"
+    where = "log(ifelse(fold == 2, -1, w)) > -9"
     with_a_fault = lw.ols("y ~ x", data, by="fold", where=where)
     assert list(with_a_fault.failed) == [2]
     close(with_a_fault.coef, lw.ols("y ~ x", FRAME, by="fold", where=where).coef, 1e-10)

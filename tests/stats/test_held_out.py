@@ -12,7 +12,7 @@ from scipy.signal import lfilter
 
 import leastwise as lw
 from leastwise.access import parts_of
-from leastwise.penalised.verdict import Contest, verdict
+from leastwise.penalised.description import Contest, verdict
 from tests.support import ROOT, close, mixed_frame, naive_cv, naive_ridge, sample
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import leastwise as lw
-from leastwise.penalised.ridge.iterative import along, folds, refinement, validator
+from leastwise.penalised.ridge.iterative import conjugate_gradients, folds, refinement, validator
 from tests.sparse_samples import scattered, text
 from tests.support import close, mixed_frame, naive_cv, naive_ridge, rational_fit
 
@@ -171,7 +171,7 @@ def test_an_unconverged_fit_is_never_returned(monkeypatch):
 
 
 def test_an_alpha_that_does_not_converge_has_no_error(monkeypatch):
-    monkeypatch.setattr(along, "MOST_STEPS", 16)
+    monkeypatch.setattr(conjugate_gradients, "MOST_STEPS", 16)
     X, y = text(200, 150)
     fit = iterated(X, y, alpha=[1e-6, 1e5, 1e6])
     assert np.isnan(fit.cv["mse"]).tolist() == [True, False, False]

@@ -8,7 +8,7 @@ from scipy import sparse
 
 import leastwise as lw
 from leastwise.core.coordinates import Coordinates
-from leastwise.penalised.ridge.iterative import along, folds, in_turn
+from leastwise.penalised.ridge.iterative import conjugate_gradients, folds
 from leastwise.penalised.sparse.batched_matvec import WIDTH, Lanes
 from leastwise.penalised.sparse.design import SparseDesign
 from tests.sparse_samples import scattered, text
@@ -47,14 +47,14 @@ def agrees_with_dense(X, y, alphas=ALPHAS, **options):
 def solved_in_turn(monkeypatch):
     """For each run in turn, whether it converged."""
     outcomes = []
-    solve = in_turn.RunsInTurn.solve
+    solve = conjugate_gradients.RunsInTurn.solve
 
     def watched(*arguments):
         observed = yield from solve(*arguments)
         outcomes.append(observed is not None)
         return observed
 
-    monkeypatch.setattr(in_turn.RunsInTurn, "solve", watched)
+    monkeypatch.setattr(conjugate_gradients.RunsInTurn, "solve", watched)
     return outcomes
 
 
@@ -88,14 +88,14 @@ def test_a_run_with_little_room_starts_again_for_the_alphas_that_it_gave_up(monk
 
 @pytest.mark.parametrize("options", [{}, {"unpenalized": [4, 9], "weights": 1 + np.arange(300) % 3}])
 def test_word_counts_are_finished_in_turn(options, solved_in_turn, monkeypatch):
-    monkeypatch.setattr(along, "_TRIALS", (64,))
-    monkeypatch.setattr(along, "_REPEATS", 1)
+    monkeypatch.setattr(conjugate_gradients, "_TRIALS", (64,))
+    monkeypatch.setattr(conjugate_gradients, "_REPEATS", 1)
     agrees_with_dense(*text(300, 250, each=30), cv=3, **options)
-    assert sum(solved_in_turn) > 4 * in_turn._REMEMBERED
+    assert sum(solved_in_turn) > 4 * conjugate_gradients._REMEMBERED
 
 
 def test_the_shifted_run_goes_on_after_a_trial_that_fails(solved_in_turn, monkeypatch):
-    monkeypatch.setattr(along, "_TRIALS", (8, 16))
+    monkeypatch.setattr(conjugate_gradients, "_TRIALS", (8, 16))
     agrees_with_dense(*text(200, 150, each=30), cv=2)
     assert solved_in_turn
     assert not any(solved_in_turn)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sklearn.model_selection import TimeSeriesSplit
 
 import leastwise as lw
-from leastwise.penalised.lasso import descent, reported, screening
+from leastwise.penalised.lasso import coordinate_descent, exact_solution, screening
 from tests.batches import batches_of
 from tests.naive_lasso import naive_lasso, naive_lasso_cv, violation
 from tests.support import close, mixed_frame, rational_fit, sample, shared, shared_json
@@ -79,7 +79,7 @@ def test_refitting_scaler_and_model_in_each_fold(shape, options):
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
 @pytest.mark.parametrize("most_exact", [1500, 0])
 def test_sparse_columns_by_descent(options, most_exact, monkeypatch):
-    monkeypatch.setattr(reported, "_MOST_EXACT", most_exact)
+    monkeypatch.setattr(exact_solution, "_MOST_EXACT", most_exact)
     X, y = sparse_sample(300, 60)
     X = X @ scipy.sparse.diags_array(np.where(np.arange(60) == 9, 0.0, 1.0))
     w = np.random.default_rng(1).uniform(0.5, 2, len(y))
@@ -187,8 +187,8 @@ def test_sparse_near_duplicates_converge(gap, options):
 
 def test_extrapolation_spares_most_sweeps(monkeypatch):
     """Plain sweeps take over 2,000 here."""
-    monkeypatch.setattr(descent, "_MOST_SOLVED", 0)
-    monkeypatch.setattr(descent, "_MOST_SWEEPS", 1_000)
+    monkeypatch.setattr(coordinate_descent, "_MOST_SOLVED", 0)
+    monkeypatch.setattr(coordinate_descent, "_MOST_SWEEPS", 1_000)
     X, with_rare, y = words_in_threes(0.05)
     options = {"alpha": [0.1, 0.01], "standardize": False, "cv": 2}
     close(lw.lasso(with_rare, y, **options).cv["mse"], lw.lasso(X, y, **options).cv["mse"], 1e-5)

@@ -7,15 +7,13 @@ import pytest
 
 import leastwise as lw
 from leastwise.core.dd import DD
-from leastwise.estimation.estimate import Estimate
-from leastwise.estimation.units import user_units
+from leastwise.estimation.estimate import Estimate, user_units
 from leastwise.passes.binding import Extras, for_fitting
 from leastwise.passes.folds import LabelledFolds, RandomFolds
 from leastwise.penalised.tuning import tune
-from leastwise.validation.curve import AlphaRule
-from leastwise.validation.path_solver import PathSolver, SolvedPath
+from leastwise.validation.from_grams import PathSolver, SolvedPath
 from leastwise.validation.schemes import GCV, KFold, LeaveOneOut
-from leastwise.validation.search import Search
+from leastwise.validation.search import AlphaRule, Search
 from tests.support import close
 
 GRID = np.geomspace(0.01, 3, 12)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import leastwise as lw
-from leastwise.checks.crossing import weighted_cross
+from leastwise.checks.basis import weighted_cross
 from leastwise.model.top import largest
 from tests.batches import batches_of
 from tests.support import close

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from leastwise.answers import studentized_range
+from leastwise.answers.curves import as_column, is_discrete, rounded, usual_range
 from leastwise.answers.grid import MAX_CELLS, Grid, Settings, length
-from leastwise.answers.landmarks import as_column, is_discrete, rounded, usual_range
 from leastwise.checks.survey import InfluentialRows
 from leastwise.core.jit import Floats
 from leastwise.core.numbering import RESPONSE
@@ -27,7 +27,7 @@ from leastwise.least_squares.linear_functions import (
 )
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.model.distributions import USUAL_LEVEL, critical
-from leastwise.model.leverage import FULL_LEVERAGE
+from leastwise.model.influence import FULL_LEVERAGE
 from leastwise.model.parts import FitParts
 from leastwise.sources.columns import Column, Numbers
 from leastwise.sources.levels import as_labels

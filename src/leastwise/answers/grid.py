@@ -15,8 +15,7 @@ from typing import Any
 import numpy as np
 
 from leastwise.answers.inputs import Inputs
-from leastwise.answers.nests import Nest, nests_of
-from leastwise.answers.profiles import FEW_VALUES, Profile, Profiles, unset_variables
+from leastwise.answers.profiles import FEW_VALUES, Nest, Profile, Profiles, nests_of, unset_variables
 from leastwise.answers.term_sums import columns_from, interleaved, term_sums
 from leastwise.core.dd import DD
 from leastwise.core.jit import Bools, Floats

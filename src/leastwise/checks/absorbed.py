@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from leastwise.checks.products import Products
+from leastwise.checks.basis import Products
 from leastwise.core.block import Block, DenseColumns
 from leastwise.core.gram import Gram
 from leastwise.core.jit import Floats
 from leastwise.core.numbering import ONES
 from leastwise.core.products import gram_of
-from leastwise.least_squares.fixed_effects.within import within
+from leastwise.least_squares.fixed_effects.fitting import within
 from leastwise.passes.level_sums import LevelPart, LevelSums
 from leastwise.sources.columns import Numbers
 

@@ -6,13 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from leastwise.checks.basis import DenseBasis
+from leastwise.checks.basis import DenseBasis, inverse_root
 from leastwise.checks.contrasts import MEAN, Ratios, harm
 from leastwise.checks.evidence import BOUND_Z, CORRELATION, CORRELATION_WITH_FEEDBACK, LEVEL, Dependence
-from leastwise.checks.long_run import LongRun
-from leastwise.checks.products import inverse_root
 from leastwise.checks.residuals import df_resid
-from leastwise.checks.serial import Lagged, LagOne, breusch_godfrey, within_levels
+from leastwise.checks.serial import Lagged, LagOne, LongRun, breusch_godfrey, within_levels
 from leastwise.checks.survey import Survey
 from leastwise.checks.units import Periods, Unit
 from leastwise.core.jit import Floats, Ints

@@ -1,5 +1,6 @@
-"""The columns that the checks regress on, B, for one piece: its whitened columns, or some standardised ones.
+"""The auxiliary regressions' columns, and their cross-products, which add over the pieces of a pass.
 
+The columns B of one piece are its whitened columns, or some standardised ones.
 For dense rows B is an array. For rows with coded or sparse parts it would be as wide as the model, so B = Z mix'
 stays unformed, and the mix is applied to sums of z.
 """
@@ -8,19 +9,79 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 
-from leastwise.checks.crossing import weighted_cross
+from leastwise.core.aligned import address_of
 from leastwise.core.block import Block, DenseColumns, Part, SparseColumns
 from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.gram import FLOAT64_CANCELLATION
-from leastwise.core.jit import Floats, Ints
+from leastwise.core.jit import Floats, Ints, kernel
 from leastwise.core.mix import Mix
 from leastwise.core.numbering import PREDICTORS
+from leastwise.core.simd import LANES, Value, loop, vector_code
 from leastwise.core.sweep import sweep
+from leastwise.core.tile_ops import SIDE, VECTOR
 from leastwise.model.squares import Squares
+
+_FEW_ROWS = 48  # beyond which BLAS does well
+_MANY_COLUMNS = 4096  # under which it does not matter, and nothing need be compiled
+_STRIP = 256  # columns that stay in the cache while every pair of sides is multiplied
+_FLOAT64 = 8  # bytes
+
+_NEGLIGIBLE_EIGENVALUE = 1e-11  # of a matrix of correlations
+
+
+def weighted_cross(one: Floats, two: Floats, weights: Floats) -> Floats:
+    """(one * weights) @ two.T, for (k, n) and (j, n)."""
+    n = len(weights)
+    lie_right = one.strides[1] == two.strides[1] == weights.strides[0] == _FLOAT64
+    if n < _MANY_COLUMNS or not lie_right or not 0 < max(len(one), len(two)) <= _FEW_ROWS:
+        return one @ (two * weights).T
+    assert one.shape[1] == two.shape[1] == n  # the kernel reads raw memory
+    whole = n // LANES * LANES
+    sums = np.zeros((-(-len(one) // SIDE), -(-len(two) // SIDE), SIDE, SIDE, LANES))
+    _add_products(_row_addresses(one), _row_addresses(two), weights.ctypes.data, whole, sums, only_lower=one is two)
+    products = sums.sum(axis=4).transpose(0, 2, 1, 3).reshape(SIDE * len(sums), SIDE * sums.shape[1])
+    if one is two:
+        products = np.tril(products) + np.tril(products, -1).T
+    total: Floats = products[: len(one), : len(two)] + one[:, whole:] @ (two[:, whole:] * weights[whole:]).T
+    return total
+
+
+def _row_addresses(rows: Floats) -> Ints:
+    """The last is repeated up to a whole side."""
+    start = rows.ctypes.data
+    last = len(rows) - 1
+    return np.array([start + min(k, last) * rows.strides[0] for k in range(-(-len(rows) // SIDE) * SIDE)])
+
+
+@vector_code
+def _add_square(sums: Value, one: Value, two: Value, weights: Value, offset: Value, count: Value) -> None:
+    """`one` and `two` are the addresses of SIDE addresses each."""
+    left = [(one + _FLOAT64 * i).load_int() + offset for i in range(SIDE)]
+    right = [(two + _FLOAT64 * j).load_int() + offset for j in range(SIDE)]
+
+    def body(at: Value, held: list[Value]) -> list[Value]:
+        weight = (weights + offset + at).load()
+        pairs = product([(row + at).load() * weight for row in left], [(row + at).load() for row in right])
+        return [x.fma(y, total) for (x, y), total in zip(pairs, held, strict=True)]
+
+    for k, total in enumerate(loop(count, [sums.constant(0.0)] * SIDE * SIDE, body)):
+        (sums + k * VECTOR).store((sums + k * VECTOR).load() + total)
+
+
+@kernel
+def _add_products(one: Ints, two: Ints, weights: int, n: int, sums: Floats, only_lower: bool) -> None:  # noqa: FBT001
+    for start in range(0, n, _STRIP):
+        for i in range(sums.shape[0]):
+            for j in range(i + 1 if only_lower else sums.shape[1]):
+                square = address_of(sums) + i * sums.strides[0] + j * sums.strides[1]
+                left = address_of(one) + i * SIDE * _FLOAT64
+                right = address_of(two) + j * SIDE * _FLOAT64
+                _add_square(square, left, right, weights, start * _FLOAT64, min(_STRIP, n - start))
 
 
 class Basis(ABC):
@@ -129,3 +190,44 @@ def _stepped(part: Part, roots: Floats) -> Part:
     matrix = sparse.csr_array((values, own.columns, own.starts), shape=(len(roots), own.width))
     steps = matrix[1:] - matrix[:-1]
     return SparseColumns(starts=steps.indptr, columns=steps.indices, hi=steps.data, width=own.width)
+
+
+@dataclass(frozen=True)
+class Products:
+    """The cross-products of a basis B, (n, k), and of a few more columns Z, (n, j).
+
+    `squares` is B'B. Where that is known to sum to the identity it is None, which saves most of the work.
+    """
+
+    squares: Squares | None
+    cross: Floats
+    own: Floats
+
+    @staticmethod
+    def of(basis: Basis, more: Floats, weights: Floats, *, is_orthonormal: bool) -> Products:
+        """Under these weights. `more` is Z', (j, n)."""
+        squares = None if is_orthonormal else basis.squares(weights)
+        return Products(squares, basis.cross(more, weights), weighted_cross(more, more, weights))
+
+    def __add__(self, other: Products) -> Products:
+        squares = self.squares + other.squares if self.squares and other.squares else None
+        return Products(squares, self.cross + other.cross, self.own + other.own)
+
+    @property
+    def basis(self) -> Floats | None:
+        return self.squares.matrix if self.squares else None
+
+    def left(self) -> tuple[Floats, int]:
+        """Z'Z for what is left of Z after regressing it on B, and the rank of B."""
+        cross = self.cross if self.basis is None else inverse_root(self.basis) @ self.cross
+        return self.own - cross.T @ cross, len(cross)
+
+
+def inverse_root(gram: Floats) -> Floats:
+    """U, (rank, k), with U gram U' = I."""
+    sizes = np.sqrt(gram.diagonal())
+    sizes[sizes == 0] = 1.0
+    values, vectors = np.linalg.eigh(gram / sizes / sizes[:, None])
+    kept = values > _NEGLIGIBLE_EIGENVALUE * values.max(initial=0.0)
+    root: Floats = (vectors[:, kept] / np.sqrt(values[kept])).T / sizes
+    return root

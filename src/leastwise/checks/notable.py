@@ -12,7 +12,7 @@ from leastwise.checks.regressions import Examined
 from leastwise.core.jit import Ints
 from leastwise.estimation.estimate import Estimate
 from leastwise.model import influence
-from leastwise.model.leverage import FULL_LEVERAGE
+from leastwise.model.influence import FULL_LEVERAGE
 from leastwise.model.top import Top, largest
 from leastwise.passes.dataset import Piece
 from leastwise.passes.folds import scrambled

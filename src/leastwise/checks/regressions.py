@@ -7,12 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from leastwise.caching import cached_property
-from leastwise.checks.basis import Basis, DenseBasis, StoredBasis, about_zero
+from leastwise.checks.basis import Basis, DenseBasis, Products, StoredBasis, about_zero
 from leastwise.checks.goodness_of_fit import Cells
-from leastwise.checks.long_run import LongRun
 from leastwise.checks.plan import Plan
-from leastwise.checks.products import Products
-from leastwise.checks.serial import Lagged, is_biased
+from leastwise.checks.serial import Lagged, LongRun, is_biased
 from leastwise.core.block import Block
 from leastwise.core.dd import DD
 from leastwise.core.jit import Bools, Floats, Ints
@@ -20,7 +18,7 @@ from leastwise.core.mix import Mix
 from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE
 from leastwise.core.sweep import Swept
 from leastwise.estimation.estimate import Estimate
-from leastwise.model.leverage import FULL_LEVERAGE, RowWeights
+from leastwise.model.influence import FULL_LEVERAGE, RowWeights
 from leastwise.passes.dataset import Piece
 
 _SMALLEST_SD = 1e-300  # that can be divided by

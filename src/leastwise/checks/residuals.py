@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from leastwise.checks.basis import Products
 from leastwise.checks.contrasts import Ratios, harm, unit_loadings
 from leastwise.checks.evidence import (
     BEND,
@@ -25,7 +26,6 @@ from leastwise.checks.evidence import (
     gravity,
 )
 from leastwise.checks.plan import Plan
-from leastwise.checks.products import Products
 from leastwise.checks.survey import Survey
 from leastwise.core.jit import Floats
 from leastwise.estimation.estimate import Estimate

@@ -51,15 +51,15 @@ class Checks(Printable):
 
     def table(self) -> Table:
         """The findings, one to a row."""
-        from leastwise.checks.findings import listing
+        from leastwise.checks.findings import all_checks
 
-        return listing.table(self)
+        return all_checks.table(self)
 
     def render(self, style: str) -> str:
         """As "text", "markdown", "latex" or "html"."""
-        from leastwise.checks.findings import listing
+        from leastwise.checks.findings import all_checks
 
-        return listing.document(self).render(style)
+        return all_checks.document(self).render(style)
 
     def __iter__(self) -> Iterator[Finding]:
         return iter(self._parts.findings)

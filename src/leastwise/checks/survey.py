@@ -15,8 +15,7 @@ from leastwise.core.jit import Floats, Ints
 from leastwise.core.numbering import RESPONSE
 from leastwise.estimation.estimate import Estimate
 from leastwise.model.fingerprint import fingerprint, require_training_rows
-from leastwise.model.influence import Columns
-from leastwise.model.leverage import FULL_LEVERAGE
+from leastwise.model.influence import FULL_LEVERAGE, Columns
 from leastwise.model.parts import FitParts
 from leastwise.model.sums import Sums
 from leastwise.passes.dataset import CodedDataset, Piece

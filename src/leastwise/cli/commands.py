@@ -19,9 +19,9 @@ from leastwise.cli.options import Output
 from leastwise.cli.showing import present, print_json, values_at
 from leastwise.errors import LeastwiseError, one_of, printable, quoted
 from leastwise.model import notes
-from leastwise.model.arguments import asks_for_many
 from leastwise.model.distributions import check_level
 from leastwise.model.fit import Fit
+from leastwise.model.options import asks_for_many
 from leastwise.model.predictor import Manner, Request
 from leastwise.passes.binding import ColumnNames
 from leastwise.render import markup

@@ -16,8 +16,8 @@ from leastwise.cli.options import Output
 from leastwise.errors import LeastwiseError, LeastwiseWarning, quoted
 from leastwise.model import notes
 from leastwise.model.fit import Fit
-from leastwise.model.fixed_effect_notes import effects_table
-from leastwise.model.scales import undoing
+from leastwise.model.notes import effects_table
+from leastwise.model.predictor import undoing
 from leastwise.passes.new_rows import one_row
 from leastwise.render.document import Document, Heading
 from leastwise.render.exports import Exportable

@@ -1,14 +1,20 @@
-"""A fitted plane, least squares or penalised, and what it says about blocks of rows."""
+"""A fitted plane, least squares or penalised: its coefficients in any units, and what it says of a block of rows.
+
+The slopes are those of z = [1, (x - origin) * scale]. In the user's units,
+coef[j] = slopes[j] * scale[j] / scale[y], and the intercept also takes origin[y] - coef @ origin.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from leastwise.caching import cached_property
-from leastwise.core.block import Block
+from leastwise.core.block import Block, DenseColumns, SparseColumns
 from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.exact_kernel import HIGH, LOW
@@ -16,18 +22,108 @@ from leastwise.core.gram import FLOAT64_CANCELLATION, Moments
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.ldl import LDL
 from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE, SLOPES, X_COLUMNS
-from leastwise.estimation import units
+from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.sources.columns import EPSILON
 
 if TYPE_CHECKING:
     from leastwise.core.mix import Mix
     from leastwise.core.sweep import Swept
-    from leastwise.estimation.extrapolation import Outside
+
+OverBlocks = Callable[[Callable[[Block], Any]], Any]
 
 _CELLS_AT_A_TIME = 2**19  # rows x columns, of arrays that check the relations among the columns
 _NO_DF = 1e-9  # effective residual degrees of freedom under which there are none
 _RELATION_SLACK = 1e-9  # of a column's size, by which a row may always miss a relation among the columns
 _RELATION_ROUNDINGS = 16  # and this many times the rounding of its values besides
+
+
+def user_units(slopes: Floats, coordinates: Coordinates) -> Floats:
+    """`slopes` is (..., m - 1)."""
+    coef: Floats = slopes * (coordinates.scale[PREDICTORS] / coordinates.scale[RESPONSE])
+    coef[..., ONES] += coordinates.origin[RESPONSE] - coef @ coordinates.origin[PREDICTORS]
+    return coef
+
+
+def exact_user_units(slopes: DD, coordinates: Coordinates) -> DD:
+    """The same for one set of slopes, in double-double: far from the origin, the intercept is a small difference."""
+    coef: DD = slopes * (coordinates.scale[PREDICTORS] / coordinates.scale[RESPONSE])
+    at_origin = coef[None] @ DD.of(coordinates.origin[PREDICTORS, None])
+    coef[ONES] = coef[ONES] + coordinates.origin[RESPONSE] - at_origin[0, 0]
+    return coef
+
+
+def scaled_slopes(coef: Floats, coordinates: Coordinates) -> Floats:
+    """The inverse of `user_units`, for one set of coefficients."""
+    y_scale = coordinates.scale[RESPONSE]
+    slopes: Floats = coef * y_scale / coordinates.scale[PREDICTORS]
+    slopes[ONES] += (coef @ coordinates.origin[PREDICTORS] - coordinates.origin[RESPONSE]) * y_scale
+    return slopes
+
+
+def residual_mix(slopes: DD) -> DD:
+    """(k, m): the combinations of [1 X y] that give the residuals of the (k, m - 1) `slopes`."""
+    count = len(slopes.hi)
+    return DD(np.column_stack([-slopes.hi, np.ones(count)]), np.column_stack([-slopes.lo, np.zeros(count)]))
+
+
+def over_blocks(rows: CodedDataset) -> OverBlocks:
+    return lambda compute: rows.reduce(partial(_of_block, compute))
+
+
+def _of_block(compute: Callable[[Block], Any], piece: Piece) -> Any:
+    return compute(piece.block) if piece.block.n else None
+
+
+@dataclass(frozen=True, slots=True)
+class Outside:
+    """The `rows` and the `columns`, after the ones, that have a cell outside the limits."""
+
+    rows: Bools
+    columns: Bools
+
+
+def outside(block: Block, limits: Floats) -> Outside:
+    """`limits` is (2, m): each column's lowest and highest."""
+    rows = np.zeros(block.n, dtype=np.bool_)
+    columns = [np.zeros(0, dtype=np.bool_)]
+    for span, part in zip(block.spans(), block.picked_parts(), strict=True):
+        low = limits[LOW, span]
+        high = limits[HIGH, span]
+        if isinstance(part, DenseColumns):
+            is_outside = (part.hi < low) | (part.hi > high)
+            own = Outside(np.asarray(is_outside.any(axis=1)), np.asarray(is_outside.any(axis=0)))
+        else:
+            own = _stored_outside(part.sparse(), low, high)
+        rows |= own.rows
+        columns.append(own.columns)
+    return Outside(rows, np.concatenate(columns))
+
+
+def _stored_outside(part: SparseColumns, low: Floats, high: Floats) -> Outside:
+    n = len(part.starts) - 1
+    row_numbers = part.row_numbers()
+    is_outside = (part.hi < low[part.columns]) | (part.hi > high[part.columns])
+    rows = np.bincount(row_numbers[is_outside], minlength=n) > 0
+    columns = np.bincount(part.columns[is_outside], minlength=part.width) > 0
+    must_be_stored = (low > 0) | (high < 0)  # or else it is zero, which is outside
+    if must_be_stored.any():
+        rows |= np.bincount(row_numbers[must_be_stored[part.columns]], minlength=n) < must_be_stored.sum()
+        columns |= must_be_stored & (np.bincount(part.columns, minlength=part.width) < n)
+    return Outside(rows, columns)
+
+
+def sizes_times(block: Block, coordinates: Coordinates, factors: Floats) -> Floats:
+    """|z| @ factors, (n, k), where `factors` has a row for each of the block's first columns."""
+    if block.is_dense:
+        own = coordinates.take(slice(block.m))
+        return np.abs(block.shifted(own.origin, own.scale))[:, : len(factors)] @ factors
+    from leastwise.core.entries import Split
+
+    split = Split.of(block, coordinates.origin)
+    factors = np.pad(factors, ((0, block.m - len(factors)), (0, 0)))
+    sizes = sizes_times(split.dense, coordinates.take(split.dense_columns), factors[split.dense_columns])
+    sizes += abs(split.stored_matrix(coordinates.scale)) @ factors
+    return sizes
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -182,7 +278,7 @@ class Estimate:
 
     @cached_property
     def residual_mix(self) -> Mix:
-        return _mix_of(units.residual_mix(self.slopes[None]))
+        return _mix_of(residual_mix(self.slopes[None]))
 
     @cached_property
     def both_mix(self) -> Mix:
@@ -199,7 +295,6 @@ class Estimate:
 
     def unanswerable(self, block: Block) -> Bools:
         """Rows that break a dependence among the training columns, so that the fit cannot speak for them."""
-        from leastwise.estimation.extrapolation import sizes_times
 
         is_broken = np.zeros(block.n, dtype=np.bool_)
         if not len(self.aliased):
@@ -221,7 +316,6 @@ class Estimate:
 
     def far_outside(self, block: Block) -> Outside:
         """Further from the training range than that range is wide."""
-        from leastwise.estimation.extrapolation import outside
 
         return outside(block.original, self._limits)
 

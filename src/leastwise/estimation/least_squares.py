@@ -15,8 +15,7 @@ from leastwise.core.ldl import LDL
 from leastwise.core.numbering import PREDICTORS, RESPONSE, SLOPES
 from leastwise.core.products import cross_products
 from leastwise.estimation import rounded_decimals
-from leastwise.estimation.blocks import OverBlocks, over_blocks
-from leastwise.estimation.estimate import Estimate
+from leastwise.estimation.estimate import Estimate, OverBlocks, over_blocks
 from leastwise.passes.dataset import CodedDataset, Dataset
 from leastwise.passes.first_pass import is_small
 from leastwise.passes.grams import Grams

@@ -26,7 +26,7 @@ from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE
 from leastwise.design.layout import Layout
 from leastwise.design.terms.base import Measurement
 from leastwise.design.terms.numeric import MatrixTerm
-from leastwise.estimation.blocks import over_blocks
+from leastwise.estimation.estimate import over_blocks
 from leastwise.formula.syntax import names_in
 from leastwise.passes.dataset import CodedDataset
 from leastwise.passes.grams import Grams

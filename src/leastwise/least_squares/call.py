@@ -19,9 +19,9 @@ from leastwise.least_squares.covariances.meats import HAC, meats_for
 from leastwise.least_squares.result import OLSFit
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.model import options
-from leastwise.model.arguments import asks_for_many, dataset_of, paired, placed, require_second_pass
 from leastwise.model.covariance import Covariance
 from leastwise.model.held_out_sample import sampling, with_calibration
+from leastwise.model.options import asks_for_many, dataset_of, paired, placed, require_second_pass
 from leastwise.model.summary import Summary
 from leastwise.passes.binding import Extras
 from leastwise.passes.dataset import CodedDataset, Dataset

@@ -19,11 +19,10 @@ from leastwise.passes.nested_levels import crossing_factors, in_clusters
 from leastwise.penalised.penalty import Penalty
 from leastwise.penalised.ridge.solver import RidgeSolver
 from leastwise.validation import neighbours
-from leastwise.validation.curve import error_curve
-from leastwise.validation.from_grams import GramValidator
+from leastwise.validation.from_grams import FoldGrams, GramValidator
 from leastwise.validation.reading import read_folds
 from leastwise.validation.schemes import ByCluster, Forward, Scheme
-from leastwise.validation.splits import FoldGrams
+from leastwise.validation.search import error_curve
 
 
 @dataclass(frozen=True, kw_only=True)

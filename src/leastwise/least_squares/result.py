@@ -107,7 +107,7 @@ class OLSFit(Fit):
 
         A prediction is the slopes' part plus its levels' effects. Only levels in one connected `group` compare.
         """
-        from leastwise.model.fixed_effect_notes import effects_table
+        from leastwise.model.notes import effects_table
 
         return effects_table(self._parts, factor)
 

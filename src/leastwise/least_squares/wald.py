@@ -11,10 +11,9 @@ from leastwise.core.dd import DD
 from leastwise.core.jit import Floats, Ints
 from leastwise.errors import LeastwiseError, printable
 from leastwise.least_squares.covariances.classical import Classical
-from leastwise.model.aliasing import Relations
+from leastwise.model.aliasing import Relations, echelon, orthonormalised
 from leastwise.model.covariance import Covariance, FStatistic, Hypothesis, Reason
 from leastwise.model.distributions import f_tail
-from leastwise.model.restrictions import echelon, orthonormalised
 from leastwise.sources.columns import EPSILON
 
 _TYPED_ROUNDING = 4 * EPSILON  # of a multiple that the user typed, such as 0.1

@@ -22,7 +22,7 @@ from leastwise.many.passes.binding import ManyModels, many_models
 from leastwise.many.passes.grouping import Census
 from leastwise.many.passes.limits import SizeCheck
 from leastwise.many.passes.lockstep import Member, Outcomes, Roster, attempted, for_each_member
-from leastwise.many.passes.response_layouts import ResponseLayouts
+from leastwise.many.passes.response_sums import ResponseLayouts
 from leastwise.many.solved import together
 from leastwise.many.solved.responses import SolvedResponses
 from leastwise.many.solvers.shared import SharedMethod
@@ -37,9 +37,9 @@ from leastwise.passes.grams import Grams
 from leastwise.passes.learn import learn
 from leastwise.penalised.penalty import Penalty
 from leastwise.sources.base import Source
+from leastwise.validation.from_grams import FoldGrams
 from leastwise.validation.schemes import OwnSplits, Scheme
 from leastwise.validation.search import Search
-from leastwise.validation.splits import FoldGrams
 
 if TYPE_CHECKING:
     from leastwise.penalised.lasso.elastic_net import Net

@@ -136,22 +136,22 @@ class Fits(Mapping[Any, Any], Habits):
     @property
     def notes(self) -> tuple[str, ...]:
         """What you must know about the fits together. Each member has `notes` of its own too."""
-        from leastwise.many import notes
+        from leastwise.many import printout
 
-        return notes.about_fits(self._parts)
+        return printout.about_fits(self._parts)
 
     def table(self, level: float = 0.95) -> Table:
         """A row for each term of each member: its key, `term` and `coef`; for least squares also `se`, `t`, `p`,
         `lower` and `upper`."""
-        from leastwise.many import tables
+        from leastwise.many import printout
 
-        return tables.coefficients(self._parts, level)
+        return printout.coefficients(self._parts, level)
 
     def figures(self) -> Table:
         """A row for each member: its key, `n`, `n_dropped` and `r2`; `sigma` or `alpha`; and any `mse`."""
-        from leastwise.many import tables
+        from leastwise.many import printout
 
-        return tables.figures(self._parts)
+        return printout.table_of_figures(self._parts)
 
     def predict(self, new: Any, *, by: Any = None, scale: str = "model", unseen: str = "nan") -> Any:
         """Each row of `new` by its own group's model: an (n,) array, or (n, responses) for several responses.
@@ -160,7 +160,7 @@ class Fits(Mapping[Any, Any], Habits):
         array, give those of the new rows as `by`. Dask and Spark data give lazy columns, as for one fit.
         `scale` and `unseen` are as for one fit too.
         """
-        from leastwise.many.predicting import Prediction
+        from leastwise.many.prediction import Prediction
 
         prediction = Prediction.of(self._parts, new, Request(manner=Manner(scale=scale, unseen=unseen)), by=by)
         values = prediction.values()
@@ -180,7 +180,7 @@ class Fits(Mapping[Any, Any], Habits):
         unseen: str = "nan",
     ) -> Any:
         """As for one fit: a Table of `fit`, `lower` and `upper`, or of `fit_a` and so on for each response a."""
-        from leastwise.many.predicting import Prediction
+        from leastwise.many.prediction import Prediction
 
         one_of("kind", kind, INTERVALS)
         request = Request(
@@ -223,13 +223,13 @@ class Fits(Mapping[Any, Any], Habits):
         unseen: str = "nan",
     ) -> Table:
         """A row for each member: its key, and its `errors` on its own rows, as for one fit."""
-        from leastwise.many import tables
-        from leastwise.many.scoring import scores
+        from leastwise.many import printout
+        from leastwise.many.prediction import scores
 
         manner = Manner(scale=scale, unseen=unseen)
         request = Request(interval="prediction", level=level, method=method, weights=weights, manner=manner)
         request.check()
-        return tables.scores(self._parts, scores(self._parts, data, y, request, by=by))
+        return printout.scores(self._parts, scores(self._parts, data, y, request, by=by))
 
     def score(
         self,
@@ -242,7 +242,7 @@ class Fits(Mapping[Any, Any], Habits):
         unseen: str = "nan",
     ) -> Floats:
         """Each member's R-squared on its own rows of the data; NaN if it has none there."""
-        from leastwise.many.scoring import scores
+        from leastwise.many.prediction import scores
 
         request = Request(weights=weights, manner=Manner(scale=scale, unseen=unseen))
         return np.array([score.r2 if score else np.nan for score in scores(self._parts, data, y, request, by=by)])

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import BinaryIO
 
-from leastwise.many.complaints import Complaints
 from leastwise.many.members import FitsParts
 from leastwise.many.passes.chunks import chunks_of
-from leastwise.many.predicting import Prediction
+from leastwise.many.prediction import Complaints, Prediction
 from leastwise.model.prediction_files import Lines, write_lines
 from leastwise.model.predictor import Request
 from leastwise.sources.files import Files

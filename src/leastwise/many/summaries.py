@@ -8,12 +8,11 @@ from typing import Any
 from leastwise.adding import added_by_key
 from leastwise.many.members import FitsParts
 from leastwise.many.passes.binding import ManyModels, many_models
-from leastwise.many.passes.response_layouts import ResponseLayouts
-from leastwise.many.passes.response_sums import bordered_grams
+from leastwise.many.passes.response_sums import ResponseLayouts, bordered_grams
 from leastwise.many.solved import together
 from leastwise.many.solved.responses import SolvedResponses
 from leastwise.many.solvers.curves import bordered
-from leastwise.model.arguments import Summed
+from leastwise.model.options import Summed
 from leastwise.model.summary import Summary, SummaryParts
 from leastwise.passes.binding import Extras
 from leastwise.passes.dataset import Dataset

@@ -197,7 +197,7 @@ class Fit(Answers, Predictions, Habits):
 
     def check(self, data: Any = None, y: Any = None, *, weights: Any = None) -> Checks:
         """Test the model's assumptions on its training rows. Each finding has a figure, a sentence and a remedy."""
-        from leastwise.checks.findings.findings import judged
+        from leastwise.checks.findings.all_checks import judged
         from leastwise.checks.survey import survey
 
         return judged(self.describe(), survey(self._parts, self._training_rows(data, y, weights)))

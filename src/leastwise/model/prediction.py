@@ -1,21 +1,135 @@
-"""One answer for each input row, and NaN for those that have none."""
+"""A prediction for each input row, NaN for those that have none, and the one warning about those."""
 
 from __future__ import annotations
 
+import inspect
+import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from leastwise.adding import added
 from leastwise.core.block import Block
-from leastwise.core.jit import Bools, Floats
+from leastwise.core.jit import Bools, Floats, Ints
+from leastwise.core.numbering import SLOPES
 from leastwise.design.layout import Layout
+from leastwise.errors import LeastwiseWarning, counted, listing, quoted
 from leastwise.estimation.estimate import Estimate
-from leastwise.model.prediction_warnings import Trouble
+from leastwise.passes.counts import Counts
 from leastwise.passes.dataset import CodedDataset, Piece
+
+_NAMED_LEVELS = 4
+_held: ContextVar[list[str] | None] = ContextVar("held", default=None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trouble:
+    """`rows` counts those that are "dropped", "aliased", "unconnected", "unbounded" or "far".
+
+    `first` places the first of each, and `far_columns` are positions in X.
+    """
+
+    counts: Counts
+    rows: Counter[str]
+    first: dict[str, str]
+    far_columns: frozenset[int]
+
+    @staticmethod
+    def of(piece: Piece, flagged: dict[str, Ints], far_columns: Iterable[int]) -> Trouble:
+        """`flagged` has the positions in the batch of the rows of each kind, other than those that were dropped."""
+        block = piece.block
+        if block.rows is not None:
+            dropped = np.setdiff1d(np.arange(block.length), block.rows, assume_unique=True)
+            flagged = flagged | {"dropped": dropped + piece.offset}
+        return Trouble(
+            counts=piece.counts or Counts(read=0),
+            rows=Counter({kind: len(rows) for kind, rows in flagged.items()}),
+            first={kind: piece.batch.place(int(rows[0])) for kind, rows in flagged.items() if len(rows)},
+            far_columns=frozenset(far_columns),
+        )
+
+    def __add__(self, other: Trouble) -> Trouble:
+        return Trouble(
+            counts=self.counts + other.counts,
+            rows=self.rows + other.rows,
+            first=other.first | self.first,
+            far_columns=self.far_columns | other.far_columns,
+        )
+
+    def warn(self, layout: Layout, outcome: str) -> None:
+        """`outcome` is what became of the rows without an answer."""
+        sentences = list(self.counts.notes)
+        if self.counts.dropped and self.rows["dropped"]:
+            sentences.append(f"{self._subject('dropped')} {outcome}: {listing(self._causes(layout))}.")
+        if self.rows["aliased"]:
+            cause = "columns that were aliased in training do not move together there"
+            sentences.append(f"{self._subject('aliased')} {outcome}: {cause}.")
+        if self.rows["unconnected"]:
+            cause = "the training rows do not connect the absorbed levels there, so their effects have no known sum"
+            sentences.append(f"{self._subject('unconnected')} {outcome}: {cause}.")
+        if self.rows["unbounded"]:
+            cause = (
+                "the residuals cannot show how uncertain the prediction is. There are too few of them, or it rests on "
+                "one row, cluster, period or level"
+            )
+            sentences.append(f"{self._subject('unbounded')} without an interval: {cause}.")
+        if self.rows["far"]:
+            names = layout.names[SLOPES]
+            columns = listing(quoted(names[k]) for k in sorted(self.far_columns))
+            sentences.append(f"Extrapolation: {self._subject('far')} far outside the training range of {columns}.")
+        if sentences:
+            warn_the_caller(" ".join(sentences))
+
+    def _causes(self, layout: Layout) -> list[str]:
+        """The commonest first."""
+        causes: Counter[str] = Counter()
+        for name, count in self.counts.missing.items():
+            causes[f"{counted(count, 'missing cell')} in {quoted(name)}"] = count
+        for name, levels in self.counts.unseen.items():
+            examples = listing(map(quoted, levels), _NAMED_LEVELS)
+            is_absorbed = any(factor.name == name for factor in layout.spec.absorbed)
+            or_alone = ", or dropped there with a row that was alone" if is_absorbed else ""
+            count = self.counts.unseen_rows[name]
+            causes[f"{count:,} with a level of {quoted(name)} not seen in training{or_alone} ({examples})"] = count
+        return [cause for cause, _ in causes.most_common()]
+
+    def _subject(self, kind: str) -> str:
+        if self.rows[kind] == 1:
+            return f"1 row (at {self.first[kind]}) is"
+        return f"{self.rows[kind]:,} rows (first at {self.first[kind]}) are"
+
+
+@contextmanager
+def held_warnings() -> Iterator[list[str]]:
+    """Gather this thread's messages, so that those of many models can make one warning."""
+    messages: list[str] = []
+    token = _held.set(messages)
+    try:
+        yield messages
+    finally:
+        _held.reset(token)
+
+
+def warn_the_caller(message: str) -> None:
+    """The warning points at the first line outside this package."""
+    held = _held.get()
+    if held is not None:
+        held.append(message)
+        return
+    package = str(Path(__file__).parents[1])
+    frame = inspect.currentframe()
+    level = 1
+    while frame and frame.f_code.co_filename.startswith(package):
+        frame = frame.f_back
+        level += 1
+    warnings.warn(message, LeastwiseWarning, stacklevel=level)
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,7 +15,7 @@ from leastwise.core.jit import Floats
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.model import prediction, predictor
 from leastwise.model.parts import FitParts
-from leastwise.model.prediction_warnings import Trouble
+from leastwise.model.prediction import Trouble
 from leastwise.passes.dataset import Piece
 from leastwise.render.csv_text import as_csv, csv_header, require_csv_name
 from leastwise.sources.files import Files

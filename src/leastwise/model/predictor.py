@@ -1,4 +1,4 @@
-"""A fit joined to new rows, and what is to be computed for each."""
+"""A fit joined to new rows: what is to be computed for each, and on which scale."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from leastwise.core.jit import Floats
+from leastwise.core.numbering import RESPONSE
+from leastwise.design.response_scale import SCALES, ResponseScale, cannot_undo
 from leastwise.design.roles import Roles
 from leastwise.errors import LeastwiseError, in_syntax, one_of, option
 from leastwise.model import prediction
@@ -23,6 +25,26 @@ from leastwise.passes.new_rows import new_rows, training_weights
 INTERVALS = ("prediction", "confidence")
 METHODS = ("empirical", "normal")
 UNSEEN = ("nan", "average")
+
+
+def response_scale(parts: FitParts) -> ResponseScale | None:
+    """None if the response cannot be undone."""
+    spec = parts.layout.spec
+    moments = parts.estimate.moments
+    if spec.offsets:  # the moments are then not those of the response
+        return ResponseScale.of(spec.response.expression)
+    return ResponseScale.of(spec.response.expression, np.array([moments.low[RESPONSE], moments.high[RESPONSE]]))
+
+
+def undoing(parts: FitParts, scale: str) -> ResponseScale | None:
+    """What takes predictions to that scale; None if they are on it already."""
+    one_of("scale", scale, SCALES)
+    if scale == "model":
+        return None
+    undo = response_scale(parts)
+    if undo is None:
+        raise cannot_undo(parts.layout.spec.response.name)
+    return undo if undo.steps else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -163,7 +185,6 @@ def answering(
         of_piece = partial(averaging.answer, compute, watch_range=watch_range)
     if manner.scale == USUAL.scale:
         return of_piece
-    from leastwise.model.scales import undoing
 
     undo = undoing(parts, manner.scale)
     return partial(_undone, of_piece, undo) if undo else of_piece

@@ -16,9 +16,8 @@ from leastwise.errors import LeastwiseError
 from leastwise.estimation.estimate import Estimate
 from leastwise.model import prediction, predictor
 from leastwise.model.parts import FitParts
-from leastwise.model.prediction_warnings import held_warnings
-from leastwise.model.predictor import USUAL, Manner, Request
-from leastwise.model.scales import undoing
+from leastwise.model.prediction import held_warnings
+from leastwise.model.predictor import USUAL, Manner, Request, undoing
 from leastwise.model.sums import Sums
 from leastwise.passes.dataset import Piece
 from leastwise.passes.new_rows import new_rows

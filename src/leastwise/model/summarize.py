@@ -7,7 +7,7 @@ from typing import Any
 from leastwise.errors import LeastwiseError
 from leastwise.guesses import with_hints
 from leastwise.model import options
-from leastwise.model.arguments import paired
+from leastwise.model.options import paired
 from leastwise.model.summary import Summary, SummaryParts
 from leastwise.passes.binding import Extras, for_fitting
 

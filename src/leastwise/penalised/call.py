@@ -1,4 +1,4 @@
-"""What the calls for ridge and for the lasso do alike, once their keywords are checked."""
+"""What the calls for ridge and the lasso share: checking their keywords, and fitting one model or many."""
 
 from __future__ import annotations
 
@@ -8,22 +8,88 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
+
 from leastwise.access import parts_of
-from leastwise.model.arguments import asks_for_many, dataset_of, placed
+from leastwise.errors import LeastwiseError, one_of, option, truth, unknown
+from leastwise.model import options
 from leastwise.model.held_out_sample import sampling, with_calibration
+from leastwise.model.options import asks_for_many, dataset_of, placed
 from leastwise.model.summary import Summary
+from leastwise.passes import guards
 from leastwise.passes.binding import Extras
 from leastwise.passes.dataset import Dataset
+from leastwise.passes.folds import RandomFolds
 from leastwise.passes.grams import Grams
-from leastwise.penalised import options
 from leastwise.penalised.penalty import Penalty
 from leastwise.penalised.result import PenalisedFit
 from leastwise.penalised.solution import Fitted
 from leastwise.penalised.statistics import PenalisedParts
-from leastwise.validation.search import Search
+from leastwise.validation.schemes import GCV, EarlierFolds, KFold
+from leastwise.validation.search import AlphaRule, Search, checked_grid
 
 if TYPE_CHECKING:
     from leastwise.penalised.lasso.elastic_net import Net
+
+
+def search(alpha: Any, cv: Any, folds: Any, rule: str, seed: int, *, gap: Any, names: Sequence[str]) -> Search:
+    """A number for alpha is measured only if that is asked for. `names` are the words that cv may be."""
+    one_of("rule", rule, [known.value for known in AlphaRule])
+    grid = None if alpha is None else checked_grid(alpha)
+    if grid is not None and len(grid) == 1 and rule != AlphaRule.MIN.value:
+        raise LeastwiseError(f"{option('rule')} chooses among alphas, and only one is given. Leave out either.")
+    if grid is not None and np.ndim(alpha) == 0:
+        return Search(
+            alpha=float(grid[0]), scheme=options.scheme(cv, folds, seed, gap=gap, names=names), rule=AlphaRule(rule)
+        )
+    cv = guards.USUAL_FOLDS if cv is None and folds is None else cv
+    return Search(grid=grid, scheme=options.scheme(cv, folds, seed, gap=gap, names=names), rule=AlphaRule(rule))
+
+
+def search_of_summary(asked: Search, summary: Summary, cv: Any) -> Search:
+    """A summary's folds were made with it. Unless `cv` was given, tuning takes those, or else GCV."""
+    if cv is None and isinstance(asked.fold_plan, RandomFolds):
+        options.check_seed_of_summary(asked.fold_plan.seed, summary)
+        return replace(asked, scheme=KFold(EarlierFolds()) if parts_of(summary).folds else GCV())
+    return replace(asked, scheme=options.scheme_of_summary(asked.scheme, summary))
+
+
+def penalty_for(standardize: Any, penalize_intercept: Any, unpenalized: Any) -> Callable[[Grams], Penalty]:
+    """The penalty is made once the columns are known, since `unpenalized` may name them."""
+    return partial(
+        _penalty,
+        standardize=truth("standardize", standardize),
+        penalize_intercept=truth("penalize_intercept", penalize_intercept),
+        unpenalized=unpenalized,
+    )
+
+
+def _penalty(
+    grams: Grams, *, standardize: bool, penalize_intercept: bool, unpenalized: Sequence[str | int] | str | None
+) -> Penalty:
+    if penalize_intercept and not grams.layout.spec.has_intercept:
+        raise LeastwiseError(f"The model has no intercept, so {option('penalize_intercept')} has no use. Leave it out.")
+    wanted = [] if unpenalized is None else np.array(unpenalized, dtype=object).ravel().tolist()
+    return Penalty(
+        intercept=grams.layout.spec.has_intercept,
+        standardize=standardize,
+        penalize_intercept=penalize_intercept,
+        unpenalized=_columns_of(wanted, grams) if wanted else (),
+    )
+
+
+def _columns_of(wanted: list[Any], grams: Grams) -> tuple[int, ...]:
+    """The column numbers of terms, of single columns by name, and of positions in X."""
+    names = grams.layout.names
+    known: dict[Any, list[int]] = {name: [k] for k, name in enumerate(names)}
+    known |= {position: [position + 1] for position in range(len(names) - 1)}
+    known |= {name: group.tolist() for name, group in grams.layout.columns_by_term.items()}
+    columns = set[int]()
+    for name in wanted:
+        if name not in known:
+            raise unknown("term", str(name), [key for key in known if isinstance(key, str)], " to leave unpenalised")
+        columns.update(known[name])
+    return tuple(sorted(columns))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +141,7 @@ class PenalisedCall(ABC):
             rows = sampling(model)
             fitted = self.from_rows(rows, search)
         else:
-            fitted = self.from_grams(parts_of(model).grams.coded(), options.search_of_summary(search, model, self.cv))
+            fitted = self.from_grams(parts_of(model).grams.coded(), search_of_summary(search, model, self.cv))
         grams = fitted.grams
         parts = self.PARTS(
             layout=grams.layout,

@@ -12,7 +12,7 @@ from leastwise.errors import LeastwiseError
 from leastwise.model.fit import Fit
 from leastwise.penalised.statistics import PenalisedParts
 from leastwise.render.table import Table, read_only
-from leastwise.validation.curve import AlphaRule
+from leastwise.validation.search import AlphaRule
 
 if TYPE_CHECKING:
     from leastwise.penalised.description import PenalisedDescription

@@ -17,8 +17,7 @@ from leastwise.core.gram import Moments
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.numbering import RESPONSE
 from leastwise.errors import LeastwiseError, option
-from leastwise.estimation.estimate import Estimate
-from leastwise.estimation.units import exact_user_units
+from leastwise.estimation.estimate import Estimate, exact_user_units
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.folds import FoldPlan
 from leastwise.passes.grams import Grams

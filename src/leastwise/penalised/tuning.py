@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 from leastwise.core.solve import TOLERANCE
-from leastwise.estimation.blocks import over_blocks
-from leastwise.estimation.estimate import Estimate
+from leastwise.estimation.estimate import Estimate, over_blocks
 from leastwise.estimation.least_squares import LeastSquares, is_unique, least_squares
 from leastwise.passes import guards
 from leastwise.passes.dataset import Dataset
@@ -16,11 +15,9 @@ from leastwise.passes.grams import Grams
 from leastwise.sources.recording import RecordingSource
 from leastwise.threads import keep_freed_arrays
 from leastwise.validation import neighbours
-from leastwise.validation.from_grams import GramValidator
-from leastwise.validation.path_solver import PathSolver
+from leastwise.validation.from_grams import FoldGrams, GramValidator, PathSolver
 from leastwise.validation.reading import read_folds
 from leastwise.validation.search import Search, Selection
-from leastwise.validation.splits import FoldGrams
 
 S = TypeVar("S", bound=PathSolver)  # type: ignore[type-arg]
 _LARGE_GRAMS_FROM = 300  # columns

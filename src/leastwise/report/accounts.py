@@ -10,14 +10,13 @@ from itertools import pairwise
 import numpy as np
 
 from leastwise.answers.changes import Change, Changes
+from leastwise.answers.curves import group_values, is_discrete
 from leastwise.answers.grid import MAX_CELLS, length
-from leastwise.answers.landmarks import group_values, is_discrete
 from leastwise.answers.tables import labels_of
 from leastwise.errors import listing
 from leastwise.least_squares.linear_functions import Functions
 from leastwise.model.distributions import USUAL_LEVEL
-from leastwise.report.statements import Response, Statement
-from leastwise.report.steps import InputStep, between, even_step, shown_name, shown_values
+from leastwise.report.statements import InputStep, Response, Statement, between, even_step, shown_name, shown_values
 from leastwise.sources.columns import Column
 
 _TWO = 2

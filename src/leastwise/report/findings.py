@@ -15,8 +15,7 @@ from leastwise.model.distributions import USUAL_LEVEL
 from leastwise.model.parts import FitParts
 from leastwise.penalised.statistics import PenalisedParts
 from leastwise.report.accounts import Account, Teller
-from leastwise.report.statements import Response, Statement
-from leastwise.report.steps import shown_name
+from leastwise.report.statements import Response, Statement, shown_name
 from leastwise.report.subjects import Subjects
 
 _MOST_FINDINGS = 6  # besides those that were asked for

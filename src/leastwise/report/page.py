@@ -23,8 +23,7 @@ from leastwise.answers.changes import Changes
 from leastwise.answers.grid import Grid
 from leastwise.answers.profiles import Profiler, Profiling
 from leastwise.atomic import FilePath, replacing
-from leastwise.checks.findings.findings import judged
-from leastwise.checks.findings.listing import figure, gravest_first
+from leastwise.checks.findings.all_checks import figure, gravest_first, judged
 from leastwise.checks.plan import only_column
 from leastwise.checks.result import Checks
 from leastwise.checks.survey import Survey, survey
@@ -39,7 +38,7 @@ from leastwise.model.fit import Fit
 from leastwise.model.parts import FitParts
 from leastwise.passes.new_rows import training_rows
 from leastwise.render.document import Document
-from leastwise.report import printout, selection
+from leastwise.report import printout
 from leastwise.report.accounts import Teller
 from leastwise.report.findings import Findings, findings, how_to_read
 from leastwise.report.pictures import pictures
@@ -166,14 +165,14 @@ def _plots(description: Description, checks: Checks) -> Iterator[Plot]:
         yield of_rows(row_plots.fit_line, "The rows, and the line through them.")
     else:
         yield of_rows(row_plots.observed, "The nearer the rows lie to the diagonal, the better the fit.")
-    slopes = selection.strongest(parts, Structure(parts.layout))
+    slopes = printout.strongest(parts, Structure(parts.layout))
     if len(slopes) > 1:
         caption = (
             "The strongest terms. A number's coefficient is for one standard deviation (SD) of it, so that sizes "
             "compare. A dummy's is for the step from 0 to 1."
         )
         yield Plot(caption, partial(coefficients, fit))
-    if selection.slope_terms(parts, Structure(parts.layout)):
+    if printout.slope_terms(parts, Structure(parts.layout)):
         yield from description.slope_plots()
     if parts_of(checks).survey.is_binary:
         caption = "A response with two values leaves two stripes, however good the fit. Their trend should be flat."

@@ -7,13 +7,12 @@ from functools import partial
 import numpy as np
 
 from leastwise.answers.changes import Changes
-from leastwise.answers.curves import POINTS, Curves, curves
+from leastwise.answers.curves import POINTS, Curves, curves, group_values, is_discrete
 from leastwise.answers.grid import MAX_CELLS, length
-from leastwise.answers.landmarks import group_values, is_discrete
 from leastwise.answers.means import MeansQuestion
 from leastwise.model.description import Plot
 from leastwise.model.distributions import USUAL_LEVEL
-from leastwise.model.scales import response_scale
+from leastwise.model.predictor import response_scale
 from leastwise.report.accounts import Account
 from leastwise.report.findings import Findings
 from leastwise.report.plots import effect

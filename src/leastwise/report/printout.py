@@ -1,21 +1,125 @@
-"""What `print(fit)` shows: a heading, the coefficients, the fit's figures, then the notes."""
+"""What `print(fit)` shows, and which coefficients it keeps when there is no room for all."""
 
 from __future__ import annotations
 
-from leastwise.core.jit import Floats
-from leastwise.design.structure import PlacedTerm, Structure
+from itertools import chain, zip_longest
+
+import numpy as np
+
+from leastwise.core.jit import Bools, Floats, Ints
+from leastwise.core.numbering import ONES, PREDICTORS
+from leastwise.design.spec import mentions
+from leastwise.design.structure import PlacedTerm, Structure, zero_or_one
 from leastwise.errors import counted, in_syntax
 from leastwise.least_squares.reasons import NOTE
-from leastwise.model import notes
+from leastwise.model import aliases, notes
 from leastwise.model.description import Description, Shortlist
 from leastwise.model.distributions import USUAL_LEVEL
 from leastwise.model.parts import FitParts
 from leastwise.render.document import Bullets, Document, Heading, Part
 from leastwise.render.markup import p_value
 from leastwise.render.table import Table
-from leastwise.report import selection
+
+STRONGEST = 20  # columns that are shown of a model with too many
+_FIRST = 3  # terms that are shown whatever their strength: people put what they came for first
+_MEANINGLESS = -1.0  # a strength below any real one
+_MOST_DUMMIES = 30  # made by hand, that are shown together
+_MOST_NAMED = 500  # columns that are shown because the formula names them
 
 _BOUNDS = ("lower", "upper")
+
+
+def _columns_of(terms: list[PlacedTerm]) -> Ints:
+    return np.concatenate([np.zeros(0, np.int64), *(term.columns for term in terms)])
+
+
+def _strengths(parts: FitParts) -> Floats:
+    """How far a standard deviation of each column moves y, if its coefficient has a meaning by itself."""
+    strengths = np.nan_to_num(np.abs(parts.estimate.coef) * parts.estimate.moments.sd[PREDICTORS], nan=_MEANINGLESS)
+    strengths[list(aliases.entangled(parts.estimate))] = _MEANINGLESS
+    return strengths
+
+
+def _ranked(columns: Ints, strengths: Floats) -> Ints:
+    return columns[np.argsort(-strengths[columns], kind="stable")]
+
+
+def tabulated(parts: FitParts, structure: Structure, limit: int) -> Ints:
+    """The intercept and every term but the large factors. Past `limit` columns, only those that are named in the
+    formula, the first and the strongest, and those that are not dummies if they fit."""
+    ordinary = [term for term in structure.terms if not term.is_large]
+    columns = _columns_of(ordinary)
+    if len(columns) > limit:
+        plain = [term for term in ordinary if not term.cells]
+        written = set(mentions(parts.layout.spec.formula).anywhere) if parts.layout.spec.form == "formula" else set()
+        named = [term for term in ordinary if term.reads <= written]
+        named.sort(key=lambda term: len(term.columns))
+        kept = [_columns_of(named)[:_MOST_NAMED], _columns_of(ordinary[:_FIRST])]
+        kept.append(_ranked(columns, _strengths(parts))[:STRONGEST])
+        if len(_columns_of(plain)) <= limit:
+            kept.append(_columns_of(plain))
+        columns = np.unique(np.concatenate(kept))
+    return np.append(ONES, columns) if parts.has_intercept else columns
+
+
+def foremost(parts: FitParts, structure: Structure, most: int) -> Ints:
+    """About `most` slopes, in the model's order. Each term gets one before any gets a second.
+
+    The first term is always among them, and so are the strongest interactions and powers, with their parts.
+    A large factor is left out, unless there is nothing else.
+    """
+    strengths = _strengths(parts)
+    slopes = [term for term in structure.terms if len(term.columns) and term.name != parts.constant_term]
+    terms = [term for term in slopes if not term.is_large] or slopes
+    by_strength = sorted(terms, key=lambda term: -strengths[term.columns].max())
+    essential = terms[:1]
+    for term in [term for term in by_strength if structure.parts(term)][: max(most // 2, 1)]:
+        essential += [term, *(part for part in structure.parts(term) if not part.is_large)]
+    essential = list(dict.fromkeys(essential))
+    in_turn = zip_longest(
+        *(_ranked(term.columns, strengths)[:most] for term in dict.fromkeys(essential + by_strength[:most]))
+    )
+    columns = [column for column in chain.from_iterable(in_turn) if column is not None]
+    return np.sort(np.array(columns[: max(most, len(essential))], dtype=np.int64))
+
+
+def strongest(parts: FitParts, structure: Structure, most: int | None = None) -> Ints:
+    """The slopes of the strongest terms, in the model's order. A term is taken whole or not at all.
+
+    With `most`, one that would make them more than that is passed over. Without it, terms are taken until there are
+    `STRONGEST` slopes, large factors never, and a few columns of 0 and 1 go together as a factor's would.
+    """
+    strengths = _strengths(parts)
+    terms = slope_terms(parts, structure)
+    if most is None:
+        groups = _with_dummies_together([term for term in terms if not term.is_large], parts)
+    else:
+        groups = [term.columns for term in terms]
+    chosen: list[int] = []
+    for columns in sorted(groups, key=lambda columns: -strengths[columns].max()):
+        if len(chosen) < STRONGEST if most is None else len(chosen) + len(columns) <= most:
+            chosen += columns.tolist()
+    return np.sort(np.array(chosen, dtype=np.int64))
+
+
+def has_meaning(parts: FitParts) -> Bools:
+    """Which coefficients of [1 X] are estimated, and do not depend on which column was found aliased."""
+    return np.asarray(_strengths(parts) != _MEANINGLESS)
+
+
+def slope_terms(parts: FitParts, structure: Structure) -> list[PlacedTerm]:
+    """The terms that have a slope with a meaning."""
+    meaningful = has_meaning(parts)
+    return [term for term in structure.terms if term.name != parts.constant_term and meaningful[term.columns].any()]
+
+
+def _with_dummies_together(terms: list[PlacedTerm], parts: FitParts) -> list[Ints]:
+    """Each term's columns. Dummies that were made by hand may be those of one factor, as leads and lags are."""
+    is_binary = zero_or_one(parts.estimate.moments)
+    dummies = {term: None for term in terms if not term.cells and is_binary[term.columns].all()}
+    if not 0 < len(dummies) <= _MOST_DUMMIES:
+        return [term.columns for term in terms]
+    return [_columns_of(list(dummies)), *(term.columns for term in terms if term not in dummies)]
 
 
 def printout(description: Description, level: float = USUAL_LEVEL) -> Document:
@@ -51,7 +155,7 @@ def _bounds(description: Description, level: float) -> dict[str, Floats]:
 def _shortlist(parts: FitParts, limit: int) -> Shortlist:
     """A large factor takes one line below the table, and does not count towards the limit."""
     structure = Structure(parts.layout)
-    columns = selection.tabulated(parts, structure, limit)
+    columns = tabulated(parts, structure, limit)
     large = [term for term in structure.terms if term.is_large]
     whole = in_syntax(python="fit.table()", command="--json")
     omissions = [f"{term.name}: {_size(term)}, not shown; {whole} has them." for term in large]
@@ -59,8 +163,7 @@ def _shortlist(parts: FitParts, limit: int) -> Shortlist:
     hidden = count - len(columns) - sum(len(term.columns) for term in large)
     if hidden:
         omissions.append(
-            f"{hidden:,} of the {count:,} terms not shown, none among the {selection.STRONGEST} strongest; "
-            f"{whole} has them all."
+            f"{hidden:,} of the {count:,} terms not shown, none among the {STRONGEST} strongest; {whole} has them all."
         )
     return Shortlist(columns, omissions)
 

@@ -13,8 +13,7 @@ from leastwise.least_squares.call import ols
 from leastwise.model.fit import Fit
 from leastwise.penalised.ridge.call import ridge
 from leastwise.render.table import Table
-from leastwise.simulation.result import Simulation, SimulationParts
-from leastwise.simulation.stats import Sampling
+from leastwise.simulation.result import Sampling, Simulation, SimulationParts
 
 MAX_REPEATS = 100_000
 _USUAL_ROWS = 50

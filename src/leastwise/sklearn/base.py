@@ -15,7 +15,7 @@ from leastwise.errors import LeastwiseError, missing_extra
 from leastwise.passes import guards
 from leastwise.sklearn.targets import Results, Targets, with_more_rows
 from leastwise.sources.sparse import validated
-from leastwise.validation.validator import FEWEST_UNITS
+from leastwise.validation.schemes import FEWEST_UNITS
 
 try:
     from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin

@@ -9,7 +9,7 @@ import numpy as np
 from leastwise.access import parts_of
 from leastwise.errors import LeastwiseError
 from leastwise.least_squares.call import ols
-from leastwise.model.arguments import AlphaByResponse
+from leastwise.model.options import AlphaByResponse
 from leastwise.passes import guards
 from leastwise.penalised.ridge.call import ridge
 from leastwise.sklearn.base import CrossValidated, Linear

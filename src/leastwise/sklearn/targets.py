@@ -21,13 +21,13 @@ from leastwise.many.passes.binding import with_response
 from leastwise.many.solved.responses import SolvedResponses
 from leastwise.many.summaries import ManySummary
 from leastwise.model import options
-from leastwise.model.arguments import AlphaByResponse
 from leastwise.model.fit import Fit
+from leastwise.model.options import AlphaByResponse
 from leastwise.model.summarize import summarize
 from leastwise.model.summary import Summary, SummaryParts
 from leastwise.passes.binding import Extras, unused_name
 from leastwise.passes.folds import RandomFolds
-from leastwise.validation.curve import Curve
+from leastwise.validation.search import Curve
 
 
 class Results(Sequence[Any]):

@@ -9,9 +9,8 @@ import numpy as np
 
 from leastwise.access import parts_of
 from leastwise.penalised.lasso.elastic_net import Net
-from leastwise.penalised.lasso.result import LassoFit
+from leastwise.penalised.lasso.result import LassoFit, LassoParts
 from leastwise.penalised.lasso.solution import NOT_REACHED, LassoSolution
-from leastwise.penalised.lasso.statistics import LassoParts
 from leastwise.store.estimate import restored_calibration
 from leastwise.store.penalised import Path, Penalised
 from leastwise.store.records import Packed, require

@@ -26,7 +26,7 @@ from leastwise.store.schemes import (
     scheme_of,
 )
 from leastwise.store.sums import Rows
-from leastwise.validation import curve
+from leastwise.validation import search
 from leastwise.validation.search import Selection
 
 
@@ -63,7 +63,7 @@ class Curve(Record, frozen=True):
     gap: Count = 0
 
     @staticmethod
-    def of(errors: curve.Curve) -> Curve:
+    def of(errors: search.Curve) -> Curve:
         return Curve(
             method=method_of(errors.scheme),
             folds=int(errors.folds),
@@ -76,13 +76,13 @@ class Curve(Record, frozen=True):
             gap=gap_of(errors.scheme),
         )
 
-    def restore(self, dealt: RandomFolds | None) -> curve.Curve:
+    def restore(self, dealt: RandomFolds | None) -> search.Curve:
         random_folds = plans.RandomFolds(dealt.folds, dealt.seed) if dealt else None
         count = len(self.alphas)
         mse = vector(self.mse, count, "curve")
         require(not np.isnan(mse).all(), "curve")
         require(self.wins is None or (len(self.wins) == count and max(self.wins) <= self.folds <= MAX_FOLDS), "curve")
-        return curve.Curve(
+        return search.Curve(
             scheme=scheme_of(self.method, random_folds, self.gap),
             folds=self.folds,
             alphas=np.array(self.alphas),
@@ -174,7 +174,7 @@ class Penalised(Fit, frozen=True):
         return Selection(
             alpha=self.penalty.alpha,
             is_tuned=self.curve is not None and not self.alpha_given,
-            rule=curve.AlphaRule(self.rule),
+            rule=search.AlphaRule(self.rule),
             own_grid=self.own_grid,
             curve=self.curve.restore(self.random_folds) if self.curve else None,
             dependence=restored_dependence(self.dependence),

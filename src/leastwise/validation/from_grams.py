@@ -1,16 +1,21 @@
-"""Cross-validation of any path solver from Grams. K folds read no row a second time.
+"""Cross-validation from Grams, for any penalised method that can solve along a path of alphas.
 
+K folds read no row a second time.
 With G the held-out Gram of [1 X y] and r = [-slopes, 1], the held-out sum of squares is r'G r: O(m^2) an alpha.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Generic
+from itertools import accumulate
+from typing import Generic, TypeVar
 
 import numpy as np
 
+from leastwise.adding import added
 from leastwise.caching import cached_property
 from leastwise.core.block import Block
 from leastwise.core.coordinates import Coordinates
@@ -19,19 +24,150 @@ from leastwise.core.gram import FLOAT64_CANCELLATION, Gram
 from leastwise.core.jit import Floats
 from leastwise.core.numbering import ONES, RESPONSE
 from leastwise.core.products import project
-from leastwise.estimation.blocks import over_blocks
-from leastwise.estimation.units import residual_mix
+from leastwise.errors import LeastwiseError
+from leastwise.estimation.estimate import Estimate, OverBlocks, over_blocks, residual_mix
 from leastwise.passes.dataset import Dataset
+from leastwise.passes.forward import Cuts
+from leastwise.passes.grams import Grams
 from leastwise.threads import one_blas_thread, ordered_map
-from leastwise.validation.losses import Candidates, pooled_over_folds
-from leastwise.validation.path_solver import P, PathSolver, SolvedPath
-from leastwise.validation.splits import FoldGrams, GramSplit
-from leastwise.validation.validator import Assessment, Validator
+from leastwise.validation.losses import Candidates, Losses, pooled_over_folds
+from leastwise.validation.schemes import Assessment, Validator, require_folds
+
+GramOfRun = Callable[[range], Gram]  # the sum of some consecutive folds
 
 _ALPHAS_AT_A_TIME = 256
 _THREADS_FROM = 100  # columns from which folds are worth a thread each
 _FLOAT64_ERRORS = 4  # the rounding of a product with a fast Gram, beside that Gram's own error
 _SMALLEST_SQUARES = 1e-300  # stands for zero as a divisor
+
+
+class SolvedPath(ABC):
+    """A method's solutions on one training Gram, at any alpha. Alpha 0 is least squares.
+
+    `error` is the Gram's relative error as it bears on them. A large one sends for an exact Gram.
+    """
+
+    error: float
+
+    @property
+    @abstractmethod
+    def coordinates(self) -> Coordinates:
+        """Those of `slopes`."""
+
+    @property
+    @abstractmethod
+    def rank(self) -> int:
+        """The coefficients that least squares estimates from this Gram."""
+
+    @abstractmethod
+    def default_grid(self, n: int) -> Floats:
+        """The alphas worth trying on these n observations, in ascending order."""
+
+    def longer_grid(self, alphas: Floats) -> Floats | None:
+        """As for a `Validator`."""
+        return None
+
+    @abstractmethod
+    def slopes(self, alphas: Floats) -> Floats:
+        """(alphas, m - 1): the slopes of [1 X]."""
+
+    def refined_slopes(self, alphas: Floats) -> DD:
+        """The same with more digits, if the method can give them. They are asked for where residuals cancel."""
+        return DD.of(self.slopes(alphas))
+
+
+P = TypeVar("P", bound=SolvedPath)
+
+
+class PathSolver(ABC, Generic[P]):
+    """K folds need only `path`. Leave-one-out and GCV need a closed form, which not every method has."""
+
+    @abstractmethod
+    def path(self, gram: Gram, epsilons: Floats) -> P:
+        """All that the method learns, scales included, must come from `gram`, so that no held-out row leaks in."""
+
+    def quick_path(self, gram: Gram, epsilons: Floats) -> SolvedPath:
+        """The same for K folds and the grid, which ask only for slopes, in case a method can find those for less."""
+        return self.path(gram, epsilons)
+
+    @abstractmethod
+    def fit_at(self, grams: Grams, alpha: float, over: OverBlocks | None) -> tuple[Estimate, float]:
+        """The fit to report, for a positive alpha, and its relative error. `over` can read the rows again."""
+
+    def fit_near(self, grams: Grams, alpha: float, over: OverBlocks | None, ols: Estimate) -> tuple[Estimate, float]:
+        """The same, where least squares was refined from the rows. A method may spare itself that pass."""
+        return self.fit_at(grams, alpha, over)
+
+    def leave_one_out(self, path: P, over: OverBlocks, candidates: Candidates) -> Losses:
+        raise LeastwiseError("This method has no formula for leave-one-out. Give a number of folds.")
+
+    def gcv(self, path: P, grams: Grams, candidates: Candidates) -> Losses:
+        raise LeastwiseError("This method has no formula for GCV. Give a number of folds.")
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class GramSplit:
+    train: Gram
+    test: Gram
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class FoldGrams:
+    """The `grams` of all the rows, and the `splits` of them. `sizes` counts the rows that each does not train on.
+
+    Rows that were not kept apart are one fold.
+    """
+
+    grams: Grams
+    sizes: list[int]
+    splits: Callable[[], Iterator[GramSplit]]
+
+    def allowing_for(self, of_decimals: Floats | None) -> FoldGrams:
+        """With the rounding that the fit on all the rows found in the decimals, so that every fold aliases alike."""
+        return self if of_decimals is None else replace(self, grams=replace(self.grams, of_decimals=of_decimals))
+
+    @staticmethod
+    def of(grams: Grams) -> FoldGrams:
+        """With the folds that the first pass summed."""
+        by_fold = grams.in_order
+        return FoldGrams.of_runs(grams, [gram.n for gram in by_fold], lambda run: added(by_fold[k] for k in run))
+
+    @staticmethod
+    def of_runs(grams: Grams, sizes: list[int], gram_of_run: GramOfRun) -> FoldGrams:
+        """Each fold against all the others, with O(log K) Grams in memory at a time."""
+        return FoldGrams(grams, sizes, partial(_each_against_the_rest, gram_of_run, len(sizes)))
+
+    @staticmethod
+    def forward(grams: Grams, cuts: Cuts) -> FoldGrams:
+        """From the stretches that the first pass summed. Each training set is a prefix sum of those."""
+        stretches = [grams.by_fold[str(k)] for k in range(len(cuts.starts))]
+        prefixes = list(accumulate(stretches[: cuts.by_fold()[-1].train.stop]))
+        splits = [
+            GramSplit(train=prefixes[own.train[-1]], test=added(stretches[k] for k in own.test))
+            for own in cuts.by_fold()
+        ]
+        return FoldGrams(grams, [grams.total.n - split.train.n for split in splits], splits.__iter__)
+
+
+def _each_against_the_rest(gram_of_run: GramOfRun, count: int) -> Iterator[GramSplit]:
+    require_folds(count)
+    return _splits_within(gram_of_run, range(count), outside=None)
+
+
+def _splits_within(gram_of_run: GramOfRun, run: range, outside: Gram | None) -> Iterator[GramSplit]:
+    """`outside` is the sum of the folds that are not in the run.
+
+    A training set is a sum of other folds: subtracting would let a held-out outlier cancel digits.
+    """
+    middle = len(run) // 2
+    halves = (run[:middle], run[middle:])
+    grams = [gram_of_run(half) for half in halves]
+    for half, own, other in zip(halves, grams, reversed(grams), strict=True):
+        train = added((outside, other))
+        if len(half) == 1:
+            yield GramSplit(train=train, test=own)
+        else:
+            yield from _splits_within(gram_of_run, half, outside=train)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,8 +7,7 @@ import numpy as np
 from leastwise.core.jit import Floats
 from leastwise.passes.dataset import CodedDataset, Dataset
 from leastwise.passes.folds import FoldPlan
-from leastwise.validation.from_grams import PathResiduals
-from leastwise.validation.path_solver import P, PathSolver
+from leastwise.validation.from_grams import P, PathResiduals, PathSolver
 from leastwise.validation.reading import read_folds
 from leastwise.validation.row_splits import RowSplits
 

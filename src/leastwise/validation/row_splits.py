@@ -17,7 +17,7 @@ from leastwise.passes.forward import ForwardFolds, ForwardRows, ForwardTimes
 from leastwise.passes.groups import Groups, end_to_end
 from leastwise.sources.columns import Column
 from leastwise.sources.levels import spelt_out
-from leastwise.validation.validator import require_folds
+from leastwise.validation.schemes import require_folds
 
 _UNUSED = -1
 

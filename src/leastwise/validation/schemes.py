@@ -1,4 +1,4 @@
-"""The ways of estimating the error on new rows: a class for each."""
+"""The ways of estimating the error on new rows, and the interface that measures a method by each."""
 
 from __future__ import annotations
 
@@ -6,12 +6,53 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
+from leastwise.core.jit import Floats
 from leastwise.errors import LeastwiseError, counted, option
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.folds import ClusterFolds, FoldPlan, GivenSplits, RandomFolds
 from leastwise.passes.forward import ForwardFolds
-from leastwise.validation.losses import Candidates
-from leastwise.validation.validator import Assessment, Validator
+from leastwise.validation.losses import Candidates, Losses
+
+FEWEST_UNITS = 2  # rows or folds: one to hold out, and one to train on
+
+
+@dataclass(frozen=True, eq=False)
+class Assessment:
+    """`has_ols` tells whether least squares could be judged. `error` is the losses' estimated relative error."""
+
+    losses: Losses
+    has_ols: bool
+    error: float = 0.0
+
+
+class Validator(ABC):
+    """`GramValidator` serves every path solver. A method needs one of its own only where it forms no Gram."""
+
+    @property
+    @abstractmethod
+    def row_count(self) -> int: ...
+
+    @abstractmethod
+    def default_grid(self) -> Floats: ...
+
+    def longer_grid(self, alphas: Floats) -> Floats | None:
+        """In place of the default grid, at whose least alpha the error still falls; None if no lower one could help."""
+        return None
+
+    @abstractmethod
+    def k_fold(self, candidates: Candidates) -> Assessment:
+        """On the folds that the rows were read into."""
+
+    @abstractmethod
+    def leave_one_out(self, candidates: Candidates) -> Assessment: ...
+
+    @abstractmethod
+    def gcv(self, candidates: Candidates) -> Assessment: ...
+
+
+def require_folds(count: int) -> None:
+    if count < FEWEST_UNITS:
+        raise LeastwiseError("All the rows are in one fold. Give folds at least two different labels.")
 
 
 class Scheme(ABC):
@@ -72,7 +113,7 @@ class Forward(Scheme):
         return self.plan
 
     def placed(self, rows: Dataset) -> Scheme:
-        from leastwise.validation.census import forward_folds
+        from leastwise.validation.reading import forward_folds
 
         return Forward(self.gap, forward_folds(rows, self.gap))
 
@@ -98,7 +139,7 @@ class ByCluster(Scheme):
         return self.plan
 
     def placed(self, rows: Dataset) -> Scheme:
-        from leastwise.validation.census import cluster_folds
+        from leastwise.validation.reading import cluster_folds
 
         return ByCluster(self.count, self.seed, cluster_folds(rows, self.count, self.seed))
 

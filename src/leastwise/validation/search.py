@@ -1,21 +1,106 @@
-"""What was asked about alpha, a `Search`, and what came of it, a `Selection`."""
+"""The search for a penalty: what was asked, the curve of errors along the alphas, and when to search on.
+
+A score test finds columns in small units, which a search that stops at the first minimum would never have let in.
+Without standardising, such a column is penalised to nothing until alpha is far below what suits the others. The
+held-out error then has a second minimum down there, and the column's correlation with the residuals gives it away.
+"""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any
 
 import numpy as np
 
-from leastwise.core.jit import Floats
+from leastwise.core.jit import Floats, Ints
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.passes.folds import FoldPlan, RandomFolds
-from leastwise.validation.curve import AlphaRule, Curve, error_curve
-from leastwise.validation.schemes import Scheme
-from leastwise.validation.validator import Validator
+from leastwise.validation.losses import Candidates
+from leastwise.validation.schemes import FEWEST_UNITS, Scheme, Validator
+
+_STILL_FALLING = 1e-3  # of the error, from one alpha to the next
 
 _MOST_ALPHAS = 10_000
+
+_BEYOND_CHANCE = 30.0  # a squared t statistic that one in twenty million columns of noise reaches
+_LEAST_GAIN = 1e-3  # of the error
+_AIC_COST = 2.0  # of each column, in squared t
+
+
+class AlphaRule(Enum):
+    """Each value is the keyword that asks for it."""
+
+    MIN = "min"  # the least error
+    ONE_SE = "1se"  # the largest alpha within one standard error of the least
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Curve:
+    """`mse` and `se` are by alpha, for y as the estimate scales it. `folds` counts the folds or rows held out.
+
+    `ols_mse` is least squares on the same folds, NaN where it has no unique fit; `gap_se` is the standard
+    error of each alpha's difference from it. For K folds, `wins` counts those in which each alpha's error is
+    below that of least squares.
+    """
+
+    scheme: Scheme
+    folds: int
+    alphas: Floats
+    mse: Floats
+    se: Floats
+    ols_mse: float
+    gap_se: Floats
+    wins: Ints | None = None
+
+    def chosen(self, rule: AlphaRule) -> int:
+        """A position in `alphas`."""
+        best = int(np.nanargmin(self.mse))
+        if rule is AlphaRule.MIN:
+            return best
+        is_near_best = self.mse <= self.mse[best] + np.nan_to_num(self.se[best])
+        return int(np.where(is_near_best, self.alphas, -np.inf).argmax())
+
+    @property
+    def is_still_falling(self) -> bool:
+        """Whether an alpha below this ascending grid is likely to do better than any in it."""
+        if len(self.mse) == 1 or self.chosen(AlphaRule.MIN) != 0:
+            return False
+        return bool(self.mse[1] > (1 + _STILL_FALLING) * self.mse[0])
+
+
+def error_curve(validator: Validator, scheme: Scheme, alphas: Floats | None) -> tuple[Curve, float]:
+    """The curve along `alphas`, or else along the method's own grid; and its estimated relative error."""
+    if validator.row_count < FEWEST_UNITS:
+        raise LeastwiseError("One row is too few to choose alpha or to hold any out. Give alpha alone, or more rows.")
+    if alphas is not None:
+        return _curve_along(validator, scheme, alphas)
+    curve, error = _curve_along(validator, scheme, validator.default_grid())
+    if scheme.holds_out and curve.is_still_falling and (longer := validator.longer_grid(curve.alphas)) is not None:
+        return _curve_along(validator, scheme, longer)
+    return curve, error
+
+
+def _curve_along(validator: Validator, scheme: Scheme, alphas: Floats) -> tuple[Curve, float]:
+    # Least squares is measured as one more candidate, so that it meets the very same folds.
+    grid = slice(len(alphas))
+    ols = len(alphas)
+    measurement = scheme.measure(validator, Candidates(np.append(alphas, 0.0), reference=ols))
+    losses = measurement.losses
+    if np.isnan(losses.mse[grid]).all():
+        raise scheme.undefined()
+    curve = Curve(
+        scheme=scheme.unplaced(),
+        folds=losses.units,
+        alphas=alphas,
+        mse=losses.mse[grid],
+        se=losses.se[grid],
+        ols_mse=float(losses.mse[ols]) if measurement.has_ols else np.nan,
+        gap_se=losses.gap_se[grid],
+        wins=None if losses.wins is None else losses.wins[grid],
+    )
+    return curve, measurement.error
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -122,3 +207,26 @@ def checked_grid(alphas: Any) -> Floats:
     if len(wrong):
         raise LeastwiseError(f"alpha is {wrong[0]:g}. It must be finite and not negative; 0 gives least squares.")
     return grid
+
+
+def squared_scores(z: Any, weighted_residuals: Floats, means: Floats) -> Floats:
+    """t^2 = (sum u z)^2 / sum (u (z - mean))^2 for each column of z, an (n, m) array or SciPy array.
+
+    u is the weighted residual. The variance is White's, so that a rare column with one outlier does not stand out.
+    """
+    u = weighted_residuals / (np.abs(weighted_residuals).max() or 1.0)
+    u2 = np.square(u)
+    squares = np.einsum("ij,ij,i->j", z, z, u2) if isinstance(z, np.ndarray) else u2 @ z.power(2)
+    variances = squares - means * (2 * (u2 @ z) - means * u2.sum())
+    return np.asarray(np.divide(np.square(u @ z), variances, out=np.zeros(len(means)), where=variances > 0))
+
+
+def overlooked(scores: Floats, squares: Floats, rows: int) -> Ints:
+    """The positions of the columns that would lower the error if they were let in, by their `squared_scores`.
+
+    A column counts alone, or with all those whose sums of `squares` have its power of ten, since they enter together.
+    """
+    least = max(_BEYOND_CHANCE, _LEAST_GAIN * rows)
+    decades = np.unique(np.floor(np.log10(squares)), return_inverse=True)[1]
+    gains = np.bincount(decades, scores - _AIC_COST)
+    return np.flatnonzero((scores > least) | ((gains[decades] > least) & (scores > _AIC_COST)))

@@ -19,7 +19,7 @@ from leastwise.adding import added
 from leastwise.core.jit import Floats
 from leastwise.least_squares.covariances.axes import root_of
 from leastwise.least_squares.covariances.roots import Root, root_of_scores
-from leastwise.least_squares.covariances.row_scores import RowScores
+from leastwise.least_squares.covariances.scores import RowScores
 
 _CELLS_AT_A_TIME = 2**16  # so that running sums stay in the cache, and short enough to keep their digits
 _WINDOWS_A_RUN = 2  # at least, so that joining two runs costs less than making one

@@ -20,7 +20,7 @@ from leastwise.passes.dataset import Piece
 from leastwise.passes.groups import Groups, SumsByGroup
 
 if TYPE_CHECKING:
-    from leastwise.least_squares.covariances.row_scores import RowScores
+    from leastwise.least_squares.covariances.scores import RowScores
 
 _FEWEST_PERIODS = 6  # for the default
 MAX_LAG_CELLS = 10**7  # lags x columns
@@ -168,7 +168,7 @@ class TwoWayHC0(ClusteredHC0):
         return SumsByPair.of(first, second, scores.by_group)
 
     def rooted(self, sums: ScoreSums) -> tuple[Meat, Root]:
-        from leastwise.least_squares.covariances.two_way import two_way_root
+        from leastwise.least_squares.covariances.roots import two_way_root
 
         two_way = two_way_root(sums.by_group, sums.size)
         for role, count in zip(sums.roles.cluster_ways, two_way.counts, strict=True):

@@ -14,9 +14,9 @@ from leastwise.core.dd import DD
 from leastwise.core.jit import Floats, Ints
 from leastwise.design.roles import Roles
 from leastwise.least_squares.covariances.meats import Meat
+from leastwise.model.aliasing import orthonormalised
 from leastwise.model.covariance import Covariance, Errors, FStatistic, Hypothesis, Reason
-from leastwise.model.leverage import squared_lengths
-from leastwise.model.restrictions import orthonormalised
+from leastwise.model.influence import squared_lengths
 from leastwise.threads import one_blas_thread
 
 if TYPE_CHECKING:

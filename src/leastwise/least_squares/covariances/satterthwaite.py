@@ -16,7 +16,7 @@ import numpy as np
 from leastwise.caching import cached_property
 from leastwise.core.jit import Floats, Ints
 from leastwise.least_squares.covariances.axes import root_of
-from leastwise.model.leverage import squared_lengths
+from leastwise.model.influence import squared_lengths
 
 _CELLS_AT_A_TIME = 2**21
 _HEAVY = 100.0  # a cluster's own term, |B_g|^2, beyond which subtracting it would cost over four digits

@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from leastwise.least_squares.description import OLSDescription
-from leastwise.model import fixed_effect_notes
+from leastwise.model import notes
 from leastwise.render.markup import number, percent
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, eq=False)
 class AbsorbedDescription(OLSDescription):
     def method_lines(self) -> Iterator[str]:
-        line = fixed_effect_notes.summary_line(self.parts.layout)
+        line = notes.summary_line(self.parts.layout)
         if self.fit.terms and not math.isnan(self.parts.r2_within):
             line += f" R-squared includes them; within them it is {number(self.parts.r2_within)}."
         yield line
@@ -36,7 +36,7 @@ class AbsorbedDescription(OLSDescription):
 
     def notes(self) -> Iterator[str]:
         yield from super().notes()
-        yield from fixed_effect_notes.about_effects(self.parts)
+        yield from notes.about_effects(self.parts)
         if self.fit.terms and not self.parts.within_tss and not self.parts.estimate.is_constant:
             yield f"The effects alone account for all of {self.parts.response}, which leaves nothing to the terms."
         held_out = self.held_out_error()
@@ -47,7 +47,7 @@ class AbsorbedDescription(OLSDescription):
         return super().criteria() | {"r2_within": self.parts.r2_within}
 
     def about_r2(self) -> Iterator[str]:
-        sentence = f"That includes an effect for each level of {fixed_effect_notes.in_words(self.parts.layout)}."
+        sentence = f"That includes an effect for each level of {notes.in_words(self.parts.layout)}."
         if self.fit.terms and not math.isnan(self.parts.r2_within):
             sentence += f" Of the variation within them, the terms account for {percent(self.parts.r2_within)}."
         if not math.isnan(self.fit.r2):

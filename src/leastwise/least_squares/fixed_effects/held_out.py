@@ -1,33 +1,198 @@
-"""The held-out error under absorbed effects. It is over the rows that the fit without them can predict."""
+"""Cross-validation under fixed effects, which are fitted afresh for each split.
+
+Each fit is measured on the held-out rows that it can predict.
+A round is one pass that sums several splits' training rows, and one more for their held-out rows.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from leastwise.adding import added
+from leastwise.adding import ByKey, added
 from leastwise.core.block import Block
-from leastwise.core.jit import Bools, Floats
+from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.numbering import RESPONSE
+from leastwise.design.absorbed.effects import Effects
 from leastwise.design.absorbed.refusals import require_leverage
 from leastwise.design.layout import Layout
 from leastwise.errors import LeastwiseError, listing, option
 from leastwise.estimation.estimate import Estimate
 from leastwise.estimation.least_squares import LeastSquares
-from leastwise.least_squares.fixed_effects.refits import Predictable, by_split, each_refitted
+from leastwise.least_squares.fixed_effects.fitting import absorbed_least_squares
+from leastwise.least_squares.fixed_effects.singletons import sums_of
 from leastwise.least_squares.held_out import HeldOut
 from leastwise.passes import guards
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.folds import FoldPlan, LabelledFolds
-from leastwise.passes.split_pieces import Splits
+from leastwise.passes.grams import Grams
+from leastwise.passes.split_pieces import SplitPiece, Splits
+from leastwise.sources.columns import Column
 from leastwise.validation.losses import LossSums
-from leastwise.validation.schemes import Forward, Scheme
-from leastwise.validation.validator import require_folds
+from leastwise.validation.schemes import Forward, Scheme, require_folds
+
+_CELLS_A_ROUND = 2**24  # of sums by level and of pairs, unless one split alone has more
 
 _ONLY = 0  # the position of the one candidate among the losses
 _REFITTED_UNDER = 1e-6  # the 1 - leverage that leaves the formula 10 digits
+
+
+@dataclass(frozen=True, kw_only=True)
+class Predictable:
+    """Of the `held_out` rows of a piece, those that a split's `estimate` can predict: its `rows` of the usable ones.
+
+    Their `block` has that split's effects taken out.
+    """
+
+    piece: Piece
+    held_out: int
+    rows: Ints
+    block: Block
+    estimate: Estimate
+
+
+@dataclass(frozen=True)
+class _Refit:
+    estimate: Estimate
+    effects: Effects
+
+    def predictable(self, piece: Piece, held_out: Ints) -> Predictable:
+        rows, block = self.determined(piece.block.only(held_out), _levels_of(piece, held_out))
+        return Predictable(
+            piece=piece, held_out=len(held_out), rows=held_out[rows], block=block, estimate=self.estimate
+        )
+
+    def determined(self, block: Block, levels: list[list[Column]]) -> tuple[Ints, Block]:
+        """The positions of the rows that it can predict, and those rows less its effects."""
+        codes = self.effects.codes(levels)
+        is_seen = (codes >= 0).all(axis=0)
+        rows = np.flatnonzero(is_seen)
+        block = block.only(rows)
+        if block.n:
+            block = self.effects.taken_out_of(Block.stacked([block]), codes[:, is_seen])
+            assert block.taken_out
+            is_determined = ~(block.taken_out.is_unconnected(block) | self.estimate.unanswerable(block))
+            rows = rows[is_determined]
+            block = block.only(is_determined)
+        return rows, block
+
+
+def by_split(
+    rows: CodedDataset, epsilons: Floats, splits: Splits, compute: Callable[[Predictable], Any]
+) -> Iterator[Any]:
+    """For each split that holds out a row, the sum of the results. `rows` are under the fit on them all."""
+    at_a_time = max(_CELLS_A_ROUND // _cells(rows.layout), 1)
+    assert rows.layout.effects
+    layout = replace(rows.layout, effects=None)
+    for first in range(0, splits.count, at_a_time):
+        chosen = range(first, min(first + at_a_time, splits.count))
+        summed = splits.reduce(rows, partial(_training_sums, layout, rows.layout.effects, chosen)).values
+        refits = {split: _refit(split, summed.pop(split, None), epsilons) for split in chosen}
+        results = splits.reduce(rows, partial(_held_out_results, refits, compute)).values
+        yield from (results[split] for split in sorted(results))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Row:
+    """One row as it was read, with each factor's columns and its own sums."""
+
+    block: Block
+    levels: list[list[Column]]
+    sums: Grams
+
+
+@dataclass(frozen=True)
+class _Parted:
+    chosen: list[_Row]
+    others: Grams | None
+
+    def __add__(self, other: _Parted) -> _Parted:
+        return _Parted(self.chosen + other.chosen, added([self.others, other.others]))
+
+
+def each_refitted(rows: CodedDataset, epsilons: Floats, choose: Callable[[Block], Bools]) -> tuple[Floats, Floats]:
+    """Each chosen row's residual under a fit on all the others, or NaN, and its weight, in the user's units.
+
+    It takes one pass. `rows` are under the fit on them all.
+    """
+    parted = rows.reduce(partial(_parted, replace(rows.layout, effects=None), choose))
+    assert parted
+    residuals = np.full(len(parted.chosen), np.nan)
+    for k, row in enumerate(parted.chosen):
+        refit = _refit(
+            k, added([parted.others, *(other.sums for other in parted.chosen if other is not row)]), epsilons
+        )
+        _, block = refit.determined(row.block, row.levels)
+        if block.n:
+            residuals[k] = refit.estimate.residuals(block)[0] / refit.estimate.coordinates.scale[RESPONSE]
+    return residuals, np.array([row.block.picked_weights()[0] for row in parted.chosen])
+
+
+def _parted(layout: Layout, choose: Callable[[Block], Bools], piece: Piece) -> _Parted | None:
+    if not piece.block.n:
+        return None
+    is_chosen = choose(piece.block)
+    chosen = []
+    for position in np.flatnonzero(is_chosen)[:, None]:
+        block = Block.stacked([piece.block.original.only(position)])
+        levels = _levels_of(piece, position)
+        chosen.append(_Row(block=block, levels=levels, sums=sums_of(layout, block, levels)))
+    others = np.flatnonzero(~is_chosen)
+    return _Parted(
+        chosen, sums_of(layout, piece.block.original.only(others), _levels_of(piece, others)) if len(others) else None
+    )
+
+
+def _cells(layout: Layout) -> int:
+    """About as many as one split keeps, at most."""
+    assert layout.effects
+    sizes = sorted(map(len, layout.effects.levels))
+    rows = int(layout.effects.rows.sum()) // len(sizes)
+    pairs = sum(min(size * other, rows) for k, size in enumerate(sizes) for other in sizes[:k])
+    columns = len(layout.effects.values.hi)
+    return (sum(sizes) + columns) * columns + pairs
+
+
+def _levels_of(piece: Piece, rows: Ints) -> list[list[Column]]:
+    """Each factor's columns, for these of the usable rows."""
+    positions = piece.positions()[rows]
+    return [[column[positions] for column in own] for own in piece.rows.absorbed]
+
+
+def _training_sums(layout: Layout, whole: Effects, chosen: range, part: SplitPiece) -> ByKey:
+    """Without the rows that the `whole` fit dropped for being alone, which could help to predict no other."""
+    was_fitted = whole.codes(_levels_of(part.piece, np.arange(part.piece.block.n))).min(axis=0) >= 0
+    sums = {}
+    for split in chosen:
+        rows = part.trained_on(split)
+        rows = rows[was_fitted[rows]]
+        if len(rows):
+            sums[split] = sums_of(layout, part.piece.block.only(rows), _levels_of(part.piece, rows))
+    return ByKey(sums)
+
+
+def _refit(split: int, training: Grams | None, epsilons: Floats) -> _Refit:
+    """A row that is alone in its level stays, since it gives that level an effect to predict with."""
+    if training is None:
+        raise LeastwiseError(
+            f"Split {split} of cv (counting from 0) has no usable row to train on. Leave it out, or give more rows."
+        )
+    fitted = absorbed_least_squares(replace(training, of_decimals=epsilons), None, keeps_singletons=True)
+    assert fitted.grams.layout.effects
+    return _Refit(fitted.estimate, fitted.grams.layout.effects)
+
+
+def _held_out_results(refits: dict[int, _Refit], compute: Callable[[Predictable], Any], part: SplitPiece) -> ByKey:
+    results = {}
+    for split, refit in refits.items():
+        held_out = part.held_out(split)
+        if len(held_out):
+            results[split] = compute(refit.predictable(part.piece, held_out))
+    return ByKey(results)
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,7 @@ from leastwise.core.levels.numbers import Codes
 from leastwise.core.levels.pairs import ROWS, PairTable
 from leastwise.core.levels.sums import zeros
 from leastwise.design.absorbed.effects import IDLE_SLACK, heaviest_tree
-from leastwise.least_squares.fixed_effects.solver import EffectsSolver
-from leastwise.least_squares.fixed_effects.system import ReducedSystem
+from leastwise.least_squares.fixed_effects.conjugate_gradients import EffectsSolver, ReducedSystem
 
 MOST_PROBED = 256  # further dependences that are counted without a factor,
 _MOST_CELLS = 2**25  # and that number times the levels

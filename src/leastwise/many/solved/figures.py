@@ -12,7 +12,7 @@ from leastwise.core.gram import Moments
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.numbering import ONES, RESPONSE, X_COLUMNS
 from leastwise.design.layout import Layout
-from leastwise.many.solvers.planes import Planes
+from leastwise.many.solvers.responses import Planes
 from leastwise.model.covariance import Errors, Reason
 from leastwise.model.distributions import critical, two_sided
 

@@ -16,10 +16,10 @@ from leastwise.design.layout import Layout
 from leastwise.estimation.least_squares import least_squares
 from leastwise.least_squares.covariances.classical import Classical
 from leastwise.least_squares.statistics import OLSParts
-from leastwise.many.passes.group_counts import DROPPED, GroupCounts
+from leastwise.many.passes.group_sums import DROPPED, GroupCounts
 from leastwise.many.solved.figures import Figures, least_squares_figures, variation_by_group
 from leastwise.many.solvers.groups import least_squares_by_group, moments_by_group
-from leastwise.many.solvers.planes import Planes
+from leastwise.many.solvers.responses import Planes
 from leastwise.passes.grams import ALL_ROWS, Grams
 
 

@@ -8,7 +8,7 @@ from leastwise.core.jit import Floats, Ints
 from leastwise.many.solved.groups import SolvedGroups
 from leastwise.many.solved.responses import SolvedResponses
 from leastwise.model import prediction
-from leastwise.model.prediction_warnings import Trouble
+from leastwise.model.prediction import Trouble
 from leastwise.passes.dataset import Piece
 from leastwise.passes.new_rows import new_rows
 from leastwise.sources.base import Source

@@ -20,9 +20,9 @@ from leastwise.estimation.estimate import Estimate
 from leastwise.estimation.least_squares import least_squares
 from leastwise.least_squares.covariances.classical import Classical
 from leastwise.least_squares.statistics import OLSParts
-from leastwise.many.passes.response_layouts import ResponseLayouts
+from leastwise.many.passes.response_sums import ResponseLayouts
 from leastwise.many.solved.figures import Figures, Variation, least_squares_figures, moments_of, term_columns
-from leastwise.many.solvers.planes import Planes
+from leastwise.many.solvers.responses import Planes
 from leastwise.model.calibration import NO_CALIBRATION, Deferred
 from leastwise.model.parts import FitParts
 from leastwise.passes.counts import Counts
@@ -30,8 +30,8 @@ from leastwise.passes.grams import ALL_ROWS, Grams
 from leastwise.penalised.penalty import Penalty
 from leastwise.penalised.ridge import fitting
 from leastwise.penalised.ridge.statistics import RidgeParts
+from leastwise.validation.schemes import Validator
 from leastwise.validation.search import Search, Selection
-from leastwise.validation.validator import Validator
 
 if TYPE_CHECKING:
     from leastwise.penalised.lasso.elastic_net import Net
@@ -139,7 +139,7 @@ class SolvedResponses:
         search = _Settled(alpha=selection.alpha, scheme=None, selection=selection)
         if self.net:
             from leastwise.penalised.lasso.fitting import from_grams
-            from leastwise.penalised.lasso.statistics import LassoParts
+            from leastwise.penalised.lasso.result import LassoParts
 
             lasso = from_grams(grams, search, self.penalty, self.net).solution
             return LassoParts(estimate=lasso.estimate, solution=lasso, **common)

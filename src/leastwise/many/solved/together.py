@@ -22,7 +22,7 @@ from leastwise.many.passes.group_sums import SumByGroup
 from leastwise.many.passes.grouping import Census, Label
 from leastwise.many.passes.limits import MAX_FITS, TooManyFits, check_fits
 from leastwise.many.passes.lockstep import Member, Roster, for_each_member
-from leastwise.many.passes.response_layouts import ResponseLayouts
+from leastwise.many.passes.response_sums import ResponseLayouts
 from leastwise.many.solved.groups import SolvedGroups
 from leastwise.many.solved.responses import SolvedResponses
 from leastwise.many.solvers.curves import bordered
@@ -36,7 +36,7 @@ from leastwise.passes.learn import learn
 from leastwise.sources.base import PrefetchedSource, Source, Stateless
 from leastwise.sources.columns import Batch
 from leastwise.validation import neighbours
-from leastwise.validation.splits import FoldGrams
+from leastwise.validation.from_grams import FoldGrams
 
 _WIDEST_GROUP = 30  # columns of X, beyond which the kernels for one Gram are the quicker
 _FEWEST_RESPONSES = 8  # fewer are fitted one by one about as quickly

@@ -20,18 +20,17 @@ from leastwise.core.block import Block, DenseColumns
 from leastwise.core.gram import FAST_NOISE, Gram
 from leastwise.core.jit import Floats
 from leastwise.core.many.bordered import BorderedGram
-from leastwise.estimation.blocks import OverBlocks
+from leastwise.estimation.estimate import OverBlocks
 from leastwise.penalised.penalty import Penalty
-from leastwise.penalised.ridge.gcv import gcv_losses
-from leastwise.penalised.ridge.left_out import NEARLY_ALONE, Flagged, LeftOut
+from leastwise.penalised.ridge.leave_one_out import NEARLY_ALONE, Flagged, LeftOut, gcv_losses
 from leastwise.penalised.ridge.path import path
 from leastwise.penalised.ridge.solver import RidgeSolver
 from leastwise.penalised.ridge.spectral import SpectralPath
 from leastwise.penalised.ridge.spectrum import Spectrum
 from leastwise.threads import one_blas_thread, ordered_map
+from leastwise.validation.from_grams import FoldGrams, GramSplit
 from leastwise.validation.losses import Candidates, Losses, LossSums, pooled_over_folds
-from leastwise.validation.splits import FoldGrams, GramSplit
-from leastwise.validation.validator import require_folds
+from leastwise.validation.schemes import require_folds
 
 _FLOAT64_NOISE = 4 * FAST_NOISE  # of a fast Gram, and of the products with it
 _CELLS_AT_A_TIME = 2**18  # rows x responses, to stay in the cache

@@ -12,7 +12,7 @@ from leastwise.core.many.group_sums import GroupGrams
 from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE, SLOPES, X_COLUMNS
 from leastwise.design.layout import Layout
 from leastwise.estimation.rounded_decimals import TINY_BESIDE_SPREAD, may_be_rounded
-from leastwise.many.solvers.planes import Planes
+from leastwise.many.solvers.responses import Planes
 
 
 def moments_by_group(grams: GroupGrams) -> Moments:

@@ -10,17 +10,16 @@ from leastwise.core.jit import Floats
 from leastwise.core.solve import TOLERANCE
 from leastwise.estimation.least_squares import is_unique, least_squares
 from leastwise.estimation.rounded_decimals import may_be_aliased
-from leastwise.many.passes.response_layouts import ResponseLayouts
+from leastwise.many.passes.response_sums import ResponseLayouts
 from leastwise.many.solvers.curves import bordered
-from leastwise.many.solvers.planes import Planes
+from leastwise.many.solvers.responses import Planes
 from leastwise.many.solvers.shared import SharedFit, SharedMethod, with_dependence
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.grams import ALL_ROWS, Grams
 from leastwise.penalised.lasso.solver import LassoSolver
 from leastwise.threads import one_blas_thread, ordered_map
-from leastwise.validation.from_grams import GramValidator
+from leastwise.validation.from_grams import FoldGrams, GramValidator
 from leastwise.validation.search import Search, Selection
-from leastwise.validation.splits import FoldGrams
 
 _MOST_IN_DOUBT = 0.25  # of the responses, beyond which summing them all again exactly costs less than fitting those
 

@@ -7,7 +7,8 @@ estimated as in `core.solve`. A response that would keep too few digits has its 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
 from functools import partial
 
 import numpy as np
@@ -24,8 +25,7 @@ from leastwise.core.many.border_sums import BLAS_NOISE, rows_a_run, with_respons
 from leastwise.core.many.bordered import BorderedGram
 from leastwise.core.numbering import ONES, PREDICTORS, SLOPES
 from leastwise.core.products import cross_products
-from leastwise.estimation.blocks import OverBlocks
-from leastwise.many.solvers.planes import Planes
+from leastwise.estimation.estimate import Estimate, OverBlocks
 from leastwise.penalised.penalty import Penalty, out_of_range
 from leastwise.penalised.ridge.root import posed
 from leastwise.penalised.ridge.tall import is_drowned, with_penalty
@@ -34,6 +34,51 @@ _FLOAT64_FORMING = 2.0**-53  # the same of one term of a residual formed in floa
 _FEWEST_AT_A_TIME = 16  # responses whose residuals are formed exactly
 _GOLDEN = (5**0.5 - 1) / 2  # whose multiples spread evenly, and never repeat
 _FLOAT64_ERRORS = 2  # the rounding of a product with a fast Gram is as large again as that Gram's own error
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Planes:
+    """As in an `Estimate`, with a first axis for the models: `slopes` and `rss` are scaled, and `coef` is not.
+
+    `deviations`, times the scaled sigma, are the standard errors of least squares. `explained` is what its slopes
+    take off the total sum of squares. `error` is each model's estimated relative error.
+    """
+
+    slopes: DD
+    coef: Floats
+    deviations: Floats
+    rss: Floats
+    explained: Floats
+    rank: Floats
+    error: Floats
+
+    @staticmethod
+    def of(estimate: Estimate, error: float) -> Planes:
+        """One that is penalised."""
+        return Planes(
+            slopes=estimate.slopes[None],
+            coef=estimate.coef[None],
+            deviations=np.empty((1, 0)),
+            rss=np.array([estimate.rss]),
+            explained=np.zeros(1),
+            rank=np.array([estimate.rank]),
+            error=np.array([error]),
+        )
+
+    @staticmethod
+    def stacked(parts: Sequence[Planes]) -> Planes:
+        whole = parts[0].take(np.zeros(len(parts), np.int64))
+        for k, part in enumerate(parts):
+            whole.put(np.array([k]), part)
+        return whole
+
+    def take(self, models: Ints) -> Planes:
+        return Planes(**{field.name: getattr(self, field.name)[models] for field in fields(self)})
+
+    def put(self, models: Ints, other: Planes) -> None:
+        """In place."""
+        for field in fields(self):
+            getattr(self, field.name)[models] = getattr(other, field.name)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

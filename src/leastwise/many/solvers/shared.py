@@ -11,23 +11,20 @@ import numpy as np
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.many.bordered import BorderedGram
 from leastwise.core.solve import TOLERANCE
-from leastwise.estimation.blocks import OverBlocks, over_blocks
+from leastwise.estimation.estimate import OverBlocks, over_blocks
 from leastwise.estimation.rounded_decimals import may_be_aliased
-from leastwise.many.passes.response_layouts import ResponseLayouts
-from leastwise.many.passes.response_sums import bordered_grams
+from leastwise.many.passes.response_sums import ResponseLayouts, bordered_grams
 from leastwise.many.solvers import curves
-from leastwise.many.solvers.planes import Planes
-from leastwise.many.solvers.responses import Attempt, SharedFactor, remainders_of
+from leastwise.many.solvers.responses import Attempt, Planes, SharedFactor, remainders_of
 from leastwise.passes.dataset import CodedDataset, Dataset
 from leastwise.passes.grams import Grams
 from leastwise.penalised.penalty import Penalty
 from leastwise.threads import one_blas_thread, ordered_map
 from leastwise.validation import neighbours
+from leastwise.validation.from_grams import FoldGrams
 from leastwise.validation.losses import Candidates
-from leastwise.validation.schemes import GCV, KFold, LeaveOneOut
+from leastwise.validation.schemes import GCV, Assessment, KFold, LeaveOneOut, Validator
 from leastwise.validation.search import Search, Selection
-from leastwise.validation.splits import FoldGrams
-from leastwise.validation.validator import Assessment, Validator
 
 if TYPE_CHECKING:
     from leastwise.penalised.lasso.elastic_net import Net

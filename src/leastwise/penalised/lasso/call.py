@@ -10,17 +10,15 @@ from typing import Any
 from leastwise.errors import LeastwiseError, option, quoted, truth
 from leastwise.guesses import with_hints
 from leastwise.model import options
-from leastwise.model.arguments import by_response, paired
+from leastwise.model.options import by_response, paired
 from leastwise.passes import guards
 from leastwise.passes.binding import Extras
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.grams import Grams
-from leastwise.penalised import options as penalty_options
-from leastwise.penalised.call import PenalisedCall
+from leastwise.penalised.call import PenalisedCall, penalty_for, search
 from leastwise.penalised.lasso import fitting
 from leastwise.penalised.lasso.elastic_net import Net
-from leastwise.penalised.lasso.result import LassoFit
-from leastwise.penalised.lasso.statistics import LassoParts
+from leastwise.penalised.lasso.result import LassoFit, LassoParts
 from leastwise.penalised.solution import Fitted
 from leastwise.validation.search import Search
 
@@ -70,13 +68,11 @@ def lasso(
             f"one out, up to {guards.MAX_FOLDS:,}."
         )
     cv = options.cv_for_time(time, cv, folds)
-    searches = [
-        penalty_options.search(each, cv, folds, rule, seed, gap=gap, names=_WORDS_FOR_CV) for each in by_response(alpha)
-    ]
+    searches = [search(each, cv, folds, rule, seed, gap=gap, names=_WORDS_FOR_CV) for each in by_response(alpha)]
     net = _checked_net(l1_ratio, positive, searches[0])
     extras = Extras(where=where, weights=weights, weight_kind=weight_kind, folds=folds, time=time)
-    penalty_for = penalty_options.penalty_for(standardize, penalize_intercept, unpenalized)
-    call = _LassoCall(penalty_for=penalty_for, cv=cv, net=net)
+    penalty_of = penalty_for(standardize, penalize_intercept, unpenalized)
+    call = _LassoCall(penalty_for=penalty_of, cv=cv, net=net)
     return call.result(model, data, extras, by=by, searches=searches, intercept=intercept)
 
 

@@ -14,10 +14,8 @@ from leastwise.core.numbering import ONES
 from leastwise.design.structure import Structure
 from leastwise.errors import counted, in_syntax, listing, option
 from leastwise.model.description import Plot, Shortlist
-from leastwise.penalised.description import PenalisedDescription, about_unconverged
-from leastwise.penalised.lasso.result import LassoFit
-from leastwise.penalised.lasso.statistics import LassoParts
-from leastwise.penalised.verdict import how_to_measure
+from leastwise.penalised.description import PenalisedDescription, about_unconverged, how_to_measure
+from leastwise.penalised.lasso.result import LassoFit, LassoParts
 from leastwise.render.markup import number
 
 if TYPE_CHECKING:

@@ -13,13 +13,13 @@ from leastwise.core.jit import Floats
 from leastwise.core.ldl import Problem
 from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE, SLOPES
 from leastwise.errors import LeastwiseError
-from leastwise.estimation.units import residual_mix, user_units
+from leastwise.estimation.estimate import residual_mix, user_units
 from leastwise.passes import guards
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.grams import Grams
 from leastwise.penalised.lasso import in_memory
 from leastwise.penalised.lasso.elastic_net import Net, Rates, in_doubt, way_down
-from leastwise.penalised.lasso.optimum import optimum
+from leastwise.penalised.lasso.exact_solution import optimum
 from leastwise.penalised.lasso.path import with_rates
 from leastwise.penalised.lasso.reduced import ReducedGram, reduced
 from leastwise.penalised.lasso.solution import NOT_REACHED, LassoSolution
@@ -29,8 +29,8 @@ from leastwise.penalised.solution import CoefficientPath, Fitted
 from leastwise.penalised.tuning import Tuned, tune, tune_on_grams
 from leastwise.penalised.width import columns_only, is_best_held_dense, is_large_and_sparse, read_if_wide
 from leastwise.threads import one_blas_thread
+from leastwise.validation.from_grams import FoldGrams
 from leastwise.validation.search import Search
-from leastwise.validation.splits import FoldGrams
 
 
 def from_rows(

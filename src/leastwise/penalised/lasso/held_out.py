@@ -8,9 +8,9 @@ from leastwise.core.block import Block
 from leastwise.core.jit import Floats
 from leastwise.core.numbering import RESPONSE
 from leastwise.penalised.lasso.elastic_net import Net
-from leastwise.penalised.lasso.optimum import not_converged
+from leastwise.penalised.lasso.exact_solution import not_converged
+from leastwise.penalised.lasso.in_memory import Folded, trace
 from leastwise.penalised.lasso.rows import HeldRows, TrainingRows
-from leastwise.penalised.lasso.tracing import Folded, trace
 from leastwise.penalised.penalty import Penalty
 from leastwise.threads import one_blas_thread
 from leastwise.validation.row_splits import RowSplits

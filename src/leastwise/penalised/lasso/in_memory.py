@@ -1,33 +1,154 @@
-"""Choose alpha and fit, on rows held in memory."""
+"""Choose alpha and fit on rows held in memory, by the paths of the whole and of each fold."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.numbering import ONES, PREDICTORS, SLOPES
 from leastwise.errors import LeastwiseError, option
-from leastwise.estimation.estimate import Estimate
-from leastwise.estimation.units import user_units
+from leastwise.estimation.estimate import Estimate, user_units
 from leastwise.passes.dataset import CodedDataset
 from leastwise.passes.grams import Grams
-from leastwise.penalised.lasso import reported
+from leastwise.penalised.lasso import exact_solution
+from leastwise.penalised.lasso.coordinate_descent import CoordinateDescent
 from leastwise.penalised.lasso.elastic_net import USUAL_RANGE, Net, grid, in_doubt, longer_grid, way_down
+from leastwise.penalised.lasso.exact_solution import not_converged
 from leastwise.penalised.lasso.rows import HeldRows, Point, TrainingRows
+from leastwise.penalised.lasso.screening import Crowded, Screening
 from leastwise.penalised.lasso.solution import NOT_REACHED, LassoSolution
-from leastwise.penalised.lasso.tracing import Folded, Trace, needs_folds, trace
 from leastwise.penalised.penalty import Penalty
 from leastwise.penalised.solution import PATH_TERMS, CoefficientPath, Fitted
-from leastwise.threads import one_blas_thread
-from leastwise.validation import neighbours, score_test
+from leastwise.threads import one_blas_thread, ordered_map
+from leastwise.validation import neighbours
+from leastwise.validation.losses import Candidates, pooled_over_folds, where_reached
 from leastwise.validation.row_splits import RowSplits
-from leastwise.validation.search import Search
+from leastwise.validation.schemes import Assessment, Validator
+from leastwise.validation.search import Search, overlooked, squared_scores
+
+_FOLDS_AT_A_TIME = 16
+_ALPHAS_AT_A_TIME = 2  # of coordinate descent, between looks at the held-out error
+_CLEARLY_WORSE = 1.02  # times the least error
+_WELL_BELOW = 0.7  # times the best alpha
 
 MAX_FREE_CELLS = 2 * 10**7  # unpenalised columns x (rows + columns), which each fold holds
 _LET_IN = 10  # the alpha at which a column enters, over the one that leaves it nine tenths of its effect
 _JUST_ENTERED = 1.01  # times the least alpha, which is the entry alpha of every column that is active there
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Folded:
+    """`training` makes that of one of the `count` folds."""
+
+    count: int
+    training: Callable[[int], TrainingRows]
+    weights: Floats
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Trace(Validator):
+    """The whole's `points`, and `mse` as (folds, alphas), at the falling `alphas` that every path reached."""
+
+    alphas: Floats
+    points: list[Point]
+    mse: Floats
+    fold_weights: Floats
+    rows: int
+
+    @property
+    def row_count(self) -> int:
+        return self.rows
+
+    def default_grid(self) -> Floats:
+        return self.alphas[::-1].copy()
+
+    def k_fold(self, candidates: Candidates) -> Assessment:
+        """An alpha that was not reached has no error, and nor has least squares."""
+        mse = where_reached(self.mse, self.alphas, candidates.alphas)
+        return Assessment(pooled_over_folds(mse, self.fold_weights, candidates.reference), has_ols=False)
+
+    def leave_one_out(self, candidates: Candidates) -> Assessment:
+        raise needs_folds()
+
+    def gcv(self, candidates: Candidates) -> Assessment:
+        raise needs_folds()
+
+
+def needs_folds() -> LeastwiseError:
+    return LeastwiseError(
+        "With so many columns the lasso can come near to passing through every row, and GCV then misleads. "
+        f"Give a number of folds, such as {option('cv', 10)}."
+    )
+
+
+def trace(whole: TrainingRows, folds: Folded, alphas: Floats, *, stop_below: float = 0.0) -> Trace:
+    """Along falling `alphas`. Under `stop_below`, coordinate descent ends once the held-out error has clearly risen."""
+    if whole.held.is_dense:
+        try:
+            return _trace(Screening, whole, folds, alphas, step=len(alphas), stop_below=0.0)
+        except Crowded:
+            pass
+    return _trace(CoordinateDescent, whole, folds, alphas, step=_ALPHAS_AT_A_TIME, stop_below=stop_below)
+
+
+def _trace(
+    method: type[Screening | CoordinateDescent],
+    whole: TrainingRows,
+    folds: Folded,
+    alphas: Floats,
+    *,
+    step: int,
+    stop_below: float,
+) -> Trace:
+    """The first few folds go with the whole, and decide how far the others go."""
+    numbers = range(folds.count)
+    first = list(ordered_map(folds.training, numbers[:_FOLDS_AT_A_TIME]))
+    weights = folds.weights[: len(first)]
+
+    def has_risen(paths: list[list[Point]]) -> bool:
+        return bool(first) and alphas[len(paths[0]) - 1] < stop_below and _has_risen(alphas, weights, paths[1:])
+
+    points, *by_fold = _follow(method([whole, *first]), alphas, step, has_risen)
+    mse = [[point.mse for point in own] for own in by_fold]
+    for start in numbers[_FOLDS_AT_A_TIME::_FOLDS_AT_A_TIME]:
+        later = list(ordered_map(folds.training, numbers[start : start + _FOLDS_AT_A_TIME]))
+        mse += [[point.mse for point in own] for own in _follow(method(later), alphas[: len(points)], step)]
+    count = min([len(points), *map(len, mse)])
+    if not count:
+        raise not_converged(float(alphas[0]))
+    return Trace(
+        alphas=alphas[:count],
+        points=points[:count],
+        mse=np.array([own[:count] for own in mse]).reshape(folds.count, count),
+        fold_weights=folds.weights,
+        rows=len(whole.shares),
+    )
+
+
+def _follow(
+    method: Screening | CoordinateDescent,
+    alphas: Floats,
+    step: int,
+    is_enough: Callable[[list[list[Point]]], bool] = lambda _: False,
+) -> list[list[Point]]:
+    """Equally many points for each training."""
+    paths = method.advance(alphas[:step])
+    for start in range(step, len(alphas), step):
+        if min(map(len, paths)) < start or is_enough(paths):
+            break
+        paths = [own + more for own, more in zip(paths, method.advance(alphas[start : start + step]), strict=True)]
+    count = min(map(len, paths))
+    return [own[:count] for own in paths]
+
+
+def _has_risen(alphas: Floats, weights: Floats, by_fold: list[list[Point]]) -> bool:
+    errors = weights @ np.array([[point.mse for point in own] for own in by_fold])
+    best = errors.argmin()
+    last = len(errors) - 1
+    return bool(errors[last] > _CLEARLY_WORSE * errors[best] and alphas[last] < _WELL_BELOW * alphas[best])
 
 
 def fit(
@@ -51,7 +172,7 @@ def fit(
             traced = trace(whole, folds, np.unique(alphas[alphas > 0])[::-1])
         selection, _ = search.select(traced)
         near = traced.points[np.count_nonzero(traced.alphas >= selection.alpha) - 1]
-        estimate, error = reported.fit_at(whole, penalty, selection.alpha, near, grams)
+        estimate, error = exact_solution.fit_at(whole, penalty, selection.alpha, near, grams)
         residuals = whole.residuals(whole.values_of(estimate.slopes.hi))
         gradient = whole.gradient(residuals)[PREDICTORS]
         curve = selection.search_curve
@@ -98,9 +219,9 @@ def _entry_of_overlooked(whole: TrainingRows, traced: Trace) -> float | None:
     entries = whole.rates.entry_alphas(whole.gradient(residuals))
     waiting = np.flatnonzero((entries > 0) & (entries < _JUST_ENTERED * traced.alphas[-1]))
     means = whole.shares @ whole.held.z * (ONES in whole.free.columns)
-    scores = score_test.squared_scores(whole.held.z, whole.shares * residuals, means)
+    scores = squared_scores(whole.held.z, whole.shares * residuals, means)
     squares = whole.rates.full_l1[waiting] ** -2.0
-    wanted = waiting[score_test.overlooked(scores[waiting], squares, len(residuals))]
+    wanted = waiting[overlooked(scores[waiting], squares, len(residuals))]
     return float(entries[wanted].min()) if len(wanted) else None
 
 
@@ -143,7 +264,7 @@ def _accurate_points(whole: TrainingRows, penalty: Penalty, traced: Trace) -> di
     for k in in_doubt(traced.alphas, lambda k: whole.is_accurate(traced.alphas[k], traced.points[k])):
         alpha = float(traced.alphas[k])
         try:
-            points[alpha] = reported.exact_point(whole, penalty, alpha, traced.points[k])
+            points[alpha] = exact_solution.exact_point(whole, penalty, alpha, traced.points[k])
         except LeastwiseError:
             del points[alpha]
     return points

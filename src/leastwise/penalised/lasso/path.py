@@ -13,14 +13,14 @@ from leastwise.core.gram import Gram
 from leastwise.core.jit import Floats
 from leastwise.core.ldl import Problem
 from leastwise.core.numbering import PREDICTORS, RESPONSE
-from leastwise.estimation.units import residual_mix
+from leastwise.estimation.estimate import residual_mix
 from leastwise.penalised.lasso.elastic_net import Net, Rates, grid, longer_grid
 from leastwise.penalised.lasso.reduced import ReducedGram, reduced
 from leastwise.penalised.penalty import Penalty
 from leastwise.penalised.ridge.root import posed
 from leastwise.penalised.ridge.solver import RidgeSolver
 from leastwise.penalised.ridge.spectral import FLOAT64_WILL_DO, float64_doubt
-from leastwise.validation.path_solver import SolvedPath
+from leastwise.validation.from_grams import SolvedPath
 
 _NO_NOISE = 1e-10  # beside y's length
 _WITHIN_NOISE = 0.03  # standard errors: the grid reaches down to an alpha that moves each slope by about this

@@ -1,15 +1,57 @@
-"""A fit by the lasso or the elastic net."""
+"""A fit by the lasso or the elastic net, and its statistics."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar
 
-from leastwise.penalised.lasso.statistics import LassoParts
+import numpy as np
+
+from leastwise.caching import cached_property
+from leastwise.core.jit import Floats, Ints
+from leastwise.core.numbering import SLOPES
+from leastwise.design.dropped import without_dropped
+from leastwise.penalised.lasso.solution import NOT_REACHED, LassoSolution
 from leastwise.penalised.result import PenalisedFit
+from leastwise.penalised.statistics import PenalisedParts
 
 if TYPE_CHECKING:
     from leastwise.penalised.lasso.description import LassoDescription
+
+_MOST_OPTIMISM = 2.0  # in variance. More than this comes from a few outlying rows
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LassoParts(PenalisedParts):
+    solution: LassoSolution
+
+    def sizes(self) -> dict[str, Floats | Ints]:
+        counts = self.solution.counts
+        return {"kept": np.where(counts == NOT_REACHED, np.nan, counts) if NOT_REACHED in counts else counts}
+
+    @cached_property
+    def for_new_rows(self) -> LassoParts:
+        if not self.is_penalised:
+            return self
+        estimate = self.estimate
+        is_dropped = estimate.coef == 0
+        if estimate.ldl:  # an unpenalised slope that happens to be zero still widens an interval
+            is_dropped &= ~estimate.ldl.kept
+        layout = without_dropped(self.layout, is_dropped, estimate.coordinates, estimate.moments)
+        return replace(self, layout=layout)
+
+    def optimism(self) -> float:
+        """Leverages take the kept columns as given, so the held-out error over GCV tells what choosing them costs."""
+        if self.estimate.is_wide:
+            return super().optimism()
+        gcv = float(self.in_y_units(self.solution.gcv))
+        return math.sqrt(min(max(self.mse / gcv, 1.0), _MOST_OPTIMISM)) if gcv > 0 else 1.0
+
+    @property
+    def kept_columns(self) -> Ints:
+        """Those of X whose coefficient is not zero."""
+        return np.flatnonzero(np.nan_to_num(self.estimate.coef[SLOPES])) + SLOPES.start
 
 
 @dataclass(frozen=True, eq=False, repr=False)

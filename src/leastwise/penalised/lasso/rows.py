@@ -17,7 +17,7 @@ from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE
 from leastwise.penalised.lasso.elastic_net import Net, Rates
 from leastwise.penalised.penalty import Penalty
 from leastwise.penalised.ridge import matrix
-from leastwise.penalised.sparse import gathering
+from leastwise.penalised.sparse.design import gather
 
 _CANCELLING = 1e-3  # of a mean square: what the free columns leave is formed again from the rows if it is less
 _NOTHING_LEFT = 1e-11  # of a column's length
@@ -50,7 +50,7 @@ class HeldRows:
     def sparse(blocks: list[Block], epsilons: Floats, penalty: Penalty) -> HeldRows:
         from scipy import sparse
 
-        design = gathering.gather(blocks, may_shift=penalty.centred)
+        design = gather(blocks, may_shift=penalty.centred)
         stored = design.as_scipy().tocsc()
         counts = design.spread(np.diff(stored.indptr)).astype(stored.indptr.dtype)
         starts = np.append(0, counts.cumsum()).astype(stored.indptr.dtype)

@@ -9,17 +9,16 @@ import numpy as np
 from leastwise.core.gram import Gram
 from leastwise.core.jit import Floats
 from leastwise.core.numbering import ONES
-from leastwise.estimation.blocks import OverBlocks
-from leastwise.estimation.estimate import Estimate
+from leastwise.estimation.estimate import Estimate, OverBlocks
 from leastwise.passes.grams import Grams
 from leastwise.penalised.lasso.elastic_net import Net
-from leastwise.penalised.lasso.optimum import optimum
+from leastwise.penalised.lasso.exact_solution import optimum
 from leastwise.penalised.lasso.path import LassoPath, path, with_rates
 from leastwise.penalised.penalty import Penalty
 from leastwise.penalised.ridge import tall
 from leastwise.threads import one_blas_thread
+from leastwise.validation.from_grams import PathSolver
 from leastwise.validation.losses import Candidates, Losses
-from leastwise.validation.path_solver import PathSolver
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,8 @@
-"""Ridge's expected squared error along its path, for a population that is given or estimated."""
+"""The bias-variance trade-off along the ridge path, in closed form for a fixed design.
+
+If the true mean has component t_i along u_i and ridge keeps the share k_i of it, then over the design's rows
+the squared bias is sum((1 - k_i)^2 t_i^2) / n and the variance sigma^2 (free + sum(k_i^2)) / n.
+"""
 
 from __future__ import annotations
 
@@ -11,9 +15,33 @@ import numpy as np
 from leastwise.core.jit import Floats
 from leastwise.errors import LeastwiseError, listing, quoted
 from leastwise.passes.new_rows import training_rows
-from leastwise.penalised.ridge import tradeoff
 from leastwise.penalised.ridge.spectrum import Spectrum
 from leastwise.penalised.ridge.statistics import RidgeParts
+
+_NARROWINGS = 5  # of the grid about the best alpha
+_FINER_GRID = 33  # alphas in each
+
+
+def decompose(spectrum: Spectrum, alphas: Floats, n: int, noise: float, truth: Floats | None) -> Floats:
+    """(3, alphas): squared bias, variance and noise, summed over the rows.
+
+    An observed component's square exceeds the true one by sigma^2 on average, so that is taken off.
+    """
+    squares = spectrum.signal**2 - noise if truth is None else truth**2
+    bias = np.maximum(squares @ np.square(spectrum.lost(alphas)), 0.0)
+    variance = noise * (spectrum.free + np.square(spectrum.kept(alphas)).sum(axis=0))
+    return np.array([bias, variance, np.full(len(alphas), noise * n)])
+
+
+def best_alpha(spectrum: Spectrum, alphas: Floats, n: int, noise: float, truth: Floats | None) -> float:
+    """The minimum over the grid, closed in on between its neighbours."""
+    grid = np.unique(spectrum.positive(alphas))
+    for _narrowing in range(_NARROWINGS):
+        bias, variance, _ = decompose(spectrum, grid, n, noise, truth)
+        best = int((bias + variance).argmin())
+        alpha = grid[best]
+        grid = np.geomspace(grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)], _FINER_GRID)
+    return float(alpha)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,11 +69,11 @@ def decomposed(parts: RidgeParts, population: Population, alphas: Floats) -> Dec
     estimate = parts.estimate
     noise = _noise(parts, population)
     spectrum, truth = _signal(parts, population)
-    errors = estimate.unscaled(tradeoff.decompose(spectrum, alphas, estimate.n, noise, truth)) / estimate.moments.weight
+    errors = estimate.unscaled(decompose(spectrum, alphas, estimate.n, noise, truth)) / estimate.moments.weight
     columns = {"alpha": alphas, "df": parts.solution.df_at(alphas)}
     columns |= dict(zip(("bias2", "variance", "noise"), errors, strict=True))
     columns["total"] = errors.sum(axis=0)
-    return Decomposition(columns, tradeoff.best_alpha(spectrum, alphas, estimate.n, noise, truth))
+    return Decomposition(columns, best_alpha(spectrum, alphas, estimate.n, noise, truth))
 
 
 def _noise(parts: RidgeParts, population: Population) -> float:

@@ -9,12 +9,11 @@ from typing import Any
 from leastwise.errors import one_of, option
 from leastwise.guesses import with_hints
 from leastwise.model import options
-from leastwise.model.arguments import by_response, paired, require_second_pass
+from leastwise.model.options import by_response, paired, require_second_pass
 from leastwise.passes.binding import Extras
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.grams import Grams
-from leastwise.penalised import options as penalty_options
-from leastwise.penalised.call import PenalisedCall
+from leastwise.penalised.call import PenalisedCall, penalty_for, search
 from leastwise.penalised.ridge import fitting, routing
 from leastwise.penalised.ridge.result import RidgeFit
 from leastwise.penalised.ridge.statistics import RidgeParts
@@ -69,13 +68,11 @@ def ridge(
     """
     model, data = paired(formula, data, X, y)
     cv = options.cv_for_time(time, cv, folds)
-    searches = [
-        penalty_options.search(each, cv, folds, rule, seed, gap=gap, names=_WORDS_FOR_CV) for each in by_response(alpha)
-    ]
+    searches = [search(each, cv, folds, rule, seed, gap=gap, names=_WORDS_FOR_CV) for each in by_response(alpha)]
     one_of("solver", solver, [known.value for known in routing.Solver])
     extras = Extras(where=where, weights=weights, weight_kind=weight_kind, folds=folds, time=time)
-    penalty_for = penalty_options.penalty_for(standardize, penalize_intercept, unpenalized)
-    call = _RidgeCall(penalty_for=penalty_for, cv=cv, solver=routing.Solver(solver))
+    penalty_of = penalty_for(standardize, penalize_intercept, unpenalized)
+    call = _RidgeCall(penalty_for=penalty_of, cv=cv, solver=routing.Solver(solver))
     return call.result(model, data, extras, by=by, searches=searches, intercept=intercept)
 
 

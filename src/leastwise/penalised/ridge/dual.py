@@ -21,7 +21,7 @@ from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.numbering import PREDICTORS, RESPONSE
 from leastwise.core.products import cross_products, project
 from leastwise.penalised.penalty import out_of_range
-from leastwise.penalised.ridge.left_out import LeftOutRows
+from leastwise.penalised.ridge.leave_one_out import LeftOutRows
 from leastwise.penalised.ridge.matrix import STRIP, Training, WideMatrix, WideSlopes, judged
 from leastwise.penalised.ridge.spectrum import Spectrum
 from leastwise.sources.columns import EPSILON

@@ -21,8 +21,8 @@ from leastwise.penalised.solution import PATH_TERMS, CoefficientPath, Fitted
 from leastwise.penalised.tuning import Tuned, tune, tune_on_grams
 from leastwise.penalised.width import read_if_wide
 from leastwise.validation import neighbours
+from leastwise.validation.from_grams import FoldGrams
 from leastwise.validation.search import Search
-from leastwise.validation.splits import FoldGrams
 
 FittedRidge = Fitted[RidgeSolution]
 

@@ -16,12 +16,11 @@ from leastwise.core.jit import Floats
 from leastwise.core.ldl import Problem
 from leastwise.core.numbering import PREDICTORS, RESPONSE
 from leastwise.core.products import project
-from leastwise.estimation.units import user_units
+from leastwise.estimation.estimate import user_units
 from leastwise.penalised.penalty import Penalty
 from leastwise.penalised.ridge.root import GramRoot, posed, root_of
 from leastwise.penalised.ridge.spectral import SpectralPath
-from leastwise.penalised.ridge.spectrum import Spectrum
-from leastwise.penalised.ridge.svd import svd_of_root
+from leastwise.penalised.ridge.spectrum import Spectrum, svd_of_root
 from leastwise.penalised.ridge.tall import with_penalty
 
 if TYPE_CHECKING:

@@ -14,10 +14,10 @@ from leastwise.core.block import Block
 from leastwise.core.gram import Gram
 from leastwise.core.jit import Floats
 from leastwise.core.numbering import RESPONSE
-from leastwise.estimation.units import scaled_slopes
+from leastwise.estimation.estimate import scaled_slopes
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.folds import FoldPlan
-from leastwise.penalised.ridge import left_out, wide
+from leastwise.penalised.ridge import leave_one_out, wide
 from leastwise.penalised.ridge.path import RidgePath, path
 from leastwise.penalised.ridge.solver import RidgeSolver
 from leastwise.penalised.ridge.spectrum import Spectrum
@@ -42,7 +42,7 @@ class RidgeSolution(PenalisedSolution):
 
     def left_out_residuals(self, rows: CodedDataset) -> Floats:
         """For each usable row, in the user's units."""
-        return left_out.residuals(rows, self.estimate.epsilons, self.penalty, self.selection.alpha)
+        return leave_one_out.residuals(rows, self.estimate.epsilons, self.penalty, self.selection.alpha)
 
     def df_at(self, alphas: Floats) -> Floats:
         """As `df`: the free columns, plus sum(s^2 / (s^2 + alpha))."""

@@ -7,17 +7,16 @@ from dataclasses import dataclass
 from leastwise.core.gram import Gram
 from leastwise.core.jit import Floats
 from leastwise.core.numbering import ONES
-from leastwise.estimation.blocks import OverBlocks
-from leastwise.estimation.estimate import Estimate
+from leastwise.estimation.estimate import Estimate, OverBlocks
 from leastwise.passes.first_pass import is_small
 from leastwise.passes.grams import Grams
 from leastwise.penalised.penalty import Penalty
-from leastwise.penalised.ridge import left_out, tall
-from leastwise.penalised.ridge.gcv import gcv_losses
+from leastwise.penalised.ridge import leave_one_out, tall
+from leastwise.penalised.ridge.leave_one_out import gcv_losses
 from leastwise.penalised.ridge.path import RidgePath, path
 from leastwise.penalised.ridge.spectral import eigen_path
+from leastwise.validation.from_grams import PathSolver, SolvedPath
 from leastwise.validation.losses import Candidates, Losses
-from leastwise.validation.path_solver import PathSolver, SolvedPath
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ class RidgeSolver(PathSolver[RidgePath]):
         return tall.fit_at(grams.total, grams.epsilons, self.penalty, alpha, grams.n, over, refined_ols=ols)
 
     def leave_one_out(self, path: RidgePath, over: OverBlocks, candidates: Candidates) -> Losses:
-        return left_out.losses(path, over, candidates)
+        return leave_one_out.losses(path, over, candidates)
 
     def gcv(self, path: RidgePath, grams: Grams, candidates: Candidates) -> Losses:
         return gcv_losses(path.spectrum, candidates, grams.n, float(grams.total.products.hi[ONES, ONES]))

@@ -13,11 +13,11 @@ from leastwise.core.jit import Bools, Floats
 from leastwise.core.ldl import Problem
 from leastwise.core.numbering import PREDICTORS, RESPONSE
 from leastwise.core.solve import TOLERANCE
-from leastwise.estimation.units import residual_mix, user_units
+from leastwise.estimation.estimate import residual_mix, user_units
 from leastwise.penalised.penalty import Penalty
 from leastwise.penalised.ridge.root import posed
 from leastwise.penalised.ridge.spectrum import Spectrum
-from leastwise.validation.path_solver import SolvedPath
+from leastwise.validation.from_grams import SolvedPath
 
 _REFINEMENTS = 2
 FLOAT64_WILL_DO = TOLERANCE / 4  # the estimated relative error up to which the quick way is taken

@@ -16,8 +16,7 @@ from leastwise.core.jit import Bools, Floats
 from leastwise.core.ldl import LDL, Problem
 from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE, SLOPES
 from leastwise.core.products import cross_products
-from leastwise.estimation.blocks import OverBlocks
-from leastwise.estimation.estimate import Estimate
+from leastwise.estimation.estimate import Estimate, OverBlocks
 from leastwise.penalised.penalty import Penalty, out_of_range
 from leastwise.penalised.ridge.root import posed
 

@@ -16,15 +16,14 @@ from leastwise.passes.folds import FoldPlan
 from leastwise.passes.grams import Grams
 from leastwise.penalised.penalty import Penalty
 from leastwise.penalised.ridge.dual import Dual, dual, float64_row_products
-from leastwise.penalised.ridge.gcv import gcv_losses
-from leastwise.penalised.ridge.left_out import outliers
+from leastwise.penalised.ridge.leave_one_out import gcv_losses, outliers
 from leastwise.penalised.ridge.matrix import Training, gather
 from leastwise.penalised.ridge.reduced import Narrowed, Reduced
 from leastwise.penalised.solution import wide_estimate
 from leastwise.threads import one_blas_thread, ordered_map
 from leastwise.validation.losses import Candidates, LossSums, pooled_over_folds
 from leastwise.validation.row_splits import RowSplits
-from leastwise.validation.validator import Assessment, Validator
+from leastwise.validation.schemes import Assessment, Validator
 
 WideSolver = Dual | Reduced
 _NO_PENALTY = 1e-14  # times the least squared singular value: a smaller alpha gives the same coefficients

@@ -52,23 +52,23 @@ class Comparison(Exportable):
     @cached_property
     def coefficients(self) -> Table:
         """A row for each term, and a column for each model."""
-        from leastwise.report.comparison import figures
+        from leastwise.report.comparison import table
 
-        return figures.coefficients(self._parts)
+        return table.coefficients(self._parts)
 
     @cached_property
     def models(self) -> Table:
         """A row for each model: `n`, `df_resid`, `rss`, `r2`, `adj_r2`, `aic`, `bic`, and the test against the model
         above (`df`, `sum_sq`, `f`, `p`), NaN where there is none."""
-        from leastwise.report.comparison import figures
+        from leastwise.report.comparison import table
 
-        return figures.models(self._parts)
+        return table.models(self._parts)
 
     def render(self, style: str) -> str:
         """As "text", "markdown", "latex" or "html"."""
-        from leastwise.report.comparison.table import table
+        from leastwise.report.comparison import table
 
-        return table(self._parts).render(style)
+        return table.table(self._parts).render(style)
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         return self.models[name]
@@ -80,7 +80,7 @@ class Comparison(Exportable):
         return self._with_remarks("markdown")
 
     def _with_remarks(self, style: str) -> str:
-        from leastwise.report.comparison.remarks import with_remarks
+        from leastwise.report.comparison.table import with_remarks
 
         return with_remarks(self._parts).render(style)
 

@@ -1,20 +1,29 @@
-"""The one table of a comparison: each coefficient above its standard error, then what each model is and achieves."""
+"""The table of a comparison: its numbers, their layout, and the remarks for its author."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import asdict, fields, replace
+from itertools import pairwise
+
+import numpy as np
 
 from leastwise.design.structure import Structure
 from leastwise.errors import listing, unknown
 from leastwise.least_squares.covariances.meats import clustered_by
-from leastwise.least_squares.nested_tests import NestedTest, NoTest, have_the_same_outcomes
+from leastwise.least_squares.nested_tests import NestedTest, NoTest, difference_in_rows, have_the_same_outcomes
 from leastwise.model.description import Description
+from leastwise.model.notes import about_coefficients
 from leastwise.render import markup
+from leastwise.render.document import Bullets, Document
+from leastwise.render.markup import degrees, p_value
 from leastwise.render.table import Table
-from leastwise.report.comparison.figures import Models, about_estimates, described, every_term
 from leastwise.report.comparison.result import TERM, ComparisonParts
+
+Models = dict[str, Description]  # by their names in the comparison
+Figures = dict[str, list[float]]  # each with a value for every model
 
 Cells = dict[str, str]  # of one model, by the name of their row
 Rows = list[list[str]]  # each a name, and a cell for every model
@@ -22,6 +31,61 @@ Rows = list[list[str]]  # each a name, and a cell for every model
 _RESPONSE = "response"
 _SHARES = {"adj_r2": "adjusted R-squared", "r2_within": "within R-squared"}
 _LIKELIHOODS = {"aic": "AIC", "bic": "BIC"}
+
+_REASONS = {
+    NoTest.RESPONSES_DIFFER: "the responses differ.",
+    NoTest.NOT_NESTED: "going by their terms, neither is a smaller case of the other. Compare their AIC.",
+    NoTest.SAME_FIT: "they have the same fitted values.",
+    NoTest.NOT_CLASSICAL: "it needs classical errors. Test the added terms with the larger fit's test().",
+}
+
+
+def described(comparison: ComparisonParts) -> Models:
+    return {name: fit.describe() for name, fit in comparison.fits.items()}
+
+
+def every_term(comparison: ComparisonParts) -> list[str]:
+    return list(dict.fromkeys(term for terms in comparison.rows.values() for term in terms))
+
+
+def about_estimates(comparison: ComparisonParts, shown: Collection[str]) -> Iterator[str]:
+    """The notes that qualify the coefficients in these rows. One that several models share is given once."""
+    names_by_note = defaultdict(list)
+    for name, model in described(comparison).items():
+        terms = [term for term, row in zip(model.fit.terms, comparison.rows[name], strict=True) if row in shown]
+        for note in about_coefficients(model, terms):
+            names_by_note[note].append(name)
+    return (f"In {listing(names, len(names))}: {note}" for note, names in names_by_note.items())
+
+
+def coefficients(comparison: ComparisonParts) -> Table:
+    terms = every_term(comparison)
+    columns = {}
+    for name, fit in comparison.fits.items():
+        own = dict(zip(comparison.rows[name], fit.coef, strict=True))
+        columns[name] = [own.get(term, np.nan) for term in terms]
+    return Table({TERM: terms} | columns, list(about_estimates(comparison, terms)), blank=True)
+
+
+def models(comparison: ComparisonParts) -> Table:
+    counts = {"model": list(comparison.fits), "n": [fit.n for fit in comparison.fits.values()]}
+    formats = {"df_resid": degrees, "df": degrees, "p": p_value}
+    return Table(counts | _of_each(described(comparison)) | _tests(comparison), formats=formats, blank=True)
+
+
+def _of_each(descriptions: Models) -> Figures:
+    rows = []
+    for model in descriptions.values():
+        common = {"df_resid": float(model.parts.estimate.df_resid), "rss": model.fit.rss, "r2": model.fit.r2}
+        rows.append(common | model.criteria())
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {name: [row.get(name, np.nan) for row in rows] for name in names}
+
+
+def _tests(comparison: ComparisonParts) -> Figures:
+    """Each against the model before, so the first model has none."""
+    rows = [asdict(test) if isinstance(test, NestedTest) else {} for test in (None, *comparison.tests)]
+    return {field.name: [row.get(field.name, np.nan) for row in rows] for field in fields(NestedTest)}
 
 
 def table(comparison: ComparisonParts) -> Table:
@@ -213,3 +277,31 @@ def _caveats(models: Models) -> Iterator[str]:
     for name, model in models.items():
         if (error := model.held_out_error()) and error.omission:
             yield f"The error of {name} {error.omission}, so it may not rank the models."
+
+
+def with_remarks(comparison: ComparisonParts) -> Document:
+    titles = tuple(f"{name} {model.short_model}; {model.variant}" for name, model in described(comparison).items())
+    return Document((Bullets(titles), table(comparison), *_untested(comparison)))
+
+
+def _untested(comparison: ComparisonParts) -> Iterator[str]:
+    models = described(comparison)
+    pairs_by_reason = defaultdict(list)
+    for (before, after), test in zip(pairwise(models), comparison.tests, strict=True):
+        if isinstance(test, NoTest):
+            pairs_by_reason[_reason(test, models[before], models[after])].append(f"{before} and {after}")
+    for reason, pairs in pairs_by_reason.items():
+        yield f"No F test of {', or of '.join(pairs)}: {reason}"
+
+
+def _reason(obstacle: NoTest, before: Description, after: Description) -> str:
+    if obstacle is NoTest.ROWS_DIFFER:
+        cause = difference_in_rows(before.parts, after.parts)
+        remedy = "Fit both on the same rows, with the same weights"
+        if not (before.parts.has_classical_errors and after.parts.has_classical_errors):
+            remedy += ", by least squares with classical errors"
+        return f"they were fitted on different data ({cause}). {remedy}."
+    if obstacle is NoTest.NOT_LEAST_SQUARES:
+        at_fault = after if before.parts.IS_LEAST_SQUARES else before
+        return f"{at_fault.NAME} has none. Compare held-out errors, measured with the same cv= or folds=."
+    return _REASONS[obstacle]

@@ -15,7 +15,7 @@ from leastwise.errors import LeastwiseError, counted, quoted
 from leastwise.model.distributions import refuse_level
 from leastwise.model.fit import Fit
 from leastwise.model.parts import FitParts
-from leastwise.report import selection
+from leastwise.report import printout
 from leastwise.report.plots.arguments import require_one_fit
 from leastwise.report.plots.style import BLUE, INK, VERMILION, legend, prepared, text
 
@@ -44,7 +44,7 @@ def coefficients(
     shown = parts.positions(columns)
     deviations = _deviations(parts, structure)[columns] if standardize else np.full(len(columns), np.nan)
     is_standardized = ~np.isnan(deviations)
-    sizes = np.where(selection.has_meaning(parts)[columns], np.where(is_standardized, deviations, 1.0), np.nan)
+    sizes = np.where(printout.has_meaning(parts)[columns], np.where(is_standardized, deviations, 1.0), np.nan)
     terms = fit.terms
     names = [text(terms[k], 24) for k in shown]
     unit = "SD" if is_standardized.any() else "unit"
@@ -82,8 +82,8 @@ def coefficients(
 def _chosen(parts: FitParts, structure: Structure, most: int | None) -> Ints:
     if most is not None and not (isinstance(most, Integral) and most > 0):
         raise LeastwiseError(f"most is {quoted(most)}. Give a whole number from 1, or None.")
-    columns = selection.strongest(parts, structure, most)
-    if not len(columns) and (terms := selection.slope_terms(parts, structure)):
+    columns = printout.strongest(parts, structure, most)
+    if not len(columns) and (terms := printout.slope_terms(parts, structure)):
         smallest = min(terms, key=lambda term: len(term.columns))
         count = len(smallest.columns)
         raise LeastwiseError(

@@ -18,7 +18,7 @@ from leastwise.errors import LeastwiseError, listing, option
 from leastwise.formula.syntax import show, unwrapped
 from leastwise.model.fit import Fit
 from leastwise.model.parts import FitParts
-from leastwise.model.scales import undoing
+from leastwise.model.predictor import undoing
 from leastwise.report.plots.arguments import require_one_fit
 from leastwise.report.plots.style import SERIES, as_dates, label_dates, legend, prepared, text, with_thousands
 from leastwise.sources.columns import Numbers

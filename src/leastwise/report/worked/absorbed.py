@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from leastwise.core.numbering import RESPONSE
 from leastwise.errors import counted
 from leastwise.least_squares.statistics import OLSParts
-from leastwise.model import fixed_effect_notes
+from leastwise.model import notes
 from leastwise.render.document import Equation, Part
 from leastwise.report.worked.sheet import Sheet
 
 
 def taking_out(sheet: Sheet) -> Iterator[Part]:
     parts = sheet.parts
-    factors = fixed_effect_notes.in_words(parts.layout)
+    factors = notes.in_words(parts.layout)
     if len(parts.layout.spec.absorbed) == 1:
         mean = "weighted mean" if sheet.is_weighted else "mean"
         method = f"Take from each value the {mean} of its column over the rows with the same {factors}."

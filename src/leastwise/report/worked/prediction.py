@@ -13,7 +13,7 @@ from leastwise.errors import LeastwiseError, option
 from leastwise.model import notes
 from leastwise.model.distributions import critical
 from leastwise.model.fit import Fit
-from leastwise.model.prediction_warnings import held_warnings
+from leastwise.model.prediction import held_warnings
 from leastwise.passes.new_rows import columns_of, new_rows
 from leastwise.render.document import Equation, Part
 from leastwise.report.worked.line import X, is_a_line

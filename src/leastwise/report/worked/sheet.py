@@ -17,7 +17,7 @@ from leastwise.model.parts import FitParts
 from leastwise.passes.dataset import CodedDataset
 from leastwise.render.document import Matrix, Part
 from leastwise.render.table import Table
-from leastwise.report import selection
+from leastwise.report import printout
 
 MOST_SLOPES = 11  # that are tabulated and read out
 _MOST_COLUMNS = 6  # in a matrix
@@ -47,7 +47,7 @@ class Sheet:
         estimated = parts.term_columns[~np.isnan(parts.by_term(parts.estimate.coef))]
         self.columns = estimated[:_MOST_COLUMNS]
         self.is_elided = len(estimated) > _MOST_COLUMNS
-        self.listed = selection.foremost(parts, self.structure, MOST_SLOPES)
+        self.listed = printout.foremost(parts, self.structure, MOST_SLOPES)
         if parts.constant_column is not None:
             self.listed = np.sort(np.append(self.listed, parts.constant_column))
         self.excerpt = excerpt(parts, rows, self.columns)

@@ -6,7 +6,7 @@ import numpy as np
 
 from leastwise.core.dd import DD
 from leastwise.core.many.group_sums import GroupGrams
-from leastwise.many.passes.group_counts import CHECKSUM, FIRST_COLUMN, GroupCounts
+from leastwise.many.passes.group_sums import CHECKSUM, FIRST_COLUMN, GroupCounts
 from leastwise.many.solved.groups import SolvedGroups
 from leastwise.passes.counts import CHECKSUM_MODULUS
 from leastwise.store.layout import Layout

@@ -9,9 +9,9 @@ import msgspec
 from leastwise.core.many.bordered import BorderedGram
 from leastwise.design.terms.numeric import NumericTerm
 from leastwise.formula.syntax import names_in
-from leastwise.many.passes.response_layouts import ResponseLayouts
+from leastwise.many.passes.response_sums import ResponseLayouts
 from leastwise.many.solved.responses import SolvedResponses
-from leastwise.many.solvers import planes as estimated
+from leastwise.many.solvers import responses as estimated
 from leastwise.penalised.lasso.elastic_net import Net
 from leastwise.penalised.penalty import Penalty
 from leastwise.sources.columns import Kind
@@ -21,8 +21,7 @@ from leastwise.store.penalised import Curve, RandomFolds
 from leastwise.store.records import Count, Number, Packed, Record, number, require
 from leastwise.store.schemes import Dependence, dependence_record, restored_dependence
 from leastwise.store.sums import Coordinates, Rows
-from leastwise.validation.curve import AlphaRule
-from leastwise.validation.search import Selection
+from leastwise.validation.search import AlphaRule, Selection
 
 
 class Bordered(Record, frozen=True):
@@ -66,7 +65,7 @@ class Bordered(Record, frozen=True):
 
 
 class Planes(Record, frozen=True):
-    """A row for each response: see `many.solvers.planes`. A penalised fit has no `deviations`."""
+    """A row for each response: see `many.solvers.responses`. A penalised fit has no `deviations`."""
 
     slopes: Packed
     coef: Packed

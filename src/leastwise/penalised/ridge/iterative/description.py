@@ -9,10 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from leastwise.core.numbering import SLOPES
-from leastwise.penalised.description import about_unconverged
+from leastwise.penalised.description import about_unconverged, how_to_measure
 from leastwise.penalised.ridge.description import RidgeDescription
 from leastwise.penalised.ridge.iterative.solution import IterativeRidge
-from leastwise.penalised.verdict import how_to_measure
 
 _STILL_FALLING = 1e-4  # of the error, from one alpha to the next
 

@@ -17,14 +17,13 @@ from leastwise.passes.grams import Grams
 from leastwise.penalised.penalty import Penalty
 from leastwise.penalised.ridge.fitting import FittedRidge, strongest_columns
 from leastwise.penalised.ridge.iterative import grid, limits, refinement
-from leastwise.penalised.ridge.iterative.along import Walk
-from leastwise.penalised.ridge.iterative.descent import Reply
+from leastwise.penalised.ridge.iterative.conjugate_gradients import Reply, Walk
 from leastwise.penalised.ridge.iterative.equations import Equations
 from leastwise.penalised.ridge.iterative.refinement import Refined
 from leastwise.penalised.ridge.iterative.solution import IterativeRidge
 from leastwise.penalised.ridge.iterative.validator import IterativeValidator
 from leastwise.penalised.solution import CoefficientPath, Fitted, wide_estimate
-from leastwise.penalised.sparse.gathering import gather
+from leastwise.penalised.sparse.design import gather
 from leastwise.threads import one_blas_thread
 from leastwise.validation import neighbours
 from leastwise.validation.row_splits import RowSplits

@@ -10,10 +10,8 @@ from functools import partial
 import numpy as np
 
 from leastwise.core.jit import Floats, Ints
-from leastwise.penalised.ridge.iterative.along import MOST_ALPHAS, Walk
-from leastwise.penalised.ridge.iterative.descent import Reply
+from leastwise.penalised.ridge.iterative.conjugate_gradients import MOST_ALPHAS, STRIDE, Reply, Walk
 from leastwise.penalised.ridge.iterative.equations import Equations
-from leastwise.penalised.ridge.iterative.shifts import STRIDE
 from leastwise.penalised.sparse.batched_matvec import WIDTH, Lanes
 from leastwise.penalised.sparse.design import SparseDesign, SparseRows
 from leastwise.threads import ordered_map, thread_count

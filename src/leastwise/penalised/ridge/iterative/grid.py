@@ -9,7 +9,7 @@ import numpy as np
 from leastwise.core.jit import Floats
 from leastwise.core.numbering import ONES
 from leastwise.penalised.ridge.iterative.equations import Equations
-from leastwise.validation import score_test
+from leastwise.validation import search
 
 A_DECADE = 8  # alphas
 _HEAVIEST = 1e3  # times the largest eigenvalue that y shows: practically the mean
@@ -52,8 +52,8 @@ def alpha_for_overlooked(equations: Equations, residuals: Floats, least_tried: f
         return None
     rows = equations.rows
     means = rows.sums.hi[small] / rows.sums.hi[ONES] * (ONES in equations.free.numbers)
-    scores = score_test.squared_scores(rows.design.as_scipy()[:, small], rows.weights * residuals, means)
-    wanted = small[score_test.overlooked(scores, squares[small], len(residuals))]
+    scores = search.squared_scores(rows.design.as_scipy()[:, small], rows.weights * residuals, means)
+    wanted = small[search.overlooked(scores, squares[small], len(residuals))]
     return float(squares[wanted].min()) / _LET_IN if len(wanted) else None
 
 

@@ -23,7 +23,7 @@ from leastwise.penalised.ridge.iterative.limits import direct_advice, not_conver
 from leastwise.penalised.ridge.solution import RidgeSolution, TallRidge
 from leastwise.penalised.ridge.spectrum import Spectrum
 from leastwise.penalised.solution import CoefficientPath
-from leastwise.penalised.sparse.gathering import gather
+from leastwise.penalised.sparse.design import gather
 from leastwise.threads import one_blas_thread, ordered_map
 from leastwise.validation.row_splits import RowSplit, RowSplits
 

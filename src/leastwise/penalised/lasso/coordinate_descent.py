@@ -1,4 +1,6 @@
-"""The path by coordinate descent on the stored values (Friedman, Hastie and Tibshirani, 2010).
+"""The lasso path by coordinate descent, with Anderson acceleration.
+
+The path by coordinate descent on the stored values (Friedman, Hastie and Tibshirani, 2010).
 
 It needs no products of columns, so it serves any number of active ones in memory that follows the stored values.
 The free columns are never taken out of the others, which would fill them in. Instead the residuals r are kept with
@@ -7,6 +9,7 @@ them in, beside their components h along the free basis: an unknown's gradient i
 
 from __future__ import annotations
 
+from collections import deque
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +17,10 @@ from numpy.typing import NDArray
 
 from leastwise.core.jit import Floats, Ints, helper, kernel
 from leastwise.penalised.lasso.elastic_net import Quadratic
-from leastwise.penalised.lasso.extrapolation import Extrapolation
 from leastwise.penalised.lasso.rows import Point, TrainingRows
 from leastwise.threads import ordered_map
+
+_MEMORY = 8  # steps
 
 PATH_TOLERANCE = 1e-8  # by which the optimality conditions may be missed, as a correlation
 _MOST_SWEEPS = 3_000  # at one alpha, on the path
@@ -26,6 +30,24 @@ _PATIENCE = 100  # sweeps, or as many as there are swept columns, after which th
 _MOST_SOLVED = 2_000  # columns
 _SWEEPS_A_CHECK = 20
 _SWEEPS_A_LOOK_AT_ZEROS = 5
+
+
+class Extrapolation:
+    """Remembers the last steps x -> g(x) of one map g."""
+
+    def __init__(self) -> None:
+        self._ends: deque[Floats] = deque(maxlen=_MEMORY)
+        self._moves: deque[Floats] = deque(maxlen=_MEMORY)
+
+    def after(self, start: Floats, end: Floats) -> Floats:
+        """The mean of the ends g(x), under the weights that make the mean of the moves g(x) - x shortest."""
+        self._ends.append(end)
+        self._moves.append(end - start)
+        if len(self._ends) == 1:
+            return end
+        changes = np.diff(self._moves, axis=0)
+        multiples = np.linalg.lstsq(changes @ changes.T, changes @ self._moves[-1])[0]
+        return np.asarray(end - multiples @ np.diff(self._ends, axis=0))
 
 
 class _StoredColumns(NamedTuple):

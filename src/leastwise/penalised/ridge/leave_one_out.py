@@ -1,4 +1,6 @@
-"""Exact leave-one-out errors along the ridge path: residual / (1 - leverage), in O(m) a row and alpha.
+"""Leave-one-out and generalised cross-validation along the ridge path.
+
+Exact leave-one-out errors along the ridge path: residual / (1 - leverage), in O(m) a row and alpha.
 
 Float64 cannot tell a leverage near 1 from 1 itself. So rows of high leverage are set aside, and the others are summed
 again without them. Such a row's 1 - leverage is then found in double-double, and an outlier is refitted as a fold.
@@ -18,12 +20,13 @@ from leastwise.core.gram import Gram
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.numbering import RESPONSE, X_COLUMNS
 from leastwise.core.products import gram_of
-from leastwise.estimation.blocks import OverBlocks, over_blocks
+from leastwise.estimation.estimate import OverBlocks, over_blocks
 from leastwise.passes import guards
 from leastwise.passes.dataset import CodedDataset
 from leastwise.penalised.penalty import Penalty
 from leastwise.penalised.ridge.matrix import strips
 from leastwise.penalised.ridge.path import RidgePath, path
+from leastwise.penalised.ridge.spectrum import Spectrum
 from leastwise.validation.from_grams import PathResiduals
 from leastwise.validation.losses import Candidates, Losses, LossSums
 
@@ -34,6 +37,27 @@ NEARLY_ALONE = 1e-4  # the 1 - leverage under which a row is set aside
 # A row is an outlier if the others have under this share of a column's variance.
 _OUTLIER_OF_SCALE = 1e-4  # a scale that it has set would hide its own error
 _OUTLIER_OF_DIGITS = 1e-10  # without standardising, only the digits of the formula are at stake
+
+
+def gcv_losses(spectrum: Spectrum, candidates: Candidates, n: int, weight: float) -> Losses:
+    """GCV = RSS * (n / df_resid)^2 / W. The reference must be least squares, whose residuals give sigma^2.
+
+    The RSS is a weighted sum of squared components, and one with the true signal t has the variance
+    2 sigma^4 + 4 sigma^2 t^2. The observed signal^2 - sigma^2, if it is positive, stands for t^2.
+    """
+    alphas = candidates.alphas
+    ols = candidates.reference
+    df_resid = spectrum.df_resid(n, alphas)
+    mse = spectrum.gcv(n, weight, alphas)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        noise = spectrum.rss / df_resid[ols]
+        inflation = (n / df_resid) ** 2 / weight
+        shares = np.square(spectrum.lost(alphas)) * inflation
+        from_components = np.maximum(4 * noise * spectrum.signal**2 - 2 * noise**2, 2 * noise**2) @ shares**2
+        from_residuals = 2 * noise**2 * df_resid[ols] * (inflation - inflation[ols]) ** 2
+        gap_se = np.sqrt(from_components + from_residuals)
+        se = mse * np.sqrt(2 / spectrum.error_df(n, alphas))
+    return Losses(units=0, mse=mse, se=se, gap_se=gap_se)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,8 +1,11 @@
-"""Make the six checks."""
+"""Make the six checks, and list their findings."""
 
 from __future__ import annotations
 
-from leastwise.checks.evidence import Dependence, Evidence, Statistic
+import math
+from dataclasses import fields
+
+from leastwise.checks.evidence import GRAVEST_FIRST, Dependence, Evidence, Statistic
 from leastwise.checks.findings.case import Case, Outcome, skipped
 from leastwise.checks.findings.collinearity import collinearity
 from leastwise.checks.findings.curvature import curvature, known_variance
@@ -12,6 +15,9 @@ from leastwise.checks.findings.shape import normality, unequal_variance
 from leastwise.checks.result import Checks, ChecksParts, Finding
 from leastwise.checks.survey import Survey
 from leastwise.model.description import Description
+from leastwise.render.document import Bullets, Document, Heading
+from leastwise.render.markup import number, p_value
+from leastwise.render.table import Table
 
 _FEWEST_DF = 4
 _OF_RESIDUALS = {
@@ -36,6 +42,29 @@ _FIGURES: dict[Statistic, str] = {
     "durbin_watson": "Durbin-Watson",
     "cooks_distance": "largest Cook's distance",
 }
+
+
+def document(checks: Checks) -> Document:
+    return Document((Heading("Checks"), Bullets(tuple(map(_line, gravest_first(checks))))))
+
+
+def table(checks: Checks) -> Table:
+    columns = {field.name: [getattr(finding, field.name) for finding in checks] for field in fields(Finding)}
+    return Table(columns, formats={"p": p_value})
+
+
+def gravest_first(checks: Checks) -> list[Finding]:
+    return sorted(checks, key=lambda finding: GRAVEST_FIRST.index(finding.verdict))
+
+
+def figure(finding: Finding) -> str:
+    value = f"{finding.figure} {number(finding.value, 3)}"
+    return value if math.isnan(finding.p) else f"{value}, p {p_value(finding.p)}"
+
+
+def _line(finding: Finding) -> str:
+    check = f"{finding.check} ({figure(finding)})" if finding.figure else finding.check
+    return f"{finding.verdict.upper()}: {check}. {finding.message} {finding.remedy}".strip()
 
 
 def judged(description: Description, survey: Survey) -> Checks:

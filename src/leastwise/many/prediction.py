@@ -1,0 +1,284 @@
+"""Predict and score new rows, each by its own group's models."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from leastwise.access import parts_of
+from leastwise.core.jit import Floats, Ints
+from leastwise.design.roles import Roles
+from leastwise.errors import LeastwiseError, counted, listing, option, quoted
+from leastwise.formula.syntax import Name
+from leastwise.many.members import FitsParts
+from leastwise.many.passes.binding import matched_columns
+from leastwise.many.passes.chunks import GroupSource, RowChunk, chunks_of
+from leastwise.many.passes.grouping import NO_GROUP, Grouping, Label, label_of
+from leastwise.many.passes.lockstep import Member, Roster, for_each_member
+from leastwise.many.solved.groups import SolvedGroups
+from leastwise.many.solved.predictions import by_own_group, by_response
+from leastwise.many.solved.responses import SolvedResponses
+from leastwise.model import predictor
+from leastwise.model.prediction import held_warnings, warn_the_caller
+from leastwise.model.predictor import USUAL, Request
+from leastwise.model.score import Score, score
+from leastwise.passes.new_rows import GIVEN_WEIGHTS
+from leastwise.passes.predictors import new_predictors
+from leastwise.sources.base import Source
+from leastwise.sources.columns import Batch, Kind
+from leastwise.sources.engines.dispatch import adopted
+from leastwise.sources.memory import extended
+
+_MOST_WARNINGS = 3  # that are spelt out, of those that single groups give
+
+
+@dataclass
+class Complaints:
+    """What one warning is to say: the source's `notes`, the rows `without_fit` by cause, and the members' `own`."""
+
+    notes: list[str] = field(default_factory=list)
+    without_fit: Counter[str] = field(default_factory=Counter)
+    own: dict[str, None] = field(default_factory=dict)
+
+    def add_own(self, parts: FitsParts, label: Label, messages: list[str]) -> None:
+        for message in messages:
+            self.own[f"In {parts.name_of_group(label)}: {message}" if label else message] = None
+
+    def warn(self, outcome: str) -> None:
+        sentences = list(self.notes)
+        if self.without_fit:
+            count = sum(self.without_fit.values())
+            subject = "1 row is" if count == 1 else f"{count:,} rows are"
+            causes = listing(cause for cause, _ in self.without_fit.most_common())
+            sentences.append(f"{subject} {outcome}, since there is no fit for: {causes}.")
+        sentences += list(self.own)[:_MOST_WARNINGS]
+        if len(self.own) > _MOST_WARNINGS:
+            sentences.append(f"There are {counted(len(self.own) - _MOST_WARNINGS, 'more such warning')}.")
+        if sentences:
+            warn_the_caller(" ".join(sentences))
+
+
+@dataclass(frozen=True, kw_only=True)
+class NewRows:
+    """What all the members read of a `source`. `weights` is the name of a column of it, or a number, or None."""
+
+    source: Source
+    needs: dict[str, Kind | None]
+    weights: Any
+
+
+def rows_for_members(
+    parts: FitsParts, data: Any, arrays: dict[str, Any], *, weights: Any, by: Any, with_response: bool
+) -> NewRows:
+    needs: dict[str, Kind | None] = {}
+    for layout in parts.layouts():
+        unweighted = layout.with_roles(Roles(weight_kind=layout.spec.roles.weight_kind))
+        needs = unweighted.needs(with_response=with_response) | needs
+    if weights is not None and not isinstance(weights, str | int | float | np.number):
+        arrays = arrays | {GIVEN_WEIGHTS: weights}
+        weights = GIVEN_WEIGHTS
+    if isinstance(weights, str):
+        needs.setdefault(weights, "number")
+    for name in parts.by_columns:
+        needs.setdefault(name, "label")
+    arrays = arrays | _given_groups(parts, by)
+    wanted = [name for name in needs if name not in arrays]
+    source = new_predictors(layout.spec, adopted(data), wanted)
+    source.require(wanted)
+    return NewRows(source=extended(source, arrays) if arrays else source, needs=needs, weights=weights)
+
+
+def _given_groups(parts: FitsParts, by: Any) -> dict[str, Any]:
+    if by is None and any(role.is_given for role in parts.by):
+        raise LeastwiseError(
+            "The groups were given as an array, so these rows need theirs. Pass by= here too. "
+            "To write predictions, which takes no by=, fit with the name of a column."
+        )
+    if by is None:
+        return {}
+    if len(parts.by) != 1 or isinstance(by, str):
+        raise LeastwiseError(f"Here {option('by')} takes each row's group, for fits whose groups one column makes.")
+    return {parts.by[0].column: by}
+
+
+def as_x(source: Source, parts: FitsParts) -> Source:
+    """A model of arrays takes a source for its X only if that has a width."""
+    spec = next(parts.layouts()).spec
+    source.matrix_width = spec.array_width if spec.form == "array" else None
+    return source
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prediction:
+    """Many fits joined to new `rows`. It gives a column for each of the `outputs`."""
+
+    rows: NewRows
+    of_chunk: ChunkPredictor
+
+    @staticmethod
+    def of(parts: FitsParts, new: Any, request: Request, *, by: Any) -> Prediction:
+        request.check()
+        weights = request.new_weights(next(parts.layouts()).spec.roles)
+        rows = rows_for_members(parts, new, {}, weights=weights, by=by, with_response=False)
+        of_chunk = ChunkPredictor(parts, rows.needs, replace(request, weights=rows.weights))
+        return Prediction(rows=rows, of_chunk=of_chunk)
+
+    @property
+    def outputs(self) -> list[str]:
+        return self.of_chunk.outputs
+
+    def values(self) -> Any:
+        """An (n, outputs) array; on a cluster, the engine's lazy columns."""
+        return self.rows.source.derive(self.rows.needs, self.outputs, self.of_chunk.of_batches)
+
+
+@dataclass(frozen=True)
+class ChunkPredictor:
+    """It holds no source, so that it can be sent to a cluster."""
+
+    parts: FitsParts
+    needs: dict[str, Kind | None]
+    request: Request
+
+    @property
+    def outputs(self) -> list[str]:
+        names = self.request.outputs
+        if not self.parts.has_responses:
+            return list(names)
+        return [f"{name}_{response}" for response in self.parts.responses for name in names]
+
+    def of_batches(self, batches: Iterator[Batch]) -> Floats:
+        complaints = Complaints()
+        by_chunk = [self(chunk, complaints) for chunk in chunks_of(batches, self.needs)]
+        complaints.warn("NaN")
+        return by_chunk[0] if len(by_chunk) == 1 else np.concatenate([np.empty((0, len(self.outputs))), *by_chunk])
+
+    def __call__(self, chunk: RowChunk, complaints: Complaints) -> Floats:
+        """(rows, outputs)."""
+        parts = self.parts
+        grouping = chunk.grouping(parts.by_columns, verbatim=parts.is_verbatim)
+        complaints.notes += chunk.counts.notes if parts.by else ()
+        numbers = (parts.group_number(label_of(value)) for value in grouping.values)
+        groups = np.array([NO_GROUP if number is None else number for number in numbers], np.int64)
+        _count_rows_without_fit(parts, grouping, groups, complaints)
+        values = np.full((chunk.length, len(parts.responses), len(self.request.outputs)), np.nan)
+        is_done = np.zeros(parts.count, dtype=np.bool_)
+        is_done[list(parts.failures)] = True
+        if self.request.interval is None and self.request.manner == USUAL:
+            with held_warnings() as messages:
+                is_done[self._by_runs(chunk, np.append(groups, NO_GROUP)[grouping.codes], values[:, :, 0])] = True
+            complaints.own |= dict.fromkeys(messages)
+        is_left = ~is_done.reshape(len(parts.labels), -1)
+        if is_left[groups[groups != NO_GROUP]].any():
+            for group, (label, rows) in zip(groups.tolist(), chunk.rows_by_label(grouping).items(), strict=True):
+                for response in np.flatnonzero(is_left[group]).tolist() if group != NO_GROUP else ():
+                    with held_warnings() as messages:
+                        own = self._by_one(group * len(parts.responses) + response, GroupSource(chunk, rows))
+                    values[slice(None) if rows is None else rows, response] = own
+                    complaints.add_own(parts, label, messages)
+        return values.reshape(chunk.length, len(self.outputs))
+
+    def _by_runs(self, chunk: RowChunk, groups: Ints, values: Floats) -> Ints:
+        """Fill the (rows, responses) `values` that runs can give at once, and return those members' positions."""
+        done = [np.zeros(0, np.int64)]
+        for run in self.parts.runs:
+            if isinstance(run.solved, SolvedResponses):
+                with held_warnings() as messages:
+                    own = by_response(run.solved, as_x(GroupSource(chunk, None), self.parts))
+                if run.solved.net and np.isnan(own).any():  # some lassos may have dropped the column at fault
+                    continue
+                values[:, run.positions] = own
+                done.append(run.positions)
+                for message in messages:
+                    warn_the_caller(message)
+            elif isinstance(run.solved, SolvedGroups):
+                plain = np.flatnonzero(~run.solved.is_aliased)
+                within = np.full(self.parts.count + 1, NO_GROUP)
+                within[run.positions[plain]] = plain
+                rows = np.flatnonzero(within[groups] != NO_GROUP)
+                if len(rows):
+                    source = as_x(GroupSource(chunk, None if len(rows) == chunk.length else rows), self.parts)
+                    values[rows, 0] = by_own_group(run.solved, source, within[groups[rows]])
+                done.append(run.positions[plain])
+        return np.concatenate(done)
+
+    def _by_one(self, position: int, source: Source) -> Floats:
+        fit = self.parts.fit_at(position)
+        assert fit
+        job = predictor.of_request(parts_of(fit), as_x(source, self.parts), self.request)
+        return np.asarray(job.values())
+
+
+def _count_rows_without_fit(parts: FitsParts, grouping: Grouping, groups: Ints, complaints: Complaints) -> None:
+    """`groups` has the number among the fits of each group of the `grouping`."""
+    if grouping.ungrouped:
+        complaints.without_fit[f"a missing {' or '.join(map(quoted, parts.by_columns))}"] += grouping.ungrouped
+    failed = {position // len(parts.responses): position for position in parts.failures}
+    lacking = np.flatnonzero((groups == NO_GROUP) | np.isin(groups, list(failed)))
+    if len(lacking):
+        sizes = np.bincount(grouping.codes[grouping.codes != NO_GROUP], minlength=len(groups))
+        for k in lacking.tolist():
+            group = int(groups[k])
+            name = (
+                parts.name_of(failed[group]) if group in failed else parts.name_of_group(label_of(grouping.values[k]))
+            )
+            complaints.without_fit[name] += int(sizes[k])
+
+
+def scores(parts: FitsParts, data: Any, y: Any, request: Request, *, by: Any) -> list[Score | None]:
+    """For each member; None if it has no fit, or no row that it can predict."""
+    rows = rows_for_members(parts, data, _given_responses(parts, y), weights=request.weights, by=by, with_response=True)
+    count = len(parts.responses)
+    positions = {Member(parts.labels[k // count], k % count): k for k in range(parts.count) if k not in parts.failures}
+    complaints = Complaints()
+
+    def scored(member: Member, source: Source) -> Score:
+        fit = parts.fit_at(positions[member])
+        assert fit
+        with held_warnings() as messages:
+            own = score(parts_of(fit), as_x(source, parts), None, replace(request, weights=rows.weights))
+        complaints.add_own(parts, member.label, messages)
+        return own
+
+    outcomes = for_each_member(
+        rows.source,
+        rows.needs,
+        Roster(by=parts.by_columns, responses=count, members=positions, is_verbatim=parts.is_verbatim),
+        scored,
+    )
+    by_member: list[Score | None] = [None] * parts.count
+    errors = []
+    for member, outcome in outcomes.by_member.items():
+        if isinstance(outcome, LeastwiseError):
+            errors.append(f"{parts.name_of(positions[member])}: {outcome}")
+        else:
+            by_member[positions[member]] = outcome
+    if not any(by_member):
+        raise LeastwiseError(f"For {errors[0]}" if errors else "There are no rows to score: none is in a fitted group.")
+    complaints.notes += outcomes.census.counts.notes if parts.by else ()
+    complaints.own |= dict.fromkeys(f"There is no score for {error}" for error in errors)
+    if outcomes.census.unclaimed:
+        complaints.without_fit["their group"] = outcomes.census.unclaimed
+    complaints.warn("left out of the scores")
+    return by_member
+
+
+def _given_responses(parts: FitsParts, y: Any) -> dict[str, Any]:
+    """Each under the name of the column that its members read."""
+    if y is None:
+        if next(parts.layouts()).spec.form == "array":
+            raise LeastwiseError("This needs the responses too. Call it with X and y.")
+        return {}
+    inputs = {}
+    for layout in parts.layouts():
+        response = layout.spec.response
+        if not isinstance(response.expression, Name):
+            raise LeastwiseError(f"The response is {quoted(response.name)}, so give it inside the data, not as y.")
+        inputs[response.name] = response.expression.text
+    # A response none of whose members could be fitted has no layout.
+    names = [inputs.get(name, name.strip("`")) for name in parts.responses]
+    return dict(zip(names, matched_columns(y, names), strict=True))
