@@ -8,8 +8,8 @@ from scipy import sparse
 
 import leastwise as lw
 from leastwise.sklearn import LinearRegression, Ridge, RidgeCV
+from tests.penalised.test_ridge_limits import MB, traced
 from tests.sparse_samples import scattered, text
-from tests.stats.test_ridge_limits import MB, traced
 from tests.support import close
 
 X, y = scattered(400, 60, each=3)

@@ -8,7 +8,7 @@ import pytest
 
 import leastwise as lw
 from tests.batches import batches_of
-from tests.data.advice import asked, followed
+from tests.sources.advice import asked, followed
 from tests.support import ROOT, close, command
 
 FILES = ROOT / "tests" / "cases" / "files"

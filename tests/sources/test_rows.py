@@ -18,7 +18,7 @@ from leastwise import errors
 from leastwise.cli.main import app
 from leastwise.sources import counters
 from leastwise.sources.text import chunks, line_rule
-from tests.data.advice import asked, followed, ways_on
+from tests.sources.advice import asked, followed, ways_on
 from tests.support import close, command
 
 FOLDER = Path(__file__).parents[1] / "cases" / "rows"

@@ -6,7 +6,7 @@ import pyreadstat
 import pytest
 
 import leastwise as lw
-from tests.data.advice import followed
+from tests.sources.advice import followed
 from tests.support import ROOT, close
 
 FILES = ROOT / "tests" / "cases" / "files"

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 import leastwise as lw
 from leastwise.least_squares.fixed_effects import conjugate_gradients, rank
-from tests.absorbed.panels import (
+from tests.exact import ExactFit
+from tests.fixed_effects.panels import (
     assert_equals_dummies,
     chain,
     islands,
@@ -17,7 +18,6 @@ from tests.absorbed.panels import (
     with_measurements,
     without_singletons,
 )
-from tests.exact import ExactFit
 from tests.support import as_in_fixest, close, shared, shared_json
 
 WEIGHTS = [{}, {"weights": "w"}, {"weights": "copies", "weight_kind": "frequency"}]
