@@ -1,7 +1,7 @@
 """The meats of the sandwich: how the rows' scores, s = w e q, add up to the covariance of the effects.
 
 HC0 is White's (1980), HC1 to HC3 are MacKinnon and White's (1985), and the clustered HC0 and HC1 Liang and Zeger's
-(1986). The arithmetic of CR2 and CR3 is in `group_leverage`, that of two-way clusters in `two_way`, and that of HAC in
+(1986). The arithmetic of CR2 and CR3 is in `cluster_leverage`, that of two-way clusters in `roots`, and that of HAC in
 `bartlett` and `prewhitening`.
 """
 

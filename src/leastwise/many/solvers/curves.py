@@ -166,7 +166,7 @@ def gcv(whole: SharedPath, rss: Floats, n: int, grids: list[Floats]) -> Response
 def leave_one_out(
     over: OverBlocks, whole: SharedPath, epsilons: Floats, penalty: Penalty, rss: Floats, grids: list[Floats]
 ) -> ResponseLosses:
-    """As `ridge.left_out`, in O(n q) for each response and alpha.
+    """As `ridge.leave_one_out`, in O(n q) for each response and alpha.
 
     A leverage near 1 is taken to be 1. If it proves not to be, the errors are infinite, and the responses go singly.
     """

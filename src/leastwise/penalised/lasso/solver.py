@@ -23,7 +23,7 @@ from leastwise.validation.losses import Candidates, Losses
 
 @dataclass(frozen=True)
 class LassoSolver(PathSolver[LassoPath]):
-    """Minimises the objective in `net` (Tibshirani, 1996; Zou and Hastie, 2005)."""
+    """Minimises the objective in `elastic_net` (Tibshirani, 1996; Zou and Hastie, 2005)."""
 
     penalty: Penalty
     net: Net
