@@ -2,7 +2,8 @@
 
 `fit.describe()` gives a `Description`. The printout, the notes, the checks, a comparison, the worked solution, the
 plots and the report ask it, and never ask what class the fit has. An estimator names itself and overrides what it has
-to add: see `present.methods`. Each answer is worked out when it is asked for, so printing pays for no report.
+to add: see the `description` of each estimator.
+Each answer is worked out when it is asked for, so printing pays for no report.
 """
 
 from __future__ import annotations
