@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from functools import partial
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 from leastwise.access import parts_of
-from leastwise.design.roles import Role, Roles
+from leastwise.design.roles import Role, Roles, WeightKind
 from leastwise.design.spec import Spec
 from leastwise.errors import LeastwiseError, in_syntax, one_of, option, quoted
 from leastwise.estimation.estimate import Estimate
@@ -27,7 +27,38 @@ from leastwise.passes.binding import Extras
 from leastwise.passes.dataset import CodedDataset, Dataset
 from leastwise.validation.schemes import Scheme
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
+    from leastwise.many.fits import Fits
+
+CovarianceName = Literal["classical", "HC0", "HC1", "HC2", "HC3", "CR2", "CR3", "HAC"]
+
+
+class _Keywords(TypedDict, total=False):
+    """Those of `ols`, but for `by`."""
+
+    X: Any
+    y: Any
+    intercept: bool
+    where: str | None
+    weights: Any
+    weight_kind: WeightKind
+    cov: CovarianceName | None
+    cluster: Any
+    lags: int | None
+    sigma2: float | None
+    cv: Any
+    folds: Any
+    time: Any
+    gap: int | None
+    seed: int
+
+
+@overload
+def ols(formula: Any = None, data: Any = None, *, by: None = None, **keywords: Unpack[_Keywords]) -> OLSFit | Any: ...
+@overload
+def ols(formula: Any = None, data: Any = None, *, by: ArrayLike, **keywords: Unpack[_Keywords]) -> Fits: ...
 @with_hints
 def ols(
     formula: Any = None,
@@ -39,8 +70,8 @@ def ols(
     where: str | None = None,
     by: Any = None,
     weights: Any = None,
-    weight_kind: str = "precision",
-    cov: str | None = None,
+    weight_kind: WeightKind = "precision",
+    cov: CovarianceName | None = None,
     cluster: Any = None,
     lags: int | None = None,
     sigma2: float | None = None,
@@ -72,21 +103,26 @@ def ols(
     cv, folds, gap, seed: measure the held-out `mse`, on the folds that `ridge` would use. The fit stays the same.
 
     Rows with a missing value are dropped and counted. Bad input raises LeastwiseError.
+
+    >>> import leastwise as lw
+    >>> rows = {"x": [1, 2, 3, 4], "y": [2, 4, 5, 9]}
+    >>> lw.ols("y ~ x", rows).coef.round(2).tolist()
+    [-0.5, 2.2]
     """
     model, data = paired(formula, data, X, y)
-    cov = _checked_cov(cov, cluster, sigma2, weight_kind)
-    lags = _checked_lags(lags, cov)
-    cv = options.cv_for_time(time, cv, folds, cov)
+    covariance = _checked_cov(cov, cluster, sigma2, weight_kind)
+    lags = _checked_lags(lags, covariance)
+    cv = options.cv_for_time(time, cv, folds, covariance)
     scheme = options.scheme(cv, folds, seed, names=["loo", "forward"], gap=gap)
     if cluster is not None:
         scheme = options.following_clusters(scheme)
     extras = Extras(where=where, weights=weights, weight_kind=weight_kind, cluster=cluster, folds=folds, time=time)
-    fit = partial(_fitted, cov=cov, lags=lags, sigma2=sigma2, scheme=scheme, cv=cv)
+    fit = partial(_fitted, cov=covariance, lags=lags, sigma2=sigma2, scheme=scheme, cv=cv)
     if not asks_for_many(model, data, by):
         return fit(dataset_of(model, data, extras, intercept=intercept, may_absorb=True) or model)
     from leastwise.many.call import LEAST_SQUARES, Method, fit_many
 
-    search = LEAST_SQUARES if cov == "classical" and sigma2 is None and scheme is None else None
+    search = LEAST_SQUARES if covariance == "classical" and sigma2 is None and scheme is None else None
     method = Method(kind=OLSFit, fit=fit, scheme=scheme, search=search, may_absorb=True)
     return fit_many(model, data, extras, by, [method], intercept=intercept)
 

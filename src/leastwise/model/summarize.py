@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from leastwise.design.roles import WeightKind
 from leastwise.errors import LeastwiseError
 from leastwise.guesses import with_hints
 from leastwise.model import options
@@ -22,7 +23,7 @@ def summarize(
     intercept: bool = True,
     where: str | None = None,
     weights: Any = None,
-    weight_kind: str = "precision",
+    weight_kind: WeightKind = "precision",
     cv: int | None = None,
     folds: Any = None,
     seed: int = 0,
@@ -33,6 +34,12 @@ def summarize(
     Summaries of one model add, even where their levels differ, and `ols` and `ridge` fit the sum.
     cv, folds: keep the folds apart, so that ridge can cross-validate. Without them it tunes by GCV.
     after: an earlier summary to add these rows to, dealing folds on from where it stopped.
+
+    >>> import leastwise as lw
+    >>> rows = {"x": [1, 2, 3, 4], "y": [2, 4, 5, 9]}
+    >>> more = {"x": [5], "y": [10.5]}
+    >>> lw.ols(lw.summarize("y ~ x", rows) + lw.summarize("y ~ x", more)).coef.round(2).tolist()
+    [-0.5, 2.2]
     """
     model, data = paired(formula, data, X, y)
     if after is not None and not isinstance(after, Summary):

@@ -63,9 +63,9 @@ def simulate(
 
 
 def _fitted(design: Floats, y: Floats, alpha: Any, options: dict[str, Any]) -> Fit:
-    if np.isscalar(alpha) and alpha == 0:
-        return ols(design, y, **options)
-    return ridge(design, y, alpha=alpha, **options)
+    is_unpenalised = np.isscalar(alpha) and alpha == 0
+    fit: Fit = ols(design, y, **options) if is_unpenalised else ridge(design, y, alpha=alpha, **options)
+    return fit
 
 
 def _holds(intervals: Table, values: Floats) -> Bools:

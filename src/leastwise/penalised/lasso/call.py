@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
+from leastwise.design.roles import WeightKind
 from leastwise.errors import LeastwiseError, option, quoted, truth
 from leastwise.guesses import with_hints
 from leastwise.model import options
@@ -22,9 +23,43 @@ from leastwise.penalised.lasso.result import LassoFit, LassoParts
 from leastwise.penalised.solution import Fitted
 from leastwise.validation.search import Search
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from leastwise.many.fits import Fits
+
 _WORDS_FOR_CV = ("gcv", "forward")
 
 
+class _Keywords(TypedDict, total=False):
+    """Those of `lasso`, but for `by`."""
+
+    X: Any
+    y: Any
+    alpha: float | Sequence[float] | Any | None
+    l1_ratio: float
+    positive: bool
+    standardize: bool
+    intercept: bool
+    penalize_intercept: bool
+    unpenalized: Sequence[str | int] | str
+    where: str | None
+    weights: Any
+    weight_kind: WeightKind
+    cv: Any
+    folds: Any
+    time: Any
+    gap: int | None
+    rule: Literal["min", "1se"]
+    seed: int
+
+
+@overload
+def lasso(
+    formula: Any = None, data: Any = None, *, by: None = None, **keywords: Unpack[_Keywords]
+) -> LassoFit | Any: ...
+@overload
+def lasso(formula: Any = None, data: Any = None, *, by: ArrayLike, **keywords: Unpack[_Keywords]) -> Fits: ...
 @with_hints
 def lasso(
     formula: Any = None,
@@ -42,12 +77,12 @@ def lasso(
     where: str | None = None,
     by: Any = None,
     weights: Any = None,
-    weight_kind: str = "precision",
+    weight_kind: WeightKind = "precision",
     cv: Any = None,
     folds: Any = None,
     time: Any = None,
     gap: int | None = None,
-    rule: str = "min",
+    rule: Literal["min", "1se"] = "min",
     seed: int = 0,
 ) -> LassoFit | Any:
     """Fit the lasso or the elastic net, which set some coefficients to exactly zero. They minimise
@@ -60,6 +95,11 @@ def lasso(
     cv: as for `ridge`, but there is no "loo".
 
     The other keywords are those of `ridge`, and data is given as for `ols`.
+
+    >>> import leastwise as lw
+    >>> rows = {"x": [1, 2, 3, 4], "y": [2, 4, 5, 9]}
+    >>> lw.lasso("y ~ x", rows, alpha=1.5, standardize=False).coef.round(2).tolist()
+    [2.5, 1.0]
     """
     model, data = paired(formula, data, X, y)
     if isinstance(cv, str) and cv == "loo":

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
+from leastwise.design.roles import WeightKind
 from leastwise.errors import one_of, option
 from leastwise.guesses import with_hints
 from leastwise.model import options
@@ -20,9 +21,42 @@ from leastwise.penalised.ridge.statistics import RidgeParts
 from leastwise.penalised.solution import Fitted
 from leastwise.validation.search import Search
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from leastwise.many.fits import Fits
+
 _WORDS_FOR_CV = ("loo", "gcv", "forward")
 
 
+class _Keywords(TypedDict, total=False):
+    """Those of `ridge`, but for `by`."""
+
+    X: Any
+    y: Any
+    alpha: float | Sequence[float] | Any | None
+    standardize: bool
+    intercept: bool
+    penalize_intercept: bool
+    unpenalized: Sequence[str | int] | str
+    where: str | None
+    weights: Any
+    weight_kind: WeightKind
+    cv: Any
+    folds: Any
+    time: Any
+    gap: int | None
+    rule: Literal["min", "1se"]
+    seed: int
+    solver: Literal["auto", "direct", "iterative"]
+
+
+@overload
+def ridge(
+    formula: Any = None, data: Any = None, *, by: None = None, **keywords: Unpack[_Keywords]
+) -> RidgeFit | Any: ...
+@overload
+def ridge(formula: Any = None, data: Any = None, *, by: ArrayLike, **keywords: Unpack[_Keywords]) -> Fits: ...
 @with_hints
 def ridge(
     formula: Any = None,
@@ -38,14 +72,14 @@ def ridge(
     where: str | None = None,
     by: Any = None,
     weights: Any = None,
-    weight_kind: str = "precision",
+    weight_kind: WeightKind = "precision",
     cv: Any = None,
     folds: Any = None,
     time: Any = None,
     gap: int | None = None,
-    rule: str = "min",
+    rule: Literal["min", "1se"] = "min",
     seed: int = 0,
-    solver: str = "auto",
+    solver: Literal["auto", "direct", "iterative"] = "auto",
 ) -> RidgeFit | Any:
     """Fit ridge regression, minimising sum(w * residual**2) + alpha * sum(b**2). Data is given as for `ols`.
 
@@ -65,6 +99,11 @@ def ridge(
     solver: "direct" factors a matrix. "iterative" keeps sparse columns and factors as their stored values, and takes
         millions of columns, but finds no `df`, GCV, leave-one-out or least squares. "auto" iterates on large sparse
         data, and on factors with too many levels for the direct solver.
+
+    >>> import leastwise as lw
+    >>> rows = {"x": [1, 2, 3, 4], "y": [2, 4, 5, 9]}
+    >>> lw.ridge("y ~ x", rows, alpha=5, standardize=False).coef.round(2).tolist()
+    [2.25, 1.1]
     """
     model, data = paired(formula, data, X, y)
     cv = options.cv_for_time(time, cv, folds)
