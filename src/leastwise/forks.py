@@ -7,6 +7,7 @@ its threads at a fork, so that a call which is using them never returns.
 import concurrent.futures.thread  # noqa: F401  it and `logging` must lock for a fork after we do, so they load first
 import importlib
 import os
+import re
 import sys
 import threading
 import time
@@ -15,7 +16,9 @@ from contextlib import ExitStack
 from types import FrameType
 
 _IMPORTED_ON_FIRST_USE = {"leastwise", "matplotlib", "numba", "numpy", "pandas", "pyarrow", "scipy", "threadpoolctl"}
-_CALLERS_OF_BLAS = ("leastwise.core.", "leastwise.estimators.", "leastwise.inference.", "numpy.", "scipy.")
+_CALLERS_OF_BLAS = ("leastwise.", "numpy.", "scipy.")
+# These call none, and may wait for a lock, a pipe or a disk for any length of time.
+_WAITERS = re.compile(r"leastwise\.(atomic|cli|forks|progress|sources|store|threads|model\.prediction_files)\b")
 _POLL_SECONDS = 0.01
 _forking = threading.local()
 
@@ -60,7 +63,7 @@ def wait_for_numerical_calls() -> None:
     """Until each such thread that may be in a call of BLAS has moved on from it."""
     calls = {ident: (frame, frame.f_lasti) for ident, frame in threads_in_leastwise().items()}
     for ident, (frame, instruction) in calls.items():
-        if _module_of(frame).startswith(_CALLERS_OF_BLAS):
+        if _module_of(frame).startswith(_CALLERS_OF_BLAS) and not _WAITERS.match(_module_of(frame)):
             while sys._current_frames().get(ident) is frame and frame.f_lasti == instruction:
                 time.sleep(_POLL_SECONDS)
 
