@@ -9,7 +9,7 @@ import typing
 import pytest
 
 import leastwise as lw
-from leastwise.design.roles import Role, Roles
+from leastwise.design.spec import Role, Roles
 from leastwise.least_squares.call import CovarianceName
 from leastwise.least_squares.covariances.meats import meats_for
 from tests.support import ROOT

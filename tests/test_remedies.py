@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import leastwise as lw
-from leastwise.guesses import hint_for_command
+from leastwise.keyword_hints import hint_for_command
 
 RANDOM = np.random.default_rng(0)
 FRAME = pd.DataFrame({"y": RANDOM.normal(size=60), "x": RANDOM.normal(size=60), "g": list("abc") * 20})

@@ -6,13 +6,11 @@ import sys
 OTHER_WORK = (
     "answers",
     "checks",
-    "core.diagonal_run",
     "core.entries",
     "core.sweep",
     "least_squares.covariances.scores",
     "least_squares.held_out",
     "many",
-    "model.few_rows",
     "penalised",
     "report.page",
     "report.plots",

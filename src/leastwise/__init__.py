@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from leastwise.penalised.ridge.call import ridge
     from leastwise.penalised.ridge.result import RidgeFit
     from leastwise.render.table import Table
-    from leastwise.report.comparison.result import compare
-    from leastwise.simulation.call import simulate
+    from leastwise.report.compare import compare
+    from leastwise.simulation import simulate
     from leastwise.sources.files import read
     from leastwise.store.files import load
     from leastwise.threads import set_threads
@@ -59,14 +59,14 @@ _HOMES = {
     "RidgeFit": "penalised.ridge.result",
     "Summary": "model.summary",
     "Table": "render.table",
-    "compare": "report.comparison.result",
+    "compare": "report.compare",
     "lasso": "penalised.lasso.call",
     "load": "store.files",
     "ols": "least_squares.call",
     "read": "sources.files",
     "ridge": "penalised.ridge.call",
     "set_threads": "threads",
-    "simulate": "simulation.call",
+    "simulate": "simulation",
     "summarize": "model.summarize",
 }
 

@@ -11,16 +11,15 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from leastwise.adding import added
+from leastwise.core.coordinates import PREDICTORS, RESPONSE
 from leastwise.core.gram import EXACT_NOISE
 from leastwise.core.jit import Floats, Ints
-from leastwise.core.numbering import PREDICTORS, RESPONSE
 from leastwise.errors import LeastwiseError, option
 from leastwise.estimation.estimate import Estimate
 from leastwise.least_squares.held_out import shortest_solution
 from leastwise.least_squares.statistics import OLSParts
-from leastwise.model.fingerprint import fingerprint, require_training_rows
 from leastwise.model.parts import FitParts
-from leastwise.model.sums import Sums
+from leastwise.model.sums import Sums, fingerprint, require_training_rows
 from leastwise.passes.dataset import CodedDataset, Dataset, Piece
 from leastwise.passes.folds import FoldPlan, GivenSplits, LabelledFolds
 from leastwise.penalised.lasso.result import LassoParts
@@ -28,9 +27,8 @@ from leastwise.penalised.ridge import leave_one_out
 from leastwise.penalised.ridge.statistics import RidgeParts
 from leastwise.penalised.statistics import PenalisedParts
 from leastwise.sources.base import PrefetchedSource
-from leastwise.validation.losses import pooled_over_folds
 from leastwise.validation.row_splits import RowKeys, RowSplits
-from leastwise.validation.schemes import KFold, LeaveOneOut, OwnSplits, Scheme
+from leastwise.validation.schemes import KFold, LeaveOneOut, OwnSplits, Scheme, pooled_over_folds
 
 if TYPE_CHECKING:
     from leastwise.least_squares.fixed_effects.held_out import Predictable

@@ -4,11 +4,15 @@ Those that show rows take the training data, or the result of `fit.check(data)` 
 They draw a random 3,000 rows and the most extreme ones, so a million rows take no longer to draw.
 """
 
-from leastwise.report.plots.coefficients import coefficients
-from leastwise.report.plots.effect import effect
-from leastwise.report.plots.penalised import bias_variance, cv_curve, lasso_path, ridge_path
-from leastwise.report.plots.rows import fit_line, leverage, observed, qq, residuals, scale_location
-from leastwise.report.plots.simulation import sample_lines
+from leastwise.report.plots.coefficients import (
+    bias_variance,
+    coefficients,
+    cv_curve,
+    lasso_path,
+    ridge_path,
+    sample_lines,
+)
+from leastwise.report.plots.rows import effect, fit_line, leverage, observed, qq, residuals, scale_location
 
 __all__ = [
     "bias_variance", "coefficients", "cv_curve", "effect", "fit_line", "lasso_path", "leverage", "observed", "qq",

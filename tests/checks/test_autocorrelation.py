@@ -7,7 +7,6 @@ from scipy.signal import lfilter
 
 import leastwise as lw
 from benchmarks.checks import lagged_response
-from leastwise.checks import units
 from tests.support import close
 
 ORDERS = {"by firm": ["firm", "year"], "by year": ["year", "firm"], "shuffled": ["x"]}
@@ -54,7 +53,7 @@ def test_correlation_within_absorbed_units_is_found_and_clusters_settle_it(order
 
 
 def test_a_large_panel_is_judged_by_some_of_its_units(monkeypatch, small_batches):
-    monkeypatch.setattr(units, "_WANTED_ROWS", 1000)
+    monkeypatch.setattr("leastwise.checks.panel._WANTED_ROWS", 1000)
     data = panel(500, 8, 0.5, order="by year")
     fit = lw.ols(ABSORBED, data)
     residuals = pd.Series(fit.residuals(data))[data.firm % 4 == 3]

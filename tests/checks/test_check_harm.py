@@ -11,9 +11,9 @@ from statsmodels.api import OLS, add_constant
 import leastwise as lw
 from benchmarks.checks import cubic, far_rows, rare_levels, replicates, small_arm, sorted_groups
 from leastwise.access import parts_of
-from leastwise.checks import goodness_of_fit
+from leastwise.checks import lack_of_fit
 from leastwise.checks.serial import LongRun
-from leastwise.core.numbering import RESPONSE
+from leastwise.core.coordinates import RESPONSE
 from tests.support import close, mixed_frame
 
 
@@ -183,7 +183,7 @@ def test_lack_of_fit_needs_true_replicates_and_few_enough_cells(monkeypatch, sma
     x = np.arange(4000) // 100
     data = {"x": x, "y": np.random.default_rng(0).normal(size=len(x)) + x % 2}
     assert finding("curvature", "y ~ x", data).flagged
-    monkeypatch.setattr(goodness_of_fit, "MOST_CELLS", 39)
+    monkeypatch.setattr(lack_of_fit, "MOST_CELLS", 39)
     assert finding("curvature", "y ~ x", data).verdict == "ok"
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import leastwise as lw
-from leastwise.core import diagonal_run, ldl
+from leastwise.core import ldl
 from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
 from tests.support import close
@@ -39,8 +39,8 @@ def exactly(lower):
 @pytest.mark.parametrize(("leading", "later"), [(0, 1), (5, 1), (3, 20), (40, 4)])
 def test_within_the_bound_that_a_fit_assumes(leading, later, seed):
     lower = gram(leading, later, seed)
-    assert diagonal_run.longest_run(lower) == slice(1 + leading, 150 + leading)
-    basis, pivots = diagonal_run.eliminated(lower.copy())
+    assert ldl.longest_run(lower) == slice(1 + leading, 150 + leading)
+    basis, pivots = ldl.eliminated(lower.copy())
     right = exactly(lower)
     assert not np.triu(basis, 1).any()
     slack = 2 * 2.0**-51 * (np.square(right.basis.hi) @ lower.diagonal())

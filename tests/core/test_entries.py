@@ -9,13 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
-from leastwise.core import entry_products
+from leastwise.core import entries
 from leastwise.core.block import Block, CodedColumns, DenseColumns, SparseColumns
 from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
-from leastwise.core.mix import Mix
 from leastwise.core.products import cross_products, gram_of, origin_of, project
-from leastwise.core.sweep import Multiples, score, sweep
+from leastwise.core.sweep import Mix, Multiples, score, sweep
 from tests.support import close
 
 seeded = settings(max_examples=40, derandomize=True, deadline=None)
@@ -95,7 +94,7 @@ def test_scores_by_group(seed):
     codes = np.unique(random.integers(0, 9, block.n), return_inverse=True)[1]
     member = (codes == np.arange(codes.max() + 1)[:, None]) * multiples
     z = block.shifted(coordinates.origin, coordinates.scale)
-    sums = entry_products.sums_by_code(block, coordinates, multiples, codes, len(member)).dense().hi
+    sums = entries.sums_by_code(block, coordinates, multiples, codes, len(member)).dense().hi
     assert (np.abs(sums - member @ z) <= 1e-14 * np.abs(member) @ np.abs(z)).all()
 
     mix = mix_for(gram, 6, seed)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import leastwise as lw
-from leastwise.sources.engines.dispatch import adopted
+from leastwise.sources.opening import adopted
 from tests.engines.agreement import (
     FORMULA,
     FRAME,

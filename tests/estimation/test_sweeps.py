@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import leastwise as lw
-from leastwise.checks.basis import weighted_cross
-from leastwise.model.top import largest
+from leastwise.checks.auxiliary import weighted_cross
+from leastwise.model.influence import largest
 from tests.batches import batches_of
 from tests.support import close
 

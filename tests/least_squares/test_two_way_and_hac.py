@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from statsmodels.api import OLS, add_constant
 
 import leastwise as lw
-from leastwise.report.reproduce import python_call
+from leastwise.report.page import python_call
 from tests.batches import batches_of
 from tests.naive_robust import prewhitened
 from tests.support import ROOT, as_in_fixest, close, command, shared, shared_json

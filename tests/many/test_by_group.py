@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import leastwise as lw
 from leastwise.access import parts_of
-from leastwise.many.passes import limits
+from leastwise.many import chunks
 from leastwise.passes import guards
 from leastwise.sources.files import FileSource
 from tests.batches import batches_of
@@ -319,7 +319,7 @@ def test_sparse_rows_are_grouped():
 
 def test_too_many_fits_are_refused(monkeypatch):
     frame = pd.DataFrame({"id": np.arange(200_000) // 2, "x": 1.0, "y": 2.0})
-    monkeypatch.setattr(limits, "MAX_CELLS", 10**5)
+    monkeypatch.setattr(chunks, "MAX_CELLS", 10**5)
     with pytest.raises(lw.LeastwiseError, match="at least [0-9,]+ fits, over the limit of 11,111 for about 3 columns"):
         lw.ols("y ~ x", frame, by="id")
     with pytest.raises(lw.LeastwiseError, match="over the limit of .* and 10 folds"):
@@ -349,7 +349,7 @@ def many_levels():
 def test_levels_count_however_they_are_made_and_wherever_they_turn_up(term, cells, monkeypatch):
     frame = many_levels()
     frame.loc[0, "h"] = 0  # which has no logarithm
-    monkeypatch.setattr(limits, "MAX_CELLS", 2 * 10**6)
+    monkeypatch.setattr(chunks, "MAX_CELLS", 2 * 10**6)
     with batches_of(cells), pytest.raises(lw.LeastwiseError, match="at least 40 fits, over the limit of"):
         lw.ols(f"y ~ {term}", pl.from_pandas(frame).lazy(), by="group")
 
@@ -357,7 +357,7 @@ def test_levels_count_however_they_are_made_and_wherever_they_turn_up(term, cell
 def test_a_few_large_groups_are_not_hidden_by_many_small_ones(monkeypatch):
     frame = many_levels()
     frame.loc[frame.group >= 4, "h"] %= 2
-    monkeypatch.setattr(limits, "MAX_CELLS", 3 * 10**5)
+    monkeypatch.setattr(chunks, "MAX_CELLS", 3 * 10**5)
     with pytest.raises(lw.LeastwiseError, match="at least 40 fits"):
         lw.ols("y ~ factor(h)", frame, by="group")
     assert len(lw.ols("y ~ factor(h)", frame, by="group", where="group != 0")) == 39
@@ -365,7 +365,7 @@ def test_a_few_large_groups_are_not_hidden_by_many_small_ones(monkeypatch):
 
 def test_members_without_cross_products_do_not_count_them(monkeypatch):
     frame = many_levels().query("group < 4")
-    monkeypatch.setattr(limits, "MAX_CELLS", 10**5)
+    monkeypatch.setattr(chunks, "MAX_CELLS", 10**5)
     assert not lw.ridge("y ~ factor(h)", frame, by="group", alpha=1, solver="iterative").failed
     monkeypatch.setattr(guards, "MAX_COLUMNS", 200)
     assert not lw.ridge("y ~ factor(h)", frame, by="group", alpha=1).failed
@@ -376,7 +376,7 @@ def test_members_without_cross_products_do_not_count_them(monkeypatch):
 def test_few_rows_lift_the_limit_only_for_a_penalised_fit(monkeypatch):
     X = np.random.default_rng(0).normal(size=(12, 100))
     groups = np.arange(12) // 4
-    monkeypatch.setattr(limits, "MAX_CELLS", 20_000)
+    monkeypatch.setattr(chunks, "MAX_CELLS", 20_000)
     assert len(lw.ridge(X, X[:, 0], alpha=1.0, by=groups)) == 3
     with pytest.raises(lw.LeastwiseError, match="at least 3 fits, over the limit of 1 for about 102 columns"):
         lw.ols(X, X[:, 0], by=groups)

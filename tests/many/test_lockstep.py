@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from leastwise.many.passes.lockstep import Roster, for_each_member
+from leastwise.many.lockstep import Roster, for_each_member
 from leastwise.sources.base import Stateless
 from leastwise.sources.streams import StreamSource
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import leastwise as lw
-from leastwise.store import envelope
+from leastwise.store import files
 
 RANDOM = np.random.default_rng(0)
 DATA = {"y": RANDOM.normal(size=40), "x": RANDOM.normal(size=40), "g": np.arange(40) % 4}
@@ -18,7 +18,7 @@ RESULTS = {
 
 def saved(result, path):
     result.save(path)
-    return envelope.read(path)
+    return files.read(path)
 
 
 @pytest.mark.parametrize(
@@ -39,6 +39,6 @@ def test_parts_that_do_not_belong_together(result, change, tmp_path):
     file = saved(RESULTS[result](), path)
     lw.load(path)
     change(file.content, absorbed)
-    envelope.write(path, file.kind, file.content)
+    files.write(path, file.kind, file.content)
     with pytest.raises(lw.LeastwiseError, match="is damaged"):
         lw.load(path)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import leastwise as lw
-from leastwise.model.few_rows import FewRows
+from leastwise.model.prediction import FewRows
 
 _random = np.random.default_rng(0)
 DATA = {name: _random.normal(size=60) for name in ("a", "b", "known", "y")}

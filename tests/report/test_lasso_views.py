@@ -13,7 +13,7 @@ from matplotlib import pyplot
 
 import leastwise as lw
 from leastwise import plots
-from leastwise.store import envelope
+from leastwise.store import files
 from tests.support import PENGUINS, ROOT, close, command, mixed_frame, sample
 
 FORMULA = "body_mass_g ~ ."
@@ -122,7 +122,7 @@ def test_parts_that_do_not_fit_together_are_damage(fit, field, tmp_path):
     fit.save(tmp_path / "model.json")
     content = json.loads((tmp_path / "model.json").read_text())["content"]
     content[field] = {"kept": [1], "pulls": content["path"]["path"], "l1_ratio": 2}[field]
-    envelope.write(tmp_path / "model.json", "LassoFit", content)
+    files.write(tmp_path / "model.json", "LassoFit", content)
     with pytest.raises(lw.LeastwiseError, match="damaged"):
         lw.load(tmp_path / "model.json")
 

@@ -3,7 +3,7 @@
 import pytest
 
 import leastwise as lw
-from leastwise.report.reproduce import python_call
+from leastwise.report.page import python_call
 from tests.support import close, mixed_frame
 
 

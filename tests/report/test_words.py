@@ -12,7 +12,7 @@ import leastwise as lw
 from benchmarks.checks import drawn, panel
 from leastwise import plots
 from leastwise.render.document import Bullets
-from leastwise.render.markup import number
+from leastwise.render.formats import number
 from tests.support import ROOT, mixed_frame, sample
 
 FRAME = mixed_frame(200)

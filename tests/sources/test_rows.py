@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 import leastwise as lw
 from leastwise import errors
 from leastwise.cli.main import app
-from leastwise.sources import counters
+from leastwise.sources import opening
 from leastwise.sources.text import chunks, line_rule
 from tests.sources.advice import asked, followed, ways_on
 from tests.support import close, command
@@ -463,7 +463,7 @@ def test_dot_leaves_out_a_row_counter_in_files_and_frames(name, first, write, sm
 
 @pytest.mark.parametrize("rows_ahead", [5, 100])
 def test_dot_leaves_out_a_row_counter_in_a_stream_that_is_read_once(rows_ahead, monkeypatch):
-    monkeypatch.setattr(counters, "_ROWS_AHEAD", rows_ahead)
+    monkeypatch.setattr(opening, "_ROWS_AHEAD", rows_ahead)
 
     def stream(ids):
         return pa.table(FRAME[["x", "y"]].assign(id=ids)).to_reader(max_chunksize=2)
@@ -481,7 +481,7 @@ def test_dot_keeps_other_columns(column):
 
 
 def test_the_report_carries_the_options(write, tmp_path, monkeypatch):
-    from leastwise.report.reproduce import python_call
+    from leastwise.report.page import python_call
 
     (tmp_path / "parts" / "k=1").mkdir(parents=True)
     write("A title\n" + table(ROWS[:9], "a,M,1,1"), "parts/k=1/a.csv")

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import leastwise as lw
 from leastwise.design.spec import spec_of
 from leastwise.design.terms.factor import FactorTerm
-from leastwise.store.envelope import checksum
+from leastwise.store.files import checksum
 from tests.support import PENGUINS, ROOT, close, mixed_frame, sample
 
 FIXTURES = ROOT / "tests" / "fixtures"

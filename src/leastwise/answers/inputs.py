@@ -10,16 +10,15 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from leastwise.caching import cached_property
-from leastwise.design.layout import Layout
-from leastwise.design.structure import PlacedTerm, Structure
+from leastwise.design.layout import Layout, PlacedTerm, Structure
 from leastwise.design.terms.base import Variable
 from leastwise.design.terms.factor import FactorTerm, recoded
 from leastwise.errors import LeastwiseError, in_syntax, quoted, unknown
 from leastwise.formula.syntax import Name, is_comparison, names_in, show
 from leastwise.sources import times
 from leastwise.sources.columns import EPSILON, Column, Labels, Numbers
+from leastwise.sources.convert import stored_label
 from leastwise.sources.levels import text_level
-from leastwise.sources.objects import stored_label
 
 
 class Inputs:

@@ -7,30 +7,169 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations_with_replacement, permutations
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
 from leastwise.adding import added, added_by_key
 from leastwise.answers.inputs import Inputs
-from leastwise.answers.term_sums import columns_from, term_sums
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats, Ints
+from leastwise.design.layout import Layout, PlacedTerm
 from leastwise.design.spec import ARRAY
-from leastwise.design.structure import PlacedTerm
-from leastwise.design.terms.factor import recoded
+from leastwise.design.terms.base import Variable
+from leastwise.design.terms.factor import FactorTerm, recoded
 from leastwise.errors import LeastwiseError
 from leastwise.model.sums import Sums
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.groups import Groups, pairs_of
-from leastwise.passes.nested_levels import Nesting
-from leastwise.sources.columns import Column, Labels, Numbers
+from leastwise.passes.level_sums import Nesting
+from leastwise.passes.new_rows import new_rows, training_rows, training_weights
+from leastwise.passes.predictors import new_predictors
+from leastwise.passes.selection import selected
+from leastwise.sources.base import Job, Source, SourceView
+from leastwise.sources.columns import Batch, Column, Labels, Needs, Numbers
 from leastwise.sources.levels import as_labels, sorted_levels
+from leastwise.sources.opening import adopted
 from leastwise.sources.sparse import SparseNumbers
+
+T = TypeVar("T")
 
 FEW_VALUES = 20  # that a numeric column may have, and still stand for groups
 _MOST_COMBINATIONS = 100_000
 _GLANCE = 500  # rows that mostly suffice to show that a column has more
+
+
+def columns_from(variable: Variable, values: Column) -> Labels | DD:
+    """A factor's levels, or the (n, width) columns of any other variable."""
+    if isinstance(variable, FactorTerm):
+        assert isinstance(values, Labels)
+        return values
+    part = variable.columns([values]).dense()
+    return Numbers(part.hi.astype(np.float64, copy=False), part.lo).exact()
+
+
+def interleaved(variables: Sequence[Variable], rest: Collection[int], own: DD, of_rest: DD) -> DD:
+    """(n, width) for a term of these variables, from the (1, any) products of those at the positions `rest` and the
+    (n, any) products of the others."""
+    widths = [variable.width for variable in variables]
+    places = np.unravel_index(np.arange(math.prod(widths)), widths, order="F")
+
+    def columns(chosen: list[int]) -> Ints:
+        return np.asarray(np.ravel_multi_index([places[k] for k in chosen], [widths[k] for k in chosen], order="F"))
+
+    return own[:, columns([k for k in range(len(widths)) if k not in rest])] * of_rest[:, columns(list(rest))]
+
+
+def term_sums(
+    variables: Sequence[Variable], values: Sequence[Labels | DD], groups: Ints, count: int, weights: Floats
+) -> DD:
+    """(count, width) for the term of these variables, from the levels or the columns of each.
+
+    Row i is in group `groups[i]`, and counts `weights[i]` times.
+    The numeric variables multiply to a few products in each row, and the factors say which columns those fall in.
+    """
+    n = len(groups)
+    width = math.prod(variable.width for variable in variables)
+    products = DD.of(weights[:, None])
+    steps = np.zeros(1, np.int64)  # from a row's first column to that of each product
+    firsts = groups.astype(np.int64) * width
+    has_columns = np.ones(n, np.bool_)
+    stride = 1
+    for variable, column in zip(variables, values, strict=True):
+        if isinstance(column, Labels):
+            codes = recoded(column, variable.labels).astype(np.int64)
+            has_columns &= codes >= 0
+            firsts += stride * codes
+        else:
+            products = _crossed(products, column)
+            steps = (stride * np.arange(variable.width)[:, None] + steps).ravel()
+        stride *= variable.width
+    sums = _sums_by_bin(products[has_columns], firsts[has_columns, None] + steps, count * width)
+    return DD(sums.hi.reshape(count, width), sums.lo.reshape(count, width))
+
+
+def _crossed(fast: DD, slow: DD) -> DD:
+    products = slow[:, :, None] * fast[:, None, :]
+    return DD(products.hi.reshape(len(slow.hi), -1), products.lo.reshape(len(slow.hi), -1))
+
+
+def _sums_by_bin(values: DD, bins: Ints, count: int) -> DD:
+    """Each of the (n, k) values is split at a power of two so high that the upper parts add without rounding.
+
+    This is the error-free extraction of Rump, Ogita and Oishi (2008).
+    """
+    largest = np.abs(values.hi).max(axis=0, initial=0.0)
+    with np.errstate(invalid="ignore", over="ignore"):
+        split = np.ldexp(1.0, np.frexp(largest * (len(bins) + 2))[1])
+        upper = (values.hi + split) - split
+        rest = (values.hi - upper) + values.lo
+    return DD.of(np.bincount(bins.ravel(), upper.ravel(), count)) + np.bincount(bins.ravel(), rest.ravel(), count)
+
+
+def rows_to_average(layout: Layout, data: Any, weights: Any, others: Sequence[str] = ()) -> CodedDataset:
+    """Those that a fit would use, if the data has all that a fit reads; otherwise those that can be predicted.
+
+    `others` are columns to read besides the model's.
+    """
+    roles = layout.spec.roles
+    are_given = weights is not None
+    if weights is None and not roles.weights_are_precisions:
+        weights = training_weights(roles, "its rows count by them")
+    if layout.spec.form == "array":
+        rows = new_rows(layout, data, weights=weights, with_response=False)
+    else:
+        rows = _named_rows(layout, data, weights, others)
+    if are_given and roles.weights_are_precisions:  # the fit's own do not count, but those given here do
+        rows = replace(rows, layout=rows.layout.with_roles(replace(rows.roles, weight_kind="sampling")))
+    rows.source.require(others)
+    return replace(rows, source=_Widened(rows.source, others)) if others else rows
+
+
+def rows_to_calibrate(layout: Layout, data: Any, y: Any, weights: Any) -> list[CodedDataset]:
+    """Likewise, but with their responses and weights. After `where=`, all the rows follow, unless they are a stream."""
+    if weights is None:
+        weights = training_weights(layout.spec.roles, "its residuals count by them")
+    if layout.spec.form != "formula" or y is not None:
+        return [new_rows(layout, data, y, weights, with_response=True)]
+    every_row = _named_rows(
+        replace(layout, spec=replace(layout.spec, where=None)), data, weights, (), with_response=True
+    )
+    if layout.spec.where is None or every_row.source.once:
+        return [every_row]
+    return [_named_rows(layout, data, weights, (), with_response=True), every_row]
+
+
+def _named_rows(
+    layout: Layout, data: Any, weights: Any, others: Sequence[str], *, with_response: bool = False
+) -> CodedDataset:
+    spec = layout.spec
+    roles = spec.roles
+    given = {role.column for role in (roles.weights, *roles.groupings) if role and role.is_given}
+    tested = spec.where.inputs if spec.where else ()
+    needs = [*(name for name in layout.needs(with_response=True) if name not in given), *tested]
+    source = new_predictors(spec, adopted(data), [*needs, *others])
+    lacks_weights = weights is None and roles.weights and roles.weights.is_given
+    if set(needs) <= set(source.names) and not lacks_weights:
+        return training_rows(layout, source, weights=weights)
+    if weights is None and roles.weights and roles.weights.column in source.names and not lacks_weights:
+        weights = roles.weights.column
+    rows = new_rows(layout, source, weights=weights, with_response=with_response)
+    return replace(rows, source=selected(rows.source, spec.where)) if set(tested) <= set(source.names) else rows
+
+
+class _Widened(SourceView):
+    """A source that reads some `others` as labels, along with whatever it is asked for."""
+
+    def __init__(self, source: Source, others: Sequence[str]) -> None:
+        super().__init__(source)
+        self.others: Needs = dict.fromkeys(others, "label")
+
+    def batches(self, needs: Needs) -> Iterator[Batch]:
+        return self.source.batches({**self.others, **needs})
+
+    def reduce(self, needs: Needs, job: Job[T]) -> T | None:
+        return self.source.reduce({**self.others, **needs}, job)
 
 
 @dataclass(frozen=True)

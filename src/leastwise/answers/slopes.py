@@ -13,11 +13,10 @@ from typing import Any
 import numpy as np
 
 from leastwise.adding import added
-from leastwise.answers.grid import Settings, check_cells, values_at
 from leastwise.answers.inputs import Inputs
 from leastwise.answers.means import given_values
-from leastwise.answers.profiles import absorbed_inputs, copies_of, no_usable_rows, values_in
-from leastwise.answers.term_sums import term_sums
+from leastwise.answers.profiles import absorbed_inputs, copies_of, no_usable_rows, term_sums, values_in
+from leastwise.answers.reference_grid import Settings, check_cells, values_at
 from leastwise.core.dd import DD
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.design.layout import Layout
@@ -27,7 +26,7 @@ from leastwise.errors import LeastwiseError, in_syntax, listing, option, quoted
 from leastwise.formula.derivative import derivative, has_steps
 from leastwise.least_squares.linear_functions import Functions
 from leastwise.passes.dataset import CodedDataset, Piece
-from leastwise.passes.nested_levels import Nesting
+from leastwise.passes.level_sums import Nesting
 from leastwise.sources.columns import Column, Labels
 from leastwise.sources.levels import as_labels, sorted_levels
 

@@ -7,24 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.answers import expressions, pairs, slopes
-from leastwise.answers.grid import Settings
-from leastwise.answers.means import Means
-from leastwise.answers.rows import rows_to_average
+from leastwise.answers import delta_method, slopes
+from leastwise.answers.means import ADJUSTMENTS, Means, pairwise_differences
+from leastwise.answers.profiles import rows_to_average
+from leastwise.answers.reference_grid import Settings
 from leastwise.errors import LeastwiseError, counted, listing, one_of
 from leastwise.formula.syntax import Name
-from leastwise.least_squares import reasons, robust
+from leastwise.least_squares import tables
 from leastwise.least_squares.linear_functions import Quantities, measured
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.model.covariance import Reason
 from leastwise.model.distributions import USUAL_LEVEL, no_use_without_errors, refuse_level
 from leastwise.model.parts import FitParts
-from leastwise.render.markup import number
+from leastwise.render.formats import number
 from leastwise.render.table import Table
 from leastwise.sources.columns import Column, Labels, Numbers
 from leastwise.sources.levels import as_labels, number_label
 
-_FIGURES = ("contrast", "estimate", "se", "t", "p", "lower", "upper", "df", reasons.NOTE)
+_FIGURES = ("contrast", "estimate", "se", "t", "p", "lower", "upper", "df", tables.NOTE)
 _MOST_NAMED = 8
 
 
@@ -33,7 +33,7 @@ def of_expressions(parts: FitParts, texts: Sequence[Any], level: float) -> Table
         texts = texts[0]
     if not texts:
         raise LeastwiseError('There is nothing to estimate. Give arithmetic on the coefficients, such as "a + b".')
-    derived = expressions.derived(parts, texts)
+    derived = delta_method.derived(parts, texts)
     quantities = derived.quantities
     notes = []
     if (np.isnan(quantities.values) & ~quantities.is_blocked).any():
@@ -54,10 +54,10 @@ def of_means(parts: FitParts, means: Means, level: float) -> Table:
 
 
 def of_pairs(parts: FitParts, means: Means, adjust: str, level: float) -> Table:
-    one_of("adjust", adjust, pairs.ADJUSTMENTS)
-    if adjust != pairs.ADJUSTMENTS[0] and not isinstance(parts, OLSParts):
+    one_of("adjust", adjust, ADJUSTMENTS)
+    if adjust != ADJUSTMENTS[0] and not isinstance(parts, OLSParts):
         raise no_use_without_errors("adjust")
-    differences = pairs.differences(parts, means)
+    differences = pairwise_differences(parts, means)
     quantities = differences.quantities
     spelt = [labels_of(column) for column in means.levels.columns.values()]
     levels = [" ".join(labels) for labels in zip(*spelt, strict=True)]
@@ -127,11 +127,13 @@ def _figures(parts: FitParts, quantities: Quantities, level: float) -> dict[str,
         return {"estimate": quantities.values}
     lower, upper = quantities.bounds(level)
     tests = {"se": errors.se, "t": quantities.t, "p": quantities.p}
-    return {"estimate": quantities.values} | tests | {"lower": lower, "upper": upper} | reasons.columns(parts, errors)
+    return (
+        {"estimate": quantities.values} | tests | {"lower": lower, "upper": upper} | tables.error_columns(parts, errors)
+    )
 
 
 def _table(keys: dict[str, Any], figures: dict[str, Any], notes: Iterable[str]) -> Table:
-    formats = dict.fromkeys(keys, number_label) | reasons.FORMATS
+    formats = dict.fromkeys(keys, number_label) | tables.FORMATS
     return Table(keys | figures, list(notes), formats=formats, keys=len(keys))
 
 
@@ -192,12 +194,12 @@ def _about_errors(parts: FitParts, quantities: Quantities, level: float) -> Iter
         yield f"{reason}, so they have no standard errors. Least squares gives those."
         return
     assert quantities.errors
-    yield from reasons.sentences(parts, quantities.errors.reasons)
+    yield from tables.sentences(parts, quantities.errors.reasons)
     if quantities.errors.reasons.all():
         return
     if parts.covariance.IS_ROBUST:
         yield f"Standard errors are {parts.covariance.label}."
-    yield from robust.caveats(parts)
+    yield from tables.caveats(parts)
     if level != USUAL_LEVEL:
         yield f"These are {100 * level:g}% intervals."
 

@@ -15,12 +15,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leastwise.checks.basis import Basis, inverse_root
-from leastwise.checks.contrasts import Ratios
-from leastwise.checks.evidence import Statistic
-from leastwise.core.aligned import address_of, aligned_zeros, as_input
+from leastwise.checks.auxiliary import Basis, inverse_root
+from leastwise.checks.evidence import Ratios, Statistic
 from leastwise.core.jit import Bools, Floats, kernel
-from leastwise.core.simd import Value, loop, vector_code
+from leastwise.core.simd import Value, address_of, aligned_zeros, as_input, loop, vector_code
 from leastwise.model.distributions import f_tail, two_sided
 
 _BANDWIDTHS = 8  # a whole number of vectors

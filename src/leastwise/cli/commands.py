@@ -14,9 +14,8 @@ from numba.core import event
 import leastwise as lw
 from leastwise.access import parts_of
 from leastwise.atomic import output_path
-from leastwise.cli.answers import check_options
 from leastwise.cli.options import Output
-from leastwise.cli.showing import present, print_json, values_at
+from leastwise.cli.output import check_options, present, print_json, values_at
 from leastwise.errors import LeastwiseError, one_of, printable, quoted
 from leastwise.model import notes
 from leastwise.model.distributions import check_level
@@ -24,7 +23,7 @@ from leastwise.model.fit import Fit
 from leastwise.model.options import asks_for_many
 from leastwise.model.predictor import Manner, Request
 from leastwise.passes.binding import ColumnNames
-from leastwise.render import markup
+from leastwise.render import formats
 from leastwise.sources.files import Files
 from leastwise.sources.options import Options
 
@@ -97,7 +96,7 @@ def _check_standard_output(files: Files) -> None:
 
 def _check_output(files: Files, output: Output) -> None:
     """What would stop the results from being written is said now, not after a long fit."""
-    one_of("--format", output.style, tuple(markup.ESCAPES))
+    one_of("--format", output.style, tuple(formats.ESCAPES))
     check_level(output.level)
     values_at(output)
     check_options(output)
@@ -179,11 +178,11 @@ def _predict(
 
 def _print_predictions(fit: Any, request: Request, files: Files) -> None:
     if isinstance(fit, Fit):
-        from leastwise.model import prediction_files
+        from leastwise.model import predictor
 
-        prediction_files.write(parts_of(fit), request, files, sys.stdout.buffer)
+        predictor.write(parts_of(fit), request, files, sys.stdout.buffer)
     else:
-        from leastwise.many import prediction_files as of_many
+        from leastwise.many import prediction as of_many
 
         of_many.write(parts_of(fit), request, files, sys.stdout.buffer)
 

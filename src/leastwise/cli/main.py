@@ -13,7 +13,7 @@ import typer
 from leastwise import __version__
 from leastwise.cli import options
 from leastwise.errors import LeastwiseError, LeastwiseWarning, printable, use_command_syntax
-from leastwise.guesses import hint_for_command
+from leastwise.keyword_hints import hint_for_command
 
 _WRONG_OPTION = 2  # the exit status
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from leastwise.access import parts_of
 from leastwise.cli.options import Output
-from leastwise.cli.showing import print_json
+from leastwise.cli.output import print_json
 from leastwise.errors import LeastwiseError, option
 from leastwise.many.fits import Fits
 from leastwise.many.printout import printout

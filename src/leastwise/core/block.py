@@ -13,9 +13,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from leastwise.core.coordinates import DATA_COLUMNS, ONES
 from leastwise.core.dd import DD
 from leastwise.core.jit import Bools, Floats, Ints
-from leastwise.core.numbering import DATA_COLUMNS, ONES
 
 _EVERY_ROW: Ints = np.empty(0, dtype=np.int64)
 

@@ -1,4 +1,9 @@
-"""The shifted and scaled units in which all sums are made."""
+"""How columns are numbered, and the shifted and scaled units in which all sums are made.
+
+Columns are numbered in one way everywhere: 0 for the ones, then those of X, then y. There are m in all.
+
+An array over [1 X y] has m entries, and one over [1 X] has m - 1. The ones have their place even without an intercept.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +14,13 @@ from typing import Any
 import numpy as np
 
 from leastwise.core.jit import Bools, Floats, Ints
-from leastwise.core.numbering import ONES, RESPONSE
+
+ONES = 0
+RESPONSE = -1
+X_COLUMNS = slice(1, -1)  # of [1 X y]
+DATA_COLUMNS = slice(1, None)  # [X y], of [1 X y]
+PREDICTORS = slice(0, -1)  # [1 X], of [1 X y]
+SLOPES = slice(1, None)  # X, of [1 X]
 
 ORIGIN = 0  # the two rows of a frame
 SCALE = 1

@@ -7,13 +7,11 @@ such sums is (..., 3, k), and one of double-doubles (..., 2, k), with k padded t
 from typing import NamedTuple
 
 from leastwise.core import dd
-from leastwise.core import tile_ops as ops
-from leastwise.core.aligned import address_of
+from leastwise.core import tile as ops
 from leastwise.core.block import ADDRESS, COLUMN_STEP, ROW_STEP, SIZE, WIDTH
-from leastwise.core.coordinates import ORIGIN, SCALE
+from leastwise.core.coordinates import ONES, ORIGIN, SCALE
 from leastwise.core.jit import Floats, Ints, helper, inlined, kernel
-from leastwise.core.numbering import ONES
-from leastwise.core.simd import Value, loop, vector_code
+from leastwise.core.simd import Value, address_of, loop, vector_code
 from leastwise.core.tile import FLOAT64
 
 WORDS = 3

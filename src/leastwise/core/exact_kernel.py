@@ -6,13 +6,12 @@ for all. All memory comes from the caller. A square is SIDE x SIDE sums, and a s
 
 import numpy as np
 
-from leastwise.core import tile_ops as ops
+from leastwise.core import tile as ops
 from leastwise.core.block import ADDRESS, COLUMN_STEP, ROW_STEP, SIZE, WIDTH
 from leastwise.core.coordinates import ORIGIN
 from leastwise.core.jit import Floats, Ints, helper, kernel
 from leastwise.core.simd import LANES
-from leastwise.core.tile import FLOAT64, SQUARE, Tile, clear, lay_out, pack, padded
-from leastwise.core.tile_ops import SIDE, VECTOR
+from leastwise.core.tile import FLOAT64, SIDE, SQUARE, VECTOR, Tile, clear, lay_out, pack, padded
 
 SAMPLE = 15  # rows whose median is the origin
 LOW = 0  # the two rows of `ranges`

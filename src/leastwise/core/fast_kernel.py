@@ -9,20 +9,21 @@ The inner loops take their arguments as in `tile_ops`, and the rest as in `exact
 from functools import partial
 from itertools import product
 
-from leastwise.core import tile_ops as ops
-from leastwise.core.aligned import address_of
+from leastwise.core import tile as ops
 from leastwise.core.block import ADDRESS, COLUMN_STEP, ROW_STEP, SIZE, WIDTH
-from leastwise.core.coordinates import ORIGIN, SCALE
+from leastwise.core.coordinates import ONES, ORIGIN, SCALE
 from leastwise.core.exact_kernel import CACHE, unpack
 from leastwise.core.grouping import START, STOP
 from leastwise.core.jit import Floats, Ints, helper, inlined, kernel
-from leastwise.core.numbering import ONES
-from leastwise.core.simd import LANES, Value, loop, swap, vector_code
+from leastwise.core.simd import LANES, Value, address_of, loop, swap, vector_code
 from leastwise.core.tile import (
     FLOAT64,
+    SIDE,
     SQUARE,
+    VECTOR,
     WEIGHTS,
     Tile,
+    _deposit,
     clear,
     copy_part,
     lay_out,
@@ -32,7 +33,6 @@ from leastwise.core.tile import (
     padded,
     square_count,
 )
-from leastwise.core.tile_ops import SIDE, VECTOR, _deposit
 
 HALF_SIDE = SIDE // 2
 

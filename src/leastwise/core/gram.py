@@ -11,10 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from leastwise.core import dd
-from leastwise.core.coordinates import ORIGIN, SCALE, Coordinates, coordinates_for
+from leastwise.core.coordinates import ONES, ORIGIN, SCALE, Coordinates, coordinates_for
 from leastwise.core.dd import DD
 from leastwise.core.jit import Bools, Floats, Ints, kernel
-from leastwise.core.numbering import ONES
 
 _FLOAT64_EPSILON = 2.0**-52
 _ROUNDING_OF_SPREAD = 1e-3  # the most of a column's standard deviation that is ever called rounding

@@ -1,4 +1,4 @@
-"""Rows by group, such as folds or clusters: sort them, add them up, and list them for the kernels."""
+"""Rows by group, such as folds, clusters or absorbed levels: number, sort and sum them."""
 
 from __future__ import annotations
 
@@ -7,12 +7,16 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
-from leastwise.core.aligned import as_input
 from leastwise.core.jit import Floats, Ints, kernel
+from leastwise.core.simd import as_input
 
 START = 0  # the two columns of `spans`
 STOP = 1
+
+Codes = NDArray[np.int32]
+NO_LEVEL = -1
 
 
 def sums_by_code(parts: Sequence[Floats], codes: Ints, count: int) -> Floats:
@@ -100,3 +104,18 @@ class Partition:
             first, stop = members.searchsorted([start, start + length])
             kept.append(members[first:stop])
         return Partition._end_to_end(np.concatenate(kept) - start, np.array([len(members) for members in kept]))
+
+
+def largest_first(sizes: Sequence[int]) -> list[int]:
+    """The positions of the factors with these numbers of levels, in the order that they are numbered in."""
+    return sorted(range(len(sizes)), key=lambda factor: -sizes[factor])
+
+
+def spans_of(sizes: Sequence[int]) -> list[slice]:
+    """The numbers of each factor's levels."""
+    spans = {}
+    start = 0
+    for factor in largest_first(sizes):
+        spans[factor] = slice(start, start + sizes[factor])
+        start += sizes[factor]
+    return [spans[factor] for factor in range(len(sizes))]

@@ -12,16 +12,14 @@ import numpy as np
 
 from leastwise.core import exact_kernel
 from leastwise.core.block import Block
-from leastwise.core.coordinates import ORDINARY, ORIGIN, SCALE, Coordinates, coordinates_for
+from leastwise.core.coordinates import ONES, ORDINARY, ORIGIN, SCALE, Coordinates, coordinates_for
 from leastwise.core.dd import DD
 from leastwise.core.exact_kernel import HIGH, LOW
 from leastwise.core.fast_kernel import sum_groups
 from leastwise.core.gram import EXACT_NOISE, FAST_NOISE, Gram
 from leastwise.core.grouping import Partition
 from leastwise.core.jit import Floats, Ints, kernel
-from leastwise.core.numbering import ONES
-from leastwise.core.tile import fits_cache, plan, square_count
-from leastwise.core.tile_ops import SIDE
+from leastwise.core.tile import SIDE, fits_cache, plan, square_count
 
 
 @dataclass(slots=True)
@@ -36,9 +34,9 @@ class _Walked:
 def gram_of(block: Block, *, exact: bool) -> Gram | None:
     """Read a block once, in O(n m^2). None if it holds NaN, infinity or a weight that is not positive."""
     if not block.is_dense:
-        from leastwise.core import entry_products
+        from leastwise.core import entries
 
-        return entry_products.gram_of(block, exact=exact)
+        return entries.gram_of(block, exact=exact)
     addresses = block.addresses()
     exact = exact or block.has_low_part
     frame = _first_frame(block, addresses, block.m)
@@ -98,9 +96,9 @@ def exact_products(block: Block, coordinates: Coordinates) -> DD:
 def cross_products(block: Block, coordinates: Coordinates, mix: DD) -> DD:
     """Exact weighted products of the k combinations z @ mix.T with [z, those combinations]: (k, m + k)."""
     if not block.is_dense:
-        from leastwise.core import entry_products
+        from leastwise.core import entries
 
-        return entry_products.cross_products(block, coordinates, mix)
+        return entries.cross_products(block, coordinates, mix)
     k, m = mix.hi.shape
     sums = _walk(block, block.addresses(), coordinates.frame(), np.array([mix.hi, mix.lo])).sums
     padding = slice(m, sums.shape[2] - k)
@@ -109,8 +107,7 @@ def cross_products(block: Block, coordinates: Coordinates, mix: DD) -> DD:
 
 def project(block: Block, coordinates: Coordinates, mix: DD) -> Floats:
     """z @ mix.T in double-double, unweighted: (n, k). A row's bits do not depend on its neighbours."""
-    from leastwise.core.mix import Mix
-    from leastwise.core.sweep import sweep
+    from leastwise.core.sweep import Mix, sweep
 
     return sweep(block, coordinates, Mix.of(mix)).values.T
 
@@ -118,9 +115,9 @@ def project(block: Block, coordinates: Coordinates, mix: DD) -> Floats:
 def origin_of(block: Block) -> Floats:
     """(m,): the origin that the block's Gram would have."""
     if not block.is_dense:
-        from leastwise.core import entry_products
+        from leastwise.core import entries
 
-        return entry_products.origin_of(block)
+        return entries.origin_of(block)
     origin: Floats = _first_frame(block, block.addresses(), block.m)[ORIGIN]
     return origin
 

@@ -1,19 +1,34 @@
-"""A small language for loops on whole vector registers.
+"""A small language for loops on vector registers, and the aligned arrays that they need.
+
+A small language for loops on whole vector registers.
 
 LLVM will not vectorise a floating-point sum without fastmath, which would destroy double-double
 arithmetic. So the inner loops name their vectors. A function under `@vector_code` runs once, at compile
 time, on `Value`s: its Python loops unroll, and its arithmetic is emitted exactly as written.
+
+Arrays as the kernels need them: where they lie, how they are padded, and their types.
+
+A vector that straddles two lines of the cache is slow to store and to load again.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from llvmlite import binding, ir
 from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic
+from numpy.typing import ArrayLike, NDArray
+
+from leastwise.core.jit import Floats, helper
+
+_LINE = 8  # values
+
+INDEX = 4  # bytes of one, which is unsigned
 
 
 def _has_avx512() -> bool:
@@ -158,3 +173,50 @@ def vector_code(emit: Callable[..., Value | None], returns_float: bool = False) 
 
     compiled: Callable[..., Any] = intrinsic(typer)
     return compiled
+
+
+@helper
+def address_of(array: Any) -> int:
+    return np.int64(array.ctypes.data)  # type: ignore[return-value]
+
+
+def as_input(values: ArrayLike | None, dtype: type = np.float64) -> NDArray[Any]:
+    """Contiguous and read-only: one type, so that a kernel is compiled once. None becomes an empty array."""
+    view: NDArray[Any] = np.ascontiguousarray(() if values is None else values, dtype=dtype).view()
+    view.flags.writeable = False
+    return view
+
+
+def whole_vectors(count: int) -> int:
+    return math.ceil(count / LANES) * LANES
+
+
+def aligned_zeros(*shape: int) -> Floats:
+    return _aligned(np.zeros(math.prod(shape) + _LINE), shape)
+
+
+def aligned_empty(*shape: int) -> Floats:
+    return _aligned(np.empty(math.prod(shape) + _LINE), shape)
+
+
+def _aligned(room: Floats, shape: tuple[int, ...]) -> Floats:
+    skipped = -(room.ctypes.data // room.itemsize) % _LINE
+    return room[skipped : skipped + math.prod(shape)].reshape(shape)
+
+
+def for_each(count: Value, carried: Sequence[Value], body: Callable[[Value, list[Value]], Any]) -> list[Value]:
+    """Emit `for k in range(count): carried = body(k, carried)`. Unlike `simd.loop`, it may run no times."""
+    builder = count.builder
+    slots = [cgutils.alloca_once_value(builder, value.code) for value in carried]
+    with cgutils.for_range(builder, count.code) as loop:
+        updated = body(Value(builder, loop.index), [Value(builder, builder.load(slot)) for slot in slots])
+        for slot, value in zip(slots, updated or (), strict=True):
+            builder.store(value.code, slot)
+    return [Value(builder, builder.load(slot)) for slot in slots]
+
+
+def index_at(indices: Value, k: Value) -> Value:
+    """Entry k of the list at this address."""
+    builder = k.builder
+    index = builder.load(builder.inttoptr((indices + k * INDEX).code, ir.IntType(8 * INDEX).as_pointer()))
+    return Value(builder, builder.zext(index, k.code.type))

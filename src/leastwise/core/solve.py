@@ -16,12 +16,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from leastwise.core.coordinates import Coordinates
+from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE, SLOPES, X_COLUMNS, Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.gram import EXACT_NOISE, Gram, Moments
 from leastwise.core.jit import Bools, Floats, Ints, kernel
 from leastwise.core.ldl import LDL, Elimination, Problem, eliminate, read_out
-from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE, SLOPES, X_COLUMNS
 from leastwise.threads import one_blas_thread
 
 TOLERANCE = 1e-10

@@ -1,4 +1,6 @@
-"""What a pass over the rows asks of a block: a few exact values for each row, its whitened length, and its score.
+"""What a pass asks of each row of a block: combinations of its columns, its leverage and its score.
+
+What a pass over the rows asks of a block: a few exact values for each row, its whitened length, and its score.
 
 A row's bits depend on nothing but the row: not on its neighbours, nor on the block that it came in.
 """
@@ -10,16 +12,102 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leastwise.core.aligned import aligned_empty, aligned_zeros, as_input, whole_vectors
+from leastwise.caching import cached_property
+from leastwise.core import dd
 from leastwise.core.block import Block
 from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
-from leastwise.core.jit import Floats, Ints
-from leastwise.core.mix import Mix
-from leastwise.core.simd import LANES
-from leastwise.core.sweep_kernel import RUN, ScoreArrays, Tiling, sweep_tiles
-from leastwise.core.tile import FLOAT64, plan
-from leastwise.core.tile_ops import SIDE
+from leastwise.core.jit import Bools, Floats, Ints
+from leastwise.core.simd import LANES, aligned_empty, aligned_zeros, as_input, whole_vectors
+from leastwise.core.sweep_kernel import RUN, Factors, ScoreArrays, Tiling, sweep_tiles
+from leastwise.core.tile import FLOAT64, SIDE, plan
+from leastwise.threads import one_blas_thread
+
+_BITS = 53  # of a float64
+_SMALL = 64  # columns up to which a product in double-double costs nothing
+
+
+@dataclass(frozen=True, eq=False)
+class Mix:
+    """`matrix` is (k, columns), over the first columns of z. The rows marked `is_exact` need double-double."""
+
+    matrix: DD
+    is_exact: Bools
+
+    @staticmethod
+    def of(matrix: DD, *, exact: bool = True) -> Mix:
+        return Mix(matrix, np.full(len(matrix.hi), exact))
+
+    @property
+    def count(self) -> int:
+        return len(self.is_exact)
+
+    @property
+    def width(self) -> int:
+        return int(self.matrix.hi.shape[1])
+
+    @cached_property
+    def factors(self) -> Factors:
+        """For dense rows."""
+        exact_rows = np.flatnonzero(self.is_exact)
+        pairs = np.ascontiguousarray(np.stack([self.matrix.hi[exact_rows], self.matrix.lo[exact_rows]], axis=2))
+        sides = 0 if self.is_exact.all() else math.ceil(self.count / SIDE)
+        padded = np.zeros((sides * SIDE, self.width))
+        if sides:
+            padded[: self.count] = self.matrix.hi
+        panels = padded.reshape(sides, SIDE, self.width).transpose(0, 2, 1).copy()
+        reach = self.width - panels[:, ::-1].any(axis=2).argmax(axis=1)  # a whitener is triangular
+        return Factors(panels=panels, reach=reach, exact_rows=exact_rows, pairs=pairs)
+
+    @cached_property
+    def by_column(self) -> Floats:
+        """For rows with stored entries. It has room for y, in case their block ends in it."""
+        from leastwise.core.entries import by_column
+
+        return by_column(self.matrix, self.width + 1)
+
+    @cached_property
+    def form(self) -> Floats:
+        """V = matrix' matrix, so that q'q = z'V z: (2, columns + 1, columns + 1), hi and lo, likewise."""
+        columns = self.matrix.T
+        product = _close_product(columns, columns)
+        form = np.zeros((2, self.width + 1, self.width + 1))
+        form[0, : self.width, : self.width] = product.hi
+        form[1, : self.width, : self.width] = product.lo
+        return form
+
+    def products(self, of_columns: DD) -> Floats:
+        """sum(q q') from the lower triangle of sum(z z'), as accurate as if each q had been formed. O(m^3)."""
+        squares = of_columns.symmetrised()
+        if self.is_exact.any() or self.width <= _SMALL:
+            return (self.matrix @ (squares @ self.matrix.T)).hi
+        sizes = np.ldexp(1.0, np.frexp(np.sqrt(squares.hi.diagonal()))[1])
+        balanced = DD(squares.hi / sizes / sizes[:, None], squares.lo / sizes / sizes[:, None])
+        stretched = DD(self.matrix.hi * sizes, self.matrix.lo * sizes)
+        with one_blas_thread():
+            return _close_product(stretched, balanced).hi @ stretched.hi.T
+
+
+def _close_product(one: DD, two: DD) -> DD:
+    """one @ two.T to about 21 digits of the rows' lengths, at the speed of BLAS.
+
+    The leading bits of each row are so few that their products add up without rounding.
+    """
+    bits = (_BITS - one.hi.shape[1].bit_length()) // 2
+    first = _leading(one.hi, bits)
+    second = first if two is one else _leading(two.hi, bits)
+    with one_blas_thread():
+        rest = first @ ((two.hi - second) + two.lo).T
+        rest += ((one.hi - first) + one.lo) @ two.hi.T
+        return DD(*dd.two_sum(first @ second.T, rest))
+
+
+def _leading(rows: Floats, bits: int) -> Floats:
+    unit = np.ldexp(1.0, np.frexp(np.abs(rows).max(axis=1, keepdims=True, initial=0.0))[1] - bits)
+    leading: Floats = np.rint(rows / unit)
+    leading *= unit
+    return leading
+
 
 _TILE_ROWS = 128  # at most, so that a narrow tile stays in the first-level cache
 GAP = 8  # values after each row of q, which keep its rows from sharing lines of the cache
@@ -93,9 +181,9 @@ def sweep(
     """Read the rows once, unweighted, for the values z @ mix.T and for q = z @ whitener.T."""
     if block.is_dense:
         return _sweep_dense(block, coordinates, mix or _NO_MIX, whitener, _NO_SCORING, keep_q=keep_q)
-    from leastwise.core import entry_sweep
+    from leastwise.core import entries
 
-    return entry_sweep.sweep(block, coordinates, mix, whitener)
+    return entries.sweep(block, coordinates, mix, whitener)
 
 
 def score(

@@ -18,16 +18,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.core import tile_ops
-from leastwise.core.aligned import address_of
+from leastwise.core import tile as ops
 from leastwise.core.block import ADDRESS, COLUMN_STEP, ROW_STEP, SIZE, WIDTH
 from leastwise.core.coordinates import ORIGIN, SCALE
 from leastwise.core.dd import add, two_sum
 from leastwise.core.exact_kernel import HIGH, LOW
 from leastwise.core.jit import Floats, Ints, helper, kernel
-from leastwise.core.simd import LANES, Value, loop, vector_code
-from leastwise.core.tile import FLOAT64, SQUARE, Tile, clear, copy_part, lay_out, number_rows, padded
-from leastwise.core.tile_ops import SIDE, VECTOR
+from leastwise.core.simd import LANES, Value, address_of, loop, vector_code
+from leastwise.core.tile import FLOAT64, SIDE, SQUARE, VECTOR, Tile, clear, copy_part, lay_out, number_rows, padded
 
 _VECTORS = LANES // 2  # as many as leave room in the registers for SIDE sums of each
 RUN = _VECTORS * LANES
@@ -193,7 +191,7 @@ def first_tile(tiling: Tiling) -> Tile:
     m = tiling.frame.shape[1]
     tile = lay_out(tiling.work, len(tiling.numbers), m, tiling.lo)
     clear(tile, m)
-    tile_ops.fill(tile.start, tile.rows, 1.0)
+    ops.fill(tile.start, tile.rows, 1.0)
     return tile
 
 
@@ -224,7 +222,7 @@ def pack(tile: Tile, tiling: Tiling, first: int, count: int) -> None:
             scale = frame[SCALE, c]
             origin = frame[ORIGIN, c] * scale
             if low[ADDRESS]:
-                tile_ops.shift_exactly(column, tile.start, tile.lo, rows, ends, scale, origin)
+                ops.shift_exactly(column, tile.start, tile.lo, rows, ends, scale, origin)
             elif tile.lo:
                 shift_exactly(column, source, tile.lo, rows, ends, upcoming + j * share, scale, origin)
             else:
@@ -284,7 +282,7 @@ def _add_to_groups(scoring: ScoreArrays, q: Floats, start: int, count: int) -> N
     for first in range(0, count, LANES):
         for k in range(0, by_group.shape[1], LANES):
             square = address_of(q) + k * q.strides[0] + FLOAT64 * first
-            tile_ops.transpose64(turned, VECTOR, square, q.strides[0], address_of(scoring.lanes))
+            ops.transpose64(turned, VECTOR, square, q.strides[0], address_of(scoring.lanes))
             sums = address_of(by_group) + FLOAT64 * k
             for grouping in range(len(codes)):
                 for r in range(min(LANES, count - first)):
@@ -309,7 +307,7 @@ def _add_products(scoring: ScoreArrays, q: Floats, count: int) -> None:
             scale(a + k * step, multiples, rows)
         for j in range(i + 1):
             square = address_of(scoring.products) + (i * sides + j) * SQUARE
-            tile_ops.multiply(square, a, address_of(q) + j * SIDE * step, step, rows, a)
+            ops.multiply(square, a, address_of(q) + j * SIDE * step, step, rows, a)
 
 
 @helper
@@ -319,8 +317,8 @@ def _read_ranges(tile: Tile, ranges: Floats) -> None:
         ranges[LOW, c] = np.inf
         ranges[HIGH, c] = -np.inf
         for lane in range(LANES):
-            ranges[LOW, c] = min(ranges[LOW, c], tile_ops.read64(at + FLOAT64 * lane))
-            ranges[HIGH, c] = max(ranges[HIGH, c], tile_ops.read64(at + VECTOR + FLOAT64 * lane))
+            ranges[LOW, c] = min(ranges[LOW, c], ops.read64(at + FLOAT64 * lane))
+            ranges[HIGH, c] = max(ranges[HIGH, c], ops.read64(at + VECTOR + FLOAT64 * lane))
 
 
 @kernel

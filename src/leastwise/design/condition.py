@@ -10,14 +10,13 @@ import numpy as np
 
 from leastwise.caching import cached_property
 from leastwise.core.jit import Floats
-from leastwise.design.scaling import unlearnt_scales
+from leastwise.design.terms.numeric import unlearnt_scales
 from leastwise.design.terms.registry import check_expression
 from leastwise.errors import LeastwiseError, option, quoted
-from leastwise.formula import dates
+from leastwise.formula import functions
 from leastwise.formula.evaluate import Scope
 from leastwise.formula.functions import TextComparison, comparisons_at
-from leastwise.formula.parser import parse_expression
-from leastwise.formula.syntax import Call, Chain, Literal, Name, Node, names_in, show, walk
+from leastwise.formula.syntax import Call, Chain, Literal, Name, Node, names_in, parse_expression, show, walk
 from leastwise.sources.columns import EXACT_INTEGERS, Kind, Needs
 from leastwise.sources.levels import as_stored
 
@@ -70,8 +69,8 @@ class Condition:
         """(n,): 1 where it holds, 0 where it does not, and NaN where a missing cell leaves that unknown."""
         columns = {name: as_stored(column) if self.is_verbatim else column for name, column in scope.columns.items()}
         for name in self._compared_with_numbers:
-            if dates.dates_in(columns[name]):
-                raise self._fault(f"compares the dates in {quoted(name)} with a number. {dates.HOW_TO_WRITE}")
+            if functions.dates_in(columns[name]):
+                raise self._fault(f"compares the dates in {quoted(name)} with a number. {functions.HOW_TO_WRITE}")
         truths: Floats = Scope(scope.batch, columns, self.is_verbatim, is_condition=True).numbers(self.expression).hi
         is_other = (truths != 0) & (truths != 1) & ~np.isnan(truths)
         if is_other.any():
@@ -88,7 +87,7 @@ class Condition:
         uses = names_in(self.expression)
         for part in walk(self.expression):
             comparisons = [TextComparison.of(each) for each in comparisons_at(part)]
-            if comparisons and all(each and dates.days_of(each.text) is None for each in comparisons):
+            if comparisons and all(each and functions.days_of(each.text) is None for each in comparisons):
                 uses.remove(names_in(part)[0])
         return set(self.inputs).difference(uses)
 

@@ -1,4 +1,6 @@
-"""The columns that the data made of a spec: which they are, what they are called, and their values on a batch.
+"""The columns that the data made of a spec: their names, their values and how their terms relate.
+
+The columns that the data made of a spec: which they are, what they are called, and their values on a batch.
 
 Rows are summed with a column for every level of a factor, since a later batch may bring a level that sorts first.
 R's treatment coding is a subset of those columns, taken once all the levels are known.
@@ -6,32 +8,39 @@ R's treatment coding is a subset of those columns, taken once all the levels are
 
 from __future__ import annotations
 
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import product
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field, replace
+from itertools import groupby, product
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from leastwise.caching import cached_property
-from leastwise.core.block import CodedColumns, Part
-from leastwise.core.jit import Floats, Ints
-from leastwise.design.roles import Roles
-from leastwise.design.spec import Spec
-from leastwise.design.terms.base import Measurement, Term, Variable, term_of
+from leastwise.core.block import CodedColumns, DenseColumns, Part
+from leastwise.core.coordinates import PREDICTORS, SLOPES, Coordinates
+from leastwise.core.gram import Moments
+from leastwise.core.jit import Bools, Floats, Ints
+from leastwise.design.spec import Roles, Spec
+from leastwise.design.terms.base import Measurement, Term, Variable, numbered, term_of
 from leastwise.design.terms.factor import FactorTerm
+from leastwise.design.terms.numeric import NumericTerm
 from leastwise.errors import LeastwiseError, quoted
-from leastwise.formula.syntax import Name, names_in
-from leastwise.sources.columns import EPSILON, Column, Kind
+from leastwise.formula.evaluate import Scope
+from leastwise.formula.syntax import Literal, Name, names_in
+from leastwise.sources.columns import EPSILON, Column, Kind, Numbers
 from leastwise.sources.sparse import SparseVector, side_by_side
 
 if TYPE_CHECKING:
-    from leastwise.design.absorbed.effects import Effects
+    from leastwise.design.fixed_effects import Effects
 
 INTERCEPT = "(Intercept)"
 FEW_LEVELS = 8  # up to this many, the dense kernels make shorter work of dummies than of codes
 ABSENT = -1  # the number of a column that another layout lacks
+
+_MOST_DUMMIES = 30
+_TWO_VALUED = 1e-10  # how nearly a variance must equal the largest that its mean and range allow
 
 
 @dataclass(frozen=True, eq=False)
@@ -226,3 +235,175 @@ def _reads(variable: Variable) -> list[str]:
     """Each input, once for every column of numbers that it feeds."""
     times = variable.width if isinstance(variable, Measurement) else 1
     return [name for name in names_in(variable.expression) for _ in range(times)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DroppedTerms(Variable):
+    """It takes the place of adjacent terms whose slopes are all zero. It reads nothing, and every row has `values`."""
+
+    values: tuple[float, ...]
+
+    def evaluate(self, scope: Scope) -> Numbers:
+        return Numbers(np.broadcast_to(0.0, scope.batch.length))
+
+    def observed(self, values: Column, rows: Ints | None) -> Self:
+        return self
+
+    def state(self) -> Any:
+        raise NotImplementedError  # such a layout is never saved
+
+    @classmethod
+    def restored(cls, name: str, expression: Any, state: Any) -> Self:
+        raise NotImplementedError
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return numbered(self.width)
+
+    @property
+    def width(self) -> int:
+        return len(self.values)
+
+    def columns(self, values: Sequence[Column]) -> Part:
+        (numbers,) = values
+        assert isinstance(numbers, Numbers)
+        length = len(numbers.hi)
+        if self.width > FEW_LEVELS and not any(self.values):
+            return CodedColumns(np.full(length, -1), self.width)
+        return DenseColumns(np.broadcast_to(self.values, (length, self.width)))
+
+
+def without_dropped(layout: Layout, is_dropped: Bools, coordinates: Coordinates, moments: Moments) -> Layout:
+    """With the same columns, but reading only the inputs of the terms that have a slope. `is_dropped` is over [1 X].
+
+    An array X is read whole, and its spec has `stand_ins` for the gaps in its dropped columns.
+    """
+    spec = layout.spec
+    if not is_dropped[SLOPES].any() or (spec.form == "array" and spec.factors):
+        return layout
+    stand_ins: Floats = coordinates.origin.clip(moments.low, moments.high)[PREDICTORS]
+    if spec.form == "array":
+        return replace(layout, spec=replace(spec, stand_ins=np.where(is_dropped, stand_ins, np.nan)[SLOPES]))
+
+    def kind(t: int) -> tuple[bool, bool]:
+        """Whether a term is dropped, and whether its stand-ins are zeros, which need not be stored."""
+        columns = layout.term_columns[t]
+        return bool(is_dropped[columns].all()), not stand_ins[columns].any()
+
+    kinds = list(map(kind, range(len(layout.terms))))
+    read = {k for crossing, (is_out, _) in zip(spec.crossings, kinds, strict=True) if not is_out for k in crossing}
+    positions = {old: new for new, old in enumerate(sorted(read.union(spec.offsets)))}
+    variables = [spec.variables[k] for k in positions]
+    terms: list[Term] = []
+    crossings: list[tuple[int, ...]] = []
+    for (is_out, _), run in groupby(range(len(kinds)), kinds.__getitem__):
+        if is_out:
+            values = stand_ins[np.concatenate([layout.term_columns[t] for t in run])]
+            crossings.append((len(variables),))
+            variables.append(DroppedTerms("", Literal(0.0), values=tuple(values.tolist())))
+            terms.append(variables[-1])
+        else:
+            for t in run:
+                crossings.append(tuple(positions[k] for k in spec.crossings[t]))
+                terms.append(layout.terms[t])
+    reduced = replace(spec, variables=tuple(variables), crossings=tuple(crossings), fitted_inputs=spec.predictor_inputs)
+    return replace(layout, spec=reduced, terms=tuple(terms), saved_names=tuple(layout.names[SLOPES]))
+
+
+@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
+class PlacedTerm:
+    """A `term` in a model. `columns` are its numbers in [1 X], and `reads` names the data's columns behind it.
+
+    `cells` is the number of combinations of levels that its factors have, and 0 if it has no factor.
+    `baselines` has each factor's level without a column here, or None if every level has one.
+    """
+
+    term: Term
+    columns: Ints
+    reads: frozenset[str]
+    cells: int = 0
+    baselines: dict[str, str | None] = field(default_factory=dict)
+
+    @staticmethod
+    def of(term: Term, columns: Ints) -> PlacedTerm:
+        factors = [variable for variable in term.variables if isinstance(variable, FactorTerm)]
+        return PlacedTerm(
+            term=term,
+            columns=columns,
+            reads=frozenset(name for variable in term.variables for name in names_in(variable.expression)),
+            cells=math.prod(len(factor.levels) for factor in factors) if factors else 0,
+            baselines={factor.name: factor.baseline for factor in factors},
+        )
+
+    @property
+    def name(self) -> str:
+        return self.term.name
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return self.term.variables
+
+    def holds(self, *variables: Variable) -> bool:
+        """By name, since a factor may be coded differently in each term."""
+        own = {variable.name for variable in self.variables}
+        return all(variable.name in own for variable in variables)
+
+    @property
+    def is_factor(self) -> bool:
+        """Whether it is one factor, and nothing else."""
+        return len(self.variables) == 1 and self.cells > 0
+
+    @property
+    def is_large(self) -> bool:
+        """Whether it has too many dummies to list."""
+        return self.cells > 0 and len(self.columns) > _MOST_DUMMIES
+
+
+class Structure:
+    """The terms of a fitted design. Each column of an array is a term."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.terms = _placed_terms(layout)
+        self._readers: dict[str, list[PlacedTerm]] = defaultdict(list)
+        for term in self.terms:
+            for name in term.reads:
+                self._readers[name].append(term)
+
+    def relatives(self, term: PlacedTerm) -> list[PlacedTerm]:
+        """The other terms that read a column that this one reads: its powers, its products and their parts."""
+        sharing = (other for name in sorted(term.reads) for other in self._readers[name])
+        return [other for other in dict.fromkeys(sharing) if other is not term]
+
+    def parts(self, term: PlacedTerm) -> list[PlacedTerm]:
+        """The simpler terms that an interaction, a power or a product is built on."""
+        if len(term.variables) > 1:
+            simpler = [other for other in self.relatives(term) if len(other.variables) < len(term.variables)]
+            return [other for other in simpler if term.holds(*other.variables)]
+        if isinstance(term.variables[0].expression, Name):
+            return []
+        return [
+            other
+            for other in self.relatives(term)
+            if len(other.variables) == 1 and isinstance(other.variables[0].expression, Name)
+        ]
+
+
+def _placed_terms(layout: Layout) -> list[PlacedTerm]:
+    if layout.spec.form != "array":
+        return list(map(PlacedTerm.of, layout.terms, layout.term_columns))
+    return [
+        PlacedTerm(term=NumericTerm(name, Name(name)), columns=columns, reads=frozenset([name]))
+        for name, columns in layout.columns_by_reported_term().items()
+    ]
+
+
+def two_valued(moments: Moments) -> Bools:
+    """Which columns of [1 X y] take just two values. Only those reach variance = (high - mean) (mean - low)."""
+    with np.errstate(all="ignore"):
+        ratio = (moments.high - moments.mean) / moments.sd * ((moments.mean - moments.low) / moments.sd)
+    return np.asarray(np.abs(ratio - 1) < _TWO_VALUED)
+
+
+def zero_or_one(moments: Moments) -> Bools:
+    """Which columns of [1 X y] hold 0, 1 and nothing else."""
+    return np.asarray(two_valued(moments) & (moments.low == 0) & (moments.high == 1))

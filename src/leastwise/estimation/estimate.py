@@ -15,19 +15,17 @@ import numpy as np
 
 from leastwise.caching import cached_property
 from leastwise.core.block import Block, DenseColumns, SparseColumns
-from leastwise.core.coordinates import Coordinates
+from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE, SLOPES, X_COLUMNS, Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.exact_kernel import HIGH, LOW
 from leastwise.core.gram import FLOAT64_CANCELLATION, Moments
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.ldl import LDL
-from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE, SLOPES, X_COLUMNS
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.sources.columns import EPSILON
 
 if TYPE_CHECKING:
-    from leastwise.core.mix import Mix
-    from leastwise.core.sweep import Swept
+    from leastwise.core.sweep import Mix, Swept
 
 OverBlocks = Callable[[Callable[[Block], Any]], Any]
 
@@ -345,6 +343,6 @@ class Estimate:
 
 
 def _mix_of(matrix: DD, *, exact: bool = True) -> Mix:
-    from leastwise.core.mix import Mix
+    from leastwise.core.sweep import Mix
 
     return Mix.of(matrix, exact=exact)

@@ -8,11 +8,10 @@ from functools import partial
 import numpy as np
 
 from leastwise.core import solve
-from leastwise.core.coordinates import Coordinates
+from leastwise.core.coordinates import PREDICTORS, RESPONSE, SLOPES, Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.gram import Moments
 from leastwise.core.ldl import LDL
-from leastwise.core.numbering import PREDICTORS, RESPONSE, SLOPES
 from leastwise.core.products import cross_products
 from leastwise.estimation import rounded_decimals
 from leastwise.estimation.estimate import Estimate, OverBlocks, over_blocks

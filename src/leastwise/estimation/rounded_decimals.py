@@ -18,11 +18,10 @@ import numpy as np
 
 from leastwise.adding import added
 from leastwise.core.block import Block
-from leastwise.core.coordinates import Coordinates
+from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE, Coordinates
 from leastwise.core.gram import Gram, Moments
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.ldl import LDL
-from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE
 from leastwise.design.layout import Layout
 from leastwise.design.terms.base import Measurement
 from leastwise.design.terms.numeric import MatrixTerm

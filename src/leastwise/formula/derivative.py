@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from leastwise.formula import dates
+from leastwise.formula import functions
 from leastwise.formula.syntax import Binned, Call, Chain, Literal, Name, Node, Scaled, is_comparison, names_in, walk
 
 _ZERO = Literal(0.0)
@@ -67,7 +67,9 @@ def is_straight(node: Node, name: str) -> bool:
 
 
 def _is_a_step(node: Node) -> bool:
-    return is_comparison(node) or isinstance(node, Binned) or (isinstance(node, Call) and node.function in dates.PARTS)
+    return (
+        is_comparison(node) or isinstance(node, Binned) or (isinstance(node, Call) and node.function in functions.PARTS)
+    )
 
 
 def _of_call(call: Call, name: str) -> Node | None:

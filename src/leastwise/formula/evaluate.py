@@ -16,9 +16,8 @@ import numpy as np
 from leastwise.core.dd import DD
 from leastwise.core.jit import Bools, Floats
 from leastwise.errors import LeastwiseError, printable, quoted
-from leastwise.formula import dates
-from leastwise.formula.dates import dates_in, magnitudes_in
-from leastwise.formula.functions import ELEMENTWISE, TextComparison, equalities
+from leastwise.formula import functions
+from leastwise.formula.functions import ELEMENTWISE, TextComparison, dates_in, equalities, magnitudes_in
 from leastwise.formula.syntax import (
     COMPARISONS,
     Binned,
@@ -138,8 +137,8 @@ def compared_with_text(column: Column, comparison: TextComparison, *, verbatim: 
     A date without an offset is read on the column's own clock.
     """
     text = comparison.text
-    if days := dates.dates_in(column):
-        if dates.days_of(text) is not None and not dates.has_offset(text):
+    if days := functions.dates_in(column):
+        if functions.days_of(text) is not None and not functions.has_offset(text):
             days = times.on_the_clock(days)
         return _compared_with_date(Values(days.exact(), days.missing()), comparison)
     if isinstance(column, Numbers) and column.is_duration and (duration := times.durations((text,))):
@@ -154,11 +153,11 @@ def compared_with_text(column: Column, comparison: TextComparison, *, verbatim: 
 
 
 def _compared_with_date(days: Values, comparison: TextComparison) -> Values:
-    date = dates.days_of(comparison.text)
+    date = functions.days_of(comparison.text)
     if date is None:
         raise LeastwiseError(
             f"Column {quoted(comparison.column)} is compared with {quoted(comparison.text)}, which is not a date. "
-            f"{dates.HOW_TO_WRITE}"
+            f"{functions.HOW_TO_WRITE}"
         )
     return compared(days, comparison.sign, Values.known(date), _SAME_MOMENT)
 
@@ -168,7 +167,7 @@ def _as_dates(column: Column, comparison: TextComparison) -> Values:
     labels = as_labels(column)
     by_code = DD.of(np.full(len(labels.levels) + 1, np.nan))
     for code in np.unique(labels.codes[~labels.missing()]).tolist():
-        days = dates.days_of(labels.levels[code])
+        days = functions.days_of(labels.levels[code])
         if days is None:
             raise LeastwiseError(
                 f"{quoted(comparison.sign)} compares text only if it is a date, and column {quoted(comparison.column)} "
@@ -306,7 +305,7 @@ class Scope:
                 return Values(column.exact(), np.isnan(column.hi))
             case Literal(value):
                 return Values.known(DD.of([float(value)]))
-        scope = self._on_the_clocks(node) if dates.goes_by_the_calendar(node) else self
+        scope = self._on_the_clocks(node) if functions.goes_by_the_calendar(node) else self
         if isinstance(node, Call):
             return scope._call(node)
         assert isinstance(node, Chain)
@@ -355,14 +354,14 @@ class Scope:
     def _call(self, call: Call) -> Values:
         match call:
             case Call("as.Date"):
-                return Values.known(dates.written(call))
+                return Values.known(functions.written(call))
             case Call("is.na", (Name(name),)):
                 return Values.known(DD.of(self.columns[name].missing()))
             case Call("ifelse", arguments):
                 return chosen(*map(self._compute, arguments))
             case Call("pmin" | "pmax", arguments):
                 return reduce(partial(extreme, call.function), map(self._compute, arguments))
-        if call.function in dates.PARTS:
+        if call.function in functions.PARTS:
             self._require_dates(call)
         x = self._compute(call.arguments[0])
         if call.function == "is.na":
@@ -407,8 +406,8 @@ def _called(call: Call, argument: Values) -> DD:
         return (x - call.mean) / call.sd
     if call.function in ELEMENTWISE:
         return DD.of(ELEMENTWISE[call.function](x.hi))
-    if call.function in dates.PARTS:
-        return DD.of(dates.part_of(x, call.function))
+    if call.function in functions.PARTS:
+        return DD.of(functions.part_of(x, call.function))
     if call.function == "abs":
         return DD(np.abs(x.hi), x.lo * np.sign(x.hi))
     if call.function == "!":

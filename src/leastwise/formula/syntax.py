@@ -1,16 +1,51 @@
-"""The tree of a formula, and its text as R would print it."""
+"""The syntax tree of a formula, its text as R would print it, and the parser."""
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+
+from leastwise.errors import LeastwiseError, printable, quoted
 
 PLAIN_NAME = r"(?:[^\W\d]|\.(?!\d))[\w.]*"  # one that needs no backticks
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 LOGICAL = (*COMPARISONS, "%in%", "&", "|")  # the operators that give TRUE or FALSE
 BOOLEANS = {"TRUE": True, "True": True, "FALSE": False, "False": False}
 _UNSPACED = ("^", "/", ":")
+
+MAX_LENGTH = 500_000
+MAX_DEPTH = 40
+NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+
+_KINDS_OF_TOKEN = {
+    "number": NUMBER,
+    "name": PLAIN_NAME,
+    "backticks": r"`(?:[^`\\]|\\.)+`",
+    "text": r""""[^"]*"|'[^']*'""",
+    "sign": r"\*\*|[<>=!]=|%in%|&&|\|\||[-+*/:^(),=~<>&|!]",
+    "end": r"\Z",
+    "other": r".",
+}
+_TOKEN = re.compile(r"\s*(?:" + "|".join(f"(?P<{k}>{text})" for k, text in _KINDS_OF_TOKEN.items()) + ")", re.DOTALL)
+_PRECEDENCE = (("|",), ("&",), COMPARISONS, ("+", "-"), ("*", "/"), ("%in%",), (":",))  # loosest first
+_WITH_LOGIC = 0  # the level inside brackets, and of a condition
+_WITHOUT_LOGIC = _PRECEDENCE.index(COMPARISONS)
+CONSTANTS = {"pi": math.pi, "Inf": math.inf}
+_REMEDIES = {  # by the token at fault
+    "&": "Among terms, put logic inside I(), as in I(a > 0 & b > 0).",
+    "|": "Among terms, put logic inside I(), as in I(a > 0 | b > 0).",
+    "&&": "Write & for 'and'.",
+    "and": "Write & for 'and'.",
+    "||": "Write | for 'or'.",
+    "or": "Write | for 'or'.",
+    "=": "To test for equality, write ==.",
+    "in": 'Write %in%, as in g %in% c("a", "b").',
+    "%": "The only operator with % is %in%.",
+}
+_SHOWN_BEFORE = 50  # characters around a fault, in its message
+_SHOWN_AFTER = 25
 
 
 @dataclass(frozen=True, slots=True)
@@ -159,3 +194,176 @@ def passes_gaps_on(node: Node) -> bool:
 
 def names_in(node: Node) -> list[str]:
     return [part.text for part in walk(node) if isinstance(part, Name)]
+
+
+@dataclass(frozen=True, slots=True)
+class Formula:
+    """response ~ terms | absorbed."""
+
+    response: Node
+    terms: Node
+    absorbed: Node | None
+
+
+def constants_beside(columns: Collection[str]) -> frozenset[str]:
+    """The words that are numbers in data with these columns: pi and Inf, unless a column has that name."""
+    return frozenset(word for word in CONSTANTS if word not in columns)
+
+
+def parse(formula: str, constants: frozenset[str] = frozenset()) -> Formula:
+    """The words in `constants` are numbers, and not columns."""
+    if len(formula) > MAX_LENGTH:
+        raise LeastwiseError(f"The formula is over {MAX_LENGTH:,} characters long. Use '.' for all the other columns.")
+    parser = _Parser(formula, "formula", constants)
+    response = parser.chain()
+    parser.expect("~", "" if "~" in formula else "Write it as: y ~ x1 + x2")
+    terms = parser.chain()
+    absorbed = None
+    if parser.token.text == "|":
+        parser.take()
+        absorbed = parser.chain()
+        if parser.token.text == "[":
+            parser.expect("", "For a slope in each level, put factor(firm):x before the '|'.")
+    parser.expect("", "It may have one '|'. Join absorbed factors with +." if parser.token.text == "|" else "")
+    return Formula(response, terms, absorbed)
+
+
+def parse_expression(text: str, noun: str = "expression", constants: frozenset[str] = frozenset()) -> Node:
+    """One expression, in which & and | need no brackets around them. Messages call it a `noun`."""
+    if len(text) > MAX_LENGTH:
+        raise LeastwiseError(f"The {noun} is over {MAX_LENGTH:,} characters long. Shorten it.")
+    parser = _Parser(text, noun, constants)
+    node = parser.chain(_WITH_LOGIC)
+    parser.expect("")
+    return node
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Token:
+    kind: str
+    text: str
+    start: int
+    end: int
+
+
+def _token_at(formula: str, position: int) -> _Token:
+    match = _TOKEN.match(formula, position)
+    assert match
+    kind = match.lastgroup
+    assert kind
+    text = "^" if match[kind] == "**" else match[kind]
+    return _Token(kind=kind, text=text, start=match.start(kind), end=match.end())
+
+
+class _Parser:
+    """By recursive descent. `token` is the next one, which has not been taken yet. Messages call the text a `noun`."""
+
+    def __init__(self, formula: str, noun: str, constants: frozenset[str]) -> None:
+        self.formula = formula
+        self.noun = noun
+        self.constants = constants
+        self.depth = 0
+        self.token = _token_at(formula, 0)
+
+    def take(self) -> str:
+        taken = self.token
+        self.token = _token_at(self.formula, taken.end)
+        return taken.text
+
+    def expect(self, sign: str, remedy: str = "") -> None:
+        if self.token.text != sign:
+            raise self._fault(f"'{sign}'" if sign else "an operator or the end", remedy)
+        self.take()
+
+    def chain(self, level: int = _WITHOUT_LOGIC) -> Node:
+        if level == len(_PRECEDENCE):
+            return self._signed()
+        first = self.chain(level + 1)
+        rest = []
+        while self.token.text in _PRECEDENCE[level]:
+            sign = self.take()
+            rest.append((sign, self.chain(level + 1)))
+        return Chain(first, tuple(rest)) if rest else first
+
+    def _signed(self) -> Node:
+        self.depth += 1
+        if self.depth > MAX_DEPTH:
+            raise LeastwiseError(f"The {self.noun} nests more than {MAX_DEPTH} deep. Compute the column beforehand.")
+        node: Node
+        if self.token.text in ("+", "-"):
+            sign = self.take()
+            node = Call(sign, (self._signed(),))
+        elif self.token.text == "!":
+            node = Call(self.take(), (self.chain(_WITHOUT_LOGIC),))
+        else:
+            node = self._atom()
+            if self.token.text == "^":
+                self.take()
+                node = Chain(node, (("^", self._signed()),))
+        self.depth -= 1
+        return node
+
+    def _atom(self) -> Node:
+        if self.token.text == "(":
+            self.take()
+            inner = self.chain(_WITH_LOGIC)
+            self.expect(")")
+            return Call("", (inner,))
+        match self.token.kind:
+            case "number":
+                return Literal(float(self.take()))
+            case "text":
+                return Literal(_without_quotes(self.take()))
+            case "backticks":
+                return Name(re.sub(r"\\([`\\])", r"\1", _without_quotes(self.take())))
+            case "name":
+                return self._word(self.take())
+        raise self._fault("a column, a number or '('")
+
+    def _word(self, word: str) -> Node:
+        if self.token.text == "(":
+            return self._call(word.removeprefix("np.").removeprefix("numpy.") or word)
+        if word == "not" and self.token.kind in ("name", "backticks"):
+            raise self._fault("an operator or the end", "Write ! for 'not'.")
+        if word == ".":
+            return Dot()
+        if word in BOOLEANS:
+            return Literal(BOOLEANS[word])
+        if word in self.constants:
+            return Literal(CONSTANTS[word], spelling=word)
+        return Name(word)
+
+    def _call(self, function: str) -> Call:
+        arguments = []
+        keywords = []
+        self.expect("(")
+        while self.token.text != ")":
+            node = self.chain(_WITH_LOGIC)
+            if self.token.text == "=" and isinstance(node, Name):
+                self.take()
+                keywords.append((node.text, self.chain(_WITH_LOGIC)))
+            else:
+                arguments.append(node)
+            if self.token.text != ",":
+                break
+            self.take()
+        self.expect(")")
+        return Call(function, tuple(arguments), tuple(keywords))
+
+    def _fault(self, expected: str, remedy: str = "") -> LeastwiseError:
+        token = self.token
+        if not remedy and token.text in _REMEDIES:
+            remedy = _REMEDIES[token.text]
+        elif not remedy and token.text == "~" and self.noun == "condition":
+            remedy = "Write ! for 'not'."
+        elif not remedy and token.kind in ("name", "number", "other"):
+            remedy = "Put a name that holds spaces or signs in backticks: `floor area`."
+        shown = "the end" if token.kind == "end" else quoted(token.text)
+        sentence = f"The {self.noun} has {shown} at character {token.start + 1}, where {expected} should be. {remedy}"
+        before = printable(self.formula[max(token.start - _SHOWN_BEFORE, 0) : token.start])
+        after = printable(self.formula[token.start : token.start + _SHOWN_AFTER])
+        return LeastwiseError(f"{sentence.rstrip()}\n  {before}{after}\n  {' ' * len(before)}^")
+
+
+def _without_quotes(text: str) -> str:
+    return text[1:-1]

@@ -8,12 +8,11 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 from leastwise.access import parts_of
-from leastwise.design.roles import Role, Roles, WeightKind
-from leastwise.design.spec import Spec
+from leastwise.design.spec import Role, Roles, Spec, WeightKind
 from leastwise.errors import LeastwiseError, in_syntax, one_of, option, quoted
 from leastwise.estimation.estimate import Estimate
 from leastwise.estimation.least_squares import least_squares
-from leastwise.guesses import with_hints
+from leastwise.keyword_hints import with_hints
 from leastwise.least_squares.covariances.classical import Classical, KnownVariance
 from leastwise.least_squares.covariances.meats import HAC, meats_for
 from leastwise.least_squares.result import OLSFit

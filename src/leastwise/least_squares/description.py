@@ -1,4 +1,4 @@
-"""How least squares describes itself."""
+"""How least squares describes itself, with or without fixed effects."""
 
 from __future__ import annotations
 
@@ -12,16 +12,17 @@ import numpy as np
 
 from leastwise.access import parts_of
 from leastwise.errors import counted
-from leastwise.least_squares import anova, reasons, robust
+from leastwise.least_squares import anova, tables
 from leastwise.least_squares import tables as ols_tables
 from leastwise.least_squares.covariances.meats import HAC, clustered_by
 from leastwise.least_squares.result import OLSFit
 from leastwise.least_squares.statistics import OLSParts
+from leastwise.model import notes
 from leastwise.model.description import Description, HeldOutError, Recipe, StandardErrors
 from leastwise.passes.guards import absorbing
-from leastwise.render.markup import number, p_value
+from leastwise.render.formats import number, p_value, percent
 from leastwise.render.table import Table
-from leastwise.validation import wording
+from leastwise.validation import schemes
 
 if TYPE_CHECKING:
     from leastwise.least_squares.held_out import HeldOut
@@ -48,7 +49,7 @@ class OLSDescription(Description):
     @property
     def error_method(self) -> str | None:
         held_out = self.parts.held_out
-        return wording.in_words(held_out.scheme, held_out.folds) if held_out else None
+        return schemes.in_words(held_out.scheme, held_out.folds) if held_out else None
 
     def call(self) -> Recipe:
         parts = self.parts
@@ -60,7 +61,7 @@ class OLSDescription(Description):
         if parts.sigma2 is not None:
             keywords["sigma2"] = parts.sigma2
         if parts.held_out and not parts.layout.spec.roles.folds:
-            keywords |= wording.as_keywords(parts.held_out.scheme, parts.held_out.folds)
+            keywords |= schemes.as_keywords(parts.held_out.scheme, parts.held_out.folds)
         return Recipe("lw.ols", keywords)
 
     def coefficient_headings(self) -> dict[str, str]:
@@ -89,7 +90,7 @@ class OLSDescription(Description):
             yield self._about_neighbours(parts.held_out.dependence)
 
     def _about_neighbours(self, dependence: float) -> str:
-        return wording.about_neighbours(dependence, self.parts.counts.in_the_data)
+        return schemes.about_neighbours(dependence, self.parts.counts.in_the_data)
 
     def _overall_test(self) -> str:
         test = self.parts.overall
@@ -106,13 +107,13 @@ class OLSDescription(Description):
             lacking = (
                 parts.errors.reasons if terms is None else parts.errors.reasons * np.isin(parts.terms, list(terms))
             )
-            yield from reasons.sentences(parts, lacking, parts.terms)
-        yield from robust.caveats(parts)
+            yield from tables.sentences(parts, lacking, parts.terms)
+        yield from tables.caveats(parts)
 
     def notes(self) -> Iterator[str]:
         parts = self.parts
         if parts.covariance.IS_ROBUST and parts.df_resid and not parts.estimate.is_constant:
-            yield from robust.notes(parts)
+            yield from tables.notes(parts)
         for factor in parts.layout.factors.values():
             if len(factor.levels) >= _WORTH_ABSORBING and factor.name in parts.layout.columns_by_term:
                 yield f"{factor.name} has {len(factor.levels):,} levels. It is far quicker to {absorbing(factor)}."
@@ -137,7 +138,7 @@ class OLSDescription(Description):
         held_out = self.parts.held_out
         if held_out is None or math.isnan(held_out.mse):
             return None
-        method = wording.in_words(held_out.scheme, held_out.folds)
+        method = schemes.in_words(held_out.scheme, held_out.folds)
         omission = _about_unpredicted(held_out) if held_out.unpredicted else None
         return HeldOutError(held_out.mse, method, is_too_low=held_out.dependence > 0, omission=omission)
 
@@ -156,7 +157,7 @@ class OLSDescription(Description):
         return {"adj_r2": self.fit.adj_r2, "aic": self.fit.aic, "bic": self.fit.bic}
 
     def settings(self) -> dict[str, str]:
-        return robust.settings(self.parts)
+        return tables.settings(self.parts)
 
     def tables(self) -> dict[str, Table]:
         parts = self.parts
@@ -166,11 +167,12 @@ class OLSDescription(Description):
         return {"Each term after the others (type II ANOVA)": ols_tables.anova(parts, anova.marginal(parts), headings)}
 
     def worked_steps(self) -> Iterable[Step]:
-        from leastwise.report.worked import errors, line, steps
+        from leastwise.least_squares import worked
+        from leastwise.report.worked import steps
 
-        standard_errors = partial(errors.standard_errors, parts=self.parts)
-        if line.is_a_line(self.parts):
-            return [line.means, line.sums, line.coefficients, steps.residuals, standard_errors]
+        standard_errors = partial(worked.standard_errors, parts=self.parts)
+        if steps.is_a_line(self.parts):
+            return [steps.means, steps.sums, steps.coefficients, steps.residuals, standard_errors]
         return [steps.matrices, steps.normal_equations, steps.solution, steps.residuals, standard_errors]
 
 
@@ -179,3 +181,58 @@ def _about_unpredicted(error: HeldOut) -> str:
         f"leaves out {error.unpredicted:,} of the {error.predicted + error.unpredicted:,} held-out rows, "
         "whose levels or values their fold's training rows lack or do not connect"
     )
+
+
+@dataclass(frozen=True, eq=False)
+class AbsorbedDescription(OLSDescription):
+    def method_lines(self) -> Iterator[str]:
+        line = notes.summary_line(self.parts.layout)
+        if self.fit.terms and not math.isnan(self.parts.r2_within):
+            line += f" R-squared includes them; within them it is {number(self.parts.r2_within)}."
+        yield line
+        yield from super().method_lines()
+
+    def _overall_test(self) -> str:
+        return f"For the slopes alone, {super()._overall_test()}"
+
+    def _about_neighbours(self, dependence: float) -> str:
+        return (
+            f"{super()._about_neighbours(dependence)} A level that is held out whole has no effect to predict with, "
+            "so absorb no factor of the periods or blocks then."
+        )
+
+    def notes(self) -> Iterator[str]:
+        yield from super().notes()
+        yield from notes.about_effects(self.parts)
+        if self.fit.terms and not self.parts.within_tss and not self.parts.estimate.is_constant:
+            yield f"The effects alone account for all of {self.parts.response}, which leaves nothing to the terms."
+        held_out = self.held_out_error()
+        if held_out and held_out.omission:
+            yield f"The held-out error {held_out.omission}."
+
+    def criteria(self) -> dict[str, float]:
+        return super().criteria() | {"r2_within": self.parts.r2_within}
+
+    def about_r2(self) -> Iterator[str]:
+        sentence = f"That includes an effect for each level of {notes.in_words(self.parts.layout)}."
+        if self.fit.terms and not math.isnan(self.parts.r2_within):
+            sentence += f" Of the variation within them, the terms account for {percent(self.parts.r2_within)}."
+        if not math.isnan(self.fit.r2):
+            yield sentence
+
+    def worked_steps(self) -> Iterable[Step]:
+        from leastwise.least_squares import worked
+        from leastwise.least_squares import worked as own
+        from leastwise.report.worked import steps
+
+        standard_errors = partial(worked.standard_errors, parts=self.parts)
+        slopes = (
+            [steps.matrices, steps.normal_equations, steps.solution] if self.parts.estimate.factor.kept.any() else []
+        )
+        return [
+            own.taking_out,
+            *slopes,
+            steps.residuals,
+            standard_errors,
+            partial(own.r_squared_within, parts=self.parts),
+        ]

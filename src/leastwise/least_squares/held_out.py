@@ -8,17 +8,17 @@ from functools import partial
 
 import numpy as np
 
-from leastwise.core.numbering import RESPONSE
+from leastwise.core.coordinates import RESPONSE
 from leastwise.core.solve import TOLERANCE
 from leastwise.design.layout import Layout
 from leastwise.errors import LeastwiseError, counted, quoted
 from leastwise.estimation.least_squares import LeastSquares, is_unique, least_squares
 from leastwise.passes.dataset import CodedDataset, Dataset
 from leastwise.passes.grams import Grams
-from leastwise.passes.nested_levels import crossing_factors, in_clusters
+from leastwise.passes.level_sums import crossing_factors, in_clusters
 from leastwise.penalised.penalty import Penalty
 from leastwise.penalised.ridge.solver import RidgeSolver
-from leastwise.validation import neighbours
+from leastwise.validation import row_splits
 from leastwise.validation.from_grams import FoldGrams, GramValidator
 from leastwise.validation.reading import read_folds
 from leastwise.validation.schemes import ByCluster, Forward, Scheme
@@ -44,7 +44,7 @@ class HeldOut:
 
 def measured_on_rows(rows: Dataset, scheme: Scheme) -> tuple[LeastSquares, HeldOut]:
     """The fit on all the rows, and its error by the `scheme`."""
-    rows = neighbours.recording(rows)
+    rows = row_splits.recording(rows)
     folds = read_folds(rows, None if rows.spec.absorbed else scheme.fold_plan, exact=False)
     _require_labels(folds.grams, scheme)
     fitted = least_squares(folds.grams, rows)
@@ -60,8 +60,8 @@ def measured_on_rows(rows: Dataset, scheme: Scheme) -> tuple[LeastSquares, HeldO
     # Little is left of the residuals to tell from; or the user has said which rows are related.
     if fitted.estimate.df_resid < fitted.estimate.rank or isinstance(scheme, ByCluster):
         return fitted, error
-    first_rows = neighbours.first_rows(rows).under(fitted.grams.layout)
-    return fitted, replace(error, dependence=neighbours.dependence_in(first_rows, fitted.estimate, scheme.fold_plan))
+    first_rows = row_splits.first_rows(rows).under(fitted.grams.layout)
+    return fitted, replace(error, dependence=row_splits.dependence_in(first_rows, fitted.estimate, scheme.fold_plan))
 
 
 def _absorbs_clusters(rows: CodedDataset) -> bool:

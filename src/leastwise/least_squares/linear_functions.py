@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE
 from leastwise.core.dd import DD
 from leastwise.core.jit import Bools, Floats, Ints
-from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE
 from leastwise.estimation.estimate import Estimate
 from leastwise.least_squares.statistics import OLSParts
-from leastwise.model.aliasing import Relations
+from leastwise.model.collinearity import Relations
 from leastwise.model.covariance import Errors, Reason
 from leastwise.model.distributions import two_sided
 from leastwise.model.parts import FitParts

@@ -10,8 +10,8 @@ from itertools import pairwise, product
 
 import numpy as np
 
+from leastwise.core.coordinates import SLOPES, X_COLUMNS
 from leastwise.core.gram import Moments
-from leastwise.core.numbering import SLOPES, X_COLUMNS
 from leastwise.design.layout import Layout
 from leastwise.design.terms.base import Variable
 from leastwise.errors import listing, quoted

@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING, Any
 from leastwise.core.jit import Floats
 from leastwise.errors import LeastwiseError, one_of
 from leastwise.least_squares import anova
-from leastwise.least_squares.joint_tests import joint_test
+from leastwise.least_squares.hypotheses import joint_test
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.least_squares.wald import Test
 from leastwise.model.fit import Fit
-from leastwise.render.plain import plain
-from leastwise.render.table import Table, read_only
+from leastwise.render.table import Table, plain, read_only
 
 if TYPE_CHECKING:
     from leastwise.least_squares.description import OLSDescription
@@ -37,7 +36,7 @@ class OLSFit(Fit):
         from leastwise.least_squares.description import OLSDescription
 
         if self._parts.layout.effects:
-            from leastwise.least_squares.fixed_effects.description import AbsorbedDescription
+            from leastwise.least_squares.description import AbsorbedDescription
 
             return AbsorbedDescription(self)
         return OLSDescription(self)
@@ -199,15 +198,15 @@ class OLSFit(Fit):
         Name terms or coefficients to test that all are zero, `test("region", "age")`; write equations,
         `test("TV = radio", "2*a - b = 1")`; or give a matrix with a column for each term, and `equals`.
         """
-        from leastwise.least_squares.conditions import about_test
+        from leastwise.least_squares.anova import about_test
 
         joint = joint_test(self._parts, hypotheses, equals)
         return self._with_notes(joint.test, about_test(self._parts.layout, joint.columns, joint.test.df))
 
     def _with_notes(self, test: Test, conditions: Iterable[str] = ()) -> Test:
-        from leastwise.least_squares import reasons, robust
+        from leastwise.least_squares import tables
 
-        return replace(test, notes=(*reasons.about_test(self._parts, test), *conditions, *robust.caveats(self._parts)))
+        return replace(test, notes=(*tables.about_test(self._parts, test), *conditions, *tables.caveats(self._parts)))
 
     def vif(self) -> Table:
         """Variance inflation by term: `vif` (generalised, for several columns), `df`, and `se_factor`,

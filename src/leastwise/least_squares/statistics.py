@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from leastwise.caching import cached_property
+from leastwise.core.coordinates import SLOPES
 from leastwise.core.jit import Floats
-from leastwise.core.numbering import SLOPES
-from leastwise.design.absorbed.refusals import require_leverage
+from leastwise.design.fixed_effects import require_leverage
 from leastwise.errors import LeastwiseError, option
 from leastwise.least_squares.covariances.classical import KnownVariance
 from leastwise.least_squares.covariances.meats import HAC, Meat
@@ -64,9 +64,9 @@ class OLSParts(FitParts):
 
     def held_out_residuals(self, rows: CodedDataset, plan: FoldPlan, splits: RowSplits) -> list[Floats]:
         from leastwise.least_squares.held_out import shortest_solution
-        from leastwise.validation import predictions
+        from leastwise.validation import reading
 
-        return predictions.held_out_residuals(
+        return reading.held_out_residuals(
             shortest_solution(self.layout), 0.0, rows, plan, splits, self.estimate.epsilons
         )
 

@@ -1,18 +1,139 @@
-"""The tables that a least squares fit gives, with their notes."""
+"""The tables of a least squares fit, their notes, and why a number may have no standard error."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from leastwise.least_squares import reasons, robust
+from leastwise.core.jit import Ints
+from leastwise.errors import in_syntax, listing, option
 from leastwise.least_squares.anova import columns_of
+from leastwise.least_squares.covariances.meats import HAC, TwoWayHC0
+from leastwise.least_squares.covariances.sandwich import Sandwich
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.least_squares.wald import Test, reason_of
-from leastwise.model.covariance import Reason
-from leastwise.model.vif import variance_inflation
+from leastwise.model.collinearity import variance_inflation
+from leastwise.model.covariance import Errors, Reason
+from leastwise.render.formats import degrees, p_value
 from leastwise.render.table import Table
+
+NOTE = "note"  # the column that carries a reason into a frame or a file
+FORMATS = {"p": p_value, "df": degrees, "df_resid": degrees}
+_WORDS = {
+    Reason.NONE: "",
+    Reason.NOT_ESTIMABLE: "not estimable",
+    Reason.CONFOUNDED: "no meaning alone",
+    Reason.NOT_FINITE: "not finite",
+    Reason.NO_RESIDUALS: "no residual df",
+    Reason.CONSTANT_RESPONSE: "constant response",
+    Reason.ABSORBED_LEVEL: "includes absorbed effects",
+    Reason.UNOBSERVED: "rests on {few}",
+    Reason.CANCELLED: "residuals cancel",
+    Reason.TOO_FEW_GROUPS: "too few {unit}s",
+}
+_CAUSES = {
+    Reason.NOT_FINITE: "the value or its derivative is not finite",
+    Reason.NO_RESIDUALS: "there are no residual degrees of freedom",
+    Reason.CONSTANT_RESPONSE: "the response is constant",
+    Reason.ABSORBED_LEVEL: "robust standard errors do not cover absorbed effects. For differences, use {pairs}",
+    Reason.UNOBSERVED: "the fit follows {few} there, whatever the errors, so the residuals cannot show the uncertainty",
+    Reason.CANCELLED: "the residuals cancel within each {unit}",
+    Reason.TOO_FEW_GROUPS: "the {unit}s are too few to test so much at once",
+}
+
+FEW_GROUPS = 30  # clusters or periods
+
+
+def _filled(template: str, parts: OLSParts | None) -> str:
+    unit = "cluster" if parts and parts.clusters else "period" if parts and parts.periods else "row"
+    few = "a few periods" if unit == "period" else f"one {unit}"
+    return template.format(unit=unit, few=few, pairs=in_syntax(python="pairs()", command="--pairs"))
+
+
+def labels(parts: OLSParts | None, reasons: Ints) -> Any:
+    """A few words for each reason, and none where there is no reason."""
+    return np.array([_filled(_WORDS[reason], parts) for reason in Reason], dtype=object)[reasons]
+
+
+def note_column(parts: OLSParts | None, reasons: Ints) -> dict[str, Any]:
+    """A table has it only if some row has a reason."""
+    return {NOTE: labels(parts, reasons)} if reasons.any() else {}
+
+
+def error_columns(parts: OLSParts, errors: Errors) -> dict[str, Any]:
+    """Those that end a table of estimates: `df` if each row has its own, and the note."""
+    df = {"df": errors.df} if parts.covariance.has_df_by_contrast else {}
+    return df | note_column(parts, errors.reasons)
+
+
+def told(reasons: Ints) -> list[Reason]:
+    """Those among them that have a `cause`. Aliasing and confounding are told elsewhere, with the terms at fault."""
+    return [Reason(code) for code in np.unique(reasons[reasons > 0]).tolist() if code in _CAUSES]
+
+
+def cause(parts: OLSParts | None, reason: Reason) -> str:
+    return _filled(_CAUSES[reason], parts)
+
+
+def sentences(parts: OLSParts, reasons: Ints, names: Sequence[str] = (), lack: str = "standard error") -> Iterator[str]:
+    """One for each reason that occurs, with the `names` of the rows that have it."""
+    for reason in told(reasons):
+        subject = f'where the note is "{_filled(_WORDS[reason], parts)}"'
+        if names:
+            subject = f"for {listing(names[k] for k in np.flatnonzero(reasons == reason).tolist())}"
+        yield f"There is no {lack} {subject}: {cause(parts, reason)}."
+
+
+def about_test(parts: OLSParts, test: Test, name: str = "test") -> Iterator[str]:
+    if reason_of(test) in _CAUSES:
+        yield f"There is no {name}: {cause(parts, reason_of(test))}."
+
+
+def settings(parts: OLSParts) -> dict[str, str]:
+    if not isinstance(parts.meat, HAC):
+        return {}
+    return {"lags": f"{parts.lags:,}" + (", prewhitened" if parts.meat.is_prewhitened else "")}
+
+
+def caveats(parts: OLSParts) -> Iterator[str]:
+    """Those that bear on every standard error that the fit gives."""
+    covariance = parts.covariance
+    if not isinstance(covariance, Sandwich) or not parts.df_resid:
+        return
+    if not covariance.is_screened and (covariance.groups or len(covariance.unobserved)):
+        yield (
+            "This fit was saved by a release before 0.3. A standard error that rests on one row, cluster or period is "
+            "far too small, and is not marked. Refit to find any such."
+        )
+    if 0 < covariance.groups < FEW_GROUPS and not covariance.has_df_by_contrast:
+        yield _about_few_groups(parts, covariance)
+    if isinstance(parts.meat, TwoWayHC0) and parts.meat.is_repaired:
+        yield (
+            "The two-way covariance was not positive, as happens with few clusters or with dummies for them, and has "
+            "been repaired. Where it was negative, it is now the sum of the two one-way covariances."
+        )
+
+
+def _about_few_groups(parts: OLSParts, covariance: Sandwich) -> str:
+    if parts.clusters:
+        sentence = f"With only {covariance.groups} clusters, {covariance.name} standard errors tend to be too small."
+        remedy = "" if isinstance(parts.meat, TwoWayHC0) else f" {option('cov', 'CR2')} allows for that."
+        return sentence + remedy
+    sentence = f"With only {covariance.groups} periods, these standard errors tend to be too small."
+    return sentence + (f" Leave {option('lags')} out for ones that allow for that." if parts.periods else "")
+
+
+def notes(parts: OLSParts) -> Iterator[str]:
+    """The others."""
+    if reason_of(parts.overall) is Reason.TOO_FEW_GROUPS or not parts.errors.reasons.any():
+        yield from about_test(parts, parts.overall, "overall F")
+    if isinstance(parts.meat, HAC) and parts.meat.has_gaps:
+        yield (
+            "The times are unevenly spaced. Lags count only the periods that the data has, so those on either side of "
+            "a gap are neighbours."
+        )
 
 
 def kind_of_errors(parts: OLSParts) -> str:
@@ -23,15 +144,15 @@ def kind_of_errors(parts: OLSParts) -> str:
 
 def intervals(parts: OLSParts, level: float, notes: Iterable[str] = ()) -> Table:
     lower, upper = parts.bounds(level)
-    columns = {"term": parts.terms, "lower": lower, "upper": upper} | reasons.note_column(parts, parts.errors.reasons)
+    columns = {"term": parts.terms, "lower": lower, "upper": upper} | note_column(parts, parts.errors.reasons)
     return Table(columns, [f"These are {100 * level:g}% intervals.", *notes])
 
 
 def coefficients(parts: OLSParts, level: float, notes: Iterable[str]) -> Table:
     lower, upper = parts.bounds(level)
     columns = {"term": parts.terms, "coef": parts.by_term(parts.estimate.coef), "se": parts.se, "t": parts.t}
-    columns |= {"p": parts.p, "lower": lower, "upper": upper} | reasons.columns(parts, parts.errors)
-    return Table(columns, list(notes), formats=reasons.FORMATS)
+    columns |= {"p": parts.p, "lower": lower, "upper": upper} | error_columns(parts, parts.errors)
+    return Table(columns, list(notes), formats=FORMATS)
 
 
 def anova(
@@ -42,23 +163,22 @@ def anova(
     lacking = np.array([*map(reason_of, tests.values()), Reason.NONE])
     if parts.covariance.has_df_by_contrast:
         columns["df_resid"] = [*(test.df_resid for test in tests.values()), np.nan]
-    columns |= reasons.note_column(parts, lacking)
+    columns |= note_column(parts, lacking)
     if headings:
         columns = {headings.get(name, name): values for name, values in columns.items()}
     notes = list(remarks)
     if parts.covariance.IS_ROBUST:
         notes.append(f"F is Wald's, with {kind_of_errors(parts)} standard errors.")
-    notes += [*reasons.sentences(parts, lacking, columns["term"], "test"), *robust.caveats(parts)]
+    notes += [*sentences(parts, lacking, columns["term"], "test"), *caveats(parts)]
     if parts.layout.effects:
         notes.append("Every term comes after the absorbed effects.")
     if parts.confounded:
         notes.extend(_about_confounding(parts, tests))
-    return Table(columns, notes, formats=reasons.FORMATS, blank=True)
+    return Table(columns, notes, formats=FORMATS, blank=True)
 
 
 def type3_anova(parts: OLSParts) -> Table:
-    from leastwise.least_squares.conditions import about_type3
-    from leastwise.least_squares.type3 import balanced
+    from leastwise.least_squares.anova import about_type3, balanced
 
     tests = balanced(parts)
     return anova(parts, tests, remarks=list(about_type3(parts.layout, tests)))

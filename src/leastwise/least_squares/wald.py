@@ -11,7 +11,7 @@ from leastwise.core.dd import DD
 from leastwise.core.jit import Floats, Ints
 from leastwise.errors import LeastwiseError, printable
 from leastwise.least_squares.covariances.classical import Classical
-from leastwise.model.aliasing import Relations, echelon, orthonormalised
+from leastwise.model.collinearity import Relations, echelon, orthonormalised
 from leastwise.model.covariance import Covariance, FStatistic, Hypothesis, Reason
 from leastwise.model.distributions import f_tail
 from leastwise.sources.columns import EPSILON

@@ -1,4 +1,6 @@
-"""Fit one model to many groups or responses.
+"""Fit one model to many groups or responses, from rows or from their sums.
+
+Fit one model to many groups or responses.
 
 Those that can be solved together are. Every other member is fitted by the very code that fits one model.
 """
@@ -12,29 +14,29 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from leastwise.access import parts_of
-from leastwise.design.absorbed.refusals import refuse_absorbed
+from leastwise.adding import added_by_key
 from leastwise.design.condition import Condition
+from leastwise.design.fixed_effects import refuse_absorbed
 from leastwise.errors import LeastwiseError, option
 from leastwise.least_squares.result import OLSFit
+from leastwise.many import together
+from leastwise.many.binding import ManyModels, ResponseLayouts, bordered_grams, many_models
+from leastwise.many.chunks import SizeCheck
 from leastwise.many.fits import Fits
+from leastwise.many.grouping import Census
+from leastwise.many.lockstep import Member, Outcomes, Roster, attempted, for_each_member
 from leastwise.many.members import FitsParts, Run
-from leastwise.many.passes.binding import ManyModels, many_models
-from leastwise.many.passes.grouping import Census
-from leastwise.many.passes.limits import SizeCheck
-from leastwise.many.passes.lockstep import Member, Outcomes, Roster, attempted, for_each_member
-from leastwise.many.passes.response_sums import ResponseLayouts
-from leastwise.many.solved import together
-from leastwise.many.solved.responses import SolvedResponses
-from leastwise.many.solvers.shared import SharedMethod
-from leastwise.many.summaries import ManySummary
+from leastwise.many.responses.fitting import SharedMethod
+from leastwise.many.responses.members import SolvedResponses
+from leastwise.many.responses.validation import bordered
 from leastwise.model.fit import Fit
-from leastwise.model.summary import Summary
-from leastwise.passes.binding import Extras
-from leastwise.passes.counts import Counts
+from leastwise.model.options import Summed
+from leastwise.model.summary import Summary, SummaryParts
+from leastwise.passes.audit import Counts
+from leastwise.passes.binding import Extras, learn
 from leastwise.passes.dataset import Dataset
-from leastwise.passes.folds import RandomFolds
-from leastwise.passes.grams import Grams
-from leastwise.passes.learn import learn
+from leastwise.passes.folds import FoldPlan, RandomFolds
+from leastwise.passes.grams import ALL_ROWS, Grams
 from leastwise.penalised.penalty import Penalty
 from leastwise.sources.base import Source
 from leastwise.validation.from_grams import FoldGrams
@@ -46,6 +48,49 @@ if TYPE_CHECKING:
 
 LEAST_SQUARES = Search(alpha=0.0, scheme=None)
 _TOLERANCE_WITHOUT_ROWS = 1e-8
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ManySummary(Summed):
+    """The Grams of [1 X Y] for each of the `runs` of responses."""
+
+    models: ManyModels
+    runs: list[list[int]]
+    grams: list[Grams]
+    folds: FoldPlan | None
+
+    @staticmethod
+    def of(
+        X: Any, y: Any, extras: Extras, folds: RandomFolds | None, earlier: FitsParts | None, *, intercept: bool
+    ) -> ManySummary | None:
+        """With the rows behind any `earlier` fits. None if those, or these, cannot be solved together."""
+        models = many_models(X, y, extras, None, intercept=intercept)
+        runs = together.runs_of(models)
+        before = [run.solved for run in earlier.runs if isinstance(run.solved, SolvedResponses)] if earlier else []
+        is_whole = earlier is None or [run.positions.tolist() for run in earlier.runs] == runs
+        if not is_whole or not together.can_share(models):
+            return None
+        if before and folds:
+            folds = replace(folds, dealt=before[0].counts.used)
+        specs, source = models.side_by_side(runs)
+        grams = [
+            bordered_grams(Dataset(spec, source), len(run), folds, exact=True)
+            for spec, run in zip(specs, runs, strict=True)
+        ]
+        if before:
+            grams = list(map(_with_earlier, grams, before))
+        return ManySummary(models=models, runs=runs, grams=grams, folds=folds)
+
+    def summary_of(self, run: int, layouts: ResponseLayouts, within: int) -> Summary:
+        """Of one response, at a position `within` a run."""
+        grams = self.grams[run]
+        by_fold = {fold: bordered(gram).gram(within) for fold, gram in grams.by_fold.items()}
+        return Summary(SummaryParts(Grams(layouts.of_response(within), by_fold, grams.counts), self.folds))
+
+
+def _with_earlier(grams: Grams, earlier: SolvedResponses) -> Grams:
+    before: dict[str, Any] = earlier.by_fold or {ALL_ROWS: earlier.gram}
+    return replace(grams, by_fold=added_by_key(before, grams.by_fold), counts=earlier.counts + grams.counts)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,12 +13,11 @@ from leastwise.atomic import FilePath
 from leastwise.core.jit import Floats, Ints
 from leastwise.errors import LeastwiseError, one_of, quoted, unknown
 from leastwise.many.members import FitsParts, NoFit
-from leastwise.model.attribute_hints import Habits
-from leastwise.model.prediction_methods import bounds_table
+from leastwise.model.fit import Habits
+from leastwise.model.fit_methods import bounds_table
 from leastwise.model.predictor import INTERVALS, Manner, Request
-from leastwise.render.plain import plain
-from leastwise.render.table import Table, read_only
-from leastwise.sources import objects
+from leastwise.render.table import Table, plain, read_only
+from leastwise.sources import convert
 
 if TYPE_CHECKING:
     from leastwise.render.document import Document
@@ -202,8 +201,8 @@ class Fits(Mapping[Any, Any], Habits):
         unseen: str = "nan",
     ) -> None:
         """Stream `files` to a CSV at `path`: their columns, then those of `predict` or of an `interval`."""
-        from leastwise.many.prediction_files import write
-        from leastwise.model.prediction_files import write_file
+        from leastwise.many.prediction import write
+        from leastwise.model.predictor import write_file
 
         request = Request(
             interval=interval, level=level, method=method, weights=weights, manner=Manner(scale=scale, unseen=unseen)
@@ -290,7 +289,7 @@ class Fits(Mapping[Any, Any], Habits):
         response = values.pop() if parts.has_responses else 0
         if isinstance(response, str) and response in parts.responses:
             response = parts.responses.index(response)
-        group = parts.group_number(tuple(objects.stored_label(value) or "" for value in values))
+        group = parts.group_number(tuple(convert.stored_label(value) or "" for value in values))
         if group is None or not isinstance(response, int | np.integer) or not 0 <= response < len(parts.responses):
             return None
         return group * len(parts.responses) + int(response)

@@ -13,13 +13,13 @@ from leastwise.access import parts_of
 from leastwise.caching import cached_property
 from leastwise.core.jit import Ints
 from leastwise.design.layout import Layout
-from leastwise.design.roles import Role
+from leastwise.design.spec import Role
 from leastwise.errors import LeastwiseError, printable
 from leastwise.least_squares.result import OLSFit
-from leastwise.many.passes.grouping import Census, Label
-from leastwise.many.solved.figures import Figures
-from leastwise.many.solved.groups import SolvedGroups
-from leastwise.many.solved.responses import SolvedResponses
+from leastwise.many.figures import Figures
+from leastwise.many.grouping import Census, Label
+from leastwise.many.groups import SolvedGroups
+from leastwise.many.responses.members import SolvedResponses
 from leastwise.model.fit import Fit
 from leastwise.sources.levels import text_level
 

@@ -5,35 +5,67 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from leastwise.access import parts_of
 from leastwise.core.jit import Floats, Ints
-from leastwise.design.roles import Roles
+from leastwise.design.spec import Roles
 from leastwise.errors import LeastwiseError, counted, listing, option, quoted
 from leastwise.formula.syntax import Name
+from leastwise.many.binding import matched_columns
+from leastwise.many.chunks import GroupSource, RowChunk, chunks_of
+from leastwise.many.grouping import NO_GROUP, Grouping, Label, label_of
+from leastwise.many.groups import SolvedGroups
+from leastwise.many.lockstep import Member, Roster, for_each_member
 from leastwise.many.members import FitsParts
-from leastwise.many.passes.binding import matched_columns
-from leastwise.many.passes.chunks import GroupSource, RowChunk, chunks_of
-from leastwise.many.passes.grouping import NO_GROUP, Grouping, Label, label_of
-from leastwise.many.passes.lockstep import Member, Roster, for_each_member
-from leastwise.many.solved.groups import SolvedGroups
-from leastwise.many.solved.predictions import by_own_group, by_response
-from leastwise.many.solved.responses import SolvedResponses
-from leastwise.model import predictor
-from leastwise.model.prediction import held_warnings, warn_the_caller
-from leastwise.model.predictor import USUAL, Request
+from leastwise.many.responses.members import SolvedResponses
+from leastwise.model import prediction, predictor
+from leastwise.model.prediction import Trouble, held_warnings, warn_the_caller
+from leastwise.model.predictor import USUAL, Lines, Request, write_lines
 from leastwise.model.score import Score, score
-from leastwise.passes.new_rows import GIVEN_WEIGHTS
+from leastwise.passes.dataset import Piece
+from leastwise.passes.new_rows import GIVEN_WEIGHTS, new_rows
 from leastwise.passes.predictors import new_predictors
 from leastwise.sources.base import Source
 from leastwise.sources.columns import Batch, Kind
-from leastwise.sources.engines.dispatch import adopted
+from leastwise.sources.files import Files
 from leastwise.sources.memory import extended
+from leastwise.sources.opening import adopted
 
 _MOST_WARNINGS = 3  # that are spelt out, of those that single groups give
+
+
+def by_response(solved: SolvedResponses, source: Source) -> Floats:
+    """(n, responses). They share their columns, so the first of them tells which rows have no answer."""
+    first = solved.parts(0)
+    rows = new_rows(solved.for_new_rows(first.layout), source, with_response=False)
+    outputs = [response.name for response in solved.layouts.responses]
+
+    def of_piece(piece: Piece) -> prediction.Answer:
+        return prediction.answer(
+            first.estimate, lambda block, _: prediction.Computed(solved.fitted(block)), piece, watch_range=True
+        )
+
+    values: Floats = prediction.per_row(rows, outputs, of_piece)
+    return values
+
+
+def by_own_group(solved: SolvedGroups, source: Source, groups: Ints) -> Floats:
+    """(n,), for rows in these `groups`, none of which has an aliased column."""
+    rows = new_rows(solved.layout, source, with_response=False)
+    values = np.full(len(groups), np.nan)
+
+    def of_piece(piece: Piece) -> Trouble:
+        positions = piece.positions()
+        numbers = piece.batch.start + positions
+        values[numbers], is_far = solved.fitted(piece.block, groups[numbers])
+        far_columns = np.flatnonzero(is_far.any(axis=0)).tolist()
+        return Trouble.of(piece, {"far": positions[is_far.any(axis=1)]}, far_columns)
+
+    prediction.warn(solved.layout, rows.map(of_piece))
+    return values
 
 
 @dataclass
@@ -282,3 +314,18 @@ def _given_responses(parts: FitsParts, y: Any) -> dict[str, Any]:
     # A response none of whose members could be fitted has no layout.
     names = [inputs.get(name, name.strip("`")) for name in parts.responses]
     return dict(zip(names, matched_columns(y, names), strict=True))
+
+
+def write(parts: FitsParts, request: Request, files: Files, stream: BinaryIO) -> None:
+    prediction = Prediction.of(parts, replace(files, every_column=True), request, by=None)
+    rows = prediction.rows
+    complaints = Complaints()
+
+    def by_batch() -> Iterator[Lines]:
+        for batch in rows.source.batches(rows.needs):
+            assert batch.cells
+            (chunk,) = chunks_of(iter([batch]), rows.needs)
+            yield Lines.of(batch.cells(), prediction.of_chunk(chunk, complaints), terminal=stream.isatty())
+
+    write_lines(stream, by_batch(), prediction.outputs)
+    complaints.warn("NaN")

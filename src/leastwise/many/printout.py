@@ -14,7 +14,7 @@ from leastwise.access import parts_of
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.design.terms.factor import FactorTerm
 from leastwise.errors import counted, in_syntax, listing, option, quoted
-from leastwise.least_squares import reasons
+from leastwise.least_squares import tables
 from leastwise.least_squares.result import OLSFit
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.many.members import FitsParts
@@ -23,7 +23,7 @@ from leastwise.model.distributions import refuse_level
 from leastwise.model.fit import Fit
 from leastwise.model.notes import about_condition
 from leastwise.model.score import Score
-from leastwise.render import markup
+from leastwise.render import formats
 from leastwise.render.document import Bullets, Document, Heading, Part
 from leastwise.render.table import Table
 
@@ -113,9 +113,9 @@ def first_single(parts: FitsParts) -> OLSParts | None:
 
 def about_missing_errors(parts: FitsParts) -> Iterator[str]:
     lacking = parts.figures.reasons
-    for reason in reasons.told(lacking):
+    for reason in tables.told(lacking):
         members = named(parts, np.flatnonzero((lacking == reason).any(axis=1)).tolist())
-        yield f"Some terms have no standard error for {members}: {reasons.cause(first_single(parts), reason)}."
+        yield f"Some terms have no standard error for {members}: {tables.cause(first_single(parts), reason)}."
 
 
 def _own(parts: FitsParts, shown: Sequence[int]) -> Iterator[str]:
@@ -163,11 +163,11 @@ def coefficients(parts: FitsParts, level: float) -> Table:
         single = first_single(parts)
         if single and single.covariance.has_df_by_contrast:
             columns["df"] = figures.df[is_listed]
-        columns |= reasons.note_column(single, figures.reasons[is_listed])
+        columns |= tables.note_column(single, figures.reasons[is_listed])
     else:
         refuse_level(level)
     remarks = [*about_failures(parts), *about_missing_errors(parts)]
-    return Table(with_keys(parts, members, columns), remarks, formats=reasons.FORMATS)
+    return Table(with_keys(parts, members, columns), remarks, formats=tables.FORMATS)
 
 
 def table_of_figures(parts: FitsParts) -> Table:
@@ -276,7 +276,7 @@ def _table(parts: FitsParts, members: Ints, terms: Ints, omissions: list[str]) -
     has_fit = figures.has_term[cells]
 
     def once(values: Floats, *, is_count: bool = False) -> list[str]:
-        shown = (f"{value:.0f}" if is_count else markup.number(value) for value in values.tolist())
+        shown = (f"{value:.0f}" if is_count else formats.number(value) for value in values.tolist())
         return [text if is_shown else "" for text, is_shown in zip(shown, is_first & has_fit, strict=True)]
 
     names = [figures.terms[k] if is_fitted else "(no fit)" for k, is_fitted in zip(terms, has_fit, strict=True)]
@@ -290,7 +290,7 @@ def _table(parts: FitsParts, members: Ints, terms: Ints, omissions: list[str]) -
     keyed = with_keys(parts, members, columns | by_member)
     for name in list(keyed)[: len(keyed) - len(columns) - len(by_member)]:
         keyed[name] = [_spelt(key) if is_shown else "" for key, is_shown in zip(keyed[name], is_first, strict=True)]
-    return Table(keyed, omissions, formats={"p": markup.p_value}, figures=list(by_member))
+    return Table(keyed, omissions, formats={"p": formats.p_value}, figures=list(by_member))
 
 
 def _narrowed(table: Table) -> Table:

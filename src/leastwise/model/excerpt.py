@@ -9,18 +9,15 @@ from typing import Any
 import numpy as np
 
 from leastwise.core.block import Block
-from leastwise.core.coordinates import Coordinates
+from leastwise.core.coordinates import PREDICTORS, RESPONSE, Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats, Ints
-from leastwise.core.numbering import PREDICTORS, RESPONSE
 from leastwise.core.products import project
 from leastwise.estimation.estimate import Estimate
 from leastwise.model import influence
-from leastwise.model.fingerprint import fingerprint, require_training_rows
-from leastwise.model.influence import Columns
+from leastwise.model.influence import Columns, Top
 from leastwise.model.parts import FitParts
-from leastwise.model.sums import Sums
-from leastwise.model.top import Top
+from leastwise.model.sums import Sums, fingerprint, require_training_rows
 from leastwise.passes.dataset import CodedDataset, Piece
 
 FIRST_ROWS = 12

@@ -12,21 +12,77 @@ from leastwise.atomic import FilePath
 from leastwise.core.jit import Floats
 from leastwise.errors import LeastwiseError
 from leastwise.model import influence
-from leastwise.model.answer_methods import Answers
-from leastwise.model.attribute_hints import Habits
-from leastwise.model.calibration import Deferred
+from leastwise.model.fit_methods import Answers, Predictions
+from leastwise.model.intervals import Deferred
 from leastwise.model.parts import FitParts
-from leastwise.model.prediction_methods import Predictions
 from leastwise.passes.dataset import CodedDataset
 from leastwise.passes.new_rows import rows_to_hold_out, training_rows
-from leastwise.render.plain import plain
-from leastwise.render.table import Table, read_only
+from leastwise.render.table import Table, plain, read_only
 from leastwise.validation.schemes import ByCluster
 
 if TYPE_CHECKING:
     from leastwise.checks.result import Checks
     from leastwise.model.description import Description
     from leastwise.render.document import Document
+
+
+class Habits:
+    """A part of `Fit` and of `Fits`. Such a name is still an AttributeError, but one that names ours."""
+
+    _HABITS: ClassVar[dict[str, str]] = {
+        "summary": "print(fit)",
+        "params": "coef",
+        "coef_": "coef",
+        "bse": "se",
+        "pvalues": "p",
+        "rsquared": "r2",
+        "resid": "residuals(data)",
+        "fittedvalues": "predict(data)",
+        "fitted": "predict(data)",
+        "fitted_values": "predict(data)",
+        "coefficients": "coef",
+        "coefs": "coef",
+        "beta": "coef",
+        "slope": "coef",
+        "intercept_": "intercept",
+        "r_squared": "r2",
+        "R2": "r2",
+        "rsquared_adj": "adj_r2",
+        "rse": "sigma",
+        "RSE": "sigma",
+        "RSS": "rss",
+        "ssr": "rss",
+        "sse": "rss",
+        "nobs": "n",
+        "stderr": "se",
+        "tvalues": "t",
+        "conf_int": "confint()",
+        "lambda_": "alpha",
+        "Lambda": "alpha",
+        "alpha_": "alpha",
+        "anova": "lw.ols, since only least squares has tests",
+        "emmeans": "means",
+        "lsmeans": "means",
+        "contrasts": "pairs",
+        "margins": "slopes",
+        "get_margeff": "slopes",
+        "lincom": "estimate",
+        "plot": "a function of lw.plots, such as lw.plots.effect(fit, data, column), or report(data, path)",
+    }
+
+    def _hint(self, name: str) -> str:
+        ours = self._HABITS.get(name, "")
+        is_of_another_class = ours.isidentifier() and not hasattr(type(self), ours)
+        return f" Use {ours}." if ours and not is_of_another_class else ""
+
+    if not TYPE_CHECKING:  # or any misspelt attribute would pass the type checker
+
+        def __getattr__(self, name):
+            if hasattr(type(self), name):
+                # A property failed with an AttributeError of its own, which Python has dropped. This raises it again.
+                return object.__getattribute__(self, name)
+            message = f"{type(self).__name__} has no attribute {name!r}.{self._hint(name)}"
+            raise AttributeError(message, name=name, obj=self)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -173,7 +229,7 @@ class Fit(Answers, Predictions, Habits):
         and `cv` again only if the folds came from them, and they were arrays or a list of splits.
         """
         from leastwise.held_out import held_out_predictions
-        from leastwise.passes.given_splits import given_splits
+        from leastwise.passes.folds import given_splits
 
         arrays = {"folds": folds, "time": time}
         if isinstance(self._parts.scheme, ByCluster):
@@ -189,7 +245,7 @@ class Fit(Answers, Predictions, Habits):
         Give rows like those that you will predict, such as later ones. If they are the
         training rows, each is left out in turn.
         """
-        from leastwise.answers.rows import rows_to_calibrate
+        from leastwise.answers.profiles import rows_to_calibrate
         from leastwise.model.held_out_sample import of_rows
 
         calibration = of_rows(self._parts, rows_to_calibrate(self._parts.layout, data, y, weights))
@@ -197,7 +253,7 @@ class Fit(Answers, Predictions, Habits):
 
     def check(self, data: Any = None, y: Any = None, *, weights: Any = None) -> Checks:
         """Test the model's assumptions on its training rows. Each finding has a figure, a sentence and a remedy."""
-        from leastwise.checks.findings.all_checks import judged
+        from leastwise.checks.result import judged
         from leastwise.checks.survey import survey
 
         return judged(self.describe(), survey(self._parts, self._training_rows(data, y, weights)))

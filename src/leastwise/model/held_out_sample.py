@@ -13,16 +13,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from leastwise.core.jit import Floats
-from leastwise.design.absorbed.refusals import has_leverage, require_leverage
-from leastwise.design.roles import Roles
-from leastwise.design.spec import Spec
+from leastwise.design.fixed_effects import has_leverage, require_leverage
+from leastwise.design.spec import Roles, Spec
 from leastwise.errors import LeastwiseError, counted
-from leastwise.model import calibration, prediction
-from leastwise.model.calibration import Calibration, Deferred
-from leastwise.model.fingerprint import fingerprint, require_training_rows
-from leastwise.model.intervals import relative_variances
+from leastwise.model import intervals, prediction
+from leastwise.model.intervals import Calibration, Deferred, relative_variances
 from leastwise.model.parts import FitParts
-from leastwise.model.sums import Sums
+from leastwise.model.sums import Sums, fingerprint, require_training_rows
 from leastwise.passes.dataset import CodedDataset, Dataset, Piece
 from leastwise.sources.base import Source, Stateless
 from leastwise.sources.recording import SamplingSource
@@ -76,7 +73,7 @@ def of_training_sample(parts: FitParts, sample: Source) -> Calibration | None:
     roles = parts.layout.spec.roles
     rows = CodedDataset(parts.layout.with_roles(Roles(weights=roles.weights, weight_kind=roles.weight_kind)), sample)
     residuals = _Residuals.of(parts, rows).left_out(parts, stretch)
-    return residuals.calibration(parts) if residuals.rows(parts) >= calibration.FEWEST_ROWS else None
+    return residuals.calibration(parts) if residuals.rows(parts) >= intervals.FEWEST_ROWS else None
 
 
 def of_rows(parts: FitParts, candidates: list[CodedDataset]) -> Calibration:
@@ -95,9 +92,9 @@ def of_rows(parts: FitParts, candidates: list[CodedDataset]) -> Calibration:
             break
     if total:
         total["trouble"].warn(rows.layout, "left out")
-    if residuals.rows(parts) < calibration.FEWEST_ROWS:
+    if residuals.rows(parts) < intervals.FEWEST_ROWS:
         raise LeastwiseError(
-            f"Empirical intervals need {calibration.FEWEST_ROWS} rows or more that the model can predict, and this "
+            f"Empirical intervals need {intervals.FEWEST_ROWS} rows or more that the model can predict, and this "
             f"data is worth {counted(residuals.rows(parts), 'row')}. Give more, or use the fit's intervals as they are."
         )
     return residuals.calibration(parts)
@@ -165,7 +162,7 @@ class _Residuals:
             each = np.arange(len(counts)).repeat(counts.astype(np.int64))  # to give just what repeated rows would
             counts = np.ones(len(each))
         residuals = self.residuals * np.sqrt(self.precisions)
-        return calibration.calibrated(self.fitted[each], residuals[each], self.y[each], counts, rows, self.leverage)
+        return intervals.calibrated(self.fitted[each], residuals[each], self.y[each], counts, rows, self.leverage)
 
 
 def _of_piece(parts: FitParts, piece: Piece) -> Floats:

@@ -1,4 +1,6 @@
-"""Leverage, studentised residuals and Cook's distance, in closed form.
+"""Leverage, studentised residuals and Cook's distance, and the rows that rank first by them.
+
+Leverage, studentised residuals and Cook's distance, in closed form.
 
 A whitened row q has leverage h = w q'q. Where h is near 1, the hat matrix being a projection gives 1 - h as a sum of
 squares instead: h (1 - h) = sum over the other rows j of w_j w (q_j'q)^2. That takes one more pass.
@@ -19,8 +21,7 @@ from leastwise.core.block import Block
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats, Ints
 from leastwise.estimation.estimate import Estimate
-from leastwise.model.fingerprint import fingerprint, require_training_rows
-from leastwise.model.sums import Sums
+from leastwise.model.sums import Sums, fingerprint, require_training_rows
 from leastwise.passes.dataset import CodedDataset, Piece
 
 FULL_LEVERAGE = 1 - 1e-10  # beyond this a row sets its own fitted value, as far as rounding lets us tell
@@ -30,6 +31,8 @@ _CELLS_AT_A_TIME = 2**20  # rows x rows of high leverage
 
 Columns = dict[str, NDArray[Any]]
 LEAST_SQUARES_ONLY = ("standardized", "studentized", "cooks_distance")
+
+_THINNING = 16  # one key in this many is looked at first
 
 
 def squared_lengths(rows: Floats) -> Floats:
@@ -217,3 +220,35 @@ def joined(estimate: Estimate, expected: int, measured: Iterable[Measured]) -> C
     if len(set(files)) > 1:
         columns["file"] = np.array(files, dtype=object).repeat([len(piece.columns["row"]) for piece in pieces])
     return columns
+
+
+def largest(size: int, keys: Floats) -> Ints:
+    """The positions of the `size` largest keys, the largest first."""
+    few = keys[::_THINNING]
+    bar = np.partition(few, -size)[-size] if len(few) > size else -np.inf  # it rules out most of the others
+    candidates = np.flatnonzero(~(keys < bar))
+    if len(candidates) > size:
+        candidates = candidates[np.argpartition(-keys[candidates], size)[:size]]
+    return candidates[np.argsort(-keys[candidates], kind="stable")]
+
+
+@dataclass(frozen=True)
+class Top:
+    """The `size` rows with the largest keys."""
+
+    size: int
+    keys: Floats
+    columns: Columns
+
+    @staticmethod
+    def of(size: int, keys: Floats, columns: Columns) -> Top:
+        best = largest(size, keys)
+        return Top(size, keys[best], {name: values[best] for name, values in columns.items()})
+
+    def __add__(self, other: Top) -> Top:
+        columns = {
+            name: np.concatenate([values, other.columns[name]])
+            for name, values in self.columns.items()
+            if name in other.columns
+        }
+        return Top.of(self.size, np.concatenate([self.keys, other.keys]), columns)

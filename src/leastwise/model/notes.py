@@ -1,4 +1,4 @@
-"""What the user must know about a fit and its fixed effects, in sentences."""
+"""What the user must know about a fit, its aliased columns and its fixed effects, in sentences."""
 
 from __future__ import annotations
 
@@ -8,25 +8,68 @@ from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 
-from leastwise.core.numbering import ONES
-from leastwise.design.layout import Layout
-from leastwise.design.structure import Structure
+from leastwise.core.coordinates import ONES, SLOPES
+from leastwise.design.layout import Layout, Structure
 from leastwise.design.terms.numeric import NumericTerm
 from leastwise.errors import LeastwiseError, counted, in_syntax, listing, option, quoted, unknown
 from leastwise.estimation.estimate import Estimate
-from leastwise.formula.dates import magnitudes_in
+from leastwise.formula.functions import magnitudes_in
 from leastwise.formula.syntax import Binned, Call, Name
-from leastwise.model import aliases
+from leastwise.model.collinearity import Relations
 from leastwise.model.description import Description
 from leastwise.model.parts import FitParts
-from leastwise.passes.counts import Counts
+from leastwise.passes.audit import Counts
 from leastwise.render.table import Table
+from leastwise.sources.columns import EPSILON
 from leastwise.sources.levels import near_duplicates
+
+_INVOLVED = 1e-6  # the share of an aliased column that the ones must supply to be named among its sources
 
 _MOST_ALIASED = 8  # that get a note each
 _MOST_LEVELS_NAMED = 2  # of one term, as the cause of an aliased column
 _MOST_IDLE_POWERS = 3
 _NOTABLE_ERROR = 1e-8
+
+
+def sources(estimate: Estimate) -> dict[int, list[int]]:
+    """Each aliased column of [1 X], and the earlier ones that it is a linear combination of."""
+    aliased = np.flatnonzero(np.isnan(estimate.coef[SLOPES])) + 1
+    if not len(aliased) or estimate.is_wide:
+        return {}
+    moments = estimate.moments
+    sizes = np.hypot(moments.mean, moments.sd) * estimate.coordinates.scale
+    relations = Relations.of(estimate)
+    involved = np.abs(relations.rows.hi) > relations.noise
+    involved[:, ONES] = np.abs(estimate.factor.constants[aliased]) > _INVOLVED * sizes[aliased]
+    return {k: np.flatnonzero(row[:k]).tolist() for k, row in zip(aliased.tolist(), involved, strict=True)}
+
+
+def rounded_columns(estimate: Estimate) -> list[int]:
+    """The columns that are aliased, or that an aliased one is made from, and that have fewer digits than a float."""
+    involved = {column for k, own in sources(estimate).items() for column in (k, *own)}
+    return sorted(column for column in involved if estimate.epsilons[column] > EPSILON)
+
+
+def entangled(estimate: Estimate) -> set[int]:
+    """The estimated columns that an aliased one is made from."""
+    return set().union(*sources(estimate).values())
+
+
+def unexplained(parts: FitParts) -> dict[int, list[int]]:
+    """As `sources`, without the columns that are aliased only because a term does not vary within a factor."""
+    relations = sources(parts.estimate)
+    if not parts.confounded:
+        return relations
+    if parts.layout.effects:
+        return {k: columns for k, columns in relations.items() if k not in parts.layout.effects.constant_within}
+    by_term = parts.layout.columns_by_term
+    culprits = {k for k, name in enumerate(parts.layout.names) if name in parts.confounded}
+    explained = {ONES}.union(culprits, *(by_term[factor].tolist() for factor in set(parts.confounded.values())))
+    return {
+        k: columns
+        for k, columns in relations.items()
+        if culprits.isdisjoint([k, *columns]) or not explained.issuperset([k, *columns])
+    }
 
 
 def in_words(layout: Layout) -> str:
@@ -74,7 +117,7 @@ def effects_table(parts: FitParts, factor: str | None) -> Table:
     names = list(layout.absorbed_sizes())
     if factor is not None and factor not in names:
         raise unknown("absorbed factor", str(factor), names)
-    from leastwise.least_squares.fixed_effects.estimates import level_effects
+    from leastwise.least_squares.fixed_effects.fitting import level_effects
 
     by_factor = dict(zip(names, level_effects(parts.estimate, layout.effects), strict=True))
     shown = by_factor if factor is None else {factor: by_factor[factor]}
@@ -259,7 +302,7 @@ def about_confounding(parts: FitParts) -> Iterator[str]:
 
 
 def about_aliasing(parts: FitParts) -> Iterator[str]:
-    aliased = aliases.unexplained(parts)
+    aliased = unexplained(parts)
     if not aliased:
         return
     names = parts.layout.names
@@ -286,7 +329,7 @@ def about_aliasing(parts: FitParts) -> Iterator[str]:
 
 
 def about_rounding(parts: FitParts) -> Iterator[str]:
-    if rounded := [parts.layout.names[k] for k in aliases.rounded(parts.estimate)]:
+    if rounded := [parts.layout.names[k] for k in rounded_columns(parts.estimate)]:
         yield f"That holds up to the rounding of {listing(rounded)}, which is too slight to estimate anything from."
 
 

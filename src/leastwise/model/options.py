@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from leastwise.access import parts_of
-from leastwise.design.absorbed.refusals import refuse_absorbed
+from leastwise.design.fixed_effects import refuse_absorbed
 from leastwise.errors import LeastwiseError, listing, one_of, option, quoted
 from leastwise.model.summary import Summary
 from leastwise.passes import guards
 from leastwise.passes.binding import Extras, for_fitting
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.folds import FoldPlan, LabelledFolds, RandomFolds
-from leastwise.sources.engines.dispatch import adopted
+from leastwise.sources.opening import adopted
 from leastwise.sources.streams import one_pass_only
 from leastwise.validation.schemes import (
     FEWEST_UNITS,
@@ -113,7 +113,7 @@ def scheme(cv: Any, folds: Any, seed: int, *, gap: Any, names: Sequence[str]) ->
             raise LeastwiseError(f"{option('cv', cv)} uses no folds of yours. Give either cv or folds.")
         return _SCHEMES[cv] if gap is None else Forward(periods("gap", gap))
     if isinstance(cv, Iterable) or hasattr(cv, "split"):
-        from leastwise.passes.given_splits import given_splits
+        from leastwise.passes.folds import given_splits
 
         if folds is not None:
             raise LeastwiseError("cv lists its own splits, so folds has no use. Give only one of them.")

@@ -11,17 +11,16 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from leastwise.caching import cached_property
+from leastwise.core.coordinates import ONES, RESPONSE, SLOPES
 from leastwise.core.jit import Floats, Ints
-from leastwise.core.numbering import ONES, RESPONSE, SLOPES
-from leastwise.design.absorbed.refusals import require_leverage
+from leastwise.design.fixed_effects import require_leverage
 from leastwise.design.layout import Layout
 from leastwise.errors import LeastwiseError
 from leastwise.estimation.estimate import Estimate
 from leastwise.model import influence
-from leastwise.model.aliasing import Relations, constant_within
-from leastwise.model.calibration import NO_CALIBRATION, Deferred
-from leastwise.model.intervals import Uncertainty
-from leastwise.passes.counts import Counts
+from leastwise.model.collinearity import Relations, constant_within
+from leastwise.model.intervals import NO_CALIBRATION, Deferred, Uncertainty
+from leastwise.passes.audit import Counts
 from leastwise.passes.dataset import CodedDataset
 from leastwise.passes.folds import FoldPlan
 from leastwise.passes.grams import Grams
@@ -29,7 +28,7 @@ from leastwise.sources.columns import EPSILON
 from leastwise.validation.schemes import Scheme
 
 if TYPE_CHECKING:
-    from leastwise.model.few_rows import FewRows
+    from leastwise.model.prediction import FewRows
     from leastwise.validation.row_splits import RowSplits
 
 _PERFECT = 1e-26  # of the total sum of squares
@@ -90,7 +89,7 @@ class FitParts(ABC):
     @cached_property
     def few_rows(self) -> FewRows | None:
         """The short way to predict them, if the model has one."""
-        from leastwise.model.few_rows import FewRows
+        from leastwise.model.prediction import FewRows
 
         return FewRows.of(self.layout, self.estimate)
 

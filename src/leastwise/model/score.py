@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from leastwise.core.block import Block
+from leastwise.core.coordinates import ONES, RESPONSE
 from leastwise.core.jit import Floats
-from leastwise.core.numbering import ONES, RESPONSE
 from leastwise.errors import LeastwiseError
 from leastwise.estimation.estimate import Estimate
 from leastwise.model import prediction, predictor

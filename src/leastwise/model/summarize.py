@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from leastwise.design.roles import WeightKind
+from leastwise.design.spec import WeightKind
 from leastwise.errors import LeastwiseError
-from leastwise.guesses import with_hints
+from leastwise.keyword_hints import with_hints
 from leastwise.model import options
 from leastwise.model.options import paired
 from leastwise.model.summary import Summary, SummaryParts

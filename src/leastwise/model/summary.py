@@ -8,11 +8,10 @@ from fractions import Fraction
 from typing import Any
 
 from leastwise.atomic import FilePath
-from leastwise.design.absorbed.levels import Levels
 from leastwise.design.layout import Layout
-from leastwise.design.rounded_levels import respelt
+from leastwise.design.terms.absorbed import Levels
 from leastwise.design.terms.base import Variable
-from leastwise.design.terms.factor import FactorTerm
+from leastwise.design.terms.factor import FactorTerm, respelt
 from leastwise.errors import LeastwiseError, counted, printable, quoted
 from leastwise.formula.syntax import Name
 from leastwise.passes.folds import FoldPlan, RandomFolds

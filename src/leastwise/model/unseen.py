@@ -17,10 +17,10 @@ import numpy as np
 
 from leastwise.caching import cached_property
 from leastwise.core.block import Block, DenseColumns
+from leastwise.core.coordinates import RESPONSE, SLOPES, X_COLUMNS
+from leastwise.core.grouping import Codes
 from leastwise.core.jit import Bools, Floats, Ints
-from leastwise.core.levels.numbers import Codes
-from leastwise.core.numbering import RESPONSE, SLOPES, X_COLUMNS
-from leastwise.design.absorbed.effects import Effects, with_average_levels
+from leastwise.design.fixed_effects import Effects, with_average_levels
 from leastwise.design.layout import Layout
 from leastwise.design.terms.base import Variable
 from leastwise.design.terms.factor import FactorTerm, recoded

@@ -16,18 +16,14 @@ import numpy as np
 from leastwise.adding import added
 from leastwise.core.block import Block
 from leastwise.core.jit import Floats, Ints
-from leastwise.design.dropped import DroppedTerms
-from leastwise.design.layout import Layout
-from leastwise.design.roles import Role, Roles
-from leastwise.design.spec import Spec
+from leastwise.design.layout import DroppedTerms, Layout
+from leastwise.design.spec import Role, Roles, Spec
 from leastwise.design.terms.numeric import MatrixTerm, NumericTerm
 from leastwise.formula.syntax import Name, names_in
 from leastwise.passes import guards
-from leastwise.passes.audit import Audit, audit, has_gaps
-from leastwise.passes.counts import Counts
+from leastwise.passes.audit import Audit, Counts, audit, has_gaps
 from leastwise.passes.first_pass import FirstPass
-from leastwise.passes.folds import FoldPlan, RandomFolds
-from leastwise.passes.forward import ForwardRows
+from leastwise.passes.folds import FoldPlan, ForwardRows, RandomFolds
 from leastwise.passes.grams import Grams
 from leastwise.passes.groups import Groups, role_column
 from leastwise.passes.model_rows import ModelRows

@@ -16,7 +16,7 @@ from leastwise.design.layout import Layout
 from leastwise.design.spec import Spec
 from leastwise.errors import LeastwiseError, listing, option, quoted
 from leastwise.passes import guards
-from leastwise.passes.counts import Counts
+from leastwise.passes.audit import Counts
 from leastwise.sources.columns import EPSILON
 
 if TYPE_CHECKING:

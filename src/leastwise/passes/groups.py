@@ -1,22 +1,32 @@
-"""Groups of rows, such as clusters, as a code for each row; and sums by group, and by pair of groups."""
+"""Groups of rows, such as clusters: a code for each row, and sums by group."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from leastwise.core.aligned import as_input
+from leastwise.adding import added
+from leastwise.caching import cached_property
+from leastwise.core.block import Block, SparseColumns, stacked_parts
+from leastwise.core.coordinates import Coordinates
+from leastwise.core.dd import DD
+from leastwise.core.entries import merged_by_code
 from leastwise.core.grouping import sums_by_code
 from leastwise.core.jit import Bools, Floats, Ints, kernel
-from leastwise.design.roles import Role
+from leastwise.core.simd import as_input
+from leastwise.core.sweep import Mix, sweep
+from leastwise.design.spec import Role
 from leastwise.sources.columns import EXACT_INTEGERS, Column, Labels, Numbers
 from leastwise.sources.levels import as_decimals, as_labels, distinct_numbers, spelt_out
+from leastwise.threads import ordered_map
 
 _TABLE_A_ROW = 8  # entries of a table of whole numbers that cost less than sorting the rows
+
+_CELLS_AT_A_TIME = 2**21
 
 
 @dataclass(frozen=True, slots=True)
@@ -189,3 +199,59 @@ class SumsByPair:
 
     def regrouped(self, groups: Groups) -> SumsByGroup:
         return SumsByGroup(self.firsts, self.parts).regrouped(groups)
+
+
+@dataclass(frozen=True)
+class StoredSums:
+    """It stands for the (groups, k) array `sums` @ mix.T. The sums are of z, the ones included."""
+
+    sums: SparseColumns
+    mix: Mix
+
+    @property
+    def size(self) -> int:
+        """The values stored."""
+        return len(self.sums.hi)
+
+    def merged(self, parts: Sequence[StoredSums], codes: Ints, count: int) -> StoredSums:
+        """The rows of all the `parts`, added up by code."""
+        stacked = stacked_parts([part.sums for part in parts])
+        assert isinstance(stacked, SparseColumns)
+        return StoredSums(merged_by_code(stacked, codes, count), self.mix)
+
+    def runs(self) -> Iterator[Floats]:
+        """The array, a run of its rows at a time."""
+        return ordered_map(self._whitened, self._spans())
+
+    @property
+    def count(self) -> int:
+        """Of the groups."""
+        return len(self.sums.starts) - 1
+
+    def products(self) -> Floats:
+        """(k + 1, k): the products of the array's columns with one another, and then their totals."""
+        total: Floats = added(ordered_map(self._products, self._spans()))
+        return total
+
+    def _spans(self) -> Iterator[slice]:
+        step = max(_CELLS_AT_A_TIME // max(self.mix.count, 1), 1)
+        return (slice(start, start + step) for start in range(0, self.count, step))
+
+    def _products(self, span: slice) -> Floats:
+        rows = self._whitened(span)
+        return np.vstack([rows.T @ rows, rows.sum(axis=0)])
+
+    def _whitened(self, span: slice) -> Floats:
+        """In float64 only where dense rows would be too."""
+        sums = self.sums.take(span)
+        if self.mix.is_exact.any():
+            block = Block((sums,), len(sums.starts) - 1)
+            return sweep(block, Coordinates.identity(block.m), self._padded_mix).values.T
+        rounded = replace(sums, lo=None).dense().hi[:, : self.mix.width]
+        return np.asarray(rounded @ self.mix.matrix.hi.T)
+
+    @cached_property
+    def _padded_mix(self) -> Mix:
+        """With room for a block's own ones, and for y."""
+        padding = ((0, 0), (1, self.sums.width - self.mix.width))
+        return Mix.of(DD(np.pad(self.mix.matrix.hi, padding), np.pad(self.mix.matrix.lo, padding)))

@@ -11,8 +11,7 @@ import numpy as np
 from leastwise.core.block import Block, DenseColumns
 from leastwise.core.jit import Floats, Ints
 from leastwise.design.layout import Layout
-from leastwise.design.roles import Role
-from leastwise.design.spec import Spec
+from leastwise.design.spec import Role, Spec
 from leastwise.design.terms.base import as_dense
 from leastwise.design.terms.numeric import less_offset, total_offset
 from leastwise.errors import LeastwiseError, quoted
@@ -22,7 +21,7 @@ from leastwise.sources.columns import Batch, Column, Kind, Labels, Numbers
 from leastwise.sources.levels import as_stored
 
 if TYPE_CHECKING:
-    from leastwise.core.levels.numbers import Codes
+    from leastwise.core.grouping import Codes
 
 _FEWEST_BLOCK_ROWS = 256
 _ROWS_JUDGED_BY = 64

@@ -11,15 +11,15 @@ import numpy as np
 from leastwise.core.jit import Floats
 from leastwise.design.condition import Condition
 from leastwise.design.layout import Layout
-from leastwise.design.roles import Role, Roles
+from leastwise.design.spec import Role, Roles
 from leastwise.errors import LeastwiseError, counted, listing, option, quoted, unknown
 from leastwise.formula.syntax import Name
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.predictors import input_names, new_predictors
 from leastwise.passes.selection import selected
 from leastwise.sources.columns import Kind
-from leastwise.sources.engines.dispatch import adopted
 from leastwise.sources.memory import extended
+from leastwise.sources.opening import adopted
 from leastwise.sources.times import DURATION, offsets_written_in
 
 GIVEN_WEIGHTS = "weights="  # no column of the data is likely to be called that

@@ -16,7 +16,7 @@ import numpy as np
 from leastwise.design.spec import ARRAY, Spec
 from leastwise.design.terms.base import as_dense
 from leastwise.design.terms.numeric import NumericTerm
-from leastwise.design.terms.undecided import UndecidedTerm
+from leastwise.design.terms.registry import UndecidedTerm
 from leastwise.errors import LeastwiseError, counted, listing, quoted
 from leastwise.formula.evaluate import Scope
 from leastwise.formula.syntax import Name, names_in

@@ -13,8 +13,16 @@ import numpy as np
 from leastwise.caching import cached_property
 from leastwise.core.jit import Ints
 from leastwise.passes.dataset import CodedDataset, Piece, reduce_numbered
-from leastwise.passes.folds import FoldPlan, GivenSplits, LabelledFolds, RandomFolds
-from leastwise.passes.forward import FORWARD_FOLDS, ForwardFolds, ForwardRows, ForwardTimes
+from leastwise.passes.folds import (
+    FORWARD_FOLDS,
+    FoldPlan,
+    ForwardFolds,
+    ForwardRows,
+    ForwardTimes,
+    GivenSplits,
+    LabelledFolds,
+    RandomFolds,
+)
 from leastwise.sources.columns import Labels
 from leastwise.sources.levels import as_labels
 

@@ -16,11 +16,10 @@ from leastwise.model.description import Description, HeldOutError, Plot, Recipe,
 from leastwise.passes.guards import USUAL_FOLDS
 from leastwise.penalised.result import PenalisedFit
 from leastwise.penalised.statistics import PenalisedParts
-from leastwise.render.markup import number
-from leastwise.validation import wording
-from leastwise.validation.schemes import KFold
+from leastwise.render.formats import number
+from leastwise.validation import schemes
+from leastwise.validation.schemes import KFold, about_neighbours
 from leastwise.validation.search import AlphaRule, Selection
-from leastwise.validation.wording import about_neighbours
 
 _SAME = 0.0005  # a relative difference under this is none, however steady it is
 _MODEST = 0.15  # a relative difference that noise can be believed to explain
@@ -174,7 +173,7 @@ class PenalisedDescription(Description):
     @property
     def error_method(self) -> str:
         curve = self._selection.curve
-        return wording.in_words(curve.scheme, curve.folds) if curve else wording.GCV
+        return schemes.in_words(curve.scheme, curve.folds) if curve else schemes.GCV_IN_WORDS
 
     @property
     def verdict(self) -> str:
@@ -201,7 +200,7 @@ class PenalisedDescription(Description):
     def _with_warning_of_neighbours(self, sentence: str) -> str:
         if not self.fit.rows_are_dependent:
             return sentence
-        return f"{sentence} {wording.about_neighbours(self._selection.dependence, self.parts.counts.in_the_data)}"
+        return f"{sentence} {schemes.about_neighbours(self._selection.dependence, self.parts.counts.in_the_data)}"
 
     def call(self) -> Recipe:
         selection = self._selection
@@ -296,7 +295,7 @@ class PenalisedDescription(Description):
         yield self.verdict
 
     def slope_plots(self) -> Iterator[Plot]:
-        from leastwise.report.plots import penalised as plots
+        from leastwise.report.plots import coefficients as plots
 
         fit = self.fit
         if self._alphas_searched > 1:
@@ -323,5 +322,5 @@ def _folds_keywords(selection: Selection) -> dict[str, Any]:
         if plan.seed:
             keywords["seed"] = plan.seed
     elif curve and not isinstance(curve.scheme, KFold):
-        keywords = wording.as_keywords(curve.scheme, curve.folds)
+        keywords = schemes.as_keywords(curve.scheme, curve.folds)
     return keywords

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from leastwise.core.coordinates import ONES, PREDICTORS
 from leastwise.core.gram import Moments
 from leastwise.core.jit import Floats, Ints
-from leastwise.core.numbering import ONES, PREDICTORS
 from leastwise.errors import LeastwiseError
 
 

@@ -11,11 +11,10 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from leastwise.core.block import Block
-from leastwise.core.coordinates import Coordinates
+from leastwise.core.coordinates import RESPONSE, Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.gram import Moments
 from leastwise.core.jit import Floats, Ints
-from leastwise.core.numbering import RESPONSE
 from leastwise.errors import LeastwiseError, option
 from leastwise.estimation.estimate import Estimate, exact_user_units
 from leastwise.passes.dataset import CodedDataset, Piece

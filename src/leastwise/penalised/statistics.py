@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from leastwise.core.block import Block
+from leastwise.core.coordinates import RESPONSE, SLOPES, X_COLUMNS
 from leastwise.core.jit import Floats, Ints
-from leastwise.core.numbering import RESPONSE, SLOPES, X_COLUMNS
 from leastwise.errors import LeastwiseError, in_syntax
 from leastwise.model.covariance import Errors
 from leastwise.model.influence import Measured

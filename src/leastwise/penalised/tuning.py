@@ -14,7 +14,7 @@ from leastwise.passes.dataset import Dataset
 from leastwise.passes.grams import Grams
 from leastwise.sources.recording import RecordingSource
 from leastwise.threads import keep_freed_arrays
-from leastwise.validation import neighbours
+from leastwise.validation import row_splits
 from leastwise.validation.from_grams import FoldGrams, GramValidator, PathSolver
 from leastwise.validation.reading import read_folds
 from leastwise.validation.search import Search, Selection
@@ -38,7 +38,7 @@ class Tuned(Generic[S]):
 def tune(rows: Dataset, search: Search, solver_for: Callable[[Grams], S]) -> Tuned[S]:
     """The solver is made once the columns are known, since its options may name them."""
     if search.holds_out:
-        rows = replace(rows, source=RecordingSource(rows.source, neighbours.FIRST_ROWS))
+        rows = replace(rows, source=RecordingSource(rows.source, row_splits.FIRST_ROWS))
     if _LARGE_GRAMS_FROM <= (rows.spec.array_width or len(rows.spec.crossings)) <= guards.MAX_COLUMNS:
         keep_freed_arrays()
     folds = read_folds(rows, search.fold_plan, exact=False)
@@ -86,7 +86,7 @@ def _tuned(folds: FoldGrams, rows: Dataset | None, search: Search, solver: S, ol
         # asked, unless it has used up most of the residuals.
         judge = ols.estimate if ols.estimate.df_resid >= ols.estimate.rank else estimate
         first_rows = replace(rows, source=rows.source.recorded()).under(grams.layout)
-        selection = replace(selection, dependence=neighbours.dependence_in(first_rows, judge, search.fold_plan))
+        selection = replace(selection, dependence=row_splits.dependence_in(first_rows, judge, search.fold_plan))
     return Tuned(
         solver=solver,
         grams=grams,

@@ -7,10 +7,9 @@ import textwrap
 from dataclasses import dataclass
 
 from leastwise.errors import one_of
-from leastwise.render import markup
-from leastwise.render.exports import Printable
-from leastwise.render.markup import WIDTH, paragraph
-from leastwise.render.table import Table
+from leastwise.render import formats
+from leastwise.render.formats import WIDTH, paragraph
+from leastwise.render.table import Printable, Table
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class Document(Printable):
 
     def render(self, style: str) -> str:
         """As "text", "markdown", "latex" or "html"."""
-        one_of("style", style, list(markup.ESCAPES))
+        one_of("style", style, list(formats.ESCAPES))
         return "\n\n".join(_render(part, style) for part in self.parts)
 
 
@@ -57,9 +56,9 @@ def _render(part: Part, style: str) -> str:
     if isinstance(part, Table):
         return part.render(style)
     if isinstance(part, Heading):
-        text = paragraph(part.text, "text") if style == "text" else markup.ESCAPES[style](part.text)
+        text = paragraph(part.text, "text") if style == "text" else formats.ESCAPES[style](part.text)
         forms = {"markdown": f"### {text}", "latex": rf"\subsection*{{{text}}}", "html": f"<h3>{text}</h3>"}
-        return forms.get(style, text + "\n" + "=" * min(markup.width(text), WIDTH))
+        return forms.get(style, text + "\n" + "=" * min(formats.display_width(text), WIDTH))
     if isinstance(part, Bullets):
         return _bullets(part.items, style)
     if style in ("markdown", "latex"):
@@ -78,7 +77,7 @@ def _bullets(items: tuple[str, ...], style: str) -> str:
         "html": ("<ul>", "<li>{}</li>", "</ul>"),
     }
     opening, line, closing = forms[style]
-    return "\n".join([opening, *(line.format(markup.ESCAPES[style](item)) for item in items), closing]).strip()
+    return "\n".join([opening, *(line.format(formats.ESCAPES[style](item)) for item in items), closing]).strip()
 
 
 def _text_equation(source: str) -> str:

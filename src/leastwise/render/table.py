@@ -1,7 +1,9 @@
-"""A table of named columns that prints well and converts to other libraries."""
+"""A table of named columns that prints well and converts to other libraries and to JSON."""
 
 from __future__ import annotations
 
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,9 +12,38 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leastwise.errors import unknown
-from leastwise.render.exports import Exportable
 
 Format = Callable[[float], str]
+
+
+class Exportable(ABC):
+    """Exports in full, with users' text escaped."""
+
+    @abstractmethod
+    def render(self, style: str) -> str:
+        """As "text", "markdown", "latex" or "html"."""
+
+    def to_markdown(self) -> str:
+        """Markdown, with any equations between $$ signs."""
+        return self.render("markdown")
+
+    def to_latex(self) -> str:
+        """LaTeX, without a preamble. Only matrices need a package, amsmath."""
+        return self.render("latex")
+
+    def to_html(self) -> str:
+        """An HTML fragment."""
+        return self.render("html")
+
+
+class Printable(Exportable):
+    """Prints as text, and shows as Markdown in a notebook."""
+
+    def __repr__(self) -> str:
+        return self.render("text")
+
+    def _repr_markdown_(self) -> str:
+        return self.to_markdown()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,12 +143,27 @@ class Table(Exportable):
 
     def render(self, style: str, *, elide: bool = False) -> str:
         """As "text", "markdown", "latex" or "html"; with `elide`, only the ends of a long or wide table."""
-        from leastwise.render import tables
+        from leastwise.render import formats
 
-        return tables.render(self, style, elide=elide)
+        return formats.render(self, style, elide=elide)
 
 
 def read_only(values: Any) -> NDArray[Any]:
     array: NDArray[Any] = np.asarray(values).view()
     array.flags.writeable = False
     return array
+
+
+def plain(value: Any) -> Any:
+    """Lists, dicts, numbers and text. NaN and infinity become None."""
+    if isinstance(value, Table):
+        value = value.to_dict()
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {name: plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value

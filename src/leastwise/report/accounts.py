@@ -9,9 +9,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from leastwise.answers.changes import Change, Changes
-from leastwise.answers.curves import group_values, is_discrete
-from leastwise.answers.grid import MAX_CELLS, length
+from leastwise.answers.changes import Change, Changes, group_values, is_discrete
+from leastwise.answers.reference_grid import MAX_CELLS, length
 from leastwise.answers.tables import labels_of
 from leastwise.errors import listing
 from leastwise.least_squares.linear_functions import Functions

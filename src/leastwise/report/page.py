@@ -1,10 +1,13 @@
-"""Gather a fit's findings, tables, checks and plots into one self-contained page."""
+"""The HTML report: a fit's findings, tables, checks and plots on one self-contained page."""
 
 from __future__ import annotations
 
 import base64
+import glob
 import io
+import math
 import os
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -12,6 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from matplotlib import rc_context
@@ -19,36 +23,43 @@ from matplotlib.figure import Figure
 
 from leastwise import __version__
 from leastwise.access import parts_of
-from leastwise.answers.changes import Changes
-from leastwise.answers.grid import Grid
+from leastwise.answers.changes import POINTS, Changes, Curves, curves, group_values, is_discrete
+from leastwise.answers.means import MeansQuestion
 from leastwise.answers.profiles import Profiler, Profiling
+from leastwise.answers.reference_grid import MAX_CELLS, Grid, length
 from leastwise.atomic import FilePath, replacing
-from leastwise.checks.findings.all_checks import figure, gravest_first, judged
-from leastwise.checks.plan import only_column
-from leastwise.checks.result import Checks
+from leastwise.checks.regressions import only_column
+from leastwise.checks.result import Checks, figure, gravest_first, judged
 from leastwise.checks.survey import Survey, survey
-from leastwise.core.numbering import PREDICTORS
-from leastwise.design.absorbed.refusals import has_leverage
-from leastwise.design.structure import Structure
+from leastwise.core.coordinates import PREDICTORS
+from leastwise.design.fixed_effects import has_leverage
+from leastwise.design.layout import Structure
+from leastwise.design.spec import Role, Spec
 from leastwise.errors import LeastwiseError, counted, listing, printable, quoted
 from leastwise.formula.syntax import Name
 from leastwise.model import notes
 from leastwise.model.description import Description, Plot
+from leastwise.model.distributions import USUAL_LEVEL
 from leastwise.model.fit import Fit
 from leastwise.model.parts import FitParts
+from leastwise.model.predictor import response_scale
 from leastwise.passes.new_rows import training_rows
 from leastwise.render.document import Document
 from leastwise.report import printout
-from leastwise.report.accounts import Teller
-from leastwise.report.findings import Findings, findings, how_to_read
-from leastwise.report.pictures import pictures
+from leastwise.report.accounts import Account, Teller
+from leastwise.report.coefficient_meaning import explained
+from leastwise.report.findings import Findings, Subjects, findings, how_to_read
+from leastwise.report.plots import rows
 from leastwise.report.plots import rows as row_plots
 from leastwise.report.plots.coefficients import coefficients
-from leastwise.report.quality import quality
-from leastwise.report.reproduce import python_call
-from leastwise.report.subjects import Subjects
+from leastwise.report.statements import Response
 from leastwise.sources.files import Files
 from leastwise.sources.opening import as_files
+from leastwise.sources.options import ends_with
+
+_MOST_LEVELS = 30
+
+_MOST_NAMES = 20
 
 _MOST_TERMS = 150
 _DRAWING = {
@@ -58,6 +69,158 @@ _DRAWING = {
     "text.usetex": False,
     "text.parse_math": True,
 }
+
+
+def quality(description: Description, checks: Checks) -> Iterator[str]:
+    response = Response.of(description.parts)
+    if not math.isnan(description.fit.r2):
+        yield explained(description.parts)
+    yield from description.about_r2()
+    parts = description.parts
+    if not (response.is_a_chance or parts.is_perfect or parts.layout.spec.roles.weights or parts.estimate.df_resid < 1):
+        median = float(np.median(np.abs(parts_of(checks).survey.rows("sample")["residual"])))
+        yield f"Half of the rows that it was fitted to are within {response.miss(median)} of the model."
+    held_out = description.held_out_error()
+    if held_out and not held_out.is_too_low and "autocorrelation" not in checks.flagged:
+        size = response.miss(math.sqrt(held_out.mse))
+        yield f"On rows that it was not fitted to, its root mean squared error is {size} ({held_out.method})."
+        if held_out.omission:
+            yield f"That {held_out.omission}."
+    yield from description.conclusions()
+    yield from _checks(checks)
+
+
+def _checks(checks: Checks) -> Iterator[str]:
+    unsure = [finding.check for finding in checks if finding.verdict == "unsure"]
+    made = [finding for finding in checks if finding.verdict != "skipped"]
+    if checks.flagged:
+        yield f"Before relying on this, see the checks on: {', '.join(checks.flagged)}."
+    elif not made:
+        yield "None of the checks of the model's assumptions could be made."
+    elif not unsure:
+        yield f"Checks of the model's assumptions found no problem that matters ({len(made)} of 6 could be made)."
+    if unsure:
+        yield f"There are too few rows to rule out: {', '.join(unsure)}."
+
+
+def pictures(changes: Changes, findings: Findings) -> dict[Account, Plot]:
+    # A sloping line beside an unclear finding would state what the words do not.
+    asked = [each for each in findings.asked if each.is_clear or each.is_curve]
+    wanted = [*asked, *(each for each in findings.clear if each.is_curve or each.depends)]
+    scale = "response" if response_scale(changes.parts) else "model"
+    plots = {}
+    for account in wanted:
+        shown = _curves(changes, account) if account.can_be_drawn else None
+        if shown and not np.isnan(shown.values[:, 0]).any():
+            plots[account] = Plot(_caption(shown), partial(rows.draw, changes.parts, shown, USUAL_LEVEL, scale))
+    return plots
+
+
+def _curves(changes: Changes, account: Account) -> Curves | None:
+    """None if the picture would be too full."""
+    grid = changes.grid
+    points = POINTS
+    if is_discrete(grid, account.name):
+        points = length(grid.levels(account.name))
+        if points > _MOST_LEVELS:
+            return None
+    subject = account.name
+    groups = [account.partner] if account.partner else []
+    lines = length(group_values(grid, account.partner)) if account.partner else 1
+    if lines > rows.MOST_GROUPS:
+        groups = []
+        lines = 1
+    if points * lines * (grid.inputs.layout.width + 1) > MAX_CELLS:
+        return None
+    if groups and points != POINTS and is_discrete(grid, groups[0]) and points <= lines:
+        # A line for each level of the one with fewer, as for the treated and the untreated.
+        subject = groups[0]
+        groups = [account.name]
+    return curves(
+        changes.parts, MeansQuestion(inputs=grid.inputs, subjects=[subject], groups=groups, at={}), grid, USUAL_LEVEL
+    )
+
+
+def _caption(shown: Curves) -> str:
+    question = shown.means.question
+    sentences = ["What the model gives"]
+    if len(question.inputs.readers) > len(question.subjects) + len(question.groups):
+        sentences[0] += ", with all else at its average"
+    if np.isfinite(shown.values[:, 1:]).any():
+        marks = "bar" if shown.is_discrete else "band"
+        sentences.append(f"The wider the {marks}, the less sure it is")
+        if shown.is_discrete:
+            sentences.append("Bars can overlap even where a difference is clear")
+    return ". ".join(sentences) + "."
+
+
+def python_call(fit: Fit, files: Files | None, **wishes: object) -> str:
+    """`wishes` are the keywords of the report itself."""
+    spec = parts_of(fit).layout.spec
+    has_formula = spec.form == "formula"
+    rows = "data" if has_formula else "X, y"
+    lines = ["import leastwise as lw", ""]
+    if files:
+        lines.append(f"{'data' if has_formula else 'X'} = {_read_call(files)}")
+    arguments = [repr(fit.formula), rows] if has_formula else [rows]
+    arguments += _shared_keywords(spec)
+    own = fit.describe().call()
+    arguments += [f"{key}={value!r}" for key, value in own.keywords.items()]
+    call = f"fit = {own.function}({', '.join(arguments)})"
+    weights = ", weights=weights" if spec.roles.weights and spec.roles.weights.is_given else ""
+    given = "".join(f", {key}={value!r}" for key, value in wishes.items() if value is not None)
+    return "\n".join([*lines, call, f"fit.report({rows}, 'report.html'{weights}{given})"])
+
+
+def _read_call(files: Files) -> str:
+    """Paths are given from the folder that holds them all, since a report should not show where its author works."""
+    paths = [os.path.abspath(os.path.expanduser(name)) for name in files.given]
+    folder = Path(os.path.commonpath([os.path.dirname(path) for path in paths]))
+    while re.search(r"[*?\[=]", folder.name) or glob.has_magic(str(folder.parent)):  # part of a pattern, or a key
+        folder = folder.parent
+
+    def short(name: str) -> str:
+        return os.path.relpath(os.path.expanduser(name), folder) if Path(name).name != name else name
+
+    def short_skip(entry: int | str) -> int | str:
+        name, _, lines = str(entry).rpartition(":")
+        whole = [file.name for file in files.files if name and ends_with(file.name, name)]
+        return f"{min(name, short(whole[0]), key=len)}:{lines}" if whole else entry
+
+    names = [os.path.relpath(path, folder) for path in paths]
+    if len(names) == 1:
+        arguments = [repr(names[0])]
+    elif len(names) <= _MOST_NAMES:
+        arguments = [repr(names)]
+    else:
+        arguments = ["paths"]
+    for key, given in files.options.given().items():
+        value = tuple(map(short_skip, given)) if key == "skip" else given
+        if isinstance(value, tuple):
+            value = value[0] if key == "dates" and len(value) == 1 else list(value)
+        arguments.append(f"{key}={value!r}")
+    return f"lw.read({', '.join(arguments)})"
+
+
+def _shared_keywords(spec: Spec) -> Iterator[str]:
+    """Those that any estimator may have been given. An array is named after its keyword."""
+    roles = spec.roles
+    by_keyword = {"weights": roles.weights, "cluster": roles.clusters, "folds": roles.folds, "time": roles.time}
+    for key, role in by_keyword.items():
+        if role and key == "cluster" and roles.second_clusters:
+            yield f"cluster=[{_value(role, key)}, {_value(roles.second_clusters, 'second_cluster')}]"
+        elif role:
+            yield f"{key}={_value(role, key)}"
+    if spec.where:
+        yield f"where={spec.where.text!r}"
+    if not roles.weights_are_precisions:
+        yield f"weight_kind={roles.weight_kind!r}"
+    if not spec.has_intercept and spec.form != "formula":
+        yield "intercept=False"
+
+
+def _value(role: Role, array_name: str) -> str:
+    return array_name if role.is_given else repr(role.column)
 
 
 @dataclass(frozen=True, kw_only=True)

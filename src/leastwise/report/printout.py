@@ -6,18 +6,18 @@ from itertools import chain, zip_longest
 
 import numpy as np
 
+from leastwise.core.coordinates import ONES, PREDICTORS
 from leastwise.core.jit import Bools, Floats, Ints
-from leastwise.core.numbering import ONES, PREDICTORS
+from leastwise.design.layout import PlacedTerm, Structure, zero_or_one
 from leastwise.design.spec import mentions
-from leastwise.design.structure import PlacedTerm, Structure, zero_or_one
 from leastwise.errors import counted, in_syntax
-from leastwise.least_squares.reasons import NOTE
-from leastwise.model import aliases, notes
+from leastwise.least_squares.tables import NOTE
+from leastwise.model import notes
 from leastwise.model.description import Description, Shortlist
 from leastwise.model.distributions import USUAL_LEVEL
 from leastwise.model.parts import FitParts
 from leastwise.render.document import Bullets, Document, Heading, Part
-from leastwise.render.markup import p_value
+from leastwise.render.formats import p_value
 from leastwise.render.table import Table
 
 STRONGEST = 20  # columns that are shown of a model with too many
@@ -36,7 +36,7 @@ def _columns_of(terms: list[PlacedTerm]) -> Ints:
 def _strengths(parts: FitParts) -> Floats:
     """How far a standard deviation of each column moves y, if its coefficient has a meaning by itself."""
     strengths = np.nan_to_num(np.abs(parts.estimate.coef) * parts.estimate.moments.sd[PREDICTORS], nan=_MEANINGLESS)
-    strengths[list(aliases.entangled(parts.estimate))] = _MEANINGLESS
+    strengths[list(notes.entangled(parts.estimate))] = _MEANINGLESS
     return strengths
 
 

@@ -7,20 +7,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leastwise.answers.changes import Change
-from leastwise.answers.curves import as_column, natural_step
-from leastwise.answers.grid import Grid
+from leastwise.answers.changes import Change, as_column, natural_step
 from leastwise.answers.inputs import Inputs
+from leastwise.answers.reference_grid import Grid
 from leastwise.answers.tables import labels_of
-from leastwise.core.numbering import RESPONSE
-from leastwise.design.structure import zero_or_one
+from leastwise.core.coordinates import RESPONSE
+from leastwise.design.layout import zero_or_one
 from leastwise.design.terms.base import Variable
 from leastwise.formula.derivative import is_straight
 from leastwise.formula.functions import TextComparison
 from leastwise.formula.syntax import Binned, Call, Name, Node, is_comparison, show, unwrapped
 from leastwise.model.distributions import USUAL_LEVEL
 from leastwise.model.parts import FitParts
-from leastwise.render.markup import number
+from leastwise.render.formats import number
 from leastwise.report.coefficient_meaning import is_its_expression
 from leastwise.sources.columns import Column, Labels
 

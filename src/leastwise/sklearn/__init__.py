@@ -3,7 +3,6 @@
 The full leastwise result is `result_`: one fit, or a sequence of them for several targets.
 """
 
-from leastwise.sklearn.lasso import ElasticNet, ElasticNetCV, Lasso, LassoCV
-from leastwise.sklearn.linear import LinearRegression, Ridge, RidgeCV
+from leastwise.sklearn.estimators import ElasticNet, ElasticNetCV, Lasso, LassoCV, LinearRegression, Ridge, RidgeCV
 
 __all__ = ["ElasticNet", "ElasticNetCV", "Lasso", "LassoCV", "LinearRegression", "Ridge", "RidgeCV"]

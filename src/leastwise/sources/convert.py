@@ -1,38 +1,231 @@
 """What a column is: numbers, dates, durations or labels. Every reader's arrays become columns here.
 
+What a column is: numbers, dates, durations or labels. Every reader's arrays become columns here.
+
 Floats are never copied.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import json
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from decimal import Decimal
+from functools import lru_cache, partial
+from numbers import Integral, Real
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 from numpy.typing import NDArray
 
 from leastwise.core.dd import DD
 from leastwise.errors import LeastwiseError, quoted
-from leastwise.sources import categories, objects, times
+from leastwise.sources import times
 from leastwise.sources.columns import (
     BOOLEAN,
     EPSILON,
+    EXACT_INTEGERS,
     Column,
     Kind,
     Labels,
     Numbers,
+    arrow_codes,
     arrow_nulls,
     arrow_numpy,
     integers,
     masked,
 )
-from leastwise.sources.levels import as_labels, distinct_texts, respelt, text_labels, text_level
+from leastwise.sources.levels import (
+    as_labels,
+    distinct_texts,
+    number_label,
+    respelt,
+    sorted_levels,
+    text_labels,
+    text_level,
+)
+
+_UUID_BYTES = 16
+
+# Keys of a field's metadata.
+_CHOSEN = b"leastwise.chosen"  # the order of its dictionary was chosen
+_CODING = b"leastwise.coding"  # the number behind each entry, and its other name
+
+Convert = Callable[[Any], Column]  # an Arrow array as a column
 
 WhereIs = Callable[[int], str]  # a row's place, for a message
 _NARROWEST_CAST = 128  # bits: shorter decimals are widened to this before they are encoded
 _NATIVE = {np.dtype(np.float64): EPSILON, np.dtype(np.float32): 2.0**-23}
+
+
+def _is_missing(cell: object) -> bool:
+    if isinstance(cell, Decimal):
+        return cell.is_nan()
+    if isinstance(cell, float | np.floating):
+        return math.isnan(cell)
+    return cell is None or type(cell).__name__ in ("NAType", "NaTType")
+
+
+def label(cell: object) -> str | None:
+    """The level that a cell stands for, or None if it is missing. Equal values get one level, whatever their type."""
+    stored = stored_label(cell)
+    return stored and text_level(stored)
+
+
+def stored_label(cell: object) -> str | None:
+    """A cell as text, before that is respelt as a level."""
+    if isinstance(cell, str):
+        return str(cell)
+    if isinstance(cell, bytes):
+        return str(UUID(bytes=cell)) if len(cell) == _UUID_BYTES else cell.decode(errors="backslashreplace")
+    if isinstance(cell, np.timedelta64):
+        return str(cell.astype("m8[us]").item())
+    if _is_missing(cell):
+        return None
+    if isinstance(cell, bool | np.bool_):
+        return "TRUE" if cell else "FALSE"
+    if isinstance(cell, float | np.floating) and math.isfinite(cell):
+        return number_label(float(str(cell)))  # by way of text, so that float32's 0.1 is 0.1
+    if isinstance(cell, Decimal) and math.isfinite(cell):
+        return _decimal_label(cell)
+    return str(cell)
+
+
+def _decimal_label(value: Decimal) -> str:
+    if value == value.to_integral_value():
+        return str(int(value))
+    if Decimal(repr(float(value))) == value:
+        return number_label(float(value))
+    return f"{value:f}".rstrip("0")
+
+
+def as_numbers(cells: NDArray[Any], name: str, where_is: Callable[[int], str]) -> Numbers:
+    """Whole numbers keep about 31 digits."""
+    result = DD.of(np.full(cells.shape, np.nan))
+    precision = 0.0
+    for at, cell in np.ndenumerate(cells):
+        if _is_missing(cell):
+            continue
+        if not isinstance(cell, Real | Decimal | np.bool_):
+            has_columns = cells.ndim > 1 and cells.shape[1] > 1
+            raise LeastwiseError(
+                f"Column {quoted(f'{name}{at[1] + 1}' if has_columns else name)} has {quoted(cell)} at "
+                f"{where_is(at[0])}, which is not a number. "
+                "Correct the cell; for categories, use a formula with factor()."
+            )
+        result.hi[at], result.lo[at] = _split(cell)
+        if not isinstance(cell, Integral):
+            precision = EPSILON
+    return Numbers.of(result, precision)
+
+
+def _split(number: Any) -> tuple[float, float]:
+    """The nearest float, and the whole part of what that leaves out."""
+    try:
+        hi = float(number)
+        return hi, float(int(number) - int(hi)) if abs(hi) >= EXACT_INTEGERS else 0.0
+    except OverflowError:
+        return math.inf, 0.0
+
+
+def _labels_of_dictionary(array: Any, convert: Convert) -> Labels:
+    """A dictionary column, in any number of chunks. An entry that is null or NaN is missing, like a null index."""
+    import pyarrow as pa
+
+    dictionaries: list[Any] = []
+    codes = [np.empty(0, np.int32)]
+    start = 0
+    for chunk in getattr(array, "chunks", [array]):
+        if not dictionaries or not chunk.dictionary.equals(dictionaries[-1]):  # chunks mostly share one
+            start = sum(map(len, dictionaries))
+            dictionaries.append(chunk.dictionary)
+        own = arrow_codes(chunk)
+        codes.append(np.where(own < 0, own, own + start) if start else own)
+    entries = convert(pa.concat_arrays(dictionaries or [pa.nulls(0, array.type.value_type)]))
+    return _categories(np.concatenate(codes), entries, is_ordered=array.type.ordered)
+
+
+def _categories(codes: Any, entries: Column, *, is_ordered: bool) -> Labels:
+    """Row i has entry codes[i]."""
+    named = as_labels(entries)
+    names = [None if code < 0 else named.levels[code] for code in named.codes.tolist()]
+    labels = replace(Labels.of(codes, names, declared=True), is_ordered=is_ordered)
+    if entries.stored:
+        labels = replace(labels, stored=_categories(codes, entries.stored, is_ordered=is_ordered))
+    if isinstance(entries, Labels):
+        return labels
+    entry_of = {name: k for k, name in enumerate(names)}
+    return replace(labels, values=entries[np.array([entry_of[level] for level in labels.levels], np.int64)])
+
+
+def coded_field(name: str, kind: Any, numbers: Sequence[float] | None, aliases: Sequence[str]) -> Any:
+    """The field of a dictionary whose entries stand for these `numbers`, and may also be called by their `aliases`."""
+    import pyarrow as pa
+
+    return pa.field(name, kind, metadata={_CHOSEN: b"", _CODING: json.dumps([numbers, aliases])})
+
+
+def with_chosen_orders(table: Any, *, are_all_chosen: bool = False) -> Any:
+    """The table with a mark on each column that was a category of pandas or a factor of R.
+
+    Parquet keeps only text as a dictionary, so other categories are encoded again.
+    """
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    marks = table.schema.metadata or {}
+    is_ordered = _pandas_categories(marks.get(b"pandas", b"{}"))
+    if not (is_ordered or are_all_chosen or b"r" in marks):
+        return table
+    for k, name in enumerate(table.column_names):
+        column = table.column(k)
+        if name in is_ordered and not pa.types.is_dictionary(column.type):
+            entries = column.unique().drop_null().sort()
+            indices = pc.index_in(column, entries).combine_chunks()
+            column = pa.DictionaryArray.from_arrays(indices, entries, ordered=is_ordered[name])
+        if pa.types.is_dictionary(column.type) and (name in is_ordered or b"pandas" not in marks):
+            table = table.set_column(k, pa.field(name, column.type, metadata={_CHOSEN: b""}), column)
+    return table
+
+
+@lru_cache(maxsize=8)
+def _pandas_categories(metadata: bytes) -> dict[str, bool]:
+    """Whether each is ordered, by name."""
+    columns = json.loads(metadata).get("columns", ()) if b"categorical" in metadata else ()
+    return {
+        str(column.get("field_name")): bool((column.get("metadata") or {}).get("ordered"))
+        for column in columns
+        if column.get("pandas_type") == "categorical"
+    }
+
+
+def of_field(array: Any, marks: dict[bytes, bytes], convert: Convert) -> Any:
+    """A dictionary column, by what its field's metadata `marks` say. Without any, order of appearance is no order."""
+    if _CODING in marks:
+        numbers, aliases = json.loads(marks[_CODING])
+        labels = _labels_of_dictionary(array, convert)
+        if len(aliases) != len(labels.levels):  # the marks are not ours, or no longer fit
+            return labels
+        values = None if numbers is None else Numbers(np.array(numbers, dtype=np.float64))
+        return replace(labels, values=values, aliases=tuple(map(str, aliases)))
+    if _CHOSEN in marks or array.type.ordered or not _is_in_order_of_appearance(array):
+        return array
+    return _sorted(_labels_of_dictionary(array, convert))
+
+
+def _is_in_order_of_appearance(array: Any) -> bool:
+    first = next((chunk for chunk in getattr(array, "chunks", [array]) if len(chunk)), None)
+    return first is not None and bool((np.diff(np.maximum.accumulate(arrow_codes(first)), prepend=-1) <= 1).all())
+
+
+def _sorted(labels: Labels) -> Labels:
+    levels = sorted_levels(labels.levels)
+    old = {level: k for k, level in enumerate(labels.levels)}
+    order = np.array([old[level] for level in levels], np.int64)
+    codes = np.append(np.argsort(order), -1).astype(np.int32)[labels.codes]
+    return replace(labels, codes=codes, levels=levels, values=labels.values and labels.values[order])
 
 
 def to_column(values: Any, name: str, need: Kind | None, where_is: WhereIs) -> Column:
@@ -86,7 +279,7 @@ def _from_numpy(values: NDArray[Any], name: str, need: Kind | None, where_is: Wh
     if kind not in "OUST":
         raise LeastwiseError(f"{quoted(name)} holds values of type {values.dtype}. Convert it to real numbers.")
     if values.ndim != 1:
-        return objects.as_numbers(values, name, where_is)
+        return as_numbers(values, name, where_is)
     column = _from_objects(values, name, need, where_is)
     if need == "label" and isinstance(column, Numbers) and not (column.is_date or column.is_duration):
         return as_labels(column)  # as another batch of this column is, if it has text among the numbers
@@ -101,9 +294,9 @@ def _from_objects(values: NDArray[Any], name: str, need: Kind | None, where_is: 
         array = pa.array(cells.astype(object) if cells.dtype.kind == "T" else cells, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError, UnicodeError):  # cells of several types, or huge numbers
         if need == "label":
-            stored = Labels.of(np.arange(len(values)), map(objects.stored_label, values))
+            stored = Labels.of(np.arange(len(values)), map(stored_label, values))
             return respelt(stored, map(text_level, stored.levels))
-        return objects.as_numbers(values, name, where_is)
+        return as_numbers(values, name, where_is)
     return _from_arrow(array, name, need)
 
 
@@ -123,7 +316,7 @@ def _from_arrow(array: Any, name: str, need: Kind | None) -> Column:
     if types.is_temporal(kind):
         return times.from_arrow(array, name)
     if kind in (pa.uuid(), pa.binary(16), pa.binary(), pa.large_binary(), pa.binary_view()):
-        return distinct_texts(getattr(array, "storage", array), objects.label)
+        return distinct_texts(getattr(array, "storage", array), label)
     if types.is_null(kind):
         array = array.cast("float64")
     if types.is_boolean(kind):
@@ -141,7 +334,7 @@ def _from_decimals(array: Any, need: Kind | None) -> Column:
     if need == "label":
         if kind.bit_width < _NARROWEST_CAST:
             array = array.cast(pa.decimal128(kind.precision, kind.scale))
-        return distinct_texts(array, objects.label)
+        return distinct_texts(array, label)
     if kind.scale:
         floats = array.cast("string").cast("float64")  # the direct cast does not round correctly
         column = Numbers(arrow_numpy(floats, np.float64))
@@ -160,14 +353,14 @@ def _long_integers(array: Any) -> Numbers:
 
 
 def dictionary_labels(array: Any, name: str) -> Labels:
-    return categories.dictionary_labels(array, partial(_entries, name))
+    return _labels_of_dictionary(array, partial(_entries, name))
 
 
 def with_its_order(array: Any, name: str, marks: dict[bytes, bytes]) -> Any:
     """An Arrow array as `to_column` should see it, given the metadata of its field."""
     from pyarrow import types
 
-    return categories.of_field(array, marks, partial(_entries, name)) if types.is_dictionary(array.type) else array
+    return of_field(array, marks, partial(_entries, name)) if types.is_dictionary(array.type) else array
 
 
 def _entries(name: str, dictionary: Any) -> Column:

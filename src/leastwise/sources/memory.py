@@ -12,11 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leastwise.errors import LeastwiseError, listing, quoted
-from leastwise.sources import objects
+from leastwise.sources import convert
 from leastwise.sources.base import Source, SourceView, spans
-from leastwise.sources.categories import with_chosen_orders
 from leastwise.sources.columns import EXACT_INTEGERS, Batch, Column, Labels, Needs
-from leastwise.sources.convert import dictionary_labels, is_native, to_column, with_its_order
+from leastwise.sources.convert import dictionary_labels, is_native, to_column, with_chosen_orders, with_its_order
 from leastwise.sources.sparse import SparseNumbers, validated
 
 _INT128_DIGITS = 39
@@ -76,7 +75,7 @@ def _from_pandas(values: Any) -> Any:
 
         codes = np.asarray(series.array.codes)
         names = series.array.categories
-        levels = pa.array(names if names.dtype.kind in "fbiuMm" else list(map(objects.stored_label, names.tolist())))
+        levels = pa.array(names if names.dtype.kind in "fbiuMm" else list(map(convert.stored_label, names.tolist())))
         return pa.DictionaryArray.from_arrays(codes, levels, mask=codes < 0, ordered=bool(series.array.ordered))
     if series.dtype.name.startswith("period"):
         return series.array.to_timestamp().to_numpy()
@@ -93,7 +92,7 @@ def polars_table(frame: Any) -> Any:
     import pyarrow as pa
 
     for series in (series for series in frame if series.dtype == pl.Object):  # Arrow would get their addresses
-        frame = frame.with_columns(pl.Series(series.name, map(objects.stored_label, series), pl.String))
+        frame = frame.with_columns(pl.Series(series.name, map(convert.stored_label, series), pl.String))
     long = [series.cast(str) for series in frame if str(series.dtype) in ("Int128", "UInt128")]
     table = (frame.with_columns(long) if long else frame).to_arrow()
     for series in long:

@@ -1,16 +1,31 @@
-"""Recognise what the user passed as data on this machine."""
+"""Recognise what the user passed as data, and its row counters."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from leastwise.sources.base import Source
+import numpy as np
+
+from leastwise.errors import LeastwiseError
+from leastwise.sources.base import Source, SourceView, checked
+from leastwise.sources.columns import Batch, Needs, Numbers
 from leastwise.sources.files import Files, FileSource, read
-from leastwise.sources.memory import from_frame
-from leastwise.sources.queries import open_query
-from leastwise.sources.streams import open_c_stream
+from leastwise.sources.memory import from_frame, library
+from leastwise.sources.streams import OnePassSource, open_c_stream, open_query
+
+_ROW_NAMES = re.compile(r"row[ ._]*names?|unnamed: \d+(\.\d+)?|\.\.\.1", re.IGNORECASE)  # as R and pandas write them
+_NAME = re.compile(
+    r"id|no\.?|nr\.?|#|index|idx|obs|(row|record|serial|s|sl|sr)[ ._]*(names?|id|no\.?|num|number)|row|"
+    + _ROW_NAMES.pattern,
+    re.IGNORECASE,
+)
+_MOST_SKIPS = 0.1  # of a counter's steps, that may pass over a number
+_FEWEST_ROWS = 3
+_ROWS_AHEAD = 100_000
 
 
 def as_files(data: Any) -> Files | None:
@@ -37,3 +52,64 @@ def open_table(data: Any, wanted: Sequence[str]) -> Source | None:
     if source is None and hasattr(data, "__arrow_c_stream__"):
         return open_c_stream(data)
     return source
+
+
+def adopted(data: Any) -> Any:
+    """A source if `data` is a Dask or Spark collection; otherwise `data` itself."""
+    package = "" if type(data) is np.ndarray else library(data)
+    if package == "dask":
+        from leastwise.sources.engines.dask import dask_source
+
+        return checked(dask_source(data))
+    if package == "pyspark":
+        from leastwise.sources.engines.spark import SparkSource
+
+        return checked(SparkSource(data))
+    return data
+
+
+def row_counters(source: Source, names: Sequence[str]) -> list[str]:
+    """The check is a pass of its own. So it is not made on a cluster, and a stream is judged by its first rows."""
+    candidates = list(filter(_NAME.fullmatch, names))
+    if candidates and isinstance(source, OnePassSource):
+        source = source.first_rows(_ROWS_AHEAD)
+    if source.remote or source.once:
+        return []
+    return [name for name in candidates if _counts_rows(source, name)]
+
+
+def _counts_rows(source: Source, name: str) -> bool:
+    """Whether its whole numbers rise by one, but for a few rows that were taken out. Row names need only rise."""
+    values = np.empty(0)
+    lines = np.empty(0)
+    rows = 0
+    skips = 0
+    try:
+        for batch in source.batches({name: "number"}):
+            column = batch.read()[name]
+            if not isinstance(column, Numbers) or column.is_date or column.is_duration:
+                return False
+            is_present = np.isfinite(column.hi)
+            own_lines = np.arange(batch.length) + batch.start if batch.lines is None else batch.lines
+            values = np.append(values[-1:], column.hi[is_present])
+            lines = np.append(lines[-1:], own_lines[is_present])
+            steps = np.diff(values)
+            if not (np.all(values % 1 == 0) and np.all(steps >= 1)):
+                return False
+            rows += batch.length
+            skips += int(np.count_nonzero(steps > np.maximum(np.diff(lines), 1)) + np.count_nonzero(~is_present))
+    except LeastwiseError:  # not numbers; any other fault comes up again in the fit
+        return False
+    return rows >= _FEWEST_ROWS and skips <= (rows - 1 if _ROW_NAMES.fullmatch(name) else _MOST_SKIPS * rows)
+
+
+class Noted(SourceView):
+    """A source whose first batch carries one more note."""
+
+    def __init__(self, source: Source, note: str) -> None:
+        super().__init__(source)
+        self.note = note
+
+    def batches(self, needs: Needs) -> Iterator[Batch]:
+        for k, batch in enumerate(self.source.batches(needs)):
+            yield batch if k else replace(batch, notes=(*batch.notes, self.note))

@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from leastwise.sources.base import batch_rows
-from leastwise.sources.categories import with_chosen_orders
 from leastwise.sources.columns import Needs
+from leastwise.sources.convert import with_chosen_orders
 from leastwise.sources.folders import File
 from leastwise.sources.formats import FileReader, Seen, Task
 from leastwise.sources.streams import BATCH_BYTES, arrow_batches, decoded, index_columns

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from leastwise.adding import added_by_key
-from leastwise.sources.categories import coded_field
 from leastwise.sources.columns import Kind
+from leastwise.sources.convert import coded_field
+from leastwise.sources.convert import label as level_of
 from leastwise.sources.levels import text_level
-from leastwise.sources.objects import label as level_of
 
 if TYPE_CHECKING:
     from leastwise.sources.formats import FileReader

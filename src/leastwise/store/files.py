@@ -1,34 +1,153 @@
-"""Save a result, and load one of any version."""
+"""Save a result and load one of any version: the file's envelope, and the kinds of result."""
 
 from __future__ import annotations
 
+import hashlib
+import json
 import os
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
 
-from leastwise.atomic import FilePath
+from leastwise.atomic import FilePath, replacing
 from leastwise.errors import LeastwiseError, printable, quoted
+from leastwise.least_squares.result import OLSFit
+from leastwise.least_squares.saved import LeastSquares
 from leastwise.model.fit import Fit
+from leastwise.model.saved import estimate
+from leastwise.model.saved.records import Damaged, require
 from leastwise.model.summary import Summary
-from leastwise.store import envelope, kinds, version1
-from leastwise.store.records import Damaged
+from leastwise.penalised.lasso.result import LassoFit
+from leastwise.penalised.lasso.saved import Lasso
+from leastwise.penalised.ridge.result import RidgeFit
+from leastwise.penalised.ridge.saved import Ridge
+from leastwise.store import version1
 
 if TYPE_CHECKING:
     from leastwise.many.fits import Fits
+
+FORMAT = "leastwise"
+VERSION = 3
+MAX_BYTES = 2**32
 
 _SIGNS_OF_DAMAGE = (ValueError, LookupError, ArithmeticError, TypeError, AttributeError, RecursionError)
 _MANY = "Fits"  # the kind of file that holds many fits of one other kind
 
 
+@dataclass(frozen=True)
+class Envelope:
+    version: int
+    kind: str
+    content: Any
+
+
+def write(path: FilePath, kind: str, content: Any) -> None:
+    envelope = {"format": FORMAT, "version": VERSION, "kind": kind, "sha256": checksum(content), "content": content}
+    with replacing(path) as stream:
+        stream.write(json.dumps(envelope, allow_nan=False, separators=(",", ":")).encode() + b"\n")
+
+
+def checksum(content: Any) -> str:
+    """Blind to what other JSON tools change: spacing, the order of keys, and 1 for 1.0."""
+    canonical = json.loads(json.dumps(content), parse_int=float)
+    return hashlib.sha256(json.dumps(canonical, separators=(",", ":"), sort_keys=True).encode()).hexdigest()
+
+
+def read(path: FilePath) -> Envelope:
+    text = _bytes_of(path)
+    try:
+        envelope = json.loads(text)
+    except (ValueError, RecursionError):
+        if f'"{FORMAT}"'.encode() in text[:4096]:
+            raise Damaged("it is not whole JSON") from None
+        raise _foreign(path) from None
+    if envelope.get("format") != FORMAT:
+        raise _foreign(path)
+    version = envelope.get("version")
+    if type(version) is int and version > VERSION:
+        raise LeastwiseError(
+            f"{printable(str(path))} has format version {version}, newer than this leastwise reads ({VERSION}). "
+            "Upgrade leastwise."
+        )
+    if type(version) is not int or version < 1 or envelope.get("sha256") != checksum(envelope.get("content")):
+        raise Damaged("its checksum or heading does not match")
+    return Envelope(version, str(envelope.get("kind")), envelope.get("content"))
+
+
+def _bytes_of(path: FilePath) -> bytes:
+    """A large file of another kind is refused by its first bytes."""
+    try:
+        with open(os.path.expanduser(path), "rb") as stream:
+            start = stream.read(4096)
+            is_object = start.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{")
+            if not is_object or os.fstat(stream.fileno()).st_size > MAX_BYTES:
+                raise _foreign(path)
+            return start + stream.read()
+    except OSError as error:
+        raise LeastwiseError(f"Cannot read {printable(str(path))}: {error.strerror}. Check the path.") from None
+
+
+def _foreign(path: FilePath) -> LeastwiseError:
+    return LeastwiseError(f"{printable(str(path))} is not a leastwise model. Give a file written by save() or --save.")
+
+
+@dataclass(frozen=True)
+class _Kind:
+    """A class of result, and its record: a class with `of(result)` and `restore()`."""
+
+    result: type
+    record: Any
+
+
+_KINDS = {
+    "OLSFit": _Kind(OLSFit, LeastSquares),
+    "RidgeFit": _Kind(RidgeFit, Ridge),
+    "LassoFit": _Kind(LassoFit, Lasso),
+    "Summary": _Kind(Summary, estimate.Summary),
+}
+
+
+def name_of(result: type) -> str:
+    for name, kind in _KINDS.items():
+        if issubclass(result, kind.result):
+            return name
+    raise LeastwiseError(
+        f"A {result.__name__} cannot be saved, since the saved format has no record for it. Keep its figures with "
+        "to_dict(), or give it a record in leastwise.store.kinds."
+    )
+
+
+def class_of(name: str) -> Any:
+    require(name in _KINDS, "heading")
+    return _KINDS[name].result
+
+
+def content_of(result: Fit | Summary) -> dict[str, Any]:
+    return as_content(_KINDS[name_of(type(result))].record.of(result))
+
+
+def as_content(record: Any) -> dict[str, Any]:
+    """A name or a number that the user took from an array is a NumPy scalar."""
+    content: dict[str, Any] = msgspec.to_builtins(record, enc_hook=lambda scalar: scalar.item())
+    return content
+
+
+def restored(name: str, content: Any) -> Any:
+    result = msgspec.convert(content, _KINDS[name].record).restore()
+    if isinstance(result, Fit):
+        result.to_dict()  # every figure can be computed
+    return result
+
+
 def save(result: Fit | Summary | Fits, path: FilePath) -> None:
     if isinstance(result, Fit | Summary):
-        envelope.write(path, kinds.name_of(type(result)), kinds.content_of(result))
+        write(path, name_of(type(result)), content_of(result))
         return
-    from leastwise.store.many import fits
+    from leastwise.store import many
 
-    envelope.write(path, _MANY, kinds.as_content(fits.Fits.of(result)))
+    write(path, _MANY, as_content(many.Fits.of(result)))
 
 
 def load(path: FilePath) -> Any:
@@ -36,7 +155,7 @@ def load(path: FilePath) -> Any:
     if not isinstance(path, str | os.PathLike):
         raise LeastwiseError(f"{quoted(path)} is not a path. Give the name of a saved model.")
     try:
-        return _restored(envelope.read(path))
+        return _restored(read(path))
     except Damaged as damage:
         raise LeastwiseError(
             f"{printable(str(path))} is damaged: {printable(str(damage)).rstrip('.')}. "
@@ -44,16 +163,16 @@ def load(path: FilePath) -> Any:
         ) from None
 
 
-def _restored(saved: envelope.Envelope) -> Any:
+def _restored(saved: Envelope) -> Any:
     try:
         with np.errstate(all="ignore"):
             if saved.kind == _MANY:
-                from leastwise.store.many import fits
+                from leastwise.store import many
 
-                return msgspec.convert(saved.content, fits.Fits).restore()
-            kinds.class_of(saved.kind)
+                return msgspec.convert(saved.content, many.Fits).restore()
+            class_of(saved.kind)
             content = version1.migrate(saved.kind, saved.content) if saved.version == 1 else saved.content
-            return kinds.restored(saved.kind, content)
+            return restored(saved.kind, content)
     except (msgspec.ValidationError, LeastwiseError) as error:
         raise Damaged(str(error)) from None
     except _SIGNS_OF_DAMAGE:

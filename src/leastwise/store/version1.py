@@ -14,18 +14,15 @@ import numpy as np
 
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats
-from leastwise.design import rounded_levels
 from leastwise.design.layout import Layout
-from leastwise.design.roles import Role, Roles
-from leastwise.design.scaling import MeanAndSD, unlearnt_scales, with_spreads
-from leastwise.design.spec import Spec, array_spec, spec_of
+from leastwise.design.spec import Role, Roles, Spec, array_spec, spec_of
 from leastwise.design.terms.base import Measurement, Variable, term_of
-from leastwise.design.terms.factor import FactorTerm
-from leastwise.design.terms.numeric import NumericTerm
+from leastwise.design.terms.factor import FactorTerm, rounded
+from leastwise.design.terms.numeric import MeanAndSD, NumericTerm, unlearnt_scales, with_spreads
 from leastwise.design.terms.polynomial import OrthogonalTerm
-from leastwise.least_squares.covariances.axes import root_of
-from leastwise.store import layout
-from leastwise.store.records import Count, Packed, number, require
+from leastwise.least_squares.covariances.roots import root_of
+from leastwise.model.saved import layout
+from leastwise.model.saved.records import Count, Packed, number, require
 
 Json = Any
 _MOST_COLUMNS = 10**7
@@ -185,7 +182,7 @@ def _with_baselines(every_level: Layout) -> Layout:
 def _without_baseline(factor: FactorTerm) -> FactorTerm:
     baseline = factor.levels[0] if factor.reference is None else factor.reference
     if baseline not in factor.levels:
-        baseline = rounded_levels.rounded(baseline)
+        baseline = rounded(baseline)
     return replace(factor, coded=tuple(level for level in factor.levels if level != baseline))
 
 

@@ -18,20 +18,18 @@ import numpy as np
 from leastwise.adding import added
 from leastwise.caching import cached_property
 from leastwise.core.block import Block
-from leastwise.core.coordinates import Coordinates
+from leastwise.core.coordinates import ONES, RESPONSE, Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.gram import FLOAT64_CANCELLATION, Gram
 from leastwise.core.jit import Floats
-from leastwise.core.numbering import ONES, RESPONSE
 from leastwise.core.products import project
 from leastwise.errors import LeastwiseError
 from leastwise.estimation.estimate import Estimate, OverBlocks, over_blocks, residual_mix
 from leastwise.passes.dataset import Dataset
-from leastwise.passes.forward import Cuts
+from leastwise.passes.folds import Cuts
 from leastwise.passes.grams import Grams
 from leastwise.threads import one_blas_thread, ordered_map
-from leastwise.validation.losses import Candidates, Losses, pooled_over_folds
-from leastwise.validation.schemes import Assessment, Validator, require_folds
+from leastwise.validation.schemes import Assessment, Candidates, Losses, Validator, pooled_over_folds, require_folds
 
 GramOfRun = Callable[[range], Gram]  # the sum of some consecutive folds
 

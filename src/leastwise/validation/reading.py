@@ -1,4 +1,4 @@
-"""Read the rows for cross-validation: count its clusters or periods, then sum each fold or hold it in memory."""
+"""Read the rows for cross-validation, and find each fold's held-out residuals."""
 
 from __future__ import annotations
 
@@ -13,16 +13,24 @@ import numpy as np
 from leastwise.adding import added
 from leastwise.core.block import Block
 from leastwise.core.gram import Gram
-from leastwise.core.jit import Ints
+from leastwise.core.jit import Floats, Ints
 from leastwise.core.products import gram_of
-from leastwise.design.roles import Role
-from leastwise.design.spec import Spec
+from leastwise.design.spec import Role, Spec
 from leastwise.errors import LeastwiseError, counted, option, quoted
 from leastwise.passes import guards
 from leastwise.passes.audit import audit
 from leastwise.passes.dataset import CodedDataset, Dataset
-from leastwise.passes.folds import ClusterFolds, FoldPlan, GivenSplits, RandomFolds
-from leastwise.passes.forward import FORWARD_FOLDS, Cuts, ForwardFolds, ForwardRows, ForwardTimes
+from leastwise.passes.folds import (
+    FORWARD_FOLDS,
+    ClusterFolds,
+    Cuts,
+    FoldPlan,
+    ForwardFolds,
+    ForwardRows,
+    ForwardTimes,
+    GivenSplits,
+    RandomFolds,
+)
 from leastwise.passes.grams import ALL_ROWS, Grams
 from leastwise.passes.groups import Groups, SumsByGroup, role_column
 from leastwise.passes.model_rows import ModelRows
@@ -31,7 +39,7 @@ from leastwise.sources.base import PrefetchedSource, Stateless
 from leastwise.sources.columns import Batch, Column
 from leastwise.sources.levels import as_labels
 from leastwise.threads import ordered_map
-from leastwise.validation.from_grams import FoldGrams, GramSplit
+from leastwise.validation.from_grams import FoldGrams, GramSplit, P, PathResiduals, PathSolver
 from leastwise.validation.row_splits import RowKeys, RowSplits, fold_numbers
 
 _FEW_FOLDS = 20  # up to this many, their Grams take a small multiple of what one takes
@@ -224,3 +232,23 @@ def _gram_of_rows(block: Block, rows: Ints, *, exact: bool) -> Gram:
     if gram is None:
         raise guards.overflowing()
     return gram
+
+
+def held_out_residuals(
+    solver: PathSolver[P], alpha: float, rows: CodedDataset, plan: FoldPlan, splits: RowSplits, epsilons: Floats
+) -> list[Floats]:
+    """For each split, those of its held-out rows, in the user's units. It reads the rows twice."""
+    dataset = Dataset(rows.layout.spec, rows.source)
+    folds = read_folds(dataset, plan, exact=True)
+    alphas = np.array([alpha])
+    planes = [PathResiduals.of(solver.path(split.train, epsilons), alphas) for split in folds.splits()]
+    held_out = [split.test for split in splits]
+    residuals = [np.empty(len(positions)) for positions in held_out]
+    start = 0
+    for block in dataset.under(folds.grams.layout).map(lambda piece: piece.block):
+        for plane, positions, own in zip(planes, held_out, residuals, strict=True):
+            span = slice(*positions.searchsorted([start, start + block.n]))
+            if span.stop > span.start:
+                own[span] = plane.residuals(block.only(positions[span] - start))[:, 0]
+        start += block.n
+    return residuals

@@ -1,19 +1,106 @@
-"""The ways of estimating the error on new rows, and the interface that measures a method by each."""
+"""The ways of estimating the error on new rows: their losses, their words and their interface.
+
+The held-out losses of several candidates on the same folds or rows, and their standard errors.
+
+With l[i, c] the loss of candidate c on unit i, a fold or a row, means over the k units are weighted, and
+    mse[c] = mean(l[:, c]),  se[c]^2 = var(l[:, c]) / (k - 1),  gap_se[c]^2 = var(l[:, c] - l[:, reference]) / (k - 1).
+"""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
-from leastwise.core.jit import Floats
-from leastwise.errors import LeastwiseError, counted, option
+import numpy as np
+
+from leastwise.core.jit import Floats, Ints
+from leastwise.errors import LeastwiseError, counted, in_syntax, option
 from leastwise.passes.dataset import Dataset
-from leastwise.passes.folds import ClusterFolds, FoldPlan, GivenSplits, RandomFolds
-from leastwise.passes.forward import ForwardFolds
-from leastwise.validation.losses import Candidates, Losses
+from leastwise.passes.folds import ClusterFolds, FoldPlan, ForwardFolds, GivenSplits, RandomFolds
 
 FEWEST_UNITS = 2  # rows or folds: one to hold out, and one to train on
+
+GCV_IN_WORDS = "generalised cross-validation (GCV)"
+_BLOCKS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    """The alphas to measure. Each is also compared, unit by unit, with the one at position `reference`."""
+
+    alphas: Floats
+    reference: int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Losses:
+    """The arrays are by candidate, for y as the estimate scales it. `units` counts the folds or rows held out.
+
+    For K folds, `wins` counts those in which each candidate's loss is below that of the reference.
+    """
+
+    units: int
+    mse: Floats
+    se: Floats
+    gap_se: Floats
+    wins: Ints | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LossSums:
+    """By candidate, weighted sums over some units: of the losses, their squares, and each times the reference's."""
+
+    units: int
+    weight: float
+    losses: Floats
+    squares: Floats
+    times_reference: Floats
+
+    @staticmethod
+    def of(losses: Floats, weights: Floats, reference: int) -> LossSums:
+        """`losses` is (units, candidates), and is overwritten."""
+        total, times_reference = np.array([weights, weights * losses[:, reference]]) @ losses
+        return LossSums(
+            units=len(weights),
+            weight=weights.sum(),
+            losses=total,
+            squares=weights @ np.square(losses, out=losses),
+            times_reference=times_reference,
+        )
+
+    def __add__(self, other: LossSums) -> LossSums:
+        return LossSums(
+            units=self.units + other.units,
+            weight=self.weight + other.weight,
+            losses=self.losses + other.losses,
+            squares=self.squares + other.squares,
+            times_reference=self.times_reference + other.times_reference,
+        )
+
+    def averaged(self, reference: int) -> Losses:
+        mse = self.losses / self.weight
+        squares = self.squares / self.weight
+        squared_gaps = squares - 2 * (self.times_reference / self.weight) + squares[reference]
+        variance = np.maximum(squares - mse**2, 0.0)
+        gap_variance = np.maximum(squared_gaps - (mse - mse[reference]) ** 2, 0.0)
+        df = self.units - 1 or np.nan  # one split has no spread
+        return Losses(units=self.units, mse=mse, se=np.sqrt(variance / df), gap_se=np.sqrt(gap_variance / df))
+
+
+def pooled_over_folds(mse: Floats, weights: Floats, reference: int) -> Losses:
+    """`mse` is (folds, candidates), and is overwritten. `weights` are the folds' total weights."""
+    wins = np.count_nonzero(mse < mse[:, [reference]], axis=0)
+    sums = LossSums.of(mse, weights / weights.max(), reference)
+    return replace(sums.averaged(reference), wins=wins)
+
+
+def where_reached(values: Floats, falling: Floats, alphas: Floats) -> Floats:
+    """From (k, falling) to (k, alphas), for a path that went down through `falling`. NaN at any other alpha."""
+    at_alphas = np.full((len(values), len(alphas)), np.nan)
+    is_reached = np.isin(alphas, falling)
+    at_alphas[:, is_reached] = values[:, np.searchsorted(-falling, -alphas[is_reached])]
+    return at_alphas
 
 
 @dataclass(frozen=True, eq=False)
@@ -214,3 +301,53 @@ class GCV(Scheme):
 
     def measure(self, validator: Validator, candidates: Candidates) -> Assessment:
         return validator.gcv(candidates)
+
+
+class _TheSplits:
+    """Stands in a call for the splits that the user gave, which a fit does not keep."""
+
+    def __repr__(self) -> str:
+        return "splits"
+
+
+def in_words(scheme: Scheme, folds: int) -> str:
+    if isinstance(scheme, KFold):
+        return f"{folds:,}-fold cross-validation"
+    if isinstance(scheme, ByCluster):
+        return f"{folds:,}-fold cross-validation of whole clusters"
+    if isinstance(scheme, Forward):
+        gap = f" with a gap of {counted(scheme.gap, 'period')}" if scheme.gap else ""
+        return f"{folds}-fold forward validation{gap}"
+    if isinstance(scheme, OwnSplits):
+        return f"validation on the {counted(folds, 'split')} given"
+    if isinstance(scheme, LeaveOneOut):
+        return "leave-one-out cross-validation"
+    return GCV_IN_WORDS
+
+
+def as_keywords(scheme: Scheme, folds: int) -> dict[str, Any]:
+    """Those that ask for it, besides any column of folds or of times."""
+    if isinstance(scheme, KFold):
+        seed = scheme.plan.seed if isinstance(scheme.plan, RandomFolds) else 0
+        return {"cv": folds, "seed": seed} if seed else {"cv": folds}
+    if isinstance(scheme, ByCluster):
+        return as_keywords(scheme.by_row(), folds)
+    if isinstance(scheme, Forward):
+        return {"cv": "forward", "gap": scheme.gap} if scheme.gap else {"cv": "forward"}
+    if isinstance(scheme, OwnSplits):
+        return {"cv": _TheSplits()}
+    return {"cv": "loo" if isinstance(scheme, LeaveOneOut) else "gcv"}
+
+
+def about_neighbours(dependence: float, rows: int) -> str:
+    """For folds that separate neighbours whose residuals have this correlation."""
+    blocks = in_syntax(
+        python=f"give folds= a label for each block, as in folds=np.arange({rows}) * {_BLOCKS} // {rows}",
+        command="give --folds a column that labels each block, such as the year",
+    )
+    return (
+        f"Neighbouring rows have alike residuals (lag-one correlation {dependence:.2f}), as in a time series, "
+        "and these folds separate neighbours, so the error on new data may be far higher. "
+        f"To predict later rows from earlier ones, use {option('cv', 'forward')} in their place, with "
+        f"{option('time')} for a panel. If the order is not one of time, hold out blocks of consecutive rows: {blocks}."
+    )

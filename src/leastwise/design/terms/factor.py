@@ -1,27 +1,104 @@
-"""Categories, as a column of 0 and 1 for each level. The rows hold only the level's code."""
+"""Factors: categories as dummies, and cut(x, breaks).
+
+Levels in files of format version 1, which spelt some values otherwise than today.
+
+It rounded numbers to 15 digits and times to the second. In a dictionary, it kept a Decimal's trailing zeros, and gave a
+float32 the digits of its float64. So a new value has to be spelt in the old ways too, to meet such a level.
+"""
 
 from __future__ import annotations
 
+import math
+import re
+from collections import defaultdict
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from functools import lru_cache
-from typing import Self, TypedDict
+from itertools import pairwise
+from typing import Any, Self, TypedDict
 
 import numpy as np
 
 from leastwise.caching import cached_property
 from leastwise.core.block import CodedColumns
 from leastwise.core.jit import Ints
-from leastwise.design import rounded_levels
+from leastwise.design.quantiles import Histogram, QuantileSearch
 from leastwise.design.terms.base import Variable
+from leastwise.design.terms.numeric import too_few_values
 from leastwise.errors import LeastwiseError, quoted, unknown
 from leastwise.formula.evaluate import Scope
-from leastwise.formula.functions import arguments_of
-from leastwise.formula.syntax import Call, Literal, Name, Node, show
-from leastwise.sources.columns import Column, Labels
+from leastwise.formula.functions import Arguments, arguments_of
+from leastwise.formula.syntax import Binned, Call, Literal, Name, Node, show
+from leastwise.sources.columns import PLAIN_NUMBER, Column, Labels
 from leastwise.sources.levels import LevelIndex, number_label, sorted_levels, text_level
 
+_TIME_WITH_FRACTION = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(\.\d+)", re.ASCII)
+_WRITTEN_OUT = re.compile(r"-?\d{1,19}", re.ASCII)  # whole numbers, which were never rounded
+_DECIMAL = re.compile(r"-?\d+(\.\d+|(\.\d+)?E[-+]\d{1,3})", re.ASCII)  # as Python spells one, if not whole
+
 _MOST_REMEMBERED = 10_000  # levels of a column
+
+MAX_INTERVALS = 5_000
+_ARGUMENTS = ("x", "breaks", "labels", "include.lowest", "right", "dig.lab")
+_DIGITS = 3  # of a break in a label, or as many more as tell the breaks apart
+_MOST_DIGITS = 12
+_MARGIN = 1000  # equal intervals reach one part in this beyond the range
+_RANGE_ONLY = QuantileSearch(probabilities=())
+
+
+def rounded(label: str) -> str:
+    if time := _TIME_WITH_FRACTION.fullmatch(label):
+        seconds = np.datetime64(time[1], "s").astype(np.int64) + float(time[2])
+        return str(np.datetime64(round(seconds), "s")).removesuffix("T00:00:00")
+    if PLAIN_NUMBER.fullmatch(label) and not _WRITTEN_OUT.fullmatch(label):
+        return f"{float(label):.15g}"
+    return label
+
+
+class _OldLevels:
+    def __init__(self, levels: Sequence[str]) -> None:
+        self.known = set(levels)
+        self.by_value = {Decimal(level): level for level in levels if _DECIMAL.fullmatch(level)}
+
+    def spelling_of(self, name: str) -> str:
+        """The level that a new value stands for, or failing that its own name."""
+        if name in self.known:
+            return name
+        if rounded(name) in self.known:
+            return rounded(name)
+        if not (_WRITTEN_OUT.fullmatch(name) or _DECIMAL.fullmatch(name.upper())):
+            return name
+        if Decimal(name) in self.by_value:
+            return self.by_value[Decimal(name)]
+        return next((widened for widened in _widened(name) if widened in self.known), name)
+
+
+def _widened(name: str) -> list[str]:
+    """Its old spelling as each short type of float that today is spelt as `name`."""
+    with np.errstate(over="ignore"):
+        values: list[Any] = [np.float32(name), np.float16(name)]
+    return [f"{float(value):.15g}" for value in values if float(str(value)) == float(name)]
+
+
+def matched(column: Labels, levels: Sequence[str]) -> Labels:
+    """The column with each value spelt as the one of the old `levels` that it stands for."""
+    return Labels.of(column.codes, map(_OldLevels(levels).spelling_of, column.levels), declared=column.declared)
+
+
+def respelt(variable: str, levels: Sequence[str], new_levels: Sequence[str]) -> tuple[str, ...]:
+    """Old `levels`, each spelt as the one of `new_levels` that it stands for, if there is one."""
+    old = _OldLevels(levels)
+    candidates = defaultdict(list)
+    for name in new_levels:
+        candidates[old.spelling_of(name)].append(name)
+    for level in levels:
+        if len(candidates[level]) > 1:
+            raise LeastwiseError(
+                f"A summary saved by leastwise 0.1 rounded the levels of {variable}, and its {quoted(level)} could "
+                f"be either {' or '.join(map(quoted, candidates[level][:2]))}. Summarise its rows again."
+            )
+    return tuple(next(iter(candidates[level]), level) for level in levels)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +137,7 @@ class FactorTerm(Variable):
 
     def evaluate(self, scope: Scope) -> Labels:
         labels = scope.labels(self.expression)
-        return rounded_levels.matched(labels, self.levels) if self.has_rounded_levels else labels
+        return matched(labels, self.levels) if self.has_rounded_levels else labels
 
     def observed(self, values: Column, rows: Ints | None) -> FactorTerm:
         assert isinstance(values, Labels)
@@ -188,3 +265,93 @@ def _level(node: Node, call: Call) -> str:
         case Call("-", (Literal(float()) | Name("Inf") as size,)):
             return "-" + _level(size, call)
     raise LeastwiseError(f'{quoted(show(call))} needs its baseline in quotes, as in factor(g, ref = "a").')
+
+
+@dataclass(frozen=True, kw_only=True)
+class CutTerm(FactorTerm):
+    """Such as cut(x, 4), while it waits for the range of its expression x. It is then a plain factor."""
+
+    call: Call
+    count: int
+
+    WITHOUT_LESSON = "cut() with a list of breaks"
+
+    @staticmethod
+    def of(factor: FactorTerm) -> FactorTerm:
+        """From a factor whose expression is a call of cut() as it was parsed."""
+        call = factor.expression
+        assert isinstance(call, Call)
+        arguments = Arguments.of(call, *_ARGUMENTS)
+        x = arguments.given["x"]
+        breaks = arguments.numbers("breaks")
+        if not breaks:
+            raise arguments.fault("its breaks, as in cut(x, c(0, 10, 20)), or a number of intervals, as in cut(x, 4)")
+        if len(breaks) > 1:
+            return replace(factor, expression=_binned(arguments, x, sorted(breaks)))
+        if breaks[0] not in range(2, MAX_INTERVALS + 1):
+            raise arguments.fault(f"two or more breaks, or a number of intervals from 2 to {MAX_INTERVALS:,}")
+        return CutTerm(factor.name, x, is_explicit=True, reference=factor.reference, call=call, count=int(breaks[0]))
+
+    @property
+    def has_lesson(self) -> bool:
+        return True
+
+    def lesson(self, scope: Scope) -> Histogram | None:
+        x = scope.computed(self.expression).hi
+        x = x[~np.isnan(x)]
+        return _RANGE_ONLY.counted(np.array([x.min(), x.max()])) if len(x) else None
+
+    def taught(self, total: Histogram | None) -> FactorTerm:
+        if total is None or total.lowest == total.highest:
+            raise too_few_values(self.name, self.expression)
+        arguments = Arguments.of(self.call, *_ARGUMENTS)
+        breaks = np.linspace(total.lowest, total.highest, self.count + 1)
+        margin = (total.highest - total.lowest) / _MARGIN
+        breaks[0] -= margin
+        breaks[-1] += margin
+        cut = _binned(arguments, self.expression, breaks.tolist())
+        return FactorTerm(self.name, cut, is_explicit=True, reference=self.reference)
+
+
+def _binned(arguments: Arguments, x: Node, breaks: list[float]) -> Binned:
+    if len(set(breaks)) < len(breaks):
+        raise arguments.fault("breaks that all differ")
+    is_right_closed = arguments.truth("right", default=True)
+    has_both_ends = arguments.truth("include.lowest", default=False)
+    labels = arguments.texts("labels")
+    if labels is None:
+        digits = arguments.whole_number("dig.lab", range(1, 18)) or _DIGITS
+        labels = _interval_names(breaks, digits, is_right_closed=is_right_closed, has_both_ends=has_both_ends)
+    if len(labels) != len(breaks) - 1:
+        raise arguments.fault(f"one label for each interval, which makes {len(breaks) - 1:,}")
+    return Binned(
+        "cut",
+        (x,),
+        text=show(arguments.call),
+        breaks=tuple(breaks),
+        labels=tuple(labels),
+        is_right_closed=is_right_closed,
+        has_both_ends=has_both_ends,
+    )
+
+
+def _interval_names(
+    breaks: list[float], fewest_digits: int, *, is_right_closed: bool, has_both_ends: bool
+) -> list[str]:
+    for digits in range(fewest_digits, max(fewest_digits, _MOST_DIGITS) + 1):
+        spelt = [_spelt(value, digits) for value in breaks]
+        if len(set(spelt)) == len(spelt):
+            break
+    else:
+        return [f"Range_{k}" for k in range(1, len(breaks))]
+    names = [f"({lower},{upper}]" if is_right_closed else f"[{lower},{upper})" for lower, upper in pairwise(spelt)]
+    if has_both_ends:
+        end = 0 if is_right_closed else -1
+        names[end] = f"[{names[end][1:-1]}]"
+    return names
+
+
+def _spelt(value: float, digits: int) -> str:
+    if math.isinf(value):
+        return " Inf" if value > 0 else "-Inf"  # R pads the one to the width of the other
+    return f"{value + 0.0:.{digits}g}"

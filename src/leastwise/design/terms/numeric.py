@@ -1,20 +1,80 @@
-"""Terms that are numbers as they stand: one column, those of an array X, and an offset, whose coefficient is 1."""
+"""Numeric terms: one column, those of an array X, an offset, and scale(x)."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Self, TypedDict
+
+import numpy as np
 
 from leastwise.adding import added
 from leastwise.caching import cached_property
-from leastwise.core.block import Part
-from leastwise.design.terms.base import Measurement, numbered
+from leastwise.core.block import Block, Part
+from leastwise.core.gram import Gram
+from leastwise.core.products import gram_of
+from leastwise.design.terms.base import Measurement, as_dense, numbered
+from leastwise.errors import LeastwiseError, quoted
 from leastwise.formula.evaluate import Scope
 from leastwise.formula.functions import arguments_of
-from leastwise.formula.syntax import Call, Node, show
+from leastwise.formula.syntax import Call, Chain, Node, Scaled, show, walk
 from leastwise.sources.columns import Column, Numbers
 from leastwise.sources.sparse import SparseMatrix
+
+
+@dataclass(frozen=True)
+class MeanAndSD:
+    """A mean, and a standard deviation with the divisor n - 1."""
+
+    mean: float
+    sd: float
+
+    @staticmethod
+    def of(gram: Gram | None) -> MeanAndSD | None:
+        """From the Gram of one column; None if that is constant or empty."""
+        if gram is None:
+            return None
+        moments = gram.moments()
+        if not moments.sd[1]:
+            return None
+        return MeanAndSD(float(moments.mean[1]), float(moments.sd[1]) * math.sqrt(gram.n / (gram.n - 1)))
+
+
+def gram_where_present(numbers: Numbers) -> Gram | None:
+    """Of one or more columns, over the rows in which the first has a value."""
+    columns = as_dense(numbers)
+    rows = np.flatnonzero(np.isfinite(columns.hi[:, 0]))
+    return gram_of(Block((columns,), len(columns.hi), rows=rows), exact=True) if len(rows) else None
+
+
+def unlearnt_scales(node: Node) -> Iterator[Call]:
+    """Innermost first."""
+    for part in walk(node):
+        if isinstance(part, Call) and part.function == "scale" and not isinstance(part, Scaled):
+            yield part
+
+
+def with_spreads(node: Node, spreads: Mapping[str, MeanAndSD]) -> Node:
+    """The expression with each call of scale() that is in `spreads`, by its text, knowing its own."""
+    if isinstance(node, Chain):
+        rest = tuple((sign, with_spreads(operand, spreads)) for sign, operand in node.rest)
+        return Chain(with_spreads(node.first, spreads), rest)
+    if not isinstance(node, Call):
+        return node
+    arguments = tuple(with_spreads(argument, spreads) for argument in node.arguments)
+    if node.function == "scale" and (spread := spreads.get(show(node))):
+        return Scaled("scale", arguments, mean=spread.mean, sd=spread.sd)
+    return replace(node, arguments=arguments)
+
+
+def too_few_values(name: str, expression: Node, degree: int | None = None) -> LeastwiseError:
+    fewest = degree + 1 if degree else 2
+    remedy = "Lower the degree, or leave the term out." if degree else "Leave the term out."
+    return LeastwiseError(
+        f"{quoted(name)} needs at least {fewest} different values of {quoted(show(expression))}, "
+        f"and the data has fewer. {remedy}"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,8 +12,8 @@ import numpy as np
 from leastwise.core import solve
 from leastwise.core.dd import DD
 from leastwise.core.gram import Gram
-from leastwise.design.scaling import MeanAndSD, gram_where_present, too_few_values
 from leastwise.design.terms.base import Measurement, Variable, numbered
+from leastwise.design.terms.numeric import MeanAndSD, gram_where_present, too_few_values
 from leastwise.formula.evaluate import Scope
 from leastwise.formula.functions import Arguments
 from leastwise.formula.syntax import Call, Node, show

@@ -14,8 +14,8 @@ from leastwise.core.block import DenseColumns
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats
 from leastwise.design.quantiles import Histogram, QuantileSearch
-from leastwise.design.scaling import too_few_values
 from leastwise.design.terms.base import Measurement, numbered
+from leastwise.design.terms.numeric import too_few_values
 from leastwise.errors import LeastwiseError, listing, quoted
 from leastwise.formula.evaluate import Scope
 from leastwise.formula.functions import Arguments

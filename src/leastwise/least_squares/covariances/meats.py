@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from leastwise.core.jit import Floats
-from leastwise.design.roles import Role, Roles
+from leastwise.design.spec import Role, Roles
 from leastwise.errors import LeastwiseError, counted, option, quoted
 from leastwise.estimation.estimate import Estimate
 from leastwise.least_squares.covariances.roots import Root, ScoreSums, root_of_scores
@@ -134,7 +134,7 @@ class CR2(ClusteredHC0):
     block_power = 0.5
 
     def rooted(self, sums: ScoreSums) -> tuple[Meat, Root]:
-        from leastwise.least_squares.covariances.cluster_leverage import adjusted_root
+        from leastwise.least_squares.covariances.clustered import adjusted_root
 
         (role,) = self.groupings(sums.roles)
         sums = replace(sums, by_group=sums.by_group.merged())
@@ -211,7 +211,7 @@ class HAC(Meat):
         return [roles.time] if roles.time else []
 
     def sums(self, piece: Piece, scores: RowScores) -> Any:
-        from leastwise.least_squares.covariances.bartlett import windows_of_rows
+        from leastwise.least_squares.covariances.hac import windows_of_rows
 
         if piece.roles.time:
             return scores.by_group(piece.groups(piece.roles.time))
@@ -220,23 +220,23 @@ class HAC(Meat):
         return windows_of_rows(scores, self.lags, copies, is_prewhitened=self.is_prewhitened)
 
     def rooted(self, sums: ScoreSums) -> tuple[Meat, Root]:
-        from leastwise.least_squares.covariances import bartlett, prewhitening
+        from leastwise.least_squares.covariances import hac
         from leastwise.passes.timeline import Timeline
 
         role = sums.roles.time
         if role is None and self.is_prewhitened:
-            return self, prewhitening.root_of_rows(sums)
+            return self, hac.root_of_rows(sums)
         if role is None:
-            return self, bartlett.root_of_windows(sums.by_group, self.rows, sums.size)
+            return self, hac.root_of_windows(sums.by_group, self.rows, sums.size)
         by_time: SumsByGroup = sums.by_group.merged()
         (times,) = by_time.tables
         timeline = Timeline.of(times, role.column)
         lags = _checked_lags(self.lags, timeline.count, sums.estimate)
         in_order = by_time.regrouped(Groups(timeline.periods, times, timeline.count)).runs()
         if self.is_prewhitened:
-            root = prewhitening.root_of_periods(sums, in_order, lags, times, timeline)
+            root = hac.prewhitened_root(sums, in_order, lags, times, timeline)
         else:
-            root = bartlett.root_of_periods(in_order, lags, sums.size)
+            root = hac.bartlett_root(in_order, lags, sums.size)
         return replace(self, lags=lags, has_gaps=timeline.has_gaps), root
 
     def correction(self, n: int, df: float, groups: int) -> float:

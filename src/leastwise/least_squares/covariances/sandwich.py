@@ -12,15 +12,15 @@ from leastwise.caching import cached_property
 from leastwise.core.block import Block
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats, Ints
-from leastwise.design.roles import Roles
+from leastwise.design.spec import Roles
 from leastwise.least_squares.covariances.meats import Meat
-from leastwise.model.aliasing import orthonormalised
+from leastwise.model.collinearity import orthonormalised
 from leastwise.model.covariance import Covariance, Errors, FStatistic, Hypothesis, Reason
 from leastwise.model.influence import squared_lengths
 from leastwise.threads import one_blas_thread
 
 if TYPE_CHECKING:
-    from leastwise.core.mix import Mix
+    from leastwise.core.sweep import Mix
     from leastwise.least_squares.covariances.satterthwaite import Degrees
 
 MOST_UNOBSERVED = 0.1  # of a contrast's variance. Missing that much takes a 5% test to 6.3%

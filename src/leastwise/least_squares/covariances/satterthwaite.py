@@ -15,7 +15,7 @@ import numpy as np
 
 from leastwise.caching import cached_property
 from leastwise.core.jit import Floats, Ints
-from leastwise.least_squares.covariances.axes import root_of
+from leastwise.least_squares.covariances.roots import root_of
 from leastwise.model.influence import squared_lengths
 
 _CELLS_AT_A_TIME = 2**21

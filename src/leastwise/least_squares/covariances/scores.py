@@ -1,4 +1,10 @@
-"""The scores that a sandwich covariance needs, and the pass that adds them up."""
+"""The scores that a sandwich covariance needs, and the pass that adds them up.
+
+The k of the small-sample factors. Under clusters it leaves out the absorbed factors that are nested in one.
+
+The residuals of such a factor's level lie within one cluster, where they are added up anyway, so its effect costs no
+degree of freedom there. That is the convention of fixest and of Stata's xtreg.
+"""
 
 from __future__ import annotations
 
@@ -14,36 +20,56 @@ from leastwise.adding import added
 from leastwise.caching import cached_property
 from leastwise.core import sweep
 from leastwise.core.block import Block, DenseColumns
-from leastwise.core.coordinates import Coordinates
+from leastwise.core.coordinates import PREDICTORS, Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats, Ints
-from leastwise.core.mix import Mix
-from leastwise.core.numbering import PREDICTORS
-from leastwise.core.sweep import Discounted, Multiples
-from leastwise.design.absorbed.refusals import require_leverage
-from leastwise.design.roles import Role
+from leastwise.core.sweep import Discounted, Mix, Multiples
+from leastwise.design.fixed_effects import require_leverage
+from leastwise.design.spec import Role
 from leastwise.errors import option
 from leastwise.estimation.estimate import Estimate
-from leastwise.least_squares.covariances.axes import Axes, root_of, sizes, weak_axes
 from leastwise.least_squares.covariances.meats import Meat
-from leastwise.least_squares.covariances.roots import NEARLY_ONE, Root, ScoreSums, stretched
+from leastwise.least_squares.covariances.roots import (
+    NEARLY_ONE,
+    Axes,
+    Root,
+    ScoreSums,
+    root_of,
+    sizes,
+    stretched,
+    weak_axes,
+)
 from leastwise.least_squares.covariances.sandwich import Sandwich
-from leastwise.least_squares.covariances.small_sample import small_sample_df
 from leastwise.model.influence import HighLeverage, Leverage, RowWeights
-from leastwise.model.squares import Squares
+from leastwise.model.sums import Squares
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.groups import Groups, SumsByGroup
-from leastwise.passes.nested_levels import Nesting, in_clusters, unsettled
+from leastwise.passes.level_sums import Nesting, crossing_factors, in_clusters, unsettled
 from leastwise.threads import one_blas_thread
 
 if TYPE_CHECKING:
-    from leastwise.model.squares import Squares
+    from leastwise.model.sums import Squares
 
 _CELLS_AT_A_TIME = 2**22  # rows x exact axes
 
 _MOST_SEPARATIONS = 3  # each gains a factor of at least 1e10 in the meat
 _CANCELLED = 1e-9  # groups' scores that are this share of their rows' have cancelled
 _MARGIN = 100  # by which a score must exceed the error that is measured in them all
+
+
+def small_sample_df(estimate: Estimate, rows: CodedDataset, nesting: Nesting | None) -> float:
+    """n - k. Without clusters, or without absorbed effects, it is `df_resid`."""
+    layout = rows.layout
+    if layout.effects is None:
+        return estimate.df_resid
+    crossing = [crossing_factors(layout, nesting, role) for role in layout.spec.roles.cluster_ways]
+    kept = [factor for factor in range(len(layout.spec.absorbed)) if all(factor in own for own in crossing)]
+    rank = layout.effects.rank_of_only(kept)
+    if rank is None:
+        from leastwise.least_squares.fixed_effects.fitting import counted_rank
+
+        rank = counted_rank(rows, kept)
+    return estimate.df_resid + max(estimate.absorbed_rank - rank, 0)
 
 
 @dataclass(frozen=True)
@@ -154,8 +180,8 @@ class _StoredScores(RowScores):
         return self.multiples.in_groups
 
     def by_group(self, groups: Groups) -> SumsByGroup:
-        from leastwise.core.entry_products import sums_by_code
-        from leastwise.passes.stored_sums import StoredSums
+        from leastwise.core.entries import sums_by_code
+        from leastwise.passes.groups import StoredSums
 
         sums = sums_by_code(self.block, self.axes.coordinates, self.in_groups, groups.codes, groups.count)
         return SumsByGroup((groups.values,), (StoredSums(sums, self.axes.mix),))
@@ -166,7 +192,7 @@ class _StoredScores(RowScores):
         return Squares(of_columns=squares, mix=self.axes.widened)
 
     def _squares(self, run: Block, multiples: Floats) -> DD:
-        from leastwise.core.entry_products import weighted_squares
+        from leastwise.core.entries import weighted_squares
 
         axes = self.axes
         coordinates = axes.coordinates
@@ -363,7 +389,7 @@ def sandwich(estimate: Estimate, rows: CodedDataset, meat: Meat) -> Sandwich:
 
 def _unobserved(meat: Meat, sums: ScoreSums, root: Root, rows: Floats) -> Floats:
     """A root of all that is unobserved: in single `rows`, in the groups of any role, or as the meat itself found."""
-    from leastwise.least_squares.covariances.cluster_leverage import unobserved_directions
+    from leastwise.least_squares.covariances.clustered import unobserved_directions
 
     found = [rows] if root.unobserved is None else [rows, root.unobserved]
     if not meat.block_power:

@@ -25,14 +25,13 @@ import numpy as np
 
 from leastwise.adding import added
 from leastwise.caching import cached_property
-from leastwise.core.aligned import aligned_zeros
 from leastwise.core.dd import DD
+from leastwise.core.fixed_effects import envelope, schur
+from leastwise.core.fixed_effects.envelope import Envelope
+from leastwise.core.fixed_effects.pairs import REMAINDER, WEIGHT, WITH_PRECISIONS, PairTable
+from leastwise.core.grouping import Codes
 from leastwise.core.jit import Floats, Ints
-from leastwise.core.levels import envelope, sweeps
-from leastwise.core.levels.envelope import Envelope
-from leastwise.core.levels.numbers import Codes
-from leastwise.core.levels.pairs import REMAINDER, WEIGHT, WITH_PRECISIONS, PairTable
-from leastwise.core.simd import LANES
+from leastwise.core.simd import LANES, aligned_zeros
 from leastwise.errors import LeastwiseError
 from leastwise.threads import ordered_map
 
@@ -102,7 +101,7 @@ class ReducedSystem:
     def diagonal(self) -> Floats:
         """That of S, kept clear of zero."""
         explained = np.zeros(self.size)
-        sweeps.explained_weights(explained, *self._pairs, self.weights.hi, self.taken)
+        schur.explained_weights(explained, *self._pairs, self.weights.hi, self.taken)
         return np.maximum(self.rest_weights - explained, _LEAST_DIAGONAL * self.rest_weights)
 
     def factored(self, budget: float, least_pivots: Floats) -> Envelope | None:
@@ -135,8 +134,8 @@ class ReducedSystem:
 
     def _sweep(self, x: Floats, sums: Floats, run: tuple[int, int]) -> Floats:
         out = aligned_zeros(self.size, LANES)
-        tile = aligned_zeros(sweeps.TILE, LANES)
-        sweeps.sweep(out, x, *self._pairs, self.weights.hi, sums, self.taken, *run, tile)
+        tile = aligned_zeros(schur.TILE, LANES)
+        schur.sweep(out, x, *self._pairs, self.weights.hi, sums, self.taken, *run, tile)
         return out
 
     def _sweep_exactly(self, x: Floats, sums: DD, effects: DD, run: tuple[int, int]) -> DD:
@@ -144,8 +143,8 @@ class ReducedSystem:
         amounts = self.table.amounts
         remainders = amounts[REMAINDER] if len(amounts) == WITH_PRECISIONS else np.zeros(1)
         by_level = (self.weights.hi, self.weights.lo, sums.hi, sums.lo, effects.hi, effects.lo)
-        tile = aligned_zeros(sweeps.TILE, 2, LANES)
-        sweeps.sweep_exactly(out, x, *self._pairs, remainders, *by_level, self.taken, *run, tile)
+        tile = aligned_zeros(schur.TILE, 2, LANES)
+        schur.sweep_exactly(out, x, *self._pairs, remainders, *by_level, self.taken, *run, tile)
         return DD(out[:, 0], out[:, 1])
 
     def _matrix(self, most_entries: int) -> Any:
@@ -182,7 +181,7 @@ class ReducedSystem:
         values = np.empty(len(columns))
         by_column = (column_starts, shares.indices.astype(np.int32, copy=False), shares.data)
         row = np.full(self.size, -1.0)
-        if not sweeps.explained_rows(ends[1:], columns, values, *by_column, *self._pairs, self.taken, row):
+        if not schur.explained_rows(ends[1:], columns, values, *by_column, *self._pairs, self.taken, row):
             return None
         return sparse.csr_array((values[: ends[-1]], columns[: ends[-1]], ends), shape=(len(ends) - 1, self.size))
 

@@ -1,4 +1,6 @@
-"""The within estimator: least squares on the columns less their fixed effects.
+"""The within estimator, and each level's own effect.
+
+The within estimator: least squares on the columns less their fixed effects.
 
 With T = D'WZ and any effects A, (Z - DA)'W(Z - DA) = G - A'T - (T - D'WD A)'A. The last bracket is the residual of the
 effects' equations, so the error of the whole is of second order in that of A.
@@ -7,27 +9,34 @@ effects' equations, so the error of the whole is of second order in that of A.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from leastwise.core import solve
+from leastwise.core.coordinates import DATA_COLUMNS, ONES, RESPONSE, X_COLUMNS
 from leastwise.core.dd import DD
+from leastwise.core.fixed_effects.pairs import PairTable
+from leastwise.core.fixed_effects.sums import lower_products, to_user_units, zeros
 from leastwise.core.gram import EXACT_NOISE, FLOAT64_CANCELLATION, Gram
-from leastwise.core.jit import Floats
+from leastwise.core.grouping import Codes
+from leastwise.core.jit import Floats, Ints
 from leastwise.core.ldl import LDL, Problem
-from leastwise.core.levels.pairs import PairTable
-from leastwise.core.levels.sums import lower_products, to_user_units, zeros
-from leastwise.core.numbering import DATA_COLUMNS, ONES, RESPONSE, X_COLUMNS
-from leastwise.design.absorbed.effects import IDLE_SLACK, Effects
+from leastwise.design.fixed_effects import IDLE_SLACK, Effects
+from leastwise.design.layout import Layout
+from leastwise.design.terms.absorbed import Levels
+from leastwise.estimation.estimate import Estimate
 from leastwise.estimation.least_squares import LeastSquares, estimate_of, rereading
 from leastwise.least_squares.fixed_effects.conjugate_gradients import EffectsSolver, ReducedSystem
-from leastwise.least_squares.fixed_effects.rank import rank_of
-from leastwise.least_squares.fixed_effects.singletons import Kept, with_digits_restored, without_singletons
-from leastwise.passes.dataset import Dataset
+from leastwise.least_squares.fixed_effects.rank import Kept, rank_of, sums_of, with_digits_restored, without_singletons
+from leastwise.passes.dataset import CodedDataset, Dataset, Piece
 from leastwise.passes.first_pass import is_small
 from leastwise.passes.grams import ALL_ROWS, Grams
 from leastwise.passes.level_sums import LevelTotals
+from leastwise.sources.columns import Labels
+from leastwise.sources.levels import sorted_levels
 from leastwise.threads import one_blas_thread
 
 _FEW_PAIRS = 2**18
@@ -200,3 +209,75 @@ def _cancels(gram: Gram, effects: Effects, factor: LDL) -> bool:
     sizes = np.maximum(-gram.low, gram.high) + len(effects.levels) * np.maximum(-values.min(axis=1), values.max(axis=1))
     addends = np.abs(factor.basis.hi) @ (sizes * gram.coordinates.scale) * math.sqrt(gram.products.hi[ONES, ONES])
     return bool((addends > FLOAT64_CANCELLATION * np.sqrt(factor.pivots))[ONES + 1 :].any())
+
+
+def counted_rank(rows: CodedDataset, factors: Sequence[int]) -> int:
+    """That of these absorbed factors alone, on the rows that were fitted. It takes one more pass."""
+    spec = rows.layout.spec
+    absorbed = tuple(spec.absorbed[factor] for factor in factors)
+    layout = replace(rows.layout, spec=replace(spec, absorbed=absorbed), effects=None)
+    summed = rows.reduce(partial(_sums_by, layout, factors))
+    assert summed
+    return absorbed_least_squares(summed, None, keeps_singletons=True).estimate.absorbed_rank
+
+
+def _sums_by(layout: Layout, factors: Sequence[int], piece: Piece) -> Grams | None:
+    if not piece.block.n:
+        return None
+    levels = [[piece.usable(column) for column in piece.rows.absorbed[factor]] for factor in factors]
+    return sums_of(layout, piece.block.original, levels)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FactorEffects:
+    """One entry for each level, in the order that a factor's levels have. `groups` count from 1."""
+
+    names: list[str]
+    values: Floats
+    rows: Ints
+    groups: Ints
+
+
+def level_effects(estimate: Estimate, effects: Effects) -> list[FactorEffects]:
+    """a = A_y - A_X b, so that a row's prediction is x b plus its levels' effects.
+
+    Only such sums are determined. So in each connected group the first level of every later factor is set to 0, and
+    the first factor takes up the rest, the intercept included.
+    """
+    scale = estimate.coordinates.scale
+    mix = DD(np.append(-estimate.slopes.hi, 1.0), np.append(-estimate.slopes.lo, 0.0)) * (scale / scale[RESPONSE])
+    mix[ONES] = DD.of(0.0)
+    values = (mix[None] @ effects.values)[0]
+    orders = [_shown_order(levels) for levels in effects.levels]
+    numbers = [order + span.start for order, span in zip(orders, effects.spans, strict=True)]
+    groups = _by_first_appearance(effects.groups, numbers[0])
+    for own in numbers[1:]:
+        baselines = values[own[np.unique(groups[own], return_index=True)[1]]]
+        values[own] = values[own] - baselines[groups[own]]
+        values[numbers[0]] = values[numbers[0]] + baselines[groups[numbers[0]]]
+    return [
+        FactorEffects(
+            names=levels[order].names(),
+            values=values.hi[own],
+            rows=effects.rows[own].astype(np.int64),
+            groups=groups[own] + 1,
+        )
+        for levels, order, own in zip(effects.levels, orders, numbers, strict=True)
+    ]
+
+
+def _shown_order(levels: Levels) -> Ints:
+    keys = []
+    for column in levels.columns:
+        if isinstance(column, Labels):
+            positions = {name: k for k, name in enumerate(sorted_levels(column.levels))}
+            keys.append(np.array([positions[name] for name in column.levels])[column.codes])
+        else:
+            keys += [column.hi, column.exact().lo]
+    return np.lexsort(keys[::-1])
+
+
+def _by_first_appearance(groups: Codes, order: Ints) -> Ints:
+    """Renumbered from 0, as they come among these levels."""
+    firsts = np.unique(groups[order], return_index=True)[1]
+    return np.argsort(np.argsort(firsts))[groups]

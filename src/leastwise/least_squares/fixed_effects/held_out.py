@@ -15,16 +15,15 @@ import numpy as np
 
 from leastwise.adding import ByKey, added
 from leastwise.core.block import Block
+from leastwise.core.coordinates import RESPONSE
 from leastwise.core.jit import Bools, Floats, Ints
-from leastwise.core.numbering import RESPONSE
-from leastwise.design.absorbed.effects import Effects
-from leastwise.design.absorbed.refusals import require_leverage
+from leastwise.design.fixed_effects import Effects, require_leverage
 from leastwise.design.layout import Layout
 from leastwise.errors import LeastwiseError, listing, option
 from leastwise.estimation.estimate import Estimate
 from leastwise.estimation.least_squares import LeastSquares
 from leastwise.least_squares.fixed_effects.fitting import absorbed_least_squares
-from leastwise.least_squares.fixed_effects.singletons import sums_of
+from leastwise.least_squares.fixed_effects.rank import sums_of
 from leastwise.least_squares.held_out import HeldOut
 from leastwise.passes import guards
 from leastwise.passes.dataset import CodedDataset, Piece
@@ -32,8 +31,7 @@ from leastwise.passes.folds import FoldPlan, LabelledFolds
 from leastwise.passes.grams import Grams
 from leastwise.passes.split_pieces import SplitPiece, Splits
 from leastwise.sources.columns import Column
-from leastwise.validation.losses import LossSums
-from leastwise.validation.schemes import Forward, Scheme, require_folds
+from leastwise.validation.schemes import Forward, LossSums, Scheme, require_folds
 
 _CELLS_A_ROUND = 2**24  # of sums by level and of pairs, unless one split alone has more
 

@@ -1,4 +1,6 @@
-"""The rank of the dummies of all the absorbed factors.
+"""What the absorbed levels cost: singleton rows, which are dropped, and the rank of their dummies.
+
+The rank of the dummies of all the absorbed factors.
 
 Each connected component of two factors' levels is one dependence: adding to one factor's effects there, and taking as
 much from the other's, moves no row. With two factors there are no others. With more, those along a spanning tree of
@@ -8,20 +10,33 @@ Any further ones are counted by factoring the effects' equations, or failing tha
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
 
 import numpy as np
 
+from leastwise.core.block import Block, DenseColumns
+from leastwise.core.coordinates import DATA_COLUMNS, ONES
 from leastwise.core.dd import DD
+from leastwise.core.fixed_effects.pairs import ROWS, WITH_PRECISIONS, Pairs, PairTable, Singletons, amounts_of, peel
+from leastwise.core.fixed_effects.sums import zeros
+from leastwise.core.gram import EXACT_NOISE, Gram
+from leastwise.core.grouping import NO_LEVEL, Codes, spans_of
 from leastwise.core.jit import Floats, Ints
-from leastwise.core.levels.numbers import Codes
-from leastwise.core.levels.pairs import ROWS, PairTable
-from leastwise.core.levels.sums import zeros
-from leastwise.design.absorbed.effects import IDLE_SLACK, heaviest_tree
+from leastwise.core.products import gram_of
+from leastwise.design.fixed_effects import IDLE_SLACK, heaviest_tree
+from leastwise.design.layout import Layout
+from leastwise.design.spec import Spec
+from leastwise.design.terms.absorbed import Levels
+from leastwise.errors import LeastwiseError, listing, quoted
 from leastwise.least_squares.fixed_effects.conjugate_gradients import EffectsSolver, ReducedSystem
+from leastwise.passes.audit import Counts
+from leastwise.passes.dataset import CodedDataset, Dataset, Piece
+from leastwise.passes.grams import ALL_ROWS, Grams
+from leastwise.passes.level_sums import LevelPart, LevelSums, LevelTotals, totals_of
+from leastwise.sources.columns import Column
 
 MOST_PROBED = 256  # further dependences that are counted without a factor,
 _MOST_CELLS = 2**25  # and that number times the levels
@@ -31,6 +46,9 @@ _BUDGET = 2e8  # products that a factor of more may cost
 _WORK_PER_PAIR = 50
 _LEAST_PIVOT = 1e-10  # of the number of rows,
 _SURE_PIVOT = 1e-3  # or this, if it is less
+
+_AMPLE_DIGITS = 24  # of the 29 that an exact Gram has
+_FEWEST_DIGITS = 4  # from which a fit can say how many are right
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -104,3 +122,134 @@ def _further_dependences(system: ReducedSystem, beyond_tree: Callable[[Floats], 
         if not is_new.all():
             return len(basis), True
     return len(basis), False
+
+
+@dataclass(frozen=True, slots=True)
+class Kept:
+    """The sums of the other rows, and the number of those that were `alone`."""
+
+    gram: Gram
+    totals: LevelTotals
+    alone: int
+
+
+def without_singletons(spec: Spec, gram: Gram, totals: LevelTotals) -> Kept:
+    """Such a row is fitted exactly by its own effect. It changes no slope, but would count in n and as a cluster.
+
+    It uses up the `totals`, which must be in the Gram's coordinates.
+    """
+    if not (totals.rows == 1).any():
+        return Kept(gram, totals, alone=0)
+    singletons = peel(totals.sums, totals.rows, totals.table, totals.spans)
+    if not totals.rows.any():
+        raise LeastwiseError(
+            f"Every row is alone in its level of {listing(factor.name for factor in spec.absorbed)}, or is once other "
+            "such rows are dropped, so the effects leave nothing to fit. Absorb categories that rows share, and put "
+            "a measurement before the '|'."
+        )
+    rows = _as_block(singletons, gram)
+    return Kept(_gram_without(gram, rows), _totals_without(totals, singletons, rows), alone=rows.n)
+
+
+def with_digits_restored(layout: Layout, kept: Kept, rows: Dataset | None) -> Kept:
+    """Subtracting a row that dwarfs the others leaves few digits of their sums, or none. They are then summed again."""
+    digits = _digits_left(kept.gram)
+    if rows and not rows.source.once:
+        return kept if digits.min() >= _AMPLE_DIGITS else _summed_again(rows.under(layout), kept)
+    for column in np.flatnonzero(digits < _FEWEST_DIGITS).tolist():
+        if column == ONES or not _has_one_mean(kept.totals, column):
+            raise _swamped(layout, column)
+    return kept
+
+
+def _digits_left(gram: Gram) -> Floats:
+    """(m,): those of the total weight, and of each column's sum of squares about its mean."""
+    weight = gram.products.hi[ONES, ONES]
+    if weight <= gram.error[ONES] ** 2:
+        return np.zeros(len(gram.error))
+    norms = gram.moments().sd * gram.coordinates.scale
+    norms[ONES] = 1.0
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(gram.error > 0, 2 * np.log10(norms * np.sqrt(weight) / gram.error), np.inf)
+
+
+def _has_one_mean(totals: LevelTotals, column: int) -> bool:
+    """Whether the sums by level, which keep their digits, show a column to be constant and not merely lost."""
+    means = totals.sums[column] / totals.sums[ONES]
+    return len(means.hi) > 1 and bool((np.abs((means - means[:1]).hi) <= EXACT_NOISE * np.abs(means.hi)).all())
+
+
+def _summed_again(rows: CodedDataset, kept: Kept) -> Kept:
+    """From the rows of the levels that were `kept`, in one more pass."""
+    summed = rows.reduce(partial(_sums_of_kept, rows.layout, kept.totals.levels))
+    assert summed
+    assert summed.by_level
+    return Kept(summed.total, summed.by_level.totals(summed.total.coordinates), kept.alone)
+
+
+def _sums_of_kept(layout: Layout, levels: tuple[Levels, ...], piece: Piece) -> Grams | None:
+    columns = [[piece.usable(column) for column in own] for own in piece.rows.absorbed]
+    is_kept = np.all([own.find(values, 0) >= 0 for own, values in zip(levels, columns, strict=True)], axis=0)
+    rows = np.flatnonzero(is_kept)
+    if not len(rows):
+        return None
+    return sums_of(layout, piece.block.only(rows), [[column[rows] for column in own] for own in columns])
+
+
+def sums_of(layout: Layout, block: Block, levels: Sequence[Sequence[Column]]) -> Grams:
+    """Of a block with some rows, as it was read. `levels` has each factor's columns for those rows."""
+    block = Block.stacked([block])
+    gram = gram_of(block, exact=True)
+    assert gram  # since that of all the rows was finite
+    by_level = LevelPart.of(block, gram.coordinates, levels, weights_are_copies=layout.spec.roles.weights_are_copies)
+    return Grams(layout, {ALL_ROWS: gram}, Counts(read=block.n), by_level=LevelSums((by_level,)))
+
+
+def _swamped(layout: Layout, column: int) -> LeastwiseError:
+    name = "the weights" if column == ONES else quoted([*layout.names, layout.spec.target][column])
+    return LeastwiseError(
+        f"A row that is alone in its level of {listing(factor.name for factor in layout.spec.absorbed)} dwarfs the "
+        f"others in {name}, so that their sums are lost beside it. Leave that row out, or fit from rows that can be "
+        "read twice, and not from a summary or a one-shot stream."
+    )
+
+
+def _as_block(singletons: Singletons, gram: Gram) -> Block:
+    coordinates = gram.coordinates
+    weights = singletons.values[ONES]
+    values = (
+        singletons.values[DATA_COLUMNS] / weights / coordinates.scale[DATA_COLUMNS, None]
+        + coordinates.origin[DATA_COLUMNS, None]
+    )
+    in_user_units = weights.hi / coordinates.weight_scale / coordinates.weight_scale
+    return Block((DenseColumns(values.hi.T, values.lo.T),), len(in_user_units), weights=in_user_units)
+
+
+def _gram_without(gram: Gram, rows: Block) -> Gram:
+    """The ranges stay those of all the rows, and so does the error."""
+    dropped = gram_of(rows, exact=True)
+    assert dropped
+    dropped = dropped.moved(gram.coordinates)
+    return replace(
+        gram,
+        n=gram.n - dropped.n,
+        products=gram.products - dropped.products,
+        error=np.hypot(gram.error, dropped.error),
+        log_weight=gram.log_weight - dropped.log_weight,
+    )
+
+
+def _totals_without(totals: LevelTotals, singletons: Singletons, rows: Block) -> LevelTotals:
+    """The sums have lost those rows already. The pairs lose them here, and the levels left empty go."""
+    kept = [np.flatnonzero(totals.rows[span]) for span in totals.spans]
+    numbers = np.full(len(totals.rows), NO_LEVEL, np.int32)
+    for own, old, new in zip(kept, totals.spans, spans_of(list(map(len, kept))), strict=True):
+        numbers[own + old.start] = np.arange(new.start, new.stop)
+    amounts = amounts_of(-rows.picked_weights(), are_copies=len(totals.table.amounts) != WITH_PRECISIONS)
+    assert amounts is not None
+    amounts[ROWS] = -1.0
+    part = totals.as_part()
+    lost = tuple(Pairs(first, second, amounts) for first, second in combinations(singletons.codes, 2))
+    levels = tuple(own[chosen] for own, chosen in zip(totals.levels, kept, strict=True))
+    count = sum(map(len, kept))
+    return totals_of(levels, totals.coordinates, count, [(replace(part, pairs=part.pairs + lost), numbers)])

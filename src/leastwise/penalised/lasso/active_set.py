@@ -16,9 +16,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.core.aligned import address_of
 from leastwise.core.jit import Floats, Ints, helper, kernel
-from leastwise.core.simd import LANES, Value, loop, vector_code
+from leastwise.core.simd import LANES, Value, address_of, loop, vector_code
 from leastwise.core.tile import FLOAT64
 
 _ROUNDING = 2e-15  # of a gradient, beside 1 + sum(|v|)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
-from leastwise.design.roles import WeightKind
+from leastwise.design.spec import WeightKind
 from leastwise.errors import LeastwiseError, option, quoted, truth
-from leastwise.guesses import with_hints
+from leastwise.keyword_hints import with_hints
 from leastwise.model import options
 from leastwise.model.options import by_response, paired
 from leastwise.passes import guards

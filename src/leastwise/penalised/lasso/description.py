@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from leastwise.access import parts_of
-from leastwise.core.numbering import ONES
-from leastwise.design.structure import Structure
+from leastwise.core.coordinates import ONES
+from leastwise.design.layout import Structure
 from leastwise.errors import counted, in_syntax, listing, option
 from leastwise.model.description import Plot, Shortlist
 from leastwise.penalised.description import PenalisedDescription, about_unconverged, how_to_measure
 from leastwise.penalised.lasso.result import LassoFit, LassoParts
-from leastwise.render.markup import number
+from leastwise.render.formats import number
 
 if TYPE_CHECKING:
     from leastwise.report.worked.sheet import Step
@@ -128,21 +128,22 @@ class LassoDescription(PenalisedDescription):
             )
 
     def slope_plots(self) -> Iterator[Plot]:
-        from leastwise.report.plots import penalised as plots
+        from leastwise.report.plots import coefficients as plots
 
         yield from super().slope_plots()
         if len(self.parts.solution.alphas) > 1:
             yield Plot("A larger penalty sets more of the slopes to zero.", partial(plots.lasso_path, self.fit))
 
     def worked_steps(self) -> Iterable[Step]:
-        from leastwise.report.worked import lasso, steps
+        from leastwise.penalised.lasso import worked
+        from leastwise.report.worked import steps
 
         return [
             steps.matrices,
-            partial(lasso.penalty, fit=self.fit),
-            partial(lasso.solution, fit=self.fit),
+            partial(worked.penalty, fit=self.fit),
+            partial(worked.solution, fit=self.fit),
             steps.residuals,
-            partial(lasso.optimality, fit=self.fit),
+            partial(worked.optimality, fit=self.fit),
         ]
 
 

@@ -14,11 +14,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from leastwise.core import solve
-from leastwise.core.coordinates import Coordinates
+from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE, Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.ldl import LDL, Problem
-from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE
 from leastwise.core.products import gram_of
 from leastwise.errors import LeastwiseError
 from leastwise.estimation.estimate import Estimate

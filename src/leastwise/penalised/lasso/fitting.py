@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE, SLOPES
 from leastwise.core.jit import Floats
 from leastwise.core.ldl import Problem
-from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE, SLOPES
 from leastwise.errors import LeastwiseError
 from leastwise.estimation.estimate import residual_mix, user_units
 from leastwise.passes import guards

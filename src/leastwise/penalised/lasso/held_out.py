@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from leastwise.core.block import Block
+from leastwise.core.coordinates import RESPONSE
 from leastwise.core.jit import Floats
-from leastwise.core.numbering import RESPONSE
 from leastwise.penalised.lasso.elastic_net import Net
 from leastwise.penalised.lasso.exact_solution import not_converged
 from leastwise.penalised.lasso.in_memory import Folded, trace

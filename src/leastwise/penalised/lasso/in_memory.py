@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from leastwise.core.coordinates import ONES, PREDICTORS, SLOPES
 from leastwise.core.jit import Floats, Ints
-from leastwise.core.numbering import ONES, PREDICTORS, SLOPES
 from leastwise.errors import LeastwiseError, option
 from leastwise.estimation.estimate import Estimate, user_units
 from leastwise.passes.dataset import CodedDataset
@@ -23,10 +23,9 @@ from leastwise.penalised.lasso.solution import NOT_REACHED, LassoSolution
 from leastwise.penalised.penalty import Penalty
 from leastwise.penalised.solution import PATH_TERMS, CoefficientPath, Fitted
 from leastwise.threads import one_blas_thread, ordered_map
-from leastwise.validation import neighbours
-from leastwise.validation.losses import Candidates, pooled_over_folds, where_reached
+from leastwise.validation import row_splits
 from leastwise.validation.row_splits import RowSplits
-from leastwise.validation.schemes import Assessment, Validator
+from leastwise.validation.schemes import Assessment, Candidates, Validator, pooled_over_folds, where_reached
 from leastwise.validation.search import Search, overlooked, squared_scores
 
 _FOLDS_AT_A_TIME = 16
@@ -179,7 +178,7 @@ def fit(
         path, counts = _path(whole, penalty, traced, curve.alphas if curve else alphas, estimate, selection.alpha)
     if plan:
         selection = replace(
-            selection, dependence=neighbours.dependence(residuals * np.sqrt(whole.shares), pieces, plan)
+            selection, dependence=row_splits.dependence(residuals * np.sqrt(whole.shares), pieces, plan)
         )
     full_l1 = whole.rates.full_l1[PREDICTORS]
     solution = LassoSolution(

@@ -7,12 +7,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from leastwise.core.coordinates import Coordinates
+from leastwise.core.coordinates import PREDICTORS, RESPONSE, Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.gram import Gram
 from leastwise.core.jit import Floats
 from leastwise.core.ldl import Problem
-from leastwise.core.numbering import PREDICTORS, RESPONSE
 from leastwise.estimation.estimate import residual_mix
 from leastwise.penalised.lasso.elastic_net import Net, Rates, grid, longer_grid
 from leastwise.penalised.lasso.reduced import ReducedGram, reduced

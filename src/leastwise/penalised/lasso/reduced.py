@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE
 from leastwise.core.dd import DD
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.ldl import Problem, eliminate
-from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE
 from leastwise.penalised.lasso.elastic_net import Quadratic, Rates
 
 _CANCELLING = 1e-2  # of a sum of squares: where the free columns leave less, they are taken out in double-double

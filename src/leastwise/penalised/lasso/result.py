@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from leastwise.caching import cached_property
+from leastwise.core.coordinates import SLOPES
 from leastwise.core.jit import Floats, Ints
-from leastwise.core.numbering import SLOPES
-from leastwise.design.dropped import without_dropped
+from leastwise.design.layout import without_dropped
 from leastwise.penalised.lasso.solution import NOT_REACHED, LassoSolution
 from leastwise.penalised.result import PenalisedFit
 from leastwise.penalised.statistics import PenalisedParts

@@ -10,10 +10,9 @@ import numpy as np
 
 from leastwise.caching import cached_property
 from leastwise.core.block import Block, DenseColumns, Part, SparseColumns
-from leastwise.core.coordinates import Coordinates
+from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE, Coordinates
 from leastwise.core.gram import Moments
 from leastwise.core.jit import Bools, Floats, Ints
-from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE
 from leastwise.penalised.lasso.elastic_net import Net, Rates
 from leastwise.penalised.penalty import Penalty
 from leastwise.penalised.ridge import matrix

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from leastwise.core.block import Block
+from leastwise.core.coordinates import PREDICTORS
 from leastwise.core.jit import Floats, Ints
-from leastwise.core.numbering import PREDICTORS
 from leastwise.errors import LeastwiseError
 from leastwise.passes import guards
 from leastwise.passes.dataset import CodedDataset, Piece
@@ -17,7 +17,7 @@ from leastwise.passes.folds import FoldPlan
 from leastwise.penalised.lasso.elastic_net import Net
 from leastwise.penalised.solution import CoefficientPath, PenalisedSolution
 from leastwise.penalised.width import is_best_held_dense
-from leastwise.validation import predictions
+from leastwise.validation import reading
 from leastwise.validation.row_splits import RowSplits
 
 NOT_REACHED = -1  # the count of slopes at an alpha where the path did not converge
@@ -82,7 +82,7 @@ class LassoSolution(PenalisedSolution):
 
         alpha = self.selection.alpha
         if not self.estimate.is_wide:
-            return predictions.held_out_residuals(
+            return reading.held_out_residuals(
                 LassoSolver(self.penalty, self.net), alpha, rows, plan, splits, self.estimate.epsilons
             )
         falling = np.unique(self.alphas[self.alphas >= alpha])[::-1]

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from leastwise.core.coordinates import ONES
 from leastwise.core.gram import Gram
 from leastwise.core.jit import Floats
-from leastwise.core.numbering import ONES
 from leastwise.estimation.estimate import Estimate, OverBlocks
 from leastwise.passes.grams import Grams
 from leastwise.penalised.lasso.elastic_net import Net
@@ -18,7 +18,7 @@ from leastwise.penalised.penalty import Penalty
 from leastwise.penalised.ridge import tall
 from leastwise.threads import one_blas_thread
 from leastwise.validation.from_grams import PathSolver
-from leastwise.validation.losses import Candidates, Losses
+from leastwise.validation.schemes import Candidates, Losses
 
 
 @dataclass(frozen=True)

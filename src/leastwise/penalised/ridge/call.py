@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
-from leastwise.design.roles import WeightKind
+from leastwise.design.spec import WeightKind
 from leastwise.errors import one_of, option
-from leastwise.guesses import with_hints
+from leastwise.keyword_hints import with_hints
 from leastwise.model import options
 from leastwise.model.options import by_response, paired, require_second_pass
 from leastwise.passes.binding import Extras

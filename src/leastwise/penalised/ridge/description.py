@@ -14,7 +14,7 @@ from leastwise.penalised.ridge.bias_variance import Decomposition, Population
 from leastwise.penalised.ridge.result import BiasVariance, RidgeFit
 from leastwise.penalised.ridge.statistics import RidgeParts
 from leastwise.penalised.width import SHORT_SIDE
-from leastwise.render.markup import number
+from leastwise.render.formats import number
 
 if TYPE_CHECKING:
     from leastwise.report.worked.sheet import Step
@@ -53,7 +53,7 @@ class RidgeDescription(PenalisedDescription):
             yield "These slopes are biased by the penalty, which also decides how related terms share an effect."
 
     def slope_plots(self) -> Iterator[Plot]:
-        from leastwise.report.plots import penalised as plots
+        from leastwise.report.plots import coefficients as plots
 
         fit = self.fit
         yield from super().slope_plots()
@@ -64,14 +64,15 @@ class RidgeDescription(PenalisedDescription):
             yield Plot(caption, partial(plots.bias_variance, fit))
 
     def worked_steps(self) -> Iterable[Step]:
-        from leastwise.report.worked import ridge, steps
+        from leastwise.penalised.ridge import worked
+        from leastwise.report.worked import steps
 
         return [
             steps.matrices,
             steps.normal_equations,
-            partial(ridge.penalty, fit=self.fit),
-            partial(ridge.solution, fit=self.fit),
-            partial(ridge.shrinkage, fit=self.fit),
+            partial(worked.penalty, fit=self.fit),
+            partial(worked.solution, fit=self.fit),
+            partial(worked.shrinkage, fit=self.fit),
             steps.residuals,
         ]
 

@@ -14,11 +14,10 @@ import numpy as np
 from leastwise.adding import added
 from leastwise.caching import cached_property
 from leastwise.core.block import Block, DenseColumns
-from leastwise.core.coordinates import Coordinates
+from leastwise.core.coordinates import PREDICTORS, RESPONSE, Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.gram import EXACT_NOISE
 from leastwise.core.jit import Bools, Floats, Ints
-from leastwise.core.numbering import PREDICTORS, RESPONSE
 from leastwise.core.products import cross_products, project
 from leastwise.penalised.penalty import out_of_range
 from leastwise.penalised.ridge.leave_one_out import LeftOutRows

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from leastwise.core.coordinates import ONES, PREDICTORS, SLOPES
 from leastwise.core.jit import Ints
-from leastwise.core.numbering import ONES, PREDICTORS, SLOPES
 from leastwise.estimation.estimate import Estimate
 from leastwise.passes.dataset import CodedDataset, Dataset
 from leastwise.passes.grams import Grams
@@ -20,7 +20,7 @@ from leastwise.penalised.ridge.solver import RidgeSolver
 from leastwise.penalised.solution import PATH_TERMS, CoefficientPath, Fitted
 from leastwise.penalised.tuning import Tuned, tune, tune_on_grams
 from leastwise.penalised.width import read_if_wide
-from leastwise.validation import neighbours
+from leastwise.validation import row_splits
 from leastwise.validation.from_grams import FoldGrams
 from leastwise.validation.search import Search
 
@@ -63,7 +63,7 @@ def _wide(grams: Grams, rows: CodedDataset, search: Search, penalty: Penalty) ->
     estimate, error = wide.fit_at(whole, selection.alpha, grams)
     left_out = whole.left_out(np.array([selection.alpha])).residuals[:, 0]
     if search.holds_out:
-        dependence = neighbours.dependence(left_out * np.sqrt(weights), pieces, search.fold_plan)
+        dependence = row_splits.dependence(left_out * np.sqrt(weights), pieces, search.fold_plan)
         selection = replace(selection, dependence=dependence)
     columns = strongest_columns(estimate)
     solution = WideRidge(

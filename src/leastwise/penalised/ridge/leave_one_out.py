@@ -16,9 +16,9 @@ import numpy as np
 
 from leastwise.adding import added
 from leastwise.core.block import Block
+from leastwise.core.coordinates import RESPONSE, X_COLUMNS
 from leastwise.core.gram import Gram
 from leastwise.core.jit import Bools, Floats, Ints
-from leastwise.core.numbering import RESPONSE, X_COLUMNS
 from leastwise.core.products import gram_of
 from leastwise.estimation.estimate import OverBlocks, over_blocks
 from leastwise.passes import guards
@@ -28,7 +28,7 @@ from leastwise.penalised.ridge.matrix import strips
 from leastwise.penalised.ridge.path import RidgePath, path
 from leastwise.penalised.ridge.spectrum import Spectrum
 from leastwise.validation.from_grams import PathResiduals
-from leastwise.validation.losses import Candidates, Losses, LossSums
+from leastwise.validation.schemes import Candidates, Losses, LossSums
 
 _CELLS_AT_A_TIME = 2**17  # rows x alphas: more would leave the cache, and fewer hold the GIL longer
 _FEWEST_ROWS_AT_A_TIME = 64

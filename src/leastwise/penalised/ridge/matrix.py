@@ -9,12 +9,11 @@ import numpy as np
 
 from leastwise.caching import cached_property
 from leastwise.core.block import Block
-from leastwise.core.coordinates import Coordinates, coordinates_for
+from leastwise.core.coordinates import PREDICTORS, RESPONSE, Coordinates, coordinates_for
 from leastwise.core.dd import DD
 from leastwise.core.exact_kernel import HIGH, LOW
 from leastwise.core.gram import Moments
 from leastwise.core.jit import Bools, Floats, Ints
-from leastwise.core.numbering import PREDICTORS, RESPONSE
 from leastwise.core.products import origin_of
 from leastwise.penalised.penalty import Penalty
 from leastwise.sources.columns import EPSILON

@@ -10,11 +10,11 @@ import numpy as np
 from leastwise.caching import cached_property
 from leastwise.core import solve
 from leastwise.core.block import Block
+from leastwise.core.coordinates import PREDICTORS, RESPONSE
 from leastwise.core.dd import DD
 from leastwise.core.gram import FLOAT64_CANCELLATION, Gram
 from leastwise.core.jit import Floats
 from leastwise.core.ldl import Problem
-from leastwise.core.numbering import PREDICTORS, RESPONSE
 from leastwise.core.products import project
 from leastwise.estimation.estimate import user_units
 from leastwise.penalised.penalty import Penalty
@@ -24,7 +24,7 @@ from leastwise.penalised.ridge.spectrum import Spectrum, svd_of_root
 from leastwise.penalised.ridge.tall import with_penalty
 
 if TYPE_CHECKING:
-    from leastwise.core.mix import Mix
+    from leastwise.core.sweep import Mix
 
 _PATH_ERROR = 1e-9  # the relative error that the Gram's own may give the slopes
 _VISIBLE = 1e6  # times that error in a column's squares: a penalty that the elimination cannot miss
@@ -109,7 +109,7 @@ class RidgePath(SpectralPath):
 
     @cached_property
     def _float64_mix(self) -> Mix:
-        from leastwise.core.mix import Mix
+        from leastwise.core.sweep import Mix
 
         return Mix.of(DD.of(self._rotation.T @ self._remainders.hi), exact=False)
 

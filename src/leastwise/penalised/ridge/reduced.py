@@ -20,11 +20,10 @@ import numpy as np
 from leastwise.adding import added
 from leastwise.caching import cached_property
 from leastwise.core.block import Block, DenseColumns
-from leastwise.core.coordinates import Coordinates
+from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE, Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.gram import EXACT_NOISE, Gram
 from leastwise.core.jit import Bools, Floats, Ints
-from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE
 from leastwise.core.products import gram_of
 from leastwise.estimation.estimate import Estimate, exact_user_units
 from leastwise.penalised.penalty import Penalty, out_of_range

@@ -8,11 +8,11 @@ import numpy as np
 
 from leastwise.caching import cached_property
 from leastwise.core import solve
+from leastwise.core.coordinates import PREDICTORS
 from leastwise.core.dd import DD
 from leastwise.core.gram import Gram, Moments
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.ldl import Elimination, Problem, eliminate, square_root
-from leastwise.core.numbering import PREDICTORS
 from leastwise.penalised.penalty import Penalty
 
 _CLEAR = 1e-6  # of a row's sum of squares: a smaller remainder is mostly cancellation

@@ -11,9 +11,9 @@ import numpy as np
 
 from leastwise.caching import cached_property
 from leastwise.core.block import Block
+from leastwise.core.coordinates import RESPONSE
 from leastwise.core.gram import Gram
 from leastwise.core.jit import Floats
-from leastwise.core.numbering import RESPONSE
 from leastwise.estimation.estimate import scaled_slopes
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.folds import FoldPlan
@@ -22,7 +22,7 @@ from leastwise.penalised.ridge.path import RidgePath, path
 from leastwise.penalised.ridge.solver import RidgeSolver
 from leastwise.penalised.ridge.spectrum import Spectrum
 from leastwise.penalised.solution import CoefficientPath, PenalisedSolution
-from leastwise.validation import predictions
+from leastwise.validation import reading
 from leastwise.validation.row_splits import RowSplits
 
 _FEW_DF = 1e-2  # residual degrees of freedom under which n - df has lost digits
@@ -93,7 +93,7 @@ class TallRidge(RidgeSolution):
         return rows.map(lambda piece: (piece, self.estimate.whitened_lengths(piece.block)))
 
     def held_out_residuals(self, rows: CodedDataset, plan: FoldPlan, splits: RowSplits) -> list[Floats]:
-        return predictions.held_out_residuals(
+        return reading.held_out_residuals(
             RidgeSolver(self.penalty), self.selection.alpha, rows, plan, splits, self.estimate.epsilons
         )
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from leastwise.core.coordinates import ONES
 from leastwise.core.gram import Gram
 from leastwise.core.jit import Floats
-from leastwise.core.numbering import ONES
 from leastwise.estimation.estimate import Estimate, OverBlocks
 from leastwise.passes.first_pass import is_small
 from leastwise.passes.grams import Grams
@@ -16,7 +16,7 @@ from leastwise.penalised.ridge.leave_one_out import gcv_losses
 from leastwise.penalised.ridge.path import RidgePath, path
 from leastwise.penalised.ridge.spectral import eigen_path
 from leastwise.validation.from_grams import PathSolver, SolvedPath
-from leastwise.validation.losses import Candidates, Losses
+from leastwise.validation.schemes import Candidates, Losses
 
 
 @dataclass(frozen=True)

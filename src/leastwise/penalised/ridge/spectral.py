@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from leastwise.core.coordinates import Coordinates
+from leastwise.core.coordinates import PREDICTORS, RESPONSE, Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.gram import FAST_NOISE, Gram
 from leastwise.core.jit import Bools, Floats
 from leastwise.core.ldl import Problem
-from leastwise.core.numbering import PREDICTORS, RESPONSE
 from leastwise.core.solve import TOLERANCE
 from leastwise.estimation.estimate import residual_mix, user_units
 from leastwise.penalised.penalty import Penalty

@@ -9,12 +9,11 @@ from functools import partial
 import numpy as np
 
 from leastwise.core import solve
-from leastwise.core.coordinates import Coordinates
+from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE, SLOPES, Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.gram import Gram
 from leastwise.core.jit import Bools, Floats
 from leastwise.core.ldl import LDL, Problem
-from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE, SLOPES
 from leastwise.core.products import cross_products
 from leastwise.estimation.estimate import Estimate, OverBlocks
 from leastwise.penalised.penalty import Penalty, out_of_range

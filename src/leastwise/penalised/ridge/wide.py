@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from leastwise.caching import cached_property
+from leastwise.core.coordinates import ONES, RESPONSE, X_COLUMNS
 from leastwise.core.jit import Bools, Floats, Ints
-from leastwise.core.numbering import ONES, RESPONSE, X_COLUMNS
 from leastwise.estimation.estimate import Estimate
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.folds import FoldPlan
@@ -21,9 +21,8 @@ from leastwise.penalised.ridge.matrix import Training, gather
 from leastwise.penalised.ridge.reduced import Narrowed, Reduced
 from leastwise.penalised.solution import wide_estimate
 from leastwise.threads import one_blas_thread, ordered_map
-from leastwise.validation.losses import Candidates, LossSums, pooled_over_folds
 from leastwise.validation.row_splits import RowSplits
-from leastwise.validation.schemes import Assessment, Validator
+from leastwise.validation.schemes import Assessment, Candidates, LossSums, Validator, pooled_over_folds
 
 WideSolver = Dual | Reduced
 _NO_PENALTY = 1e-14  # times the least squared singular value: a smaller alpha gives the same coefficients

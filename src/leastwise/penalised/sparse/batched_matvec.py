@@ -10,10 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leastwise.core.aligned import address_of, aligned_zeros
-from leastwise.core.index_ops import INDEX, for_each, index_at
 from leastwise.core.jit import Floats, Ints, kernel
-from leastwise.core.simd import LANES, Value, vector_code
+from leastwise.core.simd import INDEX, LANES, Value, address_of, aligned_zeros, for_each, index_at, vector_code
 from leastwise.core.tile import FLOAT64
 from leastwise.penalised.sparse.design import Product, SparseDesign
 from leastwise.penalised.sparse.kernels import ColumnNumbers, Positions

@@ -12,11 +12,10 @@ import numpy as np
 from leastwise.adding import added
 from leastwise.caching import cached_property
 from leastwise.core.block import Block, DenseColumns, Part
-from leastwise.core.coordinates import Coordinates, coordinates_for
+from leastwise.core.coordinates import ONES, Coordinates, coordinates_for
 from leastwise.core.dd import DD, two_sum
 from leastwise.core.gram import Moments
 from leastwise.core.jit import Floats, Ints
-from leastwise.core.numbering import ONES
 from leastwise.passes import guards
 from leastwise.penalised.sparse import kernels
 from leastwise.penalised.sparse.kernels import HI, LO, SQUARES_HI, SQUARES_LO, SUM_HI, SUM_LO, ColumnNumbers, Positions

@@ -1,19 +1,124 @@
-"""Put the steps of a worked solution together."""
+"""Put the steps of a worked solution together, ending with a prediction."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
+
+from leastwise.core.jit import Floats
+from leastwise.errors import LeastwiseError, option
 from leastwise.model import notes
 from leastwise.model.description import Description
-from leastwise.model.distributions import check_level, refuse_level
+from leastwise.model.distributions import check_level, critical, refuse_level
+from leastwise.model.fit import Fit
+from leastwise.model.prediction import held_warnings
 from leastwise.passes.dataset import CodedDataset
-from leastwise.passes.new_rows import one_row
-from leastwise.render.document import Bullets, Document, Heading, Part
+from leastwise.passes.new_rows import columns_of, new_rows, one_row
+from leastwise.render.document import Bullets, Document, Equation, Heading, Part
 from leastwise.report.worked import steps
-from leastwise.report.worked.prediction import prediction
 from leastwise.report.worked.sheet import Sheet
+from leastwise.report.worked.steps import X, is_a_line
+
+_MOST_ADDENDS = 12  # in a prediction that is written out
+_ROUNDING = 1e-12  # of the addends' sizes
+
+
+def prediction(sheet: Sheet, *, fit: Fit, at: Any) -> Iterator[Part]:
+    fitted = fit.predict(at)
+    if len(fitted) != 1:
+        raise LeastwiseError(f"{option('at')} has {len(fitted):,} rows. Give one value for each predictor.")
+    if math.isnan(fitted[0]):
+        raise LeastwiseError(
+            f"The model has no prediction for {option('at')}, for the reason in the warning. Give other values."
+        )
+    row = columns_of(sheet.parts.layout, at)
+    yield "A prediction"
+    yield from _sum(sheet, row, float(fitted[0]))
+    if sheet.parts.IS_LEAST_SQUARES and sheet.parts.estimate.df_resid and not sheet.parts.is_perfect:
+        yield from _intervals(sheet, fit, at, row)
+    yield from notes.about_scale(sheet.parts.layout)
+
+
+def _sum(sheet: Sheet, row: Floats, fitted: float) -> Iterator[Part]:
+    coef = np.nan_to_num(sheet.excerpt.coef)
+    columns = [k for k in sheet.parts.term_columns if coef[k] and row[k]] or list(sheet.parts.term_columns[:1])
+    if len(columns) > _MOST_ADDENDS:
+        yield f"Multiply each coefficient by the new row's value for its term, and add up all {len(columns):,}:"
+        yield Equation(f"fitted = sum(b * x) = {sheet.number(fitted)}")
+        return
+    yield "Multiply each coefficient by the new row's value for its term, and add up. Products of 0 are left out."
+    yield sheet.table({"term": [sheet.names[k] for k in columns]}, {"coef": coef[columns], "value": row[columns]})
+    written = sheet.sum_of_products(coef[columns], row[columns])
+    rest = fitted - float(coef @ row)
+    if abs(rest) > _ROUNDING * (np.abs(coef) @ np.abs(row)):
+        source = "The parts of the formula that have no coefficient"
+        if sheet.parts.layout.effects and not sheet.parts.layout.spec.offsets:
+            source = "The effects of the row's levels"
+        yield f"{source} add {sheet.number(rest)}."
+        written += f" + {sheet.operand(rest)}"
+    yield Equation(f"fitted = {written} = {sheet.number(fitted)}")
+
+
+def _intervals(sheet: Sheet, fit: Fit, at: Any, row: Floats) -> Iterator[Part]:
+    number = sheet.number
+    try:
+        uncertainty = sheet.parts.uncertainty("prediction")
+    except LeastwiseError as refusal:
+        yield str(refusal)
+        return
+    with held_warnings():
+        of_mean = fit.interval(at, "confidence", sheet.level)
+        of_row = fit.interval(at, "prediction", sheet.level, weights=1)
+    (piece,) = new_rows(sheet.parts.layout, at, with_response=False).pieces()
+    errors = uncertainty.mean_errors(piece.block)
+    if errors.reasons.any():
+        yield "These standard errors cannot say how uncertain that prediction is."
+        return
+    estimate = sheet.parts.estimate
+    error = float(estimate.in_units_of_y(errors.se)[0])
+    noise = math.sqrt(estimate.unscaled(uncertainty.noise) / sheet.parts.typical_weight)
+    fitted = number(of_mean["fit"][0])
+    yield from _error_of_mean(sheet, row, noise, error)
+    yield f"The {sheet.percent} confidence interval is for the mean of all such rows:"
+    multiple = number(critical(sheet.level, errors.df[0]))
+    yield Equation(f"{fitted} +/- {multiple} * {number(error)} = {_ends(sheet, of_mean)}")
+    one = "one new row of weight 1" if sheet.parts.layout.spec.roles.has_precisions else "one new row"
+    opening = f"The {sheet.percent} prediction interval is for {one}"
+    if sheet.parts.calibration.get():
+        yield f"{opening}. It comes from the quantiles of the held-out residuals near that prediction:"
+        yield Equation(_ends(sheet, of_row))
+        return
+    yield f"{opening}, so it adds that row's own noise:"
+    reach = f"{number(critical(sheet.level, uncertainty.df))} * sqrt({number(error)}^2 + {number(noise)}^2)"
+    yield Equation(f"{fitted} +/- {reach} = {_ends(sheet, of_row)}")
+
+
+def _error_of_mean(sheet: Sheet, row: Floats, noise: float, error: float) -> Iterator[Part]:
+    number = sheet.number
+    if sheet.parts.layout.effects:
+        yield "Its standard error follows from the weight of its level, and what the effects leave of its row, x:"
+        yield Equation(f"SE = sqrt({number(noise)}^2 / weight + x'V x) = {number(error)}")
+        yield "Without weights, a level's weight is its number of rows. V is the slopes' covariance matrix."
+        return
+    if not (is_a_line(sheet.parts) and sheet.parts.has_classical_errors):
+        yield "Its standard error follows from the new row of X, x, and the coefficients' covariance matrix, V:"
+        yield Equation(f"SE = sqrt(x'V x) = {number(error)}")
+        return
+    excerpt = sheet.excerpt
+    symbols = f"{{1}}/{{{sheet.total_weight}}} + {{(x - mean(x))^2}}/{{Sxx}}"
+    distance = sheet.operand(row[X] - excerpt.mean[X])
+    weight = number(sheet.parts.estimate.moments.weight)
+    numbers = f"{{1}}/{{{weight}}} + {{{distance}^2}}/{{{number(excerpt.centred[X, X])}}}"
+    yield "Its standard error grows with the distance from the mean of x:"
+    yield Equation(f"SE = RSE * sqrt{{{symbols}}} = {number(noise)} * sqrt{{{numbers}}} = {number(error)}")
+
+
+def _ends(sheet: Sheet, bounds: Any) -> str:
+    return f"[{sheet.number(bounds['lower'][0])}, {sheet.number(bounds['upper'][0])}]"
 
 
 def explain(description: Description, rows: CodedDataset, at: Any, level: float) -> Document:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from leastwise.core.jit import Floats
-from leastwise.design.structure import Structure
+from leastwise.design.layout import Structure
 from leastwise.model.excerpt import cancellation, excerpt
 from leastwise.model.influence import Columns
 from leastwise.model.parts import FitParts

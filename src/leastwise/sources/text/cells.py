@@ -1,4 +1,6 @@
-"""Give a column of text cells its type, by one strict rule.
+"""Give a column of text cells its type, by one strict rule, and read its dates.
+
+Give a column of text cells its type, by one strict rule.
 
 The first rows usually prove what a column is. Where they do not, the column is surveyed as far as it takes.
 So the rows' order can never change how a cell is read.
@@ -8,7 +10,10 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from datetime import date
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -19,23 +24,143 @@ from leastwise.sources import times
 from leastwise.sources.columns import BOOLEAN, Batch, Column, Kind, Labels, Numbers
 from leastwise.sources.convert import as_durations
 from leastwise.sources.levels import distinct_texts, respelt, text_levels, tidy
+from leastwise.sources.options import Doubt
 from leastwise.sources.text import spellings
 from leastwise.sources.text.chunks import CATEGORIES
-from leastwise.sources.text.dates import (
-    INFINITE_DATES,
-    as_date_levels,
-    dotted_months,
-    has_eight_digit_dates,
-    read_dates,
-)
 from leastwise.sources.text.numbers import DecimalMarks, NumberReader, decimal_proof
 from leastwise.sources.text.spellings import kind_of
-from leastwise.sources.text.survey import Question, TextColumn
+from leastwise.sources.text.survey import Question, TextColumn, only
+
+INFINITE_DATES = {"infinity": np.inf, "-infinity": -np.inf}  # as DuckDB and PostgreSQL write them
+Months = dict[str, tuple[int, int]]  # the year and month of each cell
+_DISPUTED_YEARS = range(30, 69)  # Excel puts these in the 1900s, and POSIX in the 2000s
+_FEWEST_MONTHS = 3  # fewer decimals look like months by chance
+_FIRST_YEARS = (1930, spellings.FIRST_YEAR)  # Excel's, and POSIX's
 
 _KINDS = Question(lambda cell: None if cell in INFINITE_DATES else kind_of(cell), first_only=False)
 _FIRST_KIND = Question(kind_of)
 _NO_DURATION = Question(lambda cell: not (spellings.is_missing(cell) or times.DURATION.fullmatch(cell)) or None)
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+([eE][-+]\d+)?", re.ASCII)
+
+
+def _is_disputed(cell: str) -> bool | None:
+    year = spellings.short_year(cell)
+    return None if year is None else year in _DISPUTED_YEARS
+
+
+_DATE_ORDER = Question(lambda cell: only(spellings.date_orders(cell)))
+_DOTTED_MONTH = Question(
+    lambda cell: None if spellings.is_missing(cell) else cell if spellings.dotted_month(cell) else "", first_only=False
+)
+_IS_DISPUTED = Question(_is_disputed, first_only=False)
+
+
+def has_eight_digit_dates(column: TextColumn) -> bool:
+    if not column.values or any(spellings.parse_date(cell, "ymd") is None for cell in column.values):
+        return False
+    if "ymd" in column.options.dates or column.options.as_is:
+        return "ymd" in column.options.dates
+    line, cell = next(item for item in column.survey.samples[column.name].items() if item[1] == column.values[0])
+    raise Doubt(f"{column.has(cell, f'line {line}')}, and more that may be dates.", {"If they are": {"dates": ["ymd"]}})
+
+
+def dotted_months(column: TextColumn, *, is_asked_for: bool = False) -> Months | None:
+    """The year and month of each cell, if the column holds months that are written like decimals: 03.2012 or 2012.3.
+
+    A leading zero proves that. Otherwise it asks, if the cells look more like months than like decimal years.
+    """
+    if not column.values or not spellings.dotted_months(set(column.values)):
+        return None
+    sightings = column.ask(_DOTTED_MONTH)
+    months = spellings.dotted_months(sightings)
+    if months is None:
+        return None
+    first = next(iter(sightings.values()))
+    order = "dmy" if len(first.cell.partition(".")[0]) <= len("12") else "ymd"
+    if is_asked_for or order in column.options.dates:
+        return months
+    if column.options.as_is:
+        return None
+    if any(cell.startswith("0") for cell in months):
+        return months
+    numbers = {month for _, month in months.values()}
+    if len(months) < _FEWEST_MONTHS or (
+        order == "ymd" and (len(numbers) == 1 or all(len(cell) == len("2012.3") for cell in months))
+    ):
+        return None
+    problem = f"{column.has(first.cell, f'line {first.line}')}, and more that may be months or decimal numbers."
+    raise Doubt(problem, {"If they are months": {"dates": [order]}})
+
+
+def read_dates(column: TextColumn, cells: Any, batch: Batch) -> Column:
+    if dates := times.iso_dates(cells):
+        return dates
+    labels = distinct_texts(cells, lambda cell: None if spellings.is_missing(tidy(cell)) else tidy(cell))
+    codes, rows = np.unique(labels.codes, return_index=True)
+    first_rows = dict(zip(codes.tolist(), rows.tolist(), strict=True))
+    months = dotted_months(column, is_asked_for=True)
+    stamps = [
+        0 if cell in INFINITE_DATES else _stamp(column, cell, batch, first_rows[k], months)
+        for k, cell in enumerate(labels.levels)
+    ]
+    dates = times.from_numpy(np.array(stamps, np.int64).view("M8[us]"))
+    dates = replace(dates, hi=dates.hi + [INFINITE_DATES.get(cell, 0.0) for cell in labels.levels])
+    offsets = np.array(list(map(spellings.offset_of, labels.levels)), dtype=np.float64)
+    return times.with_offsets(dates, offsets).at(labels.codes)
+
+
+def as_date_levels(column: TextColumn, levels: Sequence[str]) -> Iterator[str]:
+    """These levels, with each full date spelt as ISO 8601, unless nothing shows whether its day or month is first."""
+    for level in levels:
+        order = _order(column, level) if spellings.is_full_date(level) else ""
+        stamp = spellings.parse_date(level, order) if order else None
+        yield level if stamp is None else times.date_level(Fraction(stamp, times.SECONDS_A_DAY * 10**6))
+
+
+def _order(column: TextColumn, cell: str) -> str:
+    """The order in which to read a date, or "" if that matters and is not known."""
+    if spellings.parse_date(cell, "dmy") == spellings.parse_date(cell, "mdy"):
+        return "ymd" if cell.isdigit() else "dmy"
+    known = [each for each in column.options.dates if each != "ymd"] or column.ask(_DATE_ORDER)
+    return next(iter(known), "dmy" if "." in cell[:3] else "")  # dots go with day first
+
+
+def _stamp(column: TextColumn, cell: str, batch: Batch, row: int, months: Months | None) -> int:
+    options = column.options
+    if months:
+        return int(np.datetime64("{}-{:02}".format(*months[cell]), "us").astype(np.int64))
+    order = _order(column, cell)
+    if not order:
+        problem = f"{column.has(cell, batch.place(row))}, and no cell shows whether day or month is first."
+        raise Doubt(problem, {"For the day": {"dates": ["dmy"]}, "For the month": {"dates": ["mdy"]}}, or_as_is=False)
+    is_century_open = spellings.short_year(cell) is not None and not (options.years_from or options.as_is)
+    if is_century_open:
+        _require_clear_centuries(column)
+    stamp = spellings.parse_date(cell, order, options.years_from or spellings.FIRST_YEAR)
+    if stamp is None:
+        raise column.stray({row: cell}, batch, "a date like the others")
+    if is_century_open and (year := np.datetime64(stamp, "us").item().year) > (this_year := date.today().year):
+        ways = {"If none is after this year": this_year - 99, f"If it is in {year}": spellings.FIRST_YEAR}
+        raise Doubt(
+            f"{column.has(cell, batch.place(row))}, whose two-digit year would be {year}, in the future.",
+            {condition: {"years_from": first} for condition, first in ways.items()},
+            or_as_is=False,
+        )
+    return stamp
+
+
+def _require_clear_centuries(column: TextColumn) -> None:
+    """If only some of the years are disputed, their century changes the spacing of the dates."""
+    sightings = column.ask(_IS_DISPUTED)
+    in_all_files = column.seen.setdefault(("disputed years", column.name), set())
+    in_all_files.update(sightings)
+    if len(in_all_files) > 1:
+        example = sightings.get(True) or sightings[False]
+        raise Doubt(
+            f"{column.has(example.cell, f'line {example.line}')}, and two-digit years that may be in either century.",
+            {f"If they run from {first} to {first + 99}": {"years_from": first} for first in _FIRST_YEARS},
+            or_as_is=False,
+        )
 
 
 class ColumnReader:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leastwise.core.numbering import SLOPES
+from leastwise.core.coordinates import SLOPES
 from leastwise.penalised.description import about_unconverged, how_to_measure
 from leastwise.penalised.ridge.description import RidgeDescription
 from leastwise.penalised.ridge.iterative.solution import IterativeRidge

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from leastwise.caching import cached_property
+from leastwise.core.coordinates import ONES, RESPONSE
 from leastwise.core.gram import Moments
 from leastwise.core.jit import Floats, Ints
-from leastwise.core.numbering import ONES, RESPONSE
 from leastwise.penalised.penalty import Penalty, out_of_range
 from leastwise.penalised.sparse.design import Product, SparseRows
 

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats, Ints
-from leastwise.core.numbering import ONES, PREDICTORS, RESPONSE
 from leastwise.estimation.estimate import Estimate
 from leastwise.passes.dataset import CodedDataset
 from leastwise.passes.grams import Grams
@@ -25,7 +25,7 @@ from leastwise.penalised.ridge.iterative.validator import IterativeValidator
 from leastwise.penalised.solution import CoefficientPath, Fitted, wide_estimate
 from leastwise.penalised.sparse.design import gather
 from leastwise.threads import one_blas_thread
-from leastwise.validation import neighbours
+from leastwise.validation import row_splits
 from leastwise.validation.row_splits import RowSplits
 from leastwise.validation.search import Search, Selection
 
@@ -56,7 +56,7 @@ def fit(grams: Grams, rows: CodedDataset, search: Search, penalty: Penalty) -> F
         path = _path(whole, estimate, selection, refined.steps)
     if plan:
         residuals = whole.rows.times(refined.mix.hi) * np.sqrt(design.weights)
-        selection = replace(selection, dependence=neighbours.dependence(residuals, pieces, plan))
+        selection = replace(selection, dependence=row_splits.dependence(residuals, pieces, plan))
     solution = IterativeRidge(
         penalty=penalty, selection=selection, estimate=estimate, kept_path=path, row_count=grams.counts.used
     )

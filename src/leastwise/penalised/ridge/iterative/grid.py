@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
+from leastwise.core.coordinates import ONES
 from leastwise.core.jit import Floats
-from leastwise.core.numbering import ONES
 from leastwise.penalised.ridge.iterative.equations import Equations
 from leastwise.validation import search
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from leastwise.core.coordinates import ONES, RESPONSE, X_COLUMNS
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats
-from leastwise.core.numbering import ONES, RESPONSE, X_COLUMNS
 from leastwise.penalised.penalty import out_of_range
 from leastwise.penalised.ridge.iterative.conjugate_gradients import ConjugateGradients
 from leastwise.penalised.ridge.iterative.equations import Equations

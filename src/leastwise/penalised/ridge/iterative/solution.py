@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from leastwise.core.block import Block
+from leastwise.core.coordinates import RESPONSE
 from leastwise.core.jit import Floats
-from leastwise.core.numbering import RESPONSE
 from leastwise.core.products import gram_of
 from leastwise.errors import LeastwiseError
 from leastwise.passes import guards

@@ -14,9 +14,8 @@ from leastwise.penalised.ridge.iterative import grid
 from leastwise.penalised.ridge.iterative.equations import Equations
 from leastwise.penalised.ridge.iterative.folds import FoldWalks
 from leastwise.penalised.ridge.iterative.limits import not_converged, without_leverages
-from leastwise.validation.losses import Candidates, pooled_over_folds, where_reached
 from leastwise.validation.row_splits import RowSplits
-from leastwise.validation.schemes import Assessment, Validator
+from leastwise.validation.schemes import Assessment, Candidates, Validator, pooled_over_folds, where_reached
 
 _SCOUTING_MARGIN = 4  # see `grid.enough_of`. A few folds must go further than all together, since they are noisier
 _POOLED_MARGIN = 2

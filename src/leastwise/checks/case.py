@@ -1,0 +1,180 @@
+"""What every check is given and gives back, and the statistics and advice that several share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from leastwise.checks.auxiliary import Products
+from leastwise.checks.evidence import (
+    ERROR_RATIO,
+    LEVEL,
+    MEAN,
+    Evidence,
+    Harm,
+)
+from leastwise.checks.survey import Survey
+from leastwise.core.coordinates import ONES, RESPONSE
+from leastwise.core.jit import Floats
+from leastwise.design.layout import Layout
+from leastwise.errors import LeastwiseError, option, printable
+from leastwise.estimation.estimate import Estimate
+from leastwise.formula.syntax import Name
+from leastwise.model.description import Description
+from leastwise.model.distributions import two_sided
+from leastwise.model.held_out_sample import FEWEST_BY_DEFAULT
+from leastwise.model.influence import Columns
+from leastwise.model.parts import FitParts
+
+NEW = 1e-7  # the share of a column's squares that must be outside the model for it to count as new
+NO_VARIATION = 1e-12  # a variance of quantities of unit size that is only rounding
+
+_WORTH_A_LOG = 2  # the ratio of y's highest to its lowest, below which its logarithm is nearly a line
+_NAMED_ROWS = 6
+_TWICE = 2
+UNCERTAIN = "though the rows are too few to be sure of that"
+MANY_GROUPS = 30  # periods, or levels to cluster by
+
+
+def is_outlier(residual: float, n: int) -> bool:
+    """Whether the largest of n normal residuals would seldom be this many standard deviations."""
+    return bool(n * two_sided(residual, np.inf) < LEVEL)
+
+
+def df_resid(estimate: Estimate) -> float:
+    """Where iteration left them unknown, the most that they can be."""
+    return estimate.n - 1 if estimate.is_iterated else estimate.df_resid
+
+
+def fitted_values_vary(survey: Survey) -> bool:
+    """If they do not, as with an intercept alone, what is left of them is rounding, which follows the residuals."""
+    mean_square = survey.sums["spread_by_fitted"].cross[1, 0]
+    return bool(mean_square > NO_VARIATION)
+
+
+def after_the_ones(products: Products) -> tuple[Floats, int]:
+    """What is left of the further columns after the basis and the first of them, and the rank of those."""
+    left, rank = products.left()
+    if left[0, 0] <= NEW * products.own[0, 0]:
+        return left[1:, 1:], rank
+    return left[1:, 1:] - np.outer(left[0, 1:], left[0, 1:]) / left[0, 0], rank + 1
+
+
+@dataclass(frozen=True)
+class Case:
+    """A fit, and what a pass over its training rows showed."""
+
+    description: Description
+    survey: Survey
+
+    @property
+    def parts(self) -> FitParts:
+        return self.description.parts
+
+    @property
+    def estimate(self) -> Estimate:
+        return self.parts.estimate
+
+    @property
+    def layout(self) -> Layout:
+        return self.parts.layout
+
+    @property
+    def is_robust(self) -> bool:
+        errors = self.description.standard_errors()
+        return errors is not None and errors.is_robust
+
+    @property
+    def can_calibrate(self) -> bool:
+        return self.estimate.n >= FEWEST_BY_DEFAULT
+
+    @property
+    def intervals(self) -> Literal["normal", "empirical"] | None:
+        """The kind of its prediction intervals, if it has any."""
+        if self.parts.calibration.get():
+            return "empirical"
+        try:
+            self.parts.uncertainty("prediction")
+        except LeastwiseError:
+            return None
+        return "normal"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    evidence: Evidence
+    message: str
+    remedy: str = ""
+
+
+def skipped(reason: str) -> Outcome:
+    return Outcome(Evidence(verdict="skipped"), f"This check cannot be made: {reason}.")
+
+
+def without_leverages(case: Case, reason: str) -> Outcome:
+    """For a check of a fit that `is_wide`. The `reason` is that of as many columns as rows."""
+    if case.estimate.is_iterated:
+        return skipped("it needs the leverages, which the iterative solver does not find")
+    if case.description.fit.n > len(case.description.fit.coef):
+        return skipped("it needs the leverages, which a fit on so many columns does not keep")
+    return skipped(f"with as many columns as rows, {reason}")
+
+
+def is_wide(case: Case) -> bool:
+    return case.estimate.is_wide or (
+        case.survey.plan.penalised and len(case.description.fit.coef) >= case.description.fit.n
+    )
+
+
+def log_advice(case: Case) -> str:
+    """The advice to take logarithms, if the response is one that they would change."""
+    response = case.layout.spec.response
+    moments = case.estimate.moments
+    if (
+        isinstance(response.expression, Name)
+        and not case.layout.spec.offsets  # the range is then not that of the response
+        and not case.survey.is_binary
+        and 0 < moments.low[RESPONSE] < moments.high[RESPONSE] / _WORTH_A_LOG
+    ):
+        return f", or model log({response.name})"
+    return ""
+
+
+def refit_advice(case: Case, robust: str) -> str:
+    """How to get robust errors in place of this fit's classical ones."""
+    errors = case.description.standard_errors()
+    if errors is None:
+        return f"Refit by least squares with {robust}"
+    if errors.is_known:
+        return f"Refit with {robust} in place of {option('sigma2')}"
+    return f"Refit with {robust}"
+
+
+def harm_in_words(case: Case, harm: Harm) -> str:
+    name = {MEAN: "the mean fitted value", ONES: "the intercept"}.get(harm.column) or case.layout.names[harm.column]
+    places = 1 if harm.ratio >= _TWICE else 2
+    return f"allowing for it makes the standard error of {name} about {harm.ratio:.{places}f} times as large"
+
+
+def no_harm_in_words(case: Case, harm: Harm) -> str:
+    none = f"clearly more than {ERROR_RATIO.matters - 1:.0%} larger"
+    if harm.is_ruled_out:
+        return f"{harm_in_words(case, harm)}, and none {none}"
+    return f"allowing for it makes no standard error {none}"
+
+
+def places_of(rows: Columns, count: int) -> str:
+    """Where the first few of `count` rows are: by line in text files, and otherwise by position."""
+    places = []
+    for k in range(min(count, _NAMED_ROWS)):
+        file = printable(rows["file"][k])
+        if "line" not in rows:
+            places.append(f"row {rows['row'][k]} in {file}" if file else f"row {rows['row'][k]}")
+        elif len(set(rows["file"])) > 1:
+            places.append(f"line {rows['line'][k]} of {file}")
+        else:
+            places.append(f"line {rows['line'][k]}")
+    rest = f" and {count - len(places):,} more" if count > len(places) else ""
+    return ", ".join(places) + rest + ("" if "line" in rows else " (counting from 0)")

@@ -1,0 +1,228 @@
+"""The check of functional form: Ramsey's RESET, and the lack-of-fit test."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from leastwise.checks import lack_of_fit
+from leastwise.checks.case import (
+    NEW,
+    NO_VARIATION,
+    Case,
+    Outcome,
+    after_the_ones,
+    df_resid,
+    fitted_values_vary,
+    is_wide,
+    log_advice,
+    places_of,
+    skipped,
+    without_leverages,
+)
+from leastwise.checks.evidence import (
+    BEND,
+    BOUND_Z,
+    LEVEL,
+    Bend,
+    LackOfFit,
+    gravity,
+)
+from leastwise.checks.regressions import Plan
+from leastwise.checks.survey import Survey
+from leastwise.core.jit import Floats
+from leastwise.design.layout import Structure
+from leastwise.errors import option
+from leastwise.estimation.estimate import Estimate
+from leastwise.least_squares.statistics import OLSParts
+from leastwise.model.distributions import f_tail
+from leastwise.render.formats import degrees, number, p_value, percent
+
+_FEWEST_DF = 2  # that an added power must leave
+_NEARLY_ALL = 1 - 1e-15  # the largest share that leaves F finite
+_RESIDUALS = -1  # the last of the further columns in each set of `Products`
+_POWERS_OF_FITTED = slice(0, 2)
+_PREFER_A_COLUMN = 0.8  # a bend in the fitted values is blamed only if no named column does nearly as well
+
+_REAL = ("look", "minor")
+_FEWEST_CLUSTERS = 5
+
+
+def _beyond_straight(left: Floats, plan: Plan) -> tuple[Floats, Floats, Floats]:
+    """For each power: what is left of its squares, of its product with the residuals, and of their squares.
+
+    A column that the fit left out leaves its slope in the residuals, and a square would take the credit for that.
+    """
+    first = _POWERS_OF_FITTED.stop
+    count = first + len(plan.squared)
+    spare = left.diagonal()[:count].copy()
+    cross = left[_RESIDUALS, :count].copy()
+    rss = np.full(count, left[_RESIDUALS, _RESIDUALS])
+    for column, name in enumerate(plan.left_out, count):
+        square = first + list(plan.squared).index(name)
+        if left[column, column] > NEW:
+            spare[square] -= left[square, column] ** 2 / left[column, column]
+            cross[square] -= left[square, column] * left[_RESIDUALS, column] / left[column, column]
+            rss[square] -= left[_RESIDUALS, column] ** 2 / left[column, column]
+    return spare, cross, rss
+
+
+def reset_test(estimate: Estimate, survey: Survey) -> Bend | None:
+    """F for adding the square of the fitted values, their cube, or the square of a column. None if none is new."""
+    products = survey.sums["curve"]
+    left, rank = after_the_ones(products)
+    df = min(estimate.n - rank, df_resid(estimate)) - 1 - bool(survey.plan.left_out)
+    spare, cross, rss = _beyond_straight(left, survey.plan)
+    total = products.own[_RESIDUALS, _RESIDUALS]
+    is_new = (spare > NEW * products.own.diagonal()[1 : len(spare) + 1]) & (rss > NO_VARIATION * total)
+    if not fitted_values_vary(survey):
+        is_new[_POWERS_OF_FITTED] = False
+    if df < _FEWEST_DF or not is_new.any():
+        return None
+    shares = (cross**2 / np.where(is_new, spare * rss, np.inf)).clip(0, _NEARLY_ALL)
+    columns = [None, None, *survey.plan.squared]
+    best = int((shares * [1 if column else _PREFER_A_COLUMN for column in columns]).argmax())
+    share = float(shares[best])
+    f = share / (1 - share) * df
+    p = min(1.0, int(is_new.sum()) * f_tail(f, 1, df))
+    # The share is a squared partial correlation, whose bound is Fisher's.
+    bound = math.tanh(math.atanh(math.sqrt(share)) + BOUND_Z / math.sqrt(df - 1)) ** 2
+    # A penalty, or the lack of an intercept, leaves error that the straight terms could have removed.
+    share *= rss[best] / total
+    verdict = BEND.verdict(share, bound, is_significant=p < LEVEL)
+    return Bend(
+        verdict=verdict,
+        statistic="added_power",
+        value=f,
+        p=p,
+        column=columns[best],
+        share=share,
+        is_convex=bool(left[_RESIDUALS, 0] > 0),
+    )
+
+
+def curvature(case: Case) -> Outcome:
+    """A fault of shape comes before one of the known variance, which it would explain."""
+    shape = _bend(case)
+    lack = _lack_of_fit(case)
+    if lack and (_is_graver(lack, shape) or _is_clearer(lack, shape)):
+        shape = lack
+    elif lack and lack.evidence.verdict not in _REAL:
+        shape = replace(shape, message=f"{shape.message} {lack.message}")
+    known = known_variance(case)
+    if known is None:
+        return shape
+    return known if _is_graver(known, shape) else replace(shape, message=f"{shape.message} {known.message}")
+
+
+def _is_graver(one: Outcome, other: Outcome) -> bool:
+    """A test that finds nothing takes the place only of one that could not be made."""
+    has_news = one.evidence.verdict in _REAL or other.evidence.verdict == "skipped"
+    return has_news and gravity(one.evidence) > gravity(other.evidence)
+
+
+def _is_clearer(one: Outcome, other: Outcome) -> bool:
+    return one.evidence.verdict == other.evidence.verdict == "look" and one.evidence.p < other.evidence.p
+
+
+def _bend(case: Case) -> Outcome:
+    bend = reset_test(case.estimate, case.survey)
+    if bend is None:
+        return skipped("the model has no term that could bend, or no rows to spare for a curve")
+    if bend.verdict in ("ok", "unsure") and is_wide(case):
+        return without_leverages(case, "the fit can absorb a bend")
+    along = bend.column or "the fitted values"
+    gain = f"a curve would remove {percent(bend.share)} of the error that is left"
+    if _is_dropped(case, bend):
+        along += ", which the penalty left out"
+        gain += ", beyond what a line would"
+    if bend.verdict == "ok":
+        return Outcome(bend, "There is no clear sign of a bend in the residuals.")
+    if bend.verdict == "unsure":
+        return Outcome(bend, f"There are too few rows to tell: {gain}, which could be chance or a real bend.")
+    if bend.verdict == "minor":
+        return Outcome(bend, f"The residuals bend with {along}, but the bend is too small to matter: {gain}.")
+    or_alpha = f" If the penalty leaves that out too, lower {option('alpha')}." if _is_dropped(case, bend) else ""
+    return Outcome(bend, f"The residuals bend with {along}: {gain}.", _for_a_bend(case, bend) + or_alpha)
+
+
+def _is_dropped(case: Case, bend: Bend) -> bool:
+    plan = case.survey.plan
+    return bend.column in plan.left_out and not case.estimate.coef[plan.squared[bend.column]]
+
+
+def _for_a_bend(case: Case, bend: Bend) -> str:
+    if case.layout.spec.form != "formula":
+        if bend.column:
+            return f"Add the square of {bend.column} to X as a column."
+        additions = ["products or powers of the columns to X"]
+    elif bend.column:
+        return f"Add I({bend.column}^2) to the formula."
+    else:
+        terms = Structure(case.layout).terms
+        additions = []
+        if not any(len(term.reads) == len(case.layout.spec.predictor_inputs) for term in terms):
+            additions.append("an interaction (a*b)")
+        if any(len(term.baselines) < len(term.variables) for term in terms):
+            additions.append("a higher power (poly(x, 3))")
+    return f"Add {' or '.join(additions) or 'a term'}{log_advice(case) if bend.is_convex else ''}."
+
+
+def _lack_of_fit(case: Case) -> Outcome | None:
+    cells = case.survey.sums.values.get("cells")
+    lack = lack_of_fit.lack_of_fit(case.estimate, cells) if cells else None
+    if lack is None:
+        return None
+    if lack.verdict not in _REAL:
+        return Outcome(lack, f"The replicates show no clear lack of fit (p {p_value(lack.p)}).")
+    fault = "The means of the replicates, which are rows with the same terms, miss the fit by more than chance"
+    gain = f"a mean for each would remove {percent(lack.share)} of the error that is left"
+    if lack.verdict == "minor":
+        return Outcome(lack, f"{fault}, but the gap is too small to matter: {gain}.")
+    return Outcome(lack, f"{fault}: {gain}. {_furthest(lack)}", _for_lack_of_fit(case, lack.cells))
+
+
+def _furthest(lack: LackOfFit) -> str:
+    side = "above" if lack.gap > 0 else "below"
+    return f"The clearest case is {number(abs(lack.gap), 3)} {side} the fit: the rows like {places_of(lack.places, 1)}."
+
+
+def _for_lack_of_fit(case: Case, cells: int) -> str:
+    spec = case.layout.spec
+    clusters = f"give {option('cluster')} a label for each set"
+    if spec.form != "formula":
+        terms = "Add powers or products of the columns to X, or a dummy for each set of replicates"
+    else:
+        names = list(dict.fromkeys([*spec.predictor_inputs, *(name for each in spec.absorbed for name in each.inputs)]))
+        clusters = f"refit with {option('cluster', ':'.join(names))}"
+        terms = "Add interactions (a*b), or give each value of a number its own mean, as factor(x) does"
+        if case.survey.plan.only:
+            terms = f"Try another curve, or give each value its own mean with factor({names[0]})"
+    if cells < _FEWEST_CLUSTERS:
+        return f"{terms}."
+    return f"{terms}. If replicates share an error, as readings of one sample do, {clusters} instead."
+
+
+def known_variance(case: Case) -> Outcome | None:
+    """None unless the fit was given one, and has residuals to compare with it."""
+    sigma2 = case.parts.sigma2 if isinstance(case.parts, OLSParts) else None
+    if sigma2 is None or not case.estimate.df_resid or case.parts.is_perfect or not case.estimate.rss:
+        return None
+    test = lack_of_fit.known_variance(case.estimate, sigma2)
+    given = option("sigma2", sigma2)
+    figures = f"chi-squared {number(test.value, 3)} on {degrees(float(case.estimate.df_resid))} degrees of freedom"
+    if test.verdict not in _REAL:
+        return Outcome(test, f"The RSS does not contradict {given} ({figures}).")
+    fault = f"The residuals are {number(test.ratio, 3)} times as large as {given} implies ({figures})"
+    if test.verdict == "minor":
+        return Outcome(test, f"{fault}, which is too small a gap to matter.")
+    estimated = f"leave out {option('sigma2')}, so that the variance is estimated from the residuals"
+    if test.ratio < 1:
+        return Outcome(test, f"{fault}, so the standard errors are too large.", f"Check that value, or {estimated}.")
+    return Outcome(
+        test,
+        f"{fault}. Either the model has the wrong shape, or that variance and the standard errors are too small.",
+        f"Look for a missing term or a wrong row. Failing that, {estimated}.",
+    )

@@ -1,0 +1,297 @@
+"""The checks of the residuals' distribution: heteroskedasticity and normality."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from leastwise.checks.auxiliary import Products
+from leastwise.checks.case import (
+    MANY_GROUPS,
+    NO_VARIATION,
+    UNCERTAIN,
+    Case,
+    Outcome,
+    after_the_ones,
+    df_resid,
+    fitted_values_vary,
+    harm_in_words,
+    is_wide,
+    log_advice,
+    no_harm_in_words,
+    places_of,
+    refit_advice,
+    skipped,
+    without_leverages,
+)
+from leastwise.checks.evidence import (
+    BOUND_TAIL,
+    BOUND_Z,
+    GRAVEST_FIRST,
+    KURTOSIS,
+    LEVEL,
+    SKEW,
+    SPREAD,
+    Harm,
+    Ratios,
+    Shape,
+    Spread,
+    Statistic,
+    gravity,
+    harm,
+    unit_loadings,
+)
+from leastwise.checks.survey import Survey
+from leastwise.core.jit import Floats
+from leastwise.design.fixed_effects import has_leverage
+from leastwise.errors import counted, in_syntax, option
+from leastwise.estimation.estimate import Estimate
+from leastwise.model.distributions import f_tail
+from leastwise.model.sums import Squares
+
+_NORMAL_VARIANCE = 2.0  # of the square of a standard normal
+
+_LARGE_SAMPLE = 100  # residual degrees of freedom from which tests do not need normal errors
+_UNEVEN = "The residuals' spread changes with the terms"
+_UNEVEN_INTERVALS = "prediction intervals are too wide in places and too narrow in others"
+
+
+def heteroskedasticity_test(estimate: Estimate, survey: Survey) -> Spread | None:
+    """Koenker's form of Breusch and Pagan's test, then the same on the fitted values and their squares.
+
+    Either shows a harm to prediction intervals. One to standard errors counts too, even where they both miss it.
+    """
+    rows = survey.sums["powers"][0]
+    name: Statistic = "breusch_pagan"
+    if survey.plan.has_small_groups:
+        # The squares within a small group go together, and count for no more than their degrees of freedom.
+        rows = estimate.df_resid
+    if survey.plan.thin:
+        name = "breusch_pagan_of_large_groups"
+    by_terms = _spread(name, survey.sums["spread_by_terms"], rows, 2 * LEVEL)  # it is conservative in small samples
+    by_fitted = None
+    if fitted_values_vary(survey):
+        by_fitted = _spread("white", survey.sums["spread_by_fitted"], rows, LEVEL / 2)
+    found = max((test for test in (by_terms, by_fitted) if test), key=gravity, default=None)
+    done = None if survey.plan.penalised else _harm_of_spread(estimate, survey)
+    if done and done.p < LEVEL / 2 and not (found and found.verdict in ("look", "minor")):
+        size = found.size if found else 0.0
+        return Spread(verdict="look", statistic="error_ratio", value=done.ratio, p=done.p, size=size, harm=done)
+    if found is None:
+        return None
+    if done and done.matters and found.verdict == "minor":
+        found = replace(found, verdict="look")
+    of_terms, of_fitted = (test.size if test else 0.0 for test in (by_terms, by_fitted))
+    return replace(found, beyond_fitted=math.sqrt(max(of_terms**2 - of_fitted**2, 0.0)), harm=done)
+
+
+def _harm_of_spread(estimate: Estimate, survey: Survey) -> Harm | None:
+    """By each coefficient's HC2 variance over its classical one, which has the variance var(e^2) (sum(a^4) - 1/n)."""
+    sums = survey.sums
+    columns = survey.plan.contrasts.columns
+    robust = sums["robust"]
+    fourth_powers = sums["fourth_powers"]
+    others = survey.plan.compared
+    if len(others):
+        loadings = unit_loadings(estimate, others)
+        columns = np.append(columns, others)
+        robust = np.append(robust, _along(sums["meat"], loadings))
+        fourth_powers = np.append(fourth_powers, _along(sums["meat_of_leverage"], loadings))
+    count, _, second, _, fourth = sums["powers"]
+    of_squares = max(fourth * count / second**2 - 1, _NORMAL_VARIANCE)
+    ratios = robust * estimate.df_resid / estimate.n
+    noise = of_squares * np.maximum(fourth_powers - 1 / estimate.n, 0.0)
+    return harm(columns, Ratios(ratios[:, None], noise[:, None]), two_sided=True)
+
+
+def _along(squares: Squares, loadings: Floats) -> Floats:
+    """u' squares u for each row u. Sums of z z' are not whitened, at a cost of m^3, unless float64 would fail."""
+    mix = squares.mix
+    if mix is None or squares.of_columns is None or squares.whitened is not None or mix.is_exact.any():
+        matrix = squares.matrix
+    else:
+        loadings = loadings @ mix.matrix.hi
+        lower = np.tril(squares.of_columns.hi[: mix.width, : mix.width])
+        matrix = lower + np.tril(lower, -1).T
+    forms: Floats = np.vecdot(loadings @ matrix, loadings)
+    return forms
+
+
+def spread_grows(survey: Survey) -> bool:
+    """Whether the squared residuals rise with the fitted values."""
+    products = survey.sums["spread_by_fitted"]
+    fitted, fitted_by_squares = products.cross[0]
+    count, squares = products.own[0]
+    return bool(fitted_by_squares > fitted * squares / count)
+
+
+def _spread(name: Statistic, products: Products, rows: float, level: float) -> Spread | None:
+    """rows * R-squared of the squared residuals on the basis, which is chi-squared if their variance is even."""
+    from scipy import special
+
+    left, rank = after_the_ones(products)
+    df = rank - 1
+    (count, total), (_, squares) = products.own
+    variance = squares / count - (total / count) ** 2
+    if df < 1 or variance <= NO_VARIATION:
+        return None
+    statistic = rows * max(1 - left[0, 0] / count / variance, 0.0)
+    p = f_tail(statistic / df, df, np.inf)
+    # The statistic's noncentrality is rows * size^2 / variance, where the squares have a mean of 1.
+    size = math.sqrt(max(statistic - df, 0.0) * variance / rows)
+    noncentrality = special.chndtrinc(statistic, df, BOUND_TAIL) if level <= p < 1 - BOUND_TAIL else 0.0
+    bound = math.sqrt(max(noncentrality, BOUND_Z**2) * max(variance, _NORMAL_VARIANCE) / rows)
+    verdict = SPREAD.verdict(size, bound, is_significant=p < level)
+    return Spread(verdict=verdict, statistic=name, value=statistic, p=p, size=size)
+
+
+def jarque_bera(estimate: Estimate, survey: Survey) -> Shape:
+    """Jarque and Bera's test: rows / 6 * (skew^2 + excess^2 / 4) is chi-squared on 2 degrees of freedom."""
+    powers = survey.sums["powers"]
+    mean, m2, m3, m4 = powers[1:] / powers[0]
+    rows = estimate.df_resid if survey.plan.has_small_groups else powers[0]
+    variance = max(m2 - mean**2, NO_VARIATION)
+    skew = (m3 - 3 * mean * m2 + 2 * mean**3) / variance**1.5
+    excess = (m4 - 4 * mean * m3 + 6 * mean**2 * m2 - 3 * mean**4) / variance**2 - 3
+    statistic = rows / 6 * (skew**2 + excess**2 / 4)
+    p = math.exp(-statistic / 2)
+    is_significant = p < LEVEL / 10  # the chi-squared tail is too thin in small samples
+    skew_bound = abs(skew) + BOUND_Z * math.sqrt(6 / df_resid(estimate))
+    excess_bound = abs(excess) + BOUND_Z * math.sqrt(24 / df_resid(estimate))
+    verdict = min(
+        SKEW.verdict(abs(skew), skew_bound, is_significant=is_significant),
+        KURTOSIS.verdict(abs(excess), excess_bound, is_significant=is_significant),
+        key=GRAVEST_FIRST.index,
+    )
+    return Shape(verdict=verdict, statistic="jarque_bera", value=statistic, p=p, skew=skew, excess=excess)
+
+
+def unequal_variance(case: Case) -> Outcome:
+    if case.survey.is_binary and (case.is_robust or case.survey.plan.penalised):
+        method = case.description.NAME
+        allowance = "the robust errors allow for" if case.is_robust else f"does not harm {method}'s predictions"
+        return skipped(f"a response with two values has unequal variance by its nature, which {allowance}")
+    if is_wide(case):
+        return without_leverages(case, "each fitted value follows its own row's error")
+    spread = heteroskedasticity_test(case.estimate, case.survey)
+    if spread is None:
+        return skipped("the model has no term with enough rows for the variance to depend on")
+    if spread.verdict == "ok":
+        return Outcome(spread, "There is no clear sign that the residuals' spread is uneven.")
+    if spread.verdict == "unsure":
+        return Outcome(spread, "There are too few rows to tell whether the residuals' spread is even.")
+    if spread.verdict == "minor":
+        harm = f": {no_harm_in_words(case, spread.harm)}" if spread.harm else ""
+        return Outcome(spread, f"{_UNEVEN}, but the change is too small to matter{harm}.")
+    if case.is_robust:
+        message = f"{_UNEVEN}. The robust standard errors allow for that.{_intervals_under(case, spread)}"
+        return Outcome(replace(spread, verdict="minor"), message)
+    return _under_a_penalty(case, spread) if case.survey.plan.penalised else _under_classical_errors(case, spread)
+
+
+def _intervals_under(case: Case, spread: Spread) -> str:
+    if case.intervals is None:
+        return ""
+    if case.intervals == "normal":
+        return f" But {_UNEVEN_INTERVALS}."
+    rest = ", and not the rest" if spread.beyond_fitted > SPREAD.matters else ""
+    return f" The prediction intervals follow the part of it that goes with the fitted value{rest}."
+
+
+def _or_log(case: Case) -> str:
+    return log_advice(case) if spread_grows(case.survey) else ""
+
+
+def _under_a_penalty(case: Case, spread: Spread) -> Outcome:
+    if case.intervals == "empirical" and spread.beyond_fitted <= SPREAD.matters:
+        return Outcome(replace(spread, verdict="minor"), f"{_UNEVEN}.{_intervals_under(case, spread)}")
+    remedy = f"If you need those intervals, give {option('weights')} a column of one over each row's variance"
+    if case.survey.plan.frequency:  # the weights are taken
+        remedy = "Do not rely on those intervals"
+    beyond = ", and not only with the fitted value" if case.intervals == "empirical" else ""
+    return Outcome(spread, f"{_UNEVEN}{beyond}, so {_UNEVEN_INTERVALS}.", f"{remedy}{_or_log(case)}.")
+
+
+def _under_classical_errors(case: Case, spread: Spread) -> Outcome:
+    fault = _UNEVEN + (", as it must when the response has two values" if case.survey.is_binary else "")
+    harm = spread.harm
+    has_uneven_intervals = case.intervals and spread.size > SPREAD.matters and not case.survey.is_binary
+    if harm and harm.matters:
+        message = f"{fault}, so classical standard errors mislead: {harm_in_words(case, harm)}."
+        message += f" Also, {_UNEVEN_INTERVALS}." if has_uneven_intervals else ""
+    elif harm and harm.is_ruled_out and not case.survey.plan.thin:
+        if not has_uneven_intervals:
+            message = f"{fault}, but the harm is too small to matter: {no_harm_in_words(case, harm)}."
+            return Outcome(replace(spread, verdict="minor"), message)
+        message = f"{fault}, so {_UNEVEN_INTERVALS}. The tests are little harmed: {no_harm_in_words(case, harm)}."
+    else:
+        message = f"{fault}, so {_UNEVEN_INTERVALS}, and" if has_uneven_intervals else f"{fault}, so"
+        message += " classical standard errors may mislead"
+        message += f": {harm_in_words(case, harm)}, {UNCERTAIN}." if harm else "."
+    # With few rows to a unit, errors that use one row at a time are biased, and clustered ones are not.
+    unit = next((unit.clusters for unit in case.survey.plan.units if unit.term in case.survey.plan.thin), None)
+    unit = unit or _absorbed_unit(case)
+    robust = option("cluster", unit) if unit else option("cov", "HC3" if has_leverage(case.layout) else "HC1")
+    return Outcome(spread, message, f"{refit_advice(case, robust)}{_or_log(case)}.")
+
+
+def _absorbed_unit(case: Case) -> str | None:
+    """The largest absorbed factor that is a column, if it has levels enough to cluster by."""
+    sizes = case.layout.absorbed_sizes()
+    columns = {factor.inputs[0]: sizes[factor.name] for factor in case.layout.spec.absorbed if factor.is_column}
+    return max((name for name in columns if columns[name] >= MANY_GROUPS), key=columns.__getitem__, default=None)
+
+
+def normality(case: Case) -> Outcome:
+    if case.survey.is_binary:
+        reason = "a response with two values cannot have normal residuals. Prediction intervals do not apply to it"
+        beyond = case.survey.sums["fitted_beyond_y"]
+        if beyond:
+            reason += f". The fitted value lies outside the response's range in {counted(beyond, 'row')}"
+        return skipped(reason)
+    shape = jarque_bera(case.estimate, case.survey)
+    figures = f"skewness {shape.skew:z.2f}, excess kurtosis {shape.excess:z.2f}"
+    if shape.verdict == "ok":
+        return Outcome(shape, "The residuals look near enough normal.")
+    if shape.verdict == "unsure":
+        return Outcome(shape, f"There are too few rows to tell whether the residuals are normal ({figures}).")
+    if shape.verdict == "minor":
+        return Outcome(shape, f"The residuals are not quite normal ({figures}), but the gap is too small to matter.")
+    return _not_normal(case, shape, figures)
+
+
+def _not_normal(case: Case, shape: Shape, figures: str) -> Outcome:
+    is_skewed = abs(shape.skew) > SKEW.matters
+    if is_skewed:
+        kind = "skewed to the right" if shape.skew > 0 else "skewed to the left"
+    else:
+        kind = "heavy-tailed" if shape.excess > 0 else "light-tailed"
+    fault = f"The residuals are {kind} ({figures})"
+    fault += {
+        "normal": ", so prediction intervals are off.",
+        "empirical": ". The prediction intervals allow for that, since they come from the residuals.",
+        None: ".",
+    }[case.intervals]
+    harms_tests = not case.survey.plan.penalised and case.estimate.df_resid < _LARGE_SAMPLE
+    if harms_tests:
+        fault += " With so few rows, p-values may be off."
+    elif not case.survey.plan.penalised:
+        fault += " A p-value that rests on many rows is little harmed by this."
+    if case.intervals != "normal" and not harms_tests:
+        return Outcome(replace(shape, verdict="minor"), fault)
+    if not is_skewed and shape.excess < 0:
+        remedy = "Look for a missing factor that splits the rows into groups, or for bounds on the response."
+    else:
+        furthest = max(case.survey.sums["highest"], case.survey.sums["lowest"], key=lambda top: top.keys[0])
+        where = in_syntax(python=" in fit.influence(data)", command="") if has_leverage(case.layout) else ""
+        or_log = log_advice(case) if shape.skew > SKEW.matters else ""
+        remedy = (
+            f"Check the rows with the largest residuals{where}, starting at {places_of(furthest.columns, 1)}{or_log}."
+        )
+    if case.intervals == "normal" and case.can_calibrate:
+        remedy += in_syntax(
+            python=" fit.calibrate(data) takes the intervals from the residuals themselves.", command=""
+        )
+    return Outcome(shape, fault, remedy)

@@ -1,1 +1,0 @@
-"""Each diagnostic's verdict and remedy, in sentences."""

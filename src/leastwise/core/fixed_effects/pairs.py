@@ -1,0 +1,299 @@
+"""Which absorbed levels share rows, with what weight, and which rows are singletons.
+
+Find the rows that are alone in a level, from the sums alone.
+
+Such a level's sums are its one row, and its partners are that row's other levels. Taking the row from those may leave
+one of them with a single row in turn.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from leastwise.core import dd
+from leastwise.core.dd import DD
+from leastwise.core.grouping import NO_LEVEL, Codes
+from leastwise.core.jit import Floats, Ints, helper, kernel
+from leastwise.threads import ordered_map
+
+# The rows of an array of amounts. Where weights count rows, or there are none, one row serves as WEIGHT and ROWS.
+WEIGHT = 0
+REMAINDER = 1
+ROWS = -1
+WITH_PRECISIONS = 3  # rows of such an array under weights that are no counts
+_WORTH_A_THREAD = 2**18
+_ONE_ROW_EACH: Floats = np.empty((1, 0))
+
+
+@dataclass(frozen=True, slots=True)
+class Pairs:
+    """Level first[k] meets level second[k] with the `amounts`[:, k], or without those in one row. Pairs may recur."""
+
+    first: Codes
+    second: Codes
+    amounts: Floats | None
+
+    def __len__(self) -> int:
+        return len(self.first)
+
+    def counted(self, firsts: slice, seconds: slice) -> Pairs:
+        """With each pair once, if these runs of levels are so short that a full table of them is the cheaper."""
+        width = seconds.stop - seconds.start
+        if self.amounts is not None or 2 * (firsts.stop - firsts.start) * width > len(self):
+            return self
+        counts = np.zeros((firsts.stop - firsts.start) * width, np.int32)
+        _tally(counts, self.first, self.second, width, firsts.start * width + seconds.start)
+        cells = np.flatnonzero(counts).astype(np.int32)
+        return Pairs(
+            cells // width + firsts.start, cells % width + seconds.start, np.array([counts[cells]], np.float64)
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class PairTable:
+    """Level l meets the later levels partners[starts[l]:starts[l + 1]], each named once, with those `amounts`."""
+
+    starts: Ints
+    partners: Codes
+    amounts: Floats
+
+    @staticmethod
+    def of(count: int, renumbered: Sequence[tuple[Pairs, Codes]]) -> PairTable:
+        """By a counting sort, in O(pairs). Each list comes with its levels' new numbers, or NO_LEVEL to drop one."""
+        starts = np.zeros(count + 2, np.int64)
+        for pairs, numbers in renumbered:
+            _count(starts, pairs.first, pairs.second, numbers)
+        np.cumsum(starts, out=starts)
+        depth = max((len(pairs.amounts) for pairs, _ in renumbered if pairs.amounts is not None), default=1)
+        partners = np.empty(starts[-1], np.int32)
+        amounts = np.empty((depth, starts[-1]))
+
+        def place(levels: tuple[int, int]) -> None:
+            for pairs, numbers in renumbered:
+                own = _ONE_ROW_EACH if pairs.amounts is None else pairs.amounts
+                _place(starts, partners, amounts, pairs.first, pairs.second, own, numbers, *levels)
+
+        half = int(np.searchsorted(starts[1:], len(partners) // 2))
+        list(ordered_map(place, [(0, half), (half, count)] if len(partners) > _WORTH_A_THREAD else [(0, count)]))
+        starts = starts[:-1]
+        _add_repeats(starts, partners, amounts, np.full(count, NO_LEVEL))
+        size = starts[-1]
+        if 2 * size < len(partners):  # a view would keep the room of the repeats
+            return PairTable(starts, partners[:size].copy(), amounts[:, :size].copy())
+        return PairTable(starts, partners[:size], np.ascontiguousarray(amounts[:, :size]))
+
+    def pairs(self) -> Pairs:
+        levels = np.arange(len(self.starts) - 1, dtype=np.int32)
+        return Pairs(levels.repeat(np.diff(self.starts)), self.partners, self.amounts)
+
+    def components(self, earlier: slice, later: slice) -> tuple[Codes, Codes]:
+        """The connected component, from 0, of each level in two runs. Every `earlier` one must meet a `later` one."""
+        roots = np.arange(later.stop - later.start, dtype=np.int32)
+        anchors = np.zeros(earlier.stop - earlier.start, np.int32)
+        _connect(roots, anchors, self.starts[earlier.start : earlier.stop + 1], self.partners, later.start)
+        of_later = np.unique(roots, return_inverse=True)[1].astype(np.int32)
+        return of_later[anchors], of_later
+
+
+def amounts_of(weights: Floats | None, *, are_copies: bool) -> Floats | None:
+    """For pairs that are one row each."""
+    if weights is None:
+        return None
+    if are_copies:
+        return np.array([weights])
+    return np.array([weights, np.zeros(len(weights)), np.ones(len(weights))])
+
+
+@kernel
+def _tally(counts: Codes, first: Codes, second: Codes, width: int, offset: int) -> None:
+    for k in range(len(first)):
+        counts[np.uint64(first[k] * width + second[k] - offset)] += 1
+
+
+@kernel
+def _count(starts: Ints, first: Codes, second: Codes, numbers: Codes) -> None:
+    """Two places on, so that the running sum leaves each level's start one place on, where `_place` advances it."""
+    for k in range(len(first)):
+        level = min(numbers[np.uint32(first[k])], numbers[np.uint32(second[k])])
+        if level >= 0:
+            starts[level + 2] += 1
+
+
+@kernel
+def _place(
+    starts: Ints,
+    partners: Codes,
+    amounts: Floats,
+    first: Codes,
+    second: Codes,
+    own: Floats,
+    numbers: Codes,
+    low: int,
+    high: int,
+) -> None:
+    """Those pairs whose earlier level is from `low` and under `high`."""
+    for k in range(len(first)):
+        one = numbers[np.uint32(first[k])]
+        two = numbers[np.uint32(second[k])]
+        level = min(one, two)
+        if not low <= level < high:
+            continue
+        slot = np.uint64(starts[level + 1])
+        starts[level + 1] += 1
+        partners[slot] = max(one, two)
+        if own.shape[1]:
+            for row in range(len(own)):
+                amounts[row, slot] = own[row, k]
+        else:
+            amounts[WEIGHT, slot] = 1.0
+
+
+@kernel
+def _add_repeats(starts: Ints, partners: Codes, amounts: Floats, slots: Ints) -> None:
+    """In place. `slots` says where each partner was last written. A pair whose rows come to none is dropped."""
+    weights = amounts[WEIGHT]
+    rows = amounts[ROWS]
+    has_precisions = len(amounts) == WITH_PRECISIONS
+    size = 0
+    for level in range(len(starts) - 1):
+        start = size
+        has_cancelled = False
+        for signed in range(starts[level], starts[level + 1]):
+            k = np.uint64(signed)
+            partner = np.uint32(partners[k])
+            slot = slots[partner]
+            if slot < start:
+                slots[partner] = size
+                _move(partners, amounts, k, np.uint64(size))
+                size += 1
+                continue
+            rows[slot] += rows[k]
+            has_cancelled |= rows[slot] == 0
+            if has_precisions:
+                remainders = amounts[REMAINDER]
+                weights[slot], remainders[slot] = dd.add(weights[slot], remainders[slot], weights[k], remainders[k])
+        if has_cancelled:
+            size = _drop_empty(partners, amounts, slots, start, size)
+        starts[level] = start
+    starts[len(starts) - 1] = size
+
+
+@helper
+def _move(partners: Codes, amounts: Floats, source: np.uint64, target: np.uint64) -> None:
+    partners[target] = partners[source]
+    amounts[WEIGHT, target] = amounts[WEIGHT, source]
+    if len(amounts) == WITH_PRECISIONS:
+        amounts[REMAINDER, target] = amounts[REMAINDER, source]
+        amounts[ROWS, target] = amounts[ROWS, source]
+
+
+@helper
+def _drop_empty(partners: Codes, amounts: Floats, slots: Ints, start: int, end: int) -> int:
+    """Returns the new end."""
+    size = start
+    for k in range(start, end):
+        slots[partners[k]] = NO_LEVEL
+        if amounts[ROWS, k] != 0:
+            _move(partners, amounts, np.uint64(k), np.uint64(size))
+            size += 1
+    return size
+
+
+@helper
+def _root(roots: Codes, level: int) -> int:
+    while roots[level] != level:
+        roots[level] = roots[roots[level]]
+        level = roots[level]
+    return level
+
+
+@kernel
+def _connect(roots: Codes, anchors: Codes, starts: Ints, partners: Codes, first: int) -> None:
+    """Union and find over the later levels. An earlier level joins its partners, and its anchor is one of them."""
+    apart = len(roots)
+    for level in range(len(anchors)):
+        if apart == 1:  # any anchor will do for the rest
+            break
+        anchor = NO_LEVEL
+        for k in range(starts[level], starts[level + 1]):
+            partner = partners[k] - first
+            if not 0 <= partner < len(roots):
+                continue
+            root = _root(roots, partner)
+            if anchor == NO_LEVEL:
+                anchor = root
+            elif root != anchor:
+                roots[max(root, anchor)] = min(root, anchor)
+                anchor = min(root, anchor)
+                apart -= 1
+        anchors[level] = anchor
+    for level in range(len(roots)):
+        roots[level] = _root(roots, level)
+
+
+@dataclass(frozen=True, slots=True)
+class Singletons:
+    """k rows: the `codes` of their levels, (factors, k), and their weighted values w z, (m, k)."""
+
+    codes: Codes
+    values: DD
+
+
+def peel(sums: DD, rows: Floats, table: PairTable, spans: list[slice]) -> Singletons:
+    """Take them out of the `sums` and the counts of `rows`, in place, in O(pairs + k m factors)."""
+    factor_of = np.empty(len(rows), np.int64)
+    for factor, span in enumerate(spans):
+        factor_of[span] = factor
+    partner_sums = np.zeros((len(rows), len(spans)), np.int64)
+    _sum_partners(partner_sums, factor_of, table.starts, table.partners, table.amounts[ROWS])
+    queue = np.empty(len(rows), np.int64)
+    owners = np.empty(len(rows), np.int64)
+    count = _peel(sums.hi, sums.lo, rows, partner_sums, factor_of, queue, owners)
+    owners = owners[:count]
+    return Singletons(partner_sums[owners].T.astype(np.int32, order="C"), sums[:, owners])
+
+
+@kernel
+def _sum_partners(partner_sums: Ints, factor_of: Ints, starts: Ints, partners: Codes, rows: Floats) -> None:
+    """For each level and other factor, the sum over its rows of their level there. With one row, that is the level."""
+    for level in range(len(factor_of)):
+        for k in range(starts[level], starts[level + 1]):
+            partner = partners[k]
+            partner_sums[level, factor_of[partner]] += np.int64(rows[k]) * partner
+            partner_sums[partner, factor_of[level]] += np.int64(rows[k]) * level
+
+
+@kernel
+def _peel(hi: Floats, lo: Floats, rows: Floats, partner_sums: Ints, factor_of: Ints, queue: Ints, owners: Ints) -> int:
+    """Each row that is taken out stays behind in the sums of its owner, the level that it was alone in."""
+    queued = 0
+    for level in range(len(rows)):
+        if rows[level] == 1:
+            queue[queued] = level
+            queued += 1
+    count = 0
+    while queued:
+        queued -= 1
+        owner = queue[queued]
+        if rows[owner] != 1:  # its row was alone in another level too
+            continue
+        rows[owner] = 0
+        owners[count] = owner
+        count += 1
+        levels = partner_sums[owner]
+        levels[factor_of[owner]] = owner
+        for level in levels:
+            if level == owner:
+                continue
+            for j in range(len(hi)):
+                hi[j, level], lo[j, level] = dd.add(hi[j, level], lo[j, level], -hi[j, owner], -lo[j, owner])
+            for factor in range(len(levels)):
+                partner_sums[level, factor] -= levels[factor]
+            rows[level] -= 1
+            if rows[level] == 1:
+                queue[queued] = level
+                queued += 1
+    return count

@@ -1,0 +1,234 @@
+"""Sums by level, D'WZ, in double-double: making them, moving them, and taking effects out of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from leastwise.core import dd
+from leastwise.core.block import Block, DenseColumns, Part
+from leastwise.core.coordinates import ONES, Coordinates
+from leastwise.core.dd import DD
+from leastwise.core.grouping import Codes, rows_by_code
+from leastwise.core.jit import Floats, Ints, helper, kernel
+from leastwise.core.simd import as_input
+
+_TILE = 1024  # rows
+_RUN = 32  # products that are added with one compensation, before they join a double-double total
+
+
+def zeros(*shape: int) -> DD:
+    """Written out, since pages of zeros that are first read and then written are fetched twice."""
+    return DD(np.full(shape, 0.0), np.full(shape, 0.0))
+
+
+def frame_for(block: Block, coordinates: Coordinates) -> Coordinates:
+    """The same, but with the origin 0 for coded and sparse columns, so that their zeros add nothing."""
+    origin = coordinates.origin.copy()
+    for span, part in zip(block.spans(), block.parts, strict=True):
+        if not isinstance(part, DenseColumns):
+            origin[span] = 0.0
+    return replace(coordinates, origin=origin)
+
+
+def sums_by_level(block: Block, coordinates: Coordinates, codes: Codes, count: int) -> DD:
+    """(m, count), in O(stored values x factors). The coordinates must be a `frame_for` the block.
+
+    `codes`, (factors, n), has the numbers of each usable row's levels.
+    """
+    sums = zeros(block.m, count)
+    weights = as_input(None if block.weights is None else coordinates.weighed(block.picked(block.weights)))
+    none = as_input(None)
+    tile = np.empty((2, _TILE))
+    _add_rows(sums.hi[ONES], sums.lo[ONES], codes, none, none, weights, 0.0, 1.0, tile)
+    for j, column in enumerate(_columns(block.picked_parts()), ONES + 1):
+        own_codes = codes if column.rows is None else codes.take(column.rows, axis=1)
+        own_weights = weights if column.rows is None or not len(weights) else as_input(weights[column.rows])
+        frame = (coordinates.origin[j], coordinates.scale[j])
+        _add_rows(sums.hi[j], sums.lo[j], own_codes, column.hi, column.lo, own_weights, *frame, tile)
+    return sums
+
+
+def add_moved(total: DD, new: Coordinates, sums: DD, old: Coordinates, numbers: Codes) -> None:
+    """Add `sums` to the levels of `total` with these `numbers`. As for a Gram, z becomes stretch * z + shift."""
+    weight = (new.weight_scale / old.weight_scale) ** 2
+    for j in range(len(sums.hi)):
+        stretch = weight * new.scale[j] / old.scale[j]
+        shift_hi, shift_lo = dd.two_sum(old.origin[j] * new.scale[j], -new.origin[j] * new.scale[j])
+        own = (sums.hi[j], sums.lo[j], sums.hi[ONES], sums.lo[ONES])
+        _add_moved(total.hi[j], total.lo[j], numbers, *own, stretch, weight * shift_hi, weight * shift_lo)
+
+
+def to_user_units(effects: DD, coordinates: Coordinates, with_origin: slice) -> None:
+    """In place, for the (m, N) effects on z. The levels `with_origin`, those of one factor, take in the origin."""
+    for j in range(ONES + 1, len(effects.hi)):
+        if coordinates.scale[j] != 1:
+            effects.hi[j] /= coordinates.scale[j]
+            effects.lo[j] /= coordinates.scale[j]
+        _add_constant(effects.hi[j, with_origin], effects.lo[j, with_origin], coordinates.origin[j])
+
+
+def lower_products(left: DD, right: DD) -> DD:
+    """The lower triangle of left @ right.T, for two (k, N) arrays."""
+    products = zeros(len(left.hi), len(left.hi))
+    for i in range(len(left.hi)):
+        for j in range(i + 1):
+            products.hi[i, j], products.lo[i, j] = _dot(left.hi[i], left.lo[i], right.hi[j], right.lo[j])
+    return products
+
+
+def without_effects(block: Block, codes: Codes, effects: DD, *, exact: bool) -> tuple[DenseColumns, ...]:
+    """Each column less the (m, N) `effects` of its rows' levels. In float64, or if `exact` in double-double."""
+    shape = (block.m - 1, block.length)
+    within = DD(np.empty(shape), np.empty(shape if exact else (block.m - 1, 0)))
+    for k, column in enumerate(_columns([part.dense() for part in block.parts])):
+        own = effects[ONES + 1 + k]
+        if exact:
+            _take_out_exactly(within.hi[k], within.lo[k], column.hi, column.lo, codes, own.hi, own.lo)
+        else:
+            _take_out(within.hi[k], column.hi, codes, own.hi)
+    return (DenseColumns(within.hi.T, within.lo.T if exact else None),) if len(within.hi) else ()
+
+
+@dataclass(frozen=True, slots=True)
+class _ColumnValues:
+    """Its values in these `rows`, None being all. `lo` is empty if they have no remainders."""
+
+    hi: Floats
+    lo: Floats
+    rows: Ints | None = None
+
+
+def _columns(parts: Iterable[Part]) -> Iterator[_ColumnValues]:
+    for part in parts:
+        if isinstance(part, DenseColumns):
+            for j in range(part.width):
+                yield _ColumnValues(as_input(part.hi[:, j]), as_input(None if part.lo is None else part.lo[:, j]))
+            continue
+        stored = part.sparse()
+        rows = stored.row_numbers()
+        for own in rows_by_code(stored.columns, part.width):
+            yield _ColumnValues(
+                as_input(stored.hi[own]), as_input(None if stored.lo is None else stored.lo[own]), rows[own]
+            )
+
+
+@kernel
+def _add_rows(
+    hi: Floats,
+    lo: Floats,
+    codes: Codes,
+    x: Floats,
+    x_lo: Floats,
+    weights: Floats,
+    origin: float,
+    scale: float,
+    tile: Floats,
+) -> None:
+    """A tile of w z at a time. An empty `x` stands for the ones."""
+    z_hi = tile[0]
+    z_lo = tile[1]
+    for start in range(0, codes.shape[1], _TILE):
+        stop = min(start + _TILE, codes.shape[1])
+        _fill(z_hi[: stop - start], z_lo, x[start:stop], x_lo[start:stop], weights[start:stop], origin, scale)
+        for factor in range(len(codes)):
+            levels = codes[factor][start:stop]
+            if len(weights):
+                for i in range(len(levels)):
+                    level = np.uint32(levels[i])
+                    hi[level], lo[level] = dd.add(hi[level], lo[level], z_hi[i], z_lo[i])
+            elif len(x):  # these remainders have few bits, so they add up without rounding of note
+                for i in range(len(levels)):
+                    level = np.uint32(levels[i])
+                    hi[level], rest = dd.two_sum(hi[level], z_hi[i])
+                    lo[level] += rest + z_lo[i]
+            else:
+                for i in range(len(levels)):
+                    hi[np.uint32(levels[i])] += 1.0
+    for k in range(len(hi)):
+        hi[k], lo[k] = dd.two_sum(hi[k], lo[k])
+
+
+@helper
+def _fill(hi: Floats, lo: Floats, x: Floats, x_lo: Floats, weights: Floats, origin: float, scale: float) -> None:
+    if not len(x):
+        for i in range(len(weights)):
+            hi[i] = weights[i]
+            lo[i] = 0.0
+        return
+    for i in range(len(x)):
+        hi[i], lo[i] = dd.two_sum(x[i] * scale, -origin * scale)
+    for i in range(len(x_lo)):
+        hi[i], lo[i] = dd.add(hi[i], lo[i], x_lo[i] * scale, 0.0)
+    for i in range(len(weights)):
+        hi[i], lo[i] = dd.multiply(hi[i], lo[i], weights[i], 0.0)
+
+
+@kernel
+def _add_moved(
+    hi: Floats,
+    lo: Floats,
+    numbers: Codes,
+    own_hi: Floats,
+    own_lo: Floats,
+    weight_hi: Floats,
+    weight_lo: Floats,
+    stretch: float,
+    shift_hi: float,
+    shift_lo: float,
+) -> None:
+    for own in range(len(numbers)):
+        level = numbers[own]
+        if level >= 0:
+            moved_hi, moved_lo = dd.multiply(shift_hi, shift_lo, weight_hi[own], weight_lo[own])
+            moved_hi, moved_lo = dd.add(moved_hi, moved_lo, stretch * own_hi[own], stretch * own_lo[own])
+            hi[level], lo[level] = dd.add(hi[level], lo[level], moved_hi, moved_lo)
+
+
+@kernel
+def _add_constant(hi: Floats, lo: Floats, constant: float) -> None:
+    for level in range(len(hi)):
+        hi[level], lo[level] = dd.add(hi[level], lo[level], constant, 0.0)
+
+
+@kernel
+def _dot(a_hi: Floats, a_lo: Floats, b_hi: Floats, b_lo: Floats) -> tuple[float, float]:
+    total_hi = 0.0
+    total_lo = 0.0
+    for start in range(0, len(a_hi), _RUN):
+        run_hi = 0.0
+        run_lo = 0.0
+        for signed in range(start, min(start + _RUN, len(a_hi))):
+            k = np.uint64(signed)
+            product_hi, product_lo = dd.multiply(a_hi[k], a_lo[k], b_hi[k], b_lo[k])
+            run_hi, rest = dd.two_sum(run_hi, product_hi)
+            run_lo += rest + product_lo
+        total_hi, total_lo = dd.add(total_hi, total_lo, run_hi, run_lo)
+    return total_hi, total_lo
+
+
+@kernel
+def _take_out(left: Floats, x: Floats, codes: Codes, effects: Floats) -> None:
+    levels = codes[0]
+    for i in range(len(x)):
+        left[i] = x[i] - effects[np.uint32(levels[i])]
+    for factor in range(1, len(codes)):
+        levels = codes[factor]
+        for i in range(len(x)):
+            left[i] -= effects[np.uint32(levels[i])]
+
+
+@kernel
+def _take_out_exactly(
+    hi: Floats, lo: Floats, x: Floats, x_lo: Floats, codes: Codes, effect_hi: Floats, effect_lo: Floats
+) -> None:
+    for i in range(len(x)):
+        left_hi = x[i]
+        left_lo = x_lo[i] if len(x_lo) else 0.0
+        for factor in range(len(codes)):
+            level = np.uint32(codes[factor, i])
+            left_hi, rest = dd.two_sum(left_hi, -effect_hi[level])
+            left_lo += rest - effect_lo[level]
+        hi[i], lo[i] = dd.two_sum(left_hi, left_lo)

@@ -1,0 +1,401 @@
+"""The Grams of many groups, summed and solved at once."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, fields
+from typing import NamedTuple
+
+import numpy as np
+
+from leastwise.core import dd
+from leastwise.core.block import Block
+from leastwise.core.coordinates import ONES, ORIGIN, Coordinates, needs_no_scaling
+from leastwise.core.dd import DD
+from leastwise.core.gram import EXACT_NOISE, Gram, add_gram, fill_moments
+from leastwise.core.jit import Bools, Floats, Ints, inlined, kernel
+from leastwise.core.ldl import NO_ROOT, eliminate_in_place, read_out_into
+from leastwise.core.simd import Value, address_of, loop, vector_code, whole_vectors
+
+_RUN = 64  # rows whose rounding errors are gathered in one float before they join the total
+_AHEAD = 12  # rows, at which one is prefetched
+_ROWS_AT_A_TIME = 8_192  # that are copied a column at a time, and so must stay in the cache
+_NO_LOW_PARTS: Floats = np.empty((0, 0))
+
+# The rows of a kernel's scratch. The first two hold z, and from _SUMS each row of the run's products has two.
+_ORIGIN, _LOW, _HIGH, _ZEROS, _SUMS = range(2, 7)
+
+
+class _GramArrays(NamedTuple):
+    """A `GroupGrams` as the kernels take it."""
+
+    n: Ints
+    origin: Floats
+    hi: Floats
+    lo: Floats
+    low: Floats
+    high: Floats
+    log_weight: Floats
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SortedRows:
+    """Group g has the rows order[starts[g] : starts[g + 1]] of `side_by_side`. `weights` is empty if there are none."""
+
+    values: Floats
+    low_parts: Floats | None
+    weights: Floats
+    order: Ints
+    starts: Ints
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class GroupGrams:
+    """The fields of a `Gram`, each with a first axis for the groups. All the scales are 1, and the sums are exact."""
+
+    n: Ints
+    origin: Floats
+    hi: Floats
+    lo: Floats
+    low: Floats
+    high: Floats
+    log_weight: Floats
+
+    @staticmethod
+    def of_no_rows(count: int, m: int) -> GroupGrams:
+        return GroupGrams(
+            n=np.zeros(count, np.int64),
+            origin=np.zeros((count, m)),
+            hi=np.zeros((count, m, m)),
+            lo=np.zeros((count, m, m)),
+            low=np.full((count, m), np.inf),
+            high=np.full((count, m), -np.inf),
+            log_weight=np.zeros(count),
+        )
+
+    @property
+    def m(self) -> int:
+        return int(self.origin.shape[1])
+
+    def take(self, groups: Ints | slice) -> GroupGrams:
+        return GroupGrams(**{field.name: getattr(self, field.name)[groups] for field in fields(self)})
+
+    def with_room_for(self, count: int) -> GroupGrams:
+        """A copy, with groups of no rows after its own."""
+        grown = GroupGrams.of_no_rows(count, self.m)
+        for field in fields(self):
+            getattr(grown, field.name)[: len(self.n)] = getattr(self, field.name)
+        return grown
+
+    @property
+    def errors(self) -> Floats:
+        """(groups, m), as in a Gram."""
+        return np.sqrt(EXACT_NOISE * np.abs(self.hi.diagonal(axis1=1, axis2=2)))
+
+    @property
+    def is_ordinary(self) -> Bools:
+        """Which have rows, and values that need no scaling."""
+        size = np.maximum(-self.low, self.high)
+        return np.asarray(needs_no_scaling(size).all(axis=1))
+
+    def gram(self, group: int) -> Gram:
+        products = DD(self.hi[group].copy(), self.lo[group].copy())
+        return Gram(
+            n=int(self.n[group]),
+            coordinates=Coordinates(self.origin[group].copy(), np.ones(self.m), 1.0),
+            products=products,
+            error=np.sqrt(EXACT_NOISE * np.abs(products.hi.diagonal())),
+            low=self.low[group].copy(),
+            high=self.high[group].copy(),
+            log_weight=float(self.log_weight[group]),
+        )
+
+    def add_rows(self, rows: SortedRows, slots: Ints, groups: range) -> None:
+        """In place: the rows of each group g of these `groups` join the Gram at slots[g]. O(n m^2)."""
+        width = rows.values.shape[1]
+        assert width == whole_vectors(self.m)  # the kernel reads raw memory
+        low_parts = _NO_LOW_PARTS if rows.low_parts is None else rows.low_parts
+        starts = rows.starts[groups.start : groups.stop + 1]
+        work = np.zeros((_SUMS + 2 * self.m, width))
+        own = slots[groups.start : groups.stop]
+        _add_rows(self._sums(), own, rows.values, low_parts, rows.weights, rows.order, starts, work)
+
+    def add_grams(self, other: GroupGrams, slots: Ints) -> None:
+        """In place: each of the other's Grams joins that at its slot. One of no rows takes the other's origin."""
+        is_new = self.n[slots] == 0
+        self.origin[slots[is_new]] = other.origin[is_new]
+        self._add(other, slots)
+
+    def about_zero(self) -> GroupGrams:
+        moved = GroupGrams.of_no_rows(len(self.n), self.m)
+        moved._add(self, np.arange(len(self.n)))
+        return moved
+
+    def _add(self, other: GroupGrams, slots: Ints) -> None:
+        assert other.m == self.m
+        frames = np.ones((2, 2, self.m))
+        _add_grams(self._sums(), slots, other._sums(), other.errors, frames, np.empty((6, self.m)))
+
+    def _sums(self) -> _GramArrays:
+        return _GramArrays(*(getattr(self, name) for name in _GramArrays._fields))
+
+
+def side_by_side(block: Block) -> tuple[Floats, Floats | None]:
+    """The block's picked rows, with the ones, as one array of `whole_vectors`; and any low parts in the same way."""
+    shape = (block.n, whole_vectors(block.m))
+    values = np.empty(shape)
+    low_parts = np.zeros(shape) if block.has_low_part else None
+    parts = [part.dense() for part in block.picked_parts()]
+    for start in range(0, block.n, _ROWS_AT_A_TIME):
+        rows = slice(start, start + _ROWS_AT_A_TIME)
+        values[rows] = 1.0
+        for span, part in zip(block.spans(), parts, strict=True):
+            values[rows, span] = part.hi[rows]
+            if low_parts is not None and part.lo is not None:
+                low_parts[rows, span] = part.lo[rows]
+    return values, low_parts
+
+
+@vector_code
+def _shift(z: Value, step: Value, row: Value, low_parts: Value, m: Value) -> None:
+    """The first two rows of the scratch at `z` become the row less the origin, and its ranges take the row in."""
+
+    def body(at: Value, _: list[Value]) -> None:
+        x = (row + at).load()
+        own = z + at
+        hi, lo = dd.two_sum(x, -(own + step * _ORIGIN).load())
+        hi, lo = dd.two_sum(hi, lo + (low_parts + at).load())
+        own.store(hi)
+        (own + step).store(lo)
+        (own + step * _LOW).store(x.pick("<", (own + step * _LOW).load()))
+        (own + step * _HIGH).store(x.pick(">", (own + step * _HIGH).load()))
+
+    loop(m, [], body)
+
+
+@vector_code
+def _add_multiple(sums: Value, z: Value, step: Value, count: Value, *by: Value) -> None:
+    """sums += by * z over `count` entries. Each is a row of high parts, and then one of low parts."""
+    by_hi = by[0].splat()
+    by_lo = by[1].splat()
+
+    def body(at: Value, _: list[Value]) -> None:
+        hi = (z + at).load()
+        product = hi * by_hi
+        error = (z + step + at).load().fma(by_hi, hi.fma(by_lo, hi.fma(by_hi, -product)))
+        total, rest = dd.two_sum((sums + at).load(), product)
+        (sums + at).store(total)
+        (sums + step + at).store((sums + step + at).load() + (rest + error))
+
+    loop(count, [], body)
+
+
+@vector_code
+def _prefetch(address: Value) -> None:
+    address.prefetch()
+
+
+@kernel
+def _add_rows(
+    sums: _GramArrays,
+    slots: Ints,
+    values: Floats,
+    low_parts: Floats,
+    weights: Floats,
+    order: Ints,
+    starts: Ints,
+    work: Floats,
+) -> None:
+    """A group's first row is its origin. `work` starts as zeros, with its rows as named above."""
+    m = sums.origin.shape[1]
+    step = work.strides[0]
+    z = address_of(work)
+    for group in range(len(slots)):
+        slot = slots[group]
+        for first in range(starts[group], starts[group + 1], _RUN):
+            stop = min(first + _RUN, starts[group + 1])
+            _start_run(sums, slot, values[order[first]], work)
+            for position in range(first, stop):
+                row = order[position]
+                _prefetch(address_of(values) + step * order[min(position + _AHEAD, len(order) - 1)])
+                lows = address_of(low_parts) + step * row if len(low_parts) else z + step * _ZEROS
+                _shift(z, step, address_of(values) + step * row, lows, m)
+                weight = weights[row] if len(weights) else 1.0
+                for i in range(m):
+                    hi = work[0, i] * weight
+                    lo = dd.fma(work[1, i], weight, dd.fma(work[0, i], weight, -hi))
+                    _add_multiple(z + step * (_SUMS + 2 * i), z, step, i + 1, hi, lo)
+            _end_run(sums, slot, work)
+            _count(sums, slot, weights, order[first:stop])
+
+
+@inlined
+def _start_run(sums: _GramArrays, slot: int, first_row: Floats, work: Floats) -> None:
+    for j in range(1, sums.origin.shape[1]):
+        if sums.n[slot] == 0:
+            sums.origin[slot, j] = first_row[j]
+        work[_ORIGIN, j] = sums.origin[slot, j]
+        work[_LOW, j] = sums.low[slot, j]
+        work[_HIGH, j] = sums.high[slot, j]
+
+
+@inlined
+def _end_run(sums: _GramArrays, slot: int, work: Floats) -> None:
+    """Add its products to the group's, and clear them."""
+    for i in range(sums.origin.shape[1]):
+        own = _SUMS + 2 * i
+        for j in range(i + 1):
+            total = dd.add(sums.hi[slot, i, j], sums.lo[slot, i, j], work[own, j], work[own + 1, j])
+            sums.hi[slot, i, j], sums.lo[slot, i, j] = total
+            work[own, j] = 0.0
+            work[own + 1, j] = 0.0
+        if i != ONES:
+            sums.low[slot, i] = work[_LOW, i]
+            sums.high[slot, i] = work[_HIGH, i]
+
+
+@inlined
+def _count(sums: _GramArrays, slot: int, weights: Floats, rows: Ints) -> None:
+    """The weights' range is in the place of the ones."""
+    sums.n[slot] += len(rows)
+    if not len(weights):
+        sums.low[slot, ONES] = 1.0
+        sums.high[slot, ONES] = 1.0
+        return
+    for row in rows:
+        sums.low[slot, ONES] = min(sums.low[slot, ONES], weights[row])
+        sums.high[slot, ONES] = max(sums.high[slot, ONES], weights[row])
+        sums.log_weight[slot] += math.log(weights[row])
+
+
+@kernel
+def _add_grams(
+    sums: _GramArrays, slots: Ints, other: _GramArrays, errors: Floats, frames: Floats, scratch: Floats
+) -> None:
+    """`frames` holds two, the new and the old, whose scales are 1."""
+    new = frames[0]
+    old = frames[1]
+    unused_error = scratch[5]
+    for group in range(len(slots)):
+        slot = slots[group]
+        for j in range(new.shape[1]):
+            new[ORIGIN, j] = sums.origin[slot, j]
+            old[ORIGIN, j] = other.origin[group, j]
+            unused_error[j] = 0.0
+            sums.low[slot, j] = min(sums.low[slot, j], other.low[group, j])
+            sums.high[slot, j] = max(sums.high[slot, j], other.high[group, j])
+        hi = other.hi[group]
+        lo = other.lo[group]
+        add_gram(sums.hi[slot], sums.lo[slot], unused_error, new, hi, lo, errors[group], old, scratch)
+        sums.n[slot] += other.n[group]
+        sums.log_weight[slot] += other.log_weight[group]
+
+
+class GroupFactors(NamedTuple):
+    """The fields of an `LDL` and the `slack` of its elimination, by group. Of T, only y's row is kept."""
+
+    y_hi: Floats
+    y_lo: Floats
+    pivots: Floats
+    slack: Floats
+    constants: Floats
+    variances: Floats
+    effects: Floats
+
+
+@dataclass(frozen=True, slots=True)
+class GroupMoments:
+    """(groups, m) each, as in `Moments`."""
+
+    mean: Floats
+    sd: Floats
+
+
+def moments_of(grams: GroupGrams) -> GroupMoments:
+    moments = GroupMoments(np.empty(grams.origin.shape), np.empty(grams.origin.shape))
+    _centre_each(grams.hi, grams.lo, grams.origin, np.ones(grams.m), moments.mean, moments.sd)
+    return moments
+
+
+def factors_of(grams: GroupGrams, rounding: Floats, *, intercept: bool) -> GroupFactors:
+    """O(groups m^3). `rounding` is (groups, m), as in a `Problem`."""
+    count, m = grams.origin.shape
+    assert rounding.shape == (count, m)  # the kernel trusts that
+    factors = GroupFactors(*(np.zeros((count, width)) for width in (m, m, m, m, m, m - 1, m - 1)))
+    skip = np.zeros(m, dtype=np.bool_)
+    skip[ONES] = not intercept
+    work = np.empty((2, m, m))
+    _factor_each(
+        grams.hi, grams.lo, grams.origin, grams.errors, rounding, skip, factors, work, NO_ROOT, np.empty((2, m))
+    )
+    return factors
+
+
+def fitted_by_group(values: DD, groups: Ints, origin: Floats, slopes: DD) -> Floats:
+    """origin[g, y] + slopes[g] @ [1, x - origin[g]] for each row [1 x] of the `values`, in its group g."""
+    assert values.hi.shape[1] + 1 >= origin.shape[1] == slopes.hi.shape[1] + 1  # the kernel trusts that
+    fitted = np.empty(len(groups))
+    _fit_each(values.hi, values.lo, groups, origin, slopes.hi, slopes.lo, fitted)
+    return fitted
+
+
+@kernel
+def _centre_each(hi: Floats, lo: Floats, origin: Floats, scale: Floats, mean: Floats, sd: Floats) -> None:
+    for group in range(len(origin)):
+        fill_moments(hi[group], lo[group], origin[group], scale, mean[group], sd[group])
+
+
+@kernel
+def _factor_each(
+    hi: Floats,
+    lo: Floats,
+    origin: Floats,
+    errors: Floats,
+    rounding: Floats,
+    skip: Bools,
+    factors: GroupFactors,
+    work: Floats,
+    root: Floats,
+    scratch: Floats,
+) -> None:
+    y = origin.shape[1] - 1
+    basis_hi = work[0]
+    basis_lo = work[1]
+    for group in range(len(origin)):
+        for i in range(y + 1):
+            for j in range(i + 1):
+                basis_hi[i, j] = hi[group, i, j]
+                basis_lo[i, j] = lo[group, i, j]
+        pivots = factors.pivots[group]
+        eliminate_in_place(
+            basis_hi, basis_lo, errors[group], rounding[group], skip, root, pivots, factors.slack[group], scratch
+        )
+        read_out_into(
+            basis_hi,
+            basis_lo,
+            pivots,
+            origin[group],
+            hi[group, y],
+            lo[group, y],
+            factors.constants[group],
+            factors.variances[group],
+            factors.effects[group],
+        )
+        for j in range(y + 1):
+            factors.y_hi[group, j] = basis_hi[y, j]
+            factors.y_lo[group, j] = basis_lo[y, j]
+
+
+@kernel
+def _fit_each(
+    hi: Floats, lo: Floats, groups: Ints, origin: Floats, slopes_hi: Floats, slopes_lo: Floats, fitted: Floats
+) -> None:
+    y = origin.shape[1] - 1
+    for row in range(len(groups)):
+        group = groups[row]
+        total_hi, total_lo = dd.add(slopes_hi[group, ONES], slopes_lo[group, ONES], origin[group, y], 0.0)
+        for j in range(1, y):
+            z_hi, z_lo = dd.add(hi[row, j], lo[row, j], -origin[group, j], 0.0)
+            product_hi, product_lo = dd.multiply(z_hi, z_lo, slopes_hi[group, j], slopes_lo[group, j])
+            total_hi, total_lo = dd.add(total_hi, total_lo, product_hi, product_lo)
+        fitted[row] = total_hi

@@ -1,0 +1,202 @@
+"""Fitted fixed effects, and what cannot be done under them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from leastwise.caching import cached_property
+from leastwise.core import dd
+from leastwise.core.block import Block, Part
+from leastwise.core.coordinates import ONES, RESPONSE
+from leastwise.core.dd import DD
+from leastwise.core.fixed_effects.sums import without_effects
+from leastwise.core.grouping import Codes, spans_of
+from leastwise.core.jit import Bools, Floats, Ints
+from leastwise.design.layout import Layout
+from leastwise.design.spec import Spec
+from leastwise.design.terms.absorbed import AbsorbedFactor, Levels
+from leastwise.errors import LeastwiseError, printable
+from leastwise.formula.syntax import Name, parse, show
+from leastwise.sources.columns import Column, Numbers
+
+IDLE_SLACK = 1e-6  # of the size of a change that moves no row, by which it may seem to move one
+
+_NO_COMPONENT = -1
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Effects:
+    """Arrays are over the N levels, numbered as in `core.levels`.
+
+    `values`, (m, N), regresses each column of [X y] on the dummies, in the user's units. With over two factors, it has
+    in the place of the ones a random change in the effects that moves no training row. A row that this does move joins
+    levels that the data does not connect. `groups` are the connected components of all the levels, and `components`
+    counts those of each two factors. `rank` is that of the dummies, or a bound from above unless `is_rank_exact`.
+
+    `keeps_remainders` means that the fit cancels so much that the effects must be taken out in double-double.
+    `constant_within` has the columns that the effects account for, each with the one factor that does, if there is one.
+    """
+
+    levels: tuple[Levels, ...]
+    values: DD
+    weights: Floats
+    rows: Floats
+    groups: Codes
+    components: Ints
+    rank: int
+    is_rank_exact: bool
+    keeps_remainders: bool
+    constant_within: dict[int, int | None]
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        return spans_of([len(levels) for levels in self.levels])
+
+    def codes(self, columns: Sequence[Sequence[Column]]) -> Codes:
+        """(factors, n), from each factor's columns: the number of each row's level, or NO_LEVEL."""
+        factors = zip(self.levels, columns, self.spans, strict=True)
+        return np.array([levels.find(own, span.start) for levels, own, span in factors])
+
+    def date_columns(self, factors: Sequence[AbsorbedFactor]) -> set[str]:
+        """The columns of the data that held dates, and must be read as such again."""
+        return {
+            node.text
+            for factor, levels in zip(factors, self.levels, strict=True)
+            for node, column in zip(factor.expressions, levels.columns, strict=True)
+            if isinstance(node, Name) and isinstance(column, Numbers) and column.is_date
+        }
+
+    def taken_out_of(self, block: Block, codes: Codes) -> Block:
+        """The block less its effects. `codes` is for all its rows, and those that are not usable may have any."""
+        codes = np.ascontiguousarray(codes) if block.rows is None else np.maximum(codes, 0, order="C")
+        parts = without_effects(block, codes, self.values, exact=self.keeps_remainders)
+        return replace(block, parts=parts, taken_out=_TakenOut(self, block.parts, codes))
+
+    def rank_of_only(self, kept: Sequence[int]) -> int | None:
+        """That of these factors and the ones. None if their components do not settle it.
+
+        A spanning tree of the factors bounds it from above. The bound is met if there are only two, or if joining
+        the other factors to that tree gives the rank of them all.
+        """
+        if len(kept) == len(self.levels):
+            return self.rank
+        if not kept:
+            return 1
+        within_kept = self.components[np.ix_(kept, kept)]
+        tree = heaviest_tree(within_kept)
+        bound = sum(len(self.levels[factor]) for factor in kept) - sum(int(within_kept[edge]) for edge in tree)
+        others = heaviest_tree(self.components, kept)
+        extended = bound + sum(len(self.levels[leaf]) - int(self.components[parent, leaf]) for parent, leaf in others)
+        return bound if len(tree) <= 1 or (self.is_rank_exact and extended == self.rank) else None
+
+
+@dataclass(frozen=True, slots=True)
+class _TakenOut:
+    """What a block was before its `effects` were taken out: its `parts`, and the `codes` of all its rows' levels."""
+
+    effects: Effects
+    parts: tuple[Part, ...]
+    codes: Codes
+
+    @property
+    def spans(self) -> list[slice]:
+        return self.effects.spans
+
+    def codes_of(self, block: Block) -> Codes:
+        """(factors, n), for the usable rows."""
+        return self.codes if block.rows is None else self.codes[:, block.rows]
+
+    def with_effects(self, block: Block, fitted: Floats) -> Floats:
+        """The slopes' part of the predictions, plus what the effects alone make of y."""
+        values = self.effects.values[RESPONSE]
+        total = DD.of(fitted)
+        for codes in self.codes_of(block):
+            total = DD(*dd.add(total.hi, total.lo, values.hi[codes], values.lo[codes]))
+        return total.hi
+
+    def is_unconnected(self, block: Block) -> Bools:
+        """The rows whose levels the training rows do not connect, so that the sum of their effects is arbitrary."""
+        codes = self.codes_of(block)
+        groups = self.effects.groups[codes]
+        moves = self.effects.values.hi[ONES][codes]
+        is_moved = np.abs(moves.sum(axis=0)) > IDLE_SLACK * (1 + np.abs(moves).sum(axis=0))
+        return np.asarray(is_moved | (groups != groups[0]).any(axis=0))
+
+    def level_weights(self, block: Block) -> Floats:
+        """(factors, n): the total weight of each of a row's levels, in the user's units."""
+        return self.effects.weights[self.codes_of(block)]
+
+
+def heaviest_tree(weights: Ints, roots: Sequence[int] = (0,)) -> list[tuple[int, int]]:
+    """The (parent, leaf) edges of a spanning tree with the greatest total weight, parents first, by Prim's method.
+
+    The `roots` count as joined already.
+    """
+    reached = list(roots)
+    edges = []
+    while len(reached) < len(weights):
+        candidates = [(parent, leaf) for parent in reached for leaf in range(len(weights)) if leaf not in reached]
+        edges.append(max(candidates, key=lambda edge: weights[edge]))
+        reached.append(edges[-1][1])
+    return edges
+
+
+def with_average_levels(effects: Effects) -> Effects:
+    """With one more level for each factor, after all the others. It has their weighted mean effect and total weight.
+
+    Where the levels fall into several components, an average is connected to no level but the other averages.
+    """
+    totals = np.array([effects.weights[span].sum() for span in effects.spans])
+    means = [
+        effects.values[:, span] @ DD.of(effects.weights[span, None]) / total
+        for span, total in zip(effects.spans, totals, strict=True)
+    ]
+    columns = [effects.values, *means]
+    component = effects.groups[0] if (effects.groups == effects.groups[0]).all() else _NO_COMPONENT
+    return replace(
+        effects,
+        values=DD(np.hstack([each.hi for each in columns]), np.hstack([each.lo for each in columns])),
+        weights=np.append(effects.weights, totals),
+        groups=np.append(effects.groups, np.full(len(totals), component, effects.groups.dtype)),
+    )
+
+
+def refuse_absorbed(spec: Spec) -> None:
+    """For a penalised fit."""
+    if spec.absorbed:
+        raise LeastwiseError(
+            f"Only least squares absorbs effects. With a penalty, fit them as dummies: {_with_dummies(spec, kept=None)}"
+        )
+
+
+def has_leverage(layout: Layout) -> bool:
+    """One factor adds w / (its level's weight) to a row's leverage. With several, each row would need a solve."""
+    return len(layout.spec.absorbed) <= 1
+
+
+def require_leverage(layout: Layout, feature: str) -> None:
+    if not has_leverage(layout):
+        raise LeastwiseError(
+            f"{feature} needs each row's leverage, which is computed under one absorbed factor, but not under several. "
+            f"Absorb only the largest: {with_one_absorbed(layout)}"
+        )
+
+
+def with_one_absorbed(layout: Layout) -> str:
+    """A formula for the same fit, with dummies for all but the largest factor."""
+    assert layout.effects
+    sizes = list(map(len, layout.effects.levels))
+    return _with_dummies(layout.spec, kept=layout.spec.absorbed[sizes.index(max(sizes))])
+
+
+def _with_dummies(spec: Spec, kept: AbsorbedFactor | None) -> str:
+    formula = parse(spec.formula)
+    terms = [show(formula.terms)]
+    for factor in spec.absorbed:
+        if factor != kept:
+            terms.append(":".join(f"factor({show(expression)})" for expression in factor.expressions))
+    ending = f" | {kept.name}" if kept else ""
+    return printable(f"{show(formula.response)} ~ {' + '.join(terms)}{ending}")

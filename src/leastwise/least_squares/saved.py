@@ -1,0 +1,273 @@
+"""A least squares fit."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from leastwise.access import parts_of
+from leastwise.design.spec import Roles
+from leastwise.estimation import estimate as estimators
+from leastwise.least_squares import held_out
+from leastwise.least_squares.covariances import meats, sandwich, satterthwaite
+from leastwise.least_squares.covariances.classical import Classical, KnownVariance
+from leastwise.least_squares.result import OLSFit
+from leastwise.least_squares.statistics import OLSParts
+from leastwise.model.covariance import Covariance
+from leastwise.model.saved.estimate import Calibration, Estimate, Fit, restored_calibration
+from leastwise.model.saved.layout import Layout
+from leastwise.model.saved.records import (
+    Count,
+    Dependence,
+    Number,
+    Packed,
+    Positive,
+    Record,
+    Rows,
+    Seed,
+    dependence_record,
+    gap_of,
+    method_of,
+    number,
+    require,
+    restored_dependence,
+    scheme_of,
+    seed_of,
+)
+from leastwise.passes.folds import RandomFolds
+
+_DEGREES = "degrees of freedom"
+_NO_PART = 1e-12  # of a variance
+
+
+class TwoWay(Record, frozen=True):
+    """The number of `clusters` in each way, and whether a covariance that was not positive was `repaired`."""
+
+    clusters: tuple[Count, Count]
+    repaired: bool
+
+
+class HAC(Record, frozen=True):
+    """`gaps` means that the times were unevenly spaced."""
+
+    lags: Count
+    gaps: bool
+    prewhitened: bool = False
+
+
+class Satterthwaite(Record, frozen=True, tag="satterthwaite"):
+    """The degrees of freedom of CR2 and CR3: see `least_squares.covariances.satterthwaite`, as for the next two."""
+
+    expected: Packed
+    diagonal: Packed
+    squares: Packed
+    couplings: Packed
+    heavy: Count
+    basis: Packed | None = None
+
+    def restore(self, rank: int) -> satterthwaite.Degrees:
+        basis = self.basis.floats((None, rank), _DEGREES) if self.basis else None
+        visible = rank if basis is None else len(basis)
+        triangle = satterthwaite.triangle_size(visible)
+        couplings = self.couplings.floats((None, None), _DEGREES)
+        others = couplings.shape[1] - triangle
+        require(others >= 0 and others % visible == 0 and self.heavy <= len(couplings), _DEGREES)
+        return satterthwaite.Satterthwaite(
+            expected=self.expected.floats((visible, visible), _DEGREES),
+            diagonal=self.diagonal.floats((None, triangle), _DEGREES),
+            squares=self.squares.floats((None, triangle), _DEGREES),
+            couplings=couplings,
+            heavy=self.heavy,
+            basis=basis,
+        )
+
+
+class SatterthwaiteBound(Record, frozen=True, tag="bound"):
+    matrix: Packed
+    squared_traces: Positive
+
+    def restore(self, rank: int) -> satterthwaite.Degrees:
+        matrix = self.matrix.floats((rank, rank), _DEGREES)
+        return satterthwaite.SatterthwaiteBound(matrix=matrix, squared_traces=self.squared_traces)
+
+
+class FixedBandwidth(Record, frozen=True, tag="fixed_bandwidth"):
+    matrix: Packed
+
+    def restore(self, rank: int) -> satterthwaite.Degrees:
+        return satterthwaite.FixedBandwidth(matrix=self.matrix.floats((rank, rank), _DEGREES))
+
+
+Degrees = Satterthwaite | SatterthwaiteBound | FixedBandwidth
+
+
+def _degrees_record(own: satterthwaite.Degrees | None) -> Degrees | None:
+    if isinstance(own, satterthwaite.Satterthwaite):
+        return Satterthwaite(
+            expected=Packed.of(own.expected),
+            diagonal=Packed.of(own.diagonal),
+            squares=Packed.of(own.squares),
+            couplings=Packed.of(own.couplings),
+            heavy=own.heavy,
+            basis=None if own.basis is None else Packed.of(own.basis),
+        )
+    if isinstance(own, satterthwaite.SatterthwaiteBound):
+        return SatterthwaiteBound(Packed.of(own.matrix), own.squared_traces)
+    return FixedBandwidth(Packed.of(own.matrix)) if isinstance(own, satterthwaite.FixedBandwidth) else None
+
+
+class Sandwich(Record, frozen=True):
+    """A root of the effects' robust covariance: see `least_squares.covariances.sandwich`. `kind` names its meat.
+
+    `blind` holds its unobserved directions. Unless it is `screened`, as before version 3, they are only those of rows
+    of leverage 1, and only HC2 and HC3 heed them.
+    """
+
+    kind: str
+    groups: Count
+    root: Packed
+    floor: Number
+    blind: Packed
+    axes: Packed | None = None
+    two_way: TwoWay | None = None
+    hac: HAC | None = None
+    screened: bool = False
+    degrees: Degrees | None = None
+
+    @staticmethod
+    def of(covariance: sandwich.Sandwich) -> Sandwich:
+        meat = covariance.meat
+        return Sandwich(
+            kind=covariance.name,
+            groups=covariance.groups,
+            root=Packed.of(covariance.root),
+            floor=number(covariance.floor),
+            blind=Packed.of(covariance.unobserved),
+            axes=Packed.of(covariance.axes) if covariance.axes else None,
+            two_way=TwoWay(meat.counts, meat.is_repaired) if isinstance(meat, meats.TwoWayHC0) else None,
+            hac=HAC(meat.lags or 0, meat.has_gaps, meat.is_prewhitened) if isinstance(meat, meats.HAC) else None,
+            screened=covariance.is_screened,
+            degrees=_degrees_record(covariance.degrees),
+        )
+
+    def restore(self, estimate: estimators.Estimate, roles: Roles) -> sandwich.Sandwich:
+        by_name = meats.meats_for(roles)
+        require(self.kind in by_name and by_name[self.kind].is_grouped == (self.groups > 1), "kind of covariance")
+        rank = int(estimate.rank) - estimate.absorbed_rank
+        unscreened = _NO_PART if by_name[self.kind].leverage_power else 2.0  # no share is over 1
+        return sandwich.Sandwich(
+            estimate,
+            meat=self._as_fitted(by_name[self.kind], estimate),
+            roles=roles,
+            groups=self.groups,
+            root=self.root.floats((None, rank), "robust covariance"),
+            axes=self.axes.exact((rank, rank), "robust covariance") if self.axes else None,
+            floor=float(self.floor),
+            unobserved=self.blind.floats((None, rank), "robust covariance"),
+            most_unobserved=sandwich.MOST_UNOBSERVED if self.screened else unscreened,
+            degrees=self.degrees.restore(rank) if self.degrees else None,
+        )
+
+    def _as_fitted(self, meat: meats.Meat, estimate: estimators.Estimate) -> meats.Meat:
+        if isinstance(meat, meats.TwoWayHC0) and self.two_way:
+            return replace(meat, counts=self.two_way.clusters, is_repaired=self.two_way.repaired)
+        if isinstance(meat, meats.HAC) and self.hac:
+            return replace(
+                meat, lags=self.hac.lags, rows=estimate.n, has_gaps=self.hac.gaps, is_prewhitened=self.hac.prewhitened
+            )
+        require(not isinstance(meat, meats.TwoWayHC0 | meats.HAC), "kind of covariance")
+        return meat
+
+
+class HeldOut(Record, frozen=True):
+    mse: Number
+    se: Number
+    method: Literal["kfold", "loo", "forward", "splits", "clusters", "each_cluster"]
+    folds: Count
+    seed: Seed | None = None
+    gap: Count = 0
+    dependence: Dependence = None
+    predicted: Count = 0
+    unpredicted: Count = 0
+
+    @staticmethod
+    def of(error: held_out.HeldOut) -> HeldOut:
+        return HeldOut(
+            mse=number(error.mse),
+            se=number(error.se),
+            method=method_of(error.scheme),  # type: ignore[arg-type]
+            folds=int(error.folds),
+            seed=seed_of(error.scheme),
+            gap=gap_of(error.scheme),
+            dependence=dependence_record(error.dependence),
+            predicted=error.predicted,
+            unpredicted=error.unpredicted,
+        )
+
+    def restore(self) -> held_out.HeldOut:
+        random_folds = None if self.seed is None else RandomFolds(self.folds, self.seed)
+        return held_out.HeldOut(
+            mse=float(self.mse),
+            se=float(self.se),
+            scheme=scheme_of(self.method, random_folds, self.gap),
+            folds=self.folds,
+            dependence=restored_dependence(self.dependence),
+            predicted=self.predicted,
+            unpredicted=self.unpredicted,
+        )
+
+
+class LeastSquares(Fit, frozen=True):
+    """`log_weight` is the sum of the logs of the weights, and `sigma2` a known error variance."""
+
+    log_weight: Number
+    sigma2: Positive | None = None
+    robust: Sandwich | None = None
+    held_out: HeldOut | None = None
+
+    @staticmethod
+    def of(fit: OLSFit) -> LeastSquares:
+        parts = parts_of(fit)
+        covariance = parts.covariance
+        return LeastSquares(
+            layout=Layout.of(parts.layout),
+            rows=Rows.of(parts.counts),
+            estimate=Estimate.of(parts.estimate),
+            error=number(parts.error),
+            calibration=Calibration.of(parts.calibration),
+            log_weight=number(parts.log_weight),
+            sigma2=covariance.sigma2 if isinstance(covariance, KnownVariance) else None,
+            robust=Sandwich.of(covariance) if isinstance(covariance, sandwich.Sandwich) else None,
+            held_out=HeldOut.of(parts.held_out) if parts.held_out else None,
+        )
+
+    def restore(self) -> OLSFit:
+        require(self.layout.inputs, "inputs")
+        estimate = self.estimate.restore(self.layout.width)
+        require(estimate.ldl, "factor")
+        assert estimate.ldl
+        require((estimate.ldl.kept != np.isnan(estimate.coef)).all(), "coefficients")
+        rank = int(estimate.ldl.kept.sum())
+        estimate = replace(estimate, absorbed_rank=round(estimate.rank) - rank)
+        require(estimate.rank == round(estimate.rank) and rank <= estimate.rank <= estimate.n, "rank")
+        layout = self.layout.restore()
+        require(bool(layout.spec.absorbed) == bool(layout.effects) == bool(estimate.absorbed_rank), "absorbed effects")
+        parts = OLSParts(
+            layout=layout,
+            counts=self.rows.restore(),
+            estimate=estimate,
+            error=float(self.error),
+            calibration=restored_calibration(self.calibration),
+            log_weight=float(self.log_weight),
+            covariance=self._covariance(estimate, layout.spec.roles),
+            held_out=self.held_out.restore() if self.held_out else None,
+        )
+        return OLSFit(parts)
+
+    def _covariance(self, estimate: estimators.Estimate, roles: Roles) -> Covariance:
+        if self.robust:
+            return self.robust.restore(estimate, roles)
+        require(not roles.clusters, "kind of covariance")
+        return Classical(estimate) if self.sigma2 is None else KnownVariance(estimate, self.sigma2)

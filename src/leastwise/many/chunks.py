@@ -1,0 +1,405 @@
+"""Each group's rows gathered into memory, and the limits on how many models fit there."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from leastwise.adding import added
+from leastwise.caching import cached_property
+from leastwise.core.grouping import rows_by_code
+from leastwise.core.jit import Floats, Ints
+from leastwise.design.spec import Spec
+from leastwise.design.terms.base import Variable
+from leastwise.design.terms.factor import CutTerm, FactorTerm
+from leastwise.design.terms.registry import UndecidedTerm
+from leastwise.errors import LeastwiseError, quoted
+from leastwise.formula.evaluate import Scope
+from leastwise.formula.syntax import Name, names_in
+from leastwise.many.grouping import NO_GROUP, Census, FaultyBatch, Grouping, Label, bisected, label_of
+from leastwise.passes import guards
+from leastwise.passes.audit import Counts
+from leastwise.sources import base
+from leastwise.sources.base import Source, spans
+from leastwise.sources.columns import Batch, Column, Labels, Needs, Numbers
+from leastwise.sources.levels import as_labels, as_stored
+from leastwise.sources.memory import MemorySource
+from leastwise.sources.sparse import SparseMatrix, SparseNumbers, SparseVector
+from leastwise.sources.times import offsets_of
+from leastwise.threads import ordered_map
+
+_BATCHES_A_CHUNK = 8  # of the usual size: 128 MB of numbers
+
+MAX_FITS = 10**6
+MAX_SINGLY_FITTED = 10**5
+MAX_CELLS = 10**8  # fits x folds x columns^2
+_CELLS_IN_A_PATH = 30  # of cross-products, that take as much memory as one coefficient does along the alphas
+_MOST_LEVELS = 2**32
+K = TypeVar("K")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _GroupBatch(Batch):
+    """Some rows of a chunk. A message places them where they are in the data."""
+
+    where_is: Callable[[int], str]
+
+    def place(self, row: int) -> str:
+        return self.where_is(row)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RowChunk:
+    """The `columns` of some consecutive `batches`, end to end."""
+
+    columns: dict[str, Column]
+    batches: list[Batch]
+    is_last: bool
+
+    @cached_property
+    def length(self) -> int:
+        return sum(batch.length for batch in self.batches)
+
+    @cached_property
+    def sparse_columns(self) -> list[SparseNumbers]:
+        return [column for column in self.columns.values() if isinstance(column, SparseNumbers)]
+
+    @cached_property
+    def numbers(self) -> Ints | None:
+        """The rows' places in the data, if a condition picked them."""
+        by_batch = [batch.numbers for batch in self.batches if batch.numbers is not None]
+        return np.concatenate(by_batch) if by_batch else None
+
+    def grouping(self, by: Sequence[str], *, verbatim: bool = False) -> Grouping:
+        """The rows by their groups; with `verbatim`, by the columns `as_stored`."""
+        columns = [self.columns[name] for name in by]
+        if verbatim:
+            columns = [as_labels(as_stored(column), verbatim=True) for column in columns]
+        return Grouping.of(columns, self.length)
+
+    def census(self, by: Sequence[str], grouping: Grouping) -> Census:
+        return replace(Census.of(self.batches[0], self.columns, by, grouping), counts=self.counts)
+
+    @property
+    def counts(self) -> Counts:
+        total: Counts = added(map(Counts.of, self.batches))
+        return total
+
+    def rows_by_label(self, grouping: Grouping) -> dict[Label, Ints | None]:
+        """None stands for all the rows."""
+        if grouping.values == [()]:
+            return {(): None}
+        return dict(grouping.rows_by_label())
+
+    def faults(self, grouping: Grouping) -> dict[Label, LeastwiseError]:
+        """The groups in which the condition has no value, each with its first error."""
+        faults: dict[Label, LeastwiseError] = {}
+        start = 0
+        for batch in self.batches:
+            for row, reason in batch.faults.items() if isinstance(batch, FaultyBatch) else ():
+                faults.setdefault(label_of(grouping.values[grouping.codes[start + row]]), LeastwiseError(reason))
+            start += batch.length
+        return faults
+
+    def batches_of(self, rows: Ints | None, needs: Needs, *, start: int, is_all: bool) -> Iterator[Batch]:
+        """These `rows` of a group that had `start` before them. With `is_all` it has no others.
+
+        What the source says of its rows is passed on only with all of them.
+        """
+        runs = spans(self.length if rows is None else len(rows), sum(_width(self.columns[name]) for name in needs))
+        for span in runs:
+            picked = span if rows is None else rows[span]
+            said = self.counts if rows is None and not span.start else Counts(read=0)
+            yield _GroupBatch(
+                read=partial(self._read, tuple(needs), picked),
+                length=span.stop - span.start,
+                start=start + span.start,
+                whole=is_all and len(runs) == 1,
+                notes=said.notes,
+                numbers=self.numbers[span] if rows is None and self.numbers is not None else None,
+                excluded=said.excluded,
+                undecided=said.undecided,
+                where_is=partial(_place, self.batches, picked),
+            )
+
+    def _read(self, names: tuple[str, ...], rows: slice | Ints) -> dict[str, Column]:
+        return {name: self.columns[name][rows] for name in names}
+
+
+def _place(batches: list[Batch], rows: slice | Ints, position: int) -> str:
+    """Where the row is that has this `position` among some `rows` of the `batches`."""
+    row = rows.start + position if isinstance(rows, slice) else int(rows[position])
+    for batch in batches:
+        if row < batch.length:
+            break
+        row -= batch.length
+    return batch.place(row)
+
+
+class GroupSource(Source):
+    """One group's `rows` in a chunk, as all the data that there is. They come from the source `whole`."""
+
+    def __init__(self, chunk: RowChunk, rows: Ints | None, whole: Source | None = None) -> None:
+        self.names = tuple(chunk.columns)
+        self.length = chunk.length if rows is None else len(rows)
+        self.once = bool(whole and whole.once)
+        self.how_to_hold = whole.how_to_hold if whole else ""
+        self._whole = whole
+        self.sparse_width = sum(getattr(column, "width", 1) for column in chunk.sparse_columns)
+        self._chunk = chunk
+        self._rows = rows
+
+    @property
+    def keeps_order(self) -> bool:
+        return self._whole is None or self._whole.keeps_order
+
+    def batches(self, needs: Needs) -> Iterator[Batch]:
+        return self._chunk.batches_of(self._rows, needs, start=0, is_all=True)
+
+
+@dataclass(frozen=True)
+class HeldRows:
+    """One group's rows, copied out of the chunks that they were in. They add."""
+
+    batches: list[Batch]
+
+    @staticmethod
+    def of(chunk: RowChunk, rows: Ints | None) -> HeldRows:
+        batches = chunk.batches_of(rows, dict.fromkeys(chunk.columns), start=0, is_all=False)
+        return HeldRows(list(map(_already_read, batches)))
+
+    def __add__(self, other: HeldRows) -> HeldRows:
+        return HeldRows(self.batches + other.batches)
+
+    def source(self, needs: Needs, whole: Source) -> GroupSource:
+        return GroupSource(_joined(list(self.batches), needs, is_last=True), None, whole)
+
+
+def chunks_of_source(source: Source, needs: Needs) -> Iterator[RowChunk]:
+    """Rows that are in memory already are one chunk, which copies no floats."""
+    if isinstance(source, MemorySource):
+        return chunks_of(iter([source.whole_batch(needs)]), needs)
+    return chunks_of(source.batches(needs), needs)
+
+
+def chunks_of(batches: Iterator[Batch], needs: Needs) -> Iterator[RowChunk]:
+    held: list[Batch] = []
+    cells = 0
+    for batch in ordered_map(_already_read, batches):
+        if batch.length and cells >= _BATCHES_A_CHUNK * base.BATCH_CELLS:
+            yield _joined(held, needs, is_last=False)
+            cells = 0
+        held.append(batch)
+        cells += batch.length * sum(map(_width, batch.read().values()))
+    if held:
+        yield _joined(held, needs, is_last=True)
+
+
+def _already_read(batch: Batch) -> Batch:
+    return replace(batch, read=batch.read().copy if batch.length else dict)
+
+
+def _width(column: Column) -> int:
+    """Values a row."""
+    if isinstance(column, SparseNumbers):
+        return len(column.hi) // max(column.length, 1) + 1
+    return column.hi.shape[1] if isinstance(column, Numbers) and column.hi.ndim > 1 else 1
+
+
+def _joined(held: list[Batch], needs: Needs, *, is_last: bool) -> RowChunk:
+    """It empties `held`, so that the rows are not kept twice."""
+    by_batch = [batch.read() for batch in held if batch.length]
+    # Whether a batch had `cells` still tells that it came from a file.
+    batches = [replace(batch, read=dict, cells=dict if batch.cells else None) for batch in held]
+    held.clear()
+    columns = {name: _end_to_end(name, [own.pop(name) for own in by_batch], needs[name]) for name in needs}
+    return RowChunk(columns=columns, batches=batches, is_last=is_last)
+
+
+def _end_to_end(name: str, parts: list[Column], need: str | None) -> Column:
+    if not parts:
+        return Numbers(np.empty(0))
+    if len(parts) == 1:
+        return parts[0]
+    if isinstance(parts[0], SparseNumbers):
+        return _sparse_end_to_end(parts)
+    numeric = [part for part in parts if isinstance(part, Numbers)]
+    filled = [part for part in numeric if not part.missing().all()]
+    has_dates_and_numbers = len({part.is_date for part in filled}) > 1
+    if len(numeric) == len(parts) and not has_dates_and_numbers:
+        return _numbers_end_to_end(numeric, filled or numeric)
+    if filled and need != "label":
+        raise LeastwiseError(
+            f"Column {quoted(name)} holds one kind of value in one part of the data and another kind in another. "
+            f"Correct the cells at fault, or write factor({name}) if they are all categories."
+        )
+    return _labels_end_to_end([as_labels(part) for part in parts])
+
+
+def _numbers_end_to_end(parts: list[Numbers], telling: list[Numbers]) -> Numbers:
+    """Only the `telling` parts say what type the column has."""
+    lo = None
+    if any(part.lo is not None for part in parts):
+        lo = np.concatenate([part.exact().lo for part in parts])
+    precision = max(part.precision for part in telling)
+    whole = replace(telling[0].with_values(np.concatenate([part.hi for part in parts]), lo), precision=precision)
+    if stored := [part.stored for part in parts if part.stored]:
+        whole = replace(whole, stored=_end_to_end("", stored, "label") if len(stored) == len(parts) else None)
+    if all(part.zone is None for part in parts):
+        return whole
+    return replace(whole, zone=np.concatenate(list(map(offsets_of, parts))))
+
+
+def _sparse_end_to_end(parts: list[Any]) -> SparseNumbers:
+    stored = _numbers_end_to_end([Numbers(part.hi, part.lo, part.precision) for part in parts], parts)
+    starts = np.cumsum([0, *(part.length for part in parts)])
+    length = int(starts[-1])
+    if isinstance(parts[0], SparseVector):
+        rows = np.concatenate([part.rows + start for part, start in zip(parts, starts, strict=False)])
+        return SparseVector.holding(rows, stored, length)
+    return SparseMatrix(
+        stored.hi,
+        stored.lo,
+        stored.precision,
+        length=length,
+        starts=np.append(0, np.concatenate([np.diff(part.starts) for part in parts]).cumsum()),
+        columns=np.concatenate([part.columns for part in parts]),
+        width=parts[0].width,
+    )
+
+
+def _labels_end_to_end(parts: list[Labels]) -> Labels:
+    longest = max(parts, key=lambda part: len(part.levels))
+    positions = {level: k for k, level in enumerate(longest.levels)}
+    codes = []
+    for part in parts:
+        by_code = [positions.setdefault(level, len(positions)) for level in part.levels]
+        codes.append(np.array([*by_code, -1], dtype=np.int32)[part.codes])
+    whole = longest.with_codes(np.concatenate(codes))
+    if len(positions) > len(longest.levels):
+        whole = Labels(whole.codes, tuple(positions))
+    if not any(part.stored for part in parts):
+        return whole
+    return replace(whole, stored=_labels_end_to_end([part.stored or part for part in parts]))
+
+
+class TooManyFits(LeastwiseError):
+    """It is about them all, so it is never the reason that one of them failed."""
+
+
+def check_fits(count: int, columns: float, *, most: int, cells_a_column: int | None = None) -> None:
+    """`columns` counts the ones and y. Without `cells_a_column`, each fit keeps all their products."""
+    _require_room(count, columns * (cells_a_column or columns), columns, most=most, folds=1)
+
+
+def _require_room(count: int, cells: float, columns: float, *, most: int, folds: int) -> None:
+    """Each fit keeps so many `cells`, on average."""
+    limit = min(most, int(MAX_CELLS / cells))
+    if count > max(limit, 1):
+        by_fold = f" and {folds:,} folds" if folds > 1 else ""
+        raise TooManyFits(
+            f"This asks for at least {count:,} fits, over the limit of {limit:,} for about {columns:,.0f} "
+            f"columns{by_fold}. Use fewer terms, or fit a part of the groups or responses at a time."
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SizeCheck:
+    """For models that are fitted one by one, each with a Gram for each of its `folds`.
+
+    One that `is_penalised` keeps its path in their place if it `is_iterated`, has fewer rows than columns, or is too
+    large for them. Least squares is then refused by its own limits, and keeps nothing.
+    """
+
+    spec: Spec
+    folds: int
+    is_penalised: bool
+    is_iterated: bool = False
+
+    def require_room(self, count: int, columns: Floats, rows: Floats | None) -> None:
+        """For `count` members, in groups of these sizes. `rows` is None unless each is fitted on its rows in memory."""
+        has_grams = (columns - 2 <= guards.MAX_COLUMNS) & (self.folds * (columns - 2) ** 2 <= guards.MAX_FOLD_CELLS)
+        if self.is_iterated:
+            has_grams[:] = False
+        if self.is_penalised and rows is not None:
+            has_grams &= np.maximum(rows, _CELLS_IN_A_PATH) >= columns
+        path = _CELLS_IN_A_PATH * np.minimum(columns, guards.MAX_ITERATIVE_COLUMNS) if self.is_penalised else 1
+        cells = np.where(has_grams, self.folds * columns**2, path).mean()
+        folds = self.folds if has_grams.any() else 1
+        _require_room(count, cells, math.sqrt(np.mean(columns**2)), most=MAX_SINGLY_FITTED, folds=folds)
+
+
+class GroupSizes:
+    """The rows and levels of each group in the chunks so far, which are held to a `check` as they grow."""
+
+    def __init__(self, check: SizeCheck) -> None:
+        self._check = check
+        self._groups: dict[Label, int] = {}
+        self._rows: Floats = np.zeros(0)
+        self._levels: defaultdict[int, _LevelCounts] = defaultdict(_LevelCounts)  # by variable
+
+    def add(self, count: int, chunk: RowChunk, grouping: Grouping) -> None:
+        """Refuse `count` members if, with this chunk, they are too large."""
+        if not grouping.values:
+            return
+        is_all = chunk.is_last and not self._groups
+        numbers = _numbered(self._groups, map(label_of, grouping.values))
+        size = len(self._groups)
+        self._rows = np.pad(self._rows, (0, size - len(self._rows)))
+        self._rows[numbers] += np.bincount(grouping.codes - NO_GROUP, minlength=len(numbers) + 1)[1:]
+        widths: list[Floats | int] = []
+        for k, variable in enumerate(self._check.spec.variables):
+            for rows, labels in _levels_in(chunk, variable, grouping):
+                self._levels[k].add(grouping.codes[rows], numbers, labels)
+            if isinstance(variable, CutTerm):  # whose breaks each group has yet to learn
+                widths.append(np.minimum(self._rows, variable.count))
+            else:
+                widths.append(self._levels[k].by_group(size) if k in self._levels else max(variable.width, 1))
+        terms = (math.prod(widths[k] for k in crossing) for crossing in self._check.spec.crossings)
+        self._check.require_room(count, np.full(size, 2.0) + sum(terms), self._rows if is_all else None)
+
+
+class _LevelCounts:
+    """Which levels of one factor each group has."""
+
+    def __init__(self) -> None:
+        self._levels: dict[str, int] = {}
+        self._pairs: list[Ints] = []  # each is group * _MOST_LEVELS + level
+
+    def add(self, codes: Ints, numbers: Ints, labels: Labels) -> None:
+        """Row i is in the group `numbers[codes[i]]`."""
+        count = max(len(labels.levels), 1)
+        is_counted = (codes != NO_GROUP) & ~labels.missing()
+        groups, levels = np.divmod(np.unique((codes * count + labels.codes)[is_counted]), count)
+        self._pairs.append(numbers[groups] * _MOST_LEVELS + _numbered(self._levels, labels.levels)[levels])
+
+    def by_group(self, size: int) -> Floats:
+        self._pairs = [np.unique(np.concatenate(self._pairs))]
+        return np.bincount(self._pairs[0] // _MOST_LEVELS, minlength=size).astype(np.float64)
+
+
+def _numbered(numbers: dict[K, int], keys: Iterable[K]) -> Ints:
+    """The `numbers` of these keys. A new one gets the next."""
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.int64)
+
+
+def _levels_in(chunk: RowChunk, variable: Variable, grouping: Grouping) -> Iterator[tuple[slice | Ints, Labels]]:
+    """Rows and their levels, if the variable is a factor. A group in which it has no value is left to fail alone."""
+    expression = variable.expression
+    is_text = isinstance(expression, Name) and isinstance(chunk.columns[expression.text], Labels)
+    is_factor = isinstance(variable, FactorTerm) or (is_text and isinstance(variable, UndecidedTerm))
+    if not is_factor or isinstance(variable, CutTerm):
+        return
+    scope = Scope(Batch(dict, chunk.length), {name: chunk.columns[name] for name in names_in(expression)})
+    try:
+        yield slice(None), scope.labels(expression)
+    except LeastwiseError:
+        groups = rows_by_code(grouping.codes, len(grouping.values))
+        outcomes = bisected(lambda own: own.labels(expression), scope, groups)
+        yield from ((rows, labels) for rows, labels in outcomes if isinstance(labels, Labels))

@@ -1,0 +1,190 @@
+"""What a table of many fits shows, with a row for each."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from leastwise.core.coordinates import ONES, RESPONSE, X_COLUMNS
+from leastwise.core.gram import Moments
+from leastwise.core.jit import Bools, Floats, Ints
+from leastwise.design.layout import Layout
+from leastwise.many.responses.solver import Planes
+from leastwise.model.covariance import Errors, Reason
+from leastwise.model.distributions import critical, two_sided
+
+_BY_FIT = ("n", "dropped", "r2", "sigma", "alpha", "mse")
+_BY_TERM = ("coef", "se", "df", "reasons", "has_term")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Figures:
+    """`coef`, `has_term` and the fields of `Errors` are (fits, terms), and the rest (fits,).
+
+    A figure that a fit lacks is NaN.
+    """
+
+    terms: list[str]
+    coef: Floats
+    se: Floats
+    df: Floats
+    reasons: Ints
+    has_term: Bools
+    n: Floats
+    dropped: Floats
+    r2: Floats
+    sigma: Floats
+    alpha: Floats
+    mse: Floats
+
+    @staticmethod
+    def of(terms: list[str], coef: Floats, errors: Errors | None = None, **by_fit: Floats | float) -> Figures:
+        """For fits that all have these `terms`."""
+        return Figures(
+            terms=terms,
+            coef=coef,
+            se=np.broadcast_to(errors.se if errors else np.nan, coef.shape),
+            df=np.broadcast_to(errors.df if errors else np.nan, coef.shape),
+            reasons=np.broadcast_to(errors.reasons if errors else 0, coef.shape),
+            has_term=np.broadcast_to(np.True_, coef.shape),
+            **{name: np.full(len(coef), by_fit.get(name, np.nan), dtype=np.float64) for name in _BY_FIT},
+        )
+
+    @staticmethod
+    def joined(placed: Sequence[tuple[Ints, Figures]], count: int) -> Figures:
+        """Each goes to its rows among `count`. The terms are those that any of them has."""
+        numbered = {terms: _numbered(terms) for terms in dict.fromkeys(tuple(figures.terms) for _, figures in placed)}
+        every_term = _merged(list(numbered.values()))
+        positions = {term: k for k, term in enumerate(every_term)}
+        columns = {terms: np.array([positions[term] for term in own], np.int64) for terms, own in numbered.items()}
+        shape = (count, len(every_term))
+        whole = Figures(
+            terms=[name for name, _ in every_term],
+            coef=np.full(shape, np.nan),
+            se=np.full(shape, np.nan),
+            df=np.full(shape, np.nan),
+            reasons=np.zeros(shape, np.int64),
+            has_term=np.zeros(shape, np.bool_),
+            **{name: np.full(count, np.nan) for name in _BY_FIT},
+        )
+        for rows, figures in placed:
+            cells = (rows[:, None], columns[tuple(figures.terms)])
+            for name in _BY_TERM:
+                getattr(whole, name)[cells] = getattr(figures, name)
+            for name in _BY_FIT:
+                getattr(whole, name)[rows] = getattr(figures, name)
+        return whole
+
+    def take(self, fits: Ints) -> Figures:
+        return replace(self, **{name: getattr(self, name)[fits] for name in (*_BY_TERM, *_BY_FIT)})
+
+    @property
+    def t(self) -> Floats:
+        """coef / se, which is undefined where the response is constant."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.where(np.isnan(self.r2)[:, None], np.nan, self.coef / self.se)
+
+    @property
+    def p(self) -> Floats:
+        return np.asarray(two_sided(self.t, self.df))
+
+    def reach(self, level: float) -> Floats:
+        """The half-width of each interval."""
+        return np.asarray(critical(level, self.df) * self.se)
+
+
+def _numbered(terms: Sequence[str]) -> list[tuple[str, int]]:
+    """Two columns may have one name, as the level 1 of g and the column g1 do."""
+    times_seen = Counter[str]()
+    numbered = []
+    for name in terms:
+        numbered.append((name, times_seen[name]))
+        times_seen[name] += 1
+    return numbered
+
+
+def _merged(lists: list[list[tuple[str, int]]]) -> list[tuple[str, int]]:
+    """Starting from the longest, a term that is new goes just before the next in its own list, or else last."""
+    merged, *others = sorted(lists, key=len, reverse=True)
+    merged = list(merged)
+    known = set(merged)
+    for terms in others:
+        following = None
+        for term in reversed(terms):
+            if term not in known:
+                merged.insert(merged.index(following) if following else len(merged), term)
+                known.add(term)
+            following = term
+    return merged
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Variation:
+    """For each of some models, what R-squared divides by, scaled: as in `Estimate`. NaN where y is constant.
+
+    `has_stand_in` marks those in which a constant column acts as the intercept.
+    """
+
+    squares: Floats
+    has_stand_in: Bools
+
+    @staticmethod
+    def of(x: Moments, y: Moments, *, y_epsilons: Floats, y_scale: Floats, has_intercept: bool) -> Variation:
+        """`x` is over the columns of X, and `y` over the models. `y_scale` takes in the root of the total weight."""
+        has_constant = ((x.low == x.high) & (x.low != 0) & (x.sd == 0)).any(axis=-1)
+        spread = np.where(has_constant | has_intercept, y.sd, np.hypot(y.sd, y.mean))
+        is_constant = spread <= y.allowance(y_epsilons) * np.abs(y.mean)
+        squares = np.where(is_constant, np.nan, np.square(spread * y_scale))
+        return Variation(squares=squares, has_stand_in=np.broadcast_to(has_constant & (not has_intercept), y.sd.shape))
+
+
+def moments_of(moments: Moments, columns: slice | int) -> Moments:
+    """Along the last axis."""
+    return Moments(
+        weight=moments.weight,
+        mean=moments.mean[..., columns],
+        sd=moments.sd[..., columns],
+        low=moments.low[..., columns],
+        high=moments.high[..., columns],
+    )
+
+
+def variation_by_group(moments: Moments, layout: Layout) -> Variation:
+    return Variation.of(
+        moments_of(moments, X_COLUMNS),
+        moments_of(moments, RESPONSE),
+        y_epsilons=layout.epsilons()[RESPONSE:],
+        y_scale=np.sqrt(np.ravel(moments.weight)),
+        has_intercept=layout.spec.has_intercept,
+    )
+
+
+def least_squares_figures(
+    layout: Layout, planes: Planes, variation: Variation, *, n: Floats, dropped: Floats, residual_scale: Floats | float
+) -> Figures:
+    """With classical errors: se = deviations * sqrt(rss / (n - rank))."""
+    df = n - planes.rank
+    with np.errstate(divide="ignore", invalid="ignore"):
+        sigma = np.sqrt(np.where(df > 0, planes.rss / df, np.nan))
+        beside_a_stand_in = np.maximum(1 - planes.rss / variation.squares, 0.0)
+        r2 = np.where(variation.has_stand_in, beside_a_stand_in, planes.explained / (planes.explained + planes.rss))
+    terms = term_columns(layout)
+    coef = planes.coef[:, terms]
+    errors = Errors(planes.deviations[:, terms] * sigma[:, None], df[:, None], np.zeros(1, np.int64))
+    return Figures.of(
+        layout.names[terms],
+        coef,
+        errors.without(df[:, None] <= 0, Reason.NO_RESIDUALS).without(np.isnan(coef), Reason.NOT_ESTIMABLE),
+        n=n,
+        dropped=dropped,
+        r2=np.where(np.isnan(variation.squares), np.nan, r2),
+        sigma=sigma / residual_scale,
+    )
+
+
+def term_columns(layout: Layout) -> slice:
+    """Of [1 X]."""
+    return slice(ONES if layout.spec.has_intercept else ONES + 1, None)

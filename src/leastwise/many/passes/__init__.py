@@ -1,1 +1,0 @@
-"""Passes over the rows that serve many models at once."""

@@ -1,0 +1,1 @@
+"""Many responses on the same columns, solved together."""

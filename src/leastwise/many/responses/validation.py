@@ -1,0 +1,248 @@
+"""Ridge's held-out errors for many responses at once. One spectrum of X serves them all, in each training set.
+
+With the columns of z @ W orthonormal in the training rows, a response whose products with [1 X] are g has the effects
+a = W'g. At any alpha its slopes are W c, where c = kept(alpha) * a. With H = W'G W and h = W'g in the held-out rows,
+their sum of squares is y'y - 2 c'h + c'H c: one matrix product for each place on the grid.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+
+from leastwise.adding import added
+from leastwise.caching import cached_property
+from leastwise.core.block import Block, DenseColumns
+from leastwise.core.bordered_gram import BorderedGram
+from leastwise.core.gram import FAST_NOISE, Gram
+from leastwise.core.jit import Floats
+from leastwise.estimation.estimate import OverBlocks
+from leastwise.penalised.penalty import Penalty
+from leastwise.penalised.ridge.leave_one_out import NEARLY_ALONE, Flagged, LeftOut, gcv_losses
+from leastwise.penalised.ridge.path import path
+from leastwise.penalised.ridge.solver import RidgeSolver
+from leastwise.penalised.ridge.spectral import SpectralPath
+from leastwise.penalised.ridge.spectrum import Spectrum
+from leastwise.threads import one_blas_thread, ordered_map
+from leastwise.validation.from_grams import FoldGrams, GramSplit
+from leastwise.validation.schemes import Candidates, Losses, LossSums, pooled_over_folds, require_folds
+
+_FLOAT64_NOISE = 4 * FAST_NOISE  # of a fast Gram, and of the products with it
+_CELLS_AT_A_TIME = 2**18  # rows x responses, to stay in the cache
+_FEWEST_ROWS_AT_A_TIME = 256
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SharedPath:
+    """The ridge path of every response of a `gram`. `basis` is W, (q, rank), with its unpenalised columns first."""
+
+    gram: BorderedGram
+    spectrum: Spectrum
+    basis: Floats
+
+    @staticmethod
+    def of(gram: BorderedGram, epsilons: Floats, penalty: Penalty) -> SharedPath:
+        path = RidgeSolver(penalty).quick_path(gram.gram(0), epsilons)
+        assert isinstance(path, SpectralPath)
+        return SharedPath(gram=gram, spectrum=path.spectrum, basis=np.hstack([path.free, path.components]))
+
+    @cached_property
+    def effects(self) -> Floats:
+        """(responses, rank)."""
+        return self.gram.with_x.hi @ self.basis
+
+    def lost(self, alphas: Floats) -> Floats:
+        """(alphas, rank)."""
+        return np.hstack([np.zeros((len(alphas), self.spectrum.free)), self.spectrum.lost(alphas).T])
+
+    def kept(self, alphas: Floats) -> Floats:
+        return np.hstack([np.ones((len(alphas), self.spectrum.free)), self.spectrum.kept(alphas).T])
+
+    def spectrum_of(self, response: int, rss: float) -> Spectrum:
+        return replace(self.spectrum, signal=self.effects[response, self.spectrum.free :], rss=rss)
+
+    def sizes(self, gram: BorderedGram) -> Floats:
+        """(rank,): the sum of the squares of the terms that make each column of z @ W, in the rows of this `gram`."""
+        return np.asarray(gram.square.hi.diagonal() @ np.square(self.basis))
+
+    @property
+    def error(self) -> float:
+        """The relative error of the effects, which are formed in float64."""
+        return FAST_NOISE * float(self.sizes(self.gram).sum())
+
+
+@dataclass(frozen=True, eq=False)
+class ResponseLosses:
+    """The `losses` of each response, along its grid and then at least squares; and their estimated relative errors."""
+
+    losses: list[Losses]
+    errors: Floats
+
+
+def padded(grids: Sequence[Floats]) -> Floats:
+    """(responses, places): each grid, then its last alpha as often as it takes, then 0. One row stands for all."""
+    if all(grid is grids[0] for grid in grids):
+        grids = grids[:1]
+    longest = max(map(len, grids))
+    return np.array([np.concatenate([grid, np.full(longest - len(grid), grid[-1]), [0.0]]) for grid in grids])
+
+
+def _places(grid: Floats, alphas: Floats) -> list[int]:
+    """Those of a grid's own alphas among the `padded` ones, and then that of least squares."""
+    return [*range(len(grid)), alphas.shape[1] - 1]
+
+
+@dataclass(frozen=True, eq=False)
+class _FoldLosses:
+    mse: Floats  # (responses, places), in the user's units
+    weight: float
+    errors: Floats
+
+
+def k_fold(
+    folds: FoldGrams, whole: SharedPath, epsilons: Floats, penalty: Penalty, grids: list[Floats]
+) -> ResponseLosses:
+    """O(folds (q^3 + places responses q^2)), without reading any row."""
+    require_folds(len(folds.sizes))
+    alphas = padded(grids)
+    with one_blas_thread():
+        by_fold = list(ordered_map(partial(_fold_losses, whole, epsilons, penalty, alphas), folds.splits()))
+    mse = np.array([fold.mse for fold in by_fold])
+    weights = np.array([fold.weight for fold in by_fold])
+    losses = [pooled_over_folds(mse[:, k, _places(grid, alphas)], weights, len(grid)) for k, grid in enumerate(grids)]
+    return ResponseLosses(losses, np.max([fold.errors for fold in by_fold], axis=0))
+
+
+def _fold_losses(
+    whole: SharedPath, epsilons: Floats, penalty: Penalty, alphas: Floats, split: GramSplit
+) -> _FoldLosses:
+    """For each y as the whole scales it, which a training set may do otherwise."""
+    count = whole.gram.count
+    train = bordered(split.train).posable(centred=penalty.centred)
+    trained = SharedPath.of(train, epsilons, penalty)
+    test = bordered(split.test).moved(train.coordinates)
+    basis = trained.basis
+    products = basis.T @ (test.square.symmetrised().hi @ basis)
+    twice_with_y = 2 * (test.with_x.hi @ basis)
+    sizes = trained.sizes(test)
+    squares = np.empty((count, alphas.shape[1]))
+    slack = np.empty(squares.shape)
+    kept = np.empty(twice_with_y.shape)
+    pushed = np.empty(twice_with_y.shape)
+    for position, at_position in enumerate(alphas.T):
+        np.multiply(trained.effects, trained.kept(at_position), out=kept)
+        np.matmul(kept, products, out=pushed)
+        pushed -= twice_with_y
+        squares[:, position] = test.squares.hi + np.einsum("ij,ij->i", pushed, kept)
+        slack[:, position] = _FLOAT64_NOISE * (test.squares.hi + np.square(kept, out=kept) @ sizes)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        errors = np.where(slack > 0, slack / np.maximum(squares, 0.0), 0.0).max(axis=1)
+    rescaling = whole.gram.coordinates.scale[test.q :] / train.coordinates.scale[test.q :]
+    mse = np.maximum(squares, 0.0) * np.square(rescaling)[:, None] / test.scaled_weight
+    return _FoldLosses(mse, split.test.weight, np.maximum(errors, trained.error))
+
+
+def bordered(gram: Gram) -> BorderedGram:
+    """One of those that `bordered_grams` made, which the folds carry as they would any Gram."""
+    return cast(BorderedGram, gram)
+
+
+def gcv(whole: SharedPath, rss: Floats, n: int, grids: list[Floats]) -> ResponseLosses:
+    """`rss` is that of least squares."""
+    losses = [
+        gcv_losses(
+            whole.spectrum_of(k, rss[k]), Candidates(np.append(grid, 0.0), len(grid)), n, whole.gram.scaled_weight
+        )
+        for k, grid in enumerate(grids)
+    ]
+    return ResponseLosses(losses, np.full(len(grids), whole.error))
+
+
+def leave_one_out(
+    over: OverBlocks, whole: SharedPath, epsilons: Floats, penalty: Penalty, rss: Floats, grids: list[Floats]
+) -> ResponseLosses:
+    """As `ridge.leave_one_out`, in O(n q) for each response and alpha.
+
+    A leverage near 1 is taken to be 1. If it proves not to be, the errors are infinite, and the responses go singly.
+    """
+    alphas = padded(grids)
+    found: Flagged = over(_LeftOutLosses(whole, alphas))
+    sums = found.sums
+    losses = []
+    for k, grid in enumerate(grids):
+        own = (k, _places(grid, alphas))
+        of_response = replace(
+            sums, losses=sums.losses[own], squares=sums.squares[own], times_reference=sums.times_reference[own]
+        )
+        losses.append(of_response.averaged(len(grid)))
+    made_from = whole.gram.squares.hi + np.square(whole.effects) @ whole.sizes(whole.gram)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        errors = np.where(made_from > 0, np.sqrt(whole.error * FAST_NOISE * made_from / rss), 0.0)
+    if found.has_high and not _has_only_full_leverage(over, whole.gram, epsilons, penalty):
+        errors[:] = np.inf
+    return ResponseLosses(losses, np.maximum(errors, whole.error))
+
+
+def _has_only_full_leverage(over: OverBlocks, gram: BorderedGram, epsilons: Floats, penalty: Penalty) -> bool:
+    """Whether every row of high leverage is fitted exactly, as one that has a level to itself is, and is no outlier."""
+    left_out = LeftOut.along(path(gram.gram(0), epsilons, penalty), np.zeros(1))
+    high = left_out.high_rows(lambda compute: over(partial(_with_one_response, compute, gram.q)))
+    return high is None or not (high.whole_path.exact_least_squares(high.block)[0].any() or high.outliers().any())
+
+
+def _with_one_response(compute: Callable[[Block], Any], q: int, block: Block) -> Any:
+    *of_x, first = (part for span, part in zip(block.spans(), block.parts, strict=True) if span.start <= q)
+    return compute(replace(block, parts=(*of_x, DenseColumns(first.dense().hi[:, :1]))))
+
+
+@dataclass(frozen=True, eq=False)
+class _LeftOutLosses:
+    """From a block of [X Y] to its `LossSums`, whose arrays are (responses, places)."""
+
+    path: SharedPath
+    alphas: Floats
+
+    def __call__(self, block: Block) -> Flagged:
+        step = max(_CELLS_AT_A_TIME // self.path.gram.count, _FEWEST_ROWS_AT_A_TIME)
+        step = -(-block.n // max(block.n // step, 1))
+        total: Flagged = added(self._of_run(run) for _, run in block.runs(step))
+        return total
+
+    def _of_run(self, block: Block) -> Flagged:
+        path = self.path
+        gram = path.gram
+        weights = gram.coordinates.weighed(block.picked_weights())
+        z = block.shifted(gram.coordinates.origin, gram.coordinates.scale)
+        rotated = z[:, : gram.q] @ path.basis
+        residuals = z[:, gram.q :] - rotated @ path.effects.T
+        leverages = np.square(rotated) * weights[:, None]
+        one_less_leverage = 1 - leverages.sum(axis=1, keepdims=True)
+        is_alone = one_less_leverage[:, 0] < NEARLY_ALONE
+        residuals[is_alone] = 0.0
+        one_less_leverage[is_alone] = 0.0
+
+        def losses_at(alphas: Floats) -> Floats:
+            lost = path.lost(alphas)
+            losses = rotated @ (path.effects * lost).T
+            losses += residuals
+            with np.errstate(invalid="ignore", divide="ignore"):
+                losses *= 1 / (one_less_leverage + leverages @ lost.T)
+            return np.asarray(np.square(losses, out=losses))
+
+        reference = losses_at(self.alphas[:, -1])
+        weighted_reference = reference * weights[:, None]
+        sums = np.empty((3, gram.count, self.alphas.shape[1]))
+        for position, alphas in enumerate(self.alphas.T):
+            losses = losses_at(alphas) if position < self.alphas.shape[1] - 1 else reference
+            sums[0, :, position] = weights @ losses
+            sums[1, :, position] = np.einsum("ij,ij->j", losses, weighted_reference)
+            sums[2, :, position] = weights @ np.square(losses, out=losses)
+        total, times_reference, squares = sums
+        own = LossSums(
+            units=block.n, weight=weights.sum(), losses=total, squares=squares, times_reference=times_reference
+        )
+        return Flagged(own, has_high=bool(is_alone.any()))

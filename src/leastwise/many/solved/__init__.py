@@ -1,1 +1,0 @@
-"""Models that were solved together, with their statistics and predictions."""

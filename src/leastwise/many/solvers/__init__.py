@@ -1,1 +1,0 @@
-"""Solve many models together, as arrays."""

@@ -1,0 +1,248 @@
+"""Solve together those members that allow it, and keep each of them only if it has all its digits."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from leastwise.core.jit import Ints
+from leastwise.core.solve import TOLERANCE
+from leastwise.design.layout import Layout
+from leastwise.design.spec import Spec
+from leastwise.design.terms.numeric import MatrixTerm, NumericTerm, unlearnt_scales
+from leastwise.design.terms.polynomial import PowersTerm
+from leastwise.design.terms.registry import UndecidedTerm
+from leastwise.errors import LeastwiseError
+from leastwise.formula.syntax import names_in
+from leastwise.many.binding import ManyModels, ResponseLayouts
+from leastwise.many.chunks import MAX_FITS, TooManyFits, check_fits
+from leastwise.many.grouping import Census, Label
+from leastwise.many.groups import SolvedGroups, SumByGroup
+from leastwise.many.lockstep import Member, Roster, for_each_member
+from leastwise.many.responses.fitting import SharedMethod, fit_responses, read_responses
+from leastwise.many.responses.members import SolvedResponses
+from leastwise.many.responses.validation import bordered
+from leastwise.model import held_out_sample
+from leastwise.model.intervals import Calibration, Deferred
+from leastwise.passes.audit import Counts
+from leastwise.passes.binding import learn
+from leastwise.passes.dataset import Dataset
+from leastwise.passes.grams import ALL_ROWS, Grams
+from leastwise.sources.base import PrefetchedSource, Source, Stateless
+from leastwise.sources.columns import Batch
+from leastwise.validation import row_splits
+from leastwise.validation.from_grams import FoldGrams
+
+_WIDEST_GROUP = 30  # columns of X, beyond which the kernels for one Gram are the quicker
+_FEWEST_RESPONSES = 8  # fewer are fitted one by one about as quickly
+_WIDEST_SHARED = 2_000  # columns of X
+_LONGEST_RUN = 1_000  # responses that are summed as further columns of one model
+
+
+@dataclass(frozen=True, eq=False)
+class Solved:
+    """All the groups' `labels`, in order; and `runs` of members that were solved together, with their positions."""
+
+    labels: list[Label]
+    census: Census
+    runs: list[tuple[Ints, SolvedGroups | SolvedResponses]]
+
+    def left(self, responses: int) -> set[Member]:
+        is_left = np.ones(len(self.labels) * responses, dtype=np.bool_)
+        for positions, _ in self.runs:
+            is_left[positions] = False
+        return {Member(self.labels[k // responses], k % responses) for k in np.flatnonzero(is_left).tolist()}
+
+
+def groups(models: ManyModels) -> Solved | None:
+    """Least squares in every group. None unless the columns are few, plain numbers, and without a bad cell."""
+    spec = models.spec
+    if not _is_plain(spec) or models.source.sparse_width or not _learns_nothing(spec):
+        return None
+    if Layout.of_every_level(spec, {}).width > _WIDEST_GROUP:
+        return None
+    try:
+        sums = models.source.reduce(models.needs([spec]), Stateless(SumByGroup(spec, models.by_columns)))
+    except TooManyFits:
+        raise
+    except LeastwiseError:
+        return None  # fitting the groups singly shows whose fault it is
+    if sums is None or not sums.labels:
+        return None
+    labels = sums.census.in_order(sums.labels)
+    slots = {label: slot for slot, label in enumerate(sums.labels)}
+    order = np.array([slots[label] for label in labels])
+    layout = replace(sums.layout, spec=replace(sums.layout.spec, where=models.where))
+    solved = SolvedGroups.of(layout, sums.grams, sums.counts)
+    positions = np.flatnonzero(solved.planes.error[order] <= TOLERANCE)
+    return Solved(labels, sums.census, [(positions, solved.take(order[positions]))] if len(positions) else [])
+
+
+def _is_plain(spec: Spec) -> bool:
+    """Whether its Gram is all that a fit needs."""
+    roles = spec.roles
+    return not (roles.cluster_ways or roles.time or spec.absorbed or spec.offsets)
+
+
+def _learns_nothing(spec: Spec) -> bool:
+    kinds = (UndecidedTerm, NumericTerm, MatrixTerm, PowersTerm)
+    return all(
+        type(variable) in kinds and not any(unlearnt_scales(variable.expression))
+        for variable in (spec.response, *spec.variables)
+    )
+
+
+def responses(models: ManyModels, method: SharedMethod) -> Solved | None:
+    """Those that have no missing cell, where there are many. A run with such a cell is summed again without it."""
+    length = models.source.length
+    has_few_rows = length is not None and length <= (models.spec.array_width or len(models.spec.crossings)) + 1
+    if has_few_rows or not can_share(models) or not method.can_be_shared:
+        return None
+    solved = Solved([()], Census(columns=(), counts=Counts(read=0)), [])
+    runs = runs_of(models)
+    while runs:
+        specs, source = models.side_by_side(runs)
+        methods = [method.only(run) for run in runs]
+        work = _RunOfResponses(models=models, runs=runs, specs=specs, methods=methods)
+        outcomes = for_each_member(source, models.needs(specs), Roster(by=(), responses=len(runs)), work)
+        solved = replace(solved, census=outcomes.census)
+        again = []
+        for member, outcome in outcomes.by_member.items():
+            run = np.array(runs[member.response])
+            if isinstance(outcome, _Complete) and len(outcome.responses) >= _FEWEST_RESPONSES:
+                again.append(run[outcome.responses].tolist())
+            elif isinstance(outcome, SolvedResponses):
+                solved.runs.extend(with_all_digits(run, outcome))
+        runs = again
+    return solved if solved.runs else None
+
+
+def can_share(models: ManyModels) -> bool:
+    spec = models.spec
+    count = len(models.responses)
+    width = spec.array_width or len(spec.crossings)
+    if count < _FEWEST_RESPONSES or width > _WIDEST_SHARED or not _is_plain(spec):
+        return False
+    check_fits(count, width + 2, most=MAX_FITS, cells_a_column=1)
+    return True
+
+
+def runs_of(models: ManyModels) -> list[list[int]]:
+    """Of about equal lengths."""
+    count = len(models.responses)
+    return [run.tolist() for run in np.array_split(np.arange(count), -(-count // _LONGEST_RUN))]
+
+
+def with_all_digits(
+    positions: Ints, solved: SolvedResponses, tolerance: float = TOLERANCE
+) -> list[tuple[Ints, SolvedGroups | SolvedResponses]]:
+    kept = np.flatnonzero(solved.planes.error <= tolerance)
+    if len(kept) == len(positions):
+        return [(positions, solved)]
+    return [(positions[kept], solved.take(kept))] if len(kept) else []
+
+
+@dataclass(frozen=True)
+class _Complete:
+    """The positions in a run of those `responses` that have no missing cell, when some have."""
+
+    responses: list[int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _RunOfResponses:
+    """Work for a member whose "response" is the number of a run."""
+
+    models: ManyModels
+    runs: list[list[int]]
+    specs: list[Spec]
+    methods: list[SharedMethod]
+
+    def __call__(self, member: Member, source: Source) -> SolvedResponses | _Complete | None:
+        run = self.runs[member.response]
+        method = self.methods[member.response]
+        rows = Dataset(learn(self.specs[member.response], source), source)
+        if method.penalty_for:
+            rows = held_out_sample.sampling(rows)
+        sampled = rows
+        if method.searches[0].holds_out:
+            rows = row_splits.recording(rows)
+        for exact in (False, True):
+            folds = read_responses(rows, method, exact=exact)
+            grams = folds.grams
+            complete = _without_gaps(grams, self.models.spec)
+            if len(complete) < len(run):
+                return _Complete(complete)
+            if grams.counts.used <= grams.layout.width - len(run) + 2:
+                break
+            solved = solved_responses(folds, rows, ResponseLayouts.of(grams.layout, self.models, run), method)
+            if solved:
+                return _calibrated(solved, sampled) if method.penalty_for else solved
+            if grams.total.is_exact:
+                break
+        return None
+
+
+def _calibrated(solved: SolvedResponses, rows: Dataset) -> SolvedResponses:
+    """With empirical intervals for each response, from one sample of the rows of [1 X Y]."""
+    if solved.n < held_out_sample.FEWEST_BY_DEFAULT:
+        return solved
+    sample = held_out_sample.sample_of(rows)
+    others = rows.spec.variables[len(solved.layout.spec.variables) :]
+    matrix = next((each.name for each in others if isinstance(each, MatrixTerm)), None)
+    own = partial(_calibration, solved, sample, matrix)
+    return replace(solved, calibrations=[Deferred(partial(own, k)) for k in range(solved.gram.count)])
+
+
+def _calibration(solved: SolvedResponses, sample: Source, matrix: str | None, response: int) -> Calibration | None:
+    """All the responses but the last may have been read as one `matrix`."""
+    parts = solved.parts(response)
+
+    def with_response(batch: Batch) -> Batch:
+        columns = batch.read()
+        if matrix and response < solved.gram.count - 1:
+            columns[parts.layout.spec.response_inputs[0]] = columns[matrix][:, response]  # type: ignore[index]
+        needed = {name: columns[name] for name in parts.layout.needs(with_response=True)}
+        return replace(batch, read=needed.copy)
+
+    own = PrefetchedSource(sample.names, list(map(with_response, sample.batches({}))))
+    return held_out_sample.of_training_sample(parts, own)
+
+
+def _without_gaps(grams: Grams, narrow: Spec) -> list[int]:
+    """Among the responses of [1 X Y]. A gap that is in a column of the `narrow` spec's X is the same for them all."""
+    spec = grams.layout.spec
+    with_gaps = grams.counts.missing.keys() - {*narrow.predictor_inputs, *narrow.roles.needs()}
+    inputs: list[list[str]] = []
+    for variable in (*spec.variables[len(narrow.variables) :], spec.response):
+        if isinstance(variable, MatrixTerm):
+            inputs += [[name] for name in variable.column_names()]
+        else:
+            inputs.append(names_in(variable.expression))
+    return [k for k, names in enumerate(inputs) if with_gaps.isdisjoint(names)]
+
+
+def solved_responses(
+    folds: FoldGrams, rows: Dataset | None, layouts: ResponseLayouts, method: SharedMethod
+) -> SolvedResponses | None:
+    """None if these Grams of [1 X Y] leave too few digits. `rows` is None for a summary."""
+    if method.net is None:
+        shared = fit_responses(folds, rows, layouts, method)
+    else:
+        from leastwise.many.responses.fitting import fit_lassos
+
+        shared = fit_lassos(folds, rows, layouts, method)
+    if shared is None:
+        return None
+    return SolvedResponses(
+        layouts=layouts,
+        counts=shared.grams.counts,
+        gram=shared.gram,
+        planes=shared.planes,
+        penalty=shared.penalty if method.penalty_for else None,
+        net=method.net,
+        selections=shared.selections if method.penalty_for else (),
+        by_fold={fold: bordered(gram) for fold, gram in shared.grams.by_fold.items() if fold != ALL_ROWS},
+    )

@@ -1,0 +1,232 @@
+"""The saved form of any fit's estimate, and of a summary."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+import msgspec
+
+from leastwise.access import parts_of
+from leastwise.core import ldl as core
+from leastwise.core.gram import Moments
+from leastwise.design import layout as design
+from leastwise.estimation import estimate as stats
+from leastwise.model import intervals
+from leastwise.model import summary as results
+from leastwise.model.saved.layout import Layout, LevelSums
+from leastwise.model.saved.records import (
+    Coordinates,
+    Count,
+    Gram,
+    Number,
+    Packed,
+    Positive,
+    Record,
+    Rows,
+    numbers,
+    require,
+    vector,
+)
+from leastwise.passes.folds import FoldPlan, LabelledFolds, RandomFolds
+from leastwise.passes.grams import Grams
+
+NotNegative = Annotated[float, msgspec.Meta(ge=0)]
+
+
+class Columns(Record, frozen=True):
+    """The total weight, and each column's weighted mean, standard deviation, range and epsilon."""
+
+    weight: Positive
+    mean: Packed
+    sd: Packed
+    low: Packed
+    high: Packed
+    epsilon: Packed
+
+
+class Factor(Record, frozen=True):
+    """T G T' = diag(pivots), with T the `basis`. The rest is read out of them: see `core.ldl.LDL`."""
+
+    coordinates: Coordinates
+    basis: Packed
+    pivots: Packed
+    constants: Packed
+    variances: Packed
+    effects: Packed
+
+    @staticmethod
+    def of(factor: core.LDL) -> Factor:
+        return Factor(
+            coordinates=Coordinates.of(factor.coordinates),
+            basis=Packed.of(factor.basis, lower=True),
+            pivots=Packed.of(factor.pivots),
+            constants=Packed.of(factor.constants),
+            variances=Packed.of(factor.variances),
+            effects=Packed.of(factor.effects),
+        )
+
+    def restore(self, m: int) -> core.LDL:
+        return core.LDL(
+            coordinates=self.coordinates.restore(m),
+            basis=self.basis.exact((m, m), "factor"),
+            pivots=self.pivots.floats((m,), "factor"),
+            constants=self.constants.floats((m,), "factor"),
+            variances=self.variances.floats((m - 1,), "factor"),
+            effects=self.effects.floats((m - 1,), "factor"),
+        )
+
+
+class Estimate(Record, frozen=True):
+    """`coef` is in the user's units, with the intercept first. `slopes`, `rss` and `tss` are in `coordinates`."""
+
+    coef: list[Number]
+    n: Count
+    rank: NotNegative | Literal["nan"]
+    rss: NotNegative
+    tss: NotNegative
+    coordinates: Coordinates
+    slopes: Packed
+    columns: Columns
+    factor: Factor | None = None
+
+    @staticmethod
+    def of(estimate: stats.Estimate) -> Estimate:
+        moments = estimate.moments
+        columns = Columns(
+            weight=float(moments.weight),
+            mean=Packed.of(moments.mean),
+            sd=Packed.of(moments.sd),
+            low=Packed.of(moments.low),
+            high=Packed.of(moments.high),
+            epsilon=Packed.of(estimate.epsilons),
+        )
+        return Estimate(
+            coef=numbers(estimate.coef),
+            n=int(estimate.n),
+            rank="nan" if estimate.is_iterated else float(estimate.rank),
+            rss=float(estimate.rss),
+            tss=float(estimate.tss),
+            coordinates=Coordinates.of(estimate.coordinates),
+            slopes=Packed.of(estimate.slopes),
+            columns=columns,
+            factor=Factor.of(estimate.ldl) if estimate.ldl else None,
+        )
+
+    def restore(self, m: int) -> stats.Estimate:
+        require(self.n, "count of rows")
+        require(self.factor or "nan" not in self.coef[1:], "coefficients")
+        require(not (self.factor and self.rank == "nan"), "rank")
+        moments = Moments(
+            weight=self.columns.weight,
+            mean=self.columns.mean.floats((m,), "means"),
+            sd=self.columns.sd.floats((m,), "standard deviations"),
+            low=self.columns.low.floats((m,), "ranges"),
+            high=self.columns.high.floats((m,), "ranges"),
+        )
+        return stats.Estimate(
+            coordinates=self.coordinates.restore(m),
+            slopes=self.slopes.exact((m - 1,), "slopes"),
+            coef=vector(self.coef, m - 1, "coefficients"),
+            rss=self.rss,
+            tss=self.tss,
+            n=self.n,
+            rank=float(self.rank),
+            moments=moments,
+            epsilons=self.columns.epsilon.floats((m,), "epsilons"),
+            ldl=self.factor.restore(m) if self.factor else None,
+        )
+
+
+class Calibration(Record, frozen=True):
+    """The quantiles behind empirical intervals: see `model.calibration.Calibration`."""
+
+    knots: Packed
+    quantiles: Packed
+    limits: Packed
+    piles: Packed
+    rows: Count
+
+    @staticmethod
+    def of(deferred: intervals.Deferred) -> Calibration | None:
+        own = deferred.get()
+        if own is None:
+            return None
+        return Calibration(
+            knots=Packed.of(own.knots),
+            quantiles=Packed.of(own.quantiles),
+            limits=Packed.of(own.limits),
+            piles=Packed.of(own.piles),
+            rows=own.rows,
+        )
+
+    def restore(self) -> intervals.Calibration:
+        knots = self.knots.floats((None,), "intervals")
+        require(len(knots) and (knots[1:] > knots[:-1]).all(), "intervals")
+        return intervals.Calibration(
+            knots=knots,
+            quantiles=self.quantiles.floats((len(knots), len(intervals.SCORES)), "intervals"),
+            limits=self.limits.floats((2,), "intervals"),
+            piles=self.piles.floats((2, len(knots)), "intervals"),
+            rows=self.rows,
+        )
+
+
+def restored_calibration(record: Calibration | None) -> intervals.Deferred:
+    return intervals.Deferred(record.restore() if record else None)
+
+
+class Fit(Record, frozen=True, kw_only=True):
+    """`error` is the estimated relative error of the arithmetic."""
+
+    layout: Layout
+    rows: Rows
+    estimate: Estimate
+    error: Number
+    calibration: Calibration | None = None
+
+
+class Summary(Record, frozen=True):
+    """`folds` is the number dealt at random, or "labels" if the data named them."""
+
+    layout: Layout
+    rows: Rows
+    grams: dict[str, Gram]
+    folds: Annotated[int, msgspec.Meta(ge=2, lt=2**31)] | Literal["labels"] | None = None
+    by_level: LevelSums | None = None
+
+    @staticmethod
+    def of(summary: results.Summary) -> Summary:
+        grams = parts_of(summary).grams
+        return Summary(
+            layout=Layout.of(grams.layout),
+            rows=Rows.of(grams.counts),
+            grams={fold: Gram.of(gram) for fold, gram in grams.by_fold.items()},
+            folds=_folds_record(parts_of(summary).folds),
+            by_level=LevelSums.of(grams.by_level.totals(grams.total.coordinates)) if grams.by_level else None,
+        )
+
+    def restore(self) -> results.Summary:
+        layout = self.layout.restore()
+        require(bool(layout.inputs) == bool(self.grams), "cross-products")
+        require(layout.terms == design.Layout.of_every_level(layout.spec, layout.inputs).terms, "terms")
+        by_fold = {fold: gram.restore(self.layout.width) for fold, gram in self.grams.items()}
+        counts = self.rows.restore()
+        require(counts.used == sum(gram.n for gram in by_fold.values()), "counts of rows")
+        spec = layout.spec
+        require(bool(self.by_level) == bool(spec.absorbed and by_fold) and not layout.effects, "sums by level")
+        has_precisions = bool(spec.roles.weights) and not spec.roles.weights_are_copies
+        by_level = None
+        if self.by_level:
+            by_level = self.by_level.restore(spec.absorbed, self.layout.width, has_precisions=has_precisions)
+        return results.Summary(results.SummaryParts(Grams(layout, by_fold, counts, by_level=by_level), self._plan()))
+
+    def _plan(self) -> FoldPlan | None:
+        if isinstance(self.folds, int):
+            return RandomFolds(self.folds, seed=0)  # the rows have been dealt, so the seed no longer matters
+        return LabelledFolds() if self.folds else None
+
+
+def _folds_record(plan: FoldPlan | None) -> int | Literal["labels"] | None:
+    if isinstance(plan, RandomFolds):
+        return plan.count
+    return "labels" if plan else None

@@ -1,0 +1,562 @@
+"""The saved form of a layout: how each column is computed from a table, and its fixed effects."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import pairwise
+from typing import Annotated, Any, Literal
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from leastwise.core.dd import DD
+from leastwise.core.fixed_effects.pairs import ROWS, WEIGHT, WITH_PRECISIONS, Pairs
+from leastwise.core.grouping import Codes
+from leastwise.core.jit import Floats
+from leastwise.design import condition, spec
+from leastwise.design import fixed_effects as fixed
+from leastwise.design import layout as design
+from leastwise.design.spec import ARRAY, Form, Spec
+from leastwise.design.terms import base, registry
+from leastwise.design.terms.absorbed import AbsorbedFactor, Levels
+from leastwise.design.terms.base import term_of
+from leastwise.design.terms.factor import FactorTerm
+from leastwise.design.terms.numeric import MatrixTerm, NumericTerm
+from leastwise.design.terms.registry import UndecidedTerm
+from leastwise.formula import functions, syntax
+from leastwise.model.saved.records import Coordinates, Count, Number, Packed, Positive, Record, number, require
+from leastwise.passes import level_sums
+from leastwise.sources import columns
+from leastwise.sources.columns import Kind
+
+_MAX_DEPTH = 9 * syntax.MAX_DEPTH  # a level of brackets can hold a chain of each precedence
+
+Function = Literal[
+    "", "+", "-", "!", "I", "abs", "log", "log2", "log10", "log1p", "exp", "sqrt", "sin", "cos", "asinh",
+    "is.na", "year", "month", "weekday", "as.Date",
+]  # fmt: skip
+Operator = Literal["+", "-", "*", "/", "^", "<", "<=", ">", ">=", "==", "!=", "%in%", "&", "|"]
+
+_CODE = np.dtype("<i4")
+
+
+class Column(Record, frozen=True, tag="column"):
+    name: str
+
+
+class Constant(Record, frozen=True, tag="number"):
+    value: Number
+
+
+class Truth(Record, frozen=True, tag="truth"):
+    value: bool
+
+
+class Text(Record, frozen=True, tag="text"):
+    value: str
+
+
+class Call(Record, frozen=True, tag="call"):
+    """The function "" is a pair of brackets."""
+
+    function: Function
+    argument: Expression
+
+
+class Apply(Record, frozen=True, tag="apply"):
+    """A function of several arguments."""
+
+    function: Literal["ifelse", "pmin", "pmax", "c"]
+    arguments: tuple[Expression, ...]
+
+
+class Cut(Record, frozen=True, tag="cut"):
+    """The label of the interval between `breaks` that holds the argument. `text` is for display."""
+
+    argument: Expression
+    text: str
+    breaks: tuple[Number, ...]
+    labels: tuple[str, ...]
+    right: bool
+    include_lowest: bool
+
+    def restore(self, argument: syntax.Node) -> syntax.Binned:
+        breaks = tuple(map(float, self.breaks))
+        require(self.labels and len(breaks) == len(self.labels) + 1, "breaks")
+        require(all(lower < upper for lower, upper in pairwise(breaks)), "breaks")
+        return syntax.Binned(
+            "cut",
+            (argument,),
+            text=self.text,
+            breaks=breaks,
+            labels=self.labels,
+            is_right_closed=self.right,
+            has_both_ends=self.include_lowest,
+        )
+
+
+class Scale(Record, frozen=True, tag="scale"):
+    """(argument - mean) / sd."""
+
+    argument: Expression
+    mean: float
+    sd: Positive
+
+
+class Chain(Record, frozen=True, tag="chain"):
+    """`first`, then each operator and operand of `rest`, from left to right."""
+
+    first: Expression
+    rest: tuple[tuple[Operator, Expression], ...]
+
+
+Expression = Column | Constant | Truth | Text | Call | Apply | Cut | Scale | Chain
+
+
+def record(node: syntax.Node) -> Expression:
+    match node:
+        case syntax.Name(name):
+            return Column(name=name)
+        case syntax.Literal(bool(truth)):
+            return Truth(value=truth)
+        case syntax.Literal(str(text)):
+            return Text(value=text)
+        case syntax.Literal(float(value)):
+            return Constant(value=number(value))
+        case syntax.Call():
+            return _call_record(node)
+    assert isinstance(node, syntax.Chain)
+    rest = tuple((operator, record(operand)) for operator, operand in node.rest)
+    return Chain(first=record(node.first), rest=rest)  # type: ignore[arg-type]
+
+
+def _call_record(call: syntax.Call) -> Expression:
+    arguments = tuple(map(record, call.arguments))
+    if isinstance(call, syntax.Scaled):
+        return Scale(argument=arguments[0], mean=call.mean, sd=call.sd)
+    if isinstance(call, syntax.Binned):
+        return Cut(
+            argument=arguments[0],
+            text=call.text,
+            breaks=tuple(map(number, call.breaks)),
+            labels=call.labels,
+            right=call.is_right_closed,
+            include_lowest=call.has_both_ends,
+        )
+    if call.function in (*functions.OF_SEVERAL, "c"):
+        return Apply(function=call.function, arguments=arguments)  # type: ignore[arg-type]
+    return Call(function=call.function, argument=arguments[0])  # type: ignore[arg-type]
+
+
+def restore(saved: Expression, depth: int = 0) -> syntax.Node:
+    require(depth <= _MAX_DEPTH, "expressions")
+    if isinstance(saved, Column):
+        return syntax.Name(saved.name)
+    if isinstance(saved, Constant):
+        return syntax.Literal(float(saved.value))
+    if isinstance(saved, Truth | Text):
+        return syntax.Literal(saved.value)
+    if isinstance(saved, Chain):
+        require(saved.rest, "expressions")
+        rest = tuple((operator, restore(operand, depth + 1)) for operator, operand in saved.rest)
+        return syntax.Chain(restore(saved.first, depth + 1), rest)
+    return _restored_call(saved, depth)
+
+
+def _restored_call(saved: Call | Apply | Cut | Scale, depth: int) -> syntax.Call:
+    if isinstance(saved, Apply):
+        return syntax.Call(saved.function, tuple(restore(argument, depth + 1) for argument in saved.arguments))
+    argument = restore(saved.argument, depth + 1)
+    if isinstance(saved, Cut):
+        return saved.restore(argument)
+    if isinstance(saved, Call):
+        return syntax.Call(saved.function, (argument,))
+    return syntax.Scaled("scale", (argument,), mean=saved.mean, sd=saved.sd)
+
+
+def _packed_codes(codes: NDArray[Any]) -> bytes:
+    return codes.astype(_CODE).tobytes()
+
+
+def _codes(data: bytes, below: int, what: str) -> Codes:
+    """The kernels trust that each is from 0 and under `below`."""
+    require(len(data) % _CODE.itemsize == 0, what)
+    codes = np.frombuffer(data, _CODE).astype(np.int32)
+    require(((codes >= 0) & (codes < below)).all(), what)
+    return codes
+
+
+class Absorbed(Record, frozen=True):
+    """A factor with a level for each combination of the values of its `expressions`."""
+
+    name: str
+    expressions: Annotated[tuple[Expression, ...], msgspec.Meta(min_length=1)]
+
+    @staticmethod
+    def of(factor: AbsorbedFactor) -> Absorbed:
+        return Absorbed(name=factor.name, expressions=tuple(map(record, factor.expressions)))
+
+    def restore(self) -> AbsorbedFactor:
+        nodes = tuple(map(restore, self.expressions))
+        for node in nodes:
+            registry.check_expression(node, may_be_text=True)
+        return AbsorbedFactor(self.name, nodes)
+
+
+class LevelNames(Record, frozen=True, tag="names"):
+    """Level k has names[codes[k]]."""
+
+    names: tuple[str, ...]
+    codes: bytes
+
+    def restore(self) -> columns.Labels:
+        require(len(set(self.names)) == len(self.names), "levels")
+        return columns.Labels(_codes(self.codes, len(self.names), "levels"), self.names)
+
+
+class LevelNumbers(Record, frozen=True, tag="numbers"):
+    """With `date`, they are days since 1970, and with `duration` days."""
+
+    values: Packed
+    epsilon: float
+    date: bool
+    duration: bool = False
+
+    def restore(self) -> columns.Numbers:
+        values = self.values.exact((None,), "levels")
+        require(not np.isnan(values.hi).any(), "levels")
+        return replace(columns.Numbers.of(values, self.epsilon, is_date=self.date), is_duration=self.duration)
+
+
+FactorLevels = tuple[LevelNames | LevelNumbers, ...]  # one for each expression
+
+
+def _levels_record(levels: Levels) -> FactorLevels:
+    return tuple(map(_column_record, levels.columns))
+
+
+def _column_record(column: columns.Column) -> LevelNames | LevelNumbers:
+    if isinstance(column, columns.Numbers):
+        return LevelNumbers(
+            values=Packed.of(column.exact()), epsilon=column.precision, date=column.is_date, duration=column.is_duration
+        )
+    used, codes = np.unique(column.codes, return_inverse=True)  # the names of dropped levels are not given away
+    return LevelNames(names=tuple(column.levels[code] for code in used.tolist()), codes=_packed_codes(codes))
+
+
+def _restored_levels(saved: tuple[FactorLevels, ...], factors: tuple[AbsorbedFactor, ...]) -> tuple[Levels, ...]:
+    require(factors and [len(own) for own in saved] == [len(factor.expressions) for factor in factors], "levels")
+    levels = tuple(Levels(tuple(column.restore() for column in own)) for own in saved)
+    for own in levels:
+        require(len(own) and all(len(Levels((column,))) == len(own) for column in own.columns), "levels")
+    return levels
+
+
+def _positive(packed: Packed, count: int, what: str) -> Floats:
+    values = packed.floats((count,), what)
+    require((values > 0).all(), what)
+    return values
+
+
+class Effects(Record, frozen=True):
+    """See `design.absorbed.effects`. Levels are numbered in one run, the largest factor's first."""
+
+    levels: tuple[FactorLevels, ...]
+    values: Packed
+    weights: Packed
+    rows: Packed
+    groups: bytes
+    components: tuple[tuple[Count, ...], ...]
+    rank: Count
+    exact_rank: bool
+    remainders: bool
+    constant_within: tuple[tuple[Count, Count | None], ...]
+
+    @staticmethod
+    def of(effects: fixed.Effects) -> Effects:
+        return Effects(
+            levels=tuple(map(_levels_record, effects.levels)),
+            values=Packed.of(effects.values),
+            weights=Packed.of(effects.weights),
+            rows=Packed.of(effects.rows),
+            groups=_packed_codes(effects.groups),
+            components=tuple(map(tuple, effects.components.tolist())),
+            rank=effects.rank,
+            exact_rank=effects.is_rank_exact,
+            remainders=effects.keeps_remainders,
+            constant_within=tuple(effects.constant_within.items()),
+        )
+
+    def restore(self, factors: tuple[AbsorbedFactor, ...], m: int) -> fixed.Effects:
+        levels = _restored_levels(self.levels, factors)
+        count = sum(map(len, levels))
+        groups = _codes(self.groups, count, "connected groups")
+        components = np.array(self.components, np.int64)
+        require(len(groups) == count and components.shape == (len(levels), len(levels)), "connected groups")
+        require(all(0 < j < m - 1 and (k or 0) < len(levels) for j, k in self.constant_within), "absorbed terms")
+        return fixed.Effects(
+            levels=levels,
+            values=self.values.exact((m, count), "effects"),
+            weights=_positive(self.weights, count, "weights by level"),
+            rows=_positive(self.rows, count, "rows by level"),
+            groups=groups,
+            components=components,
+            rank=self.rank,
+            is_rank_exact=self.exact_rank,
+            keeps_remainders=self.remainders,
+            constant_within=dict(self.constant_within),
+        )
+
+
+class LevelSums(Record, frozen=True):
+    """A summary's sums by level. Level first[k] meets level second[k] with amounts[:, k]: see `core.levels.pairs`."""
+
+    levels: tuple[FactorLevels, ...]
+    coordinates: Coordinates
+    sums: Packed
+    rows: Packed
+    first: bytes
+    second: bytes
+    amounts: Packed
+
+    @staticmethod
+    def of(totals: level_sums.LevelTotals) -> LevelSums:
+        pairs = totals.table.pairs()
+        return LevelSums(
+            levels=tuple(map(_levels_record, totals.levels)),
+            coordinates=Coordinates.of(totals.coordinates),
+            sums=Packed.of(totals.sums),
+            rows=Packed.of(totals.rows),
+            first=_packed_codes(pairs.first),
+            second=_packed_codes(pairs.second),
+            amounts=Packed.of(totals.table.amounts),
+        )
+
+    def restore(self, factors: tuple[AbsorbedFactor, ...], m: int, *, has_precisions: bool) -> level_sums.LevelSums:
+        levels = _restored_levels(self.levels, factors)
+        count = sum(map(len, levels))
+        first = _codes(self.first, count, "pairs of levels")
+        second = _codes(self.second, count, "pairs of levels")
+        depth = WITH_PRECISIONS if has_precisions and len(levels) > 1 else 1
+        amounts = self.amounts.floats((depth, len(first)), "pairs of levels")
+        require(len(first) == len(second) and (amounts[[WEIGHT, ROWS]] > 0).all(), "pairs of levels")
+        sums: DD = self.sums.exact((m, count), "sums by level")
+        require(np.isfinite(sums.hi).all() and np.isfinite(sums.lo).all(), "sums by level")
+        part = level_sums.LevelPart(
+            levels=levels,
+            coordinates=self.coordinates.restore(m),
+            sums=sums,
+            rows=_positive(self.rows, count, "rows by level"),
+            pairs=(Pairs(first, second, amounts),),
+        )
+        _require_balance(part, first, second, amounts[ROWS])
+        return level_sums.LevelSums((part,))
+
+
+def _require_balance(part: level_sums.LevelPart, first: Codes, second: Codes, rows: Floats) -> None:
+    """Each of a level's rows meets one level of every other factor, and none of its own. The kernels trust that."""
+    factor_of = np.empty(len(part.rows), np.int64)
+    for factor, span in enumerate(part.spans):
+        factor_of[span] = factor
+    met = np.zeros((len(part.rows), len(part.levels)))
+    np.add.at(met, (first, factor_of[second]), rows)
+    np.add.at(met, (second, factor_of[first]), rows)
+    met[np.arange(len(met)), factor_of] += part.rows
+    require((met == part.rows[:, None]).all() and not (rows % 1).any(), "pairs of levels")
+
+
+class Variable(Record, frozen=True):
+    """`type` is the KIND of a class in `design.terms`, and `state` is checked against that class's `State`."""
+
+    type: str
+    name: str
+    expression: Expression
+    state: dict[str, Any]
+
+    @staticmethod
+    def of(variable: base.Variable) -> Variable:
+        expression = record(variable.expression)
+        return Variable(type=variable.KIND, name=variable.name, expression=expression, state=variable.state())
+
+    def restore(self) -> base.Variable:
+        kinds = {kind.KIND: kind for kind in registry.KINDS}
+        require(self.type in kinds, "types of variable")
+        expression = restore(self.expression)
+        kind = kinds[self.type]
+        variable = kind.restored(self.name, expression, msgspec.convert(self.state, kind.State))
+        registry.check_variable(variable)
+        return variable
+
+
+class Part(Record, frozen=True):
+    """A variable, by position, and the `labels` of those of its columns that a term uses."""
+
+    variable: Count
+    labels: tuple[str, ...]
+
+    def restore(self, variables: tuple[base.Variable, ...]) -> base.Variable:
+        variable = variables[self.variable]
+        if isinstance(variable, FactorTerm) and self.labels != variable.levels:
+            require(set(self.labels) <= set(variable.levels), "terms")
+            return replace(variable, coded=self.labels)
+        require(len(self.labels) == variable.width and self.labels == variable.labels, "terms")
+        return variable
+
+
+class Term(Record, frozen=True):
+    """Every product of one column from each part, the first part varying fastest, and the names of those products."""
+
+    parts: Annotated[tuple[Part, ...], msgspec.Meta(min_length=1)]
+    columns: tuple[str, ...]
+
+    def restore(self, variables: tuple[base.Variable, ...]) -> base.Term:
+        term = term_of([part.restore(variables) for part in self.parts])
+        require(term.width == len(self.columns), "terms")  # the kernels trust that
+        return term
+
+
+class Role(Record, frozen=True):
+    """A column with a job other than predicting. `given` means that it was an array beside the data.
+
+    Clusters that are the combinations of several columns list those as `crossed`.
+    """
+
+    column: Annotated[str, msgspec.Meta(min_length=1)]
+    given: bool
+    crossed: tuple[str, ...] = ()
+
+
+def _role_record(role: spec.Role | None) -> Role | None:
+    return Role(column=role.column, given=role.is_given, crossed=role.crossed) if role else None
+
+
+def _restored_role(role: Role | None) -> spec.Role | None:
+    return spec.Role(role.column, role.given, role.crossed) if role else None
+
+
+class Condition(Record, frozen=True):
+    """Only the rows in which the `expression` is true were fitted. `text` is for display."""
+
+    text: str
+    expression: Expression
+
+    @staticmethod
+    def of(where: condition.Condition) -> Condition:
+        return Condition(text=where.text, expression=record(where.expression))
+
+    def restore(self, *, is_verbatim: bool) -> condition.Condition:
+        where = condition.Condition(self.text, restore(self.expression), is_verbatim)
+        where.check()
+        return where
+
+
+class Layout(Record, frozen=True):
+    """`inputs` are the table's columns that are read, with their kinds. A summary of no rows has none.
+
+    Unless it `respells` them, it reads values as they are stored, as all files of formats 1 and 2 do.
+    """
+
+    formula: str
+    form: Form
+    dot: tuple[str, ...]
+    inputs: dict[str, Kind]
+    response: Variable
+    variables: tuple[Variable, ...]
+    intercept: bool
+    terms: tuple[Term, ...]
+    weight_kind: spec.WeightKind
+    weights: Role | None = None
+    clusters: Role | None = None
+    second_clusters: Role | None = None
+    folds: Role | None = None
+    time: Role | None = None
+    idle_powers: tuple[str, ...] = ()
+    absorbed: tuple[Absorbed, ...] = ()
+    effects: Effects | None = None
+    where: Condition | None = None
+    respells: bool = False
+
+    @property
+    def width(self) -> int:
+        """m: the ones, the columns of X, and y."""
+        return 2 + sum(len(term.columns) for term in self.terms)
+
+    @staticmethod
+    def of(layout: design.Layout) -> Layout:
+        spec = layout.spec
+        terms = []
+        for term, crossing, numbers in zip(layout.terms, spec.crossings, layout.term_columns, strict=True):
+            parts = [Part(variable=k, labels=each.labels) for k, each in zip(crossing, term.variables, strict=True)]
+            terms.append(Term(parts=tuple(parts), columns=tuple(layout.names[k] for k in numbers.tolist())))
+        return Layout(
+            formula=spec.formula,
+            form=spec.form,
+            dot=spec.dot,
+            inputs=layout.inputs,
+            response=Variable.of(spec.response),
+            variables=tuple(map(Variable.of, spec.variables)),
+            intercept=spec.has_intercept,
+            terms=tuple(terms),
+            weight_kind=spec.roles.weight_kind,
+            weights=_role_record(spec.roles.weights),
+            clusters=_role_record(spec.roles.clusters),
+            second_clusters=_role_record(spec.roles.second_clusters),
+            folds=_role_record(spec.roles.folds),
+            time=_role_record(spec.roles.time),
+            idle_powers=spec.idle_powers,
+            absorbed=tuple(map(Absorbed.of, spec.absorbed)),
+            effects=Effects.of(layout.effects) if layout.effects else None,
+            where=Condition.of(spec.where) if spec.where else None,
+            respells=not spec.is_verbatim,
+        )
+
+    def restore(self) -> design.Layout:
+        spec = self._spec()
+        _verify(spec, self.inputs)
+        terms = tuple(term.restore(spec.variables) for term in self.terms)
+        names = tuple(name for term in self.terms for name in term.columns)
+        effects = self.effects.restore(spec.absorbed, self.width) if self.effects else None
+        return design.Layout(spec, self.inputs, terms, saved_names=names, effects=effects)
+
+    def _spec(self) -> Spec:
+        response = self.response.restore()
+        require(isinstance(response, NumericTerm), "response")
+        assert isinstance(response, NumericTerm)
+        return Spec(
+            formula=self.formula,
+            form=self.form,
+            response=response,
+            variables=tuple(variable.restore() for variable in self.variables),
+            crossings=tuple(tuple(part.variable for part in term.parts) for term in self.terms),
+            has_intercept=self.intercept,
+            roles=spec.Roles(
+                weights=_restored_role(self.weights),
+                weight_kind=self.weight_kind,
+                clusters=_restored_role(self.clusters),
+                second_clusters=_restored_role(self.second_clusters),
+                folds=_restored_role(self.folds),
+                time=_restored_role(self.time),
+            ),
+            dot=self.dot,
+            idle_powers=self.idle_powers,
+            absorbed=tuple(factor.restore() for factor in self.absorbed),
+            where=self.where.restore(is_verbatim=not self.respells) if self.where else None,
+            is_verbatim=not self.respells,
+        )
+
+
+def _verify(spec: Spec, inputs: dict[str, Kind]) -> None:
+    in_terms = {k for crossing in spec.crossings for k in crossing}
+    require(in_terms == set(range(len(spec.variables))).difference(spec.offsets), "terms")
+    require(spec.has_intercept or spec.crossings or spec.absorbed, "terms")
+    require(not spec.absorbed or (spec.form == "formula" and not spec.has_intercept), "absorbed factors")
+    require(spec.roles.clusters or not spec.roles.second_clusters, "roles")
+    if spec.form == "array":
+        require(spec.crossings == ((0,),) and spec.predictor_inputs == (ARRAY,), "terms")
+        require(ARRAY not in spec.roles.needs(), "roles")
+    else:
+        require(not any(isinstance(variable, MatrixTerm) for variable in spec.variables), "variables")
+    if inputs:
+        require(inputs.keys() == {*spec.predictor_inputs, *spec.response_inputs}, "inputs")
+        require(all(each.width and not isinstance(each, UndecidedTerm) for each in spec.variables), "variables")

@@ -1,0 +1,71 @@
+"""A fit by the lasso or the elastic net."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import msgspec
+import numpy as np
+
+from leastwise.access import parts_of
+from leastwise.model.saved.estimate import restored_calibration
+from leastwise.model.saved.records import Packed, require
+from leastwise.penalised.lasso.elastic_net import Net
+from leastwise.penalised.lasso.result import LassoFit, LassoParts
+from leastwise.penalised.lasso.solution import NOT_REACHED, LassoSolution
+from leastwise.penalised.saved import Path, Penalised
+
+
+class Lasso(Penalised, frozen=True, kw_only=True):
+    """`kept` counts the slopes that are not zero along the `path`, and is -1 where they are not known.
+
+    `pulls` are as in `penalised.lasso.solution.LassoSolution`.
+    """
+
+    l1_ratio: Annotated[float, msgspec.Meta(ge=0, le=1)]
+    positive: bool
+    path: Path
+    kept: list[Annotated[int, msgspec.Meta(ge=NOT_REACHED, lt=2**31)]]
+    pulls: Packed
+    orders_ties: bool = False
+
+    @staticmethod
+    def of(fit: LassoFit) -> Lasso:
+        parts = parts_of(fit)
+        lasso = parts.solution
+        return Lasso(
+            **Penalised.fields_of(parts),
+            l1_ratio=lasso.net.l1_ratio,
+            positive=lasso.net.positive,
+            path=Path.of_path(lasso.path),
+            kept=lasso.counts.tolist(),
+            pulls=Packed.of(lasso.pulls),
+            orders_ties=lasso.net.orders_ties,
+        )
+
+    def restore(self) -> LassoFit:
+        m = self.layout.width
+        require(self.layout.inputs, "inputs")
+        require(len(self.kept) == len(self.path.alphas), "path")
+        require(self.estimate.rank != "nan", "rank")
+        estimate = self.estimate.restore(m)
+        solution = LassoSolution(
+            penalty=self.restore_penalty(),
+            selection=self.restore_selection(),
+            estimate=estimate,
+            ols_coef=self.restore_ols_coef(),
+            ols_gcv=float(self.ols_gcv),
+            net=Net(l1_ratio=self.l1_ratio, positive=self.positive, orders_ties=self.orders_ties),
+            path=self.path.restore_path(m),
+            counts=np.array(self.kept),
+            pulls=self.pulls.floats((m - 1,), "pulls"),
+        )
+        parts = LassoParts(
+            layout=self.layout.restore(),
+            counts=self.rows.restore(),
+            estimate=estimate,
+            error=float(self.error),
+            calibration=restored_calibration(self.calibration),
+            solution=solution,
+        )
+        return LassoFit(parts)

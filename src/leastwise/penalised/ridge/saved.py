@@ -1,0 +1,107 @@
+"""A ridge fit."""
+
+from __future__ import annotations
+
+import msgspec
+
+from leastwise.access import parts_of
+from leastwise.estimation import estimate as estimators
+from leastwise.model.saved.estimate import restored_calibration
+from leastwise.model.saved.records import Count, Gram, Number, Packed, number, require
+from leastwise.penalised.ridge import spectrum
+from leastwise.penalised.ridge.iterative.solution import IterativeRidge
+from leastwise.penalised.ridge.result import RidgeFit
+from leastwise.penalised.ridge.solution import RidgeSolution, TallRidge, WideRidge
+from leastwise.penalised.ridge.statistics import RidgeParts
+from leastwise.penalised.saved import Path, Penalised
+
+
+class Wide(Path, frozen=True):
+    """With more columns than rows: the spectrum too."""
+
+    squared_values: Packed
+    signal: Packed
+    free: Count
+    rss: Number
+    loo_mse: Number
+
+    @staticmethod
+    def of(wide: WideRidge) -> Wide:
+        return Wide(
+            squared_values=Packed.of(wide.spectrum.values),
+            signal=Packed.of(wide.spectrum.signal),
+            free=int(wide.spectrum.free),
+            rss=number(wide.spectrum.rss),
+            loo_mse=number(wide.loo_mse),
+            **msgspec.structs.asdict(Path.of_path(wide.kept_path)),
+        )
+
+    def restore_spectrum(self) -> spectrum.Spectrum:
+        values = self.squared_values.floats((None,), "spectrum")
+        signal = self.signal.floats(values.shape, "spectrum")
+        return spectrum.Spectrum(values=values, signal=signal, free=self.free, rss=float(self.rss))
+
+
+class Ridge(Penalised, frozen=True):
+    """It has one of `gram`, `wide` and `iterated`, by how it was solved."""
+
+    gram: Gram | None = None
+    wide: Wide | None = None
+    iterated: Path | None = None
+
+    @staticmethod
+    def of(fit: RidgeFit) -> Ridge:
+        parts = parts_of(fit)
+        ridge = parts.solution
+        return Ridge(
+            **Penalised.fields_of(parts),
+            gram=Gram.of(ridge.gram) if isinstance(ridge, TallRidge) else None,
+            wide=Wide.of(ridge) if isinstance(ridge, WideRidge) else None,
+            iterated=Path.of_path(ridge.kept_path) if isinstance(ridge, IterativeRidge) else None,
+        )
+
+    def restore(self) -> RidgeFit:
+        m = self.layout.width
+        require(self.layout.inputs, "inputs")
+        routes = [route for route in (self.gram, self.wide, self.iterated) if route]
+        require(len(routes) == 1 and bool(self.gram) == bool(self.estimate.factor), "factor")
+        require(bool(self.iterated) == (self.estimate.rank == "nan"), "rank")
+        estimate = self.estimate.restore(m)
+        parts = RidgeParts(
+            layout=self.layout.restore(),
+            counts=self.rows.restore(),
+            estimate=estimate,
+            error=float(self.error),
+            calibration=restored_calibration(self.calibration),
+            solution=self._solution(estimate, m),
+        )
+        return RidgeFit(parts)
+
+    def _solution(self, estimate: estimators.Estimate, m: int) -> RidgeSolution:
+        penalty = self.restore_penalty()
+        if self.iterated:
+            return IterativeRidge(
+                penalty=penalty,
+                selection=self.restore_selection(),
+                estimate=estimate,
+                kept_path=self.iterated.restore_path(m),
+                row_count=self.rows.restore().used,
+            )
+        if self.wide:
+            return WideRidge(
+                penalty=penalty,
+                selection=self.restore_selection(),
+                estimate=estimate,
+                kept_spectrum=self.wide.restore_spectrum(),
+                kept_path=self.wide.restore_path(m),
+                loo_mse=float(self.wide.loo_mse),
+            )
+        assert self.gram
+        return TallRidge(
+            penalty=penalty,
+            selection=self.restore_selection(),
+            estimate=estimate,
+            ols_coef=self.restore_ols_coef(),
+            ols_gcv=float(self.ols_gcv),
+            gram=self.gram.restore(m),
+        )

@@ -1,0 +1,453 @@
+"""The saved form of a `Fits`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+import msgspec
+import numpy as np
+
+from leastwise.access import parts_of
+from leastwise.core.bordered_gram import BorderedGram
+from leastwise.core.dd import DD
+from leastwise.core.group_grams import GroupGrams
+from leastwise.design import spec
+from leastwise.design.terms.numeric import NumericTerm
+from leastwise.formula.syntax import names_in
+from leastwise.least_squares.result import OLSFit
+from leastwise.many import fits as results
+from leastwise.many import members
+from leastwise.many.binding import ResponseLayouts
+from leastwise.many.grouping import Census, KeyColumn
+from leastwise.many.groups import CHECKSUM, FIRST_COLUMN, GroupCounts, SolvedGroups
+from leastwise.many.responses import solver as estimated
+from leastwise.many.responses.members import SolvedResponses
+from leastwise.model.fit import Fit
+from leastwise.model.saved.estimate import Calibration, NotNegative, restored_calibration
+from leastwise.model.saved.layout import Layout, Variable
+from leastwise.model.saved.records import (
+    Coordinates,
+    Count,
+    Dependence,
+    Number,
+    Packed,
+    Record,
+    Rows,
+    dependence_record,
+    number,
+    require,
+    restored_dependence,
+)
+from leastwise.passes.audit import CHECKSUM_MODULUS
+from leastwise.penalised.lasso.elastic_net import Net
+from leastwise.penalised.lasso.result import LassoFit
+from leastwise.penalised.penalty import Penalty
+from leastwise.penalised.ridge.result import RidgeFit
+from leastwise.penalised.saved import Curve, RandomFolds
+from leastwise.sources.columns import Kind
+from leastwise.store import files
+from leastwise.validation.search import AlphaRule, Selection
+
+
+class Groups(Record, frozen=True):
+    """Each array has a row for each group. `products` holds a Gram's lower triangle, row by row.
+
+    `counts` has the rows read, dropped and weightless, their checksum, and the missing cells in each of `columns`.
+    """
+
+    layout: Layout
+    rows: Packed
+    origin: Packed
+    products: Packed
+    low: Packed
+    high: Packed
+    log_weight: Packed
+    columns: tuple[str, ...]
+    counts: Packed
+
+    @staticmethod
+    def of(solved: SolvedGroups) -> Groups:
+        grams = solved.grams
+        is_lower = np.tri(grams.m, dtype=np.bool_)
+        counts = solved.counts.table.copy()
+        counts[:, CHECKSUM] %= CHECKSUM_MODULUS
+        return Groups(
+            layout=Layout.of(solved.layout),
+            rows=Packed.of(grams.n.astype(np.float64)),
+            origin=Packed.of(grams.origin),
+            products=Packed.of(DD(grams.hi[:, is_lower], grams.lo[:, is_lower])),
+            low=Packed.of(grams.low),
+            high=Packed.of(grams.high),
+            log_weight=Packed.of(grams.log_weight),
+            columns=solved.counts.columns,
+            counts=Packed.of(counts.astype(np.float64)),
+        )
+
+    def restore(self, count: int) -> SolvedGroups:
+        m = self.layout.width
+        require(self.layout.inputs, "inputs")
+        require(not (self.layout.absorbed or self.layout.effects), "absorbed effects")
+        products = self.products.exact((count, m * (m + 1) // 2), "cross-products")
+        grams = GroupGrams.of_no_rows(count, m)
+        is_lower = np.tri(m, dtype=np.bool_)
+        grams.hi[:, is_lower] = products.hi
+        grams.lo[:, is_lower] = products.lo
+        grams.n[:] = self.rows.floats((count,), "counts of rows")
+        grams.origin[:] = self.origin.floats((count, m), "origins")
+        grams.low[:] = self.low.floats((count, m), "ranges")
+        grams.high[:] = self.high.floats((count, m), "ranges")
+        grams.log_weight[:] = self.log_weight.floats((count,), "weights")
+        require((grams.n > 0).all() and (grams.hi[:, 0, 0] > 0).all() and np.isfinite(grams.hi).all(), "cross-products")
+        table = self.counts.floats((count, FIRST_COLUMN + len(self.columns)), "counts of rows").astype(np.int64)
+        return SolvedGroups.of(self.layout.restore(), grams, GroupCounts(self.columns, table))
+
+
+class Bordered(Record, frozen=True):
+    """As a Gram of [1 X Y]: the `square` of [1 X], and in `border` each response's row of its own Gram."""
+
+    rows: Count
+    coordinates: Coordinates
+    square: Packed
+    border: Packed
+    error: Packed
+    low: Packed
+    high: Packed
+    log_weight: Number
+
+    @staticmethod
+    def of(gram: BorderedGram) -> Bordered:
+        return Bordered(
+            rows=gram.n,
+            coordinates=Coordinates.of(gram.coordinates),
+            square=Packed.of(gram.square, lower=True),
+            border=Packed.of(gram.border),
+            error=Packed.of(gram.error),
+            low=Packed.of(gram.low),
+            high=Packed.of(gram.high),
+            log_weight=number(gram.log_weight),
+        )
+
+    def restore(self, q: int, count: int) -> BorderedGram:
+        square = self.square.exact((q, q), "cross-products")
+        require(self.rows and square.hi[0, 0] > 0, "cross-products")
+        return BorderedGram(
+            n=self.rows,
+            coordinates=self.coordinates.restore(q + count),
+            square=square,
+            border=self.border.exact((count, q + 1), "cross-products"),
+            error=self.error.floats((q + count,), "error bounds"),
+            low=self.low.floats((q + count,), "ranges"),
+            high=self.high.floats((q + count,), "ranges"),
+            log_weight=float(self.log_weight),
+        )
+
+
+class Planes(Record, frozen=True):
+    """A row for each response: see `many.solvers.responses`. A penalised fit has no `deviations`."""
+
+    slopes: Packed
+    coef: Packed
+    deviations: Packed
+    rss: Packed
+    explained: Packed
+    rank: Packed
+    error: Packed
+
+    @staticmethod
+    def of(planes: estimated.Planes) -> Planes:
+        return Planes(**{name: Packed.of(getattr(planes, name)) for name in Planes.__struct_fields__})
+
+    def restore(self, q: int, count: int, *, is_penalised: bool) -> estimated.Planes:
+        return estimated.Planes(
+            slopes=self.slopes.exact((count, q), "slopes"),
+            coef=self.coef.floats((count, q), "coefficients"),
+            deviations=self.deviations.floats((count, 0 if is_penalised else q), "standard errors"),
+            rss=self.rss.floats((count,), "sums of squares"),
+            explained=self.explained.floats((count,), "sums of squares"),
+            rank=self.rank.floats((count,), "ranks"),
+            error=self.error.floats((count,), "errors"),
+        )
+
+
+class Choice(Record, frozen=True):
+    """One response's alpha, and what it was chosen or measured by."""
+
+    alpha: NotNegative
+    curve: Curve | None = None
+    dependence: Dependence = None
+
+
+class Penalties(Record, frozen=True):
+    """What the responses' penalties and searches have in common, and then each one's choice. Ridge has no l1_ratio."""
+
+    standardize: bool
+    penalize_intercept: bool
+    unpenalized: tuple[Count, ...]
+    rule: Literal["min", "1se"]
+    own_grid: bool
+    alpha_given: bool
+    choices: tuple[Choice, ...]
+    random_folds: RandomFolds | None = None
+    l1_ratio: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
+    positive: bool = False
+    orders_ties: bool = False
+
+    @staticmethod
+    def of(penalty: Penalty, net: Net | None, selections: list[Selection]) -> Penalties:
+        first = selections[0]
+        choices = [
+            Choice(
+                alpha=float(selection.alpha),
+                curve=Curve.of(selection.curve) if selection.curve else None,
+                dependence=dependence_record(selection.dependence),
+            )
+            for selection in selections
+        ]
+        return Penalties(
+            standardize=penalty.standardize,
+            penalize_intercept=penalty.penalize_intercept,
+            unpenalized=penalty.unpenalized,
+            rule=first.rule.value,
+            own_grid=first.own_grid,
+            alpha_given=not first.is_tuned,
+            choices=tuple(choices),
+            random_folds=RandomFolds.of(first),
+            l1_ratio=net.l1_ratio if net else None,
+            positive=net.positive if net else False,
+            orders_ties=net.orders_ties if net else False,
+        )
+
+    def penalty(self, *, intercept: bool) -> Penalty:
+        return Penalty(
+            intercept=intercept,
+            standardize=self.standardize,
+            penalize_intercept=self.penalize_intercept,
+            unpenalized=self.unpenalized,
+        )
+
+    def net(self) -> Net | None:
+        if self.l1_ratio is None:
+            return None
+        return Net(l1_ratio=self.l1_ratio, positive=self.positive, orders_ties=self.orders_ties)
+
+    def selections(self) -> list[Selection]:
+        return [
+            Selection(
+                alpha=choice.alpha,
+                is_tuned=choice.curve is not None and not self.alpha_given,
+                rule=AlphaRule(self.rule),
+                own_grid=self.own_grid,
+                curve=choice.curve.restore(self.random_folds) if choice.curve else None,
+                dependence=restored_dependence(choice.dependence),
+            )
+            for choice in self.choices
+        ]
+
+
+class Responses(Record, frozen=True):
+    """`layout` is that of the first response, and `inputs` has the kind of each column that any of them reads."""
+
+    layout: Layout
+    responses: tuple[Variable, ...]
+    inputs: dict[str, Kind]
+    rows: Rows
+    gram: Bordered
+    planes: Planes
+    penalties: Penalties | None = None
+    calibrations: tuple[Calibration | None, ...] = ()
+
+    @staticmethod
+    def of(solved: SolvedResponses) -> Responses:
+        return Responses(
+            layout=Layout.of(solved.layouts.of_response(0)),
+            responses=tuple(map(Variable.of, solved.layouts.responses)),
+            inputs=solved.layouts.inputs,
+            rows=Rows.of(solved.counts),
+            gram=Bordered.of(solved.gram),
+            planes=Planes.of(solved.planes),
+            penalties=Penalties.of(solved.penalty, solved.net, list(solved.selections)) if solved.penalty else None,
+            calibrations=tuple(map(Calibration.of, solved.calibrations)),
+        )
+
+    def restore(self, count: int) -> SolvedResponses:
+        q = self.layout.width - 1
+        responses = [each for each in map(Variable.restore, self.responses) if isinstance(each, NumericTerm)]
+        require(self.layout.inputs and len(responses) == len(self.responses) == count, "responses")
+        require(not (self.layout.absorbed or self.layout.effects), "absorbed effects")
+        layout = self.layout.restore()
+        read = {name for response in responses for name in names_in(response.expression)}
+        require(read.union(layout.spec.predictor_inputs) <= self.inputs.keys(), "inputs")
+        require(len(self.calibrations) in (0, count), "intervals")
+        own = self.penalties
+        require(not own or (len(own.choices) == count and all(k < q for k in own.unpenalized)), "penalty")
+        return SolvedResponses(
+            layouts=ResponseLayouts(common=layout, responses=responses, inputs=self.inputs),
+            counts=self.rows.restore(),
+            gram=self.gram.restore(q, count),
+            planes=self.planes.restore(q, count, is_penalised=own is not None),
+            penalty=own.penalty(intercept=self.layout.intercept) if own else None,
+            net=own.net() if own else None,
+            selections=own.selections() if own else (),
+            calibrations=list(map(restored_calibration, self.calibrations)),
+        )
+
+
+class By(Record, frozen=True):
+    """A column that makes the groups, and each group's level in it. With `text`, a key is never taken for a number."""
+
+    column: str
+    given: bool
+    text: bool
+    levels: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
+
+
+class Run(Record, frozen=True):
+    """Members that were solved together, at these `positions`. It has either `groups` or `responses`."""
+
+    positions: Annotated[tuple[Count, ...], msgspec.Meta(min_length=1)]
+    groups: Groups | None = None
+    responses: Responses | None = None
+
+    @staticmethod
+    def of(run: members.Run) -> Run:
+        positions = tuple(run.positions.tolist())
+        if isinstance(run.solved, SolvedGroups):
+            return Run(positions=positions, groups=Groups.of(run.solved))
+        return Run(positions=positions, responses=Responses.of(run.solved))
+
+    def restore(self) -> members.Run:
+        record = self.groups or self.responses
+        require(record and sorted(self.positions) == list(self.positions), "runs")
+        assert record
+        return members.Run(np.array(self.positions), record.restore(len(self.positions)))
+
+
+class Single(Record, frozen=True):
+    """A member that was fitted by itself. Its `own` fields and the `common` ones together are a saved fit."""
+
+    position: Count
+    own: dict[str, Any]
+
+
+class Failure(Record, frozen=True):
+    position: Count
+    reason: str
+
+
+class Fits(Record, frozen=True):
+    """`kind` is that of the members. Group g's member for response r has the position g * len(responses) + r."""
+
+    kind: str
+    formula: str
+    by: tuple[By, ...]
+    responses: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
+    has_responses: bool
+    rows: Rows
+    ungrouped: Count
+    runs: tuple[Run, ...]
+    common: dict[str, Any]
+    singles: tuple[Single, ...]
+    failures: tuple[Failure, ...]
+    where: str | None = None
+
+    @staticmethod
+    def of(fits: results.Fits) -> Fits:
+        parts = parts_of(fits)
+        contents = [files.content_of(fit) for fit in parts.singles.values()]
+        common = _common(contents) if contents else {}
+        by = [
+            By(
+                column=role.column,
+                given=role.is_given,
+                text=key.is_text,
+                levels=tuple(label[k] for label in parts.labels),
+            )
+            for k, (role, key) in enumerate(zip(parts.by, parts.census.columns, strict=True))
+        ]
+        return Fits(
+            kind=files.name_of(parts.kind),
+            formula=parts.formula,
+            where=parts.where,
+            by=tuple(by),
+            responses=parts.responses,
+            has_responses=parts.has_responses,
+            rows=Rows.of(parts.census.counts),
+            ungrouped=parts.census.ungrouped,
+            runs=tuple(map(Run.of, parts.runs)),
+            common=common,
+            singles=tuple(
+                Single(position=position, own=_without(content, common))
+                for position, content in zip(parts.singles, contents, strict=True)
+            ),
+            failures=tuple(Failure(position=position, reason=reason) for position, reason in parts.failures.items()),
+        )
+
+    def restore(self) -> results.Fits:
+        kind = files.class_of(self.kind)
+        require(issubclass(kind, Fit) and (self.by or self.has_responses), "heading")
+        labels: list[tuple[str, ...]] = list(zip(*(by.levels for by in self.by), strict=True)) if self.by else [()]
+        positions = [position for run in self.runs for position in run.positions]
+        positions += [single.position for single in self.singles]
+        require(positions and len(set(labels)) == len(labels), "members")
+        positions += [failure.position for failure in self.failures]
+        require(len(positions) == len(labels) * len(self.responses), "members")
+        require(sorted(positions) == list(range(len(positions))), "members")
+        columns = tuple(KeyColumn(is_text=by.text) for by in self.by)
+        parts = members.FitsParts(
+            kind=kind,
+            formula=self.formula,
+            where=self.where,
+            by=tuple(spec.Role(by.column, by.given) for by in self.by),
+            labels=labels,
+            responses=self.responses,
+            has_responses=self.has_responses,
+            census=Census(columns=columns, counts=self.rows.restore(), ungrouped=self.ungrouped),
+            runs=tuple(run.restore() for run in self.runs),
+            singles={each.position: files.restored(self.kind, _with(each.own, self.common)) for each in self.singles},
+            failures={failure.position: failure.reason for failure in self.failures},
+        )
+        for run in parts.runs:
+            _verify(run, parts)
+        require(len(parts.figures.coef) == parts.count, "members")  # which also shows that they can be computed
+        return results.Fits(parts)
+
+
+def _verify(run: members.Run, parts: members.FitsParts) -> None:
+    """Its members must be of the kind, and for the responses, that the heading gives."""
+    solved = run.solved
+    if isinstance(solved, SolvedGroups):
+        require(parts.kind is OLSFit and parts.responses == (solved.layout.spec.response.name,), "runs")
+        return
+    kind: type[Fit] = OLSFit
+    if solved.penalty:
+        kind = LassoFit if solved.net else RidgeFit
+    require(parts.kind is kind and not parts.by, "runs")
+    names = [response.name for response in solved.layouts.responses]
+    require(names == [parts.responses[position] for position in run.positions.tolist()], "responses")
+
+
+def _common(objects: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """The fields that are the same in them all, looking inside those that are objects themselves."""
+    first, *others = objects
+    common = {}
+    for key, value in first.items():
+        if all(key in other and other[key] == value for other in others):
+            common[key] = value
+        elif all(isinstance(each.get(key), dict) for each in objects):
+            common[key] = _common([each[key] for each in objects])
+    return common
+
+
+def _without(content: dict[str, Any], common: dict[str, Any]) -> dict[str, Any]:
+    own = {}
+    for key, value in content.items():
+        if key not in common:
+            own[key] = value
+        elif value != common[key]:
+            own[key] = _without(value, common[key])
+    return own
+
+
+def _with(own: dict[str, Any], common: dict[str, Any]) -> dict[str, Any]:
+    return common | {key: _with(value, common[key]) if key in common else value for key, value in own.items()}

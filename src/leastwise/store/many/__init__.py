@@ -1,1 +1,0 @@
-"""Many fits in one file."""
