@@ -20,14 +20,14 @@ from leastwise.least_squares.held_out import shortest_solution
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.model.parts import FitParts
 from leastwise.model.sums import Sums, fingerprint, require_training_rows
-from leastwise.passes.dataset import CodedDataset, Dataset, Piece
+from leastwise.passes.dataset import CodedDataset, Dataset, Piece, reduce_numbered
 from leastwise.passes.folds import FoldPlan, GivenSplits, LabelledFolds
 from leastwise.penalised.lasso.result import LassoParts
 from leastwise.penalised.ridge import leave_one_out
 from leastwise.penalised.ridge.statistics import RidgeParts
 from leastwise.penalised.statistics import PenalisedParts
 from leastwise.sources.base import PrefetchedSource
-from leastwise.validation.row_splits import RowKeys, RowSplits
+from leastwise.validation.row_splits import AssignedRows, RowSplits, StreamedSplits
 from leastwise.validation.schemes import KFold, LeaveOneOut, OwnSplits, Scheme, pooled_over_folds
 
 if TYPE_CHECKING:
@@ -44,9 +44,9 @@ _LEAST_NORMAL = 1e-290
 
 @dataclass(frozen=True, eq=False)
 class _Responses:
-    """The usable rows of a piece: their `keys`, `y` with any offset, and their scaled `weights`."""
+    """The usable rows of a piece: their `numbers` in the data, `y` with any offset, and their scaled `weights`."""
 
-    keys: RowKeys
+    numbers: Ints
     y: Floats
     weights: Floats
     fingerprint: Sums
@@ -106,7 +106,8 @@ def _scheme(parts: FitParts, splits: GivenSplits | None) -> Scheme:
 
 def _each_left_out(parts: FitParts, rows: CodedDataset) -> tuple[Ints, Floats]:
     """The numbers of the usable rows, and their predictions. The copies of a row are held out together."""
-    pieces = _training_responses(parts, rows, None)
+    pieces = [piece for piece in rows.map(partial(_responses, parts.estimate)) if piece]
+    _require_training_rows(parts, pieces)
     if parts.layout.effects:
         from leastwise.least_squares.fixed_effects.held_out import left_out_residuals
 
@@ -115,7 +116,7 @@ def _each_left_out(parts: FitParts, rows: CodedDataset) -> tuple[Ints, Floats]:
         residuals = parts.solution.left_out_residuals(rows)
     else:
         residuals = leave_one_out.residuals(rows, parts.estimate.epsilons, shortest_solution(parts.layout).penalty, 0.0)
-    numbers = np.concatenate([piece.keys.numbers for piece in pieces])
+    numbers = np.concatenate([piece.numbers for piece in pieces])
     return numbers, np.concatenate([piece.y for piece in pieces]) - residuals
 
 
@@ -130,23 +131,25 @@ def _by_folds(parts: FitParts, rows: CodedDataset, plan: FoldPlan) -> tuple[Ints
 
 
 def _by_refitted_slopes(parts: FitParts, rows: CodedDataset, plan: FoldPlan) -> Iterator[_Predicted]:
-    pieces = _training_responses(parts, rows, plan)
-    splits = RowSplits.of_keys([piece.keys for piece in pieces], plan)
-    numbers = np.concatenate([piece.keys.numbers for piece in pieces])
+    by_piece = reduce_numbered(rows, partial(_assigned_responses, parts.estimate, plan)) or []
+    pieces = [responses for responses, _ in by_piece]
+    _require_training_rows(parts, pieces)
+    splits = RowSplits.joined([assigned for _, assigned in by_piece], plan)
     y = np.concatenate([piece.y for piece in pieces])
     weights = np.concatenate([piece.weights for piece in pieces])
     y_scale = parts.estimate.coordinates.scale[RESPONSE]
     for split, residuals in zip(splits, parts.held_out_residuals(rows, plan, splits), strict=True):
         test = split.test
-        yield _Predicted(numbers[test], y[test] - residuals, residuals * y_scale, weights[test])
+        yield _Predicted(splits.numbers[test], y[test] - residuals, residuals * y_scale, weights[test])
 
 
 def _by_refitted_effects(parts: FitParts, rows: CodedDataset, plan: FoldPlan) -> Iterator[_Predicted]:
     from leastwise.least_squares.fixed_effects.held_out import by_split
-    from leastwise.passes.split_pieces import Splits
 
     require_training_rows(parts.estimate, parts.counts.used, rows.reduce(partial(_fingerprint, parts.estimate)))
-    for pieces in by_split(rows, parts.estimate.epsilons, Splits.of(plan, rows), partial(_predicted, parts.estimate)):
+    for pieces in by_split(
+        rows, parts.estimate.epsilons, StreamedSplits.of(plan, rows), partial(_predicted, parts.estimate)
+    ):
         if pieces:
             yield _Predicted(*map(np.concatenate, zip(*pieces, strict=True)))
 
@@ -220,16 +223,23 @@ def _reported_error(parts: FitParts) -> tuple[float, float] | None:
     return parts.held_out.mse * y_scale * y_scale, parts.held_out.se * y_scale * y_scale
 
 
-def _training_responses(parts: FitParts, rows: CodedDataset, plan: FoldPlan | None) -> list[_Responses]:
-    pieces = [piece for piece in rows.map(partial(_responses, parts.estimate, plan)) if piece]
+def _require_training_rows(parts: FitParts, pieces: list[_Responses]) -> None:
     require_training_rows(parts.estimate, parts.counts.used, added(piece.fingerprint for piece in pieces))
-    return pieces
 
 
-def _responses(estimate: Estimate, plan: FoldPlan | None, piece: Piece) -> _Responses | None:
+def _assigned_responses(
+    estimate: Estimate, plan: FoldPlan, piece: Piece, start: int, partition: int
+) -> list[tuple[_Responses | None, AssignedRows]]:
+    """One piece's responses and folds, in a list so that they add."""
+    return [(_responses(estimate, piece), AssignedRows.of(plan, piece, start, partition))]
+
+
+def _responses(estimate: Estimate, piece: Piece) -> _Responses | None:
     block = piece.block
     if not block.n:
         return None
     residuals = estimate.residuals(block)
     y = piece.with_offset(estimate.fitted(block) + residuals / estimate.coordinates.scale[RESPONSE])
-    return _Responses(RowKeys.of(piece, plan), y, estimate.weights(block), fingerprint(estimate, block, residuals))
+    return _Responses(
+        piece.batch.row_numbers(piece.positions()), y, estimate.weights(block), fingerprint(estimate, block, residuals)
+    )

@@ -33,7 +33,7 @@ def dealt_by_sorting(count, seed, start, rows, partition):
 @settings(max_examples=100, deadline=None, derandomize=True)
 @given(st.integers(2, 70), st.integers(0, 2**63 - 1), st.integers(0, 10**12), st.integers(0, 3000), st.integers(0, 9))
 def test_each_run_is_dealt_in_the_order_of_its_words(count, seed, start, rows, partition):
-    dealt = RandomFolds(count, seed).deal(start, rows, partition)
+    dealt = RandomFolds(count, seed).folds_at(start, rows, partition)
     assert dealt.tolist() == dealt_by_sorting(count, seed, start, rows, partition)
 
 
@@ -88,7 +88,7 @@ def test_folds_count_usable_rows_whichever_batch_has_the_gaps(gaps):
     y = X.sum(axis=1) + random.normal(size=5000)
     y[list(gaps)] = np.nan
     usable = ~np.isnan(y)
-    labels = RandomFolds(7, 3).deal(0, int(usable.sum()))
+    labels = RandomFolds(7, 3).folds_at(0, int(usable.sum()))
     with batches_of(1000):
         dealt = lw.ridge(X, y, alpha=5.0, cv=7, seed=3)
     assert dealt.mse == pytest.approx(lw.ridge(X[usable], y[usable], alpha=5.0, folds=labels).mse, rel=1e-13)

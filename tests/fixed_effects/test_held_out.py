@@ -64,7 +64,7 @@ def test_labelled_folds(factors, weights, kind):
 
 def test_random_folds_are_those_of_any_other_model_in_any_batches_and_rounds(monkeypatch):
     frame = thin_panel()
-    splits = each_against_the_rest(RandomFolds(5, seed=3).deal(0, len(frame)))
+    splits = each_against_the_rest(RandomFolds(5, seed=3).folds_at(0, len(frame)))
     assert_as_by_hand(frame, ["worker", "firm"], splits, cv=5, seed=3)
     monkeypatch.setattr(base, "BATCH_CELLS", 200)
     monkeypatch.setattr(held_out, "_CELLS_A_ROUND", 1)
@@ -119,7 +119,7 @@ def test_rows_that_are_not_fitted_an_offset_and_huge_units(tmp_path):
     frame.loc[[11, 12], ["x"]] = np.nan
     frame.loc[20, "w"] = 0.0
     used = frame[frame.x.notna() & (frame.w > 0) & (frame.site != 5)]
-    splits = each_against_the_rest(RandomFolds(4, seed=0).deal(0, len(used)))
+    splits = each_against_the_rest(RandomFolds(4, seed=0).folds_at(0, len(used)))
     predictions, mse, _ = by_hand(used.reset_index(), ["worker", "firm"], splits, "w")
     path = tmp_path / "panel.csv"
     frame.assign(y=(frame.y + frame.site) * 1e100, known=frame.site * 1e100).to_csv(path, index=False)

@@ -114,7 +114,7 @@ def sample():
 @pytest.mark.parametrize("plan", [RandomFolds(7, seed=3), LabelledFolds()])
 def test_a_new_solver_is_tuned_as_by_refitting(sample, plan, rule):
     is_labelled = isinstance(plan, LabelledFolds)
-    folds = np.sqrt(np.arange(ROWS) / 16).astype(int) if is_labelled else plan.deal(0, ROWS)
+    folds = np.sqrt(np.arange(ROWS) / 16).astype(int) if is_labelled else plan.folds_at(0, ROWS)
     tuned = sample.tuned(Search(scheme=KFold(plan), rule=rule), folds if is_labelled else None)
 
     weights = np.bincount(folds, sample.weights)

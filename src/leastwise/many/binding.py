@@ -27,8 +27,8 @@ from leastwise.passes import guards
 from leastwise.passes.audit import Counts
 from leastwise.passes.binding import Extras, bound, unused_name, with_condition
 from leastwise.passes.dataset import Dataset
-from leastwise.passes.first_pass import BatchFolds, FirstPass
-from leastwise.passes.folds import FoldPlan
+from leastwise.passes.first_pass import FirstPass
+from leastwise.passes.folds import BatchFolds, FoldPlan
 from leastwise.passes.grams import ALL_ROWS, Grams
 from leastwise.passes.model_rows import ModelRows
 from leastwise.passes.selection import selected

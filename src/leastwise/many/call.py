@@ -71,7 +71,7 @@ class ManySummary(Summed):
         if not is_whole or not together.can_share(models):
             return None
         if before and folds:
-            folds = replace(folds, dealt=before[0].counts.used)
+            folds = replace(folds, rows_before=before[0].counts.used)
         specs, source = models.side_by_side(runs)
         grams = [
             bordered_grams(Dataset(spec, source), len(run), folds, exact=True)

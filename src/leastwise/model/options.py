@@ -16,20 +16,10 @@ from leastwise.model.summary import Summary
 from leastwise.passes import guards
 from leastwise.passes.binding import Extras, for_fitting
 from leastwise.passes.dataset import Dataset
-from leastwise.passes.folds import FoldPlan, LabelledFolds, RandomFolds
+from leastwise.passes.folds import FEWEST_UNITS, FoldPlan, LabelledFolds, RandomFolds
 from leastwise.sources.opening import adopted
 from leastwise.sources.streams import one_pass_only
-from leastwise.validation.schemes import (
-    FEWEST_UNITS,
-    GCV,
-    ByCluster,
-    EarlierFolds,
-    Forward,
-    KFold,
-    LeaveOneOut,
-    OwnSplits,
-    Scheme,
-)
+from leastwise.validation.schemes import GCV, ByCluster, EarlierFolds, Forward, KFold, LeaveOneOut, OwnSplits, Scheme
 
 _SEEDS = 2**63
 _SCHEMES: dict[str, Scheme] = {"loo": LeaveOneOut(), "gcv": GCV(), "forward": Forward(gap=0)}
@@ -157,8 +147,8 @@ def cv_for_time(time: Any, cv: Any, folds: Any, cov: str | None = None) -> Any:
     raise LeastwiseError(f"{option('time')} makes the folds forward, and {other} asks for others. Give only one.")
 
 
-def fold_plan(cv: Any, folds: Any, seed: Any, *, dealt: int = 0, names: Sequence[str] = ()) -> FoldPlan | None:
-    """`dealt` rows came before these. `names` are the words that the caller would take in place of a number."""
+def fold_plan(cv: Any, folds: Any, seed: Any, *, rows_before: int = 0, names: Sequence[str] = ()) -> FoldPlan | None:
+    """`rows_before` rows came before these. `names` are the words that the caller would take in place of a number."""
     if folds is not None and cv is not None:
         raise LeastwiseError(f"{option('folds')} names each row's fold, so {option('cv')} has no use. Give only one.")
     if cv is None:
@@ -169,7 +159,7 @@ def fold_plan(cv: Any, folds: Any, seed: Any, *, dealt: int = 0, names: Sequence
         raise LeastwiseError(f"cv is {quoted(cv)}. Give from 2 to {guards.MAX_FOLDS:,} folds{words}.")
     if not isinstance(seed, Integral):
         raise LeastwiseError(f"seed is {quoted(seed)}. Give a whole number.")
-    return RandomFolds(int(cv), int(seed) % _SEEDS, dealt)
+    return RandomFolds(int(cv), int(seed) % _SEEDS, rows_before)
 
 
 def check_seed_of_summary(seed: int, summary: Summary) -> None:

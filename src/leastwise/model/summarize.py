@@ -46,7 +46,7 @@ def summarize(
         raise LeastwiseError(
             f"after is a {type(after).__name__}, and only a Summary can take more rows. Give one from lw.summarize."
         )
-    plan = options.fold_plan(cv, folds, seed, dealt=after.n if after else 0)
+    plan = options.fold_plan(cv, folds, seed, rows_before=after.n if after else 0)
     rows = for_fitting(
         model, data, Extras(where=where, weights=weights, weight_kind=weight_kind, folds=folds), intercept=intercept
     )

@@ -23,7 +23,7 @@ from leastwise.formula.syntax import Name, names_in
 from leastwise.passes import guards
 from leastwise.passes.audit import Audit, Counts, audit, has_gaps
 from leastwise.passes.first_pass import FirstPass
-from leastwise.passes.folds import FoldPlan, ForwardRows, RandomFolds
+from leastwise.passes.folds import FoldPlan
 from leastwise.passes.grams import Grams
 from leastwise.passes.groups import Groups, role_column
 from leastwise.passes.model_rows import ModelRows
@@ -49,7 +49,7 @@ class Dataset:
     def grams(self, *, exact: bool = False, folds: FoldPlan | None = None, more_to_come: bool = False) -> Grams:
         """The first pass. A stream gets the `exact` kernel anyway, since no second pass could repair a fast one."""
         guards.check_size(self.spec.array_width, 1)  # before reading, which makes a sparse matrix dense
-        if isinstance(folds, RandomFolds | ForwardRows):
+        if folds and folds.is_positional:
             self.source.expect_same_order()
         return self._first_pass(
             exact=exact or self.source.once,
@@ -260,12 +260,12 @@ class _Total:
 
 @dataclass(frozen=True)
 class _NumberedPass:
-    """A job for a source. `dealt` usable rows came before these, in the same partition."""
+    """A job for a source. `rows_before` usable rows came before these, in the same partition."""
 
     layout: Layout
     compute: OfNumberedPiece
     counts_copies: bool
-    dealt: int = 0
+    rows_before: int = 0
 
     def __call__(self, batches: Iterator[Batch], partition: int) -> _Total | None:
         def of_piece(numbered: tuple[Piece, int, int]) -> _Total:
@@ -276,14 +276,14 @@ class _NumberedPass:
         return total
 
     def after(self, earlier: _Total) -> _NumberedPass:
-        return replace(self, dealt=self.dealt + earlier.usable)
+        return replace(self, rows_before=self.rows_before + earlier.usable)
 
     def _audited(self, batch: Batch) -> Audit:
         return audit(self.layout.spec, ModelRows.as_trained(self.layout, batch, with_response=True))
 
     def _pieces(self, batches: Iterator[Batch]) -> Iterator[tuple[Piece, int, int]]:
         roles = self.layout.spec.roles
-        start = self.dealt
+        start = self.rows_before
         for audited in ordered_map(self._audited, batches):
             for offset, block in audited.rows.blocks_to_sum(self.layout, audited.usable):
                 if block.n:

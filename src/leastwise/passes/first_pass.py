@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,7 +12,6 @@ from leastwise.adding import added
 from leastwise.core import solve
 from leastwise.core.block import Block
 from leastwise.core.gram import Gram
-from leastwise.core.grouping import Partition
 from leastwise.core.jit import Ints
 from leastwise.core.ldl import eliminate
 from leastwise.core.products import gram_of, grams_of
@@ -21,11 +20,10 @@ from leastwise.design.spec import Spec
 from leastwise.design.terms.factor import FactorTerm
 from leastwise.passes import guards
 from leastwise.passes.audit import Audit, Counts, audit, has_gaps
-from leastwise.passes.folds import FoldPlan, ForwardRows, ForwardTimes, LabelledFolds, RandomFolds
+from leastwise.passes.folds import BatchFolds, FoldPlan
 from leastwise.passes.grams import ALL_ROWS, Grams
 from leastwise.passes.model_rows import ModelRows, input_kind
 from leastwise.sources.columns import Batch, Labels
-from leastwise.sources.levels import as_labels
 from leastwise.threads import ordered_map
 
 _EXACT_ON_CLUSTERS = 64  # columns below which the exact kernel costs little beside fetching the rows
@@ -42,24 +40,6 @@ _NEAR_THE_LIMIT = 0.5
 
 
 @dataclass(frozen=True, slots=True)
-class BatchFolds:
-    """The usable rows of a batch by fold, and the folds' names."""
-
-    members: Partition
-    names: Sequence[str]
-
-    @staticmethod
-    def labelled(labels: Labels, usable: Ints | None) -> BatchFolds:
-        codes = labels.codes if usable is None else labels.codes[usable]
-        return BatchFolds(Partition.of_codes(codes, len(labels.levels)).among(usable), labels.levels)
-
-    @property
-    def count(self) -> int:
-        """Of those that have rows here."""
-        return int(np.count_nonzero(self.members.sizes))
-
-
-@dataclass(frozen=True, slots=True)
 class AuditedBatch:
     """An audited batch. It may have been summed already, on the guess that `start` usable rows came before it."""
 
@@ -68,32 +48,25 @@ class AuditedBatch:
     grams: Grams | None = None
 
 
-class Dealer:
-    """Deals one partition's batches, after the `dealt` rows before them. It guesses that every row is usable.
+class RowCounter:
+    """Counts the usable rows before each batch of a partition, from `rows_before`. It guesses that all are usable.
 
     A guess only saves time: the folds and their sums are the same whether it was right, wrong or not made.
     """
 
-    def __init__(self, plan: RandomFolds | ForwardRows, partition: int, dealt: int) -> None:
-        self._dealt = dealt
-        self._plan = plan
-        self._partition = partition
-        self._names = tuple(map(str, range(plan.count)))
+    def __init__(self, rows_before: int) -> None:
+        self._rows_before = rows_before
         self._has_lost_rows = False
 
-    def folds(self, start: int, count: int, usable: Ints | None) -> BatchFolds:
-        """Of a batch's `count` usable rows, which are at the positions `usable` and have `start` before them."""
-        return BatchFolds(self._plan.members(start, count, self._partition).among(usable), self._names)
-
     def with_likely_starts(self, batches: Iterator[Batch]) -> Iterator[tuple[int | None, Batch]]:
-        start = self._dealt
+        start = self._rows_before
         for batch in batches:
             yield None if self._has_lost_rows else start, batch
             start += batch.length
 
     def with_starts(self, attempts: Iterator[AuditedBatch]) -> Iterator[tuple[int, AuditedBatch]]:
         """Each with the number of usable rows before it."""
-        start = self._dealt
+        start = self._rows_before
         for attempt in attempts:
             counts = attempt.audit.counts
             self._has_lost_rows |= counts.used < counts.read
@@ -117,52 +90,42 @@ class FirstPass:
     with_sums: bool = True
     more_to_come: bool = False
     avoids_large_folds: bool = False
-    dealt: int = 0  # usable rows that came before these, in the same partition
+    rows_before: int = 0  # usable rows that came before these, in the same partition
 
     def __call__(self, batches: Iterator[Batch], partition: int) -> Grams | None:
-        if isinstance(self.folds, RandomFolds | ForwardRows):
-            dealer = Dealer(self.folds, partition, self.dealt)
-            attempts = ordered_map(partial(self._attempt, dealer), dealer.with_likely_starts(batches))
-            parts = ordered_map(partial(self._dealt, dealer), dealer.with_starts(attempts))
+        if self.folds and self.folds.is_positional:
+            counter = RowCounter(self.rows_before)
+            attempts = ordered_map(partial(self._attempt, partition), counter.with_likely_starts(batches))
+            parts = ordered_map(partial(self._finish, partition), counter.with_starts(attempts))
         else:
-            parts = ordered_map(self._of_batch, batches)
+            parts = ordered_map(partial(self._of_batch, partition), batches)
         total: Grams | None = added(_while_small(parts) if self.avoids_large_folds else parts)
         return total.merged() if total and self.is_costly else total
 
     def after(self, earlier: Grams) -> FirstPass:
-        return replace(self, dealt=self.dealt + earlier.counts.used)
+        return replace(self, rows_before=self.rows_before + earlier.counts.used)
 
-    def _of_batch(self, batch: Batch) -> Grams:
+    def _of_batch(self, partition: int, batch: Batch) -> Grams:
         rows = ModelRows.of(self.spec, batch)
         if self._may_skip_audit(rows) and (grams := self._if_clean(rows, None)):
             return grams
-        audited = audit(self.spec, rows)
-        labels = self._fold_labels(rows) if audited.counts.used else None
-        return self._of_audit(audited, BatchFolds.labelled(labels, audited.usable) if labels else None)
+        return self._of_audit(audit(self.spec, rows), 0, partition)
 
-    def _fold_labels(self, rows: ModelRows) -> Labels | None:
-        if isinstance(self.folds, ForwardTimes):
-            return self.folds.stretches(rows.inputs[self.folds.column])
-        return as_labels(self.folds.labels(rows)) if isinstance(self.folds, LabelledFolds) else None
-
-    def _attempt(self, dealer: Dealer, likely: tuple[int | None, Batch]) -> AuditedBatch:
-        """A batch's folds depend on how many usable rows came before, so it is summed now only on a guess of that."""
+    def _attempt(self, partition: int, likely: tuple[int | None, Batch]) -> AuditedBatch:
+        """Audit a batch. Its folds depend on the usable rows before it, so it is summed now only on a guess."""
         start, batch = likely
         rows = ModelRows.of(self.spec, batch)
-        if start is not None and self._may_skip_audit(rows):
-            grams = self._if_clean(rows, dealer.folds(start, batch.length, None))
+        if self.folds and start is not None and self._may_skip_audit(rows):
+            grams = self._if_clean(rows, self.folds.batch_folds(rows, None, start, partition))
             if grams:
                 return AuditedBatch(Audit(rows, None, grams.counts), start=start, grams=grams)
         return AuditedBatch(audit(self.spec, rows))
 
-    def _dealt(self, dealer: Dealer, started: tuple[int, AuditedBatch]) -> Grams:
+    def _finish(self, partition: int, started: tuple[int, AuditedBatch]) -> Grams:
         start, attempt = started
         if attempt.grams and attempt.start == start:
             return attempt.grams
-        audited = attempt.audit
-        if not audited.counts.used:
-            return self._of_audit(audited, None)
-        return self._of_audit(audited, dealer.folds(start, audited.counts.used, audited.usable))
+        return self._of_audit(attempt.audit, start, partition)
 
     def _if_clean(self, rows: ModelRows, folds: BatchFolds | None) -> Grams | None:
         layout = self._observed(rows, None)
@@ -184,10 +147,11 @@ class FirstPass:
             return False
         return not any(isinstance(values, Labels) for values in rows.values)
 
-    def _of_audit(self, audited: Audit, folds: BatchFolds | None) -> Grams:
+    def _of_audit(self, audited: Audit, start: int, partition: int) -> Grams:
         if not audited.counts.used:
             return Grams.of_no_rows(self.spec, audited.counts)
         layout = self._observed(audited.rows, audited.usable)
+        folds = self.folds.batch_folds(audited.rows, audited.usable, start, partition) if self.folds else None
         by_fold = self._sums(audited.rows, layout, audited.usable, folds) if self.with_sums else {}
         if by_fold is None:
             raise guards.overflowing(f" from {audited.rows.batch.place(0)} on")

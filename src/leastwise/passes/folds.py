@@ -1,23 +1,24 @@
-"""Fold assignment: the plans that put rows into folds.
+"""Fold assignment: which fold each row is in, and which rows each split trains on and holds out.
 
-Forward folds: each is predicted from the periods before it, as by scikit-learn's `TimeSeriesSplit(5, gap=gap)`.
-
-The periods are cut wherever a training set ends or a fold begins. A first pass sums each stretch between two cuts.
+A `FoldPlan` answers both questions, for the first pass, for rows in memory and for refits that read the rows again.
 """
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 from operator import itemgetter
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from leastwise.caching import cached_property
 from leastwise.core.grouping import Partition
-from leastwise.core.jit import Ints, helper, kernel
+from leastwise.core.jit import Bools, Ints, helper, kernel
 from leastwise.design.spec import Role
 from leastwise.design.terms.absorbed import Levels
 from leastwise.errors import LeastwiseError
@@ -29,6 +30,8 @@ from leastwise.sources.columns import Column, Labels, Numbers
 from leastwise.sources.levels import as_decimals, as_labels, spelt_out
 
 FORWARD_FOLDS = 5
+FEWEST_UNITS = 2  # rows or folds: one to hold out, and one to train on
+_SPLITS_LOOKED_AT = 10
 
 _WORDS_AT_A_TIME = 2_048  # to stay in the cache
 _FEWEST_RUNS_AT_A_TIME = 32
@@ -36,139 +39,131 @@ _FEWEST_RUNS_AT_A_TIME = 32
 _FORM = "Give (train, test) pairs of row numbers, such as a scikit-learn splitter's split(X) yields."
 
 
-@dataclass(frozen=True)
-class Stretches:
-    """Those that one fold trains on, and those that it holds out."""
-
-    train: range
-    test: range
-
-
-@dataclass(frozen=True)
-class Cuts:
-    """Of this many `periods`, with a `gap` of them left out before each fold."""
-
-    periods: int
-    gap: int
-
-    @property
-    def fold_starts(self) -> list[int]:
-        size = self.periods // (FORWARD_FOLDS + 1)
-        return [self.periods - remaining * size for remaining in range(FORWARD_FOLDS, 0, -1)]
-
-    @cached_property
-    def starts(self) -> list[int]:
-        """The first period of each stretch."""
-        return sorted({0, *self.fold_starts, *(start - self.gap for start in self.fold_starts)})
-
-    def stretches_of(self, periods: Ints) -> Ints:
-        return np.searchsorted(self.starts, periods, side="right") - 1
-
-    def by_fold(self) -> list[Stretches]:
-        at = [*self.starts, self.periods].index
-        starts = self.fold_starts
-        ends = [*starts[1:], self.periods]
-        return [
-            Stretches(train=range(at(start - self.gap)), test=range(at(start), at(end)))
-            for start, end in zip(starts, ends, strict=True)
-        ]
-
-
-@dataclass(frozen=True, eq=False)
-class ForwardRows:
-    """Each usable row is a period. `before` counts those that come before each partition."""
-
-    cuts: Cuts
-    before: dict[int, int]
-
-    @property
-    def count(self) -> int:
-        """Of the stretches."""
-        return len(self.cuts.starts)
-
-    def deal(self, start: int, rows: int) -> Ints:
-        """The stretches of the usable rows numbered from `start`."""
-        return self.cuts.stretches_of(np.arange(start, start + rows))
-
-    def members(self, start: int, rows: int, partition: int) -> Partition:
-        """The same by stretch, with those rows numbered from 0."""
-        firsts = np.clip(np.array(self.cuts.starts) - start - self.before.get(partition, 0), 0, rows)
-        return Partition(np.arange(rows), np.column_stack([firsts, np.append(firsts[1:], rows)]))
-
-
-@dataclass(frozen=True, eq=False)
-class ForwardTimes:
-    """Each distinct time in `column` is a period.
-
-    Numbers are placed by the `firsts` of the stretches, and labels `by_label`.
-    """
-
-    column: str
-    cuts: Cuts
-    firsts: NDArray[Any] | None
-    by_label: dict[str, int]
-
-    @staticmethod
-    def of(column: str, cuts: Cuts, times: Column, timeline: Timeline) -> ForwardTimes:
-        """`times` are distinct, and the `timeline` is theirs."""
-        if isinstance(times, Numbers):
-            return ForwardTimes(column, cuts, firsts=np.sort(times.sortable())[cuts.starts], by_label={})
-        labels = spelt_out(times)
-        stretches = cuts.stretches_of(timeline.periods).tolist()
-        return ForwardTimes(column, cuts, firsts=None, by_label=dict(zip(labels, stretches, strict=True)))
-
-    @property
-    def count(self) -> int:
-        """Of the stretches."""
-        return len(self.cuts.starts)
-
-    def stretches(self, times: Column) -> Labels:
-        """Named by their numbers. What a row gets that is not usable has no meaning."""
-        times = as_decimals(times)
-        if self.firsts is not None and isinstance(times, Numbers):
-            codes = np.searchsorted(self.firsts, times.sortable(), side="right") - 1
-        else:
-            labels = as_labels(times)
-            codes = np.array([*(self.by_label.get(level, -1) for level in labels.levels), -1])[labels.codes]
-        return Labels(codes, tuple(map(str, range(self.count))))
-
-
-ForwardFolds = ForwardRows | ForwardTimes
-
-
 @dataclass(frozen=True, slots=True)
-class RandomFolds:
-    """Each run of K usable rows is dealt to the K folds in a seeded random order.
+class BatchFolds:
+    """The usable rows of a batch by fold, and the folds' names."""
+
+    members: Partition
+    names: Sequence[str]
+
+    @property
+    def count(self) -> int:
+        """The number of folds that have rows here."""
+        return int(np.count_nonzero(self.members.sizes))
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """The positions of the rows to train on and to hold out. `train` need not be all that `test` leaves."""
+
+    train: Ints
+    test: Ints
+
+
+class FoldPlan(ABC):
+    """A way of assigning rows to folds. By default each split holds out one fold and trains on the others."""
+
+    is_positional: ClassVar[bool] = False  # whether a row's fold depends on how many usable rows came before it
+
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        """The folds' names, or None if only the rows can tell."""
+        return None
+
+    @abstractmethod
+    def assign(self, rows: ModelRows, usable: Ints, start: int, partition: int) -> Labels:
+        """The folds of a batch's rows at the positions `usable`, which follow `start` usable rows in the partition."""
+
+    def batch_folds(self, rows: ModelRows, usable: Ints | None, start: int, partition: int) -> BatchFolds:
+        """The same rows listed by fold, as the kernels take them. None stands for all the rows."""
+        labels = self.assign(rows, np.arange(rows.batch.length) if usable is None else usable, start, partition)
+        return BatchFolds(Partition.of_codes(labels.codes, len(labels.levels)).among(usable), labels.levels)
+
+    def numbered(self, names: Iterable[str]) -> dict[str, int]:
+        """A number for each of the folds that occur. They go as the names sort, which is the order of their Grams."""
+        return {name: k for k, name in enumerate(sorted(set(names)))}
+
+    def split_count(self, folds: int) -> int:
+        """The number of splits that this many folds give."""
+        require_folds(folds)
+        guards.check_size(0, folds)
+        return folds
+
+    def split(self, k: int, folds: Ints, row_numbers: Ints) -> Split:
+        """Split k of some usable rows, from their `numbered` folds and their ascending numbers in the data."""
+        return Split(train=np.flatnonzero(folds != k), test=np.flatnonzero(folds == k))
+
+    def separates_neighbours(self, folds: Ints, row_numbers: Ints) -> Bools:
+        """For each row but the last, whether it and the next one can help to predict each other."""
+        return np.asarray(np.diff(folds) != 0)
+
+
+def require_folds(count: int) -> None:
+    if count < FEWEST_UNITS:
+        raise LeastwiseError("All the rows are in one fold. Give folds at least two different labels.")
+
+
+@cache
+def _numerals(count: int) -> tuple[str, ...]:
+    return tuple(map(str, range(count)))
+
+
+class PositionalFolds(FoldPlan):
+    """A plan that needs nothing of a row but its position among the usable ones."""
+
+    is_positional = True
+
+    @abstractmethod
+    def members(self, start: int, rows: int, partition: int = 0) -> Partition:
+        """The usable rows from number `start` on, listed by fold and numbered from 0."""
+
+    def folds_at(self, start: int, rows: int, partition: int = 0) -> Ints:
+        """The fold of each of those rows."""
+        members = self.members(start, rows, partition)
+        folds = np.empty(rows, dtype=np.int64)
+        for fold in range(len(members.spans)):
+            folds[members.members(fold)] = fold
+        return folds
+
+    def assign(self, rows: ModelRows, usable: Ints, start: int, partition: int) -> Labels:
+        assert self.names
+        return Labels(self.folds_at(start, len(usable), partition), self.names)
+
+    def batch_folds(self, rows: ModelRows, usable: Ints | None, start: int, partition: int) -> BatchFolds:
+        assert self.names
+        count = rows.batch.length if usable is None else len(usable)
+        return BatchFolds(self.members(start, count, partition).among(usable), self.names)
+
+
+@dataclass(frozen=True)
+class RandomFolds(PositionalFolds):
+    """Random K-fold: each run of K usable rows goes to the K folds by a seeded random permutation.
 
     That needs no count of the rows, balances the folds to within one row, and depends on position alone.
-    `dealt` rows came before these, in an earlier call.
+    `rows_before` counts the rows that an earlier call assigned.
     """
 
     count: int
     seed: int
-    dealt: int = 0
+    rows_before: int = 0
 
-    def deal(self, start: int, rows: int, partition: int = 0) -> Ints:
-        """The folds of the usable rows numbered from `start`."""
-        by_fold = self.members(start, rows, partition)
-        folds = np.empty(rows, dtype=np.int64)
-        for fold in range(self.count):
-            folds[by_fold.members(fold)] = fold
-        return folds
+    @property
+    def names(self) -> tuple[str, ...]:
+        return _numerals(self.count)
+
+    def separates_neighbours(self, folds: Ints, row_numbers: Ints) -> Bools:
+        return np.ones(len(folds) - 1, dtype=np.bool_)
 
     def members(self, start: int, rows: int, partition: int = 0) -> Partition:
-        """The same by fold, with those rows numbered from 0.
-
-        Each fold draws a word in each run, and takes the row whose place in the run is the rank of that word.
-        """
-        start += self.dealt
+        """In each run, each fold draws a random word and takes the row whose place is the rank of that word."""
+        start += self.rows_before
         skipped = start % self.count
         runs = (skipped + rows) // self.count + 1
         key = scrambled(scrambled(np.array([self.seed])).view(np.int64) ^ partition)
         first_number = key + np.uint64(start - skipped)
         members = np.empty((self.count, runs), dtype=np.int64)
         at_a_time = min(max(_WORDS_AT_A_TIME // self.count, _FEWEST_RUNS_AT_A_TIME), runs)
-        _deal(first_number[0], skipped, members, np.empty((self.count, at_a_time), dtype=np.uint64))
+        _permute_runs(first_number[0], skipped, members, np.empty((self.count, at_a_time), dtype=np.uint64))
 
         # The first run and the last reach beyond the rows.
         firsts = np.arange(self.count) * runs
@@ -177,19 +172,18 @@ class RandomFolds:
         return Partition(members.ravel(), np.column_stack([starts, stops]))
 
 
-@dataclass(frozen=True, slots=True)
-class LabelledFolds:
-    """The column that has the role of folds names each row's."""
+@dataclass(frozen=True)
+class LabelledFolds(FoldPlan):
+    """Folds that the user gives: the column with the role of folds names each row's."""
 
-    def labels(self, rows: ModelRows) -> Column:
-        """Of all the rows of a batch. What a row gets that is not usable has no meaning."""
+    def assign(self, rows: ModelRows, usable: Ints, start: int, partition: int) -> Labels:
         assert rows.folds
-        return rows.folds
+        return as_labels(rows.folds if len(usable) == rows.batch.length else rows.folds[usable])
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class ClusterFolds(LabelledFolds):
-    """The rows whose value in the `role` is clusters[i] are in folds[i], of `count`."""
+@dataclass(frozen=True, eq=False)
+class ClusterFolds(FoldPlan):
+    """Grouped K-fold: the rows whose value in the `role` is clusters[i] are in folds[i], of `count`."""
 
     role: Role
     clusters: Levels
@@ -197,24 +191,126 @@ class ClusterFolds(LabelledFolds):
     count: int
 
     @staticmethod
-    def of(role: Role, clusters: Column, dealing: RandomFolds) -> ClusterFolds:
-        """The distinct `clusters` are dealt in the order of their names, so that that of the rows does not matter."""
+    def of(role: Role, clusters: Column, random: RandomFolds) -> ClusterFolds:
+        """Assign the distinct `clusters` in the order of their names, so that the rows' order does not matter."""
         order = np.argsort(np.array(spelt_out(clusters), dtype=object))
         folds = np.empty(len(order), np.int64)
-        folds[order] = dealing.deal(0, len(order))
-        return ClusterFolds(role, Levels((clusters,)), folds, dealing.count)
+        folds[order] = random.folds_at(0, len(order))
+        return ClusterFolds(role, Levels((clusters,)), folds, random.count)
 
-    def labels(self, rows: ModelRows) -> Column:
-        whole = np.flatnonzero(~np.any([rows.inputs[name].missing() for name in self.role.columns], axis=0))
-        codes = np.full(rows.batch.length, -1)
-        if len(whole):
-            codes[whole] = self.folds[self.clusters.find([role_column(self.role, rows.inputs, itemgetter(whole))], 0)]
-        return Labels(codes, tuple(map(str, range(self.count))))
+    @property
+    def names(self) -> tuple[str, ...]:
+        return _numerals(self.count)
+
+    def assign(self, rows: ModelRows, usable: Ints, start: int, partition: int) -> Labels:
+        clusters = self.clusters.find([role_column(self.role, rows.inputs, itemgetter(usable))], 0)
+        return Labels(self.folds[clusters], self.names)
+
+
+@dataclass(frozen=True)
+class SegmentSplit:
+    """The segments that one forward split trains on, and those that it holds out."""
+
+    train: range
+    test: range
+
+
+@dataclass(frozen=True)
+class Segments:
+    """The `periods`, cut wherever a training set ends or a held-out one begins. `gap` of them lie between the two."""
+
+    periods: int
+    gap: int
+
+    @property
+    def test_starts(self) -> list[int]:
+        size = self.periods // (FORWARD_FOLDS + 1)
+        return [self.periods - remaining * size for remaining in range(FORWARD_FOLDS, 0, -1)]
+
+    @cached_property
+    def starts(self) -> list[int]:
+        """The first period of each segment."""
+        return sorted({0, *self.test_starts, *(start - self.gap for start in self.test_starts)})
+
+    def splits(self) -> list[SegmentSplit]:
+        at = [*self.starts, self.periods].index
+        starts = self.test_starts
+        ends = [*starts[1:], self.periods]
+        return [
+            SegmentSplit(train=range(at(start - self.gap)), test=range(at(start), at(end)))
+            for start, end in zip(starts, ends, strict=True)
+        ]
 
 
 @dataclass(frozen=True, eq=False)
-class GivenSplits:
-    """For each split, the numbers of the rows to `train` on and of those to `test` on, counting all the rows from 0."""
+class ForwardFolds(FoldPlan):
+    """Forward chaining, as by scikit-learn's `TimeSeriesSplit(5, gap=gap)`: earlier periods predict later ones.
+
+    A row's fold is its segment, so that the segments' Grams add up to both sides of every split.
+    """
+
+    segments: Segments
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return _numerals(len(self.segments.starts))
+
+    def numbered(self, names: Iterable[str]) -> dict[str, int]:
+        return {name: int(name) for name in names}
+
+    def split_count(self, folds: int) -> int:
+        return FORWARD_FOLDS
+
+    def split(self, k: int, folds: Ints, row_numbers: Ints) -> Split:
+        segments = self.segments.splits()[k]
+        is_held_out = (folds >= segments.test.start) & (folds < segments.test.stop)
+        return Split(train=np.flatnonzero(folds < segments.train.stop), test=np.flatnonzero(is_held_out))
+
+    def separates_neighbours(self, folds: Ints, row_numbers: Ints) -> Bools:
+        return np.zeros(len(folds) - 1, dtype=np.bool_)
+
+
+@dataclass(frozen=True, eq=False)
+class ForwardRows(ForwardFolds, PositionalFolds):
+    """Forward folds in which each usable row is a period. `before` counts those that come before each partition."""
+
+    before: dict[int, int]
+
+    def members(self, start: int, rows: int, partition: int = 0) -> Partition:
+        firsts = np.clip(np.array(self.segments.starts) - start - self.before.get(partition, 0), 0, rows)
+        return Partition(np.arange(rows), np.column_stack([firsts, np.append(firsts[1:], rows)]))
+
+
+@dataclass(frozen=True, eq=False)
+class ForwardTimes(ForwardFolds):
+    """Forward folds in which each distinct time in `column` is a period.
+
+    Numbers are placed by the `firsts` of the segments, and labels `by_label`.
+    """
+
+    column: str
+    firsts: NDArray[Any] | None
+    by_label: dict[str, int]
+
+    @staticmethod
+    def of(column: str, segments: Segments, times: Column, timeline: Timeline) -> ForwardTimes:
+        """The plan for these distinct `times`, which the `timeline` puts in order."""
+        if isinstance(times, Numbers):
+            return ForwardTimes(segments, column, firsts=np.sort(times.sortable())[segments.starts], by_label={})
+        numbers = (np.searchsorted(segments.starts, timeline.periods, side="right") - 1).tolist()
+        return ForwardTimes(segments, column, firsts=None, by_label=dict(zip(spelt_out(times), numbers, strict=True)))
+
+    def assign(self, rows: ModelRows, usable: Ints, start: int, partition: int) -> Labels:
+        times = as_decimals(rows.inputs[self.column][usable])
+        if self.firsts is not None and isinstance(times, Numbers):
+            return Labels(np.searchsorted(self.firsts, times.sortable(), side="right") - 1, self.names)
+        labels = as_labels(times)
+        return Labels(np.array([self.by_label.get(level, -1) for level in labels.levels])[labels.codes], self.names)
+
+
+@dataclass(frozen=True, eq=False)
+class GivenSplits(FoldPlan):
+    """Splits that the user lists, by the rows' numbers in the data. They may overlap, so the rows form one fold."""
 
     train: tuple[Ints, ...]
     test: tuple[Ints, ...]
@@ -223,8 +319,29 @@ class GivenSplits:
     def highest(self) -> int:
         return max(int(rows.max()) for rows in (*self.train, *self.test))
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        return _numerals(1)
 
-FoldPlan = RandomFolds | LabelledFolds | ForwardFolds | GivenSplits
+    def assign(self, rows: ModelRows, usable: Ints, start: int, partition: int) -> Labels:
+        return Labels(np.zeros(len(usable), np.int64), self.names)
+
+    def split_count(self, folds: int) -> int:
+        return len(self.train)
+
+    def split(self, k: int, folds: Ints, row_numbers: Ints) -> Split:
+        """A row that is listed twice is given twice, and one that is not usable is left out."""
+
+        def positions_of(listed: Ints) -> Ints:
+            listed = np.sort(listed)
+            positions = np.searchsorted(row_numbers, listed).clip(max=len(row_numbers) - 1)
+            return np.extract(row_numbers[positions] == listed, positions)
+
+        return Split(train=positions_of(self.train[k]), test=positions_of(self.test[k]))
+
+    def separates_neighbours(self, folds: Ints, row_numbers: Ints) -> Bools:
+        by_split = [np.diff(np.isin(row_numbers, test)) for test in self.test[:_SPLITS_LOOKED_AT]]
+        return np.asarray(np.any(by_split, axis=0))
 
 
 def scrambled(numbers: Ints) -> NDArray[np.uint64]:
@@ -243,7 +360,7 @@ def _mixed(words: Any) -> Any:
 
 
 @kernel
-def _deal(first_number: np.uint64, skipped: int, members: Ints, words: NDArray[np.uint64]) -> None:
+def _permute_runs(first_number: np.uint64, skipped: int, members: Ints, words: NDArray[np.uint64]) -> None:
     """members[fold, run] = run * K - skipped + the rank of the fold's word in that run.
 
     Ranks are counted, not sorted: O(K) a row, but without a branch, and on a vector of runs at a time.
@@ -252,18 +369,18 @@ def _deal(first_number: np.uint64, skipped: int, members: Ints, words: NDArray[n
     for first in range(0, runs, words.shape[1]):
         length = min(words.shape[1], runs - first)
         for fold in range(count):
-            own = words[fold]
+            drawn = words[fold]
             for k in range(length):
-                own[k] = _mixed(first_number + np.uint64((first + k) * count + fold))
+                drawn[k] = _mixed(first_number + np.uint64((first + k) * count + fold))
         for fold in range(count):
-            own = words[fold]
+            drawn = words[fold]
             rows = members[fold][first:]
             for k in range(length):
                 rows[k] = (first + k) * count - skipped
             for rival in range(count):
                 other = words[rival]
                 for k in range(length):
-                    rows[k] += 1 if other[k] < own[k] else 0
+                    rows[k] += 1 if other[k] < drawn[k] else 0
 
 
 def given_splits(cv: Any) -> GivenSplits:

@@ -133,5 +133,5 @@ class PenalisedParts(FitParts):
         if len(used) != self.counts.used or used.max() >= length:
             raise LeastwiseError("This is not the data that the model was fitted on. Give the training rows.")
         labels = np.full(length, UNUSED)
-        labels[used] = plan.deal(0, len(used))
+        labels[used] = plan.folds_at(0, len(used))
         return labels

@@ -32,9 +32,8 @@ from leastwise.model.summarize import summarize
 from leastwise.model.summary import Summary, SummaryParts
 from leastwise.passes import guards
 from leastwise.passes.binding import Extras, unused_name
-from leastwise.passes.folds import RandomFolds
+from leastwise.passes.folds import FEWEST_UNITS, RandomFolds
 from leastwise.sources.sparse import validated
-from leastwise.validation.schemes import FEWEST_UNITS
 from leastwise.validation.search import Curve
 
 _SEEDS = 2**31

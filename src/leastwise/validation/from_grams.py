@@ -26,10 +26,10 @@ from leastwise.core.products import project
 from leastwise.errors import LeastwiseError
 from leastwise.estimation.estimate import Estimate, OverBlocks, over_blocks, residual_mix
 from leastwise.passes.dataset import Dataset
-from leastwise.passes.folds import Cuts
+from leastwise.passes.folds import Segments, require_folds
 from leastwise.passes.grams import Grams
 from leastwise.threads import one_blas_thread, ordered_map
-from leastwise.validation.schemes import Assessment, Candidates, Losses, Validator, pooled_over_folds, require_folds
+from leastwise.validation.schemes import Assessment, Candidates, Losses, Validator, pooled_over_folds
 
 GramOfRun = Callable[[range], Gram]  # the sum of some consecutive folds
 
@@ -136,13 +136,13 @@ class FoldGrams:
         return FoldGrams(grams, sizes, partial(_each_against_the_rest, gram_of_run, len(sizes)))
 
     @staticmethod
-    def forward(grams: Grams, cuts: Cuts) -> FoldGrams:
+    def forward(grams: Grams, segments: Segments) -> FoldGrams:
         """From the stretches that the first pass summed. Each training set is a prefix sum of those."""
-        stretches = [grams.by_fold[str(k)] for k in range(len(cuts.starts))]
-        prefixes = list(accumulate(stretches[: cuts.by_fold()[-1].train.stop]))
+        stretches = [grams.by_fold[str(k)] for k in range(len(segments.starts))]
+        prefixes = list(accumulate(stretches[: segments.splits()[-1].train.stop]))
         splits = [
             GramSplit(train=prefixes[own.train[-1]], test=added(stretches[k] for k in own.test))
-            for own in cuts.by_fold()
+            for own in segments.splits()
         ]
         return FoldGrams(grams, [grams.total.n - split.train.n for split in splits], splits.__iter__)
 

@@ -23,13 +23,13 @@ from leastwise.passes.dataset import CodedDataset, Dataset
 from leastwise.passes.folds import (
     FORWARD_FOLDS,
     ClusterFolds,
-    Cuts,
     FoldPlan,
     ForwardFolds,
     ForwardRows,
     ForwardTimes,
     GivenSplits,
     RandomFolds,
+    Segments,
 )
 from leastwise.passes.grams import ALL_ROWS, Grams
 from leastwise.passes.groups import Groups, SumsByGroup, role_column
@@ -40,7 +40,7 @@ from leastwise.sources.columns import Batch, Column
 from leastwise.sources.levels import as_labels
 from leastwise.threads import ordered_map
 from leastwise.validation.from_grams import FoldGrams, GramSplit, P, PathResiduals, PathSolver
-from leastwise.validation.row_splits import RowKeys, RowSplits, fold_numbers
+from leastwise.validation.row_splits import RowSplits
 
 _FEW_FOLDS = 20  # up to this many, their Grams take a small multiple of what one takes
 _SAMPLED_ROWS = 4_000
@@ -92,10 +92,10 @@ def forward_folds(rows: Dataset, gap: int) -> ForwardFolds:
     if role and census.values:
         times = census.values.merged().tables[0]
         timeline = Timeline.of(times, role.column)
-        return ForwardTimes.of(role.column, _cuts(timeline.count, gap, "distinct time"), times, timeline)
+        return ForwardTimes.of(role.column, _segments(timeline.count, gap, "distinct time"), times, timeline)
     partitions = sorted(census.usable)
     before = list(accumulate((census.usable[partition] for partition in partitions), initial=0))
-    return ForwardRows(_cuts(before.pop(), gap, "usable row"), dict(zip(partitions, before, strict=True)))
+    return ForwardRows(_segments(before.pop(), gap, "usable row"), dict(zip(partitions, before, strict=True)))
 
 
 def _census(spec: Spec, role: Role | None, batches: Iterator[Batch], partition: int) -> _UsableRows | None:
@@ -115,26 +115,26 @@ def _of_batch(spec: Spec, role: Role | None, partition: int, batch: Batch) -> _U
     return _UsableRows({partition: used}, groups.sums(np.ones((used, 1))))
 
 
-def _cuts(periods: int, gap: int, noun: str) -> Cuts:
+def _segments(periods: int, gap: int, noun: str) -> Segments:
     if periods <= FORWARD_FOLDS:
         raise LeastwiseError(
             f"{option('cv', 'forward')} needs {FORWARD_FOLDS + 1} periods or more, and the data has "
             f"{counted(periods, noun)}. Give {option('folds')} a column of periods, to hold out each in turn."
         )
-    cuts = Cuts(periods, gap)
-    first = cuts.fold_starts[0]
+    segments = Segments(periods, gap)
+    first = segments.test_starts[0]
     if gap >= first:
         raise LeastwiseError(
             f"gap is {gap:,}, and the first fold has only {counted(first, noun)} before it, so none would be left "
             f"to train on. Give a gap under {first:,}."
         )
-    return cuts
+    return segments
 
 
 def read_folds(rows: Dataset, plan: FoldPlan | None, *, exact: bool) -> FoldGrams:
     """A first pass. Without a `plan`, all the rows are one fold."""
     if isinstance(plan, ForwardFolds):
-        return FoldGrams.forward(rows.grams(exact=exact, folds=plan).coded(), plan.cuts)
+        return FoldGrams.forward(rows.grams(exact=exact, folds=plan).coded(), plan.segments)
     if isinstance(plan, GivenSplits):
         grams = rows.grams(exact=exact).coded()
         return _of_given_splits(grams, rows.under(grams.layout), plan)
@@ -142,7 +142,7 @@ def read_folds(rows: Dataset, plan: FoldPlan | None, *, exact: bool) -> FoldGram
         seen = rows.levels_and_counts()
         guards.check_size(coded_width(seen), 1)
         grams = seen.coded()
-        count = plan.count if isinstance(plan, RandomFolds | ClusterFolds) else _label_count(rows)
+        count = len(plan.names) if plan.names else _label_count(rows)
         width = grams.layout.width
         guards.check_size(width, min(count, grams.counts.used))
         if grams.counts.used < count * width:
@@ -166,7 +166,7 @@ def _may_be_heavy(rows: Dataset, plan: FoldPlan) -> bool:
         return False
     if source.length is not None and source.length**2 > guards.MAX_FOLDS * guards.MAX_FOLD_CELLS:
         return False  # the rows are more than folds x columns for any that the limits allow
-    count = plan.count if isinstance(plan, RandomFolds | ClusterFolds) else _sampled_label_count(rows)
+    count = len(plan.names) if plan.names else _sampled_label_count(rows)
     if count <= _FEW_FOLDS:
         return False
     first_batch = list(islice(source.batches(spec.needs()), 1))
@@ -202,7 +202,7 @@ def _sampled_label_count(rows: Dataset) -> int:
 def _held_in_memory(grams: Grams, rows: CodedDataset, plan: FoldPlan) -> FoldGrams:
     """Folds whose Grams are made from the rows when they are needed."""
     pieces = rows.pieces()
-    numbers = fold_numbers([RowKeys.of(piece, plan) for piece in pieces], plan)
+    numbers = RowSplits.of(pieces, plan).folds
     block = Block.stacked([piece.block for piece in pieces])
     by_fold = np.argsort(numbers, kind="stable")
     sizes = np.unique(numbers, return_counts=True)[1]

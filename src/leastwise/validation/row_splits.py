@@ -1,92 +1,93 @@
-"""The rows of each split, for methods that hold them in memory, and whether neighbours are too alike."""
+"""The rows of each split, in memory or piece by piece, and whether the splits separate dependent neighbours."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from leastwise.caching import cached_property
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.errors import LeastwiseError
 from leastwise.estimation.estimate import Estimate
-from leastwise.passes import guards
-from leastwise.passes.dataset import CodedDataset, Dataset, Piece
+from leastwise.passes.dataset import CodedDataset, Dataset, Piece, reduce_numbered
 from leastwise.passes.folds import (
     FoldPlan,
-    ForwardFolds,
-    ForwardRows,
-    ForwardTimes,
-    GivenSplits,
-    LabelledFolds,
-    RandomFolds,
+    Split,
 )
-from leastwise.passes.groups import Groups, end_to_end
-from leastwise.sources.columns import Column
-from leastwise.sources.levels import spelt_out
+from leastwise.sources.columns import Labels
 from leastwise.sources.recording import RecordingSource
-from leastwise.validation.schemes import require_folds
-
-_UNUSED = -1
 
 FIRST_ROWS = 2_000  # that are kept from the first pass, to be looked at
-_SPLITS_LOOKED_AT = 10
 _CLEARLY_POSITIVE = 0.2
 _SIGNIFICANT = 2.6  # standard errors: independent rows pass it once in 200
 _OFTEN_SEPARATED = 0.1  # the share of neighbours in different folds below which the folds are blocks
 
 
 @dataclass(frozen=True, eq=False)
-class RowSplit:
-    """Positions among the usable rows. `train` need not be all that `test` leaves."""
-
-    train: Ints
-    test: Ints
-
-
-@dataclass(frozen=True, eq=False)
-class RowKeys:
-    """All that any plan needs of some usable rows: their `numbers` in the data, and their `labels` or times."""
+class AssignedRows:
+    """The usable rows of a piece: their `numbers` in the data, and their `folds`."""
 
     numbers: Ints
-    labels: Column | None
+    folds: Labels
 
     @staticmethod
-    def of(piece: Piece, plan: FoldPlan | None) -> RowKeys:
+    def of(plan: FoldPlan, piece: Piece, start: int, partition: int) -> AssignedRows:
         positions = piece.positions()
-        column = piece.rows.inputs[plan.column] if isinstance(plan, ForwardTimes) else None
-        if isinstance(plan, LabelledFolds):
-            column = plan.labels(piece.rows)
-        return RowKeys(piece.batch.row_numbers(positions), column[positions] if column else None)
+        return AssignedRows(piece.batch.row_numbers(positions), plan.assign(piece.rows, positions, start, partition))
+
+    def fold_numbers(self, by_name: dict[str, int]) -> Ints:
+        return np.take([by_name.get(name, -1) for name in self.folds.levels], self.folds.codes)
 
 
 @dataclass(frozen=True, eq=False)
 class RowSplits:
-    """`count` splits of `rows` usable rows. Each is made when it is asked for."""
+    """The splits of all the usable rows, whose `folds` and `numbers` in the data are in memory."""
 
-    rows: int
-    count: int
-    split: Callable[[int], RowSplit]
-
-    @staticmethod
-    def of(pieces: list[Piece], plan: FoldPlan) -> RowSplits:
-        return RowSplits.of_keys([RowKeys.of(piece, plan) for piece in pieces], plan)
+    plan: FoldPlan
+    folds: Ints
+    numbers: Ints
 
     @staticmethod
-    def of_keys(keys: list[RowKeys], plan: FoldPlan) -> RowSplits:
-        if isinstance(plan, GivenSplits):
-            return _given(np.concatenate([each.numbers for each in keys]), plan)
-        folds = fold_numbers(keys, plan)
-        if isinstance(plan, ForwardFolds):
-            return RowSplits(len(folds), len(plan.cuts.by_fold()), partial(_forward, folds, plan))
-        present = np.flatnonzero(np.bincount(folds))
-        require_folds(len(present))
-        guards.check_size(0, len(present))
-        return RowSplits(len(folds), len(present), lambda k: _one_against_the_rest(folds == present[k]))
+    def of(pieces: Iterable[Piece], plan: FoldPlan) -> RowSplits:
+        assigned = []
+        start = 0
+        for piece in pieces:
+            if piece.block.n:
+                assigned.append(AssignedRows.of(plan, piece, start, 0))
+                start += piece.block.n
+        return RowSplits.joined(assigned, plan)
 
-    def __iter__(self) -> Iterator[RowSplit]:
+    @staticmethod
+    def joined(assigned: list[AssignedRows], plan: FoldPlan) -> RowSplits:
+        by_name = plan.numbered(name for rows in assigned for name in rows.folds.present(None))
+        folds = np.concatenate([rows.fold_numbers(by_name) for rows in assigned])
+        return RowSplits(plan, folds, np.concatenate([rows.numbers for rows in assigned]))
+
+    @property
+    def rows(self) -> int:
+        return len(self.folds)
+
+    @cached_property
+    def count(self) -> int:
+        return self.plan.split_count(int(self.folds.max()) + 1)
+
+    def split(self, k: int) -> Split:
+        split = self.plan.split(k, self.folds, self.numbers)
+        for positions, purpose in ((split.train, "train on"), (split.test, "hold out")):
+            if not len(positions):  # only a listed split can be empty
+                raise LeastwiseError(
+                    f"Split {k} of cv (counting from 0) has no usable row to {purpose}: each lacks a value or a "
+                    "weight, or does not meet the condition. Leave that split out."
+                )
+        return split
+
+    def __iter__(self) -> Iterator[Split]:
         return map(self.split, range(self.count))
 
     def masks(self, k: int) -> tuple[Bools, Bools]:
@@ -105,55 +106,39 @@ class RowSplits:
         return mask
 
 
-def fold_numbers(keys: list[RowKeys], plan: FoldPlan) -> Ints:
-    """The fold of each usable row; for forward folds, its stretch.
+@dataclass(frozen=True)
+class StreamedSplits:
+    """The splits of rows that are read again for each pass, by a fit that cannot be had from Grams by fold."""
 
-    Other folds are numbered as their names sort, which is the order of their Grams.
-    """
-    rows = sum(len(each.numbers) for each in keys)
-    if isinstance(plan, ForwardRows):
-        return plan.deal(0, rows)
-    if isinstance(plan, RandomFolds):
-        return _ranks(list(map(str, range(plan.count))))[plan.deal(0, rows)]
-    columns = [each.labels for each in keys if each.labels and len(each.numbers)]
-    if isinstance(plan, ForwardTimes):
-        return np.concatenate([plan.stretches(column).codes for column in columns])
-    groups = Groups.of(end_to_end(columns))
-    return _ranks(spelt_out(groups.values))[groups.codes]
+    plan: FoldPlan
+    by_name: dict[str, int]
+    count: int
 
+    @staticmethod
+    def of(plan: FoldPlan, rows: CodedDataset) -> StreamedSplits:
+        """It takes a pass if only the rows can name the folds."""
+        by_name = plan.numbered(plan.names or _numbered_pass(rows, partial(_fold_names, plan)) or ())
+        return StreamedSplits(plan, by_name, plan.split_count(len(by_name)))
 
-def _ranks(names: list[str]) -> Ints:
-    return np.unique(names, return_inverse=True)[1]
+    def reduce(self, rows: CodedDataset, compute: Callable[[Piece, Callable[[int], Split]], Any]) -> Any:
+        """Add up a function of each piece and of its rows in split k. No fixed effects are taken out of them."""
+        if self.plan.is_positional:
+            rows.source.expect_same_order()
+        return _numbered_pass(rows, partial(self._of_piece, compute))
 
-
-def _one_against_the_rest(is_held_out: Bools) -> RowSplit:
-    return RowSplit(train=np.flatnonzero(~is_held_out), test=np.flatnonzero(is_held_out))
-
-
-def _forward(stretches: Ints, plan: ForwardFolds, k: int) -> RowSplit:
-    own = plan.cuts.by_fold()[k]
-    is_held_out = (stretches >= own.test.start) & (stretches < own.test.stop)
-    return RowSplit(train=np.flatnonzero(stretches < own.train.stop), test=np.flatnonzero(is_held_out))
+    def _of_piece(self, compute: Callable[..., Any], piece: Piece, start: int, partition: int) -> Any:
+        assigned = AssignedRows.of(self.plan, piece, start, partition)
+        folds = assigned.fold_numbers(self.by_name)
+        return compute(piece, lambda k: self.plan.split(k, folds, assigned.numbers))
 
 
-def _given(numbers: Ints, plan: GivenSplits) -> RowSplits:
-    """The splits number the rows of the data, and some of those may not be usable."""
-    position = np.full(max(plan.highest, numbers.max()) + 1, _UNUSED)
-    position[numbers] = np.arange(len(numbers))
+def _numbered_pass(rows: CodedDataset, compute: Callable[[Piece, int, int], Any]) -> Any:
+    """Singletons are assigned like any other row, so that the folds are those of a model without fixed effects."""
+    return reduce_numbered(replace(rows, layout=replace(rows.layout, effects=None)), compute)
 
-    def usable(rows: Ints, k: int, purpose: str) -> Ints:
-        positions: Ints = np.sort(position[rows])
-        if positions.max() == _UNUSED:
-            raise LeastwiseError(
-                f"Split {k} of cv (counting from 0) has no usable row to {purpose}: each lacks a value or a weight, "
-                "or does not meet the condition. Leave that split out."
-            )
-        return np.extract(positions != _UNUSED, positions)
 
-    def split(k: int) -> RowSplit:
-        return RowSplit(train=usable(plan.train[k], k, "train on"), test=usable(plan.test[k], k, "hold out"))
-
-    return RowSplits(len(numbers), len(plan.train), split)
+def _fold_names(plan: FoldPlan, piece: Piece, start: int, partition: int) -> Counter[str]:
+    return Counter(AssignedRows.of(plan, piece, start, partition).folds.present(None))
 
 
 def recording(rows: Dataset) -> Dataset:
@@ -177,7 +162,7 @@ def dependence_in(rows: CodedDataset, estimate: Estimate, plan: FoldPlan | None)
 
 def dependence(residuals: Floats, pieces: list[Piece], plan: FoldPlan | None) -> float:
     """The lag-one correlation of the pieces' weighted residuals across folds, or 0 unless it is clearly positive."""
-    is_separated = _separated(pieces, plan)
+    is_separated = _separates_neighbours(pieces, plan)
     pairs = np.count_nonzero(is_separated)
     spread = np.ptp(residuals)
     if pairs <= _OFTEN_SEPARATED * len(is_separated) or not 0 < spread < math.inf:
@@ -190,13 +175,8 @@ def dependence(residuals: Floats, pieces: list[Piece], plan: FoldPlan | None) ->
     return 0.0
 
 
-def _separated(pieces: list[Piece], plan: FoldPlan | None) -> Bools:
-    """For each row but the last, whether the plan lets the next one help to predict it, or the other way round."""
-    if isinstance(plan, LabelledFolds):
-        return np.asarray(np.diff(fold_numbers([RowKeys.of(piece, plan) for piece in pieces], plan)) != 0)
-    if isinstance(plan, GivenSplits):
-        numbers = np.concatenate([RowKeys.of(piece, plan).numbers for piece in pieces])
-        by_split = [np.diff(np.isin(numbers, test)) for test in plan.test[:_SPLITS_LOOKED_AT]]
-        return np.asarray(np.any(by_split, axis=0))
-    is_forward = isinstance(plan, ForwardFolds)
-    return np.full(sum(piece.block.n for piece in pieces) - 1, not is_forward)
+def _separates_neighbours(pieces: list[Piece], plan: FoldPlan | None) -> Bools:
+    if plan is None:  # each row is left out in turn
+        return np.ones(sum(piece.block.n for piece in pieces) - 1, dtype=np.bool_)
+    splits = RowSplits.of(pieces, plan)
+    return plan.separates_neighbours(splits.folds, splits.numbers)

@@ -19,8 +19,6 @@ from leastwise.errors import LeastwiseError, counted, in_syntax, option
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.folds import ClusterFolds, FoldPlan, ForwardFolds, GivenSplits, RandomFolds
 
-FEWEST_UNITS = 2  # rows or folds: one to hold out, and one to train on
-
 GCV_IN_WORDS = "generalised cross-validation (GCV)"
 _BLOCKS = 10
 
@@ -135,11 +133,6 @@ class Validator(ABC):
 
     @abstractmethod
     def gcv(self, candidates: Candidates) -> Assessment: ...
-
-
-def require_folds(count: int) -> None:
-    if count < FEWEST_UNITS:
-        raise LeastwiseError("All the rows are in one fold. Give folds at least two different labels.")
 
 
 class Scheme(ABC):

@@ -16,8 +16,8 @@ import numpy as np
 
 from leastwise.core.jit import Floats, Ints
 from leastwise.errors import LeastwiseError, quoted
-from leastwise.passes.folds import FoldPlan, RandomFolds
-from leastwise.validation.schemes import FEWEST_UNITS, Candidates, Scheme, Validator
+from leastwise.passes.folds import FEWEST_UNITS, FoldPlan, RandomFolds
+from leastwise.validation.schemes import Candidates, Scheme, Validator
 
 _STILL_FALLING = 1e-3  # of the error, from one alpha to the next
 

@@ -25,13 +25,12 @@ from leastwise.estimation.least_squares import LeastSquares
 from leastwise.least_squares.fixed_effects.fitting import absorbed_least_squares
 from leastwise.least_squares.fixed_effects.rank import sums_of
 from leastwise.least_squares.held_out import HeldOut
-from leastwise.passes import guards
 from leastwise.passes.dataset import CodedDataset, Piece
-from leastwise.passes.folds import FoldPlan, LabelledFolds
+from leastwise.passes.folds import Split
 from leastwise.passes.grams import Grams
-from leastwise.passes.split_pieces import SplitPiece, Splits
 from leastwise.sources.columns import Column
-from leastwise.validation.schemes import Forward, LossSums, Scheme, require_folds
+from leastwise.validation.row_splits import StreamedSplits
+from leastwise.validation.schemes import Forward, LossSums, Scheme
 
 _CELLS_A_ROUND = 2**24  # of sums by level and of pairs, unless one split alone has more
 
@@ -80,7 +79,7 @@ class _Refit:
 
 
 def by_split(
-    rows: CodedDataset, epsilons: Floats, splits: Splits, compute: Callable[[Predictable], Any]
+    rows: CodedDataset, epsilons: Floats, splits: StreamedSplits, compute: Callable[[Predictable], Any]
 ) -> Iterator[Any]:
     """For each split that holds out a row, the sum of the results. `rows` are under the fit on them all."""
     at_a_time = max(_CELLS_A_ROUND // _cells(rows.layout), 1)
@@ -161,15 +160,17 @@ def _levels_of(piece: Piece, rows: Ints) -> list[list[Column]]:
     return [[column[positions] for column in own] for own in piece.rows.absorbed]
 
 
-def _training_sums(layout: Layout, whole: Effects, chosen: range, part: SplitPiece) -> ByKey:
+def _training_sums(
+    layout: Layout, whole: Effects, chosen: range, piece: Piece, split_at: Callable[[int], Split]
+) -> ByKey:
     """Without the rows that the `whole` fit dropped for being alone, which could help to predict no other."""
-    was_fitted = whole.codes(_levels_of(part.piece, np.arange(part.piece.block.n))).min(axis=0) >= 0
+    was_fitted = whole.codes(_levels_of(piece, np.arange(piece.block.n))).min(axis=0) >= 0
     sums = {}
     for split in chosen:
-        rows = part.trained_on(split)
+        rows = split_at(split).train
         rows = rows[was_fitted[rows]]
         if len(rows):
-            sums[split] = sums_of(layout, part.piece.block.only(rows), _levels_of(part.piece, rows))
+            sums[split] = sums_of(layout, piece.block.only(rows), _levels_of(piece, rows))
     return ByKey(sums)
 
 
@@ -184,12 +185,14 @@ def _refit(split: int, training: Grams | None, epsilons: Floats) -> _Refit:
     return _Refit(fitted.estimate, fitted.grams.layout.effects)
 
 
-def _held_out_results(refits: dict[int, _Refit], compute: Callable[[Predictable], Any], part: SplitPiece) -> ByKey:
+def _held_out_results(
+    refits: dict[int, _Refit], compute: Callable[[Predictable], Any], piece: Piece, split_at: Callable[[int], Split]
+) -> ByKey:
     results = {}
     for split, refit in refits.items():
-        held_out = part.held_out(split)
+        held_out = split_at(split).test
         if len(held_out):
-            results[split] = compute(refit.predictable(part.piece, held_out))
+            results[split] = compute(refit.predictable(piece, held_out))
     return ByKey(results)
 
 
@@ -218,7 +221,7 @@ def held_out_error(fitted: LeastSquares, rows: CodedDataset, scheme: Scheme) -> 
         folds = total.held_out
         by_unit = total.losses
     else:
-        splits = _checked_splits(scheme.fold_plan, rows)
+        splits = StreamedSplits.of(scheme.fold_plan, rows)
         tallies = list(by_split(rows, whole.epsilons, splits, partial(_of_fold, whole)))
         total = added(tallies)
         folds = splits.count
@@ -235,14 +238,6 @@ def held_out_error(fitted: LeastSquares, rows: CodedDataset, scheme: Scheme) -> 
         predicted=total.losses.units,
         unpredicted=total.held_out - total.losses.units,
     )
-
-
-def _checked_splits(plan: FoldPlan, rows: CodedDataset) -> Splits:
-    splits = Splits.of(plan, rows)
-    if isinstance(plan, LabelledFolds):
-        require_folds(splits.count)
-        guards.check_size(0, splits.count)
-    return splits
 
 
 def _of_fold(whole: Estimate, rows: Predictable) -> _Tally:

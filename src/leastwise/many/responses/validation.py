@@ -21,6 +21,7 @@ from leastwise.core.bordered_gram import BorderedGram
 from leastwise.core.gram import FAST_NOISE, Gram
 from leastwise.core.jit import Floats
 from leastwise.estimation.estimate import OverBlocks
+from leastwise.passes.folds import require_folds
 from leastwise.penalised.penalty import Penalty
 from leastwise.penalised.ridge.leave_one_out import NEARLY_ALONE, Flagged, LeftOut, gcv_losses
 from leastwise.penalised.ridge.path import path
@@ -29,7 +30,7 @@ from leastwise.penalised.ridge.spectral import SpectralPath
 from leastwise.penalised.ridge.spectrum import Spectrum
 from leastwise.threads import one_blas_thread, ordered_map
 from leastwise.validation.from_grams import FoldGrams, GramSplit
-from leastwise.validation.schemes import Candidates, Losses, LossSums, pooled_over_folds, require_folds
+from leastwise.validation.schemes import Candidates, Losses, LossSums, pooled_over_folds
 
 _FLOAT64_NOISE = 4 * FAST_NOISE  # of a fast Gram, and of the products with it
 _CELLS_AT_A_TIME = 2**18  # rows x responses, to stay in the cache

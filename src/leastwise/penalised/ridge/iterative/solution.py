@@ -15,7 +15,7 @@ from leastwise.core.products import gram_of
 from leastwise.errors import LeastwiseError
 from leastwise.passes import guards
 from leastwise.passes.dataset import CodedDataset, Piece
-from leastwise.passes.folds import FoldPlan
+from leastwise.passes.folds import FoldPlan, Split
 from leastwise.penalised.ridge import tall
 from leastwise.penalised.ridge.iterative import refinement
 from leastwise.penalised.ridge.iterative.equations import Equations
@@ -25,7 +25,7 @@ from leastwise.penalised.ridge.spectrum import Spectrum
 from leastwise.penalised.solution import CoefficientPath
 from leastwise.penalised.sparse.design import gather
 from leastwise.threads import one_blas_thread, ordered_map
-from leastwise.validation.row_splits import RowSplit, RowSplits
+from leastwise.validation.row_splits import RowSplits
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -74,7 +74,7 @@ class IterativeRidge(RidgeSolution):
         alpha = self.selection.alpha
         design = gather(rows.blocks(), may_shift=self.penalty.centred)
 
-        def of_split(split: RowSplit) -> Floats:
+        def of_split(split: Split) -> Floats:
             training = Equations.of(design.rows(split.train), self.penalty, self.estimate.epsilons)
             refined = refinement.solve(training, alpha)
             if refined is None:
