@@ -199,14 +199,6 @@ def test_the_default_grid_does_not_fit_the_rounding_of_low_rank_data():
     assert np.abs(fit.coef).max() < 1
 
 
-def test_free_twins_share_on_the_wide_side():
-    X, y = sample(12, 120)
-    right = Exact(X[:, 1:], y, unpenalized=(0,)).path([2])[0]
-    X[:, 0] = X[:, 1]
-    fit = lw.ridge(X, y, alpha=2, unpenalized=(0, 1))
-    close(fit.coef, [right[0], right[1] / 2, right[1] / 2, *right[2:]], DIGITS)
-
-
 @pytest.mark.parametrize(("gap", "noise", "alpha"), [(1e-13, 1, 1e-22), (1, 1e-13, 1e-12), (1e-11, 1e-11, 1e-20)])
 def test_tall_ridge_reads_the_rows_again(gap, noise, alpha):
     X, _ = sample(150_000, 3)

@@ -35,6 +35,10 @@ class Moments:
     low: Floats
     high: Floats
 
+    def take(self, columns: Ints) -> Moments:
+        mean, sd, low, high = (values[columns] for values in (self.mean, self.sd, self.low, self.high))
+        return Moments(weight=self.weight, mean=mean, sd=sd, low=low, high=high)
+
     def varies(self, epsilons: Floats) -> Bools:
         """Which columns vary by more than the rounding of their own values."""
         return self.sd > self.allowance(epsilons) * np.abs(self.mean)

@@ -124,6 +124,14 @@ def sizes_times(block: Block, coordinates: Coordinates, factors: Floats) -> Floa
     return sizes
 
 
+@dataclass(frozen=True, eq=False)
+class FreeFactor:
+    """The factor of a wide fit's unpenalised `columns`, the ones first. It says how the aliased ones are made."""
+
+    columns: Ints
+    ldl: LDL
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Estimate:
     """`slopes` (of [1 X]), `rss` and `tss` are in `coordinates`; `coef` is in the user's units.
@@ -146,6 +154,7 @@ class Estimate:
     epsilons: Floats
     ldl: LDL | None
     absorbed_rank: int = 0
+    free_factor: FreeFactor | None = None
 
     @property
     def is_wide(self) -> bool:
@@ -288,8 +297,33 @@ class Estimate:
 
     @cached_property
     def aliased(self) -> Ints:
-        """The columns that the others determine. A wide estimate knows of none."""
-        return np.zeros(0, np.int64) if self.is_wide else np.flatnonzero(np.isnan(self.coef[SLOPES])) + 1
+        """The columns that earlier ones determine, and that have no estimate."""
+        return np.flatnonzero(np.isnan(self.coef[SLOPES])) + 1
+
+    @property
+    def relations(self) -> DD:
+        """For each aliased column, the combination of [1 X] that is zero in the training rows: (aliased, m - 1)."""
+        if self.free_factor is None:
+            return self.factor.basis[self.aliased, PREDICTORS]
+        relations = DD.of(np.zeros((len(self.aliased), len(self.coef))))
+        relations[:, self.free_factor.columns] = self.of_free_columns().relations
+        return relations
+
+    def of_free_columns(self) -> Estimate:
+        """A wide estimate cut down to its unpenalised columns, with their factor."""
+        assert self.free_factor
+        columns = self.free_factor.columns
+        with_y = np.append(columns, len(self.coef))
+        return replace(
+            self,
+            coordinates=self.coordinates.take(with_y),
+            slopes=self.slopes[columns],
+            coef=self.coef[columns],
+            moments=self.moments.take(with_y),
+            epsilons=self.epsilons[with_y],
+            ldl=self.free_factor.ldl,
+            free_factor=None,
+        )
 
     def unanswerable(self, block: Block) -> Bools:
         """Rows that break a dependence among the training columns, so that the fit cannot speak for them."""
@@ -298,7 +332,7 @@ class Estimate:
         if not len(self.aliased):
             return is_broken
         coordinates = self.coordinates
-        relations = _mix_of(self.factor.basis[self.aliased, PREDICTORS])
+        relations = _mix_of(self.relations)
         sizes = np.abs(relations.matrix.hi.T)
         epsilons = np.where(self.epsilons > 0, np.maximum(self.epsilons, EPSILON), 0.0)[PREDICTORS]
         rounding = _RELATION_ROUNDINGS * epsilons

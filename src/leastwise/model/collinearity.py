@@ -110,7 +110,7 @@ class Relations:
         assert ldl
         moments = estimate.moments
         coordinates = estimate.coordinates
-        aliased = np.flatnonzero(~ldl.kept[SLOPES]) + 1
+        aliased = estimate.aliased
         rows = ldl.basis[aliased, PREDICTORS]
         unit = coordinates.scale * np.sqrt(moments.weight) * coordinates.weight_scale
         norms = (np.hypot(moments.sd, moments.mean - coordinates.origin) * unit)[PREDICTORS]

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 
-from leastwise.core.coordinates import ONES, SLOPES
+from leastwise.core.coordinates import ONES
 from leastwise.design.layout import Layout, Structure
 from leastwise.design.terms.numeric import NumericTerm
 from leastwise.errors import LeastwiseError, counted, in_syntax, listing, option, quoted, unknown
@@ -33,9 +33,12 @@ _NOTABLE_ERROR = 1e-8
 
 def sources(estimate: Estimate) -> dict[int, list[int]]:
     """Each aliased column of [1 X], and the earlier ones that it is a linear combination of."""
-    aliased = np.flatnonzero(np.isnan(estimate.coef[SLOPES])) + 1
-    if not len(aliased) or estimate.is_wide:
+    aliased = estimate.aliased
+    if not len(aliased):
         return {}
+    if estimate.free_factor:
+        columns = estimate.free_factor.columns
+        return {int(columns[k]): columns[of_k].tolist() for k, of_k in sources(estimate.of_free_columns()).items()}
     moments = estimate.moments
     sizes = np.hypot(moments.mean, moments.sd) * estimate.coordinates.scale
     relations = Relations.of(estimate)
@@ -306,7 +309,7 @@ def about_aliasing(parts: FitParts) -> Iterator[str]:
     if not aliased:
         return
     names = parts.layout.names
-    if parts.estimate.df_resid <= 0:
+    if parts.estimate.df_resid <= 0 and not parts.estimate.is_wide:
         rows = counted(parts.estimate.n, "row")
         ridge = in_syntax(python="lw.ridge", command="leastwise ridge")
         remedy = "" if parts.layout.effects else f" Ridge ({ridge}) can fit them all."  # it absorbs no effects

@@ -8,15 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-import numpy as np
-
 from leastwise.core.block import Block
-from leastwise.core.coordinates import RESPONSE, Coordinates
-from leastwise.core.dd import DD
-from leastwise.core.gram import Moments
 from leastwise.core.jit import Floats, Ints
 from leastwise.errors import LeastwiseError, option
-from leastwise.estimation.estimate import Estimate, exact_user_units
+from leastwise.estimation.estimate import Estimate
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.folds import FoldPlan
 from leastwise.passes.grams import Grams
@@ -112,24 +107,3 @@ class Fitted(Generic[SolutionT]):
     grams: Grams
     solution: SolutionT
     error: float
-
-
-def wide_estimate(
-    grams: Grams, coordinates: Coordinates, moments: Moments, *, slopes: DD, rss: float, rank: float
-) -> Estimate:
-    """One that was found from the rows, without a factor. `grams` holds no sums, only the layout and the counts."""
-    spec = grams.layout.spec
-    offset = 0.0 if spec.has_intercept else moments.mean[RESPONSE]
-    y_size = np.hypot(moments.sd[RESPONSE], offset) * coordinates.residual_scale
-    return Estimate(
-        coordinates=coordinates,
-        slopes=slopes,
-        coef=exact_user_units(slopes, coordinates).hi + 0.0,  # never a negative zero
-        rss=rss,
-        tss=float(y_size**2 * moments.weight),
-        n=round(moments.weight) if spec.roles.weights_are_copies else grams.counts.used,
-        rank=rank,
-        moments=moments,
-        epsilons=grams.epsilons,
-        ldl=None,
-    )

@@ -102,10 +102,9 @@ class Results(Sequence[Any]):
 def _shortest(coef: Floats, estimate: Estimate, *, intercept: bool) -> Floats:
     """For targets whose aliased columns are those of the `estimate`."""
     coef = np.nan_to_num(coef)
-    aliased = np.flatnonzero(np.isnan(estimate.coef[SLOPES])) + 1
-    if len(aliased) and not estimate.is_wide:
+    if len(estimate.aliased):
         # Each row of `idle` is a change in the slopes that moves no fitted value. The part along them is taken out.
-        idle = estimate.factor.basis.hi[aliased, X_COLUMNS] * estimate.coordinates.scale[X_COLUMNS]
+        idle = estimate.relations.hi[:, SLOPES] * estimate.coordinates.scale[X_COLUMNS]
         change = np.linalg.lstsq(idle.T, coef[:, SLOPES].T)[0].T @ idle
         coef[:, SLOPES] -= change
         if intercept:

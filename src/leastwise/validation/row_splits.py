@@ -90,6 +90,10 @@ class RowSplits:
     def __iter__(self) -> Iterator[Split]:
         return map(self.split, range(self.count))
 
+    def held_out_weights(self, weights: Floats) -> Floats:
+        """The total of these weights that each split holds out."""
+        return np.array([weights[split.test].sum() for split in self])
+
     def masks(self, k: int) -> tuple[Bools, Bools]:
         """Split k's training rows and its held-out ones."""
         split = self.split(k)

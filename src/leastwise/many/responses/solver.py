@@ -25,8 +25,8 @@ from leastwise.core.ldl import LDL, Problem, eliminate, read_out
 from leastwise.core.products import cross_products
 from leastwise.estimation.estimate import Estimate, OverBlocks
 from leastwise.penalised.penalty import Penalty, out_of_range
-from leastwise.penalised.ridge.root import posed
-from leastwise.penalised.ridge.tall import is_drowned, with_penalty
+from leastwise.penalised.problem import posed, with_penalty
+from leastwise.penalised.ridge.tall import is_drowned
 
 _FLOAT64_FORMING = 2.0**-53  # the same of one term of a residual formed in float64
 _FEWEST_AT_A_TIME = 16  # responses whose residuals are formed exactly
@@ -100,7 +100,7 @@ class SharedFactor:
         one = gram.gram(0)  # any response will do
         moments = one.moments()
         if alpha:
-            problem, scales = posed(one, moments, epsilons, penalty)
+            problem, scales = posed(one, epsilons, penalty)
             with np.errstate(over="ignore"):
                 penalties = alpha * scales * scales
             if not np.isfinite(penalties).all():

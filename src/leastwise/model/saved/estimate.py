@@ -5,12 +5,15 @@ from __future__ import annotations
 from typing import Annotated, Literal
 
 import msgspec
+import numpy as np
 
 from leastwise.access import parts_of
 from leastwise.core import ldl as core
 from leastwise.core.gram import Moments
+from leastwise.core.jit import Floats
 from leastwise.design import layout as design
 from leastwise.estimation import estimate as stats
+from leastwise.estimation.estimate import FreeFactor
 from leastwise.model import intervals
 from leastwise.model import summary as results
 from leastwise.model.saved.layout import Layout, LevelSums
@@ -76,6 +79,19 @@ class Factor(Record, frozen=True):
         )
 
 
+class FreeFactorRecord(Record, frozen=True):
+    """The factor of a wide fit's unpenalised `columns`, which it keeps only if one of them is aliased."""
+
+    columns: list[Count]
+    factor: Factor
+
+    def restore(self, coef: Floats) -> FreeFactor:
+        columns = np.array(self.columns, dtype=np.int64)
+        require(self.columns[:1] == [0] and (np.diff(np.append(columns, len(coef))) > 0).all(), "unpenalised columns")
+        require(not np.isnan(np.delete(coef, columns)).any(), "coefficients")
+        return FreeFactor(columns, self.factor.restore(len(columns) + 1))
+
+
 class Estimate(Record, frozen=True):
     """`coef` is in the user's units, with the intercept first. `slopes`, `rss` and `tss` are in `coordinates`."""
 
@@ -88,6 +104,7 @@ class Estimate(Record, frozen=True):
     slopes: Packed
     columns: Columns
     factor: Factor | None = None
+    free_factor: FreeFactorRecord | None = None
 
     @staticmethod
     def of(estimate: stats.Estimate) -> Estimate:
@@ -100,6 +117,7 @@ class Estimate(Record, frozen=True):
             high=Packed.of(moments.high),
             epsilon=Packed.of(estimate.epsilons),
         )
+        free = estimate.free_factor
         return Estimate(
             coef=numbers(estimate.coef),
             n=int(estimate.n),
@@ -110,11 +128,14 @@ class Estimate(Record, frozen=True):
             slopes=Packed.of(estimate.slopes),
             columns=columns,
             factor=Factor.of(estimate.ldl) if estimate.ldl else None,
+            free_factor=FreeFactorRecord(free.columns.tolist(), Factor.of(free.ldl)) if free else None,
         )
 
     def restore(self, m: int) -> stats.Estimate:
         require(self.n, "count of rows")
-        require(self.factor or "nan" not in self.coef[1:], "coefficients")
+        coef = vector(self.coef, m - 1, "coefficients")
+        require(not (self.factor and self.free_factor), "factor")
+        require(self.factor or self.free_factor or "nan" not in self.coef[1:], "coefficients")
         require(not (self.factor and self.rank == "nan"), "rank")
         moments = Moments(
             weight=self.columns.weight,
@@ -126,7 +147,7 @@ class Estimate(Record, frozen=True):
         return stats.Estimate(
             coordinates=self.coordinates.restore(m),
             slopes=self.slopes.exact((m - 1,), "slopes"),
-            coef=vector(self.coef, m - 1, "coefficients"),
+            coef=coef,
             rss=self.rss,
             tss=self.tss,
             n=self.n,
@@ -134,6 +155,7 @@ class Estimate(Record, frozen=True):
             moments=moments,
             epsilons=self.columns.epsilon.floats((m,), "epsilons"),
             ldl=self.factor.restore(m) if self.factor else None,
+            free_factor=self.free_factor.restore(coef) if self.free_factor else None,
         )
 
 

@@ -14,11 +14,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from leastwise.core import solve
-from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE, Coordinates
+from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE
 from leastwise.core.dd import DD
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.ldl import LDL, Problem
-from leastwise.core.products import gram_of
 from leastwise.errors import LeastwiseError
 from leastwise.estimation.estimate import Estimate
 from leastwise.passes.grams import Grams
@@ -27,8 +26,7 @@ from leastwise.penalised.lasso.elastic_net import Rates
 from leastwise.penalised.lasso.reduced import reduced
 from leastwise.penalised.lasso.rows import Point, TrainingRows
 from leastwise.penalised.penalty import Penalty, out_of_range
-from leastwise.penalised.ridge.tall import with_penalty
-from leastwise.penalised.solution import wide_estimate
+from leastwise.penalised.problem import gram_about_zero, with_penalty
 from leastwise.sources.columns import EPSILON
 
 _TIED = 1e-13  # of a column's penalty: a gradient that exceeds it by less is equal to it
@@ -159,9 +157,7 @@ class _Reported:
 def fit_at(whole: TrainingRows, penalty: Penalty, alpha: float, near: Point, grams: Grams) -> tuple[Estimate, float]:
     """`near` is a solution at this alpha or a larger one. Also returns the estimated relative error."""
     reported = _exactly(whole, penalty, alpha, near.columns) or _by_descent(whole, alpha, near)
-    estimate = wide_estimate(
-        grams, whole.held.coordinates, whole.moments, slopes=reported.slopes, rss=reported.rss, rank=reported.rank
-    )
+    estimate = whole.problem.estimate(grams, slopes=reported.slopes, rss=reported.rss, rank=reported.rank)
     return estimate, reported.error
 
 
@@ -176,7 +172,7 @@ def exact_point(whole: TrainingRows, penalty: Penalty, alpha: float, near: Point
 
 def _exactly(whole: TrainingRows, penalty: Penalty, alpha: float, active: Ints) -> _Reported | None:
     """Adds any column whose optimality fails, until none does. None if the columns become too many."""
-    columns = np.unique(np.concatenate([[ONES], whole.free.columns, active]))
+    columns = np.unique(np.concatenate([[ONES], whole.problem.free.columns, active]))
     rates = whole.tie_broken_rates
     while len(columns) <= _MOST_EXACT:
         reported = _on_columns(whole, penalty, alpha, columns)
@@ -191,11 +187,8 @@ def _exactly(whole: TrainingRows, penalty: Penalty, alpha: float, active: Ints) 
 
 def _on_columns(whole: TrainingRows, penalty: Penalty, alpha: float, columns: Ints) -> _Reported:
     """The optimum where only these columns of [1 X] may have a slope. The first is the ones."""
-    gram = gram_of(whole.held.block(columns[1:]), exact=True)
-    if gram is None:
-        raise out_of_range()
+    gram = gram_about_zero(whole.held.block(columns[1:]))
     m = len(columns) + 1
-    gram = gram.moved(Coordinates.identity(m))
     skip = np.zeros(m, dtype=np.bool_)
     skip[ONES] = not penalty.intercept
     problem = Problem(
@@ -225,6 +218,6 @@ def _by_descent(whole: TrainingRows, alpha: float, near: Point) -> _Reported:
     return _Reported(
         slopes=DD.of(whole.slopes(point)),
         rss=float(whole.held.weights @ np.square(descender.residuals / whole.y_stretch)),
-        rank=float(min(len(point.columns) + len(whole.free.columns), len(whole.shares))),
+        rank=float(min(len(point.columns) + len(whole.problem.free.columns), len(whole.shares))),
         error=_TOLERANCE,
     )

@@ -217,7 +217,7 @@ def _entry_of_overlooked(whole: TrainingRows, traced: Trace) -> float | None:
     residuals = whole.residuals_at(best)
     entries = whole.rates.entry_alphas(whole.gradient(residuals))
     waiting = np.flatnonzero((entries > 0) & (entries < _JUST_ENTERED * traced.alphas[-1]))
-    means = whole.shares @ whole.held.z * (ONES in whole.free.columns)
+    means = whole.shares @ whole.held.z * (ONES in whole.problem.free.columns)
     scores = squared_scores(whole.held.z, whole.shares * residuals, means)
     squares = whole.rates.full_l1[waiting] ** -2.0
     wanted = waiting[overlooked(scores[waiting], squares, len(residuals))]
@@ -251,7 +251,7 @@ def _folded(held: HeldRows, penalty: Penalty, net: Net, splits: RowSplits | None
         assert splits
         return TrainingRows.of(held, penalty, net, *splits.masks(fold))
 
-    weights = np.array([held.weights[split.test].sum() for split in splits or ()])
+    weights = splits.held_out_weights(held.weights) if splits else np.zeros(0)
     return Folded(count=len(weights), training=training, weights=weights)
 
 
@@ -277,7 +277,7 @@ def _path(
     strength = np.zeros(len(estimate.coef))
     for point in points.values():
         strength[point.columns] = np.maximum(strength[point.columns], np.abs(point.values))
-    strength[whole.free.columns] = np.inf
+    strength[whole.problem.free.columns] = np.inf
     strength[estimate.coef != 0] += strength[np.isfinite(strength)].max(initial=0.0) + 1
     strength[ONES] = 0.0
     strongest = np.argsort(-strength, kind="stable")[:PATH_TERMS]
@@ -293,5 +293,5 @@ def _path(
         else:
             continue
         coef[k] = own[columns]
-        counts[k] = np.count_nonzero(own[SLOPES])
+        counts[k] = np.count_nonzero(np.nan_to_num(own[SLOPES]))
     return CoefficientPath(alphas, columns, coef), counts

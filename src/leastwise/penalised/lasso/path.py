@@ -16,9 +16,8 @@ from leastwise.estimation.estimate import residual_mix
 from leastwise.penalised.lasso.elastic_net import Net, Rates, grid, longer_grid
 from leastwise.penalised.lasso.reduced import ReducedGram, reduced
 from leastwise.penalised.penalty import Penalty
-from leastwise.penalised.ridge.root import posed
+from leastwise.penalised.problem import FLOAT64_WILL_DO, float64_doubt, posed
 from leastwise.penalised.ridge.solver import RidgeSolver
-from leastwise.penalised.ridge.spectral import FLOAT64_WILL_DO, float64_doubt
 from leastwise.validation.from_grams import SolvedPath
 
 _NO_NOISE = 1e-10  # beside y's length
@@ -83,7 +82,7 @@ class LassoPath(SolvedPath):
 
 def with_rates(gram: Gram, epsilons: Floats, penalty: Penalty, net: Net) -> tuple[Problem, Rates]:
     """The problem, and the penalty on its slopes."""
-    problem, scales = posed(gram, gram.moments(), epsilons, penalty)
+    problem, scales = posed(gram, epsilons, penalty)
     coordinates = problem.coordinates
     return problem, net.rates(scales / coordinates.weight_scale, float(coordinates.scale[RESPONSE]))
 
@@ -112,7 +111,7 @@ def _whitener(problem: Problem, after_free: ReducedGram) -> Floats | None:
     """U^-1, where U'U is the quadratic's products. None if the columns are dependent."""
     from scipy.linalg import lapack
 
-    rank = after_free.free_rank + len(after_free.penalised)
+    rank = len(after_free.free) + len(after_free.penalised)
     if rank < np.count_nonzero(((problem.products.hi.diagonal() > 0) & ~problem.skip)[PREDICTORS]):
         return None
     try:
@@ -130,7 +129,7 @@ def _by_inverse(problem: Problem, after_free: ReducedGram, whitener: Floats, inf
     if not error <= FLOAT64_WILL_DO:
         return None
     (slopes,) = after_free.slopes((whitener @ (after_free.quadratic.target @ whitener))[None])
-    return _Unpenalised(slopes=slopes, rank=after_free.free_rank + len(after_free.penalised), error=error)
+    return _Unpenalised(slopes=slopes, rank=len(after_free.free) + len(after_free.penalised), error=error)
 
 
 def _shortest(gram: Gram, epsilons: Floats, penalty: Penalty) -> _Unpenalised:

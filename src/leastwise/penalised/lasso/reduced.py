@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE
 from leastwise.core.dd import DD
 from leastwise.core.jit import Bools, Floats, Ints
-from leastwise.core.ldl import Problem, eliminate
+from leastwise.core.ldl import Problem
 from leastwise.penalised.lasso.elastic_net import Quadratic, Rates
+from leastwise.penalised.problem import FreeBasis
 
 _CANCELLING = 1e-2  # of a sum of squares: where the free columns leave less, they are taken out in double-double
 
@@ -27,7 +28,6 @@ class ReducedGram:
     quadratic: Quadratic
     penalised: Ints
     free: Ints
-    free_rank: int
     lengths: Floats
     y_length: float
     base: Floats
@@ -45,11 +45,12 @@ class ReducedGram:
 def reduced(problem: Problem, rates: Rates) -> ReducedGram:
     """`rates` are over [1 X], and 0 for a free column. O(m^2) for each of those."""
     is_penalised = rates.full_l1 > 0
-    free = np.flatnonzero(~is_penalised)
+    basis = FreeBasis.of(problem, np.flatnonzero(~is_penalised))
+    free = basis.columns
+    combinations = basis.combinations
     lower = problem.products
-    combinations, kept = _orthogonal_combinations(problem, free)
     on_free = combinations @ _rows_in_full(lower, free)
-    multiples = on_free / on_free[np.arange(len(kept)), kept][:, None]
+    multiples = on_free / on_free[np.arange(len(free)), free][:, None]
     remainders = _remainders(lower, on_free, multiples, np.append(is_penalised, values=True))
 
     squares = remainders.diagonal()
@@ -74,28 +75,11 @@ def reduced(problem: Problem, rates: Rates) -> ReducedGram:
         quadratic=Quadratic(products=products, target=target, rates=own_rates),
         penalised=penalised,
         free=free,
-        free_rank=len(kept),
         lengths=lengths,
         y_length=y_length,
         base=base,
         through_free=through_free[penalised],
     )
-
-
-def _orthogonal_combinations(problem: Problem, free: Ints) -> tuple[DD, Ints]:
-    """What the earlier free columns leave of each, (rank, free); and the columns of which they leave anything."""
-    columns = np.append(free, len(problem.error) - 1)
-    elimination = eliminate(
-        replace(
-            problem,
-            products=problem.products[columns[:, None], columns],
-            error=problem.error[columns],
-            rounding=problem.rounding[columns],
-            skip=problem.skip[columns],
-        )
-    )
-    kept = np.flatnonzero(elimination.pivots[PREDICTORS] > 0)
-    return elimination.basis[kept, PREDICTORS], free[kept]
 
 
 def _rows_in_full(lower: DD, rows: Ints) -> DD:

@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 
 from leastwise.caching import cached_property
-from leastwise.core.block import Block, DenseColumns, Part, SparseColumns
-from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE, Coordinates
+from leastwise.core.block import Block, DenseColumns
+from leastwise.core.coordinates import ONES, RESPONSE, Coordinates
+from leastwise.core.dd import DD
 from leastwise.core.gram import Moments
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.penalised.lasso.elastic_net import Net, Rates
 from leastwise.penalised.penalty import Penalty
+from leastwise.penalised.problem import RowProblem
 from leastwise.penalised.ridge import matrix
-from leastwise.penalised.sparse.design import gather
+from leastwise.penalised.sparse.design import gather, sparse_block
 
 _CANCELLING = 1e-3  # of a mean square: what the free columns leave is formed again from the rows if it is less
 _NOTHING_LEFT = 1e-11  # of a column's length
@@ -82,52 +84,25 @@ class HeldRows:
 
     def block(self, numbers: Ints) -> Block:
         """These columns of X, and y."""
-        part: Part
-        if self.is_dense or not len(numbers):
-            part = DenseColumns(self.columns(numbers))
-        else:
-            rows = self.z[:, numbers].tocsr()
-            part = SparseColumns(rows.indptr, rows.indices, rows.data, len(numbers))
-        return Block((part, DenseColumns(self.columns(self.y_column))), len(self.weights), self.weights)
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class FreeBasis:
-    """`vectors`, (n, rank), is z[:, columns] @ mix: orthonormal over the training rows, but with every row's values."""
-
-    columns: Ints
-    mix: Floats
-    vectors: Floats
-
-    @staticmethod
-    def of(held: HeldRows, shares: Floats, free: Ints) -> FreeBasis:
-        """A free column that the others span is left out, and so gets a slope of zero."""
-        from scipy import linalg
-
-        values = held.columns(free)
-        weighted = values * np.sqrt(shares)[:, None]
-        lengths = np.linalg.norm(weighted, axis=0)
-        root, order = linalg.qr(weighted / np.where(lengths > 0, lengths, 1.0), mode="r", pivoting=True)
-        rank = np.count_nonzero(np.abs(root.diagonal()) > _NOTHING_LEFT)
-        kept = order[:rank]
-        mix = np.linalg.inv(root[:rank, :rank]) / lengths[kept, None]
-        return FreeBasis(columns=free[kept], mix=mix, vectors=values[:, kept] @ mix)
+        if not self.is_dense:
+            return sparse_block(self.z, numbers, self.weights)
+        return Block((DenseColumns(self.columns(np.append(numbers, self.y_column))),), len(self.weights), self.weights)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TrainingRows:
     """`shares` are the training rows' weights, and `test_shares` the held-out rows'. Each sums to 1, or to nothing.
 
-    Column j of z is `on_free`[j] along the `free` basis, and the rest of it times `stretch`[j] has unit length. The
-    stretch is 0 for y and for a column that is no unknown. `response` is y's rest times `y_stretch`.
+    Column j of z is `on_free`[j] along the orthonormal `free_vectors`, and the rest of it times `stretch`[j] has unit
+    length. The stretch is 0 for y and for a column that is no unknown. `response` is y's rest times `y_stretch`.
     `slope_rates` are over [1 X], and `rates` over the unknowns, numbered as the columns of z.
     """
 
     held: HeldRows
     shares: Floats
     test_shares: Floats
-    moments: Moments
-    free: FreeBasis
+    problem: RowProblem
+    free_vectors: Floats
     on_free: Floats
     stretch: Floats
     y_stretch: float
@@ -139,22 +114,25 @@ class TrainingRows:
     def of(held: HeldRows, penalty: Penalty, net: Net, train: Bools, test: Bools) -> TrainingRows:
         coordinates = held.coordinates
         shares = _shares(held.weights, train)
-        moments = held.moments(train)
-        scales = penalty.scales(moments, held.epsilons) * coordinates.scale[PREDICTORS]
-        free = FreeBasis.of(held, shares, penalty.free_columns(moments, held.epsilons))
-        on_free = np.ascontiguousarray(held.z.T @ (free.vectors * shares[:, None]))
-        lengths = _remaining_lengths(held, shares, moments, free, on_free)
+        problem = RowProblem.of(
+            penalty, coordinates, held.epsilons, held.moments(train), lambda columns: held.block(columns).only(train)
+        )
+        scales = problem.scales / coordinates.weight_scale
+        free_vectors = (DD.of(held.columns(problem.free.columns)) @ problem.free.combinations.T).hi
+        free_vectors /= _mean_norms(problem)
+        on_free = np.ascontiguousarray(held.z.T @ (free_vectors * shares[:, None]))
+        lengths = _remaining_lengths(held, shares, problem.moments, free_vectors, on_free)
         is_unknown = np.append(scales > 0, values=False) & (lengths > 0)
         stretch = np.divide(1.0, lengths, out=np.zeros(len(lengths)), where=is_unknown)
         y_stretch = 1 / float(lengths[RESPONSE]) if lengths[RESPONSE] else 1.0
-        y_rest = held.columns(held.y_column)[:, 0] - free.vectors @ on_free[RESPONSE]
+        y_rest = held.columns(held.y_column)[:, 0] - free_vectors @ on_free[RESPONSE]
         y_scale = float(coordinates.scale[RESPONSE])
         return TrainingRows(
             held=held,
             shares=shares,
             test_shares=_shares(held.weights, test),
-            moments=moments,
-            free=free,
+            problem=problem,
+            free_vectors=free_vectors,
             on_free=on_free,
             stretch=stretch,
             y_stretch=y_stretch,
@@ -190,14 +168,14 @@ class TrainingRows:
     def unit_columns(self, numbers: Ints) -> Floats:
         """(n, numbers): those of these unknowns."""
         values = self.held.columns(numbers)
-        values -= self.free.vectors @ self.on_free[numbers].T
+        values -= self.free_vectors @ self.on_free[numbers].T
         values *= self.stretch[numbers]
         return values
 
     def residuals(self, values: Floats) -> Floats:
         """(n,): `response` less the unknowns' columns times `values`."""
         amounts = values * self.stretch
-        residuals: Floats = self.response - self.held.z @ amounts + self.free.vectors @ (amounts @ self.on_free)
+        residuals: Floats = self.response - self.held.z @ amounts + self.free_vectors @ (amounts @ self.on_free)
         return residuals
 
     def residuals_at(self, point: Point) -> Floats:
@@ -214,7 +192,7 @@ class TrainingRows:
     def gradient(self, residuals: Floats) -> Floats:
         """Each unknown's product with the residuals."""
         weighted = residuals * self.shares
-        gradient: Floats = (self.held.z.T @ weighted - self.on_free @ (weighted @ self.free.vectors)) * self.stretch
+        gradient: Floats = (self.held.z.T @ weighted - self.on_free @ (weighted @ self.free_vectors)) * self.stretch
         return gradient
 
     def point(self, columns: Ints, values: Floats, residuals: Floats) -> Point:
@@ -233,7 +211,8 @@ class TrainingRows:
         own = point.values * self.stretch[point.columns] / self.y_stretch
         slopes = np.zeros(len(self.stretch) - 1)
         slopes[point.columns] = own
-        slopes[self.free.columns] = self.free.mix @ (self.on_free[RESPONSE] - own @ self.on_free[point.columns])
+        along_free = (self.on_free[RESPONSE] - own @ self.on_free[point.columns]) / _mean_norms(self.problem)
+        slopes[self.problem.free.columns] = along_free @ self.problem.free.combinations.hi
         return slopes
 
 
@@ -246,13 +225,20 @@ class Point:
     mse: float
 
 
+def _mean_norms(problem: RowProblem) -> Floats:
+    """The root mean square of each vector of the orthogonal basis of the unpenalised columns."""
+    return np.asarray(np.sqrt(problem.free.pivots / problem.coordinates.weighed(problem.moments.weight)))
+
+
 def _shares(weights: Floats, rows: Bools) -> Floats:
     chosen = np.where(rows, weights, 0.0)
     shares: Floats = chosen / (chosen.sum() or 1.0)
     return shares
 
 
-def _remaining_lengths(held: HeldRows, shares: Floats, moments: Moments, free: FreeBasis, on_free: Floats) -> Floats:
+def _remaining_lengths(
+    held: HeldRows, shares: Floats, moments: Moments, free_vectors: Floats, on_free: Floats
+) -> Floats:
     """The root mean square of what the free columns leave of each column of z; 0 if that could be rounding."""
     coordinates = held.coordinates
     whole = np.hypot(moments.sd, moments.mean - coordinates.origin) * coordinates.scale
@@ -262,7 +248,7 @@ def _remaining_lengths(held: HeldRows, shares: Floats, moments: Moments, free: F
     step = max(_CELLS_AT_A_TIME // len(shares), 1)
     for start in range(0, len(cancelling), step):
         columns = cancelling[start : start + step]
-        squares[columns] = shares @ np.square(held.columns(columns) - free.vectors @ on_free[columns].T)
+        squares[columns] = shares @ np.square(held.columns(columns) - free_vectors @ on_free[columns].T)
     lengths = np.sqrt(squares)
     rounding = held.epsilons * np.hypot(moments.sd, moments.mean) * coordinates.scale
     return np.where(lengths > _NOTHING_LEFT * whole + rounding, lengths, 0.0)

@@ -15,7 +15,7 @@ from leastwise.penalised.lasso.elastic_net import Net
 from leastwise.penalised.lasso.exact_solution import optimum
 from leastwise.penalised.lasso.path import LassoPath, path, with_rates
 from leastwise.penalised.penalty import Penalty
-from leastwise.penalised.ridge import tall
+from leastwise.penalised.problem import estimate_of
 from leastwise.threads import one_blas_thread
 from leastwise.validation.from_grams import PathSolver
 from leastwise.validation.schemes import Candidates, Losses
@@ -36,7 +36,7 @@ class LassoSolver(PathSolver[LassoPath]):
         problem, rates = with_rates(grams.total, grams.epsilons, self.penalty, self.net)
         with one_blas_thread():
             best = optimum(problem, rates, alpha)
-        estimate, rss_error = tall.estimate_of(
+        estimate, rss_error = estimate_of(
             best.factor, best.l2, grams.total, grams.epsilons, self.penalty, grams.n, over
         )
         # A column without a pivot is aliased only if it is free. The penalty has set any other to zero.
@@ -50,7 +50,7 @@ class LassoSolver(PathSolver[LassoPath]):
         after_free = path.reduced
         df = np.full(len(alphas), float(path.rank))
         for k in np.flatnonzero(alphas):
-            df[k] = after_free.free_rank + after_free.quadratic.df(alphas[k], slopes[k, after_free.penalised])
+            df[k] = len(after_free.free) + after_free.quadratic.df(alphas[k], slopes[k, after_free.penalised])
         df_resid = np.where(df < grams.n, grams.n - df, np.nan)
         mse = path.residual_squares(slopes) / grams.total.products.hi[ONES, ONES] * (grams.n / df_resid) ** 2
         return Losses(units=0, mse=mse, se=mse * np.sqrt(2 / df_resid), gap_se=np.full(len(alphas), np.nan))

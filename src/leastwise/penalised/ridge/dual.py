@@ -168,15 +168,12 @@ def dual(training: Training, row_products: Floats) -> Dual | None:
     matrix = training.matrix
     rows = training.rows
     roots = np.sqrt(matrix.weights[rows])
-    free_columns = matrix.z[np.ix_(rows, training.free_columns)] * roots[:, None]
-    sizes = np.linalg.norm(free_columns, axis=0)
-    count = len(sizes)
-    if count >= len(roots) or not sizes.all():
+    free = training.problem.free
+    count = len(free.columns)
+    if count >= len(roots) or _WELL_CONDITIONED * free.cancellation.max(initial=0.0) ** 2 > 1:
         return None
-    basis, singular, right = np.linalg.svd(free_columns / sizes)
-    if count and singular.min() ** 2 < _WELL_CONDITIONED * singular.max() ** 2:
-        return None
-    others = basis[:, count:]  # orthonormal, and orthogonal to the free columns
+    basis = (matrix.z[np.ix_(rows, free.columns)] * roots[:, None]) @ free.whitener.T
+    others = np.linalg.qr(basis, mode="complete")[0][:, count:]  # orthonormal, and orthogonal to the free columns
     weighted = row_products[np.ix_(rows, rows)] * np.outer(roots, roots)
     values, vectors = np.linalg.eigh(others.T @ weighted @ others)
     largest = max(values.max(), weighted.diagonal().max())
@@ -188,7 +185,7 @@ def dual(training: Training, row_products: Floats) -> Dual | None:
         row_products=row_products,
         spectrum=Spectrum(values=values, signal=left.T @ (roots * matrix.z[rows, RESPONSE]), free=count, rss=0.0),
         left=left,
-        free=(right.T / singular / sizes[:, None]) @ basis[:, :count].T * roots,
+        free=free.whitener.T @ basis.T * roots,
         condition=float(largest / values.min()),
     )
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from leastwise.caching import cached_property
-from leastwise.core.block import Block
+from leastwise.core.block import Block, DenseColumns
 from leastwise.core.coordinates import PREDICTORS, RESPONSE, Coordinates, coordinates_for
 from leastwise.core.dd import DD
 from leastwise.core.exact_kernel import HIGH, LOW
@@ -16,6 +16,7 @@ from leastwise.core.gram import Moments
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.products import origin_of
 from leastwise.penalised.penalty import Penalty
+from leastwise.penalised.problem import RowProblem
 from leastwise.sources.columns import EPSILON
 from leastwise.threads import ordered_map
 
@@ -57,6 +58,11 @@ class WideMatrix:
             low=self.low,
             high=self.high,
         )
+
+    def block(self, columns: Ints) -> Block:
+        """These columns of X, and y, without any rounding."""
+        values = self.exact(np.append(columns, self.z.shape[1] - 1))
+        return Block((DenseColumns(values.hi, values.lo),), len(self.z), self.weights)
 
     def exact(self, columns: Ints) -> DD:
         """These columns of z without any rounding, (n, columns)."""
@@ -123,36 +129,36 @@ def gather(blocks: list[Block], epsilons: Floats, penalty: Penalty) -> WideMatri
 class Training:
     """The rows of a matrix that a fit sees, and the penalty as they scale it.
 
-    A penalised column of [1 X] times its `stretch` has the plain penalty alpha * b^2. The stretch is 0 for the
-    `free_columns`, and for a column that gets no coefficient.
+    A penalised column of [1 X] times its `stretch` has the plain penalty alpha * b^2. Any other's stretch is 0.
     """
 
     matrix: WideMatrix
-    penalty: Penalty
     rows: Bools
-    moments: Moments
+    problem: RowProblem
     stretch: Floats
-    free_columns: Ints
 
     @staticmethod
     def of(matrix: WideMatrix, penalty: Penalty, rows: Bools) -> Training:
-        coordinates = matrix.coordinates
-        moments = matrix.moments(rows)
-        scales = penalty.scales(moments, matrix.epsilons) * coordinates.scale[PREDICTORS] * coordinates.weight_scale
-        return Training(
-            matrix=matrix,
-            penalty=penalty,
-            rows=rows,
-            moments=moments,
-            stretch=np.divide(1.0, scales, out=np.zeros(len(scales)), where=scales > 0),
-            free_columns=penalty.free_columns(moments, matrix.epsilons),
+        problem = RowProblem.of(
+            penalty,
+            matrix.coordinates,
+            matrix.epsilons,
+            matrix.moments(rows),
+            lambda columns: matrix.block(columns).only(rows),
         )
+        stretch = np.divide(1.0, problem.scales, out=np.zeros(len(problem.scales)), where=problem.scales > 0)
+        return Training(matrix=matrix, rows=rows, problem=problem, stretch=stretch)
+
+    @property
+    def free_columns(self) -> Ints:
+        """The unpenalised columns that are not aliased."""
+        return self.problem.free.columns
 
     @cached_property
     def norms(self) -> Floats:
         """Of each column of z, over the training rows and with their weights."""
         coordinates = self.matrix.coordinates
-        spread = np.hypot(self.moments.sd, self.moments.mean - coordinates.origin) * coordinates.scale
+        spread = np.hypot(self.problem.moments.sd, self.problem.moments.mean - coordinates.origin) * coordinates.scale
         norms: Floats = spread * np.sqrt(self.matrix.weights @ self.rows)
         return norms
 

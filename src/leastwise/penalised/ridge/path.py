@@ -18,10 +18,10 @@ from leastwise.core.ldl import Problem
 from leastwise.core.products import project
 from leastwise.estimation.estimate import user_units
 from leastwise.penalised.penalty import Penalty
-from leastwise.penalised.ridge.root import GramRoot, posed, root_of
+from leastwise.penalised.problem import posed, with_penalty
+from leastwise.penalised.ridge.root import GramRoot, root_of
 from leastwise.penalised.ridge.spectral import SpectralPath
 from leastwise.penalised.ridge.spectrum import Spectrum, svd_of_root
-from leastwise.penalised.ridge.tall import with_penalty
 
 if TYPE_CHECKING:
     from leastwise.core.sweep import Mix
@@ -116,7 +116,7 @@ class RidgePath(SpectralPath):
 
 def path(gram: Gram, epsilons: Floats, penalty: Penalty) -> RidgePath:
     """O(m^3): factor with the free columns first, then take the SVD of the penalised block of the root."""
-    return _path_of(*posed(gram, gram.moments(), epsilons, penalty), epsilons, penalty)
+    return _path_of(*posed(gram, epsilons, penalty), epsilons, penalty)
 
 
 def _path_of(problem: Problem, scales: Floats, epsilons: Floats, penalty: Penalty) -> RidgePath:

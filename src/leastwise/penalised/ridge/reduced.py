@@ -20,13 +20,14 @@ import numpy as np
 from leastwise.adding import added
 from leastwise.caching import cached_property
 from leastwise.core.block import Block, DenseColumns
-from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE, Coordinates
+from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE
 from leastwise.core.dd import DD
 from leastwise.core.gram import EXACT_NOISE, Gram
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.products import gram_of
-from leastwise.estimation.estimate import Estimate, exact_user_units
+from leastwise.estimation.estimate import exact_user_units
 from leastwise.penalised.penalty import Penalty, out_of_range
+from leastwise.penalised.problem import gram_about_zero
 from leastwise.penalised.ridge import tall
 from leastwise.penalised.ridge.leave_one_out import LeftOut, LeftOutRows
 from leastwise.penalised.ridge.matrix import Training, WideSlopes, judged, strips
@@ -126,11 +127,7 @@ def _gram(columns: ColumnsOfA, numbers: Ints, replacements: Sequence[_Replacemen
 
     def of_strip(strip: Ints) -> DD:
         values = _replaced(columns(strip), replacements).T
-        gram = gram_of(Block((DenseColumns(values.hi, values.lo),), len(strip)), exact=True)
-        if gram is None:
-            raise out_of_range()
-        size = len(gram.low)
-        return gram.moved(Coordinates(np.zeros(size), np.ones(size), 1.0)).products[1:, 1:]
+        return gram_about_zero(Block((DenseColumns(values.hi, values.lo),), len(strip))).products[1:, 1:]
 
     total: DD = added(ordered_map(of_strip, strips(numbers)))
     return total.symmetrised()
@@ -181,7 +178,7 @@ class Reduced:
         training = self.training
         spectrum = self.spectrum
         matrix = training.matrix
-        sizes = np.hypot(training.moments.mean, training.moments.sd) * matrix.coordinates.scale
+        sizes = np.hypot(training.problem.moments.mean, training.problem.moments.sd) * matrix.coordinates.scale
         rounding = (matrix.epsilons * sizes)[PREDICTORS] * training.stretch * math.sqrt(matrix.weights.mean())
         # Each column's rounding can stand for one singular value at most, so the largest n do not count.
         rounding = np.sort(rounding)[: max(len(rounding) - len(training.rows), 1)]
@@ -197,7 +194,7 @@ class Reduced:
         estimate, error = tall.fit_at(
             self._gram, self._epsilons, self._penalty, alpha, block.n, lambda compute: compute(block)
         )
-        narrow = self._shared_among_aliased(exact_user_units(estimate.slopes, estimate.coordinates), estimate)
+        narrow = exact_user_units(estimate.slopes, estimate.coordinates)
         slopes = DD.of(np.zeros(len(training.stretch)))
         slopes[self._kept_columns] = narrow[self._of_kept] * self._kept_stretch
         if self._penalty.intercept:
@@ -258,24 +255,6 @@ class Reduced:
         sums = (DD.of(amounts[None, strip]) @ _stretched(self.training, strip).T for strip in strips(reduction.numbers))
         return reduction.rotated(added(sums).T.copy())[:, 0]
 
-    def _shared_among_aliased(self, narrow: DD, estimate: Estimate) -> DD:
-        """Free columns that others span take the shortest of the equally good solutions, in columns of unit norm.
-
-        A wide fit keeps no factor, and without one it could not say what a coefficient is aliased with.
-        """
-        factor = estimate.factor
-        count = len(self._free_columns) + 1
-        aliased = np.flatnonzero(~factor.kept[1:count]) + 1
-        if not len(aliased):
-            return narrow
-        idle = factor.basis.hi[aliased, :count]
-        idle[:, ONES] = factor.constants[aliased]
-        idle *= factor.coordinates.scale[:count]
-        norms = self.training.norms[np.append(ONES, self._free_columns)]
-        amounts = np.linalg.lstsq(idle.T * norms[:, None], narrow.hi[:count] * norms)[0]
-        narrow[:count] = narrow[:count] - amounts @ idle
-        return narrow
-
     @property
     def _free_columns(self) -> Ints:
         columns = self.training.free_columns
@@ -314,7 +293,7 @@ class Reduced:
     def _penalty(self) -> Penalty:
         """A penalised intercept is one of the stretched columns."""
         return Penalty(
-            intercept=self.training.penalty.centred,
+            intercept=self.training.problem.penalty.centred,
             standardize=False,
             penalize_intercept=False,
             unpenalized=tuple(range(1, len(self._free_columns) + 1)),
@@ -325,7 +304,7 @@ class Reduced:
         """Each narrow column's rounding, beside its size. A free column's goes with its values before they were
         shifted. L's is the same throughout, so a column of it that should be zero in a training fold is all noise."""
         training = self.training
-        moments = training.moments
+        moments = training.problem.moments
         free = self._free_columns
         unshifted = np.hypot(moments.mean, moments.sd)[free]
         shifted = np.hypot(moments.mean - training.matrix.coordinates.origin, moments.sd)[free]

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from leastwise.caching import cached_property
-from leastwise.core import solve
 from leastwise.core.coordinates import PREDICTORS
 from leastwise.core.dd import DD
-from leastwise.core.gram import Gram, Moments
 from leastwise.core.jit import Floats, Ints
-from leastwise.core.ldl import Elimination, Problem, eliminate, square_root
-from leastwise.penalised.penalty import Penalty
+from leastwise.core.ldl import Elimination, Problem, square_root
 
 _CLEAR = 1e-6  # of a row's sum of squares: a smaller remainder is mostly cancellation
 
@@ -115,30 +112,6 @@ class GramRoot:
         pivots = self.elimination.pivots
         made_from = np.abs(self.elimination.basis.hi) @ np.sqrt(self.problem.products.hi.diagonal())
         return np.asarray(np.divide(made_from, np.sqrt(pivots), out=np.zeros(len(pivots)), where=pivots > 0))
-
-
-def posed(gram: Gram, moments: Moments, epsilons: Floats, penalty: Penalty) -> tuple[Problem, Floats]:
-    """The problem, and the penalty scales in its coordinates."""
-    problem = solve.pose(gram, moments, epsilons, intercept=penalty.intercept, centred=penalty.centred)
-    coordinates = problem.coordinates
-    scales = penalty.scales(moments, epsilons) * coordinates.scale[PREDICTORS] * coordinates.weight_scale
-    return _with_free_columns_decided(problem, scales), scales
-
-
-def _with_free_columns_decided(problem: Problem, scales: Floats) -> Problem:
-    """Find the free columns that other free ones span, and then set their rounding aside.
-
-    It would otherwise count against every penalised column that leans on them, and alias it.
-    """
-    free = np.flatnonzero(scales == 0)
-    if not problem.is_exact or not problem.rounding[free].any():
-        return problem
-    pivots = eliminate(problem.reordered(np.append(free, len(scales)))).pivots[PREDICTORS]
-    skip = problem.skip.copy()
-    skip[free] = pivots == 0
-    rounding = problem.rounding.copy()
-    rounding[free] = 0.0
-    return replace(problem, skip=skip, rounding=rounding)
 
 
 def root_of(problem: Problem, scales: Floats) -> GramRoot:

@@ -9,17 +9,15 @@ import numpy as np
 from leastwise.core.coordinates import PREDICTORS, RESPONSE, Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.gram import FAST_NOISE, Gram
-from leastwise.core.jit import Bools, Floats
+from leastwise.core.jit import Floats
 from leastwise.core.ldl import Problem
-from leastwise.core.solve import TOLERANCE
 from leastwise.estimation.estimate import residual_mix, user_units
 from leastwise.penalised.penalty import Penalty
-from leastwise.penalised.ridge.root import posed
+from leastwise.penalised.problem import FLOAT64_WILL_DO, FreeBasis, float64_doubt, posed
 from leastwise.penalised.ridge.spectrum import Spectrum
 from leastwise.validation.from_grams import SolvedPath
 
 _REFINEMENTS = 2
-FLOAT64_WILL_DO = TOLERANCE / 4  # the estimated relative error up to which the quick way is taken
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -87,15 +85,18 @@ def eigen_path(gram: Gram, epsilons: Floats, penalty: Penalty) -> EigenPath | No
 
     That is several times quicker than a root in double-double and its SVD. None if it would keep too few digits.
     """
-    problem, scales = posed(gram, gram.moments(), epsilons, penalty)
+    problem, scales = posed(gram, epsilons, penalty)
     lower = problem.products.hi
     products = lower + lower.T
     np.fill_diagonal(products, lower.diagonal())
     is_used = ((lower.diagonal() > 0) & ~problem.skip)[PREDICTORS]
     with np.errstate(all="ignore"):
-        free = _orthonormal_basis(products, is_used & (scales == 0))
-        if free is None:
+        free_columns = np.flatnonzero(is_used & (scales == 0))
+        basis = FreeBasis.of(problem, free_columns)
+        if len(basis.columns) < len(free_columns):
             return None
+        free = np.zeros((len(scales), len(free_columns)))
+        free[free_columns] = basis.whitener.T
         on_free = free.T @ products[PREDICTORS]
         stretch = np.divide(1.0, scales, out=np.zeros(len(scales)), where=scales > 0)
         penalised = np.flatnonzero(is_used & (scales > 0))
@@ -125,26 +126,3 @@ def eigen_path(gram: Gram, epsilons: Floats, penalty: Penalty) -> EigenPath | No
         error=error,
         gram=gram,
     )
-
-
-def _orthonormal_basis(products: Floats, is_chosen: Bools) -> Floats | None:
-    """F, (m - 1, chosen), such that the columns of z @ F are orthonormal. None if the chosen ones are dependent."""
-    chosen = np.flatnonzero(is_chosen)
-    try:
-        root = np.linalg.cholesky(products[np.ix_(chosen, chosen)])
-    except np.linalg.LinAlgError:
-        return None
-    basis = np.zeros((len(is_chosen), len(chosen)))
-    basis[chosen] = np.linalg.inv(root).T
-    return basis
-
-
-def float64_doubt(problem: Problem, variances: Floats) -> float:
-    """As `solve.doubt`, from the diagonal of (X'WX)^-1 and with float64's own rounding.
-
-    It is infinite if the rounding of the input might alias a column.
-    """
-    if len(variances) * (np.square(problem.rounding[PREDICTORS]) @ variances) >= 1:
-        return np.inf
-    squared_errors = np.square(problem.error) + FAST_NOISE * problem.products.hi.diagonal()
-    return float(squared_errors[PREDICTORS] @ variances)

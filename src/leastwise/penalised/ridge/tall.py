@@ -17,7 +17,7 @@ from leastwise.core.ldl import LDL, Problem
 from leastwise.core.products import cross_products
 from leastwise.estimation.estimate import Estimate, OverBlocks
 from leastwise.penalised.penalty import Penalty, out_of_range
-from leastwise.penalised.ridge.root import posed
+from leastwise.penalised.problem import estimate_of, posed, with_penalty
 
 _HEADROOM = 1e30  # that a penalty must leave below overflow
 _FORMING = 2.0**-104  # relative error of a combination of columns formed in double-double
@@ -41,7 +41,7 @@ def fit_at(
     remainder; if more is wrong, the error tells the caller to replace it. `refined_ols`, from the same Gram, may
     stand for the rows.
     """
-    problem, scales = posed(gram, gram.moments(), epsilons, penalty)
+    problem, scales = posed(gram, epsilons, penalty)
     with np.errstate(over="ignore"):
         penalties = alpha * scales * scales
         if not np.isfinite(penalties * _HEADROOM).all():
@@ -54,33 +54,6 @@ def fit_at(
         )
     estimate, rss_error = estimate_of(factor, penalties, gram, epsilons, penalty, n, over)
     return estimate, max(error, rss_error)
-
-
-def estimate_of(
-    factor: LDL, penalties: Floats, gram: Gram, epsilons: Floats, penalty: Penalty, n: int, over: OverBlocks | None
-) -> tuple[Estimate, float]:
-    """From a factor of the Gram with `penalties` on its diagonal. Also returns the relative error of its RSS."""
-    moments = gram.moments()
-    coordinates = factor.coordinates
-    moved = gram.moved(coordinates)
-    rss, rss_error = _rss(moved, factor.basis[RESPONSE:], over)
-    offset = 0.0 if penalty.intercept else moments.mean[RESPONSE]
-    spread = np.hypot(moments.sd[RESPONSE], offset) * coordinates.scale[RESPONSE]
-    # A constant column is given 0. Any other that was left out is an unpenalised one that others span.
-    has_value = factor.kept | ~moments.varies(epsilons)[PREDICTORS]
-    estimate = Estimate(
-        coordinates=coordinates,
-        slopes=DD.of(0.0) - factor.basis[RESPONSE, PREDICTORS],
-        coef=np.where(has_value, factor.slopes() * factor.units(), np.nan),
-        rss=rss,
-        tss=float(spread**2 * moved.products.hi[ONES, ONES]),
-        n=n,
-        rank=factor.effective_rank(penalties),
-        moments=moments,
-        epsilons=epsilons,
-        ldl=factor,
-    )
-    return estimate, rss_error
 
 
 def _solved(problem: Problem, penalties: Floats, over: OverBlocks | None) -> tuple[LDL, float]:
@@ -182,16 +155,6 @@ def _with_whole_relations(factor: LDL, problem: Problem) -> tuple[LDL, Bools]:
     return replace(factor, basis=basis), np.asarray(relations.hi[holds].any(axis=0))
 
 
-def with_penalty(problem: Problem, penalties: Floats) -> Problem:
-    products = problem.products.copy()
-    columns = np.arange(len(penalties))
-    diagonal = (columns, columns)
-    products[diagonal] = products[diagonal] + penalties
-    # A penalised column is never aliased, so its rounding is beside the point.
-    rounding = np.where(np.append(penalties, 0.0) > 0, 0.0, problem.rounding)
-    return replace(problem, products=products, rounding=rounding)
-
-
 def _reread(over: OverBlocks, penalties: Floats, norms: Floats, coordinates: Coordinates, mix: DD) -> DD:
     """`cross_products` over the rows, and over the further rows diag(sqrt(penalties)) that stand for the penalty."""
     products: DD = over(partial(cross_products, coordinates=coordinates, mix=mix))
@@ -213,14 +176,3 @@ def _with_penalty_rows(products: DD, penalties: Floats, mix: DD) -> DD:
     products[:, :columns] = products[:, :columns] + with_columns
     products[:, columns:] = products[:, columns:] + with_columns @ mix.T
     return products
-
-
-def _rss(gram: Gram, mix: DD, over: OverBlocks | None) -> tuple[float, float]:
-    """The sum of squares of z @ mix.T, for a `mix` of one row, and its relative error."""
-    (rss,), (slack,) = gram.exact_squared_norms(mix)
-    if over is not None and slack > solve.TOLERANCE * rss:
-        if not gram.is_exact:
-            return float(rss), math.inf
-        products = over(partial(cross_products, coordinates=gram.coordinates, mix=mix))
-        return float(products.hi[0, len(gram.low)]), 0.0
-    return float(rss), float(slack / rss) if rss else 0.0

@@ -19,7 +19,6 @@ from leastwise.penalised.ridge.dual import Dual, dual, float64_row_products
 from leastwise.penalised.ridge.leave_one_out import gcv_losses, outliers
 from leastwise.penalised.ridge.matrix import Training, gather
 from leastwise.penalised.ridge.reduced import Narrowed, Reduced
-from leastwise.penalised.solution import wide_estimate
 from leastwise.threads import one_blas_thread, ordered_map
 from leastwise.validation.row_splits import RowSplits
 from leastwise.validation.schemes import Assessment, Candidates, LossSums, Validator, pooled_over_folds
@@ -41,8 +40,8 @@ def _solver(training: Training) -> WideSolver:
 
 def trained_on(rows: Bools, whole: WideSolver) -> WideSolver:
     """Standardising within a training fold changes every column's scale. Otherwise the whole's products serve."""
-    training = Training.of(whole.training.matrix, whole.training.penalty, rows)
-    if training.penalty.standardize:
+    training = Training.of(whole.training.matrix, whole.training.problem.penalty, rows)
+    if training.problem.penalty.standardize:
         return _solver(training)
     if isinstance(whole, Reduced):
         return Reduced(training, whole.narrowed)
@@ -54,12 +53,12 @@ def left_out_residuals(whole: WideSolver, alphas: Floats) -> Floats:
     residuals = whole.left_out(alphas).residuals
     training = whole.training
     matrix = training.matrix
-    moments = training.moments
+    moments = training.problem.moments
     # Only a column that one row could give half its variance is worth a closer look.
     furthest = np.maximum(moments.high - moments.mean, moments.mean - moments.low)
     is_skewed = furthest * np.sqrt(2 * matrix.weights.max() / matrix.weights.sum()) > moments.sd
     columns = np.flatnonzero(is_skewed[X_COLUMNS]) + X_COLUMNS.start
-    for row in np.flatnonzero(outliers(matrix.z, columns, matrix.weights, training.penalty)):
+    for row in np.flatnonzero(outliers(matrix.z, columns, matrix.weights, training.problem.penalty)):
         is_held_out = np.arange(len(residuals)) == row
         residuals[row] = trained_on(~is_held_out, whole).held_out_residuals(alphas, is_held_out)[0]
     return residuals
@@ -75,9 +74,7 @@ def fit_at(whole: WideSolver, alpha: float, grams: Grams) -> tuple[Estimate, flo
     if alpha < least:
         solved = replace(solved, rss=float(spectrum.rss_at(alphas)[0]))
     rank = spectrum.free + float(spectrum.kept(alphas).sum())
-    coordinates = training.matrix.coordinates
-    estimate = wide_estimate(grams, coordinates, training.moments, slopes=solved.slopes, rss=solved.rss, rank=rank)
-    return estimate, solved.error
+    return training.problem.estimate(grams, slopes=solved.slopes, rss=solved.rss, rank=rank), solved.error
 
 
 def coefficients(whole: WideSolver, alphas: Floats, columns: Ints) -> Floats:
@@ -116,7 +113,7 @@ class WideValidator(Validator):
 
         with one_blas_thread():
             mse = np.array(list(ordered_map(held_out_mse, range(splits.count))))
-        weights = np.array([self._weights[split.test].sum() for split in splits])
+        weights = splits.held_out_weights(self._weights)
         return Assessment(pooled_over_folds(mse, weights, candidates.reference), has_ols=False)
 
     def leave_one_out(self, candidates: Candidates) -> Assessment:

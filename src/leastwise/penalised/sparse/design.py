@@ -11,8 +11,8 @@ import numpy as np
 
 from leastwise.adding import added
 from leastwise.caching import cached_property
-from leastwise.core.block import Block, DenseColumns, Part
-from leastwise.core.coordinates import ONES, Coordinates, coordinates_for
+from leastwise.core.block import Block, DenseColumns, Part, SparseColumns
+from leastwise.core.coordinates import ONES, RESPONSE, Coordinates, coordinates_for
 from leastwise.core.dd import DD, two_sum
 from leastwise.core.gram import Moments
 from leastwise.core.jit import Floats, Ints
@@ -75,6 +75,10 @@ class SparseDesign:
             high=self.spread(moments.high),
         )
 
+    def times(self, mix: Floats) -> Floats:
+        """Z mix for every row, unweighted."""
+        return np.asarray(self.as_scipy() @ mix)
+
     def as_scipy(self) -> Any:
         """It shares the values."""
         from scipy import sparse
@@ -115,13 +119,14 @@ class SparseRows:
     end: Positions
     weights: Floats
 
-    def times(self, mix: Floats) -> Floats:
-        """Z mix, (rows,), unweighted."""
-        design = self.design
-        assert mix.shape == (design.m,)  # the kernels read raw memory
-        out = np.empty(len(self.weights))
-        kernels.times(self.begin, self.end, design.columns, design.values, mix, out)
-        return out
+    @property
+    def positions(self) -> Ints:
+        """The numbers of these rows in the design."""
+        return np.searchsorted(self.design.starts, self.begin)
+
+    def block(self, columns: Ints) -> Block:
+        """These columns of X, and y."""
+        return sparse_block(self.design.as_scipy(), columns, self.design.weights, self.positions)
 
     def gram_times(self, mix: Floats) -> Product:
         """Z'WZ mix."""
@@ -212,6 +217,17 @@ class _Entries:
     values: Floats
     remainders: Floats | None
     width: int
+
+
+def sparse_block(z: Any, columns: Ints, weights: Floats, rows: Ints | None = None) -> Block:
+    """These columns of X, and y, from [1 X y] as a SciPy array."""
+    y = DenseColumns(z[:, [RESPONSE]].toarray())
+    if not len(columns):
+        return Block((y,), len(weights), weights, rows)
+    stored = z[:, columns].tocsr()
+    return Block(
+        (SparseColumns(stored.indptr, stored.indices, stored.data, len(columns)), y), len(weights), weights, rows
+    )
 
 
 def gather(blocks: list[Block], *, may_shift: bool) -> SparseDesign:

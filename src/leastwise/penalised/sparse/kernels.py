@@ -66,13 +66,6 @@ def _row_times(begin: np.uint64, end: np.uint64, columns: ColumnNumbers, values:
 
 
 @kernel
-def times(begin: Positions, end: Positions, columns: ColumnNumbers, values: Floats, mix: Floats, out: Floats) -> None:
-    """out = Z mix."""
-    for i in range(len(begin)):
-        out[i] = _row_times(begin[i], end[i], columns, values, mix)
-
-
-@kernel
 def gram_times(
     begin: Positions, end: Positions, weights: Floats, columns: ColumnNumbers, values: Floats, mix: Floats, out: Floats
 ) -> float:

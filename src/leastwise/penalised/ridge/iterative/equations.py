@@ -15,34 +15,29 @@ import numpy as np
 
 from leastwise.caching import cached_property
 from leastwise.core.coordinates import ONES, RESPONSE
-from leastwise.core.gram import Moments
 from leastwise.core.jit import Floats, Ints
 from leastwise.penalised.penalty import Penalty, out_of_range
+from leastwise.penalised.problem import FreeBasis, RowProblem
 from leastwise.penalised.sparse.design import Product, SparseRows
 
-_ALIASED = 1e-12  # the share of a free column's squares that must lie outside the earlier ones
 _WIDEST_RANGE = 1e140  # either side of 1, so that squares and their sums stay finite
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FreeColumns:
-    """Their `numbers`, the `products` F'W [1 X y], which are sparse unless F is the ones, and the `inverse` of F'WF.
+    """The unpenalised columns F: their `numbers`, the `products` F'W [1 X y], and the `inverse` of F'WF.
 
-    Those that are `aliased` with earlier ones have zeros in the inverse, and so get no slope.
+    The products are sparse unless F is the ones.
     """
 
     numbers: Ints
     products: Any
     inverse: Floats
-    aliased: Ints
 
     @staticmethod
-    def of(rows: SparseRows, numbers: Ints) -> FreeColumns:
-        products = _products_with(rows, numbers)
-        gram = products[:, numbers]
-        whitener = _whitener(gram if isinstance(gram, np.ndarray) else gram.toarray())
-        aliased = numbers[whitener.diagonal() == 0]
-        return FreeColumns(numbers=numbers, products=products, inverse=whitener.T @ whitener, aliased=aliased)
+    def of(rows: SparseRows, basis: FreeBasis) -> FreeColumns:
+        inverse = basis.whitener.T @ basis.whitener
+        return FreeColumns(numbers=basis.columns, products=_products_with(rows, basis.columns), inverse=inverse)
 
     def spanned(self, slopes: Floats) -> Floats:
         """[1 X y]'W F slopes."""
@@ -61,20 +56,8 @@ def _products_with(rows: SparseRows, numbers: Ints) -> Any:
     if numbers.tolist() == [ONES]:
         return rows.sums.hi[None]
     matrix = design.as_scipy()
-    weights = np.bincount(np.searchsorted(design.starts, rows.begin), rows.weights, minlength=len(design.weights))
+    weights = np.bincount(rows.positions, rows.weights, minlength=len(design.weights))
     return matrix[:, numbers].multiply(weights[:, None]).T.tocsr() @ matrix
-
-
-def _whitener(gram: Floats) -> Floats:
-    """Lower triangular T with T G T' = I, but with a row of zeros for each column that the earlier ones span."""
-    whitener = np.zeros(gram.shape)
-    for j in range(len(gram)):
-        earlier = whitener[:j, :j]
-        along = earlier @ gram[:j, j]
-        remainder = gram[j, j] - along @ along
-        if remainder > _ALIASED * gram[j, j]:
-            whitener[j, : j + 1] = np.append(-along @ earlier, 1.0) / math.sqrt(remainder)
-    return whitener
 
 
 def _root_unit(norms: Floats, scales: Floats) -> float:
@@ -95,7 +78,7 @@ class Equations:
     """
 
     rows: SparseRows
-    moments: Moments
+    problem: RowProblem
     unit: float
     scales: Floats
     stretch: Floats
@@ -111,7 +94,8 @@ class Equations:
         penalty = replace(penalty, unpenalized=tuple(np.flatnonzero(is_unpenalized).tolist()))
         epsilons = epsilons[design.numbers]
         moments = rows.moments()
-        scales = np.append(penalty.scales(moments, epsilons), 0.0) * coordinates.scale * coordinates.weight_scale
+        problem = RowProblem.of(penalty, coordinates, epsilons, moments, rows.block)
+        scales = np.append(problem.scales, 0.0)
         has_slope = (scales > 0) & (rows.squares > 0)
         squares = rows.squares
         if penalty.centred:
@@ -121,12 +105,12 @@ class Equations:
         scales = np.where(has_slope, scales, 0.0) * root_unit
         return Equations(
             rows=rows,
-            moments=moments,
+            problem=problem,
             unit=root_unit**2,
             scales=scales,
             stretch=np.divide(1.0, scales, out=np.zeros(len(scales)), where=has_slope),
             squares=squares,
-            free=FreeColumns.of(rows, penalty.free_columns(moments, epsilons)),
+            free=FreeColumns.of(rows, problem.free),
         )
 
     def own_alphas(self, alphas: Any) -> Any:

@@ -22,7 +22,7 @@ from leastwise.penalised.ridge.iterative.equations import Equations
 from leastwise.penalised.ridge.iterative.refinement import Refined
 from leastwise.penalised.ridge.iterative.solution import IterativeRidge
 from leastwise.penalised.ridge.iterative.validator import IterativeValidator
-from leastwise.penalised.solution import CoefficientPath, Fitted, wide_estimate
+from leastwise.penalised.solution import CoefficientPath, Fitted
 from leastwise.penalised.sparse.design import gather
 from leastwise.threads import one_blas_thread
 from leastwise.validation import row_splits
@@ -32,6 +32,7 @@ from leastwise.validation.search import Search, Selection
 _SHORTEST_PATH = 10  # the ratio of its ends, where alpha was given
 _FEWEST_PATH_STEPS = 100
 _PATH_TOLERANCE = 1e-8  # see `ShiftedRun`
+_MOST_CANCELLATION = 1e6  # in the basis of the unpenalised columns, which the iteration applies in float64
 
 
 def fit(grams: Grams, rows: CodedDataset, search: Search, penalty: Penalty) -> FittedRidge:
@@ -42,7 +43,7 @@ def fit(grams: Grams, rows: CodedDataset, search: Search, penalty: Penalty) -> F
     plan = search.fold_plan
     with one_blas_thread():
         whole = Equations.of(design.rows(), penalty, grams.epsilons)
-        _refuse_aliased(whole, grams)
+        _refuse_near_aliasing(whole, grams)
         validator = IterativeValidator(
             whole=whole,
             penalty=penalty,
@@ -55,7 +56,7 @@ def fit(grams: Grams, rows: CodedDataset, search: Search, penalty: Penalty) -> F
         estimate = _estimate(whole, refined, grams)
         path = _path(whole, estimate, selection, refined.steps)
     if plan:
-        residuals = whole.rows.times(refined.mix.hi) * np.sqrt(design.weights)
+        residuals = whole.rows.design.times(refined.mix.hi) * np.sqrt(design.weights)
         selection = replace(selection, dependence=row_splits.dependence(residuals, pieces, plan))
     solution = IterativeRidge(
         penalty=penalty, selection=selection, estimate=estimate, kept_path=path, row_count=grams.counts.used
@@ -71,18 +72,17 @@ def _selected(search: Search, validator: IterativeValidator) -> tuple[Selection,
     if refined is None:
         raise limits.not_converged(selection.alpha, whole.rows.design)
     if selection.own_grid and (least_tried := validator.default_grid()[0]) <= validator.stop_below:
-        lower = grid.alpha_for_overlooked(whole, whole.rows.times(refined.mix.hi), least_tried)
+        lower = grid.alpha_for_overlooked(whole, whole.rows.design.times(refined.mix.hi), least_tried)
         if lower:
             return _selected(search, replace(validator, stop_below=lower))
     return selection, refined
 
 
-def _refuse_aliased(whole: Equations, grams: Grams) -> None:
-    """A constant column is given 0, as it is by the direct solver."""
-    aliased = whole.free.aliased
-    varying = aliased[whole.moments.sd[aliased] > 0]
-    if len(varying):
-        raise limits.aliased_free_column(grams.layout.names[whole.rows.design.numbers[varying[0]]])
+def _refuse_near_aliasing(whole: Equations, grams: Grams) -> None:
+    free = whole.problem.free
+    weak = free.columns[free.cancellation > _MOST_CANCELLATION]
+    if len(weak):
+        raise limits.aliased_free_column(grams.layout.names[whole.rows.design.numbers[weak[0]]])
 
 
 def _estimate(whole: Equations, refined: Refined, grams: Grams) -> Estimate:
@@ -90,8 +90,14 @@ def _estimate(whole: Equations, refined: Refined, grams: Grams) -> Estimate:
     design = whole.rows.design
     spread = design.spread
     slopes = DD(0.0 - spread(refined.mix.hi), 0.0 - spread(refined.mix.lo))[PREDICTORS]  # never a negative zero
-    moments = design.spread_moments(whole.moments)
-    return wide_estimate(grams, design.spread_coordinates(), moments, slopes=slopes, rss=refined.rss, rank=math.nan)
+    free = whole.problem.free_factor
+    problem = replace(
+        whole.problem,
+        coordinates=design.spread_coordinates(),
+        moments=design.spread_moments(whole.problem.moments),
+        free_factor=replace(free, columns=design.numbers[free.columns]) if free else None,
+    )
+    return problem.estimate(grams, slopes=slopes, rss=refined.rss, rank=math.nan)
 
 
 def _path(whole: Equations, estimate: Estimate, selection: Selection, steps: int) -> CoefficientPath:

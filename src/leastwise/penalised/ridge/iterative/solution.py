@@ -79,7 +79,7 @@ class IterativeRidge(RidgeSolution):
             refined = refinement.solve(training, alpha)
             if refined is None:
                 raise not_converged(alpha, design)
-            return np.asarray(design.rows(split.test).times(refined.mix.hi) / design.coordinates.scale[RESPONSE])
+            return np.asarray(design.times(refined.mix.hi)[split.test] / design.coordinates.scale[RESPONSE])
 
         with one_blas_thread():
             return list(ordered_map(of_split, iter(splits)))

@@ -79,7 +79,7 @@ class IterativeValidator(Validator):
 
     @cached_property
     def _fold_weights(self) -> Floats:
-        return np.array([self.whole.rows.weights[split.test].sum() for split in self._splits])
+        return self._splits.held_out_weights(self.whole.rows.weights)
 
     @cached_property
     def _errors(self) -> _Errors:

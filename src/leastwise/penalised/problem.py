@@ -1,0 +1,252 @@
+"""The penalised problem."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from leastwise.caching import cached_property
+from leastwise.core import solve
+from leastwise.core.block import Block
+from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE, Coordinates
+from leastwise.core.dd import DD
+from leastwise.core.gram import FAST_NOISE, Gram, Moments
+from leastwise.core.jit import Floats, Ints
+from leastwise.core.ldl import LDL, Problem, eliminate, read_out
+from leastwise.core.products import cross_products, gram_of
+from leastwise.errors import LeastwiseError
+from leastwise.estimation.estimate import Estimate, FreeFactor, OverBlocks, exact_user_units
+from leastwise.passes import guards
+from leastwise.passes.grams import Grams
+from leastwise.penalised.penalty import Penalty, out_of_range
+
+FLOAT64_WILL_DO = solve.TOLERANCE / 4  # the estimated relative error up to which a solver may stay in float64
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FreeBasis:
+    """An orthogonal basis of the unpenalised columns, by which every solver projects them out of the others.
+
+    It is the LDL' factor of their Gram, in the model's order, so that of two equal columns the later is aliased, as in
+    least squares. The kept `columns` times `combinations`', (rank, rank), are orthogonal with squared norms `pivots`.
+    `norms` are those columns' own.
+    """
+
+    columns: Ints
+    combinations: DD
+    pivots: Floats
+    norms: Floats
+
+    @staticmethod
+    def of(problem: Problem, free: Ints) -> FreeBasis:
+        """The basis of the columns numbered `free`, which ascend, from any Gram that holds them."""
+        narrow = _only(problem, free)
+        elimination = eliminate(narrow)
+        kept = np.flatnonzero(elimination.pivots[PREDICTORS] > 0)
+        return FreeBasis(
+            columns=free[kept],
+            combinations=elimination.basis[np.ix_(kept, kept)],
+            pivots=elimination.pivots[kept],
+            norms=np.sqrt(narrow.products.hi.diagonal()[kept]),
+        )
+
+    @cached_property
+    def whitener(self) -> Floats:
+        """U, (rank, rank), such that z[:, columns] @ U' is orthonormal under the weights."""
+        return self.combinations.hi / np.sqrt(self.pivots)[:, None]
+
+    @property
+    def cancellation(self) -> Floats:
+        """For each basis vector, the size of what it is made from over its own: the digits that float64 would lose."""
+        return np.abs(self.whitener) @ self.norms
+
+
+def _only(problem: Problem, columns: Ints) -> Problem:
+    """The normal equations of y on these ascending columns of [1 X]."""
+    kept = np.append(columns, len(problem.error) - 1)
+    return Problem(
+        coordinates=problem.coordinates.take(kept),
+        products=problem.products[kept[:, None], kept],
+        error=problem.error[kept],
+        rounding=problem.rounding[kept],
+        skip=problem.skip[kept],
+        is_exact=problem.is_exact,
+    )
+
+
+def _scaled(scales: Floats, coordinates: Coordinates) -> Floats:
+    """The penalty's scales for slopes in these coordinates."""
+    return np.asarray(scales * coordinates.scale[PREDICTORS] * coordinates.weight_scale)
+
+
+def posed(gram: Gram, epsilons: Floats, penalty: Penalty) -> tuple[Problem, Floats]:
+    """The problem on a Gram: its normal equations, and the penalty's scales in their coordinates.
+
+    Aliasing among the unpenalised columns is decided here, and their rounding is then set aside. It would otherwise
+    count against every penalised column that leans on them, and alias that too.
+    """
+    moments = gram.moments()
+    problem = solve.pose(gram, moments, epsilons, intercept=penalty.intercept, centred=penalty.centred)
+    scales = _scaled(penalty.scales(moments, epsilons), problem.coordinates)
+    free = np.flatnonzero(scales == 0)
+    if not problem.is_exact or not problem.rounding[free].any():
+        return problem, scales
+    skip = problem.skip.copy()
+    skip[free] = np.isin(free, FreeBasis.of(problem, free).columns, invert=True)
+    rounding = problem.rounding.copy()
+    rounding[free] = 0.0
+    return replace(problem, skip=skip, rounding=rounding), scales
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RowProblem:
+    """The problem on training rows in memory, dense or sparse, whose columns are too many for a Gram.
+
+    `scales`, over [1 X], are the penalty's in `coordinates`, and are 0 for a column that has no penalty.
+    `free_factor` is there only if an unpenalised column is aliased.
+    """
+
+    penalty: Penalty
+    coordinates: Coordinates
+    moments: Moments
+    scales: Floats
+    free: FreeBasis
+    free_factor: FreeFactor | None
+
+    @staticmethod
+    def of(
+        penalty: Penalty, coordinates: Coordinates, epsilons: Floats, moments: Moments, rows_of: Callable[[Ints], Block]
+    ) -> RowProblem:
+        """`moments` are those of the training rows. `rows_of` gives those rows of some columns of X and y, as z."""
+        free = penalty.free_columns(moments, epsilons)
+        free_factor = None
+        if free.any():
+            columns = np.union1d(ONES, free)
+            with_y = np.append(columns, len(epsilons) - 1)
+            # The rows are shifted and scaled already, so their Gram about 0 is the one in `coordinates`.
+            gram = replace(gram_about_zero(rows_of(columns[1:])), coordinates=coordinates.take(with_y))
+            problem = solve.pose(gram, moments.take(with_y), epsilons[with_y], intercept=penalty.centred, centred=True)
+            basis = FreeBasis.of(problem, np.arange(len(columns)))
+            basis = replace(basis, columns=columns[basis.columns])
+            if len(basis.columns) < len(free):
+                free_factor = FreeFactor(columns, read_out(problem, eliminate(problem)))
+        else:  # at most the ones, whose squared norm is the total weight
+            weight = np.full(len(free), coordinates.weighed(moments.weight))
+            basis = FreeBasis(columns=free, combinations=DD.of(np.eye(len(free))), pivots=weight, norms=np.sqrt(weight))
+        return RowProblem(
+            penalty=penalty,
+            coordinates=coordinates,
+            moments=moments,
+            scales=_scaled(penalty.scales(moments, epsilons), coordinates),
+            free=basis,
+            free_factor=free_factor,
+        )
+
+    def estimate(self, grams: Grams, *, slopes: DD, rss: float, rank: float) -> Estimate:
+        """The estimate with these slopes of [1 X]. `grams` holds no sums, only the layout and the counts."""
+        spec = grams.layout.spec
+        moments = self.moments
+        coef = exact_user_units(slopes, self.coordinates).hi + 0.0  # never a negative zero
+        free_factor = self.free_factor
+        if free_factor:
+            columns = free_factor.columns
+            is_estimated = free_factor.ldl.kept | ~moments.varies(grams.epsilons)[columns]
+            coef[columns[~is_estimated]] = np.nan
+            _check_aliased(int(np.count_nonzero(~is_estimated)), len(coef))
+        return Estimate(
+            coordinates=self.coordinates,
+            slopes=slopes,
+            coef=coef,
+            rss=rss,
+            tss=_total_squares(moments, self.coordinates, intercept=spec.has_intercept),
+            n=round(moments.weight) if spec.roles.weights_are_copies else grams.counts.used,
+            rank=rank,
+            moments=moments,
+            epsilons=grams.epsilons,
+            ldl=None,
+            free_factor=free_factor,
+        )
+
+
+def _check_aliased(count: int, width: int) -> None:
+    """Prediction checks each new row against a dense relation for every aliased column."""
+    if count * width > guards.MAX_MADE_CELLS:
+        raise LeastwiseError(
+            f"{count:,} unpenalised columns are combinations of other unpenalised ones, over the limit of "
+            f"{guards.MAX_MADE_CELLS // width:,} for a model this wide. Leave the repeated terms out of the model."
+        )
+
+
+def gram_about_zero(block: Block) -> Gram:
+    """The exact Gram of a block's values as they are, without any shift or scale."""
+    gram = gram_of(block, exact=True)
+    if gram is None:
+        raise out_of_range()
+    return gram.moved(Coordinates.identity(block.m))
+
+
+def _total_squares(moments: Moments, coordinates: Coordinates, *, intercept: bool) -> float:
+    """The scaled TSS: about y's mean, or about zero in a model without an intercept."""
+    offset = 0.0 if intercept else moments.mean[RESPONSE]
+    return float((np.hypot(moments.sd[RESPONSE], offset) * coordinates.residual_scale) ** 2 * moments.weight)
+
+
+def with_penalty(problem: Problem, penalties: Floats) -> Problem:
+    products = problem.products.copy()
+    columns = np.arange(len(penalties))
+    diagonal = (columns, columns)
+    products[diagonal] = products[diagonal] + penalties
+    # A penalised column is never aliased, so its rounding is beside the point.
+    rounding = np.where(np.append(penalties, 0.0) > 0, 0.0, problem.rounding)
+    return replace(problem, products=products, rounding=rounding)
+
+
+def estimate_of(
+    factor: LDL, penalties: Floats, gram: Gram, epsilons: Floats, penalty: Penalty, n: int, over: OverBlocks | None
+) -> tuple[Estimate, float]:
+    """From a factor of the Gram with `penalties` on its diagonal. Also returns the relative error of its RSS."""
+    moments = gram.moments()
+    coordinates = factor.coordinates
+    moved = gram.moved(coordinates)
+    rss, rss_error = _rss(moved, factor.basis[RESPONSE:], over)
+    # A constant column is given 0. Any other that was left out is an unpenalised one that others span.
+    has_value = factor.kept | ~moments.varies(epsilons)[PREDICTORS]
+    estimate = Estimate(
+        coordinates=coordinates,
+        slopes=DD.of(0.0) - factor.basis[RESPONSE, PREDICTORS],
+        coef=np.where(has_value, factor.slopes() * factor.units(), np.nan),
+        rss=rss,
+        tss=_total_squares(moments, coordinates, intercept=penalty.intercept),
+        n=n,
+        rank=factor.effective_rank(penalties),
+        moments=moments,
+        epsilons=epsilons,
+        ldl=factor,
+    )
+    return estimate, rss_error
+
+
+def _rss(gram: Gram, mix: DD, over: OverBlocks | None) -> tuple[float, float]:
+    """The sum of squares of z @ mix.T, for a `mix` of one row, and its relative error."""
+    (rss,), (slack,) = gram.exact_squared_norms(mix)
+    if over is not None and slack > solve.TOLERANCE * rss:
+        if not gram.is_exact:
+            return float(rss), math.inf
+        products = over(partial(cross_products, coordinates=gram.coordinates, mix=mix))
+        return float(products.hi[0, len(gram.low)]), 0.0
+    return float(rss), float(slack / rss) if rss else 0.0
+
+
+def float64_doubt(problem: Problem, variances: Floats) -> float:
+    """As `solve.doubt`, from the diagonal of (X'WX)^-1 and with float64's own rounding.
+
+    It is infinite if the rounding of the input might alias a column.
+    """
+    if len(variances) * (np.square(problem.rounding[PREDICTORS]) @ variances) >= 1:
+        return np.inf
+    squared_errors = np.square(problem.error) + FAST_NOISE * problem.products.hi.diagonal()
+    return float(squared_errors[PREDICTORS] @ variances)
