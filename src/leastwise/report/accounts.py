@@ -1,4 +1,4 @@
-"""What a fit says of one input, in a sentence or a few. Every figure is a difference between two fitted values."""
+"""The sentences that describe one input's effect. Every figure is a difference between two fitted values."""
 
 from __future__ import annotations
 
@@ -26,10 +26,11 @@ _PROBES = 12  # points along a curve
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Account:
-    """Of the input `name`. If it tells how that depends on a `partner`, then `depends` says whether it clearly does.
+    """The sentences about the input `name`: a `headline` and its `details`.
 
-    `p` is that of its claim to any link at all, allowing for the ways in which that was looked for.
-    It `can_be_drawn` unless the model leaves the groups' own levels to something else, such as absorbed effects.
+    If they cover its interaction with a `partner`, `depends` says whether that is significant. `p` is the p-value for
+    any association with the response, adjusted for the several tests that looked for one. It `can_be_drawn` unless the
+    model leaves the groups' levels to something else, such as fixed effects.
     """
 
     name: str
@@ -43,10 +44,13 @@ class Account:
 
     @property
     def is_clear(self) -> bool:
+        """Whether any of its statements is significant."""
         return any(statement.is_clear for statement in (self.headline, *self.details))
 
 
 class Teller:
+    """The writer of each input's `Account`, from the changes in a fit's response. It caches the interaction tests."""
+
     def __init__(self, changes: Changes) -> None:
         self.changes = changes
         self.parts = changes.parts
@@ -60,16 +64,17 @@ class Teller:
         return length(self.grid.levels(name)) if is_discrete(self.grid, name) else math.inf
 
     def can_tell(self, name: str) -> bool:
-        """It must vary, have a coefficient with a valid error, and have few enough levels to compare."""
+        """Whether the input varies, is more than an offset, and has few enough levels to compare."""
         if self.is_only_an_offset(name):
             return False
-        size = self.size(name)
-        return size > 1 and (math.isinf(size) or size * (self.inputs.layout.width + 1) <= MAX_CELLS)
+        count = self.size(name)
+        return count > 1 and (math.isinf(count) or count * (self.inputs.layout.width + 1) <= MAX_CELLS)
 
     def is_only_an_offset(self, name: str) -> bool:
         return all(term in self.inputs.offsets for term in self.inputs.readers[name])
 
     def swing(self, name: str) -> float:
+        """About the standard deviation of the input's contribution to the fit, as a share of that of y."""
         return self.changes.swing(name, self._probes(name))
 
     def dependence(self, name: str, partner: str) -> float | None:
@@ -85,7 +90,7 @@ class Teller:
         return [each for nest in self.grid.nests if name in nest.cells for each in nest.cells if each != name]
 
     def _probes(self, name: str) -> Column:
-        """Enough of its values to show all that it does."""
+        """The values at which an input is tested: its levels, two points on a line, or several along a curve."""
         if is_discrete(self.grid, name):
             return self.grid.levels(name)
         return self.changes.along(name, _TWO if even_step(self.grid, name) else _PROBES)
@@ -98,17 +103,20 @@ class Teller:
         return self._p_of_dependence(name, partner) < 1 - USUAL_LEVEL
 
     def account(self, name: str, partner: str | None, *, gap_leads: bool = False) -> Account:
-        """If the `gap_leads`, a difference in differences is the headline even where it is not clear."""
-        size = self.size(name)
-        step = even_step(self.grid, name) if math.isinf(size) else None
-        if size == _TWO:
+        """The account of an input, and of its interaction with any `partner`.
+
+        With `contrast_first`, a difference in differences is the headline even if it is not significant.
+        """
+        count = self.size(name)
+        step = even_step(self.grid, name) if math.isinf(count) else None
+        if count == _TWO:
             step = between(self.inputs, name, self.grid.levels(name), self._baseline(name), 1 - self._baseline(name))
         if step and partner:
             return self._by_group(name, step, partner, gap_leads=gap_leads)
         if step:
             average = self._on_average(name, step)
             return Account(name=name, headline=average, p=average.p)
-        account = self._curve(name) if math.isinf(size) else self._levels(name)
+        account = self._curve(name) if math.isinf(count) else self._levels(name)
         if not partner:
             return account
         depends = self._depends(name, partner)
@@ -126,7 +134,7 @@ class Teller:
         return factor.levels.index(factor.reference) if factor and factor.reference in factor.levels else 0
 
     def _averaging(self, name: str, *, but: str | None = None) -> str:
-        """What is done with the inputs that it interacts with, as the end of a sentence."""
+        """The end of a sentence, saying how the inputs that it interacts with are averaged over."""
         partners = [each for each in self.inputs.partners(name) if each != but]
         if nested := [each for each in self._nested_with(name) if each in partners]:
             return f", with the levels of {listing(map(self._name, nested))} weighted equally"
@@ -137,13 +145,14 @@ class Teller:
         return self.response.statement(change, step.comparison + self._averaging(name))
 
     def _curve(self, name: str) -> Account:
+        """The account of a nonlinear effect: a joint test of its terms and, if significant, each segment's change."""
         claim = f"changes with {self._name(name)}"
         terms = self.inputs.readers[name]
-        stretches = self._stretches(name)
+        segments = self._stretches(name)
         # A test of the coefficients would leave an offset out.
         p = math.nan if any(term in self.inputs.offsets for term in terms) else self.changes.p_value(terms)
-        headline = self._headline(claim, _best([each.p for each in stretches]) if math.isnan(p) else p)
-        details = stretches if headline.is_clear else ()
+        headline = self._headline(claim, _best([each.p for each in segments]) if math.isnan(p) else p)
+        details = segments if headline.is_clear else ()
         return Account(name=name, headline=headline, p=headline.p, details=details, is_curve=True)
 
     def _headline(self, claim: str, p: float) -> Statement:
@@ -155,12 +164,12 @@ class Teller:
         )
 
     def _stretches(self, name: str) -> tuple[Statement, ...]:
-        stages = self.changes.stages(name)
-        steps = [between(self.inputs, name, stages, *ends) for ends in pairwise(range(length(stages)))]
+        breakpoints = self.changes.stages(name)
+        steps = [between(self.inputs, name, breakpoints, *ends) for ends in pairwise(range(length(breakpoints)))]
         return tuple(self._on_average(name, step) for step in steps)
 
     def _levels(self, name: str) -> Account:
-        """One F test decides whether they differ. A level of one row takes no part."""
+        """The account of a factor, headed by one F test of equal means. A level of one row takes no part."""
         levels = self.grid.levels(name)
         claim = f"differs between the {length(levels):,} groups of {self._name(name)}"
         counts = self.grid.profiles[name].counts or {}
@@ -172,24 +181,25 @@ class Teller:
         if length(levels) <= _MOST_LEVELS:
             others = [level for level in compared.tolist() if level != baseline]
             details = [self._on_average(name, between(self.inputs, name, levels, baseline, level)) for level in others]
-        heights = self.changes.heights(name, levels[compared])
-        extremes = (int(compared[heights.argmin()]), int(compared[heights.argmax()]))
+        fitted = self.changes.heights(name, levels[compared])
+        extremes = (int(compared[fitted.argmin()]), int(compared[fitted.argmax()]))
         step = between(self.inputs, name, levels, *extremes)
-        gap = self.changes.measured(self.changes.across(name, step.ends), among=len(compared))
-        if not details or (gap.is_clear and baseline not in extremes):
+        widest = self.changes.measured(self.changes.across(name, step.ends), among=len(compared))
+        if not details or (widest.is_clear and baseline not in extremes):
             opening = "At the extremes" + (" among groups of several rows" if len(compared) < length(levels) else "")
-            details.append(self.response.statement(gap, step.comparison + self._averaging(name), opening))
+            details.append(self.response.statement(widest, step.comparison + self._averaging(name), opening))
         details.sort(key=lambda statement: not statement.is_clear)
         p = self.changes.differences(name, levels[compared])
-        if math.isnan(p) and gap.lower is not None and math.isnan(gap.lower):
+        if math.isnan(p) and widest.lower is not None and math.isnan(widest.lower):
             headline = Statement(
                 before=f"There is no standard error to judge whether {self.response.subject()} {claim}"
             )
         else:
-            headline = self._headline(claim, gap.p if math.isnan(p) else p)
+            headline = self._headline(claim, widest.p if math.isnan(p) else p)
         return Account(name=name, headline=headline, p=headline.p, details=tuple(details) if headline.is_clear else ())
 
     def _by_group(self, name: str, step: InputStep, partner: str, *, gap_leads: bool) -> Account:
+        """The account of an input's step on average, and within each group of its partner if those are few."""
         depends = self._depends(name, partner)
         verdict = self._dependence(name, partner, depends=depends)
         average = self._on_average(name, step)
@@ -211,25 +221,25 @@ class Teller:
         return replace(account, details=(*account.details, average))
 
     def _with_groups(self, account: Account, step: InputStep, partner: str, groups: Column) -> Account:
-        """The change in each group; or where the model knows only how those differ, their differences."""
+        """The account with each group's change added or, if only their differences are estimable, with those."""
         name = account.name
         comparison = step.comparison + self._averaging(name, but=partner)
         within = [self.changes.across(name, step.ends, {partner: groups[k : k + 1]}) for k in range(length(groups))]
         changes = [self.changes.measured(function) for function in within]
         is_known = [_stands_alone(change) for change in changes]
-        # An empty cell leaves one group's change unknown, but absorbed effects leave them all so.
-        are_told = any(is_known) and not any(change.is_assumed for change in changes)
+        # An empty cell leaves one group's change unknown, but fixed effects leave them all so.
+        are_stated = any(is_known) and not any(change.is_assumed for change in changes)
         details = [
             self.response.statement(change, comparison, f"When {self._name(partner)} is {value}")
             for change, value in zip(changes, shown_values(groups), strict=True)
-            if are_told
+            if are_stated
         ]
-        gaps = self._gaps(name, step, partner, groups, within)
+        contrasts = self._gaps(name, step, partner, groups, within)
         headline = account.headline
         if self.size(name) == self.size(partner) == _TWO:
-            (headline,) = gaps
-        elif not are_told or (len(gaps) == 1 and gaps[0].is_clear):
-            details += gaps
+            (headline,) = contrasts
+        elif not are_stated or (len(contrasts) == 1 and contrasts[0].is_clear):
+            details += contrasts
         return replace(account, headline=headline, details=tuple(details), can_be_drawn=all(is_known))
 
     def _dependence(self, name: str, partner: str, *, depends: bool) -> Statement:
@@ -242,7 +252,7 @@ class Teller:
     def _gaps(
         self, name: str, step: InputStep, partner: str, groups: Column, within: list[Functions]
     ) -> list[Statement]:
-        """How the change in each group differs from that in the baseline."""
+        """A statement for each group but the baseline, of how its change differs from the baseline's."""
         baseline = self._baseline(partner)
         values = shown_values(groups)
         statements = []
@@ -260,7 +270,7 @@ class Teller:
 
 
 def _best(p_values: Sequence[float]) -> float:
-    """The p-value of the best of several tests, by Bonferroni's rule."""
+    """The smallest of several p-values, with Bonferroni's correction."""
     return min(len(p_values) * min(p_values), 1.0) if p_values else 1.0
 
 

@@ -22,7 +22,7 @@ _PAIR = 2  # variables in the simplest interaction
 
 @dataclass(frozen=True)
 class Move:
-    """What one variable does in a coefficient: it goes from `baseline` to `level`, or if numeric, up by a unit."""
+    """The change in one variable that a coefficient measures: from `baseline` to `level`, or up by one unit."""
 
     variable: Variable
     level: str | None = None
@@ -47,29 +47,29 @@ class Move:
 
 
 def conditions_for(structure: Structure, term: PlacedTerm, moves: list[Move]) -> dict[str, str] | None:
-    """Values of variables at which no other term moves with these moves. None if there are no such values."""
-    reads = [set(names_in(move.variable.expression)) for move in moves]
-    if any(move.variable.is_curve for move in moves) or sum(map(len, reads)) > len(set().union(*reads)):
+    """The values of variables at which these contrasts change no other term, or None if there are no such values."""
+    reads = [set(names_in(contrast.variable.expression)) for contrast in moves]
+    if any(contrast.variable.is_curve for contrast in moves) or sum(map(len, reads)) > len(set().union(*reads)):
         return None
     conditions: dict[str, str] = {}
     for other in structure.relatives(term):
         if all(columns & other.reads for columns in reads):
-            silencing = _silencing(other, term, moves)
-            if not silencing:
+            values = _silencing(other, term, moves)
+            if not values:
                 return None
-            conditions |= silencing
+            conditions |= values
     return conditions
 
 
 def plain_name(variable: Variable) -> str:
-    """The column's name for factor(column), since that is what has the levels."""
+    """The variable's name, but the column's for factor(column), since that is what has the levels."""
     return show(variable.expression) if isinstance(variable, FactorTerm) and variable.is_explicit else variable.name
 
 
 def _silencing(other: PlacedTerm, term: PlacedTerm, moves: list[Move]) -> dict[str, str] | None:
-    """Values of variables at which `other` stays still while the moves of `term` are taken."""
-    moved = [move.variable for move in moves]
-    if other.holds(*moved):
+    """The values of variables at which the contrasts of `term` leave `other` constant, or None if there are none."""
+    changed = [each.variable for each in moves]
+    if other.holds(*changed):
         values = {}
         for variable in other.variables:
             if term.holds(variable):
@@ -80,7 +80,7 @@ def _silencing(other: PlacedTerm, term: PlacedTerm, moves: list[Move]) -> dict[s
             values[plain_name(variable)] = baseline
         return values
     # Otherwise x may be inside a power or a product, which is flat in x where the rest of it is 0.
-    slopes = [move.variable.expression for move in moves if move.level is None and not other.holds(move.variable)]
+    slopes = [each.variable.expression for each in moves if each.level is None and not other.holds(each.variable)]
     if len(slopes) != 1 or not isinstance(slopes[0], Name) or moves[0].variable.expression != slopes[0]:
         return None
     x = slopes[0].text
@@ -119,7 +119,7 @@ def is_its_expression(variable: Variable) -> bool:
 
 
 def explained(parts: FitParts) -> str:
-    """What R-squared says."""
+    """The sentence that interprets R-squared."""
     centre = "its mean" if parts.is_centred else "zero"
     if parts.r2 < 0:
         return f"The model fits {parts.response} less well than {centre} alone would."
@@ -127,7 +127,7 @@ def explained(parts: FitParts) -> str:
 
 
 class Reader:
-    """Reads a fit's coefficients, `coef`, by their column numbers in [1 X]."""
+    """An interpreter of a fit's coefficients, `coef`, which it takes by their column numbers in [1 X]."""
 
     def __init__(self, parts: FitParts, structure: Structure, coef: Floats) -> None:
         self.coef = coef
@@ -145,10 +145,12 @@ class Reader:
         }
 
     def has_meaning(self, column: int) -> bool:
+        """Whether the coefficient is estimated, and is neither collinear with an aliased column nor confounded."""
         is_estimated = not math.isnan(self.coef[column])
         return is_estimated and column not in self.entangled and self.names[column] not in self.parts.confounded
 
     def sentence(self, column: int) -> str:
+        """What the coefficient measures, or why it cannot be interpreted."""
         name = self.names[column]
         value = float(self.coef[column])
         if name in self.parts.confounded:
@@ -192,13 +194,13 @@ class Reader:
     def _slope(self, column: int, value: float) -> str:
         term = self.term_of[column]
         named = f"{self.names[column]} ({number(value)})"
-        moves, groups = self._moves(column)
-        if not moves:
+        contrasts, groups = self._moves(column)
+        if not contrasts:
             return f"{named} is the intercept of the rows where {_all_of(groups)}."
-        zeros = conditions_for(self.structure, term, moves)
+        zeros = conditions_for(self.structure, term, contrasts)
         if zeros is None:
             return self._bend(column, value) or self._unreadable(term, named)
-        claim = self._claim(term, named, value, moves, is_at_zero=moves[0].variable.name in zeros)
+        claim = self._claim(term, named, value, contrasts, is_at_zero=contrasts[0].variable.name in zeros)
         if groups:
             claim += f", among the rows where {_all_of(groups)}"
         if not zeros:
@@ -209,7 +211,10 @@ class Reader:
         return f"{claim}.{self._at_the_mean(term, value, list(zeros))}"
 
     def _at_the_mean(self, term: PlacedTerm, value: float, conditions: list[str]) -> str:
-        """A main effect where the one number that it interacts with is at its mean, if that is the whole story."""
+        """The sentence for a main effect at the mean of the one number that it interacts with; otherwise empty.
+
+        If that number is 0 or 1, the effect is given at 1.
+        """
         relatives = self.structure.relatives(term)
         partner = self.main_column.get(conditions[0])
         if len(term.columns) != 1 or len(term.variables) != 1 or len(relatives) != 1 or partner is None:
@@ -239,17 +244,17 @@ class Reader:
                 return f"{named} is an interaction: the {effect} is {size} {second.as_comparison}"
             case [*earlier, last] if earlier:
                 return (
-                    f"{named} is an interaction: that of {' and '.join(move.name for move in earlier)} "
+                    f"{named} is an interaction: that of {' and '.join(step.name for step in earlier)} "
                     f"is {size} {last.as_comparison}"
                 )
-        (move,) = moves
-        name = move.name
+        (step,) = moves
+        name = step.name
         if is_at_zero:
             claim = f"The slope of {response} in {name} is {number(value)}"
-        elif move.level is None:
-            claim = f"For {move.as_cause}, {response} is {size} on average"
+        elif step.level is None:
+            claim = f"For {step.as_cause}, {response} is {size} on average"
         else:
-            claim = f"Where {name} is {move.level}, {response} is {size} on average than where it is {move.baseline}"
+            claim = f"Where {name} is {step.level}, {response} is {size} on average than where it is {step.baseline}"
         return claim + self._held_fixed(term)
 
     def _held_fixed(self, term: PlacedTerm) -> str:
@@ -262,28 +267,28 @@ class Reader:
         return f", with {' and '.join(held)} held fixed" if held else ""
 
     def _moves(self, column: int) -> tuple[list[Move], dict[str, str]]:
-        """The moves that a coefficient measures; and the level of each factor that only picks out its rows."""
+        """The contrasts that a coefficient measures, and the level of each factor that only selects its rows."""
         term = self.term_of[column]
-        moves = []
+        contrasts = []
         groups = {}
         for variable, label in zip(term.variables, self.keys[column - 1][1], strict=True):
             main = self.main_column.get(variable.name)
             if variable.name not in term.baselines:
                 if main and self.is_zero_or_one[main]:
-                    moves.append(Move(variable, level="1", baseline="0"))
+                    contrasts.append(Move(variable, level="1", baseline="0"))
                 elif (
                     isinstance(variable.expression, Name)
                     and self.kinds.get(variable.expression.text) == "date"
                     and is_its_expression(variable)
                 ):
-                    moves.append(Move(variable, unit="day later in"))
+                    contrasts.append(Move(variable, unit="day later in"))
                 else:
-                    moves.append(Move(variable))
+                    contrasts.append(Move(variable))
             elif term.baselines[variable.name] is None:
                 groups[plain_name(variable)] = label
             else:
-                moves.append(Move(variable, level=label, baseline=term.baselines[variable.name]))
-        return moves, groups
+                contrasts.append(Move(variable, level=label, baseline=term.baselines[variable.name]))
+        return contrasts, groups
 
     def _bend(self, column: int, value: float) -> str | None:
         """The sentence for I(x^2), if x is the only other term that reads x."""
@@ -306,9 +311,9 @@ class Reader:
             f"{'falls' if value < 0 else 'rises'} by {number(abs(2 * value))} for each unit, and is "
             f"{number(slope + 2 * value * mean)} at its mean, {number(mean)}."
         )
-        turn = -slope / (2 * value) if value else math.nan
-        if moments.low[linear] < turn < moments.high[linear]:
-            sentence += f" The curve is {'highest' if value < 0 else 'lowest'} where {line.name} is {number(turn)}."
+        vertex = -slope / (2 * value) if value else math.nan
+        if moments.low[linear] < vertex < moments.high[linear]:
+            sentence += f" The curve is {'highest' if value < 0 else 'lowest'} where {line.name} is {number(vertex)}."
         return sentence
 
     def _unreadable(self, term: PlacedTerm, named: str) -> str:

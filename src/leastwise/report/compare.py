@@ -1,4 +1,4 @@
-"""Models side by side, for `compare`."""
+"""`compare`: a regression table of several models side by side, with F tests between nested neighbours."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ Rows = list[list[str]]  # each a name, and a cell for every model
 
 _RESPONSE = "response"
 _SHARES = {"adj_r2": "adjusted R-squared", "r2_within": "within R-squared"}
-_LIKELIHOODS = {"aic": "AIC", "bic": "BIC"}
+_LIKELIHOODS = {"aic": "AIC", "bic": "BIC"}  # the information criteria
 
 _REASONS = {
     NoTest.RESPONSES_DIFFER: "the responses differ.",
@@ -57,11 +57,11 @@ _REASONS = {
 
 @dataclass(frozen=True, kw_only=True)
 class ComparisonParts:
-    """`fits` are by name, and there is one of the `tests` for each after the first.
+    """The record inside a `Comparison`: the `fits` by name, and one of the `tests` for each after the first.
 
     `rows` has the name under which each fit's terms are shown: an interaction is spelt as in the first fit that has it.
-    `keep` has the coefficients to show, or is None for the usual ones. `stars` has the p-value under which each
-    further star is earned, and `digits` the decimal places.
+    `keep` has the coefficients to show, or is None for the usual ones. `stars` has the p-value under which each further
+    star is earned, and `digits` the decimal places.
     """
 
     fits: dict[str, Fit]
@@ -75,7 +75,7 @@ class ComparisonParts:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Exportable):
-    """What `leastwise.compare` returns. `comparison["f"]` is short for `comparison.models["f"]`.
+    """Models side by side, from `leastwise.compare`. `comparison["f"]` is short for `comparison.models["f"]`.
 
     The exports hold the table and its footnotes. Printing adds each model's formula, and why any test is missing.
     """
@@ -84,7 +84,7 @@ class Comparison(Exportable):
 
     @cached_property
     def coefficients(self) -> Table:
-        """A row for each term, and a column for each model."""
+        """The coefficients, with a row for each term and a column for each model."""
 
         return coefficients(self._parts)
 
@@ -96,7 +96,7 @@ class Comparison(Exportable):
         return models(self._parts)
 
     def render(self, style: str) -> str:
-        """As "text", "markdown", "latex" or "html"."""
+        """The table and its footnotes as "text", "markdown", "latex" or "html"."""
 
         return table(self._parts).render(style)
 
@@ -142,7 +142,7 @@ def compare(
     headings = _headings(names, len(fits))
     rows = _rows(fits)
     respelt = {
-        own: row for fit, shown in zip(fits, rows, strict=True) for own, row in zip(fit.terms, shown, strict=True)
+        term: row for fit, shown in zip(fits, rows, strict=True) for term, row in zip(fit.terms, shown, strict=True)
     }
     parts = ComparisonParts(
         fits=dict(zip(headings, fits, strict=True)),
@@ -170,6 +170,7 @@ def _headings(names: Sequence[str] | None, count: int) -> list[str]:
 
 
 def _rows(fits: Sequence[Fit]) -> list[list[str]]:
+    """Each fit's row names, with an interaction spelt as in the first fit that has it."""
     first_names: dict[frozenset[str], str] = {}
     rows = []
     for parts in map(parts_of, fits):
@@ -179,7 +180,7 @@ def _rows(fits: Sequence[Fit]) -> list[list[str]]:
 
 
 def _kept(wanted: Sequence[str], fits: Sequence[Fit], respelt: dict[str, str]) -> tuple[str, ...]:
-    """A term stands for all its coefficients, in any of the models."""
+    """The rows that `keep` asks for. A term stands for all its coefficients, in any of the models."""
     known: dict[str, list[str]] = {}
     for fit in fits:
         layout = parts_of(fit).layout
@@ -222,15 +223,17 @@ def about_estimates(comparison: ComparisonParts, shown: Collection[str]) -> Iter
 
 
 def coefficients(comparison: ComparisonParts) -> Table:
+    """The table of estimates, with a row for each term and a column for each model."""
     terms = every_term(comparison)
     columns = {}
     for name, fit in comparison.fits.items():
-        own = dict(zip(comparison.rows[name], fit.coef, strict=True))
-        columns[name] = [own.get(term, np.nan) for term in terms]
+        coef = dict(zip(comparison.rows[name], fit.coef, strict=True))
+        columns[name] = [coef.get(term, np.nan) for term in terms]
     return Table({TERM: terms} | columns, list(about_estimates(comparison, terms)), blank=True)
 
 
 def models(comparison: ComparisonParts) -> Table:
+    """The table of fit statistics and F tests, with a row for each model."""
     counts = {"model": list(comparison.fits), "n": [fit.n for fit in comparison.fits.values()]}
     formats = {"df_resid": degrees, "df": degrees, "p": p_value}
     return Table(counts | _of_each(described(comparison)) | _tests(comparison), formats=formats, blank=True)
@@ -246,12 +249,13 @@ def _of_each(descriptions: Models) -> Figures:
 
 
 def _tests(comparison: ComparisonParts) -> Figures:
-    """Each against the model before, so the first model has none."""
+    """The F test of each model against the one before; NaN where there is none, as for the first."""
     rows = [asdict(test) if isinstance(test, NestedTest) else {} for test in (None, *comparison.tests)]
     return {field.name: [row.get(field.name, np.nan) for row in rows] for field in fields(NestedTest)}
 
 
 def table(comparison: ComparisonParts) -> Table:
+    """The regression table: coefficients over their standard errors, then each model's settings and statistics."""
     models = described(comparison)
     terms = _shown_terms(comparison, models)
     upper = _coefficient_rows(comparison, models, terms)
@@ -263,7 +267,7 @@ def table(comparison: ComparisonParts) -> Table:
 
 
 def check_labels(comparison: ComparisonParts) -> None:
-    """A misspelt name would otherwise leave its row as it was, without a word."""
+    """Raise if a key of `labels` names nothing in the table, since a misspelling would otherwise be ignored."""
     row_names = table(replace(comparison, labels={}))[TERM].tolist()
     responses = [fit.response for fit in comparison.fits.values()]
     layouts = [model.parts.layout for model in described(comparison).values()]
@@ -276,7 +280,7 @@ def check_labels(comparison: ComparisonParts) -> None:
 
 
 def _shown_terms(comparison: ComparisonParts, models: Models) -> list[str]:
-    """Those asked for, or else all but the dummies of large factors."""
+    """The coefficients asked for, or else all but the dummies of large factors."""
     if comparison.keep is not None:
         return list(comparison.keep)
     hidden: set[str] = set()
@@ -358,7 +362,7 @@ def _scope(model: Description) -> Cells:
 
 
 def _unshown(model: Description, rows: list[str], shown: set[str]) -> Cells:
-    """A reader must see that a model has more in it: each such factor by name, and the rest in one row."""
+    """The cells for a model's hidden coefficients: each wholly hidden term of dummies, and a count of the rest."""
     layout = model.parts.layout
     cells = {}
     others = 0
@@ -433,9 +437,9 @@ def _caveats(models: Models) -> Iterator[str]:
     about_zero = [name for name, model in models.items() if model.parts.df_total == model.fit.n]
     if 0 < len(about_zero) < len(models):
         yield f"With no intercept, R-squared in {listing(about_zero)} is measured from zero, and cannot be compared."
-    hopeful = [name for name, model in models.items() if (error := model.held_out_error()) and error.is_too_low]
-    if hopeful:
-        names = listing(hopeful, len(hopeful))
+    optimistic = [name for name, model in models.items() if (error := model.held_out_error()) and error.is_too_low]
+    if optimistic:
+        names = listing(optimistic, len(optimistic))
         yield f"The error of {names} may be too low: the folds part neighbouring rows whose residuals are alike."
     for name, model in models.items():
         if (error := model.held_out_error()) and error.omission:
@@ -443,6 +447,7 @@ def _caveats(models: Models) -> Iterator[str]:
 
 
 def with_remarks(comparison: ComparisonParts) -> Document:
+    """The printout: each model's formula, the table, and why any F test is missing."""
     titles = tuple(f"{name} {model.short_model}; {model.variant}" for name, model in described(comparison).items())
     return Document((Bullets(titles), table(comparison), *_untested(comparison)))
 

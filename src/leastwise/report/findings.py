@@ -1,4 +1,4 @@
-"""The findings that open a report, and which inputs they speak of."""
+"""The findings that open a report: which inputs are examined, and which of their accounts are shown."""
 
 from __future__ import annotations
 
@@ -32,8 +32,9 @@ _LEAST_GAIN = 7.0  # which a search for alpha finds in pure noise about 3% of th
 
 @dataclass(frozen=True, kw_only=True)
 class Subjects:
-    """Each entry of the `focus` is one input, or those of an interaction. The `others` are in the model's order.
+    """The inputs that a report examines.
 
+    Each entry of the `focus` is one input, or those of an interaction. The `others` are in the model's order.
     `unexamined` counts the inputs that are left out, since their coefficients are the weakest of very many.
     """
 
@@ -53,7 +54,7 @@ class Subjects:
         strengths = _strengths(parts, inputs)
         leads = {names[0] for names in named}
         others = [name for name in strengths if name not in leads and not parts.estimate.is_constant]
-        # People put first what they came for.
+        # The first input is always examined, since it is usually the one of interest.
         examined = {*others[:1], *sorted(others, key=lambda name: -strengths[name])[:_MOST_EXAMINED]}
         return Subjects(
             inputs=inputs,
@@ -63,7 +64,7 @@ class Subjects:
         )
 
     def with_partners(self) -> list[str]:
-        """Every input that is needed to move them: all that share a term with one, however indirectly."""
+        """These inputs, those of any offsets, and all that share a term with one, however indirectly."""
         names = [*(name for names in self.focus for name in names), *self.others]
         names += [name for term in self.inputs.offsets for name in self.inputs.of_term(term)]
         reached = dict.fromkeys(names)
@@ -75,7 +76,7 @@ class Subjects:
 
 
 def _ratios(layout: Layout) -> list[str]:
-    """The variables such as I(a / b) that can move alone, since one of their columns is in no other."""
+    """The variables such as I(a / b) that can be varied alone, since one of their columns is in no other."""
     inputs = Inputs(layout)
     return [
         name
@@ -87,7 +88,7 @@ def _ratios(layout: Layout) -> list[str]:
 
 
 def _named(inputs: Inputs, text: Any) -> list[str]:
-    """From the name of a column, a term or a coefficient."""
+    """The inputs that the name of a column, a term or a coefficient refers to."""
     names = inputs.layout.names
     if text in names and text not in inputs.uses:
         for term in inputs.terms:
@@ -102,21 +103,25 @@ def _named(inputs: Inputs, text: Any) -> list[str]:
 
 
 def _strengths(parts: FitParts, inputs: Inputs) -> dict[str, float]:
-    """For each input that varies, the most that a standard deviation of any of its columns moves y."""
+    """For each input that varies, the largest |coefficient| * standard deviation among its columns."""
     estimate = parts.estimate
-    spreads = estimate.moments.sd[PREDICTORS]
-    by_column = np.nan_to_num(np.abs(estimate.coef)) * spreads
+    sd = estimate.moments.sd[PREDICTORS]
+    by_column = np.nan_to_num(np.abs(estimate.coef)) * sd
     strengths = {}
     for name, terms in inputs.readers.items():
         columns = [column for term in terms if term not in inputs.offsets for column in term.columns.tolist()]
-        if spreads[columns].any():
+        if sd[columns].any():
             strengths[name] = float(by_column[columns].max())
     return strengths
 
 
 @dataclass(frozen=True, kw_only=True)
 class Findings:
-    """What was `asked` for leads, clear or not. `rest` and `rest_unsettled` name the inputs that get no sentence."""
+    """The accounts that a report shows: those `asked` for, then the significant (`clear`), then the `unsettled`.
+
+    What was asked for is shown whether significant or not. `rest` and `rest_unsettled` are lines that name the inputs
+    that get no sentence.
+    """
 
     asked: list[Account]
     clear: list[Account]
@@ -126,10 +131,14 @@ class Findings:
 
 
 def findings(teller: Teller, subjects: Subjects) -> Findings:
-    """What was not asked for is a finding only if it passes Holm's test over all the columns that could have been."""
+    """The findings of a report.
+
+    An input that was not asked for is a finding only if it is significant after Holm's adjustment over all the inputs
+    that could have been one, the unexamined included.
+    """
     if reason := _why_none(teller.parts):
         return Findings(asked=[], clear=[], rest=[reason], unsettled=[], rest_unsettled=[])
-    told: set[frozenset[str]] = set()  # each interaction is told once
+    described: set[frozenset[str]] = set()  # each interaction is described once
 
     def account(name: str, wanted: list[str], *, is_asked: bool = False) -> Account:
         if not teller.can_tell(name):
@@ -138,17 +147,17 @@ def findings(teller: Teller, subjects: Subjects) -> Findings:
         tested = {each: p for each in partners if (p := teller.dependence(name, each)) is not None}
         candidates = [each for each in tested if each in wanted]
         if not candidates:
-            candidates = [each for each in tested if frozenset([name, each]) not in told]
+            candidates = [each for each in tested if frozenset([name, each]) not in described]
         if not candidates and is_asked and not teller.inputs.has_own_term(name):
             candidates = list(tested)
         partner = min(candidates, key=lambda each: tested[each], default=None)
         if partner:
-            told.add(frozenset([name, partner]))
+            described.add(frozenset([name, partner]))
         is_a_lone_pair = not is_asked and len(partners) == 1  # as treated * after is, in a study of a change
         return teller.account(name, partner, gap_leads=bool(wanted) or is_a_lone_pair)
 
     def in_telling_order(names: list[str]) -> list[str]:
-        """A measurement is told by group, and so is a yes or no."""
+        """Measurements first, then factors by size, so that each is described within the groups of a later one."""
         return sorted(names, key=lambda name: 0 if math.isinf(teller.size(name)) else teller.size(name))
 
     asked = []
@@ -162,8 +171,10 @@ def findings(teller: Teller, subjects: Subjects) -> Findings:
     adjusted = holm(np.array([by_name[name].p for name in names] + [1.0] * subjects.unexamined))
     found = {name for name, p in zip(names, adjusted.tolist(), strict=False) if p < 1 - USUAL_LEVEL}
     clear = _strongest_first(teller, [each for each in accounts if each.is_clear and each.name in found])
-    doubtful = [shown_name(teller.inputs, each.name) for each in accounts if each.is_clear and each.name not in found]
-    return _divided(teller, subjects, asked, clear, doubtful, [each for each in accounts if not each.is_clear])
+    unconfirmed = [
+        shown_name(teller.inputs, each.name) for each in accounts if each.is_clear and each.name not in found
+    ]
+    return _divided(teller, subjects, asked, clear, unconfirmed, [each for each in accounts if not each.is_clear])
 
 
 def _divided(
@@ -174,7 +185,7 @@ def _divided(
     doubtful: list[str],
     unsettled: list[Account],
 ) -> Findings:
-    """The first few of each kind get a sentence, and the rest are named."""
+    """The findings, with a sentence for the first few of each kind, and the rest only named."""
     unused = []
     if teller.response.is_predicted:  # there is nothing to settle, and a lasso sets many to zero
         unused = [shown_name(teller.inputs, each.name) for each in unsettled]
@@ -200,14 +211,17 @@ def _divided(
 
 
 def _why_none(parts: FitParts) -> str | None:
-    """A penalised fit has no tests, so it must show that it predicts, by n log(the mean's error / its own)."""
+    """The reason why a penalised fit gets no findings, or None if it may have them.
+
+    It has no tests, so it must show that it predicts: n log(the mean's MSE / the model's) must exceed `_LEAST_GAIN`.
+    """
     if not isinstance(parts, PenalisedParts) or parts.estimate.is_constant:
         return None
     estimate = parts.estimate
     if math.isnan(parts.mse):
         return f"There are no findings, since it is not known whether the model predicts. Fit with {option('cv', 10)}."
-    of_the_mean = parts.tss / estimate.moments.weight * (estimate.n / max(estimate.n - 1, 1)) ** 2
-    if parts.mse < of_the_mean * math.exp(-_LEAST_GAIN / estimate.n):
+    null_mse = parts.tss / estimate.moments.weight * (estimate.n / max(estimate.n - 1, 1)) ** 2
+    if parts.mse < null_mse * math.exp(-_LEAST_GAIN / estimate.n):
         return None
     return f"There are no findings: the model does not clearly predict {parts.response} better than its mean does."
 
@@ -222,7 +236,10 @@ def _cannot_tell(teller: Teller, name: str) -> str:
 
 
 def _adds_nothing(teller: Teller, account: Account) -> bool:
-    """The other side of an interaction that has been told counts only if it has a clear effect of its own."""
+    """Whether an account is redundant, since its input's interactions are described under other inputs.
+
+    It is kept only if it is significant, and its input has a main effect or is a measurement.
+    """
     if account.partner or not teller.inputs.partners(account.name):
         return False
     if teller.inputs.has_own_term(account.name):
@@ -231,18 +248,23 @@ def _adds_nothing(teller: Teller, account: Account) -> bool:
 
 
 def _strongest_first(teller: Teller, accounts: list[Account]) -> list[Account]:
-    """A clear interaction comes before the partner that it qualifies. A factor of many levels is mostly a control."""
+    """The accounts by decreasing effect size.
+
+    A significant interaction comes before the partner that it qualifies. A factor of many levels comes last, since it
+    is usually a control.
+    """
 
     def strength(account: Account) -> float:
         if any(term.is_large for term in teller.inputs.readers[account.name]):
             return 0.0
-        own = teller.swing(account.name)
-        return own + teller.swing(account.partner) if account.partner and account.depends else own
+        size = teller.swing(account.name)
+        return size + teller.swing(account.partner) if account.partner and account.depends else size
 
     return sorted(accounts, key=strength, reverse=True)
 
 
 def how_to_read(description: Description, subjects: Subjects) -> Iterator[str]:
+    """The sentences that say how to interpret the findings, with their caveats."""
     parts = description.parts
     response = Response.of(parts)
     absorbed = [factor.name for factor in parts.layout.spec.absorbed]

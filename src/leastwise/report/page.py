@@ -72,6 +72,7 @@ _DRAWING = {
 
 
 def quality(description: Description, checks: Checks) -> Iterator[str]:
+    """The sentences on how far to trust the model: R-squared, the size of its errors, and the checks' verdicts."""
     response = Response.of(description.parts)
     if not math.isnan(description.fit.r2):
         yield explained(description.parts)
@@ -104,7 +105,8 @@ def _checks(checks: Checks) -> Iterator[str]:
 
 
 def pictures(changes: Changes, findings: Findings) -> dict[Account, Plot]:
-    # A sloping line beside an unclear finding would state what the words do not.
+    """An effect plot for each finding that needs one and can be drawn."""
+    # A sloping line beside a finding that is not significant would claim more than the words do.
     asked = [each for each in findings.asked if each.is_clear or each.is_curve]
     wanted = [*asked, *(each for each in findings.clear if each.is_curve or each.depends)]
     scale = "response" if response_scale(changes.parts) else "model"
@@ -117,7 +119,7 @@ def pictures(changes: Changes, findings: Findings) -> dict[Account, Plot]:
 
 
 def _curves(changes: Changes, account: Account) -> Curves | None:
-    """None if the picture would be too full."""
+    """The fitted curves for an account, or None if the plot would be too full."""
     grid = changes.grid
     points = POINTS
     if is_discrete(grid, account.name):
@@ -155,7 +157,7 @@ def _caption(shown: Curves) -> str:
 
 
 def python_call(fit: Fit, files: Files | None, **wishes: object) -> str:
-    """`wishes` are the keywords of the report itself."""
+    """The Python code that reproduces the fit and its report. `options` are the keywords of the report itself."""
     spec = parts_of(fit).layout.spec
     has_formula = spec.form == "formula"
     rows = "data" if has_formula else "X, y"
@@ -164,16 +166,19 @@ def python_call(fit: Fit, files: Files | None, **wishes: object) -> str:
         lines.append(f"{'data' if has_formula else 'X'} = {_read_call(files)}")
     arguments = [repr(fit.formula), rows] if has_formula else [rows]
     arguments += _shared_keywords(spec)
-    own = fit.describe().call()
-    arguments += [f"{key}={value!r}" for key, value in own.keywords.items()]
-    call = f"fit = {own.function}({', '.join(arguments)})"
+    estimator = fit.describe().call()
+    arguments += [f"{key}={value!r}" for key, value in estimator.keywords.items()]
+    call = f"fit = {estimator.function}({', '.join(arguments)})"
     weights = ", weights=weights" if spec.roles.weights and spec.roles.weights.is_given else ""
     given = "".join(f", {key}={value!r}" for key, value in wishes.items() if value is not None)
     return "\n".join([*lines, call, f"fit.report({rows}, 'report.html'{weights}{given})"])
 
 
 def _read_call(files: Files) -> str:
-    """Paths are given from the folder that holds them all, since a report should not show where its author works."""
+    """The call of `lw.read` that opens the files.
+
+    Paths are relative to the folder that holds them all, since a report should not show where its author works.
+    """
     paths = [os.path.abspath(os.path.expanduser(name)) for name in files.given]
     folder = Path(os.path.commonpath([os.path.dirname(path) for path in paths]))
     while re.search(r"[*?\[=]", folder.name) or glob.has_magic(str(folder.parent)):  # part of a pattern, or a key
@@ -203,7 +208,7 @@ def _read_call(files: Files) -> str:
 
 
 def _shared_keywords(spec: Spec) -> Iterator[str]:
-    """Those that any estimator may have been given. An array is named after its keyword."""
+    """The keyword arguments that any estimator may have been given. An array is named after its keyword."""
     roles = spec.roles
     by_keyword = {"weights": roles.weights, "cluster": roles.clusters, "folds": roles.folds, "time": roles.time}
     for key, role in by_keyword.items():
@@ -242,20 +247,21 @@ class Surveyed:
 
 
 def surveyed(fit: Fit, data: Any, y: Any = None, weights: Any = None, focus: Any = None) -> Surveyed:
-    """It reads the rows once."""
+    """Read the rows once, and gather all that a report needs from them."""
     parts = parts_of(fit)
-    subjects = Subjects.of(parts, focus)
+    topics = Subjects.of(parts, focus)
     rows = training_rows(parts.layout, data, y, weights)
-    profiler = Profiler(subjects.inputs, subjects.with_partners(), averages_rows=True)
+    profiler = Profiler(topics.inputs, topics.with_partners(), averages_rows=True)
     found = survey(parts, Profiling(rows.layout, rows.source, profiler=profiler))
-    grid = Grid.of(parts, subjects.inputs, found.sums[Profiling.KEY])
+    grid = Grid.of(parts, topics.inputs, found.sums[Profiling.KEY])
     changes = Changes(
         parts, replace(grid, column_means=parts.estimate.moments.mean[PREDICTORS]), found.influential_rows()
     )
-    return Surveyed(subjects=subjects, survey=found, changes=changes, findings=findings(Teller(changes), subjects))
+    return Surveyed(subjects=topics, survey=found, changes=changes, findings=findings(Teller(changes), topics))
 
 
 def write_report(fit: Fit, rows: Any, y: Any, weights: Any, path: FilePath, wishes: Wishes) -> None:
+    """Write a fit's HTML report to `path`, atomically. `rows`, `y` and `weights` are its training data."""
     if Path(path).suffix.lower() in (".pdf", ".docx", ".png", ".md"):
         raise LeastwiseError(f"The report is HTML, so {printable(str(path))} would mislead. End its name in .html.")
     if not isinstance(wishes.title, str | None):
@@ -265,8 +271,8 @@ def write_report(fit: Fit, rows: Any, y: Any, weights: Any, path: FilePath, wish
         files.refuse_as_output(path)
     description = fit.describe()
     parts = description.parts
-    read = surveyed(fit, files or rows, y, weights, wishes.focus)
-    checks = judged(description, read.survey)
+    gathered = surveyed(fit, files or rows, y, weights, wishes.focus)
+    checks = judged(description, gathered.survey)
     templates = Environment(
         loader=PackageLoader("leastwise.report", ""),
         autoescape=True,
@@ -280,9 +286,11 @@ def write_report(fit: Fit, rows: Any, y: Any, weights: Any, path: FilePath, wish
         method=description.heading,
         model=description.short_model,
         source=_source(fit, files),
-        findings=read.findings,
-        pictures={name: (plot.caption, _drawn(plot)) for name, plot in pictures(read.changes, read.findings).items()},
-        reading=" ".join(how_to_read(description, read.subjects)),
+        findings=gathered.findings,
+        pictures={
+            name: (plot.caption, _drawn(plot)) for name, plot in pictures(gathered.changes, gathered.findings).items()
+        },
+        reading=" ".join(how_to_read(description, gathered.subjects)),
         quality=list(quality(description, checks)),
         notes=[note for note in fit.notes if note not in set(notes.about_scale(parts.layout))],
         scale=_scale(parts),
@@ -297,13 +305,13 @@ def write_report(fit: Fit, rows: Any, y: Any, weights: Any, path: FilePath, wish
 
 
 def _source(fit: Fit, files: Files | None) -> str:
-    """File names without their folders, which are nobody else's business."""
+    """The number of rows used, and the names of any files. Their folders are left out, for privacy."""
     names = f" from {listing((os.path.basename(file.name) for file in files.files), 3)}" if files else ""
     return counted(parts_of(fit).counts.used, "row") + names
 
 
 def _scale(parts: FitParts) -> str:
-    """The findings are in natural units, so what is said of the response's scale belongs with the tables."""
+    """The note on the response's scale. It goes with the tables, since the findings are in natural units."""
     response = parts.layout.spec.response
     if isinstance(response.expression, Name):
         return " ".join(notes.about_scale(parts.layout))
@@ -349,7 +357,7 @@ def _plots(description: Description, checks: Checks) -> Iterator[Plot]:
 
 
 def _drawn(plot: Plot) -> str:
-    """SVG, in base64. Its text stays text, so the reader's fonts supply any script that Matplotlib's lack."""
+    """The plot as SVG, in base64. Text stays text, so the reader's fonts supply any script that Matplotlib's lack."""
     image = io.BytesIO()
     with rc_context(_DRAWING), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")

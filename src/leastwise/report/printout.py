@@ -21,7 +21,7 @@ from leastwise.render.formats import p_value
 from leastwise.render.table import Table
 
 STRONGEST = 20  # columns that are shown of a model with too many
-_FIRST = 3  # terms that are shown whatever their strength: people put what they came for first
+_FIRST = 3  # terms that are shown whatever their strength: those of interest usually come first
 _MEANINGLESS = -1.0  # a strength below any real one
 _MOST_DUMMIES = 30  # made by hand, that are shown together
 _MOST_NAMED = 500  # columns that are shown because the formula names them
@@ -34,7 +34,7 @@ def _columns_of(terms: list[PlacedTerm]) -> Ints:
 
 
 def _strengths(parts: FitParts) -> Floats:
-    """How far a standard deviation of each column moves y, if its coefficient has a meaning by itself."""
+    """|coefficient| * standard deviation for each column, or `_MEANINGLESS` if it has no meaning by itself."""
     strengths = np.nan_to_num(np.abs(parts.estimate.coef) * parts.estimate.moments.sd[PREDICTORS], nan=_MEANINGLESS)
     strengths[list(notes.entangled(parts.estimate))] = _MEANINGLESS
     return strengths
@@ -45,8 +45,11 @@ def _ranked(columns: Ints, strengths: Floats) -> Ints:
 
 
 def tabulated(parts: FitParts, structure: Structure, limit: int) -> Ints:
-    """The intercept and every term but the large factors. Past `limit` columns, only those that are named in the
-    formula, the first and the strongest, and those that are not dummies if they fit."""
+    """The columns that the coefficient table lists: the intercept and every term but the large factors.
+
+    Past `limit` columns, it lists only those that the formula names, the first, the strongest, and, if they fit, those
+    that are not dummies.
+    """
     ordinary = [term for term in structure.terms if not term.is_large]
     columns = _columns_of(ordinary)
     if len(columns) > limit:
@@ -63,9 +66,9 @@ def tabulated(parts: FitParts, structure: Structure, limit: int) -> Ints:
 
 
 def foremost(parts: FitParts, structure: Structure, most: int) -> Ints:
-    """About `most` slopes, in the model's order. Each term gets one before any gets a second.
+    """The columns of about `most` slopes, in the model's order. Each term gets one before any gets a second.
 
-    The first term is always among them, and so are the strongest interactions and powers, with their parts.
+    The first term is always among them, and so are the strongest interactions and powers, with their lower-order terms.
     A large factor is left out, unless there is nothing else.
     """
     strengths = _strengths(parts)
@@ -76,10 +79,10 @@ def foremost(parts: FitParts, structure: Structure, most: int) -> Ints:
     for term in [term for term in by_strength if structure.parts(term)][: max(most // 2, 1)]:
         essential += [term, *(part for part in structure.parts(term) if not part.is_large)]
     essential = list(dict.fromkeys(essential))
-    in_turn = zip_longest(
+    interleaved = zip_longest(
         *(_ranked(term.columns, strengths)[:most] for term in dict.fromkeys(essential + by_strength[:most]))
     )
-    columns = [column for column in chain.from_iterable(in_turn) if column is not None]
+    columns = [column for column in chain.from_iterable(interleaved) if column is not None]
     return np.sort(np.array(columns[: max(most, len(essential))], dtype=np.int64))
 
 
@@ -108,13 +111,13 @@ def has_meaning(parts: FitParts) -> Bools:
 
 
 def slope_terms(parts: FitParts, structure: Structure) -> list[PlacedTerm]:
-    """The terms that have a slope with a meaning."""
+    """The terms that have at least one interpretable slope."""
     meaningful = has_meaning(parts)
     return [term for term in structure.terms if term.name != parts.constant_term and meaningful[term.columns].any()]
 
 
 def _with_dummies_together(terms: list[PlacedTerm], parts: FitParts) -> list[Ints]:
-    """Each term's columns. Dummies that were made by hand may be those of one factor, as leads and lags are."""
+    """Each term's columns, with hand-made dummies as one group: they may code one factor, as leads and lags do."""
     is_binary = zero_or_one(parts.estimate.moments)
     dummies = {term: None for term in terms if not term.cells and is_binary[term.columns].all()}
     if not 0 < len(dummies) <= _MOST_DUMMIES:
@@ -123,6 +126,7 @@ def _with_dummies_together(terms: list[PlacedTerm], parts: FitParts) -> list[Int
 
 
 def printout(description: Description, level: float = USUAL_LEVEL) -> Document:
+    """The document that `print(fit)` shows: title, coefficients, fit statistics and notes."""
     sections: list[Part] = [Heading(description.title), coefficients(description, level=level), *figures(description)]
     every_note = notes.about_fit(description)
     if every_note:
@@ -131,7 +135,10 @@ def printout(description: Description, level: float = USUAL_LEVEL) -> Document:
 
 
 def coefficients(description: Description, limit: int | None = None, level: float = USUAL_LEVEL) -> Table:
-    """Past `limit` columns, some are left out. The notes below it say why any figure is missing."""
+    """The coefficient table. Past `limit` columns, some are left out.
+
+    It has no column of notes, since the fit's notes below it say why any figure is missing.
+    """
     limit = limit or description.MOST_COLUMNS
     shown = description.shortlist(limit) or _shortlist(description.parts, limit)
     rows = description.parts.positions(shown.columns)
@@ -145,7 +152,7 @@ def coefficients(description: Description, limit: int | None = None, level: floa
 
 
 def _bounds(description: Description, level: float) -> dict[str, Floats]:
-    """Headed as in R, by the share of the distribution that lies below each."""
+    """The confidence limits, if any, each headed by its percentile as in R."""
     intervals = description.intervals(level)
     if intervals is None:
         return {}
@@ -153,7 +160,7 @@ def _bounds(description: Description, level: float) -> dict[str, Floats]:
 
 
 def _shortlist(parts: FitParts, limit: int) -> Shortlist:
-    """A large factor takes one line below the table, and does not count towards the limit."""
+    """The columns to list, and notes on the rest. A large factor takes one note, and is not counted in `limit`."""
     structure = Structure(parts.layout)
     columns = tabulated(parts, structure, limit)
     large = [term for term in structure.terms if term.is_large]
@@ -173,6 +180,6 @@ def _size(term: PlacedTerm) -> str:
 
 
 def figures(description: Description) -> tuple[Part, ...]:
-    """One row of them, and what the method has to say."""
+    """The row of fit statistics, and the method's lines of text."""
     row = Table({name: [value] for name, value in description.figures().items()})
     return (row, *description.method_lines())

@@ -1,4 +1,4 @@
-"""The natural moves of an input, and the change in the response in everyday words."""
+"""The step by which an input is varied, and the resulting change in the response in everyday words."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ _GROUPED_FROM = 10_000  # so that a year has no comma
 
 @dataclass(frozen=True, kw_only=True)
 class Statement:
-    """One sentence, in pieces so that the `size` can stand out. It is a finding only if it `is_clear`, by its `p`."""
+    """One sentence, in pieces so that the `size` can stand out. It `is_clear`, a finding, if `p` is significant."""
 
     before: str
     size: str = ""
@@ -54,7 +54,7 @@ class Statement:
 
 @dataclass(frozen=True, kw_only=True)
 class Response:
-    """y as a reader knows it. With a `base` it was fitted as a logarithm, and if it `is_a_chance` it is 0 or 1."""
+    """The response as a reader knows it. With a `base` it was fitted as a logarithm; if `is_binary`, it is 0 or 1."""
 
     name: str
     base: float | None
@@ -69,15 +69,15 @@ class Response:
             name = plain(node.arguments[0])
             return Response(name=name, base=BASES[node.function], is_a_chance=False, is_predicted=is_predicted)
         name = plain(node)
-        is_a_chance = bool(zero_or_one(parts.estimate.moments)[RESPONSE])
+        is_binary = bool(zero_or_one(parts.estimate.moments)[RESPONSE])
         if (comparison := TextComparison.of(node)) and comparison.sign == "==":
             name = f"{comparison.column} is {comparison.text}"
-        elif is_a_chance and not is_comparison(node):
+        elif is_binary and not is_comparison(node):
             name += " is TRUE" if isinstance(node, Name) and parts.layout.inputs[node.text] == "label" else " is 1"
-        return Response(name=name, base=None, is_a_chance=is_a_chance, is_predicted=is_predicted)
+        return Response(name=name, base=None, is_a_chance=is_binary, is_predicted=is_predicted)
 
     def subject(self, *, starts_a_sentence: bool = False) -> str:
-        """A user's name keeps its case."""
+        """The response as the subject of a clause. A user's name keeps its case."""
         if self.is_a_chance:
             words = "the predicted chance that " if self.is_predicted else "the chance that "
         else:
@@ -85,7 +85,10 @@ class Response:
         return (words.capitalize() if starts_a_sentence else words) + self.name
 
     def statement(self, change: Change, comparison: str, opening: str = "") -> Statement:
-        """`comparison` follows "higher" or "lower", and `opening`, such as "Where g is a", comes first."""
+        """The sentence that reports a change in the response.
+
+        `comparison` follows "higher" or "lower", and `opening`, such as "Where g is a", comes first.
+        """
         if not change.is_clear:
             return self._unsettled(change, comparison, opening)
         subject = self.subject(starts_a_sentence=not opening)
@@ -129,14 +132,14 @@ class Response:
         return f"{USUAL_LEVEL:.0%} interval: {span}"
 
     def size(self, value: float, places: int, *, is_last: bool = True) -> str:
-        """Without its sign. A long unit is named only after the last number of a range."""
+        """A change as text, without its sign. A long unit is named only after the last number of a range."""
         digits = amount(abs(self._natural(value)), places)
         if self.base:
             return f"{digits}%"
         return f"{digits} percentage points" if self.is_a_chance and is_last else digits
 
     def miss(self, value: float) -> str:
-        """The size of an error of prediction."""
+        """A prediction error as text: a number, or for a logged response a percentage or a factor."""
         if not self.base:
             return number(value, _DIGITS)
         percent = self._natural(value)
@@ -145,6 +148,7 @@ class Response:
         return f"about {number(percent, 2)}%"
 
     def _natural(self, value: float) -> float:
+        """A change in the units shown: percent for a logged response, and percentage points for a binary one."""
         if self.base:
             return 100 * math.expm1(min(value * math.log(self.base), _LARGEST_LOG))
         return 100 * value if self.is_a_chance else value
@@ -161,13 +165,13 @@ class Response:
 
 
 def plain(node: Node) -> str:
-    """Without I() or backticks."""
+    """An expression as text, without I() or backticks."""
     inner = unwrapped(node)
     return inner.text if isinstance(inner, Name) else show(inner)
 
 
 def amount(value: float, places: int) -> str:
-    """To those decimals, which may be negative, but never to so few that it looks like zero."""
+    """The value rounded to `places` decimals, which may be negative, but never to so few that it looks like zero."""
     places = max(places, _places_for(value, 1)) if value else places
     if value and not _WRITTEN_OUT[0] <= value < _WRITTEN_OUT[1]:
         return number(value, places - _places_for(value, 0))
@@ -184,13 +188,14 @@ def _direction(value: float) -> str:
 
 @dataclass(frozen=True)
 class InputStep:
-    """`ends` holds the two values, and `comparison` is what follows "y is 3 higher"."""
+    """A change of an input between two values, its `ends`. `comparison` is the text that follows "y is 3 higher"."""
 
     ends: Column
     comparison: str
 
 
 def shown_name(inputs: Inputs, name: str) -> str:
+    """An input's name for a reader: that of cut(x, 3) is x, and I() and backticks are dropped."""
     if name not in inputs.alone:
         return name
     node = unwrapped(inputs.alone[name].expression)
@@ -205,7 +210,7 @@ def shown_values(values: Column) -> list[str]:
 
 
 def between(inputs: Inputs, name: str, values: Column, start: int, end: int) -> InputStep:
-    """From one of the values to another, by position."""
+    """The step from one of the values to another, which are given by position."""
     ends = values[np.array([start, end])]
     first, second = shown_values(ends)
     if name in inputs.alone and is_comparison(inputs.alone[name].expression) and second == "TRUE":
@@ -214,7 +219,10 @@ def between(inputs: Inputs, name: str, values: Column, start: int, end: int) -> 
 
 
 def even_step(grid: Grid, name: str) -> InputStep | None:
-    """One that changes y alike wherever it starts. There is none along a curve."""
+    """A step that changes y by the same amount wherever it starts, or None if the input's effect is a curve.
+
+    It is a percentage increase for a logarithm, a year, week or day for a date, and otherwise a power of ten.
+    """
     inputs = grid.inputs
     profile = grid.profiles[name]
     variables = inputs.variables_of(name)

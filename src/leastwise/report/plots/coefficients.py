@@ -1,4 +1,4 @@
-"""Plots of coefficients, of their paths and errors along alpha, and of a simulation."""
+"""Plots of coefficients, of their paths and the prediction error along alpha, and of a simulation."""
 
 from __future__ import annotations
 
@@ -41,8 +41,8 @@ from leastwise.report.plots.style import (
 from leastwise.simulation import Simulation
 
 _LEGEND_ROOM = 0.14  # of the height
-_ROW_HEIGHT = 12  # points, of which a name takes
-_LETTERS = 0.75  # this share
+_ROW_HEIGHT = 12  # in points
+_LETTERS = 0.75  # of a row's height
 _MARGINS = 60  # points above and below the rows
 _POINTS_AN_INCH = 72
 
@@ -54,7 +54,7 @@ _WIDE_RANGE = 20  # of errors, past which their scale is logarithmic
 def coefficients(
     fit: Fit, *, level: float = 0.95, most: int | None = None, standardize: bool = True, ax: Axes | None = None
 ) -> Axes:
-    """The slopes of the strongest terms: with intervals for least squares, and beside least squares for ridge.
+    """Plot the slopes of the strongest terms: with intervals for least squares, and beside least squares for ridge.
 
     A term is drawn whole or not at all. `most` limits the slopes; by default there are 20, or as many more as complete
     the last term, and a factor with over 30 dummies is left out. With `standardize`, a number's slope is the change in
@@ -75,11 +75,13 @@ def coefficients(
     unit = "SD" if is_standardized.any() else "unit"
     if is_standardized.any() and not is_standardized.all():
         unit = "unit or SD"
-        names = [f"{name} (per SD)" if is_so else name for name, is_so in zip(names, is_standardized, strict=True)]
+        names = [
+            f"{name} (per SD)" if is_per_sd else name for name, is_per_sd in zip(names, is_standardized, strict=True)
+        ]
 
     slopes = len(terms) - 1 if fit.constant_term else len(terms)
     title = "Coefficients" if len(shown) == slopes else f"{len(shown)} of {slopes:,} coefficients"
-    is_own_figure = ax is None
+    is_new_figure = ax is None
     ax = prepared(ax, title, f"change in {text(fit.response, 20)} per {unit}", "")
     heights = -np.arange(len(shown))
     ax.axvline(0, color=INK, linewidth=0.8)
@@ -100,7 +102,7 @@ def coefficients(
         legend(ax, "upper center", columns=2)
         top += _LEGEND_ROOM * len(shown)
     ax.set_ylim(-len(shown) + 0.3, top)
-    _name_rows(ax, names, may_grow=is_own_figure)
+    _name_rows(ax, names, may_grow=is_new_figure)
     return ax
 
 
@@ -142,7 +144,7 @@ def _number_in(term: PlacedTerm, structure: Structure) -> int | None:
 
 
 def _name_rows(ax: Axes, names: list[str], *, may_grow: bool) -> None:
-    """The figure grows to hold them, or else their letters shrink."""
+    """Put the names on the y axis. The figure grows to hold them if it may, and otherwise the font shrinks."""
     figure = ax.figure
     rows = np.ptp(ax.get_ylim())
     if may_grow and isinstance(figure, Figure):
@@ -165,7 +167,7 @@ def _wrong_kind(given: object, wanted: str) -> LeastwiseError:
 
 
 def _over_alpha(ax: Axes | None, title: str, y: str, alphas: Floats) -> tuple[Axes, Any]:
-    """Axes on a log scale, and the positive alphas in order."""
+    """Axes with alpha on a log scale, and the indices of the positive alphas in increasing order."""
     ax = prepared(ax, title, "alpha", y)
     ax.set_xscale("log")
     order = np.argsort(alphas)
@@ -178,12 +180,12 @@ def _mark(ax: Axes, alpha: float | None, label: str, colour: str, style: str) ->
 
 
 def ridge_path(fit: Fit, *, ax: Axes | None = None) -> Axes:
-    """Each standardised slope against alpha. The strongest are named."""
+    """Plot the ridge trace: each standardised slope against alpha. The strongest are named."""
     return _path(_ridge(fit), ax)
 
 
 def lasso_path(fit: Fit, *, ax: Axes | None = None) -> Axes:
-    """The same for the lasso or the elastic net, whose slopes reach zero one after another."""
+    """Plot each standardised slope of a lasso or elastic net against alpha. They reach zero one after another."""
     if not isinstance(fit, LassoFit):
         raise _wrong_kind(fit, "a lasso fit. Make one with lw.lasso")
     return _path(fit, ax)
@@ -210,7 +212,7 @@ def _path(fit: PenalisedFit, ax: Axes | None) -> Axes:
 
 
 def cv_curve(fit: Fit, *, ax: Axes | None = None) -> Axes:
-    """Held-out error, or GCV, against alpha, within one standard error, with the alphas of both rules."""
+    """Plot held-out error, or GCV, against alpha, with a band of one standard error and both rules' alphas."""
     if not isinstance(fit, PenalisedFit):
         raise _wrong_kind(fit, "a ridge fit or a lasso fit. Make one with lw.ridge or lw.lasso")
     if fit.cv is None:
@@ -233,7 +235,7 @@ def cv_curve(fit: Fit, *, ax: Axes | None = None) -> Axes:
 
 
 def bias_variance(fit: Fit, coef: Any = None, sigma2: float | None = None, *, ax: Axes | None = None) -> Axes:
-    """Squared bias, variance and total expected error against alpha. Arguments as for `fit.bias_variance`."""
+    """Plot squared bias, variance and total expected error against alpha. Arguments as for `fit.bias_variance`."""
     table = _ridge(fit).bias_variance(coef, sigma2)
     ax, order = _over_alpha(ax, "Bias against variance", "expected squared error", table["alpha"])
     series = (
@@ -253,7 +255,7 @@ def bias_variance(fit: Fit, coef: Any = None, sigma2: float | None = None, *, ax
 
 
 def sample_lines(simulation: Simulation, *, column: int = 0, most: int = 100, ax: Axes | None = None) -> Axes:
-    """The lines fitted to repeated samples, about the population's. Other columns are held at their means."""
+    """Plot the lines fitted to repeated samples, about the population's. Other columns are held at their means."""
     X = simulation.X
     if not 0 <= column < X.shape[1]:
         raise LeastwiseError(f"column is {column}. Give a position in X, from 0 to {X.shape[1] - 1}.")

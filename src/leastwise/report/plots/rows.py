@@ -66,10 +66,11 @@ def _survey(fit: Fit, data: Any, y: Any) -> Survey:
 
 
 def as_pixels(draw: Callable[..., Axes], *arguments: Any, ax: Axes) -> Axes:
-    """A plot of rows for a file that is passed on. Vector marks would give back each row's values, and their order.
+    """Draw a plot of rows with its marks rasterised, for a file that is passed on.
 
-    Not only the points rest on single rows: so do the residuals' lines, the trend's vertices and the labels. The axes
-    end at round numbers, since the ticks would otherwise tell where the extreme rows lie.
+    Vector marks would reveal each row's values, and their order. That holds for the points, and also for the residuals'
+    lines, the trend's vertices and the labels. The axes end at round numbers, since the ticks would otherwise reveal
+    where the extreme rows lie.
     """
     draw(*arguments, ax=ax)
     for mark in (*ax.collections, *ax.lines, *ax.texts):
@@ -84,7 +85,7 @@ def _rounded_out(low: float, high: float) -> tuple[float, float]:
 
 
 def fit_line(fit: Fit, data: Any, y: Any = None, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
-    """For a model of one column: the rows, the fitted line or curve, its bands, and the residuals if they are few."""
+    """Plot a model of one column: the rows, the fitted curve, its bands, and the residuals if they are few."""
     require_one_fit(fit)
     column = only_column(parts_of(fit).layout)
     if column is None:
@@ -130,7 +131,7 @@ def fit_line(fit: Fit, data: Any, y: Any = None, *, level: float = 0.95, ax: Axe
 
 
 def observed(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
-    """Observed against fitted values: the nearer the diagonal, the better the fit."""
+    """Plot observed against fitted values: the nearer the diagonal, the better the fit."""
     rows = _survey(fit, data, y).shown()
     ax = prepared(ax, "Observed against fitted", f"fitted {text(fit.response)}", text(fit.response))
     points(ax, parts_of(fit).counts.used, rows["fitted"], rows["fitted"] + rows["residual"])
@@ -140,7 +141,7 @@ def observed(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> A
 
 
 def residuals(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
-    """Residuals against fitted values. A bend in the trend means that a term is missing."""
+    """Plot residuals against fitted values. Curvature in the trend means that a term is missing."""
     survey = _survey(fit, data, y)
     rows = survey.shown()
     sample = survey.sums["sample"].columns
@@ -153,20 +154,20 @@ def residuals(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> 
 
 
 def qq(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
-    """Sorted residuals against normal quantiles. Normal residuals follow the line."""
+    """Draw a normal Q-Q plot of the residuals. Normal residuals follow the line."""
     sums = _survey(fit, data, y).sums
     n = parts_of(fit).counts.used
     values = np.sort(sums["sample"].columns["scaled"])
-    shares = (np.arange(len(values)) + 0.5) / len(values)
+    probabilities = (np.arange(len(values)) + 0.5) / len(values)
     if len(values) < n:  # the tails' ranks are known exactly
         low = -sums["lowest"].keys
         high = sums["highest"].keys
         is_inner = (low.max() < values) & (values < high.min())
         tail = (np.arange(len(low)) + 0.5) / n
         values = np.concatenate([low, values[is_inner], high])
-        shares = np.concatenate([tail, shares[is_inner].clip(tail.max(), 1 - tail.max()), 1 - tail])
+        probabilities = np.concatenate([tail, probabilities[is_inner].clip(tail.max(), 1 - tail.max()), 1 - tail])
     ax = prepared(ax, "Normal Q-Q", "normal quantile", "residual / its standard deviation")
-    normal = ndtri(shares)
+    normal = ndtri(probabilities)
     points(ax, parts_of(fit).counts.used, normal, values)
     ends = [normal.min(), normal.max()]
     ax.plot(ends, ends, color=VERMILION)
@@ -174,7 +175,7 @@ def qq(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
 
 
 def scale_location(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
-    """The size of the residuals against fitted values. A slope in the trend means unequal variance."""
+    """Plot sqrt(|standardised residual|) against fitted values. A slope in the trend means unequal variance."""
     survey = _survey(fit, data, y)
     key = "scaled" if parts_of(fit).estimate.is_wide or not has_leverage(parts_of(fit).layout) else "standardized"
     rows = survey.shown()
@@ -187,7 +188,7 @@ def scale_location(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None
 
 
 def leverage(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
-    """Standardised residuals against leverage. Rows beyond the dashed curves steer the fit."""
+    """Plot standardised residuals against leverage. Rows beyond the dashed contour of Cook's D are influential."""
     require_one_fit(fit)
     require_leverage(parts_of(fit).layout, "This plot")
     if parts_of(fit).estimate.is_iterated:
@@ -206,11 +207,11 @@ def leverage(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> A
     ax.set(xlim=(0, 1.08 * rows["leverage"].max() or 1), ylim=ax.get_ylim())
     ax.locator_params(axis="x", nbins=5)
     h = np.linspace(0, min(ax.get_xlim()[1], 1), 200)[1:]
-    edge = np.sqrt(NOTABLE_COOKS * parts_of(fit).estimate.rank * (1 - h) / h)
-    if edge.min() < np.abs(ax.get_ylim()).max():
+    contour = np.sqrt(NOTABLE_COOKS * parts_of(fit).estimate.rank * (1 - h) / h)
+    if contour.min() < np.abs(ax.get_ylim()).max():
         ax.plot(
             [*h, np.nan, *h],
-            [*edge, np.nan, *-edge],
+            [*contour, np.nan, *-contour],
             "--",
             color=VERMILION,
             linewidth=1,
@@ -240,7 +241,7 @@ def effect(
     weights: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The fitted response against any one column, with its confidence band, and a line for each group of `by`.
+    """Plot the fitted response against any one column, with its confidence band, and a line for each group of `by`.
 
     Everything else is held as in `fit.means`. A number as `by` is shown at a low and a high value, unless `at` gives
     others. `scale="response"` undoes a transform of y, as it does for `predict`.
@@ -255,6 +256,7 @@ def effect(
 
 
 def draw(parts: FitParts, shown: Curves, level: float, scale: str, *, ax: Axes | None = None) -> Axes:
+    """Draw an effect plot of computed curves: lines with bands, or points with bars for a discrete input."""
     means = shown.means
     (subject,) = means.question.subjects
     _check_size(shown)
@@ -263,16 +265,16 @@ def draw(parts: FitParts, shown: Curves, level: float, scale: str, *, ax: Axes |
     response = text(undo.name if undo else show(unwrapped(parts.layout.spec.response.expression)), _LONGEST_NAME)
     kind = "median" if undo and not undo.keeps_means else "fitted"
     ax = prepared(ax, f"{response} by {text(subject, _LONGEST_NAME)}", text(subject), f"{kind} {response}")
-    spelt = [[f"{name} = {label}" for label in labels_of(own)] for name, own in means.groups.columns.items()]
+    spelt = [[f"{name} = {label}" for label in labels_of(series)] for name, series in means.groups.columns.items()]
     names = [text(", ".join(labels)) for labels in zip(*spelt, strict=True)] or [""]
-    for k, own in enumerate(np.split(values, len(names))):
+    for k, series in enumerate(np.split(values, len(names))):
         look = {"color": SERIES[k % len(SERIES)], "label": " " + names[k]}  # Matplotlib hides one that starts with _
         if shown.is_discrete:
             shift = _SIDE_BY_SIDE * ((k + 0.5) / len(names) - 0.5)
             marks = {"marker": _MARKERS[k // len(SERIES)], "linestyle": ":" if spelt else "none"}
-            _points(ax, np.arange(len(own), dtype=np.float64) + shift, own, look | marks)
+            _points(ax, np.arange(len(series), dtype=np.float64) + shift, series, look | marks)
         else:
-            _line(ax, means.levels.columns[subject], own, look | {"linestyle": _LINES[k // len(SERIES)]})
+            _line(ax, means.levels.columns[subject], series, look | {"linestyle": _LINES[k // len(SERIES)]})
     if shown.is_discrete:
         _name_levels(ax, labels_of(means.levels.columns[subject]))
     if np.isfinite(values[:, 1:]).any():
@@ -285,7 +287,7 @@ def draw(parts: FitParts, shown: Curves, level: float, scale: str, *, ax: Axes |
 
 
 def _legend_above(ax: Axes, names: list[str]) -> None:
-    """In room of its own, since Matplotlib does not keep a legend clear of bands and bars."""
+    """Put the legend in added space above the data, since Matplotlib does not keep it clear of bands and bars."""
     across = max(min(_UPRIGHT_LETTERS // (max(map(len, names)) + _KEY_LETTERS), len(names)), 1)
     low, high = ax.get_ylim()
     ax.set_ylim(low, high + (high - low) * _LEGEND_ROW * math.ceil(len(names) / across))

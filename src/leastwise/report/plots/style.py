@@ -33,7 +33,7 @@ _MANY_POINTS = 1000
 _MOST_VECTOR_POINTS = 500  # past which they are drawn as pixels
 
 _FEWEST_FOR_A_TREND = 20
-_WIDE_SPAN = 2 / 3  # R's default. It keeps a few scattered rows from drawing a bend
+_WIDE_SPAN = 2 / 3  # R's default. It keeps a few scattered rows from suggesting curvature
 _NARROW_SPAN = 1 / 3  # the wide one would smooth away one level of six that lies off the line
 _TIED = 1e-12  # of the range of x: fitted values that differ by their rounding alone
 _VERTEX_GAP = 0.01  # of the range of x, as R's delta
@@ -44,7 +44,7 @@ _RIGHT_EDGE = 0.7  # past which a label goes to the left of its point
 
 
 def text(name: str, most: int = 40) -> str:
-    """A user's name, which Matplotlib must not read as mathematics."""
+    """A user's name as a label: shortened to about `most` characters, and escaped so that it is not mathematics."""
     parts = printable(name).replace("`", "").split(":")
     half = max(most // len(parts) // 2, 4)  # each side of an interaction keeps its share
     if len(name) > most:
@@ -53,6 +53,7 @@ def text(name: str, most: int = 40) -> str:
 
 
 def prepared(ax: Axes | None, title: str, x: str, y: str) -> Axes:
+    """The given axes, or new ones, with a title, axis labels and the shared style."""
     if ax is None:
         from matplotlib import pyplot
 
@@ -74,7 +75,7 @@ def label_dates(ax: Axes) -> None:
 
 
 def with_thousands(ax: Axes) -> None:
-    """On the y axis, in place of a power of ten above it."""
+    """Write large numbers on the y axis in full, with commas, in place of a power of ten above it."""
     low, high = ax.get_ylim()
     if _GROUPED[0] <= high - low < _GROUPED[1]:
         ax.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
@@ -94,6 +95,7 @@ def legend(ax: Axes, location: str = "best", columns: int = 1) -> None:
 
 
 def require_one_fit(fit: object) -> None:
+    """Raise unless it is a single `Fit`."""
     if not isinstance(fit, Fit):
         raise LeastwiseError(
             f"This plots one fit, and was given a {type(fit).__name__}. Give the fit first; of many, take one by its "
@@ -102,7 +104,7 @@ def require_one_fit(fit: object) -> None:
 
 
 def points(ax: Axes, total: int, x: Any, y: Any) -> None:
-    """`total` is the number of rows that these were drawn from."""
+    """Draw a scatter plot, with a note if the points are a sample of the `total` rows."""
     count = len(x)
     if count < _FEW_POINTS:
         look: dict[str, Any] = {"s": 24, "alpha": 0.85}
@@ -116,7 +118,7 @@ def points(ax: Axes, total: int, x: Any, y: Any) -> None:
 
 
 def trend(ax: Axes, x: Floats, y: Floats) -> None:
-    """A line that follows the local mean of y."""
+    """Draw the lowess curve of y on x, unless there are too few rows or x is constant."""
     is_known = np.isfinite(y)
     x = x[is_known]
     if len(x) < _FEWEST_FOR_A_TREND or not np.ptp(x) > 0:
@@ -127,11 +129,11 @@ def trend(ax: Axes, x: Floats, y: Floats) -> None:
 
 
 def lowess(x: Floats, y: Floats, span: float) -> tuple[Floats, Floats]:
-    """The vertices of the curve that R's lowess(x, y, f = span, iter = 0) draws (Cleveland 1979).
+    """The vertices of the curve that R's lowess(x, y, f = span, iter = 0) draws (Cleveland, 1979).
 
-    At a value v of x it is the weighted least squares line at v, with the weights (1 - (|x - v| / h)^3)^3. Within h of
-    v lies the share `span` of the rows. There are no robustness steps: they would turn from the mean of skewed or
-    two-valued residuals, which is what the model sets to zero.
+    At a value v of x it is the weighted least squares line at v, with the tricube weights (1 - (|x - v| / h)^3)^3.
+    Within h of v lies the share `span` of the rows. There are no robustness iterations: they would pull the curve from
+    the mean of skewed or two-valued residuals, which is what the model sets to zero.
     """
     extent = np.ptp(x)
     vertices = _spaced(np.unique(x), _VERTEX_GAP * extent)
@@ -150,7 +152,7 @@ def lowess(x: Floats, y: Floats, span: float) -> tuple[Floats, Floats]:
 
 
 def _spaced(values: Floats, gap: float) -> Floats:
-    """Of rising values: the first, and after each one the last within `gap` of it, or failing that the next."""
+    """Thin out sorted values: keep the first, and after each the last within `gap` of it, or else the next."""
     chosen = [0]
     while chosen[-1] < len(values) - 1:
         within = int(values.searchsorted(values[chosen[-1]] + gap, side="right")) - 1
@@ -159,7 +161,7 @@ def _spaced(values: Floats, gap: float) -> Floats:
 
 
 def name_rows(ax: Axes, rows: Columns, chosen: Any, x: Floats, y: Floats) -> None:
-    """A label that would cover an earlier one is left out."""
+    """Label the `chosen` points by line or row number. A label that would cover an earlier one is left out."""
     counter = "line" if "line" in rows else "row"
     taken: list[Floats] = []
     for k in chosen:

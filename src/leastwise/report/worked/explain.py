@@ -1,4 +1,4 @@
-"""Put the steps of a worked solution together, ending with a prediction."""
+"""The assembly of a worked solution from its steps, and its last step, the prediction."""
 
 from __future__ import annotations
 
@@ -28,6 +28,7 @@ _ROUNDING = 1e-12  # of the addends' sizes
 
 
 def prediction(sheet: Sheet, *, fit: Fit, at: Any) -> Iterator[Part]:
+    """Show the prediction at one new row, with its confidence and prediction intervals where there are any."""
     fitted = fit.predict(at)
     if len(fitted) != 1:
         raise LeastwiseError(f"{option('at')} has {len(fitted):,} rows. Give one value for each predictor.")
@@ -79,13 +80,13 @@ def _intervals(sheet: Sheet, fit: Fit, at: Any, row: Floats) -> Iterator[Part]:
         yield "These standard errors cannot say how uncertain that prediction is."
         return
     estimate = sheet.parts.estimate
-    error = float(estimate.in_units_of_y(errors.se)[0])
-    noise = math.sqrt(estimate.unscaled(uncertainty.noise) / sheet.parts.typical_weight)
+    se = float(estimate.in_units_of_y(errors.se)[0])
+    sigma = math.sqrt(estimate.unscaled(uncertainty.noise) / sheet.parts.typical_weight)
     fitted = number(of_mean["fit"][0])
-    yield from _error_of_mean(sheet, row, noise, error)
+    yield from _error_of_mean(sheet, row, sigma, se)
     yield f"The {sheet.percent} confidence interval is for the mean of all such rows:"
-    multiple = number(critical(sheet.level, errors.df[0]))
-    yield Equation(f"{fitted} +/- {multiple} * {number(error)} = {_ends(sheet, of_mean)}")
+    quantile = number(critical(sheet.level, errors.df[0]))
+    yield Equation(f"{fitted} +/- {quantile} * {number(se)} = {_ends(sheet, of_mean)}")
     one = "one new row of weight 1" if sheet.parts.layout.spec.roles.has_precisions else "one new row"
     opening = f"The {sheet.percent} prediction interval is for {one}"
     if sheet.parts.calibration.get():
@@ -93,8 +94,8 @@ def _intervals(sheet: Sheet, fit: Fit, at: Any, row: Floats) -> Iterator[Part]:
         yield Equation(_ends(sheet, of_row))
         return
     yield f"{opening}, so it adds that row's own noise:"
-    reach = f"{number(critical(sheet.level, uncertainty.df))} * sqrt({number(error)}^2 + {number(noise)}^2)"
-    yield Equation(f"{fitted} +/- {reach} = {_ends(sheet, of_row)}")
+    half_width = f"{number(critical(sheet.level, uncertainty.df))} * sqrt({number(se)}^2 + {number(sigma)}^2)"
+    yield Equation(f"{fitted} +/- {half_width} = {_ends(sheet, of_row)}")
 
 
 def _error_of_mean(sheet: Sheet, row: Floats, noise: float, error: float) -> Iterator[Part]:
@@ -122,6 +123,7 @@ def _ends(sheet: Sheet, bounds: Any) -> str:
 
 
 def explain(description: Description, rows: CodedDataset, at: Any, level: float) -> Document:
+    """The worked solution: the method's steps, R-squared, the coefficients' meaning, and any prediction `at` a row."""
     (check_level if description.parts.IS_LEAST_SQUARES else refuse_level)(level)
     sheet = Sheet(description.parts, rows, level)
     every_step = [*description.worked_steps(), steps.r_squared, steps.meaning]

@@ -19,7 +19,7 @@ from leastwise.render.document import Matrix, Part
 from leastwise.render.table import Table
 from leastwise.report import printout
 
-MOST_SLOPES = 11  # that are tabulated and read out
+MOST_SLOPES = 11  # that are tabulated and interpreted
 _MOST_COLUMNS = 6  # in a matrix
 DIGITS = 6
 _MOST_DIGITS = 15
@@ -27,10 +27,11 @@ _LONGEST_INTEGER = 1e12  # that a matrix shows in full
 
 
 class Sheet:
-    """`columns` are those of [1 X] that the matrices show, and `listed` those that are tabulated and read out.
+    """The figures of a worked solution, and the methods that format them.
 
-    `w` and `W` put the weights into a sum and into a matrix product, if there are any. `level` is that of
-    the intervals, and `percent` the same in words.
+    `columns` are those of [1 X] that the matrices show, and `listed` those that are tabulated and interpreted. `w` and
+    `W` put the weights into a sum and into a matrix product, if there are any. `level` is that of the intervals, and
+    `percent` the same in words.
     """
 
     def __init__(self, parts: FitParts, rows: CodedDataset, level: float) -> None:
@@ -57,7 +58,7 @@ class Sheet:
         self.digits = DIGITS + int(np.clip(cancelled - 0.5, 0, _MOST_DIGITS - DIGITS))
 
     def with_digits(self, digits: int) -> Sheet:
-        """For a step that needs at least so many."""
+        """A copy that shows at least so many significant digits."""
         longer = copy.copy(self)
         longer.digits = max(self.digits, digits)
         return longer
@@ -68,7 +69,7 @@ class Sheet:
         return f"{value + 0.0:.{self.digits}g}"  # adding zero turns -0 into 0
 
     def operand(self, value: float) -> str:
-        """In brackets if negative, to follow an operator."""
+        """The number as text to follow an operator: in brackets if it is negative."""
         return f"({self.number(value)})" if value < 0 else self.number(value)
 
     def sum_of_products(self, left: Floats, right: Floats) -> str:
@@ -78,7 +79,7 @@ class Sheet:
         return Table(names | numbers, notes, formats=dict.fromkeys(numbers, self.number))
 
     def where(self, rows: Columns) -> tuple[str, Any]:
-        """A word for these rows, and their numbers. A table that is shown whole counts from 1, as in a textbook."""
+        """ "row" or "line", and these rows' numbers. A table that is shown whole counts from 1, as in a textbook."""
         if self._is_shown_whole:
             return "row", rows["row"] + 1
         counter = "line" if "line" in rows else "row"
@@ -89,7 +90,7 @@ class Sheet:
         return self.parts.counts.used == len(self.excerpt.first["row"])
 
     def by_coefficient(self, columns: dict[str, Any]) -> Table:
-        """`columns` have a value for each of the `listed` coefficients."""
+        """A table with a row for each of the `listed` coefficients."""
         count = len(self.parts.terms)
         notes = []
         if len(self.listed) < count:
@@ -98,7 +99,7 @@ class Sheet:
         return self.table({"term": terms}, columns, notes)
 
     def by_row(self, columns: dict[str, Any]) -> Table:
-        """`columns` have a value for each of the first rows."""
+        """A table with a row for each of the first rows of the data."""
         counter, numbers = self.where(self.excerpt.first)
         notes = []
         if not self._is_shown_whole:
@@ -108,14 +109,15 @@ class Sheet:
         return self.table({counter: numbers}, columns, notes)
 
     def square(self, symbol: str, values: Floats) -> Matrix:
-        """With a row and a column for each of the `columns`."""
+        """A matrix with a row and a column for each of the `columns`."""
         return self.matrix(symbol, values, more_rows=self.is_elided, more_columns=self.is_elided)
 
     def vector(self, symbol: str, values: Floats) -> Matrix:
-        """With a row for each of the `columns`."""
+        """A column vector with a row for each of the `columns`."""
         return self.matrix(symbol, values[:, None], more_rows=self.is_elided, more_columns=False)
 
     def matrix(self, symbol: str, values: Floats, *, more_rows: bool, more_columns: bool) -> Matrix:
+        """A named matrix, with dots where rows or columns are left out."""
         if not len(values):
             return Matrix(symbol, ((),))
         rows = [tuple(map(self._entry, row)) for row in values]

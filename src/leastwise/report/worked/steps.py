@@ -1,4 +1,4 @@
-"""The steps of a worked solution that more than one method takes."""
+"""The steps of a worked solution that several methods share. Each yields its heading, and then its parts."""
 
 from __future__ import annotations
 
@@ -35,12 +35,13 @@ _NO_DF = 1e-9
 
 
 def is_a_line(parts: FitParts) -> bool:
-    """Whether it is least squares with an intercept and one slope."""
+    """Whether the fit is least squares with an intercept and one slope."""
     has_one_slope = parts.layout.width == 1 and not math.isnan(parts.estimate.coef[X])
     return parts.IS_LEAST_SQUARES and parts.has_intercept and has_one_slope
 
 
 def means(sheet: Sheet) -> Iterator[Part]:
+    """Show the means of x and y, in a simple regression."""
     parts = sheet.parts
     rows = counted(parts.counts.used, "row")
     weights = ", with weights w" if sheet.is_weighted else ""
@@ -55,6 +56,7 @@ def means(sheet: Sheet) -> Iterator[Part]:
 
 
 def sums(sheet: Sheet) -> Iterator[Part]:
+    """Show the centred sums Sxy and Sxx, in a simple regression."""
     first = sheet.excerpt.first
     centred = sheet.excerpt.centred
     dx = first["deviations"][:, X]
@@ -73,6 +75,7 @@ def sums(sheet: Sheet) -> Iterator[Part]:
 
 
 def coefficients(sheet: Sheet) -> Iterator[Part]:
+    """Show b1 = Sxy / Sxx and b0 = mean(y) - b1 mean(x), in a simple regression."""
     number = sheet.number
     excerpt = sheet.excerpt
     b0, b1 = excerpt.coef
@@ -88,6 +91,7 @@ def coefficients(sheet: Sheet) -> Iterator[Part]:
 
 
 def correlation(sheet: Sheet) -> Iterator[Part]:
+    """Show that R-squared is the squared correlation, in a simple regression. It has no heading."""
     number = sheet.number
     centred = sheet.excerpt.centred
     sxy = centred[X, RESPONSE]
@@ -102,7 +106,7 @@ def correlation(sheet: Sheet) -> Iterator[Part]:
 
 @dataclass(frozen=True, kw_only=True)
 class Inversion:
-    """inverse = adjugate / determinant, and solution = inverse @ right.
+    """A system solved by its inverse: inverse = adjugate / determinant, and solution = inverse @ right.
 
     `digits_lost` is the most that cancel in the determinant or in an entry of the solution.
     """
@@ -115,7 +119,10 @@ class Inversion:
 
 
 def inverted(system: Floats, right: Floats) -> Inversion | None:
-    """For a symmetric (k, k) `system` of a few rows. None if it is singular, or its numbers are extreme."""
+    """Invert a small symmetric (k, k) `system` by cofactors in exact rationals, and solve it for `right`.
+
+    None if its determinant is not positive, or its numbers are extreme.
+    """
     sizes = np.abs(np.append(system, right))
     if not (sizes < _ORDINARY).all() or not (system.diagonal() > 1 / _ORDINARY).all():
         return None
@@ -129,7 +136,7 @@ def inverted(system: Floats, right: Floats) -> Inversion | None:
     solution = inverse @ right
     addends = np.abs(inverse) @ np.abs(right)
     solution[np.abs(solution) <= _NOTHING * addends] = 0.0
-    # Rounding the entries moves the inverse by its largest variance inflation.
+    # Rounding errors in the entries grow in the inverse by about the largest variance inflation factor.
     cancellations = [*(system.diagonal() * inverse.diagonal()), *(addends[solution != 0] / solution[solution != 0])]
     return Inversion(
         adjugate=adjugate,
@@ -141,7 +148,7 @@ def inverted(system: Floats, right: Floats) -> Inversion | None:
 
 
 def _determinant(matrix: Rationals) -> Fraction:
-    """Expanded along the first row."""
+    """The determinant, by Laplace expansion along the first row."""
     if not matrix:
         return Fraction(1)
     return sum((entry * _cofactor(matrix, 0, j) for j, entry in enumerate(matrix[0])), Fraction(0))
@@ -153,7 +160,7 @@ def _cofactor(matrix: Rationals, i: int, j: int) -> Fraction:
 
 
 def by_the_inverse(sheet: Sheet, symbol: str, system: Floats, right: Floats) -> Iterator[Part]:
-    """From `system` @ b = `right`, where `symbol` names the system, to the equation that gives b."""
+    """Show how `system` @ b = `right` is solved by the inverse, or why it is not. `symbol` names the system."""
     inversion = inverted(system, right)
     if inversion is None or DIGITS + inversion.digits_lost > _MOST_DIGITS:
         yield (
@@ -196,6 +203,7 @@ def _by_cofactors(sheet: Sheet, system: Floats, inversion: Inversion) -> Iterato
 
 
 def matrices(sheet: Sheet) -> Iterator[Part]:
+    """Show the first rows of X and y."""
     values = sheet.excerpt.first["values"]
     used = sheet.parts.counts.used
     more_rows = used > len(values)
@@ -213,6 +221,7 @@ def matrices(sheet: Sheet) -> Iterator[Part]:
 
 
 def normal_equations(sheet: Sheet) -> Iterator[Part]:
+    """Show the cross-products X'WX and X'Wy."""
     products = sheet.excerpt.products
     yield "The cross-products"
     yield "Each entry multiplies two columns row by row, and adds up."
@@ -221,11 +230,12 @@ def normal_equations(sheet: Sheet) -> Iterator[Part]:
 
 
 def solution(sheet: Sheet) -> Iterator[Part]:
+    """Show the solution of the normal equations of least squares."""
     return solved(sheet, "sum of squares", f"X'{sheet.W}X", sheet.excerpt.products[PREDICTORS, PREDICTORS])
 
 
 def solved(sheet: Sheet, objective: str, symbol: str, system: Floats) -> Iterator[Part]:
-    """system @ b = X'Wy, where `symbol` names the system, and b minimises the `objective`."""
+    """Show the solution of `system` @ b = X'Wy, where `symbol` names the system and b minimises the `objective`."""
     coef = sheet.excerpt.coef[sheet.columns]
     yield "Solve for the coefficients"
     yield f"The {objective} is least where its slope is zero in every direction:"
@@ -242,6 +252,7 @@ def solved(sheet: Sheet, objective: str, symbol: str, system: Floats) -> Iterato
 
 
 def residuals(sheet: Sheet) -> Iterator[Part]:
+    """Show the first rows' fitted values and residuals, the RSS, and the largest residual of each sign."""
     first = sheet.excerpt.first
     squares = first["weight"] * first["residual"] ** 2
     written = ""
@@ -274,6 +285,7 @@ def _extreme(sheet: Sheet, row: Columns, sign: str, direction: str) -> str:
 
 
 def r_squared(sheet: Sheet) -> Iterator[Part]:
+    """Show the TSS, R-squared and, where it is defined, adjusted R-squared."""
     parts = sheet.parts
     number = sheet.number
     rss = number(sheet.excerpt.rss)
@@ -304,8 +316,9 @@ def r_squared(sheet: Sheet) -> Iterator[Part]:
 
 
 def meaning(sheet: Sheet) -> Iterator[Part]:
-    reader = Reader(sheet.parts, sheet.structure, sheet.excerpt.coef)
-    sentences = [reader.sentence(column) for column in sheet.listed]
+    """Interpret each listed coefficient in a sentence."""
+    interpreter = Reader(sheet.parts, sheet.structure, sheet.excerpt.coef)
+    sentences = [interpreter.sentence(column) for column in sheet.listed]
     unread = len(sheet.parts.terms) - len(sheet.listed)
     if unread:
         sentences.append(f"{counted(unread, 'more coefficient')} left unread.")
