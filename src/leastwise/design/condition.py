@@ -23,7 +23,10 @@ from leastwise.sources.levels import as_stored
 
 @dataclass(frozen=True)
 class Condition:
-    """`text` is as it was written. One that `is_verbatim` reads its columns `as_stored`."""
+    """The logical expression of `where=`, which selects rows. `text` is as it was written.
+
+    One that `is_verbatim` reads its columns `as_stored`.
+    """
 
     text: str = field(compare=False)
     expression: Node
@@ -31,6 +34,7 @@ class Condition:
 
     @staticmethod
     def of(text: object, constants: frozenset[str] = frozenset()) -> Condition:
+        """Parse and check a condition."""
         if not isinstance(text, str):
             raise LeastwiseError(
                 f'{option("where")} takes a condition as text, such as "year >= 1985", and was given a '
@@ -41,6 +45,7 @@ class Condition:
         return condition
 
     def check(self) -> None:
+        """Raise unless the expression is a valid condition on at least one column."""
         if not self.inputs:
             raise self._fault('names no column. Compare one with a value, as in "year >= 1985".')
         check_expression(self.expression)
@@ -58,7 +63,10 @@ class Condition:
         return tuple(dict.fromkeys(names_in(self.expression)))
 
     def needs(self, others: Needs) -> dict[str, Kind | None]:
-        """The `others` and its own. One that they read as text stays text, if that is all that it is compared with."""
+        """The columns to read, with their kinds: the `others`, and the condition's inputs.
+
+        One that the others read as text stays text, if that is all that it is compared with.
+        """
         needs = dict(others)
         for name in self.inputs:
             if needs.get(name, "label") == "label" and not (name in needs and name in self._spelt_inputs):
@@ -66,7 +74,7 @@ class Condition:
         return needs
 
     def truths(self, scope: Scope) -> Floats:
-        """(n,): 1 where it holds, 0 where it does not, and NaN where a missing cell leaves that unknown."""
+        """Its value in each row, (n,): 1 if true, 0 if false, and NaN where a missing cell leaves that unknown."""
         columns = {name: as_stored(column) if self.is_verbatim else column for name, column in scope.columns.items()}
         for name in self._compared_with_numbers:
             if functions.dates_in(columns[name]):

@@ -1,4 +1,4 @@
-"""Fitted fixed effects, and what cannot be done under them."""
+"""Fitted fixed effects: taking them out of a block, adding them to predictions, and what they rule out."""
 
 from __future__ import annotations
 
@@ -22,21 +22,22 @@ from leastwise.errors import LeastwiseError, printable
 from leastwise.formula.syntax import Name, parse, show
 from leastwise.sources.columns import Column, Numbers
 
-IDLE_SLACK = 1e-6  # of the size of a change that moves no row, by which it may seem to move one
+IDLE_SLACK = 1e-6  # relative size under which a row's product with a null vector of the dummies counts as zero
 
 _NO_COMPONENT = -1
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Effects:
-    """Arrays are over the N levels, numbered as in `core.levels`.
+    """The fitted fixed effects. Arrays are over the N levels of all the absorbed factors, the largest factor's first.
 
-    `values`, (m, N), regresses each column of [X y] on the dummies, in the user's units. With over two factors, it has
-    in the place of the ones a random change in the effects that moves no training row. A row that this does move joins
-    levels that the data does not connect. `groups` are the connected components of all the levels, and `components`
-    counts those of each two factors. `rank` is that of the dummies, or a bound from above unless `is_rank_exact`.
+    `values`, (m, N), has the coefficients of each column of [X y] on the dummies D, in the user's units. With over two
+    factors, it has in the place of the ones a random null vector of D. A new row that is not orthogonal to this joins
+    levels that the data does not connect. `weights` and `rows` are each level's total weight and count. `groups` has
+    each level's connected component, and `components` counts the components of each two factors. `rank` is that of D,
+    or an upper bound unless `is_rank_exact`.
 
-    `keeps_remainders` means that the fit cancels so much that the effects must be taken out in double-double.
+    `needs_double_double` means that the fit cancels so much that the effects must be taken out in double-double.
     `constant_within` has the columns that the effects account for, each with the one factor that does, if there is one.
     """
 
@@ -53,12 +54,13 @@ class Effects:
 
     @cached_property
     def spans(self) -> list[slice]:
+        """The slice of the N levels that belongs to each factor."""
         return spans_of([len(levels) for levels in self.levels])
 
     def codes(self, columns: Sequence[Sequence[Column]]) -> Codes:
-        """(factors, n), from each factor's columns: the number of each row's level, or NO_LEVEL."""
+        """The number of each row's level, or NO_LEVEL, (factors, n), from each factor's columns."""
         factors = zip(self.levels, columns, self.spans, strict=True)
-        return np.array([levels.find(own, span.start) for levels, own, span in factors])
+        return np.array([levels.find(values, span.start) for levels, values, span in factors])
 
     def date_columns(self, factors: Sequence[AbsorbedFactor]) -> set[str]:
         """The columns of the data that held dates, and must be read as such again."""
@@ -70,16 +72,16 @@ class Effects:
         }
 
     def taken_out_of(self, block: Block, codes: Codes) -> Block:
-        """The block less its effects. `codes` is for all its rows, and those that are not usable may have any."""
+        """The within transformation of a block. `codes` covers all its rows, and those not usable may have any code."""
         codes = np.ascontiguousarray(codes) if block.rows is None else np.maximum(codes, 0, order="C")
         parts = without_effects(block, codes, self.values, exact=self.keeps_remainders)
         return replace(block, parts=parts, taken_out=_TakenOut(self, block.parts, codes))
 
     def rank_of_only(self, kept: Sequence[int]) -> int | None:
-        """That of these factors and the ones. None if their components do not settle it.
+        """The rank of the ones and the dummies of the `kept` factors, or None if their components do not settle it.
 
-        A spanning tree of the factors bounds it from above. The bound is met if there are only two, or if joining
-        the other factors to that tree gives the rank of them all.
+        A spanning tree of the factors bounds it from above. The bound is met if there are only two, or if joining the
+        other factors to that tree gives the rank of them all.
         """
         if len(kept) == len(self.levels):
             return self.rank
@@ -106,11 +108,11 @@ class _TakenOut:
         return self.effects.spans
 
     def codes_of(self, block: Block) -> Codes:
-        """(factors, n), for the usable rows."""
+        """The level codes of the usable rows, (factors, n)."""
         return self.codes if block.rows is None else self.codes[:, block.rows]
 
     def with_effects(self, block: Block, fitted: Floats) -> Floats:
-        """The slopes' part of the predictions, plus what the effects alone make of y."""
+        """The predictions: `fitted`, which is the slopes' part, plus the fixed effects of y alone."""
         values = self.effects.values[RESPONSE]
         total = DD.of(fitted)
         for codes in self.codes_of(block):
@@ -121,19 +123,19 @@ class _TakenOut:
         """The rows whose levels the training rows do not connect, so that the sum of their effects is arbitrary."""
         codes = self.codes_of(block)
         groups = self.effects.groups[codes]
-        moves = self.effects.values.hi[ONES][codes]
-        is_moved = np.abs(moves.sum(axis=0)) > IDLE_SLACK * (1 + np.abs(moves).sum(axis=0))
-        return np.asarray(is_moved | (groups != groups[0]).any(axis=0))
+        null_entries = self.effects.values.hi[ONES][codes]
+        is_nonzero = np.abs(null_entries.sum(axis=0)) > IDLE_SLACK * (1 + np.abs(null_entries).sum(axis=0))
+        return np.asarray(is_nonzero | (groups != groups[0]).any(axis=0))
 
     def level_weights(self, block: Block) -> Floats:
-        """(factors, n): the total weight of each of a row's levels, in the user's units."""
+        """The total weight of each of a row's levels, (factors, n), in the user's units."""
         return self.effects.weights[self.codes_of(block)]
 
 
 def heaviest_tree(weights: Ints, roots: Sequence[int] = (0,)) -> list[tuple[int, int]]:
-    """The (parent, leaf) edges of a spanning tree with the greatest total weight, parents first, by Prim's method.
+    """The (parent, leaf) edges of a maximum spanning tree, parents first, by Prim's algorithm (Prim, 1957).
 
-    The `roots` count as joined already.
+    `weights` is the square matrix of the edges' weights. The `roots` count as joined already.
     """
     reached = list(roots)
     edges = []
@@ -145,9 +147,10 @@ def heaviest_tree(weights: Ints, roots: Sequence[int] = (0,)) -> list[tuple[int,
 
 
 def with_average_levels(effects: Effects) -> Effects:
-    """With one more level for each factor, after all the others. It has their weighted mean effect and total weight.
+    """The effects with an average level for each factor, numbered after all the others.
 
-    Where the levels fall into several components, an average is connected to no level but the other averages.
+    It has the weighted mean effect and the total weight of that factor's levels. Where the levels fall into several
+    components, an average is connected to no level but the other averages.
     """
     totals = np.array([effects.weights[span].sum() for span in effects.spans])
     means = [
@@ -165,7 +168,7 @@ def with_average_levels(effects: Effects) -> Effects:
 
 
 def refuse_absorbed(spec: Spec) -> None:
-    """For a penalised fit."""
+    """Raise if the spec has absorbed factors, which a penalised fit does not support."""
     if spec.absorbed:
         raise LeastwiseError(
             f"Only least squares absorbs effects. With a penalty, fit them as dummies: {_with_dummies(spec, kept=None)}"
@@ -173,11 +176,15 @@ def refuse_absorbed(spec: Spec) -> None:
 
 
 def has_leverage(layout: Layout) -> bool:
-    """One factor adds w / (its level's weight) to a row's leverage. With several, each row would need a solve."""
+    """Whether leverages can be computed, which needs at most one absorbed factor.
+
+    One factor adds w / (its level's weight) to a row's leverage. With several, each row would need a solve.
+    """
     return len(layout.spec.absorbed) <= 1
 
 
 def require_leverage(layout: Layout, feature: str) -> None:
+    """Raise unless leverages can be computed. `feature` names what needs them."""
     if not has_leverage(layout):
         raise LeastwiseError(
             f"{feature} needs each row's leverage, which is computed under one absorbed factor, but not under several. "

@@ -1,9 +1,7 @@
-"""The columns that the data made of a spec: their names, their values and how their terms relate.
+"""The columns of the design matrix: which they are, their names, their values on a batch, and how their terms relate.
 
-The columns that the data made of a spec: which they are, what they are called, and their values on a batch.
-
-Rows are summed with a column for every level of a factor, since a later batch may bring a level that sorts first.
-R's treatment coding is a subset of those columns, taken once all the levels are known.
+Rows are summed with a column for every level of a factor, since a later batch may bring a level that sorts first. R's
+treatment coding is a subset of those columns, taken once all the levels are known.
 """
 
 from __future__ import annotations
@@ -36,7 +34,7 @@ if TYPE_CHECKING:
     from leastwise.design.fixed_effects import Effects
 
 INTERCEPT = "(Intercept)"
-FEW_LEVELS = 8  # up to this many, the dense kernels make shorter work of dummies than of codes
+FEW_LEVELS = 8  # up to this many, dense dummies are faster to sum than codes
 ABSENT = -1  # the number of a column that another layout lacks
 
 _MOST_DUMMIES = 30
@@ -45,11 +43,12 @@ _TWO_VALUED = 1e-10  # how nearly a variance must equal the largest that its mea
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """The variables of `spec` have observed the rows, and `inputs` has the kind of each column that they read.
+    """The columns of the design matrix that a spec gives on some data, numbered as in `core.coordinates`.
 
-    There is one of the `terms` for each of the spec's crossings. Columns are numbered as in `core.numbering`. A layout
-    that was loaded has the `saved_names` of its columns of X, so that nothing is derived again. That of a fit with
-    absorbed factors has their `effects`, which every later pass takes out of the rows.
+    The variables of `spec` have observed the rows, and `inputs` has the kind of each column that they read. There is
+    one of the `terms` for each of the spec's crossings. A layout that was loaded has the `saved_names` of its columns
+    of X, so that nothing is derived again. That of a fit with absorbed factors has their fixed `effects`, which every
+    later pass takes out of the rows.
     """
 
     spec: Spec
@@ -60,15 +59,19 @@ class Layout:
 
     @staticmethod
     def of_every_level(spec: Spec, inputs: dict[str, Kind]) -> Layout:
+        """The layout in which each factor has a dummy for every level."""
         terms = [term_of([spec.variables[k] for k in crossing]) for crossing in spec.crossings]
         return Layout(spec, inputs, tuple(terms))
 
     def with_baselines(self) -> Layout:
-        """As in R, a factor loses its baseline where an earlier term holds the rest of its term."""
+        """The layout in treatment coding.
+
+        As in R, a factor loses its baseline where an earlier term holds the rest of its term.
+        """
         if not self.factors:
             return self
         terms_holding = [set[int]() for _ in self.spec.variables]
-        # The first factor then keeps every level, to stand in for it.
+        # Without an intercept, the first factor keeps every level, so that its dummies span the constant.
         lacks_intercept = not (self.spec.has_intercept or self.spec.absorbed)
         terms = []
         for t, crossing in enumerate(self.spec.crossings):
@@ -87,17 +90,17 @@ class Layout:
         return Layout(self.spec, self.inputs, tuple(terms))
 
     def merged(self, other: Layout) -> Layout:
-        """With a column for every level that either has. Both must have one for each of their own."""
-        own = self.spec
+        """The layout with a column for every level that either has. Neither may have dropped a baseline."""
+        ours = self.spec
         inputs = self.inputs if self.inputs == other.inputs else self._common_inputs(other)
-        if inputs is self.inputs and own.response == other.spec.response and own.variables == other.spec.variables:
+        if inputs is self.inputs and ours.response == other.spec.response and ours.variables == other.spec.variables:
             return self
-        variables = tuple(one.merged(two) for one, two in zip(own.variables, other.spec.variables, strict=True))
-        spec = replace(own, response=own.response.merged(other.spec.response), variables=variables)
+        variables = tuple(one.merged(two) for one, two in zip(ours.variables, other.spec.variables, strict=True))
+        spec = replace(ours, response=ours.response.merged(other.spec.response), variables=variables)
         return Layout.of_every_level(spec, inputs)
 
     def _common_inputs(self, other: Layout) -> dict[str, Kind]:
-        """A column that is only ever inside factor() may hold numbers or dates in one part and labels in another."""
+        """The kind of each input in both layouts. Only a column that is always inside factor() may differ in kind."""
         needs = self.spec.needs()
         explicit = {factor.expression for factor in self.factors.values() if factor.is_explicit}
         inputs = dict(self.inputs)
@@ -123,7 +126,7 @@ class Layout:
 
     @cached_property
     def names(self) -> list[str]:
-        """Of [1 X]."""
+        """The names of the columns of [1 X]."""
         if self.saved_names is not None:
             return [INTERCEPT, *self.saved_names]
         return [INTERCEPT, *(name for term in self.terms for name in term.column_names())]
@@ -140,11 +143,11 @@ class Layout:
 
     @cached_property
     def columns_by_term(self) -> dict[str, Ints]:
-        """The same by name."""
+        """The column numbers of each term, by its name."""
         return {term.name: columns for term, columns in zip(self.terms, self.term_columns, strict=True)}
 
     def columns_by_reported_term(self) -> dict[str, Ints]:
-        """The same for a table of terms, in which each column of an array has a row of its own."""
+        """The column numbers of each row of a table of terms, in which each column of an array counts as a term."""
         if self.spec.form == "array":
             return {name: np.array([k]) for k, name in enumerate(self.names) if k}
         return self.columns_by_term
@@ -181,10 +184,10 @@ class Layout:
     def absorbed_sizes(self) -> dict[str, int]:
         """The number of levels of each absorbed factor."""
         levels = self.effects.levels if self.effects else ()
-        return {factor.name: len(own) for factor, own in zip(self.spec.absorbed, levels, strict=False)}
+        return {factor.name: len(values) for factor, values in zip(self.spec.absorbed, levels, strict=False)}
 
     def columns(self, values: Sequence[Column]) -> list[Part]:
-        """X, from the `values` of the spec's variables."""
+        """The columns of X, from the `values` of the spec's variables."""
         parts: list[Part] = []
         vectors = []  # adjacent sparse columns make one part, since each alone would need an entry for every row
         for term, crossing in zip(self.terms, self.spec.crossings, strict=True):
@@ -202,7 +205,7 @@ class Layout:
         return parts
 
     def epsilons(self) -> Floats:
-        """(m,): the epsilon of the input behind each of [1 X y]."""
+        """The relative precision of the input behind each of [1 X y], (m,)."""
         by_term = [max([_epsilon(variable) for variable in term.variables]) for term in self.terms]
         if self.spec.form == "formula" and max(by_term, default=0.0) > EPSILON:
             by_term = _without_shared_rounding(self.terms, by_term)
@@ -211,6 +214,7 @@ class Layout:
 
 
 def _is_narrow(part: Part) -> bool:
+    """Whether a coded part has so few levels that dense dummies are faster."""
     return isinstance(part, CodedColumns) and part.width <= FEW_LEVELS * len(part.offsets)
 
 
@@ -219,9 +223,9 @@ def _epsilon(variable: Variable) -> float:
 
 
 def _without_shared_rounding(terms: Sequence[Term], epsilons: list[float]) -> list[float]:
-    """Rounding an input moves all the columns made from it together, so it cannot explain what lies between them.
+    """Each term's epsilon, lowered to float64's where the term reads an input that feeds several columns.
 
-    A float32 input that feeds several is therefore held to float64's standard.
+    Rounding an input moves all the columns made from it together, so it cannot explain what lies between them.
     """
     reads = [[name for variable in term.variables for name in _reads(variable)] for term in terms]
     uses = Counter(name for names in reads for name in names)
@@ -239,7 +243,7 @@ def _reads(variable: Variable) -> list[str]:
 
 @dataclass(frozen=True, kw_only=True)
 class DroppedTerms(Variable):
-    """It takes the place of adjacent terms whose slopes are all zero. It reads nothing, and every row has `values`."""
+    """A placeholder for adjacent terms whose slopes are all zero. It reads nothing, and every row has `values`."""
 
     values: tuple[float, ...]
 
@@ -274,21 +278,22 @@ class DroppedTerms(Variable):
 
 
 def without_dropped(layout: Layout, is_dropped: Bools, coordinates: Coordinates, moments: Moments) -> Layout:
-    """With the same columns, but reading only the inputs of the terms that have a slope. `is_dropped` is over [1 X].
+    """A layout with the same columns, which reads only the inputs of the terms that have a slope.
 
-    An array X is read whole, and its spec has `stand_ins` for the gaps in its dropped columns.
+    `is_dropped` is over [1 X]. An array X is read whole, and its spec has `fill_values` for the missing cells in its
+    dropped columns.
     """
     spec = layout.spec
     if not is_dropped[SLOPES].any() or (spec.form == "array" and spec.factors):
         return layout
-    stand_ins: Floats = coordinates.origin.clip(moments.low, moments.high)[PREDICTORS]
+    fills: Floats = coordinates.origin.clip(moments.low, moments.high)[PREDICTORS]
     if spec.form == "array":
-        return replace(layout, spec=replace(spec, stand_ins=np.where(is_dropped, stand_ins, np.nan)[SLOPES]))
+        return replace(layout, spec=replace(spec, stand_ins=np.where(is_dropped, fills, np.nan)[SLOPES]))
 
     def kind(t: int) -> tuple[bool, bool]:
-        """Whether a term is dropped, and whether its stand-ins are zeros, which need not be stored."""
+        """Whether a term is dropped, and whether its fill values are zeros, which need not be stored."""
         columns = layout.term_columns[t]
-        return bool(is_dropped[columns].all()), not stand_ins[columns].any()
+        return bool(is_dropped[columns].all()), not fills[columns].any()
 
     kinds = list(map(kind, range(len(layout.terms))))
     read = {k for crossing, (is_out, _) in zip(spec.crossings, kinds, strict=True) if not is_out for k in crossing}
@@ -296,14 +301,14 @@ def without_dropped(layout: Layout, is_dropped: Bools, coordinates: Coordinates,
     variables = [spec.variables[k] for k in positions]
     terms: list[Term] = []
     crossings: list[tuple[int, ...]] = []
-    for (is_out, _), run in groupby(range(len(kinds)), kinds.__getitem__):
+    for (is_out, _), adjacent in groupby(range(len(kinds)), kinds.__getitem__):
         if is_out:
-            values = stand_ins[np.concatenate([layout.term_columns[t] for t in run])]
+            values = fills[np.concatenate([layout.term_columns[t] for t in adjacent])]
             crossings.append((len(variables),))
             variables.append(DroppedTerms("", Literal(0.0), values=tuple(values.tolist())))
             terms.append(variables[-1])
         else:
-            for t in run:
+            for t in adjacent:
                 crossings.append(tuple(positions[k] for k in spec.crossings[t]))
                 terms.append(layout.terms[t])
     reduced = replace(spec, variables=tuple(variables), crossings=tuple(crossings), fitted_inputs=spec.predictor_inputs)
@@ -314,8 +319,8 @@ def without_dropped(layout: Layout, is_dropped: Bools, coordinates: Coordinates,
 class PlacedTerm:
     """A `term` in a model. `columns` are its numbers in [1 X], and `reads` names the data's columns behind it.
 
-    `cells` is the number of combinations of levels that its factors have, and 0 if it has no factor.
-    `baselines` has each factor's level without a column here, or None if every level has one.
+    `cells` is the number of combinations of levels that its factors have, and 0 if it has no factor. `baselines` has
+    each factor's level without a column here, or None if every level has one.
     """
 
     term: Term
@@ -344,9 +349,9 @@ class PlacedTerm:
         return self.term.variables
 
     def holds(self, *variables: Variable) -> bool:
-        """By name, since a factor may be coded differently in each term."""
-        own = {variable.name for variable in self.variables}
-        return all(variable.name in own for variable in variables)
+        """Whether it has all these variables. Names are compared, since a factor's coding may differ by term."""
+        names = {variable.name for variable in self.variables}
+        return all(variable.name in names for variable in variables)
 
     @property
     def is_factor(self) -> bool:
@@ -360,7 +365,7 @@ class PlacedTerm:
 
 
 class Structure:
-    """The terms of a fitted design. Each column of an array is a term."""
+    """The terms of a fitted design, and the inputs that they share. Each column of an array is a term."""
 
     def __init__(self, layout: Layout) -> None:
         self.terms = _placed_terms(layout)
@@ -398,7 +403,10 @@ def _placed_terms(layout: Layout) -> list[PlacedTerm]:
 
 
 def two_valued(moments: Moments) -> Bools:
-    """Which columns of [1 X y] take just two values. Only those reach variance = (high - mean) (mean - low)."""
+    """Which of [1 X y] take just two values: only those attain the Bhatia-Davis bound on the variance.
+
+    The bound is (high - mean) (mean - low).
+    """
     with np.errstate(all="ignore"):
         ratio = (moments.high - moments.mean) / moments.sd * ((moments.mean - moments.low) / moments.sd)
     return np.asarray(np.abs(ratio - 1) < _TWO_VALUED)

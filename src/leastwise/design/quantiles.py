@@ -1,4 +1,4 @@
-"""Exact quantiles of rows that are too many to hold, by passes whose results add.
+"""Exact quantiles of rows that are too many to hold, by radix selection in passes whose results add.
 
 Each number has a 64-bit key in the same order. A pass counts the keys, and drops their last bits until few enough
 differ, so that it has a histogram. The next pass counts only the keys in those bins that hold a wanted rank. This ends
@@ -54,7 +54,7 @@ class Histogram:
         )._bounded()
 
     def _bounded(self) -> Histogram:
-        """With each bin once, and as few more bits dropped as leave at most MOST_BINS."""
+        """The histogram with each bin once, and as few more bits dropped as leave at most MOST_BINS."""
         changes = self.bins[1:] ^ self.bins[:-1]
         dropped = 0
         if np.count_nonzero(changes) >= MOST_BINS:
@@ -67,9 +67,9 @@ class Histogram:
 
 @dataclass(frozen=True, kw_only=True)
 class QuantileSearch:
-    """R's default quantiles, type 7: with h = (n - 1) p, a straight line between the values of rank floor(h) and
-    ceil(h), counting from 0.
+    """The state of a search for R's default quantiles, type 7 (Hyndman and Fan, 1996).
 
+    With h = (n - 1) p, they interpolate linearly between the values of rank floor(h) and ceil(h), counting from 0.
     Between passes, only the keys in `bins` (of this `shift`) are still of interest, and `ranks` are among those.
     """
 
@@ -83,16 +83,16 @@ class QuantileSearch:
     quantiles: tuple[float, ...] | None = None
 
     def counted(self, values: Floats) -> Histogram | None:
-        """What one batch of finite values adds to a pass."""
+        """The histogram that one batch of finite values adds to a pass, or None if none of them is of interest."""
         values = values.astype(np.float64, copy=False)
         if self.n:
             wanted = np.array(self.bins, dtype=np.uint64)
-            own = _keys(values) >> np.uint64(self.shift)
-            values = values[wanted.take(wanted.searchsorted(own), mode="clip") == own]
+            bins = _keys(values) >> np.uint64(self.shift)
+            values = values[wanted.take(wanted.searchsorted(bins), mode="clip") == bins]
         return Histogram.of(values)
 
     def after(self, total: Histogram) -> QuantileSearch:
-        """With what a pass showed. It is over once it has its `quantiles`."""
+        """The search narrowed by the `total` of a pass. It is over once it has its `quantiles`."""
         search = self if self.n else self._started(total)
         ranks = np.array(search.ranks, dtype=np.int64)
         ends = total.counts.cumsum()
@@ -113,17 +113,18 @@ class QuantileSearch:
         return replace(search, ranks=tuple(ranks.tolist()))
 
     def _places(self) -> Floats:
-        """h + 1, rounded as in R."""
+        """The fractional rank h + 1 of each quantile, rounded as in R."""
         return 1 + (self.n - 1) * np.array(self.probabilities, dtype=np.float64)
 
     def _between(self, values: Sequence[float]) -> tuple[float, ...]:
-        """From the values of rank floor(h), and then those of rank ceil(h)."""
+        """The quantiles, from the values of rank floor(h) followed by those of rank ceil(h)."""
         below, above = np.reshape(values, (2, -1))
         share = self._places() % 1
         return tuple(np.where(below == above, below, (1 - share) * below + share * above).tolist())
 
 
 def _keys(values: Floats) -> Keys:
+    """Unsigned integers that sort as the floats do. `_values` is the inverse."""
     bits = (values + 0.0).view(np.uint64)  # adding makes -0.0 into 0.0
     return np.where(bits >= _SIGN, ~bits, bits | _SIGN)
 

@@ -1,4 +1,4 @@
-"""Undo a transform of y, such as log(y + 1), so that a prediction is in the units of the data."""
+"""Back-transformation: invert a transform of y, such as log(y + 1), to predict in the units of the data."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ Undo = Callable[[Floats], Floats]
 
 @dataclass(frozen=True, kw_only=True)
 class _Line:
+    """The affine function intercept + slope * x."""
+
     intercept: float = 0.0
     slope: float = 1.0
 
@@ -29,7 +31,7 @@ class _Line:
 
 
 def _power(values: Floats, power: float, multiple: float = 1.0) -> Floats:
-    """Of values that cannot be negative, so that a prediction beyond that end is taken to it."""
+    """The power of values that cannot be negative, times `multiple`. A negative prediction is clipped to zero first."""
     return np.asarray(np.maximum(values, 0.0) ** power * multiple)
 
 
@@ -43,7 +45,7 @@ def _log(values: Floats) -> Floats:
 
 @dataclass(frozen=True, kw_only=True)
 class _FromOdds:
-    """Gives x from the odds multiple * (x - start) / (end - x), where the `multiple` is positive."""
+    """The inverse of the odds multiple * (x - start) / (end - x), where the `multiple` is positive."""
 
     start: float
     end: float
@@ -70,7 +72,7 @@ _EXPONENTIALS = (_INVERSES["log"], _INVERSES["log2"], _INVERSES["log10"])
 
 @dataclass(frozen=True)
 class ResponseScale:
-    """The `steps`, in turn, take the response as it was fitted to `inner`: a column, or an expression of several.
+    """The inverse of a response's transform: `steps` that lead to `inner`, a column or an expression of several.
 
     Each is monotonic, so it takes a quantile to a quantile. The centre of a symmetric error thus becomes a median.
     """
@@ -80,7 +82,7 @@ class ResponseScale:
 
     @staticmethod
     def of(response: Node, ends: Floats = _UNKNOWN) -> ResponseScale | None:
-        """None if it cannot be undone. `ends` are its extremes in training, which settle the sign of a reciprocal."""
+        """The inverse of `response`, or None. `ends` are its extremes in training, which settle a reciprocal's sign."""
         node = unwrapped(response)
         steps: list[Undo] = []
         while not is_comparison(node) and (operands := _varying_operands(node)):
@@ -104,10 +106,11 @@ class ResponseScale:
 
     @property
     def keeps_means(self) -> bool:
+        """Whether it is affine, and so takes a mean to a mean."""
         return all(isinstance(step, _Line) for step in self.steps)
 
     def __call__(self, values: Floats) -> Floats:
-        """Of (n, 1) predictions, or (n, 3) with their lower and upper bounds, which a falling step exchanges."""
+        """Back-transform (n, 1) predictions, or (n, 3) with lower and upper bounds, which a decreasing step swaps."""
         with np.errstate(all="ignore"):
             for step in self.steps:
                 values = step(values)
@@ -135,7 +138,7 @@ def _varying_operands(node: Node) -> list[Node]:
 
 
 def _undoing(node: Node, operand: Node, *, is_positive: bool) -> Undo | None:
-    """From the node's value to that of its one `operand` that is no constant."""
+    """The function from the node's value to that of its one non-constant `operand`, or None if there is none."""
     if isinstance(node, Scaled):
         return _Line(intercept=node.mean, slope=node.sd)
     if isinstance(node, Call):
@@ -144,35 +147,41 @@ def _undoing(node: Node, operand: Node, *, is_positive: bool) -> Undo | None:
     sign, last = node.rest[-1]
     if sign == "^":
         return None if last is operand else _root(_constant(last), is_positive=is_positive)
-    own_sign = next((sign for sign, each in node.rest if each is operand), "")
+    operand_sign = next((sign for sign, each in node.rest if each is operand), "")
     if sign in ("+", "-"):
-        slope = -1.0 if own_sign == "-" else 1.0
+        slope = -1.0 if operand_sign == "-" else 1.0
         return _Line(intercept=-slope * _constant(_with_number(node, operand, 0.0)), slope=slope)
     multiple = _constant(_with_number(node, operand, 1.0))
-    if own_sign == "/":
+    if operand_sign == "/":
         return partial(_power, power=-1.0, multiple=multiple) if is_positive else None
     return _Line(slope=1 / multiple) if multiple else None
 
 
 def _odds(node: Node) -> ResponseScale | None:
-    """Of a ratio such as p / (1 - p) or (y + 1) / (101 - y): two lines in one column, of which just one rises."""
+    """The inverse of a ratio such as p / (1 - p): two affine functions of one column, of which just one increases."""
     if not isinstance(node, Chain) or [sign for sign, _ in node.rest] != ["/"]:
         return None
-    above = ResponseScale.of(node.first)
-    below = ResponseScale.of(node.rest[0][1])
-    if not (above and below and above.keeps_means and below.keeps_means and above.inner == below.inner):
+    numerator = ResponseScale.of(node.first)
+    denominator = ResponseScale.of(node.rest[0][1])
+    if not (
+        numerator
+        and denominator
+        and numerator.keeps_means
+        and denominator.keeps_means
+        and numerator.inner == denominator.inner
+    ):
         return None
     zero_and_one = np.array([[0.0], [1.0]])
-    start, after_start = above(zero_and_one)[:, 0]
-    end, after_end = below(zero_and_one)[:, 0]
+    start, after_start = numerator(zero_and_one)[:, 0]
+    end, after_end = denominator(zero_and_one)[:, 0]
     multiple = (end - after_end) / (after_start - start)
     if multiple <= 0:
         return None
-    return ResponseScale(above.inner, (_FromOdds(start=start, end=end, multiple=multiple),))
+    return ResponseScale(numerator.inner, (_FromOdds(start=start, end=end, multiple=multiple),))
 
 
 def _root(power: float, *, is_positive: bool) -> Undo | None:
-    """An even power has lost the sign. A fractional one had none to lose."""
+    """The inverse of x ** power, or None if the sign of x is unknown. A fractional power needs x >= 0 anyway."""
     if power % 2 == 0:
         return None
     if power.is_integer() and power > 0:

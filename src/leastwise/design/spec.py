@@ -1,4 +1,4 @@
-"""What was asked for: a response, variables, the terms that cross them, and the columns with other roles."""
+"""A model's specification: its response, its variables, the terms that cross them, and the roles of other columns."""
 
 from __future__ import annotations
 
@@ -26,9 +26,10 @@ WeightKind = Literal["precision", "frequency", "sampling"]
 
 @dataclass(frozen=True)
 class Role:
-    """`is_given` means that the column was an array beside the data, so that later calls need it given again.
+    """A column whose job is not predicting, such as the weights or the clusters.
 
-    Clusters may be the combinations of several `crossed` columns. `column` is then just their name, as in "a:b".
+    `is_given` means that the column was an array beside the data, so that later calls need it given again. Clusters may
+    be the combinations of several `crossed` columns. `column` is then just their name, as in "a:b".
     """
 
     column: str
@@ -37,13 +38,13 @@ class Role:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """Those of the data that it reads."""
+        """The columns of the data that it reads."""
         return self.crossed or (self.column,)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Roles:
-    """`second_clusters` cross the first, for two-way errors. `time` puts the rows in order."""
+    """The roles in a model. `second_clusters` cross the first, for two-way clustering. `time` orders the rows."""
 
     weights: Role | None = None
     weight_kind: WeightKind = "precision"
@@ -72,10 +73,11 @@ class Roles:
 
     @property
     def groupings(self) -> list[Role]:
-        """Those that sort the rows into groups."""
+        """The roles that sort the rows into groups."""
         return [role for role in (self.clusters, self.second_clusters, self.folds, self.time) if role]
 
     def needs(self) -> dict[str, Kind | None]:
+        """The columns that the roles read, each with the kind to read it as, or None for whichever it holds."""
         needs: dict[str, Kind | None] = {self.weights.column: "number"} if self.weights else {}
         if self.time:
             needs.setdefault(self.time.column, None)  # numbers and dates have an order, which their spellings may lack
@@ -92,11 +94,12 @@ _NO_ROLES = Roles()
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Spec:
-    """Each of the `crossings` is a term, as positions in `variables`. An offset is a variable in no term.
+    """The specification of a model, as it was asked for.
 
-    `form` is how the model was called: with a formula, or with X as a frame or an array. `formula` is for display,
-    and `dot` holds the columns that its '.' stood for. The `absorbed` factors follow its '|', and take the place
-    of the intercept. `fitted_inputs` and `stand_ins` are for the new rows of a fit that dropped columns: see `dropped`.
+    Each of the `crossings` is a term, as positions in `variables`. An offset is a variable in no term. `form` is how
+    the model was called: with a formula, or with X as a frame or an array. `formula` is for display, and `dot` holds
+    the columns that its '.' stood for. The `absorbed` factors follow its '|', and take the place of the intercept.
+    `fitted_inputs` and `fill_values` are for the new rows of a fit that dropped columns: see `layout.without_dropped`.
     A model that `is_verbatim` was saved in format 1 or 2, and reads its columns `as_stored`.
     """
 
@@ -161,14 +164,14 @@ class Spec:
         return tuple(dict.fromkeys(name for factor in self.absorbed for name in factor.inputs))
 
     def absorbed_needs(self) -> dict[str, Kind | None]:
-        """A column that is named alone is read as it is spelt, and one inside an expression as what it holds."""
+        """The columns that the absorbed factors read: as text if named alone, and otherwise as what they hold."""
         computed = [node for factor in self.absorbed for node in factor.expressions if not isinstance(node, Name)]
         inside = {name for node in computed for name in names_in(node)}
         return {name: None if name in inside else "label" for name in self.absorbed_inputs}
 
     @cached_property
     def offsets(self) -> tuple[int, ...]:
-        """Their positions in `variables`."""
+        """The positions of the offsets in `variables`."""
         return tuple(k for k, variable in enumerate(self.variables) if isinstance(variable, OffsetTerm))
 
     @property
@@ -178,7 +181,7 @@ class Spec:
 
     @cached_property
     def has_gap_logic(self) -> bool:
-        """Whether a value may be present though a cell behind it is missing, as with ifelse(), or the other way."""
+        """Whether a value may be present though a cell behind it is missing, as with ifelse(), or the reverse."""
         if "(" not in self.formula:  # it calls nothing, and may have a hundred thousand variables
             return False
         expressions = [each.expression for each in (self.response, *self.variables)]
@@ -191,7 +194,7 @@ class Spec:
 
     @cached_property
     def array_width(self) -> int:
-        """The columns of X if it was a two-dimensional array, and otherwise 0."""
+        """The number of columns of X if it was a two-dimensional array, and otherwise 0."""
         if self.form == "array" and isinstance(self.variables[0], MatrixTerm):
             return self.variables[0].width
         return 0
@@ -246,6 +249,7 @@ class Mentions:
 
 @lru_cache(maxsize=64)
 def mentions(formula: str, constants: frozenset[str] = frozenset()) -> Mentions:
+    """Parse a formula for the columns that it names, before there is any data."""
     parsed = parse(formula, constants)
     response = response_of(parsed.response)
     expansion = Expansion(dot=())
@@ -263,7 +267,7 @@ def mentions(formula: str, constants: frozenset[str] = frozenset()) -> Mentions:
 def spec_of(
     formula: str, form: Form = "formula", dot: tuple[str, ...] = (), constants: frozenset[str] = frozenset()
 ) -> Spec:
-    """Terms come in R's order: by the number of their variables, then as written."""
+    """Parse a formula into a spec. Terms come in R's order: by the number of their variables, then as written."""
     parsed = parse(formula, constants)
     # The columns of a frame keep their names as they are, without the backticks that a formula would need.
     expansion = Expansion([UndecidedTerm(show(Name(name)) if form == "formula" else name, Name(name)) for name in dot])
@@ -292,7 +296,7 @@ def spec_of(
 
 
 def _offsets(variables: list[Variable], terms: Terms) -> set[int]:
-    """Their positions among the variables."""
+    """The positions of the offsets among the variables. It raises unless each is simply added to the other terms."""
     offsets = {k for k, variable in enumerate(variables) if isinstance(variable, OffsetTerm)}
     for k in offsets:
         if [term for term in terms if k in term] != [{k}]:
@@ -305,7 +309,7 @@ def _offsets(variables: list[Variable], terms: Terms) -> set[int]:
 
 @lru_cache(maxsize=64)
 def array_spec(width: int, *, has_intercept: bool) -> Spec:
-    """For y on an array of `width` columns, or of one dimension if that is 0."""
+    """The spec of y on an array of `width` columns, or of one dimension if that is 0."""
     spec = spec_of(f"y ~ {ARRAY}" if has_intercept else f"y ~ {ARRAY} - 1", "array")
     if not width:
         return spec

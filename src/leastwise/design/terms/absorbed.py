@@ -31,7 +31,10 @@ _WHOLE = 2.0**52  # whole numbers under this are one apart, and so are their dif
 
 @dataclass(frozen=True)
 class AbsorbedFactor:
-    """It has a level for each combination of the values of its `expressions`: one for firm, and two for region:year."""
+    """A factor whose fixed effects are absorbed, rather than fitted as dummies.
+
+    It has a level for each combination of the values of its `expressions`: one for firm, and two for region:year.
+    """
 
     name: str
     expressions: tuple[Node, ...]
@@ -59,7 +62,7 @@ def _evaluated(expression: Node, scope: Scope) -> Column:
 
 
 def absorbed_factors(node: Node | None) -> tuple[AbsorbedFactor, ...]:
-    """From what follows the |, in the order written."""
+    """The factors in the part of a formula that follows the |, in the order written."""
     if node is None:
         return ()
     for part in walk(node):
@@ -96,7 +99,10 @@ def _expression_of(variable: Variable) -> Node:
 
 @dataclass(frozen=True, eq=False)
 class Levels:
-    """Level k is the combination of entry k of each of the `columns`. Numbers stay numbers until they are shown."""
+    """The levels of an absorbed factor. Level k is the combination of entry k of each of the `columns`.
+
+    Numbers stay numbers until they are shown.
+    """
 
     columns: tuple[Column, ...]
 
@@ -108,10 +114,10 @@ class Levels:
         return Levels(tuple(column[chosen] for column in self.columns))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Levels, (self.columns,)  # a cluster is sent no index
+        return Levels, (self.columns,)  # the cached index is not sent to workers
 
     def names(self) -> list[str]:
-        """Those of a crossed factor are joined by colons."""
+        """The name of each level. For a crossed factor, the values are joined by colons."""
         spelt = list(map(spelt_out, self.columns))
         return spelt[0] if len(spelt) == 1 else list(map(":".join, zip(*spelt, strict=True)))
 
@@ -134,7 +140,10 @@ def crossed_key(earlier: Any, later: Any, count: int) -> Numbers:
 
 
 class _Crossing:
-    """Columns are crossed one at a time, so that no key outgrows the levels times one column's values."""
+    """An index from combinations of values in several columns to level numbers.
+
+    Columns are crossed one at a time, so that no key outgrows the levels times one column's values.
+    """
 
     def __init__(self, columns: Sequence[Column]) -> None:
         self.indexes = [_Index(column) for column in columns]
@@ -150,15 +159,15 @@ class _Crossing:
     def find(self, columns: Sequence[Column]) -> Codes:
         codes = self.indexes[0].find(columns[0])
         for index, keys, column in zip(self.indexes[1:], self.keys, columns[1:], strict=True):
-            own = index.find(column)
-            key = crossed_key(codes, own, index.count)
-            key.hi[(codes == NO_LEVEL) | (own == NO_LEVEL)] = np.nan
+            later = index.find(column)
+            key = crossed_key(codes, later, index.count)
+            key.hi[(codes == NO_LEVEL) | (later == NO_LEVEL)] = np.nan
             codes = keys.find(key)
         return codes if self.is_in_order else self.levels[codes]
 
 
 class _Index:
-    """The `count` values that differ in a column, and the `codes` of its entries among them."""
+    """An index of a column's `count` distinct `values`, with the `codes` of its entries among them."""
 
     def __init__(self, column: Column) -> None:
         self.values: Column
@@ -173,6 +182,7 @@ class _Index:
         self.count = int(self.codes.max()) + 1
 
     def find(self, column: Column) -> Codes:
+        """The code of each entry of `column`, or NO_LEVEL if the index lacks its value."""
         values = self.values
         if isinstance(values, Labels) or isinstance(column, Labels) or values.is_date != column.is_date:
             return self._by_name.find(as_labels(column))

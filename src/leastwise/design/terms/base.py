@@ -40,10 +40,10 @@ class Term(ABC):
 
     @abstractmethod
     def columns(self, values: Sequence[Column]) -> Part:
-        """(n, width), from the values of its variables."""
+        """Its columns of X, (n, width), from the values of its variables."""
 
     def column_names(self) -> list[str]:
-        """As R names them."""
+        """The names of its columns, as R gives them."""
         names = [variable.name for variable in self.variables]
         return [
             ":".join(name + label for name, label in zip(names, labels, strict=True)) for labels in self.column_labels()
@@ -54,8 +54,9 @@ class Term(ABC):
 class Variable(Term):
     """A term made from one `expression`. It is frozen, so whatever it learns from the rows gives a new one.
 
-    Its life has three steps. It may ask for passes of its own, through `lesson` and `taught`. The first pass then
-    shows it each batch, through `observed`, and joins the results by `merged`. After that it is fixed, and saved.
+    It is built in three steps. It may ask for preliminary passes, through `training_statistic` and `trained`. The first
+    pass then shows it each batch, through `observed`, and joins the results by `merged`. After that it is fixed, and
+    saved.
     """
 
     name: str
@@ -64,11 +65,11 @@ class Variable(Term):
     KIND: ClassVar[str]  # its type in a saved file
     State: ClassVar[Any]  # the TypedDict that `state` gives. Its keys are part of the saved format
     FUNCTIONS: ClassVar[tuple[str, ...]] = ()  # those that ask for it in a formula
-    WITHOUT_LESSON: ClassVar[str] = ""  # what to write in its place for a stream, which allows no extra pass
+    WITHOUT_LESSON: ClassVar[str] = ""  # what to write instead for a stream, which allows no extra pass
 
     @classmethod
     def from_call(cls, call: Call) -> Variable:
-        """From a call of one of its FUNCTIONS."""
+        """The variable that a call of one of its FUNCTIONS asks for."""
         raise NotImplementedError
 
     @abstractmethod
@@ -77,19 +78,21 @@ class Variable(Term):
 
     @abstractmethod
     def observed(self, values: Column, rows: Ints | None) -> Variable:
-        """With what these values show in the usable `rows`, None being all."""
+        """The variable updated with the levels or precision of these values, in the usable `rows` (None for all)."""
 
     def merged(self, other: Self) -> Self:
-        """With what both have observed."""
+        """The variable with what both have observed."""
         return self
 
     @abstractmethod
-    def state(self) -> Any: ...
+    def state(self) -> Any:
+        """What is saved of it, apart from its name and expression."""
+        ...
 
     @classmethod
     @abstractmethod
     def restored(cls, name: str, expression: Node, state: Any) -> Self:
-        """From a saved `state`. It raises ValueError if that makes no sense."""
+        """Rebuild it from a saved `state`, or raise ValueError if that is invalid."""
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -103,15 +106,15 @@ class Variable(Term):
 
     @property
     def has_lesson(self) -> bool:
-        """Whether it needs a pass over the rows before it can be evaluated."""
+        """Whether it needs a preliminary pass over the rows before it can be evaluated."""
         return False
 
     def lesson(self, scope: Scope) -> Any:
-        """What it needs to know of a batch, as something that adds; None if no row has a value."""
+        """One batch's part of its training statistic, which adds over batches; None if no row has a value."""
         raise NotImplementedError
 
     def taught(self, total: Any, /) -> Variable:
-        """With what the sum of those shows. It may then have another lesson."""
+        """The variable trained on the `total` of that statistic. It may then need another pass."""
         raise NotImplementedError
 
     @property
@@ -121,7 +124,7 @@ class Variable(Term):
 
     @property
     def spanned_degree(self) -> int:
-        """For a curve that has no `powers`: the degree of the polynomials that it holds, given a constant."""
+        """The degree of the polynomials that it spans together with a constant, if it is a curve without `powers`."""
         return 0
 
     @property
@@ -151,9 +154,9 @@ class Variable(Term):
 
 @dataclass(frozen=True, kw_only=True)
 class Measurement(Variable):
-    """A variable of numbers, whose values are its columns unless it overrides `columns`.
+    """A numeric variable, whose values are its columns unless it overrides `columns`.
 
-    `epsilon` is that of the coarsest type that it was read from.
+    `epsilon` is the relative precision of the coarsest type that it was read from.
     """
 
     epsilon: float = EPSILON
@@ -163,7 +166,7 @@ class Measurement(Variable):
         return self if values.precision == self.epsilon else replace(self, epsilon=values.precision)
 
     def derivative(self, scope: Scope) -> DD:
-        """(n, width): the slope of each column in the expression. Only a curve is asked for it."""
+        """The derivative of each column with respect to the expression, (n, width). Only a curve is asked for it."""
         raise LeastwiseError(f"{quoted(self.name)} has no known derivative. Compare two values of it with pairs.")
 
     def merged(self, other: Self) -> Self:
@@ -182,12 +185,13 @@ def as_dense(numbers: Numbers) -> DenseColumns:
 
 
 def numbered(count: int) -> tuple[str, ...]:
+    """The labels "1", "2" and so on, up to `count`."""
     return tuple(str(k) for k in range(1, count + 1))
 
 
 @dataclass(frozen=True)
 class InteractionTerm(Term):
-    """As in R, the first of the `parts` varies fastest among the columns."""
+    """An interaction a:b of the variables in `parts`. As in R, the first varies fastest among the columns."""
 
     name: str
     parts: tuple[Variable, ...]
@@ -205,7 +209,7 @@ class InteractionTerm(Term):
         return [labels[::-1] for labels in product(*slowest_first)]
 
     def columns(self, values: Sequence[Column]) -> Part:
-        """The factors choose a row's columns, and the other variables fill them."""
+        """Its columns of X. The factors choose a row's columns, and the other variables fill them."""
         codes = None
         numbers = None
         offsets = [0]
@@ -232,14 +236,14 @@ def term_of(variables: Sequence[Variable]) -> Term:
 
 
 def _crossed_codes(fast: Ints | None, slow: Ints, step: int) -> Ints:
-    """-1 where either is."""
+    """The code fast + slow * step of each pair of codes, or -1 where either is -1."""
     if fast is None:
         return np.where(slow < 0, -1, slow * step)
     return np.where((fast < 0) | (slow < 0), -1, fast + slow * step)
 
 
 def _crossed(fast: DenseColumns, slow: DenseColumns) -> DenseColumns:
-    """Every column of one times every column of the other, without rounding."""
+    """The row-wise Kronecker product: every column of one times every column of the other, in double-double."""
     across = _by_column(fast)[None]
     down = _by_column(slow)[:, None]
     shape = (fast.hi.shape[1] * slow.hi.shape[1], len(fast.hi))

@@ -1,9 +1,8 @@
 """Factors: categories as dummies, and cut(x, breaks).
 
-Levels in files of format version 1, which spelt some values otherwise than today.
-
-It rounded numbers to 15 digits and times to the second. In a dictionary, it kept a Decimal's trailing zeros, and gave a
-float32 the digits of its float64. So a new value has to be spelt in the old ways too, to meet such a level.
+Files of format version 1 spell some levels differently: numbers are rounded to 15 digits and times to the second. In a
+dictionary column, a Decimal keeps its trailing zeros, and a float32 has the digits of its float64. So a new value has
+to be spelt in those ways too, to match such a level.
 """
 
 from __future__ import annotations
@@ -43,11 +42,12 @@ MAX_INTERVALS = 5_000
 _ARGUMENTS = ("x", "breaks", "labels", "include.lowest", "right", "dig.lab")
 _DIGITS = 3  # of a break in a label, or as many more as tell the breaks apart
 _MOST_DIGITS = 12
-_MARGIN = 1000  # equal intervals reach one part in this beyond the range
+_MARGIN = 1000  # equal intervals extend one part in this beyond the range, as in R
 _RANGE_ONLY = QuantileSearch(probabilities=())
 
 
 def rounded(label: str) -> str:
+    """The label as format version 1 rounds it: a number to 15 digits, and a time to the second."""
     if time := _TIME_WITH_FRACTION.fullmatch(label):
         seconds = np.datetime64(time[1], "s").astype(np.int64) + float(time[2])
         return str(np.datetime64(round(seconds), "s")).removesuffix("T00:00:00")
@@ -57,6 +57,8 @@ def rounded(label: str) -> str:
 
 
 class _OldLevels:
+    """The levels of a factor that was saved in format version 1, for matching new values to them."""
+
     def __init__(self, levels: Sequence[str]) -> None:
         self.known = set(levels)
         self.by_value = {Decimal(level): level for level in levels if _DECIMAL.fullmatch(level)}
@@ -75,19 +77,19 @@ class _OldLevels:
 
 
 def _widened(name: str) -> list[str]:
-    """Its old spelling as each short type of float that today is spelt as `name`."""
+    """The version 1 spelling of each float32 or float16 whose label is `name`."""
     with np.errstate(over="ignore"):
         values: list[Any] = [np.float32(name), np.float16(name)]
     return [f"{float(value):.15g}" for value in values if float(str(value)) == float(name)]
 
 
 def matched(column: Labels, levels: Sequence[str]) -> Labels:
-    """The column with each value spelt as the one of the old `levels` that it stands for."""
+    """The column with each value spelt as the one of the version 1 `levels` that it stands for."""
     return Labels.of(column.codes, map(_OldLevels(levels).spelling_of, column.levels), declared=column.declared)
 
 
 def respelt(variable: str, levels: Sequence[str], new_levels: Sequence[str]) -> tuple[str, ...]:
-    """Old `levels`, each spelt as the one of `new_levels` that it stands for, if there is one."""
+    """The version 1 `levels`, each spelt as the one of `new_levels` that it stands for, if there is one."""
     old = _OldLevels(levels)
     candidates = defaultdict(list)
     for name in new_levels:
@@ -103,10 +105,10 @@ def respelt(variable: str, levels: Sequence[str], new_levels: Sequence[str]) -> 
 
 @dataclass(frozen=True, kw_only=True)
 class FactorTerm(Variable):
-    """Such as factor(g), a column of text, or I(x > 5).
+    """A categorical variable, coded as dummies: factor(g), a column of text, or I(x > 5).
 
-    `is_explicit` means that the formula said factor(), and `reference` is the baseline that it asked for. `declared`
-    is an order of levels that came with the data. In a term, `coded` holds the levels that have a column there.
+    `is_explicit` means that the formula said factor(), and `reference` is the baseline that it asked for. `declared` is
+    an order of levels that came with the data. In a term, `coded` holds the levels that have a column there.
     """
 
     is_explicit: bool
@@ -114,7 +116,7 @@ class FactorTerm(Variable):
     levels: tuple[str, ...] = ()
     declared: tuple[str, ...] | None = None
     coded: tuple[str, ...] | None = None  # None for all
-    has_rounded_levels: bool = False  # see `rounded_levels`
+    has_rounded_levels: bool = False  # as in format version 1
 
     KIND = "factor"
     FUNCTIONS = ("factor", "C", "as.factor", "relevel")
@@ -156,6 +158,7 @@ class FactorTerm(Variable):
         )
 
     def without_baseline(self) -> FactorTerm:
+        """The factor in treatment coding, with no column for its `reference`, or else for its first level."""
         baseline = self.levels[0] if self.reference is None else self.reference
         if baseline not in self.levels:
             baseline = text_level(baseline)
@@ -192,7 +195,7 @@ class FactorTerm(Variable):
 
     @cached_property
     def _column_of_level(self) -> Ints:
-        """-1 for a level that has none. The last entry is for the code -1."""
+        """The column of each level, or -1 if it has none. The last entry is for the code -1."""
         columns = {level: k for k, level in enumerate(self.labels)}
         return np.array([*(columns.get(level, -1) for level in self.levels), -1])
 
@@ -227,7 +230,7 @@ def recoded(column: Labels, levels: Sequence[str]) -> Ints:
 
 @lru_cache(maxsize=32)
 def _by_code(levels: tuple[str, ...], spelt_as: tuple[str, ...], aliases: tuple[str, ...]) -> Ints:
-    """Remembered, since every batch of a categorical column asks again. The last entry is for the code -1."""
+    """The position in `levels` of each code, and last of -1. It is cached, since every batch asks again."""
     return np.array([*LevelIndex(levels).of_levels(spelt_as, aliases, range(len(spelt_as))), -1])
 
 
@@ -269,7 +272,7 @@ def _level(node: Node, call: Call) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class CutTerm(FactorTerm):
-    """Such as cut(x, 4), while it waits for the range of its expression x. It is then a plain factor."""
+    """A call such as cut(x, 4), until a preliminary pass finds the range of x. It then becomes a plain factor."""
 
     call: Call
     count: int
@@ -278,7 +281,7 @@ class CutTerm(FactorTerm):
 
     @staticmethod
     def of(factor: FactorTerm) -> FactorTerm:
-        """From a factor whose expression is a call of cut() as it was parsed."""
+        """The variable for a factor whose expression is a parsed call of cut(). Listed breaks give a plain factor."""
         call = factor.expression
         assert isinstance(call, Call)
         arguments = Arguments.of(call, *_ARGUMENTS)
@@ -338,6 +341,7 @@ def _binned(arguments: Arguments, x: Node, breaks: list[float]) -> Binned:
 def _interval_names(
     breaks: list[float], fewest_digits: int, *, is_right_closed: bool, has_both_ends: bool
 ) -> list[str]:
+    """R's labels for the intervals, such as (0,10], with enough digits to tell the breaks apart."""
     for digits in range(fewest_digits, max(fewest_digits, _MOST_DIGITS) + 1):
         spelt = [_spelt(value, digits) for value in breaks]
         if len(set(spelt)) == len(spelt):

@@ -32,7 +32,7 @@ class MeanAndSD:
 
     @staticmethod
     def of(gram: Gram | None) -> MeanAndSD | None:
-        """From the Gram of one column; None if that is constant or empty."""
+        """The mean and standard deviation from the Gram of one column, or None if that is constant or empty."""
         if gram is None:
             return None
         moments = gram.moments()
@@ -42,29 +42,29 @@ class MeanAndSD:
 
 
 def gram_where_present(numbers: Numbers) -> Gram | None:
-    """Of one or more columns, over the rows in which the first has a value."""
+    """The exact Gram of these columns over the rows in which the first is finite, or None if there are none."""
     columns = as_dense(numbers)
     rows = np.flatnonzero(np.isfinite(columns.hi[:, 0]))
     return gram_of(Block((columns,), len(columns.hi), rows=rows), exact=True) if len(rows) else None
 
 
 def unlearnt_scales(node: Node) -> Iterator[Call]:
-    """Innermost first."""
+    """The calls of scale() that still lack their mean and standard deviation, innermost first."""
     for part in walk(node):
         if isinstance(part, Call) and part.function == "scale" and not isinstance(part, Scaled):
             yield part
 
 
 def with_spreads(node: Node, spreads: Mapping[str, MeanAndSD]) -> Node:
-    """The expression with each call of scale() that is in `spreads`, by its text, knowing its own."""
+    """The expression with a mean and standard deviation for each call of scale() whose text is in `scalings`."""
     if isinstance(node, Chain):
         rest = tuple((sign, with_spreads(operand, spreads)) for sign, operand in node.rest)
         return Chain(with_spreads(node.first, spreads), rest)
     if not isinstance(node, Call):
         return node
     arguments = tuple(with_spreads(argument, spreads) for argument in node.arguments)
-    if node.function == "scale" and (spread := spreads.get(show(node))):
-        return Scaled("scale", arguments, mean=spread.mean, sd=spread.sd)
+    if node.function == "scale" and (scaling := spreads.get(show(node))):
+        return Scaled("scale", arguments, mean=scaling.mean, sd=scaling.sd)
     return replace(node, arguments=arguments)
 
 
@@ -79,7 +79,7 @@ def too_few_values(name: str, expression: Node, degree: int | None = None) -> Le
 
 @dataclass(frozen=True, kw_only=True)
 class NumericTerm(Measurement):
-    """Such as x, log(x) or I(a / b)."""
+    """One numeric column, such as x, log(x) or I(a / b)."""
 
     KIND = "numeric"
 
@@ -160,7 +160,7 @@ class MatrixTerm(Measurement):
 
 @dataclass(frozen=True, kw_only=True)
 class OffsetTerm(Measurement):
-    """It is in no term, so it has no column of X. It is taken from y before fitting, and added to each prediction."""
+    """An offset, which has no column of X. It is taken from y before fitting, and added to each prediction."""
 
     KIND = "offset"
     FUNCTIONS = ("offset",)
@@ -188,7 +188,7 @@ class OffsetTerm(Measurement):
 
 
 def total_offset(values: Sequence[Column]) -> Numbers | None:
-    """From the values of each offset; None if there are none."""
+    """The sum of the offsets, from the values of each, or None if there are none."""
     numbers = [column for column in values if isinstance(column, Numbers)]
     if not numbers:
         return None
@@ -196,7 +196,7 @@ def total_offset(values: Sequence[Column]) -> Numbers | None:
 
 
 def less_offset(y: Numbers, offset: Numbers | None) -> Numbers:
-    """Without rounding."""
+    """The response minus any offset, in double-double."""
     if offset is None:
         return y
     return Numbers.of(y.exact() - offset.exact(), max(y.precision, offset.precision))

@@ -25,6 +25,8 @@ _DEGREES = range(1, MAX_DEGREE + 1)
 
 @dataclass(frozen=True, kw_only=True)
 class _Polynomial(Measurement):
+    """A polynomial in one expression, with a column for each degree from 1 to `degree`."""
+
     degree: int
 
     def __post_init__(self) -> None:
@@ -38,7 +40,7 @@ class _Polynomial(Measurement):
 
 @dataclass(frozen=True, kw_only=True)
 class PowersTerm(_Polynomial):
-    """x, x^2, ..., x^degree, in double-double."""
+    """The raw powers x, x^2, ..., x^degree, in double-double."""
 
     KIND = "powers"
 
@@ -73,11 +75,13 @@ class PowersTerm(_Polynomial):
 
 @dataclass(frozen=True, kw_only=True)
 class OrthogonalTerm(_Polynomial):
-    """As R's poly. With u = (x - mean) / sd, c the `centres` and n the `squared_norms`, Forsythe's recurrence is
+    """Polynomials that are orthonormal over the training rows, as in R's poly.
+
+    With u = (x - mean) / sd, c the `centres` and n the `squared_norms`, the three-term recurrence (Forsythe, 1957) is
 
         P[0] = 1,   P[k + 1] = (u - c[k]) P[k] - n[k] / n[k - 1] P[k - 1],
 
-    and column k is P[k] / sqrt(n[k]), for k from 1. One pass learns the `spread`, and another c and n.
+    and column k is P[k] / sqrt(n[k]), for k from 1. One preliminary pass finds the `scaling`, and another c and n.
     """
 
     spread: MeanAndSD | None = None
@@ -112,10 +116,10 @@ class OrthogonalTerm(_Polynomial):
 
     def taught(self, gram: Gram | None) -> Self:
         if self.spread is None:
-            spread = MeanAndSD.of(gram)
-            if spread is None:
+            scaling = MeanAndSD.of(gram)
+            if scaling is None:
                 raise too_few_values(self.name, self.expression, self.degree)
-            return replace(self, spread=spread)
+            return replace(self, spread=scaling)
         assert gram
         no_rounding = np.zeros(self.degree + 1)
         ldl = solve.solve(solve.pose(gram, gram.moments(), no_rounding, intercept=True, centred=False)).ldl
@@ -142,7 +146,7 @@ class OrthogonalTerm(_Polynomial):
         return Numbers(columns.T)
 
     def derivative(self, scope: Scope) -> DD:
-        """P'[k + 1] = P[k] + (u - c[k]) P'[k] - n[k] / n[k - 1] P'[k - 1]."""
+        """The derivatives in x, from P'[k + 1] = P[k] + (u - c[k]) P'[k] - n[k] / n[k - 1] P'[k - 1]."""
         assert self.spread
         u = self._standardised(scope).hi
         norms = np.array(self.squared_norms)
@@ -182,12 +186,12 @@ class OrthogonalTerm(_Polynomial):
         norms = state["squared_norms"]
         if len(norms) != degree + 1 or min(state["sd"], *norms) <= 0:
             raise ValueError("the polynomials have no norms")
-        spread = MeanAndSD(state["mean"], state["sd"])
-        return cls(name, expression, degree=degree, spread=spread, centres=state["centres"], squared_norms=norms)
+        scaling = MeanAndSD(state["mean"], state["sd"])
+        return cls(name, expression, degree=degree, spread=scaling, centres=state["centres"], squared_norms=norms)
 
 
 def _powers(x: DD, degree: int) -> DD:
-    """(n, degree)."""
+    """The powers of x from 1 to `degree`, (n, degree)."""
     powers = DD.of(np.empty((degree, len(x.hi))))
     powers[0] = x
     for k in range(1, degree):

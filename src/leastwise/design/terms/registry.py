@@ -29,7 +29,10 @@ Terms = dict[frozenset[int], None]  # an ordered set, in which a term is the pos
 
 @dataclass(frozen=True)
 class UndecidedTerm(Variable):
-    """Only a summary of no rows is ever saved with one."""
+    """A column named alone, which becomes numeric or a factor once its values are observed.
+
+    Only a summary of no rows is ever saved with one.
+    """
 
     KIND = "undecided"
 
@@ -69,6 +72,7 @@ KINDS: list[type[Variable]] = [
 
 
 def variable_of(node: Node) -> Variable:
+    """The variable, of the right kind, for one expression among a formula's terms."""
     if isinstance(node, Name):
         return UndecidedTerm(show(node), node)
     if isinstance(node, Call) and node.function in _by_function():
@@ -99,6 +103,7 @@ def check_variable(variable: Variable) -> None:
 
 
 def check_expression(node: Node, *, may_be_text: bool = False) -> None:
+    """Raise unless the expression is valid arithmetic, in which no function such as poly() or cut() is nested."""
     check_arithmetic(node, [*_by_function(), "cut"], may_be_text=may_be_text)
 
 
@@ -107,7 +112,10 @@ def _by_function() -> dict[str, type[Variable]]:
 
 
 class Expansion:
-    """`terms` gathers `variables` as it goes, and notes what becomes of the intercept. `dot` is what '.' means."""
+    """The expansion of a formula's right side into terms, in R's form of the notation of Wilkinson and Rogers (1973).
+
+    `terms` gathers `variables` as it goes, and notes what becomes of the intercept. `dot` is what '.' means.
+    """
 
     def __init__(self, dot: Sequence[Variable]) -> None:
         self.dot = dot
@@ -118,6 +126,7 @@ class Expansion:
         self._work = 0
 
     def terms(self, node: Node, *, is_added: bool = True) -> Terms:
+        """The terms of `node`. `is_added` is false under a minus sign, where 0 and 1 swap their meanings."""
         match node:
             case Literal(float(number)) if number in (0, 1):
                 self.has_intercept = is_added if number == 1 else not is_added
@@ -150,13 +159,14 @@ class Expansion:
         return result
 
     def _alone(self, variable: Variable) -> frozenset[int]:
+        """The term of just this variable, which is added to `variables` if it is new."""
         if variable not in self._positions:
             self._positions[variable] = len(self.variables)
             self.variables.append(variable)
         return frozenset([self._positions[variable]])
 
     def _joined(self, left: Terms, sign: str, right: Terms) -> Terms:
-        """It changes `left` where it can, which keeps a long sum linear."""
+        """Apply the operator `sign` to two sets of terms. It changes `left` where it can, so a long sum is linear."""
         self._spend(len(right))
         if sign == ":":
             return self._crossed(left, right)
@@ -193,6 +203,7 @@ class Expansion:
         return result
 
     def _spend(self, work: int) -> None:
+        """Count work towards `_MAX_WORK`, and raise once that is exceeded."""
         self._work += work
         if self._work > _MAX_WORK:
             raise _too_large()

@@ -1,4 +1,4 @@
-"""bs(x) and ns(x): curves made of polynomial pieces that meet at knots, with the very columns that R gives them."""
+"""Regression splines: the B-spline basis bs(x) and the natural cubic basis ns(x), with the same columns as in R."""
 
 from __future__ import annotations
 
@@ -37,11 +37,12 @@ Matrix = tuple[tuple[float, ...], ...]
 
 @dataclass(frozen=True, kw_only=True)
 class SplineTerm(Measurement):
-    """Its values are x, and its columns are combinations of the B-splines of this `degree` on its knots.
+    """A spline in x, whose columns are combinations of the B-splines of this `degree` on its knots (de Boor, 1978).
 
-    For bs they are the B-splines themselves, whose end pieces go on beyond the `boundary`. For ns, which `is_natural`,
-    they are the `combinations` (B-splines, width) whose second derivative is 0 at the boundary, and they go on as
-    straight lines. Without `has_intercept`, the first B-spline is left out. `search` finds the knots not given.
+    Its values are x. For bs the columns are the B-splines themselves, whose end pieces go on beyond the `boundary`. For
+    ns, which `is_natural`, they are the `combinations` (B-splines, width) whose second derivative is 0 at the boundary,
+    and they go on as straight lines. Without `has_intercept`, the first B-spline is left out. `search` finds the knots
+    not given.
     """
 
     is_natural: bool
@@ -115,7 +116,7 @@ class SplineTerm(Measurement):
         return replace(self, knots=knots, boundary=boundary, search=None)._completed()
 
     def _off_the_boundary(self, knots: Floats, boundary: Sequence[float]) -> tuple[float, ...]:
-        """Ties can put quantiles on the boundary. R moves those a little towards the next knot."""
+        """The knots, with any that ties put on the boundary moved a little towards the next knot, as in R."""
         for end in boundary:
             is_on_it = knots == end
             if not is_on_it.any():
@@ -131,6 +132,7 @@ class SplineTerm(Measurement):
         return tuple(knots.tolist())
 
     def _completed(self) -> Self:
+        """The spline with its knots checked, and with its `combinations` if it is natural."""
         low, high = self.boundary
         outside = [f"{knot:g}" for knot in self.knots if not low < knot < high]
         if outside:
@@ -141,8 +143,8 @@ class SplineTerm(Measurement):
         if not self.is_natural:
             return self
         kept = self._without_the_first()
-        bends = self._curves(kept)(self.boundary, nu=2)
-        return replace(self, combinations=tuple(map(tuple, (kept @ _null_space(bends.T)).tolist())))
+        second_derivatives = self._curves(kept)(self.boundary, nu=2)
+        return replace(self, combinations=tuple(map(tuple, (kept @ _null_space(second_derivatives.T)).tolist())))
 
     def evaluate(self, scope: Scope) -> Numbers:
         return scope.numbers(self.expression)
@@ -162,7 +164,7 @@ class SplineTerm(Measurement):
         return DenseColumns(columns)
 
     def derivative(self, scope: Scope) -> DD:
-        """(n, width): the slope of each column in x."""
+        """The derivative of each column in x, (n, width)."""
         x = self.evaluate(scope).hi.astype(np.float64, copy=False)
         return DD.of(self._curves(self._weights)(self._nearest_inside(x) if self.is_natural else x, nu=1))
 
@@ -172,7 +174,7 @@ class SplineTerm(Measurement):
 
     @cached_property
     def _weights(self) -> Floats:
-        """(B-splines, width)."""
+        """The B-spline coefficients of each column, (B-splines, width)."""
         return np.array(self.combinations) if self.is_natural else self._without_the_first()
 
     def _without_the_first(self) -> Floats:
@@ -189,7 +191,7 @@ class SplineTerm(Measurement):
 
     @property
     def _count(self) -> int:
-        """Of the B-splines."""
+        """The number of B-splines, counting the knots that are still to be found."""
         to_come = len(self.search.probabilities) if self.search else 0
         return len(self.knots) + to_come + self.degree + 1
 
@@ -248,7 +250,7 @@ def _is_boundary(ends: Sequence[float]) -> bool:
 
 
 def _null_space(constraints: Floats) -> Floats:
-    """(k, k - 2): the last columns of Q in the QR factors of the (k, 2) constraints.
+    """An orthonormal basis, (k, k - 2), of the null space of the (k, 2) constraints' transpose, by a full QR.
 
     Any basis would span the same curves. LAPACK's is R's, signs included.
     """
