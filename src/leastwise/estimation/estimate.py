@@ -1,7 +1,7 @@
-"""A fitted plane, least squares or penalised: its coefficients in any units, and what it says of a block of rows.
+"""A fitted linear model, least squares or penalised: its coefficients in any units, and its statistics for each row.
 
-The slopes are those of z = [1, (x - origin) * scale]. In the user's units,
-coef[j] = slopes[j] * scale[j] / scale[y], and the intercept also takes origin[y] - coef @ origin.
+The slopes are those of z = [1, (x - origin) * scale]. In the user's units, coef[j] = slopes[j] * scale[j] / scale[y],
+and the intercept also takes origin[y] - coef @ origin.
 """
 
 from __future__ import annotations
@@ -36,14 +36,14 @@ _RELATION_ROUNDINGS = 16  # and this many times the rounding of its values besid
 
 
 def user_units(slopes: Floats, coordinates: Coordinates) -> Floats:
-    """`slopes` is (..., m - 1)."""
+    """The coefficients in the user's units, from scaled `slopes`, (..., m - 1)."""
     coef: Floats = slopes * (coordinates.scale[PREDICTORS] / coordinates.scale[RESPONSE])
     coef[..., ONES] += coordinates.origin[RESPONSE] - coef @ coordinates.origin[PREDICTORS]
     return coef
 
 
 def exact_user_units(slopes: DD, coordinates: Coordinates) -> DD:
-    """The same for one set of slopes, in double-double: far from the origin, the intercept is a small difference."""
+    """One set of coefficients in the user's units, in double-double: far from the origin, the intercept cancels."""
     coef: DD = slopes * (coordinates.scale[PREDICTORS] / coordinates.scale[RESPONSE])
     at_origin = coef[None] @ DD.of(coordinates.origin[PREDICTORS, None])
     coef[ONES] = coef[ONES] + coordinates.origin[RESPONSE] - at_origin[0, 0]
@@ -59,12 +59,13 @@ def scaled_slopes(coef: Floats, coordinates: Coordinates) -> Floats:
 
 
 def residual_mix(slopes: DD) -> DD:
-    """(k, m): the combinations of [1 X y] that give the residuals of the (k, m - 1) `slopes`."""
+    """The combinations of [1 X y], (k, m), that give the residuals of the (k, m - 1) `slopes`."""
     count = len(slopes.hi)
     return DD(np.column_stack([-slopes.hi, np.ones(count)]), np.column_stack([-slopes.lo, np.zeros(count)]))
 
 
 def over_blocks(rows: CodedDataset) -> OverBlocks:
+    """A function that makes one pass, and adds up what its argument computes from each non-empty block."""
     return lambda compute: rows.reduce(partial(_of_block, compute))
 
 
@@ -81,7 +82,7 @@ class Outside:
 
 
 def outside(block: Block, limits: Floats) -> Outside:
-    """`limits` is (2, m): each column's lowest and highest."""
+    """The rows and columns of a block with a cell outside the `limits`, (2, m): each column's lowest and highest."""
     rows = np.zeros(block.n, dtype=np.bool_)
     columns = [np.zeros(0, dtype=np.bool_)]
     for span, part in zip(block.spans(), block.picked_parts(), strict=True):
@@ -89,11 +90,11 @@ def outside(block: Block, limits: Floats) -> Outside:
         high = limits[HIGH, span]
         if isinstance(part, DenseColumns):
             is_outside = (part.hi < low) | (part.hi > high)
-            own = Outside(np.asarray(is_outside.any(axis=1)), np.asarray(is_outside.any(axis=0)))
+            found = Outside(np.asarray(is_outside.any(axis=1)), np.asarray(is_outside.any(axis=0)))
         else:
-            own = _stored_outside(part.sparse(), low, high)
-        rows |= own.rows
-        columns.append(own.columns)
+            found = _stored_outside(part.sparse(), low, high)
+        rows |= found.rows
+        columns.append(found.columns)
     return Outside(rows, np.concatenate(columns))
 
 
@@ -111,10 +112,10 @@ def _stored_outside(part: SparseColumns, low: Floats, high: Floats) -> Outside:
 
 
 def sizes_times(block: Block, coordinates: Coordinates, factors: Floats) -> Floats:
-    """|z| @ factors, (n, k), where `factors` has a row for each of the block's first columns."""
+    """The product |z| @ factors, (n, k), where `factors` has a row for each of the block's first columns."""
     if block.is_dense:
-        own = coordinates.take(slice(block.m))
-        return np.abs(block.shifted(own.origin, own.scale))[:, : len(factors)] @ factors
+        in_block = coordinates.take(slice(block.m))
+        return np.abs(block.shifted(in_block.origin, in_block.scale))[:, : len(factors)] @ factors
     from leastwise.core.entries import Split
 
     split = Split.of(block, coordinates.origin)
@@ -126,13 +127,15 @@ def sizes_times(block: Block, coordinates: Coordinates, factors: Floats) -> Floa
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Estimate:
-    """`slopes` (of [1 X]), `rss` and `tss` are in `coordinates`; `coef` is in the user's units.
+    """The fitted coefficients, by any method, with the sums of squares and the factorisation behind them.
 
-    `n` counts rows, or sums frequency weights. `rank` is the degrees of freedom used, effective ones for ridge.
-    `epsilons` is the share of each column's size that is rounding. `ldl` is kept unless the estimate `is_wide`.
+    `slopes` (of [1 X]), `rss` and `tss` are in `coordinates`; `coef` is in the user's units. `n` counts rows, or sums
+    frequency weights. `rank` is the degrees of freedom used, effective ones for ridge. `epsilons` is the share of each
+    column's size that is rounding. `ldl` is kept unless the estimate `is_wide`.
 
-    With absorbed effects, `rank` includes their `absorbed_rank`, and a block has them taken out. The slopes and `ldl`
-    are then of what is left, about the origin 0, while `moments` and `tss` are of the columns as they were read.
+    With fixed effects, `rank` includes their `absorbed_rank`, and a block has them taken out. The slopes and `ldl` are
+    then of the within-transformed columns, about the origin 0, while `moments` and `tss` are of the columns as they
+    were read.
     """
 
     coordinates: Coordinates
@@ -159,7 +162,7 @@ class Estimate:
 
     @property
     def factor(self) -> LDL:
-        """Of X'WX plus any penalty. A wide estimate has none."""
+        """The LDL' factorisation of X'WX plus any penalty. A wide estimate has none."""
         assert self.ldl
         return self.ldl
 
@@ -179,7 +182,7 @@ class Estimate:
 
     @property
     def gcv(self) -> float:
-        """(RSS / W) / (df_resid / n)^2, scaled."""
+        """Generalised cross-validation (Golub, Heath and Wahba, 1979): (RSS / W) / (df_resid / n)^2, scaled."""
         if self.df_resid <= 0:
             return np.nan
         return self.rss / self.scaled_weight * (self.n / self.df_resid) ** 2
@@ -194,7 +197,7 @@ class Estimate:
 
     @property
     def variation(self) -> float:
-        """What R-squared divides by, scaled: `tss`, but always about the mean where a column is constant."""
+        """The denominator of R-squared, scaled: `tss`, but always about the mean where a column is constant."""
         if self.constant_column is None:
             return self.tss
         return float((self.moments.sd[RESPONSE] * self.coordinates.residual_scale) ** 2 * self.moments.weight)
@@ -215,64 +218,73 @@ class Estimate:
         return scaled if scale == 1 else scaled / scale
 
     def weights(self, block: Block) -> Floats:
+        """The weights of the block's usable rows, in `coordinates`."""
         weights: Floats = self.coordinates.weighed(block.picked_weights())
         return weights
 
     def swept(
         self, block: Block, mix: Mix | None = None, whitener: Mix | None = None, *, keep_q: bool = False
     ) -> Swept:
-        """One reading of the rows. As everywhere below, the block may or may not end in y."""
-        from leastwise.core.sweep import sweep  # which a plain fit never loads
+        """The values of `linear_map` and the q'q of `whitener` for each row, from one reading of the block.
 
-        swept = sweep(block, self.coordinates, mix, whitener, keep_q=keep_q)
+        As everywhere below, the block may or may not end in y.
+        """
+        from leastwise.core.sweep import sweep  # not loaded by a plain fit
+
+        statistics = sweep(block, self.coordinates, mix, whitener, keep_q=keep_q)
         if block.taken_out is None:
-            return swept
+            return statistics
         if whitener is not None and whitener is self.whitening and len(block.taken_out.codes) == 1:
-            swept.lengths[:] += 1 / self.coordinates.weighed(block.taken_out.level_weights(block)[0])
-        return replace(swept, ranges=None)  # those of what is left say nothing of the rows
+            statistics.lengths[:] += 1 / self.coordinates.weighed(block.taken_out.level_weights(block)[0])
+        return replace(statistics, ranges=None)  # within-transformed ranges say nothing of the rows
 
     def fitted_from(self, block: Block, scaled: Floats) -> Floats:
-        """In the user's units, from the values of `fitted_mix`."""
+        """The fitted values in the user's units, with any fixed effects, from the values of `fitted_map`."""
         fitted = self.in_units_of_y(scaled)
         return block.taken_out.with_effects(block, fitted) if block.taken_out else fitted
 
     def fitted(self, block: Block) -> Floats:
-        """In the user's units."""
+        """The fitted values, in the user's units."""
         return self.fitted_from(block, self.swept(block, self.fitted_mix).values[0])
 
     def residuals(self, block: Block) -> Floats:
-        """Scaled and unweighted."""
+        """The residuals, scaled and unweighted."""
         residuals: Floats = self.swept(block, self.residual_mix).values[0]
         return residuals
 
     def whitened(self, block: Block) -> Floats:
-        """q, (n, rank), with q q' = x (X'WX + penalty)^-1 x'. It is as wide as the model, so take few rows."""
+        """The whitened rows q, (n, rank), with q q' = x (X'WX + penalty)^-1 x'. It is dense, so take few rows."""
         return self.swept(block, self.whitening).values.T
 
     def whitened_lengths(self, block: Block) -> Floats:
-        """q'q, (n,), without forming q. It includes the part of one absorbed factor, but not that of several."""
+        """Each row's leverage per unit weight, q'q, (n,), without forming q.
+
+        It includes the part of one absorbed factor, but not that of several.
+        """
         return self.swept(block, whitener=self.whitening).lengths
 
     def combined(self, block: Block, mix: DD) -> Floats:
-        """z @ mix.T, (n, k), formed in double-double. `mix` has a column for each of [1 X]."""
+        """The product z @ combinations.T, (n, k), in double-double. `combinations` has a column for each of [1 X]."""
         return self.swept(block, _mix_of(mix)).values.T
 
     @cached_property
     def whitener(self) -> DD:
-        """U, (rank, m - 1), with q = z @ U.T."""
+        """The whitening matrix U, (rank, m - 1), with q = z @ U.T."""
         return self.factor.whitener()
 
     @cached_property
     def whitening(self) -> Mix:
-        """The same, for a sweep."""
+        """The `whitener` as a linear map, which is applied in float64 unless too much would cancel."""
         return _mix_of(self.whitener, exact=not self._whitens_in_float64)
 
     @cached_property
     def fitted_mix(self) -> Mix:
-        """Gives the scaled fitted value: the slopes, with y's origin added back."""
-        mix = self.slopes[None].copy()
-        mix[:, ONES] = mix[:, ONES] + self.coordinates.origin[RESPONSE] * self.coordinates.scale[RESPONSE]
-        return _mix_of(mix)
+        """The linear map to the scaled fitted value: the slopes, with y's origin added back."""
+        combinations = self.slopes[None].copy()
+        combinations[:, ONES] = (
+            combinations[:, ONES] + self.coordinates.origin[RESPONSE] * self.coordinates.scale[RESPONSE]
+        )
+        return _mix_of(combinations)
 
     @cached_property
     def residual_mix(self) -> Mix:
@@ -280,7 +292,7 @@ class Estimate:
 
     @cached_property
     def both_mix(self) -> Mix:
-        """Gives the scaled fitted value, and then the residual."""
+        """The linear map to the scaled fitted value, and then the residual."""
         both = DD.of(np.zeros((2, self.residual_mix.width)))
         both[0, PREDICTORS] = self.fitted_mix.matrix[0]
         both[1] = self.residual_mix.matrix[0]
@@ -292,7 +304,7 @@ class Estimate:
         return np.zeros(0, np.int64) if self.is_wide else np.flatnonzero(np.isnan(self.coef[SLOPES])) + 1
 
     def unanswerable(self, block: Block) -> Bools:
-        """Rows that break a dependence among the training columns, so that the fit cannot speak for them."""
+        """Which rows break a linear dependence among the training columns, so that their mean is not estimable."""
 
         is_broken = np.zeros(block.n, dtype=np.bool_)
         if not len(self.aliased):
@@ -302,23 +314,23 @@ class Estimate:
         sizes = np.abs(relations.matrix.hi.T)
         epsilons = np.where(self.epsilons > 0, np.maximum(self.epsilons, EPSILON), 0.0)[PREDICTORS]
         rounding = _RELATION_ROUNDINGS * epsilons
-        of_cells = (_RELATION_SLACK + rounding)[:, None] * sizes
-        always = (self.moments.sd * coordinates.scale)[PREDICTORS] @ of_cells
+        cell_tolerance = (_RELATION_SLACK + rounding)[:, None] * sizes
+        base_tolerance = (self.moments.sd * coordinates.scale)[PREDICTORS] @ cell_tolerance
         centre = self.moments.mean if self.absorbed_rank else coordinates.origin  # what was taken from the values
-        always += (rounding * np.abs(centre * coordinates.scale)[PREDICTORS]) @ sizes
+        base_tolerance += (rounding * np.abs(centre * coordinates.scale)[PREDICTORS]) @ sizes
         width = block.m if block.is_dense else relations.count
-        for span, run in block.runs(max(_CELLS_AT_A_TIME // width, 1)):
-            allowed = sizes_times(run, coordinates, of_cells) + always
-            is_broken[span] = (np.abs(self.swept(run, relations).values.T) > allowed).any(axis=1)
+        for span, chunk in block.runs(max(_CELLS_AT_A_TIME // width, 1)):
+            allowed = sizes_times(chunk, coordinates, cell_tolerance) + base_tolerance
+            is_broken[span] = (np.abs(self.swept(chunk, relations).values.T) > allowed).any(axis=1)
         return is_broken
 
     def far_outside(self, block: Block) -> Outside:
-        """Further from the training range than that range is wide."""
+        """The rows and columns with a cell further from the training range than that range is wide."""
 
         return outside(block.original, self._limits)
 
     def is_within_reach(self, ranges: Floats | None) -> bool:
-        """Whether a sweep's `ranges` show that nothing is `far_outside`."""
+        """Whether the `ranges` of a block's row statistics show that nothing is `far_outside`."""
         if ranges is None:
             return False
         limits = self._limits[:, : ranges.shape[1]]
@@ -326,7 +338,7 @@ class Estimate:
 
     @cached_property
     def _limits(self) -> Floats:
-        """(2, m)."""
+        """The training range of each column, extended by its width at each end, (2, m)."""
         width = self.moments.high - self.moments.low
         limits = np.array([self.moments.low - width, self.moments.high + width])
         limits[:, ONES] = (-np.inf, np.inf)

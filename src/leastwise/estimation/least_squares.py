@@ -26,8 +26,8 @@ _LAST_DIGITS = 1e-15  # the relative error allowed where a second pass costs nex
 class LeastSquares:
     """The estimate, its relative error, and the Grams that it rests on: exact ones, if the first would not do.
 
-    `gram_error` is the relative error of the variances and the RSS that those Grams would give alone.
-    `is_refined` tells whether the rows were read again for the residuals.
+    `gram_error` is the relative error of the variances and the RSS that those Grams would give alone. `is_refined`
+    tells whether the rows were read again for the residuals.
     """
 
     estimate: Estimate
@@ -38,31 +38,35 @@ class LeastSquares:
 
 
 def least_squares(grams: Grams, rows: Dataset | None, *, refines: bool = True) -> LeastSquares:
-    """Solves X'WX b = X'Wy. Without `rows` there is no second pass, and unless it `refines`, none for digits.
+    """Solve the normal equations X'WX b = X'Wy, aliasing columns that differ only by rounded decimals.
 
-    It is solved again with larger epsilons for as long as rounded decimals explain some column's tiny remainder.
+    Without `rows` there is no second pass, and unless it `refines`, none for accuracy. They are solved again with
+    larger epsilons for as long as rounded decimals explain some column's tiny remainder.
     """
     fit = partial(_solved, rows=rows if refines else None)
     fitted = fit(grams)
     if grams.of_decimals is not None:
         return fitted
     while fitted.grams.total.is_exact:  # a fast Gram that has a tiny pivot is about to be replaced
-        own = fitted.grams
+        solved_from = fitted.grams
         estimate = fitted.estimate
-        relations = rounded_decimals.tiny_relations(estimate.factor, estimate.moments, own.layout, estimate.df_resid)
+        relations = rounded_decimals.tiny_relations(
+            estimate.factor, estimate.moments, solved_from.layout, estimate.df_resid
+        )
         if not relations:
             break
-        readable = rows.under(own.layout) if rows and not rows.source.once else None
-        epsilons = rounded_decimals.epsilons_for(relations, own, estimate.moments, readable)
-        if (epsilons <= own.epsilons).all():
+        readable = rows.under(solved_from.layout) if rows and not rows.source.once else None
+        epsilons = rounded_decimals.epsilons_for(relations, solved_from, estimate.moments, readable)
+        if (epsilons <= solved_from.epsilons).all():
             break
-        # Absorbed effects are fitted from the sums by level, which the fitted Grams no longer have.
-        summed = grams if own.layout.effects else own
-        fitted = fit(replace(summed, of_decimals=np.maximum(epsilons, own.epsilons)))
+        # Fixed effects are fitted from the sums by level, which the fitted Grams no longer have.
+        summed = grams if solved_from.layout.effects else solved_from
+        fitted = fit(replace(summed, of_decimals=np.maximum(epsilons, solved_from.epsilons)))
     return fitted
 
 
 def _solved(grams: Grams, rows: Dataset | None) -> LeastSquares:
+    """Solve once. If the error bound is too large and `rows` can be read again, refine or sum an exact Gram."""
     if grams.layout.spec.absorbed:
         from leastwise.least_squares.fixed_effects.fitting import absorbed_least_squares
 
@@ -70,22 +74,22 @@ def _solved(grams: Grams, rows: Dataset | None) -> LeastSquares:
     gram = grams.total
     has_intercept = grams.layout.spec.has_intercept
     moments = gram.moments()
-    problem = solve.pose(gram, moments, grams.epsilons, intercept=has_intercept, centred=has_intercept)
-    tolerance = _LAST_DIGITS if problem.is_exact and is_small(gram.n, len(gram.low)) else solve.TOLERANCE
-    solution = solve.solve(problem, tolerance)
+    equations = solve.pose(gram, moments, grams.epsilons, intercept=has_intercept, centred=has_intercept)
+    tolerance = _LAST_DIGITS if equations.is_exact and is_small(gram.n, len(gram.low)) else solve.TOLERANCE
+    solution = solve.solve(equations, tolerance)
     gram_error = max(solution.doubt, solution.rss_error)
-    is_doubtful = solution.error > tolerance
+    is_inaccurate = solution.error > tolerance
     is_refined = False
-    if is_doubtful and (rows is None or rows.source.once):
+    if is_inaccurate and (rows is None or rows.source.once):
         solution = solve.settled(solution)
-    elif is_doubtful and rows is not None:
-        # Refining a fast Gram repairs y's remainder alone, so doubt about the predictors needs the exact one.
-        if gram.has_spare_digits and not problem.is_exact and gram_error <= solve.TOLERANCE:
-            solution = solve.refine(problem, solution, solve.from_products(problem))
-        elif problem.is_exact or solution.doubt <= solve.TOLERANCE:
-            solution = solve.refine(problem, solution, rereading(rows.under(grams.layout)))
+    elif is_inaccurate and rows is not None:
+        # Refining a fast Gram repairs y's remainder alone, so error in the predictors needs the exact one.
+        if gram.has_spare_digits and not equations.is_exact and gram_error <= solve.TOLERANCE:
+            solution = solve.refine(equations, solution, solve.from_products(equations))
+        elif equations.is_exact or solution.doubt <= solve.TOLERANCE:
+            solution = solve.refine(equations, solution, rereading(rows.under(grams.layout)))
             is_refined = True
-        if not problem.is_exact and solution.error > solve.TOLERANCE:
+        if not equations.is_exact and solution.error > solve.TOLERANCE:
             return _solved(rows.grams(exact=True).coded(), rows)
     estimate = estimate_of(solution.ldl, grams, moments)
     return LeastSquares(
@@ -94,25 +98,26 @@ def _solved(grams: Grams, rows: Dataset | None) -> LeastSquares:
 
 
 def is_unique(ols: Estimate, grams: Grams) -> bool:
-    """Whether the rows are more than least squares needs to pass through them all."""
+    """Whether there are more rows than the rank, so that least squares need not interpolate them."""
     return ols.df_resid > 0 and ols.rank < grams.total.n
 
 
 def estimate_of(factor: LDL, grams: Grams, moments: Moments) -> Estimate:
+    """The estimate that a factored Gram gives. An aliased column's coefficient is NaN."""
     kept = factor.kept
     rank = np.count_nonzero(kept)
     coef = factor.slopes() * factor.units()
     if rank < len(kept):
         coef[~kept] = np.nan
     rss = float(factor.pivots[RESPONSE])
-    effects = factor.effects[SLOPES]
+    whitened = factor.effects[SLOPES]
     of_y = (RESPONSE, PREDICTORS)
     return Estimate(
         coordinates=factor.coordinates,
         slopes=DD(0.0 - factor.basis.hi[of_y], 0.0 - factor.basis.lo[of_y]),  # never a negative zero
         coef=coef,
         rss=rss,
-        tss=rss + float(effects @ effects),
+        tss=rss + float(whitened @ whitened),
         n=grams.n,
         rank=float(rank),
         moments=moments,
@@ -122,6 +127,7 @@ def estimate_of(factor: LDL, grams: Grams, moments: Moments) -> Estimate:
 
 
 def rereading(rows: CodedDataset) -> solve.Reread:
+    """The function by which iterative refinement reads the rows again, for the cross-products of some combinations."""
     return partial(_reread, over_blocks(rows))
 
 

@@ -1,8 +1,9 @@
-"""Columns that depend on each other but for the rounding of their decimals, such as shares saved to 8 places.
+"""Columns that are collinear but for the rounding of their decimals, such as shares saved to 8 places.
 
-Row k of T gives column k's remainder as sum(T[k, j] * x[j]). If column j was rounded to a step h[j], it carries noise
-of variance h[j]^2 / 12, so rounding alone would leave a remainder of variance sum(T[k, j]^2 * h[j]^2 / 12). Where a
-tiny remainder is of just that size, those columns are given an epsilon to match, and the usual test of rank aliases k.
+With T G T' = diag(d), row k of T gives column k's remainder, its residual on the earlier columns, as sum(T[k, j] *
+x[j]). If column j was rounded to a step h[j], it carries noise of variance h[j]^2 / 12, so rounding alone would leave a
+remainder of variance sum(T[k, j]^2 * h[j]^2 / 12). Where a tiny remainder is of just that size, those columns are given
+an epsilon to match, and the usual test of rank aliases k.
 
 Only the values are looked at, never the text, so a file and a frame give the same answer.
 """
@@ -53,7 +54,10 @@ _CELLS_AT_A_TIME = 2**20
 
 @dataclass(frozen=True, kw_only=True)
 class Relation:
-    """These `multiples` of `columns` of X, in the user's units, leave a remainder with this standard deviation."""
+    """A near dependence: these `multiples` of `columns` of X, in the user's units, add up to nearly a constant.
+
+    `remainder` is the standard deviation of that sum.
+    """
 
     columns: Ints
     multiples: Floats
@@ -61,7 +65,7 @@ class Relation:
 
 
 def tiny_relations(factor: LDL, moments: Moments, layout: Layout, df_resid: float) -> list[Relation]:
-    """Those that rounding might explain. It takes O(m) unless some pivot is tiny."""
+    """The near dependences that rounding might explain. It takes O(m) unless some pivot is tiny."""
     coordinates = factor.coordinates
     scale = coordinates.scale[PREDICTORS]
     root_weight = math.sqrt(moments.weight) * coordinates.weight_scale
@@ -96,6 +100,7 @@ def may_be_aliased(factor: LDL, gram: Gram, layout: Layout) -> bool:
 
 
 def _explains_y(factor: LDL, k: int, df_resid: float) -> bool:
+    """Whether column k's remainder explains y too well to be rounding, by its partial R^2 and its t statistic."""
     explained = factor.effects[k] ** 2
     rss = factor.pivots[RESPONSE]
     return bool(explained > _INFORMATIVE * (explained + rss) and explained * df_resid > _SIGNIFICANT * rss)
@@ -106,27 +111,28 @@ def _is_a_curve(layout: Layout, columns: Ints) -> bool:
 
     What they leave of each other is then curvature, which rounding the input would not change.
     """
-    terms = [term for term, own in zip(layout.terms, layout.term_columns, strict=True) if np.isin(own, columns).any()]
+    terms = [
+        term for term, members in zip(layout.terms, layout.term_columns, strict=True) if np.isin(members, columns).any()
+    ]
     by_term = [[each for each in term.variables if isinstance(each, Measurement)] for term in terms]
-    variables = {each.name: each for own in by_term for each in own if not isinstance(each, MatrixTerm)}
+    variables = {each.name: each for members in by_term for each in members if not isinstance(each, MatrixTerm)}
     uses = Counter(name for each in variables.values() for name in [*set(names_in(each.expression))] * each.width)
-    return any(len(own) > 1 for own in by_term) or any(count > 1 for count in uses.values())
+    return any(len(members) > 1 for members in by_term) or any(count > 1 for count in uses.values())
 
 
 def epsilons_for(relations: list[Relation], grams: Grams, moments: Moments, rows: CodedDataset | None) -> Floats:
-    """(m,): for each column whose rounding explains one of the `relations`, the share of its size that it may be off.
+    """The relative error, (m,), of each column whose rounding explains one of the `relations`, and 0 for the rest.
 
-    With `rows` it takes a pass. Without, it judges by the values that Grams keep: each column's least, greatest and
-    origin.
+    With `rows` it takes a pass. Without, it uses the values that Grams keep: each column's least, greatest and origin.
     """
     columns = np.unique(np.concatenate([relation.columns for relation in relations]))
     if rows:
-        seen: _Seen = over_blocks(rows)(partial(_seen_in, columns))
+        sample: _Seen = over_blocks(rows)(partial(_seen_in, columns))
     else:
         kept = [values for gram in grams.in_order for values in (gram.low, gram.high, gram.coordinates.origin)]
-        seen = _Seen.of(np.array(kept)[:, columns], np.ones(len(kept)))
+        sample = _Seen.of(np.array(kept)[:, columns], np.ones(len(kept)))
     steps = np.zeros(len(moments.sd))
-    steps[columns] = [decimals.step(seen.weight) for decimals in seen.decimals]
+    steps[columns] = [decimals.step(sample.weight) for decimals in sample.decimals]
     steps[steps > _FINE_STEP * moments.sd] = 0.0
     allowed = np.zeros(len(steps))
     for relation in relations:
@@ -137,7 +143,7 @@ def epsilons_for(relations: list[Relation], grams: Grams, moments: Moments, rows
 
 
 def _rounded_columns(relation: Relation, steps: Floats) -> Ints:
-    """Those whose rounding explains the remainder; none if it is larger than that."""
+    """The columns whose rounding explains the remainder; none if it is larger than that."""
     noise = np.abs(relation.multiples) * steps[relation.columns] / math.sqrt(12)
     is_rounded = (noise > 0) & (noise <= _MOST_NOISE * relation.remainder)
     if math.hypot(*noise[is_rounded]) < _LEAST_NOISE * relation.remainder:
@@ -146,15 +152,18 @@ def _rounded_columns(relation: Relation, steps: Floats) -> Ints:
 
 
 def _has_a_product(gram: Gram, columns: Ints) -> bool:
-    """As `_is_a_curve`, for powers and interactions that came ready made: one's mean is that of two others' product.
+    """Whether one of the columns seems to be a product of two, in that its mean equals that of their product.
 
-    A dummy is its own square, and a product with it is neither.
+    This is `_is_a_curve` for powers and interactions that came ready made. Dummies are left out, since a dummy is its
+    own square.
     """
     if len(columns) > _MOST_IN_A_PRODUCT:
         return False
-    own = gram.take(np.append(ONES, columns))
+    subset = gram.take(np.append(ONES, columns))
     with np.errstate(over="ignore", invalid="ignore"):
-        products = own.moved(replace(Coordinates.identity(len(own.low)), weight_scale=own.coordinates.weight_scale))
+        products = subset.moved(
+            replace(Coordinates.identity(len(subset.low)), weight_scale=subset.coordinates.weight_scale)
+        )
         sums = products.in_full().hi
         numbers = np.flatnonzero(~np.isclose(sums.diagonal(), sums[ONES], _SAME_PRODUCT, 0))
         pairs = sums[np.ix_(numbers, numbers)]
@@ -163,10 +172,11 @@ def _has_a_product(gram: Gram, columns: Ints) -> bool:
 
 @dataclass(frozen=True)
 class _Decimals:
-    """Of a column: the most decimal `places` and significant `digits` of any value, or 16 digits if it is no decimal.
+    """How a column is rounded: the most decimal `places` and significant `digits` of any value.
 
-    `by_decade` has the weight of the values in each power of ten. `float32_squares` is the weighted sum of their
-    squared steps in that type, and NaN unless they are all float32 numbers, or those as they are printed.
+    A value that is no decimal has 16 digits. `by_decade` has the weight of the values in each power of ten.
+    `float32_squares` is the weighted sum of their squared steps in that type, and NaN unless they are all float32
+    numbers, or those as they are printed.
     """
 
     places: int
@@ -201,17 +211,18 @@ class _Decimals:
         )
 
     def step(self, weight: float) -> float:
-        """The root mean square of the steps, to so many places or so many digits. 0 if the values are exact."""
+        """The root mean square rounding step, given the rows' total `weight`. It is 0 if the values are exact."""
         if self.places < _FEWEST_PLACES:
             return 0.0
         squares = np.nan_to_num(self.float32_squares)
         if self.digits <= _DIGITS:
             by_decade = self.by_decade.items()
-            squares += sum(own * 100.0 ** max(-self.places, decade + 1 - self.digits) for decade, own in by_decade)
+            squares += sum(mass * 100.0 ** max(-self.places, decade + 1 - self.digits) for decade, mass in by_decade)
         return math.sqrt(squares / weight)
 
 
 def _is_decimal(sizes: Floats, places: Ints | int) -> Bools:
+    """Which of the `sizes` have at most so many decimal `places`, to within `_ULPS`."""
     with np.errstate(over="ignore", invalid="ignore"):
         factors = 10.0**places
         return np.asarray(np.abs(np.round(sizes * factors) / factors - sizes) <= _ULPS * np.spacing(sizes))
@@ -224,7 +235,7 @@ def may_be_rounded(values: Floats) -> Bools:
 
 @dataclass(frozen=True)
 class _Seen:
-    """Of some columns in some rows: their `decimals`, and the rows' total `weight`."""
+    """The `decimals` of several columns over some rows, and the total `weight` of those rows."""
 
     decimals: list[_Decimals]
     weight: float
