@@ -15,12 +15,13 @@ from leastwise.render.table import Table
 
 
 def require_csv_name(path: FilePath) -> None:
+    """Raise if the path's suffix is that of another known format."""
     if Path(path).suffix.lower() in (".parquet", ".xlsx", ".gz", ".tsv", ".json"):
         raise LeastwiseError(f"This is written as CSV, so {printable(str(path))} would mislead. End its name in .csv.")
 
 
 def write_table(table: Table, path: FilePath) -> None:
-    """NaN is an empty cell."""
+    """Write a table to `path` as CSV. NaN is an empty cell."""
     with replacing(path) as stream:
         stream.write(csv_header(table, terminal=stream.isatty()))
         stream.write(as_csv([pa.array(table[name], from_pandas=True) for name in table], terminal=stream.isatty()))
@@ -31,13 +32,14 @@ def csv_header(names: Iterable[str], *, terminal: bool) -> bytes:
 
 
 def as_csv(columns: list[Any], *, terminal: bool) -> bytes:
+    """The rows of Arrow columns as lines of CSV. For a `terminal`, control characters become question marks."""
     cells = [_cells(column, terminal=terminal) for column in columns]
     lines = pc.binary_join_element_wise(*cells, ",", null_handling="replace")
     return ("\n".join(lines.to_pylist()) + "\n").encode()
 
 
 def _cells(column: Any, *, terminal: bool) -> Any:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    """A column as CSV cells. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
         return column.cast(pa.string())
     try:

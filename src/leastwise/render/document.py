@@ -14,23 +14,32 @@ from leastwise.render.table import Printable, Table
 
 @dataclass(frozen=True)
 class Heading:
+    """The title of a section."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class Bullets:
+    """An unordered list."""
+
     items: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Equation:
-    """Numbers and fixed symbols, never a user's text: `{a}/{b}` is a fraction and `sqrt{a}` a root."""
+    """A displayed equation, in which `{a}/{b}` is a fraction and `sqrt{a}` a root.
+
+    It holds numbers and fixed symbols, never a user's text.
+    """
 
     source: str
 
 
 @dataclass(frozen=True)
 class Matrix:
+    """A displayed matrix of formatted numbers, shown as equal to its `symbol`."""
+
     symbol: str
     rows: tuple[tuple[str, ...], ...]
 
@@ -40,12 +49,15 @@ Part = str | Heading | Bullets | Equation | Matrix | Table
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Document(Printable):
-    """Prints as text, renders in notebooks, and exports with `to_markdown`, `to_latex` and `to_html`."""
+    """A sequence of headings, sentences, tables and equations.
+
+    It prints as text, renders in notebooks, and exports with `to_markdown`, `to_latex` and `to_html`.
+    """
 
     parts: tuple[Part, ...]
 
     def render(self, style: str) -> str:
-        """As "text", "markdown", "latex" or "html"."""
+        """Render as "text", "markdown", "latex" or "html"."""
         one_of("style", style, list(formats.ESCAPES))
         return "\n\n".join(_render(part, style) for part in self.parts)
 
@@ -120,7 +132,7 @@ def _latex_equation(source: str) -> str:
 
 
 def _latex_matrix(matrix: Matrix) -> str:
-    """An array needs no package, and unlike amsmath's bmatrix may have over ten columns."""
+    """The matrix as a LaTeX array, which needs no package and, unlike amsmath's bmatrix, may have over ten columns."""
     body = " \\\\\n".join(" & ".join(map(_latex_equation, row)) for row in matrix.rows)
     alignments = "r" * len(matrix.rows[0])
     array = f"\\begin{{array}}{{{alignments}}}\n{body}\n\\end{{array}}"

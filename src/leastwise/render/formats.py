@@ -57,7 +57,7 @@ _LATEX |= {character: f"$\\{command}$" for character, command in _AS_MATHS.items
 
 
 def number(value: float, digits: int = 4) -> str:
-    """To `digits` significant digits, but with all of the whole part while it is short."""
+    """Format to `digits` significant digits, but with all of the whole part while it is short."""
     if not math.isfinite(value):
         return "NaN" if math.isnan(value) else str(value)
     if 10 ** (digits - 1) <= abs(value) < 10 ** max(digits, _WHOLE_DIGITS):
@@ -66,7 +66,7 @@ def number(value: float, digits: int = 4) -> str:
 
 
 def decimals(value: float, places: int) -> str:
-    """To so many `places`, unless that would show a number that is not zero as zero."""
+    """Format to so many decimal `places`, unless that would show a number that is not zero as zero."""
     if not math.isfinite(value):
         return number(value)
     shown = f"{value + 0.0:.{places}f}"  # adding zero turns -0 into 0
@@ -74,6 +74,7 @@ def decimals(value: float, places: int) -> str:
 
 
 def p_value(value: float) -> str:
+    """Format a p-value to four places, or with an exponent if it is small."""
     if math.isnan(value):
         return "NaN"
     if value < _LEAST_P:
@@ -82,7 +83,7 @@ def p_value(value: float) -> str:
 
 
 def percent(share: float) -> str:
-    """A share from 0 to 1, never rounded to none or all of the whole."""
+    """Format a share from 0 to 1 as a percentage, which is never rounded to 0% or 100%."""
     if 0 < share < _LEAST_SHARE:
         return "under 0.1%"
     if 1 - _LEAST_SHARE < share < 1:
@@ -91,7 +92,7 @@ def percent(share: float) -> str:
 
 
 def degrees(value: float) -> str:
-    """Degrees of freedom, which are whole unless they are effective ones."""
+    """Format degrees of freedom, which are whole unless they are effective ones."""
     return f"{value:.0f}" if value.is_integer() else number(value)
 
 
@@ -122,6 +123,7 @@ ESCAPES: dict[str, Callable[[str], str]] = {"text": printable, "markdown": markd
 
 
 def paragraph(text: str, style: str, indent: str = "") -> str:
+    """Escape text as one paragraph of this `style`. Plain text is wrapped, and hangs under its `indent`."""
     safe = ESCAPES[style](text)
     if style == "text":
         return textwrap.fill(
@@ -132,8 +134,11 @@ def paragraph(text: str, style: str, indent: str = "") -> str:
 
 @dataclass(frozen=True)
 class _Grid:
-    """`rows` start with the heading. `left` says which columns are aligned so, and `rules` which rows have a line
-    above them. The first `keys` columns say which row is which."""
+    """A table's cells as escaped text, in `rows` that start with the heading.
+
+    `left` says which columns are aligned so, and `rules` which rows have a line above them. The first `keys` columns
+    say which row is which.
+    """
 
     rows: list[list[str]]
     left: list[bool]
@@ -149,7 +154,7 @@ class _Grid:
 
 
 def render(table: Table, style: str, *, elide: bool) -> str:
-    """With `elide`, only the ends of a long or wide table."""
+    """Render a table and its notes; with `elide`, only the ends of a long or wide table."""
     one_of("style", style, list(ESCAPES))
     escape = ESCAPES[style]
     names: Sequence[str | None] = table.columns
@@ -175,7 +180,7 @@ def render(table: Table, style: str, *, elide: bool) -> str:
 
 
 def _ends(items: Sequence[T], most: int, keep: int) -> Sequence[T | None]:
-    """None stands for those left out."""
+    """The items, or if there are over `most`, the first and last `keep` with None between them."""
     return items if len(items) <= most else [*items[:keep], None, *items[-keep:]]
 
 
@@ -202,18 +207,18 @@ def _on_the_point(cells: list[str]) -> list[str]:
 
 
 def _tail(figure: str) -> int:
-    """The characters after its whole part."""
+    """The number of characters after a figure's whole part."""
     return len(figure) - len(re.split(r"[.)*]", figure)[0])
 
 
 def _is_plain_figure(cell: str) -> bool:
-    """As opposed to words, and to numbers with an exponent."""
+    """Whether a cell is a number without an exponent, as opposed to a word."""
     is_word = cell[:1].isalpha() and cell not in ("NaN", "inf")
     return not is_word and not re.search(r"\de", cell)
 
 
 def _as_text(grid: _Grid) -> str:
-    """Each row is one line, as in R: the columns that do not fit follow below, beside the keys again."""
+    """Lay out as text, one line a row. As in R, the columns that do not fit follow below, beside the keys again."""
     room = max(WIDTH, shutil.get_terminal_size((WIDTH, 0)).columns)
     widths = grid.widths()
     gaps = len(widths) - 1
@@ -229,15 +234,15 @@ def _as_text(grid: _Grid) -> str:
 
 
 def _lines(grid: _Grid, widths: list[int], gap: int) -> Iterator[str]:
-    """Only a first cell that would fill most of a line is folded, within its own column."""
+    """The lines of a text table. Only a first cell that would fill most of a line is wrapped, within its column."""
     rule = "-" * (sum(widths) + gap * (len(widths) - 1))
     for k, (label, *cells) in enumerate(grid.rows):
         if k in grid.rules:
             yield rule
-        first, *folded = _folded(label, widths[0])
+        first, *continued = _folded(label, widths[0])
         sized = zip([first, *cells], widths, grid.left, strict=True)
         yield (" " * gap).join(_padded(cell, width, is_left=is_left) for cell, width, is_left in sized).rstrip()
-        yield from folded
+        yield from continued
         if k == 0:
             yield rule
 
@@ -276,7 +281,7 @@ def _as_latex(grid: _Grid) -> str:
 
 
 def _as_latex_figure(cell: str) -> str:
-    """A number gets a true minus sign, and its stars hang to the right, so that the digits stay in line."""
+    """Give a number a true minus sign, and hang its stars to the right, so that the digits stay in line."""
     starred = re.fullmatch(r"(-?\d[-+.\de]*)((?:\{\*\})+)", cell)
     if starred:
         stars = "*" * starred[2].count("*")

@@ -17,18 +17,18 @@ Format = Callable[[float], str]
 
 
 class Exportable(ABC):
-    """Exports in full, with users' text escaped."""
+    """A result that exports in full to Markdown, LaTeX or HTML, with users' text escaped."""
 
     @abstractmethod
     def render(self, style: str) -> str:
-        """As "text", "markdown", "latex" or "html"."""
+        """Render as "text", "markdown", "latex" or "html"."""
 
     def to_markdown(self) -> str:
         """Markdown, with any equations between $$ signs."""
         return self.render("markdown")
 
     def to_latex(self) -> str:
-        """LaTeX, without a preamble. Only matrices need a package, amsmath."""
+        """LaTeX, without a preamble."""
         return self.render("latex")
 
     def to_html(self) -> str:
@@ -37,7 +37,7 @@ class Exportable(ABC):
 
 
 class Printable(Exportable):
-    """Prints as text, and shows as Markdown in a notebook."""
+    """A result that prints as text, and shows as Markdown in a notebook."""
 
     def __repr__(self) -> str:
         return self.render("text")
@@ -48,7 +48,7 @@ class Printable(Exportable):
 
 @dataclass(frozen=True, kw_only=True)
 class TableParts:
-    """The columns, and the wishes of whoever made the table: see `Table`."""
+    """A table's columns and formatting options: see `Table`."""
 
     columns: dict[str, NDArray[Any]]
     formats: dict[str, Format]
@@ -142,7 +142,7 @@ class Table(Exportable):
         return self.render("html", elide=True)
 
     def render(self, style: str, *, elide: bool = False) -> str:
-        """As "text", "markdown", "latex" or "html"; with `elide`, only the ends of a long or wide table."""
+        """Render as "text", "markdown", "latex" or "html"; with `elide`, only the ends of a long or wide table."""
         from leastwise.render import formats
 
         return formats.render(self, style, elide=elide)
@@ -155,7 +155,7 @@ def read_only(values: Any) -> NDArray[Any]:
 
 
 def plain(value: Any) -> Any:
-    """Lists, dicts, numbers and text. NaN and infinity become None."""
+    """The value as JSON can hold it: lists, dicts, numbers and text. NaN and infinity become None."""
     if isinstance(value, Table):
         value = value.to_dict()
     if isinstance(value, np.ndarray | np.generic):
