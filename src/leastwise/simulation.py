@@ -1,4 +1,4 @@
-"""Repeated samples from a known population, to see bias, variance and coverage happen."""
+"""Monte Carlo simulation: repeated samples from a known linear model, to show bias, variance and coverage."""
 
 from __future__ import annotations
 
@@ -26,8 +26,11 @@ _FEWEST_COEFFICIENTS = 2
 
 @dataclass(frozen=True, kw_only=True)
 class Sampling:
-    """`mean`, `bias` and `variance` are of each coefficient. With d the bias, C the coefficients' covariance and x a
-    row of [1 X], `fitted_bias2` is the mean of (x d)^2 over the rows, and `fitted_variance` that of x C x'."""
+    """The `mean`, `bias` and `variance` of each coefficient over the samples, and moments of the fitted values.
+
+    With d the bias, C the coefficients' covariance and x a row of [1 X], `fitted_bias2` is the mean of (x d)^2 over the
+    rows, and `fitted_variance` that of x C x'.
+    """
 
     mean: Floats
     bias: Floats
@@ -37,7 +40,7 @@ class Sampling:
 
     @staticmethod
     def of(true: Floats, coefs: Floats, design: Floats) -> Sampling:
-        """`coefs` is (samples, 1 + p), and `design` (n, p)."""
+        """The moments of `coefs`, (samples, 1 + p), as estimates of `true` on the (n, p) `design`."""
         mean = coefs.mean(axis=0)
         bias = mean - true
         rows = np.column_stack([np.ones(len(design)), design])
@@ -52,7 +55,7 @@ class Sampling:
 
 @dataclass(frozen=True)
 class SimulationParts:
-    """What was asked for. `method` is the name of the estimator."""
+    """The settings of a simulation. `method` is the name of the estimator."""
 
     method: str
     sigma: float
@@ -61,11 +64,11 @@ class SimulationParts:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Simulation(Printable):
-    """`coefs` has a row for each sample, and `X` is the design that they share.
+    """The result of `simulate`. `coefs` has a row for each sample, and `X` is the design that they share.
 
-    `table` gives each term's `true` value and its estimates' `mean`, `bias` and `variance`; for least
-    squares also the `coverage` of its confidence interval. `bias2` and `variance` are those of the fitted
-    values, averaged over the rows; `coverage` is the share of new responses inside prediction intervals.
+    `table` gives each term's `true` value and its estimates' `mean`, `bias` and `variance`; for least squares also the
+    `coverage` of its confidence interval. `bias2` and `variance` are those of the fitted values, averaged over the
+    rows; `coverage` is the share of new responses inside prediction intervals.
     """
 
     X: Floats
@@ -78,18 +81,18 @@ class Simulation(Printable):
     _parts: SimulationParts
 
     def render(self, style: str) -> str:
-        """As "text", "markdown", "latex" or "html"."""
+        """Render as "text", "markdown", "latex" or "html"."""
 
         return document(self).render(style)
 
 
 def document(simulation: Simulation) -> Document:
-    asked = parts_of(simulation)
-    opening = f"{len(simulation.coefs):,} samples of {len(simulation.X):,} rows, fitted by {asked.method}."
+    settings = parts_of(simulation)
+    opening = f"{len(simulation.coefs):,} samples of {len(simulation.X):,} rows, fitted by {settings.method}."
     closing = (
         f"Fitted values: squared bias {number(simulation.bias2)}, variance {number(simulation.variance)}; "
-        f"the noise adds {number(asked.sigma**2)}. "
-        f"The {100 * asked.level:g}% prediction intervals held {simulation.coverage:.1%} of new responses."
+        f"the noise adds {number(settings.sigma**2)}. "
+        f"The {100 * settings.level:g}% prediction intervals held {simulation.coverage:.1%} of new responses."
     )
     return Document((opening, simulation.table, closing))
 
@@ -107,7 +110,7 @@ def simulate(
     true, design = _population(coef, sigma, n, X, repeats, random)
     mean = true[0] + design @ true[1:]
     coefs = np.empty((repeats, len(true)))
-    coefficients_held = []
+    covered = []
     coverage = 0.0
     for k in range(repeats):
         y, fresh = mean + sigma * random.standard_normal((2, len(mean)))
@@ -117,12 +120,12 @@ def simulate(
             coverage += np.mean(_holds(fit.interval(design, level=level), fresh)) / repeats
         intervals = fit.describe().intervals(level)
         if intervals is not None:
-            coefficients_held.append(_holds(intervals, true))
+            covered.append(_holds(intervals, true))
 
     sampling = Sampling.of(true, coefs, design)
     columns = {"true": true, "mean": sampling.mean, "bias": sampling.bias, "variance": sampling.variance}
-    if coefficients_held:
-        columns["coverage"] = np.mean(coefficients_held, axis=0)
+    if covered:
+        columns["coverage"] = np.mean(covered, axis=0)
     return Simulation(
         X=design,
         coef=true,
@@ -148,6 +151,7 @@ def _holds(intervals: Table, values: Floats) -> Bools:
 def _population(
     coef: Any, sigma: float, n: int, X: Any, repeats: int, random: np.random.Generator
 ) -> tuple[Floats, Floats]:
+    """Check the arguments of `simulate`, and return the true coefficients and the design."""
     true = np.array(coef, dtype=np.float64)
     if true.ndim != 1 or len(true) < _FEWEST_COEFFICIENTS or not np.isfinite(true).all():
         raise LeastwiseError("coef needs the intercept and at least one slope, as in [2, 3].")

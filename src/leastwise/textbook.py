@@ -11,7 +11,7 @@ from leastwise.penalised.ridge.result import RidgeFit
 
 
 class RidgeRegression:
-    """Solves (X'X + Lambda I) w = X'y, with a column of ones first in X.
+    """Ridge regression that solves (X'X + Lambda I) w = X'y, with a column of ones first in X.
 
     Unlike `leastwise.ridge`, it penalises the intercept with the rest and does not scale the columns.
     """
@@ -29,7 +29,7 @@ class RidgeRegression:
         return self._fitted().coef
 
     def predict(self, X: Any) -> Any:
-        """w[0] + X @ w[1:]."""
+        """The predictions w[0] + X @ w[1:]."""
         return self._fitted().predict(X)
 
     def score(self, X: Any, y: Any) -> float:
