@@ -1,1 +1,1 @@
-"""Tables saved as text or as workbooks, in which every cell has to be read before it has a type."""
+"""Readers of delimited text and workbooks, whose columns get their types by inference from the cells."""

@@ -1,9 +1,7 @@
-"""Give a column of text cells its type, by one strict rule, and read its dates.
+"""Infer the type of a column of text cells, by one strict rule, and read its dates, durations or labels.
 
-Give a column of text cells its type, by one strict rule.
-
-The first rows usually prove what a column is. Where they do not, the column is surveyed as far as it takes.
-So the rows' order can never change how a cell is read.
+The first rows usually prove what a column is. Where they do not, the column is surveyed as far as it takes. So the
+rows' order can never change how a cell is read.
 """
 
 from __future__ import annotations
@@ -56,6 +54,7 @@ _IS_DISPUTED = Question(_is_disputed, first_only=False)
 
 
 def has_eight_digit_dates(column: TextColumn) -> bool:
+    """Whether the column holds dates like 20240201. If it may, and no option settles that, raise a `Doubt`."""
     if not column.values or any(spellings.parse_date(cell, "ymd") is None for cell in column.values):
         return False
     if "ymd" in column.options.dates or column.options.as_is:
@@ -71,11 +70,11 @@ def dotted_months(column: TextColumn, *, is_asked_for: bool = False) -> Months |
     """
     if not column.values or not spellings.dotted_months(set(column.values)):
         return None
-    sightings = column.ask(_DOTTED_MONTH)
-    months = spellings.dotted_months(sightings)
+    occurrences = column.ask(_DOTTED_MONTH)
+    months = spellings.dotted_months(occurrences)
     if months is None:
         return None
-    first = next(iter(sightings.values()))
+    first = next(iter(occurrences.values()))
     order = "dmy" if len(first.cell.partition(".")[0]) <= len("12") else "ymd"
     if is_asked_for or order in column.options.dates:
         return months
@@ -93,6 +92,7 @@ def dotted_months(column: TextColumn, *, is_asked_for: bool = False) -> Months |
 
 
 def read_dates(column: TextColumn, cells: Any, batch: Batch) -> Column:
+    """Convert the cells to dates: all at once if they are ISO 8601, and otherwise each distinct cell in turn."""
     if dates := times.iso_dates(cells):
         return dates
     labels = distinct_texts(cells, lambda cell: None if spellings.is_missing(tidy(cell)) else tidy(cell))
@@ -126,6 +126,7 @@ def _order(column: TextColumn, cell: str) -> str:
 
 
 def _stamp(column: TextColumn, cell: str, batch: Batch, row: int, months: Months | None) -> int:
+    """The cell as microseconds since 1970 in UTC. Raise a `Doubt` if it is ambiguous or is not a date."""
     options = column.options
     if months:
         return int(np.datetime64("{}-{:02}".format(*months[cell]), "us").astype(np.int64))
@@ -140,22 +141,22 @@ def _stamp(column: TextColumn, cell: str, batch: Batch, row: int, months: Months
     if stamp is None:
         raise column.stray({row: cell}, batch, "a date like the others")
     if is_century_open and (year := np.datetime64(stamp, "us").item().year) > (this_year := date.today().year):
-        ways = {"If none is after this year": this_year - 99, f"If it is in {year}": spellings.FIRST_YEAR}
+        remedies = {"If none is after this year": this_year - 99, f"If it is in {year}": spellings.FIRST_YEAR}
         raise Doubt(
             f"{column.has(cell, batch.place(row))}, whose two-digit year would be {year}, in the future.",
-            {condition: {"years_from": first} for condition, first in ways.items()},
+            {condition: {"years_from": first} for condition, first in remedies.items()},
             or_as_is=False,
         )
     return stamp
 
 
 def _require_clear_centuries(column: TextColumn) -> None:
-    """If only some of the years are disputed, their century changes the spacing of the dates."""
-    sightings = column.ask(_IS_DISPUTED)
+    """Raise a `Doubt` if only some two-digit years are ambiguous, since their century then changes the spacing."""
+    occurrences = column.ask(_IS_DISPUTED)
     in_all_files = column.seen.setdefault(("disputed years", column.name), set())
-    in_all_files.update(sightings)
+    in_all_files.update(occurrences)
     if len(in_all_files) > 1:
-        example = sightings.get(True) or sightings[False]
+        example = occurrences.get(True) or occurrences[False]
         raise Doubt(
             f"{column.has(example.cell, f'line {example.line}')}, and two-digit years that may be in either century.",
             {f"If they run from {first} to {first + 99}": {"years_from": first} for first in _FIRST_YEARS},
@@ -164,6 +165,8 @@ def _require_clear_centuries(column: TextColumn) -> None:
 
 
 class ColumnReader:
+    """The converter of one column's cells to numbers, durations, dates or labels."""
+
     def __init__(self, column: TextColumn, marks: DecimalMarks) -> None:
         self.column = column
         self.numbers = NumberReader(column, marks)
@@ -180,7 +183,7 @@ class ColumnReader:
 
     @cached_property
     def na_may_be_code(self) -> bool:
-        """NA among EU and US may be North America or Namibia."""
+        """Whether NA may be a two-letter code: among EU and US, it may be North America or Namibia."""
         is_answered = self.column.options.as_is or "NA" in self.column.options.marks(self.column.name)
         return (
             len(set(self.column.values)) > 1
@@ -189,7 +192,7 @@ class ColumnReader:
         )
 
     def read(self, cells: Any, need: Kind | None, batch: Batch) -> Column:
-        """`batch` places the rows, for messages."""
+        """Convert a chunk's cells to the type needed, or else the one inferred. `batch` places the rows in messages."""
         kind = need or self._kind
         if need in (None, "number") and self._holds_durations:
             return self._durations(cells)
@@ -214,7 +217,7 @@ class ColumnReader:
 
     @cached_property
     def _majority(self) -> Kind:
-        """Text only if more of the cells are words than are numbers or dates."""
+        """The commonest type in the whole column. Text wins only with more cells than numbers or than dates."""
         counts = Counter({kind: seen.count for kind, seen in self.column.ask(_KINDS).items()})
         counts["date" if counts["date"] else "label"] += counts["school year"]
         if not (counts["number"] or counts["date"]):
@@ -224,7 +227,7 @@ class ColumnReader:
 
     @cached_property
     def _holds_durations(self) -> bool:
-        """Such as 02:30:00 or 1 day, in every cell. Times of day are durations since midnight."""
+        """Whether every cell is a duration, such as 02:30:00 or 1 day. Times of day are durations since midnight."""
         values = self.column.values
         return bool(values) and all(map(times.DURATION.fullmatch, values)) and not self.column.ask(_NO_DURATION)
 
@@ -233,7 +236,7 @@ class ColumnReader:
         return as_durations(texts) or Numbers(np.full(len(cells), np.nan), is_duration=True)
 
     def _labels(self, cells: Any) -> Labels:
-        """The file's own ways of writing dates and decimals make no other levels than a table in memory has."""
+        """The cells as labels, with dates and decimals respelt to give the levels that a table in memory has."""
         stored = distinct_texts(cells, self._label)
         levels: Iterable[str] = stored.levels
         if self._has_full_dates:

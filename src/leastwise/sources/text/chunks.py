@@ -1,4 +1,4 @@
-"""Cut a stream of text into runs of whole rows, and split those into cells."""
+"""Cut a stream of text into chunks of whole rows, and split those into cells."""
 
 from __future__ import annotations
 
@@ -28,6 +28,8 @@ _LINE_END = re.compile(rb"\r\n|\n|\r")
 
 @dataclass(frozen=True, kw_only=True)
 class Chunk:
+    """The bytes of consecutive whole rows. Lines are numbered from 1 in the file, and `lines` counts them."""
+
     data: bytes
     first_line: int
     lines: int
@@ -47,6 +49,7 @@ class Cells:
     ragged: dict[int, int] = field(default_factory=dict)
 
     def without(self, unwanted: Bools) -> Cells:
+        """A copy without the rows at which `unwanted` is true."""
         if not unwanted.any():
             return self
         rows = np.flatnonzero(~unwanted)
@@ -59,15 +62,17 @@ class Cells:
 
 
 def arrow_rows(rows: Ints) -> Any:
-    """`pa.array` would import pandas, which takes long."""
+    """Row numbers as an Arrow array. `pa.array` would import pandas, which takes long."""
     return pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows.astype(np.int64))])
 
 
 def rows_where(flags: Any) -> Ints:
+    """The positions at which an Arrow array of booleans is true."""
     return arrow_numpy(pc.indices_nonzero(flags), np.int64)
 
 
 def is_blank(cells: Any) -> Bools:
+    """Which cells are null or white space."""
     if cells.type == CATEGORIES and is_blank(cells.dictionary).any():
         cells = cells.cast(pa.string())
     if cells.type != pa.string():
@@ -144,7 +149,7 @@ def _whole_rows(stream: IO[bytes], separator: str, name: str, size: int) -> Iter
 
 
 def _end_of_closed_rows(data: bytes, separator: str) -> int:
-    """Only a quote at the start of a cell opens it: that of 5" pipe is text."""
+    """The end of the last row whose quotes all close. Only a quote at the start of a cell opens: 5" pipe is text."""
     signs = re.escape((" \t" if separator in (SPACES, GAPS) else separator).encode())
     cell = rb'(?: *+"(?:[^"]++|"")*+"|(?! *"))[^%b\r\n]*+' % signs
     rows = re.match(rb"(?:%b(?:[%b]%b)*+(?:\r\n|\n|\r))*+" % (cell, signs, cell), data)
@@ -152,7 +157,10 @@ def _end_of_closed_rows(data: bytes, separator: str) -> int:
 
 
 def split(chunk: Chunk, header: Header, columns: Sequence[int], name: str, nulls: Sequence[str], types: Types) -> Cells:
-    """Cells are text, or null if among `nulls`. Columns get their `types` instead, if all convert directly."""
+    """Split a chunk into the cells of these columns.
+
+    Cells are text, or null if among `nulls`. Columns get their `types` instead, if all convert directly.
+    """
     cells = None if _needs_tidying(chunk.data, header) else _as_written(chunk, header, columns, nulls, types)
     if cells is None:
         data, cells = _rewritten(chunk, header, name)
@@ -161,7 +169,7 @@ def split(chunk: Chunk, header: Header, columns: Sequence[int], name: str, nulls
 
 
 def _needs_tidying(data: bytes, header: Header) -> bool:
-    """Arrow knows no runs of spaces, and takes padding before a quote as text."""
+    """Whether Arrow would misread the rows. It knows no runs of spaces, and takes padding before a quote as text."""
     if header.is_aligned:
         return True
     has_padding = b'"' in data and b" " in data and b' "' in data
@@ -171,7 +179,7 @@ def _needs_tidying(data: bytes, header: Header) -> bool:
 def _as_written(
     chunk: Chunk, header: Header, columns: Sequence[int], nulls: Sequence[str], types: Types
 ) -> Cells | None:
-    """None unless each line is either a whole row or nothing at all."""
+    """The cells as Arrow splits them, or None unless each line is either a whole row or nothing at all."""
     try:
         arrays = _parse(chunk.data, header, columns, nulls, types)
     except pa.ArrowInvalid:
@@ -194,7 +202,7 @@ def _as_written(
 
 
 def is_empty(line: bytes, header: Header) -> bool:
-    """In a table of one column, "" is a row with a missing value."""
+    """Whether the line has only separators, spaces and quotes. In a table of one column, "" is a missing value."""
     quote = b'"' if len(header.names) > 1 else b""
     return not line.strip(b" \t\r\n" + quote + header.separator.encode())
 

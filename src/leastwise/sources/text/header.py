@@ -29,6 +29,8 @@ _CELLS_SEARCHED = 50_000  # for the names asked for; but always 20 rows
 
 @dataclass(frozen=True)
 class Row:
+    """The cells of one row, and the lines of the file on which it starts and ends."""
+
     line: int
     cells: list[str]
     last_line: int  # a quoted cell may hold line ends
@@ -40,6 +42,8 @@ class Row:
 
 @dataclass(frozen=True, kw_only=True)
 class Header:
+    """A table's separator and column names, with a sample of its first rows."""
+
     separator: str
     names: tuple[str, ...]  # "" for a column without a heading
     row: Row | None  # as the file has it; None if it has no header
@@ -50,6 +54,7 @@ class Header:
 
     @property
     def is_aligned(self) -> bool:
+        """Whether white space separates the cells."""
         return self.separator in (SPACES, GAPS)
 
     def fits(self, cells: Sequence[str]) -> bool:
@@ -70,6 +75,7 @@ def respelt(names: Sequence[str], wanted: Sequence[str]) -> tuple[str, ...]:
 
 
 def read_rows(lines: Iterable[str], separator: str, first_line: int) -> Iterator[Row]:
+    """Parse the lines with Python's `csv`, numbering them from `first_line`."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))  # the module has one limit for all its readers
     if separator == SPACES:
         lines = (line.replace("\t", " ").replace("\xa0", " ").strip(" \r\n") + "\n" for line in lines)
@@ -93,7 +99,10 @@ def usual_kinds(rows: Sequence[Row], width: int) -> list[CellKind | None]:
 def find_header(
     text: str, wanted: Sequence[str], options: Options, skipped: list[range], *, whole: bool
 ) -> Header | None:
-    """None if there is no row at all. `whole` is False when `text` may stop in the middle of a row."""
+    """Try each likely separator, and return the best header, or None if there is no row at all.
+
+    `whole` is False when `text` may stop in the middle of a row.
+    """
     lines = io.StringIO(text.removeprefix("\ufeff"), newline="").readlines()
     declared = re.fullmatch(r'"?sep=(.)"?[\r\n]+', lines[0]) if lines else None
     above = 1 if declared else 0
@@ -117,7 +126,7 @@ def find_header(
 
 
 class _Merit(NamedTuple):
-    """Of a separator. The earlier fields count for more."""
+    """A separator's score, compared field by field in order."""
 
     matches: int
     regularity: float = 0.0
@@ -126,7 +135,7 @@ class _Merit(NamedTuple):
 
 
 def _merit(header: Header) -> _Merit:
-    """Spaces occur in any text, so they are the separator only where the rows bear that out best."""
+    """Score a header's separator. Spaces occur in any text, so they win only where the rows bear that out best."""
     width = len(header.names)
     fitting = [header.fits(row.cells) for row in header.sample]
     regularity = fitting.count(True) / len(fitting) if fitting and width > 1 else 0.0
@@ -169,7 +178,7 @@ def _header_among(rows: list[Row], separator: str, wanted: Sequence[str], option
 
 
 def _likeliest(rows: list[Row], asked: set[str], width: int) -> int:
-    """A title may hold a column's name too, but it does not have the table's width."""
+    """The index of the likeliest header row. A title may hold a column's name too, but lacks the table's width."""
     filled = [len(row.filled) for row in rows]
     usual = Counter(filled).most_common(1)[0][0]
     fewest = max(usual - 1, min(usual, 2))
@@ -185,7 +194,7 @@ def _is_data(cells: list[str], below: list[Row], asked: set[str]) -> bool:
     """Whether the first row has numbers wherever those below it do. 0, 1, 2 and 2019, 2020, 2021 are names."""
     kinds = [kind_of(cell) for cell in cells]
     pairs = zip(kinds, usual_kinds(below, len(cells)), strict=True)
-    if "number" not in kinds or any(own == "label" and usual in MEASURED for own, usual in pairs):
+    if "number" not in kinds or any(found == "label" and usual in MEASURED for found, usual in pairs):
         return False
     if any(re.fullmatch(r"column\d+", name) for name in asked):
         return True
@@ -197,7 +206,10 @@ def _is_data(cells: list[str], below: list[Row], asked: set[str]) -> bool:
 
 
 def _has_row_names(names: list[str], sample: list[Row], separator: str, first_line: str) -> bool:
-    """R gives row names no heading. A trailing separator or a stray comma also adds a cell, so that is no proof."""
+    """Whether each row starts with a row name, to which R gives no heading.
+
+    A trailing separator or a stray comma also adds a cell, so an extra cell is no proof.
+    """
     row_names = [row.cells[0] for row in sample]
     if any(len(row.cells) != len(names) + 1 for row in sample) or len(set(row_names)) < len(sample):
         return False

@@ -1,4 +1,4 @@
-"""Spot the lines that, by their own text, may not be data. `line_rule` decides what becomes of them."""
+"""Find the lines that, by their text alone, may not be data. `line_rule` decides what becomes of them."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ _TITLE = r"(table|panel) ([a-z]?[0-9]+|[a-z])\b"
 
 @dataclass(frozen=True)
 class Label:
-    """A summary's label, what its numbers may be, and where it raises a question even if they are something else."""
+    """A summary's label, the statistics that its numbers may be, and where it is suspect even if they are not."""
 
     pattern: str
     statistics: tuple[str, ...]
@@ -73,7 +73,7 @@ class Odd:
     blank               numbers without a label
     header              the header or its units again
     note                words alone: units, a title or a closing remark, by where they stand
-    comment, ruling     as they say
+    comment, ruling     a comment or a footnote; a horizontal rule
     commented row       a comment's mark before a row's values
     named total         a first or last row that is the sum of the others, under a name such as World
     numbering           (1), (2) or 000 under the header
@@ -88,7 +88,7 @@ class Odd:
 
 
 class Spotter:
-    """For one table. Its first rows show which columns hold labels and which numbers."""
+    """The classifier of one table's lines. Its first rows show which columns hold labels and which numbers."""
 
     def __init__(self, header: Header, options: Options) -> None:
         self.header = header
@@ -107,14 +107,14 @@ class Spotter:
         self.hash_is_data = hashed.count(True) > hashed.count(False)  # as in #1, #2 or #ff0000
         self.headings = [header.row] if header.row else []
         for row in header.sample[:_UNDER_HEADER]:
-            if (odd := self._odd(row, is_after_gap=False)) is None or odd.kind != "note":
+            if (suspect := self._odd(row, is_after_gap=False)) is None or suspect.kind != "note":
                 break
             self.headings.append(row)
         self.ordinary_sample = [row for row in header.sample if not self._odd(row, is_after_gap=False)]
         self.cleared: dict[str, set[str]] = {}  # by pattern, labels that are known not to match it
 
     def odd_lines(self, chunk: Chunk, cells: Cells, categories: Set[str]) -> Iterator[Odd]:
-        """`cells` must hold the `label_columns`. Kinds that are among the `categories` are passed over."""
+        """The chunk's suspect lines, except kinds among the `categories`. `cells` must hold the `label_columns`."""
         is_suspect = np.diff(cells.lines, prepend=chunk.first_line - 1) > 1
         if is_empty(chunk.line_above, self.header):
             is_suspect[:1] = True
@@ -129,14 +129,14 @@ class Spotter:
             at = line - chunk.first_line + 1
             row = next(read_rows((physical[k].decode() for k in range(at, len(physical))), self.header.separator, line))
             row = replace(row, cells=list(map(tidy, row.cells)))
-            odd = self._odd(row, is_after_gap=is_empty(physical[at - 1], self.header))
-            if odd and odd.kind in HEADINGS:
-                odd = replace(odd, has_title=self._is_title(physical[at - 1]))
-            if odd and odd.kind not in categories:
-                yield odd
+            suspect = self._odd(row, is_after_gap=is_empty(physical[at - 1], self.header))
+            if suspect and suspect.kind in HEADINGS:
+                suspect = replace(suspect, has_title=self._is_title(physical[at - 1]))
+            if suspect and suspect.kind not in categories:
+                yield suspect
 
     def may_have_named_total(self, chunk: Chunk) -> bool:
-        """A quick look at whether the chunk has the table's first or last row, and it outweighs its neighbours."""
+        """Whether the chunk has the table's first or last row, and that is large enough to be its neighbours' sum."""
         if self.name_column is None or len(self.number_columns) <= 1:
             return False
         is_first = chunk.first_line == self.header.lines + 1
@@ -154,7 +154,7 @@ class Spotter:
         return any(_first_outweighs_the_rest(self._numbers(rows)) for rows in ends)
 
     def _numbers(self, rows: list[list[str]]) -> Floats:
-        """(rows, columns), for the rows that have any."""
+        """The numeric cells as (rows, columns), for the rows that have any."""
         columns = self.number_columns[:NUMBER_COLUMNS]
         cells = arrow_texts(["nan" if row[k] in MISSING else row[k] for row in rows for k in columns])
         numbers = lenient_numbers(cells, self.decimal).reshape(-1, len(columns))
@@ -174,7 +174,7 @@ class Spotter:
         return kinds == ["label"] and len(row.cells) > 1 and not row.cells[0].startswith("#")
 
     def _screened(self, k: int, column: Any, categories: Set[str]) -> Bools:
-        """A quick look at one column, for the rows that deserve a closer one."""
+        """Which rows need classifying in full, by a vectorised test of column k."""
         is_suspect = np.zeros(len(column), np.bool_)
         if k in self.naming_columns and "blank" not in categories:
             is_suspect |= is_blank(column)
@@ -194,7 +194,7 @@ class Spotter:
         return is_suspect
 
     def _pattern(self, k: int, categories: Set[str]) -> str:
-        """For Arrow: how a cell of the column starts if `_odd` may have something to say of its row."""
+        """An RE2 pattern for how a cell of column k starts if `_classify` may find its row suspect."""
         patterns = [rf"({label.pattern})[\s\pZ.:*]*$" for kind, label in LABELS.items() if kind not in categories]
         if k == self.first:
             patterns += [_FOOTNOTE, _TITLE]
@@ -207,35 +207,38 @@ class Spotter:
         return rf'(?i)^[\s\pZ\x{{feff}}"*]*({"|".join(patterns)})'
 
     def _odd(self, row: Row, *, is_after_gap: bool) -> Odd | None:
+        """The row as a suspect line of some kind, or None if it is ordinary."""
         if self.options.as_is:
             return None
         filled = row.filled
-        odd = Odd(kind="note", line=row.line, text=filled[0] if filled else "", is_after_gap=is_after_gap)
+        suspect = Odd(kind="note", line=row.line, text=filled[0] if filled else "", is_after_gap=is_after_gap)
         if self._is_ruling(row):
-            return replace(odd, kind="ruling")
+            return replace(suspect, kind="ruling")
         if not filled:
             return None
         if any(row.line != heading.line and filled == heading.filled for heading in self.headings):
-            return replace(odd, kind="header") if len(filled) > 1 or self.number_columns else None
+            return replace(suspect, kind="header") if len(filled) > 1 or self.number_columns else None
         kinds = [None if cell in self.marks.get(k, ()) else kind_of(cell) for k, cell in enumerate(row.cells)]
-        has_numbers = any(own == usual and own in MEASURED for own, usual in zip(kinds, self.kinds, strict=False))
+        has_numbers = any(kind == usual and kind in MEASURED for kind, usual in zip(kinds, self.kinds, strict=False))
         is_full = self.header.fits(row.cells)
         is_row = is_full and (has_numbers or (len(filled) > 1 and not self.number_columns))
         is_hashed = row.cells[0].startswith("#") and kinds[0] is not None and not (self.hash_is_data and is_full)
         if is_row and (is_hashed or (has_numbers and re.match(_REMARK, row.cells[self.first], re.IGNORECASE))):
-            return replace(odd, kind="commented row")
+            return replace(suspect, kind="commented row")
         if is_hashed:
-            return replace(odd, kind="comment")
+            return replace(suspect, kind="comment")
         if re.match(_FOOTNOTE, filled[0], re.IGNORECASE) and not is_row:
-            return odd if is_after_gap else replace(odd, kind="comment")  # after a gap, it may head a second table
+            return (
+                suspect if is_after_gap else replace(suspect, kind="comment")
+            )  # after a gap, it may head a second table
         if row.line in self.top_lines[:1] and self._is_numbering(row):
-            return replace(odd, kind="numbering")
+            return replace(suspect, kind="numbering")
         if has_numbers:
-            return self._summary(odd, row.cells, kinds)
-        return odd if self._is_note(row, kinds, is_after_gap=is_after_gap) else None
+            return self._summary(suspect, row.cells, kinds)
+        return suspect if self._is_note(row, kinds, is_after_gap=is_after_gap) else None
 
     def _is_ruling(self, row: Row) -> bool:
-        """A dash in each cell is a row of missing values, except for the line that rules off the header."""
+        """Whether the row is a horizontal rule. Dashes in every cell are missing values, except under the header."""
         text = "".join(row.cells)
         if not self.header.fits(row.cells):
             return not any(map(str.isalnum, text))
@@ -243,6 +246,7 @@ class Spotter:
         return is_under_header and len(row.filled) > 1 and "--" in row.filled[0] and not text.strip("-:+")
 
     def _summary(self, odd: Odd, cells: list[str], kinds: list[CellKind | None]) -> Odd | None:
+        """The line as a possible summary, if it has a summary's label or no label at all."""
         words = [cell for cell, kind in zip(cells, kinds, strict=True) if kind == "label"]
         for k in self.label_columns:
             if k < len(cells) and (kind := _label_kind(cells[k])):
@@ -254,7 +258,7 @@ class Spotter:
         return None
 
     def _is_note(self, row: Row, kinds: list[CellKind | None], *, is_after_gap: bool) -> bool:
-        """For a row with nothing in the columns of numbers but words. One stray word is a typing error instead."""
+        """Whether a row that has no numbers in the numeric columns is a note. One stray word is a typing error."""
         cells = row.cells
         words = [cell for cell, kind in zip(cells, kinds, strict=True) if kind == "label"]
         if not words:
@@ -262,7 +266,7 @@ class Spotter:
         if not self.header.fits(cells):
             return "number" not in kinds and (is_after_gap or " " in " ".join(words))
         columns = zip(cells, kinds, self.kinds, strict=False)
-        misplaced = [cell for cell, own, usual in columns if own == "label" and usual in MEASURED]
+        misplaced = [cell for cell, found, usual in columns if found == "label" and usual in MEASURED]
         if not misplaced or len(self.header.names) == 1:
             is_heading = is_after_gap or bool(re.match(_TITLE, cells[self.first], re.IGNORECASE))
             return is_heading and len(row.filled) == 1 and bool(self.number_columns)
@@ -286,10 +290,10 @@ def _first_outweighs_the_rest(numbers: Floats) -> bool:
     if len(numbers) <= FEWEST_SUMMED:
         return False
     with np.errstate(all="ignore"):
-        own = np.abs(numbers[0])
+        first = np.abs(numbers[0])
         rest = np.abs(np.nansum(numbers[1:], axis=0))
-        is_large = (own >= _NEARLY * rest) & (own > 0)
-        is_large &= (_NEARLY * own <= rest) | (own > np.fmax.reduce(np.abs(numbers[1:])))
+        is_large = (first >= _NEARLY * rest) & (first > 0)
+        is_large &= (_NEARLY * first <= rest) | (first > np.fmax.reduce(np.abs(numbers[1:])))
     return bool(np.count_nonzero(is_large) > 1)
 
 
@@ -301,7 +305,10 @@ def _label_kind(cell: str) -> str | None:
 
 
 def _has_digits_at_both_ends(column: Any) -> bool:
-    """Whether every cell has, as numbers and most dates do; a sign counts as one. Far quicker than a pattern."""
+    """Whether every non-empty cell starts and ends with a digit or a sign, as numbers and most dates do.
+
+    This is far quicker than a pattern.
+    """
     offsets = np.frombuffer(column.buffers()[1], np.int32, len(column) + 1, 4 * column.offset)
     text = np.frombuffer(column.buffers()[2] or b"", np.uint8)
     is_filled = offsets[1:] > offsets[:-1]

@@ -49,7 +49,7 @@ _NO_PERCENT = Question(_lacks_percent, "[1-9]", unless="%")
 
 
 class DecimalMarks:
-    """For one file. `stored` are columns known to have points."""
+    """The decimal marks of one file's columns. `stored` names those that are known to have points."""
 
     def __init__(self, survey: ColumnSurvey, stored: Set[str], seen: Seen, *, comma_separated: bool) -> None:
         self.survey = survey
@@ -58,7 +58,11 @@ class DecimalMarks:
         self.seen = seen
 
     def find(self, name: str, given: str | None) -> str | None:
-        """By the column's first cells, the other columns, or the rest of the column, in that order."""
+        """The column's decimal mark, or None if nothing shows it.
+
+        Unless it is known or `given`, it comes from the column's first cells, the other columns, or the rest of the
+        column, in that order.
+        """
         if name in self.stored or given:
             return "." if name in self.stored else given
         mark = next(iter(self.survey.from_sample(_DECIMAL, name)), self._usual)
@@ -91,6 +95,8 @@ class DecimalMarks:
 
 
 class NumberReader:
+    """The converter of one column's cells to numbers, which tries the cheapest conversion first."""
+
     def __init__(self, column: TextColumn, marks: DecimalMarks) -> None:
         self.column = column
         self.marks = marks
@@ -100,6 +106,7 @@ class NumberReader:
         self.is_whole_so_far = True
 
     def direct_type(self) -> Any:
+        """The type that Arrow can give the column as it splits it, to judge by the rows so far."""
         if self.is_percent or not self.starts_plain:
             return pa.string()
         if self.starts_whole:
@@ -122,7 +129,7 @@ class NumberReader:
         return self._typed(values)
 
     def _direct(self, cells: Any) -> Any:
-        """As Arrow reads them, or None. Whole numbers stay whole, so that the largest keep their digits."""
+        """The cells cast by Arrow, or None. Integers stay integers, so that the largest keep their digits."""
         if self.starts_whole and (whole := _cast(cells, pa.int64())) is not None:
             return whole
         self.is_whole_so_far = False
@@ -130,6 +137,7 @@ class NumberReader:
         return plain if plain is not None and self._decimal == "." else None
 
     def _with_marks(self, cells: Any, bare: Any, batch: Batch) -> Any:
+        """Convert cells that may have thousands marks or a decimal comma. Raise at one that is not a number."""
         if self._decimal is None and (row := _first(pc.match_substring_regex(bare, spellings.UNDECIDED))) is not None:
             raise Doubt(
                 f"{self.column.has(cells[row], batch.place(row))}, and nothing in the file shows the decimal mark.",
@@ -153,6 +161,7 @@ class NumberReader:
         return digits.cast(pa.float64()) if whole is None else whole
 
     def _require_one_unit(self, cells: Any, batch: Batch) -> None:
+        """Raise if the column mixes currencies, or has % in only some cells."""
         signs = pc.struct_field(pc.extract_regex(cells, f"(?P<sign>{spellings.CURRENCY})"), [0])
         if signs.null_count < len(signs):
             usual = next(iter(self.column.ask(_CURRENCY)), "")
@@ -181,7 +190,7 @@ class NumberReader:
 
 
 def lenient_numbers(cells: Any, decimal: str) -> Floats:
-    """NaN for each cell that is not a number."""
+    """The cells as floats, with NaN for each that is not a number."""
     values = _cast(cells, pa.float64()) if decimal == "." else None
     if values is None:
         bare = _bare(cells, all_percent=False)
@@ -204,7 +213,7 @@ def _first(flags: Any) -> int | None:
 
 
 def _without_gaps(cells: Any) -> Any:
-    """Without padding, and null where missing."""
+    """The cells without padding, and null where missing."""
     if not pc.all(pc.string_is_ascii(cells)).as_py():
         cells = pc.utf8_normalize(cells, "NFKC")
     cells = pc.utf8_trim_whitespace(cells)
@@ -214,7 +223,7 @@ def _without_gaps(cells: Any) -> Any:
 
 
 def _bare(cells: Any, *, all_percent: bool) -> Any:
-    """Signs, digits and marks alone; null where missing."""
+    """The cells reduced to signs, digits, marks and exponents, and null where missing."""
     bare = _without_gaps(cells)
     if all_percent:
         bare = pc.replace_substring_regex(bare, r"^([^%]*[0-9])([-)]?)$", r"\1%\2")
@@ -225,6 +234,6 @@ def _bare(cells: Any, *, all_percent: bool) -> Any:
 
 
 def _digits(bare: Any, decimal: str) -> Any:
-    """Without thousands marks, and with a point for the decimal mark."""
+    """The cells without thousands marks, and with a point for the decimal mark."""
     ungrouped = pc.replace_substring_regex(bare, "[, '’]" if decimal == "." else "[. '’]", "")
     return pc.replace_substring(ungrouped, ",", ".")

@@ -1,4 +1,4 @@
-"""One delimited text file as batches: decode, find the header, then split, judge and convert each chunk."""
+"""Read one delimited text file as batches: decode it, find the header, then split, filter and convert each chunk."""
 
 from __future__ import annotations
 
@@ -41,6 +41,7 @@ def _encoding(data: bytes) -> str | None:
 
 
 def open_text(name: str, opener: Opener, options: Options, wanted: Sequence[str]) -> TextReader:
+    """Detect the file's encoding, separator and header, and return its reader. Raise if it is binary or empty."""
     with opener.open() as (stream, _):
         start = stream.read(_HEAD_BYTES)
     if len(start) == _HEAD_BYTES and b"\0" not in start:
@@ -69,7 +70,10 @@ def open_text(name: str, opener: Opener, options: Options, wanted: Sequence[str]
 
 
 class TextReader(FileReader):
-    """`stored` names the columns in which a workbook holds fractions, whose decimal mark is thus known."""
+    """The reader of one delimited text file, or of a sheet that was written out as one.
+
+    `stored` names the columns in which a workbook holds fractions, whose decimal mark is thus known.
+    """
 
     has_lines = True
 
@@ -97,6 +101,7 @@ class TextReader(FileReader):
         self.readers: dict[str, ColumnReader] = {}
 
     def left_out(self) -> set[int]:
+        """The numbers of the lines that `LineRule` leaves out."""
         return self.rule.verdict().left_out
 
     def tasks(self, needs: Needs, seen: Seen) -> Iterator[Task]:
@@ -138,14 +143,14 @@ class TextReader(FileReader):
         return replace(batch, read=columns.copy, cells=partial(self._every_cell, chunk, cells.lines))
 
     def _decoded(self, chunk: Chunk) -> Chunk:
-        """Where the first rows were ASCII, they could not tell the encoding."""
+        """The chunk in UTF-8. If the first rows were ASCII, its encoding has yet to be detected."""
         if chunk.data.isascii():
             return chunk
         encoding = _encoding(chunk.data) if self.opener.encoding == "ascii" else None
         return replace(chunk, data=chunk.data.decode(encoding or "utf-8").encode().removeprefix(b"\xef\xbb\xbf"))
 
     def _split(self, chunk: Chunk, columns: Sequence[int], nulls: Sequence[str], types: Types) -> Cells:
-        """Without the lines and the values that the user has ruled out."""
+        """The chunk's cells, without the lines that the user skips, and null for the user's missing values."""
         cells = split(chunk, self.header, columns, printable(self.name), nulls, types)
         is_skipped = np.zeros(len(cells.lines), np.bool_)
         for run in self.skipped:
@@ -158,7 +163,7 @@ class TextReader(FileReader):
         return cells
 
     def _data(self, chunk: Chunk, columns: Sequence[int], nulls: Sequence[str], types: Types) -> tuple[Cells, Verdict]:
-        """The rows that the rule takes for data."""
+        """The rows that `LineRule` takes for data, and its verdict. Raise at an uncertain or ragged line."""
         cells = self._split(chunk, sorted({*columns, *self.spotter.label_columns}), nulls, types)
         verdict = Verdict() if self.options.as_is else self.rule.for_chunk(chunk, cells)
         if verdict.doubt:
@@ -190,7 +195,7 @@ class TextReader(FileReader):
         return Doubt(f"{problem} {remedy}", {condition: {"skip": runs(lines)}}, or_as_is=False)
 
     def _require_na_to_be_clear(self, name: str, chunk: Chunk, cells: Cells) -> None:
-        """R puts quotes round a code and none round a missing value. Where NA is written like the codes, ask."""
+        """Raise a `Doubt` where NA is written like the codes. R quotes a code, and does not quote a missing value."""
         lines = cells.lines[rows_where(pc.match_substring_regex(cells.columns[self.positions[name]], "^ *NA *$"))]
         physical = chunk.data.splitlines() if len(lines) else []
         for line in lines.tolist():
@@ -206,7 +211,7 @@ class TextReader(FileReader):
             yield from map(self._decoded, self._chunks(stream, width))
 
     def _scan(self, columns: Sequence[int]) -> Iterator[tuple[Chunk, Cells]]:
-        """A pass for the rule, with the lines that are not data."""
+        """A pass for `LineRule`, which includes the lines that are not data."""
         for chunk in self._all_chunks(len(columns)):
             yield chunk, self._split(chunk, columns, self.nulls, types={})
 
@@ -217,6 +222,7 @@ class TextReader(FileReader):
             yield {name: cells.columns[self.positions[name]] for name in names}, cells.lines
 
     def _every_cell(self, chunk: Chunk, lines: Ints) -> Any:
+        """All the columns of these lines, as an Arrow table of text."""
         names = [name or f"column{k + 1}" for k, name in enumerate(self.header.names)]
         cells = split(chunk, self.header, range(len(names)), printable(self.name), nulls=("",), types={})
         return pa.Table.from_arrays(list(cells.without(~np.isin(cells.lines, lines)).columns.values()), names)

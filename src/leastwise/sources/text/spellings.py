@@ -39,7 +39,7 @@ MEASURED = ("number", "date")
 
 
 def number_pattern(decimal: str) -> str:
-    """Thousands marks must group by three (or by two, as in India)."""
+    """The pattern of a number with this decimal mark. Thousands marks must group by three (or by two, as in India)."""
     other = "," if decimal == "." else r"\."
     grouped = "|".join(f"[1-9][0-9]{{0,2}}({mark}[0-9]{{3}})+" for mark in (other, " ", "'", "’"))
     grouped += "|[1-9][0-9]?(,[0-9]{2})+,[0-9]{3}" if decimal == "." else ""
@@ -47,6 +47,7 @@ def number_pattern(decimal: str) -> str:
 
 
 def is_missing(cell: str) -> bool:
+    """Whether the cell stands for a missing value among numbers or dates."""
     return bool(re.match(MISSING_NUMBER, cell))
 
 
@@ -59,14 +60,14 @@ def decimal_marks(cell: str) -> set[str]:
 
 
 def unit(cell: str) -> str | None:
-    """The kg of 12 kg."""
+    """The unit that follows a number, such as the kg of 12 kg, if there is one."""
     match = re.fullmatch(r"[-+]?[0-9][0-9.,]* ?([^\s0-9+]\S{0,7})", cell)
     return match[1] if match and not decimal_marks(cell) and not date_orders(cell) else None
 
 
 @lru_cache(maxsize=4096)
 def kind_of(cell: str) -> CellKind | None:
-    """None for a missing value."""
+    """The type of value that the cell spells, or None if it is missing."""
     if PLAIN.fullmatch(cell):
         return "number"
     if re.fullmatch(f"{_GAP}|{_SPREADSHEET_ERROR}", cell, re.IGNORECASE):
@@ -109,6 +110,7 @@ _DOTTED_MONTHS = {
 
 
 def _date_parts(cell: str, order: str) -> dict[str, str]:
+    """The named groups of the first date pattern that matches the cell; empty if none does."""
     forms = [_EIGHT_DIGITS] if order == "ymd" else _FORMS
     match = next(filter(None, (form.fullmatch(cell) for form in forms)), None)
     parts = {key: value.lower() for key, value in match.groupdict().items() if value} if match else {}
@@ -155,7 +157,7 @@ def is_full_date(cell: str) -> bool:
 
 
 def dotted_month(cell: str) -> tuple[str, int, str] | None:
-    """For 03.2012 or 2012.3: the order, which is dmy or ymd, the year, and the month as it is written."""
+    """The order (dmy or ymd), the year and the month as written, of a cell like 03.2012 or 2012.3; otherwise None."""
     for order, form in _DOTTED_MONTHS.items():
         if parts := form.fullmatch(cell):
             return order, int(parts["y"]), parts["m"]
@@ -164,7 +166,7 @@ def dotted_month(cell: str) -> tuple[str, int, str] | None:
 
 def dotted_months(cells: Collection[str]) -> dict[str, tuple[int, int]] | None:
     """The year and month of each of some distinct cells, if all are written like 03.2012, or all like 2012.3."""
-    parts = {cell: own for cell in cells if (own := dotted_month(cell))}
+    parts = {cell: parsed for cell in cells if (parsed := dotted_month(cell))}
     if len(parts) < len(cells) or len({order for order, _, _ in parts.values()}) != 1:
         return None
     # A number loses its last zero, so among 2012.09 and 2012.11, 2012.1 is October.
@@ -173,7 +175,7 @@ def dotted_months(cells: Collection[str]) -> dict[str, tuple[int, int]] | None:
 
 
 def short_year(cell: str) -> int | None:
-    """The 65 of 01-Jan-65."""
+    """A date's two-digit year, such as the 65 of 01-Jan-65, if it has one."""
     year = _date_parts(cell, "dmy").get("y", "")
     return int(year) if len(year) == _SHORT_YEAR_DIGITS else None
 
@@ -184,10 +186,11 @@ def date_orders(cell: str) -> set[str]:
 
 
 def is_school_year(cell: str) -> bool:
-    """2008-09 may be a month, or the year that runs from 2008 to 2009."""
+    """Whether the cell may be two consecutive years: 2008-09 may be a month, or the year from 2008 to 2009."""
     years = re.fullmatch(r"\d\d(\d\d)-(\d\d)", cell)
     return years is not None and (int(years[1]) + 1) % 100 == int(years[2])
 
 
 def are_dates(cells: Sequence[str]) -> bool:
+    """Whether all the cells are dates, and not all may be school years."""
     return all(map(date_orders, cells)) and not all(map(is_school_year, cells))

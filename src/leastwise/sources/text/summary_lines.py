@@ -1,4 +1,4 @@
-"""Whether a line's numbers sum up other rows, by running statistics of the ordinary rows between the odd lines."""
+"""Test whether a line's numbers summarise other rows, by running statistics of the rows between suspect lines."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _MEDIAN_LINES = 10_000  # a median needs the values themselves, so it is checked
 
 @dataclass(frozen=True, kw_only=True)
 class Span:
-    """A run of rows. Each array has an entry for each column; `squares` are about the mean."""
+    """Summary statistics of consecutive rows, with an entry for each column. `squares` are about the mean."""
 
     rows: int
     count: Floats
@@ -42,7 +42,7 @@ class Span:
 
     @staticmethod
     def of(values: Floats, *, keep: bool) -> Span:
-        """`values` is (rows, columns), NaN where missing."""
+        """The statistics of `values`, which is (rows, columns) and NaN where missing. `keep` stores it for a median."""
         count = np.isfinite(values).sum(axis=0).astype(np.float64)
         total = np.nansum(values, axis=0)
         return Span(
@@ -57,7 +57,7 @@ class Span:
 
     @property
     def rows_with_numbers(self) -> int:
-        """At least so many."""
+        """A lower bound on the rows that hold a number: the largest count in any column."""
         return int(self.count.max(initial=0))
 
     @property
@@ -65,6 +65,7 @@ class Span:
         return self.total / np.maximum(self.count, 1)
 
     def __add__(self, other: Span) -> Span:
+        """Pool two spans, by the pairwise update of the sum of squares (Chan, Golub and LeVeque, 1979)."""
         count = self.count + other.count
         between = (self.mean - other.mean) ** 2 * self.count * other.count / np.maximum(count, 1)
         return Span(
@@ -98,10 +99,11 @@ class Span:
 
 
 def chance_of_agreement(row: Floats, span: Span, statistics: Sequence[str]) -> float | None:
-    """None unless the row's numbers are these statistics of the span; else how likely that is for an ordinary row.
+    """A rough probability that an ordinary row would match these statistics of the span as `row` does.
 
-    Each column may hold another of the statistics. Up to half may hold none, as a ratio does, if the rest leave
-    no doubt. A column's chance is the width of the rounding over the spread of its values.
+    None if it does not match them. Each column may hold another of the statistics. Up to half may hold none, as a ratio
+    does, if the rest leave no doubt. A column's chance is the width of the rounding over the spread of its values, and
+    the columns' chances are multiplied.
     """
     is_zero = (row == 0) & (span.low == 0) & (span.high == 0)
     compared = np.isfinite(row) & (span.count > 0) & ~is_zero
@@ -129,27 +131,30 @@ def agreements(row: Floats, span: Span, statistic: str) -> tuple[Bools, Floats]:
 
 
 def _last_digit(row: Floats) -> Floats:
-    """0.01 for 51.96, and 1 for 520."""
+    """The place value of each number's last digit: 0.01 for 51.96, and 1 for 520."""
     decimals = [next((k for k in range(_MOST_DECIMALS) if round(x, k) == x), _MOST_DECIMALS) for x in row.tolist()]
     return 10.0 ** -np.array(decimals, dtype=np.float64)
 
 
 @dataclass
 class Claim:
-    """A line that may sum up others. The chances are those of `chance_of_agreement` with the rows on each side."""
+    """A line that may summarise other rows. `above` and `below` are its `chance_of_agreement` with each side."""
 
     odd: Odd
     numbers: Floats
-    rows_before: Span  # the ordinary rows since the claim before
+    rows_before: Span  # the ordinary rows since the previous candidate
     above: float | None = None
     below: float | None = None
 
 
 @dataclass
 class Outline:
-    """`first` is the line of the first row of data, and `last` that of the last with numbers."""
+    """A table reduced to its suspect lines and the statistics of the rows between them.
 
-    rows_after: Span  # the ordinary rows since the last claim
+    `first` is the line of the first row of data, `last` that of the last with numbers, and `end` that of the last row.
+    """
+
+    rows_after: Span  # the ordinary rows since the last candidate
     claims: list[Claim] = field(default_factory=list)
     others: list[Odd] = field(default_factory=list)
     first: float = np.inf
@@ -160,7 +165,7 @@ class Outline:
 
 
 def outline_of(spotter: Spotter, scan: Scan, *, categories: set[str], most: int, last_line: float = np.inf) -> Outline:
-    """One pass, up to `last_line`. It keeps one more than `most` of the lines with each label."""
+    """Outline the table in one pass, up to `last_line`, keeping at most `most` + 1 lines with each label."""
     columns = spotter.number_columns[:NUMBER_COLUMNS]
     table = Outline(Span.of(np.empty((0, len(columns))), keep=True))
     counts: Counter[str] = Counter()
@@ -168,17 +173,17 @@ def outline_of(spotter: Spotter, scan: Scan, *, categories: set[str], most: int,
         is_beyond = all_cells.lines > last_line
         cells = all_cells.without(is_beyond)
         table.is_whole = not is_beyond.any()
-        odd_lines = []
-        judged_enough = {kind for kind, count in counts.items() if count > most}
-        for odd in spotter.odd_lines(chunk, cells, categories | judged_enough):
-            if counts[odd.kind] <= most:
-                odd_lines.append(odd)
-            if odd.kind not in ("header", "comment", "ruling"):
-                counts[odd.kind] += 1
+        suspects = []
+        over_limit = {kind for kind, count in counts.items() if count > most}
+        for suspect in spotter.odd_lines(chunk, cells, categories | over_limit):
+            if counts[suspect.kind] <= most:
+                suspects.append(suspect)
+            if suspect.kind not in ("header", "comment", "ruling"):
+                counts[suspect.kind] += 1
         numbers = np.empty((len(cells.lines), len(columns)))
         for j, k in enumerate(columns):
             numbers[:, j] = lenient_numbers(cells.columns[k], spotter.decimal)
-        _include(table, odd_lines, cells.lines, numbers)
+        _include(table, suspects, cells.lines, numbers)
         if spotter.name_column is not None:
             _note_ends(table, cells.columns[spotter.name_column], cells.lines, numbers)
         if not table.is_whole:
@@ -189,25 +194,25 @@ def outline_of(spotter: Spotter, scan: Scan, *, categories: set[str], most: int,
 def _note_ends(table: Outline, names: Any, lines: Ints, numbers: Floats) -> None:
     for end, line in (("first", table.first), ("last", table.last)):
         for row in np.flatnonzero(lines == line).tolist():
-            odd = Odd(kind="named total", line=int(line), text=tidy(names[row].as_py() or ""), is_after_gap=False)
-            table.ends[end] = (odd, numbers[row].copy())
+            suspect = Odd(kind="named total", line=int(line), text=tidy(names[row].as_py() or ""), is_after_gap=False)
+            table.ends[end] = (suspect, numbers[row].copy())
 
 
 def _include(table: Outline, odd_lines: list[Odd], lines: Ints, numbers: Floats) -> None:
     """Add a chunk's rows to the table: `lines` is (rows,) and `numbers` is (rows, columns)."""
-    is_ordinary = ~np.isin(lines, [odd.line for odd in odd_lines])
+    is_ordinary = ~np.isin(lines, [suspect.line for suspect in odd_lines])
 
     def ordinary(rows: slice) -> Span:
         last_line = int(lines[rows][is_ordinary[rows]].max(initial=0))
         return Span.of(numbers[rows][is_ordinary[rows]], keep=last_line <= _MEDIAN_LINES)
 
     start = 0
-    for odd in odd_lines:
-        if odd.kind not in (*LABELS, "blank"):
-            table.others.append(odd)
+    for suspect in odd_lines:
+        if suspect.kind not in (*LABELS, "blank"):
+            table.others.append(suspect)
             continue
-        row = int(lines.searchsorted(odd.line))
-        table.claims.append(Claim(odd, numbers[row].copy(), table.rows_after + ordinary(slice(start, row))))
+        row = int(lines.searchsorted(suspect.line))
+        table.claims.append(Claim(suspect, numbers[row].copy(), table.rows_after + ordinary(slice(start, row))))
         table.rows_after = ordinary(slice(0))
         start = row
     table.rows_after += ordinary(slice(start, None))

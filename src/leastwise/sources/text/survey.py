@@ -1,4 +1,4 @@
-"""A column of a text file, and the questions that all its cells must answer, such as which decimal mark it has."""
+"""Properties of a text column that may take a pass over its cells to find, such as its decimal mark."""
 
 from __future__ import annotations
 
@@ -25,12 +25,16 @@ Scan = Callable[[Sequence[str]], Iterator[tuple[dict[str, Any], Ints]]]  # the c
 
 @dataclass(frozen=True)
 class Question:
-    """`answer` gives None for a cell that does not tell. So do all that miss `candidates`, or match `unless`."""
+    """A property to find from a column's cells.
+
+    `answer` gives None for a cell that does not show it. A pass tries only the cells that match the pattern
+    `candidates` and do not match `unless`.
+    """
 
     answer: Callable[[str], Any]
     candidates: str = ""
     unless: str | None = None
-    first_only: bool = True  # whether the first cell that tells is enough
+    first_only: bool = True  # whether the first answer is enough
 
 
 @dataclass
@@ -43,7 +47,10 @@ class Sighting:
 
 
 class ColumnSurvey:
-    """`samples` has the first cells of each column that is read, by line."""
+    """The answers to questions about one file's columns, from the first rows or else from a pass.
+
+    `samples` has the first cells of each column that is read, by line.
+    """
 
     def __init__(self, samples: Mapping[str, dict[int, str]], scan: Scan) -> None:
         self.samples = samples
@@ -53,13 +60,14 @@ class ColumnSurvey:
         self.lock = threading.Lock()
 
     def from_sample(self, question: Question, name: str) -> dict[Any, Sighting]:
+        """The first answer among the column's first cells. Empty if they have none, or the question needs all."""
         for line, cell in self.samples[name].items() if question.first_only else ():
             if (answer := question.answer(cell)) is not None:
                 return {answer: Sighting(cell, line)}
         return {}
 
     def ask(self, question: Question, name: str) -> dict[Any, Sighting]:
-        """The answers in order of appearance. Columns that start alike may well ask too, so they share the pass."""
+        """The column's answers in order of appearance. Columns whose first cells are of like kinds share the pass."""
         with self.lock:
             if (question, name) not in self.answers:
                 if answers := self.from_sample(question, name):
@@ -98,12 +106,14 @@ def _tally(question: Question, cells: Any, lines: Ints, answers: dict[Any, Sight
 
 
 def only(readings: Set[str]) -> str | None:
-    """The answer of a cell that allows one reading alone."""
+    """The single element of the set, or None if it has more or fewer."""
     return min(readings) if len(readings) == 1 else None
 
 
 @dataclass(frozen=True, kw_only=True)
 class TextColumn:
+    """One column of a text file: its first cells, the survey of the rest, and the options for reading it."""
+
     name: str
     survey: ColumnSurvey
     options: Options
@@ -122,12 +132,13 @@ class TextColumn:
         return self.survey.ask(question, self.name)
 
     def has(self, cell: object, where: str) -> str:
+        """The opening of a message about one cell."""
         return f"Column {quoted(self.name)} has {quoted(cell)} at {where}"
 
     def stray(self, cells: dict[int, str], batch: Batch, expected: str, or_else: str = "") -> Doubt:
-        """`cells` are by row. The first is named, and the advice covers the others too."""
+        """The error for `cells`, by row, that are not of the expected type. It names the first, and advises on all."""
         assert batch.lines is not None
-        ways: dict[str, dict[str, Any]] = {
+        remedies: dict[str, dict[str, Any]] = {
             "If it means that the value is missing": {"missing": list(dict.fromkeys(cells.values()))},
             "If the line is not data": {"skip": runs(batch.lines[list(cells)].tolist())},
         }
@@ -135,4 +146,4 @@ class TextColumn:
         problem = f"{self.has(cells[row], batch.place(row))}, which is not {expected}. Correct the cell{or_else}."
         if len(cells) > 1:
             problem += " More cells are like it."
-        return Doubt(problem, ways, or_as_is=False)
+        return Doubt(problem, remedies, or_as_is=False)

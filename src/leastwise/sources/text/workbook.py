@@ -28,12 +28,14 @@ _MARKUP_BYTES = 80  # the most XML round a cell's own text, as a rule
 
 @dataclass(frozen=True)
 class _Sheet:
+    """A sheet as semicolon-separated text."""
+
     text: str
     fractions: set[int]  # the columns that hold a stored number with a decimal point
 
 
 def open_workbook(name: str, path: Path, options: Options, wanted: Sequence[str]) -> TextReader:
-    """The sheet that was named, or else the visible one that holds the wanted columns."""
+    """Open the sheet that was named, or else the visible one that holds the wanted columns."""
     shown = printable(name)
     try:
         _check_text_size(path, shown)
@@ -103,7 +105,10 @@ def _cell(value: object) -> str:
 
 
 def _check_text_size(path: Path, name: str) -> None:
-    """An xlsx file stores a repeated string once, but calamine copies it into every cell. So measure it first."""
+    """Raise if the cells' text would exceed `MAX_TEXT_BYTES` in memory.
+
+    An xlsx file stores a repeated string once, but calamine copies it into every cell. So it is measured first.
+    """
     if not zipfile.is_zipfile(path):
         return
     with zipfile.ZipFile(path) as archive:
