@@ -1,4 +1,4 @@
-"""The derivative of an expression in one of its names, as another expression. None stands for zero.
+"""Symbolic differentiation of an expression with respect to one of its names. None stands for zero.
 
 A step has no derivative, and counts as flat. At a kink, the result is the mean of the slopes on its two sides.
 """
@@ -39,6 +39,7 @@ _OF_FUNCTION: dict[str, Callable[[Node], Node]] = {
 
 
 def derivative(node: Node, name: str) -> Node | None:
+    """The partial derivative of the expression with respect to `name`, or None for zero."""
     if _is_a_step(node) or name not in names_in(node):
         return None
     if isinstance(node, Name):
@@ -55,13 +56,13 @@ def derivative(node: Node, name: str) -> Node | None:
 
 
 def has_steps(node: Node, name: str | None = None) -> bool:
-    """Whether its value can jump as that name moves, or as any does."""
+    """Whether the expression can jump as `name` varies, or as any name does if none is given."""
     steps = (part for part in walk(node) if _is_a_step(part))
     return any(name in names_in(step) if name else names_in(step) for step in steps)
 
 
 def is_straight(node: Node, name: str) -> bool:
-    """Whether it is a line in that name, wherever the others are held."""
+    """Whether the expression is affine in `name`, wherever the other names are held."""
     slope = derivative(node, name)
     return not has_steps(node, name) and (slope is None or name not in names_in(slope))
 
@@ -73,17 +74,18 @@ def _is_a_step(node: Node) -> bool:
 
 
 def _of_call(call: Call, name: str) -> Node | None:
+    """Differentiate a call: ifelse, pmin and pmax piecewise, and any other function by the chain rule."""
     match call:
         case Call("ifelse", (test, yes, no)):
             return _either(test, derivative(yes, name), derivative(no, name))
         case Call("pmin" | "pmax" as function, (first, *others)):
             rest = others[0] if len(others) == 1 else Call(function, tuple(others))
             wins, loses = (">", "<") if function == "pmax" else ("<", ">")
-            own = derivative(first, name)
-            theirs = derivative(rest, name)
-            both = _sum([("+", own), ("+", theirs)])
-            otherwise = _either(_joined(first, loses, rest), theirs, both and _joined(both, "/", _TWO))
-            return _either(_joined(first, wins, rest), own, otherwise)
+            d_first = derivative(first, name)
+            d_rest = derivative(rest, name)
+            both = _sum([("+", d_first), ("+", d_rest)])
+            otherwise = _either(_joined(first, loses, rest), d_rest, both and _joined(both, "/", _TWO))
+            return _either(_joined(first, wins, rest), d_first, otherwise)
     argument = call.arguments[0]
     inner = derivative(argument, name)
     if inner is None:
@@ -103,7 +105,7 @@ def _sum(signed: Sequence[tuple[str, Node | None]]) -> Node | None:
 
 
 def _of_product(factors: list[tuple[str, Node]], name: str) -> Node | None:
-    """Each factor u gives way in turn to u', and each divisor to -u' / u^2."""
+    """Apply the product rule: each factor u is replaced in turn by u', and each 1 / u by -u' / u^2."""
     summands = []
     for k, (sign, operand) in enumerate(factors):
         slope = derivative(operand, name)
@@ -118,7 +120,7 @@ def _of_product(factors: list[tuple[str, Node]], name: str) -> Node | None:
 
 
 def _of_power(base: Node, exponent: Node, name: str) -> Node | None:
-    """(u^v)' = v u^(v - 1) u' + u^v log(u) v'."""
+    """Apply the general power rule: (u^v)' = v u^(v - 1) u' + u^v log(u) v'."""
     summands = []
     if (slope := derivative(base, name)) is not None:
         lowered = _joined(base, "^", _joined(exponent, "-", _ONE))

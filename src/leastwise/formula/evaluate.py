@@ -1,6 +1,6 @@
-"""Compute an expression on a batch: its numbers, its text, and R's logic for missing values.
+"""Evaluate an expression on a batch, as numbers or as text, with R's three-valued logic for missing values.
 
-Arithmetic and whole powers are done in double-double.
+Arithmetic, and constant whole powers up to 64, are done in double-double.
 """
 
 from __future__ import annotations
@@ -57,7 +57,7 @@ _OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": oper
 
 @dataclass(frozen=True, slots=True)
 class Values:
-    """(n,), or (1,) for a constant. TRUE is 1 and FALSE is 0.
+    """The values of an expression: (n,), or (1,) for a constant. TRUE is 1 and FALSE is 0.
 
     A NaN `is_missing` if it comes from a missing cell. Any other is undefined, as the logarithm of -1 is.
     """
@@ -67,6 +67,7 @@ class Values:
 
     @staticmethod
     def known(numbers: DD) -> Values:
+        """Numbers of which none is missing."""
         return Values(numbers, np.zeros(numbers.hi.shape, dtype=np.bool_))
 
     @staticmethod
@@ -85,12 +86,12 @@ class Values:
         return Values(numbers, self.is_missing)
 
     def truths(self) -> Floats:
-        """1 where it is not 0, as R takes a number in logic. NaN stays NaN."""
+        """The values as R takes numbers in logic: 0 for 0, and 1 for any other. NaN stays NaN."""
         return np.asarray(np.abs(np.sign(self.exact.hi)))
 
 
 def compared(left: Values, sign: str, right: Values, tolerance: float = 0.0) -> Values:
-    """Numbers that differ by no more than the `tolerance` are equal."""
+    """Compare two operands by `sign`. Numbers that differ by no more than the `tolerance` are equal."""
     gap = (left.exact - right.exact).hi
     if np.isnan(gap).any():  # as it is beside an infinity
         gap = np.where(
@@ -103,7 +104,7 @@ def compared(left: Values, sign: str, right: Values, tolerance: float = 0.0) -> 
 
 
 def joined(left: Values, sign: str, right: Values) -> Values:
-    """By & or |. One operand can settle it: FALSE & NA is FALSE, and TRUE | NA is TRUE."""
+    """Combine two operands by & or |, in Kleene's three-valued logic: FALSE & NA is FALSE, and TRUE | NA is TRUE."""
     one = left.truths()
     two = right.truths()
     decisive = 0.0 if sign == "&" else 1.0
@@ -113,7 +114,7 @@ def joined(left: Values, sign: str, right: Values) -> Values:
 
 
 def chosen(test: Values, yes: Values, no: Values) -> Values:
-    """As ifelse: the branch that a row does not take may be missing or undefined there."""
+    """R's ifelse on numbers. The branch that a row does not take may be missing or undefined there."""
     truths = test.truths()
     is_yes = truths == 1
     is_unknown = np.isnan(truths)
@@ -123,7 +124,7 @@ def chosen(test: Values, yes: Values, no: Values) -> Values:
 
 
 def extreme(function: str, left: Values, right: Values) -> Values:
-    """pmin or pmax. An infinite operand can lose, as in pmax(log(x), 0)."""
+    """R's pmin or pmax of two operands. The one that is not chosen may be infinite, as in pmax(log(x), 0)."""
     one = left.exact
     two = right.exact
     beats = np.less if function == "pmin" else np.greater
@@ -132,9 +133,9 @@ def extreme(function: str, left: Values, right: Values) -> Values:
 
 
 def compared_with_text(column: Column, comparison: TextComparison, *, verbatim: bool) -> Values:
-    """Dates and durations can be compared in any way. Other text can only be equal or not.
+    """Compare a column with quoted text: dates and durations by any operator, and other text only by == or !=.
 
-    A date without an offset is read on the column's own clock.
+    A date without an offset is read in the column's local time.
     """
     text = comparison.text
     if days := functions.dates_in(column):
@@ -142,8 +143,8 @@ def compared_with_text(column: Column, comparison: TextComparison, *, verbatim: 
             days = times.on_the_clock(days)
         return _compared_with_date(Values(days.exact(), days.missing()), comparison)
     if isinstance(column, Numbers) and column.is_duration and (duration := times.durations((text,))):
-        own = Values(column.exact(), column.missing())
-        return compared(own, comparison.sign, Values.known(duration.exact()), _SAME_MOMENT)
+        durations = Values(column.exact(), column.missing())
+        return compared(durations, comparison.sign, Values.known(duration.exact()), _SAME_MOMENT)
     if comparison.sign not in ("==", "!="):
         return _compared_with_date(_as_dates(column, comparison), comparison)
     labels = as_labels(column, verbatim=verbatim)
@@ -163,7 +164,7 @@ def _compared_with_date(days: Values, comparison: TextComparison) -> Values:
 
 
 def _as_dates(column: Column, comparison: TextComparison) -> Values:
-    """A column that came as text, or that is empty in these rows."""
+    """The days since 1970 of a column that came as text, or that is empty in these rows."""
     labels = as_labels(column)
     by_code = DD.of(np.full(len(labels.levels) + 1, np.nan))
     for code in np.unique(labels.codes[~labels.missing()]).tolist():
@@ -179,7 +180,7 @@ def _as_dates(column: Column, comparison: TextComparison) -> Values:
 
 
 def equal_labels(left: Labels, sign: str, right: Labels) -> Values:
-    """Two columns of text, by == or !=."""
+    """Compare two columns of text, by == or !=."""
     both = Labels.of(np.arange(len(left.levels) + len(right.levels)), left.levels + right.levels).codes
     by_code = np.append(both, -1)
     is_equal = by_code[left.codes] == by_code[len(left.levels) :][right.codes]
@@ -187,14 +188,14 @@ def equal_labels(left: Labels, sign: str, right: Labels) -> Values:
 
 
 def chosen_labels(truths: Floats, yes: Labels, no: Labels) -> Labels:
-    """As ifelse."""
+    """R's ifelse on labels."""
     after_yes = np.where(no.missing(), -1, no.codes.astype(np.int64) + len(yes.levels))
     codes = np.where(np.isnan(truths), -1, np.where(truths == 1, yes.codes, after_yes))
     return Labels.of(codes, yes.levels + no.levels)
 
 
 def intervals(cut: Binned, x: Floats) -> Labels:
-    """As in R, a value outside the breaks is missing."""
+    """The interval of cut() that holds each value. As in R, a value outside the breaks is missing."""
     breaks = _as_spelt_in(x.dtype.type, cut.breaks)
     codes = np.searchsorted(breaks, x, side="left" if cut.is_right_closed else "right") - 1
     last = len(cut.labels) - 1
@@ -206,7 +207,10 @@ def intervals(cut: Binned, x: Floats) -> Labels:
 
 
 def _as_spelt_in(kind: type[np.floating[Any]], breaks: tuple[float, ...]) -> Sequence[float]:
-    """float32's 0.1 is a little over 0.1, and must still lie on a break at 0.1."""
+    """The breaks, rounded to the float type wherever that keeps their decimal spelling.
+
+    float32's 0.1 is a little over 0.1, and must still lie on a break at 0.1.
+    """
     if kind is np.float64:
         return breaks
     with np.errstate(over="ignore"):
@@ -215,9 +219,10 @@ def _as_spelt_in(kind: type[np.floating[Any]], breaks: tuple[float, ...]) -> Seq
 
 @dataclass(frozen=True, slots=True)
 class Scope:
-    """The columns of one batch, by name. One that `is_verbatim` is for a model that reads them `as_stored`.
+    """The columns of one batch, by name, on which expressions are evaluated.
 
-    Such a model compares a short float with a number as it was written only if the expression `is_condition`.
+    One that `is_verbatim` is for a model that reads them `as_stored`. Such a model compares a short float with a number
+    as it was written only if the expression `is_condition`.
     """
 
     batch: Batch
@@ -233,11 +238,11 @@ class Scope:
         return self.numeric(node.text) if isinstance(node, Name) else self.computed(node)
 
     def values(self, node: Node) -> Column:
-        """One value a row, to be told from the others and not measured. So it may be infinite."""
+        """One value a row, for use as a category and not as a magnitude. So it may be infinite."""
         return self.columns[node.text] if isinstance(node, Name) else self.computed(node, may_be_infinite=True)
 
     def computed(self, node: Node, *, may_be_infinite: bool = False) -> Numbers:
-        """An expression's numbers. It refuses one that is undefined."""
+        """Evaluate an expression as numbers. Raise at a row where it is undefined, and not just missing."""
         inputs = {name: self.columns[name] for name in names_in(node)}
         numeric = {name: column for name, column in inputs.items() if isinstance(column, Numbers)}
         with np.errstate(all="ignore"):
@@ -249,7 +254,7 @@ class Scope:
         return Numbers.of(values.exact, max([EPSILON, *(column.precision for column in numeric.values())]))
 
     def _on_the_clocks(self, node: Node) -> Scope:
-        """For a part of an expression that goes by the calendar: with its dates as their own clocks show them."""
+        """A scope of the node's columns, with their dates in local time."""
         columns = {name: self.columns[name] for name in names_in(node)}
         for name, column in columns.items():
             if days := dates_in(column):
@@ -257,7 +262,7 @@ class Scope:
         return replace(self, columns=columns)
 
     def unchecked(self, node: Node) -> DD:
-        """The same, but NaN or infinite wherever it is undefined."""
+        """Evaluate an expression as `computed` does, but give NaN or infinity wherever it is undefined."""
         with np.errstate(all="ignore"):
             return self._compute(node).exact
 
@@ -312,7 +317,7 @@ class Scope:
         return self._of_text(node) or scope._chain(node)
 
     def _of_text(self, chain: Chain) -> Values | None:
-        """None unless it compares a column with text, or with another column of text."""
+        """Evaluate a comparison of a column with text, or with another column of text. None for any other chain."""
         if comparison := TextComparison.of(chain):
             return compared_with_text(self.columns[comparison.column], comparison, verbatim=self.is_verbatim)
         match chain:
@@ -337,7 +342,7 @@ class Scope:
         return result
 
     def _as_written(self, node: Node, values: Values, other: Values) -> Values:
-        """A column that is compared with the `other`, made exactly that wherever the two agree in its own type.
+        """A column's values, set exactly to those of `other` wherever the two agree in the column's type.
 
         Otherwise dose == 0.1 would never hold for a float32 or a decimal, since each rounds 0.1 in its own way.
         """
@@ -345,11 +350,11 @@ class Scope:
         if not isinstance(column, Numbers) or column.is_date:
             return values
         given = other.exact
-        is_it = stands_for(column, given.hi, verbatim=self.is_verbatim)
-        if not is_it.any():
+        is_equal = stands_for(column, given.hi, verbatim=self.is_verbatim)
+        if not is_equal.any():
             return values
         exact = values.exact
-        return values.becoming(DD(np.where(is_it, given.hi, exact.hi), np.where(is_it, given.lo, exact.lo)))
+        return values.becoming(DD(np.where(is_equal, given.hi, exact.hi), np.where(is_equal, given.lo, exact.lo)))
 
     def _call(self, call: Call) -> Values:
         match call:
@@ -386,7 +391,7 @@ class Scope:
         )
 
     def _text_for_number(self, name: str, column: Labels, words: list[str]) -> LeastwiseError:
-        """Point at a cell that is no number, or failing that at a number stored as text."""
+        """The error for text where numbers are needed. It names a word, or failing that a number stored as text."""
         word = next((word for word in words if not word.replace(".", "").lstrip("+-").isdigit()), words[0])
         row = int((column.codes == column.levels.index(word)).argmax())
         return LeastwiseError(

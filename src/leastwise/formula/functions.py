@@ -1,4 +1,4 @@
-"""The functions that an expression may call, dates included, and their constant arguments."""
+"""The functions that an expression may call, dates included, and the checks of their arguments."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ OF_SEVERAL = ("ifelse", "pmin", "pmax")
 _FUNCTIONS = ("I", *ELEMENTWISE, "abs", "scale", *OF_SEVERAL, "is.na", *PARTS, "as.Date")
 _BRACKETS_AND_SIGNS = ("", "+", "-", "!")
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
-_HABITS = {  # other names for what formulas have
+_HABITS = {  # what to write in place of a function from another library
     "arcsinh": "asinh(x)",
     "where": "ifelse(test, yes, no)",
     "if_else": "ifelse(test, yes, no)",
@@ -71,7 +71,7 @@ _NAMED = {"Inf": math.inf, "inf": math.inf, "pi": math.pi}
 
 
 def days_of(text: str) -> DD | None:
-    """(1,), or None if the text is no date in ISO 8601."""
+    """The days since 1970 of a date in ISO 8601, with shape (1,), or None if the text is no such date."""
     if not _ISO.fullmatch(text):
         return None
     try:
@@ -89,7 +89,7 @@ def has_offset(text: str) -> bool:
 
 
 def goes_by_the_calendar(node: Node) -> bool:
-    """Whether it takes a date apart, or one of its own operands is a written date that names no offset."""
+    """Whether the node needs local time: it takes a date apart, or has as an operand an as.Date() with no offset."""
     operands: Sequence[Node] = ()
     match node:
         case Call(function) if function in PARTS:
@@ -113,7 +113,7 @@ def dates_in(column: Column) -> Numbers | None:
 
 
 def written(call: Call) -> DD:
-    """The days of as.Date("2020-01-31")."""
+    """The days since 1970 of a call such as as.Date("2020-01-31"). Raise if it holds anything else."""
     match call:
         case Call(_, (Literal(str(text)),), ()) if (days := days_of(text)) is not None:
             return days
@@ -133,7 +133,7 @@ def part_of(days: DD, part: str) -> Floats:
 
 
 def magnitudes_in(node: Node) -> Iterator[str]:
-    """The columns whose numbers or days enter its value, and are not just tested or taken apart by the calendar."""
+    """The columns whose numbers or days enter the node's value, and not just a comparison or a part of a date."""
     if is_comparison(node):
         return
     match node:
@@ -149,7 +149,7 @@ def magnitudes_in(node: Node) -> Iterator[str]:
 
 @dataclass(frozen=True, slots=True)
 class TextComparison:
-    """Such as g == "a" or day < "2020-01-01", with the column on the left."""
+    """A column compared with quoted text, such as g == "a" or day < "2020-01-01", with the column on the left."""
 
     column: str
     sign: str
@@ -157,6 +157,7 @@ class TextComparison:
 
     @staticmethod
     def of(node: Node) -> TextComparison | None:
+        """The comparison that the node makes, written either way round, or None if it makes none with text."""
         match node:
             case Chain(Name(column), ((sign, Literal(str(text))),)) if sign in COMPARISONS:
                 return TextComparison(column, sign, text)
@@ -175,7 +176,7 @@ def arguments_of(call: Call, *names: str) -> dict[str, Node]:
 
 
 def check_arithmetic(node: Node, term_functions: Collection[str], *, may_be_text: bool = False) -> None:
-    """That a node computes one value for each row. `term_functions`, such as poly, may not be inside it."""
+    """Raise unless the node computes one value for each row. `term_functions`, such as poly, may not be inside it."""
     if may_be_text and is_text(node) and names_in(node):
         _check_text(node, term_functions)
     else:
@@ -222,7 +223,7 @@ def _check_text(node: Node, term_functions: Collection[str]) -> None:
 
 
 def equalities(membership: Chain) -> list[Chain]:
-    """x %in% c(a, b) as x == a and x == b."""
+    """Expand x %in% c(a, b) into x == a and x == b."""
     match membership.rest:
         case ((_, Call("c", members, ())),) if members and not any(map(names_in, members)):
             return [Chain(membership.first, (("==", member),)) for member in members]
@@ -281,7 +282,7 @@ def _wrong_arguments(call: Call, usage: str) -> LeastwiseError:
 
 @dataclass(frozen=True)
 class Arguments:
-    """Those of a `call`, by name. Each method gives one of them, or the default if it was left out."""
+    """The constant arguments of a call, by name. Each accessor gives one, or the default or None if it was left out."""
 
     call: Call
     given: dict[str, Node]
@@ -309,7 +310,7 @@ class Arguments:
         return int(value)
 
     def numbers(self, name: str) -> list[float] | None:
-        """From one number, or several in c(). A date in quotes is its number of days."""
+        """An argument that is one number, or several in c(). A date in quotes is its number of days."""
         if name not in self.given:
             return None
         values = [_number(member) for member in _members(self.given[name])]
@@ -327,6 +328,7 @@ class Arguments:
         return texts
 
     def fault(self, wanted: str) -> LeastwiseError:
+        """The error that says what the call needs."""
         return LeastwiseError(f"{quoted(show(self.call))} needs {wanted}.")
 
 
@@ -337,7 +339,7 @@ def _members(node: Node) -> tuple[Node, ...]:
 
 
 def _number(node: Node) -> float:
-    """NaN if it is not a number that is written out, or a fraction of two."""
+    """The value of a constant: a number, a date, or a fraction of two. NaN for anything else."""
     value = math.nan
     match node:
         case Literal(float(number)):

@@ -50,12 +50,14 @@ _SHOWN_AFTER = 25
 
 @dataclass(frozen=True, slots=True)
 class Name:
+    """An identifier, such as a column's name."""
+
     text: str
 
 
 @dataclass(frozen=True, slots=True)
 class Literal:
-    """`spelling` is how it is shown if that is not by its value, as for pi."""
+    """A number, a string or a boolean. `spelling` is how it is shown if that is not by its value, as for pi."""
 
     value: float | str | bool
     spelling: str | None = field(default=None, compare=False)
@@ -63,12 +65,12 @@ class Literal:
 
 @dataclass(frozen=True, slots=True)
 class Dot:
-    pass
+    pass  # the '.' that stands for all the other columns
 
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """A function; also brackets (function "") and signs ("-", "+", "!"), which take one argument."""
+    """A function call; also brackets (function "") and unary operators ("-", "+", "!"), which take one argument."""
 
     function: str
     arguments: tuple[Node, ...]
@@ -77,7 +79,7 @@ class Call:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Scaled(Call):
-    """A call of scale() that has learnt its mean and standard deviation. The parser never makes one."""
+    """A call of scale() with the mean and standard deviation of the training rows. The parser never makes one."""
 
     mean: float
     sd: float
@@ -110,6 +112,7 @@ Node = Name | Literal | Dot | Call | Chain
 
 
 def show(node: Node) -> str:
+    """The expression's text, as R would print it."""
     match node:
         case Name(text):
             return _shown_name(text)
@@ -147,7 +150,7 @@ def _shown_sign(sign: str) -> str:
 
 
 def walk(node: Node) -> Iterator[Node]:
-    """The node and all that it holds, innermost first. Keyword values are options, and are left out."""
+    """The node and its descendants, in post-order. Keyword values are options, and are left out."""
     if isinstance(node, Call):
         for argument in node.arguments:
             yield from walk(argument)
@@ -158,7 +161,7 @@ def walk(node: Node) -> Iterator[Node]:
 
 
 def unwrapped(node: Node) -> Node:
-    """Without any brackets or I() around it."""
+    """The node without any brackets or I() around it."""
     while isinstance(node, Call) and node.function in ("", "I") and len(node.arguments) == 1 and not node.keywords:
         node = node.arguments[0]
     return node
@@ -193,12 +196,13 @@ def passes_gaps_on(node: Node) -> bool:
 
 
 def names_in(node: Node) -> list[str]:
+    """The names that the expression reads, from left to right and with repeats."""
     return [part.text for part in walk(node) if isinstance(part, Name)]
 
 
 @dataclass(frozen=True, slots=True)
 class Formula:
-    """response ~ terms | absorbed."""
+    """A parsed formula: response ~ terms | absorbed."""
 
     response: Node
     terms: Node
@@ -211,7 +215,7 @@ def constants_beside(columns: Collection[str]) -> frozenset[str]:
 
 
 def parse(formula: str, constants: frozenset[str] = frozenset()) -> Formula:
-    """The words in `constants` are numbers, and not columns."""
+    """Parse a formula. The words in `constants` are numbers, and not columns."""
     if len(formula) > MAX_LENGTH:
         raise LeastwiseError(f"The formula is over {MAX_LENGTH:,} characters long. Use '.' for all the other columns.")
     parser = _Parser(formula, "formula", constants)
@@ -229,7 +233,7 @@ def parse(formula: str, constants: frozenset[str] = frozenset()) -> Formula:
 
 
 def parse_expression(text: str, noun: str = "expression", constants: frozenset[str] = frozenset()) -> Node:
-    """One expression, in which & and | need no brackets around them. Messages call it a `noun`."""
+    """Parse one expression, in which & and | need no brackets around them. Messages call it a `noun`."""
     if len(text) > MAX_LENGTH:
         raise LeastwiseError(f"The {noun} is over {MAX_LENGTH:,} characters long. Shorten it.")
     parser = _Parser(text, noun, constants)
@@ -256,7 +260,7 @@ def _token_at(formula: str, position: int) -> _Token:
 
 
 class _Parser:
-    """By recursive descent. `token` is the next one, which has not been taken yet. Messages call the text a `noun`."""
+    """A recursive-descent parser with one `token` of lookahead. Messages call the text a `noun`."""
 
     def __init__(self, formula: str, noun: str, constants: frozenset[str]) -> None:
         self.formula = formula
@@ -266,16 +270,19 @@ class _Parser:
         self.token = _token_at(formula, 0)
 
     def take(self) -> str:
+        """Consume the next token, and return its text."""
         taken = self.token
         self.token = _token_at(self.formula, taken.end)
         return taken.text
 
     def expect(self, sign: str, remedy: str = "") -> None:
+        """Consume the token `sign`, or raise. An empty `sign` is the end of the text."""
         if self.token.text != sign:
             raise self._fault(f"'{sign}'" if sign else "an operator or the end", remedy)
         self.take()
 
     def chain(self, level: int = _WITHOUT_LOGIC) -> Node:
+        """Parse the binary operators of this level of `_PRECEDENCE`, and all that bind more tightly."""
         if level == len(_PRECEDENCE):
             return self._signed()
         first = self.chain(level + 1)
@@ -286,6 +293,7 @@ class _Parser:
         return Chain(first, tuple(rest)) if rest else first
 
     def _signed(self) -> Node:
+        """Parse a unary operator or a power, which associates to the right, or else an atom."""
         self.depth += 1
         if self.depth > MAX_DEPTH:
             raise LeastwiseError(f"The {self.noun} nests more than {MAX_DEPTH} deep. Compute the column beforehand.")
