@@ -33,6 +33,8 @@ _SCORE_HEADINGS = {"r2": "R-squared", "rmse": "RMSE", "mae": "MAE"}
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]
+    """A Numba listener that tells the user, once, that kernels are being compiled."""
+
     said = False
 
     def on_start(self, _: Any) -> None:
@@ -45,6 +47,7 @@ class _CompileNotice(event.Listener):  # type: ignore[misc]
 
 
 def run(command: str, arguments: dict[str, Any]) -> None:
+    """Run a command with the arguments that Typer parsed."""
     lw.set_threads(arguments.pop("threads"))
     read = partial(_read, **{name: arguments.pop(name) for name in _READING})
     files = read(paths=arguments.pop("files"))
@@ -83,7 +86,7 @@ def _read(
 
 
 def _missing(text: str) -> str | dict[str, str]:
-    """age=99 is for one column, but <=5 is a value."""
+    """Parse a value of --missing: age=99 is for one column, but <=5 is a value."""
     column, _, mark = text.rpartition("=")
     return {column: mark} if mark and re.search(r"\w", column) else text
 
@@ -95,7 +98,7 @@ def _check_standard_output(files: Files) -> None:
 
 
 def _check_output(files: Files, output: Output) -> None:
-    """What would stop the results from being written is said now, not after a long fit."""
+    """Raise now, and not after a long fit, at anything that would stop the results from being written."""
     one_of("--format", output.style, tuple(formats.ESCAPES))
     check_level(output.level)
     values_at(output)
@@ -120,7 +123,7 @@ def _check_output(files: Files, output: Output) -> None:
 
 
 def _fit(command: str, files: Files, formula: str, **options: Any) -> Any:
-    """Only the options that were given are passed on, so that the defaults are those of the library."""
+    """Call ols, ridge or lasso. Options that are None are left out, so that the library's defaults apply."""
     given = {name: value for name, value in options.items() if value is not None}
     if "alpha" in given:
         given["alpha"] = _alpha(given["alpha"])
@@ -142,7 +145,7 @@ def _alpha(text: str) -> float | list[float]:
 
 
 def _loaded(path: str, scale: str = "model") -> Any:
-    """A fit, or many."""
+    """Load a saved `Fit` or `Fits`, and print its notes about predictions to standard error."""
     fit = lw.load(path)
     if isinstance(fit, lw.Summary):
         raise LeastwiseError(
@@ -188,7 +191,7 @@ def _print_predictions(fit: Any, request: Request, files: Files) -> None:
 
 
 def _score(files: Files, model: str, *, as_json: bool, **keywords: Any) -> None:
-    """One fit has a Score, and many have a Table of them."""
+    """Print a saved model's errors on the files: a `Score` for one fit, and a `Table` of them for many."""
     score = _loaded(model, keywords["scale"]).errors(files, **keywords)
     if isinstance(score, lw.Table):
         columns = score.to_dict()

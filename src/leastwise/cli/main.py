@@ -1,4 +1,4 @@
-"""The commands, and how the process ends. Work starts in `commands`, imported late so that --help is at once."""
+"""The Typer application, and how the process ends. `commands` is imported late, so that --help is quick."""
 
 import gc
 import inspect
@@ -75,7 +75,7 @@ def _parameters(command: str) -> dict[str, inspect.Parameter]:
 
 
 def _register(command: str) -> None:
-    """Typer reads a command's options from its function's signature, so the function is given that of its groups."""
+    """Add a command to the app. Typer reads options from a signature, so its function gets that of its groups."""
 
     def called(**arguments: Any) -> None:
         _run(command, arguments)
@@ -92,6 +92,7 @@ for _command in _COMMANDS:
 
 
 def _answer_first_guesses(arguments: list[str]) -> None:
+    """Exit with a hint if `hint_for_command` has one for these arguments."""
     if arguments and arguments[0] in _COMMANDS:
         hint = hint_for_command(arguments, _parameters(arguments[0]))
         if hint:
@@ -100,7 +101,10 @@ def _answer_first_guesses(arguments: list[str]) -> None:
 
 
 def _prepare_streams() -> None:
-    """Hold the number of each closed stream with a file that fails in the same way, so that no other takes it."""
+    """Hold each closed standard stream's descriptor, so that no file takes it, and escape what cannot be encoded.
+
+    Closed input and output still fail when they are used.
+    """
     if sys.stdin is None:
         os.open(os.devnull, os.O_WRONLY)
     if sys.stdout is None:
@@ -113,7 +117,10 @@ def _prepare_streams() -> None:
 
 
 def _exit_on_signals() -> None:
-    """Leave by an exception, so that drafts are removed. A signal that is ignored, as under nohup, stays so."""
+    """Turn SIGTERM and SIGHUP into SystemExit, so that temporary files are removed.
+
+    A signal that is ignored, as under nohup, stays so.
+    """
     for name in ("SIGTERM", "SIGHUP"):
         number = getattr(signal, name, None)  # Windows has no SIGHUP
         if number and signal.getsignal(number) != signal.SIG_IGN:

@@ -26,6 +26,7 @@ _FOR_ONE_MODEL = (
 
 
 def check_output(output: Output) -> None:
+    """Raise if an option that needs a single model was given."""
     for name in _FOR_ONE_MODEL:
         if getattr(output, name):
             remedy = "Name one response, and pick a group with --where."
@@ -35,7 +36,7 @@ def check_output(output: Output) -> None:
 
 
 def present(fits: Fits, output: Output) -> None:
-    """Text for a terminal shows the first members, and any other style shows them all."""
+    """Print the fits, and save them if asked. Text shows the first members, and any other style shows them all."""
     if output.save:
         fits.save(output.save)
     if output.as_json:

@@ -24,6 +24,8 @@ Scale = Annotated[str, _option("Of predictions: model (default), or response to 
 
 @dataclass(frozen=True, kw_only=True)
 class ToFit:
+    """The formula, files, rows, groups and weights of a fit."""
+
     formula: Annotated[
         str,
         typer.Argument(metavar="FORMULA", help='As in R, in quotes: "y ~ a + log(b)", or "y ~ ." for all columns.'),
@@ -44,6 +46,8 @@ class ToFit:
 
 @dataclass(frozen=True, kw_only=True)
 class LeastSquaresOnly:
+    """The options of ols alone."""
+
     cov: Annotated[str | None, _option("Robust standard errors: HC0 to HC3, HAC, CR2 or CR3.", metavar="KIND")] = None
     cluster: Annotated[
         list[str] | None, _option("Cluster by this column, or by a:b. Repeat it for two ways.", metavar="COL")
@@ -55,6 +59,8 @@ class LeastSquaresOnly:
 
 @dataclass(frozen=True, kw_only=True)
 class Penalising:
+    """The options that ridge and lasso share."""
+
     alpha: Annotated[
         str | None, _option("The penalty, or a grid such as 0.1,1,10. By default it is tuned.", metavar="A")
     ] = None
@@ -66,12 +72,16 @@ class Penalising:
 
 @dataclass(frozen=True, kw_only=True)
 class RidgeOnly:
+    """The options of ridge alone."""
+
     solver: Annotated[str, _option("auto, direct, or iterative for very many columns.", metavar="NAME")] = "auto"
     cv: Annotated[str | None, _option("K folds (10 when tuning), loo, forward or gcv.", metavar="K")] = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class LassoOnly:
+    """The options of lasso alone."""
+
     l1_ratio: Annotated[float, _option("1 (default) is the lasso, and less the elastic net.", metavar="SHARE")] = 1.0
     positive: Annotated[bool, _option("Allow no penalised coefficient below zero.", "--positive")] = False
     cv: Annotated[str | None, _option("K folds (10 when tuning), forward or gcv.", metavar="K")] = None
@@ -79,6 +89,8 @@ class LassoOnly:
 
 @dataclass(frozen=True, kw_only=True)
 class HoldingOut:
+    """How rows are assigned to folds for cross-validation."""
+
     folds: Annotated[str | None, _option("Column of fold labels.", metavar="COL")] = None
     time: Annotated[str | None, _option("Column of times. Alone, it makes the folds forward.", metavar="COL")] = None
     gap: Annotated[int | None, _option("Periods left out before each forward fold (default 0).", metavar="N")] = None
@@ -87,6 +99,8 @@ class HoldingOut:
 
 @dataclass(frozen=True, kw_only=True)
 class Output:
+    """What to print and write after a fit."""
+
     estimate: Annotated[
         list[str] | None, _option('Arithmetic on the coefficients, such as "a + b". May be repeated.', metavar="EXPR")
     ] = None
@@ -127,6 +141,8 @@ class Output:
 
 @dataclass(frozen=True, kw_only=True)
 class ToApply:
+    """The saved model, and the rows that predict or score applies it to."""
+
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A file written by --save.")]
     files: Paths
     weights: Weights = None
@@ -134,6 +150,8 @@ class ToApply:
 
 @dataclass(frozen=True, kw_only=True)
 class Predicting:
+    """The options of predict alone."""
+
     interval: Annotated[str | None, _option("Add bounds: prediction or confidence.", metavar="KIND")] = None
     level: Level = 0.95
     method: Method = None
@@ -146,6 +164,8 @@ class Predicting:
 
 @dataclass(frozen=True, kw_only=True)
 class Scoring:
+    """The options of score alone."""
+
     level: Level = 0.95
     method: Method = None
     scale: Scale = "model"
@@ -155,6 +175,8 @@ class Scoring:
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
+    """The keywords of `leastwise.read`, and the number of threads."""
+
     separator: Annotated[
         str | None, _option("Between cells, if it is not found: one character, tab or space.", metavar="CHAR")
     ] = None

@@ -30,7 +30,7 @@ from leastwise.sources.files import Files
 
 @dataclass(frozen=True, kw_only=True)
 class Answered:
-    """`key` is its name in the JSON."""
+    """A table that an option asked for. `key` is its name in the JSON."""
 
     key: str
     title: str
@@ -38,12 +38,12 @@ class Answered:
 
 
 def holds_columns(output: Output) -> bool:
-    """Whether --at and --for-each belong to one of these tables. Otherwise --at asks for a prediction."""
+    """Whether --means, --pairs or --slopes was given. --at then applies to those, and asks for no prediction."""
     return bool(output.means or output.pairs or output.slopes)
 
 
 def check_options(output: Output) -> None:
-    """One that would do nothing is refused."""
+    """Raise if an option would do nothing without another that was not given."""
     needs = {
         "--for-each": (output.for_each, holds_columns(output), "--means, --pairs or --slopes"),
         "--adjust": (output.adjust, output.pairs, "--pairs"),
@@ -58,7 +58,7 @@ def check_options(output: Output) -> None:
 
 
 def values_by_column(settings: list[str] | None) -> dict[str, list[str]]:
-    """From each COL=VALUE."""
+    """The values of each column, from settings of the form COL=VALUE."""
     values = defaultdict(list)
     for setting in settings or ():
         column, sign, value = (part.strip() for part in setting.partition("="))
@@ -69,7 +69,7 @@ def values_by_column(settings: list[str] | None) -> dict[str, list[str]]:
 
 
 def level_of_estimates(fit: Fit, output: Output) -> float:
-    """After a penalised fit, --level is for the prediction of --at alone."""
+    """The confidence level for tables of estimates. After a penalised fit, --level is for --at's prediction alone."""
     if isinstance(fit, OLSFit):
         return output.level
     if not output.at or holds_columns(output):
@@ -78,6 +78,7 @@ def level_of_estimates(fit: Fit, output: Output) -> float:
 
 
 def answers(fit: Fit, files: Files, output: Output) -> Iterator[Answered]:
+    """The tables that --anova, --estimate, --means, --pairs and --slopes ask for."""
     by = output.for_each
     at = values_by_column(output.at)
     level = level_of_estimates(fit, output)
@@ -99,7 +100,7 @@ def answers(fit: Fit, files: Files, output: Output) -> Iterator[Answered]:
 
 
 def present(fit: Fit, files: Files, output: Output) -> None:
-    """All that could fail comes before anything is written."""
+    """Print the fit, and write the files that were asked for. Everything is computed before anything is written."""
     at = values_at(output)
     shown: list[Exportable] = []
     exported: dict[str, Any] = {}
@@ -108,9 +109,9 @@ def present(fit: Fit, files: Files, output: Output) -> None:
         title = f"Prediction at {', '.join(output.at or ())}"
         shown.append(Document((Heading(title), prediction)))
         exported["prediction"] = prediction.to_dict()
-    for answered in answers(fit, files, output):
-        shown.append(Document((Heading(answered.title), answered.table)))
-        exported[answered.key] = answered.table.to_dict() | {"notes": answered.table.notes}
+    for titled in answers(fit, files, output):
+        shown.append(Document((Heading(titled.title), titled.table)))
+        exported[titled.key] = titled.table.to_dict() | {"notes": titled.table.notes}
     checks = fit.check(files) if output.check else None
     if checks:
         shown.append(checks)
@@ -155,7 +156,7 @@ def values_at(output: Output) -> dict[str, str]:
 
 
 def _prediction(fit: Fit, at: dict[str, str], level: float, scale: str) -> Table:
-    """With each kind of interval that the fit can give."""
+    """The prediction for one row, with each kind of interval that the fit can give."""
     layout = parts_of(fit).layout
     row = one_row(layout, at)
     columns = {"fit": fit.predict(row, scale=scale)}
