@@ -1,4 +1,4 @@
-"""The one way into a result for the layers that save it, show it or add to it."""
+"""Access to the record inside a result, for the layers that save it, show it or add to it."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ Parts_co = TypeVar("Parts_co", covariant=True)
 
 
 class _Result(Protocol[Parts_co]):
+    """A fit or a summary: anything that keeps its frozen record in `_parts`."""
+
     @property
     def _parts(self) -> Parts_co: ...
 

@@ -1,4 +1,4 @@
-"""Every pass over the rows gives results that add. None stands for the result of no rows."""
+"""Addition of the partial results of a pass over the rows. None stands for the result of no rows."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 def added(values: Iterable[Any]) -> Any:
-    """The sum, in order, of those that are not None; None if there are none."""
+    """The sum, in order, of the values that are not None; None if there are none."""
     total = None
     for value in values:
         if value is not None:
@@ -19,12 +19,13 @@ def added(values: Iterable[Any]) -> Any:
 
 
 def added_by_key(one: Mapping[str, T], two: Mapping[str, T]) -> dict[str, T]:
+    """The union of two mappings, with the values added where both have the key."""
     return {key: added((one.get(key), two.get(key))) for key in {**one, **two}}
 
 
 @dataclass(frozen=True)
 class ByKey:
-    """Several results of one pass. Each adds to the one with its key."""
+    """Several results of one pass, which add key by key."""
 
     values: dict[Any, Any]
 

@@ -1,4 +1,4 @@
-"""Write a file whole or not at all."""
+"""Atomic writes: a file is written whole or not at all."""
 
 import os
 import re
@@ -18,7 +18,7 @@ _MOST_LINKS = 40  # as many as Linux follows
 
 
 def output_path(path: FilePath) -> Path:
-    """The file that `path` names, with ~ expanded as a shell does it. Refused if it names none."""
+    """The file that `path` names, with ~ expanded as a shell does it. A path that names no file is refused."""
     name = os.path.expanduser(path)
     if not os.path.basename(name) or "\0" in name:
         raise LeastwiseError(f"Cannot write {quoted(name)}: that is not a file's name. Give the name of a file.")
@@ -68,6 +68,7 @@ def _descriptor(path: Path) -> re.Match[str] | None:
 
 @contextmanager
 def _drafted(target: Path) -> Iterator[BinaryIO]:
+    """A stream to a temporary file beside `target`, which is synced and renamed over it on success."""
     draft = target.with_name(f".{secrets.token_hex(6)}.leastwise")
     try:
         with draft.open("xb") as stream:

@@ -15,11 +15,11 @@ class LeastwiseError(ValueError):
 
 
 class LeastwiseWarning(UserWarning):
-    """Some rows of a prediction are NaN, or lie far outside the training data."""
+    """A warning that some rows of a prediction are NaN, or lie far outside the training data."""
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, so that a user's text cannot steer a terminal."""
+    """Escape control characters, so that a user's text cannot send commands to a terminal."""
     if text.isprintable():
         return text
     return "".join(repr(c)[1:-1] if unicodedata.category(c)[0] == "C" else c for c in text)
@@ -41,6 +41,7 @@ def listing(items: Iterable[object], most: int = 6) -> str:
 
 
 def counted(count: float, noun: str) -> str:
+    """A count with its noun, such as "1 row" or "1,200 rows"."""
     return f"{count:,.0f} {noun}" + ("" if count == 1 else "s")
 
 
@@ -53,25 +54,26 @@ def unknown(noun: str, name: str, known: Sequence[str], where: str = "") -> Leas
 
 
 def one_of(what: str, value: object, allowed: Sequence[object]) -> None:
+    """Raise LeastwiseError unless `value` is among those `allowed`."""
     if not isinstance(value, str | int) or value not in allowed:
         raise LeastwiseError(f"{what} is {quoted(value)}. Choose from: {listing(allowed)}.")
 
 
 def truth(keyword: str, value: object) -> bool:
-    """Of a keyword that is a yes or no. A list or a word would otherwise count as yes."""
+    """Check a keyword's value, and return it as a bool. A list or a word would otherwise count as true."""
     if getattr(value, "ndim", 0) or value not in (False, True):
         raise LeastwiseError(f"{keyword} is {quoted(value)}. Give True or False.")
     return bool(value)
 
 
 def use_command_syntax() -> None:
-    """From now on, this process spells its advice for the command line."""
+    """Make this process spell its advice for the command line from now on."""
     global _on_command_line
     _on_command_line = True
 
 
 def in_syntax(*, python: str, command: str) -> str:
-    """Whichever wording suits the caller. Call it when a message is made, never at import."""
+    """The wording for Python or for the command line. Call it when a message is made, never at import."""
     return command if _on_command_line else python
 
 
@@ -87,13 +89,14 @@ def option(name: str, value: str | float | None = None) -> str:
 
 
 def read_option(name: str, value: str | int | None = None) -> str:
-    """As `option`, for a keyword of `read`: lw.read(path, decimal=",") or --decimal ,"""
+    """A keyword of `read` as the caller would type it: lw.read(path, decimal=",") or --decimal ,"""
     keyword = option(name, value)
     argument = f"{keyword}..." if value is None else keyword
     return in_syntax(python=f"lw.read(path, {argument})", command=keyword)
 
 
 def missing_extra(extra: str, error: ImportError) -> ImportError:
+    """The error that says how to install an optional dependency."""
     return ImportError(
         f"This needs the '{extra}' extra ({error}). In the leastwise folder, run: pip install \".[{extra}]\""
     )

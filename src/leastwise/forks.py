@@ -1,4 +1,4 @@
-"""A fork waits while another thread compiles or imports for a first fit, or is in a call of BLAS.
+"""Fork safety: a fork waits while another thread compiles, imports for a first fit, or is in a call of BLAS.
 
 A child inherits the locks that are held but not the threads that hold them, and would wait for ever. And OpenBLAS ends
 its threads at a fork, so that a call which is using them never returns.
@@ -17,7 +17,7 @@ from types import FrameType
 
 _IMPORTED_ON_FIRST_USE = {"leastwise", "matplotlib", "numba", "numpy", "pandas", "pyarrow", "scipy", "threadpoolctl"}
 _CALLERS_OF_BLAS = ("leastwise.", "numpy.", "scipy.")
-# These call none, and may wait for a lock, a pipe or a disk for any length of time.
+# These never call BLAS, and may wait for a lock, a pipe or a disk for any length of time.
 _WAITERS = re.compile(r"leastwise\.(atomic|cli|forks|progress|sources|store|threads|model\.prediction_files)\b")
 _POLL_SECONDS = 0.01
 _forking = threading.local()
@@ -33,7 +33,10 @@ def _another_thread_is_importing() -> bool:
 
 
 def _wait_and_hold() -> None:
-    """An import may need the compiler, so its lock is let go while we wait for one."""
+    """Take Numba's compiler lock, at a moment when no other thread is importing.
+
+    An import may need the compiler, so the lock is released while waiting for one.
+    """
     while True:
         _forking.held = ExitStack()
         compiler = getattr(sys.modules.get("numba.core.compiler_lock"), "global_compiler_lock", None)
@@ -50,7 +53,7 @@ def _release() -> None:
 
 
 def threads_in_leastwise() -> dict[int, FrameType]:
-    """The innermost frame of each other thread that is in a call of ours."""
+    """The innermost frame of each other thread that is inside a call of leastwise."""
     return {
         ident: innermost
         for ident, innermost in sys._current_frames().items()
@@ -60,7 +63,7 @@ def threads_in_leastwise() -> dict[int, FrameType]:
 
 
 def wait_for_numerical_calls() -> None:
-    """Until each such thread that may be in a call of BLAS has moved on from it."""
+    """Wait until each thread in leastwise that may be in a call of BLAS has moved on from it."""
     calls = {ident: (frame, frame.f_lasti) for ident, frame in threads_in_leastwise().items()}
     for ident, (frame, instruction) in calls.items():
         if _module_of(frame).startswith(_CALLERS_OF_BLAS) and not _WAITERS.match(_module_of(frame)):
@@ -73,5 +76,6 @@ def _module_of(frame: FrameType) -> str:
 
 
 def guard_forks() -> None:
+    """Register the handlers that make a fork wait for compilation and imports."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=_wait_and_hold, after_in_parent=_release, after_in_child=_release)

@@ -1,4 +1,4 @@
-"""The keywords that people bring from textbooks and other libraries, each with the one to use here."""
+"""Hints for keywords that people bring from textbooks and other libraries, each naming the one to use here."""
 
 from collections.abc import Callable, Iterable
 from functools import wraps
@@ -36,7 +36,7 @@ _OURS = dict.fromkeys(_PENALTY_NAMES, "alpha") | {
 
 
 def with_hints(function: Callable[P, T]) -> Callable[P, T]:
-    """Such a keyword is still a TypeError, but one that names ours."""
+    """Wrap a function so that the TypeError for another library's keyword names the equivalent here."""
     known = frozenset(signature(function).parameters)
 
     @wraps(function)
@@ -51,7 +51,7 @@ def with_hints(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def hint_for_command(arguments: list[str], known: Iterable[str]) -> str | None:
-    """For the first such option among a command's `arguments`, where `known` are its parameters."""
+    """The hint for the first of a command's `arguments` that has one, or None. `known` are its parameters."""
     for argument in takewhile(lambda argument: argument != "--", arguments):
         flag = argument.partition("=")[0]
         hint = _hint(flag.removeprefix("--").replace("-", "_"), frozenset(known))
@@ -61,7 +61,7 @@ def hint_for_command(arguments: list[str], known: Iterable[str]) -> str | None:
 
 
 def _hint(guess: str, known: frozenset[str]) -> str | None:
-    ours = None if guess in known else _OURS.get(guess.lower())
-    if ours == "alpha" and ours not in known:
-        return f"For a penalty, use ridge or lasso with {option(ours)}."
-    return f"Use {option(ours)}." if ours in known else None
+    keyword = None if guess in known else _OURS.get(guess.lower())
+    if keyword == "alpha" and keyword not in known:
+        return f"For a penalty, use ridge or lasso with {option(keyword)}."
+    return f"Use {option(keyword)}." if keyword in known else None

@@ -12,13 +12,13 @@ PATIENCE = 1.0  # seconds before a bar appears
 
 
 def tracked(steps: Iterable[tuple[T, float]], label: str) -> Iterator[T]:
-    """Yield the items of (item, fraction done) pairs."""
-    watched = sys.stderr and sys.stderr.isatty()
+    """Yield the items of (item, fraction done) pairs, with a progress bar once that has taken long."""
+    is_terminal = sys.stderr and sys.stderr.isatty()
     started = time.monotonic()
     rest = iter(steps)
     for item, _ in rest:
         yield item
-        if watched and time.monotonic() - started > PATIENCE:
+        if is_terminal and time.monotonic() - started > PATIENCE:
             yield from _with_bar(rest, label)
 
 

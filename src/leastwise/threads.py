@@ -1,4 +1,4 @@
-"""One pool of threads, and a map over it whose results come in order."""
+"""The thread pool, an ordered map over it, and the limits on BLAS's own threads."""
 
 from __future__ import annotations
 
@@ -21,11 +21,11 @@ from leastwise.forks import threads_in_leastwise, wait_for_numerical_calls
 A = TypeVar("A")
 B = TypeVar("B")
 _LIMITS = ("LEASTWISE_NUM_THREADS", "NUMBA_NUM_THREADS", "OMP_NUM_THREADS")
-_LARGE_BLOCK = 30 * 2**20  # bytes; glibc learns nothing from one of over 32 MiB
+_LARGE_BLOCK = 30 * 2**20  # bytes; glibc does not raise its thresholds for a block of over 32 MiB
 
 
 class _Shared:
-    """What all callers share."""
+    """The state that all threads share."""
 
     def __init__(self) -> None:
         self.chosen: int | None = None
@@ -36,6 +36,8 @@ class _Shared:
 
 
 class _Local(threading.local):
+    """The state of one thread."""
+
     alone = False
     holds_blas = False
     during_fork: ExitStack
@@ -46,7 +48,7 @@ _local = _Local()
 
 
 def _before_fork() -> None:
-    """No call of ours may be using BLAS's threads. New ones are kept from them, and those under way are awaited."""
+    """Keep new calls of leastwise from using BLAS's threads, and wait for those that are under way."""
     _local.during_fork = ExitStack()
     try:
         if threads_in_leastwise():
@@ -62,7 +64,7 @@ def _after_fork() -> None:
 
 
 def _start_afresh() -> None:
-    """A forked child has only the thread that forked it."""
+    """Reset the shared state in a forked child, which has only the thread that forked it."""
     _shared.pools = {}
     _shared.blas_holders = 1 if _local.holds_blas else 0
     _restore_blas_if_free()
@@ -70,11 +72,11 @@ def _start_afresh() -> None:
 
 
 def set_threads(count: int | None) -> None:
-    """Use `count` threads from now on. Coefficients and errors have the same bits for any count.
+    """Use `count` threads from now on. Coefficients and standard errors have the same bits for any count.
 
-    With None, the default, the count is the least of the cores available, the container's CPU quota,
-    the limit on BLAS (OPENBLAS_NUM_THREADS, threadpoolctl), and the first that is set of
-    LEASTWISE_NUM_THREADS, NUMBA_NUM_THREADS and OMP_NUM_THREADS.
+    With None, the default, the count is the least of the cores available, the container's CPU quota, the limit on BLAS
+    (OPENBLAS_NUM_THREADS, threadpoolctl), and the first that is set of LEASTWISE_NUM_THREADS, NUMBA_NUM_THREADS and
+    OMP_NUM_THREADS.
     """
     if count is not None and (not isinstance(count, int) or count < 1):
         raise LeastwiseError(f"The thread count is {quoted(count)}. Give a whole number from 1, or None.")
@@ -82,6 +84,7 @@ def set_threads(count: int | None) -> None:
 
 
 def thread_count() -> int:
+    """The number of threads to use, as `set_threads` describes. It is 1 on a pool's or a cluster's worker."""
     if _local.alone:
         return 1
     if _shared.chosen:
@@ -96,6 +99,7 @@ def thread_count() -> int:
 
 @cache
 def _quota() -> int:
+    """The cgroup's CPU quota in cores, rounded up; 0 if there is none."""
     try:
         allowed, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
         return -(-int(allowed) // int(period))
@@ -112,7 +116,7 @@ def _blas() -> list[Any]:
 
 
 def _has_limit_per_thread(library: Any) -> bool:
-    """The others, among them the OpenBLAS in NumPy's wheels, have one limit for the whole process."""
+    """Whether a BLAS has a limit for each thread. The OpenBLAS in NumPy's wheels has one for the whole process."""
     if library.internal_api == "openblas":
         return bool(library.threading_layer == "openmp")
     return bool(library.internal_api == "mkl")
@@ -137,7 +141,7 @@ def _restore_blas_if_free() -> None:
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Keep BLAS from adding threads to ours. Its bits depend on their number.
+    """Limit BLAS to one thread, so that it adds none to the pool's. Its rounding depends on their number.
 
     A limit on the whole process stays until the last thread that is inside has left.
     """
@@ -164,7 +168,7 @@ def one_blas_thread() -> Iterator[None]:
 
 @contextmanager
 def alone() -> Iterator[None]:
-    """Start no threads from this one: it is already one of a cluster's workers."""
+    """Start no threads from this one, for the pool or for BLAS: it is already one of a cluster's workers."""
     before = _local.alone
     _local.alone = True
     try:
@@ -192,7 +196,7 @@ def _pool(count: int) -> ThreadPoolExecutor:
 
 @cache
 def keep_freed_arrays() -> None:
-    """For work in which the threads make and drop many arrays of some megabytes.
+    """Make glibc keep freed memory, for work in which the threads make and drop many arrays of some megabytes.
 
     glibc hands a thread's freed memory back to the system at once, and each new array then faults its pages in again,
     which can be a third of the time. It keeps twice the largest block that was ever freed, so one is freed, untouched.

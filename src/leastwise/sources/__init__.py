@@ -1,1 +1,1 @@
-"""Where rows come from. Every source yields batches of typed columns."""
+"""Readers of files, frames, queries and clusters. Every source yields batches of typed columns."""

@@ -1,9 +1,8 @@
-"""What every source offers, and the check that each pass over a query gives the same rows.
+"""The interface of every source, and the check that each pass over a query gives the same rows.
 
-A source that is computed anew for each pass, such as a query. Each pass is checked against those before it.
-
-A pass leaves a fingerprint of a few sums for each column. They are compared to within rounding, since an engine may
-add in another order each time.
+A source that is computed anew for each pass, such as a query, has each pass checked against those before it. A pass
+leaves a fingerprint of a few sums for each column. They are compared to within rounding, since an engine may add in
+another order each time.
 """
 
 from __future__ import annotations
@@ -28,7 +27,7 @@ from leastwise.threads import ordered_map
 T = TypeVar("T")
 BATCH_CELLS = 2**21
 
-_ROUNDING = 1e-9  # of a sum's scale
+_ROUNDING = 1e-9  # the tolerance, relative to a sum's scale
 _IN_ORDER = "order of "
 _GOLDEN = 0.6180339887498949
 
@@ -57,15 +56,18 @@ class Stateless(Generic[T]):
 
 
 class Source(ABC):
-    """Rows in batches. `once`, `remote`, `gives_same_rows`, `keeps_order` and `can_hold_rows` say what it can do."""
+    """A table that yields its rows in batches.
+
+    `once`, `remote`, `gives_same_rows`, `keeps_order` and `can_hold_rows` say what it can do.
+    """
 
     names: tuple[str, ...]
     title = ""  # for messages: a file's name
     length: int | None = None
     once = False  # whether there can be no second pass
     remote = False  # whether the rows must stay on a cluster
-    gives_same_rows = True  # whether each pass is sure to: see `checked`
-    how_to_hold = ""  # for messages: what makes a fixed table of it
+    gives_same_rows = True  # whether every pass is sure to give the same rows: see `with_pass_check`
+    how_to_hold = ""  # for messages: how to materialise it as a fixed table
     index: Any = None  # a pandas index
     sparse_width: int = 0  # how many of its columns, or of a matrix's, come as their stored values alone
     matrix_width: int | None = None  # if it is an engine's array, as the one column x; 0 if that is 1-D
@@ -76,7 +78,7 @@ class Source(ABC):
         return True
 
     def require_order(self, purpose: str, alternative: str = "") -> None:
-        """Refuse something that goes by the rows' positions, if they have none."""
+        """Raise LeastwiseError if the rows have no fixed order. `purpose` names what needs their positions."""
         if not self.keeps_order:
             raise LeastwiseError(
                 f"{purpose} goes by the order of the rows, and a query that joins, groups or sorts has no "
@@ -84,13 +86,13 @@ class Source(ABC):
             )
 
     def expect_same_order(self) -> None:  # noqa: B027
-        """Say that the next pass deals rows to folds by position, so it must agree with any other that did."""
+        """Declare that the next pass assigns folds by position, so its order must match any other such pass's."""
 
     @property
     def can_hold_rows(self) -> bool:
-        """Whether its batches are at hand, so that a fit may look ahead in them, or keep them in place of sums.
+        """Whether the batches are at hand, so that a fit may look ahead in them, or keep them in place of sums.
 
-        They are not on a cluster, nor where many models share each pass.
+        This is false on a cluster, and where many models share each pass.
         """
         return not self.remote
 
@@ -98,10 +100,11 @@ class Source(ABC):
     def batches(self, needs: Needs) -> Iterator[Batch]: ...
 
     def reduce(self, needs: Needs, job: Job[T]) -> T | None:
+        """Make one pass: run the job on each partition, and add the results. None if there are no rows."""
         return job(self.batches(needs), 0)
 
     def derive(self, needs: Needs, outputs: Sequence[str], compute: Callable[[Iterator[Batch]], Any]) -> Any:
-        """New columns. `compute` gives an (n, len(outputs)) array; an engine gives a lazy one of its own."""
+        """Compute new columns. `compute` gives an (n, len(outputs)) array; an engine returns a lazy collection."""
         self.require_order("An array with an entry for each row")
         return compute(self.batches(needs))
 
@@ -112,6 +115,7 @@ class Source(ABC):
         )
 
     def require(self, names: Sequence[str]) -> None:
+        """Raise LeastwiseError unless each name is that of exactly one column."""
         if not names:
             return
         counts = Counter(self.names)
@@ -130,7 +134,7 @@ class Source(ABC):
 
 
 class SourceView(Source):
-    """Another `source`, with something added or left out. It can do just what that can."""
+    """A wrapper that adds something to another `source`, or leaves something out. It has the same capabilities."""
 
     def __init__(self, source: Source) -> None:
         self.source = source
@@ -157,19 +161,19 @@ class SourceView(Source):
 
 
 def resumed(job: Job[T], earlier: T | None) -> Job[T]:
-    """`Job.after`, where there may have been no rows so far."""
+    """The job for the rows that follow those which gave `earlier`. That is None if there were none."""
     return job if earlier is None else job.after(earlier)
 
 
 def batch_rows(width: int) -> int:
-    """Enough rows that adding their summary, O(width^2), costs little beside making it."""
+    """The rows in a batch: enough that adding their summary, O(width^2), costs little beside making it."""
     return max(BATCH_CELLS // (width + 1), min(8 * width, 16_384))
 
 
 def spans(length: int, width: int, *, in_place: bool = False) -> list[slice]:
-    """Equal runs of rows, an even number of them. They depend on the shape alone, never on the threads.
+    """Split the rows into equal slices: one, or an even number. They depend on the shape, never on the threads.
 
-    Rows that the kernels read `in_place` cost no memory, so they come in fewer, longer runs.
+    Rows that the kernels read `in_place` cost no memory, so they come in fewer, longer slices.
     """
     if length * width <= BATCH_CELLS // 8:
         return [slice(0, length)]
@@ -181,7 +185,7 @@ def spans(length: int, width: int, *, in_place: bool = False) -> list[slice]:
 
 
 class PrefetchedSource(Source):
-    """The `held` batches can be read many times. With a `rest` to follow them, there is only one pass."""
+    """A source of batches that are `held` in memory. With a `rest` to follow them, it allows only one pass."""
 
     def __init__(self, names: tuple[str, ...], held: list[Batch], rest: Iterator[Batch] | None = None) -> None:
         self.names = names
@@ -195,7 +199,10 @@ class PrefetchedSource(Source):
 
 @dataclass(frozen=True)
 class _Fingerprint:
-    """Each of the `sums` is x'z, x'x and z'z for a column x. z is the ones, the next column, or a mark of position."""
+    """A checksum of some rows: their number, and x'z, x'x and z'z for each column x and a few vectors z.
+
+    z is the ones, the previous column by name, or a hash of each row's position.
+    """
 
     rows: int
     sums: dict[str, Floats]
@@ -214,6 +221,7 @@ class _Fingerprint:
 
 
 def _as_floats(column: Column) -> Floats:
+    """One float for each row: its value, its level's CRC-32, or a weighted sum of a matrix's columns."""
     if isinstance(column, Labels):
         hashes = [zlib.crc32(level.encode(errors="replace")) for level in column.levels]
         return np.array([*hashes, 0], dtype=np.float64).take(column.codes)
@@ -223,16 +231,16 @@ def _as_floats(column: Column) -> Floats:
 
 
 def _dot(one: Floats, two: Any) -> float:
-    """Without BLAS, whose threads would compete with those of the pass."""
+    """The dot product, without BLAS, whose threads would compete with those of the pass."""
     return float(np.einsum("i,i", one, two))
 
 
 def _read(partition: int | None, batch: Batch) -> tuple[Batch, _Fingerprint]:
     """The batch, already read, and its fingerprint. That depends on the rows' order only if it has a `partition`."""
     columns = batch.read()
-    marks = None if partition is None else (np.arange(batch.length) + batch.start + partition) * _GOLDEN % 1
+    position_hashes = None if partition is None else (np.arange(batch.length) + batch.start + partition) * _GOLDEN % 1
     sums = {}
-    before: tuple[str, Floats, float] | None = None
+    previous: tuple[str, Floats, float] | None = None
     with np.errstate(all="ignore"):
         for name in sorted(columns):
             key = f"{name!r} as {type(columns[name]).__name__}"
@@ -242,11 +250,11 @@ def _read(partition: int | None, batch: Batch) -> tuple[Batch, _Fingerprint]:
                 total = x.sum()
             squares = _dot(x, x)
             sums[key] = np.array([total, squares, batch.length])
-            if before:
-                sums[f"{before[0]} by {key}"] = np.array([_dot(x, before[1]), squares, before[2]])
-            if marks is not None:
-                sums[_IN_ORDER + key] = np.array([_dot(x, marks), squares, batch.length])
-            before = (key, x, squares)
+            if previous:
+                sums[f"{previous[0]} by {key}"] = np.array([_dot(x, previous[1]), squares, previous[2]])
+            if position_hashes is not None:
+                sums[_IN_ORDER + key] = np.array([_dot(x, position_hashes), squares, batch.length])
+            previous = (key, x, squares)
     return replace(batch, read=columns.copy), _Fingerprint(batch.length, sums)
 
 
@@ -262,7 +270,7 @@ class _Fingerprinted:
 
 
 def _fingerprinting(partition: int | None, batches: Iterator[Batch], total: list[_Fingerprint]) -> Iterator[Batch]:
-    """The batches. Their fingerprints are added to the one entry of `total`."""
+    """Yield the batches, and add their fingerprints to the one entry of `total`."""
     for batch, fingerprint in ordered_map(partial(_read, partition), batches):
         total[0] += fingerprint
         yield batch
@@ -288,11 +296,13 @@ class _Fingerprinter:
 
 
 def checked(source: Source) -> Source:
-    """The source, which refuses a pass that gives other rows than an earlier one."""
+    """The source, wrapped if need be so that it refuses a pass whose rows differ from an earlier one's."""
     return source if source.gives_same_rows or source.once else _CheckedSource(source)
 
 
 class _CheckedSource(SourceView):
+    """A source that compares each pass's fingerprint with those of the earlier passes."""
+
     def __init__(self, source: Source) -> None:
         super().__init__(source)
         self.gives_same_rows = True
@@ -324,6 +334,7 @@ class _CheckedSource(SourceView):
         return checked(self.source.joined(extras))
 
     def _takes_order(self) -> bool:
+        """Whether this pass's order must be checked. Asking clears the request of `expect_same_order`."""
         in_order, self._is_next_in_order = self._is_next_in_order, False
         return in_order
 

@@ -1,7 +1,7 @@
-"""Missing-value codes, such as -9999: take out those that the user names, and ask about others that look like one.
+"""Missing-value codes, such as -9999: remove those that the user names, and ask about others that look like one.
 
-A code is a value of a telling form at either end of a column, further from the rest than they are wide. It may lie
-nearer if there is another sign: a value label, a second code, or a minus that no other value has.
+A suspected code is a value of a typical form at either end of a column, whose gap to the other values exceeds their
+range. It may lie nearer if there is another sign: a value label, a second code, or a minus that no other value has.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from leastwise.sources.levels import text_level
 from leastwise.sources.options import Doubt, Options
 
 _MOST_CODES = 9  # at each end, as -9 to -1
-_FEWEST_OTHERS = 5  # rows; fewer say little about a column's width
+_FEWEST_OTHERS = 5  # rows; fewer say little about a column's range
 _CODE = re.compile(
     r"-9|-?(9{2,}(\.9+)?|9{2,}[78]|8{3,}|7{4,}|999\.25)|-9\.9+|-3276[78]|32767|65535|-?214748364[78]"
     r"|-?(1|9\.9\d*|3\.40\d*)e\+3\d"
@@ -30,11 +30,12 @@ _CODE_IF_REPEATED = re.compile(r"-([1-9])(00+|\1*)|9[78]|-0\.99+")  # -1, -200, 
 _CODE_IF_BESIDE_ANOTHER = re.compile(r"([5-8])\1+")  # 77 with 99
 _CODE_IF_LABELLED = re.compile(r"-\d+|9*[6-9]")
 _NEGATIVE_NINES = re.compile(r"-(0\.99+|9{2,}(\.9+)?|9\.9+)")
-_GAP_OF_A_PAIR = 0.25  # of the other values' width
+_GAP_OF_A_PAIR = 0.25  # of the other values' range
 _LEAST_GAP = 0.1  # of the code's own size: 99 is no code beside 92 and 95
 
 
 def without_marks(column: Column, marks: Sequence[str]) -> Column:
+    """The column with each value that is among the missing-value `marks` set to missing."""
     numbers = []
     for mark in marks:
         with suppress(ValueError):
@@ -56,7 +57,7 @@ def _spelt(value: Any) -> str:
 
 @dataclass(frozen=True)
 class _SeenValue:
-    """Its rows are counted, and the first of them is placed, only if it could be a code."""
+    """An extreme value's number of rows and first place, which are recorded only if it could be a code."""
 
     rows: int = 0
     where: str = ""
@@ -76,7 +77,7 @@ class Extremes:
 
     @staticmethod
     def of(column: Numbers, batch: Batch, labelled: Collection[float] = ()) -> Extremes:
-        """`labelled` are the numbers that have a value label."""
+        """The extremes of a column in one batch. `labelled` are the numbers that have a value label."""
         present = column.hi
         ends = (present.min(), present.max()) if len(present) else (np.nan, np.nan)
         if np.isnan(ends[0]):
@@ -113,23 +114,24 @@ class Extremes:
         return Extremes({value: values[value] for value in kept}, self.rows + other.rows)
 
     def codes(self) -> list[float]:
-        """The most values at the ends that look like codes, and lie further from the rest than those are wide."""
+        """The largest set of values at the ends that look like codes and stand apart from the rest."""
         order = sorted(self.values)
         best: list[float] = []
         for low in range(self._like_codes(order) + 1):
             for high in range(self._like_codes(order[::-1]) + 1):
                 rest = order[low : len(order) - high]
                 codes = order[:low] + order[len(order) - high :]
-                has_width = (
+                has_range = (
                     len(rest) > 1 and self.rows - sum(self.values[code].rows for code in codes) >= _FEWEST_OTHERS
                 )
-                if not (has_width or (rest and all(_SURE_CODE.fullmatch(_spelt(code)) for code in codes))):
+                if not (has_range or (rest and all(_SURE_CODE.fullmatch(_spelt(code)) for code in codes))):
                     continue
                 if len(codes) > len(best) and all(self._stands_apart(code, codes, rest) for code in codes):
                     best = codes
         return best
 
     def _stands_apart(self, code: float, codes: list[float], rest: list[float]) -> bool:
+        """Whether `code` is far enough from the `rest`, which are sorted, given the other signs that it is one."""
         seen = self.values[code]
         gap = max(rest[0] - code, code - rest[-1])
         is_lone_minus = code < 0 <= rest[0]
@@ -147,7 +149,7 @@ class Extremes:
         return gap > max((_GAP_OF_A_PAIR if is_of_a_pair else 1) * (rest[-1] - rest[0]), _LEAST_GAP * abs(code))
 
     def _like_codes(self, inward: list[float]) -> int:
-        """How many in a row. Only the rows of a possible code are counted."""
+        """The number of consecutive values, from the end inward, that look like codes."""
         for k, value in enumerate(inward[:_MOST_CODES]):
             seen = self.values[value]
             if _CODE_IF_BESIDE_ANOTHER.fullmatch(_spelt(value)) and k:
@@ -159,8 +161,11 @@ class Extremes:
 
 
 def ask_about_codes(ends: Mapping[str, Extremes]) -> None:
-    """The advice names a code for its column alone where it could be a true value of another."""
-    codes = {name: own for name, column in ends.items() if (own := column.codes())}
+    """Raise `Ambiguity` if any column seems to hold a missing-value code.
+
+    The advice names a code for its column alone where it could be a true value of another.
+    """
+    codes = {name: found for name, column in ends.items() if (found := column.codes())}
     if not codes:
         return
     entries: list[Any] = []

@@ -25,10 +25,11 @@ Needs = Mapping[str, Kind | None]  # the columns to read; None leaves the kind t
 
 @dataclass(frozen=True, slots=True)
 class Numbers:
-    """(n,) or (n, k) floats, NaN where missing. `precision` is the input's epsilon: 0 for integers.
+    """A numeric column: (n,) or (n, k) floats, NaN where missing. `lo`, if any, has the double-double low parts.
 
-    Dates are days since 1970 in UTC, and durations are days. The `zone` of dates says what their clocks showed: it is
-    a zone's name, or each row's offset from UTC in seconds. `stored` is as for `Labels`.
+    `precision` is the input's epsilon: 0 for integers. Dates are days since 1970 in UTC, and durations are days. The
+    `zone` of dates gives their local time: it is a zone's name, or each row's offset from UTC in seconds. `stored` is
+    as for `Labels`.
     """
 
     hi: NDArray[Any]
@@ -48,7 +49,7 @@ class Numbers:
         return DD.of(self.hi) if self.lo is None else DD(self.hi, self.lo)
 
     def sortable(self) -> NDArray[Any]:
-        """With all their digits, since NumPy orders complex numbers by the real part and then by the imaginary."""
+        """The values as hi + i lo, which sort exactly: NumPy orders by the real part, then by the imaginary."""
         exact = self.exact()
         return np.asarray(exact.hi + 1j * exact.lo)
 
@@ -59,7 +60,7 @@ class Numbers:
         return Numbers(self.hi[rows], lo, self.precision, self.is_date, self.is_duration, zone, stored)
 
     def with_values(self, hi: NDArray[Any], lo: Floats | None = None) -> Numbers:
-        """Other values of the same kind."""
+        """A column of the same kind with other values."""
         return Numbers(hi, lo, self.precision, self.is_date, self.is_duration)
 
     def at(self, codes: NDArray[Any]) -> Numbers:
@@ -75,7 +76,7 @@ class Numbers:
 
 @dataclass(frozen=True, slots=True)
 class Labels:
-    """Positions in `levels`, -1 where missing.
+    """A categorical column: each row's position in `levels`, or -1 where it is missing.
 
     `declared` means that they came as categories, in this order, and `is_ordered` that those were marked as ranked.
     Categories may have `values`, the number or date behind each level. A value label and its code are each other's
@@ -92,7 +93,7 @@ class Labels:
 
     @staticmethod
     def of(codes: NDArray[Any], names: Iterable[str | None], *, declared: bool = False) -> Labels:
-        """From names that may repeat, or be None for missing."""
+        """The column whose row i is names[codes[i]]. The names may repeat, or be None for missing."""
         positions: dict[str, int] = {}
         by_name = [-1 if name is None else positions.setdefault(name, len(positions)) for name in names]
         if len(positions) < len(by_name):
@@ -104,7 +105,7 @@ class Labels:
         return Labels(self.codes[rows], self.levels, self.declared, self.is_ordered, self.values, self.aliases, stored)
 
     def with_codes(self, codes: NDArray[Any]) -> Labels:
-        """Other rows with the same levels."""
+        """A column of other rows with the same levels."""
         return Labels(codes, self.levels, self.declared, self.is_ordered, self.values, self.aliases)
 
     def decoded(self) -> Numbers | None:
@@ -115,6 +116,7 @@ class Labels:
         return self.codes < 0
 
     def present(self, rows: Ints | None) -> list[str]:
+        """The levels that occur in these rows, or in any row if `rows` is None."""
         seen = np.zeros(len(self.levels) + 1, dtype=np.bool_)
         seen[self.codes if rows is None else self.codes[rows]] = True
         return [self.levels[k] for k in np.flatnonzero(seen[:-1])]
@@ -125,7 +127,7 @@ Column = Numbers | Labels
 
 @dataclass(frozen=True, slots=True)
 class Batch:
-    """Consecutive rows. `read` does the converting, so that it runs on whichever thread takes the batch.
+    """Consecutive rows of a source. `read` converts them, so that this runs on whichever thread takes the batch.
 
     Under a condition it has only the rows that meet it, and `start` counts those. `numbers` then has their places in
     the data. The condition left out `excluded` others, `undecided` of them because a cell was missing.
@@ -157,7 +159,7 @@ class Batch:
 
 
 def integers(values: NDArray[Any]) -> Numbers:
-    """Whole numbers of any size, exactly."""
+    """An array of integers as a column, exactly, even beyond 2^53."""
     hi = values.astype(np.float64)
     if values.itemsize < hi.itemsize or not hi.size or max(hi.max(), -hi.min()) < EXACT_INTEGERS:
         return Numbers(hi, None, 0.0)
@@ -187,7 +189,7 @@ def arrow_codes(array: Any) -> NDArray[Any]:
 
 
 def arrow_texts(texts: Sequence[str]) -> Any:
-    """An Arrow array of them. `pa.array` would import pandas."""
+    """The texts as an Arrow array. `pa.array` would import pandas."""
     import pyarrow as pa
 
     encoded = [text.encode() for text in texts]

@@ -1,6 +1,4 @@
-"""What a column is: numbers, dates, durations or labels. Every reader's arrays become columns here.
-
-What a column is: numbers, dates, durations or labels. Every reader's arrays become columns here.
+"""Conversion of every reader's arrays to columns of numbers, dates, durations or labels.
 
 Floats are never copied.
 """
@@ -50,7 +48,7 @@ from leastwise.sources.levels import (
 _UUID_BYTES = 16
 
 # Keys of a field's metadata.
-_CHOSEN = b"leastwise.chosen"  # the order of its dictionary was chosen
+_CHOSEN = b"leastwise.chosen"  # the order of its dictionary was declared by the user
 _CODING = b"leastwise.coding"  # the number behind each entry, and its other name
 
 Convert = Callable[[Any], Column]  # an Arrow array as a column
@@ -102,7 +100,7 @@ def _decimal_label(value: Decimal) -> str:
 
 
 def as_numbers(cells: NDArray[Any], name: str, where_is: Callable[[int], str]) -> Numbers:
-    """Whole numbers keep about 31 digits."""
+    """Convert an array of Python objects to numbers. Whole numbers keep about 31 digits."""
     result = DD.of(np.full(cells.shape, np.nan))
     precision = 0.0
     for at, cell in np.ndenumerate(cells):
@@ -131,7 +129,7 @@ def _split(number: Any) -> tuple[float, float]:
 
 
 def _labels_of_dictionary(array: Any, convert: Convert) -> Labels:
-    """A dictionary column, in any number of chunks. An entry that is null or NaN is missing, like a null index."""
+    """Convert a dictionary column, in any number of chunks. A null or NaN entry is missing, like a null index."""
     import pyarrow as pa
 
     dictionaries: list[Any] = []
@@ -141,14 +139,14 @@ def _labels_of_dictionary(array: Any, convert: Convert) -> Labels:
         if not dictionaries or not chunk.dictionary.equals(dictionaries[-1]):  # chunks mostly share one
             start = sum(map(len, dictionaries))
             dictionaries.append(chunk.dictionary)
-        own = arrow_codes(chunk)
-        codes.append(np.where(own < 0, own, own + start) if start else own)
+        indices = arrow_codes(chunk)
+        codes.append(np.where(indices < 0, indices, indices + start) if start else indices)
     entries = convert(pa.concat_arrays(dictionaries or [pa.nulls(0, array.type.value_type)]))
     return _categories(np.concatenate(codes), entries, is_ordered=array.type.ordered)
 
 
 def _categories(codes: Any, entries: Column, *, is_ordered: bool) -> Labels:
-    """Row i has entry codes[i]."""
+    """The categorical column whose row i is entries[codes[i]]."""
     named = as_labels(entries)
     names = [None if code < 0 else named.levels[code] for code in named.codes.tolist()]
     labels = replace(Labels.of(codes, names, declared=True), is_ordered=is_ordered)
@@ -168,16 +166,16 @@ def coded_field(name: str, kind: Any, numbers: Sequence[float] | None, aliases: 
 
 
 def with_chosen_orders(table: Any, *, are_all_chosen: bool = False) -> Any:
-    """The table with a mark on each column that was a category of pandas or a factor of R.
+    """The table with each pandas category or R factor marked, in its metadata, as having a declared order.
 
     Parquet keeps only text as a dictionary, so other categories are encoded again.
     """
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    marks = table.schema.metadata or {}
-    is_ordered = _pandas_categories(marks.get(b"pandas", b"{}"))
-    if not (is_ordered or are_all_chosen or b"r" in marks):
+    metadata = table.schema.metadata or {}
+    is_ordered = _pandas_categories(metadata.get(b"pandas", b"{}"))
+    if not (is_ordered or are_all_chosen or b"r" in metadata):
         return table
     for k, name in enumerate(table.column_names):
         column = table.column(k)
@@ -185,14 +183,14 @@ def with_chosen_orders(table: Any, *, are_all_chosen: bool = False) -> Any:
             entries = column.unique().drop_null().sort()
             indices = pc.index_in(column, entries).combine_chunks()
             column = pa.DictionaryArray.from_arrays(indices, entries, ordered=is_ordered[name])
-        if pa.types.is_dictionary(column.type) and (name in is_ordered or b"pandas" not in marks):
+        if pa.types.is_dictionary(column.type) and (name in is_ordered or b"pandas" not in metadata):
             table = table.set_column(k, pa.field(name, column.type, metadata={_CHOSEN: b""}), column)
     return table
 
 
 @lru_cache(maxsize=8)
 def _pandas_categories(metadata: bytes) -> dict[str, bool]:
-    """Whether each is ordered, by name."""
+    """Whether each categorical column in pandas' `metadata` is ordered, by name."""
     columns = json.loads(metadata).get("columns", ()) if b"categorical" in metadata else ()
     return {
         str(column.get("field_name")): bool((column.get("metadata") or {}).get("ordered"))
@@ -202,11 +200,14 @@ def _pandas_categories(metadata: bytes) -> dict[str, bool]:
 
 
 def of_field(array: Any, marks: dict[bytes, bytes], convert: Convert) -> Any:
-    """A dictionary column, by what its field's metadata `marks` say. Without any, order of appearance is no order."""
+    """Apply a field's `metadata` to its dictionary column: the coding, or the declared order of the levels.
+
+    Without either, the levels of an unordered dictionary are sorted if they are merely in order of appearance.
+    """
     if _CODING in marks:
         numbers, aliases = json.loads(marks[_CODING])
         labels = _labels_of_dictionary(array, convert)
-        if len(aliases) != len(labels.levels):  # the marks are not ours, or no longer fit
+        if len(aliases) != len(labels.levels):  # the metadata is not ours, or no longer fits
             return labels
         values = None if numbers is None else Numbers(np.array(numbers, dtype=np.float64))
         return replace(labels, values=values, aliases=tuple(map(str, aliases)))
@@ -229,6 +230,7 @@ def _sorted(labels: Labels) -> Labels:
 
 
 def to_column(values: Any, name: str, need: Kind | None, where_is: WhereIs) -> Column:
+    """Convert a NumPy, SciPy or Arrow array to a column, of the kind `need` where the values allow a choice."""
     if isinstance(values, Labels | Numbers):
         return _as_needed(values, need)
     if isinstance(values, np.ma.MaskedArray):
@@ -241,12 +243,13 @@ def to_column(values: Any, name: str, need: Kind | None, where_is: WhereIs) -> C
 
 
 def _as_needed(column: Column, need: Kind | None) -> Column:
-    """Categories of numbers or dates give those, if they are asked for."""
+    """The column, or the numbers or dates behind its categories if those are asked for."""
     decoded = column.decoded() if isinstance(column, Labels) and need in ("number", "date") else None
     return decoded or column
 
 
 def is_native(values: Any) -> bool:
+    """Whether the values are a plain float32 or float64 array, which needs no conversion."""
     return type(values) is np.ndarray and values.dtype in _NATIVE
 
 
@@ -344,7 +347,7 @@ def _from_decimals(array: Any, need: Kind | None) -> Column:
 
 
 def _long_integers(array: Any) -> Numbers:
-    """Decimals without a fraction, exact to 31 digits. Each is 32-bit words in two's complement, the lowest first."""
+    """Convert decimals without a fraction, exactly to 31 digits. Each is little-endian two's complement."""
     words = arrow_numpy(array, np.dtype((np.uint32, (array.type.bit_width // 32,))))
     total = DD.of(words[:, -1].view(np.int32).astype(np.float64))
     for word in words.T[-2::-1]:
@@ -364,7 +367,7 @@ def with_its_order(array: Any, name: str, marks: dict[bytes, bytes]) -> Any:
 
 
 def _entries(name: str, dictionary: Any) -> Column:
-    """Text that spells dates or durations has those behind it, as it would outside a dictionary."""
+    """Convert a dictionary's entries. Text that spells dates or durations becomes those, as it would elsewhere."""
     entries = _from_arrow(dictionary, name, "label")
     if (
         isinstance(entries, Labels)
@@ -396,6 +399,6 @@ def _from_strings(array: Any, need: Kind | None) -> Column:
 
 
 def as_durations(labels: Labels) -> Numbers | None:
-    """Text as durations, if that is what all of it spells."""
+    """The text as durations, or None unless all of it spells durations."""
     values = times.durations(labels.levels) if labels.levels else None
     return values and replace(values.at(labels.codes), stored=labels.stored or labels)

@@ -1,4 +1,4 @@
-"""Files as one table: their options, their questions, and that none changes while it is read."""
+"""Files read as one table, with questions about what is ambiguous and a check that none changes meanwhile."""
 
 from __future__ import annotations
 
@@ -28,12 +28,12 @@ from leastwise.threads import ordered_map
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": SPACES}
 _UNPACKING_ERRORS = (EOFError, NotImplementedError, lzma.LZMAError, zlib.error, zipfile.BadZipFile)
-_MOST_ADVISED = 100  # runs of lines in one piece of advice
+_MOST_ADVISED = 100  # ranges of lines in one piece of advice
 
 
 @dataclass(frozen=True, kw_only=True)
 class Files:
-    """Files to be read as one table, with the answers to what they leave open. See `leastwise.read`."""
+    """Files to be read as one table, with the options for reading them. See `leastwise.read`."""
 
     given: tuple[str, ...]  # the names of files, folders and patterns
     files: tuple[File, ...]
@@ -42,6 +42,7 @@ class Files:
     every_column: bool = False  # for a caller that will ask batches for their cells
 
     def refuse_as_output(self, path: FilePath) -> None:
+        """Raise LeastwiseError if `path` is one of these files."""
         target = os.path.expanduser(path)
         if os.path.exists(target) and any(file.path.samefile(target) for file in self.files):
             raise LeastwiseError(f"{printable(str(path))} is an input, and would be overwritten. Choose another name.")
@@ -111,6 +112,8 @@ def read(
 
 @dataclass(frozen=True)
 class _Work:
+    """The task that reads one batch, with its file and its reader."""
+
     file: File
     reader: FileReader
     task: Callable[[], Batch]
@@ -118,7 +121,10 @@ class _Work:
 
 
 class FileSource(Source):
-    """`wanted` are the columns that will be asked for: they find the header and give it their spelling."""
+    """A source that reads files.
+
+    `wanted` are the columns that will be asked for. They help to find the header, which takes their spelling.
+    """
 
     def __init__(self, spec: Files, wanted: Sequence[str]) -> None:
         self.spec = spec
@@ -141,13 +147,16 @@ class FileSource(Source):
         self.cleared: set[str] = set()  # the columns in which a whole pass found no code for a missing value
 
     def batches(self, needs: Needs) -> Iterator[Batch]:
-        """The last batch waits until the pass has raised no question. Notes on an empty batch move to another."""
+        """Yield the batches, holding back the last until the check for missing-value codes has passed.
+
+        The notes of an empty batch move to another.
+        """
         files = self.spec.files
         label = self.title if len(files) == 1 else f"{len(files)} files"
-        ends: dict[str, Extremes] = {}
+        extremes: dict[str, Extremes] = {}
         held = Batch(dict, 0, notes=self._notes())
-        for batch, batch_ends in tracked(ordered_map(partial(self._finished, needs), self._tasks(needs)), label):
-            ends = added_by_key(ends, batch_ends)
+        for batch, batch_extremes in tracked(ordered_map(partial(self._finished, needs), self._tasks(needs)), label):
+            extremes = added_by_key(extremes, batch_extremes)
             if not held.length:
                 held = replace(batch, start=0, notes=held.notes + batch.notes)
             elif not batch.length:
@@ -156,8 +165,8 @@ class FileSource(Source):
                 yield held
                 held = replace(batch, start=held.start + held.length)
         with self._reading(None):
-            ask_about_codes(ends)
-        self.cleared.update(ends)
+            ask_about_codes(extremes)
+        self.cleared.update(extremes)
         if held.length:
             yield replace(held, whole=not held.start)
 
@@ -183,17 +192,18 @@ class FileSource(Source):
 
     def _tasks(self, needs: Needs) -> Iterator[_Work]:
         files = self.spec.files
-        own = {name: need for name, need in needs.items() if name not in self.keys.columns}
+        file_needs = {name: need for name, need in needs.items() if name not in self.keys.columns}
         seen: Seen = {}
         for k, file in enumerate(files):
-            reader = self._open(file, list(dict.fromkeys([*self.wanted, *own]))) if k else self.first
-            for name in own.keys() - set(reader.names):
+            reader = self._open(file, list(dict.fromkeys([*self.wanted, *file_needs]))) if k else self.first
+            for name in file_needs.keys() - set(reader.names):
                 raise unknown("column", name, reader.names, f" in {printable(file.name)}")
             with self._reading(file):
-                for task, done in reader.tasks(own, seen):
+                for task, done in reader.tasks(file_needs, seen):
                     yield _Work(file, reader, task, done=(k + done) / len(files))
 
     def _finished(self, needs: Needs, work: _Work) -> tuple[tuple[Batch, dict[str, Extremes]], float]:
+        """Read one batch, apply the missing-value marks, and find the extremes of columns that may hold codes."""
         options = self.spec.options
         with self._reading(work.file):
             batch = self.keys.added_to(work.task(), work.file, needs)
@@ -201,18 +211,19 @@ class FileSource(Source):
         for name in columns:
             if marks := options.marks(name):
                 columns[name] = without_marks(columns[name], marks)
-        ends = {}
+        extremes = {}
         for name, column in columns.items():
             may_have_codes = needs[name] != "label" and not options.as_is and name not in self.cleared
             if may_have_codes and isinstance(column, Numbers) and not (column.is_date or column.is_duration):
-                ends[name] = Extremes.of(column, batch, work.reader.labelled_codes(name))
-        return (replace(batch, read=columns.copy), ends), work.done
+                extremes[name] = Extremes.of(column, batch, work.reader.labelled_codes(name))
+        return (replace(batch, read=columns.copy), extremes), work.done
 
     @contextmanager
     def _reading(self, file: File | None) -> Iterator[None]:
-        """A change to the file explains any error that it caused, and is reported in its place.
+        """A context for reading a file, which explains errors and checks that the file has not changed.
 
-        It is not looked for when a generator is closed, since nobody could catch the error then.
+        A change explains any error that it caused, and is reported in its place. It is not looked for when a generator
+        is closed, since nobody could catch the error then.
         """
         try:
             with _explained(file.name if file else self.title):
@@ -236,7 +247,8 @@ class FileSource(Source):
             ) from None
 
     def _question(self, doubt: Doubt, file: File | None) -> LeastwiseError:
-        ways = {
+        """The error that puts an ambiguity to the user, with the options that would settle it each way."""
+        remedies = {
             condition: changes | ({"skip": self._in(file, changes["skip"])} if file and "skip" in changes else {})
             for condition, changes in doubt.ways.items()
         }
@@ -246,9 +258,9 @@ class FileSource(Source):
                 with _explained(each.name), suppress(Doubt):
                     certain += self._in(each, runs(self._open(each, self.wanted).left_out()))
             if certain:
-                ways["To take every other row and value as data"] = {"as_is": True, "skip": certain}
+                remedies["To take every other row and value as data"] = {"as_is": True, "skip": certain}
             else:
-                ways["To take every row and value as data"] = {"as_is": True}
+                remedies["To take every row and value as data"] = {"as_is": True}
         problem = doubt.problem
         if file and len(self.spec.files) > 1 and printable(file.name) not in problem:
             problem = f"In {printable(file.name)}: {problem}"
@@ -256,16 +268,18 @@ class FileSource(Source):
             f"{condition}: {self.spec.options.advice(changes)}"
             if len(changes.get("skip", ())) <= _MOST_ADVISED
             else f"{condition}, take the lines that are not data out of the file: there are too many to name."
-            for condition, changes in ways.items()
+            for condition, changes in remedies.items()
         )
         return LeastwiseError("\n  ".join([problem, *advice]))
 
     def _in(self, file: File, lines: list[Any]) -> list[Any]:
+        """These entries of `skip`, prefixed with the file's name if there are several files."""
         return lines if len(self.spec.files) == 1 else [f"{file.name}:{entry}" for entry in lines]
 
 
 @contextmanager
 def _explained(name: str) -> Iterator[None]:
+    """Turn errors of decoding, unpacking and I/O into a LeastwiseError that names the file."""
     import pyarrow as pa
 
     try:

@@ -1,4 +1,7 @@
-"""Which files a name stands for, and the columns that folders named key=value add. `pyarrow.dataset` reads both."""
+"""The files that a path, folder or pattern names, and the columns that Hive-style key=value folders add.
+
+`pyarrow.dataset` lists the folders and parses their keys.
+"""
 
 from __future__ import annotations
 
@@ -36,19 +39,19 @@ _LOGGED_TABLES = {
 
 @dataclass(frozen=True)
 class File:
-    """`name` is what the user called it; `path` is where its bytes are."""
+    """An input file. `name` is what the user called it; `path` is where its bytes are."""
 
     name: str
     path: Path
 
     def stamp(self) -> str:
-        """It changes whenever the file does."""
+        """The file's size, modification time and inode, by which a change is detected."""
         status = self.path.stat()
         return f"{status.st_size} {status.st_mtime_ns} {status.st_ino}"
 
 
 def find(name: str) -> tuple[list[File], list[str]]:
-    """The files to read, and the others of a folder."""
+    """The files that `name` stands for, and the names of a folder's other files, which are not read."""
     path = Path(os.path.expanduser(name))
     if name == "-" and sys.stdin is None:
         raise LeastwiseError("Standard input is closed, so - cannot be read. Pipe the data in, or name its file.")
@@ -74,6 +77,7 @@ def find(name: str) -> tuple[list[File], list[str]]:
 
 
 def data_files(names: Sequence[str]) -> list[str]:
+    """The names that match the first pattern of `_DATA_NAMES` that any of them matches."""
     for pattern in _DATA_NAMES:
         if chosen := [name for name in names if re.fullmatch(pattern, PurePath(name).name)]:
             return chosen
@@ -92,12 +96,14 @@ def _listed(folder: Path) -> list[str]:
 
 
 def _matches(pattern: Path) -> list[str]:
-    """A wildcard passes over hidden names, as a folder's listing does."""
-    spelt_out = set(pattern.parts)
+    """The files that match a glob pattern. A wildcard passes over hidden names, as a folder's listing does."""
+    literal_parts = set(pattern.parts)
     paths = sorted(Path(match) for match in glob.glob(str(pattern), recursive=True) if os.path.isfile(match))
     if pattern.name.startswith(_HIDDEN):
-        spelt_out.update(path.name for path in paths)
-    return [str(path) for path in paths if not any(part.startswith(_HIDDEN) for part in set(path.parts) - spelt_out)]
+        literal_parts.update(path.name for path in paths)
+    return [
+        str(path) for path in paths if not any(part.startswith(_HIDDEN) for part in set(path.parts) - literal_parts)
+    ]
 
 
 def _refuse_logged_tables(names: Iterable[str]) -> None:
@@ -112,7 +118,7 @@ def _refuse_logged_tables(names: Iterable[str]) -> None:
 
 
 def spooled(name: str, pipe: IO[bytes]) -> File:
-    """A pipe goes to a private temporary file, so that it can be read twice in bounded memory."""
+    """Copy a pipe to a private temporary file, so that it can be read twice in bounded memory."""
     try:
         handle, path = tempfile.mkstemp(prefix="leastwise-")
         file = File(name, Path(path))
@@ -127,7 +133,7 @@ def spooled(name: str, pipe: IO[bytes]) -> File:
 
 
 class Keys:
-    """A key that is the same for all the files comes only when wanted."""
+    """The columns from key=value folders. A key that is the same for all the files is kept only if `wanted`."""
 
     def __init__(self, files: Sequence[File], wanted: Sequence[str]) -> None:
         self.columns: dict[str, Any] = {}  # Arrow arrays, with a row for each file
@@ -139,6 +145,7 @@ class Keys:
                     self.columns[name] = array
 
     def leave_to_the_file(self, own: Sequence[str]) -> None:
+        """Drop the keys that are named like the file's own columns, which take precedence."""
         self.columns = {name: array for name, array in self.columns.items() if name not in own}
 
     def added_to(self, batch: Batch, file: File, needs: Needs) -> Batch:
@@ -158,7 +165,7 @@ class Keys:
 
 
 def _discovered(files: Sequence[File]) -> Any:
-    """An Arrow table with a row for each file, typed across them all."""
+    """The partition keys, as an Arrow table with a row for each file, typed across them all."""
     import pyarrow as pa
     import pyarrow.dataset as ds
     from pyarrow.fs import LocalFileSystem
@@ -175,7 +182,7 @@ def _discovered(files: Sequence[File]) -> Any:
 
 
 def _are_fractions(array: Any) -> bool:
-    """Arrow leaves dose=0.5 as text. It is a number unless that would merge two keys, such as 3.1 and 3.10."""
+    """Whether keys such as dose=0.5, which Arrow leaves as text, are numbers. Not if two, 3.1 and 3.10, would merge."""
     texts = [str(value) for value in array.drop_null().unique().to_pylist()]
     are_numbers = "." in "".join(texts) and all(map(PLAIN_NUMBER.fullmatch, texts))
     return are_numbers and len(set(map(float, texts))) == len(texts)

@@ -1,4 +1,4 @@
-"""A file's format: unpack its bytes, tell what they are, and open the reader for that."""
+"""Detection of a file's compression and format from its first bytes, and the choice of its reader."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ _CODECS = ("gzip", "bz2", "xz", "zstd", "zip")
 
 
 class FileReader(ABC):
-    """One file. `names` are its columns, with the spelling of those that were wanted."""
+    """The reader of one file. `names` are its columns, with the spelling of those that were wanted."""
 
     names: tuple[str, ...]
     has_lines = False  # whether it is text or a sheet, whose header is a line like any other
@@ -52,14 +52,14 @@ class FileReader(ABC):
 
     @abstractmethod
     def tasks(self, needs: Needs, seen: Seen) -> Iterator[Task]:
-        """The work that gives each batch, in order."""
+        """Yield the task that reads each batch, in order."""
 
     def value_labels(self, name: str) -> ValueLabels:
-        """Those of a column, by code."""
+        """The value labels of a column, by code."""
         return {}
 
     def codings(self, names: Sequence[str]) -> dict[str, Coding]:
-        """Those of these columns in this file, if its format has value labels."""
+        """The codings of these columns in this file, if its format has value labels."""
         return {}
 
     def labelled_codes(self, name: str) -> frozenset[float]:
@@ -73,7 +73,7 @@ class FileReader(ABC):
 
 @dataclass(frozen=True)
 class Opener:
-    """Bytes that can be read as often as it takes: unpacked, and as UTF-8."""
+    """A file or some bytes that can be opened any number of times, unpacked and transcoded to UTF-8."""
 
     content: Path | bytes
     codec: str | None = None
@@ -102,12 +102,14 @@ class Opener:
             yield stream, lambda: raw.tell() / size
 
     def format(self) -> str:
+        """The format that the first bytes show: a key of `_MAGIC`, or else "text"."""
         with self.open() as (stream, _):
             start = stream.read(_MAGIC_BYTES)
         return next((name for name, magic in _MAGIC.items() if re.match(magic, start)), "text")
 
 
 def open_reader(file: File, options: Options, wanted: Sequence[str], *, every_column: bool) -> FileReader:
+    """Open the reader for a file's format. A packed file that is not text is first unpacked to a temporary one."""
     opener = _unpacking(file)
     if opener.format() == "text":
         from leastwise.sources.text.reader import open_text
@@ -151,7 +153,7 @@ def _open_binary(file: File, options: Options, wanted: Sequence[str], *, every_c
 
 
 def _table_in_zip(file: File) -> str | None:
-    """The name of the one table inside; None for a workbook, which is a zip file too."""
+    """The name of the one table inside a zip file; None for a workbook, which is a zip file too."""
     if not zipfile.is_zipfile(file.path):
         return None
     with zipfile.ZipFile(file.path) as archive:

@@ -1,4 +1,4 @@
-"""When two values are the same. Each value has one spelling, its level, whatever type or file it came in.
+"""Equality of values. Each value has one canonical spelling, its level, whatever type or file it came in.
 
 Factors, fixed effects, clusters, groups, folds, times and conditions all tell values apart by this module.
 """
@@ -41,7 +41,7 @@ _WRITTEN_OUT = 1e19  # a whole float below this is spelt with all its digits
 _DAYS_HELD_TO_THE_NANOSECOND = 64  # a longer duration needs more digits than one float has
 _FLOAT32_DIGITS = 7  # at most, in a decimal that was meant as such
 _SPREADSHEET_ROUNDING = 5e-15
-_FLOAT64_DIGITS = 13  # at least, in what widening it gives
+_FLOAT64_DIGITS = 13  # at least, in such a decimal once float32 has been widened to float64
 _FEW_BITS = 16.0  # halves, quarters and the like are short in any type
 _FLOAT32_INTEGERS = 2.0**24
 _FLOAT16_EPSILON = 2.0**-10
@@ -62,7 +62,7 @@ def tidy(cell: str) -> str:
 
 @lru_cache(maxsize=2**14)
 def text_level(text: str) -> str:
-    """The level of some text. If that spells a truth, a number, a timestamp or a duration, it is the level of that.
+    """The level of some text. Text that spells a boolean, a number, a timestamp or a duration has that value's level.
 
     So 3.0 is the level 3, as a column of whole numbers with gaps is often written. But 3.10 is not 3.1, nor 007 7.
     """
@@ -95,7 +95,7 @@ def number_label(value: float) -> str:
 
 
 def _as_meant(value: float) -> float:
-    """0.1 for 0.10000000149011612, which is what float32's 0.1 becomes as a float64. Any other stays as it is."""
+    """The short decimal behind a widened float32, such as 0.1 for 0.10000000149011612. Any other value is unchanged."""
     if not value % 1 or _digits(repr(value)) < _FLOAT64_DIGITS or not _is_a_float32(np.float64(value)):
         return value
     short = str(np.float32(value))
@@ -104,7 +104,7 @@ def _as_meant(value: float) -> float:
 
 
 def _is_a_float32(values: Any) -> Any:
-    """Whether each is one, to the 15 digits that a spreadsheet keeps."""
+    """Whether each value equals a float32, to the 15 digits that a spreadsheet keeps."""
     with np.errstate(over="ignore", invalid="ignore"):
         return np.abs(values.astype(np.float32) - values) <= _SPREADSHEET_ROUNDING * np.abs(values)
 
@@ -114,7 +114,7 @@ def _digits(spelt: str) -> int:
 
 
 def as_decimals(column: Column) -> Column:
-    """The column with each short float as the decimal that it stands for, so that equal levels are equal numbers."""
+    """The column with each float32 or float16 as the decimal that it stands for, so equal levels are equal numbers."""
     if isinstance(column, Labels) or not column.precision or column.lo is not None:
         return column
     hi = column.hi
@@ -134,7 +134,7 @@ def as_decimals(column: Column) -> Column:
 
 
 def stands_for(column: Numbers, numbers: Floats, *, verbatim: bool) -> Bools:
-    """Where the column holds its own type's rounding of these numbers, of which there is one, or one for each row."""
+    """Whether each row equals `numbers` as the column's type rounds them. There is one number, or one for each row."""
     if column.hi.dtype != np.float64 or (len(numbers) == 1 and column.lo is not None):
         return np.asarray((column.hi == numbers.astype(column.hi.dtype)) & (np.abs(numbers) < EXACT_INTEGERS))
     widened = float(np.float32(numbers[0])) if len(numbers) == 1 and math.isfinite(numbers[0]) else 0.0
@@ -144,7 +144,7 @@ def stands_for(column: Numbers, numbers: Floats, *, verbatim: bool) -> Bools:
 
 
 def distinct_numbers(column: Numbers) -> tuple[Numbers, Ints]:
-    """The values that differ, in order, and each row's position among them."""
+    """The sorted distinct values, and each row's position among them."""
     if column.lo is None:
         values, codes = np.unique(column.hi, return_inverse=True)
         return column.with_values(values), codes
@@ -157,10 +157,10 @@ def as_labels(column: Column, *, verbatim: bool = False) -> Labels:
     if isinstance(column, Labels):
         return column
     values, codes = distinct_numbers(column)
-    meant = values if verbatim else as_decimals(values)
-    assert isinstance(meant, Numbers)
+    decimals = values if verbatim else as_decimals(values)
+    assert isinstance(decimals, Numbers)
     remainders = values.exact().lo.tolist()
-    return Labels.of(codes, (_level(column, hi, lo) for hi, lo in zip(meant.hi, remainders, strict=True)))
+    return Labels.of(codes, (_level(column, hi, lo) for hi, lo in zip(decimals.hi, remainders, strict=True)))
 
 
 def spelt_out(column: Column) -> list[str]:
@@ -226,7 +226,7 @@ def as_stored(column: Column) -> Column:
 
 
 def sorted_levels(levels: Iterable[str]) -> tuple[str, ...]:
-    """Numbers by value; words alphabetically, whatever their case or accents, as R does in most locales."""
+    """Sort numbers and durations by value, and words alphabetically, ignoring case and accents as R mostly does."""
     names = sorted(levels)
     if all(PLAIN_NUMBER.fullmatch(name) or name in _INFINITIES for name in names):
         return tuple(sorted(names, key=float))
@@ -251,7 +251,7 @@ def near_duplicates(levels: Iterable[str]) -> tuple[str, str] | None:
 
 
 class LevelIndex:
-    """Finds values among the `levels` that a model was fitted on."""
+    """A look-up of values among the `levels` that a model was fitted on."""
 
     def __init__(self, levels: Sequence[str]) -> None:
         self.positions = {level: k for k, level in enumerate(levels)}
@@ -280,11 +280,11 @@ class LevelIndex:
 
     @cached_property
     def _respelt(self) -> dict[str, int]:
-        """An older model's levels are as they were stored, and a user may type one in any way."""
+        """The positions by canonical spelling. An older model's levels are as stored, and a user may type any form."""
         return {text_level(level): k for level, k in reversed(self.positions.items())}
 
     def _by_truth(self, spelt_as: Sequence[str]) -> dict[str, int]:
-        """TRUE and FALSE also meet T and F, or 1 and 0."""
+        """The positions when TRUE and FALSE must be matched with T and F, or with 1 and 0; otherwise empty."""
         for new, old in permutations(_SPELLINGS_OF_TRUTH, 2) if len(spelt_as) <= len(BOOLEAN) else ():
             if BOOLEAN in (new, old) and set(spelt_as) <= set(new) and self.positions.keys() <= set(old):
                 return {one: self.positions[two] for one, two in zip(new, old, strict=True) if two in self.positions}

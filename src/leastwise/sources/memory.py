@@ -31,7 +31,7 @@ def library(value: object) -> str:
 
 
 def as_array(values: Any, name: str) -> Any:
-    """Something that slices by rows and that `to_column` takes."""
+    """The values as an array that slices by rows and that `to_column` takes."""
     if type(values) is np.ndarray and values.ndim:
         return values
     package = library(values)
@@ -56,7 +56,10 @@ def as_array(values: Any, name: str) -> Any:
 
 
 def _may_have_changed(values: Any, array: NDArray[Any]) -> bool:
-    """NumPy turns [1, "a"] into text, which hides the cell at fault, and rounds long integers beside a float."""
+    """Whether making the `array` may have altered the `values`.
+
+    NumPy turns [1, "a"] into text, which hides the cell at fault, and rounds long integers beside a float.
+    """
     if array.dtype.kind == "f" and isinstance(values, list | tuple):
         is_long = np.abs(array, dtype=np.float64) >= EXACT_INTEGERS
         return bool(is_long.any()) and any(isinstance(cell, Integral) for cell in np.asarray(values, object)[is_long])
@@ -64,7 +67,7 @@ def _may_have_changed(values: Any, array: NDArray[Any]) -> bool:
 
 
 def _from_pandas(values: Any) -> Any:
-    """A Series, an Index, or a bare array such as a Categorical."""
+    """Convert a Series, an Index, or a bare array such as a Categorical, to a NumPy or Arrow array."""
     import pandas as pd
 
     series = values if isinstance(values, pd.Series) else pd.Series(values, copy=False)
@@ -102,17 +105,17 @@ def polars_table(frame: Any) -> Any:
 
 
 def arrow_column(table: Any, key: str) -> Any:
-    """One column of an Arrow table. A Polars Categorical's order is no one's choice, so it becomes text."""
+    """One column of an Arrow table. A Polars Categorical has no declared order, so it becomes text."""
     if table.schema.metadata:
         table = with_chosen_orders(table.select([key]))
-    marks = table.schema.field(key).metadata or {}
+    metadata = table.schema.field(key).metadata or {}
     column = table.column(key)
-    if b"pandas.period" in (marks.get(b"ARROW:extension:name"), getattr(column.type, "extension_name", "").encode()):
+    if b"pandas.period" in (metadata.get(b"ARROW:extension:name"), getattr(column.type, "extension_name", "").encode()):
         raise LeastwiseError(f"Column {quoted(key)} holds pandas periods. Convert it with .dt.to_timestamp() first.")
     return (
         column.cast("large_string")
-        if any(mark.startswith(b"_PL_CATEGORICAL") for mark in marks)
-        else with_its_order(column, key, marks)
+        if any(entry.startswith(b"_PL_CATEGORICAL") for entry in metadata)
+        else with_its_order(column, key, metadata)
     )
 
 
@@ -123,7 +126,7 @@ def row_count(array: Any) -> int:
 
 
 def shared_index(values: Mapping[str, Any], index: Any = None) -> Any:
-    """The pandas index that they all have. Rows are matched by position, so any other is refused."""
+    """The pandas index that the `values` share. Rows are matched by position, so one that differs is refused."""
     for name, value in values.items():
         if type(value) is not np.ndarray and library(value) == "pandas" and hasattr(value, "index"):
             if index is not None and len(index) == len(value) and not index.equals(value.index):
@@ -146,6 +149,8 @@ def check_length(name: str, length: int, expected: int) -> None:
 def read_columns(
     arrays: Mapping[str, Any], needs: Needs, span: slice, name: str = "", start: int = 0
 ) -> dict[str, Column]:
+    """Convert the rows `span` of each array. `name` and `start` place those rows in messages."""
+
     def where_is(row: int) -> str:
         return Batch(dict, 0, start + span.start, name=name).place(row)
 
@@ -153,18 +158,18 @@ def read_columns(
 
 
 def _sliceable(array: Any, name: str) -> Any:
-    """A dictionary is converted here, once: each batch would otherwise convert all its entries again."""
+    """The array, with a dictionary converted once here: each batch would otherwise convert all its entries again."""
     is_dictionary = hasattr(getattr(array, "type", None), "index_type")
     return dictionary_labels(array, name) if is_dictionary else array
 
 
 def _is_integer_vector(array: Any) -> bool:
-    """Such as the labels of clusters, whose conversion takes little memory beside a matrix."""
+    """Whether it is 1-D integers, such as cluster labels, whose conversion takes little memory beside a matrix."""
     return type(array) is np.ndarray and array.ndim == 1 and array.dtype.kind in "iu"
 
 
 class MemorySource(Source):
-    """`fetch(name)` gives a whole column, and is called only for those that are used."""
+    """A table in memory. `fetch(name)` gives a whole column, and is called only for those that are used."""
 
     length: int
 
@@ -192,10 +197,10 @@ class MemorySource(Source):
             stored = [len(array.hi) for array in arrays.values() if isinstance(array, SparseNumbers)]
             width += sum(stored) // max(self.length, 1) + 1 - len(stored)
             in_place = True
-        runs = spans(self.length, width, in_place=in_place)
-        for span in runs:
+        slices = spans(self.length, width, in_place=in_place)
+        for span in slices:
             read = partial(read_columns, arrays, needs, span)
-            yield Batch(read, span.stop - span.start, span.start, whole=len(runs) == 1)
+            yield Batch(read, span.stop - span.start, span.start, whole=len(slices) == 1)
 
     def whole_batch(self, needs: Needs) -> Batch:
         arrays = {name: _sliceable(self.fetch(name), name) for name in needs}
@@ -217,6 +222,7 @@ def one_column(values: Any, name: str) -> Any:
 
 
 def from_frame(data: Any) -> MemorySource | None:
+    """A source for a mapping, a structured array, or a pandas, Polars or Arrow table; otherwise None."""
     package = library(data)
     if isinstance(data, Mapping) and package != "scipy":  # whose DOK format is a dict
         return _from_mapping(data)
@@ -236,7 +242,7 @@ def from_frame(data: Any) -> MemorySource | None:
 
 
 def _from_mapping(data: Mapping[Any, Any]) -> MemorySource:
-    """Single values alone are one row."""
+    """A source for a mapping from names to columns. If it holds only single values, they are one row."""
     if all(np.isscalar(value) or not hasattr(value, "__len__") for value in data.values()):
         data = {name: [value] for name, value in data.items()}
     arrays = {str(name): one_column(values, f"column {quoted(name)}") for name, values in data.items()}
@@ -267,6 +273,8 @@ def extended(source: Source, extras: Mapping[str, Any]) -> Source:
 
 
 class _Extended(SourceView):
+    """A source that is not in memory, with `extras` that are, matched to its rows by position."""
+
     def __init__(self, source: Source, extras: Mapping[str, Any]) -> None:
         source.require_order(f"An array for {listing(extras)}", "Or make that a column of the query, and name it.")
         super().__init__(source)

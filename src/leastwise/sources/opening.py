@@ -1,4 +1,4 @@
-"""Recognise what the user passed as data, and its row counters."""
+"""The choice of a source for what the user passed as data, and the detection of columns that count its rows."""
 
 from __future__ import annotations
 
@@ -29,6 +29,7 @@ _ROWS_AHEAD = 100_000
 
 
 def as_files(data: Any) -> Files | None:
+    """The data as `Files`, if it is that or one or more paths; otherwise None."""
     paths = [data] if isinstance(data, str | os.PathLike) else data
     if isinstance(paths, list | tuple) and paths and all(isinstance(path, str | os.PathLike) for path in paths):
         return read(paths)
@@ -69,7 +70,10 @@ def adopted(data: Any) -> Any:
 
 
 def row_counters(source: Source, names: Sequence[str]) -> list[str]:
-    """The check is a pass of its own. So it is not made on a cluster, and a stream is judged by its first rows."""
+    """The columns among `names` that merely number the rows, by their names and their values.
+
+    The check is a pass of its own. So it is not made on a cluster, and a stream is tested on its first rows.
+    """
     candidates = list(filter(_NAME.fullmatch, names))
     if candidates and isinstance(source, OnePassSource):
         source = source.first_rows(_ROWS_AHEAD)
@@ -79,7 +83,7 @@ def row_counters(source: Source, names: Sequence[str]) -> list[str]:
 
 
 def _counts_rows(source: Source, name: str) -> bool:
-    """Whether its whole numbers rise by one, but for a few rows that were taken out. Row names need only rise."""
+    """Whether a column's whole numbers rise by one, but for a few rows that were removed. Row names need only rise."""
     values = np.empty(0)
     lines = np.empty(0)
     rows = 0
@@ -90,9 +94,9 @@ def _counts_rows(source: Source, name: str) -> bool:
             if not isinstance(column, Numbers) or column.is_date or column.is_duration:
                 return False
             is_present = np.isfinite(column.hi)
-            own_lines = np.arange(batch.length) + batch.start if batch.lines is None else batch.lines
+            batch_lines = np.arange(batch.length) + batch.start if batch.lines is None else batch.lines
             values = np.append(values[-1:], column.hi[is_present])
-            lines = np.append(lines[-1:], own_lines[is_present])
+            lines = np.append(lines[-1:], batch_lines[is_present])
             steps = np.diff(values)
             if not (np.all(values % 1 == 0) and np.all(steps >= 1)):
                 return False

@@ -1,4 +1,4 @@
-"""The options of `read`, and the questions that they answer."""
+"""The options of `read`, and the ambiguities in a file that they settle."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _SKIP = re.compile(r"(?:(?P<file>.+):)?(?P<first>[1-9][0-9]{0,15})(?:-(?P<last>[
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """See `leastwise.read`. The fields are its keywords, and those that take several values are tuples."""
+    """The keywords of `leastwise.read`, checked. Those that take several values are tuples."""
 
     separator: str | None = None
     decimal: str | None = None
@@ -52,17 +52,18 @@ class Options:
             raise LeastwiseError(f"years_from is {quoted(self.years_from)}. Give a year in full, such as 1950.")
 
     def given(self) -> dict[str, Any]:
+        """The options that differ from their defaults."""
         return {
             each.name: getattr(self, each.name) for each in fields(self) if getattr(self, each.name) != each.default
         }
 
     def marks(self, column: str) -> list[str]:
-        """What stands for a missing value in the column."""
+        """The texts that stand for a missing value in the column."""
         marks = (entry.get(column) if isinstance(entry, Mapping) else entry for entry in self.missing)
         return [str(mark).strip() for mark in marks if mark is not None]
 
     def skipped(self, file: str) -> list[range]:
-        """An entry that names a file applies to those whose paths end with that name."""
+        """The lines to skip in a file. An entry that names a file applies to those whose paths end with that name."""
         entries = (match for entry in self.skip if (match := _SKIP.fullmatch(str(entry))))
         return [_lines(entry) for entry in entries if not entry["file"] or ends_with(file, entry["file"])]
 
@@ -86,6 +87,7 @@ def _lines(entry: re.Match[str]) -> range:
 
 
 def ends_with(path: str, end: str) -> bool:
+    """Whether `end` is the last components of `path`."""
     parts = PurePath(end).parts
     return PurePath(path).parts[-len(parts) :] == parts
 
@@ -111,7 +113,7 @@ def _flags(name: str, value: Any) -> Iterator[str]:
 
 
 def several(value: Any) -> tuple[Any, ...]:
-    """An option that takes a list also takes one value."""
+    """An option's values as a tuple: one that takes a list also takes one value, or None."""
     if value is None:
         return ()
     return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str | Mapping | range) else (value,)
@@ -144,7 +146,7 @@ def skip_entries(skip: Any) -> Iterator[Skip]:
 
 
 def runs(lines: Iterable[int]) -> list[Skip]:
-    """2, 5, 6 and 7 as 2 and "5-7"."""
+    """Line numbers as entries of `skip`, with consecutive ones joined: 2, 5, 6 and 7 give 2 and "5-7"."""
     ends: list[list[int]] = []
     for line in sorted(lines):
         if ends and ends[-1][1] == line - 1:
@@ -156,10 +158,10 @@ def runs(lines: Iterable[int]) -> list[Skip]:
 
 @dataclass
 class Doubt(Exception):
-    """A file could be read in more than one way. `FileSource` turns this into the question for the user.
+    """Raised when a file could be read in more than one way. `FileSource` turns it into a question for the user.
 
-    `ways` has, for each condition such as "If it is not data", the options that then apply.
-    With `or_as_is`, the last way on is to take everything as it stands.
+    `remedies` has, for each condition such as "If it is not data", the options that then apply. With `offer_as_is`, the
+    last remedy is to take everything as it stands.
     """
 
     problem: str

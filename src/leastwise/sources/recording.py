@@ -19,7 +19,7 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio, whose mul
 
 @dataclass(frozen=True, eq=False)
 class _Kept:
-    """Some rows of a batch, as copies. `positions` are theirs in the `partition`."""
+    """Copies of some rows of a batch, with their `positions` in the `partition`."""
 
     columns: dict[str, Column]
     positions: Ints
@@ -32,18 +32,22 @@ class _Kept:
 
 
 class _Choice(ABC):
-    """Which rows to keep. It may depend on how many have been `seen`, if it only ever drops rows as they grow."""
+    """A rule for which rows to keep. It may depend on how many were seen, if more of those only ever drop rows."""
 
     @abstractmethod
     def positions(self, start: int, stop: int, partition: int) -> Ints:
-        """Those to keep among these of a partition."""
+        """The positions to keep among those from `start` to `stop` of a partition."""
 
     @abstractmethod
-    def joined(self, one: _Recording, two: _Recording) -> list[_Kept]: ...
+    def joined(self, one: _Recording, two: _Recording) -> list[_Kept]:
+        """The rows to keep of two consecutive recordings."""
+        ...
 
 
 @dataclass(frozen=True)
 class _FirstRows(_Choice):
+    """The rule that keeps the first `count` rows."""
+
     count: int
 
     def positions(self, start: int, stop: int, partition: int) -> Ints:
@@ -55,10 +59,10 @@ class _FirstRows(_Choice):
 
 @dataclass(frozen=True)
 class _SpreadRows(_Choice):
-    """One row from each run of 2^d, with the least d that leaves at `most` so many.
+    """A stratified sample: one row from each 2^d consecutive rows, with the least d that leaves at `most` so many.
 
-    The row of a run is that of one of its halves, chosen by a hash of the run's number. So the sample does not depend
-    on the batches, and a larger d only drops rows. `known` is the number of rows in all, or 0.
+    A stratum's row is that of one of its halves, chosen by a hash of the stratum's number. So the sample does not
+    depend on the batches, and a larger d only drops rows. `known` is the number of rows in all, or 0.
     """
 
     most: int
@@ -80,17 +84,18 @@ class _SpreadRows(_Choice):
 
     def _thinned(self, kept: list[_Kept], depth: int) -> list[_Kept]:
         thinned = []
-        for own in kept:
-            rows = np.flatnonzero(self._chosen(own.positions >> depth, depth, own.partition) == own.positions)
-            if len(rows) == len(own.positions):
-                thinned.append(own)
+        for sample in kept:
+            rows = np.flatnonzero(self._chosen(sample.positions >> depth, depth, sample.partition) == sample.positions)
+            if len(rows) == len(sample.positions):
+                thinned.append(sample)
             elif len(rows):
-                columns = {name: column[rows] for name, column in own.columns.items()}
-                thinned.append(replace(own, columns=columns, positions=own.positions[rows]))
+                columns = {name: column[rows] for name, column in sample.columns.items()}
+                thinned.append(replace(sample, columns=columns, positions=sample.positions[rows]))
         return thinned
 
     @staticmethod
     def _chosen(runs: Ints, depth: int, partition: int) -> Ints:
+        """The position of the sampled row in each of these strata of 2^depth rows."""
         numbers = runs.astype(np.uint64)
         for level in range(depth, 0, -1):
             words = (numbers + np.uint64((partition << 6 | level) << 32)) * _GOLDEN
@@ -100,6 +105,8 @@ class _SpreadRows(_Choice):
 
 
 class _KeepingSource(SourceView):
+    """A source that keeps the rows of its first pass that a `choice` picks."""
+
     def __init__(self, source: Source, choice: _Choice) -> None:
         super().__init__(source)
         self._choice = choice
@@ -126,18 +133,18 @@ class _KeepingSource(SourceView):
 
     def recorded(self) -> Source:
         """The rows that were kept, on this machine."""
-        return PrefetchedSource(self.names, [own.batch() for own in self._kept or self._tap.recording().kept])
+        return PrefetchedSource(self.names, [rows.batch() for rows in self._kept or self._tap.recording().kept])
 
 
 class RecordingSource(_KeepingSource):
-    """It keeps the first rows."""
+    """A source that keeps its first rows."""
 
     def __init__(self, source: Source, wanted_rows: int) -> None:
         super().__init__(source, _FirstRows(wanted_rows))
 
 
 class SamplingSource(_KeepingSource):
-    """It keeps all the rows, or else over half of `most_rows`, spread evenly."""
+    """A source that keeps all its rows, or else an evenly spread sample of over half of `most_rows`."""
 
     def __init__(self, source: Source, most_rows: int) -> None:
         super().__init__(source, _SpreadRows(most_rows, source.length or 0))
@@ -158,7 +165,7 @@ class _Recording:
 
 
 class _Tap:
-    """Keeps rows of one partition as they are read, on whichever thread that is. `seen` rows came before them."""
+    """A collector of one partition's kept rows, on whichever thread reads them. `seen` rows came before them."""
 
     def __init__(self, choice: _Choice, partition: int = 0, seen: int = 0) -> None:
         self._choice = choice
@@ -190,21 +197,21 @@ class _Tap:
     def _gather(self, *, is_done: bool) -> None:
         while self._waiting and (is_done or self._waiting[0][1]):
             length, kept = self._waiting.pop(0)
-            self._total += _Recording(None, [own for own in kept if len(own.positions)], length, self._choice)
+            self._total += _Recording(None, [rows for rows in kept if len(rows.positions)], length, self._choice)
 
 
 @dataclass(frozen=True)
 class _Recorder:
-    """A job for a source. It has `seen` so many rows before these, in the same partition."""
+    """A job that runs another, and keeps some of its rows. `seen` rows of the partition came before these."""
 
     job: Job[Any]
     choice: _Choice
     seen: int = 0
 
     def __call__(self, batches: Iterator[Batch], partition: int) -> _Recording | None:
-        tap = _Tap(self.choice, partition, self.seen)
-        result = self.job(tap.over(batches), partition)
-        return None if result is None else replace(tap.recording(), result=result)
+        collector = _Tap(self.choice, partition, self.seen)
+        result = self.job(collector.over(batches), partition)
+        return None if result is None else replace(collector.recording(), result=result)
 
     def after(self, earlier: _Recording) -> _Recorder:
         return _Recorder(resumed(self.job, earlier.result), self.choice, self.seen + earlier.seen)

@@ -21,7 +21,7 @@ from leastwise.sources.columns import Numbers
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SparseNumbers(Numbers, ABC):
-    """`hi` and `lo` hold only the stored values. No expression is ever computed from such a column."""
+    """A sparse column, whose `hi` and `lo` hold only the stored values. No expression is ever computed from one."""
 
     length: int
 
@@ -37,7 +37,7 @@ class SparseNumbers(Numbers, ABC):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SparseMatrix(SparseNumbers):
-    """Compressed rows, as in `SparseColumns`."""
+    """A matrix in compressed sparse row (CSR) form, as in `SparseColumns`."""
 
     starts: NDArray[Any]
     columns: NDArray[Any]
@@ -45,7 +45,7 @@ class SparseMatrix(SparseNumbers):
 
     @staticmethod
     def holding(matrix: Any, stored: Numbers) -> SparseMatrix:
-        """From what `compressed_rows` gives, and its data as numbers."""
+        """Build one from what `compressed_rows` gives, and from its data as numbers."""
         length, width = matrix.shape
         return SparseMatrix(
             stored.hi,
@@ -72,7 +72,7 @@ class SparseMatrix(SparseNumbers):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SparseVector(SparseNumbers):
-    """One column, whose stored values are in these rising `rows`."""
+    """One sparse column, whose stored values are in the ascending `rows`."""
 
     rows: NDArray[Any]
 
@@ -100,7 +100,7 @@ class SparseVector(SparseNumbers):
 
 
 def side_by_side(vectors: Sequence[SparseVector]) -> SparseColumns:
-    """Equally long columns as one part."""
+    """Stack equally long sparse columns into one part of a block, in CSR form."""
     rows = np.concatenate([vector.rows for vector in vectors])
     order, starts = sorted_by_code(rows, vectors[0].length)
     lo = None

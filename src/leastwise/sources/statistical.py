@@ -29,7 +29,7 @@ _STATA_DATE = re.compile(r"%-?(t?d|(?P<with_time>t[cC]))")
 
 
 class StatisticalFile:
-    """pyreadstat makes missing values of the codes that the file declares as such."""
+    """A Stata, SPSS or SAS file, read by pyreadstat. Codes that the file declares as missing become missing."""
 
     def __init__(self, file: File, kind: str, options: Options) -> None:
         self.options = options
@@ -63,10 +63,11 @@ class StatisticalFile:
         return {code: label for code, label in labels.items() if isinstance(code, str) == is_text}
 
     def columns(self, names: Sequence[str], spelt_as: Sequence[str]) -> list[Any]:
-        """These columns, without the values that the user calls missing under the names that they are `spelt_as`."""
+        """Read these columns as Arrow arrays, applying the user's missing marks for the names they are `spelt_as`."""
         columns, _ = self._read(usecols=list(names))
         return [
-            self._array(name, columns[name], self.options.marks(own)) for name, own in zip(names, spelt_as, strict=True)
+            self._array(name, columns[name], self.options.marks(spelt))
+            for name, spelt in zip(names, spelt_as, strict=True)
         ]
 
     def _array(self, name: str, values: list[Any], marks: list[str]) -> Any:
@@ -97,7 +98,7 @@ class StatisticalFile:
 
 
 class StatisticalReader(TypedReader):
-    """It reads the columns that are needed into memory."""
+    """The reader of a Stata, SPSS or SAS file. It reads the columns that are needed into memory."""
 
     def __init__(self, name: str, file: StatisticalFile, wanted: Sequence[str], *, every_column: bool) -> None:
         contents = Contents(names=file.metadata.column_names, length=file.metadata.number_rows, tables=self._tables)
@@ -112,9 +113,9 @@ class StatisticalReader(TypedReader):
         return self.file.labels(self.stored[name]) if name in self.stored else {}
 
     def codings(self, names: Sequence[str]) -> dict[str, Coding]:
-        own = [name for name in names if name in self.stored]
-        arrays = self.file.columns([self.stored[name] for name in own], own)
-        return {name: coding_of(self.value_labels(name), array) for name, array in zip(own, arrays, strict=True)}
+        present = [name for name in names if name in self.stored]
+        arrays = self.file.columns([self.stored[name] for name in present], present)
+        return {name: coding_of(self.value_labels(name), array) for name, array in zip(present, arrays, strict=True)}
 
     def labelled_codes(self, name: str) -> frozenset[float]:
         labels = self._codings[name].labels if name in self._codings else {}
@@ -153,18 +154,18 @@ class StatisticalReader(TypedReader):
         arrays = []
         for stored, name, array in zip(needs, names, self.file.columns(list(needs), names), strict=True):
             labels = self.file.labels(stored)
-            own = coding_of(labels, array) if labels or name in shared else None
-            if own:
-                coding = self._codings[name] = shared.get(name, own)
+            file_coding = coding_of(labels, array) if labels or name in shared else None
+            if file_coding:
+                coding = self._codings[name] = shared.get(name, file_coding)
                 field, values = labelled(stored, array, labels, coding, needs[stored])
-                if coding.is_categorical != (labels.keys() >= own.codes):
+                if coding.is_categorical != (labels.keys() >= file_coding.codes):
                     self._relabelled.add(name)
             else:
                 values = array if needs[stored] == "number" else self.file.dated(stored, array)
                 field = pa.field(stored, values.type)
                 if not self.file.options.as_is and _has_na_for_missing(array):
                     self._with_na.add(name)
-            if array.type == pa.float32() or (values is not array and not own):
+            if array.type == pa.float32() or (values is not array and not file_coding):
                 self._retyped[name] = array
             fields.append(field)
             arrays.append(values)
@@ -176,7 +177,10 @@ def _names_a_number(code: Any, label: str) -> bool:
 
 
 def _has_na_for_missing(array: Any) -> bool:
-    """These formats have no missing text, so R writes NA. But beside blanks, or codes such as EU, that is a value."""
+    """Whether the text NA would mean a missing value in this column.
+
+    These formats have no missing text, so R writes NA. But beside blanks, or codes such as EU, that is a value.
+    """
     if not pa.types.is_string(array.type) or array.null_count:
         return False
     return not pc.all(pc.match_substring_regex(array, f"^{TWO_LETTERS}$")).as_py()

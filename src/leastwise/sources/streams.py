@@ -43,6 +43,7 @@ def arrow_batches(tables: Iterable[Any], needs: Needs, name: str = "") -> Iterat
 
 
 def grouped(tables: Iterable[Any], rows: int) -> Iterator[Any]:
+    """Concatenate consecutive tables until each result has at least `rows` rows, or half of `BATCH_BYTES`."""
     import pyarrow as pa
 
     held = []
@@ -76,7 +77,7 @@ def _rows_within_bytes(table: Any) -> int:
 
 
 def decoded(table: Any, types: Mapping[str, Any]) -> Iterator[Any]:
-    """The table in pieces, with these dictionary columns as plain text."""
+    """Yield the table in slices, with these dictionary columns as plain text."""
     rows = _rows_within_bytes(table)
     for start in range(0, table.num_rows, rows):
         piece = table.slice(start, rows)
@@ -86,11 +87,12 @@ def decoded(table: Any, types: Mapping[str, Any]) -> Iterator[Any]:
 
 
 def index_columns(schema: Any) -> list[str]:
-    """Those that hold the index of the pandas frame that was saved."""
+    """The columns that hold the index of the pandas frame that was saved."""
     return [name for name in (schema.pandas_metadata or {}).get("index_columns", ()) if isinstance(name, str)]
 
 
 def one_pass_only(feature: str) -> LeastwiseError:
+    """The error for a `feature` that needs a second pass over a stream that allows only one."""
     return LeastwiseError(
         f"{feature} needs a second pass over the rows, and this stream can be read only once. "
         "Give a file, a table or a lazy frame instead."
@@ -98,7 +100,7 @@ def one_pass_only(feature: str) -> LeastwiseError:
 
 
 class StreamSource(Source):
-    """`scan` yields the rows of the columns that it is given, as often as it is asked."""
+    """A source whose `scan` yields Arrow tables of the columns that it is given, once for each pass."""
 
     def __init__(self, names: Sequence[str], scan: Callable[[list[str]], Iterable[Any]]) -> None:
         self.names = tuple(names)
@@ -109,6 +111,8 @@ class StreamSource(Source):
 
 
 class OnePassSource(Source):
+    """A source over an Arrow reader, which can be read only once."""
+
     once = True
 
     def __init__(self, reader: Any) -> None:
@@ -118,7 +122,7 @@ class OnePassSource(Source):
         self.is_used = False
 
     def first_rows(self, rows: int) -> Source:
-        """A look ahead, which leaves the one pass whole."""
+        """A source of the first rows. They are buffered, so that the one pass still sees them."""
         self.held = self.held or list(islice(grouped(self.rest, rows), 1))
         return _selecting(self.names, [table.slice(0, rows) for table in self.held])
 
@@ -134,7 +138,7 @@ def _selecting(names: Sequence[str], tables: Iterable[Any]) -> StreamSource:
 
 
 def open_c_stream(data: Any) -> Source | None:
-    """Nothing says whether such a stream can be had again, so it is read once."""
+    """A one-pass source for an Arrow C stream, which may not be repeatable; None if it is not a table."""
     import pyarrow as pa
 
     try:
@@ -145,7 +149,7 @@ def open_c_stream(data: Any) -> Source | None:
 
 
 class _Query(StreamSource):
-    """`reorders` tells whether its plan has a step, such as a join or a grouping, that leaves the order open."""
+    """A lazy table. `reorders` tells whether its plan has a step, such as a join, that leaves the order open."""
 
     gives_same_rows = False
 
@@ -166,7 +170,7 @@ class _Query(StreamSource):
 
 
 def open_query(data: Any, wanted: Sequence[str]) -> Source | None:
-    """None if the data is no lazy table."""
+    """A source for a Polars lazy frame, an Arrow dataset or a DuckDB relation; otherwise None."""
     if library(data) == "polars" and hasattr(data, "collect"):
         return checked(_polars_query(data))
     if library(data) == "pyarrow" and hasattr(data, "scanner"):
@@ -214,7 +218,7 @@ def _scanned(dataset: Any, names: list[str]) -> Iterable[Any]:
 
 
 def _queried(relation: Any, names: list[str]) -> Iterator[Any]:
-    """DuckDB's only dictionaries are enums, whose order was chosen."""
+    """Yield these columns of a DuckDB relation. Its only dictionaries are enums, whose order is declared."""
     import duckdb
     import pyarrow as pa
 

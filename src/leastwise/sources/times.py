@@ -1,4 +1,4 @@
-"""Dates and durations as days: from NumPy, Arrow and ISO 8601 text, on a zone's clock, and spelt as levels."""
+"""Dates and durations as days: from NumPy, Arrow and ISO 8601 text, in local time, and spelt as levels."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ DURATION = re.compile(
 
 
 def from_numpy(values: NDArray[Any]) -> Numbers:
-    """A datetime64 or timedelta64 array."""
+    """Convert a datetime64 or timedelta64 array to days."""
     kind = values.dtype.kind
     unit, step = np.datetime_data(values.dtype)
     if unit not in _TICKS_A_DAY or step != 1:
@@ -48,7 +48,7 @@ def from_numpy(values: NDArray[Any]) -> Numbers:
 
 
 def from_arrow(array: Any, name: str) -> Numbers:
-    """Any temporal type. A time of day is the duration since midnight, and the extreme dates stand for infinity."""
+    """Convert a temporal array to days. A time of day is the duration since midnight; extreme dates are infinite."""
     from pyarrow import types
 
     kind = array.type
@@ -80,7 +80,7 @@ def _from_intervals(array: Any, name: str) -> Numbers:
 
 
 def iso_dates(array: Any) -> Numbers | None:
-    """Arrow text that is all ISO 8601 dates, either all with a UTC offset or all without. Otherwise None."""
+    """Parse Arrow text as ISO 8601 dates. None unless all of it is, either all with a UTC offset or all without."""
     import pyarrow as pa
 
     first = array.drop_null()[:1].to_pylist()
@@ -116,7 +116,7 @@ def _seconds_ahead(offset: re.Match[str] | None) -> int:
 
 
 def with_offsets(dates: Numbers, offsets: Floats) -> Numbers:
-    """The dates, whose clocks were this many seconds ahead of UTC."""
+    """The dates, with a `zone` that is this many seconds ahead of UTC in each row."""
     return replace(dates, zone=offsets) if offsets.any() else dates
 
 
@@ -139,7 +139,7 @@ def offsets_of(dates: Numbers) -> Floats:
 
 
 def on_the_clock(dates: Numbers) -> Numbers:
-    """The dates as their zone's clock shows them, which is what the calendar goes by."""
+    """The dates in their zone's local time, which is what the calendar goes by."""
     if dates.zone is None:
         return dates
     with np.errstate(invalid="ignore"):
@@ -151,7 +151,7 @@ def on_the_clock(dates: Numbers) -> Numbers:
 
 
 def nanoseconds_of(text: str) -> int | None:
-    """Those of a duration such as 1 day 02:30:00, or None if the text is none."""
+    """The nanoseconds in a duration such as 1 day 02:30:00, or None if the text is not a duration."""
     parts = DURATION.fullmatch(text)
     if parts is None:
         return None
@@ -172,7 +172,7 @@ def durations(texts: tuple[str, ...]) -> Numbers | None:
 
 
 def date_level(days: Fraction) -> str:
-    """ISO 8601 in UTC, to the nanosecond, without trailing zeros."""
+    """A date's level: ISO 8601 in UTC, to the nanosecond, without trailing zeros."""
     seconds, nanoseconds = divmod(round(days * _NANOSECONDS_A_DAY), 10**9)
     return _trimmed(str(np.datetime64(seconds, "s")), f".{nanoseconds:09}")
 
@@ -182,7 +182,7 @@ def _trimmed(stamp: str, fraction: str) -> str:
 
 
 def duration_level(days: Fraction) -> str:
-    """Such as 02:30:00, 7 days or 1 day 02:30:00. A negative one is as DuckDB spells it: -1 day -02:30:00."""
+    """A duration's level, such as 02:30:00, 7 days or 1 day 02:30:00; if negative, as in DuckDB: -1 day -02:30:00."""
     whole_days, rest = divmod(abs(round(days * _NANOSECONDS_A_DAY)), _NANOSECONDS_A_DAY)
     seconds, nanoseconds = divmod(rest, 10**9)
     sign = "-" if days < 0 else ""

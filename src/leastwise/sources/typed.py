@@ -23,7 +23,7 @@ from leastwise.sources.text.header import respelt
 
 @dataclass(frozen=True, kw_only=True)
 class Contents:
-    """`tables` yields the rows of the columns that it is given, each with the kind that is needed of it."""
+    """A typed file's columns and length. `tables` yields the rows of the columns that it is told are needed."""
 
     names: list[str]
     length: int | None
@@ -37,6 +37,8 @@ def open_typed(kind: str, file: File, wanted: Sequence[str], *, every_column: bo
 
 
 class TypedReader(FileReader):
+    """The reader of a file whose `Contents` come as Arrow tables."""
+
     def __init__(self, name: str, contents: Contents, wanted: Sequence[str], *, every_column: bool) -> None:
         self.name = name
         self.contents = contents
@@ -66,7 +68,7 @@ def _parquet(path: Path) -> Contents:
         metadata = parquet.metadata
 
     def tables(needs: Needs) -> Iterator[Any]:
-        """Text comes encoded, as it is stored, so that a long repeated string is spelt out a few rows at a time."""
+        """Yield the rows. Text is read encoded, as it is stored, so a long repeated string is decoded in slices."""
         text = {
             field.name for field in schema if field.name in needs and field.type in (pa.string(), pa.large_string())
         }

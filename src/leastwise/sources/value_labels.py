@@ -20,7 +20,7 @@ ValueLabels = dict[Any, str]  # by code
 
 @dataclass(frozen=True)
 class Coding:
-    """What some files say of one column: its value `labels`, and the `codes` that occur. They add."""
+    """One column's value `labels`, and the `codes` that occur in it. Those of several files add."""
 
     labels: ValueLabels
     codes: frozenset[Any]
@@ -52,7 +52,7 @@ class Codebook:
         self._codings: dict[str, Coding] = {}
 
     def codings(self, names: Sequence[str]) -> dict[str, Coding]:
-        """Those of the columns that have labels in any file: these at least."""
+        """The codings of the columns that have labels in any file, among these and those asked for before."""
         if new := [name for name in names if name not in self._asked]:
             readers = list(self._readers(new))
             with_labels = [name for name in new if any(reader.value_labels(name) for reader in readers)]
@@ -67,9 +67,9 @@ def coding_of(labels: ValueLabels, array: Any) -> Coding:
 
 
 def labelled(name: str, array: Any, own: ValueLabels, coding: Coding, need: Kind | None) -> tuple[Any, Any]:
-    """A column's field and its array: categories in the order of their codes, if that is what the coding makes it.
+    """A column's Arrow field and array: categories in the order of their codes, if the coding is categorical.
 
-    One that is not categorical keeps its labels only if it is read as levels, as their other names.
+    One that is not categorical keeps its labels only if it is read as levels, as their aliases.
     """
     import pyarrow as pa
     import pyarrow.compute as pc

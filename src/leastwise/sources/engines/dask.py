@@ -1,9 +1,8 @@
-"""Dask frames and arrays. Tasks are pure, so one that is run again after a lost worker counts once.
+"""Dask frames and arrays as sources. Tasks are pure, so one that is run again after a lost worker counts once.
 
-Numbers that Dask has turned into text.
-
-Where a frame is made, Dask converts every column of Python objects to strings, Decimals among them. Their
-text alone does not tell them from codes such as "1" and "2", but the frame's expression still holds the objects.
+Where a frame is made, Dask converts every column of Python objects to strings, Decimals among them. Their text alone
+does not tell them from codes such as "1" and "2", but the frame's expression still holds the objects, so
+`with_numbers_restored` can turn them back.
 """
 
 from __future__ import annotations
@@ -32,25 +31,26 @@ _SHUFFLE = re.compile(r"(\w+-)*?(disk|task|simple|p2p)shuffle|hashjoin", re.IGNO
 
 
 def with_numbers_restored(frame: Any, needs: Needs) -> Any:
+    """The frame with the numbers that Dask turned into text converted back, as Decimals."""
     texts = [name for name, dtype in frame.dtypes.items() if isinstance(dtype, pd.StringDtype)]
     if not texts:
         return frame
     numbers, is_certain = _former_numbers(frame, texts)
-    doubtful = [] if is_certain else [name for name in texts if name not in numbers and needs[str(name)] is None]
-    if not (numbers or doubtful):
+    ambiguous = [] if is_certain else [name for name in texts if name not in numbers and needs[str(name)] is None]
+    if not (numbers or ambiguous):
         return frame
-    return frame.map_partitions(_restored, numbers, doubtful, meta=frame._meta.astype(dict.fromkeys(numbers, object)))
+    return frame.map_partitions(_restored, numbers, ambiguous, meta=frame._meta.astype(dict.fromkeys(numbers, object)))
 
 
 def _former_numbers(frame: Any, texts: list[Any]) -> tuple[list[Any], bool]:
-    """Those of `texts` that were numbers, and whether the others surely were not.
+    """The columns among `texts` that were numbers, and whether the others surely were not.
 
-    Follows columns through renames and joins, by asking which would be floats if they had been so at first.
+    It follows columns through renames and joins, by asking which would be floats if they had been so at first.
     """
     trial = frame.expr
-    hiding = {"FromGraph"}  # all that persist() leaves
+    opaque_steps = {"FromGraph"}  # all that persist() leaves
     for step, names in _conversions(frame.expr):
-        hiding.add("MapPartitions")  # whose types are declared, not inferred
+        opaque_steps.add("MapPartitions")  # whose types are declared, not inferred
         floats = dict.fromkeys(names, float) if step.ndim > 1 else float
         trial = trial.substitute(step, new_collection(step).astype(floats).expr)
     try:
@@ -58,7 +58,7 @@ def _former_numbers(frame: Any, texts: list[Any]) -> tuple[list[Any], bool]:
     except (AttributeError, RuntimeError, TypeError, ValueError):  # a later step treats them as text
         return [], False
     numbers = [name for name in texts if dtypes[name] == "float64"]
-    return numbers, hiding.isdisjoint(type(step).__name__ for step in frame.expr.walk())
+    return numbers, opaque_steps.isdisjoint(type(step).__name__ for step in frame.expr.walk())
 
 
 def _conversions(expression: Any) -> Iterator[tuple[Any, list[Any]]]:
@@ -98,6 +98,7 @@ def _holds_number_objects(column: Any) -> bool:
 
 
 def _restored(part: Any, names: list[Any], doubtful: list[Any]) -> Any:
+    """Convert a partition's columns `names` to Decimals. Refuse an `ambiguous` one that holds only whole numbers."""
     for name in doubtful:
         cells = part[name].dropna()
         if len(cells) and cells.str.fullmatch(r"(0|-?[1-9][0-9]*)").all():
@@ -112,7 +113,7 @@ def _restored(part: Any, names: list[Any], doubtful: list[Any]) -> Any:
 
 
 def _number(cell: Any) -> Any:
-    """Text among the numbers stays, to be reported as it would be in memory."""
+    """A cell's text as a Decimal. Text that is not a number stays, to be reported as it would be in memory."""
     try:
         return Decimal(cell) if isinstance(cell, str) else None
     except InvalidOperation:
@@ -132,12 +133,12 @@ def dask_source(data: Any) -> Source:
 
 
 def _is_array(data: Any) -> bool:
-    """Asks the class, since a frame's columns are attributes too."""
+    """Whether it is a Dask array. The class is asked, since a frame's columns are attributes too."""
     return library(data) == "dask" and hasattr(type(data), "rechunk")
 
 
 def _is_frame(data: Any) -> bool:
-    """Or a series."""
+    """Whether it is a Dask frame or series."""
     return library(data) == "dask" and hasattr(type(data), "to_dask_array")
 
 
@@ -156,6 +157,7 @@ def _run(job: Job[T], needs: Needs, number: int, part: Any) -> Any:
 
 
 def _reduce(parts: Sequence[Any], needs: Needs, job: Job[T]) -> T | None:
+    """Run the job on each partition, and add the results in a tree, in the partitions' order."""
     task = dask.delayed(partial(_run, job, needs))
     level = [task(number, part) for number, part in enumerate(parts)]
     while len(level) > 1:
@@ -217,7 +219,7 @@ def _flat(name: str, array: Any) -> Any:
 
 
 def _with_column(frame: Any, name: str, values: Any, needs: Needs) -> Any:
-    """Rows are matched by position, as in memory. Dask would match them by an index, which may repeat."""
+    """Add a column, matching rows by position as in memory. Dask would match them by an index, which may repeat."""
 
     has_index = _is_frame(values)
     are_apart = _shuffles(frame) != _shuffles(values)
@@ -237,7 +239,7 @@ def _with_column(frame: Any, name: str, values: Any, needs: Needs) -> Any:
 
 
 class _FrameSource(worker.RemoteSource):
-    """`extras` are columns that were given beside the frame, such as y."""
+    """A Dask frame as a source. `extras` are columns that were given beside the frame, such as y."""
 
     def __init__(self, frame: Any, extras: Mapping[str, Any]) -> None:
         self.frame = frame
@@ -246,12 +248,12 @@ class _FrameSource(worker.RemoteSource):
         self._selections: dict[frozenset[Any], Any] = {}
 
     def _used(self, needs: Needs) -> Any:
-        """Kept between passes, since restoring numbers may read a partition."""
+        """The frame of the needed columns. It is kept between passes, since restoring numbers may read a partition."""
 
         key = frozenset(needs.items())
         if key not in self._selections:
-            own = [name for name in self.frame.columns if str(name) in needs and str(name) not in self.extras]
-            used = with_numbers_restored(self.frame[own], needs)
+            in_frame = [name for name in self.frame.columns if str(name) in needs and str(name) not in self.extras]
+            used = with_numbers_restored(self.frame[in_frame], needs)
             for name, values in self.extras.items():
                 if name in needs:
                     used = _with_column(used, name, values, needs)
@@ -278,6 +280,8 @@ class _FrameSource(worker.RemoteSource):
 
 
 class _ArraySource(worker.RemoteSource):
+    """Dask arrays as a source: the matrix x, and the vectors that were given beside it, in the same row chunks."""
+
     def __init__(self, arrays: dict[str, Any], width: int) -> None:
         self.arrays = arrays
         self.names = tuple(arrays)

@@ -36,7 +36,10 @@ def _packed(position: int, result: Any) -> Any:
 
 
 def _add_up(partials: Iterable[Mapping[str, Any]]) -> Any:
-    """In the partitions' order, which a shuffle loses. The bytes come from our own tasks, never from a user's data."""
+    """Add partial results in the partitions' order, which a shuffle loses.
+
+    The pickled bytes come from our own tasks, never from a user's data.
+    """
     in_order = sorted(partials, key=lambda partial: partial["position"])
     return worker.add_up(pickle.loads(partial["value"]) for partial in in_order)
 
@@ -66,7 +69,10 @@ def _as_read(table: Any, needs: Needs, zone: str) -> Any:
 
 
 class SparkSource(worker.RemoteSource):
-    """Spark sees the columns as c0, c1, ...: `mapInArrow` would take a dot in a name for a field of a struct."""
+    """A Spark frame as a source.
+
+    Spark sees the columns as c0, c1, ...: `mapInArrow` would take a dot in a name for a field of a struct.
+    """
 
     def __init__(self, data: Any) -> None:
         # Ask the class, since on Spark Connect any attribute of a frame is a column.
@@ -134,7 +140,7 @@ class SparkSource(worker.RemoteSource):
         return result.toDF(*self.names, *map(self._unused, outputs))
 
     def _unused(self, name: str) -> str:
-        taken = {own.lower() for own in self.names}
+        taken = {column.lower() for column in self.names}
         while name.lower() in taken:
             name += "_"
         return name

@@ -15,7 +15,7 @@ FAN_IN = 16  # results added at each node of the tree
 
 
 def run(job: Job[Any], batches: Iterator[Batch], partition: int) -> Any:
-    """The job's result. A user's error travels as a value, so that the engine neither retries nor wraps it."""
+    """Run a job on one partition. A user's error is returned, so that the engine neither retries nor wraps it."""
     try:
         with alone():
             return job(batches, partition)
@@ -24,6 +24,7 @@ def run(job: Job[Any], batches: Iterator[Batch], partition: int) -> Any:
 
 
 def add_up(results: Iterable[Any]) -> Any:
+    """The sum of the results, or the first error among them, as a value."""
     try:
         return added(map(raised, results))
     except LeastwiseError as error:
@@ -31,12 +32,15 @@ def add_up(results: Iterable[Any]) -> Any:
 
 
 def raised(result: Any) -> Any:
+    """Return the result, or raise it if it is an error."""
     if isinstance(result, LeastwiseError):
         raise result
     return result
 
 
 class RemoteSource(Source):
+    """A source whose rows stay on a cluster, so that it offers `reduce` and `derive` but no batches."""
+
     remote = True
     gives_same_rows = False
     how_to_hold = "Persist it first, with .persist(), or write it out and read it back."
