@@ -45,11 +45,11 @@ from leastwise.validation.schemes import Forward
 
 _FEEDBACK_LEVEL = 0.001
 _LARGE_SHARE = 0.1  # of the previous residuals that one column explains, over what the model does not
-_ALIKE = 0.25  # standard deviations, by which the mean and the spread of a lag may differ from the response's
+_ALIKE = 0.25  # standard deviations, by which the mean and the SD of a lag may differ from the response's
 _LEAST_BIAS = 0.5  # standard errors
-_LEAST_FREE_SHARE = 0.5  # of the periods, since a panel's slopes spend most of their freedom within those
+_LEAST_FREE_SHARE = 0.5  # of the periods, since a panel's slopes spend most of their degrees of freedom within those
 _MANY_UNITS = 30  # from which their clustered variance is steadier than a long-run one
-_BARTLETT_DF = 1.5  # of HAC errors, for each run of lags + 1 periods
+_BARTLETT_DF = 1.5  # of HAC standard errors, for each run of lags + 1 periods
 _TINY = 1e-100  # a variance that stands for zero
 
 _TOGETHER = 2  # how many neighbours share a group, for each pair that does not, when rows are sorted by it
@@ -61,7 +61,7 @@ _HIGHEST_CORRELATION = 0.97  # that is put into Andrews' formula, which has no l
 class _Series:
     """The residuals in one order: their test at a lag of one, and the `ratios` of the contrasts' variances.
 
-    Those compare a variance that allows for dependence with one that does not, which over all the rows is `whole`.
+    Each ratio is of a variance that allows for dependence to one that does not, which over all the rows is `baseline`.
     """
 
     lag_one: LagOne | None
@@ -72,7 +72,7 @@ class _Series:
 
 
 def autocorrelation_tests(parts: FitParts, survey: Survey) -> list[Dependence]:
-    """Along the rows or the periods, then within the levels of each factor that may be a unit."""
+    """Test along the rows or periods, then within each possible unit's levels, with Bonferroni's correction."""
     plan = survey.plan
     with one_blas_thread():
         orders = [_over_periods(parts, survey, plan.time) if plan.time else _along_rows(parts, survey)]
@@ -89,7 +89,7 @@ def _along_rows(parts: FitParts, survey: Survey) -> _Series:
 
 
 def _over_periods(parts: FitParts, survey: Survey, time: str) -> _Series:
-    """Each period's weighted mean residual stands for its rows. With a row a period, those are the residuals."""
+    """The series of the periods' weighted mean residuals. With a row a period, those are the residuals."""
     estimate = parts.estimate
     plan = survey.plan
     periods = Periods.of(survey.sums["periods"], time)
@@ -116,8 +116,8 @@ def _over_periods(parts: FitParts, survey: Survey, time: str) -> _Series:
 def _within_units(parts: FitParts, survey: Survey, unit: Unit) -> _Series:
     estimate = parts.estimate
     rows = survey.sums[f"rows within {unit.name}"].in_order(survey.plan.time)
-    free_share = min(estimate.df_resid / (estimate.n - unit.levels), 1.0)
-    test = within_levels(rows.is_successor, rows.e, rows.roots, rows.a, free_share)
+    df_share = min(estimate.df_resid / (estimate.n - unit.levels), 1.0)
+    test = within_levels(rows.is_successor, rows.e, rows.roots, rows.a, df_share)
     independent = np.square(rows.a) @ rows.variances
     starts = np.flatnonzero(np.append(True, ~rows.is_successor))
     if len(starts) >= _MANY_UNITS:
@@ -130,17 +130,24 @@ def _within_units(parts: FitParts, survey: Survey, unit: Unit) -> _Series:
 
 
 def _clustered(scores: Floats, starts: Ints, independent: Floats) -> Ratios:
-    """By the sums of the (contrasts, n) `scores` in each unit, whose rows begin at the `starts`."""
+    """Each contrast's cluster-robust variance over its `independent` one, from the (contrasts, n) `scores`.
+
+    The clusters are the units, whose rows begin at the `starts`.
+    """
     clustered = np.square(np.add.reduceat(scores, starts, axis=1)).sum(axis=1)
     squares = np.square(scores)
     by_unit = np.add.reduceat(squares, starts, axis=1)
     pairs = np.maximum(np.vecdot(by_unit, by_unit) - np.vecdot(squares, squares), 0.0)
-    noise = 2 * pairs / np.square(np.maximum(by_unit.sum(axis=1), _TINY))
-    return Ratios((clustered / np.maximum(independent, _TINY))[:, None], noise[:, None])
+    null_variance = 2 * pairs / np.square(np.maximum(by_unit.sum(axis=1), _TINY))
+    return Ratios((clustered / np.maximum(independent, _TINY))[:, None], null_variance[:, None])
 
 
 def _judged(parts: FitParts, survey: Survey, series: _Series, level: float) -> Dependence:
-    """A correlation that is real is minor only where its harm is ruled out. A harm that is real needs no other sign."""
+    """The evidence and the verdict for one series.
+
+    A significant correlation is minor only if a bias in the standard errors is ruled out. A significant bias is flagged
+    without any other sign.
+    """
     test = series.lag_one
     if test is None:
         return Dependence(verdict="skipped", unit=series.unit)
@@ -148,9 +155,9 @@ def _judged(parts: FitParts, survey: Survey, series: _Series, level: float) -> D
     is_significant = test.p < level
     contrasts = survey.plan.contrasts
     lagged = None if survey.plan.penalised else _lagged(parts.estimate, contrasts.columns, test)
-    scale = CORRELATION if lagged is None else CORRELATION_WITH_FEEDBACK
+    thresholds = CORRELATION if lagged is None else CORRELATION_WITH_FEEDBACK
     found = Dependence(
-        verdict=scale.verdict(size, size + BOUND_Z * test.error, is_significant=is_significant),
+        verdict=thresholds.verdict(size, size + BOUND_Z * test.error, is_significant=is_significant),
         statistic=test.statistic,
         value=test.value,
         p=test.p,
@@ -165,64 +172,67 @@ def _judged(parts: FitParts, survey: Survey, series: _Series, level: float) -> D
     is_negative = is_significant and test.correlation < 0
     estimate = parts.estimate
     in_use = np.maximum(survey.sums["robust"], _TINY) if parts.covariance.IS_ROBUST else estimate.n / estimate.df_resid
-    done = harm(contrasts.columns, series.ratios, two_sided=is_negative, scale=(series.whole / in_use)[:, None])
-    assert done
-    found = replace(found, harm=done)
-    own = np.ones(len(contrasts.columns))
+    bias = harm(contrasts.columns, series.ratios, two_sided=is_negative, scale=(series.whole / in_use)[:, None])
+    assert bias
+    found = replace(found, harm=bias)
+    reported = np.ones(len(contrasts.columns))
     if parts.clusters or parts.periods:
-        own = _own_variances(parts, survey)
-        found = _beside_own_errors(found, parts, survey, series.ratios, series.whole / own)
-    if not is_significant and done.p < level / 2:
-        return replace(found, verdict="look", statistic="error_ratio", value=done.ratio, p=done.p)
+        reported = _own_variances(parts, survey)
+        found = _beside_own_errors(found, parts, survey, series.ratios, series.whole / reported)
+    if not is_significant and bias.p < level / 2:
+        return replace(found, verdict="look", statistic="error_ratio", value=bias.ratio, p=bias.p)
     if not is_significant:
         return found
-    # Adding the lagged residuals to the model would move a coefficient by correlation * feedback classical errors.
-    if lagged is not None and size * abs(test.feedback[lagged]) > _LEAST_BIAS * np.sqrt(np.fmax(own[lagged], 1.0)):
+    # Adding the lagged residuals to the model would move a coefficient by correlation * feedback classical SEs.
+    if lagged is not None and size * abs(test.feedback[lagged]) > _LEAST_BIAS * np.sqrt(np.fmax(reported[lagged], 1.0)):
         return replace(found, verdict="look", is_biased=True)
-    is_harmless = done.is_ruled_out and (size <= CORRELATION.matters or not len(contrasts.others))
+    is_harmless = bias.is_ruled_out and (size <= CORRELATION.matters or not len(contrasts.others))
     return replace(found, verdict="minor" if is_harmless else "look")
 
 
 def _own_variances(parts: OLSParts, survey: Survey) -> Floats:
-    """Of the contrasts, as the fit has them, in the units of the scores. NaN where it has none."""
+    """The contrasts' variances as the fit reports them, in the units of the scores. NaN where it has none."""
     estimate = parts.estimate
     columns = survey.plan.contrasts.columns
-    # Beside dummies for the units, the intercept is one unit's effect, which no such error can measure.
+    # Beside dummies for the units, the intercept is one unit's effect, which no such standard error can measure.
     is_coefficient = columns > ONES if survey.plan.units else columns != MEAN
     columns = columns[is_coefficient]
     unit = np.sqrt(estimate.factor.variances * estimate.rss / estimate.n) * estimate.factor.units()
-    own = np.full(len(is_coefficient), np.nan)
-    own[is_coefficient] = np.square(parts.se[parts.positions(columns)] / unit[columns])
-    return np.where(own > _TINY, own, np.nan)
+    variances = np.full(len(is_coefficient), np.nan)
+    variances[is_coefficient] = np.square(parts.se[parts.positions(columns)] / unit[columns])
+    return np.where(variances > _TINY, variances, np.nan)
 
 
 def _beside_own_errors(
     found: Dependence, parts: OLSParts, survey: Survey, ratios: Ratios, shares: Floats
 ) -> Dependence:
-    """`shares` are the variances that ignore the dependence, over the fit's clustered or HAC ones."""
-    columns = survey.plan.contrasts.columns
-    has_own = ~np.isnan(shares)
-    shares = np.where(has_own, shares, 1.0)[:, None]
-    besides = replace(ratios, values=1 + (ratios.values - 1) * shares, noise=ratios.noise * shares**2)
-    found = replace(found, addition=harm(columns, besides))
+    """`found`, with the biases that remain in the fit's clustered or HAC standard errors.
 
-    # Scores may cancel within the reach of the fit's errors, so only a variance that grows beyond it shows them short.
-    values = (ratios.values * shares)[has_own]
-    reach = (parts.lags or 0) / 2
+    `shares` are the variances that ignore the dependence, over the fit's.
+    """
+    columns = survey.plan.contrasts.columns
+    is_reported = ~np.isnan(shares)
+    shares = np.where(is_reported, shares, 1.0)[:, None]
+    extra = replace(ratios, values=1 + (ratios.values - 1) * shares, noise=ratios.noise * shares**2)
+    found = replace(found, addition=harm(columns, extra))
+
+    # Scores may cancel within the fit's lags or clusters, so only a variance that grows beyond them shows a bias.
+    values = (ratios.values * shares)[is_reported]
+    window = (parts.lags or 0) / 2
     if "neighbours in groups" in survey.sums.values and not found.unit and not survey.plan.time:
-        reach = parts.estimate.n / parts.clusters
-    edge = int(np.searchsorted(ratios.bandwidths, reach))
+        window = parts.estimate.n / parts.clusters
+    edge = int(np.searchsorted(ratios.bandwidths, window))
     if edge and edge + 1 >= len(ratios.bandwidths):
         return found
     at_edge = np.maximum(values[:, [edge]], 1.0) if edge else 1.0
     beyond = Ratios(
         values=values[:, edge:] / at_edge,
-        noise=ratios.noise[has_own, edge:],
+        noise=ratios.noise[is_reported, edge:],
         tries=ratios.tries,
         first=max(ratios.first - edge, 0),
         other_df=parts.clusters - 1 if parts.clusters else _BARTLETT_DF * parts.periods / ((parts.lags or 0) + 1),
     )
-    return replace(found, shortfall=harm(columns[has_own], beyond, scale=at_edge))
+    return replace(found, shortfall=harm(columns[is_reported], beyond, scale=at_edge))
 
 
 def _lagged(estimate: Estimate, columns: Ints, test: LagOne) -> int | None:
@@ -239,18 +249,22 @@ def _lagged(estimate: Estimate, columns: Ints, test: LagOne) -> int | None:
 
 
 def autocorrelation(case: Case) -> Outcome:
+    """Check for autocorrelation in every order that applies, and report the worst finding."""
     if case.survey.plan.frequency:
         return skipped("rows with frequency weights have no order")
     tests = autocorrelation_tests(case.parts, case.survey)
     outcomes = [_outcome(case, tests, test) for test in _candidates(case, tests)]
-    blind = [test.unit.name for test in tests if test.verdict == "skipped" and test.unit]
-    if blind and not any(test.verdict == "look" for test in tests):
-        return skipped(f"no level of {blind[0]} has over two rows, and those two residuals always mirror each other")
+    untested = [test.unit.name for test in tests if test.verdict == "skipped" and test.unit]
+    if untested and not any(test.verdict == "look" for test in tests):
+        return skipped(f"no level of {untested[0]} has over two rows, and those two residuals always mirror each other")
     return max(outcomes, key=lambda outcome: gravity(outcome.evidence))
 
 
 def _candidates(case: Case, tests: list[Dependence]) -> list[Dependence]:
-    """Of equals, the first counts. A panel is judged by its units, unless its periods or its rows' order show more."""
+    """The tests that may be reported, in order of preference among equal verdicts.
+
+    A panel is judged by its units, unless its periods or its rows' order show more.
+    """
     plan = case.survey.plan
     along, *within = tests
     if plan.units and (plan.absorbed or plan.time):
@@ -271,8 +285,8 @@ def _outcome(case: Case, tests: list[Dependence], test: Dependence) -> Outcome:
     if test.is_biased:
         return _with_a_bias(case, test, f"{fault}, and {_lag(case, test)}")
     if test.verdict == "minor":
-        harm = f": {no_harm_in_words(case, test.harm)}" if test.harm else ""
-        return Outcome(test, f"{fault}, but the harm is too small to matter{harm}.")
+        detail = f": {no_harm_in_words(case, test.harm)}" if test.harm else ""
+        return Outcome(test, f"{fault}, but the harm is too small to matter{detail}.")
     if case.survey.plan.penalised:
         return _under_a_penalty(case, test, fault)
     if isinstance(case.parts, OLSParts) and case.parts.lags is not None:
@@ -338,10 +352,10 @@ def _under_a_penalty(case: Case, test: Dependence, fault: str) -> Outcome:
 
 def _under_hac(case: Case, parts: OLSParts, test: Dependence, fault: str) -> Outcome:
     assert parts.lags is not None
-    reach = counted(parts.lags, "period")
+    window = counted(parts.lags, "period")
     has_time = case.layout.spec.roles.time is not None
     if has_time and not case.survey.plan.time:  # the times were an array, which is not at hand
-        return _allowed_for(test, fault, f"The HAC errors allow for that where such rows are up to {reach} apart.")
+        return _allowed_for(test, fault, f"The HAC errors allow for that where such rows are up to {window} apart.")
     if not has_time and test.unit and not _are_together(case.survey, f"neighbours within {test.unit.name}"):
         remedy = f"Give {option('time')} the column of the panel's periods."
         return Outcome(test, f"{fault}. Those rows are far apart in the data, where HAC errors do not reach.", remedy)
@@ -350,7 +364,7 @@ def _under_hac(case: Case, parts: OLSParts, test: Dependence, fault: str) -> Out
         clusters = option("cluster", test.unit.clusters)
         return Outcome(test, message, f"Refit with {clusters} in place of {option('cov', 'HAC')} and its options.")
     shortfall = _shortfall(case, test)
-    message = f"{fault}. That lasts beyond the {reach} that the HAC errors allow for{shortfall}."
+    message = f"{fault}. That lasts beyond the {window} that the HAC errors allow for{shortfall}."
     if parts.lags < math.isqrt(parts.periods):  # which is fewer than the default
         if shortfall or _lags_for(test.correlation, parts.periods) > _FAR_MORE * parts.lags:
             return Outcome(test, message, f"Leave out {option('lags')}: the default suits errors that persist.")
@@ -364,12 +378,12 @@ def _under_hac(case: Case, parts: OLSParts, test: Dependence, fault: str) -> Out
 
 
 def _shortfall(case: Case, test: Dependence) -> str:
-    """What the fit's own robust errors still lack, if that is clear."""
+    """A clause on the bias that remains in the fit's robust standard errors, if that is significant."""
     return f": {harm_in_words(case, test.shortfall)}" if test.shortfall and test.shortfall.matters else ""
 
 
 def _lags_for(correlation: float, periods: int) -> int:
-    """Andrews' (1991) bandwidth for Bartlett's weights under an AR(1), 1.1447 (4 r^2 T / (1 - r^2)^2)^(1/3), less 1."""
+    """The Bartlett bandwidth for an AR(1) (Andrews, 1991), 1.1447 (4 r^2 T / (1 - r^2)^2)^(1/3), less 1."""
     r = min(abs(correlation), _HIGHEST_CORRELATION)
     return math.ceil(1.1447 * math.cbrt(4 * r**2 * periods / (1 - r**2) ** 2)) - 1
 
@@ -377,15 +391,15 @@ def _lags_for(correlation: float, periods: int) -> int:
 def _under_other_errors(case: Case, tests: list[Dependence], test: Dependence, fault: str) -> Outcome:
     unit = test.unit or _likeliest_unit(case.survey, tests)
     if not case.layout.spec.roles.clusters:
-        harm = "standard errors that treat them as independent"
+        text = "standard errors that treat them as independent"
         if test.harm and test.harm.matters:
-            harm += f" mislead: {harm_in_words(case, test.harm)}"
+            text += f" mislead: {harm_in_words(case, test.harm)}"
         elif test.harm and not test.harm.is_ruled_out:
-            harm += f" may mislead: {harm_in_words(case, test.harm)}, {UNCERTAIN}"
+            text += f" may mislead: {harm_in_words(case, test.harm)}, {UNCERTAIN}"
         else:
-            harm += " may mislead"
-            harm += f". Of those that were measured, {no_harm_in_words(case, test.harm)}" if test.harm else ""
-        return Outcome(test, _with_harm(case, fault, harm), _robust_errors(case, unit))
+            text += " may mislead"
+            text += f". Of those that were measured, {no_harm_in_words(case, test.harm)}" if test.harm else ""
+        return Outcome(test, _with_harm(case, fault, text), _robust_errors(case, unit))
     shortfall = "" if test.is_within_clusters else _shortfall(case, test)
     has_order = not test.unit and not case.survey.plan.time
     is_within_clusters = any(other.is_within_clusters for other in tests if other.unit is unit)
@@ -442,5 +456,6 @@ def _likeliest_unit(survey: Survey, tests: list[Dependence]) -> Unit | None:
 
 
 def _are_together(survey: Survey, key: str) -> bool:
+    """Whether neighbouring rows mostly share the group that was counted under this `key`."""
     same, different = survey.sums.values.get(key, (0, 1))
     return bool(same >= _TOGETHER * different)

@@ -1,10 +1,8 @@
-"""The columns of the auxiliary regressions, and their cross-products.
+"""The columns of the auxiliary regressions, and their cross-products, which add over the pieces of a pass.
 
-The auxiliary regressions' columns, and their cross-products, which add over the pieces of a pass.
-
-The columns B of one piece are its whitened columns, or some standardised ones.
-For dense rows B is an array. For rows with coded or sparse parts it would be as wide as the model, so B = Z mix'
-stays unformed, and the mix is applied to sums of z.
+The basis B of one piece is its whitened columns, or some standardised ones. For dense rows B is an array. For rows with
+coded or sparse parts it would be as wide as the model, so B is never formed: it is a linear map of the rows z, and that
+map is applied to sums of z.
 """
 
 from __future__ import annotations
@@ -31,19 +29,19 @@ from leastwise.sources.columns import Numbers
 
 _FEW_ROWS = 48  # beyond which BLAS does well
 _MANY_COLUMNS = 4096  # under which it does not matter, and nothing need be compiled
-_STRIP = 256  # columns that stay in the cache while every pair of sides is multiplied
+_STRIP = 256  # columns that stay in the cache while every tile is multiplied
 _FLOAT64 = 8  # bytes
 
 _NEGLIGIBLE_EIGENVALUE = 1e-11  # of a matrix of correlations
 
-_ROUNDING = 1e-13  # of a trial column's norm, which took a few operations in float64
+_ROUNDING = 1e-13  # of an extra column's norm, which took a few operations in float64
 
 
 def weighted_cross(one: Floats, two: Floats, weights: Floats) -> Floats:
     """(one * weights) @ two.T, for (k, n) and (j, n)."""
     n = len(weights)
-    lie_right = one.strides[1] == two.strides[1] == weights.strides[0] == _FLOAT64
-    if n < _MANY_COLUMNS or not lie_right or not 0 < max(len(one), len(two)) <= _FEW_ROWS:
+    is_contiguous = one.strides[1] == two.strides[1] == weights.strides[0] == _FLOAT64
+    if n < _MANY_COLUMNS or not is_contiguous or not 0 < max(len(one), len(two)) <= _FEW_ROWS:
         return one @ (two * weights).T
     assert one.shape[1] == two.shape[1] == n  # the kernel reads raw memory
     whole = n // LANES * LANES
@@ -57,7 +55,7 @@ def weighted_cross(one: Floats, two: Floats, weights: Floats) -> Floats:
 
 
 def _row_addresses(rows: Floats) -> Ints:
-    """The last is repeated up to a whole side."""
+    """The address of each row, with the last repeated up to a multiple of SIDE."""
     start = rows.ctypes.data
     last = len(rows) - 1
     return np.array([start + min(k, last) * rows.strides[0] for k in range(-(-len(rows) // SIDE) * SIDE)])
@@ -65,7 +63,7 @@ def _row_addresses(rows: Floats) -> Ints:
 
 @vector_code
 def _add_square(sums: Value, one: Value, two: Value, weights: Value, offset: Value, count: Value) -> None:
-    """`one` and `two` are the addresses of SIDE addresses each."""
+    """Add a SIDE x SIDE tile of weighted products to `sums`. `one` and `two` each point to SIDE row addresses."""
     left = [(one + _FLOAT64 * i).load_int() + offset for i in range(SIDE)]
     right = [(two + _FLOAT64 * j).load_int() + offset for j in range(SIDE)]
 
@@ -83,14 +81,14 @@ def _add_products(one: Ints, two: Ints, weights: int, n: int, sums: Floats, only
     for start in range(0, n, _STRIP):
         for i in range(sums.shape[0]):
             for j in range(i + 1 if only_lower else sums.shape[1]):
-                square = address_of(sums) + i * sums.strides[0] + j * sums.strides[1]
+                tile = address_of(sums) + i * sums.strides[0] + j * sums.strides[1]
                 left = address_of(one) + i * SIDE * _FLOAT64
                 right = address_of(two) + j * SIDE * _FLOAT64
-                _add_square(square, left, right, weights, start * _FLOAT64, min(_STRIP, n - start))
+                _add_square(tile, left, right, weights, start * _FLOAT64, min(_STRIP, n - start))
 
 
 class Basis(ABC):
-    """Arrays here have a row for each variable and a column for each of the piece's rows."""
+    """The k regressors B of an auxiliary regression, for one piece. Arguments have a column for each of its rows."""
 
     @abstractmethod
     def cross(self, others: Floats, weights: Floats) -> Floats:
@@ -102,7 +100,7 @@ class Basis(ABC):
 
     @abstractmethod
     def rows(self, positions: Ints) -> Floats:
-        """These few of B, (positions, k)."""
+        """These few rows of B, (positions, k)."""
 
     @abstractmethod
     def successive(self, roots: Floats) -> float:
@@ -111,7 +109,7 @@ class Basis(ABC):
 
 @dataclass(frozen=True)
 class DenseBasis(Basis):
-    """`columns` is B', (k, n)."""
+    """A basis that is held as an array. `columns` is B', (k, n)."""
 
     columns: Floats
 
@@ -130,8 +128,11 @@ class DenseBasis(Basis):
 
 @dataclass(frozen=True)
 class StoredBasis(Basis):
-    """`successive` needs the rows' squared `lengths`, and `about_zero`, which makes the same columns from
-    [0, 1, X * scale]: steps between rows have no column of ones to shift by."""
+    """A basis that is never formed, being a linear map of a block with coded or sparse parts.
+
+    `lag_trace` needs the rows' squared `lengths`, and `about_zero`, which makes the same columns from [0, 1, X *
+    scale]: differences between rows have no column of ones to shift by.
+    """
 
     block: Block
     coordinates: Coordinates
@@ -158,7 +159,7 @@ class StoredBasis(Basis):
         return sweep(self.block.only(positions), self.coordinates, self.mix).values.T
 
     def successive(self, roots: Floats) -> float:
-        """From the lengths of the rows, and of the steps between them."""
+        """The sum of b[i]'b[i + 1], by the identity 2 a'b = |a|^2 + |b|^2 - |a - b|^2."""
         assert self.about_zero
         assert self.lengths is not None
         n = len(roots)
@@ -173,7 +174,7 @@ class StoredBasis(Basis):
 
 
 def about_zero(mix: Mix, coordinates: Coordinates) -> Mix:
-    """For `StoredBasis`, from a mix over [1 X] that gives columns of about unit size."""
+    """The same map over [0, 1, X * scale], given one over [1 X] that makes columns of about unit size."""
     origin = DD.of((coordinates.origin * coordinates.scale)[PREDICTORS, None])
     padding = ((0, 0), (1, 0))
     matrix = DD(np.pad(mix.matrix.hi, padding), np.pad(mix.matrix.lo, padding))
@@ -184,21 +185,21 @@ def about_zero(mix: Mix, coordinates: Coordinates) -> Mix:
 
 
 def _stepped(part: Part, roots: Floats) -> Part:
-    """Row i + 1 less row i, each times its root."""
+    """The first differences of the rows, after each is multiplied by the square root of its weight."""
     from scipy import sparse
 
     if isinstance(part, DenseColumns):
         return DenseColumns(np.diff(part.hi * roots[:, None], axis=0))
-    own = part.sparse()
-    values = own.hi * roots[own.row_numbers()]
-    matrix = sparse.csr_array((values, own.columns, own.starts), shape=(len(roots), own.width))
+    stored = part.sparse()
+    values = stored.hi * roots[stored.row_numbers()]
+    matrix = sparse.csr_array((values, stored.columns, stored.starts), shape=(len(roots), stored.width))
     steps = matrix[1:] - matrix[:-1]
-    return SparseColumns(starts=steps.indptr, columns=steps.indices, hi=steps.data, width=own.width)
+    return SparseColumns(starts=steps.indptr, columns=steps.indices, hi=steps.data, width=stored.width)
 
 
 @dataclass(frozen=True)
 class Products:
-    """The cross-products of a basis B, (n, k), and of a few more columns Z, (n, j).
+    """The cross-products of a basis B, (n, k), and a few extra columns Z, (n, j): B'B, B'Z and Z'Z.
 
     `squares` is B'B. Where that is known to sum to the identity it is None, which saves most of the work.
     """
@@ -209,7 +210,7 @@ class Products:
 
     @staticmethod
     def of(basis: Basis, more: Floats, weights: Floats, *, is_orthonormal: bool) -> Products:
-        """Under these weights. `more` is Z', (j, n)."""
+        """The weighted cross-products for one piece. `extra` is Z', (j, n)."""
         squares = None if is_orthonormal else basis.squares(weights)
         return Products(squares, basis.cross(more, weights), weighted_cross(more, more, weights))
 
@@ -222,13 +223,13 @@ class Products:
         return self.squares.matrix if self.squares else None
 
     def left(self) -> tuple[Floats, int]:
-        """Z'Z for what is left of Z after regressing it on B, and the rank of B."""
+        """The Schur complement Z'Z - Z'B (B'B)^- B'Z, which is Z'Z after partialling out B; and the rank of B."""
         cross = self.cross if self.basis is None else inverse_root(self.basis) @ self.cross
         return self.own - cross.T @ cross, len(cross)
 
 
 def inverse_root(gram: Floats) -> Floats:
-    """U, (rank, k), with U gram U' = I."""
+    """A whitening matrix U, (rank, k), with U gram U' = I, from the eigenvectors of the equilibrated `gram`."""
     sizes = np.sqrt(gram.diagonal())
     sizes[sizes == 0] = 1.0
     values, vectors = np.linalg.eigh(gram / sizes / sizes[:, None])
@@ -239,20 +240,22 @@ def inverse_root(gram: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class TrialSums:
-    """Of the further columns of an auxiliary regression: all that it takes to absorb the effects from them too."""
+    """The sums that are needed to absorb the fixed effects from an auxiliary regression's extra columns too."""
 
     gram: Gram
     by_level: LevelSums
 
     @staticmethod
     def of(block: Block, more: Floats, weights: Floats) -> TrialSums:
-        """`more` is (j, n), for the usable rows of a block whose effects were taken out. Its first is the ones."""
+        """The sums for the usable rows of a demeaned block. `extra` is (j, n), and its first row is the ones."""
         assert block.taken_out
-        trial = Block((DenseColumns(more[ONES + 1 :].T),), block.n, weights)
-        gram = gram_of(trial, exact=True)
+        extra_block = Block((DenseColumns(more[ONES + 1 :].T),), block.n, weights)
+        gram = gram_of(extra_block, exact=True)
         assert gram
         levels = [[Numbers(codes.astype(np.float64))] for codes in block.taken_out.codes_of(block)]
-        return TrialSums(gram, LevelSums((LevelPart.of(trial, gram.coordinates, levels, weights_are_copies=False),)))
+        return TrialSums(
+            gram, LevelSums((LevelPart.of(extra_block, gram.coordinates, levels, weights_are_copies=False),))
+        )
 
     def __add__(self, other: TrialSums) -> TrialSums:
         gram = self.gram + other.gram
@@ -260,17 +263,17 @@ class TrialSums:
         return TrialSums(gram, by_level.merged(gram.coordinates) if by_level.has_outgrown else by_level)
 
     def taken_out_of(self, products: Products) -> Products:
-        """The basis is free of the effects already, so only the columns' products among themselves change."""
+        """`products` after the within transformation of Z. B is demeaned already, so only Z'Z changes."""
         coordinates = self.gram.coordinates
         sizes = coordinates.scale * coordinates.weight_scale
-        own = within(self.gram, self.by_level.totals(coordinates)).products.symmetrised().hi / sizes / sizes[:, None]
-        is_left = own.diagonal() > _ROUNDING**2 * products.own.diagonal()
-        own = np.where(np.outer(is_left, is_left), own, 0.0)
-        return replace(products, cross=np.where(is_left, products.cross, 0.0), own=own)
+        ztz = within(self.gram, self.by_level.totals(coordinates)).products.symmetrised().hi / sizes / sizes[:, None]
+        survives = ztz.diagonal() > _ROUNDING**2 * products.own.diagonal()
+        ztz = np.where(np.outer(survives, survives), ztz, 0.0)
+        return replace(products, cross=np.where(survives, products.cross, 0.0), own=ztz)
 
 
 def leverage_of_effects(block: Block, *, weights_are_copies: bool) -> Floats:
-    """1 - prod(1 - w / level's weight): exact for one factor and for balanced ones, and otherwise a stand-in."""
+    """The fixed effects' leverage, 1 - prod(1 - w / level's weight). It is exact for one factor or balanced ones."""
     assert block.taken_out
     weights = 1.0 if weights_are_copies else block.picked_weights()
     leverage: Floats = 1 - (1 - weights / block.taken_out.level_weights(block)).prod(axis=0)

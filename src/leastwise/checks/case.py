@@ -1,4 +1,4 @@
-"""What every check is given and gives back, and the statistics and advice that several share."""
+"""The input and the output of every check, and the statistics and advice that several checks share."""
 
 from __future__ import annotations
 
@@ -39,32 +39,32 @@ MANY_GROUPS = 30  # periods, or levels to cluster by
 
 
 def is_outlier(residual: float, n: int) -> bool:
-    """Whether the largest of n normal residuals would seldom be this many standard deviations."""
+    """Whether a residual of this many standard deviations is an outlier among n, by Bonferroni's normal test."""
     return bool(n * two_sided(residual, np.inf) < LEVEL)
 
 
 def df_resid(estimate: Estimate) -> float:
-    """Where iteration left them unknown, the most that they can be."""
+    """The residual degrees of freedom, or their upper bound if the iterative solver left them unknown."""
     return estimate.n - 1 if estimate.is_iterated else estimate.df_resid
 
 
 def fitted_values_vary(survey: Survey) -> bool:
-    """If they do not, as with an intercept alone, what is left of them is rounding, which follows the residuals."""
+    """Whether the fitted values vary. With an intercept alone they are rounding, which follows the residuals."""
     mean_square = survey.sums["spread_by_fitted"].cross[1, 0]
     return bool(mean_square > NO_VARIATION)
 
 
 def after_the_ones(products: Products) -> tuple[Floats, int]:
-    """What is left of the further columns after the basis and the first of them, and the rank of those."""
-    left, rank = products.left()
-    if left[0, 0] <= NEW * products.own[0, 0]:
-        return left[1:, 1:], rank
-    return left[1:, 1:] - np.outer(left[0, 1:], left[0, 1:]) / left[0, 0], rank + 1
+    """Z'Z after partialling out the basis and Z's first column, the ones; and the rank of what was partialled out."""
+    schur, rank = products.left()
+    if schur[0, 0] <= NEW * products.own[0, 0]:
+        return schur[1:, 1:], rank
+    return schur[1:, 1:] - np.outer(schur[0, 1:], schur[0, 1:]) / schur[0, 0], rank + 1
 
 
 @dataclass(frozen=True)
 class Case:
-    """A fit, and what a pass over its training rows showed."""
+    """The input of a check: a fit, and what one pass over its training rows gathered."""
 
     description: Description
     survey: Survey
@@ -88,6 +88,7 @@ class Case:
 
     @property
     def can_calibrate(self) -> bool:
+        """Whether there are enough rows to recommend empirical prediction intervals."""
         return self.estimate.n >= FEWEST_BY_DEFAULT
 
     @property
@@ -104,6 +105,8 @@ class Case:
 
 @dataclass(frozen=True)
 class Outcome:
+    """The output of a check: its statistics, their meaning in words, and any advice."""
+
     evidence: Evidence
     message: str
     remedy: str = ""
@@ -114,7 +117,7 @@ def skipped(reason: str) -> Outcome:
 
 
 def without_leverages(case: Case, reason: str) -> Outcome:
-    """For a check of a fit that `is_wide`. The `reason` is that of as many columns as rows."""
+    """The outcome of a check that is skipped since the fit `is_wide`. `reason` is for as many columns as rows."""
     if case.estimate.is_iterated:
         return skipped("it needs the leverages, which the iterative solver does not find")
     if case.description.fit.n > len(case.description.fit.coef):
@@ -123,6 +126,7 @@ def without_leverages(case: Case, reason: str) -> Outcome:
 
 
 def is_wide(case: Case) -> bool:
+    """Whether the estimate is wide, and so has no leverages, or is penalised with as many columns as rows."""
     return case.estimate.is_wide or (
         case.survey.plan.penalised and len(case.description.fit.coef) >= case.description.fit.n
     )
@@ -143,7 +147,7 @@ def log_advice(case: Case) -> str:
 
 
 def refit_advice(case: Case, robust: str) -> str:
-    """How to get robust errors in place of this fit's classical ones."""
+    """How to get robust standard errors in place of this fit's classical ones."""
     errors = case.description.standard_errors()
     if errors is None:
         return f"Refit by least squares with {robust}"

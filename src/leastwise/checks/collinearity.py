@@ -1,4 +1,4 @@
-"""The collinearity check: variance inflation, and terms that others make exactly."""
+"""The collinearity check: variance inflation factors (VIF), and aliased terms."""
 
 from __future__ import annotations
 
@@ -37,10 +37,11 @@ def vif_evidence(largest_vif: float) -> Evidence:
 
 
 def inflation(structure: Structure, estimate: Estimate) -> dict[str, float]:
-    """Each estimated term's GVIF^(1/df), against the terms that share no column of the data with it.
+    """Each estimated term's generalised VIF (Fox and Monette, 1992), as GVIF^(1/df). For one column it is the VIF.
 
-    GVIF = det(S) / det(S | the unrelated terms), where S is the term's centred cross-products. With the inverse
-    of X'WX as U'U, the QR of U's columns for [relatives, term] ends in a block R with R'R = (S | unrelated)^-1.
+    It is taken only against the unrelated terms, which share no column of the data with it: GVIF = det(S) / det(S |
+    unrelated), where S is the term's centred cross-products. With the inverse of X'WX as U'U, the QR of U's columns for
+    [relatives, term] ends in a block R with R'R = (S | unrelated)^-1.
     """
     from scipy.linalg import solve_triangular
 
@@ -56,7 +57,7 @@ def inflation(structure: Structure, estimate: Estimate) -> dict[str, float]:
         positions: Ints = position[np.concatenate([np.zeros(0, np.int64), *(term.columns for term in terms)])]
         return positions[positions >= 0]
 
-    # An intercept, or absorbed effects, have already centred the columns. A term that stands in for one has not.
+    # An intercept, or fixed effects, have already centred the columns. A term that stands in for one has not.
     constant = None if factor.kept[ONES] or estimate.absorbed_rank else _spanning_the_ones(structure, estimate)
     ones = np.zeros((len(kept), 0))
     if constant:
@@ -65,15 +66,15 @@ def inflation(structure: Structure, estimate: Estimate) -> dict[str, float]:
 
     inflations = {}
     for term in structure.terms:
-        own = estimated([term])
+        of_term = estimated([term])
         related = estimated(structure.relatives(term))
-        if term is constant or not len(own):
+        if term is constant or not len(of_term):
             continue
-        if len(own) + len(related) == len(kept):
+        if len(of_term) + len(related) == len(kept):
             inflations[term.name] = 1.0
             continue
-        log_gvif = _log_volume(ones, root[:, own]) + _log_volume(u[:, related], u[:, own])
-        inflations[term.name] = max(math.exp(log_gvif / len(own)), 1.0)
+        log_gvif = _log_volume(ones, root[:, of_term]) + _log_volume(u[:, related], u[:, of_term])
+        inflations[term.name] = max(math.exp(log_gvif / len(of_term)), 1.0)
     return inflations
 
 
@@ -89,18 +90,19 @@ def _spanning_the_ones(structure: Structure, estimate: Estimate) -> PlacedTerm |
 
 
 def _log_volume(given: Floats, own: Floats) -> float:
-    """log det(V'V), where V is what is left of the columns of `own` after those of `given`."""
+    """log det(V'V), where V is the residual of `columns` after projecting out those of `given`."""
     diagonal = np.diagonal(np.linalg.qr(np.hstack([given, own]), mode="r"))[given.shape[1] :]
     with np.errstate(divide="ignore"):
         return float(2 * np.log(np.abs(diagonal)).sum())
 
 
 def collinearity(case: Case) -> Outcome:
+    """Check for aliased terms, and otherwise judge the largest VIF."""
     if case.survey.plan.penalised or case.estimate.is_wide:
         return skipped(case.description.about_collinearity)
     if np.isnan(case.description.fit.coef).any():
         aliased = vif_evidence(math.inf)
-        # Absorbed effects are meant to take in such terms, as they do the main effects of a difference in differences.
+        # Fixed effects are meant to absorb such terms, as they do the main effects of a difference in differences.
         if case.layout.effects and not notes.unexplained(case.parts):
             return Outcome(replace(aliased, verdict="minor"), _aliasing(case)[0])
         return Outcome(aliased, *_aliasing(case))
@@ -108,14 +110,14 @@ def collinearity(case: Case) -> Outcome:
     names = sorted(by_term, key=lambda name: -by_term[name])
     worst = max(by_term.values(), default=1.0)
     evidence = vif_evidence(worst)
-    stretch = f"{math.sqrt(worst):,.1f} times"
+    times = f"{math.sqrt(worst):,.1f} times"
     if evidence.verdict == "look":
         ridge = in_syntax(python="lw.ridge", command="leastwise ridge")
         or_ridge = "" if case.layout.effects else f" To predict only, try {ridge}."
         return Outcome(
             evidence,
             f"Little is left of {listing(name for name in names if by_term[name] > HIGH_VIF)} once the other terms "
-            f"are held fixed, which makes standard errors up to {stretch} as large. The errors shown already include "
+            f"are held fixed, which makes standard errors up to {times} as large. The errors shown already include "
             "that, and it does not bias the estimates.",
             "Keep the terms that you need as controls: without one, the others' coefficients mean something else. "
             f"More rows in which the terms vary apart narrow the intervals.{or_ridge}",
@@ -123,14 +125,14 @@ def collinearity(case: Case) -> Outcome:
     if evidence.verdict == "minor":
         return Outcome(
             evidence,
-            f"{names[0]} overlaps with the other terms, which makes its standard error {stretch} as large. "
+            f"{names[0]} overlaps with the other terms, which makes its standard error {times} as large. "
             "That is too small to matter unless its interval is too wide for you.",
         )
     return Outcome(evidence, "Each term carries information of its own.")
 
 
 def _aliasing(case: Case) -> tuple[str, str]:
-    """The fault and its remedy."""
+    """The message and the remedy for a fit with aliased columns."""
     confounded = list(case.parts.confounded.items())[:_MOST_CONFOUNDED]
     faults = [f"{name} does not vary within {factor}." for name, factor in confounded]
     unexplained = notes.unexplained(case.parts)

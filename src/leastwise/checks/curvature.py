@@ -42,54 +42,58 @@ from leastwise.render.formats import degrees, number, p_value, percent
 
 _FEWEST_DF = 2  # that an added power must leave
 _NEARLY_ALL = 1 - 1e-15  # the largest share that leaves F finite
-_RESIDUALS = -1  # the last of the further columns in each set of `Products`
+_RESIDUALS = -1  # the last of the extra columns in each set of `Products`
 _POWERS_OF_FITTED = slice(0, 2)
-_PREFER_A_COLUMN = 0.8  # a bend in the fitted values is blamed only if no named column does nearly as well
+_PREFER_A_COLUMN = 0.8  # a power of the fitted values is reported only if no named column does nearly as well
 
 _REAL = ("look", "minor")
 _FEWEST_CLUSTERS = 5
 
 
 def _beyond_straight(left: Floats, plan: Plan) -> tuple[Floats, Floats, Floats]:
-    """For each power: what is left of its squares, of its product with the residuals, and of their squares.
+    """For each added power z: z'z, z'e and e'e, after partialling out the model and the power's own linear term.
 
     A column that the fit left out leaves its slope in the residuals, and a square would take the credit for that.
     """
     first = _POWERS_OF_FITTED.stop
     count = first + len(plan.squared)
-    spare = left.diagonal()[:count].copy()
+    ztz = left.diagonal()[:count].copy()
     cross = left[_RESIDUALS, :count].copy()
     rss = np.full(count, left[_RESIDUALS, _RESIDUALS])
     for column, name in enumerate(plan.left_out, count):
         square = first + list(plan.squared).index(name)
         if left[column, column] > NEW:
-            spare[square] -= left[square, column] ** 2 / left[column, column]
+            ztz[square] -= left[square, column] ** 2 / left[column, column]
             cross[square] -= left[square, column] * left[_RESIDUALS, column] / left[column, column]
             rss[square] -= left[_RESIDUALS, column] ** 2 / left[column, column]
-    return spare, cross, rss
+    return ztz, cross, rss
 
 
 def reset_test(estimate: Estimate, survey: Survey) -> Bend | None:
-    """F for adding the square of the fitted values, their cube, or the square of a column. None if none is new."""
+    """RESET (Ramsey, 1969), one power at a time, with Bonferroni's correction. None if no power can be tested.
+
+    The powers are the square of the fitted values, their cube, and the squares of some columns. For each, F = df r^2 /
+    (1 - r^2) on 1 and df degrees of freedom, where r is its partial correlation with the residuals.
+    """
     products = survey.sums["curve"]
-    left, rank = after_the_ones(products)
+    schur, rank = after_the_ones(products)
     df = min(estimate.n - rank, df_resid(estimate)) - 1 - bool(survey.plan.left_out)
-    spare, cross, rss = _beyond_straight(left, survey.plan)
+    ztz, cross, rss = _beyond_straight(schur, survey.plan)
     total = products.own[_RESIDUALS, _RESIDUALS]
-    is_new = (spare > NEW * products.own.diagonal()[1 : len(spare) + 1]) & (rss > NO_VARIATION * total)
+    is_new = (ztz > NEW * products.own.diagonal()[1 : len(ztz) + 1]) & (rss > NO_VARIATION * total)
     if not fitted_values_vary(survey):
         is_new[_POWERS_OF_FITTED] = False
     if df < _FEWEST_DF or not is_new.any():
         return None
-    shares = (cross**2 / np.where(is_new, spare * rss, np.inf)).clip(0, _NEARLY_ALL)
+    shares = (cross**2 / np.where(is_new, ztz * rss, np.inf)).clip(0, _NEARLY_ALL)
     columns = [None, None, *survey.plan.squared]
     best = int((shares * [1 if column else _PREFER_A_COLUMN for column in columns]).argmax())
     share = float(shares[best])
     f = share / (1 - share) * df
     p = min(1.0, int(is_new.sum()) * f_tail(f, 1, df))
-    # The share is a squared partial correlation, whose bound is Fisher's.
+    # The share is a squared partial correlation, bounded through Fisher's z transformation.
     bound = math.tanh(math.atanh(math.sqrt(share)) + BOUND_Z / math.sqrt(df - 1)) ** 2
-    # A penalty, or the lack of an intercept, leaves error that the straight terms could have removed.
+    # A penalty, or the lack of an intercept, leaves error that the linear terms could have removed.
     share *= rss[best] / total
     verdict = BEND.verdict(share, bound, is_significant=p < LEVEL)
     return Bend(
@@ -99,28 +103,28 @@ def reset_test(estimate: Estimate, survey: Survey) -> Bend | None:
         p=p,
         column=columns[best],
         share=share,
-        is_convex=bool(left[_RESIDUALS, 0] > 0),
+        is_convex=bool(schur[_RESIDUALS, 0] > 0),
     )
 
 
 def curvature(case: Case) -> Outcome:
-    """A fault of shape comes before one of the known variance, which it would explain."""
-    shape = _bend(case)
+    """Check the functional form. A fault there comes before one of the known variance, which it would explain."""
+    form = _bend(case)
     lack = _lack_of_fit(case)
-    if lack and (_is_graver(lack, shape) or _is_clearer(lack, shape)):
-        shape = lack
+    if lack and (_is_graver(lack, form) or _is_clearer(lack, form)):
+        form = lack
     elif lack and lack.evidence.verdict not in _REAL:
-        shape = replace(shape, message=f"{shape.message} {lack.message}")
+        form = replace(form, message=f"{form.message} {lack.message}")
     known = known_variance(case)
     if known is None:
-        return shape
-    return known if _is_graver(known, shape) else replace(shape, message=f"{shape.message} {known.message}")
+        return form
+    return known if _is_graver(known, form) else replace(form, message=f"{form.message} {known.message}")
 
 
 def _is_graver(one: Outcome, other: Outcome) -> bool:
-    """A test that finds nothing takes the place only of one that could not be made."""
-    has_news = one.evidence.verdict in _REAL or other.evidence.verdict == "skipped"
-    return has_news and gravity(one.evidence) > gravity(other.evidence)
+    """Whether `one` has the worse verdict. A test that finds nothing outranks only one that was skipped."""
+    is_informative = one.evidence.verdict in _REAL or other.evidence.verdict == "skipped"
+    return is_informative and gravity(one.evidence) > gravity(other.evidence)
 
 
 def _is_clearer(one: Outcome, other: Outcome) -> bool:
@@ -128,24 +132,24 @@ def _is_clearer(one: Outcome, other: Outcome) -> bool:
 
 
 def _bend(case: Case) -> Outcome:
-    bend = reset_test(case.estimate, case.survey)
-    if bend is None:
+    reset = reset_test(case.estimate, case.survey)
+    if reset is None:
         return skipped("the model has no term that could bend, or no rows to spare for a curve")
-    if bend.verdict in ("ok", "unsure") and is_wide(case):
+    if reset.verdict in ("ok", "unsure") and is_wide(case):
         return without_leverages(case, "the fit can absorb a bend")
-    along = bend.column or "the fitted values"
-    gain = f"a curve would remove {percent(bend.share)} of the error that is left"
-    if _is_dropped(case, bend):
+    along = reset.column or "the fitted values"
+    gain = f"a curve would remove {percent(reset.share)} of the error that is left"
+    if _is_dropped(case, reset):
         along += ", which the penalty left out"
         gain += ", beyond what a line would"
-    if bend.verdict == "ok":
-        return Outcome(bend, "There is no clear sign of a bend in the residuals.")
-    if bend.verdict == "unsure":
-        return Outcome(bend, f"There are too few rows to tell: {gain}, which could be chance or a real bend.")
-    if bend.verdict == "minor":
-        return Outcome(bend, f"The residuals bend with {along}, but the bend is too small to matter: {gain}.")
-    or_alpha = f" If the penalty leaves that out too, lower {option('alpha')}." if _is_dropped(case, bend) else ""
-    return Outcome(bend, f"The residuals bend with {along}: {gain}.", _for_a_bend(case, bend) + or_alpha)
+    if reset.verdict == "ok":
+        return Outcome(reset, "There is no clear sign of a bend in the residuals.")
+    if reset.verdict == "unsure":
+        return Outcome(reset, f"There are too few rows to tell: {gain}, which could be chance or a real bend.")
+    if reset.verdict == "minor":
+        return Outcome(reset, f"The residuals bend with {along}, but the bend is too small to matter: {gain}.")
+    or_alpha = f" If the penalty leaves that out too, lower {option('alpha')}." if _is_dropped(case, reset) else ""
+    return Outcome(reset, f"The residuals bend with {along}: {gain}.", _for_a_bend(case, reset) + or_alpha)
 
 
 def _is_dropped(case: Case, bend: Bend) -> bool:
@@ -206,7 +210,7 @@ def _for_lack_of_fit(case: Case, cells: int) -> str:
 
 
 def known_variance(case: Case) -> Outcome | None:
-    """None unless the fit was given one, and has residuals to compare with it."""
+    """Check the RSS against a known variance. None unless the fit was given one, and has residuals to compare."""
     sigma2 = case.parts.sigma2 if isinstance(case.parts, OLSParts) else None
     if sigma2 is None or not case.estimate.df_resid or case.parts.is_perfect or not case.estimate.rss:
         return None

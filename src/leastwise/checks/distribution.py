@@ -59,9 +59,10 @@ _UNEVEN_INTERVALS = "prediction intervals are too wide in places and too narrow 
 
 
 def heteroskedasticity_test(estimate: Estimate, survey: Survey) -> Spread | None:
-    """Koenker's form of Breusch and Pagan's test, then the same on the fitted values and their squares.
+    """The studentised Breusch-Pagan test (Breusch and Pagan, 1979; Koenker, 1981), and a form of White's (1980).
 
-    Either shows a harm to prediction intervals. One to standard errors counts too, even where they both miss it.
+    The first regresses the squared residuals on the terms, and the second on the fitted values and their squares.
+    Either shows that prediction intervals are wrong. A bias in the standard errors counts too, even if both miss it.
     """
     rows = survey.sums["powers"][0]
     name: Statistic = "breusch_pagan"
@@ -75,20 +76,23 @@ def heteroskedasticity_test(estimate: Estimate, survey: Survey) -> Spread | None
     if fitted_values_vary(survey):
         by_fitted = _spread("white", survey.sums["spread_by_fitted"], rows, LEVEL / 2)
     found = max((test for test in (by_terms, by_fitted) if test), key=gravity, default=None)
-    done = None if survey.plan.penalised else _harm_of_spread(estimate, survey)
-    if done and done.p < LEVEL / 2 and not (found and found.verdict in ("look", "minor")):
+    bias = None if survey.plan.penalised else _harm_of_spread(estimate, survey)
+    if bias and bias.p < LEVEL / 2 and not (found and found.verdict in ("look", "minor")):
         size = found.size if found else 0.0
-        return Spread(verdict="look", statistic="error_ratio", value=done.ratio, p=done.p, size=size, harm=done)
+        return Spread(verdict="look", statistic="error_ratio", value=bias.ratio, p=bias.p, size=size, harm=bias)
     if found is None:
         return None
-    if done and done.matters and found.verdict == "minor":
+    if bias and bias.matters and found.verdict == "minor":
         found = replace(found, verdict="look")
     of_terms, of_fitted = (test.size if test else 0.0 for test in (by_terms, by_fitted))
-    return replace(found, beyond_fitted=math.sqrt(max(of_terms**2 - of_fitted**2, 0.0)), harm=done)
+    return replace(found, beyond_fitted=math.sqrt(max(of_terms**2 - of_fitted**2, 0.0)), harm=bias)
 
 
 def _harm_of_spread(estimate: Estimate, survey: Survey) -> Harm | None:
-    """By each coefficient's HC2 variance over its classical one, which has the variance var(e^2) (sum(a^4) - 1/n)."""
+    """The bias in the classical standard errors, from each coefficient's HC2 variance over its classical one.
+
+    Under homoskedasticity that ratio has the variance var(e^2) (sum(a^4) - 1/n).
+    """
     sums = survey.sums
     columns = survey.plan.contrasts.columns
     robust = sums["robust"]
@@ -100,20 +104,23 @@ def _harm_of_spread(estimate: Estimate, survey: Survey) -> Harm | None:
         robust = np.append(robust, _along(sums["meat"], loadings))
         fourth_powers = np.append(fourth_powers, _along(sums["meat_of_leverage"], loadings))
     count, _, second, _, fourth = sums["powers"]
-    of_squares = max(fourth * count / second**2 - 1, _NORMAL_VARIANCE)
+    var_of_squares = max(fourth * count / second**2 - 1, _NORMAL_VARIANCE)
     ratios = robust * estimate.df_resid / estimate.n
-    noise = of_squares * np.maximum(fourth_powers - 1 / estimate.n, 0.0)
-    return harm(columns, Ratios(ratios[:, None], noise[:, None]), two_sided=True)
+    null_variance = var_of_squares * np.maximum(fourth_powers - 1 / estimate.n, 0.0)
+    return harm(columns, Ratios(ratios[:, None], null_variance[:, None]), two_sided=True)
 
 
 def _along(squares: Squares, loadings: Floats) -> Floats:
-    """u' squares u for each row u. Sums of z z' are not whitened, at a cost of m^3, unless float64 would fail."""
-    mix = squares.mix
-    if mix is None or squares.of_columns is None or squares.whitened is not None or mix.is_exact.any():
+    """The quadratic form u' squares u for each row u.
+
+    Whitening a sum of z z' costs m^3, so it is avoided unless float64 would fail.
+    """
+    to_q = squares.mix
+    if to_q is None or squares.of_columns is None or squares.whitened is not None or to_q.is_exact.any():
         matrix = squares.matrix
     else:
-        loadings = loadings @ mix.matrix.hi
-        lower = np.tril(squares.of_columns.hi[: mix.width, : mix.width])
+        loadings = loadings @ to_q.matrix.hi
+        lower = np.tril(squares.of_columns.hi[: to_q.width, : to_q.width])
         matrix = lower + np.tril(lower, -1).T
     forms: Floats = np.vecdot(loadings @ matrix, loadings)
     return forms
@@ -128,7 +135,7 @@ def spread_grows(survey: Survey) -> bool:
 
 
 def _spread(name: Statistic, products: Products, rows: float, level: float) -> Spread | None:
-    """rows * R-squared of the squared residuals on the basis, which is chi-squared if their variance is even."""
+    """Test rows * R^2 of the squared residuals on the basis, which is chi-squared under homoskedasticity."""
     from scipy import special
 
     left, rank = after_the_ones(products)
@@ -148,7 +155,7 @@ def _spread(name: Statistic, products: Products, rows: float, level: float) -> S
 
 
 def jarque_bera(estimate: Estimate, survey: Survey) -> Shape:
-    """Jarque and Bera's test: rows / 6 * (skew^2 + excess^2 / 4) is chi-squared on 2 degrees of freedom."""
+    """The test of Jarque and Bera (1980): rows / 6 * (skew^2 + excess^2 / 4) is chi-squared on 2 degrees of freedom."""
     powers = survey.sums["powers"]
     mean, m2, m3, m4 = powers[1:] / powers[0]
     rows = estimate.df_resid if survey.plan.has_small_groups else powers[0]
@@ -169,26 +176,27 @@ def jarque_bera(estimate: Estimate, survey: Survey) -> Shape:
 
 
 def unequal_variance(case: Case) -> Outcome:
+    """Check for heteroskedasticity, and say what it does to this fit's standard errors and prediction intervals."""
     if case.survey.is_binary and (case.is_robust or case.survey.plan.penalised):
         method = case.description.NAME
         allowance = "the robust errors allow for" if case.is_robust else f"does not harm {method}'s predictions"
         return skipped(f"a response with two values has unequal variance by its nature, which {allowance}")
     if is_wide(case):
         return without_leverages(case, "each fitted value follows its own row's error")
-    spread = heteroskedasticity_test(case.estimate, case.survey)
-    if spread is None:
+    result = heteroskedasticity_test(case.estimate, case.survey)
+    if result is None:
         return skipped("the model has no term with enough rows for the variance to depend on")
-    if spread.verdict == "ok":
-        return Outcome(spread, "There is no clear sign that the residuals' spread is uneven.")
-    if spread.verdict == "unsure":
-        return Outcome(spread, "There are too few rows to tell whether the residuals' spread is even.")
-    if spread.verdict == "minor":
-        harm = f": {no_harm_in_words(case, spread.harm)}" if spread.harm else ""
-        return Outcome(spread, f"{_UNEVEN}, but the change is too small to matter{harm}.")
+    if result.verdict == "ok":
+        return Outcome(result, "There is no clear sign that the residuals' spread is uneven.")
+    if result.verdict == "unsure":
+        return Outcome(result, "There are too few rows to tell whether the residuals' spread is even.")
+    if result.verdict == "minor":
+        detail = f": {no_harm_in_words(case, result.harm)}" if result.harm else ""
+        return Outcome(result, f"{_UNEVEN}, but the change is too small to matter{detail}.")
     if case.is_robust:
-        message = f"{_UNEVEN}. The robust standard errors allow for that.{_intervals_under(case, spread)}"
-        return Outcome(replace(spread, verdict="minor"), message)
-    return _under_a_penalty(case, spread) if case.survey.plan.penalised else _under_classical_errors(case, spread)
+        message = f"{_UNEVEN}. The robust standard errors allow for that.{_intervals_under(case, result)}"
+        return Outcome(replace(result, verdict="minor"), message)
+    return _under_a_penalty(case, result) if case.survey.plan.penalised else _under_classical_errors(case, result)
 
 
 def _intervals_under(case: Case, spread: Spread) -> str:
@@ -216,21 +224,21 @@ def _under_a_penalty(case: Case, spread: Spread) -> Outcome:
 
 def _under_classical_errors(case: Case, spread: Spread) -> Outcome:
     fault = _UNEVEN + (", as it must when the response has two values" if case.survey.is_binary else "")
-    harm = spread.harm
+    bias = spread.harm
     has_uneven_intervals = case.intervals and spread.size > SPREAD.matters and not case.survey.is_binary
-    if harm and harm.matters:
-        message = f"{fault}, so classical standard errors mislead: {harm_in_words(case, harm)}."
+    if bias and bias.matters:
+        message = f"{fault}, so classical standard errors mislead: {harm_in_words(case, bias)}."
         message += f" Also, {_UNEVEN_INTERVALS}." if has_uneven_intervals else ""
-    elif harm and harm.is_ruled_out and not case.survey.plan.thin:
+    elif bias and bias.is_ruled_out and not case.survey.plan.thin:
         if not has_uneven_intervals:
-            message = f"{fault}, but the harm is too small to matter: {no_harm_in_words(case, harm)}."
+            message = f"{fault}, but the harm is too small to matter: {no_harm_in_words(case, bias)}."
             return Outcome(replace(spread, verdict="minor"), message)
-        message = f"{fault}, so {_UNEVEN_INTERVALS}. The tests are little harmed: {no_harm_in_words(case, harm)}."
+        message = f"{fault}, so {_UNEVEN_INTERVALS}. The tests are little harmed: {no_harm_in_words(case, bias)}."
     else:
         message = f"{fault}, so {_UNEVEN_INTERVALS}, and" if has_uneven_intervals else f"{fault}, so"
         message += " classical standard errors may mislead"
-        message += f": {harm_in_words(case, harm)}, {UNCERTAIN}." if harm else "."
-    # With few rows to a unit, errors that use one row at a time are biased, and clustered ones are not.
+        message += f": {harm_in_words(case, bias)}, {UNCERTAIN}." if bias else "."
+    # With few rows to a unit, HC standard errors are biased, and clustered ones are not.
     unit = next((unit.clusters for unit in case.survey.plan.units if unit.term in case.survey.plan.thin), None)
     unit = unit or _absorbed_unit(case)
     robust = option("cluster", unit) if unit else option("cov", "HC3" if has_leverage(case.layout) else "HC1")
@@ -245,21 +253,22 @@ def _absorbed_unit(case: Case) -> str | None:
 
 
 def normality(case: Case) -> Outcome:
+    """Check that the residuals are normal, and say what a departure does to this fit's intervals and p-values."""
     if case.survey.is_binary:
         reason = "a response with two values cannot have normal residuals. Prediction intervals do not apply to it"
         beyond = case.survey.sums["fitted_beyond_y"]
         if beyond:
             reason += f". The fitted value lies outside the response's range in {counted(beyond, 'row')}"
         return skipped(reason)
-    shape = jarque_bera(case.estimate, case.survey)
-    figures = f"skewness {shape.skew:z.2f}, excess kurtosis {shape.excess:z.2f}"
-    if shape.verdict == "ok":
-        return Outcome(shape, "The residuals look near enough normal.")
-    if shape.verdict == "unsure":
-        return Outcome(shape, f"There are too few rows to tell whether the residuals are normal ({figures}).")
-    if shape.verdict == "minor":
-        return Outcome(shape, f"The residuals are not quite normal ({figures}), but the gap is too small to matter.")
-    return _not_normal(case, shape, figures)
+    test = jarque_bera(case.estimate, case.survey)
+    figures = f"skewness {test.skew:z.2f}, excess kurtosis {test.excess:z.2f}"
+    if test.verdict == "ok":
+        return Outcome(test, "The residuals look near enough normal.")
+    if test.verdict == "unsure":
+        return Outcome(test, f"There are too few rows to tell whether the residuals are normal ({figures}).")
+    if test.verdict == "minor":
+        return Outcome(test, f"The residuals are not quite normal ({figures}), but the gap is too small to matter.")
+    return _not_normal(case, test, figures)
 
 
 def _not_normal(case: Case, shape: Shape, figures: str) -> Outcome:
@@ -274,12 +283,12 @@ def _not_normal(case: Case, shape: Shape, figures: str) -> Outcome:
         "empirical": ". The prediction intervals allow for that, since they come from the residuals.",
         None: ".",
     }[case.intervals]
-    harms_tests = not case.survey.plan.penalised and case.estimate.df_resid < _LARGE_SAMPLE
-    if harms_tests:
+    affects_tests = not case.survey.plan.penalised and case.estimate.df_resid < _LARGE_SAMPLE
+    if affects_tests:
         fault += " With so few rows, p-values may be off."
     elif not case.survey.plan.penalised:
         fault += " A p-value that rests on many rows is little harmed by this."
-    if case.intervals != "normal" and not harms_tests:
+    if case.intervals != "normal" and not affects_tests:
         return Outcome(replace(shape, verdict="minor"), fault)
     if not is_skewed and shape.excess < 0:
         remedy = "Look for a missing factor that splits the rows into groups, or for bounds on the response."

@@ -1,14 +1,11 @@
-"""What a diagnostic can show, the harm that a fault does to the standard errors, and the verdict on both.
+"""The statistics of each diagnostic, the rule for its verdict, and the bias that a fault causes in standard errors.
 
-What a check can show, and how that becomes a verdict.
+A fault is flagged only when it is both significant and large enough to matter: the first condition guards small
+samples, the second large ones. A model passes only when a confidence bound rules out a serious fault.
 
-A fault is flagged only when it is both unlikely to be chance and large enough to matter: the first guards small
-samples, the second large ones. A model passes only when the rows are enough to rule out a serious fault.
-
-The harm that a fault does: how far it takes the coefficients' standard errors from the right ones.
-
-A coefficient's error is sum(a e) over the rows, with a = sqrt(w) u'q for its loading u on the whitened columns. With
-u of unit length, sum(a^2) = 1, so a sandwich of the scores a e / sigma is the robust variance over the classical one.
+A coefficient's sampling error is sum(a e) over the rows, with a = sqrt(w) u'q for its loading u on the whitened columns
+q. With u of unit length, sum(a^2) = 1, so the sandwich estimate from the scores a e / sigma is the ratio of the robust
+variance to the classical one.
 """
 
 from __future__ import annotations
@@ -45,12 +42,13 @@ _TINY = 1e-12  # a variance ratio, or its own variance, that stands for zero
 
 @dataclass(frozen=True)
 class Scale:
-    """A fault of a size beyond `matters` is worth acting on. One as large as `serious` must be ruled out to pass."""
+    """Two effect sizes. A fault beyond `matters` is worth acting on, and a `serious` one must be ruled out to pass."""
 
     matters: float
     serious: float
 
     def verdict(self, size: float, bound: float, *, is_significant: bool) -> Verdict:
+        """The verdict on a fault with this estimated `size` and upper confidence `bound`."""
         if is_significant:
             return "look" if size > self.matters else "minor"
         return "ok" if bound < self.serious else "unsure"
@@ -67,10 +65,10 @@ ERROR_RATIO = Scale(matters=1.1, serious=1.2)  # of standard errors, at which a 
 
 @dataclass(frozen=True, kw_only=True)
 class Harm:
-    """The right standard error of the worst `column` is `ratio` times the one in use.
+    """The worst bias in the standard errors: that of `column` should be `ratio` times the one in use.
 
-    `p` is that of the clearest harm of a size that matters, and 1 if there is no such harm beyond the noise.
-    It `is_ruled_out` if no estimate is of that size, and no column's noise could hide a serious one.
+    `p` is the smallest p-value of a significant bias that is large enough to matter, or 1 if there is none. The bias
+    `is_ruled_out` if no estimate of it is that large, and no column's confidence bound reaches a serious size.
     """
 
     column: int
@@ -85,6 +83,8 @@ class Harm:
 
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
+    """A check's verdict, with the statistic and the p-value behind it."""
+
     verdict: Verdict
     statistic: Statistic | None = None  # None if the check was skipped
     value: float = math.nan
@@ -93,9 +93,10 @@ class Evidence:
 
 @dataclass(frozen=True, kw_only=True)
 class Bend(Evidence):
-    """A power of `column`, or if that is None of the fitted values, would remove this `share` of the RSS.
+    """The RESET test: a power of `column`, or if None of the fitted values, would remove this `share` of the RSS.
 
-    It `is_convex` if the residuals rise at both ends of the fitted values."""
+    The curve `is_convex` if the residuals rise at both ends of the fitted values.
+    """
 
     column: str | None
     share: float
@@ -104,9 +105,10 @@ class Bend(Evidence):
 
 @dataclass(frozen=True, kw_only=True)
 class LackOfFit(Evidence):
-    """A mean for each of the `cells`, or sets of replicates, would remove this `share` of the residual variance.
+    """The lack-of-fit test: a mean for each of the `cells` would remove this `share` of the residual variance.
 
-    The set that is furthest from the fit starts at these `places`, and its mean is `gap` above it."""
+    A cell is a set of replicates. The furthest from the fit starts at these `places`, and its mean is `gap` above it.
+    """
 
     cells: int
     share: float
@@ -116,14 +118,17 @@ class LackOfFit(Evidence):
 
 @dataclass(frozen=True, kw_only=True)
 class KnownVariance(Evidence):
-    """The residuals' standard deviation is `ratio` times the known one."""
+    """The test of a known variance: the residuals' standard deviation is `ratio` times the known one."""
 
     ratio: float
 
 
 @dataclass(frozen=True, kw_only=True)
 class Spread(Evidence):
-    """The variance varies by this `size`, as in SPREAD, and by `beyond_fitted` among rows of one fitted value."""
+    """A test for heteroskedasticity. `size` is the coefficient of variation of the error variance.
+
+    `beyond_fitted` is the same among rows of one fitted value.
+    """
 
     size: float
     beyond_fitted: float = 0.0
@@ -132,18 +137,20 @@ class Spread(Evidence):
 
 @dataclass(frozen=True, kw_only=True)
 class Shape(Evidence):
+    """The Jarque-Bera test, with the residuals' skewness and `excess` kurtosis."""
+
     skew: float
     excess: float
 
 
 @dataclass(frozen=True, kw_only=True)
 class Dependence(Evidence):
-    """The errors have about this `correlation` at a lag of one, within the levels of `unit` if there is one.
+    """A test for autocorrelation: the errors have about this lag-one `correlation`, within any `unit`'s levels.
 
-    `is_within_clusters` means that each of those levels lies in one cluster. `harm` is that to standard errors which
-    treat the rows as independent. That to the fit's clustered or HAC errors is the `shortfall` if they aim at this
-    dependence, and the `addition` if they aim at another. A `lagged` column depends on the previous error, so a
-    correlation would bias the coefficients, as it does if `is_biased`.
+    `is_within_clusters` means that each of those levels lies in one cluster. `se_bias` is that of standard errors which
+    treat the rows as independent. That of the fit's clustered or HAC standard errors is the `shortfall` if they aim at
+    this dependence, and `extra_bias` if they aim at another. A `lagged` column depends on the previous error, so a
+    correlation would bias the coefficients. `biases_coef` says that it does.
     """
 
     correlation: float = math.nan
@@ -157,6 +164,7 @@ class Dependence(Evidence):
 
 
 def gravity(evidence: Evidence) -> int:
+    """A sort key that is largest for the worst verdict."""
     return -GRAVEST_FIRST.index(evidence.verdict)
 
 
@@ -173,24 +181,24 @@ class Contrasts:
 
     @staticmethod
     def of(parts: FitParts, structure: Structure, most: int) -> Contrasts:
-        """Up to `most` slopes, of the smallest terms and then the strongest; and the intercept and the mean."""
+        """Choose up to `most` slopes, of the smallest terms and then the strongest, plus the intercept and mean."""
         estimate = parts.estimate
         if estimate.is_wide:
             return Contrasts(np.zeros(0, np.int64), np.zeros((0, 0)), np.zeros(0, np.int64))
-        has_error = estimate.factor.kept.copy()
+        has_se = estimate.factor.kept.copy()
         if not parts.is_penalised:
-            has_error &= [name not in parts.confounded for name in parts.layout.names]
+            has_se &= [name not in parts.confounded for name in parts.layout.names]
         strength = np.abs(np.nan_to_num(estimate.coef)) * estimate.moments.sd[PREDICTORS]
         terms = [term for term in structure.terms if not term.is_large]
         terms.sort(key=lambda term: (len(term.columns), -strength[term.columns].max(initial=0.0)))
-        slopes = [column for term in terms for column in term.columns if has_error[column]][:most]
-        columns = np.array([*slopes, *([ONES, MEAN] if has_error[ONES] else [])], dtype=np.int64)
-        has_error[columns[columns != MEAN]] = False
-        return Contrasts(columns, unit_loadings(estimate, columns), np.flatnonzero(has_error))
+        slopes = [column for term in terms for column in term.columns if has_se[column]][:most]
+        columns = np.array([*slopes, *([ONES, MEAN] if has_se[ONES] else [])], dtype=np.int64)
+        has_se[columns[columns != MEAN]] = False
+        return Contrasts(columns, unit_loadings(estimate, columns), np.flatnonzero(has_se))
 
 
 def unit_loadings(estimate: Estimate, columns: Ints) -> Floats:
-    """(columns, rank)."""
+    """The loadings of these coefficients on the whitened columns, scaled to unit length, (columns, rank)."""
     loadings = estimate.factor.loadings().hi.T[columns]
     loadings[columns == MEAN] = np.arange(loadings.shape[1]) == ONES  # the ones are the first to be whitened
     loadings /= np.abs(loadings).max(axis=1, keepdims=True, initial=0.0)
@@ -200,10 +208,10 @@ def unit_loadings(estimate: Estimate, columns: Ints) -> Floats:
 
 @dataclass(frozen=True)
 class Ratios:
-    """(contrasts, estimates) `values` of a robust variance over another, whose own variance is `noise` if they agree.
+    """Ratios of a robust variance to another, (contrasts, estimates), and their `null_variance` if the two agree.
 
-    Each contrast's estimates count as `tries` independent ones. Those before the `first` may fall short, so they
-    can show a harm but not its size. `other_df` are the degrees of freedom of the other variance, if it is noisy too.
+    Each contrast's estimates count as `n_tests` independent ones. Those before the `first` may be too low, so they can
+    detect a bias but not measure it. `other_df` are the degrees of freedom of the denominator, if it is noisy too.
     """
 
     values: Floats
@@ -215,39 +223,39 @@ class Ratios:
 
 
 def harm(columns: Ints, ratios: Ratios, *, two_sided: bool = False, scale: Floats | float = 1.0) -> Harm | None:
-    """The worst of the `columns`, whose standard errors are off by the root of `scale` times the ratio.
+    """The worst bias among the standard errors of `columns`, each of which is off by sqrt(scale * ratio).
 
-    A ratio is tested as F on 2 / noise degrees of freedom (Satterthwaite 1946), with Bonferroni's
-    bound. Unless the test is `two_sided`, a standard error that is too large is no harm.
+    A ratio is tested as F on 2 / null_variance degrees of freedom (Satterthwaite, 1946), with Bonferroni's correction.
+    Unless the test is `two_sided`, a standard error that is too large does not count.
     """
     from scipy import special
 
     if not len(columns):
         return None
     first = ratios.first
-    tries = ratios.tries * len(columns) * (2 if two_sided else 1)
+    n_tests = ratios.tries * len(columns) * (2 if two_sided else 1)
     values = np.maximum(ratios.values, _TINY)
     df = 2 / np.maximum(ratios.noise, _TINY)
-    p = f_tail(values, df, ratios.other_df).min(axis=1) * tries
+    p = f_tail(values, df, ratios.other_df).min(axis=1) * n_tests
     logs = np.log(np.maximum(values * scale, _TINY)) / 2
-    errors = np.sqrt(ratios.noise) / 2
+    log_ses = np.sqrt(ratios.noise) / 2
 
     def highest_bound(margin: float | Floats) -> tuple[Ints, Ints]:
-        return np.arange(len(columns)), first + (logs - margin * errors)[:, first:].argmax(axis=1)
+        return np.arange(len(columns)), first + (logs - margin * log_ses)[:, first:].argmax(axis=1)
 
-    # The estimate with the highest lower bound is taken. Once that shows a harm, a looser bound understates it less.
-    strict = -special.ndtri(BOUND_TAIL / tries)
+    # The estimate with the highest lower bound is taken. Once that shows a bias, a looser bound understates it less.
+    strict = -special.ndtri(BOUND_TAIL / n_tests)
     is_shown = (p < BOUND_TAIL) & (logs[highest_bound(strict)] > math.log(ERROR_RATIO.matters))
     chosen = highest_bound(np.where(is_shown, 1.0, strict)[:, None])
-    logs, errors = logs[chosen], errors[chosen]
+    logs, log_ses = logs[chosen], log_ses[chosen]
     if two_sided:
-        p = np.minimum(p, special.chdtr(df[chosen], (df * values)[chosen]) * tries)
+        p = np.minimum(p, special.chdtr(df[chosen], (df * values)[chosen]) * n_tests)
     sizes = np.abs(logs) if two_sided else logs
     is_large = sizes > math.log(ERROR_RATIO.matters)
     matters = is_large & (p < BOUND_TAIL)
-    is_ruled_out = bool(not is_large.any() and (sizes + BOUND_Z * errors < math.log(ERROR_RATIO.serious)).all())
+    is_ruled_out = bool(not is_large.any() and (sizes + BOUND_Z * log_ses < math.log(ERROR_RATIO.serious)).all())
     # A slope is named before the intercept or the mean, which few readers test.
-    worst = np.lexsort((sizes - errors, matters & (columns > ONES), matters))[-1] if matters.any() else sizes.argmax()
+    worst = np.lexsort((sizes - log_ses, matters & (columns > ONES), matters))[-1] if matters.any() else sizes.argmax()
     return Harm(
         column=int(columns[worst]),
         ratio=math.exp(logs[worst]),

@@ -1,4 +1,4 @@
-"""The influence check: rows that steer the fit."""
+"""The influence check: Cook's distance, DFBETAS and leverage."""
 
 from __future__ import annotations
 
@@ -28,9 +28,9 @@ _FEW_DF = 25  # residual degrees of freedom below which a wrong row is hard to t
 
 @dataclass(frozen=True, kw_only=True)
 class Steering:
-    """Some rows, the gravest first. The first bears most on this `column`, if the fit has one to name.
+    """Some influential rows, the worst first. The first bears most on this `column`, if the fit has one to name.
 
-    Leaving it out moves that by `shift` classical standard errors.
+    Leaving that row out moves the column's coefficient by `dfbetas` classical standard errors.
     """
 
     rows: Columns
@@ -43,34 +43,34 @@ class Steering:
 
 
 def steering_rows(parts: FitParts, survey: Survey) -> tuple[Steering, Steering]:
-    """Those that move the fit and are outliers, and those that move it and are not.
+    """The influential rows that are outliers, and those that are not.
 
-    A row moves the fit if its Cook's distance is over 0.5, or its DFBETAS for a slope is over 1. It is an outlier by
-    Bonferroni's test of its studentized residual, in which each row has the share h / rank of the level.
+    A row is influential if its Cook's distance is over 0.5, or its DFBETAS for a slope is over 1. It is an outlier by a
+    weighted Bonferroni test of its studentised residual, in which each row has the share h / rank of the level.
     """
     estimate = parts.estimate
     rows = survey.rows("influential", "highest_leverage")
     contrasts = survey.plan.contrasts
     columns = contrasts.columns[contrasts.columns > ONES]
-    shifts = np.zeros((len(rows["row"]), 0))
+    dfbetas = np.zeros((len(rows["row"]), 0))
     if left_out := survey.influential_rows():
-        shifts = np.abs(left_out.shifts(contrasts.loadings[contrasts.columns > ONES])) / np.sqrt(estimate.variance)
-    moves = (rows["cooks_distance"] > NOTABLE_COOKS) | (shifts > _NOTABLE_SHIFT).any(axis=1)
+        dfbetas = np.abs(left_out.shifts(contrasts.loadings[contrasts.columns > ONES])) / np.sqrt(estimate.variance)
+    is_influential = (rows["cooks_distance"] > NOTABLE_COOKS) | (dfbetas > _NOTABLE_SHIFT).any(axis=1)
     p = two_sided(rows["studentized"], estimate.df_resid - 1)
     is_outlier = p * estimate.rank < _LEVEL * rows["leverage"]
 
     def those(chosen: Bools) -> Steering:
         order = np.flatnonzero(chosen)[np.argsort(-rows["cooks_distance"][chosen], kind="stable")]
         found = {name: values[order] for name, values in rows.items()}
-        if not len(order) or not shifts.size:
+        if not len(order) or not dfbetas.size:
             return Steering(rows=found)
-        return Steering(rows=found, column=int(columns[shifts[order[0]].argmax()]), shift=shifts[order[0]].max())
+        return Steering(rows=found, column=int(columns[dfbetas[order[0]].argmax()]), shift=dfbetas[order[0]].max())
 
-    return those(moves & is_outlier), those(moves & ~is_outlier)
+    return those(is_influential & is_outlier), those(is_influential & ~is_outlier)
 
 
 def lone_rows(parts: FitParts, survey: Survey) -> Steering | None:
-    """Those on which the slope of a measured column rests, so that the others cannot say whether they are right.
+    """The rows of leverage near 1 that determine a measured column's slope, so that the others cannot check them.
 
     The only row of a level is not among them: that sets nothing but its level's coefficient, as it should.
     """
@@ -92,6 +92,7 @@ def lone_rows(parts: FitParts, survey: Survey) -> Steering | None:
 
 
 def influence(case: Case) -> Outcome:
+    """Check for rows that can move the fit alone. The statistic is the largest Cook's distance."""
     if is_wide(case):
         return without_leverages(case, "every row has high leverage")
     if not has_leverage(case.layout):
@@ -103,7 +104,7 @@ def influence(case: Case) -> Outcome:
 
 
 def _judged(case: Case) -> tuple[Verdict, str, str]:
-    outliers, agreeing = steering_rows(case.parts, case.survey)
+    outliers, inliers = steering_rows(case.parts, case.survey)
     faults = []
     if outliers.count:
         faults.append(
@@ -120,14 +121,14 @@ def _judged(case: Case) -> tuple[Verdict, str, str]:
         table = in_syntax(python=" fit.influence(data) has every row's figures.", command="")
         remedy = f"Check such rows for mistakes, and compare a fit that leaves them out.{table}"
         return "look", " ".join(faults), remedy
-    remarks = " ".join(_remarks(case, agreeing))
-    if agreeing.count and case.estimate.df_resid < _FEW_DF:
+    remarks = " ".join(_remarks(case, inliers))
+    if inliers.count and case.estimate.df_resid < _FEW_DF:
         return "unsure", f"There are too few rows to tell whether one is wrong. {remarks}", ""
     return ("minor", remarks, "") if remarks else ("ok", "No single row steers the fit as a whole.", "")
 
 
 def _remarks(case: Case, agreeing: Steering) -> list[str]:
-    """On rows that stand out, and are no fault."""
+    """Sentences on rows that stand out, and are no fault."""
     sums = case.survey.sums
     remarks = []
     if agreeing.count:

@@ -57,10 +57,10 @@ _TOO_MANY = Cells(None, np.zeros((2, 0)), {})
 
 
 def lack_of_fit(estimate: Estimate, cells: Cells) -> LackOfFit | None:
-    """F for giving each distinct row of X a mean of its own (Fisher 1922). None without replicates enough.
+    """The pure-error F test for lack of fit (Fisher, 1922). None if there are too few replicates.
 
-    F = (SS_lack / (cells - rank)) / (SS_pure / (n - cells)), where SS_lack = sum over the cells of (sum w e)^2 / sum w
-    and SS_pure = RSS - SS_lack.
+    It gives each distinct row of X, or cell, a mean of its own: F = (SS_lack / (cells - rank)) / (SS_pure / (n -
+    cells)), where SS_lack = sum over the cells of (sum w e)^2 / sum w, and SS_pure = RSS - SS_lack.
     """
     from scipy import special
 
@@ -90,7 +90,7 @@ def lack_of_fit(estimate: Estimate, cells: Cells) -> LackOfFit | None:
 
 
 def known_variance(estimate: Estimate, sigma2: float) -> KnownVariance:
-    """RSS / sigma^2 is chi-squared on the residual degrees of freedom. p is that of the tail in which it lies."""
+    """Test RSS / sigma^2 as chi-squared on the residual degrees of freedom. p is that of the tail in which it lies."""
     from scipy import special
 
     df = estimate.df_resid

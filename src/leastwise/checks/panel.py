@@ -41,7 +41,7 @@ class Unit:
 
     @property
     def clusters(self) -> str | None:
-        """As `cluster=` spells it, if the factor is made of the data's columns as they stand."""
+        """The factor as `cluster=` spells it, or None unless it is made of the data's columns as they stand."""
         names = [each.text for each in self.expressions if isinstance(each, Name)]
         return ":".join(names) if len(names) == len(self.expressions) else None
 
@@ -56,12 +56,12 @@ class Unit:
         return codes
 
     def stride(self, rows: int) -> int:
-        """One level in so many is looked at."""
+        """The sampling interval: one level in so many is looked at."""
         return min(math.ceil(rows / _WANTED_ROWS), self.levels)
 
 
 def _dummy_codes(block: Block, column: int) -> Ints:
-    """Of the factor whose dummies start at this column; -1 for its baseline."""
+    """Each row's level of the factor whose dummies start at this column; -1 for its baseline."""
     part = next(part for span, part in zip(block.spans(), block.parts, strict=True) if span.start == column)
     if isinstance(part, CodedColumns):
         return block.picked(part.codes)
@@ -70,7 +70,7 @@ def _dummy_codes(block: Block, column: int) -> Ints:
 
 
 def units_of(layout: Layout, structure: Structure) -> tuple[Unit, ...]:
-    """The largest factors, other than any that the times are part of."""
+    """The factors that may be a panel's units: the largest, other than any that the times are part of."""
     units = [
         Unit(name=term.name, expressions=(term.variables[0].expression,), levels=term.cells, term=term)
         for term in structure.terms
@@ -88,7 +88,7 @@ def units_of(layout: Layout, structure: Structure) -> tuple[Unit, ...]:
 
 @dataclass(frozen=True, kw_only=True)
 class _Rows:
-    """`values` has a row each for the `e`, `roots` and `variances` of `WithinUnits`, and then those of `a`."""
+    """One piece's sampled rows. `values` stacks the `e`, `roots`, `variances` and `a` of `WithinUnits`."""
 
     codes: Ints
     values: Floats
@@ -100,8 +100,8 @@ class _Rows:
 class WithinUnits:
     """Rows in order of unit and then of time. `is_successor` tells of each but the first whether its unit goes on.
 
-    `e` are the weighted residuals, `roots` those of the weights, `variances` the rows' own, and `a` is (contrasts, n).
-    `are_clustered` means that each unit's successive rows share a cluster.
+    `e` are the weighted residuals, `roots` the square roots of the weights, `variances` the rows' HC2 variances, and
+    `a` is (contrasts, n). `are_clustered` means that each unit's successive rows share a cluster.
     """
 
     is_successor: Bools
@@ -137,6 +137,7 @@ class UnitRows:
         return self if self.count >= _MOST_ROWS else UnitRows(self.parts + other.parts, self.count + other.count)
 
     def in_order(self, time_name: str | None) -> WithinUnits:
+        """The rows sorted by unit, and then by any time."""
         codes = np.concatenate([rows.codes for rows in self.parts])[:_MOST_ROWS]
         keys = [codes]
         if time_name:
@@ -155,7 +156,7 @@ class UnitRows:
 
 @dataclass(frozen=True, kw_only=True)
 class Periods:
-    """In order of time, each period as one row: the `roots` of its weight, and its weighted `e` and `a`.
+    """The periods in order of time, each as one row: the square `roots` of its weight, and its weighted `e` and `a`.
 
     `scores` are the sums of a e over its rows. They and `a` are (contrasts, periods).
     """
@@ -167,6 +168,7 @@ class Periods:
 
     @staticmethod
     def sums(periods: Groups, rows: Examined) -> SumsByGroup:
+        """One piece's totals by period, from which `of` makes the series."""
         shares = rows.roots * rows.roots
         weighted = rows.roots * rows.e
         return periods.sums(np.vstack([shares, weighted, rows.contrasts * shares, rows.contrasts * weighted]).T)

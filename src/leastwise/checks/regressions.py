@@ -33,21 +33,21 @@ _MOST_BY_PERIOD = 2**23  # periods x contrasts, since each period keeps two sums
 _MOST_BIAS = 0.25  # standard deviations by which small groups may move Breusch and Pagan's statistic
 
 _SMALLEST_SD = 1e-300  # that can be divided by
-_KEY = 2  # among the values of a sweep, after the fitted value and the residual
+_KEY = 2  # among the row statistics, after the fitted value and the residual
 _STANDARD_Y = 3
 _FIRST_SQUARED = 4
-_MOST_STRETCH = 2  # of a squared residual's noise by its leverage, which is that in a level of two rows
-_CUBE = 2  # among the further columns of the curve
+_MOST_STRETCH = 2  # of a squared residual's variance by its leverage, which is that in a level of two rows
+_CUBE = 2  # among RESET's extra columns
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """What the pass gathers for one model.
+    """What the diagnostic pass gathers for one model.
 
-    `squared` holds the columns whose squares are tried for curvature, by name. The fit's basis lacks those
-    that are `left_out`. `thin` holds the terms whose groups have too few rows to compare their variances. `units` are
-    the factors that may be a panel's units, and `time` is the column that puts its rows in order.
-    Robust errors are measured for the `contrasts`, and under unequal variance for the `compared` columns too.
+    `squared` holds the columns whose squares RESET tries, by name. The fit's basis lacks those that are `left_out`.
+    `small_group_terms` have groups of too few rows to compare their variances. `units` are the factors that may be a
+    panel's units, and `time` is the column that orders its rows. Robust standard errors are measured for the
+    `contrasts`, and under heteroskedasticity for the `other_columns` too.
     """
 
     penalised: bool
@@ -67,16 +67,16 @@ class Plan:
 
     @staticmethod
     def of(parts: FitParts, layout: Layout) -> Plan:
-        """`layout` is that of the rows, which may have been given their weights anew."""
+        """The plan for a fit. `layout` is that of the rows, which may have been given their weights anew."""
         estimate = parts.estimate
         structure = Structure(layout)
         squared = _plain_columns(structure, estimate)
         is_in_basis = np.zeros(len(estimate.coef), dtype=np.bool_) if estimate.is_wide else estimate.factor.kept
-        thin = () if estimate.is_wide else _thin_terms(structure, estimate)
+        small = () if estimate.is_wide else _thin_terms(structure, estimate)
         contrasts = Contrasts.of(parts, structure, _most_contrasts(parts, layout))
-        is_compared = np.full(len(estimate.coef), not parts.is_penalised)
-        for term in thin:
-            is_compared[term.columns] = False
+        is_measured = np.full(len(estimate.coef), not parts.is_penalised)
+        for term in small:
+            is_measured[term.columns] = False
         return Plan(
             penalised=parts.is_penalised,
             frequency=layout.spec.roles.weights_are_copies,
@@ -85,9 +85,9 @@ class Plan:
             squared=squared,
             left_out=tuple(name for name, column in squared.items() if parts.is_penalised and not is_in_basis[column]),
             contrasts=contrasts,
-            compared=contrasts.others[is_compared[contrasts.others]],
+            compared=contrasts.others[is_measured[contrasts.others]],
             seeks_replicates=_has_independent_rows(parts),
-            thin=thin,
+            thin=small,
             units=() if parts.is_penalised else units_of(layout, structure),
             time=layout.spec.roles.time.column if layout.spec.roles.time else None,
             only=only_column(layout),
@@ -116,7 +116,7 @@ def _most_contrasts(parts: FitParts, layout: Layout) -> int:
 
 
 def _has_independent_rows(parts: FitParts) -> bool:
-    """Whether it is least squares that takes replicates to be independent, and any weights to be what they say."""
+    """Whether the fit is least squares that assumes independent replicates, and takes any weights at face value."""
     if not isinstance(parts, OLSParts) or parts.estimate.is_wide or parts.clusters or parts.periods:
         return False
     roles = parts.layout.spec.roles
@@ -124,24 +124,25 @@ def _has_independent_rows(parts: FitParts) -> bool:
 
 
 def _plain_columns(structure: Structure, estimate: Estimate) -> dict[str, int]:
-    """The strongest numeric main effects that could bend."""
+    """The strongest numeric main effects that have over two values and are not already curves."""
     moments = estimate.moments
-    can_bend = (moments.sd > 0) & ~two_valued(moments)
+    can_curve = (moments.sd > 0) & ~two_valued(moments)
     strength = np.abs(np.nan_to_num(estimate.coef)) * moments.sd[PREDICTORS]
     plain = []
     for term in structure.terms:
         variable = term.variables[0]
         is_curved = variable.is_curve or (not isinstance(variable.expression, Name) and "^" in variable.name)
-        if len(term.variables) == 1 and not term.cells and not is_curved and can_bend[term.columns[0]]:
+        if len(term.variables) == 1 and not term.cells and not is_curved and can_curve[term.columns[0]]:
             plain.append(term)
     plain.sort(key=lambda term: -strength[term.columns[0]])
     return {term.name: int(term.columns[0]) for term in plain[:_MOST_SQUARES]}
 
 
 def _thin_terms(structure: Structure, estimate: Estimate) -> tuple[PlacedTerm, ...]:
-    """The residuals of a small group share its fitted mean, so their sizes go together whatever the errors do.
+    """The terms whose groups are so small that they would bias the Breusch-Pagan statistic.
 
-    A group of c rows adds about 1 / (c - 1) to Breusch and Pagan's statistic, whose variance is 2 a column.
+    A small group's residuals share its fitted mean, so their squares are correlated whatever the errors do. A group of
+    c rows adds about 1 / (c - 1) to the statistic, whose variance is 2 for each column.
     """
     moments = estimate.moments
     is_dummy = two_valued(moments)
@@ -157,17 +158,17 @@ def _thin_terms(structure: Structure, estimate: Estimate) -> tuple[PlacedTerm, .
         return bool((1 / np.maximum(rows - 1, 1)).sum() > _MOST_BIAS * math.sqrt(2 * len(rows)))
 
     # Dummies that the user made are many terms, but act as one factor.
-    own_dummies = [term for term in structure.terms if not term.cells and is_dummy[term.columns].all()]
-    families = [*([term] for term in structure.terms if term.cells), own_dummies]
+    user_dummies = [term for term in structure.terms if not term.cells and is_dummy[term.columns].all()]
+    families = [*([term] for term in structure.terms if term.cells), user_dummies]
     return tuple(term for family in families if is_thin(family) for term in family)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Examined:
-    """A piece's `sums`, and its rows: their fitted `values` and scaled residuals, (2, n), and their `leverage`.
+    """A piece's `sums`, with its rows' fitted `values` and scaled residuals, (2, n), and their `leverage`.
 
-    `e` is the weighted residual of one copy of a row, at about unit size. `roots` are those of its share of the weight.
-    `variances` are e^2 / (1 - h). The plan's `contrasts`, (contrasts, n), are u'q along the whitened `basis`.
+    `e` is the weighted residual of one copy of a row, at about unit size. `roots` are the square roots of the rows'
+    shares of the weight. `variances` are e^2 / (1 - h). `contrasts`, (contrasts, n), are u'q on the whitened `basis`.
     """
 
     sums: dict[str, object]
@@ -202,7 +203,7 @@ class _Residuals:
 
 @dataclass(frozen=True)
 class Examiner:
-    """It serves any rows, and makes arrays as wide as a dense block."""
+    """Computes a piece's residuals, leverages and auxiliary sums, for any rows, in arrays as wide as a dense block."""
 
     estimate: Estimate
     plan: Plan
@@ -211,23 +212,23 @@ class Examiner:
         estimate = self.estimate
         plan = self.plan
         block = piece.block
-        swept = estimate.swept(block, self.mix, None if estimate.is_wide else self.whitening, keep_q=True)
+        stats = estimate.swept(block, self.mix, None if estimate.is_wide else self.whitening, keep_q=True)
         first_contrast = _FIRST_SQUARED + len(plan.squared)
         if plan.absorbed:  # the key and the standardised columns are of those that were read
             as_read = slice(_KEY, first_contrast)
-            swept.values[as_read] = estimate.swept(block.original, self.mix).values[as_read]
-        swept.values[0] = estimate.fitted_from(block, swept.values[0])
-        _, residuals, keys, standard_y = swept.values[:_FIRST_SQUARED]
+            stats.values[as_read] = estimate.swept(block.original, self.mix).values[as_read]
+        stats.values[0] = estimate.fitted_from(block, stats.values[0])
+        _, residuals, keys, standard_y = stats.values[:_FIRST_SQUARED]
         weights = RowWeights.of(estimate, block, weights_are_copies=plan.frequency)
         scaled = _Residuals(
-            basis=self._whitened(block, swept),
-            squared=swept.values[_FIRST_SQUARED:first_contrast],
-            contrasts=swept.values[first_contrast:],
+            basis=self._whitened(block, stats),
+            squared=stats.values[_FIRST_SQUARED:first_contrast],
+            contrasts=stats.values[first_contrast:],
             f=standard_y - residuals / self.y_size,
             e=weights.root_times(residuals) / self.e_size,
             shares=block.picked_weights() / estimate.moments.weight,
             copies=np.ones(block.n) if weights.copies is None else weights.copies,
-            leverage=np.zeros(block.n) if estimate.is_wide else weights.times(swept.lengths) / estimate.scaled_weight,
+            leverage=np.zeros(block.n) if estimate.is_wide else weights.times(stats.lengths) / estimate.scaled_weight,
         )
         if plan.absorbed:
             from leastwise.checks.auxiliary import leverage_of_effects
@@ -244,7 +245,7 @@ class Examiner:
             sums["cells"] = Cells.of(piece, _with_levels(keys, block), residuals, estimate.weights(block))
         return Examined(
             sums=sums,
-            values=swept.values[:_KEY],
+            values=stats.values[:_KEY],
             weights=weights,
             e=scaled.e,
             roots=roots,
@@ -256,7 +257,7 @@ class Examiner:
 
     @property
     def y_size(self) -> float:
-        """Scaled, as residuals are."""
+        """The size of y, usually its standard deviation, in the scaled units of the residuals."""
         moments = self.estimate.moments
         size = moments.sd[RESPONSE] or abs(moments.mean[RESPONSE]) or 1.0
         return float(size * self.estimate.coordinates.scale[RESPONSE])
@@ -279,7 +280,7 @@ class Examiner:
 
     @cached_property
     def mix(self) -> Mix:
-        """The fitted value, the residual and the key; standardised, y and the columns to be squared; the contrasts."""
+        """The map to the fitted value, residual and key; standardised y and columns to square; and contrasts."""
         estimate = self.estimate
         both = estimate.both_mix.matrix
         standardised = _standardising(estimate, np.array([RESPONSE, *self.plan.squared.values()]))
@@ -311,18 +312,18 @@ class Examiner:
 
 
 def _standardising(estimate: Estimate, columns: Ints) -> Floats:
-    """(columns, m): the mix that gives (x - mean) / sd for each."""
+    """The (columns, m) combinations that give (x - mean) / sd for each column."""
     moments = estimate.moments
     coordinates = estimate.coordinates
     sd = np.where(moments.sd > _SMALLEST_SD, moments.sd, 1.0)[columns]
-    mix = np.zeros((len(columns), len(moments.sd)))
-    mix[:, ONES] = (coordinates.origin - moments.mean)[columns] / sd
-    mix[np.arange(len(columns)), columns] = 1 / (sd * coordinates.scale[columns])
-    return mix
+    combinations = np.zeros((len(columns), len(moments.sd)))
+    combinations[:, ONES] = (coordinates.origin - moments.mean)[columns] / sd
+    combinations[np.arange(len(columns)), columns] = 1 / (sd * coordinates.scale[columns])
+    return combinations
 
 
 def _key(estimate: Estimate) -> Floats:
-    """(m,): a random mix of the columns of X, whose value tells one row of X from any other."""
+    """A random combination of the columns of X, (m,), whose value serves as a hash of a row of X."""
     sd = estimate.moments.sd * estimate.coordinates.scale
     key: Floats = np.random.default_rng(0).uniform(1, 2, len(sd)) / np.where(sd > _SMALLEST_SD, sd, np.inf)
     key[RESPONSE] = 0.0
@@ -330,7 +331,7 @@ def _key(estimate: Estimate) -> Floats:
 
 
 def _with_levels(keys: Floats, block: Block) -> Floats:
-    """The keys of rows that must share their absorbed levels too."""
+    """The keys with the absorbed factors' levels hashed in, since replicates must share those too."""
     factors = block.taken_out.codes_of(block) if block.taken_out else ()
     for multiple, codes in zip(np.random.default_rng(1).uniform(1, 2, len(factors)), factors, strict=True):
         keys = keys + multiple * codes
@@ -338,34 +339,37 @@ def _with_levels(keys: Floats, block: Block) -> Floats:
 
 
 def _curve(plan: Plan, scaled: _Residuals, block: Block) -> dict[str, object]:
-    """The model's columns; then the ones, fitted^2, fitted^3, the squared columns, those of them that the basis
-    lacks as they are, and the residuals."""
+    """The cross-products for RESET, of the model's columns and some extra ones.
+
+    Those are the ones, fitted^2, fitted^3, the squares, the linear terms of any that the basis lacks, and the
+    residuals.
+    """
     f = scaled.f
     residuals = scaled.e * np.sqrt(scaled.copies / scaled.shares if plan.weighted else 1 / scaled.shares[0])
-    straight = scaled.squared[[name in plan.left_out for name in plan.squared]]
-    more = np.vstack([np.ones(len(f)), f, f, scaled.squared, straight, residuals])
-    powers = more[1 : len(more) - len(straight) - 1]
+    linear = scaled.squared[[name in plan.left_out for name in plan.squared]]
+    extra = np.vstack([np.ones(len(f)), f, f, scaled.squared, linear, residuals])
+    powers = extra[1 : len(extra) - len(linear) - 1]
     powers *= powers
-    more[_CUBE] *= f
+    extra[_CUBE] *= f
     is_orthonormal = scaled.basis is not None and not plan.penalised
-    products = Products.of(scaled.basis or DenseBasis(f[None]), more, scaled.shares, is_orthonormal=is_orthonormal)
+    products = Products.of(scaled.basis or DenseBasis(f[None]), extra, scaled.shares, is_orthonormal=is_orthonormal)
     if not plan.absorbed:
         return {"curve": products}
     from leastwise.checks.auxiliary import TrialSums
 
-    return {"curve": products, "trials": TrialSums.of(block, more, scaled.shares)}
+    return {"curve": products, "trials": TrialSums.of(block, extra, scaled.shares)}
 
 
 def _sizes(estimate: Estimate, plan: Plan, scaled: _Residuals, terms: Basis | None) -> dict[str, object]:
-    """The residuals' powers from 0 to 4, and regressions of their squares on the `terms` and on the fitted values."""
+    """The sums of the residuals' powers 0 to 4, and those for regressing e^2 on `terms` and on the fitted values."""
     e = scaled.e
     copies = scaled.copies
     f = scaled.f
     if plan.has_small_groups:
         # Small groups shrink their residuals, by unequal amounts, and a row that is alone has none.
-        is_free = scaled.leverage < FULL_LEVERAGE
-        e = e * np.sqrt(estimate.df_resid / estimate.n / np.where(is_free, 1 - scaled.leverage, np.inf))
-        copies = np.where(is_free, copies, 0.0)
+        has_residual = scaled.leverage < FULL_LEVERAGE
+        e = e * np.sqrt(estimate.df_resid / estimate.n / np.where(has_residual, 1 - scaled.leverage, np.inf))
+        copies = np.where(has_residual, copies, 0.0)
     shares = copies / estimate.n
     squares = e * e
     counted = copies * squares
@@ -380,7 +384,7 @@ def _sizes(estimate: Estimate, plan: Plan, scaled: _Residuals, terms: Basis | No
 
 
 def _variances(estimate: Estimate, scaled: _Residuals) -> Floats:
-    """Each row's own, as in HC2. One of leverage 1 has no residual, and is given the common variance."""
+    """Each row's variance e^2 / (1 - h), as in HC2. One of leverage 1 has no residual, and gets the common variance."""
     with np.errstate(divide="ignore", invalid="ignore"):
         variances: Floats = scaled.e * scaled.e / (1 - scaled.leverage)
     variances[scaled.leverage > FULL_LEVERAGE] = estimate.n / max(estimate.df_resid, 1)
@@ -388,18 +392,18 @@ def _variances(estimate: Estimate, scaled: _Residuals) -> Floats:
 
 
 def _sandwich(plan: Plan, scaled: _Residuals, variances: Floats) -> dict[str, object]:
-    """sum(a^2 variances), which is a contrast's robust variance, and sum(a^4), from which its noise follows.
+    """The sums for each contrast's HC2 variance, sum(a^2 variances), and for the variance of that, sum(a^4).
 
-    The other coefficients have no a. They need the whole meat, and their noise is bounded by a^2 <= h.
+    The other coefficients have no a. They need the whole meat, and their sum(a^4) is bounded by a^2 <= h.
     """
-    stretch = 1 / np.maximum(1 - scaled.leverage, 1 / _MOST_STRETCH)
+    inflation = 1 / np.maximum(1 - scaled.leverage, 1 / _MOST_STRETCH)
     squares = np.square(scaled.contrasts)
     robust = squares @ (scaled.shares * variances)
-    fourth = np.square(squares, out=squares) @ (scaled.shares * scaled.shares / scaled.copies * stretch)
+    fourth = np.square(squares, out=squares) @ (scaled.shares * scaled.shares / scaled.copies * inflation)
     sums: dict[str, object] = {"robust": robust, "fourth_powers": fourth}
     if scaled.basis and len(plan.compared):
         sums["meat"] = scaled.basis.squares(scaled.shares * variances)
-        sums["meat_of_leverage"] = scaled.basis.squares(scaled.shares * scaled.leverage * stretch)
+        sums["meat_of_leverage"] = scaled.basis.squares(scaled.shares * scaled.leverage * inflation)
     return sums
 
 
@@ -414,8 +418,8 @@ def _in_row_order(estimate: Estimate, plan: Plan, scaled: _Residuals, roots: Flo
 
 
 def _comparable(estimate: Estimate, plan: Plan) -> Bools:
-    """Which of [1 X] the variance is regressed on, when some terms are thin."""
-    comparable = estimate.moments.varies(estimate.epsilons)[PREDICTORS]
+    """Which columns of [1 X] the squared residuals are regressed on, when some terms have small groups."""
+    is_used = estimate.moments.varies(estimate.epsilons)[PREDICTORS]
     for term in plan.thin:
-        comparable[term.columns] = False
-    return comparable
+        is_used[term.columns] = False
+    return is_used

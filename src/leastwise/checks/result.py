@@ -1,4 +1,4 @@
-"""The outcome of `fit.check`, and the six checks that make it."""
+"""The result of `fit.check`, and the function that runs its six checks."""
 
 from __future__ import annotations
 
@@ -63,6 +63,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class ChecksParts:
+    """The record inside `Checks`. The plots draw from its `survey`."""
+
     findings: tuple[Finding, ...]
     survey: Survey
 
@@ -88,7 +90,7 @@ class Checks(Printable):
         return table(self)
 
     def render(self, style: str) -> str:
-        """As "text", "markdown", "latex" or "html"."""
+        """The findings as "text", "markdown", "latex" or "html"."""
 
         return document(self).render(style)
 
@@ -116,6 +118,7 @@ def gravest_first(checks: Checks) -> list[Finding]:
 
 
 def figure(finding: Finding) -> str:
+    """A finding's statistic and any p-value, as text."""
     value = f"{finding.figure} {number(finding.value, 3)}"
     return value if math.isnan(finding.p) else f"{value}, p {p_value(finding.p)}"
 
@@ -126,16 +129,17 @@ def _line(finding: Finding) -> str:
 
 
 def judged(description: Description, survey: Survey) -> Checks:
-    case = Case(description, survey)
-    outcomes = {"collinearity": collinearity(case)}
-    for check, judge in _OF_RESIDUALS.items():
-        if case.estimate.df_resid < _FEWEST_DF:
-            known = known_variance(case) if judge is curvature else None
+    """Run the six checks on what the pass gathered, skipping those that the residuals cannot support."""
+    ctx = Case(description, survey)
+    outcomes = {"collinearity": collinearity(ctx)}
+    for check, run in _OF_RESIDUALS.items():
+        if ctx.estimate.df_resid < _FEWEST_DF:
+            known = known_variance(ctx) if run is curvature else None
             outcomes[check] = known or skipped("with so many terms, there are too few rows to tell")
-        elif case.parts.is_perfect or case.estimate.is_constant:
+        elif ctx.parts.is_perfect or ctx.estimate.is_constant:
             outcomes[check] = skipped("the residuals are zero, to rounding")
         else:
-            outcomes[check] = judge(case)
+            outcomes[check] = run(ctx)
     findings = tuple(_finding(check, outcome) for check, outcome in outcomes.items())
     return Checks(ChecksParts(findings, survey))
 

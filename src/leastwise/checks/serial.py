@@ -1,11 +1,11 @@
-"""Tests for serial correlation, Breusch-Godfrey and a panel's Durbin-Watson, and the long-run variance of scores.
+"""The Breusch-Godfrey and panel Durbin-Watson tests for serial correlation, and the long-run variance of scores.
 
-The long-run variance is the sum over i and j of r^|i - j| s[i] s[j], at several rates r.
-This is a HAC estimate whose weights fall geometrically. Unlike Bartlett's weights, those carry nothing from one
-run of rows to the next but a discounted sum, so a bandwidth of a million rows costs no more than one of two.
+The long-run variance is the sum over i and j of r^|i - j| s[i] s[j], at several rates r. This is a HAC estimate with an
+exponential kernel. Unlike Bartlett's kernel, that carries nothing from one run of rows to the next but a discounted
+sum, so a bandwidth of a million rows costs no more than one of two.
 
-With H the hat matrix and L the lag, independent errors give e'Le a mean of -sigma^2 tr(HL). That is nothing beside
-its noise in a long series with few terms, but dummies for units of four rows make it a correlation of -1/4.
+With H the hat matrix and L the lag, independent errors give e'Le a mean of -sigma^2 tr(HL). That is negligible in a
+long series with few terms, but dummies for units of four rows make it a correlation of -1/4.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from leastwise.model.distributions import f_tail, two_sided
 _BANDWIDTHS = 8  # a whole number of vectors
 _SHORTEST = 1.5  # rows over which a weight falls to 1 / e
 _FEWEST_DF = 16  # which is about the rows over the bandwidth
-_APART = 4  # the ratio of two bandwidths whose estimates count as separate tries
+_APART = 4  # the ratio of two bandwidths whose estimates count as separate tests
 _SPANS = 5  # L (1 - r), from which a bandwidth is long enough
 _NEGLIGIBLE = 1e-100  # discounted sums stop here, since arithmetic on subnormal numbers is slow
 _SCORES, _SQUARES = range(2)
@@ -42,10 +42,11 @@ _BASIS = slice(0, _RESIDUALS)
 
 @dataclass(frozen=True)
 class LongRun:
-    """Sums over some consecutive `rows`, which add in order. `rates` is (2, bandwidths): r, and r^2 for the squares.
+    """The sums behind the long-run variances of some consecutive `rows`. They must be added in order.
 
-    `sums` is (series, 2, 3, bandwidths). For the scores and then for their squares, it holds the products
-    sum over j < i of r^(i - j) s[i] s[j], the head sum(r^i s[i]) and the tail sum(r^(rows - i) s[i]).
+    `rates` is (2, bandwidths): r, and r^2 for the squares. `sums` is (series, 2, 3, bandwidths). For the scores and
+    then for their squares, it holds the products sum over j < i of r^(i - j) s[i] s[j], the head sum(r^i s[i]) and the
+    tail sum(r^(rows - i) s[i]).
     """
 
     rows: int
@@ -55,7 +56,7 @@ class LongRun:
 
     @staticmethod
     def of(series: Floats, multiples: Floats, length: int) -> LongRun:
-        """For the scores series * multiples, (series, n), which are part of a whole of this `length`."""
+        """The sums for the scores series * multiples, (series, n), which are part of a whole of this `length`."""
         assert series.shape[1] == len(multiples)  # the kernel reads raw memory
         rates = np.exp(-np.outer([1, 2], 1 / np.geomspace(_SHORTEST, max(length / _FEWEST_DF, _SHORTEST), _BANDWIDTHS)))
         sums = aligned_zeros(len(series), 2, 3, _BANDWIDTHS)
@@ -74,9 +75,9 @@ class LongRun:
         return LongRun(self.rows + other.rows, self.rates, np.stack(sums, axis=2), self.squares + other.squares)
 
     def ratios(self, independent: Floats, correlation: float) -> Ratios:
-        """Over the variances that `independent` rows would give, for errors with about this `correlation`.
+        """The long-run variances over those of `independent` rows, for errors with about this `correlation`.
 
-        The weights take in the share L (1 - r) / (1 + L (1 - r)) of what an AR(1) adds, at a bandwidth of L.
+        At a bandwidth of L, the kernel captures the share L (1 - r) / (1 + L (1 - r)) of what an AR(1) adds.
         """
         bandwidths = -1 / np.log(self.rates[_SCORES])
         products = self.sums[:, :, _PRODUCTS]
@@ -91,7 +92,7 @@ class LongRun:
 
 @vector_code
 def _add_value(sums: Value, rates: Value, powers: Value, count: Value, value: Value) -> None:
-    """Under every bandwidth at once. `powers` are the rates to the power of the row's number."""
+    """Add one score to the sums, for all bandwidths at once. `powers` are the rates raised to the row's number."""
     score = value.splat()
 
     def body(at: Value, _: list[Value]) -> None:
@@ -117,16 +118,16 @@ def _add_rows(series: Floats, multiples: Floats, rates: Floats, powers: Floats, 
     for i in range(len(multiples)):
         for j in range(len(series)):
             score = series[j, i] * multiples[i]
-            own = address_of(sums) + j * sums.strides[0]
+            address = address_of(sums) + j * sums.strides[0]
             squares[j] += score * score
-            _add_value(own, rate, power, _BANDWIDTHS, score)
-            _add_value(own + sums.strides[1], rate + _STEP, power + _STEP, _BANDWIDTHS, score * score)
+            _add_value(address, rate, power, _BANDWIDTHS, score)
+            _add_value(address + sums.strides[1], rate + _STEP, power + _STEP, _BANDWIDTHS, score * score)
         _discount(power, rate, 2 * _BANDWIDTHS)
 
 
 @dataclass(frozen=True, kw_only=True)
 class LagOne:
-    """A test, and the errors' `correlation` that it implies, with its standard `error`.
+    """A test at a lag of one, and the errors' `correlation` that it implies, with its standard error `se`.
 
     `feedback` is a'Le / sigma for each contrast. That is about standard normal, unless its column depends on the
     previous error, as a lag of the response does.
@@ -161,7 +162,7 @@ class Lagged:
 
     @staticmethod
     def of(basis: Basis, roots: Floats, e: Floats, *, with_trace: bool) -> Lagged:
-        """Q is the `basis` times the `roots` of the weights."""
+        """The sums for one piece. Q is the `basis` times the square `roots` of the weights."""
         lagged = np.append(0.0, e[:-1])
         ends = np.array([0, len(e) - 1])
         first, last = np.column_stack([basis.rows(ends) * roots[ends, None], e[ends]])
@@ -189,15 +190,15 @@ class Lagged:
 
 
 def breusch_godfrey(sums: Lagged, df: float, loadings: Floats, unknown_rank: float) -> LagOne | None:
-    """F for adding the lagged residuals to the model (Breusch 1978; Godfrey 1978). None if they cannot vary.
+    """The Breusch-Godfrey test of order 1 (Breusch, 1978; Godfrey, 1978). None if the lagged residuals cannot vary.
 
-    F = (df - 1) R^2 / (1 - R^2), with R^2 = (e'Le)^2 / (e'e |(I - H) Le|^2). The lag of the first row is 0, as in R's
-    `lmtest::bgtest`. `loadings` are the contrasts' on Q. Each of `unknown_rank` columns that the model has and Q
-    lacks may move tr(HL) by up to 1.
+    It is F for adding them to the model: (df - 1) R^2 / (1 - R^2), with R^2 = (e'Le)^2 / (e'e |(I - H) Le|^2). The lag
+    of the first row is 0, as in R's `lmtest::bgtest`. `loadings` are the contrasts' on Q. Each of `unknown_rank`
+    columns that the model has and Q lacks may move tr(HL) by up to 1.
     """
     lagged_squares = sums.squares - sums.last[_RESIDUALS] ** 2
-    left = lagged_squares - sums.cross[_BASIS] @ sums.cross[_BASIS]
-    if df <= 1 or sums.squares <= _NOTHING_LEFT * sums.rows or left <= _NEW * sums.squares:
+    unexplained = lagged_squares - sums.cross[_BASIS] @ sums.cross[_BASIS]
+    if df <= 1 or sums.squares <= _NOTHING_LEFT * sums.rows or unexplained <= _NEW * sums.squares:
         return None
     variance = sums.squares / df
     product = sums.cross[_RESIDUALS]
@@ -206,27 +207,29 @@ def breusch_godfrey(sums: Lagged, df: float, loadings: Floats, unknown_rank: flo
     if is_corrected:
         product += trace * variance
         product = math.copysign(max(abs(product) - unknown_rank * variance, 0.0), product)
-    share = min(product**2 / left / sums.squares, _NEARLY_ALL)
+    share = min(product**2 / unexplained / sums.squares, _NEARLY_ALL)
     f = (df - 1) * share / (1 - share)
     return LagOne(
         statistic="corrected_breusch_godfrey" if is_corrected else "breusch_godfrey",
         value=f,
         p=float(f_tail(f, 1, df - 1)),
-        correlation=product / left,
-        error=math.sqrt(variance / left),
+        correlation=product / unexplained,
+        error=math.sqrt(variance / unexplained),
         feedback=loadings @ sums.cross[_BASIS] / math.sqrt(variance),
     )
 
 
 def within_levels(is_successor: Bools, e: Floats, roots: Floats, a: Floats, free_share: float) -> LagOne | None:
-    """The panel Durbin-Watson (Bhargava, Franzini and Narendranathan 1982), of rows sorted by a factor of the fit.
+    """The Durbin-Watson test for panels (Bhargava, Franzini and Narendranathan, 1982), by a normal approximation.
 
-    `is_successor` tells of each row but the first whether the one before is of its level. `roots` are those of the
-    weights, and `a` is (contrasts, n). The other terms leave `free_share` of the degrees of freedom within levels.
+    The rows are sorted by a factor of the fit. `is_successor` tells of each but the first whether the one before is of
+    its level. `roots` are the square roots of the weights, and `a` is (contrasts, n). The other terms leave `df_share`
+    of the degrees of freedom within levels. None if no level has three rows.
 
-    With e'Ae the squared steps, the factor alone and equal weights, a level of T rows has tr(MA) = 2 (T - 1) and
-    tr(MAMA) = 6 T - 8, so the mean is 2. Each other coefficient moves the mean by at most 2 / df. As in Durbin's h,
-    the variance loses the share of the lagged residuals that the terms explain. None if no level has three rows.
+    d = e'Ae / e'e, where e'Ae sums the squared differences within levels (Durbin and Watson, 1950). With the factor
+    alone and equal weights, a level of T rows has tr(MA) = 2 (T - 1) and tr(MAMA) = 6 T - 8, so d has the mean 2. Each
+    other coefficient moves the mean by at most 2 / df. As in Durbin's h, the variance loses the share of the lagged
+    residuals that the terms explain.
     """
     count = int(is_successor.sum())
     pairs = int((is_successor[1:] & is_successor[:-1]).sum())
@@ -243,8 +246,8 @@ def within_levels(is_successor: Bools, e: Floats, roots: Floats, a: Floats, free
     cross = a[:, 1:] @ (e[:-1] * is_successor) / math.sqrt(rss / df)
     gram = a @ a.T
     explained = inverse_root(gram) @ cross
-    left = max(1 - max(float(explained @ explained) - len(explained), 0.0) / df, _LEAST_LEFT)
-    variance = 4 * pairs / (count * (df + 2)) * left
+    unexplained = max(1 - max(float(explained @ explained) - len(explained), 0.0) / df, _LEAST_LEFT)
+    variance = 4 * pairs / (count * (df + 2)) * unexplained
     per_correlation = variance * (df + 2) / 2  # how fast the mean falls as the correlation grows from 0
     return LagOne(
         statistic="durbin_watson",

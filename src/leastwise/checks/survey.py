@@ -31,23 +31,26 @@ _PLACES = ("row", "line", "file")
 
 
 def _sampled(words: NDArray[np.uint64], rows: int) -> Ints:
-    """The largest of a piece's random words. Of all the `rows`, only about twice the sample can be in the running."""
-    bar = int(max(1 - 2 * SAMPLE / rows, 0.0) * 2**64)
-    candidates = np.flatnonzero(words >= np.uint64(bar))
+    """The positions of a piece's largest random words. Only about 2 * SAMPLE of all the `rows` are candidates."""
+    threshold = int(max(1 - 2 * SAMPLE / rows, 0.0) * 2**64)
+    candidates = np.flatnonzero(words >= np.uint64(threshold))
     return candidates[largest(SAMPLE, words[candidates].astype(np.float64))]
 
 
 def notable_rows(
     estimate: Estimate, plan: Plan, piece: Piece, examined: Examined, rows_fitted: int
 ) -> dict[str, object]:
-    """A random sample, the extremes, and the count of the rows of leverage 1."""
+    """A piece's share of the random sample and of the extreme rows, and its count of rows of leverage 1.
+
+    The extremes are by residual, by leverage and by Cook's distance, e^2 h / (rank s^2 (1 - h)^2) (Cook, 1977).
+    """
     e = examined.e
     leverage = examined.leverage
-    is_alone = leverage > FULL_LEVERAGE
+    is_full_leverage = leverage > FULL_LEVERAGE
     with np.errstate(divide="ignore", invalid="ignore"):
         per_square = np.float64(estimate.rss) / estimate.n / estimate.variance / estimate.rank
         cooks = np.square(e / (1 - leverage)) * leverage * per_square
-    cooks[is_alone | np.isnan(cooks)] = 0.0
+    cooks[is_full_leverage | np.isnan(cooks)] = 0.0
     numbers = piece.batch.start + piece.positions()
     keys: dict[str, Any] = {
         "sample": scrambled(np.bitwise_xor(numbers, e.view(np.int64))),
@@ -57,7 +60,7 @@ def notable_rows(
         "highest_leverage": leverage,
     }
     sizes = dict.fromkeys(keys, EXTREMES) | {"sample": SAMPLE}
-    best = {name: largest(EXTREMES, own) for name, own in keys.items() if name != "sample"}
+    best = {name: largest(EXTREMES, array) for name, array in keys.items() if name != "sample"}
     best["sample"] = _sampled(keys["sample"], rows_fitted)
     chosen = np.concatenate(list(best.values()))
     rows = influence.places(piece, chosen)
@@ -69,27 +72,27 @@ def notable_rows(
     column = piece.usable(piece.rows.inputs[plan.only]) if plan.only else None
     if isinstance(column, Numbers):
         rows["x"] = column.hi[chosen].ravel()
-    sums: dict[str, object] = {"alone": np.count_nonzero(is_alone)}
+    sums: dict[str, object] = {"alone": np.count_nonzero(is_full_leverage)}
     start = 0
-    for name, own in best.items():
-        span = slice(start, start + len(own))
+    for name, array in best.items():
+        span = slice(start, start + len(array))
         columns = {key: each[span] for key, each in rows.items()}
         if name in _WITH_WHITENED and examined.basis and not plan.penalised:
-            weights = examined.weights.take(own)
-            columns["whitened"] = weights.root_times(examined.basis.rows(own).T).T / np.sqrt(estimate.scaled_weight)
-            columns["weighted_residual"] = weights.root_times(examined.values[1, own])
-        sums[name] = Top(sizes[name], keys[name][own].astype(np.float64), columns)
+            weights = examined.weights.take(array)
+            columns["whitened"] = weights.root_times(examined.basis.rows(array).T).T / np.sqrt(estimate.scaled_weight)
+            columns["weighted_residual"] = weights.root_times(examined.values[1, array])
+        sums[name] = Top(sizes[name], keys[name][array].astype(np.float64), columns)
         start = span.stop
     return sums
 
 
 @dataclass(frozen=True, kw_only=True)
 class InfluentialRows:
-    """Some rows of a least squares fit, and all that it takes to leave one of them out.
+    """Some rows of a least squares fit, with what is needed to leave any one of them out.
 
     `whitened` is sqrt(w) q, (rows, rank), and `residuals` are sqrt(w) e, both in the estimate's scaled units. Under
-    frequency weights they are those of one copy. Under absorbed effects q is that of the slopes, while `leverage`
-    includes the effects, and is only a stand-in where there are several factors.
+    frequency weights they are those of one copy. Under fixed effects q is that of the slopes, while `leverage` includes
+    the fixed effects, and is only approximate where there are several factors.
     """
 
     places: Columns
@@ -98,17 +101,19 @@ class InfluentialRows:
     leverage: Floats
 
     def shifts(self, u: Floats) -> Floats:
-        """DFBETA, (rows, contrasts): by how much u @ effects falls without each row, for (contrasts, rank) `u`.
+        """DFBETA (Belsley, Kuh and Welsch, 1980): how far each contrast falls without each row, (rows, contrasts).
 
-        It is u'q w e / (1 - h), scaled, and NaN for a row of leverage 1.
+        `u` is (contrasts, rank), over the whitened coefficients. DFBETA = u'q w e / (1 - h), scaled; NaN if h = 1.
         """
-        rest = np.where(self.leverage > FULL_LEVERAGE, np.nan, 1 - self.leverage)
-        shifts: Floats = self.whitened @ u.T * (self.residuals / rest)[:, None]
-        return shifts
+        one_minus_h = np.where(self.leverage > FULL_LEVERAGE, np.nan, 1 - self.leverage)
+        dfbeta: Floats = self.whitened @ u.T * (self.residuals / one_minus_h)[:, None]
+        return dfbeta
 
 
 @dataclass(frozen=True)
 class Survey:
+    """What the diagnostic pass gathered: the named `sums` that its `plan` called for."""
+
     plan: Plan
     sums: Sums
 
@@ -122,7 +127,7 @@ class Survey:
         return self.rows("sample", "highest", "lowest", "influential")
 
     def influential_rows(self) -> InfluentialRows | None:
-        """Those of largest Cook's distance and of highest leverage, each once. None for a penalised or a wide fit."""
+        """The rows of largest Cook's distance or leverage, each once. None for a penalised or a wide fit."""
         rows = self.rows("influential", "highest_leverage")
         if "whitened" not in rows:
             return None
@@ -134,7 +139,7 @@ class Survey:
         )
 
     def rows(self, *selections: str) -> Columns:
-        """Those that are in any of these, each once, with the columns of the first."""
+        """The rows that are in any of these selections, each once, with the columns of the first."""
         parts = [self.sums[name].columns for name in selections]
         rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         # A row's number can recur among a cluster's partitions, so its residual is part of its key.
@@ -143,6 +148,7 @@ class Survey:
 
 
 def survey(parts: FitParts, rows: CodedDataset) -> Survey:
+    """Make the diagnostic pass over `rows`. Raise if they are not the training rows."""
     plan = Plan.of(parts, rows.layout)
     sums = rows.reduce(_Surveyor(Examiner(parts.estimate, plan), parts.counts.used))
     require_training_rows(parts.estimate, parts.counts.used, sums and sums["fingerprint"])
@@ -155,6 +161,8 @@ def survey(parts: FitParts, rows: CodedDataset) -> Survey:
 
 @dataclass(frozen=True)
 class _Surveyor:
+    """The function that the diagnostic pass maps over its pieces."""
+
     examiner: Examiner
     rows_fitted: int
 
@@ -194,7 +202,7 @@ def _order(estimate: Estimate, plan: Plan, examined: Examined, piece: Piece) -> 
         codes = unit.codes(piece.block)
         sums[f"rows within {unit.name}"] = UnitRows.of(piece, codes, unit.stride(estimate.n), examined)
         sums[f"neighbours within {unit.name}"] = _sharing([codes])
-    # Folds answer dependence for a penalised fit, as clusters do for least squares.
+    # Folds allow for dependence in a penalised fit, as clusters do for least squares.
     groupings = [role for role in ([roles.folds] if plan.penalised else roles.cluster_ways) if role]
     if groupings:
         sums["neighbours in groups"] = _sharing([piece.groups(role).codes for role in groupings])
