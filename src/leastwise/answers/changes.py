@@ -1,4 +1,4 @@
-"""The fitted response along one input, its changes, and whether the data shows any."""
+"""The fitted response along one input, its changes, and tests of whether those are zero."""
 
 from __future__ import annotations
 
@@ -44,29 +44,30 @@ _ALONG_A_CURVE = 81  # points
 _USUAL_DEVIATIONS = 2.0
 _MOST_CELLS = 1000  # combinations of two inputs whose changes are tested together
 _INDEPENDENT = 1e-9  # the least share of a function that the others must leave
-_NO_CHANGE = 1e-13  # of the spread of y: all that rounding leaves of a zero in a perfect fit
+_NO_CHANGE = 1e-13  # of the SD of y: all that rounding leaves of a zero in a perfect fit
 
 
 def is_discrete(grid: Grid, name: str) -> bool:
-    """Whether it is a category or has just two values, so that it is compared by levels and has no slope."""
+    """Whether an input is a category or has just two values, so that it is compared by levels and has no slope."""
     return grid.is_balanced(name) or 0 < len(grid.profiles[name].values) <= _SIDES
 
 
 def group_values(grid: Grid, name: str) -> Column:
-    """Its levels; for a number with many values, one a standard deviation below its mean and one above."""
+    """The values by which an input groups the rows: its levels, or for a number with many values its mean -/+ 1 SD."""
     if grid.is_balanced(name) or 0 < len(grid.profiles[name].values) <= _FEW_GROUPS:
         return grid.levels(name)
     return as_column(grid, name, usual_range(grid, name, 1.0))
 
 
 def usual_range(grid: Grid, name: str, deviations: float) -> list[float]:
+    """The mean -/+ so many standard deviations, rounded; or the input's whole range if those two coincide."""
     profile = grid.profiles[name]
     ends = [rounded(grid, name, profile.mean + side * deviations * profile.sd) for side in (-1, 1)]
     return ends if ends[0] < ends[1] else [profile.low, profile.high]
 
 
 def rounded(grid: Grid, name: str, value: float) -> float:
-    """A round number near it and within the data. If the rows have few values, it is one of those."""
+    """A round number near `value` and within the data. If the rows have few values, it is one of those."""
     profile = grid.profiles[name]
     if profile.values:
         taken = grid.inputs.column(name, profile.values)
@@ -93,9 +94,9 @@ def as_column(grid: Grid, name: str, values: list[float] | Floats) -> Numbers:
 
 @dataclass(frozen=True, kw_only=True)
 class Curves:
-    """`values` has a row for each of the means: the fit, then its lower and upper bounds if the method has any.
+    """Marginal means along one input. `values` has a row for each: the fit, then its bounds if the method has any.
 
-    A band that `is_relative` leaves out the uncertainty of the height of the average row.
+    A band that `is_relative` leaves out the uncertainty of the fitted value of the average row.
     """
 
     means: Means
@@ -105,7 +106,7 @@ class Curves:
 
 
 def curves(parts: FitParts, question: MeansQuestion, grid: Grid, level: float) -> Curves:
-    """The question has one subject."""
+    """The marginal means along the question's one subject, with a pointwise confidence band."""
     (subject,) = question.subjects
     at = {name: group_values(grid, name) for name in question.groups if name not in question.at} | question.at
     has_levels = is_discrete(grid, subject)
@@ -124,10 +125,10 @@ def curves(parts: FitParts, question: MeansQuestion, grid: Grid, level: float) -
 
 @dataclass(frozen=True, kw_only=True)
 class Change:
-    """`value` is NaN if the data cannot estimate it. The bounds are None for a method that has none, or a perfect fit.
+    """An estimated change in the response, with its confidence interval and its test against zero.
 
-    It `is_assumed` if no column moves, so that the model makes it zero whatever the data. `p` is that of its test
-    against zero; without bounds, it is 0 unless the value is.
+    `value` is NaN if it is not estimable. The bounds are None for a method that has none, or a perfect fit; `p` is then
+    0 unless the value is. It `is_assumed` if no column moves, so that the model makes it zero whatever the data.
     """
 
     value: float
@@ -145,19 +146,22 @@ class Change:
 
 @dataclass(frozen=True)
 class Changes:
-    """A test counts only if it would survive the loss of any one of the `influential` rows."""
+    """Estimates and tests of changes on a reference grid.
+
+    A test counts only if it would survive the loss of any one of the `influential` rows.
+    """
 
     parts: FitParts
     grid: Grid
     influential: InfluentialRows | None
 
     def across(self, name: str, ends: Column, where: dict[str, Column] | None = None) -> Functions:
-        """From the first of two values of an input to the second, with any others set to one value each."""
+        """The change from the first of two values of an input to the second, with any others set to one value each."""
         functions = self.grid.functions(Settings({name: ends}, 2).within(Settings(where or {}, 1)))
         return functions[1:] - functions[:1]
 
     def measured(self, function: Functions, among: int = _PAIR) -> Change:
-        """A gap that was picked as the widest `among` several levels gets Tukey's wider interval."""
+        """Estimate and test one change. One picked as the widest `among` several levels gets Tukey's interval."""
         quantity = measured(self.parts, function)
         value = float(quantity.values[0])
         is_assumed = not function.rows.hi.any()
@@ -179,7 +183,7 @@ class Changes:
         return change
 
     def p_value(self, terms: Sequence[PlacedTerm]) -> float:
-        """That these terms add nothing. A method without tests gets 0 if it kept any of them, and otherwise 1."""
+        """The p-value that these terms add nothing. A method without tests gets 0 if it kept any, and otherwise 1."""
         columns = np.concatenate([term.columns for term in terms])
         columns = columns[columns < len(self.parts.estimate.coef)]  # an offset has no coefficient
         if not isinstance(self.parts, OLSParts):
@@ -192,7 +196,7 @@ class Changes:
         return self._of_functions(cells[1:] - cells[:1])
 
     def dependence(self, axes: dict[str, Column]) -> float | None:
-        """The p-value that the changes along one of two inputs are alike along the other; None if they are too many.
+        """The p-value of the F test of two inputs' interaction contrasts; None if those are too many.
 
         The terms that hold both would not do: in y ~ g + g:x they test that the slopes are 0, not that they are equal.
         """
@@ -205,7 +209,7 @@ class Changes:
         return 1.0 if math.isnan(p) else p
 
     def _of_functions(self, functions: Functions) -> float:
-        """That those of them that can be estimated are all zero."""
+        """The p-value that those of the functions that are estimable are all zero."""
         estimate = self.parts.estimate
         known = np.flatnonzero(
             (blockers_of(estimate, in_coordinates(estimate, functions.rows)) == NO_COLUMN) & (functions.unknown == 0)
@@ -215,20 +219,20 @@ class Changes:
         return self._joint(self.parts, contrasts_of(estimate, functions[known]))
 
     def _joint(self, parts: OLSParts, contrasts: Floats) -> float:
-        """The F test of these contrasts, without whatever a row of leverage 1 sets. NaN if there is none."""
+        """The p-value of these contrasts' F test, without whatever a row of leverage 1 sets. NaN if there is none."""
         from scipy.linalg import null_space, orth
 
         sizes = np.linalg.norm(contrasts, axis=1)
         is_real = sizes > _INDEPENDENT * sizes.max(initial=0.0)
         directions = orth((contrasts[is_real] / sizes[is_real, None]).T, _INDEPENDENT).T
-        alone = self._rows_alone @ directions.T
-        alone = alone[np.square(alone).sum(axis=1) > MOST_UNOBSERVED]
-        if len(alone):
-            directions = null_space(alone).T @ directions
+        loadings = self._rows_alone @ directions.T
+        loadings = loadings[np.square(loadings).sum(axis=1) > MOST_UNOBSERVED]
+        if len(loadings):
+            directions = null_space(loadings).T @ directions
         if not len(directions):
             return 1.0
-        effects = directions @ parts.covariance.effects.hi
-        if self._rests_on_one_row(effects @ directions, float(effects @ effects)):
+        whitened_coef = directions @ parts.covariance.effects.hi
+        if self._rests_on_one_row(whitened_coef @ directions, float(whitened_coef @ whitened_coef)):
             return 1.0
         return parts.wald.test_directions(directions).p
 
@@ -241,7 +245,7 @@ class Changes:
 
     @property
     def _rows_alone(self) -> Floats:
-        """Whitened: those of leverage 1."""
+        """The whitened rows of leverage 1."""
         if self.influential is None:
             return np.empty((0, self.parts.estimate.whitening.count))
         return self.influential.whitened[self.influential.leverage > FULL_LEVERAGE]
@@ -265,26 +269,26 @@ class Changes:
 
         The `values` stand for the rows.
         """
-        heights = self.heights(name, values) / (self.parts.estimate.moments.sd[RESPONSE] or 1.0)
+        fits = self.heights(name, values) / (self.parts.estimate.moments.sd[RESPONSE] or 1.0)
         if isinstance(values, Numbers) and not is_discrete(self.grid, name):
             size = np.ptp(values.hi)
-            return float(heights.std() / (values.hi / size).std() * (self.grid.profiles[name].sd / size))
+            return float(fits.std() / (values.hi / size).std() * (self.grid.profiles[name].sd / size))
         labels = as_labels(values)
         counts = self.grid.profiles[name].counts or {}
         shares = np.array([counts.get(labels.levels[code], 0.0) for code in labels.codes.tolist()])
         weights = shares if shares.any() else None
-        return math.sqrt(np.average((heights - np.average(heights, weights=weights)) ** 2, weights=weights))
+        return math.sqrt(np.average((fits - np.average(fits, weights=weights)) ** 2, weights=weights))
 
     def stages(self, name: str) -> Numbers:
         """Round values that cut the usual range of a curve at its highest and lowest points, or else at its middle."""
         along = self.along(name, _ALONG_A_CURVE)
-        heights = self.heights(name, along)
+        fits = self.heights(name, along)
         ends = {float(along.hi[0]), float(along.hi[-1])}
-        turns = {rounded(self.grid, name, float(along.hi[k])) for k in (heights.argmin(), heights.argmax())}
+        turns = {rounded(self.grid, name, float(along.hi[k])) for k in (fits.argmin(), fits.argmax())}
         inner = turns - ends or {rounded(self.grid, name, float(along.hi.mean()))}
         return as_column(self.grid, name, sorted(ends | inner))
 
     def along(self, name: str, count: int) -> Numbers:
-        """Evenly spaced over the usual range of a measurement."""
+        """Evenly spaced values over the usual range of a measurement."""
         low, high = usual_range(self.grid, name, _USUAL_DEVIATIONS)
         return as_column(self.grid, name, np.linspace(low, high, count))

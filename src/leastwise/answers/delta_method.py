@@ -1,4 +1,4 @@
-"""Any arithmetic on the coefficients. Its error is that of its tangent plane, which is the delta method."""
+"""Smooth functions of the coefficients, with standard errors by the delta method."""
 
 from __future__ import annotations
 
@@ -32,11 +32,13 @@ from leastwise.model.parts import FitParts
 from leastwise.sources.columns import EPSILON, Batch, Numbers
 
 _IN_BACKTICKS = r"`(?:[^`\\]|\\.)+`"
-_ASIDE = 1e-3  # how far to step to another solution, as a share of the spread of y
+_ASIDE = 1e-3  # how far to step to another solution, as a share of the root of the TSS
 
 
 @dataclass(frozen=True, kw_only=True)
 class Derived:
+    """The estimates of some expressions. If all are linear, their standard errors involve no approximation."""
+
     quantities: Quantities
     is_linear: bool
 
@@ -50,6 +52,10 @@ class _Tangents:
 
 
 def derived(parts: FitParts, texts: Sequence[str]) -> Derived:
+    """Estimate expressions g(b) of the coefficients by the delta method (see Oehlert, 1992).
+
+    With V the covariance of b, var(g(b)) is about g'(b) V g'(b)^T. The gradient g' is symbolic.
+    """
     nodes = [_parsed(parts, text) for text in texts]
     used = {name for node in nodes for name in names_in(node)}
     columns = {name: k for name, k in zip(parts.terms, parts.term_columns.tolist(), strict=True) if name in used}
@@ -66,8 +72,8 @@ def derived(parts: FitParts, texts: Sequence[str]) -> Derived:
     blockers = linear.blockers
     if len(parts.estimate.aliased):
         # A function may be flat at this solution by chance, as b^2 is where an aliased b is taken as 0.
-        aside = _tangents(nodes, columns, coef + picks @ _to_another_solution(parts), picks.shape[1]).gradients
-        blockers = np.maximum(blockers, blockers_of(parts.estimate, in_coordinates(parts.estimate, aside)))
+        elsewhere = _tangents(nodes, columns, coef + picks @ _to_another_solution(parts), picks.shape[1]).gradients
+        blockers = np.maximum(blockers, blockers_of(parts.estimate, in_coordinates(parts.estimate, elsewhere)))
     is_known = is_defined & (blockers == NO_COLUMN)
     values = np.where(is_known, tangents.values.hi, np.nan)
     linear = linear.without(~has_gradient, Reason.NOT_FINITE).without(blockers != NO_COLUMN, Reason.NOT_ESTIMABLE)
@@ -88,7 +94,7 @@ def _tangents(nodes: Sequence[Node], columns: dict[str, int], coef: DD, width: i
 
 
 def _to_another_solution(parts: FitParts) -> Floats:
-    """(m - 1,): a change in the coefficients that moves no fitted value."""
+    """A small random change in the coefficients, (m - 1,), that is in X's null space and so moves no fitted value."""
     estimate = parts.estimate
     relations = Relations.of(estimate)
     rows = np.where(np.abs(relations.rows.hi) > relations.noise, relations.rows.hi, 0.0)
@@ -129,7 +135,7 @@ def _parsed(parts: FitParts, text: str) -> Node:
 
 
 def _with_backticks(text: str, terms: Sequence[str]) -> str:
-    """A coefficient's name may hold any sign, as in I(a - b), so names are matched whole, the longest first."""
+    """The text with each coefficient's name quoted as needed, matching the longest first since I(a - b) holds signs."""
     present = sorted((name for name in terms if name in text), key=len, reverse=True)
     if not present:
         return text
@@ -145,5 +151,5 @@ def coefficient_position(parts: FitParts, name: str) -> int:
     columns = parts.layout.columns_by_term.get(name)
     if columns is None or not len(columns):
         raise unknown("term", name, terms)
-    own = listing(quoted(parts.layout.names[column]) for column in columns)
-    raise LeastwiseError(f"{quoted(name)} is a term whose coefficients have names of their own. Name one: {own}.")
+    choices = listing(quoted(parts.layout.names[column]) for column in columns)
+    raise LeastwiseError(f"{quoted(name)} is a term whose coefficients have names of their own. Name one: {choices}.")

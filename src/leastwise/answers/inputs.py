@@ -22,9 +22,9 @@ from leastwise.sources.levels import text_level
 
 
 class Inputs:
-    """An input is a column of the data, or a variable that is set `alone`, without going through its columns.
+    """A model's inputs: the columns of the data, and the variables that are set `direct`, not through their columns.
 
-    A factor made by an expression, such as cut(x) or I(x > 5), is set alone unless a column of it is among the
+    A factor made by an expression, such as cut(x) or I(x > 5), is set directly unless a column of it is among the
     `chosen` inputs, or it compares a column that another variable reads too, as in x * I(x > 0).
     """
 
@@ -71,6 +71,7 @@ class Inputs:
         raise unknown("column", text, list(self.uses), " among the model's terms")
 
     def of(self, variable: Variable) -> list[str]:
+        """The inputs that a variable depends on."""
         return [variable.name] if variable.name in self.alone else columns_of(variable)
 
     def of_term(self, term: PlacedTerm) -> list[str]:
@@ -86,17 +87,17 @@ class Inputs:
         return dict(readers)
 
     def has_own_term(self, name: str) -> bool:
-        """Without one, its own effect is left out of the model, or left to absorbed effects."""
+        """Whether an input has a main effect. If not, that is left out of the model, or left to the fixed effects."""
         return any(self.of_term(term) == [name] for term in self.readers[name])
 
     def partners(self, name: str) -> list[str]:
-        """The other inputs that share a term with it."""
+        """The other inputs that share a term with this one."""
         return list(
             dict.fromkeys(other for term in self.readers[name] for other in self.of_term(term) if other != name)
         )
 
     def variables_of(self, name: str) -> list[Variable]:
-        """Those that depend on an input."""
+        """The variables that depend on an input."""
         used = {variable.name: variable for term in self.readers.get(name, ()) for variable in term.variables}
         return [variable for variable in used.values() if name in self.of(variable)]
 
@@ -109,7 +110,7 @@ class Inputs:
         return isinstance(variable, FactorTerm) and is_direct
 
     def holds_labels(self, name: str) -> bool:
-        """Whether its values are given as levels. Otherwise they are numbers, even if a factor reads them too."""
+        """Whether an input's values are levels. Otherwise they are numbers, even if a factor reads them too."""
         return self.layout.inputs.get(name) == "label" or all(map(self._is_factor_of, self.variables_of(name)))
 
     def is_date(self, name: str) -> bool:
@@ -150,13 +151,13 @@ def columns_of(variable: Variable) -> list[str]:
 
 
 def _numbers(values: Sequence[Any]) -> Numbers:
-    """A duration is its days."""
+    """Convert values to numbers, and durations to days."""
     durations = times.durations(tuple(stored_label(value) or "" for value in values))
     return durations or Numbers(np.array([float(value) for value in values]))
 
 
 def _dates(values: Sequence[Any]) -> Numbers:
-    """A bare number is refused, since NumPy would read it as a year."""
+    """Convert values to dates. A bare number is refused, since NumPy would read it as a year."""
     if not all("-" in str(value)[1:] for value in values):
         raise ValueError("not a date")
     texts = list(map(str, values))

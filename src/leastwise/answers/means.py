@@ -27,9 +27,9 @@ MAX_PAIRS = 10_000
 
 @dataclass(frozen=True, kw_only=True)
 class MeansQuestion:
-    """The `subjects` are compared within each combination of the `groups`. `at` has the values that were given.
+    """A request for marginal means: the `subjects` are compared within each combination of the `groups`.
 
-    An input that was given several values, and is no subject, is among the groups.
+    `at` has the values that were given. An input that was given several, and is no subject, is among the groups.
     """
 
     inputs: Inputs
@@ -39,7 +39,7 @@ class MeansQuestion:
 
     @staticmethod
     def of(layout: Layout, term: Any, by: Any, at: Any) -> MeansQuestion:
-        """From the arguments of `Fit.means`."""
+        """Parse and check the arguments of `Fit.means`."""
         every = Inputs(layout)
         subjects = input_names(every, term)
         groups = input_names(every, by)
@@ -59,13 +59,14 @@ class MeansQuestion:
         return {name: column for name, column in self.at.items() if name not in (*self.subjects, *self.groups)}
 
     def grid(self, parts: FitParts, data: Any, weights: Any) -> Grid:
+        """The reference grid, from one pass over the data."""
         rows = rows_to_average(self.inputs.layout, data, weights)
         names = [name for name in self.inputs.readers if not self.inputs.factor(name)]
         return Grid.of(parts, self.inputs, Profiler(self.inputs, names).over(rows))
 
 
 def input_names(inputs: Inputs, given: Any) -> list[str]:
-    """From None, a name, an interaction such as "a:b", or a list of those."""
+    """The inputs that are named by None, a name, an interaction such as "a:b", or a list of those."""
     if given is None:
         return []
     if isinstance(given, list | tuple):
@@ -75,6 +76,7 @@ def input_names(inputs: Inputs, given: Any) -> list[str]:
 
 
 def given_values(inputs: Inputs, at: Any) -> dict[str, list[Any]]:
+    """The argument `at`, as a list of values for each input."""
     if at is None:
         return {}
     if not isinstance(at, Mapping):
@@ -84,7 +86,7 @@ def given_values(inputs: Inputs, at: Any) -> dict[str, list[Any]]:
 
 @dataclass(frozen=True, kw_only=True)
 class Means:
-    """One of the `functions` for each of the `levels` within each of the `groups`."""
+    """Estimated marginal means: one of the `functions` for each of the `levels` within each of the `groups`."""
 
     question: MeansQuestion
     grid: Grid
@@ -94,6 +96,8 @@ class Means:
 
 
 def adjusted_means(question: MeansQuestion, grid: Grid) -> Means:
+    """The estimated marginal means (Searle, Speed and Milliken, 1980), as linear functions of the coefficients."""
+
     def crossing(names: list[str]) -> Settings:
         return Settings.crossing({name: question.at.get(name) or grid.levels(name) for name in names})
 
@@ -105,22 +109,24 @@ def adjusted_means(question: MeansQuestion, grid: Grid) -> Means:
 
 @dataclass(frozen=True, kw_only=True)
 class Differences:
-    """Within each group of the means in turn, level `firsts[i]` less level `seconds[i]`. Each group is a family."""
+    """Pairwise differences: within each group in turn, level `firsts[i]` less level `seconds[i]`."""
 
     firsts: Ints
     seconds: Ints
     quantities: Quantities
 
     def adjusted(self, adjust: str, level: float) -> Adjusted:
+        """Adjust the p-values and intervals for multiple comparisons. Each group is a family."""
         size = len(self.firsts)
         families = [self.quantities[start : start + size] for start in range(0, len(self.quantities.values), size)]
         results = [self._of_family(family, adjust, level) for family in families]
         return Adjusted(np.concatenate([each.p for each in results]), np.concatenate([each.reach for each in results]))
 
     def _of_family(self, family: Quantities, adjust: str, level: float) -> Adjusted:
-        """A pair without a test does not count, nor does a level that is in no other.
+        """Adjust one family. A pair without a test does not count, nor does a level that is in no other.
 
-        Where each pair has its own degrees of freedom, Tukey's method is that of Games and Howell (1976).
+        The Tukey-Kramer method (Tukey, 1953; Kramer, 1956) refers sqrt(2) |t| to the studentised range. Where each pair
+        has its own degrees of freedom, it is that of Games and Howell (1976).
         """
         assert family.errors
         df = family.errors.df
@@ -131,7 +137,7 @@ class Differences:
         if count > 1 and adjust == "tukey":
             means = len(np.union1d(self.firsts[is_tested], self.seconds[is_tested]))
             tested = list(zip(family.t[is_tested].tolist(), df[is_tested].tolist(), strict=True))
-            p[is_tested] = [studentized_range.tail(math.sqrt(2) * abs(t), means, own) for t, own in tested]
+            p[is_tested] = [studentized_range.tail(math.sqrt(2) * abs(t), means, pair_df) for t, pair_df in tested]
             multiples[is_tested] = studentized_range.criticals(level, means, df[is_tested]) / math.sqrt(2)
         elif count > 1 and adjust == "holm":
             p[is_tested] = holm(p[is_tested])
@@ -141,13 +147,14 @@ class Differences:
 
 @dataclass(frozen=True)
 class Adjusted:
-    """`reach` is half the width of each interval."""
+    """Adjusted p-values, and the half-widths of the matching intervals."""
 
     p: Floats
     reach: Floats
 
 
 def pairwise_differences(parts: FitParts, means: Means) -> Differences:
+    """The difference between each pair of levels within each group. Raise if there are none, or too many."""
     levels = means.levels.count
     count = levels * (levels - 1) // 2 * means.groups.count
     subject = listing(means.question.subjects)
@@ -166,7 +173,7 @@ def pairwise_differences(parts: FitParts, means: Means) -> Differences:
 
 
 def holm(p: Floats) -> Floats:
-    """The i-th smallest of k is multiplied by k - i + 1, and is at least the one before it (Holm, 1979)."""
+    """Step-down p-values (Holm, 1979): the i-th smallest of k is multiplied by k - i + 1, and made monotone."""
     order = np.argsort(p)
     adjusted = np.empty(len(p))
     adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))

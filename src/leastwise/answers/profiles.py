@@ -1,4 +1,4 @@
-"""What some rows hold of each input: its mean, spread and levels, and which factors are nested."""
+"""Summary statistics of each input over some rows: its mean, standard deviation and levels, and any nesting."""
 
 from __future__ import annotations
 
@@ -50,8 +50,10 @@ def columns_from(variable: Variable, values: Column) -> Labels | DD:
 
 
 def interleaved(variables: Sequence[Variable], rest: Collection[int], own: DD, of_rest: DD) -> DD:
-    """(n, width) for a term of these variables, from the (1, any) products of those at the positions `rest` and the
-    (n, any) products of the others."""
+    """A term's (n, width) columns, from the products of two sets of its variables.
+
+    `of_rest`, (1, any), is for the variables at the positions `rest`, and `of_set`, (n, any), is for the others.
+    """
     widths = [variable.width for variable in variables]
     places = np.unravel_index(np.arange(math.prod(widths)), widths, order="F")
 
@@ -64,10 +66,10 @@ def interleaved(variables: Sequence[Variable], rest: Collection[int], own: DD, o
 def term_sums(
     variables: Sequence[Variable], values: Sequence[Labels | DD], groups: Ints, count: int, weights: Floats
 ) -> DD:
-    """(count, width) for the term of these variables, from the levels or the columns of each.
+    """The weighted sums by group, (count, width), of a term's columns, from its variables' levels or columns.
 
-    Row i is in group `groups[i]`, and counts `weights[i]` times.
-    The numeric variables multiply to a few products in each row, and the factors say which columns those fall in.
+    Row i is in group `groups[i]`, and counts `weights[i]` times. The numeric variables multiply to a few products in
+    each row, and the factors say which columns those fall in.
     """
     n = len(groups)
     width = math.prod(variable.width for variable in variables)
@@ -95,9 +97,9 @@ def _crossed(fast: DD, slow: DD) -> DD:
 
 
 def _sums_by_bin(values: DD, bins: Ints, count: int) -> DD:
-    """Each of the (n, k) values is split at a power of two so high that the upper parts add without rounding.
+    """Sum (n, k) values by bin, using the error-free extraction of Rump, Ogita and Oishi (2008).
 
-    This is the error-free extraction of Rump, Ogita and Oishi (2008).
+    Each value is split at a power of two so high that the upper parts add without rounding.
     """
     largest = np.abs(values.hi).max(axis=0, initial=0.0)
     with np.errstate(invalid="ignore", over="ignore"):
@@ -108,7 +110,7 @@ def _sums_by_bin(values: DD, bins: Ints, count: int) -> DD:
 
 
 def rows_to_average(layout: Layout, data: Any, weights: Any, others: Sequence[str] = ()) -> CodedDataset:
-    """Those that a fit would use, if the data has all that a fit reads; otherwise those that can be predicted.
+    """The rows to average over: those a fit would use if the data has all that it reads, else all predictable ones.
 
     `others` are columns to read besides the model's.
     """
@@ -127,7 +129,10 @@ def rows_to_average(layout: Layout, data: Any, weights: Any, others: Sequence[st
 
 
 def rows_to_calibrate(layout: Layout, data: Any, y: Any, weights: Any) -> list[CodedDataset]:
-    """Likewise, but with their responses and weights. After `where=`, all the rows follow, unless they are a stream."""
+    """The rows to calibrate on, chosen as in `rows_to_average`, but with their responses and weights.
+
+    After `where=`, a second dataset has all the rows, unless they are a stream.
+    """
     if weights is None:
         weights = training_weights(layout.spec.roles, "its residuals count by them")
     if layout.spec.form != "formula" or y is not None:
@@ -174,21 +179,23 @@ class _Widened(SourceView):
 
 @dataclass(frozen=True)
 class Nest:
-    """The `cells` of some factors that occur, the outer factor first. Each level shares its weight equally among the
-    levels within it, as in R's emmeans."""
+    """Nested factors: the `cells` that occur, with the outer factor first.
+
+    Each level shares its weight equally among the levels within it, as in R's emmeans.
+    """
 
     cells: dict[str, Labels]
     weights: Floats
 
 
 def factor_inputs(inputs: Inputs) -> list[str]:
-    """Those that could be in a nest."""
+    """The inputs that are factors, or none if there are too few for one to be nested in another."""
     names = [name for name in inputs.readers if inputs.factor(name)]
     return names if len(names) > 1 else []
 
 
 def nests_of(inputs: Inputs, combinations: Collection[tuple[int, ...]], *, by_data: bool) -> list[Nest]:
-    """From the `combinations` of the `factor_inputs`' levels that the rows have.
+    """The sets of nested factors, from the `combinations` of the `factor_inputs`' levels that the rows have.
 
     A factor is nested in another if every term that has it has the other too, as in zone / site. With `by_data`, it
     also is if each of its levels occurs with just one of the other's.
@@ -231,9 +238,10 @@ def _nest(names: list[str], codes: dict[str, Ints], levels: dict[str, tuple[str,
 
 @dataclass(frozen=True, kw_only=True)
 class Profile:
-    """Rows count by `copies_of`. `counts` has the weight of each value, or is None for over FEW_VALUES numbers.
+    """Summary statistics of one input, which add over pieces. Rows count by `copies_of`.
 
-    The other fields leave out any numbers that are missing or infinite.
+    `counts` has the weight of each value, or is None for over FEW_VALUES numbers. The other fields leave out any
+    numbers that are missing or infinite.
     """
 
     weight: float
@@ -277,8 +285,8 @@ class Profile:
 
     def __add__(self, other: Profile) -> Profile:
         weight = self.weight + other.weight
-        own = self.weight / weight if weight else 1.0
-        theirs = other.weight / weight if weight else 0.0
+        share = self.weight / weight if weight else 1.0
+        other_share = other.weight / weight if weight else 0.0
         step = other.mean - self.mean
         counts = None
         if self.counts is not None and other.counts is not None:
@@ -290,15 +298,17 @@ class Profile:
             counts=counts,
             is_numeric=self.is_numeric,
             is_whole=self.is_whole and other.is_whole,
-            mean=self.mean + step * theirs,
-            sd=math.hypot(self.sd * math.sqrt(own), other.sd * math.sqrt(theirs), step * math.sqrt(own * theirs)),
+            mean=self.mean + step * other_share,
+            sd=math.hypot(
+                self.sd * math.sqrt(share), other.sd * math.sqrt(other_share), step * math.sqrt(share * other_share)
+            ),
             low=min(self.low, other.low),
             high=max(self.high, other.high),
         )
 
     @property
     def values(self) -> tuple[str, ...]:
-        """In order; none if they are too many."""
+        """The distinct values in order; none if they are too many."""
         return sorted_levels(self.counts or ())
 
 
@@ -314,7 +324,7 @@ def _counts(labels: Labels, weights: Floats) -> dict[str, float]:
 
 @dataclass(frozen=True, kw_only=True)
 class Profiles:
-    """What a pass finds. Besides each input's profile, it has what `Profiler` says of these."""
+    """The result of a `Profiler`'s pass: each input's profile, and the other fields that are described there."""
 
     by_name: dict[str, Profile]
     combinations: frozenset[tuple[int, ...]] | None
@@ -325,20 +335,20 @@ class Profiles:
     def __add__(self, other: Profiles) -> Profiles:
         combinations = self.combinations | other.combinations if self.combinations and other.combinations else None
         return Profiles(
-            by_name={name: own + other.by_name[name] for name, own in self.by_name.items()},
+            by_name={name: value + other.by_name[name] for name, value in self.by_name.items()},
             combinations=combinations if combinations and len(combinations) <= _MOST_COMBINATIONS else None,
             nesting=added([self.nesting, other.nesting]),
-            products={key: own + other.products[key] for key, own in self.products.items()},
+            products={key: value + other.products[key] for key, value in self.products.items()},
             weight=self.weight + other.weight,
         )
 
 
 @dataclass(frozen=True)
 class Profiler:
-    """It profiles the inputs that it `names`, in one pass, and finds how the inputs go together:
+    """One pass that profiles the inputs in `names`, and finds how the inputs go together:
 
     - the `combinations` of the factors' levels that occur, unless they are very many;
-    - the `nesting` of the absorbed factors in the inputs that have no term of their own;
+    - the `nesting` of the absorbed factors in the inputs that have no main effect;
     - with `averages_rows`, the sums of the `products` of some of each interaction's variables, by the term's name and
       those variables' positions.
     """
@@ -348,6 +358,7 @@ class Profiler:
     averages_rows: bool = False
 
     def over(self, rows: CodedDataset) -> Profiles:
+        """Make the pass. Raise if there is no usable row."""
         total = rows.reduce(self)
         if total is None:
             raise no_usable_rows()
@@ -368,21 +379,21 @@ class Profiler:
 
     def _combinations(self, piece: Piece) -> frozenset[tuple[int, ...]] | None:
         factors = {name: factor for name in factor_inputs(self.inputs) if (factor := self.inputs.factor(name))}
-        codes = [recoded(as_labels(values_in(self.inputs, name, piece)), own.levels) for name, own in factors.items()]
+        codes = [recoded(as_labels(values_in(self.inputs, name, piece)), each.levels) for name, each in factors.items()]
         groups = Groups.of(Numbers(np.zeros(piece.block.n)))
-        for own in codes:
-            groups = pairs_of(groups, Groups.of(Numbers(own.astype(np.float64))))[0]
+        for each in codes:
+            groups = pairs_of(groups, Groups.of(Numbers(each.astype(np.float64))))[0]
             if groups.count > _MOST_COMBINATIONS:
                 return None
         rows = np.empty(groups.count, np.int64)
         rows[groups.codes] = np.arange(piece.block.n)
-        return frozenset(zip(*(own[rows].tolist() for own in codes), strict=True))
+        return frozenset(zip(*(each[rows].tolist() for each in codes), strict=True))
 
     def _products(self, piece: Piece, weights: Floats) -> Iterator[tuple[Any, DD]]:
-        """Those that are left when one input is set, or two."""
+        """The sums of the products of those variables of each term that remain when one input is set, or two."""
         inputs = self.inputs
         places = {variable.name: k for k, variable in enumerate(inputs.layout.spec.variables)}
-        everyone = np.zeros(piece.block.n, np.int64)
+        one_group = np.zeros(piece.block.n, np.int64)
         for term in inputs.terms:
             names = [name for name in inputs.of_term(term) if name in self.names]
             for rest in {unset_variables(inputs, term, pair) for pair in combinations_with_replacement(names, 2)}:
@@ -391,7 +402,7 @@ class Profiler:
                     values = [
                         columns_from(each, piece.usable(piece.rows.values[places[each.name]])) for each in variables
                     ]
-                    yield (term.name, rest), term_sums(variables, values, everyone, 1, weights)
+                    yield (term.name, rest), term_sums(variables, values, one_group, 1, weights)
 
 
 def unset_variables(inputs: Inputs, term: PlacedTerm, names: Collection[str]) -> tuple[int, ...]:
@@ -400,7 +411,7 @@ def unset_variables(inputs: Inputs, term: PlacedTerm, names: Collection[str]) ->
 
 
 def absorbed_inputs(inputs: Inputs, names: Sequence[str], piece: Piece) -> Nesting | None:
-    """For a pass that finds which of these inputs leave their own effect to the absorbed ones."""
+    """A piece's evidence on which of these inputs have their main effect absorbed. None without fixed effects."""
     if not piece.block.taken_out:
         return None
     return Nesting.of(piece, {name: values_in(inputs, name, piece) for name in names if not inputs.has_own_term(name)})
@@ -429,7 +440,7 @@ def copies_of(piece: Piece) -> Floats:
 
 
 def values_in(inputs: Inputs, name: str, piece: Piece) -> Column:
-    """Of an input, a variable, or any other column that was read, in the usable rows."""
+    """The values of an input, a variable, or any other column that was read, in the usable rows."""
     spec = inputs.layout.spec
     if name in inputs.variables and name not in inputs.uses:
         position = [variable.name for variable in spec.variables].index(name)
@@ -445,8 +456,8 @@ def _one_column(matrix: Column, position: int, rows: Ints) -> Numbers:
     if not isinstance(matrix, SparseNumbers):
         return Numbers(matrix.hi.reshape(len(matrix.hi), -1)[rows, position], is_date=matrix.is_date)
     stored_rows, stored_columns = matrix.cells()
-    is_own = stored_columns == position
-    return Numbers(np.bincount(stored_rows[is_own], matrix.hi[is_own], matrix.length)[rows])
+    in_column = stored_columns == position
+    return Numbers(np.bincount(stored_rows[in_column], matrix.hi[in_column], matrix.length)[rows])
 
 
 def no_usable_rows() -> LeastwiseError:

@@ -1,7 +1,7 @@
-"""The model's columns where some inputs are set, other numbers are at their means, and other factors are balanced.
+"""The reference grid behind estimated marginal means (Searle, Speed and Milliken, 1980).
 
-This is the reference grid of Searle, Speed and Milliken (1980). The whole grid is never formed: each term is averaged
-over the levels of its own factors alone.
+It gives the model's columns where some inputs are set, other numbers are at their means, and other factors are averaged
+with equal weights. The whole grid is never formed: each term is averaged over its own factors alone.
 """
 
 from __future__ import annotations
@@ -56,7 +56,7 @@ class Settings:
         count = math.prod(sizes)
         check_cells(count, len(axes))
         positions = np.indices(sizes).reshape(len(sizes), count)
-        return Settings({name: axes[name][own] for name, own in zip(axes, positions, strict=True)}, count)
+        return Settings({name: axes[name][rows] for name, rows in zip(axes, positions, strict=True)}, count)
 
     def scope(self) -> Scope:
         return Scope(Batch(dict, self.count), self.columns)
@@ -74,6 +74,7 @@ def length(column: Column) -> int:
 
 
 def check_cells(rows: int, width: int) -> None:
+    """Raise if a table of so many rows and columns would exceed MAX_CELLS."""
     if rows * width > MAX_CELLS:
         raise LeastwiseError(
             f"This asks for {rows:,} combinations of values, too many for a model of this size: their number times "
@@ -83,7 +84,7 @@ def check_cells(rows: int, width: int) -> None:
 
 @dataclass(frozen=True)
 class Grid:
-    """`absorbed` are the inputs whose own effect is among the absorbed ones, so that it cannot be set.
+    """A reference grid. `absorbed` are the inputs whose main effect is among the fixed effects, and so cannot be set.
 
     With `column_means`, of [1 X], what is not set is averaged over the rows instead. A term that reads nothing that is
     set then keeps those means, and any other takes the `row_means` of the rest of its variables, if they were found.
@@ -127,12 +128,13 @@ class Grid:
         return self.inputs.column(name, values)
 
     def reference(self, name: str) -> Column:
+        """The values of an input that is not set: all its levels, or its mean."""
         if self.is_balanced(name):
             return self.levels(name)
         return Numbers(np.array([self.profiles[name].mean]), is_date=self.inputs.is_date(name))
 
     def functions(self, settings: Settings) -> Functions:
-        """The mean of y in each row of the settings."""
+        """The mean of y in each row of the settings, as a linear function of the coefficients."""
         inputs = self.inputs
         check_cells(settings.count, inputs.layout.width + 1)
         columns = DD.of(np.zeros((settings.count, inputs.layout.width + 2)))
@@ -151,7 +153,7 @@ class Grid:
         return replace(Functions.of(columns), unknown=self._unknown(settings))
 
     def _unknown(self, settings: Settings) -> Floats:
-        """As `Functions` has it. Each value of an absorbed input stands for its effect by a whole number of its own."""
+        """`Functions.unknown` for each row. A hash of each value of an absorbed input stands for its effect."""
         unknown = np.zeros(settings.count)
         for name in set(self.absorbed) & set(settings.columns):
             labels = as_labels(settings.columns[name])
@@ -164,14 +166,14 @@ class Grid:
         return [nest for nest in self.nests if not nest.cells.keys().isdisjoint(names)]
 
     def _averaged(self, term: PlacedTerm, settings: Settings) -> DD:
-        """(rows, width), or (1, width) if the term reads nothing that is set."""
+        """A term's columns, averaged over what is not set: (rows, width), or (1, width) if nothing of it is set."""
         names = self.inputs.of_term(term)
         nests = self._nests_with(names)
         rest = unset_variables(self.inputs, term, settings.columns)
         if not nests and (term.name, rest) in self.row_means:
             variables = [variable for k, variable in enumerate(term.variables) if k not in rest]
-            own = self._on_the_grid(variables, settings, nests)
-            return interleaved(term.variables, rest, own, self.row_means[term.name, rest])
+            of_set = self._on_the_grid(variables, settings, nests)
+            return interleaved(term.variables, rest, of_set, self.row_means[term.name, rest])
         return self._on_the_grid(term.variables, settings, nests)
 
     def _on_the_grid(self, variables: Sequence[Variable], settings: Settings, nests: list[Nest]) -> DD:
@@ -193,7 +195,7 @@ class Grid:
 
 
 def _matches(nest: Nest, settings: Settings) -> Bools:
-    """(rows, cells): whether each of the nest's cells has the levels that are set."""
+    """Whether each of the nest's cells has the levels that are set in each row, (rows, cells)."""
     check_cells(settings.count, len(nest.weights))
     matches = np.ones((settings.count, len(nest.weights)), np.bool_)
     for name in nest.cells.keys() & settings.columns.keys():

@@ -1,4 +1,4 @@
-"""The derivative of the fitted response in one column of the data, averaged over the rows of each group.
+"""Average marginal effects: the fitted response's derivative in one column, averaged over the rows of each group.
 
 For a factor it is the average change on moving every row from the baseline to another level.
 """
@@ -36,7 +36,10 @@ Key = tuple[str, ...]  # a level of each of the columns that group the rows
 
 @dataclass(frozen=True, kw_only=True)
 class SlopeQuestion:
-    """`by` may name any columns of the data. Each row of `at` stands in for the rows' own values in turn."""
+    """A request for the average marginal effect of one `column`.
+
+    `by` may name any columns of the data. Each row of `at` stands in for the rows' own values in turn.
+    """
 
     inputs: Inputs
     column: str
@@ -45,7 +48,7 @@ class SlopeQuestion:
 
     @staticmethod
     def of(layout: Layout, column: Any, by: Any, at: Any) -> SlopeQuestion:
-        """From the arguments of `Fit.slopes`."""
+        """Parse and check the arguments of `Fit.slopes`."""
         every = Inputs(layout)
         name = every.named(column)
         given = given_values(every, at)
@@ -64,7 +67,7 @@ class SlopeQuestion:
 
     @property
     def factor(self) -> FactorTerm | None:
-        """The column's, if it is compared by levels."""
+        """The column's factor, if it is compared by levels."""
         return self.inputs.factor(self.column) if self.inputs.holds_labels(self.column) else None
 
     @property
@@ -93,7 +96,7 @@ class SlopeQuestion:
 
     @property
     def stepping(self) -> list[str]:
-        """The names of those that may jump as it moves."""
+        """The names of the variables that may jump as the column changes."""
         variables = [] if self.factor else self.inputs.variables_of(self.column)
         return [
             each.name
@@ -103,12 +106,12 @@ class SlopeQuestion:
 
     @property
     def other_columns(self) -> list[str]:
-        """Those of `by` that the model does not read."""
+        """The columns of `by` that the model does not read."""
         return [name for name in self.by if name not in self.inputs.uses and name not in self.inputs.variables]
 
 
 def _group_name(inputs: Inputs, text: Any) -> str:
-    """It is an input of the model if it can be, and otherwise any column of the data."""
+    """The name of a grouping column: an input of the model if it can be, and otherwise any column of the data."""
     try:
         return inputs.named(text)
     except LeastwiseError:
@@ -119,7 +122,7 @@ def _group_name(inputs: Inputs, text: Any) -> str:
 
 @dataclass(frozen=True)
 class _GroupSums:
-    """`gradients` is (the question's `size`, m): of [1 X], then the offsets."""
+    """One group's weighted sums. `gradients` is (the question's `size`, m): of [1 X], then the offsets."""
 
     weight: float
     gradients: DD
@@ -135,16 +138,16 @@ class _SumsByKey:
     nesting: Nesting | None
 
     def __add__(self, other: _SumsByKey) -> _SumsByKey:
-        sums = self.sums | {key: added([self.sums.get(key), own]) for key, own in other.sums.items()}
+        sums = self.sums | {key: added([self.sums.get(key), each]) for key, each in other.sums.items()}
         _check_groups(self.question, len(sums))
         return replace(self, sums=sums, nesting=added([self.nesting, other.nesting]))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Slopes:
-    """The question's `functions` for each of the `groups` in turn. One is 0 where not `is_finite`.
+    """Average marginal effects: the question's `functions` for each of the `groups` in turn, 0 where not `is_finite`.
 
-    It `is_absorbed` if the column's own effect is among the absorbed ones.
+    It `is_absorbed` if the column's main effect is among the fixed effects.
     """
 
     groups: Settings
@@ -154,13 +157,16 @@ class Slopes:
 
 
 def average_slopes(question: SlopeQuestion, rows: CodedDataset) -> Slopes:
-    """A slope is linear in the coefficients: its row is the mean of the derivatives of the columns."""
+    """The average marginal effects (see Bartus, 2005), from one pass over the rows.
+
+    Each is linear in the coefficients b: it is mean(dX / dx) b, with the weighted mean over a group's rows.
+    """
     total = rows.reduce(partial(_of_piece, question))
     if total is None:
         raise no_usable_rows()
     levels = [_in_order(question, name, {key[k] for key in total.sums}) for k, name in enumerate(question.by)]
-    positions = [{level: code for code, level in enumerate(own)} for own in levels]
-    coded = {tuple(own[level] for own, level in zip(positions, key, strict=True)): key for key in total.sums}
+    positions = [{level: code for code, level in enumerate(each)} for each in levels]
+    coded = {tuple(each[level] for each, level in zip(positions, key, strict=True)): key for key in total.sums}
     order = sorted(coded)
     means = [total.sums[coded[codes]].gradients / total.sums[coded[codes]].weight for codes in order]
     gradients = DD(np.vstack([mean.hi for mean in means]), np.vstack([mean.lo for mean in means]))
@@ -190,11 +196,11 @@ def _of_piece(question: SlopeQuestion, piece: Piece) -> _SumsByKey | None:
     _check_groups(question, len(keys))
     weights = copies_of(piece)
     names = {name for term in inputs.readers[question.column] for name in inputs.of_term(term)}
-    own = {name: values_in(inputs, name, piece) for name in names}
+    observed = {name: values_in(inputs, name, piece) for name in names}
     gradients = DD.of(np.zeros((len(keys), question.size, inputs.layout.width + 2)))
     for k in range(question.at.count):
         given = {name: column[np.full(n, k)] for name, column in question.at.columns.items()}
-        rows = (Settings(own | given, n), groups, len(keys), weights)
+        rows = (Settings(observed | given, n), groups, len(keys), weights)
         if question.factor:
             count = len(question.contrasts)
             gradients[:, k * count : (k + 1) * count] = _contrast_sums(question, *rows)
@@ -226,7 +232,7 @@ def _check_groups(question: SlopeQuestion, count: int) -> None:
 
 
 def _contrast_sums(question: SlopeQuestion, points: Settings, groups: Ints, count: int, weights: Floats) -> DD:
-    """(count, contrasts, m): the columns with every row at each level, less those with every row at the baseline."""
+    """The group sums of the columns with every row at each level, less those at the baseline, (count, contrasts, m)."""
     inputs = question.inputs
     others, (baseline, *_) = zip(*question.contrasts, strict=True)
     levels = inputs.column(question.column, [baseline, *others])
@@ -249,14 +255,14 @@ def _contrast_sums(question: SlopeQuestion, points: Settings, groups: Ints, coun
 
 
 def _gradient_sums(question: SlopeQuestion, points: Settings, groups: Ints, count: int, weights: Floats) -> DD:
-    """(count, m). By the product rule, each variable of a term gives way in turn to its derivative."""
+    """The group sums of the columns' derivatives, (count, m), by the product rule over each term's variables."""
     inputs = question.inputs
-    rates = {variable.name: _rate(variable, question.column, points) for variable in question.moving}
+    derivatives = {variable.name: _rate(variable, question.column, points) for variable in question.moving}
     sums = DD.of(np.zeros((count, inputs.layout.width + 2)))
     for term in inputs.readers[question.column]:
         for moved in term.variables:
-            if moved.name in rates:
-                values = [rates[v.name] if v is moved else values_at(inputs, v, points) for v in term.variables]
+            if moved.name in derivatives:
+                values = [derivatives[v.name] if v is moved else values_at(inputs, v, points) for v in term.variables]
                 sums[:, term.columns] = sums[:, term.columns] + term_sums(
                     term.variables, values, groups, count, weights
                 )
@@ -264,7 +270,7 @@ def _gradient_sums(question: SlopeQuestion, points: Settings, groups: Ints, coun
 
 
 def _rate(variable: Variable, column: str, points: Settings) -> DD:
-    """(n, width), by the chain rule: its columns' derivative in its expression, times that of the expression."""
+    """The derivative of a variable's (n, width) columns in `column`, by the chain rule through its expression."""
     assert isinstance(variable, Measurement)
     rate = DD.of(np.ones((points.count, 1)))
     if variable.is_curve:

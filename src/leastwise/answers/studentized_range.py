@@ -1,6 +1,6 @@
-"""The range of k normal values over an independent estimate s of their standard deviation, for Tukey's method.
+"""The studentised range distribution, for Tukey's method: the range W of k normal values over an independent SD s.
 
-SciPy's is 1 - cdf, which has no digits left in the tail. With W the range, here
+SciPy's upper tail is 1 - cdf, which has no digits left far out. Here
 
     P(W / s > q) = E[P(W > q s)],   P(W > w) = k integral of phi(z) (Phi(z)^(k-1) - (Phi(z) - Phi(z - w))^(k-1)) dz.
 
@@ -52,14 +52,14 @@ def critical(level: float, k: int, df: float) -> float:
 
 
 def criticals(level: float, k: int, df: Floats) -> Floats:
-    """The same for each of many df. Past a few distinct ones, log q is interpolated in 1 / df, to about 9 digits."""
+    """`critical` for each of many df. Past a few distinct ones, log q is interpolated in 1 / df, to about 9 digits."""
     distinct, places = np.unique(df, return_inverse=True)
 
     def at(inverses: Floats) -> Floats:
         return np.log([critical(level, k, 1 / inverse) for inverse in inverses.tolist()])
 
     if len(distinct) <= _NODES:
-        return np.array([critical(level, k, own) for own in distinct.tolist()])[places]
+        return np.array([critical(level, k, each) for each in distinct.tolist()])[places]
     curve = np.polynomial.Chebyshev.interpolate(at, _NODES - 1, domain=[1 / distinct[-1], 1 / distinct[0]])
     return np.asarray(np.exp(curve(1 / df)))
 
@@ -67,15 +67,15 @@ def criticals(level: float, k: int, df: Floats) -> Floats:
 def _log_scales(q: float, df: float) -> Floats:
     """The values of log s that matter. A wide studentized range comes mostly from a small s."""
     peak = -0.5 * math.log1p(q * q / (2 * df))
-    reach = math.sqrt(_LOG_NEGLIGIBLE / df)
-    highest = min(peak + _LARGEST_SHIFT, 0.0) + min(reach, 3.0)
-    lowest = peak - reach - _LOG_NEGLIGIBLE / df
+    extent = math.sqrt(_LOG_NEGLIGIBLE / df)
+    highest = min(peak + _LARGEST_SHIFT, 0.0) + min(extent, 3.0)
+    lowest = peak - extent - _LOG_NEGLIGIBLE / df
     step = min(_LOG_STEP, _SPREADS_A_STEP / math.sqrt(2 * df))
     return np.linspace(lowest, highest, math.ceil((highest - lowest) / step) + 1)
 
 
 def _density(logs: Floats, df: float) -> Floats:
-    """Of log s, up to a constant."""
+    """The density of log s, up to a constant."""
     return np.exp(df * (logs - np.expm1(2 * logs) / 2))
 
 

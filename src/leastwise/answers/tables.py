@@ -29,6 +29,7 @@ _MOST_NAMED = 8
 
 
 def of_expressions(parts: FitParts, texts: Sequence[Any], level: float) -> Table:
+    """The table of `Fit.estimate`: functions of the coefficients, by the delta method."""
     if len(texts) == 1 and isinstance(texts[0], list | tuple):
         texts = texts[0]
     if not texts:
@@ -45,6 +46,7 @@ def of_expressions(parts: FitParts, texts: Sequence[Any], level: float) -> Table
 
 
 def of_means(parts: FitParts, means: Means, level: float) -> Table:
+    """The table of `Fit.means`: estimated marginal means."""
     quantities = measured(parts, means.functions)
     notes = [*_about_the_grid(means), *_about_the_response(parts)]
     if parts.estimate.absorbed_rank:
@@ -54,6 +56,7 @@ def of_means(parts: FitParts, means: Means, level: float) -> Table:
 
 
 def of_pairs(parts: FitParts, means: Means, adjust: str, level: float) -> Table:
+    """The table of `Fit.pairs`: pairwise differences of marginal means, adjusted for multiple comparisons."""
     one_of("adjust", adjust, ADJUSTMENTS)
     if adjust != ADJUSTMENTS[0] and not isinstance(parts, OLSParts):
         raise no_use_without_errors("adjust")
@@ -78,6 +81,7 @@ def of_pairs(parts: FitParts, means: Means, adjust: str, level: float) -> Table:
 
 
 def of_slopes(parts: FitParts, question: slopes.SlopeQuestion, data: Any, weights: Any, level: float) -> Table:
+    """The table of `Fit.slopes`: average marginal effects."""
     averages = slopes.average_slopes(question, rows_to_average(parts.layout, data, weights, question.other_columns))
     quantities = measured(parts, averages.functions).without(~averages.is_finite, Reason.NOT_FINITE)
     column = question.column
@@ -107,12 +111,12 @@ def labels_of(column: Column) -> list[str]:
 
 
 def _contrast(first: str, second: str) -> str:
-    """As in emmeans, a level that holds a minus sign goes in brackets."""
+    """The label of a difference. As in emmeans, a level that holds a minus sign goes in brackets."""
     return " - ".join(f"({level})" if "-" in level else level for level in (first, second))
 
 
 def _keys(settings: Settings) -> dict[str, Any]:
-    """A column that is called t, p or the like goes in backticks."""
+    """The columns that identify each row of a table. One that is called t, p or the like goes in backticks."""
     keys: dict[str, Any] = {}
     for name, column in settings.columns.items():
         heading = f"`{name}`" if name in _FIGURES else name
@@ -163,6 +167,7 @@ def about_absorbed_input(name: str) -> str:
 
 
 def mean_of(column: Column) -> str:
+    """A column's one value, which is a mean, as text. A date is rounded down to its day."""
     assert not isinstance(column, Labels)
     if column.is_date:
         return labels_of(Numbers(np.floor(column.hi), is_date=True))[0]
