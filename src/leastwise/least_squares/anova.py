@@ -23,13 +23,13 @@ from leastwise.model.covariance import Reason
 
 
 def sequential(parts: OLSParts) -> dict[str, Test]:
-    """Type 1: each term after those before it."""
+    """The type 1 tests: each term after those before it."""
     by_term = parts.layout.columns_by_reported_term()
     return {name: parts.wald.test_effects(columns) for name, columns in by_term.items()}
 
 
 def marginal(parts: OLSParts) -> dict[str, Test]:
-    """Type 2: each term after all the others that do not contain it."""
+    """The type 2 tests: each term after all the others that do not contain it."""
     layout = parts.layout
     variables = {term.name: set(crossing) for term, crossing in zip(layout.terms, layout.spec.crossings, strict=True)}
     interactions = [name for name in variables if len(variables[name]) > 1]
@@ -43,7 +43,7 @@ def marginal(parts: OLSParts) -> dict[str, Test]:
 
 
 def columns_of(parts: OLSParts, tests: dict[str, Test]) -> dict[str, Any]:
-    """A row for each test, and a last one for the residuals."""
+    """The columns of an ANOVA table, with a row for each test and a last one for the residuals."""
     df = np.array([*(test.df for test in tests.values()), parts.df_resid])
     squares = np.array([*(test.sum_sq for test in tests.values()), parts.rss])
     return {
@@ -56,7 +56,7 @@ def columns_of(parts: OLSParts, tests: dict[str, Test]) -> dict[str, Any]:
 
 
 def balanced(parts: OLSParts) -> dict[str, Test]:
-    """Each term averaged equally over the levels of the factors that it is crossed with."""
+    """The type 3 tests: each term averaged equally over the levels of the factors that it is crossed with."""
     layout = parts.layout
     nothing = np.zeros(0, np.int64)
     by_name = {term.name: term for term in layout.terms}
@@ -96,19 +96,21 @@ def _shares_a_coefficient(tested: Term, other: Term) -> bool:
 
 
 def _hypothesis(layout: Layout, tested: Term) -> Floats:
-    """(width, m - 1): contrasts among the levels of the term's own factors, averaged over those of all the others."""
+    """The (width, m - 1) contrasts among the levels of the term's factors, averaged over those of all the others."""
     matrix = np.zeros((tested.width, layout.width + 1))
     if len(_factors(tested)) == len(tested.variables) and all(each.baseline is None for each in _factors(tested)):
         matrix[:, ONES] = 1.0  # its columns are the cells' own means
     for other, columns in zip(layout.terms, layout.term_columns, strict=True):
         if _shares_a_coefficient(tested, other):
-            own = {variable.name: variable for variable in tested.variables}
-            theirs = {variable.name: variable for variable in other.variables}
+            in_tested = {variable.name: variable for variable in tested.variables}
+            in_other = {variable.name: variable for variable in other.variables}
             # A variable's place is the same in every term, and the first varies fastest.
-            names = [each.name for each in reversed(layout.spec.variables) if each.name in own or each.name in theirs]
+            names = [
+                each.name for each in reversed(layout.spec.variables) if each.name in in_tested or each.name in in_other
+            ]
             block = np.ones((1, 1))
             for name in names:
-                block = np.asarray(np.kron(block, _part(own.get(name), theirs.get(name))))
+                block = np.asarray(np.kron(block, _part(in_tested.get(name), in_other.get(name))))
             matrix[:, columns] = block
     return matrix
 
@@ -137,7 +139,10 @@ def _numeric_names(term: Term) -> set[str]:
 
 
 def about_test(layout: Layout, tested: Ints, df: int) -> Iterator[str]:
-    """`tested` holds the columns of [1 X] that the hypothesis uses, and `df` counts its restrictions."""
+    """Yield notes on what a test means where its terms are also in wider ones that it leaves in the model.
+
+    `tested` holds the columns of [1 X] that the hypothesis uses, and `df` counts its restrictions.
+    """
     if not df:
         yield "The other terms already account for all that these could, so there is nothing left to test."
         return
@@ -177,6 +182,7 @@ def _numeric_partners(term: PlacedTerm, wider: list[PlacedTerm]) -> list[str]:
 
 
 def about_type3(layout: Layout, tests: dict[str, Test]) -> Iterator[str]:
+    """Yield the notes of a type 3 table: where its tests hold, and why any is missing."""
     structure = Structure(layout)
     by_partners = defaultdict(list)
     for term in structure.terms:

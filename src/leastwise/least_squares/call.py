@@ -35,7 +35,7 @@ CovarianceName = Literal["classical", "HC0", "HC1", "HC2", "HC3", "CR2", "CR3", 
 
 
 class _Keywords(TypedDict, total=False):
-    """Those of `ols`, but for `by`."""
+    """The keywords of `ols`, except `by`."""
 
     X: Any
     y: Any
@@ -129,6 +129,7 @@ def ols(
 def _fitted(
     model: Dataset | Summary, *, cov: str | None, lags: int | None, sigma2: float | None, scheme: Scheme | None, cv: Any
 ) -> OLSFit:
+    """Fit one model, with its covariance and any held-out error."""
     rows = model if isinstance(model, Dataset) else None
     spec = model.spec if isinstance(model, Dataset) else parts_of(model).grams.layout.spec
     if cov != "classical":
@@ -185,7 +186,7 @@ def _covariance(
 
 
 def _checked_cov(cov: str | None, cluster: Any, sigma2: float | None, weight_kind: str) -> str | None:
-    """The kind of covariance as its class is registered, or "classical". None leaves a robust one to `usual_cov`."""
+    """Validate `cov`, and return a meat's name or "classical". None leaves a robust one to `_default_cov`."""
     if weight_kind == "sampling" and (cov == "classical" or sigma2 is not None):
         raise LeastwiseError(
             f"{option('sigma2') if sigma2 is not None else option('cov', 'classical')} takes each weight as an inverse "
@@ -219,7 +220,7 @@ def _checked_cov(cov: str | None, cluster: Any, sigma2: float | None, weight_kin
 
 
 def _usual_cov(spec: Spec, cov: str | None) -> str:
-    """The robust kind that suits this model, unless one was asked for."""
+    """The robust kind that suits this model, unless one was asked for, which is then checked against it."""
     roles = spec.roles
     if cov is None and roles.clusters:
         return "HC1" if roles.second_clusters else "CR2"

@@ -34,6 +34,8 @@ _ANOVA_SIZES = range(3, 151)  # the numbers of coefficients for which a report h
 
 @dataclass(frozen=True, eq=False)
 class OLSDescription(Description):
+    """What the printout, the report and the other views say of a least squares fit."""
+
     fit: OLSFit
 
     NAME = "least squares"
@@ -185,6 +187,8 @@ def _about_unpredicted(error: HeldOut) -> str:
 
 @dataclass(frozen=True, eq=False)
 class AbsorbedDescription(OLSDescription):
+    """The description of a fit with fixed effects."""
+
     def method_lines(self) -> Iterator[str]:
         line = notes.summary_line(self.parts.layout)
         if self.fit.terms and not math.isnan(self.parts.r2_within):

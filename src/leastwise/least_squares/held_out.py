@@ -1,4 +1,4 @@
-"""The held-out error of least squares: the very figure that a penalised fit is compared with."""
+"""The cross-validated error of least squares: the very figure that a penalised fit is compared with."""
 
 from __future__ import annotations
 
@@ -27,10 +27,11 @@ from leastwise.validation.search import error_curve
 
 @dataclass(frozen=True, kw_only=True)
 class HeldOut:
-    """The mean squared error in the user's units, and its standard error over the `folds` (or rows) held out.
+    """The held-out mean squared error in the user's units, and its standard error over the `folds` (or rows).
 
-    `dependence` is that of neighbouring rows in different folds (see `neighbours`); NaN where it was not looked at.
-    Under absorbed effects the error is of the held-out rows that could be `predicted`, and the others are counted.
+    `dependence` is that of neighbouring rows in different folds (see `validation.row_splits`); NaN where it was not
+    looked at. Under fixed effects the error is of the held-out rows that could be `predicted`, and the others are
+    counted.
     """
 
     mse: float
@@ -43,7 +44,7 @@ class HeldOut:
 
 
 def measured_on_rows(rows: Dataset, scheme: Scheme) -> tuple[LeastSquares, HeldOut]:
-    """The fit on all the rows, and its error by the `scheme`."""
+    """Fit all the rows, and measure the held-out error by the `scheme`."""
     rows = row_splits.recording(rows)
     folds = read_folds(rows, None if rows.spec.absorbed else scheme.fold_plan, exact=False)
     _require_labels(folds.grams, scheme)
@@ -75,7 +76,7 @@ def _absorbs_clusters(rows: CodedDataset) -> bool:
 
 
 def measured_on_grams(grams: Grams, scheme: Scheme) -> tuple[LeastSquares, HeldOut]:
-    """The same from a summary's folds."""
+    """Fit a summary, and measure the held-out error on its folds."""
     fitted = least_squares(grams, None)
     return fitted, _held_out_error(fitted, FoldGrams.of(grams), None, scheme)
 
@@ -105,14 +106,16 @@ def _held_out_error(fitted: LeastSquares, folds: FoldGrams, rows: Dataset | None
 
 
 def shortest_solution(layout: Layout) -> RidgeSolver:
-    """A training set may not determine a coefficient, as when a level is only in the held-out rows. The shortest
-    solution in standardised columns then makes the predictions, and that is ridge's limit at alpha 0."""
+    """The solver of minimum-norm least squares in standardised columns, which is ridge's limit at alpha 0.
+
+    A training set may not determine a coefficient, as when a level is only in the held-out rows.
+    """
     has_intercept = layout.spec.has_intercept
     return RidgeSolver(Penalty(intercept=has_intercept, standardize=True, penalize_intercept=False, unpenalized=()))
 
 
 def _require_labels(grams: Grams, scheme: Scheme) -> None:
-    """Measuring least squares must not change it, as dropping the rows without a fold or a time would."""
+    """Raise if a row lacks a fold or a time: dropping it to measure the fit would change the fit."""
     roles = grams.layout.spec.roles
     needed_anyway = grams.layout.with_roles(replace(roles, folds=None, time=None)).needs(with_response=True)
     for role in (roles.folds, roles.time if isinstance(scheme, Forward) else None):

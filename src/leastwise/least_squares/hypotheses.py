@@ -19,7 +19,7 @@ _NEVER = "(?!)"
 
 
 def restriction(text: str, terms: Sequence[str]) -> tuple[Floats, float]:
-    """The multiple of each term, and what they add up to."""
+    """Parse a linear equation, such as "2*a - b = 1", into the multiple of each term and the right-hand side."""
     summand = _summand_pattern(text, terms)
     row = np.zeros(len(terms))
     target = 0.0
@@ -43,7 +43,7 @@ def restriction(text: str, terms: Sequence[str]) -> tuple[Floats, float]:
 
 
 def _summand_pattern(text: str, terms: Sequence[str]) -> re.Pattern[str]:
-    """A term's name may hold any sign, as in I(a - b), so names are matched whole, the longest first."""
+    """A pattern for one summand. Names may hold signs, as in I(a - b), so they are matched whole, longest first."""
     names = "|".join(re.escape(name) for name in sorted(terms, key=len, reverse=True) if name in text) or _NEVER
     multiple_of_term = rf"(?:(?P<multiple>{NUMBER})\s*\*?\s*)?(?P<term>{names})"
     ending = r"(?=[-+])|(?P<equals>==?)|\Z"
@@ -64,14 +64,14 @@ def _unreadable(text: str, position: int, terms: Sequence[str]) -> LeastwiseErro
 
 @dataclass(frozen=True)
 class JointTest:
-    """`columns` are those of [1 X] that the hypothesis uses."""
+    """A `test`, with the `columns` of [1 X] that its hypothesis uses."""
 
     test: Test
     columns: Ints
 
 
 def joint_test(parts: OLSParts, hypotheses: Sequence[Any], equals: Any) -> JointTest:
-    """The arguments are those of `OLSFit.test`."""
+    """Carry out the Wald test that the arguments of `OLSFit.test` describe."""
     if len(hypotheses) == 1 and isinstance(hypotheses[0], list | tuple) and _are_text(hypotheses[0]):
         hypotheses = hypotheses[0]
     if not (hypotheses and _are_text(hypotheses)):

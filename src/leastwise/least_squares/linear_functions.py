@@ -1,4 +1,4 @@
-"""Linear functions of the coefficients: their values and errors, and whether the data determines them at all."""
+"""Linear functions of the coefficients: their estimates and standard errors, and whether they are estimable."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _RELATION_SLACK = 1e-9  # of the size of its addends, by which a function may mi
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Quantities:
-    """k values in the user's units. `errors` is None for a method without standard errors.
+    """The estimates of k linear functions, in the user's units. `errors` is None without standard errors.
 
     A value that the data cannot estimate is NaN, and `blockers` has the aliased column that it depends on.
     """
@@ -38,7 +38,7 @@ class Quantities:
         )
 
     def without(self, is_lacking: Bools, reason: Reason) -> Quantities:
-        """With NaN for these values and their errors."""
+        """A copy with NaN for these values and their standard errors."""
         errors = self.errors and self.errors.without(is_lacking, reason)
         return replace(self, values=np.where(is_lacking, np.nan, self.values), errors=errors)
 
@@ -58,7 +58,7 @@ class Quantities:
         return np.asarray(two_sided(self.t, self.errors.df))
 
     def bounds(self, level: float) -> tuple[Floats, Floats]:
-        """value -/+ t se, each interval by itself."""
+        """The pointwise confidence limits, value -/+ t se."""
         assert self.errors
         half_widths = self.errors.half_widths(level)
         return self.values - half_widths, self.values + half_widths
@@ -66,9 +66,9 @@ class Quantities:
 
 @dataclass(frozen=True, eq=False)
 class Functions:
-    """Function i is `rows[i] @ coef + offsets[i]`. `rows` is (k, m - 1), over [1 X] in the user's units.
+    """Linear functions `rows[i] @ coef + offsets[i]`, with `rows` (k, m - 1), over [1 X] in the user's units.
 
-    Where `unknown` is not 0, it also holds something that the model has no column for, and so cannot be estimated.
+    Where `unknown` is not 0, a function also holds something that the model has no column for, and is not estimable.
     """
 
     rows: DD
@@ -77,7 +77,7 @@ class Functions:
 
     @staticmethod
     def of(columns: DD) -> Functions:
-        """From (k, m) values of [1 X] followed by the offsets."""
+        """The functions given by (k, m) values of [1 X] followed by the offsets."""
         return Functions(columns[:, PREDICTORS], columns.hi[:, RESPONSE], np.zeros(len(columns.hi)))
 
     def __getitem__(self, chosen: slice | Ints) -> Functions:
@@ -90,8 +90,8 @@ class Functions:
 def measured(parts: FitParts, functions: Functions, *, level_is_known: bool = False) -> Quantities:
     """Give each function its value, standard error and degrees of freedom, or the reason that it lacks them.
 
-    With z a row in the estimate's coordinates and U its whitener, the function is the contrast (z U') @ effects.
-    Under absorbed effects a mean also holds that of y, unless the `level_is_known`.
+    With z a row in the estimate's coordinates and U its whitener, the function is the contrast z U' of the whitened
+    coefficients. Under fixed effects a mean also holds that of y, unless the `level_is_known`.
     """
     estimate = parts.estimate
     z = in_coordinates(estimate, functions.rows)
@@ -110,17 +110,17 @@ def measured(parts: FitParts, functions: Functions, *, level_is_known: bool = Fa
 
 
 def contrasts_of(estimate: Estimate, functions: Functions) -> Floats:
-    """(k, rank): the u of each function."""
+    """Each function as a contrast u of the whitened coefficients, (k, rank)."""
     return (in_coordinates(estimate, functions.rows) @ estimate.whitener.T).hi
 
 
 def has_no_error_of_level(parts: FitParts) -> bool:
-    """A sandwich has scores for the slopes alone, and so says nothing of absorbed effects."""
+    """Whether the overall level has no standard error: under fixed effects a sandwich covers only the slopes."""
     return isinstance(parts, OLSParts) and parts.covariance.IS_ROBUST and parts.estimate.absorbed_rank > 0
 
 
 def _with_level(parts: OLSParts, errors: Errors, ones: Floats) -> Errors:
-    """For functions that hold the mean of y `ones` times. Classical errors leave it uncorrelated with the slopes."""
+    """Add the variance of the mean of y, held `ones` times. Classically it is uncorrelated with the slopes."""
     if has_no_error_of_level(parts):
         return errors.without(ones != 0, Reason.ABSORBED_LEVEL)
     of_mean = math.sqrt(parts.covariance.noise / parts.estimate.scaled_weight)
@@ -128,7 +128,7 @@ def _with_level(parts: OLSParts, errors: Errors, ones: Floats) -> Errors:
 
 
 def _origin(estimate: Estimate) -> Floats:
-    """(m,). With its absorbed effects at their average, a fit passes through the means of the columns."""
+    """The origin, (m,). With its fixed effects at their average, a fit passes through the means of the columns."""
     return estimate.moments.mean if estimate.absorbed_rank else estimate.coordinates.origin
 
 
@@ -139,7 +139,10 @@ def values_of(estimate: Estimate, rows: DD) -> DD:
 
 
 def in_coordinates(estimate: Estimate, rows: DD) -> DD:
-    """A mean holds the ones once, and so moves with the origin. A difference or a slope holds them not at all."""
+    """The `rows` in the estimate's shifted and scaled coordinates.
+
+    A mean holds the ones once, and so moves with the origin. A difference or a slope holds them not at all.
+    """
     origin = _origin(estimate)[PREDICTORS].copy()
     scale = estimate.coordinates.scale[PREDICTORS].copy()
     origin[ONES] = 0.0
@@ -148,9 +151,10 @@ def in_coordinates(estimate: Estimate, rows: DD) -> DD:
 
 
 def blockers_of(estimate: Estimate, z: DD) -> Ints:
-    """For each row, an aliased column whose relation it breaks, or NO_COLUMN.
+    """For each row, an aliased column that keeps it from being estimable, or NO_COLUMN.
 
-    Adding a relation among the columns to the coefficients changes no fitted value, so it must not change the function.
+    Adding a null vector of [1 X] to the coefficients changes no fitted value, so a function is estimable only if it is
+    orthogonal to every one (Searle, 1971).
     """
     aliased = estimate.aliased
     if not len(aliased):

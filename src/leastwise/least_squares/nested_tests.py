@@ -54,12 +54,12 @@ def _different_values(first: FitParts, other: FitParts) -> str | None:
     if first.counts.alone or other.counts.alone:  # the ranges then include rows that were dropped
         one = replace(one, low=one.mean, high=one.mean)
         two = replace(two, low=two.mean, high=two.mean)
-    own = _numbers_by_name(first)
-    theirs = _numbers_by_name(other)
+    first_columns = _numbers_by_name(first)
+    other_columns = _numbers_by_name(other)
     # Arrays' columns are named by position alone, so only y is known to be the same column.
-    shared = [first.response] if _has_array(first, other) else list(own)
+    shared = [first.response] if _has_array(first, other) else list(first_columns)
     for name in shared:
-        if name in theirs and not _same_column(one, own[name], two, theirs[name]):
+        if name in other_columns and not _same_column(one, first_columns[name], two, other_columns[name]):
             return f"the values of {quoted(name)}, or the weights, differ"
     if not math.isclose(one.weight, two.weight, rel_tol=_SAME):
         return "the weights differ"
@@ -78,7 +78,7 @@ def _same_column(one: Moments, j: int, two: Moments, k: int | slice) -> bool:
     """Whether column j of one is among the k of the other. With no rows, it is known by its mean, spread and range."""
     allowed = _SAME * one.sd[j] + _MEAN_ROUNDING * abs(one.mean[j])
     pairs = ((one.low, two.low), (one.high, two.high), (one.mean, two.mean), (one.sd, two.sd))
-    return bool(np.all([np.abs(own[j] - theirs[k]) <= allowed for own, theirs in pairs], axis=0).any())
+    return bool(np.all([np.abs(left[j] - right[k]) <= allowed for left, right in pairs], axis=0).any())
 
 
 def is_nested(small: FitParts, large: FitParts) -> bool:
@@ -106,9 +106,12 @@ def _covers(wider: Monomial, one: Monomial) -> bool:
 
 
 def _monomials(layout: Layout) -> set[Monomial]:
-    """Centring mixes in lower powers. A term whose lower powers the model lacks is therefore only itself."""
+    """The products of powers that the model spans.
+
+    Centring mixes in lower powers, so a term whose lower powers the model lacks spans only itself.
+    """
     powers = [_powers(variable, layout) for variable in layout.spec.variables]
-    positive = [[(name, power) for name, power in own if power] for own in powers]
+    positive = [[(name, power) for name, power in of_variable if power] for of_variable in powers]
     constant: set[Monomial] = {frozenset()} if layout.spec.has_intercept else set()
     constant.update(frozenset((show(node), math.inf) for node in each.expressions) for each in layout.spec.absorbed)
     if layout.spec.absorbed:
@@ -129,7 +132,7 @@ def _products(powers: list[list[Power]], crossing: tuple[int, ...]) -> set[Monom
 
 
 def _powers(variable: Variable, layout: Layout) -> list[Power]:
-    """Power 0 is there if the variable is centred."""
+    """The powers of a column that a variable spans, with power 0 if it is centred."""
     node: Node = variable.expression
     is_centred = 0 in variable.powers
     while isinstance(node, Call) and node.function in ("I", "", "scale"):
@@ -152,7 +155,7 @@ def _powers(variable: Variable, layout: Layout) -> list[Power]:
 
 @dataclass(frozen=True, kw_only=True)
 class NestedTest:
-    """F = (sum_sq / df) / s^2, where `sum_sq` is the fall in the RSS and `df` the coefficients added."""
+    """The extra-sum-of-squares test, F = (sum_sq / df) / s^2: `df` more coefficients lower the RSS by `sum_sq`."""
 
     df: float
     sum_sq: float
@@ -161,7 +164,7 @@ class NestedTest:
 
 
 class NoTest(Enum):
-    """Why two models have none."""
+    """Why two models have no F test."""
 
     RESPONSES_DIFFER = auto()
     ROWS_DIFFER = auto()
@@ -172,7 +175,7 @@ class NoTest(Enum):
 
 
 def between_neighbours(fits: Sequence[FitParts]) -> list[NestedTest | NoTest]:
-    """One for each fit after the first. As in R, s^2 is that of the largest model, where that holds the pair."""
+    """Test each fit against the one before. As in R, s^2 is that of the largest model, where that holds the pair."""
     outcomes: list[NestedTest | NoTest] = []
     for pair in pairwise(fits):
         small, large = sorted(pair, key=lambda fit: fit.estimate.rank)

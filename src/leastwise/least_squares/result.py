@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class OLSFit(Fit):
-    """What `leastwise.ols` returns. Arrays are in the order of `terms`."""
+    """A least squares fit, as `leastwise.ols` returns it. Arrays are in the order of `terms`."""
 
     _parts: OLSParts
 
@@ -58,7 +58,7 @@ class OLSFit(Fit):
 
     @property
     def t(self) -> Floats:
-        """coef / se: a z value if `sigma2` was given."""
+        """The t statistics, coef / se: z values if `sigma2` was given."""
         return self._parts.t
 
     @property
@@ -93,16 +93,16 @@ class OLSFit(Fit):
 
     @property
     def r2_within(self) -> float:
-        """The share of what the absorbed effects leave of y that the terms account for. NaN without such effects."""
+        """The within R-squared: the terms' share of what the fixed effects leave of y. NaN without fixed effects."""
         return self._parts.r2_within
 
     @property
     def n_singletons(self) -> int:
-        """The rows dropped for being alone in a level of an absorbed factor."""
+        """The number of rows dropped for being alone in a level of an absorbed factor."""
         return self._parts.counts.alone
 
     def effects(self, factor: str | None = None) -> Table:
-        """The absorbed effects, of all the factors or of one: `factor`, `level`, `effect`, `n` and `group`.
+        """The fixed effects, of all the factors or of one: `factor`, `level`, `effect`, `n` and `group`.
 
         A prediction is the slopes' part plus its levels' effects. Only levels in one connected `group` compare.
         """
@@ -113,8 +113,8 @@ class OLSFit(Fit):
     def to_dict(self) -> dict[str, Any]:
         """The main attributes as plain values, ready for strict JSON: NaN and infinity are None."""
         names = ("absorbed", "r2_within", "n_singletons") if self.absorbed else ()
-        own_df = {"df": plain(self._parts.errors.df)} if self._parts.covariance.has_df_by_contrast else {}
-        return super().to_dict() | {name: plain(getattr(self, name)) for name in names} | own_df
+        contrast_df = {"df": plain(self._parts.errors.df)} if self._parts.covariance.has_df_by_contrast else {}
+        return super().to_dict() | {name: plain(getattr(self, name)) for name in names} | contrast_df
 
     @property
     def overall(self) -> Test:
@@ -123,7 +123,7 @@ class OLSFit(Fit):
 
     @property
     def f(self) -> float:
-        """The F statistic of `overall`; Wald's, under robust errors."""
+        """The F statistic of `overall`; Wald's, under robust standard errors."""
         return self._parts.overall.f
 
     @property
@@ -143,12 +143,12 @@ class OLSFit(Fit):
 
     @property
     def aic(self) -> float:
-        """Akaike's criterion. As in R, sigma counts as a parameter."""
+        """Akaike's information criterion. As in R, sigma counts as a parameter."""
         return self._parts.aic
 
     @property
     def bic(self) -> float:
-        """Schwarz's criterion. As in R, sigma counts as a parameter."""
+        """Schwarz's Bayesian information criterion. As in R, sigma counts as a parameter."""
         return self._parts.bic
 
     @property

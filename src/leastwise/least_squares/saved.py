@@ -1,4 +1,4 @@
-"""A least squares fit."""
+"""The saved records of a least squares fit and its covariance."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class TwoWay(Record, frozen=True):
 
 
 class HAC(Record, frozen=True):
-    """`gaps` means that the times were unevenly spaced."""
+    """The settings of a HAC covariance. `gaps` means that the times were unevenly spaced."""
 
     lags: Count
     gaps: bool
@@ -58,7 +58,7 @@ class HAC(Record, frozen=True):
 
 
 class Satterthwaite(Record, frozen=True, tag="satterthwaite"):
-    """The degrees of freedom of CR2 and CR3: see `least_squares.covariances.satterthwaite`, as for the next two."""
+    """The exact degrees of freedom of CR2 and CR3: see `least_squares.covariances.satterthwaite`."""
 
     expected: Packed
     diagonal: Packed
@@ -85,6 +85,8 @@ class Satterthwaite(Record, frozen=True, tag="satterthwaite"):
 
 
 class SatterthwaiteBound(Record, frozen=True, tag="bound"):
+    """The approximate degrees of freedom of CR2 and CR3."""
+
     matrix: Packed
     squared_traces: Positive
 
@@ -94,6 +96,8 @@ class SatterthwaiteBound(Record, frozen=True, tag="bound"):
 
 
 class FixedBandwidth(Record, frozen=True, tag="fixed_bandwidth"):
+    """The degrees of freedom of prewhitened HAC."""
+
     matrix: Packed
 
     def restore(self, rank: int) -> satterthwaite.Degrees:
@@ -119,7 +123,7 @@ def _degrees_record(own: satterthwaite.Degrees | None) -> Degrees | None:
 
 
 class Sandwich(Record, frozen=True):
-    """A root of the effects' robust covariance: see `least_squares.covariances.sandwich`. `kind` names its meat.
+    """A root of a robust covariance: see `least_squares.covariances.sandwich`. `kind` names its meat.
 
     `blind` holds its unobserved directions. Unless it is `screened`, as before version 3, they are only those of rows
     of leverage 1, and only HC2 and HC3 heed them.
@@ -182,6 +186,8 @@ class Sandwich(Record, frozen=True):
 
 
 class HeldOut(Record, frozen=True):
+    """A cross-validated error, with the scheme that measured it."""
+
     mse: Number
     se: Number
     method: Literal["kfold", "loo", "forward", "splits", "clusters", "each_cluster"]
@@ -220,7 +226,7 @@ class HeldOut(Record, frozen=True):
 
 
 class LeastSquares(Fit, frozen=True):
-    """`log_weight` is the sum of the logs of the weights, and `sigma2` a known error variance."""
+    """A least squares fit. `log_weight` is the sum of the logs of the weights, and `sigma2` a known error variance."""
 
     log_weight: Number
     sigma2: Positive | None = None

@@ -33,7 +33,10 @@ _ONLY_ROUNDING = 1e-28  # an RSS of this share of the TSS
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class OLSParts(FitParts):
-    """`log_weight` is the sum of the logs of the weights. Arrays are over the `terms`."""
+    """The parts of a least squares fit, and the statistics that follow from them.
+
+    `log_weight` is the sum of the logs of the weights. Arrays are over the `terms`.
+    """
 
     log_weight: float
     covariance: Covariance
@@ -77,7 +80,7 @@ class OLSParts(FitParts):
 
     @property
     def clusters(self) -> int:
-        """How many there are, in whichever way has fewer; 0 if the fit was given none."""
+        """The number of clusters, in whichever way has fewer; 0 if the fit was given none."""
         if self.layout.spec.roles.clusters and isinstance(self.covariance, Sandwich):
             return self.covariance.groups
         return 0
@@ -88,17 +91,17 @@ class OLSParts(FitParts):
 
     @property
     def lags(self) -> int | None:
-        """Of HAC errors; None for any others."""
+        """The number of lags of a HAC covariance; None for any other."""
         return self.meat.lags if isinstance(self.meat, HAC) else None
 
     @property
     def periods(self) -> int:
-        """How many there are behind HAC errors; 0 for any others."""
+        """The number of periods behind a HAC covariance; 0 for any other."""
         return self.covariance.groups if self.lags is not None and isinstance(self.covariance, Sandwich) else 0
 
     @property
     def errors_are_rounding(self) -> bool:
-        """Whether the standard errors come from residuals that are only the arithmetic's."""
+        """Whether the standard errors come from residuals that are only rounding error."""
         estimate = self.estimate
         return self.sigma2 is None and not estimate.is_constant and estimate.rss <= _ONLY_ROUNDING * estimate.tss
 
@@ -110,7 +113,7 @@ class OLSParts(FitParts):
 
     @cached_property
     def _errors_by_column(self) -> Errors:
-        """An aliased column is left out of the model, as in R, so the coefficients of the others are estimable."""
+        """The standard errors of [1 X]. As in R, an aliased column is left out, so the others are estimable."""
         errors = self.covariance.coefficient_errors() * self.covariance.ldl.units()
         errors = errors.without(np.isnan(self.estimate.coef), Reason.NOT_ESTIMABLE)
         if not self.confounded:
@@ -119,7 +122,7 @@ class OLSParts(FitParts):
 
     @property
     def errors(self) -> Errors:
-        """Of the coefficients."""
+        """The coefficients' standard errors, with their degrees of freedom."""
         return self._errors_by_column if self.has_intercept else self._errors_by_column[SLOPES]
 
     @property
@@ -128,7 +131,7 @@ class OLSParts(FitParts):
 
     @property
     def t(self) -> Floats:
-        """coef / se."""
+        """The t statistics, coef / se."""
         if self.estimate.is_constant:
             return np.full(len(self.se), np.nan)
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -144,10 +147,10 @@ class OLSParts(FitParts):
         return matrix if self.has_intercept else matrix[SLOPES, SLOPES]
 
     def bounds(self, level: float) -> tuple[Floats, Floats]:
-        """coef -/+ t se."""
+        """The confidence limits, coef -/+ t se."""
         coef = self.by_term(self.estimate.coef)
-        reach = self.errors.half_widths(level)
-        return coef - reach, coef + reach
+        half_widths = self.errors.half_widths(level)
+        return coef - half_widths, coef + half_widths
 
     @property
     def df_resid(self) -> int:
@@ -155,32 +158,32 @@ class OLSParts(FitParts):
 
     @property
     def sigma(self) -> float:
-        """sqrt(RSS / df_resid), with sampling weights scaled to a mean of 1."""
+        """The residual standard error, sqrt(RSS / df_resid), with sampling weights scaled to a mean of 1."""
         return math.sqrt(self.estimate.variance / self.typical_weight) / self.estimate.coordinates.residual_scale
 
     @property
     def r2(self) -> float:
-        """The slopes' squared effects over the TSS, which keeps the digits of a tiny R-squared."""
+        """R-squared, if possible as the slopes' squared whitened coefficients over the TSS, which keeps its digits."""
         if self.estimate.is_constant:
             return math.nan
         if self._has_stand_in or self.layout.effects:
             return max(super().r2, 0.0)
-        effects = self.estimate.factor.effects[SLOPES]
-        return float(effects @ effects) / self.estimate.tss
+        whitened = self.estimate.factor.effects[SLOPES]
+        return float(whitened @ whitened) / self.estimate.tss
 
     @property
     def r2_within(self) -> float:
-        """The share of `within_tss` that the slopes account for. NaN without absorbed effects, or if that is 0."""
+        """The share of `within_tss` that the slopes account for. NaN without fixed effects, or if that is 0."""
         if self.layout.effects is None or not self.within_tss:
             return math.nan
-        effects = self.estimate.factor.effects[SLOPES]
-        return float(effects @ effects) / self.within_tss
+        whitened = self.estimate.factor.effects[SLOPES]
+        return float(whitened @ whitened) / self.within_tss
 
     @property
     def within_tss(self) -> float:
-        """What absorbed effects alone leave of y's sum of squares, scaled."""
-        effects = self.estimate.factor.effects[SLOPES]
-        return self.estimate.rss + float(effects @ effects)
+        """What the fixed effects alone leave of y's sum of squares, scaled."""
+        whitened = self.estimate.factor.effects[SLOPES]
+        return self.estimate.rss + float(whitened @ whitened)
 
     @property
     def adj_r2(self) -> float:
@@ -188,7 +191,7 @@ class OLSParts(FitParts):
 
     @cached_property
     def overall(self) -> Test:
-        """That every coefficient but the constant's is zero."""
+        """The test that every coefficient but the constant's is zero."""
         slopes = np.arange(len(self.estimate.coef))[SLOPES]
         if self._has_stand_in:
             return self.wald.test_columns(slopes[slopes != self.constant_column], given=np.zeros(0, np.int64))
@@ -201,7 +204,7 @@ class OLSParts(FitParts):
 
     @property
     def loglik(self) -> float:
-        """(sum(log w) - n (log(2 pi RSS / n) + 1)) / 2, where frequency weights add no logs."""
+        """The log-likelihood, (sum(log w) - n (log(2 pi RSS / n) + 1)) / 2, where frequency weights add no logs."""
         estimate = self.estimate
         if not estimate.rss:
             return math.inf
@@ -211,10 +214,10 @@ class OLSParts(FitParts):
 
     @property
     def aic(self) -> float:
-        """-2 loglik + 2 k, where k counts sigma too."""
+        """-2 loglik + 2 k, where k counts sigma too (Akaike, 1974)."""
         return -2 * self.loglik + 2 * (self.estimate.rank + 1)
 
     @property
     def bic(self) -> float:
-        """-2 loglik + k log n."""
+        """-2 loglik + k log n (Schwarz, 1978)."""
         return -2 * self.loglik + math.log(self.estimate.n) * (self.estimate.rank + 1)

@@ -58,18 +58,18 @@ def labels(parts: OLSParts | None, reasons: Ints) -> Any:
 
 
 def note_column(parts: OLSParts | None, reasons: Ints) -> dict[str, Any]:
-    """A table has it only if some row has a reason."""
+    """The column of notes, which a table has only if some row has a reason."""
     return {NOTE: labels(parts, reasons)} if reasons.any() else {}
 
 
 def error_columns(parts: OLSParts, errors: Errors) -> dict[str, Any]:
-    """Those that end a table of estimates: `df` if each row has its own, and the note."""
+    """The columns that end a table of estimates: `df` if each row has its own, and the note."""
     df = {"df": errors.df} if parts.covariance.has_df_by_contrast else {}
     return df | note_column(parts, errors.reasons)
 
 
 def told(reasons: Ints) -> list[Reason]:
-    """Those among them that have a `cause`. Aliasing and confounding are told elsewhere, with the terms at fault."""
+    """The distinct `reasons` that have a `cause`. Aliasing and confounding are explained elsewhere, by term."""
     return [Reason(code) for code in np.unique(reasons[reasons > 0]).tolist() if code in _CAUSES]
 
 
@@ -78,7 +78,7 @@ def cause(parts: OLSParts | None, reason: Reason) -> str:
 
 
 def sentences(parts: OLSParts, reasons: Ints, names: Sequence[str] = (), lack: str = "standard error") -> Iterator[str]:
-    """One for each reason that occurs, with the `names` of the rows that have it."""
+    """Yield a sentence for each reason that occurs, with the `names` of the rows that have it."""
     for reason in told(reasons):
         subject = f'where the note is "{_filled(_WORDS[reason], parts)}"'
         if names:
@@ -87,6 +87,7 @@ def sentences(parts: OLSParts, reasons: Ints, names: Sequence[str] = (), lack: s
 
 
 def about_test(parts: OLSParts, test: Test, name: str = "test") -> Iterator[str]:
+    """Yield the reason that a test has no F statistic, if there is one to give."""
     if reason_of(test) in _CAUSES:
         yield f"There is no {name}: {cause(parts, reason_of(test))}."
 
@@ -98,7 +99,7 @@ def settings(parts: OLSParts) -> dict[str, str]:
 
 
 def caveats(parts: OLSParts) -> Iterator[str]:
-    """Those that bear on every standard error that the fit gives."""
+    """Yield the warnings that bear on every standard error that the fit gives."""
     covariance = parts.covariance
     if not isinstance(covariance, Sandwich) or not parts.df_resid:
         return
@@ -126,7 +127,7 @@ def _about_few_groups(parts: OLSParts, covariance: Sandwich) -> str:
 
 
 def notes(parts: OLSParts) -> Iterator[str]:
-    """The others."""
+    """Yield the notes on a robust covariance that are not `caveats`: a missing overall F, and uneven times."""
     if reason_of(parts.overall) is Reason.TOO_FEW_GROUPS or not parts.errors.reasons.any():
         yield from about_test(parts, parts.overall, "overall F")
     if isinstance(parts.meat, HAC) and parts.meat.has_gaps:
@@ -158,7 +159,7 @@ def coefficients(parts: OLSParts, level: float, notes: Iterable[str]) -> Table:
 def anova(
     parts: OLSParts, tests: dict[str, Test], headings: dict[str, str] | None = None, remarks: Sequence[str] = ()
 ) -> Table:
-    """`headings` renames columns, and `remarks` come first among the notes."""
+    """The ANOVA table of these `tests`. `headings` renames columns, and `remarks` come first among the notes."""
     columns = {"term": [*tests, "Residuals"]} | columns_of(parts, tests)
     lacking = np.array([*map(reason_of, tests.values()), Reason.NONE])
     if parts.covariance.has_df_by_contrast:
@@ -185,7 +186,7 @@ def type3_anova(parts: OLSParts) -> Table:
 
 
 def _about_confounding(parts: OLSParts, tests: dict[str, Test]) -> Iterator[str]:
-    """A sequential table tests such a term before the factor that accounts for it."""
+    """Yield a note for each confounded term that a sequential table tests before the factor that accounts for it."""
     for name, columns in parts.layout.columns_by_reported_term().items():
         factors = {parts.confounded.get(parts.layout.names[k]) for k in columns.tolist()}
         if name in tests and tests[name].df and len(factors) == 1 and None not in factors:
@@ -193,6 +194,7 @@ def _about_confounding(parts: OLSParts, tests: dict[str, Test]) -> Iterator[str]
 
 
 def vif(parts: OLSParts) -> Table:
+    """The table of variance inflation factors, by term."""
     by_term = variance_inflation(parts.estimate.factor, parts.layout.columns_by_reported_term(), parts.constant_column)
     inflations = np.array([each.vif for each in by_term.values()])
     df = np.array([each.df for each in by_term.values()])

@@ -1,4 +1,4 @@
-"""Joint tests of linear functions of the coefficients, under any covariance."""
+"""Wald tests of linear hypotheses about the coefficients, under any covariance."""
 
 from __future__ import annotations
 
@@ -38,43 +38,47 @@ class Test:
 
 
 def reason_of(test: Test) -> Reason:
-    """Why it has no F, if it has none."""
+    """Why a test has no F statistic, if it has none."""
     return test._reason
 
 
 @dataclass(frozen=True, eq=False)
 class Wald:
-    """`confounded` are the columns whose coefficients depend only on which others were dropped as aliased."""
+    """Wald tests of linear hypotheses under a `covariance` V (Wald, 1943).
+
+    For q restrictions R b = r, F = (R b - r)' (R V R')^-1 (R b - r) / q, which under the classical V is the usual F
+    test. `confounded` are the columns whose coefficients depend only on which others were dropped as aliased.
+    """
 
     covariance: Covariance
     confounded: tuple[int, ...] = ()
 
     def test_columns(self, columns: Ints, given: Ints) -> Test:
-        """That these columns add nothing to all the others, in the model without the `given` ones."""
+        """Test that these columns add nothing to all the others, in the model without the `given` ones."""
         functions, given_count = self._relations.estimable(columns, given)
         return self._test(functions @ self.covariance.loadings, self._values(functions), given_count)
 
     def contrasts_of(self, columns: Ints) -> Floats:
-        """(any, rank): the u of what these columns add to all the others."""
+        """The contrasts u, (any, rank), of the whitened coefficients that these columns add to all the others."""
         return (self._relations.estimable(columns, np.zeros(0, np.int64))[0] @ self.covariance.loadings).hi
 
     def test_directions(self, directions: Floats) -> Test:
-        """That u @ effects is zero for each of these independent rows u."""
+        """Test that each of these independent contrasts of the whitened coefficients is zero."""
         u = DD.of(directions)
         return self._test(u, (u @ self.covariance.effects[:, None])[:, 0])
 
     def test_effects(self, columns: Ints) -> Test:
-        """That these columns add nothing to the earlier ones."""
+        """Test that these columns add nothing to the earlier ones."""
         covariance = self.covariance
         is_chosen = np.isin(np.flatnonzero(covariance.ldl.kept), columns)
-        effects = covariance.effects[is_chosen]
-        if isinstance(covariance, Classical):  # the effects are independent, so no matrix is needed
-            squares = float(effects.hi @ effects.hi)
-            return self._result(covariance.of_squares(squares, len(effects.hi)), len(effects.hi), squares)
-        return self._test(DD.of(np.eye(len(is_chosen))[is_chosen]), effects)
+        whitened = covariance.effects[is_chosen]
+        if isinstance(covariance, Classical):  # they are independent, so no matrix is needed
+            squares = float(whitened.hi @ whitened.hi)
+            return self._result(covariance.of_squares(squares, len(whitened.hi)), len(whitened.hi), squares)
+        return self._test(DD.of(np.eye(len(is_chosen))[is_chosen]), whitened)
 
     def test_hypothesis(self, matrix: Floats, targets: Floats) -> Test:
-        """That matrix @ coef = targets, with a column of `matrix` for each of [1 X]."""
+        """Test that matrix @ coef = targets, with a column of `matrix` for each of [1 X]."""
         ldl = self.covariance.ldl
         if matrix[:, ~ldl.kept].any():
             raise LeastwiseError("The hypothesis uses an aliased term, which has no estimate. Leave that term out.")
@@ -108,11 +112,12 @@ class Wald:
         return (functions @ self._slopes[:, None])[:, 0]
 
     def _test(self, u: DD, gaps: DD, given: int = 0) -> Test:
+        """Test the contrasts u, which miss their targets by `gaps`, with the first `given` of them imposed."""
         count = len(u.hi) - given
         if not count:
             return self._result(FStatistic(np.nan, self.covariance.df), 0, 0.0)
-        directions, away = orthonormalised(u, gaps)
-        hypothesis = Hypothesis(u=u, gaps=gaps, given=given, directions=directions, away=away)
+        directions, distances = orthonormalised(u, gaps)
+        hypothesis = Hypothesis(u=u, gaps=gaps, given=given, directions=directions, away=distances)
         return self._result(self.covariance.statistic(hypothesis), count, hypothesis.sum_of_squares)
 
     def _result(self, statistic: FStatistic, count: int, squares: float) -> Test:

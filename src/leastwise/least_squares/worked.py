@@ -17,6 +17,7 @@ from leastwise.report.worked.steps import X, is_a_line
 
 
 def standard_errors(sheet: Sheet, *, parts: OLSParts) -> Iterator[Part]:
+    """Yield the step that works out the standard errors and confidence intervals."""
     yield "Standard errors and intervals"
     if not parts.df_resid and parts.sigma2 is None:
         yield (
@@ -112,8 +113,8 @@ def _intervals(sheet: Sheet, parts: OLSParts) -> Iterator[Part]:
     columns = {"coef": sheet.excerpt.coef[sheet.listed], "se": parts.se[listed]}
     opening = f"A {sheet.percent} interval is the estimate plus or minus"
     if parts.covariance.has_df_by_contrast:
-        own = parts.errors.df[listed]
-        columns |= {"df": own, "multiple": critical(sheet.level, own)}
+        contrast_df = parts.errors.df[listed]
+        columns |= {"df": contrast_df, "multiple": critical(sheet.level, contrast_df)}
         yield f"{opening} a multiple of its standard error, from t with that coefficient's own degrees of freedom:"
     else:
         source = "the normal distribution" if math.isinf(df) else f"t with {counted(df, 'degree')} of freedom"
@@ -127,6 +128,7 @@ def _intervals(sheet: Sheet, parts: OLSParts) -> Iterator[Part]:
 
 
 def taking_out(sheet: Sheet) -> Iterator[Part]:
+    """Yield the step that takes the fixed effects out of each column."""
     parts = sheet.parts
     factors = notes.in_words(parts.layout)
     if len(parts.layout.spec.absorbed) == 1:

@@ -1,4 +1,7 @@
-"""Independent errors of variance sigma^2 / weight, under which the effects have covariance sigma^2 I."""
+"""The classical covariance, for independent errors of variance sigma^2 / weight.
+
+The whitened coefficients then have covariance sigma^2 I.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ from leastwise.model.covariance import Covariance, Errors, FStatistic, Hypothesi
 
 @dataclass(frozen=True, eq=False)
 class Classical(Covariance):
-    """sigma^2 is estimated by the residual mean square."""
+    """The covariance sigma^2 (X'WX)^-1, with sigma^2 estimated by the residual mean square."""
 
     IS_ROBUST = False
 
@@ -29,7 +32,7 @@ class Classical(Covariance):
 
     @property
     def deviation(self) -> float:
-        """sigma."""
+        """The standard deviation of an error of weight 1."""
         return math.sqrt(self.noise)
 
     def spread(self, u: DD) -> Floats:
@@ -45,7 +48,7 @@ class Classical(Covariance):
         return self.of_squares(hypothesis.sum_of_squares, hypothesis.count)
 
     def of_squares(self, squares: float, count: int) -> FStatistic:
-        """For `count` restrictions that would add this to the RSS."""
+        """The F statistic of `count` restrictions that would add these `squares` to the RSS."""
         reason = Reason.NO_RESIDUALS if math.isnan(self.noise) else Reason.NONE
         with np.errstate(divide="ignore", invalid="ignore"):
             return FStatistic(float(np.float64(squares) / self.noise / count), self.df, reason)
@@ -53,7 +56,7 @@ class Classical(Covariance):
 
 @dataclass(frozen=True, eq=False)
 class KnownVariance(Classical):
-    """`sigma2` is given, in the user's units, so tests and intervals are normal."""
+    """The classical covariance with `sigma2` given, in the user's units, so tests and intervals are normal."""
 
     sigma2: float
 

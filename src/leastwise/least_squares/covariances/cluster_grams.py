@@ -1,11 +1,8 @@
-"""Each cluster's Gram of whitened rows, and what fixed effects add to its leverage.
+"""Each cluster's or period's Gram of whitened rows, and what fixed effects add to its leverage.
 
-The Gram of each group's whitened rows, A_g = sum(w q q'), from one more pass. Over all the groups they add up to I.
-
-A model that is mostly dummies would spend k^2 numbers on a group that touches only a few columns. Its Grams are kept
-over those columns of z instead: with U the whitener and S_g = sum(w z z'), A_g = U S_g U'.
-
-What absorbed effects add to a group's leverage, where their levels cross the groups.
+The Grams A_g = sum(w q q') take one more pass, and add up to I. A model that is mostly dummies would spend k^2 numbers
+on a group that touches only a few columns. Its Grams are kept over those columns of z instead: with U the whitener and
+S_g = sum(w z z'), A_g = U S_g U'.
 
 With D the absorbed dummies, the hat matrix is Q Q' + D (D'WD)^- D'W. Within the span of group g's rows of Q, the second
 part is K_g = R_g' (D'WD)^- R_g, where R_g, (levels, k), adds up w q over the group's rows in each level. A factor that
@@ -67,7 +64,7 @@ OverGroups = Callable[[Callable[[GroupedRows], Any]], Any]  # a pass: it adds up
 
 
 def by_value(estimate: Estimate, rows: CodedDataset, role: Role, values: Column, groups: Ints) -> OverGroups:
-    """The rows that have values[i] in that role are in group groups[i], and all others are left out."""
+    """A pass in which the rows with values[i] in that `role` are in group groups[i], and all others are left out."""
     grouping = partial(_with_values, estimate, role, Levels((values,)), np.append(groups, NO_GROUP))
     return lambda compute: rows.for_sweeps().reduce(partial(grouping, compute))
 
@@ -90,7 +87,7 @@ def _with_values(
 
 
 def by_position(estimate: Estimate, rows: CodedDataset, step: int) -> OverGroups:
-    """Each `step` rows in turn are a group. The copies of a row with a frequency weight may fall in several."""
+    """A pass in which each `step` rows in turn are a group. Frequency-weighted copies of a row may fall in several."""
     over = partial(reduce_numbered, rows, counts_copies=rows.roles.weights_are_copies)
     lengths = over(_partition_length) if rows.source.remote else {0: 0}
     partitions = sorted(lengths)
@@ -117,8 +114,8 @@ def _with_positions(
         return compute(GroupedRows(block, np.arange(start, start + block.n) // step, estimate.weights(block)))
     ends = start + block.picked_weights().astype(np.int64).cumsum()
     cuts = np.union1d(np.append(start, ends), np.arange(start // step + 1, ends[-1] // step + 1) * step)
-    parted = block.only(ends.searchsorted(cuts[:-1], side="right"))
-    return compute(GroupedRows(parted, cuts[:-1] // step, estimate.coordinates.weighed(np.diff(cuts).astype(float))))
+    divided = block.only(ends.searchsorted(cuts[:-1], side="right"))
+    return compute(GroupedRows(divided, cuts[:-1] // step, estimate.coordinates.weighed(np.diff(cuts).astype(float))))
 
 
 @dataclass(frozen=True)
@@ -142,7 +139,7 @@ class GroupGrams:
         return None if batch.columns is None else self._inverse[batch.columns[:, :, None], batch.columns[:, None, :]]
 
     def paired(self, batch: GramBatch, scores: Floats) -> Floats:
-        """(c, a): U's for each group's whitened score s."""
+        """U's, (c, a), over each group's columns, for its whitened score s."""
         if batch.columns is None or self.whitener is None:
             return scores
         return np.take_along_axis(scores @ self.whitener, batch.columns, axis=1)
@@ -151,19 +148,19 @@ class GroupGrams:
         """(c, k): U z for (c, a) rows z over these columns."""
         if self.whitener is None or columns is None:
             return rows
-        spread = np.zeros((len(rows), self.whitener.shape[1]))
-        np.put_along_axis(spread, columns, rows, axis=1)
-        return spread @ self.whitener.T
+        full = np.zeros((len(rows), self.whitener.shape[1]))
+        np.put_along_axis(full, columns, rows, axis=1)
+        return full @ self.whitener.T
 
     def whitened(self, batch: GramBatch, matrices: Floats) -> Floats:
         """(c, k, k): U M U' for each of the (c, a, a) matrices."""
         if self.whitener is None:
             return matrices
-        own = self.whitener.T if batch.columns is None else self.whitener.T[batch.columns]
-        return np.asarray(own.mT @ matrices @ own)
+        transposed = self.whitener.T if batch.columns is None else self.whitener.T[batch.columns]
+        return np.asarray(transposed.mT @ matrices @ transposed)
 
     def within(self, basis: Floats) -> GroupGrams:
-        """The same, but whitening on into the span of these orthonormal rows."""
+        """These Grams with a whitener that goes on into the span of the orthonormal rows of `basis`."""
         return replace(self, whitener=basis if self.whitener is None else basis @ self.whitener)
 
     def sum_of_squares(self, rank: int) -> Floats:
@@ -219,9 +216,9 @@ def add_grams(grams: Floats, rows: Floats, groups: Ints, weights: Floats) -> Non
     if rows.shape[1] <= _NARROW:
         _add_products(grams, as_input(rows), as_input(groups, np.int64), as_input(weights))
         return
-    for group, own in enumerate(rows_by_code(np.where(groups < len(grams), groups, NO_GROUP), len(grams))):
-        if len(own):
-            weighted = rows[own] * np.sqrt(weights[own, None])
+    for group, members in enumerate(rows_by_code(np.where(groups < len(grams), groups, NO_GROUP), len(grams))):
+        if len(members):
+            weighted = rows[members] * np.sqrt(weights[members, None])
             grams[group] += weighted.T @ weighted
 
 
@@ -239,7 +236,7 @@ def _add_products(grams: Floats, rows: Floats, groups: Ints, weights: Floats) ->
 
 
 def _stored_grams(estimate: Estimate, over: OverGroups, count: int) -> GroupGrams:
-    """One pass finds the columns that each group touches, and the next sums their products."""
+    """Sum Grams of z: one pass finds the columns that each group touches, and the next sums their products."""
     touched = over(partial(_touched_columns, estimate, count))
     touched.sort_indices()
     widths = np.diff(touched.indptr).astype(np.int64)
@@ -257,14 +254,14 @@ def _stored_grams(estimate: Estimate, over: OverGroups, count: int) -> GroupGram
         alike = np.flatnonzero(widths[:count] == width)
         step = max(_CELLS_AT_A_TIME // max(width**2, len(sizes)), 1)
         for groups in np.split(alike, range(step, len(alike), step)):
-            own = columns[starts[groups, None] + np.arange(width)]
+            used = columns[starts[groups, None] + np.arange(width)]
             grams = cells[offsets[groups, None] + np.arange(width**2)].reshape(len(groups), width, width)
-            batches.append(GramBatch(groups, grams * sizes[own][:, :, None] * sizes[own][:, None, :], own))
+            batches.append(GramBatch(groups, grams * sizes[used][:, :, None] * sizes[used][:, None, :], used))
     return GroupGrams(batches, whitener / np.where(sizes > 0, sizes, 1.0))
 
 
 def _stored_runs(estimate: Estimate, rows: GroupedRows) -> Iterator[tuple[GroupedRows, Any]]:
-    """Some rows at a time, each run with its z over [1 X] as a SciPy array that stores no zeros."""
+    """Yield some rows at a time, with their z over [1 X] as a SciPy array that stores no zeros."""
     from scipy import sparse
 
     from leastwise.core.entries import Split
@@ -274,9 +271,11 @@ def _stored_runs(estimate: Estimate, rows: GroupedRows) -> Iterator[tuple[Groupe
     dense_width = sum(part.width for part in Split.of(rows.block.only(np.arange(1)), origin).dense.parts)
     for run in rows.runs(_WIDE_CELLS_AT_A_TIME // (dense_width + _NARROW)):
         split = Split.of(run.block, origin)
-        own = split.dense_columns
-        dense = sparse.csr_array(split.dense.shifted(origin[own], scale[own]))
-        placed = sparse.csr_array((dense.data, own[dense.indices], dense.indptr), shape=(run.block.n, run.block.m))
+        positions = split.dense_columns
+        dense = sparse.csr_array(split.dense.shifted(origin[positions], scale[positions]))
+        placed = sparse.csr_array(
+            (dense.data, positions[dense.indices], dense.indptr), shape=(run.block.n, run.block.m)
+        )
         yield run, (placed + split.stored_matrix(scale))[:, PREDICTORS]
 
 
@@ -316,7 +315,10 @@ def _add_stored_products(
     weights: Floats,
     places: Ints,
 ) -> None:
-    """Group g has the rows order[firsts[g]:firsts[g + 1]], and a Gram over columns[starts[g]:starts[g + 1]]."""
+    """Add w z z' for each sparse row to its group's Gram in `cells`.
+
+    Group g has the rows order[firsts[g]:firsts[g + 1]], and a Gram over columns[starts[g]:starts[g + 1]].
+    """
     for g in range(len(offsets) - 1):
         width = starts[g + 1] - starts[g]
         for place in range(width):
@@ -332,7 +334,7 @@ def _add_stored_products(
 
 @dataclass(frozen=True)
 class AbsorbedLeverage:
-    """`grams`, (groups, k, k), holds each K_g. It is r'r for each r of `roots`, (groups, levels, k), if those fit."""
+    """Each K_g, in `grams`, (groups, k, k). It is r'r for each r of `roots`, (groups, levels, k), if those fit."""
 
     grams: Floats
     roots: Floats | None = None
@@ -397,7 +399,7 @@ def _cell_sums(estimate: Estimate, count: int, factors: list[int], rows: Grouped
 def _roots(
     effects: Effects, rows: CodedDataset, estimate: Estimate, cells: dict[int, _Cells], count: int, largest: int
 ) -> Floats:
-    """(D'WD)^(-1/2) R_g. The largest factor's block is diagonal, and the others' is its Schur complement."""
+    """(D'WD)^(-1/2) R_g, by eliminating the largest factor's diagonal block and factoring its Schur complement."""
     rank = estimate.whitening.count
     weights = estimate.coordinates.weighed(effects.weights)
     first = effects.spans[largest]
@@ -405,8 +407,8 @@ def _roots(
     is_first[first] = True
     is_kept = ~is_first | (largest in cells)
     sums = np.zeros((np.count_nonzero(is_kept), count, rank))
-    for own in cells.values():
-        sums[(is_kept.cumsum() - 1)[own.levels], own.groups] = own.sums
+    for factor_cells in cells.values():
+        sums[(is_kept.cumsum() - 1)[factor_cells.levels], factor_cells.groups] = factor_cells.sums
     sums = sums.reshape(len(sums), -1)
     of_first = sums[is_first[is_kept]]
     roots = [of_first / np.sqrt(weights[is_first & is_kept, None])]

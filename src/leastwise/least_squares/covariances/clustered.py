@@ -1,10 +1,13 @@
-"""A group's block of the hat matrix, H_gg: what it hides from the residuals, and how CR2 and CR3 make up for that.
+"""The cluster-robust covariances CR2 and CR3, from each cluster's block H_gg of the hat matrix.
 
-The group's score is s = Q_g'e_g. CR2 and CR3 use Q_g'(I - H_gg)^-p e_g instead, with p = 1/2 and 1 (Bell and
-McCaffrey, 2002). That is (I - A)^-p s for the k x k Gram A = Q_g'Q_g, so nothing is ever rows x rows.
+A clustered meat is sum(s s') over the clusters, with the score s = Q_g'e_g for the whitened rows Q_g and the residuals
+e_g. The unadjusted estimators, one-way and two-way, are classes in `meats`. CR2 and CR3 use Q_g'(I - H_gg)^-p e_g
+instead, with p = 1/2 and 1 (Bell and McCaffrey, 2002). That is (I - A)^-p s for the k x k Gram A = Q_g'Q_g, so nothing
+is ever rows x rows.
 
-Along an eigenvector of A whose eigenvalue is 1, the fit passes through the group's rows whatever their errors, and no
-multiple of the residuals can bring those back. Such directions are called unobserved here.
+Along an eigenvector of A whose eigenvalue is 1, the fit passes through the cluster's rows whatever their errors, and no
+multiple of the residuals can bring those back. Such directions are called unobserved here, and are found for the other
+clustered estimators and for HAC's periods too.
 """
 
 from __future__ import annotations
@@ -50,7 +53,7 @@ _NO_RANK = 1e-12  # of a Gram's largest eigenvalue
 
 
 def unobserved_directions(sums: ScoreSums, role: Role, root: Root) -> Floats:
-    """(any, k): rows whose products add up to the part of the covariance that these groups' residuals do not show."""
+    """A root, (any, k), of the part of the covariance that the residuals of the `role`'s groups do not show."""
     factors = crossing_factors(sums.rows.layout, sums.nesting, role)
     totals = _TotalLeverages.of(sums.leverages[role])
     chosen = totals.beyond(_CROSSED if factors else NEARLY_ONE)
@@ -63,7 +66,7 @@ def unobserved_directions(sums: ScoreSums, role: Role, root: Root) -> Floats:
 
 
 def _halves_hide_nothing(sums: ScoreSums, role: Role, totals: _TotalLeverages, chosen: Ints) -> bool:
-    """Pool the groups into two. No group's Gram exceeds that of its half, so two Grams can clear them all."""
+    """Whether the groups, pooled into two, have no unobserved direction. No group's Gram exceeds that of its half."""
     over = cluster_grams.by_value(
         sums.estimate, sums.rows, role, totals.values[chosen], np.arange(len(chosen)) % _HALVES
     )
@@ -73,7 +76,7 @@ def _halves_hide_nothing(sums: ScoreSums, role: Role, totals: _TotalLeverages, c
 
 
 def adjusted_root(sums: ScoreSums, role: Role, power: float, scale: float) -> Root:
-    """The meat of CR2 or CR3. A cluster that is not adjusted by its own Gram has its score multiplied by `scale`."""
+    """The root of the CR2 or CR3 meat. A cluster not adjusted by its Gram has its score multiplied by `scale`."""
     rank = len(sums.size)
     factors = crossing_factors(sums.rows.layout, sums.nesting, role)
     totals = _TotalLeverages.of(sums.leverages[role])
@@ -84,8 +87,8 @@ def adjusted_root(sums: ScoreSums, role: Role, power: float, scale: float) -> Ro
         places = np.full(len(totals.traces) + 1, NO_GROUP)
         places[hat.examined] = np.arange(len(hat.examined))
         total = np.zeros(rank)
-        runs = _adjusted_runs(hat, sums, by_cluster, places[totals.positions_of(by_cluster.tables[0])], scale, total)
-        root = replace(root_of_scores(runs, sums.size), total=total / sums.size)
+        scores = _adjusted_runs(hat, sums, by_cluster, places[totals.positions_of(by_cluster.tables[0])], scale, total)
+        root = replace(root_of_scores(scores, sums.size), total=total / sums.size)
     else:
         root = root_of_scores(by_cluster, sums.size)
         root = replace(root, rows=root.rows * scale)
@@ -96,7 +99,10 @@ def adjusted_root(sums: ScoreSums, role: Role, power: float, scale: float) -> Ro
 
 
 def _adjusts_all(sums: ScoreSums, clusters: int, factors: list[int]) -> bool:
-    """Levels that cross the clusters matter to light ones only if each level lies in few, as matched pairs do."""
+    """Whether to adjust every cluster, and not only those of high leverage.
+
+    Absorbed levels that cross the clusters matter to the others only if each level lies in few, as matched pairs do.
+    """
     rank = len(sums.size)
     if not factors:
         return clusters * triangle_size(rank) <= MOST_EXACT_CELLS
@@ -120,9 +126,9 @@ class _TotalLeverages:
         return _TotalLeverages(merged.tables[0], *merged.totals().T)
 
     def beyond(self, least: float) -> Ints:
-        """The positions of the groups whose trace is over this, the largest first; and of one with most of the weight.
+        """The positions of the groups whose trace is over `least`, largest first, and of one with most of the weight.
 
-        Absorbed effects may take nearly all of that one's leverage.
+        Fixed effects may take nearly all of that one's leverage.
         """
         positions = np.flatnonzero((self.traces > least) | (self.weights > self.weights.sum() / _HALVES))
         return positions[np.argsort(-self.traces[positions], kind="stable")]
@@ -133,9 +139,9 @@ class _TotalLeverages:
 
 @dataclass(frozen=True)
 class _Adjustment:
-    """Of a batch of Grams S. A score s is adjusted to s + `change` @ s, with `change` (c, a, a).
+    """The adjustment of a batch of groups: a score s becomes s + `change` @ s, with `change` (c, a, a).
 
-    That is None for p = 0, and for wide Grams of at most this `norm`, whose series is quicker on s than on I.
+    `change` is None for p = 0, and for wide Grams of at most this `norm`, whose series is quicker on s than on I.
     `unobserved`, (any, a), has a row for each such direction, and `owners` its group's place in the batch.
     """
 
@@ -148,7 +154,7 @@ class _Adjustment:
 
 @dataclass(frozen=True)
 class _HatBlocks:
-    """Of the `examined` groups, which are numbered in that order. `level_roots` is as `AbsorbedLeverage` has it."""
+    """The blocks H_gg of the `examined` groups, numbered in that order. `level_roots` is `AbsorbedLeverage.roots`."""
 
     examined: Ints
     grams: GroupGrams
@@ -161,7 +167,7 @@ class _HatBlocks:
     def of(
         sums: ScoreSums, role: Role, totals: _TotalLeverages, chosen: Ints, factors: list[int], *, power: float
     ) -> _HatBlocks:
-        """It examines as many of the `chosen` groups as there is room for."""
+        """Compute the blocks of as many of the `chosen` groups as there is room for."""
         estimate = sums.estimate
         if not (len(chosen) and len(sums.size)):
             return _HatBlocks(chosen[:0], GroupGrams([]), [], power)
@@ -195,11 +201,12 @@ class _HatBlocks:
         changes = np.empty_like(scores)
         for each in self.adjustments:
             batch = each.batch
-            own = self._change_of(each, self.grams.paired(batch, scores[batch.groups])[:, :, None])
-            changes[batch.groups] = self.grams.whitened_rows(batch.columns, own[:, :, 0])
+            change = self._change_of(each, self.grams.paired(batch, scores[batch.groups])[:, :, None])
+            changes[batch.groups] = self.grams.whitened_rows(batch.columns, change[:, :, 0])
         return changes
 
     def _change_of(self, adjustment: _Adjustment, columns: Floats) -> Floats:
+        """((I - A)^-p - I) times each group's `columns`."""
         if adjustment.change is not None:
             return adjustment.change @ columns
         grams = adjustment.batch.grams
@@ -221,8 +228,8 @@ class _HatBlocks:
             diagonals.append(grams.whitened(batch, diagonal))
             coupling = grams.whitened(batch, adjusted)
             if levels is not None:
-                own = levels[batch.groups]
-                coupling = np.concatenate([coupling, own + self._change_of(each, own.mT).mT], axis=1)
+                level_roots = levels[batch.groups]
+                coupling = np.concatenate([coupling, level_roots + self._change_of(each, level_roots.mT).mT], axis=1)
             couplings.append(coupling)
         return np.concatenate(diagonals), np.concatenate(couplings)
 
@@ -232,7 +239,7 @@ def _after(metric: Floats | None, matrices: Floats) -> Floats:
 
 
 def _adjustment(grams: GroupGrams, absorbed: Floats | None, power: float, batch: GramBatch) -> _Adjustment:
-    """By a power series for the groups of small leverage, and by eigenvectors for the others."""
+    """Find (I - A)^-p - I by a power series for groups of small leverage, and by eigenvectors for the others."""
     metric = grams.metric(batch)
     change = np.empty_like(batch.grams) if power else None
     needs_vectors = np.arange(len(batch.groups))
@@ -289,22 +296,22 @@ def _spectrum(grams: Floats, metric: Floats | None, absorbed: Floats | None) -> 
 def _adjusted_runs(
     hat: _HatBlocks, sums: ScoreSums, by_cluster: SumsByGroup, places: Ints, scale: float, total: Floats
 ) -> Iterator[Floats]:
-    """The clusters' scores, with the examined ones last. The scores as they were are added to `total` on the way."""
+    """Yield the clusters' adjusted scores, the examined ones last, and add the unadjusted scores to `total`."""
     examined = np.empty((len(hat.examined), len(total)))
     start = 0
     for run in by_cluster.runs():
-        own = places[start : start + len(run)]
+        run_places = places[start : start + len(run)]
         start += len(run)
         total += run.sum(axis=0)
-        examined[own[own != NO_GROUP]] = run[own != NO_GROUP]
-        yield run[own == NO_GROUP] * scale
+        examined[run_places[run_places != NO_GROUP]] = run[run_places != NO_GROUP]
+        yield run[run_places == NO_GROUP] * scale
     yield examined + sums.along_axes(hat.changes(sums.whitened(examined)))
 
 
 def _unspanned(hat: _HatBlocks, totals: _TotalLeverages, sums: ScoreSums, root: Root) -> Floats | None:
-    """Where there was no room to examine every group that may have an unobserved direction, the scores tell.
+    """The unobserved directions as the scores show them, where there was no room to examine every suspect group.
 
-    If they span fewer dimensions than the groups could, then all that they leave out is unobserved.
+    If the scores span fewer dimensions than the groups could, all that they leave out is unobserved. Otherwise None.
     """
     rank = len(sums.size)
     if len(hat.examined) < len(totals.beyond(NEARLY_ONE)):
@@ -316,6 +323,7 @@ def _unspanned(hat: _HatBlocks, totals: _TotalLeverages, sums: ScoreSums, root: 
 
 
 def _degrees(hat: _HatBlocks, totals: _TotalLeverages, unobserved: Floats) -> Degrees:
+    """The Satterthwaite degrees of freedom: exact if every cluster was examined and they fit, or else a bound."""
     clusters = len(totals.traces)
     rank = unobserved.shape[1]
     visible = rank if hat.is_crossed else rank - len(unobserved)
@@ -331,7 +339,7 @@ def _degrees(hat: _HatBlocks, totals: _TotalLeverages, unobserved: Floats) -> De
 
 
 def _fewer_levels(roots: Floats | None) -> Floats | None:
-    """Rotated so that no row belongs to one level, and there are at most groups x k. None if that is still too many."""
+    """The `roots`, rotated into at most groups x k rows, none of one level alone. None if that is still too many."""
     if roots is None:
         return None
     count, levels, rank = roots.shape

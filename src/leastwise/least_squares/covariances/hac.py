@@ -1,12 +1,11 @@
 """HAC standard errors: Newey-West and Driscoll-Kraay, with prewhitening by default.
 
-The meat of Newey and West (1987), and of Driscoll and Kraay (1998), whose s[t] adds up the rows of period t.
+With L lags, the meat of Newey and West (1987) is the sum over t and u of max(1 - |t - u| / (L + 1), 0) s[t] s[u]',
+whose weights are Bartlett's kernel. For a panel, s[t] adds up the scores of period t (Driscoll and Kraay, 1998). The
+meat equals sum(W W') / (L + 1), where W adds up the scores in each window of L + 1 periods that touches the data. In
+that form it cannot be negative, and its cost does not grow with L.
 
-With L lags it is the sum over t and u of max(1 - |t - u| / (L + 1), 0) s[t] s[u]'. That equals sum(W W') / (L + 1),
-where W adds up the scores in each window of L + 1 periods that touches the data. In that form it cannot be negative,
-and its cost does not grow with L.
-
-The default HAC meat: Bartlett's kernel on prewhitened scores, corrected for what the fit takes from each window.
+By default the kernel is applied to prewhitened scores, and corrected for the leverage of each window:
 
 1. The scores are turned into uncorrelated series with the most and the least lag-one correlation r. Each is filtered
    by 1 - r B before the kernel is applied, and divided by 1 - r after (Andrews and Monahan, 1992). The result does
@@ -51,7 +50,7 @@ _MOST_CELLS = 2**23  # of those Grams
 
 @dataclass(frozen=True)
 class Windows:
-    """Of some consecutive periods. They add, in order, by keeping a window's length of scores at each end.
+    """The window sums of some consecutive periods, which add in order by keeping a window of scores at each end.
 
     `products` is sum(W W') over the windows that lie wholly among these periods. If they are `paired`, each W is
     followed by that of the window one period earlier, so the products are (2 k, 2 k).
@@ -65,7 +64,7 @@ class Windows:
 
     @staticmethod
     def of(scores: Floats, lags: int, copies: Floats | None = None, *, paired: bool = False) -> Windows:
-        """A row may stand for several `copies`. Once they fill a window, each more only adds one of the same score."""
+        """Sum the windows of these `scores`. Once a row's `copies` fill a window, each more adds one equal window."""
         overlap = lags + paired
         further = None
         if copies is not None:
@@ -97,7 +96,7 @@ class Windows:
 
 @dataclass(frozen=True)
 class LaggedWindows:
-    """What prewhitening needs: the paired windows of the kernel's length, and those of `single` periods."""
+    """The sums for prewhitening: the paired windows of the kernel's length, and those of `single` periods."""
 
     windows: Windows
     single: Windows
@@ -116,7 +115,7 @@ def run_length(rank: int, lags: int) -> int:
 
 
 def windows_of_rows(scores: RowScores, lags: int, copies: Floats | None, *, is_prewhitened: bool) -> Any:
-    """Each row is a period, or as many periods in a row as it has `copies`."""
+    """Sum the windows of a piece in which each row is a period, or as many consecutive periods as it has `copies`."""
     step = run_length(scores.shape[1], lags)
     if copies is not None:
         step = max(step // int(min(copies.max(), lags + 1)), 1)
@@ -129,7 +128,7 @@ def root_of_windows(windows: Windows, periods: int, size: Floats) -> Root:
 
 
 def bartlett_root(runs: Iterable[Floats], lags: int, size: Floats) -> Root:
-    """From the scores of the periods, in order. QR tells when those have cancelled, as under period effects."""
+    """The Bartlett meat's root from the periods' scores, in order. QR shows if they cancel, as under period effects."""
     root = root_of_scores(_every_window(runs, lags, len(size)), size * math.sqrt(lags + 1))
     return replace(root, groups=root.groups - lags)
 
@@ -146,7 +145,7 @@ def _every_window(runs: Iterable[Floats], lags: int, rank: int) -> Iterator[Floa
 
 
 def window_sums(scores: Floats, lags: int) -> Floats:
-    """(rows - lags, rank): of each lags + 1 rows in a row."""
+    """The moving sums, (rows - lags, rank), of each lags + 1 consecutive rows."""
     if not lags:
         return scores
     running = np.cumsum(scores, axis=0)
@@ -167,12 +166,12 @@ def _last(scores: Floats, count: int) -> Floats:
 
 
 def root_of_rows(sums: ScoreSums) -> Root:
-    """Each row is a period."""
+    """The root of the prewhitened meat where each row is a period."""
     return _root(sums, sums.by_group, sums.estimate.n, partial(cluster_grams.by_position, sums.estimate, sums.rows))
 
 
 def prewhitened_root(sums: ScoreSums, runs: Iterable[Floats], lags: int, times: Column, timeline: Timeline) -> Root:
-    """From the scores of the periods, in order. The `timeline` is that of the distinct `times`."""
+    """The prewhitened meat's root from the periods' scores, in order. `timeline` is that of the distinct `times`."""
     role = sums.roles.time
     assert role
     length = run_length(len(sums.size), lags)
@@ -185,6 +184,7 @@ def prewhitened_root(sums: ScoreSums, runs: Iterable[Floats], lags: int, times: 
 
 
 def _root(sums: ScoreSums, lagged: LaggedWindows, periods: int, in_blocks: Callable[[int], OverGroups]) -> Root:
+    """Carry out the module's steps 1 to 3. `in_blocks(step)` is a pass over the rows in blocks of `step` periods."""
     size = sums.size
     rank = len(size)
     both = np.tile(size, 2)
@@ -196,8 +196,8 @@ def _root(sums: ScoreSums, lagged: LaggedWindows, periods: int, in_blocks: Calla
     from_pairs = np.vstack([recolouring, np.eye(rank) - recolouring])
     root = root_of(from_pairs.T @ meat @ from_pairs)
 
-    concentration = _concentration(sums, lagged.windows.lags, periods, in_blocks)
-    values, vectors = np.linalg.eigh(concentration)
+    bias = _concentration(sums, lagged.windows.lags, periods, in_blocks)
+    values, vectors = np.linalg.eigh(bias)
     gains = np.expm1(-0.5 * np.log1p(-values.clip(0.0, _UNOBSERVED)))
     root += sums.along_axes(sums.whitened(root * size) @ (vectors * gains) @ vectors.T) / size
     return Root(
@@ -205,13 +205,13 @@ def _root(sums: ScoreSums, lagged: LaggedWindows, periods: int, in_blocks: Calla
         groups=periods,
         total=np.zeros(rank),
         unobserved=vectors[:, values > _UNOBSERVED].T,
-        degrees=FixedBandwidth(matrix=concentration + series.noise(sums, periods)),
+        degrees=FixedBandwidth(matrix=bias + series.noise(sums, periods)),
     )
 
 
 @dataclass(frozen=True)
 class _Series:
-    """scores @ `weights` are uncorrelated series with these `correlations` at lag one, and @ `loadings` undoes that."""
+    """Uncorrelated series, scores @ `weights`, with their lag-one `correlations`. @ `loadings` gives the scores."""
 
     weights: Floats
     loadings: Floats
@@ -219,7 +219,7 @@ class _Series:
 
     @staticmethod
     def of(products: Floats, periods: int) -> _Series:
-        """`products` are those of [s[t], s[t - 1]]."""
+        """Find the series, and shrink their correlations, from the cross-`products` of [s[t], s[t - 1]]."""
         rank = len(products) // 2
         values, vectors = np.linalg.eigh(products[:rank, :rank])
         varies = values > _NO_VARIANCE * values[-1]
@@ -238,9 +238,10 @@ class _Series:
         return np.eye(len(self.weights)) + self.weights * gains @ self.loadings
 
     def noise(self, sums: ScoreSums, periods: int) -> Floats:
-        """(k, k), on the scale of C. An AR(1)'s long-run variance has T (1 - r) / 2 (1 + r) degrees of freedom.
+        """What the error in r adds to C, (k, k), for the degrees of freedom.
 
-        It counts r times, since the kernel takes in a slight correlation by itself.
+        An AR(1)'s long-run variance has T (1 - r) / 2 (1 + r) degrees of freedom. The term is weighted by r, since the
+        kernel takes in a slight correlation by itself.
         """
         r = self.correlations.clip(0.0)
         left, _, right = np.linalg.svd(sums.whitened(self.loadings * sums.size), full_matrices=False)
@@ -249,7 +250,7 @@ class _Series:
 
 
 def _concentration(sums: ScoreSums, lags: int, periods: int, in_blocks: Callable[[int], OverGroups]) -> Floats:
-    """C, from one more pass. If not even one Gram for each window fits, all the windows are taken to be alike."""
+    """The bias C of step 2, from one more pass. If not even a Gram for each window fits, all are taken to be alike."""
     width = len(sums.estimate.coef)
     rank = len(sums.size)
     step = max((lags + 1) // _BLOCKS_A_WINDOW, math.ceil(periods / max(_MOST_CELLS // width**2, 1)))

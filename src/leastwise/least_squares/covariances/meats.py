@@ -1,8 +1,8 @@
-"""The meats of the sandwich: how the rows' scores, s = w e q, add up to the covariance of the effects.
+"""The robust covariance estimators, a class each: HC0 to HC3, one-way and two-way clustered, CR2, CR3 and HAC.
 
-HC0 is White's (1980), HC1 to HC3 are MacKinnon and White's (1985), and the clustered HC0 and HC1 Liang and Zeger's
-(1986). The arithmetic of CR2 and CR3 is in `cluster_leverage`, that of two-way clusters in `roots`, and that of HAC in
-`bartlett` and `prewhitening`.
+Each is the meat of a sandwich: it says how the rows' scores, s = w e q for the weight w, residual e and whitened row q,
+add up to the covariance of the whitened coefficients. The arithmetic of CR2 and CR3 is in `clustered`, that of two-way
+clusters in `square_roots`, and that of HAC in `hac`.
 """
 
 from __future__ import annotations
@@ -27,18 +27,19 @@ MAX_LAG_CELLS = 10**7  # lags x columns
 
 
 class Meat:
-    """sum(s s') over independent rows, each residual being first divided by (1 - h) ** `leverage_power`.
+    """The meat of a sandwich: sum(s s') over independent rows, each residual divided by (1 - h) ** `leverage_power`.
 
-    A meat of rows that are related sets `is_grouped`, and gives `sums` and `independent_scores` too. Its `groups`
-    are then the number of those scores, and otherwise 0.
+    A meat of correlated rows sets `is_grouped`, and gives `sums` and `independent_scores` too. Its `groups` are then
+    the number of those scores, and otherwise 0.
     """
 
     name: str  # as `cov=` spells it
     leverage_power = 0.0
-    block_power = 0.0  # the same for a group's block of the hat matrix
+    block_power = 0.0  # p in (I - H_gg)^-p, for a group's block of the hat matrix
     is_grouped = False
 
     def suits(self, roles: Roles) -> bool:
+        """Whether a fit with these roles can have this meat."""
         return roles.clusters is None
 
     def groupings(self, roles: Roles) -> list[Role]:
@@ -46,19 +47,19 @@ class Meat:
         return roles.cluster_ways
 
     def sums(self, piece: Piece, scores: RowScores) -> Any:
-        """Something that adds, from the scores of a piece: `scores.by_group` for any grouping of its rows."""
+        """Sum a piece's scores into a value that adds across pieces, such as `scores.by_group` of a grouping."""
         raise NotImplementedError
 
     def independent_scores(self, total: Any, roles: Roles) -> Floats | SumsByGroup:
-        """(groups, rank): rows whose products add up to the meat. They may be sums by group."""
+        """The (groups, rank) scores, perhaps as sums by group, whose outer products add up to the meat."""
         raise NotImplementedError
 
     def rooted(self, sums: ScoreSums) -> tuple[Meat, Root]:
-        """This meat, with whatever the rows have told it; and its root."""
+        """This meat, with the counts or lags that the rows settled, and its square root."""
         return self, root_of_scores(self.independent_scores(sums.by_group, sums.roles), sums.size)
 
     def correction(self, n: int, df: float, groups: int) -> float:
-        """The small-sample factor, where `df` is n - k: see `small_sample`."""
+        """The small-sample factor of the covariance, where `df` is n - k: see `small_sample_df`."""
         return 1.0
 
     def df(self, estimate: Estimate, groups: int) -> float:
@@ -69,10 +70,14 @@ class Meat:
 
 
 class HC0(Meat):
+    """The heteroskedasticity-consistent estimator of White (1980), with no correction."""
+
     name = "HC0"
 
 
 class HC1(Meat):
+    """HC0 times n / (n - k) (MacKinnon and White, 1985)."""
+
     name = "HC1"
 
     def correction(self, n: int, df: float, groups: int) -> float:
@@ -80,17 +85,21 @@ class HC1(Meat):
 
 
 class HC2(Meat):
+    """HC0 with each squared residual divided by 1 - h, for the leverage h (MacKinnon and White, 1985)."""
+
     name = "HC2"
     leverage_power = 0.5
 
 
 class HC3(Meat):
+    """HC0 with each squared residual divided by (1 - h)^2, close to the jackknife (MacKinnon and White, 1985)."""
+
     name = "HC3"
     leverage_power = 1.0
 
 
 class ClusteredHC0(Meat):
-    """The scores are added up within each of the G clusters, and tests have G - 1 degrees of freedom."""
+    """The cluster-robust estimator CR0 (Liang and Zeger, 1986): scores summed within G clusters, and G - 1 df."""
 
     name = "HC0"
     is_grouped = True
@@ -116,7 +125,7 @@ class ClusteredHC0(Meat):
 
 
 class ClusteredHC1(ClusteredHC0):
-    """Scaled by G / (G - 1) x (n - 1) / (n - k), as in Stata and R's sandwich."""
+    """CR0 times G / (G - 1) x (n - 1) / (n - k), as in Stata and R's sandwich."""
 
     name = "HC1"
 
@@ -125,9 +134,10 @@ class ClusteredHC1(ClusteredHC0):
 
 
 class CR2(ClusteredHC0):
-    """Each cluster's residuals are multiplied by (I - H_gg)^-1/2, and each contrast has its own degrees of freedom.
+    """Bias-reduced linearisation: each cluster's residuals are multiplied by (I - H_gg)^-1/2.
 
-    That makes the meat unbiased under independent errors of one variance (Bell and McCaffrey, 2002).
+    That makes the meat unbiased under independent errors of one variance (Bell and McCaffrey, 2002). Each contrast has
+    its own Satterthwaite degrees of freedom.
     """
 
     name = "CR2"
@@ -145,7 +155,7 @@ class CR2(ClusteredHC0):
 
 
 class CR3(CR2):
-    """With (I - H_gg)^-1, which is the jackknife: the sum of the squared changes on leaving out each cluster."""
+    """The cluster jackknife, with (I - H_gg)^-1: the sum of the squared changes on leaving out each cluster."""
 
     name = "CR3"
     block_power = 1.0
@@ -153,7 +163,10 @@ class CR3(CR2):
 
 @dataclass(frozen=True)
 class TwoWayHC0(ClusteredHC0):
-    """G is the smaller of the `counts` of clusters. It `is_repaired` if it came out negative along some direction."""
+    """The two-way cluster-robust estimator: see `two_way_root`.
+
+    G is the smaller of the `counts` of clusters. It `is_repaired` if it came out negative along some direction.
+    """
 
     counts: tuple[int, int] = (0, 0)
     is_repaired: bool = False
@@ -181,14 +194,14 @@ class TwoWayHC0(ClusteredHC0):
 
 
 class TwoWayHC1(TwoWayHC0, ClusteredHC1):
-    """Scaled as one-way clusters are, as in fixest."""
+    """The two-way estimator with the small-sample factor of one-way clusters, as in fixest."""
 
     name = "HC1"
 
 
 @dataclass(frozen=True)
 class HAC(Meat):
-    """The scores are added up within each of the G periods, which may be correlated up to `lags` apart.
+    """The Newey-West or Driscoll-Kraay estimator: scores summed within G periods, correlated up to `lags` apart.
 
     Given `lags`, it is scaled as clusters are, but with the full k, as in fixest. Otherwise it `is_prewhitened`, and
     chooses them once the periods have been counted. Without a column of times each of the `rows` is a period.
@@ -204,6 +217,7 @@ class HAC(Meat):
 
     @staticmethod
     def asked(lags: int | None, estimate: Estimate, roles: Roles) -> HAC:
+        """The meat for the user's `lags`; prewhitened if there are none."""
         checked = lags if roles.time else _checked_lags(lags, estimate.n, estimate)
         return HAC(checked, estimate.n, is_prewhitened=lags is None)
 
@@ -261,7 +275,7 @@ def _stata_correction(n: int, df: float, groups: int) -> float:
 
 
 def _checked_lags(lags: int | None, periods: int, estimate: Estimate) -> int:
-    """The default is 1.3 sqrt(T), as Lazarus, Lewis, Stock and Watson (2018) advise."""
+    """The validated number of lags. The default is 1.3 sqrt(T) (Lazarus, Lewis, Stock and Watson, 2018)."""
     if periods == 1:
         raise LeastwiseError("All the rows are in one period. HAC errors need at least two.")
     most = MAX_LAG_CELLS // len(estimate.coef)
@@ -291,6 +305,7 @@ def _require_clusters(role: Role, count: int) -> None:
 
 
 def clustered_by(roles: Roles, renamed: dict[str, str] | None = None) -> str:
+    """The cluster columns' names, as the words that follow "clustered by" in a label."""
     renamed = renamed or {}
     ways = roles.cluster_ways
     names = ["the labels given" if way.is_given else renamed.get(way.column, way.column) for way in ways]
@@ -313,5 +328,5 @@ MEATS: list[Meat] = [
 
 
 def meats_for(roles: Roles) -> dict[str, Meat]:
-    """Those that a fit with these roles can have, by name."""
+    """The meats that a fit with these roles can have, by name."""
     return {meat.name: meat for meat in MEATS if meat.suits(roles)}

@@ -1,19 +1,9 @@
-"""Square roots of the sandwich's meat, in axes that keep their digits.
+"""Square roots of the sandwich's meat, for one-way and two-way clusters, in a basis that keeps their digits.
 
-Axes in which a sandwich keeps its digits, even where some rows are a billion times noisier than others.
-
-A row's scores are c = A q times its residual, and at first A = I. If the meat, sum(c c'), is far smaller along some
-directions than along others, rounding of the large part swamps the small one. Each such weak axis is then replaced by
-what is left of it after the strong ones. That remainder is nearly zero on the noisy rows, and is formed row by row in
-double-double, so its meat is known to 16 digits of its own small size.
-
-Meats of related rows as square roots, for clusters in one way or two.
-
-Two-way errors may be correlated within either of two groupings (Cameron, Gelbach and Miller, 2011).
-With A, B and AB the meats clustered by the first, by the second and by their pairs, the meat is A + B - AB. That may
-be negative along some directions. Setting those to zero would claim that something is known exactly, so along them it
-is taken as A + B, which counts the pairs twice and errs on the large side. The directions are found among the whitened
-columns, so they do not depend on the units of X, or on its baselines.
+Some rows may be a billion times noisier than others. A row's score is c = A q times its residual, where q is the
+whitened row, and at first A = I. If the meat is far smaller along some axes than along others, rounding of the large
+part swamps the small one. Each such weak axis is then replaced by its residual on the strong ones. That is nearly zero
+on the noisy rows, and is formed row by row in double-double, so its meat is known to 16 digits of its own small size.
 """
 
 from __future__ import annotations
@@ -58,9 +48,10 @@ class Remainders:
 
 @dataclass(frozen=True)
 class Axes:
-    """`forward` is A, and `back` is the inverse of A', so that u'q = (back @ u)'c. Both are (rank, rank).
+    """A basis for the scores, c = A q, in which the meat keeps its digits.
 
-    The axes marked `is_exact` are computed from the rows by `mix`, which has a column for each of [1 X].
+    `forward` is A, and `back` is the inverse of A', so that u'q = (back @ u)'c. Both are (rank, rank). The axes marked
+    `is_exact` are computed from the rows by `combinations`, which has a column for each of [1 X].
     """
 
     forward: DD
@@ -75,7 +66,7 @@ class Axes:
         return Axes(forward=identity, back=identity, is_exact=np.zeros(rank, np.bool_), mix=estimate.whitener[:0])
 
     def separated(self, remainders: Remainders, estimate: Estimate, rows: CodedDataset) -> Axes:
-        """With the weak axes replaced by their remainders. It reads the rows once, in O(n m weak)."""
+        """The basis with each weak axis replaced by its residual on the strong ones, from one O(n m weak) pass."""
         on_strong = DD.of(remainders.on_strong)
         forward = self.forward.copy()
         forward[remainders.weak] = forward[remainders.weak] - on_strong @ forward[remainders.strong]
@@ -83,8 +74,8 @@ class Axes:
         back[remainders.strong] = back[remainders.strong] + on_strong.T @ back[remainders.weak]
         is_exact = self.is_exact.copy()
         is_exact[remainders.weak] = True
-        mix = _exact_mix(forward[is_exact], estimate, rows)
-        return replace(self, forward=forward, back=back, is_exact=is_exact, mix=mix)
+        combinations = _exact_mix(forward[is_exact], estimate, rows)
+        return replace(self, forward=forward, back=back, is_exact=is_exact, mix=combinations)
 
 
 def sizes(meat: Floats, axes: Axes | None) -> Floats:
@@ -97,7 +88,7 @@ def sizes(meat: Floats, axes: Axes | None) -> Floats:
 
 
 def weak_axes(meat: Floats, axes: Axes | None) -> Remainders | None:
-    """Those that a Cholesky factor of the meat, taking the largest pivot first, leaves for last."""
+    """The axes that a pivoted Cholesky factorisation of the meat leaves for last; None if none is weak."""
     from scipy.linalg import solve_triangular
 
     size = sizes(meat, axes)
@@ -113,7 +104,7 @@ def weak_axes(meat: Floats, axes: Axes | None) -> Remainders | None:
 
 
 def root_of(matrix: Floats) -> Floats:
-    """R, (its rank, k), with R'R = matrix. Directions that hold only rounding error are left out."""
+    """A square root R, (its rank, k), with R'R = matrix. Directions that hold only rounding error are left out."""
     if not np.isfinite(matrix).all():
         return np.full((1, len(matrix)), np.nan)
     rounding = 2.0**-50 * len(matrix) * float(matrix.diagonal().max(initial=0.0))
@@ -122,7 +113,7 @@ def root_of(matrix: Floats) -> Floats:
 
 
 def pivoted_root(matrix: Floats, smallest_pivot: float) -> tuple[Floats, Ints]:
-    """Upper triangular rows R, and an order of the columns in which R'R is the matrix up to that pivot."""
+    """The pivoted Cholesky factor R, stopped at `smallest_pivot`, and the order in which R'R is the matrix."""
     from scipy.linalg import lapack
 
     if not matrix.diagonal().max(initial=0.0) > smallest_pivot:
@@ -132,11 +123,11 @@ def pivoted_root(matrix: Floats, smallest_pivot: float) -> tuple[Floats, Ints]:
 
 
 def _exact_mix(forward: DD, estimate: Estimate, rows: CodedDataset) -> DD:
-    """A G^-1 U, where G = sum(w q q') is the identity only to the fit's own accuracy. So G^-1 is 2I - G."""
+    """A G^-1 U, where G = sum(w q q') is the identity only to the fit's accuracy, so G^-1 is taken as 2I - G."""
     whitener = estimate.whitener
-    mix = forward @ whitener
+    combinations = forward @ whitener
     without_response = ((0, 0), (0, 1))
-    padded = DD(np.pad(mix.hi, without_response), np.pad(mix.lo, without_response))
+    padded = DD(np.pad(combinations.hi, without_response), np.pad(combinations.lo, without_response))
 
     def products(piece: Piece) -> DD | None:
         return cross_products(piece.block, estimate.coordinates, padded) if piece.block.n else None
@@ -149,7 +140,7 @@ def _exact_mix(forward: DD, estimate: Estimate, rows: CodedDataset) -> DD:
 
 @dataclass(frozen=True, kw_only=True)
 class Root:
-    """The meat is rows' @ rows, with `rows` (any, rank). It has `groups` clusters or periods behind it.
+    """A square root of a meat: rows' @ rows, with `rows` (any, rank), from `groups` clusters or periods.
 
     `total`, (rank,), adds up the scores. That is zero for an exact fit, so it measures the error in them.
     """
@@ -163,10 +154,10 @@ class Root:
 
 @dataclass(frozen=True, kw_only=True)
 class ScoreSums:
-    """What the pass over the scores gives a meat of related rows.
+    """The totals of the pass over the scores, from which a clustered or HAC meat finds its root.
 
-    `by_group` is the sum of the meat's own `sums`, and `leverages` totals those and the weights by its `groupings`.
-    The scores are along the `axes`, or else whitened, and a root is of those divided by `size`. `df` is n - k.
+    `by_group` is the total of the meat's `sums`, and `leverages` totals those and the weights by its `groupings`. The
+    scores are along the `axes`, or else whitened, and a root is of those divided by `size`. `df` is n - k.
     """
 
     estimate: Estimate
@@ -200,7 +191,7 @@ def stretched(unobserved: Floats, weights: Floats, estimate: Estimate, count: fl
 
 
 def root_of_scores(scores: Floats | Iterable[Floats] | SumsByGroup, size: Floats) -> Root:
-    """Of independent scores, each divided by `size`."""
+    """A root of sum(s s') over independent scores s, each divided by `size`."""
     if isinstance(scores, SumsByGroup):
         merged = scores.merged()
         return _from_products(merged, size) or _by_qr(merged.runs(), size)
@@ -208,7 +199,10 @@ def root_of_scores(scores: Floats | Iterable[Floats] | SumsByGroup, size: Floats
 
 
 def _from_products(merged: SumsByGroup, size: Floats) -> Root | None:
-    """For a wide model they take a fifth of QR's time, and use every thread. None if they would lose a variance."""
+    """The root from the scores' cross-products, or None if they would lose a variance or save no time.
+
+    For a wide model they take a fifth of QR's time, and use every thread.
+    """
     (stored,) = merged.parts
     rank = len(size)
     if isinstance(stored, np.ndarray) or not 0 < _GROUPS_A_COLUMN * rank <= stored.count:
@@ -222,6 +216,7 @@ def _from_products(merged: SumsByGroup, size: Floats) -> Root | None:
 
 
 def _by_qr(runs: Iterable[Floats], size: Floats) -> Root:
+    """The root as the R of a QR factorisation of the scores, updated with each array of them in turn."""
     from scipy.linalg import lapack
 
     rank = len(size)
@@ -241,7 +236,7 @@ def _by_qr(runs: Iterable[Floats], size: Floats) -> Root:
 
 @dataclass(frozen=True)
 class TwoWayRoot:
-    """The `root` has the smaller of the two `counts` of clusters as its groups."""
+    """The root of a two-way clustered meat, with the smaller of the two `counts` of clusters as its groups."""
 
     root: Root
     counts: tuple[int, int]
@@ -249,6 +244,13 @@ class TwoWayRoot:
 
 
 def two_way_root(sums: SumsByPair, size: Floats) -> TwoWayRoot:
+    """The root of the meat for errors correlated within either of two groupings (Cameron, Gelbach and Miller, 2011).
+
+    With A, B and AB the meats clustered by the first, by the second and by their pairs, the meat is A + B - AB. That
+    may be negative along some directions. Setting those to zero would claim that something is known exactly, so along
+    them it is taken as A + B, which counts the pairs twice and errs on the large side. The directions are found among
+    the whitened columns, so they do not depend on the units of X, or on its baselines.
+    """
     by_pair = sums.merged()
     first, second = (root_of_scores(by_pair.regrouped(groups), size) for groups in by_pair.groupings())
     counts = (first.groups, second.groups)

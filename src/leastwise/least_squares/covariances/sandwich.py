@@ -1,4 +1,7 @@
-"""A robust covariance, kept as a square root. In whitened columns the sandwich's bread is the identity."""
+"""The sandwich covariance, bread x meat x bread, kept as a square root.
+
+In whitened columns the bread is the identity, so the covariance of the whitened coefficients is the meat itself.
+"""
 
 from __future__ import annotations
 
@@ -30,15 +33,15 @@ _CELLS_AT_A_TIME = 2**20
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Sandwich(Covariance):
-    """The variance of u @ effects is |root @ x|^2, where x is `axes` @ u, or just u if there are none.
+    """A robust covariance, under which a contrast u of the whitened coefficients has the variance |root @ x|^2.
 
-    A root keeps the small variances that the meat itself would lose to cancellation. A contrast has no standard error
-    in two cases:
+    x is `axes` @ u, or just u if there are none. A root keeps the small variances that the meat itself would lose to
+    cancellation. A contrast has no standard error in two cases:
 
     - Under independent errors of one variance, |unobserved @ u|^2 of its variance |u|^2 comes from errors that the fit
       passes through: those of a row of leverage 1, or of a cluster or period that alone sets a coefficient. The
       residuals say nothing of that part, and it is over `most_unobserved` of the whole. A heavy group counts for more:
-      see `roots.stretched`.
+      see `inflated_by_weight`.
     - |root @ x| is under `floor` * |x|, so that its scores cancel to rounding within each group.
     """
 
@@ -72,7 +75,7 @@ class Sandwich(Covariance):
 
     @property
     def is_screened(self) -> bool:
-        """False for a fit from format version 1 or 2, which did not look for unobserved errors in groups."""
+        """Whether groups were searched for unobserved directions, as fits from format version 1 or 2 were not."""
         return self.most_unobserved == MOST_UNOBSERVED
 
     def spread(self, u: DD) -> Floats:
@@ -92,7 +95,10 @@ class Sandwich(Covariance):
         )
 
     def mean_variances(self, block: Block) -> Floats:
-        """A new row's own noise is mostly the larger part, so the classical variance may stand in for a missing one."""
+        """The variance of each row's prediction, with the classical one in place of any that is missing.
+
+        That may stand in because a new row's error variance is mostly the larger part.
+        """
         if self.estimate.absorbed_rank:
             return super().mean_variances(block)
         variances = np.square(self._mean_deviations(block).se)
@@ -102,27 +108,28 @@ class Sandwich(Covariance):
         return variances
 
     def _mean_deviations(self, block: Block) -> Errors:
-        """`mean_errors`, all with the same `df`. Each length that it needs is that of one matrix times the row."""
+        """`mean_errors`, all with the same `df`. Each norm that it needs is that of one matrix times the row."""
 
         def lengths(mix: Mix) -> Floats:
             return self.estimate.swept(block, whitener=mix).lengths
 
         nothing = np.zeros(block.n)
-        whole = lengths(self.estimate.whitening) if len(self.unobserved) else nothing
+        classical = lengths(self.estimate.whitening) if len(self.unobserved) else nothing
         return self._judged(
-            whole,
+            classical,
             lengths(self._columns_to_axes) if self.floor else nothing,
             lengths(self._columns_to_spread),
             lengths(self._columns_to_unobserved) if len(self.unobserved) else nothing,
         )
 
     def _judged(self, whole: Floats, along_axes: Floats, variances: Floats, unobserved: Floats) -> Errors:
-        """From the squared lengths of u, of x, of root @ x and of unobserved @ u."""
+        """The standard errors that can be given, from the squared norms of u, x, root @ x and unobserved @ u."""
         errors = Errors.of(np.sqrt(variances), self.df)
         errors = errors.without(variances < self.floor**2 * along_axes, Reason.CANCELLED)
         return self._checked(errors.without(unobserved > self.most_unobserved * whole, Reason.UNOBSERVED))
 
     def _with_degrees(self, errors: Errors, contrasts: Callable[[Ints], Floats]) -> Errors:
+        """Set each contrast's degrees of freedom in place, if they differ. `contrasts` gives the chosen rows of u."""
         if self.degrees is None:
             return errors
         wanted = np.flatnonzero(errors.se > 0)
@@ -133,29 +140,33 @@ class Sandwich(Covariance):
         return errors
 
     def statistic(self, hypothesis: Hypothesis) -> FStatistic:
-        """away' C^-1 away, less that of its first `given` entries, where C is the covariance of the directions."""
+        """Wald's F statistic under this covariance, with the small-sample multiple and df of `degrees`, if any.
+
+        It is d' C^-1 d, less that of the first `given` entries, over the number of restrictions. C is the covariance of
+        the hypothesis's directions, and d their distances from their targets.
+        """
         from scipy.linalg import solve_triangular
 
         def lacking(reason: Reason) -> FStatistic:
             return FStatistic(np.nan, np.nan if self.degrees else self.df, reason)
 
         directions = hypothesis.directions
-        away = hypothesis.away
+        distances = hypothesis.away
         if np.isnan(self.noise):
             return lacking(Reason.NO_RESIDUALS)
         if len(self.unobserved) and np.linalg.norm(directions @ self.unobserved.T, 2) ** 2 > self.most_unobserved:
             return lacking(Reason.UNOBSERVED)
         singular = Reason.TOO_FEW_GROUPS if 0 < self.groups <= len(directions) else Reason.CANCELLED
         if self.axes:
-            directions, away = orthonormalised(self._along_axes(hypothesis.u), hypothesis.gaps)
-        spread = self.root @ directions.T
-        if len(spread) < len(directions) or not np.isfinite(spread).all():
+            directions, distances = orthonormalised(self._along_axes(hypothesis.u), hypothesis.gaps)
+        factor = self.root @ directions.T
+        if len(factor) < len(directions) or not np.isfinite(factor).all():
             return lacking(singular)
-        triangle = np.linalg.qr(spread, mode="r")
-        sizes = np.linalg.svd(triangle, compute_uv=False)
-        if sizes.min() <= max(self.floor, _SINGULAR * sizes.max()):
+        triangle = np.linalg.qr(factor, mode="r")
+        singular_values = np.linalg.svd(triangle, compute_uv=False)
+        if singular_values.min() <= max(self.floor, _SINGULAR * singular_values.max()):
             return lacking(singular)
-        wald = float(np.square(solve_triangular(triangle, away, trans="T")[hypothesis.given :]).sum())
+        wald = float(np.square(solve_triangular(triangle, distances, trans="T")[hypothesis.given :]).sum())
         multiple, df = 1.0, self.df
         if self.degrees:
             with one_blas_thread():
@@ -166,7 +177,7 @@ class Sandwich(Covariance):
 
     @cached_property
     def effects(self) -> DD:
-        """Refined by one step on U' effects = slopes, where a noisy effect could hide a well known one."""
+        """The whitened coefficients b, refined once on U'b = slopes where a noisy one could hide a precise one."""
         from scipy.linalg import solve_triangular
 
         kept = self.ldl.kept
@@ -174,8 +185,8 @@ class Sandwich(Covariance):
         if not self.axes:
             return effects
         whitener = self.estimate.whitener[:, kept]
-        missed = self.estimate.slopes[kept] - (effects[None] @ whitener)[0]
-        return effects + DD.of(solve_triangular(whitener.hi, missed.hi, lower=True, trans="T"))
+        residual = self.estimate.slopes[kept] - (effects[None] @ whitener)[0]
+        return effects + DD.of(solve_triangular(whitener.hi, residual.hi, lower=True, trans="T"))
 
     def _along_axes(self, u: DD) -> DD:
         return (self.axes @ u.T).T if self.axes else u
@@ -195,7 +206,7 @@ class Sandwich(Covariance):
 
 
 def _after(rows: Floats, mix: Mix) -> Mix:
-    """rows @ mix, with as many digits as the mix needs."""
+    """The map rows @ linear_map, in double-double if `linear_map` needs it."""
     if mix.is_exact.any():
         return mix.of(DD.of(rows) @ mix.matrix)
     with one_blas_thread():

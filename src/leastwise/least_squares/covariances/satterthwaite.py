@@ -1,4 +1,4 @@
-"""Degrees of freedom that differ from one contrast to the next.
+"""Satterthwaite and fixed-b degrees of freedom, which differ from one contrast to the next.
 
 A robust variance rests on few groups where a contrast does, and is then noisy. Each class here matches it with a
 chi-squared distribution, under independent errors of one variance (Satterthwaite, 1946).
@@ -24,29 +24,33 @@ BARTLETT = 1.5  # 1 over the integral of the square of Bartlett's kernel
 
 
 class Degrees(ABC):
-    """A contrast is u @ effects. A hypothesis sets q of them, whose `directions`, (q, k), are orthonormal."""
+    """A rule for the degrees of freedom of contrasts u of the whitened coefficients, and of joint tests."""
 
     @abstractmethod
     def of_contrasts(self, u: Floats) -> Floats:
-        """(c,), for the (c, k) rows of u, none of which is zero."""
+        """The degrees of freedom, (c,), of the (c, k) rows of u, none of which is zero."""
 
     @abstractmethod
     def of_hypothesis(self, directions: Floats) -> tuple[float, float]:
-        """A multiple and df, such that the multiple of Wald's statistic over q is F on q and df degrees of freedom."""
+        """A multiple and df, such that the multiple of Wald's statistic over q is F on q and df degrees of freedom.
+
+        The hypothesis sets q contrasts, whose `directions`, (q, k), are orthonormal.
+        """
 
 
 def _hotelling(wishart: float, count: int) -> tuple[float, float]:
-    """For a covariance of `count` contrasts that is Wishart with these degrees of freedom."""
+    """The multiple and df that take Hotelling's T^2 / `count` to F, given the `wishart` degrees of freedom."""
     df = wishart - count + 1
     return df / wishart, df
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Satterthwaite(Degrees):
-    """Exact, for CR2 and CR3 (Bell and McCaffrey, 2002), with the joint test of Pustejovsky and Tipton (2018).
+    """Satterthwaite's degrees of freedom for CR2 and CR3 (Bell and McCaffrey, 2002), computed exactly.
 
-    The adjusted scores of clusters g and h have the covariance P_gh, which is D_g if they are one cluster and
-    otherwise -B_g'B_h. For contrasts scaled so that sum(P_gg) = I, the Wishart degrees of freedom are
+    A joint test is the approximate Hotelling test of Pustejovsky and Tipton (2018). The adjusted scores of clusters g
+    and h have the covariance P_gh, which is D_g if they are one cluster and otherwise -B_g'B_h. For contrasts scaled
+    so that sum(P_gg) = I, the Wishart degrees of freedom are
 
         q (q + 1) / sum over g and h of ((trace P_gh)^2 + trace(P_gh P_gh)).
 
@@ -68,7 +72,7 @@ class Satterthwaite(Degrees):
 
     @staticmethod
     def of(diagonal: Floats, couplings: Floats, basis: Floats | None) -> Satterthwaite:
-        """From each cluster's D_g, (G, k, k), and B_g, (G, d, k)."""
+        """Summarise each cluster's D_g, (G, k, k), and B_g, (G, d, k)."""
         count, _, rank = couplings.shape
         squares = couplings.mT @ couplings
         is_heavy = np.einsum("gii->g", squares) > _HEAVY
@@ -91,7 +95,7 @@ class Satterthwaite(Degrees):
         return _hotelling(float(self._wishart(directions[None])[0]), len(directions))
 
     def _wishart(self, u: Floats) -> Floats:
-        """(c,), for c sets of q contrasts, (c, q, k)."""
+        """The Wishart degrees of freedom, (c,), of c sets of q contrasts, (c, q, k)."""
         if self.basis is not None:
             u = u @ self.basis.T
         u = np.linalg.solve(np.linalg.cholesky(u @ self.expected @ u.mT), u)
@@ -140,7 +144,7 @@ def _from_triangles(rows: Floats, rank: int) -> Floats:
 
 
 def _mixed(rows: Floats) -> Floats:
-    """No more rows than there are columns, whose products are those of the `rows`."""
+    """A root of rows' @ rows that has no more rows than columns."""
     return root_of(rows.T @ rows) if len(rows) > rows.shape[1] else np.asarray(np.linalg.qr(rows, mode="r"))
 
 
@@ -157,7 +161,7 @@ def _spread(blocks: Floats) -> Floats:
 
 
 def _spread_of_all_pairs(b: Floats) -> Floats:
-    """The same over P = b_g'b_h for every g and h, without forming them. b is (c, R, d, q)."""
+    """`_trace_terms` over P = b_g'b_h for every g and h, without forming them. b is (c, R, d, q)."""
     sets, count, height, width = b.shape
     flat = b.reshape(sets, count, height * width)
     traces: Floats = np.square(flat @ flat.mT if count <= height * width else flat.mT @ flat).sum(axis=(1, 2))
@@ -171,7 +175,7 @@ def _spread_of_all_pairs(b: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _Concentration(Degrees):
-    """`matrix`, (k, k), is the sum of A_g A_g. Over G groups that are alike, it is the identity over G."""
+    """An approximation from `matrix`, (k, k), the sum of A_g A_g. Over G like groups, that is the identity over G."""
 
     matrix: Floats
 
@@ -181,10 +185,10 @@ class _Concentration(Degrees):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SatterthwaiteBound(_Concentration):
-    """For clusters that are too many, or too wide, for the exact form. It errs on the low side.
+    """Satterthwaite's degrees of freedom, erring low, for clusters that are too many or too wide for the exact form.
 
-    By Cauchy and Schwarz, (u'A_g u)^2 <= u'A_g A_g u. One degree of freedom is taken off for the pairs of clusters.
-    `squared_traces` is the sum of (trace A_g)^2, which bounds the same term of a joint test.
+    By the Cauchy-Schwarz inequality, (u'A_g u)^2 <= u'A_g A_g u for a unit u. One degree of freedom is taken off for
+    the pairs of clusters. `squared_traces` is the sum of (trace A_g)^2, which bounds the same term of a joint test.
     """
 
     squared_traces: float
@@ -202,7 +206,7 @@ class SatterthwaiteBound(_Concentration):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FixedBandwidth(_Concentration):
-    """For HAC, whose groups are the overlapping windows of its kernel.
+    """Fixed-b degrees of freedom for HAC, whose groups are the overlapping windows of its kernel.
 
     A contrast that draws on all T periods alike has about 1.5 T / lags degrees of freedom (Lazarus, Lewis, Stock and
     Watson, 2018), and one that draws on few has fewer. The multiple of a joint test is that of Sun (2014).

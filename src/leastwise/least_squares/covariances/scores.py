@@ -1,10 +1,4 @@
-"""The scores that a sandwich covariance needs, and the pass that adds them up.
-
-The k of the small-sample factors. Under clusters it leaves out the absorbed factors that are nested in one.
-
-The residuals of such a factor's level lie within one cluster, where they are added up anyway, so its effect costs no
-degree of freedom there. That is the convention of fixest and of Stata's xtreg.
-"""
+"""The pass that sums the rows' scores, w e q, into a sandwich covariance. `sandwich` is the way in."""
 
 from __future__ import annotations
 
@@ -58,12 +52,16 @@ _MARGIN = 100  # by which a score must exceed the error that is measured in them
 
 
 def small_sample_df(estimate: Estimate, rows: CodedDataset, nesting: Nesting | None) -> float:
-    """n - k. Without clusters, or without absorbed effects, it is `df_resid`."""
+    """The n - k of the small-sample factors, where k leaves out absorbed factors nested in the clusters.
+
+    The residuals of such a factor's level lie within one cluster, where they are added up anyway, so its effect costs
+    no degree of freedom there, as in fixest and Stata's xtreg. Without clusters or fixed effects it is `df_resid`.
+    """
     layout = rows.layout
     if layout.effects is None:
         return estimate.df_resid
     crossing = [crossing_factors(layout, nesting, role) for role in layout.spec.roles.cluster_ways]
-    kept = [factor for factor in range(len(layout.spec.absorbed)) if all(factor in own for own in crossing)]
+    kept = [factor for factor in range(len(layout.spec.absorbed)) if all(factor in factors for factors in crossing)]
     rank = layout.effects.rank_of_only(kept)
     if rank is None:
         from leastwise.least_squares.fixed_effects.fitting import counted_rank
@@ -74,7 +72,7 @@ def small_sample_df(estimate: Estimate, rows: CodedDataset, nesting: Nesting | N
 
 @dataclass(frozen=True)
 class ScoreAxes:
-    """c = mix @ z. The axes `apart` have so little meat that they must be formed row by row, before any product."""
+    """The basis of the scores, c = linear_map @ z. The `weak` axes must be formed row by row, before any product."""
 
     coordinates: Coordinates
     mix: Mix
@@ -86,7 +84,7 @@ class ScoreAxes:
 
     @cached_property
     def widened(self) -> Mix:
-        """c from [z, c along the axes `apart`]."""
+        """The map to c from [z, c along the `weak` axes]."""
         if not len(self.apart):
             return self.mix
         padding = ((0, 0), (0, len(self.apart)))
@@ -98,7 +96,7 @@ class ScoreAxes:
 
 @dataclass
 class RowScores(ABC):
-    """Row i has the score multiples.alone[i] * c[i] as an independent row, and in_groups[i] * c[i] within a group."""
+    """A block's scores: multiples.alone[i] * c[i] for an independent row i, and in_groups[i] * c[i] within a group."""
 
     axes: ScoreAxes
     block: Block
@@ -113,22 +111,22 @@ class RowScores(ABC):
 
     @abstractmethod
     def by_group(self, groups: Groups) -> SumsByGroup:
-        """For any grouping of the piece's usable rows."""
+        """Sum the scores within each group, for any grouping of the piece's usable rows."""
 
     @abstractmethod
     def meat(self) -> Squares:
-        """That of independent rows."""
+        """sum(s s'), taking the rows as independent."""
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.block.n, self.axes.mix.count
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Floats:
-        """(n, rank), for a meat that needs the rows one by one."""
+        """The (n, rank) scores, for a meat that needs the rows one by one."""
         return self._formed(self.block, self.in_groups)
 
     def runs(self, step: int) -> Iterator[tuple[slice, Floats]]:
-        """The same, `step` rows at a time."""
+        """Yield the scores `step` rows at a time, each array with its slice of the rows."""
         in_groups = self.in_groups
         return ((span, self._formed(run, in_groups[span])) for span, run in self.block.runs(step))
 
@@ -140,10 +138,10 @@ class RowScores(ABC):
 
 @dataclass
 class DenseScores(RowScores):
-    """`Discounted` multiples save a sweep, but need axes that are the whitening."""
+    """The scores of a dense block. `Discounted` multiples save reading it again, but need the whitened axes."""
 
     multiples: Multiples | Discounted
-    _last: sweep.Scored | None = None  # any sweep gives the products, and the leverages
+    _last: sweep.Scored | None = None  # any scoring gives the products and the leverages
 
     @property
     def in_groups(self) -> Floats:
@@ -171,7 +169,7 @@ class DenseScores(RowScores):
 
 @dataclass
 class _StoredScores(RowScores):
-    """c is linear in z, so the sums are made of z, exactly, and the mix is applied to their total."""
+    """The scores of a block with sparse or coded parts. c is linear in z, so z is summed, exactly, and then mapped."""
 
     multiples: Multiples
 
@@ -205,7 +203,7 @@ class _StoredScores(RowScores):
 
 @dataclass(frozen=True)
 class _Scores:
-    """What a pass adds up. `meat` is that of single rows, even where there are groups."""
+    """What the pass over the scores adds up. `meat` is that of single rows, even where there are groups."""
 
     meat: Squares
     by_group: Any
@@ -219,7 +217,7 @@ class _Scores:
         return _Scores(
             meat=self.meat + other.meat,
             by_group=added([self.by_group, other.by_group]),
-            leverages={role: own + other.leverages[role] for role, own in self.leverages.items()},
+            leverages={role: sums + other.leverages[role] for role, sums in self.leverages.items()},
             unobserved_rows=_stacked(self.unobserved_rows, other.unobserved_rows),
             full_scores=_stacked(self.full_scores, other.full_scores),
             high_rows=_stacked(self.high_rows, other.high_rows),
@@ -233,6 +231,8 @@ def _stacked(one: Floats, two: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class _Scorer:
+    """The function that the pass applies to each piece, to get its `_ScoreTotals`."""
+
     estimate: Estimate
     meat: Meat
     weights_are_copies: bool
@@ -246,7 +246,7 @@ class _Scorer:
         return self._in_one_sweep(piece) or self._in_two_sweeps(piece)
 
     def _in_one_sweep(self, piece: Piece) -> _Scores | None:
-        """For ordinary dense rows. None if they need the care of two sweeps, as any of high leverage do."""
+        """Score ordinary dense rows in one fused reading. None if they need two, as any of high leverage do."""
         from leastwise.core.sweep import LEVERAGE_POWERS, Discounted
 
         estimate = self.estimate
@@ -280,23 +280,24 @@ class _Scorer:
         )
 
     def _in_two_sweeps(self, piece: Piece) -> _Scores:
+        """Score any rows: find their residuals and leverages first, and then sum their scores."""
         from leastwise.core.sweep import Multiples
 
         estimate = self.estimate
         block = piece.block
-        swept = estimate.swept(block, estimate.residual_mix, estimate.whitening)
-        residuals = swept.values[0]
+        statistics = estimate.swept(block, estimate.residual_mix, estimate.whitening)
+        residuals = statistics.values[0]
         piece.vouch(residuals)
         weights = RowWeights.of(estimate, block, weights_are_copies=self.weights_are_copies)
-        leverage = Leverage.of(estimate, block, weights, swept.lengths)
-        in_columns = leverage.values  # the part of the leverage that is not the absorbed effects'
+        leverage = Leverage.of(estimate, block, weights, statistics.lengths)
+        in_columns = leverage.values  # the part of the leverage that is not the fixed effects'
         if block.taken_out and len(block.taken_out.codes) == 1:
             in_columns = in_columns - _absorbed_leverage(block, weights, estimate)
         multiples = weights.root_copies_times(weights.times(residuals))
         if self.meat.leverage_power:
-            rest = leverage.rest(self.high)
-            rest[leverage.full] = np.inf
-            multiples /= rest if self.meat.leverage_power == 1 else rest**self.meat.leverage_power
+            one_minus_h = leverage.rest(self.high)
+            one_minus_h[leverage.full] = np.inf
+            multiples /= one_minus_h if self.meat.leverage_power == 1 else one_minus_h**self.meat.leverage_power
         # Copies are independent rows, but lie in one group.
         scores = RowScores.of(self.axes, block, Multiples(multiples, in_groups=weights.root_copies_times(multiples)))
         by_group = self.meat.sums(piece, scores) if self.meat.is_grouped else None
@@ -327,7 +328,7 @@ class _Scorer:
         }
 
     def _unobserved(self, piece: Piece, leverage: Leverage, in_columns: Floats) -> Ints:
-        """The rows whose leverage is too near 1. A meat of groups judges those instead."""
+        """The rows whose leverage is too near 1. A meat with groupings examines its groups instead."""
         if self.meat.leverage_power:
             return leverage.full
         if self.meat.groupings(piece.roles):
@@ -338,7 +339,7 @@ class _Scorer:
 
 
 def _absorbed_leverage(block: Block, weights: RowWeights, estimate: Estimate) -> Floats | float:
-    """1 - the product of (1 - w / W) over a row's levels. It is exact for one factor, and for balanced ones."""
+    """The fixed effects' leverage, 1 - prod(1 - w / W) over a row's levels: exact for one factor or balanced ones."""
     if block.taken_out is None:
         return 0.0
     shares = weights.times(1 / estimate.coordinates.weighed(block.taken_out.level_weights(block)))
@@ -346,6 +347,7 @@ def _absorbed_leverage(block: Block, weights: RowWeights, estimate: Estimate) ->
 
 
 def sandwich(estimate: Estimate, rows: CodedDataset, meat: Meat) -> Sandwich:
+    """Compute the robust covariance of the `estimate` with this `meat`, by reading the `rows` again."""
     if meat.leverage_power:
         require_leverage(rows.layout, option("cov", meat.name))
     with one_blas_thread():  # LAPACK's bits depend on its thread count
@@ -371,17 +373,17 @@ def sandwich(estimate: Estimate, rows: CodedDataset, meat: Meat) -> Sandwich:
             root = Root(rows=root_of(scores.meat.matrix / size / size[:, None]), groups=0, total=np.zeros(len(size)))
             unobserved = root_of(scores.unobserved_rows.T @ scores.unobserved_rows)
             floor = 0.0
-    stretch = math.sqrt(meat.correction(estimate.n, df, root.groups)) if estimate.df_resid else math.nan
+    scale = math.sqrt(meat.correction(estimate.n, df, root.groups)) if estimate.df_resid else math.nan
     if axes is None:
-        stretch *= float(size.max(initial=0.0))
+        scale *= float(size.max(initial=0.0))
     return Sandwich(
         estimate,
         meat=meat,
         roles=rows.roles,
         groups=root.groups,
-        root=root.rows * stretch if estimate.df_resid else np.full((1, len(size)), np.nan),
+        root=root.rows * scale if estimate.df_resid else np.full((1, len(size)), np.nan),
         axes=axes.back * size[:, None] if axes else None,
-        floor=floor * stretch,
+        floor=floor * scale,
         unobserved=unobserved,
         degrees=root.degrees,
     )
@@ -399,7 +401,7 @@ def _unobserved(meat: Meat, sums: ScoreSums, root: Root, rows: Floats) -> Floats
 
 
 def _resolved_scores(estimate: Estimate, rows: CodedDataset, meat: Meat) -> tuple[_Scores, Axes | None]:
-    """One pass on most data. A row of very high leverage, or very unequal noise, costs two more."""
+    """Sum the scores, in one pass on most data. A row of very high leverage, or very unequal noise, costs two more."""
 
     def scored(high: HighLeverage | None, axes: Axes | None) -> _Scores:
         scorer = _Scorer(
@@ -421,10 +423,10 @@ def _resolved_scores(estimate: Estimate, rows: CodedDataset, meat: Meat) -> tupl
         high = HighLeverage.measured(estimate, rows, scores.high_rows)
         scores = scored(high, axes)
     for _ in range(_MOST_SEPARATIONS):
-        remainders = weak_axes(_filled_meat(estimate, scores), axes)
-        if remainders is None:
+        weak = weak_axes(_filled_meat(estimate, scores), axes)
+        if weak is None:
             break
-        axes = (axes or Axes.first(estimate)).separated(remainders, estimate, rows)
+        axes = (axes or Axes.first(estimate)).separated(weak, estimate, rows)
         scores = scored(high, axes)
     return scores, axes
 
@@ -436,11 +438,11 @@ def _score_axes(estimate: Estimate, axes: Axes | None) -> ScoreAxes:
         return ScoreAxes(estimate.coordinates, whitening, apart=np.zeros(0, np.int64))
     matrix = whitening.matrix.copy()
     matrix[axes.is_exact] = axes.mix
-    mix = replace(whitening, matrix=matrix, is_exact=whitening.is_exact | axes.is_exact)
-    return ScoreAxes(estimate.coordinates, mix, apart=np.flatnonzero(axes.is_exact))
+    linear_map = replace(whitening, matrix=matrix, is_exact=whitening.is_exact | axes.is_exact)
+    return ScoreAxes(estimate.coordinates, linear_map, apart=np.flatnonzero(axes.is_exact))
 
 
 def _filled_meat(estimate: Estimate, scores: _Scores) -> Floats:
-    """With a typical residual for each row of leverage 1. Its own is zero, which no further pass would change."""
+    """The meat with a typical residual for each row of leverage 1, whose zero no further pass would change."""
     typical = estimate.rss / estimate.n
     return scores.meat.matrix + typical * (scores.full_scores.T @ scores.full_scores)

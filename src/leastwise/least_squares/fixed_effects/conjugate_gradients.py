@@ -1,16 +1,14 @@
-"""Solve for the fixed effects by preconditioned conjugate gradients on the Schur complement.
+"""Solve for the fixed effects by preconditioned conjugate gradients on a Schur complement.
 
-The normal equations of the effects, D'WD A = D'WZ, with the largest factor taken out exactly.
+The effects A of the columns Z solve the normal equations D'WD A = D'WZ, for the dummies D. The largest factor's block
+of D'WD is a diagonal W, and is eliminated exactly. With C its block beside the other r levels, and B theirs among
+themselves, their effects solve S A = R for the Schur complement S = B - C' W^-1 C. S is singular, since some changes in
+the effects alter no fitted value.
 
-That factor's block of D'WD is a diagonal W. With C its block beside the other levels, and B theirs among themselves,
-the others' effects solve S A = R, where S = B - C' W^-1 C. There are r of them, and S is singular: some changes in the
-effects move no row.
-
-Solve for the effects by conjugate gradients in float64, and refine against the true residual in double-double.
-
-The preconditioner is the diagonal of S. Where that makes slow progress, it becomes a factor of S, if one costs no more
-than a few times the work done so far. A residual's size is sqrt(r' M^-1 r), with M the preconditioner, which is on the
-scale of a column's norm.
+Conjugate gradients (Hestenes and Stiefel, 1952) run in float64, with iterative refinement against the true residual in
+double-double. The preconditioner M is the diagonal of S (Jacobi). Where that makes slow progress, it becomes a
+factorisation of S, if one costs no more than a few times the work done so far. A residual's norm is sqrt(r' M^-1 r),
+which is on the scale of a column's norm.
 """
 
 from __future__ import annotations
@@ -37,7 +35,7 @@ from leastwise.threads import ordered_map
 
 _NO_SUMS: Floats = np.empty((0, 0))
 _RUN = 2**20  # the work, in pairs, that is worth a thread
-_LEVEL_WORK = 8  # that of a level, likewise
+_LEVEL_WORK = 8  # the work of a level, in pairs
 _MOST_RUNS = 4
 _LEAST_DIAGONAL = 1e-4  # of a level's weight. One that the largest factor explains has only rounding left
 _FILL_WORK = 8  # z entries in r rows cost at least z^2 / r over this to factor
@@ -48,7 +46,7 @@ _ROUGH_GOAL = 1e-12  # of a column's norm
 _GOAL = 1e-18
 _ROUND_GAIN = 1e-12  # the share of its residual that a round aims to leave
 _FLOAT64_LIMIT = 1e-14  # of a step's own size: a smaller residual is the rounding of S times that step
-_MARGIN = 0.1  # of the goal that a round aims for, since its own residual is not the true one
+_MARGIN = 0.1  # of the tolerance that a round aims for, since its own residual is not the true one
 _FIRST_REVIEW = 5  # iterations, after which a factor is first considered
 _REVIEW_GROWTH = 8
 _GOOD_PROGRESS = 1e-2  # the share of the residual that they must leave, for none to be needed
@@ -60,7 +58,7 @@ _LEAST_PIVOT = 1e-11  # of a level's weight
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ReducedSystem:
-    """The first `taken` of the levels, whose `weights` these are, belong to the largest factor."""
+    """S, as an operator. The first `eliminated` levels, of those with these `weights`, are the largest factor's."""
 
     table: PairTable
     weights: DD
@@ -68,7 +66,7 @@ class ReducedSystem:
 
     @property
     def size(self) -> int:
-        """r."""
+        """r, the order of S."""
         return len(self.weights.hi) - self.taken
 
     @property
@@ -80,7 +78,7 @@ class ReducedSystem:
         return self.rest_weights[:, None] * x - self._swept(x, _NO_SUMS)
 
     def rough_balance(self, sums: Floats, effects: Floats) -> Floats:
-        """As `balance`, but in float64, and it sets no effects."""
+        """R - S A as `residual` gives it, but in float64, and without setting any effects."""
         x = as_lanes(effects[:, self.taken :])
         return as_lanes(sums[:, self.taken :]) - self.rest_weights[:, None] * x + self._swept(x, sums)
 
@@ -94,18 +92,18 @@ class ReducedSystem:
         x = aligned_zeros(self.size, 2, LANES)
         x[:, 0, :columns] = effects.hi[rest].T
         x[:, 1, :columns] = effects.lo[rest].T
-        swept: DD = added(ordered_map(partial(self._sweep_exactly, x, sums, effects), self._runs))
-        own = sums[rest] - effects[rest] * self.weights[self.taken :]
-        return as_lanes((own + swept[:, :columns].T).hi)
+        products: DD = added(ordered_map(partial(self._sweep_exactly, x, sums, effects), self._runs))
+        diagonal_part = sums[rest] - effects[rest] * self.weights[self.taken :]
+        return as_lanes((diagonal_part + products[:, :columns].T).hi)
 
     def diagonal(self) -> Floats:
-        """That of S, kept clear of zero."""
+        """The diagonal of S, kept clear of zero."""
         explained = np.zeros(self.size)
         schur.explained_weights(explained, *self._pairs, self.weights.hi, self.taken)
         return np.maximum(self.rest_weights - explained, _LEAST_DIAGONAL * self.rest_weights)
 
     def factored(self, budget: float, least_pivots: Floats) -> Envelope | None:
-        """None if forming S, or factoring it, would take more than `budget` products."""
+        """An envelope factorisation of S. None if forming or factoring S would take over `budget` products."""
         if np.square(np.diff(self.table.starts[: self.taken + 1]), dtype=np.float64).sum() > budget:
             return None
         matrix = self._matrix(min(math.ceil(math.sqrt(_FILL_WORK * budget * self.size)), envelope.MOST_ENTRIES))
@@ -120,17 +118,18 @@ class ReducedSystem:
 
     @cached_property
     def _runs(self) -> list[tuple[int, int]]:
-        """Of levels, with equal work. They depend on the table alone, so that the bits do not on the threads."""
+        """Ranges of levels with equal work. They depend on the table alone, so the bits do not on the threads."""
         work = self.table.starts + _LEVEL_WORK * np.arange(len(self.table.starts))
         total = int(work[-1])
         count = min(total // max(_RUN, _LEVEL_WORK * self.size), _MOST_RUNS) // 2 * 2 or 1
         return list(pairwise(np.searchsorted(work, [total * k // count for k in range(count + 1)]).tolist()))
 
     def _swept(self, x: Floats, sums: Floats) -> Floats:
+        """(diag(B) - S) x, less C' W^-1 times the largest factor's `sums` if there are any."""
         aligned = aligned_zeros(self.size, LANES)
         aligned[:] = x
-        swept: Floats = added(ordered_map(partial(self._sweep, aligned, sums), self._runs))
-        return swept
+        products: Floats = added(ordered_map(partial(self._sweep, aligned, sums), self._runs))
+        return products
 
     def _sweep(self, x: Floats, sums: Floats, run: tuple[int, int]) -> Floats:
         out = aligned_zeros(self.size, LANES)
@@ -148,32 +147,35 @@ class ReducedSystem:
         return DD(out[:, 0], out[:, 1])
 
     def _matrix(self, most_entries: int) -> Any:
-        """S as a SciPy matrix in rows, or None if it has more entries than that."""
+        """S as a SciPy CSR array, or None if either half of C' W^-1 C has more than about `most_entries`."""
         from scipy import sparse
 
         shares = self._rows(0, self.taken).tocsc()
         shares.data /= self.weights.hi[shares.indices]
         column_starts = shares.indptr[self.taken :].astype(np.int64)
         half = int(np.searchsorted(column_starts, column_starts[-1] // 2))
-        runs = [column_starts[: half + 1], column_starts[half:]]
-        blocks = list(ordered_map(partial(self._explained, shares, most_entries), runs))
+        halves = [column_starts[: half + 1], column_starts[half:]]
+        blocks = list(ordered_map(partial(self._explained, shares, most_entries), halves))
         if any(block is None for block in blocks):
             return None
         among = self._rows(self.taken, len(self.weights.hi))[:, self.taken :]
         return (sparse.diags_array(self.rest_weights) + among + among.T - sparse.vstack(blocks)).tocsr()
 
     def _rows(self, start: int, stop: int) -> Any:
-        """Those of the table, as a SciPy matrix that shares its arrays."""
+        """These rows of the table of pairs, as a SciPy array that shares its data."""
         from scipy import sparse
 
         starts, partners, weights = self._pairs
-        own = slice(starts[start], starts[stop])
+        entries = slice(starts[start], starts[stop])
         # SciPy would widen the partners to the type of the starts.
-        index_type = np.int32 if own.stop - own.start <= np.iinfo(np.int32).max else np.int64
-        own_starts = (starts[start : stop + 1] - own.start).astype(index_type)
-        return sparse.csr_array((weights[own], partners[own], own_starts), shape=(stop - start, len(starts) - 1))
+        index_type = np.int32 if entries.stop - entries.start <= np.iinfo(np.int32).max else np.int64
+        row_starts = (starts[start : stop + 1] - entries.start).astype(index_type)
+        return sparse.csr_array(
+            (weights[entries], partners[entries], row_starts), shape=(stop - start, len(starts) - 1)
+        )
 
     def _explained(self, shares: Any, most_entries: int, column_starts: Any) -> Any:
+        """Some rows of C' W^-1 C, from those columns of `shares`, W^-1 C. None if they do not fit."""
         from scipy import sparse
 
         ends = np.zeros(len(column_starts), np.int64)
@@ -187,17 +189,17 @@ class ReducedSystem:
 
 
 def as_lanes(by_column: Floats) -> Floats:
-    """From (columns, r) to (r, LANES)."""
+    """Transpose (columns, r) to (r, LANES), padding with zeros."""
     lanes = np.zeros((by_column.shape[1], LANES))
     lanes[:, : len(by_column)] = by_column.T
     return lanes
 
 
 class EffectsSolver:
-    """It moves the (m, N) `effects` in place. `norms` are those of the columns whose `sums` these are.
+    """A solver of D'WD A = `sums`, which updates the (m, N) `effects` in place. `norms` are those of Z's columns.
 
-    After each method, `residuals` are the true ones, (m, r), and `errors` bound the norm of D times each column's
-    error in the effects.
+    After each method, `residuals` are the true ones, (m, r), and `errors` bound the norm of D times each column's error
+    in the effects.
     """
 
     def __init__(self, system: ReducedSystem, sums: DD, effects: DD, norms: Floats) -> None:
@@ -214,7 +216,7 @@ class EffectsSolver:
         self._groups = [slice(start, start + LANES) for start in range(0, len(norms), LANES)]
 
     def solve(self) -> None:
-        """As far as float64 goes."""
+        """Solve as accurately as float64 allows."""
         for group in self._groups:
             if self.system.size:
                 residual = self.system.rough_balance(self.sums.hi[group], self.effects.hi[group])
@@ -222,16 +224,16 @@ class EffectsSolver:
             self._balance(group)
 
     def refine(self) -> None:
-        """Until each true residual is within 1e-18 of its column's norm."""
+        """Refine iteratively until each true residual is within 1e-18 of its column's norm."""
         for group in self._groups:
-            goals = _in_lanes(_GOAL * self.norms[group])
+            tolerances = _in_lanes(_GOAL * self.norms[group])
             residual = as_lanes(self.residuals[group])
             rounds = 0
-            while not (self._sizes(residual) <= goals).all():
+            while not (self._sizes(residual) <= tolerances).all():
                 rounds += 1
                 if rounds > _MOST_ROUNDS:
                     raise _unconverged()
-                self._move(group, residual, _MARGIN * goals)
+                self._move(group, residual, _MARGIN * tolerances)
                 residual = self._balance(group)
 
     def _move(self, group: slice, residual: Floats, goals: Floats) -> None:
@@ -253,36 +255,36 @@ class EffectsSolver:
         return self.factor.solve(residual) if self.factor else residual * self._inverse_diagonal
 
     def _step(self, residual: Floats, goals: Floats) -> Floats:
-        """x with S x near the residual. Each lane has its own recurrence, and stands still once it is done."""
+        """Solve S x = residual by preconditioned CG. Each SIMD lane has its own recurrence, and stops when done."""
         x = np.zeros_like(residual)
         direction = self._preconditioned(residual)
         squares = _dots(residual, direction)
         first_squares = squares
-        enough = np.maximum(_ROUND_GAIN**2 * squares, goals**2)
+        threshold = np.maximum(_ROUND_GAIN**2 * squares, goals**2)
         if self.factor:  # its step is taken whole, since along a long chain float64 could not measure a better one
             x = direction
             residual = residual - self.system.times(x)
             direction = self._preconditioned(residual)
             squares = _dots(residual, direction)
-        is_active = squares > np.maximum(enough, self._rounding(x))
-        for taken in range(1, MOST_ITERATIONS + 1):
+        is_active = squares > np.maximum(threshold, self._rounding(x))
+        for iteration in range(1, MOST_ITERATIONS + 1):
             if not is_active.any():
                 return x
-            self._longest_round = max(self._longest_round, taken)
+            self._longest_round = max(self._longest_round, iteration)
             product = self.system.times(direction)
             curvature = _dots(direction, product)
-            is_active &= curvature > _FLOAT64_LIMIT * self._weighted_squares(direction)  # or it moves no row
-            length = np.divide(squares, curvature, out=np.zeros(LANES), where=is_active)
-            x += length * direction
-            residual = residual - length * product
+            is_active &= curvature > _FLOAT64_LIMIT * self._weighted_squares(direction)  # or S annuls it
+            alpha = np.divide(squares, curvature, out=np.zeros(LANES), where=is_active)
+            x += alpha * direction
+            residual = residual - alpha * product
             preconditioned = self._preconditioned(residual)
             new_squares = _dots(residual, preconditioned)
-            is_active &= new_squares > np.maximum(enough, self._rounding(x))
-            is_slow = (new_squares > _GOOD_PROGRESS**2 * first_squares) | (taken > _FIRST_REVIEW * _REVIEW_GROWTH)
-            if (is_slow & is_active).any() and self._has_factored(taken):
-                return x + self._step(residual, np.sqrt(enough))
-            carried = np.divide(new_squares, squares, out=np.zeros(LANES), where=is_active)
-            direction = preconditioned + carried * direction
+            is_active &= new_squares > np.maximum(threshold, self._rounding(x))
+            is_slow = (new_squares > _GOOD_PROGRESS**2 * first_squares) | (iteration > _FIRST_REVIEW * _REVIEW_GROWTH)
+            if (is_slow & is_active).any() and self._has_factored(iteration):
+                return x + self._step(residual, np.sqrt(threshold))
+            beta = np.divide(new_squares, squares, out=np.zeros(LANES), where=is_active)
+            direction = preconditioned + beta * direction
             squares = new_squares
         raise _unconverged()
 
@@ -294,12 +296,12 @@ class EffectsSolver:
         return squares
 
     def _has_factored(self, taken: int) -> bool:
-        """Try to, if a review is due after this many iterations of one round."""
+        """Factor S, if a try is due after this many `iterations` of one round, and return whether it was."""
         if self.factor or taken < self._next_review:
             return False
         self._next_review = taken * _REVIEW_GROWTH
-        iteration = len(self.system.table.partners) + _PAIRS_A_LEVEL * self.system.size
-        budget = _FREE_WORK + _WORK_PER_ITERATION * taken * iteration
+        iteration_cost = len(self.system.table.partners) + _PAIRS_A_LEVEL * self.system.size
+        budget = _FREE_WORK + _WORK_PER_ITERATION * taken * iteration_cost
         self.factor = self.system.factored(budget, _LEAST_PIVOT * self.system.rest_weights)
         return self.factor is not None
 

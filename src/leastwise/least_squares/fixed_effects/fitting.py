@@ -1,9 +1,8 @@
-"""The within estimator, and each level's own effect.
+"""The within estimator: least squares on the columns less their fixed effects.
 
-The within estimator: least squares on the columns less their fixed effects.
-
-With T = D'WZ and any effects A, (Z - DA)'W(Z - DA) = G - A'T - (T - D'WD A)'A. The last bracket is the residual of the
-effects' equations, so the error of the whole is of second order in that of A.
+By the Frisch-Waugh-Lovell theorem (Frisch and Waugh, 1933; Lovell, 1963), its slopes and residuals are those of the fit
+with all the dummies D. With G = Z'WZ, T = D'WZ and any effects A, (Z - DA)'W(Z - DA) = G - A'T - (T - D'WD A)'A. The
+last bracket is the residual of the effects' equations, so the error of the whole is of second order in that of A.
 """
 
 from __future__ import annotations
@@ -46,9 +45,10 @@ _LEVEL_NOISE = 4  # times an exact Gram's error, which allows for the rounding o
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Within:
-    """`products` and `error` are as in a Gram, with nothing left of the ones. All is in the Gram's coordinates.
+    """The cross-products of the columns after the within transformation, in the Gram's coordinates.
 
-    `effects` is (m, N), with a random change that moves no row in the place of the ones.
+    `products` and `error` are as in a Gram, with nothing left of the ones. `effects` is (m, N), with a random null
+    vector of the dummies in the place of the ones.
     """
 
     products: DD
@@ -58,14 +58,14 @@ class Within:
 
 
 def within(gram: Gram, totals: LevelTotals) -> Within:
-    """It takes the weights out of the `totals`' sums."""
+    """Project the fixed effects out of a Gram. It zeroes the weights in the `totals`' sums."""
     sums = totals.sums
     weights = sums[ONES].copy()
     sums[ONES] = DD.of(0.0)
     taken = max(map(len, totals.levels))
     system = ReducedSystem(table=_scaled(totals.table, gram), weights=weights, taken=taken)
-    effects = DD(np.zeros(sums.hi.shape), np.zeros(sums.hi.shape))  # whose pages the sweep's threads then fetch
-    if len(totals.levels) > 2:  # noqa: PLR2004  the components of two factors tell all the changes that move no row
+    effects = DD(np.zeros(sums.hi.shape), np.zeros(sums.hi.shape))  # whose pages the solver's threads then fetch
+    if len(totals.levels) > 2:  # noqa: PLR2004  the components of two factors give the whole null space
         effects.hi[ONES, taken:] = np.random.default_rng(0).standard_normal(system.size)
     solver = EffectsSolver(system, sums, effects, norms=gram.error / math.sqrt(EXACT_NOISE))
     with one_blas_thread():
@@ -80,11 +80,12 @@ def within(gram: Gram, totals: LevelTotals) -> Within:
 
 
 def _products(gram: Gram, solver: EffectsSolver) -> DD:
+    """G - A'T - (T - D'WD A)'A, in the lower triangle."""
     effects = solver.effects[DATA_COLUMNS]
-    unbalanced = np.tril(solver.residuals[DATA_COLUMNS] @ effects.hi[:, solver.system.taken :].T)
+    correction = np.tril(solver.residuals[DATA_COLUMNS] @ effects.hi[:, solver.system.taken :].T)
     products = zeros(*gram.products.hi.shape)
     products[DATA_COLUMNS, DATA_COLUMNS] = (
-        gram.products[DATA_COLUMNS, DATA_COLUMNS] - lower_products(effects, solver.sums[DATA_COLUMNS]) - unbalanced
+        gram.products[DATA_COLUMNS, DATA_COLUMNS] - lower_products(effects, solver.sums[DATA_COLUMNS]) - correction
     )
     return products
 
@@ -104,14 +105,17 @@ def _is_ample(gram: Gram, solver: EffectsSolver, products: DD) -> bool:
 
 
 def _scaled(table: PairTable, gram: Gram) -> PairTable:
-    """With its weights in the Gram's coordinates."""
+    """The table with its weights in the Gram's coordinates."""
     if gram.coordinates.weight_scale == 1:
         return table
     return PairTable(table.starts, table.partners, gram.coordinates.weighed(table.amounts))
 
 
 def absorbed_least_squares(summed: Grams, rows: Dataset | None, *, keeps_singletons: bool = False) -> LeastSquares:
-    """From exact, coded Grams with their sums by level. The `rows` are read again only if too few digits survive."""
+    """Fit the within estimator from exact, coded Grams with their sums by level.
+
+    The `rows` are read again only if too few digits survive.
+    """
     assert summed.by_level
     kept = Kept(summed.total, summed.by_level.totals(summed.total.coordinates), alone=0)
     if not keeps_singletons:
@@ -121,9 +125,9 @@ def absorbed_least_squares(summed: Grams, rows: Dataset | None, *, keeps_singlet
     grams = Grams(
         summed.layout, {ALL_ROWS: kept.gram}, replace(summed.counts, alone=kept.alone), of_decimals=summed.of_decimals
     )
-    swept = within(kept.gram, kept.totals)
-    problem = _problem(grams, swept)
-    effects = _effects(kept.gram, kept.totals, swept, problem)
+    demeaned = within(kept.gram, kept.totals)
+    problem = _problem(grams, demeaned)
+    effects = _effects(kept.gram, kept.totals, demeaned, problem)
     solution = solve.solve(problem)
     gram_error = max(solution.doubt, solution.rss_error)
     is_refined = False
@@ -151,7 +155,7 @@ def absorbed_least_squares(summed: Grams, rows: Dataset | None, *, keeps_singlet
 
 
 def _problem(grams: Grams, swept: Within) -> Problem:
-    """A column is skipped, and made zero, if no more is left of it than its rounding and the arithmetic's."""
+    """The slopes' normal equations. A column with no more left than rounding error is skipped, and made zero."""
     gram = grams.total
     whole = solve.pose(gram, gram.moments(), grams.epsilons, intercept=False, centred=True)
     products = swept.products
@@ -169,7 +173,7 @@ def _problem(grams: Grams, swept: Within) -> Problem:
 
 
 def _effects(gram: Gram, totals: LevelTotals, swept: Within, problem: Problem) -> Effects:
-    """It puts the effects of `swept` into the user's units."""
+    """The fitted `FixedEffects`, with their rank. It converts those of `demeaned` to the user's units in place."""
     spans = totals.spans
     count = len(totals.rows)
     largest = next(span for span in spans if not span.start)
@@ -212,7 +216,7 @@ def _cancels(gram: Gram, effects: Effects, factor: LDL) -> bool:
 
 
 def counted_rank(rows: CodedDataset, factors: Sequence[int]) -> int:
-    """That of these absorbed factors alone, on the rows that were fitted. It takes one more pass."""
+    """The rank of the dummies of these absorbed `factors` alone, on the fitted rows. It takes one more pass."""
     spec = rows.layout.spec
     absorbed = tuple(spec.absorbed[factor] for factor in factors)
     layout = replace(rows.layout, spec=replace(spec, absorbed=absorbed), effects=None)
@@ -230,7 +234,7 @@ def _sums_by(layout: Layout, factors: Sequence[int], piece: Piece) -> Grams | No
 
 @dataclass(frozen=True, kw_only=True)
 class FactorEffects:
-    """One entry for each level, in the order that a factor's levels have. `groups` count from 1."""
+    """One factor's effects, with an entry for each level in display order. The connected `groups` count from 1."""
 
     names: list[str]
     values: Floats
@@ -239,30 +243,32 @@ class FactorEffects:
 
 
 def level_effects(estimate: Estimate, effects: Effects) -> list[FactorEffects]:
-    """a = A_y - A_X b, so that a row's prediction is x b plus its levels' effects.
+    """Each level's effect, a = A_y - A_X b, so that a row's prediction is x b plus its levels' effects.
 
-    Only such sums are determined. So in each connected group the first level of every later factor is set to 0, and
-    the first factor takes up the rest, the intercept included.
+    Only such sums are determined. So in each connected group the first level of every later factor is set to 0, and the
+    first factor takes up the rest, the intercept included.
     """
     scale = estimate.coordinates.scale
-    mix = DD(np.append(-estimate.slopes.hi, 1.0), np.append(-estimate.slopes.lo, 0.0)) * (scale / scale[RESPONSE])
-    mix[ONES] = DD.of(0.0)
-    values = (mix[None] @ effects.values)[0]
+    combination = DD(np.append(-estimate.slopes.hi, 1.0), np.append(-estimate.slopes.lo, 0.0)) * (
+        scale / scale[RESPONSE]
+    )
+    combination[ONES] = DD.of(0.0)
+    values = (combination[None] @ effects.values)[0]
     orders = [_shown_order(levels) for levels in effects.levels]
     numbers = [order + span.start for order, span in zip(orders, effects.spans, strict=True)]
     groups = _by_first_appearance(effects.groups, numbers[0])
-    for own in numbers[1:]:
-        baselines = values[own[np.unique(groups[own], return_index=True)[1]]]
-        values[own] = values[own] - baselines[groups[own]]
+    for positions in numbers[1:]:
+        baselines = values[positions[np.unique(groups[positions], return_index=True)[1]]]
+        values[positions] = values[positions] - baselines[groups[positions]]
         values[numbers[0]] = values[numbers[0]] + baselines[groups[numbers[0]]]
     return [
         FactorEffects(
             names=levels[order].names(),
-            values=values.hi[own],
-            rows=effects.rows[own].astype(np.int64),
-            groups=groups[own] + 1,
+            values=values.hi[positions],
+            rows=effects.rows[positions].astype(np.int64),
+            groups=groups[positions] + 1,
         )
-        for levels, order, own in zip(effects.levels, orders, numbers, strict=True)
+        for levels, order, positions in zip(effects.levels, orders, numbers, strict=True)
     ]
 
 
@@ -278,6 +284,6 @@ def _shown_order(levels: Levels) -> Ints:
 
 
 def _by_first_appearance(groups: Codes, order: Ints) -> Ints:
-    """Renumbered from 0, as they come among these levels."""
+    """The `groups` renumbered from 0, as they first appear among the levels in this `order`."""
     firsts = np.unique(groups[order], return_index=True)[1]
     return np.argsort(np.argsort(firsts))[groups]

@@ -41,9 +41,9 @@ _REFITTED_UNDER = 1e-6  # the 1 - leverage that leaves the formula 10 digits
 
 @dataclass(frozen=True, kw_only=True)
 class Predictable:
-    """Of the `held_out` rows of a piece, those that a split's `estimate` can predict: its `rows` of the usable ones.
+    """The held-out `rows` of a piece that a split's `estimate` can predict, as positions among its usable rows.
 
-    Their `block` has that split's effects taken out.
+    `held_out` counts all those held out. The `block` has that split's fixed effects taken out.
     """
 
     piece: Piece
@@ -55,6 +55,8 @@ class Predictable:
 
 @dataclass(frozen=True)
 class _Refit:
+    """The fit on one split's training rows."""
+
     estimate: Estimate
     effects: Effects
 
@@ -82,7 +84,7 @@ class _Refit:
 def by_split(
     rows: CodedDataset, epsilons: Floats, splits: Splits, compute: Callable[[Predictable], Any]
 ) -> Iterator[Any]:
-    """For each split that holds out a row, the sum of the results. `rows` are under the fit on them all."""
+    """Yield the total of `compute` for each split that holds out a row. `rows` are under the fit on them all."""
     at_a_time = max(_CELLS_A_ROUND // _cells(rows.layout), 1)
     assert rows.layout.effects
     layout = replace(rows.layout, effects=None)
@@ -105,6 +107,8 @@ class _Row:
 
 @dataclass(frozen=True)
 class _Parted:
+    """The `chosen` rows one by one, and the sums of all the `others`."""
+
     chosen: list[_Row]
     others: Grams | None
 
@@ -117,17 +121,17 @@ def each_refitted(rows: CodedDataset, epsilons: Floats, choose: Callable[[Block]
 
     It takes one pass. `rows` are under the fit on them all.
     """
-    parted = rows.reduce(partial(_parted, replace(rows.layout, effects=None), choose))
-    assert parted
-    residuals = np.full(len(parted.chosen), np.nan)
-    for k, row in enumerate(parted.chosen):
+    separated = rows.reduce(partial(_parted, replace(rows.layout, effects=None), choose))
+    assert separated
+    residuals = np.full(len(separated.chosen), np.nan)
+    for k, row in enumerate(separated.chosen):
         refit = _refit(
-            k, added([parted.others, *(other.sums for other in parted.chosen if other is not row)]), epsilons
+            k, added([separated.others, *(other.sums for other in separated.chosen if other is not row)]), epsilons
         )
         _, block = refit.determined(row.block, row.levels)
         if block.n:
             residuals[k] = refit.estimate.residuals(block)[0] / refit.estimate.coordinates.scale[RESPONSE]
-    return residuals, np.array([row.block.picked_weights()[0] for row in parted.chosen])
+    return residuals, np.array([row.block.picked_weights()[0] for row in separated.chosen])
 
 
 def _parted(layout: Layout, choose: Callable[[Block], Bools], piece: Piece) -> _Parted | None:
@@ -146,7 +150,7 @@ def _parted(layout: Layout, choose: Callable[[Block], Bools], piece: Piece) -> _
 
 
 def _cells(layout: Layout) -> int:
-    """About as many as one split keeps, at most."""
+    """A rough upper bound on the cells that one split keeps."""
     assert layout.effects
     sizes = sorted(map(len, layout.effects.levels))
     rows = int(layout.effects.rows.sum()) // len(sizes)
@@ -158,11 +162,11 @@ def _cells(layout: Layout) -> int:
 def _levels_of(piece: Piece, rows: Ints) -> list[list[Column]]:
     """Each factor's columns, for these of the usable rows."""
     positions = piece.positions()[rows]
-    return [[column[positions] for column in own] for own in piece.rows.absorbed]
+    return [[column[positions] for column in columns] for columns in piece.rows.absorbed]
 
 
 def _training_sums(layout: Layout, whole: Effects, chosen: range, part: SplitPiece) -> ByKey:
-    """Without the rows that the `whole` fit dropped for being alone, which could help to predict no other."""
+    """Sum each `chosen` split's training rows, less the `whole` fit's singletons, which help to predict no other."""
     was_fitted = whole.codes(_levels_of(part.piece, np.arange(part.piece.block.n))).min(axis=0) >= 0
     sums = {}
     for split in chosen:
@@ -174,7 +178,7 @@ def _training_sums(layout: Layout, whole: Effects, chosen: range, part: SplitPie
 
 
 def _refit(split: int, training: Grams | None, epsilons: Floats) -> _Refit:
-    """A row that is alone in its level stays, since it gives that level an effect to predict with."""
+    """Fit a split's training rows. A singleton stays, since it gives its level an effect to predict with."""
     if training is None:
         raise LeastwiseError(
             f"Split {split} of cv (counting from 0) has no usable row to train on. Leave it out, or give more rows."
@@ -202,7 +206,7 @@ class _Tally:
 
     @staticmethod
     def of(whole: Estimate, block: Block, residuals: Floats, held_out: int) -> _Tally:
-        """The block's `residuals` are scaled as the `whole` fit's are."""
+        """Tally the squares of the block's `residuals`, which are scaled as the `whole` fit's are."""
         return _Tally(LossSums.of(np.square(residuals)[:, None], whole.weights(block), _ONLY), held_out)
 
     def __add__(self, other: _Tally) -> _Tally:
@@ -210,7 +214,7 @@ class _Tally:
 
 
 def held_out_error(fitted: LeastSquares, rows: CodedDataset, scheme: Scheme) -> HeldOut:
-    """`rows` are under the layout of the `fitted` model."""
+    """The cross-validated mean squared error by the `scheme`. `rows` are under the layout of the `fitted` model."""
     whole = fitted.estimate
     if scheme.fold_plan is None:
         require_leverage(rows.layout, option("cv", "loo"))
@@ -253,12 +257,12 @@ def _of_fold(whole: Estimate, rows: Predictable) -> _Tally:
 
 
 def _as_one_unit(fold: LossSums) -> LossSums:
-    """The standard error is that of the folds' means."""
+    """A fold's mean loss as one observation, so that the standard error is that of the folds' means."""
     return LossSums.of(fold.losses[None] / fold.weight, np.array([fold.weight]), _ONLY)
 
 
 def left_out_residuals(whole: Estimate, rows: CodedDataset) -> Floats:
-    """For each usable row, in the user's units. NaN where the other rows do not determine it."""
+    """Each usable row's leave-one-out residual, in the user's units. NaN where the other rows do not determine it."""
     by_piece = [each for each in rows.map(lambda piece: piece.block.n and _by_formula(whole, piece.block)) if each]
     residuals, is_high = map(np.concatenate, zip(*by_piece, strict=True))
     residuals = whole.in_units_of_y(residuals)
@@ -291,10 +295,10 @@ def _each_left_out(whole: Estimate, piece: Piece) -> _Tally | None:
 
 
 def _by_formula(whole: Estimate, block: Block) -> tuple[Floats, Bools]:
-    """e / (1 - h), scaled; and the rows whose leverage is too high for that, which must be refitted."""
-    rest = 1 - whole.weights(block) * whole.whitened_lengths(block)
-    is_high = rest < _REFITTED_UNDER
-    return whole.residuals(block) / np.where(is_high, np.nan, rest), is_high
+    """The scaled PRESS residuals e / (1 - h) (Allen, 1974), and the rows whose high leverage needs a refit."""
+    one_minus_h = 1 - whole.weights(block) * whole.whitened_lengths(block)
+    is_high = one_minus_h < _REFITTED_UNDER
+    return whole.residuals(block) / np.where(is_high, np.nan, one_minus_h), is_high
 
 
 def _is_high(whole: Estimate, block: Block) -> Bools:

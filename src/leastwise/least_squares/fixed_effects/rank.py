@@ -1,11 +1,10 @@
-"""What the absorbed levels cost: singleton rows, which are dropped, and the rank of their dummies.
+"""The rank of the absorbed factors' dummies, and the dropping of singleton rows.
 
-The rank of the dummies of all the absorbed factors.
-
-Each connected component of two factors' levels is one dependence: adding to one factor's effects there, and taking as
-much from the other's, moves no row. With two factors there are no others. With more, those along a spanning tree of
-the factors are independent, and so give a bound. A random change that moves no row then shows whether they are all.
-Any further ones are counted by factoring the effects' equations, or failing that from more such changes.
+A null vector of the dummies is a change in the effects that alters no fitted value. Each connected component of two
+factors' levels gives one: add to one factor's effects there, and take as much from the other's. With two factors there
+are no others (Abowd, Creecy and Kramarz, 2002). With more, those along a spanning tree of the factors are independent,
+and so bound the rank. A random null vector then shows whether they are all. Any further ones are counted by factoring
+the effects' equations, or failing that from more random null vectors.
 """
 
 from __future__ import annotations
@@ -53,7 +52,7 @@ _FEWEST_DIGITS = 4  # from which a fit can say how many are right
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Rank:
-    """`value` is a bound from above unless it `is_exact`. `components` counts those of each two factors."""
+    """The dummies' rank: an upper bound unless it `is_exact`. `components` counts those of each two factors."""
 
     value: int
     is_exact: bool
@@ -61,7 +60,7 @@ class Rank:
 
 
 def rank_of(table: PairTable, spans: list[slice], rows: Floats, idle: Floats) -> Rank:
-    """`rows` counts those of each level, and `idle` is a random change in the effects that moves no row."""
+    """Find the rank of the dummies. `rows` counts those of each level, and `null_vector` is a random one."""
     labels: dict[tuple[int, int], Codes] = {}  # by (factor, other): its levels' components with that other
     components = np.zeros((len(spans), len(spans)), np.int64)
     for pair in combinations(range(len(spans)), 2):
@@ -76,10 +75,10 @@ def rank_of(table: PairTable, spans: list[slice], rows: Floats, idle: Floats) ->
         return Rank(value=bound, is_exact=True, components=components)
 
     # The rank does not depend on the weights, and without them a zero is easier to tell from a small number.
-    taken = next(span.stop for span in spans if not span.start)
+    eliminated = next(span.stop for span in spans if not span.start)
     by_rows = PairTable(table.starts, table.partners, table.amounts[ROWS:])
-    system = ReducedSystem(table=by_rows, weights=DD.of(rows), taken=taken)
-    least_pivot = min(_LEAST_PIVOT * rows[:taken].sum(), _SURE_PIVOT)
+    system = ReducedSystem(table=by_rows, weights=DD.of(rows), taken=eliminated)
+    least_pivot = min(_LEAST_PIVOT * rows[:eliminated].sum(), _SURE_PIVOT)
     budget = max(system.size**3, _BUDGET) if system.size <= _ALWAYS_FACTORED else _BUDGET
     factor = system.factored(budget + _WORK_PER_PAIR * len(table.partners), np.full(system.size, least_pivot))
     if factor:
@@ -91,7 +90,7 @@ def rank_of(table: PairTable, spans: list[slice], rows: Floats, idle: Floats) ->
 def _beyond_tree(
     tree: list[tuple[int, int]], labels: dict[tuple[int, int], Codes], spans: list[slice], idle: Floats
 ) -> Floats:
-    """What is left of a change once the tree's dependences have moved all they can from each leaf to its parent."""
+    """What is left of a null vector once the tree's dependences move all they can from each leaf to its parent."""
     left = idle.copy()
     for parent, leaf in reversed(tree):
         by_component = np.empty(labels[leaf, parent].max() + 1)
@@ -102,19 +101,19 @@ def _beyond_tree(
 
 
 def _further_dependences(system: ReducedSystem, beyond_tree: Callable[[Floats], Floats]) -> tuple[int, bool]:
-    """Their number, and whether that is all. Random changes that move no row span them, once they are the more."""
+    """Count the dependences beyond the tree's, and say whether that is all. Enough random null vectors span them."""
     count = len(system.weights.hi)
     norms = np.full(_PROBES, np.sqrt(system.weights.hi[: system.taken].sum()))
     random = np.random.default_rng(0)
     basis = np.empty((0, count))
     while len(basis) < MOST_PROBED and basis.size < _MOST_CELLS:
-        changes = zeros(_PROBES, count)
-        changes.hi[:, system.taken :] = random.standard_normal((_PROBES, system.size))
-        solver = EffectsSolver(system, zeros(_PROBES, count), changes, norms)
+        null_vectors = zeros(_PROBES, count)
+        null_vectors.hi[:, system.taken :] = random.standard_normal((_PROBES, system.size))
+        solver = EffectsSolver(system, zeros(_PROBES, count), null_vectors, norms)
         solver.solve()
         solver.refine()
-        left = np.array([beyond_tree(change) for change in changes.hi])
-        for _ in range(2):  # Gram and Schmidt's step, twice for its rounding
+        left = np.array([beyond_tree(vector) for vector in null_vectors.hi])
+        for _ in range(2):  # Gram-Schmidt, twice for its rounding
             left -= left @ basis.T @ basis
         _, sizes, directions = np.linalg.svd(left, full_matrices=False)
         is_new = sizes > IDLE_SLACK
@@ -126,7 +125,7 @@ def _further_dependences(system: ReducedSystem, beyond_tree: Callable[[Floats], 
 
 @dataclass(frozen=True, slots=True)
 class Kept:
-    """The sums of the other rows, and the number of those that were `alone`."""
+    """The sums of the rows that are not singletons, and the number of `singletons` dropped."""
 
     gram: Gram
     totals: LevelTotals
@@ -134,9 +133,10 @@ class Kept:
 
 
 def without_singletons(spec: Spec, gram: Gram, totals: LevelTotals) -> Kept:
-    """Such a row is fitted exactly by its own effect. It changes no slope, but would count in n and as a cluster.
+    """Drop the singletons, rows alone in a level, until none is left (Correia, 2015).
 
-    It uses up the `totals`, which must be in the Gram's coordinates.
+    Such a row is fitted exactly by its own effect. It changes no slope, but would count in n and as a cluster. This
+    uses up the `totals`, which must be in the Gram's coordinates.
     """
     if not (totals.rows == 1).any():
         return Kept(gram, totals, alone=0)
@@ -152,7 +152,7 @@ def without_singletons(spec: Spec, gram: Gram, totals: LevelTotals) -> Kept:
 
 
 def with_digits_restored(layout: Layout, kept: Kept, rows: Dataset | None) -> Kept:
-    """Subtracting a row that dwarfs the others leaves few digits of their sums, or none. They are then summed again."""
+    """Sum the kept rows again if subtracting huge singletons left few digits. Without a second pass, it may raise."""
     digits = _digits_left(kept.gram)
     if rows and not rows.source.once:
         return kept if digits.min() >= _AMPLE_DIGITS else _summed_again(rows.under(layout), kept)
@@ -163,7 +163,7 @@ def with_digits_restored(layout: Layout, kept: Kept, rows: Dataset | None) -> Ke
 
 
 def _digits_left(gram: Gram) -> Floats:
-    """(m,): those of the total weight, and of each column's sum of squares about its mean."""
+    """The correct digits, (m,), of the total weight and of each column's sum of squares about its mean."""
     weight = gram.products.hi[ONES, ONES]
     if weight <= gram.error[ONES] ** 2:
         return np.zeros(len(gram.error))
@@ -180,7 +180,7 @@ def _has_one_mean(totals: LevelTotals, column: int) -> bool:
 
 
 def _summed_again(rows: CodedDataset, kept: Kept) -> Kept:
-    """From the rows of the levels that were `kept`, in one more pass."""
+    """Sum the rows of the levels that were `kept`, in one more pass."""
     summed = rows.reduce(partial(_sums_of_kept, rows.layout, kept.totals.levels))
     assert summed
     assert summed.by_level
@@ -188,16 +188,16 @@ def _summed_again(rows: CodedDataset, kept: Kept) -> Kept:
 
 
 def _sums_of_kept(layout: Layout, levels: tuple[Levels, ...], piece: Piece) -> Grams | None:
-    columns = [[piece.usable(column) for column in own] for own in piece.rows.absorbed]
-    is_kept = np.all([own.find(values, 0) >= 0 for own, values in zip(levels, columns, strict=True)], axis=0)
+    columns = [[piece.usable(column) for column in each] for each in piece.rows.absorbed]
+    is_kept = np.all([each.find(values, 0) >= 0 for each, values in zip(levels, columns, strict=True)], axis=0)
     rows = np.flatnonzero(is_kept)
     if not len(rows):
         return None
-    return sums_of(layout, piece.block.only(rows), [[column[rows] for column in own] for own in columns])
+    return sums_of(layout, piece.block.only(rows), [[column[rows] for column in each] for each in columns])
 
 
 def sums_of(layout: Layout, block: Block, levels: Sequence[Sequence[Column]]) -> Grams:
-    """Of a block with some rows, as it was read. `levels` has each factor's columns for those rows."""
+    """The exact Gram and sums by level of a non-empty block, as it was read. `levels` has each factor's columns."""
     block = Block.stacked([block])
     gram = gram_of(block, exact=True)
     assert gram  # since that of all the rows was finite
@@ -226,7 +226,7 @@ def _as_block(singletons: Singletons, gram: Gram) -> Block:
 
 
 def _gram_without(gram: Gram, rows: Block) -> Gram:
-    """The ranges stay those of all the rows, and so does the error."""
+    """The Gram less these `rows`. The ranges stay those of all the rows, and the error bound still covers them all."""
     dropped = gram_of(rows, exact=True)
     assert dropped
     dropped = dropped.moved(gram.coordinates)
@@ -240,16 +240,16 @@ def _gram_without(gram: Gram, rows: Block) -> Gram:
 
 
 def _totals_without(totals: LevelTotals, singletons: Singletons, rows: Block) -> LevelTotals:
-    """The sums have lost those rows already. The pairs lose them here, and the levels left empty go."""
+    """The totals less the singletons' pairs and the levels left empty. The sums have lost those rows already."""
     kept = [np.flatnonzero(totals.rows[span]) for span in totals.spans]
     numbers = np.full(len(totals.rows), NO_LEVEL, np.int32)
-    for own, old, new in zip(kept, totals.spans, spans_of(list(map(len, kept))), strict=True):
-        numbers[own + old.start] = np.arange(new.start, new.stop)
+    for each, old, new in zip(kept, totals.spans, spans_of(list(map(len, kept))), strict=True):
+        numbers[each + old.start] = np.arange(new.start, new.stop)
     amounts = amounts_of(-rows.picked_weights(), are_copies=len(totals.table.amounts) != WITH_PRECISIONS)
     assert amounts is not None
     amounts[ROWS] = -1.0
     part = totals.as_part()
     lost = tuple(Pairs(first, second, amounts) for first, second in combinations(singletons.codes, 2))
-    levels = tuple(own[chosen] for own, chosen in zip(totals.levels, kept, strict=True))
+    levels = tuple(each[chosen] for each, chosen in zip(totals.levels, kept, strict=True))
     count = sum(map(len, kept))
     return totals_of(levels, totals.coordinates, count, [(replace(part, pairs=part.pairs + lost), numbers)])
