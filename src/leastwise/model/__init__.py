@@ -1,1 +1,1 @@
-"""What every fit is and does: its parts, predictions, intervals, influence and notes."""
+"""What all fits share: their parts, predictions, intervals, influence measures and notes."""

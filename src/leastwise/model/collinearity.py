@@ -1,4 +1,4 @@
-"""Linear dependence among the columns: what can still be estimated, and variance inflation."""
+"""Linear dependence among the columns: estimable functions, confounded terms and variance inflation factors."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _MOST_SWEEPS = 4  # each gains a factor of 1e16 or finishes
 
 @dataclass(frozen=True)
 class Echelon:
-    """Rows with the same span as those given. Each has a `pivots` column in which all the others are zero."""
+    """A reduced row echelon form, unnormalised: each row has a `pivots` column in which all the others are zero."""
 
     rows: DD
     pivots: Ints
@@ -62,7 +62,7 @@ def _clear_noise(rows: DD, noise: Floats, which: Ints) -> None:
 
 
 def null_space(reduced: Echelon) -> tuple[DD, Ints]:
-    """A basis of the vectors that the rows send to zero, and the column without a pivot in which each is 1."""
+    """A basis of the null space of the rows, as rows, and the column without a pivot in which each is 1."""
     count = reduced.rows.hi.shape[1]
     free = np.setdiff1d(np.arange(count), reduced.pivots)
     basis = DD.of(np.eye(count)[free])
@@ -74,7 +74,8 @@ def null_space(reduced: Echelon) -> tuple[DD, Ints]:
 def orthonormalised(rows: DD, values: DD) -> tuple[Floats, Floats]:
     """L @ rows and L @ values, for the lower triangular L that makes the (k, m) `rows` orthonormal.
 
-    Any L may be applied exactly, so a rough one from float64 is, until the rows are far enough apart.
+    Any L may be applied exactly, so a rough one from a float64 QR factorisation is applied in double-double, until the
+    rows are well conditioned.
     """
     from scipy.linalg import solve_triangular
 
@@ -95,9 +96,9 @@ def orthonormalised(rows: DD, values: DD) -> tuple[Floats, Floats]:
 
 @dataclass(frozen=True)
 class Relations:
-    """Each of the `rows`, (aliased, m - 1), combines the columns of [1 X] to zero in the training data.
+    """The exact linear dependencies: each of the `rows`, (aliased, m - 1), combines [1 X] to zero in training.
 
-    `noise` is how large each entry could be from rounding alone, and `norms` are the columns' scaled sizes.
+    `noise` is how large each entry could be from rounding alone, and `norms` are the columns' scaled norms.
     """
 
     rows: DD
@@ -121,9 +122,9 @@ class Relations:
         return Relations(rows, noise, np.where(norms > 0, norms, 1.0))
 
     def estimable(self, columns: Ints, given: Ints) -> tuple[DD, int]:
-        """Functions of the coefficients of `given` and `columns` that the data determines, as rows over [1 X].
+        """A basis of the estimable functions of the coefficients of `given` and `columns`, as rows over [1 X].
 
-        Those of `given` alone come first, and their number is returned too. A function is determined if adding a
+        Those of `given` alone come first, and their number is returned too. A function is estimable if adding a
         relation to the coefficients leaves it as it is.
         """
         both = np.concatenate([given, columns])
@@ -153,13 +154,13 @@ def constant_within(relations: Relations, factors: dict[str, Ints], terms: list[
 
 
 def _yields_to(columns: Ints, dummies: Ints) -> bool:
-    """Between terms of one size, such as a factor and its copy, the later is simply aliased."""
+    """Whether a term has fewer columns than the factor. Of two of one size, the later is simply aliased."""
     return len(columns) < len(dummies)
 
 
 @dataclass(frozen=True)
 class Inflation:
-    """`df` is the number of the term's columns that are estimated."""
+    """A term's generalised variance inflation factor, and `df`, the number of its columns that are estimated."""
 
     vif: float
     df: int
@@ -172,9 +173,10 @@ def root_of_slopes(ldl: LDL) -> tuple[Ints, Floats]:
 
 
 def variance_inflation(ldl: LDL, columns_by_term: dict[str, Ints], constant: int | None) -> dict[str, Inflation]:
-    """det(C_tt) det((C^-1)_tt) for each term t that has an estimate, with C the covariance of the slopes.
+    """The generalised variance inflation factor (Fox and Monette, 1992) of each term t that has an estimate.
 
-    A `constant` column that acts as the intercept is no slope.
+    It is det(C_tt) det((C^-1)_tt), with C the covariance of the slopes. A `constant` column that acts as the intercept
+    is no slope.
     """
     from scipy.linalg import solve_triangular
 
@@ -187,13 +189,13 @@ def variance_inflation(ldl: LDL, columns_by_term: dict[str, Ints], constant: int
     inverse_root = solve_triangular(covariance_root, np.eye(len(kept)), lower=True).T
     by_term = {}
     for name, columns in columns_by_term.items():
-        is_own = np.isin(kept, columns)
-        if is_own.any():
-            roots = _diagonal(covariance_root[:, is_own]) * _diagonal(inverse_root[:, is_own])
-            by_term[name] = Inflation(float(np.prod(np.square(roots))), int(is_own.sum()))
+        in_term = np.isin(kept, columns)
+        if in_term.any():
+            roots = _diagonal(covariance_root[:, in_term]) * _diagonal(inverse_root[:, in_term])
+            by_term[name] = Inflation(float(np.prod(np.square(roots))), int(in_term.sum()))
     return by_term
 
 
 def _diagonal(root: Floats) -> Floats:
-    """Numbers whose squares multiply to det(root' root)."""
+    """The diagonal of R in root = QR, whose squares multiply to det(root' root)."""
     return np.linalg.qr(root).R.diagonal()

@@ -1,7 +1,7 @@
-"""What every covariance offers: for any contrast, its standard error and degrees of freedom, or why it has none.
+"""The base class of covariances: a standard error and degrees of freedom for any contrast, or why it has none.
 
-The effects are y's components along the whitened columns. Any linear function of the coefficients is u @ effects for
-some u, so the covariance of the effects settles every error, interval and test.
+The whitened coefficients c are y's components along the whitened columns. Any linear function of the coefficients is u
+@ c for some u, so the covariance of c determines every standard error, interval and test.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ class Reason(IntEnum):
     NOT_FINITE = auto()  # its value or its derivative
     NO_RESIDUALS = auto()  # there are as many coefficients as rows
     CONSTANT_RESPONSE = auto()
-    ABSORBED_LEVEL = auto()  # it includes the mean of the absorbed effects, for which a sandwich has no scores
+    ABSORBED_LEVEL = auto()  # it includes the mean of the fixed effects, for which a sandwich has no scores
     UNOBSERVED = auto()  # the fit passes through the row, cluster or period that it rests on
     CANCELLED = auto()  # its scores add up to zero in every group
     TOO_FEW_GROUPS = auto()  # for so many restrictions
@@ -40,7 +40,7 @@ class Reason(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Errors:
-    """Of some contrasts: the standard errors, the degrees of freedom of t, and a `Reason` wherever both are NaN."""
+    """The standard errors of some contrasts, their degrees of freedom, and a `Reason` wherever both are NaN."""
 
     se: Floats
     df: Floats
@@ -57,7 +57,7 @@ class Errors:
         return Errors(self.se * units, self.df, self.reasons)
 
     def without(self, is_lacking: ArrayLike, reason: Reason) -> Errors:
-        """With this reason, in place of any other, for those that lack an error."""
+        """A copy with NaN and this `reason`, in place of any other, wherever `is_lacking` is true."""
         if not np.count_nonzero(is_lacking):
             return self
         return Errors(
@@ -67,15 +67,16 @@ class Errors:
         )
 
     def half_widths(self, level: float) -> Floats:
-        """Of the confidence intervals, each by itself."""
+        """The half-widths t * se of the confidence intervals, not adjusted for their number."""
         return np.asarray(critical(level, self.df) * self.se)
 
 
 @dataclass(frozen=True)
 class Hypothesis:
-    """That `u` @ effects, which is off by `gaps`, is on target in all but its first `given` rows.
+    """A linear hypothesis on the whitened coefficients c: that u @ c is on target in all but its first `given` rows.
 
-    `directions` and `away` are the same after row operations that make the rows orthonormal.
+    `gaps` are the estimates' differences from their targets. `orthonormal_u` and `orthonormal_gaps` are `u` and `gaps`
+    after row operations that make the rows of `u` orthonormal.
     """
 
     u: DD
@@ -86,18 +87,18 @@ class Hypothesis:
 
     @property
     def count(self) -> int:
-        """Of the restrictions."""
+        """The number of restrictions."""
         return len(self.directions) - self.given
 
     @property
     def sum_of_squares(self) -> float:
-        """What imposing it would add to the RSS, scaled."""
+        """The extra sum of squares: what imposing the hypothesis would add to the RSS, scaled."""
         return float(self.away[self.given :] @ self.away[self.given :])
 
 
 @dataclass(frozen=True)
 class FStatistic:
-    """A `value` that is F under the hypothesis, with `df` in its denominator; or else NaN, and the `reason`."""
+    """An F statistic and its denominator's degrees of freedom; or else NaN, and the `reason`."""
 
     value: float
     df: float
@@ -106,7 +107,7 @@ class FStatistic:
 
 @dataclass(frozen=True, eq=False)
 class Covariance(ABC):
-    """Of a least squares `estimate`. Everything is in the estimate's scaled units, unless it says otherwise."""
+    """The covariance of a least squares `estimate`, in the estimate's scaled units unless a method says otherwise."""
 
     estimate: Estimate
 
@@ -115,16 +116,16 @@ class Covariance(ABC):
     @property
     @abstractmethod
     def name(self) -> str:
-        """As `cov=` spells it."""
+        """The name of the kind, as `cov=` spells it."""
 
     @property
     @abstractmethod
     def label(self) -> str:
-        """What follows "The standard errors are"."""
+        """The words that follow "The standard errors are"."""
 
     @property
     def df(self) -> float:
-        """Of the t and F distributions; where each contrast has its own, the most that any can."""
+        """The degrees of freedom of t and F; where they differ by contrast, the most that any can have."""
         return self.estimate.df_resid
 
     @property
@@ -138,23 +139,23 @@ class Covariance(ABC):
 
     @abstractmethod
     def spread(self, u: DD) -> Floats:
-        """A row for each row of u, whose products are the estimated covariances of u @ effects."""
+        """A matrix R, with a row for each row of u, such that R R' is the estimated covariance of u @ c."""
 
     def errors(self, u: DD) -> Errors:
-        """Give u @ effects its standard error and degrees of freedom for each row of u, or the reason for none."""
+        """The standard error and degrees of freedom of u @ c for each row of u, or the reason for none."""
         return self._checked(Errors.of(np.hypot.reduce(self.spread(u), axis=1, initial=0.0), self.df))
 
     @abstractmethod
     def mean_errors(self, block: Block) -> Errors:
-        """The same for each row's prediction."""
+        """The standard error and degrees of freedom of each row's predicted mean."""
 
     def mean_variances(self, block: Block) -> Floats:
-        """What the error of each row's prediction adds to the variance of a new row about it."""
+        """The variance of each row's predicted mean, as it enters a prediction interval."""
         return self.noise * self.estimate.whitened_lengths(block)
 
     @abstractmethod
     def statistic(self, hypothesis: Hypothesis) -> FStatistic:
-        """Wald's, over the number of restrictions."""
+        """The F statistic: the Wald statistic divided by the number of restrictions."""
 
     def _checked(self, errors: Errors) -> Errors:
         return errors.without(bool(np.isnan(self.noise)), Reason.NO_RESIDUALS)
@@ -166,20 +167,20 @@ class Covariance(ABC):
 
     @cached_property
     def loadings(self) -> DD:
-        """(m - 1, rank): the u of each coefficient."""
+        """The u of each coefficient, (m - 1, rank)."""
         return self.ldl.loadings().T.copy()
 
     @cached_property
     def effects(self) -> DD:
-        """(rank,), to as many digits as this covariance's tests need."""
+        """The whitened coefficients c, (rank,), to as many digits as this covariance's tests need."""
         return DD.of(self.ldl.effects[self.ldl.kept])
 
     def coefficient_errors(self) -> Errors:
-        """Of each of [1 X]."""
+        """The standard error of each coefficient of [1 X]."""
         return self.errors(self.loadings)
 
     def matrix(self, errors: Floats) -> Floats:
-        """(m - 1, m - 1), in the user's units, with NaN for each coefficient that lacks one of these `errors`."""
-        spread = self.spread(self.loadings) * np.where(np.isnan(errors), np.nan, self.ldl.units())[:, None]
+        """The coefficients' covariance matrix, (m - 1, m - 1), in the user's units. It is NaN wherever `se` is."""
+        root = self.spread(self.loadings) * np.where(np.isnan(errors), np.nan, self.ldl.units())[:, None]
         with np.errstate(over="ignore"):
-            return spread @ spread.T
+            return root @ root.T

@@ -2,8 +2,7 @@
 
 `fit.describe()` gives a `Description`. The printout, the notes, the checks, a comparison, the worked solution, the
 plots and the report ask it, and never ask what class the fit has. An estimator names itself and overrides what it has
-to add: see the `description` of each estimator.
-Each answer is worked out when it is asked for, so printing pays for no report.
+to add: see the `description` of each estimator. Each value is computed on demand, so printing pays for no report.
 """
 
 from __future__ import annotations
@@ -29,7 +28,7 @@ _LONGEST_MODEL = 200  # characters, in a title
 
 @dataclass(frozen=True, kw_only=True)
 class StandardErrors:
-    """`values` go with the terms, and `kind` is one word for them. A `known` variance was given, not estimated."""
+    """The terms' standard errors, and one word for their `kind`. A known variance was given, not estimated."""
 
     values: Floats
     kind: str
@@ -39,9 +38,10 @@ class StandardErrors:
 
 @dataclass(frozen=True)
 class HeldOutError:
-    """`is_too_low` means that the folds part neighbouring rows whose residuals are alike.
+    """The mean squared error on held-out rows, and the `method` that found it.
 
-    If it is not of all the held-out rows, `omission` says so in words that go on from "The error".
+    `is_too_low` means that the folds separate neighbouring rows whose residuals are correlated. If it is not of all the
+    held-out rows, `omission` says so in words that go on from "The error".
     """
 
     mse: float
@@ -68,7 +68,7 @@ class Shortlist:
 
 @dataclass(frozen=True)
 class Plot:
-    """`draw` takes `ax=`."""
+    """A plot's caption, and the function that draws it, which takes `ax=`."""
 
     caption: str
     draw: Callable[..., Any]
@@ -76,19 +76,21 @@ class Plot:
 
 @dataclass(frozen=True)
 class Recipe:
-    """The `function` that makes the fit again, and the values of those of its own `keywords` that are no default."""
+    """The call that makes the fit again: the `function`, and its method's `keywords` that are not at their default."""
 
     function: str
     keywords: dict[str, Any]
 
 
 def shortened(model: str) -> str:
-    """For a title."""
+    """The model's text, cut short to fit a title."""
     return model if len(model) < _LONGEST_MODEL else model[: _LONGEST_MODEL - len("...")] + "..."
 
 
 @dataclass(frozen=True, eq=False)
 class Description(ABC):
+    """The wording and figures by which the views present a fit. Each estimator has a subclass."""
+
     fit: Fit
 
     NAME: ClassVar[str]  # within a sentence, as in "fitted by ridge"
@@ -126,19 +128,19 @@ class Description(ABC):
     # The printout.
 
     def shortlist(self, limit: int) -> Shortlist | None:
-        """If the method has its own way to choose among more than `limit` columns."""
+        """The columns to print, if the method has a way to choose among more than `limit` of them."""
         return None
 
     def coefficient_headings(self) -> dict[str, str]:
-        """For those columns of `fit.table()` that are printed under another name."""
+        """The printed heading of each column of `fit.table()` that is shown under another name."""
         return {}
 
     def figures(self) -> dict[str, float]:
-        """The one row below the coefficients."""
+        """The summary statistics in the one row below the coefficients."""
         return {"n": self.fit.n, "RSS": self.fit.rss, "R-squared": self.fit.r2}
 
     def method_lines(self) -> Iterable[str]:
-        """The paragraphs below that row."""
+        """The paragraphs on the method, below the summary statistics."""
         return ()
 
     def caveats(self, terms: Collection[str] | None = None) -> Iterable[str]:
@@ -146,7 +148,7 @@ class Description(ABC):
         return ()
 
     def notes(self) -> Iterable[str]:
-        """Besides those, and those that any fit may have."""
+        """The method's notes, other than its `caveats` and those that any fit may have."""
         return ()
 
     # What the method knows of its own accuracy.
@@ -156,7 +158,7 @@ class Description(ABC):
 
     @property
     def unusual_errors(self) -> str | None:
-        """What its standard errors are, in words, if it has any but the classical ones."""
+        """The kind of its standard errors, in words, if it has any but the classical ones."""
         return None
 
     @property
@@ -165,11 +167,11 @@ class Description(ABC):
         return None
 
     def intervals(self, level: float) -> Table | None:
-        """With `lower` and `upper` for each term."""
+        """The confidence intervals, if it has any, with `lower` and `upper` for each term."""
         return None
 
     def held_out_error(self) -> HeldOutError | None:
-        """If it was measured on rows left out of the fit."""
+        """The prediction error, if it was measured on rows left out of the fit."""
         return None
 
     def rival(self) -> Rival | None:
@@ -184,10 +186,11 @@ class Description(ABC):
 
     @property
     def variant(self) -> str:
-        """What sets it apart from other fits of its formula."""
+        """The words that set it apart from other fits of its formula."""
         return self.NAME
 
     def criteria(self) -> dict[str, float]:
+        """Adjusted R-squared, AIC and BIC, each NaN if the method has none."""
         return dict.fromkeys(("adj_r2", "aic", "bic"), math.nan)
 
     def settings(self) -> dict[str, str]:
@@ -205,20 +208,21 @@ class Description(ABC):
         return ()
 
     def slope_caveats(self) -> Iterable[str]:
+        """Sentences that qualify the report's slopes."""
         return ()
 
     def tables(self) -> dict[str, Table]:
-        """Further ones, by title."""
+        """The method's further tables, by title."""
         return {}
 
     def slope_plots(self) -> Iterable[Plot]:
-        """Further ones, for a model that has a slope."""
+        """The method's further plots, for a model that has a slope."""
         return ()
 
     # The worked solution.
 
     def worked_steps(self) -> Iterable[Step]:
-        """Those that come before R-squared and the meaning of the coefficients."""
+        """The steps that come before R-squared and the meaning of the coefficients."""
         from leastwise.report.worked import steps
 
         return (steps.matrices, steps.residuals)

@@ -1,4 +1,7 @@
-"""Tails and critical values. A tail is computed as itself, never as 1 - cdf. Infinite df means a known variance."""
+"""Tail probabilities and critical values of the t and F distributions.
+
+A tail is computed directly, never as 1 - cdf. Infinite df means a known variance.
+"""
 
 from __future__ import annotations
 
@@ -8,11 +11,11 @@ import numpy as np
 
 from leastwise.errors import LeastwiseError, option, quoted
 
-USUAL_LEVEL = 0.95  # of the intervals that are shown unasked
+USUAL_LEVEL = 0.95  # of the intervals when no level is given
 
 
 def two_sided(t: Any, df: Any) -> Any:
-    """P(|T| > |t|)."""
+    """The two-sided p-value, P(|T| > |t|)."""
     from scipy import special
 
     if np.isinf(df).all():
@@ -21,7 +24,7 @@ def two_sided(t: Any, df: Any) -> Any:
 
 
 def f_tail(f: Any, df: Any, df_resid: float) -> Any:
-    """P(F > f)."""
+    """The upper tail P(F > f), on `df` and `df_resid` degrees of freedom."""
     from scipy import special
 
     if np.isinf(df_resid):
@@ -35,18 +38,19 @@ def check_level(level: float) -> None:
 
 
 def refuse_level(level: float) -> None:
-    """Where a penalised fit gives no intervals."""
+    """Raise LeastwiseError for any level but the default, where a penalised fit gives no intervals."""
     check_level(level)
     if level != USUAL_LEVEL:
         raise no_use_without_errors("level")
 
 
 def no_use_without_errors(keyword: str) -> LeastwiseError:
+    """The exception for a keyword that needs standard errors, which the method lacks."""
     return LeastwiseError(f"This method gives no tests or confidence intervals, so {option(keyword)} has no use here.")
 
 
 def critical(level: float, df: Any) -> Any:
-    """The t for which P(|T| < t) is `level`, for one df or for an array of them."""
+    """The critical value t for which P(|T| < t) is `level`, for one df or for an array of them."""
     from scipy import special
 
     check_level(level)

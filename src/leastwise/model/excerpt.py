@@ -26,11 +26,11 @@ _ROUNDING = 1e-14  # a figure this small beside those that it was made from is 0
 
 @dataclass(frozen=True, kw_only=True)
 class Excerpt:
-    """For k chosen columns of [1 X], and then y. `products` and `centred` are (k + 1, k + 1), and weighted.
+    """The figures of a worked solution, for k chosen columns of [1 X] and then y.
 
-    `first` holds the first rows: where each is, its `values`, its `deviations` from the means, its `weight`, its
-    `fitted` value and its `residual`. `highest` and `lowest` hold the one row with such a residual.
-    `mean` is of the chosen columns too, and `coef` of all [1 X].
+    `products` and `centred` are their weighted cross-products, (k + 1, k + 1). `first` holds the first rows: where each
+    is, its `values`, its `deviations` from the means, its `weight`, its `fitted` value and its `residual`. `highest`
+    and `lowest` hold the one row with such a residual. `mean` is of the chosen columns too, and `coef` of all [1 X].
     """
 
     products: Floats
@@ -44,6 +44,7 @@ class Excerpt:
 
 
 def excerpt(parts: FitParts, rows: CodedDataset, columns: Ints) -> Excerpt:
+    """Gather the excerpt for these `columns` in one pass, which must be over the training rows."""
     estimate = parts.estimate
     moments = estimate.moments
     with_y = np.append(columns, RESPONSE)
@@ -68,12 +69,12 @@ def excerpt(parts: FitParts, rows: CodedDataset, columns: Ints) -> Excerpt:
 
 
 def cancellation(estimate: Estimate) -> float:
-    """sum(|coef| * the size of its column) / sd(y): how much larger a prediction's addends are than y's spread."""
+    """The size of a prediction's addends relative to y's variation: sum(|coef| * the RMS of its column) / sd(y)."""
     return float(np.abs(np.nan_to_num(estimate.coef)) @ _sizes(estimate) / (estimate.moments.sd[RESPONSE] or np.inf))
 
 
 def cleaned(values: Any, size: Any) -> Floats:
-    """With 0 for the values that are only the rounding error of arithmetic on numbers of this size."""
+    """The values, with 0 for those that are only the rounding error of arithmetic on numbers of this `size`."""
     return np.where(np.abs(values) <= _ROUNDING * size, 0.0, values)
 
 
@@ -90,20 +91,20 @@ def _cleaned_products(products: Floats) -> Floats:
 
 def _cleaned_rows(parts: FitParts, rows: Columns) -> Columns:
     y = rows["values"][:, RESPONSE]
-    spread = parts.estimate.moments.sd[RESPONSE]
-    residuals = np.zeros(len(y)) if parts.is_perfect else cleaned(rows["residual"], spread)
-    fitted = np.where(residuals == 0, y, cleaned(rows["fitted"], spread))
+    y_sd = parts.estimate.moments.sd[RESPONSE]
+    residuals = np.zeros(len(y)) if parts.is_perfect else cleaned(rows["residual"], y_sd)
+    fitted = np.where(residuals == 0, y, cleaned(rows["fitted"], y_sd))
     return rows | {"residual": residuals, "fitted": fitted}
 
 
 def _about(block: Block, columns: Ints, origin: Floats) -> Floats:
-    """These columns alone, less their origin."""
+    """These columns of the block, less their origin."""
     if block.is_dense:
         return block.shifted(origin, np.ones(block.m))[:, columns]
     selection = np.zeros((len(columns), block.m))
     selection[np.arange(len(columns)), columns] = 1.0
-    own_origin = np.where(selection.any(axis=0), origin, 0.0)
-    return project(block, Coordinates(own_origin, np.ones(block.m), 1.0), DD.of(selection))
+    selected_origin = np.where(selection.any(axis=0), origin, 0.0)
+    return project(block, Coordinates(selected_origin, np.ones(block.m), 1.0), DD.of(selection))
 
 
 def _of_piece(estimate: Estimate, columns: Ints, piece: Piece) -> Sums:
@@ -114,7 +115,7 @@ def _of_piece(estimate: Estimate, columns: Ints, piece: Piece) -> Sums:
     residuals = estimate.residuals(block) / estimate.coordinates.scale[RESPONSE]
     shown = influence.places(piece)
     shown |= {"values": values, "weight": weights, "fitted": estimate.fitted(block), "residual": residuals}
-    if block.taken_out:  # the steps then work on what the effects leave
+    if block.taken_out:  # the steps then work on what the fixed effects leave
         shown |= {
             "as_read": _about(block.original, columns, np.zeros(block.m)),
             "fitted": values[:, RESPONSE] - residuals,

@@ -1,4 +1,4 @@
-"""What every fitted model offers."""
+"""The base class of every fitted model."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 class Habits:
-    """A part of `Fit` and of `Fits`. Such a name is still an AttributeError, but one that names ours."""
+    """A mixin of `Fit` and `Fits`: another library's name for an attribute raises an AttributeError that gives ours."""
 
     _HABITS: ClassVar[dict[str, str]] = {
         "summary": "print(fit)",
@@ -92,7 +92,7 @@ class Fit(Answers, Predictions, Habits):
 
     _parts: FitParts
 
-    _EXPORTED: ClassVar[tuple[str, ...]] = ()  # the estimator's own attributes in `to_dict`
+    _EXPORTED: ClassVar[tuple[str, ...]] = ()  # the attributes that the estimator adds to `to_dict`
 
     @abstractmethod
     def describe(self) -> Description:
@@ -200,14 +200,16 @@ class Fit(Answers, Predictions, Habits):
         return list(notes.about_coefficients(self.describe(), terms))
 
     def influence(self, data: Any = None, y: Any = None, *, weights: Any = None) -> Table:
-        """For each training row that was fitted: its `row` (from 0; also its `line` in a text file), `fitted`,
-        `residual`, `leverage` and `loo_residual`; for least squares also `standardized`, `studentized` and
-        `cooks_distance`. Other data than the training rows is refused."""
+        """A Table of the leverage and influence of each training row that was fitted. Other data is refused.
+
+        It has `row` (from 0; also `line` in a text file), `fitted`, `residual`, `leverage` and `loo_residual`; for
+        least squares also `standardized`, `studentized` and `cooks_distance`.
+        """
         parts = self._parts
         rows = self._training_rows(data, y, weights)
         rows.source.require_order("A table with an entry for each row")
-        measured = parts.influence(rows)
-        columns = influence.joined(parts.estimate, parts.counts.used, measured)
+        pieces = parts.influence(rows)
+        columns = influence.joined(parts.estimate, parts.counts.used, pieces)
         if not parts.IS_LEAST_SQUARES:
             columns = {name: values for name, values in columns.items() if name not in influence.LEAST_SQUARES_ONLY}
         return Table(columns)
@@ -223,7 +225,7 @@ class Fit(Answers, Predictions, Habits):
         cluster: Any = None,
         cv: Any = None,
     ) -> Floats:
-        """For each training row, its prediction by the fold's own fit that did not see it. Their errors make `mse`.
+        """Each training row's prediction by the fold's fit that did not see it. Their errors make `mse`.
 
         A row that no fold held out gets NaN, and one that several did gets the mean. Give `folds`, `time`, `cluster`
         and `cv` again only if the folds came from them, and they were arrays or a list of splits.
@@ -304,8 +306,8 @@ class Fit(Answers, Predictions, Habits):
     def to_dict(self) -> dict[str, Any]:
         """The main attributes as plain values, ready for strict JSON: NaN and infinity are None."""
         names = ("formula", "terms", "coef", *self._EXPORTED, "n", "n_dropped", "dropped", "rss", "tss", "r2", "notes")
-        of_condition = ("where", "n_excluded") if self.where else ()
-        return {name: plain(getattr(self, name)) for name in (*names, *of_condition)}
+        where_names = ("where", "n_excluded") if self.where else ()
+        return {name: plain(getattr(self, name)) for name in (*names, *where_names)}
 
     def document(self) -> Document:
         """What `print` shows, for export to Markdown, LaTeX or HTML."""

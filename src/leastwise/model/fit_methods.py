@@ -1,4 +1,4 @@
-"""The methods by which any fit predicts new rows and answers questions about its terms."""
+"""The methods by which any fit predicts new rows and estimates contrasts, adjusted means and average slopes."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _FIGURES = ("se", "t", "p", "lower", "upper")
 
 
 class Predictions:
-    """A part of `Fit`."""
+    """The mixin that gives `Fit` its methods for predicting and scoring rows."""
 
     _parts: FitParts
 
@@ -88,7 +88,7 @@ class Predictions:
         write_file(partial(write, self._parts, request), files, path)
 
     def residuals(self, data: Any, y: Any = None) -> Any:
-        """y less its prediction, unweighted, for each row of the data; NaN where there is none."""
+        """The residual of each row of the data: y less its prediction, unweighted; NaN where there is none."""
         return predictor.of_residuals(self._parts, data, y).column()
 
     def score(
@@ -121,7 +121,7 @@ class Predictions:
 
 
 def bounds_table(values: Any, outputs: Sequence[str], layouts: Iterable[Layout], scale: str) -> Any:
-    """A cluster's lazy columns stay as they are."""
+    """A Table of the predictions and their bounds, with notes on their scale. A cluster's lazy columns stay lazy."""
     from leastwise.model import notes
 
     if not isinstance(values, np.ndarray):
@@ -153,7 +153,7 @@ class Coefficient:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class TestedCoefficient(Coefficient):
-    """With its standard error, its test against zero, and its 95% interval. `df` is None unless it has its own."""
+    """A coefficient with its standard error, t test and 95% interval. `df` is None unless it has its own."""
 
     se: float
     t: float
@@ -164,8 +164,11 @@ class TestedCoefficient(Coefficient):
 
 
 class Answers(ABC):
-    """A part of `Fit`. Each table has `estimate`, and for least squares `se`, `t`, `p`, `lower` and `upper`, under the
-    fit's own kind of errors. What the data cannot estimate is NaN, and the table's notes say why."""
+    """The mixin that gives `Fit` its methods for estimating functions of the coefficients.
+
+    Each table has `estimate`, and for least squares `se`, `t`, `p`, `lower` and `upper`, under the fit's kind of
+    standard errors. What the data cannot estimate is NaN, and the table's notes say why.
+    """
 
     _parts: FitParts
 
@@ -197,7 +200,7 @@ class Answers(ABC):
     def estimate(self, *expressions: str, level: float = 0.95) -> Table:
         """Arithmetic on the coefficients, a row for each expression: `estimate("a + b", "-x / (2 * I(x^2))")`.
 
-        Where one is not linear, its error is by the delta method, with exact derivatives.
+        Where one is not linear, its standard error is by the delta method, with exact derivatives.
         """
         from leastwise.answers import tables
 

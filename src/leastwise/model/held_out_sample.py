@@ -43,7 +43,7 @@ def _sampling_source(source: Source, spec: Spec) -> SamplingSource:
 
 
 def sample_of(rows: Dataset) -> Source:
-    """What `sampling` kept. A method that read the rows in no pass has them in memory, where one more is quick."""
+    """The sample that `with_sampling` kept. If no pass read the rows, they are in memory, where one is quick."""
     source = rows.source
     assert isinstance(source, SamplingSource)
     if not source.has_recorded and not source.once:
@@ -65,19 +65,22 @@ def with_calibration(parts: P, rows: Dataset | None) -> P:
 
 
 def of_training_sample(parts: FitParts, sample: Source) -> Calibration | None:
-    """None if too few rows have a residual that tells anything, or the fit cannot say how large a new one would be."""
+    """The calibration from the leave-one-out residuals of a sample of the training rows.
+
+    None if too few rows have an informative residual, or the fit cannot say how large a new one would be.
+    """
     try:
-        stretch = parts.optimism()
+        inflation = parts.optimism()
     except LeastwiseError:
         return None
     roles = parts.layout.spec.roles
     rows = CodedDataset(parts.layout.with_roles(Roles(weights=roles.weights, weight_kind=roles.weight_kind)), sample)
-    residuals = _Residuals.of(parts, rows).left_out(parts, stretch)
+    residuals = _Residuals.of(parts, rows).left_out(parts, inflation)
     return residuals.calibration(parts) if residuals.rows(parts) >= intervals.FEWEST_ROWS else None
 
 
 def of_rows(parts: FitParts, candidates: list[CodedDataset]) -> Calibration:
-    """From whichever of these are the training rows, each left out in turn; or else from the last of them."""
+    """The calibration from whichever candidate is the training rows, each left out in turn, or else from the last."""
     require_leverage(parts.layout, "An interval")
     for rows in candidates:
         source = _sampling_source(rows.source, rows.layout.spec)
@@ -102,13 +105,16 @@ def of_rows(parts: FitParts, candidates: list[CodedDataset]) -> Calibration:
 
 def _fingerprint(parts: FitParts, piece: Piece) -> Sums:
     estimate = parts.estimate
-    answer = prediction.answer(estimate, partial(prediction.residuals, estimate), piece, watch_range=False)
-    return Sums({"fingerprint": fingerprint(estimate, piece.block), "trouble": answer.trouble})
+    output = prediction.answer(estimate, partial(prediction.residuals, estimate), piece, watch_range=False)
+    return Sums({"fingerprint": fingerprint(estimate, piece.block), "trouble": output.trouble})
 
 
 @dataclass(frozen=True)
 class _Residuals:
-    """In the user's units. `precisions` are relative to a typical row, and `counts` say how much each row counts."""
+    """The sampled rows' residuals and predictions, in the user's units.
+
+    `variances` and `precisions` are relative to a typical row's, and `counts` say how much each row counts.
+    """
 
     fitted: Floats
     y: Floats
@@ -127,28 +133,29 @@ class _Residuals:
         return _Residuals(fitted, y, residuals, variances, precisions=ones, counts=weights)
 
     def left_out(self, parts: FitParts, stretch: float) -> _Residuals:
-        """Of training rows. `stretch` makes up for what their leverages do not show."""
+        """The leave-one-out form of training residuals. `inflation` makes up for what the leverages do not show."""
         is_sampled = parts.layout.spec.roles.weight_kind == "sampling"
         leverages = self.variances * (self.counts / parts.typical_weight if is_sampled else self.precisions)
         kept = leverages < _MOST_LEVERAGE
-        rest = 1 - leverages[kept]
+        one_minus_h = 1 - leverages[kept]
         residuals = self.residuals[kept]
-        left_out = residuals * stretch / rest
+        loo = residuals * stretch / one_minus_h
         return _Residuals(
-            fitted=self.fitted[kept] - (left_out - residuals),
+            fitted=self.fitted[kept] - (loo - residuals),
             y=self.y[kept],
-            residuals=left_out * np.sqrt(rest),
+            residuals=loo * np.sqrt(one_minus_h),
             variances=self.variances[kept],
             precisions=self.precisions[kept],
             counts=self.counts[kept],
-            leverage=float(np.average(1 - rest / stretch, weights=self.counts[kept])) if kept.any() else 0.0,
+            leverage=float(np.average(1 - one_minus_h / stretch, weights=self.counts[kept])) if kept.any() else 0.0,
         )
 
     def of_new_rows(self) -> _Residuals:
+        """The residuals of rows that were not fitted, divided by sqrt(1 + h)."""
         return replace(self, residuals=self.residuals / np.sqrt(1 + self.variances * self.precisions))
 
     def rows(self, parts: FitParts) -> float:
-        """How many they are worth. That is Kish's effective number, unless they are all the rows with their copies."""
+        """The effective sample size (Kish, 1965), or the sum of the frequency weights if these are all the rows."""
         total = float(self.counts.sum())
         if not total or (parts.layout.spec.roles.weights_are_copies and len(self.counts) == parts.counts.used):
             return total
@@ -166,7 +173,7 @@ class _Residuals:
 
 
 def _of_piece(parts: FitParts, piece: Piece) -> Floats:
-    """(5, rows), for those that the fit can predict."""
+    """The fitted value, y, residual, relative variance and weight, (5, rows), of the rows that the fit can predict."""
     estimate = parts.estimate
     block = piece.block
     if not block.n:
@@ -175,7 +182,9 @@ def _of_piece(parts: FitParts, piece: Piece) -> Floats:
     fitted = piece.with_offset(estimate.fitted(block))
     y = piece.with_offset(piece.rows.response.hi[piece.positions()].astype(np.float64))
     residuals = estimate.in_units_of_y(estimate.residuals(block))
-    is_lost = estimate.unanswerable(block) | (block.taken_out.is_unconnected(block) if block.taken_out else False)
+    is_unpredictable = estimate.unanswerable(block) | (
+        block.taken_out.is_unconnected(block) if block.taken_out else False
+    )
     return np.array(
         [fitted, y, residuals, relative_variances(estimate, block, parts.typical_weight), block.picked_weights()]
-    )[:, ~is_lost]
+    )[:, ~is_unpredictable]

@@ -1,9 +1,8 @@
-"""Leverage, studentised residuals and Cook's distance, and the rows that rank first by them.
+"""Leverage, studentised residuals and Cook's distance in closed form, and the rows that rank first by them.
 
-Leverage, studentised residuals and Cook's distance, in closed form.
-
-A whitened row q has leverage h = w q'q. Where h is near 1, the hat matrix being a projection gives 1 - h as a sum of
-squares instead: h (1 - h) = sum over the other rows j of w_j w (q_j'q)^2. That takes one more pass.
+A whitened row q has leverage h = w q'q. Where h is near 1, the hat matrix being a projection gives 1 - h without
+cancellation: h (1 - h) = the sum over the other rows j of w_j w (q_j'q)^2. That takes one more pass. The overlap of two
+rows is their entry in the symmetric hat matrix, sqrt(w_j w) q_j'q.
 """
 
 from __future__ import annotations
@@ -71,7 +70,7 @@ class RowWeights:
 
 @dataclass(frozen=True)
 class Leverage:
-    """The `values` of h for one copy of each row, and the positions of the rows where it is `full`, or else `high`."""
+    """The leverage h of one copy of each row, and the positions of the rows where it is `full`, or else `high`."""
 
     estimate: Estimate
     block: Block
@@ -82,7 +81,7 @@ class Leverage:
 
     @staticmethod
     def of(estimate: Estimate, block: Block, weights: RowWeights, lengths: Floats) -> Leverage:
-        """From each row's q'q."""
+        """The leverages from each row's q'q, its `lengths`."""
         values = weights.times(lengths)
         near_one = np.flatnonzero(values > HIGH_LEVERAGE)
         is_full = values[near_one] > FULL_LEVERAGE
@@ -92,47 +91,50 @@ class Leverage:
         )
 
     def whitened(self, rows: Ints) -> Floats:
-        """sqrt(w) q for these few rows, (rows, rank)."""
+        """The weighted whitened rows sqrt(w) q at these few positions, (rows, rank)."""
         if not len(rows):
             return np.empty((0, len(self.estimate.whitener.hi)))
         return self.weights.take(rows).root_times(self.estimate.whitened(self.block.only(rows)).T).T
 
     def rest(self, high: HighLeverage | None) -> Floats:
-        """1 - h."""
-        rest = 1 - self.values
+        """Each row's 1 - h, taken from `high` where h is near 1."""
+        one_minus_h = 1 - self.values
         if high and len(self.high):
             overlaps = self.whitened(self.high) @ high.rows.T
-            rest[self.high] = high.rest[overlaps.argmax(axis=1)]  # such a row overlaps only itself
-        return rest
+            one_minus_h[self.high] = high.rest[overlaps.argmax(axis=1)]  # such a row overlaps only itself
+        return one_minus_h
 
 
 @dataclass(frozen=True)
 class HighLeverage:
-    """The (k, rank) whitened `rows` whose leverage is near 1, and the exact `rest`, 1 - h, of each."""
+    """The (k, rank) whitened `rows` whose leverage is near 1, and the accurate `complement`, 1 - h, of each."""
 
     rows: Floats
     rest: Floats
 
     @staticmethod
     def measured(estimate: Estimate, data: CodedDataset, rows: Floats) -> HighLeverage:
-        mix = DD.of(rows) @ estimate.whitener
-        squares = data.reduce(partial(_squared_overlaps, estimate, mix, are_copies=data.roles.weights_are_copies))
+        """Find 1 - h for these whitened rows, by one pass that sums their squared overlaps with all the others."""
+        combinations = DD.of(rows) @ estimate.whitener
+        squares = data.reduce(
+            partial(_squared_overlaps, estimate, combinations, are_copies=data.roles.weights_are_copies)
+        )
         assert squares is not None
         return HighLeverage(rows, squares / np.square(rows).sum(axis=1))
 
 
 def _squared_overlaps(estimate: Estimate, mix: DD, piece: Piece, *, are_copies: bool) -> Floats:
     total = np.zeros(len(mix.hi))
-    for _, run in piece.block.runs(max(_CELLS_AT_A_TIME // len(total), 1)):
-        weights = RowWeights.of(estimate, run, weights_are_copies=are_copies)
-        squares = weights.times(np.square(estimate.combined(run, mix).T))
+    for _, chunk in piece.block.runs(max(_CELLS_AT_A_TIME // len(total), 1)):
+        weights = RowWeights.of(estimate, chunk, weights_are_copies=are_copies)
+        squares = weights.times(np.square(estimate.combined(chunk, mix).T))
         squares[squares > _OWN_OVERLAP] = 0.0  # a row with itself
         total += squares.sum(axis=1) if weights.copies is None else squares @ weights.copies
     return total
 
 
 def places(piece: Piece, rows: Ints | None = None) -> Columns:
-    """Of these usable rows, or of all. `row` counts from 0 through the input; text files add their own line numbers."""
+    """The `row`, from 0 through the input, of these usable rows or of all, and for a text file their `line`."""
     batch = piece.batch
     positions = piece.positions() if rows is None else piece.positions()[rows]
     columns: Columns = {"row": batch.row_numbers(positions)}
@@ -142,10 +144,12 @@ def places(piece: Piece, rows: Ints | None = None) -> Columns:
 
 
 def measures(estimate: Estimate, values: Floats, weights: RowWeights, leverage: Floats, rest: Floats) -> Columns:
-    """`values` are the fitted values and the scaled residuals, and `rest` is 1 - h. Copies are left out singly.
+    """The influence measures of each row, from its fitted value and scaled residual in `values`.
 
-    leverage h = w q q',   standardized r = e sqrt(w / (s^2 (1 - h))),   studentized = r sqrt((df - 1) / (df - r^2)),
-    loo_residual = e / (1 - h),   Cook's (1977) distance = r^2 h / (rank (1 - h)).
+    Copies of a row are left out singly. With the leverage h = w q'q:
+
+        standardized r = e sqrt(w / (s^2 (1 - h))),   studentized = r sqrt((df - 1) / (df - r^2)),
+        loo_residual = e / (1 - h),                   cooks_distance = r^2 h / (rank (1 - h))   (Cook, 1977).
     """
     fitted, residuals = values
     rest = np.where(leverage > FULL_LEVERAGE, np.nan, rest)
@@ -168,7 +172,7 @@ def measures(estimate: Estimate, values: Floats, weights: RowWeights, leverage: 
 
 @dataclass(frozen=True)
 class Measured:
-    """A few numbers for each row of a piece, and the whitened `high_rows`, whose leverage is near 1."""
+    """The influence measures of a piece's rows, and the whitened `high_rows`, whose leverage is near 1."""
 
     file: str
     columns: Columns
@@ -184,24 +188,27 @@ class Measured:
         weights_are_copies: bool,
         high: HighLeverage | None = None,
     ) -> Measured:
-        """An estimate without a factor needs each row's q q', its `squares`."""
+        """Measure a piece. An estimate without a factorisation needs each row's q'q, its `squares`."""
         block = piece.block
-        swept = estimate.swept(block, estimate.both_mix, estimate.whitening if squares is None else None)
+        stats = estimate.swept(block, estimate.both_mix, estimate.whitening if squares is None else None)
         weights = RowWeights.of(estimate, block, weights_are_copies=weights_are_copies)
-        leverage = Leverage.of(estimate, block, weights, swept.lengths if squares is None else squares)
-        swept.values[0] = estimate.fitted_from(block, swept.values[0])
-        columns = places(piece) | measures(estimate, swept.values, weights, leverage.values, leverage.rest(high))
+        leverage = Leverage.of(estimate, block, weights, stats.lengths if squares is None else squares)
+        stats.values[0] = estimate.fitted_from(block, stats.values[0])
+        columns = places(piece) | measures(estimate, stats.values, weights, leverage.values, leverage.rest(high))
         columns["fitted"] = piece.with_offset(columns["fitted"])
         return Measured(
             file=piece.batch.name,
             columns=columns,
-            fingerprint=fingerprint(estimate, block, swept.values[1]),
+            fingerprint=fingerprint(estimate, block, stats.values[1]),
             high_rows=leverage.whitened(leverage.high) if squares is None else None,
         )
 
 
 def measured_rows(estimate: Estimate, rows: CodedDataset, *, is_projection: bool) -> Iterator[Measured]:
-    """For an estimate that has a factor. If the hat matrix `is_projection`, a leverage near 1 is measured again."""
+    """The influence measures of each piece, for an estimate that has a factorisation.
+
+    If the hat matrix `is_projection` and the rows can be read again, 1 - h is recomputed wherever h is near 1.
+    """
     measure = partial(Measured.of, estimate, weights_are_copies=rows.roles.weights_are_copies)
     measured = list(rows.map(measure))
     high_rows = [piece.high_rows for piece in measured if piece.high_rows is not None and len(piece.high_rows)]
@@ -211,7 +218,7 @@ def measured_rows(estimate: Estimate, rows: CodedDataset, *, is_projection: bool
 
 
 def joined(estimate: Estimate, expected: int, measured: Iterable[Measured]) -> Columns:
-    """The columns that every piece has, and the `file` if there are several. They must be the training rows."""
+    """Join the columns that every piece has, with the `file` if there are several. They must be the training rows."""
     pieces = list(measured)
     require_training_rows(estimate, expected, added(piece.fingerprint for piece in pieces))
     names = [name for name in pieces[0].columns if all(name in piece.columns for piece in pieces)]
@@ -224,9 +231,9 @@ def joined(estimate: Estimate, expected: int, measured: Iterable[Measured]) -> C
 
 def largest(size: int, keys: Floats) -> Ints:
     """The positions of the `size` largest keys, the largest first."""
-    few = keys[::_THINNING]
-    bar = np.partition(few, -size)[-size] if len(few) > size else -np.inf  # it rules out most of the others
-    candidates = np.flatnonzero(~(keys < bar))
+    sample = keys[::_THINNING]
+    threshold = np.partition(sample, -size)[-size] if len(sample) > size else -np.inf  # it rules out most of the others
+    candidates = np.flatnonzero(~(keys < threshold))
     if len(candidates) > size:
         candidates = candidates[np.argpartition(-keys[candidates], size)[:size]]
     return candidates[np.argsort(-keys[candidates], kind="stable")]

@@ -1,10 +1,9 @@
-"""Confidence and prediction intervals, by normal theory or from held-out residuals.
+"""Confidence and prediction intervals, by normal theory or from the quantiles of held-out residuals.
 
-Empirical prediction intervals: quantiles of held-out residuals, as a smooth function of the prediction.
-
-The residual r of a row with prediction f is taken as m(f) + s(f) z. The location m, the scale s and the quantiles of z
-are each estimated at a few knots, from the rows near each, and joined by straight lines. Each is shrunk towards its
-value over all the rows, so that even errors cost little precision.
+Empirical intervals use a location-scale model: the residual of a row with prediction f is m(f) + s(f) z. The location
+m, the scale s and the quantiles of z are each estimated at a few knots, from the rows near each, and interpolated
+linearly. Each is shrunk towards its value over all the rows, so that little precision is lost if the errors are
+homoskedastic.
 """
 
 from __future__ import annotations
@@ -38,10 +37,10 @@ _NORMAL_ROWS = 30  # at which the quantiles of all the rows count as much as the
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """`quantiles`, (knots, SCORES), are those of the residuals at each of the ascending predictions in `knots`.
+    """The quantiles of the residuals, (knots, NORMAL_SCORES), at each of the ascending predictions in `knots`.
 
-    Both are in the units of y, and rest on this many `rows`. `limits` are y's lowest and highest values, and `piles`,
-    (2, knots), the shares of the rows that tie at each, as counts do at 0.
+    Both are in the units of y, and rest on this many `rows`. `limits` are y's lowest and highest values, and
+    `point_masses`, (2, knots), the shares of the rows that tie at each, as counts do at 0.
     """
 
     knots: Floats
@@ -51,7 +50,10 @@ class Calibration:
     rows: int
 
     def ends(self, fitted: Floats, stretch: Floats, level: float) -> Floats:
-        """(2, n): each prediction plus its quantiles times `stretch`. Past the knots, a growing width goes on."""
+        """The intervals, (2, n): predictions plus quantiles times `multipliers`.
+
+        Past the knots, a growing width is extrapolated, and a shrinking one is held constant.
+        """
         from scipy import special
 
         tail = (1 - level) / 2
@@ -61,19 +63,20 @@ class Calibration:
         half_widths = (upper - lower) / 2
         half_width = np.maximum(_extended(fitted, self.knots, half_widths), np.interp(fitted, self.knots, half_widths))
         ends: Floats = fitted + np.array([middle - half_width, middle + half_width]) * stretch
-        # A quantile that falls on a pile is estimated with some error, and the least error would lose the whole pile.
-        for limit, pile in zip(self.limits, self.piles, strict=True):
-            is_piled = np.interp(fitted, self.knots, pile) > tail
-            ends[0, is_piled] = np.minimum(ends[0, is_piled], limit)
-            ends[1, is_piled] = np.maximum(ends[1, is_piled], limit)
+        # A quantile that falls on a point mass has some error, and the least error would lose the whole mass.
+        for limit, mass in zip(self.limits, self.piles, strict=True):
+            has_mass = np.interp(fitted, self.knots, mass) > tail
+            ends[0, has_mass] = np.minimum(ends[0, has_mass], limit)
+            ends[1, has_mass] = np.maximum(ends[1, has_mass], limit)
         return ends
 
     def _at_score(self, score: float) -> Floats:
-        return np.array([_extended(np.array([score]), SCORES, own)[0] for own in self.quantiles])
+        """The quantile at each knot for the probability Phi(score)."""
+        return np.array([_extended(np.array([score]), SCORES, row)[0] for row in self.quantiles])
 
 
 class Deferred:
-    """A calibration that is worked out when it is first wanted, saved or pickled. Until then it holds its sample."""
+    """A calibration that is computed when it is first wanted, saved or pickled. Until then it holds its sample."""
 
     def __init__(self, source: Callable[[], Calibration | None] | Calibration | None) -> None:
         self._source = source
@@ -94,42 +97,46 @@ NO_CALIBRATION = Deferred(None)
 def calibrated(
     fitted: Floats, residuals: Floats, y: Floats, weights: Floats, rows: float, leverage: float
 ) -> Calibration:
-    """Estimate the quantiles from held-out predictions and their residuals, with weights that are worth so many `rows`.
+    """Estimate the quantiles from held-out predictions and residuals, whose effective sample size is `rows`.
 
-    A leave-one-out prediction falls by `leverage` times its own residual. Knots are kept too far apart to see that.
+    A leave-one-out prediction falls by `leverage` times its residual. Knots are kept too far apart to see that.
     """
     unit = float(np.median(np.abs(residuals))) or float(np.abs(residuals).max()) or 1.0
     residuals = residuals / unit
     weights = weights * (rows / weights.sum())
-    shares = _shares(fitted, weights, unit * max(_CLOSEST_KNOTS, _CLOSEST_BY_LEVERAGE * leverage))
-    near = shares * weights
-    near /= near.sum(axis=1, keepdims=True)
-    counts = 1 / (np.square(near) @ (1 / weights))
-    knots = fitted[0] + near @ (fitted - fitted[0])
-    places = np.unique(np.concatenate([[fitted.min(), fitted.max()], knots])) if len(knots) > 1 else knots
+    basis = _shares(fitted, weights, unit * max(_CLOSEST_KNOTS, _CLOSEST_BY_LEVERAGE * leverage))
+    local_weights = basis * weights
+    local_weights /= local_weights.sum(axis=1, keepdims=True)
+    counts = 1 / (np.square(local_weights) @ (1 / weights))
+    knots = fitted[0] + local_weights @ (fitted - fitted[0])
+    grid = np.unique(np.concatenate([[fitted.min(), fitted.max()], knots])) if len(knots) > 1 else knots
 
-    rough = np.maximum(near @ np.minimum(np.abs(residuals), _OUTLYING**2), np.finfo(float).eps) @ shares
-    clipped = residuals.clip(-_OUTLYING * rough, _OUTLYING * rough)
-    means = near @ clipped
-    locations = _shrunk(means, near @ np.square(clipped - means @ shares) / counts, counts)
+    pilot_scale = np.maximum(local_weights @ np.minimum(np.abs(residuals), _OUTLYING**2), np.finfo(float).eps) @ basis
+    clipped = residuals.clip(-_OUTLYING * pilot_scale, _OUTLYING * pilot_scale)
+    means = local_weights @ clipped
+    locations = _shrunk(means, local_weights @ np.square(clipped - means @ basis) / counts, counts)
     sizes = np.abs(clipped - _extended(fitted, knots, locations))
-    scales = np.maximum(near @ sizes, np.finfo(float).eps)
-    scales = np.exp(_shrunk(np.log(scales), (near @ np.square(sizes) / scales**2 - 1).clip(0.0) / counts, counts))
+    scales = np.maximum(local_weights @ sizes, np.finfo(float).eps)
+    scales = np.exp(
+        _shrunk(np.log(scales), (local_weights @ np.square(sizes) / scales**2 - 1).clip(0.0) / counts, counts)
+    )
 
     def scale_at(points: Floats) -> Floats:
         return np.maximum(_extended(points, knots, scales), np.interp(points, knots, scales) / 2)
 
-    shapes = _shapes((residuals - _extended(fitted, knots, locations)) / scale_at(fitted), weights, near, counts)
-    nearest = np.abs(places[:, None] - knots).argmin(axis=1)
-    quantiles = _extended(places, knots, locations)[:, None] + scale_at(places)[:, None] * shapes[nearest]
+    z_quantiles = _shapes(
+        (residuals - _extended(fitted, knots, locations)) / scale_at(fitted), weights, local_weights, counts
+    )
+    nearest = np.abs(grid[:, None] - knots).argmin(axis=1)
+    quantiles = _extended(grid, knots, locations)[:, None] + scale_at(grid)[:, None] * z_quantiles[nearest]
     limits = np.array([y.min(), y.max()])
     is_at_limit = y == limits[:, None]
     is_at_limit &= (is_at_limit @ weights >= _FEWEST_IN_A_PILE)[:, None]
-    return Calibration(places, quantiles * unit, limits, (is_at_limit @ near.T)[:, nearest], round(rows))
+    return Calibration(grid, quantiles * unit, limits, (is_at_limit @ local_weights.T)[:, nearest], round(rows))
 
 
 def _shares(fitted: Floats, weights: Floats, closest: float) -> Floats:
-    """(knots, n): each row is shared between the two knots around it. They lie at even quantiles, unless too close."""
+    """The linear B-spline basis, (knots, n), with knots at evenly spaced quantiles of `fitted`, unless too close."""
     count = min(max(round(math.sqrt(weights.sum() / _ROWS_A_SQUARED_KNOT)), 1), _MOST_KNOTS)
     order = np.argsort(fitted)
     cumulative = weights[order].cumsum()
@@ -144,14 +151,17 @@ def _shares(fitted: Floats, weights: Floats, closest: float) -> Floats:
 
 
 def _shrunk(values: Floats, variances: Floats, counts: Floats) -> Floats:
-    """Towards their mean, by as much as their own noise can account for their spread (James and Stein, 1961)."""
+    """Shrink `values` towards their mean by the factor max(1 - k / chi-squared, 0), after James and Stein (1961)."""
     centre = counts @ values / counts.sum()
     chi_squared = float((np.square(values - centre) / np.maximum(variances, np.finfo(float).eps ** 2)).sum())
     return np.asarray(centre + (values - centre) * (1 - len(values) / chi_squared if chi_squared > len(values) else 0))
 
 
 def _shapes(z: Floats, weights: Floats, near: Floats, counts: Floats) -> Floats:
-    """(knots, SCORES): the quantiles of the standardised residuals near each knot."""
+    """The quantiles of the standardised residuals near each knot, (knots, NORMAL_SCORES).
+
+    They are shrunk towards the pooled quantiles, and those towards the normal distribution's.
+    """
     order = np.argsort(z)
     z = z[order]
     weights = weights[order]
@@ -161,14 +171,14 @@ def _shapes(z: Floats, weights: Floats, near: Floats, counts: Floats) -> Floats:
     pooled = normal + (_quantiles(z, weights / rows, rows) - normal) * (rows / (rows + _NORMAL_ROWS))
     if len(near) == 1:
         return np.asarray(pooled[None])
-    local = np.array([_quantiles(z, own, count) for own, count in zip(near[:, order], counts, strict=True)])
+    local = np.array([_quantiles(z, shares, count) for shares, count in zip(near[:, order], counts, strict=True)])
     return np.asarray(pooled + (local - pooled) * (counts / (counts + _LOCAL_ROWS))[:, None])
 
 
 def _quantiles(ascending: Floats, shares: Floats, rows: float) -> Floats:
-    """At SCORES. The i-th of n values has the probability i / (n + 1), which is that of a new one falling below it.
+    """The weighted quantiles at NORMAL_SCORES, extrapolated linearly from the last unit of score in each tail.
 
-    Beyond the rows, each tail goes on in the score as it rose over its last unit.
+    The i-th of n values has the plotting position i / (n + 1), the probability that a new one falls below it.
     """
     from scipy import special
 
@@ -185,7 +195,7 @@ def _quantiles(ascending: Floats, shares: Floats, rows: float) -> Floats:
 
 
 def _extended(points: Floats, knots: Floats, values: Floats) -> Floats:
-    """Linear interpolation that goes on straight beyond the ends."""
+    """Interpolate linearly between the knots, and extrapolate linearly beyond them."""
     inside: Floats = np.interp(points, knots, values)
     if len(knots) == 1:
         return inside
@@ -195,38 +205,40 @@ def _extended(points: Floats, knots: Floats, values: Floats) -> Floats:
 
 
 class Uncertainty(Protocol):
-    """Variances are for y as the estimate scales it. Any `Covariance` is one of these."""
+    """The variances that normal-theory intervals need, for y as the estimate scales it. Any `Covariance` is one."""
 
     @property
     def df(self) -> float:
-        """Of the t distribution for a new row."""
+        """The degrees of freedom of the t distribution for a new row."""
 
     @property
     def noise(self) -> float:
         """The variance of a new observation of weight 1."""
 
     def mean_errors(self, block: Block) -> Errors:
-        """Of each row's prediction."""
+        """The standard error and degrees of freedom of each row's predicted mean."""
 
     def mean_variances(self, block: Block) -> Floats:
-        """(n,): what the prediction's own error adds to the variance of a new row about it."""
+        """The variance of each row's predicted mean, (n,), as it enters a prediction interval."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Bounds(ABC):
+    """A rule for the intervals about an estimate's predictions, at one `level`."""
+
     estimate: Estimate
     level: float
 
     def __call__(self, block: Block, offset: Floats | float = 0.0) -> Computed:
-        """(n, 3): the prediction, the lower bound and the upper. None includes the model's `offset` for these rows."""
-        swept = self.estimate.swept(block, self.estimate.fitted_mix)
-        fitted = self.estimate.fitted_from(block, swept.values[0])
+        """The prediction, lower bound and upper bound, (n, 3). None of them includes the model's `offset`."""
+        stats = self.estimate.swept(block, self.estimate.fitted_mix)
+        fitted = self.estimate.fitted_from(block, stats.values[0])
         lower, upper = self.ends(block, fitted, offset)
-        return Computed(np.column_stack([fitted, lower, upper]), swept.ranges, has_bounds=True)
+        return Computed(np.column_stack([fitted, lower, upper]), stats.ranges, has_bounds=True)
 
     @abstractmethod
     def ends(self, block: Block, fitted: Floats, offset: Floats | float) -> Floats:
-        """(2, n), in the user's units."""
+        """The lower and upper bounds, (2, n), in the user's units."""
 
     def _around(self, fitted: Floats, scaled_half_widths: Floats) -> Floats:
         half_widths = self.estimate.in_units_of_y(scaled_half_widths)
@@ -235,7 +247,7 @@ class Bounds(ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class ConfidenceBounds(Bounds):
-    """fitted +/- t se, for the mean of all such rows."""
+    """Confidence intervals for the mean response: fitted +/- t se."""
 
     uncertainty: Uncertainty
 
@@ -245,7 +257,7 @@ class ConfidenceBounds(Bounds):
 
 @dataclass(frozen=True, kw_only=True)
 class NormalBounds(Bounds):
-    """fitted +/- t sqrt(mean variance + noise / weight), where each row's weight is multiplied by `weight`."""
+    """Normal prediction intervals: fitted +/- t sqrt(mean variance + noise / w), for w = `weight` times the row's."""
 
     uncertainty: Uncertainty
     weight: float
@@ -258,9 +270,9 @@ class NormalBounds(Bounds):
 
 @dataclass(frozen=True, kw_only=True)
 class EmpiricalBounds(Bounds):
-    """fitted + quantile * sqrt(relative variance + 1 / weight), so that it widens away from the training rows.
+    """Empirical prediction intervals: fitted + quantile * sqrt(relative variance + 1 / w).
 
-    `weight` multiplies each row's, and `typical` is as `relative_variances` takes it.
+    They widen away from the training rows. w is `weight` times the row's, and `typical` is for `relative_variances`.
     """
 
     calibration: Calibration
@@ -275,7 +287,7 @@ class EmpiricalBounds(Bounds):
 def relative_variances(estimate: Estimate, block: Block, typical: float) -> Floats:
     """The variance of each row's prediction, over that of the error of a row with the `typical` weight.
 
-    Without a factor it is not known, and the held-out residuals include it on average.
+    Without a factorisation it is unknown and given as 0, and the held-out residuals include it on average.
     """
     if estimate.is_wide:
         return np.zeros(block.n)

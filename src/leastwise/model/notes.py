@@ -23,7 +23,7 @@ from leastwise.render.table import Table
 from leastwise.sources.columns import EPSILON
 from leastwise.sources.levels import near_duplicates
 
-_INVOLVED = 1e-6  # the share of an aliased column that the ones must supply to be named among its sources
+_INVOLVED = 1e-6  # the share of an aliased column that the ones must supply to be named in its dependency
 
 _MOST_ALIASED = 8  # that get a note each
 _MOST_LEVELS_NAMED = 2  # of one term, as the cause of an aliased column
@@ -32,7 +32,7 @@ _NOTABLE_ERROR = 1e-8
 
 
 def sources(estimate: Estimate) -> dict[int, list[int]]:
-    """Each aliased column of [1 X], and the earlier ones that it is a linear combination of."""
+    """Each aliased column of [1 X], with the earlier columns that it is a linear combination of."""
     aliased = np.flatnonzero(np.isnan(estimate.coef[SLOPES])) + 1
     if not len(aliased) or estimate.is_wide:
         return {}
@@ -45,46 +45,47 @@ def sources(estimate: Estimate) -> dict[int, list[int]]:
 
 
 def rounded_columns(estimate: Estimate) -> list[int]:
-    """The columns that are aliased, or that an aliased one is made from, and that have fewer digits than a float."""
-    involved = {column for k, own in sources(estimate).items() for column in (k, *own)}
+    """The columns in an exact dependency, aliased or not, whose values have fewer digits than a float."""
+    involved = {column for k, earlier in sources(estimate).items() for column in (k, *earlier)}
     return sorted(column for column in involved if estimate.epsilons[column] > EPSILON)
 
 
 def entangled(estimate: Estimate) -> set[int]:
-    """The estimated columns that an aliased one is made from."""
+    """The estimated columns that an aliased one is a combination of."""
     return set().union(*sources(estimate).values())
 
 
 def unexplained(parts: FitParts) -> dict[int, list[int]]:
-    """As `sources`, without the columns that are aliased only because a term does not vary within a factor."""
+    """The `dependencies`, less those that arise only because a term does not vary within a factor."""
     relations = sources(parts.estimate)
     if not parts.confounded:
         return relations
     if parts.layout.effects:
         return {k: columns for k, columns in relations.items() if k not in parts.layout.effects.constant_within}
     by_term = parts.layout.columns_by_term
-    culprits = {k for k, name in enumerate(parts.layout.names) if name in parts.confounded}
-    explained = {ONES}.union(culprits, *(by_term[factor].tolist() for factor in set(parts.confounded.values())))
+    confounded = {k for k, name in enumerate(parts.layout.names) if name in parts.confounded}
+    explained = {ONES}.union(confounded, *(by_term[factor].tolist() for factor in set(parts.confounded.values())))
     return {
         k: columns
         for k, columns in relations.items()
-        if culprits.isdisjoint([k, *columns]) or not explained.issuperset([k, *columns])
+        if confounded.isdisjoint([k, *columns]) or not explained.issuperset([k, *columns])
     }
 
 
 def in_words(layout: Layout) -> str:
-    """Such as: firm, year and region."""
+    """The names of the absorbed factors as a phrase, such as "firm, year and region"."""
     *others, last = [factor.name for factor in layout.spec.absorbed]
     return f"{', '.join(others)} and {last}" if others else last
 
 
 def summary_line(layout: Layout) -> str:
+    """The sentence that lists the absorbed factors, each with its number of levels."""
     each = (f"{name} ({counted(count, 'level')})" for name, count in layout.absorbed_sizes().items())
     return f"Absorbed effects: {', '.join(each)}."
 
 
 def about_constant_terms(layout: Layout, factor: str, names: list[str]) -> str:
-    """`factor` is the one within which they are constant, or all of them together."""
+    """The note on terms that are constant within `factor`, which is one absorbed factor or all of them together."""
     if names == [factor]:
         return f"{factor} is absorbed too, so it has no slope. The other slopes are not affected."
     claim = f"{names[0]} does not vary" if len(names) == 1 else f"{listing(names)} do not vary"
@@ -94,6 +95,7 @@ def about_constant_terms(layout: Layout, factor: str, names: list[str]) -> str:
 
 
 def about_effects(parts: FitParts) -> Iterator[str]:
+    """The notes on fixed effects whose levels are not connected, or whose rank is not known exactly."""
     effects = parts.layout.effects
     if effects is None:
         return
@@ -111,6 +113,7 @@ def about_effects(parts: FitParts) -> Iterator[str]:
 
 
 def effects_table(parts: FitParts, factor: str | None) -> Table:
+    """A Table of the fixed effects of one absorbed `factor`, or of all."""
     layout = parts.layout
     if layout.effects is None:
         raise LeastwiseError("This model absorbs no effects. Name the factors after a '|', as in y ~ x | firm.")
@@ -122,11 +125,11 @@ def effects_table(parts: FitParts, factor: str | None) -> Table:
     by_factor = dict(zip(names, level_effects(parts.estimate, layout.effects), strict=True))
     shown = by_factor if factor is None else {factor: by_factor[factor]}
     columns = {
-        "factor": np.array(list(shown), dtype=object).repeat([len(own.names) for own in shown.values()]),
-        "level": np.array([name for own in shown.values() for name in own.names], dtype=object),
-        "effect": np.concatenate([own.values for own in shown.values()]),
-        "n": np.concatenate([own.rows for own in shown.values()]),
-        "group": np.concatenate([own.groups for own in shown.values()]),
+        "factor": np.array(list(shown), dtype=object).repeat([len(each.names) for each in shown.values()]),
+        "level": np.array([name for each in shown.values() for name in each.names], dtype=object),
+        "effect": np.concatenate([each.values for each in shown.values()]),
+        "n": np.concatenate([each.rows for each in shown.values()]),
+        "group": np.concatenate([each.groups for each in shown.values()]),
     }
     return Table(columns, list(_how_to_read(parts, names)))
 
@@ -150,7 +153,7 @@ def _how_to_read(parts: FitParts, names: list[str]) -> Iterator[str]:
 
 
 def about_fit(description: Description) -> tuple[str, ...]:
-    """Every note, with the estimator's own among them."""
+    """Every note on a fit, including its estimator's."""
     parts = description.parts
     return (
         *about_condition(parts.layout, parts.counts),
@@ -163,7 +166,7 @@ def about_fit(description: Description) -> tuple[str, ...]:
 
 
 def about_coefficients(description: Description, terms: Collection[str] | None = None) -> Iterator[str]:
-    """The notes that qualify the coefficients or their errors, for a table that shows these terms, or all."""
+    """The notes that qualify the coefficients or their standard errors, for a table of these terms, or of all."""
     parts = description.parts
     yield from about_confounding(parts)
     yield from about_aliasing(parts)
@@ -229,12 +232,12 @@ def about_scale(layout: Layout) -> Iterator[str]:
 
 
 def about_predictions(layouts: Iterable[Layout], scale: str) -> list[str]:
-    """Of one model or of many, each note once."""
+    """The notes on the scale of the predictions of one model or of many, each note once."""
     return list(dict.fromkeys(note for layout in layouts for note in _about_predictions(layout, scale)))
 
 
 def _about_predictions(layout: Layout, scale: str) -> Iterator[str]:
-    """On that scale. Whether a reciprocal can be undone is for the call that predicts to say."""
+    """The notes on predictions on that scale. Whether a reciprocal can be undone is for the predicting call to say."""
     from leastwise.design.response_scale import ResponseScale
 
     undo = ResponseScale.of(layout.spec.response.expression, np.ones(2)) if scale == "response" else None
@@ -309,16 +312,16 @@ def about_aliasing(parts: FitParts) -> Iterator[str]:
     if parts.estimate.df_resid <= 0:
         rows = counted(parts.estimate.n, "row")
         ridge = in_syntax(python="lw.ridge", command="leastwise ridge")
-        remedy = "" if parts.layout.effects else f" Ridge ({ridge}) can fit them all."  # it absorbs no effects
+        remedy = "" if parts.layout.effects else f" Ridge ({ridge}) can fit them all."  # ridge takes no fixed effects
         yield (
             f"There are more terms than {rows} can determine, so these are aliased and have no "
             f"estimate: {listing(names[k] for k in aliased)}.{remedy}"
         )
         return
     structure = Structure(parts.layout)
-    for k, sources in list(aliased.items())[:_MOST_ALIASED]:
-        if any(sources):
-            cause = _combination(structure, parts.layout, sources)
+    for k, columns in list(aliased.items())[:_MOST_ALIASED]:
+        if any(columns):
+            cause = _combination(structure, parts.layout, columns)
         elif parts.estimate.moments.mean[k]:
             cause = "it is constant"
         else:
@@ -337,8 +340,10 @@ def _combination(structure: Structure, layout: Layout, sources: list[int]) -> st
     names = layout.names
     causes = [names[ONES]] if ONES in sources else []
     for term in structure.terms:
-        own = np.intersect1d(term.columns, sources)
-        causes += [f"the columns of {term.name}"] if len(own) > _MOST_LEVELS_NAMED else [names[k] for k in own]
+        involved = np.intersect1d(term.columns, sources)
+        causes += (
+            [f"the columns of {term.name}"] if len(involved) > _MOST_LEVELS_NAMED else [names[k] for k in involved]
+        )
     if layout.effects:
         causes.append("the absorbed effects")
     if np.count_nonzero(sources) == 1:

@@ -51,10 +51,11 @@ class AlphaByResponse(tuple[float, ...]):
 
 
 class Summed:
-    """The sums of many models, which stand in for their formula and data."""
+    """The base class of the sums of many models, which stand in for their formula and data."""
 
 
 def by_response(alpha: Any) -> Sequence[Any]:
+    """The alpha of each response, or a list of the one that they share."""
     return alpha if isinstance(alpha, AlphaByResponse) else [alpha]
 
 
@@ -73,7 +74,7 @@ def asks_for_many(model: Any, data: Any, by: Any) -> bool:
 
 
 def dataset_of(model: Any, data: Any, extras: Extras, *, intercept: bool, may_absorb: bool = False) -> Dataset | None:
-    """None for a summary. Only least squares `may_absorb` effects."""
+    """The dataset to fit, or None for a summary. Only least squares `may_absorb` fixed effects."""
     rows = None if isinstance(model, Summary) else for_fitting(model, data, extras, intercept=intercept)
     if not may_absorb:
         refuse_absorbed(rows.spec if rows else parts_of(model).grams.layout.spec)
@@ -88,13 +89,14 @@ def dataset_of(model: Any, data: Any, extras: Extras, *, intercept: bool, may_ab
 
 
 def placed(scheme: Scheme | None, rows: Dataset | None, cv: Any) -> Scheme | None:
-    """The scheme that `cv` asked for, ready for these rows."""
+    """The scheme that `cv` asked for, with whatever its folds must first learn of these rows."""
     if scheme and scheme.rereads_rows:
         require_second_pass(rows, option("cv", cv) if isinstance(cv, str | int) else "A list of splits in cv")
     return scheme.placed(rows) if scheme and rows else scheme
 
 
 def require_second_pass(rows: Dataset | None, feature: str) -> None:
+    """Raise LeastwiseError, naming the `feature`, unless the rows can be read again."""
     if rows is None:
         raise LeastwiseError(f"{feature} needs the rows themselves, and a summary holds none. Fit from the data.")
     if rows.source.once:
@@ -102,7 +104,7 @@ def require_second_pass(rows: Dataset | None, feature: str) -> None:
 
 
 def scheme(cv: Any, folds: Any, seed: int, *, gap: Any, names: Sequence[str]) -> Scheme | None:
-    """`names` are the words that cv may be."""
+    """The validation scheme that these keywords ask for, if any. `names` are the words that cv may be."""
     if not isinstance(cv, Integral):
         _refuse_seed(seed)
     if gap is not None and not is_forward(cv):
@@ -131,7 +133,7 @@ def _refuse_seed(seed: Any) -> None:
 
 
 def following_clusters(asked: Scheme | None) -> Scheme | None:
-    """Related rows are held out together, unless the user has said which to hold out."""
+    """The scheme that holds out whole clusters in place of rows, unless the user has said which rows to hold out."""
     if isinstance(asked, KFold) and isinstance(asked.plan, RandomFolds):
         return ByCluster(asked.plan.count, asked.plan.seed)
     return ByCluster(None) if isinstance(asked, LeaveOneOut) else asked
@@ -148,7 +150,7 @@ def periods(keyword: str, count: Any) -> int:
 
 
 def cv_for_time(time: Any, cv: Any, folds: Any, cov: str | None = None) -> Any:
-    """Times that serve no HAC errors make the folds forward."""
+    """The `cv` to use: "forward" if there are times that serve no HAC standard errors."""
     if time is None or is_forward(cv) or cov == "HAC":
         return cv
     if cv is None and folds is None:
@@ -158,7 +160,10 @@ def cv_for_time(time: Any, cv: Any, folds: Any, cov: str | None = None) -> Any:
 
 
 def fold_plan(cv: Any, folds: Any, seed: Any, *, dealt: int = 0, names: Sequence[str] = ()) -> FoldPlan | None:
-    """`dealt` rows came before these. `names` are the words that the caller would take in place of a number."""
+    """The plan that assigns rows to folds, if `cv` or `folds` asks for one.
+
+    `assigned` rows came before these. `names` are the words that the caller would take in place of a number.
+    """
     if folds is not None and cv is not None:
         raise LeastwiseError(f"{option('folds')} names each row's fold, so {option('cv')} has no use. Give only one.")
     if cv is None:
@@ -179,7 +184,7 @@ def check_seed_of_summary(seed: int, summary: Summary) -> None:
 
 
 def scheme_of_summary(asked: Scheme | None, summary: Summary) -> Scheme | None:
-    """To measure one model on a summary's folds, cv must name their number."""
+    """The scheme that measures one model on a summary's folds, whose number cv must give."""
     if asked is None or not isinstance(asked.fold_plan, RandomFolds):
         return asked
     check_seed_of_summary(asked.fold_plan.seed, summary)

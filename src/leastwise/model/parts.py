@@ -36,9 +36,9 @@ _PERFECT = 1e-26  # of the total sum of squares
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FitParts(ABC):
-    """`error` is the estimated relative error of the arithmetic. `grams`, to add rows to, are not saved.
+    """The frozen record inside a fit. With a `calibration`, its prediction intervals are empirical.
 
-    With a `calibration`, prediction intervals are empirical.
+    `error` is the estimated relative error of the arithmetic. `grams`, to add rows to, are not saved.
     """
 
     layout: Layout
@@ -57,10 +57,10 @@ class FitParts(ABC):
 
     @abstractmethod
     def uncertainty(self, kind: str) -> Uncertainty:
-        """What a "prediction" or a "confidence" interval rests on. It raises LeastwiseError if there is none."""
+        """The variances behind a "prediction" or a "confidence" interval. It raises LeastwiseError without any."""
 
     def optimism(self) -> float:
-        """How many times larger new residuals are than the training rows' leverages make theirs.
+        """The ratio of the size of new residuals to that of the training residuals, once adjusted for leverage.
 
         It raises LeastwiseError if that is not known.
         """
@@ -68,7 +68,9 @@ class FitParts(ABC):
 
     @property
     def typical_weight(self) -> float:
-        """That of a row whose error has the fit's variance. Sampling weights say nothing of the errors."""
+        """The weight of a row whose error has the fit's variance: 1, or the mean of sampling weights, which say nothing
+        of the errors.
+        """
         estimate = self.estimate
         return estimate.moments.weight / estimate.n if self.layout.spec.roles.weight_kind == "sampling" else 1.0
 
@@ -78,6 +80,7 @@ class FitParts(ABC):
         return False
 
     def influence(self, rows: CodedDataset) -> Iterator[influence.Measured]:
+        """The influence measures of the training `rows`, piece by piece."""
         require_leverage(self.layout, "A table of influence")
         return influence.measured_rows(self.estimate, rows, is_projection=not self.is_penalised)
 
@@ -88,18 +91,18 @@ class FitParts(ABC):
 
     @cached_property
     def few_rows(self) -> FewRows | None:
-        """The short way to predict them, if the model has one."""
+        """The fast path for predicting a few rows, if the model has one."""
         from leastwise.model.prediction import FewRows
 
         return FewRows.of(self.layout, self.estimate)
 
     @property
     def scheme(self) -> Scheme | None:
-        """How its error on new rows was estimated, if it was. One that holds out folds needs `held_out_residuals`."""
+        """The validation scheme of its error on new rows, if any. One with folds needs `held_out_residuals`."""
         return None
 
     def held_out_residuals(self, rows: CodedDataset, plan: FoldPlan, splits: RowSplits) -> list[Floats]:
-        """For each split, what the method leaves of its held-out rows, in the user's units."""
+        """The residuals of each split's held-out rows under the fit to its training rows, in the user's units."""
         raise LeastwiseError("This method cannot predict the rows that it held out. Fit each fold yourself.")
 
     @property
@@ -121,11 +124,11 @@ class FitParts(ABC):
         return np.arange(self._first_column, len(self.estimate.coef))
 
     def by_term(self, values: Floats) -> Floats:
-        """From an array over [1 X] to one over the `terms`."""
+        """The entries of an array over [1 X] that belong to the `terms`."""
         return values[self._first_column :]
 
     def positions(self, columns: Ints) -> Ints:
-        """Where these columns are among the `terms`."""
+        """The positions of these columns among the `terms`."""
         return columns - self._first_column
 
     @property
@@ -139,7 +142,7 @@ class FitParts(ABC):
 
     @property
     def is_centred(self) -> bool:
-        """Whether the model spans a constant, by a column or by absorbed effects. The TSS is then about the mean."""
+        """Whether the model spans a constant, by a column or by fixed effects. The TSS is then about the mean."""
         return self.constant_column is not None or bool(self.layout.spec.absorbed)
 
     @property
@@ -160,7 +163,7 @@ class FitParts(ABC):
         return {self.layout.names[column]: factor for column, factor in sorted(within.items())}
 
     def _absorbed_columns(self, constant_within: dict[int, int | None]) -> dict[str, str]:
-        """Where it takes several absorbed factors to account for a column, they are all named."""
+        """The name of each column that the fixed effects span, with its factor's, or with all if it takes several."""
         factors = [factor.name for factor in self.layout.spec.absorbed]
         together = " + ".join(factors)
         return {self.layout.names[j]: together if k is None else factors[k] for j, k in constant_within.items()}
@@ -175,7 +178,7 @@ class FitParts(ABC):
 
     @property
     def r2(self) -> float:
-        """1 - RSS / TSS."""
+        """R-squared, 1 - RSS / TSS. It is NaN if y is constant."""
         estimate = self.estimate
         return math.nan if estimate.is_constant else 1 - estimate.rss / estimate.variation
 
@@ -185,7 +188,7 @@ class FitParts(ABC):
         return self.estimate.n - 1 if self.is_centred else self.estimate.n
 
     def adjusted(self, r2: float) -> float:
-        """1 - (1 - r2) df_total / df_resid."""
+        """Adjusted R-squared, 1 - (1 - r2) df_total / df_resid."""
         return 1 - (1 - r2) * self.df_total / self.estimate.df_resid
 
     @property

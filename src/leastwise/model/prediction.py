@@ -1,9 +1,8 @@
-"""A prediction for each row, the warning about rows that have none, and the short way for a few rows.
+"""A prediction for each row, the warning about rows that have none, and the fast path for a few rows.
 
-The short way to predict a few plain rows, such as the one of a request to a service.
-
-Binding a source and auditing its batches would cost ten times the sum. So where the rows plainly need neither, they
-go straight to the kernel that all rows go through. Anything unusual is left to the long way, which explains it.
+For a few plain rows, such as the one of a request to a service, binding a source and auditing its batches would cost
+ten times the sum. So where the rows plainly need neither, `FewRows` sends them straight to the kernel that all rows go
+through. Anything unusual is left to the general path, which explains it.
 """
 
 from __future__ import annotations
@@ -46,9 +45,9 @@ _SINGLE = frozenset([*_FLOATS, int, str, bool, type(None)])
 
 @dataclass(frozen=True, kw_only=True)
 class Trouble:
-    """`rows` counts those that are "dropped", "aliased", "unconnected", "unbounded" or "far".
+    """The rows to warn of. `rows` counts those that are "dropped", "aliased", "unconnected", "unbounded" or "far".
 
-    `first` places the first of each, and `far_columns` are positions in X.
+    `first` locates the first of each kind, and `far_columns` are the positions in X of the extrapolated columns.
     """
 
     counts: Counts
@@ -58,7 +57,7 @@ class Trouble:
 
     @staticmethod
     def of(piece: Piece, flagged: dict[str, Ints], far_columns: Iterable[int]) -> Trouble:
-        """`flagged` has the positions in the batch of the rows of each kind, other than those that were dropped."""
+        """The warnings of a piece. `flagged` has the positions in the batch of each kind of row but the dropped."""
         block = piece.block
         if block.rows is not None:
             dropped = np.setdiff1d(np.arange(block.length), block.rows, assume_unique=True)
@@ -79,7 +78,7 @@ class Trouble:
         )
 
     def warn(self, layout: Layout, outcome: str) -> None:
-        """`outcome` is what became of the rows without an answer."""
+        """Issue one warning, if there is cause. `outcome` is what became of the rows without a prediction."""
         sentences = list(self.counts.notes)
         if self.counts.dropped and self.rows["dropped"]:
             sentences.append(f"{self._subject('dropped')} {outcome}: {listing(self._causes(layout))}.")
@@ -103,7 +102,7 @@ class Trouble:
             warn_the_caller(" ".join(sentences))
 
     def _causes(self, layout: Layout) -> list[str]:
-        """The commonest first."""
+        """The reasons for dropping rows, the commonest first."""
         causes: Counter[str] = Counter()
         for name, count in self.counts.missing.items():
             causes[f"{counted(count, 'missing cell')} in {quoted(name)}"] = count
@@ -123,7 +122,7 @@ class Trouble:
 
 @contextmanager
 def held_warnings() -> Iterator[list[str]]:
-    """Gather this thread's messages, so that those of many models can make one warning."""
+    """Collect this thread's warnings in a list instead of issuing them, so that many models can share one."""
     messages: list[str] = []
     token = _held.set(messages)
     try:
@@ -133,7 +132,7 @@ def held_warnings() -> Iterator[list[str]]:
 
 
 def warn_the_caller(message: str) -> None:
-    """The warning points at the first line outside this package."""
+    """Issue a LeastwiseWarning that points at the first line outside this package, unless it is being collected."""
     held = _held.get()
     if held is not None:
         held.append(message)
@@ -149,9 +148,9 @@ def warn_the_caller(message: str) -> None:
 
 @dataclass(frozen=True, slots=True)
 class Computed:
-    """`values` is (usable rows, outputs). `ranges` are those of the sweep that made them, if it found any.
+    """The outputs for a block: `values` is (usable rows, outputs), and `ranges` are the columns', if they were found.
 
-    `is_unanswerable` is given only where the block's own columns cannot show which rows break an aliasing.
+    `is_unanswerable` is given only where the block's columns cannot show which rows break an aliasing.
     """
 
     values: Floats
@@ -164,8 +163,8 @@ Compute = Callable[[Block, Floats | float], Computed]  # of a block, and of the 
 
 
 def fitted(estimate: Estimate, block: Block, _offset: Floats | float) -> Computed:
-    swept = estimate.swept(block, estimate.fitted_mix)
-    return Computed(estimate.fitted_from(block, swept.values[0])[:, None], swept.ranges)
+    stats = estimate.swept(block, estimate.fitted_mix)
+    return Computed(estimate.fitted_from(block, stats.values[0])[:, None], stats.ranges)
 
 
 def residuals(estimate: Estimate, block: Block, _offset: Floats | float) -> Computed:
@@ -174,13 +173,14 @@ def residuals(estimate: Estimate, block: Block, _offset: Floats | float) -> Comp
 
 @dataclass(frozen=True)
 class Answer:
-    """`values` is (rows, outputs), with a row for each of a piece's, usable or not."""
+    """The outputs for a piece, and its warnings. `values` is (rows, outputs), and includes the unusable rows."""
 
     values: Floats
     trouble: Trouble
 
 
 def answer(estimate: Estimate, compute: Compute, piece: Piece, *, watch_range: bool) -> Answer:
+    """Apply `compute` to a piece, with NaN for the rows that it cannot predict. `watch_range` flags extrapolation."""
     block = piece.block
     computed = compute(block, 0.0 if piece.rows.known is None else piece.rows.known.hi[piece.positions()])
     if piece.rows.response is None:  # a residual has lost the offset already
@@ -214,12 +214,12 @@ def answer(estimate: Estimate, compute: Compute, piece: Piece, *, watch_range: b
 
 
 def per_row(rows: CodedDataset, outputs: Sequence[str], of_piece: Callable[[Piece], Answer]) -> Any:
-    """An (n, outputs) array; on a cluster, the engine's lazy columns."""
+    """The outputs for all the rows: an (n, outputs) array, or on a cluster the engine's lazy columns."""
     return rows.for_sweeps().derive(outputs, of_piece, partial(_gathered, rows.layout, len(outputs)))
 
 
 def warn(layout: Layout, troubles: Iterable[Trouble]) -> None:
-    """Once for them all, if there is anything to say."""
+    """Issue one warning for all the pieces, if there is anything to say."""
     total = added(troubles)
     if total:
         total.warn(layout, "NaN")
@@ -233,7 +233,7 @@ def _gathered(layout: Layout, width: int, answers: Iterator[Answer]) -> Floats:
 
 @dataclass(frozen=True, slots=True)
 class FewRows:
-    """For a model whose columns of X are just the inputs with these `names`."""
+    """The fast path for a few rows, for a model whose columns of X are just the inputs with these `names`."""
 
     estimate: Estimate
     names: list[str]
@@ -256,14 +256,14 @@ class FewRows:
         return FewRows(estimate, names, takes_arrays=spec.form != "formula")
 
     def predictions(self, new: Any) -> Floats | None:
-        """None unless the rows are few, complete and within the model's range."""
+        """The predictions, or None unless the rows are few, complete and within the model's range."""
         X = self._as_matrix(new)
         if X is None:
             return None
         estimate = self.estimate
-        swept = estimate.swept(Block((DenseColumns(X),), len(X)), estimate.fitted_mix)
-        fitted = estimate.in_units_of_y(swept.values[0])
-        return fitted if estimate.is_within_reach(swept.ranges) and np.isfinite(fitted).all() else None
+        stats = estimate.swept(Block((DenseColumns(X),), len(X)), estimate.fitted_mix)
+        fitted = estimate.in_units_of_y(stats.values[0])
+        return fitted if estimate.is_within_reach(stats.ranges) and np.isfinite(fitted).all() else None
 
     def _as_matrix(self, new: Any) -> Floats | None:
         if type(new) is dict:
@@ -276,7 +276,7 @@ class FewRows:
         return new if new.shape[1:] == (width,) and 0 < new.size <= _MOST_CELLS else None
 
     def _record(self, record: dict[Any, Any]) -> Floats | None:
-        """From single values, or from lists of one."""
+        """One row of X from a dict of single values, or of lists of one. None if it needs the general path."""
         if all(type(value) is list and len(value) == 1 for value in record.values()):
             record = {name: values[0] for name, values in record.items()}
         if not _SINGLE.issuperset(map(type, record.values())):

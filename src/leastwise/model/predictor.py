@@ -1,4 +1,4 @@
-"""A fit joined to new rows: what is computed for each, on which scale, and streaming it to CSV."""
+"""A fit applied to new rows: what is computed for each, on which scale, and streaming it to CSV."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ UNSEEN = ("nan", "average")
 
 
 def response_scale(parts: FitParts) -> ResponseScale | None:
-    """None if the response cannot be undone."""
+    """The inverse of the response's transform, or None if it has no inverse."""
     spec = parts.layout.spec
     moments = parts.estimate.moments
     if spec.offsets:  # the moments are then not those of the response
@@ -44,7 +44,7 @@ def response_scale(parts: FitParts) -> ResponseScale | None:
 
 
 def undoing(parts: FitParts, scale: str) -> ResponseScale | None:
-    """What takes predictions to that scale; None if they are on it already."""
+    """The back-transform that takes predictions to `scale`, or None if they are on it already."""
     one_of("scale", scale, SCALES)
     if scale == "model":
         return None
@@ -67,7 +67,7 @@ USUAL = Manner()
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """The kind of `interval`, if one is wanted, with its `level`, and its `method` unless that is left to the fit.
+    """What to predict: the kind of `interval`, if any, its `level`, and its `method` unless that is left to the fit.
 
     `weights` are the new rows': one number for all, an array, a column's name, or None.
     """
@@ -96,7 +96,7 @@ class Request:
                 raise LeastwiseError(f"{option(keyword)} is for prediction intervals alone. Leave it out.")
 
     def new_weights(self, roles: Roles) -> Any:
-        """Those that the interval depends on, for a fit with these roles."""
+        """The new rows' weights that the interval depends on, for a fit with these roles."""
         if self.interval != "prediction":
             return None
         if self.weights is None and roles.weights_are_precisions:
@@ -106,26 +106,26 @@ class Request:
 
 @dataclass(frozen=True, kw_only=True)
 class Predictor:
-    """`of_piece` gives a column for each of the `outputs`."""
+    """New rows, and the function `of_piece` that gives each piece of them a column for each of the `outputs`."""
 
     rows: CodedDataset
     outputs: tuple[str, ...]
     of_piece: Callable[[Piece], prediction.Answer]
 
     def values(self) -> Any:
-        """An (n, outputs) array; on a cluster, the engine's lazy columns."""
+        """The outputs, as an (n, outputs) array; on a cluster, the engine's lazy columns."""
         return prediction.per_row(self.rows, self.outputs, self.of_piece)
 
     def column(self) -> Any:
-        """The same for one output, as an (n,) array."""
+        """The only output, as an (n,) array; on a cluster, the engine's lazy column."""
         values = self.values()
         return values[:, 0] if isinstance(values, np.ndarray) else values
 
 
 def means(parts: FitParts, new: Any, manner: Manner) -> Any:
     """The predictions, as an (n,) array; on a cluster, the engine's lazy column."""
-    short_way = parts.few_rows if manner == USUAL else None
-    fitted = short_way.predictions(new) if short_way else None
+    fast_path = parts.few_rows if manner == USUAL else None
+    fitted = fast_path.predictions(new) if fast_path else None
     return of_means(parts, new, manner).column() if fitted is None else fitted
 
 
@@ -143,7 +143,7 @@ def of_residuals(parts: FitParts, data: Any, y: Any) -> Predictor:
 
 
 def of_request(parts: FitParts, new: Any, request: Request) -> Predictor:
-    """The predictions, with their bounds if an interval is asked for."""
+    """The predictor of the new rows, with their bounds if an interval is asked for."""
     request.check()
     if request.interval is None:
         return of_means(parts, new, request.manner)
@@ -164,7 +164,10 @@ def of_request(parts: FitParts, new: Any, request: Request) -> Predictor:
 
 
 def bounds_for(parts: FitParts, request: Request, *, weight: float) -> Bounds:
-    """Empirical ones if the fit has them, unless the request says otherwise. Each row's weight is times `weight`."""
+    """The rule for the requested intervals, with each row's weight multiplied by `weight`.
+
+    Prediction intervals are empirical if the fit has a calibration, unless the request says otherwise.
+    """
     assert request.interval
     common: dict[str, Any] = {"estimate": parts.estimate, "level": request.level}
     if request.interval == "confidence":
@@ -200,8 +203,8 @@ def answering(
 def _undone(
     of_piece: Callable[[Piece], prediction.Answer], undo: Callable[[Floats], Floats], piece: Piece
 ) -> prediction.Answer:
-    answer = of_piece(piece)
-    return replace(answer, values=undo(answer.values))
+    output = of_piece(piece)
+    return replace(output, values=undo(output.values))
 
 
 @dataclass(frozen=True)
@@ -219,6 +222,7 @@ class Lines:
 
 
 def write_file(write: Callable[[Files, BinaryIO], None], data: Any, path: FilePath) -> None:
+    """Call `write` with the files in `data` and a stream whose content then replaces the file at `path`."""
     files = as_files(data)
     if files is None:
         raise LeastwiseError(f"This streams files, and was given a {type(data).__name__}. Give a path, or use predict.")
@@ -229,20 +233,21 @@ def write_file(write: Callable[[Files, BinaryIO], None], data: Any, path: FilePa
 
 
 def write(parts: FitParts, request: Request, files: Files, stream: BinaryIO) -> None:
+    """Write the rows of `files` to the stream as CSV, each followed by its predictions."""
     job = of_request(parts, replace(files, every_column=True), request)
     terminal = stream.isatty()
     trouble = None
 
     def of_piece(piece: Piece) -> tuple[Lines, Trouble]:
-        answer = job.of_piece(piece)
+        output = job.of_piece(piece)
         assert piece.batch.cells
         table = piece.batch.cells().slice(piece.offset, piece.block.length)
-        return Lines.of(table, answer.values, terminal=terminal), answer.trouble
+        return Lines.of(table, output.values, terminal=terminal), output.trouble
 
     def by_piece() -> Iterator[Lines]:
         nonlocal trouble
-        for lines, own in job.rows.map(of_piece):
-            trouble = added((trouble, own))
+        for lines, piece_warnings in job.rows.map(of_piece):
+            trouble = added((trouble, piece_warnings))
             yield lines
 
     write_lines(stream, by_piece(), job.outputs)
@@ -250,7 +255,7 @@ def write(parts: FitParts, request: Request, files: Files, stream: BinaryIO) -> 
 
 
 def write_lines(stream: BinaryIO, every: Iterator[Lines], outputs: Sequence[str]) -> None:
-    """After a header that ends in the names of the `outputs`."""
+    """Write the lines to the stream, after a header that ends in the names of the `outputs`."""
     header = None
     for lines in every:
         if header is None:

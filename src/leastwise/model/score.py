@@ -1,4 +1,4 @@
-"""How well a fit predicts some rows."""
+"""Measures of how well a fit predicts some rows: R-squared, RMSE, MAE and the coverage of its intervals."""
 
 from __future__ import annotations
 
@@ -27,7 +27,10 @@ _END_ROUNDING = 1e-12  # of y, by which rounding may move a bound off a value th
 
 @dataclass(frozen=True)
 class Score:
-    """`coverage` is the share of the rows inside their prediction intervals, or NaN if the fit gives them none."""
+    """The accuracy of the predictions for `n` rows.
+
+    `coverage` is the share of the rows inside their prediction intervals, or NaN if the fit gives them none.
+    """
 
     n: int
     r2: float
@@ -38,7 +41,7 @@ class Score:
 
 @dataclass(frozen=True)
 class _Spread:
-    """Weight, mean and sum of squares about the mean, which add without cancellation."""
+    """Weight, mean and centred sum of squares, which add without cancellation (Chan, Golub and LeVeque, 1983)."""
 
     weight: float
     mean: float
@@ -59,18 +62,18 @@ class _Spread:
 
 
 def score(parts: FitParts, data: Any, y: Any, request: Request) -> Score:
-    """R-squared is 1 - sum(w e^2) / sum(w (y - mean)^2), about the mean of the y given.
+    """Score the predictions for these rows, and their coverage if the `request` has an interval.
 
-    The coverage is measured if the `request` has an interval.
+    R-squared is 1 - sum(w e^2) / sum(w (y - mean)^2), about the mean of the y given.
     """
     parts = parts.for_new_rows
     rows = new_rows(parts.layout, data, y, request.weights, with_response=True)
-    manner = Manner(unseen=request.manner.unseen)
+    options = Manner(unseen=request.manner.unseen)
     undo = undoing(parts, request.manner.scale)
     scorer = _Scorer(
         estimate=parts.estimate,
-        predict=None if manner == USUAL and not undo else predictor.answering(parts, None, manner, watch_range=False),
-        bound=_bounding(parts, replace(request, manner=manner)) if request.interval else None,
+        predict=None if options == USUAL and not undo else predictor.answering(parts, None, options, watch_range=False),
+        bound=_bounding(parts, replace(request, manner=options)) if request.interval else None,
         weights_are_precisions=parts.layout.spec.roles.has_precisions,
         undo=undo,
     )
@@ -79,22 +82,22 @@ def score(parts: FitParts, data: Any, y: Any, request: Request) -> Score:
         sums["trouble"].warn(rows.layout, "left out of the score")
     if not sums or not sums["n"]:
         raise LeastwiseError("There are no rows to score: none is complete and within the model's reach.")
-    spread = sums["y"]
+    moments = sums["y"]
     coverage = float(sums["covered"] / sums["bounded"]) if sums["bounded"] else math.nan
     roles = parts.layout.spec.roles
     if request.interval and roles.has_precisions and request.weights is None:
         coverage = _coverage_by_own_weights(parts, data, y, request)
     return Score(
         n=sums["n"],
-        r2=float(1 - sums["squares"] / spread.squares) if spread.squares else np.nan,
-        rmse=float(np.sqrt(sums["squares"] / spread.weight) / scorer.scale),
-        mae=float(sums["sizes"] / spread.weight / scorer.scale),
+        r2=float(1 - sums["squares"] / moments.squares) if moments.squares else np.nan,
+        rmse=float(np.sqrt(sums["squares"] / moments.weight) / scorer.scale),
+        mae=float(sums["sizes"] / moments.weight / scorer.scale),
         coverage=coverage,
     )
 
 
 def _coverage_by_own_weights(parts: FitParts, data: Any, y: Any, request: Request) -> float:
-    """The other figures are unweighted, so it takes a second pass, with the fit's column of weights."""
+    """The coverage under the fit's column of weights. It takes a second pass, as the other figures are unweighted."""
     try:
         with held_warnings():
             return score(
@@ -107,7 +110,7 @@ def _coverage_by_own_weights(parts: FitParts, data: Any, y: Any, request: Reques
 
 
 def _bounding(parts: FitParts, request: Request) -> Callable[[Piece], prediction.Answer] | None:
-    """None if the fit has no intervals for these rows, unless a method was asked for."""
+    """The function that gives a piece's intervals. None if the fit has none here, unless a method was asked for."""
     request.check()
     if parts.layout.spec.roles.has_precisions and request.weights is None:
         return None
@@ -122,7 +125,7 @@ def _bounding(parts: FitParts, request: Request) -> Callable[[Piece], prediction
 
 @dataclass(frozen=True, kw_only=True)
 class _Scorer:
-    """Without `predict`, the residuals are the estimate's own, which keep every digit."""
+    """The sums of a piece for a `Score`. Without `predict`, it takes the estimate's residuals, which lose no digits."""
 
     estimate: Estimate
     predict: Callable[[Piece], prediction.Answer] | None
@@ -132,7 +135,7 @@ class _Scorer:
 
     @property
     def scale(self) -> float:
-        """What multiplies y, so that no square overflows."""
+        """The factor by which y is scaled, so that no square overflows."""
         return 1.0 if self.undo else float(self.estimate.coordinates.scale[RESPONSE])
 
     def __call__(self, piece: Piece) -> Sums:
@@ -142,20 +145,20 @@ class _Scorer:
         y = piece.rows.response.hi[span].astype(np.float64)
         known = 0.0 if piece.rows.known is None else piece.rows.known.hi[span]
         if self.predict is None:
-            answer = prediction.answer(self.estimate, self._residuals, piece, watch_range=False)
-            residuals = answer.values[:, 0]
+            output = prediction.answer(self.estimate, self._residuals, piece, watch_range=False)
+            residuals = output.values[:, 0]
             scored = np.flatnonzero(~np.isnan(residuals))
             values = self._shifted_y(replace(block.original, rows=scored))
         else:
-            answer = self.predict(piece)
-            observed, fitted = np.array([y, answer.values[:, 0]])
+            output = self.predict(piece)
+            observed, fitted = np.array([y, output.values[:, 0]])
             if self.undo:
                 observed, fitted = (self.undo((each + known)[:, None])[:, 0] for each in (observed, fitted))
             residuals = (observed - fitted) * self.scale
             scored = np.flatnonzero(~np.isnan(residuals))
             values = observed[scored] * self.scale
         weights = replace(block, rows=scored).picked_weights()
-        sums = {"trouble": answer.trouble, "n": len(scored), "y": _Spread.of(values, weights)}
+        sums = {"trouble": output.trouble, "n": len(scored), "y": _Spread.of(values, weights)}
         sums |= {"squares": weights @ residuals[scored] ** 2, "sizes": weights @ np.abs(residuals[scored])}
         return Sums(sums | self._coverage(piece, y[scored], scored, weights))
 
@@ -169,7 +172,10 @@ class _Scorer:
         return only_y.shifted(coordinates.origin[ends], coordinates.scale[ends])[:, RESPONSE]
 
     def _coverage(self, piece: Piece, y: Floats, scored: Any, weights: Floats) -> dict[str, float]:
-        """A precision sets a row's interval, and any other weight how much the row counts."""
+        """The weight of the rows inside their intervals, and of those that have one.
+
+        A precision weight sets a row's interval, and any other weight how much the row counts.
+        """
         if self.bound is None:
             return {"covered": 0.0, "bounded": 0.0}
         if self.weights_are_precisions:
@@ -177,8 +183,8 @@ class _Scorer:
         elif piece.block.weights is not None:
             piece = replace(piece, block=replace(piece.block, weights=np.where(piece.block.weights > 0, 1.0, 0.0)))
         _, lower, upper = self.bound(piece).values[scored].T
-        slack = _END_ROUNDING * np.abs(y)
+        tolerance = _END_ROUNDING * np.abs(y)
         return {
-            "covered": weights @ ((lower <= y + slack) & (y - slack <= upper)),
+            "covered": weights @ ((lower <= y + tolerance) & (y - tolerance <= upper)),
             "bounded": weights @ ~np.isnan(lower),
         }

@@ -33,7 +33,7 @@ def summarize(
 
     Summaries of one model add, even where their levels differ, and `ols` and `ridge` fit the sum.
     cv, folds: keep the folds apart, so that ridge can cross-validate. Without them it tunes by GCV.
-    after: an earlier summary to add these rows to, dealing folds on from where it stopped.
+    after: an earlier summary to add these rows to, assigning them to folds from where it stopped.
 
     >>> import leastwise as lw
     >>> rows = {"x": [1, 2, 3, 4], "y": [2, 4, 5, 9]}

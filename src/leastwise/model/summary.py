@@ -23,6 +23,8 @@ from leastwise.sources.levels import text_level
 
 @dataclass(frozen=True, eq=False)
 class SummaryParts:
+    """The frozen record inside a summary: its Grams, and the plan by which rows were assigned to folds."""
+
     grams: Grams
     folds: FoldPlan | None
 
@@ -35,7 +37,7 @@ class Summary:
 
     @property
     def n(self) -> int:
-        """The rows that it holds."""
+        """The number of rows that it summarises."""
         return self._parts.grams.counts.used
 
     def __add__(self, other: Summary) -> Summary:
@@ -49,9 +51,9 @@ class Summary:
                     "formula and options, and with nothing that learns from each part's own rows: scale(), poly(), "
                     "cut() without a list of breaks, or a spline without knots and Boundary.knots."
                 )
-        own = self._parts.grams
-        added = other._parts.grams
-        return Summary(replace(self._parts, grams=_spelt_like(own, added) + _spelt_like(added, own)))
+        left = self._parts.grams
+        right = other._parts.grams
+        return Summary(replace(self._parts, grams=_spelt_like(left, right) + _spelt_like(right, left)))
 
     def __radd__(self, other: int) -> Summary:
         return self if other == 0 else NotImplemented  # for sum()
@@ -66,6 +68,7 @@ class Summary:
         return f"Summary of {counted(self.n, 'row')} for {printable(self._parts.grams.layout.spec.formula)}"
 
     def _identity(self) -> dict[str, Any]:
+        """The aspects of the model that two summaries must share to be added, each under its name in messages."""
         spec = self._parts.grams.layout.spec
         weights = spec.roles.weights
         folds = self._parts.folds
@@ -81,7 +84,7 @@ class Summary:
 
 
 def _spelt_like(grams: Grams, other: Grams) -> Grams:
-    """With the levels of an old file spelt as the other spells them."""
+    """The Grams, with any levels from an older file spelt as the `other` spells them."""
     layout = grams.layout
     if any(factor.has_rounded_levels for factor in layout.factors.values()):
         variables = tuple(map(_respelt, layout.spec.variables, other.layout.spec.variables))
@@ -102,6 +105,7 @@ def _spelt_like(grams: Grams, other: Grams) -> Grams:
 
 
 def _levels_of_today(name: str, stored: tuple[str, ...]) -> tuple[str, ...]:
+    """The stored levels as they are now spelt. It raises LeastwiseError if two of them become one."""
     levels = tuple(map(text_level, stored))
     for level, count in Counter(levels).most_common(1):
         if count > 1:

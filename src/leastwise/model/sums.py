@@ -1,4 +1,4 @@
-"""What later passes gather, and the sums that tell the training rows from any others."""
+"""Sums that later passes accumulate, and the fingerprint that tells the training rows from any others."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ _DATA = slice(ONES + 1, None)  # [X y]
 
 @dataclass(frozen=True)
 class Sums:
-    """Named values that add, for a pass over the rows."""
+    """Named values that are added, name by name, over the pieces of a pass."""
 
     values: dict[str, Any]
 
@@ -46,21 +46,24 @@ class Sums:
 
 @dataclass(frozen=True)
 class Squares:
-    """`whitened` is a sum of q q', and `of_columns` the lower triangle of a further one of z z', where q = mix @ z."""
+    """A sum of outer products q q' of whitened rows, q = linear_map @ z, in two addends.
+
+    `whitened` is summed as q q', and `unwhitened` is the lower triangle of a sum of z z' that is mapped at the end.
+    """
 
     whitened: Floats | None = None
     of_columns: DD | None = None
     mix: Mix | None = None
 
     def __add__(self, other: Squares) -> Squares:
-        of_columns = self.of_columns or other.of_columns
+        unwhitened = self.of_columns or other.of_columns
         if self.of_columns and other.of_columns:
-            of_columns = self.of_columns + other.of_columns
-        return Squares(added([self.whitened, other.whitened]), of_columns, self.mix or other.mix)
+            unwhitened = self.of_columns + other.of_columns
+        return Squares(added([self.whitened, other.whitened]), unwhitened, self.mix or other.mix)
 
     @cached_property
     def matrix(self) -> Floats:
-        """(k, k)."""
+        """The whole sum of q q', (k, k)."""
         parts = [self.whitened]
         if self.mix and self.of_columns:
             used = slice(self.mix.width)
@@ -100,8 +103,11 @@ def _dense_moments(block: Block, weights: Floats, mean: Floats, scale: Floats) -
 
 
 def _stored_moments(block: Block, weights: Floats, moments: Moments, scale: Floats) -> tuple[Floats, Floats]:
-    """Entries are summed about zero. That would cost digits where the mean outweighs the spread, but such a column
-    is mostly filled, and is taken as dense."""
+    """The weighted sums and squares about the means, for a block with sparse or coded parts.
+
+    Entries are summed about zero. That would cancel where a column's mean exceeds its standard deviation, but such a
+    column is mostly filled, and is taken as dense.
+    """
     from leastwise.core.entries import Split
 
     origin = np.where(np.abs(moments.mean) > moments.sd, moments.mean, 0.0)
@@ -118,7 +124,7 @@ def _stored_moments(block: Block, weights: Floats, moments: Moments, scale: Floa
 
 
 def require_training_rows(estimate: Estimate, expected: int, total: Sums | None) -> None:
-    """`total` adds up the fingerprints of a pass."""
+    """Raise LeastwiseError unless `total`, the sum of a pass's fingerprints, is that of the training rows."""
     rows = total["rows"] if total else 0
     if not total or rows != expected:
         cause = f"it has {rows:,} usable rows where the fit had {expected:,}"

@@ -1,9 +1,9 @@
-"""Predictions at levels that training did not have, each taken as the average of the levels that it did.
+"""Predictions at factor levels unseen in training, each taken as the weighted average of the training levels.
 
 With p the levels' shares of the training weight, and f_l a row's prediction at level l, the prediction is sum(p_l f_l).
-Nobody knows which of them the new level is like, so an interval gains a margin for a new draw from the levels. They are
-worth L = 1 / sum(p_l^2) equal ones, and the margin is t on L - 1 degrees of freedom times the root of
-sum(p_l (f_l - prediction)^2) (L + 1) / (L - 1). Margins add as squares, which errs on the wide side (Banerjee, 1961).
+The new level is treated as a new draw from the levels, so an interval gains a margin. Their effective number is L = 1 /
+sum(p_l^2), and the margin is t on L - 1 degrees of freedom times the root of sum(p_l (f_l - prediction)^2) (L + 1) / (L
+- 1). Margins add in quadrature, which is conservative (Banerjee, 1961).
 """
 
 from __future__ import annotations
@@ -37,9 +37,10 @@ _CELLS_AT_A_TIME = 2**20
 
 @dataclass(frozen=True, kw_only=True)
 class _LevelEffects:
-    """Of one factor. r is a row's columns of the other variables in each of its `terms`, side by side.
+    """The mean and the dispersion of one factor's effects over its levels.
 
-    The average level adds r @ `average` to a prediction, and the margin for a new level is |root @ r|.
+    With r a row's columns of the other variables in each of the factor's `terms`, side by side, the average level adds
+    r @ `average` to a prediction, and the margin for a new level is |root @ r|.
     """
 
     terms: list[int]
@@ -50,7 +51,7 @@ class _LevelEffects:
 
 @dataclass(frozen=True, eq=False)
 class Averaging:
-    """`level` is that of the intervals, and None where there are none."""
+    """Prediction that averages over unseen levels. `level` is the intervals' confidence level, or None without any."""
 
     layout: Layout
     estimate: Estimate
@@ -58,17 +59,18 @@ class Averaging:
     _effects_by_factor: dict[int, _LevelEffects] = field(default_factory=dict)
 
     def answer(self, compute: Compute, piece: Piece, *, watch_range: bool) -> Answer:
+        """The outputs of a piece, including the rows that were dropped only for an unseen level."""
         block = piece.block
         if block.rows is None:
             return prediction.answer(self.estimate, compute, piece, watch_range=watch_range)
         span = slice(piece.offset, piece.offset + block.length)
         values = [column[span] for column in piece.rows.values]
-        is_whole = np.ones(block.length, np.bool_) if block.weights is None else block.weights > 0
+        is_complete = np.ones(block.length, np.bool_) if block.weights is None else block.weights > 0
         for column in (*values, *(column[span] for columns in piece.rows.absorbed for column in columns)):
-            is_whole &= ~column.missing()
-        is_whole[block.rows] = True
+            is_complete &= ~column.missing()
+        is_complete[block.rows] = True
         codes = None if piece.rows.level_codes is None else piece.rows.level_codes[:, span]
-        widened = self._less_effects(replace(block.original, rows=np.flatnonzero(is_whole)), codes)
+        widened = self._less_effects(replace(block.original, rows=np.flatnonzero(is_complete)), codes)
         counts = piece.counts and replace(piece.counts, unseen={})
         averaged = partial(self._computed, compute, values, codes)
         return prediction.answer(
@@ -76,6 +78,7 @@ class Averaging:
         )
 
     def _less_effects(self, block: Block, codes: Codes | None) -> Block:
+        """The block with the fixed effects taken out, and their average for an unseen level."""
         if codes is None:
             return block
         effects = self._absorbed
@@ -85,7 +88,10 @@ class Averaging:
     def _computed(
         self, compute: Compute, values: list[Column], codes: Codes | None, block: Block, offset: Floats | float
     ) -> Computed:
-        """The block has zeros for an unseen level's dummies, so its predictions lack just that level's effect."""
+        """The outputs of `compute`, shifted by each unseen level's average effect and widened by its margin.
+
+        The block has zeros for an unseen level's dummies, so its predictions lack just that level's effect.
+        """
         assert block.rows is not None
         computed = compute(block, offset)
         results = computed.values
@@ -113,7 +119,7 @@ class Averaging:
         return replace(computed, is_unanswerable=is_unanswerable)
 
     def _unseen(self, values: Sequence[Column]) -> dict[int, Bools]:
-        """For each factor that has any, by its position among the variables, the rows at such a level."""
+        """The rows at an unseen level, for each factor that has any, by its position among the variables."""
         by_factor = {}
         for k, (variable, column) in enumerate(zip(self.layout.spec.variables, values, strict=True)):
             if isinstance(variable, FactorTerm) and isinstance(column, Labels):
@@ -132,19 +138,20 @@ class Averaging:
         return np.hstack(others) @ effects.average, variances
 
     def _dense(self, values: list[Column], codes: Codes | None, block: Block, rows: Ints) -> Block:
-        own = [column[rows] for column in values]
-        X = np.hstack([self._columns(t, own) for t in range(len(self.layout.terms))])
+        """These `rows` as a dense block, with the training shares as an unseen level's dummies."""
+        picked = [column[rows] for column in values]
+        X = np.hstack([self._columns(t, picked) for t in range(len(self.layout.terms))])
         dense = Block((DenseColumns(X),), len(rows), None if block.weights is None else block.weights[rows])
         return self._less_effects(dense, None if codes is None else codes[:, rows])
 
     def _columns(self, t: int, values: list[Column], without: int | None = None) -> Floats:
-        """(n, width) of term t, or of the rest of it `without` one variable, with shares for unseen levels."""
+        """The (n, width) columns of term t, or of its rest `without` one variable, with shares for unseen levels."""
         first = values[0]
         product = np.ones((len(first.missing()), 1))
         for k, variable in zip(self.layout.spec.crossings[t], self.layout.terms[t].variables, strict=True):
             if k != without:
-                own = self._variable_columns(k, variable, values[k])
-                product = (own[:, :, None] * product[:, None, :]).reshape(len(own), -1)
+                columns = self._variable_columns(k, variable, values[k])
+                product = (columns[:, :, None] * product[:, None, :]).reshape(len(columns), -1)
         return product
 
     def _variable_columns(self, k: int, variable: Variable, values: Column) -> Floats:
@@ -170,7 +177,7 @@ class Averaging:
         return self._effects_by_factor[k]
 
     def _by_level(self, k: int, t: int, by_column: Floats) -> Floats:
-        """(levels of factor k, columns of the rest of term t), from an array over [1 X]. A baseline has zeros."""
+        """An array over [1 X] as (levels of factor k, columns of the rest of term t). A baseline has zeros."""
         variables = self.layout.terms[t].variables
         axis = self.layout.spec.crossings[t].index(k)
         factor = variables[axis]
@@ -182,7 +189,7 @@ class Averaging:
         return table
 
     def _shares(self, k: int) -> Floats:
-        """Of the training weight, for each level. They are the means of its dummies, added over any other factors."""
+        """Each level's share of the training weight: the mean of its dummies, added over any other factors."""
         spec = self.layout.spec
         for t, (term, crossing) in enumerate(zip(self.layout.terms, spec.crossings, strict=True)):
             others = [variable for j, variable in zip(crossing, term.variables, strict=True) if j != k]
@@ -198,7 +205,7 @@ class Averaging:
         )
 
     def _margin(self, weights: Floats) -> float:
-        """For a new level, in standard deviations of those that have these weights."""
+        """The margin for a new level, in standard deviations of the levels that have these weights."""
         levels = float(weights.sum() ** 2 / (weights @ weights))
         if not self.level or np.count_nonzero(weights) == 1:
             return math.nan
@@ -211,18 +218,20 @@ class Averaging:
 
     @cached_property
     def _absorbed_margins(self) -> Floats:
-        """(factors,): from the effects on y, beyond those that come through X."""
+        """The margin for a new level of each absorbed factor, from its effects on y less those that come through X."""
         effects = self.layout.effects
         assert effects
-        own = effects.values.hi[RESPONSE] - np.nan_to_num(self.estimate.coef[SLOPES]) @ effects.values.hi[X_COLUMNS]
-        by_factor = [(own[span], effects.weights[span]) for span in effects.spans]
+        net_effects = (
+            effects.values.hi[RESPONSE] - np.nan_to_num(self.estimate.coef[SLOPES]) @ effects.values.hi[X_COLUMNS]
+        )
+        by_factor = [(net_effects[span], effects.weights[span]) for span in effects.spans]
         return np.array(
             [np.sqrt(np.cov(values, aweights=weights, ddof=0)) * self._margin(weights) for values, weights in by_factor]
         )
 
 
 def _coded_positions(factor: FactorTerm) -> Ints:
-    """Where the levels that have a column are among them all."""
+    """The positions, among all the levels, of those that have a column."""
     baseline = factor.baseline
     return np.flatnonzero([level != baseline for level in factor.levels])
 

@@ -45,7 +45,7 @@ class Columns(Record, frozen=True):
 
 
 class Factor(Record, frozen=True):
-    """T G T' = diag(pivots), with T the `basis`. The rest is read out of them: see `core.ldl.LDL`."""
+    """The LDL' factorisation T G T' = diag(pivots), with T the `basis`, and what is read from it: see `core.ldl`."""
 
     coordinates: Coordinates
     basis: Packed
@@ -77,7 +77,7 @@ class Factor(Record, frozen=True):
 
 
 class Estimate(Record, frozen=True):
-    """`coef` is in the user's units, with the intercept first. `slopes`, `rss` and `tss` are in `coordinates`."""
+    """An estimate. `coef` is in the user's units, intercept first; `slopes`, `rss` and `tss` are in `coordinates`."""
 
     coef: list[Number]
     n: Count
@@ -138,7 +138,7 @@ class Estimate(Record, frozen=True):
 
 
 class Calibration(Record, frozen=True):
-    """The quantiles behind empirical intervals: see `model.calibration.Calibration`."""
+    """The quantiles behind empirical intervals: see `model.intervals`. `piles` are the point masses."""
 
     knots: Packed
     quantiles: Packed
@@ -148,15 +148,15 @@ class Calibration(Record, frozen=True):
 
     @staticmethod
     def of(deferred: intervals.Deferred) -> Calibration | None:
-        own = deferred.get()
-        if own is None:
+        calibration = deferred.get()
+        if calibration is None:
             return None
         return Calibration(
-            knots=Packed.of(own.knots),
-            quantiles=Packed.of(own.quantiles),
-            limits=Packed.of(own.limits),
-            piles=Packed.of(own.piles),
-            rows=own.rows,
+            knots=Packed.of(calibration.knots),
+            quantiles=Packed.of(calibration.quantiles),
+            limits=Packed.of(calibration.limits),
+            piles=Packed.of(calibration.piles),
+            rows=calibration.rows,
         )
 
     def restore(self) -> intervals.Calibration:
@@ -176,7 +176,7 @@ def restored_calibration(record: Calibration | None) -> intervals.Deferred:
 
 
 class Fit(Record, frozen=True, kw_only=True):
-    """`error` is the estimated relative error of the arithmetic."""
+    """The fields that every saved fit has. `error` is the estimated relative error of the arithmetic."""
 
     layout: Layout
     rows: Rows
@@ -186,7 +186,7 @@ class Fit(Record, frozen=True, kw_only=True):
 
 
 class Summary(Record, frozen=True):
-    """`folds` is the number dealt at random, or "labels" if the data named them."""
+    """A summary. `folds` is the number of random folds, or "labels" if the data named them."""
 
     layout: Layout
     rows: Rows
@@ -222,7 +222,7 @@ class Summary(Record, frozen=True):
 
     def _plan(self) -> FoldPlan | None:
         if isinstance(self.folds, int):
-            return RandomFolds(self.folds, seed=0)  # the rows have been dealt, so the seed no longer matters
+            return RandomFolds(self.folds, seed=0)  # the rows are assigned, so the seed no longer matters
         return LabelledFolds() if self.folds else None
 
 

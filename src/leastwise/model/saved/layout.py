@@ -42,23 +42,31 @@ _CODE = np.dtype("<i4")
 
 
 class Column(Record, frozen=True, tag="column"):
+    """A column of the data, by name."""
+
     name: str
 
 
 class Constant(Record, frozen=True, tag="number"):
+    """A numeric literal."""
+
     value: Number
 
 
 class Truth(Record, frozen=True, tag="truth"):
+    """A logical literal."""
+
     value: bool
 
 
 class Text(Record, frozen=True, tag="text"):
+    """A string literal."""
+
     value: str
 
 
 class Call(Record, frozen=True, tag="call"):
-    """The function "" is a pair of brackets."""
+    """A function of one argument. The function "" is a pair of brackets."""
 
     function: Function
     argument: Expression
@@ -97,7 +105,7 @@ class Cut(Record, frozen=True, tag="cut"):
 
 
 class Scale(Record, frozen=True, tag="scale"):
-    """(argument - mean) / sd."""
+    """A standardised value, (argument - mean) / sd."""
 
     argument: Expression
     mean: float
@@ -105,7 +113,7 @@ class Scale(Record, frozen=True, tag="scale"):
 
 
 class Chain(Record, frozen=True, tag="chain"):
-    """`first`, then each operator and operand of `rest`, from left to right."""
+    """A chain of binary operations: `first`, then each operator and operand of `rest`, from left to right."""
 
     first: Expression
     rest: tuple[tuple[Operator, Expression], ...]
@@ -115,6 +123,7 @@ Expression = Column | Constant | Truth | Text | Call | Apply | Cut | Scale | Cha
 
 
 def record(node: syntax.Node) -> Expression:
+    """The saved form of an expression."""
     match node:
         case syntax.Name(name):
             return Column(name=name)
@@ -150,6 +159,7 @@ def _call_record(call: syntax.Call) -> Expression:
 
 
 def restore(saved: Expression, depth: int = 0) -> syntax.Node:
+    """The expression that a record holds, nested `depth` deep."""
     require(depth <= _MAX_DEPTH, "expressions")
     if isinstance(saved, Column):
         return syntax.Name(saved.name)
@@ -180,7 +190,7 @@ def _packed_codes(codes: NDArray[Any]) -> bytes:
 
 
 def _codes(data: bytes, below: int, what: str) -> Codes:
-    """The kernels trust that each is from 0 and under `below`."""
+    """The unpacked level codes, each of which must be from 0 and under `below`: the kernels trust that."""
     require(len(data) % _CODE.itemsize == 0, what)
     codes = np.frombuffer(data, _CODE).astype(np.int32)
     require(((codes >= 0) & (codes < below)).all(), what)
@@ -188,7 +198,7 @@ def _codes(data: bytes, below: int, what: str) -> Codes:
 
 
 class Absorbed(Record, frozen=True):
-    """A factor with a level for each combination of the values of its `expressions`."""
+    """An absorbed factor, with a level for each combination of the values of its `expressions`."""
 
     name: str
     expressions: Annotated[tuple[Expression, ...], msgspec.Meta(min_length=1)]
@@ -205,7 +215,7 @@ class Absorbed(Record, frozen=True):
 
 
 class LevelNames(Record, frozen=True, tag="names"):
-    """Level k has names[codes[k]]."""
+    """The text values of a factor's levels: level k has names[codes[k]]."""
 
     names: tuple[str, ...]
     codes: bytes
@@ -216,7 +226,7 @@ class LevelNames(Record, frozen=True, tag="names"):
 
 
 class LevelNumbers(Record, frozen=True, tag="numbers"):
-    """With `date`, they are days since 1970, and with `duration` days."""
+    """The numeric values of a factor's levels. With `date`, they are days since 1970, and with `duration` days."""
 
     values: Packed
     epsilon: float
@@ -246,10 +256,10 @@ def _column_record(column: columns.Column) -> LevelNames | LevelNumbers:
 
 
 def _restored_levels(saved: tuple[FactorLevels, ...], factors: tuple[AbsorbedFactor, ...]) -> tuple[Levels, ...]:
-    require(factors and [len(own) for own in saved] == [len(factor.expressions) for factor in factors], "levels")
-    levels = tuple(Levels(tuple(column.restore() for column in own)) for own in saved)
-    for own in levels:
-        require(len(own) and all(len(Levels((column,))) == len(own) for column in own.columns), "levels")
+    require(factors and [len(each) for each in saved] == [len(factor.expressions) for factor in factors], "levels")
+    levels = tuple(Levels(tuple(column.restore() for column in each)) for each in saved)
+    for each in levels:
+        require(len(each) and all(len(Levels((column,))) == len(each) for column in each.columns), "levels")
     return levels
 
 
@@ -260,7 +270,7 @@ def _positive(packed: Packed, count: int, what: str) -> Floats:
 
 
 class Effects(Record, frozen=True):
-    """See `design.absorbed.effects`. Levels are numbered in one run, the largest factor's first."""
+    """The fixed effects: see `design.fixed_effects`. Levels are numbered in one sequence, largest factor first."""
 
     levels: tuple[FactorLevels, ...]
     values: Packed
@@ -310,7 +320,7 @@ class Effects(Record, frozen=True):
 
 
 class LevelSums(Record, frozen=True):
-    """A summary's sums by level. Level first[k] meets level second[k] with amounts[:, k]: see `core.levels.pairs`."""
+    """A summary's sums by level. Levels first[k] and second[k] share amounts[:, k]: see `core.fixed_effects.pairs`."""
 
     levels: tuple[FactorLevels, ...]
     coordinates: Coordinates
@@ -355,7 +365,10 @@ class LevelSums(Record, frozen=True):
 
 
 def _require_balance(part: level_sums.LevelPart, first: Codes, second: Codes, rows: Floats) -> None:
-    """Each of a level's rows meets one level of every other factor, and none of its own. The kernels trust that."""
+    """Raise Damaged unless each row of a level meets one level of every other factor, and none of the same factor.
+
+    The kernels trust that.
+    """
     factor_of = np.empty(len(part.rows), np.int64)
     for factor, span in enumerate(part.spans):
         factor_of[span] = factor
@@ -367,7 +380,7 @@ def _require_balance(part: level_sums.LevelPart, first: Codes, second: Codes, ro
 
 
 class Variable(Record, frozen=True):
-    """`type` is the KIND of a class in `design.terms`, and `state` is checked against that class's `State`."""
+    """A variable. `type` is the KIND of a class in `design.terms`, whose `State` is used to check `state`."""
 
     type: str
     name: str
@@ -405,7 +418,7 @@ class Part(Record, frozen=True):
 
 
 class Term(Record, frozen=True):
-    """Every product of one column from each part, the first part varying fastest, and the names of those products."""
+    """A term: every product of one column from each part, the first varying fastest, and those products' names."""
 
     parts: Annotated[tuple[Part, ...], msgspec.Meta(min_length=1)]
     columns: tuple[str, ...]
@@ -436,7 +449,7 @@ def _restored_role(role: Role | None) -> spec.Role | None:
 
 
 class Condition(Record, frozen=True):
-    """Only the rows in which the `expression` is true were fitted. `text` is for display."""
+    """The condition of `where=`: only the rows where `expression` is true were fitted. `text` is for display."""
 
     text: str
     expression: Expression
@@ -452,7 +465,7 @@ class Condition(Record, frozen=True):
 
 
 class Layout(Record, frozen=True):
-    """`inputs` are the table's columns that are read, with their kinds. A summary of no rows has none.
+    """A layout. `inputs` are the table's columns that are read, with their kinds. A summary of no rows has none.
 
     Unless it `respells` them, it reads values as they are stored, as all files of formats 1 and 2 do.
     """
@@ -547,6 +560,7 @@ class Layout(Record, frozen=True):
 
 
 def _verify(spec: Spec, inputs: dict[str, Kind]) -> None:
+    """Raise Damaged unless the spec's terms, variables, roles and inputs agree with one another."""
     in_terms = {k for crossing in spec.crossings for k in crossing}
     require(in_terms == set(range(len(spec.variables))).difference(spec.offsets), "terms")
     require(spec.has_intercept or spec.crossings or spec.absorbed, "terms")

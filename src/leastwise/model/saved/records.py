@@ -45,7 +45,7 @@ _METHODS: dict[type[Scheme], Method] = {
 
 
 class Damaged(Exception):
-    """The file is ours, but its content is not what was written."""
+    """The exception for a leastwise file whose content is not what was written."""
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -53,11 +53,13 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
 
 def require(holds: Any, what: str) -> None:
+    """Raise Damaged, naming `what` is wrong, unless the condition `holds`."""
     if not holds:
         raise Damaged(f"its {what} cannot be right")
 
 
 def number(value: float) -> Number:
+    """The value for strict JSON, with a string for NaN or infinity."""
     if math.isnan(value):
         return "nan"
     if math.isinf(value):
@@ -70,13 +72,14 @@ def numbers(values: Floats) -> list[Number]:
 
 
 def vector(values: Iterable[Number], length: int, what: str) -> Floats:
+    """The saved numbers as an array, which must have this `length`."""
     array = np.array([float(value) for value in values])
     require(len(array) == length, what)
     return array
 
 
 class Packed(Record, frozen=True):
-    """Little-endian float64, row by row, in base64. With `lower`, a square's entries on and below the diagonal.
+    """An array as little-endian float64, row by row, in base64. With `lower`, only a square's lower triangle.
 
     A double-double is `values` plus `remainders`, which are left out if all are zero.
     """
@@ -100,10 +103,11 @@ class Packed(Record, frozen=True):
     def floats(self, shape: tuple[int | None, ...], what: str) -> Floats:
         """The array, which must have this `shape`: the kernels trust it. None stands for any length."""
         require(len(shape) == len(self.shape), what)
-        require(all(wanted in (None, own) for wanted, own in zip(shape, self.shape, strict=True)), what)
+        require(all(wanted in (None, actual) for wanted, actual in zip(shape, self.shape, strict=True)), what)
         return self._unpacked(self.values, what)
 
     def exact(self, shape: tuple[int | None, ...], what: str) -> DD:
+        """The array in double-double, which must have this `shape`."""
         hi = self.floats(shape, what)
         return DD.of(hi) if self.remainders is None else DD(hi, self._unpacked(self.remainders, what))
 
@@ -120,7 +124,10 @@ class Packed(Record, frozen=True):
 
 
 class Rows(Record, frozen=True):
-    """`missing` counts cells by column. `unused_checksum` tells whether two fits left out the same rows."""
+    """The counts of rows, and of `missing` cells by column.
+
+    `unused_checksum` tells whether two fits left out the same rows.
+    """
 
     read: Count
     dropped: Count
@@ -165,7 +172,7 @@ class Rows(Record, frozen=True):
 
 
 class Coordinates(Record, frozen=True):
-    """z = (x - origin) * scale, and a row counts with weight w * weight_scale^2."""
+    """The shift and scale of each column: z = (x - origin) * scale, and a row has the weight w * weight_scale^2."""
 
     origin: Packed
     scale: Packed
