@@ -48,7 +48,7 @@ class DenseColumns:
 
 @dataclass(frozen=True, slots=True)
 class SparseColumns:
-    """`width` columns as compressed rows: row i has the values hi[starts[i]:starts[i + 1]], at those `columns`.
+    """`width` columns in CSR form: row i has the values hi[starts[i]:starts[i + 1]], at those `columns`.
 
     `starts` begins at 0. A row names no column twice, but may name them in any order, and may store zeros.
     """
@@ -123,7 +123,7 @@ class CodedColumns:
         return replace(self, codes=self.codes[rows], values=self.values.take(rows) if self.values else None)
 
     def sparse(self) -> SparseColumns:
-        """A row of zeros stores them, so that all the rows are equally long."""
+        """The columns in CSR form. A row of zeros stores them, so that all the rows are equally long."""
         count = len(self.offsets)
         starts = np.arange(0, count * len(self.codes) + 1, count)
         is_present = self.codes >= 0
@@ -155,7 +155,7 @@ Part = DenseColumns | SparseColumns | CodedColumns
 
 
 class TakenOut(Protocol):
-    """The fixed effects that were taken out of a block. `design.absorbed.effects` implements it."""
+    """The fixed effects that were partialled out of a block. `design.fixed_effects` implements it."""
 
     @property
     def parts(self) -> tuple[Part, ...]:
@@ -180,13 +180,13 @@ class TakenOut(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Block:
-    """The `parts` side by side. A column of ones is implied before them; `rows` picks a subset."""
+    """Some rows of [X y], as `parts` side by side. A column of ones is implied before them; `rows` picks a subset."""
 
     parts: tuple[Part, ...]
     length: int
     weights: Floats | None = None
     rows: Ints | None = None
-    taken_out: TakenOut | None = None  # if the parts are what absorbed effects leave of the columns
+    taken_out: TakenOut | None = None  # if the parts are what the fixed effects leave of the columns
 
     @staticmethod
     def stacked(blocks: Sequence[Block]) -> Block:
@@ -197,16 +197,17 @@ class Block:
 
     @property
     def original(self) -> Block:
-        """With its columns as they were read, before any effects were taken out."""
+        """The block with its columns as they were read, before any fixed effects were taken out."""
         return replace(self, parts=self.taken_out.parts, taken_out=None) if self.taken_out else self
 
     @property
     def n(self) -> int:
+        """The number of picked rows."""
         return self.length if self.rows is None else len(self.rows)
 
     @property
     def m(self) -> int:
-        """Columns, the ones included."""
+        """The number of columns, the ones included."""
         return 1 + sum([part.width for part in self.parts])
 
     @property
@@ -245,6 +246,7 @@ class Block:
                 yield span, Block(tuple(part.take(span) for part in self.parts), span.stop - start, weights)
 
     def picked(self, values: NDArray[Any]) -> NDArray[Any]:
+        """The picked rows of an array that has all `length` of them."""
         return values if self.rows is None else values[self.rows]
 
     def picked_weights(self) -> Floats:
@@ -279,7 +281,7 @@ class Block:
         return np.hstack([part.ranges() for part in parts])
 
     def addresses(self) -> Ints:
-        """Where the arrays lie: a row of (ADDRESS, ..., LENGTH) for the weights, then one for each part's hi and lo."""
+        """The memory layout: a row of (ADDRESS, ..., LENGTH) for the weights, then one for each part's hi and lo."""
         table = [_ABSENT if self.weights is None else _describe(self.weights[:, None])]
         for part in self.parts:
             assert isinstance(part, DenseColumns)
@@ -288,7 +290,7 @@ class Block:
 
 
 def stacked_parts(parts: Sequence[Part]) -> Part:
-    """One below another."""
+    """The parts, one below another. The result is dense if any of them is, and else sparse."""
     if any(isinstance(part, DenseColumns) for part in parts):
         dense = [part.dense() for part in parts]
         return DenseColumns(np.concatenate([part.hi for part in dense]), _stacked_low_parts(dense))

@@ -37,8 +37,11 @@ _FEWEST_EXACT_RESPONSES = 64  # at a time
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BorderedGram:
-    """With q columns in [1 X], `square` is their (q, q) lower triangle. Each row of the (k, q + 1) `border` is the last
-    row of one response's Gram. The other fields are as in a Gram of [1 X Y], which has q + k columns."""
+    """The Grams of k responses on one X, as a shared `square` with a `border` for each.
+
+    With q columns in [1 X], `square` is their (q, q) lower triangle. Each row of the (k, q + 1) `border` is the last
+    row of one response's Gram. The other fields are as in a Gram of [1 X Y], which has q + k columns.
+    """
 
     n: int
     coordinates: Coordinates
@@ -51,7 +54,7 @@ class BorderedGram:
 
     @staticmethod
     def of(gram: Gram, count: int) -> BorderedGram:
-        """From the Gram of [1 X Y], where Y has `count` columns."""
+        """The bordered form of the Gram of [1 X Y], where Y has `count` columns."""
         q = len(gram.error) - count
         products = gram.products
 
@@ -71,7 +74,7 @@ class BorderedGram:
 
     @staticmethod
     def side_by_side(parts: Sequence[BorderedGram]) -> BorderedGram:
-        """Of other responses on the very same X."""
+        """Join the Grams of different responses on the very same X."""
         first = parts[0]
 
         def joined(by_part: list[Floats]) -> Floats:
@@ -89,7 +92,7 @@ class BorderedGram:
         )
 
     def __add__(self, other: BorderedGram) -> BorderedGram:
-        """O(q (q + k)), and otherwise as for Grams."""
+        """The Gram of both sets of rows, as for `Gram`, in O(q (q + k))."""
         heavier, lighter = (self, other) if self.weight >= other.weight else (other, self)
         low = np.minimum(self.low, other.low)
         high = np.maximum(self.high, other.high)
@@ -105,16 +108,16 @@ class BorderedGram:
         return self._added_to(coordinates, square, DD.of(np.zeros(self.border.hi.shape)), np.zeros(len(self.error)))
 
     def posable(self, *, centred: bool) -> BorderedGram:
-        """Only a free intercept allows an origin other than 0."""
+        """This Gram, moved to the origin 0 unless `centred`. Only an unpenalised intercept allows another origin."""
         return self if centred else self.moved(replace(self.coordinates, origin=np.zeros(len(self.error))))
 
     def _added_to(self, coordinates: Coordinates, square: DD, border: DD, error: Floats) -> BorderedGram:
-        """It writes to the last three, which are in these `coordinates`."""
+        """Add this Gram to the last three arguments, in place. They are in these `coordinates`."""
         new = coordinates.frame()
         old = self.coordinates.frame()
         scratch = np.empty((5, self.q))
-        own = self.square
-        add_gram(square.hi, square.lo, error[: self.q], new, own.hi, own.lo, self.error, old, scratch)
+        term = self.square
+        add_gram(square.hi, square.lo, error[: self.q], new, term.hi, term.lo, self.error, old, scratch)
         _add_border(border.hi, border.lo, error, new, self.border.hi, self.border.lo, self.error, old, scratch)
         return replace(self, coordinates=coordinates, square=square, border=border, error=error)
 
@@ -151,20 +154,20 @@ class BorderedGram:
         return self.border[:, RESPONSE]
 
     def of_x(self) -> Gram:
-        """Of [1 X] alone."""
-        own = slice(self.q)
+        """The Gram of [1 X] alone."""
+        columns = slice(self.q)
         return Gram(
             n=self.n,
-            coordinates=self.coordinates.take(own),
+            coordinates=self.coordinates.take(columns),
             products=self.square,
-            error=self.error[own],
-            low=self.low[own],
-            high=self.high[own],
+            error=self.error[columns],
+            low=self.low[columns],
+            high=self.high[columns],
             log_weight=self.log_weight,
         )
 
     def take(self, columns: Ints) -> BorderedGram:
-        """As for a Gram, but only the columns of X may change."""
+        """The Gram of these columns, as in `Gram.take`, but only the columns of X may change."""
         of_x = columns[: len(columns) - self.count]
         x = self.of_x().take(of_x)
         border = self.border[:, np.append(of_x, self.q)].copy()
@@ -183,6 +186,7 @@ class BorderedGram:
         )
 
     def only(self, responses: Ints) -> BorderedGram:
+        """The bordered Gram of only these responses."""
         columns = self._columns(responses)
         return BorderedGram(
             n=self.n,
@@ -196,7 +200,7 @@ class BorderedGram:
         )
 
     def gram(self, response: int) -> Gram:
-        """Of [1 X y]."""
+        """The Gram of [1 X y] for one response."""
         q = self.q
         columns = self._columns(np.array([response]))
         products = DD.of(np.zeros((q + 1, q + 1)))
@@ -213,7 +217,7 @@ class BorderedGram:
         )
 
     def moments(self) -> Moments:
-        """Of the ones, X, and every response."""
+        """The moments of the ones, X, and every response."""
         q = self.q
         total = self.square[ONES, ONES]
         sums = _joined(self.square[:, ONES], self.border[:, ONES])
@@ -248,19 +252,19 @@ def _add_border(
     old: Floats,
     scratch: Floats,
 ) -> None:
-    """As `add_gram`, for the responses' rows, with what that has just left in `scratch` about the columns of X."""
-    stretch = scratch[0]
-    q = len(stretch)
+    """Add the responses' rows as `add_gram` does, using what that has just left in `scratch` about X."""
+    x_ratio = scratch[0]
+    q = len(x_ratio)
     weight = (new[SCALE, ONES] / old[SCALE, ONES]) ** 2
     for k in range(len(hi)):
         i = q + k
-        by = new[SCALE, i] / old[SCALE, i] if own_error[i] > 0 else 0.0
+        ratio = new[SCALE, i] / old[SCALE, i] if own_error[i] > 0 else 0.0
         shift_hi, shift_lo = dd.two_sum(old[ORIGIN, i] * new[SCALE, i], -new[ORIGIN, i] * new[SCALE, i])
-        error[i] = math.sqrt(error[i] ** 2 + weight * (by * own_error[i] + abs(shift_hi) * own_error[ONES]) ** 2)
-        sum_hi = weight * by * own_hi[k, ONES]
-        sum_lo = weight * by * own_lo[k, ONES]
+        error[i] = math.sqrt(error[i] ** 2 + weight * (ratio * own_error[i] + abs(shift_hi) * own_error[ONES]) ** 2)
+        sum_hi = weight * ratio * own_hi[k, ONES]
+        sum_lo = weight * ratio * own_lo[k, ONES]
         for j in range(q + 1):
-            both = by * (stretch[j] if j < q else by) * weight
+            both = ratio * (x_ratio[j] if j < q else ratio) * weight
             hi[k, j], lo[k, j] = dd.add(hi[k, j], lo[k, j], both * own_hi[k, j], both * own_lo[k, j])
         dd.add_multiple(hi[k], lo[k], weight * shift_hi, weight * shift_lo, scratch[3], scratch[4], q)
         dd.add_multiple(hi[k], lo[k], sum_hi, sum_lo, scratch[1], scratch[2], q)
@@ -277,12 +281,12 @@ def with_responses(block: Block, count: int, responses: Ints) -> Block:
     columns = responses + block.m - count
     parts = []
     for span, part in zip(block.spans(), block.parts, strict=True):
-        own = columns[slice(*columns.searchsorted([span.start, span.stop]))] - span.start
-        if span.start < block.m - count or len(own) == part.width:
+        wanted = columns[slice(*columns.searchsorted([span.start, span.stop]))] - span.start
+        if span.start < block.m - count or len(wanted) == part.width:
             parts.append(part)
-        elif len(own):
+        elif len(wanted):
             dense = part.dense()
-            picked = slice(own[0], own[-1] + 1) if own[-1] - own[0] < len(own) else own
+            picked = slice(wanted[0], wanted[-1] + 1) if wanted[-1] - wanted[0] < len(wanted) else wanted
             parts.append(DenseColumns(dense.hi[:, picked], None if dense.lo is None else dense.lo[:, picked]))
     return replace(block, parts=tuple(parts))
 
@@ -294,7 +298,7 @@ def split(block: Block, count: int) -> tuple[Block, Block]:
 
 
 def bordered_gram_of(block: Block, count: int, *, exact: bool) -> BorderedGram | None:
-    """None if it holds NaN, infinity or a weight that is not positive."""
+    """The bordered Gram of a block of [X Y]. None if it holds NaN, infinity or a weight that is not positive."""
     x, y = split(block, count)
     if exact or not x.parts or block.has_low_part:
         return _exactly(block, count)
@@ -326,11 +330,12 @@ def bordered_gram_of(block: Block, count: int, *, exact: bool) -> BorderedGram |
 
 
 def rows_a_run(m: int) -> int:
+    """The number of rows of m columns to shift and multiply at a time."""
     return min(max(_CELLS_A_RUN // m, _FEWEST_ROWS_A_RUN), _MOST_ROWS_A_RUN)
 
 
 def _borders(x: Block, y: Block, coordinates: Coordinates, origin: Floats, ranges: Floats) -> Iterator[DD]:
-    """Of a few runs of rows each. It widens the `ranges` of Y."""
+    """Yield the border of a few runs of rows at a time, by BLAS, and widen the `ranges` of Y."""
     step = rows_a_run(x.m + y.m)
     z_x = np.empty((min(step, x.n), x.m))
     z_y = np.empty((len(z_x), y.m - 1))
@@ -355,7 +360,7 @@ def _shifted(y: Block, origin: Floats, ranges: Floats, out: Floats) -> Floats:
 
 
 def _exactly(block: Block, count: int) -> BorderedGram | None:
-    """By the kernel for whole Grams, a few responses at a time. It gives X the same coordinates each time."""
+    """The bordered Gram by the exact kernel, a few responses at a time. X gets the same coordinates each time."""
     step = max(block.m - count, _FEWEST_EXACT_RESPONSES)
     parts = []
     for start in range(0, count, step):

@@ -30,7 +30,7 @@ _LARGEST_EXPONENT = 1000  # of a scale, so that it and its inverse are both norm
 
 @dataclass(frozen=True, slots=True)
 class Coordinates:
-    """z = (x - origin) * scale for each of [1 X y], and rows count with weight w * weight_scale**2.
+    """The shift and scaling z = (x - origin) * scale of each of [1 X y]. A row has the weight w * weight_scale**2.
 
     Scales are powers of two, and 1 unless a square would overflow or vanish.
     """
@@ -41,11 +41,11 @@ class Coordinates:
 
     @staticmethod
     def identity(m: int) -> Coordinates:
-        """Those in which z is x."""
+        """The coordinates in which z is x."""
         return Coordinates(np.zeros(m), np.ones(m), 1.0)
 
     def frame(self) -> Floats:
-        """(2, m), as kernels take it: the origin and the scale, with `weight_scale` as the scale of the ones."""
+        """The (2, m) array that kernels take: the origin and the scale, with `weight_scale` as the ones' scale."""
         frame = np.array([self.origin, self.scale])
         frame[SCALE, ONES] = self.weight_scale
         return frame
@@ -54,7 +54,7 @@ class Coordinates:
         return Coordinates(self.origin[columns], self.scale[columns], self.weight_scale)
 
     def widened(self, count: int) -> Coordinates:
-        """With this many more columns, which are taken as they are."""
+        """These coordinates with `count` more columns, which are neither shifted nor scaled."""
         origin = np.append(self.origin, np.zeros(count))
         return Coordinates(origin, np.append(self.scale, np.ones(count)), self.weight_scale)
 
@@ -67,17 +67,17 @@ class Coordinates:
 
     @property
     def residual_scale(self) -> float:
-        """What multiplies a weighted residual of y."""
+        """The factor that brings a weighted residual of y into these coordinates."""
         return float(self.scale[RESPONSE]) * self.weight_scale
 
 
 def needs_no_scaling(sizes: Floats) -> Bools:
-    """For columns whose largest magnitudes these are. False for NaN and infinity."""
+    """Which columns need no scaling, given their largest magnitudes. False for NaN and infinity."""
     return np.asarray((sizes <= ORDINARY) & ((sizes == 0) | (sizes >= 1 / ORDINARY)))
 
 
 def coordinates_for(origin: Floats, low: Floats, high: Floats) -> Coordinates:
-    """For columns with these ranges. That of the weights is in the place of the ones."""
+    """Coordinates that scale the extreme columns, given their ranges. The weights' range is in the ones' place."""
     size = np.maximum(-low, high)
     is_extreme = (size > ORDINARY) | (size < 1 / ORDINARY)
     exponent = np.where(is_extreme, np.frexp(size)[1], 0).clip(-_LARGEST_EXPONENT, _LARGEST_EXPONENT)

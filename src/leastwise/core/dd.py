@@ -1,4 +1,8 @@
-"""Double-double arithmetic: a number is an unevaluated sum hi + lo of two floats, about 32 digits."""
+"""Double-double arithmetic (Dekker, 1971): a number is an unevaluated sum hi + lo of two floats, about 32 digits.
+
+It rests on error-free transformations, which give a sum or a product together with its exact rounding error (Ogita,
+Rump and Oishi, 2005). The scalar functions take a and b as (ah, al) and (bh, bl), and return (hi, lo).
+"""
 
 from __future__ import annotations
 
@@ -16,7 +20,7 @@ fma = vector_code(Value.fma, returns_float=True)
 
 @helper
 def two_sum(a: Any, b: Any) -> tuple[Any, Any]:
-    """a + b and its rounding error. Serves floats, arrays and vector registers alike."""
+    """a + b and its exact rounding error, by TwoSum (Knuth, 1969), for floats, arrays or vector registers."""
     total = a + b
     part = total - a
     return total, (a - (total - part)) + (b - part)
@@ -24,6 +28,7 @@ def two_sum(a: Any, b: Any) -> tuple[Any, Any]:
 
 @helper
 def add(ah: Any, al: Any, bh: Any, bl: Any) -> tuple[Any, Any]:
+    """a + b, by the "sloppy" addition of Hida, Li and Bailey's QD library: its error is relative to |a| + |b|."""
     total, error = two_sum(ah, bh)
     error = error + (al + bl)
     hi = total + error
@@ -32,6 +37,7 @@ def add(ah: Any, al: Any, bh: Any, bl: Any) -> tuple[Any, Any]:
 
 @helper
 def multiply(ah: float, al: float, bh: float, bl: float) -> tuple[float, float]:
+    """a * b, by TwoProduct with a fused multiply-add, plus the cross terms. al * bl is dropped."""
     product = ah * bh
     error = fma(al, bh, fma(ah, bl, fma(ah, bh, -product)))
     hi = product + error
@@ -40,6 +46,7 @@ def multiply(ah: float, al: float, bh: float, bl: float) -> tuple[float, float]:
 
 @helper
 def divide(ah: float, al: float, bh: float, bl: float) -> tuple[float, float]:
+    """a / b, by long division: the float64 quotient, corrected once from its remainder."""
     quotient = ah / bh
     rest = fma(-quotient, bl, fma(-quotient, bh, ah) + al) / bh
     hi = quotient + rest
@@ -56,6 +63,7 @@ def add_multiple(hi: Floats, lo: Floats, fh: float, fl: float, xh: Floats, xl: F
 
 @kernel
 def _combine(operation: int, hi: Floats, lo: Floats, bh: Floats, bl: Floats) -> None:
+    """Apply an `operation` elementwise to (hi, lo), in place: 0 adds b, 1 multiplies by b and 2 divides by b."""
     if operation == 0:
         for j in range(len(hi)):
             hi[j], lo[j] = add(hi[j], lo[j], bh[j], bl[j])
@@ -84,6 +92,7 @@ class DD:
 
     @staticmethod
     def of(values: DD | ArrayLike) -> DD:
+        """The values as double-doubles. A `DD` or a float64 array is not copied."""
         if isinstance(values, DD):
             return values
         hi = np.asarray(values, dtype=np.float64)
@@ -138,10 +147,11 @@ class DD:
         return DD(self.hi.T, self.lo.T)
 
     def symmetrised(self) -> DD:
-        """Of a lower triangle."""
+        """The symmetric matrix that has this lower triangle. The entries above the diagonal must be zero."""
         return DD(self.hi + np.tril(self.hi, -1).T, self.lo + np.tril(self.lo, -1).T)
 
     def lower(self) -> DD:
+        """The lower triangle, with zeros above it."""
         return DD(np.tril(self.hi), np.tril(self.lo))
 
     def copy(self) -> DD:

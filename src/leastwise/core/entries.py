@@ -1,13 +1,10 @@
-"""Products of a block that has coded or sparse parts, in time that follows the stored values.
+"""Products of a block that has coded or sparse parts, in time proportional to the stored values.
 
-A block with coded or sparse parts, split into what the kernels take: a few dense columns, and stored entries.
+The block is split into a few dense columns and stored entries. Products of two dense columns are left to the dense
+kernels. All the others are exact, so the same error bounds hold.
 
-Entries are used about the origin 0. So a column with another origin joins the dense ones, where it loses no digits
-to its offset. An origin is a median, so such a column is mostly filled, and there are few of them.
-
-What `products` makes of a block that has coded or sparse parts, in time that follows the stored values.
-
-Products of two dense columns are left to the dense kernels. All the others are exact, so the same error bounds hold.
+Entries are used about the origin 0. So a column with another origin joins the dense ones, where it loses no digits to
+its offset. An origin is a median, so such a column is mostly filled, and there are few of them.
 """
 
 from __future__ import annotations
@@ -39,7 +36,10 @@ _CELLS_AT_A_TIME = 2**18  # of q, where it must be formed
 
 @dataclass(frozen=True, slots=True)
 class Split:
-    """`dense` holds the block's `dense_columns`, the ones first. `entries` are m wide, and of the picked rows."""
+    """A block, split into dense columns and stored entries.
+
+    `dense` holds the block's `dense_columns`, the ones first. `entries` are m wide, and of the picked rows.
+    """
 
     dense: Block
     dense_columns: Ints
@@ -74,7 +74,7 @@ class Split:
 
 
 def rows_of(dense: Block, of_dense: Coordinates, entries: SparseColumns, scale: Floats) -> EntryRows:
-    """`scale` is that of the entries' columns."""
+    """The dense columns and the entries as the kernels take them. `scale` is that of the entries' columns."""
     assert len(scale) >= entries.width  # the kernels read raw memory
     assert len(of_dense.origin) == dense.m
     longest = int(np.diff(entries.starts).max(initial=0))
@@ -108,17 +108,17 @@ def entries_of(block: Block) -> SparseColumns:
     lo = np.zeros(starts[-1]) if any(part.has_low_part for _, part in placed) else _NO_LOW_PART
     cursors = starts[:-1].copy()
     for first, part in placed:
-        own_columns = as_input(part.columns, np.int64)
-        assert own_columns.view(np.uint64).max(initial=0) < part.width  # the kernels write to raw memory
-        assert part.starts[-1] <= len(own_columns) == len(part.hi)
-        own_lo = as_input(part.lo)
-        own_hi = as_input(part.hi)
-        interleave(as_input(part.starts, np.int64), own_columns, own_hi, own_lo, first, cursors, columns, hi, lo)
+        part_columns = as_input(part.columns, np.int64)
+        assert part_columns.view(np.uint64).max(initial=0) < part.width  # the kernels write to raw memory
+        assert part.starts[-1] <= len(part_columns) == len(part.hi)
+        part_lo = as_input(part.lo)
+        part_hi = as_input(part.hi)
+        interleave(as_input(part.starts, np.int64), part_columns, part_hi, part_lo, first, cursors, columns, hi, lo)
     return SparseColumns(starts=starts, columns=columns, hi=hi, width=block.m, lo=lo if len(lo) else None)
 
 
 def _taken_out(entries: SparseColumns, wanted: Ints, block: Block) -> DenseColumns:
-    """These columns, as long as the block's other arrays. Their entries become zeros, in place."""
+    """The `wanted` columns made dense, as long as the block's other arrays. Their entries become zeros, in place."""
     slot_of = np.full(entries.width, -1)
     slot_of[wanted] = np.arange(len(wanted))
     slots = slot_of[entries.columns]
@@ -143,6 +143,7 @@ def origin_of(block: Block) -> Floats:
 
 
 def gram_of(block: Block, *, exact: bool) -> Gram | None:
+    """The block's Gram, as in `products.gram_of`."""
     split = Split.of(block, origin_of(block))
     exact = exact or block.has_low_part
     sums_exactly = exact or split.dense.m <= _FEW_DENSE
@@ -178,6 +179,7 @@ def weighted_squares(block: Block, coordinates: Coordinates, weights: Floats) ->
 
 
 def cross_products(block: Block, coordinates: Coordinates, mix: DD) -> DD:
+    """Exact weighted products of the combinations, (k, m + k), as in `products.cross_products`."""
     split = Split.of(block, coordinates.origin)
     shape = (block.n, len(mix.hi))
     combined = DD(np.empty(shape), np.empty(shape))
@@ -204,7 +206,7 @@ def products_with(split: Split, coordinates: Coordinates, others: DenseColumns) 
 
 
 def by_column(mix: DD, m: int) -> Floats:
-    """(m, 2, k), as the kernels take a (k, up to m) mix."""
+    """The (k, up to m) `combinations` as the (m, 2, k) table that the kernels take."""
     k, width = mix.hi.shape
     table = aligned_zeros(m, 2, whole_vectors(max(k, 1)))  # a vector loop runs at least once
     table[:width, 0, :k] = mix.hi.T
@@ -213,7 +215,7 @@ def by_column(mix: DD, m: int) -> Floats:
 
 
 def combinations(split: Split, coordinates: Coordinates, table: Floats, k: int) -> Floats:
-    """(n, k): z @ mix.T, for a mix that is laid out `by_column`."""
+    """The k linear combinations of each row, (n, k), for a `table` that `by_column` made."""
     values = np.empty((split.dense.n, k))
     _combine(split, coordinates, table, DD(values, np.empty((0, k))))
     return values
@@ -226,7 +228,7 @@ def sums_by_code(block: Block, coordinates: Coordinates, multiples: Floats, code
 
 
 def merged_by_code(sums: SparseColumns, codes: Ints, count: int) -> SparseColumns:
-    """The same for the rows of such sums."""
+    """The sum of the rows of `sums` that have each code, (count, m), in double-double."""
     only_ones = Coordinates.identity(1)
     rows = rows_of(Block((), len(codes)), only_ones, sums, np.ones(sums.width))
     return _sums_by_code(rows, np.empty(0, np.int64), sums.width, np.ones(len(codes)), codes, count)
@@ -256,7 +258,7 @@ def _combine(split: Split, coordinates: Coordinates, table: Floats, out: DD) -> 
 
 
 def _stored_ranges(block: Block) -> Floats:
-    """(2, m), with zeros for the dense parts."""
+    """Each column's lowest and highest value, (2, m), with zeros for the dense parts."""
     ranges = np.zeros((2, block.m))
     for span, part in zip(block.spans(), block.parts, strict=True):
         if not isinstance(part, DenseColumns):
@@ -272,7 +274,7 @@ def _add_products(rows: EntryRows, weights: Floats, m: int, cells: TriangleCells
 
 
 def _cells_for(block: Block) -> TriangleCells:
-    """No row holds two dummies of one factor, so they need no cells for their products with one another."""
+    """Zeroed cells for the entries' products. No row holds two dummies of one factor, so those pairs get none."""
     earlier = np.arange(block.m)
     for span, part in zip(block.spans(), block.parts, strict=True):
         if isinstance(part, CodedColumns) and len(part.offsets) == 1:
@@ -297,12 +299,14 @@ def _all_products(block: Block, split: Split, coordinates: Coordinates, of_dense
 
 
 def sweep(block: Block, coordinates: Coordinates, mix: Mix | None, whitener: Mix | None) -> Swept:
+    """Each row's values z @ linear_map.T, and its q'q for q = z @ whitener.T."""
     split = Split.of(block, coordinates.origin)
     values = combinations(split, coordinates, mix.by_column, mix.count).T if mix else np.empty((0, block.n))
     return Swept(values, _lengths(block, split, coordinates, whitener) if whitener else np.empty(0))
 
 
 def _lengths(block: Block, split: Split, coordinates: Coordinates, whitener: Mix) -> Floats:
+    """Each row's q'q, as the quadratic form z'V z, or from q itself where that form cancels too much."""
     form = whitener.form
     assert len(form[0]) >= block.m  # the kernel reads raw memory
     columns = split.dense_columns
@@ -313,9 +317,9 @@ def _lengths(block: Block, split: Split, coordinates: Coordinates, whitener: Mix
     out = np.empty((2, block.n))
     entry_kernels.quadratic_forms(rows, columns, form, of_dense, np.sqrt(form[0].diagonal()), sums, out)
     lengths: Floats = out[0]
-    doubtful = np.flatnonzero(np.square(out[1]) > _MOST_CANCELLATION * lengths)
-    if len(doubtful):
-        for span, run in block.only(doubtful).runs(max(_CELLS_AT_A_TIME // whitener.count, 1)):
+    cancelled = np.flatnonzero(np.square(out[1]) > _MOST_CANCELLATION * lengths)
+    if len(cancelled):
+        for span, run in block.only(cancelled).runs(max(_CELLS_AT_A_TIME // whitener.count, 1)):
             q = combinations(Split.of(run, coordinates.origin), coordinates, whitener.by_column, whitener.count)
-            lengths[doubtful[span]] = np.square(q).sum(axis=1)
+            lengths[cancelled[span]] = np.square(q).sum(axis=1)
     return lengths

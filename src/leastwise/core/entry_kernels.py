@@ -1,7 +1,8 @@
 """Kernels for rows of d dense columns and e stored entries. They go row by row, and never round a product.
 
-A long sum is kept in three floats, its `WORDS`, so that its error does not grow with the number of terms. An array of
-such sums is (..., 3, k), and one of double-doubles (..., 2, k), with k padded to `whole_vectors`.
+A long sum is kept in three floats, its `WORDS`, so that its error does not grow with the number of terms: this is
+K-fold compensated summation with K = 3 (Ogita, Rump and Oishi, 2005). An array of such sums is (..., 3, k), and one of
+double-doubles (..., 2, k), with k padded to `whole_vectors`.
 """
 
 from typing import NamedTuple
@@ -74,6 +75,7 @@ def _address(array: Floats, row: int) -> int:
 
 @helper
 def _rounded(first: float, second: float, third: float) -> tuple[float, float]:
+    """A three-word sum, rounded to double-double."""
     hi, lo = dd.two_sum(first, second)
     return dd.two_sum(hi, lo + third)
 
@@ -108,7 +110,7 @@ def _read_dense(rows: EntryRows, first: int, count: int) -> None:
 
 @inlined
 def _next_slot(rows: EntryRows, position: int) -> int:
-    """For rows that are taken in order: where this one's dense columns are."""
+    """The slot of `rows.dense` that holds this row, reading more rows when due. They must be taken in order."""
     slot = position & (AT_A_TIME - 1)
     if slot == 0:
         _read_dense(rows, position, min(AT_A_TIME, len(rows.starts) - 1 - position))
@@ -117,7 +119,7 @@ def _next_slot(rows: EntryRows, position: int) -> int:
 
 @inlined
 def _read_entries(rows: EntryRows, position: int) -> int:
-    """Put those of one row that are not zero in the scratch arrays, scaled, and return their number."""
+    """Put one row's non-zero entries in the scratch arrays, scaled, and return their number."""
     count = 0
     for entry in range(rows.starts[position], rows.starts[position + 1]):
         if rows.hi[entry] != 0.0:
@@ -155,7 +157,7 @@ def interleave(
 
 @kernel
 def add_products(rows: EntryRows, weights: Floats, with_dense: Floats, cells: TriangleCells) -> None:
-    """The entries' weighted products with the dense columns, (m, 3, d), in O(n e d).
+    """Add the entries' weighted products with the dense columns to `with_dense`, (m, 3, d), in O(n e d).
 
     Unless the `cells` are empty, they get the entries' products with one another too, in O(n e^2). For dummies these
     are sums by level and counts by pair of levels.
@@ -181,7 +183,7 @@ def add_products(rows: EntryRows, weights: Floats, with_dense: Floats, cells: Tr
 
 @kernel
 def fill_triangle(cells: TriangleCells, hi: Floats, lo: Floats) -> None:
-    """Into the lower triangles of two arrays of zeros."""
+    """Write the cells' sums into the lower triangles of `hi` and `lo`, which start as zeros."""
     words = cells.words
     for i in range(len(hi)):
         for slot in range(cells.earlier[i] + 1):
@@ -195,7 +197,7 @@ def fill_triangle(cells: TriangleCells, hi: Floats, lo: Floats) -> None:
 def _combine(
     rows: EntryRows, slot: int, count: int, dense_columns: Ints, mix: Floats, times: float, sums: Floats
 ) -> None:
-    """sums, (3, k), = the row's dense values @ mix, plus `times` its entries @ mix. `mix` is (m, 2, k)."""
+    """sums, (3, k), = the row's dense values @ table, plus `times` its entries @ table. `table` is (m, 2, k)."""
     target = _address(sums, 0)
     length = sums.shape[1]
     ops.fill(target, WORDS * length, 0.0)
@@ -208,7 +210,7 @@ def _combine(
 
 @kernel
 def combine(rows: EntryRows, dense_columns: Ints, mix: Floats, sums: Floats, hi: Floats, lo: Floats) -> None:
-    """z @ mix into the (n, k) `hi`, and `lo` unless that is empty, in O(n (d + e) k)."""
+    """Write z @ table into the (n, k) `hi`, and `lo` unless that is empty, in O(n (d + e) k)."""
     for position in range(len(hi)):
         _combine(rows, _next_slot(rows, position), _read_entries(rows, position), dense_columns, mix, 1.0, sums)
         for k in range(hi.shape[1]):
@@ -270,7 +272,7 @@ def add_by_group(
     columns: Ints,
     values: Floats,
 ) -> None:
-    """Each group's sum of multiples * z, as compressed rows with (2, any) `values`, in O(n (d + e)).
+    """Write each group's sum of multiples * z, in CSR form with (2, any) `values`, in O(n (d + e)).
 
     `order` lists the rows group by group, up to each of the `ends`. `sums`, (m, 2), starts as zeros, and the (m,)
     `last_group` as -1.

@@ -1,4 +1,4 @@
-"""The exact kernel walks a block tile by tile: pack the rows, then multiply or combine the columns.
+"""The exact kernel, in double-double: pack a tile of rows at a time, then multiply or combine its columns.
 
 `addresses` is `Block.addresses()`, and `frame` is `Coordinates.frame()`. `index` holds the rows to take, or is empty
 for all. All memory comes from the caller. A square is SIDE x SIDE sums, and a side the SIDE columns along it.
@@ -22,7 +22,7 @@ CACHE = 400_000  # bytes of a tile that stay in the second-level cache while the
 
 @helper
 def _combine(tile: Tile, rows: int, first: int, hi: Floats, lo: Floats) -> None:
-    """Tile column first + k = sum_j (hi + lo)[k, j] * tile column j."""
+    """Set tile column first + k to sum_j (hi + lo)[k, j] * tile column j."""
     for k in range(hi.shape[0]):
         target = tile.start + (first + k) * tile.stride
         ops.fill(target, 2 * tile.rows, 0.0)
@@ -80,11 +80,10 @@ def walk(
     out: Floats,
     ranges: Floats,
 ) -> float:
-    """One pass over a block, in O(n m^2) for all the products or O(n m k) for k combinations.
+    """Sum a block's products: all of them in O(n m^2), or those of k combinations in O(n m k).
 
-    `mix` is (2, k, m): double-double combinations of the columns, which join the tile from column
-    m rounded up to SIDE. `out` gets the lower triangle of z'z, or with k > 0 only the rows of the combinations.
-    Returns sum(log2(z[ONES])).
+    `combinations` is (2, k, m), in double-double. They join the tile from column m rounded up to SIDE. `out` gets the
+    lower triangle of z'z, or with k > 0 only the rows of the combinations. Returns sum(log2(z[ONES])).
     """
     m = frame.shape[1]
     k = mix.shape[1]
@@ -103,7 +102,7 @@ def walk(
 
 @kernel
 def find_origin(addresses: Ints, index: Ints, n: int, frame: Floats, sample: Floats) -> None:
-    """The frame's origin becomes each column's median over a few rows spread through the block.
+    """Set the frame's origin to each column's median over a few rows spread through the block.
 
     A value from the column keeps constants and whole numbers exact, and a median ignores an outlier.
     """

@@ -1,9 +1,9 @@
 """The fast kernel: float64 products of a tile's columns, added up in double-double.
 
-It sums several groups of rows at once, a tile of each in turn. Folds that are dealt at random then share each
-stretch of the input while it is in the cache, so that memory is read once however many they are.
+It sums several groups of rows at once, a tile of each in turn. Folds that are assigned at random then share each
+segment of the input while it is in the cache, so that memory is read once however many they are.
 
-The inner loops take their arguments as in `tile_ops`, and the rest as in `exact_kernel`.
+The inner loops take their arguments as in `tile`, and the rest as in `exact_kernel`.
 """
 
 from functools import partial
@@ -48,7 +48,7 @@ _Y_PART = 3
 
 @vector_code
 def pack_side(target: Value, stride: Value, source: Value, offsets: Value, rows: Value, *addresses: Value) -> None:
-    """SIDE columns of row-major float64, from the rows at these byte `offsets`, into the tile as z.
+    """Pack SIDE columns of row-major float64, from the rows at these byte `offsets`, into the tile as z.
 
     It transposes, shifts and widens the ranges in registers. The `addresses` are those of the root weights, the
     columns' ends, their scales and their origins, and then any to prefetch.
@@ -76,7 +76,7 @@ def pack_side(target: Value, stride: Value, source: Value, offsets: Value, rows:
 
 @vector_code
 def pack_plain_side(target: Value, stride: Value, source: Value, step: Value, rows: Value, *addresses: Value) -> None:
-    """The same for rows that are `step` bytes apart, with no weights or scales. The `addresses` leave those out."""
+    """Pack as `pack_side`, for rows `step` bytes apart with no weights or scales. The `addresses` leave those out."""
     ends, first_origin, *ahead = addresses
     origins = [(first_origin + FLOAT64 * j).load(lanes=1).splat() for j in range(SIDE)]
 
@@ -98,7 +98,7 @@ def pack_plain_side(target: Value, stride: Value, source: Value, step: Value, ro
 
 
 def _transposed(by_row: list[Value]) -> list[Value]:
-    """LANES rows of SIDE values become SIDE columns of LANES."""
+    """SIDE columns of LANES values, from LANES rows of SIDE."""
     vectors = by_row
     if LANES > SIDE:
         vectors = [by_row[k].shuffle(by_row[k + SIDE], range(LANES)) for k in range(SIDE)]
@@ -110,7 +110,7 @@ def _transposed(by_row: list[Value]) -> list[Value]:
 
 
 def _multiply_half(square: Value, a: Value, b: Value, stride: Value, rows: Value, *ahead: Value, across: int) -> None:
-    """As `tile_ops.multiply`, for a last side of which only half is columns. `across` are those taken from `b`."""
+    """Add products as `tile.multiply` does, for a last side that is half empty. `across` columns come from `b`."""
     zero = a.constant(0.0)
     pairs = list(product(range(HALF_SIDE), range(across)))
 
@@ -143,12 +143,13 @@ def _list_upcoming(upcoming: Ints, addresses: Ints, row: int, rows: int) -> None
 
 @inlined
 def _goes_by_sides(part: Ints) -> bool:
+    """Whether a part is row-major float64, of a width that is best packed SIDE columns at a time."""
     return bool(part[SIZE] == FLOAT64 and part[COLUMN_STEP] == FLOAT64 and SIDE <= part[WIDTH] <= _WIDEST_BY_SIDES)
 
 
 @helper
 def _pack_by_sides(tile: Tile, first: int, part: Ints, offsets: Ints, rows: int, frame: Floats, upcoming: Ints) -> int:
-    """A row-major float64 part, into the tile from column `first`. Returns how many of `upcoming` it prefetched."""
+    """Pack a row-major float64 part from tile column `first` on. Returns how many of `upcoming` it prefetched."""
     piece = 0
     for wanted in range(0, part[WIDTH], SIDE):
         j = min(wanted, part[WIDTH] - SIDE)  # the last side may overlap the one before
@@ -172,7 +173,7 @@ def _pack_by_sides(tile: Tile, first: int, part: Ints, offsets: Ints, rows: int,
 
 @helper
 def _pack_by_columns(tile: Tile, first: int, part: Ints, numbers: Ints, rows: int, direct: bool, frame: Floats) -> None:
-    """Any other part. A column whose values lie side by side is shifted straight from the input."""
+    """Pack any other part, a column at a time. A contiguous column is shifted straight from the input."""
     in_place = direct and part[ROW_STEP] == part[SIZE]
     if not in_place:
         copy_part(tile.start + first * tile.stride, tile.stride, part, numbers, rows)
@@ -258,7 +259,7 @@ def _multiply(tile: Tile, rows: int, columns: int, upcoming: Ints) -> None:
 
 @helper
 def _next_rows(numbers: Ints, count: int, group: int, groups: int) -> int:
-    """The row from which to prefetch. Groups that are mingled each fetch their share of the next stretch."""
+    """The row from which to prefetch. Interleaved groups each fetch their share of the next segment."""
     after: int = numbers[count - 1] + 1
     extent: int = after - numbers[0]
     if extent > count:
@@ -268,7 +269,7 @@ def _next_rows(numbers: Ints, count: int, group: int, groups: int) -> int:
 
 @helper
 def _walk_line(tile: Tile, addresses: Ints, n: int, frame: Floats) -> int:
-    """Take the whole tiles of a simple regression straight from the input, if it lies right. Returns the rows done."""
+    """Sum the whole tiles of a simple regression without packing, if its layout allows. Returns the rows done."""
     if frame.shape[1] != _LINE_COLUMNS or len(addresses) != _LINE_ADDRESSES:
         return 0
     if frame[SCALE, 0] != 1 or frame[SCALE, 1] != 1 or frame[SCALE, 2] != 1:
@@ -310,7 +311,7 @@ def _is_plain(addresses: Ints, frame: Floats) -> bool:
 
 @inlined
 def _pack_plain(tile: Tile, addresses: Ints, row: int, frame: Floats, upcoming: Ints) -> int:
-    """As `_pack`, for a whole tile of plain input from `row` on. The ones are already there."""
+    """Fill a whole tile from plain input, from `row` on, as `_pack` does. The ones are already there."""
     piece = 0
     first = 1
     for k in range(1, len(addresses), 2):
@@ -336,7 +337,7 @@ def _pack_plain(tile: Tile, addresses: Ints, row: int, frame: Floats, upcoming: 
 
 @helper
 def _walk_plain(tile: Tile, addresses: Ints, n: int, frame: Floats, upcoming: Ints) -> int:
-    """Take the whole tiles of plain input, whose rows need no numbers or root weights. Returns the rows done."""
+    """Sum the whole tiles of plain input, whose rows need no numbers or root weights. Returns the rows done."""
     ops.fill(tile.start, tile.rows, 1.0)
     done = n // tile.rows * tile.rows
     for row in range(0, done, tile.rows):
@@ -361,10 +362,11 @@ def sum_groups(
     ranges: Floats,
     logs: Floats,
 ) -> None:
-    """O(n m^2). Group g is the rows index[spans[g, START] : spans[g, STOP]], or without an index all of them.
+    """Sum the products of each group of rows, in O(n m^2).
 
-    It has its own `frames[g]`, and gets `sums[g]`, `ranges[g]` and `logs[g]` as `kernels.walk` gives them.
-    `offsets` is scratch like `numbers`. `upcoming` is scratch for m - 1 addresses, or empty to prefetch nothing.
+    Group g is the rows index[spans[g, START] : spans[g, STOP]], or without an index all of them. It has its own
+    `frames[g]`, and gets `sums[g]`, `ranges[g]` and `logs[g]` as `exact_kernel.sum_products` gives them. `offsets` is
+    scratch like `numbers`. `upcoming` is scratch for m - 1 addresses, or empty to prefetch nothing.
     """
     groups = len(spans)
     m = frames.shape[2]

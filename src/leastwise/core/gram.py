@@ -1,6 +1,6 @@
 """The Gram matrix G = Z'WZ with z = [1, (x - origin) * scale], in double-double, and its columns' moments.
 
-Grams add.
+The Grams of two sets of rows add, once they are moved to the same coordinates.
 """
 
 from __future__ import annotations
@@ -53,10 +53,11 @@ class Moments:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Gram:
-    """`products` is (m, m) and lower triangular; its entry i, j is right to within error[i] * error[j].
+    """The weighted cross-products of [1 X y], with a bound on their error.
 
-    `low` and `high` are the columns' ranges, with that of the weights in the place of the ones.
-    `log_weight` is sum(log(w)) over the n rows.
+    `products` is (m, m) and lower triangular; its entry i, j is right to within error[i] * error[j]. `low` and `high`
+    are the columns' ranges, with that of the weights in the place of the ones. `log_weight` is sum(log(w)) over the n
+    rows.
 
     A wide Gram of codes is cheap to sum exactly, but dear to factor so. It then `has_spare_digits`: its products are
     exact, though its `error` is that of the fast kernel.
@@ -72,7 +73,7 @@ class Gram:
     has_spare_digits: bool = False
 
     def __add__(self, other: Gram) -> Gram:
-        """O(m^2). The heavier side lends its origin, which keeps the origin near the mean."""
+        """The Gram of both sets of rows, in O(m^2). It has the heavier one's origin, which stays near the mean."""
         low = np.minimum(self.low, other.low)
         high = np.maximum(self.high, other.high)
         coordinates = self.coordinates if self.weight >= other.weight else other.coordinates
@@ -92,21 +93,22 @@ class Gram:
         return bool(self.error[ONES] ** 2 <= _STILL_EXACT * self.products.hi[ONES, ONES])
 
     def moved(self, coordinates: Coordinates) -> Gram:
+        """The Gram of the same rows in other coordinates."""
         return _merged((self,), coordinates, self.low, self.high)
 
     def squared_norms(self, mix: DD) -> tuple[Floats, Floats]:
-        """b'G b = sum(w * (z @ b)**2) for each row b of the (k, m) `mix`, and the error of each."""
+        """b'G b = sum(w * (z @ b)**2) for each row b of the (k, m) `combinations`, and the error of each."""
         products = (mix @ self.in_full()).hi
         return np.maximum((products * mix.hi).sum(axis=1), 0.0), self._error_of_squares(mix)
 
     def exact_squared_norms(self, mix: DD) -> tuple[Floats, Floats]:
-        """Likewise, but summed in double-double to the end, which a close fit needs."""
+        """b'G b and its error, as `squared_norms`, but in double-double to the end, which a close fit needs."""
         terms = (mix @ self.in_full()) * mix
         squares = terms @ DD.of(np.ones((mix.hi.shape[1], 1)))
         return np.maximum(squares.hi[:, 0], 0.0), self._error_of_squares(mix)
 
     def in_full(self) -> DD:
-        """As `products.symmetrised()`, whose masks cost more than a small Gram's product with a vector."""
+        """G with both triangles. The masks of `DD.symmetrised` cost more than a small Gram's product with a vector."""
         lower = self.products
         full = DD(lower.hi + lower.hi.T, lower.lo + lower.lo.T)
         np.fill_diagonal(full.hi, lower.hi.diagonal())
@@ -149,6 +151,7 @@ class Gram:
 
 
 def _merged(parts: tuple[Gram, ...], coordinates: Coordinates, low: Floats, high: Floats) -> Gram:
+    """The sum of the Grams, each moved to these `coordinates`."""
     m = len(low)
     unmoved = next((k for k, part in enumerate(parts) if part.coordinates is coordinates), None)
     if unmoved is None:
@@ -161,8 +164,8 @@ def _merged(parts: tuple[Gram, ...], coordinates: Coordinates, low: Floats, high
     scratch = np.empty((5, m))
     for k, part in enumerate(parts):
         if k != unmoved:
-            own = part.products
-            add_gram(total.hi, total.lo, error, frame, own.hi, own.lo, part.error, part.coordinates.frame(), scratch)
+            term = part.products
+            add_gram(total.hi, total.lo, error, frame, term.hi, term.lo, part.error, part.coordinates.frame(), scratch)
     return Gram(
         n=sum([part.n for part in parts]),
         coordinates=coordinates,
@@ -187,12 +190,12 @@ def add_gram(
     old: Floats,
     scratch: Floats,
 ) -> None:
-    """Add the Gram G, and its error, moved from the frame `old` to `new`, where z becomes stretch * z + shift.
+    """Add the Gram G, and its error, moved from the frame `old` to `new`, where z becomes ratio * z + shift.
 
-    With sums = stretch * G[:, 0] and moved = sums + shift * G[0, 0], entry i, j becomes
-    stretch_i stretch_j G_ij + shift_i moved_j + sums_i shift_j.
+    With sums = ratio * G[:, 0] and moved = sums + shift * G[0, 0], entry i, j becomes ratio_i ratio_j G_ij + shift_i
+    moved_j + sums_i shift_j.
     """
-    stretch = scratch[0]
+    ratio = scratch[0]
     shift_hi = scratch[1]
     shift_lo = scratch[2]
     moved_hi = scratch[3]
@@ -202,20 +205,20 @@ def add_gram(
     has_shifted = False
     for i in range(len(error)):
         if i == ONES:
-            stretch[i] = 1.0
+            ratio[i] = 1.0
         elif own_error[i] > 0:
-            stretch[i] = new[SCALE, i] / old[SCALE, i]
+            ratio[i] = new[SCALE, i] / old[SCALE, i]
         else:
-            stretch[i] = 0.0  # a column of zeros has scale 1, which says nothing of the units that it is to join
+            ratio[i] = 0.0  # a column of zeros has scale 1, which says nothing of the units that it is to join
         shift_hi[i], shift_lo[i] = dd.two_sum(old[ORIGIN, i] * new[SCALE, i], -new[ORIGIN, i] * new[SCALE, i])
-        moved_error = stretch[i] * own_error[i] + abs(shift_hi[i]) * own_error[ONES]
+        moved_error = ratio[i] * own_error[i] + abs(shift_hi[i]) * own_error[ONES]
         error[i] = math.sqrt(error[i] ** 2 + weight * moved_error**2)
-        sum_hi = stretch[i] * own_hi[i, ONES]
-        sum_lo = stretch[i] * own_lo[i, ONES]
+        sum_hi = ratio[i] * own_hi[i, ONES]
+        sum_lo = ratio[i] * own_lo[i, ONES]
         product_hi, product_lo = dd.multiply(shift_hi[i], shift_lo[i], own_hi[ONES, ONES], own_lo[ONES, ONES])
         moved_hi[i], moved_lo[i] = dd.add(sum_hi, sum_lo, product_hi, product_lo)
         for j in range(i + 1):
-            by = stretch[i] * stretch[j] * weight
+            by = ratio[i] * ratio[j] * weight
             hi[i, j], lo[i, j] = dd.add(hi[i, j], lo[i, j], by * own_hi[i, j], by * own_lo[i, j])
         has_shifted |= shift_hi[i] != 0
         if has_shifted:

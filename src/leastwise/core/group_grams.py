@@ -40,7 +40,10 @@ class _GramArrays(NamedTuple):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SortedRows:
-    """Group g has the rows order[starts[g] : starts[g + 1]] of `side_by_side`. `weights` is empty if there are none."""
+    """Rows sorted by group: group g has the rows order[starts[g] : starts[g + 1]] of `values`.
+
+    `values` and `low_parts` are from `padded_rows`. `weights` is empty if there are none.
+    """
 
     values: Floats
     low_parts: Floats | None
@@ -89,12 +92,12 @@ class GroupGrams:
 
     @property
     def errors(self) -> Floats:
-        """(groups, m), as in a Gram."""
+        """Each Gram's `error`, (groups, m)."""
         return np.sqrt(EXACT_NOISE * np.abs(self.hi.diagonal(axis1=1, axis2=2)))
 
     @property
     def is_ordinary(self) -> Bools:
-        """Which have rows, and values that need no scaling."""
+        """Which groups have rows, and values that need no scaling."""
         size = np.maximum(-self.low, self.high)
         return np.asarray(needs_no_scaling(size).all(axis=1))
 
@@ -111,22 +114,23 @@ class GroupGrams:
         )
 
     def add_rows(self, rows: SortedRows, slots: Ints, groups: range) -> None:
-        """In place: the rows of each group g of these `groups` join the Gram at slots[g]. O(n m^2)."""
+        """Add the rows of each group g of these `groups` to the Gram at slots[g], in place, in O(n m^2)."""
         width = rows.values.shape[1]
         assert width == whole_vectors(self.m)  # the kernel reads raw memory
         low_parts = _NO_LOW_PARTS if rows.low_parts is None else rows.low_parts
         starts = rows.starts[groups.start : groups.stop + 1]
         work = np.zeros((_SUMS + 2 * self.m, width))
-        own = slots[groups.start : groups.stop]
-        _add_rows(self._sums(), own, rows.values, low_parts, rows.weights, rows.order, starts, work)
+        group_slots = slots[groups.start : groups.stop]
+        _add_rows(self._sums(), group_slots, rows.values, low_parts, rows.weights, rows.order, starts, work)
 
     def add_grams(self, other: GroupGrams, slots: Ints) -> None:
-        """In place: each of the other's Grams joins that at its slot. One of no rows takes the other's origin."""
+        """Add each of the other's Grams to that at its slot, in place. One of no rows takes the other's origin."""
         is_new = self.n[slots] == 0
         self.origin[slots[is_new]] = other.origin[is_new]
         self._add(other, slots)
 
     def about_zero(self) -> GroupGrams:
+        """The same Grams, moved to the origin 0."""
         moved = GroupGrams.of_no_rows(len(self.n), self.m)
         moved._add(self, np.arange(len(self.n)))
         return moved
@@ -158,17 +162,17 @@ def side_by_side(block: Block) -> tuple[Floats, Floats | None]:
 
 @vector_code
 def _shift(z: Value, step: Value, row: Value, low_parts: Value, m: Value) -> None:
-    """The first two rows of the scratch at `z` become the row less the origin, and its ranges take the row in."""
+    """Put the row less the origin in the first two rows of the scratch at `z`, and widen its ranges."""
 
     def body(at: Value, _: list[Value]) -> None:
         x = (row + at).load()
-        own = z + at
-        hi, lo = dd.two_sum(x, -(own + step * _ORIGIN).load())
+        target = z + at
+        hi, lo = dd.two_sum(x, -(target + step * _ORIGIN).load())
         hi, lo = dd.two_sum(hi, lo + (low_parts + at).load())
-        own.store(hi)
-        (own + step).store(lo)
-        (own + step * _LOW).store(x.pick("<", (own + step * _LOW).load()))
-        (own + step * _HIGH).store(x.pick(">", (own + step * _HIGH).load()))
+        target.store(hi)
+        (target + step).store(lo)
+        (target + step * _LOW).store(x.pick("<", (target + step * _LOW).load()))
+        (target + step * _HIGH).store(x.pick(">", (target + step * _HIGH).load()))
 
     loop(m, [], body)
 
@@ -206,7 +210,7 @@ def _add_rows(
     starts: Ints,
     work: Floats,
 ) -> None:
-    """A group's first row is its origin. `work` starts as zeros, with its rows as named above."""
+    """Add each group's rows to its Gram, whose origin is its first row. `work` is zeroed scratch, as named above."""
     m = sums.origin.shape[1]
     step = work.strides[0]
     z = address_of(work)
@@ -241,14 +245,14 @@ def _start_run(sums: _GramArrays, slot: int, first_row: Floats, work: Floats) ->
 
 @inlined
 def _end_run(sums: _GramArrays, slot: int, work: Floats) -> None:
-    """Add its products to the group's, and clear them."""
+    """Add a run's products to the group's, and clear them."""
     for i in range(sums.origin.shape[1]):
-        own = _SUMS + 2 * i
+        row = _SUMS + 2 * i
         for j in range(i + 1):
-            total = dd.add(sums.hi[slot, i, j], sums.lo[slot, i, j], work[own, j], work[own + 1, j])
+            total = dd.add(sums.hi[slot, i, j], sums.lo[slot, i, j], work[row, j], work[row + 1, j])
             sums.hi[slot, i, j], sums.lo[slot, i, j] = total
-            work[own, j] = 0.0
-            work[own + 1, j] = 0.0
+            work[row, j] = 0.0
+            work[row + 1, j] = 0.0
         if i != ONES:
             sums.low[slot, i] = work[_LOW, i]
             sums.high[slot, i] = work[_HIGH, i]
@@ -256,7 +260,7 @@ def _end_run(sums: _GramArrays, slot: int, work: Floats) -> None:
 
 @inlined
 def _count(sums: _GramArrays, slot: int, weights: Floats, rows: Ints) -> None:
-    """The weights' range is in the place of the ones."""
+    """Count the rows, and add up their log weights. The weights' range is in the place of the ones."""
     sums.n[slot] += len(rows)
     if not len(weights):
         sums.low[slot, ONES] = 1.0
@@ -272,7 +276,7 @@ def _count(sums: _GramArrays, slot: int, weights: Floats, rows: Ints) -> None:
 def _add_grams(
     sums: _GramArrays, slots: Ints, other: _GramArrays, errors: Floats, frames: Floats, scratch: Floats
 ) -> None:
-    """`frames` holds two, the new and the old, whose scales are 1."""
+    """Add each of the other Grams at its slot. `frames` is scratch for the new frame and the old, with scales of 1."""
     new = frames[0]
     old = frames[1]
     unused_error = scratch[5]
@@ -292,7 +296,7 @@ def _add_grams(
 
 
 class GroupFactors(NamedTuple):
-    """The fields of an `LDL` and the `slack` of its elimination, by group. Of T, only y's row is kept."""
+    """The fields of an `LDL` and the `pivot_error` of its elimination, by group. Of T, only y's row is kept."""
 
     y_hi: Floats
     y_lo: Floats
@@ -305,7 +309,7 @@ class GroupFactors(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class GroupMoments:
-    """(groups, m) each, as in `Moments`."""
+    """Each group's means and standard deviations, (groups, m) each, as in `Moments`."""
 
     mean: Floats
     sd: Floats
@@ -318,7 +322,7 @@ def moments_of(grams: GroupGrams) -> GroupMoments:
 
 
 def factors_of(grams: GroupGrams, rounding: Floats, *, intercept: bool) -> GroupFactors:
-    """O(groups m^3). `rounding` is (groups, m), as in a `Problem`."""
+    """Factor each group's Gram, in O(groups m^3). `rounding` is (groups, m), as in `NormalEquations`."""
     count, m = grams.origin.shape
     assert rounding.shape == (count, m)  # the kernel trusts that
     factors = GroupFactors(*(np.zeros((count, width)) for width in (m, m, m, m, m, m - 1, m - 1)))

@@ -23,8 +23,8 @@ def sums_by_code(parts: Sequence[Floats], codes: Ints, count: int) -> Floats:
     """(count, k): the sum of the rows that have each code from 0 to count - 1. The `parts`, end to end, are (n, k)."""
     sums = np.zeros((count, parts[0].shape[1]))
     ends = np.cumsum([len(rows) for rows in parts])
-    for rows, own in zip(parts, np.split(codes, ends[:-1]), strict=True):
-        _add_rows(sums, as_input(rows), as_input(own, np.int64))
+    for rows, part_codes in zip(parts, np.split(codes, ends[:-1]), strict=True):
+        _add_rows(sums, as_input(rows), as_input(part_codes, np.int64))
     return sums
 
 
@@ -49,14 +49,14 @@ def sorted_by_code(codes: Ints, count: int) -> tuple[Ints, Ints]:
 
 
 def rows_by_code(codes: Ints, count: int) -> list[Ints]:
-    """The same as an array for each code."""
+    """The rows that have each code, as one ascending array for each."""
     order, starts = sorted_by_code(codes, count)
     return [order[start:stop] for start, stop in pairwise(starts.tolist())]
 
 
 @kernel
 def _sort(codes: Ints, starts: Ints, order: Ints) -> None:
-    """By counting. While the rows are placed, starts[g + 1] is where the next of group g goes."""
+    """Do a counting sort. While the rows are placed, starts[g + 1] is where the next of group g goes."""
     for code in codes:
         if code >= 0:
             starts[code + 2] += 1
@@ -70,14 +70,14 @@ def _sort(codes: Ints, starts: Ints, order: Ints) -> None:
 
 @dataclass(frozen=True, slots=True)
 class Partition:
-    """Group g holds the row numbers rows[spans[g, START] : spans[g, STOP]], in ascending order. It may be empty."""
+    """Rows in groups. Group g holds rows[spans[g, START] : spans[g, STOP]], in ascending order. It may be empty."""
 
     rows: Ints
     spans: Ints
 
     @staticmethod
     def of_codes(codes: Ints, count: int) -> Partition:
-        """Row i is in the group codes[i], from 0 to count - 1."""
+        """The partition in which row i is in the group codes[i], from 0 to count - 1."""
         rows, starts = sorted_by_code(codes, count)
         return Partition._end_to_end(rows, np.diff(starts))
 
@@ -94,11 +94,11 @@ class Partition:
         return self.rows[self.spans[group, START] : self.spans[group, STOP]]
 
     def among(self, numbers: Ints | None) -> Partition:
-        """With row i renumbered as numbers[i], which ascend. None leaves the rows as they are."""
+        """The partition with row i renumbered as numbers[i], which ascend. None leaves the rows as they are."""
         return self if numbers is None else Partition(numbers.take(self.rows, mode="clip"), self.spans)
 
     def within(self, start: int, length: int) -> Partition:
-        """Only the `length` rows from `start`, numbered from 0."""
+        """The partition of only the `length` rows from `start`, numbered from 0."""
         kept = []
         for members in map(self.members, range(len(self.spans))):
             first, stop = members.searchsorted([start, start + length])

@@ -43,7 +43,7 @@ def _core_digest() -> str:
 
 
 class KernelCache(FunctionCache):  # type: ignore[misc]
-    """Numba chooses the folder, and turns compiled code into bytes and back."""
+    """A checksummed cache of kernels. Numba chooses the folder, and turns compiled code into bytes and back."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
@@ -88,7 +88,7 @@ class _CheckedFiles:
 
 
 def kernel(function: F) -> F:
-    """A compiled function that Python calls."""
+    """Compile a function that Python calls."""
     dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
     with suppress(RuntimeError):  # neither the install nor the user's cache folder is writable
         dispatcher._cache = KernelCache(function)
@@ -96,10 +96,10 @@ def kernel(function: F) -> F:
 
 
 def helper(function: F) -> F:
-    """A function that kernels call. It stays plain Python for other callers."""
+    """Let kernels call a function. It stays plain Python for other callers."""
     return cast(F, register_jitable(no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
 def inlined(function: F) -> F:
-    """A helper that is called for each row, where passing its arguments would cost more than its work."""
+    """Inline a helper that is called for each row, where passing its arguments would cost more than its work."""
     return cast(F, register_jitable(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))

@@ -1,20 +1,11 @@
-"""The LDL' factorisation of a Gram.
+"""The LDL' factorisation of a Gram, G = L diag(d) L', without pivoting (Golub and Van Loan, 2013, section 4.1).
 
-T and d in float64, where T G T' = diag(d). It takes O(m^2) where most of G is the dummies of one factor.
+It is held as the unit lower triangular T = L^-1, so that T G T' = diag(d), and takes O(m^3). Row k of T combines
+columns 0..k into the remainder of column k, which is its residual on the earlier ones, and the pivot d[k] is that
+remainder's squared norm. So the last row is minus the coefficients, d[-1] is the RSS, and over the other rows (X'WX)^-1
+= T' diag(1/d) T. A column whose remainder could be rounding error is aliased: d[k] = 0.
 
-Those dummies have no products with one another: they are a run of columns whose block of G is diagonal. With n[j] on
-that diagonal and c[j] the products of dummy j with the few leading columns, row k of the run is
-
-    S = G[lead, lead] - sum(c[j] c[j]' / n[j] for j < k),    T[k, lead] = -S^-1 c[k],
-    T[k, j] = -T[k, lead] c[j] / n[j],                       d[k] = n[k] + T[k, lead] c[k].
-
-The later rows come from Cholesky's factor of what the run leaves of all the other columns.
-
-Factor a Gram: T G T' = diag(d), with T unit lower triangular. O(m^3).
-
-Row k of T combines columns 0..k into what is left of column k after the earlier ones, and d[k] is the
-squared norm of that remainder. So the last row is minus the coefficients, d[-1] is the RSS, and
-(X'WX)^-1 = T' diag(1/d) T. A column whose remainder could be rounding error is aliased: d[k] = 0.
+The elimination is in double-double, but a wide Gram from the fast kernel is first tried in float64.
 """
 
 from __future__ import annotations
@@ -30,16 +21,19 @@ from leastwise.core.dd import DD
 from leastwise.core.jit import Bools, Floats, Ints, kernel
 from leastwise.threads import one_blas_thread
 
-_MOST_LEADING = 48  # columns before a run. Each of its rows solves a system of that size
-_LEAST_SHARE = 0.5  # of the columns, for a run to be worth using
+_MOST_LEADING = 48  # columns before a diagonal block. Each of its rows solves a system of that size
+_LEAST_SHARE = 0.5  # of the columns, for a diagonal block to be worth using
 _SPLITTER = 2.0**20  # adding it rounds a number of unit size to so few bits that sums of them are exact
 
-_LAPACK_FROM = 200  # columns from which float64 is worth trying, when the Gram holds no more than that
+_LAPACK_FROM = 200  # columns from which float64 is worth trying, when the Gram is no more accurate than that
 NO_ROOT: Floats = np.empty((0, 0))
 
 
 def eliminated(lower: Floats) -> tuple[Floats, Floats]:
-    """From G's lower triangle, which it may overwrite. Raises `LinAlgError` unless G is positive definite."""
+    """T and d in float64, from G's lower triangle, which may be overwritten.
+
+    Raises `LinAlgError` unless G is positive definite.
+    """
     run = longest_run(lower)
     if run.stop - run.start < _LEAST_SHARE * len(lower):
         return _by_cholesky(lower)
@@ -47,7 +41,10 @@ def eliminated(lower: Floats) -> tuple[Floats, Floats]:
 
 
 def longest_run(lower: Floats) -> slice:
-    """Of those that start early enough. It never holds the first column or the last."""
+    """The longest run of columns whose block of G is diagonal, among those that start early enough.
+
+    It never holds the first column or the last.
+    """
     m = len(lower)
     is_stored = lower != 0
     np.fill_diagonal(is_stored, val=False)
@@ -60,7 +57,7 @@ def longest_run(lower: Floats) -> slice:
 
 
 def _by_cholesky(lower: Floats) -> tuple[Floats, Floats]:
-    """With G = R'R, T = diag(R) inv(R)' and d = diag(R)^2."""
+    """T and d by LAPACK's Cholesky factorisation G = R'R: T = diag(R) inv(R)' and d = diag(R)^2."""
     from scipy.linalg import lapack
 
     upper, failed = lapack.dpotrf(lower.T, overwrite_a=True)
@@ -74,7 +71,16 @@ def _by_cholesky(lower: Floats) -> tuple[Floats, Floats]:
 
 
 def _around(run: slice, lower: Floats) -> tuple[Floats, Floats]:
-    """T takes the place of G."""
+    """T and d by block elimination, in O(m^2) where most of G is the dummies of one factor. T overwrites G.
+
+    Those dummies are a `run` of columns whose block of G is diagonal. With n[j] on that diagonal and c[j] the products
+    of dummy j with the few leading columns, row k of the run is
+
+        S = G[lead, lead] - sum(c[j] c[j]' / n[j] for j < k),    T[k, lead] = -S^-1 c[k],
+        T[k, j] = -T[k, lead] c[j] / n[j],                       d[k] = n[k] + T[k, lead] c[k].
+
+    The later rows come from the Cholesky factor of the Schur complement of the run's block.
+    """
     lead = slice(0, run.start)
     later = slice(run.stop, len(lower))
     others = np.r_[lead, later]
@@ -121,9 +127,10 @@ def _on_leading_columns(of_lead: Floats, sums: Floats, means: Floats) -> Floats:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Problem:
-    """What is factored: G as `products`, with its `error` as in a Gram. The columns to `skip` get no coefficient.
+    """The normal equations, as the Gram of [1 X y] that is to be factored.
 
-    `rounding[j]` is the norm that rounding of the input could add to column j.
+    `products` and `error` are as in a Gram. The columns to `skip` get no coefficient. `rounding[j]` is the norm that
+    rounding of the input could add to column j.
     """
 
     coordinates: Coordinates
@@ -134,7 +141,7 @@ class Problem:
     is_exact: bool
 
     def reordered(self, order: Ints) -> Problem:
-        """For elimination in another order; `coordinates` keep the old one."""
+        """The equations with their columns permuted, for elimination in that `order`. `coordinates` keep the old."""
         return Problem(
             coordinates=self.coordinates,
             products=self.products.symmetrised()[np.ix_(order, order)].lower(),
@@ -147,7 +154,7 @@ class Problem:
 
 @dataclass(frozen=True, slots=True)
 class Elimination:
-    """T and d, and by how much the Gram's own error could move each d[k]."""
+    """T and d, and the `pivot_error`, by which the Gram's error could move each d[k]."""
 
     basis: DD
     pivots: Floats
@@ -156,10 +163,11 @@ class Elimination:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class LDL:
-    """An elimination, read out for use. All of it is in `coordinates`.
+    """A factored Gram, from which coefficients and variances are read. All of it is in `coordinates`.
 
-    `constants` is T[:, ONES] as it would be about the origin 0, where the user's intercept lives.
-    `variances` is the diagonal of (X'WX)^-1 there. `effects[k]` is y's component along remainder k.
+    `basis` is T and `pivots` is d. `constants` is T[:, ONES] as it would be about the origin 0, where the user's
+    intercept lives. `variances` is the diagonal of (X'WX)^-1 there. `whitened_coef[k]` is y's component along remainder
+    k, scaled to unit length.
     """
 
     coordinates: Coordinates
@@ -185,16 +193,16 @@ class LDL:
         return float((1 - penalties * self.variances)[self.kept].sum())
 
     def units(self) -> Floats:
-        """What turns scaled coefficients into the user's."""
+        """The factors that turn scaled coefficients into the user's."""
         return self.coordinates.scale[PREDICTORS] / float(self.coordinates.scale[RESPONSE])
 
     def whitener(self) -> DD:
-        """U, (rank, m - 1), such that the columns of z @ U.T are orthonormal under the weights."""
+        """U = diag(d)^-1/2 T, (rank, m - 1), such that the columns of z @ U.T are orthonormal under the weights."""
         kept = np.flatnonzero(self.kept)
         return self.basis[kept, PREDICTORS] * (1 / np.sqrt(self.pivots[kept, None]))
 
     def loadings(self) -> DD:
-        """U about the origin 0: the scaled coefficients are loadings.T @ effects[kept]."""
+        """U about the origin 0: the scaled coefficients are loadings.T @ whitened_coef[kept]."""
         rows = self.whitener()
         shift = rows @ DD.of((self.coordinates.origin * self.coordinates.scale)[PREDICTORS, None])
         rows[:, ONES] = rows[:, ONES] - shift[:, 0]
@@ -212,6 +220,7 @@ class LDL:
 
 
 def eliminate(problem: Problem) -> Elimination:
+    """Find T and d: in float64 for a wide Gram from the fast kernel, if that succeeds, and else in double-double."""
     m = len(problem.error)
     if m >= _LAPACK_FROM and not problem.is_exact:
         with one_blas_thread():  # LAPACK's bits depend on its thread count
@@ -222,12 +231,16 @@ def eliminate(problem: Problem) -> Elimination:
 
 
 def square_root(problem: Problem) -> tuple[Floats, Elimination]:
-    """Upper triangular R with R'R = G, each entry right to float64; an aliased column's row is zero."""
+    """The upper Cholesky factor R, with R'R = G and each entry right to float64, and the elimination.
+
+    An aliased column's row of R is zero.
+    """
     root = np.zeros(problem.products.hi.shape)
     return root, _eliminate_exactly(problem, root)
 
 
 def read_out(problem: Problem, elimination: Elimination) -> LDL:
+    """The `LDL` of an elimination, which adds the constants, variances and whitened coefficients in O(m^2)."""
     coordinates = problem.coordinates
     basis = elimination.basis
     pivots = elimination.pivots
@@ -236,12 +249,17 @@ def read_out(problem: Problem, elimination: Elimination) -> LDL:
     m = len(pivots)
     constants = np.zeros(m)
     variances = np.zeros(m - 1)
-    effects = np.zeros(m - 1)
+    whitened_coef = np.zeros(m - 1)
     y_hi = products.hi[RESPONSE]
     y_lo = products.lo[RESPONSE]
-    read_out_into(basis.hi, basis.lo, pivots, origin, y_hi, y_lo, constants, variances, effects)
+    read_out_into(basis.hi, basis.lo, pivots, origin, y_hi, y_lo, constants, variances, whitened_coef)
     return LDL(
-        coordinates=coordinates, basis=basis, pivots=pivots, constants=constants, variances=variances, effects=effects
+        coordinates=coordinates,
+        basis=basis,
+        pivots=pivots,
+        constants=constants,
+        variances=variances,
+        effects=whitened_coef,
     )
 
 
@@ -249,15 +267,15 @@ def _eliminate_exactly(problem: Problem, root: Floats) -> Elimination:
     m = len(problem.error)
     basis = problem.products.copy()
     pivots = np.empty(m)
-    slack = np.empty(m)
+    pivot_error = np.empty(m)
     eliminate_in_place(
-        basis.hi, basis.lo, problem.error, problem.rounding, problem.skip, root, pivots, slack, np.empty((2, m))
+        basis.hi, basis.lo, problem.error, problem.rounding, problem.skip, root, pivots, pivot_error, np.empty((2, m))
     )
-    return Elimination(basis, pivots, slack)
+    return Elimination(basis, pivots, pivot_error)
 
 
 def _eliminate_in_float64(problem: Problem) -> Elimination | None:
-    """If no column comes near being aliased."""
+    """The elimination by LAPACK, or None if any column comes near being aliased."""
 
     error = problem.error
     absent = problem.skip | (problem.products.hi.diagonal() == 0)
@@ -272,8 +290,8 @@ def _eliminate_in_float64(problem: Problem) -> Elimination | None:
     sizes = np.abs(basis)
     if (np.sqrt(pivots) <= sizes @ (error + problem.rounding))[~absent].any():
         return None
-    slack = 2 * (np.square(sizes, out=sizes) @ error**2)  # LAPACK's rounding is as large again
-    return Elimination(DD.of(basis), np.where(absent, 0.0, pivots), slack)
+    pivot_error = 2 * (np.square(sizes, out=sizes) @ error**2)  # LAPACK's rounding is as large again
+    return Elimination(DD.of(basis), np.where(absent, 0.0, pivots), pivot_error)
 
 
 @kernel
@@ -288,9 +306,10 @@ def eliminate_in_place(
     slack: Floats,
     scratch: Floats,
 ) -> None:
-    """G becomes T, in place. At step k, a later row holds T up to column k and what is left of G after it.
+    """Overwrite G with T, by symmetric Gaussian elimination in double-double.
 
-    Fills `pivots` and `slack`, and `root` unless it is empty.
+    At step k, a later row holds T up to column k and the Schur complement after it. Fills `pivots` and `pivot_error`,
+    and the Cholesky factor `root` unless it is empty.
     """
     m = len(error)
     row_hi = scratch[0]
@@ -338,24 +357,27 @@ def read_out_into(
     variances: Floats,
     effects: Floats,
 ) -> None:
-    """From T, d and y's row of G: constants = T[:, ONES] - T origin, effects = T G[y] / sqrt(d), and
-    variances = diag(T' diag(1 / d) T) with `constants` for T's first column. The last three start as zeros."""
+    """Fill the last three arrays, which start as zeros, from T, d and y's row of G.
+
+    constants = T[:, ONES] - T origin, whitened_coef = T G[y] / sqrt(d), and variances = diag(T' diag(1 / d) T) with
+    `constants` for T's first column.
+    """
     for k in range(len(pivots)):
         constant_hi = hi[k, ONES]
         constant_lo = lo[k, ONES]
-        effect_hi = 0.0
-        effect_lo = 0.0
+        along_hi = 0.0
+        along_lo = 0.0
         for j in range(k + 1):  # compensated sums: one dependent addition a step
             product_hi, product_lo = dd.multiply(hi[k, j], lo[k, j], -origin[j], 0.0)
             constant_hi, rest = dd.two_sum(constant_hi, product_hi)
             constant_lo += rest + product_lo
             product_hi, product_lo = dd.multiply(hi[k, j], lo[k, j], y_hi[j], y_lo[j])
-            effect_hi, rest = dd.two_sum(effect_hi, product_hi)
-            effect_lo += rest + product_lo
+            along_hi, rest = dd.two_sum(along_hi, product_hi)
+            along_lo += rest + product_lo
         constants[k] = constant_hi + constant_lo
         if pivots[k] > 0.0 and k < len(pivots) - 1:
             inverse = 1.0 / pivots[k]
-            effects[k] = (effect_hi + effect_lo) / math.sqrt(pivots[k])
+            effects[k] = (along_hi + along_lo) / math.sqrt(pivots[k])
             variances[ONES] += constants[k] * constants[k] * inverse
             for j in range(1, k + 1):
                 variances[j] += hi[k, j] * hi[k, j] * inverse

@@ -1,6 +1,6 @@
-"""What the kernels make of a block of rows: its Gram, and combinations of its columns.
+"""The entry points to the kernels: a block's Gram, and linear combinations of its columns.
 
-A block with coded or sparse parts is passed on to `entry_products`, which a plain fit never loads.
+A block with coded or sparse parts is passed on to `entries`, which a plain fit never loads.
 """
 
 from __future__ import annotations
@@ -24,7 +24,10 @@ from leastwise.core.tile import SIDE, fits_cache, plan, square_count
 
 @dataclass(slots=True)
 class _Walked:
-    """`sums` is (2, rows, columns), hi then lo; `ranges` is (2, m); `logs` is sum(log2(scaled root weight))."""
+    """A kernel's output.
+
+    `sums` is (2, rows, columns), hi then lo; `ranges` is (2, m); `logs` is sum(log2(scaled root weight)).
+    """
 
     sums: Floats
     ranges: Floats
@@ -32,7 +35,7 @@ class _Walked:
 
 
 def gram_of(block: Block, *, exact: bool) -> Gram | None:
-    """Read a block once, in O(n m^2). None if it holds NaN, infinity or a weight that is not positive."""
+    """The block's Gram, in O(n m^2). None if it holds NaN, infinity or a weight that is not positive."""
     if not block.is_dense:
         from leastwise.core import entries
 
@@ -44,22 +47,22 @@ def gram_of(block: Block, *, exact: bool) -> Gram | None:
 
 
 def grams_of(block: Block, groups: Partition, *, exact: bool) -> dict[int, Gram | None]:
-    """`gram_of` each group that has rows. Those are numbered as in the block's arrays, whichever it picks."""
+    """The Gram of each group that has rows. Rows are numbered as in the block's arrays, whichever it picks."""
     present = np.flatnonzero(groups.sizes).tolist()
     blocks = {group: replace(block, rows=groups.members(group)) for group in present}
     if exact or not present or not block.is_dense or block.has_low_part or not fits_cache(block.m, exact_kernel.CACHE):
-        return {group: gram_of(own, exact=exact) for group, own in blocks.items()}
+        return {group: gram_of(rows, exact=exact) for group, rows in blocks.items()}
     addresses = block.addresses()
-    frames = np.array([_first_frame(own, addresses, block.m) for own in blocks.values()])
+    frames = np.array([_first_frame(rows, addresses, block.m) for rows in blocks.values()])
     by_group = _sum_fast(addresses, Partition(groups.rows, groups.spans[present]), frames)
     return {
-        group: _reviewed(blocks[group], frame, walked, exact=False)
-        for group, frame, walked in zip(present, frames, by_group, strict=True)
+        group: _reviewed(blocks[group], frame, raw, exact=False)
+        for group, frame, raw in zip(present, frames, by_group, strict=True)
     }
 
 
 def _reviewed(block: Block, frame: Floats, walked: _Walked, *, exact: bool) -> Gram | None:
-    """The Gram from a first walk in this `frame`."""
+    """The Gram from the sums made in this `frame`, or from new sums if its columns prove to need scaling."""
     noise = EXACT_NOISE if exact else FAST_NOISE
     coordinates = Coordinates(frame[ORIGIN], frame[SCALE], 1.0)
     ranges = walked.ranges
@@ -67,7 +70,7 @@ def _reviewed(block: Block, frame: Floats, walked: _Walked, *, exact: bool) -> G
         ranges[:, ONES] = 1.0
     error = np.empty(frame.shape[1])
     if not _review(walked.sums[0], ranges, noise, error):
-        # The ranges are known only now. They tell bad values from those that need scaling and a second walk.
+        # The ranges are known only now. They tell bad values from those that need scaling and a second reading.
         if not (np.isfinite(ranges).all() and ranges[LOW, ONES] > 0):
             return None
         coordinates = coordinates_for(frame[ORIGIN], ranges[LOW], ranges[HIGH])
@@ -94,7 +97,7 @@ def exact_products(block: Block, coordinates: Coordinates) -> DD:
 
 
 def cross_products(block: Block, coordinates: Coordinates, mix: DD) -> DD:
-    """Exact weighted products of the k combinations z @ mix.T with [z, those combinations]: (k, m + k)."""
+    """Exact weighted products of the k columns z @ combinations.T with [z, those columns]: (k, m + k)."""
     if not block.is_dense:
         from leastwise.core import entries
 
@@ -106,7 +109,7 @@ def cross_products(block: Block, coordinates: Coordinates, mix: DD) -> DD:
 
 
 def project(block: Block, coordinates: Coordinates, mix: DD) -> Floats:
-    """z @ mix.T in double-double, unweighted: (n, k). A row's bits do not depend on its neighbours."""
+    """z @ combinations.T in double-double, unweighted: (n, k). A row's bits do not depend on its neighbours."""
     from leastwise.core.sweep import Mix, sweep
 
     return sweep(block, coordinates, Mix.of(mix)).values.T
@@ -132,8 +135,8 @@ def _first_frame(block: Block, addresses: Ints, m: int) -> Floats:
 def _products(block: Block, addresses: Ints, frame: Floats, *, exact: bool) -> _Walked:
     if exact:
         return _walk(block, addresses, frame, np.empty((2, 0, frame.shape[1])))
-    (walked,) = _sum_fast(addresses, Partition(block.index, np.array([[0, block.n]])), frame[None])
-    return walked
+    (raw,) = _sum_fast(addresses, Partition(block.index, np.array([[0, block.n]])), frame[None])
+    return raw
 
 
 def _sum_fast(addresses: Ints, groups: Partition, frames: Floats) -> list[_Walked]:
@@ -149,7 +152,7 @@ def _sum_fast(addresses: Ints, groups: Partition, frames: Floats) -> list[_Walke
 
 
 def _walk(block: Block, addresses: Ints, frame: Floats, mix: Floats) -> _Walked:
-    """All the exact products, or with k > 0 combinations in `mix`, theirs alone. Those start a new side of the tile."""
+    """All the exact products, or with k > 0 `combinations`, theirs alone. Those start a new side of the tile."""
     _, k, m = mix.shape
     skipped = math.ceil(m / SIDE) * SIDE if k else 0
     columns = skipped + k if k else m

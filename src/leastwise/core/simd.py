@@ -1,14 +1,10 @@
-"""A small language for loops on vector registers, and the aligned arrays that they need.
+"""A small language for SIMD loops, and the aligned arrays that they need.
 
-A small language for loops on whole vector registers.
+LLVM will not vectorise a floating-point sum without fastmath, which would destroy double-double arithmetic. So the
+inner loops name their vectors. A function under `@vector_code` runs once, at compile time, on `Value`s: its Python
+loops unroll, and its arithmetic is emitted exactly as written.
 
-LLVM will not vectorise a floating-point sum without fastmath, which would destroy double-double
-arithmetic. So the inner loops name their vectors. A function under `@vector_code` runs once, at compile
-time, on `Value`s: its Python loops unroll, and its arithmetic is emitted exactly as written.
-
-Arrays as the kernels need them: where they lie, how they are padded, and their types.
-
-A vector that straddles two lines of the cache is slow to store and to load again.
+Arrays are aligned because a vector that straddles two cache lines is slow to store and to load again.
 """
 
 from __future__ import annotations
@@ -26,9 +22,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from leastwise.core.jit import Floats, helper
 
-_LINE = 8  # values
+_LINE = 8  # float64 values in a cache line
 
-INDEX = 4  # bytes of one, which is unsigned
+INDEX = 4  # bytes of an index, which is unsigned
 
 
 def _has_avx512() -> bool:
@@ -68,7 +64,7 @@ class Value:
         return Value(self.builder, self.builder.fneg(self.code))
 
     def half(self) -> Value:
-        """Of an integer."""
+        """Half of a non-negative integer, rounded down."""
         return Value(self.builder, self.builder.lshr(self.code, _INT(1)))
 
     def _pointer(self, to: Any) -> Any:
@@ -110,18 +106,21 @@ class Value:
         return self._call("sqrt")
 
     def pick(self, relation: str, other: Value) -> Value:
-        """By lane: self where `self <relation> other` holds, else other."""
+        """The lanewise minimum for "<" or maximum for ">": self where `self <relation> other` holds, else other."""
         holds = self.builder.fcmp_ordered(relation, self.code, other.code)
         return Value(self.builder, self.builder.select(holds, self.code, other.code))
 
     def constant(self, number: float) -> Value:
+        """A vector with this number in every lane. Self lends only its builder."""
         return Value(self.builder, _VECTOR([number] * LANES))
 
     def splat(self) -> Value:
+        """This float, broadcast to every lane."""
         first = Value(self.builder, self.builder.insert_element(_VECTOR(None), self.code, _I32(0)))
         return first.shuffle(first, [0] * LANES)
 
     def shuffle(self, other: Value, lanes: Sequence[int]) -> Value:
+        """A vector of these `lanes`, numbered through self and then `other`."""
         mask = ir.VectorType(_I32, LANES)(list(lanes))
         return Value(self.builder, self.builder.shuffle_vector(self.code, other.code, mask))
 
@@ -181,13 +180,14 @@ def address_of(array: Any) -> int:
 
 
 def as_input(values: ArrayLike | None, dtype: type = np.float64) -> NDArray[Any]:
-    """Contiguous and read-only: one type, so that a kernel is compiled once. None becomes an empty array."""
+    """A contiguous, read-only array: one type, so that a kernel is compiled once. None becomes an empty array."""
     view: NDArray[Any] = np.ascontiguousarray(() if values is None else values, dtype=dtype).view()
     view.flags.writeable = False
     return view
 
 
 def whole_vectors(count: int) -> int:
+    """`count` rounded up to a multiple of LANES."""
     return math.ceil(count / LANES) * LANES
 
 

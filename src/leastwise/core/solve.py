@@ -1,11 +1,12 @@
-"""From a Gram to a factor that keeps its digits: estimate the error, and refine when it is too large.
+"""Solve the normal equations, estimate the error, and apply iterative refinement when it is too large.
 
-To first order, an error of e_i e_j in G moves pivot k by slack[k] = sum_j (T[k, j] e_j)^2. The `doubt`,
-sum(slack / d) over the predictors, then bounds the relative error of every variance, and coefficient j
-moves by at most sqrt(variance_j * doubt * slack[y]).
+To first order, an error of e_i e_j in G moves pivot k by pivot_error[k] = sum_j (T[k, j] e_j)^2. The
+`variance_error_bound`, sum(pivot_error / d) over the predictors, then bounds the relative error of every variance, and
+coefficient j moves by at most sqrt(variance_j * variance_error_bound * pivot_error[y]).
 
-Refining replaces each weak column, and y, by its remainder. That is formed from the rows in
-double-double, so its products are known to 32 digits of its own small size.
+Refinement replaces y, and each weak (nearly aliased) column, by its remainder, and factors again. A remainder is formed
+from the rows in double-double, so its products are known to 32 digits of its own small size. For y alone this is one
+step of iterative refinement with residuals in extended precision (Björck, 1996).
 """
 
 from __future__ import annotations
@@ -26,7 +27,7 @@ from leastwise.threads import one_blas_thread
 TOLERANCE = 1e-10
 FORMING = 2.0**-100  # relative error of a combination of columns formed in double-double
 _WEAK = 1e-16  # a pivot whose relative error is over this has a remainder worth forming from the rows
-_PROBES = 16  # random errors that `reach` tries
+_PROBES = 16  # random errors that `coef_sensitivity` tries
 Reread = Callable[[Coordinates, DD], DD]  # `cross_products`, added over all the rows
 
 
@@ -42,11 +43,15 @@ class Solution:
 
     @property
     def error(self) -> float:
+        """The largest of the three relative errors."""
         return max(self.doubt, self.rss_error, self.coef_error)
 
 
 def pose(gram: Gram, moments: Moments, epsilons: Floats, *, intercept: bool, centred: bool) -> Problem:
-    """`epsilons` is each column's rounding, beside its size. Only a free intercept allows a `centred` origin."""
+    """The normal equations of a Gram.
+
+    `epsilons` is each column's relative rounding error. Only an unpenalised intercept allows a `centred` origin.
+    """
     m = len(epsilons)
     if not centred:
         gram = gram.moved(replace(gram.coordinates, origin=np.zeros(m)))
@@ -65,61 +70,72 @@ def pose(gram: Gram, moments: Moments, epsilons: Floats, *, intercept: bool, cen
 
 
 def solve(problem: Problem, tolerance: float = TOLERANCE) -> Solution:
-    """Where the plain bound on the coefficients' error misses `tolerance`, a sharper and dearer one is found."""
+    """Factor the normal equations, and estimate the errors.
+
+    Where the plain bound on the coefficients' error misses `tolerance`, a sharper and dearer estimate is made.
+    """
     elimination = eliminate(problem)
     factor = read_out(problem, elimination)
-    total_doubt = doubt(problem, elimination)
+    variance_error = doubt(problem, elimination)
     slopes = factor.slopes()
-    y_slack = float(elimination.slack[RESPONSE])
-    coef_error = math.sqrt(total_doubt * y_slack * _worst_ratio(factor.variances, slopes)) if y_slack else 0.0
-    if coef_error > tolerance > total_doubt:
-        coef_error = math.sqrt(y_slack * _worst_ratio(reach(factor, problem.error), slopes))
+    y_error = float(elimination.slack[RESPONSE])
+    coef_error = math.sqrt(variance_error * y_error * _worst_ratio(factor.variances, slopes)) if y_error else 0.0
+    if coef_error > tolerance > variance_error:
+        coef_error = math.sqrt(y_error * _worst_ratio(reach(factor, problem.error), slopes))
     return Solution(
-        ldl=factor, slack=elimination.slack, doubt=total_doubt, rss_error=rss_error(elimination), coef_error=coef_error
+        ldl=factor,
+        slack=elimination.slack,
+        doubt=variance_error,
+        rss_error=rss_error(elimination),
+        coef_error=coef_error,
     )
 
 
 def doubt(problem: Problem, elimination: Elimination) -> float:
-    """Infinite when a fast Gram cannot tell an aliased column from a merely small remainder."""
+    """A first-order bound on the relative error of every variance.
+
+    It is infinite when a fast Gram cannot tell an aliased column from a merely small remainder.
+    """
     total, is_undecided = _doubt(elimination.pivots, elimination.slack, problem.skip)
     return math.inf if is_undecided and not problem.is_exact else total
 
 
 def rss_error(elimination: Elimination) -> float:
-    slack = float(elimination.slack[RESPONSE])
+    """The estimated relative error of the RSS."""
+    pivot_error = float(elimination.slack[RESPONSE])
     rss = float(elimination.pivots[RESPONSE])
     if rss:
-        return slack / rss
-    return math.inf if slack else 0.0
+        return pivot_error / rss
+    return math.inf if pivot_error else 0.0
 
 
 def refine(problem: Problem, first: Solution, reread: Reread) -> Solution:
-    """Read the rows once more, in O(n m k) for k weak columns, and accept the result."""
+    """Refine a solution by one more pass, in O(n m k) for k weak columns, and finalise it."""
     return settled(*refined(problem, first, reread))
 
 
 def from_products(problem: Problem) -> Reread:
-    """Stands in for reading the rows again, where the Gram `has_spare_digits` and already gives the RSS well."""
+    """A `Reread` that uses the Gram and not the rows, for one that `has_spare_digits` and gives the RSS well."""
     products = problem.products.symmetrised()
 
     def reread(_: Coordinates, mix: DD) -> DD:
         with_columns = mix @ products
-        own = with_columns @ mix.T
-        return DD(np.hstack([with_columns.hi, own.hi]), np.hstack([with_columns.lo, own.lo]))
+        with_each_other = with_columns @ mix.T
+        return DD(np.hstack([with_columns.hi, with_each_other.hi]), np.hstack([with_columns.lo, with_each_other.lo]))
 
     return reread
 
 
 def refined(problem: Problem, first: Solution, reread: Reread) -> tuple[Solution, float]:
-    """The solution before it is `settled`, and the error of forming y's remainder."""
+    """The refined solution before it is `finalised`, and the norm of the error in forming y's remainder."""
     old = first.ldl
     weak = _weak_columns(problem, first)
-    mix = old.basis[weak]
-    forming = FORMING * (np.abs(mix.hi) @ np.sqrt(problem.products.hi.diagonal()))
-    elimination = eliminate(_rebased(problem, old, weak, reread(problem.coordinates, mix), forming))
+    combinations = old.basis[weak]
+    remainder_error = FORMING * (np.abs(combinations.hi) @ np.sqrt(problem.products.hi.diagonal()))
+    elimination = eliminate(_rebased(problem, old, weak, reread(problem.coordinates, combinations), remainder_error))
     is_lost = old.kept & (elimination.pivots[PREDICTORS] == 0)
     if is_lost.any():
-        # A remainder proved to be noise, and the later rows of `mix` lean on it: start again without it.
+        # A remainder proved to be noise, and the later `combinations` use it: start again without it.
         problem = replace(problem, skip=problem.skip | np.append(is_lost, values=False))
         return refined(problem, solve(problem), reread)
     _put_in_original_columns(elimination.basis, old, weak)
@@ -130,24 +146,24 @@ def refined(problem: Problem, first: Solution, reread: Reread) -> tuple[Solution
         rss_error=rss_error(elimination),
         coef_error=0.0,
     )
-    return solution, float(forming[RESPONSE])
+    return solution, float(remainder_error[RESPONSE])
 
 
 def settled(solution: Solution, forming: float = 0.0) -> Solution:
-    """Accept a solution as final: a coefficient or an RSS within its error of zero is zero."""
+    """The solution as final: a coefficient or an RSS within its error of zero is zero."""
     if math.isinf(solution.doubt):
         return solution
     factor = solution.ldl
     sizes = np.abs(factor.slopes())
-    moves = np.sqrt(factor.variances) * (math.sqrt(solution.doubt * solution.slack[RESPONSE]) + forming)
-    is_zero = sizes <= moves
+    errors = np.sqrt(factor.variances) * (math.sqrt(solution.doubt * solution.slack[RESPONSE]) + forming)
+    is_zero = sizes <= errors
     if solution.doubt < TOLERANCE and is_zero.any():
         factor = _with_zeros(factor, is_zero)
     return replace(
         solution,
         ldl=factor,
         rss_error=solution.rss_error if factor.pivots[RESPONSE] else 0.0,
-        coef_error=float(np.max(moves[~is_zero] / sizes[~is_zero], initial=0.0)),
+        coef_error=float(np.max(errors[~is_zero] / sizes[~is_zero], initial=0.0)),
     )
 
 
@@ -163,7 +179,7 @@ def _with_zeros(factor: LDL, is_zero: Bools) -> LDL:
 
 
 def _weak_columns(problem: Problem, first: Solution) -> Ints:
-    """y is always one, and the last. A fast Gram's other products are too rough for more to be of use."""
+    """The columns to refine, with y always last. A fast Gram's products are too rough to refine any but y."""
     y = len(problem.error) - 1
     if not problem.is_exact:
         return np.array([y])
@@ -172,7 +188,10 @@ def _weak_columns(problem: Problem, first: Solution) -> Ints:
 
 
 def _rebased(problem: Problem, old: LDL, weak: Ints, of_remainders: DD, forming: Floats) -> Problem:
-    """With each weak column replaced by its remainder. `of_remainders` is their `cross_products`, (k, m + k)."""
+    """The equations with each weak column replaced by its remainder.
+
+    `of_remainders` is the remainders' `cross_products`, (k, m + k).
+    """
     m = len(problem.error)
     products = problem.products.copy()
     for k, column in enumerate(weak):
@@ -187,7 +206,7 @@ def _rebased(problem: Problem, old: LDL, weak: Ints, of_remainders: DD, forming:
 
 
 def _put_in_original_columns(basis: DD, old: LDL, weak: Ints) -> None:
-    """In place: T of the rebased problem combines the `old` remainders, which are themselves combinations."""
+    """Rewrite T of the rebased equations, which combines the `old` remainders, over the original columns, in place."""
     later = basis[weak[0] :]
     through_weak = later[:, weak] @ old.basis[weak]
     later.hi[:, weak] = 0.0
@@ -198,7 +217,7 @@ def _put_in_original_columns(basis: DD, old: LDL, weak: Ints) -> None:
 
 
 def reach(factor: LDL, error: Floats) -> Floats:
-    """The mean square move of each coefficient when random errors of size `error` meet (X'WX)^-1.
+    """A Monte Carlo estimate of each coefficient's mean square change, (X'WX)^-1 e, for random e of size `error`.
 
     The plain bound has every weak direction act at once, and overstates this by up to a factor of m.
     """
@@ -206,15 +225,15 @@ def reach(factor: LDL, error: Floats) -> Floats:
     pivots = np.where(factor.kept, factor.pivots[PREDICTORS], np.inf)
     probes = np.random.default_rng(0).standard_normal((len(error), _PROBES)) * error[:, None]
     with one_blas_thread():
-        pushed = basis @ probes / pivots[:, None]
-        moves = (basis.T @ pushed)[PREDICTORS]
-    moves[ONES] = factor.constants[PREDICTORS] @ pushed
-    return np.asarray(np.square(moves).mean(axis=1))
+        half_solved = basis @ probes / pivots[:, None]
+        changes = (basis.T @ half_solved)[PREDICTORS]
+    changes[ONES] = factor.constants[PREDICTORS] @ half_solved
+    return np.asarray(np.square(changes).mean(axis=1))
 
 
 @kernel
 def _doubt(pivots: Floats, slack: Floats, skip: Bools) -> tuple[float, bool]:
-    """sum(slack / d) over the kept predictors, and whether any other was aliased within the Gram's error."""
+    """sum(pivot_error / d) over the kept predictors, and whether any other was aliased within the Gram's error."""
     total = 0.0
     is_undecided = False
     for k in range(len(pivots) - 1):

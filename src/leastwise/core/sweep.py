@@ -1,6 +1,4 @@
-"""What a pass asks of each row of a block: combinations of its columns, its leverage and its score.
-
-What a pass over the rows asks of a block: a few exact values for each row, its whitened length, and its score.
+"""Row statistics of a block: linear combinations of its columns, and each row's leverage and score.
 
 A row's bits depend on nothing but the row: not on its neighbours, nor on the block that it came in.
 """
@@ -29,7 +27,10 @@ _SMALL = 64  # columns up to which a product in double-double costs nothing
 
 @dataclass(frozen=True, eq=False)
 class Mix:
-    """`matrix` is (k, columns), over the first columns of z. The rows marked `is_exact` need double-double."""
+    """The linear map from a row z to q = matrix @ z.
+
+    `matrix` is (k, columns), over the first columns of z. The rows marked `is_exact` need double-double.
+    """
 
     matrix: DD
     is_exact: Bools
@@ -48,7 +49,7 @@ class Mix:
 
     @cached_property
     def factors(self) -> Factors:
-        """For dense rows."""
+        """The matrix, packed for the kernel of dense rows."""
         exact_rows = np.flatnonzero(self.is_exact)
         pairs = np.ascontiguousarray(np.stack([self.matrix.hi[exact_rows], self.matrix.lo[exact_rows]], axis=2))
         sides = 0 if self.is_exact.all() else math.ceil(self.count / SIDE)
@@ -56,19 +57,19 @@ class Mix:
         if sides:
             padded[: self.count] = self.matrix.hi
         panels = padded.reshape(sides, SIDE, self.width).transpose(0, 2, 1).copy()
-        reach = self.width - panels[:, ::-1].any(axis=2).argmax(axis=1)  # a whitener is triangular
-        return Factors(panels=panels, reach=reach, exact_rows=exact_rows, pairs=pairs)
+        extent = self.width - panels[:, ::-1].any(axis=2).argmax(axis=1)  # a whitener is triangular
+        return Factors(panels=panels, reach=extent, exact_rows=exact_rows, pairs=pairs)
 
     @cached_property
     def by_column(self) -> Floats:
-        """For rows with stored entries. It has room for y, in case their block ends in it."""
+        """The matrix, packed for rows with stored entries. It has room for y, in case their block ends in it."""
         from leastwise.core.entries import by_column
 
         return by_column(self.matrix, self.width + 1)
 
     @cached_property
     def form(self) -> Floats:
-        """V = matrix' matrix, so that q'q = z'V z: (2, columns + 1, columns + 1), hi and lo, likewise."""
+        """V = matrix' matrix, so that q'q = z'V z: (2, columns + 1, columns + 1), hi and lo, with room for y."""
         columns = self.matrix.T
         product = _close_product(columns, columns)
         form = np.zeros((2, self.width + 1, self.width + 1))
@@ -83,15 +84,16 @@ class Mix:
             return (self.matrix @ (squares @ self.matrix.T)).hi
         sizes = np.ldexp(1.0, np.frexp(np.sqrt(squares.hi.diagonal()))[1])
         balanced = DD(squares.hi / sizes / sizes[:, None], squares.lo / sizes / sizes[:, None])
-        stretched = DD(self.matrix.hi * sizes, self.matrix.lo * sizes)
+        scaled = DD(self.matrix.hi * sizes, self.matrix.lo * sizes)
         with one_blas_thread():
-            return _close_product(stretched, balanced).hi @ stretched.hi.T
+            return _close_product(scaled, balanced).hi @ scaled.hi.T
 
 
 def _close_product(one: DD, two: DD) -> DD:
     """one @ two.T to about 21 digits of the rows' lengths, at the speed of BLAS.
 
-    The leading bits of each row are so few that their products add up without rounding.
+    Each matrix is split once, as in Ozaki, Ogita, Oishi and Rump (2012): the leading bits of each row are so few that
+    their products add up without rounding.
     """
     bits = (_BITS - one.hi.shape[1].bit_length()) // 2
     first = _leading(one.hi, bits)
@@ -103,6 +105,7 @@ def _close_product(one: DD, two: DD) -> DD:
 
 
 def _leading(rows: Floats, bits: int) -> Floats:
+    """Each row, rounded to the leading `bits` of its largest entry."""
     unit = np.ldexp(1.0, np.frexp(np.abs(rows).max(axis=1, keepdims=True, initial=0.0))[1] - bits)
     leading: Floats = np.rint(rows / unit)
     leading *= unit
@@ -132,7 +135,7 @@ LEVERAGE_POWERS = (0.0, 0.5, 1.0)
 
 @dataclass(frozen=True, slots=True)
 class Swept:
-    """`values` is (k, n), and `lengths` holds each row's q'q.
+    """The statistics of n rows: the (k, n) `values` of a linear map, and each row's q'q in `squared_norms`.
 
     Only a dense block has `ranges`, (2, m), and `q`, (rank, n), which is kept if it was asked for.
     """
@@ -147,7 +150,7 @@ class Swept:
 class Scored:
     """sum(multiples^2 q q'), (rank, rank), and for each grouping the sums of group_multiples * q, (groups, rank).
 
-    `leverages` has each row's w q'q, if the multiples were `Discounted`.
+    `leverages` has each row's w q'q, if the multiples were `LeverageAdjusted`.
     """
 
     products: Floats
@@ -157,7 +160,7 @@ class Scored:
 
 @dataclass(frozen=True, slots=True)
 class Multiples:
-    """Those of each row's q: `alone` for the products, and `in_groups` for the sums by group."""
+    """The multiples of each row's q that make its score: `alone` for the products, `in_groups` for the group sums."""
 
     alone: Floats
     in_groups: Floats
@@ -165,9 +168,9 @@ class Multiples:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Discounted:
-    """Multiples that are made on the way: w e / (1 - h) ** `leverage_power`, with e = `residual` @ z and h = w q'q.
+    """Multiples that the kernel computes: w e / (1 - h) ** `leverage_power`, with e = `residual` @ z and h = w q'q.
 
-    The power is one of `LEVERAGE_POWERS`. Without `weights`, w is 1.
+    The power is one of `LEVERAGE_POWERS`, which give the scores of HC0, HC2 and HC3. Without `weights`, w is 1.
     """
 
     residual: Mix
@@ -178,7 +181,7 @@ class Discounted:
 def sweep(
     block: Block, coordinates: Coordinates, mix: Mix | None = None, whitener: Mix | None = None, *, keep_q: bool = False
 ) -> Swept:
-    """Read the rows once, unweighted, for the values z @ mix.T and for q = z @ whitener.T."""
+    """Read the rows once, unweighted, for the values z @ linear_map.T and for q = z @ whitener.T."""
     if block.is_dense:
         return _sweep_dense(block, coordinates, mix or _NO_MIX, whitener, _NO_SCORING, keep_q=keep_q)
     from leastwise.core import entries
@@ -189,13 +192,16 @@ def sweep(
 def score(
     block: Block, coordinates: Coordinates, whitener: Mix, multiples: Multiples | Discounted, groupings: list[Ints]
 ) -> Scored:
-    """Of a dense block, without keeping q. Each grouping has a code for each row, from 0."""
+    """Sum a dense block's scores, as products and by group, without keeping q.
+
+    Each grouping has a code for each row, from 0.
+    """
     rank = whitener.count
     sides = math.ceil(rank / SIDE)
     starts = np.cumsum([0, *(codes.max(initial=-1) + 1 for codes in groupings)])
     codes = np.empty((len(groupings), block.n), dtype=np.int64)
-    for row, own, start in zip(codes, groupings, starts, strict=False):
-        np.add(own, start, out=row)
+    for row, grouping, start in zip(codes, groupings, starts, strict=False):
+        np.add(grouping, start, out=row)
     scoring = _with_multiples(multiples, block.n)._replace(
         products=aligned_zeros(sides, sides, 2, SIDE, SIDE),
         codes=codes,
@@ -203,14 +209,14 @@ def score(
         of_tile=aligned_zeros(_TILE_ROWS),
         scratch=aligned_zeros(_TILE_ROWS),
     )
-    mix = multiples.residual if isinstance(multiples, Discounted) else _NO_MIX
-    _sweep_dense(block, coordinates, mix, whitener, scoring, keep_q=False)
+    linear_map = multiples.residual if isinstance(multiples, Discounted) else _NO_MIX
+    _sweep_dense(block, coordinates, linear_map, whitener, scoring, keep_q=False)
     by_group = np.split(np.ascontiguousarray(scoring.by_group[:, :rank]), starts[1:])[:-1]
     return Scored(from_squares(scoring.products)[:rank, :rank], by_group, scoring.leverages)
 
 
 def from_squares(squares: Floats) -> Floats:
-    """The symmetric matrix whose lower triangle `tile_ops.multiply` has put in (sides, sides, 2, SIDE, SIDE)."""
+    """The symmetric matrix whose lower triangle `tile.multiply` has put in (sides, sides, 2, SIDE, SIDE)."""
     size = len(squares) * SIDE
     lower = np.tril(squares[:, :, 0].transpose(0, 2, 1, 3).reshape(size, size))
     return lower + np.tril(lower, -1).T
@@ -249,20 +255,20 @@ def _sweep_dense(
             q[whitener.count :] = 0.0  # the scores take whole vectors of it
         if not len(scoring.multiples):
             lengths = np.empty(room) if len(q) else np.zeros(room)
-    factors = (whitener or _NO_MIX).factors
+    packed_whitener = (whitener or _NO_MIX).factors
     advance = q.itemsize if keep_q else 0
-    sweep_tiles(tiling, mix.factors, values, ranges, factors, q, advance, lengths, scoring)
+    sweep_tiles(tiling, mix.factors, values, ranges, packed_whitener, q, advance, lengths, scoring)
     kept = q[: whitener.count, :n] if whitener and keep_q else None
     return Swept(values=values[: mix.count, :n], lengths=lengths[:n], ranges=ranges, q=kept)
 
 
 def tiling_of(block: Block, coordinates: Coordinates, mixes: list[Mix]) -> Tiling:
-    """For a dense block that these are to be applied to."""
+    """The tiling of a dense block that these linear maps are to be applied to."""
     m = block.m
     frame = np.array([coordinates.origin[:m], coordinates.scale[:m]])
-    assert max(mix.width for mix in mixes) <= m == frame.shape[1]  # the kernel reads raw memory
+    assert max(linear_map.width for linear_map in mixes) <= m == frame.shape[1]  # the kernel reads raw memory
     work, numbers = plan(min(whole_runs(block.n), _TILE_ROWS), m, 0, exact=True)
-    is_exact = any(len(mix.factors.pairs) for mix in mixes) or block.has_low_part
+    is_exact = any(len(linear_map.factors.pairs) for linear_map in mixes) or block.has_low_part
     return Tiling(
         addresses=block.addresses(),
         picked=block.index,
@@ -275,9 +281,10 @@ def tiling_of(block: Block, coordinates: Coordinates, mixes: list[Mix]) -> Tilin
 
 
 def rows_written(mix: Mix) -> int:
-    """By `sweep_kernel.combine`, which takes whole panels."""
+    """The number of rows that `row_kernel.combine` writes, since it takes whole panels."""
     return max(mix.count, SIDE * len(mix.factors.panels))
 
 
 def whole_runs(rows: int) -> int:
+    """`rows` rounded up to a positive multiple of RUN."""
     return max(-(-rows // RUN), 1) * RUN

@@ -1,6 +1,6 @@
-"""The one kernel for passes over dense rows. It packs each tile once, and makes from it all that is asked for:
+"""The kernel for the statistics of dense rows. It packs each tile once, and makes from it all that is asked for:
 
-    values       z @ mix.T in double-double, such as fitted values and residuals
+    values       z @ linear_map.T in double-double, such as fitted values and residuals
     ranges       each column's lowest and highest value
     q            z @ whitener.T, and each row's q'q
     scores       the rows of q times a multiple each, added up by group and as products. The multiples are
@@ -9,7 +9,7 @@
 An array with no rows asks for nothing. Arrays by row are padded to a whole number of runs.
 
 Each inner loop takes a run of `RUN` rows, and keeps its sums in registers. Every row goes through the same operations
-in the same order, so its bits do not depend on its place. The loops take their arguments as in `tile_ops`.
+in the same order, so its bits do not depend on its place. The loops take their arguments as in `tile`.
 """
 
 import math
@@ -150,7 +150,7 @@ class Tiling(NamedTuple):
 class Factors(NamedTuple):
     """A (k, columns) matrix as the kernel takes it.
 
-    `panels`, (sides, columns, SIDE), holds SIDE rows each in float64, and is zero from column `reach[side]` on.
+    `panels`, (sides, columns, SIDE), holds SIDE rows each in float64, and is zero from column `extent[side]` on.
     The `exact_rows` are formed in double-double instead, from `pairs`, (exact rows, columns, 2).
     """
 
@@ -161,12 +161,14 @@ class Factors(NamedTuple):
 
 
 class ScoreArrays(NamedTuple):
-    """`products`, (sides, sides, 2, SIDE, SIDE), gets the lower squares of sum(multiples^2 q q').
+    """The kernel's inputs and outputs for scores.
+
+    `products`, (sides, sides, 2, SIDE, SIDE), gets the lower squares of sum(multiples^2 q q').
 
     For each of several groupings, row codes[grouping, i] of `by_group` gets group_multiples[i] * q[i]. Its width
     is whole vectors.
 
-    Without `multiples`, both are w e / (1 - w q'q) ** `leverage_power`, where e is the first of the sweep's values and
+    Without `multiples`, both are w e / (1 - w q'q) ** `leverage_power`, where e is the first of the row's values and
     w are the `weights`, or ones. The power is 0, 1/2 or 1. Each row's w q'q then goes to `leverages`.
 
     `of_tile` and `scratch` are as long as a tile, and `lanes` counts from 0 to LANES - 1.
@@ -187,7 +189,7 @@ class ScoreArrays(NamedTuple):
 
 @helper
 def first_tile(tiling: Tiling) -> Tile:
-    """With its column of ones."""
+    """A new tile, with its column of ones filled."""
     m = tiling.frame.shape[1]
     tile = lay_out(tiling.work, len(tiling.numbers), m, tiling.lo)
     clear(tile, m)
@@ -232,7 +234,7 @@ def pack(tile: Tile, tiling: Tiling, first: int, count: int) -> None:
 
 @helper
 def combine(tile: Tile, count: int, factors: Factors, target: int, step: int) -> None:
-    """Row k of the `factors` times the tile's rows, to the address target + k * step."""
+    """Write row k of the `packed` matrix times the tile's rows to the address target + k * step."""
     panels = factors.panels
     pairs = factors.pairs
     for first in range(0, count, RUN):
@@ -243,13 +245,13 @@ def combine(tile: Tile, count: int, factors: Factors, target: int, step: int) ->
             combine_columns(at + side * SIDE * step, step, source, tile.stride, factors.reach[side], panel)
         for k in range(len(pairs)):
             row = at + factors.exact_rows[k] * step
-            own = address_of(pairs) + k * pairs.strides[0]
-            combine_exactly(row, source, tile.stride, tile.lo, pairs.shape[1], own)
+            row_pairs = address_of(pairs) + k * pairs.strides[0]
+            combine_exactly(row, source, tile.stride, tile.lo, pairs.shape[1], row_pairs)
 
 
 @helper
 def _make_multiples(scoring: ScoreArrays, residuals: Floats, lengths: Floats, start: int, count: int) -> None:
-    """Fill `of_tile`, and this tile's part of `leverages`."""
+    """Fill `of_tile` with w e / (1 - h) ** leverage_power, and this tile's part of `leverages` with h."""
     multiples = scoring.of_tile
     for r in range(count):
         multiples[r] = residuals[r]
@@ -274,27 +276,27 @@ def _copy_to_tile(of_tile: Floats, by_row: Floats, start: int, count: int) -> No
 
 @helper
 def _add_to_groups(scoring: ScoreArrays, q: Floats, start: int, count: int) -> None:
-    """A square of LANES x LANES is turned at a time, so that each row's share is added as one vector."""
-    turned = address_of(scoring.scratch)
+    """Add a tile's scores to their groups. LANES x LANES of q are transposed at a time, so that a row is one vector."""
+    transposed = address_of(scoring.scratch)
     by_group = scoring.by_group
     codes = scoring.codes
     step = by_group.strides[0]
     for first in range(0, count, LANES):
         for k in range(0, by_group.shape[1], LANES):
             square = address_of(q) + k * q.strides[0] + FLOAT64 * first
-            ops.transpose64(turned, VECTOR, square, q.strides[0], address_of(scoring.lanes))
+            ops.transpose64(transposed, VECTOR, square, q.strides[0], address_of(scoring.lanes))
             sums = address_of(by_group) + FLOAT64 * k
             for grouping in range(len(codes)):
                 for r in range(min(LANES, count - first)):
                     row = start + first + r
                     target = sums + codes[grouping, np.uint64(row)] * step
                     ahead = sums + codes[grouping, np.uint64(min(row + _ROWS_AHEAD, codes.shape[1] - 1))] * step
-                    add_vector(target, turned + r * VECTOR, scoring.of_tile[np.uint64(first + r)], ahead)
+                    add_vector(target, transposed + r * VECTOR, scoring.of_tile[np.uint64(first + r)], ahead)
 
 
 @helper
 def _add_products(scoring: ScoreArrays, q: Floats, count: int) -> None:
-    """`q` holds a tile's rows by column, and is scaled in place."""
+    """Add the products of a tile's scores. `q` holds its rows by column, and is scaled in place."""
     rows = padded(count)
     for r in range(count, rows):
         scoring.of_tile[r] = 0.0
@@ -333,7 +335,7 @@ def sweep_tiles(
     lengths: Floats,
     scoring: ScoreArrays,
 ) -> None:
-    """O(n m k) for k rows of factors.
+    """Compute the row statistics a tile at a time, in O(n m k) for k rows of the two maps.
 
     `q_advance` is in bytes a row: 0 if `q` holds one tile at a time. So do `values` and `lengths`, when scoring.
     """

@@ -1,13 +1,12 @@
-"""A tile, which is a run of rows packed by column to stay in the cache, and the inner loops on it.
+"""Tiles, and the SIMD inner loops that pack and multiply them.
 
-The inner loops, on a tile: a few hundred rows held column by column.
+A tile is up to a few hundred rows of z = sqrt(w) * [1, (x - origin) * scale], packed by column to stay in the cache. A
+column of an exact tile is [hi | lo | one vector of norms]; `lo` and `norm` arguments are byte offsets from its start. A
+fast tile has hi alone. Products are formed in register blocks, or squares, of SIDE x SIDE columns. A column's `ends`
+are its running minimum and maximum, and `logs` is the running product of the root weights.
 
-A column of an exact tile is [hi | lo | one vector of norms]; `lo` and `norm` arguments are byte offsets
-from its start. A fast tile has hi alone. Every other argument that is not a float is an address or a count.
-
-A tile: a run of rows of z = sqrt(w) * [1, (x - origin) * scale], packed by column to stay in the cache.
-
-The arguments are as in `exact_kernel`.
+Every other argument of an inner loop that is not a float is an address or a count. Those of the helpers are as in
+`exact_kernel`.
 """
 
 from collections.abc import Callable, Sequence
@@ -44,7 +43,7 @@ _WIDE_TILE_FROM = 4096  # columns
 
 
 def _transpose(size: int, target: Value, stride: Value, source: Value, step: Value, rows: Value) -> None:
-    """LANES columns of the LANES rows numbered at `rows`, from row-major input into the tile."""
+    """Copy LANES columns of the LANES rows numbered at `rows`, from row-major input into the tile."""
     vectors = [(source + (rows + 8 * k).load_int() * step).load(size) for k in range(LANES)]
     for width in (1, 2, 4)[: LANES.bit_length() - 1]:
         for k in range(LANES):
@@ -79,7 +78,7 @@ def _shift(size: int, target: Value, source: Value, roots: Value, rows: Value, e
 
 @vector_code
 def shift_exactly(column: Value, roots: Value, lo: Value, rows: Value, ends: Value, *by: Value) -> None:
-    """The same in place, in double-double."""
+    """column = (column * scale - origin) * root weight, in place and in double-double."""
     scale, origin = by[0].splat(), -by[1].splat()
 
     def body(at: Value, x: Value) -> None:
@@ -94,7 +93,7 @@ def shift_exactly(column: Value, roots: Value, lo: Value, rows: Value, ends: Val
 
 
 def _take_roots(exact: bool, roots: Value, source: Value, lo: Value, rows: Value, *rest: Value) -> None:
-    """Scaled square roots of the weights."""
+    """Store the square roots of the scaled weights, in double-double if `exact`."""
     ends, scale = rest[0], rest[1].splat()
 
     def body(at: Value, weight: Value) -> None:
@@ -147,7 +146,7 @@ def add_column(target: Value, source: Value, lo: Value, rows: Value, *factor: Va
 
 @vector_code
 def measure(column: Value, norm: Value, rows: Value) -> None:
-    """Store each lane's Euclidean norm, which bounds every partial sum of `multiply_exactly`."""
+    """Store each lane's Euclidean norm. By Cauchy-Schwarz, these bound every partial sum of `multiply_exactly`."""
 
     def body(at: Value, held: list[Value]) -> list[Value]:
         x = (column + at).load()
@@ -192,7 +191,7 @@ def _multiply(diagonal: bool, square: Value, a: Value, b: Value, stride: Value, 
 def _multiply_line(
     size: int, weighted: bool, square: Value, rows: Value, ends: Value, logs: Value, *inputs: Value
 ) -> None:
-    """All the work on one unscaled x and y, in registers: packing so little would cost more than the sums."""
+    """Sum a simple regression's unscaled [1 x y] in registers: packing so little would cost more than the sums."""
     w_at, x_at, y_at, x_origin, y_origin = inputs
     zero, one = rows.constant(0.0), rows.constant(1.0)
 
@@ -221,10 +220,10 @@ def _multiply_line(
 
 @vector_code
 def multiply_exactly(square: Value, a: Value, b: Value, stride: Value, rows: Value, lo: Value) -> None:
-    """The same without rounding error.
+    """Add the products of SIDE columns with SIDE others in double-double, by an error-free transformation.
 
-    Each sum starts from a bias of over three times the most that it can reach. Successive sums are then
-    within a factor of two, so their difference is exact and one more FMA recovers what was rounded away.
+    Each sum starts from a bias of over three times the most that it can reach. Successive sums are then within a factor
+    of two, so their difference is exact (Sterbenz, 1974) and one more FMA recovers what was rounded away.
     """
     zero, sums = a.constant(0.0), []
     at_once = 8 if LANES == 8 else 4
@@ -257,7 +256,7 @@ write = vector_code(Value.store)
 
 
 class Tile(NamedTuple):
-    """Addresses and byte offsets within `work`."""
+    """The layout of a tile, as addresses and byte offsets within `work`."""
 
     start: int
     stride: int
@@ -289,7 +288,7 @@ def _tile_rows(columns: int, *, exact: bool) -> int:
 
 
 def fits_cache(columns: int, cache: int) -> bool:
-    """Whether a fast tile does."""
+    """Whether a fast tile of this many columns fits in `cache` bytes."""
     return columns * FLOAT64 * (_TILE_ROWS + _COLUMN_GAP) <= cache
 
 
@@ -300,7 +299,7 @@ def padded(rows: int) -> int:
 
 @helper
 def square_count(columns: int) -> int:
-    """In the lower triangle of their products."""
+    """The number of squares in the lower triangle of the columns' products."""
     sides = (columns + SIDE - 1) // SIDE
     return sides * (sides + 1) // 2
 
@@ -312,7 +311,7 @@ def _group_bytes(columns: int, squares: int) -> int:
 
 @helper
 def lay_out(work: Floats, rows: int, columns: int, lo: int) -> Tile:
-    """An exact tile has a column's low parts `lo` bytes after its high ones."""
+    """The layout of a tile in `work`. An exact one has a column's low parts `lo` bytes after its high ones."""
     start = (address_of(work) + _CACHE_LINE - 1) // _CACHE_LINE * _CACHE_LINE
     stride = FLOAT64 * (rows + _COLUMN_GAP) + lo
     ends = start + (columns + 2 * LANES) * stride
@@ -337,7 +336,7 @@ def of_group(tile: Tile, columns: int, group: int) -> Tile:
 
 @helper
 def clear(tile: Tile, columns: int) -> None:
-    """Start the ends and the logs. The squares start as zeros."""
+    """Initialise the ends and the logs. The squares start as zeros."""
     for c in range(columns):
         fill(tile.ends + c * 2 * VECTOR, 1, np.inf)
         fill(tile.ends + c * 2 * VECTOR + VECTOR, 1, -np.inf)
@@ -346,7 +345,7 @@ def clear(tile: Tile, columns: int) -> None:
 
 @helper
 def _has_room_after(part: Ints, numbers: Ints, rows: int) -> bool:
-    """A row that is narrower than a vector is read with what follows it, which must still lie within the array."""
+    """Whether a whole vector can be read at each row, however narrow, without passing the end of the array."""
     last = 0
     for r in range(rows):
         last = max(last, numbers[r])
@@ -378,7 +377,7 @@ def copy_part(target: int, stride: int, part: Ints, numbers: Ints, rows: int) ->
 
 @helper
 def pack_weights(tile: Tile, part: Ints, numbers: Ints, count: int, direct: bool, scale: float) -> None:
-    """Column 0: root weights, then zeros that cancel the padding rows of every column."""
+    """Fill column 0 with the root weights, then with zeros that cancel the padding rows of every column."""
     rows = padded(count)
     source = tile.start
     if part[ADDRESS] == 0:
@@ -402,7 +401,7 @@ def pack_weights(tile: Tile, part: Ints, numbers: Ints, count: int, direct: bool
 
 @helper
 def number_rows(numbers: Ints, index: Ints, first: int, count: int) -> None:
-    """The `count` rows from `first` on. The last is repeated up to a whole number of vectors."""
+    """Fill `numbers` with the `count` rows from `first` on. The last is repeated up to a whole number of vectors."""
     if len(index):
         wanted = index[first:]
         for r in range(count):

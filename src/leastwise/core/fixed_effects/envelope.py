@@ -1,7 +1,8 @@
-"""Factor a sparse semidefinite S as L diag(d) L', holding each row of L from its first entry to the diagonal.
+"""The envelope (skyline) factorisation L diag(d) L' of a sparse semidefinite S (George and Liu, 1981, chapter 4).
 
-Nothing fills in outside that envelope, so the cost is known before any arithmetic is done. Reverse Cuthill-McKee order
-keeps it narrow where levels meet along chains, which is just where iteration is slow.
+Each row of L is held from its first entry to the diagonal. Nothing fills in outside that envelope, so the cost is known
+before any arithmetic is done. Reverse Cuthill-McKee order keeps it narrow where levels meet along chains, which is just
+where conjugate gradients are slow.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ _SUMS = 4  # that a dot product keeps apart, so that its additions need not wait
 
 @dataclass(frozen=True, slots=True)
 class Ordering:
-    """An `order` of the rows, the `lengths` that they then have before the diagonal, and the products to be made."""
+    """An `order` of the rows, their `lengths` before the diagonal, and the `work` of factoring, in products."""
 
     order: Ints
     lengths: Ints
@@ -32,7 +33,10 @@ class Ordering:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Envelope:
-    """Row i of L ends at entries[ends[i]]. Where S is singular a pivot was pinned: `pinned` counts those."""
+    """The factors L and d of the reordered S.
+
+    Row i of L is entries[ends[i] : ends[i + 1]]. Where S is singular a pivot was replaced: `zero_pivots` counts those.
+    """
 
     order: Ints
     ends: Ints
@@ -42,7 +46,7 @@ class Envelope:
 
     @staticmethod
     def of(matrix: Any, plan: Ordering, least_pivots: Floats, pins: Floats) -> Envelope:
-        """A pivot under its least is taken for zero, and replaced by its pin. The result is then definite."""
+        """Factor a SciPy matrix. A pivot at or under its least counts as zero, and is replaced to keep d positive."""
         ends = np.append(0, plan.lengths.cumsum())
         position = np.argsort(plan.order)
         cells = matrix.tocoo()
@@ -52,11 +56,11 @@ class Envelope:
         entries = np.zeros(ends[-1])
         entries[ends[rows[is_lower] + 1] - before[is_lower]] = cells.data[is_lower]
         pivots = matrix.diagonal()[plan.order]
-        pinned = _factor(entries, ends, pivots, least_pivots[plan.order], pins[plan.order])
-        return Envelope(order=plan.order, ends=ends, entries=entries, pivots=pivots, pinned=pinned)
+        zero_pivots = _factor(entries, ends, pivots, least_pivots[plan.order], pins[plan.order])
+        return Envelope(order=plan.order, ends=ends, entries=entries, pivots=pivots, pinned=zero_pivots)
 
     def solve(self, right: Floats) -> Floats:
-        """For (rows, LANES) right sides."""
+        """Solve L diag(d) L' x = right, in the original order, for (rows, LANES) right sides."""
         in_order = right[self.order]
         _substitute(in_order, self.entries, self.ends, self.pivots)
         solution = np.empty_like(in_order)
@@ -65,13 +69,17 @@ class Envelope:
 
 
 def planned(matrix: Any) -> Ordering:
-    """For a SciPy matrix in rows. Dense rows, such as those of a few years, would spoil the order, and go last."""
+    """The cheapest of up to two orderings of a SciPy CSR matrix, which differ in what counts as a dense row.
+
+    Dense rows, such as those of a few years, would spoil the order, and go last.
+    """
     degrees = np.diff(matrix.indptr)
     limits = {_DENSE_BY_SIZE * math.sqrt(len(degrees)), _DENSE_BY_MEDIAN * float(np.median(degrees))}
     return min((_plan(matrix, degrees > limit) for limit in sorted(limits)), key=lambda plan: plan.work)
 
 
 def _plan(matrix: Any, is_dense: Any) -> Ordering:
+    """Reverse Cuthill-McKee order, then the dense rows. The work is infinite if the envelope is too large."""
     from scipy.sparse.csgraph import reverse_cuthill_mckee
 
     sparse = np.flatnonzero(~is_dense)
@@ -91,7 +99,7 @@ def _plan(matrix: Any, is_dense: Any) -> Ordering:
 
 @helper
 def _dot(entries: Floats, one: int, two: int, count: int) -> float:
-    """Of the `count` entries before each of two places."""
+    """The dot product of the `count` entries before each of two places."""
     left = entries[one - count : one]
     right = entries[two - count : two]
     first = 0.0
@@ -111,8 +119,11 @@ def _dot(entries: Floats, one: int, two: int, count: int) -> float:
 
 @kernel
 def _factor(entries: Floats, ends: Ints, pivots: Floats, least_pivots: Floats, pins: Floats) -> int:
-    """In place, a row at a time. Row i first becomes that of L diag(d), and is then divided by the pivots."""
-    pinned = 0
+    """Factor in place by the bordering method, and return the number of pivots replaced.
+
+    Row i first becomes that of L diag(d), and is then divided by the pivots.
+    """
+    zero_pivots = 0
     for i in range(len(pivots)):
         length = ends[i + 1] - ends[i]
         for k in range(length):
@@ -124,12 +135,13 @@ def _factor(entries: Floats, ends: Ints, pivots: Floats, least_pivots: Floats, p
             entries[ends[i] + k] = multiple
         if pivots[i] <= least_pivots[i]:
             pivots[i] = pins[i]
-            pinned += 1
-    return pinned
+            zero_pivots += 1
+    return zero_pivots
 
 
 @kernel
 def _substitute(x: Floats, entries: Floats, ends: Ints, pivots: Floats) -> None:
+    """Solve in place: forward substitution, division by the pivots, and back-substitution."""
     for i in range(len(pivots)):
         for k in range(ends[i], ends[i + 1]):
             j = i - ends[i + 1] + k

@@ -1,9 +1,6 @@
-"""Which absorbed levels share rows, with what weight, and which rows are singletons.
+"""The graph of absorbed levels that share rows, its connected components, and the singleton rows.
 
-Find the rows that are alone in a level, from the sums alone.
-
-Such a level's sums are its one row, and its partners are that row's other levels. Taking the row from those may leave
-one of them with a single row in turn.
+A pair of levels is an edge, and its weight is an off-diagonal entry of D'WD. A level's neighbours are its partners.
 """
 
 from __future__ import annotations
@@ -19,18 +16,21 @@ from leastwise.core.grouping import NO_LEVEL, Codes
 from leastwise.core.jit import Floats, Ints, helper, kernel
 from leastwise.threads import ordered_map
 
-# The rows of an array of amounts. Where weights count rows, or there are none, one row serves as WEIGHT and ROWS.
+# The rows of an array of amounts. With frequency weights, or none, one row serves as WEIGHT and ROWS.
 WEIGHT = 0
 REMAINDER = 1
 ROWS = -1
-WITH_PRECISIONS = 3  # rows of such an array under weights that are no counts
+WITH_PRECISIONS = 3  # rows of such an array under precision weights
 _WORTH_A_THREAD = 2**18
 _ONE_ROW_EACH: Floats = np.empty((1, 0))
 
 
 @dataclass(frozen=True, slots=True)
 class Pairs:
-    """Level first[k] meets level second[k] with the `amounts`[:, k], or without those in one row. Pairs may recur."""
+    """An edge list: level first[k] meets level second[k] with the `amounts`[:, k], or without those in one row.
+
+    Pairs may recur.
+    """
 
     first: Codes
     second: Codes
@@ -40,7 +40,7 @@ class Pairs:
         return len(self.first)
 
     def counted(self, firsts: slice, seconds: slice) -> Pairs:
-        """With each pair once, if these runs of levels are so short that a full table of them is the cheaper."""
+        """The list with each pair once, if these ranges of levels are so short that a full table is the cheaper."""
         width = seconds.stop - seconds.start
         if self.amounts is not None or 2 * (firsts.stop - firsts.start) * width > len(self):
             return self
@@ -54,7 +54,10 @@ class Pairs:
 
 @dataclass(frozen=True, slots=True)
 class PairTable:
-    """Level l meets the later levels partners[starts[l]:starts[l + 1]], each named once, with those `amounts`."""
+    """The graph in CSR form: level l meets the later levels partners[starts[l]:starts[l + 1]], with those `amounts`.
+
+    Each partner is named once.
+    """
 
     starts: Ints
     partners: Codes
@@ -62,7 +65,10 @@ class PairTable:
 
     @staticmethod
     def of(count: int, renumbered: Sequence[tuple[Pairs, Codes]]) -> PairTable:
-        """By a counting sort, in O(pairs). Each list comes with its levels' new numbers, or NO_LEVEL to drop one."""
+        """Merge edge lists by a counting sort, in O(pairs).
+
+        Each list comes with its levels' new numbers, or NO_LEVEL to drop one.
+        """
         starts = np.zeros(count + 2, np.int64)
         for pairs, numbers in renumbered:
             _count(starts, pairs.first, pairs.second, numbers)
@@ -73,8 +79,8 @@ class PairTable:
 
         def place(levels: tuple[int, int]) -> None:
             for pairs, numbers in renumbered:
-                own = _ONE_ROW_EACH if pairs.amounts is None else pairs.amounts
-                _place(starts, partners, amounts, pairs.first, pairs.second, own, numbers, *levels)
+                given = _ONE_ROW_EACH if pairs.amounts is None else pairs.amounts
+                _place(starts, partners, amounts, pairs.first, pairs.second, given, numbers, *levels)
 
         half = int(np.searchsorted(starts[1:], len(partners) // 2))
         list(ordered_map(place, [(0, half), (half, count)] if len(partners) > _WORTH_A_THREAD else [(0, count)]))
@@ -90,7 +96,7 @@ class PairTable:
         return Pairs(levels.repeat(np.diff(self.starts)), self.partners, self.amounts)
 
     def components(self, earlier: slice, later: slice) -> tuple[Codes, Codes]:
-        """The connected component, from 0, of each level in two runs. Every `earlier` one must meet a `later` one."""
+        """The connected component, from 0, of each level in two ranges. Every `earlier` one must meet a `later` one."""
         roots = np.arange(later.stop - later.start, dtype=np.int32)
         anchors = np.zeros(earlier.stop - earlier.start, np.int32)
         _connect(roots, anchors, self.starts[earlier.start : earlier.stop + 1], self.partners, later.start)
@@ -99,7 +105,7 @@ class PairTable:
 
 
 def amounts_of(weights: Floats | None, *, are_copies: bool) -> Floats | None:
-    """For pairs that are one row each."""
+    """The amounts of pairs that are one row each, or None without weights."""
     if weights is None:
         return None
     if are_copies:
@@ -115,7 +121,7 @@ def _tally(counts: Codes, first: Codes, second: Codes, width: int, offset: int) 
 
 @kernel
 def _count(starts: Ints, first: Codes, second: Codes, numbers: Codes) -> None:
-    """Two places on, so that the running sum leaves each level's start one place on, where `_place` advances it."""
+    """Count each level's pairs two places on, so that the running sum leaves its start one place on, for `_place`."""
     for k in range(len(first)):
         level = min(numbers[np.uint32(first[k])], numbers[np.uint32(second[k])])
         if level >= 0:
@@ -134,7 +140,7 @@ def _place(
     low: int,
     high: int,
 ) -> None:
-    """Those pairs whose earlier level is from `low` and under `high`."""
+    """Put in their slots the pairs whose earlier level is from `low` and under `high`."""
     for k in range(len(first)):
         one = numbers[np.uint32(first[k])]
         two = numbers[np.uint32(second[k])]
@@ -153,7 +159,10 @@ def _place(
 
 @kernel
 def _add_repeats(starts: Ints, partners: Codes, amounts: Floats, slots: Ints) -> None:
-    """In place. `slots` says where each partner was last written. A pair whose rows come to none is dropped."""
+    """Add up repeated pairs in place, and drop any whose rows come to none.
+
+    `slots` says where each partner was last written.
+    """
     weights = amounts[WEIGHT]
     rows = amounts[ROWS]
     has_precisions = len(amounts) == WITH_PRECISIONS
@@ -173,8 +182,8 @@ def _add_repeats(starts: Ints, partners: Codes, amounts: Floats, slots: Ints) ->
             rows[slot] += rows[k]
             has_cancelled |= rows[slot] == 0
             if has_precisions:
-                remainders = amounts[REMAINDER]
-                weights[slot], remainders[slot] = dd.add(weights[slot], remainders[slot], weights[k], remainders[k])
+                weights_lo = amounts[REMAINDER]
+                weights[slot], weights_lo[slot] = dd.add(weights[slot], weights_lo[slot], weights[k], weights_lo[k])
         if has_cancelled:
             size = _drop_empty(partners, amounts, slots, start, size)
         starts[level] = start
@@ -192,7 +201,7 @@ def _move(partners: Codes, amounts: Floats, source: np.uint64, target: np.uint64
 
 @helper
 def _drop_empty(partners: Codes, amounts: Floats, slots: Ints, start: int, end: int) -> int:
-    """Returns the new end."""
+    """Drop one level's pairs that have no rows, and return the new end."""
     size = start
     for k in range(start, end):
         slots[partners[k]] = NO_LEVEL
@@ -204,6 +213,7 @@ def _drop_empty(partners: Codes, amounts: Floats, slots: Ints, start: int, end: 
 
 @helper
 def _root(roots: Codes, level: int) -> int:
+    """The root of a level's set, found with path halving."""
     while roots[level] != level:
         roots[level] = roots[roots[level]]
         level = roots[level]
@@ -212,10 +222,10 @@ def _root(roots: Codes, level: int) -> int:
 
 @kernel
 def _connect(roots: Codes, anchors: Codes, starts: Ints, partners: Codes, first: int) -> None:
-    """Union and find over the later levels. An earlier level joins its partners, and its anchor is one of them."""
-    apart = len(roots)
+    """Find the later levels' components by union-find. An earlier level joins its partners, and one is its anchor."""
+    components = len(roots)
     for level in range(len(anchors)):
-        if apart == 1:  # any anchor will do for the rest
+        if components == 1:  # any anchor will do for the rest
             break
         anchor = NO_LEVEL
         for k in range(starts[level], starts[level + 1]):
@@ -228,7 +238,7 @@ def _connect(roots: Codes, anchors: Codes, starts: Ints, partners: Codes, first:
             elif root != anchor:
                 roots[max(root, anchor)] = min(root, anchor)
                 anchor = min(root, anchor)
-                apart -= 1
+                components -= 1
         anchors[level] = anchor
     for level in range(len(roots)):
         roots[level] = _root(roots, level)
@@ -236,14 +246,18 @@ def _connect(roots: Codes, anchors: Codes, starts: Ints, partners: Codes, first:
 
 @dataclass(frozen=True, slots=True)
 class Singletons:
-    """k rows: the `codes` of their levels, (factors, k), and their weighted values w z, (m, k)."""
+    """k singleton rows: the `codes` of their levels, (factors, k), and their weighted values w z, (m, k)."""
 
     codes: Codes
     values: DD
 
 
 def peel(sums: DD, rows: Floats, table: PairTable, spans: list[slice]) -> Singletons:
-    """Take them out of the `sums` and the counts of `rows`, in place, in O(pairs + k m factors)."""
+    """Remove singletons from the `sums` and the counts of `rows`, in place, in O(pairs + k m factors).
+
+    A singleton is a row that is alone in a level. That level's sums are the row, and its partners are the row's other
+    levels, so no pass is needed. Removing it may leave another singleton, so removal is iterated (Correia, 2015).
+    """
     factor_of = np.empty(len(rows), np.int64)
     for factor, span in enumerate(spans):
         factor_of[span] = factor
@@ -268,7 +282,7 @@ def _sum_partners(partner_sums: Ints, factor_of: Ints, starts: Ints, partners: C
 
 @kernel
 def _peel(hi: Floats, lo: Floats, rows: Floats, partner_sums: Ints, factor_of: Ints, queue: Ints, owners: Ints) -> int:
-    """Each row that is taken out stays behind in the sums of its owner, the level that it was alone in."""
+    """Remove the singletons, and count them. Each stays in the sums of its owner, the level that it was alone in."""
     queued = 0
     for level in range(len(rows)):
         if rows[level] == 1:

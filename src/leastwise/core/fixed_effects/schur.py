@@ -1,7 +1,8 @@
-"""Sweeps over the table of pairs, for LANES columns at once.
+"""Products with the Schur complement S = B - C' W^-1 C of D'WD, from the table of pairs, for LANES columns at once.
 
-The first `taken` levels are those of the largest factor. The others have a vector each in `x` and `out`, or two for a
-double-double. A sweep takes the levels from `start` to `stop`, and subtracts their part of S x from `out`.
+The first `eliminated` levels are those of the largest factor, whose block of D'WD is the diagonal W. B is the other
+levels' block, and C lies between the two. Those others have a vector each in `x` and `out`, or two for a double-double.
+R = (the others' sums) - C' W^-1 (the largest factor's sums) is the right side that goes with S.
 """
 
 from __future__ import annotations
@@ -57,7 +58,7 @@ def _scatter(out: Value, source: Value, by: Value, partners: Value, weights: Val
 
 @vector_code
 def _prefetch_exactly(out: Value, x: Value, partners: Value, count: Value) -> None:
-    """A level's arithmetic is too long for the processor to look ahead to the next one's partners by itself."""
+    """Prefetch the partners' vectors. A level's arithmetic is too long for the processor to look ahead by itself."""
 
     def fetch(_k: Value, partner: Value, _: list[Value]) -> None:
         for start in (out, x):
@@ -84,11 +85,11 @@ def _negated_product(hi: Value, lo: Value, x: list[Value]) -> list[Value]:
 
 @vector_code
 def _gather_exactly(target: Value, x: Value, partners: Value, hi: Value, lo: Value, step: Value, count: Value) -> None:
-    """As `_gather`. The weights' remainders are at `lo`, `step` bytes apart."""
+    """Do as `_gather`, in double-double. The weights' low parts are at `lo`, `step` bytes apart."""
 
     def add(k: Value, partner: Value, total: list[Value]) -> list[Value]:
-        own = _load_exactly(x + partner * _EXACT_VECTOR)
-        product, error = _negated_product(_weight(hi, k * FLOAT64), _weight(lo, k * step), own)
+        vector = _load_exactly(x + partner * _EXACT_VECTOR)
+        product, error = _negated_product(_weight(hi, k * FLOAT64), _weight(lo, k * step), vector)
         rounded, rest = dd.two_sum(total[0], product)  # a compensated sum: one dependent addition a step
         return [rounded, total[1] + (rest + error)]
 
@@ -97,7 +98,7 @@ def _gather_exactly(target: Value, x: Value, partners: Value, hi: Value, lo: Val
 
 @vector_code
 def _divide_exactly(target: Value, hi: Value, lo: Value) -> None:
-    """As `dd.divide`."""
+    """target /= hi + lo, as in `dd.divide`."""
     top = _load_exactly(target)
     by = hi.splat()
     quotient = top[0] / by
@@ -109,6 +110,7 @@ def _divide_exactly(target: Value, hi: Value, lo: Value) -> None:
 def _scatter_exactly(
     out: Value, source: Value, partners: Value, hi: Value, lo: Value, step: Value, count: Value
 ) -> None:
+    """out[partners[k]] -= weights[k] * source, in double-double."""
     vector = _load_exactly(source)
 
     def add(k: Value, partner: Value, _: list[Value]) -> None:
@@ -121,7 +123,7 @@ def _scatter_exactly(
 
 @helper
 def _to_tile(tile: Floats, sums: Floats, first: int, count: int) -> None:
-    """From (columns, N) to a vector for each of `count` levels."""
+    """Transpose `count` levels of the (columns, N) `sums` into a vector for each."""
     for k in range(count):
         for lane in range(LANES):
             tile[k, lane] = 0.0
@@ -144,7 +146,10 @@ def sweep(
     stop: int,
     tile: Floats,
 ) -> None:
-    """In float64, without the diagonal of D'WD. The largest factor's part of R is added, if there are `sums`."""
+    """Subtract from `out` the part of S x that is due to the levels from `start` to `stop`, in float64.
+
+    The diagonal of B is left out. The largest factor's part of R is added, if there are `sums`.
+    """
     out_at = address_of(out) - taken * VECTOR
     x_at = address_of(x) - taken * VECTOR
     for base in range(start, min(stop, taken), TILE):
@@ -157,9 +162,9 @@ def sweep(
                 address_of(weights) + FLOAT64 * first,
                 starts[base + k + 1] - first,
             )
-            own = address_of(tile) + k * VECTOR
-            _gather(own, x_at, out_at, *row)
-            _scatter(out_at, own, 1.0 / level_weights[base + k], *row)
+            effect = address_of(tile) + k * VECTOR
+            _gather(effect, x_at, out_at, *row)
+            _scatter(out_at, effect, 1.0 / level_weights[base + k], *row)
     for level in range(max(start, taken), stop):
         first = starts[level]
         row = (address_of(partners) + INDEX * first, address_of(weights) + FLOAT64 * first, starts[level + 1] - first)
@@ -186,9 +191,10 @@ def sweep_exactly(
     stop: int,
     tile: Floats,
 ) -> None:
-    """In double-double, with the (columns, N) `sums` too. The largest factor's `effects` are written on the way.
+    """Do as `subtract_product`, in double-double and always with the (columns, N) `sums`.
 
-    Weights that are whole numbers have one remainder for all, which is 0.
+    The largest factor's `effects` are found on the way, by back-substitution. Weights that are whole numbers have one
+    low part for all, which is 0.
     """
     out_at = address_of(out) - taken * _EXACT_VECTOR
     x_at = address_of(x) - taken * _EXACT_VECTOR
@@ -203,9 +209,9 @@ def sweep_exactly(
                 upcoming = starts[level + 1]
                 _prefetch_exactly(out_at, x_at, address_of(partners) + INDEX * upcoming, starts[level + 2] - upcoming)
             row = _exact_row(starts, partners, weights, remainders, step, level)
-            own = address_of(tile) + k * _EXACT_VECTOR
-            _gather_exactly(own, x_at, *row)
-            _divide_exactly(own, level_hi[level], level_lo[level])
+            effect = address_of(tile) + k * _EXACT_VECTOR
+            _gather_exactly(effect, x_at, *row)
+            _divide_exactly(effect, level_hi[level], level_lo[level])
         for k in range(count):
             row = _exact_row(starts, partners, weights, remainders, step, base + k)
             _scatter_exactly(out_at, address_of(tile) + k * _EXACT_VECTOR, *row)
@@ -231,7 +237,7 @@ def _exact_row(starts: Ints, partners: Codes, weights: Floats, remainders: Float
 def explained_weights(
     explained: Floats, starts: Ints, partners: Codes, weights: Floats, level_weights: Floats, taken: int
 ) -> None:
-    """The diagonal of C' W^-1 C: what the largest factor takes from each other level's own weight."""
+    """Add the diagonal of C' W^-1 C to `explained`: what the largest factor takes from each other level's weight."""
     for level in range(taken):
         inverse = 1.0 / level_weights[level]
         for signed in range(starts[level], starts[level + 1]):
@@ -253,7 +259,7 @@ def explained_rows(
     taken: int,
     row: Floats,
 ) -> bool:
-    """Some rows of C' W^-1 C, by Gustavson's method, from those columns of W^-1 C. False if they do not fit."""
+    """Form rows of C' W^-1 C from those columns of W^-1 C (Gustavson, 1978). Returns False if they do not fit."""
     size = 0
     for j in range(len(ends)):
         if size + len(row) > len(columns):

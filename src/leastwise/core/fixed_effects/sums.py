@@ -1,4 +1,4 @@
-"""Sums by level, D'WZ, in double-double: making them, moving them, and taking effects out of rows."""
+"""Sums by level, D'WZ, in double-double, and the within transformation, which subtracts fixed effects from rows."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ _RUN = 32  # products that are added with one compensation, before they join a d
 
 
 def zeros(*shape: int) -> DD:
-    """Written out, since pages of zeros that are first read and then written are fetched twice."""
+    """A `DD` of zeros, written out, since zero pages that are first read and then written are fetched twice."""
     return DD(np.full(shape, 0.0), np.full(shape, 0.0))
 
 
 def frame_for(block: Block, coordinates: Coordinates) -> Coordinates:
-    """The same, but with the origin 0 for coded and sparse columns, so that their zeros add nothing."""
+    """The coordinates with the origin 0 for coded and sparse columns, so that their zeros add nothing."""
     origin = coordinates.origin.copy()
     for span, part in zip(block.spans(), block.parts, strict=True):
         if not isinstance(part, DenseColumns):
@@ -34,9 +34,9 @@ def frame_for(block: Block, coordinates: Coordinates) -> Coordinates:
 
 
 def sums_by_level(block: Block, coordinates: Coordinates, codes: Codes, count: int) -> DD:
-    """(m, count), in O(stored values x factors). The coordinates must be a `frame_for` the block.
+    """Each column's weighted sum in each level, (m, count), in O(stored values x factors).
 
-    `codes`, (factors, n), has the numbers of each usable row's levels.
+    The coordinates must come from `with_sparse_origins`. `codes`, (factors, n), has each usable row's levels.
     """
     sums = zeros(block.m, count)
     weights = as_input(None if block.weights is None else coordinates.weighed(block.picked(block.weights)))
@@ -44,25 +44,28 @@ def sums_by_level(block: Block, coordinates: Coordinates, codes: Codes, count: i
     tile = np.empty((2, _TILE))
     _add_rows(sums.hi[ONES], sums.lo[ONES], codes, none, none, weights, 0.0, 1.0, tile)
     for j, column in enumerate(_columns(block.picked_parts()), ONES + 1):
-        own_codes = codes if column.rows is None else codes.take(column.rows, axis=1)
-        own_weights = weights if column.rows is None or not len(weights) else as_input(weights[column.rows])
+        row_codes = codes if column.rows is None else codes.take(column.rows, axis=1)
+        row_weights = weights if column.rows is None or not len(weights) else as_input(weights[column.rows])
         frame = (coordinates.origin[j], coordinates.scale[j])
-        _add_rows(sums.hi[j], sums.lo[j], own_codes, column.hi, column.lo, own_weights, *frame, tile)
+        _add_rows(sums.hi[j], sums.lo[j], row_codes, column.hi, column.lo, row_weights, *frame, tile)
     return sums
 
 
 def add_moved(total: DD, new: Coordinates, sums: DD, old: Coordinates, numbers: Codes) -> None:
-    """Add `sums` to the levels of `total` with these `numbers`. As for a Gram, z becomes stretch * z + shift."""
+    """Add `sums` to the levels of `total` with these `numbers`. As for a Gram, z becomes ratio * z + shift."""
     weight = (new.weight_scale / old.weight_scale) ** 2
     for j in range(len(sums.hi)):
-        stretch = weight * new.scale[j] / old.scale[j]
+        ratio = weight * new.scale[j] / old.scale[j]
         shift_hi, shift_lo = dd.two_sum(old.origin[j] * new.scale[j], -new.origin[j] * new.scale[j])
-        own = (sums.hi[j], sums.lo[j], sums.hi[ONES], sums.lo[ONES])
-        _add_moved(total.hi[j], total.lo[j], numbers, *own, stretch, weight * shift_hi, weight * shift_lo)
+        source = (sums.hi[j], sums.lo[j], sums.hi[ONES], sums.lo[ONES])
+        _add_moved(total.hi[j], total.lo[j], numbers, *source, ratio, weight * shift_hi, weight * shift_lo)
 
 
 def to_user_units(effects: DD, coordinates: Coordinates, with_origin: slice) -> None:
-    """In place, for the (m, N) effects on z. The levels `with_origin`, those of one factor, take in the origin."""
+    """Convert the (m, N) fixed effects of z to the user's units, in place.
+
+    The levels `with_origin`, those of one factor, take in the origin.
+    """
     for j in range(ONES + 1, len(effects.hi)):
         if coordinates.scale[j] != 1:
             effects.hi[j] /= coordinates.scale[j]
@@ -80,21 +83,24 @@ def lower_products(left: DD, right: DD) -> DD:
 
 
 def without_effects(block: Block, codes: Codes, effects: DD, *, exact: bool) -> tuple[DenseColumns, ...]:
-    """Each column less the (m, N) `effects` of its rows' levels. In float64, or if `exact` in double-double."""
+    """The within transformation: each column less the (m, N) fixed `effects` of its rows' levels.
+
+    It is in float64, or if `exact` in double-double.
+    """
     shape = (block.m - 1, block.length)
     within = DD(np.empty(shape), np.empty(shape if exact else (block.m - 1, 0)))
     for k, column in enumerate(_columns([part.dense() for part in block.parts])):
-        own = effects[ONES + 1 + k]
+        of_column = effects[ONES + 1 + k]
         if exact:
-            _take_out_exactly(within.hi[k], within.lo[k], column.hi, column.lo, codes, own.hi, own.lo)
+            _take_out_exactly(within.hi[k], within.lo[k], column.hi, column.lo, codes, of_column.hi, of_column.lo)
         else:
-            _take_out(within.hi[k], column.hi, codes, own.hi)
+            _take_out(within.hi[k], column.hi, codes, of_column.hi)
     return (DenseColumns(within.hi.T, within.lo.T if exact else None),) if len(within.hi) else ()
 
 
 @dataclass(frozen=True, slots=True)
 class _ColumnValues:
-    """Its values in these `rows`, None being all. `lo` is empty if they have no remainders."""
+    """A column's values in these `rows`, None being all. `lo` is empty if they have no low parts."""
 
     hi: Floats
     lo: Floats
@@ -109,9 +115,9 @@ def _columns(parts: Iterable[Part]) -> Iterator[_ColumnValues]:
             continue
         stored = part.sparse()
         rows = stored.row_numbers()
-        for own in rows_by_code(stored.columns, part.width):
+        for cells in rows_by_code(stored.columns, part.width):
             yield _ColumnValues(
-                as_input(stored.hi[own]), as_input(None if stored.lo is None else stored.lo[own]), rows[own]
+                as_input(stored.hi[cells]), as_input(None if stored.lo is None else stored.lo[cells]), rows[cells]
             )
 
 
@@ -127,7 +133,7 @@ def _add_rows(
     scale: float,
     tile: Floats,
 ) -> None:
-    """A tile of w z at a time. An empty `x` stands for the ones."""
+    """Add w z to the sums of each row's levels, a tile at a time. An empty `x` stands for the ones."""
     z_hi = tile[0]
     z_lo = tile[1]
     for start in range(0, codes.shape[1], _TILE):
@@ -139,7 +145,7 @@ def _add_rows(
                 for i in range(len(levels)):
                     level = np.uint32(levels[i])
                     hi[level], lo[level] = dd.add(hi[level], lo[level], z_hi[i], z_lo[i])
-            elif len(x):  # these remainders have few bits, so they add up without rounding of note
+            elif len(x):  # these low parts have few bits, so they add up without rounding of note
                 for i in range(len(levels)):
                     level = np.uint32(levels[i])
                     hi[level], rest = dd.two_sum(hi[level], z_hi[i])
@@ -179,11 +185,11 @@ def _add_moved(
     shift_hi: float,
     shift_lo: float,
 ) -> None:
-    for own in range(len(numbers)):
-        level = numbers[own]
+    for k in range(len(numbers)):
+        level = numbers[k]
         if level >= 0:
-            moved_hi, moved_lo = dd.multiply(shift_hi, shift_lo, weight_hi[own], weight_lo[own])
-            moved_hi, moved_lo = dd.add(moved_hi, moved_lo, stretch * own_hi[own], stretch * own_lo[own])
+            moved_hi, moved_lo = dd.multiply(shift_hi, shift_lo, weight_hi[k], weight_lo[k])
+            moved_hi, moved_lo = dd.add(moved_hi, moved_lo, stretch * own_hi[k], stretch * own_lo[k])
             hi[level], lo[level] = dd.add(hi[level], lo[level], moved_hi, moved_lo)
 
 
@@ -195,6 +201,7 @@ def _add_constant(hi: Floats, lo: Floats, constant: float) -> None:
 
 @kernel
 def _dot(a_hi: Floats, a_lo: Floats, b_hi: Floats, b_lo: Floats) -> tuple[float, float]:
+    """The dot product of two double-double vectors, by compensated summation in short runs."""
     total_hi = 0.0
     total_lo = 0.0
     for start in range(0, len(a_hi), _RUN):
