@@ -101,5 +101,5 @@ def helper(function: F) -> F:
 
 
 def inlined(function: F) -> F:
-    """Inline a helper that is called for each row, where passing its arguments would cost more than its work."""
+    """Inline a helper that runs on each row, where passing its arguments would cost more than its work."""
     return cast(F, register_jitable(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
