@@ -21,7 +21,7 @@ from scipy.signal import lfilter
 
 import leastwise as lw
 from benchmarks.harness import heading, row
-from leastwise.report.page import surveyed
+from leastwise.report.page import gather_report_data
 
 SAMPLES = int(os.environ.get("SAMPLES", "2000"))
 PEER_SAMPLES = SAMPLES // 4
@@ -205,7 +205,7 @@ def noise(random, columns, levels=0, rows=300):
 
 
 def has_finding(call, data):
-    return bool(surveyed(call("y ~ .", data), data).findings.clear)
+    return bool(gather_report_data(call("y ~ .", data), data).findings.clear)
 
 
 def reports():

@@ -14,7 +14,7 @@ from leastwise.design.terms.base import Measurement
 from leastwise.formula.syntax import show
 from leastwise.least_squares.covariances import meats
 from leastwise.least_squares.covariances.classical import Classical
-from leastwise.model.description import Description, Recipe
+from leastwise.model.description import Description, FitCall
 from leastwise.model.fit import Fit
 from leastwise.model.parts import FitParts
 from leastwise.sources.columns import Numbers
@@ -56,7 +56,7 @@ class HalvedDescription(Description):
     NAME = "halving"
 
     def call(self):
-        return Recipe("halved", {"share": 0.5})
+        return FitCall("halved", {"share": 0.5})
 
     def method_lines(self):
         yield "Each slope is half that of least squares."

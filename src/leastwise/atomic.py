@@ -32,7 +32,7 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
     A device, a pipe or an open descriptor such as /dev/stdout cannot be replaced, and is written to directly.
     """
     try:
-        with _opened(output_path(path)) as stream:
+        with _open_for_writing(output_path(path)) as stream:
             yield stream
     except BrokenPipeError:
         raise
@@ -43,7 +43,7 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
         ) from None
 
 
-def _opened(path: Path) -> AbstractContextManager[BinaryIO]:
+def _open_for_writing(path: Path) -> AbstractContextManager[BinaryIO]:
     descriptor = _descriptor(path)
     if descriptor and descriptor["process"] in (None, str(os.getpid())):
         if sys.stdout:
@@ -52,7 +52,7 @@ def _opened(path: Path) -> AbstractContextManager[BinaryIO]:
         return open(int(descriptor["number"]), "wb", closefd=False)
     if descriptor or (path.exists() and not path.is_file()):
         return path.open("ab")
-    return _drafted(Path(os.path.realpath(path)))
+    return _write_then_rename(Path(os.path.realpath(path)))
 
 
 def _descriptor(path: Path) -> re.Match[str] | None:
@@ -67,7 +67,7 @@ def _descriptor(path: Path) -> re.Match[str] | None:
 
 
 @contextmanager
-def _drafted(target: Path) -> Iterator[BinaryIO]:
+def _write_then_rename(target: Path) -> Iterator[BinaryIO]:
     """A stream to a temporary file beside `target`, which is synced and renamed over it on success."""
     draft = target.with_name(f".{secrets.token_hex(6)}.leastwise")
     try:

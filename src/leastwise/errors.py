@@ -59,7 +59,7 @@ def one_of(what: str, value: object, allowed: Sequence[object]) -> None:
         raise LeastwiseError(f"{what} is {quoted(value)}. Choose from: {listing(allowed)}.")
 
 
-def truth(keyword: str, value: object) -> bool:
+def checked_bool(keyword: str, value: object) -> bool:
     """Check a keyword's value, and return it as a bool. A list or a word would otherwise count as true."""
     if getattr(value, "ndim", 0) or value not in (False, True):
         raise LeastwiseError(f"{keyword} is {quoted(value)}. Give True or False.")

@@ -18,7 +18,9 @@ from types import FrameType
 _IMPORTED_ON_FIRST_USE = {"leastwise", "matplotlib", "numba", "numpy", "pandas", "pyarrow", "scipy", "threadpoolctl"}
 _CALLERS_OF_BLAS = ("leastwise.", "numpy.", "scipy.")
 # These never call BLAS, and may wait for a lock, a pipe or a disk for any length of time.
-_WAITERS = re.compile(r"leastwise\.(atomic|cli|forks|progress|sources|store|threads|model\.prediction_files)\b")
+_BLOCKING_MODULES = re.compile(
+    r"leastwise\.(atomic|cli|forks|progress|sources|store|threads|model\.prediction_files)\b"
+)
 _POLL_SECONDS = 0.01
 _forking = threading.local()
 
@@ -32,7 +34,7 @@ def _another_thread_is_importing() -> bool:
     )
 
 
-def _wait_and_hold() -> None:
+def _hold_compiler_lock() -> None:
     """Take Numba's compiler lock, at a moment when no other thread is importing.
 
     An import may need the compiler, so the lock is released while waiting for one.
@@ -66,7 +68,7 @@ def wait_for_numerical_calls() -> None:
     """Wait until each thread in leastwise that may be in a call of BLAS has moved on from it."""
     calls = {ident: (frame, frame.f_lasti) for ident, frame in threads_in_leastwise().items()}
     for ident, (frame, instruction) in calls.items():
-        if _module_of(frame).startswith(_CALLERS_OF_BLAS) and not _WAITERS.match(_module_of(frame)):
+        if _module_of(frame).startswith(_CALLERS_OF_BLAS) and not _BLOCKING_MODULES.match(_module_of(frame)):
             while sys._current_frames().get(ident) is frame and frame.f_lasti == instruction:
                 time.sleep(_POLL_SECONDS)
 
@@ -78,4 +80,4 @@ def _module_of(frame: FrameType) -> str:
 def guard_forks() -> None:
     """Register the handlers that make a fork wait for compilation and imports."""
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(before=_wait_and_hold, after_in_parent=_release, after_in_child=_release)
+        os.register_at_fork(before=_hold_compiler_lock, after_in_parent=_release, after_in_child=_release)

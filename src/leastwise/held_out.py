@@ -16,7 +16,7 @@ from leastwise.core.gram import EXACT_NOISE
 from leastwise.core.jit import Floats, Ints
 from leastwise.errors import LeastwiseError, option
 from leastwise.estimation.estimate import Estimate
-from leastwise.least_squares.held_out import shortest_solution
+from leastwise.least_squares.held_out import minimum_norm_solver
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.model.parts import FitParts
 from leastwise.model.sums import Sums, fingerprint, require_training_rows
@@ -115,7 +115,9 @@ def _each_left_out(parts: FitParts, rows: CodedDataset) -> tuple[Ints, Floats]:
     elif isinstance(parts, RidgeParts):
         residuals = parts.solution.left_out_residuals(rows)
     else:
-        residuals = leave_one_out.residuals(rows, parts.estimate.epsilons, shortest_solution(parts.layout).penalty, 0.0)
+        residuals = leave_one_out.residuals(
+            rows, parts.estimate.epsilons, minimum_norm_solver(parts.layout).penalty, 0.0
+        )
     numbers = np.concatenate([piece.numbers for piece in pieces])
     return numbers, np.concatenate([piece.y for piece in pieces]) - residuals
 

@@ -12,7 +12,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _PENALTY_NAMES = ("lambda", "lambda_", "lambdas", "lam", "lamb", "lamda", "lmbda", "λ", "alphas", "penalty")
-_OURS = dict.fromkeys(_PENALTY_NAMES, "alpha") | {
+_EQUIVALENTS = dict.fromkeys(_PENALTY_NAMES, "alpha") | {
     "alpha": "alpha",  # given to least squares
     "fit_intercept": "intercept",
     "sample_weight": "weights",
@@ -61,7 +61,7 @@ def hint_for_command(arguments: list[str], known: Iterable[str]) -> str | None:
 
 
 def _hint(guess: str, known: frozenset[str]) -> str | None:
-    keyword = None if guess in known else _OURS.get(guess.lower())
+    keyword = None if guess in known else _EQUIVALENTS.get(guess.lower())
     if keyword == "alpha" and keyword not in known:
         return f"For a penalty, use ridge or lasso with {option(keyword)}."
     return f"Use {option(keyword)}." if keyword in known else None

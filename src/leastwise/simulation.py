@@ -25,7 +25,7 @@ _FEWEST_COEFFICIENTS = 2
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sampling:
+class SamplingMoments:
     """The `mean`, `bias` and `variance` of each coefficient over the samples, and moments of the fitted values.
 
     With d the bias, C the coefficients' covariance and x a row of [1 X], `fitted_bias2` is the mean of (x d)^2 over the
@@ -39,12 +39,12 @@ class Sampling:
     fitted_variance: float
 
     @staticmethod
-    def of(true: Floats, coefs: Floats, design: Floats) -> Sampling:
+    def of(true: Floats, coefs: Floats, design: Floats) -> SamplingMoments:
         """The moments of `coefs`, (samples, 1 + p), as estimates of `true` on the (n, p) `design`."""
         mean = coefs.mean(axis=0)
         bias = mean - true
         rows = np.column_stack([np.ones(len(design)), design])
-        return Sampling(
+        return SamplingMoments(
             mean=mean,
             bias=bias,
             variance=coefs.var(axis=0, ddof=1),
@@ -117,12 +117,12 @@ def simulate(
         fit = _fitted(design, y, alpha, options)
         coefs[k] = fit.coef
         with warnings.catch_warnings(action="ignore", category=LeastwiseWarning):
-            coverage += np.mean(_holds(fit.interval(design, level=level), fresh)) / repeats
+            coverage += np.mean(_covers(fit.interval(design, level=level), fresh)) / repeats
         intervals = fit.describe().intervals(level)
         if intervals is not None:
-            covered.append(_holds(intervals, true))
+            covered.append(_covers(intervals, true))
 
-    sampling = Sampling.of(true, coefs, design)
+    sampling = SamplingMoments.of(true, coefs, design)
     columns = {"true": true, "mean": sampling.mean, "bias": sampling.bias, "variance": sampling.variance}
     if covered:
         columns["coverage"] = np.mean(covered, axis=0)
@@ -144,7 +144,7 @@ def _fitted(design: Floats, y: Floats, alpha: Any, options: dict[str, Any]) -> F
     return fit
 
 
-def _holds(intervals: Table, values: Floats) -> Bools:
+def _covers(intervals: Table, values: Floats) -> Bools:
     return np.asarray((intervals["lower"] <= values) & (values <= intervals["upper"]))
 
 

@@ -38,7 +38,7 @@ class _Shared:
 class _Local(threading.local):
     """The state of one thread."""
 
-    alone = False
+    is_single_threaded = False
     holds_blas = False
     during_fork: ExitStack
 
@@ -63,7 +63,7 @@ def _after_fork() -> None:
     _local.during_fork.close()
 
 
-def _start_afresh() -> None:
+def _after_fork_in_child() -> None:
     """Reset the shared state in a forked child, which has only the thread that forked it."""
     _shared.pools = {}
     _shared.blas_holders = 1 if _local.holds_blas else 0
@@ -85,7 +85,7 @@ def set_threads(count: int | None) -> None:
 
 def thread_count() -> int:
     """The number of threads to use, as `set_threads` describes. It is 1 on a pool's or a cluster's worker."""
-    if _local.alone:
+    if _local.is_single_threaded:
         return 1
     if _shared.chosen:
         return _shared.chosen
@@ -94,11 +94,11 @@ def thread_count() -> int:
     libraries = _blas()
     with _shared.lock:
         blas = min((_shared.blas_limits.get(library) or library.num_threads for library in libraries), default=0)
-    return min(limit for limit in (cores, _quota(), blas, *asked[:1]) if limit)
+    return min(limit for limit in (cores, _cpu_quota(), blas, *asked[:1]) if limit)
 
 
 @cache
-def _quota() -> int:
+def _cpu_quota() -> int:
     """The cgroup's CPU quota in cores, rounded up; 0 if there is none."""
     try:
         allowed, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
@@ -167,19 +167,19 @@ def one_blas_thread() -> Iterator[None]:
 
 
 @contextmanager
-def alone() -> Iterator[None]:
+def single_threaded() -> Iterator[None]:
     """Start no threads from this one, for the pool or for BLAS: it is already one of a cluster's workers."""
-    before = _local.alone
-    _local.alone = True
+    before = _local.is_single_threaded
+    _local.is_single_threaded = True
     try:
         with one_blas_thread():
             yield
     finally:
-        _local.alone = before
+        _local.is_single_threaded = before
 
 
 def _start_worker(libraries: list[Any]) -> None:
-    _local.alone = True
+    _local.is_single_threaded = True
     with _shared.lock:
         _set_limits({library: 1 for library in libraries if _has_limit_per_thread(library)})
 
@@ -232,4 +232,4 @@ def _map_in_threads(function: Callable[[A], B], items: Iterator[A]) -> Iterator[
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_start_afresh)
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child)

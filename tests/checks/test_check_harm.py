@@ -71,7 +71,7 @@ def test_long_run_variances_match_the_double_sum_however_the_rows_are_cut():
     for k, rate in enumerate(total.rates[0]):
         close(ratios.values[:, k], np.einsum("ki,ij,kj->k", scores, rate**lags, scores))
         products = np.einsum("ki,ij,kj->k", scores**2, rate ** (2 * lags) * (lags > 0), scores**2)
-        close(ratios.noise[:, k], 2 * products / (scores**2).sum(axis=1) ** 2)
+        close(ratios.null_variance[:, k], 2 * products / (scores**2).sum(axis=1) ** 2)
 
 
 @pytest.mark.parametrize("spread", [1.6, 0.5])

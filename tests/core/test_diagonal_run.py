@@ -24,7 +24,7 @@ def gram(leading, later, seed, levels=150, n=1500):
 
 def exactly(lower):
     m = len(lower)
-    problem = ldl.Problem(
+    problem = ldl.NormalEquations(
         coordinates=Coordinates(np.zeros(m), np.ones(m), 1.0),
         products=DD.of(lower),
         error=np.zeros(m),
@@ -39,8 +39,8 @@ def exactly(lower):
 @pytest.mark.parametrize(("leading", "later"), [(0, 1), (5, 1), (3, 20), (40, 4)])
 def test_within_the_bound_that_a_fit_assumes(leading, later, seed):
     lower = gram(leading, later, seed)
-    assert ldl.longest_run(lower) == slice(1 + leading, 150 + leading)
-    basis, pivots = ldl.eliminated(lower.copy())
+    assert ldl.longest_diagonal_block(lower) == slice(1 + leading, 150 + leading)
+    basis, pivots = ldl.float64_ldl(lower.copy())
     right = exactly(lower)
     assert not np.triu(basis, 1).any()
     slack = 2 * 2.0**-51 * (np.square(right.basis.hi) @ lower.diagonal())

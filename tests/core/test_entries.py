@@ -14,7 +14,7 @@ from leastwise.core.block import Block, CodedColumns, DenseColumns, SparseColumn
 from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.products import cross_products, gram_of, origin_of, project
-from leastwise.core.sweep import Mix, Multiples, score, sweep
+from leastwise.core.row_statistics import LinearMap, Multiples, row_statistics, sum_scores
 from tests.support import close
 
 seeded = settings(max_examples=40, derandomize=True, deadline=None)
@@ -77,7 +77,11 @@ def test_projections_lengths_and_cross_products(seed):
     assert (np.abs(right - z @ mix.hi.T) <= 1e-14 * np.abs(z) @ np.abs(mix.hi.T)).all()
     close(project(block, coordinates, mix), right, 1e-15)
     for rows in (block, dense):
-        close(sweep(rows, coordinates, whitener=Mix.of(mix)).lengths, np.square(right).sum(axis=1), 1e-13)
+        close(
+            row_statistics(rows, coordinates, whitener=LinearMap.of(mix)).squared_norms,
+            np.square(right).sum(axis=1),
+            1e-13,
+        )
     products = cross_products(dense, coordinates, mix[:3])
     gaps = (cross_products(block, coordinates, mix[:3]) - products).hi
     assert np.abs(np.tril(gaps, block.m)).max() <= 1e-29 * np.abs(products.hi).max()
@@ -99,8 +103,8 @@ def test_scores_by_group(seed):
 
     mix = mix_for(gram, 6, seed)
     q = project(block, coordinates, mix)
-    whitener = Mix(mix, np.arange(6) == 2)
-    scored = score(as_dense(block), coordinates, whitener, Multiples(multiples, multiples), [codes, codes * 0])
+    whitener = LinearMap(mix, np.arange(6) == 2)
+    scored = sum_scores(as_dense(block), coordinates, whitener, Multiples(multiples, multiples), [codes, codes * 0])
     size = np.abs(q).max() * block.n
     close(scored.by_group[0], member @ q, 0, 1e-13 * size)
     close(scored.by_group[1], [multiples @ q], 0, 1e-13 * size)
@@ -129,9 +133,9 @@ def test_a_stored_value_that_is_not_finite(bad):
 def test_the_bits_of_a_row_do_not_depend_on_its_neighbours(form, exact):
     block = form(next(each for each in map(drawn, range(99)) if each.n == 700))
     coordinates = Coordinates(origin_of(block), np.ones(block.m), 1.0)
-    mix = Mix.of(DD.of(np.random.default_rng(0).normal(size=(7, block.m))), exact=exact)
-    whole = sweep(block, coordinates, mix, mix)
+    mix = LinearMap.of(DD.of(np.random.default_rng(0).normal(size=(7, block.m))), exact=exact)
+    whole = row_statistics(block, coordinates, mix, mix)
     for rows in ([3], [699, 0, 5], np.arange(13, 400)):
-        some = sweep(block.only(np.array(rows)), coordinates, mix, mix)
+        some = row_statistics(block.only(np.array(rows)), coordinates, mix, mix)
         close(some.values, whole.values[:, rows], 0)
-        close(some.lengths, whole.lengths[rows], 0)
+        close(some.squared_norms, whole.squared_norms[rows], 0)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import leastwise as lw
-from leastwise.sources.opening import adopted
+from leastwise.sources.opening import wrap_if_remote
 from tests.engines.agreement import (
     FORMULA,
     FRAME,
@@ -106,7 +106,7 @@ def test_the_tree_keeps_the_order_of_the_partitions(either):
     def row_numbers(batches, _):
         return [number for batch in batches for number in batch.read()["id"].hi.tolist()]
 
-    assert adopted(either.range(0, 140, numPartitions=70)).reduce({"id": None}, row_numbers) == list(range(140))
+    assert wrap_if_remote(either.range(0, 140, numPartitions=70)).reduce({"id": None}, row_numbers) == list(range(140))
 
 
 def test_odd_names_of_columns(either):

@@ -77,7 +77,7 @@ def test_hard_graphs(make, within, factors):
 def test_iteration_alone_reaches_the_same_digits(monkeypatch):
     frame = chain(within=1e-6)
     factored = lw.ols("y ~ x + z | worker + firm + year", frame, weights="w")
-    monkeypatch.setattr(conjugate_gradients.ReducedSystem, "factored", lambda *_: None)
+    monkeypatch.setattr(conjugate_gradients.SchurComplement, "factored", lambda *_: None)
     iterated = lw.ols("y ~ x + z | worker + firm + year", frame, weights="w")
     close([*iterated.coef, *iterated.se], [*factored.coef, *factored.se], 1e-13)
     close(iterated.effects()["effect"], factored.effects()["effect"], atol=1e-11)
@@ -122,7 +122,7 @@ def test_dependences_are_counted_without_a_factor_or_else_bounded(monkeypatch):
     frame = with_measurements({"a": exporter, "b": importer, "t": year})
     formula = "y ~ x | a:t + b:t + a:b"
     assert lw.ols(formula, frame).df_resid == 20 * 21 * 19 - 1
-    monkeypatch.setattr(conjugate_gradients.ReducedSystem, "factored", lambda *_: None)
+    monkeypatch.setattr(conjugate_gradients.SchurComplement, "factored", lambda *_: None)
     probed = lw.ols(formula, frame)
     assert (probed.df_resid, probed.notes) == (20 * 21 * 19 - 1, ())
     monkeypatch.setattr(rank, "MOST_PROBED", 8)

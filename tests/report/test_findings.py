@@ -337,7 +337,7 @@ def test_chance_among_many_columns_is_no_finding(report):
     fit = lw.ols("y ~ .", frame)
     lucky = fit.terms[fit.p.argmin()]
     assert 0.05 / 40 < fit.p.min() < 0.05
-    assert not report_page.surveyed(fit, frame).findings.clear
+    assert not report_page.gather_report_data(fit, frame).findings.clear
     assert any("could be chance" in sentence and lucky in sentence for sentence in report(fit, frame))
     assert "95% interval" in report(fit, frame, focus=lucky)[0]
 
@@ -349,7 +349,7 @@ def test_a_factor_is_judged_by_its_f_test():
         frame = pd.DataFrame({"g": random.choice(list("abcde"), 100), "y": random.normal(size=100)})
         frame["y"] += 0.6 * (frame.g == "c")
         fit = lw.ols("y ~ g", frame)
-        rates.append(bool(report_page.surveyed(fit, frame).findings.clear))
+        rates.append(bool(report_page.gather_report_data(fit, frame).findings.clear))
         assert fit.f_p < 0.05 or not rates[-1]
     assert 0.2 < np.mean(rates) < 0.6
 
@@ -379,7 +379,7 @@ def test_what_rests_on_one_row_is_no_finding(report):
     frame.loc[1, ["kind", "y"]] = "odd", 8.0
     fit = lw.ols("y ~ x + kind", frame)
     assert fit.p[1:].max() < 1e-4
-    assert not report_page.surveyed(fit, frame).findings.clear
+    assert not report_page.gather_report_data(fit, frame).findings.clear
     assert sum(line.startswith("A single row decides") for line in report(fit, frame)) == 2
 
 

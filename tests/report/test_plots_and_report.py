@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 import leastwise as lw
 from leastwise import plots
-from leastwise.report.plots.rows import as_pixels
+from leastwise.report.plots.rows import draw_rasterised
 from tests.support import AB, PENGUINS, a, close, i, mixed_frame, sample, y
 
 NASTY = r"<img src=x onerror=document.title='ran'> $\frac{$ 价"
@@ -89,7 +89,7 @@ def test_the_axes_of_a_report_do_not_give_the_extremes():
     limits = set()
     for highest in (234_567.89, 234_500.0):
         salaries = np.append(1000 * y[:-1], highest)
-        ax = as_pixels(plots.observed, lw.ols(a, salaries), a, salaries, ax=Figure().subplots())
+        ax = draw_rasterised(plots.observed, lw.ols(a, salaries), a, salaries, ax=Figure().subplots())
         limits.add(ax.get_ylim())
     assert len(limits) == 1
 

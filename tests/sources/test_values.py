@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import leastwise as lw
 from leastwise.sources.convert import to_column
-from leastwise.sources.levels import as_labels, spelt_out, text_labels, text_level
+from leastwise.sources.levels import as_labels, entry_levels, text_labels, text_level
 from tests.support import close
 
 RANDOM = np.random.default_rng(0)
@@ -71,7 +71,7 @@ def test_a_level_is_its_own_spelling_and_arrow_finds_all_that_change(text):
     | st.times()
 )
 def test_a_value_and_its_text_are_one_level(value):
-    (level,) = spelt_out(to_column(pa.array([value]), "v", None, str))
+    (level,) = entry_levels(to_column(pa.array([value]), "v", None, str))
     assert text_level(str(value)) == level
 
 
@@ -248,7 +248,7 @@ def test_many_timestamps_are_spelt_as_a_few_are(spelling):
             spelling
         )
     )
-    assert spelt_out(text_labels(pa.array(texts))) == list(map(text_level, texts))
+    assert entry_levels(text_labels(pa.array(texts))) == list(map(text_level, texts))
 
 
 def test_a_factor_of_numbers_however_they_are_typed(write):

@@ -11,19 +11,19 @@ import numpy as np
 from leastwise.core.coordinates import ONES, PREDICTORS
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats
-from leastwise.design.terms.numeric import unlearnt_scales
+from leastwise.design.terms.numeric import untrained_scales
 from leastwise.design.terms.registry import check_expression
 from leastwise.errors import LeastwiseError, listing, quoted, unknown
 from leastwise.formula.derivative import derivative, has_steps
 from leastwise.formula.evaluate import Scope
-from leastwise.formula.syntax import Name, Node, constants_beside, names_in, parse_expression, show
+from leastwise.formula.syntax import Name, Node, names_in, parse_expression, show, unshadowed_constants
 from leastwise.least_squares.linear_functions import (
     NO_COLUMN,
     Functions,
     Quantities,
     blockers_of,
+    estimate_functions,
     in_coordinates,
-    measured,
     values_of,
 )
 from leastwise.model.collinearity import Relations
@@ -32,7 +32,7 @@ from leastwise.model.parts import FitParts
 from leastwise.sources.columns import EPSILON, Batch, Numbers
 
 _IN_BACKTICKS = r"`(?:[^`\\]|\\.)+`"
-_ASIDE = 1e-3  # how far to step to another solution, as a share of the root of the TSS
+_NULL_STEP = 1e-3  # how far to step to another solution, as a share of the root of the TSS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,14 +44,14 @@ class Derived:
 
 
 @dataclass(frozen=True)
-class _Tangents:
+class _Linearisation:
     """(k,) values and their (k, m - 1) gradients, at some coefficients."""
 
     values: DD
     gradients: DD
 
 
-def derived(parts: FitParts, texts: Sequence[str]) -> Derived:
+def estimate_expressions(parts: FitParts, texts: Sequence[str]) -> Derived:
     """Estimate expressions g(b) of the coefficients by the delta method (see Oehlert, 1992).
 
     With V the covariance of b, var(g(b)) is about g'(b) V g'(b)^T. The gradient g' is symbolic.
@@ -63,16 +63,16 @@ def derived(parts: FitParts, texts: Sequence[str]) -> Derived:
     picks[np.arange(len(columns)), list(columns.values())] = 1.0
     coef = values_of(parts.estimate, DD.of(picks))
     coef[parts.estimate.coef[list(columns.values())] == 0] = DD.of(0.0)
-    tangents = _tangents(nodes, columns, coef, picks.shape[1])
+    tangents = _linearise(nodes, columns, coef, picks.shape[1])
     is_defined = np.isfinite(tangents.values.hi)
     has_gradient = is_defined & np.isfinite(tangents.gradients.hi).all(axis=1)
     tangents.gradients[~has_gradient] = DD.of(0.0)
-    linear = measured(parts, Functions(tangents.gradients, *np.zeros((2, len(nodes)))))
+    linear = estimate_functions(parts, Functions(tangents.gradients, *np.zeros((2, len(nodes)))))
 
     blockers = linear.blockers
     if len(parts.estimate.aliased):
         # A function may be flat at this solution by chance, as b^2 is where an aliased b is taken as 0.
-        elsewhere = _tangents(nodes, columns, coef + picks @ _to_another_solution(parts), picks.shape[1]).gradients
+        elsewhere = _linearise(nodes, columns, coef + picks @ _null_space_step(parts), picks.shape[1]).gradients
         blockers = np.maximum(blockers, blockers_of(parts.estimate, in_coordinates(parts.estimate, elsewhere)))
     is_known = is_defined & (blockers == NO_COLUMN)
     values = np.where(is_known, tangents.values.hi, np.nan)
@@ -81,10 +81,10 @@ def derived(parts: FitParts, texts: Sequence[str]) -> Derived:
     return Derived(quantities=quantities, is_linear=all(map(_is_linear, nodes)))
 
 
-def _tangents(nodes: Sequence[Node], columns: dict[str, int], coef: DD, width: int) -> _Tangents:
+def _linearise(nodes: Sequence[Node], columns: dict[str, int], coef: DD, width: int) -> _Linearisation:
     as_columns = {name: Numbers.of(coef[k : k + 1], EPSILON) for k, name in enumerate(columns)}
     scope = Scope(Batch(dict, 1), as_columns)
-    tangents = _Tangents(DD.of(np.zeros(len(nodes))), DD.of(np.zeros((len(nodes), width))))
+    tangents = _Linearisation(DD.of(np.zeros(len(nodes))), DD.of(np.zeros((len(nodes), width))))
     for i, node in enumerate(nodes):
         tangents.values[i] = scope.unchecked(node)[0]
         for name in set(names_in(node)):
@@ -93,13 +93,13 @@ def _tangents(nodes: Sequence[Node], columns: dict[str, int], coef: DD, width: i
     return tangents
 
 
-def _to_another_solution(parts: FitParts) -> Floats:
+def _null_space_step(parts: FitParts) -> Floats:
     """A small random change in the coefficients, (m - 1,), that is in X's null space and so moves no fitted value."""
     estimate = parts.estimate
     relations = Relations.of(estimate)
     rows = np.where(np.abs(relations.rows.hi) > relations.noise, relations.rows.hi, 0.0)
     sizes = np.abs(rows) @ relations.norms
-    steps = np.random.default_rng(0).uniform(1, 2, len(rows)) * _ASIDE * np.sqrt(estimate.tss)
+    steps = np.random.default_rng(0).uniform(1, 2, len(rows)) * _NULL_STEP * np.sqrt(estimate.tss)
     change = steps / np.where(sizes > 0, sizes, 1.0) @ rows * estimate.factor.units()
     change[ONES] -= change @ estimate.coordinates.origin[PREDICTORS]
     return np.asarray(change)
@@ -123,13 +123,13 @@ def _parsed(parts: FitParts, text: str) -> Node:
         )
     if "=" in signs:
         raise LeastwiseError(f"{quoted(text)} is an equation. To estimate the gap between its sides, subtract them.")
-    node = parse_expression(spelt, constants=constants_beside(parts.terms))
+    node = parse_expression(spelt, constants=unshadowed_constants(parts.terms))
     if not names_in(node):
         raise LeastwiseError(f"{quoted(text)} names no coefficient. They are: {listing(parts.terms, 12)}.")
     for name in names_in(node):
         coefficient_position(parts, name)
     check_expression(node)
-    if has_steps(node) or any(unlearnt_scales(node)):
+    if has_steps(node) or any(untrained_scales(node)):
         raise LeastwiseError(f"{quoted(text)} is no smooth function of the coefficients. Use arithmetic, log or exp.")
     return node
 

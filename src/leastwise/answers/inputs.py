@@ -10,7 +10,7 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from leastwise.caching import cached_property
-from leastwise.design.layout import Layout, PlacedTerm, Structure
+from leastwise.design.layout import Layout, PlacedTerm, TermStructure
 from leastwise.design.terms.base import Variable
 from leastwise.design.terms.factor import FactorTerm, recoded
 from leastwise.errors import LeastwiseError, in_syntax, quoted, unknown
@@ -33,12 +33,12 @@ class Inputs:
         # An offset is a term whose column comes after those of X, with the coefficient 1.
         offsets = [layout.spec.variables[k] for k in layout.spec.offsets]
         self.offsets = [PlacedTerm.of(offset, np.array([layout.width + 1])) for offset in offsets]
-        self.terms = [term for term in Structure(layout).terms if len(term.columns)] + self.offsets
+        self.terms = [term for term in TermStructure(layout).terms if len(term.columns)] + self.offsets
         self.variables = {variable.name: variable for term in self.terms for variable in term.variables}
         self.uses = Counter(name for variable in self.variables.values() for name in columns_of(variable))
-        self.alone = {name: each for name, each in self.variables.items() if self._is_alone(each, chosen)}
+        self.direct = {name: each for name, each in self.variables.items() if self._is_direct(each, chosen)}
 
-    def _is_alone(self, variable: Variable, chosen: Collection[str]) -> bool:
+    def _is_direct(self, variable: Variable, chosen: Collection[str]) -> bool:
         if isinstance(variable.expression, Name):
             return False
         if variable.name in chosen:
@@ -72,13 +72,13 @@ class Inputs:
 
     def of(self, variable: Variable) -> list[str]:
         """The inputs that a variable depends on."""
-        return [variable.name] if variable.name in self.alone else columns_of(variable)
+        return [variable.name] if variable.name in self.direct else columns_of(variable)
 
     def of_term(self, term: PlacedTerm) -> list[str]:
         return list(dict.fromkeys(name for variable in term.variables for name in self.of(variable)))
 
     @cached_property
-    def readers(self) -> dict[str, list[PlacedTerm]]:
+    def terms_by_input(self) -> dict[str, list[PlacedTerm]]:
         """Every input, in the model's order, with the terms that depend on it."""
         readers = defaultdict(list)
         for term in self.terms:
@@ -86,19 +86,19 @@ class Inputs:
                 readers[name].append(term)
         return dict(readers)
 
-    def has_own_term(self, name: str) -> bool:
+    def has_main_effect(self, name: str) -> bool:
         """Whether an input has a main effect. If not, that is left out of the model, or left to the fixed effects."""
-        return any(self.of_term(term) == [name] for term in self.readers[name])
+        return any(self.of_term(term) == [name] for term in self.terms_by_input[name])
 
     def partners(self, name: str) -> list[str]:
         """The other inputs that share a term with this one."""
         return list(
-            dict.fromkeys(other for term in self.readers[name] for other in self.of_term(term) if other != name)
+            dict.fromkeys(other for term in self.terms_by_input[name] for other in self.of_term(term) if other != name)
         )
 
     def variables_of(self, name: str) -> list[Variable]:
         """The variables that depend on an input."""
-        used = {variable.name: variable for term in self.readers.get(name, ()) for variable in term.variables}
+        used = {variable.name: variable for term in self.terms_by_input.get(name, ()) for variable in term.variables}
         return [variable for variable in used.values() if name in self.of(variable)]
 
     def factor(self, name: str) -> FactorTerm | None:
@@ -106,7 +106,7 @@ class Inputs:
         return next((each for each in self.variables_of(name) if self._is_factor_of(each)), None)
 
     def _is_factor_of(self, variable: Variable) -> TypeGuard[FactorTerm]:
-        is_direct = variable.name in self.alone or isinstance(variable.expression, Name)
+        is_direct = variable.name in self.direct or isinstance(variable.expression, Name)
         return isinstance(variable, FactorTerm) and is_direct
 
     def holds_labels(self, name: str) -> bool:
@@ -127,7 +127,7 @@ class Inputs:
         except (TypeError, ValueError):
             column = Numbers(np.array([np.nan]))
         numbers = column.exact()
-        is_measured = name in self.layout.spec.measured_inputs
+        is_measured = name in self.layout.spec.numeric_inputs
         if np.isnan(numbers.hi).any() or (is_measured and np.isinf(numbers.hi).any()):
             wanted = 'dates, such as "2024-01-31"' if self.is_date(name) else "numbers"
             given = quoted(", ".join(map(str, values)))

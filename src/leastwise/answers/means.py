@@ -12,11 +12,11 @@ import numpy as np
 from leastwise.answers import studentized_range
 from leastwise.answers.inputs import Inputs
 from leastwise.answers.profiles import Profiler, rows_to_average
-from leastwise.answers.reference_grid import Grid, Settings, check_cells, length
+from leastwise.answers.reference_grid import ReferenceGrid, Settings, check_cells, length
 from leastwise.core.jit import Floats, Ints
 from leastwise.design.layout import Layout
 from leastwise.errors import LeastwiseError, listing, option, quoted
-from leastwise.least_squares.linear_functions import Functions, Quantities, measured
+from leastwise.least_squares.linear_functions import Functions, Quantities, estimate_functions
 from leastwise.model.distributions import critical
 from leastwise.model.parts import FitParts
 from leastwise.sources.columns import Column
@@ -58,11 +58,11 @@ class MeansQuestion:
         """The inputs that were given one value, for every row of the answer."""
         return {name: column for name, column in self.at.items() if name not in (*self.subjects, *self.groups)}
 
-    def grid(self, parts: FitParts, data: Any, weights: Any) -> Grid:
+    def grid(self, parts: FitParts, data: Any, weights: Any) -> ReferenceGrid:
         """The reference grid, from one pass over the data."""
         rows = rows_to_average(self.inputs.layout, data, weights)
-        names = [name for name in self.inputs.readers if not self.inputs.factor(name)]
-        return Grid.of(parts, self.inputs, Profiler(self.inputs, names).over(rows))
+        names = [name for name in self.inputs.terms_by_input if not self.inputs.factor(name)]
+        return ReferenceGrid.of(parts, self.inputs, Profiler(self.inputs, names).over(rows))
 
 
 def input_names(inputs: Inputs, given: Any) -> list[str]:
@@ -89,13 +89,13 @@ class Means:
     """Estimated marginal means: one of the `functions` for each of the `levels` within each of the `groups`."""
 
     question: MeansQuestion
-    grid: Grid
+    grid: ReferenceGrid
     groups: Settings
     levels: Settings
     functions: Functions
 
 
-def adjusted_means(question: MeansQuestion, grid: Grid) -> Means:
+def marginal_means(question: MeansQuestion, grid: ReferenceGrid) -> Means:
     """The estimated marginal means (Searle, Speed and Milliken, 1980), as linear functions of the coefficients."""
 
     def crossing(names: list[str]) -> Settings:
@@ -120,7 +120,9 @@ class Differences:
         size = len(self.firsts)
         families = [self.quantities[start : start + size] for start in range(0, len(self.quantities.values), size)]
         results = [self._of_family(family, adjust, level) for family in families]
-        return Adjusted(np.concatenate([each.p for each in results]), np.concatenate([each.reach for each in results]))
+        return Adjusted(
+            np.concatenate([each.p for each in results]), np.concatenate([each.half_width for each in results])
+        )
 
     def _of_family(self, family: Quantities, adjust: str, level: float) -> Adjusted:
         """Adjust one family. A pair without a test does not count, nor does a level that is in no other.
@@ -150,7 +152,7 @@ class Adjusted:
     """Adjusted p-values, and the half-widths of the matching intervals."""
 
     p: Floats
-    reach: Floats
+    half_width: Floats
 
 
 def pairwise_differences(parts: FitParts, means: Means) -> Differences:
@@ -169,7 +171,7 @@ def pairwise_differences(parts: FitParts, means: Means) -> Differences:
     firsts, seconds = np.triu_indices(levels, 1)
     starts = np.arange(means.groups.count)[:, None] * levels
     functions = means.functions[(starts + firsts).ravel()] - means.functions[(starts + seconds).ravel()]
-    return Differences(firsts=firsts, seconds=seconds, quantities=measured(parts, functions))
+    return Differences(firsts=firsts, seconds=seconds, quantities=estimate_functions(parts, functions))
 
 
 def holm(p: Floats) -> Floats:

@@ -30,14 +30,14 @@ from leastwise.passes.selection import selected
 from leastwise.sources.base import Job, Source, SourceView
 from leastwise.sources.columns import Batch, Column, Labels, Needs, Numbers
 from leastwise.sources.levels import as_labels, sorted_levels
-from leastwise.sources.opening import adopted
+from leastwise.sources.opening import wrap_if_remote
 from leastwise.sources.sparse import SparseNumbers
 
 T = TypeVar("T")
 
 FEW_VALUES = 20  # that a numeric column may have, and still stand for groups
 _MOST_COMBINATIONS = 100_000
-_GLANCE = 500  # rows that mostly suffice to show that a column has more
+_FIRST_ROWS = 500  # rows that mostly suffice to show that a column has more
 
 
 def columns_from(variable: Variable, values: Column) -> Labels | DD:
@@ -49,7 +49,7 @@ def columns_from(variable: Variable, values: Column) -> Labels | DD:
     return Numbers(part.hi.astype(np.float64, copy=False), part.lo).exact()
 
 
-def interleaved(variables: Sequence[Variable], rest: Collection[int], own: DD, of_rest: DD) -> DD:
+def interleaved(variables: Sequence[Variable], rest: Collection[int], of_set: DD, of_rest: DD) -> DD:
     """A term's (n, width) columns, from the products of two sets of its variables.
 
     `of_rest`, (1, any), is for the variables at the positions `rest`, and `of_set`, (n, any), is for the others.
@@ -60,7 +60,7 @@ def interleaved(variables: Sequence[Variable], rest: Collection[int], own: DD, o
     def columns(chosen: list[int]) -> Ints:
         return np.asarray(np.ravel_multi_index([places[k] for k in chosen], [widths[k] for k in chosen], order="F"))
 
-    return own[:, columns([k for k in range(len(widths)) if k not in rest])] * of_rest[:, columns(list(rest))]
+    return of_set[:, columns([k for k in range(len(widths)) if k not in rest])] * of_rest[:, columns(list(rest))]
 
 
 def term_sums(
@@ -84,14 +84,14 @@ def term_sums(
             has_columns &= codes >= 0
             firsts += stride * codes
         else:
-            products = _crossed(products, column)
+            products = _row_kronecker(products, column)
             steps = (stride * np.arange(variable.width)[:, None] + steps).ravel()
         stride *= variable.width
     sums = _sums_by_bin(products[has_columns], firsts[has_columns, None] + steps, count * width)
     return DD(sums.hi.reshape(count, width), sums.lo.reshape(count, width))
 
 
-def _crossed(fast: DD, slow: DD) -> DD:
+def _row_kronecker(fast: DD, slow: DD) -> DD:
     products = slow[:, :, None] * fast[:, None, :]
     return DD(products.hi.reshape(len(slow.hi), -1), products.lo.reshape(len(slow.hi), -1))
 
@@ -125,7 +125,7 @@ def rows_to_average(layout: Layout, data: Any, weights: Any, others: Sequence[st
     if are_given and roles.weights_are_precisions:  # the fit's own do not count, but those given here do
         rows = replace(rows, layout=rows.layout.with_roles(replace(rows.roles, weight_kind="sampling")))
     rows.source.require(others)
-    return replace(rows, source=_Widened(rows.source, others)) if others else rows
+    return replace(rows, source=_WithExtraColumns(rows.source, others)) if others else rows
 
 
 def rows_to_calibrate(layout: Layout, data: Any, y: Any, weights: Any) -> list[CodedDataset]:
@@ -153,7 +153,7 @@ def _named_rows(
     given = {role.column for role in (roles.weights, *roles.groupings) if role and role.is_given}
     tested = spec.where.inputs if spec.where else ()
     needs = [*(name for name in layout.needs(with_response=True) if name not in given), *tested]
-    source = new_predictors(spec, adopted(data), [*needs, *others])
+    source = new_predictors(spec, wrap_if_remote(data), [*needs, *others])
     lacks_weights = weights is None and roles.weights and roles.weights.is_given
     if set(needs) <= set(source.names) and not lacks_weights:
         return training_rows(layout, source, weights=weights)
@@ -163,7 +163,7 @@ def _named_rows(
     return replace(rows, source=selected(rows.source, spec.where)) if set(tested) <= set(source.names) else rows
 
 
-class _Widened(SourceView):
+class _WithExtraColumns(SourceView):
     """A source that reads some `others` as labels, along with whatever it is asked for."""
 
     def __init__(self, source: Source, others: Sequence[str]) -> None:
@@ -190,7 +190,7 @@ class Nest:
 
 def factor_inputs(inputs: Inputs) -> list[str]:
     """The inputs that are factors, or none if there are too few for one to be nested in another."""
-    names = [name for name in inputs.readers if inputs.factor(name)]
+    names = [name for name in inputs.terms_by_input if inputs.factor(name)]
     return names if len(names) > 1 else []
 
 
@@ -205,12 +205,12 @@ def nests_of(inputs: Inputs, combinations: Collection[tuple[int, ...]], *, by_da
         return []
     codes = dict(zip(names, np.array(list(combinations)).T, strict=True))
     levels = {name: factor.levels for name in names if (factor := inputs.factor(name))}
-    whole = [name for name in names if _count([codes[name]]) == len(levels[name])]
+    whole = [name for name in names if _count_distinct([codes[name]]) == len(levels[name])]
     parents: dict[str, set[str]] = {name: set() for name in whole}
     for inner, outer in permutations(whole, 2):
-        pairs = _count([codes[inner], codes[outer]])
+        pairs = _count_distinct([codes[inner], codes[outer]])
         is_finer = by_data and pairs == len(levels[inner]) > len(levels[outer])
-        is_written = set(inputs.readers[inner]) < set(inputs.readers[outer])
+        is_written = set(inputs.terms_by_input[inner]) < set(inputs.terms_by_input[outer])
         if (is_finer or is_written) and pairs < len(levels[inner]) * len(levels[outer]):
             parents[inner].add(outer)
     families: list[set[str]] = []
@@ -221,7 +221,7 @@ def nests_of(inputs: Inputs, combinations: Collection[tuple[int, ...]], *, by_da
     return [_nest(family, codes, levels) for family in ordered]
 
 
-def _count(columns: Sequence[Ints]) -> int:
+def _count_distinct(columns: Sequence[Ints]) -> int:
     return len(np.unique(np.column_stack(columns), axis=0))
 
 
@@ -259,7 +259,7 @@ class Profile:
         if isinstance(column, Labels):
             return Profile(weight=weight, counts=_counts(column, weights))
         x = column.hi.astype(np.float64, copy=False)
-        is_few = len(np.unique(x[:_GLANCE])) <= FEW_VALUES and len(np.unique(x)) <= FEW_VALUES
+        is_few = len(np.unique(x[:_FIRST_ROWS])) <= FEW_VALUES and len(np.unique(x)) <= FEW_VALUES
         counts = _counts(as_labels(column), weights) if is_few else None
         low = float(x.min())
         high = float(x.max())
@@ -372,7 +372,7 @@ class Profiler:
         return Profiles(
             by_name={name: Profile.of(values_in(inputs, name, piece), weights) for name in self.names},
             combinations=self._combinations(piece),
-            nesting=absorbed_inputs(inputs, list(inputs.readers), piece),
+            nesting=absorbed_inputs(inputs, list(inputs.terms_by_input), piece),
             products=dict(self._products(piece, weights)) if self.averages_rows else {},
             weight=float(weights.sum()),
         )
@@ -414,7 +414,9 @@ def absorbed_inputs(inputs: Inputs, names: Sequence[str], piece: Piece) -> Nesti
     """A piece's evidence on which of these inputs have their main effect absorbed. None without fixed effects."""
     if not piece.block.taken_out:
         return None
-    return Nesting.of(piece, {name: values_in(inputs, name, piece) for name in names if not inputs.has_own_term(name)})
+    return Nesting.of(
+        piece, {name: values_in(inputs, name, piece) for name in names if not inputs.has_main_effect(name)}
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -445,8 +447,8 @@ def values_in(inputs: Inputs, name: str, piece: Piece) -> Column:
     if name in inputs.variables and name not in inputs.uses:
         position = [variable.name for variable in spec.variables].index(name)
         return piece.usable(piece.rows.values[position])
-    if spec.form == "array" and name in inputs.readers:
-        return _one_column(piece.rows.inputs[ARRAY], inputs.readers[name][0].columns[0] - 1, piece.positions())
+    if spec.form == "array" and name in inputs.terms_by_input:
+        return _one_column(piece.rows.inputs[ARRAY], inputs.terms_by_input[name][0].columns[0] - 1, piece.positions())
     column = piece.rows.inputs[name]
     return _one_column(column, 0, piece.positions()) if isinstance(column, SparseNumbers) else piece.usable(column)
 

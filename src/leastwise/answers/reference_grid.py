@@ -83,7 +83,7 @@ def check_cells(rows: int, width: int) -> None:
 
 
 @dataclass(frozen=True)
-class Grid:
+class ReferenceGrid:
     """A reference grid. `absorbed` are the inputs whose main effect is among the fixed effects, and so cannot be set.
 
     With `column_means`, of [1 X], what is not set is averaged over the rows instead. A term that reads nothing that is
@@ -98,14 +98,14 @@ class Grid:
     row_means: dict[Any, DD]
 
     @staticmethod
-    def of(parts: FitParts, inputs: Inputs, found: Profiles) -> Grid:
+    def of(parts: FitParts, inputs: Inputs, found: Profiles) -> ReferenceGrid:
         # Least squares shows nesting as aliasing. Without that, it is only these rows that lack some combinations.
         by_data = parts.is_penalised or len(parts.estimate.aliased) > 0
-        return Grid(
+        return ReferenceGrid(
             inputs=inputs,
             profiles=found.by_name,
             nests=nests_of(inputs, found.combinations or (), by_data=by_data),
-            absorbed=[name for name in inputs.readers if found.nesting and found.nesting.factors_within(name)],
+            absorbed=[name for name in inputs.terms_by_input if found.nesting and found.nesting.factors_within(name)],
             column_means=None,
             row_means={key: sums / found.weight for key, sums in found.products.items()},
         )
@@ -139,7 +139,7 @@ class Grid:
         check_cells(settings.count, inputs.layout.width + 1)
         columns = DD.of(np.zeros((settings.count, inputs.layout.width + 2)))
         nested = [name for nest in self._nests_with(settings.columns) for name in nest.cells]
-        terms = [term for name in (*settings.columns, *nested) for term in inputs.readers.get(name, ())]
+        terms = [term for name in (*settings.columns, *nested) for term in inputs.terms_by_input.get(name, ())]
         if self.column_means is None:
             terms = inputs.terms
         else:
@@ -207,7 +207,7 @@ def _matches(nest: Nest, settings: Settings) -> Bools:
 def values_at(inputs: Inputs, variable: Variable, points: Settings) -> Labels | DD:
     """A variable's levels or its (n, width) columns, where its inputs have values that a user may have chosen."""
     try:
-        is_given = variable.name in inputs.alone
+        is_given = variable.name in inputs.direct
         values = points.columns[variable.name] if is_given else variable.evaluate(points.scope())
     except LeastwiseError:
         raise _undefined(inputs, variable) from None

@@ -60,7 +60,7 @@ class SlopeQuestion:
             raise LeastwiseError(f"The levels of {quoted(name)} are what is compared. Leave it out of {option('at')}.")
         if question.factor and not question.contrasts:
             raise LeastwiseError(f"{quoted(name)} has one level, so there is nothing to compare.")
-        if not question.factor and (inputs.holds_labels(name) or not question.moving):
+        if not question.factor and (inputs.holds_labels(name) or not question.differentiable):
             remedy = in_syntax(python="pairs", command="--pairs")
             raise LeastwiseError(f"{quoted(name)} enters the model in steps, so it has no slope. Use {remedy} instead.")
         return question
@@ -85,7 +85,7 @@ class SlopeQuestion:
         return self.at.count * max(len(self.contrasts), 1)
 
     @property
-    def moving(self) -> list[Variable]:
+    def differentiable(self) -> list[Variable]:
         """The variables that have a derivative in the column."""
         return [
             variable
@@ -95,7 +95,7 @@ class SlopeQuestion:
         ]
 
     @property
-    def stepping(self) -> list[str]:
+    def discontinuous(self) -> list[str]:
         """The names of the variables that may jump as the column changes."""
         variables = [] if self.factor else self.inputs.variables_of(self.column)
         return [
@@ -195,7 +195,7 @@ def _of_piece(question: SlopeQuestion, piece: Piece) -> _SumsByKey | None:
     keys, groups = _groups([as_labels(values_in(inputs, name, piece)) for name in question.by], n)
     _check_groups(question, len(keys))
     weights = copies_of(piece)
-    names = {name for term in inputs.readers[question.column] for name in inputs.of_term(term)}
+    names = {name for term in inputs.terms_by_input[question.column] for name in inputs.of_term(term)}
     observed = {name: values_in(inputs, name, piece) for name in names}
     gradients = DD.of(np.zeros((len(keys), question.size, inputs.layout.width + 2)))
     for k in range(question.at.count):
@@ -238,7 +238,7 @@ def _contrast_sums(question: SlopeQuestion, points: Settings, groups: Ints, coun
     levels = inputs.column(question.column, [baseline, *others])
     size = len(others) + 1
     sums = DD.of(np.zeros((count, size, inputs.layout.width + 2)))
-    for term in inputs.readers[question.column]:
+    for term in inputs.terms_by_input[question.column]:
         if inputs.of_term(term) == [question.column]:  # it is the same in every row
             values = [values_at(inputs, each, Settings({question.column: levels}, size)) for each in term.variables]
             by_level = term_sums(term.variables, values, np.arange(size), size, np.ones(size))
@@ -257,9 +257,11 @@ def _contrast_sums(question: SlopeQuestion, points: Settings, groups: Ints, coun
 def _gradient_sums(question: SlopeQuestion, points: Settings, groups: Ints, count: int, weights: Floats) -> DD:
     """The group sums of the columns' derivatives, (count, m), by the product rule over each term's variables."""
     inputs = question.inputs
-    derivatives = {variable.name: _rate(variable, question.column, points) for variable in question.moving}
+    derivatives = {
+        variable.name: _chain_rule(variable, question.column, points) for variable in question.differentiable
+    }
     sums = DD.of(np.zeros((count, inputs.layout.width + 2)))
-    for term in inputs.readers[question.column]:
+    for term in inputs.terms_by_input[question.column]:
         for moved in term.variables:
             if moved.name in derivatives:
                 values = [derivatives[v.name] if v is moved else values_at(inputs, v, points) for v in term.variables]
@@ -269,7 +271,7 @@ def _gradient_sums(question: SlopeQuestion, points: Settings, groups: Ints, coun
     return sums
 
 
-def _rate(variable: Variable, column: str, points: Settings) -> DD:
+def _chain_rule(variable: Variable, column: str, points: Settings) -> DD:
     """The derivative of a variable's (n, width) columns in `column`, by the chain rule through its expression."""
     assert isinstance(variable, Measurement)
     rate = DD.of(np.ones((points.count, 1)))

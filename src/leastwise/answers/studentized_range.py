@@ -19,7 +19,7 @@ from leastwise.core.jit import Floats
 
 _Z_STEP = 0.125
 _Z_OFFSETS = np.arange(-9, 9, _Z_STEP)  # about w / 2, where the largest value lies when the range is wide
-_SPREADS_A_STEP = 0.6  # standard deviations of log s
+_SDS_A_STEP = 0.6  # standard deviations of log s
 _LOG_STEP = 0.04  # at most, since the range of many values is nearly constant
 _LOG_NEGLIGIBLE = 36.0  # minus the log of a share of the integral that is left out
 _LARGEST_SHIFT = 2.0  # in log s, by which many means can move the integrand's peak from where two would put it
@@ -70,7 +70,7 @@ def _log_scales(q: float, df: float) -> Floats:
     extent = math.sqrt(_LOG_NEGLIGIBLE / df)
     highest = min(peak + _LARGEST_SHIFT, 0.0) + min(extent, 3.0)
     lowest = peak - extent - _LOG_NEGLIGIBLE / df
-    step = min(_LOG_STEP, _SPREADS_A_STEP / math.sqrt(2 * df))
+    step = min(_LOG_STEP, _SDS_A_STEP / math.sqrt(2 * df))
     return np.linspace(lowest, highest, math.ceil((highest - lowest) / step) + 1)
 
 

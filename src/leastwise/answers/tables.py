@@ -14,10 +14,10 @@ from leastwise.answers.reference_grid import Settings
 from leastwise.errors import LeastwiseError, counted, listing, one_of
 from leastwise.formula.syntax import Name
 from leastwise.least_squares import tables
-from leastwise.least_squares.linear_functions import Quantities, measured
+from leastwise.least_squares.linear_functions import Quantities, estimate_functions
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.model.covariance import Reason
-from leastwise.model.distributions import USUAL_LEVEL, no_use_without_errors, refuse_level
+from leastwise.model.distributions import DEFAULT_LEVEL, needs_standard_errors, refuse_level
 from leastwise.model.parts import FitParts
 from leastwise.render.formats import number
 from leastwise.render.table import Table
@@ -34,24 +34,24 @@ def of_expressions(parts: FitParts, texts: Sequence[Any], level: float) -> Table
         texts = texts[0]
     if not texts:
         raise LeastwiseError('There is nothing to estimate. Give arithmetic on the coefficients, such as "a + b".')
-    derived = delta_method.derived(parts, texts)
+    derived = delta_method.estimate_expressions(parts, texts)
     quantities = derived.quantities
     notes = []
     if (np.isnan(quantities.values) & ~quantities.is_blocked).any():
         notes.append("An expression has no finite value at these coefficients, so it is NaN.")
     if not derived.is_linear and quantities.errors:
         notes.append("Where an expression is not linear, its error is by the delta method, and so is approximate.")
-    notes += _about_errors(parts, quantities, level)
+    notes += _about_standard_errors(parts, quantities, level)
     return _table({"expression": list(texts)}, _figures(parts, quantities, level), notes)
 
 
 def of_means(parts: FitParts, means: Means, level: float) -> Table:
     """The table of `Fit.means`: estimated marginal means."""
-    quantities = measured(parts, means.functions)
+    quantities = estimate_functions(parts, means.functions)
     notes = [*_about_the_grid(means), *_about_the_response(parts)]
     if parts.estimate.absorbed_rank:
         notes.append("The absorbed effects are at their average over the training rows.")
-    notes += _about_errors(parts, quantities, level)
+    notes += _about_standard_errors(parts, quantities, level)
     return _table(_keys(means.levels.within(means.groups)), _figures(parts, quantities, level), notes)
 
 
@@ -59,7 +59,7 @@ def of_pairs(parts: FitParts, means: Means, adjust: str, level: float) -> Table:
     """The table of `Fit.pairs`: pairwise differences of marginal means, adjusted for multiple comparisons."""
     one_of("adjust", adjust, ADJUSTMENTS)
     if adjust != ADJUSTMENTS[0] and not isinstance(parts, OLSParts):
-        raise no_use_without_errors("adjust")
+        raise needs_standard_errors("adjust")
     differences = pairwise_differences(parts, means)
     quantities = differences.quantities
     spelt = [labels_of(column) for column in means.levels.columns.values()]
@@ -70,20 +70,20 @@ def of_pairs(parts: FitParts, means: Means, adjust: str, level: float) -> Table:
     if quantities.errors:
         adjusted = differences.adjusted(adjust, level)
         figures["p"] = adjusted.p
-        figures["lower"] = quantities.values - adjusted.reach
-        figures["upper"] = quantities.values + adjusted.reach
+        figures["lower"] = quantities.values - adjusted.half_width
+        figures["upper"] = quantities.values + adjusted.half_width
         is_tested = ~np.isnan(adjusted.p).reshape(-1, len(contrasts))
         if is_tested.sum(axis=1).max() > 1:
             pairs_tested = f"the {len(contrasts):,} pairs" if is_tested.all() else "the pairs that have a test"
             notes.append(_about_adjusting(adjust, pairs_tested, means.question.groups))
     keys = _keys(Settings({}, len(contrasts)).within(means.groups)) | {"contrast": contrasts * means.groups.count}
-    return _table(keys, figures, [*notes, *_about_errors(parts, quantities, level)])
+    return _table(keys, figures, [*notes, *_about_standard_errors(parts, quantities, level)])
 
 
 def of_slopes(parts: FitParts, question: slopes.SlopeQuestion, data: Any, weights: Any, level: float) -> Table:
     """The table of `Fit.slopes`: average marginal effects."""
     averages = slopes.average_slopes(question, rows_to_average(parts.layout, data, weights, question.other_columns))
-    quantities = measured(parts, averages.functions).without(~averages.is_finite, Reason.NOT_FINITE)
+    quantities = estimate_functions(parts, averages.functions).without(~averages.is_finite, Reason.NOT_FINITE)
     column = question.column
     step = f"per {'day' if question.inputs.is_date(column) else 'unit'} of {column}"
     rows = "the rows of each group" if question.by else "the rows"
@@ -96,13 +96,13 @@ def of_slopes(parts: FitParts, question: slopes.SlopeQuestion, data: Any, weight
         settings = Settings({}, len(contrasts)).within(question.at.within(averages.groups))
         keys = _keys(settings) | {"contrast": contrasts * (settings.count // len(contrasts))}
     notes = [f"This is the change in {parts.layout.spec.response.name} {step}, averaged over {rows}."]
-    if question.stepping:
-        notes.append(f"It leaves out the jumps of {listing(question.stepping)}.")
+    if question.discontinuous:
+        notes.append(f"It leaves out the jumps of {listing(question.discontinuous)}.")
     if not averages.is_finite.all():
         notes.append(f"The curve is vertical at some row's {column}, so the average slope is NaN.")
     if averages.is_absorbed:
         notes.append(about_absorbed_input(column))
-    return _table(keys, _figures(parts, quantities, level), [*notes, *_about_errors(parts, quantities, level)])
+    return _table(keys, _figures(parts, quantities, level), [*notes, *_about_standard_errors(parts, quantities, level)])
 
 
 def labels_of(column: Column) -> list[str]:
@@ -144,7 +144,9 @@ def _table(keys: dict[str, Any], figures: dict[str, Any], notes: Iterable[str]) 
 def _about_the_grid(means: Means) -> Iterator[str]:
     question = means.question
     grid = means.grid
-    others = [name for name in grid.inputs.readers if name not in (*question.subjects, *question.groups, *question.at)]
+    others = [
+        name for name in grid.inputs.terms_by_input if name not in (*question.subjects, *question.groups, *question.at)
+    ]
     balanced = [name for name in others if grid.is_balanced(name)]
     held = [f"{name} = {labels_of(column)[0]}" for name, column in question.held.items()]
     at_means = [f"{name} = {mean_of(grid.reference(name))}" for name in others if name not in balanced]
@@ -189,9 +191,9 @@ def _about_adjusting(adjust: str, pairs_tested: str, groups: list[str]) -> str:
     return f"The p-values and intervals make no allowance for {family}."
 
 
-def _about_errors(parts: FitParts, quantities: Quantities, level: float) -> Iterator[str]:
+def _about_standard_errors(parts: FitParts, quantities: Quantities, level: float) -> Iterator[str]:
     if quantities.is_blocked.any():
-        yield _about_blocking(parts, quantities)
+        yield _about_non_estimable(parts, quantities)
     if not isinstance(parts, OLSParts):
         reason = "These come from a penalised method"
         if parts.is_penalised:
@@ -199,17 +201,17 @@ def _about_errors(parts: FitParts, quantities: Quantities, level: float) -> Iter
         yield f"{reason}, so they have no standard errors. Least squares gives those."
         return
     assert quantities.errors
-    yield from tables.sentences(parts, quantities.errors.reasons)
+    yield from tables.reason_sentences(parts, quantities.errors.reasons)
     if quantities.errors.reasons.all():
         return
     if parts.covariance.IS_ROBUST:
         yield f"Standard errors are {parts.covariance.label}."
     yield from tables.caveats(parts)
-    if level != USUAL_LEVEL:
+    if level != DEFAULT_LEVEL:
         yield f"These are {100 * level:g}% intervals."
 
 
-def _about_blocking(parts: FitParts, quantities: Quantities) -> str:
+def _about_non_estimable(parts: FitParts, quantities: Quantities) -> str:
     moments = parts.estimate.moments
     causes = []
     for column in np.unique(quantities.blockers[quantities.is_blocked]).tolist():

@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from leastwise.checks.auxiliary import DenseBasis, inverse_root
-from leastwise.checks.case import (
+from leastwise.checks.context import (
     MANY_GROUPS,
     UNCERTAIN,
-    Case,
+    Context,
     Outcome,
+    bias_in_words,
     df_resid,
-    harm_in_words,
-    no_harm_in_words,
+    no_bias_in_words,
     refit_advice,
     skipped,
 )
@@ -25,13 +25,13 @@ from leastwise.checks.evidence import (
     CORRELATION_WITH_FEEDBACK,
     LEVEL,
     MEAN,
-    Dependence,
-    Ratios,
-    gravity,
-    harm,
+    Autocorrelation,
+    VarianceRatios,
+    severity,
+    worst_se_bias,
 )
 from leastwise.checks.panel import Periods, Unit
-from leastwise.checks.serial import Lagged, LagOne, LongRun, breusch_godfrey, within_levels
+from leastwise.checks.serial import Lagged, LagOne, LongRun, breusch_godfrey, panel_durbin_watson
 from leastwise.checks.survey import Survey
 from leastwise.core.coordinates import ONES, RESPONSE
 from leastwise.core.jit import Floats, Ints
@@ -65,19 +65,19 @@ class _Series:
     """
 
     lag_one: LagOne | None
-    ratios: Ratios | None
-    whole: Floats
+    ratios: VarianceRatios | None
+    baseline: Floats
     unit: Unit | None = None
     is_within_clusters: bool = False
 
 
-def autocorrelation_tests(parts: FitParts, survey: Survey) -> list[Dependence]:
+def autocorrelation_tests(parts: FitParts, survey: Survey) -> list[Autocorrelation]:
     """Test along the rows or periods, then within each possible unit's levels, with Bonferroni's correction."""
     plan = survey.plan
     with one_blas_thread():
         orders = [_over_periods(parts, survey, plan.time) if plan.time else _along_rows(parts, survey)]
         orders += [_within_units(parts, survey, unit) for unit in plan.units]
-    return [_judged(parts, survey, series, LEVEL / len(orders)) for series in orders]
+    return [_evidence(parts, survey, series, LEVEL / len(orders)) for series in orders]
 
 
 def _along_rows(parts: FitParts, survey: Survey) -> _Series:
@@ -85,7 +85,7 @@ def _along_rows(parts: FitParts, survey: Survey) -> _Series:
     sums = survey.sums
     test = breusch_godfrey(sums["lagged"], df_resid(estimate), survey.plan.contrasts.loadings, estimate.absorbed_rank)
     ratios = sums["long_run"].ratios(sums["robust"], test.correlation) if test and not survey.plan.penalised else None
-    return _Series(lag_one=test, ratios=ratios, whole=sums["robust"])
+    return _Series(lag_one=test, ratios=ratios, baseline=sums["robust"])
 
 
 def _over_periods(parts: FitParts, survey: Survey, time: str) -> _Series:
@@ -110,14 +110,14 @@ def _over_periods(parts: FitParts, survey: Survey, time: str) -> _Series:
     ratios = None
     if test and not plan.penalised:
         ratios = LongRun.of(periods.scores, np.ones(count), count).ratios(by_period, test.correlation)
-    return _Series(lag_one=test, ratios=ratios, whole=by_period)
+    return _Series(lag_one=test, ratios=ratios, baseline=by_period)
 
 
 def _within_units(parts: FitParts, survey: Survey, unit: Unit) -> _Series:
     estimate = parts.estimate
     rows = survey.sums[f"rows within {unit.name}"].in_order(survey.plan.time)
     df_share = min(estimate.df_resid / (estimate.n - unit.levels), 1.0)
-    test = within_levels(rows.is_successor, rows.e, rows.roots, rows.a, df_share)
+    test = panel_durbin_watson(rows.is_successor, rows.e, rows.roots, rows.a, df_share)
     independent = np.square(rows.a) @ rows.variances
     starts = np.flatnonzero(np.append(True, ~rows.is_successor))
     if len(starts) >= _MANY_UNITS:
@@ -125,11 +125,11 @@ def _within_units(parts: FitParts, survey: Survey, unit: Unit) -> _Series:
     else:
         ratios = LongRun.of(rows.a, rows.e, len(rows.e)).ratios(independent, test.correlation if test else 0.0)
     return _Series(
-        lag_one=test, ratios=ratios, whole=survey.sums["robust"], unit=unit, is_within_clusters=rows.are_clustered
+        lag_one=test, ratios=ratios, baseline=survey.sums["robust"], unit=unit, is_within_clusters=rows.are_clustered
     )
 
 
-def _clustered(scores: Floats, starts: Ints, independent: Floats) -> Ratios:
+def _clustered(scores: Floats, starts: Ints, independent: Floats) -> VarianceRatios:
     """Each contrast's cluster-robust variance over its `independent` one, from the (contrasts, n) `scores`.
 
     The clusters are the units, whose rows begin at the `starts`.
@@ -139,10 +139,10 @@ def _clustered(scores: Floats, starts: Ints, independent: Floats) -> Ratios:
     by_unit = np.add.reduceat(squares, starts, axis=1)
     pairs = np.maximum(np.vecdot(by_unit, by_unit) - np.vecdot(squares, squares), 0.0)
     null_variance = 2 * pairs / np.square(np.maximum(by_unit.sum(axis=1), _TINY))
-    return Ratios((clustered / np.maximum(independent, _TINY))[:, None], null_variance[:, None])
+    return VarianceRatios((clustered / np.maximum(independent, _TINY))[:, None], null_variance[:, None])
 
 
-def _judged(parts: FitParts, survey: Survey, series: _Series, level: float) -> Dependence:
+def _evidence(parts: FitParts, survey: Survey, series: _Series, level: float) -> Autocorrelation:
     """The evidence and the verdict for one series.
 
     A significant correlation is minor only if a bias in the standard errors is ruled out. A significant bias is flagged
@@ -150,14 +150,14 @@ def _judged(parts: FitParts, survey: Survey, series: _Series, level: float) -> D
     """
     test = series.lag_one
     if test is None:
-        return Dependence(verdict="skipped", unit=series.unit)
+        return Autocorrelation(verdict="skipped", unit=series.unit)
     size = abs(test.correlation)
     is_significant = test.p < level
     contrasts = survey.plan.contrasts
-    lagged = None if survey.plan.penalised else _lagged(parts.estimate, contrasts.columns, test)
+    lagged = None if survey.plan.penalised else _lagged_column(parts.estimate, contrasts.columns, test)
     thresholds = CORRELATION if lagged is None else CORRELATION_WITH_FEEDBACK
-    found = Dependence(
-        verdict=thresholds.verdict(size, size + BOUND_Z * test.error, is_significant=is_significant),
+    found = Autocorrelation(
+        verdict=thresholds.verdict(size, size + BOUND_Z * test.se, is_significant=is_significant),
         statistic=test.statistic,
         value=test.value,
         p=test.p,
@@ -172,25 +172,27 @@ def _judged(parts: FitParts, survey: Survey, series: _Series, level: float) -> D
     is_negative = is_significant and test.correlation < 0
     estimate = parts.estimate
     in_use = np.maximum(survey.sums["robust"], _TINY) if parts.covariance.IS_ROBUST else estimate.n / estimate.df_resid
-    bias = harm(contrasts.columns, series.ratios, two_sided=is_negative, scale=(series.whole / in_use)[:, None])
+    bias = worst_se_bias(
+        contrasts.columns, series.ratios, two_sided=is_negative, scale=(series.baseline / in_use)[:, None]
+    )
     assert bias
-    found = replace(found, harm=bias)
+    found = replace(found, se_bias=bias)
     reported = np.ones(len(contrasts.columns))
     if parts.clusters or parts.periods:
-        reported = _own_variances(parts, survey)
-        found = _beside_own_errors(found, parts, survey, series.ratios, series.whole / reported)
+        reported = _reported_variances(parts, survey)
+        found = _with_remaining_bias(found, parts, survey, series.ratios, series.baseline / reported)
     if not is_significant and bias.p < level / 2:
         return replace(found, verdict="look", statistic="error_ratio", value=bias.ratio, p=bias.p)
     if not is_significant:
         return found
     # Adding the lagged residuals to the model would move a coefficient by correlation * feedback classical SEs.
     if lagged is not None and size * abs(test.feedback[lagged]) > _LEAST_BIAS * np.sqrt(np.fmax(reported[lagged], 1.0)):
-        return replace(found, verdict="look", is_biased=True)
+        return replace(found, verdict="look", biases_coef=True)
     is_harmless = bias.is_ruled_out and (size <= CORRELATION.matters or not len(contrasts.others))
     return replace(found, verdict="minor" if is_harmless else "look")
 
 
-def _own_variances(parts: OLSParts, survey: Survey) -> Floats:
+def _reported_variances(parts: OLSParts, survey: Survey) -> Floats:
     """The contrasts' variances as the fit reports them, in the units of the scores. NaN where it has none."""
     estimate = parts.estimate
     columns = survey.plan.contrasts.columns
@@ -203,9 +205,9 @@ def _own_variances(parts: OLSParts, survey: Survey) -> Floats:
     return np.where(variances > _TINY, variances, np.nan)
 
 
-def _beside_own_errors(
-    found: Dependence, parts: OLSParts, survey: Survey, ratios: Ratios, shares: Floats
-) -> Dependence:
+def _with_remaining_bias(
+    found: Autocorrelation, parts: OLSParts, survey: Survey, ratios: VarianceRatios, shares: Floats
+) -> Autocorrelation:
     """`found`, with the biases that remain in the fit's clustered or HAC standard errors.
 
     `shares` are the variances that ignore the dependence, over the fit's.
@@ -213,8 +215,8 @@ def _beside_own_errors(
     columns = survey.plan.contrasts.columns
     is_reported = ~np.isnan(shares)
     shares = np.where(is_reported, shares, 1.0)[:, None]
-    extra = replace(ratios, values=1 + (ratios.values - 1) * shares, noise=ratios.noise * shares**2)
-    found = replace(found, addition=harm(columns, extra))
+    extra = replace(ratios, values=1 + (ratios.values - 1) * shares, null_variance=ratios.null_variance * shares**2)
+    found = replace(found, extra_bias=worst_se_bias(columns, extra))
 
     # Scores may cancel within the fit's lags or clusters, so only a variance that grows beyond them shows a bias.
     values = (ratios.values * shares)[is_reported]
@@ -225,82 +227,82 @@ def _beside_own_errors(
     if edge and edge + 1 >= len(ratios.bandwidths):
         return found
     at_edge = np.maximum(values[:, [edge]], 1.0) if edge else 1.0
-    beyond = Ratios(
+    beyond = VarianceRatios(
         values=values[:, edge:] / at_edge,
-        noise=ratios.noise[is_reported, edge:],
-        tries=ratios.tries,
+        null_variance=ratios.null_variance[is_reported, edge:],
+        n_tests=ratios.n_tests,
         first=max(ratios.first - edge, 0),
         other_df=parts.clusters - 1 if parts.clusters else _BARTLETT_DF * parts.periods / ((parts.lags or 0) + 1),
     )
-    return replace(found, shortfall=harm(columns[is_reported], beyond, scale=at_edge))
+    return replace(found, shortfall=worst_se_bias(columns[is_reported], beyond, scale=at_edge))
 
 
-def _lagged(estimate: Estimate, columns: Ints, test: LagOne) -> int | None:
+def _lagged_column(estimate: Estimate, columns: Ints, test: LagOne) -> int | None:
     """Which of the `columns` depends most clearly on the previous error, if any does.
 
     In a long series many a column does so a little. So it must explain much of it, or else look like the response.
     """
     mean, sd = estimate.moments.mean, estimate.moments.sd
     gaps = np.maximum(np.abs(mean[columns] - mean[RESPONSE]), np.abs(sd[columns] - sd[RESPONSE]))
-    is_plausible = (np.square(test.feedback * test.error) > _LARGE_SHARE) | (gaps < _ALIKE * sd[RESPONSE])
+    is_plausible = (np.square(test.feedback * test.se) > _LARGE_SHARE) | (gaps < _ALIKE * sd[RESPONSE])
     feedback = np.where(is_plausible & (columns > ONES), np.abs(test.feedback), 0.0)
     is_real = two_sided(feedback, np.inf) * len(columns) < _FEEDBACK_LEVEL
     return int(feedback.argmax()) if is_real.any() else None
 
 
-def autocorrelation(case: Case) -> Outcome:
+def autocorrelation(ctx: Context) -> Outcome:
     """Check for autocorrelation in every order that applies, and report the worst finding."""
-    if case.survey.plan.frequency:
+    if ctx.survey.plan.frequency:
         return skipped("rows with frequency weights have no order")
-    tests = autocorrelation_tests(case.parts, case.survey)
-    outcomes = [_outcome(case, tests, test) for test in _candidates(case, tests)]
+    tests = autocorrelation_tests(ctx.parts, ctx.survey)
+    outcomes = [_outcome(ctx, tests, test) for test in _candidates(ctx, tests)]
     untested = [test.unit.name for test in tests if test.verdict == "skipped" and test.unit]
     if untested and not any(test.verdict == "look" for test in tests):
         return skipped(f"no level of {untested[0]} has over two rows, and those two residuals always mirror each other")
-    return max(outcomes, key=lambda outcome: gravity(outcome.evidence))
+    return max(outcomes, key=lambda outcome: severity(outcome.evidence))
 
 
-def _candidates(case: Case, tests: list[Dependence]) -> list[Dependence]:
+def _candidates(ctx: Context, tests: list[Autocorrelation]) -> list[Autocorrelation]:
     """The tests that may be reported, in order of preference among equal verdicts.
 
     A panel is judged by its units, unless its periods or its rows' order show more.
     """
-    plan = case.survey.plan
+    plan = ctx.survey.plan
     along, *within = tests
     if plan.units and (plan.absorbed or plan.time):
         return [*within, along] if along.verdict in ("look", "minor") else within
     return tests
 
 
-def _outcome(case: Case, tests: list[Dependence], test: Dependence) -> Outcome:
+def _outcome(ctx: Context, tests: list[Autocorrelation], test: Autocorrelation) -> Outcome:
     if test.verdict == "skipped":
         return skipped("the terms leave the residuals no freedom to follow one another")
-    rows = _which_rows(case, test)
+    rows = _which_rows(ctx, test)
     if test.verdict == "ok":
         return Outcome(test, f"There is no clear sign that the residuals of {rows} are related.")
     if test.verdict == "unsure":
-        bias = "" if test.lagged is None else f" If they are, the coefficients are biased, since {_lag(case, test)}."
+        bias = "" if test.lagged is None else f" If they are, the coefficients are biased, since {_lag(ctx, test)}."
         return Outcome(test, f"There are too few rows to tell whether the residuals of {rows} are related.{bias}")
     fault = f"The residuals of {rows} {_relation(test)}"
-    if test.is_biased:
-        return _with_a_bias(case, test, f"{fault}, and {_lag(case, test)}")
+    if test.biases_coef:
+        return _biased_coefficients(ctx, test, f"{fault}, and {_lag(ctx, test)}")
     if test.verdict == "minor":
-        detail = f": {no_harm_in_words(case, test.harm)}" if test.harm else ""
+        detail = f": {no_bias_in_words(ctx, test.se_bias)}" if test.se_bias else ""
         return Outcome(test, f"{fault}, but the harm is too small to matter{detail}.")
-    if case.survey.plan.penalised:
-        return _under_a_penalty(case, test, fault)
-    if isinstance(case.parts, OLSParts) and case.parts.lags is not None:
-        return _under_hac(case, case.parts, test, fault)
-    return _under_other_errors(case, tests, test, fault)
+    if ctx.survey.plan.penalised:
+        return _under_a_penalty(ctx, test, fault)
+    if isinstance(ctx.parts, OLSParts) and ctx.parts.lags is not None:
+        return _under_hac(ctx, ctx.parts, test, fault)
+    return _under_other_errors(ctx, tests, test, fault)
 
 
-def _which_rows(case: Case, test: Dependence) -> str:
+def _which_rows(ctx: Context, test: Autocorrelation) -> str:
     if test.unit:
         return f"successive rows within {test.unit.name}"
-    return "successive periods" if case.survey.plan.time else "neighbouring rows"
+    return "successive periods" if ctx.survey.plan.time else "neighbouring rows"
 
 
-def _relation(test: Dependence) -> str:
+def _relation(test: Autocorrelation) -> str:
     if test.statistic == "error_ratio":
         return "are related, faintly but over long runs"
     how = "are alike" if test.correlation > 0 else "alternate"
@@ -309,26 +311,26 @@ def _relation(test: Dependence) -> str:
     return f"{how} (a correlation of {test.correlation:.2g})"
 
 
-def _allowed_for(test: Dependence, fault: str, how: str) -> Outcome:
+def _allowed_for(test: Autocorrelation, fault: str, how: str) -> Outcome:
     return Outcome(replace(test, verdict="minor"), f"{fault}. {how}")
 
 
-def _with_harm(case: Case, fault: str, harm: str) -> str:
-    if case.survey.plan.time:
-        return f"{fault}, so {harm}."
+def _with_consequence(ctx: Context, fault: str, consequence: str) -> str:
+    if ctx.survey.plan.time:
+        return f"{fault}, so {consequence}."
     return (
-        f"{fault}. If the rows are in order of time, place or group, {harm}. "
+        f"{fault}. If the rows are in order of time, place or group, {consequence}. "
         "If they are only sorted, by the response or by something that the model leaves out, that may be all it shows."
     )
 
 
-def _lag(case: Case, test: Dependence) -> str:
+def _lag(ctx: Context, test: Autocorrelation) -> str:
     assert test.lagged is not None
-    return f"{case.layout.names[test.lagged]} follows the previous residual, as a lag of the response does"
+    return f"{ctx.layout.names[test.lagged]} follows the previous residual, as a lag of the response does"
 
 
-def _with_a_bias(case: Case, test: Dependence, fault: str) -> Outcome:
-    message = _with_harm(case, fault, "the coefficients are biased, and robust standard errors do not cure that")
+def _biased_coefficients(ctx: Context, test: Autocorrelation, fault: str) -> Outcome:
+    message = _with_consequence(ctx, fault, "the coefficients are biased, and robust standard errors do not cure that")
     remedy = "Add the previous value of each term, with one more lag of the response, until this check passes."
     if test.unit:
         remedy += (
@@ -338,35 +340,35 @@ def _with_a_bias(case: Case, test: Dependence, fault: str) -> Outcome:
     return Outcome(test, message, remedy)
 
 
-def _under_a_penalty(case: Case, test: Dependence, fault: str) -> Outcome:
-    if isinstance(case.parts.scheme, Forward):
+def _under_a_penalty(ctx: Context, test: Autocorrelation, fault: str) -> Outcome:
+    if isinstance(ctx.parts.scheme, Forward):
         return _allowed_for(test, fault, "Forward folds allow for that, by predicting only later periods.")
-    if _are_together(case.survey, "neighbours in groups"):
+    if _are_together(ctx.survey, "neighbours in groups"):
         return _allowed_for(test, fault, "The folds allow for that, by keeping neighbours together.")
     remedy = (
         f"For a series, measure the error with {option('cv', 'forward')}. "
         f"Otherwise give {option('folds')} a column that groups the rows into long runs."
     )
-    return Outcome(test, _with_harm(case, fault, "an error measured on folds that part them is too low"), remedy)
+    return Outcome(test, _with_consequence(ctx, fault, "an error measured on folds that part them is too low"), remedy)
 
 
-def _under_hac(case: Case, parts: OLSParts, test: Dependence, fault: str) -> Outcome:
+def _under_hac(ctx: Context, parts: OLSParts, test: Autocorrelation, fault: str) -> Outcome:
     assert parts.lags is not None
     window = counted(parts.lags, "period")
-    has_time = case.layout.spec.roles.time is not None
-    if has_time and not case.survey.plan.time:  # the times were an array, which is not at hand
+    has_time = ctx.layout.spec.roles.time is not None
+    if has_time and not ctx.survey.plan.time:  # the times were an array, which is not at hand
         return _allowed_for(test, fault, f"The HAC errors allow for that where such rows are up to {window} apart.")
-    if not has_time and test.unit and not _are_together(case.survey, f"neighbours within {test.unit.name}"):
+    if not has_time and test.unit and not _are_together(ctx.survey, f"neighbours within {test.unit.name}"):
         remedy = f"Give {option('time')} the column of the panel's periods."
         return Outcome(test, f"{fault}. Those rows are far apart in the data, where HAC errors do not reach.", remedy)
     if test.unit and test.unit.clusters and parts.periods < min(MANY_GROUPS, test.unit.levels):
         message = f"{fault}. HAC errors need more than {parts.periods} periods to allow for that."
         clusters = option("cluster", test.unit.clusters)
         return Outcome(test, message, f"Refit with {clusters} in place of {option('cov', 'HAC')} and its options.")
-    shortfall = _shortfall(case, test)
+    shortfall = _shortfall(ctx, test)
     message = f"{fault}. That lasts beyond the {window} that the HAC errors allow for{shortfall}."
     if parts.lags < math.isqrt(parts.periods):  # which is fewer than the default
-        if shortfall or _lags_for(test.correlation, parts.periods) > _FAR_MORE * parts.lags:
+        if shortfall or _andrews_lags(test.correlation, parts.periods) > _FAR_MORE * parts.lags:
             return Outcome(test, message, f"Leave out {option('lags')}: the default suits errors that persist.")
     elif shortfall:
         remedy = (
@@ -377,50 +379,50 @@ def _under_hac(case: Case, parts: OLSParts, test: Dependence, fault: str) -> Out
     return _allowed_for(test, fault, "The HAC errors allow for that.")
 
 
-def _shortfall(case: Case, test: Dependence) -> str:
+def _shortfall(ctx: Context, test: Autocorrelation) -> str:
     """A clause on the bias that remains in the fit's robust standard errors, if that is significant."""
-    return f": {harm_in_words(case, test.shortfall)}" if test.shortfall and test.shortfall.matters else ""
+    return f": {bias_in_words(ctx, test.shortfall)}" if test.shortfall and test.shortfall.matters else ""
 
 
-def _lags_for(correlation: float, periods: int) -> int:
+def _andrews_lags(correlation: float, periods: int) -> int:
     """The Bartlett bandwidth for an AR(1) (Andrews, 1991), 1.1447 (4 r^2 T / (1 - r^2)^2)^(1/3), less 1."""
     r = min(abs(correlation), _HIGHEST_CORRELATION)
     return math.ceil(1.1447 * math.cbrt(4 * r**2 * periods / (1 - r**2) ** 2)) - 1
 
 
-def _under_other_errors(case: Case, tests: list[Dependence], test: Dependence, fault: str) -> Outcome:
-    unit = test.unit or _likeliest_unit(case.survey, tests)
-    if not case.layout.spec.roles.clusters:
+def _under_other_errors(ctx: Context, tests: list[Autocorrelation], test: Autocorrelation, fault: str) -> Outcome:
+    unit = test.unit or _likeliest_unit(ctx.survey, tests)
+    if not ctx.layout.spec.roles.clusters:
         text = "standard errors that treat them as independent"
-        if test.harm and test.harm.matters:
-            text += f" mislead: {harm_in_words(case, test.harm)}"
-        elif test.harm and not test.harm.is_ruled_out:
-            text += f" may mislead: {harm_in_words(case, test.harm)}, {UNCERTAIN}"
+        if test.se_bias and test.se_bias.matters:
+            text += f" mislead: {bias_in_words(ctx, test.se_bias)}"
+        elif test.se_bias and not test.se_bias.is_ruled_out:
+            text += f" may mislead: {bias_in_words(ctx, test.se_bias)}, {UNCERTAIN}"
         else:
             text += " may mislead"
-            text += f". Of those that were measured, {no_harm_in_words(case, test.harm)}" if test.harm else ""
-        return Outcome(test, _with_harm(case, fault, text), _robust_errors(case, unit))
-    shortfall = "" if test.is_within_clusters else _shortfall(case, test)
-    has_order = not test.unit and not case.survey.plan.time
+            text += f". Of those that were measured, {no_bias_in_words(ctx, test.se_bias)}" if test.se_bias else ""
+        return Outcome(test, _with_consequence(ctx, fault, text), _robust_remedy(ctx, unit))
+    shortfall = "" if test.is_within_clusters else _shortfall(ctx, test)
+    has_order = not test.unit and not ctx.survey.plan.time
     is_within_clusters = any(other.is_within_clusters for other in tests if other.unit is unit)
-    are_together = is_within_clusters or (has_order and _are_together(case.survey, "neighbours in groups"))
-    are_at_hand = "neighbours in groups" in case.survey.sums.values
+    are_together = is_within_clusters or (has_order and _are_together(ctx.survey, "neighbours in groups"))
+    are_at_hand = "neighbours in groups" in ctx.survey.sums.values
     if not shortfall and (are_together or not are_at_hand):
         where = "within each cluster" if are_at_hand else "where such rows share a cluster"
         return _allowed_for(test, fault, f"The clustered errors allow for that {where}.")
-    if not shortfall and test.addition and test.addition.is_ruled_out:
+    if not shortfall and test.extra_bias and test.extra_bias.is_ruled_out:
         return _allowed_for(test, fault, "Beside what the clustered errors allow for, that is too small to matter.")
-    message = _with_harm(
-        case, fault, f"the clustered errors {'do' if are_at_hand else 'may'} not allow for all of that{shortfall}"
+    message = _with_consequence(
+        ctx, fault, f"the clustered errors {'do' if are_at_hand else 'may'} not allow for all of that{shortfall}"
     )
     if not are_at_hand:  # they were an array
         remedy = "Nothing, if the related rows share a cluster. Otherwise cluster by a column that groups them."
         return Outcome(test, message, remedy)
-    return Outcome(test, message, _other_clusters(case, None if are_together else unit))
+    return Outcome(test, message, _cluster_remedy(ctx, None if are_together else unit))
 
 
-def _other_clusters(case: Case, unit: Unit | None) -> str:
-    if case.survey.plan.time and not unit:
+def _cluster_remedy(ctx: Context, unit: Unit | None) -> str:
+    if ctx.survey.plan.time and not unit:
         return f"Refit with {option('cov', 'HAC')} in place of {option('cluster')}."
     if unit and unit.clusters:
         return f"Cluster by {unit.clusters} instead, or as one of two ways."
@@ -430,27 +432,27 @@ def _other_clusters(case: Case, unit: Unit | None) -> str:
     )
 
 
-def _robust_errors(case: Case, unit: Unit | None) -> str:
+def _robust_remedy(ctx: Context, unit: Unit | None) -> str:
     hac = option("cov", "HAC")
     if unit and unit.clusters:
-        errors = case.description.standard_errors()
+        errors = ctx.description.standard_errors()
         instead = f" in place of {option('cov')}" if errors and errors.is_robust else ""
-        return f"{refit_advice(case, option('cluster', unit.clusters))}{instead}."
-    if case.survey.plan.time:
-        return f"{refit_advice(case, hac)}."
-    with_time = f" and {option('time')}" if case.survey.plan.absorbed else ""
+        return f"{refit_advice(ctx, option('cluster', unit.clusters))}{instead}."
+    if ctx.survey.plan.time:
+        return f"{refit_advice(ctx, hac)}."
+    with_time = f" and {option('time')}" if ctx.survey.plan.absorbed else ""
     return (
-        f"{refit_advice(case, hac + with_time)} if the rows are one series, or add a term for the trend or the season. "
+        f"{refit_advice(ctx, hac + with_time)} if the rows are one series, or add a term for the trend or the season. "
         f"If they come in groups, such as a panel's units, give {option('cluster')} those, or add them as a factor."
     )
 
 
-def _likeliest_unit(survey: Survey, tests: list[Dependence]) -> Unit | None:
+def _likeliest_unit(survey: Survey, tests: list[Autocorrelation]) -> Unit | None:
     """The largest factor whose small groups show the correlation; failing that, one that the rows are sorted by."""
     units = survey.plan.units
     if survey.plan.time:
         return None
-    if units and units[0].term in survey.plan.thin and tests[1].verdict == "look":
+    if units and units[0].term in survey.plan.small_group_terms and tests[1].verdict == "look":
         return units[0]
     return next((unit for unit in units if _are_together(survey, f"neighbours within {unit.name}")), None)
 

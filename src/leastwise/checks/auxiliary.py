@@ -19,11 +19,11 @@ from leastwise.core.dd import DD
 from leastwise.core.gram import FLOAT64_CANCELLATION, Gram
 from leastwise.core.jit import Floats, Ints, kernel
 from leastwise.core.products import gram_of
+from leastwise.core.row_statistics import LinearMap, row_statistics
 from leastwise.core.simd import LANES, Value, address_of, loop, vector_code
-from leastwise.core.sweep import Mix, sweep
 from leastwise.core.tile import SIDE, VECTOR
-from leastwise.least_squares.fixed_effects.fitting import within
-from leastwise.model.sums import Squares
+from leastwise.least_squares.fixed_effects.within_estimator import within
+from leastwise.model.sums import OuterProducts
 from leastwise.passes.level_sums import LevelPart, LevelSums
 from leastwise.sources.columns import Numbers
 
@@ -62,7 +62,7 @@ def _row_addresses(rows: Floats) -> Ints:
 
 
 @vector_code
-def _add_square(sums: Value, one: Value, two: Value, weights: Value, offset: Value, count: Value) -> None:
+def _add_tile(sums: Value, one: Value, two: Value, weights: Value, offset: Value, count: Value) -> None:
     """Add a SIDE x SIDE tile of weighted products to `sums`. `one` and `two` each point to SIDE row addresses."""
     left = [(one + _FLOAT64 * i).load_int() + offset for i in range(SIDE)]
     right = [(two + _FLOAT64 * j).load_int() + offset for j in range(SIDE)]
@@ -84,7 +84,7 @@ def _add_products(one: Ints, two: Ints, weights: int, n: int, sums: Floats, only
                 tile = address_of(sums) + i * sums.strides[0] + j * sums.strides[1]
                 left = address_of(one) + i * SIDE * _FLOAT64
                 right = address_of(two) + j * SIDE * _FLOAT64
-                _add_square(tile, left, right, weights, start * _FLOAT64, min(_STRIP, n - start))
+                _add_tile(tile, left, right, weights, start * _FLOAT64, min(_STRIP, n - start))
 
 
 class Basis(ABC):
@@ -95,7 +95,7 @@ class Basis(ABC):
         """B'W others', (k, j), for (j, n) `others`."""
 
     @abstractmethod
-    def squares(self, weights: Floats) -> Squares:
+    def squares(self, weights: Floats) -> OuterProducts:
         """B'WB."""
 
     @abstractmethod
@@ -103,7 +103,7 @@ class Basis(ABC):
         """These few rows of B, (positions, k)."""
 
     @abstractmethod
-    def successive(self, roots: Floats) -> float:
+    def lag_trace(self, roots: Floats) -> float:
         """The sum of b[i]'b[i + 1], over the rows b of B * roots."""
 
 
@@ -116,18 +116,18 @@ class DenseBasis(Basis):
     def cross(self, others: Floats, weights: Floats) -> Floats:
         return weighted_cross(self.columns, others, weights)
 
-    def squares(self, weights: Floats) -> Squares:
-        return Squares(self.cross(self.columns, weights))
+    def squares(self, weights: Floats) -> OuterProducts:
+        return OuterProducts(self.cross(self.columns, weights))
 
     def rows(self, positions: Ints) -> Floats:
         return self.columns[:, positions].T
 
-    def successive(self, roots: Floats) -> float:
+    def lag_trace(self, roots: Floats) -> float:
         return float(np.einsum("ki,ki->i", self.columns[:, 1:], self.columns[:, :-1]) @ (roots[1:] * roots[:-1]))
 
 
 @dataclass(frozen=True)
-class StoredBasis(Basis):
+class ImplicitBasis(Basis):
     """A basis that is never formed, being a linear map of a block with coded or sparse parts.
 
     `lag_trace` needs the rows' squared `lengths`, and `about_zero`, which makes the same columns from [0, 1, X *
@@ -136,29 +136,31 @@ class StoredBasis(Basis):
 
     block: Block
     coordinates: Coordinates
-    mix: Mix
-    about_zero: Mix | None = None
+    linear_map: LinearMap
+    about_zero: LinearMap | None = None
     lengths: Floats | None = None
 
     def cross(self, others: Floats, weights: Floats) -> Floats:
-        from leastwise.core.entries import Split, products_with
+        from leastwise.core.entries import SplitBlock, products_with
 
         coordinates = replace(self.coordinates, weight_scale=1.0)
-        split = Split.of(replace(self.block, weights=None), coordinates.origin)
-        products = products_with(split, coordinates, DenseColumns((others * weights).T))[:, : self.mix.width]
-        if self.mix.is_exact.any():
-            return (self.mix.matrix @ products.T).hi
-        return self.mix.matrix.hi @ products.hi.T
+        split = SplitBlock.of(replace(self.block, weights=None), coordinates.origin)
+        products = products_with(split, coordinates, DenseColumns((others * weights).T))[:, : self.linear_map.width]
+        if self.linear_map.is_exact.any():
+            return (self.linear_map.matrix @ products.T).hi
+        return self.linear_map.matrix.hi @ products.hi.T
 
-    def squares(self, weights: Floats) -> Squares:
+    def squares(self, weights: Floats) -> OuterProducts:
         from leastwise.core.entries import weighted_squares
 
-        return Squares(of_columns=weighted_squares(self.block, self.coordinates, weights), mix=self.mix)
+        return OuterProducts(
+            unwhitened=weighted_squares(self.block, self.coordinates, weights), linear_map=self.linear_map
+        )
 
     def rows(self, positions: Ints) -> Floats:
-        return sweep(self.block.only(positions), self.coordinates, self.mix).values.T
+        return row_statistics(self.block.only(positions), self.coordinates, self.linear_map).values.T
 
-    def successive(self, roots: Floats) -> float:
+    def lag_trace(self, roots: Floats) -> float:
         """The sum of b[i]'b[i + 1], by the identity 2 a'b = |a|^2 + |b|^2 - |a - b|^2."""
         assert self.about_zero
         assert self.lengths is not None
@@ -166,25 +168,25 @@ class StoredBasis(Basis):
         if n == 1:
             return 0.0
         parts = (DenseColumns(np.ones((n, 1))), *self.block.picked_parts()[PREDICTORS])
-        steps = Block(tuple(_stepped(part, roots) for part in parts), n - 1)
+        steps = Block(tuple(_differenced(part, roots) for part in parts), n - 1)
         coordinates = Coordinates(np.zeros(steps.m), np.append(1.0, self.coordinates.scale[PREDICTORS]), 1.0)
-        between = sweep(steps, coordinates, whitener=self.about_zero).lengths
+        between = row_statistics(steps, coordinates, whitener=self.about_zero).squared_norms
         lengths = self.lengths * roots * roots
         return float((lengths[:-1] + lengths[1:] - between).sum()) / 2
 
 
-def about_zero(mix: Mix, coordinates: Coordinates) -> Mix:
+def about_zero(linear_map: LinearMap, coordinates: Coordinates) -> LinearMap:
     """The same map over [0, 1, X * scale], given one over [1 X] that makes columns of about unit size."""
     origin = DD.of((coordinates.origin * coordinates.scale)[PREDICTORS, None])
     padding = ((0, 0), (1, 0))
-    matrix = DD(np.pad(mix.matrix.hi, padding), np.pad(mix.matrix.lo, padding))
-    matrix[:, 1] = matrix[:, 1] - (mix.matrix @ origin)[:, 0]
-    return Mix.of(
-        matrix, exact=bool(mix.is_exact.any() or np.abs(matrix.hi[:, 1]).max(initial=0.0) > FLOAT64_CANCELLATION)
+    matrix = DD(np.pad(linear_map.matrix.hi, padding), np.pad(linear_map.matrix.lo, padding))
+    matrix[:, 1] = matrix[:, 1] - (linear_map.matrix @ origin)[:, 0]
+    return LinearMap.of(
+        matrix, exact=bool(linear_map.is_exact.any() or np.abs(matrix.hi[:, 1]).max(initial=0.0) > FLOAT64_CANCELLATION)
     )
 
 
-def _stepped(part: Part, roots: Floats) -> Part:
+def _differenced(part: Part, roots: Floats) -> Part:
     """The first differences of the rows, after each is multiplied by the square root of its weight."""
     from scipy import sparse
 
@@ -204,28 +206,28 @@ class Products:
     `squares` is B'B. Where that is known to sum to the identity it is None, which saves most of the work.
     """
 
-    squares: Squares | None
+    squares: OuterProducts | None
     cross: Floats
-    own: Floats
+    ztz: Floats
 
     @staticmethod
-    def of(basis: Basis, more: Floats, weights: Floats, *, is_orthonormal: bool) -> Products:
+    def of(basis: Basis, extra: Floats, weights: Floats, *, is_orthonormal: bool) -> Products:
         """The weighted cross-products for one piece. `extra` is Z', (j, n)."""
         squares = None if is_orthonormal else basis.squares(weights)
-        return Products(squares, basis.cross(more, weights), weighted_cross(more, more, weights))
+        return Products(squares, basis.cross(extra, weights), weighted_cross(extra, extra, weights))
 
     def __add__(self, other: Products) -> Products:
         squares = self.squares + other.squares if self.squares and other.squares else None
-        return Products(squares, self.cross + other.cross, self.own + other.own)
+        return Products(squares, self.cross + other.cross, self.ztz + other.ztz)
 
     @property
     def basis(self) -> Floats | None:
         return self.squares.matrix if self.squares else None
 
-    def left(self) -> tuple[Floats, int]:
+    def schur_complement(self) -> tuple[Floats, int]:
         """The Schur complement Z'Z - Z'B (B'B)^- B'Z, which is Z'Z after partialling out B; and the rank of B."""
         cross = self.cross if self.basis is None else inverse_root(self.basis) @ self.cross
-        return self.own - cross.T @ cross, len(cross)
+        return self.ztz - cross.T @ cross, len(cross)
 
 
 def inverse_root(gram: Floats) -> Floats:
@@ -239,40 +241,40 @@ def inverse_root(gram: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class TrialSums:
+class ExtraColumnSums:
     """The sums that are needed to absorb the fixed effects from an auxiliary regression's extra columns too."""
 
     gram: Gram
     by_level: LevelSums
 
     @staticmethod
-    def of(block: Block, more: Floats, weights: Floats) -> TrialSums:
+    def of(block: Block, extra: Floats, weights: Floats) -> ExtraColumnSums:
         """The sums for the usable rows of a demeaned block. `extra` is (j, n), and its first row is the ones."""
         assert block.taken_out
-        extra_block = Block((DenseColumns(more[ONES + 1 :].T),), block.n, weights)
+        extra_block = Block((DenseColumns(extra[ONES + 1 :].T),), block.n, weights)
         gram = gram_of(extra_block, exact=True)
         assert gram
         levels = [[Numbers(codes.astype(np.float64))] for codes in block.taken_out.codes_of(block)]
-        return TrialSums(
+        return ExtraColumnSums(
             gram, LevelSums((LevelPart.of(extra_block, gram.coordinates, levels, weights_are_copies=False),))
         )
 
-    def __add__(self, other: TrialSums) -> TrialSums:
+    def __add__(self, other: ExtraColumnSums) -> ExtraColumnSums:
         gram = self.gram + other.gram
         by_level = self.by_level + other.by_level
-        return TrialSums(gram, by_level.merged(gram.coordinates) if by_level.has_outgrown else by_level)
+        return ExtraColumnSums(gram, by_level.merged(gram.coordinates) if by_level.has_outgrown else by_level)
 
-    def taken_out_of(self, products: Products) -> Products:
+    def demeaned(self, products: Products) -> Products:
         """`products` after the within transformation of Z. B is demeaned already, so only Z'Z changes."""
         coordinates = self.gram.coordinates
         sizes = coordinates.scale * coordinates.weight_scale
         ztz = within(self.gram, self.by_level.totals(coordinates)).products.symmetrised().hi / sizes / sizes[:, None]
-        survives = ztz.diagonal() > _ROUNDING**2 * products.own.diagonal()
+        survives = ztz.diagonal() > _ROUNDING**2 * products.ztz.diagonal()
         ztz = np.where(np.outer(survives, survives), ztz, 0.0)
-        return replace(products, cross=np.where(survives, products.cross, 0.0), own=ztz)
+        return replace(products, cross=np.where(survives, products.cross, 0.0), ztz=ztz)
 
 
-def leverage_of_effects(block: Block, *, weights_are_copies: bool) -> Floats:
+def fixed_effects_leverage(block: Block, *, weights_are_copies: bool) -> Floats:
     """The fixed effects' leverage, 1 - prod(1 - w / level's weight). It is exact for one factor or balanced ones."""
     assert block.taken_out
     weights = 1.0 if weights_are_copies else block.picked_weights()

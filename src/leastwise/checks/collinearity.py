@@ -7,15 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from leastwise.checks.case import (
-    Case,
+from leastwise.checks.context import (
+    Context,
     Outcome,
     skipped,
 )
 from leastwise.checks.evidence import Evidence, Verdict
 from leastwise.core.coordinates import ONES
 from leastwise.core.jit import Floats, Ints
-from leastwise.design.layout import PlacedTerm, Structure
+from leastwise.design.layout import PlacedTerm, TermStructure
 from leastwise.errors import in_syntax, listing
 from leastwise.estimation.estimate import Estimate
 from leastwise.model import notes
@@ -36,7 +36,7 @@ def vif_evidence(largest_vif: float) -> Evidence:
     return Evidence(verdict=verdict, statistic="vif", value=largest_vif)
 
 
-def inflation(structure: Structure, estimate: Estimate) -> dict[str, float]:
+def variance_inflation(structure: TermStructure, estimate: Estimate) -> dict[str, float]:
     """Each estimated term's generalised VIF (Fox and Monette, 1992), as GVIF^(1/df). For one column it is the VIF.
 
     It is taken only against the unrelated terms, which share no column of the data with it: GVIF = det(S) / det(S |
@@ -67,18 +67,18 @@ def inflation(structure: Structure, estimate: Estimate) -> dict[str, float]:
     inflations = {}
     for term in structure.terms:
         of_term = estimated([term])
-        related = estimated(structure.relatives(term))
+        related = estimated(structure.related_terms(term))
         if term is constant or not len(of_term):
             continue
         if len(of_term) + len(related) == len(kept):
             inflations[term.name] = 1.0
             continue
-        log_gvif = _log_volume(ones, root[:, of_term]) + _log_volume(u[:, related], u[:, of_term])
+        log_gvif = _log_det(ones, root[:, of_term]) + _log_det(u[:, related], u[:, of_term])
         inflations[term.name] = max(math.exp(log_gvif / len(of_term)), 1.0)
     return inflations
 
 
-def _spanning_the_ones(structure: Structure, estimate: Estimate) -> PlacedTerm | None:
+def _spanning_the_ones(structure: TermStructure, estimate: Estimate) -> PlacedTerm | None:
     """The first term whose columns add up to a constant: a factor with all its levels, or a constant column."""
     moments = estimate.moments
     for term in structure.terms:
@@ -89,31 +89,31 @@ def _spanning_the_ones(structure: Structure, estimate: Estimate) -> PlacedTerm |
     return None
 
 
-def _log_volume(given: Floats, own: Floats) -> float:
+def _log_det(given: Floats, columns: Floats) -> float:
     """log det(V'V), where V is the residual of `columns` after projecting out those of `given`."""
-    diagonal = np.diagonal(np.linalg.qr(np.hstack([given, own]), mode="r"))[given.shape[1] :]
+    diagonal = np.diagonal(np.linalg.qr(np.hstack([given, columns]), mode="r"))[given.shape[1] :]
     with np.errstate(divide="ignore"):
         return float(2 * np.log(np.abs(diagonal)).sum())
 
 
-def collinearity(case: Case) -> Outcome:
+def collinearity(ctx: Context) -> Outcome:
     """Check for aliased terms, and otherwise judge the largest VIF."""
-    if case.survey.plan.penalised or case.estimate.is_wide:
-        return skipped(case.description.about_collinearity)
-    if np.isnan(case.description.fit.coef).any():
+    if ctx.survey.plan.penalised or ctx.estimate.is_wide:
+        return skipped(ctx.description.about_collinearity)
+    if np.isnan(ctx.description.fit.coef).any():
         aliased = vif_evidence(math.inf)
         # Fixed effects are meant to absorb such terms, as they do the main effects of a difference in differences.
-        if case.layout.effects and not notes.unexplained(case.parts):
-            return Outcome(replace(aliased, verdict="minor"), _aliasing(case)[0])
-        return Outcome(aliased, *_aliasing(case))
-    by_term = inflation(Structure(case.layout), case.estimate)
+        if ctx.layout.effects and not notes.unexplained_aliases(ctx.parts):
+            return Outcome(replace(aliased, verdict="minor"), _aliasing(ctx)[0])
+        return Outcome(aliased, *_aliasing(ctx))
+    by_term = variance_inflation(TermStructure(ctx.layout), ctx.estimate)
     names = sorted(by_term, key=lambda name: -by_term[name])
     worst = max(by_term.values(), default=1.0)
     evidence = vif_evidence(worst)
     times = f"{math.sqrt(worst):,.1f} times"
     if evidence.verdict == "look":
         ridge = in_syntax(python="lw.ridge", command="leastwise ridge")
-        or_ridge = "" if case.layout.effects else f" To predict only, try {ridge}."
+        or_ridge = "" if ctx.layout.effects else f" To predict only, try {ridge}."
         return Outcome(
             evidence,
             f"Little is left of {listing(name for name in names if by_term[name] > HIGH_VIF)} once the other terms "
@@ -131,25 +131,25 @@ def collinearity(case: Case) -> Outcome:
     return Outcome(evidence, "Each term carries information of its own.")
 
 
-def _aliasing(case: Case) -> tuple[str, str]:
+def _aliasing(ctx: Context) -> tuple[str, str]:
     """The message and the remedy for a fit with aliased columns."""
-    confounded = list(case.parts.confounded.items())[:_MOST_CONFOUNDED]
+    confounded = list(ctx.parts.confounded.items())[:_MOST_CONFOUNDED]
     faults = [f"{name} does not vary within {factor}." for name, factor in confounded]
-    unexplained = notes.unexplained(case.parts)
-    names = case.layout.names
+    unexplained = notes.unexplained_aliases(ctx.parts)
+    names = ctx.layout.names
     dependent = [names[k] for k, sources in unexplained.items() if any(sources)]
     if dependent:
         how = (
             "from the other terms, up to rounding"
-            if notes.rounded_columns(case.estimate)
+            if notes.rounded_columns(ctx.estimate)
             else "exactly from the other terms"
         )
         faults.append(f"{listing(dependent)} can be made {how}.")
     constant = [names[k] for k, sources in unexplained.items() if not any(sources)]
     if constant:
         faults.append(f"There is one value in every row of {listing(constant)}.")
-    tied = notes.entangled(case.estimate)
-    arbitrary = [term.name for term in Structure(case.layout).terms if not tied.isdisjoint(term.columns.tolist())]
+    tied = notes.collinear_columns(ctx.estimate)
+    arbitrary = [term.name for term in TermStructure(ctx.layout).terms if not tied.isdisjoint(term.columns.tolist())]
     if not arbitrary:
         return " ".join(faults), "Nothing is needed: the other slopes and the fitted values are not affected."
     return (

@@ -8,32 +8,32 @@ from dataclasses import replace
 import numpy as np
 
 from leastwise.checks import lack_of_fit
-from leastwise.checks.case import (
-    NEW,
+from leastwise.checks.context import (
     NO_VARIATION,
-    Case,
+    RANK_TOLERANCE,
+    Context,
     Outcome,
-    after_the_ones,
     df_resid,
     fitted_values_vary,
     is_wide,
     log_advice,
     places_of,
+    residual_products,
     skipped,
     without_leverages,
 )
 from leastwise.checks.evidence import (
-    BEND,
     BOUND_Z,
+    CURVATURE,
     LEVEL,
-    Bend,
     LackOfFit,
-    gravity,
+    Reset,
+    severity,
 )
 from leastwise.checks.regressions import Plan
 from leastwise.checks.survey import Survey
 from leastwise.core.jit import Floats
-from leastwise.design.layout import Structure
+from leastwise.design.layout import TermStructure
 from leastwise.errors import option
 from leastwise.estimation.estimate import Estimate
 from leastwise.least_squares.statistics import OLSParts
@@ -46,41 +46,41 @@ _RESIDUALS = -1  # the last of the extra columns in each set of `Products`
 _POWERS_OF_FITTED = slice(0, 2)
 _PREFER_A_COLUMN = 0.8  # a power of the fitted values is reported only if no named column does nearly as well
 
-_REAL = ("look", "minor")
+_SIGNIFICANT = ("look", "minor")
 _FEWEST_CLUSTERS = 5
 
 
-def _beyond_straight(left: Floats, plan: Plan) -> tuple[Floats, Floats, Floats]:
+def _partial_sums(schur: Floats, plan: Plan) -> tuple[Floats, Floats, Floats]:
     """For each added power z: z'z, z'e and e'e, after partialling out the model and the power's own linear term.
 
     A column that the fit left out leaves its slope in the residuals, and a square would take the credit for that.
     """
     first = _POWERS_OF_FITTED.stop
     count = first + len(plan.squared)
-    ztz = left.diagonal()[:count].copy()
-    cross = left[_RESIDUALS, :count].copy()
-    rss = np.full(count, left[_RESIDUALS, _RESIDUALS])
+    ztz = schur.diagonal()[:count].copy()
+    cross = schur[_RESIDUALS, :count].copy()
+    rss = np.full(count, schur[_RESIDUALS, _RESIDUALS])
     for column, name in enumerate(plan.left_out, count):
         square = first + list(plan.squared).index(name)
-        if left[column, column] > NEW:
-            ztz[square] -= left[square, column] ** 2 / left[column, column]
-            cross[square] -= left[square, column] * left[_RESIDUALS, column] / left[column, column]
-            rss[square] -= left[_RESIDUALS, column] ** 2 / left[column, column]
+        if schur[column, column] > RANK_TOLERANCE:
+            ztz[square] -= schur[square, column] ** 2 / schur[column, column]
+            cross[square] -= schur[square, column] * schur[_RESIDUALS, column] / schur[column, column]
+            rss[square] -= schur[_RESIDUALS, column] ** 2 / schur[column, column]
     return ztz, cross, rss
 
 
-def reset_test(estimate: Estimate, survey: Survey) -> Bend | None:
+def reset_test(estimate: Estimate, survey: Survey) -> Reset | None:
     """RESET (Ramsey, 1969), one power at a time, with Bonferroni's correction. None if no power can be tested.
 
     The powers are the square of the fitted values, their cube, and the squares of some columns. For each, F = df r^2 /
     (1 - r^2) on 1 and df degrees of freedom, where r is its partial correlation with the residuals.
     """
     products = survey.sums["curve"]
-    schur, rank = after_the_ones(products)
+    schur, rank = residual_products(products)
     df = min(estimate.n - rank, df_resid(estimate)) - 1 - bool(survey.plan.left_out)
-    ztz, cross, rss = _beyond_straight(schur, survey.plan)
-    total = products.own[_RESIDUALS, _RESIDUALS]
-    is_new = (ztz > NEW * products.own.diagonal()[1 : len(ztz) + 1]) & (rss > NO_VARIATION * total)
+    ztz, cross, rss = _partial_sums(schur, survey.plan)
+    total = products.ztz[_RESIDUALS, _RESIDUALS]
+    is_new = (ztz > RANK_TOLERANCE * products.ztz.diagonal()[1 : len(ztz) + 1]) & (rss > NO_VARIATION * total)
     if not fitted_values_vary(survey):
         is_new[_POWERS_OF_FITTED] = False
     if df < _FEWEST_DF or not is_new.any():
@@ -95,8 +95,8 @@ def reset_test(estimate: Estimate, survey: Survey) -> Bend | None:
     bound = math.tanh(math.atanh(math.sqrt(share)) + BOUND_Z / math.sqrt(df - 1)) ** 2
     # A penalty, or the lack of an intercept, leaves error that the linear terms could have removed.
     share *= rss[best] / total
-    verdict = BEND.verdict(share, bound, is_significant=p < LEVEL)
-    return Bend(
+    verdict = CURVATURE.verdict(share, bound, is_significant=p < LEVEL)
+    return Reset(
         verdict=verdict,
         statistic="added_power",
         value=f,
@@ -107,39 +107,39 @@ def reset_test(estimate: Estimate, survey: Survey) -> Bend | None:
     )
 
 
-def curvature(case: Case) -> Outcome:
+def curvature(ctx: Context) -> Outcome:
     """Check the functional form. A fault there comes before one of the known variance, which it would explain."""
-    form = _bend(case)
-    lack = _lack_of_fit(case)
-    if lack and (_is_graver(lack, form) or _is_clearer(lack, form)):
+    form = _reset_outcome(ctx)
+    lack = _lack_of_fit_outcome(ctx)
+    if lack and (_is_worse(lack, form) or _is_clearer(lack, form)):
         form = lack
-    elif lack and lack.evidence.verdict not in _REAL:
+    elif lack and lack.evidence.verdict not in _SIGNIFICANT:
         form = replace(form, message=f"{form.message} {lack.message}")
-    known = known_variance(case)
+    known = known_variance(ctx)
     if known is None:
         return form
-    return known if _is_graver(known, form) else replace(form, message=f"{form.message} {known.message}")
+    return known if _is_worse(known, form) else replace(form, message=f"{form.message} {known.message}")
 
 
-def _is_graver(one: Outcome, other: Outcome) -> bool:
+def _is_worse(one: Outcome, other: Outcome) -> bool:
     """Whether `one` has the worse verdict. A test that finds nothing outranks only one that was skipped."""
-    is_informative = one.evidence.verdict in _REAL or other.evidence.verdict == "skipped"
-    return is_informative and gravity(one.evidence) > gravity(other.evidence)
+    is_informative = one.evidence.verdict in _SIGNIFICANT or other.evidence.verdict == "skipped"
+    return is_informative and severity(one.evidence) > severity(other.evidence)
 
 
 def _is_clearer(one: Outcome, other: Outcome) -> bool:
     return one.evidence.verdict == other.evidence.verdict == "look" and one.evidence.p < other.evidence.p
 
 
-def _bend(case: Case) -> Outcome:
-    reset = reset_test(case.estimate, case.survey)
+def _reset_outcome(ctx: Context) -> Outcome:
+    reset = reset_test(ctx.estimate, ctx.survey)
     if reset is None:
         return skipped("the model has no term that could bend, or no rows to spare for a curve")
-    if reset.verdict in ("ok", "unsure") and is_wide(case):
-        return without_leverages(case, "the fit can absorb a bend")
+    if reset.verdict in ("ok", "unsure") and is_wide(ctx):
+        return without_leverages(ctx, "the fit can absorb a bend")
     along = reset.column or "the fitted values"
     gain = f"a curve would remove {percent(reset.share)} of the error that is left"
-    if _is_dropped(case, reset):
+    if _is_dropped(ctx, reset):
         along += ", which the penalty left out"
         gain += ", beyond what a line would"
     if reset.verdict == "ok":
@@ -148,44 +148,44 @@ def _bend(case: Case) -> Outcome:
         return Outcome(reset, f"There are too few rows to tell: {gain}, which could be chance or a real bend.")
     if reset.verdict == "minor":
         return Outcome(reset, f"The residuals bend with {along}, but the bend is too small to matter: {gain}.")
-    or_alpha = f" If the penalty leaves that out too, lower {option('alpha')}." if _is_dropped(case, reset) else ""
-    return Outcome(reset, f"The residuals bend with {along}: {gain}.", _for_a_bend(case, reset) + or_alpha)
+    or_alpha = f" If the penalty leaves that out too, lower {option('alpha')}." if _is_dropped(ctx, reset) else ""
+    return Outcome(reset, f"The residuals bend with {along}: {gain}.", _curvature_remedy(ctx, reset) + or_alpha)
 
 
-def _is_dropped(case: Case, bend: Bend) -> bool:
-    plan = case.survey.plan
-    return bend.column in plan.left_out and not case.estimate.coef[plan.squared[bend.column]]
+def _is_dropped(ctx: Context, reset: Reset) -> bool:
+    plan = ctx.survey.plan
+    return reset.column in plan.left_out and not ctx.estimate.coef[plan.squared[reset.column]]
 
 
-def _for_a_bend(case: Case, bend: Bend) -> str:
-    if case.layout.spec.form != "formula":
-        if bend.column:
-            return f"Add the square of {bend.column} to X as a column."
+def _curvature_remedy(ctx: Context, reset: Reset) -> str:
+    if ctx.layout.spec.form != "formula":
+        if reset.column:
+            return f"Add the square of {reset.column} to X as a column."
         additions = ["products or powers of the columns to X"]
-    elif bend.column:
-        return f"Add I({bend.column}^2) to the formula."
+    elif reset.column:
+        return f"Add I({reset.column}^2) to the formula."
     else:
-        terms = Structure(case.layout).terms
+        terms = TermStructure(ctx.layout).terms
         additions = []
-        if not any(len(term.reads) == len(case.layout.spec.predictor_inputs) for term in terms):
+        if not any(len(term.reads) == len(ctx.layout.spec.predictor_inputs) for term in terms):
             additions.append("an interaction (a*b)")
         if any(len(term.baselines) < len(term.variables) for term in terms):
             additions.append("a higher power (poly(x, 3))")
-    return f"Add {' or '.join(additions) or 'a term'}{log_advice(case) if bend.is_convex else ''}."
+    return f"Add {' or '.join(additions) or 'a term'}{log_advice(ctx) if reset.is_convex else ''}."
 
 
-def _lack_of_fit(case: Case) -> Outcome | None:
-    cells = case.survey.sums.values.get("cells")
-    lack = lack_of_fit.lack_of_fit(case.estimate, cells) if cells else None
+def _lack_of_fit_outcome(ctx: Context) -> Outcome | None:
+    cells = ctx.survey.sums.values.get("cells")
+    lack = lack_of_fit.lack_of_fit(ctx.estimate, cells) if cells else None
     if lack is None:
         return None
-    if lack.verdict not in _REAL:
+    if lack.verdict not in _SIGNIFICANT:
         return Outcome(lack, f"The replicates show no clear lack of fit (p {p_value(lack.p)}).")
     fault = "The means of the replicates, which are rows with the same terms, miss the fit by more than chance"
     gain = f"a mean for each would remove {percent(lack.share)} of the error that is left"
     if lack.verdict == "minor":
         return Outcome(lack, f"{fault}, but the gap is too small to matter: {gain}.")
-    return Outcome(lack, f"{fault}: {gain}. {_furthest(lack)}", _for_lack_of_fit(case, lack.cells))
+    return Outcome(lack, f"{fault}: {gain}. {_furthest(lack)}", _lack_of_fit_remedy(ctx, lack.cells))
 
 
 def _furthest(lack: LackOfFit) -> str:
@@ -193,8 +193,8 @@ def _furthest(lack: LackOfFit) -> str:
     return f"The clearest case is {number(abs(lack.gap), 3)} {side} the fit: the rows like {places_of(lack.places, 1)}."
 
 
-def _for_lack_of_fit(case: Case, cells: int) -> str:
-    spec = case.layout.spec
+def _lack_of_fit_remedy(ctx: Context, cells: int) -> str:
+    spec = ctx.layout.spec
     clusters = f"give {option('cluster')} a label for each set"
     if spec.form != "formula":
         terms = "Add powers or products of the columns to X, or a dummy for each set of replicates"
@@ -202,22 +202,22 @@ def _for_lack_of_fit(case: Case, cells: int) -> str:
         names = list(dict.fromkeys([*spec.predictor_inputs, *(name for each in spec.absorbed for name in each.inputs)]))
         clusters = f"refit with {option('cluster', ':'.join(names))}"
         terms = "Add interactions (a*b), or give each value of a number its own mean, as factor(x) does"
-        if case.survey.plan.only:
+        if ctx.survey.plan.sole_input:
             terms = f"Try another curve, or give each value its own mean with factor({names[0]})"
     if cells < _FEWEST_CLUSTERS:
         return f"{terms}."
     return f"{terms}. If replicates share an error, as readings of one sample do, {clusters} instead."
 
 
-def known_variance(case: Case) -> Outcome | None:
+def known_variance(ctx: Context) -> Outcome | None:
     """Check the RSS against a known variance. None unless the fit was given one, and has residuals to compare."""
-    sigma2 = case.parts.sigma2 if isinstance(case.parts, OLSParts) else None
-    if sigma2 is None or not case.estimate.df_resid or case.parts.is_perfect or not case.estimate.rss:
+    sigma2 = ctx.parts.sigma2 if isinstance(ctx.parts, OLSParts) else None
+    if sigma2 is None or not ctx.estimate.df_resid or ctx.parts.is_perfect or not ctx.estimate.rss:
         return None
-    test = lack_of_fit.known_variance(case.estimate, sigma2)
+    test = lack_of_fit.known_variance(ctx.estimate, sigma2)
     given = option("sigma2", sigma2)
-    figures = f"chi-squared {number(test.value, 3)} on {degrees(float(case.estimate.df_resid))} degrees of freedom"
-    if test.verdict not in _REAL:
+    figures = f"chi-squared {number(test.value, 3)} on {degrees(float(ctx.estimate.df_resid))} degrees of freedom"
+    if test.verdict not in _SIGNIFICANT:
         return Outcome(test, f"The RSS does not contradict {given} ({figures}).")
     fault = f"The residuals are {number(test.ratio, 3)} times as large as {given} implies ({figures})"
     if test.verdict == "minor":

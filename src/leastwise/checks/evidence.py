@@ -19,14 +19,14 @@ import numpy as np
 from leastwise.checks.panel import Unit
 from leastwise.core.coordinates import ONES, PREDICTORS
 from leastwise.core.jit import Floats, Ints
-from leastwise.design.layout import Structure
+from leastwise.design.layout import TermStructure
 from leastwise.estimation.estimate import Estimate
 from leastwise.model.distributions import f_tail
 from leastwise.model.influence import Columns
 from leastwise.model.parts import FitParts
 
 Verdict = Literal["look", "minor", "unsure", "ok", "skipped"]
-GRAVEST_FIRST: tuple[Verdict, ...] = ("look", "minor", "unsure", "ok", "skipped")
+WORST_FIRST: tuple[Verdict, ...] = ("look", "minor", "unsure", "ok", "skipped")
 LEVEL = 0.01
 BOUND_TAIL = 0.05  # a fault's size is bounded with 95% confidence,
 BOUND_Z = 1.645  # which is this many standard errors
@@ -41,7 +41,7 @@ _TINY = 1e-12  # a variance ratio, or its own variance, that stands for zero
 
 
 @dataclass(frozen=True)
-class Scale:
+class Thresholds:
     """Two effect sizes. A fault beyond `matters` is worth acting on, and a `serious` one must be ruled out to pass."""
 
     matters: float
@@ -54,17 +54,17 @@ class Scale:
         return "ok" if bound < self.serious else "unsure"
 
 
-BEND = Scale(matters=0.01, serious=1 / 3)  # the share of the RSS that a curve removes
-SPREAD = Scale(matters=0.15, serious=1.0)  # the standard deviation of the variance, over its mean
-SKEW = Scale(matters=0.5, serious=1.5)
-KURTOSIS = Scale(matters=1.0, serious=3.0)
-CORRELATION = Scale(matters=0.1, serious=0.6)
-CORRELATION_WITH_FEEDBACK = Scale(matters=0.1, serious=0.3)  # where it would bias the coefficients
-ERROR_RATIO = Scale(matters=1.1, serious=1.2)  # of standard errors, at which a 5% test rejects 7.5% and 10%
+CURVATURE = Thresholds(matters=0.01, serious=1 / 3)  # the share of the RSS that a curve removes
+HETEROSKEDASTICITY = Thresholds(matters=0.15, serious=1.0)  # the standard deviation of the variance, over its mean
+SKEW = Thresholds(matters=0.5, serious=1.5)
+KURTOSIS = Thresholds(matters=1.0, serious=3.0)
+CORRELATION = Thresholds(matters=0.1, serious=0.6)
+CORRELATION_WITH_FEEDBACK = Thresholds(matters=0.1, serious=0.3)  # where it would bias the coefficients
+SE_RATIO = Thresholds(matters=1.1, serious=1.2)  # of standard errors, at which a 5% test rejects 7.5% and 10%
 
 
 @dataclass(frozen=True, kw_only=True)
-class Harm:
+class SEBias:
     """The worst bias in the standard errors: that of `column` should be `ratio` times the one in use.
 
     `p` is the smallest p-value of a significant bias that is large enough to matter, or 1 if there is none. The bias
@@ -92,7 +92,7 @@ class Evidence:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Bend(Evidence):
+class Reset(Evidence):
     """The RESET test: a power of `column`, or if None of the fitted values, would remove this `share` of the RSS.
 
     The curve `is_convex` if the residuals rise at both ends of the fitted values.
@@ -124,7 +124,7 @@ class KnownVariance(Evidence):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Spread(Evidence):
+class Heteroskedasticity(Evidence):
     """A test for heteroskedasticity. `size` is the coefficient of variation of the error variance.
 
     `beyond_fitted` is the same among rows of one fitted value.
@@ -132,11 +132,11 @@ class Spread(Evidence):
 
     size: float
     beyond_fitted: float = 0.0
-    harm: Harm | None = None
+    se_bias: SEBias | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Shape(Evidence):
+class Normality(Evidence):
     """The Jarque-Bera test, with the residuals' skewness and `excess` kurtosis."""
 
     skew: float
@@ -144,7 +144,7 @@ class Shape(Evidence):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Dependence(Evidence):
+class Autocorrelation(Evidence):
     """A test for autocorrelation: the errors have about this lag-one `correlation`, within any `unit`'s levels.
 
     `is_within_clusters` means that each of those levels lies in one cluster. `se_bias` is that of standard errors which
@@ -156,16 +156,16 @@ class Dependence(Evidence):
     correlation: float = math.nan
     unit: Unit | None = None
     is_within_clusters: bool = False
-    harm: Harm | None = None
-    shortfall: Harm | None = None
-    addition: Harm | None = None
+    se_bias: SEBias | None = None
+    shortfall: SEBias | None = None
+    extra_bias: SEBias | None = None
     lagged: int | None = None
-    is_biased: bool = False
+    biases_coef: bool = False
 
 
-def gravity(evidence: Evidence) -> int:
+def severity(evidence: Evidence) -> int:
     """A sort key that is largest for the worst verdict."""
-    return -GRAVEST_FIRST.index(evidence.verdict)
+    return -WORST_FIRST.index(evidence.verdict)
 
 
 @dataclass(frozen=True)
@@ -180,7 +180,7 @@ class Contrasts:
     others: Ints
 
     @staticmethod
-    def of(parts: FitParts, structure: Structure, most: int) -> Contrasts:
+    def of(parts: FitParts, structure: TermStructure, most: int) -> Contrasts:
         """Choose up to `most` slopes, of the smallest terms and then the strongest, plus the intercept and mean."""
         estimate = parts.estimate
         if estimate.is_wide:
@@ -207,7 +207,7 @@ def unit_loadings(estimate: Estimate, columns: Ints) -> Floats:
 
 
 @dataclass(frozen=True)
-class Ratios:
+class VarianceRatios:
     """Ratios of a robust variance to another, (contrasts, estimates), and their `null_variance` if the two agree.
 
     Each contrast's estimates count as `n_tests` independent ones. Those before the `first` may be too low, so they can
@@ -215,14 +215,16 @@ class Ratios:
     """
 
     values: Floats
-    noise: Floats
-    tries: float = 1.0
+    null_variance: Floats
+    n_tests: float = 1.0
     first: int = 0
     other_df: float = math.inf
     bandwidths: tuple[float, ...] = ()  # of the estimates, if they are long-run ones
 
 
-def harm(columns: Ints, ratios: Ratios, *, two_sided: bool = False, scale: Floats | float = 1.0) -> Harm | None:
+def worst_se_bias(
+    columns: Ints, ratios: VarianceRatios, *, two_sided: bool = False, scale: Floats | float = 1.0
+) -> SEBias | None:
     """The worst bias among the standard errors of `columns`, each of which is off by sqrt(scale * ratio).
 
     A ratio is tested as F on 2 / null_variance degrees of freedom (Satterthwaite, 1946), with Bonferroni's correction.
@@ -233,30 +235,30 @@ def harm(columns: Ints, ratios: Ratios, *, two_sided: bool = False, scale: Float
     if not len(columns):
         return None
     first = ratios.first
-    n_tests = ratios.tries * len(columns) * (2 if two_sided else 1)
+    n_tests = ratios.n_tests * len(columns) * (2 if two_sided else 1)
     values = np.maximum(ratios.values, _TINY)
-    df = 2 / np.maximum(ratios.noise, _TINY)
+    df = 2 / np.maximum(ratios.null_variance, _TINY)
     p = f_tail(values, df, ratios.other_df).min(axis=1) * n_tests
     logs = np.log(np.maximum(values * scale, _TINY)) / 2
-    log_ses = np.sqrt(ratios.noise) / 2
+    log_ses = np.sqrt(ratios.null_variance) / 2
 
     def highest_bound(margin: float | Floats) -> tuple[Ints, Ints]:
         return np.arange(len(columns)), first + (logs - margin * log_ses)[:, first:].argmax(axis=1)
 
     # The estimate with the highest lower bound is taken. Once that shows a bias, a looser bound understates it less.
     strict = -special.ndtri(BOUND_TAIL / n_tests)
-    is_shown = (p < BOUND_TAIL) & (logs[highest_bound(strict)] > math.log(ERROR_RATIO.matters))
+    is_shown = (p < BOUND_TAIL) & (logs[highest_bound(strict)] > math.log(SE_RATIO.matters))
     chosen = highest_bound(np.where(is_shown, 1.0, strict)[:, None])
     logs, log_ses = logs[chosen], log_ses[chosen]
     if two_sided:
         p = np.minimum(p, special.chdtr(df[chosen], (df * values)[chosen]) * n_tests)
     sizes = np.abs(logs) if two_sided else logs
-    is_large = sizes > math.log(ERROR_RATIO.matters)
+    is_large = sizes > math.log(SE_RATIO.matters)
     matters = is_large & (p < BOUND_TAIL)
-    is_ruled_out = bool(not is_large.any() and (sizes + BOUND_Z * log_ses < math.log(ERROR_RATIO.serious)).all())
+    is_ruled_out = bool(not is_large.any() and (sizes + BOUND_Z * log_ses < math.log(SE_RATIO.serious)).all())
     # A slope is named before the intercept or the mean, which few readers test.
     worst = np.lexsort((sizes - log_ses, matters & (columns > ONES), matters))[-1] if matters.any() else sizes.argmax()
-    return Harm(
+    return SEBias(
         column=int(columns[worst]),
         ratio=math.exp(logs[worst]),
         p=float(p[matters].min(initial=1.0)),

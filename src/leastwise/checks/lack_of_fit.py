@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leastwise.checks.evidence import BEND, BOUND_TAIL, ERROR_RATIO, LEVEL, KnownVariance, LackOfFit
+from leastwise.checks.evidence import BOUND_TAIL, CURVATURE, LEVEL, SE_RATIO, KnownVariance, LackOfFit
 from leastwise.core.jit import Floats
 from leastwise.estimation.estimate import Estimate
 from leastwise.model import influence
@@ -39,7 +39,7 @@ class Cells:
         distinct, firsts, codes = np.unique(keys, return_index=True, return_inverse=True)
         if len(distinct) > MOST_CELLS:
             return _TOO_MANY
-        places = influence.places(piece, firsts) | {"file": np.full(len(firsts), piece.batch.name, dtype=object)}
+        places = influence.row_locations(piece, firsts) | {"file": np.full(len(firsts), piece.batch.name, dtype=object)}
         return Cells(distinct, np.array([np.bincount(codes, weights), np.bincount(codes, weights * residuals)]), places)
 
     def __add__(self, other: Cells) -> Cells:
@@ -78,7 +78,7 @@ def lack_of_fit(estimate: Estimate, cells: Cells) -> LackOfFit | None:
     bound = noncentrality / (noncentrality + estimate.df_resid)
     furthest = by_cell.argmax(keepdims=True)
     return LackOfFit(
-        verdict=BEND.verdict(share, bound, is_significant=p < LEVEL),
+        verdict=CURVATURE.verdict(share, bound, is_significant=p < LEVEL),
         statistic="lack_of_fit",
         value=f,
         p=p,
@@ -99,5 +99,5 @@ def known_variance(estimate: Estimate, sigma2: float) -> KnownVariance:
     p = float(min(special.chdtrc(df, statistic), special.chdtr(df, statistic)))
     ratio = root / math.sqrt(df)
     bound = root / math.sqrt(special.chdtri(df, 1 - BOUND_TAIL))
-    verdict = ERROR_RATIO.verdict(max(ratio, 1 / ratio), bound, is_significant=p < LEVEL / 2)
+    verdict = SE_RATIO.verdict(max(ratio, 1 / ratio), bound, is_significant=p < LEVEL / 2)
     return KnownVariance(verdict=verdict, statistic="chi_squared", value=statistic, p=p, ratio=ratio)

@@ -13,7 +13,7 @@ import numpy as np
 
 from leastwise.core.block import Block, CodedColumns
 from leastwise.core.jit import Bools, Floats, Ints
-from leastwise.design.layout import Layout, PlacedTerm, Structure
+from leastwise.design.layout import Layout, PlacedTerm, TermStructure
 from leastwise.formula.syntax import Name, Node, names_in
 from leastwise.passes.dataset import Piece
 from leastwise.passes.groups import Groups, SumsByGroup, end_to_end
@@ -69,7 +69,7 @@ def _dummy_codes(block: Block, column: int) -> Ints:
     return np.where(is_set.any(axis=1), is_set.argmax(axis=1), -1)
 
 
-def units_of(layout: Layout, structure: Structure) -> tuple[Unit, ...]:
+def units_of(layout: Layout, structure: TermStructure) -> tuple[Unit, ...]:
     """The factors that may be a panel's units: the largest, other than any that the times are part of."""
     units = [
         Unit(name=term.name, expressions=(term.variables[0].expression,), levels=term.cells, term=term)

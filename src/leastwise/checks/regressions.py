@@ -8,17 +8,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from leastwise.caching import cached_property
-from leastwise.checks.auxiliary import Basis, DenseBasis, Products, StoredBasis, about_zero
+from leastwise.checks.auxiliary import Basis, DenseBasis, ImplicitBasis, Products, about_zero
 from leastwise.checks.evidence import Contrasts
 from leastwise.checks.lack_of_fit import Cells
 from leastwise.checks.panel import Unit, units_of
-from leastwise.checks.serial import Lagged, LongRun, is_biased
+from leastwise.checks.serial import Lagged, LongRun, needs_correction
 from leastwise.core.block import Block
 from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE
 from leastwise.core.dd import DD
 from leastwise.core.jit import Bools, Floats, Ints
-from leastwise.core.sweep import Mix, Swept
-from leastwise.design.layout import Layout, PlacedTerm, Structure, two_valued
+from leastwise.core.row_statistics import LinearMap, RowStatistics
+from leastwise.design.layout import Layout, PlacedTerm, TermStructure, two_valued
 from leastwise.estimation.estimate import Estimate
 from leastwise.formula.syntax import Name
 from leastwise.least_squares.statistics import OLSParts
@@ -36,7 +36,7 @@ _SMALLEST_SD = 1e-300  # that can be divided by
 _KEY = 2  # among the row statistics, after the fitted value and the residual
 _STANDARD_Y = 3
 _FIRST_SQUARED = 4
-_MOST_STRETCH = 2  # of a squared residual's variance by its leverage, which is that in a level of two rows
+_MOST_INFLATION = 2  # of a squared residual's variance by its leverage, which is that in a level of two rows
 _CUBE = 2  # among RESET's extra columns
 
 
@@ -57,47 +57,47 @@ class Plan:
     squared: dict[str, int]
     left_out: tuple[str, ...]
     contrasts: Contrasts
-    compared: Ints
+    other_columns: Ints
     seeks_replicates: bool
-    thin: tuple[PlacedTerm, ...]
+    small_group_terms: tuple[PlacedTerm, ...]
     units: tuple[Unit, ...]
     time: str | None
-    only: str | None
+    sole_input: str | None
     absorbed: bool
 
     @staticmethod
     def of(parts: FitParts, layout: Layout) -> Plan:
         """The plan for a fit. `layout` is that of the rows, which may have been given their weights anew."""
         estimate = parts.estimate
-        structure = Structure(layout)
-        squared = _plain_columns(structure, estimate)
+        structure = TermStructure(layout)
+        squared = _columns_to_square(structure, estimate)
         is_in_basis = np.zeros(len(estimate.coef), dtype=np.bool_) if estimate.is_wide else estimate.factor.kept
-        small = () if estimate.is_wide else _thin_terms(structure, estimate)
+        small = () if estimate.is_wide else _small_group_terms(structure, estimate)
         contrasts = Contrasts.of(parts, structure, _most_contrasts(parts, layout))
         is_measured = np.full(len(estimate.coef), not parts.is_penalised)
         for term in small:
             is_measured[term.columns] = False
         return Plan(
             penalised=parts.is_penalised,
-            frequency=layout.spec.roles.weights_are_copies,
+            frequency=layout.spec.roles.weights_are_frequencies,
             weighted=layout.spec.roles.weights is not None,
             y_varies=bool(estimate.moments.low[RESPONSE] < estimate.moments.high[RESPONSE]),
             squared=squared,
             left_out=tuple(name for name, column in squared.items() if parts.is_penalised and not is_in_basis[column]),
             contrasts=contrasts,
-            compared=contrasts.others[is_measured[contrasts.others]],
+            other_columns=contrasts.others[is_measured[contrasts.others]],
             seeks_replicates=_has_independent_rows(parts),
-            thin=small,
+            small_group_terms=small,
             units=() if parts.is_penalised else units_of(layout, structure),
             time=layout.spec.roles.time.column if layout.spec.roles.time else None,
-            only=only_column(layout),
+            sole_input=only_column(layout),
             absorbed=bool(layout.spec.absorbed),
         )
 
     @property
     def has_small_groups(self) -> bool:
         """Whether residuals may be shrunk, and tied together, by the few rows of their level."""
-        return bool(self.thin) or self.absorbed
+        return bool(self.small_group_terms) or self.absorbed
 
 
 def only_column(layout: Layout) -> str | None:
@@ -120,10 +120,10 @@ def _has_independent_rows(parts: FitParts) -> bool:
     if not isinstance(parts, OLSParts) or parts.estimate.is_wide or parts.clusters or parts.periods:
         return False
     roles = parts.layout.spec.roles
-    return not (parts.covariance.IS_ROBUST and roles.weights and not roles.weights_are_copies)
+    return not (parts.covariance.IS_ROBUST and roles.weights and not roles.weights_are_frequencies)
 
 
-def _plain_columns(structure: Structure, estimate: Estimate) -> dict[str, int]:
+def _columns_to_square(structure: TermStructure, estimate: Estimate) -> dict[str, int]:
     """The strongest numeric main effects that have over two values and are not already curves."""
     moments = estimate.moments
     can_curve = (moments.sd > 0) & ~two_valued(moments)
@@ -138,7 +138,7 @@ def _plain_columns(structure: Structure, estimate: Estimate) -> dict[str, int]:
     return {term.name: int(term.columns[0]) for term in plain[:_MOST_SQUARES]}
 
 
-def _thin_terms(structure: Structure, estimate: Estimate) -> tuple[PlacedTerm, ...]:
+def _small_group_terms(structure: TermStructure, estimate: Estimate) -> tuple[PlacedTerm, ...]:
     """The terms whose groups are so small that they would bias the Breusch-Pagan statistic.
 
     A small group's residuals share its fitted mean, so their squares are correlated whatever the errors do. A group of
@@ -183,7 +183,7 @@ class Examined:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Residuals:
+class _ScaledRows:
     """A block's rows at about unit size, so that fourth powers are safe in any units.
 
     `squared` holds the plan's columns of that name, standardised, and `f` the fitted values on y's scale there. `e` is
@@ -212,35 +212,43 @@ class Examiner:
         estimate = self.estimate
         plan = self.plan
         block = piece.block
-        stats = estimate.swept(block, self.mix, None if estimate.is_wide else self.whitening, keep_q=True)
+        stats = estimate.row_statistics(
+            block, self.linear_map, None if estimate.is_wide else self.whitening, keep_q=True
+        )
         first_contrast = _FIRST_SQUARED + len(plan.squared)
         if plan.absorbed:  # the key and the standardised columns are of those that were read
             as_read = slice(_KEY, first_contrast)
-            stats.values[as_read] = estimate.swept(block.original, self.mix).values[as_read]
+            stats.values[as_read] = estimate.row_statistics(block.original, self.linear_map).values[as_read]
         stats.values[0] = estimate.fitted_from(block, stats.values[0])
         _, residuals, keys, standard_y = stats.values[:_FIRST_SQUARED]
         weights = RowWeights.of(estimate, block, weights_are_copies=plan.frequency)
-        scaled = _Residuals(
+        scaled = _ScaledRows(
             basis=self._whitened(block, stats),
             squared=stats.values[_FIRST_SQUARED:first_contrast],
             contrasts=stats.values[first_contrast:],
-            f=standard_y - residuals / self.y_size,
-            e=weights.root_times(residuals) / self.e_size,
+            f=standard_y - residuals / self.y_scale,
+            e=weights.root_times(residuals) / self.e_scale,
             shares=block.picked_weights() / estimate.moments.weight,
             copies=np.ones(block.n) if weights.copies is None else weights.copies,
-            leverage=np.zeros(block.n) if estimate.is_wide else weights.times(stats.lengths) / estimate.scaled_weight,
+            leverage=np.zeros(block.n)
+            if estimate.is_wide
+            else weights.times(stats.squared_norms) / estimate.scaled_weight,
         )
         if plan.absorbed:
-            from leastwise.checks.auxiliary import leverage_of_effects
+            from leastwise.checks.auxiliary import fixed_effects_leverage
 
-            leverage = scaled.leverage + leverage_of_effects(block, weights_are_copies=plan.frequency)
+            leverage = scaled.leverage + fixed_effects_leverage(block, weights_are_copies=plan.frequency)
             scaled = replace(scaled, leverage=np.minimum(leverage, 1.0))
-        terms = self._comparable_basis(block.original) if plan.has_small_groups else scaled.basis
-        variances = _variances(estimate, scaled)
-        sums = _curve(plan, scaled, block) | _sizes(estimate, plan, scaled, terms) | _sandwich(plan, scaled, variances)
+        terms = self._variance_basis(block.original) if plan.has_small_groups else scaled.basis
+        variances = _hc2_variances(estimate, scaled)
+        sums = (
+            _reset_sums(plan, scaled, block)
+            | _moment_sums(estimate, plan, scaled, terms)
+            | _sandwich_sums(plan, scaled, variances)
+        )
         roots = np.sqrt(scaled.shares)
         if not (plan.time or plan.frequency):
-            sums |= _in_row_order(estimate, plan, scaled, roots)
+            sums |= _serial_sums(estimate, plan, scaled, roots)
         if plan.seeks_replicates:
             sums["cells"] = Cells.of(piece, _with_levels(keys, block), residuals, estimate.weights(block))
         return Examined(
@@ -256,37 +264,41 @@ class Examiner:
         )
 
     @property
-    def y_size(self) -> float:
+    def y_scale(self) -> float:
         """The size of y, usually its standard deviation, in the scaled units of the residuals."""
         moments = self.estimate.moments
         size = moments.sd[RESPONSE] or abs(moments.mean[RESPONSE]) or 1.0
         return float(size * self.estimate.coordinates.scale[RESPONSE])
 
     @property
-    def e_size(self) -> float:
+    def e_scale(self) -> float:
         return float(np.sqrt(self.estimate.rss / self.estimate.n or 1.0))
 
-    def _whitened(self, block: Block, swept: Swept) -> Basis | None:
+    def _whitened(self, block: Block, stats: RowStatistics) -> Basis | None:
         if self.estimate.is_wide:
             return None
-        if swept.q is None:
-            return StoredBasis(block, self.estimate.coordinates, self.whitening, self._about_zero, swept.lengths)
-        return DenseBasis(swept.q)
+        if stats.q is None:
+            return ImplicitBasis(
+                block, self.estimate.coordinates, self.whitening, self._about_zero, stats.squared_norms
+            )
+        return DenseBasis(stats.q)
 
-    def _comparable_basis(self, block: Block) -> Basis:
+    def _variance_basis(self, block: Block) -> Basis:
         if block.is_dense:
-            return DenseBasis(self.estimate.swept(block, self._comparable_mix).values)
-        return StoredBasis(block, self.estimate.coordinates, self._comparable_mix)
+            return DenseBasis(self.estimate.row_statistics(block, self._variance_map).values)
+        return ImplicitBasis(block, self.estimate.coordinates, self._variance_map)
 
     @cached_property
-    def mix(self) -> Mix:
+    def linear_map(self) -> LinearMap:
         """The map to the fitted value, residual and key; standardised y and columns to square; and contrasts."""
         estimate = self.estimate
-        both = estimate.both_mix.matrix
+        both = estimate.fitted_residual_map.matrix
         standardised = _standardising(estimate, np.array([RESPONSE, *self.plan.squared.values()]))
         first = len(both.hi) + 1 + len(standardised)
         loadings = self.plan.contrasts.loadings
-        matrix = DD.of(np.vstack([both.hi, _key(estimate), standardised, np.zeros((len(loadings), both.hi.shape[1]))]))
+        matrix = DD.of(
+            np.vstack([both.hi, _row_hash(estimate), standardised, np.zeros((len(loadings), both.hi.shape[1]))])
+        )
         matrix[:_KEY] = both
         is_exact = np.arange(len(matrix.hi)) <= _KEY
         if len(loadings) and self.whitening.is_exact.any():
@@ -294,21 +306,21 @@ class Examiner:
             is_exact[first:] = True
         elif len(loadings):
             matrix.hi[first:, PREDICTORS] = loadings @ self.whitening.matrix.hi
-        return Mix(matrix, is_exact)
+        return LinearMap(matrix, is_exact)
 
     @cached_property
-    def whitening(self) -> Mix:
+    def whitening(self) -> LinearMap:
         whitening = self.estimate.whitening
-        return Mix(whitening.matrix * np.sqrt(self.estimate.scaled_weight), whitening.is_exact)
+        return LinearMap(whitening.matrix * np.sqrt(self.estimate.scaled_weight), whitening.is_exact)
 
     @cached_property
-    def _about_zero(self) -> Mix:
+    def _about_zero(self) -> LinearMap:
         return about_zero(self.whitening, self.estimate.coordinates)
 
     @cached_property
-    def _comparable_mix(self) -> Mix:
-        columns = np.flatnonzero(_comparable(self.estimate, self.plan))
-        return Mix.of(DD.of(_standardising(self.estimate, columns)), exact=False)
+    def _variance_map(self) -> LinearMap:
+        columns = np.flatnonzero(_variance_regressors(self.estimate, self.plan))
+        return LinearMap.of(DD.of(_standardising(self.estimate, columns)), exact=False)
 
 
 def _standardising(estimate: Estimate, columns: Ints) -> Floats:
@@ -322,7 +334,7 @@ def _standardising(estimate: Estimate, columns: Ints) -> Floats:
     return combinations
 
 
-def _key(estimate: Estimate) -> Floats:
+def _row_hash(estimate: Estimate) -> Floats:
     """A random combination of the columns of X, (m,), whose value serves as a hash of a row of X."""
     sd = estimate.moments.sd * estimate.coordinates.scale
     key: Floats = np.random.default_rng(0).uniform(1, 2, len(sd)) / np.where(sd > _SMALLEST_SD, sd, np.inf)
@@ -338,7 +350,7 @@ def _with_levels(keys: Floats, block: Block) -> Floats:
     return keys
 
 
-def _curve(plan: Plan, scaled: _Residuals, block: Block) -> dict[str, object]:
+def _reset_sums(plan: Plan, scaled: _ScaledRows, block: Block) -> dict[str, object]:
     """The cross-products for RESET, of the model's columns and some extra ones.
 
     Those are the ones, fitted^2, fitted^3, the squares, the linear terms of any that the basis lacks, and the
@@ -355,12 +367,12 @@ def _curve(plan: Plan, scaled: _Residuals, block: Block) -> dict[str, object]:
     products = Products.of(scaled.basis or DenseBasis(f[None]), extra, scaled.shares, is_orthonormal=is_orthonormal)
     if not plan.absorbed:
         return {"curve": products}
-    from leastwise.checks.auxiliary import TrialSums
+    from leastwise.checks.auxiliary import ExtraColumnSums
 
-    return {"curve": products, "trials": TrialSums.of(block, extra, scaled.shares)}
+    return {"curve": products, "trials": ExtraColumnSums.of(block, extra, scaled.shares)}
 
 
-def _sizes(estimate: Estimate, plan: Plan, scaled: _Residuals, terms: Basis | None) -> dict[str, object]:
+def _moment_sums(estimate: Estimate, plan: Plan, scaled: _ScaledRows, terms: Basis | None) -> dict[str, object]:
     """The sums of the residuals' powers 0 to 4, and those for regressing e^2 on `terms` and on the fitted values."""
     e = scaled.e
     copies = scaled.copies
@@ -383,7 +395,7 @@ def _sizes(estimate: Estimate, plan: Plan, scaled: _Residuals, terms: Basis | No
     }
 
 
-def _variances(estimate: Estimate, scaled: _Residuals) -> Floats:
+def _hc2_variances(estimate: Estimate, scaled: _ScaledRows) -> Floats:
     """Each row's variance e^2 / (1 - h), as in HC2. One of leverage 1 has no residual, and gets the common variance."""
     with np.errstate(divide="ignore", invalid="ignore"):
         variances: Floats = scaled.e * scaled.e / (1 - scaled.leverage)
@@ -391,35 +403,35 @@ def _variances(estimate: Estimate, scaled: _Residuals) -> Floats:
     return variances
 
 
-def _sandwich(plan: Plan, scaled: _Residuals, variances: Floats) -> dict[str, object]:
+def _sandwich_sums(plan: Plan, scaled: _ScaledRows, variances: Floats) -> dict[str, object]:
     """The sums for each contrast's HC2 variance, sum(a^2 variances), and for the variance of that, sum(a^4).
 
     The other coefficients have no a. They need the whole meat, and their sum(a^4) is bounded by a^2 <= h.
     """
-    inflation = 1 / np.maximum(1 - scaled.leverage, 1 / _MOST_STRETCH)
+    inflation = 1 / np.maximum(1 - scaled.leverage, 1 / _MOST_INFLATION)
     squares = np.square(scaled.contrasts)
     robust = squares @ (scaled.shares * variances)
     fourth = np.square(squares, out=squares) @ (scaled.shares * scaled.shares / scaled.copies * inflation)
     sums: dict[str, object] = {"robust": robust, "fourth_powers": fourth}
-    if scaled.basis and len(plan.compared):
+    if scaled.basis and len(plan.other_columns):
         sums["meat"] = scaled.basis.squares(scaled.shares * variances)
         sums["meat_of_leverage"] = scaled.basis.squares(scaled.shares * scaled.leverage * inflation)
     return sums
 
 
-def _in_row_order(estimate: Estimate, plan: Plan, scaled: _Residuals, roots: Floats) -> dict[str, object]:
+def _serial_sums(estimate: Estimate, plan: Plan, scaled: _ScaledRows, roots: Floats) -> dict[str, object]:
     basis = scaled.basis or DenseBasis(np.empty((0, len(roots))))
     sums: dict[str, object] = {
-        "lagged": Lagged.of(basis, roots, scaled.e, with_trace=is_biased(estimate.rank, estimate.n))
+        "lagged": Lagged.of(basis, roots, scaled.e, with_trace=needs_correction(estimate.rank, estimate.n))
     }
     if not plan.penalised:
         sums["long_run"] = LongRun.of(scaled.contrasts, roots * scaled.e, estimate.n)
     return sums
 
 
-def _comparable(estimate: Estimate, plan: Plan) -> Bools:
+def _variance_regressors(estimate: Estimate, plan: Plan) -> Bools:
     """Which columns of [1 X] the squared residuals are regressed on, when some terms have small groups."""
     is_used = estimate.moments.varies(estimate.epsilons)[PREDICTORS]
-    for term in plan.thin:
+    for term in plan.small_group_terms:
         is_used[term.columns] = False
     return is_used

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields
 
 from leastwise.checks.autocorrelation import autocorrelation
-from leastwise.checks.case import Case, Outcome, skipped
 from leastwise.checks.collinearity import collinearity
+from leastwise.checks.context import Context, Outcome, skipped
 from leastwise.checks.curvature import curvature, known_variance
 from leastwise.checks.distribution import normality, unequal_variance
-from leastwise.checks.evidence import GRAVEST_FIRST, Dependence, Evidence, Statistic, Verdict
+from leastwise.checks.evidence import WORST_FIRST, Autocorrelation, Evidence, Statistic, Verdict
 from leastwise.checks.influence import influence
 from leastwise.checks.survey import Survey
 from leastwise.errors import unknown
@@ -21,14 +21,14 @@ from leastwise.render.formats import number, p_value
 from leastwise.render.table import Printable, Table
 
 _FEWEST_DF = 4
-_OF_RESIDUALS = {
+_RESIDUAL_CHECKS = {
     "curvature": curvature,
     "unequal variance": unequal_variance,
     "non-normal residuals": normality,
     "autocorrelation": autocorrelation,
     "influential rows": influence,
 }
-_FIGURES: dict[Statistic, str] = {
+_STATISTIC_LABELS: dict[Statistic, str] = {
     "vif": "largest VIF",
     "added_power": "F of the best added power",
     "breusch_pagan": "Breusch-Pagan",
@@ -105,7 +105,7 @@ class Checks(Printable):
 
 
 def document(checks: Checks) -> Document:
-    return Document((Heading("Checks"), Bullets(tuple(map(_line, gravest_first(checks))))))
+    return Document((Heading("Checks"), Bullets(tuple(map(_line, worst_first(checks))))))
 
 
 def table(checks: Checks) -> Table:
@@ -113,8 +113,8 @@ def table(checks: Checks) -> Table:
     return Table(columns, formats={"p": p_value})
 
 
-def gravest_first(checks: Checks) -> list[Finding]:
-    return sorted(checks, key=lambda finding: GRAVEST_FIRST.index(finding.verdict))
+def worst_first(checks: Checks) -> list[Finding]:
+    return sorted(checks, key=lambda finding: WORST_FIRST.index(finding.verdict))
 
 
 def figure(finding: Finding) -> str:
@@ -128,11 +128,11 @@ def _line(finding: Finding) -> str:
     return f"{finding.verdict.upper()}: {check}. {finding.message} {finding.remedy}".strip()
 
 
-def judged(description: Description, survey: Survey) -> Checks:
+def run_checks(description: Description, survey: Survey) -> Checks:
     """Run the six checks on what the pass gathered, skipping those that the residuals cannot support."""
-    ctx = Case(description, survey)
+    ctx = Context(description, survey)
     outcomes = {"collinearity": collinearity(ctx)}
-    for check, run in _OF_RESIDUALS.items():
+    for check, run in _RESIDUAL_CHECKS.items():
         if ctx.estimate.df_resid < _FEWEST_DF:
             known = known_variance(ctx) if run is curvature else None
             outcomes[check] = known or skipped("with so many terms, there are too few rows to tell")
@@ -149,7 +149,7 @@ def _finding(check: str, outcome: Outcome) -> Finding:
     return Finding(
         check=check,
         flagged=None if evidence.verdict == "skipped" else evidence.verdict == "look",
-        figure=_figure(evidence),
+        figure=_statistic_label(evidence),
         value=float(evidence.value),
         p=float(evidence.p),
         message=outcome.message,
@@ -158,10 +158,10 @@ def _finding(check: str, outcome: Outcome) -> Finding:
     )
 
 
-def _figure(evidence: Evidence) -> str:
+def _statistic_label(evidence: Evidence) -> str:
     if evidence.statistic is None:
         return ""
-    figure = _FIGURES[evidence.statistic]
-    if isinstance(evidence, Dependence) and evidence.unit:
+    figure = _STATISTIC_LABELS[evidence.statistic]
+    if isinstance(evidence, Autocorrelation) and evidence.unit:
         return f"{figure} within {evidence.unit.name}"
     return figure

@@ -16,15 +16,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from leastwise.checks.auxiliary import Basis, inverse_root
-from leastwise.checks.evidence import Ratios, Statistic
+from leastwise.checks.evidence import Statistic, VarianceRatios
 from leastwise.core.jit import Bools, Floats, kernel
 from leastwise.core.simd import Value, address_of, aligned_zeros, as_input, loop, vector_code
 from leastwise.model.distributions import f_tail, two_sided
 
 _BANDWIDTHS = 8  # a whole number of vectors
-_SHORTEST = 1.5  # rows over which a weight falls to 1 / e
+_SHORTEST_BANDWIDTH = 1.5  # rows over which a weight falls to 1 / e
 _FEWEST_DF = 16  # which is about the rows over the bandwidth
-_APART = 4  # the ratio of two bandwidths whose estimates count as separate tests
+_INDEPENDENT_RATIO = 4  # the ratio of two bandwidths whose estimates count as separate tests
 _SPANS = 5  # L (1 - r), from which a bandwidth is long enough
 _NEGLIGIBLE = 1e-100  # discounted sums stop here, since arithmetic on subnormal numbers is slow
 _SCORES, _SQUARES = range(2)
@@ -33,8 +33,8 @@ _STEP = 8 * _BANDWIDTHS  # bytes
 
 _MOST_BIAS = 0.5  # standard deviations by which the terms may move e'Le before that is corrected
 _NOTHING_LEFT = 1e-16  # the mean square of residuals that have cancelled, beside that of all the rows
-_NEW = 1e-7  # the share of the lagged residuals' squares that must be outside the model
-_LEAST_LEFT = 0.05  # of that share, in Durbin's correction
+_RANK_TOLERANCE = 1e-7  # the share of the lagged residuals' squares that must be outside the model
+_LEAST_UNEXPLAINED = 0.05  # of that share, in Durbin's correction
 _NEARLY_ALL = 1 - 1e-15  # the largest share that leaves F finite
 _RESIDUALS = -1  # of [Q e]
 _BASIS = slice(0, _RESIDUALS)
@@ -58,7 +58,12 @@ class LongRun:
     def of(series: Floats, multiples: Floats, length: int) -> LongRun:
         """The sums for the scores series * multiples, (series, n), which are part of a whole of this `length`."""
         assert series.shape[1] == len(multiples)  # the kernel reads raw memory
-        rates = np.exp(-np.outer([1, 2], 1 / np.geomspace(_SHORTEST, max(length / _FEWEST_DF, _SHORTEST), _BANDWIDTHS)))
+        rates = np.exp(
+            -np.outer(
+                [1, 2],
+                1 / np.geomspace(_SHORTEST_BANDWIDTH, max(length / _FEWEST_DF, _SHORTEST_BANDWIDTH), _BANDWIDTHS),
+            )
+        )
         sums = aligned_zeros(len(series), 2, 3, _BANDWIDTHS)
         squares = np.zeros(len(series))
         _add_rows(as_input(series), as_input(multiples), rates, np.ones_like(rates), sums, squares)
@@ -74,17 +79,17 @@ class LongRun:
         )
         return LongRun(self.rows + other.rows, self.rates, np.stack(sums, axis=2), self.squares + other.squares)
 
-    def ratios(self, independent: Floats, correlation: float) -> Ratios:
+    def ratios(self, independent: Floats, correlation: float) -> VarianceRatios:
         """The long-run variances over those of `independent` rows, for errors with about this `correlation`.
 
         At a bandwidth of L, the kernel captures the share L (1 - r) / (1 + L (1 - r)) of what an AR(1) adds.
         """
         bandwidths = -1 / np.log(self.rates[_SCORES])
         products = self.sums[:, :, _PRODUCTS]
-        return Ratios(
+        return VarianceRatios(
             values=(self.squares[:, None] + 2 * products[:, _SCORES]) / np.maximum(independent, _NEGLIGIBLE)[:, None],
-            noise=4 * products[:, _SQUARES] / np.square(np.maximum(self.squares, _NEGLIGIBLE))[:, None],
-            tries=1 + math.log(bandwidths[-1] / bandwidths[0], _APART),
+            null_variance=4 * products[:, _SQUARES] / np.square(np.maximum(self.squares, _NEGLIGIBLE))[:, None],
+            n_tests=1 + math.log(bandwidths[-1] / bandwidths[0], _INDEPENDENT_RATIO),
             first=int(np.count_nonzero(bandwidths[:-1] * (1 - abs(correlation)) < _SPANS)),
             bandwidths=tuple(bandwidths),
         )
@@ -137,11 +142,11 @@ class LagOne:
     value: float
     p: float
     correlation: float
-    error: float
+    se: float
     feedback: Floats
 
 
-def is_biased(trace: float, rows: float) -> bool:
+def needs_correction(trace: float, rows: float) -> bool:
     """Whether so large a tr(HL) calls for a correction."""
     return abs(trace) > _MOST_BIAS * math.sqrt(rows)
 
@@ -172,7 +177,7 @@ class Lagged:
             last=last,
             cross=np.append(basis.cross(lagged[None], roots), e @ lagged),
             squares=float(e @ e),
-            trace=basis.successive(roots) if with_trace else None,
+            trace=basis.lag_trace(roots) if with_trace else None,
         )
 
     def __add__(self, other: Lagged) -> Lagged:
@@ -198,12 +203,12 @@ def breusch_godfrey(sums: Lagged, df: float, loadings: Floats, unknown_rank: flo
     """
     lagged_squares = sums.squares - sums.last[_RESIDUALS] ** 2
     unexplained = lagged_squares - sums.cross[_BASIS] @ sums.cross[_BASIS]
-    if df <= 1 or sums.squares <= _NOTHING_LEFT * sums.rows or unexplained <= _NEW * sums.squares:
+    if df <= 1 or sums.squares <= _NOTHING_LEFT * sums.rows or unexplained <= _RANK_TOLERANCE * sums.squares:
         return None
     variance = sums.squares / df
     product = sums.cross[_RESIDUALS]
     trace = sums.trace or 0.0
-    is_corrected = is_biased(abs(trace) + unknown_rank, sums.rows)
+    is_corrected = needs_correction(abs(trace) + unknown_rank, sums.rows)
     if is_corrected:
         product += trace * variance
         product = math.copysign(max(abs(product) - unknown_rank * variance, 0.0), product)
@@ -214,12 +219,12 @@ def breusch_godfrey(sums: Lagged, df: float, loadings: Floats, unknown_rank: flo
         value=f,
         p=float(f_tail(f, 1, df - 1)),
         correlation=product / unexplained,
-        error=math.sqrt(variance / unexplained),
+        se=math.sqrt(variance / unexplained),
         feedback=loadings @ sums.cross[_BASIS] / math.sqrt(variance),
     )
 
 
-def within_levels(is_successor: Bools, e: Floats, roots: Floats, a: Floats, free_share: float) -> LagOne | None:
+def panel_durbin_watson(is_successor: Bools, e: Floats, roots: Floats, a: Floats, df_share: float) -> LagOne | None:
     """The Durbin-Watson test for panels (Bhargava, Franzini and Narendranathan, 1982), by a normal approximation.
 
     The rows are sorted by a factor of the fit. `is_successor` tells of each but the first whether the one before is of
@@ -236,7 +241,7 @@ def within_levels(is_successor: Bools, e: Floats, roots: Floats, a: Floats, free
     rss = float(e @ e)
     if not pairs or rss <= _NOTHING_LEFT * count:
         return None
-    df = count * free_share
+    df = count * df_share
     levels = np.append(0, np.cumsum(~is_successor))
     level_weights = np.bincount(levels, np.square(roots))[levels[1:]]
     mean = 2 - (np.square(np.diff(roots)) / level_weights)[is_successor].sum() / count
@@ -246,7 +251,7 @@ def within_levels(is_successor: Bools, e: Floats, roots: Floats, a: Floats, free
     cross = a[:, 1:] @ (e[:-1] * is_successor) / math.sqrt(rss / df)
     gram = a @ a.T
     explained = inverse_root(gram) @ cross
-    unexplained = max(1 - max(float(explained @ explained) - len(explained), 0.0) / df, _LEAST_LEFT)
+    unexplained = max(1 - max(float(explained @ explained) - len(explained), 0.0) / df, _LEAST_UNEXPLAINED)
     variance = 4 * pairs / (count * (df + 2)) * unexplained
     per_correlation = variance * (df + 2) / 2  # how fast the mean falls as the correlation grows from 0
     return LagOne(
@@ -254,6 +259,6 @@ def within_levels(is_successor: Bools, e: Floats, roots: Floats, a: Floats, free
         value=value,
         p=float(two_sided(excess / math.sqrt(variance), np.inf)),
         correlation=excess / per_correlation,
-        error=math.sqrt(variance) / per_correlation,
+        se=math.sqrt(variance) / per_correlation,
         feedback=cross / np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), np.inf)),
     )

@@ -15,7 +15,7 @@ from leastwise.core.coordinates import RESPONSE
 from leastwise.core.jit import Floats, Ints
 from leastwise.estimation.estimate import Estimate
 from leastwise.model import influence
-from leastwise.model.influence import FULL_LEVERAGE, Columns, Top, largest
+from leastwise.model.influence import FULL_LEVERAGE, Columns, TopRows, largest
 from leastwise.model.parts import FitParts
 from leastwise.model.sums import Sums, fingerprint, require_training_rows
 from leastwise.passes.dataset import CodedDataset, Piece
@@ -63,16 +63,16 @@ def notable_rows(
     best = {name: largest(EXTREMES, array) for name, array in keys.items() if name != "sample"}
     best["sample"] = _sampled(keys["sample"], rows_fitted)
     chosen = np.concatenate(list(best.values()))
-    rows = influence.places(piece, chosen)
-    rows |= influence.measures(
+    rows = influence.row_locations(piece, chosen)
+    rows |= influence.influence_measures(
         estimate, examined.values[:, chosen], examined.weights.take(chosen), leverage[chosen], 1 - leverage[chosen]
     )
     rows["fitted"] = piece.with_offset(rows["fitted"], chosen)
     rows |= {"scaled": e[chosen], "file": np.full(len(chosen), piece.batch.name, dtype=object)}
-    column = piece.usable(piece.rows.inputs[plan.only]) if plan.only else None
+    column = piece.usable(piece.rows.inputs[plan.sole_input]) if plan.sole_input else None
     if isinstance(column, Numbers):
         rows["x"] = column.hi[chosen].ravel()
-    sums: dict[str, object] = {"alone": np.count_nonzero(is_full_leverage)}
+    sums: dict[str, object] = {"full_leverage": np.count_nonzero(is_full_leverage)}
     start = 0
     for name, array in best.items():
         span = slice(start, start + len(array))
@@ -81,7 +81,7 @@ def notable_rows(
             weights = examined.weights.take(array)
             columns["whitened"] = weights.root_times(examined.basis.rows(array).T).T / np.sqrt(estimate.scaled_weight)
             columns["weighted_residual"] = weights.root_times(examined.values[1, array])
-        sums[name] = Top(sizes[name], keys[name][array].astype(np.float64), columns)
+        sums[name] = TopRows(sizes[name], keys[name][array].astype(np.float64), columns)
         start = span.stop
     return sums
 
@@ -100,7 +100,7 @@ class InfluentialRows:
     residuals: Floats
     leverage: Floats
 
-    def shifts(self, u: Floats) -> Floats:
+    def dfbeta(self, u: Floats) -> Floats:
         """DFBETA (Belsley, Kuh and Welsch, 1980): how far each contrast falls without each row, (rows, contrasts).
 
         `u` is (contrasts, rank), over the whitened coefficients. DFBETA = u'q w e / (1 - h), scaled; NaN if h = 1.
@@ -122,7 +122,7 @@ class Survey:
         """Whether y takes just two values."""
         return not self.sums["inner_y"] and self.plan.y_varies
 
-    def shown(self) -> Columns:
+    def plotted_rows(self) -> Columns:
         """The sampled rows and the extreme ones, each once."""
         return self.rows("sample", "highest", "lowest", "influential")
 
@@ -155,7 +155,7 @@ def survey(parts: FitParts, rows: CodedDataset) -> Survey:
     assert sums
     if plan.absorbed:
         trials = sums.values.pop("trials")
-        sums.values["curve"] = trials.taken_out_of(sums["curve"])
+        sums.values["curve"] = trials.demeaned(sums["curve"])
     return Survey(plan, sums)
 
 
@@ -175,13 +175,13 @@ class _Surveyor:
         examined = self.examiner(piece)
         fitted, residuals = examined.values
         sums = examined.sums | {"fingerprint": fingerprint(estimate, block, residuals)}
-        sums |= _range(estimate, block.original, fitted)
-        sums |= _order(estimate, plan, examined, piece)
+        sums |= _range_counts(estimate, block.original, fitted)
+        sums |= _ordered_sums(estimate, plan, examined, piece)
         sums |= notable_rows(estimate, plan, piece, examined, self.rows_fitted)
         return Sums(sums)
 
 
-def _range(estimate: Estimate, block: Block, fitted: Floats) -> dict[str, object]:
+def _range_counts(estimate: Estimate, block: Block, fitted: Floats) -> dict[str, object]:
     """How many responses lie strictly inside y's range, and how many fitted values outside it."""
     low = estimate.moments.low[RESPONSE]
     high = estimate.moments.high[RESPONSE]
@@ -192,7 +192,7 @@ def _range(estimate: Estimate, block: Block, fitted: Floats) -> dict[str, object
     }
 
 
-def _order(estimate: Estimate, plan: Plan, examined: Examined, piece: Piece) -> dict[str, object]:
+def _ordered_sums(estimate: Estimate, plan: Plan, examined: Examined, piece: Piece) -> dict[str, object]:
     """Residuals in the order of time, and within each unit; and which neighbours share a group."""
     roles = piece.roles
     sums: dict[str, object] = {}
@@ -201,15 +201,15 @@ def _order(estimate: Estimate, plan: Plan, examined: Examined, piece: Piece) -> 
     for unit in plan.units:
         codes = unit.codes(piece.block)
         sums[f"rows within {unit.name}"] = UnitRows.of(piece, codes, unit.stride(estimate.n), examined)
-        sums[f"neighbours within {unit.name}"] = _sharing([codes])
+        sums[f"neighbours within {unit.name}"] = _shared_neighbours([codes])
     # Folds allow for dependence in a penalised fit, as clusters do for least squares.
     groupings = [role for role in ([roles.folds] if plan.penalised else roles.cluster_ways) if role]
     if groupings:
-        sums["neighbours in groups"] = _sharing([piece.groups(role).codes for role in groupings])
+        sums["neighbours in groups"] = _shared_neighbours([piece.groups(role).codes for role in groupings])
     return sums
 
 
-def _sharing(groupings: list[Ints]) -> Ints:
+def _shared_neighbours(groupings: list[Ints]) -> Ints:
     """How many pairs of neighbours have the same code in any of the groupings, and how many do not."""
     differs = np.logical_and.reduce([codes[1:] != codes[:-1] for codes in groupings])
     return np.bincount(differs, minlength=2)

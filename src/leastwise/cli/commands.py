@@ -21,7 +21,7 @@ from leastwise.model import notes
 from leastwise.model.distributions import check_level
 from leastwise.model.fit import Fit
 from leastwise.model.options import asks_for_many
-from leastwise.model.predictor import Manner, Request
+from leastwise.model.predictor import PredictOptions, Request
 from leastwise.passes.binding import ColumnNames
 from leastwise.render import formats
 from leastwise.sources.files import Files
@@ -82,10 +82,10 @@ def _read(
         options["header"] = int(header)
     # A comma separates lines only where it follows one, since a file's name may hold one too.
     lines = [entry.strip() for text in skip or () for entry in re.split(r"(?<=[0-9]),", text)]
-    return lw.read(paths, missing=list(map(_missing, missing or ())), skip=lines, **options)
+    return lw.read(paths, missing=list(map(_parse_missing, missing or ())), skip=lines, **options)
 
 
-def _missing(text: str) -> str | dict[str, str]:
+def _parse_missing(text: str) -> str | dict[str, str]:
     """Parse a value of --missing: age=99 is for one column, but <=5 is a value."""
     column, _, mark = text.rpartition("=")
     return {column: mark} if mark and re.search(r"\w", column) else text
@@ -126,7 +126,7 @@ def _fit(command: str, files: Files, formula: str, **options: Any) -> Any:
     """Call ols, ridge or lasso. Options that are None are left out, so that the library's defaults apply."""
     given = {name: value for name, value in options.items() if value is not None}
     if "alpha" in given:
-        given["alpha"] = _alpha(given["alpha"])
+        given["alpha"] = _parse_alpha(given["alpha"])
     if "cluster" in given:
         given["cluster"] = ColumnNames(given["cluster"])
     if "cv" in given:
@@ -136,7 +136,7 @@ def _fit(command: str, files: Files, formula: str, **options: Any) -> Any:
     return getattr(lw, command)(formula, files, **given)
 
 
-def _alpha(text: str) -> float | list[float]:
+def _parse_alpha(text: str) -> float | list[float]:
     try:
         grid = [float(part) for part in text.split(",")]
     except ValueError:
@@ -144,7 +144,7 @@ def _alpha(text: str) -> float | list[float]:
     return grid[0] if len(grid) == 1 else grid
 
 
-def _loaded(path: str, scale: str = "model") -> Any:
+def _load_model(path: str, scale: str = "model") -> Any:
     """Load a saved `Fit` or `Fits`, and print its notes about predictions to standard error."""
     fit = lw.load(path)
     if isinstance(fit, lw.Summary):
@@ -168,10 +168,14 @@ def _predict(
     scale: str,
     unseen: str,
 ) -> None:
-    fit = _loaded(model, scale)
+    fit = _load_model(model, scale)
     if output is None or output == "-":
         request = Request(
-            interval=interval, level=level, method=method, weights=weights, manner=Manner(scale=scale, unseen=unseen)
+            interval=interval,
+            level=level,
+            method=method,
+            weights=weights,
+            options=PredictOptions(scale=scale, unseen=unseen),
         )
         _print_predictions(fit, request, files)
     else:
@@ -192,7 +196,7 @@ def _print_predictions(fit: Any, request: Request, files: Files) -> None:
 
 def _score(files: Files, model: str, *, as_json: bool, **keywords: Any) -> None:
     """Print a saved model's errors on the files: a `Score` for one fit, and a `Table` of them for many."""
-    score = _loaded(model, keywords["scale"]).errors(files, **keywords)
+    score = _load_model(model, keywords["scale"]).errors(files, **keywords)
     if isinstance(score, lw.Table):
         columns = score.to_dict()
         exported = columns

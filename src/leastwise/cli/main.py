@@ -27,21 +27,24 @@ app = typer.Typer(
 )
 
 
-_FITTING = (options.HoldingOut, options.Output, options.Reading)
+_FITTING = (options.FoldOptions, options.Output, options.ReadOptions)
 _COMMANDS: dict[str, tuple[str, tuple[type, ...]]] = {
-    "ols": ("Fit by least squares.", (options.ToFit, options.LeastSquaresOnly, *_FITTING)),
+    "ols": ("Fit by least squares.", (options.FitInputs, options.LeastSquaresOnly, *_FITTING)),
     "ridge": (
         "Fit ridge regression, choosing alpha by cross-validation.",
-        (options.ToFit, options.Penalising, options.RidgeOnly, *_FITTING),
+        (options.FitInputs, options.PenaltyOptions, options.RidgeOnly, *_FITTING),
     ),
     "lasso": (
         "Fit the lasso or the elastic net, which drop terms.",
-        (options.ToFit, options.Penalising, options.LassoOnly, *_FITTING),
+        (options.FitInputs, options.PenaltyOptions, options.LassoOnly, *_FITTING),
     ),
-    "predict": ("Write each row with its prediction, as CSV.", (options.ToApply, options.Predicting, options.Reading)),
+    "predict": (
+        "Write each row with its prediction, as CSV.",
+        (options.ModelInputs, options.PredictOptions, options.ReadOptions),
+    ),
     "score": (
         "Measure a saved model on rows that have the response.",
-        (options.ToApply, options.Scoring, options.Reading),
+        (options.ModelInputs, options.ScoreOptions, options.ReadOptions),
     ),
 }
 
@@ -91,7 +94,7 @@ for _command in _COMMANDS:
     _register(_command)
 
 
-def _answer_first_guesses(arguments: list[str]) -> None:
+def _hint_at_wrong_options(arguments: list[str]) -> None:
     """Exit with a hint if `hint_for_command` has one for these arguments."""
     if arguments and arguments[0] in _COMMANDS:
         hint = hint_for_command(arguments, _parameters(arguments[0]))
@@ -132,7 +135,7 @@ def run() -> None:
     _prepare_streams()
     _exit_on_signals()
     use_command_syntax()
-    _answer_first_guesses(sys.argv[1:])
+    _hint_at_wrong_options(sys.argv[1:])
     warnings.simplefilter("always", LeastwiseWarning)
     warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
     try:

@@ -23,7 +23,7 @@ Scale = Annotated[str, _option("Of predictions: model (default), or response to 
 
 
 @dataclass(frozen=True, kw_only=True)
-class ToFit:
+class FitInputs:
     """The formula, files, rows, groups and weights of a fit."""
 
     formula: Annotated[
@@ -58,7 +58,7 @@ class LeastSquaresOnly:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Penalising:
+class PenaltyOptions:
     """The options that ridge and lasso share."""
 
     alpha: Annotated[
@@ -88,7 +88,7 @@ class LassoOnly:
 
 
 @dataclass(frozen=True, kw_only=True)
-class HoldingOut:
+class FoldOptions:
     """How rows are assigned to folds for cross-validation."""
 
     folds: Annotated[str | None, _option("Column of fold labels.", metavar="COL")] = None
@@ -140,7 +140,7 @@ class Output:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ToApply:
+class ModelInputs:
     """The saved model, and the rows that predict or score applies it to."""
 
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A file written by --save.")]
@@ -149,7 +149,7 @@ class ToApply:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Predicting:
+class PredictOptions:
     """The options of predict alone."""
 
     interval: Annotated[str | None, _option("Add bounds: prediction or confidence.", metavar="KIND")] = None
@@ -163,7 +163,7 @@ class Predicting:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Scoring:
+class ScoreOptions:
     """The options of score alone."""
 
     level: Level = 0.95
@@ -174,7 +174,7 @@ class Scoring:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class ReadOptions:
     """The keywords of `leastwise.read`, and the number of threads."""
 
     separator: Annotated[

@@ -17,19 +17,19 @@ from leastwise.cli.options import Output
 from leastwise.errors import LeastwiseError, LeastwiseWarning, quoted
 from leastwise.least_squares.result import OLSFit
 from leastwise.model import notes
-from leastwise.model.distributions import USUAL_LEVEL, refuse_level
+from leastwise.model.distributions import DEFAULT_LEVEL, refuse_level
 from leastwise.model.fit import Fit
 from leastwise.model.notes import effects_table
-from leastwise.model.predictor import undoing
+from leastwise.model.predictor import back_transform
 from leastwise.passes.new_rows import one_row
 from leastwise.render.document import Document, Heading
-from leastwise.render.table import Exportable, Table, plain
+from leastwise.render.table import Exportable, Table, json_ready
 from leastwise.report.printout import printout
 from leastwise.sources.files import Files
 
 
 @dataclass(frozen=True, kw_only=True)
-class Answered:
+class TitledTable:
     """A table that an option asked for. `key` is its name in the JSON."""
 
     key: str
@@ -37,7 +37,7 @@ class Answered:
     table: Table
 
 
-def holds_columns(output: Output) -> bool:
+def asks_for_margins(output: Output) -> bool:
     """Whether --means, --pairs or --slopes was given. --at then applies to those, and asks for no prediction."""
     return bool(output.means or output.pairs or output.slopes)
 
@@ -45,10 +45,14 @@ def holds_columns(output: Output) -> bool:
 def check_options(output: Output) -> None:
     """Raise if an option would do nothing without another that was not given."""
     needs = {
-        "--for-each": (output.for_each, holds_columns(output), "--means, --pairs or --slopes"),
+        "--for-each": (output.for_each, asks_for_margins(output), "--means, --pairs or --slopes"),
         "--adjust": (output.adjust, output.pairs, "--pairs"),
-        "--scale": (output.scale != "model", output.at and not holds_columns(output), "a prediction from --at"),
-        "--calibrate": (output.calibrate, output.save or (output.at and not holds_columns(output)), "--save or --at"),
+        "--scale": (output.scale != "model", output.at and not asks_for_margins(output), "a prediction from --at"),
+        "--calibrate": (
+            output.calibrate,
+            output.save or (output.at and not asks_for_margins(output)),
+            "--save or --at",
+        ),
         "--title": (output.title, output.report, "--report"),
         "--focus": (output.focus, output.report, "--report"),
     }
@@ -72,12 +76,12 @@ def level_of_estimates(fit: Fit, output: Output) -> float:
     """The confidence level for tables of estimates. After a penalised fit, --level is for --at's prediction alone."""
     if isinstance(fit, OLSFit):
         return output.level
-    if not output.at or holds_columns(output):
+    if not output.at or asks_for_margins(output):
         refuse_level(output.level)
-    return USUAL_LEVEL
+    return DEFAULT_LEVEL
 
 
-def answers(fit: Fit, files: Files, output: Output) -> Iterator[Answered]:
+def requested_tables(fit: Fit, files: Files, output: Output) -> Iterator[TitledTable]:
     """The tables that --anova, --estimate, --means, --pairs and --slopes ask for."""
     by = output.for_each
     at = values_by_column(output.at)
@@ -85,18 +89,20 @@ def answers(fit: Fit, files: Files, output: Output) -> Iterator[Answered]:
     if output.anova is not None:
         if not isinstance(fit, OLSFit):
             raise LeastwiseError("--anova needs least squares, since a penalised fit has no tests. Use leastwise ols.")
-        yield Answered(key="anova", title=f"Analysis of variance, type {output.anova}", table=fit.anova(output.anova))
+        yield TitledTable(
+            key="anova", title=f"Analysis of variance, type {output.anova}", table=fit.anova(output.anova)
+        )
     if output.estimate:
-        yield Answered(key="estimate", title="Estimates", table=fit.estimate(*output.estimate, level=level))
+        yield TitledTable(key="estimate", title="Estimates", table=fit.estimate(*output.estimate, level=level))
     if output.means:
         table = fit.means(files, output.means, by, at, level=level)
-        yield Answered(key="means", title=f"Adjusted means by {output.means}", table=table)
+        yield TitledTable(key="means", title=f"Adjusted means by {output.means}", table=table)
     if output.pairs:
         table = fit.pairs(files, output.pairs, by, output.adjust or "tukey", at=at, level=level)
-        yield Answered(key="pairs", title=f"Differences between the levels of {output.pairs}", table=table)
+        yield TitledTable(key="pairs", title=f"Differences between the levels of {output.pairs}", table=table)
     if output.slopes:
         table = fit.slopes(files, output.slopes, by, at=at, level=level)
-        yield Answered(key="slopes", title=f"Average slope in {output.slopes}", table=table)
+        yield TitledTable(key="slopes", title=f"Average slope in {output.slopes}", table=table)
 
 
 def present(fit: Fit, files: Files, output: Output) -> None:
@@ -109,7 +115,7 @@ def present(fit: Fit, files: Files, output: Output) -> None:
         title = f"Prediction at {', '.join(output.at or ())}"
         shown.append(Document((Heading(title), prediction)))
         exported["prediction"] = prediction.to_dict()
-    for titled in answers(fit, files, output):
+    for titled in requested_tables(fit, files, output):
         shown.append(Document((Heading(titled.title), titled.table)))
         exported[titled.key] = titled.table.to_dict() | {"notes": titled.table.notes}
     checks = fit.check(files) if output.check else None
@@ -141,13 +147,13 @@ def present(fit: Fit, files: Files, output: Output) -> None:
 
 
 def print_json(value: dict[str, Any]) -> None:
-    print(json.dumps(plain(value), allow_nan=False))
+    print(json.dumps(json_ready(value), allow_nan=False))
 
 
 def values_at(output: Output) -> dict[str, str]:
     """The row that --at asks a prediction for, if it does."""
     by_column = values_by_column(output.at)
-    if holds_columns(output):
+    if asks_for_margins(output):
         return {}
     for column, values in by_column.items():
         if len(values) > 1:
@@ -161,8 +167,8 @@ def _prediction(fit: Fit, at: dict[str, str], level: float, scale: str) -> Table
     row = one_row(layout, at)
     columns = {"fit": fit.predict(row, scale=scale)}
     remarks = notes.about_predictions([layout], scale)
-    undo = undoing(parts_of(fit), scale)
-    centre = "median" if undo and not undo.keeps_means else "mean"
+    undo = back_transform(parts_of(fit), scale)
+    centre = "median" if undo and not undo.is_affine else "mean"
     one = "one new row of weight 1" if layout.spec.roles.has_precisions else "one new row"
     for kind, prefix, subject in (("confidence", centre, f"the {centre} of such rows"), ("prediction", "row", one)):
         with suppress(LeastwiseError), warnings.catch_warnings():

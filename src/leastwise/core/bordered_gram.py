@@ -107,7 +107,7 @@ class BorderedGram:
         square = DD.of(np.zeros(self.square.hi.shape))
         return self._added_to(coordinates, square, DD.of(np.zeros(self.border.hi.shape)), np.zeros(len(self.error)))
 
-    def posable(self, *, centred: bool) -> BorderedGram:
+    def for_solving(self, *, centred: bool) -> BorderedGram:
         """This Gram, moved to the origin 0 unless `centred`. Only an unpenalised intercept allows another origin."""
         return self if centred else self.moved(replace(self.coordinates, origin=np.zeros(len(self.error))))
 
@@ -246,9 +246,9 @@ def _add_border(
     lo: Floats,
     error: Floats,
     new: Floats,
-    own_hi: Floats,
-    own_lo: Floats,
-    own_error: Floats,
+    g_hi: Floats,
+    g_lo: Floats,
+    g_error: Floats,
     old: Floats,
     scratch: Floats,
 ) -> None:
@@ -258,14 +258,14 @@ def _add_border(
     weight = (new[SCALE, ONES] / old[SCALE, ONES]) ** 2
     for k in range(len(hi)):
         i = q + k
-        ratio = new[SCALE, i] / old[SCALE, i] if own_error[i] > 0 else 0.0
+        ratio = new[SCALE, i] / old[SCALE, i] if g_error[i] > 0 else 0.0
         shift_hi, shift_lo = dd.two_sum(old[ORIGIN, i] * new[SCALE, i], -new[ORIGIN, i] * new[SCALE, i])
-        error[i] = math.sqrt(error[i] ** 2 + weight * (ratio * own_error[i] + abs(shift_hi) * own_error[ONES]) ** 2)
-        sum_hi = weight * ratio * own_hi[k, ONES]
-        sum_lo = weight * ratio * own_lo[k, ONES]
+        error[i] = math.sqrt(error[i] ** 2 + weight * (ratio * g_error[i] + abs(shift_hi) * g_error[ONES]) ** 2)
+        sum_hi = weight * ratio * g_hi[k, ONES]
+        sum_lo = weight * ratio * g_lo[k, ONES]
         for j in range(q + 1):
             both = ratio * (x_ratio[j] if j < q else ratio) * weight
-            hi[k, j], lo[k, j] = dd.add(hi[k, j], lo[k, j], both * own_hi[k, j], both * own_lo[k, j])
+            hi[k, j], lo[k, j] = dd.add(hi[k, j], lo[k, j], both * g_hi[k, j], both * g_lo[k, j])
         dd.add_multiple(hi[k], lo[k], weight * shift_hi, weight * shift_lo, scratch[3], scratch[4], q)
         dd.add_multiple(hi[k], lo[k], sum_hi, sum_lo, scratch[1], scratch[2], q)
 
@@ -301,7 +301,7 @@ def bordered_gram_of(block: Block, count: int, *, exact: bool) -> BorderedGram |
     """The bordered Gram of a block of [X Y]. None if it holds NaN, infinity or a weight that is not positive."""
     x, y = split(block, count)
     if exact or not x.parts or block.has_low_part:
-        return _exactly(block, count)
+        return _exact_bordered_gram(block, count)
     of_x = gram_of(x, exact=False)
     if of_x is None:
         return None
@@ -313,7 +313,7 @@ def bordered_gram_of(block: Block, count: int, *, exact: bool) -> BorderedGram |
     if not np.isfinite(size).all():
         return None
     if not needs_no_scaling(size).all():
-        return _exactly(block, count)  # which scales them
+        return _exact_bordered_gram(block, count)  # which scales them
     old = of_x.coordinates
     return BorderedGram(
         n=of_x.n,
@@ -329,21 +329,23 @@ def bordered_gram_of(block: Block, count: int, *, exact: bool) -> BorderedGram |
     )
 
 
-def rows_a_run(m: int) -> int:
+def rows_per_run(m: int) -> int:
     """The number of rows of m columns to shift and multiply at a time."""
     return min(max(_CELLS_A_RUN // m, _FEWEST_ROWS_A_RUN), _MOST_ROWS_A_RUN)
 
 
 def _borders(x: Block, y: Block, coordinates: Coordinates, origin: Floats, ranges: Floats) -> Iterator[DD]:
     """Yield the border of a few runs of rows at a time, by BLAS, and widen the `ranges` of Y."""
-    step = rows_a_run(x.m + y.m)
+    step = rows_per_run(x.m + y.m)
     z_x = np.empty((min(step, x.n), x.m))
     z_y = np.empty((len(z_x), y.m - 1))
     for (_, some_x), (_, some_y) in zip(x.runs(step * _RUNS_IN_FLOAT64), y.runs(step * _RUNS_IN_FLOAT64), strict=True):
         border = np.zeros((y.m - 1, x.m + 1))
         for (_, run_x), (_, run_y) in zip(some_x.runs(step), some_y.runs(step), strict=True):
             shifted = _shifted(run_y, origin, ranges, z_y[: run_y.n])
-            weighted = shifted if x.weights is None else shifted * coordinates.weighed(run_x.picked_weights())[:, None]
+            weighted = (
+                shifted if x.weights is None else shifted * coordinates.scale_weights(run_x.picked_weights())[:, None]
+            )
             border[:, PREDICTORS] += weighted.T @ run_x.shifted(coordinates.origin, coordinates.scale, z_x[: run_x.n])
             border[:, RESPONSE] += np.einsum("ij,ij->j", weighted, shifted)
         yield DD.of(border)
@@ -359,7 +361,7 @@ def _shifted(y: Block, origin: Floats, ranges: Floats, out: Floats) -> Floats:
     return out
 
 
-def _exactly(block: Block, count: int) -> BorderedGram | None:
+def _exact_bordered_gram(block: Block, count: int) -> BorderedGram | None:
     """The bordered Gram by the exact kernel, a few responses at a time. X gets the same coordinates each time."""
     step = max(block.m - count, _FEWEST_EXACT_RESPONSES)
     parts = []

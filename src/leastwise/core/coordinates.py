@@ -61,7 +61,7 @@ class Coordinates:
     def has_scales_of(self, other: Coordinates) -> bool:
         return self.weight_scale == other.weight_scale and self.scale.tobytes() == other.scale.tobytes()
 
-    def weighed(self, weights: Any) -> Any:
+    def scale_weights(self, weights: Any) -> Any:
         """Weights in these coordinates. Two steps, since the square of the scale may overflow."""
         return weights * self.weight_scale * self.weight_scale
 

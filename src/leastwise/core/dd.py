@@ -62,7 +62,7 @@ def add_multiple(hi: Floats, lo: Floats, fh: float, fl: float, xh: Floats, xl: F
 
 
 @kernel
-def _combine(operation: int, hi: Floats, lo: Floats, bh: Floats, bl: Floats) -> None:
+def _elementwise(operation: int, hi: Floats, lo: Floats, bh: Floats, bl: Floats) -> None:
     """Apply an `operation` elementwise to (hi, lo), in place: 0 adds b, 1 multiplies by b and 2 divides by b."""
     if operation == 0:
         for j in range(len(hi)):
@@ -104,7 +104,7 @@ class DD:
         parts = [np.empty(shape) for _ in range(4)]
         for part, values in zip(parts, (self.hi, self.lo, other.hi, other.lo), strict=True):
             part[...] = values
-        _combine(operation, *(part.reshape(-1) for part in parts))
+        _elementwise(operation, *(part.reshape(-1) for part in parts))
         return DD(parts[0], parts[1])
 
     def __add__(self, other: DD | ArrayLike) -> DD:

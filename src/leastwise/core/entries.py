@@ -22,8 +22,8 @@ from leastwise.core.entry_kernels import AT_A_TIME, WORDS, EntryRows, TriangleCe
 from leastwise.core.gram import EXACT_NOISE, FAST_NOISE, Gram
 from leastwise.core.grouping import sorted_by_code
 from leastwise.core.jit import Floats, Ints
+from leastwise.core.row_statistics import LinearMap, RowStatistics
 from leastwise.core.simd import aligned_zeros, as_input, whole_vectors
-from leastwise.core.sweep import Mix, Swept
 
 _NO_LOW_PART: Floats = np.empty(0)
 
@@ -35,7 +35,7 @@ _CELLS_AT_A_TIME = 2**18  # of q, where it must be formed
 
 
 @dataclass(frozen=True, slots=True)
-class Split:
+class SplitBlock:
     """A block, split into dense columns and stored entries.
 
     `dense` holds the block's `dense_columns`, the ones first. `entries` are m wide, and of the picked rows.
@@ -46,7 +46,7 @@ class Split:
     entries: SparseColumns
 
     @staticmethod
-    def of(block: Block, origin: Floats) -> Split:
+    def of(block: Block, origin: Floats) -> SplitBlock:
         parts: list[Part] = []
         numbers = [np.array([ONES])]
         is_moved = origin[: block.m] != 0
@@ -57,9 +57,9 @@ class Split:
                 is_moved[span] = False
         entries = entries_of(block)
         if is_moved.any():
-            parts.append(_taken_out(entries, np.flatnonzero(is_moved), block))
+            parts.append(_densified(entries, np.flatnonzero(is_moved), block))
             numbers.append(np.flatnonzero(is_moved))
-        return Split(replace(block, parts=tuple(parts)), np.concatenate(numbers), entries)
+        return SplitBlock(replace(block, parts=tuple(parts)), np.concatenate(numbers), entries)
 
     def rows(self, coordinates: Coordinates) -> EntryRows:
         return rows_of(self.dense, coordinates.take(self.dense_columns), self.entries, coordinates.scale)
@@ -117,7 +117,7 @@ def entries_of(block: Block) -> SparseColumns:
     return SparseColumns(starts=starts, columns=columns, hi=hi, width=block.m, lo=lo if len(lo) else None)
 
 
-def _taken_out(entries: SparseColumns, wanted: Ints, block: Block) -> DenseColumns:
+def _densified(entries: SparseColumns, wanted: Ints, block: Block) -> DenseColumns:
     """The `wanted` columns made dense, as long as the block's other arrays. Their entries become zeros, in place."""
     slot_of = np.full(entries.width, -1)
     slot_of[wanted] = np.arange(len(wanted))
@@ -144,7 +144,7 @@ def origin_of(block: Block) -> Floats:
 
 def gram_of(block: Block, *, exact: bool) -> Gram | None:
     """The block's Gram, as in `products.gram_of`."""
-    split = Split.of(block, origin_of(block))
+    split = SplitBlock.of(block, origin_of(block))
     exact = exact or block.has_low_part
     sums_exactly = exact or split.dense.m <= _FEW_DENSE
     dense = products.gram_of(split.dense, exact=sums_exactly)
@@ -173,25 +173,25 @@ def weighted_squares(block: Block, coordinates: Coordinates, weights: Floats) ->
     if not block.n:
         return DD.of(np.zeros((block.m, block.m)))
     coordinates = replace(coordinates, weight_scale=1.0)
-    split = Split.of(block, coordinates.origin)
+    split = SplitBlock.of(block, coordinates.origin)
     of_dense = products.exact_products(split.dense, coordinates.take(split.dense_columns))
     return _all_products(block, split, coordinates, of_dense)
 
 
-def cross_products(block: Block, coordinates: Coordinates, mix: DD) -> DD:
+def cross_products(block: Block, coordinates: Coordinates, combinations: DD) -> DD:
     """Exact weighted products of the combinations, (k, m + k), as in `products.cross_products`."""
-    split = Split.of(block, coordinates.origin)
-    shape = (block.n, len(mix.hi))
+    split = SplitBlock.of(block, coordinates.origin)
+    shape = (block.n, len(combinations.hi))
     combined = DD(np.empty(shape), np.empty(shape))
-    _combine(split, coordinates, by_column(mix, block.m), combined)
+    _combine(split, coordinates, by_column(combinations, block.m), combined)
     return products_with(split, coordinates, DenseColumns(combined.hi, combined.lo))
 
 
-def products_with(split: Split, coordinates: Coordinates, others: DenseColumns) -> DD:
+def products_with(split: SplitBlock, coordinates: Coordinates, others: DenseColumns) -> DD:
     """Exact weighted products of k other columns of the picked rows with [z, those columns]: (k, m + k)."""
     k = others.width
     m = split.entries.width
-    weights = coordinates.weighed(split.dense.picked_weights())
+    weights = coordinates.scale_weights(split.dense.picked_weights())
     columns = np.append(split.dense_columns, m + np.arange(k))
     widened = replace(coordinates.take(slice(m)).widened(k), weight_scale=1.0)
     dense = Block((*split.dense.picked_parts(), others), len(weights), weights)
@@ -205,16 +205,16 @@ def products_with(split: Split, coordinates: Coordinates, others: DenseColumns) 
     return result
 
 
-def by_column(mix: DD, m: int) -> Floats:
+def by_column(combinations: DD, m: int) -> Floats:
     """The (k, up to m) `combinations` as the (m, 2, k) table that the kernels take."""
-    k, width = mix.hi.shape
+    k, width = combinations.hi.shape
     table = aligned_zeros(m, 2, whole_vectors(max(k, 1)))  # a vector loop runs at least once
-    table[:width, 0, :k] = mix.hi.T
-    table[:width, 1, :k] = mix.lo.T
+    table[:width, 0, :k] = combinations.hi.T
+    table[:width, 1, :k] = combinations.lo.T
     return table
 
 
-def combinations(split: Split, coordinates: Coordinates, table: Floats, k: int) -> Floats:
+def linear_combinations(split: SplitBlock, coordinates: Coordinates, table: Floats, k: int) -> Floats:
     """The k linear combinations of each row, (n, k), for a `table` that `by_column` made."""
     values = np.empty((split.dense.n, k))
     _combine(split, coordinates, table, DD(values, np.empty((0, k))))
@@ -223,7 +223,7 @@ def combinations(split: Split, coordinates: Coordinates, table: Floats, k: int) 
 
 def sums_by_code(block: Block, coordinates: Coordinates, multiples: Floats, codes: Ints, count: int) -> SparseColumns:
     """(count, m): the sum of multiples * z over the rows that have each code, in double-double."""
-    split = Split.of(block, coordinates.origin)
+    split = SplitBlock.of(block, coordinates.origin)
     return _sums_by_code(split.rows(coordinates), split.dense_columns, block.m, multiples, codes, count)
 
 
@@ -251,7 +251,7 @@ def _sums_by_code(
     return SparseColumns(starts=starts, columns=columns[: starts[-1]].copy(), hi=hi, width=m, lo=lo)
 
 
-def _combine(split: Split, coordinates: Coordinates, table: Floats, out: DD) -> None:
+def _combine(split: SplitBlock, coordinates: Coordinates, table: Floats, out: DD) -> None:
     assert len(table) >= split.entries.width  # the kernel reads raw memory
     sums = aligned_zeros(WORDS, table.shape[2])
     entry_kernels.combine(split.rows(coordinates), split.dense_columns, table, sums, out.hi, out.lo)
@@ -283,12 +283,12 @@ def _cells_for(block: Block) -> TriangleCells:
     return TriangleCells(words=np.zeros((stops[-1], WORDS)), starts=stops - (earlier + 1), earlier=earlier)
 
 
-def _all_products(block: Block, split: Split, coordinates: Coordinates, of_dense: DD) -> DD:
+def _all_products(block: Block, split: SplitBlock, coordinates: Coordinates, of_dense: DD) -> DD:
     """The (m, m) lower triangle, given that of the dense columns."""
     m = split.entries.width
     columns = split.dense_columns
     cells = _cells_for(block)
-    weights = coordinates.weighed(split.dense.picked_weights())
+    weights = coordinates.scale_weights(split.dense.picked_weights())
     with_dense = _add_products(split.rows(coordinates), weights, m, cells)[:, : len(columns)]
     with_dense[columns] = of_dense.symmetrised()
     sums = DD(np.zeros((m, m)), np.zeros((m, m)))
@@ -298,16 +298,22 @@ def _all_products(block: Block, split: Split, coordinates: Coordinates, of_dense
     return sums
 
 
-def sweep(block: Block, coordinates: Coordinates, mix: Mix | None, whitener: Mix | None) -> Swept:
+def row_statistics(
+    block: Block, coordinates: Coordinates, linear_map: LinearMap | None, whitener: LinearMap | None
+) -> RowStatistics:
     """Each row's values z @ linear_map.T, and its q'q for q = z @ whitener.T."""
-    split = Split.of(block, coordinates.origin)
-    values = combinations(split, coordinates, mix.by_column, mix.count).T if mix else np.empty((0, block.n))
-    return Swept(values, _lengths(block, split, coordinates, whitener) if whitener else np.empty(0))
+    split = SplitBlock.of(block, coordinates.origin)
+    values = (
+        linear_combinations(split, coordinates, linear_map.by_column, linear_map.count).T
+        if linear_map
+        else np.empty((0, block.n))
+    )
+    return RowStatistics(values, _squared_norms(block, split, coordinates, whitener) if whitener else np.empty(0))
 
 
-def _lengths(block: Block, split: Split, coordinates: Coordinates, whitener: Mix) -> Floats:
+def _squared_norms(block: Block, split: SplitBlock, coordinates: Coordinates, whitener: LinearMap) -> Floats:
     """Each row's q'q, as the quadratic form z'V z, or from q itself where that form cancels too much."""
-    form = whitener.form
+    form = whitener.quadratic_form
     assert len(form[0]) >= block.m  # the kernel reads raw memory
     columns = split.dense_columns
     rows = split.rows(coordinates)
@@ -320,6 +326,8 @@ def _lengths(block: Block, split: Split, coordinates: Coordinates, whitener: Mix
     cancelled = np.flatnonzero(np.square(out[1]) > _MOST_CANCELLATION * lengths)
     if len(cancelled):
         for span, run in block.only(cancelled).runs(max(_CELLS_AT_A_TIME // whitener.count, 1)):
-            q = combinations(Split.of(run, coordinates.origin), coordinates, whitener.by_column, whitener.count)
+            q = linear_combinations(
+                SplitBlock.of(run, coordinates.origin), coordinates, whitener.by_column, whitener.count
+            )
             lengths[cancelled[span]] = np.square(q).sum(axis=1)
     return lengths

@@ -195,24 +195,24 @@ def fill_triangle(cells: TriangleCells, hi: Floats, lo: Floats) -> None:
 
 @inlined
 def _combine(
-    rows: EntryRows, slot: int, count: int, dense_columns: Ints, mix: Floats, times: float, sums: Floats
+    rows: EntryRows, slot: int, count: int, dense_columns: Ints, table: Floats, times: float, sums: Floats
 ) -> None:
     """sums, (3, k), = the row's dense values @ table, plus `times` its entries @ table. `table` is (m, 2, k)."""
     target = _address(sums, 0)
     length = sums.shape[1]
     ops.fill(target, WORDS * length, 0.0)
     for c in range(len(dense_columns)):
-        _add_multiple(target, _address(mix, dense_columns[c]), length, rows.dense[slot, 0, c], rows.dense[slot, 1, c])
+        _add_multiple(target, _address(table, dense_columns[c]), length, rows.dense[slot, 0, c], rows.dense[slot, 1, c])
     for a in range(count):
-        terms = _address(mix, rows.stored_columns[a])
+        terms = _address(table, rows.stored_columns[a])
         _add_multiple(target, terms, length, times * rows.stored[0, a], times * rows.stored[1, a])
 
 
 @kernel
-def combine(rows: EntryRows, dense_columns: Ints, mix: Floats, sums: Floats, hi: Floats, lo: Floats) -> None:
+def combine(rows: EntryRows, dense_columns: Ints, table: Floats, sums: Floats, hi: Floats, lo: Floats) -> None:
     """Write z @ table into the (n, k) `hi`, and `lo` unless that is empty, in O(n (d + e) k)."""
     for position in range(len(hi)):
-        _combine(rows, _next_slot(rows, position), _read_entries(rows, position), dense_columns, mix, 1.0, sums)
+        _combine(rows, _next_slot(rows, position), _read_entries(rows, position), dense_columns, table, 1.0, sums)
         for k in range(hi.shape[1]):
             hi[position, k], rest = _rounded(sums[0, k], sums[1, k], sums[2, k])
             if len(lo):

@@ -35,7 +35,7 @@ def _combine(tile: Tile, rows: int, first: int, hi: Floats, lo: Floats) -> None:
 def _multiply(tile: Tile, rows: int, first: int, columns: int) -> None:
     """Add the products of the sides from `first` on with all the columns up to them."""
     for c in range(columns):
-        ops.measure(tile.start + c * tile.stride, 2 * tile.lo, rows)
+        ops.store_norms(tile.start + c * tile.stride, 2 * tile.lo, rows)
     span = SIDE * tile.stride
     sides = (columns + SIDE - 1) // SIDE
     group = max(CACHE // span, 1)  # sides that stay in the cache
@@ -69,12 +69,12 @@ def unpack(tile: Tile, first: int, out: Floats, ranges: Floats) -> float:
 
 
 @kernel
-def walk(
+def sum_products(
     addresses: Ints,
     index: Ints,
     n: int,
     frame: Floats,
-    mix: Floats,
+    combinations: Floats,
     work: Floats,
     numbers: Ints,
     out: Floats,
@@ -86,7 +86,7 @@ def walk(
     lower triangle of z'z, or with k > 0 only the rows of the combinations. Returns sum(log2(z[ONES])).
     """
     m = frame.shape[1]
-    k = mix.shape[1]
+    k = combinations.shape[1]
     first = (m + SIDE - 1) // SIDE if k else 0
     columns = first * SIDE + k if k else m
     tile = lay_out(work, len(numbers), columns, FLOAT64 * len(numbers))
@@ -95,7 +95,7 @@ def walk(
         count = min(tile.rows, n - start)
         rows = padded(count)
         pack(tile, addresses, index, numbers, start, count, frame)
-        _combine(tile, rows, first * SIDE, mix[0], mix[1])
+        _combine(tile, rows, first * SIDE, combinations[0], combinations[1])
         _multiply(tile, rows, first, columns)
     return unpack(tile, first, out, ranges)
 

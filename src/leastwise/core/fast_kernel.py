@@ -23,7 +23,7 @@ from leastwise.core.tile import (
     VECTOR,
     WEIGHTS,
     Tile,
-    _deposit,
+    _add_lanes,
     clear,
     copy_part,
     lay_out,
@@ -122,7 +122,7 @@ def _multiply_half(square: Value, a: Value, b: Value, stride: Value, rows: Value
         return [left[i].fma(right[j], total) for (i, j), total in zip(pairs, held, strict=True)]
 
     sums = dict(zip(pairs, loop(rows, [zero] * len(pairs), body), strict=True))
-    _deposit([(sums.get(pair, zero),) for pair in product(range(HALF_SIDE), range(SIDE))], square)
+    _add_lanes([(sums.get(pair, zero),) for pair in product(range(HALF_SIDE), range(SIDE))], square)
 
 
 multiply_half = vector_code(partial(_multiply_half, across=SIDE))
@@ -142,7 +142,7 @@ def _list_upcoming(upcoming: Ints, addresses: Ints, row: int, rows: int) -> None
 
 
 @inlined
-def _goes_by_sides(part: Ints) -> bool:
+def _packs_by_sides(part: Ints) -> bool:
     """Whether a part is row-major float64, of a width that is best packed SIDE columns at a time."""
     return bool(part[SIZE] == FLOAT64 and part[COLUMN_STEP] == FLOAT64 and SIDE <= part[WIDTH] <= _WIDEST_BY_SIDES)
 
@@ -204,7 +204,7 @@ def _pack(
     c = 1
     for k in range(1, len(addresses), 2):
         part = addresses[k]
-        if _goes_by_sides(part):
+        if _packs_by_sides(part):
             step = part[ROW_STEP]
             for r in range(rows):
                 offsets[r] = numbers[r] * step
@@ -268,7 +268,7 @@ def _next_rows(numbers: Ints, count: int, group: int, groups: int) -> int:
 
 
 @helper
-def _walk_line(tile: Tile, addresses: Ints, n: int, frame: Floats) -> int:
+def _sum_line(tile: Tile, addresses: Ints, n: int, frame: Floats) -> int:
     """Sum the whole tiles of a simple regression without packing, if its layout allows. Returns the rows done."""
     if frame.shape[1] != _LINE_COLUMNS or len(addresses) != _LINE_ADDRESSES:
         return 0
@@ -304,7 +304,7 @@ def _is_plain(addresses: Ints, frame: Floats) -> bool:
             return False
     for k in range(1, len(addresses), 2):
         part = addresses[k]
-        if not (_goes_by_sides(part) or part[SIZE] == part[ROW_STEP] == FLOAT64):
+        if not (_packs_by_sides(part) or part[SIZE] == part[ROW_STEP] == FLOAT64):
             return False
     return bool(addresses[WEIGHTS, ADDRESS] == 0)
 
@@ -317,7 +317,7 @@ def _pack_plain(tile: Tile, addresses: Ints, row: int, frame: Floats, upcoming: 
     for k in range(1, len(addresses), 2):
         part = addresses[k]
         source = part[ADDRESS] + row * part[ROW_STEP]
-        at_once = SIDE if _goes_by_sides(part) else 1
+        at_once = SIDE if _packs_by_sides(part) else 1
         for wanted in range(0, part[WIDTH], at_once):
             j = min(wanted, part[WIDTH] - at_once)
             c = first + j
@@ -336,7 +336,7 @@ def _pack_plain(tile: Tile, addresses: Ints, row: int, frame: Floats, upcoming: 
 
 
 @helper
-def _walk_plain(tile: Tile, addresses: Ints, n: int, frame: Floats, upcoming: Ints) -> int:
+def _sum_plain(tile: Tile, addresses: Ints, n: int, frame: Floats, upcoming: Ints) -> int:
     """Sum the whole tiles of plain input, whose rows need no numbers or root weights. Returns the rows done."""
     ops.fill(tile.start, tile.rows, 1.0)
     done = n // tile.rows * tile.rows
@@ -375,9 +375,9 @@ def sum_groups(
     for g in range(groups):
         clear(of_group(shared, m, g), m)
         longest = max(longest, spans[g, STOP] - spans[g, START])
-    done = 0 if len(index) else _walk_line(shared, addresses, longest, frames[0])
+    done = 0 if len(index) else _sum_line(shared, addresses, longest, frames[0])
     if done == 0 and len(index) == 0 and _is_plain(addresses, frames[0]):
-        done = _walk_plain(shared, addresses, longest, frames[0], upcoming)
+        done = _sum_plain(shared, addresses, longest, frames[0], upcoming)
     for turn in range(done, longest, shared.rows):
         for g in range(groups):
             first = spans[g, START] + turn

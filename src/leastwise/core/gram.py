@@ -100,16 +100,16 @@ class Gram:
         """The Gram of the same rows in other coordinates."""
         return _merged((self,), coordinates, self.low, self.high)
 
-    def squared_norms(self, mix: DD) -> tuple[Floats, Floats]:
+    def squared_norms(self, combinations: DD) -> tuple[Floats, Floats]:
         """b'G b = sum(w * (z @ b)**2) for each row b of the (k, m) `combinations`, and the error of each."""
-        products = (mix @ self.in_full()).hi
-        return np.maximum((products * mix.hi).sum(axis=1), 0.0), self._error_of_squares(mix)
+        products = (combinations @ self.in_full()).hi
+        return np.maximum((products * combinations.hi).sum(axis=1), 0.0), self._error_of_squares(combinations)
 
-    def exact_squared_norms(self, mix: DD) -> tuple[Floats, Floats]:
+    def exact_squared_norms(self, combinations: DD) -> tuple[Floats, Floats]:
         """b'G b and its error, as `squared_norms`, but in double-double to the end, which a close fit needs."""
-        terms = (mix @ self.in_full()) * mix
-        squares = terms @ DD.of(np.ones((mix.hi.shape[1], 1)))
-        return np.maximum(squares.hi[:, 0], 0.0), self._error_of_squares(mix)
+        terms = (combinations @ self.in_full()) * combinations
+        squares = terms @ DD.of(np.ones((combinations.hi.shape[1], 1)))
+        return np.maximum(squares.hi[:, 0], 0.0), self._error_of_squares(combinations)
 
     def in_full(self) -> DD:
         """G with both triangles. The masks of `DD.symmetrised` cost more than a small Gram's product with a vector."""
@@ -119,8 +119,8 @@ class Gram:
         np.fill_diagonal(full.lo, lower.lo.diagonal())
         return full
 
-    def _error_of_squares(self, mix: DD) -> Floats:
-        return np.square(mix.hi) @ np.square(self.error)
+    def _error_of_squares(self, combinations: DD) -> Floats:
+        return np.square(combinations.hi) @ np.square(self.error)
 
     def take(self, columns: Ints) -> Gram:
         """The Gram of these columns, the ones first. A negative number stands for a column of zeros."""
@@ -188,9 +188,9 @@ def add_gram(
     lo: Floats,
     error: Floats,
     new: Floats,
-    own_hi: Floats,
-    own_lo: Floats,
-    own_error: Floats,
+    g_hi: Floats,
+    g_lo: Floats,
+    g_error: Floats,
     old: Floats,
     scratch: Floats,
 ) -> None:
@@ -210,20 +210,20 @@ def add_gram(
     for i in range(len(error)):
         if i == ONES:
             ratio[i] = 1.0
-        elif own_error[i] > 0:
+        elif g_error[i] > 0:
             ratio[i] = new[SCALE, i] / old[SCALE, i]
         else:
             ratio[i] = 0.0  # a column of zeros has scale 1, which says nothing of the units that it is to join
         shift_hi[i], shift_lo[i] = dd.two_sum(old[ORIGIN, i] * new[SCALE, i], -new[ORIGIN, i] * new[SCALE, i])
-        moved_error = ratio[i] * own_error[i] + abs(shift_hi[i]) * own_error[ONES]
+        moved_error = ratio[i] * g_error[i] + abs(shift_hi[i]) * g_error[ONES]
         error[i] = math.sqrt(error[i] ** 2 + weight * moved_error**2)
-        sum_hi = ratio[i] * own_hi[i, ONES]
-        sum_lo = ratio[i] * own_lo[i, ONES]
-        product_hi, product_lo = dd.multiply(shift_hi[i], shift_lo[i], own_hi[ONES, ONES], own_lo[ONES, ONES])
+        sum_hi = ratio[i] * g_hi[i, ONES]
+        sum_lo = ratio[i] * g_lo[i, ONES]
+        product_hi, product_lo = dd.multiply(shift_hi[i], shift_lo[i], g_hi[ONES, ONES], g_lo[ONES, ONES])
         moved_hi[i], moved_lo[i] = dd.add(sum_hi, sum_lo, product_hi, product_lo)
         for j in range(i + 1):
             by = ratio[i] * ratio[j] * weight
-            hi[i, j], lo[i, j] = dd.add(hi[i, j], lo[i, j], by * own_hi[i, j], by * own_lo[i, j])
+            hi[i, j], lo[i, j] = dd.add(hi[i, j], lo[i, j], by * g_hi[i, j], by * g_lo[i, j])
         has_shifted |= shift_hi[i] != 0
         if has_shifted:
             dd.add_multiple(hi[i], lo[i], weight * shift_hi[i], weight * shift_lo[i], moved_hi, moved_lo, i + 1)

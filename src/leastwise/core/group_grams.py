@@ -144,7 +144,7 @@ class GroupGrams:
         return _GramArrays(*(getattr(self, name) for name in _GramArrays._fields))
 
 
-def side_by_side(block: Block) -> tuple[Floats, Floats | None]:
+def padded_rows(block: Block) -> tuple[Floats, Floats | None]:
     """The block's picked rows, with the ones, as one array of `whole_vectors`; and any low parts in the same way."""
     shape = (block.n, whole_vectors(block.m))
     values = np.empty(shape)
@@ -301,10 +301,10 @@ class GroupFactors(NamedTuple):
     y_hi: Floats
     y_lo: Floats
     pivots: Floats
-    slack: Floats
+    pivot_error: Floats
     constants: Floats
     variances: Floats
-    effects: Floats
+    whitened_coef: Floats
 
 
 @dataclass(frozen=True, slots=True)
@@ -317,7 +317,7 @@ class GroupMoments:
 
 def moments_of(grams: GroupGrams) -> GroupMoments:
     moments = GroupMoments(np.empty(grams.origin.shape), np.empty(grams.origin.shape))
-    _centre_each(grams.hi, grams.lo, grams.origin, np.ones(grams.m), moments.mean, moments.sd)
+    _fill_each_moments(grams.hi, grams.lo, grams.origin, np.ones(grams.m), moments.mean, moments.sd)
     return moments
 
 
@@ -344,7 +344,7 @@ def fitted_by_group(values: DD, groups: Ints, origin: Floats, slopes: DD) -> Flo
 
 
 @kernel
-def _centre_each(hi: Floats, lo: Floats, origin: Floats, scale: Floats, mean: Floats, sd: Floats) -> None:
+def _fill_each_moments(hi: Floats, lo: Floats, origin: Floats, scale: Floats, mean: Floats, sd: Floats) -> None:
     for group in range(len(origin)):
         fill_moments(hi[group], lo[group], origin[group], scale, mean[group], sd[group])
 
@@ -372,7 +372,7 @@ def _factor_each(
                 basis_lo[i, j] = lo[group, i, j]
         pivots = factors.pivots[group]
         eliminate_in_place(
-            basis_hi, basis_lo, errors[group], rounding[group], skip, root, pivots, factors.slack[group], scratch
+            basis_hi, basis_lo, errors[group], rounding[group], skip, root, pivots, factors.pivot_error[group], scratch
         )
         read_out_into(
             basis_hi,
@@ -383,7 +383,7 @@ def _factor_each(
             lo[group, y],
             factors.constants[group],
             factors.variances[group],
-            factors.effects[group],
+            factors.whitened_coef[group],
         )
         for j in range(y + 1):
             factors.y_hi[group, j] = basis_hi[y, j]

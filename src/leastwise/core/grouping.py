@@ -93,7 +93,7 @@ class Partition:
     def members(self, group: int) -> Ints:
         return self.rows[self.spans[group, START] : self.spans[group, STOP]]
 
-    def among(self, numbers: Ints | None) -> Partition:
+    def renumbered(self, numbers: Ints | None) -> Partition:
         """The partition with row i renumbered as numbers[i], which ascend. None leaves the rows as they are."""
         return self if numbers is None else Partition(numbers.take(self.rows, mode="clip"), self.spans)
 

@@ -29,18 +29,18 @@ _LAPACK_FROM = 200  # columns from which float64 is worth trying, when the Gram 
 NO_ROOT: Floats = np.empty((0, 0))
 
 
-def eliminated(lower: Floats) -> tuple[Floats, Floats]:
+def float64_ldl(lower: Floats) -> tuple[Floats, Floats]:
     """T and d in float64, from G's lower triangle, which may be overwritten.
 
     Raises `LinAlgError` unless G is positive definite.
     """
-    run = longest_run(lower)
+    run = longest_diagonal_block(lower)
     if run.stop - run.start < _LEAST_SHARE * len(lower):
         return _by_cholesky(lower)
-    return _around(run, lower)
+    return _by_block_elimination(run, lower)
 
 
-def longest_run(lower: Floats) -> slice:
+def longest_diagonal_block(lower: Floats) -> slice:
     """The longest run of columns whose block of G is diagonal, among those that start early enough.
 
     It never holds the first column or the last.
@@ -70,7 +70,7 @@ def _by_cholesky(lower: Floats) -> tuple[Floats, Floats]:
     return basis, roots**2
 
 
-def _around(run: slice, lower: Floats) -> tuple[Floats, Floats]:
+def _by_block_elimination(run: slice, lower: Floats) -> tuple[Floats, Floats]:
     """T and d by block elimination, in O(m^2) where most of G is the dummies of one factor. T overwrites G.
 
     Those dummies are a `run` of columns whose block of G is diagonal. With n[j] on that diagonal and c[j] the products
@@ -126,7 +126,7 @@ def _on_leading_columns(of_lead: Floats, sums: Floats, means: Floats) -> Floats:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Problem:
+class NormalEquations:
     """The normal equations, as the Gram of [1 X y] that is to be factored.
 
     `products` and `error` are as in a Gram. The columns to `skip` get no coefficient. `rounding[j]` is the norm that
@@ -140,9 +140,9 @@ class Problem:
     skip: Bools
     is_exact: bool
 
-    def reordered(self, order: Ints) -> Problem:
+    def reordered(self, order: Ints) -> NormalEquations:
         """The equations with their columns permuted, for elimination in that `order`. `coordinates` keep the old."""
-        return Problem(
+        return NormalEquations(
             coordinates=self.coordinates,
             products=self.products.symmetrised()[np.ix_(order, order)].lower(),
             error=self.error[order],
@@ -158,7 +158,7 @@ class Elimination:
 
     basis: DD
     pivots: Floats
-    slack: Floats
+    pivot_error: Floats
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -175,7 +175,7 @@ class LDL:
     pivots: Floats
     constants: Floats
     variances: Floats
-    effects: Floats
+    whitened_coef: Floats
 
     @property
     def kept(self) -> Bools:
@@ -219,7 +219,7 @@ class LDL:
         return slopes
 
 
-def eliminate(problem: Problem) -> Elimination:
+def eliminate(problem: NormalEquations) -> Elimination:
     """Find T and d: in float64 for a wide Gram from the fast kernel, if that succeeds, and else in double-double."""
     m = len(problem.error)
     if m >= _LAPACK_FROM and not problem.is_exact:
@@ -230,7 +230,7 @@ def eliminate(problem: Problem) -> Elimination:
     return _eliminate_exactly(problem, NO_ROOT)
 
 
-def square_root(problem: Problem) -> tuple[Floats, Elimination]:
+def square_root(problem: NormalEquations) -> tuple[Floats, Elimination]:
     """The upper Cholesky factor R, with R'R = G and each entry right to float64, and the elimination.
 
     An aliased column's row of R is zero.
@@ -239,7 +239,7 @@ def square_root(problem: Problem) -> tuple[Floats, Elimination]:
     return root, _eliminate_exactly(problem, root)
 
 
-def read_out(problem: Problem, elimination: Elimination) -> LDL:
+def read_out(problem: NormalEquations, elimination: Elimination) -> LDL:
     """The `LDL` of an elimination, which adds the constants, variances and whitened coefficients in O(m^2)."""
     coordinates = problem.coordinates
     basis = elimination.basis
@@ -259,11 +259,11 @@ def read_out(problem: Problem, elimination: Elimination) -> LDL:
         pivots=pivots,
         constants=constants,
         variances=variances,
-        effects=whitened_coef,
+        whitened_coef=whitened_coef,
     )
 
 
-def _eliminate_exactly(problem: Problem, root: Floats) -> Elimination:
+def _eliminate_exactly(problem: NormalEquations, root: Floats) -> Elimination:
     m = len(problem.error)
     basis = problem.products.copy()
     pivots = np.empty(m)
@@ -274,7 +274,7 @@ def _eliminate_exactly(problem: Problem, root: Floats) -> Elimination:
     return Elimination(basis, pivots, pivot_error)
 
 
-def _eliminate_in_float64(problem: Problem) -> Elimination | None:
+def _eliminate_in_float64(problem: NormalEquations) -> Elimination | None:
     """The elimination by LAPACK, or None if any column comes near being aliased."""
 
     error = problem.error
@@ -284,7 +284,7 @@ def _eliminate_in_float64(problem: Problem) -> Elimination | None:
     work[:, absent] = 0.0
     work[absent, absent] = 1.0
     try:
-        basis, pivots = eliminated(work)
+        basis, pivots = float64_ldl(work)
     except np.linalg.LinAlgError:
         return None
     sizes = np.abs(basis)
@@ -303,7 +303,7 @@ def eliminate_in_place(
     skip: Bools,
     root: Floats,
     pivots: Floats,
-    slack: Floats,
+    pivot_error: Floats,
     scratch: Floats,
 ) -> None:
     """Overwrite G with T, by symmetric Gaussian elimination in double-double.
@@ -320,12 +320,12 @@ def eliminate_in_place(
         hi[k, k] = 1.0
         lo[k, k] = 0.0
         is_predictor = k < m - 1
-        slack[k] = 0.0
+        pivot_error[k] = 0.0
         floor = 0.0  # the norm that errors alone could give this remainder
         for j in range(k + 1):
             row_hi[j] = hi[k, j]
             row_lo[j] = lo[k, j]
-            slack[k] += (row_hi[j] * error[j]) ** 2
+            pivot_error[k] += (row_hi[j] * error[j]) ** 2
             floor += abs(row_hi[j]) * (error[j] + (rounding[j] if is_predictor else 0.0))
 
         # Only the lower triangle is held, so the rest of row k is in column k.
@@ -355,7 +355,7 @@ def read_out_into(
     y_lo: Floats,
     constants: Floats,
     variances: Floats,
-    effects: Floats,
+    whitened_coef: Floats,
 ) -> None:
     """Fill the last three arrays, which start as zeros, from T, d and y's row of G.
 
@@ -377,7 +377,7 @@ def read_out_into(
         constants[k] = constant_hi + constant_lo
         if pivots[k] > 0.0 and k < len(pivots) - 1:
             inverse = 1.0 / pivots[k]
-            effects[k] = (along_hi + along_lo) / math.sqrt(pivots[k])
+            whitened_coef[k] = (along_hi + along_lo) / math.sqrt(pivots[k])
             variances[ONES] += constants[k] * constants[k] * inverse
             for j in range(1, k + 1):
                 variances[j] += hi[k, j] * hi[k, j] * inverse

@@ -19,11 +19,11 @@ from leastwise.core.fast_kernel import sum_groups
 from leastwise.core.gram import EXACT_NOISE, FAST_NOISE, Gram
 from leastwise.core.grouping import Partition
 from leastwise.core.jit import Floats, Ints, kernel
-from leastwise.core.tile import SIDE, fits_cache, plan, square_count
+from leastwise.core.tile import SIDE, allocate_tile, fits_cache, square_count
 
 
 @dataclass(slots=True)
-class _Walked:
+class _RawSums:
     """A kernel's output.
 
     `sums` is (2, rows, columns), hi then lo; `ranges` is (2, m); `logs` is sum(log2(scaled root weight)).
@@ -43,7 +43,7 @@ def gram_of(block: Block, *, exact: bool) -> Gram | None:
     addresses = block.addresses()
     exact = exact or block.has_low_part
     frame = _first_frame(block, addresses, block.m)
-    return _reviewed(block, frame, _products(block, addresses, frame, exact=exact), exact=exact)
+    return _checked_gram(block, frame, _products(block, addresses, frame, exact=exact), exact=exact)
 
 
 def grams_of(block: Block, groups: Partition, *, exact: bool) -> dict[int, Gram | None]:
@@ -56,38 +56,38 @@ def grams_of(block: Block, groups: Partition, *, exact: bool) -> dict[int, Gram 
     frames = np.array([_first_frame(rows, addresses, block.m) for rows in blocks.values()])
     by_group = _sum_fast(addresses, Partition(groups.rows, groups.spans[present]), frames)
     return {
-        group: _reviewed(blocks[group], frame, raw, exact=False)
+        group: _checked_gram(blocks[group], frame, raw, exact=False)
         for group, frame, raw in zip(present, frames, by_group, strict=True)
     }
 
 
-def _reviewed(block: Block, frame: Floats, walked: _Walked, *, exact: bool) -> Gram | None:
+def _checked_gram(block: Block, frame: Floats, raw: _RawSums, *, exact: bool) -> Gram | None:
     """The Gram from the sums made in this `frame`, or from new sums if its columns prove to need scaling."""
     noise = EXACT_NOISE if exact else FAST_NOISE
     coordinates = Coordinates(frame[ORIGIN], frame[SCALE], 1.0)
-    ranges = walked.ranges
+    ranges = raw.ranges
     if block.weights is None:
         ranges[:, ONES] = 1.0
     error = np.empty(frame.shape[1])
-    if not _review(walked.sums[0], ranges, noise, error):
+    if not _check_sums(raw.sums[0], ranges, noise, error):
         # The ranges are known only now. They tell bad values from those that need scaling and a second reading.
         if not (np.isfinite(ranges).all() and ranges[LOW, ONES] > 0):
             return None
         coordinates = coordinates_for(frame[ORIGIN], ranges[LOW], ranges[HIGH])
         if (coordinates.frame() == frame).all():
             return None
-        walked = _products(block, block.addresses(), coordinates.frame(), exact=exact)
-        error = np.sqrt(walked.sums[0].diagonal() * noise)
+        raw = _products(block, block.addresses(), coordinates.frame(), exact=exact)
+        error = np.sqrt(raw.sums[0].diagonal() * noise)
         if not np.isfinite(error).all():
             return None
     return Gram(
         n=block.n,
         coordinates=coordinates,
-        products=DD(walked.sums[0], walked.sums[1]),
+        products=DD(raw.sums[0], raw.sums[1]),
         error=error,
         low=ranges[LOW],
         high=ranges[HIGH],
-        log_weight=2 * (walked.logs * math.log(2) - block.n * math.log(coordinates.weight_scale)),
+        log_weight=2 * (raw.logs * math.log(2) - block.n * math.log(coordinates.weight_scale)),
     )
 
 
@@ -96,23 +96,23 @@ def exact_products(block: Block, coordinates: Coordinates) -> DD:
     return DD(*_products(block, block.addresses(), coordinates.frame(), exact=True).sums)
 
 
-def cross_products(block: Block, coordinates: Coordinates, mix: DD) -> DD:
+def cross_products(block: Block, coordinates: Coordinates, combinations: DD) -> DD:
     """Exact weighted products of the k columns z @ combinations.T with [z, those columns]: (k, m + k)."""
     if not block.is_dense:
         from leastwise.core import entries
 
-        return entries.cross_products(block, coordinates, mix)
-    k, m = mix.hi.shape
-    sums = _walk(block, block.addresses(), coordinates.frame(), np.array([mix.hi, mix.lo])).sums
+        return entries.cross_products(block, coordinates, combinations)
+    k, m = combinations.hi.shape
+    sums = _sum_exact(block, block.addresses(), coordinates.frame(), np.array([combinations.hi, combinations.lo])).sums
     padding = slice(m, sums.shape[2] - k)
     return DD(*np.delete(sums, padding, axis=2))
 
 
-def project(block: Block, coordinates: Coordinates, mix: DD) -> Floats:
+def project(block: Block, coordinates: Coordinates, combinations: DD) -> Floats:
     """z @ combinations.T in double-double, unweighted: (n, k). A row's bits do not depend on its neighbours."""
-    from leastwise.core.sweep import Mix, sweep
+    from leastwise.core.row_statistics import LinearMap, row_statistics
 
-    return sweep(block, coordinates, Mix.of(mix)).values.T
+    return row_statistics(block, coordinates, LinearMap.of(combinations)).values.T
 
 
 def origin_of(block: Block) -> Floats:
@@ -132,39 +132,39 @@ def _first_frame(block: Block, addresses: Ints, m: int) -> Floats:
     return frame
 
 
-def _products(block: Block, addresses: Ints, frame: Floats, *, exact: bool) -> _Walked:
+def _products(block: Block, addresses: Ints, frame: Floats, *, exact: bool) -> _RawSums:
     if exact:
-        return _walk(block, addresses, frame, np.empty((2, 0, frame.shape[1])))
+        return _sum_exact(block, addresses, frame, np.empty((2, 0, frame.shape[1])))
     (raw,) = _sum_fast(addresses, Partition(block.index, np.array([[0, block.n]])), frame[None])
     return raw
 
 
-def _sum_fast(addresses: Ints, groups: Partition, frames: Floats) -> list[_Walked]:
+def _sum_fast(addresses: Ints, groups: Partition, frames: Floats) -> list[_RawSums]:
     count, _, m = frames.shape
-    work, numbers = plan(int(groups.sizes.max()), m, square_count(m), exact=False, groups=count)
+    work, numbers = allocate_tile(int(groups.sizes.max()), m, square_count(m), exact=False, groups=count)
     sums = np.zeros((count, 2, m, m))
     ranges = np.empty((count, 2, m))
     logs = np.empty(count)
     offsets = np.empty_like(numbers)
     upcoming = np.empty(m - 1 if fits_cache(m, exact_kernel.CACHE) else 0, dtype=np.int64)
     sum_groups(addresses, groups.rows, groups.spans, frames, work, numbers, offsets, upcoming, sums, ranges, logs)
-    return [_Walked(*results) for results in zip(sums, ranges, logs.tolist(), strict=True)]
+    return [_RawSums(*results) for results in zip(sums, ranges, logs.tolist(), strict=True)]
 
 
-def _walk(block: Block, addresses: Ints, frame: Floats, mix: Floats) -> _Walked:
+def _sum_exact(block: Block, addresses: Ints, frame: Floats, combinations: Floats) -> _RawSums:
     """All the exact products, or with k > 0 `combinations`, theirs alone. Those start a new side of the tile."""
-    _, k, m = mix.shape
+    _, k, m = combinations.shape
     skipped = math.ceil(m / SIDE) * SIDE if k else 0
     columns = skipped + k if k else m
-    work, numbers = plan(block.n, columns, square_count(columns) - square_count(skipped), exact=True)
+    work, numbers = allocate_tile(block.n, columns, square_count(columns) - square_count(skipped), exact=True)
     sums = np.zeros((2, k or m, columns))
     ranges = np.empty((2, m))
-    logs = exact_kernel.walk(addresses, block.index, block.n, frame, mix, work, numbers, sums, ranges)
-    return _Walked(sums, ranges, logs)
+    logs = exact_kernel.sum_products(addresses, block.index, block.n, frame, combinations, work, numbers, sums, ranges)
+    return _RawSums(sums, ranges, logs)
 
 
 @kernel
-def _review(products: Floats, ranges: Floats, noise: float, error: Floats) -> bool:
+def _check_sums(products: Floats, ranges: Floats, noise: float, error: Floats) -> bool:
     """Fill `error`, and say whether the weights were positive and all the values finite and of ordinary size."""
     is_ordinary = ranges[LOW, ONES] > 0
     for j in range(len(error)):

@@ -21,11 +21,11 @@ from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE, SLOPES, X_COL
 from leastwise.core.dd import DD
 from leastwise.core.gram import EXACT_NOISE, Gram, Moments
 from leastwise.core.jit import Bools, Floats, Ints, kernel
-from leastwise.core.ldl import LDL, Elimination, Problem, eliminate, read_out
+from leastwise.core.ldl import LDL, Elimination, NormalEquations, eliminate, read_out
 from leastwise.threads import one_blas_thread
 
 TOLERANCE = 1e-10
-FORMING = 2.0**-100  # relative error of a combination of columns formed in double-double
+COMBINATION_NOISE = 2.0**-100  # relative error of a combination of columns formed in double-double
 _WEAK = 1e-16  # a pivot whose relative error is over this has a remainder worth forming from the rows
 _PROBES = 16  # random errors that `coef_sensitivity` tries
 Reread = Callable[[Coordinates, DD], DD]  # `cross_products`, added over all the rows
@@ -36,18 +36,20 @@ class Solution:
     """A factor with the estimated relative errors of its variances, its RSS and its worst coefficient."""
 
     ldl: LDL
-    slack: Floats
-    doubt: float
+    pivot_error: Floats
+    variance_error_bound: float
     rss_error: float
     coef_error: float
 
     @property
     def error(self) -> float:
         """The largest of the three relative errors."""
-        return max(self.doubt, self.rss_error, self.coef_error)
+        return max(self.variance_error_bound, self.rss_error, self.coef_error)
 
 
-def pose(gram: Gram, moments: Moments, epsilons: Floats, *, intercept: bool, centred: bool) -> Problem:
+def normal_equations(
+    gram: Gram, moments: Moments, epsilons: Floats, *, intercept: bool, centred: bool
+) -> NormalEquations:
     """The normal equations of a Gram.
 
     `epsilons` is each column's relative rounding error. Only an unpenalised intercept allows a `centred` origin.
@@ -59,7 +61,7 @@ def pose(gram: Gram, moments: Moments, epsilons: Floats, *, intercept: bool, cen
     skip[ONES] = not intercept
     rounding = np.hypot(moments.mean, moments.sd) * gram.coordinates.scale
     rounding *= epsilons * math.sqrt(gram.products.hi[ONES, ONES])
-    return Problem(
+    return NormalEquations(
         coordinates=gram.coordinates,
         products=gram.products,
         error=gram.error,
@@ -69,95 +71,97 @@ def pose(gram: Gram, moments: Moments, epsilons: Floats, *, intercept: bool, cen
     )
 
 
-def solve(problem: Problem, tolerance: float = TOLERANCE) -> Solution:
+def solve(problem: NormalEquations, tolerance: float = TOLERANCE) -> Solution:
     """Factor the normal equations, and estimate the errors.
 
     Where the plain bound on the coefficients' error misses `tolerance`, a sharper and dearer estimate is made.
     """
     elimination = eliminate(problem)
     factor = read_out(problem, elimination)
-    variance_error = doubt(problem, elimination)
+    variance_error = variance_error_bound(problem, elimination)
     slopes = factor.slopes()
-    y_error = float(elimination.slack[RESPONSE])
+    y_error = float(elimination.pivot_error[RESPONSE])
     coef_error = math.sqrt(variance_error * y_error * _worst_ratio(factor.variances, slopes)) if y_error else 0.0
     if coef_error > tolerance > variance_error:
-        coef_error = math.sqrt(y_error * _worst_ratio(reach(factor, problem.error), slopes))
+        coef_error = math.sqrt(y_error * _worst_ratio(coef_sensitivity(factor, problem.error), slopes))
     return Solution(
         ldl=factor,
-        slack=elimination.slack,
-        doubt=variance_error,
+        pivot_error=elimination.pivot_error,
+        variance_error_bound=variance_error,
         rss_error=rss_error(elimination),
         coef_error=coef_error,
     )
 
 
-def doubt(problem: Problem, elimination: Elimination) -> float:
+def variance_error_bound(problem: NormalEquations, elimination: Elimination) -> float:
     """A first-order bound on the relative error of every variance.
 
     It is infinite when a fast Gram cannot tell an aliased column from a merely small remainder.
     """
-    total, is_undecided = _doubt(elimination.pivots, elimination.slack, problem.skip)
+    total, is_undecided = _sum_pivot_errors(elimination.pivots, elimination.pivot_error, problem.skip)
     return math.inf if is_undecided and not problem.is_exact else total
 
 
 def rss_error(elimination: Elimination) -> float:
     """The estimated relative error of the RSS."""
-    pivot_error = float(elimination.slack[RESPONSE])
+    pivot_error = float(elimination.pivot_error[RESPONSE])
     rss = float(elimination.pivots[RESPONSE])
     if rss:
         return pivot_error / rss
     return math.inf if pivot_error else 0.0
 
 
-def refine(problem: Problem, first: Solution, reread: Reread) -> Solution:
+def refine(problem: NormalEquations, first: Solution, reread: Reread) -> Solution:
     """Refine a solution by one more pass, in O(n m k) for k weak columns, and finalise it."""
-    return settled(*refined(problem, first, reread))
+    return finalised(*refinement_step(problem, first, reread))
 
 
-def from_products(problem: Problem) -> Reread:
+def from_products(problem: NormalEquations) -> Reread:
     """A `Reread` that uses the Gram and not the rows, for one that `has_spare_digits` and gives the RSS well."""
     products = problem.products.symmetrised()
 
-    def reread(_: Coordinates, mix: DD) -> DD:
-        with_columns = mix @ products
-        with_each_other = with_columns @ mix.T
+    def reread(_: Coordinates, combinations: DD) -> DD:
+        with_columns = combinations @ products
+        with_each_other = with_columns @ combinations.T
         return DD(np.hstack([with_columns.hi, with_each_other.hi]), np.hstack([with_columns.lo, with_each_other.lo]))
 
     return reread
 
 
-def refined(problem: Problem, first: Solution, reread: Reread) -> tuple[Solution, float]:
+def refinement_step(problem: NormalEquations, first: Solution, reread: Reread) -> tuple[Solution, float]:
     """The refined solution before it is `finalised`, and the norm of the error in forming y's remainder."""
     old = first.ldl
     weak = _weak_columns(problem, first)
     combinations = old.basis[weak]
-    remainder_error = FORMING * (np.abs(combinations.hi) @ np.sqrt(problem.products.hi.diagonal()))
+    remainder_error = COMBINATION_NOISE * (np.abs(combinations.hi) @ np.sqrt(problem.products.hi.diagonal()))
     elimination = eliminate(_rebased(problem, old, weak, reread(problem.coordinates, combinations), remainder_error))
     is_lost = old.kept & (elimination.pivots[PREDICTORS] == 0)
     if is_lost.any():
         # A remainder proved to be noise, and the later `combinations` use it: start again without it.
         problem = replace(problem, skip=problem.skip | np.append(is_lost, values=False))
-        return refined(problem, solve(problem), reread)
+        return refinement_step(problem, solve(problem), reread)
     _put_in_original_columns(elimination.basis, old, weak)
     solution = Solution(
         ldl=read_out(problem, elimination),
-        slack=elimination.slack,
-        doubt=_doubt(elimination.pivots, elimination.slack, problem.skip)[0],
+        pivot_error=elimination.pivot_error,
+        variance_error_bound=_sum_pivot_errors(elimination.pivots, elimination.pivot_error, problem.skip)[0],
         rss_error=rss_error(elimination),
         coef_error=0.0,
     )
     return solution, float(remainder_error[RESPONSE])
 
 
-def settled(solution: Solution, forming: float = 0.0) -> Solution:
+def finalised(solution: Solution, remainder_error: float = 0.0) -> Solution:
     """The solution as final: a coefficient or an RSS within its error of zero is zero."""
-    if math.isinf(solution.doubt):
+    if math.isinf(solution.variance_error_bound):
         return solution
     factor = solution.ldl
     sizes = np.abs(factor.slopes())
-    errors = np.sqrt(factor.variances) * (math.sqrt(solution.doubt * solution.slack[RESPONSE]) + forming)
+    errors = np.sqrt(factor.variances) * (
+        math.sqrt(solution.variance_error_bound * solution.pivot_error[RESPONSE]) + remainder_error
+    )
     is_zero = sizes <= errors
-    if solution.doubt < TOLERANCE and is_zero.any():
+    if solution.variance_error_bound < TOLERANCE and is_zero.any():
         factor = _with_zeros(factor, is_zero)
     return replace(
         solution,
@@ -178,16 +182,18 @@ def _with_zeros(factor: LDL, is_zero: Bools) -> LDL:
     return replace(factor, basis=basis, constants=constants)
 
 
-def _weak_columns(problem: Problem, first: Solution) -> Ints:
+def _weak_columns(problem: NormalEquations, first: Solution) -> Ints:
     """The columns to refine, with y always last. A fast Gram's products are too rough to refine any but y."""
     y = len(problem.error) - 1
     if not problem.is_exact:
         return np.array([y])
-    is_weak = (first.slack[PREDICTORS] > _WEAK * first.ldl.pivots[PREDICTORS]) & first.ldl.kept
+    is_weak = (first.pivot_error[PREDICTORS] > _WEAK * first.ldl.pivots[PREDICTORS]) & first.ldl.kept
     return np.append(np.flatnonzero(is_weak), y)
 
 
-def _rebased(problem: Problem, old: LDL, weak: Ints, of_remainders: DD, forming: Floats) -> Problem:
+def _rebased(
+    problem: NormalEquations, old: LDL, weak: Ints, of_remainders: DD, remainder_error: Floats
+) -> NormalEquations:
     """The equations with each weak column replaced by its remainder.
 
     `of_remainders` is the remainders' `cross_products`, (k, m + k).
@@ -199,7 +205,7 @@ def _rebased(problem: Problem, old: LDL, weak: Ints, of_remainders: DD, forming:
         products[column + 1 :, column] = of_remainders[k, column + 1 : m]
     products[np.ix_(weak, weak)] = of_remainders[:, m:].lower()
     error = problem.error.copy()
-    error[weak] = np.sqrt(EXACT_NOISE * products.hi.diagonal()[weak]) + forming
+    error[weak] = np.sqrt(EXACT_NOISE * products.hi.diagonal()[weak]) + remainder_error
     rounding = problem.rounding.copy()
     rounding[weak] = np.abs(old.basis.hi[weak]) @ problem.rounding
     return replace(problem, products=products, error=error, rounding=rounding, skip=np.append(~old.kept, values=False))
@@ -216,7 +222,7 @@ def _put_in_original_columns(basis: DD, old: LDL, weak: Ints) -> None:
     basis[aliased] = old.basis[aliased]
 
 
-def reach(factor: LDL, error: Floats) -> Floats:
+def coef_sensitivity(factor: LDL, error: Floats) -> Floats:
     """A Monte Carlo estimate of each coefficient's mean square change, (X'WX)^-1 e, for random e of size `error`.
 
     The plain bound has every weak direction act at once, and overstates this by up to a factor of m.
@@ -232,14 +238,14 @@ def reach(factor: LDL, error: Floats) -> Floats:
 
 
 @kernel
-def _doubt(pivots: Floats, slack: Floats, skip: Bools) -> tuple[float, bool]:
+def _sum_pivot_errors(pivots: Floats, pivot_error: Floats, skip: Bools) -> tuple[float, bool]:
     """sum(pivot_error / d) over the kept predictors, and whether any other was aliased within the Gram's error."""
     total = 0.0
     is_undecided = False
     for k in range(len(pivots) - 1):
         if pivots[k] > 0.0:
-            total += slack[k] / pivots[k]
-        elif slack[k] > 0.0 and not skip[k]:
+            total += pivot_error[k] / pivots[k]
+        elif pivot_error[k] > 0.0 and not skip[k]:
             is_undecided = True
     return total, is_undecided
 

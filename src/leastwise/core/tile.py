@@ -107,7 +107,7 @@ def _take_roots(exact: bool, roots: Value, source: Value, lo: Value, rows: Value
 
 
 @vector_code
-def gather_logs(column: Value, rows: Value, logs: Value) -> None:
+def accumulate_logs(column: Value, rows: Value, logs: Value) -> None:
     """Multiply a column into the running product at `logs`, held as mantissas and exponents."""
 
     def body(at: Value, held: list[Value]) -> list[Value]:
@@ -145,7 +145,7 @@ def add_column(target: Value, source: Value, lo: Value, rows: Value, *factor: Va
 
 
 @vector_code
-def measure(column: Value, norm: Value, rows: Value) -> None:
+def store_norms(column: Value, norm: Value, rows: Value) -> None:
     """Store each lane's Euclidean norm. By Cauchy-Schwarz, these bound every partial sum of `multiply_exactly`."""
 
     def body(at: Value, held: list[Value]) -> list[Value]:
@@ -155,7 +155,7 @@ def measure(column: Value, norm: Value, rows: Value) -> None:
     (column + norm).store(loop(rows, [rows.constant(0.0)], body)[0].sqrt())
 
 
-def _deposit(sums: Sequence[Sequence[Value]], square: Value) -> None:
+def _add_lanes(sums: Sequence[Sequence[Value]], square: Value) -> None:
     """Add up the lanes of 16 sums, each (hi,) or (hi, lo), into the [16 hi | 16 lo] at `square`."""
     for width in (1, 2, 4)[: LANES.bit_length() - 1]:
         halves = [
@@ -185,7 +185,7 @@ def _multiply(diagonal: bool, square: Value, a: Value, b: Value, stride: Value, 
             return [left[i].fma(right[j], total) for (i, j), total in zip(group, held, strict=True)]
 
         sums.update(zip(group, loop(rows, [zero] * len(group), body), strict=True))
-    _deposit([(sums.get(pair, zero),) for pair in _PAIRS], square)
+    _add_lanes([(sums.get(pair, zero),) for pair in _PAIRS], square)
 
 
 def _multiply_line(
@@ -215,7 +215,7 @@ def _multiply_line(
         (ends + k * VECTOR).store(end)
     if weighted:
         _store_logs(logs, logs.load() * held[12].sqrt(), held[13].fma(rows.constant(0.5), (logs + VECTOR).load()))
-    _deposit([(held[_LINE.index(pair)] if pair in _LINE else zero,) for pair in _PAIRS], square)
+    _add_lanes([(held[_LINE.index(pair)] if pair in _LINE else zero,) for pair in _PAIRS], square)
 
 
 @vector_code
@@ -242,7 +242,7 @@ def multiply_exactly(square: Value, a: Value, b: Value, stride: Value, rows: Val
 
         held = loop(rows, [part for bias in biases for part in (bias, zero)], body)
         sums += [(total - bias, rest) for bias, total, rest in zip(biases, held[::2], held[1::2], strict=True)]
-    _deposit(sums, square)
+    _add_lanes(sums, square)
 
 
 transpose64, transpose32 = (vector_code(partial(_transpose, size)) for size in (8, 4))
@@ -267,7 +267,7 @@ class Tile(NamedTuple):
     squares: int
 
 
-def plan(n: int, columns: int, squares: int, *, exact: bool, groups: int = 1) -> tuple[Floats, Ints]:
+def allocate_tile(n: int, columns: int, squares: int, *, exact: bool, groups: int = 1) -> tuple[Floats, Ints]:
     """Allocate `work` for a tile of `columns`, and a scratch array whose length is the tile's rows.
 
     Each of the `groups` has its own ends, logs and squares.
@@ -393,7 +393,7 @@ def pack_weights(tile: Tile, part: Ints, numbers: Ints, count: int, direct: bool
             take_roots(tile.start, source, tile.lo, rows, tile.ends, scale)
         for r in range(count, rows):
             write(tile.start + FLOAT64 * r, 1.0)
-        gather_logs(tile.start, rows, tile.logs)
+        accumulate_logs(tile.start, rows, tile.logs)
     for r in range(count, rows):
         write(tile.start + FLOAT64 * r, 0.0)
         write(tile.start + tile.lo + FLOAT64 * r, 0.0)

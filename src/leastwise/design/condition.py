@@ -10,7 +10,7 @@ import numpy as np
 
 from leastwise.caching import cached_property
 from leastwise.core.jit import Floats
-from leastwise.design.terms.numeric import unlearnt_scales
+from leastwise.design.terms.numeric import untrained_scales
 from leastwise.design.terms.registry import check_expression
 from leastwise.errors import LeastwiseError, option, quoted
 from leastwise.formula import functions
@@ -47,16 +47,16 @@ class Condition:
     def check(self) -> None:
         """Raise unless the expression is a valid condition on at least one column."""
         if not self.inputs:
-            raise self._fault('names no column. Compare one with a value, as in "year >= 1985".')
+            raise self._error('names no column. Compare one with a value, as in "year >= 1985".')
         check_expression(self.expression)
-        if any(unlearnt_scales(self.expression)):
-            raise self._fault("has scale(), which learns from the rows that the condition picks. Use a number.")
+        if any(untrained_scales(self.expression)):
+            raise self._error("has scale(), which learns from the rows that the condition picks. Use a number.")
         for comparison in self._comparisons():
             if len(comparison.rest) > 1:
-                raise self._fault("chains comparisons. Join them with &, as in 1 < x & x < 5.")
+                raise self._error("chains comparisons. Join them with &, as in 1 < x & x < 5.")
             match comparison:
                 case Chain(_, (("==" | "!=", Literal(float(value))),)) if EXACT_INTEGERS <= value < math.inf:
-                    raise self._fault("has a number with too many digits to be matched exactly. Put it in quotes.")
+                    raise self._error("has a number with too many digits to be matched exactly. Put it in quotes.")
 
     @cached_property
     def inputs(self) -> tuple[str, ...]:
@@ -69,7 +69,7 @@ class Condition:
         """
         needs = dict(others)
         for name in self.inputs:
-            if needs.get(name, "label") == "label" and not (name in needs and name in self._spelt_inputs):
+            if needs.get(name, "label") == "label" and not (name in needs and name in self._text_inputs):
                 needs[name] = None
         return needs
 
@@ -78,19 +78,19 @@ class Condition:
         columns = {name: as_stored(column) if self.is_verbatim else column for name, column in scope.columns.items()}
         for name in self._compared_with_numbers:
             if functions.dates_in(columns[name]):
-                raise self._fault(f"compares the dates in {quoted(name)} with a number. {functions.HOW_TO_WRITE}")
+                raise self._error(f"compares the dates in {quoted(name)} with a number. {functions.DATE_HINT}")
         truths: Floats = Scope(scope.batch, columns, self.is_verbatim, is_condition=True).numbers(self.expression).hi
         is_other = (truths != 0) & (truths != 1) & ~np.isnan(truths)
         if is_other.any():
             row = int(is_other.argmax())
-            raise self._fault(
+            raise self._error(
                 f"must be TRUE or FALSE, and is {truths[row]:g} at {scope.batch.place(row)}. "
                 "Compare it with a value, as in x > 0."
             )
         return truths
 
     @cached_property
-    def _spelt_inputs(self) -> set[str]:
+    def _text_inputs(self) -> set[str]:
         """The columns that are only ever tested for being some text that is no date."""
         uses = names_in(self.expression)
         for part in walk(self.expression):
@@ -114,7 +114,7 @@ class Condition:
         for part in walk(self.expression):
             yield from comparisons_at(part)
 
-    def _fault(self, problem: str) -> LeastwiseError:
+    def _error(self, problem: str) -> LeastwiseError:
         return LeastwiseError(f"The condition {quoted(show(self.expression))} {problem}")
 
 

@@ -22,13 +22,13 @@ from leastwise.errors import LeastwiseError, printable
 from leastwise.formula.syntax import Name, parse, show
 from leastwise.sources.columns import Column, Numbers
 
-IDLE_SLACK = 1e-6  # relative size under which a row's product with a null vector of the dummies counts as zero
+NULL_TOLERANCE = 1e-6  # relative size under which a row's product with a null vector of the dummies counts as zero
 
 _NO_COMPONENT = -1
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Effects:
+class FixedEffects:
     """The fitted fixed effects. Arrays are over the N levels of all the absorbed factors, the largest factor's first.
 
     `values`, (m, N), has the coefficients of each column of [X y] on the dummies D, in the user's units. With over two
@@ -49,7 +49,7 @@ class Effects:
     components: Ints
     rank: int
     is_rank_exact: bool
-    keeps_remainders: bool
+    needs_double_double: bool
     constant_within: dict[int, int | None]
 
     @cached_property
@@ -74,7 +74,7 @@ class Effects:
     def taken_out_of(self, block: Block, codes: Codes) -> Block:
         """The within transformation of a block. `codes` covers all its rows, and those not usable may have any code."""
         codes = np.ascontiguousarray(codes) if block.rows is None else np.maximum(codes, 0, order="C")
-        parts = without_effects(block, codes, self.values, exact=self.keeps_remainders)
+        parts = without_effects(block, codes, self.values, exact=self.needs_double_double)
         return replace(block, parts=parts, taken_out=_TakenOut(self, block.parts, codes))
 
     def rank_of_only(self, kept: Sequence[int]) -> int | None:
@@ -88,9 +88,9 @@ class Effects:
         if not kept:
             return 1
         within_kept = self.components[np.ix_(kept, kept)]
-        tree = heaviest_tree(within_kept)
+        tree = maximum_spanning_tree(within_kept)
         bound = sum(len(self.levels[factor]) for factor in kept) - sum(int(within_kept[edge]) for edge in tree)
-        others = heaviest_tree(self.components, kept)
+        others = maximum_spanning_tree(self.components, kept)
         extended = bound + sum(len(self.levels[leaf]) - int(self.components[parent, leaf]) for parent, leaf in others)
         return bound if len(tree) <= 1 or (self.is_rank_exact and extended == self.rank) else None
 
@@ -99,7 +99,7 @@ class Effects:
 class _TakenOut:
     """What a block was before its `effects` were taken out: its `parts`, and the `codes` of all its rows' levels."""
 
-    effects: Effects
+    effects: FixedEffects
     parts: tuple[Part, ...]
     codes: Codes
 
@@ -124,7 +124,7 @@ class _TakenOut:
         codes = self.codes_of(block)
         groups = self.effects.groups[codes]
         null_entries = self.effects.values.hi[ONES][codes]
-        is_nonzero = np.abs(null_entries.sum(axis=0)) > IDLE_SLACK * (1 + np.abs(null_entries).sum(axis=0))
+        is_nonzero = np.abs(null_entries.sum(axis=0)) > NULL_TOLERANCE * (1 + np.abs(null_entries).sum(axis=0))
         return np.asarray(is_nonzero | (groups != groups[0]).any(axis=0))
 
     def level_weights(self, block: Block) -> Floats:
@@ -132,7 +132,7 @@ class _TakenOut:
         return self.effects.weights[self.codes_of(block)]
 
 
-def heaviest_tree(weights: Ints, roots: Sequence[int] = (0,)) -> list[tuple[int, int]]:
+def maximum_spanning_tree(weights: Ints, roots: Sequence[int] = (0,)) -> list[tuple[int, int]]:
     """The (parent, leaf) edges of a maximum spanning tree, parents first, by Prim's algorithm (Prim, 1957).
 
     `weights` is the square matrix of the edges' weights. The `roots` count as joined already.
@@ -146,7 +146,7 @@ def heaviest_tree(weights: Ints, roots: Sequence[int] = (0,)) -> list[tuple[int,
     return edges
 
 
-def with_average_levels(effects: Effects) -> Effects:
+def with_average_levels(effects: FixedEffects) -> FixedEffects:
     """The effects with an average level for each factor, numbered after all the others.
 
     It has the weighted mean effect and the total weight of that factor's levels. Where the levels fall into several

@@ -28,10 +28,10 @@ from leastwise.errors import LeastwiseError, quoted
 from leastwise.formula.evaluate import Scope
 from leastwise.formula.syntax import Literal, Name, names_in
 from leastwise.sources.columns import EPSILON, Column, Kind, Numbers
-from leastwise.sources.sparse import SparseVector, side_by_side
+from leastwise.sources.sparse import SparseVector, stack_sparse
 
 if TYPE_CHECKING:
-    from leastwise.design.fixed_effects import Effects
+    from leastwise.design.fixed_effects import FixedEffects
 
 INTERCEPT = "(Intercept)"
 FEW_LEVELS = 8  # up to this many, dense dummies are faster to sum than codes
@@ -55,7 +55,7 @@ class Layout:
     inputs: dict[str, Kind]
     terms: tuple[Term, ...]
     saved_names: tuple[str, ...] | None = None
-    effects: Effects | None = None
+    effects: FixedEffects | None = None
 
     @staticmethod
     def of_every_level(spec: Spec, inputs: dict[str, Kind]) -> Layout:
@@ -196,12 +196,12 @@ class Layout:
                 vectors.append(first)
             elif term.width:
                 if vectors:
-                    parts.append(side_by_side(vectors))
+                    parts.append(stack_sparse(vectors))
                     vectors = []
                 part = term.columns([values[k] for k in crossing])
                 parts.append(part.dense() if _is_narrow(part) else part)
         if vectors:
-            parts.append(side_by_side(vectors))
+            parts.append(stack_sparse(vectors))
         return parts
 
     def epsilons(self) -> Floats:
@@ -227,7 +227,7 @@ def _without_shared_rounding(terms: Sequence[Term], epsilons: list[float]) -> li
 
     Rounding an input moves all the columns made from it together, so it cannot explain what lies between them.
     """
-    reads = [[name for variable in term.variables for name in _reads(variable)] for term in terms]
+    reads = [[name for variable in term.variables for name in _input_uses(variable)] for term in terms]
     uses = Counter(name for names in reads for name in names)
     return [
         min(epsilon, EPSILON) if any(uses[name] > 1 for name in names) else epsilon
@@ -235,7 +235,7 @@ def _without_shared_rounding(terms: Sequence[Term], epsilons: list[float]) -> li
     ]
 
 
-def _reads(variable: Variable) -> list[str]:
+def _input_uses(variable: Variable) -> list[str]:
     """Each input, once for every column of numbers that it feeds."""
     times = variable.width if isinstance(variable, Measurement) else 1
     return [name for name in names_in(variable.expression) for _ in range(times)]
@@ -288,7 +288,7 @@ def without_dropped(layout: Layout, is_dropped: Bools, coordinates: Coordinates,
         return layout
     fills: Floats = coordinates.origin.clip(moments.low, moments.high)[PREDICTORS]
     if spec.form == "array":
-        return replace(layout, spec=replace(spec, stand_ins=np.where(is_dropped, fills, np.nan)[SLOPES]))
+        return replace(layout, spec=replace(spec, fill_values=np.where(is_dropped, fills, np.nan)[SLOPES]))
 
     def kind(t: int) -> tuple[bool, bool]:
         """Whether a term is dropped, and whether its fill values are zeros, which need not be stored."""
@@ -348,7 +348,7 @@ class PlacedTerm:
     def variables(self) -> tuple[Variable, ...]:
         return self.term.variables
 
-    def holds(self, *variables: Variable) -> bool:
+    def contains(self, *variables: Variable) -> bool:
         """Whether it has all these variables. Names are compared, since a factor's coding may differ by term."""
         names = {variable.name for variable in self.variables}
         return all(variable.name in names for variable in variables)
@@ -364,7 +364,7 @@ class PlacedTerm:
         return self.cells > 0 and len(self.columns) > _MOST_DUMMIES
 
 
-class Structure:
+class TermStructure:
     """The terms of a fitted design, and the inputs that they share. Each column of an array is a term."""
 
     def __init__(self, layout: Layout) -> None:
@@ -374,21 +374,21 @@ class Structure:
             for name in term.reads:
                 self._readers[name].append(term)
 
-    def relatives(self, term: PlacedTerm) -> list[PlacedTerm]:
+    def related_terms(self, term: PlacedTerm) -> list[PlacedTerm]:
         """The other terms that read a column that this one reads: its powers, its products and their parts."""
         sharing = (other for name in sorted(term.reads) for other in self._readers[name])
         return [other for other in dict.fromkeys(sharing) if other is not term]
 
-    def parts(self, term: PlacedTerm) -> list[PlacedTerm]:
+    def lower_order_terms(self, term: PlacedTerm) -> list[PlacedTerm]:
         """The simpler terms that an interaction, a power or a product is built on."""
         if len(term.variables) > 1:
-            simpler = [other for other in self.relatives(term) if len(other.variables) < len(term.variables)]
-            return [other for other in simpler if term.holds(*other.variables)]
+            simpler = [other for other in self.related_terms(term) if len(other.variables) < len(term.variables)]
+            return [other for other in simpler if term.contains(*other.variables)]
         if isinstance(term.variables[0].expression, Name):
             return []
         return [
             other
-            for other in self.relatives(term)
+            for other in self.related_terms(term)
             if len(other.variables) == 1 and isinstance(other.variables[0].expression, Name)
         ]
 

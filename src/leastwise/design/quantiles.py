@@ -39,7 +39,7 @@ class Histogram:
         keys = np.sort(_keys(values))
         counts = np.ones(len(keys), dtype=np.int64)
         every = Histogram(shift=0, bins=keys, counts=counts, lowest=float(values.min()), highest=float(values.max()))
-        return every._bounded()
+        return every._coarsened()
 
     def __add__(self, other: Histogram) -> Histogram:
         shift = max(self.shift, other.shift)
@@ -51,9 +51,9 @@ class Histogram:
             counts=np.concatenate([self.counts, other.counts])[order],
             lowest=min(self.lowest, other.lowest),
             highest=max(self.highest, other.highest),
-        )._bounded()
+        )._coarsened()
 
-    def _bounded(self) -> Histogram:
+    def _coarsened(self) -> Histogram:
         """The histogram with each bin once, and as few more bits dropped as leave at most MOST_BINS."""
         changes = self.bins[1:] ^ self.bins[:-1]
         dropped = 0
@@ -98,7 +98,7 @@ class QuantileSearch:
         ends = total.counts.cumsum()
         holding = ends.searchsorted(ranks, side="right").clip(max=len(ends) - 1)
         if not total.shift or not len(ranks):
-            return replace(search, quantiles=search._between(_values(total.bins[holding]).tolist()))
+            return replace(search, quantiles=search._interpolated(_values(total.bins[holding]).tolist()))
         kept, positions = np.unique(holding, return_inverse=True)
         new_ends = total.counts[kept].cumsum()[positions]
         new_ranks = ranks - ends[holding] + new_ends
@@ -108,18 +108,18 @@ class QuantileSearch:
 
     def _started(self, total: Histogram) -> QuantileSearch:
         search = replace(self, n=int(total.counts.sum()), lowest=total.lowest, highest=total.highest)
-        places = search._places()
+        places = search._fractional_ranks()
         ranks = np.concatenate([np.floor(places), np.ceil(places)]).astype(np.int64) - 1
         return replace(search, ranks=tuple(ranks.tolist()))
 
-    def _places(self) -> Floats:
+    def _fractional_ranks(self) -> Floats:
         """The fractional rank h + 1 of each quantile, rounded as in R."""
         return 1 + (self.n - 1) * np.array(self.probabilities, dtype=np.float64)
 
-    def _between(self, values: Sequence[float]) -> tuple[float, ...]:
+    def _interpolated(self, values: Sequence[float]) -> tuple[float, ...]:
         """The quantiles, from the values of rank floor(h) followed by those of rank ceil(h)."""
         below, above = np.reshape(values, (2, -1))
-        share = self._places() % 1
+        share = self._fractional_ranks() % 1
         return tuple(np.where(below == above, below, (1 - share) * below + share * above).tolist())
 
 

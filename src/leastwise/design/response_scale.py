@@ -16,11 +16,11 @@ from leastwise.sources.columns import Batch
 
 _UNKNOWN = np.full(2, np.nan)
 SCALES = ("model", "response")
-Undo = Callable[[Floats], Floats]
+Inverse = Callable[[Floats], Floats]
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Line:
+class _Affine:
     """The affine function intercept + slope * x."""
 
     intercept: float = 0.0
@@ -56,7 +56,7 @@ class _FromOdds:
         return np.asarray(self.start + (self.end - self.start) * share)
 
 
-_INVERSES: dict[str, Undo] = {
+_INVERSES: dict[str, Inverse] = {
     "log": np.exp,
     "log2": np.exp2,
     "log10": partial(np.power, 10.0),
@@ -64,8 +64,8 @@ _INVERSES: dict[str, Undo] = {
     "exp": _log,
     "sqrt": partial(_power, power=2.0),
     "asinh": np.sinh,
-    "-": _Line(slope=-1.0),
-    "+": _Line(),
+    "-": _Affine(slope=-1.0),
+    "+": _Affine(),
 }
 _EXPONENTIALS = (_INVERSES["log"], _INVERSES["log2"], _INVERSES["log10"])
 
@@ -78,20 +78,20 @@ class ResponseScale:
     """
 
     inner: Node
-    steps: tuple[Undo, ...]
+    steps: tuple[Inverse, ...]
 
     @staticmethod
     def of(response: Node, ends: Floats = _UNKNOWN) -> ResponseScale | None:
         """The inverse of `response`, or None. `ends` are its extremes in training, which settle a reciprocal's sign."""
         node = unwrapped(response)
-        steps: list[Undo] = []
+        steps: list[Inverse] = []
         while not is_comparison(node) and (operands := _varying_operands(node)):
             if len(operands) > 1 and len(set(names_in(node))) > 1:
                 break
             if len(operands) > 1:
-                odds = _odds(node) if steps and steps[-1] in _EXPONENTIALS else None
+                odds = _odds_inverse(node) if steps and steps[-1] in _EXPONENTIALS else None
                 return odds and ResponseScale(odds.inner, (*steps, *odds.steps))
-            step = _undoing(node, operands[0], is_positive=bool(ends.min() > 0))
+            step = _inverse_of(node, operands[0], is_positive=bool(ends.min() > 0))
             if step is None:
                 return None
             steps.append(step)
@@ -105,9 +105,9 @@ class ResponseScale:
         return show(self.inner)
 
     @property
-    def keeps_means(self) -> bool:
+    def is_affine(self) -> bool:
         """Whether it is affine, and so takes a mean to a mean."""
-        return all(isinstance(step, _Line) for step in self.steps)
+        return all(isinstance(step, _Affine) for step in self.steps)
 
     def __call__(self, values: Floats) -> Floats:
         """Back-transform (n, 1) predictions, or (n, 3) with lower and upper bounds, which a decreasing step swaps."""
@@ -137,10 +137,10 @@ def _varying_operands(node: Node) -> list[Node]:
     return [operand for operand in operands if names_in(operand)]
 
 
-def _undoing(node: Node, operand: Node, *, is_positive: bool) -> Undo | None:
+def _inverse_of(node: Node, operand: Node, *, is_positive: bool) -> Inverse | None:
     """The function from the node's value to that of its one non-constant `operand`, or None if there is none."""
     if isinstance(node, Scaled):
-        return _Line(intercept=node.mean, slope=node.sd)
+        return _Affine(intercept=node.mean, slope=node.sd)
     if isinstance(node, Call):
         return _INVERSES.get(node.function)
     assert isinstance(node, Chain)
@@ -150,14 +150,14 @@ def _undoing(node: Node, operand: Node, *, is_positive: bool) -> Undo | None:
     operand_sign = next((sign for sign, each in node.rest if each is operand), "")
     if sign in ("+", "-"):
         slope = -1.0 if operand_sign == "-" else 1.0
-        return _Line(intercept=-slope * _constant(_with_number(node, operand, 0.0)), slope=slope)
+        return _Affine(intercept=-slope * _constant(_with_number(node, operand, 0.0)), slope=slope)
     multiple = _constant(_with_number(node, operand, 1.0))
     if operand_sign == "/":
         return partial(_power, power=-1.0, multiple=multiple) if is_positive else None
-    return _Line(slope=1 / multiple) if multiple else None
+    return _Affine(slope=1 / multiple) if multiple else None
 
 
-def _odds(node: Node) -> ResponseScale | None:
+def _odds_inverse(node: Node) -> ResponseScale | None:
     """The inverse of a ratio such as p / (1 - p): two affine functions of one column, of which just one increases."""
     if not isinstance(node, Chain) or [sign for sign, _ in node.rest] != ["/"]:
         return None
@@ -166,8 +166,8 @@ def _odds(node: Node) -> ResponseScale | None:
     if not (
         numerator
         and denominator
-        and numerator.keeps_means
-        and denominator.keeps_means
+        and numerator.is_affine
+        and denominator.is_affine
         and numerator.inner == denominator.inner
     ):
         return None
@@ -180,7 +180,7 @@ def _odds(node: Node) -> ResponseScale | None:
     return ResponseScale(numerator.inner, (_FromOdds(start=start, end=end, multiple=multiple),))
 
 
-def _root(power: float, *, is_positive: bool) -> Undo | None:
+def _root(power: float, *, is_positive: bool) -> Inverse | None:
     """The inverse of x ** power, or None if the sign of x is unknown. A fractional power needs x >= 0 anyway."""
     if power % 2 == 0:
         return None

@@ -18,7 +18,7 @@ from leastwise.design.terms.numeric import MatrixTerm, NumericTerm, OffsetTerm
 from leastwise.design.terms.registry import Expansion, Terms, UndecidedTerm, response_of
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.formula.functions import TextComparison, comparisons_at
-from leastwise.formula.syntax import Chain, Dot, Name, is_text, names_in, parse, passes_gaps_on, show, walk
+from leastwise.formula.syntax import Chain, Dot, Name, is_text, names_in, parse, propagates_missing, show, walk
 from leastwise.sources.columns import Kind
 
 WeightKind = Literal["precision", "frequency", "sampling"]
@@ -54,7 +54,7 @@ class Roles:
     time: Role | None = None
 
     @property
-    def weights_are_copies(self) -> bool:
+    def weights_are_frequencies(self) -> bool:
         """Whether a weight counts identical rows."""
         return self.weight_kind == "frequency"
 
@@ -112,10 +112,10 @@ class Spec:
     roles: Roles = _NO_ROLES
     absorbed: tuple[AbsorbedFactor, ...] = ()
     dot: tuple[str, ...] = ()
-    idle_powers: tuple[str, ...] = ()  # such as x^2, which among terms is just x
+    ignored_powers: tuple[str, ...] = ()  # such as x^2, which among terms is just x
     where: Condition | None = None
     fitted_inputs: tuple[str, ...] = ()
-    stand_ins: Floats | None = None
+    fill_values: Floats | None = None
     is_verbatim: bool = False
 
     @cached_property
@@ -128,14 +128,14 @@ class Spec:
         return _inputs([self.response])
 
     @cached_property
-    def measured_inputs(self) -> set[str]:
+    def numeric_inputs(self) -> set[str]:
         """The columns whose numbers are used as they stand, and so must be finite."""
         variables = [each for each in (self.response, *self.variables) if not isinstance(each, FactorTerm)]
         names = {each.expression.text for each in variables if isinstance(each.expression, Name)}
         return names | {role.column for role in (self.roles.weights, self.roles.time) if role}
 
     @cached_property
-    def named_inputs(self) -> set[str]:
+    def level_inputs(self) -> set[str]:
         """The columns whose levels may be used, and not just any numbers behind those."""
         names = {
             each.expression.text
@@ -180,13 +180,13 @@ class Spec:
         return " - ".join([self.response.name, *(self.variables[k].name for k in self.offsets)])
 
     @cached_property
-    def has_gap_logic(self) -> bool:
+    def has_missing_logic(self) -> bool:
         """Whether a value may be present though a cell behind it is missing, as with ifelse(), or the reverse."""
         if "(" not in self.formula:  # it calls nothing, and may have a hundred thousand variables
             return False
         expressions = [each.expression for each in (self.response, *self.variables)]
         expressions += [expression for factor in self.absorbed for expression in factor.expressions]
-        return not all(map(passes_gaps_on, expressions))
+        return not all(map(propagates_missing, expressions))
 
     @cached_property
     def factors(self) -> dict[str, FactorTerm]:
@@ -291,7 +291,7 @@ def spec_of(
         has_intercept=expansion.has_intercept and not absorbed,
         absorbed=absorbed,
         dot=dot,
-        idle_powers=tuple(expansion.idle_powers),
+        ignored_powers=tuple(expansion.ignored_powers),
     )
 
 

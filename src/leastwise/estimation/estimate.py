@@ -25,13 +25,13 @@ from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.sources.columns import EPSILON
 
 if TYPE_CHECKING:
-    from leastwise.core.sweep import Mix, Swept
+    from leastwise.core.row_statistics import LinearMap, RowStatistics
 
 OverBlocks = Callable[[Callable[[Block], Any]], Any]
 
 _CELLS_AT_A_TIME = 2**19  # rows x columns, of arrays that check the relations among the columns
 _NO_DF = 1e-9  # effective residual degrees of freedom under which there are none
-_RELATION_SLACK = 1e-9  # of a column's size, by which a row may always miss a relation among the columns
+_RELATION_TOLERANCE = 1e-9  # of a column's size, by which a row may always miss a relation among the columns
 _RELATION_ROUNDINGS = 16  # and this many times the rounding of its values besides
 
 
@@ -58,7 +58,7 @@ def scaled_slopes(coef: Floats, coordinates: Coordinates) -> Floats:
     return slopes
 
 
-def residual_mix(slopes: DD) -> DD:
+def residual_combinations(slopes: DD) -> DD:
     """The combinations of [1 X y], (k, m), that give the residuals of the (k, m - 1) `slopes`."""
     count = len(slopes.hi)
     return DD(np.column_stack([-slopes.hi, np.ones(count)]), np.column_stack([-slopes.lo, np.zeros(count)]))
@@ -111,16 +111,16 @@ def _stored_outside(part: SparseColumns, low: Floats, high: Floats) -> Outside:
     return Outside(rows, columns)
 
 
-def sizes_times(block: Block, coordinates: Coordinates, factors: Floats) -> Floats:
+def abs_product(block: Block, coordinates: Coordinates, factors: Floats) -> Floats:
     """The product |z| @ factors, (n, k), where `factors` has a row for each of the block's first columns."""
     if block.is_dense:
         in_block = coordinates.take(slice(block.m))
         return np.abs(block.shifted(in_block.origin, in_block.scale))[:, : len(factors)] @ factors
-    from leastwise.core.entries import Split
+    from leastwise.core.entries import SplitBlock
 
-    split = Split.of(block, coordinates.origin)
+    split = SplitBlock.of(block, coordinates.origin)
     factors = np.pad(factors, ((0, block.m - len(factors)), (0, 0)))
-    sizes = sizes_times(split.dense, coordinates.take(split.dense_columns), factors[split.dense_columns])
+    sizes = abs_product(split.dense, coordinates.take(split.dense_columns), factors[split.dense_columns])
     sizes += abs(split.stored_matrix(coordinates.scale)) @ factors
     return sizes
 
@@ -187,7 +187,7 @@ class Estimate:
     @property
     def scaled_weight(self) -> float:
         """W, the total weight, in `coordinates`."""
-        return float(self.coordinates.weighed(self.moments.weight))
+        return float(self.coordinates.scale_weights(self.moments.weight))
 
     @property
     def gcv(self) -> float:
@@ -228,23 +228,28 @@ class Estimate:
 
     def weights(self, block: Block) -> Floats:
         """The weights of the block's usable rows, in `coordinates`."""
-        weights: Floats = self.coordinates.weighed(block.picked_weights())
+        weights: Floats = self.coordinates.scale_weights(block.picked_weights())
         return weights
 
-    def swept(
-        self, block: Block, mix: Mix | None = None, whitener: Mix | None = None, *, keep_q: bool = False
-    ) -> Swept:
+    def row_statistics(
+        self,
+        block: Block,
+        linear_map: LinearMap | None = None,
+        whitener: LinearMap | None = None,
+        *,
+        keep_q: bool = False,
+    ) -> RowStatistics:
         """The values of `linear_map` and the q'q of `whitener` for each row, from one reading of the block.
 
         As everywhere below, the block may or may not end in y.
         """
-        from leastwise.core.sweep import sweep  # not loaded by a plain fit
+        from leastwise.core.row_statistics import row_statistics  # not loaded by a plain fit
 
-        statistics = sweep(block, self.coordinates, mix, whitener, keep_q=keep_q)
+        statistics = row_statistics(block, self.coordinates, linear_map, whitener, keep_q=keep_q)
         if block.taken_out is None:
             return statistics
         if whitener is not None and whitener is self.whitening and len(block.taken_out.codes) == 1:
-            statistics.lengths[:] += 1 / self.coordinates.weighed(block.taken_out.level_weights(block)[0])
+            statistics.squared_norms[:] += 1 / self.coordinates.scale_weights(block.taken_out.level_weights(block)[0])
         return replace(statistics, ranges=None)  # within-transformed ranges say nothing of the rows
 
     def fitted_from(self, block: Block, scaled: Floats) -> Floats:
@@ -254,27 +259,27 @@ class Estimate:
 
     def fitted(self, block: Block) -> Floats:
         """The fitted values, in the user's units."""
-        return self.fitted_from(block, self.swept(block, self.fitted_mix).values[0])
+        return self.fitted_from(block, self.row_statistics(block, self.fitted_map).values[0])
 
     def residuals(self, block: Block) -> Floats:
         """The residuals, scaled and unweighted."""
-        residuals: Floats = self.swept(block, self.residual_mix).values[0]
+        residuals: Floats = self.row_statistics(block, self.residual_map).values[0]
         return residuals
 
     def whitened(self, block: Block) -> Floats:
         """The whitened rows q, (n, rank), with q q' = x (X'WX + penalty)^-1 x'. It is dense, so take few rows."""
-        return self.swept(block, self.whitening).values.T
+        return self.row_statistics(block, self.whitening).values.T
 
     def whitened_lengths(self, block: Block) -> Floats:
         """Each row's leverage per unit weight, q'q, (n,), without forming q.
 
         It includes the part of one absorbed factor, but not that of several.
         """
-        return self.swept(block, whitener=self.whitening).lengths
+        return self.row_statistics(block, whitener=self.whitening).squared_norms
 
-    def combined(self, block: Block, mix: DD) -> Floats:
+    def combined(self, block: Block, combinations: DD) -> Floats:
         """The product z @ combinations.T, (n, k), in double-double. `combinations` has a column for each of [1 X]."""
-        return self.swept(block, _mix_of(mix)).values.T
+        return self.row_statistics(block, _linear_map_of(combinations)).values.T
 
     @cached_property
     def whitener(self) -> DD:
@@ -282,30 +287,30 @@ class Estimate:
         return self.factor.whitener()
 
     @cached_property
-    def whitening(self) -> Mix:
+    def whitening(self) -> LinearMap:
         """The `whitener` as a linear map, which is applied in float64 unless too much would cancel."""
-        return _mix_of(self.whitener, exact=not self._whitens_in_float64)
+        return _linear_map_of(self.whitener, exact=not self._whitens_in_float64)
 
     @cached_property
-    def fitted_mix(self) -> Mix:
+    def fitted_map(self) -> LinearMap:
         """The linear map to the scaled fitted value: the slopes, with y's origin added back."""
         combinations = self.slopes[None].copy()
         combinations[:, ONES] = (
             combinations[:, ONES] + self.coordinates.origin[RESPONSE] * self.coordinates.scale[RESPONSE]
         )
-        return _mix_of(combinations)
+        return _linear_map_of(combinations)
 
     @cached_property
-    def residual_mix(self) -> Mix:
-        return _mix_of(residual_mix(self.slopes[None]))
+    def residual_map(self) -> LinearMap:
+        return _linear_map_of(residual_combinations(self.slopes[None]))
 
     @cached_property
-    def both_mix(self) -> Mix:
+    def fitted_residual_map(self) -> LinearMap:
         """The linear map to the scaled fitted value, and then the residual."""
-        both = DD.of(np.zeros((2, self.residual_mix.width)))
-        both[0, PREDICTORS] = self.fitted_mix.matrix[0]
-        both[1] = self.residual_mix.matrix[0]
-        return _mix_of(both)
+        both = DD.of(np.zeros((2, self.residual_map.width)))
+        both[0, PREDICTORS] = self.fitted_map.matrix[0]
+        both[1] = self.residual_map.matrix[0]
+        return _linear_map_of(both)
 
     @cached_property
     def aliased(self) -> Ints:
@@ -337,25 +342,25 @@ class Estimate:
             free_factor=None,
         )
 
-    def unanswerable(self, block: Block) -> Bools:
+    def non_estimable(self, block: Block) -> Bools:
         """Which rows break a linear dependence among the training columns, so that their mean is not estimable."""
 
         is_broken = np.zeros(block.n, dtype=np.bool_)
         if not len(self.aliased):
             return is_broken
         coordinates = self.coordinates
-        relations = _mix_of(self.relations)
+        relations = _linear_map_of(self.relations)
         sizes = np.abs(relations.matrix.hi.T)
         epsilons = np.where(self.epsilons > 0, np.maximum(self.epsilons, EPSILON), 0.0)[PREDICTORS]
         rounding = _RELATION_ROUNDINGS * epsilons
-        cell_tolerance = (_RELATION_SLACK + rounding)[:, None] * sizes
+        cell_tolerance = (_RELATION_TOLERANCE + rounding)[:, None] * sizes
         base_tolerance = (self.moments.sd * coordinates.scale)[PREDICTORS] @ cell_tolerance
         centre = self.moments.mean if self.absorbed_rank else coordinates.origin  # what was taken from the values
         base_tolerance += (rounding * np.abs(centre * coordinates.scale)[PREDICTORS]) @ sizes
         width = block.m if block.is_dense else relations.count
         for span, chunk in block.runs(max(_CELLS_AT_A_TIME // width, 1)):
-            allowed = sizes_times(chunk, coordinates, cell_tolerance) + base_tolerance
-            is_broken[span] = (np.abs(self.swept(chunk, relations).values.T) > allowed).any(axis=1)
+            allowed = abs_product(chunk, coordinates, cell_tolerance) + base_tolerance
+            is_broken[span] = (np.abs(self.row_statistics(chunk, relations).values.T) > allowed).any(axis=1)
         return is_broken
 
     def far_outside(self, block: Block) -> Outside:
@@ -363,7 +368,7 @@ class Estimate:
 
         return outside(block.original, self._limits)
 
-    def is_within_reach(self, ranges: Floats | None) -> bool:
+    def is_within_limits(self, ranges: Floats | None) -> bool:
         """Whether the `ranges` of a block's row statistics show that nothing is `far_outside`."""
         if ranges is None:
             return False
@@ -388,7 +393,7 @@ class Estimate:
         return bool(cancellation.max(initial=0.0) < FLOAT64_CANCELLATION)
 
 
-def _mix_of(matrix: DD, *, exact: bool = True) -> Mix:
-    from leastwise.core.sweep import Mix
+def _linear_map_of(matrix: DD, *, exact: bool = True) -> LinearMap:
+    from leastwise.core.row_statistics import LinearMap
 
-    return Mix.of(matrix, exact=exact)
+    return LinearMap.of(matrix, exact=exact)

@@ -68,25 +68,25 @@ def least_squares(grams: Grams, rows: Dataset | None, *, refines: bool = True) -
 def _solved(grams: Grams, rows: Dataset | None) -> LeastSquares:
     """Solve once. If the error bound is too large and `rows` can be read again, refine or sum an exact Gram."""
     if grams.layout.spec.absorbed:
-        from leastwise.least_squares.fixed_effects.fitting import absorbed_least_squares
+        from leastwise.least_squares.fixed_effects.within_estimator import absorbed_least_squares
 
         return absorbed_least_squares(grams, rows)
     gram = grams.total
     has_intercept = grams.layout.spec.has_intercept
     moments = gram.moments()
-    equations = solve.pose(gram, moments, grams.epsilons, intercept=has_intercept, centred=has_intercept)
+    equations = solve.normal_equations(gram, moments, grams.epsilons, intercept=has_intercept, centred=has_intercept)
     tolerance = _LAST_DIGITS if equations.is_exact and is_small(gram.n, len(gram.low)) else solve.TOLERANCE
     solution = solve.solve(equations, tolerance)
-    gram_error = max(solution.doubt, solution.rss_error)
+    gram_error = max(solution.variance_error_bound, solution.rss_error)
     is_inaccurate = solution.error > tolerance
     is_refined = False
     if is_inaccurate and (rows is None or rows.source.once):
-        solution = solve.settled(solution)
+        solution = solve.finalised(solution)
     elif is_inaccurate and rows is not None:
         # Refining a fast Gram repairs y's remainder alone, so error in the predictors needs the exact one.
         if gram.has_spare_digits and not equations.is_exact and gram_error <= solve.TOLERANCE:
             solution = solve.refine(equations, solution, solve.from_products(equations))
-        elif equations.is_exact or solution.doubt <= solve.TOLERANCE:
+        elif equations.is_exact or solution.variance_error_bound <= solve.TOLERANCE:
             solution = solve.refine(equations, solution, rereading(rows.under(grams.layout)))
             is_refined = True
         if not equations.is_exact and solution.error > solve.TOLERANCE:
@@ -97,7 +97,7 @@ def _solved(grams: Grams, rows: Dataset | None) -> LeastSquares:
     )
 
 
-def is_unique(ols: Estimate, grams: Grams) -> bool:
+def is_overdetermined(ols: Estimate, grams: Grams) -> bool:
     """Whether there are more rows than the rank, so that least squares need not interpolate them."""
     return ols.df_resid > 0 and ols.rank < grams.total.n
 
@@ -110,7 +110,7 @@ def estimate_of(factor: LDL, grams: Grams, moments: Moments) -> Estimate:
     if rank < len(kept):
         coef[~kept] = np.nan
     rss = float(factor.pivots[RESPONSE])
-    whitened = factor.effects[SLOPES]
+    whitened = factor.whitened_coef[SLOPES]
     of_y = (RESPONSE, PREDICTORS)
     return Estimate(
         coordinates=factor.coordinates,
@@ -131,6 +131,6 @@ def rereading(rows: CodedDataset) -> solve.Reread:
     return partial(_reread, over_blocks(rows))
 
 
-def _reread(over: OverBlocks, coordinates: Coordinates, mix: DD) -> DD:
-    products: DD = over(partial(cross_products, coordinates=coordinates, mix=mix))
+def _reread(over: OverBlocks, coordinates: Coordinates, combinations: DD) -> DD:
+    products: DD = over(partial(cross_products, coordinates=coordinates, combinations=combinations))
     return products

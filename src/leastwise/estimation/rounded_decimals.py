@@ -32,7 +32,7 @@ from leastwise.passes.dataset import CodedDataset
 from leastwise.passes.grams import Grams
 
 # A remainder is tiny if it is under both of these.
-TINY_BESIDE_SPREAD = 1e-4  # of its own column's standard deviation
+TINY_BESIDE_SD = 1e-4  # of its own column's standard deviation
 _TINY_BESIDE_SIZE = 1e-7  # of that column's size, as in R's lm; or of the constant that the columns add up to
 
 _TAKES_PART = 10  # times the largest multiple that a column could get by fitting the remainder itself
@@ -70,7 +70,7 @@ def tiny_relations(factor: LDL, moments: Moments, layout: Layout, df_resid: floa
     scale = coordinates.scale[PREDICTORS]
     root_weight = math.sqrt(moments.weight) * coordinates.weight_scale
     norms = np.sqrt(factor.pivots[PREDICTORS])
-    is_tiny = (norms > 0) & (norms < TINY_BESIDE_SPREAD * root_weight * scale * moments.sd[PREDICTORS])
+    is_tiny = (norms > 0) & (norms < TINY_BESIDE_SD * root_weight * scale * moments.sd[PREDICTORS])
     if df_resid <= 0 or not is_tiny.any():
         return []
     basis = factor.basis.hi[PREDICTORS, PREDICTORS]
@@ -93,7 +93,7 @@ def tiny_relations(factor: LDL, moments: Moments, layout: Layout, df_resid: floa
 
 def may_be_aliased(factor: LDL, gram: Gram, layout: Layout) -> bool:
     """Whether any response that shares these columns would need a look at their decimals."""
-    without_y = replace(factor, effects=np.zeros(len(factor.effects)))
+    without_y = replace(factor, whitened_coef=np.zeros(len(factor.whitened_coef)))
     relations = tiny_relations(without_y, gram.moments(), layout, gram.n - int(factor.kept.sum()))
     values = np.array([gram.low, gram.high, gram.coordinates.origin])
     return any(may_be_rounded(values[:, relation.columns]).any() for relation in relations)
@@ -101,7 +101,7 @@ def may_be_aliased(factor: LDL, gram: Gram, layout: Layout) -> bool:
 
 def _explains_y(factor: LDL, k: int, df_resid: float) -> bool:
     """Whether column k's remainder explains y too well to be rounding, by its partial R^2 and its t statistic."""
-    explained = factor.effects[k] ** 2
+    explained = factor.whitened_coef[k] ** 2
     rss = factor.pivots[RESPONSE]
     return bool(explained > _INFORMATIVE * (explained + rss) and explained * df_resid > _SIGNIFICANT * rss)
 
@@ -127,10 +127,10 @@ def epsilons_for(relations: list[Relation], grams: Grams, moments: Moments, rows
     """
     columns = np.unique(np.concatenate([relation.columns for relation in relations]))
     if rows:
-        sample: _Seen = over_blocks(rows)(partial(_seen_in, columns))
+        sample: _ColumnDecimals = over_blocks(rows)(partial(_decimals_in, columns))
     else:
         kept = [values for gram in grams.in_order for values in (gram.low, gram.high, gram.coordinates.origin)]
-        sample = _Seen.of(np.array(kept)[:, columns], np.ones(len(kept)))
+        sample = _ColumnDecimals.of(np.array(kept)[:, columns], np.ones(len(kept)))
     steps = np.zeros(len(moments.sd))
     steps[columns] = [decimals.step(sample.weight) for decimals in sample.decimals]
     steps[steps > _FINE_STEP * moments.sd] = 0.0
@@ -234,25 +234,25 @@ def may_be_rounded(values: Floats) -> Bools:
 
 
 @dataclass(frozen=True)
-class _Seen:
+class _ColumnDecimals:
     """The `decimals` of several columns over some rows, and the total `weight` of those rows."""
 
     decimals: list[_Decimals]
     weight: float
 
     @staticmethod
-    def of(values: Floats, weights: Floats) -> _Seen:
+    def of(values: Floats, weights: Floats) -> _ColumnDecimals:
         decimals = [_Decimals.of(column, weights) for column in values.T]
-        return _Seen(decimals, float(weights.sum()))
+        return _ColumnDecimals(decimals, float(weights.sum()))
 
-    def __add__(self, other: _Seen) -> _Seen:
+    def __add__(self, other: _ColumnDecimals) -> _ColumnDecimals:
         decimals = [one + two for one, two in zip(self.decimals, other.decimals, strict=True)]
-        return _Seen(decimals, self.weight + other.weight)
+        return _ColumnDecimals(decimals, self.weight + other.weight)
 
 
-def _seen_in(columns: Ints, block: Block) -> _Seen:
-    def of_run(run: Block) -> _Seen:
-        return _Seen.of(run.shifted(np.zeros(run.m), np.ones(run.m))[:, columns], run.picked_weights())
+def _decimals_in(columns: Ints, block: Block) -> _ColumnDecimals:
+    def of_run(run: Block) -> _ColumnDecimals:
+        return _ColumnDecimals.of(run.shifted(np.zeros(run.m), np.ones(run.m))[:, columns], run.picked_weights())
 
-    seen: _Seen = added(of_run(run) for _, run in block.original.runs(max(_CELLS_AT_A_TIME // block.m, 1)))
+    seen: _ColumnDecimals = added(of_run(run) for _, run in block.original.runs(max(_CELLS_AT_A_TIME // block.m, 1)))
     return seen

@@ -16,25 +16,25 @@ _ONE = Literal(1.0)
 _TWO = Literal(2.0)
 
 
-def _joined(left: Node, sign: str, right: Node) -> Node:
+def _binary(left: Node, sign: str, right: Node) -> Node:
     return Chain(left, ((sign, right),))
 
 
-_OF_FUNCTION: dict[str, Callable[[Node], Node]] = {
+_DERIVATIVES: dict[str, Callable[[Node], Node]] = {
     "": lambda _: _ONE,
     "+": lambda _: _ONE,
     "I": lambda _: _ONE,
     "-": lambda _: Literal(-1.0),
-    "log": lambda x: _joined(_ONE, "/", x),
-    "log2": lambda x: _joined(Literal(1 / math.log(2)), "/", x),
-    "log10": lambda x: _joined(Literal(1 / math.log(10)), "/", x),
-    "log1p": lambda x: _joined(_ONE, "/", _joined(_ONE, "+", x)),
+    "log": lambda x: _binary(_ONE, "/", x),
+    "log2": lambda x: _binary(Literal(1 / math.log(2)), "/", x),
+    "log10": lambda x: _binary(Literal(1 / math.log(10)), "/", x),
+    "log1p": lambda x: _binary(_ONE, "/", _binary(_ONE, "+", x)),
     "exp": lambda x: Call("exp", (x,)),
-    "sqrt": lambda x: _joined(Literal(0.5), "/", Call("sqrt", (x,))),
+    "sqrt": lambda x: _binary(Literal(0.5), "/", Call("sqrt", (x,))),
     "sin": lambda x: Call("cos", (x,)),
     "cos": lambda x: Call("-", (Call("sin", (x,)),)),
-    "asinh": lambda x: _joined(_joined(_ONE, "+", _joined(x, "^", _TWO)), "^", Literal(-0.5)),
-    "abs": lambda x: _joined(_joined(x, ">", _ZERO), "-", _joined(x, "<", _ZERO)),
+    "asinh": lambda x: _binary(_binary(_ONE, "+", _binary(x, "^", _TWO)), "^", Literal(-0.5)),
+    "abs": lambda x: _binary(_binary(x, ">", _ZERO), "-", _binary(x, "<", _ZERO)),
 }
 
 
@@ -61,7 +61,7 @@ def has_steps(node: Node, name: str | None = None) -> bool:
     return any(name in names_in(step) if name else names_in(step) for step in steps)
 
 
-def is_straight(node: Node, name: str) -> bool:
+def is_linear_in(node: Node, name: str) -> bool:
     """Whether the expression is affine in `name`, wherever the other names are held."""
     slope = derivative(node, name)
     return not has_steps(node, name) and (slope is None or name not in names_in(slope))
@@ -69,7 +69,9 @@ def is_straight(node: Node, name: str) -> bool:
 
 def _is_a_step(node: Node) -> bool:
     return (
-        is_comparison(node) or isinstance(node, Binned) or (isinstance(node, Call) and node.function in functions.PARTS)
+        is_comparison(node)
+        or isinstance(node, Binned)
+        or (isinstance(node, Call) and node.function in functions.DATE_PARTS)
     )
 
 
@@ -77,25 +79,25 @@ def _of_call(call: Call, name: str) -> Node | None:
     """Differentiate a call: ifelse, pmin and pmax piecewise, and any other function by the chain rule."""
     match call:
         case Call("ifelse", (test, yes, no)):
-            return _either(test, derivative(yes, name), derivative(no, name))
+            return _ifelse(test, derivative(yes, name), derivative(no, name))
         case Call("pmin" | "pmax" as function, (first, *others)):
             rest = others[0] if len(others) == 1 else Call(function, tuple(others))
             wins, loses = (">", "<") if function == "pmax" else ("<", ">")
             d_first = derivative(first, name)
             d_rest = derivative(rest, name)
             both = _sum([("+", d_first), ("+", d_rest)])
-            otherwise = _either(_joined(first, loses, rest), d_rest, both and _joined(both, "/", _TWO))
-            return _either(_joined(first, wins, rest), d_first, otherwise)
+            otherwise = _ifelse(_binary(first, loses, rest), d_rest, both and _binary(both, "/", _TWO))
+            return _ifelse(_binary(first, wins, rest), d_first, otherwise)
     argument = call.arguments[0]
     inner = derivative(argument, name)
     if inner is None:
         return None
     if isinstance(call, Scaled):
-        return _joined(inner, "/", Literal(call.sd))
-    return _joined(_OF_FUNCTION[call.function](argument), "*", inner)
+        return _binary(inner, "/", Literal(call.sd))
+    return _binary(_DERIVATIVES[call.function](argument), "*", inner)
 
 
-def _either(test: Node, yes: Node | None, no: Node | None) -> Node | None:
+def _ifelse(test: Node, yes: Node | None, no: Node | None) -> Node | None:
     return None if yes is None and no is None else Call("ifelse", (test, yes or _ZERO, no or _ZERO))
 
 
@@ -123,8 +125,8 @@ def _of_power(base: Node, exponent: Node, name: str) -> Node | None:
     """Apply the general power rule: (u^v)' = v u^(v - 1) u' + u^v log(u) v'."""
     summands = []
     if (slope := derivative(base, name)) is not None:
-        lowered = _joined(base, "^", _joined(exponent, "-", _ONE))
+        lowered = _binary(base, "^", _binary(exponent, "-", _ONE))
         summands.append(("+", Chain(exponent, (("*", lowered), ("*", slope)))))
     if (slope := derivative(exponent, name)) is not None:
-        summands.append(("+", Chain(_joined(base, "^", exponent), (("*", Call("log", (base,))), ("*", slope)))))
+        summands.append(("+", Chain(_binary(base, "^", exponent), (("*", Call("log", (base,))), ("*", slope)))))
     return _sum(summands)

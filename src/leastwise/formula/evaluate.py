@@ -17,7 +17,7 @@ from leastwise.core.dd import DD
 from leastwise.core.jit import Bools, Floats
 from leastwise.errors import LeastwiseError, printable, quoted
 from leastwise.formula import functions
-from leastwise.formula.functions import ELEMENTWISE, TextComparison, dates_in, equalities, magnitudes_in
+from leastwise.formula.functions import ELEMENTWISE, TextComparison, dates_in, equalities, numeric_inputs
 from leastwise.formula.syntax import (
     COMPARISONS,
     Binned,
@@ -35,9 +35,9 @@ from leastwise.formula.syntax import (
 )
 from leastwise.sources import times
 from leastwise.sources.codes import refuse_labelled_codes
-from leastwise.sources.columns import BOOLEAN, EPSILON, TRUTHS, Batch, Column, Labels, Numbers
-from leastwise.sources.levels import as_labels, stands_for, text_level
-from leastwise.sources.times import on_the_clock
+from leastwise.sources.columns import BOOLEAN, BOOLEAN_VALUES, EPSILON, Batch, Column, Labels, Numbers
+from leastwise.sources.levels import as_labels, equals_rounded, text_level
+from leastwise.sources.times import in_local_time
 
 _COMPARISONS = {
     "<": np.less,
@@ -48,9 +48,9 @@ _COMPARISONS = {
     "!=": np.not_equal,
 }
 
-_SAME_MOMENT = 1e-15  # days: far under a nanosecond, and far over the rounding of a time
+_TIME_TOLERANCE = 1e-15  # days: far under a nanosecond, and far over the rounding of a time
 
-IF_IT_MEANS_NEVER = "If infinity stands for never, use the column inside a comparison, ifelse() or factor()."
+INFINITY_HINT = "If infinity stands for never, use the column inside a comparison, ifelse() or factor()."
 _HIGHEST_EXACT_POWER = 64
 _OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "^": operator.pow}
 
@@ -75,14 +75,14 @@ class Values:
         return Values(DD.of(np.where(is_missing, np.nan, truths)), is_missing)
 
     @staticmethod
-    def of_both(numbers: DD, left: Values, right: Values) -> Values:
+    def of_operands(numbers: DD, left: Values, right: Values) -> Values:
         """Numbers that were computed from two operands, and are missing where either is."""
         is_missing = left.is_missing | right.is_missing
         if is_missing.any():  # NaN to the power of 0 is 1
             numbers = DD(np.where(is_missing, np.nan, numbers.hi), numbers.lo)
         return Values(numbers, is_missing)
 
-    def becoming(self, numbers: DD) -> Values:
+    def with_numbers(self, numbers: DD) -> Values:
         return Values(numbers, self.is_missing)
 
     def truths(self) -> Floats:
@@ -90,7 +90,7 @@ class Values:
         return np.asarray(np.abs(np.sign(self.exact.hi)))
 
 
-def compared(left: Values, sign: str, right: Values, tolerance: float = 0.0) -> Values:
+def compare(left: Values, sign: str, right: Values, tolerance: float = 0.0) -> Values:
     """Compare two operands by `sign`. Numbers that differ by no more than the `tolerance` are equal."""
     gap = (left.exact - right.exact).hi
     if np.isnan(gap).any():  # as it is beside an infinity
@@ -100,10 +100,10 @@ def compared(left: Values, sign: str, right: Values, tolerance: float = 0.0) -> 
             np.where(np.isnan(gap), left.exact.hi - right.exact.hi, gap),
         )
     gap[np.abs(gap) <= tolerance] = 0.0
-    return Values.of_both(DD.of(np.where(np.isnan(gap), np.nan, _COMPARISONS[sign](gap, 0.0))), left, right)
+    return Values.of_operands(DD.of(np.where(np.isnan(gap), np.nan, _COMPARISONS[sign](gap, 0.0))), left, right)
 
 
-def joined(left: Values, sign: str, right: Values) -> Values:
+def logical_op(left: Values, sign: str, right: Values) -> Values:
     """Combine two operands by & or |, in Kleene's three-valued logic: FALSE & NA is FALSE, and TRUE | NA is TRUE."""
     one = left.truths()
     two = right.truths()
@@ -113,7 +113,7 @@ def joined(left: Values, sign: str, right: Values) -> Values:
     return Values(DD.of(truths), (left.is_missing | right.is_missing) & ~is_settled)
 
 
-def chosen(test: Values, yes: Values, no: Values) -> Values:
+def ifelse(test: Values, yes: Values, no: Values) -> Values:
     """R's ifelse on numbers. The branch that a row does not take may be missing or undefined there."""
     truths = test.truths()
     is_yes = truths == 1
@@ -123,16 +123,16 @@ def chosen(test: Values, yes: Values, no: Values) -> Values:
     return Values(DD(hi, lo), np.where(is_unknown, test.is_missing, np.where(is_yes, yes.is_missing, no.is_missing)))
 
 
-def extreme(function: str, left: Values, right: Values) -> Values:
+def pmin_or_pmax(function: str, left: Values, right: Values) -> Values:
     """R's pmin or pmax of two operands. The one that is not chosen may be infinite, as in pmax(log(x), 0)."""
     one = left.exact
     two = right.exact
     beats = np.less if function == "pmin" else np.greater
     is_left = beats(one.hi, two.hi) | ((one.hi == two.hi) & beats(one.lo, two.lo)) | np.isnan(one.hi)
-    return Values.of_both(DD(np.where(is_left, one.hi, two.hi), np.where(is_left, one.lo, two.lo)), left, right)
+    return Values.of_operands(DD(np.where(is_left, one.hi, two.hi), np.where(is_left, one.lo, two.lo)), left, right)
 
 
-def compared_with_text(column: Column, comparison: TextComparison, *, verbatim: bool) -> Values:
+def compare_with_text(column: Column, comparison: TextComparison, *, verbatim: bool) -> Values:
     """Compare a column with quoted text: dates and durations by any operator, and other text only by == or !=.
 
     A date without an offset is read in the column's local time.
@@ -140,27 +140,27 @@ def compared_with_text(column: Column, comparison: TextComparison, *, verbatim: 
     text = comparison.text
     if days := functions.dates_in(column):
         if functions.days_of(text) is not None and not functions.has_offset(text):
-            days = times.on_the_clock(days)
-        return _compared_with_date(Values(days.exact(), days.missing()), comparison)
+            days = times.in_local_time(days)
+        return _compare_with_date(Values(days.exact(), days.missing()), comparison)
     if isinstance(column, Numbers) and column.is_duration and (duration := times.durations((text,))):
         durations = Values(column.exact(), column.missing())
-        return compared(durations, comparison.sign, Values.known(duration.exact()), _SAME_MOMENT)
+        return compare(durations, comparison.sign, Values.known(duration.exact()), _TIME_TOLERANCE)
     if comparison.sign not in ("==", "!="):
-        return _compared_with_date(_as_dates(column, comparison), comparison)
+        return _compare_with_date(_as_dates(column, comparison), comparison)
     labels = as_labels(column, verbatim=verbatim)
     spellings = {text} if verbatim else {text, text_level(text)}
     is_equal = np.array([*(level in spellings for level in labels.levels), False])[labels.codes]
     return Values.of_truths(is_equal if comparison.sign == "==" else ~is_equal, labels.missing())
 
 
-def _compared_with_date(days: Values, comparison: TextComparison) -> Values:
+def _compare_with_date(days: Values, comparison: TextComparison) -> Values:
     date = functions.days_of(comparison.text)
     if date is None:
         raise LeastwiseError(
             f"Column {quoted(comparison.column)} is compared with {quoted(comparison.text)}, which is not a date. "
-            f"{functions.HOW_TO_WRITE}"
+            f"{functions.DATE_HINT}"
         )
-    return compared(days, comparison.sign, Values.known(date), _SAME_MOMENT)
+    return compare(days, comparison.sign, Values.known(date), _TIME_TOLERANCE)
 
 
 def _as_dates(column: Column, comparison: TextComparison) -> Values:
@@ -179,7 +179,7 @@ def _as_dates(column: Column, comparison: TextComparison) -> Values:
     return Values(by_code[labels.codes], labels.missing())
 
 
-def equal_labels(left: Labels, sign: str, right: Labels) -> Values:
+def compare_labels(left: Labels, sign: str, right: Labels) -> Values:
     """Compare two columns of text, by == or !=."""
     both = Labels.of(np.arange(len(left.levels) + len(right.levels)), left.levels + right.levels).codes
     by_code = np.append(both, -1)
@@ -187,16 +187,16 @@ def equal_labels(left: Labels, sign: str, right: Labels) -> Values:
     return Values.of_truths(is_equal if sign == "==" else ~is_equal, left.missing() | right.missing())
 
 
-def chosen_labels(truths: Floats, yes: Labels, no: Labels) -> Labels:
+def ifelse_labels(truths: Floats, yes: Labels, no: Labels) -> Labels:
     """R's ifelse on labels."""
     after_yes = np.where(no.missing(), -1, no.codes.astype(np.int64) + len(yes.levels))
     codes = np.where(np.isnan(truths), -1, np.where(truths == 1, yes.codes, after_yes))
     return Labels.of(codes, yes.levels + no.levels)
 
 
-def intervals(cut: Binned, x: Floats) -> Labels:
+def cut_labels(cut: Binned, x: Floats) -> Labels:
     """The interval of cut() that holds each value. As in R, a value outside the breaks is missing."""
-    breaks = _as_spelt_in(x.dtype.type, cut.breaks)
+    breaks = _rounded_breaks(x.dtype.type, cut.breaks)
     codes = np.searchsorted(breaks, x, side="left" if cut.is_right_closed else "right") - 1
     last = len(cut.labels) - 1
     if cut.has_both_ends:
@@ -206,7 +206,7 @@ def intervals(cut: Binned, x: Floats) -> Labels:
     return Labels.of(codes, cut.labels, declared=True)
 
 
-def _as_spelt_in(kind: type[np.floating[Any]], breaks: tuple[float, ...]) -> Sequence[float]:
+def _rounded_breaks(kind: type[np.floating[Any]], breaks: tuple[float, ...]) -> Sequence[float]:
     """The breaks, rounded to the float type wherever that keeps their decimal spelling.
 
     float32's 0.1 is a little over 0.1, and must still lie on a break at 0.1.
@@ -233,7 +233,7 @@ class Scope:
     def numbers(self, node: Node) -> Numbers:
         """One finite number a row, NaN only where that rests on a missing cell. A bare column is not checked."""
         if not isinstance(node, Name) or isinstance(self.columns[node.text], Labels):
-            for name in magnitudes_in(node):
+            for name in numeric_inputs(node):
                 refuse_labelled_codes(name, self.columns[name], self.batch)
         return self.numeric(node.text) if isinstance(node, Name) else self.computed(node)
 
@@ -253,12 +253,12 @@ class Scope:
             raise self._undefined(node, numeric, int(is_undefined.argmax()))
         return Numbers.of(values.exact, max([EPSILON, *(column.precision for column in numeric.values())]))
 
-    def _on_the_clocks(self, node: Node) -> Scope:
+    def _in_local_time(self, node: Node) -> Scope:
         """A scope of the node's columns, with their dates in local time."""
         columns = {name: self.columns[name] for name in names_in(node)}
         for name, column in columns.items():
             if days := dates_in(column):
-                columns[name] = on_the_clock(days)
+                columns[name] = in_local_time(days)
         return replace(self, columns=columns)
 
     def unchecked(self, node: Node) -> DD:
@@ -276,7 +276,7 @@ class Scope:
         words = _words_in(column)
         if words:
             raise self._text_for_number(name, column, words)
-        by_code = np.array([*(TRUTHS.get(level, np.nan) for level in column.levels), np.nan])
+        by_code = np.array([*(BOOLEAN_VALUES.get(level, np.nan) for level in column.levels), np.nan])
         return Numbers(by_code[column.codes], precision=0.0)
 
     def labels(self, node: Node) -> Labels:
@@ -290,7 +290,7 @@ class Scope:
                 return self._intervals(cut)
             case Call("ifelse", (test, yes, no)) if is_text(node):
                 truths = np.abs(np.sign(self.numbers(test).hi))
-                return chosen_labels(truths, self.labels(yes), self.labels(no))
+                return ifelse_labels(truths, self.labels(yes), self.labels(no))
         return as_labels(self.values(node), verbatim=self.is_verbatim)
 
     def _intervals(self, cut: Binned) -> Labels:
@@ -301,7 +301,7 @@ class Scope:
                 f"{quoted(cut.text)} needs numbers, and was given dates. Use factor(year(x)), factor(month(x)), "
                 'or a comparison such as I(x >= "2020-01-31").'
             )
-        return intervals(cut, x.hi)
+        return cut_labels(cut, x.hi)
 
     def _compute(self, node: Node) -> Values:
         match node:
@@ -310,22 +310,22 @@ class Scope:
                 return Values(column.exact(), np.isnan(column.hi))
             case Literal(value):
                 return Values.known(DD.of([float(value)]))
-        scope = self._on_the_clocks(node) if functions.goes_by_the_calendar(node) else self
+        scope = self._in_local_time(node) if functions.needs_local_time(node) else self
         if isinstance(node, Call):
             return scope._call(node)
         assert isinstance(node, Chain)
-        return self._of_text(node) or scope._chain(node)
+        return self._text_comparison(node) or scope._chain(node)
 
-    def _of_text(self, chain: Chain) -> Values | None:
+    def _text_comparison(self, chain: Chain) -> Values | None:
         """Evaluate a comparison of a column with text, or with another column of text. None for any other chain."""
         if comparison := TextComparison.of(chain):
-            return compared_with_text(self.columns[comparison.column], comparison, verbatim=self.is_verbatim)
+            return compare_with_text(self.columns[comparison.column], comparison, verbatim=self.is_verbatim)
         match chain:
             case Chain(Name(first), (("==" | "!=" as sign, Name(second)),)):
                 pair = [self.columns[first], self.columns[second]]
                 has_words = any(isinstance(column, Labels) and _words_in(column) for column in pair)
                 if has_words and all(isinstance(column, Labels) or column.missing().all() for column in pair):
-                    return equal_labels(as_labels(pair[0]), sign, as_labels(pair[1]))
+                    return compare_labels(as_labels(pair[0]), sign, as_labels(pair[1]))
         return None
 
     def _chain(self, chain: Chain) -> Values:
@@ -336,12 +336,12 @@ class Scope:
         if len(chain.rest) == 1 and chain.rest[0][0] in COMPARISONS and (self.is_condition or not self.is_verbatim):
             ((sign, second),) = chain.rest
             right = self._compute(second)
-            return compared(self._as_written(chain.first, result, right), sign, self._as_written(second, right, result))
+            return compare(self._snap_to(chain.first, result, right), sign, self._snap_to(second, right, result))
         for sign, operand in chain.rest:
-            result = _combined(result, sign, self._compute(operand), operand)
+            result = _apply_operator(result, sign, self._compute(operand), operand)
         return result
 
-    def _as_written(self, node: Node, values: Values, other: Values) -> Values:
+    def _snap_to(self, node: Node, values: Values, other: Values) -> Values:
         """A column's values, set exactly to those of `other` wherever the two agree in the column's type.
 
         Otherwise dose == 0.1 would never hold for a float32 or a decimal, since each rounds 0.1 in its own way.
@@ -350,28 +350,28 @@ class Scope:
         if not isinstance(column, Numbers) or column.is_date:
             return values
         given = other.exact
-        is_equal = stands_for(column, given.hi, verbatim=self.is_verbatim)
+        is_equal = equals_rounded(column, given.hi, verbatim=self.is_verbatim)
         if not is_equal.any():
             return values
         exact = values.exact
-        return values.becoming(DD(np.where(is_equal, given.hi, exact.hi), np.where(is_equal, given.lo, exact.lo)))
+        return values.with_numbers(DD(np.where(is_equal, given.hi, exact.hi), np.where(is_equal, given.lo, exact.lo)))
 
     def _call(self, call: Call) -> Values:
         match call:
             case Call("as.Date"):
-                return Values.known(functions.written(call))
+                return Values.known(functions.date_literal(call))
             case Call("is.na", (Name(name),)):
                 return Values.known(DD.of(self.columns[name].missing()))
             case Call("ifelse", arguments):
-                return chosen(*map(self._compute, arguments))
+                return ifelse(*map(self._compute, arguments))
             case Call("pmin" | "pmax", arguments):
-                return reduce(partial(extreme, call.function), map(self._compute, arguments))
-        if call.function in functions.PARTS:
+                return reduce(partial(pmin_or_pmax, call.function), map(self._compute, arguments))
+        if call.function in functions.DATE_PARTS:
             self._require_dates(call)
         x = self._compute(call.arguments[0])
         if call.function == "is.na":
             return Values.known(DD.of(np.isnan(x.exact.hi)))
-        return x.becoming(_called(call, x))
+        return x.with_numbers(_apply_function(call, x))
 
     def _require_dates(self, call: Call) -> None:
         columns = [self.columns[name] for name in names_in(call)]
@@ -385,7 +385,7 @@ class Scope:
         cells = " and ".join(f"{quoted(name)} is {column.hi[row]:g}" for name, column in inputs.items())
         remedy = "Correct or remove that row, or use a transform that is defined there, such as log1p."
         if any(np.isinf(column.hi[row]) for column in inputs.values()):
-            remedy = f"Correct the cell. {IF_IT_MEANS_NEVER}"
+            remedy = f"Correct the cell. {INFINITY_HINT}"
         return LeastwiseError(
             f"{quoted(show(node))} has no finite value at {self.batch.place(row)}, where {cells}. {remedy}"
         )
@@ -402,17 +402,17 @@ class Scope:
 
 
 def _words_in(column: Labels) -> list[str]:
-    return [level for level in column.present(None) if level not in TRUTHS]
+    return [level for level in column.present(None) if level not in BOOLEAN_VALUES]
 
 
-def _called(call: Call, argument: Values) -> DD:
+def _apply_function(call: Call, argument: Values) -> DD:
     x = argument.exact
     if isinstance(call, Scaled):
         return (x - call.mean) / call.sd
     if call.function in ELEMENTWISE:
         return DD.of(ELEMENTWISE[call.function](x.hi))
-    if call.function in functions.PARTS:
-        return DD.of(functions.part_of(x, call.function))
+    if call.function in functions.DATE_PARTS:
+        return DD.of(functions.date_part(x, call.function))
     if call.function == "abs":
         return DD(np.abs(x.hi), x.lo * np.sign(x.hi))
     if call.function == "!":
@@ -420,18 +420,18 @@ def _called(call: Call, argument: Values) -> DD:
     return -x if call.function == "-" else x
 
 
-def _combined(left: Values, sign: str, right: Values, right_node: Node) -> Values:
+def _apply_operator(left: Values, sign: str, right: Values, right_node: Node) -> Values:
     if sign in COMPARISONS:
-        return compared(left, sign, right)
+        return compare(left, sign, right)
     if sign in ("&", "|"):
-        return joined(left, sign, right)
+        return logical_op(left, sign, right)
     operation = partial(_power, exponent_node=right_node) if sign == "^" else _OPERATORS[sign]
     exact = operation(left.exact, right.exact)
     is_lost = np.isnan(exact.hi)
     if is_lost.any():  # double-double arithmetic makes NaN of an infinity
         plain = _OPERATORS[sign](left.exact.hi, right.exact.hi)
         exact = DD(np.where(is_lost, plain, exact.hi), np.where(is_lost, 0.0, exact.lo))
-    return Values.of_both(exact, left, right)
+    return Values.of_operands(exact, left, right)
 
 
 def _power(base: DD, exponent: DD, exponent_node: Node) -> DD:

@@ -30,8 +30,8 @@ from leastwise.formula.syntax import (
 )
 from leastwise.sources.columns import Column, Numbers
 
-PARTS = ("year", "month", "weekday")
-HOW_TO_WRITE = 'Write a date as "2020-01-31", or with a time as "2020-01-31 14:30".'
+DATE_PARTS = ("year", "month", "weekday")
+DATE_HINT = 'Write a date as "2020-01-31", or with a time as "2020-01-31 14:30".'
 
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ].+)?", re.ASCII)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -48,11 +48,11 @@ ELEMENTWISE = {
     "cos": np.cos,
     "asinh": np.arcsinh,
 }
-OF_SEVERAL = ("ifelse", "pmin", "pmax")
-_FUNCTIONS = ("I", *ELEMENTWISE, "abs", "scale", *OF_SEVERAL, "is.na", *PARTS, "as.Date")
+MULTI_ARGUMENT = ("ifelse", "pmin", "pmax")
+_FUNCTIONS = ("I", *ELEMENTWISE, "abs", "scale", *MULTI_ARGUMENT, "is.na", *DATE_PARTS, "as.Date")
 _BRACKETS_AND_SIGNS = ("", "+", "-", "!")
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
-_HABITS = {  # what to write in place of a function from another library
+_SUGGESTIONS = {  # what to write in place of a function from another library
     "arcsinh": "asinh(x)",
     "where": "ifelse(test, yes, no)",
     "if_else": "ifelse(test, yes, no)",
@@ -67,7 +67,7 @@ _HABITS = {  # what to write in place of a function from another library
     "not": "!",
 }
 
-_NAMED = {"Inf": math.inf, "inf": math.inf, "pi": math.pi}
+_NAMED_NUMBERS = {"Inf": math.inf, "inf": math.inf, "pi": math.pi}
 
 
 def days_of(text: str) -> DD | None:
@@ -88,11 +88,11 @@ def has_offset(text: str) -> bool:
     return datetime.fromisoformat(text).tzinfo is not None
 
 
-def goes_by_the_calendar(node: Node) -> bool:
+def needs_local_time(node: Node) -> bool:
     """Whether the node needs local time: it takes a date apart, or has as an operand an as.Date() with no offset."""
     operands: Sequence[Node] = ()
     match node:
-        case Call(function) if function in PARTS:
+        case Call(function) if function in DATE_PARTS:
             return True
         case Call("pmin" | "pmax", arguments):
             operands = arguments
@@ -112,15 +112,15 @@ def dates_in(column: Column) -> Numbers | None:
     return column.decoded() if column.values and column.values.is_date else None
 
 
-def written(call: Call) -> DD:
+def date_literal(call: Call) -> DD:
     """The days since 1970 of a call such as as.Date("2020-01-31"). Raise if it holds anything else."""
     match call:
         case Call(_, (Literal(str(text)),), ()) if (days := days_of(text)) is not None:
             return days
-    raise LeastwiseError(f"{quoted(show(call))} needs one date in quotes. {HOW_TO_WRITE}")
+    raise LeastwiseError(f"{quoted(show(call))} needs one date in quotes. {DATE_HINT}")
 
 
-def part_of(days: DD, part: str) -> Floats:
+def date_part(days: DD, part: str) -> Floats:
     """The year, the month from 1 to 12, or the weekday from 1 for Monday to 7. NaN stays NaN."""
     whole = np.floor(days.hi)
     whole[(whole == days.hi) & (days.lo < 0)] -= 1
@@ -132,19 +132,19 @@ def part_of(days: DD, part: str) -> Floats:
     return np.where(is_known, values, np.nan)
 
 
-def magnitudes_in(node: Node) -> Iterator[str]:
+def numeric_inputs(node: Node) -> Iterator[str]:
     """The columns whose numbers or days enter the node's value, and not just a comparison or a part of a date."""
     if is_comparison(node):
         return
     match node:
         case Name(name):
             yield name
-        case Call(function, arguments) if function not in PARTS:
+        case Call(function, arguments) if function not in DATE_PARTS:
             for argument in arguments:
-                yield from magnitudes_in(argument)
+                yield from numeric_inputs(argument)
         case Chain(first, rest):
             for operand in (first, *(operand for _, operand in rest)):
-                yield from magnitudes_in(operand)
+                yield from numeric_inputs(operand)
 
 
 @dataclass(frozen=True, slots=True)
@@ -245,7 +245,7 @@ def comparisons_at(node: Node) -> list[Chain]:
 def _check_call(call: Call, term_functions: Collection[str]) -> None:
     _check_name(call.function, term_functions)
     if call.function == "as.Date":
-        written(call)
+        date_literal(call)
     elif call.function == "scale":
         check_arithmetic(arguments_of(call, "x")["x"], term_functions)
     else:
@@ -262,13 +262,13 @@ def _check_name(function: str, term_functions: Collection[str]) -> None:
         raise LeastwiseError("c() lists knots, breaks or the values after %in%, and cannot stand anywhere else.")
     if function not in (*_BRACKETS_AND_SIGNS, *_FUNCTIONS):
         hint = f"They have: {', '.join([*_FUNCTIONS, *term_functions])}."
-        if function in _HABITS:
-            hint = f"Write {_HABITS[function]}."
+        if function in _SUGGESTIONS:
+            hint = f"Write {_SUGGESTIONS[function]}."
         raise LeastwiseError(f"There is no function {quoted(function)} in formulas. {hint}")
 
 
 def _row_arguments(call: Call) -> tuple[Node, ...]:
-    if call.function not in OF_SEVERAL:
+    if call.function not in MULTI_ARGUMENT:
         return (arguments_of(call, "x")["x"],)
     match call:
         case Call("ifelse", (_, _, _), ()) | Call("pmin" | "pmax", (_, _, *_), ()):
@@ -291,7 +291,7 @@ class Arguments:
     def of(call: Call, *names: str) -> Arguments:
         return Arguments(call, arguments_of(call, *names))
 
-    def truth(self, name: str, *, default: bool) -> bool:
+    def boolean(self, name: str, *, default: bool) -> bool:
         match self.given.get(name):
             case None:
                 return default
@@ -299,40 +299,40 @@ class Arguments:
                 return letter == "T"
             case Literal(bool(truth)):
                 return truth
-        raise self.fault(f"{name} = TRUE or {name} = FALSE")
+        raise self.error(f"{name} = TRUE or {name} = FALSE")
 
     def whole_number(self, name: str, allowed: range) -> int | None:
         if name not in self.given:
             return None
         value = _number(self.given[name])
         if value not in allowed:
-            raise self.fault(f"a {name} that is a whole number from {allowed[0]} to {allowed[-1]}")
+            raise self.error(f"a {name} that is a whole number from {allowed[0]} to {allowed[-1]}")
         return int(value)
 
     def numbers(self, name: str) -> list[float] | None:
         """An argument that is one number, or several in c(). A date in quotes is its number of days."""
         if name not in self.given:
             return None
-        values = [_number(member) for member in _members(self.given[name])]
+        values = [_number(member) for member in _elements(self.given[name])]
         if any(map(math.isnan, values)):
-            raise self.fault(f"numbers for {name}, as in {name} = c(10, 20)")
+            raise self.error(f"numbers for {name}, as in {name} = c(10, 20)")
         return values
 
     def texts(self, name: str) -> list[str] | None:
         if name not in self.given:
             return None
-        members = _members(self.given[name])
+        members = _elements(self.given[name])
         texts = [each.value for each in members if isinstance(each, Literal) and isinstance(each.value, str)]
         if len(texts) < len(members):
-            raise self.fault(f'text in quotes for {name}, as in {name} = c("low", "high")')
+            raise self.error(f'text in quotes for {name}, as in {name} = c("low", "high")')
         return texts
 
-    def fault(self, wanted: str) -> LeastwiseError:
+    def error(self, wanted: str) -> LeastwiseError:
         """The error that says what the call needs."""
         return LeastwiseError(f"{quoted(show(self.call))} needs {wanted}.")
 
 
-def _members(node: Node) -> tuple[Node, ...]:
+def _elements(node: Node) -> tuple[Node, ...]:
     if isinstance(node, Call) and node.function == "c" and not node.keywords:
         return node.arguments
     return (node,)
@@ -345,7 +345,7 @@ def _number(node: Node) -> float:
         case Literal(float(number)):
             value = number
         case Name(name):
-            value = _NAMED.get(name, math.nan)
+            value = _NAMED_NUMBERS.get(name, math.nan)
         case Literal(str(text)) | Call("as.Date", (Literal(str(text)),), ()):
             days = days_of(text)
             value = math.nan if days is None else float(days.hi[0])

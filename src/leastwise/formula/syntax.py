@@ -185,7 +185,7 @@ def is_text(node: Node) -> bool:
     return False
 
 
-def passes_gaps_on(node: Node) -> bool:
+def propagates_missing(node: Node) -> bool:
     """Whether its value is missing in just those rows where a column that it reads is."""
     for part in walk(node):
         if isinstance(part, Call) and part.function in ("ifelse", "is.na", "cut"):
@@ -209,7 +209,7 @@ class Formula:
     absorbed: Node | None
 
 
-def constants_beside(columns: Collection[str]) -> frozenset[str]:
+def unshadowed_constants(columns: Collection[str]) -> frozenset[str]:
     """The words that are numbers in data with these columns: pi and Inf, unless a column has that name."""
     return frozenset(word for word in CONSTANTS if word not in columns)
 
@@ -278,13 +278,13 @@ class _Parser:
     def expect(self, sign: str, remedy: str = "") -> None:
         """Consume the token `sign`, or raise. An empty `sign` is the end of the text."""
         if self.token.text != sign:
-            raise self._fault(f"'{sign}'" if sign else "an operator or the end", remedy)
+            raise self._syntax_error(f"'{sign}'" if sign else "an operator or the end", remedy)
         self.take()
 
     def chain(self, level: int = _WITHOUT_LOGIC) -> Node:
         """Parse the binary operators of this level of `_PRECEDENCE`, and all that bind more tightly."""
         if level == len(_PRECEDENCE):
-            return self._signed()
+            return self._unary()
         first = self.chain(level + 1)
         rest = []
         while self.token.text in _PRECEDENCE[level]:
@@ -292,7 +292,7 @@ class _Parser:
             rest.append((sign, self.chain(level + 1)))
         return Chain(first, tuple(rest)) if rest else first
 
-    def _signed(self) -> Node:
+    def _unary(self) -> Node:
         """Parse a unary operator or a power, which associates to the right, or else an atom."""
         self.depth += 1
         if self.depth > MAX_DEPTH:
@@ -300,14 +300,14 @@ class _Parser:
         node: Node
         if self.token.text in ("+", "-"):
             sign = self.take()
-            node = Call(sign, (self._signed(),))
+            node = Call(sign, (self._unary(),))
         elif self.token.text == "!":
             node = Call(self.take(), (self.chain(_WITHOUT_LOGIC),))
         else:
             node = self._atom()
             if self.token.text == "^":
                 self.take()
-                node = Chain(node, (("^", self._signed()),))
+                node = Chain(node, (("^", self._unary()),))
         self.depth -= 1
         return node
 
@@ -326,13 +326,13 @@ class _Parser:
                 return Name(re.sub(r"\\([`\\])", r"\1", _without_quotes(self.take())))
             case "name":
                 return self._word(self.take())
-        raise self._fault("a column, a number or '('")
+        raise self._syntax_error("a column, a number or '('")
 
     def _word(self, word: str) -> Node:
         if self.token.text == "(":
             return self._call(word.removeprefix("np.").removeprefix("numpy.") or word)
         if word == "not" and self.token.kind in ("name", "backticks"):
-            raise self._fault("an operator or the end", "Write ! for 'not'.")
+            raise self._syntax_error("an operator or the end", "Write ! for 'not'.")
         if word == ".":
             return Dot()
         if word in BOOLEANS:
@@ -358,7 +358,7 @@ class _Parser:
         self.expect(")")
         return Call(function, tuple(arguments), tuple(keywords))
 
-    def _fault(self, expected: str, remedy: str = "") -> LeastwiseError:
+    def _syntax_error(self, expected: str, remedy: str = "") -> LeastwiseError:
         token = self.token
         if not remedy and token.text in _REMEDIES:
             remedy = _REMEDIES[token.text]

@@ -12,7 +12,7 @@ import numpy as np
 from leastwise.core.coordinates import ONES
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats, Ints
-from leastwise.design.layout import Layout, PlacedTerm, Structure
+from leastwise.design.layout import Layout, PlacedTerm, TermStructure
 from leastwise.design.terms.base import Term, Variable
 from leastwise.design.terms.factor import FactorTerm
 from leastwise.errors import in_syntax, listing
@@ -25,7 +25,7 @@ from leastwise.model.covariance import Reason
 def sequential(parts: OLSParts) -> dict[str, Test]:
     """The type 1 tests: each term after those before it."""
     by_term = parts.layout.columns_by_reported_term()
-    return {name: parts.wald.test_effects(columns) for name, columns in by_term.items()}
+    return {name: parts.wald.test_sequential(columns) for name, columns in by_term.items()}
 
 
 def marginal(parts: OLSParts) -> dict[str, Test]:
@@ -42,7 +42,7 @@ def marginal(parts: OLSParts) -> dict[str, Test]:
     return {name: parts.wald.test_columns(columns, containing(name)) for name, columns in by_term.items()}
 
 
-def columns_of(parts: OLSParts, tests: dict[str, Test]) -> dict[str, Any]:
+def anova_columns(parts: OLSParts, tests: dict[str, Test]) -> dict[str, Any]:
     """The columns of an ANOVA table, with a row for each test and a last one for the residuals."""
     df = np.array([*(test.df for test in tests.values()), parts.df_resid])
     squares = np.array([*(test.sum_sq for test in tests.values()), parts.rss])
@@ -55,7 +55,7 @@ def columns_of(parts: OLSParts, tests: dict[str, Test]) -> dict[str, Any]:
     }
 
 
-def balanced(parts: OLSParts) -> dict[str, Test]:
+def type3_tests(parts: OLSParts) -> dict[str, Test]:
     """The type 3 tests: each term averaged equally over the levels of the factors that it is crossed with."""
     layout = parts.layout
     nothing = np.zeros(0, np.int64)
@@ -66,7 +66,7 @@ def balanced(parts: OLSParts) -> dict[str, Test]:
         term = by_name.get(name)  # a column of an array is none
         others = [other for other in has_factors if other is not term]
         if term and term.width and any(_shares_a_coefficient(term, other) for other in others):
-            tests[name] = _test_if_estimable(parts, _hypothesis(layout, term))
+            tests[name] = _test_if_estimable(parts, _type3_matrix(layout, term))
         else:
             tests[name] = parts.wald.test_columns(columns, nothing)
     return tests
@@ -95,7 +95,7 @@ def _shares_a_coefficient(tested: Term, other: Term) -> bool:
     return _numeric_names(tested) == _numeric_names(other) and contrasted <= names
 
 
-def _hypothesis(layout: Layout, tested: Term) -> Floats:
+def _type3_matrix(layout: Layout, tested: Term) -> Floats:
     """The (width, m - 1) contrasts among the levels of the term's factors, averaged over those of all the others."""
     matrix = np.zeros((tested.width, layout.width + 1))
     if len(_factors(tested)) == len(tested.variables) and all(each.baseline is None for each in _factors(tested)):
@@ -110,12 +110,12 @@ def _hypothesis(layout: Layout, tested: Term) -> Floats:
             ]
             block = np.ones((1, 1))
             for name in names:
-                block = np.asarray(np.kron(block, _part(in_tested.get(name), in_other.get(name))))
+                block = np.asarray(np.kron(block, _kronecker_factor(in_tested.get(name), in_other.get(name))))
             matrix[:, columns] = block
     return matrix
 
 
-def _part(tested: Variable | None, other: Variable | None) -> Floats:
+def _kronecker_factor(tested: Variable | None, other: Variable | None) -> Floats:
     """How one variable's columns in the other term enter its rows in the tested one."""
     if other is None:
         assert tested
@@ -138,7 +138,7 @@ def _numeric_names(term: Term) -> set[str]:
     return {variable.name for variable in term.variables if not isinstance(variable, FactorTerm)}
 
 
-def about_test(layout: Layout, tested: Ints, df: int) -> Iterator[str]:
+def conditions_of_test(layout: Layout, tested: Ints, df: int) -> Iterator[str]:
     """Yield notes on what a test means where its terms are also in wider ones that it leaves in the model.
 
     `tested` holds the columns of [1 X] that the hypothesis uses, and `df` counts its restrictions.
@@ -146,12 +146,12 @@ def about_test(layout: Layout, tested: Ints, df: int) -> Iterator[str]:
     if not df:
         yield "The other terms already account for all that these could, so there is nothing left to test."
         return
-    structure = Structure(layout)
+    structure = TermStructure(layout)
     is_tested = {term: bool(np.isin(term.columns, tested).any()) for term in structure.terms}
     for term in structure.terms:
         if not is_tested[term]:
             continue
-        wider = [other for other in structure.relatives(term) if term in structure.parts(other)]
+        wider = [other for other in structure.related_terms(term) if term in structure.lower_order_terms(other)]
         left_in = [other for other in wider if not is_tested[other]]
         if left_in:
             yield _condition(layout, term, left_in)
@@ -162,11 +162,11 @@ def _condition(layout: Layout, term: PlacedTerm, wider: list[PlacedTerm]) -> str
     labels = [other.name for other in wider]
     sentence = f"{term.name} is also in {listing(labels)}, so this tests it only where {' and '.join(values)}."
     if all(len(other.variables) > 1 for other in wider):
-        return f"{sentence} {_over_all(term, wider)}"
+        return f"{sentence} {_advice(term, wider)}"
     return f"{sentence} To test it as a whole, name {listing(labels)} too."
 
 
-def _over_all(term: PlacedTerm, wider: list[PlacedTerm]) -> str:
+def _advice(term: PlacedTerm, wider: list[PlacedTerm]) -> str:
     if not _numeric_partners(term, wider):
         return "To test it averaged over those levels, use anova(3)."
     if term.is_factor:
@@ -183,10 +183,10 @@ def _numeric_partners(term: PlacedTerm, wider: list[PlacedTerm]) -> list[str]:
 
 def about_type3(layout: Layout, tests: dict[str, Test]) -> Iterator[str]:
     """Yield the notes of a type 3 table: where its tests hold, and why any is missing."""
-    structure = Structure(layout)
+    structure = TermStructure(layout)
     by_partners = defaultdict(list)
     for term in structure.terms:
-        wider = [other for other in structure.relatives(term) if other.holds(*term.variables)]
+        wider = [other for other in structure.related_terms(term) if other.contains(*term.variables)]
         if partners := _numeric_partners(term, wider):
             by_partners[" and ".join(_at_zero(layout, name) for name in partners)].append(term.name)
     for condition, names in by_partners.items():
@@ -211,6 +211,6 @@ def _where_it_vanishes(layout: Layout, wider: PlacedTerm, term: PlacedTerm) -> I
         yield from (_at_zero(layout, name) for name in sorted(wider.reads - term.reads or wider.reads))
         return
     for variable in wider.variables:
-        if not term.holds(variable):
+        if not term.contains(variable):
             baseline = wider.baselines.get(variable.name)
             yield f"{variable.name} is {baseline}" if baseline else _at_zero(layout, variable.name)

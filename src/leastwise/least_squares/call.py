@@ -19,8 +19,8 @@ from leastwise.least_squares.result import OLSFit
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.model import options
 from leastwise.model.covariance import Covariance
-from leastwise.model.held_out_sample import sampling, with_calibration
-from leastwise.model.options import asks_for_many, dataset_of, paired, placed, require_second_pass
+from leastwise.model.held_out_sample import with_calibration, with_sampling
+from leastwise.model.options import asks_for_many, bind_scheme, dataset_of, model_and_data, require_second_pass
 from leastwise.model.summary import Summary
 from leastwise.passes.binding import Extras
 from leastwise.passes.dataset import CodedDataset, Dataset
@@ -108,15 +108,15 @@ def ols(
     >>> lw.ols("y ~ x", rows).coef.round(2).tolist()
     [-0.5, 2.2]
     """
-    model, data = paired(formula, data, X, y)
+    model, data = model_and_data(formula, data, X, y)
     covariance = _checked_cov(cov, cluster, sigma2, weight_kind)
     lags = _checked_lags(lags, covariance)
     cv = options.cv_for_time(time, cv, folds, covariance)
-    scheme = options.scheme(cv, folds, seed, names=["loo", "forward"], gap=gap)
+    scheme = options.parse_scheme(cv, folds, seed, names=["loo", "forward"], gap=gap)
     if cluster is not None:
-        scheme = options.following_clusters(scheme)
+        scheme = options.clustered_scheme(scheme)
     extras = Extras(where=where, weights=weights, weight_kind=weight_kind, cluster=cluster, folds=folds, time=time)
-    fit = partial(_fitted, cov=covariance, lags=lags, sigma2=sigma2, scheme=scheme, cv=cv)
+    fit = partial(_fit_one, cov=covariance, lags=lags, sigma2=sigma2, scheme=scheme, cv=cv)
     if not asks_for_many(model, data, by):
         return fit(dataset_of(model, data, extras, intercept=intercept, may_absorb=True) or model)
     from leastwise.many.call import LEAST_SQUARES, Method, fit_many
@@ -126,7 +126,7 @@ def ols(
     return fit_many(model, data, extras, by, [method], intercept=intercept)
 
 
-def _fitted(
+def _fit_one(
     model: Dataset | Summary, *, cov: str | None, lags: int | None, sigma2: float | None, scheme: Scheme | None, cv: Any
 ) -> OLSFit:
     """Fit one model, with its covariance and any held-out error."""
@@ -136,27 +136,27 @@ def _fitted(
         require_second_pass(rows, option("cov", cov) if cov else "A robust standard error")
     if spec.roles.weight_kind == "sampling":
         require_second_pass(rows, "A standard error under sampling weights")
-    cov = _usual_cov(spec, cov)
+    cov = _default_cov(spec, cov)
     if rows and cov == "HAC" and not spec.roles.time:
         rows.source.require_order(option("cov", cov), f"Or name the column of times, as {option('time')}.")
     if scheme and spec.absorbed:
         require_second_pass(rows, "Cross-validation under absorbed effects")
-    scheme = placed(scheme, rows, cv)
+    scheme = bind_scheme(scheme, rows, cv)
     if isinstance(model, Summary):
         scheme = options.scheme_of_summary(scheme, model)
     elif cov != "classical":
-        model = rows = sampling(model)
+        model = rows = with_sampling(model)
     if scheme is None:
         summed = model.grams() if isinstance(model, Dataset) else parts_of(model).grams
         fitted = least_squares(summed.coded(), rows)
         held_out = None
     else:
-        from leastwise.least_squares.held_out import measured_on_grams, measured_on_rows
+        from leastwise.least_squares.held_out import cross_validate_grams, cross_validate_rows
 
         if isinstance(model, Dataset):
-            fitted, held_out = measured_on_rows(model, scheme)
+            fitted, held_out = cross_validate_rows(model, scheme)
         else:
-            fitted, held_out = measured_on_grams(parts_of(model).grams.coded(), scheme)
+            fitted, held_out = cross_validate_grams(parts_of(model).grams.coded(), scheme)
     grams = fitted.grams
     parts = OLSParts(
         layout=grams.layout,
@@ -181,7 +181,7 @@ def _covariance(
     from leastwise.least_squares.covariances.scores import sandwich
 
     assert rows
-    meat = HAC.asked(lags, estimate, rows.roles) if cov == HAC.name else meats_for(rows.roles)[cov]
+    meat = HAC.for_lags(lags, estimate, rows.roles) if cov == HAC.name else meats_for(rows.roles)[cov]
     return sandwich(estimate, rows, meat)
 
 
@@ -219,7 +219,7 @@ def _checked_cov(cov: str | None, cluster: Any, sigma2: float | None, weight_kin
     return cov
 
 
-def _usual_cov(spec: Spec, cov: str | None) -> str:
+def _default_cov(spec: Spec, cov: str | None) -> str:
     """The robust kind that suits this model, unless one was asked for, which is then checked against it."""
     roles = spec.roles
     if cov is None and roles.clusters:
@@ -240,4 +240,4 @@ def _usual_cov(spec: Spec, cov: str | None) -> str:
 def _checked_lags(lags: Any, cov: str | None) -> int | None:
     if lags is not None and cov != "HAC":
         raise LeastwiseError(f"{option('lags')} is for HAC errors. Give {option('cov', 'HAC')} too.")
-    return None if lags is None else options.periods("lags", lags)
+    return None if lags is None else options.checked_periods("lags", lags)

@@ -18,7 +18,7 @@ from leastwise.least_squares.covariances.meats import HAC, clustered_by
 from leastwise.least_squares.result import OLSFit
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.model import notes
-from leastwise.model.description import Description, HeldOutError, Recipe, StandardErrors
+from leastwise.model.description import Description, FitCall, HeldOutError, StandardErrors
 from leastwise.passes.guards import absorbing
 from leastwise.render.formats import number, p_value, percent
 from leastwise.render.table import Table
@@ -53,7 +53,7 @@ class OLSDescription(Description):
         held_out = self.parts.held_out
         return schemes.in_words(held_out.scheme, held_out.folds) if held_out else None
 
-    def call(self) -> Recipe:
+    def call(self) -> FitCall:
         parts = self.parts
         keywords: dict[str, Any] = {}
         if parts.covariance.name != "classical":
@@ -64,7 +64,7 @@ class OLSDescription(Description):
             keywords["sigma2"] = parts.sigma2
         if parts.held_out and not parts.layout.spec.roles.folds:
             keywords |= schemes.as_keywords(parts.held_out.scheme, parts.held_out.folds)
-        return Recipe("lw.ols", keywords)
+        return FitCall("lw.ols", keywords)
 
     def coefficient_headings(self) -> dict[str, str]:
         statistic = "z" if math.isinf(self.parts.covariance.df) else "t"
@@ -109,7 +109,7 @@ class OLSDescription(Description):
             lacking = (
                 parts.errors.reasons if terms is None else parts.errors.reasons * np.isin(parts.terms, list(terms))
             )
-            yield from tables.sentences(parts, lacking, parts.terms)
+            yield from tables.reason_sentences(parts, lacking, parts.terms)
         yield from tables.caveats(parts)
 
     def notes(self) -> Iterator[str]:
@@ -130,7 +130,7 @@ class OLSDescription(Description):
         )
 
     @property
-    def unusual_errors(self) -> str | None:
+    def nonclassical_se(self) -> str | None:
         return None if self.parts.has_classical_errors else self.parts.covariance.label
 
     def intervals(self, level: float) -> Table:
@@ -173,7 +173,7 @@ class OLSDescription(Description):
         from leastwise.report.worked import steps
 
         standard_errors = partial(worked.standard_errors, parts=self.parts)
-        if steps.is_a_line(self.parts):
+        if steps.is_simple_regression(self.parts):
             return [steps.means, steps.sums, steps.coefficients, steps.residuals, standard_errors]
         return [steps.matrices, steps.normal_equations, steps.solution, steps.residuals, standard_errors]
 
@@ -186,11 +186,11 @@ def _about_unpredicted(error: HeldOut) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class AbsorbedDescription(OLSDescription):
+class FixedEffectsDescription(OLSDescription):
     """The description of a fit with fixed effects."""
 
     def method_lines(self) -> Iterator[str]:
-        line = notes.summary_line(self.parts.layout)
+        line = notes.absorbed_line(self.parts.layout)
         if self.fit.terms and not math.isnan(self.parts.r2_within):
             line += f" R-squared includes them; within them it is {number(self.parts.r2_within)}."
         yield line
@@ -207,7 +207,7 @@ class AbsorbedDescription(OLSDescription):
 
     def notes(self) -> Iterator[str]:
         yield from super().notes()
-        yield from notes.about_effects(self.parts)
+        yield from notes.about_fixed_effects(self.parts)
         if self.fit.terms and not self.parts.within_tss and not self.parts.estimate.is_constant:
             yield f"The effects alone account for all of {self.parts.response}, which leaves nothing to the terms."
         held_out = self.held_out_error()
@@ -218,7 +218,7 @@ class AbsorbedDescription(OLSDescription):
         return super().criteria() | {"r2_within": self.parts.r2_within}
 
     def about_r2(self) -> Iterator[str]:
-        sentence = f"That includes an effect for each level of {notes.in_words(self.parts.layout)}."
+        sentence = f"That includes an effect for each level of {notes.absorbed_names(self.parts.layout)}."
         if self.fit.terms and not math.isnan(self.parts.r2_within):
             sentence += f" Of the variation within them, the terms account for {percent(self.parts.r2_within)}."
         if not math.isnan(self.fit.r2):
@@ -234,7 +234,7 @@ class AbsorbedDescription(OLSDescription):
             [steps.matrices, steps.normal_equations, steps.solution] if self.parts.estimate.factor.kept.any() else []
         )
         return [
-            own.taking_out,
+            own.within_transformation,
             *slopes,
             steps.residuals,
             standard_errors,

@@ -12,7 +12,7 @@ from leastwise.core.coordinates import RESPONSE
 from leastwise.core.solve import TOLERANCE
 from leastwise.design.layout import Layout
 from leastwise.errors import LeastwiseError, counted, quoted
-from leastwise.estimation.least_squares import LeastSquares, is_unique, least_squares
+from leastwise.estimation.least_squares import LeastSquares, is_overdetermined, least_squares
 from leastwise.passes.dataset import CodedDataset, Dataset
 from leastwise.passes.grams import Grams
 from leastwise.passes.level_sums import crossing_factors, in_clusters
@@ -43,7 +43,7 @@ class HeldOut:
     unpredicted: int = 0
 
 
-def measured_on_rows(rows: Dataset, scheme: Scheme) -> tuple[LeastSquares, HeldOut]:
+def cross_validate_rows(rows: Dataset, scheme: Scheme) -> tuple[LeastSquares, HeldOut]:
     """Fit all the rows, and measure the held-out error by the `scheme`."""
     rows = row_splits.recording(rows)
     folds = read_folds(rows, None if rows.spec.absorbed else scheme.fold_plan, exact=False)
@@ -75,7 +75,7 @@ def _absorbs_clusters(rows: CodedDataset) -> bool:
     return len(factors) < len(rows.layout.spec.absorbed)
 
 
-def measured_on_grams(grams: Grams, scheme: Scheme) -> tuple[LeastSquares, HeldOut]:
+def cross_validate_grams(grams: Grams, scheme: Scheme) -> tuple[LeastSquares, HeldOut]:
     """Fit a summary, and measure the held-out error on its folds."""
     fitted = least_squares(grams, None)
     return fitted, _held_out_error(fitted, FoldGrams.of(grams), None, scheme)
@@ -86,7 +86,7 @@ def _held_out_error(fitted: LeastSquares, folds: FoldGrams, rows: Dataset | None
     folds = folds.allowing_for(fitted.grams.of_decimals)
     grams = folds.grams
     validator = GramValidator(
-        solver=shortest_solution(grams.layout), folds=folds, rows=rows, has_ols=is_unique(estimate, grams)
+        solver=minimum_norm_solver(grams.layout), folds=folds, rows=rows, has_ols=is_overdetermined(estimate, grams)
     )
     curve, error = error_curve(validator, scheme, alphas=np.zeros(1))
     if error > TOLERANCE and rows is not None and not grams.total.is_exact:
@@ -105,7 +105,7 @@ def _held_out_error(fitted: LeastSquares, folds: FoldGrams, rows: Dataset | None
     )
 
 
-def shortest_solution(layout: Layout) -> RidgeSolver:
+def minimum_norm_solver(layout: Layout) -> RidgeSolver:
     """The solver of minimum-norm least squares in standardised columns, which is ridge's limit at alpha 0.
 
     A training set may not determine a coefficient, as when a level is only in the held-out rows.

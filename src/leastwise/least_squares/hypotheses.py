@@ -18,7 +18,7 @@ from leastwise.least_squares.wald import Test
 _NEVER = "(?!)"
 
 
-def restriction(text: str, terms: Sequence[str]) -> tuple[Floats, float]:
+def parse_restriction(text: str, terms: Sequence[str]) -> tuple[Floats, float]:
     """Parse a linear equation, such as "2*a - b = 1", into the multiple of each term and the right-hand side."""
     summand = _summand_pattern(text, terms)
     row = np.zeros(len(terms))
@@ -101,7 +101,7 @@ def _restrictions(parts: OLSParts, text: str) -> list[tuple[Floats, float]]:
             "or compare() the fits with and without it."
         )
     if columns is None:
-        return [restriction(text, parts.terms)]
+        return [parse_restriction(text, parts.terms)]
     estimated = columns[~np.isnan(parts.estimate.coef[columns])]
     return [(np.where(parts.term_columns == column, 1.0, 0.0), 0.0) for column in estimated]
 

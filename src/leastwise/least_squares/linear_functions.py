@@ -13,12 +13,12 @@ from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.estimation.estimate import Estimate
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.model.collinearity import Relations
-from leastwise.model.covariance import Errors, Reason
+from leastwise.model.covariance import Reason, StdErrors
 from leastwise.model.distributions import two_sided
 from leastwise.model.parts import FitParts
 
 NO_COLUMN = -1
-_RELATION_SLACK = 1e-9  # of the size of its addends, by which a function may miss a relation among the columns
+_RELATION_TOLERANCE = 1e-9  # of the size of its addends, by which a function may miss a relation among the columns
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -29,7 +29,7 @@ class Quantities:
     """
 
     values: Floats
-    errors: Errors | None
+    errors: StdErrors | None
     blockers: Ints
 
     def __getitem__(self, chosen: slice | Ints) -> Quantities:
@@ -87,7 +87,7 @@ class Functions:
         return Functions(self.rows - other.rows, self.offsets - other.offsets, self.unknown - other.unknown)
 
 
-def measured(parts: FitParts, functions: Functions, *, level_is_known: bool = False) -> Quantities:
+def estimate_functions(parts: FitParts, functions: Functions, *, level_is_known: bool = False) -> Quantities:
     """Give each function its value, standard error and degrees of freedom, or the reason that it lacks them.
 
     With z a row in the estimate's coordinates and U its whitener, the function is the contrast z U' of the whitened
@@ -98,7 +98,7 @@ def measured(parts: FitParts, functions: Functions, *, level_is_known: bool = Fa
     values = (values_of(estimate, functions.rows) + functions.offsets).hi
     errors = None
     if isinstance(parts, OLSParts):
-        errors = parts.covariance.errors(z @ estimate.whitener.T)
+        errors = parts.covariance.std_errors(z @ estimate.whitener.T)
         if estimate.absorbed_rank and not level_is_known:
             errors = _with_level(parts, errors, functions.rows.hi[:, ONES])
         errors = errors.without(estimate.is_constant, Reason.CONSTANT_RESPONSE) * (
@@ -114,14 +114,14 @@ def contrasts_of(estimate: Estimate, functions: Functions) -> Floats:
     return (in_coordinates(estimate, functions.rows) @ estimate.whitener.T).hi
 
 
-def has_no_error_of_level(parts: FitParts) -> bool:
+def lacks_se_of_level(parts: FitParts) -> bool:
     """Whether the overall level has no standard error: under fixed effects a sandwich covers only the slopes."""
     return isinstance(parts, OLSParts) and parts.covariance.IS_ROBUST and parts.estimate.absorbed_rank > 0
 
 
-def _with_level(parts: OLSParts, errors: Errors, ones: Floats) -> Errors:
+def _with_level(parts: OLSParts, errors: StdErrors, ones: Floats) -> StdErrors:
     """Add the variance of the mean of y, held `ones` times. Classically it is uncorrelated with the slopes."""
-    if has_no_error_of_level(parts):
+    if lacks_se_of_level(parts):
         return errors.without(ones != 0, Reason.ABSORBED_LEVEL)
     of_mean = math.sqrt(parts.covariance.noise / parts.estimate.scaled_weight)
     return replace(errors, se=np.hypot(errors.se, ones * of_mean))
@@ -162,7 +162,7 @@ def blockers_of(estimate: Estimate, z: DD) -> Ints:
     relations = Relations.of(estimate)
     spreads = (estimate.moments.sd * estimate.coordinates.scale)[PREDICTORS]
     sizes = np.abs(z.hi) + np.abs(z.hi[:, ONES, None]) * spreads
-    allowed = sizes @ (_RELATION_SLACK * np.abs(relations.rows.hi) + relations.noise).T
+    allowed = sizes @ (_RELATION_TOLERANCE * np.abs(relations.rows.hi) + relations.noise).T
     is_broken = np.abs((z @ relations.rows.T).hi) > allowed
     order = np.argsort(spreads[aliased] > 0, kind="stable")  # an empty cell is the plainest reason to give
     first_broken = order[is_broken[:, order].argmax(axis=1)]

@@ -174,7 +174,7 @@ class NoTest(Enum):
     NOT_CLASSICAL = auto()
 
 
-def between_neighbours(fits: Sequence[FitParts]) -> list[NestedTest | NoTest]:
+def consecutive_tests(fits: Sequence[FitParts]) -> list[NestedTest | NoTest]:
     """Test each fit against the one before. As in R, s^2 is that of the largest model, where that holds the pair."""
     outcomes: list[NestedTest | NoTest] = []
     for pair in pairwise(fits):

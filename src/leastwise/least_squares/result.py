@@ -14,7 +14,7 @@ from leastwise.least_squares.hypotheses import joint_test
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.least_squares.wald import Test
 from leastwise.model.fit import Fit
-from leastwise.render.table import Table, plain, read_only
+from leastwise.render.table import Table, json_ready, read_only
 
 if TYPE_CHECKING:
     from leastwise.least_squares.description import OLSDescription
@@ -36,9 +36,9 @@ class OLSFit(Fit):
         from leastwise.least_squares.description import OLSDescription
 
         if self._parts.layout.effects:
-            from leastwise.least_squares.description import AbsorbedDescription
+            from leastwise.least_squares.description import FixedEffectsDescription
 
-            return AbsorbedDescription(self)
+            return FixedEffectsDescription(self)
         return OLSDescription(self)
 
     @property
@@ -113,8 +113,8 @@ class OLSFit(Fit):
     def to_dict(self) -> dict[str, Any]:
         """The main attributes as plain values, ready for strict JSON: NaN and infinity are None."""
         names = ("absorbed", "r2_within", "n_singletons") if self.absorbed else ()
-        contrast_df = {"df": plain(self._parts.errors.df)} if self._parts.covariance.has_df_by_contrast else {}
-        return super().to_dict() | {name: plain(getattr(self, name)) for name in names} | contrast_df
+        contrast_df = {"df": json_ready(self._parts.errors.df)} if self._parts.covariance.has_df_by_contrast else {}
+        return super().to_dict() | {name: json_ready(getattr(self, name)) for name in names} | contrast_df
 
     @property
     def overall(self) -> Test:
@@ -198,10 +198,10 @@ class OLSFit(Fit):
         Name terms or coefficients to test that all are zero, `test("region", "age")`; write equations,
         `test("TV = radio", "2*a - b = 1")`; or give a matrix with a column for each term, and `equals`.
         """
-        from leastwise.least_squares.anova import about_test
+        from leastwise.least_squares.anova import conditions_of_test
 
         joint = joint_test(self._parts, hypotheses, equals)
-        return self._with_notes(joint.test, about_test(self._parts.layout, joint.columns, joint.test.df))
+        return self._with_notes(joint.test, conditions_of_test(self._parts.layout, joint.columns, joint.test.df))
 
     def _with_notes(self, test: Test, conditions: Iterable[str] = ()) -> Test:
         from leastwise.least_squares import tables

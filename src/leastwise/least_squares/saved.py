@@ -16,16 +16,16 @@ from leastwise.least_squares.covariances.classical import Classical, KnownVarian
 from leastwise.least_squares.result import OLSFit
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.model.covariance import Covariance
-from leastwise.model.saved.estimate import Calibration, Estimate, Fit, restored_calibration
-from leastwise.model.saved.layout import Layout
+from leastwise.model.saved.estimate import CalibrationRecord, EstimateRecord, FitRecord, restored_calibration
+from leastwise.model.saved.layout import LayoutRecord
 from leastwise.model.saved.records import (
     Count,
+    CountsRecord,
     Dependence,
     Number,
     Packed,
     Positive,
     Record,
-    Rows,
     Seed,
     dependence_record,
     gap_of,
@@ -39,7 +39,7 @@ from leastwise.model.saved.records import (
 from leastwise.passes.folds import RandomFolds
 
 _DEGREES = "degrees of freedom"
-_NO_PART = 1e-12  # of a variance
+_NEGLIGIBLE_SHARE = 1e-12  # of a variance
 
 
 class TwoWay(Record, frozen=True):
@@ -67,7 +67,7 @@ class Satterthwaite(Record, frozen=True, tag="satterthwaite"):
     heavy: Count
     basis: Packed | None = None
 
-    def restore(self, rank: int) -> satterthwaite.Degrees:
+    def restore(self, rank: int) -> satterthwaite.DegreesOfFreedom:
         basis = self.basis.floats((None, rank), _DEGREES) if self.basis else None
         visible = rank if basis is None else len(basis)
         triangle = satterthwaite.triangle_size(visible)
@@ -90,7 +90,7 @@ class SatterthwaiteBound(Record, frozen=True, tag="bound"):
     matrix: Packed
     squared_traces: Positive
 
-    def restore(self, rank: int) -> satterthwaite.Degrees:
+    def restore(self, rank: int) -> satterthwaite.DegreesOfFreedom:
         matrix = self.matrix.floats((rank, rank), _DEGREES)
         return satterthwaite.SatterthwaiteBound(matrix=matrix, squared_traces=self.squared_traces)
 
@@ -100,26 +100,26 @@ class FixedBandwidth(Record, frozen=True, tag="fixed_bandwidth"):
 
     matrix: Packed
 
-    def restore(self, rank: int) -> satterthwaite.Degrees:
+    def restore(self, rank: int) -> satterthwaite.DegreesOfFreedom:
         return satterthwaite.FixedBandwidth(matrix=self.matrix.floats((rank, rank), _DEGREES))
 
 
 Degrees = Satterthwaite | SatterthwaiteBound | FixedBandwidth
 
 
-def _degrees_record(own: satterthwaite.Degrees | None) -> Degrees | None:
-    if isinstance(own, satterthwaite.Satterthwaite):
+def _degrees_record(degrees: satterthwaite.DegreesOfFreedom | None) -> Degrees | None:
+    if isinstance(degrees, satterthwaite.Satterthwaite):
         return Satterthwaite(
-            expected=Packed.of(own.expected),
-            diagonal=Packed.of(own.diagonal),
-            squares=Packed.of(own.squares),
-            couplings=Packed.of(own.couplings),
-            heavy=own.heavy,
-            basis=None if own.basis is None else Packed.of(own.basis),
+            expected=Packed.of(degrees.expected),
+            diagonal=Packed.of(degrees.diagonal),
+            squares=Packed.of(degrees.squares),
+            couplings=Packed.of(degrees.couplings),
+            heavy=degrees.heavy,
+            basis=None if degrees.basis is None else Packed.of(degrees.basis),
         )
-    if isinstance(own, satterthwaite.SatterthwaiteBound):
-        return SatterthwaiteBound(Packed.of(own.matrix), own.squared_traces)
-    return FixedBandwidth(Packed.of(own.matrix)) if isinstance(own, satterthwaite.FixedBandwidth) else None
+    if isinstance(degrees, satterthwaite.SatterthwaiteBound):
+        return SatterthwaiteBound(Packed.of(degrees.matrix), degrees.squared_traces)
+    return FixedBandwidth(Packed.of(degrees.matrix)) if isinstance(degrees, satterthwaite.FixedBandwidth) else None
 
 
 class Sandwich(Record, frozen=True):
@@ -160,7 +160,7 @@ class Sandwich(Record, frozen=True):
         by_name = meats.meats_for(roles)
         require(self.kind in by_name and by_name[self.kind].is_grouped == (self.groups > 1), "kind of covariance")
         rank = int(estimate.rank) - estimate.absorbed_rank
-        unscreened = _NO_PART if by_name[self.kind].leverage_power else 2.0  # no share is over 1
+        unscreened = _NEGLIGIBLE_SHARE if by_name[self.kind].leverage_power else 2.0  # no share is over 1
         return sandwich.Sandwich(
             estimate,
             meat=self._as_fitted(by_name[self.kind], estimate),
@@ -225,7 +225,7 @@ class HeldOut(Record, frozen=True):
         )
 
 
-class LeastSquares(Fit, frozen=True):
+class LeastSquares(FitRecord, frozen=True):
     """A least squares fit. `log_weight` is the sum of the logs of the weights, and `sigma2` a known error variance."""
 
     log_weight: Number
@@ -238,11 +238,11 @@ class LeastSquares(Fit, frozen=True):
         parts = parts_of(fit)
         covariance = parts.covariance
         return LeastSquares(
-            layout=Layout.of(parts.layout),
-            rows=Rows.of(parts.counts),
-            estimate=Estimate.of(parts.estimate),
+            layout=LayoutRecord.of(parts.layout),
+            rows=CountsRecord.of(parts.counts),
+            estimate=EstimateRecord.of(parts.estimate),
             error=number(parts.error),
-            calibration=Calibration.of(parts.calibration),
+            calibration=CalibrationRecord.of(parts.calibration),
             log_weight=number(parts.log_weight),
             sigma2=covariance.sigma2 if isinstance(covariance, KnownVariance) else None,
             robust=Sandwich.of(covariance) if isinstance(covariance, sandwich.Sandwich) else None,

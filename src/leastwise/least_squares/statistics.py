@@ -17,7 +17,7 @@ from leastwise.least_squares.covariances.classical import KnownVariance
 from leastwise.least_squares.covariances.meats import HAC, Meat
 from leastwise.least_squares.covariances.sandwich import Sandwich
 from leastwise.least_squares.wald import Test, Wald
-from leastwise.model.covariance import Covariance, Errors, Reason
+from leastwise.model.covariance import Covariance, Reason, StdErrors
 from leastwise.model.distributions import two_sided
 from leastwise.model.parts import FitParts
 from leastwise.passes.dataset import CodedDataset
@@ -66,11 +66,11 @@ class OLSParts(FitParts):
         return self.held_out.scheme if self.held_out else None
 
     def held_out_residuals(self, rows: CodedDataset, plan: FoldPlan, splits: RowSplits) -> list[Floats]:
-        from leastwise.least_squares.held_out import shortest_solution
+        from leastwise.least_squares.held_out import minimum_norm_solver
         from leastwise.validation import reading
 
         return reading.held_out_residuals(
-            shortest_solution(self.layout), 0.0, rows, plan, splits, self.estimate.epsilons
+            minimum_norm_solver(self.layout), 0.0, rows, plan, splits, self.estimate.epsilons
         )
 
     @property
@@ -112,16 +112,16 @@ class OLSParts(FitParts):
         return Wald(self.covariance, tuple(k for k, name in enumerate(self.layout.names) if name in self.confounded))
 
     @cached_property
-    def _errors_by_column(self) -> Errors:
+    def _errors_by_column(self) -> StdErrors:
         """The standard errors of [1 X]. As in R, an aliased column is left out, so the others are estimable."""
-        errors = self.covariance.coefficient_errors() * self.covariance.ldl.units()
+        errors = self.covariance.coef_std_errors() * self.covariance.ldl.units()
         errors = errors.without(np.isnan(self.estimate.coef), Reason.NOT_ESTIMABLE)
         if not self.confounded:
             return errors
         return errors.without(np.isin(np.arange(len(errors.se)), self.wald.confounded), Reason.CONFOUNDED)
 
     @property
-    def errors(self) -> Errors:
+    def errors(self) -> StdErrors:
         """The coefficients' standard errors, with their degrees of freedom."""
         return self._errors_by_column if self.has_intercept else self._errors_by_column[SLOPES]
 
@@ -166,9 +166,9 @@ class OLSParts(FitParts):
         """R-squared, if possible as the slopes' squared whitened coefficients over the TSS, which keeps its digits."""
         if self.estimate.is_constant:
             return math.nan
-        if self._has_stand_in or self.layout.effects:
+        if self._has_implicit_intercept or self.layout.effects:
             return max(super().r2, 0.0)
-        whitened = self.estimate.factor.effects[SLOPES]
+        whitened = self.estimate.factor.whitened_coef[SLOPES]
         return float(whitened @ whitened) / self.estimate.tss
 
     @property
@@ -176,13 +176,13 @@ class OLSParts(FitParts):
         """The share of `within_tss` that the slopes account for. NaN without fixed effects, or if that is 0."""
         if self.layout.effects is None or not self.within_tss:
             return math.nan
-        whitened = self.estimate.factor.effects[SLOPES]
+        whitened = self.estimate.factor.whitened_coef[SLOPES]
         return float(whitened @ whitened) / self.within_tss
 
     @property
     def within_tss(self) -> float:
         """What the fixed effects alone leave of y's sum of squares, scaled."""
-        whitened = self.estimate.factor.effects[SLOPES]
+        whitened = self.estimate.factor.whitened_coef[SLOPES]
         return self.estimate.rss + float(whitened @ whitened)
 
     @property
@@ -193,12 +193,12 @@ class OLSParts(FitParts):
     def overall(self) -> Test:
         """The test that every coefficient but the constant's is zero."""
         slopes = np.arange(len(self.estimate.coef))[SLOPES]
-        if self._has_stand_in:
+        if self._has_implicit_intercept:
             return self.wald.test_columns(slopes[slopes != self.constant_column], given=np.zeros(0, np.int64))
-        return self.wald.test_effects(slopes)
+        return self.wald.test_sequential(slopes)
 
     @property
-    def _has_stand_in(self) -> bool:
+    def _has_implicit_intercept(self) -> bool:
         """Whether a constant column of the data stands in for the intercept."""
         return not self.has_intercept and self.constant_column is not None
 
@@ -209,7 +209,7 @@ class OLSParts(FitParts):
         if not estimate.rss:
             return math.inf
         log_rss = math.log(estimate.rss) - 2 * math.log(estimate.coordinates.residual_scale)
-        log_weight = 0.0 if self.layout.spec.roles.weights_are_copies else self.log_weight
+        log_weight = 0.0 if self.layout.spec.roles.weights_are_frequencies else self.log_weight
         return (log_weight - estimate.n * (math.log(2 * math.pi / estimate.n) + 1 + log_rss)) / 2
 
     @property

@@ -9,13 +9,13 @@ import numpy as np
 
 from leastwise.core.jit import Ints
 from leastwise.errors import in_syntax, listing, option
-from leastwise.least_squares.anova import columns_of
+from leastwise.least_squares.anova import anova_columns
 from leastwise.least_squares.covariances.meats import HAC, TwoWayHC0
 from leastwise.least_squares.covariances.sandwich import Sandwich
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.least_squares.wald import Test, reason_of
 from leastwise.model.collinearity import variance_inflation
-from leastwise.model.covariance import Errors, Reason
+from leastwise.model.covariance import Reason, StdErrors
 from leastwise.render.formats import degrees, p_value
 from leastwise.render.table import Table
 
@@ -62,13 +62,13 @@ def note_column(parts: OLSParts | None, reasons: Ints) -> dict[str, Any]:
     return {NOTE: labels(parts, reasons)} if reasons.any() else {}
 
 
-def error_columns(parts: OLSParts, errors: Errors) -> dict[str, Any]:
+def error_columns(parts: OLSParts, errors: StdErrors) -> dict[str, Any]:
     """The columns that end a table of estimates: `df` if each row has its own, and the note."""
     df = {"df": errors.df} if parts.covariance.has_df_by_contrast else {}
     return df | note_column(parts, errors.reasons)
 
 
-def told(reasons: Ints) -> list[Reason]:
+def reasons_with_cause(reasons: Ints) -> list[Reason]:
     """The distinct `reasons` that have a `cause`. Aliasing and confounding are explained elsewhere, by term."""
     return [Reason(code) for code in np.unique(reasons[reasons > 0]).tolist() if code in _CAUSES]
 
@@ -77,9 +77,11 @@ def cause(parts: OLSParts | None, reason: Reason) -> str:
     return _filled(_CAUSES[reason], parts)
 
 
-def sentences(parts: OLSParts, reasons: Ints, names: Sequence[str] = (), lack: str = "standard error") -> Iterator[str]:
+def reason_sentences(
+    parts: OLSParts, reasons: Ints, names: Sequence[str] = (), lack: str = "standard error"
+) -> Iterator[str]:
     """Yield a sentence for each reason that occurs, with the `names` of the rows that have it."""
-    for reason in told(reasons):
+    for reason in reasons_with_cause(reasons):
         subject = f'where the note is "{_filled(_WORDS[reason], parts)}"'
         if names:
             subject = f"for {listing(names[k] for k in np.flatnonzero(reasons == reason).tolist())}"
@@ -160,7 +162,7 @@ def anova(
     parts: OLSParts, tests: dict[str, Test], headings: dict[str, str] | None = None, remarks: Sequence[str] = ()
 ) -> Table:
     """The ANOVA table of these `tests`. `headings` renames columns, and `remarks` come first among the notes."""
-    columns = {"term": [*tests, "Residuals"]} | columns_of(parts, tests)
+    columns = {"term": [*tests, "Residuals"]} | anova_columns(parts, tests)
     lacking = np.array([*map(reason_of, tests.values()), Reason.NONE])
     if parts.covariance.has_df_by_contrast:
         columns["df_resid"] = [*(test.df_resid for test in tests.values()), np.nan]
@@ -170,7 +172,7 @@ def anova(
     notes = list(remarks)
     if parts.covariance.IS_ROBUST:
         notes.append(f"F is Wald's, with {kind_of_errors(parts)} standard errors.")
-    notes += [*sentences(parts, lacking, columns["term"], "test"), *caveats(parts)]
+    notes += [*reason_sentences(parts, lacking, columns["term"], "test"), *caveats(parts)]
     if parts.layout.effects:
         notes.append("Every term comes after the absorbed effects.")
     if parts.confounded:
@@ -179,9 +181,9 @@ def anova(
 
 
 def type3_anova(parts: OLSParts) -> Table:
-    from leastwise.least_squares.anova import about_type3, balanced
+    from leastwise.least_squares.anova import about_type3, type3_tests
 
-    tests = balanced(parts)
+    tests = type3_tests(parts)
     return anova(parts, tests, remarks=list(about_type3(parts.layout, tests)))
 
 

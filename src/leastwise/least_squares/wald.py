@@ -65,16 +65,16 @@ class Wald:
     def test_directions(self, directions: Floats) -> Test:
         """Test that each of these independent contrasts of the whitened coefficients is zero."""
         u = DD.of(directions)
-        return self._test(u, (u @ self.covariance.effects[:, None])[:, 0])
+        return self._test(u, (u @ self.covariance.whitened_coef[:, None])[:, 0])
 
-    def test_effects(self, columns: Ints) -> Test:
+    def test_sequential(self, columns: Ints) -> Test:
         """Test that these columns add nothing to the earlier ones."""
         covariance = self.covariance
         is_chosen = np.isin(np.flatnonzero(covariance.ldl.kept), columns)
-        whitened = covariance.effects[is_chosen]
+        whitened = covariance.whitened_coef[is_chosen]
         if isinstance(covariance, Classical):  # they are independent, so no matrix is needed
             squares = float(whitened.hi @ whitened.hi)
-            return self._result(covariance.of_squares(squares, len(whitened.hi)), len(whitened.hi), squares)
+            return self._result(covariance.f_statistic(squares, len(whitened.hi)), len(whitened.hi), squares)
         return self._test(DD.of(np.eye(len(is_chosen))[is_chosen]), whitened)
 
     def test_hypothesis(self, matrix: Floats, targets: Floats) -> Test:
@@ -117,7 +117,7 @@ class Wald:
         if not count:
             return self._result(FStatistic(np.nan, self.covariance.df), 0, 0.0)
         directions, distances = orthonormalised(u, gaps)
-        hypothesis = Hypothesis(u=u, gaps=gaps, given=given, directions=directions, away=distances)
+        hypothesis = Hypothesis(u=u, gaps=gaps, given=given, orthonormal_u=directions, orthonormal_gaps=distances)
         return self._result(self.covariance.statistic(hypothesis), count, hypothesis.sum_of_squares)
 
     def _result(self, statistic: FStatistic, count: int, squares: float) -> Test:

@@ -13,7 +13,7 @@ from leastwise.model import notes
 from leastwise.model.distributions import critical
 from leastwise.render.document import Equation, Part
 from leastwise.report.worked.sheet import Sheet
-from leastwise.report.worked.steps import X, is_a_line
+from leastwise.report.worked.steps import X, is_simple_regression
 
 
 def standard_errors(sheet: Sheet, *, parts: OLSParts) -> Iterator[Part]:
@@ -92,7 +92,7 @@ def _classical(sheet: Sheet, parts: OLSParts) -> Iterator[Part]:
             f"The error variance is known to be {number(parts.sigma2)}, so its root, sigma = {size}, "
             "takes the place of the RSE."
         )
-    if not is_a_line(parts):
+    if not is_simple_regression(parts):
         yield (
             f"Each standard error is the {symbol} times the root of that coefficient's diagonal entry "
             f"in the inverse of X'{sheet.W}X."
@@ -120,17 +120,17 @@ def _intervals(sheet: Sheet, parts: OLSParts) -> Iterator[Part]:
         source = "the normal distribution" if math.isinf(df) else f"t with {counted(df, 'degree')} of freedom"
         yield f"{opening} {sheet.number(critical(sheet.level, df))} standard errors, from {source}:"
     yield sheet.by_coefficient(columns | {"lower": lower[listed], "upper": upper[listed]})
-    yield from tables.sentences(parts, parts.errors.reasons, parts.terms)
+    yield from tables.reason_sentences(parts, parts.errors.reasons, parts.terms)
     yield (
         f"If the model is right, {sheet.percent} of intervals made this way hold the true value. "
         "Where one holds 0, the true value could be 0."
     )
 
 
-def taking_out(sheet: Sheet) -> Iterator[Part]:
+def within_transformation(sheet: Sheet) -> Iterator[Part]:
     """Yield the step that takes the fixed effects out of each column."""
     parts = sheet.parts
-    factors = notes.in_words(parts.layout)
+    factors = notes.absorbed_names(parts.layout)
     if len(parts.layout.spec.absorbed) == 1:
         mean = "weighted mean" if sheet.is_weighted else "mean"
         method = f"Take from each value the {mean} of its column over the rows with the same {factors}."

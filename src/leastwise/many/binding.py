@@ -21,7 +21,7 @@ from leastwise.design.terms.base import Variable
 from leastwise.design.terms.numeric import MatrixTerm, NumericTerm
 from leastwise.design.terms.registry import response_of
 from leastwise.errors import LeastwiseError, counted, listing, option, quoted
-from leastwise.formula.syntax import CONSTANTS, Call, Name, Node, constants_beside, names_in, parse, show
+from leastwise.formula.syntax import CONSTANTS, Call, Name, Node, names_in, parse, show, unshadowed_constants
 from leastwise.many.grouping import filtered_by_group
 from leastwise.passes import guards
 from leastwise.passes.audit import Counts
@@ -177,7 +177,7 @@ def many_models(first: Any, second: Any, extras: Extras, by: Any, *, intercept: 
     responses = [spec.response]
     arrays: dict[str, Any] = {}
     if nodes:
-        responses = _checked_responses(spec, _bound_together(formula, constants_beside(rows.source.names)))
+        responses = _checked_responses(spec, _bound_together(formula, unshadowed_constants(rows.source.names)))
     elif columns:
         taken = {*rows.source.names} - {*spec.response_inputs}
         for name, column in columns.items():

@@ -30,7 +30,7 @@ from leastwise.many.responses.fitting import SharedMethod
 from leastwise.many.responses.members import SolvedResponses
 from leastwise.many.responses.validation import bordered
 from leastwise.model.fit import Fit
-from leastwise.model.options import Summed
+from leastwise.model.options import SummedModels
 from leastwise.model.summary import Summary, SummaryParts
 from leastwise.passes.audit import Counts
 from leastwise.passes.binding import Extras, learn
@@ -51,7 +51,7 @@ _TOLERANCE_WITHOUT_ROWS = 1e-8
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class ManySummary(Summed):
+class ManySummary(SummedModels):
     """The Grams of [1 X Y] for each of the `runs` of responses."""
 
     models: ManyModels

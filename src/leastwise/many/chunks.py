@@ -262,7 +262,7 @@ def _sparse_end_to_end(parts: list[Any]) -> SparseNumbers:
     length = int(starts[-1])
     if isinstance(parts[0], SparseVector):
         rows = np.concatenate([part.rows + start for part, start in zip(parts, starts, strict=False)])
-        return SparseVector.holding(rows, stored, length)
+        return SparseVector.from_stored(rows, stored, length)
     return SparseMatrix(
         stored.hi,
         stored.lo,

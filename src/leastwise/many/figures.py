@@ -13,7 +13,7 @@ from leastwise.core.gram import Moments
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.design.layout import Layout
 from leastwise.many.responses.solver import Planes
-from leastwise.model.covariance import Errors, Reason
+from leastwise.model.covariance import Reason, StdErrors
 from leastwise.model.distributions import critical, two_sided
 
 _BY_FIT = ("n", "dropped", "r2", "sigma", "alpha", "mse")
@@ -22,7 +22,7 @@ _BY_TERM = ("coef", "se", "df", "reasons", "has_term")
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Figures:
-    """`coef`, `has_term` and the fields of `Errors` are (fits, terms), and the rest (fits,).
+    """`coef`, `has_term` and the fields of `StdErrors` are (fits, terms), and the rest (fits,).
 
     A figure that a fit lacks is NaN.
     """
@@ -41,7 +41,7 @@ class Figures:
     mse: Floats
 
     @staticmethod
-    def of(terms: list[str], coef: Floats, errors: Errors | None = None, **by_fit: Floats | float) -> Figures:
+    def of(terms: list[str], coef: Floats, errors: StdErrors | None = None, **by_fit: Floats | float) -> Figures:
         """For fits that all have these `terms`."""
         return Figures(
             terms=terms,
@@ -173,7 +173,7 @@ def least_squares_figures(
         r2 = np.where(variation.has_stand_in, beside_a_stand_in, planes.explained / (planes.explained + planes.rss))
     terms = term_columns(layout)
     coef = planes.coef[:, terms]
-    errors = Errors(planes.deviations[:, terms] * sigma[:, None], df[:, None], np.zeros(1, np.int64))
+    errors = StdErrors(planes.deviations[:, terms] * sigma[:, None], df[:, None], np.zeros(1, np.int64))
     return Figures.of(
         layout.names[terms],
         coef,

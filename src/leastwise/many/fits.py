@@ -13,10 +13,10 @@ from leastwise.atomic import FilePath
 from leastwise.core.jit import Floats, Ints
 from leastwise.errors import LeastwiseError, one_of, quoted, unknown
 from leastwise.many.members import FitsParts, NoFit
-from leastwise.model.fit import Habits
+from leastwise.model.fit import AttributeHints
 from leastwise.model.fit_methods import bounds_table
-from leastwise.model.predictor import INTERVALS, Manner, Request
-from leastwise.render.table import Table, plain, read_only
+from leastwise.model.predictor import INTERVALS, PredictOptions, Request
+from leastwise.render.table import Table, json_ready, read_only
 from leastwise.sources import convert
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class _NoSuchKey(LeastwiseError, KeyError):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fits(Mapping[Any, Any], Habits):
+class Fits(Mapping[Any, Any], AttributeHints):
     """A read-only mapping from each group or response to its fit. Arrays have a row for each, in the same order.
 
     A key is a group's value, a response's name, or a tuple of those. A member that could not be fitted is NaN in
@@ -161,7 +161,7 @@ class Fits(Mapping[Any, Any], Habits):
         """
         from leastwise.many.prediction import Prediction
 
-        prediction = Prediction.of(self._parts, new, Request(manner=Manner(scale=scale, unseen=unseen)), by=by)
+        prediction = Prediction.of(self._parts, new, Request(options=PredictOptions(scale=scale, unseen=unseen)), by=by)
         values = prediction.values()
         is_one_column = isinstance(values, np.ndarray) and not self._parts.has_responses
         return values[:, 0] if is_one_column else values
@@ -183,7 +183,11 @@ class Fits(Mapping[Any, Any], Habits):
 
         one_of("kind", kind, INTERVALS)
         request = Request(
-            interval=kind, level=level, method=method, weights=weights, manner=Manner(scale=scale, unseen=unseen)
+            interval=kind,
+            level=level,
+            method=method,
+            weights=weights,
+            options=PredictOptions(scale=scale, unseen=unseen),
         )
         prediction = Prediction.of(self._parts, new, request, by=by)
         return bounds_table(prediction.values(), prediction.outputs, self._parts.layouts(), scale)
@@ -205,7 +209,11 @@ class Fits(Mapping[Any, Any], Habits):
         from leastwise.model.predictor import write_file
 
         request = Request(
-            interval=interval, level=level, method=method, weights=weights, manner=Manner(scale=scale, unseen=unseen)
+            interval=interval,
+            level=level,
+            method=method,
+            weights=weights,
+            options=PredictOptions(scale=scale, unseen=unseen),
         )
         write_file(partial(write, self._parts, request), files, path)
 
@@ -225,8 +233,8 @@ class Fits(Mapping[Any, Any], Habits):
         from leastwise.many import printout
         from leastwise.many.prediction import scores
 
-        manner = Manner(scale=scale, unseen=unseen)
-        request = Request(interval="prediction", level=level, method=method, weights=weights, manner=manner)
+        manner = PredictOptions(scale=scale, unseen=unseen)
+        request = Request(interval="prediction", level=level, method=method, weights=weights, options=manner)
         request.check()
         return printout.scores(self._parts, scores(self._parts, data, y, request, by=by))
 
@@ -243,7 +251,7 @@ class Fits(Mapping[Any, Any], Habits):
         """Each member's R-squared on its own rows of the data; NaN if it has none there."""
         from leastwise.many.prediction import scores
 
-        request = Request(weights=weights, manner=Manner(scale=scale, unseen=unseen))
+        request = Request(weights=weights, options=PredictOptions(scale=scale, unseen=unseen))
         return np.array([score.r2 if score else np.nan for score in scores(self._parts, data, y, request, by=by)])
 
     def save(self, path: FilePath) -> None:
@@ -257,7 +265,11 @@ class Fits(Mapping[Any, Any], Habits):
         own = ("se", "t", "p") if self._parts.is_least_squares else ("alpha",)
         names = ("formula", "by", "responses", "terms", "coef", *own, "n", "r2", "mse", "notes")
         reasons = [self._parts.failures.get(position) for position in range(len(self))]
-        return {"keys": plain(list(self))} | {name: plain(getattr(self, name)) for name in names} | {"failed": reasons}
+        return (
+            {"keys": json_ready(list(self))}
+            | {name: json_ready(getattr(self, name)) for name in names}
+            | {"failed": reasons}
+        )
 
     def document(self) -> Document:
         """What `print` shows, for export to Markdown, LaTeX or HTML."""
@@ -274,7 +286,7 @@ class Fits(Mapping[Any, Any], Habits):
     def _hint(self, name: str) -> str:
         if not name.startswith("_") and hasattr(self._parts.kind, name):
             return f" It belongs to one fit, so take that first: fits[{self._parts.keys[0]!r}].{name}"
-        return super()._hint(name) if hasattr(Fits, self._HABITS.get(name, name)) else ""
+        return super()._hint(name) if hasattr(Fits, self._HINTS.get(name, name)) else ""
 
     def _require_least_squares(self, name: str) -> None:
         if not self._parts.is_least_squares:

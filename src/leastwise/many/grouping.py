@@ -18,7 +18,7 @@ from leastwise.passes.audit import Counts
 from leastwise.passes.groups import Groups
 from leastwise.passes.selection import filtered, only_where, scope_of
 from leastwise.sources.columns import BOOLEAN, EXACT_INTEGERS, Batch, Column, Labels, Needs, Numbers
-from leastwise.sources.levels import as_decimals, number_label, sorted_levels, spelt_out
+from leastwise.sources.levels import as_decimals, entry_levels, number_label, sorted_levels
 
 Label = tuple[str, ...]  # a group's level in each of the columns that it is made by
 NO_GROUP = -1
@@ -84,7 +84,7 @@ def _levels(values: Column) -> list[Any]:
         is_whole = (np.abs(values.hi) < EXACT_INTEGERS) & (values.hi == np.floor(values.hi))
         if is_whole.all():
             return list(values.hi.astype(np.int64).tolist())
-    return spelt_out(values)
+    return entry_levels(values)
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,7 +20,7 @@ from leastwise.core.group_grams import (
     factors_of,
     fitted_by_group,
     moments_of,
-    side_by_side,
+    padded_rows,
 )
 from leastwise.core.grouping import sorted_by_code
 from leastwise.core.jit import Bools, Floats, Ints
@@ -30,7 +30,7 @@ from leastwise.design.spec import Spec
 from leastwise.design.terms.base import as_dense
 from leastwise.errors import LeastwiseError
 from leastwise.estimation.least_squares import least_squares
-from leastwise.estimation.rounded_decimals import TINY_BESIDE_SPREAD, may_be_rounded
+from leastwise.estimation.rounded_decimals import TINY_BESIDE_SD, may_be_rounded
 from leastwise.least_squares.covariances.classical import Classical
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.many.chunks import MAX_FITS, check_fits
@@ -172,7 +172,7 @@ class SumByGroup:
         layout = _observed(spec, rows)
         assert rows.response
         block = Block((*layout.columns(rows.values), as_dense(rows.response)), batch.length)
-        values, low_parts = side_by_side(block)
+        values, low_parts = padded_rows(block)
         order, starts = sorted_by_code(codes, len(grouping.values))
         weights = as_input(rows.weights)
         return _SortedBatch(
@@ -276,7 +276,7 @@ def least_squares_by_group(grams: GroupGrams, moments: Moments, layout: Layout) 
             coef=np.where(is_kept, coef, np.nan),
             deviations=np.sqrt(factors.variances),
             rss=factors.pivots[:, RESPONSE],
-            explained=np.square(factors.effects[:, SLOPES]).sum(axis=1),
+            explained=np.square(factors.whitened_coef[:, SLOPES]).sum(axis=1),
             rank=is_kept.sum(axis=1, dtype=np.float64),
             error=np.nan_to_num(error, nan=np.inf, posinf=np.inf),
         )
@@ -285,7 +285,7 @@ def least_squares_by_group(grams: GroupGrams, moments: Moments, layout: Layout) 
 def _may_be_aliased(grams: GroupGrams, moments: Moments, factors: GroupFactors) -> Bools:
     """The groups with a tiny pivot and long decimals, as `estimation.rounded_decimals` looks for."""
     pivots = factors.pivots[:, X_COLUMNS]
-    limits = np.square(TINY_BESIDE_SPREAD * moments.sd[:, X_COLUMNS]) * moments.weight
+    limits = np.square(TINY_BESIDE_SD * moments.sd[:, X_COLUMNS]) * moments.weight
     is_tiny: Bools = np.asarray(((pivots > 0) & (pivots < limits)).any(axis=1))
     values = np.array([own[is_tiny, X_COLUMNS] for own in (grams.low, grams.high, grams.origin)])
     is_tiny[is_tiny] = may_be_rounded(values).any(axis=(0, 2))
@@ -295,8 +295,8 @@ def _may_be_aliased(grams: GroupGrams, moments: Moments, factors: GroupFactors) 
 def _errors(factors: GroupFactors, coef: Floats, rows: Ints) -> Floats:
     """The worst of the variances', the RSS's and the coefficients'."""
     pivots = factors.pivots[:, PREDICTORS]
-    doubt = np.where(pivots > 0, factors.slack[:, PREDICTORS] / pivots, 0.0).sum(axis=1)
-    y_slack = factors.slack[:, RESPONSE]
+    doubt = np.where(pivots > 0, factors.pivot_error[:, PREDICTORS] / pivots, 0.0).sum(axis=1)
+    y_slack = factors.pivot_error[:, RESPONSE]
     rss = factors.pivots[:, RESPONSE]
     is_surely_zero = (y_slack == 0) | ((rss == 0) & (rows <= np.count_nonzero(pivots, axis=1)))
     rss_error = np.where(is_surely_zero, 0.0, y_slack / rss)
@@ -329,7 +329,7 @@ class SolvedGroups:
         )
 
     def figures(self) -> Figures:
-        are_copies = self.layout.spec.roles.weights_are_copies
+        are_copies = self.layout.spec.roles.weights_are_frequencies
         return least_squares_figures(
             self.layout,
             self.planes,
@@ -359,7 +359,7 @@ class SolvedGroups:
 
     def fitted(self, block: Block, groups: Ints) -> tuple[Floats, Bools]:
         """Each row of X by its own group's plane; and, as `Estimate.far_outside`, which of its cells are far out."""
-        values, low_parts = side_by_side(block)
+        values, low_parts = padded_rows(block)
         origin = self.grams.origin if self.layout.spec.has_intercept else np.zeros(self.grams.origin.shape)
         exact = DD.of(values) if low_parts is None else DD(values, low_parts)
         fitted = fitted_by_group(exact, groups, origin, self.planes.slopes)

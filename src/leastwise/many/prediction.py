@@ -22,8 +22,8 @@ from leastwise.many.lockstep import Member, Roster, for_each_member
 from leastwise.many.members import FitsParts
 from leastwise.many.responses.members import SolvedResponses
 from leastwise.model import prediction, predictor
-from leastwise.model.prediction import Trouble, held_warnings, warn_the_caller
-from leastwise.model.predictor import USUAL, Lines, Request, write_lines
+from leastwise.model.prediction import PredictionWarnings, collect_warnings, warn_the_caller
+from leastwise.model.predictor import DEFAULT_OPTIONS, Lines, Request, write_lines
 from leastwise.model.score import Score, score
 from leastwise.passes.dataset import Piece
 from leastwise.passes.new_rows import GIVEN_WEIGHTS, new_rows
@@ -32,7 +32,7 @@ from leastwise.sources.base import Source
 from leastwise.sources.columns import Batch, Kind
 from leastwise.sources.files import Files
 from leastwise.sources.memory import extended
-from leastwise.sources.opening import adopted
+from leastwise.sources.opening import wrap_if_remote
 
 _MOST_WARNINGS = 3  # that are spelt out, of those that single groups give
 
@@ -43,9 +43,9 @@ def by_response(solved: SolvedResponses, source: Source) -> Floats:
     rows = new_rows(solved.for_new_rows(first.layout), source, with_response=False)
     outputs = [response.name for response in solved.layouts.responses]
 
-    def of_piece(piece: Piece) -> prediction.Answer:
-        return prediction.answer(
-            first.estimate, lambda block, _: prediction.Computed(solved.fitted(block)), piece, watch_range=True
+    def of_piece(piece: Piece) -> prediction.PieceOutput:
+        return prediction.evaluate_piece(
+            first.estimate, lambda block, _: prediction.BlockOutput(solved.fitted(block)), piece, watch_range=True
         )
 
     values: Floats = prediction.per_row(rows, outputs, of_piece)
@@ -57,12 +57,12 @@ def by_own_group(solved: SolvedGroups, source: Source, groups: Ints) -> Floats:
     rows = new_rows(solved.layout, source, with_response=False)
     values = np.full(len(groups), np.nan)
 
-    def of_piece(piece: Piece) -> Trouble:
+    def of_piece(piece: Piece) -> PredictionWarnings:
         positions = piece.positions()
         numbers = piece.batch.start + positions
         values[numbers], is_far = solved.fitted(piece.block, groups[numbers])
         far_columns = np.flatnonzero(is_far.any(axis=0)).tolist()
-        return Trouble.of(piece, {"far": positions[is_far.any(axis=1)]}, far_columns)
+        return PredictionWarnings.of(piece, {"far": positions[is_far.any(axis=1)]}, far_columns)
 
     prediction.warn(solved.layout, rows.map(of_piece))
     return values
@@ -119,7 +119,7 @@ def rows_for_members(
         needs.setdefault(name, "label")
     arrays = arrays | _given_groups(parts, by)
     wanted = [name for name in needs if name not in arrays]
-    source = new_predictors(layout.spec, adopted(data), wanted)
+    source = new_predictors(layout.spec, wrap_if_remote(data), wanted)
     source.require(wanted)
     return NewRows(source=extended(source, arrays) if arrays else source, needs=needs, weights=weights)
 
@@ -200,15 +200,15 @@ class ChunkPredictor:
         values = np.full((chunk.length, len(parts.responses), len(self.request.outputs)), np.nan)
         is_done = np.zeros(parts.count, dtype=np.bool_)
         is_done[list(parts.failures)] = True
-        if self.request.interval is None and self.request.manner == USUAL:
-            with held_warnings() as messages:
+        if self.request.interval is None and self.request.options == DEFAULT_OPTIONS:
+            with collect_warnings() as messages:
                 is_done[self._by_runs(chunk, np.append(groups, NO_GROUP)[grouping.codes], values[:, :, 0])] = True
             complaints.own |= dict.fromkeys(messages)
         is_left = ~is_done.reshape(len(parts.labels), -1)
         if is_left[groups[groups != NO_GROUP]].any():
             for group, (label, rows) in zip(groups.tolist(), chunk.rows_by_label(grouping).items(), strict=True):
                 for response in np.flatnonzero(is_left[group]).tolist() if group != NO_GROUP else ():
-                    with held_warnings() as messages:
+                    with collect_warnings() as messages:
                         own = self._by_one(group * len(parts.responses) + response, GroupSource(chunk, rows))
                     values[slice(None) if rows is None else rows, response] = own
                     complaints.add_own(parts, label, messages)
@@ -219,7 +219,7 @@ class ChunkPredictor:
         done = [np.zeros(0, np.int64)]
         for run in self.parts.runs:
             if isinstance(run.solved, SolvedResponses):
-                with held_warnings() as messages:
+                with collect_warnings() as messages:
                     own = by_response(run.solved, as_x(GroupSource(chunk, None), self.parts))
                 if run.solved.net and np.isnan(own).any():  # some lassos may have dropped the column at fault
                     continue
@@ -271,7 +271,7 @@ def scores(parts: FitsParts, data: Any, y: Any, request: Request, *, by: Any) ->
     def scored(member: Member, source: Source) -> Score:
         fit = parts.fit_at(positions[member])
         assert fit
-        with held_warnings() as messages:
+        with collect_warnings() as messages:
             own = score(parts_of(fit), as_x(source, parts), None, replace(request, weights=rows.weights))
         complaints.add_own(parts, member.label, messages)
         return own

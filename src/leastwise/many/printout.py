@@ -113,7 +113,7 @@ def first_single(parts: FitsParts) -> OLSParts | None:
 
 def about_missing_errors(parts: FitsParts) -> Iterator[str]:
     lacking = parts.figures.reasons
-    for reason in tables.told(lacking):
+    for reason in tables.reasons_with_cause(lacking):
         members = named(parts, np.flatnonzero((lacking == reason).any(axis=1)).tolist())
         yield f"Some terms have no standard error for {members}: {tables.cause(first_single(parts), reason)}."
 
@@ -318,7 +318,7 @@ def _method(parts: FitsParts, first: Fit) -> list[Part]:
     leader = first.describe()
     singles = [fit.describe() for fit in parts.singles.values()]
     sentences = [
-        *_of_all(parts, "The standard errors", "are", leader.unusual_errors, (one.unusual_errors for one in singles)),
+        *_of_all(parts, "The standard errors", "are", leader.nonclassical_se, (one.nonclassical_se for one in singles)),
         *_of_all(parts, "The MSE", "is by", leader.error_method, (one.error_method for one in singles)),
     ]
     return [" ".join(sentences)] if sentences else []

@@ -11,7 +11,7 @@ from leastwise.core.jit import Ints
 from leastwise.core.solve import TOLERANCE
 from leastwise.design.layout import Layout
 from leastwise.design.spec import Spec
-from leastwise.design.terms.numeric import MatrixTerm, NumericTerm, unlearnt_scales
+from leastwise.design.terms.numeric import MatrixTerm, NumericTerm, untrained_scales
 from leastwise.design.terms.polynomial import PowersTerm
 from leastwise.design.terms.registry import UndecidedTerm
 from leastwise.errors import LeastwiseError
@@ -25,7 +25,7 @@ from leastwise.many.responses.fitting import SharedMethod, fit_responses, read_r
 from leastwise.many.responses.members import SolvedResponses
 from leastwise.many.responses.validation import bordered
 from leastwise.model import held_out_sample
-from leastwise.model.intervals import Calibration, Deferred
+from leastwise.model.intervals import Calibration, LazyCalibration
 from leastwise.passes.audit import Counts
 from leastwise.passes.binding import learn
 from leastwise.passes.dataset import Dataset
@@ -89,7 +89,7 @@ def _is_plain(spec: Spec) -> bool:
 def _learns_nothing(spec: Spec) -> bool:
     kinds = (UndecidedTerm, NumericTerm, MatrixTerm, PowersTerm)
     return all(
-        type(variable) in kinds and not any(unlearnt_scales(variable.expression))
+        type(variable) in kinds and not any(untrained_scales(variable.expression))
         for variable in (spec.response, *spec.variables)
     )
 
@@ -165,7 +165,7 @@ class _RunOfResponses:
         method = self.methods[member.response]
         rows = Dataset(learn(self.specs[member.response], source), source)
         if method.penalty_for:
-            rows = held_out_sample.sampling(rows)
+            rows = held_out_sample.with_sampling(rows)
         sampled = rows
         if method.searches[0].holds_out:
             rows = row_splits.recording(rows)
@@ -193,7 +193,7 @@ def _calibrated(solved: SolvedResponses, rows: Dataset) -> SolvedResponses:
     others = rows.spec.variables[len(solved.layout.spec.variables) :]
     matrix = next((each.name for each in others if isinstance(each, MatrixTerm)), None)
     own = partial(_calibration, solved, sample, matrix)
-    return replace(solved, calibrations=[Deferred(partial(own, k)) for k in range(solved.gram.count)])
+    return replace(solved, calibrations=[LazyCalibration(partial(own, k)) for k in range(solved.gram.count)])
 
 
 def _calibration(solved: SolvedResponses, sample: Source, matrix: str | None, response: int) -> Calibration | None:
@@ -208,7 +208,7 @@ def _calibration(solved: SolvedResponses, sample: Source, matrix: str | None, re
         return replace(batch, read=needed.copy)
 
     own = PrefetchedSource(sample.names, list(map(with_response, sample.batches({}))))
-    return held_out_sample.of_training_sample(parts, own)
+    return held_out_sample.calibrate_on_sample(parts, own)
 
 
 def _without_gaps(grams: Grams, narrow: Spec) -> list[int]:

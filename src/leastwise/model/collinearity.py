@@ -15,7 +15,7 @@ from leastwise.estimation.estimate import Estimate
 from leastwise.sources.columns import EPSILON
 
 _WELL_CONDITIONED = 1e4  # rows that magnify rounding by less than this can be made orthonormal in float64
-_MOST_SWEEPS = 4  # each gains a factor of 1e16 or finishes
+_MOST_ITERATIONS = 4  # each gains a factor of 1e16 or finishes
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def orthonormalised(rows: DD, values: DD) -> tuple[Floats, Floats]:
     from scipy.linalg import solve_triangular
 
     values = values[:, None]
-    for _ in range(_MOST_SWEEPS):
+    for _ in range(_MOST_ITERATIONS):
         sizes = np.abs(rows.hi).max(axis=1)
         basis, triangle = np.linalg.qr((rows.hi / sizes[:, None]).T)
         diagonal = triangle.diagonal()
@@ -148,12 +148,12 @@ def constant_within(relations: Relations, factors: dict[str, Ints], terms: list[
         reduced = echelon(relations.rows[:, order], relations.noise[:, order], relations.norms[order], len(others))
         takes_part = reduced.rows.hi != 0
         is_alone = (takes_part[:, : len(others)].sum(axis=1) == 1) & takes_part[:, len(others) :].any(axis=1)
-        candidates = {int(k) for columns in terms if _yields_to(columns, dummies) for k in columns}
+        candidates = {int(k) for columns in terms if _is_narrower(columns, dummies) for k in columns}
         within |= {k: name for k in order[reduced.pivots[is_alone]].tolist() if k in candidates}
     return within
 
 
-def _yields_to(columns: Ints, dummies: Ints) -> bool:
+def _is_narrower(columns: Ints, dummies: Ints) -> bool:
     """Whether a term has fewer columns than the factor. Of two of one size, the later is simply aliased."""
     return len(columns) < len(dummies)
 
@@ -191,11 +191,11 @@ def variance_inflation(ldl: LDL, columns_by_term: dict[str, Ints], constant: int
     for name, columns in columns_by_term.items():
         in_term = np.isin(kept, columns)
         if in_term.any():
-            roots = _diagonal(covariance_root[:, in_term]) * _diagonal(inverse_root[:, in_term])
+            roots = _qr_diagonal(covariance_root[:, in_term]) * _qr_diagonal(inverse_root[:, in_term])
             by_term[name] = Inflation(float(np.prod(np.square(roots))), int(in_term.sum()))
     return by_term
 
 
-def _diagonal(root: Floats) -> Floats:
+def _qr_diagonal(root: Floats) -> Floats:
     """The diagonal of R in root = QR, whose squares multiply to det(root' root)."""
     return np.linalg.qr(root).R.diagonal()

@@ -39,7 +39,7 @@ class Reason(IntEnum):
 
 
 @dataclass(frozen=True, eq=False)
-class Errors:
+class StdErrors:
     """The standard errors of some contrasts, their degrees of freedom, and a `Reason` wherever both are NaN."""
 
     se: Floats
@@ -47,20 +47,20 @@ class Errors:
     reasons: Ints
 
     @staticmethod
-    def of(se: Floats, df: float) -> Errors:
-        return Errors(se, np.full(len(se), float(df)), np.zeros(len(se), np.int64))
+    def of(se: Floats, df: float) -> StdErrors:
+        return StdErrors(se, np.full(len(se), float(df)), np.zeros(len(se), np.int64))
 
-    def __getitem__(self, chosen: slice | Ints) -> Errors:
-        return Errors(self.se[chosen], self.df[chosen], self.reasons[chosen])
+    def __getitem__(self, chosen: slice | Ints) -> StdErrors:
+        return StdErrors(self.se[chosen], self.df[chosen], self.reasons[chosen])
 
-    def __mul__(self, units: Any) -> Errors:
-        return Errors(self.se * units, self.df, self.reasons)
+    def __mul__(self, units: Any) -> StdErrors:
+        return StdErrors(self.se * units, self.df, self.reasons)
 
-    def without(self, is_lacking: ArrayLike, reason: Reason) -> Errors:
+    def without(self, is_lacking: ArrayLike, reason: Reason) -> StdErrors:
         """A copy with NaN and this `reason`, in place of any other, wherever `is_lacking` is true."""
         if not np.count_nonzero(is_lacking):
             return self
-        return Errors(
+        return StdErrors(
             np.where(is_lacking, np.nan, self.se),
             np.where(is_lacking, np.nan, self.df),
             np.where(is_lacking, int(reason), self.reasons),
@@ -82,18 +82,18 @@ class Hypothesis:
     u: DD
     gaps: DD
     given: int
-    directions: Floats
-    away: Floats
+    orthonormal_u: Floats
+    orthonormal_gaps: Floats
 
     @property
     def count(self) -> int:
         """The number of restrictions."""
-        return len(self.directions) - self.given
+        return len(self.orthonormal_u) - self.given
 
     @property
     def sum_of_squares(self) -> float:
         """The extra sum of squares: what imposing the hypothesis would add to the RSS, scaled."""
-        return float(self.away[self.given :] @ self.away[self.given :])
+        return float(self.orthonormal_gaps[self.given :] @ self.orthonormal_gaps[self.given :])
 
 
 @dataclass(frozen=True)
@@ -138,15 +138,15 @@ class Covariance(ABC):
         return self.estimate.variance
 
     @abstractmethod
-    def spread(self, u: DD) -> Floats:
+    def covariance_root(self, u: DD) -> Floats:
         """A matrix R, with a row for each row of u, such that R R' is the estimated covariance of u @ c."""
 
-    def errors(self, u: DD) -> Errors:
+    def std_errors(self, u: DD) -> StdErrors:
         """The standard error and degrees of freedom of u @ c for each row of u, or the reason for none."""
-        return self._checked(Errors.of(np.hypot.reduce(self.spread(u), axis=1, initial=0.0), self.df))
+        return self._checked(StdErrors.of(np.hypot.reduce(self.covariance_root(u), axis=1, initial=0.0), self.df))
 
     @abstractmethod
-    def mean_errors(self, block: Block) -> Errors:
+    def mean_std_errors(self, block: Block) -> StdErrors:
         """The standard error and degrees of freedom of each row's predicted mean."""
 
     def mean_variances(self, block: Block) -> Floats:
@@ -157,7 +157,7 @@ class Covariance(ABC):
     def statistic(self, hypothesis: Hypothesis) -> FStatistic:
         """The F statistic: the Wald statistic divided by the number of restrictions."""
 
-    def _checked(self, errors: Errors) -> Errors:
+    def _checked(self, errors: StdErrors) -> StdErrors:
         return errors.without(bool(np.isnan(self.noise)), Reason.NO_RESIDUALS)
 
     @property
@@ -171,16 +171,16 @@ class Covariance(ABC):
         return self.ldl.loadings().T.copy()
 
     @cached_property
-    def effects(self) -> DD:
+    def whitened_coef(self) -> DD:
         """The whitened coefficients c, (rank,), to as many digits as this covariance's tests need."""
-        return DD.of(self.ldl.effects[self.ldl.kept])
+        return DD.of(self.ldl.whitened_coef[self.ldl.kept])
 
-    def coefficient_errors(self) -> Errors:
+    def coef_std_errors(self) -> StdErrors:
         """The standard error of each coefficient of [1 X]."""
-        return self.errors(self.loadings)
+        return self.std_errors(self.loadings)
 
-    def matrix(self, errors: Floats) -> Floats:
+    def matrix(self, se: Floats) -> Floats:
         """The coefficients' covariance matrix, (m - 1, m - 1), in the user's units. It is NaN wherever `se` is."""
-        root = self.spread(self.loadings) * np.where(np.isnan(errors), np.nan, self.ldl.units())[:, None]
+        root = self.covariance_root(self.loadings) * np.where(np.isnan(se), np.nan, self.ldl.units())[:, None]
         with np.errstate(over="ignore"):
             return root @ root.T

@@ -51,7 +51,7 @@ class HeldOutError:
 
 
 @dataclass(frozen=True)
-class Rival:
+class ReferenceFit:
     """Another method's coefficients for the same terms, to show beside the fit's."""
 
     name: str
@@ -75,7 +75,7 @@ class Plot:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class FitCall:
     """The call that makes the fit again: the `function`, and its method's `keywords` that are not at their default."""
 
     function: str
@@ -123,7 +123,7 @@ class Description(ABC):
         return f"{self.heading}: {self.short_model}"
 
     @abstractmethod
-    def call(self) -> Recipe: ...
+    def call(self) -> FitCall: ...
 
     # The printout.
 
@@ -157,7 +157,7 @@ class Description(ABC):
         return None
 
     @property
-    def unusual_errors(self) -> str | None:
+    def nonclassical_se(self) -> str | None:
         """The kind of its standard errors, in words, if it has any but the classical ones."""
         return None
 
@@ -174,7 +174,7 @@ class Description(ABC):
         """The prediction error, if it was measured on rows left out of the fit."""
         return None
 
-    def rival(self) -> Rival | None:
+    def reference_fit(self) -> ReferenceFit | None:
         return None
 
     @property

@@ -11,7 +11,7 @@ import numpy as np
 
 from leastwise.errors import LeastwiseError, option, quoted
 
-USUAL_LEVEL = 0.95  # of the intervals when no level is given
+DEFAULT_LEVEL = 0.95  # of the intervals when no level is given
 
 
 def two_sided(t: Any, df: Any) -> Any:
@@ -40,11 +40,11 @@ def check_level(level: float) -> None:
 def refuse_level(level: float) -> None:
     """Raise LeastwiseError for any level but the default, where a penalised fit gives no intervals."""
     check_level(level)
-    if level != USUAL_LEVEL:
-        raise no_use_without_errors("level")
+    if level != DEFAULT_LEVEL:
+        raise needs_standard_errors("level")
 
 
-def no_use_without_errors(keyword: str) -> LeastwiseError:
+def needs_standard_errors(keyword: str) -> LeastwiseError:
     """The exception for a keyword that needs standard errors, which the method lacks."""
     return LeastwiseError(f"This method gives no tests or confidence intervals, so {option(keyword)} has no use here.")
 

@@ -15,7 +15,7 @@ from leastwise.core.jit import Floats, Ints
 from leastwise.core.products import project
 from leastwise.estimation.estimate import Estimate
 from leastwise.model import influence
-from leastwise.model.influence import Columns, Top
+from leastwise.model.influence import Columns, TopRows
 from leastwise.model.parts import FitParts
 from leastwise.model.sums import Sums, fingerprint, require_training_rows
 from leastwise.passes.dataset import CodedDataset, Piece
@@ -48,17 +48,17 @@ def excerpt(parts: FitParts, rows: CodedDataset, columns: Ints) -> Excerpt:
     estimate = parts.estimate
     moments = estimate.moments
     with_y = np.append(columns, RESPONSE)
-    sums = rows.reduce(partial(_of_piece, estimate, with_y))
+    sums = rows.reduce(partial(_piece_sums, estimate, with_y))
     require_training_rows(estimate, parts.counts.used, sums and sums["fingerprint"])
     assert sums
-    mean = cleaned(moments.mean, moments.sd)[with_y]
-    first = _cleaned_rows(parts, sums["first"].columns)
-    first["deviations"] = cleaned(first["values"] - mean, moments.sd[with_y])
+    mean = zap_small(moments.mean, moments.sd)[with_y]
+    first = _zapped_rows(parts, sums["first"].columns)
+    first["deviations"] = zap_small(first["values"] - mean, moments.sd[with_y])
     with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
-        coef = cleaned(estimate.coef, np.nan_to_num(moments.sd[RESPONSE] / _sizes(estimate), posinf=0.0))
+        coef = zap_small(estimate.coef, np.nan_to_num(moments.sd[RESPONSE] / _column_rms(estimate), posinf=0.0))
     return Excerpt(
-        products=_cleaned_products(sums["products"]),
-        centred=_cleaned_products(sums["centred"]),
+        products=_zapped_products(sums["products"]),
+        centred=_zapped_products(sums["centred"]),
         first=first,
         highest=sums["highest"].columns,
         lowest=sums["lowest"].columns,
@@ -70,34 +70,36 @@ def excerpt(parts: FitParts, rows: CodedDataset, columns: Ints) -> Excerpt:
 
 def cancellation(estimate: Estimate) -> float:
     """The size of a prediction's addends relative to y's variation: sum(|coef| * the RMS of its column) / sd(y)."""
-    return float(np.abs(np.nan_to_num(estimate.coef)) @ _sizes(estimate) / (estimate.moments.sd[RESPONSE] or np.inf))
+    return float(
+        np.abs(np.nan_to_num(estimate.coef)) @ _column_rms(estimate) / (estimate.moments.sd[RESPONSE] or np.inf)
+    )
 
 
-def cleaned(values: Any, size: Any) -> Floats:
+def zap_small(values: Any, size: Any) -> Floats:
     """The values, with 0 for those that are only the rounding error of arithmetic on numbers of this `size`."""
     return np.where(np.abs(values) <= _ROUNDING * size, 0.0, values)
 
 
-def _sizes(estimate: Estimate) -> Floats:
+def _column_rms(estimate: Estimate) -> Floats:
     """The root mean square of each of [1 X]."""
     return np.hypot(estimate.moments.mean, estimate.moments.sd)[PREDICTORS]
 
 
-def _cleaned_products(products: Floats) -> Floats:
+def _zapped_products(products: Floats) -> Floats:
     norms = np.sqrt(products.diagonal())
     with np.errstate(over="ignore", invalid="ignore"):
-        return cleaned(products, np.nan_to_num(np.outer(norms, norms), posinf=0.0))
+        return zap_small(products, np.nan_to_num(np.outer(norms, norms), posinf=0.0))
 
 
-def _cleaned_rows(parts: FitParts, rows: Columns) -> Columns:
+def _zapped_rows(parts: FitParts, rows: Columns) -> Columns:
     y = rows["values"][:, RESPONSE]
     y_sd = parts.estimate.moments.sd[RESPONSE]
-    residuals = np.zeros(len(y)) if parts.is_perfect else cleaned(rows["residual"], y_sd)
-    fitted = np.where(residuals == 0, y, cleaned(rows["fitted"], y_sd))
+    residuals = np.zeros(len(y)) if parts.is_perfect else zap_small(rows["residual"], y_sd)
+    fitted = np.where(residuals == 0, y, zap_small(rows["fitted"], y_sd))
     return rows | {"residual": residuals, "fitted": fitted}
 
 
-def _about(block: Block, columns: Ints, origin: Floats) -> Floats:
+def _shifted_columns(block: Block, columns: Ints, origin: Floats) -> Floats:
     """These columns of the block, less their origin."""
     if block.is_dense:
         return block.shifted(origin, np.ones(block.m))[:, columns]
@@ -107,17 +109,17 @@ def _about(block: Block, columns: Ints, origin: Floats) -> Floats:
     return project(block, Coordinates(selected_origin, np.ones(block.m), 1.0), DD.of(selection))
 
 
-def _of_piece(estimate: Estimate, columns: Ints, piece: Piece) -> Sums:
+def _piece_sums(estimate: Estimate, columns: Ints, piece: Piece) -> Sums:
     block = piece.block
-    values = _about(block, columns, np.zeros(block.m))
-    deviations = _about(block, columns, estimate.moments.mean)
+    values = _shifted_columns(block, columns, np.zeros(block.m))
+    deviations = _shifted_columns(block, columns, estimate.moments.mean)
     weights = block.picked_weights()
     residuals = estimate.residuals(block) / estimate.coordinates.scale[RESPONSE]
-    shown = influence.places(piece)
+    shown = influence.row_locations(piece)
     shown |= {"values": values, "weight": weights, "fitted": estimate.fitted(block), "residual": residuals}
     if block.taken_out:  # the steps then work on what the fixed effects leave
         shown |= {
-            "as_read": _about(block.original, columns, np.zeros(block.m)),
+            "as_read": _shifted_columns(block.original, columns, np.zeros(block.m)),
             "fitted": values[:, RESPONSE] - residuals,
         }
     with np.errstate(over="ignore", invalid="ignore"):
@@ -128,8 +130,8 @@ def _of_piece(estimate: Estimate, columns: Ints, piece: Piece) -> Sums:
             "fingerprint": fingerprint(estimate, block),
             "products": products,
             "centred": centred,
-            "first": Top.of(FIRST_ROWS, -shown["row"].astype(np.float64), shown),
-            "highest": Top.of(1, residuals, shown),
-            "lowest": Top.of(1, -residuals, shown),
+            "first": TopRows.of(FIRST_ROWS, -shown["row"].astype(np.float64), shown),
+            "highest": TopRows.of(1, residuals, shown),
+            "lowest": TopRows.of(1, -residuals, shown),
         }
     )

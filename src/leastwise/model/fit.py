@@ -12,12 +12,12 @@ from leastwise.atomic import FilePath
 from leastwise.core.jit import Floats
 from leastwise.errors import LeastwiseError
 from leastwise.model import influence
-from leastwise.model.fit_methods import Answers, Predictions
-from leastwise.model.intervals import Deferred
+from leastwise.model.fit_methods import ContrastMethods, PredictionMethods
+from leastwise.model.intervals import LazyCalibration
 from leastwise.model.parts import FitParts
 from leastwise.passes.dataset import CodedDataset
 from leastwise.passes.new_rows import rows_to_hold_out, training_rows
-from leastwise.render.table import Table, plain, read_only
+from leastwise.render.table import Table, json_ready, read_only
 from leastwise.validation.schemes import ByCluster
 
 if TYPE_CHECKING:
@@ -26,10 +26,10 @@ if TYPE_CHECKING:
     from leastwise.render.document import Document
 
 
-class Habits:
+class AttributeHints:
     """A mixin of `Fit` and `Fits`: another library's name for an attribute raises an AttributeError that gives ours."""
 
-    _HABITS: ClassVar[dict[str, str]] = {
+    _HINTS: ClassVar[dict[str, str]] = {
         "summary": "print(fit)",
         "params": "coef",
         "coef_": "coef",
@@ -71,7 +71,7 @@ class Habits:
     }
 
     def _hint(self, name: str) -> str:
-        ours = self._HABITS.get(name, "")
+        ours = self._HINTS.get(name, "")
         is_of_another_class = ours.isidentifier() and not hasattr(type(self), ours)
         return f" Use {ours}." if ours and not is_of_another_class else ""
 
@@ -86,7 +86,7 @@ class Habits:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Answers, Predictions, Habits):
+class Fit(ContrastMethods, PredictionMethods, AttributeHints):
     """A fitted model. It is frozen and holds no rows, so a method that needs rows takes them again:
     `data` after a formula, or `X, y` after arrays, and `weights=` if those were an array."""
 
@@ -209,7 +209,7 @@ class Fit(Answers, Predictions, Habits):
         rows = self._training_rows(data, y, weights)
         rows.source.require_order("A table with an entry for each row")
         pieces = parts.influence(rows)
-        columns = influence.joined(parts.estimate, parts.counts.used, pieces)
+        columns = influence.join_pieces(parts.estimate, parts.counts.used, pieces)
         if not parts.IS_LEAST_SQUARES:
             columns = {name: values for name, values in columns.items() if name not in influence.LEAST_SQUARES_ONLY}
         return Table(columns)
@@ -248,17 +248,17 @@ class Fit(Answers, Predictions, Habits):
         training rows, each is left out in turn.
         """
         from leastwise.answers.profiles import rows_to_calibrate
-        from leastwise.model.held_out_sample import of_rows
+        from leastwise.model.held_out_sample import calibrate_on_rows
 
-        calibration = of_rows(self._parts, rows_to_calibrate(self._parts.layout, data, y, weights))
-        return type(self)(replace(self._parts, calibration=Deferred(calibration)))
+        calibration = calibrate_on_rows(self._parts, rows_to_calibrate(self._parts.layout, data, y, weights))
+        return type(self)(replace(self._parts, calibration=LazyCalibration(calibration)))
 
     def check(self, data: Any = None, y: Any = None, *, weights: Any = None) -> Checks:
         """Test the model's assumptions on its training rows. Each finding has a figure, a sentence and a remedy."""
-        from leastwise.checks.result import judged
+        from leastwise.checks.result import run_checks
         from leastwise.checks.survey import survey
 
-        return judged(self.describe(), survey(self._parts, self._training_rows(data, y, weights)))
+        return run_checks(self.describe(), survey(self._parts, self._training_rows(data, y, weights)))
 
     def explain(
         self, data: Any = None, y: Any = None, *, weights: Any = None, at: Any = None, level: float = 0.95
@@ -285,7 +285,7 @@ class Fit(Answers, Predictions, Habits):
 
         Its findings lead with the columns or terms in `focus`, or else with those that matter most.
         """
-        from leastwise.report.page import Wishes, write_report
+        from leastwise.report.page import ReportOptions, write_report
 
         others = list(rest)
         if path is None and others:
@@ -295,7 +295,7 @@ class Fit(Answers, Predictions, Habits):
                 'The report needs the data and a path. Call report(data, "report.html") or report(X, y, "report.html").'
             )
         y = others[0] if others else None
-        write_report(self, data, y, weights, path, Wishes(title=title, focus=focus))
+        write_report(self, data, y, weights, path, ReportOptions(title=title, focus=focus))
 
     def save(self, path: FilePath) -> None:
         """Write the model, without any rows, as JSON that `leastwise.load` reads."""
@@ -307,7 +307,7 @@ class Fit(Answers, Predictions, Habits):
         """The main attributes as plain values, ready for strict JSON: NaN and infinity are None."""
         names = ("formula", "terms", "coef", *self._EXPORTED, "n", "n_dropped", "dropped", "rss", "tss", "r2", "notes")
         where_names = ("where", "n_excluded") if self.where else ()
-        return {name: plain(getattr(self, name)) for name in (*names, *where_names)}
+        return {name: json_ready(getattr(self, name)) for name in (*names, *where_names)}
 
     def document(self) -> Document:
         """What `print` shows, for export to Markdown, LaTeX or HTML."""

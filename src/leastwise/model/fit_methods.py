@@ -15,7 +15,7 @@ from leastwise.design.layout import Layout
 from leastwise.errors import LeastwiseError, one_of, quoted
 from leastwise.model import predictor
 from leastwise.model.parts import FitParts
-from leastwise.model.predictor import Manner, Request
+from leastwise.model.predictor import PredictOptions, Request
 from leastwise.model.score import Score, score
 from leastwise.render.table import Table
 
@@ -23,7 +23,7 @@ Names = str | list[str] | tuple[str, ...]
 _FIGURES = ("se", "t", "p", "lower", "upper")
 
 
-class Predictions:
+class PredictionMethods:
     """The mixin that gives `Fit` its methods for predicting and scoring rows."""
 
     _parts: FitParts
@@ -37,7 +37,7 @@ class Predictions:
         scale: "response" undoes a transform of y, such as log(y). The result is then a median, not a mean.
         unseen: "average" takes a level that training did not have as the average of those that it did.
         """
-        return predictor.means(self._parts, new, Manner(scale=scale, unseen=unseen))
+        return predictor.means(self._parts, new, PredictOptions(scale=scale, unseen=unseen))
 
     def interval(
         self,
@@ -62,7 +62,11 @@ class Predictions:
         """
         one_of("kind", kind, predictor.INTERVALS)
         request = Request(
-            interval=kind, level=level, method=method, weights=weights, manner=Manner(scale=scale, unseen=unseen)
+            interval=kind,
+            level=level,
+            method=method,
+            weights=weights,
+            options=PredictOptions(scale=scale, unseen=unseen),
         )
         bounds = predictor.of_request(self._parts, new, request)
         return bounds_table(bounds.values(), bounds.outputs, [self._parts.layout], scale)
@@ -83,7 +87,11 @@ class Predictions:
         from leastwise.model.predictor import write, write_file
 
         request = Request(
-            interval=interval, level=level, method=method, weights=weights, manner=Manner(scale=scale, unseen=unseen)
+            interval=interval,
+            level=level,
+            method=method,
+            weights=weights,
+            options=PredictOptions(scale=scale, unseen=unseen),
         )
         write_file(partial(write, self._parts, request), files, path)
 
@@ -98,7 +106,9 @@ class Predictions:
 
         `scale` and `unseen` are as for `predict`.
         """
-        return score(self._parts, data, y, Request(weights=weights, manner=Manner(scale=scale, unseen=unseen))).r2
+        return score(
+            self._parts, data, y, Request(weights=weights, options=PredictOptions(scale=scale, unseen=unseen))
+        ).r2
 
     def errors(
         self,
@@ -115,8 +125,8 @@ class Predictions:
 
         The keywords are those of `score` and `interval`.
         """
-        manner = Manner(scale=scale, unseen=unseen)
-        request = Request(interval="prediction", level=level, method=method, weights=weights, manner=manner)
+        manner = PredictOptions(scale=scale, unseen=unseen)
+        request = Request(interval="prediction", level=level, method=method, weights=weights, options=manner)
         return score(self._parts, data, y, request)
 
 
@@ -163,7 +173,7 @@ class TestedCoefficient(Coefficient):
     df: float | None = None
 
 
-class Answers(ABC):
+class ContrastMethods(ABC):
     """The mixin that gives `Fit` its methods for estimating functions of the coefficients.
 
     Each table has `estimate`, and for least squares `se`, `t`, `p`, `lower` and `upper`, under the fit's kind of
@@ -222,10 +232,10 @@ class Answers(ABC):
         `at` sets columns instead, each to a value or a list: `at={"age": [30, 50]}`.
         """
         from leastwise.answers import tables
-        from leastwise.answers.means import MeansQuestion, adjusted_means
+        from leastwise.answers.means import MeansQuestion, marginal_means
 
         question = MeansQuestion.of(self._parts.layout, term, by, at)
-        return tables.of_means(self._parts, adjusted_means(question, question.grid(self._parts, data, weights)), level)
+        return tables.of_means(self._parts, marginal_means(question, question.grid(self._parts, data, weights)), level)
 
     def pairs(
         self,
@@ -243,11 +253,11 @@ class Answers(ABC):
         The p-values and intervals allow for the number of pairs in each group: `adjust` is "tukey", "holm" or "none".
         """
         from leastwise.answers import tables
-        from leastwise.answers.means import MeansQuestion, adjusted_means
+        from leastwise.answers.means import MeansQuestion, marginal_means
 
         question = MeansQuestion.of(self._parts.layout, term, by, at)
         return tables.of_pairs(
-            self._parts, adjusted_means(question, question.grid(self._parts, data, weights)), adjust, level
+            self._parts, marginal_means(question, question.grid(self._parts, data, weights)), adjust, level
         )
 
     def slopes(

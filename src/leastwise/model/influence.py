@@ -25,7 +25,7 @@ from leastwise.passes.dataset import CodedDataset, Piece
 
 FULL_LEVERAGE = 1 - 1e-10  # beyond this a row sets its own fitted value, as far as rounding lets us tell
 HIGH_LEVERAGE = 1 - 1e-4  # beyond this, subtracting from 1 would leave under 12 digits
-_OWN_OVERLAP = 0.5  # the square of such a row's overlap is nearly 1 with itself, and under 1e-4 with any other
+_SELF_OVERLAP = 0.5  # the square of such a row's overlap is nearly 1 with itself, and under 1e-4 with any other
 _CELLS_AT_A_TIME = 2**20  # rows x rows of high leverage
 
 Columns = dict[str, NDArray[Any]]
@@ -96,12 +96,12 @@ class Leverage:
             return np.empty((0, len(self.estimate.whitener.hi)))
         return self.weights.take(rows).root_times(self.estimate.whitened(self.block.only(rows)).T).T
 
-    def rest(self, high: HighLeverage | None) -> Floats:
+    def complement(self, high: HighLeverage | None) -> Floats:
         """Each row's 1 - h, taken from `high` where h is near 1."""
         one_minus_h = 1 - self.values
         if high and len(self.high):
             overlaps = self.whitened(self.high) @ high.rows.T
-            one_minus_h[self.high] = high.rest[overlaps.argmax(axis=1)]  # such a row overlaps only itself
+            one_minus_h[self.high] = high.complement[overlaps.argmax(axis=1)]  # such a row overlaps only itself
         return one_minus_h
 
 
@@ -110,30 +110,30 @@ class HighLeverage:
     """The (k, rank) whitened `rows` whose leverage is near 1, and the accurate `complement`, 1 - h, of each."""
 
     rows: Floats
-    rest: Floats
+    complement: Floats
 
     @staticmethod
-    def measured(estimate: Estimate, data: CodedDataset, rows: Floats) -> HighLeverage:
+    def of(estimate: Estimate, data: CodedDataset, rows: Floats) -> HighLeverage:
         """Find 1 - h for these whitened rows, by one pass that sums their squared overlaps with all the others."""
         combinations = DD.of(rows) @ estimate.whitener
         squares = data.reduce(
-            partial(_squared_overlaps, estimate, combinations, are_copies=data.roles.weights_are_copies)
+            partial(_squared_overlaps, estimate, combinations, are_copies=data.roles.weights_are_frequencies)
         )
         assert squares is not None
         return HighLeverage(rows, squares / np.square(rows).sum(axis=1))
 
 
-def _squared_overlaps(estimate: Estimate, mix: DD, piece: Piece, *, are_copies: bool) -> Floats:
-    total = np.zeros(len(mix.hi))
+def _squared_overlaps(estimate: Estimate, combinations: DD, piece: Piece, *, are_copies: bool) -> Floats:
+    total = np.zeros(len(combinations.hi))
     for _, chunk in piece.block.runs(max(_CELLS_AT_A_TIME // len(total), 1)):
         weights = RowWeights.of(estimate, chunk, weights_are_copies=are_copies)
-        squares = weights.times(np.square(estimate.combined(chunk, mix).T))
-        squares[squares > _OWN_OVERLAP] = 0.0  # a row with itself
+        squares = weights.times(np.square(estimate.combined(chunk, combinations).T))
+        squares[squares > _SELF_OVERLAP] = 0.0  # a row with itself
         total += squares.sum(axis=1) if weights.copies is None else squares @ weights.copies
     return total
 
 
-def places(piece: Piece, rows: Ints | None = None) -> Columns:
+def row_locations(piece: Piece, rows: Ints | None = None) -> Columns:
     """The `row`, from 0 through the input, of these usable rows or of all, and for a text file their `line`."""
     batch = piece.batch
     positions = piece.positions() if rows is None else piece.positions()[rows]
@@ -143,7 +143,9 @@ def places(piece: Piece, rows: Ints | None = None) -> Columns:
     return columns
 
 
-def measures(estimate: Estimate, values: Floats, weights: RowWeights, leverage: Floats, rest: Floats) -> Columns:
+def influence_measures(
+    estimate: Estimate, values: Floats, weights: RowWeights, leverage: Floats, one_minus_h: Floats
+) -> Columns:
     """The influence measures of each row, from its fitted value and scaled residual in `values`.
 
     Copies of a row are left out singly. With the leverage h = w q'q:
@@ -152,26 +154,26 @@ def measures(estimate: Estimate, values: Floats, weights: RowWeights, leverage: 
         loo_residual = e / (1 - h),                   cooks_distance = r^2 h / (rank (1 - h))   (Cook, 1977).
     """
     fitted, residuals = values
-    rest = np.where(leverage > FULL_LEVERAGE, np.nan, rest)
+    one_minus_h = np.where(leverage > FULL_LEVERAGE, np.nan, one_minus_h)
     df = estimate.df_resid
     df_without_one = df - 1 if df > 1 else np.nan
     with np.errstate(divide="ignore", invalid="ignore"):
-        standardized = residuals * np.sqrt(weights.times(1 / (rest * (estimate.variance or np.nan))))
+        standardized = residuals * np.sqrt(weights.times(1 / (one_minus_h * (estimate.variance or np.nan))))
         studentized = standardized * np.sqrt(df_without_one / np.maximum(df - standardized**2, 0.0))
-        cooks = standardized**2 * leverage / (rest * estimate.rank)
+        cooks = standardized**2 * leverage / (one_minus_h * estimate.rank)
     return {
         "fitted": fitted,
         "residual": estimate.in_units_of_y(residuals),
         "leverage": np.minimum(leverage, 1.0),
         "standardized": standardized,
         "studentized": studentized,
-        "loo_residual": estimate.in_units_of_y(residuals) / rest,
+        "loo_residual": estimate.in_units_of_y(residuals) / one_minus_h,
         "cooks_distance": cooks,
     }
 
 
 @dataclass(frozen=True)
-class Measured:
+class PieceInfluence:
     """The influence measures of a piece's rows, and the whitened `high_rows`, whose leverage is near 1."""
 
     file: str
@@ -187,16 +189,20 @@ class Measured:
         *,
         weights_are_copies: bool,
         high: HighLeverage | None = None,
-    ) -> Measured:
+    ) -> PieceInfluence:
         """Measure a piece. An estimate without a factorisation needs each row's q'q, its `squares`."""
         block = piece.block
-        stats = estimate.swept(block, estimate.both_mix, estimate.whitening if squares is None else None)
+        stats = estimate.row_statistics(
+            block, estimate.fitted_residual_map, estimate.whitening if squares is None else None
+        )
         weights = RowWeights.of(estimate, block, weights_are_copies=weights_are_copies)
-        leverage = Leverage.of(estimate, block, weights, stats.lengths if squares is None else squares)
+        leverage = Leverage.of(estimate, block, weights, stats.squared_norms if squares is None else squares)
         stats.values[0] = estimate.fitted_from(block, stats.values[0])
-        columns = places(piece) | measures(estimate, stats.values, weights, leverage.values, leverage.rest(high))
+        columns = row_locations(piece) | influence_measures(
+            estimate, stats.values, weights, leverage.values, leverage.complement(high)
+        )
         columns["fitted"] = piece.with_offset(columns["fitted"])
-        return Measured(
+        return PieceInfluence(
             file=piece.batch.name,
             columns=columns,
             fingerprint=fingerprint(estimate, block, stats.values[1]),
@@ -204,20 +210,20 @@ class Measured:
         )
 
 
-def measured_rows(estimate: Estimate, rows: CodedDataset, *, is_projection: bool) -> Iterator[Measured]:
+def influence_by_piece(estimate: Estimate, rows: CodedDataset, *, is_projection: bool) -> Iterator[PieceInfluence]:
     """The influence measures of each piece, for an estimate that has a factorisation.
 
     If the hat matrix `is_projection` and the rows can be read again, 1 - h is recomputed wherever h is near 1.
     """
-    measure = partial(Measured.of, estimate, weights_are_copies=rows.roles.weights_are_copies)
+    measure = partial(PieceInfluence.of, estimate, weights_are_copies=rows.roles.weights_are_frequencies)
     measured = list(rows.map(measure))
     high_rows = [piece.high_rows for piece in measured if piece.high_rows is not None and len(piece.high_rows)]
     if not (is_projection and high_rows) or rows.source.once:
         return iter(measured)
-    return rows.map(partial(measure, high=HighLeverage.measured(estimate, rows, np.concatenate(high_rows))))
+    return rows.map(partial(measure, high=HighLeverage.of(estimate, rows, np.concatenate(high_rows))))
 
 
-def joined(estimate: Estimate, expected: int, measured: Iterable[Measured]) -> Columns:
+def join_pieces(estimate: Estimate, expected: int, measured: Iterable[PieceInfluence]) -> Columns:
     """Join the columns that every piece has, with the `file` if there are several. They must be the training rows."""
     pieces = list(measured)
     require_training_rows(estimate, expected, added(piece.fingerprint for piece in pieces))
@@ -240,7 +246,7 @@ def largest(size: int, keys: Floats) -> Ints:
 
 
 @dataclass(frozen=True)
-class Top:
+class TopRows:
     """The `size` rows with the largest keys."""
 
     size: int
@@ -248,14 +254,14 @@ class Top:
     columns: Columns
 
     @staticmethod
-    def of(size: int, keys: Floats, columns: Columns) -> Top:
+    def of(size: int, keys: Floats, columns: Columns) -> TopRows:
         best = largest(size, keys)
-        return Top(size, keys[best], {name: values[best] for name, values in columns.items()})
+        return TopRows(size, keys[best], {name: values[best] for name, values in columns.items()})
 
-    def __add__(self, other: Top) -> Top:
+    def __add__(self, other: TopRows) -> TopRows:
         columns = {
             name: np.concatenate([values, other.columns[name]])
             for name, values in self.columns.items()
             if name in other.columns
         }
-        return Top.of(self.size, np.concatenate([self.keys, other.keys]), columns)
+        return TopRows.of(self.size, np.concatenate([self.keys, other.keys]), columns)

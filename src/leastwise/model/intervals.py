@@ -19,18 +19,18 @@ import numpy as np
 from leastwise.core.block import Block
 from leastwise.core.jit import Floats
 from leastwise.estimation.estimate import Estimate
-from leastwise.model.covariance import Errors
+from leastwise.model.covariance import StdErrors
 from leastwise.model.distributions import critical
-from leastwise.model.prediction import Computed
+from leastwise.model.prediction import BlockOutput
 
 FEWEST_ROWS = 40  # which leaves one beyond each end of a 95% interval
-SCORES = np.linspace(-3.25, 3.25, 27)  # the quantiles are those of the probabilities Phi(score)
+NORMAL_SCORES = np.linspace(-3.25, 3.25, 27)  # the quantiles are those of the probabilities Phi(score)
 _MOST_KNOTS = 12
 _ROWS_A_SQUARED_KNOT = 25
 _CLOSEST_KNOTS = 0.1  # in median residuals
 _CLOSEST_BY_LEVERAGE = 10.0  # times the mean leverage, likewise
 _OUTLYING = 6.0  # median residuals, or local scales, at which a residual is clipped while m and s are found
-_FEWEST_IN_A_PILE = 5
+_FEWEST_TIES = 5
 _LOCAL_ROWS = 200  # near a knot, at which its own quantiles count as much as those of all the rows
 _NORMAL_ROWS = 30  # at which the quantiles of all the rows count as much as the normal distribution's
 
@@ -46,10 +46,10 @@ class Calibration:
     knots: Floats
     quantiles: Floats
     limits: Floats
-    piles: Floats
+    point_masses: Floats
     rows: int
 
-    def ends(self, fitted: Floats, stretch: Floats, level: float) -> Floats:
+    def endpoints(self, fitted: Floats, multipliers: Floats, level: float) -> Floats:
         """The intervals, (2, n): predictions plus quantiles times `multipliers`.
 
         Past the knots, a growing width is extrapolated, and a shrinking one is held constant.
@@ -61,10 +61,12 @@ class Calibration:
         lower, upper = self._at_score(score), self._at_score(-score)
         middle = np.interp(fitted, self.knots, (lower + upper) / 2)
         half_widths = (upper - lower) / 2
-        half_width = np.maximum(_extended(fitted, self.knots, half_widths), np.interp(fitted, self.knots, half_widths))
-        ends: Floats = fitted + np.array([middle - half_width, middle + half_width]) * stretch
+        half_width = np.maximum(
+            _extrapolated(fitted, self.knots, half_widths), np.interp(fitted, self.knots, half_widths)
+        )
+        ends: Floats = fitted + np.array([middle - half_width, middle + half_width]) * multipliers
         # A quantile that falls on a point mass has some error, and the least error would lose the whole mass.
-        for limit, mass in zip(self.limits, self.piles, strict=True):
+        for limit, mass in zip(self.limits, self.point_masses, strict=True):
             has_mass = np.interp(fitted, self.knots, mass) > tail
             ends[0, has_mass] = np.minimum(ends[0, has_mass], limit)
             ends[1, has_mass] = np.maximum(ends[1, has_mass], limit)
@@ -72,10 +74,10 @@ class Calibration:
 
     def _at_score(self, score: float) -> Floats:
         """The quantile at each knot for the probability Phi(score)."""
-        return np.array([_extended(np.array([score]), SCORES, row)[0] for row in self.quantiles])
+        return np.array([_extrapolated(np.array([score]), NORMAL_SCORES, row)[0] for row in self.quantiles])
 
 
-class Deferred:
+class LazyCalibration:
     """A calibration that is computed when it is first wanted, saved or pickled. Until then it holds its sample."""
 
     def __init__(self, source: Callable[[], Calibration | None] | Calibration | None) -> None:
@@ -88,13 +90,13 @@ class Deferred:
         return source
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Deferred, (self.get(),)
+        return LazyCalibration, (self.get(),)
 
 
-NO_CALIBRATION = Deferred(None)
+NO_CALIBRATION = LazyCalibration(None)
 
 
-def calibrated(
+def fit_calibration(
     fitted: Floats, residuals: Floats, y: Floats, weights: Floats, rows: float, leverage: float
 ) -> Calibration:
     """Estimate the quantiles from held-out predictions and residuals, whose effective sample size is `rows`.
@@ -104,7 +106,7 @@ def calibrated(
     unit = float(np.median(np.abs(residuals))) or float(np.abs(residuals).max()) or 1.0
     residuals = residuals / unit
     weights = weights * (rows / weights.sum())
-    basis = _shares(fitted, weights, unit * max(_CLOSEST_KNOTS, _CLOSEST_BY_LEVERAGE * leverage))
+    basis = _hat_basis(fitted, weights, unit * max(_CLOSEST_KNOTS, _CLOSEST_BY_LEVERAGE * leverage))
     local_weights = basis * weights
     local_weights /= local_weights.sum(axis=1, keepdims=True)
     counts = 1 / (np.square(local_weights) @ (1 / weights))
@@ -115,27 +117,27 @@ def calibrated(
     clipped = residuals.clip(-_OUTLYING * pilot_scale, _OUTLYING * pilot_scale)
     means = local_weights @ clipped
     locations = _shrunk(means, local_weights @ np.square(clipped - means @ basis) / counts, counts)
-    sizes = np.abs(clipped - _extended(fitted, knots, locations))
+    sizes = np.abs(clipped - _extrapolated(fitted, knots, locations))
     scales = np.maximum(local_weights @ sizes, np.finfo(float).eps)
     scales = np.exp(
         _shrunk(np.log(scales), (local_weights @ np.square(sizes) / scales**2 - 1).clip(0.0) / counts, counts)
     )
 
     def scale_at(points: Floats) -> Floats:
-        return np.maximum(_extended(points, knots, scales), np.interp(points, knots, scales) / 2)
+        return np.maximum(_extrapolated(points, knots, scales), np.interp(points, knots, scales) / 2)
 
-    z_quantiles = _shapes(
-        (residuals - _extended(fitted, knots, locations)) / scale_at(fitted), weights, local_weights, counts
+    z_quantiles = _local_quantiles(
+        (residuals - _extrapolated(fitted, knots, locations)) / scale_at(fitted), weights, local_weights, counts
     )
     nearest = np.abs(grid[:, None] - knots).argmin(axis=1)
-    quantiles = _extended(grid, knots, locations)[:, None] + scale_at(grid)[:, None] * z_quantiles[nearest]
+    quantiles = _extrapolated(grid, knots, locations)[:, None] + scale_at(grid)[:, None] * z_quantiles[nearest]
     limits = np.array([y.min(), y.max()])
     is_at_limit = y == limits[:, None]
-    is_at_limit &= (is_at_limit @ weights >= _FEWEST_IN_A_PILE)[:, None]
+    is_at_limit &= (is_at_limit @ weights >= _FEWEST_TIES)[:, None]
     return Calibration(grid, quantiles * unit, limits, (is_at_limit @ local_weights.T)[:, nearest], round(rows))
 
 
-def _shares(fitted: Floats, weights: Floats, closest: float) -> Floats:
+def _hat_basis(fitted: Floats, weights: Floats, closest: float) -> Floats:
     """The linear B-spline basis, (knots, n), with knots at evenly spaced quantiles of `fitted`, unless too close."""
     count = min(max(round(math.sqrt(weights.sum() / _ROWS_A_SQUARED_KNOT)), 1), _MOST_KNOTS)
     order = np.argsort(fitted)
@@ -157,7 +159,7 @@ def _shrunk(values: Floats, variances: Floats, counts: Floats) -> Floats:
     return np.asarray(centre + (values - centre) * (1 - len(values) / chi_squared if chi_squared > len(values) else 0))
 
 
-def _shapes(z: Floats, weights: Floats, near: Floats, counts: Floats) -> Floats:
+def _local_quantiles(z: Floats, weights: Floats, local_weights: Floats, counts: Floats) -> Floats:
     """The quantiles of the standardised residuals near each knot, (knots, NORMAL_SCORES).
 
     They are shrunk towards the pooled quantiles, and those towards the normal distribution's.
@@ -167,11 +169,13 @@ def _shapes(z: Floats, weights: Floats, near: Floats, counts: Floats) -> Floats:
     weights = weights[order]
     rows = float(weights.sum())
     mean = weights @ z / rows
-    normal = mean + SCORES * math.sqrt(weights @ np.square(z - mean) / rows)
+    normal = mean + NORMAL_SCORES * math.sqrt(weights @ np.square(z - mean) / rows)
     pooled = normal + (_quantiles(z, weights / rows, rows) - normal) * (rows / (rows + _NORMAL_ROWS))
-    if len(near) == 1:
+    if len(local_weights) == 1:
         return np.asarray(pooled[None])
-    local = np.array([_quantiles(z, shares, count) for shares, count in zip(near[:, order], counts, strict=True)])
+    local = np.array(
+        [_quantiles(z, shares, count) for shares, count in zip(local_weights[:, order], counts, strict=True)]
+    )
     return np.asarray(pooled + (local - pooled) * (counts / (counts + _LOCAL_ROWS))[:, None])
 
 
@@ -187,14 +191,14 @@ def _quantiles(ascending: Floats, shares: Floats, rows: float) -> Floats:
     shares = shares[has_share]
     probabilities = ((shares.cumsum() - shares / 2) * rows + 0.5) / (rows + 1)
     last = -float(special.ndtri(min(2 / (rows + 1), 0.25)))
-    inner = np.append(SCORES.clip(-last, last), [1 - last, last - 1])
+    inner = np.append(NORMAL_SCORES.clip(-last, last), [1 - last, last - 1])
     values = np.interp(special.ndtr(inner), probabilities, ascending)
     quantiles, (low, high) = values[:-2], values[-2:]
-    beyond = SCORES - inner[:-2]
+    beyond = NORMAL_SCORES - inner[:-2]
     return np.asarray(quantiles + beyond * np.where(beyond < 0, low - quantiles[0], quantiles[-1] - high))
 
 
-def _extended(points: Floats, knots: Floats, values: Floats) -> Floats:
+def _extrapolated(points: Floats, knots: Floats, values: Floats) -> Floats:
     """Interpolate linearly between the knots, and extrapolate linearly beyond them."""
     inside: Floats = np.interp(points, knots, values)
     if len(knots) == 1:
@@ -215,7 +219,7 @@ class Uncertainty(Protocol):
     def noise(self) -> float:
         """The variance of a new observation of weight 1."""
 
-    def mean_errors(self, block: Block) -> Errors:
+    def mean_std_errors(self, block: Block) -> StdErrors:
         """The standard error and degrees of freedom of each row's predicted mean."""
 
     def mean_variances(self, block: Block) -> Floats:
@@ -229,15 +233,15 @@ class Bounds(ABC):
     estimate: Estimate
     level: float
 
-    def __call__(self, block: Block, offset: Floats | float = 0.0) -> Computed:
+    def __call__(self, block: Block, offset: Floats | float = 0.0) -> BlockOutput:
         """The prediction, lower bound and upper bound, (n, 3). None of them includes the model's `offset`."""
-        stats = self.estimate.swept(block, self.estimate.fitted_mix)
+        stats = self.estimate.row_statistics(block, self.estimate.fitted_map)
         fitted = self.estimate.fitted_from(block, stats.values[0])
-        lower, upper = self.ends(block, fitted, offset)
-        return Computed(np.column_stack([fitted, lower, upper]), stats.ranges, has_bounds=True)
+        lower, upper = self.endpoints(block, fitted, offset)
+        return BlockOutput(np.column_stack([fitted, lower, upper]), stats.ranges, has_bounds=True)
 
     @abstractmethod
-    def ends(self, block: Block, fitted: Floats, offset: Floats | float) -> Floats:
+    def endpoints(self, block: Block, fitted: Floats, offset: Floats | float) -> Floats:
         """The lower and upper bounds, (2, n), in the user's units."""
 
     def _around(self, fitted: Floats, scaled_half_widths: Floats) -> Floats:
@@ -251,8 +255,8 @@ class ConfidenceBounds(Bounds):
 
     uncertainty: Uncertainty
 
-    def ends(self, block: Block, fitted: Floats, offset: Floats | float) -> Floats:
-        return self._around(fitted, self.uncertainty.mean_errors(block).half_widths(self.level))
+    def endpoints(self, block: Block, fitted: Floats, offset: Floats | float) -> Floats:
+        return self._around(fitted, self.uncertainty.mean_std_errors(block).half_widths(self.level))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -262,7 +266,7 @@ class NormalBounds(Bounds):
     uncertainty: Uncertainty
     weight: float
 
-    def ends(self, block: Block, fitted: Floats, offset: Floats | float) -> Floats:
+    def endpoints(self, block: Block, fitted: Floats, offset: Floats | float) -> Floats:
         noise = self.uncertainty.noise / self.weight / self.estimate.weights(block)
         variance = self.uncertainty.mean_variances(block) + noise
         return self._around(fitted, critical(self.level, self.uncertainty.df) * np.sqrt(variance))
@@ -279,9 +283,9 @@ class EmpiricalBounds(Bounds):
     weight: float
     typical: float
 
-    def ends(self, block: Block, fitted: Floats, offset: Floats | float) -> Floats:
+    def endpoints(self, block: Block, fitted: Floats, offset: Floats | float) -> Floats:
         variances = relative_variances(self.estimate, block, self.typical) + 1 / self.weight / block.picked_weights()
-        return self.calibration.ends(fitted + offset, np.sqrt(variances), self.level) - offset
+        return self.calibration.endpoints(fitted + offset, np.sqrt(variances), self.level) - offset
 
 
 def relative_variances(estimate: Estimate, block: Block, typical: float) -> Floats:
@@ -291,4 +295,4 @@ def relative_variances(estimate: Estimate, block: Block, typical: float) -> Floa
     """
     if estimate.is_wide:
         return np.zeros(block.n)
-    return np.asarray(estimate.coordinates.weighed(estimate.whitened_lengths(block) * typical))
+    return np.asarray(estimate.coordinates.scale_weights(estimate.whitened_lengths(block) * typical))

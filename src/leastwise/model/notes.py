@@ -9,11 +9,11 @@ from collections.abc import Collection, Iterable, Iterator
 import numpy as np
 
 from leastwise.core.coordinates import ONES
-from leastwise.design.layout import Layout, Structure
+from leastwise.design.layout import Layout, TermStructure
 from leastwise.design.terms.numeric import NumericTerm
 from leastwise.errors import LeastwiseError, counted, in_syntax, listing, option, quoted, unknown
 from leastwise.estimation.estimate import Estimate
-from leastwise.formula.functions import magnitudes_in
+from leastwise.formula.functions import numeric_inputs
 from leastwise.formula.syntax import Binned, Call, Name
 from leastwise.model.collinearity import Relations
 from leastwise.model.description import Description
@@ -31,14 +31,14 @@ _MOST_IDLE_POWERS = 3
 _NOTABLE_ERROR = 1e-8
 
 
-def sources(estimate: Estimate) -> dict[int, list[int]]:
+def dependencies(estimate: Estimate) -> dict[int, list[int]]:
     """Each aliased column of [1 X], with the earlier columns that it is a linear combination of."""
     aliased = estimate.aliased
     if not len(aliased):
         return {}
     if estimate.free_factor:
         columns = estimate.free_factor.columns
-        return {int(columns[k]): columns[of_k].tolist() for k, of_k in sources(estimate.of_free_columns()).items()}
+        return {int(columns[k]): columns[of_k].tolist() for k, of_k in dependencies(estimate.of_free_columns()).items()}
     moments = estimate.moments
     sizes = np.hypot(moments.mean, moments.sd) * estimate.coordinates.scale
     relations = Relations.of(estimate)
@@ -49,18 +49,18 @@ def sources(estimate: Estimate) -> dict[int, list[int]]:
 
 def rounded_columns(estimate: Estimate) -> list[int]:
     """The columns in an exact dependency, aliased or not, whose values have fewer digits than a float."""
-    involved = {column for k, earlier in sources(estimate).items() for column in (k, *earlier)}
+    involved = {column for k, earlier in dependencies(estimate).items() for column in (k, *earlier)}
     return sorted(column for column in involved if estimate.epsilons[column] > EPSILON)
 
 
-def entangled(estimate: Estimate) -> set[int]:
+def collinear_columns(estimate: Estimate) -> set[int]:
     """The estimated columns that an aliased one is a combination of."""
-    return set().union(*sources(estimate).values())
+    return set().union(*dependencies(estimate).values())
 
 
-def unexplained(parts: FitParts) -> dict[int, list[int]]:
+def unexplained_aliases(parts: FitParts) -> dict[int, list[int]]:
     """The `dependencies`, less those that arise only because a term does not vary within a factor."""
-    relations = sources(parts.estimate)
+    relations = dependencies(parts.estimate)
     if not parts.confounded:
         return relations
     if parts.layout.effects:
@@ -75,13 +75,13 @@ def unexplained(parts: FitParts) -> dict[int, list[int]]:
     }
 
 
-def in_words(layout: Layout) -> str:
+def absorbed_names(layout: Layout) -> str:
     """The names of the absorbed factors as a phrase, such as "firm, year and region"."""
     *others, last = [factor.name for factor in layout.spec.absorbed]
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def summary_line(layout: Layout) -> str:
+def absorbed_line(layout: Layout) -> str:
     """The sentence that lists the absorbed factors, each with its number of levels."""
     each = (f"{name} ({counted(count, 'level')})" for name, count in layout.absorbed_sizes().items())
     return f"Absorbed effects: {', '.join(each)}."
@@ -92,12 +92,12 @@ def about_constant_terms(layout: Layout, factor: str, names: list[str]) -> str:
     if names == [factor]:
         return f"{factor} is absorbed too, so it has no slope. The other slopes are not affected."
     claim = f"{names[0]} does not vary" if len(names) == 1 else f"{listing(names)} do not vary"
-    within = factor if factor in layout.absorbed_sizes() else f"the effects of {in_words(layout)} taken together"
+    within = factor if factor in layout.absorbed_sizes() else f"the effects of {absorbed_names(layout)} taken together"
     outcome = "it has" if len(names) == 1 else "they have"
     return f"{claim} within {within}, so {outcome} no estimate. The other slopes are not affected."
 
 
-def about_effects(parts: FitParts) -> Iterator[str]:
+def about_fixed_effects(parts: FitParts) -> Iterator[str]:
     """The notes on fixed effects whose levels are not connected, or whose rank is not known exactly."""
     effects = parts.layout.effects
     if effects is None:
@@ -105,7 +105,7 @@ def about_effects(parts: FitParts) -> Iterator[str]:
     groups = int(effects.groups.max()) + 1
     if groups > 1:
         yield (
-            f"The levels of {in_words(parts.layout)} fall into {groups:,} groups that no row connects. "
+            f"The levels of {absorbed_names(parts.layout)} fall into {groups:,} groups that no row connects. "
             "The slopes are not harmed by that, but effects can be compared only within a group."
         )
     if not effects.is_rank_exact:
@@ -123,7 +123,7 @@ def effects_table(parts: FitParts, factor: str | None) -> Table:
     names = list(layout.absorbed_sizes())
     if factor is not None and factor not in names:
         raise unknown("absorbed factor", str(factor), names)
-    from leastwise.least_squares.fixed_effects.fitting import level_effects
+    from leastwise.least_squares.fixed_effects.within_estimator import level_effects
 
     by_factor = dict(zip(names, level_effects(parts.estimate, layout.effects), strict=True))
     shown = by_factor if factor is None else {factor: by_factor[factor]}
@@ -134,10 +134,10 @@ def effects_table(parts: FitParts, factor: str | None) -> Table:
         "n": np.concatenate([each.rows for each in shown.values()]),
         "group": np.concatenate([each.groups for each in shown.values()]),
     }
-    return Table(columns, list(_how_to_read(parts, names)))
+    return Table(columns, list(_effects_table_notes(parts, names)))
 
 
-def _how_to_read(parts: FitParts, names: list[str]) -> Iterator[str]:
+def _effects_table_notes(parts: FitParts, names: list[str]) -> Iterator[str]:
     effects = parts.layout.effects
     assert effects
     groups = int(effects.groups.max()) + 1
@@ -246,7 +246,7 @@ def _about_predictions(layout: Layout, scale: str) -> Iterator[str]:
     undo = ResponseScale.of(layout.spec.response.expression, np.ones(2)) if scale == "response" else None
     if undo is None or not undo.steps:
         yield from about_scale(layout)
-    elif undo.keeps_means:
+    elif undo.is_affine:
         yield f"Predictions are of {undo.name} itself."
     else:
         yield (
@@ -259,7 +259,7 @@ def about_design(layout: Layout, constant_term: str | None) -> Iterator[str]:
     yield from about_scale(layout)
     if layout.spec.offsets:
         yield f"Predictions include the offset. R-squared and the tests are of {layout.spec.target}, as in R."
-    for power in layout.spec.idle_powers[:_MOST_IDLE_POWERS]:
+    for power in layout.spec.ignored_powers[:_MOST_IDLE_POWERS]:
         yield f"In a formula {power} adds nothing: as in R, ^ crosses terms. For a power, write I({power})."
     if constant_term and not layout.spec.has_intercept:
         yield f"{constant_term} is constant, so it acts as the intercept: R-squared measures variation about the mean."
@@ -270,7 +270,7 @@ def about_design(layout: Layout, constant_term: str | None) -> Iterator[str]:
         )
     dates = [name for name in layout.spec.predictor_inputs if layout.inputs[name] == "date"]
     if dates:
-        in_days = {name for variable in layout.spec.variables for name in magnitudes_in(variable.expression)}
+        in_days = {name for variable in layout.spec.variables for name in numeric_inputs(variable.expression)}
         dates = [name for name in dates if name in in_days]
     if dates:
         yield f"Dates in {listing(dates)} count days since 1970-01-01, so a slope is per day."
@@ -308,7 +308,7 @@ def about_confounding(parts: FitParts) -> Iterator[str]:
 
 
 def about_aliasing(parts: FitParts) -> Iterator[str]:
-    aliased = unexplained(parts)
+    aliased = unexplained_aliases(parts)
     if not aliased:
         return
     names = parts.layout.names
@@ -321,7 +321,7 @@ def about_aliasing(parts: FitParts) -> Iterator[str]:
             f"estimate: {listing(names[k] for k in aliased)}.{remedy}"
         )
         return
-    structure = Structure(parts.layout)
+    structure = TermStructure(parts.layout)
     for k, columns in list(aliased.items())[:_MOST_ALIASED]:
         if any(columns):
             cause = _combination(structure, parts.layout, columns)
@@ -339,18 +339,18 @@ def about_rounding(parts: FitParts) -> Iterator[str]:
         yield f"That holds up to the rounding of {listing(rounded)}, which is too slight to estimate anything from."
 
 
-def _combination(structure: Structure, layout: Layout, sources: list[int]) -> str:
+def _combination(structure: TermStructure, layout: Layout, columns: list[int]) -> str:
     names = layout.names
-    causes = [names[ONES]] if ONES in sources else []
+    causes = [names[ONES]] if ONES in columns else []
     for term in structure.terms:
-        involved = np.intersect1d(term.columns, sources)
+        involved = np.intersect1d(term.columns, columns)
         causes += (
             [f"the columns of {term.name}"] if len(involved) > _MOST_LEVELS_NAMED else [names[k] for k in involved]
         )
     if layout.effects:
         causes.append("the absorbed effects")
-    if np.count_nonzero(sources) == 1:
-        outcome = f"The coefficient of {names[max(sources)]} therefore stands for both"
+    if np.count_nonzero(columns) == 1:
+        outcome = f"The coefficient of {names[max(columns)]} therefore stands for both"
     else:
         outcome = "Their coefficients take in its effect, and so have no meaning alone"
     return f"it is a linear combination of {listing(causes)}. {outcome}"

@@ -17,7 +17,7 @@ from leastwise.passes import guards
 from leastwise.passes.binding import Extras, for_fitting
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.folds import FEWEST_UNITS, FoldPlan, LabelledFolds, RandomFolds
-from leastwise.sources.opening import adopted
+from leastwise.sources.opening import wrap_if_remote
 from leastwise.sources.streams import one_pass_only
 from leastwise.validation.schemes import GCV, ByCluster, EarlierFolds, Forward, KFold, LeaveOneOut, OwnSplits, Scheme
 
@@ -25,22 +25,22 @@ _SEEDS = 2**63
 _SCHEMES: dict[str, Scheme] = {"loo": LeaveOneOut(), "gcv": GCV(), "forward": Forward(gap=0)}
 
 
-def paired(formula: Any, data: Any, X: Any, y: Any) -> tuple[Any, Any]:
+def model_and_data(formula: Any, data: Any, X: Any, y: Any) -> tuple[Any, Any]:
     """A formula and its data, or X and y, whether they came by position or by name."""
     if (formula is None) == (X is None) or (data is not None and y is not None):
         raise LeastwiseError("Give a formula and data, or X and y.")
     model = formula if X is None else X
     data = data if y is None else y
     if isinstance(model, str):
-        return model, adopted(data)
-    return adopted(model), data
+        return model, wrap_if_remote(data)
+    return wrap_if_remote(model), data
 
 
 class AlphaByResponse(tuple[float, ...]):
     """A fixed alpha for each response, in the place of one for them all."""
 
 
-class Summed:
+class SummedModels:
     """The base class of the sums of many models, which stand in for their formula and data."""
 
 
@@ -51,7 +51,7 @@ def by_response(alpha: Any) -> Sequence[Any]:
 
 def asks_for_many(model: Any, data: Any, by: Any) -> bool:
     """Whether there are groups, or cbind() on the left, or several columns in y."""
-    if by is not None or isinstance(model, Summed):
+    if by is not None or isinstance(model, SummedModels):
         return True
     if isinstance(model, str):
         return "cbind" in model and re.match(r"\s*cbind\s*\(", model) is not None
@@ -78,7 +78,7 @@ def dataset_of(model: Any, data: Any, extras: Extras, *, intercept: bool, may_ab
     return None
 
 
-def placed(scheme: Scheme | None, rows: Dataset | None, cv: Any) -> Scheme | None:
+def bind_scheme(scheme: Scheme | None, rows: Dataset | None, cv: Any) -> Scheme | None:
     """The scheme that `cv` asked for, with whatever its folds must first learn of these rows."""
     if scheme and scheme.rereads_rows:
         require_second_pass(rows, option("cv", cv) if isinstance(cv, str | int) else "A list of splits in cv")
@@ -93,7 +93,7 @@ def require_second_pass(rows: Dataset | None, feature: str) -> None:
         raise one_pass_only(feature)
 
 
-def scheme(cv: Any, folds: Any, seed: int, *, gap: Any, names: Sequence[str]) -> Scheme | None:
+def parse_scheme(cv: Any, folds: Any, seed: int, *, gap: Any, names: Sequence[str]) -> Scheme | None:
     """The validation scheme that these keywords ask for, if any. `names` are the words that cv may be."""
     if not isinstance(cv, Integral):
         _refuse_seed(seed)
@@ -103,7 +103,7 @@ def scheme(cv: Any, folds: Any, seed: int, *, gap: Any, names: Sequence[str]) ->
         one_of("cv, if not a number of folds,", cv, names)
         if folds is not None:
             raise LeastwiseError(f"{option('cv', cv)} uses no folds of yours. Give either cv or folds.")
-        return _SCHEMES[cv] if gap is None else Forward(periods("gap", gap))
+        return _SCHEMES[cv] if gap is None else Forward(checked_periods("gap", gap))
     if isinstance(cv, Iterable) or hasattr(cv, "split"):
         from leastwise.passes.folds import given_splits
 
@@ -122,7 +122,7 @@ def _refuse_seed(seed: Any) -> None:
         )
 
 
-def following_clusters(asked: Scheme | None) -> Scheme | None:
+def clustered_scheme(asked: Scheme | None) -> Scheme | None:
     """The scheme that holds out whole clusters in place of rows, unless the user has said which rows to hold out."""
     if isinstance(asked, KFold) and isinstance(asked.plan, RandomFolds):
         return ByCluster(asked.plan.count, asked.plan.seed)
@@ -133,7 +133,7 @@ def is_forward(cv: Any) -> bool:
     return isinstance(cv, str) and cv == "forward"
 
 
-def periods(keyword: str, count: Any) -> int:
+def checked_periods(keyword: str, count: Any) -> int:
     if not isinstance(count, Integral) or isinstance(count, bool) or int(count) < 0:
         raise LeastwiseError(f"{keyword} is {quoted(count)}. Give a whole number of periods, 0 or more.")
     return int(count)

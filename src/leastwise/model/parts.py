@@ -19,7 +19,7 @@ from leastwise.errors import LeastwiseError
 from leastwise.estimation.estimate import Estimate
 from leastwise.model import influence
 from leastwise.model.collinearity import Relations, constant_within
-from leastwise.model.intervals import NO_CALIBRATION, Deferred, Uncertainty
+from leastwise.model.intervals import NO_CALIBRATION, LazyCalibration, Uncertainty
 from leastwise.passes.audit import Counts
 from leastwise.passes.dataset import CodedDataset
 from leastwise.passes.folds import FoldPlan
@@ -46,7 +46,7 @@ class FitParts(ABC):
     estimate: Estimate
     error: float
     grams: Grams | None = None
-    calibration: Deferred = NO_CALIBRATION
+    calibration: LazyCalibration = NO_CALIBRATION
 
     IS_LEAST_SQUARES: ClassVar[bool] = False  # whether the theory of least squares applies: F tests, Cook's distance
 
@@ -59,7 +59,7 @@ class FitParts(ABC):
     def uncertainty(self, kind: str) -> Uncertainty:
         """The variances behind a "prediction" or a "confidence" interval. It raises LeastwiseError without any."""
 
-    def optimism(self) -> float:
+    def residual_inflation(self) -> float:
         """The ratio of the size of new residuals to that of the training residuals, once adjusted for leverage.
 
         It raises LeastwiseError if that is not known.
@@ -79,10 +79,10 @@ class FitParts(ABC):
         """Whether its tests rest on the residual mean square alone."""
         return False
 
-    def influence(self, rows: CodedDataset) -> Iterator[influence.Measured]:
+    def influence(self, rows: CodedDataset) -> Iterator[influence.PieceInfluence]:
         """The influence measures of the training `rows`, piece by piece."""
         require_leverage(self.layout, "A table of influence")
-        return influence.measured_rows(self.estimate, rows, is_projection=not self.is_penalised)
+        return influence.influence_by_piece(self.estimate, rows, is_projection=not self.is_penalised)
 
     @property
     def for_new_rows(self) -> FitParts:

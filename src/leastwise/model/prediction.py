@@ -35,7 +35,7 @@ from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.predictors import input_names
 
 _NAMED_LEVELS = 4
-_held: ContextVar[list[str] | None] = ContextVar("held", default=None)
+_collected: ContextVar[list[str] | None] = ContextVar("held", default=None)
 
 _MOST_CELLS = 2**16  # beyond which threads are worth their cost
 _EXACT_INTEGERS = 2**53
@@ -44,7 +44,7 @@ _SINGLE = frozenset([*_FLOATS, int, str, bool, type(None)])
 
 
 @dataclass(frozen=True, kw_only=True)
-class Trouble:
+class PredictionWarnings:
     """The rows to warn of. `rows` counts those that are "dropped", "aliased", "unconnected", "unbounded" or "far".
 
     `first` locates the first of each kind, and `far_columns` are the positions in X of the extrapolated columns.
@@ -56,21 +56,21 @@ class Trouble:
     far_columns: frozenset[int]
 
     @staticmethod
-    def of(piece: Piece, flagged: dict[str, Ints], far_columns: Iterable[int]) -> Trouble:
+    def of(piece: Piece, flagged: dict[str, Ints], far_columns: Iterable[int]) -> PredictionWarnings:
         """The warnings of a piece. `flagged` has the positions in the batch of each kind of row but the dropped."""
         block = piece.block
         if block.rows is not None:
             dropped = np.setdiff1d(np.arange(block.length), block.rows, assume_unique=True)
             flagged = flagged | {"dropped": dropped + piece.offset}
-        return Trouble(
+        return PredictionWarnings(
             counts=piece.counts or Counts(read=0),
             rows=Counter({kind: len(rows) for kind, rows in flagged.items()}),
             first={kind: piece.batch.place(int(rows[0])) for kind, rows in flagged.items() if len(rows)},
             far_columns=frozenset(far_columns),
         )
 
-    def __add__(self, other: Trouble) -> Trouble:
-        return Trouble(
+    def __add__(self, other: PredictionWarnings) -> PredictionWarnings:
+        return PredictionWarnings(
             counts=self.counts + other.counts,
             rows=self.rows + other.rows,
             first=other.first | self.first,
@@ -121,19 +121,19 @@ class Trouble:
 
 
 @contextmanager
-def held_warnings() -> Iterator[list[str]]:
+def collect_warnings() -> Iterator[list[str]]:
     """Collect this thread's warnings in a list instead of issuing them, so that many models can share one."""
     messages: list[str] = []
-    token = _held.set(messages)
+    token = _collected.set(messages)
     try:
         yield messages
     finally:
-        _held.reset(token)
+        _collected.reset(token)
 
 
 def warn_the_caller(message: str) -> None:
     """Issue a LeastwiseWarning that points at the first line outside this package, unless it is being collected."""
-    held = _held.get()
+    held = _collected.get()
     if held is not None:
         held.append(message)
         return
@@ -147,7 +147,7 @@ def warn_the_caller(message: str) -> None:
 
 
 @dataclass(frozen=True, slots=True)
-class Computed:
+class BlockOutput:
     """The outputs for a block: `values` is (usable rows, outputs), and `ranges` are the columns', if they were found.
 
     `is_unanswerable` is given only where the block's columns cannot show which rows break an aliasing.
@@ -159,27 +159,27 @@ class Computed:
     has_bounds: bool = False  # whether the outputs are the prediction and its interval
 
 
-Compute = Callable[[Block, Floats | float], Computed]  # of a block, and of the model's offset for its rows
+Compute = Callable[[Block, Floats | float], BlockOutput]  # of a block, and of the model's offset for its rows
 
 
-def fitted(estimate: Estimate, block: Block, _offset: Floats | float) -> Computed:
-    stats = estimate.swept(block, estimate.fitted_mix)
-    return Computed(estimate.fitted_from(block, stats.values[0])[:, None], stats.ranges)
+def fitted(estimate: Estimate, block: Block, _offset: Floats | float) -> BlockOutput:
+    stats = estimate.row_statistics(block, estimate.fitted_map)
+    return BlockOutput(estimate.fitted_from(block, stats.values[0])[:, None], stats.ranges)
 
 
-def residuals(estimate: Estimate, block: Block, _offset: Floats | float) -> Computed:
-    return Computed(estimate.in_units_of_y(estimate.residuals(block))[:, None])
+def residuals(estimate: Estimate, block: Block, _offset: Floats | float) -> BlockOutput:
+    return BlockOutput(estimate.in_units_of_y(estimate.residuals(block))[:, None])
 
 
 @dataclass(frozen=True)
-class Answer:
+class PieceOutput:
     """The outputs for a piece, and its warnings. `values` is (rows, outputs), and includes the unusable rows."""
 
     values: Floats
-    trouble: Trouble
+    warnings: PredictionWarnings
 
 
-def answer(estimate: Estimate, compute: Compute, piece: Piece, *, watch_range: bool) -> Answer:
+def evaluate_piece(estimate: Estimate, compute: Compute, piece: Piece, *, watch_range: bool) -> PieceOutput:
     """Apply `compute` to a piece, with NaN for the rows that it cannot predict. `watch_range` flags extrapolation."""
     block = piece.block
     computed = compute(block, 0.0 if piece.rows.known is None else piece.rows.known.hi[piece.positions()])
@@ -188,7 +188,7 @@ def answer(estimate: Estimate, compute: Compute, piece: Piece, *, watch_range: b
     piece.vouch(computed.values[:, 0])
     flagged = {}
     far_columns: list[int] = []
-    is_unanswerable = estimate.unanswerable(block) if computed.is_unanswerable is None else computed.is_unanswerable
+    is_unanswerable = estimate.non_estimable(block) if computed.is_unanswerable is None else computed.is_unanswerable
     if is_unanswerable.any():
         flagged["aliased"] = piece.positions()[is_unanswerable]
     if block.taken_out:
@@ -200,7 +200,7 @@ def answer(estimate: Estimate, compute: Compute, piece: Piece, *, watch_range: b
     if is_unanswerable.any():
         computed.values[is_unanswerable] = np.nan
         answerable = block.only(~is_unanswerable)
-    if watch_range and not estimate.is_within_reach(computed.ranges):
+    if watch_range and not estimate.is_within_limits(computed.ranges):
         far = estimate.far_outside(answerable)
         flagged["far"] = piece.positions()[~is_unanswerable][far.rows]
         far_columns = np.flatnonzero(far.columns).tolist()
@@ -210,24 +210,24 @@ def answer(estimate: Estimate, compute: Compute, piece: Piece, *, watch_range: b
     if block.rows is not None:
         values = np.full((block.length, values.shape[1]), np.nan)
         values[block.rows] = computed.values
-    return Answer(values, Trouble.of(piece, flagged, far_columns))
+    return PieceOutput(values, PredictionWarnings.of(piece, flagged, far_columns))
 
 
-def per_row(rows: CodedDataset, outputs: Sequence[str], of_piece: Callable[[Piece], Answer]) -> Any:
+def per_row(rows: CodedDataset, outputs: Sequence[str], of_piece: Callable[[Piece], PieceOutput]) -> Any:
     """The outputs for all the rows: an (n, outputs) array, or on a cluster the engine's lazy columns."""
     return rows.for_sweeps().derive(outputs, of_piece, partial(_gathered, rows.layout, len(outputs)))
 
 
-def warn(layout: Layout, troubles: Iterable[Trouble]) -> None:
+def warn(layout: Layout, by_piece: Iterable[PredictionWarnings]) -> None:
     """Issue one warning for all the pieces, if there is anything to say."""
-    total = added(troubles)
+    total = added(by_piece)
     if total:
         total.warn(layout, "NaN")
 
 
-def _gathered(layout: Layout, width: int, answers: Iterator[Answer]) -> Floats:
-    every = list(answers)
-    warn(layout, (each.trouble for each in every))
+def _gathered(layout: Layout, width: int, outputs: Iterator[PieceOutput]) -> Floats:
+    every = list(outputs)
+    warn(layout, (each.warnings for each in every))
     return np.concatenate([np.empty((0, width)), *(each.values for each in every)])
 
 
@@ -261,9 +261,9 @@ class FewRows:
         if X is None:
             return None
         estimate = self.estimate
-        stats = estimate.swept(Block((DenseColumns(X),), len(X)), estimate.fitted_mix)
+        stats = estimate.row_statistics(Block((DenseColumns(X),), len(X)), estimate.fitted_map)
         fitted = estimate.in_units_of_y(stats.values[0])
-        return fitted if estimate.is_within_reach(stats.ranges) and np.isfinite(fitted).all() else None
+        return fitted if estimate.is_within_limits(stats.ranges) and np.isfinite(fitted).all() else None
 
     def _as_matrix(self, new: Any) -> Floats | None:
         if type(new) is dict:

@@ -19,10 +19,10 @@ from leastwise.design.response_scale import SCALES, ResponseScale, cannot_undo
 from leastwise.design.spec import Roles
 from leastwise.errors import LeastwiseError, in_syntax, one_of, option, quoted
 from leastwise.model import prediction
-from leastwise.model.distributions import USUAL_LEVEL, check_level
+from leastwise.model.distributions import DEFAULT_LEVEL, check_level
 from leastwise.model.intervals import Bounds, ConfidenceBounds, EmpiricalBounds, NormalBounds
 from leastwise.model.parts import FitParts
-from leastwise.model.prediction import Trouble
+from leastwise.model.prediction import PredictionWarnings
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.new_rows import new_rows, training_weights
 from leastwise.render.csv_text import as_csv, csv_header, require_csv_name
@@ -43,7 +43,7 @@ def response_scale(parts: FitParts) -> ResponseScale | None:
     return ResponseScale.of(spec.response.expression, np.array([moments.low[RESPONSE], moments.high[RESPONSE]]))
 
 
-def undoing(parts: FitParts, scale: str) -> ResponseScale | None:
+def back_transform(parts: FitParts, scale: str) -> ResponseScale | None:
     """The back-transform that takes predictions to `scale`, or None if they are on it already."""
     one_of("scale", scale, SCALES)
     if scale == "model":
@@ -55,14 +55,14 @@ def undoing(parts: FitParts, scale: str) -> ResponseScale | None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Manner:
+class PredictOptions:
     """The keywords that `predict`, `interval` and `write_predictions` share."""
 
     scale: str = "model"
     unseen: str = "nan"
 
 
-USUAL = Manner()
+DEFAULT_OPTIONS = PredictOptions()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,10 +73,10 @@ class Request:
     """
 
     interval: str | None = None
-    level: float = USUAL_LEVEL
+    level: float = DEFAULT_LEVEL
     method: str | None = None
     weights: Any = None
-    manner: Manner = USUAL
+    options: PredictOptions = DEFAULT_OPTIONS
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -87,7 +87,7 @@ class Request:
         check_level(self.level)
         if self.interval is not None:
             one_of("interval", self.interval, INTERVALS)
-        elif self.level != USUAL_LEVEL:
+        elif self.level != DEFAULT_LEVEL:
             raise LeastwiseError(f"{option('level')} is for intervals. Give {option('interval', 'prediction')} too.")
         if self.method is not None:
             one_of("method", self.method, METHODS)
@@ -110,7 +110,7 @@ class Predictor:
 
     rows: CodedDataset
     outputs: tuple[str, ...]
-    of_piece: Callable[[Piece], prediction.Answer]
+    of_piece: Callable[[Piece], prediction.PieceOutput]
 
     def values(self) -> Any:
         """The outputs, as an (n, outputs) array; on a cluster, the engine's lazy columns."""
@@ -122,23 +122,23 @@ class Predictor:
         return values[:, 0] if isinstance(values, np.ndarray) else values
 
 
-def means(parts: FitParts, new: Any, manner: Manner) -> Any:
+def means(parts: FitParts, new: Any, options: PredictOptions) -> Any:
     """The predictions, as an (n,) array; on a cluster, the engine's lazy column."""
-    fast_path = parts.few_rows if manner == USUAL else None
+    fast_path = parts.few_rows if options == DEFAULT_OPTIONS else None
     fitted = fast_path.predictions(new) if fast_path else None
-    return of_means(parts, new, manner).column() if fitted is None else fitted
+    return of_means(parts, new, options).column() if fitted is None else fitted
 
 
-def of_means(parts: FitParts, new: Any, manner: Manner) -> Predictor:
+def of_means(parts: FitParts, new: Any, options: PredictOptions) -> Predictor:
     parts = parts.for_new_rows
-    of_piece = answering(parts, None, manner)
+    of_piece = piece_predictor(parts, None, options)
     return Predictor(rows=new_rows(parts.layout, new, with_response=False), outputs=("fit",), of_piece=of_piece)
 
 
 def of_residuals(parts: FitParts, data: Any, y: Any) -> Predictor:
     rows = new_rows(parts.for_new_rows.layout, data, y, with_response=True)
     compute = partial(prediction.residuals, parts.estimate)
-    of_piece = partial(prediction.answer, parts.estimate, compute, watch_range=False)
+    of_piece = partial(prediction.evaluate_piece, parts.estimate, compute, watch_range=False)
     return Predictor(rows=rows, outputs=("residual",), of_piece=of_piece)
 
 
@@ -146,7 +146,7 @@ def of_request(parts: FitParts, new: Any, request: Request) -> Predictor:
     """The predictor of the new rows, with their bounds if an interval is asked for."""
     request.check()
     if request.interval is None:
-        return of_means(parts, new, request.manner)
+        return of_means(parts, new, request.options)
     parts = parts.for_new_rows
     weights = request.new_weights(parts.layout.spec.roles)
     weight = 1.0
@@ -159,7 +159,7 @@ def of_request(parts: FitParts, new: Any, request: Request) -> Predictor:
     return Predictor(
         rows=new_rows(parts.layout, new, weights=weights, with_response=False),
         outputs=request.outputs,
-        of_piece=answering(parts, bounds, request.manner),
+        of_piece=piece_predictor(parts, bounds, request.options),
     )
 
 
@@ -181,28 +181,28 @@ def bounds_for(parts: FitParts, request: Request, *, weight: float) -> Bounds:
     return NormalBounds(**common, uncertainty=parts.uncertainty("prediction"), weight=weight * parts.typical_weight)
 
 
-def answering(
-    parts: FitParts, bounds: Bounds | None, manner: Manner, *, watch_range: bool = True
-) -> Callable[[Piece], prediction.Answer]:
+def piece_predictor(
+    parts: FitParts, bounds: Bounds | None, options: PredictOptions, *, watch_range: bool = True
+) -> Callable[[Piece], prediction.PieceOutput]:
     """The function that predicts the rows of a piece, with these `bounds` if there are any."""
-    one_of("unseen", manner.unseen, UNSEEN)
+    one_of("unseen", options.unseen, UNSEEN)
     compute = bounds or partial(prediction.fitted, parts.estimate)
-    of_piece = partial(prediction.answer, parts.estimate, compute, watch_range=watch_range)
-    if manner.unseen == "average":
-        from leastwise.model.unseen import Averaging
+    of_piece = partial(prediction.evaluate_piece, parts.estimate, compute, watch_range=watch_range)
+    if options.unseen == "average":
+        from leastwise.model.unseen import LevelAveraging
 
-        averaging = Averaging(parts.layout, parts.estimate, bounds.level if bounds else None)
-        of_piece = partial(averaging.answer, compute, watch_range=watch_range)
-    if manner.scale == USUAL.scale:
+        averaging = LevelAveraging(parts.layout, parts.estimate, bounds.level if bounds else None)
+        of_piece = partial(averaging.evaluate_piece, compute, watch_range=watch_range)
+    if options.scale == DEFAULT_OPTIONS.scale:
         return of_piece
 
-    undo = undoing(parts, manner.scale)
-    return partial(_undone, of_piece, undo) if undo else of_piece
+    undo = back_transform(parts, options.scale)
+    return partial(_back_transformed, of_piece, undo) if undo else of_piece
 
 
-def _undone(
-    of_piece: Callable[[Piece], prediction.Answer], undo: Callable[[Floats], Floats], piece: Piece
-) -> prediction.Answer:
+def _back_transformed(
+    of_piece: Callable[[Piece], prediction.PieceOutput], undo: Callable[[Floats], Floats], piece: Piece
+) -> prediction.PieceOutput:
     output = of_piece(piece)
     return replace(output, values=undo(output.values))
 
@@ -238,11 +238,11 @@ def write(parts: FitParts, request: Request, files: Files, stream: BinaryIO) -> 
     terminal = stream.isatty()
     trouble = None
 
-    def of_piece(piece: Piece) -> tuple[Lines, Trouble]:
+    def of_piece(piece: Piece) -> tuple[Lines, PredictionWarnings]:
         output = job.of_piece(piece)
         assert piece.batch.cells
         table = piece.batch.cells().slice(piece.offset, piece.block.length)
-        return Lines.of(table, output.values, terminal=terminal), output.trouble
+        return Lines.of(table, output.values, terminal=terminal), output.warnings
 
     def by_piece() -> Iterator[Lines]:
         nonlocal trouble

@@ -16,8 +16,8 @@ from leastwise.errors import LeastwiseError
 from leastwise.estimation.estimate import Estimate
 from leastwise.model import prediction, predictor
 from leastwise.model.parts import FitParts
-from leastwise.model.prediction import held_warnings
-from leastwise.model.predictor import USUAL, Manner, Request, undoing
+from leastwise.model.prediction import collect_warnings
+from leastwise.model.predictor import DEFAULT_OPTIONS, PredictOptions, Request, back_transform
 from leastwise.model.sums import Sums
 from leastwise.passes.dataset import Piece
 from leastwise.passes.new_rows import new_rows
@@ -40,7 +40,7 @@ class Score:
 
 
 @dataclass(frozen=True)
-class _Spread:
+class _WeightedMoments:
     """Weight, mean and centred sum of squares, which add without cancellation (Chan, Golub and LeVeque, 1983)."""
 
     weight: float
@@ -48,17 +48,17 @@ class _Spread:
     squares: float
 
     @staticmethod
-    def of(y: Floats, weights: Floats) -> _Spread:
+    def of(y: Floats, weights: Floats) -> _WeightedMoments:
         # Averaging about the first value makes the mean of a constant y exact.
         mean = y[0] + np.average(y - y[0], weights=weights) if len(y) else 0.0
-        return _Spread(float(weights.sum()), float(mean), float(weights @ (y - mean) ** 2))
+        return _WeightedMoments(float(weights.sum()), float(mean), float(weights @ (y - mean) ** 2))
 
-    def __add__(self, other: _Spread) -> _Spread:
+    def __add__(self, other: _WeightedMoments) -> _WeightedMoments:
         weight = self.weight + other.weight
         step = other.mean - self.mean
         share = other.weight / weight if weight else 0.0
         squares = self.squares + other.squares + step * step * share * self.weight
-        return _Spread(weight, self.mean + step * share, squares)
+        return _WeightedMoments(weight, self.mean + step * share, squares)
 
 
 def score(parts: FitParts, data: Any, y: Any, request: Request) -> Score:
@@ -68,25 +68,27 @@ def score(parts: FitParts, data: Any, y: Any, request: Request) -> Score:
     """
     parts = parts.for_new_rows
     rows = new_rows(parts.layout, data, y, request.weights, with_response=True)
-    options = Manner(unseen=request.manner.unseen)
-    undo = undoing(parts, request.manner.scale)
+    options = PredictOptions(unseen=request.options.unseen)
+    undo = back_transform(parts, request.options.scale)
     scorer = _Scorer(
         estimate=parts.estimate,
-        predict=None if options == USUAL and not undo else predictor.answering(parts, None, options, watch_range=False),
-        bound=_bounding(parts, replace(request, manner=options)) if request.interval else None,
+        predict=None
+        if options == DEFAULT_OPTIONS and not undo
+        else predictor.piece_predictor(parts, None, options, watch_range=False),
+        interval=_interval_predictor(parts, replace(request, options=options)) if request.interval else None,
         weights_are_precisions=parts.layout.spec.roles.has_precisions,
         undo=undo,
     )
     sums = rows.reduce(scorer)
     if sums:
-        sums["trouble"].warn(rows.layout, "left out of the score")
+        sums["warnings"].warn(rows.layout, "left out of the score")
     if not sums or not sums["n"]:
         raise LeastwiseError("There are no rows to score: none is complete and within the model's reach.")
     moments = sums["y"]
     coverage = float(sums["covered"] / sums["bounded"]) if sums["bounded"] else math.nan
     roles = parts.layout.spec.roles
     if request.interval and roles.has_precisions and request.weights is None:
-        coverage = _coverage_by_own_weights(parts, data, y, request)
+        coverage = _coverage_with_fit_weights(parts, data, y, request)
     return Score(
         n=sums["n"],
         r2=float(1 - sums["squares"] / moments.squares) if moments.squares else np.nan,
@@ -96,10 +98,10 @@ def score(parts: FitParts, data: Any, y: Any, request: Request) -> Score:
     )
 
 
-def _coverage_by_own_weights(parts: FitParts, data: Any, y: Any, request: Request) -> float:
+def _coverage_with_fit_weights(parts: FitParts, data: Any, y: Any, request: Request) -> float:
     """The coverage under the fit's column of weights. It takes a second pass, as the other figures are unweighted."""
     try:
-        with held_warnings():
+        with collect_warnings():
             return score(
                 parts, data, y, replace(request, weights=request.new_weights(parts.layout.spec.roles))
             ).coverage
@@ -109,7 +111,7 @@ def _coverage_by_own_weights(parts: FitParts, data: Any, y: Any, request: Reques
         return math.nan
 
 
-def _bounding(parts: FitParts, request: Request) -> Callable[[Piece], prediction.Answer] | None:
+def _interval_predictor(parts: FitParts, request: Request) -> Callable[[Piece], prediction.PieceOutput] | None:
     """The function that gives a piece's intervals. None if the fit has none here, unless a method was asked for."""
     request.check()
     if parts.layout.spec.roles.has_precisions and request.weights is None:
@@ -120,7 +122,7 @@ def _bounding(parts: FitParts, request: Request) -> Callable[[Piece], prediction
         if request.method:
             raise
         return None
-    return predictor.answering(parts, bounds, request.manner, watch_range=False)
+    return predictor.piece_predictor(parts, bounds, request.options, watch_range=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,8 +130,8 @@ class _Scorer:
     """The sums of a piece for a `Score`. Without `predict`, it takes the estimate's residuals, which lose no digits."""
 
     estimate: Estimate
-    predict: Callable[[Piece], prediction.Answer] | None
-    bound: Callable[[Piece], prediction.Answer] | None
+    predict: Callable[[Piece], prediction.PieceOutput] | None
+    interval: Callable[[Piece], prediction.PieceOutput] | None
     weights_are_precisions: bool
     undo: Callable[[Floats], Floats] | None
 
@@ -145,7 +147,7 @@ class _Scorer:
         y = piece.rows.response.hi[span].astype(np.float64)
         known = 0.0 if piece.rows.known is None else piece.rows.known.hi[span]
         if self.predict is None:
-            output = prediction.answer(self.estimate, self._residuals, piece, watch_range=False)
+            output = prediction.evaluate_piece(self.estimate, self._residuals, piece, watch_range=False)
             residuals = output.values[:, 0]
             scored = np.flatnonzero(~np.isnan(residuals))
             values = self._shifted_y(replace(block.original, rows=scored))
@@ -158,12 +160,12 @@ class _Scorer:
             scored = np.flatnonzero(~np.isnan(residuals))
             values = observed[scored] * self.scale
         weights = replace(block, rows=scored).picked_weights()
-        sums = {"trouble": output.trouble, "n": len(scored), "y": _Spread.of(values, weights)}
+        sums = {"warnings": output.warnings, "n": len(scored), "y": _WeightedMoments.of(values, weights)}
         sums |= {"squares": weights @ residuals[scored] ** 2, "sizes": weights @ np.abs(residuals[scored])}
         return Sums(sums | self._coverage(piece, y[scored], scored, weights))
 
-    def _residuals(self, block: Block, _offset: Floats | float) -> prediction.Computed:
-        return prediction.Computed(self.estimate.residuals(block)[:, None])
+    def _residuals(self, block: Block, _offset: Floats | float) -> prediction.BlockOutput:
+        return prediction.BlockOutput(self.estimate.residuals(block)[:, None])
 
     def _shifted_y(self, block: Block) -> Floats:
         coordinates = self.estimate.coordinates
@@ -176,13 +178,13 @@ class _Scorer:
 
         A precision weight sets a row's interval, and any other weight how much the row counts.
         """
-        if self.bound is None:
+        if self.interval is None:
             return {"covered": 0.0, "bounded": 0.0}
         if self.weights_are_precisions:
             weights = np.ones(len(y))
         elif piece.block.weights is not None:
             piece = replace(piece, block=replace(piece.block, weights=np.where(piece.block.weights > 0, 1.0, 0.0)))
-        _, lower, upper = self.bound(piece).values[scored].T
+        _, lower, upper = self.interval(piece).values[scored].T
         tolerance = _END_ROUNDING * np.abs(y)
         return {
             "covered": weights @ ((lower <= y + tolerance) & (y - tolerance <= upper)),

@@ -8,7 +8,7 @@ from leastwise.design.spec import WeightKind
 from leastwise.errors import LeastwiseError
 from leastwise.keyword_hints import with_hints
 from leastwise.model import options
-from leastwise.model.options import paired
+from leastwise.model.options import model_and_data
 from leastwise.model.summary import Summary, SummaryParts
 from leastwise.passes.binding import Extras, for_fitting
 
@@ -41,7 +41,7 @@ def summarize(
     >>> lw.ols(lw.summarize("y ~ x", rows) + lw.summarize("y ~ x", more)).coef.round(2).tolist()
     [-0.5, 2.2]
     """
-    model, data = paired(formula, data, X, y)
+    model, data = model_and_data(formula, data, X, y)
     if after is not None and not isinstance(after, Summary):
         raise LeastwiseError(
             f"after is a {type(after).__name__}, and only a Summary can take more rows. Give one from lw.summarize."

@@ -11,7 +11,7 @@ from leastwise.atomic import FilePath
 from leastwise.design.layout import Layout
 from leastwise.design.terms.absorbed import Levels
 from leastwise.design.terms.base import Variable
-from leastwise.design.terms.factor import FactorTerm, respelt
+from leastwise.design.terms.factor import FactorTerm, upgraded_levels
 from leastwise.errors import LeastwiseError, counted, printable, quoted
 from leastwise.formula.syntax import Name
 from leastwise.passes.folds import FoldPlan, RandomFolds
@@ -43,8 +43,8 @@ class Summary:
     def __add__(self, other: Summary) -> Summary:
         if not isinstance(other, Summary):
             return NotImplemented
-        theirs = other._identity()
-        for aspect, value in self._identity().items():
+        theirs = other._signature()
+        for aspect, value in self._signature().items():
             if theirs[aspect] != value:
                 raise LeastwiseError(
                     f"These summaries are of different models: they differ in their {aspect}. Make both with the same "
@@ -67,7 +67,7 @@ class Summary:
     def __repr__(self) -> str:
         return f"Summary of {counted(self.n, 'row')} for {printable(self._parts.grams.layout.spec.formula)}"
 
-    def _identity(self) -> dict[str, Any]:
+    def _signature(self) -> dict[str, Any]:
         """The aspects of the model that two summaries must share to be added, each under its name in messages."""
         spec = self._parts.grams.layout.spec
         weights = spec.roles.weights
@@ -90,21 +90,21 @@ def _spelt_like(grams: Grams, other: Grams) -> Grams:
         variables = tuple(map(_respelt, layout.spec.variables, other.layout.spec.variables))
         layout = Layout.of_every_level(replace(layout.spec, variables=variables), layout.inputs)
     if layout.spec.is_verbatim and not other.layout.spec.is_verbatim:
-        variables = tuple(map(_with_levels_of_today, layout.spec.variables, other.layout.spec.variables))
+        variables = tuple(map(_with_canonical_levels, layout.spec.variables, other.layout.spec.variables))
         where = other.layout.spec.where
         layout = Layout.of_every_level(
             replace(layout.spec, variables=variables, where=where, is_verbatim=False), layout.inputs
         )
         if grams.by_level:
             parts = [
-                replace(part, levels=tuple(map(_absorbed_levels_of_today, part.levels)))
+                replace(part, levels=tuple(map(_canonical_absorbed_levels, part.levels)))
                 for part in grams.by_level.parts
             ]
             grams = replace(grams, by_level=replace(grams.by_level, parts=tuple(parts)))
     return replace(grams, layout=layout)
 
 
-def _levels_of_today(name: str, stored: tuple[str, ...]) -> tuple[str, ...]:
+def _canonical_levels(name: str, stored: tuple[str, ...]) -> tuple[str, ...]:
     """The stored levels as they are now spelt. It raises LeastwiseError if two of them become one."""
     levels = tuple(map(text_level, stored))
     for level, count in Counter(levels).most_common(1):
@@ -116,7 +116,7 @@ def _levels_of_today(name: str, stored: tuple[str, ...]) -> tuple[str, ...]:
     return levels
 
 
-def _with_levels_of_today(variable: Variable, other: Variable) -> Variable:
+def _with_canonical_levels(variable: Variable, other: Variable) -> Variable:
     if not (isinstance(variable, FactorTerm) and isinstance(variable.expression, Name)):
         return variable
     are_durations = isinstance(other, FactorTerm) and other.levels and all(map(times.DURATION.fullmatch, other.levels))
@@ -124,15 +124,15 @@ def _with_levels_of_today(variable: Variable, other: Variable) -> Variable:
         return replace(variable, levels=tuple(times.duration_level(Fraction(level)) for level in variable.levels))
     declared = variable.declared and tuple(map(text_level, variable.declared))
     return replace(
-        variable, levels=_levels_of_today(f"the level of {variable.name}", variable.levels), declared=declared
+        variable, levels=_canonical_levels(f"the level of {variable.name}", variable.levels), declared=declared
     )
 
 
-def _absorbed_levels_of_today(levels: Levels) -> Levels:
+def _canonical_absorbed_levels(levels: Levels) -> Levels:
     columns = list(levels.columns)
     for k, column in enumerate(columns):
         if isinstance(column, Labels):
-            columns[k] = replace(column, levels=_levels_of_today("the absorbed level", column.levels))
+            columns[k] = replace(column, levels=_canonical_levels("the absorbed level", column.levels))
     return Levels(tuple(columns))
 
 
@@ -142,6 +142,6 @@ def _respelt(variable: Variable, other: Variable) -> Variable:
     new_levels = other.declared or other.levels
     return replace(
         variable,
-        levels=respelt(variable.name, variable.levels, new_levels),
-        declared=variable.declared and respelt(variable.name, variable.declared, new_levels),
+        levels=upgraded_levels(variable.name, variable.levels, new_levels),
+        declared=variable.declared and upgraded_levels(variable.name, variable.declared, new_levels),
     )

@@ -20,7 +20,7 @@ from leastwise.estimation.estimate import Estimate
 from leastwise.sources.columns import EPSILON
 
 if TYPE_CHECKING:
-    from leastwise.core.sweep import Mix
+    from leastwise.core.row_statistics import LinearMap
 
 _SAME_MOMENT = 1e-9  # of a column's standard deviation, or of the total weight
 _MEAN_ROUNDING = 4 * EPSILON
@@ -45,29 +45,29 @@ class Sums:
 
 
 @dataclass(frozen=True)
-class Squares:
+class OuterProducts:
     """A sum of outer products q q' of whitened rows, q = linear_map @ z, in two addends.
 
     `whitened` is summed as q q', and `unwhitened` is the lower triangle of a sum of z z' that is mapped at the end.
     """
 
     whitened: Floats | None = None
-    of_columns: DD | None = None
-    mix: Mix | None = None
+    unwhitened: DD | None = None
+    linear_map: LinearMap | None = None
 
-    def __add__(self, other: Squares) -> Squares:
-        unwhitened = self.of_columns or other.of_columns
-        if self.of_columns and other.of_columns:
-            unwhitened = self.of_columns + other.of_columns
-        return Squares(added([self.whitened, other.whitened]), unwhitened, self.mix or other.mix)
+    def __add__(self, other: OuterProducts) -> OuterProducts:
+        unwhitened = self.unwhitened or other.unwhitened
+        if self.unwhitened and other.unwhitened:
+            unwhitened = self.unwhitened + other.unwhitened
+        return OuterProducts(added([self.whitened, other.whitened]), unwhitened, self.linear_map or other.linear_map)
 
     @cached_property
     def matrix(self) -> Floats:
         """The whole sum of q q', (k, k)."""
         parts = [self.whitened]
-        if self.mix and self.of_columns:
-            used = slice(self.mix.width)
-            parts.append(self.mix.products(self.of_columns[used, used]))
+        if self.linear_map and self.unwhitened:
+            used = slice(self.linear_map.width)
+            parts.append(self.linear_map.products(self.unwhitened[used, used]))
         total: Floats = added(parts)
         return total
 
@@ -92,7 +92,7 @@ def fingerprint(estimate: Estimate, block: Block, residuals: Floats | None = Non
     elif block.is_dense:
         sums, squares = _dense_moments(block, weights, moments.mean, scale)
     else:
-        sums, squares = _stored_moments(block, weights, moments, scale)
+        sums, squares = _sparse_moments(block, weights, moments, scale)
     return Sums({"rows": block.n, "sums": sums, "squares": squares, "rss": weights @ np.square(residuals)})
 
 
@@ -102,17 +102,17 @@ def _dense_moments(block: Block, weights: Floats, mean: Floats, scale: Floats) -
     return sums, weights @ np.square(z, out=z)
 
 
-def _stored_moments(block: Block, weights: Floats, moments: Moments, scale: Floats) -> tuple[Floats, Floats]:
+def _sparse_moments(block: Block, weights: Floats, moments: Moments, scale: Floats) -> tuple[Floats, Floats]:
     """The weighted sums and squares about the means, for a block with sparse or coded parts.
 
     Entries are summed about zero. That would cancel where a column's mean exceeds its standard deviation, but such a
     column is mostly filled, and is taken as dense.
     """
-    from leastwise.core.entries import Split
+    from leastwise.core.entries import SplitBlock
 
     origin = np.where(np.abs(moments.mean) > moments.sd, moments.mean, 0.0)
     origin[ONES] = 0.0
-    split = Split.of(block, origin)
+    split = SplitBlock.of(block, origin)
     matrix = split.stored_matrix(scale)
     mean = moments.mean * scale
     about_zero = weights @ matrix

@@ -20,7 +20,7 @@ from leastwise.core.block import Block, DenseColumns
 from leastwise.core.coordinates import RESPONSE, SLOPES, X_COLUMNS
 from leastwise.core.grouping import Codes
 from leastwise.core.jit import Bools, Floats, Ints
-from leastwise.design.fixed_effects import Effects, with_average_levels
+from leastwise.design.fixed_effects import FixedEffects, with_average_levels
 from leastwise.design.layout import Layout
 from leastwise.design.terms.base import Variable
 from leastwise.design.terms.factor import FactorTerm, recoded
@@ -28,7 +28,7 @@ from leastwise.errors import LeastwiseError, option, printable, quoted
 from leastwise.estimation.estimate import Estimate
 from leastwise.model import prediction
 from leastwise.model.distributions import critical
-from leastwise.model.prediction import Answer, Compute, Computed
+from leastwise.model.prediction import BlockOutput, Compute, PieceOutput
 from leastwise.passes.dataset import Piece
 from leastwise.sources.columns import Column, Labels
 
@@ -50,7 +50,7 @@ class _LevelEffects:
 
 
 @dataclass(frozen=True, eq=False)
-class Averaging:
+class LevelAveraging:
     """Prediction that averages over unseen levels. `level` is the intervals' confidence level, or None without any."""
 
     layout: Layout
@@ -58,11 +58,11 @@ class Averaging:
     level: float | None
     _effects_by_factor: dict[int, _LevelEffects] = field(default_factory=dict)
 
-    def answer(self, compute: Compute, piece: Piece, *, watch_range: bool) -> Answer:
+    def evaluate_piece(self, compute: Compute, piece: Piece, *, watch_range: bool) -> PieceOutput:
         """The outputs of a piece, including the rows that were dropped only for an unseen level."""
         block = piece.block
         if block.rows is None:
-            return prediction.answer(self.estimate, compute, piece, watch_range=watch_range)
+            return prediction.evaluate_piece(self.estimate, compute, piece, watch_range=watch_range)
         span = slice(piece.offset, piece.offset + block.length)
         values = [column[span] for column in piece.rows.values]
         is_complete = np.ones(block.length, np.bool_) if block.weights is None else block.weights > 0
@@ -70,14 +70,14 @@ class Averaging:
             is_complete &= ~column.missing()
         is_complete[block.rows] = True
         codes = None if piece.rows.level_codes is None else piece.rows.level_codes[:, span]
-        widened = self._less_effects(replace(block.original, rows=np.flatnonzero(is_complete)), codes)
+        widened = self._without_fixed_effects(replace(block.original, rows=np.flatnonzero(is_complete)), codes)
         counts = piece.counts and replace(piece.counts, unseen={})
-        averaged = partial(self._computed, compute, values, codes)
-        return prediction.answer(
+        averaged = partial(self._averaged_output, compute, values, codes)
+        return prediction.evaluate_piece(
             self.estimate, averaged, replace(piece, block=widened, counts=counts), watch_range=watch_range
         )
 
-    def _less_effects(self, block: Block, codes: Codes | None) -> Block:
+    def _without_fixed_effects(self, block: Block, codes: Codes | None) -> Block:
         """The block with the fixed effects taken out, and their average for an unseen level."""
         if codes is None:
             return block
@@ -85,9 +85,9 @@ class Averaging:
         averages = len(effects.weights) - len(codes) + np.arange(len(codes), dtype=codes.dtype)
         return effects.taken_out_of(block, np.where(codes < 0, averages[:, None], codes))
 
-    def _computed(
+    def _averaged_output(
         self, compute: Compute, values: list[Column], codes: Codes | None, block: Block, offset: Floats | float
-    ) -> Computed:
+    ) -> BlockOutput:
         """The outputs of `compute`, shifted by each unseen level's average effect and widened by its margin.
 
         The block has zeros for an unseen level's dummies, so its predictions lack just that level's effect.
@@ -95,21 +95,21 @@ class Averaging:
         assert block.rows is not None
         computed = compute(block, offset)
         results = computed.values
-        is_unanswerable = self.estimate.unanswerable(block)
+        is_unanswerable = self.estimate.non_estimable(block)
         between = np.zeros(block.n)
         if codes is not None and self.level:
             between += np.where(codes[:, block.rows] < 0, self._absorbed_margins[:, None] ** 2, 0.0).sum(axis=0)
         is_unseen = self._unseen([column[block.rows] for column in values])
         for k in is_unseen:
             effects = self._level_effects(k)
-            for chosen in _runs(np.flatnonzero(is_unseen[k]), sum(effects.widths)):
+            for chosen in _chunks(np.flatnonzero(is_unseen[k]), sum(effects.widths)):
                 shift, variance = self._shift(k, effects, [column[block.rows[chosen]] for column in values])
                 results[chosen] += shift[:, None]
                 between[chosen] += variance
         if is_unseen and (self.level or len(self.estimate.aliased)):  # these two need the columns themselves
-            for chosen in _runs(np.flatnonzero(np.any(list(is_unseen.values()), axis=0)), self.layout.width):
+            for chosen in _chunks(np.flatnonzero(np.any(list(is_unseen.values()), axis=0)), self.layout.width):
                 dense = self._dense(values, codes, block, block.rows[chosen])
-                is_unanswerable[chosen] = self.estimate.unanswerable(dense)
+                is_unanswerable[chosen] = self.estimate.non_estimable(dense)
                 results[chosen, 1:] = compute(dense, np.broadcast_to(offset, block.n)[chosen]).values[:, 1:]
         if self.level:
             widened = np.flatnonzero(between)
@@ -142,7 +142,7 @@ class Averaging:
         picked = [column[rows] for column in values]
         X = np.hstack([self._columns(t, picked) for t in range(len(self.layout.terms))])
         dense = Block((DenseColumns(X),), len(rows), None if block.weights is None else block.weights[rows])
-        return self._less_effects(dense, None if codes is None else codes[:, rows])
+        return self._without_fixed_effects(dense, None if codes is None else codes[:, rows])
 
     def _columns(self, t: int, values: list[Column], without: int | None = None) -> Floats:
         """The (n, width) columns of term t, or of its rest `without` one variable, with shares for unseen levels."""
@@ -212,7 +212,7 @@ class Averaging:
         return float(critical(self.level, max(levels - 1, 1.0)) * math.sqrt((levels + 1) / (levels - 1)))
 
     @cached_property
-    def _absorbed(self) -> Effects:
+    def _absorbed(self) -> FixedEffects:
         assert self.layout.effects
         return with_average_levels(self.layout.effects)
 
@@ -236,6 +236,6 @@ def _coded_positions(factor: FactorTerm) -> Ints:
     return np.flatnonzero([level != baseline for level in factor.levels])
 
 
-def _runs(rows: Ints, width: int) -> Iterator[Ints]:
+def _chunks(rows: Ints, width: int) -> Iterator[Ints]:
     step = max(_CELLS_AT_A_TIME // max(width, 1), 1)
     return (rows[start : start + step] for start in range(0, len(rows), step))

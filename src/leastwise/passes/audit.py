@@ -18,7 +18,7 @@ from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.design.spec import ARRAY, Roles, Spec
 from leastwise.design.terms.factor import FactorTerm, recoded
 from leastwise.errors import LeastwiseError, quoted
-from leastwise.formula.evaluate import IF_IT_MEANS_NEVER, Scope
+from leastwise.formula.evaluate import INFINITY_HINT, Scope
 from leastwise.formula.syntax import Binned, Node, names_in
 from leastwise.passes.folds import scrambled
 from leastwise.passes.model_rows import ModelRows
@@ -127,8 +127,8 @@ class Audit:
 
 def audit(spec: Spec, rows: ModelRows) -> Audit:
     batch = rows.batch
-    if spec.stand_ins is not None:
-        rows = _with_stand_ins(rows, spec.stand_ins)
+    if spec.fill_values is not None:
+        rows = _with_stand_ins(rows, spec.fill_values)
     is_lost, missing = _incomplete_rows(spec, rows)
     unseen = {}
     unseen_rows = {}
@@ -199,11 +199,11 @@ def missing_cells(spec: Spec, rows: ModelRows) -> Iterator[MissingCells]:
     """Only those that leave their row out, which one in a branch of ifelse() need not."""
     batch = rows.batch
     must_be_whole = {role.column for role in spec.roles.groupings if role.is_given}
-    needing = rows_that_need(spec, rows) if spec.has_gap_logic else {}
+    needing = rows_that_need(spec, rows) if spec.has_missing_logic else {}
     for name, column in rows.inputs.items():
         is_gap = _gaps(column)
         if is_gap.any() and isinstance(column, Numbers):
-            if name in spec.measured_inputs:
+            if name in spec.numeric_inputs:
                 _refuse_infinity(column, spec.columns_in(name), batch)
             is_gap = np.isnan(column.hi)
         if not is_gap.any():
@@ -224,7 +224,7 @@ def _incomplete_rows(spec: Spec, rows: ModelRows) -> tuple[Bools, dict[str, int]
         by_column = np.bincount(cells.columns)
         counts.update((cells.names[k], int(by_column[k])) for k in np.flatnonzero(by_column))
         is_incomplete[cells.rows] = True
-    if spec.has_gap_logic:
+    if spec.has_missing_logic:
         for name, is_outside in outside_the_breaks(spec, rows).items():
             counts[name] = int(np.count_nonzero(is_outside))
             is_incomplete |= is_outside
@@ -257,7 +257,7 @@ def _refuse_infinity(column: Numbers, names: list[str], batch: Batch) -> None:
         rows, columns = _cells_of(column, is_infinite)
         raise LeastwiseError(
             f"Column {quoted(names[columns[0]])} is infinite at {batch.place(int(rows[0]))}. "
-            f"Correct the cell. {IF_IT_MEANS_NEVER}"
+            f"Correct the cell. {INFINITY_HINT}"
         )
 
 
@@ -270,7 +270,7 @@ def _check_weights(roles: Roles, weights: Floats, batch: Batch) -> None:
         raise LeastwiseError(
             f"{subject} is negative, {weights[row]:g} at {batch.place(row)}. A weight must be zero or more."
         )
-    if not roles.weights_are_copies:
+    if not roles.weights_are_frequencies:
         return
     is_fraction = weights % 1 > 0
     if is_fraction.any():

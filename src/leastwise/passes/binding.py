@@ -13,17 +13,23 @@ from leastwise.core.gram import Gram
 from leastwise.design.condition import Condition
 from leastwise.design.spec import ARRAY, Role, Roles, Spec, WeightKind, array_spec, mentions, spec_of
 from leastwise.design.terms.base import Variable
-from leastwise.design.terms.numeric import MeanAndSD, gram_where_present, too_few_values, unlearnt_scales, with_spreads
-from leastwise.errors import LeastwiseError, in_syntax, listing, one_of, option, quoted, truth
+from leastwise.design.terms.numeric import (
+    MeanAndSD,
+    gram_where_present,
+    too_few_values,
+    untrained_scales,
+    with_scalings,
+)
+from leastwise.errors import LeastwiseError, checked_bool, in_syntax, listing, one_of, option, quoted
 from leastwise.formula.evaluate import Scope
-from leastwise.formula.syntax import Call, Name, Node, constants_beside, names_in, show
+from leastwise.formula.syntax import Call, Name, Node, names_in, show, unshadowed_constants
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.predictors import as_table, keeping_sparse, matrix_source
 from leastwise.passes.selection import selected
 from leastwise.sources.base import Source, Stateless
 from leastwise.sources.columns import Batch
 from leastwise.sources.memory import extended
-from leastwise.sources.opening import Noted, are_records, open_table, row_counters
+from leastwise.sources.opening import NotedSource, are_records, open_table, row_counters
 from leastwise.sources.streams import one_pass_only
 from leastwise.threads import ordered_map
 
@@ -65,12 +71,12 @@ def learn(spec: Spec, source: Source) -> Spec:
 
 
 def _ready_scales(spec: Spec) -> dict[str, Call]:
-    calls = (call for each in (spec.response, *spec.variables) for call in unlearnt_scales(each.expression))
-    return {show(call): call for call in calls if not any(unlearnt_scales(call.arguments[0]))}
+    calls = (call for each in (spec.response, *spec.variables) for call in untrained_scales(each.expression))
+    return {show(call): call for call in calls if not any(untrained_scales(call.arguments[0]))}
 
 
 def _is_ready(variable: Variable) -> bool:
-    return variable.has_lesson and not any(unlearnt_scales(variable.expression))
+    return variable.needs_training and not any(untrained_scales(variable.expression))
 
 
 def _scale_lesson(call: Call) -> _Lesson:
@@ -83,7 +89,7 @@ def _gram_of(expression: Node, scope: Scope) -> Gram | None:
 
 
 def _variable_lesson(variable: Variable) -> _Lesson:
-    return _Lesson(variable.expression, variable.lesson, variable.WITHOUT_LESSON)
+    return _Lesson(variable.expression, variable.training_statistic, variable.ONE_PASS_FORM)
 
 
 def _answers(lessons: dict[str, _Lesson], batches: Iterator[Batch], _partition: int) -> ByKey | None:
@@ -103,11 +109,11 @@ def _taught(spec: Spec, scales: dict[str, Call], totals: dict[str, Any]) -> Spec
         if spread is None:
             raise too_few_values(text, call.arguments[0])
         spreads[text] = spread
-    variables = [each.taught(totals.get(each.name)) if _is_ready(each) else each for each in spec.variables]
+    variables = [each.trained(totals.get(each.name)) if _is_ready(each) else each for each in spec.variables]
     return replace(
         spec,
-        response=replace(spec.response, expression=with_spreads(spec.response.expression, spreads)),
-        variables=tuple(replace(each, expression=with_spreads(each.expression, spreads)) for each in variables),
+        response=replace(spec.response, expression=with_scalings(spec.response.expression, spreads)),
+        variables=tuple(replace(each, expression=with_scalings(each.expression, spreads)) for each in variables),
     )
 
 
@@ -243,7 +249,7 @@ def for_fitting(first: Any, second: Any, extras: Extras, *, intercept: bool) -> 
 
 def bound(first: Any, second: Any, extras: Extras, *, intercept: bool) -> Dataset:
     """All the rows, and a spec that has learnt nothing from them yet."""
-    truth("intercept", intercept)
+    checked_bool("intercept", intercept)
     if second is None:
         raise LeastwiseError("The data is missing. Call it with a formula and data, or with X and y.")
     if isinstance(second, str) and not isinstance(first, str) and "~" in second:
@@ -257,7 +263,7 @@ def bound(first: Any, second: Any, extras: Extras, *, intercept: bool) -> Datase
 
 def with_condition(dataset: Dataset, text: str) -> Dataset:
     spec = dataset.spec
-    where = Condition.of(text, constants_beside(dataset.source.names))
+    where = Condition.of(text, unshadowed_constants(dataset.source.names))
     if spec.array_width and any(name == ARRAY or name not in dataset.source.names for name in where.inputs):
         raise LeastwiseError(
             f"{option('where')} names columns, and those of an array X have no names. "
@@ -295,7 +301,7 @@ def _from_formula(formula: str, data: Any, extras: Extras) -> Dataset:
             f"A formula needs named columns, and the data is a {type(data).__name__}. "
             "Give a file, a data frame or a dict of columns; or call it with X and y."
         )
-    constants = constants_beside(source.names).intersection(mentioned.anywhere)
+    constants = unshadowed_constants(source.names).intersection(mentioned.anywhere)
     if constants:
         mentioned = mentions(formula, constants)
     named = extras.names_in(source)
@@ -319,7 +325,9 @@ def _from_formula(formula: str, data: Any, extras: Extras) -> Dataset:
     source = keeping_sparse(source, data, spec, named)
     if leaves_out_counters:
         shown = listing(map(quoted, counters))
-        source = Noted(source, f"'.' leaves out {shown}, which counts the rows. To fit it, name it in the formula.")
+        source = NotedSource(
+            source, f"'.' leaves out {shown}, which counts the rows. To fit it, name it in the formula."
+        )
     return Dataset(spec, source)
 
 

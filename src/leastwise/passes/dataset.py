@@ -219,7 +219,7 @@ def _may_skip_audit(spec: Spec, rows: ModelRows) -> bool:
     variables = spec.variables if rows.response is None else (*spec.variables, spec.response)
     variables = tuple(each for each in variables if not isinstance(each, DroppedTerms))
     are_inputs = all(isinstance(each, NumericTerm | MatrixTerm) and type(each.expression) is Name for each in variables)
-    if spec.roles.weights_are_copies or not are_inputs:
+    if spec.roles.weights_are_frequencies or not are_inputs:
         return False
     if rows.level_codes is not None and rows.level_codes.min(initial=0) < 0:
         return False

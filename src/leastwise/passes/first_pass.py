@@ -137,9 +137,9 @@ class FirstPass:
     def _may_skip_audit(self, rows: ModelRows) -> bool:
         """Most numeric data is clean, and the kernel notices when it is not. That saves a look for NaN."""
         roles = self.spec.roles
-        if roles.weights_are_copies or self.spec.absorbed or not self.with_sums or not rows.batch.length:
+        if roles.weights_are_frequencies or self.spec.absorbed or not self.with_sums or not rows.batch.length:
             return False
-        if self.spec.has_gap_logic:  # a cell that no value rests on would never reach the kernel
+        if self.spec.has_missing_logic:  # a cell that no value rests on would never reach the kernel
             return False
         if any(
             self.folds is not None or has_gaps(rows.inputs[name]) for role in roles.groupings for name in role.columns
@@ -250,7 +250,7 @@ def _fits_closely(block: Block) -> bool:
     gram = gram_of(replace(block, rows=positions if block.rows is None else block.rows[positions]), exact=False)
     if gram is None:
         return False
-    problem = solve.pose(gram, gram.moments(), np.zeros(m), intercept=True, centred=True)
+    problem = solve.normal_equations(gram, gram.moments(), np.zeros(m), intercept=True, centred=True)
     return solve.rss_error(eliminate(problem)) > _NEAR_THE_LIMIT * solve.TOLERANCE
 
 

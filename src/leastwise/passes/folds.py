@@ -27,7 +27,7 @@ from leastwise.passes.groups import role_column
 from leastwise.passes.model_rows import ModelRows
 from leastwise.passes.timeline import Timeline
 from leastwise.sources.columns import Column, Labels, Numbers
-from leastwise.sources.levels import as_decimals, as_labels, spelt_out
+from leastwise.sources.levels import as_decimals, as_labels, entry_levels
 
 FORWARD_FOLDS = 5
 FEWEST_UNITS = 2  # rows or folds: one to hold out, and one to train on
@@ -77,7 +77,7 @@ class FoldPlan(ABC):
     def batch_folds(self, rows: ModelRows, usable: Ints | None, start: int, partition: int) -> BatchFolds:
         """The same rows listed by fold, as the kernels take them. None stands for all the rows."""
         labels = self.assign(rows, np.arange(rows.batch.length) if usable is None else usable, start, partition)
-        return BatchFolds(Partition.of_codes(labels.codes, len(labels.levels)).among(usable), labels.levels)
+        return BatchFolds(Partition.of_codes(labels.codes, len(labels.levels)).renumbered(usable), labels.levels)
 
     def numbered(self, names: Iterable[str]) -> dict[str, int]:
         """A number for each of the folds that occur. They go as the names sort, which is the order of their Grams."""
@@ -132,7 +132,7 @@ class PositionalFolds(FoldPlan):
     def batch_folds(self, rows: ModelRows, usable: Ints | None, start: int, partition: int) -> BatchFolds:
         assert self.names
         count = rows.batch.length if usable is None else len(usable)
-        return BatchFolds(self.members(start, count, partition).among(usable), self.names)
+        return BatchFolds(self.members(start, count, partition).renumbered(usable), self.names)
 
 
 @dataclass(frozen=True)
@@ -193,7 +193,7 @@ class ClusterFolds(FoldPlan):
     @staticmethod
     def of(role: Role, clusters: Column, random: RandomFolds) -> ClusterFolds:
         """Assign the distinct `clusters` in the order of their names, so that the rows' order does not matter."""
-        order = np.argsort(np.array(spelt_out(clusters), dtype=object))
+        order = np.argsort(np.array(entry_levels(clusters), dtype=object))
         folds = np.empty(len(order), np.int64)
         folds[order] = random.folds_at(0, len(order))
         return ClusterFolds(role, Levels((clusters,)), folds, random.count)
@@ -298,7 +298,9 @@ class ForwardTimes(ForwardFolds):
         if isinstance(times, Numbers):
             return ForwardTimes(segments, column, firsts=np.sort(times.sortable())[segments.starts], by_label={})
         numbers = (np.searchsorted(segments.starts, timeline.periods, side="right") - 1).tolist()
-        return ForwardTimes(segments, column, firsts=None, by_label=dict(zip(spelt_out(times), numbers, strict=True)))
+        return ForwardTimes(
+            segments, column, firsts=None, by_label=dict(zip(entry_levels(times), numbers, strict=True))
+        )
 
     def assign(self, rows: ModelRows, usable: Ints, start: int, partition: int) -> Labels:
         times = as_decimals(rows.inputs[self.column][usable])

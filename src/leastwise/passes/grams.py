@@ -96,7 +96,7 @@ class Grams:
     @property
     def n(self) -> int:
         """The observations: the rows, or the sum of their weights where those count copies."""
-        return round(self.total.weight) if self.layout.spec.roles.weights_are_copies else self.total.n
+        return round(self.total.weight) if self.layout.spec.roles.weights_are_frequencies else self.total.n
 
     @cached_property
     def epsilons(self) -> Floats:

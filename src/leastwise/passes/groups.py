@@ -17,11 +17,11 @@ from leastwise.core.dd import DD
 from leastwise.core.entries import merged_by_code
 from leastwise.core.grouping import sums_by_code
 from leastwise.core.jit import Bools, Floats, Ints, kernel
+from leastwise.core.row_statistics import LinearMap, row_statistics
 from leastwise.core.simd import as_input
-from leastwise.core.sweep import Mix, sweep
 from leastwise.design.spec import Role
 from leastwise.sources.columns import EXACT_INTEGERS, Column, Labels, Numbers
-from leastwise.sources.levels import as_decimals, as_labels, distinct_numbers, spelt_out
+from leastwise.sources.levels import as_decimals, as_labels, distinct_numbers, entry_levels
 from leastwise.threads import ordered_map
 
 _TABLE_A_ROW = 8  # entries of a table of whole numbers that cost less than sorting the rows
@@ -106,7 +106,7 @@ def role_column(role: Role, inputs: Mapping[str, Column], rows: Callable[[Column
 def _crossed(one: Column, two: Column) -> Labels:
     codes, firsts, seconds = pairs_of(Groups.of(one), Groups.of(two))
     # A colon could not tell ("a:b", "c") from ("a", "b:c").
-    return Labels(codes.codes, tuple(map("\0".join, zip(spelt_out(firsts), spelt_out(seconds), strict=True))))
+    return Labels(codes.codes, tuple(map("\0".join, zip(entry_levels(firsts), entry_levels(seconds), strict=True))))
 
 
 def pairs_of(first: Groups, second: Groups) -> tuple[Groups, Column, Column]:
@@ -164,7 +164,7 @@ def end_to_end(tables: Sequence[Column]) -> Column:
     levels = labelled[0].levels
     if all(table.levels is levels or table.levels == levels for table in labelled):  # as with a categorical column
         return labelled[0].with_codes(np.concatenate([table.codes for table in labelled]))
-    names = [name for table in labelled for name in spelt_out(table)]
+    names = [name for table in labelled for name in entry_levels(table)]
     return Labels.of(np.arange(len(names)), names)
 
 
@@ -206,7 +206,7 @@ class StoredSums:
     """It stands for the (groups, k) array `sums` @ mix.T. The sums are of z, the ones included."""
 
     sums: SparseColumns
-    mix: Mix
+    mix: LinearMap
 
     @property
     def size(self) -> int:
@@ -246,12 +246,12 @@ class StoredSums:
         sums = self.sums.take(span)
         if self.mix.is_exact.any():
             block = Block((sums,), len(sums.starts) - 1)
-            return sweep(block, Coordinates.identity(block.m), self._padded_mix).values.T
+            return row_statistics(block, Coordinates.identity(block.m), self._padded_mix).values.T
         rounded = replace(sums, lo=None).dense().hi[:, : self.mix.width]
         return np.asarray(rounded @ self.mix.matrix.hi.T)
 
     @cached_property
-    def _padded_mix(self) -> Mix:
+    def _padded_mix(self) -> LinearMap:
         """With room for a block's own ones, and for y."""
         padding = ((0, 0), (1, self.sums.width - self.mix.width))
-        return Mix.of(DD(np.pad(self.mix.matrix.hi, padding), np.pad(self.mix.matrix.lo, padding)))
+        return LinearMap.of(DD(np.pad(self.mix.matrix.hi, padding), np.pad(self.mix.matrix.lo, padding)))

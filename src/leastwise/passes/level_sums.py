@@ -12,7 +12,7 @@ from leastwise.core.block import Block
 from leastwise.core.coordinates import ONES, Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.fixed_effects.pairs import Pairs, PairTable, amounts_of
-from leastwise.core.fixed_effects.sums import add_moved, frame_for, sums_by_level, zeros
+from leastwise.core.fixed_effects.sums import add_moved, sums_by_level, with_sparse_origins, zeros
 from leastwise.core.grouping import NO_LEVEL, Codes, spans_of
 from leastwise.core.jit import Floats, Ints, kernel
 from leastwise.design.layout import Layout
@@ -64,14 +64,14 @@ class LevelPart(_ByLevel):
         spans = spans_of(list(map(len, levels)))
         for row, (_, own), span in zip(codes, grouped, spans, strict=True):
             np.add(own, span.start, out=row, casting="unsafe")
-        coordinates = frame_for(block, coordinates)
+        coordinates = with_sparse_origins(block, coordinates)
         sums = sums_by_level(block, coordinates, codes, count)
         weights = None if block.weights is None else block.picked(block.weights)
         if weights is None or weights_are_copies:
-            rows = sums.hi[ONES] / coordinates.weighed(1.0)
+            rows = sums.hi[ONES] / coordinates.scale_weights(1.0)
         else:
             rows = np.bincount(codes.ravel(), minlength=count).astype(np.float64)
-        amounts = amounts_of(weights, are_copies=weights_are_copies) if len(codes) > 1 else None
+        amounts = amounts_of(weights, are_frequencies=weights_are_copies) if len(codes) > 1 else None
         pairs = tuple(
             Pairs(codes[one], codes[two], amounts).counted(spans[one], spans[two])
             for one, two in combinations(range(len(codes)), 2)
@@ -114,7 +114,7 @@ class LevelSums:
     def of(audited: Audit, layout: Layout, coordinates: Coordinates) -> LevelSums:
         """Of a batch."""
         rows = audited.rows
-        are_copies = layout.spec.roles.weights_are_copies
+        are_copies = layout.spec.roles.weights_are_frequencies
         parts = []
         for start, block in rows.blocks_to_sum(layout, audited.usable):
             usable = slice(start, start + block.length) if block.rows is None else block.rows + start

@@ -141,7 +141,7 @@ def _block(
 
 def input_kind(spec: Spec, name: str, column: Column) -> Kind:
     """What later passes read an input as. Categories that are only ever used for their numbers are numbers."""
-    if isinstance(column, Labels) and column.values and name not in spec.named_inputs:
+    if isinstance(column, Labels) and column.values and name not in spec.level_inputs:
         return kind_of(column.values)
     return kind_of(column)
 

@@ -19,7 +19,7 @@ from leastwise.passes.predictors import input_names, new_predictors
 from leastwise.passes.selection import selected
 from leastwise.sources.columns import Kind
 from leastwise.sources.memory import extended
-from leastwise.sources.opening import adopted
+from leastwise.sources.opening import wrap_if_remote
 from leastwise.sources.times import DURATION, offsets_written_in
 
 GIVEN_WEIGHTS = "weights="  # no column of the data is likely to be called that
@@ -111,7 +111,7 @@ def _bound(
             raise LeastwiseError(f"The response is {quoted(spec.response.name)}, so give it inside the data, not as y.")
         arrays[response] = y
     wanted = [name for name in layout.needs(with_response=with_response) if name not in arrays]
-    source = new_predictors(layout.spec, adopted(data), [*wanted, *(where.inputs if where else ())])
+    source = new_predictors(layout.spec, wrap_if_remote(data), [*wanted, *(where.inputs if where else ())])
     if with_response and y is None and spec.form != "formula" and response not in source.names:
         raise LeastwiseError("This needs the response too. Call it with X and y.")
     if isinstance(weights, str) and weights not in source.names:

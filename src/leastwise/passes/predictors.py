@@ -41,7 +41,7 @@ def sparse_matrix_source(matrix: Any) -> Source:
     length, width = rows.shape
     if width < _FEWEST_COLUMNS or (width <= _NARROW and rows.nnz > _WELL_FILLED * length * width):
         return MemorySource((ARRAY,), length, lambda _: rows)
-    column = SparseMatrix.holding(rows, _as_numbers(rows.data, "X"))
+    column = SparseMatrix.from_stored(rows, _as_numbers(rows.data, "X"))
     return MemorySource((ARRAY,), length, lambda _: column, sparse_width=width)
 
 
@@ -55,7 +55,7 @@ def by_name(matrix: Any, names: Sequence[str], spec: Spec) -> Source:
     vectors = {}
     for name in _plain_columns(spec, NumericTerm):
         span = slice(columns.indptr[positions[name]], columns.indptr[positions[name] + 1])
-        vectors[name] = SparseVector.holding(columns.indices[span], stored[span], length)
+        vectors[name] = SparseVector.from_stored(columns.indices[span], stored[span], length)
     return _with_vectors(source, vectors)
 
 
@@ -73,7 +73,7 @@ def keeping_sparse(source: Source, data: Any, spec: Spec, with_roles: Collection
     arrays = {str(name): series.array for name, series in data.items() if is_mostly_zeros(series.dtype)}
     arrays = {name: array for name, array in arrays.items() if name in plain}
     vectors = {
-        name: SparseVector.holding(array.sp_index.indices, _as_numbers(array.sp_values, name), source.length)
+        name: SparseVector.from_stored(array.sp_index.indices, _as_numbers(array.sp_values, name), source.length)
         for name, array in arrays.items()
         if array.dtype.kind != "b" or name in numeric or len(arrays) > guards.MAX_COLUMNS
     }

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from leastwise.core.jit import Floats, Ints
 from leastwise.errors import LeastwiseError, in_syntax, quoted
 from leastwise.sources.columns import PLAIN_NUMBER, Column, Labels, Numbers
-from leastwise.sources.levels import sorted_levels, spelt_out
+from leastwise.sources.levels import entry_levels, sorted_levels
 from leastwise.sources.text.spellings import dotted_months
 from leastwise.sources.times import durations, iso_dates
 
@@ -58,7 +58,7 @@ def _of_labels(times: Labels, name: str) -> Timeline:
     """The alphabet would put April first and 2020M10 before 2020M2, so labels must show their order."""
     import pyarrow as pa
 
-    labels = [label.strip() for label in spelt_out(times)]
+    labels = [label.strip() for label in entry_levels(times)]
     if months := dotted_months(set(labels)):
         return Timeline(_ranks(np.array([months[label] for label in labels])))
     are_numbers = all(map(PLAIN_NUMBER.fullmatch, labels))

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from leastwise.access import parts_of
-from leastwise.errors import LeastwiseError, one_of, option, truth, unknown
+from leastwise.errors import LeastwiseError, checked_bool, one_of, option, unknown
 from leastwise.model import options
-from leastwise.model.held_out_sample import sampling, with_calibration
-from leastwise.model.options import asks_for_many, dataset_of, placed
+from leastwise.model.held_out_sample import with_calibration, with_sampling
+from leastwise.model.options import asks_for_many, bind_scheme, dataset_of
 from leastwise.model.summary import Summary
 from leastwise.passes import guards
 from leastwise.passes.binding import Extras
@@ -40,10 +40,12 @@ def search(alpha: Any, cv: Any, folds: Any, rule: str, seed: int, *, gap: Any, n
         raise LeastwiseError(f"{option('rule')} chooses among alphas, and only one is given. Leave out either.")
     if grid is not None and np.ndim(alpha) == 0:
         return Search(
-            alpha=float(grid[0]), scheme=options.scheme(cv, folds, seed, gap=gap, names=names), rule=AlphaRule(rule)
+            alpha=float(grid[0]),
+            scheme=options.parse_scheme(cv, folds, seed, gap=gap, names=names),
+            rule=AlphaRule(rule),
         )
     cv = guards.USUAL_FOLDS if cv is None and folds is None else cv
-    return Search(grid=grid, scheme=options.scheme(cv, folds, seed, gap=gap, names=names), rule=AlphaRule(rule))
+    return Search(grid=grid, scheme=options.parse_scheme(cv, folds, seed, gap=gap, names=names), rule=AlphaRule(rule))
 
 
 def search_of_summary(asked: Search, summary: Summary, cv: Any) -> Search:
@@ -58,8 +60,8 @@ def penalty_for(standardize: Any, penalize_intercept: Any, unpenalized: Any) -> 
     """The penalty is made once the columns are known, since `unpenalized` may name them."""
     return partial(
         _penalty,
-        standardize=truth("standardize", standardize),
-        penalize_intercept=truth("penalize_intercept", penalize_intercept),
+        standardize=checked_bool("standardize", standardize),
+        penalize_intercept=checked_bool("penalize_intercept", penalize_intercept),
         unpenalized=unpenalized,
     )
 
@@ -136,9 +138,9 @@ class PenalisedCall(ABC):
 
     def _fit(self, model: Dataset | Summary, search: Search) -> PenalisedFit:
         rows = model if isinstance(model, Dataset) else None
-        search = replace(search, scheme=placed(search.scheme, rows, self.cv))
+        search = replace(search, scheme=bind_scheme(search.scheme, rows, self.cv))
         if isinstance(model, Dataset):
-            rows = sampling(model)
+            rows = with_sampling(model)
             fitted = self.from_rows(rows, search)
         else:
             fitted = self.from_grams(parts_of(model).grams.coded(), search_of_summary(search, model, self.cv))

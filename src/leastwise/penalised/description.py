@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 from leastwise.access import parts_of
 from leastwise.core.jit import Floats
 from leastwise.errors import counted, listing, option
-from leastwise.model.description import Description, HeldOutError, Plot, Recipe, Rival
+from leastwise.model.description import Description, FitCall, HeldOutError, Plot, ReferenceFit
 from leastwise.passes.guards import USUAL_FOLDS
 from leastwise.penalised.result import PenalisedFit
 from leastwise.penalised.statistics import PenalisedParts
@@ -202,7 +202,7 @@ class PenalisedDescription(Description):
             return sentence
         return f"{sentence} {schemes.about_neighbours(self._selection.dependence, self.parts.counts.in_the_data)}"
 
-    def call(self) -> Recipe:
+    def call(self) -> FitCall:
         selection = self._selection
         penalty = self.parts.solution.penalty
         keywords: dict[str, Any] = {}
@@ -218,7 +218,7 @@ class PenalisedDescription(Description):
             keywords["unpenalized"] = [self.parts.layout.names[k] for k in penalty.unpenalized]
         if selection.rule is not AlphaRule.MIN:
             keywords["rule"] = selection.rule.value
-        return Recipe(self.FUNCTION, keywords | self._own_keywords() | _folds_keywords(selection))
+        return FitCall(self.FUNCTION, keywords | self._own_keywords() | _folds_keywords(selection))
 
     def coefficient_headings(self) -> dict[str, str]:
         return {"coef": self.NAME, "ols_coef": "least squares"}
@@ -280,9 +280,9 @@ class PenalisedDescription(Description):
             return None
         return HeldOutError(fit.mse, self.error_method, is_too_low=fit.rows_are_dependent)
 
-    def rival(self) -> Rival | None:
+    def reference_fit(self) -> ReferenceFit | None:
         coef = self.fit.ols_coef
-        return None if coef is None else Rival("least squares", coef)
+        return None if coef is None else ReferenceFit("least squares", coef)
 
     @property
     def variant(self) -> str:

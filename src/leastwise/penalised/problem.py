@@ -16,7 +16,7 @@ from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE, Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.gram import FAST_NOISE, Gram, Moments
 from leastwise.core.jit import Floats, Ints
-from leastwise.core.ldl import LDL, Problem, eliminate, read_out
+from leastwise.core.ldl import LDL, NormalEquations, eliminate, read_out
 from leastwise.core.products import cross_products, gram_of
 from leastwise.errors import LeastwiseError
 from leastwise.estimation.estimate import Estimate, FreeFactor, OverBlocks, exact_user_units
@@ -42,7 +42,7 @@ class FreeBasis:
     norms: Floats
 
     @staticmethod
-    def of(problem: Problem, free: Ints) -> FreeBasis:
+    def of(problem: NormalEquations, free: Ints) -> FreeBasis:
         """The basis of the columns numbered `free`, which ascend, from any Gram that holds them."""
         narrow = _only(problem, free)
         elimination = eliminate(narrow)
@@ -65,10 +65,10 @@ class FreeBasis:
         return np.abs(self.whitener) @ self.norms
 
 
-def _only(problem: Problem, columns: Ints) -> Problem:
+def _only(problem: NormalEquations, columns: Ints) -> NormalEquations:
     """The normal equations of y on these ascending columns of [1 X]."""
     kept = np.append(columns, len(problem.error) - 1)
-    return Problem(
+    return NormalEquations(
         coordinates=problem.coordinates.take(kept),
         products=problem.products[kept[:, None], kept],
         error=problem.error[kept],
@@ -83,14 +83,14 @@ def _scaled(scales: Floats, coordinates: Coordinates) -> Floats:
     return np.asarray(scales * coordinates.scale[PREDICTORS] * coordinates.weight_scale)
 
 
-def posed(gram: Gram, epsilons: Floats, penalty: Penalty) -> tuple[Problem, Floats]:
+def posed(gram: Gram, epsilons: Floats, penalty: Penalty) -> tuple[NormalEquations, Floats]:
     """The problem on a Gram: its normal equations, and the penalty's scales in their coordinates.
 
     Aliasing among the unpenalised columns is decided here, and their rounding is then set aside. It would otherwise
     count against every penalised column that leans on them, and alias that too.
     """
     moments = gram.moments()
-    problem = solve.pose(gram, moments, epsilons, intercept=penalty.intercept, centred=penalty.centred)
+    problem = solve.normal_equations(gram, moments, epsilons, intercept=penalty.intercept, centred=penalty.centred)
     scales = _scaled(penalty.scales(moments, epsilons), problem.coordinates)
     free = np.flatnonzero(scales == 0)
     if not problem.is_exact or not problem.rounding[free].any():
@@ -129,13 +129,15 @@ class RowProblem:
             with_y = np.append(columns, len(epsilons) - 1)
             # The rows are shifted and scaled already, so their Gram about 0 is the one in `coordinates`.
             gram = replace(gram_about_zero(rows_of(columns[1:])), coordinates=coordinates.take(with_y))
-            problem = solve.pose(gram, moments.take(with_y), epsilons[with_y], intercept=penalty.centred, centred=True)
+            problem = solve.normal_equations(
+                gram, moments.take(with_y), epsilons[with_y], intercept=penalty.centred, centred=True
+            )
             basis = FreeBasis.of(problem, np.arange(len(columns)))
             basis = replace(basis, columns=columns[basis.columns])
             if len(basis.columns) < len(free):
                 free_factor = FreeFactor(columns, read_out(problem, eliminate(problem)))
         else:  # at most the ones, whose squared norm is the total weight
-            weight = np.full(len(free), coordinates.weighed(moments.weight))
+            weight = np.full(len(free), coordinates.scale_weights(moments.weight))
             basis = FreeBasis(columns=free, combinations=DD.of(np.eye(len(free))), pivots=weight, norms=np.sqrt(weight))
         return RowProblem(
             penalty=penalty,
@@ -163,7 +165,7 @@ class RowProblem:
             coef=coef,
             rss=rss,
             tss=_total_squares(moments, self.coordinates, intercept=spec.has_intercept),
-            n=round(moments.weight) if spec.roles.weights_are_copies else grams.counts.used,
+            n=round(moments.weight) if spec.roles.weights_are_frequencies else grams.counts.used,
             rank=rank,
             moments=moments,
             epsilons=grams.epsilons,
@@ -195,7 +197,7 @@ def _total_squares(moments: Moments, coordinates: Coordinates, *, intercept: boo
     return float((np.hypot(moments.sd[RESPONSE], offset) * coordinates.residual_scale) ** 2 * moments.weight)
 
 
-def with_penalty(problem: Problem, penalties: Floats) -> Problem:
+def with_penalty(problem: NormalEquations, penalties: Floats) -> NormalEquations:
     products = problem.products.copy()
     columns = np.arange(len(penalties))
     diagonal = (columns, columns)
@@ -236,12 +238,12 @@ def _rss(gram: Gram, mix: DD, over: OverBlocks | None) -> tuple[float, float]:
     if over is not None and slack > solve.TOLERANCE * rss:
         if not gram.is_exact:
             return float(rss), math.inf
-        products = over(partial(cross_products, coordinates=gram.coordinates, mix=mix))
+        products = over(partial(cross_products, coordinates=gram.coordinates, combinations=mix))
         return float(products.hi[0, len(gram.low)]), 0.0
     return float(rss), float(slack / rss) if rss else 0.0
 
 
-def float64_doubt(problem: Problem, variances: Floats) -> float:
+def float64_doubt(problem: NormalEquations, variances: Floats) -> float:
     """As `solve.doubt`, from the diagonal of (X'WX)^-1 and with float64's own rounding.
 
     It is infinite if the rounding of the input might alias a column.

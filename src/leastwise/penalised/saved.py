@@ -8,16 +8,16 @@ import msgspec
 import numpy as np
 
 from leastwise.core.jit import Floats
-from leastwise.model.saved.estimate import Calibration, Estimate, Fit, NotNegative
-from leastwise.model.saved.layout import Layout
+from leastwise.model.saved.estimate import CalibrationRecord, EstimateRecord, FitRecord, NotNegative
+from leastwise.model.saved.layout import LayoutRecord
 from leastwise.model.saved.records import (
     Count,
+    CountsRecord,
     Dependence,
     Method,
     Number,
     Packed,
     Record,
-    Rows,
     Seed,
     dependence_record,
     gap_of,
@@ -119,7 +119,7 @@ class Path(Record, frozen=True):
         return CoefficientPath(np.array(self.alphas), np.array(self.columns), coef)
 
 
-class Penalised(Fit, frozen=True):
+class Penalised(FitRecord, frozen=True):
     """`ols_coef` is least squares, if unique. `dependence` is that of neighbouring rows, if known.
 
     With `alpha_given`, the `curve` measures that one alpha.
@@ -146,11 +146,11 @@ class Penalised(Fit, frozen=True):
             unpenalized=solution.penalty.unpenalized,
         )
         record = Penalised(
-            layout=Layout.of(parts.layout),
-            rows=Rows.of(parts.counts),
-            estimate=Estimate.of(parts.estimate),
+            layout=LayoutRecord.of(parts.layout),
+            rows=CountsRecord.of(parts.counts),
+            estimate=EstimateRecord.of(parts.estimate),
             error=number(parts.error),
-            calibration=Calibration.of(parts.calibration),
+            calibration=CalibrationRecord.of(parts.calibration),
             penalty=penalty,
             rule=selection.rule.value,
             own_grid=selection.own_grid,

@@ -14,8 +14,8 @@ from leastwise.core.block import Block
 from leastwise.core.coordinates import RESPONSE, SLOPES, X_COLUMNS
 from leastwise.core.jit import Floats, Ints
 from leastwise.errors import LeastwiseError, in_syntax
-from leastwise.model.covariance import Errors
-from leastwise.model.influence import Measured
+from leastwise.model.covariance import StdErrors
+from leastwise.model.influence import PieceInfluence
 from leastwise.model.parts import FitParts
 from leastwise.passes.dataset import CodedDataset
 from leastwise.passes.folds import FoldPlan
@@ -32,8 +32,8 @@ class _Uncertainty:
     df: float
     noise: float
 
-    def mean_errors(self, block: Block) -> Errors:
-        return Errors.of(np.sqrt(self.mean_variances(block)), self.df)
+    def mean_std_errors(self, block: Block) -> StdErrors:
+        return StdErrors.of(np.sqrt(self.mean_variances(block)), self.df)
 
     def mean_variances(self, block: Block) -> Floats:
         return self.solution.mean_variance(block)
@@ -66,7 +66,7 @@ class PenalisedParts(FitParts):
             )
         return _Uncertainty(self.solution, df=self.solution.interval_df, noise=self.solution.noise)
 
-    def optimism(self) -> float:
+    def residual_inflation(self) -> float:
         """Without a factor there are no leverages, and the held-out error stands in for them."""
         estimate = self.estimate
         if not estimate.is_wide:
@@ -75,11 +75,11 @@ class PenalisedParts(FitParts):
             raise LeastwiseError("The fit passes through every training row. Give other rows.")
         return math.sqrt(max(self.solution.noise * estimate.n / estimate.rss, 1.0))
 
-    def influence(self, rows: CodedDataset) -> Iterator[Measured]:
+    def influence(self, rows: CodedDataset) -> Iterator[PieceInfluence]:
         if not self.estimate.is_wide:
             return super().influence(rows)
         return (
-            Measured.of(self.estimate, piece, squares, weights_are_copies=rows.roles.weights_are_copies)
+            PieceInfluence.of(self.estimate, piece, squares, weights_are_copies=rows.roles.weights_are_frequencies)
             for piece, squares in self.solution.whitened_squares(rows)
         )
 

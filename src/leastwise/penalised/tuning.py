@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from leastwise.core.solve import TOLERANCE
 from leastwise.estimation.estimate import Estimate, over_blocks
-from leastwise.estimation.least_squares import LeastSquares, is_unique, least_squares
+from leastwise.estimation.least_squares import LeastSquares, is_overdetermined, least_squares
 from leastwise.passes import guards
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.grams import Grams
@@ -63,7 +63,7 @@ def tune_on_grams(folds: FoldGrams, rows: Dataset | None, search: Search, solver
 def _tuned(folds: FoldGrams, rows: Dataset | None, search: Search, solver: S, ols: LeastSquares) -> Tuned[S]:
     folds = folds.allowing_for(ols.grams.of_decimals)
     grams = folds.grams
-    has_ols = is_unique(ols.estimate, grams)
+    has_ols = is_overdetermined(ols.estimate, grams)
     selection, search_error = search.select(GramValidator(solver=solver, folds=folds, rows=rows, has_ols=has_ols))
     if selection.alpha:
         over = None if rows is None or rows.source.once else over_blocks(rows.under(grams.layout))

@@ -105,21 +105,26 @@ def display_width(text: str) -> int:
     return cell_len(text)
 
 
-def markdown(text: str) -> str:
+def escape_markdown(text: str) -> str:
     # A dollar is kept from MathJax by its own element, since a backslash does not stop every renderer.
     safe = re.sub(r"([\\`*_\[\]|~#@]|:(?=//)|(?<=www)\.)", r"\\\1", html.escape(printable(text), quote=False))
     return re.sub(r"^(\d*)([-+.)])(?= )", r"\1\\\2", safe).replace("$", r"<span>\$</span>")
 
 
-def latex(text: str) -> str:
+def escape_latex(text: str) -> str:
     return "".join(_LATEX.get(c, c) for c in printable(text))
 
 
-def hypertext(text: str) -> str:
+def escape_html(text: str) -> str:
     return html.escape(printable(text)).replace("$", "<span>$</span>")
 
 
-ESCAPES: dict[str, Callable[[str], str]] = {"text": printable, "markdown": markdown, "latex": latex, "html": hypertext}
+ESCAPES: dict[str, Callable[[str], str]] = {
+    "text": printable,
+    "markdown": escape_markdown,
+    "latex": escape_latex,
+    "html": escape_html,
+}
 
 
 def paragraph(text: str, style: str, indent: str = "") -> str:
@@ -160,14 +165,14 @@ def render(table: Table, style: str, *, elide: bool) -> str:
     names: Sequence[str | None] = table.columns
     rows: Sequence[int | None] = range(len(table))
     if elide:
-        names = _ends(names, _MOST_COLUMNS, _END_COLUMNS)
-        rows = _ends(rows, _MOST_ROWS, _END_ROWS)
+        names = _elided(names, _MOST_COLUMNS, _END_COLUMNS)
+        rows = _elided(rows, _MOST_ROWS, _END_ROWS)
     left = [name is not None and _is_text(table, name) for name in names]
     columns = []
     for name, is_text in zip(names, left, strict=True):
         cells = [_cell(table, name, row) for row in rows]
         if style == "text" and not is_text:
-            cells = _on_the_point(cells)
+            cells = _decimal_aligned(cells)
         columns.append([_ELLIPSIS if name is None else name, *cells])
     escaped = [[escape(cell) for cell in row] for row in zip(*columns, strict=True)] or [[]]
     rules = frozenset(k for k, row in enumerate(rows, 1) if row in parts_of(table).rules)
@@ -179,7 +184,7 @@ def render(table: Table, style: str, *, elide: bool) -> str:
     return separator.join([_LAYOUTS[style](grid), *(paragraph(note, style) for note in notes)])
 
 
-def _ends(items: Sequence[T], most: int, keep: int) -> Sequence[T | None]:
+def _elided(items: Sequence[T], most: int, keep: int) -> Sequence[T | None]:
     """The items, or if there are over `most`, the first and last `keep` with None between them."""
     return items if len(items) <= most else [*items[:keep], None, *items[-keep:]]
 
@@ -200,7 +205,7 @@ def _is_text(table: Table, name: str) -> bool:
     return table[name].dtype.kind not in "fiu" and name not in parts_of(table).figures
 
 
-def _on_the_point(cells: list[str]) -> list[str]:
+def _decimal_aligned(cells: list[str]) -> list[str]:
     """Pad on the right, so that right-aligned numbers line up on the decimal point."""
     longest = max([_tail(cell) for cell in cells if _is_plain_figure(cell)], default=0)
     return [cell + " " * (longest - _tail(cell)) if _is_plain_figure(cell) else cell for cell in cells]
@@ -239,7 +244,7 @@ def _lines(grid: _Grid, widths: list[int], gap: int) -> Iterator[str]:
     for k, (label, *cells) in enumerate(grid.rows):
         if k in grid.rules:
             yield rule
-        first, *continued = _folded(label, widths[0])
+        first, *continued = _wrapped(label, widths[0])
         sized = zip([first, *cells], widths, grid.left, strict=True)
         yield (" " * gap).join(_padded(cell, width, is_left=is_left) for cell, width, is_left in sized).rstrip()
         yield from continued
@@ -247,7 +252,7 @@ def _lines(grid: _Grid, widths: list[int], gap: int) -> Iterator[str]:
             yield rule
 
 
-def _folded(label: str, width: int) -> list[str]:
+def _wrapped(label: str, width: int) -> list[str]:
     if display_width(label) <= width:
         return [label]
     widest_character = max(map(display_width, label))

@@ -154,16 +154,16 @@ def read_only(values: Any) -> NDArray[Any]:
     return array
 
 
-def plain(value: Any) -> Any:
+def json_ready(value: Any) -> Any:
     """The value as JSON can hold it: lists, dicts, numbers and text. NaN and infinity become None."""
     if isinstance(value, Table):
         value = value.to_dict()
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, dict):
-        return {name: plain(item) for name, item in value.items()}
+        return {name: json_ready(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [json_ready(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return None
     return value

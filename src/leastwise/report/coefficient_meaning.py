@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from leastwise.core.coordinates import ONES
 from leastwise.core.jit import Floats
-from leastwise.design.layout import PlacedTerm, Structure, zero_or_one
+from leastwise.design.layout import PlacedTerm, TermStructure, zero_or_one
 from leastwise.design.terms.base import Variable
 from leastwise.design.terms.factor import FactorTerm
 from leastwise.errors import listing
@@ -21,7 +21,7 @@ _PAIR = 2  # variables in the simplest interaction
 
 
 @dataclass(frozen=True)
-class Move:
+class Contrast:
     """The change in one variable that a coefficient measures: from `baseline` to `level`, or up by one unit."""
 
     variable: Variable
@@ -46,15 +46,15 @@ class Move:
         return f"where {self.name} is {self.level} than where it is {self.baseline}"
 
 
-def conditions_for(structure: Structure, term: PlacedTerm, moves: list[Move]) -> dict[str, str] | None:
+def conditions_for(structure: TermStructure, term: PlacedTerm, contrasts: list[Contrast]) -> dict[str, str] | None:
     """The values of variables at which these contrasts change no other term, or None if there are no such values."""
-    reads = [set(names_in(contrast.variable.expression)) for contrast in moves]
-    if any(contrast.variable.is_curve for contrast in moves) or sum(map(len, reads)) > len(set().union(*reads)):
+    reads = [set(names_in(contrast.variable.expression)) for contrast in contrasts]
+    if any(contrast.variable.is_curve for contrast in contrasts) or sum(map(len, reads)) > len(set().union(*reads)):
         return None
     conditions: dict[str, str] = {}
-    for other in structure.relatives(term):
+    for other in structure.related_terms(term):
         if all(columns & other.reads for columns in reads):
-            values = _silencing(other, term, moves)
+            values = _constant_where(other, term, contrasts)
             if not values:
                 return None
             conditions |= values
@@ -66,13 +66,13 @@ def plain_name(variable: Variable) -> str:
     return show(variable.expression) if isinstance(variable, FactorTerm) and variable.is_explicit else variable.name
 
 
-def _silencing(other: PlacedTerm, term: PlacedTerm, moves: list[Move]) -> dict[str, str] | None:
+def _constant_where(other: PlacedTerm, term: PlacedTerm, contrasts: list[Contrast]) -> dict[str, str] | None:
     """The values of variables at which the contrasts of `term` leave `other` constant, or None if there are none."""
-    changed = [each.variable for each in moves]
-    if other.holds(*changed):
+    changed = [each.variable for each in contrasts]
+    if other.contains(*changed):
         values = {}
         for variable in other.variables:
-            if term.holds(variable):
+            if term.contains(variable):
                 continue
             baseline = other.baselines.get(variable.name, "0")
             if baseline is None or not variable.vanishes_at_zero or term.reads & set(names_in(variable.expression)):
@@ -80,8 +80,10 @@ def _silencing(other: PlacedTerm, term: PlacedTerm, moves: list[Move]) -> dict[s
             values[plain_name(variable)] = baseline
         return values
     # Otherwise x may be inside a power or a product, which is flat in x where the rest of it is 0.
-    slopes = [each.variable.expression for each in moves if each.level is None and not other.holds(each.variable)]
-    if len(slopes) != 1 or not isinstance(slopes[0], Name) or moves[0].variable.expression != slopes[0]:
+    slopes = [
+        each.variable.expression for each in contrasts if each.level is None and not other.contains(each.variable)
+    ]
+    if len(slopes) != 1 or not isinstance(slopes[0], Name) or contrasts[0].variable.expression != slopes[0]:
         return None
     x = slopes[0].text
     holders = [variable for variable in other.variables if x in names_in(variable.expression)]
@@ -89,7 +91,7 @@ def _silencing(other: PlacedTerm, term: PlacedTerm, moves: list[Move]) -> dict[s
     if not powers or not is_its_expression(holders[0]):
         return None
     if powers[x] > 1:
-        return {moves[0].variable.name: "0"}
+        return {contrasts[0].variable.name: "0"}
     return {name: "0" for name in powers if name != x}
 
 
@@ -118,7 +120,7 @@ def is_its_expression(variable: Variable) -> bool:
     return variable.powers == (1,) and not variable.is_curve
 
 
-def explained(parts: FitParts) -> str:
+def r2_sentence(parts: FitParts) -> str:
     """The sentence that interprets R-squared."""
     centre = "its mean" if parts.is_centred else "zero"
     if parts.r2 < 0:
@@ -126,10 +128,10 @@ def explained(parts: FitParts) -> str:
     return f"The model accounts for {percent(parts.r2)} of the variation of {parts.response} about {centre}."
 
 
-class Reader:
+class Interpreter:
     """An interpreter of a fit's coefficients, `coef`, which it takes by their column numbers in [1 X]."""
 
-    def __init__(self, parts: FitParts, structure: Structure, coef: Floats) -> None:
+    def __init__(self, parts: FitParts, structure: TermStructure, coef: Floats) -> None:
         self.coef = coef
         self.parts = parts
         self.structure = structure
@@ -137,7 +139,7 @@ class Reader:
         self.kinds = parts.layout.inputs
         self.names = parts.layout.names
         self.keys = parts.layout.keys()
-        self.entangled = notes.entangled(parts.estimate)
+        self.collinear = notes.collinear_columns(parts.estimate)
         self.is_zero_or_one = zero_or_one(parts.estimate.moments)
         self.term_of = {int(column): term for term in structure.terms for column in term.columns}
         self.main_column = {
@@ -147,7 +149,7 @@ class Reader:
     def has_meaning(self, column: int) -> bool:
         """Whether the coefficient is estimated, and is neither collinear with an aliased column nor confounded."""
         is_estimated = not math.isnan(self.coef[column])
-        return is_estimated and column not in self.entangled and self.names[column] not in self.parts.confounded
+        return is_estimated and column not in self.collinear and self.names[column] not in self.parts.confounded
 
     def sentence(self, column: int) -> str:
         """What the coefficient measures, or why it cannot be interpreted."""
@@ -160,7 +162,7 @@ class Reader:
             return f"{name} is aliased, and has no estimate."
         if name == self.parts.constant_term:
             return self._intercept(column, value)
-        if column in self.entangled:
+        if column in self.collinear:
             return f"{name} cannot change while the other terms stay fixed, so its coefficient has no meaning alone."
         if not self.parts.estimate.moments.sd[column]:
             return f"{name} is constant, so it has no effect to estimate."
@@ -179,34 +181,34 @@ class Reader:
             others = "every other term"
         if len(parts.terms) == 1:
             return f"{subject} is the prediction for every row."
-        if column in self.entangled or any(not v.vanishes_at_zero for v in parts.layout.spec.variables):
+        if column in self.collinear or any(not v.vanishes_at_zero for v in parts.layout.spec.variables):
             return f"{subject} only sets the height of the fit."
         baselines = " and each category is at its baseline" if self.levels else ""
         sentence = f"{subject} is the predicted {parts.response} when {others} is 0{baselines}."
-        if any(not self._reaches_zero(other) for other in self.term_of if other != column):
+        if any(not self._spans_zero(other) for other in self.term_of if other != column):
             sentence += " The data does not reach there, so it only sets the height."
         return sentence
 
-    def _reaches_zero(self, column: int) -> bool:
+    def _spans_zero(self, column: int) -> bool:
         moments = self.parts.estimate.moments
         return bool(moments.low[column] <= 0 <= moments.high[column])
 
     def _slope(self, column: int, value: float) -> str:
         term = self.term_of[column]
         named = f"{self.names[column]} ({number(value)})"
-        contrasts, groups = self._moves(column)
+        contrasts, groups = self._contrasts(column)
         if not contrasts:
             return f"{named} is the intercept of the rows where {_all_of(groups)}."
         zeros = conditions_for(self.structure, term, contrasts)
         if zeros is None:
-            return self._bend(column, value) or self._unreadable(term, named)
+            return self._quadratic(column, value) or self._uninterpretable(term, named)
         claim = self._claim(term, named, value, contrasts, is_at_zero=contrasts[0].variable.name in zeros)
         if groups:
             claim += f", among the rows where {_all_of(groups)}"
         if not zeros:
             return f"{claim}."
         claim += f". This holds only where {_all_of(zeros)}"
-        if any(not self._reaches_zero(self.main_column[name]) for name in zeros if name in self.main_column):
+        if any(not self._spans_zero(self.main_column[name]) for name in zeros if name in self.main_column):
             claim += ", which is outside the data"
         return f"{claim}.{self._at_the_mean(term, value, list(zeros))}"
 
@@ -215,12 +217,12 @@ class Reader:
 
         If that number is 0 or 1, the effect is given at 1.
         """
-        relatives = self.structure.relatives(term)
+        relatives = self.structure.related_terms(term)
         partner = self.main_column.get(conditions[0])
         if len(term.columns) != 1 or len(term.variables) != 1 or len(relatives) != 1 or partner is None:
             return ""
         (crossed,) = relatives
-        is_plain = len(crossed.variables) == _PAIR and len(crossed.columns) == 1 and crossed.holds(*term.variables)
+        is_plain = len(crossed.variables) == _PAIR and len(crossed.columns) == 1 and crossed.contains(*term.variables)
         if not is_plain or not self.has_meaning(crossed.columns[0]):
             return ""
         slope = self.coef[crossed.columns[0]]
@@ -231,10 +233,10 @@ class Reader:
             return " That is its mean."
         return f" At the mean of {conditions[0]}, {number(mean)}, the difference is {number(value + slope * mean)}."
 
-    def _claim(self, term: PlacedTerm, named: str, value: float, moves: list[Move], *, is_at_zero: bool) -> str:
+    def _claim(self, term: PlacedTerm, named: str, value: float, contrasts: list[Contrast], *, is_at_zero: bool) -> str:
         response = self.parts.response
         size = f"{number(abs(value))} {'lower' if value < 0 else 'higher'}"
-        match moves:
+        match contrasts:
             case [first, second]:
                 effect = (
                     f"slope of {response} in {first.name}"
@@ -247,7 +249,7 @@ class Reader:
                     f"{named} is an interaction: that of {' and '.join(step.name for step in earlier)} "
                     f"is {size} {last.as_comparison}"
                 )
-        (step,) = moves
+        (step,) = contrasts
         name = step.name
         if is_at_zero:
             claim = f"The slope of {response} in {name} is {number(value)}"
@@ -259,14 +261,14 @@ class Reader:
 
     def _held_fixed(self, term: PlacedTerm) -> str:
         held = []
-        related = {term, *self.structure.relatives(term)}
+        related = {term, *self.structure.related_terms(term)}
         if any(other not in related and other.name != self.parts.constant_term for other in self.structure.terms):
             held.append("the other terms")
         if self.parts.layout.effects:
             held.append("the absorbed effects")
         return f", with {' and '.join(held)} held fixed" if held else ""
 
-    def _moves(self, column: int) -> tuple[list[Move], dict[str, str]]:
+    def _contrasts(self, column: int) -> tuple[list[Contrast], dict[str, str]]:
         """The contrasts that a coefficient measures, and the level of each factor that only selects its rows."""
         term = self.term_of[column]
         contrasts = []
@@ -275,25 +277,25 @@ class Reader:
             main = self.main_column.get(variable.name)
             if variable.name not in term.baselines:
                 if main and self.is_zero_or_one[main]:
-                    contrasts.append(Move(variable, level="1", baseline="0"))
+                    contrasts.append(Contrast(variable, level="1", baseline="0"))
                 elif (
                     isinstance(variable.expression, Name)
                     and self.kinds.get(variable.expression.text) == "date"
                     and is_its_expression(variable)
                 ):
-                    contrasts.append(Move(variable, unit="day later in"))
+                    contrasts.append(Contrast(variable, unit="day later in"))
                 else:
-                    contrasts.append(Move(variable))
+                    contrasts.append(Contrast(variable))
             elif term.baselines[variable.name] is None:
                 groups[plain_name(variable)] = label
             else:
-                contrasts.append(Move(variable, level=label, baseline=term.baselines[variable.name]))
+                contrasts.append(Contrast(variable, level=label, baseline=term.baselines[variable.name]))
         return contrasts, groups
 
-    def _bend(self, column: int, value: float) -> str | None:
+    def _quadratic(self, column: int, value: float) -> str | None:
         """The sentence for I(x^2), if x is the only other term that reads x."""
         term = self.term_of[column]
-        relatives = self.structure.relatives(term)
+        relatives = self.structure.related_terms(term)
         if len(term.variables) != 1 or not is_its_expression(term.variables[0]):
             return None
         powers = powers_in(term.variables[0].expression)
@@ -316,8 +318,10 @@ class Reader:
             sentence += f" The curve is {'highest' if value < 0 else 'lowest'} where {line.name} is {number(vertex)}."
         return sentence
 
-    def _unreadable(self, term: PlacedTerm, named: str) -> str:
-        relatives = [other for other in self.structure.relatives(term) if other not in self.structure.parts(term)]
+    def _uninterpretable(self, term: PlacedTerm, named: str) -> str:
+        relatives = [
+            other for other in self.structure.related_terms(term) if other not in self.structure.lower_order_terms(term)
+        ]
         if len(term.variables) > 1:
             parts = " and ".join(variable.name for variable in term.variables)
             return f"{named} is one part of the interaction of {parts}, and cannot be read alone."

@@ -15,13 +15,13 @@ from numpy.typing import NDArray
 
 from leastwise.access import parts_of
 from leastwise.caching import cached_property
-from leastwise.design.layout import Structure
+from leastwise.design.layout import TermStructure
 from leastwise.errors import LeastwiseError, counted, listing, quoted, unknown
 from leastwise.least_squares.covariances.meats import clustered_by
 from leastwise.least_squares.nested_tests import (
     NestedTest,
     NoTest,
-    between_neighbours,
+    consecutive_tests,
     difference_in_rows,
     have_the_same_outcomes,
 )
@@ -44,8 +44,8 @@ Cells = dict[str, str]  # of one model, by the name of their row
 Rows = list[list[str]]  # each a name, and a cell for every model
 
 _RESPONSE = "response"
-_SHARES = {"adj_r2": "adjusted R-squared", "r2_within": "within R-squared"}
-_LIKELIHOODS = {"aic": "AIC", "bic": "BIC"}  # the information criteria
+_R2_HEADINGS = {"adj_r2": "adjusted R-squared", "r2_within": "within R-squared"}
+_IC_HEADINGS = {"aic": "AIC", "bic": "BIC"}  # the information criteria
 
 _REASONS = {
     NoTest.RESPONSES_DIFFER: "the responses differ.",
@@ -140,14 +140,14 @@ def compare(
     if labels is not None and not isinstance(labels, Mapping):
         raise LeastwiseError('labels must be a dict from each name to its label, such as {"educ": "Years of school"}.')
     headings = _headings(names, len(fits))
-    rows = _rows(fits)
+    rows = _row_names(fits)
     respelt = {
         term: row for fit, shown in zip(fits, rows, strict=True) for term, row in zip(fit.terms, shown, strict=True)
     }
     parts = ComparisonParts(
         fits=dict(zip(headings, fits, strict=True)),
         rows=dict(zip(headings, rows, strict=True)),
-        tests=tuple(between_neighbours([parts_of(fit) for fit in fits])),
+        tests=tuple(consecutive_tests([parts_of(fit) for fit in fits])),
         keep=None if keep is None else _kept([keep] if isinstance(keep, str) else keep, fits, respelt),
         labels={respelt.get(name, str(name)): str(label) for name, label in (labels or {}).items()},
         stars=_thresholds(stars),
@@ -169,7 +169,7 @@ def _headings(names: Sequence[str] | None, count: int) -> list[str]:
     return headings
 
 
-def _rows(fits: Sequence[Fit]) -> list[list[str]]:
+def _row_names(fits: Sequence[Fit]) -> list[list[str]]:
     """Each fit's row names, with an interaction spelt as in the first fit that has it."""
     first_names: dict[frozenset[str], str] = {}
     rows = []
@@ -204,7 +204,7 @@ def _thresholds(stars: Any) -> tuple[float, ...]:
     return tuple(sorted(set(map(float, stars)), reverse=True))
 
 
-def described(comparison: ComparisonParts) -> Models:
+def descriptions_of(comparison: ComparisonParts) -> Models:
     return {name: fit.describe() for name, fit in comparison.fits.items()}
 
 
@@ -215,7 +215,7 @@ def every_term(comparison: ComparisonParts) -> list[str]:
 def about_estimates(comparison: ComparisonParts, shown: Collection[str]) -> Iterator[str]:
     """The notes that qualify the coefficients in these rows. One that several models share is given once."""
     names_by_note = defaultdict(list)
-    for name, model in described(comparison).items():
+    for name, model in descriptions_of(comparison).items():
         terms = [term for term, row in zip(model.fit.terms, comparison.rows[name], strict=True) if row in shown]
         for note in about_coefficients(model, terms):
             names_by_note[note].append(name)
@@ -236,10 +236,12 @@ def models(comparison: ComparisonParts) -> Table:
     """The table of fit statistics and F tests, with a row for each model."""
     counts = {"model": list(comparison.fits), "n": [fit.n for fit in comparison.fits.values()]}
     formats = {"df_resid": degrees, "df": degrees, "p": p_value}
-    return Table(counts | _of_each(described(comparison)) | _tests(comparison), formats=formats, blank=True)
+    return Table(
+        counts | _fit_statistics(descriptions_of(comparison)) | _tests(comparison), formats=formats, blank=True
+    )
 
 
-def _of_each(descriptions: Models) -> Figures:
+def _fit_statistics(descriptions: Models) -> Figures:
     rows = []
     for model in descriptions.values():
         common = {"df_resid": float(model.parts.estimate.df_resid), "rss": model.fit.rss, "r2": model.fit.r2}
@@ -256,13 +258,13 @@ def _tests(comparison: ComparisonParts) -> Figures:
 
 def table(comparison: ComparisonParts) -> Table:
     """The regression table: coefficients over their standard errors, then each model's settings and statistics."""
-    models = described(comparison)
+    models = descriptions_of(comparison)
     terms = _shown_terms(comparison, models)
     upper = _coefficient_rows(comparison, models, terms)
     lower = _model_rows(comparison, models, terms)
     rows = [[comparison.labels.get(name, name), *cells] for name, *cells in upper + lower]
     columns = dict(zip([TERM, *models], zip(*rows, strict=True), strict=True))
-    notes = [*_key(comparison, models), *_caveats(models), *about_estimates(comparison, set(terms))]
+    notes = [*_table_key(comparison, models), *_caveats(models), *about_estimates(comparison, set(terms))]
     return Table(columns, notes, figures=list(models), rules=[len(upper)] if upper else [])
 
 
@@ -270,7 +272,7 @@ def check_labels(comparison: ComparisonParts) -> None:
     """Raise if a key of `labels` names nothing in the table, since a misspelling would otherwise be ignored."""
     row_names = table(replace(comparison, labels={}))[TERM].tolist()
     responses = [fit.response for fit in comparison.fits.values()]
-    layouts = [model.parts.layout for model in described(comparison).values()]
+    layouts = [model.parts.layout for model in descriptions_of(comparison).values()]
     absorbed = [name for layout in layouts for name in layout.absorbed_sizes()]
     clusters = [role.column for layout in layouts for role in layout.spec.roles.cluster_ways if not role.is_given]
     known = list(dict.fromkeys([*every_term(comparison), *responses, *absorbed, *clusters, *filter(None, row_names)]))
@@ -285,7 +287,7 @@ def _shown_terms(comparison: ComparisonParts, models: Models) -> list[str]:
         return list(comparison.keep)
     hidden: set[str] = set()
     for name, model in models.items():
-        large = [term for term in Structure(model.parts.layout).terms if term.is_large]
+        large = [term for term in TermStructure(model.parts.layout).terms if term.is_large]
         hidden.update(comparison.rows[name][k] for term in large for k in model.parts.positions(term.columns))
     return [term for term in every_term(comparison) if term not in hidden]
 
@@ -296,7 +298,7 @@ def _number(comparison: ComparisonParts, value: float) -> str:
 
 def _coefficient_rows(comparison: ComparisonParts, models: Models, terms: list[str]) -> Rows:
     estimates = [_estimates(comparison, model, comparison.rows[name]) for name, model in models.items()]
-    errors = [_errors(comparison, model, comparison.rows[name]) for name, model in models.items()]
+    errors = [_standard_errors(comparison, model, comparison.rows[name]) for name, model in models.items()]
     rows = []
     for term in terms:
         rows.append([term, *(cells.get(term, "") for cells in estimates)])
@@ -313,7 +315,7 @@ def _estimates(comparison: ComparisonParts, model: Description, terms: list[str]
     return cells
 
 
-def _errors(comparison: ComparisonParts, model: Description, terms: list[str]) -> Cells:
+def _standard_errors(comparison: ComparisonParts, model: Description, terms: list[str]) -> Cells:
     errors = model.standard_errors()
     if errors is None:
         return {}
@@ -326,12 +328,12 @@ def _model_rows(comparison: ComparisonParts, models: Models, terms: list[str]) -
     rows = _side_by_side([{_RESPONSE: comparison.labels.get(m.fit.response, m.fit.response)} for m in every])
     rows += _side_by_side([_unshown(model, comparison.rows[name], set(terms)) for name, model in models.items()])
     rows += _side_by_side([_absorbed(comparison, model) for model in every])
-    rows += _side_by_side([_scope(model) for model in every])
+    rows += _side_by_side([_offsets_and_filter(model) for model in every])
     rows += _side_by_side([_method(model) for model in every])
     rows += _side_by_side([_settings(comparison, model) for model in every])
-    rows += _side_by_side([_size_and_shares(comparison, model) for model in every])
+    rows += _side_by_side([_n_and_r2(comparison, model) for model in every])
     if _are_comparable(models):
-        rows += _side_by_side([_criteria(comparison, model, _LIKELIHOODS) for model in every])
+        rows += _side_by_side([_criteria(comparison, model, _IC_HEADINGS) for model in every])
     rows += _side_by_side([_held_out(comparison, model) for model in every])
     rows += _side_by_side([{}, *(_test(comparison, test) for test in comparison.tests)])
     return rows
@@ -353,7 +355,7 @@ def _settings(comparison: ComparisonParts, model: Description) -> Cells:
     return {"clustered by": clustered_by(roles, comparison.labels)} | model.settings()
 
 
-def _scope(model: Description) -> Cells:
+def _offsets_and_filter(model: Description) -> Cells:
     spec = model.parts.layout.spec
     cells = {spec.variables[k].name: "yes" for k in spec.offsets}
     if spec.where:
@@ -366,7 +368,7 @@ def _unshown(model: Description, rows: list[str], shown: set[str]) -> Cells:
     layout = model.parts.layout
     cells = {}
     others = 0
-    for term in Structure(layout).terms:
+    for term in TermStructure(layout).terms:
         unshown = [k for k in model.parts.positions(term.columns) if rows[k] not in shown]
         if term.cells and unshown and len(unshown) == len(term.columns):
             cells[term.name] = "yes"
@@ -388,9 +390,9 @@ def _method(model: Description) -> Cells:
     return cells
 
 
-def _size_and_shares(comparison: ComparisonParts, model: Description) -> Cells:
+def _n_and_r2(comparison: ComparisonParts, model: Description) -> Cells:
     cells = {"n": f"{model.fit.n:,}", "R-squared": _number(comparison, model.fit.r2)}
-    return cells | _criteria(comparison, model, _SHARES)
+    return cells | _criteria(comparison, model, _R2_HEADINGS)
 
 
 def _criteria(comparison: ComparisonParts, model: Description, headings: dict[str, str]) -> Cells:
@@ -418,7 +420,7 @@ def _are_comparable(models: Models) -> bool:
     return all(have_the_same_outcomes(first.parts, other.parts) for other in others)
 
 
-def _key(comparison: ComparisonParts, models: Models) -> Iterator[str]:
+def _table_key(comparison: ComparisonParts, models: Models) -> Iterator[str]:
     if any(model.standard_errors() for model in models.values()):
         marks = [f"{'*' * count} p < {threshold:g}" for count, threshold in enumerate(comparison.stars, 1)]
         yield "Standard errors are in brackets." + (f" {', '.join(marks)}." if marks else "")
@@ -448,12 +450,14 @@ def _caveats(models: Models) -> Iterator[str]:
 
 def with_remarks(comparison: ComparisonParts) -> Document:
     """The printout: each model's formula, the table, and why any F test is missing."""
-    titles = tuple(f"{name} {model.short_model}; {model.variant}" for name, model in described(comparison).items())
+    titles = tuple(
+        f"{name} {model.short_model}; {model.variant}" for name, model in descriptions_of(comparison).items()
+    )
     return Document((Bullets(titles), table(comparison), *_untested(comparison)))
 
 
 def _untested(comparison: ComparisonParts) -> Iterator[str]:
-    models = described(comparison)
+    models = descriptions_of(comparison)
     pairs_by_reason = defaultdict(list)
     for (before, after), test in zip(pairwise(models), comparison.tests, strict=True):
         if isinstance(test, NoTest):

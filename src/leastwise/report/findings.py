@@ -16,10 +16,10 @@ from leastwise.design.layout import Layout
 from leastwise.design.terms.numeric import NumericTerm
 from leastwise.errors import counted, listing, option
 from leastwise.model.description import Description
-from leastwise.model.distributions import USUAL_LEVEL
+from leastwise.model.distributions import DEFAULT_LEVEL
 from leastwise.model.parts import FitParts
 from leastwise.penalised.statistics import PenalisedParts
-from leastwise.report.accounts import Account, Teller
+from leastwise.report.accounts import Account, AccountWriter
 from leastwise.report.statements import Response, Statement, shown_name
 
 _MOST_EXAMINED = 30
@@ -31,7 +31,7 @@ _LEAST_GAIN = 7.0  # which a search for alpha finds in pure noise about 3% of th
 
 
 @dataclass(frozen=True, kw_only=True)
-class Subjects:
+class Topics:
     """The inputs that a report examines.
 
     Each entry of the `focus` is one input, or those of an interaction. The `others` are in the model's order.
@@ -44,19 +44,21 @@ class Subjects:
     unexamined: int
 
     @staticmethod
-    def of(parts: FitParts, focus: Any) -> Subjects:
-        usual = Inputs(parts.layout, _ratios(parts.layout))
+    def of(parts: FitParts, focus: Any) -> Topics:
+        usual = Inputs(parts.layout, _ratio_variables(parts.layout))
         entries = focus if isinstance(focus, list | tuple) else [focus]
-        named = [_named(usual, entry) for entry in entries if entry is not None]
-        chosen = {name for names in named for name in names if name not in usual.readers}
-        ratios = [name for name in _ratios(parts.layout) if chosen.isdisjoint(columns_of(usual.variables[name]))]
+        named = [_inputs_named(usual, entry) for entry in entries if entry is not None]
+        chosen = {name for names in named for name in names if name not in usual.terms_by_input}
+        ratios = [
+            name for name in _ratio_variables(parts.layout) if chosen.isdisjoint(columns_of(usual.variables[name]))
+        ]
         inputs = Inputs(parts.layout, {*ratios, *chosen})
-        strengths = _strengths(parts, inputs)
+        strengths = _effect_sizes(parts, inputs)
         leads = {names[0] for names in named}
         others = [name for name in strengths if name not in leads and not parts.estimate.is_constant]
         # The first input is always examined, since it is usually the one of interest.
         examined = {*others[:1], *sorted(others, key=lambda name: -strengths[name])[:_MOST_EXAMINED]}
-        return Subjects(
+        return Topics(
             inputs=inputs,
             focus=named,
             others=[name for name in others if name in examined],
@@ -75,7 +77,7 @@ class Subjects:
         return list(reached)
 
 
-def _ratios(layout: Layout) -> list[str]:
+def _ratio_variables(layout: Layout) -> list[str]:
     """The variables such as I(a / b) that can be varied alone, since one of their columns is in no other."""
     inputs = Inputs(layout)
     return [
@@ -87,7 +89,7 @@ def _ratios(layout: Layout) -> list[str]:
     ]
 
 
-def _named(inputs: Inputs, text: Any) -> list[str]:
+def _inputs_named(inputs: Inputs, text: Any) -> list[str]:
     """The inputs that the name of a column, a term or a coefficient refers to."""
     names = inputs.layout.names
     if text in names and text not in inputs.uses:
@@ -96,19 +98,19 @@ def _named(inputs: Inputs, text: Any) -> list[str]:
                 return inputs.of_term(term)
     chosen = []
     for name in input_names(inputs, text):
-        holders = [each for each, variable in inputs.alone.items() if name in columns_of(variable)]
-        is_only_there = name not in inputs.readers and len(holders) == 1
+        holders = [each for each, variable in inputs.direct.items() if name in columns_of(variable)]
+        is_only_there = name not in inputs.terms_by_input and len(holders) == 1
         chosen.append(holders[0] if is_only_there else name)
     return chosen
 
 
-def _strengths(parts: FitParts, inputs: Inputs) -> dict[str, float]:
+def _effect_sizes(parts: FitParts, inputs: Inputs) -> dict[str, float]:
     """For each input that varies, the largest |coefficient| * standard deviation among its columns."""
     estimate = parts.estimate
     sd = estimate.moments.sd[PREDICTORS]
     by_column = np.nan_to_num(np.abs(estimate.coef)) * sd
     strengths = {}
-    for name, terms in inputs.readers.items():
+    for name, terms in inputs.terms_by_input.items():
         columns = [column for term in terms if term not in inputs.offsets for column in term.columns.tolist()]
         if sd[columns].any():
             strengths[name] = float(by_column[columns].max())
@@ -130,77 +132,78 @@ class Findings:
     rest_unsettled: list[str]
 
 
-def findings(teller: Teller, subjects: Subjects) -> Findings:
+def findings(writer: AccountWriter, topics: Topics) -> Findings:
     """The findings of a report.
 
     An input that was not asked for is a finding only if it is significant after Holm's adjustment over all the inputs
     that could have been one, the unexamined included.
     """
-    if reason := _why_none(teller.parts):
+    if reason := _why_no_findings(writer.parts):
         return Findings(asked=[], clear=[], rest=[reason], unsettled=[], rest_unsettled=[])
     described: set[frozenset[str]] = set()  # each interaction is described once
 
     def account(name: str, wanted: list[str], *, is_asked: bool = False) -> Account:
-        if not teller.can_tell(name):
-            return Account(name=name, headline=Statement(before=_cannot_tell(teller, name)), can_be_drawn=False)
-        partners = [each for each in teller.inputs.partners(name) if teller.can_tell(each)]
-        tested = {each: p for each in partners if (p := teller.dependence(name, each)) is not None}
+        if not writer.can_describe(name):
+            return Account(name=name, headline=Statement(before=_why_not_described(writer, name)), can_be_drawn=False)
+        partners = [each for each in writer.inputs.partners(name) if writer.can_describe(each)]
+        tested = {each: p for each in partners if (p := writer.interaction_p(name, each)) is not None}
         candidates = [each for each in tested if each in wanted]
         if not candidates:
             candidates = [each for each in tested if frozenset([name, each]) not in described]
-        if not candidates and is_asked and not teller.inputs.has_own_term(name):
+        if not candidates and is_asked and not writer.inputs.has_main_effect(name):
             candidates = list(tested)
         partner = min(candidates, key=lambda each: tested[each], default=None)
         if partner:
             described.add(frozenset([name, partner]))
         is_a_lone_pair = not is_asked and len(partners) == 1  # as treated * after is, in a study of a change
-        return teller.account(name, partner, gap_leads=bool(wanted) or is_a_lone_pair)
+        return writer.account(name, partner, contrast_first=bool(wanted) or is_a_lone_pair)
 
     def in_telling_order(names: list[str]) -> list[str]:
         """Measurements first, then factors by size, so that each is described within the groups of a later one."""
-        return sorted(names, key=lambda name: 0 if math.isinf(teller.size(name)) else teller.size(name))
+        return sorted(names, key=lambda name: 0 if math.isinf(writer.level_count(name)) else writer.level_count(name))
 
     asked = []
-    for names in subjects.focus:
+    for names in topics.focus:
         first, *wanted = in_telling_order(names)
         asked.append(account(first, wanted, is_asked=True))
-    unasked = [name for name in subjects.others if name not in {each.name for each in asked}]
-    names = [name for name in unasked if teller.can_tell(name)]
+    unasked = [name for name in topics.others if name not in {each.name for each in asked}]
+    names = [name for name in unasked if writer.can_describe(name)]
     by_name = {name: account(name, []) for name in in_telling_order(names)}
-    accounts = [by_name[name] for name in names if not _adds_nothing(teller, by_name[name])]
-    adjusted = holm(np.array([by_name[name].p for name in names] + [1.0] * subjects.unexamined))
-    found = {name for name, p in zip(names, adjusted.tolist(), strict=False) if p < 1 - USUAL_LEVEL}
-    clear = _strongest_first(teller, [each for each in accounts if each.is_clear and each.name in found])
+    accounts = [by_name[name] for name in names if not _adds_nothing(writer, by_name[name])]
+    adjusted = holm(np.array([by_name[name].p for name in names] + [1.0] * topics.unexamined))
+    found = {name for name, p in zip(names, adjusted.tolist(), strict=False) if p < 1 - DEFAULT_LEVEL}
+    clear = _strongest_first(writer, [each for each in accounts if each.is_clear and each.name in found])
     unconfirmed = [
-        shown_name(teller.inputs, each.name) for each in accounts if each.is_clear and each.name not in found
+        shown_name(writer.inputs, each.name) for each in accounts if each.is_clear and each.name not in found
     ]
-    return _divided(teller, subjects, asked, clear, unconfirmed, [each for each in accounts if not each.is_clear])
+    return _abridged(writer, topics, asked, clear, unconfirmed, [each for each in accounts if not each.is_clear])
 
 
-def _divided(
-    teller: Teller,
-    subjects: Subjects,
+def _abridged(
+    writer: AccountWriter,
+    topics: Topics,
     asked: list[Account],
     clear: list[Account],
-    doubtful: list[str],
+    unconfirmed: list[str],
     unsettled: list[Account],
 ) -> Findings:
     """The findings, with a sentence for the first few of each kind, and the rest only named."""
     unused = []
-    if teller.response.is_predicted:  # there is nothing to settle, and a lasso sets many to zero
-        unused = [shown_name(teller.inputs, each.name) for each in unsettled]
+    if writer.response.is_predicted:  # there is nothing to settle, and a lasso sets many to zero
+        unused = [shown_name(writer.inputs, each.name) for each in unsettled]
         unsettled = []
-    weaker = [shown_name(teller.inputs, each.name) for each in clear[_MOST_FINDINGS:]]
-    others = [shown_name(teller.inputs, each.name) for each in unsettled[_MOST_UNSETTLED:]]
+    weaker = [shown_name(writer.inputs, each.name) for each in clear[_MOST_FINDINGS:]]
+    others = [shown_name(writer.inputs, each.name) for each in unsettled[_MOST_UNSETTLED:]]
     rest = [f"Also linked, less strongly: {listing(weaker, _MOST_NAMED)}."] if weaker else []
-    if doubtful:
+    if unconfirmed:
         rest.append(
-            f"Among so many comparisons, a link as strong as these could be chance: {listing(doubtful, _MOST_NAMED)}."
+            "Among so many comparisons, a link as strong as these could be chance: "
+            f"{listing(unconfirmed, _MOST_NAMED)}."
         )
     if unused:
         rest.append(f"The predictions do not change with: {listing(unused, _MOST_NAMED)}.")
-    if subjects.unexamined:
-        rest.append(f"The model has {counted(subjects.unexamined, 'more column')}, none with a stronger coefficient.")
+    if topics.unexamined:
+        rest.append(f"The model has {counted(topics.unexamined, 'more column')}, none with a stronger coefficient.")
     return Findings(
         asked=asked,
         clear=clear[:_MOST_FINDINGS],
@@ -210,7 +213,7 @@ def _divided(
     )
 
 
-def _why_none(parts: FitParts) -> str | None:
+def _why_no_findings(parts: FitParts) -> str | None:
     """The reason why a penalised fit gets no findings, or None if it may have them.
 
     It has no tests, so it must show that it predicts: n log(the mean's MSE / the model's) must exceed `_LEAST_GAIN`.
@@ -226,28 +229,28 @@ def _why_none(parts: FitParts) -> str | None:
     return f"There are no findings: the model does not clearly predict {parts.response} better than its mean does."
 
 
-def _cannot_tell(teller: Teller, name: str) -> str:
-    shown = shown_name(teller.inputs, name)
-    if teller.is_only_an_offset(name):
+def _why_not_described(writer: AccountWriter, name: str) -> str:
+    shown = shown_name(writer.inputs, name)
+    if writer.is_only_an_offset(name):
         return f"{shown} is an offset, so the model takes its effect as given, and does not measure it"
-    if teller.size(name) == 1:
+    if writer.level_count(name) == 1:
         return f"{shown} is the same in every row, so the data says nothing of it"
-    return f"{shown} has {teller.size(name):,} groups, too many to compare here"
+    return f"{shown} has {writer.level_count(name):,} groups, too many to compare here"
 
 
-def _adds_nothing(teller: Teller, account: Account) -> bool:
+def _adds_nothing(writer: AccountWriter, account: Account) -> bool:
     """Whether an account is redundant, since its input's interactions are described under other inputs.
 
     It is kept only if it is significant, and its input has a main effect or is a measurement.
     """
-    if account.partner or not teller.inputs.partners(account.name):
+    if account.partner or not writer.inputs.partners(account.name):
         return False
-    if teller.inputs.has_own_term(account.name):
+    if writer.inputs.has_main_effect(account.name):
         return not account.is_clear
-    return not math.isinf(teller.size(account.name)) or not account.is_clear
+    return not math.isinf(writer.level_count(account.name)) or not account.is_clear
 
 
-def _strongest_first(teller: Teller, accounts: list[Account]) -> list[Account]:
+def _strongest_first(writer: AccountWriter, accounts: list[Account]) -> list[Account]:
     """The accounts by decreasing effect size.
 
     A significant interaction comes before the partner that it qualifies. A factor of many levels comes last, since it
@@ -255,20 +258,20 @@ def _strongest_first(teller: Teller, accounts: list[Account]) -> list[Account]:
     """
 
     def strength(account: Account) -> float:
-        if any(term.is_large for term in teller.inputs.readers[account.name]):
+        if any(term.is_large for term in writer.inputs.terms_by_input[account.name]):
             return 0.0
-        size = teller.swing(account.name)
-        return size + teller.swing(account.partner) if account.partner and account.depends else size
+        size = writer.effect_size(account.name)
+        return size + writer.effect_size(account.partner) if account.partner and account.depends else size
 
     return sorted(accounts, key=strength, reverse=True)
 
 
-def how_to_read(description: Description, subjects: Subjects) -> Iterator[str]:
+def how_to_read(description: Description, topics: Topics) -> Iterator[str]:
     """The sentences that say how to interpret the findings, with their caveats."""
     parts = description.parts
     response = Response.of(parts)
     absorbed = [factor.name for factor in parts.layout.spec.absorbed]
-    if len(subjects.inputs.readers) > 1:
+    if len(topics.inputs.terms_by_input) > 1:
         yield "Each figure compares rows that are alike in the model's other columns."
     if absorbed:
         yield f"Whatever is common to the rows of each {' and each '.join(absorbed)} is allowed for."
@@ -278,5 +281,5 @@ def how_to_read(description: Description, subjects: Subjects) -> Iterator[str]:
     if response.is_predicted:
         yield "This method gives no intervals, so these describe its predictions: any true effect could be zero."
     else:
-        yield f"A {USUAL_LEVEL:.0%} interval is the range of true values that fit the data."
+        yield f"A {DEFAULT_LEVEL:.0%} interval is the range of true values that fit the data."
     yield from description.slope_caveats()

@@ -26,29 +26,29 @@ from leastwise.access import parts_of
 from leastwise.answers.changes import POINTS, Changes, Curves, curves, group_values, is_discrete
 from leastwise.answers.means import MeansQuestion
 from leastwise.answers.profiles import Profiler, Profiling
-from leastwise.answers.reference_grid import MAX_CELLS, Grid, length
+from leastwise.answers.reference_grid import MAX_CELLS, ReferenceGrid, length
 from leastwise.atomic import FilePath, replacing
 from leastwise.checks.regressions import only_column
-from leastwise.checks.result import Checks, figure, gravest_first, judged
+from leastwise.checks.result import Checks, figure, run_checks, worst_first
 from leastwise.checks.survey import Survey, survey
 from leastwise.core.coordinates import PREDICTORS
 from leastwise.design.fixed_effects import has_leverage
-from leastwise.design.layout import Structure
+from leastwise.design.layout import TermStructure
 from leastwise.design.spec import Role, Spec
 from leastwise.errors import LeastwiseError, counted, listing, printable, quoted
 from leastwise.formula.syntax import Name
 from leastwise.model import notes
 from leastwise.model.description import Description, Plot
-from leastwise.model.distributions import USUAL_LEVEL
+from leastwise.model.distributions import DEFAULT_LEVEL
 from leastwise.model.fit import Fit
 from leastwise.model.parts import FitParts
 from leastwise.model.predictor import response_scale
 from leastwise.passes.new_rows import training_rows
 from leastwise.render.document import Document
 from leastwise.report import printout
-from leastwise.report.accounts import Account, Teller
-from leastwise.report.coefficient_meaning import explained
-from leastwise.report.findings import Findings, Subjects, findings, how_to_read
+from leastwise.report.accounts import Account, AccountWriter
+from leastwise.report.coefficient_meaning import r2_sentence
+from leastwise.report.findings import Findings, Topics, findings, how_to_read
 from leastwise.report.plots import rows
 from leastwise.report.plots import rows as row_plots
 from leastwise.report.plots.coefficients import coefficients
@@ -62,7 +62,7 @@ _MOST_LEVELS = 30
 _MOST_NAMES = 20
 
 _MOST_TERMS = 150
-_DRAWING = {
+_RC_PARAMS = {
     "svg.fonttype": "none",
     "svg.hashsalt": "leastwise",
     "font.size": 10.5,
@@ -71,27 +71,27 @@ _DRAWING = {
 }
 
 
-def quality(description: Description, checks: Checks) -> Iterator[str]:
+def quality_sentences(description: Description, checks: Checks) -> Iterator[str]:
     """The sentences on how far to trust the model: R-squared, the size of its errors, and the checks' verdicts."""
     response = Response.of(description.parts)
     if not math.isnan(description.fit.r2):
-        yield explained(description.parts)
+        yield r2_sentence(description.parts)
     yield from description.about_r2()
     parts = description.parts
-    if not (response.is_a_chance or parts.is_perfect or parts.layout.spec.roles.weights or parts.estimate.df_resid < 1):
+    if not (response.is_binary or parts.is_perfect or parts.layout.spec.roles.weights or parts.estimate.df_resid < 1):
         median = float(np.median(np.abs(parts_of(checks).survey.rows("sample")["residual"])))
-        yield f"Half of the rows that it was fitted to are within {response.miss(median)} of the model."
+        yield f"Half of the rows that it was fitted to are within {response.error_size(median)} of the model."
     held_out = description.held_out_error()
     if held_out and not held_out.is_too_low and "autocorrelation" not in checks.flagged:
-        size = response.miss(math.sqrt(held_out.mse))
+        size = response.error_size(math.sqrt(held_out.mse))
         yield f"On rows that it was not fitted to, its root mean squared error is {size} ({held_out.method})."
         if held_out.omission:
             yield f"That {held_out.omission}."
     yield from description.conclusions()
-    yield from _checks(checks)
+    yield from _check_summary(checks)
 
 
-def _checks(checks: Checks) -> Iterator[str]:
+def _check_summary(checks: Checks) -> Iterator[str]:
     unsure = [finding.check for finding in checks if finding.verdict == "unsure"]
     made = [finding for finding in checks if finding.verdict != "skipped"]
     if checks.flagged:
@@ -104,7 +104,7 @@ def _checks(checks: Checks) -> Iterator[str]:
         yield f"There are too few rows to rule out: {', '.join(unsure)}."
 
 
-def pictures(changes: Changes, findings: Findings) -> dict[Account, Plot]:
+def finding_plots(changes: Changes, findings: Findings) -> dict[Account, Plot]:
     """An effect plot for each finding that needs one and can be drawn."""
     # A sloping line beside a finding that is not significant would claim more than the words do.
     asked = [each for each in findings.asked if each.is_clear or each.is_curve]
@@ -114,7 +114,9 @@ def pictures(changes: Changes, findings: Findings) -> dict[Account, Plot]:
     for account in wanted:
         shown = _curves(changes, account) if account.can_be_drawn else None
         if shown and not np.isnan(shown.values[:, 0]).any():
-            plots[account] = Plot(_caption(shown), partial(rows.draw, changes.parts, shown, USUAL_LEVEL, scale))
+            plots[account] = Plot(
+                _caption(shown), partial(rows.draw_effect, changes.parts, shown, DEFAULT_LEVEL, scale)
+            )
     return plots
 
 
@@ -139,14 +141,14 @@ def _curves(changes: Changes, account: Account) -> Curves | None:
         subject = groups[0]
         groups = [account.name]
     return curves(
-        changes.parts, MeansQuestion(inputs=grid.inputs, subjects=[subject], groups=groups, at={}), grid, USUAL_LEVEL
+        changes.parts, MeansQuestion(inputs=grid.inputs, subjects=[subject], groups=groups, at={}), grid, DEFAULT_LEVEL
     )
 
 
 def _caption(shown: Curves) -> str:
     question = shown.means.question
     sentences = ["What the model gives"]
-    if len(question.inputs.readers) > len(question.subjects) + len(question.groups):
+    if len(question.inputs.terms_by_input) > len(question.subjects) + len(question.groups):
         sentences[0] += ", with all else at its average"
     if np.isfinite(shown.values[:, 1:]).any():
         marks = "bar" if shown.is_discrete else "band"
@@ -156,7 +158,7 @@ def _caption(shown: Curves) -> str:
     return ". ".join(sentences) + "."
 
 
-def python_call(fit: Fit, files: Files | None, **wishes: object) -> str:
+def python_call(fit: Fit, files: Files | None, **options: object) -> str:
     """The Python code that reproduces the fit and its report. `options` are the keywords of the report itself."""
     spec = parts_of(fit).layout.spec
     has_formula = spec.form == "formula"
@@ -170,7 +172,7 @@ def python_call(fit: Fit, files: Files | None, **wishes: object) -> str:
     arguments += [f"{key}={value!r}" for key, value in estimator.keywords.items()]
     call = f"fit = {estimator.function}({', '.join(arguments)})"
     weights = ", weights=weights" if spec.roles.weights and spec.roles.weights.is_given else ""
-    given = "".join(f", {key}={value!r}" for key, value in wishes.items() if value is not None)
+    given = "".join(f", {key}={value!r}" for key, value in options.items() if value is not None)
     return "\n".join([*lines, call, f"fit.report({rows}, 'report.html'{weights}{given})"])
 
 
@@ -229,7 +231,7 @@ def _value(role: Role, array_name: str) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wishes:
+class ReportOptions:
     """What the user asked of the page: its `title`, and the terms that it is to lead with."""
 
     title: str | None = None
@@ -237,42 +239,42 @@ class Wishes:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Surveyed:
+class ReportData:
     """All that a report learns from the rows."""
 
-    subjects: Subjects
+    topics: Topics
     survey: Survey
     changes: Changes
     findings: Findings
 
 
-def surveyed(fit: Fit, data: Any, y: Any = None, weights: Any = None, focus: Any = None) -> Surveyed:
+def gather_report_data(fit: Fit, data: Any, y: Any = None, weights: Any = None, focus: Any = None) -> ReportData:
     """Read the rows once, and gather all that a report needs from them."""
     parts = parts_of(fit)
-    topics = Subjects.of(parts, focus)
+    topics = Topics.of(parts, focus)
     rows = training_rows(parts.layout, data, y, weights)
     profiler = Profiler(topics.inputs, topics.with_partners(), averages_rows=True)
     found = survey(parts, Profiling(rows.layout, rows.source, profiler=profiler))
-    grid = Grid.of(parts, topics.inputs, found.sums[Profiling.KEY])
+    grid = ReferenceGrid.of(parts, topics.inputs, found.sums[Profiling.KEY])
     changes = Changes(
         parts, replace(grid, column_means=parts.estimate.moments.mean[PREDICTORS]), found.influential_rows()
     )
-    return Surveyed(subjects=topics, survey=found, changes=changes, findings=findings(Teller(changes), topics))
+    return ReportData(topics=topics, survey=found, changes=changes, findings=findings(AccountWriter(changes), topics))
 
 
-def write_report(fit: Fit, rows: Any, y: Any, weights: Any, path: FilePath, wishes: Wishes) -> None:
+def write_report(fit: Fit, rows: Any, y: Any, weights: Any, path: FilePath, options: ReportOptions) -> None:
     """Write a fit's HTML report to `path`, atomically. `rows`, `y` and `weights` are its training data."""
     if Path(path).suffix.lower() in (".pdf", ".docx", ".png", ".md"):
         raise LeastwiseError(f"The report is HTML, so {printable(str(path))} would mislead. End its name in .html.")
-    if not isinstance(wishes.title, str | None):
-        raise LeastwiseError(f"title is {quoted(wishes.title)}. Give it as text.")
+    if not isinstance(options.title, str | None):
+        raise LeastwiseError(f"title is {quoted(options.title)}. Give it as text.")
     files = as_files(rows)
     if files:
         files.refuse_as_output(path)
     description = fit.describe()
     parts = description.parts
-    gathered = surveyed(fit, files or rows, y, weights, wishes.focus)
-    checks = judged(description, gathered.survey)
+    gathered = gather_report_data(fit, files or rows, y, weights, options.focus)
+    checks = run_checks(description, gathered.survey)
     templates = Environment(
         loader=PackageLoader("leastwise.report", ""),
         autoescape=True,
@@ -282,35 +284,36 @@ def write_report(fit: Fit, rows: Any, y: Any, weights: Any, path: FilePath, wish
     )
     templates.filters |= {"printable": printable, "figure": figure}
     page = templates.get_template("page.html").render(
-        title=wishes.title,
+        title=options.title,
         method=description.heading,
         model=description.short_model,
-        source=_source(fit, files),
+        source=_source_line(fit, files),
         findings=gathered.findings,
         pictures={
-            name: (plot.caption, _drawn(plot)) for name, plot in pictures(gathered.changes, gathered.findings).items()
+            name: (plot.caption, _drawn(plot))
+            for name, plot in finding_plots(gathered.changes, gathered.findings).items()
         },
-        reading=" ".join(how_to_read(description, gathered.subjects)),
-        quality=list(quality(description, checks)),
+        reading=" ".join(how_to_read(description, gathered.topics)),
+        quality=list(quality_sentences(description, checks)),
         notes=[note for note in fit.notes if note not in set(notes.about_scale(parts.layout))],
-        scale=_scale(parts),
+        scale=_scale_note(parts),
         tables=[(title, Markup(html)) for title, html in _tables(description)],
-        checks=gravest_first(checks),
+        checks=worst_first(checks),
         plots=[(plot.caption, _drawn(plot)) for plot in _plots(description, checks)],
-        code=python_call(fit, files, title=wishes.title, focus=wishes.focus).split("\n"),
+        code=python_call(fit, files, title=options.title, focus=options.focus).split("\n"),
         version=__version__,
     )
     with replacing(path) as stream:
         stream.write(page.encode(errors="replace"))
 
 
-def _source(fit: Fit, files: Files | None) -> str:
+def _source_line(fit: Fit, files: Files | None) -> str:
     """The number of rows used, and the names of any files. Their folders are left out, for privacy."""
     names = f" from {listing((os.path.basename(file.name) for file in files.files), 3)}" if files else ""
     return counted(parts_of(fit).counts.used, "row") + names
 
 
-def _scale(parts: FitParts) -> str:
+def _scale_note(parts: FitParts) -> str:
     """The note on the response's scale. It goes with the tables, since the findings are in natural units."""
     response = parts.layout.spec.response
     if isinstance(response.expression, Name):
@@ -330,20 +333,20 @@ def _plots(description: Description, checks: Checks) -> Iterator[Plot]:
     parts = description.parts
 
     def of_rows(draw: Callable[..., Any], caption: str) -> Plot:
-        return Plot(caption, partial(row_plots.as_pixels, draw, fit, checks))
+        return Plot(caption, partial(row_plots.draw_rasterised, draw, fit, checks))
 
     if only_column(parts.layout):
         yield of_rows(row_plots.fit_line, "The rows, and the line through them.")
     else:
         yield of_rows(row_plots.observed, "The nearer the rows lie to the diagonal, the better the fit.")
-    slopes = printout.strongest(parts, Structure(parts.layout))
+    slopes = printout.strongest_slopes(parts, TermStructure(parts.layout))
     if len(slopes) > 1:
         caption = (
             "The strongest terms. A number's coefficient is for one standard deviation (SD) of it, so that sizes "
             "compare. A dummy's is for the step from 0 to 1."
         )
         yield Plot(caption, partial(coefficients, fit))
-    if printout.slope_terms(parts, Structure(parts.layout)):
+    if printout.slope_terms(parts, TermStructure(parts.layout)):
         yield from description.slope_plots()
     if parts_of(checks).survey.is_binary:
         caption = "A response with two values leaves two stripes, however good the fit. Their trend should be flat."
@@ -359,7 +362,7 @@ def _plots(description: Description, checks: Checks) -> Iterator[Plot]:
 def _drawn(plot: Plot) -> str:
     """The plot as SVG, in base64. Text stays text, so the reader's fonts supply any script that Matplotlib's lack."""
     image = io.BytesIO()
-    with rc_context(_DRAWING), warnings.catch_warnings():  # type: ignore[arg-type]
+    with rc_context(_RC_PARAMS), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
         canvas = Figure(figsize=(4.8, 3.6), layout="constrained")
         plot.draw(ax=canvas.subplots())

@@ -8,13 +8,13 @@ import numpy as np
 
 from leastwise.core.coordinates import ONES, PREDICTORS
 from leastwise.core.jit import Bools, Floats, Ints
-from leastwise.design.layout import PlacedTerm, Structure, zero_or_one
+from leastwise.design.layout import PlacedTerm, TermStructure, zero_or_one
 from leastwise.design.spec import mentions
 from leastwise.errors import counted, in_syntax
 from leastwise.least_squares.tables import NOTE
 from leastwise.model import notes
 from leastwise.model.description import Description, Shortlist
-from leastwise.model.distributions import USUAL_LEVEL
+from leastwise.model.distributions import DEFAULT_LEVEL
 from leastwise.model.parts import FitParts
 from leastwise.render.document import Bullets, Document, Heading, Part
 from leastwise.render.formats import p_value
@@ -33,10 +33,10 @@ def _columns_of(terms: list[PlacedTerm]) -> Ints:
     return np.concatenate([np.zeros(0, np.int64), *(term.columns for term in terms)])
 
 
-def _strengths(parts: FitParts) -> Floats:
+def _effect_sizes(parts: FitParts) -> Floats:
     """|coefficient| * standard deviation for each column, or `_MEANINGLESS` if it has no meaning by itself."""
     strengths = np.nan_to_num(np.abs(parts.estimate.coef) * parts.estimate.moments.sd[PREDICTORS], nan=_MEANINGLESS)
-    strengths[list(notes.entangled(parts.estimate))] = _MEANINGLESS
+    strengths[list(notes.collinear_columns(parts.estimate))] = _MEANINGLESS
     return strengths
 
 
@@ -44,7 +44,7 @@ def _ranked(columns: Ints, strengths: Floats) -> Ints:
     return columns[np.argsort(-strengths[columns], kind="stable")]
 
 
-def tabulated(parts: FitParts, structure: Structure, limit: int) -> Ints:
+def listed_columns(parts: FitParts, structure: TermStructure, limit: int) -> Ints:
     """The columns that the coefficient table lists: the intercept and every term but the large factors.
 
     Past `limit` columns, it lists only those that the formula names, the first, the strongest, and, if they fit, those
@@ -58,26 +58,26 @@ def tabulated(parts: FitParts, structure: Structure, limit: int) -> Ints:
         named = [term for term in ordinary if term.reads <= written]
         named.sort(key=lambda term: len(term.columns))
         kept = [_columns_of(named)[:_MOST_NAMED], _columns_of(ordinary[:_FIRST])]
-        kept.append(_ranked(columns, _strengths(parts))[:STRONGEST])
+        kept.append(_ranked(columns, _effect_sizes(parts))[:STRONGEST])
         if len(_columns_of(plain)) <= limit:
             kept.append(_columns_of(plain))
         columns = np.unique(np.concatenate(kept))
     return np.append(ONES, columns) if parts.has_intercept else columns
 
 
-def foremost(parts: FitParts, structure: Structure, most: int) -> Ints:
+def leading_slopes(parts: FitParts, structure: TermStructure, most: int) -> Ints:
     """The columns of about `most` slopes, in the model's order. Each term gets one before any gets a second.
 
     The first term is always among them, and so are the strongest interactions and powers, with their lower-order terms.
     A large factor is left out, unless there is nothing else.
     """
-    strengths = _strengths(parts)
+    strengths = _effect_sizes(parts)
     slopes = [term for term in structure.terms if len(term.columns) and term.name != parts.constant_term]
     terms = [term for term in slopes if not term.is_large] or slopes
     by_strength = sorted(terms, key=lambda term: -strengths[term.columns].max())
     essential = terms[:1]
-    for term in [term for term in by_strength if structure.parts(term)][: max(most // 2, 1)]:
-        essential += [term, *(part for part in structure.parts(term) if not part.is_large)]
+    for term in [term for term in by_strength if structure.lower_order_terms(term)][: max(most // 2, 1)]:
+        essential += [term, *(part for part in structure.lower_order_terms(term) if not part.is_large)]
     essential = list(dict.fromkeys(essential))
     interleaved = zip_longest(
         *(_ranked(term.columns, strengths)[:most] for term in dict.fromkeys(essential + by_strength[:most]))
@@ -86,13 +86,13 @@ def foremost(parts: FitParts, structure: Structure, most: int) -> Ints:
     return np.sort(np.array(columns[: max(most, len(essential))], dtype=np.int64))
 
 
-def strongest(parts: FitParts, structure: Structure, most: int | None = None) -> Ints:
+def strongest_slopes(parts: FitParts, structure: TermStructure, most: int | None = None) -> Ints:
     """The slopes of the strongest terms, in the model's order. A term is taken whole or not at all.
 
     With `most`, one that would make them more than that is passed over. Without it, terms are taken until there are
     `STRONGEST` slopes, large factors never, and a few columns of 0 and 1 go together as a factor's would.
     """
-    strengths = _strengths(parts)
+    strengths = _effect_sizes(parts)
     terms = slope_terms(parts, structure)
     if most is None:
         groups = _with_dummies_together([term for term in terms if not term.is_large], parts)
@@ -107,10 +107,10 @@ def strongest(parts: FitParts, structure: Structure, most: int | None = None) ->
 
 def has_meaning(parts: FitParts) -> Bools:
     """Which coefficients of [1 X] are estimated, and do not depend on which column was found aliased."""
-    return np.asarray(_strengths(parts) != _MEANINGLESS)
+    return np.asarray(_effect_sizes(parts) != _MEANINGLESS)
 
 
-def slope_terms(parts: FitParts, structure: Structure) -> list[PlacedTerm]:
+def slope_terms(parts: FitParts, structure: TermStructure) -> list[PlacedTerm]:
     """The terms that have at least one interpretable slope."""
     meaningful = has_meaning(parts)
     return [term for term in structure.terms if term.name != parts.constant_term and meaningful[term.columns].any()]
@@ -125,7 +125,7 @@ def _with_dummies_together(terms: list[PlacedTerm], parts: FitParts) -> list[Int
     return [_columns_of(list(dummies)), *(term.columns for term in terms if term not in dummies)]
 
 
-def printout(description: Description, level: float = USUAL_LEVEL) -> Document:
+def printout(description: Description, level: float = DEFAULT_LEVEL) -> Document:
     """The document that `print(fit)` shows: title, coefficients, fit statistics and notes."""
     sections: list[Part] = [Heading(description.title), coefficients(description, level=level), *figures(description)]
     every_note = notes.about_fit(description)
@@ -134,7 +134,7 @@ def printout(description: Description, level: float = USUAL_LEVEL) -> Document:
     return Document(tuple(sections))
 
 
-def coefficients(description: Description, limit: int | None = None, level: float = USUAL_LEVEL) -> Table:
+def coefficients(description: Description, limit: int | None = None, level: float = DEFAULT_LEVEL) -> Table:
     """The coefficient table. Past `limit` columns, some are left out.
 
     It has no column of notes, since the fit's notes below it say why any figure is missing.
@@ -161,8 +161,8 @@ def _bounds(description: Description, level: float) -> dict[str, Floats]:
 
 def _shortlist(parts: FitParts, limit: int) -> Shortlist:
     """The columns to list, and notes on the rest. A large factor takes one note, and is not counted in `limit`."""
-    structure = Structure(parts.layout)
-    columns = tabulated(parts, structure, limit)
+    structure = TermStructure(parts.layout)
+    columns = listed_columns(parts, structure, limit)
     large = [term for term in structure.terms if term.is_large]
     whole = in_syntax(python="fit.table()", command="--json")
     omissions = [f"{term.name}: {_size(term)}, not shown; {whole} has them." for term in large]

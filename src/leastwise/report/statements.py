@@ -9,15 +9,15 @@ import numpy as np
 
 from leastwise.answers.changes import Change, as_column, natural_step
 from leastwise.answers.inputs import Inputs
-from leastwise.answers.reference_grid import Grid
+from leastwise.answers.reference_grid import ReferenceGrid
 from leastwise.answers.tables import labels_of
 from leastwise.core.coordinates import RESPONSE
 from leastwise.design.layout import zero_or_one
 from leastwise.design.terms.base import Variable
-from leastwise.formula.derivative import is_straight
+from leastwise.formula.derivative import is_linear_in
 from leastwise.formula.functions import TextComparison
 from leastwise.formula.syntax import Binned, Call, Name, Node, is_comparison, show, unwrapped
-from leastwise.model.distributions import USUAL_LEVEL
+from leastwise.model.distributions import DEFAULT_LEVEL
 from leastwise.model.parts import FitParts
 from leastwise.render.formats import number
 from leastwise.report.coefficient_meaning import is_its_expression
@@ -29,7 +29,7 @@ _FEWEST_DIGITS = 2
 _MOST_DIGITS = 15
 _LARGEST_LOG = 700.0  # whose exponential is a float
 _WRITTEN_OUT = (1e-6, 1e15)
-_LARGE_MISS = 50  # percent, past which an error is far larger upwards than downwards
+_LARGE_ERROR = 50  # percent, past which an error is far larger upwards than downwards
 
 _DAYS_A_YEAR = 365.25
 _SPANS_OF_TIME = {"year": _DAYS_A_YEAR, "week": 7.0, "day": 1.0}
@@ -49,7 +49,7 @@ class Statement:
 
     @property
     def is_clear(self) -> bool:
-        return self.p < 1 - USUAL_LEVEL
+        return self.p < 1 - DEFAULT_LEVEL
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +58,7 @@ class Response:
 
     name: str
     base: float | None
-    is_a_chance: bool
+    is_binary: bool
     is_predicted: bool  # by a penalised fit, which says how it predicts and no more
 
     @staticmethod
@@ -66,19 +66,19 @@ class Response:
         node = unwrapped(parts.layout.spec.response.expression)
         is_predicted = not parts.IS_LEAST_SQUARES
         if isinstance(node, Call) and node.function in BASES:
-            name = plain(node.arguments[0])
-            return Response(name=name, base=BASES[node.function], is_a_chance=False, is_predicted=is_predicted)
-        name = plain(node)
+            name = plain_text(node.arguments[0])
+            return Response(name=name, base=BASES[node.function], is_binary=False, is_predicted=is_predicted)
+        name = plain_text(node)
         is_binary = bool(zero_or_one(parts.estimate.moments)[RESPONSE])
         if (comparison := TextComparison.of(node)) and comparison.sign == "==":
             name = f"{comparison.column} is {comparison.text}"
         elif is_binary and not is_comparison(node):
             name += " is TRUE" if isinstance(node, Name) and parts.layout.inputs[node.text] == "label" else " is 1"
-        return Response(name=name, base=None, is_a_chance=is_binary, is_predicted=is_predicted)
+        return Response(name=name, base=None, is_binary=is_binary, is_predicted=is_predicted)
 
     def subject(self, *, starts_a_sentence: bool = False) -> str:
         """The response as the subject of a clause. A user's name keeps its case."""
-        if self.is_a_chance:
+        if self.is_binary:
             words = "the predicted chance that " if self.is_predicted else "the chance that "
         else:
             words = "predicted " if self.is_predicted else ""
@@ -89,7 +89,7 @@ class Response:
 
         `comparison` follows "higher" or "lower", and `opening`, such as "Where g is a", comes first.
         """
-        if not change.is_clear:
+        if not change.is_significant:
             return self._unsettled(change, comparison, opening)
         subject = self.subject(starts_a_sentence=not opening)
         return Statement(
@@ -124,53 +124,55 @@ class Response:
         if change.lower is None or change.upper is None:
             return ""
         places = self._places(change)
-        near, far = sorted([change.lower, change.upper], key=abs) if change.is_clear else (change.lower, change.upper)
-        if change.is_clear:
+        near, far = (
+            sorted([change.lower, change.upper], key=abs) if change.is_significant else (change.lower, change.upper)
+        )
+        if change.is_significant:
             span = f"{self.size(near, places, is_last=False)} to {self.size(far, places)} {_direction(far)}"
         else:
             span = f"{self.size(near, places)} lower to {self.size(far, places)} higher"
-        return f"{USUAL_LEVEL:.0%} interval: {span}"
+        return f"{DEFAULT_LEVEL:.0%} interval: {span}"
 
     def size(self, value: float, places: int, *, is_last: bool = True) -> str:
         """A change as text, without its sign. A long unit is named only after the last number of a range."""
-        digits = amount(abs(self._natural(value)), places)
+        digits = format_amount(abs(self._in_shown_units(value)), places)
         if self.base:
             return f"{digits}%"
-        return f"{digits} percentage points" if self.is_a_chance and is_last else digits
+        return f"{digits} percentage points" if self.is_binary and is_last else digits
 
-    def miss(self, value: float) -> str:
+    def error_size(self, value: float) -> str:
         """A prediction error as text: a number, or for a logged response a percentage or a factor."""
         if not self.base:
             return number(value, _DIGITS)
-        percent = self._natural(value)
-        if percent > _LARGE_MISS:
+        percent = self._in_shown_units(value)
+        if percent > _LARGE_ERROR:
             return f"a factor of about {number(1 + percent / 100, 2)}"
         return f"about {number(percent, 2)}%"
 
-    def _natural(self, value: float) -> float:
+    def _in_shown_units(self, value: float) -> float:
         """A change in the units shown: percent for a logged response, and percentage points for a binary one."""
         if self.base:
             return 100 * math.expm1(min(value * math.log(self.base), _LARGEST_LOG))
-        return 100 * value if self.is_a_chance else value
+        return 100 * value if self.is_binary else value
 
     def _places(self, change: Change) -> int:
         """The decimals that a value and its bounds share: three digits of the largest, and two of the width."""
         if change.lower is None or change.upper is None:
-            return _places_for(self._natural(change.value), _DIGITS)
-        lower = self._natural(change.lower)
-        upper = self._natural(change.upper)
+            return _places_for(self._in_shown_units(change.value), _DIGITS)
+        lower = self._in_shown_units(change.lower)
+        upper = self._in_shown_units(change.upper)
         largest = max(abs(lower), abs(upper))
         places = max(_places_for(largest, _DIGITS), _places_for(upper - lower, _FEWEST_DIGITS))
         return min(places, _places_for(largest, _MOST_DIGITS))
 
 
-def plain(node: Node) -> str:
+def plain_text(node: Node) -> str:
     """An expression as text, without I() or backticks."""
     inner = unwrapped(node)
     return inner.text if isinstance(inner, Name) else show(inner)
 
 
-def amount(value: float, places: int) -> str:
+def format_amount(value: float, places: int) -> str:
     """The value rounded to `places` decimals, which may be negative, but never to so few that it looks like zero."""
     places = max(places, _places_for(value, 1)) if value else places
     if value and not _WRITTEN_OUT[0] <= value < _WRITTEN_OUT[1]:
@@ -196,10 +198,10 @@ class InputStep:
 
 def shown_name(inputs: Inputs, name: str) -> str:
     """An input's name for a reader: that of cut(x, 3) is x, and I() and backticks are dropped."""
-    if name not in inputs.alone:
+    if name not in inputs.direct:
         return name
-    node = unwrapped(inputs.alone[name].expression)
-    return plain(node.arguments[0] if isinstance(node, Binned) else node)
+    node = unwrapped(inputs.direct[name].expression)
+    return plain_text(node.arguments[0] if isinstance(node, Binned) else node)
 
 
 def shown_values(values: Column) -> list[str]:
@@ -209,16 +211,16 @@ def shown_values(values: Column) -> list[str]:
     return [f"{x:,.12g}" if abs(x) >= _GROUPED_FROM else label for x, label in zip(values.hi, labels, strict=True)]
 
 
-def between(inputs: Inputs, name: str, values: Column, start: int, end: int) -> InputStep:
+def step_between(inputs: Inputs, name: str, values: Column, start: int, end: int) -> InputStep:
     """The step from one of the values to another, which are given by position."""
     ends = values[np.array([start, end])]
     first, second = shown_values(ends)
-    if name in inputs.alone and is_comparison(inputs.alone[name].expression) and second == "TRUE":
+    if name in inputs.direct and is_comparison(inputs.direct[name].expression) and second == "TRUE":
         return InputStep(ends, f"where {shown_name(inputs, name)} than elsewhere")
     return InputStep(ends, f"where {shown_name(inputs, name)} is {second} than where it is {first}")
 
 
-def even_step(grid: Grid, name: str) -> InputStep | None:
+def linear_step(grid: ReferenceGrid, name: str) -> InputStep | None:
     """A step that changes y by the same amount wherever it starts, or None if the input's effect is a curve.
 
     It is a percentage increase for a logarithm, a year, week or day for a date, and otherwise a power of ten.
@@ -226,18 +228,18 @@ def even_step(grid: Grid, name: str) -> InputStep | None:
     inputs = grid.inputs
     profile = grid.profiles[name]
     variables = inputs.variables_of(name)
-    if any(sum(name in inputs.of(each) for each in term.variables) > 1 for term in inputs.readers[name]):
+    if any(sum(name in inputs.of(each) for each in term.variables) > 1 for term in inputs.terms_by_input[name]):
         return None
-    if name in inputs.alone:
-        node = unwrapped(inputs.alone[name].expression)
+    if name in inputs.direct:
+        node = unwrapped(inputs.direct[name].expression)
         if isinstance(node, Call) and node.function in BASES:
             ends = as_column(grid, name, [0.0, math.log(1.1, BASES[node.function])])
-            return InputStep(ends, f"for each 10% increase in {plain(node.arguments[0])}")
+            return InputStep(ends, f"for each 10% increase in {plain_text(node.arguments[0])}")
     elif all(_is_its_logarithm(variable) for variable in variables):
         percent = 10 if profile.high > _WIDE_RATIO * profile.low else 1
         ends = as_column(grid, name, [profile.low, profile.low * (1 + percent / 100)])
         return InputStep(ends, f"for each {percent}% increase in {name}")
-    elif not all(is_its_expression(each) and is_straight(each.expression, name) for each in variables):
+    elif not all(is_its_expression(each) and is_linear_in(each.expression, name) for each in variables):
         return None
     if inputs.is_date(name):
         fitting = (unit for unit, days in _SPANS_OF_TIME.items() if 2 * days <= profile.high - profile.low)

@@ -127,9 +127,11 @@ class Source(ABC):
             if name not in counts:
                 raise unknown("column", name, self.names, f" in {self.title}" if self.title else "")
             if counts[name] > 1:
-                raise LeastwiseError(f"There are {counts[name]} columns named {quoted(name)}. {self._on_repeats()}")
+                raise LeastwiseError(
+                    f"There are {counts[name]} columns named {quoted(name)}. {self._repeated_name_advice()}"
+                )
 
-    def _on_repeats(self) -> str:
+    def _repeated_name_advice(self) -> str:
         return "Rename all but one."
 
 
@@ -235,7 +237,7 @@ def _dot(one: Floats, two: Any) -> float:
     return float(np.einsum("i,i", one, two))
 
 
-def _read(partition: int | None, batch: Batch) -> tuple[Batch, _Fingerprint]:
+def _read_and_fingerprint(partition: int | None, batch: Batch) -> tuple[Batch, _Fingerprint]:
     """The batch, already read, and its fingerprint. That depends on the rows' order only if it has a `partition`."""
     columns = batch.read()
     position_hashes = None if partition is None else (np.arange(batch.length) + batch.start + partition) * _GOLDEN % 1
@@ -271,7 +273,7 @@ class _Fingerprinted:
 
 def _fingerprinting(partition: int | None, batches: Iterator[Batch], total: list[_Fingerprint]) -> Iterator[Batch]:
     """Yield the batches, and add their fingerprints to the one entry of `total`."""
-    for batch, fingerprint in ordered_map(partial(_read, partition), batches):
+    for batch, fingerprint in ordered_map(partial(_read_and_fingerprint, partition), batches):
         total[0] += fingerprint
         yield batch
 
@@ -295,7 +297,7 @@ class _Fingerprinter:
         return replace(self, job=resumed(self.job, earlier.result))
 
 
-def checked(source: Source) -> Source:
+def with_pass_check(source: Source) -> Source:
     """The source, wrapped if need be so that it refuses a pass whose rows differ from an earlier one's."""
     return source if source.gives_same_rows or source.once else _CheckedSource(source)
 
@@ -314,7 +316,7 @@ class _CheckedSource(SourceView):
         self._is_next_in_order = True
 
     def batches(self, needs: Needs) -> Iterator[Batch]:
-        return self._checking(self.source.batches(needs), in_order=self._takes_order())
+        return self._checking(self.source.batches(needs), in_order=self._pop_order_request())
 
     def _checking(self, batches: Iterator[Batch], *, in_order: bool) -> Iterator[Batch]:
         total = [_Fingerprint(0, {})]
@@ -322,7 +324,7 @@ class _CheckedSource(SourceView):
         self._check(total[0])
 
     def reduce(self, needs: Needs, job: Job[T]) -> T | None:
-        total = self.source.reduce(needs, _Fingerprinter(job, in_order=self._takes_order()))
+        total = self.source.reduce(needs, _Fingerprinter(job, in_order=self._pop_order_request()))
         self._check(total.fingerprint if total else _Fingerprint(0, {}))
         result: T | None = total.result if total else None
         return result
@@ -331,9 +333,9 @@ class _CheckedSource(SourceView):
         return self.source.derive(needs, outputs, compute)
 
     def joined(self, extras: Mapping[str, Any]) -> Source:
-        return checked(self.source.joined(extras))
+        return with_pass_check(self.source.joined(extras))
 
-    def _takes_order(self) -> bool:
+    def _pop_order_request(self) -> bool:
         """Whether this pass's order must be checked. Asking clears the request of `expect_same_order`."""
         in_order, self._is_next_in_order = self._is_next_in_order, False
         return in_order

@@ -17,7 +17,7 @@ import numpy as np
 from leastwise.errors import LeastwiseError, counted, listing, quoted
 from leastwise.sources.columns import Batch, Column, Labels, Numbers
 from leastwise.sources.levels import text_level
-from leastwise.sources.options import Doubt, Options
+from leastwise.sources.options import Ambiguity, Options
 
 _MOST_CODES = 9  # at each end, as -9 to -1
 _FEWEST_OTHERS = 5  # rows; fewer say little about a column's range
@@ -41,7 +41,7 @@ def without_marks(column: Column, marks: Sequence[str]) -> Column:
         with suppress(ValueError):
             numbers.append(float(mark))
     if isinstance(column, Labels):
-        words = {*marks, *map(text_level, marks), *map(_spelt, numbers)}
+        words = {*marks, *map(text_level, marks), *map(_number_text, numbers)}
         is_mark = np.array([*(level in words for level in column.levels), True])[column.codes]
         stored = column.stored and column.stored.with_codes(np.where(is_mark, -1, column.stored.codes))
         return replace(column, codes=np.where(is_mark, -1, column.codes), stored=stored)
@@ -51,7 +51,7 @@ def without_marks(column: Column, marks: Sequence[str]) -> Column:
     return replace(column, hi=np.where(is_mark, np.nan, column.hi))
 
 
-def _spelt(value: Any) -> str:
+def _number_text(value: Any) -> str:
     return str(value).removesuffix(".0")
 
 
@@ -65,7 +65,7 @@ class _SeenValue:
 
 
 def _could_be_code(value: float) -> bool:
-    return any(form.fullmatch(_spelt(value)) for form in (_CODE, _CODE_IF_REPEATED, _CODE_IF_BESIDE_ANOTHER))
+    return any(form.fullmatch(_number_text(value)) for form in (_CODE, _CODE_IF_REPEATED, _CODE_IF_BESIDE_ANOTHER))
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Extremes:
                 outermost = extreme(rest)
                 value = float(str(outermost))  # by way of text, so that float32's -99.9 is -99.9
                 is_labelled = value in labelled and bool(
-                    _could_be_code(value) or _CODE_IF_LABELLED.fullmatch(_spelt(value))
+                    _could_be_code(value) or _CODE_IF_LABELLED.fullmatch(_number_text(value))
                 )
                 if not (is_labelled or _could_be_code(value)):
                     values[value] = _SeenValue()
@@ -117,14 +117,14 @@ class Extremes:
         """The largest set of values at the ends that look like codes and stand apart from the rest."""
         order = sorted(self.values)
         best: list[float] = []
-        for low in range(self._like_codes(order) + 1):
-            for high in range(self._like_codes(order[::-1]) + 1):
+        for low in range(self._count_code_like(order) + 1):
+            for high in range(self._count_code_like(order[::-1]) + 1):
                 rest = order[low : len(order) - high]
                 codes = order[:low] + order[len(order) - high :]
                 has_range = (
                     len(rest) > 1 and self.rows - sum(self.values[code].rows for code in codes) >= _FEWEST_OTHERS
                 )
-                if not (has_range or (rest and all(_SURE_CODE.fullmatch(_spelt(code)) for code in codes))):
+                if not (has_range or (rest and all(_SURE_CODE.fullmatch(_number_text(code)) for code in codes))):
                     continue
                 if len(codes) > len(best) and all(self._stands_apart(code, codes, rest) for code in codes):
                     best = codes
@@ -137,9 +137,9 @@ class Extremes:
         is_lone_minus = code < 0 <= rest[0]
         if seen.is_labelled:
             return is_lone_minus or gap > (1 if code > 0 else rest[-1] - rest[0])
-        if is_lone_minus and seen.rows > 1 and _NEGATIVE_NINES.fullmatch(_spelt(code)):
+        if is_lone_minus and seen.rows > 1 and _NEGATIVE_NINES.fullmatch(_number_text(code)):
             return True
-        above = [_spelt(each) for each in codes if each > rest[-1]]
+        above = [_number_text(each) for each in codes if each > rest[-1]]
         is_of_a_pair = (
             code > rest[-1]
             and len(above) > 1
@@ -148,14 +148,14 @@ class Extremes:
         )
         return gap > max((_GAP_OF_A_PAIR if is_of_a_pair else 1) * (rest[-1] - rest[0]), _LEAST_GAP * abs(code))
 
-    def _like_codes(self, inward: list[float]) -> int:
+    def _count_code_like(self, inward: list[float]) -> int:
         """The number of consecutive values, from the end inward, that look like codes."""
         for k, value in enumerate(inward[:_MOST_CODES]):
             seen = self.values[value]
-            if _CODE_IF_BESIDE_ANOTHER.fullmatch(_spelt(value)) and k:
+            if _CODE_IF_BESIDE_ANOTHER.fullmatch(_number_text(value)) and k:
                 continue
-            is_repeated = seen.rows > 1 and _CODE_IF_REPEATED.fullmatch(_spelt(value))
-            if not (_CODE.fullmatch(_spelt(value)) or seen.is_labelled or is_repeated):
+            is_repeated = seen.rows > 1 and _CODE_IF_REPEATED.fullmatch(_number_text(value))
+            if not (_CODE.fullmatch(_number_text(value)) or seen.is_labelled or is_repeated):
                 return k
         return min(len(inward), _MOST_CODES)
 
@@ -179,12 +179,12 @@ def ask_about_codes(ends: Mapping[str, Extremes]) -> None:
     seen = ends[name].values[codes[name][0]]
     sign = "has a value label, and " if seen.is_labelled else ""
     problem = (
-        f"Column {quoted(name)} has {_spelt(codes[name][0])} in {counted(seen.rows, 'row')}, first at {seen.where}. "
-        f"That {sign}lies apart from its other values, as a code for a missing value does."
+        f"Column {quoted(name)} has {_number_text(codes[name][0])} in {counted(seen.rows, 'row')}, "
+        f"first at {seen.where}. That {sign}lies apart from its other values, as a code for a missing value does."
     )
     if len(codes) > 1:
         problem += f" The same goes for {listing(map(quoted, list(codes)[1:]))}."
-    raise Doubt(problem, {"If it is one": {"missing": entries}})
+    raise Ambiguity(problem, {"If it is one": {"missing": entries}})
 
 
 def refuse_labelled_codes(name: str, column: Column, batch: Batch) -> None:
@@ -195,11 +195,11 @@ def refuse_labelled_codes(name: str, column: Column, batch: Batch) -> None:
         label = column.levels[column.values.hi.tolist().index(codes[0])]
         missing = Options().advice({"missing": [{name: _as_typed(code)} for code in codes]})
         raise LeastwiseError(
-            f"Column {quoted(name)} is used for its numbers, and {_spelt(codes[0])}, labelled {quoted(label)}, looks "
-            f"like a code for a missing value.\n  If it is one: {missing}\n"
+            f"Column {quoted(name)} is used for its numbers, and {_number_text(codes[0])}, labelled {quoted(label)}, "
+            f"looks like a code for a missing value.\n  If it is one: {missing}\n"
             f"  To take every labelled column as numbers: {Options().advice({'as_is': True})}"
         )
 
 
 def _as_typed(code: float) -> float:
-    return int(code) if _spelt(code).lstrip("-").isdigit() else code
+    return int(code) if _number_text(code).lstrip("-").isdigit() else code

@@ -17,7 +17,7 @@ from leastwise.errors import printable
 EPSILON = 2.0**-52
 EXACT_INTEGERS = 2.0**53  # a float holds every whole number below this
 BOOLEAN = ("FALSE", "TRUE")
-TRUTHS = {"FALSE": 0.0, "TRUE": 1.0, "F": 0.0, "T": 1.0}
+BOOLEAN_VALUES = {"FALSE": 0.0, "TRUE": 1.0, "F": 0.0, "T": 1.0}
 PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
 Kind = Literal["number", "date", "label"]
 Needs = Mapping[str, Kind | None]  # the columns to read; None leaves the kind to the data

@@ -48,7 +48,7 @@ from leastwise.sources.levels import (
 _UUID_BYTES = 16
 
 # Keys of a field's metadata.
-_CHOSEN = b"leastwise.chosen"  # the order of its dictionary was declared by the user
+_DECLARED_ORDER = b"leastwise.chosen"  # the order of its dictionary was declared by the user
 _CODING = b"leastwise.coding"  # the number behind each entry, and its other name
 
 Convert = Callable[[Any], Column]  # an Arrow array as a column
@@ -162,10 +162,10 @@ def coded_field(name: str, kind: Any, numbers: Sequence[float] | None, aliases: 
     """The field of a dictionary whose entries stand for these `numbers`, and may also be called by their `aliases`."""
     import pyarrow as pa
 
-    return pa.field(name, kind, metadata={_CHOSEN: b"", _CODING: json.dumps([numbers, aliases])})
+    return pa.field(name, kind, metadata={_DECLARED_ORDER: b"", _CODING: json.dumps([numbers, aliases])})
 
 
-def with_chosen_orders(table: Any, *, are_all_chosen: bool = False) -> Any:
+def mark_declared_orders(table: Any, *, all_declared: bool = False) -> Any:
     """The table with each pandas category or R factor marked, in its metadata, as having a declared order.
 
     Parquet keeps only text as a dictionary, so other categories are encoded again.
@@ -175,7 +175,7 @@ def with_chosen_orders(table: Any, *, are_all_chosen: bool = False) -> Any:
 
     metadata = table.schema.metadata or {}
     is_ordered = _pandas_categories(metadata.get(b"pandas", b"{}"))
-    if not (is_ordered or are_all_chosen or b"r" in metadata):
+    if not (is_ordered or all_declared or b"r" in metadata):
         return table
     for k, name in enumerate(table.column_names):
         column = table.column(k)
@@ -184,7 +184,7 @@ def with_chosen_orders(table: Any, *, are_all_chosen: bool = False) -> Any:
             indices = pc.index_in(column, entries).combine_chunks()
             column = pa.DictionaryArray.from_arrays(indices, entries, ordered=is_ordered[name])
         if pa.types.is_dictionary(column.type) and (name in is_ordered or b"pandas" not in metadata):
-            table = table.set_column(k, pa.field(name, column.type, metadata={_CHOSEN: b""}), column)
+            table = table.set_column(k, pa.field(name, column.type, metadata={_DECLARED_ORDER: b""}), column)
     return table
 
 
@@ -199,19 +199,19 @@ def _pandas_categories(metadata: bytes) -> dict[str, bool]:
     }
 
 
-def of_field(array: Any, marks: dict[bytes, bytes], convert: Convert) -> Any:
+def apply_field_metadata(array: Any, metadata: dict[bytes, bytes], convert: Convert) -> Any:
     """Apply a field's `metadata` to its dictionary column: the coding, or the declared order of the levels.
 
     Without either, the levels of an unordered dictionary are sorted if they are merely in order of appearance.
     """
-    if _CODING in marks:
-        numbers, aliases = json.loads(marks[_CODING])
+    if _CODING in metadata:
+        numbers, aliases = json.loads(metadata[_CODING])
         labels = _labels_of_dictionary(array, convert)
         if len(aliases) != len(labels.levels):  # the metadata is not ours, or no longer fits
             return labels
         values = None if numbers is None else Numbers(np.array(numbers, dtype=np.float64))
         return replace(labels, values=values, aliases=tuple(map(str, aliases)))
-    if _CHOSEN in marks or array.type.ordered or not _is_in_order_of_appearance(array):
+    if _DECLARED_ORDER in metadata or array.type.ordered or not _is_in_order_of_appearance(array):
         return array
     return _sorted(_labels_of_dictionary(array, convert))
 
@@ -359,11 +359,11 @@ def dictionary_labels(array: Any, name: str) -> Labels:
     return _labels_of_dictionary(array, partial(_entries, name))
 
 
-def with_its_order(array: Any, name: str, marks: dict[bytes, bytes]) -> Any:
+def with_level_order(array: Any, name: str, metadata: dict[bytes, bytes]) -> Any:
     """An Arrow array as `to_column` should see it, given the metadata of its field."""
     from pyarrow import types
 
-    return of_field(array, marks, partial(_entries, name)) if types.is_dictionary(array.type) else array
+    return apply_field_metadata(array, metadata, partial(_entries, name)) if types.is_dictionary(array.type) else array
 
 
 def _entries(name: str, dictionary: Any) -> Column:

@@ -19,9 +19,17 @@ from leastwise.progress import tracked
 from leastwise.sources.base import Source
 from leastwise.sources.codes import Extremes, ask_about_codes, without_marks
 from leastwise.sources.columns import Batch, Needs, Numbers
-from leastwise.sources.folders import File, Keys, find
+from leastwise.sources.folders import File, PartitionKeys, find
 from leastwise.sources.formats import FileReader, Seen, open_reader
-from leastwise.sources.options import Doubt, Options, ends_with, missing_entries, runs, several, skip_entries
+from leastwise.sources.options import (
+    Ambiguity,
+    Options,
+    as_tuple,
+    ends_with,
+    line_ranges,
+    missing_entries,
+    skip_entries,
+)
 from leastwise.sources.text.header import SPACES
 from leastwise.sources.value_labels import Codebook
 from leastwise.threads import ordered_map
@@ -82,21 +90,21 @@ def read(
     options = Options(
         separator=_SEPARATOR_NAMES.get(str(separator), separator),
         decimal=decimal,
-        dates=several(dates),
+        dates=as_tuple(dates),
         sheet=sheet,
         encoding=encoding,
         missing=tuple(missing_entries(missing)),
         skip=tuple(skip_entries(skip)),
         header=header,
         as_is=bool(as_is),
-        percent=tuple(map(str, several(percent))),
+        percent=tuple(map(str, as_tuple(percent))),
         years_from=years_from,
     )
-    given = tuple(os.fspath(path) for path in several(paths))
+    given = tuple(os.fspath(path) for path in as_tuple(paths))
     files: list[File] = []
     passed_over: list[str] = []
     for name in given:
-        with _explained(name):
+        with _explain_read_errors(name):
             chosen, others = find(name)
         files += chosen
         passed_over += others
@@ -111,7 +119,7 @@ def read(
 
 
 @dataclass(frozen=True)
-class _Work:
+class _FileTask:
     """The task that reads one batch, with its file and its reader."""
 
     file: File
@@ -131,16 +139,16 @@ class FileSource(Source):
         self.title = printable(spec.files[0].name)
         self.stamps = {}
         for file in spec.files:
-            with _explained(file.name):
+            with _explain_read_errors(file.name):
                 self.stamps[file] = file.stamp()
-        with _explained(spec.files[0].name):
-            self.keys = Keys(spec.files, wanted)
+        with _explain_read_errors(spec.files[0].name):
+            self.keys = PartitionKeys(spec.files, wanted)
         named = [name for entry in spec.options.missing if isinstance(entry, Mapping) for name in entry]
         named += spec.options.percent
         self.wanted = list(dict.fromkeys([*named, *wanted]))
         self.codebook = Codebook(self._readers) if len(spec.files) > 1 else None
         self.first = self._open(spec.files[0], self.wanted)
-        self.keys.leave_to_the_file(self.first.names)
+        self.keys.drop_shadowed(self.first.names)
         self.names = (*self.first.names, *self.keys.columns)
         for name in set(named) - set(self.names):
             raise unknown("column", name, self.names, f" in {self.title}")
@@ -155,7 +163,7 @@ class FileSource(Source):
         label = self.title if len(files) == 1 else f"{len(files)} files"
         extremes: dict[str, Extremes] = {}
         held = Batch(dict, 0, notes=self._notes())
-        for batch, batch_extremes in tracked(ordered_map(partial(self._finished, needs), self._tasks(needs)), label):
+        for batch, batch_extremes in tracked(ordered_map(partial(self._run_task, needs), self._tasks(needs)), label):
             extremes = added_by_key(extremes, batch_extremes)
             if not held.length:
                 held = replace(batch, start=0, notes=held.notes + batch.notes)
@@ -184,13 +192,13 @@ class FileSource(Source):
     def _readers(self, wanted: Sequence[str]) -> Iterator[FileReader]:
         return (self._open(file, list(dict.fromkeys([*self.wanted, *wanted]))) for file in self.spec.files)
 
-    def _on_repeats(self) -> str:
+    def _repeated_name_advice(self) -> str:
         if not self.first.has_lines:
-            return super()._on_repeats()
+            return super()._repeated_name_advice()
         advice = self.spec.options.advice({"header": False})
         return f"Rename all but one, or call them column1, column2 and so on: {advice}"
 
-    def _tasks(self, needs: Needs) -> Iterator[_Work]:
+    def _tasks(self, needs: Needs) -> Iterator[_FileTask]:
         files = self.spec.files
         file_needs = {name: need for name, need in needs.items() if name not in self.keys.columns}
         seen: Seen = {}
@@ -200,16 +208,16 @@ class FileSource(Source):
                 raise unknown("column", name, reader.names, f" in {printable(file.name)}")
             with self._reading(file):
                 for task, done in reader.tasks(file_needs, seen):
-                    yield _Work(file, reader, task, done=(k + done) / len(files))
+                    yield _FileTask(file, reader, task, done=(k + done) / len(files))
 
-    def _finished(self, needs: Needs, work: _Work) -> tuple[tuple[Batch, dict[str, Extremes]], float]:
+    def _run_task(self, needs: Needs, work: _FileTask) -> tuple[tuple[Batch, dict[str, Extremes]], float]:
         """Read one batch, apply the missing-value marks, and find the extremes of columns that may hold codes."""
         options = self.spec.options
         with self._reading(work.file):
             batch = self.keys.added_to(work.task(), work.file, needs)
             columns = batch.read()
         for name in columns:
-            if marks := options.marks(name):
+            if marks := options.missing_marks(name):
                 columns[name] = without_marks(columns[name], marks)
         extremes = {}
         for name, column in columns.items():
@@ -226,9 +234,9 @@ class FileSource(Source):
         is closed, since nobody could catch the error then.
         """
         try:
-            with _explained(file.name if file else self.title):
+            with _explain_read_errors(file.name if file else self.title):
                 yield
-        except Doubt as doubt:
+        except Ambiguity as doubt:
             self._require_unchanged(file)
             raise self._question(doubt, file) from None
         except Exception:
@@ -239,29 +247,30 @@ class FileSource(Source):
     def _require_unchanged(self, file: File | None) -> None:
         if file is None:
             return
-        with _explained(file.name):
+        with _explain_read_errors(file.name):
             stamp = file.stamp()
         if stamp != self.stamps[file]:
             raise LeastwiseError(
                 f"{printable(file.name)} changed while it was being read. Run again when it is complete."
             ) from None
 
-    def _question(self, doubt: Doubt, file: File | None) -> LeastwiseError:
+    def _question(self, ambiguity: Ambiguity, file: File | None) -> LeastwiseError:
         """The error that puts an ambiguity to the user, with the options that would settle it each way."""
         remedies = {
-            condition: changes | ({"skip": self._in(file, changes["skip"])} if file and "skip" in changes else {})
-            for condition, changes in doubt.ways.items()
+            condition: changes
+            | ({"skip": self._with_file_name(file, changes["skip"])} if file and "skip" in changes else {})
+            for condition, changes in ambiguity.remedies.items()
         }
-        if doubt.or_as_is:  # which would also take for data the lines that certainly are not
+        if ambiguity.offer_as_is:  # which would also take for data the lines that certainly are not
             certain = []
             for each in self.spec.files:
-                with _explained(each.name), suppress(Doubt):
-                    certain += self._in(each, runs(self._open(each, self.wanted).left_out()))
+                with _explain_read_errors(each.name), suppress(Ambiguity):
+                    certain += self._with_file_name(each, line_ranges(self._open(each, self.wanted).non_data_lines()))
             if certain:
                 remedies["To take every other row and value as data"] = {"as_is": True, "skip": certain}
             else:
                 remedies["To take every row and value as data"] = {"as_is": True}
-        problem = doubt.problem
+        problem = ambiguity.problem
         if file and len(self.spec.files) > 1 and printable(file.name) not in problem:
             problem = f"In {printable(file.name)}: {problem}"
         advice = (
@@ -272,13 +281,13 @@ class FileSource(Source):
         )
         return LeastwiseError("\n  ".join([problem, *advice]))
 
-    def _in(self, file: File, lines: list[Any]) -> list[Any]:
+    def _with_file_name(self, file: File, lines: list[Any]) -> list[Any]:
         """These entries of `skip`, prefixed with the file's name if there are several files."""
         return lines if len(self.spec.files) == 1 else [f"{file.name}:{entry}" for entry in lines]
 
 
 @contextmanager
-def _explained(name: str) -> Iterator[None]:
+def _explain_read_errors(name: str) -> Iterator[None]:
     """Turn errors of decoding, unpacking and I/O into a LeastwiseError that names the file."""
     import pyarrow as pa
 

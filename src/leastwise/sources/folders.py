@@ -60,7 +60,7 @@ def find(name: str) -> tuple[list[File], list[str]]:
     if os.path.isfile(path):
         return [File(str(path), path)], []
     if os.path.isdir(path):
-        listed = _listed(path)
+        listed = _list_folder(path)
         names = data_files(listed)
     elif os.path.exists(path):
         with path.open("rb") as pipe:
@@ -84,7 +84,7 @@ def data_files(names: Sequence[str]) -> list[str]:
     return []
 
 
-def _listed(folder: Path) -> list[str]:
+def _list_folder(folder: Path) -> list[str]:
     import pyarrow as pa
     import pyarrow.dataset as ds
     from pyarrow.fs import LocalFileSystem
@@ -132,21 +132,21 @@ def spooled(name: str, pipe: IO[bytes]) -> File:
     return file
 
 
-class Keys:
+class PartitionKeys:
     """The columns from key=value folders. A key that is the same for all the files is kept only if `wanted`."""
 
     def __init__(self, files: Sequence[File], wanted: Sequence[str]) -> None:
         self.columns: dict[str, Any] = {}  # Arrow arrays, with a row for each file
         if any("=" in str(file.path.parent) for file in files):
-            table = _discovered(files)
+            table = _discover_keys(files)
             self.rows = {file: k for k, file in enumerate(files)}
             for name, array in zip(respelt(table.column_names, wanted), table.columns, strict=True):
                 if name in wanted or len(array.unique()) > 1:
                     self.columns[name] = array
 
-    def leave_to_the_file(self, own: Sequence[str]) -> None:
+    def drop_shadowed(self, file_columns: Sequence[str]) -> None:
         """Drop the keys that are named like the file's own columns, which take precedence."""
-        self.columns = {name: array for name, array in self.columns.items() if name not in own}
+        self.columns = {name: array for name, array in self.columns.items() if name not in file_columns}
 
     def added_to(self, batch: Batch, file: File, needs: Needs) -> Batch:
         if not self.columns:
@@ -164,7 +164,7 @@ class Keys:
         return replace(batch, read=(batch.read() | keys).copy, cells=cells)
 
 
-def _discovered(files: Sequence[File]) -> Any:
+def _discover_keys(files: Sequence[File]) -> Any:
     """The partition keys, as an Arrow table with a row for each file, typed across them all."""
     import pyarrow as pa
     import pyarrow.dataset as ds

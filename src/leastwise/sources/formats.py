@@ -66,7 +66,7 @@ class FileReader(ABC):
         """The numbers that have a value label in a column that has been read."""
         return frozenset()
 
-    def left_out(self) -> set[int]:
+    def non_data_lines(self) -> set[int]:
         """The lines that are certainly not data."""
         return set()
 
@@ -110,7 +110,7 @@ class Opener:
 
 def open_reader(file: File, options: Options, wanted: Sequence[str], *, every_column: bool) -> FileReader:
     """Open the reader for a file's format. A packed file that is not text is first unpacked to a temporary one."""
-    opener = _unpacking(file)
+    opener = _opener_for(file)
     if opener.format() == "text":
         from leastwise.sources.text.reader import open_text
 
@@ -119,14 +119,14 @@ def open_reader(file: File, options: Options, wanted: Sequence[str], *, every_co
         return _open_binary(file, options, wanted, every_column=every_column)
     with opener.open() as (stream, _):  # the other formats need to seek
         copy = spooled(file.name, stream)
-    if _unpacking(copy).codec:
+    if _opener_for(copy).codec:
         raise LeastwiseError(f"{printable(file.name)} is packed twice over. Unpack it, and give the file inside.")
     reader = _open_binary(copy, options, wanted, every_column=every_column)
     reader.copy = copy
     return reader
 
 
-def _unpacking(file: File) -> Opener:
+def _opener_for(file: File) -> Opener:
     kind = Opener(file.path).format()
     if kind == "zip":
         member = _table_in_zip(file)

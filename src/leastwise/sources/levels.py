@@ -36,8 +36,8 @@ from leastwise.sources.columns import (
 
 NO_LEVEL = -1
 _INFINITIES = ("Inf", "-Inf")
-_SPELLINGS_OF_TRUTH = (BOOLEAN, ("F", "T"), ("0", "1"))
-_WRITTEN_OUT = 1e19  # a whole float below this is spelt with all its digits
+_BOOLEAN_SPELLINGS = (BOOLEAN, ("F", "T"), ("0", "1"))
+_FULL_DIGITS_BELOW = 1e19  # a whole float below this is spelt with all its digits
 _DAYS_HELD_TO_THE_NANOSECOND = 64  # a longer duration needs more digits than one float has
 _FLOAT32_DIGITS = 7  # at most, in a decimal that was meant as such
 _SPREADSHEET_ROUNDING = 5e-15
@@ -49,7 +49,7 @@ _SCREENED_FROM = 500  # levels, from which Arrow finds those that may need respe
 _FULL_WIDTH_NUMBER = re.compile("[-－]?[０-９]+([.．][０-９]+)?")
 _WHOLE = re.compile(r"(-?\d+)\.0+", re.ASCII)
 _FRACTION = re.compile(r"-?(0|[1-9]\d*)(\.\d*[1-9]|(\.\d+)?[eE][-+]\d{1,3})", re.ASCII)
-_IDLE_MARKS = re.compile(r"[\s\u00ad\u200b-\u200f'’\"]|(?<=[^\W\d])[-_.,](?=\D)|[.,;:]+\s*$")
+_IGNORED_MARKS = re.compile(r"[\s\u00ad\u200b-\u200f'’\"]|(?<=[^\W\d])[-_.,](?=\D)|[.,;:]+\s*$")
 _MAY_BE_RESPELT = r"(?i)^ | $|  |[^ -~]|^(true|false|-0|[-+]?inf(inity)?)$|^[-+]?\d+([-.: ]|e[-+])[-+.:,\d acdestuyz]*$"
 
 
@@ -80,7 +80,7 @@ def text_level(text: str) -> str:
     if text.lstrip("-").isdigit():
         return "0" if text == "-0" else text
     if _FRACTION.fullmatch(text) and Decimal(text) == Decimal(repr(float(text))):
-        return number_label(_as_meant(float(text)))
+        return number_label(_undo_widening(float(text)))
     return times.level_of_text(text) or text
 
 
@@ -88,13 +88,13 @@ def number_label(value: float) -> str:
     """A number as R spells it, to 15 digits, unless it takes more to tell the value from its neighbours."""
     if math.isinf(value):
         return _INFINITIES[int(value < 0)]
-    if value == round(value) and abs(value) < _WRITTEN_OUT:
+    if value == round(value) and abs(value) < _FULL_DIGITS_BELOW:
         return str(int(value))
     short = f"{value:.15g}"
     return short if float(short) == value else repr(float(value))
 
 
-def _as_meant(value: float) -> float:
+def _undo_widening(value: float) -> float:
     """The short decimal behind a widened float32, such as 0.1 for 0.10000000149011612. Any other value is unchanged."""
     if not value % 1 or _digits(repr(value)) < _FLOAT64_DIGITS or not _is_a_float32(np.float64(value)):
         return value
@@ -129,16 +129,16 @@ def as_decimals(column: Column) -> Column:
     if column.precision == _FLOAT16_EPSILON and np.array_equal(values, values.astype(np.float16)):
         values = values.astype(np.float16)
     decimals = hi.astype(np.float64)
-    decimals[is_short] = np.array([_as_meant(float(str(value))) for value in values])[codes]
+    decimals[is_short] = np.array([_undo_widening(float(str(value))) for value in values])[codes]
     return replace(column, hi=decimals)
 
 
-def stands_for(column: Numbers, numbers: Floats, *, verbatim: bool) -> Bools:
+def equals_rounded(column: Numbers, numbers: Floats, *, verbatim: bool) -> Bools:
     """Whether each row equals `numbers` as the column's type rounds them. There is one number, or one for each row."""
     if column.hi.dtype != np.float64 or (len(numbers) == 1 and column.lo is not None):
         return np.asarray((column.hi == numbers.astype(column.hi.dtype)) & (np.abs(numbers) < EXACT_INTEGERS))
     widened = float(np.float32(numbers[0])) if len(numbers) == 1 and math.isfinite(numbers[0]) else 0.0
-    if verbatim or not widened % 1 or widened == numbers[0] or _as_meant(widened) != numbers[0]:
+    if verbatim or not widened % 1 or widened == numbers[0] or _undo_widening(widened) != numbers[0]:
         return np.zeros(1, np.bool_)
     return np.asarray(np.abs(column.hi - widened) <= _SPREADSHEET_ROUNDING * abs(widened))
 
@@ -163,7 +163,7 @@ def as_labels(column: Column, *, verbatim: bool = False) -> Labels:
     return Labels.of(codes, (_level(column, hi, lo) for hi, lo in zip(decimals.hi, remainders, strict=True)))
 
 
-def spelt_out(column: Column) -> list[str]:
+def entry_levels(column: Column) -> list[str]:
     """The level of each entry of a column that has no missing ones, such as a table of distinct values."""
     labels = as_labels(column)
     return [labels.levels[code] for code in labels.codes.tolist()]
@@ -174,7 +174,7 @@ def _level(column: Numbers, hi: np.floating[Any], lo: float) -> str | None:
         return None if math.isnan(hi) else number_label(float(hi))
     if column.is_date or column.is_duration:
         return (times.date_level if column.is_date else times.duration_level)(Fraction(float(hi)) + Fraction(lo))
-    if abs(lo) >= 1 or (column.precision == 0 and abs(hi) >= _WRITTEN_OUT):
+    if abs(lo) >= 1 or (column.precision == 0 and abs(hi) >= _FULL_DIGITS_BELOW):
         return str(int(hi) + int(lo))
     if column.precision == 0 and lo and abs(hi) > _DAYS_HELD_TO_THE_NANOSECOND:
         return f"{Decimal(float(hi)) + Decimal(lo):.15f}".rstrip("0")
@@ -244,7 +244,7 @@ def near_duplicates(levels: Iterable[str]) -> tuple[str, str] | None:
     """Two levels that a person would take for one, such as North and "north.", if there are any."""
     by_letters: dict[str, str] = {}
     for level in levels:
-        letters = _IDLE_MARKS.sub("", unicodedata.normalize("NFKC", level).casefold())
+        letters = _IGNORED_MARKS.sub("", unicodedata.normalize("NFKC", level).casefold())
         if by_letters.setdefault(letters, level) != level:
             return by_letters[letters], level
     return None
@@ -268,7 +268,7 @@ class LevelIndex:
 
     def of_levels(self, levels: Sequence[str], aliases: Sequence[str], wanted: Sequence[int]) -> list[int]:
         """The positions of the `wanted` ones among a column's `levels`, or else of their `aliases`."""
-        positions = self._by_truth(levels) or self.positions
+        positions = self._boolean_positions(levels) or self.positions
         found = [positions.get(levels[code], NO_LEVEL) for code in wanted]
         if NO_LEVEL not in found:
             return found
@@ -283,9 +283,9 @@ class LevelIndex:
         """The positions by canonical spelling. An older model's levels are as stored, and a user may type any form."""
         return {text_level(level): k for level, k in reversed(self.positions.items())}
 
-    def _by_truth(self, spelt_as: Sequence[str]) -> dict[str, int]:
+    def _boolean_positions(self, spelt_as: Sequence[str]) -> dict[str, int]:
         """The positions when TRUE and FALSE must be matched with T and F, or with 1 and 0; otherwise empty."""
-        for new, old in permutations(_SPELLINGS_OF_TRUTH, 2) if len(spelt_as) <= len(BOOLEAN) else ():
+        for new, old in permutations(_BOOLEAN_SPELLINGS, 2) if len(spelt_as) <= len(BOOLEAN) else ():
             if BOOLEAN in (new, old) and set(spelt_as) <= set(new) and self.positions.keys() <= set(old):
                 return {one: self.positions[two] for one, two in zip(new, old, strict=True) if two in self.positions}
         return {}

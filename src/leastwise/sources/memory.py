@@ -15,7 +15,7 @@ from leastwise.errors import LeastwiseError, listing, quoted
 from leastwise.sources import convert
 from leastwise.sources.base import Source, SourceView, spans
 from leastwise.sources.columns import EXACT_INTEGERS, Batch, Column, Labels, Needs
-from leastwise.sources.convert import dictionary_labels, is_native, to_column, with_chosen_orders, with_its_order
+from leastwise.sources.convert import dictionary_labels, is_native, mark_declared_orders, to_column, with_level_order
 from leastwise.sources.sparse import SparseNumbers, validated
 
 _INT128_DIGITS = 39
@@ -43,7 +43,7 @@ def as_array(values: Any, name: str) -> Any:
         matrix = validated(values, name)
         return matrix if matrix.ndim > 1 else matrix.toarray()
     if package == "pyarrow":
-        return with_its_order(values, name, {})
+        return with_level_order(values, name, {})
     if isinstance(values, np.ma.MaskedArray):
         return values
     try:
@@ -85,7 +85,7 @@ def _from_pandas(values: Any) -> Any:
     if hasattr(series.array, "__arrow_array__") or series.dtype.kind == "M":
         import pyarrow as pa
 
-        return with_its_order(pa.array(series), str(series.name), {})
+        return with_level_order(pa.array(series), str(series.name), {})
     return series.to_numpy()
 
 
@@ -107,7 +107,7 @@ def polars_table(frame: Any) -> Any:
 def arrow_column(table: Any, key: str) -> Any:
     """One column of an Arrow table. A Polars Categorical has no declared order, so it becomes text."""
     if table.schema.metadata:
-        table = with_chosen_orders(table.select([key]))
+        table = mark_declared_orders(table.select([key]))
     metadata = table.schema.field(key).metadata or {}
     column = table.column(key)
     if b"pandas.period" in (metadata.get(b"ARROW:extension:name"), getattr(column.type, "extension_name", "").encode()):
@@ -115,7 +115,7 @@ def arrow_column(table: Any, key: str) -> Any:
     return (
         column.cast("large_string")
         if any(entry.startswith(b"_PL_CATEGORICAL") for entry in metadata)
-        else with_its_order(column, key, metadata)
+        else with_level_order(column, key, metadata)
     )
 
 
@@ -289,10 +289,10 @@ class _Extended(SourceView):
             span = slice(end, end + batch.length)
             end = span.stop
             if end <= shortest:  # otherwise count on, so that the error has the true length
-                yield replace(batch, read=partial(_joined, batch.read, arrays, needs, span))
+                yield replace(batch, read=partial(_read_with_extras, batch.read, arrays, needs, span))
         for name, array in self.extras.items():
             check_length(name, row_count(array), end)
 
 
-def _joined(read: Callable[[], dict[str, Column]], *extras: Any) -> dict[str, Column]:
+def _read_with_extras(read: Callable[[], dict[str, Column]], *extras: Any) -> dict[str, Column]:
     return read() | read_columns(*extras)

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from leastwise.errors import LeastwiseError
-from leastwise.sources.base import Source, SourceView, checked
+from leastwise.sources.base import Source, SourceView, with_pass_check
 from leastwise.sources.columns import Batch, Needs, Numbers
 from leastwise.sources.files import Files, FileSource, read
 from leastwise.sources.memory import from_frame, library
 from leastwise.sources.streams import OnePassSource, open_c_stream, open_query
 
 _ROW_NAMES = re.compile(r"row[ ._]*names?|unnamed: \d+(\.\d+)?|\.\.\.1", re.IGNORECASE)  # as R and pandas write them
-_NAME = re.compile(
+_COUNTER_NAME = re.compile(
     r"id|no\.?|nr\.?|#|index|idx|obs|(row|record|serial|s|sl|sr)[ ._]*(names?|id|no\.?|num|number)|row|"
     + _ROW_NAMES.pattern,
     re.IGNORECASE,
@@ -55,17 +55,17 @@ def open_table(data: Any, wanted: Sequence[str]) -> Source | None:
     return source
 
 
-def adopted(data: Any) -> Any:
+def wrap_if_remote(data: Any) -> Any:
     """A source if `data` is a Dask or Spark collection; otherwise `data` itself."""
     package = "" if type(data) is np.ndarray else library(data)
     if package == "dask":
         from leastwise.sources.engines.dask import dask_source
 
-        return checked(dask_source(data))
+        return with_pass_check(dask_source(data))
     if package == "pyspark":
         from leastwise.sources.engines.spark import SparkSource
 
-        return checked(SparkSource(data))
+        return with_pass_check(SparkSource(data))
     return data
 
 
@@ -74,7 +74,7 @@ def row_counters(source: Source, names: Sequence[str]) -> list[str]:
 
     The check is a pass of its own. So it is not made on a cluster, and a stream is tested on its first rows.
     """
-    candidates = list(filter(_NAME.fullmatch, names))
+    candidates = list(filter(_COUNTER_NAME.fullmatch, names))
     if candidates and isinstance(source, OnePassSource):
         source = source.first_rows(_ROWS_AHEAD)
     if source.remote or source.once:
@@ -107,7 +107,7 @@ def _counts_rows(source: Source, name: str) -> bool:
     return rows >= _FEWEST_ROWS and skips <= (rows - 1 if _ROW_NAMES.fullmatch(name) else _MOST_SKIPS * rows)
 
 
-class Noted(SourceView):
+class NotedSource(SourceView):
     """A source whose first batch carries one more note."""
 
     def __init__(self, source: Source, note: str) -> None:

@@ -57,7 +57,7 @@ class Options:
             each.name: getattr(self, each.name) for each in fields(self) if getattr(self, each.name) != each.default
         }
 
-    def marks(self, column: str) -> list[str]:
+    def missing_marks(self, column: str) -> list[str]:
         """The texts that stand for a missing value in the column."""
         marks = (entry.get(column) if isinstance(entry, Mapping) else entry for entry in self.missing)
         return [str(mark).strip() for mark in marks if mark is not None]
@@ -112,7 +112,7 @@ def _flags(name: str, value: Any) -> Iterator[str]:
             yield f"{flag} {shlex.quote(text)}"
 
 
-def several(value: Any) -> tuple[Any, ...]:
+def as_tuple(value: Any) -> tuple[Any, ...]:
     """An option's values as a tuple: one that takes a list also takes one value, or None."""
     if value is None:
         return ()
@@ -120,9 +120,9 @@ def several(value: Any) -> tuple[Any, ...]:
 
 
 def missing_entries(missing: Any) -> Iterator[Missing]:
-    for entry in several(missing):
+    for entry in as_tuple(missing):
         if isinstance(entry, Mapping):
-            yield from ({str(column): _mark(mark)} for column, marks in entry.items() for mark in several(marks))
+            yield from ({str(column): _mark(mark)} for column, marks in entry.items() for mark in as_tuple(marks))
         else:
             yield _mark(entry)
 
@@ -136,7 +136,7 @@ def _mark(mark: Any) -> Mark:
 
 
 def skip_entries(skip: Any) -> Iterator[Skip]:
-    for entry in several(skip):
+    for entry in as_tuple(skip):
         is_run = isinstance(entry, range) and entry.step == 1 and len(entry) > 0
         text = f"{entry[0]}-{entry[-1]}" if is_run else str(entry)
         match = _SKIP.fullmatch(text)
@@ -145,7 +145,7 @@ def skip_entries(skip: Any) -> Iterator[Skip]:
         yield int(text) if text.isdigit() else text
 
 
-def runs(lines: Iterable[int]) -> list[Skip]:
+def line_ranges(lines: Iterable[int]) -> list[Skip]:
     """Line numbers as entries of `skip`, with consecutive ones joined: 2, 5, 6 and 7 give 2 and "5-7"."""
     ends: list[list[int]] = []
     for line in sorted(lines):
@@ -157,7 +157,7 @@ def runs(lines: Iterable[int]) -> list[Skip]:
 
 
 @dataclass
-class Doubt(Exception):
+class Ambiguity(Exception):
     """Raised when a file could be read in more than one way. `FileSource` turns it into a question for the user.
 
     `remedies` has, for each condition such as "If it is not data", the options that then apply. With `offer_as_is`, the
@@ -165,5 +165,5 @@ class Doubt(Exception):
     """
 
     problem: str
-    ways: dict[str, dict[str, Any]] = field(default_factory=dict)
-    or_as_is: bool = True
+    remedies: dict[str, dict[str, Any]] = field(default_factory=dict)
+    offer_as_is: bool = True

@@ -18,7 +18,7 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio, whose mul
 
 
 @dataclass(frozen=True, eq=False)
-class _Kept:
+class _KeptRows:
     """Copies of some rows of a batch, with their `positions` in the `partition`."""
 
     columns: dict[str, Column]
@@ -39,7 +39,7 @@ class _Choice(ABC):
         """The positions to keep among those from `start` to `stop` of a partition."""
 
     @abstractmethod
-    def joined(self, one: _Recording, two: _Recording) -> list[_Kept]:
+    def joined(self, one: _Recording, two: _Recording) -> list[_KeptRows]:
         """The rows to keep of two consecutive recordings."""
         ...
 
@@ -53,12 +53,12 @@ class _FirstRows(_Choice):
     def positions(self, start: int, stop: int, partition: int) -> Ints:
         return np.arange(start, min(stop, self.count))
 
-    def joined(self, one: _Recording, two: _Recording) -> list[_Kept]:
+    def joined(self, one: _Recording, two: _Recording) -> list[_KeptRows]:
         return one.kept if one.seen >= self.count else one.kept + two.kept
 
 
 @dataclass(frozen=True)
-class _SpreadRows(_Choice):
+class _StratifiedRows(_Choice):
     """A stratified sample: one row from each 2^d consecutive rows, with the least d that leaves at `most` so many.
 
     A stratum's row is that of one of its halves, chosen by a hash of the stratum's number. So the sample does not
@@ -76,13 +76,13 @@ class _SpreadRows(_Choice):
         chosen = self._chosen(np.arange(start >> depth, ((stop - 1) >> depth) + 1), depth, partition)
         return chosen[(start <= chosen) & (chosen < stop)]
 
-    def joined(self, one: _Recording, two: _Recording) -> list[_Kept]:
+    def joined(self, one: _Recording, two: _Recording) -> list[_KeptRows]:
         depth = self.depth(one.seen + two.seen)
         return (one.kept if self.depth(one.seen) == depth else self._thinned(one.kept, depth)) + self._thinned(
             two.kept, depth
         )
 
-    def _thinned(self, kept: list[_Kept], depth: int) -> list[_Kept]:
+    def _thinned(self, kept: list[_KeptRows], depth: int) -> list[_KeptRows]:
         thinned = []
         for sample in kept:
             rows = np.flatnonzero(self._chosen(sample.positions >> depth, depth, sample.partition) == sample.positions)
@@ -94,9 +94,9 @@ class _SpreadRows(_Choice):
         return thinned
 
     @staticmethod
-    def _chosen(runs: Ints, depth: int, partition: int) -> Ints:
+    def _chosen(strata: Ints, depth: int, partition: int) -> Ints:
         """The position of the sampled row in each of these strata of 2^depth rows."""
-        numbers = runs.astype(np.uint64)
+        numbers = strata.astype(np.uint64)
         for level in range(depth, 0, -1):
             words = (numbers + np.uint64((partition << 6 | level) << 32)) * _GOLDEN
             words = (words ^ (words >> np.uint64(32))) * _GOLDEN
@@ -110,8 +110,8 @@ class _KeepingSource(SourceView):
     def __init__(self, source: Source, choice: _Choice) -> None:
         super().__init__(source)
         self._choice = choice
-        self._kept: list[_Kept] | None = None
-        self._tap = _Tap(choice)
+        self._kept: list[_KeptRows] | None = None
+        self._tap = _RowCollector(choice)
 
     @property
     def has_recorded(self) -> bool:
@@ -147,7 +147,7 @@ class SamplingSource(_KeepingSource):
     """A source that keeps all its rows, or else an evenly spread sample of over half of `most_rows`."""
 
     def __init__(self, source: Source, most_rows: int) -> None:
-        super().__init__(source, _SpreadRows(most_rows, source.length or 0))
+        super().__init__(source, _StratifiedRows(most_rows, source.length or 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +155,7 @@ class _Recording:
     """A job's result, and what was `kept` of the rows that it has `seen`."""
 
     result: Any
-    kept: list[_Kept]
+    kept: list[_KeptRows]
     seen: int
     choice: _Choice
 
@@ -164,21 +164,21 @@ class _Recording:
         return _Recording(result, self.choice.joined(self, other), self.seen + other.seen, self.choice)
 
 
-class _Tap:
+class _RowCollector:
     """A collector of one partition's kept rows, on whichever thread reads them. `seen` rows came before them."""
 
     def __init__(self, choice: _Choice, partition: int = 0, seen: int = 0) -> None:
         self._choice = choice
         self._partition = partition
         self._seen = seen
-        self._waiting: list[tuple[int, list[_Kept]]] = []  # each batch's length, and its rows once it has been read
+        self._waiting: list[tuple[int, list[_KeptRows]]] = []  # each batch's length, and its rows once it has been read
         self._total = _Recording(None, [], 0, choice)
 
     def over(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         start = self._seen
         for batch in batches:
             self._gather(is_done=False)
-            kept: list[_Kept] = []
+            kept: list[_KeptRows] = []
             self._waiting.append((batch.length, kept))
             positions = self._choice.positions(start, start + batch.length, self._partition)
             yield replace(batch, read=partial(self._read, batch, start, positions, kept))
@@ -188,10 +188,10 @@ class _Tap:
         self._gather(is_done=True)
         return self._total
 
-    def _read(self, batch: Batch, start: int, positions: Ints, kept: list[_Kept]) -> dict[str, Column]:
+    def _read(self, batch: Batch, start: int, positions: Ints, kept: list[_KeptRows]) -> dict[str, Column]:
         columns = batch.read()
         copies = {name: column[positions - start] for name, column in columns.items()}
-        kept[:] = [_Kept(copies, positions, self._partition, batch.start, batch.name)]
+        kept[:] = [_KeptRows(copies, positions, self._partition, batch.start, batch.name)]
         return columns
 
     def _gather(self, *, is_done: bool) -> None:
@@ -209,7 +209,7 @@ class _Recorder:
     seen: int = 0
 
     def __call__(self, batches: Iterator[Batch], partition: int) -> _Recording | None:
-        collector = _Tap(self.choice, partition, self.seen)
+        collector = _RowCollector(self.choice, partition, self.seen)
         result = self.job(collector.over(batches), partition)
         return None if result is None else replace(collector.recording(), result=result)
 

@@ -44,7 +44,7 @@ class SparseMatrix(SparseNumbers):
     width: int
 
     @staticmethod
-    def holding(matrix: Any, stored: Numbers) -> SparseMatrix:
+    def from_stored(matrix: Any, stored: Numbers) -> SparseMatrix:
         """Build one from what `compressed_rows` gives, and from its data as numbers."""
         length, width = matrix.shape
         return SparseMatrix(
@@ -77,7 +77,7 @@ class SparseVector(SparseNumbers):
     rows: NDArray[Any]
 
     @staticmethod
-    def holding(rows: NDArray[Any], stored: Numbers, length: int) -> SparseVector:
+    def from_stored(rows: NDArray[Any], stored: Numbers, length: int) -> SparseVector:
         return SparseVector(stored.hi, stored.lo, stored.precision, length=length, rows=rows)
 
     def cells(self) -> tuple[Ints, Ints]:
@@ -92,14 +92,14 @@ class SparseVector(SparseNumbers):
         if not isinstance(rows, slice):  # in ascending order
             is_kept = rows.searchsorted(self.rows, side="right") > rows.searchsorted(self.rows)
             kept = Numbers(self.hi, self.lo, self.precision)[np.flatnonzero(is_kept)]
-            return SparseVector.holding(rows.searchsorted(self.rows[is_kept]), kept, len(rows))
+            return SparseVector.from_stored(rows.searchsorted(self.rows[is_kept]), kept, len(rows))
         start, stop, _ = rows.indices(self.length)
         stored = slice(*self.rows.searchsorted([start, stop]))
         lo = None if self.lo is None else self.lo[stored]
         return SparseVector(self.hi[stored], lo, self.precision, length=stop - start, rows=self.rows[stored] - start)
 
 
-def side_by_side(vectors: Sequence[SparseVector]) -> SparseColumns:
+def stack_sparse(vectors: Sequence[SparseVector]) -> SparseColumns:
     """Stack equally long sparse columns into one part of a block, in CSR form."""
     rows = np.concatenate([vector.rows for vector in vectors])
     order, starts = sorted_by_code(rows, vectors[0].length)

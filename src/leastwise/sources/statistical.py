@@ -66,7 +66,7 @@ class StatisticalFile:
         """Read these columns as Arrow arrays, applying the user's missing marks for the names they are `spelt_as`."""
         columns, _ = self._read(usecols=list(names))
         return [
-            self._array(name, columns[name], self.options.marks(spelt))
+            self._array(name, columns[name], self.options.missing_marks(spelt))
             for name, spelt in zip(names, spelt_as, strict=True)
         ]
 
@@ -87,7 +87,7 @@ class StatisticalFile:
         comparable = array.cast(pa.float64()) if pa.types.is_integer(array.type) else array
         return pc.if_else(pc.is_in(comparable, pa.array(missing, comparable.type)), None, array)
 
-    def dated(self, name: str, array: Any) -> Any:
+    def with_stata_dates(self, name: str, array: Any) -> Any:
         """The array, as dates if Stata shows it so. pyreadstat knows only the commonest formats."""
         shown = _STATA_DATE.match(self.metadata.original_variable_types[name] or "") if self._is_stata else None
         if not shown or not (pa.types.is_floating(array.type) or pa.types.is_integer(array.type)):
@@ -123,9 +123,9 @@ class StatisticalReader(TypedReader):
 
     def tasks(self, needs: Needs, seen: Seen) -> Iterator[Task]:
         for task, done in super().tasks(needs, seen):
-            yield partial(self._finished, task), done
+            yield partial(self._run_task, task), done
 
-    def _finished(self, task: Callable[[], Batch]) -> Batch:
+    def _run_task(self, task: Callable[[], Batch]) -> Batch:
         batch = task()
         rows = slice(batch.start, batch.start + batch.length)
         columns = {name: self._with_stored(name, column, rows) for name, column in batch.read().items()}
@@ -161,7 +161,7 @@ class StatisticalReader(TypedReader):
                 if coding.is_categorical != (labels.keys() >= file_coding.codes):
                     self._relabelled.add(name)
             else:
-                values = array if needs[stored] == "number" else self.file.dated(stored, array)
+                values = array if needs[stored] == "number" else self.file.with_stata_dates(stored, array)
                 field = pa.field(stored, values.type)
                 if not self.file.options.as_is and _has_na_for_missing(array):
                     self._with_na.add(name)

@@ -10,9 +10,9 @@ from typing import Any
 
 from leastwise.caching import cached_property
 from leastwise.errors import LeastwiseError, printable
-from leastwise.sources.base import Source, batch_rows, checked
+from leastwise.sources.base import Source, batch_rows, with_pass_check
 from leastwise.sources.columns import Batch, Needs
-from leastwise.sources.convert import with_chosen_orders
+from leastwise.sources.convert import mark_declared_orders
 from leastwise.sources.memory import arrow_column, library, polars_table, read_columns
 
 BATCH_BYTES = 2**25  # for rows of long text, of which a batch takes fewer
@@ -32,7 +32,7 @@ def arrow_batches(tables: Iterable[Any], needs: Needs, name: str = "") -> Iterat
     """Regroup tables or record batches of any size into batches of a useful one."""
     start = 0
     most_rows = batch_rows(len(needs))
-    for table in grouped(tables, most_rows // 2):
+    for table in coalesce_tables(tables, most_rows // 2):
         arrays = {key: arrow_column(table, key) for key in needs}
         rows = min(most_rows, _rows_within_bytes(table))
         for at in range(0, table.num_rows, rows):
@@ -42,7 +42,7 @@ def arrow_batches(tables: Iterable[Any], needs: Needs, name: str = "") -> Iterat
         start += table.num_rows
 
 
-def grouped(tables: Iterable[Any], rows: int) -> Iterator[Any]:
+def coalesce_tables(tables: Iterable[Any], rows: int) -> Iterator[Any]:
     """Concatenate consecutive tables until each result has at least `rows` rows, or half of `BATCH_BYTES`."""
     import pyarrow as pa
 
@@ -123,17 +123,17 @@ class OnePassSource(Source):
 
     def first_rows(self, rows: int) -> Source:
         """A source of the first rows. They are buffered, so that the one pass still sees them."""
-        self.held = self.held or list(islice(grouped(self.rest, rows), 1))
-        return _selecting(self.names, [table.slice(0, rows) for table in self.held])
+        self.held = self.held or list(islice(coalesce_tables(self.rest, rows), 1))
+        return _stream_of(self.names, [table.slice(0, rows) for table in self.held])
 
     def batches(self, needs: Needs) -> Iterator[Batch]:
         if self.is_used:
             raise one_pass_only("This")
         self.is_used = True
-        return _selecting(self.names, chain(self.held, self.rest)).batches(needs)
+        return _stream_of(self.names, chain(self.held, self.rest)).batches(needs)
 
 
-def _selecting(names: Sequence[str], tables: Iterable[Any]) -> StreamSource:
+def _stream_of(names: Sequence[str], tables: Iterable[Any]) -> StreamSource:
     return StreamSource(names, lambda wanted: (table.select(wanted) for table in tables))
 
 
@@ -172,13 +172,15 @@ class _Query(StreamSource):
 def open_query(data: Any, wanted: Sequence[str]) -> Source | None:
     """A source for a Polars lazy frame, an Arrow dataset or a DuckDB relation; otherwise None."""
     if library(data) == "polars" and hasattr(data, "collect"):
-        return checked(_polars_query(data))
+        return with_pass_check(_polars_query(data))
     if library(data) == "pyarrow" and hasattr(data, "scanner"):
         index = set(index_columns(data.schema)) - set(wanted)
         names = [name for name in data.schema.names if name not in index]
-        return checked(_Query(names, partial(_scanned, data), lambda: False, "Read it first, with .to_table()."))
+        return with_pass_check(
+            _Query(names, partial(_scan_dataset, data), lambda: False, "Read it first, with .to_table().")
+        )
     if type(data).__name__ == "DuckDBPyRelation":
-        return checked(_duckdb_query(data))
+        return with_pass_check(_duckdb_query(data))
     return None
 
 
@@ -191,7 +193,7 @@ def _polars_query(frame: Any) -> _Query:
     if not hasattr(frame, "collect_batches"):
         raise LeastwiseError(f"Streaming a lazy frame needs Polars 1.34 or later. {how_to_hold} Or upgrade Polars.")
     reorders = partial(_matches_plan, _POLARS_REORDERS, partial(frame.explain, optimized=False))
-    return _Query(frame.collect_schema().names(), partial(_collected, frame), reorders, how_to_hold)
+    return _Query(frame.collect_schema().names(), partial(_scan_polars, frame), reorders, how_to_hold)
 
 
 def _duckdb_query(relation: Any) -> _Query:
@@ -201,10 +203,10 @@ def _duckdb_query(relation: Any) -> _Query:
     if tuple(map(int, re.findall(r"\d+", duckdb.__version__))) < (1, 1, 1):
         raise LeastwiseError(f"Streaming a relation needs DuckDB 1.1.1 or later. {how_to_hold} Or upgrade DuckDB.")
     reorders = partial(_matches_plan, _DUCKDB_REORDERS, relation.explain)
-    return _Query(relation.columns, partial(_queried, relation), reorders, how_to_hold)
+    return _Query(relation.columns, partial(_scan_duckdb, relation), reorders, how_to_hold)
 
 
-def _collected(frame: Any, names: list[str]) -> Iterator[Any]:
+def _scan_polars(frame: Any, names: list[str]) -> Iterator[Any]:
     import polars as pl
 
     every_name = frame.collect_schema().names()
@@ -212,12 +214,12 @@ def _collected(frame: Any, names: list[str]) -> Iterator[Any]:
     return map(polars_table, used.collect_batches(chunk_size=batch_rows(len(names))))
 
 
-def _scanned(dataset: Any, names: list[str]) -> Iterable[Any]:
+def _scan_dataset(dataset: Any, names: list[str]) -> Iterable[Any]:
     batches: Iterable[Any] = dataset.to_batches(columns=names, batch_readahead=2, fragment_readahead=1)
     return batches
 
 
-def _queried(relation: Any, names: list[str]) -> Iterator[Any]:
+def _scan_duckdb(relation: Any, names: list[str]) -> Iterator[Any]:
     """Yield these columns of a DuckDB relation. Its only dictionaries are enums, whose order is declared."""
     import duckdb
     import pyarrow as pa
@@ -225,7 +227,7 @@ def _queried(relation: Any, names: list[str]) -> Iterator[Any]:
     selection = ", ".join('"{}"'.format(name.replace('"', '""')) for name in names)
     try:
         for batch in pa.RecordBatchReader.from_stream(relation.select(selection)):
-            yield with_chosen_orders(pa.table(batch), are_all_chosen=True)
+            yield mark_declared_orders(pa.table(batch), all_declared=True)
     except (duckdb.Error, OSError) as error:
         raise LeastwiseError(
             f"DuckDB could not run the query: {printable(str(error).splitlines()[0])[:200].rstrip('.')}. Check that it "

@@ -138,7 +138,7 @@ def offsets_of(dates: Numbers) -> Floats:
         ) from None
 
 
-def on_the_clock(dates: Numbers) -> Numbers:
+def in_local_time(dates: Numbers) -> Numbers:
     """The dates in their zone's local time, which is what the calendar goes by."""
     if dates.zone is None:
         return dates

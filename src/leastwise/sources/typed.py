@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from leastwise.sources.base import batch_rows
 from leastwise.sources.columns import Needs
-from leastwise.sources.convert import with_chosen_orders
+from leastwise.sources.convert import mark_declared_orders
 from leastwise.sources.folders import File
 from leastwise.sources.formats import FileReader, Seen, Task
 from leastwise.sources.streams import BATCH_BYTES, arrow_batches, decoded, index_columns
@@ -53,7 +53,7 @@ class TypedReader(FileReader):
         names = list(self.stored) if self.every_column else list(needs) or list(self.stored)[:1]
         stored = {self.stored[name]: needs.get(name) for name in names}
         tables = (
-            with_chosen_orders(table.select(list(stored))).rename_columns(names)
+            mark_declared_orders(table.select(list(stored))).rename_columns(names)
             for table in self.contents.tables(stored)
         )
         for batch in arrow_batches(tables, needs, self.name):

@@ -66,7 +66,7 @@ def coding_of(labels: ValueLabels, array: Any) -> Coding:
     return Coding(labels, frozenset(array.drop_null().unique().to_pylist()))
 
 
-def labelled(name: str, array: Any, own: ValueLabels, coding: Coding, need: Kind | None) -> tuple[Any, Any]:
+def labelled(name: str, array: Any, file_labels: ValueLabels, coding: Coding, need: Kind | None) -> tuple[Any, Any]:
     """A column's Arrow field and array: categories in the order of their codes, if the coding is categorical.
 
     One that is not categorical keeps its labels only if it is read as levels, as their aliases.
@@ -76,10 +76,12 @@ def labelled(name: str, array: Any, own: ValueLabels, coding: Coding, need: Kind
 
     if not (coding.is_categorical or need == "label") or need in ("number", "date") or pa.types.is_null(array.type):
         return pa.field(name, array.type), array
-    labels = coding.labels | own
+    labels = coding.labels | file_labels
     is_text = pa.types.is_string(array.type)
     codes = sorted(
-        code for code in {*(own if coding.has_conflict else labels), *coding.codes} if isinstance(code, str) == is_text
+        code
+        for code in {*(file_labels if coding.has_conflict else labels), *coding.codes}
+        if isinstance(code, str) == is_text
     )
     entries = pa.array(codes).cast(array.type, safe=False)
     spelt = [str(level_of(code)) for code in entries.to_numpy(zero_copy_only=False)]

@@ -105,7 +105,7 @@ _KINDS = {
     "OLSFit": _Kind(OLSFit, LeastSquares),
     "RidgeFit": _Kind(RidgeFit, Ridge),
     "LassoFit": _Kind(LassoFit, Lasso),
-    "Summary": _Kind(Summary, estimate.Summary),
+    "Summary": _Kind(Summary, estimate.SummaryRecord),
 }
 
 

@@ -24,16 +24,16 @@ from leastwise.many.groups import CHECKSUM, FIRST_COLUMN, GroupCounts, SolvedGro
 from leastwise.many.responses import solver as estimated
 from leastwise.many.responses.members import SolvedResponses
 from leastwise.model.fit import Fit
-from leastwise.model.saved.estimate import Calibration, NotNegative, restored_calibration
-from leastwise.model.saved.layout import Layout, Variable
+from leastwise.model.saved.estimate import CalibrationRecord, NotNegative, restored_calibration
+from leastwise.model.saved.layout import LayoutRecord, VariableRecord
 from leastwise.model.saved.records import (
-    Coordinates,
+    CoordinatesRecord,
     Count,
+    CountsRecord,
     Dependence,
     Number,
     Packed,
     Record,
-    Rows,
     dependence_record,
     number,
     require,
@@ -56,7 +56,7 @@ class Groups(Record, frozen=True):
     `counts` has the rows read, dropped and weightless, their checksum, and the missing cells in each of `columns`.
     """
 
-    layout: Layout
+    layout: LayoutRecord
     rows: Packed
     origin: Packed
     products: Packed
@@ -73,7 +73,7 @@ class Groups(Record, frozen=True):
         counts = solved.counts.table.copy()
         counts[:, CHECKSUM] %= CHECKSUM_MODULUS
         return Groups(
-            layout=Layout.of(solved.layout),
+            layout=LayoutRecord.of(solved.layout),
             rows=Packed.of(grams.n.astype(np.float64)),
             origin=Packed.of(grams.origin),
             products=Packed.of(DD(grams.hi[:, is_lower], grams.lo[:, is_lower])),
@@ -107,7 +107,7 @@ class Bordered(Record, frozen=True):
     """As a Gram of [1 X Y]: the `square` of [1 X], and in `border` each response's row of its own Gram."""
 
     rows: Count
-    coordinates: Coordinates
+    coordinates: CoordinatesRecord
     square: Packed
     border: Packed
     error: Packed
@@ -119,7 +119,7 @@ class Bordered(Record, frozen=True):
     def of(gram: BorderedGram) -> Bordered:
         return Bordered(
             rows=gram.n,
-            coordinates=Coordinates.of(gram.coordinates),
+            coordinates=CoordinatesRecord.of(gram.coordinates),
             square=Packed.of(gram.square, lower=True),
             border=Packed.of(gram.border),
             error=Packed.of(gram.error),
@@ -248,31 +248,31 @@ class Penalties(Record, frozen=True):
 class Responses(Record, frozen=True):
     """`layout` is that of the first response, and `inputs` has the kind of each column that any of them reads."""
 
-    layout: Layout
-    responses: tuple[Variable, ...]
+    layout: LayoutRecord
+    responses: tuple[VariableRecord, ...]
     inputs: dict[str, Kind]
-    rows: Rows
+    rows: CountsRecord
     gram: Bordered
     planes: Planes
     penalties: Penalties | None = None
-    calibrations: tuple[Calibration | None, ...] = ()
+    calibrations: tuple[CalibrationRecord | None, ...] = ()
 
     @staticmethod
     def of(solved: SolvedResponses) -> Responses:
         return Responses(
-            layout=Layout.of(solved.layouts.of_response(0)),
-            responses=tuple(map(Variable.of, solved.layouts.responses)),
+            layout=LayoutRecord.of(solved.layouts.of_response(0)),
+            responses=tuple(map(VariableRecord.of, solved.layouts.responses)),
             inputs=solved.layouts.inputs,
-            rows=Rows.of(solved.counts),
+            rows=CountsRecord.of(solved.counts),
             gram=Bordered.of(solved.gram),
             planes=Planes.of(solved.planes),
             penalties=Penalties.of(solved.penalty, solved.net, list(solved.selections)) if solved.penalty else None,
-            calibrations=tuple(map(Calibration.of, solved.calibrations)),
+            calibrations=tuple(map(CalibrationRecord.of, solved.calibrations)),
         )
 
     def restore(self, count: int) -> SolvedResponses:
         q = self.layout.width - 1
-        responses = [each for each in map(Variable.restore, self.responses) if isinstance(each, NumericTerm)]
+        responses = [each for each in map(VariableRecord.restore, self.responses) if isinstance(each, NumericTerm)]
         require(self.layout.inputs and len(responses) == len(self.responses) == count, "responses")
         require(not (self.layout.absorbed or self.layout.effects), "absorbed effects")
         layout = self.layout.restore()
@@ -343,7 +343,7 @@ class Fits(Record, frozen=True):
     by: tuple[By, ...]
     responses: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
     has_responses: bool
-    rows: Rows
+    rows: CountsRecord
     ungrouped: Count
     runs: tuple[Run, ...]
     common: dict[str, Any]
@@ -372,7 +372,7 @@ class Fits(Record, frozen=True):
             by=tuple(by),
             responses=parts.responses,
             has_responses=parts.has_responses,
-            rows=Rows.of(parts.census.counts),
+            rows=CountsRecord.of(parts.census.counts),
             ungrouped=parts.census.ungrouped,
             runs=tuple(map(Run.of, parts.runs)),
             common=common,

@@ -17,10 +17,10 @@ from leastwise.core.jit import Floats
 from leastwise.design.layout import Layout
 from leastwise.design.spec import Role, Roles, Spec, array_spec, spec_of
 from leastwise.design.terms.base import Measurement, Variable, term_of
-from leastwise.design.terms.factor import FactorTerm, rounded
-from leastwise.design.terms.numeric import MeanAndSD, NumericTerm, unlearnt_scales, with_spreads
+from leastwise.design.terms.factor import FactorTerm, version1_label
+from leastwise.design.terms.numeric import MeanAndSD, NumericTerm, untrained_scales, with_scalings
 from leastwise.design.terms.polynomial import OrthogonalTerm
-from leastwise.least_squares.covariances.roots import root_of
+from leastwise.least_squares.covariances.square_roots import root_of
 from leastwise.model.saved import layout
 from leastwise.model.saved.records import Count, Packed, number, require
 
@@ -109,11 +109,11 @@ def _fit(old: Json, groups_are: str) -> Json:
     }
 
 
-def _layout_record(columns: Layout, with_ranges: list[Json]) -> layout.Layout:
+def _layout_record(columns: Layout, with_ranges: list[Json]) -> layout.LayoutRecord:
     """The width is checked before the columns are named, since a damaged file could ask for billions."""
     require(all(len(old["low"]["values"]) == columns.width + 2 for old in with_ranges), "terms")
     require(with_ranges or columns.width <= _MOST_COLUMNS, "terms")
-    return layout.Layout.of(columns)
+    return layout.LayoutRecord.of(columns)
 
 
 def _every_level(old: Json, observed: Json, groups_are: str) -> Layout:
@@ -140,13 +140,13 @@ def _spec(old: Json) -> Spec:
 def _variable(asked: Variable, learnt: dict[str, tuple[float, ...]], observed: Json) -> Variable:
     """With its state. `learnt` has a mean and sd by the call's text; for poly, then its centres and squared norms."""
     spreads = {text: MeanAndSD(*values[:2]) for text, values in learnt.items()}
-    variable = replace(asked, expression=with_spreads(asked.expression, spreads))
-    require(not any(unlearnt_scales(variable.expression)), "centres")
+    variable = replace(asked, expression=with_scalings(asked.expression, spreads))
+    require(not any(untrained_scales(variable.expression)), "centres")
     if isinstance(variable, OrthogonalTerm):
         recurrence = learnt[variable.name][2:]
         centres = recurrence[: variable.degree]
         norms = recurrence[variable.degree :]
-        return replace(variable, spread=spreads[variable.name], centres=centres, squared_norms=norms)
+        return replace(variable, scaling=spreads[variable.name], centres=centres, squared_norms=norms)
     if not observed:
         return variable
     if variable.name in observed["levels"]:
@@ -182,7 +182,7 @@ def _with_baselines(every_level: Layout) -> Layout:
 def _without_baseline(factor: FactorTerm) -> FactorTerm:
     baseline = factor.levels[0] if factor.reference is None else factor.reference
     if baseline not in factor.levels:
-        baseline = rounded(baseline)
+        baseline = version1_label(baseline)
     return replace(factor, coded=tuple(level for level in factor.levels if level != baseline))
 
 

@@ -24,7 +24,7 @@ from leastwise.core.gram import FLOAT64_CANCELLATION, Gram
 from leastwise.core.jit import Floats
 from leastwise.core.products import project
 from leastwise.errors import LeastwiseError
-from leastwise.estimation.estimate import Estimate, OverBlocks, over_blocks, residual_mix
+from leastwise.estimation.estimate import Estimate, OverBlocks, over_blocks, residual_combinations
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.folds import Segments, require_folds
 from leastwise.passes.grams import Grams
@@ -257,7 +257,7 @@ class PathResiduals:
 
     @staticmethod
     def of(trained: SolvedPath, alphas: Floats) -> PathResiduals:
-        return PathResiduals(trained.coordinates, residual_mix(trained.refined_slopes(alphas)))
+        return PathResiduals(trained.coordinates, residual_combinations(trained.refined_slopes(alphas)))
 
     def residuals(self, block: Block) -> Floats:
         """(n, alphas), in the units of the block's y."""
@@ -265,14 +265,14 @@ class PathResiduals:
 
 
 def _residual_squares(trained: SolvedPath, test: Gram, alphas: Floats) -> tuple[Floats, Floats]:
-    mix = residual_mix(DD.of(trained.slopes(alphas)))
+    mix = residual_combinations(DD.of(trained.slopes(alphas)))
     if not test.is_exact:
         return _squares_about_the_best(test, mix.hi)
     squares, slack = test.squared_norms(mix)
     terms = np.abs(mix.hi) @ np.sqrt(test.products.hi.diagonal())
     cancels = terms > FLOAT64_CANCELLATION * np.sqrt(squares)
     if cancels.any():
-        refined = residual_mix(trained.refined_slopes(alphas[cancels]))
+        refined = residual_combinations(trained.refined_slopes(alphas[cancels]))
         squares[cancels] = test.exact_squared_norms(refined)[0]
     return squares, slack
 

@@ -42,10 +42,10 @@ class Envelope:
     ends: Ints
     entries: Floats
     pivots: Floats
-    pinned: int
+    zero_pivots: int
 
     @staticmethod
-    def of(matrix: Any, plan: Ordering, least_pivots: Floats, pins: Floats) -> Envelope:
+    def of(matrix: Any, plan: Ordering, least_pivots: Floats, replacements: Floats) -> Envelope:
         """Factor a SciPy matrix. A pivot at or under its least counts as zero, and is replaced to keep d positive."""
         ends = np.append(0, plan.lengths.cumsum())
         position = np.argsort(plan.order)
@@ -56,8 +56,8 @@ class Envelope:
         entries = np.zeros(ends[-1])
         entries[ends[rows[is_lower] + 1] - before[is_lower]] = cells.data[is_lower]
         pivots = matrix.diagonal()[plan.order]
-        zero_pivots = _factor(entries, ends, pivots, least_pivots[plan.order], pins[plan.order])
-        return Envelope(order=plan.order, ends=ends, entries=entries, pivots=pivots, pinned=zero_pivots)
+        zero_pivots = _factor(entries, ends, pivots, least_pivots[plan.order], replacements[plan.order])
+        return Envelope(order=plan.order, ends=ends, entries=entries, pivots=pivots, zero_pivots=zero_pivots)
 
     def solve(self, right: Floats) -> Floats:
         """Solve L diag(d) L' x = right, in the original order, for (rows, LANES) right sides."""
@@ -68,17 +68,17 @@ class Envelope:
         return solution
 
 
-def planned(matrix: Any) -> Ordering:
+def best_ordering(matrix: Any) -> Ordering:
     """The cheapest of up to two orderings of a SciPy CSR matrix, which differ in what counts as a dense row.
 
     Dense rows, such as those of a few years, would spoil the order, and go last.
     """
     degrees = np.diff(matrix.indptr)
     limits = {_DENSE_BY_SIZE * math.sqrt(len(degrees)), _DENSE_BY_MEDIAN * float(np.median(degrees))}
-    return min((_plan(matrix, degrees > limit) for limit in sorted(limits)), key=lambda plan: plan.work)
+    return min((_rcm_ordering(matrix, degrees > limit) for limit in sorted(limits)), key=lambda plan: plan.work)
 
 
-def _plan(matrix: Any, is_dense: Any) -> Ordering:
+def _rcm_ordering(matrix: Any, is_dense: Any) -> Ordering:
     """Reverse Cuthill-McKee order, then the dense rows. The work is infinite if the envelope is too large."""
     from scipy.sparse.csgraph import reverse_cuthill_mckee
 
@@ -118,7 +118,7 @@ def _dot(entries: Floats, one: int, two: int, count: int) -> float:
 
 
 @kernel
-def _factor(entries: Floats, ends: Ints, pivots: Floats, least_pivots: Floats, pins: Floats) -> int:
+def _factor(entries: Floats, ends: Ints, pivots: Floats, least_pivots: Floats, replacements: Floats) -> int:
     """Factor in place by the bordering method, and return the number of pivots replaced.
 
     Row i first becomes that of L diag(d), and is then divided by the pivots.
@@ -134,7 +134,7 @@ def _factor(entries: Floats, ends: Ints, pivots: Floats, least_pivots: Floats, p
             pivots[i] -= multiple * entries[ends[i] + k]
             entries[ends[i] + k] = multiple
         if pivots[i] <= least_pivots[i]:
-            pivots[i] = pins[i]
+            pivots[i] = replacements[i]
             zero_pivots += 1
     return zero_pivots
 

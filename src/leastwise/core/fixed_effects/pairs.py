@@ -18,7 +18,7 @@ from leastwise.threads import ordered_map
 
 # The rows of an array of amounts. With frequency weights, or none, one row serves as WEIGHT and ROWS.
 WEIGHT = 0
-REMAINDER = 1
+WEIGHT_LO = 1
 ROWS = -1
 WITH_PRECISIONS = 3  # rows of such an array under precision weights
 _WORTH_A_THREAD = 2**18
@@ -104,11 +104,11 @@ class PairTable:
         return of_later[anchors], of_later
 
 
-def amounts_of(weights: Floats | None, *, are_copies: bool) -> Floats | None:
+def amounts_of(weights: Floats | None, *, are_frequencies: bool) -> Floats | None:
     """The amounts of pairs that are one row each, or None without weights."""
     if weights is None:
         return None
-    if are_copies:
+    if are_frequencies:
         return np.array([weights])
     return np.array([weights, np.zeros(len(weights)), np.ones(len(weights))])
 
@@ -135,7 +135,7 @@ def _place(
     amounts: Floats,
     first: Codes,
     second: Codes,
-    own: Floats,
+    given: Floats,
     numbers: Codes,
     low: int,
     high: int,
@@ -150,9 +150,9 @@ def _place(
         slot = np.uint64(starts[level + 1])
         starts[level + 1] += 1
         partners[slot] = max(one, two)
-        if own.shape[1]:
-            for row in range(len(own)):
-                amounts[row, slot] = own[row, k]
+        if given.shape[1]:
+            for row in range(len(given)):
+                amounts[row, slot] = given[row, k]
         else:
             amounts[WEIGHT, slot] = 1.0
 
@@ -182,7 +182,7 @@ def _add_repeats(starts: Ints, partners: Codes, amounts: Floats, slots: Ints) ->
             rows[slot] += rows[k]
             has_cancelled |= rows[slot] == 0
             if has_precisions:
-                weights_lo = amounts[REMAINDER]
+                weights_lo = amounts[WEIGHT_LO]
                 weights[slot], weights_lo[slot] = dd.add(weights[slot], weights_lo[slot], weights[k], weights_lo[k])
         if has_cancelled:
             size = _drop_empty(partners, amounts, slots, start, size)
@@ -195,7 +195,7 @@ def _move(partners: Codes, amounts: Floats, source: np.uint64, target: np.uint64
     partners[target] = partners[source]
     amounts[WEIGHT, target] = amounts[WEIGHT, source]
     if len(amounts) == WITH_PRECISIONS:
-        amounts[REMAINDER, target] = amounts[REMAINDER, source]
+        amounts[WEIGHT_LO, target] = amounts[WEIGHT_LO, source]
         amounts[ROWS, target] = amounts[ROWS, source]
 
 
@@ -252,7 +252,7 @@ class Singletons:
     values: DD
 
 
-def peel(sums: DD, rows: Floats, table: PairTable, spans: list[slice]) -> Singletons:
+def remove_singletons(sums: DD, rows: Floats, table: PairTable, spans: list[slice]) -> Singletons:
     """Remove singletons from the `sums` and the counts of `rows`, in place, in O(pairs + k m factors).
 
     A singleton is a row that is alone in a level. That level's sums are the row, and its partners are the row's other
@@ -265,7 +265,7 @@ def peel(sums: DD, rows: Floats, table: PairTable, spans: list[slice]) -> Single
     _sum_partners(partner_sums, factor_of, table.starts, table.partners, table.amounts[ROWS])
     queue = np.empty(len(rows), np.int64)
     owners = np.empty(len(rows), np.int64)
-    count = _peel(sums.hi, sums.lo, rows, partner_sums, factor_of, queue, owners)
+    count = _remove_singletons(sums.hi, sums.lo, rows, partner_sums, factor_of, queue, owners)
     owners = owners[:count]
     return Singletons(partner_sums[owners].T.astype(np.int32, order="C"), sums[:, owners])
 
@@ -281,7 +281,9 @@ def _sum_partners(partner_sums: Ints, factor_of: Ints, starts: Ints, partners: C
 
 
 @kernel
-def _peel(hi: Floats, lo: Floats, rows: Floats, partner_sums: Ints, factor_of: Ints, queue: Ints, owners: Ints) -> int:
+def _remove_singletons(
+    hi: Floats, lo: Floats, rows: Floats, partner_sums: Ints, factor_of: Ints, queue: Ints, owners: Ints
+) -> int:
     """Remove the singletons, and count them. Each stays in the sums of its owner, the level that it was alone in."""
     queued = 0
     for level in range(len(rows)):

@@ -133,7 +133,7 @@ def _to_tile(tile: Floats, sums: Floats, first: int, count: int) -> None:
 
 
 @kernel
-def sweep(
+def subtract_product(
     out: Floats,
     x: Floats,
     starts: Ints,
@@ -141,7 +141,7 @@ def sweep(
     weights: Floats,
     level_weights: Floats,
     sums: Floats,
-    taken: int,
+    eliminated: int,
     start: int,
     stop: int,
     tile: Floats,
@@ -150,10 +150,10 @@ def sweep(
 
     The diagonal of B is left out. The largest factor's part of R is added, if there are `sums`.
     """
-    out_at = address_of(out) - taken * VECTOR
-    x_at = address_of(x) - taken * VECTOR
-    for base in range(start, min(stop, taken), TILE):
-        count = min(TILE, stop - base, taken - base)
+    out_at = address_of(out) - eliminated * VECTOR
+    x_at = address_of(x) - eliminated * VECTOR
+    for base in range(start, min(stop, eliminated), TILE):
+        count = min(TILE, stop - base, eliminated - base)
         _to_tile(tile, sums, base, count)
         for k in range(count):
             first = starts[base + k]
@@ -165,7 +165,7 @@ def sweep(
             effect = address_of(tile) + k * VECTOR
             _gather(effect, x_at, out_at, *row)
             _scatter(out_at, effect, 1.0 / level_weights[base + k], *row)
-    for level in range(max(start, taken), stop):
+    for level in range(max(start, eliminated), stop):
         first = starts[level]
         row = (address_of(partners) + INDEX * first, address_of(weights) + FLOAT64 * first, starts[level + 1] - first)
         _gather(out_at + level * VECTOR, x_at, out_at, *row)
@@ -173,20 +173,20 @@ def sweep(
 
 
 @kernel
-def sweep_exactly(
+def subtract_product_exactly(
     out: Floats,
     x: Floats,
     starts: Ints,
     partners: Codes,
     weights: Floats,
-    remainders: Floats,
+    weights_lo: Floats,
     level_hi: Floats,
     level_lo: Floats,
     sums_hi: Floats,
     sums_lo: Floats,
     effects_hi: Floats,
     effects_lo: Floats,
-    taken: int,
+    eliminated: int,
     start: int,
     stop: int,
     tile: Floats,
@@ -196,11 +196,11 @@ def sweep_exactly(
     The largest factor's `effects` are found on the way, by back-substitution. Weights that are whole numbers have one
     low part for all, which is 0.
     """
-    out_at = address_of(out) - taken * _EXACT_VECTOR
-    x_at = address_of(x) - taken * _EXACT_VECTOR
-    step = FLOAT64 if len(remainders) == len(weights) else 0
-    for base in range(start, min(stop, taken), TILE):
-        count = min(TILE, stop - base, taken - base)
+    out_at = address_of(out) - eliminated * _EXACT_VECTOR
+    x_at = address_of(x) - eliminated * _EXACT_VECTOR
+    step = FLOAT64 if len(weights_lo) == len(weights) else 0
+    for base in range(start, min(stop, eliminated), TILE):
+        count = min(TILE, stop - base, eliminated - base)
         _to_tile(tile[:, 0], sums_hi, base, count)
         _to_tile(tile[:, 1], sums_lo, base, count)
         for k in range(count):
@@ -208,41 +208,41 @@ def sweep_exactly(
             if level + 1 < stop:
                 upcoming = starts[level + 1]
                 _prefetch_exactly(out_at, x_at, address_of(partners) + INDEX * upcoming, starts[level + 2] - upcoming)
-            row = _exact_row(starts, partners, weights, remainders, step, level)
+            row = _exact_row(starts, partners, weights, weights_lo, step, level)
             effect = address_of(tile) + k * _EXACT_VECTOR
             _gather_exactly(effect, x_at, *row)
             _divide_exactly(effect, level_hi[level], level_lo[level])
         for k in range(count):
-            row = _exact_row(starts, partners, weights, remainders, step, base + k)
+            row = _exact_row(starts, partners, weights, weights_lo, step, base + k)
             _scatter_exactly(out_at, address_of(tile) + k * _EXACT_VECTOR, *row)
         for j in range(len(sums_hi)):
             for k in range(count):
                 effects_hi[j, base + k] = tile[k, 0, j]
                 effects_lo[j, base + k] = tile[k, 1, j]
-    for level in range(max(start, taken), stop):
-        row = _exact_row(starts, partners, weights, remainders, step, level)
+    for level in range(max(start, eliminated), stop):
+        row = _exact_row(starts, partners, weights, weights_lo, step, level)
         _gather_exactly(out_at + level * _EXACT_VECTOR, x_at, *row)
         _scatter_exactly(out_at, x_at + level * _EXACT_VECTOR, *row)
 
 
 @helper
-def _exact_row(starts: Ints, partners: Codes, weights: Floats, remainders: Floats, step: int, level: int) -> Any:
+def _exact_row(starts: Ints, partners: Codes, weights: Floats, weights_lo: Floats, step: int, level: int) -> Any:
     """The last arguments of `_gather_exactly` and `_scatter_exactly`."""
     first = starts[level]
     addresses = (address_of(partners) + INDEX * first, address_of(weights) + FLOAT64 * first)
-    return (*addresses, address_of(remainders) + step * first, step, starts[level + 1] - first)
+    return (*addresses, address_of(weights_lo) + step * first, step, starts[level + 1] - first)
 
 
 @kernel
 def explained_weights(
-    explained: Floats, starts: Ints, partners: Codes, weights: Floats, level_weights: Floats, taken: int
+    explained: Floats, starts: Ints, partners: Codes, weights: Floats, level_weights: Floats, eliminated: int
 ) -> None:
     """Add the diagonal of C' W^-1 C to `explained`: what the largest factor takes from each other level's weight."""
-    for level in range(taken):
+    for level in range(eliminated):
         inverse = 1.0 / level_weights[level]
         for signed in range(starts[level], starts[level + 1]):
             k = np.uint64(signed)
-            explained[np.uint32(partners[k] - taken)] += weights[k] * inverse * weights[k]
+            explained[np.uint32(partners[k] - eliminated)] += weights[k] * inverse * weights[k]
 
 
 @kernel
@@ -256,7 +256,7 @@ def explained_rows(
     starts: Ints,
     partners: Codes,
     weights: Floats,
-    taken: int,
+    eliminated: int,
     row: Floats,
 ) -> bool:
     """Form rows of C' W^-1 C from those columns of W^-1 C (Gustavson, 1978). Returns False if they do not fit."""
@@ -270,7 +270,7 @@ def explained_rows(
             share = column_shares[entry]
             for signed in range(starts[level], starts[level + 1]):
                 k = np.uint64(signed)
-                partner = np.uint32(partners[k] - taken)
+                partner = np.uint32(partners[k] - eliminated)
                 if row[partner] < 0:
                     row[partner] = 0.0
                     columns[size] = partner

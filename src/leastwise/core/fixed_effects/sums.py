@@ -24,7 +24,7 @@ def zeros(*shape: int) -> DD:
     return DD(np.full(shape, 0.0), np.full(shape, 0.0))
 
 
-def frame_for(block: Block, coordinates: Coordinates) -> Coordinates:
+def with_sparse_origins(block: Block, coordinates: Coordinates) -> Coordinates:
     """The coordinates with the origin 0 for coded and sparse columns, so that their zeros add nothing."""
     origin = coordinates.origin.copy()
     for span, part in zip(block.spans(), block.parts, strict=True):
@@ -39,7 +39,7 @@ def sums_by_level(block: Block, coordinates: Coordinates, codes: Codes, count: i
     The coordinates must come from `with_sparse_origins`. `codes`, (factors, n), has each usable row's levels.
     """
     sums = zeros(block.m, count)
-    weights = as_input(None if block.weights is None else coordinates.weighed(block.picked(block.weights)))
+    weights = as_input(None if block.weights is None else coordinates.scale_weights(block.picked(block.weights)))
     none = as_input(None)
     tile = np.empty((2, _TILE))
     _add_rows(sums.hi[ONES], sums.lo[ONES], codes, none, none, weights, 0.0, 1.0, tile)
@@ -92,9 +92,11 @@ def without_effects(block: Block, codes: Codes, effects: DD, *, exact: bool) -> 
     for k, column in enumerate(_columns([part.dense() for part in block.parts])):
         of_column = effects[ONES + 1 + k]
         if exact:
-            _take_out_exactly(within.hi[k], within.lo[k], column.hi, column.lo, codes, of_column.hi, of_column.lo)
+            _subtract_effects_exactly(
+                within.hi[k], within.lo[k], column.hi, column.lo, codes, of_column.hi, of_column.lo
+            )
         else:
-            _take_out(within.hi[k], column.hi, codes, of_column.hi)
+            _subtract_effects(within.hi[k], column.hi, codes, of_column.hi)
     return (DenseColumns(within.hi.T, within.lo.T if exact else None),) if len(within.hi) else ()
 
 
@@ -177,11 +179,11 @@ def _add_moved(
     hi: Floats,
     lo: Floats,
     numbers: Codes,
-    own_hi: Floats,
-    own_lo: Floats,
+    sum_hi: Floats,
+    sum_lo: Floats,
     weight_hi: Floats,
     weight_lo: Floats,
-    stretch: float,
+    ratio: float,
     shift_hi: float,
     shift_lo: float,
 ) -> None:
@@ -189,7 +191,7 @@ def _add_moved(
         level = numbers[k]
         if level >= 0:
             moved_hi, moved_lo = dd.multiply(shift_hi, shift_lo, weight_hi[k], weight_lo[k])
-            moved_hi, moved_lo = dd.add(moved_hi, moved_lo, stretch * own_hi[k], stretch * own_lo[k])
+            moved_hi, moved_lo = dd.add(moved_hi, moved_lo, ratio * sum_hi[k], ratio * sum_lo[k])
             hi[level], lo[level] = dd.add(hi[level], lo[level], moved_hi, moved_lo)
 
 
@@ -217,7 +219,7 @@ def _dot(a_hi: Floats, a_lo: Floats, b_hi: Floats, b_lo: Floats) -> tuple[float,
 
 
 @kernel
-def _take_out(left: Floats, x: Floats, codes: Codes, effects: Floats) -> None:
+def _subtract_effects(left: Floats, x: Floats, codes: Codes, effects: Floats) -> None:
     levels = codes[0]
     for i in range(len(x)):
         left[i] = x[i] - effects[np.uint32(levels[i])]
@@ -228,7 +230,7 @@ def _take_out(left: Floats, x: Floats, codes: Codes, effects: Floats) -> None:
 
 
 @kernel
-def _take_out_exactly(
+def _subtract_effects_exactly(
     hi: Floats, lo: Floats, x: Floats, x_lo: Floats, codes: Codes, effect_hi: Floats, effect_lo: Floats
 ) -> None:
     for i in range(len(x)):

@@ -14,13 +14,13 @@ from leastwise.core.jit import Floats, Ints, kernel
 from leastwise.core.simd import as_input
 from leastwise.design.terms.base import Variable
 from leastwise.design.terms.factor import FactorTerm
-from leastwise.design.terms.numeric import NumericTerm, unlearnt_scales
+from leastwise.design.terms.numeric import NumericTerm, untrained_scales
 from leastwise.design.terms.registry import Expansion, UndecidedTerm
 from leastwise.errors import LeastwiseError, quoted
 from leastwise.formula.evaluate import Scope
 from leastwise.formula.syntax import Chain, Dot, Name, Node, is_text, names_in, show, walk
 from leastwise.sources.columns import Column, Labels, Numbers
-from leastwise.sources.levels import LevelIndex, as_decimals, as_labels, distinct_numbers, spelt_out
+from leastwise.sources.levels import LevelIndex, as_decimals, as_labels, distinct_numbers, entry_levels
 
 MAX_FACTORS = 20
 
@@ -88,11 +88,11 @@ def _refuse_other_syntax(node: Node) -> None:
 
 
 def _expression_of(variable: Variable) -> Node:
-    if not isinstance(variable, UndecidedTerm | FactorTerm | NumericTerm) or any(unlearnt_scales(variable.expression)):
+    if not isinstance(variable, UndecidedTerm | FactorTerm | NumericTerm) or any(untrained_scales(variable.expression)):
         raise LeastwiseError(
             f"{quoted(variable.name)} is no category, so it cannot be absorbed. Put it before the '|'."
         )
-    if variable.has_lesson:
+    if variable.needs_training:
         raise LeastwiseError(f"To absorb {quoted(variable.name)}, list its breaks, as in cut(x, c(0, 10, 20)).")
     return variable.expression
 
@@ -118,7 +118,7 @@ class Levels:
 
     def names(self) -> list[str]:
         """The name of each level. For a crossed factor, the values are joined by colons."""
-        spelt = list(map(spelt_out, self.columns))
+        spelt = list(map(entry_levels, self.columns))
         return spelt[0] if len(spelt) == 1 else list(map(":".join, zip(*spelt, strict=True)))
 
     def find(self, columns: Sequence[Column], first: int) -> Codes:
@@ -130,8 +130,8 @@ class Levels:
         return codes
 
     @cached_property
-    def _index(self) -> _Crossing:
-        return _Crossing(self.columns)
+    def _index(self) -> _CrossedIndex:
+        return _CrossedIndex(self.columns)
 
 
 def crossed_key(earlier: Any, later: Any, count: int) -> Numbers:
@@ -139,7 +139,7 @@ def crossed_key(earlier: Any, later: Any, count: int) -> Numbers:
     return Numbers(earlier * float(count) + later, precision=0.0)
 
 
-class _Crossing:
+class _CrossedIndex:
     """An index from combinations of values in several columns to level numbers.
 
     Columns are crossed one at a time, so that no key outgrows the levels times one column's values.
@@ -191,17 +191,17 @@ class _Index:
             _look_up(codes, as_input(column.hi), self._table, float(values.hi[0]))
             return codes
         is_plain = values.lo is None and column.lo is None
-        known = values.hi if is_plain else self._with_remainders
+        known = values.hi if is_plain else self._exact_keys
         wanted = column.hi if is_plain else column.sortable()
         positions = np.searchsorted(known, wanted).clip(max=self.count - 1)
         return np.where(known[positions] == wanted, positions, NO_LEVEL).astype(np.int32)
 
     @cached_property
     def _by_name(self) -> LevelIndex:
-        return LevelIndex(spelt_out(self.values))
+        return LevelIndex(entry_levels(self.values))
 
     @cached_property
-    def _with_remainders(self) -> Any:
+    def _exact_keys(self) -> Any:
         assert isinstance(self.values, Numbers)
         return self.values.sortable()
 

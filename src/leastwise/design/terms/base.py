@@ -65,7 +65,7 @@ class Variable(Term):
     KIND: ClassVar[str]  # its type in a saved file
     State: ClassVar[Any]  # the TypedDict that `state` gives. Its keys are part of the saved format
     FUNCTIONS: ClassVar[tuple[str, ...]] = ()  # those that ask for it in a formula
-    WITHOUT_LESSON: ClassVar[str] = ""  # what to write instead for a stream, which allows no extra pass
+    ONE_PASS_FORM: ClassVar[str] = ""  # what to write instead for a stream, which allows no extra pass
 
     @classmethod
     def from_call(cls, call: Call) -> Variable:
@@ -105,15 +105,15 @@ class Variable(Term):
         return self.name, self.expression
 
     @property
-    def has_lesson(self) -> bool:
+    def needs_training(self) -> bool:
         """Whether it needs a preliminary pass over the rows before it can be evaluated."""
         return False
 
-    def lesson(self, scope: Scope) -> Any:
+    def training_statistic(self, scope: Scope) -> Any:
         """One batch's part of its training statistic, which adds over batches; None if no row has a value."""
         raise NotImplementedError
 
-    def taught(self, total: Any, /) -> Variable:
+    def trained(self, total: Any, /) -> Variable:
         """The variable trained on the `total` of that statistic. It may then need another pass."""
         raise NotImplementedError
 

@@ -36,7 +36,7 @@ _TIME_WITH_FRACTION = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(\.\d+)", re.
 _WRITTEN_OUT = re.compile(r"-?\d{1,19}", re.ASCII)  # whole numbers, which were never rounded
 _DECIMAL = re.compile(r"-?\d+(\.\d+|(\.\d+)?E[-+]\d{1,3})", re.ASCII)  # as Python spells one, if not whole
 
-_MOST_REMEMBERED = 10_000  # levels of a column
+_MOST_CACHED = 10_000  # levels of a column
 
 MAX_INTERVALS = 5_000
 _ARGUMENTS = ("x", "breaks", "labels", "include.lowest", "right", "dig.lab")
@@ -46,7 +46,7 @@ _MARGIN = 1000  # equal intervals extend one part in this beyond the range, as i
 _RANGE_ONLY = QuantileSearch(probabilities=())
 
 
-def rounded(label: str) -> str:
+def version1_label(label: str) -> str:
     """The label as format version 1 rounds it: a number to 15 digits, and a time to the second."""
     if time := _TIME_WITH_FRACTION.fullmatch(label):
         seconds = np.datetime64(time[1], "s").astype(np.int64) + float(time[2])
@@ -56,7 +56,7 @@ def rounded(label: str) -> str:
     return label
 
 
-class _OldLevels:
+class _Version1Levels:
     """The levels of a factor that was saved in format version 1, for matching new values to them."""
 
     def __init__(self, levels: Sequence[str]) -> None:
@@ -67,30 +67,30 @@ class _OldLevels:
         """The level that a new value stands for, or failing that its own name."""
         if name in self.known:
             return name
-        if rounded(name) in self.known:
-            return rounded(name)
+        if version1_label(name) in self.known:
+            return version1_label(name)
         if not (_WRITTEN_OUT.fullmatch(name) or _DECIMAL.fullmatch(name.upper())):
             return name
         if Decimal(name) in self.by_value:
             return self.by_value[Decimal(name)]
-        return next((widened for widened in _widened(name) if widened in self.known), name)
+        return next((widened for widened in _short_float_labels(name) if widened in self.known), name)
 
 
-def _widened(name: str) -> list[str]:
+def _short_float_labels(name: str) -> list[str]:
     """The version 1 spelling of each float32 or float16 whose label is `name`."""
     with np.errstate(over="ignore"):
         values: list[Any] = [np.float32(name), np.float16(name)]
     return [f"{float(value):.15g}" for value in values if float(str(value)) == float(name)]
 
 
-def matched(column: Labels, levels: Sequence[str]) -> Labels:
+def with_version1_labels(column: Labels, levels: Sequence[str]) -> Labels:
     """The column with each value spelt as the one of the version 1 `levels` that it stands for."""
-    return Labels.of(column.codes, map(_OldLevels(levels).spelling_of, column.levels), declared=column.declared)
+    return Labels.of(column.codes, map(_Version1Levels(levels).spelling_of, column.levels), declared=column.declared)
 
 
-def respelt(variable: str, levels: Sequence[str], new_levels: Sequence[str]) -> tuple[str, ...]:
+def upgraded_levels(variable: str, levels: Sequence[str], new_levels: Sequence[str]) -> tuple[str, ...]:
     """The version 1 `levels`, each spelt as the one of `new_levels` that it stands for, if there is one."""
-    old = _OldLevels(levels)
+    old = _Version1Levels(levels)
     candidates = defaultdict(list)
     for name in new_levels:
         candidates[old.spelling_of(name)].append(name)
@@ -139,7 +139,7 @@ class FactorTerm(Variable):
 
     def evaluate(self, scope: Scope) -> Labels:
         labels = scope.labels(self.expression)
-        return matched(labels, self.levels) if self.has_rounded_levels else labels
+        return with_version1_labels(labels, self.levels) if self.has_rounded_levels else labels
 
     def observed(self, values: Column, rows: Ints | None) -> FactorTerm:
         assert isinstance(values, Labels)
@@ -223,7 +223,7 @@ class FactorTerm(Variable):
 
 def recoded(column: Labels, levels: Sequence[str]) -> Ints:
     """Each row's position in `levels`; -1 for a missing or another level."""
-    if len(column.levels) <= _MOST_REMEMBERED:
+    if len(column.levels) <= _MOST_CACHED:
         return _by_code(tuple(levels), column.levels, column.aliases).take(column.codes)
     return LevelIndex(levels).find(column).astype(np.int64)
 
@@ -277,7 +277,7 @@ class CutTerm(FactorTerm):
     call: Call
     count: int
 
-    WITHOUT_LESSON = "cut() with a list of breaks"
+    ONE_PASS_FORM = "cut() with a list of breaks"
 
     @staticmethod
     def of(factor: FactorTerm) -> FactorTerm:
@@ -288,23 +288,23 @@ class CutTerm(FactorTerm):
         x = arguments.given["x"]
         breaks = arguments.numbers("breaks")
         if not breaks:
-            raise arguments.fault("its breaks, as in cut(x, c(0, 10, 20)), or a number of intervals, as in cut(x, 4)")
+            raise arguments.error("its breaks, as in cut(x, c(0, 10, 20)), or a number of intervals, as in cut(x, 4)")
         if len(breaks) > 1:
             return replace(factor, expression=_binned(arguments, x, sorted(breaks)))
         if breaks[0] not in range(2, MAX_INTERVALS + 1):
-            raise arguments.fault(f"two or more breaks, or a number of intervals from 2 to {MAX_INTERVALS:,}")
+            raise arguments.error(f"two or more breaks, or a number of intervals from 2 to {MAX_INTERVALS:,}")
         return CutTerm(factor.name, x, is_explicit=True, reference=factor.reference, call=call, count=int(breaks[0]))
 
     @property
-    def has_lesson(self) -> bool:
+    def needs_training(self) -> bool:
         return True
 
-    def lesson(self, scope: Scope) -> Histogram | None:
+    def training_statistic(self, scope: Scope) -> Histogram | None:
         x = scope.computed(self.expression).hi
         x = x[~np.isnan(x)]
         return _RANGE_ONLY.counted(np.array([x.min(), x.max()])) if len(x) else None
 
-    def taught(self, total: Histogram | None) -> FactorTerm:
+    def trained(self, total: Histogram | None) -> FactorTerm:
         if total is None or total.lowest == total.highest:
             raise too_few_values(self.name, self.expression)
         arguments = Arguments.of(self.call, *_ARGUMENTS)
@@ -318,15 +318,15 @@ class CutTerm(FactorTerm):
 
 def _binned(arguments: Arguments, x: Node, breaks: list[float]) -> Binned:
     if len(set(breaks)) < len(breaks):
-        raise arguments.fault("breaks that all differ")
-    is_right_closed = arguments.truth("right", default=True)
-    has_both_ends = arguments.truth("include.lowest", default=False)
+        raise arguments.error("breaks that all differ")
+    is_right_closed = arguments.boolean("right", default=True)
+    has_both_ends = arguments.boolean("include.lowest", default=False)
     labels = arguments.texts("labels")
     if labels is None:
         digits = arguments.whole_number("dig.lab", range(1, 18)) or _DIGITS
         labels = _interval_names(breaks, digits, is_right_closed=is_right_closed, has_both_ends=has_both_ends)
     if len(labels) != len(breaks) - 1:
-        raise arguments.fault(f"one label for each interval, which makes {len(breaks) - 1:,}")
+        raise arguments.error(f"one label for each interval, which makes {len(breaks) - 1:,}")
     return Binned(
         "cut",
         (x,),
@@ -343,7 +343,7 @@ def _interval_names(
 ) -> list[str]:
     """R's labels for the intervals, such as (0,10], with enough digits to tell the breaks apart."""
     for digits in range(fewest_digits, max(fewest_digits, _MOST_DIGITS) + 1):
-        spelt = [_spelt(value, digits) for value in breaks]
+        spelt = [_break_label(value, digits) for value in breaks]
         if len(set(spelt)) == len(spelt):
             break
     else:
@@ -355,7 +355,7 @@ def _interval_names(
     return names
 
 
-def _spelt(value: float, digits: int) -> str:
+def _break_label(value: float, digits: int) -> str:
     if math.isinf(value):
         return " Inf" if value > 0 else "-Inf"  # R pads the one to the width of the other
     return f"{value + 0.0:.{digits}g}"

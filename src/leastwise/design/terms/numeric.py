@@ -48,22 +48,22 @@ def gram_where_present(numbers: Numbers) -> Gram | None:
     return gram_of(Block((columns,), len(columns.hi), rows=rows), exact=True) if len(rows) else None
 
 
-def unlearnt_scales(node: Node) -> Iterator[Call]:
+def untrained_scales(node: Node) -> Iterator[Call]:
     """The calls of scale() that still lack their mean and standard deviation, innermost first."""
     for part in walk(node):
         if isinstance(part, Call) and part.function == "scale" and not isinstance(part, Scaled):
             yield part
 
 
-def with_spreads(node: Node, spreads: Mapping[str, MeanAndSD]) -> Node:
+def with_scalings(node: Node, scalings: Mapping[str, MeanAndSD]) -> Node:
     """The expression with a mean and standard deviation for each call of scale() whose text is in `scalings`."""
     if isinstance(node, Chain):
-        rest = tuple((sign, with_spreads(operand, spreads)) for sign, operand in node.rest)
-        return Chain(with_spreads(node.first, spreads), rest)
+        rest = tuple((sign, with_scalings(operand, scalings)) for sign, operand in node.rest)
+        return Chain(with_scalings(node.first, scalings), rest)
     if not isinstance(node, Call):
         return node
-    arguments = tuple(with_spreads(argument, spreads) for argument in node.arguments)
-    if node.function == "scale" and (scaling := spreads.get(show(node))):
+    arguments = tuple(with_scalings(argument, scalings) for argument in node.arguments)
+    if node.function == "scale" and (scaling := scalings.get(show(node))):
         return Scaled("scale", arguments, mean=scaling.mean, sd=scaling.sd)
     return replace(node, arguments=arguments)
 

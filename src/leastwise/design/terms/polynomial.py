@@ -84,13 +84,13 @@ class OrthogonalTerm(_Polynomial):
     and column k is P[k] / sqrt(n[k]), for k from 1. One preliminary pass finds the `scaling`, and another c and n.
     """
 
-    spread: MeanAndSD | None = None
+    scaling: MeanAndSD | None = None
     centres: tuple[float, ...] = ()  # (degree,)
     squared_norms: tuple[float, ...] = ()  # (degree + 1,)
 
     KIND = "orthogonal"
     FUNCTIONS = ("poly",)
-    WITHOUT_LESSON = "poly(x, k, raw = TRUE) or I(x^2)"
+    ONE_PASS_FORM = "poly(x, k, raw = TRUE) or I(x^2)"
 
     class State(TypedDict):
         mean: float
@@ -102,27 +102,27 @@ class OrthogonalTerm(_Polynomial):
     def from_call(cls, call: Call) -> Variable:
         arguments = Arguments.of(call, "x", "degree", "raw")
         degree = arguments.whole_number("degree", _DEGREES) or 1
-        kind = PowersTerm if arguments.truth("raw", default=False) else OrthogonalTerm
+        kind = PowersTerm if arguments.boolean("raw", default=False) else OrthogonalTerm
         return kind(show(call), arguments.given["x"], degree=degree)
 
     @property
-    def has_lesson(self) -> bool:
+    def needs_training(self) -> bool:
         return not self.centres
 
-    def lesson(self, scope: Scope) -> Gram | None:
-        if self.spread is None:
+    def training_statistic(self, scope: Scope) -> Gram | None:
+        if self.scaling is None:
             return gram_where_present(scope.numbers(self.expression))
         return gram_where_present(Numbers.of(_powers(self._standardised(scope), self.degree), EPSILON))
 
-    def taught(self, gram: Gram | None) -> Self:
-        if self.spread is None:
+    def trained(self, gram: Gram | None) -> Self:
+        if self.scaling is None:
             scaling = MeanAndSD.of(gram)
             if scaling is None:
                 raise too_few_values(self.name, self.expression, self.degree)
-            return replace(self, spread=scaling)
+            return replace(self, scaling=scaling)
         assert gram
         no_rounding = np.zeros(self.degree + 1)
-        ldl = solve.solve(solve.pose(gram, gram.moments(), no_rounding, intercept=True, centred=False)).ldl
+        ldl = solve.solve(solve.normal_equations(gram, gram.moments(), no_rounding, intercept=True, centred=False)).ldl
         if not ldl.pivots.all():
             raise too_few_values(self.name, self.expression, self.degree)
         # Row k of the basis holds P[k]. Its coefficient of u^(k - 1) is minus the sum of the centres before k.
@@ -147,7 +147,7 @@ class OrthogonalTerm(_Polynomial):
 
     def derivative(self, scope: Scope) -> DD:
         """The derivatives in x, from P'[k + 1] = P[k] + (u - c[k]) P'[k] - n[k] / n[k - 1] P'[k - 1]."""
-        assert self.spread
+        assert self.scaling
         u = self._standardised(scope).hi
         norms = np.array(self.squared_norms)
         values = np.column_stack([np.ones(len(u)), self.evaluate(scope).hi * np.sqrt(norms[1:])])
@@ -156,15 +156,15 @@ class OrthogonalTerm(_Polynomial):
             slopes[k + 1] = values[:, k] + (u - centre) * slopes[k]
             if k:
                 slopes[k + 1] -= norms[k] / norms[k - 1] * slopes[k - 1]
-        return DD.of(slopes[1:].T / np.sqrt(norms[1:]) / self.spread.sd)
+        return DD.of(slopes[1:].T / np.sqrt(norms[1:]) / self.scaling.sd)
 
     def _standardised(self, scope: Scope) -> DD:
-        assert self.spread
-        return (scope.numbers(self.expression).exact() - self.spread.mean) / self.spread.sd
+        assert self.scaling
+        return (scope.numbers(self.expression).exact() - self.scaling.mean) / self.scaling.sd
 
     @property
     def definition(self) -> Hashable:
-        learnt = (self.spread, self.centres, self.squared_norms)
+        learnt = (self.scaling, self.centres, self.squared_norms)
         return super().definition, learnt
 
     @property
@@ -172,10 +172,10 @@ class OrthogonalTerm(_Polynomial):
         return tuple(range(self.degree + 1))
 
     def state(self) -> State:
-        assert self.spread
+        assert self.scaling
         return {
-            "mean": self.spread.mean,
-            "sd": self.spread.sd,
+            "mean": self.scaling.mean,
+            "sd": self.scaling.sd,
             "centres": self.centres,
             "squared_norms": self.squared_norms,
         }
@@ -187,7 +187,7 @@ class OrthogonalTerm(_Polynomial):
         if len(norms) != degree + 1 or min(state["sd"], *norms) <= 0:
             raise ValueError("the polynomials have no norms")
         scaling = MeanAndSD(state["mean"], state["sd"])
-        return cls(name, expression, degree=degree, spread=scaling, centres=state["centres"], squared_norms=norms)
+        return cls(name, expression, degree=degree, scaling=scaling, centres=state["centres"], squared_norms=norms)
 
 
 def _powers(x: DD, degree: int) -> DD:

@@ -121,7 +121,7 @@ class Expansion:
         self.dot = dot
         self.variables: list[Variable] = []
         self.has_intercept = True
-        self.idle_powers: list[str] = []  # such as x^2, which among terms is just x
+        self.ignored_powers: list[str] = []  # such as x^2, which among terms is just x
         self._positions: dict[Variable, int] = {}
         self._work = 0
 
@@ -132,33 +132,33 @@ class Expansion:
                 self.has_intercept = is_added if number == 1 else not is_added
                 return {}
             case Dot():
-                return _bounded(dict.fromkeys(map(self._alone, self.dot)))
+                return _bounded(dict.fromkeys(map(self._main_effect, self.dot)))
             case Call("" | "+", (inner,)):
                 return self.terms(inner, is_added=is_added)
             case Call("-", (inner,)):
                 self.terms(inner, is_added=not is_added)
                 return {}
             case Call("!"):
-                raise _outside_its_brackets(node)
+                raise _bare_comparison(node)
             case Chain():
                 return self._chain(node, is_added=is_added)
-        return {self._alone(variable_of(node)): None}
+        return {self._main_effect(variable_of(node)): None}
 
     def _chain(self, chain: Chain, *, is_added: bool) -> Terms:
         if is_comparison(chain):
-            raise _outside_its_brackets(chain)
+            raise _bare_comparison(chain)
         result = self.terms(chain.first, is_added=is_added)
         for sign, operand in chain.rest:
             if sign == "^":
                 if isinstance(chain.first, Name):
-                    self.idle_powers.append(show(chain))
+                    self.ignored_powers.append(show(chain))
                 result = self._power(result, operand)
             else:
                 right = self.terms(operand, is_added=not is_added if sign == "-" else is_added)
                 result = _bounded(self._joined(result, sign, right))
         return result
 
-    def _alone(self, variable: Variable) -> frozenset[int]:
+    def _main_effect(self, variable: Variable) -> frozenset[int]:
         """The term of just this variable, which is added to `variables` if it is new."""
         if variable not in self._positions:
             self._positions[variable] = len(self.variables)
@@ -167,7 +167,7 @@ class Expansion:
 
     def _joined(self, left: Terms, sign: str, right: Terms) -> Terms:
         """Apply the operator `sign` to two sets of terms. It changes `left` where it can, so a long sum is linear."""
-        self._spend(len(right))
+        self._count_work(len(right))
         if sign == ":":
             return self._crossed(left, right)
         if sign == "*":
@@ -183,7 +183,7 @@ class Expansion:
         return left
 
     def _crossed(self, left: Terms, right: Terms) -> Terms:
-        self._spend(len(right) * sum(map(len, left)) + len(left) * sum(map(len, right)))
+        self._count_work(len(right) * sum(map(len, left)) + len(left) * sum(map(len, right)))
         crossed = {one | other: None for one in left for other in right}
         if len(crossed) > MAX_INTERACTIONS:
             raise _too_large()
@@ -202,14 +202,14 @@ class Expansion:
                 break
         return result
 
-    def _spend(self, work: int) -> None:
+    def _count_work(self, work: int) -> None:
         """Count work towards `_MAX_WORK`, and raise once that is exceeded."""
         self._work += work
         if self._work > _MAX_WORK:
             raise _too_large()
 
 
-def _outside_its_brackets(logic: Node) -> LeastwiseError:
+def _bare_comparison(logic: Node) -> LeastwiseError:
     sign = logic.rest[0][0] if isinstance(logic, Chain) else "!"
     other_meanings = {"|": " Formulas here have no random effects.", "%in%": " For nested terms, write a / b."}
     return LeastwiseError(

@@ -55,7 +55,7 @@ class SplineTerm(Measurement):
 
     KIND = "spline"
     FUNCTIONS = ("ns", "bs")
-    WITHOUT_LESSON = "a spline with knots and Boundary.knots"
+    ONE_PASS_FORM = "a spline with knots and Boundary.knots"
 
     class State(TypedDict):
         epsilon: float
@@ -74,16 +74,16 @@ class SplineTerm(Measurement):
             arguments.given["x"],
             is_natural=call.function == "ns",
             degree=arguments.whole_number("degree", range(1, MAX_DEGREE + 1)) or _CUBIC,
-            has_intercept=arguments.truth("intercept", default=False),
+            has_intercept=arguments.boolean("intercept", default=False),
         )
         fewest = spline.width
         df = arguments.whole_number("df", range(fewest, fewest + MAX_KNOTS + 1))
         knots = sorted(arguments.numbers("knots") or ())
         if len(knots) > MAX_KNOTS or not all(map(math.isfinite, knots)):
-            raise arguments.fault(f"at most {MAX_KNOTS} knots, all of them finite")
+            raise arguments.error(f"at most {MAX_KNOTS} knots, all of them finite")
         boundary = arguments.numbers("Boundary.knots")
         if boundary is not None and not _is_boundary(sorted(boundary)):
-            raise arguments.fault("two different numbers for Boundary.knots, as in Boundary.knots = c(0, 100)")
+            raise arguments.error("two different numbers for Boundary.knots, as in Boundary.knots = c(0, 100)")
         wanted = df - fewest if df and "knots" not in arguments.given else 0  # as in R, knots overrule df
         spline = replace(spline, knots=tuple(knots), boundary=tuple(sorted(boundary or ())))
         if boundary and not wanted:
@@ -91,16 +91,16 @@ class SplineTerm(Measurement):
         return replace(spline, search=QuantileSearch(probabilities=tuple(np.linspace(0, 1, wanted + 2)[1:-1].tolist())))
 
     @property
-    def has_lesson(self) -> bool:
+    def needs_training(self) -> bool:
         return self.search is not None
 
-    def lesson(self, scope: Scope) -> Histogram | None:
+    def training_statistic(self, scope: Scope) -> Histogram | None:
         assert self.search
         x = self.evaluate(scope).hi.astype(np.float64, copy=False)
         is_inside = (x >= self.boundary[0]) & (x <= self.boundary[1]) if self.boundary else np.isfinite(x)
         return self.search.counted(x[is_inside])
 
-    def taught(self, total: Histogram | None) -> Self:
+    def trained(self, total: Histogram | None) -> Self:
         assert self.search
         if total is None and self.boundary:
             raise LeastwiseError(f"{quoted(self.name)} has no rows between its Boundary.knots. Move them.")
@@ -153,7 +153,7 @@ class SplineTerm(Measurement):
         (numbers,) = values
         assert isinstance(numbers, Numbers)
         x = numbers.hi.astype(np.float64, copy=False)
-        curves = self._curves(self._weights)
+        curves = self._curves(self._coefficients)
         if not self.is_natural:
             return DenseColumns(curves(x))
         nearest = self._nearest_inside(x)
@@ -166,14 +166,14 @@ class SplineTerm(Measurement):
     def derivative(self, scope: Scope) -> DD:
         """The derivative of each column in x, (n, width)."""
         x = self.evaluate(scope).hi.astype(np.float64, copy=False)
-        return DD.of(self._curves(self._weights)(self._nearest_inside(x) if self.is_natural else x, nu=1))
+        return DD.of(self._curves(self._coefficients)(self._nearest_inside(x) if self.is_natural else x, nu=1))
 
     def _nearest_inside(self, x: Floats) -> Floats:
         low, high = self.boundary
         return x.clip(low, high)
 
     @cached_property
-    def _weights(self) -> Floats:
+    def _coefficients(self) -> Floats:
         """The B-spline coefficients of each column, (B-splines, width)."""
         return np.array(self.combinations) if self.is_natural else self._without_the_first()
 
@@ -181,13 +181,13 @@ class SplineTerm(Measurement):
         every = np.eye(self._count)
         return every if self.has_intercept else every[:, 1:]
 
-    def _curves(self, weights: Floats) -> Any:
+    def _curves(self, coefficients: Floats) -> Any:
         from scipy.interpolate import BSpline
 
         low, high = self.boundary
         order = self.degree + 1
         knots = np.concatenate([np.full(order, low), self.knots, np.full(order, high)])
-        return BSpline.construct_fast(knots, np.ascontiguousarray(weights), self.degree)
+        return BSpline.construct_fast(knots, np.ascontiguousarray(coefficients), self.degree)
 
     @property
     def _count(self) -> int:
@@ -240,7 +240,7 @@ class SplineTerm(Measurement):
         is_small = 1 <= spline.degree <= MAX_DEGREE and len(spline.knots) <= MAX_KNOTS
         if not (is_small and _is_boundary(spline.boundary) and list(in_order) == sorted(in_order)):
             raise ValueError("a spline's knots or degree cannot be right")
-        if spline._weights.shape != (spline._count, spline.width):
+        if spline._coefficients.shape != (spline._count, spline.width):
             raise ValueError("a spline's combinations cannot be right")
         return spline
 

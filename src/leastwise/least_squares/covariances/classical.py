@@ -13,7 +13,7 @@ import numpy as np
 from leastwise.core.block import Block
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats
-from leastwise.model.covariance import Covariance, Errors, FStatistic, Hypothesis, Reason
+from leastwise.model.covariance import Covariance, FStatistic, Hypothesis, Reason, StdErrors
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,23 +31,23 @@ class Classical(Covariance):
         return "classical"
 
     @property
-    def deviation(self) -> float:
+    def sigma(self) -> float:
         """The standard deviation of an error of weight 1."""
         return math.sqrt(self.noise)
 
-    def spread(self, u: DD) -> Floats:
-        return u.hi * self.deviation
+    def covariance_root(self, u: DD) -> Floats:
+        return u.hi * self.sigma
 
-    def coefficient_errors(self) -> Errors:
-        return self._checked(Errors.of(np.sqrt(self.ldl.variances) * self.deviation, self.df))
+    def coef_std_errors(self) -> StdErrors:
+        return self._checked(StdErrors.of(np.sqrt(self.ldl.variances) * self.sigma, self.df))
 
-    def mean_errors(self, block: Block) -> Errors:
-        return self._checked(Errors.of(np.sqrt(self.mean_variances(block)), self.df))
+    def mean_std_errors(self, block: Block) -> StdErrors:
+        return self._checked(StdErrors.of(np.sqrt(self.mean_variances(block)), self.df))
 
     def statistic(self, hypothesis: Hypothesis) -> FStatistic:
-        return self.of_squares(hypothesis.sum_of_squares, hypothesis.count)
+        return self.f_statistic(hypothesis.sum_of_squares, hypothesis.count)
 
-    def of_squares(self, squares: float, count: int) -> FStatistic:
+    def f_statistic(self, squares: float, count: int) -> FStatistic:
         """The F statistic of `count` restrictions that would add these `squares` to the RSS."""
         reason = Reason.NO_RESIDUALS if math.isnan(self.noise) else Reason.NONE
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -74,5 +74,5 @@ class KnownVariance(Classical):
         return self.sigma2 * scale * scale
 
     @property
-    def deviation(self) -> float:
+    def sigma(self) -> float:
         return math.sqrt(self.sigma2) * self.estimate.coordinates.residual_scale  # the square may overflow

@@ -27,7 +27,7 @@ from leastwise.core.coordinates import PREDICTORS
 from leastwise.core.grouping import rows_by_code, sorted_by_code
 from leastwise.core.jit import Floats, Ints, kernel
 from leastwise.core.simd import as_input
-from leastwise.design.fixed_effects import Effects
+from leastwise.design.fixed_effects import FixedEffects
 from leastwise.design.spec import Role
 from leastwise.design.terms.absorbed import Levels
 from leastwise.estimation.estimate import Estimate
@@ -45,7 +45,7 @@ _WIDE_CELLS_AT_A_TIME = 2**22
 
 _MOST_CELLS = 2**22  # groups x levels x columns
 _MOST_DENSE_LEVELS = 1_000  # beside those of the largest factor
-_NO_WEIGHT = 1e-11  # of a level's weight: a direction in which the other factors leave less is rounding
+_ZERO_EIGENVALUE = 1e-11  # of a level's weight: a direction in which the other factors leave less is rounding
 
 
 @dataclass(frozen=True)
@@ -60,10 +60,10 @@ class GroupedRows:
         return (GroupedRows(run, self.groups[span], self.weights[span]) for span, run in self.block.runs(step))
 
 
-OverGroups = Callable[[Callable[[GroupedRows], Any]], Any]  # a pass: it adds up a function of the rows in any group
+GroupPass = Callable[[Callable[[GroupedRows], Any]], Any]  # a pass: it adds up a function of the rows in any group
 
 
-def by_value(estimate: Estimate, rows: CodedDataset, role: Role, values: Column, groups: Ints) -> OverGroups:
+def by_value(estimate: Estimate, rows: CodedDataset, role: Role, values: Column, groups: Ints) -> GroupPass:
     """A pass in which the rows with values[i] in that `role` are in group groups[i], and all others are left out."""
     grouping = partial(_with_values, estimate, role, Levels((values,)), np.append(groups, NO_GROUP))
     return lambda compute: rows.for_sweeps().reduce(partial(grouping, compute))
@@ -86,9 +86,9 @@ def _with_values(
     return compute(GroupedRows(block, groups, estimate.weights(block)))
 
 
-def by_position(estimate: Estimate, rows: CodedDataset, step: int) -> OverGroups:
+def by_position(estimate: Estimate, rows: CodedDataset, step: int) -> GroupPass:
     """A pass in which each `step` rows in turn are a group. Frequency-weighted copies of a row may fall in several."""
-    over = partial(reduce_numbered, rows, counts_copies=rows.roles.weights_are_copies)
+    over = partial(reduce_numbered, rows, counts_copies=rows.roles.weights_are_frequencies)
     lengths = over(_partition_length) if rows.source.remote else {0: 0}
     partitions = sorted(lengths)
     before = dict(zip(partitions, accumulate((lengths[each] for each in partitions), initial=0), strict=False))
@@ -96,7 +96,7 @@ def by_position(estimate: Estimate, rows: CodedDataset, step: int) -> OverGroups
 
 
 def _partition_length(piece: Piece, _start: int, partition: int) -> Counter[int]:
-    return Counter({partition: length_of(piece, counts_copies=piece.roles.weights_are_copies)})
+    return Counter({partition: length_of(piece, counts_copies=piece.roles.weights_are_frequencies)})
 
 
 def _with_positions(
@@ -110,12 +110,14 @@ def _with_positions(
 ) -> Any:
     block = piece.block
     start += before[partition]
-    if not piece.roles.weights_are_copies:
+    if not piece.roles.weights_are_frequencies:
         return compute(GroupedRows(block, np.arange(start, start + block.n) // step, estimate.weights(block)))
     ends = start + block.picked_weights().astype(np.int64).cumsum()
     cuts = np.union1d(np.append(start, ends), np.arange(start // step + 1, ends[-1] // step + 1) * step)
     divided = block.only(ends.searchsorted(cuts[:-1], side="right"))
-    return compute(GroupedRows(divided, cuts[:-1] // step, estimate.coordinates.weighed(np.diff(cuts).astype(float))))
+    return compute(
+        GroupedRows(divided, cuts[:-1] // step, estimate.coordinates.scale_weights(np.diff(cuts).astype(float)))
+    )
 
 
 @dataclass(frozen=True)
@@ -138,7 +140,7 @@ class GroupGrams:
         """(c, a, a): U'U over each group's columns. None stands for the identity."""
         return None if batch.columns is None else self._inverse[batch.columns[:, :, None], batch.columns[:, None, :]]
 
-    def paired(self, batch: GramBatch, scores: Floats) -> Floats:
+    def projected(self, batch: GramBatch, scores: Floats) -> Floats:
         """U's, (c, a), over each group's columns, for its whitened score s."""
         if batch.columns is None or self.whitener is None:
             return scores
@@ -191,10 +193,10 @@ def is_mostly_zeros(estimate: Estimate) -> bool:
     return _MOSTLY_ZEROS * int(np.count_nonzero(origin)) <= len(origin) and not estimate.whitening.is_exact.any()
 
 
-def group_grams(estimate: Estimate, over: OverGroups, count: int) -> GroupGrams:
+def group_grams(estimate: Estimate, over: GroupPass, count: int) -> GroupGrams:
     """Sum the Grams of the `count` groups, or of as many of the first as `MOST_CELLS` allows."""
     if is_mostly_zeros(estimate):
-        return _stored_grams(estimate, over, count)
+        return _sparse_grams(estimate, over, count)
     rank = estimate.whitening.count
     count = min(count, max(MOST_CELLS // rank**2, 1))
     grams = over(partial(_whitened_grams, estimate, count))
@@ -235,7 +237,7 @@ def _add_products(grams: Floats, rows: Floats, groups: Ints, weights: Floats) ->
                     gram[i, j] += multiple * row[j]
 
 
-def _stored_grams(estimate: Estimate, over: OverGroups, count: int) -> GroupGrams:
+def _sparse_grams(estimate: Estimate, over: GroupPass, count: int) -> GroupGrams:
     """Sum Grams of z: one pass finds the columns that each group touches, and the next sums their products."""
     touched = over(partial(_touched_columns, estimate, count))
     touched.sort_indices()
@@ -244,7 +246,7 @@ def _stored_grams(estimate: Estimate, over: OverGroups, count: int) -> GroupGram
     starts = touched.indptr[: count + 1].astype(np.int64)
     columns = touched.indices[: starts[-1]].astype(np.int64)
     offsets = np.append(0, np.cumsum(widths[:count] ** 2))
-    cells = over(partial(_stored_cells, estimate, starts, columns, offsets))
+    cells = over(partial(_sparse_cells, estimate, starts, columns, offsets))
 
     # Columns of like size keep an eigenproblem from losing the small ones.
     whitener = estimate.whitener.hi
@@ -260,17 +262,17 @@ def _stored_grams(estimate: Estimate, over: OverGroups, count: int) -> GroupGram
     return GroupGrams(batches, whitener / np.where(sizes > 0, sizes, 1.0))
 
 
-def _stored_runs(estimate: Estimate, rows: GroupedRows) -> Iterator[tuple[GroupedRows, Any]]:
+def _sparse_runs(estimate: Estimate, rows: GroupedRows) -> Iterator[tuple[GroupedRows, Any]]:
     """Yield some rows at a time, with their z over [1 X] as a SciPy array that stores no zeros."""
     from scipy import sparse
 
-    from leastwise.core.entries import Split
+    from leastwise.core.entries import SplitBlock
 
     origin = estimate.coordinates.origin
     scale = estimate.coordinates.scale
-    dense_width = sum(part.width for part in Split.of(rows.block.only(np.arange(1)), origin).dense.parts)
+    dense_width = sum(part.width for part in SplitBlock.of(rows.block.only(np.arange(1)), origin).dense.parts)
     for run in rows.runs(_WIDE_CELLS_AT_A_TIME // (dense_width + _NARROW)):
-        split = Split.of(run.block, origin)
+        split = SplitBlock.of(run.block, origin)
         positions = split.dense_columns
         dense = sparse.csr_array(split.dense.shifted(origin[positions], scale[positions]))
         placed = sparse.csr_array(
@@ -287,22 +289,22 @@ def _touched_columns(estimate: Estimate, count: int, rows: GroupedRows) -> Any:
         membership = sparse.csc_array((np.ones(n, np.bool_), run.groups, np.arange(n + 1)), shape=(count, n))
         return membership.tocsr() @ z.astype(np.bool_)
 
-    return added(of_run(run, z) for run, z in _stored_runs(estimate, rows))
+    return added(of_run(run, z) for run, z in _sparse_runs(estimate, rows))
 
 
-def _stored_cells(estimate: Estimate, starts: Ints, columns: Ints, offsets: Ints, rows: GroupedRows) -> Floats:
+def _sparse_cells(estimate: Estimate, starts: Ints, columns: Ints, offsets: Ints, rows: GroupedRows) -> Floats:
     count = len(starts) - 1
     cells = np.zeros(offsets[-1])
-    for run, z in _stored_runs(estimate, rows):
+    for run, z in _sparse_runs(estimate, rows):
         order, firsts = sorted_by_code(np.where(run.groups < count, run.groups, NO_GROUP), count)
         entries = (as_input(z.indptr, np.int64), as_input(z.indices, np.int64), as_input(z.data))
         places = np.zeros(z.shape[1], np.int64)
-        _add_stored_products(cells, offsets, starts, columns, order, firsts, *entries, as_input(run.weights), places)
+        _add_sparse_products(cells, offsets, starts, columns, order, firsts, *entries, as_input(run.weights), places)
     return cells
 
 
 @kernel
-def _add_stored_products(
+def _add_sparse_products(
     cells: Floats,
     offsets: Ints,
     starts: Ints,
@@ -341,7 +343,7 @@ class AbsorbedLeverage:
 
 
 def absorbed_leverage(
-    estimate: Estimate, rows: CodedDataset, over: OverGroups, count: int, factors: list[int]
+    estimate: Estimate, rows: CodedDataset, over: GroupPass, count: int, factors: list[int]
 ) -> AbsorbedLeverage:
     """Compute K_g for the first `count` groups, whose levels of these `factors` may lie in other groups too.
 
@@ -351,7 +353,7 @@ def absorbed_leverage(
     effects = rows.layout.effects
     assert effects
     rank = estimate.whitening.count
-    weights = estimate.coordinates.weighed(effects.weights)
+    weights = estimate.coordinates.scale_weights(effects.weights)
     summed = over(partial(_cell_sums, estimate, count, factors)).values
     cells = {factor: _Cells.of(summed[factor], count) for factor in factors}
     sizes = [len(levels) for levels in effects.levels]
@@ -359,9 +361,9 @@ def absorbed_leverage(
     others = sum(sizes) - max(sizes)
     kept = others + (max(sizes) if largest in factors else 0)
     if others <= _MOST_DENSE_LEVELS and count * kept * rank <= _MOST_CELLS:
-        roots = _roots(effects, rows, estimate, cells, count, largest)
+        roots = _level_roots(effects, rows, estimate, cells, count, largest)
         return AbsorbedLeverage(roots.mT @ roots, roots)
-    most = max(cells.values(), key=lambda own: np.square(own.sums).sum(axis=1) @ (1 / weights[own.levels]))
+    most = max(cells.values(), key=lambda each: np.square(each.sums).sum(axis=1) @ (1 / weights[each.levels]))
     grams = np.zeros((count, rank, rank))
     add_grams(grams, most.sums, most.groups, 1 / weights[most.levels])
     return AbsorbedLeverage(grams)
@@ -396,12 +398,12 @@ def _cell_sums(estimate: Estimate, count: int, factors: list[int], rows: Grouped
     return ByKey({factor: Groups.of(key).sums(weighted) for factor, key in keys.items()})
 
 
-def _roots(
-    effects: Effects, rows: CodedDataset, estimate: Estimate, cells: dict[int, _Cells], count: int, largest: int
+def _level_roots(
+    effects: FixedEffects, rows: CodedDataset, estimate: Estimate, cells: dict[int, _Cells], count: int, largest: int
 ) -> Floats:
     """(D'WD)^(-1/2) R_g, by eliminating the largest factor's diagonal block and factoring its Schur complement."""
     rank = estimate.whitening.count
-    weights = estimate.coordinates.weighed(effects.weights)
+    weights = estimate.coordinates.scale_weights(effects.weights)
     first = effects.spans[largest]
     is_first = np.zeros(len(weights), np.bool_)
     is_first[first] = True
@@ -420,7 +422,7 @@ def _roots(
         of_rest = sums[~is_first[is_kept]] - (shares.T @ of_first if len(of_first) else 0.0)
         sizes = np.sqrt(weights[rest])
         values, vectors = np.linalg.eigh(schur / sizes / sizes[:, None])
-        is_real = values > _NO_WEIGHT
+        is_real = values > _ZERO_EIGENVALUE
         roots.append((vectors[:, is_real] / np.sqrt(values[is_real])).T @ (of_rest / sizes[:, None]))
     return np.concatenate(roots).reshape(-1, count, rank).transpose(1, 0, 2)
 

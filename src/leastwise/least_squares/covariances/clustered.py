@@ -25,47 +25,54 @@ from leastwise.design.terms.absorbed import Levels
 from leastwise.estimation.estimate import Estimate
 from leastwise.least_squares.covariances import cluster_grams
 from leastwise.least_squares.covariances.cluster_grams import NO_GROUP, GramBatch, GroupGrams
-from leastwise.least_squares.covariances.roots import (
+from leastwise.least_squares.covariances.satterthwaite import (
+    DegreesOfFreedom,
+    Satterthwaite,
+    SatterthwaiteBound,
+    triangle_size,
+)
+from leastwise.least_squares.covariances.square_roots import (
     NEARLY_ONE,
     Root,
     ScoreSums,
-    pivoted_root,
+    inflated_by_weight,
+    pivoted_cholesky,
     root_of_scores,
-    stretched,
 )
-from leastwise.least_squares.covariances.satterthwaite import Degrees, Satterthwaite, SatterthwaiteBound, triangle_size
 from leastwise.passes.groups import SumsByGroup
 from leastwise.passes.level_sums import crossing_factors
 from leastwise.sources.columns import Column
 from leastwise.threads import ordered_map
 
 MOST_EXACT_CELLS = 2**20  # clusters x k (k + 1) / 2, up to which each is adjusted and the degrees of freedom are exact
-LIGHT = 0.01  # past that, a cluster whose leverages add up to less is only scaled
+LOW_LEVERAGE = 0.01  # past that, a cluster whose leverages add up to less is only scaled
 _ONE = 1 - 1e-8  # an eigenvalue beyond this is 1, as far as rounding lets us tell
-_CROSSED = 0.1  # the total leverage under which a group holds too little of any contrast for that to matter
+_NEGLIGIBLE_IF_CROSSED = (
+    0.1  # the total leverage under which a group holds too little of any contrast for that to matter
+)
 _HALVES = 2
 _MOST_LEVEL_CELLS = 2**23  # pairs of a cluster and an absorbed level, times k
 _SMALL_NORM = 0.1  # of A, under which a power series is quicker than its eigenvectors
 _SMALL_NORM_IF_WIDE = 0.7
 _WIDE = 40  # columns
 _SERIES_ERROR = 1e-14
-_NO_RANK = 1e-12  # of a Gram's largest eigenvalue
+_RANK_TOLERANCE = 1e-12  # of a Gram's largest eigenvalue
 
 
 def unobserved_directions(sums: ScoreSums, role: Role, root: Root) -> Floats:
     """A root, (any, k), of the part of the covariance that the residuals of the `role`'s groups do not show."""
     factors = crossing_factors(sums.rows.layout, sums.nesting, role)
     totals = _TotalLeverages.of(sums.leverages[role])
-    chosen = totals.beyond(_CROSSED if factors else NEARLY_ONE)
+    chosen = totals.above(_NEGLIGIBLE_IF_CROSSED if factors else NEARLY_ONE)
     rank = len(sums.size)
-    if not factors and len(chosen) * rank**2 > MOST_EXACT_CELLS and _halves_hide_nothing(sums, role, totals, chosen):
+    if not factors and len(chosen) * rank**2 > MOST_EXACT_CELLS and _cleared_by_pooling(sums, role, totals, chosen):
         return np.empty((0, rank))
     hat = _HatBlocks.of(sums, role, totals, chosen, factors, power=0.0)
     unspanned = _unspanned(hat, totals, sums, root)
-    return hat.stretched(totals, sums.estimate) if unspanned is None else unspanned
+    return hat.inflated_unobserved(totals, sums.estimate) if unspanned is None else unspanned
 
 
-def _halves_hide_nothing(sums: ScoreSums, role: Role, totals: _TotalLeverages, chosen: Ints) -> bool:
+def _cleared_by_pooling(sums: ScoreSums, role: Role, totals: _TotalLeverages, chosen: Ints) -> bool:
     """Whether the groups, pooled into two, have no unobserved direction. No group's Gram exceeds that of its half."""
     over = cluster_grams.by_value(
         sums.estimate, sums.rows, role, totals.values[chosen], np.arange(len(chosen)) % _HALVES
@@ -80,21 +87,23 @@ def adjusted_root(sums: ScoreSums, role: Role, power: float, scale: float) -> Ro
     rank = len(sums.size)
     factors = crossing_factors(sums.rows.layout, sums.nesting, role)
     totals = _TotalLeverages.of(sums.leverages[role])
-    chosen = totals.beyond(-1.0 if _adjusts_all(sums, len(totals.traces), factors) else LIGHT)
+    chosen = totals.above(-1.0 if _adjusts_all(sums, len(totals.traces), factors) else LOW_LEVERAGE)
     hat = _HatBlocks.of(sums, role, totals, chosen, factors, power=power)
     by_cluster: SumsByGroup = sums.by_group.merged()
     if len(hat.examined):
         places = np.full(len(totals.traces) + 1, NO_GROUP)
         places[hat.examined] = np.arange(len(hat.examined))
         total = np.zeros(rank)
-        scores = _adjusted_runs(hat, sums, by_cluster, places[totals.positions_of(by_cluster.tables[0])], scale, total)
+        scores = _adjusted_scores(
+            hat, sums, by_cluster, places[totals.positions_of(by_cluster.tables[0])], scale, total
+        )
         root = replace(root_of_scores(scores, sums.size), total=total / sums.size)
     else:
         root = root_of_scores(by_cluster, sums.size)
         root = replace(root, rows=root.rows * scale)
     unspanned = _unspanned(hat, totals, sums, root)
-    degrees = _degrees(hat, totals, hat.unobserved(rank) if unspanned is None else unspanned) if rank else None
-    unobserved = hat.stretched(totals, sums.estimate) if unspanned is None else unspanned
+    degrees = _satterthwaite(hat, totals, hat.unobserved(rank) if unspanned is None else unspanned) if rank else None
+    unobserved = hat.inflated_unobserved(totals, sums.estimate) if unspanned is None else unspanned
     return replace(root, unobserved=unobserved, degrees=degrees)
 
 
@@ -109,7 +118,7 @@ def _adjusts_all(sums: ScoreSums, clusters: int, factors: list[int]) -> bool:
     assert sums.rows.layout.effects
     levels = sum(len(sums.rows.layout.effects.levels[factor]) for factor in factors)
     cells = min(clusters * levels, sums.estimate.n)
-    return levels > LIGHT * clusters and max(cells, clusters * rank) * rank <= _MOST_LEVEL_CELLS
+    return levels > LOW_LEVERAGE * clusters and max(cells, clusters * rank) * rank <= _MOST_LEVEL_CELLS
 
 
 @dataclass(frozen=True)
@@ -125,7 +134,7 @@ class _TotalLeverages:
         merged = summed.merged()
         return _TotalLeverages(merged.tables[0], *merged.totals().T)
 
-    def beyond(self, least: float) -> Ints:
+    def above(self, least: float) -> Ints:
         """The positions of the groups whose trace is over `least`, largest first, and of one with most of the weight.
 
         Fixed effects may take nearly all of that one's leverage.
@@ -190,18 +199,18 @@ class _HatBlocks:
             rows.append(self.grams.whitened_rows(None if columns is None else columns[each.owners], each.unobserved))
         return np.concatenate(rows)
 
-    def stretched(self, totals: _TotalLeverages, estimate: Estimate) -> Floats:
+    def inflated_unobserved(self, totals: _TotalLeverages, estimate: Estimate) -> Floats:
         """The unobserved directions, as a `Sandwich` takes them."""
         owners = np.concatenate([self.examined[:0], *(each.batch.groups[each.owners] for each in self.adjustments)])
         weights = totals.weights[self.examined[owners]]
-        return stretched(self.unobserved(estimate.whitening.count), weights, estimate, len(totals.traces))
+        return inflated_by_weight(self.unobserved(estimate.whitening.count), weights, estimate, len(totals.traces))
 
     def changes(self, scores: Floats) -> Floats:
         """What the adjustment adds to the (groups, k) whitened scores."""
         changes = np.empty_like(scores)
         for each in self.adjustments:
             batch = each.batch
-            change = self._change_of(each, self.grams.paired(batch, scores[batch.groups])[:, :, None])
+            change = self._change_of(each, self.grams.projected(batch, scores[batch.groups])[:, :, None])
             changes[batch.groups] = self.grams.whitened_rows(batch.columns, change[:, :, 0])
         return changes
 
@@ -211,7 +220,9 @@ class _HatBlocks:
             return adjustment.change @ columns
         grams = adjustment.batch.grams
         metric = self.grams.metric(adjustment.batch)
-        return _series(grams @ columns, lambda total: grams @ _after(metric, total), self.power, adjustment.norm)
+        return _binomial_series(
+            grams @ columns, lambda total: grams @ _times_metric(metric, total), self.power, adjustment.norm
+        )
 
     def moments(self, basis: Floats | None, levels: Floats | None) -> tuple[Floats, Floats]:
         """D_g and B_g of `Satterthwaite`, within the `basis`. The `levels` are (groups, any, k) roots of K_g."""
@@ -220,7 +231,7 @@ class _HatBlocks:
         couplings = []
         for each in self.adjustments:
             batch = each.batch
-            adjusted = batch.grams + self._change_of(each, _after(self.grams.metric(batch), batch.grams))
+            adjusted = batch.grams + self._change_of(each, _times_metric(self.grams.metric(batch), batch.grams))
             diagonal = adjusted if self.power == 1 else batch.grams
             if len(each.owners) and self.power != 1:
                 diagonal = diagonal.copy()
@@ -234,7 +245,7 @@ class _HatBlocks:
         return np.concatenate(diagonals), np.concatenate(couplings)
 
 
-def _after(metric: Floats | None, matrices: Floats) -> Floats:
+def _times_metric(metric: Floats | None, matrices: Floats) -> Floats:
     return matrices if metric is None else metric @ matrices
 
 
@@ -244,15 +255,15 @@ def _adjustment(grams: GroupGrams, absorbed: Floats | None, power: float, batch:
     change = np.empty_like(batch.grams) if power else None
     needs_vectors = np.arange(len(batch.groups))
     if absorbed is None:
-        product = _after(metric, batch.grams).mT
+        product = _times_metric(metric, batch.grams).mT
         norms = np.sqrt(np.abs(np.einsum("gij,gji->g", product, product)))
         if power and batch.grams.shape[1] > _WIDE and norms.max() < _SMALL_NORM_IF_WIDE:
             return _Adjustment(batch, None, batch.grams[:0, 0], needs_vectors[:0], float(norms.max()))
         is_small = norms < (_SMALL_NORM if power else NEARLY_ONE)
         needs_vectors = np.flatnonzero(~is_small)
         if power and is_small.any():
-            change = _series(batch.grams, product.__matmul__, power, float(norms[is_small].max()))
-    values, directions, duals = _spectrum(
+            change = _binomial_series(batch.grams, product.__matmul__, power, float(norms[is_small].max()))
+    values, directions, duals = _hat_spectrum(
         batch.grams[needs_vectors],
         None if metric is None else metric[needs_vectors],
         None if absorbed is None else absorbed[batch.groups[needs_vectors]],
@@ -264,7 +275,7 @@ def _adjustment(grams: GroupGrams, absorbed: Floats | None, power: float, batch:
     return _Adjustment(batch, change, directions[is_unobserved], needs_vectors[is_unobserved.nonzero()[0]])
 
 
-def _series(first: Floats, times_gram: Callable[[Floats], Floats], power: float, norm: float) -> Floats:
+def _binomial_series(first: Floats, times_gram: Callable[[Floats], Floats], power: float, norm: float) -> Floats:
     """((I - A)^-p - I) x = (p + p (p + 1) / 2 A + ...) A x, by Horner's rule. `first` is A x."""
     count = max(math.ceil(math.log(_SERIES_ERROR) / math.log(max(norm, _SERIES_ERROR))) - 1, 1)
     coefficients = np.cumprod((power + np.arange(count)) / np.arange(1, count + 1))
@@ -275,13 +286,15 @@ def _series(first: Floats, times_gram: Callable[[Floats], Floats], power: float,
     return np.asarray(total)
 
 
-def _spectrum(grams: Floats, metric: Floats | None, absorbed: Floats | None) -> tuple[Floats, Floats, Floats]:
+def _hat_spectrum(grams: Floats, metric: Floats | None, absorbed: Floats | None) -> tuple[Floats, Floats, Floats]:
     """The eigenvalues of H_gg within the span of Q_g, (c, a), and two (c, a, a) arrays with a row for each.
 
     The first has Q_g'v for each unit eigenvector v. The second takes a group's score to v'e_g.
     """
     values, vectors = np.linalg.eigh(grams)
-    values = np.where(values > _NO_RANK * values[:, -1:], values, 0.0) if absorbed is not None else values.clip(0.0)
+    values = (
+        np.where(values > _RANK_TOLERANCE * values[:, -1:], values, 0.0) if absorbed is not None else values.clip(0.0)
+    )
     roots = np.sqrt(values)[..., None] * vectors.mT
     if metric is not None:
         values, vectors = np.linalg.eigh(roots @ metric @ roots.mT)
@@ -293,7 +306,7 @@ def _spectrum(grams: Floats, metric: Floats | None, absorbed: Floats | None) -> 
     return values, vectors.mT @ roots, vectors.mT @ duals
 
 
-def _adjusted_runs(
+def _adjusted_scores(
     hat: _HatBlocks, sums: ScoreSums, by_cluster: SumsByGroup, places: Ints, scale: float, total: Floats
 ) -> Iterator[Floats]:
     """Yield the clusters' adjusted scores, the examined ones last, and add the unadjusted scores to `total`."""
@@ -314,15 +327,15 @@ def _unspanned(hat: _HatBlocks, totals: _TotalLeverages, sums: ScoreSums, root: 
     If the scores span fewer dimensions than the groups could, all that they leave out is unobserved. Otherwise None.
     """
     rank = len(sums.size)
-    if len(hat.examined) < len(totals.beyond(NEARLY_ONE)):
+    if len(hat.examined) < len(totals.above(NEARLY_ONE)):
         _, sizes, vectors = np.linalg.svd(sums.whitened(root.rows * sums.size))
-        spanned = np.count_nonzero(sizes > math.sqrt(_NO_RANK) * sizes.max(initial=0.0))
+        spanned = np.count_nonzero(sizes > math.sqrt(_RANK_TOLERANCE) * sizes.max(initial=0.0))
         if spanned < min(len(totals.traces) - 1, rank):
             return np.asarray(vectors[spanned:])
     return None
 
 
-def _degrees(hat: _HatBlocks, totals: _TotalLeverages, unobserved: Floats) -> Degrees:
+def _satterthwaite(hat: _HatBlocks, totals: _TotalLeverages, unobserved: Floats) -> DegreesOfFreedom:
     """The Satterthwaite degrees of freedom: exact if every cluster was examined and they fit, or else a bound."""
     clusters = len(totals.traces)
     rank = unobserved.shape[1]
@@ -330,15 +343,15 @@ def _degrees(hat: _HatBlocks, totals: _TotalLeverages, unobserved: Floats) -> De
     if len(hat.examined) == clusters and 0 < clusters * triangle_size(visible) <= MOST_EXACT_CELLS:
         basis = None
         if visible < rank:  # a projection's pivoted Cholesky factor is an orthonormal basis of its range
-            upper, order = pivoted_root(np.eye(rank) - unobserved.T @ unobserved, 0.5 / rank)
+            upper, order = pivoted_cholesky(np.eye(rank) - unobserved.T @ unobserved, 0.5 / rank)
             basis = upper.take(np.argsort(order), axis=1)
-        return Satterthwaite.of(*hat.moments(basis, _fewer_levels(hat.level_roots)), basis)
+        return Satterthwaite.of(*hat.moments(basis, _compressed_levels(hat.level_roots)), basis)
     others = np.delete(totals.traces, hat.examined) / rank
     matrix = hat.grams.sum_of_squares(rank) + (others @ others) * np.eye(rank)
     return SatterthwaiteBound(matrix=matrix, squared_traces=float(totals.traces @ totals.traces))
 
 
-def _fewer_levels(roots: Floats | None) -> Floats | None:
+def _compressed_levels(roots: Floats | None) -> Floats | None:
     """The `roots`, rotated into at most groups x k rows, none of one level alone. None if that is still too many."""
     if roots is None:
         return None

@@ -31,20 +31,20 @@ import numpy as np
 from leastwise.adding import added
 from leastwise.core.jit import Floats
 from leastwise.least_squares.covariances import cluster_grams
-from leastwise.least_squares.covariances.cluster_grams import OverGroups
-from leastwise.least_squares.covariances.roots import Root, ScoreSums, root_of, root_of_scores
+from leastwise.least_squares.covariances.cluster_grams import GroupPass
 from leastwise.least_squares.covariances.satterthwaite import BARTLETT, FixedBandwidth
 from leastwise.least_squares.covariances.scores import RowScores
+from leastwise.least_squares.covariances.square_roots import Root, ScoreSums, root_of, root_of_scores
 from leastwise.passes.timeline import Timeline
 from leastwise.sources.columns import Column
 
 _CELLS_AT_A_TIME = 2**16  # so that running sums stay in the cache, and short enough to keep their digits
-_WINDOWS_A_RUN = 2  # at least, so that joining two runs costs less than making one
+_WINDOWS_PER_RUN = 2  # at least, so that joining two runs costs less than making one
 
 _MOST_CORRELATION = 0.97  # as in Andrews and Monahan
 _NO_VARIANCE = 1e-12  # of the largest
 _UNOBSERVED = 0.9  # an eigenvalue of C beyond which too little is left to correct
-_BLOCKS_A_WINDOW = 16  # C is found from the Grams of blocks of periods, at least this many to a window if they fit
+_BLOCKS_PER_WINDOW = 16  # C is found from the Grams of blocks of periods, at least this many to a window if they fit
 _MOST_CELLS = 2**23  # of those Grams
 
 
@@ -111,7 +111,7 @@ class LaggedWindows:
 
 def run_length(rank: int, lags: int) -> int:
     """How many periods to take at a time."""
-    return max(_CELLS_AT_A_TIME // max(rank, 1), rank, _WINDOWS_A_RUN * lags)
+    return max(_CELLS_AT_A_TIME // max(rank, 1), rank, _WINDOWS_PER_RUN * lags)
 
 
 def windows_of_rows(scores: RowScores, lags: int, copies: Floats | None, *, is_prewhitened: bool) -> Any:
@@ -165,9 +165,11 @@ def _last(scores: Floats, count: int) -> Floats:
     return scores[max(len(scores) - count, 0) :]
 
 
-def root_of_rows(sums: ScoreSums) -> Root:
+def prewhitened_root_of_rows(sums: ScoreSums) -> Root:
     """The root of the prewhitened meat where each row is a period."""
-    return _root(sums, sums.by_group, sums.estimate.n, partial(cluster_grams.by_position, sums.estimate, sums.rows))
+    return _prewhiten_and_correct(
+        sums, sums.by_group, sums.estimate.n, partial(cluster_grams.by_position, sums.estimate, sums.rows)
+    )
 
 
 def prewhitened_root(sums: ScoreSums, runs: Iterable[Floats], lags: int, times: Column, timeline: Timeline) -> Root:
@@ -177,13 +179,15 @@ def prewhitened_root(sums: ScoreSums, runs: Iterable[Floats], lags: int, times: 
     length = run_length(len(sums.size), lags)
     lagged = added(LaggedWindows.of(run[k : k + length], lags) for run in runs for k in range(0, len(run), length))
 
-    def in_blocks(step: int) -> OverGroups:
+    def in_blocks(step: int) -> GroupPass:
         return cluster_grams.by_value(sums.estimate, sums.rows, role, times, timeline.periods // step)
 
-    return _root(sums, lagged, timeline.count, in_blocks)
+    return _prewhiten_and_correct(sums, lagged, timeline.count, in_blocks)
 
 
-def _root(sums: ScoreSums, lagged: LaggedWindows, periods: int, in_blocks: Callable[[int], OverGroups]) -> Root:
+def _prewhiten_and_correct(
+    sums: ScoreSums, lagged: LaggedWindows, periods: int, in_blocks: Callable[[int], GroupPass]
+) -> Root:
     """Carry out the module's steps 1 to 3. `in_blocks(step)` is a pass over the rows in blocks of `step` periods."""
     size = sums.size
     rank = len(size)
@@ -191,12 +195,12 @@ def _root(sums: ScoreSums, lagged: LaggedWindows, periods: int, in_blocks: Calla
     meat = lagged.windows.meat() / both / both[:, None]
     if not (rank and np.isfinite(meat).all()):
         return Root(rows=np.full((1, rank), np.nan), groups=periods, total=np.zeros(rank))
-    series = _Series.of(lagged.single.meat() / both / both[:, None], periods)
+    series = _AR1Components.of(lagged.single.meat() / both / both[:, None], periods)
     recolouring = series.recolouring()
     from_pairs = np.vstack([recolouring, np.eye(rank) - recolouring])
     root = root_of(from_pairs.T @ meat @ from_pairs)
 
-    bias = _concentration(sums, lagged.windows.lags, periods, in_blocks)
+    bias = _bias_matrix(sums, lagged.windows.lags, periods, in_blocks)
     values, vectors = np.linalg.eigh(bias)
     gains = np.expm1(-0.5 * np.log1p(-values.clip(0.0, _UNOBSERVED)))
     root += sums.along_axes(sums.whitened(root * size) @ (vectors * gains) @ vectors.T) / size
@@ -205,12 +209,12 @@ def _root(sums: ScoreSums, lagged: LaggedWindows, periods: int, in_blocks: Calla
         groups=periods,
         total=np.zeros(rank),
         unobserved=vectors[:, values > _UNOBSERVED].T,
-        degrees=FixedBandwidth(matrix=bias + series.noise(sums, periods)),
+        degrees=FixedBandwidth(matrix=bias + series.estimation_noise(sums, periods)),
     )
 
 
 @dataclass(frozen=True)
-class _Series:
+class _AR1Components:
     """Uncorrelated series, scores @ `weights`, with their lag-one `correlations`. @ `loadings` gives the scores."""
 
     weights: Floats
@@ -218,7 +222,7 @@ class _Series:
     correlations: Floats
 
     @staticmethod
-    def of(products: Floats, periods: int) -> _Series:
+    def of(products: Floats, periods: int) -> _AR1Components:
         """Find the series, and shrink their correlations, from the cross-`products` of [s[t], s[t - 1]]."""
         rank = len(products) // 2
         values, vectors = np.linalg.eigh(products[:rank, :rank])
@@ -230,14 +234,14 @@ class _Series:
         squared_edge = 2 * (len(r) + 1) / periods
         r *= 1 - np.square(squared_edge / np.maximum(r * r, squared_edge))
         loadings = (vectors[:, varies] * deviations @ rotation).T
-        return _Series(standardising @ rotation, loadings, np.minimum(r, _MOST_CORRELATION))
+        return _AR1Components(standardising @ rotation, loadings, np.minimum(r, _MOST_CORRELATION))
 
     def recolouring(self) -> Floats:
         """R, (k, k), such that s[t - 1] + (s[t] - s[t - 1]) R is the filtered score over 1 - r."""
         gains = self.correlations / (1 - self.correlations)
         return np.eye(len(self.weights)) + self.weights * gains @ self.loadings
 
-    def noise(self, sums: ScoreSums, periods: int) -> Floats:
+    def estimation_noise(self, sums: ScoreSums, periods: int) -> Floats:
         """What the error in r adds to C, (k, k), for the degrees of freedom.
 
         An AR(1)'s long-run variance has T (1 - r) / 2 (1 + r) degrees of freedom. The term is weighted by r, since the
@@ -249,11 +253,11 @@ class _Series:
         return np.asarray(directions.T * (BARTLETT * r * 2 * (1 + r) / (periods * (1 - r))) @ directions)
 
 
-def _concentration(sums: ScoreSums, lags: int, periods: int, in_blocks: Callable[[int], OverGroups]) -> Floats:
+def _bias_matrix(sums: ScoreSums, lags: int, periods: int, in_blocks: Callable[[int], GroupPass]) -> Floats:
     """The bias C of step 2, from one more pass. If not even a Gram for each window fits, all are taken to be alike."""
     width = len(sums.estimate.coef)
     rank = len(sums.size)
-    step = max((lags + 1) // _BLOCKS_A_WINDOW, math.ceil(periods / max(_MOST_CELLS // width**2, 1)))
+    step = max((lags + 1) // _BLOCKS_PER_WINDOW, math.ceil(periods / max(_MOST_CELLS // width**2, 1)))
     if step > lags + 1:
         return (lags + 1) / periods * np.eye(rank)
     count = math.ceil(periods / step)

@@ -15,7 +15,7 @@ from leastwise.core.jit import Floats
 from leastwise.design.spec import Role, Roles
 from leastwise.errors import LeastwiseError, counted, option, quoted
 from leastwise.estimation.estimate import Estimate
-from leastwise.least_squares.covariances.roots import Root, ScoreSums, root_of_scores
+from leastwise.least_squares.covariances.square_roots import Root, ScoreSums, root_of_scores
 from leastwise.passes.dataset import Piece
 from leastwise.passes.groups import Groups, SumsByGroup
 
@@ -54,7 +54,7 @@ class Meat:
         """The (groups, rank) scores, perhaps as sums by group, whose outer products add up to the meat."""
         raise NotImplementedError
 
-    def rooted(self, sums: ScoreSums) -> tuple[Meat, Root]:
+    def with_root(self, sums: ScoreSums) -> tuple[Meat, Root]:
         """This meat, with the counts or lags that the rows settled, and its square root."""
         return self, root_of_scores(self.independent_scores(sums.by_group, sums.roles), sums.size)
 
@@ -143,7 +143,7 @@ class CR2(ClusteredHC0):
     name = "CR2"
     block_power = 0.5
 
-    def rooted(self, sums: ScoreSums) -> tuple[Meat, Root]:
+    def with_root(self, sums: ScoreSums) -> tuple[Meat, Root]:
         from leastwise.least_squares.covariances.clustered import adjusted_root
 
         (role,) = self.groupings(sums.roles)
@@ -180,8 +180,8 @@ class TwoWayHC0(ClusteredHC0):
         first, second = (piece.groups(role) for role in piece.roles.cluster_ways)
         return SumsByPair.of(first, second, scores.by_group)
 
-    def rooted(self, sums: ScoreSums) -> tuple[Meat, Root]:
-        from leastwise.least_squares.covariances.roots import two_way_root
+    def with_root(self, sums: ScoreSums) -> tuple[Meat, Root]:
+        from leastwise.least_squares.covariances.square_roots import two_way_root
 
         two_way = two_way_root(sums.by_group, sums.size)
         for role, count in zip(sums.roles.cluster_ways, two_way.counts, strict=True):
@@ -216,7 +216,7 @@ class HAC(Meat):
     is_grouped = True
 
     @staticmethod
-    def asked(lags: int | None, estimate: Estimate, roles: Roles) -> HAC:
+    def for_lags(lags: int | None, estimate: Estimate, roles: Roles) -> HAC:
         """The meat for the user's `lags`; prewhitened if there are none."""
         checked = lags if roles.time else _checked_lags(lags, estimate.n, estimate)
         return HAC(checked, estimate.n, is_prewhitened=lags is None)
@@ -230,16 +230,16 @@ class HAC(Meat):
         if piece.roles.time:
             return scores.by_group(piece.groups(piece.roles.time))
         assert self.lags is not None
-        copies = piece.block.picked_weights() if piece.roles.weights_are_copies else None
+        copies = piece.block.picked_weights() if piece.roles.weights_are_frequencies else None
         return windows_of_rows(scores, self.lags, copies, is_prewhitened=self.is_prewhitened)
 
-    def rooted(self, sums: ScoreSums) -> tuple[Meat, Root]:
+    def with_root(self, sums: ScoreSums) -> tuple[Meat, Root]:
         from leastwise.least_squares.covariances import hac
         from leastwise.passes.timeline import Timeline
 
         role = sums.roles.time
         if role is None and self.is_prewhitened:
-            return self, hac.root_of_rows(sums)
+            return self, hac.prewhitened_root_of_rows(sums)
         if role is None:
             return self, hac.root_of_windows(sums.by_group, self.rows, sums.size)
         by_time: SumsByGroup = sums.by_group.merged()

@@ -18,13 +18,13 @@ from leastwise.core.jit import Floats, Ints
 from leastwise.design.spec import Roles
 from leastwise.least_squares.covariances.meats import Meat
 from leastwise.model.collinearity import orthonormalised
-from leastwise.model.covariance import Covariance, Errors, FStatistic, Hypothesis, Reason
+from leastwise.model.covariance import Covariance, FStatistic, Hypothesis, Reason, StdErrors
 from leastwise.model.influence import squared_lengths
 from leastwise.threads import one_blas_thread
 
 if TYPE_CHECKING:
-    from leastwise.core.sweep import Mix
-    from leastwise.least_squares.covariances.satterthwaite import Degrees
+    from leastwise.core.row_statistics import LinearMap
+    from leastwise.least_squares.covariances.satterthwaite import DegreesOfFreedom
 
 MOST_UNOBSERVED = 0.1  # of a contrast's variance. Missing that much takes a 5% test to 6.3%
 _SINGULAR = 1e-9  # a root of a covariance whose singular values are this far apart cannot be inverted
@@ -53,7 +53,7 @@ class Sandwich(Covariance):
     floor: float
     unobserved: Floats  # (any, rank)
     most_unobserved: float = MOST_UNOBSERVED
-    degrees: Degrees | None = None
+    degrees: DegreesOfFreedom | None = None
 
     IS_ROBUST = True
 
@@ -78,20 +78,20 @@ class Sandwich(Covariance):
         """Whether groups were searched for unobserved directions, as fits from format version 1 or 2 were not."""
         return self.most_unobserved == MOST_UNOBSERVED
 
-    def spread(self, u: DD) -> Floats:
+    def covariance_root(self, u: DD) -> Floats:
         return self._along_axes(u).hi @ self.root.T
 
-    def errors(self, u: DD) -> Errors:
+    def std_errors(self, u: DD) -> StdErrors:
         sizes = np.ldexp(1.0, np.frexp(np.abs(u.hi).max(axis=1, initial=0.0))[1])  # so that no square overflows
         u = DD(u.hi / sizes[:, None], u.lo / sizes[:, None])
         along_axes = self._along_axes(u).hi
         lengths = (u.hi, along_axes, along_axes @ self.root.T, u.hi @ self.unobserved.T)
-        errors = self._judged(*map(squared_lengths, lengths))
-        return self._with_degrees(errors * sizes, lambda chosen: u.hi[chosen])
+        errors = self._screened_errors(*map(squared_lengths, lengths))
+        return self._with_contrast_df(errors * sizes, lambda chosen: u.hi[chosen])
 
-    def mean_errors(self, block: Block) -> Errors:
-        return self._with_degrees(
-            self._mean_deviations(block), lambda chosen: self.estimate.whitened(block.only(chosen))
+    def mean_std_errors(self, block: Block) -> StdErrors:
+        return self._with_contrast_df(
+            self._prediction_errors(block), lambda chosen: self.estimate.whitened(block.only(chosen))
         )
 
     def mean_variances(self, block: Block) -> Floats:
@@ -101,34 +101,36 @@ class Sandwich(Covariance):
         """
         if self.estimate.absorbed_rank:
             return super().mean_variances(block)
-        variances = np.square(self._mean_deviations(block).se)
+        variances = np.square(self._prediction_errors(block).se)
         is_lacking = np.isnan(variances)
         if self.is_screened and is_lacking.any():
             variances[is_lacking] = super().mean_variances(block.only(is_lacking))
         return variances
 
-    def _mean_deviations(self, block: Block) -> Errors:
-        """`mean_errors`, all with the same `df`. Each norm that it needs is that of one matrix times the row."""
+    def _prediction_errors(self, block: Block) -> StdErrors:
+        """`mean_std_errors`, all with the same `df`. Each norm that it needs is that of one matrix times the row."""
 
-        def lengths(mix: Mix) -> Floats:
-            return self.estimate.swept(block, whitener=mix).lengths
+        def lengths(linear_map: LinearMap) -> Floats:
+            return self.estimate.row_statistics(block, whitener=linear_map).squared_norms
 
         nothing = np.zeros(block.n)
         classical = lengths(self.estimate.whitening) if len(self.unobserved) else nothing
-        return self._judged(
+        return self._screened_errors(
             classical,
             lengths(self._columns_to_axes) if self.floor else nothing,
-            lengths(self._columns_to_spread),
+            lengths(self._columns_to_root),
             lengths(self._columns_to_unobserved) if len(self.unobserved) else nothing,
         )
 
-    def _judged(self, whole: Floats, along_axes: Floats, variances: Floats, unobserved: Floats) -> Errors:
+    def _screened_errors(
+        self, classical: Floats, along_axes: Floats, variances: Floats, unobserved: Floats
+    ) -> StdErrors:
         """The standard errors that can be given, from the squared norms of u, x, root @ x and unobserved @ u."""
-        errors = Errors.of(np.sqrt(variances), self.df)
+        errors = StdErrors.of(np.sqrt(variances), self.df)
         errors = errors.without(variances < self.floor**2 * along_axes, Reason.CANCELLED)
-        return self._checked(errors.without(unobserved > self.most_unobserved * whole, Reason.UNOBSERVED))
+        return self._checked(errors.without(unobserved > self.most_unobserved * classical, Reason.UNOBSERVED))
 
-    def _with_degrees(self, errors: Errors, contrasts: Callable[[Ints], Floats]) -> Errors:
+    def _with_contrast_df(self, errors: StdErrors, contrasts: Callable[[Ints], Floats]) -> StdErrors:
         """Set each contrast's degrees of freedom in place, if they differ. `contrasts` gives the chosen rows of u."""
         if self.degrees is None:
             return errors
@@ -150,8 +152,8 @@ class Sandwich(Covariance):
         def lacking(reason: Reason) -> FStatistic:
             return FStatistic(np.nan, np.nan if self.degrees else self.df, reason)
 
-        directions = hypothesis.directions
-        distances = hypothesis.away
+        directions = hypothesis.orthonormal_u
+        distances = hypothesis.orthonormal_gaps
         if np.isnan(self.noise):
             return lacking(Reason.NO_RESIDUALS)
         if len(self.unobserved) and np.linalg.norm(directions @ self.unobserved.T, 2) ** 2 > self.most_unobserved:
@@ -170,18 +172,18 @@ class Sandwich(Covariance):
         multiple, df = 1.0, self.df
         if self.degrees:
             with one_blas_thread():
-                multiple, df = self.degrees.of_hypothesis(hypothesis.directions[hypothesis.given :])
+                multiple, df = self.degrees.of_hypothesis(hypothesis.orthonormal_u[hypothesis.given :])
         if not df > 0:
             return lacking(Reason.TOO_FEW_GROUPS)
         return FStatistic(multiple * wald / hypothesis.count, min(df, self.df))
 
     @cached_property
-    def effects(self) -> DD:
+    def whitened_coef(self) -> DD:
         """The whitened coefficients b, refined once on U'b = slopes where a noisy one could hide a precise one."""
         from scipy.linalg import solve_triangular
 
         kept = self.ldl.kept
-        effects = DD.of(self.ldl.effects[kept])
+        effects = DD.of(self.ldl.whitened_coef[kept])
         if not self.axes:
             return effects
         whitener = self.estimate.whitener[:, kept]
@@ -192,22 +194,22 @@ class Sandwich(Covariance):
         return (self.axes @ u.T).T if self.axes else u
 
     @cached_property
-    def _columns_to_axes(self) -> Mix:
+    def _columns_to_axes(self) -> LinearMap:
         whitening = self.estimate.whitening
         return whitening.of(self.axes @ whitening.matrix) if self.axes else whitening
 
     @cached_property
-    def _columns_to_spread(self) -> Mix:
-        return _after(self.root, self._columns_to_axes)
+    def _columns_to_root(self) -> LinearMap:
+        return _composed(self.root, self._columns_to_axes)
 
     @cached_property
-    def _columns_to_unobserved(self) -> Mix:
-        return _after(self.unobserved, self.estimate.whitening)
+    def _columns_to_unobserved(self) -> LinearMap:
+        return _composed(self.unobserved, self.estimate.whitening)
 
 
-def _after(rows: Floats, mix: Mix) -> Mix:
+def _composed(rows: Floats, linear_map: LinearMap) -> LinearMap:
     """The map rows @ linear_map, in double-double if `linear_map` needs it."""
-    if mix.is_exact.any():
-        return mix.of(DD.of(rows) @ mix.matrix)
+    if linear_map.is_exact.any():
+        return linear_map.of(DD.of(rows) @ linear_map.matrix)
     with one_blas_thread():
-        return mix.of(DD.of(rows @ mix.matrix.hi), exact=False)
+        return linear_map.of(DD.of(rows @ linear_map.matrix.hi), exact=False)

@@ -15,7 +15,7 @@ import numpy as np
 
 from leastwise.caching import cached_property
 from leastwise.core.jit import Floats, Ints
-from leastwise.least_squares.covariances.roots import root_of
+from leastwise.least_squares.covariances.square_roots import root_of
 from leastwise.model.influence import squared_lengths
 
 _CELLS_AT_A_TIME = 2**21
@@ -23,7 +23,7 @@ _HEAVY = 100.0  # a cluster's own term, |B_g|^2, beyond which subtracting it wou
 BARTLETT = 1.5  # 1 over the integral of the square of Bartlett's kernel
 
 
-class Degrees(ABC):
+class DegreesOfFreedom(ABC):
     """A rule for the degrees of freedom of contrasts u of the whitened coefficients, and of joint tests."""
 
     @abstractmethod
@@ -45,7 +45,7 @@ def _hotelling(wishart: float, count: int) -> tuple[float, float]:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Satterthwaite(Degrees):
+class Satterthwaite(DegreesOfFreedom):
     """Satterthwaite's degrees of freedom for CR2 and CR3 (Bell and McCaffrey, 2002), computed exactly.
 
     A joint test is the approximate Hotelling test of Pustejovsky and Tipton (2018). The adjusted scores of clusters g
@@ -80,9 +80,9 @@ class Satterthwaite(Degrees):
         is_light = ~is_heavy if is_heavy.any() else slice(None)
         return Satterthwaite(
             expected=diagonal.sum(axis=0),
-            diagonal=_mixed(_triangles(diagonal)),
-            squares=_mixed(_triangles(squares)[is_light]),
-            couplings=np.concatenate([rows[is_heavy], _mixed(rows[is_light])]),
+            diagonal=_compressed(_triangles(diagonal)),
+            squares=_compressed(_triangles(squares)[is_light]),
+            couplings=np.concatenate([rows[is_heavy], _compressed(rows[is_light])]),
             heavy=int(is_heavy.sum()),
             basis=basis,
         )
@@ -101,10 +101,12 @@ class Satterthwaite(Degrees):
         u = np.linalg.solve(np.linalg.cholesky(u @ self.expected @ u.mT), u)
         count = u.shape[1]
         b = _times(self._couplings, u)
-        total = _spread(u[:, None] @ _times(self._diagonal, u)) - _spread(u[:, None] @ _times(self._squares, u))
-        total += _spread_of_all_pairs(b[:, self.heavy :])
+        total = _trace_terms(u[:, None] @ _times(self._diagonal, u)) - _trace_terms(
+            u[:, None] @ _times(self._squares, u)
+        )
+        total += _trace_terms_of_pairs(b[:, self.heavy :])
         for g in range(self.heavy):
-            total += 2 * _spread(b[:, g : g + 1].mT @ b[:, g + 1 :])
+            total += 2 * _trace_terms(b[:, g : g + 1].mT @ b[:, g + 1 :])
         return np.asarray(np.maximum(count * (count + 1) / total, 1.0))
 
     @cached_property
@@ -143,7 +145,7 @@ def _from_triangles(rows: Floats, rank: int) -> Floats:
     return rows.take(np.maximum(square, square.T), axis=1)
 
 
-def _mixed(rows: Floats) -> Floats:
+def _compressed(rows: Floats) -> Floats:
     """A root of rows' @ rows that has no more rows than columns."""
     return root_of(rows.T @ rows) if len(rows) > rows.shape[1] else np.asarray(np.linalg.qr(rows, mode="r"))
 
@@ -155,12 +157,12 @@ def _times(matrices: Floats, u: Floats) -> Floats:
     return product.reshape(*u.shape[:2], count, height).transpose(0, 2, 3, 1)
 
 
-def _spread(blocks: Floats) -> Floats:
+def _trace_terms(blocks: Floats) -> Floats:
     """(c,): the sum of (trace P)^2 + trace(P P) over the (c, R, q, q) blocks P."""
     return np.asarray(squared_lengths(np.einsum("crss->cr", blocks)) + np.einsum("crst,crts->c", blocks, blocks))
 
 
-def _spread_of_all_pairs(b: Floats) -> Floats:
+def _trace_terms_of_pairs(b: Floats) -> Floats:
     """`_trace_terms` over P = b_g'b_h for every g and h, without forming them. b is (c, R, d, q)."""
     sets, count, height, width = b.shape
     flat = b.reshape(sets, count, height * width)
@@ -174,17 +176,17 @@ def _spread_of_all_pairs(b: Floats) -> Floats:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _Concentration(Degrees):
+class _FromSquaredGrams(DegreesOfFreedom):
     """An approximation from `matrix`, (k, k), the sum of A_g A_g. Over G like groups, that is the identity over G."""
 
     matrix: Floats
 
-    def _shares(self, u: Floats) -> Floats:
+    def _rayleigh_quotients(self, u: Floats) -> Floats:
         return np.asarray(np.einsum("ij,ij->i", u @ self.matrix, u) / squared_lengths(u))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class SatterthwaiteBound(_Concentration):
+class SatterthwaiteBound(_FromSquaredGrams):
     """Satterthwaite's degrees of freedom, erring low, for clusters that are too many or too wide for the exact form.
 
     By the Cauchy-Schwarz inequality, (u'A_g u)^2 <= u'A_g A_g u for a unit u. One degree of freedom is taken off for
@@ -194,7 +196,7 @@ class SatterthwaiteBound(_Concentration):
     squared_traces: float
 
     def of_contrasts(self, u: Floats) -> Floats:
-        return np.maximum(1 / self._shares(u) - 1, 1.0)
+        return np.maximum(1 / self._rayleigh_quotients(u) - 1, 1.0)
 
     def of_hypothesis(self, directions: Floats) -> tuple[float, float]:
         count = len(directions)
@@ -205,7 +207,7 @@ class SatterthwaiteBound(_Concentration):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class FixedBandwidth(_Concentration):
+class FixedBandwidth(_FromSquaredGrams):
     """Fixed-b degrees of freedom for HAC, whose groups are the overlapping windows of its kernel.
 
     A contrast that draws on all T periods alike has about 1.5 T / lags degrees of freedom (Lazarus, Lewis, Stock and
@@ -213,10 +215,10 @@ class FixedBandwidth(_Concentration):
     """
 
     def of_contrasts(self, u: Floats) -> Floats:
-        return BARTLETT / self._shares(u)
+        return BARTLETT / self._rayleigh_quotients(u)
 
     def of_hypothesis(self, directions: Floats) -> tuple[float, float]:
-        df = BARTLETT / float(self._shares(directions).mean())
+        df = BARTLETT / float(self._rayleigh_quotients(directions).mean())
         excess = (len(directions) - 1) / df
         # With more restrictions than degrees of freedom, no multiple holds the level.
         return (2 / (math.exp(excess) + 1 + excess), df) if excess < 1 else (math.nan, math.nan)

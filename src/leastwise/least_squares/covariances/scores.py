@@ -12,37 +12,37 @@ import numpy as np
 
 from leastwise.adding import added
 from leastwise.caching import cached_property
-from leastwise.core import sweep
+from leastwise.core import row_statistics
 from leastwise.core.block import Block, DenseColumns
 from leastwise.core.coordinates import PREDICTORS, Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats, Ints
-from leastwise.core.sweep import Discounted, Mix, Multiples
+from leastwise.core.row_statistics import LeverageAdjusted, LinearMap, Multiples
 from leastwise.design.fixed_effects import require_leverage
 from leastwise.design.spec import Role
 from leastwise.errors import option
 from leastwise.estimation.estimate import Estimate
 from leastwise.least_squares.covariances.meats import Meat
-from leastwise.least_squares.covariances.roots import (
+from leastwise.least_squares.covariances.sandwich import Sandwich
+from leastwise.least_squares.covariances.square_roots import (
     NEARLY_ONE,
     Axes,
     Root,
     ScoreSums,
+    axis_scales,
+    inflated_by_weight,
     root_of,
-    sizes,
-    stretched,
     weak_axes,
 )
-from leastwise.least_squares.covariances.sandwich import Sandwich
 from leastwise.model.influence import HighLeverage, Leverage, RowWeights
-from leastwise.model.sums import Squares
+from leastwise.model.sums import OuterProducts
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.groups import Groups, SumsByGroup
 from leastwise.passes.level_sums import Nesting, crossing_factors, in_clusters, unsettled
 from leastwise.threads import one_blas_thread
 
 if TYPE_CHECKING:
-    from leastwise.model.sums import Squares
+    from leastwise.model.sums import OuterProducts
 
 _CELLS_AT_A_TIME = 2**22  # rows x exact axes
 
@@ -64,7 +64,7 @@ def small_sample_df(estimate: Estimate, rows: CodedDataset, nesting: Nesting | N
     kept = [factor for factor in range(len(layout.spec.absorbed)) if all(factor in factors for factors in crossing)]
     rank = layout.effects.rank_of_only(kept)
     if rank is None:
-        from leastwise.least_squares.fixed_effects.fitting import counted_rank
+        from leastwise.least_squares.fixed_effects.within_estimator import counted_rank
 
         rank = counted_rank(rows, kept)
     return estimate.df_resid + max(estimate.absorbed_rank - rank, 0)
@@ -75,23 +75,23 @@ class ScoreAxes:
     """The basis of the scores, c = linear_map @ z. The `weak` axes must be formed row by row, before any product."""
 
     coordinates: Coordinates
-    mix: Mix
-    apart: Ints
+    linear_map: LinearMap
+    weak: Ints
 
     @cached_property
-    def of_apart(self) -> Mix:
-        return Mix.of(self.mix.matrix[self.apart])
+    def weak_map(self) -> LinearMap:
+        return LinearMap.of(self.linear_map.matrix[self.weak])
 
     @cached_property
-    def widened(self) -> Mix:
+    def widened(self) -> LinearMap:
         """The map to c from [z, c along the `weak` axes]."""
-        if not len(self.apart):
-            return self.mix
-        padding = ((0, 0), (0, len(self.apart)))
-        matrix = DD(np.pad(self.mix.matrix.hi, padding), np.pad(self.mix.matrix.lo, padding))
-        matrix[self.apart] = DD.of(0.0)
-        matrix.hi[self.apart, self.mix.width + np.arange(len(self.apart))] = 1.0
-        return Mix(matrix, self.mix.is_exact)
+        if not len(self.weak):
+            return self.linear_map
+        padding = ((0, 0), (0, len(self.weak)))
+        matrix = DD(np.pad(self.linear_map.matrix.hi, padding), np.pad(self.linear_map.matrix.lo, padding))
+        matrix[self.weak] = DD.of(0.0)
+        matrix.hi[self.weak, self.linear_map.width + np.arange(len(self.weak))] = 1.0
+        return LinearMap(matrix, self.linear_map.is_exact)
 
 
 @dataclass
@@ -103,7 +103,7 @@ class RowScores(ABC):
 
     @staticmethod
     def of(axes: ScoreAxes, block: Block, multiples: Multiples) -> RowScores:
-        return (DenseScores if block.is_dense else _StoredScores)(axes, block, multiples)
+        return (DenseScores if block.is_dense else _SparseScores)(axes, block, multiples)
 
     @property
     @abstractmethod
@@ -114,12 +114,12 @@ class RowScores(ABC):
         """Sum the scores within each group, for any grouping of the piece's usable rows."""
 
     @abstractmethod
-    def meat(self) -> Squares:
+    def meat(self) -> OuterProducts:
         """sum(s s'), taking the rows as independent."""
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.block.n, self.axes.mix.count
+        return self.block.n, self.axes.linear_map.count
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Floats:
         """The (n, rank) scores, for a meat that needs the rows one by one."""
@@ -131,17 +131,17 @@ class RowScores(ABC):
         return ((span, self._formed(run, in_groups[span])) for span, run in self.block.runs(step))
 
     def _formed(self, block: Block, multiples: Floats) -> Floats:
-        scores: Floats = sweep.sweep(block, self.axes.coordinates, self.axes.mix).values.T
+        scores: Floats = row_statistics.row_statistics(block, self.axes.coordinates, self.axes.linear_map).values.T
         scores *= multiples[:, None]
         return scores
 
 
 @dataclass
 class DenseScores(RowScores):
-    """The scores of a dense block. `Discounted` multiples save reading it again, but need the whitened axes."""
+    """The scores of a dense block. `LeverageAdjusted` multiples save reading it again, but need the whitened axes."""
 
-    multiples: Multiples | Discounted
-    _last: sweep.Scored | None = None  # any scoring gives the products and the leverages
+    multiples: Multiples | LeverageAdjusted
+    _last: row_statistics.ScoreSums | None = None  # any scoring gives the products and the leverages
 
     @property
     def in_groups(self) -> Floats:
@@ -149,7 +149,9 @@ class DenseScores(RowScores):
         if isinstance(multiples, Multiples):
             return multiples.in_groups
         assert not multiples.leverage_power  # no grouped meat has one
-        residuals: Floats = sweep.sweep(self.block, self.axes.coordinates, multiples.residual).values[0]
+        residuals: Floats = row_statistics.row_statistics(self.block, self.axes.coordinates, multiples.residual).values[
+            0
+        ]
         return residuals if multiples.weights is None else residuals * multiples.weights
 
     @property
@@ -159,16 +161,18 @@ class DenseScores(RowScores):
     def by_group(self, groups: Groups) -> SumsByGroup:
         return SumsByGroup((groups.values,), tuple(self._scored([groups.codes]).by_group))
 
-    def meat(self) -> Squares:
-        return Squares((self._last or self._scored([])).products)
+    def meat(self) -> OuterProducts:
+        return OuterProducts((self._last or self._scored([])).products)
 
-    def _scored(self, groupings: list[Ints]) -> sweep.Scored:
-        self._last = sweep.score(self.block, self.axes.coordinates, self.axes.mix, self.multiples, groupings)
+    def _scored(self, groupings: list[Ints]) -> row_statistics.ScoreSums:
+        self._last = row_statistics.sum_scores(
+            self.block, self.axes.coordinates, self.axes.linear_map, self.multiples, groupings
+        )
         return self._last
 
 
 @dataclass
-class _StoredScores(RowScores):
+class _SparseScores(RowScores):
     """The scores of a block with sparse or coded parts. c is linear in z, so z is summed, exactly, and then mapped."""
 
     multiples: Multiples
@@ -182,30 +186,30 @@ class _StoredScores(RowScores):
         from leastwise.passes.groups import StoredSums
 
         sums = sums_by_code(self.block, self.axes.coordinates, self.in_groups, groups.codes, groups.count)
-        return SumsByGroup((groups.values,), (StoredSums(sums, self.axes.mix),))
+        return SumsByGroup((groups.values,), (StoredSums(sums, self.axes.linear_map),))
 
-    def meat(self) -> Squares:
-        runs = self.block.runs(_CELLS_AT_A_TIME // max(len(self.axes.apart), 1))
+    def meat(self) -> OuterProducts:
+        runs = self.block.runs(_CELLS_AT_A_TIME // max(len(self.axes.weak), 1))
         squares = added(self._squares(run, self.multiples.alone[span]) for span, run in runs)
-        return Squares(of_columns=squares, mix=self.axes.widened)
+        return OuterProducts(unwhitened=squares, linear_map=self.axes.widened)
 
     def _squares(self, run: Block, multiples: Floats) -> DD:
         from leastwise.core.entries import weighted_squares
 
         axes = self.axes
         coordinates = axes.coordinates
-        if len(axes.apart):
-            formed = DenseColumns(sweep.sweep(run, coordinates, axes.of_apart).values.T)
+        if len(axes.weak):
+            formed = DenseColumns(row_statistics.row_statistics(run, coordinates, axes.weak_map).values.T)
             run = replace(run, parts=(*run.picked_parts()[PREDICTORS], formed), length=run.n, weights=None, rows=None)
             coordinates = coordinates.take(PREDICTORS).widened(formed.width)
         return weighted_squares(run, coordinates, np.square(multiples))
 
 
 @dataclass(frozen=True)
-class _Scores:
+class _ScoreTotals:
     """What the pass over the scores adds up. `meat` is that of single rows, even where there are groups."""
 
-    meat: Squares
+    meat: OuterProducts
     by_group: Any
     leverages: dict[Role, SumsByGroup]
     unobserved_rows: Floats  # whitened, of a leverage that the meat cannot make up for
@@ -213,8 +217,8 @@ class _Scores:
     high_rows: Floats  # whitened, of leverage near 1
     nesting: Nesting | None
 
-    def __add__(self, other: _Scores) -> _Scores:
-        return _Scores(
+    def __add__(self, other: _ScoreTotals) -> _ScoreTotals:
+        return _ScoreTotals(
             meat=self.meat + other.meat,
             by_group=added([self.by_group, other.by_group]),
             leverages={role: sums + other.leverages[role] for role, sums in self.leverages.items()},
@@ -240,24 +244,24 @@ class _Scorer:
     axes: ScoreAxes
     unsettled: tuple[int, ...]
 
-    def __call__(self, piece: Piece) -> _Scores | None:
+    def __call__(self, piece: Piece) -> _ScoreTotals | None:
         if not piece.block.n:
             return None
         return self._in_one_sweep(piece) or self._in_two_sweeps(piece)
 
-    def _in_one_sweep(self, piece: Piece) -> _Scores | None:
+    def _in_one_sweep(self, piece: Piece) -> _ScoreTotals | None:
         """Score ordinary dense rows in one fused reading. None if they need two, as any of high leverage do."""
-        from leastwise.core.sweep import LEVERAGE_POWERS, Discounted
+        from leastwise.core.row_statistics import LEVERAGE_POWERS, LeverageAdjusted
 
         estimate = self.estimate
         block = piece.block
         power = self.meat.leverage_power
         is_ordinary = block.is_dense and not block.taken_out and not self.weights_are_copies
-        has_first_axes = self.axes.mix.count > 0 and not len(self.axes.apart)
+        has_first_axes = self.axes.linear_map.count > 0 and not len(self.axes.weak)
         if not (is_ordinary and has_first_axes) or power not in ((0,) if self.meat.is_grouped else LEVERAGE_POWERS):
             return None
-        multiples = Discounted(
-            residual=estimate.residual_mix,
+        multiples = LeverageAdjusted(
+            residual=estimate.residual_map,
             weights=RowWeights.of(estimate, block, weights_are_copies=False).one_copy,
             leverage_power=power,
         )
@@ -268,49 +272,49 @@ class _Scorer:
             return None
         meat = scores.meat()
         piece.vouch(meat.matrix)
-        no_rows = np.empty((0, self.axes.mix.count))
-        return _Scores(
+        no_rows = np.empty((0, self.axes.linear_map.count))
+        return _ScoreTotals(
             meat=meat,
             by_group=by_group,
-            leverages=self._by_group(piece, scores.leverages),
+            leverages=self._leverages_by_group(piece, scores.leverages),
             unobserved_rows=no_rows,
             full_scores=no_rows,
             high_rows=no_rows,
             nesting=None,
         )
 
-    def _in_two_sweeps(self, piece: Piece) -> _Scores:
+    def _in_two_sweeps(self, piece: Piece) -> _ScoreTotals:
         """Score any rows: find their residuals and leverages first, and then sum their scores."""
-        from leastwise.core.sweep import Multiples
+        from leastwise.core.row_statistics import Multiples
 
         estimate = self.estimate
         block = piece.block
-        statistics = estimate.swept(block, estimate.residual_mix, estimate.whitening)
+        statistics = estimate.row_statistics(block, estimate.residual_map, estimate.whitening)
         residuals = statistics.values[0]
         piece.vouch(residuals)
         weights = RowWeights.of(estimate, block, weights_are_copies=self.weights_are_copies)
-        leverage = Leverage.of(estimate, block, weights, statistics.lengths)
+        leverage = Leverage.of(estimate, block, weights, statistics.squared_norms)
         in_columns = leverage.values  # the part of the leverage that is not the fixed effects'
         if block.taken_out and len(block.taken_out.codes) == 1:
             in_columns = in_columns - _absorbed_leverage(block, weights, estimate)
         multiples = weights.root_copies_times(weights.times(residuals))
         if self.meat.leverage_power:
-            one_minus_h = leverage.rest(self.high)
+            one_minus_h = leverage.complement(self.high)
             one_minus_h[leverage.full] = np.inf
             multiples /= one_minus_h if self.meat.leverage_power == 1 else one_minus_h**self.meat.leverage_power
         # Copies are independent rows, but lie in one group.
         scores = RowScores.of(self.axes, block, Multiples(multiples, in_groups=weights.root_copies_times(multiples)))
         by_group = self.meat.sums(piece, scores) if self.meat.is_grouped else None
         full_scores = leverage.whitened(leverage.full)
-        if len(self.axes.apart) and len(full_scores):
-            along_axes = estimate.swept(block.only(leverage.full), self.axes.mix).values
+        if len(self.axes.weak) and len(full_scores):
+            along_axes = estimate.row_statistics(block.only(leverage.full), self.axes.linear_map).values
             full_scores = weights.take(leverage.full).root_times(along_axes).T
         unobserved = self._unobserved(piece, leverage, in_columns)
-        return _Scores(
+        return _ScoreTotals(
             meat=scores.meat(),
             by_group=by_group,
-            leverages=self._by_group(piece, weights.root_copies_times(weights.root_copies_times(in_columns))),
-            unobserved_rows=stretched(
+            leverages=self._leverages_by_group(piece, weights.root_copies_times(weights.root_copies_times(in_columns))),
+            unobserved_rows=inflated_by_weight(
                 leverage.whitened(unobserved),
                 weights.take(unobserved).times(np.ones(len(unobserved))),
                 estimate,
@@ -321,7 +325,7 @@ class _Scorer:
             nesting=in_clusters(self.unsettled, piece),
         )
 
-    def _by_group(self, piece: Piece, leverages: Floats) -> dict[Role, SumsByGroup]:
+    def _leverages_by_group(self, piece: Piece, leverages: Floats) -> dict[Role, SumsByGroup]:
         return {
             role: piece.groups(role).sums(np.column_stack([leverages, self.estimate.weights(piece.block)]))
             for role in self.meat.groupings(piece.roles)
@@ -342,7 +346,7 @@ def _absorbed_leverage(block: Block, weights: RowWeights, estimate: Estimate) ->
     """The fixed effects' leverage, 1 - prod(1 - w / W) over a row's levels: exact for one factor or balanced ones."""
     if block.taken_out is None:
         return 0.0
-    shares = weights.times(1 / estimate.coordinates.weighed(block.taken_out.level_weights(block)))
+    shares = weights.times(1 / estimate.coordinates.scale_weights(block.taken_out.level_weights(block)))
     return np.asarray(1 - (1 - shares).prod(axis=0))
 
 
@@ -351,8 +355,8 @@ def sandwich(estimate: Estimate, rows: CodedDataset, meat: Meat) -> Sandwich:
     if meat.leverage_power:
         require_leverage(rows.layout, option("cov", meat.name))
     with one_blas_thread():  # LAPACK's bits depend on its thread count
-        scores, axes = _resolved_scores(estimate, rows, meat)
-        size = sizes(_filled_meat(estimate, scores), axes)
+        scores, axes = _sum_scores(estimate, rows, meat)
+        size = axis_scales(_filled_meat(estimate, scores), axes)
         df = small_sample_df(estimate, rows, scores.nesting)
         if meat.is_grouped:
             sums = ScoreSums(
@@ -365,7 +369,7 @@ def sandwich(estimate: Estimate, rows: CodedDataset, meat: Meat) -> Sandwich:
                 size=size,
                 axes=axes,
             )
-            meat, root = meat.rooted(sums)
+            meat, root = meat.with_root(sums)
             unobserved = _unobserved(meat, sums, root, scores.unobserved_rows)
             # The scores of an exact fit add up to zero, so their total measures the error in them.
             floor = _CANCELLED + _MARGIN * float(np.linalg.norm(root.total))
@@ -400,14 +404,14 @@ def _unobserved(meat: Meat, sums: ScoreSums, root: Root, rows: Floats) -> Floats
     return root_of(stacked.T @ stacked) if len(stacked) else stacked
 
 
-def _resolved_scores(estimate: Estimate, rows: CodedDataset, meat: Meat) -> tuple[_Scores, Axes | None]:
+def _sum_scores(estimate: Estimate, rows: CodedDataset, meat: Meat) -> tuple[_ScoreTotals, Axes | None]:
     """Sum the scores, in one pass on most data. A row of very high leverage, or very unequal noise, costs two more."""
 
-    def scored(high: HighLeverage | None, axes: Axes | None) -> _Scores:
+    def scored(high: HighLeverage | None, axes: Axes | None) -> _ScoreTotals:
         scorer = _Scorer(
             estimate=estimate,
             meat=meat,
-            weights_are_copies=rows.roles.weights_are_copies,
+            weights_are_copies=rows.roles.weights_are_frequencies,
             high=high,
             axes=_score_axes(estimate, axes),
             unsettled=unsettled(rows.layout),
@@ -420,13 +424,13 @@ def _resolved_scores(estimate: Estimate, rows: CodedDataset, meat: Meat) -> tupl
     axes = None
     scores = scored(high, axes)
     if meat.leverage_power and len(scores.high_rows):
-        high = HighLeverage.measured(estimate, rows, scores.high_rows)
+        high = HighLeverage.of(estimate, rows, scores.high_rows)
         scores = scored(high, axes)
     for _ in range(_MOST_SEPARATIONS):
         weak = weak_axes(_filled_meat(estimate, scores), axes)
         if weak is None:
             break
-        axes = (axes or Axes.first(estimate)).separated(weak, estimate, rows)
+        axes = (axes or Axes.identity(estimate)).separated(weak, estimate, rows)
         scores = scored(high, axes)
     return scores, axes
 
@@ -435,14 +439,14 @@ def _score_axes(estimate: Estimate, axes: Axes | None) -> ScoreAxes:
 
     whitening = estimate.whitening
     if axes is None:
-        return ScoreAxes(estimate.coordinates, whitening, apart=np.zeros(0, np.int64))
+        return ScoreAxes(estimate.coordinates, whitening, weak=np.zeros(0, np.int64))
     matrix = whitening.matrix.copy()
-    matrix[axes.is_exact] = axes.mix
+    matrix[axes.is_exact] = axes.combinations
     linear_map = replace(whitening, matrix=matrix, is_exact=whitening.is_exact | axes.is_exact)
-    return ScoreAxes(estimate.coordinates, linear_map, apart=np.flatnonzero(axes.is_exact))
+    return ScoreAxes(estimate.coordinates, linear_map, weak=np.flatnonzero(axes.is_exact))
 
 
-def _filled_meat(estimate: Estimate, scores: _Scores) -> Floats:
+def _filled_meat(estimate: Estimate, scores: _ScoreTotals) -> Floats:
     """The meat with a typical residual for each row of leverage 1, whose zero no further pass would change."""
     typical = estimate.rss / estimate.n
     return scores.meat.matrix + typical * (scores.full_scores.T @ scores.full_scores)

@@ -17,13 +17,13 @@ from leastwise.adding import ByKey, added
 from leastwise.core.block import Block
 from leastwise.core.coordinates import RESPONSE
 from leastwise.core.jit import Bools, Floats, Ints
-from leastwise.design.fixed_effects import Effects, require_leverage
+from leastwise.design.fixed_effects import FixedEffects, require_leverage
 from leastwise.design.layout import Layout
 from leastwise.errors import LeastwiseError, listing, option
 from leastwise.estimation.estimate import Estimate
 from leastwise.estimation.least_squares import LeastSquares
-from leastwise.least_squares.fixed_effects.fitting import absorbed_least_squares
 from leastwise.least_squares.fixed_effects.rank import sums_of
+from leastwise.least_squares.fixed_effects.within_estimator import absorbed_least_squares
 from leastwise.least_squares.held_out import HeldOut
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.folds import Split
@@ -57,7 +57,7 @@ class _Refit:
     """The fit on one split's training rows."""
 
     estimate: Estimate
-    effects: Effects
+    effects: FixedEffects
 
     def predictable(self, piece: Piece, held_out: Ints) -> Predictable:
         rows, block = self.determined(piece.block.only(held_out), _levels_of(piece, held_out))
@@ -74,7 +74,7 @@ class _Refit:
         if block.n:
             block = self.effects.taken_out_of(Block.stacked([block]), codes[:, is_seen])
             assert block.taken_out
-            is_determined = ~(block.taken_out.is_unconnected(block) | self.estimate.unanswerable(block))
+            is_determined = ~(block.taken_out.is_unconnected(block) | self.estimate.non_estimable(block))
             rows = rows[is_determined]
             block = block.only(is_determined)
         return rows, block
@@ -105,14 +105,14 @@ class _Row:
 
 
 @dataclass(frozen=True)
-class _Parted:
+class _ChosenRows:
     """The `chosen` rows one by one, and the sums of all the `others`."""
 
     chosen: list[_Row]
     others: Grams | None
 
-    def __add__(self, other: _Parted) -> _Parted:
-        return _Parted(self.chosen + other.chosen, added([self.others, other.others]))
+    def __add__(self, other: _ChosenRows) -> _ChosenRows:
+        return _ChosenRows(self.chosen + other.chosen, added([self.others, other.others]))
 
 
 def each_refitted(rows: CodedDataset, epsilons: Floats, choose: Callable[[Block], Bools]) -> tuple[Floats, Floats]:
@@ -120,7 +120,7 @@ def each_refitted(rows: CodedDataset, epsilons: Floats, choose: Callable[[Block]
 
     It takes one pass. `rows` are under the fit on them all.
     """
-    separated = rows.reduce(partial(_parted, replace(rows.layout, effects=None), choose))
+    separated = rows.reduce(partial(_choose_rows, replace(rows.layout, effects=None), choose))
     assert separated
     residuals = np.full(len(separated.chosen), np.nan)
     for k, row in enumerate(separated.chosen):
@@ -133,7 +133,7 @@ def each_refitted(rows: CodedDataset, epsilons: Floats, choose: Callable[[Block]
     return residuals, np.array([row.block.picked_weights()[0] for row in separated.chosen])
 
 
-def _parted(layout: Layout, choose: Callable[[Block], Bools], piece: Piece) -> _Parted | None:
+def _choose_rows(layout: Layout, choose: Callable[[Block], Bools], piece: Piece) -> _ChosenRows | None:
     if not piece.block.n:
         return None
     is_chosen = choose(piece.block)
@@ -143,7 +143,7 @@ def _parted(layout: Layout, choose: Callable[[Block], Bools], piece: Piece) -> _
         levels = _levels_of(piece, position)
         chosen.append(_Row(block=block, levels=levels, sums=sums_of(layout, block, levels)))
     others = np.flatnonzero(~is_chosen)
-    return _Parted(
+    return _ChosenRows(
         chosen, sums_of(layout, piece.block.original.only(others), _levels_of(piece, others)) if len(others) else None
     )
 
@@ -165,7 +165,7 @@ def _levels_of(piece: Piece, rows: Ints) -> list[list[Column]]:
 
 
 def _training_sums(
-    layout: Layout, whole: Effects, chosen: range, piece: Piece, split_at: Callable[[int], Split]
+    layout: Layout, whole: FixedEffects, chosen: range, piece: Piece, split_at: Callable[[int], Split]
 ) -> ByKey:
     """Sum each `chosen` split's training rows, less the `whole` fit's singletons, which help to predict no other."""
     was_fitted = whole.codes(_levels_of(piece, np.arange(piece.block.n))).min(axis=0) >= 0
@@ -258,11 +258,11 @@ def _as_one_unit(fold: LossSums) -> LossSums:
 
 def left_out_residuals(whole: Estimate, rows: CodedDataset) -> Floats:
     """Each usable row's leave-one-out residual, in the user's units. NaN where the other rows do not determine it."""
-    by_piece = [each for each in rows.map(lambda piece: piece.block.n and _by_formula(whole, piece.block)) if each]
+    by_piece = [each for each in rows.map(lambda piece: piece.block.n and _press_residuals(whole, piece.block)) if each]
     residuals, is_high = map(np.concatenate, zip(*by_piece, strict=True))
     residuals = whole.in_units_of_y(residuals)
     if is_high.any():
-        residuals[is_high] = each_refitted(rows, whole.epsilons, partial(_is_high, whole))[0]
+        residuals[is_high] = each_refitted(rows, whole.epsilons, partial(_needs_refit, whole))[0]
     return residuals
 
 
@@ -271,33 +271,33 @@ def _left_out_tally(whole: Estimate, rows: CodedDataset) -> _Tally:
     assert total
     if total.losses and total.losses.units == total.held_out:
         return total
-    residuals, weights = each_refitted(rows, whole.epsilons, partial(_is_high, whole))
+    residuals, weights = each_refitted(rows, whole.epsilons, partial(_needs_refit, whole))
     is_determined = ~np.isnan(residuals)
     if not is_determined.any():
         return total
     losses = np.square(residuals[is_determined, None] * whole.coordinates.scale[RESPONSE])
-    return total + _Tally(LossSums.of(losses, whole.coordinates.weighed(weights[is_determined]), _ONLY), 0)
+    return total + _Tally(LossSums.of(losses, whole.coordinates.scale_weights(weights[is_determined]), _ONLY), 0)
 
 
 def _each_left_out(whole: Estimate, piece: Piece) -> _Tally | None:
     block = piece.block
     if not block.n:
         return None
-    residuals, is_high = _by_formula(whole, block)
+    residuals, is_high = _press_residuals(whole, block)
     if is_high.all():
         return _Tally(None, block.n)
     return _Tally.of(whole, block.only(~is_high), residuals[~is_high], block.n)
 
 
-def _by_formula(whole: Estimate, block: Block) -> tuple[Floats, Bools]:
+def _press_residuals(whole: Estimate, block: Block) -> tuple[Floats, Bools]:
     """The scaled PRESS residuals e / (1 - h) (Allen, 1974), and the rows whose high leverage needs a refit."""
     one_minus_h = 1 - whole.weights(block) * whole.whitened_lengths(block)
     is_high = one_minus_h < _REFITTED_UNDER
     return whole.residuals(block) / np.where(is_high, np.nan, one_minus_h), is_high
 
 
-def _is_high(whole: Estimate, block: Block) -> Bools:
-    return _by_formula(whole, block)[1]
+def _needs_refit(whole: Estimate, block: Block) -> Bools:
+    return _press_residuals(whole, block)[1]
 
 
 def _nothing_predicted(layout: Layout, scheme: Scheme) -> LeastwiseError:

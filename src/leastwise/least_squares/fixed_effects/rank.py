@@ -19,18 +19,26 @@ import numpy as np
 from leastwise.core.block import Block, DenseColumns
 from leastwise.core.coordinates import DATA_COLUMNS, ONES
 from leastwise.core.dd import DD
-from leastwise.core.fixed_effects.pairs import ROWS, WITH_PRECISIONS, Pairs, PairTable, Singletons, amounts_of, peel
+from leastwise.core.fixed_effects.pairs import (
+    ROWS,
+    WITH_PRECISIONS,
+    Pairs,
+    PairTable,
+    Singletons,
+    amounts_of,
+    remove_singletons,
+)
 from leastwise.core.fixed_effects.sums import zeros
 from leastwise.core.gram import EXACT_NOISE, Gram
 from leastwise.core.grouping import NO_LEVEL, Codes, spans_of
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.products import gram_of
-from leastwise.design.fixed_effects import IDLE_SLACK, heaviest_tree
+from leastwise.design.fixed_effects import NULL_TOLERANCE, maximum_spanning_tree
 from leastwise.design.layout import Layout
 from leastwise.design.spec import Spec
 from leastwise.design.terms.absorbed import Levels
 from leastwise.errors import LeastwiseError, listing, quoted
-from leastwise.least_squares.fixed_effects.conjugate_gradients import EffectsSolver, ReducedSystem
+from leastwise.least_squares.fixed_effects.conjugate_gradients import EffectsSolver, SchurComplement
 from leastwise.passes.audit import Counts
 from leastwise.passes.dataset import CodedDataset, Dataset, Piece
 from leastwise.passes.grams import ALL_ROWS, Grams
@@ -46,7 +54,7 @@ _WORK_PER_PAIR = 50
 _LEAST_PIVOT = 1e-10  # of the number of rows,
 _SURE_PIVOT = 1e-3  # or this, if it is less
 
-_AMPLE_DIGITS = 24  # of the 29 that an exact Gram has
+_ENOUGH_DIGITS = 24  # of the 29 that an exact Gram has
 _FEWEST_DIGITS = 4  # from which a fit can say how many are right
 
 
@@ -59,7 +67,7 @@ class Rank:
     components: Ints
 
 
-def rank_of(table: PairTable, spans: list[slice], rows: Floats, idle: Floats) -> Rank:
+def rank_of(table: PairTable, spans: list[slice], rows: Floats, null_vector: Floats) -> Rank:
     """Find the rank of the dummies. `rows` counts those of each level, and `null_vector` is a random one."""
     labels: dict[tuple[int, int], Codes] = {}  # by (factor, other): its levels' components with that other
     components = np.zeros((len(spans), len(spans)), np.int64)
@@ -68,30 +76,30 @@ def rank_of(table: PairTable, spans: list[slice], rows: Floats, idle: Floats) ->
         labels[earlier, later], labels[later, earlier] = table.components(spans[earlier], spans[later])
         components[earlier, later] = labels[later, earlier].max() + 1
     components += components.T
-    tree = heaviest_tree(components)
+    tree = maximum_spanning_tree(components)
     bound = len(rows) - sum(int(components[edge]) for edge in tree)
     beyond_tree = partial(_beyond_tree, tree, labels, spans)
-    if len(tree) <= 1 or np.abs(beyond_tree(idle)).max() <= IDLE_SLACK * (1 + np.abs(idle).max()):
+    if len(tree) <= 1 or np.abs(beyond_tree(null_vector)).max() <= NULL_TOLERANCE * (1 + np.abs(null_vector).max()):
         return Rank(value=bound, is_exact=True, components=components)
 
     # The rank does not depend on the weights, and without them a zero is easier to tell from a small number.
     eliminated = next(span.stop for span in spans if not span.start)
     by_rows = PairTable(table.starts, table.partners, table.amounts[ROWS:])
-    system = ReducedSystem(table=by_rows, weights=DD.of(rows), taken=eliminated)
+    system = SchurComplement(table=by_rows, weights=DD.of(rows), eliminated=eliminated)
     least_pivot = min(_LEAST_PIVOT * rows[:eliminated].sum(), _SURE_PIVOT)
     budget = max(system.size**3, _BUDGET) if system.size <= _ALWAYS_FACTORED else _BUDGET
     factor = system.factored(budget + _WORK_PER_PAIR * len(table.partners), np.full(system.size, least_pivot))
     if factor:
-        return Rank(value=min(len(rows) - factor.pinned, bound), is_exact=True, components=components)
+        return Rank(value=min(len(rows) - factor.zero_pivots, bound), is_exact=True, components=components)
     further, are_all = _further_dependences(system, beyond_tree)
     return Rank(value=bound - further, is_exact=are_all, components=components)
 
 
 def _beyond_tree(
-    tree: list[tuple[int, int]], labels: dict[tuple[int, int], Codes], spans: list[slice], idle: Floats
+    tree: list[tuple[int, int]], labels: dict[tuple[int, int], Codes], spans: list[slice], null_vector: Floats
 ) -> Floats:
     """What is left of a null vector once the tree's dependences move all they can from each leaf to its parent."""
-    left = idle.copy()
+    left = null_vector.copy()
     for parent, leaf in reversed(tree):
         by_component = np.empty(labels[leaf, parent].max() + 1)
         by_component[labels[leaf, parent]] = left[spans[leaf]]
@@ -100,15 +108,15 @@ def _beyond_tree(
     return left
 
 
-def _further_dependences(system: ReducedSystem, beyond_tree: Callable[[Floats], Floats]) -> tuple[int, bool]:
+def _further_dependences(system: SchurComplement, beyond_tree: Callable[[Floats], Floats]) -> tuple[int, bool]:
     """Count the dependences beyond the tree's, and say whether that is all. Enough random null vectors span them."""
     count = len(system.weights.hi)
-    norms = np.full(_PROBES, np.sqrt(system.weights.hi[: system.taken].sum()))
+    norms = np.full(_PROBES, np.sqrt(system.weights.hi[: system.eliminated].sum()))
     random = np.random.default_rng(0)
     basis = np.empty((0, count))
     while len(basis) < MOST_PROBED and basis.size < _MOST_CELLS:
         null_vectors = zeros(_PROBES, count)
-        null_vectors.hi[:, system.taken :] = random.standard_normal((_PROBES, system.size))
+        null_vectors.hi[:, system.eliminated :] = random.standard_normal((_PROBES, system.size))
         solver = EffectsSolver(system, zeros(_PROBES, count), null_vectors, norms)
         solver.solve()
         solver.refine()
@@ -116,7 +124,7 @@ def _further_dependences(system: ReducedSystem, beyond_tree: Callable[[Floats], 
         for _ in range(2):  # Gram-Schmidt, twice for its rounding
             left -= left @ basis.T @ basis
         _, sizes, directions = np.linalg.svd(left, full_matrices=False)
-        is_new = sizes > IDLE_SLACK
+        is_new = sizes > NULL_TOLERANCE
         basis = np.vstack([basis, directions[is_new]])
         if not is_new.all():
             return len(basis), True
@@ -129,7 +137,7 @@ class Kept:
 
     gram: Gram
     totals: LevelTotals
-    alone: int
+    singletons: int
 
 
 def without_singletons(spec: Spec, gram: Gram, totals: LevelTotals) -> Kept:
@@ -139,8 +147,8 @@ def without_singletons(spec: Spec, gram: Gram, totals: LevelTotals) -> Kept:
     uses up the `totals`, which must be in the Gram's coordinates.
     """
     if not (totals.rows == 1).any():
-        return Kept(gram, totals, alone=0)
-    singletons = peel(totals.sums, totals.rows, totals.table, totals.spans)
+        return Kept(gram, totals, singletons=0)
+    singletons = remove_singletons(totals.sums, totals.rows, totals.table, totals.spans)
     if not totals.rows.any():
         raise LeastwiseError(
             f"Every row is alone in its level of {listing(factor.name for factor in spec.absorbed)}, or is once other "
@@ -148,17 +156,17 @@ def without_singletons(spec: Spec, gram: Gram, totals: LevelTotals) -> Kept:
             "a measurement before the '|'."
         )
     rows = _as_block(singletons, gram)
-    return Kept(_gram_without(gram, rows), _totals_without(totals, singletons, rows), alone=rows.n)
+    return Kept(_gram_without(gram, rows), _totals_without(totals, singletons, rows), singletons=rows.n)
 
 
 def with_digits_restored(layout: Layout, kept: Kept, rows: Dataset | None) -> Kept:
     """Sum the kept rows again if subtracting huge singletons left few digits. Without a second pass, it may raise."""
     digits = _digits_left(kept.gram)
     if rows and not rows.source.once:
-        return kept if digits.min() >= _AMPLE_DIGITS else _summed_again(rows.under(layout), kept)
+        return kept if digits.min() >= _ENOUGH_DIGITS else _summed_again(rows.under(layout), kept)
     for column in np.flatnonzero(digits < _FEWEST_DIGITS).tolist():
         if column == ONES or not _has_one_mean(kept.totals, column):
-            raise _swamped(layout, column)
+            raise _cancellation_error(layout, column)
     return kept
 
 
@@ -184,7 +192,7 @@ def _summed_again(rows: CodedDataset, kept: Kept) -> Kept:
     summed = rows.reduce(partial(_sums_of_kept, rows.layout, kept.totals.levels))
     assert summed
     assert summed.by_level
-    return Kept(summed.total, summed.by_level.totals(summed.total.coordinates), kept.alone)
+    return Kept(summed.total, summed.by_level.totals(summed.total.coordinates), kept.singletons)
 
 
 def _sums_of_kept(layout: Layout, levels: tuple[Levels, ...], piece: Piece) -> Grams | None:
@@ -201,11 +209,13 @@ def sums_of(layout: Layout, block: Block, levels: Sequence[Sequence[Column]]) ->
     block = Block.stacked([block])
     gram = gram_of(block, exact=True)
     assert gram  # since that of all the rows was finite
-    by_level = LevelPart.of(block, gram.coordinates, levels, weights_are_copies=layout.spec.roles.weights_are_copies)
+    by_level = LevelPart.of(
+        block, gram.coordinates, levels, weights_are_copies=layout.spec.roles.weights_are_frequencies
+    )
     return Grams(layout, {ALL_ROWS: gram}, Counts(read=block.n), by_level=LevelSums((by_level,)))
 
 
-def _swamped(layout: Layout, column: int) -> LeastwiseError:
+def _cancellation_error(layout: Layout, column: int) -> LeastwiseError:
     name = "the weights" if column == ONES else quoted([*layout.names, layout.spec.target][column])
     return LeastwiseError(
         f"A row that is alone in its level of {listing(factor.name for factor in layout.spec.absorbed)} dwarfs the "
@@ -245,7 +255,7 @@ def _totals_without(totals: LevelTotals, singletons: Singletons, rows: Block) ->
     numbers = np.full(len(totals.rows), NO_LEVEL, np.int32)
     for each, old, new in zip(kept, totals.spans, spans_of(list(map(len, kept))), strict=True):
         numbers[each + old.start] = np.arange(new.start, new.stop)
-    amounts = amounts_of(-rows.picked_weights(), are_copies=len(totals.table.amounts) != WITH_PRECISIONS)
+    amounts = amounts_of(-rows.picked_weights(), are_frequencies=len(totals.table.amounts) != WITH_PRECISIONS)
     assert amounts is not None
     amounts[ROWS] = -1.0
     part = totals.as_part()

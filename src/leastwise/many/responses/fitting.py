@@ -12,7 +12,7 @@ from leastwise.core.bordered_gram import BorderedGram
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.solve import TOLERANCE
 from leastwise.estimation.estimate import OverBlocks, over_blocks
-from leastwise.estimation.least_squares import is_unique, least_squares
+from leastwise.estimation.least_squares import is_overdetermined, least_squares
 from leastwise.estimation.rounded_decimals import may_be_aliased
 from leastwise.many.binding import ResponseLayouts, bordered_grams
 from leastwise.many.responses import validation
@@ -81,7 +81,7 @@ def fit_responses(
     penalty = Penalty(intercept=has_intercept, standardize=False, penalize_intercept=False, unpenalized=())
     if method.penalty_for:
         penalty = method.penalty_for(replace(grams, layout=layouts.common))
-    gram = validation.bordered(grams.total).posable(centred=penalty.centred)
+    gram = validation.bordered(grams.total).for_solving(centred=penalty.centred)
     solver = _ResponseSolver(
         folds=folds,
         gram=gram,
@@ -278,7 +278,7 @@ def with_dependence(
     by_piece = []
     for piece in pieces:
         z = piece.block.shifted(coordinates.origin, coordinates.scale)
-        root_weights = np.sqrt(coordinates.weighed(piece.block.picked_weights()))
+        root_weights = np.sqrt(coordinates.scale_weights(piece.block.picked_weights()))
         by_piece.append((z[:, gram.q :].T - slopes @ z[:, : gram.q].T) * root_weights)
     plan = selections[0].curve.scheme.fold_plan if selections[0].curve else None
     return [
@@ -304,7 +304,7 @@ def fit_lassos(
     assert method.net
     grams = folds.grams
     solver = LassoSolver(method.penalty_for(replace(grams, layout=layouts.common)), method.net)
-    gram = bordered(grams.total).posable(centred=solver.penalty.centred)
+    gram = bordered(grams.total).for_solving(centred=solver.penalty.centred)
 
     def tuned(response: int) -> _TunedResponse:
         layout = layouts.of_response(response)
@@ -327,7 +327,7 @@ def fit_lassos(
 def _tuned(whole: Grams, folds: FoldGrams, search: Search, solver: LassoSolver) -> _TunedResponse:
     """As in `tuning`. At alpha 0 it is least squares, which may need the rows, so it is left to be fitted singly."""
     ols = least_squares(whole, None)
-    validator = GramValidator(solver=solver, folds=folds, rows=None, has_ols=is_unique(ols.estimate, whole))
+    validator = GramValidator(solver=solver, folds=folds, rows=None, has_ols=is_overdetermined(ols.estimate, whole))
     selection, search_error = search.select(validator)
     estimate = ols.estimate
     error = np.inf

@@ -22,7 +22,7 @@ from leastwise.least_squares.statistics import OLSParts
 from leastwise.many.binding import ResponseLayouts
 from leastwise.many.figures import Figures, Variation, least_squares_figures, moments_of, term_columns
 from leastwise.many.responses.solver import Planes
-from leastwise.model.intervals import NO_CALIBRATION, Deferred
+from leastwise.model.intervals import NO_CALIBRATION, LazyCalibration
 from leastwise.model.parts import FitParts
 from leastwise.passes.audit import Counts
 from leastwise.passes.grams import ALL_ROWS, Grams
@@ -61,7 +61,7 @@ class SolvedResponses:
     net: Net | None = None
     selections: Sequence[Selection] = ()
     by_fold: dict[str, BorderedGram] = field(default_factory=dict)
-    calibrations: Sequence[Deferred] = ()
+    calibrations: Sequence[LazyCalibration] = ()
 
     def take(self, responses: Ints) -> SolvedResponses:
         chosen = responses.tolist()
@@ -81,7 +81,7 @@ class SolvedResponses:
 
     @property
     def n(self) -> int:
-        return round(self.gram.weight) if self.layout.spec.roles.weights_are_copies else self.gram.n
+        return round(self.gram.weight) if self.layout.spec.roles.weights_are_frequencies else self.gram.n
 
     def figures(self) -> Figures:
         gram = self.gram

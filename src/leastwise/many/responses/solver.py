@@ -16,12 +16,12 @@ import numpy as np
 from leastwise.caching import cached_property
 from leastwise.core import solve
 from leastwise.core.block import Block
-from leastwise.core.bordered_gram import BLAS_NOISE, BorderedGram, rows_a_run, with_responses
+from leastwise.core.bordered_gram import BLAS_NOISE, BorderedGram, rows_per_run, with_responses
 from leastwise.core.coordinates import ONES, PREDICTORS, SLOPES, Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.gram import EXACT_NOISE
 from leastwise.core.jit import Floats, Ints
-from leastwise.core.ldl import LDL, Problem, eliminate, read_out
+from leastwise.core.ldl import LDL, NormalEquations, eliminate, read_out
 from leastwise.core.products import cross_products
 from leastwise.estimation.estimate import Estimate, OverBlocks
 from leastwise.penalised.penalty import Penalty, out_of_range
@@ -86,7 +86,7 @@ class SharedFactor:
     Only least squares for its own sake is `with_inference`.
     """
 
-    problem: Problem
+    problem: NormalEquations
     penalties: Floats
     ldl: LDL
     doubt: float
@@ -107,11 +107,11 @@ class SharedFactor:
                 raise out_of_range()
             problem = with_penalty(problem, penalties)
         else:
-            problem = solve.pose(one, moments, epsilons, intercept=penalty.intercept, centred=True)
+            problem = solve.normal_equations(one, moments, epsilons, intercept=penalty.intercept, centred=True)
             penalties = np.zeros(gram.q)
         elimination = eliminate(problem)
         ldl = read_out(problem, elimination)
-        doubt = np.inf if is_drowned(ldl, penalties) else solve.doubt(problem, elimination)
+        doubt = np.inf if is_drowned(ldl, penalties) else solve.variance_error_bound(problem, elimination)
         return SharedFactor(problem=problem, penalties=penalties, ldl=ldl, doubt=doubt, with_inference=with_inference)
 
     def solved(self, right: DD) -> DD:
@@ -139,7 +139,7 @@ class SharedFactor:
     @cached_property
     def reach(self) -> Floats:
         """Coefficient j moves by about sqrt(reach[j] * slack)."""
-        return np.minimum(self.ldl.variances * self.doubt, solve.reach(self.ldl, self.problem.error))
+        return np.minimum(self.ldl.variances * self.doubt, solve.coef_sensitivity(self.ldl, self.problem.error))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -190,7 +190,7 @@ class Attempt:
         terms = np.abs(slopes.hi) @ np.sqrt(gram.square.hi.diagonal()) + np.sqrt(gram.squares.hi)
         length = np.sqrt(remainders.squares.hi)
         if remainders.is_exact:
-            forming = solve.FORMING * terms  # the norm of the error in the residuals
+            forming = solve.COMBINATION_NOISE * terms  # the norm of the error in the residuals
             along_a_column = forming
             slack = factor.slack(step.hi) + EXACT_NOISE * np.square(length)
         else:
@@ -262,10 +262,10 @@ def _quick_remainders(
     q = slopes.hi.shape[1]
     own = with_responses(block, count, responses)
     dither = 1 + np.arange(own.n) * _GOLDEN % 1
-    weights = coordinates.weighed(own.picked_weights()) / np.square(dither)
+    weights = coordinates.scale_weights(own.picked_weights()) / np.square(dither)
     with_x = np.zeros(slopes.hi.shape)
     squares = np.zeros(len(responses))
-    for span, run in own.runs(rows_a_run(own.m)):
+    for span, run in own.runs(rows_per_run(own.m)):
         z = run.shifted(coordinates.origin, coordinates.scale)
         z *= dither[span, None]
         residuals = z[:, q:] - z[:, :q] @ slopes.hi.T

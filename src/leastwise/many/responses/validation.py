@@ -123,7 +123,7 @@ def _fold_losses(
 ) -> _FoldLosses:
     """For each y as the whole scales it, which a training set may do otherwise."""
     count = whole.gram.count
-    train = bordered(split.train).posable(centred=penalty.centred)
+    train = bordered(split.train).for_solving(centred=penalty.centred)
     trained = SharedPath.of(train, epsilons, penalty)
     test = bordered(split.test).moved(train.coordinates)
     basis = trained.basis
@@ -216,7 +216,7 @@ class _LeftOutLosses:
     def _of_run(self, block: Block) -> Flagged:
         path = self.path
         gram = path.gram
-        weights = gram.coordinates.weighed(block.picked_weights())
+        weights = gram.coordinates.scale_weights(block.picked_weights())
         z = block.shifted(gram.coordinates.origin, gram.coordinates.scale)
         rotated = z[:, : gram.q] @ path.basis
         residuals = z[:, gram.q :] - rotated @ path.effects.T

@@ -16,16 +16,16 @@ from leastwise.estimation import estimate as stats
 from leastwise.estimation.estimate import FreeFactor
 from leastwise.model import intervals
 from leastwise.model import summary as results
-from leastwise.model.saved.layout import Layout, LevelSums
+from leastwise.model.saved.layout import LayoutRecord, LevelSumsRecord
 from leastwise.model.saved.records import (
-    Coordinates,
+    CoordinatesRecord,
     Count,
-    Gram,
+    CountsRecord,
+    GramRecord,
     Number,
     Packed,
     Positive,
     Record,
-    Rows,
     numbers,
     require,
     vector,
@@ -36,7 +36,7 @@ from leastwise.passes.grams import Grams
 NotNegative = Annotated[float, msgspec.Meta(ge=0)]
 
 
-class Columns(Record, frozen=True):
+class MomentsRecord(Record, frozen=True):
     """The total weight, and each column's weighted mean, standard deviation, range and epsilon."""
 
     weight: Positive
@@ -47,10 +47,10 @@ class Columns(Record, frozen=True):
     epsilon: Packed
 
 
-class Factor(Record, frozen=True):
+class LDLRecord(Record, frozen=True):
     """The LDL' factorisation T G T' = diag(pivots), with T the `basis`, and what is read from it: see `core.ldl`."""
 
-    coordinates: Coordinates
+    coordinates: CoordinatesRecord
     basis: Packed
     pivots: Packed
     constants: Packed
@@ -58,14 +58,14 @@ class Factor(Record, frozen=True):
     effects: Packed
 
     @staticmethod
-    def of(factor: core.LDL) -> Factor:
-        return Factor(
-            coordinates=Coordinates.of(factor.coordinates),
+    def of(factor: core.LDL) -> LDLRecord:
+        return LDLRecord(
+            coordinates=CoordinatesRecord.of(factor.coordinates),
             basis=Packed.of(factor.basis, lower=True),
             pivots=Packed.of(factor.pivots),
             constants=Packed.of(factor.constants),
             variances=Packed.of(factor.variances),
-            effects=Packed.of(factor.effects),
+            effects=Packed.of(factor.whitened_coef),
         )
 
     def restore(self, m: int) -> core.LDL:
@@ -75,7 +75,7 @@ class Factor(Record, frozen=True):
             pivots=self.pivots.floats((m,), "factor"),
             constants=self.constants.floats((m,), "factor"),
             variances=self.variances.floats((m - 1,), "factor"),
-            effects=self.effects.floats((m - 1,), "factor"),
+            whitened_coef=self.effects.floats((m - 1,), "factor"),
         )
 
 
@@ -83,7 +83,7 @@ class FreeFactorRecord(Record, frozen=True):
     """The factor of a wide fit's unpenalised `columns`, which it keeps only if one of them is aliased."""
 
     columns: list[Count]
-    factor: Factor
+    factor: LDLRecord
 
     def restore(self, coef: Floats) -> FreeFactor:
         columns = np.array(self.columns, dtype=np.int64)
@@ -92,7 +92,7 @@ class FreeFactorRecord(Record, frozen=True):
         return FreeFactor(columns, self.factor.restore(len(columns) + 1))
 
 
-class Estimate(Record, frozen=True):
+class EstimateRecord(Record, frozen=True):
     """An estimate. `coef` is in the user's units, intercept first; `slopes`, `rss` and `tss` are in `coordinates`."""
 
     coef: list[Number]
@@ -100,16 +100,16 @@ class Estimate(Record, frozen=True):
     rank: NotNegative | Literal["nan"]
     rss: NotNegative
     tss: NotNegative
-    coordinates: Coordinates
+    coordinates: CoordinatesRecord
     slopes: Packed
-    columns: Columns
-    factor: Factor | None = None
+    columns: MomentsRecord
+    factor: LDLRecord | None = None
     free_factor: FreeFactorRecord | None = None
 
     @staticmethod
-    def of(estimate: stats.Estimate) -> Estimate:
+    def of(estimate: stats.Estimate) -> EstimateRecord:
         moments = estimate.moments
-        columns = Columns(
+        columns = MomentsRecord(
             weight=float(moments.weight),
             mean=Packed.of(moments.mean),
             sd=Packed.of(moments.sd),
@@ -118,17 +118,17 @@ class Estimate(Record, frozen=True):
             epsilon=Packed.of(estimate.epsilons),
         )
         free = estimate.free_factor
-        return Estimate(
+        return EstimateRecord(
             coef=numbers(estimate.coef),
             n=int(estimate.n),
             rank="nan" if estimate.is_iterated else float(estimate.rank),
             rss=float(estimate.rss),
             tss=float(estimate.tss),
-            coordinates=Coordinates.of(estimate.coordinates),
+            coordinates=CoordinatesRecord.of(estimate.coordinates),
             slopes=Packed.of(estimate.slopes),
             columns=columns,
-            factor=Factor.of(estimate.ldl) if estimate.ldl else None,
-            free_factor=FreeFactorRecord(free.columns.tolist(), Factor.of(free.ldl)) if free else None,
+            factor=LDLRecord.of(estimate.ldl) if estimate.ldl else None,
+            free_factor=FreeFactorRecord(free.columns.tolist(), LDLRecord.of(free.ldl)) if free else None,
         )
 
     def restore(self, m: int) -> stats.Estimate:
@@ -159,7 +159,7 @@ class Estimate(Record, frozen=True):
         )
 
 
-class Calibration(Record, frozen=True):
+class CalibrationRecord(Record, frozen=True):
     """The quantiles behind empirical intervals: see `model.intervals`. `piles` are the point masses."""
 
     knots: Packed
@@ -169,15 +169,15 @@ class Calibration(Record, frozen=True):
     rows: Count
 
     @staticmethod
-    def of(deferred: intervals.Deferred) -> Calibration | None:
+    def of(deferred: intervals.LazyCalibration) -> CalibrationRecord | None:
         calibration = deferred.get()
         if calibration is None:
             return None
-        return Calibration(
+        return CalibrationRecord(
             knots=Packed.of(calibration.knots),
             quantiles=Packed.of(calibration.quantiles),
             limits=Packed.of(calibration.limits),
-            piles=Packed.of(calibration.piles),
+            piles=Packed.of(calibration.point_masses),
             rows=calibration.rows,
         )
 
@@ -186,45 +186,45 @@ class Calibration(Record, frozen=True):
         require(len(knots) and (knots[1:] > knots[:-1]).all(), "intervals")
         return intervals.Calibration(
             knots=knots,
-            quantiles=self.quantiles.floats((len(knots), len(intervals.SCORES)), "intervals"),
+            quantiles=self.quantiles.floats((len(knots), len(intervals.NORMAL_SCORES)), "intervals"),
             limits=self.limits.floats((2,), "intervals"),
-            piles=self.piles.floats((2, len(knots)), "intervals"),
+            point_masses=self.piles.floats((2, len(knots)), "intervals"),
             rows=self.rows,
         )
 
 
-def restored_calibration(record: Calibration | None) -> intervals.Deferred:
-    return intervals.Deferred(record.restore() if record else None)
+def restored_calibration(record: CalibrationRecord | None) -> intervals.LazyCalibration:
+    return intervals.LazyCalibration(record.restore() if record else None)
 
 
-class Fit(Record, frozen=True, kw_only=True):
+class FitRecord(Record, frozen=True, kw_only=True):
     """The fields that every saved fit has. `error` is the estimated relative error of the arithmetic."""
 
-    layout: Layout
-    rows: Rows
-    estimate: Estimate
+    layout: LayoutRecord
+    rows: CountsRecord
+    estimate: EstimateRecord
     error: Number
-    calibration: Calibration | None = None
+    calibration: CalibrationRecord | None = None
 
 
-class Summary(Record, frozen=True):
+class SummaryRecord(Record, frozen=True):
     """A summary. `folds` is the number of random folds, or "labels" if the data named them."""
 
-    layout: Layout
-    rows: Rows
-    grams: dict[str, Gram]
+    layout: LayoutRecord
+    rows: CountsRecord
+    grams: dict[str, GramRecord]
     folds: Annotated[int, msgspec.Meta(ge=2, lt=2**31)] | Literal["labels"] | None = None
-    by_level: LevelSums | None = None
+    by_level: LevelSumsRecord | None = None
 
     @staticmethod
-    def of(summary: results.Summary) -> Summary:
+    def of(summary: results.Summary) -> SummaryRecord:
         grams = parts_of(summary).grams
-        return Summary(
-            layout=Layout.of(grams.layout),
-            rows=Rows.of(grams.counts),
-            grams={fold: Gram.of(gram) for fold, gram in grams.by_fold.items()},
+        return SummaryRecord(
+            layout=LayoutRecord.of(grams.layout),
+            rows=CountsRecord.of(grams.counts),
+            grams={fold: GramRecord.of(gram) for fold, gram in grams.by_fold.items()},
             folds=_folds_record(parts_of(summary).folds),
-            by_level=LevelSums.of(grams.by_level.totals(grams.total.coordinates)) if grams.by_level else None,
+            by_level=LevelSumsRecord.of(grams.by_level.totals(grams.total.coordinates)) if grams.by_level else None,
         )
 
     def restore(self) -> results.Summary:
@@ -236,7 +236,7 @@ class Summary(Record, frozen=True):
         require(counts.used == sum(gram.n for gram in by_fold.values()), "counts of rows")
         spec = layout.spec
         require(bool(self.by_level) == bool(spec.absorbed and by_fold) and not layout.effects, "sums by level")
-        has_precisions = bool(spec.roles.weights) and not spec.roles.weights_are_copies
+        has_precisions = bool(spec.roles.weights) and not spec.roles.weights_are_frequencies
         by_level = None
         if self.by_level:
             by_level = self.by_level.restore(spec.absorbed, self.layout.width, has_precisions=has_precisions)

@@ -25,7 +25,7 @@ from leastwise.design.terms.factor import FactorTerm
 from leastwise.design.terms.numeric import MatrixTerm, NumericTerm
 from leastwise.design.terms.registry import UndecidedTerm
 from leastwise.formula import functions, syntax
-from leastwise.model.saved.records import Coordinates, Count, Number, Packed, Positive, Record, number, require
+from leastwise.model.saved.records import CoordinatesRecord, Count, Number, Packed, Positive, Record, number, require
 from leastwise.passes import level_sums
 from leastwise.sources import columns
 from leastwise.sources.columns import Kind
@@ -41,45 +41,45 @@ Operator = Literal["+", "-", "*", "/", "^", "<", "<=", ">", ">=", "==", "!=", "%
 _CODE = np.dtype("<i4")
 
 
-class Column(Record, frozen=True, tag="column"):
+class ColumnRecord(Record, frozen=True, tag="column"):
     """A column of the data, by name."""
 
     name: str
 
 
-class Constant(Record, frozen=True, tag="number"):
+class ConstantRecord(Record, frozen=True, tag="number"):
     """A numeric literal."""
 
     value: Number
 
 
-class Truth(Record, frozen=True, tag="truth"):
+class TruthRecord(Record, frozen=True, tag="truth"):
     """A logical literal."""
 
     value: bool
 
 
-class Text(Record, frozen=True, tag="text"):
+class TextRecord(Record, frozen=True, tag="text"):
     """A string literal."""
 
     value: str
 
 
-class Call(Record, frozen=True, tag="call"):
+class CallRecord(Record, frozen=True, tag="call"):
     """A function of one argument. The function "" is a pair of brackets."""
 
     function: Function
     argument: Expression
 
 
-class Apply(Record, frozen=True, tag="apply"):
+class ApplyRecord(Record, frozen=True, tag="apply"):
     """A function of several arguments."""
 
     function: Literal["ifelse", "pmin", "pmax", "c"]
     arguments: tuple[Expression, ...]
 
 
-class Cut(Record, frozen=True, tag="cut"):
+class CutRecord(Record, frozen=True, tag="cut"):
     """The label of the interval between `breaks` that holds the argument. `text` is for display."""
 
     argument: Expression
@@ -104,7 +104,7 @@ class Cut(Record, frozen=True, tag="cut"):
         )
 
 
-class Scale(Record, frozen=True, tag="scale"):
+class ScaleRecord(Record, frozen=True, tag="scale"):
     """A standardised value, (argument - mean) / sd."""
 
     argument: Expression
@@ -112,40 +112,50 @@ class Scale(Record, frozen=True, tag="scale"):
     sd: Positive
 
 
-class Chain(Record, frozen=True, tag="chain"):
+class ChainRecord(Record, frozen=True, tag="chain"):
     """A chain of binary operations: `first`, then each operator and operand of `rest`, from left to right."""
 
     first: Expression
     rest: tuple[tuple[Operator, Expression], ...]
 
 
-Expression = Column | Constant | Truth | Text | Call | Apply | Cut | Scale | Chain
+Expression = (
+    ColumnRecord
+    | ConstantRecord
+    | TruthRecord
+    | TextRecord
+    | CallRecord
+    | ApplyRecord
+    | CutRecord
+    | ScaleRecord
+    | ChainRecord
+)
 
 
 def record(node: syntax.Node) -> Expression:
     """The saved form of an expression."""
     match node:
         case syntax.Name(name):
-            return Column(name=name)
+            return ColumnRecord(name=name)
         case syntax.Literal(bool(truth)):
-            return Truth(value=truth)
+            return TruthRecord(value=truth)
         case syntax.Literal(str(text)):
-            return Text(value=text)
+            return TextRecord(value=text)
         case syntax.Literal(float(value)):
-            return Constant(value=number(value))
+            return ConstantRecord(value=number(value))
         case syntax.Call():
             return _call_record(node)
     assert isinstance(node, syntax.Chain)
     rest = tuple((operator, record(operand)) for operator, operand in node.rest)
-    return Chain(first=record(node.first), rest=rest)  # type: ignore[arg-type]
+    return ChainRecord(first=record(node.first), rest=rest)  # type: ignore[arg-type]
 
 
 def _call_record(call: syntax.Call) -> Expression:
     arguments = tuple(map(record, call.arguments))
     if isinstance(call, syntax.Scaled):
-        return Scale(argument=arguments[0], mean=call.mean, sd=call.sd)
+        return ScaleRecord(argument=arguments[0], mean=call.mean, sd=call.sd)
     if isinstance(call, syntax.Binned):
-        return Cut(
+        return CutRecord(
             argument=arguments[0],
             text=call.text,
             breaks=tuple(map(number, call.breaks)),
@@ -153,34 +163,34 @@ def _call_record(call: syntax.Call) -> Expression:
             right=call.is_right_closed,
             include_lowest=call.has_both_ends,
         )
-    if call.function in (*functions.OF_SEVERAL, "c"):
-        return Apply(function=call.function, arguments=arguments)  # type: ignore[arg-type]
-    return Call(function=call.function, argument=arguments[0])  # type: ignore[arg-type]
+    if call.function in (*functions.MULTI_ARGUMENT, "c"):
+        return ApplyRecord(function=call.function, arguments=arguments)  # type: ignore[arg-type]
+    return CallRecord(function=call.function, argument=arguments[0])  # type: ignore[arg-type]
 
 
 def restore(saved: Expression, depth: int = 0) -> syntax.Node:
     """The expression that a record holds, nested `depth` deep."""
     require(depth <= _MAX_DEPTH, "expressions")
-    if isinstance(saved, Column):
+    if isinstance(saved, ColumnRecord):
         return syntax.Name(saved.name)
-    if isinstance(saved, Constant):
+    if isinstance(saved, ConstantRecord):
         return syntax.Literal(float(saved.value))
-    if isinstance(saved, Truth | Text):
+    if isinstance(saved, TruthRecord | TextRecord):
         return syntax.Literal(saved.value)
-    if isinstance(saved, Chain):
+    if isinstance(saved, ChainRecord):
         require(saved.rest, "expressions")
         rest = tuple((operator, restore(operand, depth + 1)) for operator, operand in saved.rest)
         return syntax.Chain(restore(saved.first, depth + 1), rest)
     return _restored_call(saved, depth)
 
 
-def _restored_call(saved: Call | Apply | Cut | Scale, depth: int) -> syntax.Call:
-    if isinstance(saved, Apply):
+def _restored_call(saved: CallRecord | ApplyRecord | CutRecord | ScaleRecord, depth: int) -> syntax.Call:
+    if isinstance(saved, ApplyRecord):
         return syntax.Call(saved.function, tuple(restore(argument, depth + 1) for argument in saved.arguments))
     argument = restore(saved.argument, depth + 1)
-    if isinstance(saved, Cut):
+    if isinstance(saved, CutRecord):
         return saved.restore(argument)
-    if isinstance(saved, Call):
+    if isinstance(saved, CallRecord):
         return syntax.Call(saved.function, (argument,))
     return syntax.Scaled("scale", (argument,), mean=saved.mean, sd=saved.sd)
 
@@ -197,15 +207,15 @@ def _codes(data: bytes, below: int, what: str) -> Codes:
     return codes
 
 
-class Absorbed(Record, frozen=True):
+class AbsorbedRecord(Record, frozen=True):
     """An absorbed factor, with a level for each combination of the values of its `expressions`."""
 
     name: str
     expressions: Annotated[tuple[Expression, ...], msgspec.Meta(min_length=1)]
 
     @staticmethod
-    def of(factor: AbsorbedFactor) -> Absorbed:
-        return Absorbed(name=factor.name, expressions=tuple(map(record, factor.expressions)))
+    def of(factor: AbsorbedFactor) -> AbsorbedRecord:
+        return AbsorbedRecord(name=factor.name, expressions=tuple(map(record, factor.expressions)))
 
     def restore(self) -> AbsorbedFactor:
         nodes = tuple(map(restore, self.expressions))
@@ -214,7 +224,7 @@ class Absorbed(Record, frozen=True):
         return AbsorbedFactor(self.name, nodes)
 
 
-class LevelNames(Record, frozen=True, tag="names"):
+class LevelNamesRecord(Record, frozen=True, tag="names"):
     """The text values of a factor's levels: level k has names[codes[k]]."""
 
     names: tuple[str, ...]
@@ -225,7 +235,7 @@ class LevelNames(Record, frozen=True, tag="names"):
         return columns.Labels(_codes(self.codes, len(self.names), "levels"), self.names)
 
 
-class LevelNumbers(Record, frozen=True, tag="numbers"):
+class LevelNumbersRecord(Record, frozen=True, tag="numbers"):
     """The numeric values of a factor's levels. With `date`, they are days since 1970, and with `duration` days."""
 
     values: Packed
@@ -239,20 +249,20 @@ class LevelNumbers(Record, frozen=True, tag="numbers"):
         return replace(columns.Numbers.of(values, self.epsilon, is_date=self.date), is_duration=self.duration)
 
 
-FactorLevels = tuple[LevelNames | LevelNumbers, ...]  # one for each expression
+FactorLevels = tuple[LevelNamesRecord | LevelNumbersRecord, ...]  # one for each expression
 
 
 def _levels_record(levels: Levels) -> FactorLevels:
     return tuple(map(_column_record, levels.columns))
 
 
-def _column_record(column: columns.Column) -> LevelNames | LevelNumbers:
+def _column_record(column: columns.Column) -> LevelNamesRecord | LevelNumbersRecord:
     if isinstance(column, columns.Numbers):
-        return LevelNumbers(
+        return LevelNumbersRecord(
             values=Packed.of(column.exact()), epsilon=column.precision, date=column.is_date, duration=column.is_duration
         )
     used, codes = np.unique(column.codes, return_inverse=True)  # the names of dropped levels are not given away
-    return LevelNames(names=tuple(column.levels[code] for code in used.tolist()), codes=_packed_codes(codes))
+    return LevelNamesRecord(names=tuple(column.levels[code] for code in used.tolist()), codes=_packed_codes(codes))
 
 
 def _restored_levels(saved: tuple[FactorLevels, ...], factors: tuple[AbsorbedFactor, ...]) -> tuple[Levels, ...]:
@@ -269,7 +279,7 @@ def _positive(packed: Packed, count: int, what: str) -> Floats:
     return values
 
 
-class Effects(Record, frozen=True):
+class FixedEffectsRecord(Record, frozen=True):
     """The fixed effects: see `design.fixed_effects`. Levels are numbered in one sequence, largest factor first."""
 
     levels: tuple[FactorLevels, ...]
@@ -284,8 +294,8 @@ class Effects(Record, frozen=True):
     constant_within: tuple[tuple[Count, Count | None], ...]
 
     @staticmethod
-    def of(effects: fixed.Effects) -> Effects:
-        return Effects(
+    def of(effects: fixed.FixedEffects) -> FixedEffectsRecord:
+        return FixedEffectsRecord(
             levels=tuple(map(_levels_record, effects.levels)),
             values=Packed.of(effects.values),
             weights=Packed.of(effects.weights),
@@ -294,18 +304,18 @@ class Effects(Record, frozen=True):
             components=tuple(map(tuple, effects.components.tolist())),
             rank=effects.rank,
             exact_rank=effects.is_rank_exact,
-            remainders=effects.keeps_remainders,
+            remainders=effects.needs_double_double,
             constant_within=tuple(effects.constant_within.items()),
         )
 
-    def restore(self, factors: tuple[AbsorbedFactor, ...], m: int) -> fixed.Effects:
+    def restore(self, factors: tuple[AbsorbedFactor, ...], m: int) -> fixed.FixedEffects:
         levels = _restored_levels(self.levels, factors)
         count = sum(map(len, levels))
         groups = _codes(self.groups, count, "connected groups")
         components = np.array(self.components, np.int64)
         require(len(groups) == count and components.shape == (len(levels), len(levels)), "connected groups")
         require(all(0 < j < m - 1 and (k or 0) < len(levels) for j, k in self.constant_within), "absorbed terms")
-        return fixed.Effects(
+        return fixed.FixedEffects(
             levels=levels,
             values=self.values.exact((m, count), "effects"),
             weights=_positive(self.weights, count, "weights by level"),
@@ -314,16 +324,16 @@ class Effects(Record, frozen=True):
             components=components,
             rank=self.rank,
             is_rank_exact=self.exact_rank,
-            keeps_remainders=self.remainders,
+            needs_double_double=self.remainders,
             constant_within=dict(self.constant_within),
         )
 
 
-class LevelSums(Record, frozen=True):
+class LevelSumsRecord(Record, frozen=True):
     """A summary's sums by level. Levels first[k] and second[k] share amounts[:, k]: see `core.fixed_effects.pairs`."""
 
     levels: tuple[FactorLevels, ...]
-    coordinates: Coordinates
+    coordinates: CoordinatesRecord
     sums: Packed
     rows: Packed
     first: bytes
@@ -331,11 +341,11 @@ class LevelSums(Record, frozen=True):
     amounts: Packed
 
     @staticmethod
-    def of(totals: level_sums.LevelTotals) -> LevelSums:
+    def of(totals: level_sums.LevelTotals) -> LevelSumsRecord:
         pairs = totals.table.pairs()
-        return LevelSums(
+        return LevelSumsRecord(
             levels=tuple(map(_levels_record, totals.levels)),
-            coordinates=Coordinates.of(totals.coordinates),
+            coordinates=CoordinatesRecord.of(totals.coordinates),
             sums=Packed.of(totals.sums),
             rows=Packed.of(totals.rows),
             first=_packed_codes(pairs.first),
@@ -360,11 +370,11 @@ class LevelSums(Record, frozen=True):
             rows=_positive(self.rows, count, "rows by level"),
             pairs=(Pairs(first, second, amounts),),
         )
-        _require_balance(part, first, second, amounts[ROWS])
+        _require_consistent_pairs(part, first, second, amounts[ROWS])
         return level_sums.LevelSums((part,))
 
 
-def _require_balance(part: level_sums.LevelPart, first: Codes, second: Codes, rows: Floats) -> None:
+def _require_consistent_pairs(part: level_sums.LevelPart, first: Codes, second: Codes, rows: Floats) -> None:
     """Raise Damaged unless each row of a level meets one level of every other factor, and none of the same factor.
 
     The kernels trust that.
@@ -379,7 +389,7 @@ def _require_balance(part: level_sums.LevelPart, first: Codes, second: Codes, ro
     require((met == part.rows[:, None]).all() and not (rows % 1).any(), "pairs of levels")
 
 
-class Variable(Record, frozen=True):
+class VariableRecord(Record, frozen=True):
     """A variable. `type` is the KIND of a class in `design.terms`, whose `State` is used to check `state`."""
 
     type: str
@@ -388,9 +398,9 @@ class Variable(Record, frozen=True):
     state: dict[str, Any]
 
     @staticmethod
-    def of(variable: base.Variable) -> Variable:
+    def of(variable: base.Variable) -> VariableRecord:
         expression = record(variable.expression)
-        return Variable(type=variable.KIND, name=variable.name, expression=expression, state=variable.state())
+        return VariableRecord(type=variable.KIND, name=variable.name, expression=expression, state=variable.state())
 
     def restore(self) -> base.Variable:
         kinds = {kind.KIND: kind for kind in registry.KINDS}
@@ -402,7 +412,7 @@ class Variable(Record, frozen=True):
         return variable
 
 
-class Part(Record, frozen=True):
+class PartRecord(Record, frozen=True):
     """A variable, by position, and the `labels` of those of its columns that a term uses."""
 
     variable: Count
@@ -417,10 +427,10 @@ class Part(Record, frozen=True):
         return variable
 
 
-class Term(Record, frozen=True):
+class TermRecord(Record, frozen=True):
     """A term: every product of one column from each part, the first varying fastest, and those products' names."""
 
-    parts: Annotated[tuple[Part, ...], msgspec.Meta(min_length=1)]
+    parts: Annotated[tuple[PartRecord, ...], msgspec.Meta(min_length=1)]
     columns: tuple[str, ...]
 
     def restore(self, variables: tuple[base.Variable, ...]) -> base.Term:
@@ -429,7 +439,7 @@ class Term(Record, frozen=True):
         return term
 
 
-class Role(Record, frozen=True):
+class RoleRecord(Record, frozen=True):
     """A column with a job other than predicting. `given` means that it was an array beside the data.
 
     Clusters that are the combinations of several columns list those as `crossed`.
@@ -440,23 +450,23 @@ class Role(Record, frozen=True):
     crossed: tuple[str, ...] = ()
 
 
-def _role_record(role: spec.Role | None) -> Role | None:
-    return Role(column=role.column, given=role.is_given, crossed=role.crossed) if role else None
+def _role_record(role: spec.Role | None) -> RoleRecord | None:
+    return RoleRecord(column=role.column, given=role.is_given, crossed=role.crossed) if role else None
 
 
-def _restored_role(role: Role | None) -> spec.Role | None:
+def _restored_role(role: RoleRecord | None) -> spec.Role | None:
     return spec.Role(role.column, role.given, role.crossed) if role else None
 
 
-class Condition(Record, frozen=True):
+class ConditionRecord(Record, frozen=True):
     """The condition of `where=`: only the rows where `expression` is true were fitted. `text` is for display."""
 
     text: str
     expression: Expression
 
     @staticmethod
-    def of(where: condition.Condition) -> Condition:
-        return Condition(text=where.text, expression=record(where.expression))
+    def of(where: condition.Condition) -> ConditionRecord:
+        return ConditionRecord(text=where.text, expression=record(where.expression))
 
     def restore(self, *, is_verbatim: bool) -> condition.Condition:
         where = condition.Condition(self.text, restore(self.expression), is_verbatim)
@@ -464,7 +474,7 @@ class Condition(Record, frozen=True):
         return where
 
 
-class Layout(Record, frozen=True):
+class LayoutRecord(Record, frozen=True):
     """A layout. `inputs` are the table's columns that are read, with their kinds. A summary of no rows has none.
 
     Unless it `respells` them, it reads values as they are stored, as all files of formats 1 and 2 do.
@@ -474,20 +484,20 @@ class Layout(Record, frozen=True):
     form: Form
     dot: tuple[str, ...]
     inputs: dict[str, Kind]
-    response: Variable
-    variables: tuple[Variable, ...]
+    response: VariableRecord
+    variables: tuple[VariableRecord, ...]
     intercept: bool
-    terms: tuple[Term, ...]
+    terms: tuple[TermRecord, ...]
     weight_kind: spec.WeightKind
-    weights: Role | None = None
-    clusters: Role | None = None
-    second_clusters: Role | None = None
-    folds: Role | None = None
-    time: Role | None = None
+    weights: RoleRecord | None = None
+    clusters: RoleRecord | None = None
+    second_clusters: RoleRecord | None = None
+    folds: RoleRecord | None = None
+    time: RoleRecord | None = None
     idle_powers: tuple[str, ...] = ()
-    absorbed: tuple[Absorbed, ...] = ()
-    effects: Effects | None = None
-    where: Condition | None = None
+    absorbed: tuple[AbsorbedRecord, ...] = ()
+    effects: FixedEffectsRecord | None = None
+    where: ConditionRecord | None = None
     respells: bool = False
 
     @property
@@ -496,19 +506,21 @@ class Layout(Record, frozen=True):
         return 2 + sum(len(term.columns) for term in self.terms)
 
     @staticmethod
-    def of(layout: design.Layout) -> Layout:
+    def of(layout: design.Layout) -> LayoutRecord:
         spec = layout.spec
         terms = []
         for term, crossing, numbers in zip(layout.terms, spec.crossings, layout.term_columns, strict=True):
-            parts = [Part(variable=k, labels=each.labels) for k, each in zip(crossing, term.variables, strict=True)]
-            terms.append(Term(parts=tuple(parts), columns=tuple(layout.names[k] for k in numbers.tolist())))
-        return Layout(
+            parts = [
+                PartRecord(variable=k, labels=each.labels) for k, each in zip(crossing, term.variables, strict=True)
+            ]
+            terms.append(TermRecord(parts=tuple(parts), columns=tuple(layout.names[k] for k in numbers.tolist())))
+        return LayoutRecord(
             formula=spec.formula,
             form=spec.form,
             dot=spec.dot,
             inputs=layout.inputs,
-            response=Variable.of(spec.response),
-            variables=tuple(map(Variable.of, spec.variables)),
+            response=VariableRecord.of(spec.response),
+            variables=tuple(map(VariableRecord.of, spec.variables)),
             intercept=spec.has_intercept,
             terms=tuple(terms),
             weight_kind=spec.roles.weight_kind,
@@ -517,10 +529,10 @@ class Layout(Record, frozen=True):
             second_clusters=_role_record(spec.roles.second_clusters),
             folds=_role_record(spec.roles.folds),
             time=_role_record(spec.roles.time),
-            idle_powers=spec.idle_powers,
-            absorbed=tuple(map(Absorbed.of, spec.absorbed)),
-            effects=Effects.of(layout.effects) if layout.effects else None,
-            where=Condition.of(spec.where) if spec.where else None,
+            idle_powers=spec.ignored_powers,
+            absorbed=tuple(map(AbsorbedRecord.of, spec.absorbed)),
+            effects=FixedEffectsRecord.of(layout.effects) if layout.effects else None,
+            where=ConditionRecord.of(spec.where) if spec.where else None,
             respells=not spec.is_verbatim,
         )
 
@@ -552,7 +564,7 @@ class Layout(Record, frozen=True):
                 time=_restored_role(self.time),
             ),
             dot=self.dot,
-            idle_powers=self.idle_powers,
+            ignored_powers=self.idle_powers,
             absorbed=tuple(factor.restore() for factor in self.absorbed),
             where=self.where.restore(is_verbatim=not self.respells) if self.where else None,
             is_verbatim=not self.respells,

@@ -123,7 +123,7 @@ class Packed(Record, frozen=True):
         return square
 
 
-class Rows(Record, frozen=True):
+class CountsRecord(Record, frozen=True):
     """The counts of rows, and of `missing` cells by column.
 
     `unused_checksum` tells whether two fits left out the same rows.
@@ -141,8 +141,8 @@ class Rows(Record, frozen=True):
     of_a_group: bool = False
 
     @staticmethod
-    def of(counts: Counts) -> Rows:
-        return Rows(
+    def of(counts: Counts) -> CountsRecord:
+        return CountsRecord(
             read=counts.read,
             dropped=counts.dropped,
             weightless=counts.weightless,
@@ -171,7 +171,7 @@ class Rows(Record, frozen=True):
         )
 
 
-class Coordinates(Record, frozen=True):
+class CoordinatesRecord(Record, frozen=True):
     """The shift and scale of each column: z = (x - origin) * scale, and a row has the weight w * weight_scale^2."""
 
     origin: Packed
@@ -179,8 +179,8 @@ class Coordinates(Record, frozen=True):
     weight_scale: Positive
 
     @staticmethod
-    def of(coordinates: units.Coordinates) -> Coordinates:
-        return Coordinates(
+    def of(coordinates: units.Coordinates) -> CoordinatesRecord:
+        return CoordinatesRecord(
             origin=Packed.of(coordinates.origin),
             scale=Packed.of(coordinates.scale),
             weight_scale=float(coordinates.weight_scale),
@@ -194,11 +194,11 @@ class Coordinates(Record, frozen=True):
         return units.Coordinates(origin, scale, self.weight_scale)
 
 
-class Gram(Record, frozen=True):
+class GramRecord(Record, frozen=True):
     """The weighted cross-products of z over `rows` rows. Entry i, j is right to within error[i] * error[j]."""
 
     rows: Count
-    coordinates: Coordinates
+    coordinates: CoordinatesRecord
     products: Packed
     error: Packed
     low: Packed
@@ -206,10 +206,10 @@ class Gram(Record, frozen=True):
     log_weight: Number
 
     @staticmethod
-    def of(gram: core.Gram) -> Gram:
-        return Gram(
+    def of(gram: core.Gram) -> GramRecord:
+        return GramRecord(
             rows=gram.n,
-            coordinates=Coordinates.of(gram.coordinates),
+            coordinates=CoordinatesRecord.of(gram.coordinates),
             products=Packed.of(gram.products, lower=True),
             error=Packed.of(gram.error),
             low=Packed.of(gram.low),

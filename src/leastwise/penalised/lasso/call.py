@@ -8,10 +8,10 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 from leastwise.design.spec import WeightKind
-from leastwise.errors import LeastwiseError, option, quoted, truth
+from leastwise.errors import LeastwiseError, checked_bool, option, quoted
 from leastwise.keyword_hints import with_hints
 from leastwise.model import options
-from leastwise.model.options import by_response, paired
+from leastwise.model.options import by_response, model_and_data
 from leastwise.passes import guards
 from leastwise.passes.binding import Extras
 from leastwise.passes.dataset import Dataset
@@ -101,7 +101,7 @@ def lasso(
     >>> lw.lasso("y ~ x", rows, alpha=1.5, standardize=False).coef.round(2).tolist()
     [2.5, 1.0]
     """
-    model, data = paired(formula, data, X, y)
+    model, data = model_and_data(formula, data, X, y)
     if isinstance(cv, str) and cv == "loo":
         raise LeastwiseError(
             f"The lasso has no formula for {option('cv', 'loo')}. Give a number of folds: as many as the rows leaves "
@@ -135,7 +135,9 @@ def _checked_net(l1_ratio: Any, positive: Any, search: Search) -> Net:
         raise LeastwiseError(
             f"{option('l1_ratio')} is {quoted(l1_ratio)}. Give one number from 0 to 1; 1 is the lasso."
         )
-    if truth("positive", positive) and (search.alpha == 0 or (search.grid is not None and not search.grid.all())):
+    if checked_bool("positive", positive) and (
+        search.alpha == 0 or (search.grid is not None and not search.grid.all())
+    ):
         raise LeastwiseError(
             f"Alpha 0 is least squares, which {option('positive')} does not bind. For least squares without negative "
             "slopes, give a tiny alpha such as 1e-12."

@@ -11,7 +11,7 @@ import numpy as np
 
 from leastwise.access import parts_of
 from leastwise.core.coordinates import ONES
-from leastwise.design.layout import Structure
+from leastwise.design.layout import TermStructure
 from leastwise.errors import counted, in_syntax, listing, option
 from leastwise.model.description import Plot, Shortlist
 from leastwise.penalised.description import PenalisedDescription, about_unconverged, how_to_measure
@@ -56,7 +56,7 @@ class LassoDescription(PenalisedDescription):
         """Of many columns, only those that were kept."""
         parts = self.parts
         width = parts.layout.width
-        if width <= limit and not any(term.is_large for term in Structure(parts.layout).terms):
+        if width <= limit and not any(term.is_large for term in TermStructure(parts.layout).terms):
             return None
         kept = parts.kept_columns
         strength = np.abs(parts.estimate.coef[kept]) * parts.estimate.moments.sd[kept]

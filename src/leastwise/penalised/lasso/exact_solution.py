@@ -17,7 +17,7 @@ from leastwise.core import solve
 from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE
 from leastwise.core.dd import DD
 from leastwise.core.jit import Bools, Floats, Ints
-from leastwise.core.ldl import LDL, Problem
+from leastwise.core.ldl import LDL, NormalEquations
 from leastwise.errors import LeastwiseError
 from leastwise.estimation.estimate import Estimate
 from leastwise.passes.grams import Grams
@@ -46,7 +46,7 @@ class Optimum:
     error: float
 
 
-def optimum(problem: Problem, rates: Rates, alpha: float, start: Floats | None = None) -> Optimum:
+def optimum(problem: NormalEquations, rates: Rates, alpha: float, start: Floats | None = None) -> Optimum:
     """`rates` are over [1 X]. As a rule the active set is already right, and this takes one elimination.
 
     It sets out from the slopes in `start`, or else from the float64 solution.
@@ -76,12 +76,12 @@ def optimum(problem: Problem, rates: Rates, alpha: float, start: Floats | None =
         excess = _excess(problem, products, factor, rates, l1)
         entering = int(np.where(is_candidate & is_zero, np.abs(excess), 0.0).argmax())
         if not (is_candidate & is_zero)[entering] or not excess[entering]:
-            return Optimum(factor=factor, l2=l2, error=solution.doubt)
+            return Optimum(factor=factor, l2=l2, error=solution.variance_error_bound)
         signs[entering] = np.sign(excess[entering])
     raise not_converged(alpha)
 
 
-def _as_float64(problem: Problem, is_penalised: Bools) -> Problem:
+def _as_float64(problem: NormalEquations, is_penalised: Bools) -> NormalEquations:
     """The penalty decides among columns that only a short type's rounding sets apart, so none of them is aliased."""
     coordinates = problem.coordinates
     squares = problem.products.hi.diagonal()
@@ -97,7 +97,7 @@ def not_converged(alpha: float) -> LeastwiseError:
     )
 
 
-def _with_signs(problem: Problem, pulls: Floats, is_zero: Bools) -> Problem:
+def _with_signs(problem: NormalEquations, pulls: Floats, is_zero: Bools) -> NormalEquations:
     products = problem.products.copy()
     products[RESPONSE, PREDICTORS] = products[RESPONSE, PREDICTORS] - pulls
     return replace(problem, products=products, skip=problem.skip | np.append(is_zero, values=False))
@@ -131,7 +131,7 @@ def _advance(slopes: Floats, signs: Floats, step: Floats, longest: float) -> boo
     return False
 
 
-def _excess(problem: Problem, products: DD, factor: LDL, rates: Rates, l1: Floats) -> Floats:
+def _excess(problem: NormalEquations, products: DD, factor: LDL, rates: Rates, l1: Floats) -> Floats:
     """By how much each column's product with the residuals exceeds its penalty, with that product's sign.
 
     It is 0 where the Gram's error, or the rounding of the column's own values, could account for it.
@@ -191,7 +191,7 @@ def _on_columns(whole: TrainingRows, penalty: Penalty, alpha: float, columns: In
     m = len(columns) + 1
     skip = np.zeros(m, dtype=np.bool_)
     skip[ONES] = not penalty.intercept
-    problem = Problem(
+    problem = NormalEquations(
         coordinates=gram.coordinates,
         products=gram.products,
         error=gram.error,

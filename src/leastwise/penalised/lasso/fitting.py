@@ -11,9 +11,9 @@ import numpy as np
 
 from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE, SLOPES
 from leastwise.core.jit import Floats
-from leastwise.core.ldl import Problem
+from leastwise.core.ldl import NormalEquations
 from leastwise.errors import LeastwiseError
-from leastwise.estimation.estimate import residual_mix, user_units
+from leastwise.estimation.estimate import residual_combinations, user_units
 from leastwise.passes import guards
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.grams import Grams
@@ -73,7 +73,7 @@ def from_grams(grams: Grams, search: Search, penalty: Penalty, net: Net) -> Fitt
     return _from_tuned(tune_on_grams(FoldGrams.of(grams), None, search, LassoSolver(penalty, net)))
 
 
-def _coefficients_along(problem: Problem, rates: Rates, after_free: ReducedGram, alphas: Floats) -> Floats:
+def _coefficients_along(problem: NormalEquations, rates: Rates, after_free: ReducedGram, alphas: Floats) -> Floats:
     """In float64, or in double-double where that has lost the digits. NaN where neither converges."""
     quadratic = after_free.quadratic
     values = quadratic.along(alphas)
@@ -108,7 +108,7 @@ def _from_tuned(tuned: Tuned[LassoSolver]) -> Fitted[LassoSolution]:
 
     pulls = np.zeros(len(estimate.coef))
     if selection.alpha:
-        mix = residual_mix(estimate.slopes[None])
+        mix = residual_combinations(estimate.slopes[None])
         gradient = (mix @ problem.products.symmetrised()).hi[0, PREDICTORS] / problem.products.hi[ONES, ONES]
         np.divide(gradient, rates.full_l1, out=pulls, where=rates.full_l1 > 0)
     solution = LassoSolution(

@@ -11,8 +11,8 @@ from leastwise.core.coordinates import PREDICTORS, RESPONSE, Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.gram import Gram
 from leastwise.core.jit import Floats
-from leastwise.core.ldl import Problem
-from leastwise.estimation.estimate import residual_mix
+from leastwise.core.ldl import NormalEquations
+from leastwise.estimation.estimate import residual_combinations
 from leastwise.penalised.lasso.elastic_net import Net, Rates, grid, longer_grid
 from leastwise.penalised.lasso.reduced import ReducedGram, reduced
 from leastwise.penalised.penalty import Penalty
@@ -38,7 +38,7 @@ class LassoPath(SolvedPath):
     """`inflation` is each unknown's variance inflation, or 1 if the columns are dependent."""
 
     gram: Gram
-    problem: Problem
+    problem: NormalEquations
     reduced: ReducedGram
     unpenalised: _Unpenalised
     inflation: Floats
@@ -76,11 +76,11 @@ class LassoPath(SolvedPath):
 
     def residual_squares(self, slopes: Floats) -> Floats:
         """The RSS of each row of `slopes`."""
-        mix = residual_mix(DD.of(slopes))
+        mix = residual_combinations(DD.of(slopes))
         return self.gram.moved(self.coordinates).exact_squared_norms(mix)[0]
 
 
-def with_rates(gram: Gram, epsilons: Floats, penalty: Penalty, net: Net) -> tuple[Problem, Rates]:
+def with_rates(gram: Gram, epsilons: Floats, penalty: Penalty, net: Net) -> tuple[NormalEquations, Rates]:
     """The problem, and the penalty on its slopes."""
     problem, scales = posed(gram, epsilons, penalty)
     coordinates = problem.coordinates
@@ -107,7 +107,7 @@ def path(gram: Gram, epsilons: Floats, penalty: Penalty, net: Net) -> LassoPath:
     )
 
 
-def _whitener(problem: Problem, after_free: ReducedGram) -> Floats | None:
+def _whitener(problem: NormalEquations, after_free: ReducedGram) -> Floats | None:
     """U^-1, where U'U is the quadratic's products. None if the columns are dependent."""
     from scipy.linalg import lapack
 
@@ -121,7 +121,9 @@ def _whitener(problem: Problem, after_free: ReducedGram) -> Floats | None:
     return np.asarray(lapack.dtrtri(root, overwrite_c=True)[0] if len(root) else root)
 
 
-def _by_inverse(problem: Problem, after_free: ReducedGram, whitener: Floats, inflation: Floats) -> _Unpenalised | None:
+def _by_inverse(
+    problem: NormalEquations, after_free: ReducedGram, whitener: Floats, inflation: Floats
+) -> _Unpenalised | None:
     """None unless the columns are far enough from dependent for float64."""
     variances = np.zeros(len(after_free.base))
     variances[after_free.penalised] = inflation / after_free.lengths / after_free.lengths

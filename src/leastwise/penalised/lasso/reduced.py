@@ -10,7 +10,7 @@ import numpy as np
 from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE
 from leastwise.core.dd import DD
 from leastwise.core.jit import Bools, Floats, Ints
-from leastwise.core.ldl import Problem
+from leastwise.core.ldl import NormalEquations
 from leastwise.penalised.lasso.elastic_net import Quadratic, Rates
 from leastwise.penalised.problem import FreeBasis
 
@@ -42,7 +42,7 @@ class ReducedGram:
         return slopes
 
 
-def reduced(problem: Problem, rates: Rates) -> ReducedGram:
+def reduced(problem: NormalEquations, rates: Rates) -> ReducedGram:
     """`rates` are over [1 X], and 0 for a free column. O(m^2) for each of those."""
     is_penalised = rates.full_l1 > 0
     basis = FreeBasis.of(problem, np.flatnonzero(~is_penalised))

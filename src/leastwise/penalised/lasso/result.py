@@ -41,10 +41,10 @@ class LassoParts(PenalisedParts):
         layout = without_dropped(self.layout, is_dropped, estimate.coordinates, estimate.moments)
         return replace(self, layout=layout)
 
-    def optimism(self) -> float:
+    def residual_inflation(self) -> float:
         """Leverages take the kept columns as given, so the held-out error over GCV tells what choosing them costs."""
         if self.estimate.is_wide:
-            return super().optimism()
+            return super().residual_inflation()
         gcv = float(self.in_y_units(self.solution.gcv))
         return math.sqrt(min(max(self.mse / gcv, 1.0), _MOST_OPTIMISM)) if gcv > 0 else 1.0
 
@@ -61,7 +61,7 @@ class LassoFit(PenalisedFit):
     _parts: LassoParts
 
     _EXPORTED = ("kept", "l1_ratio", "positive", *PenalisedFit._EXPORTED)
-    _HABITS: ClassVar[dict[str, str]] = PenalisedFit._HABITS | dict.fromkeys(
+    _HINTS: ClassVar[dict[str, str]] = PenalisedFit._HINTS | dict.fromkeys(
         ("se", "t", "p", "confint"), "lw.ols on other rows: these chose the lasso's terms, so they cannot test them"
     )
 

@@ -227,7 +227,7 @@ class Point:
 
 def _mean_norms(problem: RowProblem) -> Floats:
     """The root mean square of each vector of the orthogonal basis of the unpenalised columns."""
-    return np.asarray(np.sqrt(problem.free.pivots / problem.coordinates.weighed(problem.moments.weight)))
+    return np.asarray(np.sqrt(problem.free.pivots / problem.coordinates.scale_weights(problem.moments.weight)))
 
 
 def _shares(weights: Floats, rows: Bools) -> Floats:

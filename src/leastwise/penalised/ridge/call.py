@@ -10,7 +10,7 @@ from leastwise.design.spec import WeightKind
 from leastwise.errors import one_of, option
 from leastwise.keyword_hints import with_hints
 from leastwise.model import options
-from leastwise.model.options import by_response, paired, require_second_pass
+from leastwise.model.options import by_response, model_and_data, require_second_pass
 from leastwise.passes.binding import Extras
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.grams import Grams
@@ -105,7 +105,7 @@ def ridge(
     >>> lw.ridge("y ~ x", rows, alpha=5, standardize=False).coef.round(2).tolist()
     [2.25, 1.1]
     """
-    model, data = paired(formula, data, X, y)
+    model, data = model_and_data(formula, data, X, y)
     cv = options.cv_for_time(time, cv, folds)
     searches = [search(each, cv, folds, rule, seed, gap=gap, names=_WORDS_FOR_CV) for each in by_response(alpha)]
     one_of("solver", solver, [known.value for known in routing.Solver])

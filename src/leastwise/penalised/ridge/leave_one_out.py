@@ -138,7 +138,7 @@ class LeftOut:
 
     def _rotated(self, block: Block) -> tuple[Floats, Floats]:
         """u and w u^2, with e and 1 - h in the place of y."""
-        weights = self.path.coordinates.weighed(block.picked_weights())
+        weights = self.path.coordinates.scale_weights(block.picked_weights())
         rotated = self.path.rotated(block)
         squares = np.square(rotated)
         if (weights != 1).any():
@@ -208,7 +208,7 @@ def losses(whole: RidgePath, over: OverBlocks, candidates: Candidates) -> Losses
     ordinary: Flagged = over(partial(_ordinary_losses, left_out, candidates.reference))
     sums = ordinary.sums
     if ordinary.has_high and (high := left_out.high_rows(over)):
-        weights = whole.coordinates.weighed(high.block.picked_weights())
+        weights = whole.coordinates.scale_weights(high.block.picked_weights())
         sums += LossSums.of(np.square(left_out.of_high(high)), weights, candidates.reference)
     return sums.averaged(candidates.reference)
 
@@ -239,7 +239,7 @@ class Flagged:
 def _ordinary_losses(left_out: LeftOut, reference: int, block: Block) -> Flagged:
     def of_run(run: Block) -> Flagged:
         values, is_high = left_out.of_ordinary(run)
-        weights = left_out.path.coordinates.weighed(run.picked_weights())
+        weights = left_out.path.coordinates.scale_weights(run.picked_weights())
         has_high = bool(is_high.any())
         if has_high:
             values = values[~is_high]

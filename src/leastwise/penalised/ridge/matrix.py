@@ -119,7 +119,7 @@ def gather(blocks: list[Block], epsilons: Floats, penalty: Penalty) -> WideMatri
         blocks[k].shifted(coordinates.origin, coordinates.scale, z[ends[k] - blocks[k].n : ends[k]])
 
     list(ordered_map(fill, range(len(blocks))))
-    weights = coordinates.weighed(np.concatenate([block.picked_weights() for block in blocks]))
+    weights = coordinates.scale_weights(np.concatenate([block.picked_weights() for block in blocks]))
     return WideMatrix(
         blocks=blocks, z=z, weights=weights, coordinates=coordinates, low=low, high=high, epsilons=epsilons
     )

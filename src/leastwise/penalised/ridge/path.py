@@ -14,7 +14,7 @@ from leastwise.core.coordinates import PREDICTORS, RESPONSE
 from leastwise.core.dd import DD
 from leastwise.core.gram import FLOAT64_CANCELLATION, Gram
 from leastwise.core.jit import Floats
-from leastwise.core.ldl import Problem
+from leastwise.core.ldl import NormalEquations
 from leastwise.core.products import project
 from leastwise.estimation.estimate import user_units
 from leastwise.penalised.penalty import Penalty
@@ -24,7 +24,7 @@ from leastwise.penalised.ridge.spectral import SpectralPath
 from leastwise.penalised.ridge.spectrum import Spectrum, svd_of_root
 
 if TYPE_CHECKING:
-    from leastwise.core.sweep import Mix
+    from leastwise.core.row_statistics import LinearMap
 
 _PATH_ERROR = 1e-9  # the relative error that the Gram's own may give the slopes
 _VISIBLE = 1e6  # times that error in a column's squares: a penalty that the elimination cannot miss
@@ -45,9 +45,9 @@ class RidgePath(SpectralPath):
         """(n, free + components + 1): z @ free, z @ components and the least squares residual, unweighted."""
         coordinates = self.coordinates
         if self.root.cancellation.max() < FLOAT64_CANCELLATION:
-            from leastwise.core.sweep import sweep
+            from leastwise.core.row_statistics import row_statistics
 
-            return sweep(block, coordinates, self._float64_mix).values.T
+            return row_statistics(block, coordinates, self._float64_mix).values.T
         return project(block, coordinates, self._remainders) @ self._rotation
 
     def exact_coefficients(self, alphas: Floats) -> Floats:
@@ -79,7 +79,7 @@ class RidgePath(SpectralPath):
         1 - h is the least value of 1 - 2 z'v + v'G v / w, which v = w G^-1 z reaches, so v's error counts only squared.
         """
         problem = self.problem
-        weights = self.coordinates.weighed(block.picked_weights())
+        weights = self.coordinates.scale_weights(block.picked_weights())
         remainders = project(block, self.coordinates, self._remainders)
         pivots = self.root.elimination.pivots[PREDICTORS]
         v = DD.of(remainders[:, PREDICTORS] * weights[:, None] / pivots[pivots > 0]) @ self._remainders[PREDICTORS]
@@ -108,10 +108,10 @@ class RidgePath(SpectralPath):
         return rotation
 
     @cached_property
-    def _float64_mix(self) -> Mix:
-        from leastwise.core.sweep import Mix
+    def _float64_mix(self) -> LinearMap:
+        from leastwise.core.row_statistics import LinearMap
 
-        return Mix.of(DD.of(self._rotation.T @ self._remainders.hi), exact=False)
+        return LinearMap.of(DD.of(self._rotation.T @ self._remainders.hi), exact=False)
 
 
 def path(gram: Gram, epsilons: Floats, penalty: Penalty) -> RidgePath:
@@ -119,7 +119,7 @@ def path(gram: Gram, epsilons: Floats, penalty: Penalty) -> RidgePath:
     return _path_of(*posed(gram, epsilons, penalty), epsilons, penalty)
 
 
-def _path_of(problem: Problem, scales: Floats, epsilons: Floats, penalty: Penalty) -> RidgePath:
+def _path_of(problem: NormalEquations, scales: Floats, epsilons: Floats, penalty: Penalty) -> RidgePath:
     root = root_of(problem, scales)
     elimination = root.elimination
     free_count = int(np.count_nonzero(scales == 0))
@@ -157,5 +157,5 @@ def _path_of(problem: Problem, scales: Floats, epsilons: Floats, penalty: Penalt
         left=svd.left,
         epsilons=epsilons,
         penalty=penalty,
-        error=max(solve.doubt(root.problem, elimination), solve.rss_error(elimination)),
+        error=max(solve.variance_error_bound(root.problem, elimination), solve.rss_error(elimination)),
     )

@@ -31,7 +31,7 @@ class RidgeFit(PenalisedFit):
     _parts: RidgeParts
 
     _EXPORTED = (*PenalisedFit._EXPORTED, "solver")
-    _HABITS: ClassVar[dict[str, str]] = PenalisedFit._HABITS | dict.fromkeys(
+    _HINTS: ClassVar[dict[str, str]] = PenalisedFit._HINTS | dict.fromkeys(
         ("se", "t", "p", "confint"), "lw.ols: ridge is biased on purpose, so these would mislead"
     )
 

@@ -10,7 +10,7 @@ from leastwise.caching import cached_property
 from leastwise.core.coordinates import PREDICTORS
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats, Ints
-from leastwise.core.ldl import Elimination, Problem, square_root
+from leastwise.core.ldl import Elimination, NormalEquations, square_root
 
 _CLEAR = 1e-6  # of a row's sum of squares: a smaller remainder is mostly cancellation
 
@@ -95,12 +95,12 @@ class GramRoot:
     """R with R'R = G, for the columns in `order`: the free ones, the penalised ones, then y."""
 
     order: Ints
-    problem: Problem
+    problem: NormalEquations
     matrix: Floats
     elimination: Elimination
 
     @staticmethod
-    def of(problem: Problem, order: Ints) -> GramRoot:
+    def of(problem: NormalEquations, order: Ints) -> GramRoot:
         if (order != np.arange(len(order))).any():
             problem = problem.reordered(order)
         matrix, elimination = square_root(problem)
@@ -114,7 +114,7 @@ class GramRoot:
         return np.asarray(np.divide(made_from, np.sqrt(pivots), out=np.zeros(len(pivots)), where=pivots > 0))
 
 
-def root_of(problem: Problem, scales: Floats) -> GramRoot:
+def root_of(problem: NormalEquations, scales: Floats) -> GramRoot:
     """Columns that are nearly collinear or in unlike units are pivoted, so that the root's rows fall in size and
     are far from parallel. Rounding such a root to float64 keeps even its smallest singular values."""
     free = np.flatnonzero(scales == 0)

@@ -7,7 +7,7 @@ import msgspec
 from leastwise.access import parts_of
 from leastwise.estimation import estimate as estimators
 from leastwise.model.saved.estimate import restored_calibration
-from leastwise.model.saved.records import Count, Gram, Number, Packed, number, require
+from leastwise.model.saved.records import Count, GramRecord, Number, Packed, number, require
 from leastwise.penalised.ridge import spectrum
 from leastwise.penalised.ridge.iterative.solution import IterativeRidge
 from leastwise.penalised.ridge.result import RidgeFit
@@ -45,7 +45,7 @@ class Wide(Path, frozen=True):
 class Ridge(Penalised, frozen=True):
     """It has one of `gram`, `wide` and `iterated`, by how it was solved."""
 
-    gram: Gram | None = None
+    gram: GramRecord | None = None
     wide: Wide | None = None
     iterated: Path | None = None
 
@@ -55,7 +55,7 @@ class Ridge(Penalised, frozen=True):
         ridge = parts.solution
         return Ridge(
             **Penalised.fields_of(parts),
-            gram=Gram.of(ridge.gram) if isinstance(ridge, TallRidge) else None,
+            gram=GramRecord.of(ridge.gram) if isinstance(ridge, TallRidge) else None,
             wide=Wide.of(ridge) if isinstance(ridge, WideRidge) else None,
             iterated=Path.of_path(ridge.kept_path) if isinstance(ridge, IterativeRidge) else None,
         )

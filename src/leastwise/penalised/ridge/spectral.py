@@ -10,8 +10,8 @@ from leastwise.core.coordinates import PREDICTORS, RESPONSE, Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.gram import FAST_NOISE, Gram
 from leastwise.core.jit import Floats
-from leastwise.core.ldl import Problem
-from leastwise.estimation.estimate import residual_mix, user_units
+from leastwise.core.ldl import NormalEquations
+from leastwise.estimation.estimate import residual_combinations, user_units
 from leastwise.penalised.penalty import Penalty
 from leastwise.penalised.problem import FLOAT64_WILL_DO, FreeBasis, float64_doubt, posed
 from leastwise.penalised.ridge.spectrum import Spectrum
@@ -27,7 +27,7 @@ class SpectralPath(SolvedPath):
     z @ components are the columns of U, and z @ free an orthonormal basis of the unpenalised columns.
     """
 
-    problem: Problem
+    problem: NormalEquations
     scales: Floats
     spectrum: Spectrum
     base: Floats
@@ -75,7 +75,7 @@ class EigenPath(SpectralPath):
     gram: Gram
 
     def default_grid(self, n: int) -> Floats:
-        residual = residual_mix(DD.of(self.slopes(np.zeros(1))))
+        residual = residual_combinations(DD.of(self.slopes(np.zeros(1))))
         (rss,), _ = self.gram.moved(self.coordinates).exact_squared_norms(residual)
         return replace(self.spectrum, rss=float(rss)).grid(n)
 

@@ -13,7 +13,7 @@ from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE, SLOPES, Coord
 from leastwise.core.dd import DD
 from leastwise.core.gram import Gram
 from leastwise.core.jit import Bools, Floats
-from leastwise.core.ldl import LDL, Problem
+from leastwise.core.ldl import LDL, NormalEquations
 from leastwise.core.products import cross_products
 from leastwise.estimation.estimate import Estimate, OverBlocks
 from leastwise.penalised.penalty import Penalty, out_of_range
@@ -56,27 +56,29 @@ def fit_at(
     return estimate, max(error, rss_error)
 
 
-def _solved(problem: Problem, penalties: Floats, over: OverBlocks | None) -> tuple[LDL, float]:
+def _solved(problem: NormalEquations, penalties: Floats, over: OverBlocks | None) -> tuple[LDL, float]:
     """The factor of X'WX + penalties, and the estimated relative error of its coefficients and variances."""
     solution = solve.solve(with_penalty(problem, penalties))
     if solution.error > solve.TOLERANCE:
-        solution = solve.settled(solution)
-    error = max(solution.doubt, solution.coef_error)
+        solution = solve.finalised(solution)
+    error = max(solution.variance_error_bound, solution.coef_error)
     if over is None or (error <= solve.TOLERANCE and not is_drowned(solution.ldl, penalties)):
         return solution.ldl, error
     return _refined(problem, solution, penalties, over)
 
 
-def _solved_from_fast(problem: Problem, penalties: Floats, over: OverBlocks, ols: Estimate | None) -> tuple[LDL, float]:
+def _solved_from_fast(
+    problem: NormalEquations, penalties: Floats, over: OverBlocks, ols: Estimate | None
+) -> tuple[LDL, float]:
     """Likewise. `ols` was refined from the rows, and is in the problem's coordinates."""
     penalised = with_penalty(problem, penalties)
     solution = solve.solve(penalised)
-    if not solution.error > solve.TOLERANCE >= solution.doubt:
+    if not solution.error > solve.TOLERANCE >= solution.variance_error_bound:
         return solution.ldl, solution.error
     if ols is not None:
         # The Gram's error now acts only on the step from least squares.
         step = solution.ldl.basis.hi[RESPONSE] - ols.factor.basis.hi[RESPONSE]
-        error = solution.error * math.sqrt(np.square(step) @ np.square(problem.error) / solution.slack[RESPONSE])
+        error = solution.error * math.sqrt(np.square(step) @ np.square(problem.error) / solution.pivot_error[RESPONSE])
         if error <= solve.TOLERANCE:
             solution = solve.refine(
                 penalised, solution, lambda _, mix: _from_least_squares(problem, penalties, ols, mix)
@@ -87,7 +89,7 @@ def _solved_from_fast(problem: Problem, penalties: Floats, over: OverBlocks, ols
     return solution.ldl, solution.error
 
 
-def _from_least_squares(problem: Problem, penalties: Floats, ols: Estimate, mix: DD) -> DD:
+def _from_least_squares(problem: NormalEquations, penalties: Floats, ols: Estimate, mix: DD) -> DD:
     """As `_reread`, for the one row of `mix` that leaves y's remainder, without the rows.
 
     That remainder is the residual of least squares, which is orthogonal to [1 X], plus z @ step.
@@ -107,7 +109,9 @@ def is_drowned(factor: LDL, penalties: Floats) -> bool:
     return bool((~factor.kept & (penalties > 0)).any())
 
 
-def _refined(problem: Problem, solution: solve.Solution, penalties: Floats, over: OverBlocks) -> tuple[LDL, float]:
+def _refined(
+    problem: NormalEquations, solution: solve.Solution, penalties: Floats, over: OverBlocks
+) -> tuple[LDL, float]:
     """As `_solved`, from a first `solution` and the rows. The `problem` is without the penalties."""
     if is_drowned(solution.ldl, penalties):
         # The penalty is all that sets these columns apart, and it is under the Gram's error. A larger one
@@ -118,8 +122,8 @@ def _refined(problem: Problem, solution: solve.Solution, penalties: Floats, over
     snapped, is_whole = _with_whole_relations(solution.ldl, problem)
     solution = replace(solution, ldl=snapped)
     penalised = with_penalty(problem, penalties)
-    unsettled, y_forming = solve.refined(penalised, solution, partial(_reread, over, penalties, norms))
-    solution = solve.settled(unsettled, y_forming)
+    unsettled, y_forming = solve.refinement_step(penalised, solution, partial(_reread, over, penalties, norms))
+    solution = solve.finalised(unsettled, y_forming)
     taken_as_zero = np.abs(unsettled.ldl.slopes() - solution.ldl.slopes()) * norms
     if taken_as_zero.max() > solve.TOLERANCE * math.sqrt(problem.products.hi[RESPONSE, RESPONSE]):
         return unsettled.ldl, 1.0  # the bound is so wide that it covers coefficients which the fit needs
@@ -129,10 +133,10 @@ def _refined(problem: Problem, solution: solve.Solution, penalties: Floats, over
     moves = factor.variances * (_FORMING * math.sqrt(factor.pivots[RESPONSE])) * np.where(is_whole, 0.0, norms)
     slopes = np.abs(factor.slopes())
     forming_error = np.max(moves[slopes > 0] / slopes[slopes > 0], initial=0.0)
-    return factor, max(solution.doubt, solution.coef_error, float(forming_error))
+    return factor, max(solution.variance_error_bound, solution.coef_error, float(forming_error))
 
 
-def _with_whole_relations(factor: LDL, problem: Problem) -> tuple[LDL, Bools]:
+def _with_whole_relations(factor: LDL, problem: NormalEquations) -> tuple[LDL, Bools]:
     """Where a column is a whole-number combination of earlier ones, as a copy is, make its row of T exactly that.
 
     Its remainder is then formed without any rounding. Also returns the columns concerned.
@@ -157,7 +161,7 @@ def _with_whole_relations(factor: LDL, problem: Problem) -> tuple[LDL, Bools]:
 
 def _reread(over: OverBlocks, penalties: Floats, norms: Floats, coordinates: Coordinates, mix: DD) -> DD:
     """`cross_products` over the rows, and over the further rows diag(sqrt(penalties)) that stand for the penalty."""
-    products: DD = over(partial(cross_products, coordinates=coordinates, mix=mix))
+    products: DD = over(partial(cross_products, coordinates=coordinates, combinations=mix))
     columns = mix.hi.shape[1]
 
     # Whole multiples of floats add up to nothing, or to far more than the rounding that the weights bring in.

@@ -11,11 +11,11 @@ from leastwise.access import parts_of
 from leastwise.core.coordinates import PREDICTORS
 from leastwise.core.jit import Floats
 from leastwise.errors import listing
-from leastwise.model.excerpt import cleaned
+from leastwise.model.excerpt import zap_small
 from leastwise.penalised.ridge.result import RidgeFit
 from leastwise.render.document import Part
 from leastwise.report.worked.sheet import MOST_SLOPES, Sheet
-from leastwise.report.worked.steps import solved
+from leastwise.report.worked.steps import solve_system
 
 
 def penalty(sheet: Sheet, *, fit: RidgeFit) -> Iterator[Part]:
@@ -37,7 +37,7 @@ def penalty(sheet: Sheet, *, fit: RidgeFit) -> Iterator[Part]:
 
 
 def solution(sheet: Sheet, *, fit: RidgeFit) -> Iterator[Part]:
-    return solved(sheet, "penalised sum of squares", _symbol(sheet, fit), _system(sheet, fit))
+    return solve_system(sheet, "penalised sum of squares", _symbol(sheet, fit), _system(sheet, fit))
 
 
 def _penalty_matrix(sheet: Sheet, fit: RidgeFit) -> Floats:
@@ -79,7 +79,7 @@ def shrinkage(sheet: Sheet, *, fit: RidgeFit) -> Iterator[Part]:
 
 
 def _how_slopes_moved(terms: Any, ols: Floats, ridge: Floats) -> Iterator[str]:
-    change = cleaned(np.abs(ridge) - np.abs(ols), np.abs(ols))
+    change = zap_small(np.abs(ridge) - np.abs(ols), np.abs(ols))
     has_flipped = np.sign(ridge) * np.sign(ols) < 0
     moves = {
         "Nearer zero than in least squares": (change < 0) & ~has_flipped,

@@ -261,7 +261,7 @@ def gather(blocks: list[Block], *, may_shift: bool) -> SparseDesign:
         columns=stacked.columns,
         values=values,
         remainders=remainders,
-        weights=coordinates.weighed(weights),
+        weights=coordinates.scale_weights(weights),
         numbers=numbers,
         full_width=stacked.width,
         coordinates=coordinates,

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from leastwise.access import parts_of
 from leastwise.core.coordinates import ONES
 from leastwise.core.jit import Floats, Ints
-from leastwise.design.layout import PlacedTerm, Structure, zero_or_one
+from leastwise.design.layout import PlacedTerm, TermStructure, zero_or_one
 from leastwise.design.terms.factor import FactorTerm
 from leastwise.errors import LeastwiseError, counted, quoted
 from leastwise.many.fits import Fits
@@ -33,16 +33,16 @@ from leastwise.report.plots.style import (
     ORANGE,
     SERIES,
     VERMILION,
+    label_text,
     legend,
-    prepared,
+    prepare_axes,
     require_one_fit,
-    text,
 )
 from leastwise.simulation import Simulation
 
 _LEGEND_ROOM = 0.14  # of the height
 _ROW_HEIGHT = 12  # in points
-_LETTERS = 0.75  # of a row's height
+_FONT_SHARE = 0.75  # of a row's height
 _MARGINS = 60  # points above and below the rows
 _POINTS_AN_INCH = 72
 
@@ -64,14 +64,14 @@ def coefficients(
     require_one_fit(fit)
     description = fit.describe()
     parts = description.parts
-    structure = Structure(parts.layout)
+    structure = TermStructure(parts.layout)
     columns = _chosen(parts, structure, most)
     shown = parts.positions(columns)
-    deviations = _deviations(parts, structure)[columns] if standardize else np.full(len(columns), np.nan)
+    deviations = _slope_scales(parts, structure)[columns] if standardize else np.full(len(columns), np.nan)
     is_standardized = ~np.isnan(deviations)
     sizes = np.where(printout.has_meaning(parts)[columns], np.where(is_standardized, deviations, 1.0), np.nan)
     terms = fit.terms
-    names = [text(terms[k], 24) for k in shown]
+    names = [label_text(terms[k], 24) for k in shown]
     unit = "SD" if is_standardized.any() else "unit"
     if is_standardized.any() and not is_standardized.all():
         unit = "unit or SD"
@@ -82,7 +82,7 @@ def coefficients(
     slopes = len(terms) - 1 if fit.constant_term else len(terms)
     title = "Coefficients" if len(shown) == slopes else f"{len(shown)} of {slopes:,} coefficients"
     is_new_figure = ax is None
-    ax = prepared(ax, title, f"change in {text(fit.response, 20)} per {unit}", "")
+    ax = prepare_axes(ax, title, f"change in {label_text(fit.response, 20)} per {unit}", "")
     heights = -np.arange(len(shown))
     ax.axvline(0, color=INK, linewidth=0.8)
     bounds = description.intervals(level)
@@ -96,7 +96,7 @@ def coefficients(
             ax.set_xlabel(f"{ax.get_xlabel()}\n{100 * level:g}% interval")
     ax.plot(fit.coef[shown] * sizes, heights, "o", color=BLUE, markersize=5, label=description.NAME, zorder=3)
     top = 0.7
-    rival = description.rival()
+    rival = description.reference_fit()
     if rival:
         ax.plot(rival.coef[shown] * sizes, heights, "x", color=VERMILION, markersize=5, label=rival.name)
         legend(ax, "upper center", columns=2)
@@ -106,10 +106,10 @@ def coefficients(
     return ax
 
 
-def _chosen(parts: FitParts, structure: Structure, most: int | None) -> Ints:
+def _chosen(parts: FitParts, structure: TermStructure, most: int | None) -> Ints:
     if most is not None and not (isinstance(most, Integral) and most > 0):
         raise LeastwiseError(f"most is {quoted(most)}. Give a whole number from 1, or None.")
-    columns = printout.strongest(parts, structure, most)
+    columns = printout.strongest_slopes(parts, structure, most)
     if not len(columns) and (terms := printout.slope_terms(parts, structure)):
         smallest = min(terms, key=lambda term: len(term.columns))
         count = len(smallest.columns)
@@ -120,7 +120,7 @@ def _chosen(parts: FitParts, structure: Structure, most: int | None) -> Ints:
     return columns
 
 
-def _deviations(parts: FitParts, structure: Structure) -> Floats:
+def _slope_scales(parts: FitParts, structure: TermStructure) -> Floats:
     """For each column of [1 X y], the standard deviation that its slope is shown for; NaN to show it as it is.
 
     That of a dummy tells only how common its level is, so all the columns of a term with a factor get the same.
@@ -134,11 +134,11 @@ def _deviations(parts: FitParts, structure: Structure) -> Floats:
     return deviations
 
 
-def _number_in(term: PlacedTerm, structure: Structure) -> int | None:
+def _number_in(term: PlacedTerm, structure: TermStructure) -> int | None:
     """The column that a term's dummies multiply, if the model has it as a term of its own."""
     numbers = [variable for variable in term.variables if not isinstance(variable, FactorTerm)]
-    for part in structure.parts(term) if numbers else ():
-        if not part.cells and len(part.columns) == 1 and part.holds(*numbers):
+    for part in structure.lower_order_terms(term) if numbers else ():
+        if not part.cells and len(part.columns) == 1 and part.contains(*numbers):
             return int(part.columns[0])
     return None
 
@@ -151,7 +151,7 @@ def _name_rows(ax: Axes, names: list[str], *, may_grow: bool) -> None:
         figure.set_figheight(max(figure.get_figheight(), (rows * _ROW_HEIGHT + _MARGINS) / _POINTS_AN_INCH))
     room = ax.bbox.height / figure.dpi * _POINTS_AN_INCH / rows
     is_crowded = not may_grow and room < _ROW_HEIGHT
-    ax.set_yticks(-np.arange(len(names)), names, fontsize=_LETTERS * room if is_crowded else "small")
+    ax.set_yticks(-np.arange(len(names)), names, fontsize=_FONT_SHARE * room if is_crowded else "small")
 
 
 def _ridge(fit: Fit) -> RidgeFit:
@@ -168,13 +168,13 @@ def _wrong_kind(given: object, wanted: str) -> LeastwiseError:
 
 def _over_alpha(ax: Axes | None, title: str, y: str, alphas: Floats) -> tuple[Axes, Any]:
     """Axes with alpha on a log scale, and the indices of the positive alphas in increasing order."""
-    ax = prepared(ax, title, "alpha", y)
+    ax = prepare_axes(ax, title, "alpha", y)
     ax.set_xscale("log")
     order = np.argsort(alphas)
     return ax, order[alphas[order] > 0]
 
 
-def _mark(ax: Axes, alpha: float | None, label: str, colour: str, style: str) -> None:
+def _mark_alpha(ax: Axes, alpha: float | None, label: str, colour: str, style: str) -> None:
     if alpha:
         ax.axvline(alpha, color=colour, linestyle=style, linewidth=1.3, label=f"{label}: {number(alpha, 3)}")
 
@@ -195,7 +195,7 @@ def _path(fit: PenalisedFit, ax: Axes | None) -> Axes:
     parts = parts_of(fit)
     path = parts.path()
     title = f"{fit.describe().NAME.capitalize()} path"
-    ax, order = _over_alpha(ax, title, f"change in {text(fit.response, 20)} per SD", path.alphas)
+    ax, order = _over_alpha(ax, title, f"change in {label_text(fit.response, 20)} per SD", path.alphas)
     alphas = path.alphas[order]
     is_slope = path.columns != ONES
     columns = path.columns[is_slope]
@@ -205,8 +205,8 @@ def _path(fit: PenalisedFit, ax: Axes | None) -> Axes:
     ax.add_collection(LineCollection(rest, colors=GREY, linewidths=0.6, alpha=0.5, rasterized=len(rest) > _MANY_LINES))
     for k, colour in zip(ranked, SERIES, strict=False):
         # The space keeps Matplotlib from hiding a name that starts with an underscore.
-        ax.plot(alphas, coef[:, k], color=colour, label=" " + text(parts.layout.names[columns[k]], 20))
-    _mark(ax, fit.alpha, " alpha", INK, "--")
+        ax.plot(alphas, coef[:, k], color=colour, label=" " + label_text(parts.layout.names[columns[k]], 20))
+    _mark_alpha(ax, fit.alpha, " alpha", INK, "--")
     legend(ax, "upper right")
     return ax
 
@@ -225,8 +225,8 @@ def cv_curve(fit: Fit, *, ax: Axes | None = None) -> Axes:
     ax.plot(alphas, mse, color=BLUE, marker=marker, markersize=4, label=f"{fit.describe().NAME} ± 1 SE")
     if np.isfinite(fit.ols_mse):
         ax.axhline(fit.ols_mse, color=GREY, linewidth=1, label="least squares")
-    _mark(ax, fit.alpha_min, "least error", VERMILION, "--")
-    _mark(ax, fit.alpha_1se, "one-SE rule", GREEN, ":")
+    _mark_alpha(ax, fit.alpha_min, "least error", VERMILION, "--")
+    _mark_alpha(ax, fit.alpha_1se, "one-SE rule", GREEN, ":")
     if len(mse) and np.nanmax(mse) > _WIDE_RANGE * np.nanmin(mse) > 0:
         ax.set_yscale("log")
         ax.set_ylim(bottom=0.5 * np.nanmin(mse))
@@ -246,7 +246,7 @@ def bias_variance(fit: Fit, coef: Any = None, sigma2: float | None = None, *, ax
     )
     for name, label, colour, style in series:
         ax.plot(table["alpha"][order], table[name][order], style, color=colour, label=label)
-    _mark(ax, table.best_alpha, "least total", ORANGE, "--")
+    _mark_alpha(ax, table.best_alpha, "least total", ORANGE, "--")
     top = 1.7 * table["total"][order[:1]].sum()  # the trade-off is at the foot of the bias curve
     if top > 0:
         ax.set_ylim(-0.02 * top, top)
@@ -262,7 +262,7 @@ def sample_lines(simulation: Simulation, *, column: int = 0, most: int = 100, ax
     x = [X[:, column].min(), X[:, column].max()]
     ends = np.tile(np.append(1.0, X.mean(axis=0)), (2, 1))
     ends[:, column + 1] = x
-    ax = prepared(ax, "Lines from repeated samples", f"x{column + 1}", "y")
+    ax = prepare_axes(ax, "Lines from repeated samples", f"x{column + 1}", "y")
     lines = ax.plot(x, ends @ simulation.coefs[:most].T, color=BLUE, alpha=0.15, linewidth=0.8)
     lines[0].set(label=f"{len(lines)} samples", alpha=0.5)
     ax.plot(x, ends @ simulation.coef, color=INK, linewidth=2, label="population")

@@ -24,7 +24,7 @@ from leastwise.errors import LeastwiseError, LeastwiseWarning, listing, option
 from leastwise.formula.syntax import show, unwrapped
 from leastwise.model.fit import Fit
 from leastwise.model.parts import FitParts
-from leastwise.model.predictor import undoing
+from leastwise.model.predictor import back_transform
 from leastwise.report.plots.style import (
     GREY,
     INK,
@@ -32,14 +32,14 @@ from leastwise.report.plots.style import (
     SERIES,
     VERMILION,
     as_dates,
+    draw_points,
+    draw_trend,
     label_dates,
+    label_rows,
+    label_text,
     legend,
-    name_rows,
-    points,
-    prepared,
+    prepare_axes,
     require_one_fit,
-    text,
-    trend,
     with_thousands,
 )
 from leastwise.sources.columns import Numbers
@@ -65,7 +65,7 @@ def _survey(fit: Fit, data: Any, y: Any) -> Survey:
     return parts_of(checks).survey
 
 
-def as_pixels(draw: Callable[..., Axes], *arguments: Any, ax: Axes) -> Axes:
+def draw_rasterised(draw: Callable[..., Axes], *arguments: Any, ax: Axes) -> Axes:
     """Draw a plot of rows with its marks rasterised, for a file that is passed on.
 
     Vector marks would reveal each row's values, and their order. That holds for the points, and also for the residuals'
@@ -91,13 +91,13 @@ def fit_line(fit: Fit, data: Any, y: Any = None, *, level: float = 0.95, ax: Axe
     if column is None:
         raise LeastwiseError("fit_line needs a model of one numeric column. For others, use plots.observed.")
     survey = _survey(fit, data, y)
-    rows = survey.shown()
+    rows = survey.plotted_rows()
     is_date = parts_of(fit).layout.inputs[column] == "date"
 
     def on_axis(values: Floats) -> Any:
         return as_dates(values) if is_date else values
 
-    ax = prepared(ax, "The fitted line", text(column), text(fit.response))
+    ax = prepare_axes(ax, "The fitted line", label_text(column), label_text(fit.response))
     x = on_axis(rows["x"])
     grid = on_axis(np.linspace(rows["x"].min(), rows["x"].max(), 200))
     new = grid if parts_of(fit).layout.spec.form == "array" else {column: grid}
@@ -123,7 +123,7 @@ def fit_line(fit: Fit, data: Any, y: Any = None, *, level: float = 0.95, ax: Axe
         ax.vlines(
             x, rows["fitted"], rows["fitted"] + rows["residual"], color=GREY, linewidth=0.6, label="residuals", zorder=1
         )
-    points(ax, parts_of(fit).counts.used, x, rows["fitted"] + rows["residual"])
+    draw_points(ax, parts_of(fit).counts.used, x, rows["fitted"] + rows["residual"])
     if is_date:
         label_dates(ax)
     legend(ax)
@@ -132,9 +132,9 @@ def fit_line(fit: Fit, data: Any, y: Any = None, *, level: float = 0.95, ax: Axe
 
 def observed(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
     """Plot observed against fitted values: the nearer the diagonal, the better the fit."""
-    rows = _survey(fit, data, y).shown()
-    ax = prepared(ax, "Observed against fitted", f"fitted {text(fit.response)}", text(fit.response))
-    points(ax, parts_of(fit).counts.used, rows["fitted"], rows["fitted"] + rows["residual"])
+    rows = _survey(fit, data, y).plotted_rows()
+    ax = prepare_axes(ax, "Observed against fitted", f"fitted {label_text(fit.response)}", label_text(fit.response))
+    draw_points(ax, parts_of(fit).counts.used, rows["fitted"], rows["fitted"] + rows["residual"])
     ends = [rows["fitted"].min(), rows["fitted"].max()]
     ax.plot(ends, ends, color=VERMILION)
     return ax
@@ -143,13 +143,13 @@ def observed(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> A
 def residuals(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
     """Plot residuals against fitted values. Curvature in the trend means that a term is missing."""
     survey = _survey(fit, data, y)
-    rows = survey.shown()
+    rows = survey.plotted_rows()
     sample = survey.sums["sample"].columns
-    ax = prepared(ax, "Residuals against fitted", f"fitted {text(fit.response)}", "residual")
+    ax = prepare_axes(ax, "Residuals against fitted", f"fitted {label_text(fit.response)}", "residual")
     ax.axhline(0, color=INK, linewidth=0.8)
-    points(ax, parts_of(fit).counts.used, rows["fitted"], rows["residual"])
-    trend(ax, sample["fitted"], sample["residual"])
-    name_rows(ax, rows, np.argsort(-np.abs(rows["residual"]))[:_NAMED_ROWS], rows["fitted"], rows["residual"])
+    draw_points(ax, parts_of(fit).counts.used, rows["fitted"], rows["residual"])
+    draw_trend(ax, sample["fitted"], sample["residual"])
+    label_rows(ax, rows, np.argsort(-np.abs(rows["residual"]))[:_NAMED_ROWS], rows["fitted"], rows["residual"])
     return ax
 
 
@@ -166,9 +166,9 @@ def qq(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
         tail = (np.arange(len(low)) + 0.5) / n
         values = np.concatenate([low, values[is_inner], high])
         probabilities = np.concatenate([tail, probabilities[is_inner].clip(tail.max(), 1 - tail.max()), 1 - tail])
-    ax = prepared(ax, "Normal Q-Q", "normal quantile", "residual / its standard deviation")
+    ax = prepare_axes(ax, "Normal Q-Q", "normal quantile", "residual / its standard deviation")
     normal = ndtri(probabilities)
-    points(ax, parts_of(fit).counts.used, normal, values)
+    draw_points(ax, parts_of(fit).counts.used, normal, values)
     ends = [normal.min(), normal.max()]
     ax.plot(ends, ends, color=VERMILION)
     return ax
@@ -178,11 +178,11 @@ def scale_location(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None
     """Plot sqrt(|standardised residual|) against fitted values. A slope in the trend means unequal variance."""
     survey = _survey(fit, data, y)
     key = "scaled" if parts_of(fit).estimate.is_wide or not has_leverage(parts_of(fit).layout) else "standardized"
-    rows = survey.shown()
+    rows = survey.plotted_rows()
     sample = survey.sums["sample"].columns
-    ax = prepared(ax, "Scale-location", f"fitted {text(fit.response)}", "√|standardised residual|")
-    points(ax, parts_of(fit).counts.used, rows["fitted"], np.sqrt(np.abs(rows[key])))
-    trend(ax, sample["fitted"], np.sqrt(np.abs(sample[key])))
+    ax = prepare_axes(ax, "Scale-location", f"fitted {label_text(fit.response)}", "√|standardised residual|")
+    draw_points(ax, parts_of(fit).counts.used, rows["fitted"], np.sqrt(np.abs(rows[key])))
+    draw_trend(ax, sample["fitted"], np.sqrt(np.abs(sample[key])))
     ax.set_ylim(bottom=0)
     return ax
 
@@ -200,10 +200,10 @@ def leverage(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> A
         raise LeastwiseError(
             "With more columns than rows every row has high leverage. See fit.influence(data) instead."
         )
-    rows = _survey(fit, data, y).shown()
-    ax = prepared(ax, "Residuals against leverage", "leverage", "standardised residual")
+    rows = _survey(fit, data, y).plotted_rows()
+    ax = prepare_axes(ax, "Residuals against leverage", "leverage", "standardised residual")
     ax.axhline(0, color=INK, linewidth=0.8)
-    points(ax, parts_of(fit).counts.used, rows["leverage"], rows["standardized"])
+    draw_points(ax, parts_of(fit).counts.used, rows["leverage"], rows["standardized"])
     ax.set(xlim=(0, 1.08 * rows["leverage"].max() or 1), ylim=ax.get_ylim())
     ax.locator_params(axis="x", nbins=5)
     h = np.linspace(0, min(ax.get_xlim()[1], 1), 200)[1:]
@@ -219,7 +219,7 @@ def leverage(fit: Fit, data: Any, y: Any = None, *, ax: Axes | None = None) -> A
         )
         legend(ax, "upper right")
     if np.isfinite(rows["standardized"]).any():
-        name_rows(
+        label_rows(
             ax,
             rows,
             np.argsort(-np.nan_to_num(rows["cooks_distance"]))[:_NAMED_ROWS],
@@ -252,21 +252,23 @@ def effect(
     if len(question.subjects) > 1:
         raise LeastwiseError(f"The plot has one column on its axis. Give the others as {option('by')}.")
     grid = question.grid(parts, data, weights)
-    return draw(parts, curves(parts, question, grid, level), level, scale, ax=ax)
+    return draw_effect(parts, curves(parts, question, grid, level), level, scale, ax=ax)
 
 
-def draw(parts: FitParts, shown: Curves, level: float, scale: str, *, ax: Axes | None = None) -> Axes:
+def draw_effect(parts: FitParts, shown: Curves, level: float, scale: str, *, ax: Axes | None = None) -> Axes:
     """Draw an effect plot of computed curves: lines with bands, or points with bars for a discrete input."""
     means = shown.means
     (subject,) = means.question.subjects
     _check_size(shown)
-    undo = undoing(parts, scale)
+    undo = back_transform(parts, scale)
     values = undo(shown.values) if undo else shown.values
-    response = text(undo.name if undo else show(unwrapped(parts.layout.spec.response.expression)), _LONGEST_NAME)
-    kind = "median" if undo and not undo.keeps_means else "fitted"
-    ax = prepared(ax, f"{response} by {text(subject, _LONGEST_NAME)}", text(subject), f"{kind} {response}")
+    response = label_text(undo.name if undo else show(unwrapped(parts.layout.spec.response.expression)), _LONGEST_NAME)
+    kind = "median" if undo and not undo.is_affine else "fitted"
+    ax = prepare_axes(
+        ax, f"{response} by {label_text(subject, _LONGEST_NAME)}", label_text(subject), f"{kind} {response}"
+    )
     spelt = [[f"{name} = {label}" for label in labels_of(series)] for name, series in means.groups.columns.items()]
-    names = [text(", ".join(labels)) for labels in zip(*spelt, strict=True)] or [""]
+    names = [label_text(", ".join(labels)) for labels in zip(*spelt, strict=True)] or [""]
     for k, series in enumerate(np.split(values, len(names))):
         look = {"color": SERIES[k % len(SERIES)], "label": " " + names[k]}  # Matplotlib hides one that starts with _
         if shown.is_discrete:
@@ -324,7 +326,7 @@ def _points(ax: Axes, x: Floats, values: Floats, look: dict[str, Any]) -> None:
 
 
 def _name_levels(ax: Axes, levels: list[str]) -> None:
-    names = [text(level, 20) for level in levels]
+    names = [label_text(level, 20) for level in levels]
     is_crowded = max(map(len, names)) * len(names) > _UPRIGHT_LETTERS
     ax.set_xticks(
         np.arange(len(names)), names, rotation=90 if is_crowded else 0, fontsize="small" if is_crowded else None

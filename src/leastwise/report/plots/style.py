@@ -43,7 +43,7 @@ _LABEL_SIZE = (0.22, 0.06)  # as shares of the plot's width and height
 _RIGHT_EDGE = 0.7  # past which a label goes to the left of its point
 
 
-def text(name: str, most: int = 40) -> str:
+def label_text(name: str, most: int = 40) -> str:
     """A user's name as a label: shortened to about `most` characters, and escaped so that it is not mathematics."""
     parts = printable(name).replace("`", "").split(":")
     half = max(most // len(parts) // 2, 4)  # each side of an interaction keeps its share
@@ -52,7 +52,7 @@ def text(name: str, most: int = 40) -> str:
     return ":".join(parts[:6]).replace("$", r"\$")
 
 
-def prepared(ax: Axes | None, title: str, x: str, y: str) -> Axes:
+def prepare_axes(ax: Axes | None, title: str, x: str, y: str) -> Axes:
     """The given axes, or new ones, with a title, axis labels and the shared style."""
     if ax is None:
         from matplotlib import pyplot
@@ -103,7 +103,7 @@ def require_one_fit(fit: object) -> None:
         )
 
 
-def points(ax: Axes, total: int, x: Any, y: Any) -> None:
+def draw_points(ax: Axes, total: int, x: Any, y: Any) -> None:
     """Draw a scatter plot, with a note if the points are a sample of the `total` rows."""
     count = len(x)
     if count < _FEW_POINTS:
@@ -117,7 +117,7 @@ def points(ax: Axes, total: int, x: Any, y: Any) -> None:
         ax.set_title(f"a sample and the extremes\nof {total:,} rows", loc="right", fontsize="x-small")
 
 
-def trend(ax: Axes, x: Floats, y: Floats) -> None:
+def draw_trend(ax: Axes, x: Floats, y: Floats) -> None:
     """Draw the lowess curve of y on x, unless there are too few rows or x is constant."""
     is_known = np.isfinite(y)
     x = x[is_known]
@@ -136,7 +136,7 @@ def lowess(x: Floats, y: Floats, span: float) -> tuple[Floats, Floats]:
     the mean of skewed or two-valued residuals, which is what the model sets to zero.
     """
     extent = np.ptp(x)
-    vertices = _spaced(np.unique(x), _VERTEX_GAP * extent)
+    vertices = _thinned(np.unique(x), _VERTEX_GAP * extent)
     away = (x - vertices[:, None]) / extent
     distances = np.abs(away)
     neighbours = max(int(span * len(x) + 1e-7), 2)
@@ -151,7 +151,7 @@ def lowess(x: Floats, y: Floats, span: float) -> tuple[Floats, Floats]:
     return vertices, weights @ y - slope * centre
 
 
-def _spaced(values: Floats, gap: float) -> Floats:
+def _thinned(values: Floats, gap: float) -> Floats:
     """Thin out sorted values: keep the first, and after each the last within `gap` of it, or else the next."""
     chosen = [0]
     while chosen[-1] < len(values) - 1:
@@ -160,7 +160,7 @@ def _spaced(values: Floats, gap: float) -> Floats:
     return values[chosen]
 
 
-def name_rows(ax: Axes, rows: Columns, chosen: Any, x: Floats, y: Floats) -> None:
+def label_rows(ax: Axes, rows: Columns, chosen: Any, x: Floats, y: Floats) -> None:
     """Label the `chosen` points by line or row number. A label that would cover an earlier one is left out."""
     counter = "line" if "line" in rows else "row"
     taken: list[Floats] = []

@@ -15,13 +15,13 @@ from leastwise.model import notes
 from leastwise.model.description import Description
 from leastwise.model.distributions import check_level, critical, refuse_level
 from leastwise.model.fit import Fit
-from leastwise.model.prediction import held_warnings
+from leastwise.model.prediction import collect_warnings
 from leastwise.passes.dataset import CodedDataset
 from leastwise.passes.new_rows import columns_of, new_rows, one_row
 from leastwise.render.document import Bullets, Document, Equation, Heading, Part
 from leastwise.report.worked import steps
 from leastwise.report.worked.sheet import Sheet
-from leastwise.report.worked.steps import X, is_a_line
+from leastwise.report.worked.steps import X, is_simple_regression
 
 _MOST_ADDENDS = 12  # in a prediction that is written out
 _ROUNDING = 1e-12  # of the addends' sizes
@@ -71,11 +71,11 @@ def _intervals(sheet: Sheet, fit: Fit, at: Any, row: Floats) -> Iterator[Part]:
     except LeastwiseError as refusal:
         yield str(refusal)
         return
-    with held_warnings():
+    with collect_warnings():
         of_mean = fit.interval(at, "confidence", sheet.level)
         of_row = fit.interval(at, "prediction", sheet.level, weights=1)
     (piece,) = new_rows(sheet.parts.layout, at, with_response=False).pieces()
-    errors = uncertainty.mean_errors(piece.block)
+    errors = uncertainty.mean_std_errors(piece.block)
     if errors.reasons.any():
         yield "These standard errors cannot say how uncertain that prediction is."
         return
@@ -83,31 +83,31 @@ def _intervals(sheet: Sheet, fit: Fit, at: Any, row: Floats) -> Iterator[Part]:
     se = float(estimate.in_units_of_y(errors.se)[0])
     sigma = math.sqrt(estimate.unscaled(uncertainty.noise) / sheet.parts.typical_weight)
     fitted = number(of_mean["fit"][0])
-    yield from _error_of_mean(sheet, row, sigma, se)
+    yield from _se_of_mean(sheet, row, sigma, se)
     yield f"The {sheet.percent} confidence interval is for the mean of all such rows:"
     quantile = number(critical(sheet.level, errors.df[0]))
-    yield Equation(f"{fitted} +/- {quantile} * {number(se)} = {_ends(sheet, of_mean)}")
+    yield Equation(f"{fitted} +/- {quantile} * {number(se)} = {_interval_text(sheet, of_mean)}")
     one = "one new row of weight 1" if sheet.parts.layout.spec.roles.has_precisions else "one new row"
     opening = f"The {sheet.percent} prediction interval is for {one}"
     if sheet.parts.calibration.get():
         yield f"{opening}. It comes from the quantiles of the held-out residuals near that prediction:"
-        yield Equation(_ends(sheet, of_row))
+        yield Equation(_interval_text(sheet, of_row))
         return
     yield f"{opening}, so it adds that row's own noise:"
     half_width = f"{number(critical(sheet.level, uncertainty.df))} * sqrt({number(se)}^2 + {number(sigma)}^2)"
-    yield Equation(f"{fitted} +/- {half_width} = {_ends(sheet, of_row)}")
+    yield Equation(f"{fitted} +/- {half_width} = {_interval_text(sheet, of_row)}")
 
 
-def _error_of_mean(sheet: Sheet, row: Floats, noise: float, error: float) -> Iterator[Part]:
+def _se_of_mean(sheet: Sheet, row: Floats, sigma: float, se: float) -> Iterator[Part]:
     number = sheet.number
     if sheet.parts.layout.effects:
         yield "Its standard error follows from the weight of its level, and what the effects leave of its row, x:"
-        yield Equation(f"SE = sqrt({number(noise)}^2 / weight + x'V x) = {number(error)}")
+        yield Equation(f"SE = sqrt({number(sigma)}^2 / weight + x'V x) = {number(se)}")
         yield "Without weights, a level's weight is its number of rows. V is the slopes' covariance matrix."
         return
-    if not (is_a_line(sheet.parts) and sheet.parts.has_classical_errors):
+    if not (is_simple_regression(sheet.parts) and sheet.parts.has_classical_errors):
         yield "Its standard error follows from the new row of X, x, and the coefficients' covariance matrix, V:"
-        yield Equation(f"SE = sqrt(x'V x) = {number(error)}")
+        yield Equation(f"SE = sqrt(x'V x) = {number(se)}")
         return
     excerpt = sheet.excerpt
     symbols = f"{{1}}/{{{sheet.total_weight}}} + {{(x - mean(x))^2}}/{{Sxx}}"
@@ -115,10 +115,10 @@ def _error_of_mean(sheet: Sheet, row: Floats, noise: float, error: float) -> Ite
     weight = number(sheet.parts.estimate.moments.weight)
     numbers = f"{{1}}/{{{weight}}} + {{{distance}^2}}/{{{number(excerpt.centred[X, X])}}}"
     yield "Its standard error grows with the distance from the mean of x:"
-    yield Equation(f"SE = RSE * sqrt{{{symbols}}} = {number(noise)} * sqrt{{{numbers}}} = {number(error)}")
+    yield Equation(f"SE = RSE * sqrt{{{symbols}}} = {number(sigma)} * sqrt{{{numbers}}} = {number(se)}")
 
 
-def _ends(sheet: Sheet, bounds: Any) -> str:
+def _interval_text(sheet: Sheet, bounds: Any) -> str:
     return f"[{sheet.number(bounds['lower'][0])}, {sheet.number(bounds['upper'][0])}]"
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from leastwise.core.jit import Floats
-from leastwise.design.layout import Structure
+from leastwise.design.layout import TermStructure
 from leastwise.model.excerpt import cancellation, excerpt
 from leastwise.model.influence import Columns
 from leastwise.model.parts import FitParts
@@ -39,7 +39,7 @@ class Sheet:
         self.level = level
         self.percent = f"{100 * level:g}%"
         self.names = parts.layout.names
-        self.structure = Structure(parts.layout)
+        self.structure = TermStructure(parts.layout)
         self.is_weighted = parts.layout.spec.roles.weights is not None
         self.w = "w * " if self.is_weighted else ""
         self.W = "W " if self.is_weighted else ""
@@ -48,7 +48,7 @@ class Sheet:
         estimated = parts.term_columns[~np.isnan(parts.by_term(parts.estimate.coef))]
         self.columns = estimated[:_MOST_COLUMNS]
         self.is_elided = len(estimated) > _MOST_COLUMNS
-        self.listed = printout.foremost(parts, self.structure, MOST_SLOPES)
+        self.listed = printout.leading_slopes(parts, self.structure, MOST_SLOPES)
         if parts.constant_column is not None:
             self.listed = np.sort(np.append(self.listed, parts.constant_column))
         self.excerpt = excerpt(parts, rows, self.columns)
@@ -78,7 +78,7 @@ class Sheet:
     def table(self, names: dict[str, Any], numbers: dict[str, Any], notes: Sequence[str] = ()) -> Table:
         return Table(names | numbers, notes, formats=dict.fromkeys(numbers, self.number))
 
-    def where(self, rows: Columns) -> tuple[str, Any]:
+    def row_labels(self, rows: Columns) -> tuple[str, Any]:
         """ "row" or "line", and these rows' numbers. A table that is shown whole counts from 1, as in a textbook."""
         if self._is_shown_whole:
             return "row", rows["row"] + 1
@@ -100,7 +100,7 @@ class Sheet:
 
     def by_row(self, columns: dict[str, Any]) -> Table:
         """A table with a row for each of the first rows of the data."""
-        counter, numbers = self.where(self.excerpt.first)
+        counter, numbers = self.row_labels(self.excerpt.first)
         notes = []
         if not self._is_shown_whole:
             counted_from = ", counted from 0" if counter == "row" else ""

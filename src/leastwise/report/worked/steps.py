@@ -12,19 +12,19 @@ import numpy as np
 from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE
 from leastwise.core.jit import Floats
 from leastwise.errors import counted
-from leastwise.model.excerpt import cleaned
+from leastwise.model.excerpt import zap_small
 from leastwise.model.influence import Columns
 from leastwise.model.parts import FitParts
 from leastwise.render.document import Bullets, Equation, Part
-from leastwise.report.coefficient_meaning import Reader, explained
+from leastwise.report.coefficient_meaning import Interpreter, r2_sentence
 from leastwise.report.worked.sheet import DIGITS, Sheet
 
 X = 1  # of [1 x y]
 
 Rationals = list[list[Fraction]]
 
-_ORDINARY = 1e40  # entries within this factor of 1 have a determinant that a float can hold
-_NOTHING = 1e-14  # a sum that is this share of its addends is zero
+_SAFE_MAGNITUDE = 1e40  # entries within this factor of 1 have a determinant that a float can hold
+_ZERO_SHARE = 1e-14  # a sum that is this share of its addends is zero
 
 _MOST_DIGITS = 13  # that sums of rounded products can be trusted to
 _TWO_BY_TWO = 2
@@ -34,7 +34,7 @@ _MOST_ADDENDS = 7  # in a sum that is written out
 _NO_DF = 1e-9
 
 
-def is_a_line(parts: FitParts) -> bool:
+def is_simple_regression(parts: FitParts) -> bool:
     """Whether the fit is least squares with an intercept and one slope."""
     has_one_slope = parts.layout.width == 1 and not math.isnan(parts.estimate.coef[X])
     return parts.IS_LEAST_SQUARES and parts.has_intercept and has_one_slope
@@ -118,13 +118,13 @@ class Inversion:
     digits_lost: int
 
 
-def inverted(system: Floats, right: Floats) -> Inversion | None:
+def invert(system: Floats, right: Floats) -> Inversion | None:
     """Invert a small symmetric (k, k) `system` by cofactors in exact rationals, and solve it for `right`.
 
     None if its determinant is not positive, or its numbers are extreme.
     """
     sizes = np.abs(np.append(system, right))
-    if not (sizes < _ORDINARY).all() or not (system.diagonal() > 1 / _ORDINARY).all():
+    if not (sizes < _SAFE_MAGNITUDE).all() or not (system.diagonal() > 1 / _SAFE_MAGNITUDE).all():
         return None
     exact = [[Fraction(value) for value in row] for row in system.tolist()]
     determinant = _determinant(exact)
@@ -135,7 +135,7 @@ def inverted(system: Floats, right: Floats) -> Inversion | None:
     inverse = adjugate / float(determinant)
     solution = inverse @ right
     addends = np.abs(inverse) @ np.abs(right)
-    solution[np.abs(solution) <= _NOTHING * addends] = 0.0
+    solution[np.abs(solution) <= _ZERO_SHARE * addends] = 0.0
     # Rounding errors in the entries grow in the inverse by about the largest variance inflation factor.
     cancellations = [*(system.diagonal() * inverse.diagonal()), *(addends[solution != 0] / solution[solution != 0])]
     return Inversion(
@@ -159,9 +159,9 @@ def _cofactor(matrix: Rationals, i: int, j: int) -> Fraction:
     return -minor if (i + j) % 2 else minor
 
 
-def by_the_inverse(sheet: Sheet, symbol: str, system: Floats, right: Floats) -> Iterator[Part]:
+def solve_by_inverse(sheet: Sheet, symbol: str, system: Floats, right: Floats) -> Iterator[Part]:
     """Show how `system` @ b = `right` is solved by the inverse, or why it is not. `symbol` names the system."""
-    inversion = inverted(system, right)
+    inversion = invert(system, right)
     if inversion is None or DIGITS + inversion.digits_lost > _MOST_DIGITS:
         yield (
             "Inverting this matrix by hand would cancel more digits than are shown, since its columns are nearly "
@@ -231,10 +231,10 @@ def normal_equations(sheet: Sheet) -> Iterator[Part]:
 
 def solution(sheet: Sheet) -> Iterator[Part]:
     """Show the solution of the normal equations of least squares."""
-    return solved(sheet, "sum of squares", f"X'{sheet.W}X", sheet.excerpt.products[PREDICTORS, PREDICTORS])
+    return solve_system(sheet, "sum of squares", f"X'{sheet.W}X", sheet.excerpt.products[PREDICTORS, PREDICTORS])
 
 
-def solved(sheet: Sheet, objective: str, symbol: str, system: Floats) -> Iterator[Part]:
+def solve_system(sheet: Sheet, objective: str, symbol: str, system: Floats) -> Iterator[Part]:
     """Show the solution of `system` @ b = X'Wy, where `symbol` names the system and b minimises the `objective`."""
     coef = sheet.excerpt.coef[sheet.columns]
     yield "Solve for the coefficients"
@@ -243,7 +243,7 @@ def solved(sheet: Sheet, objective: str, symbol: str, system: Floats) -> Iterato
     if sheet.is_elided or not len(coef):
         yield sheet.vector("b", coef)
         return
-    yield from by_the_inverse(sheet, symbol, system, sheet.excerpt.products[PREDICTORS, RESPONSE])
+    yield from solve_by_inverse(sheet, symbol, system, sheet.excerpt.products[PREDICTORS, RESPONSE])
     yield sheet.vector("b", coef)
     last = len(coef) - 1
     written = sheet.sum_of_products(system[last], coef)
@@ -276,7 +276,7 @@ def _extremes(sheet: Sheet) -> Iterator[str]:
 
 
 def _extreme(sheet: Sheet, row: Columns, sign: str, direction: str) -> str:
-    counter, numbers = sheet.where(row)
+    counter, numbers = sheet.row_labels(row)
     return (
         f"A large {sign} residual means that {sheet.parts.response} was {direction} than the model expects, "
         "through chance or something that it leaves out. "
@@ -296,10 +296,10 @@ def r_squared(sheet: Sheet) -> Iterator[Part]:
     if math.isnan(parts.r2):
         yield "y does not vary, so there is nothing to explain."
         return
-    r2 = float(cleaned(parts.r2, 1.0))
+    r2 = float(zap_small(parts.r2, 1.0))
     yield Equation(f"R^2 = 1 - {{RSS}}/{{TSS}} = 1 - {{{rss}}}/{{{tss}}} = {number(r2)}")
-    yield explained(parts)
-    if is_a_line(parts):
+    yield r2_sentence(parts)
+    if is_simple_regression(parts):
         yield from correlation(sheet)
     df_resid = parts.estimate.df_resid
     if df_resid <= _NO_DF or parts.estimate.is_iterated:
@@ -317,7 +317,7 @@ def r_squared(sheet: Sheet) -> Iterator[Part]:
 
 def meaning(sheet: Sheet) -> Iterator[Part]:
     """Interpret each listed coefficient in a sentence."""
-    interpreter = Reader(sheet.parts, sheet.structure, sheet.excerpt.coef)
+    interpreter = Interpreter(sheet.parts, sheet.structure, sheet.excerpt.coef)
     sentences = [interpreter.sentence(column) for column in sheet.listed]
     unread = len(sheet.parts.terms) - len(sheet.listed)
     if unread:

@@ -25,7 +25,7 @@ from leastwise.sources.base import Job, Source, T
 from leastwise.sources.columns import Batch, Needs
 from leastwise.sources.engines import worker
 from leastwise.sources.memory import MemorySource, as_array, check_length, from_frame, library
-from leastwise.threads import alone
+from leastwise.threads import single_threaded
 
 _SHUFFLE = re.compile(r"(\w+-)*?(disk|task|simple|p2p)shuffle|hashjoin", re.IGNORECASE)  # as Dask names such tasks
 
@@ -39,7 +39,9 @@ def with_numbers_restored(frame: Any, needs: Needs) -> Any:
     ambiguous = [] if is_certain else [name for name in texts if name not in numbers and needs[str(name)] is None]
     if not (numbers or ambiguous):
         return frame
-    return frame.map_partitions(_restored, numbers, ambiguous, meta=frame._meta.astype(dict.fromkeys(numbers, object)))
+    return frame.map_partitions(
+        _restore_partition, numbers, ambiguous, meta=frame._meta.astype(dict.fromkeys(numbers, object))
+    )
 
 
 def _former_numbers(frame: Any, texts: list[Any]) -> tuple[list[Any], bool]:
@@ -65,7 +67,7 @@ def _conversions(expression: Any) -> Iterator[tuple[Any, list[Any]]]:
     """Each step that made text of numbers, with the columns that it did that to."""
     for step in expression.walk():
         if type(step).__name__ == "FromPandas":
-            original = pd.DataFrame(step.frame._data)
+            original = pd.DataFrame(step.frame._data_rows)
         elif type(step).__name__ == "ArrowStringConversion":
             original = _first_objects(new_collection(step.frame))
         else:
@@ -97,9 +99,9 @@ def _holds_number_objects(column: Any) -> bool:
     return isinstance(first, Decimal | Real) and not isinstance(first, bool)
 
 
-def _restored(part: Any, names: list[Any], doubtful: list[Any]) -> Any:
+def _restore_partition(part: Any, names: list[Any], ambiguous: list[Any]) -> Any:
     """Convert a partition's columns `names` to Decimals. Refuse an `ambiguous` one that holds only whole numbers."""
-    for name in doubtful:
+    for name in ambiguous:
         cells = part[name].dropna()
         if len(cells) and cells.str.fullmatch(r"(0|-?[1-9][0-9]*)").all():
             raise LeastwiseError(
@@ -162,16 +164,16 @@ def _reduce(parts: Sequence[Any], needs: Needs, job: Job[T]) -> T | None:
     level = [task(number, part) for number, part in enumerate(parts)]
     while len(level) > 1:
         level = [dask.delayed(worker.add_up)(level[k : k + worker.FAN_IN]) for k in range(0, len(level), worker.FAN_IN)]
-    result: T | None = worker.raised(level[0].compute())
+    result: T | None = worker.unwrap(level[0].compute())
     return result
 
 
-def _derived(compute: Callable[[Iterator[Batch]], Any], needs: Needs, part: Any) -> Any:
-    with alone():
+def _derive_partition(compute: Callable[[Iterator[Batch]], Any], needs: Needs, part: Any) -> Any:
+    with single_threaded():
         return compute(_batches(needs, part, "its partition"))
 
 
-def _unmatched(name: str) -> LeastwiseError:
+def _mismatch_error(name: str) -> LeastwiseError:
     return LeastwiseError(
         f"The partitions of {name} do not hold the same rows as those of the other data, so they cannot be matched. "
         "Take both from one Dask frame, joining them first if need be."
@@ -186,14 +188,14 @@ def _shuffles(data: Any) -> set[str]:
     return shuffles | {str(step.__dask_keys__()) for step in steps if type(step).__name__ == "FromGraph"}
 
 
-def _shuffled_apart(name: str) -> LeastwiseError:
+def _shuffle_error(name: str) -> LeastwiseError:
     return LeastwiseError(
         f"{name} and the other data were persisted or shuffled apart, as by a merge, so their rows may be in "
         "different orders. Persist one Dask frame that holds both, and take them from that."
     )
 
 
-def _lined_up(frame: Any, name: str, values: Any) -> Any:
+def _align_partitions(frame: Any, name: str, values: Any) -> Any:
     """`values` as a series or a flat array, in as many partitions as `frame`."""
     if values.ndim > 1 and _is_frame(values):
         if len(values.columns) != 1:
@@ -203,10 +205,10 @@ def _lined_up(frame: Any, name: str, values: Any) -> Any:
         values = _flat(name, values)
     elif frame.known_divisions and values.known_divisions and values.divisions != frame.divisions:
         if (values.divisions[0], values.divisions[-1]) != (frame.divisions[0], frame.divisions[-1]):
-            raise _unmatched(name)
+            raise _mismatch_error(name)
         values = values.repartition(divisions=frame.divisions)
     if values.npartitions != frame.npartitions:
-        raise _unmatched(name)
+        raise _mismatch_error(name)
     return values
 
 
@@ -224,16 +226,16 @@ def _with_column(frame: Any, name: str, values: Any, needs: Needs) -> Any:
     has_index = _is_frame(values)
     are_apart = _shuffles(frame) != _shuffles(values)
     if are_apart and not (has_index and frame.known_divisions and values.known_divisions):
-        raise _shuffled_apart(name)
+        raise _shuffle_error(name)
     series = values if has_index else values.to_dask_dataframe()
     column = with_numbers_restored(series.to_frame(name), needs)
 
-    def of_parts(part: Any, own: Any) -> Any:
-        if len(own) != len(part) or (has_index and not own.index.equals(part.index)):
-            raise _unmatched(name)
+    def of_parts(part: Any, extra: Any) -> Any:
+        if len(extra) != len(part) or (has_index and not extra.index.equals(part.index)):
+            raise _mismatch_error(name)
         if are_apart and not part.index.is_unique:  # or else the index names each row
-            raise _shuffled_apart(name)
-        return part.assign(**{name: own[name].array})
+            raise _shuffle_error(name)
+        return part.assign(**{name: extra[name].array})
 
     return frame.map_partitions(of_parts, column, meta=of_parts(frame._meta, column._meta), align_dataframes=False)
 
@@ -263,17 +265,15 @@ class _FrameSource(worker.RemoteSource):
     def joined(self, extras: Mapping[str, Any]) -> Source:
         if not all(_is_frame(values) or _is_array(values) for values in extras.values()):
             return super().joined(extras)
-        columns = {name: _lined_up(self.frame, name, values) for name, values in extras.items()}
+        columns = {name: _align_partitions(self.frame, name, values) for name, values in extras.items()}
         return _FrameSource(self.frame, {**self.extras, **columns})
 
     def reduce(self, needs: Needs, job: Job[T]) -> T | None:
         return _reduce(self._used(needs).to_delayed(), needs, job)
 
     def derive(self, needs: Needs, outputs: Sequence[str], compute: Callable[[Iterator[Batch]], Any]) -> Any:
-        import pandas as pd
-
         def of_part(part: Any) -> Any:
-            return pd.DataFrame(_derived(compute, needs, part), index=part.index, columns=list(outputs))
+            return pd.DataFrame(_derive_partition(compute, needs, part), index=part.index, columns=list(outputs))
 
         result = self._used(needs).map_partitions(of_part, meta=dict.fromkeys(outputs, "f8"))
         return result[outputs[0]] if len(outputs) == 1 else result
@@ -295,7 +295,7 @@ class _ArraySource(worker.RemoteSource):
         for name, values in extras.items():
             array = _flat(name, values.to_dask_array() if _is_frame(values) else da.asarray(values))
             if _shuffles(array) != _shuffles(arrays["x"]):
-                raise _shuffled_apart(name)
+                raise _shuffle_error(name)
             if np.isnan(sum(rows) + array.shape[0]):
                 raise LeastwiseError(f"The chunk sizes of X or {name} are unknown. Call compute_chunk_sizes() on both.")
             check_length(name, array.shape[0], sum(rows))
@@ -311,7 +311,7 @@ class _ArraySource(worker.RemoteSource):
         import dask.array as da
 
         def of_blocks(*blocks: Any) -> Any:
-            return _derived(compute, needs, dict(zip(needs, blocks, strict=True)))
+            return _derive_partition(compute, needs, dict(zip(needs, blocks, strict=True)))
 
         indexed = [item for name in needs for item in (self.arrays[name], "ij" if name == "x" else "i")]
         result = da.blockwise(

@@ -16,8 +16,8 @@ from leastwise.errors import LeastwiseError, quoted
 from leastwise.sources.base import Job, T
 from leastwise.sources.columns import Batch, Needs
 from leastwise.sources.engines import worker
-from leastwise.sources.streams import arrow_batches, grouped
-from leastwise.threads import alone
+from leastwise.sources.streams import arrow_batches, coalesce_tables
+from leastwise.threads import single_threaded
 
 _PARTIAL = "position long, parent long, value binary"  # a result, and where it is in its level of the tree
 _AT_DRIVER = 4 * worker.FAN_IN  # so few results are added at the driver, without a shuffle
@@ -61,7 +61,7 @@ def _has_months(kind: Any) -> bool:
     return isinstance(kind, types.YearMonthIntervalType | types.CalendarIntervalType) or any(map(_has_months, inner))
 
 
-def _as_read(table: Any, needs: Needs, zone: str) -> Any:
+def _with_names_and_zone(table: Any, needs: Needs, zone: str) -> Any:
     """The table with its columns' names, and with its timestamps in the session's `zone`, as Spark shows them."""
     kinds = [pa.timestamp(kind.unit, zone) if getattr(kind, "tz", None) else kind for kind in table.schema.types]
     named = table.rename_columns(list(needs))
@@ -103,7 +103,7 @@ class SparkSource(worker.RemoteSource):
             context = TaskContext.get()
             assert context
             number = context.partitionId()
-            named = (_as_read(batch, needs, zone) for batch in batches)
+            named = (_with_names_and_zone(batch, needs, zone) for batch in batches)
             result = worker.run(job, arrow_batches(named, needs, f"partition {number}"), number)
             for _ in batches:  # after an error, let Spark finish sending
                 pass
@@ -115,7 +115,7 @@ class SparkSource(worker.RemoteSource):
         while count > _AT_DRIVER:
             level = level.groupBy("parent").applyInArrow(_add_children, _PARTIAL)
             count = math.ceil(count / worker.FAN_IN)
-        result: T | None = worker.raised(_add_up(level.collect()))
+        result: T | None = worker.unwrap(_add_up(level.collect()))
         return result
 
     def derive(self, needs: Needs, outputs: Sequence[str], compute: Callable[[Iterator[Batch]], Any]) -> Any:
@@ -126,9 +126,9 @@ class SparkSource(worker.RemoteSource):
         fields = [types.StructField(f"new{k}", types.DoubleType()) for k in range(len(outputs))]
 
         def of_partition(batches: Iterator[Any]) -> Iterator[Any]:
-            for table in grouped(batches, _PREDICTED_ROWS):
-                with alone():
-                    named = _as_read(table.select(used), needs, zone)
+            for table in coalesce_tables(batches, _PREDICTED_ROWS):
+                with single_threaded():
+                    named = _with_names_and_zone(table.select(used), needs, zone)
                     values = compute(arrow_batches([named], needs, "its batch"))
                 extended = table
                 for field, column in zip(fields, values.T, strict=True):
@@ -137,9 +137,9 @@ class SparkSource(worker.RemoteSource):
                 yield from extended.to_batches()
 
         result = self.frame.mapInArrow(of_partition, types.StructType([*self.frame.schema.fields, *fields]))
-        return result.toDF(*self.names, *map(self._unused, outputs))
+        return result.toDF(*self.names, *map(self._unique_name, outputs))
 
-    def _unused(self, name: str) -> str:
+    def _unique_name(self, name: str) -> str:
         taken = {column.lower() for column in self.names}
         while name.lower() in taken:
             name += "_"

@@ -9,7 +9,7 @@ from leastwise.adding import added
 from leastwise.errors import LeastwiseError
 from leastwise.sources.base import Job, Source
 from leastwise.sources.columns import Batch
-from leastwise.threads import alone
+from leastwise.threads import single_threaded
 
 FAN_IN = 16  # results added at each node of the tree
 
@@ -17,7 +17,7 @@ FAN_IN = 16  # results added at each node of the tree
 def run(job: Job[Any], batches: Iterator[Batch], partition: int) -> Any:
     """Run a job on one partition. A user's error is returned, so that the engine neither retries nor wraps it."""
     try:
-        with alone():
+        with single_threaded():
             return job(batches, partition)
     except LeastwiseError as error:
         return LeastwiseError(str(error))
@@ -26,12 +26,12 @@ def run(job: Job[Any], batches: Iterator[Batch], partition: int) -> Any:
 def add_up(results: Iterable[Any]) -> Any:
     """The sum of the results, or the first error among them, as a value."""
     try:
-        return added(map(raised, results))
+        return added(map(unwrap, results))
     except LeastwiseError as error:
         return LeastwiseError(str(error))
 
 
-def raised(result: Any) -> Any:
+def unwrap(result: Any) -> Any:
     """Return the result, or raise it if it is an error."""
     if isinstance(result, LeastwiseError):
         raise result

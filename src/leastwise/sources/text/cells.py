@@ -22,16 +22,16 @@ from leastwise.sources import times
 from leastwise.sources.columns import BOOLEAN, Batch, Column, Kind, Labels, Numbers
 from leastwise.sources.convert import as_durations
 from leastwise.sources.levels import distinct_texts, respelt, text_levels, tidy
-from leastwise.sources.options import Doubt
+from leastwise.sources.options import Ambiguity
 from leastwise.sources.text import spellings
 from leastwise.sources.text.chunks import CATEGORIES
-from leastwise.sources.text.numbers import DecimalMarks, NumberReader, decimal_proof
+from leastwise.sources.text.numbers import DecimalMarks, NumberReader, decimal_mark_of
 from leastwise.sources.text.spellings import kind_of
-from leastwise.sources.text.survey import Question, TextColumn, only
+from leastwise.sources.text.survey import Question, TextColumn, only_element
 
 INFINITE_DATES = {"infinity": np.inf, "-infinity": -np.inf}  # as DuckDB and PostgreSQL write them
 Months = dict[str, tuple[int, int]]  # the year and month of each cell
-_DISPUTED_YEARS = range(30, 69)  # Excel puts these in the 1900s, and POSIX in the 2000s
+_AMBIGUOUS_YEARS = range(30, 69)  # Excel puts these in the 1900s, and POSIX in the 2000s
 _FEWEST_MONTHS = 3  # fewer decimals look like months by chance
 _FIRST_YEARS = (1930, spellings.FIRST_YEAR)  # Excel's, and POSIX's
 
@@ -41,26 +41,28 @@ _NO_DURATION = Question(lambda cell: not (spellings.is_missing(cell) or times.DU
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+([eE][-+]\d+)?", re.ASCII)
 
 
-def _is_disputed(cell: str) -> bool | None:
+def _has_ambiguous_century(cell: str) -> bool | None:
     year = spellings.short_year(cell)
-    return None if year is None else year in _DISPUTED_YEARS
+    return None if year is None else year in _AMBIGUOUS_YEARS
 
 
-_DATE_ORDER = Question(lambda cell: only(spellings.date_orders(cell)))
+_DATE_ORDER = Question(lambda cell: only_element(spellings.date_orders(cell)))
 _DOTTED_MONTH = Question(
     lambda cell: None if spellings.is_missing(cell) else cell if spellings.dotted_month(cell) else "", first_only=False
 )
-_IS_DISPUTED = Question(_is_disputed, first_only=False)
+_AMBIGUOUS_CENTURY = Question(_has_ambiguous_century, first_only=False)
 
 
 def has_eight_digit_dates(column: TextColumn) -> bool:
-    """Whether the column holds dates like 20240201. If it may, and no option settles that, raise a `Doubt`."""
+    """Whether the column holds dates like 20240201. If it may, and no option settles that, raise a `Ambiguity`."""
     if not column.values or any(spellings.parse_date(cell, "ymd") is None for cell in column.values):
         return False
     if "ymd" in column.options.dates or column.options.as_is:
         return "ymd" in column.options.dates
     line, cell = next(item for item in column.survey.samples[column.name].items() if item[1] == column.values[0])
-    raise Doubt(f"{column.has(cell, f'line {line}')}, and more that may be dates.", {"If they are": {"dates": ["ymd"]}})
+    raise Ambiguity(
+        f"{column.cite(cell, f'line {line}')}, and more that may be dates.", {"If they are": {"dates": ["ymd"]}}
+    )
 
 
 def dotted_months(column: TextColumn, *, is_asked_for: bool = False) -> Months | None:
@@ -87,8 +89,8 @@ def dotted_months(column: TextColumn, *, is_asked_for: bool = False) -> Months |
         order == "ymd" and (len(numbers) == 1 or all(len(cell) == len("2012.3") for cell in months))
     ):
         return None
-    problem = f"{column.has(first.cell, f'line {first.line}')}, and more that may be months or decimal numbers."
-    raise Doubt(problem, {"If they are months": {"dates": [order]}})
+    problem = f"{column.cite(first.cell, f'line {first.line}')}, and more that may be months or decimal numbers."
+    raise Ambiguity(problem, {"If they are months": {"dates": [order]}})
 
 
 def read_dates(column: TextColumn, cells: Any, batch: Batch) -> Column:
@@ -100,7 +102,7 @@ def read_dates(column: TextColumn, cells: Any, batch: Batch) -> Column:
     first_rows = dict(zip(codes.tolist(), rows.tolist(), strict=True))
     months = dotted_months(column, is_asked_for=True)
     stamps = [
-        0 if cell in INFINITE_DATES else _stamp(column, cell, batch, first_rows[k], months)
+        0 if cell in INFINITE_DATES else _timestamp(column, cell, batch, first_rows[k], months)
         for k, cell in enumerate(labels.levels)
     ]
     dates = times.from_numpy(np.array(stamps, np.int64).view("M8[us]"))
@@ -112,12 +114,12 @@ def read_dates(column: TextColumn, cells: Any, batch: Batch) -> Column:
 def as_date_levels(column: TextColumn, levels: Sequence[str]) -> Iterator[str]:
     """These levels, with each full date spelt as ISO 8601, unless nothing shows whether its day or month is first."""
     for level in levels:
-        order = _order(column, level) if spellings.is_full_date(level) else ""
+        order = _date_order(column, level) if spellings.is_full_date(level) else ""
         stamp = spellings.parse_date(level, order) if order else None
         yield level if stamp is None else times.date_level(Fraction(stamp, times.SECONDS_A_DAY * 10**6))
 
 
-def _order(column: TextColumn, cell: str) -> str:
+def _date_order(column: TextColumn, cell: str) -> str:
     """The order in which to read a date, or "" if that matters and is not known."""
     if spellings.parse_date(cell, "dmy") == spellings.parse_date(cell, "mdy"):
         return "ymd" if cell.isdigit() else "dmy"
@@ -125,42 +127,44 @@ def _order(column: TextColumn, cell: str) -> str:
     return next(iter(known), "dmy" if "." in cell[:3] else "")  # dots go with day first
 
 
-def _stamp(column: TextColumn, cell: str, batch: Batch, row: int, months: Months | None) -> int:
-    """The cell as microseconds since 1970 in UTC. Raise a `Doubt` if it is ambiguous or is not a date."""
+def _timestamp(column: TextColumn, cell: str, batch: Batch, row: int, months: Months | None) -> int:
+    """The cell as microseconds since 1970 in UTC. Raise a `Ambiguity` if it is ambiguous or is not a date."""
     options = column.options
     if months:
         return int(np.datetime64("{}-{:02}".format(*months[cell]), "us").astype(np.int64))
-    order = _order(column, cell)
+    order = _date_order(column, cell)
     if not order:
-        problem = f"{column.has(cell, batch.place(row))}, and no cell shows whether day or month is first."
-        raise Doubt(problem, {"For the day": {"dates": ["dmy"]}, "For the month": {"dates": ["mdy"]}}, or_as_is=False)
+        problem = f"{column.cite(cell, batch.place(row))}, and no cell shows whether day or month is first."
+        raise Ambiguity(
+            problem, {"For the day": {"dates": ["dmy"]}, "For the month": {"dates": ["mdy"]}}, offer_as_is=False
+        )
     is_century_open = spellings.short_year(cell) is not None and not (options.years_from or options.as_is)
     if is_century_open:
         _require_clear_centuries(column)
     stamp = spellings.parse_date(cell, order, options.years_from or spellings.FIRST_YEAR)
     if stamp is None:
-        raise column.stray({row: cell}, batch, "a date like the others")
+        raise column.bad_cell_error({row: cell}, batch, "a date like the others")
     if is_century_open and (year := np.datetime64(stamp, "us").item().year) > (this_year := date.today().year):
         remedies = {"If none is after this year": this_year - 99, f"If it is in {year}": spellings.FIRST_YEAR}
-        raise Doubt(
-            f"{column.has(cell, batch.place(row))}, whose two-digit year would be {year}, in the future.",
+        raise Ambiguity(
+            f"{column.cite(cell, batch.place(row))}, whose two-digit year would be {year}, in the future.",
             {condition: {"years_from": first} for condition, first in remedies.items()},
-            or_as_is=False,
+            offer_as_is=False,
         )
     return stamp
 
 
 def _require_clear_centuries(column: TextColumn) -> None:
-    """Raise a `Doubt` if only some two-digit years are ambiguous, since their century then changes the spacing."""
-    occurrences = column.ask(_IS_DISPUTED)
+    """Raise a `Ambiguity` if only some two-digit years are ambiguous, since their century then changes the spacing."""
+    occurrences = column.ask(_AMBIGUOUS_CENTURY)
     in_all_files = column.seen.setdefault(("disputed years", column.name), set())
     in_all_files.update(occurrences)
     if len(in_all_files) > 1:
         example = occurrences.get(True) or occurrences[False]
-        raise Doubt(
-            f"{column.has(example.cell, f'line {example.line}')}, and two-digit years that may be in either century.",
+        raise Ambiguity(
+            f"{column.cite(example.cell, f'line {example.line}')}, and two-digit years that may be in either century.",
             {f"If they run from {first} to {first + 99}": {"years_from": first} for first in _FIRST_YEARS},
-            or_as_is=False,
+            offer_as_is=False,
         )
 
 
@@ -175,7 +179,7 @@ class ColumnReader:
         """What Arrow can convert the column to as it splits it, to judge by the first rows. This only saves time."""
         column = self.column
         kind = need or self._kind
-        if kind == "date" or self.na_may_be_code or column.options.marks(column.name):
+        if kind == "date" or self.na_may_be_code or column.options.missing_marks(column.name):
             return pa.string()
         if kind == "number" and not self._holds_durations:
             return self.numbers.direct_type()
@@ -184,7 +188,7 @@ class ColumnReader:
     @cached_property
     def na_may_be_code(self) -> bool:
         """Whether NA may be a two-letter code: among EU and US, it may be North America or Namibia."""
-        is_answered = self.column.options.as_is or "NA" in self.column.options.marks(self.column.name)
+        is_answered = self.column.options.as_is or "NA" in self.column.options.missing_marks(self.column.name)
         return (
             len(set(self.column.values)) > 1
             and all(re.fullmatch(spellings.TWO_LETTERS, cell) for cell in self.column.values)
@@ -200,7 +204,7 @@ class ColumnReader:
             labels = self._labels(cells)
             if need or not any(kind_of(level) in spellings.MEASURED for level in labels.levels):
                 return labels
-            kind = self._majority
+            kind = self._majority_kind
             if kind == "label":
                 return labels
             cells = cells.cast(pa.string())
@@ -213,10 +217,10 @@ class ColumnReader:
             return "date" if has_eight_digit_dates(self.column) or dotted_months(self.column) else "number"
         if kinds == {"label"}:
             return "label"
-        return "date" if kinds - {"punctuation", "school year"} == {"date"} else self._majority
+        return "date" if kinds - {"punctuation", "school year"} == {"date"} else self._majority_kind
 
     @cached_property
-    def _majority(self) -> Kind:
+    def _majority_kind(self) -> Kind:
         """The commonest type in the whole column. Text wins only with more cells than numbers or than dates."""
         counts = Counter({kind: seen.count for kind, seen in self.column.ask(_KINDS).items()})
         counts["date" if counts["date"] else "label"] += counts["school year"]
@@ -256,7 +260,9 @@ class ColumnReader:
     def _has_decimal_commas(self) -> bool:
         column = self.column
         marks = (
-            [column.options.decimal] if column.options.decimal else set(filter(None, map(decimal_proof, column.values)))
+            [column.options.decimal]
+            if column.options.decimal
+            else set(filter(None, map(decimal_mark_of, column.values)))
         )
         return column.survey.kinds[column.name] == {"number"} and set(marks) == {","}
 

@@ -18,7 +18,7 @@ import pyarrow.csv as arrow_csv
 from leastwise.core.jit import Bools, Ints
 from leastwise.errors import LeastwiseError
 from leastwise.sources.columns import arrow_nulls, arrow_numpy
-from leastwise.sources.text.header import GAPS, MAX_ROW_BYTES, SPACES, Header, read_rows
+from leastwise.sources.text.header import MAX_ROW_BYTES, SPACES, WIDE_SPACES, Header, read_rows
 
 Types = Mapping[int, Any]  # Arrow types, by column
 CATEGORIES = pa.dictionary(pa.int32(), pa.string())
@@ -150,7 +150,7 @@ def _whole_rows(stream: IO[bytes], separator: str, name: str, size: int) -> Iter
 
 def _end_of_closed_rows(data: bytes, separator: str) -> int:
     """The end of the last row whose quotes all close. Only a quote at the start of a cell opens: 5" pipe is text."""
-    signs = re.escape((" \t" if separator in (SPACES, GAPS) else separator).encode())
+    signs = re.escape((" \t" if separator in (SPACES, WIDE_SPACES) else separator).encode())
     cell = rb'(?: *+"(?:[^"]++|"")*+"|(?! *"))[^%b\r\n]*+' % signs
     rows = re.match(rb"(?:%b(?:[%b]%b)*+(?:\r\n|\n|\r))*+" % (cell, signs, cell), data)
     return rows.end() if rows else 0
@@ -161,7 +161,7 @@ def split(chunk: Chunk, header: Header, columns: Sequence[int], name: str, nulls
 
     Cells are text, or null if among `nulls`. Columns get their `types` instead, if all convert directly.
     """
-    cells = None if _needs_tidying(chunk.data, header) else _as_written(chunk, header, columns, nulls, types)
+    cells = None if _needs_tidying(chunk.data, header) else _split_with_arrow(chunk, header, columns, nulls, types)
     if cells is None:
         data, cells = _rewritten(chunk, header, name)
         cells = replace(cells, columns=_parse(data, header, columns, nulls, types))
@@ -176,7 +176,7 @@ def _needs_tidying(data: bytes, header: Header) -> bool:
     return has_padding and bool(re.search(rb'(?<![^%b\r\n]) +"' % re.escape(header.separator.encode()), data))
 
 
-def _as_written(
+def _split_with_arrow(
     chunk: Chunk, header: Header, columns: Sequence[int], nulls: Sequence[str], types: Types
 ) -> Cells | None:
     """The cells as Arrow splits them, or None unless each line is either a whole row or nothing at all."""

@@ -18,7 +18,7 @@ from leastwise.sources.options import Options
 from leastwise.sources.text.spellings import MEASURED, CellKind, kind_of
 
 SPACES = " "  # as a separator, any run of spaces and tabs
-GAPS = "\x1f"  # stands for a run with a tab or with two spaces, so that a cell may hold a single one
+WIDE_SPACES = "\x1f"  # stands for a run with a tab or with two spaces, so that a cell may hold a single one
 SEPARATORS = ",;\t|"
 HEAD_ROWS = 200  # the header must be among these
 MAX_ROW_BYTES = 2**26
@@ -55,14 +55,14 @@ class Header:
     @property
     def is_aligned(self) -> bool:
         """Whether white space separates the cells."""
-        return self.separator in (SPACES, GAPS)
+        return self.separator in (SPACES, WIDE_SPACES)
 
     def fits(self, cells: Sequence[str]) -> bool:
         """Whether a row has a cell for each column, and nothing beyond them."""
         return len(cells) >= len(self.names) and not "".join(cells[len(self.names) :]).strip()
 
 
-def _loose(name: str) -> str:
+def _name_key(name: str) -> str:
     return re.sub(r"^#(?=.)|[\s_.\-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
@@ -70,8 +70,8 @@ def respelt(names: Sequence[str], wanted: Sequence[str]) -> tuple[str, ...]:
     """Give a name the wanted spelling where the two differ only in case, spaces, dots or underscores."""
     present = set(names)
     asked = set(wanted)
-    spelling = {_loose(name): name for name in wanted if name not in present}
-    return tuple(name if name in asked else spelling.get(_loose(name), name) for name in names)
+    spelling = {_name_key(name): name for name in wanted if name not in present}
+    return tuple(name if name in asked else spelling.get(_name_key(name), name) for name in names)
 
 
 def read_rows(lines: Iterable[str], separator: str, first_line: int) -> Iterator[Row]:
@@ -79,8 +79,8 @@ def read_rows(lines: Iterable[str], separator: str, first_line: int) -> Iterator
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))  # the module has one limit for all its readers
     if separator == SPACES:
         lines = (line.replace("\t", " ").replace("\xa0", " ").strip(" \r\n") + "\n" for line in lines)
-    elif separator == GAPS:
-        lines = (re.sub(r"[ \t]{2,}|\t", GAPS, line.strip(" \t\r\n")) + "\n" for line in lines)
+    elif separator == WIDE_SPACES:
+        lines = (re.sub(r"[ \t]{2,}|\t", WIDE_SPACES, line.strip(" \t\r\n")) + "\n" for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     line = first_line
     for cells in reader:
@@ -112,7 +112,7 @@ def find_header(
     headers = []
     present = [sign for sign in SEPARATORS if sign in text or sign == ","]
     if re.search("[ \t\xa0]", text):
-        present += [SPACES, GAPS]
+        present += [SPACES, WIDE_SPACES]
     for separator in options.separator or (declared[1] if declared else present):
         tidied = (
             Row(row.line, list(map(tidy, row.cells)), row.last_line) for row in read_rows(kept, separator, above + 1)
@@ -122,10 +122,10 @@ def find_header(
             rows.pop()
         if rows:
             headers.append(_header_among(rows, separator, wanted, options, lines))
-    return max(headers, key=_merit, default=None)
+    return max(headers, key=_separator_score, default=None)
 
 
-class _Merit(NamedTuple):
+class _SeparatorScore(NamedTuple):
     """A separator's score, compared field by field in order."""
 
     matches: int
@@ -134,30 +134,30 @@ class _Merit(NamedTuple):
     width: int = 0
 
 
-def _merit(header: Header) -> _Merit:
+def _separator_score(header: Header) -> _SeparatorScore:
     """Score a header's separator. Spaces occur in any text, so they win only where the rows bear that out best."""
     width = len(header.names)
     fitting = [header.fits(row.cells) for row in header.sample]
     regularity = fitting.count(True) / len(fitting) if fitting and width > 1 else 0.0
     if header.is_aligned and fitting and regularity < _LEAST_ALIGNED:
-        return _Merit(matches=header.matches - 1)
-    return _Merit(matches=header.matches, regularity=regularity, is_sign=not header.is_aligned, width=width)
+        return _SeparatorScore(matches=header.matches - 1)
+    return _SeparatorScore(matches=header.matches, regularity=regularity, is_sign=not header.is_aligned, width=width)
 
 
 def _header_among(rows: list[Row], separator: str, wanted: Sequence[str], options: Options, lines: list[str]) -> Header:
-    asked = {_loose(name) for name in wanted}
+    asked = {_name_key(name) for name in wanted}
     width = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
-    at = 0 if options.header else _likeliest(rows, asked, width)
+    at = 0 if options.header else _header_index(rows, asked, width)
     row: Row | None = rows[at]
     names = list(rows[at].cells)
     sample = rows[at + 1 :]
-    is_unnamed = options.header is None and not asked.intersection(map(_loose, names))
+    is_unnamed = options.header is None and not asked.intersection(map(_name_key, names))
     if options.header is False or (is_unnamed and _is_data(names, sample, asked)):
         row = None
         sample = rows
         width = max(k + 1 for each in rows for k, cell in enumerate(each.cells[:width]) if cell or not k)
         names = [f"column{k}" for k in range(1, width + 1)]
-    elif separator in (SPACES, GAPS) and names[0] == "#" and len(names) > max(width, 1):
+    elif separator in (SPACES, WIDE_SPACES) and names[0] == "#" and len(names) > max(width, 1):
         del names[0]
     elif sample and _has_row_names(names, sample, separator, lines[sample[0].line - 1]):
         names.insert(0, "")
@@ -172,12 +172,12 @@ def _header_among(rows: list[Row], separator: str, wanted: Sequence[str], option
         row=row,
         quotes_names='"' in lines[rows[at].line - 1],
         lines=row.last_line if row else rows[0].line - 1,
-        matches=len(asked.intersection(map(_loose, names))),
+        matches=len(asked.intersection(map(_name_key, names))),
         sample=sample,
     )
 
 
-def _likeliest(rows: list[Row], asked: set[str], width: int) -> int:
+def _header_index(rows: list[Row], asked: set[str], width: int) -> int:
     """The index of the likeliest header row. A title may hold a column's name too, but lacks the table's width."""
     filled = [len(row.filled) for row in rows]
     usual = Counter(filled).most_common(1)[0][0]
@@ -185,7 +185,7 @@ def _likeliest(rows: list[Row], asked: set[str], width: int) -> int:
 
     def merit(k: int) -> tuple[int, bool]:
         is_comment = rows[k].cells[0].startswith("#") and filled[k] > width + 1
-        return len(asked.intersection(map(_loose, rows[k].cells))), filled[k] >= fewest and not is_comment
+        return len(asked.intersection(map(_name_key, rows[k].cells))), filled[k] >= fewest and not is_comment
 
     return max(range(len(rows))[: max(20, _CELLS_SEARCHED // usual)], key=merit)
 

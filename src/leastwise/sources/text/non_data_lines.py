@@ -19,7 +19,7 @@ from leastwise.sources.levels import tidy
 from leastwise.sources.options import Options
 from leastwise.sources.text.chunks import CATEGORIES, Cells, Chunk, is_blank, is_empty, rows_where
 from leastwise.sources.text.header import HEAD_ROWS, SHORTEST_SERIES, Header, Row, read_rows, usual_kinds
-from leastwise.sources.text.numbers import decimal_proof, lenient_numbers
+from leastwise.sources.text.numbers import decimal_mark_of, lenient_numbers
 from leastwise.sources.text.spellings import MEASURED, MISSING, CellKind, kind_of
 
 NUMBER_COLUMNS = 24  # those on which the arithmetic is checked
@@ -37,7 +37,7 @@ _TITLE = r"(table|panel) ([a-z]?[0-9]+|[a-z])\b"
 
 
 @dataclass(frozen=True)
-class Label:
+class SummaryLabel:
     """A summary's label, the statistics that its numbers may be, and where it is suspect even if they are not."""
 
     pattern: str
@@ -47,26 +47,26 @@ class Label:
 
 _TOTAL = r"(grand |sub[- ]?)?(totals?|totale|totaal|totaux|summe|gesamt|insgesamt)"
 _MEAN = r"(means?|averages?|avg|mittelwert|moyenne)"
-_ASIDE = r"( ?[(\[].*)?"
+_BRACKETED = r"( ?[(\[].*)?"
 LABELS = {
-    "total": Label(rf"({_TOTAL}|sum|Σ|∑){_ASIDE}", ("sum", "mean"), "anywhere"),
-    "total of": Label(rf"({_TOTAL}|sum of|all)[ ,:].*|.* {_TOTAL}|all|overall", ("sum", "mean"), "at the foot"),
-    "mean": Label(rf"(grand |overall )?{_MEAN}{_ASIDE}", ("mean",), "if alone"),
-    "mean of": Label(rf"{_MEAN} (of|for) .*|.* {_MEAN}", ("mean",), "at the foot"),
-    "median": Label("median", ("median",), "at the foot"),
-    "min": Label("min|minimum", ("min",), "at the foot"),
-    "max": Label("max|maximum", ("max",), "at the foot"),
-    "sd": Label(r"s\.?d|std|std?\.? ?dev(\.?[sp])?|standard deviation", ("sd", "population sd"), "at the foot"),
-    "se": Label(r"s\.?e|sem|std\.? ?err(or)?|standard error", ("se",), "at the foot"),
-    "variance": Label("var|variance", ("variance",), "at the foot"),
-    "count": Label("n|count", ("count",), "at the foot"),
+    "total": SummaryLabel(rf"({_TOTAL}|sum|Σ|∑){_BRACKETED}", ("sum", "mean"), "anywhere"),
+    "total of": SummaryLabel(rf"({_TOTAL}|sum of|all)[ ,:].*|.* {_TOTAL}|all|overall", ("sum", "mean"), "at the foot"),
+    "mean": SummaryLabel(rf"(grand |overall )?{_MEAN}{_BRACKETED}", ("mean",), "if alone"),
+    "mean of": SummaryLabel(rf"{_MEAN} (of|for) .*|.* {_MEAN}", ("mean",), "at the foot"),
+    "median": SummaryLabel("median", ("median",), "at the foot"),
+    "min": SummaryLabel("min|minimum", ("min",), "at the foot"),
+    "max": SummaryLabel("max|maximum", ("max",), "at the foot"),
+    "sd": SummaryLabel(r"s\.?d|std|std?\.? ?dev(\.?[sp])?|standard deviation", ("sd", "population sd"), "at the foot"),
+    "se": SummaryLabel(r"s\.?e|sem|std\.? ?err(or)?|standard error", ("se",), "at the foot"),
+    "variance": SummaryLabel("var|variance", ("variance",), "at the foot"),
+    "count": SummaryLabel("n|count", ("count",), "at the foot"),
 }
-BLANK = Label("", ("sum", "mean"), "never")
+NO_LABEL = SummaryLabel("", ("sum", "mean"), "never")
 HEADINGS = ("header", "note")  # the kinds of line that may head a table
 
 
 @dataclass(frozen=True, kw_only=True)
-class Odd:
+class SuspectLine:
     """A line that may not be data. Its `kind` is one of these:
 
     a key of `LABELS`   numbers with a summary's label
@@ -87,13 +87,13 @@ class Odd:
     is_label: bool = True  # False for a word such as "total" that follows the row's own label, or is a remark
 
 
-class Spotter:
+class LineClassifier:
     """The classifier of one table's lines. Its first rows show which columns hold labels and which numbers."""
 
     def __init__(self, header: Header, options: Options) -> None:
         self.header = header
         self.options = options
-        self.marks = {k: options.marks(name) for k, name in enumerate(header.names)}
+        self.marks = {k: options.missing_marks(name) for k, name in enumerate(header.names)}
         self.kinds = usual_kinds(header.sample, len(header.names))
         self.first = next((k for k, kind in enumerate(self.kinds) if kind), 0)
         text_columns = [k for k, kind in enumerate(self.kinds) if kind == "label"]
@@ -107,13 +107,13 @@ class Spotter:
         self.hash_is_data = hashed.count(True) > hashed.count(False)  # as in #1, #2 or #ff0000
         self.headings = [header.row] if header.row else []
         for row in header.sample[:_UNDER_HEADER]:
-            if (suspect := self._odd(row, is_after_gap=False)) is None or suspect.kind != "note":
+            if (suspect := self._classify(row, is_after_gap=False)) is None or suspect.kind != "note":
                 break
             self.headings.append(row)
-        self.ordinary_sample = [row for row in header.sample if not self._odd(row, is_after_gap=False)]
+        self.ordinary_sample = [row for row in header.sample if not self._classify(row, is_after_gap=False)]
         self.cleared: dict[str, set[str]] = {}  # by pattern, labels that are known not to match it
 
-    def odd_lines(self, chunk: Chunk, cells: Cells, categories: Set[str]) -> Iterator[Odd]:
+    def suspect_lines(self, chunk: Chunk, cells: Cells, categories: Set[str]) -> Iterator[SuspectLine]:
         """The chunk's suspect lines, except kinds among the `categories`. `cells` must hold the `label_columns`."""
         is_suspect = np.diff(cells.lines, prepend=chunk.first_line - 1) > 1
         if is_empty(chunk.line_above, self.header):
@@ -121,7 +121,7 @@ class Spotter:
         if known := [line for line in (*self.top_lines, *cells.ragged) if line >= chunk.first_line]:
             is_suspect |= np.isin(cells.lines, known)
         for k in self.label_columns:
-            is_suspect |= self._screened(k, cells.columns[k], categories)
+            is_suspect |= self._screen(k, cells.columns[k], categories)
         if not is_suspect.any():
             return
         physical = [chunk.line_above, *chunk.data.splitlines(keepends=True)]
@@ -129,7 +129,7 @@ class Spotter:
             at = line - chunk.first_line + 1
             row = next(read_rows((physical[k].decode() for k in range(at, len(physical))), self.header.separator, line))
             row = replace(row, cells=list(map(tidy, row.cells)))
-            suspect = self._odd(row, is_after_gap=is_empty(physical[at - 1], self.header))
+            suspect = self._classify(row, is_after_gap=is_empty(physical[at - 1], self.header))
             if suspect and suspect.kind in HEADINGS:
                 suspect = replace(suspect, has_title=self._is_title(physical[at - 1]))
             if suspect and suspect.kind not in categories:
@@ -145,13 +145,13 @@ class Spotter:
         head = [row.cells for row in self.ordinary_sample if self.header.fits(row.cells)]
         if chunk.is_last and self.header.sample[-1].line >= chunk.first_line + chunk.lines - _CLOSING_LINES:
             numbers = self._numbers(head)
-            return _first_outweighs_the_rest(numbers) or _first_outweighs_the_rest(numbers[::-1])
+            return _first_may_be_total(numbers) or _first_may_be_total(numbers[::-1])
         ends = [head[:_NEIGHBOURS]] if is_first else []
         if chunk.is_last:
             lines = chunk.data[-_TAIL_BYTES:].decode(errors="replace").splitlines()[1:][-_NEIGHBOURS:]
             rows = (next(read_rows([line], self.header.separator, first_line=0)) for line in reversed(lines))
             ends.append([row.cells for row in rows if self.header.fits(row.cells)])
-        return any(_first_outweighs_the_rest(self._numbers(rows)) for rows in ends)
+        return any(_first_may_be_total(self._numbers(rows)) for rows in ends)
 
     def _numbers(self, rows: list[list[str]]) -> Floats:
         """The numeric cells as (rows, columns), for the rows that have any."""
@@ -165,7 +165,7 @@ class Spotter:
         """The decimal mark, by the first rows."""
         columns = self.number_columns[:NUMBER_COLUMNS]
         sample = (row.cells[k] for row in self.ordinary_sample for k in columns if k < len(row.cells))
-        return self.options.decimal or next(filter(None, map(decimal_proof, sample)), ".")
+        return self.options.decimal or next(filter(None, map(decimal_mark_of, sample)), ".")
 
     def _is_title(self, line: bytes) -> bool:
         """Whether the line is one cell of words, which a spreadsheet pads with separators."""
@@ -173,7 +173,7 @@ class Spotter:
         kinds = [kind_of(tidy(cell)) for cell in row.cells if cell.strip()]
         return kinds == ["label"] and len(row.cells) > 1 and not row.cells[0].startswith("#")
 
-    def _screened(self, k: int, column: Any, categories: Set[str]) -> Bools:
+    def _screen(self, k: int, column: Any, categories: Set[str]) -> Bools:
         """Which rows need classifying in full, by a vectorised test of column k."""
         is_suspect = np.zeros(len(column), np.bool_)
         if k in self.naming_columns and "blank" not in categories:
@@ -206,12 +206,12 @@ class Spotter:
                 patterns.append(r"[\s\pZ]+".join(map(re.escape, heading.split())) + r'["\s]*$')
         return rf'(?i)^[\s\pZ\x{{feff}}"*]*({"|".join(patterns)})'
 
-    def _odd(self, row: Row, *, is_after_gap: bool) -> Odd | None:
+    def _classify(self, row: Row, *, is_after_gap: bool) -> SuspectLine | None:
         """The row as a suspect line of some kind, or None if it is ordinary."""
         if self.options.as_is:
             return None
         filled = row.filled
-        suspect = Odd(kind="note", line=row.line, text=filled[0] if filled else "", is_after_gap=is_after_gap)
+        suspect = SuspectLine(kind="note", line=row.line, text=filled[0] if filled else "", is_after_gap=is_after_gap)
         if self._is_ruling(row):
             return replace(suspect, kind="ruling")
         if not filled:
@@ -245,16 +245,16 @@ class Spotter:
         is_under_header = self.header.row is not None and row.line == self.header.lines + 1
         return is_under_header and len(row.filled) > 1 and "--" in row.filled[0] and not text.strip("-:+")
 
-    def _summary(self, odd: Odd, cells: list[str], kinds: list[CellKind | None]) -> Odd | None:
+    def _summary(self, suspect: SuspectLine, cells: list[str], kinds: list[CellKind | None]) -> SuspectLine | None:
         """The line as a possible summary, if it has a summary's label or no label at all."""
         words = [cell for cell, kind in zip(cells, kinds, strict=True) if kind == "label"]
         for k in self.label_columns:
             if k < len(cells) and (kind := _label_kind(cells[k])):
                 is_label = words[:1] == [cells[k]] and k not in self.side_columns
-                return replace(odd, kind=kind, text=cells[k], is_label=is_label)
-        is_set_apart = odd.is_after_gap and "label" not in self.kinds  # a table of numbers has no room for a label
+                return replace(suspect, kind=kind, text=cells[k], is_label=is_label)
+        is_set_apart = suspect.is_after_gap and "label" not in self.kinds  # a table of numbers has no room for a label
         if is_set_apart or any(cells[k] in MISSING for k in self.naming_columns if k < len(cells)):
-            return replace(odd, kind="blank")
+            return replace(suspect, kind="blank")
         return None
 
     def _is_note(self, row: Row, kinds: list[CellKind | None], *, is_after_gap: bool) -> bool:
@@ -285,7 +285,7 @@ class Spotter:
         return not any(re.match(r"0\d", cell) for below in self.header.sample[1:] for cell in below.cells)
 
 
-def _first_outweighs_the_rest(numbers: Floats) -> bool:
+def _first_may_be_total(numbers: Floats) -> bool:
     """Whether, in several columns, the first row is the sum of the others, or more than that and than any of them."""
     if len(numbers) <= FEWEST_SUMMED:
         return False

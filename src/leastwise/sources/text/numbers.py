@@ -18,20 +18,20 @@ from leastwise.sources import convert
 from leastwise.sources.columns import Batch, Column, arrow_nulls, arrow_numpy
 from leastwise.sources.formats import Seen
 from leastwise.sources.levels import tidy
-from leastwise.sources.options import Doubt
+from leastwise.sources.options import Ambiguity
 from leastwise.sources.text import spellings
 from leastwise.sources.text.chunks import rows_where
 from leastwise.sources.text.spellings import kind_of
-from leastwise.sources.text.survey import ColumnSurvey, Question, TextColumn, only
+from leastwise.sources.text.survey import ColumnSurvey, Question, TextColumn, only_element
 
 _ASSUMED = "assumed"  # in place of a decimal mark: a comma-separated file showed none
 _STRAYS_ADVISED = 20  # words among numbers, in one piece of advice
 _COLUMNS_CONSULTED = 50  # for the decimal mark of one that does not show its own
 
 
-def decimal_proof(cell: str) -> str | None:
+def decimal_mark_of(cell: str) -> str | None:
     """The decimal mark, if the cell is a number under one alone."""
-    return only(spellings.decimal_marks(cell)) if "." in cell or "," in cell else None
+    return only_element(spellings.decimal_marks(cell)) if "." in cell or "," in cell else None
 
 
 def _lacks_percent(cell: str) -> bool | None:
@@ -43,7 +43,7 @@ def _currency(cell: str) -> str | None:
     return sign[0] if sign else None
 
 
-_DECIMAL = Question(decimal_proof, "[.,]", unless=spellings.UNDECIDED)
+_DECIMAL = Question(decimal_mark_of, "[.,]", unless=spellings.AMBIGUOUS_DECIMAL)
 _CURRENCY = Question(_currency, spellings.CURRENCY)
 _NO_PERCENT = Question(_lacks_percent, "[1-9]", unless="%")
 
@@ -73,10 +73,10 @@ class DecimalMarks:
         if mark or self.comma_separated:
             seen.add(mark or _ASSUMED)
         if {",", _ASSUMED} <= seen:
-            raise Doubt(
+            raise Ambiguity(
                 f"Column {quoted(name)} has decimal commas in one file, and in another no cell that shows its mark.",
                 {"If they all have decimal commas": {"decimal": ","}},
-                or_as_is=False,
+                offer_as_is=False,
             )
         return mark or ("." if self.comma_separated else None)
 
@@ -87,11 +87,11 @@ class DecimalMarks:
     @cached_property
     def _usual(self) -> str | None:
         marks = {mark for name in self._numeric for mark in self.survey.from_sample(_DECIMAL, name)}
-        return only(marks | {"."} if self.stored & self.survey.samples.keys() else marks)
+        return only_element(marks | {"."} if self.stored & self.survey.samples.keys() else marks)
 
     def _from_the_others(self, name: str) -> str | None:
         others = self._numeric if name in self._numeric else []  # these were surveyed along with it
-        return only({mark for other in others for mark in self.survey.ask(_DECIMAL, other)})
+        return only_element({mark for other in others for mark in self.survey.ask(_DECIMAL, other)})
 
 
 class NumberReader:
@@ -120,15 +120,15 @@ class NumberReader:
     def read(self, cells: Any, batch: Batch) -> Column:
         self._require_percent_in_all_files_or_none()
         if cells.type != pa.string():
-            return self._typed(cells)
-        for tidied in (lambda cells: cells, pc.ascii_trim_whitespace, _without_gaps):  # from the cheapest up
-            if not self.is_percent and (values := self._direct(tidied(cells))) is not None:
-                return self._typed(values)
-        values = self._with_marks(cells, _bare(cells, all_percent=self.is_percent), batch)
+            return self._to_column(cells)
+        for tidied in (lambda cells: cells, pc.ascii_trim_whitespace, _trim_and_null):  # from the cheapest up
+            if not self.is_percent and (values := self._cast_directly(tidied(cells))) is not None:
+                return self._to_column(values)
+        values = self._parse_with_marks(cells, _bare(cells, all_percent=self.is_percent), batch)
         self._require_one_unit(cells, batch)
-        return self._typed(values)
+        return self._to_column(values)
 
-    def _direct(self, cells: Any) -> Any:
+    def _cast_directly(self, cells: Any) -> Any:
         """The cells cast by Arrow, or None. Integers stay integers, so that the largest keep their digits."""
         if self.starts_whole and (whole := _cast(cells, pa.int64())) is not None:
             return whole
@@ -136,13 +136,16 @@ class NumberReader:
         plain = _cast(cells, pa.float64())
         return plain if plain is not None and self._decimal == "." else None
 
-    def _with_marks(self, cells: Any, bare: Any, batch: Batch) -> Any:
+    def _parse_with_marks(self, cells: Any, bare: Any, batch: Batch) -> Any:
         """Convert cells that may have thousands marks or a decimal comma. Raise at one that is not a number."""
-        if self._decimal is None and (row := _first(pc.match_substring_regex(bare, spellings.UNDECIDED))) is not None:
-            raise Doubt(
-                f"{self.column.has(cells[row], batch.place(row))}, and nothing in the file shows the decimal mark.",
+        if (
+            self._decimal is None
+            and (row := _first(pc.match_substring_regex(bare, spellings.AMBIGUOUS_DECIMAL))) is not None
+        ):
+            raise Ambiguity(
+                f"{self.column.cite(cells[row], batch.place(row))}, and nothing in the file shows the decimal mark.",
                 {"For a decimal point": {"decimal": "."}, "For a decimal comma": {"decimal": ","}},
-                or_as_is=False,
+                offer_as_is=False,
             )
         decimal = self._decimal or "."
         rows = rows_where(pc.invert(pc.match_substring_regex(bare, spellings.number_pattern(decimal))))
@@ -150,12 +153,12 @@ class NumberReader:
         for row, cell in strays.items():
             if spellings.decimal_marks(cell):
                 raise LeastwiseError(
-                    f"{self.column.has(cell, batch.place(row))}, which is not a number if the decimal mark is "
+                    f"{self.column.cite(cell, batch.place(row))}, which is not a number if the decimal mark is "
                     f"'{decimal}', as it is elsewhere. Use one mark throughout."
                 )
         if strays:
             or_else = f", or write factor({self.column.name}) if the column holds categories"
-            raise self.column.stray(strays, batch, "a number", or_else)
+            raise self.column.bad_cell_error(strays, batch, "a number", or_else)
         digits = _digits(bare, decimal)
         whole = _cast(digits, pa.int64()) if self.starts_whole else None
         return digits.cast(pa.float64()) if whole is None else whole
@@ -167,14 +170,14 @@ class NumberReader:
             usual = next(iter(self.column.ask(_CURRENCY)), "")
             if (row := _first(pc.invert(pc.match_like(signs, usual)))) is not None:
                 raise LeastwiseError(
-                    f"{self.column.has(cells[row], batch.place(row))}, and other cells in {usual}. "
+                    f"{self.column.cite(cells[row], batch.place(row))}, and other cells in {usual}. "
                     "Convert them to one currency."
                 )
         if self.is_percent or self.column.options.as_is or not pc.any(pc.match_substring(cells, "%")).as_py():
             return
         for bare in self.column.ask(_NO_PERCENT).values():
-            raise Doubt(
-                f"{self.column.has(bare.cell, f'line {bare.line}')}, without the % that other cells have.",
+            raise Ambiguity(
+                f"{self.column.cite(bare.cell, f'line {bare.line}')}, without the % that other cells have.",
                 {"If all are percentages": {"percent": [self.column.name]}},
             )
 
@@ -183,9 +186,9 @@ class NumberReader:
         has_percent.update(islice(("%" in cell for cell in self.column.values if re.search("[1-9]", cell)), 1))
         if len(has_percent) > 1 and not (self.is_percent or self.column.options.as_is):
             problem = f"Column {quoted(self.column.name)} has % in one file, but not in another."
-            raise Doubt(problem, {"If all are percentages": {"percent": [self.column.name]}})
+            raise Ambiguity(problem, {"If all are percentages": {"percent": [self.column.name]}})
 
-    def _typed(self, values: Any) -> Column:
+    def _to_column(self, values: Any) -> Column:
         return convert.to_column(values, self.column.name, "number", str)
 
 
@@ -212,7 +215,7 @@ def _first(flags: Any) -> int | None:
     return int(rows[0]) if len(rows) else None
 
 
-def _without_gaps(cells: Any) -> Any:
+def _trim_and_null(cells: Any) -> Any:
     """The cells without padding, and null where missing."""
     if not pc.all(pc.string_is_ascii(cells)).as_py():
         cells = pc.utf8_normalize(cells, "NFKC")
@@ -224,7 +227,7 @@ def _without_gaps(cells: Any) -> Any:
 
 def _bare(cells: Any, *, all_percent: bool) -> Any:
     """The cells reduced to signs, digits, marks and exponents, and null where missing."""
-    bare = _without_gaps(cells)
+    bare = _trim_and_null(cells)
     if all_percent:
         bare = pc.replace_substring_regex(bare, r"^([^%]*[0-9])([-)]?)$", r"\1%\2")
     if pc.any(pc.match_substring_regex(bare, "[^-0-9.,]|-$")).as_py():

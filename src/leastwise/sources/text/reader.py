@@ -18,12 +18,12 @@ from leastwise.core.jit import Ints
 from leastwise.errors import LeastwiseError, counted, in_syntax, printable, quoted
 from leastwise.sources.columns import Batch, Needs
 from leastwise.sources.formats import FileReader, Opener, Seen, Task
-from leastwise.sources.options import Doubt, Options, runs
+from leastwise.sources.options import Ambiguity, Options, line_ranges
 from leastwise.sources.text.cells import ColumnReader
 from leastwise.sources.text.chunks import Cells, Chunk, Types, chunks, rows_where, split
 from leastwise.sources.text.header import MAX_ROW_BYTES, Header, find_header, no_table
 from leastwise.sources.text.line_rule import LineRule, Verdict
-from leastwise.sources.text.non_data_lines import Spotter
+from leastwise.sources.text.non_data_lines import LineClassifier
 from leastwise.sources.text.numbers import DecimalMarks
 from leastwise.sources.text.spellings import MISSING
 from leastwise.sources.text.survey import ColumnSurvey, TextColumn
@@ -96,11 +96,11 @@ class TextReader(FileReader):
         self.names = tuple(name for name in header.names if name)
         self.positions = {name: k for k, name in enumerate(header.names)}
         self.nulls = ("",) if options.as_is else MISSING
-        self.spotter = Spotter(header, options)
-        self.rule = LineRule(self.spotter, self._scan, printable(name))
+        self.classifier = LineClassifier(header, options)
+        self.rule = LineRule(self.classifier, self._scan, printable(name))
         self.readers: dict[str, ColumnReader] = {}
 
-    def left_out(self) -> set[int]:
+    def non_data_lines(self) -> set[int]:
         """The numbers of the lines that `LineRule` leaves out."""
         return self.rule.verdict().left_out
 
@@ -113,12 +113,12 @@ class TextReader(FileReader):
                 yield partial(self._batch, readers, needs, chunk), done()
 
     def _column_readers(self, needs: Needs, seen: Seen) -> dict[str, ColumnReader]:
-        rows = [row for row in self.spotter.ordinary_sample if self.header.fits(row.cells)]
+        rows = [row for row in self.classifier.ordinary_sample if self.header.fits(row.cells)]
         samples = {}
         for name in needs:
             k = self.positions[name]
-            samples[name] = {row.line: row.cells[k] for row in rows if row.cells[k] not in self.spotter.marks[k]}
-        survey = ColumnSurvey(samples, self._columns)
+            samples[name] = {row.line: row.cells[k] for row in rows if row.cells[k] not in self.classifier.marks[k]}
+        survey = ColumnSurvey(samples, self._scan_data)
         marks = DecimalMarks(survey, self.stored, seen, comma_separated=self.header.separator == ",")
         columns = (TextColumn(name=name, survey=survey, options=self.options, seen=seen) for name in needs)
         return {column.name: ColumnReader(column, marks) for column in columns}
@@ -131,7 +131,7 @@ class TextReader(FileReader):
         types = {self.positions[name]: readers[name].direct_type(need) for name, need in needs.items()}
         may_hold_na = [name for name in needs if readers[name].na_may_be_code]
         nulls = [null for null in self.nulls if null != "NA" or not may_hold_na]
-        cells, verdict = self._data(chunk, [self.positions[name] for name in needs], nulls, types)
+        cells, verdict = self._data_rows(chunk, [self.positions[name] for name in needs], nulls, types)
         for name in may_hold_na:
             self._require_na_to_be_clear(name, chunk, cells)
         notes = [note for line, note in sorted(verdict.notes.items()) if 0 <= line - chunk.first_line < chunk.lines]
@@ -157,23 +157,25 @@ class TextReader(FileReader):
             is_skipped[cells.lines.searchsorted(run.start) : cells.lines.searchsorted(run.stop)] = True
         cells = cells.without(is_skipped)
         for k, column in cells.columns.items():
-            if marks := self.spotter.marks[k]:
+            if marks := self.classifier.marks[k]:
                 is_mark = pc.is_in(pc.utf8_trim_whitespace(column), pa.array(marks))
                 cells.columns[k] = pc.if_else(is_mark, None, column)
         return cells
 
-    def _data(self, chunk: Chunk, columns: Sequence[int], nulls: Sequence[str], types: Types) -> tuple[Cells, Verdict]:
+    def _data_rows(
+        self, chunk: Chunk, columns: Sequence[int], nulls: Sequence[str], types: Types
+    ) -> tuple[Cells, Verdict]:
         """The rows that `LineRule` takes for data, and its verdict. Raise at an uncertain or ragged line."""
-        cells = self._split(chunk, sorted({*columns, *self.spotter.label_columns}), nulls, types)
+        cells = self._split(chunk, sorted({*columns, *self.classifier.label_columns}), nulls, types)
         verdict = Verdict() if self.options.as_is else self.rule.for_chunk(chunk, cells)
         if verdict.doubt:
             raise verdict.doubt
         cells = cells.without(np.isin(cells.lines, list(verdict.left_out)))
         for line, count in cells.ragged.items():
-            raise self._ragged(line, count, verdict)
+            raise self._ragged_error(line, count, verdict)
         return cells, verdict
 
-    def _ragged(self, line: int, count: int, verdict: Verdict) -> Doubt:
+    def _ragged_error(self, line: int, count: int, verdict: Verdict) -> Ambiguity:
         header = self.header
         width = len(header.names)
         problem = f"Line {line} of {printable(self.name)} has {counted(count, 'cell')} where the table has {width}."
@@ -185,22 +187,22 @@ class TextReader(FileReader):
                 python=" If its columns have fixed widths, give pandas.read_fwf(path) as the data.", command=""
             )
             remedy = "Spaces separate its cells, so put quotes round a cell that holds one, and NA in an empty one."
-            return Doubt(f"{problem} {remedy}{way}", or_as_is=False)
+            return Ambiguity(f"{problem} {remedy}{way}", offer_as_is=False)
         if header.row and not any(header.fits(row.cells) for row in header.sample):
             remedy += f" Or correct the header at line {header.row.line}, which none of the first rows fits."
-            return Doubt(f"{problem} {remedy}", or_as_is=False)
+            return Ambiguity(f"{problem} {remedy}", offer_as_is=False)
         ragged = (each for _, cells in self._scan([0]) for each in cells.ragged if each not in verdict.left_out)
         lines = list(islice(ragged, _RAGGED_ADVISED))
         condition = "If it is not data" if len(lines) == 1 else "If it and the other such lines are not data"
-        return Doubt(f"{problem} {remedy}", {condition: {"skip": runs(lines)}}, or_as_is=False)
+        return Ambiguity(f"{problem} {remedy}", {condition: {"skip": line_ranges(lines)}}, offer_as_is=False)
 
     def _require_na_to_be_clear(self, name: str, chunk: Chunk, cells: Cells) -> None:
-        """Raise a `Doubt` where NA is written like the codes. R quotes a code, and does not quote a missing value."""
+        """Raise an `Ambiguity` where NA is written like the codes. R quotes a code, but not a missing value."""
         lines = cells.lines[rows_where(pc.match_substring_regex(cells.columns[self.positions[name]], "^ *NA *$"))]
         physical = chunk.data.splitlines() if len(lines) else []
         for line in lines.tolist():
             if b'"NA"' in physical[line - chunk.first_line] or not self.header.quotes_names:
-                raise Doubt(
+                raise Ambiguity(
                     f"Column {quoted(name)} has 'NA' at line {line} of {printable(self.name)}, among codes such as "
                     f"{quoted(self.readers[name].column.values[0])}.",
                     {"If it means that the value is missing": {"missing": ["NA"]}},
@@ -215,10 +217,10 @@ class TextReader(FileReader):
         for chunk in self._all_chunks(len(columns)):
             yield chunk, self._split(chunk, columns, self.nulls, types={})
 
-    def _columns(self, names: Sequence[str]) -> Iterator[tuple[dict[str, Any], Ints]]:
+    def _scan_data(self, names: Sequence[str]) -> Iterator[tuple[dict[str, Any], Ints]]:
         """A pass for a survey of columns, with the data alone."""
         for chunk in self._all_chunks(len(names)):
-            cells, _ = self._data(chunk, [self.positions[name] for name in names], self.nulls, types={})
+            cells, _ = self._data_rows(chunk, [self.positions[name] for name in names], self.nulls, types={})
             yield {name: cells.columns[self.positions[name]] for name in names}, cells.lines
 
     def _every_cell(self, chunk: Chunk, lines: Ints) -> Any:

@@ -11,12 +11,12 @@ from typing import Literal
 
 # Missing in any column. "None" or "-" may be a category, so they are missing only among numbers and dates.
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "NaT", "?", ".", "\\N")
-_GAP = r"|n/?a|n\.a\.|<na>|-?nan|nat|null|none|nil|missing|\?|\.+|-+|–|—|\\n|\.[a-z_]"
+_MISSING_WORDS = r"|n/?a|n\.a\.|<na>|-?nan|nat|null|none|nil|missing|\?|\.+|-+|–|—|\\n|\.[a-z_]"
 SPREADSHEET_ERRORS = frozenset(["#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NULL!", "#NAME?"])
 _SPREADSHEET_ERROR = "|".join(sorted(error.replace("?", r"\?") for error in SPREADSHEET_ERRORS))
 # Not + < > or the ditto mark, each of which says something about the value.
 _PUNCTUATION = r"[(\[]?[-–—.:;*?!_/\\#~|…†‡·]+[)\]]?"
-MISSING_NUMBER = rf"(?i)^({_GAP}|{_SPREADSHEET_ERROR}|{_PUNCTUATION})$"
+MISSING_NUMBER = rf"(?i)^({_MISSING_WORDS}|{_SPREADSHEET_ERROR}|{_PUNCTUATION})$"
 CURRENCY = r"[A-Z]{0,2}\$|[€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|kr\.?|zł"
 # Applied in order, they leave a sign, digits and marks.
 REWRITES = (
@@ -28,7 +28,7 @@ REWRITES = (
     (r"^\( ?(.*[0-9]) ?\)$", r"-\1"),
     (r"^([0-9].*[0-9]|[0-9])-$", r"-\1"),
 )
-UNDECIDED = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"  # 2.600 may be 2.6 or 2600
+AMBIGUOUS_DECIMAL = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"  # 2.600 may be 2.6 or 2600
 PLAIN = re.compile(r"-?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?")
 TWO_LETTERS = "[A-Z]{2}"  # among such codes, NA may be North America or Namibia
 _SHORT_YEAR_DIGITS = 2
@@ -70,7 +70,7 @@ def kind_of(cell: str) -> CellKind | None:
     """The type of value that the cell spells, or None if it is missing."""
     if PLAIN.fullmatch(cell):
         return "number"
-    if re.fullmatch(f"{_GAP}|{_SPREADSHEET_ERROR}", cell, re.IGNORECASE):
+    if re.fullmatch(f"{_MISSING_WORDS}|{_SPREADSHEET_ERROR}", cell, re.IGNORECASE):
         return None
     if is_missing(cell):
         return "punctuation"

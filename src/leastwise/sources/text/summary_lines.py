@@ -12,16 +12,16 @@ import numpy as np
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.sources.levels import tidy
 from leastwise.sources.text.chunks import Cells, Chunk
-from leastwise.sources.text.non_data_lines import LABELS, NUMBER_COLUMNS, Odd, Spotter
+from leastwise.sources.text.non_data_lines import LABELS, NUMBER_COLUMNS, LineClassifier, SuspectLine
 from leastwise.sources.text.numbers import lenient_numbers
 
 UNLIKELY = 0.01  # an agreement with a chance below this is no accident
 _ROUNDING = 0.51  # of the last digit shown
-_PARTS_ROUNDED = 1e-3  # of a sum: the most that is put down to the rounding of its parts
+_SUM_TOLERANCE = 1e-3  # of a sum: the most that is put down to the rounding of its parts
 _LEAST_SHARE = 0.5  # of the columns, that must agree
 _FLOAT_ERROR = 1e-9
 _MOST_DECIMALS = 12
-_RANKS = ("min", "max", "median", "count")  # ordinary rows meet these exactly, so they prove nothing alone
+_WEAK_STATISTICS = ("min", "max", "median", "count")  # ordinary rows meet these exactly, so they prove nothing alone
 
 Scan = Callable[[Sequence[int]], Iterator[tuple[Chunk, Cells]]]  # the whole file, split into these columns
 
@@ -114,7 +114,7 @@ def chance_of_agreement(row: Floats, span: Span, statistics: Sequence[str]) -> f
     for name in statistics:
         agrees, allowed = agreements(row, span, name)
         agrees &= compared
-        chance = np.ones(len(row)) if name in _RANKS else 2 * allowed / np.maximum(spread, 2 * allowed)
+        chance = np.ones(len(row)) if name in _WEAK_STATISTICS else 2 * allowed / np.maximum(spread, 2 * allowed)
         chances[agrees] = np.fmin(chances, chance)[agrees]
     share = np.isfinite(chances).sum() / compared.sum()
     joint = float(np.nanprod(chances))
@@ -126,7 +126,7 @@ def agreements(row: Floats, span: Span, statistic: str) -> tuple[Bools, Floats]:
     unit = _last_digit(row)
     allowed = _ROUNDING * unit + _FLOAT_ERROR * np.abs(row)
     if statistic == "sum":
-        allowed = np.maximum(allowed, np.minimum(np.sqrt(span.count) * unit, _PARTS_ROUNDED * np.abs(row)))
+        allowed = np.maximum(allowed, np.minimum(np.sqrt(span.count) * unit, _SUM_TOLERANCE * np.abs(row)))
     return np.abs(row - span.statistic(statistic)) <= allowed, allowed
 
 
@@ -137,10 +137,10 @@ def _last_digit(row: Floats) -> Floats:
 
 
 @dataclass
-class Claim:
+class Candidate:
     """A line that may summarise other rows. `above` and `below` are its `chance_of_agreement` with each side."""
 
-    odd: Odd
+    suspect: SuspectLine
     numbers: Floats
     rows_before: Span  # the ordinary rows since the previous candidate
     above: float | None = None
@@ -155,64 +155,70 @@ class Outline:
     """
 
     rows_after: Span  # the ordinary rows since the last candidate
-    claims: list[Claim] = field(default_factory=list)
-    others: list[Odd] = field(default_factory=list)
+    candidates: list[Candidate] = field(default_factory=list)
+    others: list[SuspectLine] = field(default_factory=list)
     first: float = np.inf
     last: int = 0
     end: int = 0
     is_whole: bool = True
-    ends: dict[str, tuple[Odd, Floats]] = field(default_factory=dict)  # the first row and the last, with their numbers
+    ends: dict[str, tuple[SuspectLine, Floats]] = field(
+        default_factory=dict
+    )  # the first row and the last, with their numbers
 
 
-def outline_of(spotter: Spotter, scan: Scan, *, categories: set[str], most: int, last_line: float = np.inf) -> Outline:
+def outline_of(
+    classifier: LineClassifier, scan: Scan, *, categories: set[str], most: int, last_line: float = np.inf
+) -> Outline:
     """Outline the table in one pass, up to `last_line`, keeping at most `most` + 1 lines with each label."""
-    columns = spotter.number_columns[:NUMBER_COLUMNS]
+    columns = classifier.number_columns[:NUMBER_COLUMNS]
     table = Outline(Span.of(np.empty((0, len(columns))), keep=True))
     counts: Counter[str] = Counter()
-    for chunk, all_cells in scan(sorted({*spotter.label_columns, *columns})):
+    for chunk, all_cells in scan(sorted({*classifier.label_columns, *columns})):
         is_beyond = all_cells.lines > last_line
         cells = all_cells.without(is_beyond)
         table.is_whole = not is_beyond.any()
         suspects = []
         over_limit = {kind for kind, count in counts.items() if count > most}
-        for suspect in spotter.odd_lines(chunk, cells, categories | over_limit):
+        for suspect in classifier.suspect_lines(chunk, cells, categories | over_limit):
             if counts[suspect.kind] <= most:
                 suspects.append(suspect)
             if suspect.kind not in ("header", "comment", "ruling"):
                 counts[suspect.kind] += 1
         numbers = np.empty((len(cells.lines), len(columns)))
         for j, k in enumerate(columns):
-            numbers[:, j] = lenient_numbers(cells.columns[k], spotter.decimal)
-        _include(table, suspects, cells.lines, numbers)
-        if spotter.name_column is not None:
-            _note_ends(table, cells.columns[spotter.name_column], cells.lines, numbers)
+            numbers[:, j] = lenient_numbers(cells.columns[k], classifier.decimal)
+        _add_rows(table, suspects, cells.lines, numbers)
+        if classifier.name_column is not None:
+            _record_end_rows(table, cells.columns[classifier.name_column], cells.lines, numbers)
         if not table.is_whole:
             break
     return table
 
 
-def _note_ends(table: Outline, names: Any, lines: Ints, numbers: Floats) -> None:
+def _record_end_rows(table: Outline, names: Any, lines: Ints, numbers: Floats) -> None:
     for end, line in (("first", table.first), ("last", table.last)):
         for row in np.flatnonzero(lines == line).tolist():
-            suspect = Odd(kind="named total", line=int(line), text=tidy(names[row].as_py() or ""), is_after_gap=False)
+            suspect = SuspectLine(
+                kind="named total", line=int(line), text=tidy(names[row].as_py() or ""), is_after_gap=False
+            )
             table.ends[end] = (suspect, numbers[row].copy())
 
 
-def _include(table: Outline, odd_lines: list[Odd], lines: Ints, numbers: Floats) -> None:
+def _add_rows(table: Outline, suspects: list[SuspectLine], lines: Ints, numbers: Floats) -> None:
     """Add a chunk's rows to the table: `lines` is (rows,) and `numbers` is (rows, columns)."""
-    is_ordinary = ~np.isin(lines, [suspect.line for suspect in odd_lines])
+    is_ordinary = ~np.isin(lines, [suspect.line for suspect in suspects])
 
     def ordinary(rows: slice) -> Span:
         last_line = int(lines[rows][is_ordinary[rows]].max(initial=0))
         return Span.of(numbers[rows][is_ordinary[rows]], keep=last_line <= _MEDIAN_LINES)
 
     start = 0
-    for suspect in odd_lines:
+    for suspect in suspects:
         if suspect.kind not in (*LABELS, "blank"):
             table.others.append(suspect)
             continue
         row = int(lines.searchsorted(suspect.line))
-        table.claims.append(Claim(suspect, numbers[row].copy(), table.rows_after + ordinary(slice(start, row))))
+        table.candidates.append(Candidate(suspect, numbers[row].copy(), table.rows_after + ordinary(slice(start, row))))
         table.rows_after = ordinary(slice(0))
         start = row
     table.rows_after += ordinary(slice(start, None))

@@ -15,7 +15,7 @@ from leastwise.errors import quoted
 from leastwise.sources.columns import Batch
 from leastwise.sources.formats import Seen
 from leastwise.sources.levels import tidy
-from leastwise.sources.options import Doubt, Options, runs
+from leastwise.sources.options import Ambiguity, Options, line_ranges
 from leastwise.sources.text import spellings
 from leastwise.sources.text.chunks import rows_where
 from leastwise.sources.text.spellings import kind_of
@@ -38,7 +38,7 @@ class Question:
 
 
 @dataclass
-class Sighting:
+class Occurrence:
     """The first cell that gave an answer, and how many did."""
 
     cell: str
@@ -56,17 +56,17 @@ class ColumnSurvey:
         self.samples = samples
         self.scan = scan
         self.kinds = {name: set(filter(None, map(kind_of, cells.values()))) for name, cells in samples.items()}
-        self.answers: dict[tuple[Question, str], dict[Any, Sighting]] = {}
+        self.answers: dict[tuple[Question, str], dict[Any, Occurrence]] = {}
         self.lock = threading.Lock()
 
-    def from_sample(self, question: Question, name: str) -> dict[Any, Sighting]:
+    def from_sample(self, question: Question, name: str) -> dict[Any, Occurrence]:
         """The first answer among the column's first cells. Empty if they have none, or the question needs all."""
         for line, cell in self.samples[name].items() if question.first_only else ():
             if (answer := question.answer(cell)) is not None:
-                return {answer: Sighting(cell, line)}
+                return {answer: Occurrence(cell, line)}
         return {}
 
-    def ask(self, question: Question, name: str) -> dict[Any, Sighting]:
+    def ask(self, question: Question, name: str) -> dict[Any, Occurrence]:
         """The column's answers in order of appearance. Columns whose first cells are of like kinds share the pass."""
         with self.lock:
             if (question, name) not in self.answers:
@@ -78,7 +78,7 @@ class ColumnSurvey:
             return self.answers[question, name]
 
     def _read(self, question: Question, names: list[str]) -> None:
-        answers: dict[str, dict[Any, Sighting]] = {name: {} for name in names}
+        answers: dict[str, dict[Any, Occurrence]] = {name: {} for name in names}
         for columns, lines in self.scan(names):
             for name in names:
                 if not (question.first_only and answers[name]):
@@ -88,7 +88,7 @@ class ColumnSurvey:
         self.answers.update(((question, name), answers[name]) for name in names)
 
 
-def _tally(question: Question, cells: Any, lines: Ints, answers: dict[Any, Sighting]) -> None:
+def _tally(question: Question, cells: Any, lines: Ints, answers: dict[Any, Occurrence]) -> None:
     is_candidate = pc.match_substring_regex(cells, question.candidates)
     if question.unless:
         is_candidate = pc.and_not(is_candidate, pc.match_substring_regex(cells, question.unless))
@@ -99,13 +99,13 @@ def _tally(question: Question, cells: Any, lines: Ints, answers: dict[Any, Sight
             continue
         if answer not in answers:
             row = rows_where(pc.equal(cells, distinct.field(0)[k]))[0]
-            answers[answer] = Sighting(cell, int(lines[row]))
+            answers[answer] = Occurrence(cell, int(lines[row]))
         answers[answer].count += count
         if question.first_only:
             return
 
 
-def only(readings: Set[str]) -> str | None:
+def only_element(readings: Set[str]) -> str | None:
     """The single element of the set, or None if it has more or fewer."""
     return min(readings) if len(readings) == 1 else None
 
@@ -128,22 +128,22 @@ class TextColumn:
         """The cells of the sample that are not missing."""
         return [cell for cell in self.sample if not spellings.is_missing(cell)]
 
-    def ask(self, question: Question) -> dict[Any, Sighting]:
+    def ask(self, question: Question) -> dict[Any, Occurrence]:
         return self.survey.ask(question, self.name)
 
-    def has(self, cell: object, where: str) -> str:
+    def cite(self, cell: object, where: str) -> str:
         """The opening of a message about one cell."""
         return f"Column {quoted(self.name)} has {quoted(cell)} at {where}"
 
-    def stray(self, cells: dict[int, str], batch: Batch, expected: str, or_else: str = "") -> Doubt:
+    def bad_cell_error(self, cells: dict[int, str], batch: Batch, expected: str, or_else: str = "") -> Ambiguity:
         """The error for `cells`, by row, that are not of the expected type. It names the first, and advises on all."""
         assert batch.lines is not None
         remedies: dict[str, dict[str, Any]] = {
             "If it means that the value is missing": {"missing": list(dict.fromkeys(cells.values()))},
-            "If the line is not data": {"skip": runs(batch.lines[list(cells)].tolist())},
+            "If the line is not data": {"skip": line_ranges(batch.lines[list(cells)].tolist())},
         }
         row = min(cells)
-        problem = f"{self.has(cells[row], batch.place(row))}, which is not {expected}. Correct the cell{or_else}."
+        problem = f"{self.cite(cells[row], batch.place(row))}, which is not {expected}. Correct the cell{or_else}."
         if len(cells) > 1:
             problem += " More cells are like it."
-        return Doubt(problem, remedies, or_as_is=False)
+        return Ambiguity(problem, remedies, offer_as_is=False)

@@ -16,7 +16,7 @@ from python_calamine import CalamineError, CalamineWorkbook, MergedCellsNotSuppo
 
 from leastwise.errors import LeastwiseError, listing, printable, quoted, unknown
 from leastwise.sources.formats import Opener
-from leastwise.sources.options import Doubt, Options
+from leastwise.sources.options import Ambiguity, Options
 from leastwise.sources.text.header import find_header, no_table
 from leastwise.sources.text.reader import TextReader
 
@@ -31,7 +31,7 @@ class _Sheet:
     """A sheet as semicolon-separated text."""
 
     text: str
-    fractions: set[int]  # the columns that hold a stored number with a decimal point
+    fractional_columns: set[int]  # the columns that hold a stored number with a decimal point
 
 
 def open_workbook(name: str, path: Path, options: Options, wanted: Sequence[str]) -> TextReader:
@@ -57,9 +57,9 @@ def open_workbook(name: str, path: Path, options: Options, wanted: Sequence[str]
     best = [title for title, header in headers.items() if header.matches == most]
     if len(best) > 1 and most >= len(wanted):
         problem = f"Several sheets of {shown} have these columns: {listing(map(quoted, best))}."
-        raise Doubt(problem, {"To read the first of them": {"sheet": best[0]}}, or_as_is=False)
+        raise Ambiguity(problem, {"To read the first of them": {"sheet": best[0]}}, offer_as_is=False)
     header = headers[best[0]]
-    stored = {name for k, name in enumerate(header.names) if k in sheets[best[0]].fractions}
+    stored = {name for k, name in enumerate(header.names) if k in sheets[best[0]].fractional_columns}
     opener = Opener(sheets[best[0]].text.encode())
     return TextReader(
         name=f"{name}, sheet {best[0]}", opener=opener, header=header, options=options, skipped=skipped, stored=stored

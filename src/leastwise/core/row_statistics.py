@@ -16,9 +16,9 @@ from leastwise.core.block import Block
 from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.jit import Bools, Floats, Ints
+from leastwise.core.row_kernel import RUN, PackedMap, ScoreArrays, Tiling, process_tiles
 from leastwise.core.simd import LANES, aligned_empty, aligned_zeros, as_input, whole_vectors
-from leastwise.core.sweep_kernel import RUN, Factors, ScoreArrays, Tiling, sweep_tiles
-from leastwise.core.tile import FLOAT64, SIDE, plan
+from leastwise.core.tile import FLOAT64, SIDE, allocate_tile
 from leastwise.threads import one_blas_thread
 
 _BITS = 53  # of a float64
@@ -26,7 +26,7 @@ _SMALL = 64  # columns up to which a product in double-double costs nothing
 
 
 @dataclass(frozen=True, eq=False)
-class Mix:
+class LinearMap:
     """The linear map from a row z to q = matrix @ z.
 
     `matrix` is (k, columns), over the first columns of z. The rows marked `is_exact` need double-double.
@@ -36,8 +36,8 @@ class Mix:
     is_exact: Bools
 
     @staticmethod
-    def of(matrix: DD, *, exact: bool = True) -> Mix:
-        return Mix(matrix, np.full(len(matrix.hi), exact))
+    def of(matrix: DD, *, exact: bool = True) -> LinearMap:
+        return LinearMap(matrix, np.full(len(matrix.hi), exact))
 
     @property
     def count(self) -> int:
@@ -48,7 +48,7 @@ class Mix:
         return int(self.matrix.hi.shape[1])
 
     @cached_property
-    def factors(self) -> Factors:
+    def packed(self) -> PackedMap:
         """The matrix, packed for the kernel of dense rows."""
         exact_rows = np.flatnonzero(self.is_exact)
         pairs = np.ascontiguousarray(np.stack([self.matrix.hi[exact_rows], self.matrix.lo[exact_rows]], axis=2))
@@ -58,7 +58,7 @@ class Mix:
             padded[: self.count] = self.matrix.hi
         panels = padded.reshape(sides, SIDE, self.width).transpose(0, 2, 1).copy()
         extent = self.width - panels[:, ::-1].any(axis=2).argmax(axis=1)  # a whitener is triangular
-        return Factors(panels=panels, reach=extent, exact_rows=exact_rows, pairs=pairs)
+        return PackedMap(panels=panels, extent=extent, exact_rows=exact_rows, pairs=pairs)
 
     @cached_property
     def by_column(self) -> Floats:
@@ -68,10 +68,10 @@ class Mix:
         return by_column(self.matrix, self.width + 1)
 
     @cached_property
-    def form(self) -> Floats:
+    def quadratic_form(self) -> Floats:
         """V = matrix' matrix, so that q'q = z'V z: (2, columns + 1, columns + 1), hi and lo, with room for y."""
         columns = self.matrix.T
-        product = _close_product(columns, columns)
+        product = _split_product(columns, columns)
         form = np.zeros((2, self.width + 1, self.width + 1))
         form[0, : self.width, : self.width] = product.hi
         form[1, : self.width, : self.width] = product.lo
@@ -86,10 +86,10 @@ class Mix:
         balanced = DD(squares.hi / sizes / sizes[:, None], squares.lo / sizes / sizes[:, None])
         scaled = DD(self.matrix.hi * sizes, self.matrix.lo * sizes)
         with one_blas_thread():
-            return _close_product(scaled, balanced).hi @ scaled.hi.T
+            return _split_product(scaled, balanced).hi @ scaled.hi.T
 
 
-def _close_product(one: DD, two: DD) -> DD:
+def _split_product(one: DD, two: DD) -> DD:
     """one @ two.T to about 21 digits of the rows' lengths, at the speed of BLAS.
 
     Each matrix is split once, as in Ozaki, Ogita, Oishi and Rump (2012): the leading bits of each row are so few that
@@ -116,7 +116,7 @@ _TILE_ROWS = 128  # at most, so that a narrow tile stays in the first-level cach
 GAP = 8  # values after each row of q, which keep its rows from sharing lines of the cache
 _NO_VALUES: Floats = np.empty(0)
 _NO_ROWS: Floats = np.empty((0, 0))
-_NO_MIX = Mix.of(DD.of(np.empty((0, 1))))
+_NO_MAP = LinearMap.of(DD.of(np.empty((0, 1))))
 _NO_SCORING = ScoreArrays(
     multiples=as_input(None),
     group_multiples=as_input(None),
@@ -134,20 +134,20 @@ LEVERAGE_POWERS = (0.0, 0.5, 1.0)
 
 
 @dataclass(frozen=True, slots=True)
-class Swept:
+class RowStatistics:
     """The statistics of n rows: the (k, n) `values` of a linear map, and each row's q'q in `squared_norms`.
 
     Only a dense block has `ranges`, (2, m), and `q`, (rank, n), which is kept if it was asked for.
     """
 
     values: Floats
-    lengths: Floats
+    squared_norms: Floats
     ranges: Floats | None = None
     q: Floats | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class Scored:
+class ScoreSums:
     """sum(multiples^2 q q'), (rank, rank), and for each grouping the sums of group_multiples * q, (groups, rank).
 
     `leverages` has each row's w q'q, if the multiples were `LeverageAdjusted`.
@@ -167,31 +167,40 @@ class Multiples:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Discounted:
+class LeverageAdjusted:
     """Multiples that the kernel computes: w e / (1 - h) ** `leverage_power`, with e = `residual` @ z and h = w q'q.
 
     The power is one of `LEVERAGE_POWERS`, which give the scores of HC0, HC2 and HC3. Without `weights`, w is 1.
     """
 
-    residual: Mix
+    residual: LinearMap
     weights: Floats | None
     leverage_power: float
 
 
-def sweep(
-    block: Block, coordinates: Coordinates, mix: Mix | None = None, whitener: Mix | None = None, *, keep_q: bool = False
-) -> Swept:
+def row_statistics(
+    block: Block,
+    coordinates: Coordinates,
+    linear_map: LinearMap | None = None,
+    whitener: LinearMap | None = None,
+    *,
+    keep_q: bool = False,
+) -> RowStatistics:
     """Read the rows once, unweighted, for the values z @ linear_map.T and for q = z @ whitener.T."""
     if block.is_dense:
-        return _sweep_dense(block, coordinates, mix or _NO_MIX, whitener, _NO_SCORING, keep_q=keep_q)
+        return _dense_statistics(block, coordinates, linear_map or _NO_MAP, whitener, _NO_SCORING, keep_q=keep_q)
     from leastwise.core import entries
 
-    return entries.sweep(block, coordinates, mix, whitener)
+    return entries.row_statistics(block, coordinates, linear_map, whitener)
 
 
-def score(
-    block: Block, coordinates: Coordinates, whitener: Mix, multiples: Multiples | Discounted, groupings: list[Ints]
-) -> Scored:
+def sum_scores(
+    block: Block,
+    coordinates: Coordinates,
+    whitener: LinearMap,
+    multiples: Multiples | LeverageAdjusted,
+    groupings: list[Ints],
+) -> ScoreSums:
     """Sum a dense block's scores, as products and by group, without keeping q.
 
     Each grouping has a code for each row, from 0.
@@ -209,10 +218,10 @@ def score(
         of_tile=aligned_zeros(_TILE_ROWS),
         scratch=aligned_zeros(_TILE_ROWS),
     )
-    linear_map = multiples.residual if isinstance(multiples, Discounted) else _NO_MIX
-    _sweep_dense(block, coordinates, linear_map, whitener, scoring, keep_q=False)
+    linear_map = multiples.residual if isinstance(multiples, LeverageAdjusted) else _NO_MAP
+    _dense_statistics(block, coordinates, linear_map, whitener, scoring, keep_q=False)
     by_group = np.split(np.ascontiguousarray(scoring.by_group[:, :rank]), starts[1:])[:-1]
-    return Scored(from_squares(scoring.products)[:rank, :rank], by_group, scoring.leverages)
+    return ScoreSums(from_squares(scoring.products)[:rank, :rank], by_group, scoring.leverages)
 
 
 def from_squares(squares: Floats) -> Floats:
@@ -222,7 +231,7 @@ def from_squares(squares: Floats) -> Floats:
     return lower + np.tril(lower, -1).T
 
 
-def _with_multiples(multiples: Multiples | Discounted, n: int) -> ScoreArrays:
+def _with_multiples(multiples: Multiples | LeverageAdjusted, n: int) -> ScoreArrays:
     def by_row(values: Floats) -> Floats:
         assert len(values) == n  # the kernel reads raw memory
         return as_input(values)
@@ -237,14 +246,20 @@ def _with_multiples(multiples: Multiples | Discounted, n: int) -> ScoreArrays:
     )
 
 
-def _sweep_dense(
-    block: Block, coordinates: Coordinates, mix: Mix, whitener: Mix | None, scoring: ScoreArrays, *, keep_q: bool
-) -> Swept:
+def _dense_statistics(
+    block: Block,
+    coordinates: Coordinates,
+    linear_map: LinearMap,
+    whitener: LinearMap | None,
+    scoring: ScoreArrays,
+    *,
+    keep_q: bool,
+) -> RowStatistics:
     n = block.n
-    tiling = tiling_of(block, coordinates, [mix, whitener] if whitener else [mix])
+    tiling = tiling_of(block, coordinates, [linear_map, whitener] if whitener else [linear_map])
     tile_rows = len(tiling.numbers)
     room = whole_runs(n) if scoring is _NO_SCORING else tile_rows
-    count = rows_written(mix)
+    count = rows_written(linear_map)
     values = aligned_empty(count, room + GAP) if count > 1 else np.empty((count, room))
     ranges = np.empty((2, block.m))
     q = _NO_ROWS
@@ -255,20 +270,20 @@ def _sweep_dense(
             q[whitener.count :] = 0.0  # the scores take whole vectors of it
         if not len(scoring.multiples):
             lengths = np.empty(room) if len(q) else np.zeros(room)
-    packed_whitener = (whitener or _NO_MIX).factors
+    packed_whitener = (whitener or _NO_MAP).packed
     advance = q.itemsize if keep_q else 0
-    sweep_tiles(tiling, mix.factors, values, ranges, packed_whitener, q, advance, lengths, scoring)
+    process_tiles(tiling, linear_map.packed, values, ranges, packed_whitener, q, advance, lengths, scoring)
     kept = q[: whitener.count, :n] if whitener and keep_q else None
-    return Swept(values=values[: mix.count, :n], lengths=lengths[:n], ranges=ranges, q=kept)
+    return RowStatistics(values=values[: linear_map.count, :n], squared_norms=lengths[:n], ranges=ranges, q=kept)
 
 
-def tiling_of(block: Block, coordinates: Coordinates, mixes: list[Mix]) -> Tiling:
+def tiling_of(block: Block, coordinates: Coordinates, linear_maps: list[LinearMap]) -> Tiling:
     """The tiling of a dense block that these linear maps are to be applied to."""
     m = block.m
     frame = np.array([coordinates.origin[:m], coordinates.scale[:m]])
-    assert max(linear_map.width for linear_map in mixes) <= m == frame.shape[1]  # the kernel reads raw memory
-    work, numbers = plan(min(whole_runs(block.n), _TILE_ROWS), m, 0, exact=True)
-    is_exact = any(len(linear_map.factors.pairs) for linear_map in mixes) or block.has_low_part
+    assert max(linear_map.width for linear_map in linear_maps) <= m == frame.shape[1]  # the kernel reads raw memory
+    work, numbers = allocate_tile(min(whole_runs(block.n), _TILE_ROWS), m, 0, exact=True)
+    is_exact = any(len(linear_map.packed.pairs) for linear_map in linear_maps) or block.has_low_part
     return Tiling(
         addresses=block.addresses(),
         picked=block.index,
@@ -280,9 +295,9 @@ def tiling_of(block: Block, coordinates: Coordinates, mixes: list[Mix]) -> Tilin
     )
 
 
-def rows_written(mix: Mix) -> int:
+def rows_written(linear_map: LinearMap) -> int:
     """The number of rows that `row_kernel.combine` writes, since it takes whole panels."""
-    return max(mix.count, SIDE * len(mix.factors.panels))
+    return max(linear_map.count, SIDE * len(linear_map.packed.panels))
 
 
 def whole_runs(rows: int) -> int:

@@ -23,22 +23,22 @@ from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.groups import SumsByGroup, SumsByPair
 
 if TYPE_CHECKING:
-    from leastwise.least_squares.covariances.satterthwaite import Degrees
+    from leastwise.least_squares.covariances.satterthwaite import DegreesOfFreedom
     from leastwise.passes.level_sums import Nesting
 
 _WEAK = 1e-5  # a direction with less than this share of the meat would keep under 11 digits
-_NOTHING = 1e-28  # one with less than this share is what rounding the residuals leaves
+_NEGLIGIBLE = 1e-28  # one with less than this share is what rounding the residuals leaves
 
 NEARLY_ONE = 0.98  # a leverage that leaves the residuals next to nothing of the errors, unless a meat makes up for it
 _PANEL = 64  # columns that LAPACK's QR takes at a time
-_GROUPS_A_COLUMN = 4  # from which products are worth trying before QR
-_EVEN = 1e-3  # with no direction under this share of the largest, products keep 13 digits
+_GROUPS_PER_COLUMN = 4  # from which products are worth trying before QR
+_WELL_CONDITIONED = 1e-3  # with no direction under this share of the largest, products keep 13 digits
 
 _ROUNDING = 2.0**-48  # of an eigenvalue, as a share of the largest that the three meats have, for each column
 
 
 @dataclass(frozen=True)
-class Remainders:
+class WeakAxes:
     """The weak axes of a meat, with `on_strong`, (weak, strong): their regression on the strong ones."""
 
     strong: Ints
@@ -57,50 +57,52 @@ class Axes:
     forward: DD
     back: DD
     is_exact: Bools
-    mix: DD
+    combinations: DD
 
     @staticmethod
-    def first(estimate: Estimate) -> Axes:
+    def identity(estimate: Estimate) -> Axes:
         rank = len(estimate.whitener.hi)
         identity = DD.of(np.eye(rank))
-        return Axes(forward=identity, back=identity, is_exact=np.zeros(rank, np.bool_), mix=estimate.whitener[:0])
+        return Axes(
+            forward=identity, back=identity, is_exact=np.zeros(rank, np.bool_), combinations=estimate.whitener[:0]
+        )
 
-    def separated(self, remainders: Remainders, estimate: Estimate, rows: CodedDataset) -> Axes:
+    def separated(self, split: WeakAxes, estimate: Estimate, rows: CodedDataset) -> Axes:
         """The basis with each weak axis replaced by its residual on the strong ones, from one O(n m weak) pass."""
-        on_strong = DD.of(remainders.on_strong)
+        on_strong = DD.of(split.on_strong)
         forward = self.forward.copy()
-        forward[remainders.weak] = forward[remainders.weak] - on_strong @ forward[remainders.strong]
+        forward[split.weak] = forward[split.weak] - on_strong @ forward[split.strong]
         back = self.back.copy()
-        back[remainders.strong] = back[remainders.strong] + on_strong.T @ back[remainders.weak]
+        back[split.strong] = back[split.strong] + on_strong.T @ back[split.weak]
         is_exact = self.is_exact.copy()
-        is_exact[remainders.weak] = True
-        combinations = _exact_mix(forward[is_exact], estimate, rows)
-        return replace(self, forward=forward, back=back, is_exact=is_exact, mix=combinations)
+        is_exact[split.weak] = True
+        combinations = _exact_combinations(forward[is_exact], estimate, rows)
+        return replace(self, forward=forward, back=back, is_exact=is_exact, combinations=combinations)
 
 
-def sizes(meat: Floats, axes: Axes | None) -> Floats:
+def axis_scales(meat: Floats, axes: Axes | None) -> Floats:
     """For each axis, the root of the meat against which its rounding error is to be measured."""
     diagonal = meat.diagonal()
     largest = float(diagonal.max(initial=0.0)) or 1.0
     if axes is None:
         return np.full(len(meat), np.sqrt(largest))
-    return np.sqrt(np.where(axes.is_exact, np.maximum(diagonal, _NOTHING * largest), largest))
+    return np.sqrt(np.where(axes.is_exact, np.maximum(diagonal, _NEGLIGIBLE * largest), largest))
 
 
-def weak_axes(meat: Floats, axes: Axes | None) -> Remainders | None:
+def weak_axes(meat: Floats, axes: Axes | None) -> WeakAxes | None:
     """The axes that a pivoted Cholesky factorisation of the meat leaves for last; None if none is weak."""
     from scipy.linalg import solve_triangular
 
-    size = sizes(meat, axes)
-    root, order = pivoted_root(meat / size / size[:, None], _WEAK)
+    size = axis_scales(meat, axes)
+    root, order = pivoted_cholesky(meat / size / size[:, None], _WEAK)
     count = len(root)
-    is_left = size[order[count:]] ** 2 > 2 * _NOTHING * size.max(initial=0.0) ** 2
+    is_left = size[order[count:]] ** 2 > 2 * _NEGLIGIBLE * size.max(initial=0.0) ** 2
     if not count or not is_left.any():
         return None
     strong = order[:count]
     weak = order[count:][is_left]
     on_strong = solve_triangular(root[:, :count], root[:, count:][:, is_left]).T
-    return Remainders(strong, weak, on_strong * size[weak, None] / size[strong])
+    return WeakAxes(strong, weak, on_strong * size[weak, None] / size[strong])
 
 
 def root_of(matrix: Floats) -> Floats:
@@ -108,11 +110,11 @@ def root_of(matrix: Floats) -> Floats:
     if not np.isfinite(matrix).all():
         return np.full((1, len(matrix)), np.nan)
     rounding = 2.0**-50 * len(matrix) * float(matrix.diagonal().max(initial=0.0))
-    root, order = pivoted_root(matrix, rounding)
+    root, order = pivoted_cholesky(matrix, rounding)
     return np.ascontiguousarray(root[:, np.argsort(order)])
 
 
-def pivoted_root(matrix: Floats, smallest_pivot: float) -> tuple[Floats, Ints]:
+def pivoted_cholesky(matrix: Floats, smallest_pivot: float) -> tuple[Floats, Ints]:
     """The pivoted Cholesky factor R, stopped at `smallest_pivot`, and the order in which R'R is the matrix."""
     from scipy.linalg import lapack
 
@@ -122,7 +124,7 @@ def pivoted_root(matrix: Floats, smallest_pivot: float) -> tuple[Floats, Ints]:
     return np.triu(upper[:rank]), order.astype(np.int64) - 1
 
 
-def _exact_mix(forward: DD, estimate: Estimate, rows: CodedDataset) -> DD:
+def _exact_combinations(forward: DD, estimate: Estimate, rows: CodedDataset) -> DD:
     """A G^-1 U, where G = sum(w q q') is the identity only to the fit's accuracy, so G^-1 is taken as 2I - G."""
     whitener = estimate.whitener
     combinations = forward @ whitener
@@ -149,7 +151,7 @@ class Root:
     groups: int
     total: Floats
     unobserved: Floats | None = None  # as `Sandwich` has them, if the meat finds its own
-    degrees: Degrees | None = None
+    degrees: DegreesOfFreedom | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -180,7 +182,7 @@ class ScoreSums:
         return whitened @ self.axes.forward.hi.T if self.axes else whitened
 
 
-def stretched(unobserved: Floats, weights: Floats, estimate: Estimate, count: float) -> Floats:
+def inflated_by_weight(unobserved: Floats, weights: Floats, estimate: Estimate, count: float) -> Floats:
     """Unobserved directions, each lengthened if its group has more of the weight than the others of the `count`.
 
     A large cluster or a heavy row looks precise only under the assumptions that robust errors give up. So it is taken
@@ -194,22 +196,22 @@ def root_of_scores(scores: Floats | Iterable[Floats] | SumsByGroup, size: Floats
     """A root of sum(s s') over independent scores s, each divided by `size`."""
     if isinstance(scores, SumsByGroup):
         merged = scores.merged()
-        return _from_products(merged, size) or _by_qr(merged.runs(), size)
+        return _by_cholesky(merged, size) or _by_qr(merged.runs(), size)
     return _by_qr([scores] if isinstance(scores, np.ndarray) else scores, size)
 
 
-def _from_products(merged: SumsByGroup, size: Floats) -> Root | None:
+def _by_cholesky(merged: SumsByGroup, size: Floats) -> Root | None:
     """The root from the scores' cross-products, or None if they would lose a variance or save no time.
 
     For a wide model they take a fifth of QR's time, and use every thread.
     """
     (stored,) = merged.parts
     rank = len(size)
-    if isinstance(stored, np.ndarray) or not 0 < _GROUPS_A_COLUMN * rank <= stored.count:
+    if isinstance(stored, np.ndarray) or not 0 < _GROUPS_PER_COLUMN * rank <= stored.count:
         return None
     products = stored.products() / size
     meat = products[:rank] / size[:, None]
-    root, order = pivoted_root(meat, _EVEN * float(meat.diagonal().max()))
+    root, order = pivoted_cholesky(meat, _WELL_CONDITIONED * float(meat.diagonal().max()))
     if len(root) < rank:
         return None
     return Root(rows=root.take(np.argsort(order), axis=1), groups=stored.count, total=products[rank])

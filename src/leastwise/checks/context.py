@@ -9,11 +9,11 @@ import numpy as np
 
 from leastwise.checks.auxiliary import Products
 from leastwise.checks.evidence import (
-    ERROR_RATIO,
     LEVEL,
     MEAN,
+    SE_RATIO,
     Evidence,
-    Harm,
+    SEBias,
 )
 from leastwise.checks.survey import Survey
 from leastwise.core.coordinates import ONES, RESPONSE
@@ -28,10 +28,10 @@ from leastwise.model.held_out_sample import FEWEST_BY_DEFAULT
 from leastwise.model.influence import Columns
 from leastwise.model.parts import FitParts
 
-NEW = 1e-7  # the share of a column's squares that must be outside the model for it to count as new
+RANK_TOLERANCE = 1e-7  # the share of a column's squares that must be outside the model for it to count as new
 NO_VARIATION = 1e-12  # a variance of quantities of unit size that is only rounding
 
-_WORTH_A_LOG = 2  # the ratio of y's highest to its lowest, below which its logarithm is nearly a line
+_LEAST_LOG_RANGE = 2  # the ratio of y's highest to its lowest, below which its logarithm is nearly a line
 _NAMED_ROWS = 6
 _TWICE = 2
 UNCERTAIN = "though the rows are too few to be sure of that"
@@ -54,16 +54,16 @@ def fitted_values_vary(survey: Survey) -> bool:
     return bool(mean_square > NO_VARIATION)
 
 
-def after_the_ones(products: Products) -> tuple[Floats, int]:
+def residual_products(products: Products) -> tuple[Floats, int]:
     """Z'Z after partialling out the basis and Z's first column, the ones; and the rank of what was partialled out."""
-    schur, rank = products.left()
-    if schur[0, 0] <= NEW * products.own[0, 0]:
+    schur, rank = products.schur_complement()
+    if schur[0, 0] <= RANK_TOLERANCE * products.ztz[0, 0]:
         return schur[1:, 1:], rank
     return schur[1:, 1:] - np.outer(schur[0, 1:], schur[0, 1:]) / schur[0, 0], rank + 1
 
 
 @dataclass(frozen=True)
-class Case:
+class Context:
     """The input of a check: a fit, and what one pass over its training rows gathered."""
 
     description: Description
@@ -116,39 +116,39 @@ def skipped(reason: str) -> Outcome:
     return Outcome(Evidence(verdict="skipped"), f"This check cannot be made: {reason}.")
 
 
-def without_leverages(case: Case, reason: str) -> Outcome:
+def without_leverages(ctx: Context, reason: str) -> Outcome:
     """The outcome of a check that is skipped since the fit `is_wide`. `reason` is for as many columns as rows."""
-    if case.estimate.is_iterated:
+    if ctx.estimate.is_iterated:
         return skipped("it needs the leverages, which the iterative solver does not find")
-    if case.description.fit.n > len(case.description.fit.coef):
+    if ctx.description.fit.n > len(ctx.description.fit.coef):
         return skipped("it needs the leverages, which a fit on so many columns does not keep")
     return skipped(f"with as many columns as rows, {reason}")
 
 
-def is_wide(case: Case) -> bool:
+def is_wide(ctx: Context) -> bool:
     """Whether the estimate is wide, and so has no leverages, or is penalised with as many columns as rows."""
-    return case.estimate.is_wide or (
-        case.survey.plan.penalised and len(case.description.fit.coef) >= case.description.fit.n
+    return ctx.estimate.is_wide or (
+        ctx.survey.plan.penalised and len(ctx.description.fit.coef) >= ctx.description.fit.n
     )
 
 
-def log_advice(case: Case) -> str:
+def log_advice(ctx: Context) -> str:
     """The advice to take logarithms, if the response is one that they would change."""
-    response = case.layout.spec.response
-    moments = case.estimate.moments
+    response = ctx.layout.spec.response
+    moments = ctx.estimate.moments
     if (
         isinstance(response.expression, Name)
-        and not case.layout.spec.offsets  # the range is then not that of the response
-        and not case.survey.is_binary
-        and 0 < moments.low[RESPONSE] < moments.high[RESPONSE] / _WORTH_A_LOG
+        and not ctx.layout.spec.offsets  # the range is then not that of the response
+        and not ctx.survey.is_binary
+        and 0 < moments.low[RESPONSE] < moments.high[RESPONSE] / _LEAST_LOG_RANGE
     ):
         return f", or model log({response.name})"
     return ""
 
 
-def refit_advice(case: Case, robust: str) -> str:
+def refit_advice(ctx: Context, robust: str) -> str:
     """How to get robust standard errors in place of this fit's classical ones."""
-    errors = case.description.standard_errors()
+    errors = ctx.description.standard_errors()
     if errors is None:
         return f"Refit by least squares with {robust}"
     if errors.is_known:
@@ -156,16 +156,16 @@ def refit_advice(case: Case, robust: str) -> str:
     return f"Refit with {robust}"
 
 
-def harm_in_words(case: Case, harm: Harm) -> str:
-    name = {MEAN: "the mean fitted value", ONES: "the intercept"}.get(harm.column) or case.layout.names[harm.column]
-    places = 1 if harm.ratio >= _TWICE else 2
-    return f"allowing for it makes the standard error of {name} about {harm.ratio:.{places}f} times as large"
+def bias_in_words(ctx: Context, bias: SEBias) -> str:
+    name = {MEAN: "the mean fitted value", ONES: "the intercept"}.get(bias.column) or ctx.layout.names[bias.column]
+    places = 1 if bias.ratio >= _TWICE else 2
+    return f"allowing for it makes the standard error of {name} about {bias.ratio:.{places}f} times as large"
 
 
-def no_harm_in_words(case: Case, harm: Harm) -> str:
-    none = f"clearly more than {ERROR_RATIO.matters - 1:.0%} larger"
-    if harm.is_ruled_out:
-        return f"{harm_in_words(case, harm)}, and none {none}"
+def no_bias_in_words(ctx: Context, bias: SEBias) -> str:
+    none = f"clearly more than {SE_RATIO.matters - 1:.0%} larger"
+    if bias.is_ruled_out:
+        return f"{bias_in_words(ctx, bias)}, and none {none}"
     return f"allowing for it makes no standard error {none}"
 
 

@@ -147,7 +147,7 @@ class Tiling(NamedTuple):
     lo: int
 
 
-class Factors(NamedTuple):
+class PackedMap(NamedTuple):
     """A (k, columns) matrix as the kernel takes it.
 
     `panels`, (sides, columns, SIDE), holds SIDE rows each in float64, and is zero from column `extent[side]` on.
@@ -155,7 +155,7 @@ class Factors(NamedTuple):
     """
 
     panels: Floats
-    reach: Ints
+    extent: Ints
     exact_rows: Ints
     pairs: Floats
 
@@ -233,18 +233,18 @@ def pack(tile: Tile, tiling: Tiling, first: int, count: int) -> None:
 
 
 @helper
-def combine(tile: Tile, count: int, factors: Factors, target: int, step: int) -> None:
+def combine(tile: Tile, count: int, packed: PackedMap, target: int, step: int) -> None:
     """Write row k of the `packed` matrix times the tile's rows to the address target + k * step."""
-    panels = factors.panels
-    pairs = factors.pairs
+    panels = packed.panels
+    pairs = packed.pairs
     for first in range(0, count, RUN):
         source = tile.start + FLOAT64 * first
         at = target + FLOAT64 * first
         for side in range(len(panels)):
             panel = address_of(panels) + side * panels.strides[0]
-            combine_columns(at + side * SIDE * step, step, source, tile.stride, factors.reach[side], panel)
+            combine_columns(at + side * SIDE * step, step, source, tile.stride, packed.extent[side], panel)
         for k in range(len(pairs)):
-            row = at + factors.exact_rows[k] * step
+            row = at + packed.exact_rows[k] * step
             row_pairs = address_of(pairs) + k * pairs.strides[0]
             combine_exactly(row, source, tile.stride, tile.lo, pairs.shape[1], row_pairs)
 
@@ -324,12 +324,12 @@ def _read_ranges(tile: Tile, ranges: Floats) -> None:
 
 
 @kernel
-def sweep_tiles(
+def process_tiles(
     tiling: Tiling,
-    mix: Factors,
+    linear_map: PackedMap,
     values: Floats,
     ranges: Floats,
-    whitener: Factors,
+    whitener: PackedMap,
     q: Floats,
     q_advance: int,
     lengths: Floats,
@@ -346,7 +346,7 @@ def sweep_tiles(
     for start in range(0, n, tile.rows):
         count = min(tile.rows, n - start)
         pack(tile, tiling, start, count)
-        combine(tile, count, mix, address_of(values) + advance * start, values.strides[0])
+        combine(tile, count, linear_map, address_of(values) + advance * start, values.strides[0])
         if not len(q):
             continue
         whitened = address_of(q) + q_advance * start

@@ -22,13 +22,13 @@ from leastwise.core.fixed_effects.sums import lower_products, to_user_units, zer
 from leastwise.core.gram import EXACT_NOISE, FLOAT64_CANCELLATION, Gram
 from leastwise.core.grouping import Codes
 from leastwise.core.jit import Floats, Ints
-from leastwise.core.ldl import LDL, Problem
-from leastwise.design.fixed_effects import IDLE_SLACK, Effects
+from leastwise.core.ldl import LDL, NormalEquations
+from leastwise.design.fixed_effects import NULL_TOLERANCE, FixedEffects
 from leastwise.design.layout import Layout
 from leastwise.design.terms.absorbed import Levels
 from leastwise.estimation.estimate import Estimate
 from leastwise.estimation.least_squares import LeastSquares, estimate_of, rereading
-from leastwise.least_squares.fixed_effects.conjugate_gradients import EffectsSolver, ReducedSystem
+from leastwise.least_squares.fixed_effects.conjugate_gradients import EffectsSolver, SchurComplement
 from leastwise.least_squares.fixed_effects.rank import Kept, rank_of, sums_of, with_digits_restored, without_singletons
 from leastwise.passes.dataset import CodedDataset, Dataset, Piece
 from leastwise.passes.first_pass import is_small
@@ -39,7 +39,7 @@ from leastwise.sources.levels import sorted_levels
 from leastwise.threads import one_blas_thread
 
 _FEW_PAIRS = 2**18
-_AMPLE = 1e-10  # a bound on the effects' relative error. That of the slopes is its square
+_ACCURATE_ENOUGH = 1e-10  # a bound on the effects' relative error. That of the slopes is its square
 _LEVEL_NOISE = 4  # times an exact Gram's error, which allows for the rounding of the sums by level too
 
 
@@ -63,7 +63,7 @@ def within(gram: Gram, totals: LevelTotals) -> Within:
     weights = sums[ONES].copy()
     sums[ONES] = DD.of(0.0)
     taken = max(map(len, totals.levels))
-    system = ReducedSystem(table=_scaled(totals.table, gram), weights=weights, taken=taken)
+    system = SchurComplement(table=_scaled(totals.table, gram), weights=weights, eliminated=taken)
     effects = DD(np.zeros(sums.hi.shape), np.zeros(sums.hi.shape))  # whose pages the solver's threads then fetch
     if len(totals.levels) > 2:  # noqa: PLR2004  the components of two factors give the whole null space
         effects.hi[ONES, taken:] = np.random.default_rng(0).standard_normal(system.size)
@@ -71,7 +71,7 @@ def within(gram: Gram, totals: LevelTotals) -> Within:
     with one_blas_thread():
         solver.solve()
         products = _products(gram, solver)
-        if system.size and not _is_ample(gram, solver, products):
+        if system.size and not _is_accurate_enough(gram, solver, products):
             solver.refine()
             products = _products(gram, solver)
     error = _LEVEL_NOISE * gram.error + solver.errors
@@ -82,7 +82,7 @@ def within(gram: Gram, totals: LevelTotals) -> Within:
 def _products(gram: Gram, solver: EffectsSolver) -> DD:
     """G - A'T - (T - D'WD A)'A, in the lower triangle."""
     effects = solver.effects[DATA_COLUMNS]
-    correction = np.tril(solver.residuals[DATA_COLUMNS] @ effects.hi[:, solver.system.taken :].T)
+    correction = np.tril(solver.residuals[DATA_COLUMNS] @ effects.hi[:, solver.system.eliminated :].T)
     products = zeros(*gram.products.hi.shape)
     products[DATA_COLUMNS, DATA_COLUMNS] = (
         gram.products[DATA_COLUMNS, DATA_COLUMNS] - lower_products(effects, solver.sums[DATA_COLUMNS]) - correction
@@ -90,25 +90,25 @@ def _products(gram: Gram, solver: EffectsSolver) -> DD:
     return products
 
 
-def _is_ample(gram: Gram, solver: EffectsSolver, products: DD) -> bool:
+def _is_accurate_enough(gram: Gram, solver: EffectsSolver, products: DD) -> bool:
     """Whether refining would cost time and add nothing, the errors being tiny beside every combination of columns."""
     if solver.factor or len(solver.system.table.partners) < _FEW_PAIRS:
         return False
-    if solver.errors[ONES] > IDLE_SLACK * math.sqrt(gram.coordinates.weighed(gram.low[ONES])):
+    if solver.errors[ONES] > NULL_TOLERANCE * math.sqrt(gram.coordinates.scale_weights(gram.low[ONES])):
         return False
     lower = products.hi[DATA_COLUMNS, DATA_COLUMNS]
     if not (lower.diagonal() > 0).all():
         return False
     norms = np.sqrt(lower.diagonal())
     weakest = math.sqrt(max(np.linalg.eigvalsh(lower / norms / norms[:, None])[0], 0.0))
-    return bool((solver.errors[DATA_COLUMNS] <= _AMPLE * weakest * norms).all())
+    return bool((solver.errors[DATA_COLUMNS] <= _ACCURATE_ENOUGH * weakest * norms).all())
 
 
 def _scaled(table: PairTable, gram: Gram) -> PairTable:
     """The table with its weights in the Gram's coordinates."""
     if gram.coordinates.weight_scale == 1:
         return table
-    return PairTable(table.starts, table.partners, gram.coordinates.weighed(table.amounts))
+    return PairTable(table.starts, table.partners, gram.coordinates.scale_weights(table.amounts))
 
 
 def absorbed_least_squares(summed: Grams, rows: Dataset | None, *, keeps_singletons: bool = False) -> LeastSquares:
@@ -117,27 +117,30 @@ def absorbed_least_squares(summed: Grams, rows: Dataset | None, *, keeps_singlet
     The `rows` are read again only if too few digits survive.
     """
     assert summed.by_level
-    kept = Kept(summed.total, summed.by_level.totals(summed.total.coordinates), alone=0)
+    kept = Kept(summed.total, summed.by_level.totals(summed.total.coordinates), singletons=0)
     if not keeps_singletons:
         kept = without_singletons(summed.layout.spec, kept.gram, kept.totals)
-    if kept.alone:
+    if kept.singletons:
         kept = with_digits_restored(summed.layout, kept, rows)
     grams = Grams(
-        summed.layout, {ALL_ROWS: kept.gram}, replace(summed.counts, alone=kept.alone), of_decimals=summed.of_decimals
+        summed.layout,
+        {ALL_ROWS: kept.gram},
+        replace(summed.counts, alone=kept.singletons),
+        of_decimals=summed.of_decimals,
     )
     demeaned = within(kept.gram, kept.totals)
-    problem = _problem(grams, demeaned)
-    effects = _effects(kept.gram, kept.totals, demeaned, problem)
+    problem = _within_equations(grams, demeaned)
+    effects = _fixed_effects(kept.gram, kept.totals, demeaned, problem)
     solution = solve.solve(problem)
-    gram_error = max(solution.doubt, solution.rss_error)
+    gram_error = max(solution.variance_error_bound, solution.rss_error)
     is_refined = False
     if solution.error > solve.TOLERANCE and rows and not rows.source.once and not problem.skip[RESPONSE]:
         is_refined = True
         solution = solve.refine(problem, solution, rereading(rows.under(replace(grams.layout, effects=effects))))
     elif solution.error > solve.TOLERANCE:
-        solution = solve.settled(solution)
+        solution = solve.finalised(solution)
     if not is_small(kept.gram.n, len(problem.error)) and not _cancels(kept.gram, effects, solution.ldl):
-        effects = replace(effects, keeps_remainders=False)
+        effects = replace(effects, needs_double_double=False)
     grams = replace(grams, layout=replace(grams.layout, effects=effects))
 
     moments = kept.gram.moments()
@@ -154,60 +157,62 @@ def absorbed_least_squares(summed: Grams, rows: Dataset | None, *, keeps_singlet
     )
 
 
-def _problem(grams: Grams, swept: Within) -> Problem:
+def _within_equations(grams: Grams, demeaned: Within) -> NormalEquations:
     """The slopes' normal equations. A column with no more left than rounding error is skipped, and made zero."""
     gram = grams.total
-    whole = solve.pose(gram, gram.moments(), grams.epsilons, intercept=False, centred=True)
-    products = swept.products
-    is_absorbed = products.hi.diagonal() <= (swept.error + whole.rounding) ** 2
+    whole = solve.normal_equations(gram, gram.moments(), grams.epsilons, intercept=False, centred=True)
+    products = demeaned.products
+    is_absorbed = products.hi.diagonal() <= (demeaned.error + whole.rounding) ** 2
     products[is_absorbed] = DD.of(0.0)
     products[:, is_absorbed] = DD.of(0.0)
     return replace(
         whole,
         coordinates=replace(gram.coordinates, origin=np.zeros(len(is_absorbed))),
         products=products,
-        error=swept.error,
+        error=demeaned.error,
         skip=is_absorbed,
         is_exact=True,
     )
 
 
-def _effects(gram: Gram, totals: LevelTotals, swept: Within, problem: Problem) -> Effects:
+def _fixed_effects(gram: Gram, totals: LevelTotals, demeaned: Within, problem: NormalEquations) -> FixedEffects:
     """The fitted `FixedEffects`, with their rank. It converts those of `demeaned` to the user's units in place."""
     spans = totals.spans
     count = len(totals.rows)
     largest = next(span for span in spans if not span.start)
-    rank = rank_of(totals.table, spans, totals.rows, swept.effects.hi[ONES])
+    rank = rank_of(totals.table, spans, totals.rows, demeaned.effects.hi[ONES])
     groups = np.zeros(count, np.int32)
     if len(spans) > 1:
         groups = np.concatenate(totals.table.components(largest, slice(largest.stop, count)))
     absorbed = np.flatnonzero(problem.skip[X_COLUMNS]) + X_COLUMNS.start
-    to_user_units(swept.effects, gram.coordinates, with_origin=largest)
-    return Effects(
+    to_user_units(demeaned.effects, gram.coordinates, with_origin=largest)
+    return FixedEffects(
         levels=totals.levels,
-        values=swept.effects,
-        weights=swept.weights.hi / gram.coordinates.weight_scale / gram.coordinates.weight_scale,
+        values=demeaned.effects,
+        weights=demeaned.weights.hi / gram.coordinates.weight_scale / gram.coordinates.weight_scale,
         rows=totals.rows,
         groups=groups,
         components=rank.components,
         rank=rank.value,
         is_rank_exact=rank.is_exact,
-        keeps_remainders=True,
-        constant_within={j: _absorbing_factor(j, gram, totals, swept, problem) for j in absorbed.tolist()},
+        needs_double_double=True,
+        constant_within={j: _absorbing_factor(j, gram, totals, demeaned, problem) for j in absorbed.tolist()},
     )
 
 
-def _absorbing_factor(j: int, gram: Gram, totals: LevelTotals, swept: Within, problem: Problem) -> int | None:
+def _absorbing_factor(
+    j: int, gram: Gram, totals: LevelTotals, demeaned: Within, problem: NormalEquations
+) -> int | None:
     """The smallest factor that alone leaves nothing of column j: G_jj - sum(T^2 / weight) is zero."""
     floor = (problem.error[j] + problem.rounding[j]) ** 2
     for factor, span in sorted(enumerate(totals.spans), key=lambda item: -item[1].start):
         sums = totals.sums[j : j + 1, span].copy()
-        if (gram.products[j, j] - lower_products(sums / swept.weights[span], sums)[0, 0]).hi <= floor:
+        if (gram.products[j, j] - lower_products(sums / demeaned.weights[span], sums)[0, 0]).hi <= floor:
             return factor
     return None
 
 
-def _cancels(gram: Gram, effects: Effects, factor: LDL) -> bool:
+def _cancels(gram: Gram, effects: FixedEffects, factor: LDL) -> bool:
     """Whether the remainder of some column, or of y, is far smaller than the values and effects that make it."""
     values = effects.values.hi
     sizes = np.maximum(-gram.low, gram.high) + len(effects.levels) * np.maximum(-values.min(axis=1), values.max(axis=1))
@@ -242,7 +247,7 @@ class FactorEffects:
     groups: Ints
 
 
-def level_effects(estimate: Estimate, effects: Effects) -> list[FactorEffects]:
+def level_effects(estimate: Estimate, effects: FixedEffects) -> list[FactorEffects]:
     """Each level's effect, a = A_y - A_X b, so that a row's prediction is x b plus its levels' effects.
 
     Only such sums are determined. So in each connected group the first level of every later factor is set to 0, and the
