@@ -13,7 +13,6 @@ import numpy as np
 from leastwise.access import parts_of
 from leastwise.errors import counted
 from leastwise.least_squares import anova, tables
-from leastwise.least_squares import tables as ols_tables
 from leastwise.least_squares.covariances.meats import HAC, clustered_by
 from leastwise.least_squares.result import OLSFit
 from leastwise.least_squares.statistics import OLSParts
@@ -124,7 +123,7 @@ class OLSDescription(Description):
         parts = self.parts
         return StandardErrors(
             values=parts.se,
-            kind=ols_tables.kind_of_errors(parts),
+            kind=tables.kind_of_errors(parts),
             is_robust=parts.covariance.IS_ROBUST,
             is_known=parts.sigma2 is not None,
         )
@@ -134,7 +133,7 @@ class OLSDescription(Description):
         return None if self.parts.has_classical_errors else self.parts.covariance.label
 
     def intervals(self, level: float) -> Table:
-        return ols_tables.intervals(self.parts, level)
+        return tables.intervals(self.parts, level)
 
     def held_out_error(self) -> HeldOutError | None:
         held_out = self.parts.held_out
@@ -166,7 +165,7 @@ class OLSDescription(Description):
         if len(parts.terms) not in _ANOVA_SIZES or not parts.df_resid:
             return {}
         headings = {"sum_sq": "sum of squares", "mean_sq": "mean square", "f": "F"}
-        return {"Each term after the others (type II ANOVA)": ols_tables.anova(parts, anova.marginal(parts), headings)}
+        return {"Each term after the others (type II ANOVA)": tables.anova(parts, anova.marginal(parts), headings)}
 
     def worked_steps(self) -> Iterable[Step]:
         from leastwise.least_squares import worked
@@ -226,7 +225,6 @@ class FixedEffectsDescription(OLSDescription):
 
     def worked_steps(self) -> Iterable[Step]:
         from leastwise.least_squares import worked
-        from leastwise.least_squares import worked as own
         from leastwise.report.worked import steps
 
         standard_errors = partial(worked.standard_errors, parts=self.parts)
@@ -234,9 +232,9 @@ class FixedEffectsDescription(OLSDescription):
             [steps.matrices, steps.normal_equations, steps.solution] if self.parts.estimate.factor.kept.any() else []
         )
         return [
-            own.within_transformation,
+            worked.within_transformation,
             *slopes,
             steps.residuals,
             standard_errors,
-            partial(own.r_squared_within, parts=self.parts),
+            partial(worked.r_squared_within, parts=self.parts),
         ]

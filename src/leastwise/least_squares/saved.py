@@ -9,7 +9,7 @@ import numpy as np
 
 from leastwise.access import parts_of
 from leastwise.design.spec import Roles
-from leastwise.estimation import estimate as estimators
+from leastwise.estimation.estimate import Estimate
 from leastwise.least_squares import held_out
 from leastwise.least_squares.covariances import meats, sandwich, satterthwaite
 from leastwise.least_squares.covariances.classical import Classical, KnownVariance
@@ -42,14 +42,14 @@ _DEGREES = "degrees of freedom"
 _NEGLIGIBLE_SHARE = 1e-12  # of a variance
 
 
-class TwoWay(Record, frozen=True):
+class TwoWayRecord(Record, frozen=True):
     """The number of `clusters` in each way, and whether a covariance that was not positive was `repaired`."""
 
     clusters: tuple[Count, Count]
     repaired: bool
 
 
-class HAC(Record, frozen=True):
+class HACRecord(Record, frozen=True):
     """The settings of a HAC covariance. `gaps` means that the times were unevenly spaced."""
 
     lags: Count
@@ -57,7 +57,7 @@ class HAC(Record, frozen=True):
     prewhitened: bool = False
 
 
-class Satterthwaite(Record, frozen=True, tag="satterthwaite"):
+class SatterthwaiteRecord(Record, frozen=True, tag="satterthwaite"):
     """The exact degrees of freedom of CR2 and CR3: see `least_squares.covariances.satterthwaite`."""
 
     expected: Packed
@@ -84,7 +84,7 @@ class Satterthwaite(Record, frozen=True, tag="satterthwaite"):
         )
 
 
-class SatterthwaiteBound(Record, frozen=True, tag="bound"):
+class SatterthwaiteBoundRecord(Record, frozen=True, tag="bound"):
     """The approximate degrees of freedom of CR2 and CR3."""
 
     matrix: Packed
@@ -95,7 +95,7 @@ class SatterthwaiteBound(Record, frozen=True, tag="bound"):
         return satterthwaite.SatterthwaiteBound(matrix=matrix, squared_traces=self.squared_traces)
 
 
-class FixedBandwidth(Record, frozen=True, tag="fixed_bandwidth"):
+class FixedBandwidthRecord(Record, frozen=True, tag="fixed_bandwidth"):
     """The degrees of freedom of prewhitened HAC."""
 
     matrix: Packed
@@ -104,12 +104,12 @@ class FixedBandwidth(Record, frozen=True, tag="fixed_bandwidth"):
         return satterthwaite.FixedBandwidth(matrix=self.matrix.floats((rank, rank), _DEGREES))
 
 
-Degrees = Satterthwaite | SatterthwaiteBound | FixedBandwidth
+Degrees = SatterthwaiteRecord | SatterthwaiteBoundRecord | FixedBandwidthRecord
 
 
 def _degrees_record(degrees: satterthwaite.DegreesOfFreedom | None) -> Degrees | None:
     if isinstance(degrees, satterthwaite.Satterthwaite):
-        return Satterthwaite(
+        return SatterthwaiteRecord(
             expected=Packed.of(degrees.expected),
             diagonal=Packed.of(degrees.diagonal),
             squares=Packed.of(degrees.squares),
@@ -118,11 +118,13 @@ def _degrees_record(degrees: satterthwaite.DegreesOfFreedom | None) -> Degrees |
             basis=None if degrees.basis is None else Packed.of(degrees.basis),
         )
     if isinstance(degrees, satterthwaite.SatterthwaiteBound):
-        return SatterthwaiteBound(Packed.of(degrees.matrix), degrees.squared_traces)
-    return FixedBandwidth(Packed.of(degrees.matrix)) if isinstance(degrees, satterthwaite.FixedBandwidth) else None
+        return SatterthwaiteBoundRecord(Packed.of(degrees.matrix), degrees.squared_traces)
+    return (
+        FixedBandwidthRecord(Packed.of(degrees.matrix)) if isinstance(degrees, satterthwaite.FixedBandwidth) else None
+    )
 
 
-class Sandwich(Record, frozen=True):
+class SandwichRecord(Record, frozen=True):
     """A root of a robust covariance: see `least_squares.covariances.sandwich`. `kind` names its meat.
 
     `blind` holds its unobserved directions. Unless it is `screened`, as before version 3, they are only those of rows
@@ -135,28 +137,28 @@ class Sandwich(Record, frozen=True):
     floor: Number
     blind: Packed
     axes: Packed | None = None
-    two_way: TwoWay | None = None
-    hac: HAC | None = None
+    two_way: TwoWayRecord | None = None
+    hac: HACRecord | None = None
     screened: bool = False
     degrees: Degrees | None = None
 
     @staticmethod
-    def of(covariance: sandwich.Sandwich) -> Sandwich:
+    def of(covariance: sandwich.Sandwich) -> SandwichRecord:
         meat = covariance.meat
-        return Sandwich(
+        return SandwichRecord(
             kind=covariance.name,
             groups=covariance.groups,
             root=Packed.of(covariance.root),
             floor=number(covariance.floor),
             blind=Packed.of(covariance.unobserved),
             axes=Packed.of(covariance.axes) if covariance.axes else None,
-            two_way=TwoWay(meat.counts, meat.is_repaired) if isinstance(meat, meats.TwoWayHC0) else None,
-            hac=HAC(meat.lags or 0, meat.has_gaps, meat.is_prewhitened) if isinstance(meat, meats.HAC) else None,
+            two_way=TwoWayRecord(meat.counts, meat.is_repaired) if isinstance(meat, meats.TwoWayHC0) else None,
+            hac=HACRecord(meat.lags or 0, meat.has_gaps, meat.is_prewhitened) if isinstance(meat, meats.HAC) else None,
             screened=covariance.is_screened,
             degrees=_degrees_record(covariance.degrees),
         )
 
-    def restore(self, estimate: estimators.Estimate, roles: Roles) -> sandwich.Sandwich:
+    def restore(self, estimate: Estimate, roles: Roles) -> sandwich.Sandwich:
         by_name = meats.meats_for(roles)
         require(self.kind in by_name and by_name[self.kind].is_grouped == (self.groups > 1), "kind of covariance")
         rank = int(estimate.rank) - estimate.absorbed_rank
@@ -174,7 +176,7 @@ class Sandwich(Record, frozen=True):
             degrees=self.degrees.restore(rank) if self.degrees else None,
         )
 
-    def _as_fitted(self, meat: meats.Meat, estimate: estimators.Estimate) -> meats.Meat:
+    def _as_fitted(self, meat: meats.Meat, estimate: Estimate) -> meats.Meat:
         if isinstance(meat, meats.TwoWayHC0) and self.two_way:
             return replace(meat, counts=self.two_way.clusters, is_repaired=self.two_way.repaired)
         if isinstance(meat, meats.HAC) and self.hac:
@@ -185,7 +187,7 @@ class Sandwich(Record, frozen=True):
         return meat
 
 
-class HeldOut(Record, frozen=True):
+class HeldOutRecord(Record, frozen=True):
     """A cross-validated error, with the scheme that measured it."""
 
     mse: Number
@@ -199,8 +201,8 @@ class HeldOut(Record, frozen=True):
     unpredicted: Count = 0
 
     @staticmethod
-    def of(error: held_out.HeldOut) -> HeldOut:
-        return HeldOut(
+    def of(error: held_out.HeldOut) -> HeldOutRecord:
+        return HeldOutRecord(
             mse=number(error.mse),
             se=number(error.se),
             method=method_of(error.scheme),  # type: ignore[arg-type]
@@ -225,19 +227,19 @@ class HeldOut(Record, frozen=True):
         )
 
 
-class LeastSquares(FitRecord, frozen=True):
+class LeastSquaresRecord(FitRecord, frozen=True):
     """A least squares fit. `log_weight` is the sum of the logs of the weights, and `sigma2` a known error variance."""
 
     log_weight: Number
     sigma2: Positive | None = None
-    robust: Sandwich | None = None
-    held_out: HeldOut | None = None
+    robust: SandwichRecord | None = None
+    held_out: HeldOutRecord | None = None
 
     @staticmethod
-    def of(fit: OLSFit) -> LeastSquares:
+    def of(fit: OLSFit) -> LeastSquaresRecord:
         parts = parts_of(fit)
         covariance = parts.covariance
-        return LeastSquares(
+        return LeastSquaresRecord(
             layout=LayoutRecord.of(parts.layout),
             rows=CountsRecord.of(parts.counts),
             estimate=EstimateRecord.of(parts.estimate),
@@ -245,8 +247,8 @@ class LeastSquares(FitRecord, frozen=True):
             calibration=CalibrationRecord.of(parts.calibration),
             log_weight=number(parts.log_weight),
             sigma2=covariance.sigma2 if isinstance(covariance, KnownVariance) else None,
-            robust=Sandwich.of(covariance) if isinstance(covariance, sandwich.Sandwich) else None,
-            held_out=HeldOut.of(parts.held_out) if parts.held_out else None,
+            robust=SandwichRecord.of(covariance) if isinstance(covariance, sandwich.Sandwich) else None,
+            held_out=HeldOutRecord.of(parts.held_out) if parts.held_out else None,
         )
 
     def restore(self) -> OLSFit:
@@ -272,7 +274,7 @@ class LeastSquares(FitRecord, frozen=True):
         )
         return OLSFit(parts)
 
-    def _covariance(self, estimate: estimators.Estimate, roles: Roles) -> Covariance:
+    def _covariance(self, estimate: Estimate, roles: Roles) -> Covariance:
         if self.robust:
             return self.robust.restore(estimate, roles)
         require(not roles.clusters, "kind of covariance")

@@ -29,16 +29,16 @@ from leastwise.model.saved.records import (
     scheme_of,
     vector,
 )
-from leastwise.passes import folds as plans
+from leastwise.passes.folds import RandomFolds
 from leastwise.passes.guards import MAX_FOLDS
-from leastwise.penalised import penalty as penalties
+from leastwise.penalised.penalty import Penalty
 from leastwise.penalised.solution import CoefficientPath
 from leastwise.penalised.statistics import PenalisedParts
 from leastwise.validation import search
 from leastwise.validation.search import Selection
 
 
-class Penalty(Record, frozen=True):
+class PenaltyRecord(Record, frozen=True):
     """`unpenalized` holds column numbers."""
 
     alpha: NotNegative
@@ -47,17 +47,17 @@ class Penalty(Record, frozen=True):
     unpenalized: tuple[Count, ...]
 
 
-class RandomFolds(Record, frozen=True):
+class RandomFoldsRecord(Record, frozen=True):
     folds: Annotated[int, msgspec.Meta(ge=2, lt=2**31)]
     seed: Seed
 
     @staticmethod
-    def of(selection: Selection) -> RandomFolds | None:
+    def of(selection: Selection) -> RandomFoldsRecord | None:
         plan = selection.random_folds
-        return RandomFolds(folds=plan.count, seed=plan.seed) if plan else None
+        return RandomFoldsRecord(folds=plan.count, seed=plan.seed) if plan else None
 
 
-class Curve(Record, frozen=True):
+class CurveRecord(Record, frozen=True):
     """The error by alpha, for y as the estimate scales it: see `validation.curve.Curve`."""
 
     method: Method
@@ -71,8 +71,8 @@ class Curve(Record, frozen=True):
     gap: Count = 0
 
     @staticmethod
-    def of(errors: search.Curve) -> Curve:
-        return Curve(
+    def of(errors: search.Curve) -> CurveRecord:
+        return CurveRecord(
             method=method_of(errors.scheme),
             folds=int(errors.folds),
             alphas=errors.alphas.tolist(),
@@ -84,8 +84,8 @@ class Curve(Record, frozen=True):
             gap=gap_of(errors.scheme),
         )
 
-    def restore(self, dealt: RandomFolds | None) -> search.Curve:
-        random_folds = plans.RandomFolds(dealt.folds, dealt.seed) if dealt else None
+    def restore(self, dealt: RandomFoldsRecord | None) -> search.Curve:
+        random_folds = RandomFolds(dealt.folds, dealt.seed) if dealt else None
         count = len(self.alphas)
         mse = vector(self.mse, count, "curve")
         require(not np.isnan(mse).all(), "curve")
@@ -102,7 +102,7 @@ class Curve(Record, frozen=True):
         )
 
 
-class Path(Record, frozen=True):
+class PathRecord(Record, frozen=True):
     """The `path` of some `columns` along `alphas`."""
 
     alphas: list[NotNegative]
@@ -110,8 +110,8 @@ class Path(Record, frozen=True):
     path: Packed
 
     @staticmethod
-    def of_path(path: CoefficientPath) -> Path:
-        return Path(alphas=path.alphas.tolist(), columns=tuple(map(int, path.columns)), path=Packed.of(path.coef))
+    def of_path(path: CoefficientPath) -> PathRecord:
+        return PathRecord(alphas=path.alphas.tolist(), columns=tuple(map(int, path.columns)), path=Packed.of(path.coef))
 
     def restore_path(self, m: int) -> CoefficientPath:
         require(self.alphas and self.columns and max(self.columns) < m - 1, "path")
@@ -119,18 +119,18 @@ class Path(Record, frozen=True):
         return CoefficientPath(np.array(self.alphas), np.array(self.columns), coef)
 
 
-class Penalised(FitRecord, frozen=True):
+class PenalisedRecord(FitRecord, frozen=True):
     """`ols_coef` is least squares, if unique. `dependence` is that of neighbouring rows, if known.
 
     With `alpha_given`, the `curve` measures that one alpha.
     """
 
-    penalty: Penalty
+    penalty: PenaltyRecord
     rule: Literal["min", "1se"]
     own_grid: bool
     ols_gcv: Number
-    random_folds: RandomFolds | None = None
-    curve: Curve | None = None
+    random_folds: RandomFoldsRecord | None = None
+    curve: CurveRecord | None = None
     ols_coef: list[Number] | None = None
     alpha_given: bool = False
     dependence: Dependence = None
@@ -139,13 +139,13 @@ class Penalised(FitRecord, frozen=True):
     def fields_of(parts: PenalisedParts) -> dict[str, Any]:
         solution = parts.solution
         selection = solution.selection
-        penalty = Penalty(
+        penalty = PenaltyRecord(
             alpha=float(selection.alpha),
             standardize=solution.penalty.standardize,
             penalize_intercept=solution.penalty.penalize_intercept,
             unpenalized=solution.penalty.unpenalized,
         )
-        record = Penalised(
+        record = PenalisedRecord(
             layout=LayoutRecord.of(parts.layout),
             rows=CountsRecord.of(parts.counts),
             estimate=EstimateRecord.of(parts.estimate),
@@ -155,18 +155,18 @@ class Penalised(FitRecord, frozen=True):
             rule=selection.rule.value,
             own_grid=selection.own_grid,
             ols_gcv=number(solution.ols_gcv),
-            random_folds=RandomFolds.of(selection),
-            curve=Curve.of(selection.curve) if selection.curve else None,
+            random_folds=RandomFoldsRecord.of(selection),
+            curve=CurveRecord.of(selection.curve) if selection.curve else None,
             ols_coef=None if solution.ols_coef is None else numbers(solution.ols_coef),
             alpha_given=not selection.is_tuned,
             dependence=dependence_record(selection.dependence),
         )
         return msgspec.structs.asdict(record)
 
-    def restore_penalty(self) -> penalties.Penalty:
+    def restore_penalty(self) -> Penalty:
         require(not (self.layout.absorbed or self.layout.effects), "absorbed effects")
         require(all(column < self.layout.width - 1 for column in self.penalty.unpenalized), "penalty")
-        return penalties.Penalty(
+        return Penalty(
             intercept=self.layout.intercept,
             standardize=self.penalty.standardize,
             penalize_intercept=self.penalty.penalize_intercept,

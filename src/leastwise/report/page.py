@@ -50,7 +50,6 @@ from leastwise.report.accounts import Account, AccountWriter
 from leastwise.report.coefficient_meaning import r2_sentence
 from leastwise.report.findings import Findings, Topics, findings, how_to_read
 from leastwise.report.plots import rows
-from leastwise.report.plots import rows as row_plots
 from leastwise.report.plots.coefficients import coefficients
 from leastwise.report.statements import Response
 from leastwise.sources.files import Files
@@ -333,12 +332,12 @@ def _plots(description: Description, checks: Checks) -> Iterator[Plot]:
     parts = description.parts
 
     def of_rows(draw: Callable[..., Any], caption: str) -> Plot:
-        return Plot(caption, partial(row_plots.draw_rasterised, draw, fit, checks))
+        return Plot(caption, partial(rows.draw_rasterised, draw, fit, checks))
 
     if only_column(parts.layout):
-        yield of_rows(row_plots.fit_line, "The rows, and the line through them.")
+        yield of_rows(rows.fit_line, "The rows, and the line through them.")
     else:
-        yield of_rows(row_plots.observed, "The nearer the rows lie to the diagonal, the better the fit.")
+        yield of_rows(rows.observed, "The nearer the rows lie to the diagonal, the better the fit.")
     slopes = printout.strongest_slopes(parts, TermStructure(parts.layout))
     if len(slopes) > 1:
         caption = (
@@ -350,13 +349,13 @@ def _plots(description: Description, checks: Checks) -> Iterator[Plot]:
         yield from description.slope_plots()
     if parts_of(checks).survey.is_binary:
         caption = "A response with two values leaves two stripes, however good the fit. Their trend should be flat."
-        yield of_rows(row_plots.residuals, caption)
+        yield of_rows(rows.residuals, caption)
     else:
-        yield of_rows(row_plots.residuals, "A good fit leaves a flat band. A bend suggests a missing term.")
-        yield of_rows(row_plots.qq, "Normal residuals would follow the line.")
-        yield of_rows(row_plots.scale_location, "An even spread would give a flat trend.")
+        yield of_rows(rows.residuals, "A good fit leaves a flat band. A bend suggests a missing term.")
+        yield of_rows(rows.qq, "Normal residuals would follow the line.")
+        yield of_rows(rows.scale_location, "An even spread would give a flat trend.")
     if not parts.estimate.is_wide and has_leverage(parts.layout):
-        yield of_rows(row_plots.leverage, "Rows far to the right and far from zero steer the fit most.")
+        yield of_rows(rows.leverage, "Rows far to the right and far from zero steer the fit most.")
 
 
 def _drawn(plot: Plot) -> str:

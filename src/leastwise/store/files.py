@@ -14,15 +14,15 @@ import numpy as np
 from leastwise.atomic import FilePath, replacing
 from leastwise.errors import LeastwiseError, printable, quoted
 from leastwise.least_squares.result import OLSFit
-from leastwise.least_squares.saved import LeastSquares
+from leastwise.least_squares.saved import LeastSquaresRecord
 from leastwise.model.fit import Fit
 from leastwise.model.saved import estimate
 from leastwise.model.saved.records import Damaged, require
 from leastwise.model.summary import Summary
 from leastwise.penalised.lasso.result import LassoFit
-from leastwise.penalised.lasso.saved import Lasso
+from leastwise.penalised.lasso.saved import LassoRecord
 from leastwise.penalised.ridge.result import RidgeFit
-from leastwise.penalised.ridge.saved import Ridge
+from leastwise.penalised.ridge.saved import RidgeRecord
 from leastwise.store import version1
 
 if TYPE_CHECKING:
@@ -102,9 +102,9 @@ class _Kind:
 
 
 _KINDS = {
-    "OLSFit": _Kind(OLSFit, LeastSquares),
-    "RidgeFit": _Kind(RidgeFit, Ridge),
-    "LassoFit": _Kind(LassoFit, Lasso),
+    "OLSFit": _Kind(OLSFit, LeastSquaresRecord),
+    "RidgeFit": _Kind(RidgeFit, RidgeRecord),
+    "LassoFit": _Kind(LassoFit, LassoRecord),
     "Summary": _Kind(Summary, estimate.SummaryRecord),
 }
 
@@ -147,7 +147,7 @@ def save(result: Fit | Summary | Fits, path: FilePath) -> None:
         return
     from leastwise.store import many
 
-    write(path, _MANY, as_content(many.Fits.of(result)))
+    write(path, _MANY, as_content(many.FitsRecord.of(result)))
 
 
 def load(path: FilePath) -> Any:
@@ -169,7 +169,7 @@ def _restored(saved: Envelope) -> Any:
             if saved.kind == _MANY:
                 from leastwise.store import many
 
-                return msgspec.convert(saved.content, many.Fits).restore()
+                return msgspec.convert(saved.content, many.FitsRecord).restore()
             class_of(saved.kind)
             content = version1.migrate(saved.kind, saved.content) if saved.version == 1 else saved.content
             return restored(saved.kind, content)

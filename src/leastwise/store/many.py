@@ -16,13 +16,13 @@ from leastwise.design import spec
 from leastwise.design.terms.numeric import NumericTerm
 from leastwise.formula.syntax import names_in
 from leastwise.least_squares.result import OLSFit
-from leastwise.many import fits as results
 from leastwise.many import members
 from leastwise.many.binding import ResponseLayouts
+from leastwise.many.fits import Fits
 from leastwise.many.grouping import Census, KeyColumn
 from leastwise.many.groups import CHECKSUM, FIRST_COLUMN, GroupCounts, SolvedGroups
-from leastwise.many.responses import solver as estimated
 from leastwise.many.responses.members import SolvedResponses
+from leastwise.many.responses.solver import Planes
 from leastwise.model.fit import Fit
 from leastwise.model.saved.estimate import CalibrationRecord, NotNegative, restored_calibration
 from leastwise.model.saved.layout import LayoutRecord, VariableRecord
@@ -44,13 +44,13 @@ from leastwise.penalised.lasso.elastic_net import Net
 from leastwise.penalised.lasso.result import LassoFit
 from leastwise.penalised.penalty import Penalty
 from leastwise.penalised.ridge.result import RidgeFit
-from leastwise.penalised.saved import Curve, RandomFolds
+from leastwise.penalised.saved import CurveRecord, RandomFoldsRecord
 from leastwise.sources.columns import Kind
 from leastwise.store import files
 from leastwise.validation.search import AlphaRule, Selection
 
 
-class Groups(Record, frozen=True):
+class GroupsRecord(Record, frozen=True):
     """Each array has a row for each group. `products` holds a Gram's lower triangle, row by row.
 
     `counts` has the rows read, dropped and weightless, their checksum, and the missing cells in each of `columns`.
@@ -67,12 +67,12 @@ class Groups(Record, frozen=True):
     counts: Packed
 
     @staticmethod
-    def of(solved: SolvedGroups) -> Groups:
+    def of(solved: SolvedGroups) -> GroupsRecord:
         grams = solved.grams
         is_lower = np.tri(grams.m, dtype=np.bool_)
         counts = solved.counts.table.copy()
         counts[:, CHECKSUM] %= CHECKSUM_MODULUS
-        return Groups(
+        return GroupsRecord(
             layout=LayoutRecord.of(solved.layout),
             rows=Packed.of(grams.n.astype(np.float64)),
             origin=Packed.of(grams.origin),
@@ -103,7 +103,7 @@ class Groups(Record, frozen=True):
         return SolvedGroups.of(self.layout.restore(), grams, GroupCounts(self.columns, table))
 
 
-class Bordered(Record, frozen=True):
+class BorderedRecord(Record, frozen=True):
     """As a Gram of [1 X Y]: the `square` of [1 X], and in `border` each response's row of its own Gram."""
 
     rows: Count
@@ -116,8 +116,8 @@ class Bordered(Record, frozen=True):
     log_weight: Number
 
     @staticmethod
-    def of(gram: BorderedGram) -> Bordered:
-        return Bordered(
+    def of(gram: BorderedGram) -> BorderedRecord:
+        return BorderedRecord(
             rows=gram.n,
             coordinates=CoordinatesRecord.of(gram.coordinates),
             square=Packed.of(gram.square, lower=True),
@@ -143,7 +143,7 @@ class Bordered(Record, frozen=True):
         )
 
 
-class Planes(Record, frozen=True):
+class PlanesRecord(Record, frozen=True):
     """A row for each response: see `many.solvers.responses`. A penalised fit has no `deviations`."""
 
     slopes: Packed
@@ -155,11 +155,11 @@ class Planes(Record, frozen=True):
     error: Packed
 
     @staticmethod
-    def of(planes: estimated.Planes) -> Planes:
-        return Planes(**{name: Packed.of(getattr(planes, name)) for name in Planes.__struct_fields__})
+    def of(planes: Planes) -> PlanesRecord:
+        return PlanesRecord(**{name: Packed.of(getattr(planes, name)) for name in PlanesRecord.__struct_fields__})
 
-    def restore(self, q: int, count: int, *, is_penalised: bool) -> estimated.Planes:
-        return estimated.Planes(
+    def restore(self, q: int, count: int, *, is_penalised: bool) -> Planes:
+        return Planes(
             slopes=self.slopes.exact((count, q), "slopes"),
             coef=self.coef.floats((count, q), "coefficients"),
             deviations=self.deviations.floats((count, 0 if is_penalised else q), "standard errors"),
@@ -170,15 +170,15 @@ class Planes(Record, frozen=True):
         )
 
 
-class Choice(Record, frozen=True):
+class ChoiceRecord(Record, frozen=True):
     """One response's alpha, and what it was chosen or measured by."""
 
     alpha: NotNegative
-    curve: Curve | None = None
+    curve: CurveRecord | None = None
     dependence: Dependence = None
 
 
-class Penalties(Record, frozen=True):
+class PenaltiesRecord(Record, frozen=True):
     """What the responses' penalties and searches have in common, and then each one's choice. Ridge has no l1_ratio."""
 
     standardize: bool
@@ -187,24 +187,24 @@ class Penalties(Record, frozen=True):
     rule: Literal["min", "1se"]
     own_grid: bool
     alpha_given: bool
-    choices: tuple[Choice, ...]
-    random_folds: RandomFolds | None = None
+    choices: tuple[ChoiceRecord, ...]
+    random_folds: RandomFoldsRecord | None = None
     l1_ratio: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
     positive: bool = False
     orders_ties: bool = False
 
     @staticmethod
-    def of(penalty: Penalty, net: Net | None, selections: list[Selection]) -> Penalties:
+    def of(penalty: Penalty, net: Net | None, selections: list[Selection]) -> PenaltiesRecord:
         first = selections[0]
         choices = [
-            Choice(
+            ChoiceRecord(
                 alpha=float(selection.alpha),
-                curve=Curve.of(selection.curve) if selection.curve else None,
+                curve=CurveRecord.of(selection.curve) if selection.curve else None,
                 dependence=dependence_record(selection.dependence),
             )
             for selection in selections
         ]
-        return Penalties(
+        return PenaltiesRecord(
             standardize=penalty.standardize,
             penalize_intercept=penalty.penalize_intercept,
             unpenalized=penalty.unpenalized,
@@ -212,7 +212,7 @@ class Penalties(Record, frozen=True):
             own_grid=first.own_grid,
             alpha_given=not first.is_tuned,
             choices=tuple(choices),
-            random_folds=RandomFolds.of(first),
+            random_folds=RandomFoldsRecord.of(first),
             l1_ratio=net.l1_ratio if net else None,
             positive=net.positive if net else False,
             orders_ties=net.orders_ties if net else False,
@@ -245,28 +245,30 @@ class Penalties(Record, frozen=True):
         ]
 
 
-class Responses(Record, frozen=True):
+class ResponsesRecord(Record, frozen=True):
     """`layout` is that of the first response, and `inputs` has the kind of each column that any of them reads."""
 
     layout: LayoutRecord
     responses: tuple[VariableRecord, ...]
     inputs: dict[str, Kind]
     rows: CountsRecord
-    gram: Bordered
-    planes: Planes
-    penalties: Penalties | None = None
+    gram: BorderedRecord
+    planes: PlanesRecord
+    penalties: PenaltiesRecord | None = None
     calibrations: tuple[CalibrationRecord | None, ...] = ()
 
     @staticmethod
-    def of(solved: SolvedResponses) -> Responses:
-        return Responses(
+    def of(solved: SolvedResponses) -> ResponsesRecord:
+        return ResponsesRecord(
             layout=LayoutRecord.of(solved.layouts.of_response(0)),
             responses=tuple(map(VariableRecord.of, solved.layouts.responses)),
             inputs=solved.layouts.inputs,
             rows=CountsRecord.of(solved.counts),
-            gram=Bordered.of(solved.gram),
-            planes=Planes.of(solved.planes),
-            penalties=Penalties.of(solved.penalty, solved.net, list(solved.selections)) if solved.penalty else None,
+            gram=BorderedRecord.of(solved.gram),
+            planes=PlanesRecord.of(solved.planes),
+            penalties=PenaltiesRecord.of(solved.penalty, solved.net, list(solved.selections))
+            if solved.penalty
+            else None,
             calibrations=tuple(map(CalibrationRecord.of, solved.calibrations)),
         )
 
@@ -293,7 +295,7 @@ class Responses(Record, frozen=True):
         )
 
 
-class By(Record, frozen=True):
+class ByRecord(Record, frozen=True):
     """A column that makes the groups, and each group's level in it. With `text`, a key is never taken for a number."""
 
     column: str
@@ -306,15 +308,15 @@ class Run(Record, frozen=True):
     """Members that were solved together, at these `positions`. It has either `groups` or `responses`."""
 
     positions: Annotated[tuple[Count, ...], msgspec.Meta(min_length=1)]
-    groups: Groups | None = None
-    responses: Responses | None = None
+    groups: GroupsRecord | None = None
+    responses: ResponsesRecord | None = None
 
     @staticmethod
     def of(run: members.Run) -> Run:
         positions = tuple(run.positions.tolist())
         if isinstance(run.solved, SolvedGroups):
-            return Run(positions=positions, groups=Groups.of(run.solved))
-        return Run(positions=positions, responses=Responses.of(run.solved))
+            return Run(positions=positions, groups=GroupsRecord.of(run.solved))
+        return Run(positions=positions, responses=ResponsesRecord.of(run.solved))
 
     def restore(self) -> members.Run:
         record = self.groups or self.responses
@@ -323,41 +325,41 @@ class Run(Record, frozen=True):
         return members.Run(np.array(self.positions), record.restore(len(self.positions)))
 
 
-class Single(Record, frozen=True):
+class SingleRecord(Record, frozen=True):
     """A member that was fitted by itself. Its `own` fields and the `common` ones together are a saved fit."""
 
     position: Count
     own: dict[str, Any]
 
 
-class Failure(Record, frozen=True):
+class FailureRecord(Record, frozen=True):
     position: Count
     reason: str
 
 
-class Fits(Record, frozen=True):
+class FitsRecord(Record, frozen=True):
     """`kind` is that of the members. Group g's member for response r has the position g * len(responses) + r."""
 
     kind: str
     formula: str
-    by: tuple[By, ...]
+    by: tuple[ByRecord, ...]
     responses: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
     has_responses: bool
     rows: CountsRecord
     ungrouped: Count
     runs: tuple[Run, ...]
     common: dict[str, Any]
-    singles: tuple[Single, ...]
-    failures: tuple[Failure, ...]
+    singles: tuple[SingleRecord, ...]
+    failures: tuple[FailureRecord, ...]
     where: str | None = None
 
     @staticmethod
-    def of(fits: results.Fits) -> Fits:
+    def of(fits: Fits) -> FitsRecord:
         parts = parts_of(fits)
         contents = [files.content_of(fit) for fit in parts.singles.values()]
         common = _common(contents) if contents else {}
         by = [
-            By(
+            ByRecord(
                 column=role.column,
                 given=role.is_given,
                 text=key.is_text,
@@ -365,7 +367,7 @@ class Fits(Record, frozen=True):
             )
             for k, (role, key) in enumerate(zip(parts.by, parts.census.columns, strict=True))
         ]
-        return Fits(
+        return FitsRecord(
             kind=files.name_of(parts.kind),
             formula=parts.formula,
             where=parts.where,
@@ -377,13 +379,15 @@ class Fits(Record, frozen=True):
             runs=tuple(map(Run.of, parts.runs)),
             common=common,
             singles=tuple(
-                Single(position=position, own=_without(content, common))
+                SingleRecord(position=position, own=_without(content, common))
                 for position, content in zip(parts.singles, contents, strict=True)
             ),
-            failures=tuple(Failure(position=position, reason=reason) for position, reason in parts.failures.items()),
+            failures=tuple(
+                FailureRecord(position=position, reason=reason) for position, reason in parts.failures.items()
+            ),
         )
 
-    def restore(self) -> results.Fits:
+    def restore(self) -> Fits:
         kind = files.class_of(self.kind)
         require(issubclass(kind, Fit) and (self.by or self.has_responses), "heading")
         labels: list[tuple[str, ...]] = list(zip(*(by.levels for by in self.by), strict=True)) if self.by else [()]
@@ -410,7 +414,7 @@ class Fits(Record, frozen=True):
         for run in parts.runs:
             _verify(run, parts)
         require(len(parts.figures.coef) == parts.count, "members")  # which also shows that they can be computed
-        return results.Fits(parts)
+        return Fits(parts)
 
 
 def _verify(run: members.Run, parts: members.FitsParts) -> None:

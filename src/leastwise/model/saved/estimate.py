@@ -8,14 +8,12 @@ import msgspec
 import numpy as np
 
 from leastwise.access import parts_of
-from leastwise.core import ldl as core
 from leastwise.core.gram import Moments
 from leastwise.core.jit import Floats
-from leastwise.design import layout as design
-from leastwise.estimation import estimate as stats
-from leastwise.estimation.estimate import FreeFactor
+from leastwise.core.ldl import LDL
+from leastwise.design.layout import Layout
+from leastwise.estimation.estimate import Estimate, FreeFactor
 from leastwise.model import intervals
-from leastwise.model import summary as results
 from leastwise.model.saved.layout import LayoutRecord, LevelSumsRecord
 from leastwise.model.saved.records import (
     CoordinatesRecord,
@@ -30,6 +28,7 @@ from leastwise.model.saved.records import (
     require,
     vector,
 )
+from leastwise.model.summary import Summary, SummaryParts
 from leastwise.passes.folds import FoldPlan, LabelledFolds, RandomFolds
 from leastwise.passes.grams import Grams
 
@@ -58,7 +57,7 @@ class LDLRecord(Record, frozen=True):
     effects: Packed
 
     @staticmethod
-    def of(factor: core.LDL) -> LDLRecord:
+    def of(factor: LDL) -> LDLRecord:
         return LDLRecord(
             coordinates=CoordinatesRecord.of(factor.coordinates),
             basis=Packed.of(factor.basis, lower=True),
@@ -68,8 +67,8 @@ class LDLRecord(Record, frozen=True):
             effects=Packed.of(factor.whitened_coef),
         )
 
-    def restore(self, m: int) -> core.LDL:
-        return core.LDL(
+    def restore(self, m: int) -> LDL:
+        return LDL(
             coordinates=self.coordinates.restore(m),
             basis=self.basis.exact((m, m), "factor"),
             pivots=self.pivots.floats((m,), "factor"),
@@ -107,7 +106,7 @@ class EstimateRecord(Record, frozen=True):
     free_factor: FreeFactorRecord | None = None
 
     @staticmethod
-    def of(estimate: stats.Estimate) -> EstimateRecord:
+    def of(estimate: Estimate) -> EstimateRecord:
         moments = estimate.moments
         columns = MomentsRecord(
             weight=float(moments.weight),
@@ -131,7 +130,7 @@ class EstimateRecord(Record, frozen=True):
             free_factor=FreeFactorRecord(free.columns.tolist(), LDLRecord.of(free.ldl)) if free else None,
         )
 
-    def restore(self, m: int) -> stats.Estimate:
+    def restore(self, m: int) -> Estimate:
         require(self.n, "count of rows")
         coef = vector(self.coef, m - 1, "coefficients")
         require(not (self.factor and self.free_factor), "factor")
@@ -144,7 +143,7 @@ class EstimateRecord(Record, frozen=True):
             low=self.columns.low.floats((m,), "ranges"),
             high=self.columns.high.floats((m,), "ranges"),
         )
-        return stats.Estimate(
+        return Estimate(
             coordinates=self.coordinates.restore(m),
             slopes=self.slopes.exact((m - 1,), "slopes"),
             coef=coef,
@@ -217,7 +216,7 @@ class SummaryRecord(Record, frozen=True):
     by_level: LevelSumsRecord | None = None
 
     @staticmethod
-    def of(summary: results.Summary) -> SummaryRecord:
+    def of(summary: Summary) -> SummaryRecord:
         grams = parts_of(summary).grams
         return SummaryRecord(
             layout=LayoutRecord.of(grams.layout),
@@ -227,10 +226,10 @@ class SummaryRecord(Record, frozen=True):
             by_level=LevelSumsRecord.of(grams.by_level.totals(grams.total.coordinates)) if grams.by_level else None,
         )
 
-    def restore(self) -> results.Summary:
+    def restore(self) -> Summary:
         layout = self.layout.restore()
         require(bool(layout.inputs) == bool(self.grams), "cross-products")
-        require(layout.terms == design.Layout.of_every_level(layout.spec, layout.inputs).terms, "terms")
+        require(layout.terms == Layout.of_every_level(layout.spec, layout.inputs).terms, "terms")
         by_fold = {fold: gram.restore(self.layout.width) for fold, gram in self.grams.items()}
         counts = self.rows.restore()
         require(counts.used == sum(gram.n for gram in by_fold.values()), "counts of rows")
@@ -240,7 +239,7 @@ class SummaryRecord(Record, frozen=True):
         by_level = None
         if self.by_level:
             by_level = self.by_level.restore(spec.absorbed, self.layout.width, has_precisions=has_precisions)
-        return results.Summary(results.SummaryParts(Grams(layout, by_fold, counts, by_level=by_level), self._plan()))
+        return Summary(SummaryParts(Grams(layout, by_fold, counts, by_level=by_level), self._plan()))
 
     def _plan(self) -> FoldPlan | None:
         if isinstance(self.folds, int):

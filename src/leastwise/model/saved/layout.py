@@ -15,8 +15,8 @@ from leastwise.core.fixed_effects.pairs import ROWS, WEIGHT, WITH_PRECISIONS, Pa
 from leastwise.core.grouping import Codes
 from leastwise.core.jit import Floats
 from leastwise.design import condition, spec
-from leastwise.design import fixed_effects as fixed
-from leastwise.design import layout as design
+from leastwise.design.fixed_effects import FixedEffects
+from leastwise.design.layout import Layout
 from leastwise.design.spec import ARRAY, Form, Spec
 from leastwise.design.terms import base, registry
 from leastwise.design.terms.absorbed import AbsorbedFactor, Levels
@@ -294,7 +294,7 @@ class FixedEffectsRecord(Record, frozen=True):
     constant_within: tuple[tuple[Count, Count | None], ...]
 
     @staticmethod
-    def of(effects: fixed.FixedEffects) -> FixedEffectsRecord:
+    def of(effects: FixedEffects) -> FixedEffectsRecord:
         return FixedEffectsRecord(
             levels=tuple(map(_levels_record, effects.levels)),
             values=Packed.of(effects.values),
@@ -308,14 +308,14 @@ class FixedEffectsRecord(Record, frozen=True):
             constant_within=tuple(effects.constant_within.items()),
         )
 
-    def restore(self, factors: tuple[AbsorbedFactor, ...], m: int) -> fixed.FixedEffects:
+    def restore(self, factors: tuple[AbsorbedFactor, ...], m: int) -> FixedEffects:
         levels = _restored_levels(self.levels, factors)
         count = sum(map(len, levels))
         groups = _codes(self.groups, count, "connected groups")
         components = np.array(self.components, np.int64)
         require(len(groups) == count and components.shape == (len(levels), len(levels)), "connected groups")
         require(all(0 < j < m - 1 and (k or 0) < len(levels) for j, k in self.constant_within), "absorbed terms")
-        return fixed.FixedEffects(
+        return FixedEffects(
             levels=levels,
             values=self.values.exact((m, count), "effects"),
             weights=_positive(self.weights, count, "weights by level"),
@@ -506,7 +506,7 @@ class LayoutRecord(Record, frozen=True):
         return 2 + sum(len(term.columns) for term in self.terms)
 
     @staticmethod
-    def of(layout: design.Layout) -> LayoutRecord:
+    def of(layout: Layout) -> LayoutRecord:
         spec = layout.spec
         terms = []
         for term, crossing, numbers in zip(layout.terms, spec.crossings, layout.term_columns, strict=True):
@@ -536,13 +536,13 @@ class LayoutRecord(Record, frozen=True):
             respells=not spec.is_verbatim,
         )
 
-    def restore(self) -> design.Layout:
+    def restore(self) -> Layout:
         spec = self._spec()
         _verify(spec, self.inputs)
         terms = tuple(term.restore(spec.variables) for term in self.terms)
         names = tuple(name for term in self.terms for name in term.columns)
         effects = self.effects.restore(spec.absorbed, self.width) if self.effects else None
-        return design.Layout(spec, self.inputs, terms, saved_names=names, effects=effects)
+        return Layout(spec, self.inputs, terms, saved_names=names, effects=effects)
 
     def _spec(self) -> Spec:
         response = self.response.restore()

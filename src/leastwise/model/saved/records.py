@@ -9,9 +9,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 import numpy as np
 
-from leastwise.core import coordinates as units
-from leastwise.core import gram as core
+from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
+from leastwise.core.gram import Gram
 from leastwise.core.jit import Floats
 from leastwise.passes.audit import Counts
 from leastwise.passes.folds import RandomFolds
@@ -179,19 +179,19 @@ class CoordinatesRecord(Record, frozen=True):
     weight_scale: Positive
 
     @staticmethod
-    def of(coordinates: units.Coordinates) -> CoordinatesRecord:
+    def of(coordinates: Coordinates) -> CoordinatesRecord:
         return CoordinatesRecord(
             origin=Packed.of(coordinates.origin),
             scale=Packed.of(coordinates.scale),
             weight_scale=float(coordinates.weight_scale),
         )
 
-    def restore(self, m: int) -> units.Coordinates:
+    def restore(self, m: int) -> Coordinates:
         origin = self.origin.floats((m,), "origin")
         scale = self.scale.floats((m,), "scales")
         are_powers_of_two = np.frexp(np.append(scale, self.weight_scale))[0] == _MANTISSA_OF_ONE
         require(are_powers_of_two.all() and np.isfinite(origin).all(), "coordinates")
-        return units.Coordinates(origin, scale, self.weight_scale)
+        return Coordinates(origin, scale, self.weight_scale)
 
 
 class GramRecord(Record, frozen=True):
@@ -206,7 +206,7 @@ class GramRecord(Record, frozen=True):
     log_weight: Number
 
     @staticmethod
-    def of(gram: core.Gram) -> GramRecord:
+    def of(gram: Gram) -> GramRecord:
         return GramRecord(
             rows=gram.n,
             coordinates=CoordinatesRecord.of(gram.coordinates),
@@ -217,11 +217,11 @@ class GramRecord(Record, frozen=True):
             log_weight=number(gram.log_weight),
         )
 
-    def restore(self, m: int) -> core.Gram:
+    def restore(self, m: int) -> Gram:
         products = self.products.exact((m, m), "cross-products")
         require(self.rows and products.hi[0, 0] > 0, "cross-products")
         require(np.isfinite(products.hi).all() and np.isfinite(products.lo).all(), "cross-products")
-        return core.Gram(
+        return Gram(
             n=self.rows,
             coordinates=self.coordinates.restore(m),
             products=products,

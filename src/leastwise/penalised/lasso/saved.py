@@ -13,10 +13,10 @@ from leastwise.model.saved.records import Packed, require
 from leastwise.penalised.lasso.elastic_net import Net
 from leastwise.penalised.lasso.result import LassoFit, LassoParts
 from leastwise.penalised.lasso.solution import NOT_REACHED, LassoSolution
-from leastwise.penalised.saved import Path, Penalised
+from leastwise.penalised.saved import PathRecord, PenalisedRecord
 
 
-class Lasso(Penalised, frozen=True, kw_only=True):
+class LassoRecord(PenalisedRecord, frozen=True, kw_only=True):
     """`kept` counts the slopes that are not zero along the `path`, and is -1 where they are not known.
 
     `pulls` are as in `penalised.lasso.solution.LassoSolution`.
@@ -24,20 +24,20 @@ class Lasso(Penalised, frozen=True, kw_only=True):
 
     l1_ratio: Annotated[float, msgspec.Meta(ge=0, le=1)]
     positive: bool
-    path: Path
+    path: PathRecord
     kept: list[Annotated[int, msgspec.Meta(ge=NOT_REACHED, lt=2**31)]]
     pulls: Packed
     orders_ties: bool = False
 
     @staticmethod
-    def of(fit: LassoFit) -> Lasso:
+    def of(fit: LassoFit) -> LassoRecord:
         parts = parts_of(fit)
         lasso = parts.solution
-        return Lasso(
-            **Penalised.fields_of(parts),
+        return LassoRecord(
+            **PenalisedRecord.fields_of(parts),
             l1_ratio=lasso.net.l1_ratio,
             positive=lasso.net.positive,
-            path=Path.of_path(lasso.path),
+            path=PathRecord.of_path(lasso.path),
             kept=lasso.counts.tolist(),
             pulls=Packed.of(lasso.pulls),
             orders_ties=lasso.net.orders_ties,

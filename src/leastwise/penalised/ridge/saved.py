@@ -5,7 +5,7 @@ from __future__ import annotations
 import msgspec
 
 from leastwise.access import parts_of
-from leastwise.estimation import estimate as estimators
+from leastwise.estimation.estimate import Estimate
 from leastwise.model.saved.estimate import restored_calibration
 from leastwise.model.saved.records import Count, GramRecord, Number, Packed, number, require
 from leastwise.penalised.ridge import spectrum
@@ -13,10 +13,10 @@ from leastwise.penalised.ridge.iterative.solution import IterativeRidge
 from leastwise.penalised.ridge.result import RidgeFit
 from leastwise.penalised.ridge.solution import RidgeSolution, TallRidge, WideRidge
 from leastwise.penalised.ridge.statistics import RidgeParts
-from leastwise.penalised.saved import Path, Penalised
+from leastwise.penalised.saved import PathRecord, PenalisedRecord
 
 
-class Wide(Path, frozen=True):
+class WideRecord(PathRecord, frozen=True):
     """With more columns than rows: the spectrum too."""
 
     squared_values: Packed
@@ -26,14 +26,14 @@ class Wide(Path, frozen=True):
     loo_mse: Number
 
     @staticmethod
-    def of(wide: WideRidge) -> Wide:
-        return Wide(
+    def of(wide: WideRidge) -> WideRecord:
+        return WideRecord(
             squared_values=Packed.of(wide.spectrum.values),
             signal=Packed.of(wide.spectrum.signal),
             free=int(wide.spectrum.free),
             rss=number(wide.spectrum.rss),
             loo_mse=number(wide.loo_mse),
-            **msgspec.structs.asdict(Path.of_path(wide.kept_path)),
+            **msgspec.structs.asdict(PathRecord.of_path(wide.kept_path)),
         )
 
     def restore_spectrum(self) -> spectrum.Spectrum:
@@ -42,22 +42,22 @@ class Wide(Path, frozen=True):
         return spectrum.Spectrum(values=values, signal=signal, free=self.free, rss=float(self.rss))
 
 
-class Ridge(Penalised, frozen=True):
+class RidgeRecord(PenalisedRecord, frozen=True):
     """It has one of `gram`, `wide` and `iterated`, by how it was solved."""
 
     gram: GramRecord | None = None
-    wide: Wide | None = None
-    iterated: Path | None = None
+    wide: WideRecord | None = None
+    iterated: PathRecord | None = None
 
     @staticmethod
-    def of(fit: RidgeFit) -> Ridge:
+    def of(fit: RidgeFit) -> RidgeRecord:
         parts = parts_of(fit)
         ridge = parts.solution
-        return Ridge(
-            **Penalised.fields_of(parts),
+        return RidgeRecord(
+            **PenalisedRecord.fields_of(parts),
             gram=GramRecord.of(ridge.gram) if isinstance(ridge, TallRidge) else None,
-            wide=Wide.of(ridge) if isinstance(ridge, WideRidge) else None,
-            iterated=Path.of_path(ridge.kept_path) if isinstance(ridge, IterativeRidge) else None,
+            wide=WideRecord.of(ridge) if isinstance(ridge, WideRidge) else None,
+            iterated=PathRecord.of_path(ridge.kept_path) if isinstance(ridge, IterativeRidge) else None,
         )
 
     def restore(self) -> RidgeFit:
@@ -77,7 +77,7 @@ class Ridge(Penalised, frozen=True):
         )
         return RidgeFit(parts)
 
-    def _solution(self, estimate: estimators.Estimate, m: int) -> RidgeSolution:
+    def _solution(self, estimate: Estimate, m: int) -> RidgeSolution:
         penalty = self.restore_penalty()
         if self.iterated:
             return IterativeRidge(

@@ -54,7 +54,7 @@ _AMBIGUOUS_CENTURY = Question(_has_ambiguous_century, first_only=False)
 
 
 def has_eight_digit_dates(column: TextColumn) -> bool:
-    """Whether the column holds dates like 20240201. If it may, and no option settles that, raise a `Ambiguity`."""
+    """Whether the column holds dates like 20240201. If it may, and no option settles that, raise an `Ambiguity`."""
     if not column.values or any(spellings.parse_date(cell, "ymd") is None for cell in column.values):
         return False
     if "ymd" in column.options.dates or column.options.as_is:
@@ -128,7 +128,7 @@ def _date_order(column: TextColumn, cell: str) -> str:
 
 
 def _timestamp(column: TextColumn, cell: str, batch: Batch, row: int, months: Months | None) -> int:
-    """The cell as microseconds since 1970 in UTC. Raise a `Ambiguity` if it is ambiguous or is not a date."""
+    """The cell as microseconds since 1970 in UTC. Raise an `Ambiguity` if it is ambiguous or is not a date."""
     options = column.options
     if months:
         return int(np.datetime64("{}-{:02}".format(*months[cell]), "us").astype(np.int64))
@@ -155,7 +155,7 @@ def _timestamp(column: TextColumn, cell: str, batch: Batch, row: int, months: Mo
 
 
 def _require_clear_centuries(column: TextColumn) -> None:
-    """Raise a `Ambiguity` if only some two-digit years are ambiguous, since their century then changes the spacing."""
+    """Raise an `Ambiguity` if only some two-digit years are ambiguous, since their century then changes the spacing."""
     occurrences = column.ask(_AMBIGUOUS_CENTURY)
     in_all_files = column.seen.setdefault(("disputed years", column.name), set())
     in_all_files.update(occurrences)
