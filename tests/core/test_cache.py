@@ -55,10 +55,10 @@ def test_a_change_to_a_helper_in_another_file_is_noticed(core):
 
 
 def test_a_change_in_a_folder_of_the_core_is_noticed(core):
-    (core / "extra_helper.py").rename(core / "levels" / "extra_helper.py")
-    (core / "extra_kernel.py").write_text(KERNEL.replace("core.extra_helper", "core.levels.extra_helper"))
+    (core / "extra_helper.py").rename(core / "fixed_effects" / "extra_helper.py")
+    (core / "extra_kernel.py").write_text(KERNEL.replace("core.extra_helper", "core.fixed_effects.extra_helper"))
     assert run(core) == "11 new"
-    (core / "levels" / "extra_helper.py").write_text(HELPER.format(2))
+    (core / "fixed_effects" / "extra_helper.py").write_text(HELPER.format(2))
     assert run(core) == "12 new"
 
 

@@ -35,8 +35,9 @@ class Moments:
     low: Floats
     high: Floats
 
-    def take(self, columns: Ints) -> Moments:
-        mean, sd, low, high = (values[columns] for values in (self.mean, self.sd, self.low, self.high))
+    def take(self, columns: Ints | slice | int) -> Moments:
+        """The moments of some columns. The arrays may have a first axis for groups, which is kept."""
+        mean, sd, low, high = (values[..., columns] for values in (self.mean, self.sd, self.low, self.high))
         return Moments(weight=self.weight, mean=mean, sd=sd, low=low, high=high)
 
     def varies(self, epsilons: Floats) -> Bools:

@@ -20,7 +20,7 @@ import numpy as np
 from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE, SLOPES, X_COLUMNS, Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.gram import EXACT_NOISE, Gram, Moments
-from leastwise.core.jit import Bools, Floats, Ints, kernel
+from leastwise.core.jit import Bools, Floats, Ints, helper, kernel
 from leastwise.core.ldl import LDL, Elimination, NormalEquations, eliminate, read_out
 from leastwise.threads import one_blas_thread
 
@@ -104,11 +104,24 @@ def variance_error_bound(problem: NormalEquations, elimination: Elimination) -> 
 
 def rss_error(elimination: Elimination) -> float:
     """The estimated relative error of the RSS."""
-    pivot_error = float(elimination.pivot_error[RESPONSE])
-    rss = float(elimination.pivots[RESPONSE])
-    if rss:
-        return pivot_error / rss
-    return math.inf if pivot_error else 0.0
+    return _relative_error(float(elimination.pivot_error[RESPONSE]), float(elimination.pivots[RESPONSE]))
+
+
+def variance_error_bounds(pivots: Floats, pivot_error: Floats) -> Floats:
+    """The `variance_error_bound` of each of k exact Grams, from their (k, m) pivots and those pivots' errors."""
+    bounds = np.empty(len(pivots))
+    _fill_variance_errors(pivots, pivot_error, np.zeros(pivots.shape[1], np.bool_), bounds)
+    return bounds
+
+
+def relative_errors(rss: Floats, rss_error: Floats, coef: Floats, squared_error: Floats) -> tuple[Floats, Floats]:
+    """For each of k models, the relative errors of its RSS and of its worst coefficient, as in a `Solution`.
+
+    The errors given are absolute. `coef` and its `squared_error` are (k, m - 1).
+    """
+    of_rss, of_coef = np.empty((2, len(rss)))
+    _fill_relative_errors(rss, rss_error, coef, squared_error, of_rss, of_coef)
+    return of_rss, of_coef
 
 
 def refine(problem: NormalEquations, first: Solution, reread: Reread) -> Solution:
@@ -258,3 +271,25 @@ def _worst_ratio(squares: Floats, slopes: Floats) -> float:
         if squares[j] > 0.0:
             worst = max(worst, squares[j] / (slopes[j] * slopes[j]))
     return worst
+
+
+@helper
+def _relative_error(error: float, rss: float) -> float:
+    if rss > 0.0:
+        return error / rss
+    return math.inf if error else 0.0
+
+
+@kernel
+def _fill_variance_errors(pivots: Floats, pivot_error: Floats, skip: Bools, bounds: Floats) -> None:
+    for k in range(len(bounds)):
+        bounds[k] = _sum_pivot_errors(pivots[k], pivot_error[k], skip)[0]
+
+
+@kernel
+def _fill_relative_errors(
+    rss: Floats, rss_error: Floats, coef: Floats, squared_error: Floats, of_rss: Floats, of_coef: Floats
+) -> None:
+    for k in range(len(rss)):
+        of_rss[k] = _relative_error(rss_error[k], rss[k])
+        of_coef[k] = math.sqrt(_worst_ratio(squared_error[k], coef[k]))

@@ -21,6 +21,7 @@ from leastwise.core.exact_kernel import HIGH, LOW
 from leastwise.core.gram import FLOAT64_CANCELLATION, Moments
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.ldl import LDL
+from leastwise.estimation import fit_statistics
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.sources.columns import EPSILON
 
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
 OverBlocks = Callable[[Callable[[Block], Any]], Any]
 
 _CELLS_AT_A_TIME = 2**19  # rows x columns, of arrays that check the relations among the columns
-_NO_DF = 1e-9  # effective residual degrees of freedom under which there are none
 _RELATION_TOLERANCE = 1e-9  # of a column's size, by which a row may always miss a relation among the columns
 _RELATION_ROUNDINGS = 16  # and this many times the rounding of its values besides
 
@@ -182,7 +182,7 @@ class Estimate:
     @property
     def variance(self) -> float:
         """The residual mean square, scaled."""
-        return self.rss / self.df_resid if self.df_resid > _NO_DF else np.nan
+        return float(fit_statistics.residual_variance(self.rss, self.df_resid))
 
     @property
     def scaled_weight(self) -> float:
@@ -191,17 +191,13 @@ class Estimate:
 
     @property
     def gcv(self) -> float:
-        """Generalised cross-validation (Golub, Heath and Wahba, 1979): (RSS / W) / (df_resid / n)^2, scaled."""
-        if self.df_resid <= 0:
-            return np.nan
-        return self.rss / self.scaled_weight * (self.n / self.df_resid) ** 2
+        """Generalised cross-validation, scaled."""
+        return float(fit_statistics.gcv(self.rss, self.df_resid, n=self.n, weight=self.scaled_weight))
 
     @cached_property
     def constant_column(self) -> int | None:
         """The first column of X that has one value, other than zero, in every row."""
-        moments = self.moments
-        low = moments.low[X_COLUMNS]
-        is_constant = (low == moments.high[X_COLUMNS]) & (low != 0) & (moments.sd[X_COLUMNS] == 0)
+        is_constant = fit_statistics.constant_columns(self.moments)[X_COLUMNS]
         return int(is_constant.argmax()) + 1 if is_constant.any() and not self.absorbed_rank else None
 
     @property
@@ -211,11 +207,16 @@ class Estimate:
             return self.tss
         return float((self.moments.sd[RESPONSE] * self.coordinates.residual_scale) ** 2 * self.moments.weight)
 
+    @cached_property
+    def tss_or_nan(self) -> Floats:
+        """The `variation`, or NaN if y is constant."""
+        rounding = self.epsilons[RESPONSE] * self.moments.mean[RESPONSE] * self.coordinates.residual_scale
+        return fit_statistics.tss_or_nan(self.variation, rounding=rounding, weight=self.moments.weight)
+
     @property
     def is_constant(self) -> bool:
         """Whether y varies by no more than its own rounding."""
-        rounding = self.epsilons[RESPONSE] * self.moments.mean[RESPONSE] * self.coordinates.residual_scale
-        return bool(self.variation <= rounding**2 * self.moments.weight)
+        return bool(np.isnan(self.tss_or_nan))
 
     def unscaled(self, squares: Any) -> Any:
         """A weighted sum of squares of y in the user's units."""
@@ -377,9 +378,8 @@ class Estimate:
 
     @cached_property
     def _limits(self) -> Floats:
-        """The training range of each column, extended by its width at each end, (2, m)."""
-        width = self.moments.high - self.moments.low
-        limits = np.array([self.moments.low - width, self.moments.high + width])
+        """The values of each column beyond which a prediction is an extrapolation, (2, m)."""
+        limits = fit_statistics.extrapolation_limits(self.moments.low, self.moments.high)
         limits[:, ONES] = (-np.inf, np.inf)
         return limits
 

@@ -13,6 +13,7 @@ from leastwise.core.coordinates import SLOPES
 from leastwise.core.jit import Floats
 from leastwise.design.fixed_effects import require_leverage
 from leastwise.errors import LeastwiseError, option
+from leastwise.estimation import fit_statistics
 from leastwise.least_squares.covariances.classical import KnownVariance
 from leastwise.least_squares.covariances.meats import HAC, Meat
 from leastwise.least_squares.covariances.sandwich import Sandwich
@@ -132,10 +133,8 @@ class OLSParts(FitParts):
     @property
     def t(self) -> Floats:
         """The t statistics, coef / se."""
-        if self.estimate.is_constant:
-            return np.full(len(self.se), np.nan)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return self.by_term(self.estimate.coef) / self.se
+        coef = self.by_term(self.estimate.coef)
+        return fit_statistics.t_statistics(coef, self.se, is_constant=self.estimate.is_constant)
 
     @property
     def p(self) -> Floats:
@@ -163,27 +162,31 @@ class OLSParts(FitParts):
 
     @property
     def r2(self) -> float:
-        """R-squared, if possible as the slopes' squared whitened coefficients over the TSS, which keeps its digits."""
-        if self.estimate.is_constant:
-            return math.nan
-        if self._has_implicit_intercept or self.layout.effects:
-            return max(super().r2, 0.0)
+        estimate = self.estimate
+        is_partition = not (self._has_implicit_intercept or self.layout.effects)
+        return float(
+            fit_statistics.least_squares_r_squared(
+                estimate.rss, self._ess, estimate.tss_or_nan, is_partition=is_partition
+            )
+        )
+
+    @property
+    def _ess(self) -> float:
+        """The explained sum of squares of the slopes, scaled: that of their whitened coefficients."""
         whitened = self.estimate.factor.whitened_coef[SLOPES]
-        return float(whitened @ whitened) / self.estimate.tss
+        return float(whitened @ whitened)
 
     @property
     def r2_within(self) -> float:
         """The share of `within_tss` that the slopes account for. NaN without fixed effects, or if that is 0."""
         if self.layout.effects is None or not self.within_tss:
             return math.nan
-        whitened = self.estimate.factor.whitened_coef[SLOPES]
-        return float(whitened @ whitened) / self.within_tss
+        return self._ess / self.within_tss
 
     @property
     def within_tss(self) -> float:
         """What the fixed effects alone leave of y's sum of squares, scaled."""
-        whitened = self.estimate.factor.whitened_coef[SLOPES]
-        return self.estimate.rss + float(whitened @ whitened)
+        return self.estimate.rss + self._ess
 
     @property
     def adj_r2(self) -> float:

@@ -12,6 +12,7 @@ from leastwise.core.coordinates import ONES, RESPONSE, X_COLUMNS
 from leastwise.core.gram import Moments
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.design.layout import Layout
+from leastwise.estimation import fit_statistics
 from leastwise.many.responses.solver import Planes
 from leastwise.model.covariance import Reason, StdErrors
 from leastwise.model.distributions import critical, two_sided
@@ -84,8 +85,7 @@ class Figures:
     @property
     def t(self) -> Floats:
         """coef / se, which is undefined where the response is constant."""
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return np.where(np.isnan(self.r2)[:, None], np.nan, self.coef / self.se)
+        return fit_statistics.t_statistics(self.coef, self.se, is_constant=np.isnan(self.r2)[:, None])
 
     @property
     def p(self) -> Floats:
@@ -134,28 +134,17 @@ class Variation:
     @staticmethod
     def of(x: Moments, y: Moments, *, y_epsilons: Floats, y_scale: Floats, has_intercept: bool) -> Variation:
         """`x` is over the columns of X, and `y` over the models. `y_scale` takes in the root of the total weight."""
-        has_constant = ((x.low == x.high) & (x.low != 0) & (x.sd == 0)).any(axis=-1)
+        has_constant = fit_statistics.constant_columns(x).any(axis=-1)
         spread = np.where(has_constant | has_intercept, y.sd, np.hypot(y.sd, y.mean))
-        is_constant = spread <= y.allowance(y_epsilons) * np.abs(y.mean)
-        squares = np.where(is_constant, np.nan, np.square(spread * y_scale))
+        rounding = y.allowance(y_epsilons) * y.mean * y_scale
+        squares = fit_statistics.tss_or_nan(np.square(spread * y_scale), rounding=rounding, weight=1.0)
         return Variation(squares=squares, has_stand_in=np.broadcast_to(has_constant & (not has_intercept), y.sd.shape))
-
-
-def moments_of(moments: Moments, columns: slice | int) -> Moments:
-    """Along the last axis."""
-    return Moments(
-        weight=moments.weight,
-        mean=moments.mean[..., columns],
-        sd=moments.sd[..., columns],
-        low=moments.low[..., columns],
-        high=moments.high[..., columns],
-    )
 
 
 def variation_by_group(moments: Moments, layout: Layout) -> Variation:
     return Variation.of(
-        moments_of(moments, X_COLUMNS),
-        moments_of(moments, RESPONSE),
+        moments.take(X_COLUMNS),
+        moments.take(RESPONSE),
         y_epsilons=layout.epsilons()[RESPONSE:],
         y_scale=np.sqrt(np.ravel(moments.weight)),
         has_intercept=layout.spec.has_intercept,
@@ -167,10 +156,10 @@ def least_squares_figures(
 ) -> Figures:
     """With classical errors: se = deviations * sqrt(rss / (n - rank))."""
     df = n - planes.rank
-    with np.errstate(divide="ignore", invalid="ignore"):
-        sigma = np.sqrt(np.where(df > 0, planes.rss / df, np.nan))
-        beside_a_stand_in = np.maximum(1 - planes.rss / variation.squares, 0.0)
-        r2 = np.where(variation.has_stand_in, beside_a_stand_in, planes.explained / (planes.explained + planes.rss))
+    sigma = np.sqrt(fit_statistics.residual_variance(planes.rss, df))
+    is_partition = ~variation.has_stand_in
+    tss = np.where(is_partition & ~np.isnan(variation.squares), planes.explained + planes.rss, variation.squares)
+    r2 = fit_statistics.least_squares_r_squared(planes.rss, planes.explained, tss, is_partition=is_partition)
     terms = term_columns(layout)
     coef = planes.coef[:, terms]
     errors = StdErrors(planes.deviations[:, terms] * sigma[:, None], df[:, None], np.zeros(1, np.int64))
@@ -180,7 +169,7 @@ def least_squares_figures(
         errors.without(df[:, None] <= 0, Reason.NO_RESIDUALS).without(np.isnan(coef), Reason.NOT_ESTIMABLE),
         n=n,
         dropped=dropped,
-        r2=np.where(np.isnan(variation.squares), np.nan, r2),
+        r2=r2,
         sigma=sigma / residual_scale,
     )
 

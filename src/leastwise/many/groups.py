@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from leastwise.adding import added
+from leastwise.core import solve
 from leastwise.core.block import Block
 from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE, SLOPES, X_COLUMNS
 from leastwise.core.dd import DD
@@ -29,6 +30,7 @@ from leastwise.design.layout import Layout
 from leastwise.design.spec import Spec
 from leastwise.design.terms.base import as_dense
 from leastwise.errors import LeastwiseError
+from leastwise.estimation.fit_statistics import extrapolation_limits
 from leastwise.estimation.least_squares import least_squares
 from leastwise.estimation.rounded_decimals import TINY_BESIDE_SD, may_be_rounded
 from leastwise.least_squares.covariances.classical import Classical
@@ -269,7 +271,7 @@ def least_squares_by_group(grams: GroupGrams, moments: Moments, layout: Layout) 
         coef = slopes.hi.copy()
         coef[:, ONES] = 0.0 - factors.constants[:, RESPONSE]
         error = np.where(
-            grams.is_ordinary & ~_may_be_aliased(grams, moments, factors), _errors(factors, coef, grams.n), np.inf
+            grams.is_ordinary & ~_may_be_aliased(grams, moments, factors), _worst_errors(factors, coef, grams.n), np.inf
         )
         return Planes(
             slopes=slopes,
@@ -292,18 +294,15 @@ def _may_be_aliased(grams: GroupGrams, moments: Moments, factors: GroupFactors) 
     return is_tiny
 
 
-def _errors(factors: GroupFactors, coef: Floats, rows: Ints) -> Floats:
-    """The worst of the variances', the RSS's and the coefficients'."""
-    pivots = factors.pivots[:, PREDICTORS]
-    doubt = np.where(pivots > 0, factors.pivot_error[:, PREDICTORS] / pivots, 0.0).sum(axis=1)
-    y_slack = factors.pivot_error[:, RESPONSE]
-    rss = factors.pivots[:, RESPONSE]
-    is_surely_zero = (y_slack == 0) | ((rss == 0) & (rows <= np.count_nonzero(pivots, axis=1)))
-    rss_error = np.where(is_surely_zero, 0.0, y_slack / rss)
-    worst_ratio = np.where(factors.variances > 0, factors.variances / np.square(coef), 0.0).max(axis=1)
-    coef_error = np.where(y_slack > 0, np.sqrt(doubt * y_slack * worst_ratio), 0.0)
-    errors: Floats = np.maximum.reduce([doubt, rss_error, coef_error])
-    return errors
+def _worst_errors(factors: GroupFactors, coef: Floats, rows: Ints) -> Floats:
+    """Each group's largest relative error, among those of its variances, its RSS and its coefficients."""
+    of_variances = solve.variance_error_bounds(factors.pivots, factors.pivot_error)
+    rss = factors.pivots[:, RESPONSE].copy()
+    y_error = factors.pivot_error[:, RESPONSE]
+    is_saturated = (rss == 0) & (rows <= np.count_nonzero(factors.pivots, axis=1))  # so its RSS is truly zero
+    squared_errors = factors.variances * (of_variances * y_error)[:, None]
+    of_rss, of_coef = solve.relative_errors(rss, np.where(is_saturated, 0.0, y_error), coef, squared_errors)
+    return np.asarray(np.maximum.reduce([of_variances, of_rss, of_coef]))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -363,8 +362,6 @@ class SolvedGroups:
         origin = self.grams.origin if self.layout.spec.has_intercept else np.zeros(self.grams.origin.shape)
         exact = DD.of(values) if low_parts is None else DD(values, low_parts)
         fitted = fitted_by_group(exact, groups, origin, self.planes.slopes)
-        low = self.grams.low[:, X_COLUMNS]
-        high = self.grams.high[:, X_COLUMNS]
-        width = high - low
+        low, high = extrapolation_limits(self.grams.low[:, X_COLUMNS], self.grams.high[:, X_COLUMNS])
         x = values[:, ONES + 1 : block.m]
-        return fitted, (x < (low - width)[groups]) | (x > (high + width)[groups])
+        return fitted, (x < low[groups]) | (x > high[groups])

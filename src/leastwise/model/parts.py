@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from leastwise.core.jit import Floats, Ints
 from leastwise.design.fixed_effects import require_leverage
 from leastwise.design.layout import Layout
 from leastwise.errors import LeastwiseError
+from leastwise.estimation import fit_statistics
 from leastwise.estimation.estimate import Estimate
 from leastwise.model import influence
 from leastwise.model.collinearity import Relations, constant_within
@@ -179,8 +179,7 @@ class FitParts(ABC):
     @property
     def r2(self) -> float:
         """R-squared, 1 - RSS / TSS. It is NaN if y is constant."""
-        estimate = self.estimate
-        return math.nan if estimate.is_constant else 1 - estimate.rss / estimate.variation
+        return float(fit_statistics.r_squared(self.estimate.rss, self.estimate.tss_or_nan))
 
     @property
     def df_total(self) -> int:

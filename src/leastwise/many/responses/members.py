@@ -15,12 +15,13 @@ from leastwise.core.gram import FLOAT64_CANCELLATION
 from leastwise.core.jit import Floats, Ints
 from leastwise.core.products import project
 from leastwise.design.layout import Layout, without_dropped
+from leastwise.estimation import fit_statistics
 from leastwise.estimation.estimate import Estimate
 from leastwise.estimation.least_squares import least_squares
 from leastwise.least_squares.covariances.classical import Classical
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.many.binding import ResponseLayouts
-from leastwise.many.figures import Figures, Variation, least_squares_figures, moments_of, term_columns
+from leastwise.many.figures import Figures, Variation, least_squares_figures, term_columns
 from leastwise.many.responses.solver import Planes
 from leastwise.model.intervals import NO_CALIBRATION, LazyCalibration
 from leastwise.model.parts import FitParts
@@ -89,8 +90,8 @@ class SolvedResponses:
         moments = gram.moments()
         y_scale = gram.coordinates.scale[gram.q :]
         variation = Variation.of(
-            moments_of(moments, slice(ONES + 1, gram.q)),
-            moments_of(moments, slice(gram.q, None)),
+            moments.take(slice(ONES + 1, gram.q)),
+            moments.take(slice(gram.q, None)),
             y_epsilons=np.array([response.epsilon for response in self.layouts.responses]),
             y_scale=y_scale * np.sqrt(gram.scaled_weight),
             has_intercept=self.layout.spec.has_intercept,
@@ -100,7 +101,7 @@ class SolvedResponses:
         if self.penalty is None:
             scale = y_scale * gram.coordinates.weight_scale
             return least_squares_figures(self.layout, planes, variation, n=n, dropped=dropped, residual_scale=scale)
-        mse = planes.rss / gram.scaled_weight * np.square(n / (n - planes.rank))  # GCV, failing a curve
+        mse = fit_statistics.gcv(planes.rss, self.n - planes.rank, n=self.n, weight=gram.scaled_weight)
         for k, selection in enumerate(self.selections):
             if selection.curve:
                 mse[k] = selection.curve.mse[selection.curve.chosen(selection.rule)]
@@ -112,7 +113,7 @@ class SolvedResponses:
             planes.coef[:, terms],
             n=n,
             dropped=dropped,
-            r2=1 - planes.rss / variation.squares,
+            r2=fit_statistics.r_squared(planes.rss, variation.squares),
             alpha=np.array([selection.alpha for selection in self.selections]),
             mse=mse,
         )

@@ -226,9 +226,7 @@ class Attempt:
         origin = gram.coordinates.origin * scale
         coef = slopes.hi.copy()
         coef[:, ONES] = (slopes[:, ONES] - (slopes @ DD.of(origin[:q, None]))[:, 0] + origin[q:]).hi
-        with np.errstate(divide="ignore", invalid="ignore"):
-            coef_error = np.fmax.reduce(moves / np.abs(coef), axis=1, initial=0.0)  # which passes over 0 / 0
-            rss_error = np.where(rss_slack > 0, rss_slack / np.maximum(rss, 0.0), 0.0)
+        rss_error, coef_error = solve.relative_errors(rss, rss_slack, coef, np.square(moves))
         units = scale[:q] / scale[q:, None]
         coef *= units
         coef += 0.0  # never a negative zero

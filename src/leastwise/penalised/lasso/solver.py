@@ -9,6 +9,7 @@ import numpy as np
 from leastwise.core.coordinates import ONES
 from leastwise.core.gram import Gram
 from leastwise.core.jit import Floats
+from leastwise.estimation import fit_statistics
 from leastwise.estimation.estimate import Estimate, OverBlocks
 from leastwise.passes.grams import Grams
 from leastwise.penalised.lasso.elastic_net import Net
@@ -44,7 +45,7 @@ class LassoSolver(PathSolver[LassoPath]):
         return replace(estimate, coef=coef), max(best.error, rss_error)
 
     def gcv(self, path: LassoPath, grams: Grams, candidates: Candidates) -> Losses:
-        """(RSS / W) / (df_resid / n)^2, on the degrees of freedom of Zou, Hastie and Tibshirani (2007)."""
+        """Generalised cross-validation, on the degrees of freedom of Zou, Hastie and Tibshirani (2007)."""
         alphas = candidates.alphas
         slopes = path.slopes(alphas)
         after_free = path.reduced
@@ -52,5 +53,6 @@ class LassoSolver(PathSolver[LassoPath]):
         for k in np.flatnonzero(alphas):
             df[k] = len(after_free.free) + after_free.quadratic.df(alphas[k], slopes[k, after_free.penalised])
         df_resid = np.where(df < grams.n, grams.n - df, np.nan)
-        mse = path.residual_squares(slopes) / grams.total.products.hi[ONES, ONES] * (grams.n / df_resid) ** 2
+        weight = grams.total.products.hi[ONES, ONES]
+        mse = fit_statistics.gcv(path.residual_squares(slopes), df_resid, n=grams.n, weight=weight)
         return Losses(units=0, mse=mse, se=mse * np.sqrt(2 / df_resid), gap_se=np.full(len(alphas), np.nan))

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from leastwise.core.jit import Floats, Ints
+from leastwise.estimation import fit_statistics
 from leastwise.penalised.penalty import out_of_range
 
 _SMALL_SINGULAR_VALUE = 1e-4  # beside the largest
@@ -130,9 +131,9 @@ class Spectrum:
             return np.asarray((ols_df + shares.sum(axis=0)) ** 2 / (ols_df + np.square(shares).sum(axis=0)))
 
     def gcv(self, n: int, weight: float, alphas: Floats) -> Floats:
-        """(RSS / W) / (df_resid / n)^2. NaN where no degrees of freedom are left."""
+        """Generalised cross-validation at each alpha, for n rows of this total weight."""
         with np.errstate(divide="ignore", invalid="ignore"):
-            return self.rss_at(alphas) / weight / (self.df_resid(n, alphas) / n) ** 2
+            return fit_statistics.gcv(self.rss_at(alphas), self.df_resid(n, alphas), n=n, weight=weight)
 
     def grid(self, n: int) -> Floats:
         """From practically least squares to practically the mean, in any units."""
