@@ -13,6 +13,7 @@ from leastwise.design.terms import registry
 from leastwise.design.terms.base import Measurement
 from leastwise.formula.syntax import show
 from leastwise.least_squares.covariances import meats
+from leastwise.least_squares.covariances import registry as covariances
 from leastwise.least_squares.covariances.classical import Classical
 from leastwise.model.description import Description, FitCall
 from leastwise.model.fit import Fit
@@ -139,7 +140,7 @@ class Runs(meats.Meat):
 
 
 def test_a_new_covariance(tmp_path, monkeypatch):
-    monkeypatch.setattr(meats, "MEATS", [*meats.MEATS, Runs()])
+    monkeypatch.setattr(covariances, "MEATS", [*covariances.MEATS, Runs()])
     fit = lw.ols("y ~ x + z", DATA, cov="runs")
     X = np.column_stack([np.ones(N), x, z])
     by_run = (X * fit.residuals(DATA)[:, None]).reshape(-1, 10, 3).sum(axis=1)

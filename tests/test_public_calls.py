@@ -11,7 +11,7 @@ import pytest
 import leastwise as lw
 from leastwise.design.spec import Role, Roles
 from leastwise.least_squares.call import CovarianceName
-from leastwise.least_squares.covariances.meats import meats_for
+from leastwise.least_squares.covariances.registry import meats_for
 from tests.support import ROOT
 
 PROGRAM = """

@@ -24,8 +24,8 @@ from leastwise.passes.dataset import CodedDataset, Dataset, Piece, reduce_number
 from leastwise.passes.folds import FoldPlan, GivenSplits, LabelledFolds
 from leastwise.penalised.lasso.result import LassoParts
 from leastwise.penalised.ridge import leave_one_out
-from leastwise.penalised.ridge.statistics import RidgeParts
-from leastwise.penalised.statistics import PenalisedParts
+from leastwise.penalised.ridge.solution import RidgeParts
+from leastwise.penalised.solution import PenalisedParts
 from leastwise.sources.base import PrefetchedSource
 from leastwise.validation.row_splits import AssignedRows, RowSplits, StreamedSplits
 from leastwise.validation.schemes import KFold, LeaveOneOut, OwnSplits, Scheme, pooled_over_folds

@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse, stats
 
 import leastwise as lw
-from leastwise.least_squares.covariances import cluster_grams, clustered
+from leastwise.least_squares.covariances import cluster_grams, cr2
 from tests.batches import batches_of
 from tests.naive_robust import Clustered
 from tests.support import close
@@ -193,7 +193,7 @@ def test_the_cheaper_form_errs_on_the_safe_side(is_stored, monkeypatch):
     frame = schools(500, size=2).assign(rare=lambda d: (d.school < 4) * 1.0, item=lambda d: d.index % 35)
     formula = "y ~ x + rare + factor(item)" if is_stored else "y ~ x + rare + g"
     exact = lw.ols(formula, frame, cluster="school")
-    monkeypatch.setattr(clustered, "MOST_EXACT_CELLS", 0)
+    monkeypatch.setattr(cr2, "MOST_EXACT_CELLS", 0)
     monkeypatch.setattr(cluster_grams, "is_small", lambda rows, columns: not is_stored)
     cheap = lw.ols(formula, frame, cluster="school")
     close(cheap.se, exact.se, 0.005)
@@ -207,7 +207,7 @@ def test_the_cheaper_form_errs_on_the_safe_side(is_stored, monkeypatch):
 @pytest.mark.parametrize("formula", ["y ~ x + treated + g", "y ~ x + z + factor(school)", "y ~ x + z | school + g"])
 @pytest.mark.parametrize("cells", [2**20, 0])
 def test_a_saved_fit_answers_to_the_last_bit(formula, cells, tmp_path, monkeypatch):
-    monkeypatch.setattr(clustered, "MOST_EXACT_CELLS", cells)
+    monkeypatch.setattr(cr2, "MOST_EXACT_CELLS", cells)
     frame = schools()
     fit = lw.ols(formula, frame, cluster="school")
     fit.save(tmp_path / "m.json")

@@ -75,7 +75,7 @@ def test_a_file_too_large_to_hold_gives_the_same(call, formula, options, tmp_pat
 def test_a_factor_too_large_for_a_gram_is_fitted_from_a_large_file(call, tmp_path, monkeypatch):
     FRAME.to_parquet(tmp_path / "shops.parquet")
     monkeypatch.setattr(guards, "MAX_COLUMNS", 20)
-    monkeypatch.setattr("leastwise.penalised.width.FEW_CELLS", 0)
+    monkeypatch.setattr("leastwise.penalised.tuning.FEW_CELLS", 0)
     with batches_of(128):
         fits = call("cbind(y, v) ~ x + factor(day)", tmp_path / "shops.parquet", by="shop", alpha=0.05)
     for response in ("y", "v"):

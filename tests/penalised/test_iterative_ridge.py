@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import leastwise as lw
-from leastwise.penalised.ridge.iterative import conjugate_gradients, folds, refinement, validator
+from leastwise.penalised.ridge.iterative import conjugate_gradients, refinement, validation
 from tests.sparse_samples import scattered, text
 from tests.support import close, mixed_frame, naive_cv, naive_ridge, rational_fit
 
@@ -95,10 +95,10 @@ def test_folds_that_do_not_train_on_all_the_rest():
 def test_a_scout_that_stops_early_is_overruled(monkeypatch):
     X, y = text(300, 100)
     right = iterated(X, y, cv=4)
-    monkeypatch.setattr(folds, "_ALLOWED", 0)
-    enough_of = validator.grid.enough_of
-    hasty = {validator._SCOUTING_MARGIN: lambda alphas, *_, **__: min(len(alphas), 5)}
-    monkeypatch.setattr(validator.grid, "enough_of", lambda *a, **k: hasty.get(k["margin"], enough_of)(*a, **k))
+    monkeypatch.setattr(validation, "_ALLOWED", 0)
+    enough_of = validation.grid.enough_of
+    hasty = {validation._SCOUTING_MARGIN: lambda alphas, *_, **__: min(len(alphas), 5)}
+    monkeypatch.setattr(validation.grid, "enough_of", lambda *a, **k: hasty.get(k["margin"], enough_of)(*a, **k))
     assert iterated(X, y, cv=4).alpha == right.alpha
 
 
@@ -161,7 +161,7 @@ def test_the_bits_do_not_depend_on_the_threads():
 
 def test_an_unconverged_fit_is_never_returned(monkeypatch):
     monkeypatch.setattr(refinement, "MOST_STEPS", 5)
-    monkeypatch.setattr("leastwise.penalised.width.SHORT_SIDE", 25)
+    monkeypatch.setattr("leastwise.penalised.tuning.SHORT_SIDE", 25)
     X, y = text(200, 150, each=6)
     with pytest.raises(lw.LeastwiseError, match='did not converge at alpha = 0.01.*solver="direct"'):
         iterated(X, y, alpha=0.01)
@@ -216,7 +216,7 @@ def test_the_search_goes_on_to_a_second_minimum_for_columns_in_small_units(count
 def test_so_does_that_of_the_lasso_on_sparse_rows(unit, monkeypatch):
     X, y = with_small_units(5, unit, 1.0)
     on_grams = lw.lasso(X.toarray(), y, cv=4, standardize=False)
-    monkeypatch.setattr("leastwise.penalised.width.SHORT_SIDE", 25)
+    monkeypatch.setattr("leastwise.penalised.tuning.SHORT_SIDE", 25)
     fit = lw.lasso(X, y, cv=4, standardize=False)
     assert fit.ols_coef is None
     close(fit.mse, on_grams.mse, 2e-2)

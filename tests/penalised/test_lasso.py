@@ -46,7 +46,7 @@ def with_intercept(fit):
 
 @pytest.fixture
 def always_sparse(monkeypatch):
-    monkeypatch.setattr("leastwise.penalised.width.SHORT_SIDE", 10)
+    monkeypatch.setattr("leastwise.penalised.tuning.SHORT_SIDE", 10)
 
 
 def test_glmnets_values():

@@ -24,7 +24,7 @@ def two_factors(seed, rows, levels):
 )
 def test_the_error_is_that_of_the_predictions_in_any_order(route, rows, levels, samples, monkeypatch):
     if route == "sparse":
-        monkeypatch.setattr("leastwise.penalised.width.FEW_CELLS", 0)
+        monkeypatch.setattr("leastwise.penalised.tuning.FEW_CELLS", 0)
     rtol = 1e-6 if route == "sparse" else 1e-9
     for seed in range(samples):
         data = two_factors(seed, rows, levels)

@@ -172,6 +172,6 @@ def test_few_folds_still_serve_a_factor_that_is_too_large_to_leave_unpenalised_o
     options = {"alpha": [0.01, 0.1], "cv": 2, "unpenalized": "factor(store)"}
     right = method("y ~ x + factor(store)", data, **options)
     monkeypatch.setattr("leastwise.passes.guards.MAX_FOLD_CELLS", 8 * 40**2)
-    monkeypatch.setattr("leastwise.penalised.ridge.iterative.limits.MAX_FREE_COLUMNS", 10)
+    monkeypatch.setattr("leastwise.penalised.ridge.iterative.equations.MAX_FREE_COLUMNS", 10)
     monkeypatch.setattr("leastwise.penalised.lasso.in_memory.MAX_FREE_CELLS", 4_000)
     close(method("y ~ x + factor(store)", data, **options).coef, right.coef)

@@ -5,9 +5,9 @@ import pytest
 
 import leastwise as lw
 from leastwise.access import parts_of
-from leastwise.penalised.penalty import Penalty
+from leastwise.penalised.problem import Penalty
 from leastwise.penalised.ridge.path import path
-from leastwise.penalised.ridge.spectral import eigen_path
+from leastwise.penalised.ridge.spectrum import eigen_path
 from leastwise.sources.memory import MemorySource
 
 ALPHAS = np.geomspace(1e-3, 1e5, 30)

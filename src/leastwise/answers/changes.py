@@ -28,7 +28,7 @@ from leastwise.least_squares.linear_functions import (
     values_of,
 )
 from leastwise.least_squares.statistics import OLSParts
-from leastwise.model.distributions import DEFAULT_LEVEL, critical, refuse_level
+from leastwise.model.covariance import DEFAULT_LEVEL, critical, refuse_level
 from leastwise.model.influence import FULL_LEVERAGE
 from leastwise.model.parts import FitParts
 from leastwise.sources.columns import Column, Numbers

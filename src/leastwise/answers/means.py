@@ -17,7 +17,7 @@ from leastwise.core.jit import Floats, Ints
 from leastwise.design.layout import Layout
 from leastwise.errors import LeastwiseError, listing, option, quoted
 from leastwise.least_squares.linear_functions import Functions, Quantities, estimate_functions
-from leastwise.model.distributions import critical
+from leastwise.model.covariance import critical
 from leastwise.model.parts import FitParts
 from leastwise.sources.columns import Column
 

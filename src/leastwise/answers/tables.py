@@ -16,8 +16,7 @@ from leastwise.formula.syntax import Name
 from leastwise.least_squares import tables
 from leastwise.least_squares.linear_functions import Quantities, estimate_functions
 from leastwise.least_squares.statistics import OLSParts
-from leastwise.model.covariance import Reason
-from leastwise.model.distributions import DEFAULT_LEVEL, needs_standard_errors, refuse_level
+from leastwise.model.covariance import DEFAULT_LEVEL, Reason, needs_standard_errors, refuse_level
 from leastwise.model.parts import FitParts
 from leastwise.render.formats import number
 from leastwise.render.table import Table

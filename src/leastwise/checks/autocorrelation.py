@@ -38,7 +38,7 @@ from leastwise.core.jit import Floats, Ints
 from leastwise.errors import counted, option
 from leastwise.estimation.estimate import Estimate
 from leastwise.least_squares.statistics import OLSParts
-from leastwise.model.distributions import two_sided
+from leastwise.model.covariance import two_sided
 from leastwise.model.parts import FitParts
 from leastwise.threads import one_blas_thread
 from leastwise.validation.schemes import Forward

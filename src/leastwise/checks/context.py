@@ -22,8 +22,8 @@ from leastwise.design.layout import Layout
 from leastwise.errors import LeastwiseError, option, printable
 from leastwise.estimation.estimate import Estimate
 from leastwise.formula.syntax import Name
+from leastwise.model.covariance import two_sided
 from leastwise.model.description import Description
-from leastwise.model.distributions import two_sided
 from leastwise.model.held_out_sample import FEWEST_BY_DEFAULT
 from leastwise.model.influence import Columns
 from leastwise.model.parts import FitParts

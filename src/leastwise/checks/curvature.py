@@ -37,7 +37,7 @@ from leastwise.design.layout import TermStructure
 from leastwise.errors import option
 from leastwise.estimation.estimate import Estimate
 from leastwise.least_squares.statistics import OLSParts
-from leastwise.model.distributions import f_tail
+from leastwise.model.covariance import f_tail
 from leastwise.render.formats import degrees, number, p_value, percent
 
 _FEWEST_DF = 2  # that an added power must leave

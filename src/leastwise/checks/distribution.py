@@ -48,7 +48,7 @@ from leastwise.core.jit import Floats
 from leastwise.design.fixed_effects import has_leverage
 from leastwise.errors import counted, in_syntax, option
 from leastwise.estimation.estimate import Estimate
-from leastwise.model.distributions import f_tail
+from leastwise.model.covariance import f_tail
 from leastwise.model.sums import OuterProducts
 
 _NORMAL_VARIANCE = 2.0  # of the square of a standard normal

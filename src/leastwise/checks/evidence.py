@@ -21,7 +21,7 @@ from leastwise.core.coordinates import ONES, PREDICTORS
 from leastwise.core.jit import Floats, Ints
 from leastwise.design.layout import TermStructure
 from leastwise.estimation.estimate import Estimate
-from leastwise.model.distributions import f_tail
+from leastwise.model.covariance import f_tail
 from leastwise.model.influence import Columns
 from leastwise.model.parts import FitParts
 

@@ -14,7 +14,7 @@ from leastwise.core.jit import Bools
 from leastwise.design.fixed_effects import has_leverage, with_one_absorbed
 from leastwise.design.layout import TermStructure, zero_or_one
 from leastwise.errors import counted, in_syntax
-from leastwise.model.distributions import two_sided
+from leastwise.model.covariance import two_sided
 from leastwise.model.influence import Columns
 from leastwise.model.parts import FitParts
 

@@ -11,7 +11,7 @@ from leastwise.checks.evidence import BOUND_TAIL, CURVATURE, LEVEL, SE_RATIO, Kn
 from leastwise.core.jit import Floats
 from leastwise.estimation.estimate import Estimate
 from leastwise.model import influence
-from leastwise.model.distributions import f_tail
+from leastwise.model.covariance import f_tail
 from leastwise.model.influence import Columns
 from leastwise.passes.dataset import Piece
 

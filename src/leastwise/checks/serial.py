@@ -19,7 +19,7 @@ from leastwise.checks.auxiliary import Basis, inverse_root
 from leastwise.checks.evidence import Statistic, VarianceRatios
 from leastwise.core.jit import Bools, Floats, kernel
 from leastwise.core.simd import Value, address_of, aligned_zeros, as_input, loop, vector_code
-from leastwise.model.distributions import f_tail, two_sided
+from leastwise.model.covariance import f_tail, two_sided
 
 _BANDWIDTHS = 8  # a whole number of vectors
 _SHORTEST_BANDWIDTH = 1.5  # rows over which a weight falls to 1 / e

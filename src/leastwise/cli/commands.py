@@ -18,7 +18,7 @@ from leastwise.cli.options import Output
 from leastwise.cli.output import check_options, present, print_json, values_at
 from leastwise.errors import LeastwiseError, one_of, printable, quoted
 from leastwise.model import notes
-from leastwise.model.distributions import check_level
+from leastwise.model.covariance import check_level
 from leastwise.model.fit import Fit
 from leastwise.model.options import asks_for_many
 from leastwise.model.predictor import PredictOptions, Request

@@ -17,7 +17,7 @@ from leastwise.cli.options import Output
 from leastwise.errors import LeastwiseError, LeastwiseWarning, quoted
 from leastwise.least_squares.result import OLSFit
 from leastwise.model import notes
-from leastwise.model.distributions import DEFAULT_LEVEL, refuse_level
+from leastwise.model.covariance import DEFAULT_LEVEL, refuse_level
 from leastwise.model.fit import Fit
 from leastwise.model.notes import effects_table
 from leastwise.model.predictor import back_transform

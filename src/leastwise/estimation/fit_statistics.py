@@ -47,7 +47,7 @@ def r_squared(rss: ByModel, tss: Floats) -> Floats:
 def least_squares_r_squared(rss: ByModel, ess: ByModel, tss: Floats, *, is_partition: Bools | bool) -> Floats:
     """R-squared, as ESS / TSS where TSS = ESS + RSS, since a small one then keeps its digits.
 
-    `is_partition` says where that holds. It does not where a constant column or fixed effects stand in for the intercept.
+    `is_partition` says where that holds. It fails where a constant column or fixed effects replace the intercept.
     """
     return np.where(is_partition, ess / tss, np.maximum(r_squared(rss, tss), 0.0))
 

@@ -14,7 +14,8 @@ from leastwise.estimation.estimate import Estimate
 from leastwise.estimation.least_squares import least_squares
 from leastwise.keyword_hints import with_hints
 from leastwise.least_squares.covariances.classical import Classical, KnownVariance
-from leastwise.least_squares.covariances.meats import HAC, meats_for
+from leastwise.least_squares.covariances.meats import HAC
+from leastwise.least_squares.covariances.registry import meats_for
 from leastwise.least_squares.result import OLSFit
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.model import options

@@ -13,7 +13,8 @@ import numpy as np
 from leastwise.access import parts_of
 from leastwise.errors import counted
 from leastwise.least_squares import anova, tables
-from leastwise.least_squares.covariances.meats import HAC, clustered_by
+from leastwise.least_squares.covariances.clustered import clustered_by
+from leastwise.least_squares.covariances.meats import HAC
 from leastwise.least_squares.result import OLSFit
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.model import notes

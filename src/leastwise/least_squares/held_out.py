@@ -16,8 +16,8 @@ from leastwise.estimation.least_squares import LeastSquares, is_overdetermined, 
 from leastwise.passes.dataset import CodedDataset, Dataset
 from leastwise.passes.grams import Grams
 from leastwise.passes.level_sums import crossing_factors, in_clusters
-from leastwise.penalised.penalty import Penalty
-from leastwise.penalised.ridge.solver import RidgeSolver
+from leastwise.penalised.problem import Penalty
+from leastwise.penalised.ridge.tall import RidgeSolver
 from leastwise.validation import row_splits
 from leastwise.validation.from_grams import FoldGrams, GramValidator
 from leastwise.validation.reading import read_folds

@@ -13,8 +13,7 @@ from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.estimation.estimate import Estimate
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.model.collinearity import Relations
-from leastwise.model.covariance import Reason, StdErrors
-from leastwise.model.distributions import two_sided
+from leastwise.model.covariance import Reason, StdErrors, two_sided
 from leastwise.model.parts import FitParts
 
 NO_COLUMN = -1

@@ -16,7 +16,7 @@ from leastwise.design.layout import Layout
 from leastwise.design.terms.base import Variable
 from leastwise.errors import listing, quoted
 from leastwise.formula.syntax import Call, Chain, Literal, Name, Node, show
-from leastwise.model.distributions import f_tail
+from leastwise.model.covariance import f_tail
 from leastwise.model.parts import FitParts
 
 Power = tuple[str, float]  # of a column; an infinite power is any function of it

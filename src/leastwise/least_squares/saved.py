@@ -11,7 +11,7 @@ from leastwise.access import parts_of
 from leastwise.design.spec import Roles
 from leastwise.estimation.estimate import Estimate
 from leastwise.least_squares import held_out
-from leastwise.least_squares.covariances import meats, sandwich, satterthwaite
+from leastwise.least_squares.covariances import clustered, meats, registry, sandwich, satterthwaite
 from leastwise.least_squares.covariances.classical import Classical, KnownVariance
 from leastwise.least_squares.result import OLSFit
 from leastwise.least_squares.statistics import OLSParts
@@ -152,14 +152,14 @@ class SandwichRecord(Record, frozen=True):
             floor=number(covariance.floor),
             blind=Packed.of(covariance.unobserved),
             axes=Packed.of(covariance.axes) if covariance.axes else None,
-            two_way=TwoWayRecord(meat.counts, meat.is_repaired) if isinstance(meat, meats.TwoWayHC0) else None,
+            two_way=TwoWayRecord(meat.counts, meat.is_repaired) if isinstance(meat, clustered.TwoWayHC0) else None,
             hac=HACRecord(meat.lags or 0, meat.has_gaps, meat.is_prewhitened) if isinstance(meat, meats.HAC) else None,
             screened=covariance.is_screened,
             degrees=_degrees_record(covariance.degrees),
         )
 
     def restore(self, estimate: Estimate, roles: Roles) -> sandwich.Sandwich:
-        by_name = meats.meats_for(roles)
+        by_name = registry.meats_for(roles)
         require(self.kind in by_name and by_name[self.kind].is_grouped == (self.groups > 1), "kind of covariance")
         rank = int(estimate.rank) - estimate.absorbed_rank
         unscreened = _NEGLIGIBLE_SHARE if by_name[self.kind].leverage_power else 2.0  # no share is over 1
@@ -177,13 +177,13 @@ class SandwichRecord(Record, frozen=True):
         )
 
     def _as_fitted(self, meat: meats.Meat, estimate: Estimate) -> meats.Meat:
-        if isinstance(meat, meats.TwoWayHC0) and self.two_way:
+        if isinstance(meat, clustered.TwoWayHC0) and self.two_way:
             return replace(meat, counts=self.two_way.clusters, is_repaired=self.two_way.repaired)
         if isinstance(meat, meats.HAC) and self.hac:
             return replace(
                 meat, lags=self.hac.lags, rows=estimate.n, has_gaps=self.hac.gaps, is_prewhitened=self.hac.prewhitened
             )
-        require(not isinstance(meat, meats.TwoWayHC0 | meats.HAC), "kind of covariance")
+        require(not isinstance(meat, clustered.TwoWayHC0 | meats.HAC), "kind of covariance")
         return meat
 
 

@@ -18,8 +18,7 @@ from leastwise.least_squares.covariances.classical import KnownVariance
 from leastwise.least_squares.covariances.meats import HAC, Meat
 from leastwise.least_squares.covariances.sandwich import Sandwich
 from leastwise.least_squares.wald import Test, Wald
-from leastwise.model.covariance import Covariance, Reason, StdErrors
-from leastwise.model.distributions import two_sided
+from leastwise.model.covariance import Covariance, Reason, StdErrors, two_sided
 from leastwise.model.parts import FitParts
 from leastwise.passes.dataset import CodedDataset
 from leastwise.passes.folds import FoldPlan

@@ -10,7 +10,8 @@ import numpy as np
 from leastwise.core.jit import Ints
 from leastwise.errors import in_syntax, listing, option
 from leastwise.least_squares.anova import anova_columns
-from leastwise.least_squares.covariances.meats import HAC, TwoWayHC0
+from leastwise.least_squares.covariances.clustered import TwoWayHC0
+from leastwise.least_squares.covariances.meats import HAC
 from leastwise.least_squares.covariances.sandwich import Sandwich
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.least_squares.wald import Test, reason_of

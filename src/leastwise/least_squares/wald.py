@@ -12,8 +12,7 @@ from leastwise.core.jit import Floats, Ints
 from leastwise.errors import LeastwiseError, printable
 from leastwise.least_squares.covariances.classical import Classical
 from leastwise.model.collinearity import Relations, echelon, orthonormalised
-from leastwise.model.covariance import Covariance, FStatistic, Hypothesis, Reason
-from leastwise.model.distributions import f_tail
+from leastwise.model.covariance import Covariance, FStatistic, Hypothesis, Reason, f_tail
 from leastwise.sources.columns import EPSILON
 
 _TYPED_ROUNDING = 4 * EPSILON  # of a multiple that the user typed, such as 0.1

@@ -10,7 +10,7 @@ from leastwise.errors import counted
 from leastwise.least_squares import tables
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.model import notes
-from leastwise.model.distributions import critical
+from leastwise.model.covariance import critical
 from leastwise.render.document import Equation, Part
 from leastwise.report.worked.sheet import Sheet
 from leastwise.report.worked.steps import X, is_simple_regression

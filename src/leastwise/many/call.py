@@ -37,7 +37,7 @@ from leastwise.passes.binding import Extras, learn
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.folds import FoldPlan, RandomFolds
 from leastwise.passes.grams import ALL_ROWS, Grams
-from leastwise.penalised.penalty import Penalty
+from leastwise.penalised.problem import Penalty
 from leastwise.sources.base import Source
 from leastwise.validation.from_grams import FoldGrams
 from leastwise.validation.schemes import OwnSplits, Scheme

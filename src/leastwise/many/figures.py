@@ -14,8 +14,7 @@ from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.design.layout import Layout
 from leastwise.estimation import fit_statistics
 from leastwise.many.responses.solver import Planes
-from leastwise.model.covariance import Reason, StdErrors
-from leastwise.model.distributions import critical, two_sided
+from leastwise.model.covariance import Reason, StdErrors, critical, two_sided
 
 _BY_FIT = ("n", "dropped", "r2", "sigma", "alpha", "mse")
 _BY_TERM = ("coef", "se", "df", "reasons", "has_term")

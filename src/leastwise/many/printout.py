@@ -18,8 +18,8 @@ from leastwise.least_squares import tables
 from leastwise.least_squares.result import OLSFit
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.many.members import FitsParts
+from leastwise.model.covariance import refuse_level
 from leastwise.model.description import shortened
-from leastwise.model.distributions import refuse_level
 from leastwise.model.fit import Fit
 from leastwise.model.notes import about_condition
 from leastwise.model.score import Score

@@ -19,8 +19,7 @@ import numpy as np
 from leastwise.core.block import Block
 from leastwise.core.jit import Floats
 from leastwise.estimation.estimate import Estimate
-from leastwise.model.covariance import StdErrors
-from leastwise.model.distributions import critical
+from leastwise.model.covariance import StdErrors, critical
 from leastwise.model.prediction import BlockOutput
 
 FEWEST_ROWS = 40  # which leaves one beyond each end of a 95% interval

@@ -19,7 +19,7 @@ from leastwise.design.response_scale import SCALES, ResponseScale, cannot_undo
 from leastwise.design.spec import Roles
 from leastwise.errors import LeastwiseError, in_syntax, one_of, option, quoted
 from leastwise.model import prediction
-from leastwise.model.distributions import DEFAULT_LEVEL, check_level
+from leastwise.model.covariance import DEFAULT_LEVEL, check_level
 from leastwise.model.intervals import Bounds, ConfidenceBounds, EmpiricalBounds, NormalBounds
 from leastwise.model.parts import FitParts
 from leastwise.model.prediction import PredictionWarnings

@@ -27,7 +27,7 @@ from leastwise.design.terms.factor import FactorTerm, recoded
 from leastwise.errors import LeastwiseError, option, printable, quoted
 from leastwise.estimation.estimate import Estimate
 from leastwise.model import prediction
-from leastwise.model.distributions import critical
+from leastwise.model.covariance import critical
 from leastwise.model.prediction import BlockOutput, Compute, PieceOutput
 from leastwise.passes.dataset import Piece
 from leastwise.sources.columns import Column, Labels

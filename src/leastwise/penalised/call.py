@@ -21,10 +21,9 @@ from leastwise.passes.binding import Extras
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.folds import RandomFolds
 from leastwise.passes.grams import Grams
-from leastwise.penalised.penalty import Penalty
+from leastwise.penalised.problem import Penalty
 from leastwise.penalised.result import PenalisedFit
-from leastwise.penalised.solution import Fitted
-from leastwise.penalised.statistics import PenalisedParts
+from leastwise.penalised.solution import Fitted, PenalisedParts
 from leastwise.validation.schemes import GCV, EarlierFolds, KFold
 from leastwise.validation.search import AlphaRule, Search, checked_grid
 

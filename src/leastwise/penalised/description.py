@@ -15,7 +15,7 @@ from leastwise.errors import counted, listing, option
 from leastwise.model.description import Description, FitCall, HeldOutError, Plot, ReferenceFit
 from leastwise.passes.guards import USUAL_FOLDS
 from leastwise.penalised.result import PenalisedFit
-from leastwise.penalised.statistics import PenalisedParts
+from leastwise.penalised.solution import PenalisedParts
 from leastwise.render.formats import number
 from leastwise.validation import schemes
 from leastwise.validation.schemes import KFold, about_neighbours

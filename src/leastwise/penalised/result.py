@@ -10,7 +10,7 @@ from leastwise.caching import cached_property
 from leastwise.core.jit import Floats, Ints
 from leastwise.errors import LeastwiseError
 from leastwise.model.fit import Fit
-from leastwise.penalised.statistics import PenalisedParts
+from leastwise.penalised.solution import PenalisedParts
 from leastwise.render.table import Table, read_only
 from leastwise.validation.search import AlphaRule
 

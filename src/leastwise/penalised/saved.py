@@ -31,9 +31,8 @@ from leastwise.model.saved.records import (
 )
 from leastwise.passes.folds import RandomFolds
 from leastwise.passes.guards import MAX_FOLDS
-from leastwise.penalised.penalty import Penalty
-from leastwise.penalised.solution import CoefficientPath
-from leastwise.penalised.statistics import PenalisedParts
+from leastwise.penalised.problem import Penalty
+from leastwise.penalised.solution import CoefficientPath, PenalisedParts
 from leastwise.validation import search
 from leastwise.validation.search import Selection
 

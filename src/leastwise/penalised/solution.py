@@ -1,4 +1,7 @@
-"""What any penalised fit keeps and can answer, whichever method and route it took."""
+"""What any penalised fit keeps and can answer, whichever method and route it took.
+
+The statistics of any penalised fit.
+"""
 
 from __future__ import annotations
 
@@ -6,20 +9,29 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
+
+import numpy as np
 
 from leastwise.core.block import Block
+from leastwise.core.coordinates import RESPONSE, SLOPES, X_COLUMNS
 from leastwise.core.jit import Floats, Ints
-from leastwise.errors import LeastwiseError, option
+from leastwise.errors import LeastwiseError, in_syntax, option
 from leastwise.estimation.estimate import Estimate
+from leastwise.model.covariance import StdErrors
+from leastwise.model.influence import PieceInfluence
+from leastwise.model.parts import FitParts
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.folds import FoldPlan
 from leastwise.passes.grams import Grams
-from leastwise.penalised.penalty import Penalty
+from leastwise.penalised.problem import Penalty
 from leastwise.validation.row_splits import RowSplits
+from leastwise.validation.schemes import Scheme
 from leastwise.validation.search import Selection
 
 PATH_TERMS = 1_000  # a fit without a Gram keeps the path of this many terms
+
+UNUSED = -1  # the fold of a row that was not fitted
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,3 +119,114 @@ class Fitted(Generic[SolutionT]):
     grams: Grams
     solution: SolutionT
     error: float
+
+
+@dataclass(frozen=True)
+class _Uncertainty:
+    solution: PenalisedSolution
+    df: float
+    noise: float
+
+    def mean_std_errors(self, block: Block) -> StdErrors:
+        return StdErrors.of(np.sqrt(self.mean_variances(block)), self.df)
+
+    def mean_variances(self, block: Block) -> Floats:
+        return self.solution.mean_variance(block)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PenalisedParts(FitParts):
+    """Errors are in the user's units."""
+
+    solution: PenalisedSolution
+
+    @abstractmethod
+    def sizes(self) -> dict[str, Floats | Ints]:
+        """By name, how large the model is at each alpha of the path."""
+
+    @property
+    def alpha(self) -> float:
+        return self.solution.selection.alpha
+
+    @property
+    def is_penalised(self) -> bool:
+        return self.alpha > 0
+
+    def uncertainty(self, kind: str) -> _Uncertainty:
+        if kind == "confidence" and self.is_penalised:
+            remedy = in_syntax(python='kind="prediction", or lw.ols', command="--interval prediction, or leastwise ols")
+            raise LeastwiseError(
+                "A penalised fit is biased, so a confidence interval around it would not cover the truth. "
+                f"Use {remedy}."
+            )
+        return _Uncertainty(self.solution, df=self.solution.interval_df, noise=self.solution.noise)
+
+    def residual_inflation(self) -> float:
+        """Without a factor there are no leverages, and the held-out error stands in for them."""
+        estimate = self.estimate
+        if not estimate.is_wide:
+            return 1.0
+        if not estimate.rss:
+            raise LeastwiseError("The fit passes through every training row. Give other rows.")
+        return math.sqrt(max(self.solution.noise * estimate.n / estimate.rss, 1.0))
+
+    def influence(self, rows: CodedDataset) -> Iterator[PieceInfluence]:
+        if not self.estimate.is_wide:
+            return super().influence(rows)
+        return (
+            PieceInfluence.of(self.estimate, piece, squares, weights_are_copies=rows.roles.weights_are_frequencies)
+            for piece, squares in self.solution.whitened_squares(rows)
+        )
+
+    @property
+    def scheme(self) -> Scheme | None:
+        curve = self.solution.selection.curve
+        return curve.scheme if curve else None
+
+    def held_out_residuals(self, rows: CodedDataset, plan: FoldPlan, splits: RowSplits) -> list[Floats]:
+        return self.solution.held_out_residuals(rows, plan, splits)
+
+    @property
+    def mse(self) -> float:
+        """At alpha: on the curve if there is one, and otherwise by GCV."""
+        selection = self.solution.selection
+        if selection.curve is None:
+            return float(self.in_y_units(self.solution.gcv))
+        return float(self.in_y_units(selection.curve.mse[selection.curve.chosen(selection.rule)]))
+
+    @property
+    def ols_mse(self) -> float:
+        curve = self.solution.selection.curve
+        return float(self.in_y_units(curve.ols_mse if curve else self.solution.ols_gcv))
+
+    def in_y_units(self, mean_square: Any) -> Any:
+        scale = self.estimate.coordinates.scale[RESPONSE]
+        with np.errstate(over="ignore"):
+            return mean_square / scale / scale
+
+    def path(self) -> CoefficientPath:
+        """Of the `terms`, so without the ones if there is no intercept."""
+        path = self.solution.coefficient_path()
+        if self.has_intercept:
+            return path
+        return CoefficientPath(path.alphas, path.columns[SLOPES], path.coef[:, SLOPES])
+
+    def zeroed_constants(self) -> Ints:
+        """The constant columns, which a penalty sets to zero when the intercept is free."""
+        if not (self.is_penalised and self.solution.penalty.centred):
+            return np.zeros(0, np.int64)
+        return np.flatnonzero(self.estimate.moments.sd[X_COLUMNS] == 0) + X_COLUMNS.start
+
+    def folds(self, rows: CodedDataset) -> Ints:
+        """For each row that was read. The folds must have been random."""
+        plan = self.solution.selection.random_folds
+        assert plan
+        used = np.concatenate(
+            [np.zeros(0, np.int64), *rows.map(lambda piece: piece.batch.row_numbers(piece.positions()))]
+        )
+        length = self.counts.in_the_data
+        if len(used) != self.counts.used or used.max() >= length:
+            raise LeastwiseError("This is not the data that the model was fitted on. Give the training rows.")
+        labels = np.full(length, UNUSED)
+        labels[used] = plan.folds_at(0, len(used))
+        return labels

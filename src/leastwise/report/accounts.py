@@ -14,7 +14,7 @@ from leastwise.answers.reference_grid import MAX_CELLS, length
 from leastwise.answers.tables import labels_of
 from leastwise.errors import listing
 from leastwise.least_squares.linear_functions import Functions
-from leastwise.model.distributions import DEFAULT_LEVEL
+from leastwise.model.covariance import DEFAULT_LEVEL
 from leastwise.report.statements import (
     InputStep,
     Response,

@@ -17,7 +17,7 @@ from leastwise.access import parts_of
 from leastwise.caching import cached_property
 from leastwise.design.layout import TermStructure
 from leastwise.errors import LeastwiseError, counted, listing, quoted, unknown
-from leastwise.least_squares.covariances.meats import clustered_by
+from leastwise.least_squares.covariances.clustered import clustered_by
 from leastwise.least_squares.nested_tests import (
     NestedTest,
     NoTest,

@@ -15,10 +15,10 @@ from leastwise.core.coordinates import PREDICTORS
 from leastwise.design.layout import Layout
 from leastwise.design.terms.numeric import NumericTerm
 from leastwise.errors import counted, listing, option
+from leastwise.model.covariance import DEFAULT_LEVEL
 from leastwise.model.description import Description
-from leastwise.model.distributions import DEFAULT_LEVEL
 from leastwise.model.parts import FitParts
-from leastwise.penalised.statistics import PenalisedParts
+from leastwise.penalised.solution import PenalisedParts
 from leastwise.report.accounts import Account, AccountWriter
 from leastwise.report.statements import Response, Statement, shown_name
 

@@ -38,8 +38,8 @@ from leastwise.design.spec import Role, Spec
 from leastwise.errors import LeastwiseError, counted, listing, printable, quoted
 from leastwise.formula.syntax import Name
 from leastwise.model import notes
+from leastwise.model.covariance import DEFAULT_LEVEL
 from leastwise.model.description import Description, Plot
-from leastwise.model.distributions import DEFAULT_LEVEL
 from leastwise.model.fit import Fit
 from leastwise.model.parts import FitParts
 from leastwise.model.predictor import response_scale

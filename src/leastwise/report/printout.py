@@ -13,8 +13,8 @@ from leastwise.design.spec import mentions
 from leastwise.errors import counted, in_syntax
 from leastwise.least_squares.tables import NOTE
 from leastwise.model import notes
+from leastwise.model.covariance import DEFAULT_LEVEL
 from leastwise.model.description import Description, Shortlist
-from leastwise.model.distributions import DEFAULT_LEVEL
 from leastwise.model.parts import FitParts
 from leastwise.render.document import Bullets, Document, Heading, Part
 from leastwise.render.formats import p_value

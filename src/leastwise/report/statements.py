@@ -17,7 +17,7 @@ from leastwise.design.terms.base import Variable
 from leastwise.formula.derivative import is_linear_in
 from leastwise.formula.functions import TextComparison
 from leastwise.formula.syntax import Binned, Call, Name, Node, is_comparison, show, unwrapped
-from leastwise.model.distributions import DEFAULT_LEVEL
+from leastwise.model.covariance import DEFAULT_LEVEL
 from leastwise.model.parts import FitParts
 from leastwise.render.formats import number
 from leastwise.report.coefficient_meaning import is_its_expression

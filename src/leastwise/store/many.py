@@ -42,7 +42,7 @@ from leastwise.model.saved.records import (
 from leastwise.passes.audit import CHECKSUM_MODULUS
 from leastwise.penalised.lasso.elastic_net import Net
 from leastwise.penalised.lasso.result import LassoFit
-from leastwise.penalised.penalty import Penalty
+from leastwise.penalised.problem import Penalty
 from leastwise.penalised.ridge.result import RidgeFit
 from leastwise.penalised.saved import CurveRecord, RandomFoldsRecord
 from leastwise.sources.columns import Kind

@@ -6,7 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from leastwise.core.block import Block, DenseColumns
 from leastwise.core.coordinates import PREDICTORS, Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats, Ints
-from leastwise.core.row_statistics import LeverageAdjusted, LinearMap, Multiples
+from leastwise.core.row_statistics import LEVERAGE_POWERS, LeverageAdjusted, LinearMap, Multiples
 from leastwise.design.fixed_effects import require_leverage
 from leastwise.design.spec import Role
 from leastwise.errors import option
@@ -40,9 +40,6 @@ from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.groups import Groups, SumsByGroup
 from leastwise.passes.level_sums import Nesting, crossing_factors, in_clusters, unsettled
 from leastwise.threads import one_blas_thread
-
-if TYPE_CHECKING:
-    from leastwise.model.sums import OuterProducts
 
 _CELLS_AT_A_TIME = 2**22  # rows x exact axes
 
@@ -251,8 +248,6 @@ class _Scorer:
 
     def _in_one_sweep(self, piece: Piece) -> _ScoreTotals | None:
         """Score ordinary dense rows in one fused reading. None if they need two, as any of high leverage do."""
-        from leastwise.core.row_statistics import LEVERAGE_POWERS, LeverageAdjusted
-
         estimate = self.estimate
         block = piece.block
         power = self.meat.leverage_power
@@ -285,8 +280,6 @@ class _Scorer:
 
     def _in_two_sweeps(self, piece: Piece) -> _ScoreTotals:
         """Score any rows: find their residuals and leverages first, and then sum their scores."""
-        from leastwise.core.row_statistics import Multiples
-
         estimate = self.estimate
         block = piece.block
         statistics = estimate.row_statistics(block, estimate.residual_map, estimate.whitening)
@@ -395,7 +388,7 @@ def sandwich(estimate: Estimate, rows: CodedDataset, meat: Meat) -> Sandwich:
 
 def _unobserved(meat: Meat, sums: ScoreSums, root: Root, rows: Floats) -> Floats:
     """A root of all that is unobserved: in single `rows`, in the groups of any role, or as the meat itself found."""
-    from leastwise.least_squares.covariances.clustered import unobserved_directions
+    from leastwise.least_squares.covariances.cr2 import unobserved_directions
 
     found = [rows] if root.unobserved is None else [rows, root.unobserved]
     if not meat.block_power:

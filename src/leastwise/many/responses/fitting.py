@@ -20,8 +20,8 @@ from leastwise.many.responses.solver import Attempt, Planes, SharedFactor, remai
 from leastwise.many.responses.validation import bordered
 from leastwise.passes.dataset import CodedDataset, Dataset
 from leastwise.passes.grams import ALL_ROWS, Grams
-from leastwise.penalised.lasso.solver import LassoSolver
-from leastwise.penalised.penalty import Penalty
+from leastwise.penalised.lasso.fitting import LassoSolver
+from leastwise.penalised.problem import Penalty
 from leastwise.threads import one_blas_thread, ordered_map
 from leastwise.validation import row_splits
 from leastwise.validation.from_grams import FoldGrams, GramValidator

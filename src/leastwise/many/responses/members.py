@@ -27,9 +27,9 @@ from leastwise.model.intervals import NO_CALIBRATION, LazyCalibration
 from leastwise.model.parts import FitParts
 from leastwise.passes.audit import Counts
 from leastwise.passes.grams import ALL_ROWS, Grams
-from leastwise.penalised.penalty import Penalty
+from leastwise.penalised.problem import Penalty
 from leastwise.penalised.ridge import fitting
-from leastwise.penalised.ridge.statistics import RidgeParts
+from leastwise.penalised.ridge.solution import RidgeParts
 from leastwise.validation.schemes import Validator
 from leastwise.validation.search import Search, Selection
 

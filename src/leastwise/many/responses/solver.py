@@ -24,8 +24,7 @@ from leastwise.core.jit import Floats, Ints
 from leastwise.core.ldl import LDL, NormalEquations, eliminate, read_out
 from leastwise.core.products import cross_products
 from leastwise.estimation.estimate import Estimate, OverBlocks
-from leastwise.penalised.penalty import Penalty, out_of_range
-from leastwise.penalised.problem import posed, with_penalty
+from leastwise.penalised.problem import Penalty, out_of_range, posed, with_penalty
 from leastwise.penalised.ridge.tall import is_drowned
 
 _FLOAT64_FORMING = 2.0**-53  # the same of one term of a residual formed in float64

@@ -22,12 +22,11 @@ from leastwise.core.gram import FAST_NOISE, Gram
 from leastwise.core.jit import Floats
 from leastwise.estimation.estimate import OverBlocks
 from leastwise.passes.folds import require_folds
-from leastwise.penalised.penalty import Penalty
+from leastwise.penalised.problem import Penalty
 from leastwise.penalised.ridge.leave_one_out import NEARLY_ALONE, Flagged, LeftOut, gcv_losses
 from leastwise.penalised.ridge.path import path
-from leastwise.penalised.ridge.solver import RidgeSolver
-from leastwise.penalised.ridge.spectral import SpectralPath
-from leastwise.penalised.ridge.spectrum import Spectrum
+from leastwise.penalised.ridge.spectrum import SpectralPath, Spectrum
+from leastwise.penalised.ridge.tall import RidgeSolver
 from leastwise.threads import one_blas_thread, ordered_map
 from leastwise.validation.from_grams import FoldGrams, GramSplit
 from leastwise.validation.schemes import Candidates, Losses, LossSums, pooled_over_folds

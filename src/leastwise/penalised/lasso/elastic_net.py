@@ -14,7 +14,7 @@ import numpy as np
 
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.penalised.lasso import active_set
-from leastwise.penalised.penalty import out_of_range
+from leastwise.penalised.problem import out_of_range
 
 GRID_SIZE = 100
 USUAL_RANGE = 1e-3  # a grid's least alpha, beside the one that keeps no term

@@ -23,10 +23,9 @@ from leastwise.estimation.estimate import Estimate
 from leastwise.passes.grams import Grams
 from leastwise.penalised.lasso.coordinate_descent import Descender
 from leastwise.penalised.lasso.elastic_net import Rates
-from leastwise.penalised.lasso.reduced import reduced
+from leastwise.penalised.lasso.path import reduced
 from leastwise.penalised.lasso.rows import Point, TrainingRows
-from leastwise.penalised.penalty import Penalty, out_of_range
-from leastwise.penalised.problem import gram_about_zero, with_penalty
+from leastwise.penalised.problem import Penalty, gram_about_zero, out_of_range, with_penalty
 from leastwise.sources.columns import EPSILON
 
 _TIED = 1e-13  # of a column's penalty: a gradient that exceeds it by less is equal to it

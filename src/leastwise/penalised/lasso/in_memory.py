@@ -1,4 +1,7 @@
-"""Choose alpha and fit on rows held in memory, by the paths of the whole and of each fold."""
+"""Choose alpha and fit on rows held in memory, by the paths of the whole and of each fold.
+
+What each fold's own lasso leaves of the rows that it holds out, for rows in memory.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from leastwise.core.coordinates import ONES, PREDICTORS, SLOPES
+from leastwise.core.block import Block
+from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE, SLOPES
 from leastwise.core.jit import Floats, Ints
 from leastwise.errors import LeastwiseError, option
 from leastwise.estimation.estimate import Estimate, user_units
@@ -17,10 +21,10 @@ from leastwise.penalised.lasso import exact_solution
 from leastwise.penalised.lasso.coordinate_descent import CoordinateDescent
 from leastwise.penalised.lasso.elastic_net import USUAL_RANGE, Net, grid, in_doubt, longer_grid, way_down
 from leastwise.penalised.lasso.exact_solution import not_converged
+from leastwise.penalised.lasso.result import NOT_REACHED, LassoSolution
 from leastwise.penalised.lasso.rows import HeldRows, Point, TrainingRows
 from leastwise.penalised.lasso.screening import Crowded, Screening
-from leastwise.penalised.lasso.solution import NOT_REACHED, LassoSolution
-from leastwise.penalised.penalty import Penalty
+from leastwise.penalised.problem import Penalty
 from leastwise.penalised.solution import PATH_TERMS, CoefficientPath, Fitted
 from leastwise.threads import one_blas_thread, ordered_map
 from leastwise.validation import row_splits
@@ -295,3 +299,34 @@ def _path(
         coef[k] = own[columns]
         counts[k] = np.count_nonzero(np.nan_to_num(own[SLOPES]))
     return CoefficientPath(alphas, columns, coef), counts
+
+
+def held_out_residuals(
+    blocks: list[Block],
+    epsilons: Floats,
+    penalty: Penalty,
+    net: Net,
+    falling: Floats,
+    splits: RowSplits,
+    *,
+    is_dense: bool,
+) -> list[Floats]:
+    """By split, in the user's units, at the last of the `falling` alphas.
+
+    They are those that the fit came down by, so that coordinate descent ends where it did among equal minima.
+    """
+    held = (HeldRows.dense if is_dense else HeldRows.sparse)(blocks, epsilons, penalty)
+
+    def training(fold: int) -> TrainingRows:
+        return TrainingRows.of(held, penalty, net, *splits.masks(fold))
+
+    def of_fold(fold: int) -> Floats:
+        own = training(fold)
+        traced = trace(own, Folded(count=0, training=training, weights=np.zeros(0)), falling)
+        if len(traced.points) < len(falling):
+            raise not_converged(float(falling[-1]))
+        residuals = held.z @ np.append(-own.slopes(traced.points[-1]), 1.0)
+        return np.asarray(residuals[splits.split(fold).test] / held.coordinates.scale[RESPONSE])
+
+    with one_blas_thread():
+        return list(map(of_fold, range(splits.count)))

@@ -1,4 +1,7 @@
-"""The elastic net's path from a Gram."""
+"""Take the free columns out of a Gram, which leaves the problem that the solver takes.
+
+The elastic net's path from a Gram.
+"""
 
 from __future__ import annotations
 
@@ -7,21 +10,101 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from leastwise.core.coordinates import PREDICTORS, RESPONSE, Coordinates
+from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE, Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.gram import Gram
-from leastwise.core.jit import Floats
+from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.ldl import NormalEquations
 from leastwise.estimation.estimate import residual_combinations
-from leastwise.penalised.lasso.elastic_net import Net, Rates, grid, longer_grid
-from leastwise.penalised.lasso.reduced import ReducedGram, reduced
-from leastwise.penalised.penalty import Penalty
-from leastwise.penalised.problem import FLOAT64_WILL_DO, float64_doubt, posed
-from leastwise.penalised.ridge.solver import RidgeSolver
+from leastwise.penalised.lasso.elastic_net import Net, Quadratic, Rates, grid, longer_grid
+from leastwise.penalised.problem import FLOAT64_WILL_DO, FreeBasis, Penalty, float64_doubt, posed
+from leastwise.penalised.ridge.tall import RidgeSolver
 from leastwise.validation.from_grams import SolvedPath
+
+_CANCELLING = 1e-2  # of a sum of squares: where the free columns leave less, they are taken out in double-double
 
 _NO_NOISE = 1e-10  # beside y's length
 _WITHIN_NOISE = 0.03  # standard errors: the grid reaches down to an alpha that moves each slope by about this
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ReducedGram:
+    """The unknowns v of the `quadratic` are those `penalised` columns of which the `free` ones leave anything.
+
+    `lengths` and `y_length` are those of what is left. `base` holds the slopes of [1 X] where v is 0, and
+    `through_free`, (unknowns, free), the regression of each unknown's column on the free ones.
+    """
+
+    quadratic: Quadratic
+    penalised: Ints
+    free: Ints
+    lengths: Floats
+    y_length: float
+    base: Floats
+    through_free: Floats
+
+    def slopes(self, values: Floats) -> Floats:
+        """The scaled slopes of [1 X], (alphas, m - 1), from v as (alphas, unknowns)."""
+        own = values * (self.y_length / self.lengths)
+        slopes = np.tile(self.base, (len(values), 1))
+        slopes[:, self.penalised] = own
+        slopes[:, self.free] -= own @ self.through_free
+        return slopes
+
+
+def reduced(problem: NormalEquations, rates: Rates) -> ReducedGram:
+    """`rates` are over [1 X], and 0 for a free column. O(m^2) for each of those."""
+    is_penalised = rates.full_l1 > 0
+    basis = FreeBasis.of(problem, np.flatnonzero(~is_penalised))
+    free = basis.columns
+    combinations = basis.combinations
+    lower = problem.products
+    on_free = combinations @ _rows_in_full(lower, free)
+    multiples = on_free / on_free[np.arange(len(free)), free][:, None]
+    remainders = _remainders(lower, on_free, multiples, np.append(is_penalised, values=True))
+
+    squares = remainders.diagonal()
+    has_remainder = squares > np.square(2 * problem.error + problem.rounding)
+    penalised = np.flatnonzero(is_penalised & has_remainder[PREDICTORS])
+    lengths = np.sqrt(squares[penalised])
+    products = remainders.take(penalised, axis=0).take(penalised, axis=1)
+    products /= lengths
+    products /= lengths[:, None]
+    y_length = 1.0
+    target = np.zeros(len(penalised))
+    if has_remainder[RESPONSE]:
+        y_length = math.sqrt(squares[RESPONSE])
+        target = remainders[RESPONSE, penalised] / lengths / y_length
+
+    root_weight = math.sqrt(lower.hi[ONES, ONES])
+    own_rates = rates.take(penalised).at_unit_length(root_weight / lengths, root_weight / y_length)
+    through_free = multiples.hi.T @ combinations.hi
+    base = np.zeros(len(is_penalised))
+    base[free] = through_free[RESPONSE]
+    return ReducedGram(
+        quadratic=Quadratic(products=products, target=target, rates=own_rates),
+        penalised=penalised,
+        free=free,
+        lengths=lengths,
+        y_length=y_length,
+        base=base,
+        through_free=through_free[penalised],
+    )
+
+
+def _rows_in_full(lower: DD, rows: Ints) -> DD:
+    columns = np.arange(len(lower.hi))
+    return lower[np.maximum(rows[:, None], columns), np.minimum(rows[:, None], columns)]
+
+
+def _remainders(lower: DD, on_free: DD, multiples: DD, is_wanted: Bools) -> Floats:
+    """G - on_free' multiples, (m, m): the products of what the free columns leave."""
+    remainders: Floats = lower.hi + lower.hi.T
+    np.fill_diagonal(remainders, lower.hi.diagonal())
+    remainders -= on_free.hi.T @ multiples.hi
+    if (remainders.diagonal() < _CANCELLING * lower.hi.diagonal())[is_wanted].any():
+        return (lower.symmetrised() - on_free.T @ multiples).hi
+    return remainders
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

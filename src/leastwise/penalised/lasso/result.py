@@ -1,25 +1,133 @@
-"""A fit by the lasso or the elastic net, and its statistics."""
+"""What a lasso fit keeps and can answer, whichever route it took.
+
+A fit by the lasso or the elastic net, and its statistics.
+"""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
 from leastwise.caching import cached_property
-from leastwise.core.coordinates import SLOPES
+from leastwise.core.block import Block
+from leastwise.core.coordinates import PREDICTORS, SLOPES
 from leastwise.core.jit import Floats, Ints
 from leastwise.design.layout import without_dropped
-from leastwise.penalised.lasso.solution import NOT_REACHED, LassoSolution
+from leastwise.errors import LeastwiseError
+from leastwise.passes import guards
+from leastwise.passes.dataset import CodedDataset, Piece
+from leastwise.passes.folds import FoldPlan
+from leastwise.penalised.lasso.elastic_net import Net
 from leastwise.penalised.result import PenalisedFit
-from leastwise.penalised.statistics import PenalisedParts
+from leastwise.penalised.solution import CoefficientPath, PenalisedParts, PenalisedSolution
+from leastwise.penalised.tuning import is_best_held_dense
+from leastwise.validation import reading
+from leastwise.validation.row_splits import RowSplits
 
 if TYPE_CHECKING:
     from leastwise.penalised.lasso.description import LassoDescription
 
+NOT_REACHED = -1  # the count of slopes at an alpha where the path did not converge
+
 _MOST_OPTIMISM = 2.0  # in variance. More than this comes from a few outlying rows
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LassoSolution(PenalisedSolution):
+    """`counts` has the number of slopes that are not zero at each alpha of the `path`.
+
+    `pulls` is mean(w x e) / s for each penalised column of [1 X], with e the residuals: the optimality conditions
+    compare it with alpha. Leverages and intervals are those of the columns kept, as if they had been chosen beforehand.
+    """
+
+    net: Net
+    path: CoefficientPath
+    counts: Ints
+    pulls: Floats
+
+    @property
+    def alphas(self) -> Floats:
+        return self.path.alphas
+
+    def coefficient_path(self) -> CoefficientPath:
+        return self.path
+
+    @property
+    def scales(self) -> Floats:
+        """s, over [1 X], in the user's units."""
+        return self.penalty.scales(self.estimate.moments, self.estimate.epsilons)
+
+    def whitened_squares(self, rows: CodedDataset) -> Iterator[tuple[Piece, Floats]]:
+        """A wide fit has no factor, so one is made from the rows of the columns that it kept."""
+        estimate = self.estimate
+        if not estimate.is_wide:
+            return rows.map(lambda piece: (piece, estimate.whitened_lengths(piece.block)))
+        from leastwise.penalised.lasso.rows import HeldRows
+
+        columns = np.union1d(
+            np.flatnonzero(estimate.coef), self.penalty.free_columns(estimate.moments, estimate.epsilons)
+        )
+        pieces = rows.pieces()
+        ends = np.cumsum([piece.block.n for piece in pieces])
+        if not ends.any():
+            return iter(())
+        if len(columns) > guards.MAX_COLUMNS or ends.max() * len(columns) > guards.MAX_MADE_CELLS:
+            raise LeastwiseError(
+                f"Leverages take a dense array of the {len(columns):,} columns that the fit kept, and the limits are "
+                f"{guards.MAX_COLUMNS:,} columns and {guards.MAX_MADE_CELLS:,} cells. Refit with a larger alpha."
+            )
+        held = HeldRows.sparse([piece.block for piece in pieces], estimate.epsilons, self.penalty)
+        scales = (self.scales * held.coordinates.scale[PREDICTORS])[columns]
+        penalties = self.selection.alpha * (1 - self.net.l1_ratio) * held.weights.sum()
+        stacked = np.vstack(
+            [held.columns(columns) * np.sqrt(held.weights)[:, None], np.diag(np.sqrt(penalties) * scales)]
+        )
+        leverage = _squared_lengths_in_basis(stacked)[: len(held.weights)]
+        return zip(pieces, np.split(leverage / held.weights, ends), strict=False)
+
+    def held_out_residuals(self, rows: CodedDataset, plan: FoldPlan, splits: RowSplits) -> list[Floats]:
+        from leastwise.penalised.lasso import in_memory
+        from leastwise.penalised.lasso.fitting import LassoSolver
+
+        alpha = self.selection.alpha
+        if not self.estimate.is_wide:
+            return reading.held_out_residuals(
+                LassoSolver(self.penalty, self.net), alpha, rows, plan, splits, self.estimate.epsilons
+            )
+        falling = np.unique(self.alphas[self.alphas >= alpha])[::-1]
+        is_dense = is_best_held_dense(rows.source, rows.layout, splits.rows)
+        return in_memory.held_out_residuals(
+            rows.blocks(), self.estimate.epsilons, self.penalty, self.net, falling, splits, is_dense=is_dense
+        )
+
+    @property
+    def noise(self) -> float:
+        """The residual mean square; for a wide fit, whose residuals say little, the held-out error."""
+        return self._held_out_noise if self.estimate.is_wide else self.estimate.variance
+
+    def mean_variance(self, block: Block) -> Floats:
+        """Held-out error already includes it, on average."""
+        if self.estimate.is_wide:
+            return np.zeros(block.n)
+        return self.noise * self.estimate.whitened_lengths(block)
+
+    @property
+    def interval_df(self) -> float:
+        return self.estimate.n - 1 if self.estimate.is_wide else self.estimate.df_resid
+
+
+def _squared_lengths_in_basis(columns: Floats) -> Floats:
+    """Of each row of an orthonormal basis of these columns, which may be dependent."""
+    from scipy.linalg import orth
+
+    if not columns.size:
+        return np.zeros(len(columns))
+    squares: Floats = np.square(orth(columns / np.linalg.norm(columns, axis=0))).sum(axis=1)
+    return squares
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -14,10 +14,9 @@ from leastwise.core.coordinates import ONES, RESPONSE, Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.gram import Moments
 from leastwise.core.jit import Bools, Floats, Ints
+from leastwise.penalised import dense
 from leastwise.penalised.lasso.elastic_net import Net, Rates
-from leastwise.penalised.penalty import Penalty
-from leastwise.penalised.problem import RowProblem
-from leastwise.penalised.ridge import matrix
+from leastwise.penalised.problem import Penalty, RowProblem
 from leastwise.penalised.sparse.design import gather, sparse_block
 
 _CANCELLING = 1e-3  # of a mean square: what the free columns leave is formed again from the rows if it is less
@@ -42,7 +41,7 @@ class HeldRows:
 
     @staticmethod
     def dense(blocks: list[Block], epsilons: Floats, penalty: Penalty) -> HeldRows:
-        wide = matrix.gather(blocks, epsilons, penalty)
+        wide = dense.gather(blocks, epsilons, penalty)
         return HeldRows(
             z=wide.z, weights=wide.weights, coordinates=wide.coordinates, epsilons=epsilons, moments=wide.moments
         )

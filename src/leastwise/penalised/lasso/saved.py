@@ -11,8 +11,7 @@ from leastwise.access import parts_of
 from leastwise.model.saved.estimate import restored_calibration
 from leastwise.model.saved.records import Packed, require
 from leastwise.penalised.lasso.elastic_net import Net
-from leastwise.penalised.lasso.result import LassoFit, LassoParts
-from leastwise.penalised.lasso.solution import NOT_REACHED, LassoSolution
+from leastwise.penalised.lasso.result import NOT_REACHED, LassoFit, LassoParts, LassoSolution
 from leastwise.penalised.saved import PathRecord, PenalisedRecord
 
 

@@ -10,9 +10,9 @@ from __future__ import annotations
 import numpy as np
 
 from leastwise.core.jit import Floats, Ints
+from leastwise.penalised.dense import STRIP
 from leastwise.penalised.lasso.elastic_net import Quadratic
 from leastwise.penalised.lasso.rows import Point, TrainingRows
-from leastwise.penalised.ridge.matrix import STRIP
 from leastwise.threads import ordered_map
 
 _ALPHAS_A_ROUND = 4

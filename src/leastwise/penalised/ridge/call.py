@@ -1,24 +1,37 @@
-"""The call that fits ridge regression."""
+"""Which solver fits ridge: the direct one, which factors a matrix, or the iterative one, which never forms any.
+
+The call that fits ridge regression.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
+
+import numpy as np
 
 from leastwise.design.spec import WeightKind
 from leastwise.errors import one_of, option
 from leastwise.keyword_hints import with_hints
 from leastwise.model import options
 from leastwise.model.options import by_response, model_and_data, require_second_pass
+from leastwise.passes import guards
 from leastwise.passes.binding import Extras
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.grams import Grams
 from leastwise.penalised.call import PenalisedCall, penalty_for, search
-from leastwise.penalised.ridge import fitting, routing
+from leastwise.penalised.problem import Penalty
+from leastwise.penalised.ridge import fitting
+from leastwise.penalised.ridge.fitting import FittedRidge
+from leastwise.penalised.ridge.iterative import fitting as iterative
+from leastwise.penalised.ridge.iterative.equations import NotConverged, obstacle
 from leastwise.penalised.ridge.result import RidgeFit
-from leastwise.penalised.ridge.statistics import RidgeParts
+from leastwise.penalised.ridge.solution import RidgeParts
 from leastwise.penalised.solution import Fitted
+from leastwise.penalised.tuning import columns_only, is_large_and_sparse
+from leastwise.sources.base import PrefetchedSource
 from leastwise.validation.search import Search
 
 if TYPE_CHECKING:
@@ -26,7 +39,79 @@ if TYPE_CHECKING:
 
     from leastwise.many.fits import Fits
 
+PenaltyFor = Callable[[Grams], Penalty]
+
 _WORDS_FOR_CV = ("loo", "gcv", "forward")
+
+
+class Solver(Enum):
+    """Each value is the keyword that asks for it."""
+
+    AUTO = "auto"
+    DIRECT = "direct"
+    ITERATIVE = "iterative"
+
+
+def from_rows(rows: Dataset, search: Search, penalty_for: PenaltyFor, solver: Solver) -> FittedRidge:
+    """Unasked, it iterates on large sparse data, and on factors that are too large for the direct solver."""
+    if solver is Solver.DIRECT:
+        return fitting.from_rows(rows, search, penalty_for)
+    if solver is Solver.ITERATIVE:
+        _require_iterable(rows, search)
+        rows = _held_if_once(rows)
+        grams = columns_only(rows)
+        return iterative.fit(grams, rows.under(grams.layout), search, penalty_for(grams))
+    if is_large_and_sparse(rows) and not obstacle(search, rows.source):
+        rows = _held_if_once(rows)
+        return _iterated_if_it_converges(rows, columns_only(rows), search, penalty_for)
+    may_iterate = not (rows.source.once or obstacle(search, rows.source))
+    try:
+        return fitting.from_rows(
+            replace(rows, avoids_large_folds=may_iterate and search.holds_out), search, penalty_for
+        )
+    except guards.TooLarge as error:
+        # A first pass finds out how many levels there are, so an ordinary fit pays for no look at them beforehand.
+        is_dense_array = rows.spec.form == "array" and not rows.source.sparse_width
+        if is_dense_array or rows.source.once or rows.source.remote:
+            raise
+        refusal = error.with_traceback(None)  # which lets go of the sums made so far
+    grams = columns_only(rows)
+    if not (rows.source.sparse_width or grams.layout.factors):
+        raise refusal
+    _require_iterable(rows, search)
+    return _iterated_if_it_converges(rows, grams, search, penalty_for)
+
+
+def _iterated_if_it_converges(rows: Dataset, grams: Grams, search: Search, penalty_for: PenaltyFor) -> FittedRidge:
+    """Otherwise by the direct solver, if the model is within its limits."""
+    fitted = None
+    try:
+        fitted = iterative.fit(grams, rows.under(grams.layout), search, penalty_for(grams))
+    except NotConverged as error:
+        failure = error
+    if fitted:
+        curve = fitted.solution.selection.curve
+        if curve is None or not np.isnan(curve.mse).any():
+            return fitted
+    try:
+        return fitting.from_rows(rows, search, penalty_for)
+    except guards.TooLarge:
+        if fitted:
+            return fitted
+        raise failure from None
+
+
+def _held_if_once(rows: Dataset) -> Dataset:
+    """The rows of a one-shot stream are to be held anyway."""
+    if not rows.source.once:
+        return rows
+    return replace(rows, source=PrefetchedSource(rows.source.names, list(rows.source.batches(rows.spec.needs()))))
+
+
+def _require_iterable(rows: Dataset, search: Search) -> None:
+    refusal = obstacle(search, rows.source)
+    if refusal:
+        raise refusal
 
 
 class _Keywords(TypedDict, total=False):
@@ -108,28 +193,28 @@ def ridge(
     model, data = model_and_data(formula, data, X, y)
     cv = options.cv_for_time(time, cv, folds)
     searches = [search(each, cv, folds, rule, seed, gap=gap, names=_WORDS_FOR_CV) for each in by_response(alpha)]
-    one_of("solver", solver, [known.value for known in routing.Solver])
+    one_of("solver", solver, [known.value for known in Solver])
     extras = Extras(where=where, weights=weights, weight_kind=weight_kind, folds=folds, time=time)
     penalty_of = penalty_for(standardize, penalize_intercept, unpenalized)
-    call = _RidgeCall(penalty_for=penalty_of, cv=cv, solver=routing.Solver(solver))
+    call = _RidgeCall(penalty_for=penalty_of, cv=cv, solver=Solver(solver))
     return call.result(model, data, extras, by=by, searches=searches, intercept=intercept)
 
 
 @dataclass(frozen=True, kw_only=True)
 class _RidgeCall(PenalisedCall):
-    solver: routing.Solver
+    solver: Solver
 
     RESULT = RidgeFit
     PARTS = RidgeParts
 
     @property
     def can_solve_together(self) -> bool:
-        return self.solver is not routing.Solver.ITERATIVE
+        return self.solver is not Solver.ITERATIVE
 
     def from_rows(self, rows: Dataset, search: Search) -> Fitted[Any]:
-        return routing.from_rows(rows, search, self.penalty_for, self.solver)
+        return from_rows(rows, search, self.penalty_for, self.solver)
 
     def from_grams(self, grams: Grams, search: Search) -> Fitted[Any]:
-        if self.solver is routing.Solver.ITERATIVE:
+        if self.solver is Solver.ITERATIVE:
             require_second_pass(None, option("solver", self.solver.value))
         return fitting.from_grams(grams, search, self.penalty_for(grams))

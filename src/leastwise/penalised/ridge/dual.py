@@ -19,9 +19,9 @@ from leastwise.core.dd import DD
 from leastwise.core.gram import EXACT_NOISE
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.products import cross_products, project
-from leastwise.penalised.penalty import out_of_range
+from leastwise.penalised.dense import STRIP, Training, WideMatrix, WideSlopes, judged
+from leastwise.penalised.problem import out_of_range
 from leastwise.penalised.ridge.leave_one_out import LeftOutRows
-from leastwise.penalised.ridge.matrix import STRIP, Training, WideMatrix, WideSlopes, judged
 from leastwise.penalised.ridge.spectrum import Spectrum
 from leastwise.sources.columns import EPSILON
 from leastwise.threads import one_blas_thread, ordered_map

@@ -13,13 +13,12 @@ from leastwise.core.jit import Ints
 from leastwise.estimation.estimate import Estimate
 from leastwise.passes.dataset import CodedDataset, Dataset
 from leastwise.passes.grams import Grams
-from leastwise.penalised.penalty import Penalty
+from leastwise.penalised.problem import Penalty
 from leastwise.penalised.ridge import wide
 from leastwise.penalised.ridge.solution import RidgeSolution, TallRidge, WideRidge
-from leastwise.penalised.ridge.solver import RidgeSolver
+from leastwise.penalised.ridge.tall import RidgeSolver
 from leastwise.penalised.solution import PATH_TERMS, CoefficientPath, Fitted
-from leastwise.penalised.tuning import Tuned, tune, tune_on_grams
-from leastwise.penalised.width import read_if_wide
+from leastwise.penalised.tuning import Tuned, read_if_wide, tune, tune_on_grams
 from leastwise.validation import row_splits
 from leastwise.validation.from_grams import FoldGrams
 from leastwise.validation.search import Search

@@ -23,8 +23,8 @@ from leastwise.core.products import gram_of
 from leastwise.estimation.estimate import OverBlocks, over_blocks
 from leastwise.passes import guards
 from leastwise.passes.dataset import CodedDataset
-from leastwise.penalised.penalty import Penalty
-from leastwise.penalised.ridge.matrix import strips
+from leastwise.penalised.dense import strips
+from leastwise.penalised.problem import Penalty
 from leastwise.penalised.ridge.path import RidgePath, path
 from leastwise.penalised.ridge.spectrum import Spectrum
 from leastwise.validation.from_grams import PathResiduals

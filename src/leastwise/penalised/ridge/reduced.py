@@ -26,13 +26,11 @@ from leastwise.core.gram import EXACT_NOISE, Gram
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.products import gram_of
 from leastwise.estimation.estimate import exact_user_units
-from leastwise.penalised.penalty import Penalty, out_of_range
-from leastwise.penalised.problem import gram_about_zero
+from leastwise.penalised.dense import Training, WideSlopes, judged, strips
+from leastwise.penalised.problem import Penalty, gram_about_zero, out_of_range
 from leastwise.penalised.ridge import tall
 from leastwise.penalised.ridge.leave_one_out import LeftOut, LeftOutRows
-from leastwise.penalised.ridge.matrix import Training, WideSlopes, judged, strips
-from leastwise.penalised.ridge.path import RidgePath, path
-from leastwise.penalised.ridge.root import Cholesky, pivoted_cholesky
+from leastwise.penalised.ridge.path import Cholesky, RidgePath, path, pivoted_cholesky
 from leastwise.penalised.ridge.spectrum import Spectrum
 from leastwise.threads import ordered_map
 from leastwise.validation import from_grams

@@ -9,10 +9,9 @@ from leastwise.estimation.estimate import Estimate
 from leastwise.model.saved.estimate import restored_calibration
 from leastwise.model.saved.records import Count, GramRecord, Number, Packed, number, require
 from leastwise.penalised.ridge import spectrum
-from leastwise.penalised.ridge.iterative.solution import IterativeRidge
+from leastwise.penalised.ridge.iterative.fitting import IterativeRidge
 from leastwise.penalised.ridge.result import RidgeFit
-from leastwise.penalised.ridge.solution import RidgeSolution, TallRidge, WideRidge
-from leastwise.penalised.ridge.statistics import RidgeParts
+from leastwise.penalised.ridge.solution import RidgeParts, RidgeSolution, TallRidge, WideRidge
 from leastwise.penalised.saved import PathRecord, PenalisedRecord
 
 

@@ -1,4 +1,7 @@
-"""What a ridge fit keeps and can answer, whichever route it took."""
+"""What a ridge fit keeps and can answer, whichever route it took.
+
+The statistics of a ridge fit.
+"""
 
 from __future__ import annotations
 
@@ -13,15 +16,15 @@ from leastwise.caching import cached_property
 from leastwise.core.block import Block
 from leastwise.core.coordinates import RESPONSE
 from leastwise.core.gram import Gram
-from leastwise.core.jit import Floats
+from leastwise.core.jit import Floats, Ints
 from leastwise.estimation.estimate import scaled_slopes
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.folds import FoldPlan
 from leastwise.penalised.ridge import leave_one_out, wide
 from leastwise.penalised.ridge.path import RidgePath, path
-from leastwise.penalised.ridge.solver import RidgeSolver
 from leastwise.penalised.ridge.spectrum import Spectrum
-from leastwise.penalised.solution import CoefficientPath, PenalisedSolution
+from leastwise.penalised.ridge.tall import RidgeSolver
+from leastwise.penalised.solution import CoefficientPath, PenalisedParts, PenalisedSolution
 from leastwise.validation import reading
 from leastwise.validation.row_splits import RowSplits
 
@@ -162,3 +165,15 @@ class WideRidge(RidgeSolution):
     def mean_variance(self, block: Block) -> Floats:
         """Leave-one-out error already includes it, on average."""
         return np.zeros(block.n)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RidgeParts(PenalisedParts):
+    solution: RidgeSolution
+
+    def sizes(self) -> dict[str, Floats | Ints]:
+        return {"df": self.solution.df_at(self.solution.alphas)}
+
+    def penalty_diagonal(self) -> Floats:
+        """D, over [1 X], where the penalty is alpha b'Db in the user's units."""
+        return self.solution.penalty.scales(self.estimate.moments, self.estimate.epsilons) ** 2

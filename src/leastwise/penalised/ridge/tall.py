@@ -1,9 +1,12 @@
-"""Ridge at one alpha from a Gram, reading the rows again only when too few digits would survive."""
+"""Ridge at one alpha from a Gram, reading the rows again only when too few digits would survive.
+
+Ridge as a path solver.
+"""
 
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -16,8 +19,15 @@ from leastwise.core.jit import Bools, Floats
 from leastwise.core.ldl import LDL, NormalEquations
 from leastwise.core.products import cross_products
 from leastwise.estimation.estimate import Estimate, OverBlocks
-from leastwise.penalised.penalty import Penalty, out_of_range
-from leastwise.penalised.problem import estimate_of, posed, with_penalty
+from leastwise.passes.first_pass import is_small
+from leastwise.passes.grams import Grams
+from leastwise.penalised.problem import Penalty, estimate_of, out_of_range, posed, with_penalty
+from leastwise.penalised.ridge import leave_one_out
+from leastwise.penalised.ridge.leave_one_out import gcv_losses
+from leastwise.penalised.ridge.path import RidgePath, path
+from leastwise.penalised.ridge.spectrum import eigen_path
+from leastwise.validation.from_grams import PathSolver, SolvedPath
+from leastwise.validation.schemes import Candidates, Losses
 
 _HEADROOM = 1e30  # that a penalty must leave below overflow
 _FORMING = 2.0**-104  # relative error of a combination of columns formed in double-double
@@ -180,3 +190,31 @@ def _with_penalty_rows(products: DD, penalties: Floats, mix: DD) -> DD:
     products[:, :columns] = products[:, :columns] + with_columns
     products[:, columns:] = products[:, columns:] + with_columns @ mix.T
     return products
+
+
+@dataclass(frozen=True)
+class RidgeSolver(PathSolver[RidgePath]):
+    """Minimises sum(w * residual^2) + alpha * sum((s * b)^2), with s from the `penalty` (Hoerl and Kennard, 1970)."""
+
+    penalty: Penalty
+
+    def path(self, gram: Gram, epsilons: Floats) -> RidgePath:
+        return path(gram, epsilons, self.penalty)
+
+    def quick_path(self, gram: Gram, epsilons: Floats) -> SolvedPath:
+        """Small data keeps all its digits, which costs it next to nothing."""
+        if gram.is_exact and is_small(gram.n, len(epsilons)):
+            return self.path(gram, epsilons)
+        return eigen_path(gram, epsilons, self.penalty) or self.path(gram, epsilons)
+
+    def fit_at(self, grams: Grams, alpha: float, over: OverBlocks | None) -> tuple[Estimate, float]:
+        return fit_at(grams.total, grams.epsilons, self.penalty, alpha, grams.n, over)
+
+    def fit_near(self, grams: Grams, alpha: float, over: OverBlocks | None, ols: Estimate) -> tuple[Estimate, float]:
+        return fit_at(grams.total, grams.epsilons, self.penalty, alpha, grams.n, over, refined_ols=ols)
+
+    def leave_one_out(self, path: RidgePath, over: OverBlocks, candidates: Candidates) -> Losses:
+        return leave_one_out.losses(path, over, candidates)
+
+    def gcv(self, path: RidgePath, grams: Grams, candidates: Candidates) -> Losses:
+        return gcv_losses(path.spectrum, candidates, grams.n, float(grams.total.products.hi[ONES, ONES]))

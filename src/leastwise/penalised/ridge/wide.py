@@ -14,10 +14,10 @@ from leastwise.estimation.estimate import Estimate
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.folds import FoldPlan
 from leastwise.passes.grams import Grams
-from leastwise.penalised.penalty import Penalty
+from leastwise.penalised.dense import Training, gather
+from leastwise.penalised.problem import Penalty
 from leastwise.penalised.ridge.dual import Dual, dual, float64_row_products
 from leastwise.penalised.ridge.leave_one_out import gcv_losses, outliers
-from leastwise.penalised.ridge.matrix import Training, gather
 from leastwise.penalised.ridge.reduced import Narrowed, Reduced
 from leastwise.threads import one_blas_thread, ordered_map
 from leastwise.validation.row_splits import RowSplits

@@ -17,7 +17,7 @@ from leastwise.design.layout import PlacedTerm, TermStructure, zero_or_one
 from leastwise.design.terms.factor import FactorTerm
 from leastwise.errors import LeastwiseError, counted, quoted
 from leastwise.many.fits import Fits
-from leastwise.model.distributions import refuse_level
+from leastwise.model.covariance import refuse_level
 from leastwise.model.fit import Fit
 from leastwise.model.parts import FitParts
 from leastwise.penalised.lasso.result import LassoFit

@@ -12,8 +12,8 @@ import numpy as np
 from leastwise.core.jit import Floats
 from leastwise.errors import LeastwiseError, option
 from leastwise.model import notes
+from leastwise.model.covariance import check_level, critical, refuse_level
 from leastwise.model.description import Description
-from leastwise.model.distributions import check_level, critical, refuse_level
 from leastwise.model.fit import Fit
 from leastwise.model.prediction import collect_warnings
 from leastwise.passes.dataset import CodedDataset

@@ -1,30 +1,40 @@
-"""Choose alpha and fit, by iteration."""
+"""What an iterative fit keeps and can answer.
+
+Choose alpha and fit, by iteration.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from leastwise.core.block import Block
 from leastwise.core.coordinates import ONES, PREDICTORS, RESPONSE
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats, Ints
+from leastwise.core.products import gram_of
+from leastwise.errors import LeastwiseError
 from leastwise.estimation.estimate import Estimate
-from leastwise.passes.dataset import CodedDataset
+from leastwise.passes import guards
+from leastwise.passes.dataset import CodedDataset, Piece
+from leastwise.passes.folds import FoldPlan, Split
 from leastwise.passes.grams import Grams
-from leastwise.penalised.penalty import Penalty
+from leastwise.penalised.problem import Penalty
+from leastwise.penalised.ridge import tall
 from leastwise.penalised.ridge.fitting import FittedRidge, strongest_columns
-from leastwise.penalised.ridge.iterative import grid, limits, refinement
+from leastwise.penalised.ridge.iterative import equations, grid, refinement
 from leastwise.penalised.ridge.iterative.conjugate_gradients import Reply, Walk
-from leastwise.penalised.ridge.iterative.equations import Equations
+from leastwise.penalised.ridge.iterative.equations import Equations, direct_advice, not_converged
 from leastwise.penalised.ridge.iterative.refinement import Refined
-from leastwise.penalised.ridge.iterative.solution import IterativeRidge
-from leastwise.penalised.ridge.iterative.validator import IterativeValidator
+from leastwise.penalised.ridge.iterative.validation import IterativeValidator
+from leastwise.penalised.ridge.solution import RidgeSolution, TallRidge
+from leastwise.penalised.ridge.spectrum import Spectrum
 from leastwise.penalised.solution import CoefficientPath, Fitted
 from leastwise.penalised.sparse.design import gather
-from leastwise.threads import one_blas_thread
+from leastwise.threads import one_blas_thread, ordered_map
 from leastwise.validation import row_splits
 from leastwise.validation.row_splits import RowSplits
 from leastwise.validation.search import Search, Selection
@@ -35,9 +45,92 @@ _PATH_TOLERANCE = 1e-8  # see `ShiftedRun`
 _MOST_CANCELLATION = 1e6  # in the basis of the unpenalised columns, which the iteration applies in float64
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class IterativeRidge(RidgeSolution):
+    """It has the path of the columns that matter most, but no spectrum, so its degrees of freedom are NaN.
+
+    `row_count` is the number of rows that were fitted.
+    """
+
+    kept_path: CoefficientPath
+    row_count: int
+
+    keeps_design = False
+
+    @property
+    def direct_advice(self) -> str:
+        return direct_advice(self.row_count, self._width)
+
+    @property
+    def spectrum(self) -> Spectrum:
+        raise self._lacks("the singular values")
+
+    @property
+    def alphas(self) -> Floats:
+        return self.kept_path.alphas
+
+    def coefficient_path(self) -> CoefficientPath:
+        return self.kept_path
+
+    def true_signal(self, coef: Floats, rows: CodedDataset | None) -> tuple[Spectrum, Floats]:
+        raise self._lacks("the singular values")
+
+    def whitened_squares(self, rows: CodedDataset) -> Iterator[tuple[Piece, Floats]]:
+        """By the direct solver, now that the rows are at hand again."""
+        if self._width > guards.MAX_COLUMNS:
+            raise self._lacks("the leverages")
+        gram = rows.reduce(lambda piece: gram_of(piece.block, exact=True) if piece.block.n else None)
+        if gram is None:
+            return iter(())
+        own = self.estimate
+        estimate, _ = tall.fit_at(gram, own.epsilons, self.penalty, self.selection.alpha, own.n, None)
+        direct = TallRidge(penalty=self.penalty, selection=self.selection, estimate=estimate, gram=gram)
+        return direct.whitened_squares(rows)
+
+    def held_out_residuals(self, rows: CodedDataset, plan: FoldPlan, splits: RowSplits) -> list[Floats]:
+        alpha = self.selection.alpha
+        design = gather(rows.blocks(), may_shift=self.penalty.centred)
+
+        def of_split(split: Split) -> Floats:
+            training = Equations.of(design.rows(split.train), self.penalty, self.estimate.epsilons)
+            refined = refinement.solve(training, alpha)
+            if refined is None:
+                raise not_converged(alpha, design)
+            return np.asarray(design.times(refined.mix.hi)[split.test] / design.coordinates.scale[RESPONSE])
+
+        with one_blas_thread():
+            return list(ordered_map(of_split, iter(splits)))
+
+    @property
+    def noise(self) -> float:
+        return self._held_out_noise
+
+    def mean_variance(self, block: Block) -> Floats:
+        """Held-out error already includes it, on average."""
+        return np.zeros(block.n)
+
+    @property
+    def interval_df(self) -> float:
+        return self.estimate.n - 1
+
+    def df_at(self, alphas: Floats) -> Floats:
+        return np.full(len(alphas), np.nan)
+
+    @property
+    def gcv(self) -> float:
+        return math.nan
+
+    @property
+    def _width(self) -> int:
+        return len(self.estimate.coef) - 1
+
+    def _lacks(self, what: str) -> LeastwiseError:
+        return LeastwiseError(f"This needs {what}, which the iterative solver does not find. {self.direct_advice}")
+
+
 def fit(grams: Grams, rows: CodedDataset, search: Search, penalty: Penalty) -> FittedRidge:
     """`grams` holds no sums here, only the layout and the counts."""
-    limits.check_free_columns(len(penalty.unpenalized))
+    equations.check_free_columns(len(penalty.unpenalized))
     pieces = rows.pieces()
     design = gather([piece.block for piece in pieces], may_shift=penalty.centred)
     plan = search.fold_plan
@@ -70,7 +163,7 @@ def _selected(search: Search, validator: IterativeValidator) -> tuple[Selection,
     selection, _ = search.select(validator)
     refined = refinement.solve(whole, selection.alpha)
     if refined is None:
-        raise limits.not_converged(selection.alpha, whole.rows.design)
+        raise equations.not_converged(selection.alpha, whole.rows.design)
     if selection.own_grid and (least_tried := validator.default_grid()[0]) <= validator.stop_below:
         lower = grid.alpha_for_overlooked(whole, whole.rows.design.times(refined.mix.hi), least_tried)
         if lower:
@@ -82,7 +175,7 @@ def _refuse_near_aliasing(whole: Equations, grams: Grams) -> None:
     free = whole.problem.free
     weak = free.columns[free.cancellation > _MOST_CANCELLATION]
     if len(weak):
-        raise limits.aliased_free_column(grams.layout.names[whole.rows.design.numbers[weak[0]]])
+        raise equations.aliased_free_column(grams.layout.names[whole.rows.design.numbers[weak[0]]])
 
 
 def _estimate(whole: Equations, refined: Refined, grams: Grams) -> Estimate:

@@ -10,7 +10,7 @@ import numpy as np
 from leastwise.core.coordinates import ONES, RESPONSE, X_COLUMNS
 from leastwise.core.dd import DD
 from leastwise.core.jit import Floats
-from leastwise.penalised.penalty import out_of_range
+from leastwise.penalised.problem import out_of_range
 from leastwise.penalised.ridge.iterative.conjugate_gradients import ConjugateGradients
 from leastwise.penalised.ridge.iterative.equations import Equations
 from leastwise.sources.columns import EPSILON

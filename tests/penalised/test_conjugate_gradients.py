@@ -1,4 +1,4 @@
-"""However the folds share their products, and whichever runs serve the alphas, the errors are those of naive refits."""
+"""However the folds share their products, and whichever iteration serves the alphas, the errors are those of naive refits."""
 
 import numpy as np
 import pytest
@@ -8,7 +8,7 @@ from scipy import sparse
 
 import leastwise as lw
 from leastwise.core.coordinates import Coordinates
-from leastwise.penalised.ridge.iterative import conjugate_gradients, folds
+from leastwise.penalised.ridge.iterative import conjugate_gradients, validation
 from leastwise.penalised.sparse.batched_matvec import WIDTH, Lanes
 from leastwise.penalised.sparse.design import SparseDesign
 from tests.sparse_samples import scattered, text
@@ -43,21 +43,6 @@ def agrees_with_dense(X, y, alphas=ALPHAS, **options):
         close(fit.path[term], right.path[term], 1e-6, atol=1e-7)
 
 
-@pytest.fixture
-def solved_in_turn(monkeypatch):
-    """For each run in turn, whether it converged."""
-    outcomes = []
-    solve = conjugate_gradients.RunsInTurn.solve
-
-    def watched(*arguments):
-        observed = yield from solve(*arguments)
-        outcomes.append(observed is not None)
-        return observed
-
-    monkeypatch.setattr(conjugate_gradients.RunsInTurn, "solve", watched)
-    return outcomes
-
-
 @settings(max_examples=25)
 @given(seed=st.integers(0, 99), count=st.integers(1, WIDTH), density=st.sampled_from([0.01, 0.2, 1.0]))
 def test_each_lane_has_its_own_rows_product(seed, count, density):
@@ -81,31 +66,27 @@ def test_any_number_of_folds(count):
 
 
 def test_a_run_with_little_room_starts_again_for_the_alphas_that_it_gave_up(monkeypatch):
-    monkeypatch.setattr(folds, "_ALLOWED_FOR_ALPHAS", 0)
-    monkeypatch.setattr(folds, "_FEWEST_ALPHAS", 3)
+    monkeypatch.setattr(validation, "_ALLOWED_FOR_ALPHAS", 0)
+    monkeypatch.setattr(validation, "_FEWEST_ALPHAS", 3)
     agrees_with_dense(*scattered(120, 90), cv=3)
 
 
 @pytest.mark.parametrize("options", [{}, {"unpenalized": [4, 9], "weights": 1 + np.arange(300) % 3}])
-def test_word_counts_are_finished_in_turn(options, solved_in_turn, monkeypatch):
+def test_word_counts_with_warm_starts(options, monkeypatch):
     monkeypatch.setattr(conjugate_gradients, "_TRIALS", (64,))
     monkeypatch.setattr(conjugate_gradients, "_REPEATS", 1)
     agrees_with_dense(*text(300, 250, each=30), cv=3, **options)
-    assert sum(solved_in_turn) > 4 * conjugate_gradients._REMEMBERED
 
 
-def test_the_shifted_run_goes_on_after_a_trial_that_fails(solved_in_turn, monkeypatch):
+def test_multi_shift_goes_on_after_a_trial_that_fails(monkeypatch):
     monkeypatch.setattr(conjugate_gradients, "_TRIALS", (8, 16))
     agrees_with_dense(*text(200, 150, each=30), cv=2)
-    assert solved_in_turn
-    assert not any(solved_in_turn)
 
 
-def test_columns_in_unlike_units(solved_in_turn):
+def test_columns_in_unlike_units():
     X, y = scattered(400, 60, each=8)
     units = 10 ** np.random.default_rng(0).uniform(-4, 4, 60)
     agrees_with_dense(X * units, y, np.geomspace(1e-6, 1e8, 15), cv=3)
-    assert any(solved_in_turn)
 
 
 def test_the_grid_and_its_bits_do_not_depend_on_the_threads():

@@ -15,8 +15,7 @@ from leastwise.core.exact_kernel import HIGH, LOW
 from leastwise.core.gram import Moments
 from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.core.products import origin_of
-from leastwise.penalised.penalty import Penalty
-from leastwise.penalised.problem import RowProblem
+from leastwise.penalised.problem import Penalty, RowProblem
 from leastwise.sources.columns import EPSILON
 from leastwise.threads import ordered_map
 

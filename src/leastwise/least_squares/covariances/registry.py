@@ -1,0 +1,26 @@
+"""The list of robust covariance estimators, from which `cov=` picks one."""
+
+from __future__ import annotations
+
+from leastwise.design.spec import Roles
+from leastwise.least_squares.covariances.clustered import CR2, CR3, ClusteredHC0, ClusteredHC1, TwoWayHC0, TwoWayHC1
+from leastwise.least_squares.covariances.meats import HAC, HC0, HC1, HC2, HC3, Meat
+
+MEATS: list[Meat] = [
+    HC0(),
+    HC1(),
+    HC2(),
+    HC3(),
+    HAC(),
+    CR2(),
+    CR3(),
+    ClusteredHC1(),
+    ClusteredHC0(),
+    TwoWayHC1(),
+    TwoWayHC0(),
+]
+
+
+def meats_for(roles: Roles) -> dict[str, Meat]:
+    """The meats that a fit with these roles can have, by name."""
+    return {meat.name: meat for meat in MEATS if meat.suits(roles)}
