@@ -1,7 +1,6 @@
-"""Which rows of a batch can be used, and the counts of those that cannot.
+"""Find the rows of a batch that can be used, and count those that cannot.
 
-Which rows of a batch can be used. Missing cells, new levels and zero weights leave a row out. Worse is refused.
-
+A missing cell, an unseen level or a zero weight leaves a row out. An infinite number or an invalid weight is an error.
 As in R, a row is dropped if a variable's value is missing. ifelse(), & and | can have a value without one of their
 cells, and cut() has none outside its breaks.
 """
@@ -31,17 +30,18 @@ CHECKSUM_MODULUS = 2**53  # so that the sum survives JSON
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Counts:
-    """`missing` counts cells by column, and `unseen_rows` the rows at new levels, of which `unseen` has some.
+    """The number of rows that were read, and of those left out for each reason.
 
-    `unused_checksum` tells whether two passes left out the same rows.
-    Rows that a condition `excluded` are not among those `read`. It left out the `undecided` for a missing cell.
-    Neither is known if this `is_of_a_group`, since the condition came before the groups.
+    `weightless` counts rows of zero weight, `missing` cells by column, and `unseen_rows` the rows at new levels, of
+    which `unseen` names some. `unused_checksum` tells whether two passes left out the same rows. Rows that a condition
+    `excluded` are not among those `read`. It left out the `undecided` for a missing cell. Neither is known if this
+    `is_of_a_group`, since the condition came before the groups.
     """
 
     read: int
     dropped: int = 0
     weightless: int = 0
-    alone: int = 0  # in a level of an absorbed factor
+    alone: int = 0  # rows that are alone in their level of an absorbed factor
     missing: dict[str, int] = field(default_factory=dict)
     unseen: dict[str, tuple[str, ...]] = field(default_factory=dict)
     unseen_rows: dict[str, int] = field(default_factory=dict)
@@ -53,11 +53,12 @@ class Counts:
 
     @staticmethod
     def of(batch: Batch) -> Counts:
-        """If all its rows can be used."""
+        """The counts of a batch whose rows can all be used."""
         return Counts(read=batch.length, notes=batch.notes, excluded=batch.excluded, undecided=batch.undecided)
 
     @property
     def in_the_data(self) -> int:
+        """The number of rows before any condition was applied."""
         return self.read + self.excluded
 
     @property
@@ -96,7 +97,7 @@ def rows_that_need(spec: Spec, rows: ModelRows) -> dict[str, Bools]:
 
 
 def outside_the_breaks(spec: Spec, rows: ModelRows) -> dict[str, Bools]:
-    """By the text of each cut() that has any, the rows whose number lies in no interval."""
+    """The rows whose number lies in no interval, by the text of each cut() that has such rows."""
     scope = Scope(rows.batch, rows.inputs, spec.is_verbatim)
     outside = {}
     for expression, values in _computed(spec, rows):
@@ -118,7 +119,7 @@ def _computed(spec: Spec, rows: ModelRows) -> Iterator[tuple[Node, Column]]:
 
 @dataclass(frozen=True, slots=True)
 class Audit:
-    """`usable` holds the positions of the rows that can be used, or is None if all can."""
+    """A batch's rows and counts. `usable` holds the positions of the rows that can be used, or is None if all can."""
 
     rows: ModelRows
     usable: Ints | None
@@ -126,10 +127,11 @@ class Audit:
 
 
 def audit(spec: Spec, rows: ModelRows) -> Audit:
+    """Find and count the usable rows of a batch, after imputing any cells for which the spec has fill values."""
     batch = rows.batch
     if spec.fill_values is not None:
         rows = _with_stand_ins(rows, spec.fill_values)
-    is_lost, missing = _incomplete_rows(spec, rows)
+    is_unused, missing = _incomplete_rows(spec, rows)
     unseen = {}
     unseen_rows = {}
     for variable, values in zip(spec.variables, rows.values, strict=True):
@@ -139,19 +141,19 @@ def audit(spec: Spec, rows: ModelRows) -> Audit:
             if is_new.any():
                 unseen[variable.name] = tuple(values.present(np.flatnonzero(is_new))[:MOST_UNSEEN])
                 unseen_rows[variable.name] = int(np.count_nonzero(is_new))
-                is_lost |= is_new
+                is_unused |= is_new
     if rows.level_codes is not None:
         for factor, columns, codes in zip(spec.absorbed, rows.absorbed, rows.level_codes, strict=True):
-            is_lost |= codes < 0
+            is_unused |= codes < 0
             if names := _new_levels(columns, np.flatnonzero(codes < 0)):
                 unseen[factor.name] = names
                 is_missing = np.logical_or.reduce([column.missing() for column in columns])
                 unseen_rows[factor.name] = int(np.count_nonzero((codes < 0) & ~is_missing))
-    dropped = int(np.count_nonzero(is_lost))
+    dropped = int(np.count_nonzero(is_unused))
     if rows.weights is not None:
         _check_weights(spec.roles, rows.weights, batch)
-        is_lost |= rows.weights == 0
-    unused = np.flatnonzero(is_lost)
+        is_unused |= rows.weights == 0
+    unused = np.flatnonzero(is_unused)
     counts = replace(
         Counts.of(batch),
         dropped=dropped,
@@ -161,34 +163,34 @@ def audit(spec: Spec, rows: ModelRows) -> Audit:
         unseen_rows=unseen_rows,
         unused_checksum=int(scrambled(unused + batch.start).sum() % CHECKSUM_MODULUS),
     )
-    return Audit(rows, np.flatnonzero(~is_lost) if len(unused) else None, counts)
+    return Audit(rows, np.flatnonzero(~is_unused) if len(unused) else None, counts)
 
 
 def _with_stand_ins(rows: ModelRows, stand_ins: Floats) -> ModelRows:
-    """In the gaps of the array X. They are NaN for a column that no value can stand in for."""
+    """Impute the missing or infinite cells of the array X. A column whose fill value is NaN is left as it is."""
     (matrix,) = rows.values
     assert isinstance(matrix, Numbers)
-    is_gap = _gaps(matrix)
-    if not is_gap.any():
+    is_missing = _gaps(matrix)
+    if not is_missing.any():
         return rows
     fills = stand_ins[matrix.cells()[1]] if isinstance(matrix, SparseNumbers) else stand_ins
-    is_gap &= ~np.isnan(fills)
-    lo = None if matrix.lo is None else np.where(is_gap, 0.0, matrix.lo)
-    filled = replace(matrix, hi=np.where(is_gap, fills, matrix.hi), lo=lo)
+    is_missing &= ~np.isnan(fills)
+    lo = None if matrix.lo is None else np.where(is_missing, 0.0, matrix.lo)
+    filled = replace(matrix, hi=np.where(is_missing, fills, matrix.hi), lo=lo)
     return replace(rows, inputs=rows.inputs | {ARRAY: filled}, values=[filled])
 
 
 def _new_levels(columns: list[Column], without_level: Ints) -> tuple[str, ...]:
-    """Those of the first few of these rows, for an absorbed factor."""
+    """The names of the unseen levels of an absorbed factor, in the first few complete rows of these."""
     from leastwise.design.terms.absorbed import Levels
 
-    is_whole = ~np.logical_or.reduce([column[without_level].missing() for column in columns])
-    return tuple(dict.fromkeys(Levels(tuple(columns))[without_level[is_whole][:MOST_UNSEEN]].names()))
+    is_complete = ~np.logical_or.reduce([column[without_level].missing() for column in columns])
+    return tuple(dict.fromkeys(Levels(tuple(columns))[without_level[is_complete][:MOST_UNSEEN]].names()))
 
 
 @dataclass(frozen=True, slots=True)
 class MissingCells:
-    """Those of one input, whose columns have these `names`. Cell k is in rows[k] and columns[k]."""
+    """The missing cells of one input, whose columns have these `names`. Cell k is in rows[k] and columns[k]."""
 
     names: list[str]
     rows: Ints
@@ -196,28 +198,28 @@ class MissingCells:
 
 
 def missing_cells(spec: Spec, rows: ModelRows) -> Iterator[MissingCells]:
-    """Only those that leave their row out, which one in a branch of ifelse() need not."""
+    """Yield the missing cells that leave their row out, which one in a branch of ifelse() need not."""
     batch = rows.batch
-    must_be_whole = {role.column for role in spec.roles.groupings if role.is_given}
+    must_be_complete = {role.column for role in spec.roles.groupings if role.is_given}
     needing = rows_that_need(spec, rows) if spec.has_missing_logic else {}
     for name, column in rows.inputs.items():
-        is_gap = _gaps(column)
-        if is_gap.any() and isinstance(column, Numbers):
+        is_missing = _gaps(column)
+        if is_missing.any() and isinstance(column, Numbers):
             if name in spec.numeric_inputs:
                 _refuse_infinity(column, spec.columns_in(name), batch)
-            is_gap = np.isnan(column.hi)
-        if not is_gap.any():
+            is_missing = np.isnan(column.hi)
+        if not is_missing.any():
             continue
         names = spec.columns_in(name)
-        gap_rows, gap_columns = _cells_of(column, is_gap)
-        if name in must_be_whole:
-            raise LeastwiseError(f"{name} has no label at {batch.place(int(gap_rows[0]))}. Give every row one.")
-        is_needed = needing[name][gap_rows] if name in needing else slice(None)
-        yield MissingCells(names, gap_rows[is_needed], gap_columns[is_needed])
+        cell_rows, cell_columns = _cells_of(column, is_missing)
+        if name in must_be_complete:
+            raise LeastwiseError(f"{name} has no label at {batch.place(int(cell_rows[0]))}. Give every row one.")
+        is_needed = needing[name][cell_rows] if name in needing else slice(None)
+        yield MissingCells(names, cell_rows[is_needed], cell_columns[is_needed])
 
 
 def _incomplete_rows(spec: Spec, rows: ModelRows) -> tuple[Bools, dict[str, int]]:
-    """Which they are, and the number of missing cells in each column."""
+    """A mask of the rows that lack a value, and the number of missing cells in each column."""
     is_incomplete = np.zeros(rows.batch.length, dtype=np.bool_)
     counts: dict[str, int] = {}
     for cells in missing_cells(spec, rows):
@@ -244,7 +246,7 @@ def _gaps(column: Column) -> Bools:
 
 
 def _cells_of(column: Column, is_chosen: Bools) -> tuple[Ints, Ints]:
-    """The rows and columns of some of its values, row by row."""
+    """The row and the column of each chosen value, in row-major order."""
     if isinstance(column, SparseNumbers):
         rows, columns = column.cells()
         return rows[is_chosen], columns[is_chosen]

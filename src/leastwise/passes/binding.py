@@ -1,4 +1,4 @@
-"""Join the arguments of a call into a dataset, and learn what its variables need from all the rows."""
+"""Bind the arguments of a call into a dataset, and find the training statistics that its variables need."""
 
 from __future__ import annotations
 
@@ -42,9 +42,9 @@ _CLUSTER_KEYWORDS = ("cluster", "second_cluster")
 
 @dataclass(frozen=True)
 class _Lesson:
-    """What something needs to know of an `expression`. `of_batch` gives results that add, or None for no rows.
+    """A statistic of an `expression` over all the rows, such as its mean, that a preliminary pass must find.
 
-    `alternative` is what could be written in its place, that needs no pass.
+    `of_batch` gives results that add, or None for no rows. `alternative` is what could be written to avoid the pass.
     """
 
     expression: Node
@@ -53,21 +53,24 @@ class _Lesson:
 
 
 def learn(spec: Spec, source: Source) -> Spec:
-    """Each pass serves every call that waits for no other, so only nesting adds to their number."""
+    """The spec with its training statistics, such as the means of scale(), found by preliminary passes.
+
+    Each pass serves every call that waits for no other, so only nesting adds to their number.
+    """
     if "(" not in spec.formula:  # it calls nothing, and may have a hundred thousand variables
         return spec
     while True:
         scales = _ready_scales(spec)
-        lessons = {text: _scale_lesson(call) for text, call in scales.items()}
-        lessons |= {each.name: _variable_lesson(each) for each in spec.variables if _is_ready(each)}
-        if not lessons:
+        statistics = {text: _scale_lesson(call) for text, call in scales.items()}
+        statistics |= {each.name: _variable_lesson(each) for each in spec.variables if _is_ready(each)}
+        if not statistics:
             return spec
         if source.once:
-            name, lesson = next(iter(lessons.items()))
-            raise one_pass_only(f"{name} (unlike {lesson.alternative})" if lesson.alternative else name)
-        needs = dict.fromkeys(name for lesson in lessons.values() for name in names_in(lesson.expression))
-        answers = source.reduce(needs, Stateless(partial(_answers, lessons))) or ByKey({})
-        spec = _taught(spec, scales, answers.values)
+            name, statistic = next(iter(statistics.items()))
+            raise one_pass_only(f"{name} (unlike {statistic.alternative})" if statistic.alternative else name)
+        needs = dict.fromkeys(name for statistic in statistics.values() for name in names_in(statistic.expression))
+        totals = source.reduce(needs, Stateless(partial(_answers, statistics))) or ByKey({})
+        spec = _taught(spec, scales, totals.values)
 
 
 def _ready_scales(spec: Spec) -> dict[str, Call]:
@@ -99,32 +102,33 @@ def _answers(lessons: dict[str, _Lesson], batches: Iterator[Batch], _partition: 
 
 def _answers_of_batch(lessons: dict[str, _Lesson], batch: Batch) -> ByKey:
     scope = Scope(batch, batch.read())
-    return ByKey({name: lesson.of_batch(scope) for name, lesson in lessons.items()})
+    return ByKey({name: statistic.of_batch(scope) for name, statistic in lessons.items()})
 
 
 def _taught(spec: Spec, scales: dict[str, Call], totals: dict[str, Any]) -> Spec:
-    spreads = {}
+    """The spec with the `totals` of one preliminary pass built into its variables."""
+    scalings = {}
     for text, call in scales.items():
-        spread = MeanAndSD.of(totals.get(text))
-        if spread is None:
+        scaling = MeanAndSD.of(totals.get(text))
+        if scaling is None:
             raise too_few_values(text, call.arguments[0])
-        spreads[text] = spread
+        scalings[text] = scaling
     variables = [each.trained(totals.get(each.name)) if _is_ready(each) else each for each in spec.variables]
     return replace(
         spec,
-        response=replace(spec.response, expression=with_scalings(spec.response.expression, spreads)),
-        variables=tuple(replace(each, expression=with_scalings(each.expression, spreads)) for each in variables),
+        response=replace(spec.response, expression=with_scalings(spec.response.expression, scalings)),
+        variables=tuple(replace(each, expression=with_scalings(each.expression, scalings)) for each in variables),
     )
 
 
 class ColumnNames(tuple[str, ...]):
-    """Words that are known to name columns, as on the command line."""
+    """Strings that are known to name columns, as on the command line."""
 
     __slots__ = ()
 
 
 def possible_names(cluster: Any) -> list[str]:
-    """The words in it that may name columns, as far as can be told without the data."""
+    """The strings in `cluster` that may name columns, as far as can be told without the data."""
     entries = [cluster] if isinstance(cluster, str) else cluster
     if not isinstance(entries, list | tuple) or len(entries) > _MOST_NAMES:
         return []
@@ -133,7 +137,7 @@ def possible_names(cluster: Any) -> list[str]:
 
 
 def role_of(name: str, source: Source) -> Role:
-    """As after a formula's |, "a:b" crosses two columns, unless one column has that very name."""
+    """The role of a cluster column. As after a formula's |, "a:b" crosses two columns, unless one has that name."""
     parts = _parts(name)
     if name in source.names or len(parts) == 1:
         return Role(name)
@@ -145,6 +149,7 @@ def _parts(name: str) -> tuple[str, ...]:
 
 
 def ways_of(cluster: Any, source: Source) -> list[Any]:
+    """The one or two ways of clustering that `cluster` gives, each as a column's name or as labels."""
     ways = _separated(cluster, source)
     names = [way for way in ways if isinstance(way, str)]
     for name in names:
@@ -160,7 +165,7 @@ def ways_of(cluster: Any, source: Source) -> list[Any]:
 
 
 def _refuse_joined_names(name: str, source: Source) -> None:
-    """As other programs would take "firm + year" or "firm,year"."""
+    """Raise LeastwiseError for "firm + year" or "firm,year", which other programs take as two-way clustering."""
     parts = re.split(r"\s*[,+]\s*", name)
     if name not in source.names and len(parts) == _MOST_WAYS and set(parts) <= set(source.names):
         remedy = in_syntax(python=f"cluster={parts}", command=" ".join(option("cluster", part) for part in parts))
@@ -179,7 +184,7 @@ def _separated(cluster: Any, source: Source) -> list[Any]:
 
 
 def _lists_columns(entries: list[Any] | tuple[Any, ...], source: Source) -> bool:
-    """A list with an entry for each row is their labels, whatever the columns are called."""
+    """Whether the entries are ways of clustering. A list with an entry for each row is always their labels."""
     if isinstance(entries, ColumnNames):
         return True
     if not 0 < len(entries) <= _MOST_NAMES or len(entries) == source.length:
@@ -216,7 +221,7 @@ class Extras:
         return {keyword: value for keyword, value in values.items() if value is not None}
 
     def by_role(self, source: Source) -> dict[str, Any]:
-        """The same, but with an entry for each way of clustering."""
+        """The values of `by_keyword`, with an entry for each way of clustering."""
         values = self.by_keyword()
         if self.cluster is not None:
             values.update(zip(_CLUSTER_KEYWORDS, ways_of(self.cluster, source), strict=False))
@@ -240,7 +245,7 @@ def _named_role(keyword: str, name: str, source: Source) -> Role:
 
 
 def for_fitting(first: Any, second: Any, extras: Extras, *, intercept: bool) -> Dataset:
-    """`first` and `second` are a formula and data, or X and y."""
+    """The dataset to fit, with its condition and training statistics, from a formula and data or from X and y."""
     dataset = bound(first, second, extras, intercept=intercept)
     if extras.where is not None:
         dataset = with_condition(dataset, extras.where)
@@ -248,7 +253,7 @@ def for_fitting(first: Any, second: Any, extras: Extras, *, intercept: bool) -> 
 
 
 def bound(first: Any, second: Any, extras: Extras, *, intercept: bool) -> Dataset:
-    """All the rows, and a spec that has learnt nothing from them yet."""
+    """The dataset of all the rows, before any condition is applied or any training statistic is found."""
     checked_bool("intercept", intercept)
     if second is None:
         raise LeastwiseError("The data is missing. Call it with a formula and data, or with X and y.")
@@ -262,6 +267,7 @@ def bound(first: Any, second: Any, extras: Extras, *, intercept: bool) -> Datase
 
 
 def with_condition(dataset: Dataset, text: str) -> Dataset:
+    """The dataset restricted to the rows that meet the condition in `text`."""
     spec = dataset.spec
     where = Condition.of(text, unshadowed_constants(dataset.source.names))
     if spec.array_width and any(name == ARRAY or name not in dataset.source.names for name in where.inputs):

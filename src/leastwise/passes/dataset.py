@@ -35,19 +35,22 @@ T = TypeVar("T")
 
 
 class NeedsAudit(Exception):
-    """A piece that was not audited has a value that is not finite."""
+    """The signal that a piece which was not audited has a value that is not finite."""
 
 
 @dataclass(frozen=True, slots=True)
 class Dataset:
-    """A method that can do without Grams `avoids_large_folds`: see `guards.check_dummies_in_folds`."""
+    """A spec together with the source of its rows.
+
+    A method that can do without Grams sets `avoids_large_folds`: see `guards.check_dummies_in_folds`.
+    """
 
     spec: Spec
     source: Source
     avoids_large_folds: bool = False
 
     def grams(self, *, exact: bool = False, folds: FoldPlan | None = None, more_to_come: bool = False) -> Grams:
-        """The first pass. A stream gets the `exact` kernel anyway, since no second pass could repair a fast one."""
+        """Make the first pass. A stream always gets the `exact` kernel, since no second pass can repair a fast one."""
         guards.check_size(self.spec.array_width, 1)  # before reading, which makes a sparse matrix dense
         if folds and folds.is_positional:
             self.source.expect_same_order()
@@ -59,7 +62,7 @@ class Dataset:
         )
 
     def levels_and_counts(self) -> Grams:
-        """A first pass without the sums."""
+        """Make a first pass that finds the levels and counts the rows, but sums no Gram."""
         return self._first_pass(exact=False, with_sums=False)
 
     def _first_pass(self, **options: Any) -> Grams:
@@ -72,9 +75,9 @@ class Dataset:
 
 @dataclass(frozen=True, slots=True)
 class Piece:
-    """A block of usable rows that starts at row `offset` of its batch. Only a batch's first has its `counts`.
+    """A block of usable rows that starts at `first_row` of its batch. Only a batch's first piece has its `counts`.
 
-    Unless it `is_audited`, nobody has looked for missing or infinite values in the block. See `for_sweeps`.
+    Unless it `is_audited`, the block was not searched for missing or infinite values. See `for_row_statistics`.
     """
 
     block: Block
@@ -90,22 +93,22 @@ class Piece:
         return self.rows.batch
 
     def vouch(self, swept: Floats) -> None:
-        """Given values that a sweep made from all the block's columns."""
+        """Raise NeedsAudit if unaudited rows gave NaN or infinity. `values` must depend on all the block's columns."""
         if not self.is_audited and not np.isfinite(swept).all():
             raise NeedsAudit
 
     def positions(self) -> Ints:
-        """Of the usable rows, within the batch."""
+        """The positions of the usable rows within the batch."""
         return self.block.picked(np.arange(self.offset, self.offset + self.block.length))
 
     def usable(self, column: Column) -> Column:
-        """Its rows of one of the batch's columns."""
+        """This piece's usable rows of one of the batch's columns."""
         if self.block.rows is None:
             return column[self.offset : self.offset + self.block.length]
         return column[self.positions()]
 
     def with_offset(self, fitted: Floats, rows: Ints | None = None) -> Floats:
-        """Plus the model's offset. `fitted` has a row for each usable one, or for these `rows` of those."""
+        """`fitted` plus the model's offset. It has a row for each usable row, or for these `rows` of them."""
         if self.rows.known is None:
             return fitted
         positions = self.positions() if rows is None else self.positions()[rows]
@@ -116,7 +119,7 @@ class Piece:
         return role_column(role, self.rows.inputs, self.usable)
 
     def groups(self, role: Role) -> Groups:
-        """The usable rows by their values in that role."""
+        """The usable rows grouped by their values in that role."""
         if role not in self._groups:
             self._groups[role] = Groups.of(self.column(role))
         return self._groups[role]
@@ -124,7 +127,7 @@ class Piece:
 
 @dataclass(frozen=True, slots=True)
 class CodedDataset:
-    """Each method applies a function to every `Piece`, on all threads and wherever the rows are."""
+    """A source under a fixed layout. A pass applies a function to every `Piece`, in parallel, where the rows are."""
 
     layout: Layout
     source: Source
@@ -136,28 +139,28 @@ class CodedDataset:
         return self.layout.spec.roles
 
     def for_sweeps(self) -> CodedDataset:
-        """For a function that makes no array as wide as its block, so that pieces can be long.
+        """The same rows in long pieces, for a function that makes no array as wide as its block.
 
-        Most numeric data is clean, and a sweep shows when it is not. So such a function may be given a piece that was
-        not audited. If a value proves not to be finite it raises `NeedsAudit`, and gets the usable rows instead.
+        Most numeric data is clean, and row statistics show when it is not. So such a function may be given a piece that
+        was not audited. If a value proves not to be finite it raises `NeedsAudit`, and gets the usable rows instead.
         """
         return replace(self, only_sweeps=True)
 
     def reduce(self, compute: Callable[[Piece], T | None]) -> T | None:
-        """The sum of the results."""
+        """Add up the results of `compute` over the pieces."""
         with one_blas_thread():
             return self.source.reduce(self._needs(), Stateless(self._mapper(compute).total))
 
     def map(self, compute: Callable[[Piece], T]) -> Iterator[T]:
-        """The results, in order, on this machine."""
+        """The results of `compute` for each piece, in order, on this machine."""
         return self._mapper(compute).results(self.source.batches(self._needs()))
 
     def pieces(self) -> list[Piece]:
-        """All of them, held in memory."""
+        """All the pieces, held in memory."""
         return list(self.map(lambda piece: piece))
 
     def blocks(self) -> list[Block]:
-        """Likewise, without their batches."""
+        """The blocks of all the pieces, held in memory without their batches."""
         return list(self.map(lambda piece: piece.block))
 
     def derive(
@@ -179,7 +182,7 @@ class CodedDataset:
 
 @dataclass(frozen=True)
 class _Mapper(Generic[T]):
-    """It holds no source, so that it can be sent to a cluster."""
+    """The step from batches to `compute` of each piece. It holds no source, so that it can be sent to a cluster."""
 
     layout: Layout
     with_response: bool
@@ -204,18 +207,20 @@ class _Mapper(Generic[T]):
     def _of_pieces(self, audited: Audit, *, is_audited: bool) -> Iterator[T]:
         rows = audited.rows
         blocks = rows.blocks_to_sum if self.only_sweeps else rows.blocks_to_map
-        for offset, as_read in blocks(self.layout, audited.usable):
+        for first_row, as_read in blocks(self.layout, audited.usable):
             block = as_read
             if self.layout.effects and rows.level_codes is not None:
-                block = self.layout.effects.taken_out_of(block, rows.level_codes[:, offset : offset + block.length])
-            counts = None if offset else audited.counts
+                block = self.layout.effects.taken_out_of(
+                    block, rows.level_codes[:, first_row : first_row + block.length]
+                )
+            counts = None if first_row else audited.counts
             roles = self.layout.spec.roles
-            piece = Piece(block=block, rows=rows, roles=roles, offset=offset, counts=counts, is_audited=is_audited)
+            piece = Piece(block=block, rows=rows, roles=roles, offset=first_row, counts=counts, is_audited=is_audited)
             yield self.compute(piece)
 
 
 def _may_skip_audit(spec: Spec, rows: ModelRows) -> bool:
-    """Whether a sweep would meet every cell that the audit could object to."""
+    """Whether row statistics would expose every cell that the audit could object to."""
     variables = spec.variables if rows.response is None else (*spec.variables, spec.response)
     variables = tuple(each for each in variables if not isinstance(each, DroppedTerms))
     are_inputs = all(isinstance(each, NumericTerm | MatrixTerm) and type(each.expression) is Name for each in variables)
@@ -223,8 +228,8 @@ def _may_skip_audit(spec: Spec, rows: ModelRows) -> bool:
         return False
     if rows.level_codes is not None and rows.level_codes.min(initial=0) < 0:
         return False
-    swept = {name for each in variables for name in names_in(each.expression)}
-    if any(has_gaps(column) for name, column in rows.inputs.items() if name not in swept):
+    in_block = {name for each in variables for name in names_in(each.expression)}
+    if any(has_gaps(column) for name, column in rows.inputs.items() if name not in in_block):
         return False
     return rows.weights is None or bool((rows.weights > 0).all())
 
@@ -233,7 +238,7 @@ OfNumberedPiece = Callable[[Piece, int, int], Any]  # a piece, the rows before i
 
 
 def reduce_numbered(rows: CodedDataset, compute: OfNumberedPiece, *, counts_copies: bool = False) -> Any:
-    """Add up a function of each piece that has usable rows, in their order. No absorbed effects are taken out.
+    """Add up a function of each piece that has usable rows, in their order. No fixed effects are partialled out.
 
     With `counts_copies`, a row counts as many times as its weight says.
     """
@@ -244,6 +249,7 @@ def reduce_numbered(rows: CodedDataset, compute: OfNumberedPiece, *, counts_copi
 
 
 def length_of(piece: Piece, *, counts_copies: bool) -> int:
+    """The number of usable rows, or with `counts_copies` the sum of their frequency weights."""
     return round(piece.block.picked_weights().sum()) if counts_copies else piece.block.n
 
 
@@ -260,7 +266,7 @@ class _Total:
 
 @dataclass(frozen=True)
 class _NumberedPass:
-    """A job for a source. `rows_before` usable rows came before these, in the same partition."""
+    """The job of `reduce_numbered`. `rows_before` usable rows came before these, in the same partition."""
 
     layout: Layout
     compute: OfNumberedPiece
@@ -285,9 +291,9 @@ class _NumberedPass:
         roles = self.layout.spec.roles
         start = self.rows_before
         for audited in ordered_map(self._audited, batches):
-            for offset, block in audited.rows.blocks_to_sum(self.layout, audited.usable):
+            for first_row, block in audited.rows.blocks_to_sum(self.layout, audited.usable):
                 if block.n:
-                    piece = Piece(block=block, rows=audited.rows, roles=roles, offset=offset, counts=None)
+                    piece = Piece(block=block, rows=audited.rows, roles=roles, offset=first_row, counts=None)
                     length = length_of(piece, counts_copies=self.counts_copies)
                     yield piece, start, length
                     start += length

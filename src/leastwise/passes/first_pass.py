@@ -1,4 +1,4 @@
-"""The first pass: sum each batch under the levels that it holds, and add, joining the levels."""
+"""The first pass: sum each batch's Gram under the levels that it holds, then add the Grams, merging their levels."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _EXACT_ON_CLUSTERS = 64  # columns below which the exact kernel costs little bes
 _SMALL_WORK = 2**26  # rows x columns^2 that the exact kernel does in a few milliseconds
 _SMALL_ROWS = 2**17
 _NEARLY_ALL_DIFFERENT = 0.98  # of a batch's rows, for a column to look like an ID from that batch alone
-_TELLING_SHARE = 0.2  # of all the rows, likewise
+_TELLING_SHARE = 0.2  # of all the rows, which that batch's levels must also exceed
 
 # The sample that tells whether the fit is close.
 _SAMPLED_ROWS_A_COLUMN = 4
@@ -49,9 +49,10 @@ class AuditedBatch:
 
 
 class RowCounter:
-    """Counts the usable rows before each batch of a partition, from `rows_before`. It guesses that all are usable.
+    """A running count, from `rows_before`, of the usable rows before each batch of a partition.
 
-    A guess only saves time: the folds and their sums are the same whether it was right, wrong or not made.
+    Until a row is left out, it also guesses each count ahead of the audit, by taking all the rows as usable. A guess
+    only saves time: the folds and their sums are the same whether it was right, wrong or not made.
     """
 
     def __init__(self, rows_before: int) -> None:
@@ -65,7 +66,7 @@ class RowCounter:
             start += batch.length
 
     def with_starts(self, attempts: Iterator[AuditedBatch]) -> Iterator[tuple[int, AuditedBatch]]:
-        """Each with the number of usable rows before it."""
+        """Yield each audited batch with the number of usable rows before it."""
         start = self._rows_before
         for attempt in attempts:
             counts = attempt.audit.counts
@@ -76,10 +77,10 @@ class RowCounter:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class FirstPass:
-    """A job for a source. Without `with_sums` it finds the levels and counts only.
+    """The job that sums the Grams. Without `with_sums` it finds the levels and counts only.
 
-    `length` is the number of rows in all, if that is known. `is_costly` means that a pass runs on a cluster or
-    for many models at once, and `more_to_come` that the rows are only a part of those to be fitted.
+    `length` is the number of rows in all, if that is known. `is_costly` means that a pass runs on a cluster or for many
+    models at once, and `more_to_come` that the rows are only a part of those to be fitted.
     """
 
     spec: Spec
@@ -112,7 +113,7 @@ class FirstPass:
         return self._of_audit(audit(self.spec, rows), 0, partition)
 
     def _attempt(self, partition: int, likely: tuple[int | None, Batch]) -> AuditedBatch:
-        """Audit a batch. Its folds depend on the usable rows before it, so it is summed now only on a guess."""
+        """Sum a batch on a guess at the usable rows before it, on which its folds depend, or else only audit it."""
         start, batch = likely
         rows = ModelRows.of(self.spec, batch)
         if self.folds and start is not None and self._may_skip_audit(rows):
@@ -135,7 +136,7 @@ class FirstPass:
         return Grams(layout, by_fold, Counts.of(rows.batch))
 
     def _may_skip_audit(self, rows: ModelRows) -> bool:
-        """Most numeric data is clean, and the kernel notices when it is not. That saves a look for NaN."""
+        """Whether the kernel would notice any bad cell. Most numeric data is clean, so that saves a search for NaN."""
         roles = self.spec.roles
         if roles.weights_are_frequencies or self.spec.absorbed or not self.with_sums or not rows.batch.length:
             return False
@@ -182,7 +183,7 @@ class FirstPass:
         return Layout.of_every_level(spec, inputs)
 
     def _speaks_for_all(self, batch: Batch, levels: int) -> bool:
-        """Whether one batch is enough to refuse a column by."""
+        """Whether this batch alone is evidence enough to refuse a factor that has this many levels in it."""
         if levels > guards.MAX_COLUMNS or (batch.whole and not self.more_to_come):
             return True
         if not self.length:
@@ -192,7 +193,7 @@ class FirstPass:
     def _sums(
         self, rows: ModelRows, layout: Layout, usable: Ints | None, folds: BatchFolds | None
     ) -> dict[str, Gram] | None:
-        """None if a value is not finite."""
+        """The batch's Gram for each fold, or None if a value is not finite."""
         guards.check_size(layout.width, folds.count if folds else 1, layout.factors.values())
         if self.avoids_large_folds:
             guards.check_dummies_in_folds(layout)
@@ -207,7 +208,7 @@ class FirstPass:
         return by_fold
 
     def _uses_exact_kernel(self, batch: Batch, width: int) -> bool:
-        if self.spec.absorbed:  # what the effects leave of a column may be a tiny part of it
+        if self.spec.absorbed:  # the fixed effects may explain all but a tiny part of a column
             return True
         if self.exact or (self.is_costly and width < _EXACT_ON_CLUSTERS):
             return True
@@ -220,7 +221,7 @@ def is_small(rows: int, columns: int) -> bool:
 
 
 def _while_small(parts: Iterator[Grams]) -> Iterator[Grams]:
-    """Batches that have few levels each may have too many together, which is found before they are added."""
+    """Yield each batch's Grams, but raise TooLarge, before they are added, if together they have too many levels."""
     layout = None
     for part in parts:
         if part.counts.used and part.layout.factors:
@@ -230,7 +231,7 @@ def _while_small(parts: Iterator[Grams]) -> Iterator[Grams]:
 
 
 def _by_fold(block: Block, folds: BatchFolds | None, start: int, length: int, *, exact: bool) -> dict[str, Gram | None]:
-    """The block starts at row `start` of the `length` in its batch."""
+    """The Gram of each fold of a block that starts at row `start` of the `length` in its batch."""
     if folds is None:
         return {ALL_ROWS: gram_of(block, exact=exact)} if block.n else {}
     members = folds.members if block.length == length else folds.members.within(start, block.length)
@@ -238,7 +239,7 @@ def _by_fold(block: Block, folds: BatchFolds | None, start: int, length: int, *,
 
 
 def _fits_closely(block: Block) -> bool:
-    """Whether, by a sample, X leaves so little of y that the fast kernel's held-out errors would lose their digits.
+    """Whether, in a sample, the fit is so nearly perfect that the fast kernel's held-out errors would lose digits.
 
     Knowing that now saves reading all the rows again.
     """

@@ -75,12 +75,12 @@ class FoldPlan(ABC):
         """The folds of a batch's rows at the positions `usable`, which follow `start` usable rows in the partition."""
 
     def batch_folds(self, rows: ModelRows, usable: Ints | None, start: int, partition: int) -> BatchFolds:
-        """The same rows listed by fold, as the kernels take them. None stands for all the rows."""
+        """The `usable` rows listed by fold, as the kernels take them. None stands for all the rows."""
         labels = self.assign(rows, np.arange(rows.batch.length) if usable is None else usable, start, partition)
         return BatchFolds(Partition.of_codes(labels.codes, len(labels.levels)).renumbered(usable), labels.levels)
 
     def numbered(self, names: Iterable[str]) -> dict[str, int]:
-        """A number for each of the folds that occur. They go as the names sort, which is the order of their Grams."""
+        """A number for each fold that occurs. The numbers follow the sorted names, as the folds' Grams do."""
         return {name: k for k, name in enumerate(sorted(set(names)))}
 
     def split_count(self, folds: int) -> int:
@@ -137,10 +137,10 @@ class PositionalFolds(FoldPlan):
 
 @dataclass(frozen=True)
 class RandomFolds(PositionalFolds):
-    """Random K-fold: each run of K usable rows goes to the K folds by a seeded random permutation.
+    """Random K-fold by permuted blocks: each run of K usable rows goes to the K folds by a seeded permutation.
 
-    That needs no count of the rows, balances the folds to within one row, and depends on position alone.
-    `rows_before` counts the rows that an earlier call assigned.
+    That needs no count of the rows, balances the folds to within one row, and depends on position alone. `rows_before`
+    counts the rows that an earlier call assigned.
     """
 
     count: int
@@ -155,7 +155,7 @@ class RandomFolds(PositionalFolds):
         return np.ones(len(folds) - 1, dtype=np.bool_)
 
     def members(self, start: int, rows: int, partition: int = 0) -> Partition:
-        """In each run, each fold draws a random word and takes the row whose place is the rank of that word."""
+        """The rows by fold. In each run, each fold draws a random word, and takes the row at that word's rank."""
         start += self.rows_before
         skipped = start % self.count
         runs = (skipped + rows) // self.count + 1
@@ -165,7 +165,7 @@ class RandomFolds(PositionalFolds):
         at_a_time = min(max(_WORDS_AT_A_TIME // self.count, _FEWEST_RUNS_AT_A_TIME), runs)
         _permute_runs(first_number[0], skipped, members, np.empty((self.count, at_a_time), dtype=np.uint64))
 
-        # The first run and the last reach beyond the rows.
+        # The first run and the last may extend beyond the rows.
         firsts = np.arange(self.count) * runs
         starts = np.where(members[:, 0] < 0, firsts + 1, firsts)
         stops = np.where(members[:, runs - 1] < rows, firsts + runs, firsts + runs - 1)
@@ -217,13 +217,14 @@ class SegmentSplit:
 
 @dataclass(frozen=True)
 class Segments:
-    """The `periods`, cut wherever a training set ends or a held-out one begins. `gap` of them lie between the two."""
+    """The `periods`, cut wherever a training set ends or a held-out one begins. `gap` periods lie between the two."""
 
     periods: int
     gap: int
 
     @property
     def test_starts(self) -> list[int]:
+        """The first period that each forward split holds out."""
         size = self.periods // (FORWARD_FOLDS + 1)
         return [self.periods - remaining * size for remaining in range(FORWARD_FOLDS, 0, -1)]
 
@@ -332,7 +333,7 @@ class GivenSplits(FoldPlan):
         return len(self.train)
 
     def split(self, k: int, folds: Ints, row_numbers: Ints) -> Split:
-        """A row that is listed twice is given twice, and one that is not usable is left out."""
+        """Split k. A row that is listed twice is given twice, and one that is not usable is left out."""
 
         def positions_of(listed: Ints) -> Ints:
             listed = np.sort(listed)
@@ -347,14 +348,14 @@ class GivenSplits(FoldPlan):
 
 
 def scrambled(numbers: Ints) -> NDArray[np.uint64]:
-    """A fixed pseudo-random 64-bit word for each number: the mixing function of SplitMix64."""
+    """A fixed pseudo-random 64-bit word for each number, by SplitMix64 (Steele, Lea and Flood, 2014)."""
     words: NDArray[np.uint64] = _mixed(numbers.astype(np.uint64))
     return words
 
 
 @helper
 def _mixed(words: Any) -> Any:
-    """Serves one word or an array. No two numbers give the same result."""
+    """The mixing function of SplitMix64, for one word or an array. No two numbers give the same result."""
     words = (words + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
     words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     words = (words ^ (words >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -363,7 +364,7 @@ def _mixed(words: Any) -> Any:
 
 @kernel
 def _permute_runs(first_number: np.uint64, skipped: int, members: Ints, words: NDArray[np.uint64]) -> None:
-    """members[fold, run] = run * K - skipped + the rank of the fold's word in that run.
+    """Set members[fold, run] = run * K - skipped + the rank of the fold's random word in that run.
 
     Ranks are counted, not sorted: O(K) a row, but without a branch, and on a vector of runs at a time.
     """
@@ -386,6 +387,7 @@ def _permute_runs(first_number: np.uint64, skipped: int, members: Ints, words: N
 
 
 def given_splits(cv: Any) -> GivenSplits:
+    """Check the (train, test) pairs that `cv` lists, and make their plan."""
     if hasattr(cv, "split"):
         raise LeastwiseError(f"cv is a {type(cv).__name__}. {_FORM}")
     try:
@@ -403,7 +405,7 @@ def given_splits(cv: Any) -> GivenSplits:
 
 
 def _row_numbers(rows: Any, k: int) -> Ints:
-    """From numbers, or from a mask."""
+    """The row numbers of one side of split k, which is given as numbers or as a mask."""
     numbers = np.asarray(rows)
     if numbers.dtype == np.bool_ and numbers.ndim == 1:
         numbers = np.flatnonzero(numbers)

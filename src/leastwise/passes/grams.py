@@ -27,11 +27,12 @@ ALL_ROWS = ""  # the key of the one Gram, when there are no folds
 
 @dataclass(frozen=True, eq=False)
 class Grams:
-    """They add while they have a column for every level. `coded` then gives those of the model's own columns.
+    """A Gram for each fold, with their layout and the counts of rows.
 
-    `by_fold` is empty if no row was usable, or if the pass was only to find the levels and counts.
-    `by_level` holds the sums of any absorbed factors. `of_decimals` holds the epsilons that the rounding of the
-    columns' decimals calls for, once that has been looked into: see `estimation.rounded_decimals`.
+    They add while they have a column for every level. `coded` then gives those of the model's own columns. `by_fold` is
+    empty if no row was usable, or if the pass was only to find the levels and counts. `by_level` holds the sums of any
+    absorbed factors. `decimal_epsilons` holds the epsilons that the rounding of the columns' decimals calls for, once
+    that has been looked into: see `estimation.rounded_decimals`.
     """
 
     layout: Layout
@@ -59,11 +60,11 @@ class Grams:
         return both.merged() if by_level and by_level.has_outgrown else both
 
     def merged(self) -> Grams:
-        """With each absorbed level and each pair held once, so that nothing is left of single rows."""
+        """The same sums with each absorbed level and each pair held once, so that nothing is left of single rows."""
         return replace(self, by_level=self.by_level.merged(self.total.coordinates)) if self.by_level else self
 
     def coded(self) -> Grams:
-        """For fitting, once all the rows are in: without the baselines' columns."""
+        """The Grams to fit once all the rows are in, without the columns of the baseline levels."""
         if not self.counts.used:
             raise _no_rows(self.counts)
         for factor in self.layout.factors.values():
@@ -95,12 +96,12 @@ class Grams:
 
     @property
     def n(self) -> int:
-        """The observations: the rows, or the sum of their weights where those count copies."""
+        """The number of observations: that of the rows, or the sum of their frequency weights."""
         return round(self.total.weight) if self.layout.spec.roles.weights_are_frequencies else self.total.n
 
     @cached_property
     def epsilons(self) -> Floats:
-        """(m,): the share of each column's size that is put down to the rounding of its input."""
+        """The share of each column's size that is put down to the rounding of its input, (m,)."""
         epsilons = self.layout.epsilons()
         if self.by_fold and epsilons.max() > EPSILON:
             epsilons = self.total.moments().allowance(epsilons)

@@ -24,14 +24,14 @@ from leastwise.sources.columns import EXACT_INTEGERS, Column, Labels, Numbers
 from leastwise.sources.levels import as_decimals, as_labels, distinct_numbers, entry_levels
 from leastwise.threads import ordered_map
 
-_TABLE_A_ROW = 8  # entries of a table of whole numbers that cost less than sorting the rows
+_TABLE_A_ROW = 8  # up to this many, a look-up table of integers costs less than sorting the rows
 
 _CELLS_AT_A_TIME = 2**21
 
 
 @dataclass(frozen=True, slots=True)
 class Groups:
-    """Row i is in the group `values[codes[i]]`. There are `count` values, each with at least one row."""
+    """A grouping of rows: row i is in the group `values[codes[i]]`. Each of the `count` values has at least one row."""
 
     codes: Ints
     values: Column
@@ -39,7 +39,7 @@ class Groups:
 
     @staticmethod
     def of(column: Column) -> Groups:
-        """From a column without missing cells."""
+        """Group the rows by the values of a column that has no missing cells."""
         if isinstance(column, Numbers):
             values, codes = _distinct(column)
             return Groups(codes, values, len(values.hi))
@@ -53,9 +53,9 @@ class Groups:
 
 @dataclass(frozen=True, slots=True)
 class SumsByGroup:
-    """Tables of values, each with a (groups, k) array of sums. A group may be in several of them.
+    """Sums by group, as `tables` of group values, each with a (groups, k) array in `parts`.
 
-    `StoredSums` stand in for the arrays where those would be mostly made of zeros.
+    A group may be in several tables. `SparseSums` stand in for the arrays where those would be mostly zeros.
     """
 
     tables: tuple[Column, ...]
@@ -67,25 +67,25 @@ class SumsByGroup:
 
     @property
     def is_worth_merging(self) -> bool:
-        """Merging only once the rest outgrows the first part keeps a long run of additions linear."""
+        """Whether the later parts have outgrown the first. Merging only then keeps many additions linear in time."""
         return bool(sum(part.size for part in self.parts) >= 2 * self.parts[0].size)
 
     @property
     def count(self) -> int:
-        """Of the groups."""
+        """The number of distinct groups."""
         return Groups.of(end_to_end(self.tables)).count
 
     def totals(self) -> Floats:
-        """(groups, k): one row for each group."""
+        """The sums as one (groups, k) array, with a row for each group."""
         return np.concatenate(list(self.runs()))
 
     def runs(self) -> Iterator[Floats]:
-        """The same, some rows at a time."""
+        """The array of `totals`, some rows at a time."""
         (part,) = self.merged().parts
         return iter([part]) if isinstance(part, np.ndarray) else part.runs()
 
     def merged(self) -> SumsByGroup:
-        """With one table."""
+        """The same sums in one table, with each group once."""
         if len(self.parts) == 1:
             return self
         return self.regrouped(Groups.of(end_to_end(self.tables)))
@@ -118,7 +118,7 @@ def pairs_of(first: Groups, second: Groups) -> tuple[Groups, Column, Column]:
 
 
 def _distinct(column: Numbers) -> tuple[Numbers, Ints]:
-    """As `distinct_numbers`, but whole numbers that lie close together need no sorting."""
+    """The sorted distinct values, and each row's position among them. Integers in a narrow range need no sorting."""
     counted = distinct_integers(column.hi) if column.lo is None else None
     if counted is None:
         return distinct_numbers(column)
@@ -127,7 +127,7 @@ def _distinct(column: Numbers) -> tuple[Numbers, Ints]:
 
 
 def distinct_integers(values: Any) -> tuple[Any, Ints] | None:
-    """The values that differ, in order, and each row's position among them. None unless a short table can tell."""
+    """The sorted distinct values and each row's position among them, or None unless they are close integers."""
     if not len(values):
         return None
     low = float(values.min())
@@ -144,7 +144,7 @@ def distinct_integers(values: Any) -> tuple[Any, Ints] | None:
 
 @kernel
 def _fill_slots(slots: Ints, is_used: Bools, values: Floats, low: float) -> bool:
-    """Each value's distance from the lowest. False if one is not a whole number."""
+    """Set each slot to its value's distance from `low`, and mark it as used. False if a value is not an integer."""
     for i in range(len(values)):
         if values[i] != np.floor(values[i]):
             return False
@@ -154,6 +154,7 @@ def _fill_slots(slots: Ints, is_used: Bools, values: Floats, low: float) -> bool
 
 
 def end_to_end(tables: Sequence[Column]) -> Column:
+    """Concatenate tables of values: as numbers if they all hold numbers, and otherwise as labels."""
     numeric = [table for table in tables if isinstance(table, Numbers)]
     if len(numeric) == len(tables):
         hi = np.concatenate([table.hi for table in numeric])
@@ -170,7 +171,7 @@ def end_to_end(tables: Sequence[Column]) -> Column:
 
 @dataclass(frozen=True, slots=True)
 class SumsByPair:
-    """As `SumsByGroup`, but each of the `parts` has two tables, with an entry in both for each of its rows."""
+    """Sums by pair of groups. Row i of `parts[k]` belongs to entry i of both `firsts[k]` and `seconds[k]`."""
 
     firsts: tuple[Column, ...]
     seconds: tuple[Column, ...]
@@ -178,7 +179,7 @@ class SumsByPair:
 
     @staticmethod
     def of(first: Groups, second: Groups, add_up: Callable[[Groups], SumsByGroup]) -> SumsByPair:
-        """From two groupings of some rows. `add_up` sums those rows by any grouping."""
+        """Sum some rows by the pairs of two groupings. `add_up` sums those rows by any one grouping."""
         pairs, firsts, seconds = pairs_of(first, second)
         return SumsByPair((firsts,), (seconds,), add_up(pairs).parts)
 
@@ -187,14 +188,14 @@ class SumsByPair:
         return both.merged() if SumsByGroup(both.firsts, both.parts).is_worth_merging else both
 
     def merged(self) -> SumsByPair:
-        """With each pair once."""
+        """The same sums in one part, with each pair once."""
         if len(self.parts) == 1:
             return self
         first, second = self.groupings()
         return SumsByPair.of(first, second, self.regrouped)
 
     def groupings(self) -> tuple[Groups, Groups]:
-        """Of the rows of all the parts."""
+        """The rows of all the parts, grouped by their first value and by their second."""
         return Groups.of(end_to_end(self.firsts)), Groups.of(end_to_end(self.seconds))
 
     def regrouped(self, groups: Groups) -> SumsByGroup:
@@ -203,14 +204,14 @@ class SumsByPair:
 
 @dataclass(frozen=True)
 class StoredSums:
-    """It stands for the (groups, k) array `sums` @ mix.T. The sums are of z, the ones included."""
+    """The (groups, k) array `sums` @ `linear_map`.T, held as its sparse `sums` of z, the ones included."""
 
     sums: SparseColumns
     mix: LinearMap
 
     @property
     def size(self) -> int:
-        """The values stored."""
+        """The number of stored values."""
         return len(self.sums.hi)
 
     def merged(self, parts: Sequence[StoredSums], codes: Ints, count: int) -> StoredSums:
@@ -225,11 +226,11 @@ class StoredSums:
 
     @property
     def count(self) -> int:
-        """Of the groups."""
+        """The number of groups."""
         return len(self.sums.starts) - 1
 
     def products(self) -> Floats:
-        """(k + 1, k): the products of the array's columns with one another, and then their totals."""
+        """The cross-products of the array's columns, and below them the columns' totals, (k + 1, k)."""
         total: Floats = added(ordered_map(self._products, self._spans()))
         return total
 
@@ -242,7 +243,7 @@ class StoredSums:
         return np.vstack([rows.T @ rows, rows.sum(axis=0)])
 
     def _whitened(self, span: slice) -> Floats:
-        """In float64 only where dense rows would be too."""
+        """These rows of the array. They are formed in float64 only where those of a dense block would be too."""
         sums = self.sums.take(span)
         if self.mix.is_exact.any():
             block = Block((sums,), len(sums.starts) - 1)
@@ -252,6 +253,6 @@ class StoredSums:
 
     @cached_property
     def _padded_mix(self) -> LinearMap:
-        """With room for a block's own ones, and for y."""
+        """The linear map, with columns of zeros for a block's implied ones and for y."""
         padding = ((0, 0), (1, self.sums.width - self.mix.width))
         return LinearMap.of(DD(np.pad(self.mix.matrix.hi, padding), np.pad(self.mix.matrix.lo, padding)))

@@ -14,8 +14,8 @@ from leastwise.sources.text import spellings
 MAX_COLUMNS = 5_000
 MAX_FOLDS = 1_000
 MAX_FOLD_CELLS = 10**8  # folds x columns^2
-USUAL_FOLDS = 10  # of a search
-FEW_DUMMIES = 2  # columns a term
+USUAL_FOLDS = 10  # the default number in a search for alpha
+FEW_DUMMIES = 2  # columns per term, above which a model is mostly dummies
 MAX_MADE_CELLS = 10**8  # rows x columns that direct ridge makes dense, where the columns outnumber the rows
 MAX_ITERATIVE_COLUMNS = 5_000_000
 
@@ -25,15 +25,15 @@ _FEWEST_WITH_A_UNIT = 3  # levels such as "5 mg", before they look like numbers 
 # A column looks like an ID if every one of a few rows has its own level, or if most of many do.
 _FEWEST_ALL_DIFFERENT = 4
 _FEWEST_MOSTLY_DIFFERENT = 10
-_MOSTLY_DIFFERENT = 0.7  # levels a row
+_MOSTLY_DIFFERENT = 0.7  # levels per row
 
 
 class TooLarge(LeastwiseError):
-    """The model is over a limit of the direct solvers. Iteration may still fit it."""
+    """The error for a model that is over a limit of the direct solvers. An iterative solver may still fit it."""
 
 
 def check_size(columns: int, folds: int, factors: Iterable[FactorTerm] = ()) -> None:
-    """The largest of the `factors`, if it is what makes the model too wide, is named with its remedy."""
+    """Raise TooLarge for too many columns or folds. If one of the `factors` is the cause, name it and the remedy."""
     largest = max(factors, key=lambda factor: len(factor.levels), default=None)
     if columns > MAX_COLUMNS and largest and len(largest.levels) > MAX_COLUMNS // 2:
         raise TooLarge(
@@ -68,7 +68,7 @@ def absorbing(factor: FactorTerm) -> str:
 
 
 def check_made_dense(rows: int, columns: int) -> None:
-    """For columns that direct ridge would hold as a dense array, and that the user does not already hold as one."""
+    """Raise TooLarge if direct ridge would make too large a dense array, where the user holds none already."""
     if rows * columns > MAX_MADE_CELLS:
         raise TooLarge(
             f"The direct solver would make a dense array of {rows:,} rows and {columns:,} columns, over its limit of "
@@ -96,7 +96,10 @@ def check_iterative_size(columns: int) -> None:
 def check_factor(
     variable: FactorTerm, levels: Sequence[str], rows: int, where_is: Callable[[str], str] = lambda _: ""
 ) -> None:
-    """A column that the formula did not call a factor must look like one. `where_is` gives a level's first row."""
+    """Raise LeastwiseError if a column that was not declared by factor() looks like numbers, dates or an ID.
+
+    `where_is` gives a level's first row.
+    """
     if variable.is_explicit:
         return
     if variable.declared is None:
@@ -135,7 +138,7 @@ def _check_text(variable: FactorTerm, levels: Sequence[str], where_is: Callable[
 
 @lru_cache(maxsize=_LEVELS_LOOKED_AT)
 def _is_number(level: str) -> bool:
-    """Remembered, since levels are looked at both in a batch and in the whole, and that is much of a small fit."""
+    """Whether a level spells a number. Cached, since checking levels twice would be much of a small fit's time."""
     return bool(spellings.decimal_marks(level))
 
 

@@ -1,4 +1,4 @@
-"""Sums by absorbed level, the pairs of levels that meet, and whether a factor is nested in a column."""
+"""Sums by absorbed level, the pairs of levels that share a row, and whether a factor is nested in a column."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _FIRST_ROWS = 2048
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _ByLevel:
-    """`sums`, (m, N), are those of w z in `coordinates`. `rows` counts each level's, or its copies."""
+    """The (m, N) `sums` of w z in `coordinates`, and the `rows` of each level, counting any frequency weights."""
 
     levels: tuple[Levels, ...]
     coordinates: Coordinates
@@ -48,7 +48,7 @@ class _ByLevel:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LevelPart(_ByLevel):
-    """Of some of the rows, with a numbering of their own levels."""
+    """The sums by level of some of the rows, with the levels that occur in those rows numbered afresh."""
 
     pairs: tuple[Pairs, ...]
 
@@ -56,14 +56,14 @@ class LevelPart(_ByLevel):
     def of(
         block: Block, coordinates: Coordinates, columns: Sequence[Sequence[Column]], *, weights_are_copies: bool
     ) -> LevelPart:
-        """`columns` are each factor's, for the block's usable rows."""
-        grouped = [_grouped(own) for own in columns]
-        levels = tuple(own for own, _ in grouped)
+        """Sum a block by level. `columns` are each factor's, for the block's usable rows."""
+        grouped = [_grouped(of_factor) for of_factor in columns]
+        levels = tuple(of_factor for of_factor, _ in grouped)
         count = _checked_count(levels, block.m)
         codes = np.empty((len(levels), block.n), np.int32)
         spans = spans_of(list(map(len, levels)))
-        for row, (_, own), span in zip(codes, grouped, spans, strict=True):
-            np.add(own, span.start, out=row, casting="unsafe")
+        for row, (_, of_factor), span in zip(codes, grouped, spans, strict=True):
+            np.add(of_factor, span.start, out=row, casting="unsafe")
         coordinates = with_sparse_origins(block, coordinates)
         sums = sums_by_level(block, coordinates, codes, count)
         weights = None if block.weights is None else block.picked(block.weights)
@@ -83,7 +83,7 @@ class LevelPart(_ByLevel):
         return self.sums.hi.size + sum(map(len, self.pairs))
 
     def take(self, columns: Ints) -> LevelPart:
-        """As `Gram.take`."""
+        """The sums of these columns. As in `Gram.take`, a negative number stands for a column of zeros."""
         is_absent = columns < 0
         sums = self.sums[columns]
         sums[is_absent] = DD.of(0.0)
@@ -95,7 +95,7 @@ class LevelPart(_ByLevel):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LevelTotals(_ByLevel):
-    """With each level and each pair once. Levels are in the order of their values, however the rows came."""
+    """The sums with each level and each pair once. Levels are in the order of their values, however the rows came."""
 
     table: PairTable
 
@@ -106,21 +106,21 @@ class LevelTotals(_ByLevel):
 
 @dataclass(frozen=True, eq=False)
 class LevelSums:
-    """A level or a pair may be in several of the `parts`."""
+    """The sums by level that the first pass accumulates. A level or a pair may be in several of the `parts`."""
 
     parts: tuple[LevelPart, ...]
 
     @staticmethod
     def of(audited: Audit, layout: Layout, coordinates: Coordinates) -> LevelSums:
-        """Of a batch."""
+        """Sum the usable rows of a batch by level."""
         rows = audited.rows
-        are_copies = layout.spec.roles.weights_are_frequencies
+        are_frequencies = layout.spec.roles.weights_are_frequencies
         parts = []
         for start, block in rows.blocks_to_sum(layout, audited.usable):
             usable = slice(start, start + block.length) if block.rows is None else block.rows + start
             if block.n:
-                columns = [[column[usable] for column in own] for own in rows.absorbed]
-                parts.append(LevelPart.of(block, coordinates, columns, weights_are_copies=are_copies))
+                columns = [[column[usable] for column in of_factor] for of_factor in rows.absorbed]
+                parts.append(LevelPart.of(block, coordinates, columns, weights_are_copies=are_frequencies))
         return LevelSums(tuple(parts))
 
     def __add__(self, other: LevelSums) -> LevelSums:
@@ -131,7 +131,7 @@ class LevelSums:
 
     @property
     def has_outgrown(self) -> bool:
-        """Merging only once the rest outgrows the first part keeps a long run of additions linear."""
+        """Whether the later parts are large and outgrow the first. Merging only then keeps many additions linear."""
         first, *rest = (part.size for part in self.parts)
         return sum(rest) >= max(first, _HELD_APART * base.BATCH_CELLS)
 
@@ -139,9 +139,9 @@ class LevelSums:
         return LevelSums((self.totals(coordinates).as_part(),))
 
     def totals(self, coordinates: Coordinates) -> LevelTotals:
-        """In O(parts' levels x columns + pairs)."""
+        """Merge the parts, in O(parts' levels x columns + pairs)."""
         joined = [_joined([part.levels[k] for part in self.parts]) for k in range(len(self.parts[0].levels))]
-        levels = tuple(own for own, _ in joined)
+        levels = tuple(of_factor for of_factor, _ in joined)
         count = _checked_count(levels, len(coordinates.origin))
         spans = spans_of(list(map(len, levels)))
         renumbered = []
@@ -156,7 +156,7 @@ class LevelSums:
 def totals_of(
     levels: tuple[Levels, ...], coordinates: Coordinates, count: int, renumbered: Sequence[tuple[LevelPart, Codes]]
 ) -> LevelTotals:
-    """Each part comes with the numbers of its levels among the `count` new ones, or NO_LEVEL for one to drop."""
+    """Add up parts, each given with its levels' numbers among the `count` new ones, or NO_LEVEL for one to drop."""
     sums = zeros(len(coordinates.origin), count)
     rows = np.zeros(count + 1)  # the extra last entry is for NO_LEVEL
     for part, numbers in renumbered:
@@ -167,7 +167,7 @@ def totals_of(
 
 
 def _grouped(columns: Sequence[Column]) -> tuple[Levels, Ints]:
-    """The combinations that occur, and each row's."""
+    """The combinations of the columns' values that occur, and the number of each row's combination."""
     groups = Groups.of(columns[0])
     if len(columns) == 1:
         return Levels((groups.values,)), groups.codes
@@ -180,7 +180,7 @@ def _grouped(columns: Sequence[Column]) -> tuple[Levels, Ints]:
 
 
 def _joined(tables: Sequence[Levels]) -> tuple[Levels, list[Ints]]:
-    """All their levels, and the positions there of each table's."""
+    """The union of the tables' levels, and the positions in it of each table's levels."""
     by_column = zip(*(table.columns for table in tables), strict=True)
     levels, codes = _grouped([_in_order(end_to_end(columns)) for columns in by_column])
     ends = np.cumsum([0, *map(len, tables)])
@@ -217,17 +217,17 @@ class _Homes:
 
     @staticmethod
     def of(levels: Codes, groups: Groups) -> _Homes | None:
-        """None if a level is in two groups."""
+        """Find the group of each level that occurs, or return None if a level is in two groups."""
         lowest = int(levels.min())
-        homes = np.full(int(levels.max()) - lowest + 1, NO_LEVEL)
-        if not _settle(homes, np.ascontiguousarray(levels), lowest, groups.codes.astype(np.int64, copy=False)):
+        group_of = np.full(int(levels.max()) - lowest + 1, NO_LEVEL)
+        if not _settle(group_of, np.ascontiguousarray(levels), lowest, groups.codes.astype(np.int64, copy=False)):
             return None
-        present = np.flatnonzero(homes != NO_LEVEL)
-        return _Homes(((present + lowest).astype(np.int32),), (groups.values[homes[present]],))
+        present = np.flatnonzero(group_of != NO_LEVEL)
+        return _Homes(((present + lowest).astype(np.int32),), (groups.values[group_of[present]],))
 
     def joined(self, other: _Homes) -> _Homes | None:
         both = _Homes(self.levels + other.levels, self.groups + other.groups)
-        # Merging only once the rest outgrows the first part keeps a long run of additions linear.
+        # Merging only once the rest outgrows the first part keeps many additions linear in time.
         return both.merged() if sum(map(len, both.levels)) >= 2 * len(both.levels[0]) else both
 
     def merged(self) -> _Homes | None:
@@ -236,42 +236,42 @@ class _Homes:
 
 @dataclass(frozen=True)
 class Nesting:
-    """What a pass has seen, by (absorbed factor, a column's key). A pair is left out once it is known not to nest."""
+    """Evidence that absorbed factors are nested in columns, by (factor, column's key), less the refuted pairs."""
 
     homes: dict[tuple[int, Hashable], _Homes]
 
     @staticmethod
     def of(piece: Piece, columns: Mapping[Hashable, Column], factors: Iterable[int] | None = None) -> Nesting:
-        """From the usable rows of some `columns`, for these `factors` or for all."""
+        """Check whether these `factors`, or all, are nested in each of the `columns` within a piece's usable rows."""
         assert piece.block.taken_out
         levels = piece.block.taken_out.codes_of(piece.block)
-        homes = {}
+        level_groups = {}
         for factor in range(len(levels)) if factors is None else factors:
             for key, column in columns.items():
                 # The first rows mostly show that a factor is not nested, and then the rest need no grouping.
                 is_possible = _Homes.of(levels[factor, :_FIRST_ROWS], Groups.of(column[:_FIRST_ROWS]))
-                if is_possible and (own := _Homes.of(levels[factor], Groups.of(column))):
-                    homes[factor, key] = own
-        return Nesting(homes)
+                if is_possible and (found := _Homes.of(levels[factor], Groups.of(column))):
+                    level_groups[factor, key] = found
+        return Nesting(level_groups)
 
     def __add__(self, other: Nesting) -> Nesting:
-        joined = {key: own.joined(other.homes[key]) for key, own in self.homes.items() if key in other.homes}
-        return Nesting({key: homes for key, homes in joined.items() if homes})
+        joined = {key: earlier.joined(other.homes[key]) for key, earlier in self.homes.items() if key in other.homes}
+        return Nesting({key: groups for key, groups in joined.items() if groups})
 
     def factors_within(self, key: Hashable) -> set[int]:
-        """Those that are nested in that column's groups."""
-        return {factor for (factor, own), homes in self.homes.items() if own == key and homes.merged()}
+        """The factors that are nested in that column's groups."""
+        return {factor for (factor, column), groups in self.homes.items() if column == key and groups.merged()}
 
 
 def unsettled(layout: Layout) -> tuple[int, ...]:
-    """The absorbed factors that may be nested in a way of clustering, unless the formula shows that they are."""
+    """The absorbed factors that may be nested in a way of clustering, less those that the formula shows to be."""
     ways = layout.spec.roles.cluster_ways
     factors = range(len(layout.spec.absorbed)) if ways else ()
     return tuple(factor for factor in factors if not any(_is_plainly_nested(layout, factor, way) for way in ways))
 
 
 def in_clusters(factors: tuple[int, ...], piece: Piece) -> Nesting | None:
-    """For a pass that settles whether these factors are nested."""
+    """One piece's evidence on whether these factors are nested in each way of clustering."""
     if not (factors and piece.block.n):
         return None
     return Nesting.of(piece, {role: piece.column(role) for role in piece.roles.cluster_ways}, factors)
@@ -285,12 +285,13 @@ def crossing_factors(layout: Layout, nesting: Nesting | None, role: Role) -> lis
 
 
 def _is_plainly_nested(layout: Layout, factor: int, role: Role) -> bool:
-    """As firm and firm:year are in clusters by firm, whatever the rows hold."""
+    """Whether the formula alone shows the factor to be nested, as firm and firm:year are in clusters by firm."""
     return all(Name(column) in layout.spec.absorbed[factor].expressions for column in role.columns)
 
 
 @kernel
 def _settle(homes: Ints, levels: Codes, lowest: int, groups: Ints) -> bool:
+    """Record each level's group in `group_of`. Return False as soon as a level is in two groups."""
     for i in range(len(levels)):
         level = levels[i] - lowest
         if homes[level] != NO_LEVEL and homes[level] != groups[i]:

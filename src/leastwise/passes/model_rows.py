@@ -30,10 +30,10 @@ _WIDEST_BATCH = 8  # times the usual cells that terms may make of a batch before
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ModelRows:
-    """`inputs` are the columns as read, and `values` are those of the spec's variables.
+    """A batch with the model evaluated on it: `inputs` are the columns as read, and `values` those of the variables.
 
-    `known` is the sum of the model's offsets, if it has any. It has been taken from the `response`.
-    `absorbed` has the columns of each absorbed factor. In a later pass, `level_codes` number the rows' levels.
+    `offset` is the sum of the model's offsets, if it has any. It has been subtracted from the `response`. `absorbed`
+    has the columns of each absorbed factor. In a later pass, `level_codes` number the rows' levels.
     """
 
     batch: Batch
@@ -48,11 +48,12 @@ class ModelRows:
 
     @staticmethod
     def of(spec: Spec, batch: Batch) -> ModelRows:
-        """For a first pass."""
+        """Evaluate a spec on a batch, for a first pass."""
         return ModelRows._computed(spec, batch, batch.read(), with_response=True)
 
     @staticmethod
     def as_trained(layout: Layout, batch: Batch, *, with_response: bool) -> ModelRows:
+        """Evaluate a fixed layout on a batch, checking that each input is of the kind that it was in training."""
         inputs = batch.read()
         for name in layout.spec.predictor_inputs:
             _check_kind(layout.spec, name, inputs[name], layout.inputs[name])
@@ -69,27 +70,27 @@ class ModelRows:
         scope = Scope(batch, inputs, spec.is_verbatim)
         roles = spec.roles
         values = [variable.evaluate(scope) for variable in spec.variables]
-        known = total_offset([values[k] for k in spec.offsets])
+        offset = total_offset([values[k] for k in spec.offsets])
         return ModelRows(
             batch=batch,
             inputs=inputs,
             values=values,
             weights=scope.numeric(roles.weights.column).hi.astype(np.float64, copy=False) if roles.weights else None,
-            response=less_offset(spec.response.evaluate(scope), known) if with_response else None,
-            known=known,
+            response=less_offset(spec.response.evaluate(scope), offset) if with_response else None,
+            known=offset,
             folds=column_for(roles.folds),
             absorbed=[factor.evaluate(scope) for factor in spec.absorbed],
         )
 
     def blocks_to_sum(self, layout: Layout, usable: Ints | None) -> Iterator[tuple[int, Block]]:
-        """Each with the row that it starts at. There is one, unless the terms make the batch far wider."""
+        """The blocks, each with the row that it starts at. There is one, unless the terms make the batch far wider."""
         cells = self._cells_a_row(layout) if self.batch.length * layout.width > _WIDEST_BATCH * base.BATCH_CELLS else 0
         if self.batch.length * cells > _WIDEST_BATCH * base.BATCH_CELLS:
             return self._blocks(layout, usable, 2 * base.batch_rows(cells))
         return self._blocks(layout, usable, self.batch.length)
 
     def blocks_to_map(self, layout: Layout, usable: Ints | None) -> Iterator[tuple[int, Block]]:
-        """Likewise, but smaller: work on each row makes several arrays of a block's size.
+        """Smaller blocks than those of `blocks_to_sum`, since work on each row makes several arrays of a block's size.
 
         A block of codes still has cells enough to outweigh the width x width sums that may be made of it.
         """
@@ -100,9 +101,9 @@ class ModelRows:
         return self._blocks(layout, usable, max(budget // (cells + 8), _FEWEST_BLOCK_ROWS))
 
     def _cells_a_row(self, layout: Layout) -> int:
-        """Those of X that a block holds, judged by its first rows."""
+        """The number of cells of X that a block stores for each row, estimated from the first rows."""
         count = min(self.batch.length, _ROWS_JUDGED_BY)
-        if layout.effects:  # which leave every column dense
+        if layout.effects:  # partialling out fixed effects makes every column dense
             return layout.width
         if not count or (not layout.factors and all(type(column) is Numbers for column in self.values)):
             return layout.width
@@ -140,7 +141,7 @@ def _block(
 
 
 def input_kind(spec: Spec, name: str, column: Column) -> Kind:
-    """What later passes read an input as. Categories that are only ever used for their numbers are numbers."""
+    """The kind that later passes read an input as. Categories that are only used for their numbers are numbers."""
     if isinstance(column, Labels) and column.values and name not in spec.level_inputs:
         return kind_of(column.values)
     return kind_of(column)
@@ -153,7 +154,7 @@ def kind_of(column: Column) -> Kind:
 
 
 def _check_kind(spec: Spec, name: str, column: Column, trained: Kind) -> None:
-    """Text where numbers were is refused later, with the cell at fault."""
+    """Raise if numbers or dates replace another kind. Text where numbers were is refused later, naming the cell."""
     if not isinstance(column, Numbers) or trained == kind_of(column):
         return
     is_a_level = trained == "label" and (spec.is_verbatim or name not in spec.compared_with_words)

@@ -1,4 +1,4 @@
-"""Join a fitted layout to rows: new ones to predict or score, one that a person types, or the training rows again."""
+"""Bind a fitted layout to rows: new ones to predict or score, one that a person types, or the training rows again."""
 
 from __future__ import annotations
 
@@ -26,13 +26,13 @@ GIVEN_WEIGHTS = "weights="  # no column of the data is likely to be called that
 
 
 def new_rows(layout: Layout, data: Any, y: Any = None, weights: Any = None, *, with_response: bool) -> CodedDataset:
-    """Unweighted, unless `weights` names a column or is an array."""
+    """Bind new rows to a layout. They are unweighted, unless `weights` names a column or is an array."""
     roles = Roles(weight_kind=layout.spec.roles.weight_kind)
     return _bound(layout.with_roles(roles), data, y, weights, with_response=with_response)
 
 
 def training_rows(layout: Layout, data: Any, y: Any = None, weights: Any = None) -> CodedDataset:
-    """The data bound as it was for fitting. Clusters, folds and times that were arrays had no gaps, so they can go."""
+    """Bind the data as for fitting. Arrays of clusters, folds or times had no missing cell, so they are not needed."""
     trained = layout.spec.roles
     if weights is None:
         weights = training_weights(trained, "its rows count by them")
@@ -42,9 +42,9 @@ def training_rows(layout: Layout, data: Any, y: Any = None, weights: Any = None)
 
 
 def rows_to_hold_out(layout: Layout, data: Any, y: Any, weights: Any, arrays: dict[str, Any]) -> CodedDataset:
-    """The training rows with their folds and times. `arrays` has those by keyword, and None for any not given.
+    """Bind the training rows with their folds and times.
 
-    It has "cluster" too if the folds follow those.
+    `arrays` has those by keyword, with None for any not given. It has "cluster" too if the folds follow the clusters.
     """
     trained = layout.spec.roles
     given = {}
@@ -77,7 +77,7 @@ def _named_roles(trained: Roles) -> Roles:
 
 
 def training_weights(roles: Roles, reason: str) -> str | None:
-    """The name of their column. If they were an array, the caller must give them, for this `reason`."""
+    """The name of the column of weights, if any. If they were an array, raise an error that gives this `reason`."""
     if roles.weights and roles.weights.is_given:
         raise LeastwiseError(f"The model was fitted with an array of weights, and {reason}. Pass weights= here too.")
     return roles.weights.column if roles.weights else None
@@ -97,7 +97,7 @@ def _bound(
     where: Condition | None = None,
     given: dict[str, Any] | None = None,
 ) -> CodedDataset:
-    """`given` has further columns, which came beside the data."""
+    """Bind `data` to a layout. `given` has further columns, which came beside the data."""
     spec = layout.spec
     arrays = dict(given or {})
     if weights is not None:
@@ -124,7 +124,7 @@ def _bound(
 
 
 def one_row(layout: Layout, at: Any) -> Any:
-    """As data to predict for. Values are by name, or else in the order of the predictors; a frame stays as it is."""
+    """The row `at` as data to predict for. Values are by name, or in the predictors' order; a frame stays as it is."""
     names = input_names(layout.spec)
     if np.isscalar(at) or isinstance(at, list | tuple | np.ndarray):
         values = np.array(at, dtype=object).ravel().tolist()
@@ -145,7 +145,7 @@ def one_row(layout: Layout, at: Any) -> Any:
 
 
 def typed(name: str, value: Any, kind: Kind) -> Any:
-    """Text becomes the number or the date that the column held in training."""
+    """Convert text to the number or the date that the column held in training."""
     if not isinstance(value, str) or kind == "label" or DURATION.fullmatch(value) or offsets_written_in([value]).any():
         return value  # it is read as such text in a table is
     try:
@@ -156,7 +156,7 @@ def typed(name: str, value: Any, kind: Kind) -> Any:
 
 
 def columns_of(layout: Layout, row: Any) -> Floats:
-    """(m - 1,): its values of [1 X]. The row must be usable."""
+    """One row's values of [1 X], (m - 1,). The row must be usable."""
     (values,) = new_rows(layout, row, with_response=False).map(_first_row)
     return values
 

@@ -1,6 +1,6 @@
 """X as a source, for fitting or as new rows, whether it comes as a table, an array or a sparse matrix.
 
-A sparse column that does not stay so is made dense, a batch at a time.
+A sparse column that is not kept sparse is made dense, a batch at a time.
 """
 
 from __future__ import annotations
@@ -29,14 +29,14 @@ from leastwise.sources.opening import open_table
 from leastwise.sources.sparse import SparseMatrix, SparseVector, compressed_rows
 
 _FEWEST_COLUMNS = 20  # that are worth keeping sparse
-_NARROW = 1_000  # columns, up to which the dense kernels are quicker on a matrix that is
-_WELL_FILLED = 0.1  # by this share or more
+_NARROW = 1_000  # columns, up to which the dense kernels are quicker on a matrix of high density
+_WELL_FILLED = 0.1  # the share of stored cells above which the density is high
 
 _MATRIX = 2  # dimensions
 
 
 def sparse_matrix_source(matrix: Any) -> Source:
-    """A SciPy matrix as the one column x."""
+    """A SciPy matrix as the one column x. It stays sparse unless the dense kernels would be quicker."""
     rows = compressed_rows(matrix)
     length, width = rows.shape
     if width < _FEWEST_COLUMNS or (width <= _NARROW and rows.nnz > _WELL_FILLED * length * width):
@@ -60,7 +60,7 @@ def by_name(matrix: Any, names: Sequence[str], spec: Spec) -> Source:
 
 
 def keeping_sparse(source: Source, data: Any, spec: Spec, with_roles: Collection[str]) -> Source:
-    """The `source` of a pandas frame, in which a sparse column stays so if it is a term and nothing else.
+    """The `source` of a pandas frame, in which a sparse column stays sparse if it is a term and nothing else.
 
     A column of booleans is a factor as usual, unless there are too many of them for a Gram.
     """
@@ -81,7 +81,7 @@ def keeping_sparse(source: Source, data: Any, spec: Spec, with_roles: Collection
 
 
 def is_mostly_zeros(dtype: Any) -> bool:
-    """Whether it is a sparse type of pandas that holds numbers and leaves out zeros, and not missing values."""
+    """Whether it is a sparse numeric dtype of pandas whose fill value is zero, and not a missing value."""
     return hasattr(dtype, "fill_value") and dtype.kind in "fiub" and dtype.fill_value in {0}
 
 
@@ -116,7 +116,7 @@ def _as_numbers(stored: Any, name: str) -> Numbers:
 
 
 def as_table(X: Any, wanted: Sequence[str]) -> Source | None:
-    """None if its columns have no names."""
+    """X as a source with named columns, or None if its columns have no names."""
     if (type(X) is np.ndarray and not X.dtype.names) or (isinstance(X, Source) and X.matrix_width is not None):
         return None
     if library(X) == "scipy":  # whose DOK format is a dict
@@ -140,14 +140,14 @@ def matrix_source(X: Any, trained: int | None) -> tuple[Source, int]:
 
 
 def input_names(spec: Spec) -> list[str]:
-    """The predictors as a table would hold them."""
+    """The names of the columns in which a table would hold the predictors."""
     if spec.array_width:
         return spec.variables[0].column_names()
     return list(dict.fromkeys(spec.predictor_inputs + spec.absorbed_inputs))
 
 
 def new_predictors(spec: Spec, data: Any, wanted: list[str]) -> Source:
-    """Columns are matched by name where they have names, and otherwise by position."""
+    """New rows as a source. Columns are matched by name where they have names, and otherwise by position."""
     columns = list(spec.fitted_inputs) or input_names(spec)
     if _is_series(data) and len(columns) > 1 and library(data) == "pandas" and data.index.dtype.kind == "O":
         data = data.to_dict()  # one row of a frame
@@ -184,7 +184,7 @@ def _as_array(X: Any, trained: int | None) -> Any:
 
 
 def _as_matrix(array: Any, trained: int | None) -> Any:
-    """One dimension is a column, or one row for a model that has several."""
+    """The array in two dimensions. A vector is a column, or one row for a model that has several predictors."""
     if array.ndim == 1:
         array = array[None, :] if trained and trained > 1 else array[:, None]
     if array.ndim != _MATRIX or not array.shape[1]:

@@ -1,4 +1,4 @@
-"""Only the rows that meet a condition. Every pass then sees those alone, so nothing is learnt from the others."""
+"""Restrict a source to the rows that meet `where=`. Every pass sees those alone, so nothing is learnt from others."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ Filter = Callable[[Condition, Needs, Batch], Batch]
 
 
 def selected(source: Source, condition: Condition | None, keep: Filter | None = None) -> Source:
-    """`keep` gives a batch's rows that meet the condition; by default it is `filtered`."""
+    """The source of the rows that meet the condition. `keep` picks them from a batch; by default it is `filtered`."""
     if condition is None:
         return source
     try:
@@ -62,7 +62,7 @@ class _OnKept(Generic[T]):
 
 
 def _kept(keep: Callable[[Batch], Batch], batches: Iterator[Batch]) -> Iterator[Batch]:
-    """A batch that keeps no row hands its counts and notes to a neighbour, so one is empty only if all are."""
+    """Yield the filtered batches. An empty one hands its counts and notes to a neighbour, unless all are empty."""
     held = None
     start = 0
     for batch in ordered_map(keep, batches):
@@ -98,7 +98,7 @@ def filtered(condition: Condition, needs: Needs, batch: Batch) -> Batch:
 
 
 def only_where(truths: Floats, needs: Needs, batch: Batch, columns: dict[str, Column]) -> Batch:
-    """The rows whose truth is 1."""
+    """The batch of the rows whose truth value is 1. NaN stands for a condition that a missing cell left undecided."""
     rows = np.flatnonzero(truths == 1)
     keeps_all = len(rows) == batch.length
     kept = {name: columns[name] if keeps_all else columns[name][rows] for name in needs}

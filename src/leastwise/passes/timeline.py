@@ -33,7 +33,10 @@ _DAY_MONTH_YEAR = 3  # fields
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
-    """`periods` numbers each of some distinct times from 0, in order. `has_gaps` is false where it cannot be told."""
+    """The order of some distinct times: `periods` numbers each of them from 0.
+
+    `has_gaps` tells whether they are unevenly spaced. It is false where that cannot be told.
+    """
 
     periods: Ints
     has_gaps: bool = False
@@ -44,7 +47,7 @@ class Timeline:
 
     @staticmethod
     def of(times: Column, name: str) -> Timeline:
-        """`name` is that of the column."""
+        """Put the distinct `times` of the column called `name` in order."""
         return _of_numbers(times) if isinstance(times, Numbers) else _of_labels(times, name)
 
 
@@ -55,7 +58,7 @@ def _of_numbers(times: Numbers) -> Timeline:
 
 
 def _of_labels(times: Labels, name: str) -> Timeline:
-    """The alphabet would put April first and 2020M10 before 2020M2, so labels must show their order."""
+    """Order labels by what they say, since the alphabet would put April first and 2020M10 before 2020M2."""
     import pyarrow as pa
 
     labels = [label.strip() for label in entry_levels(times)]
@@ -84,9 +87,9 @@ def _of_labels(times: Labels, name: str) -> Timeline:
 
 
 def _by_their_numbers(labels: list[str]) -> Ints | None:
-    """For labels that differ only in their numbers and their months. None if they do not, or the order is in doubt."""
+    """The periods of labels that differ only in numbers and months. None for others, or if the order is ambiguous."""
     tokens = [_TOKEN.split(label.casefold()) for label in labels]
-    patterns = {tuple(None if _number(token) is not None else token for token in own) for own in tokens}
+    patterns = {tuple(None if _number(token) is not None else token for token in of_label) for of_label in tokens}
     if len(patterns) > 1:
         return None
     fields = [column for column in zip(*tokens, strict=True) if _number(column[0]) is not None]
@@ -106,7 +109,7 @@ def _by_their_numbers(labels: list[str]) -> Ints | None:
 
 
 def _of_months_with_two_digits(months: Floats, digits: Floats) -> Ints | None:
-    """Jan-12 is a month of 2012 or a day of January, by which leaves fewer periods out. None if that is not clear."""
+    """The periods of labels like Jan-12, read as years or as days, whichever skips fewer periods. None if unclear."""
     distinct = np.unique(digits)
     first_year = np.roll(distinct, -1)[np.diff(distinct, append=distinct[0] + 100).argmax()]  # so that 00 follows 99
     by_year = (digits - first_year) % 100 * len(_MONTHS) + months
@@ -138,5 +141,5 @@ def _field_orders(fields: Sequence[Sequence[str]], numbers: NDArray[np.float64])
 
 
 def _ranks(keys: NDArray[Any]) -> Ints:
-    """Of the rows of an (n, fields) array. Equal rows share a rank."""
+    """The lexicographic rank of each row of an (n, fields) array. Equal rows share a rank."""
     return np.unique(keys, axis=0, return_inverse=True)[1].ravel()
