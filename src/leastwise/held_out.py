@@ -36,8 +36,8 @@ if TYPE_CHECKING:
 # How near the root of the held-out error must come to the fit's own.
 _SAME_ERROR = 1e-8  # of itself
 _SAME_WITHOUT_GRAMS = 1e-5
-_SAME_A_ROW = 1e-3  # over the number of rows: moving just two of them does far more
-_NEGLIGIBLE = 1e-7  # of y's spread
+_SAME_A_ROW = 1e-3  # divided by the number of rows: moving just two of them does far more
+_NEGLIGIBLE = 1e-7  # of y's standard deviation
 _MARGIN = 100  # over an estimate of the arithmetic's error
 _LEAST_NORMAL = 1e-290
 
@@ -62,7 +62,7 @@ class _Predicted(NamedTuple):
 
 
 def held_out_predictions(parts: FitParts, rows: CodedDataset, splits: GivenSplits | None) -> Floats:
-    """For each row of the data: the mean over the splits that hold it out, and NaN if none does."""
+    """Each data row's mean prediction over the splits that hold it out, or NaN if none does."""
     rows.source.require_order("An array with an entry for each row")
     scheme = _scheme(parts, splits).placed(Dataset(rows.layout.spec, rows.source))
     predictions = np.full(parts.counts.in_the_data, np.nan)
@@ -78,7 +78,7 @@ def held_out_predictions(parts: FitParts, rows: CodedDataset, splits: GivenSplit
 
 
 def dealt_folds(parts: PenalisedParts, rows: CodedDataset) -> Ints:
-    """`parts.folds`, once those folds have been seen to give the fit's held-out error."""
+    """The fold of each row, after checking that refitting on those folds gives the fit's held-out error."""
     if rows.source.once:
         held = list(rows.source.batches(rows.layout.needs(with_response=True)))
         rows = replace(rows, source=PrefetchedSource(rows.source.names, held))
@@ -105,7 +105,7 @@ def _scheme(parts: FitParts, splits: GivenSplits | None) -> Scheme:
 
 
 def _each_left_out(parts: FitParts, rows: CodedDataset) -> tuple[Ints, Floats]:
-    """The numbers of the usable rows, and their predictions. The copies of a row are held out together."""
+    """The usable rows' numbers and leave-one-out predictions. A frequency-weighted row is held out as a whole."""
     pieces = [piece for piece in rows.map(partial(_responses, parts.estimate)) if piece]
     _require_training_rows(parts, pieces)
     if parts.layout.effects:
@@ -127,9 +127,9 @@ def _by_folds(parts: FitParts, rows: CodedDataset, plan: FoldPlan) -> tuple[Ints
     by_split = list((_by_refitted_effects if parts.layout.effects else _by_refitted_slopes)(parts, rows, plan))
     _require_same_error(parts, by_split)
     numbers = np.concatenate([split.numbers for split in by_split])
-    times = np.bincount(numbers)
+    counts = np.bincount(numbers)
     totals = np.bincount(numbers, np.concatenate([split.predictions for split in by_split]))
-    return np.flatnonzero(times), totals[times > 0] / times[times > 0]
+    return np.flatnonzero(counts), totals[counts > 0] / counts[counts > 0]
 
 
 def _by_refitted_slopes(parts: FitParts, rows: CodedDataset, plan: FoldPlan) -> Iterator[_Predicted]:
@@ -161,7 +161,7 @@ def _fingerprint(estimate: Estimate, piece: Piece) -> Sums | None:
 
 
 def _predicted(whole: Estimate, own: Predictable) -> list[_Predicted]:
-    """As a list, since those add."""
+    """One piece's held-out predictions, in a list so that they add."""
     if not own.block.n:
         return []
     estimate = own.estimate
@@ -176,9 +176,10 @@ def _predicted(whole: Estimate, own: Predictable) -> list[_Predicted]:
 
 
 def _require_same_error(parts: FitParts, by_split: list[_Predicted]) -> None:
-    """The rows are the right ones, so their folds are right if they give the fit's error, and its standard error.
+    """Raise LeastwiseError unless these splits reproduce the fit's held-out error and its standard error.
 
-    That holds for any way of making folds, and lets the rows come in any order that leaves the folds as they were.
+    The rows are known to be right, so this checks their folds. It works for any way of making folds, and lets the rows
+    come in any order that leaves the folds as they were.
     """
     reported = _reported_error(parts)
     if reported is None:
@@ -200,17 +201,17 @@ def _roots(mse: float, se: float) -> Floats:
 
 
 def _allowance(parts: FitParts, roots: Floats) -> Floats:
-    """By how much the arithmetic alone could move them. Huge slopes that cancel magnify a Gram's own error."""
+    """How far rounding alone could move the `roots`. Huge slopes that cancel magnify a Gram's own error."""
     estimate = parts.estimate
-    share = max(_SAME_WITHOUT_GRAMS if estimate.is_wide else _SAME_ERROR, _SAME_A_ROW / parts.counts.used)
-    spreads = estimate.moments.sd * estimate.coordinates.scale
-    of_grams = math.sqrt(EXACT_NOISE) * np.abs(estimate.slopes.hi) @ spreads[PREDICTORS]
-    of_y = _NEGLIGIBLE * spreads[RESPONSE]
-    return np.asarray(share * roots + _MARGIN * (parts.error * roots + of_grams) + of_y)
+    rtol = max(_SAME_WITHOUT_GRAMS if estimate.is_wide else _SAME_ERROR, _SAME_A_ROW / parts.counts.used)
+    sds = estimate.moments.sd * estimate.coordinates.scale
+    of_grams = math.sqrt(EXACT_NOISE) * np.abs(estimate.slopes.hi) @ sds[PREDICTORS]
+    of_y = _NEGLIGIBLE * sds[RESPONSE]
+    return np.asarray(rtol * roots + _MARGIN * (parts.error * roots + of_grams) + of_y)
 
 
 def _reported_error(parts: FitParts) -> tuple[float, float] | None:
-    """The held-out error and its standard error, for y as the estimate scales it. None if they cannot be had again."""
+    """The held-out MSE and its standard error, for y as the estimate scales it. None if they are not reproducible."""
     if isinstance(parts, PenalisedParts):
         selection = parts.solution.selection
         if selection.curve is None or (isinstance(parts, LassoParts) and not parts.solution.net.orders_ties):

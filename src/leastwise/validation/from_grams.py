@@ -1,7 +1,7 @@
 """Cross-validation from Grams, for any penalised method that can solve along a path of alphas.
 
-K folds read no row a second time.
-With G the held-out Gram of [1 X y] and r = [-slopes, 1], the held-out sum of squares is r'G r: O(m^2) an alpha.
+K-fold cross-validation reads no row a second time. With G the held-out Gram of [1 X y] and r = [-slopes, 1], the
+held-out sum of squares is r'G r, which costs O(m^2) for each alpha.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ _SMALLEST_SQUARES = 1e-300  # stands for zero as a divisor
 class SolvedPath(ABC):
     """A method's solutions on one training Gram, at any alpha. Alpha 0 is least squares.
 
-    `error` is the Gram's relative error as it bears on them. A large one sends for an exact Gram.
+    `error` is the relative error that the Gram's rounding may cause in them. If it is large, an exact Gram is summed.
     """
 
     error: float
@@ -50,27 +50,27 @@ class SolvedPath(ABC):
     @property
     @abstractmethod
     def coordinates(self) -> Coordinates:
-        """Those of `slopes`."""
+        """The coordinates of `slopes`."""
 
     @property
     @abstractmethod
     def rank(self) -> int:
-        """The coefficients that least squares estimates from this Gram."""
+        """The number of coefficients that least squares estimates from this Gram."""
 
     @abstractmethod
     def default_grid(self, n: int) -> Floats:
         """The alphas worth trying on these n observations, in ascending order."""
 
     def longer_grid(self, alphas: Floats) -> Floats | None:
-        """As for a `Validator`."""
+        """A grid that extends below `alphas`, or None if no lower alpha could help."""
         return None
 
     @abstractmethod
     def slopes(self, alphas: Floats) -> Floats:
-        """(alphas, m - 1): the slopes of [1 X]."""
+        """The slopes of [1 X] at each alpha, (alphas, m - 1)."""
 
     def refined_slopes(self, alphas: Floats) -> DD:
-        """The same with more digits, if the method can give them. They are asked for where residuals cancel."""
+        """The slopes with more digits, if the method can give them. They are asked for where residuals cancel."""
         return DD.of(self.slopes(alphas))
 
 
@@ -78,14 +78,14 @@ P = TypeVar("P", bound=SolvedPath)
 
 
 class PathSolver(ABC, Generic[P]):
-    """K folds need only `path`. Leave-one-out and GCV need a closed form, which not every method has."""
+    """A penalised method. K-fold needs only `path`; leave-one-out and GCV need a closed form, which some lack."""
 
     @abstractmethod
     def path(self, gram: Gram, epsilons: Floats) -> P:
-        """All that the method learns, scales included, must come from `gram`, so that no held-out row leaks in."""
+        """Solve on a Gram. All that is learnt, scales included, must come from it, so that no held-out row leaks in."""
 
     def quick_path(self, gram: Gram, epsilons: Floats) -> SolvedPath:
-        """The same for K folds and the grid, which ask only for slopes, in case a method can find those for less."""
+        """A path for K folds and the grid. They ask only for slopes, which a method may find more cheaply."""
         return self.path(gram, epsilons)
 
     @abstractmethod
@@ -93,7 +93,7 @@ class PathSolver(ABC, Generic[P]):
         """The fit to report, for a positive alpha, and its relative error. `over` can read the rows again."""
 
     def fit_near(self, grams: Grams, alpha: float, over: OverBlocks | None, ols: Estimate) -> tuple[Estimate, float]:
-        """The same, where least squares was refined from the rows. A method may spare itself that pass."""
+        """The result of `fit_at`, given least squares as refined from the rows, which may spare a method that pass."""
         return self.fit_at(grams, alpha, over)
 
     def leave_one_out(self, path: P, over: OverBlocks, candidates: Candidates) -> Losses:
@@ -105,15 +105,17 @@ class PathSolver(ABC, Generic[P]):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class GramSplit:
+    """The Grams of one split's training rows and of its held-out rows."""
+
     train: Gram
     test: Gram
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class FoldGrams:
-    """The `grams` of all the rows, and the `splits` of them. `sizes` counts the rows that each does not train on.
+    """The `grams` of all the rows, and their `splits`. `sizes` counts the rows that each split does not train on.
 
-    Rows that were not kept apart are one fold.
+    Rows that were not assigned to folds are one fold.
     """
 
     grams: Grams
@@ -121,28 +123,28 @@ class FoldGrams:
     splits: Callable[[], Iterator[GramSplit]]
 
     def allowing_for(self, of_decimals: Floats | None) -> FoldGrams:
-        """With the rounding that the fit on all the rows found in the decimals, so that every fold aliases alike."""
+        """The same folds with the decimals' rounding found on all the rows, so that every fold aliases alike."""
         return self if of_decimals is None else replace(self, grams=replace(self.grams, of_decimals=of_decimals))
 
     @staticmethod
     def of(grams: Grams) -> FoldGrams:
-        """With the folds that the first pass summed."""
+        """The K-fold splits of the folds that the first pass summed."""
         by_fold = grams.in_order
         return FoldGrams.of_runs(grams, [gram.n for gram in by_fold], lambda run: added(by_fold[k] for k in run))
 
     @staticmethod
     def of_runs(grams: Grams, sizes: list[int], gram_of_run: GramOfRun) -> FoldGrams:
-        """Each fold against all the others, with O(log K) Grams in memory at a time."""
+        """The splits of each fold against all the others, with O(log K) Grams in memory at a time."""
         return FoldGrams(grams, sizes, partial(_each_against_the_rest, gram_of_run, len(sizes)))
 
     @staticmethod
     def forward(grams: Grams, segments: Segments) -> FoldGrams:
-        """From the stretches that the first pass summed. Each training set is a prefix sum of those."""
-        stretches = [grams.by_fold[str(k)] for k in range(len(segments.starts))]
-        prefixes = list(accumulate(stretches[: segments.splits()[-1].train.stop]))
+        """The forward splits of the segments that the first pass summed. Each training Gram is a prefix sum."""
+        by_segment = [grams.by_fold[str(k)] for k in range(len(segments.starts))]
+        prefixes = list(accumulate(by_segment[: segments.splits()[-1].train.stop]))
         splits = [
-            GramSplit(train=prefixes[own.train[-1]], test=added(stretches[k] for k in own.test))
-            for own in segments.splits()
+            GramSplit(train=prefixes[sides.train[-1]], test=added(by_segment[k] for k in sides.test))
+            for sides in segments.splits()
         ]
         return FoldGrams(grams, [grams.total.n - split.train.n for split in splits], splits.__iter__)
 
@@ -153,17 +155,17 @@ def _each_against_the_rest(gram_of_run: GramOfRun, count: int) -> Iterator[GramS
 
 
 def _splits_within(gram_of_run: GramOfRun, run: range, outside: Gram | None) -> Iterator[GramSplit]:
-    """`outside` is the sum of the folds that are not in the run.
+    """Yield the split of each of these `folds`, by recursive halving. `outside` is the sum of all the other folds.
 
     A training set is a sum of other folds: subtracting would let a held-out outlier cancel digits.
     """
     middle = len(run) // 2
     halves = (run[:middle], run[middle:])
     grams = [gram_of_run(half) for half in halves]
-    for half, own, other in zip(halves, grams, reversed(grams), strict=True):
+    for half, inside, other in zip(halves, grams, reversed(grams), strict=True):
         train = added((outside, other))
         if len(half) == 1:
-            yield GramSplit(train=train, test=own)
+            yield GramSplit(train=train, test=inside)
         else:
             yield from _splits_within(gram_of_run, half, outside=train)
 
@@ -176,7 +178,10 @@ class _FoldLoss:
 
 
 class GramValidator(Validator, Generic[P]):
-    """`rows` is None for a summary. `has_ols` tells whether least squares on all the rows is unique."""
+    """The validator of any path solver.
+
+    `rows` is None for a summary. `has_ols` tells whether least squares on all the rows is unique.
+    """
 
     def __init__(self, *, solver: PathSolver[P], folds: FoldGrams, rows: Dataset | None, has_ols: bool) -> None:
         self.solver = solver
@@ -228,7 +233,7 @@ class GramValidator(Validator, Generic[P]):
         return self.solver.quick_path(self.folds.grams.total, self.folds.grams.epsilons)
 
     def _fold_loss(self, whole: SolvedPath, alphas: Floats, split: GramSplit) -> _FoldLoss:
-        """For y as the whole scales it, which a training set may do otherwise."""
+        """One split's held-out MSE by alpha, for y scaled as on all the rows, not as on the training rows."""
         trained = self.solver.quick_path(split.train, self.folds.grams.epsilons)
         mse, error = held_out_mse(trained, split.test, alphas)
         rescaling = whole.coordinates.scale[RESPONSE] / trained.coordinates.scale[RESPONSE]
@@ -236,21 +241,21 @@ class GramValidator(Validator, Generic[P]):
 
 
 def held_out_mse(trained: SolvedPath, test: Gram, alphas: Floats) -> tuple[Floats, float]:
-    """By alpha, in the path's coordinates; and the worst relative error that the held-out Gram could cause."""
+    """The MSE at each alpha, in the path's coordinates, and the worst relative error that the `test` Gram can cause."""
     test = test.moved(trained.coordinates)
     squares = np.empty(len(alphas))
-    slack = np.empty(len(alphas))
+    errors = np.empty(len(alphas))
     for start in range(0, len(alphas), _ALPHAS_AT_A_TIME):
         span = slice(start, start + _ALPHAS_AT_A_TIME)
-        squares[span], slack[span] = _residual_squares(trained, test, alphas[span])
+        squares[span], errors[span] = _residual_squares(trained, test, alphas[span])
     with np.errstate(over="ignore"):
-        error = np.max(slack / np.maximum(squares, _SMALLEST_SQUARES))
+        error = np.max(errors / np.maximum(squares, _SMALLEST_SQUARES))
     return squares / test.products.hi[ONES, ONES], float(error)
 
 
 @dataclass(frozen=True, eq=False)
 class PathResiduals:
-    """A path's solutions at some alphas, as the `mix` that gives their residuals. It keeps nothing else of the path."""
+    """A path's solutions at some alphas, kept only as the `combinations` of [1 X y] that give their residuals."""
 
     coordinates: Coordinates
     mix: DD
@@ -260,32 +265,33 @@ class PathResiduals:
         return PathResiduals(trained.coordinates, residual_combinations(trained.refined_slopes(alphas)))
 
     def residuals(self, block: Block) -> Floats:
-        """(n, alphas), in the units of the block's y."""
+        """The residuals at each alpha, (n, alphas), in the units of the block's y."""
         return np.asarray(project(block, self.coordinates, self.mix) / self.coordinates.scale[RESPONSE])
 
 
 def _residual_squares(trained: SolvedPath, test: Gram, alphas: Floats) -> tuple[Floats, Floats]:
-    mix = residual_combinations(DD.of(trained.slopes(alphas)))
+    """The held-out sum of squares r'G r at each alpha, and its estimated error."""
+    combinations = residual_combinations(DD.of(trained.slopes(alphas)))
     if not test.is_exact:
-        return _squares_about_the_best(test, mix.hi)
-    squares, slack = test.squared_norms(mix)
-    terms = np.abs(mix.hi) @ np.sqrt(test.products.hi.diagonal())
+        return _squares_about_the_best(test, combinations.hi)
+    squares, errors = test.squared_norms(combinations)
+    terms = np.abs(combinations.hi) @ np.sqrt(test.products.hi.diagonal())
     cancels = terms > FLOAT64_CANCELLATION * np.sqrt(squares)
     if cancels.any():
         refined = residual_combinations(trained.refined_slopes(alphas[cancels]))
         squares[cancels] = test.exact_squared_norms(refined)[0]
-    return squares, slack
+    return squares, errors
 
 
 def _squares_about_the_best(test: Gram, mix: Floats) -> tuple[Floats, Floats]:
-    """r'G r for each row r of `mix`, and its error, as a'G a + 2 d'G a + d'G d, where a is the best r and d = r - a.
+    """r'G r for each row r of `combinations`, and its error, as a'G a + 2 d'G a + d'G d with d = r - a.
 
-    Only G a cancels, so only that is formed in double-double.
+    a is the r with the least r'G r. Only G a cancels, so only that is formed in double-double.
     """
     products = test.in_full()
     best = mix[np.einsum("ij,ij->i", mix @ products.hi, mix).argmin()]
     with_best = (DD.of(best[None]) @ products).hi[0]
     steps = mix - best
     squares = best @ with_best + 2 * (steps @ with_best) + np.einsum("ij,ij->i", steps @ products.hi, steps)
-    slack = (np.square(mix) + _FLOAT64_ERRORS * np.square(steps)) @ np.square(test.error)
-    return np.maximum(squares, 0.0), slack
+    errors = (np.square(mix) + _FLOAT64_ERRORS * np.square(steps)) @ np.square(test.error)
+    return np.maximum(squares, 0.0), errors

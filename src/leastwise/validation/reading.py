@@ -60,15 +60,15 @@ class _UsableRows:
 
 
 def _usable_rows(rows: Dataset, role: Role | None) -> _UsableRows:
-    census = rows.source.reduce(rows.spec.needs(), Stateless(partial(_census, rows.spec, role)))
-    if census is None:
+    found = rows.source.reduce(rows.spec.needs(), Stateless(partial(_census, rows.spec, role)))
+    if found is None:
         rows.levels_and_counts().coded()  # which says why no row is usable
-    assert census
-    return census
+    assert found
+    return found
 
 
 def cluster_folds(rows: Dataset, count: int | None, seed: int) -> ClusterFolds:
-    """Deal the clusters to `count` folds. Without one, or with fewer clusters, each is a fold."""
+    """Assign the clusters to `count` folds. Without a count, or with fewer clusters than that, each is a fold."""
     role = rows.spec.roles.clusters
     assert role
     values = _usable_rows(rows, role).values
@@ -85,16 +85,17 @@ def cluster_folds(rows: Dataset, count: int | None, seed: int) -> ClusterFolds:
 
 
 def forward_folds(rows: Dataset, gap: int) -> ForwardFolds:
+    """Plan forward folds, by a pass that finds the distinct times, or counts the usable rows if there are no times."""
     role = rows.spec.roles.time
     if not role:
         rows.source.require_order("A forward fold", f"Or name the column of times, as {option('time')}.")
-    census = _usable_rows(rows, role)
-    if role and census.values:
-        times = census.values.merged().tables[0]
+    found = _usable_rows(rows, role)
+    if role and found.values:
+        times = found.values.merged().tables[0]
         timeline = Timeline.of(times, role.column)
         return ForwardTimes.of(role.column, _segments(timeline.count, gap, "distinct time"), times, timeline)
-    partitions = sorted(census.usable)
-    before = list(accumulate((census.usable[partition] for partition in partitions), initial=0))
+    partitions = sorted(found.usable)
+    before = list(accumulate((found.usable[partition] for partition in partitions), initial=0))
     return ForwardRows(_segments(before.pop(), gap, "usable row"), dict(zip(partitions, before, strict=True)))
 
 
@@ -132,7 +133,7 @@ def _segments(periods: int, gap: int, noun: str) -> Segments:
 
 
 def read_folds(rows: Dataset, plan: FoldPlan | None, *, exact: bool) -> FoldGrams:
-    """A first pass. Without a `plan`, all the rows are one fold."""
+    """Read the rows into the Grams of the plan's splits. Without a `plan`, all the rows are one fold."""
     if isinstance(plan, ForwardFolds):
         return FoldGrams.forward(rows.grams(exact=exact, folds=plan).coded(), plan.segments)
     if isinstance(plan, GivenSplits):
@@ -151,7 +152,7 @@ def read_folds(rows: Dataset, plan: FoldPlan | None, *, exact: bool) -> FoldGram
 
 
 def coded_width(seen: Grams) -> int:
-    """The columns that the levels give, counted without making any."""
+    """The number of columns that the levels give, counted without making any."""
     return seen.layout.with_baselines().width if seen.counts.used else 0
 
 
@@ -190,7 +191,7 @@ def _label_count(rows: Dataset) -> int:
 
 
 def _sampled_label_count(rows: Dataset) -> int:
-    """Among some of the first batch's rows: enough to tell few folds from many, at little cost."""
+    """The number of fold labels in a sample of the first batch, which tells few folds from many at little cost."""
     column, length = next(_fold_columns(rows), (None, 0))
     if column is None:
         return 0
@@ -216,15 +217,15 @@ def _held_in_memory(grams: Grams, rows: CodedDataset, plan: FoldPlan) -> FoldGra
 
 
 def _of_given_splits(grams: Grams, rows: CodedDataset, plan: GivenSplits) -> FoldGrams:
-    """Such splits may overlap in any way, so each is summed from the rows by itself."""
+    """The Grams of listed splits. Those may overlap in any way, so each is summed from the rows by itself."""
     pieces = rows.pieces()
     row_splits = RowSplits.of(pieces, plan)
     gram_of_rows = partial(_gram_of_rows, Block.stacked([piece.block for piece in pieces]), exact=grams.total.is_exact)
 
     def splits() -> Iterator[GramSplit]:
-        return (GramSplit(train=gram_of_rows(own.train), test=gram_of_rows(own.test)) for own in row_splits)
+        return (GramSplit(train=gram_of_rows(split.train), test=gram_of_rows(split.test)) for split in row_splits)
 
-    return FoldGrams(grams, [row_splits.rows - len(own.train) for own in row_splits], splits)
+    return FoldGrams(grams, [row_splits.rows - len(split.train) for split in row_splits], splits)
 
 
 def _gram_of_rows(block: Block, rows: Ints, *, exact: bool) -> Gram:
@@ -237,18 +238,18 @@ def _gram_of_rows(block: Block, rows: Ints, *, exact: bool) -> Gram:
 def held_out_residuals(
     solver: PathSolver[P], alpha: float, rows: CodedDataset, plan: FoldPlan, splits: RowSplits, epsilons: Floats
 ) -> list[Floats]:
-    """For each split, those of its held-out rows, in the user's units. It reads the rows twice."""
+    """The residuals of each split's held-out rows, in the user's units. It reads the rows at least twice."""
     dataset = Dataset(rows.layout.spec, rows.source)
     folds = read_folds(dataset, plan, exact=True)
     alphas = np.array([alpha])
-    planes = [PathResiduals.of(solver.path(split.train, epsilons), alphas) for split in folds.splits()]
+    fits = [PathResiduals.of(solver.path(split.train, epsilons), alphas) for split in folds.splits()]
     held_out = [split.test for split in splits]
     residuals = [np.empty(len(positions)) for positions in held_out]
     start = 0
     for block in dataset.under(folds.grams.layout).map(lambda piece: piece.block):
-        for plane, positions, own in zip(planes, held_out, residuals, strict=True):
+        for fit, positions, of_split in zip(fits, held_out, residuals, strict=True):
             span = slice(*positions.searchsorted([start, start + block.n]))
             if span.stop > span.start:
-                own[span] = plane.residuals(block.only(positions[span] - start))[:, 0]
+                of_split[span] = fit.residuals(block.only(positions[span] - start))[:, 0]
         start += block.n
     return residuals

@@ -25,7 +25,7 @@ from leastwise.sources.recording import RecordingSource
 
 FIRST_ROWS = 2_000  # that are kept from the first pass, to be looked at
 _CLEARLY_POSITIVE = 0.2
-_SIGNIFICANT = 2.6  # standard errors: independent rows pass it once in 200
+_SIGNIFICANT = 2.6  # standard errors: independent rows exceed it once in 200
 _OFTEN_SEPARATED = 0.1  # the share of neighbours in different folds below which the folds are blocks
 
 
@@ -95,7 +95,7 @@ class RowSplits:
         return np.array([weights[split.test].sum() for split in self])
 
     def masks(self, k: int) -> tuple[Bools, Bools]:
-        """Split k's training rows and its held-out ones."""
+        """The masks of split k's training rows and of its held-out rows."""
         split = self.split(k)
         return self._mask(split.train), self._mask(split.test)
 
@@ -120,7 +120,7 @@ class StreamedSplits:
 
     @staticmethod
     def of(plan: FoldPlan, rows: CodedDataset) -> StreamedSplits:
-        """It takes a pass if only the rows can name the folds."""
+        """Number the plan's folds, which takes a pass if only the rows can name them."""
         by_name = plan.numbered(plan.names or _numbered_pass(rows, partial(_fold_names, plan)) or ())
         return StreamedSplits(plan, by_name, plan.split_count(len(by_name)))
 
@@ -137,7 +137,7 @@ class StreamedSplits:
 
 
 def _numbered_pass(rows: CodedDataset, compute: Callable[[Piece, int, int], Any]) -> Any:
-    """Singletons are assigned like any other row, so that the folds are those of a model without fixed effects."""
+    """Call `reduce_numbered` without fixed effects, so that singletons get folds as they would in any other model."""
     return reduce_numbered(replace(rows, layout=replace(rows.layout, effects=None)), compute)
 
 
@@ -146,17 +146,18 @@ def _fold_names(plan: FoldPlan, piece: Piece, start: int, partition: int) -> Cou
 
 
 def recording(rows: Dataset) -> Dataset:
-    """The same rows, of which the next pass keeps the first."""
+    """The same dataset, with a source that keeps the first rows of the next pass."""
     return replace(rows, source=RecordingSource(rows.source, FIRST_ROWS))
 
 
 def first_rows(rows: Dataset) -> Dataset:
+    """The rows that a `recording` dataset has kept."""
     assert isinstance(rows.source, RecordingSource)
     return replace(rows, source=rows.source.recorded())
 
 
 def dependence_in(rows: CodedDataset, estimate: Estimate, plan: FoldPlan | None) -> float:
-    """Of the estimate's residuals on these few rows. NaN if no two of them are usable."""
+    """The `dependence` of the estimate's residuals on these few rows. NaN if fewer than two are usable."""
     pieces = [piece for piece in rows.pieces() if piece.block.n]
     if sum(piece.block.n for piece in pieces) <= 1:
         return math.nan
@@ -165,13 +166,13 @@ def dependence_in(rows: CodedDataset, estimate: Estimate, plan: FoldPlan | None)
 
 
 def dependence(residuals: Floats, pieces: list[Piece], plan: FoldPlan | None) -> float:
-    """The lag-one correlation of the pieces' weighted residuals across folds, or 0 unless it is clearly positive."""
+    """The lag-one autocorrelation of weighted residuals between folds, or 0 unless it is clearly positive."""
     is_separated = _separates_neighbours(pieces, plan)
     pairs = np.count_nonzero(is_separated)
-    spread = np.ptp(residuals)
-    if pairs <= _OFTEN_SEPARATED * len(is_separated) or not 0 < spread < math.inf:
+    extent = np.ptp(residuals)
+    if pairs <= _OFTEN_SEPARATED * len(is_separated) or not 0 < extent < math.inf:
         return 0.0
-    centred = (residuals - residuals.mean()) / spread
+    centred = (residuals - residuals.mean()) / extent
     with_next = centred[1:] * centred[: len(centred) - 1]
     correlation = float(np.mean(with_next[is_separated]) / np.mean(np.square(centred)))
     if correlation > max(_CLEARLY_POSITIVE, _SIGNIFICANT / math.sqrt(pairs)):

@@ -1,8 +1,8 @@
-"""The ways of estimating the error on new rows: their losses, their words and their interface.
+"""The schemes that estimate the error on new rows, their losses, and their descriptions.
 
-The held-out losses of several candidates on the same folds or rows, and their standard errors.
+Several candidates are measured on the same k units, which are folds or rows. With l[i, c] the loss of candidate c on
+unit i, and with weighted means and variances over the units,
 
-With l[i, c] the loss of candidate c on unit i, a fold or a row, means over the k units are weighted, and
     mse[c] = mean(l[:, c]),  se[c]^2 = var(l[:, c]) / (k - 1),  gap_se[c]^2 = var(l[:, c] - l[:, reference]) / (k - 1).
 """
 
@@ -33,9 +33,10 @@ class Candidates:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Losses:
-    """The arrays are by candidate, for y as the estimate scales it. `units` counts the folds or rows held out.
+    """Each candidate's held-out MSE and its standard errors, for y as the estimate scales it.
 
-    For K folds, `wins` counts those in which each candidate's loss is below that of the reference.
+    `units` counts the folds or rows held out. For K folds, `wins` counts those in which a candidate beats the
+    reference.
     """
 
     units: int
@@ -57,7 +58,7 @@ class LossSums:
 
     @staticmethod
     def of(losses: Floats, weights: Floats, reference: int) -> LossSums:
-        """`losses` is (units, candidates), and is overwritten."""
+        """Sum the (units, candidates) `losses`, which are overwritten."""
         total, times_reference = np.array([weights, weights * losses[:, reference]]) @ losses
         return LossSums(
             units=len(weights),
@@ -82,19 +83,19 @@ class LossSums:
         squared_gaps = squares - 2 * (self.times_reference / self.weight) + squares[reference]
         variance = np.maximum(squares - mse**2, 0.0)
         gap_variance = np.maximum(squared_gaps - (mse - mse[reference]) ** 2, 0.0)
-        df = self.units - 1 or np.nan  # one split has no spread
+        df = self.units - 1 or np.nan  # one split gives no variance
         return Losses(units=self.units, mse=mse, se=np.sqrt(variance / df), gap_se=np.sqrt(gap_variance / df))
 
 
 def pooled_over_folds(mse: Floats, weights: Floats, reference: int) -> Losses:
-    """`mse` is (folds, candidates), and is overwritten. `weights` are the folds' total weights."""
+    """Average the (folds, candidates) `mse` by the folds' total `weights`. `mse` is overwritten."""
     wins = np.count_nonzero(mse < mse[:, [reference]], axis=0)
     sums = LossSums.of(mse, weights / weights.max(), reference)
     return replace(sums.averaged(reference), wins=wins)
 
 
 def where_reached(values: Floats, falling: Floats, alphas: Floats) -> Floats:
-    """From (k, falling) to (k, alphas), for a path that went down through `falling`. NaN at any other alpha."""
+    """Reindex (k, falling) `values` along a path of `falling` alphas as (k, alphas), with NaN where it did not go."""
     at_alphas = np.full((len(values), len(alphas)), np.nan)
     is_reached = np.isin(alphas, falling)
     at_alphas[:, is_reached] = values[:, np.searchsorted(-falling, -alphas[is_reached])]
@@ -103,7 +104,7 @@ def where_reached(values: Floats, falling: Floats, alphas: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Assessment:
-    """`has_ols` tells whether least squares could be judged. `error` is the losses' estimated relative error."""
+    """The candidates' losses, and their estimated relative `error`. `has_ols` means that least squares was measured."""
 
     losses: Losses
     has_ols: bool
@@ -111,7 +112,7 @@ class Assessment:
 
 
 class Validator(ABC):
-    """`GramValidator` serves every path solver. A method needs one of its own only where it forms no Gram."""
+    """A method bound to its data, which measures alphas. `GramValidator` serves every method that forms a Gram."""
 
     @property
     @abstractmethod
@@ -121,12 +122,12 @@ class Validator(ABC):
     def default_grid(self) -> Floats: ...
 
     def longer_grid(self, alphas: Floats) -> Floats | None:
-        """In place of the default grid, at whose least alpha the error still falls; None if no lower one could help."""
+        """A grid to try if the error still falls at the default's least alpha. None if no lower alpha could help."""
         return None
 
     @abstractmethod
     def k_fold(self, candidates: Candidates) -> Assessment:
-        """On the folds that the rows were read into."""
+        """Measure the candidates on the folds that the rows were read into."""
 
     @abstractmethod
     def leave_one_out(self, candidates: Candidates) -> Assessment: ...
@@ -136,27 +137,29 @@ class Validator(ABC):
 
 
 class Scheme(ABC):
+    """A way of estimating the error on new rows."""
+
     holds_out: ClassVar[bool] = True  # whether the error is measured on rows left out of the fit
     rereads_rows: ClassVar[bool] = False
 
     @property
     def fold_plan(self) -> FoldPlan | None:
-        """How the first pass must keep the rows apart, if it must."""
+        """The plan by which the first pass must assign the rows to folds, if it must."""
         return None
 
     def placed(self, rows: Dataset) -> Scheme:
-        """With whatever its `fold_plan` must first learn of these rows."""
+        """The scheme with whatever its `fold_plan` must first learn of these rows."""
         return self
 
     def unplaced(self) -> Scheme:
-        """As a fit keeps it: with nothing of the rows."""
+        """The scheme as a fit keeps it, with nothing of the rows."""
         return self
 
     @abstractmethod
     def measure(self, validator: Validator, candidates: Candidates) -> Assessment: ...
 
     def undefined(self) -> LeastwiseError:
-        """For when no alpha has an error."""
+        """The error to raise if no alpha has a defined loss."""
         return LeastwiseError("There are too few rows to choose alpha. Give alpha, or more rows.")
 
 
@@ -167,7 +170,7 @@ class EarlierFolds:
 
 @dataclass(frozen=True)
 class KFold(Scheme):
-    """Each fold is predicted by a fit on the others."""
+    """K-fold cross-validation: each fold is predicted by a fit on the others."""
 
     plan: FoldPlan | EarlierFolds
 
@@ -181,7 +184,7 @@ class KFold(Scheme):
 
 @dataclass(frozen=True)
 class Forward(Scheme):
-    """Each fold is predicted by a fit on the periods before it, less the last `gap` of them."""
+    """Forward chaining: each fold is predicted by a fit on the periods before it, less the last `gap` of them."""
 
     gap: int
     plan: ForwardFolds | None = None
@@ -206,7 +209,7 @@ class Forward(Scheme):
 
 @dataclass(frozen=True)
 class ByCluster(Scheme):
-    """Whole clusters are dealt to `count` folds, or without one each is a fold. The others' fit predicts each fold."""
+    """Grouped K-fold: whole clusters are assigned to `count` folds. Without a count, each cluster is a fold."""
 
     count: int | None
     seed: int = 0
@@ -227,7 +230,7 @@ class ByCluster(Scheme):
         return ByCluster(self.count, self.seed)
 
     def by_row(self) -> Scheme:
-        """The same, with rows in the place of clusters."""
+        """The same scheme, with rows in the place of clusters."""
         return LeaveOneOut() if self.count is None else KFold(RandomFolds(self.count, self.seed))
 
     def measure(self, validator: Validator, candidates: Candidates) -> Assessment:
@@ -236,7 +239,7 @@ class ByCluster(Scheme):
 
 @dataclass(frozen=True)
 class OwnSplits(Scheme):
-    """The user lists the rows that each split trains on, and those that it predicts."""
+    """Validation on splits for which the user lists the training rows and the held-out rows."""
 
     plan: GivenSplits | None = None
 
@@ -272,7 +275,7 @@ class OwnSplits(Scheme):
 
 @dataclass(frozen=True)
 class LeaveOneOut(Scheme):
-    """Each row is predicted by a fit on the others: its error is residual / (1 - leverage)."""
+    """Leave-one-out: each row is predicted by a fit on the others, with an error of residual / (1 - leverage)."""
 
     rereads_rows = True
 
@@ -288,7 +291,7 @@ class LeaveOneOut(Scheme):
 
 @dataclass(frozen=True)
 class GCV(Scheme):
-    """Leave-one-out with each leverage replaced by their mean (Golub, Heath and Wahba, 1979)."""
+    """Generalised cross-validation: leave-one-out with the mean leverage (Golub, Heath and Wahba, 1979)."""
 
     holds_out = False
 
@@ -297,7 +300,7 @@ class GCV(Scheme):
 
 
 class _TheSplits:
-    """Stands in a call for the splits that the user gave, which a fit does not keep."""
+    """A placeholder, in a printed call, for the splits that the user gave, which a fit does not keep."""
 
     def __repr__(self) -> str:
         return "splits"
@@ -319,7 +322,7 @@ def in_words(scheme: Scheme, folds: int) -> str:
 
 
 def as_keywords(scheme: Scheme, folds: int) -> dict[str, Any]:
-    """Those that ask for it, besides any column of folds or of times."""
+    """The keywords that ask for this scheme, besides any column of folds or of times."""
     if isinstance(scheme, KFold):
         seed = scheme.plan.seed if isinstance(scheme.plan, RandomFolds) else 0
         return {"cv": folds, "seed": seed} if seed else {"cv": folds}
@@ -333,7 +336,7 @@ def as_keywords(scheme: Scheme, folds: int) -> dict[str, Any]:
 
 
 def about_neighbours(dependence: float, rows: int) -> str:
-    """For folds that separate neighbours whose residuals have this correlation."""
+    """The note for folds that separate neighbouring rows whose residuals have this lag-one correlation."""
     blocks = in_syntax(
         python=f"give folds= a label for each block, as in folds=np.arange({rows}) * {_BLOCKS} // {rows}",
         command="give --folds a column that labels each block, such as the year",

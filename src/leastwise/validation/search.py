@@ -1,8 +1,8 @@
-"""The search for a penalty: what was asked, the curve of errors along the alphas, and when to search on.
+"""The search for alpha: its options, the cross-validation curve, and when to extend the grid.
 
 A score test finds columns in small units, which a search that stops at the first minimum would never have let in.
-Without standardising, such a column is penalised to nothing until alpha is far below what suits the others. The
-held-out error then has a second minimum down there, and the column's correlation with the residuals gives it away.
+Without standardising, such a column is shrunk to nothing until alpha is far below what suits the others. The held-out
+error then has a second minimum down there, and the column's correlation with the residuals reveals it.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ _AIC_COST = 2.0  # of each column, in squared t
 
 
 class AlphaRule(Enum):
-    """Each value is the keyword that asks for it."""
+    """The rule that chooses alpha from a curve. Each value is the keyword that asks for it."""
 
     MIN = "min"  # the least error
     ONE_SE = "1se"  # the largest alpha within one standard error of the least
@@ -37,11 +37,11 @@ class AlphaRule(Enum):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Curve:
-    """`mse` and `se` are by alpha, for y as the estimate scales it. `folds` counts the folds or rows held out.
+    """The cross-validation curve: `mse` and `se` by alpha, for y as the estimate scales it.
 
-    `ols_mse` is least squares on the same folds, NaN where it has no unique fit; `gap_se` is the standard
-    error of each alpha's difference from it. For K folds, `wins` counts those in which each alpha's error is
-    below that of least squares.
+    `folds` counts the folds or rows held out. `ols_mse` is least squares on the same folds, NaN where it has no unique
+    fit; `gap_se` is the standard error of each alpha's difference from it. For K folds, `wins` counts those in which
+    each alpha's error is below that of least squares.
     """
 
     scheme: Scheme
@@ -54,7 +54,7 @@ class Curve:
     wins: Ints | None = None
 
     def chosen(self, rule: AlphaRule) -> int:
-        """A position in `alphas`."""
+        """The position in `alphas` of the least error, or by the one-standard-error rule (Breiman et al., 1984)."""
         best = int(np.nanargmin(self.mse))
         if rule is AlphaRule.MIN:
             return best
@@ -85,8 +85,8 @@ def _curve_along(validator: Validator, scheme: Scheme, alphas: Floats) -> tuple[
     # Least squares is measured as one more candidate, so that it meets the very same folds.
     grid = slice(len(alphas))
     ols = len(alphas)
-    measurement = scheme.measure(validator, Candidates(np.append(alphas, 0.0), reference=ols))
-    losses = measurement.losses
+    assessment = scheme.measure(validator, Candidates(np.append(alphas, 0.0), reference=ols))
+    losses = assessment.losses
     if np.isnan(losses.mse[grid]).all():
         raise scheme.undefined()
     curve = Curve(
@@ -95,18 +95,19 @@ def _curve_along(validator: Validator, scheme: Scheme, alphas: Floats) -> tuple[
         alphas=alphas,
         mse=losses.mse[grid],
         se=losses.se[grid],
-        ols_mse=float(losses.mse[ols]) if measurement.has_ols else np.nan,
+        ols_mse=float(losses.mse[ols]) if assessment.has_ols else np.nan,
         gap_se=losses.gap_se[grid],
         wins=None if losses.wins is None else losses.wins[grid],
     )
-    return curve, measurement.error
+    return curve, assessment.error
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Selection:
-    """Unless `is_tuned`, a `curve` measures the one alpha that was given. `own_grid` means that the data gave the grid.
+    """The alpha that was chosen or given, and how. Unless `is_tuned`, a `curve` measures the one given alpha.
 
-    `dependence` is that of neighbouring rows in different folds (see `neighbours`); NaN where it was not looked at.
+    `is_default_grid` means that the data gave the grid. `dependence` is that of neighbouring rows in different folds
+    (see `row_splits.dependence`); NaN where it was not looked at.
     """
 
     alpha: float
@@ -118,7 +119,7 @@ class Selection:
 
     @property
     def search_curve(self) -> Curve | None:
-        """None if alpha was given."""
+        """The curve of the search, or None if alpha was given."""
         return self.curve if self.is_tuned else None
 
     @property
@@ -127,19 +128,19 @@ class Selection:
 
     @property
     def random_folds(self) -> RandomFolds | None:
-        """How the rows were dealt to folds, if they were."""
+        """The plan that assigned the rows to random folds, if one did."""
         plan = self.curve.scheme.fold_plan if self.curve else None
         return plan if isinstance(plan, RandomFolds) else None
 
     def alpha_by(self, rule: AlphaRule) -> float | None:
-        """What this rule would have chosen; None if alpha was given."""
+        """The alpha that this rule would have chosen, or None if alpha was given."""
         curve = self.search_curve
         return float(curve.alphas[curve.chosen(rule)]) if curve else None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Search:
-    """A fixed `alpha`; or else a `grid` (None for the data's own), in which `rule` chooses.
+    """A request for a fixed `alpha`, or for the one that `rule` chooses in a `grid` (None for the default).
 
     Only a fixed alpha can go without a `scheme`, and it is then not measured.
     """
@@ -158,7 +159,7 @@ class Search:
         return self.scheme.fold_plan if self.scheme else None
 
     def select(self, validator: Validator) -> tuple[Selection, float]:
-        """Also returns the estimated relative error of the curve."""
+        """Choose alpha, and return the selection with the estimated relative error of its curve."""
         alphas = self.grid if self.alpha is None else np.array([self.alpha])
         curve = None
         error = 0.0
@@ -175,7 +176,10 @@ class Search:
 
 
 def require_few_alphas(alphas: Any, responses: int = 1) -> None:
-    """Before NumPy looks at them: a range takes no memory until it is made an array. Each response may have one."""
+    """Raise LeastwiseError if there are too many alphas. Each response may always have one.
+
+    This comes before NumPy looks at them, since a range takes no memory until it is made an array.
+    """
     most = max(_MOST_ALPHAS, responses)
     pending = [alphas]
     count = 0
@@ -209,9 +213,10 @@ def checked_grid(alphas: Any) -> Floats:
 
 
 def squared_scores(z: Any, weighted_residuals: Floats, means: Floats) -> Floats:
-    """t^2 = (sum u z)^2 / sum (u (z - mean))^2 for each column of z, an (n, m) array or SciPy array.
+    """The robust score statistic t^2 = (sum u z)^2 / sum (u (z - mean))^2 of each column of z, (n, m), dense or SciPy.
 
-    u is the weighted residual. The variance is White's, so that a rare column with one outlier does not stand out.
+    u is the weighted residual. The variance is heteroskedasticity-consistent (White, 1980), so that a rare column with
+    one outlier does not stand out.
     """
     u = weighted_residuals / (np.abs(weighted_residuals).max() or 1.0)
     u2 = np.square(u)
