@@ -1,4 +1,4 @@
-"""However the folds share their products, and whichever iteration serves the alphas, the errors are those of naive refits."""
+"""However the folds share their products, and whichever iteration is used, the errors are those of naive refits."""
 
 import numpy as np
 import pytest
