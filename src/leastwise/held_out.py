@@ -28,15 +28,15 @@ from leastwise.penalised.ridge.solution import RidgeParts
 from leastwise.penalised.solution import PenalisedParts
 from leastwise.sources.base import PrefetchedSource
 from leastwise.validation.row_splits import AssignedRows, RowSplits, StreamedSplits
-from leastwise.validation.schemes import KFold, LeaveOneOut, OwnSplits, Scheme, pooled_over_folds
+from leastwise.validation.schemes import KFold, LeaveOneOut, ListedSplits, Scheme, pooled_over_folds
 
 if TYPE_CHECKING:
     from leastwise.least_squares.fixed_effects.held_out import Predictable
 
 # How near the root of the held-out error must come to the fit's own.
-_SAME_ERROR = 1e-8  # of itself
-_SAME_WITHOUT_GRAMS = 1e-5
-_SAME_A_ROW = 1e-3  # divided by the number of rows: moving just two of them does far more
+_RTOL = 1e-8  # of itself
+_RTOL_WITHOUT_GRAMS = 1e-5
+_RTOL_TIMES_ROWS = 1e-3  # divided by the number of rows: moving just two of them does far more
 _NEGLIGIBLE = 1e-7  # of y's standard deviation
 _MARGIN = 100  # over an estimate of the arithmetic's error
 _LEAST_NORMAL = 1e-290
@@ -64,10 +64,10 @@ class _Predicted(NamedTuple):
 def held_out_predictions(parts: FitParts, rows: CodedDataset, splits: GivenSplits | None) -> Floats:
     """Each data row's mean prediction over the splits that hold it out, or NaN if none does."""
     rows.source.require_order("An array with an entry for each row")
-    scheme = _scheme(parts, splits).placed(Dataset(rows.layout.spec, rows.source))
+    scheme = _scheme(parts, splits).bound_to(Dataset(rows.layout.spec, rows.source))
     predictions = np.full(parts.counts.in_the_data, np.nan)
     if isinstance(scheme, LeaveOneOut):
-        numbers, values = _each_left_out(parts, rows)
+        numbers, values = _by_leave_one_out(parts, rows)
     else:
         assert scheme.fold_plan
         numbers, values = _by_folds(parts, rows, scheme.fold_plan)
@@ -77,7 +77,7 @@ def held_out_predictions(parts: FitParts, rows: CodedDataset, splits: GivenSplit
     return predictions
 
 
-def dealt_folds(parts: PenalisedParts, rows: CodedDataset) -> Ints:
+def verified_folds(parts: PenalisedParts, rows: CodedDataset) -> Ints:
     """The fold of each row, after checking that refitting on those folds gives the fit's held-out error."""
     if rows.source.once:
         held = list(rows.source.batches(rows.layout.needs(with_response=True)))
@@ -91,10 +91,10 @@ def _scheme(parts: FitParts, splits: GivenSplits | None) -> Scheme:
     scheme = parts.scheme
     if scheme is None or not scheme.holds_out:
         raise LeastwiseError(f"This fit held out no rows. Refit it with folds, as by {option('cv', 10)}.")
-    if isinstance(scheme, OwnSplits):
+    if isinstance(scheme, ListedSplits):
         if splits is None:
             raise LeastwiseError("The model was fitted on listed splits, which it does not keep. Pass cv= here too.")
-        return OwnSplits(splits)
+        return ListedSplits(splits)
     if splits is not None:
         raise LeastwiseError("This fit has folds of its own. Leave cv= out, or refit with those splits.")
     if isinstance(scheme, KFold) and scheme.fold_plan is None:
@@ -104,7 +104,7 @@ def _scheme(parts: FitParts, splits: GivenSplits | None) -> Scheme:
     return scheme
 
 
-def _each_left_out(parts: FitParts, rows: CodedDataset) -> tuple[Ints, Floats]:
+def _by_leave_one_out(parts: FitParts, rows: CodedDataset) -> tuple[Ints, Floats]:
     """The usable rows' numbers and leave-one-out predictions. A frequency-weighted row is held out as a whole."""
     pieces = [piece for piece in rows.map(partial(_responses, parts.estimate)) if piece]
     _require_training_rows(parts, pieces)
@@ -160,17 +160,17 @@ def _fingerprint(estimate: Estimate, piece: Piece) -> Sums | None:
     return fingerprint(estimate, piece.block) if piece.block.n else None
 
 
-def _predicted(whole: Estimate, own: Predictable) -> list[_Predicted]:
+def _predicted(whole: Estimate, test: Predictable) -> list[_Predicted]:
     """One piece's held-out predictions, in a list so that they add."""
-    if not own.block.n:
+    if not test.block.n:
         return []
-    estimate = own.estimate
+    estimate = test.estimate
     rescaling = whole.coordinates.scale[RESPONSE] / estimate.coordinates.scale[RESPONSE]
     predicted = _Predicted(
-        numbers=own.piece.batch.row_numbers(own.piece.positions()[own.rows]),
-        predictions=own.piece.with_offset(estimate.fitted(own.block), own.rows),
-        residuals=estimate.residuals(own.block) * rescaling,
-        weights=whole.weights(own.block),
+        numbers=test.piece.batch.row_numbers(test.piece.positions()[test.rows]),
+        predictions=test.piece.with_offset(estimate.fitted(test.block), test.rows),
+        residuals=estimate.residuals(test.block) * rescaling,
+        weights=whole.weights(test.block),
     )
     return [predicted]
 
@@ -188,7 +188,7 @@ def _require_same_error(parts: FitParts, by_split: list[_Predicted]) -> None:
         by_fold = np.array([[np.average(np.square(each.residuals), weights=each.weights)] for each in by_split])
         losses = pooled_over_folds(by_fold, np.array([each.weights.sum() for each in by_split]), 0)
         expected = _roots(*reported)
-        if not (np.abs(_roots(losses.mse[0], losses.se[0]) - expected) > _allowance(parts, expected)).any():
+        if not (np.abs(_roots(losses.mse[0], losses.se[0]) - expected) > _tolerance(parts, expected)).any():
             return
     raise LeastwiseError(
         "These are the training rows, but not in the folds behind the fit's held-out error. "
@@ -200,10 +200,10 @@ def _roots(mse: float, se: float) -> Floats:
     return np.array([math.sqrt(mse), math.sqrt(mse + np.nan_to_num(se))])
 
 
-def _allowance(parts: FitParts, roots: Floats) -> Floats:
+def _tolerance(parts: FitParts, roots: Floats) -> Floats:
     """How far rounding alone could move the `roots`. Huge slopes that cancel magnify a Gram's own error."""
     estimate = parts.estimate
-    rtol = max(_SAME_WITHOUT_GRAMS if estimate.is_wide else _SAME_ERROR, _SAME_A_ROW / parts.counts.used)
+    rtol = max(_RTOL_WITHOUT_GRAMS if estimate.is_wide else _RTOL, _RTOL_TIMES_ROWS / parts.counts.used)
     sds = estimate.moments.sd * estimate.coordinates.scale
     of_grams = math.sqrt(EXACT_NOISE) * np.abs(estimate.slopes.hi) @ sds[PREDICTORS]
     of_y = _NEGLIGIBLE * sds[RESPONSE]

@@ -58,7 +58,7 @@ def test_sparse_data_is_refused_before_it_is_made_dense(call, shape, options, me
 
 
 def test_a_frame_of_sparse_columns_is_refused(monkeypatch):
-    monkeypatch.setattr("leastwise.passes.guards.MAX_MADE_CELLS", 1000)
+    monkeypatch.setattr("leastwise.passes.guards.MAX_DENSIFIED_CELLS", 1000)
     X, y = sample(20, 150)
     with pytest.raises(lw.LeastwiseError, match="dense array"):
         lw.ridge(pd.DataFrame(X).astype(pd.SparseDtype(float, 0.0)), y, solver="direct")
@@ -78,7 +78,7 @@ def test_crossed_factors_are_refused_before_their_dummies_are_made(formula, solv
 def test_dense_data_is_not_held_to_that_limit(monkeypatch):
     X, y = sample(20, 150)
     right = lw.ridge(sparse.csr_array(X), y, alpha=1).coef
-    monkeypatch.setattr("leastwise.passes.guards.MAX_MADE_CELLS", 1000)
+    monkeypatch.setattr("leastwise.passes.guards.MAX_DENSIFIED_CELLS", 1000)
     close(lw.ridge(X, y, alpha=1).coef, right)
     close(lw.ridge(pd.DataFrame(X), y, alpha=1).coef, right)
 
@@ -100,7 +100,7 @@ def test_folds_from_rows_equal_folds_from_summaries(options, small_batches, monk
     frame.to_csv(tmp_path / "data.csv", index=False)
     options = options | {"alpha": [0.1, 10], "weights": "w"}
     right = lw.ridge("y ~ x * z + g * h", frame, **options)
-    monkeypatch.setattr(reading, "_LIGHT_CELLS", 0)
+    monkeypatch.setattr(reading, "_SMALL_FOLD_CELLS", 0)
     monkeypatch.setattr(reading, "_FEW_FOLDS", 2)
     for data in (frame, tmp_path / "data.csv"):
         fit = lw.ridge("y ~ x * z + g * h", data, **options)

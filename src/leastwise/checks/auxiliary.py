@@ -256,13 +256,13 @@ class ExtraColumnSums:
         assert gram
         levels = [[Numbers(codes.astype(np.float64))] for codes in block.taken_out.codes_of(block)]
         return ExtraColumnSums(
-            gram, LevelSums((LevelPart.of(extra_block, gram.coordinates, levels, weights_are_copies=False),))
+            gram, LevelSums((LevelPart.of(extra_block, gram.coordinates, levels, are_frequencies=False),))
         )
 
     def __add__(self, other: ExtraColumnSums) -> ExtraColumnSums:
         gram = self.gram + other.gram
         by_level = self.by_level + other.by_level
-        return ExtraColumnSums(gram, by_level.merged(gram.coordinates) if by_level.has_outgrown else by_level)
+        return ExtraColumnSums(gram, by_level.merged(gram.coordinates) if by_level.is_worth_merging else by_level)
 
     def demeaned(self, products: Products) -> Products:
         """`products` after the within transformation of Z. B is demeaned already, so only Z'Z changes."""

@@ -16,7 +16,7 @@ from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.design.layout import Layout, PlacedTerm, TermStructure
 from leastwise.formula.syntax import Name, Node, names_in
 from leastwise.passes.dataset import Piece
-from leastwise.passes.groups import Groups, SumsByGroup, end_to_end
+from leastwise.passes.groups import Groups, SumsByGroup, concatenated
 from leastwise.passes.timeline import Timeline
 from leastwise.sources.columns import Column
 
@@ -141,13 +141,13 @@ class UnitRows:
         codes = np.concatenate([rows.codes for rows in self.parts])[:_MOST_ROWS]
         keys = [codes]
         if time_name:
-            groups = Groups.of(end_to_end([rows.time for rows in self.parts if rows.time]))
+            groups = Groups.of(concatenated([rows.time for rows in self.parts if rows.time]))
             keys.insert(0, Timeline.of(groups.values, time_name).periods[groups.codes][:_MOST_ROWS])
         order = np.lexsort(keys)
         values = np.hstack([rows.values for rows in self.parts]).take(order, axis=1)
         (e, roots, variances), a = np.split(values, [3])
         is_successor = np.diff(codes[order]) == 0
-        ways = (Groups.of(end_to_end(way)) for way in zip(*(rows.clusters for rows in self.parts), strict=True))
+        ways = (Groups.of(concatenated(way)) for way in zip(*(rows.clusters for rows in self.parts), strict=True))
         are_clustered = any(not np.diff(way.codes[order])[is_successor].any() for way in ways)
         return WithinUnits(
             is_successor=is_successor, e=e, roots=roots, variances=variances, a=a, are_clustered=are_clustered

@@ -45,7 +45,7 @@ def least_squares(grams: Grams, rows: Dataset | None, *, refines: bool = True) -
     """
     fit = partial(_solved, rows=rows if refines else None)
     fitted = fit(grams)
-    if grams.of_decimals is not None:
+    if grams.decimal_epsilons is not None:
         return fitted
     while fitted.grams.total.is_exact:  # a fast Gram that has a tiny pivot is about to be replaced
         solved_from = fitted.grams
@@ -61,7 +61,7 @@ def least_squares(grams: Grams, rows: Dataset | None, *, refines: bool = True) -
             break
         # Fixed effects are fitted from the sums by level, which the fitted Grams no longer have.
         summed = grams if solved_from.layout.effects else solved_from
-        fitted = fit(replace(summed, of_decimals=np.maximum(epsilons, solved_from.epsilons)))
+        fitted = fit(replace(summed, decimal_epsilons=np.maximum(epsilons, solved_from.epsilons)))
     return fitted
 
 

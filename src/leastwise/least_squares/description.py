@@ -19,7 +19,7 @@ from leastwise.least_squares.result import OLSFit
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.model import notes
 from leastwise.model.description import Description, FitCall, HeldOutError, StandardErrors
-from leastwise.passes.guards import absorbing
+from leastwise.passes.guards import absorb_hint
 from leastwise.render.formats import number, p_value, percent
 from leastwise.render.table import Table
 from leastwise.validation import schemes
@@ -92,7 +92,7 @@ class OLSDescription(Description):
             yield self._about_neighbours(parts.held_out.dependence)
 
     def _about_neighbours(self, dependence: float) -> str:
-        return schemes.about_neighbours(dependence, self.parts.counts.in_the_data)
+        return schemes.dependence_note(dependence, self.parts.counts.in_the_data)
 
     def _overall_test(self) -> str:
         test = self.parts.overall
@@ -118,7 +118,7 @@ class OLSDescription(Description):
             yield from tables.notes(parts)
         for factor in parts.layout.factors.values():
             if len(factor.levels) >= _WORTH_ABSORBING and factor.name in parts.layout.columns_by_term:
-                yield f"{factor.name} has {len(factor.levels):,} levels. It is far quicker to {absorbing(factor)}."
+                yield f"{factor.name} has {len(factor.levels):,} levels. It is far quicker to {absorb_hint(factor)}."
 
     def standard_errors(self) -> StandardErrors:
         parts = self.parts

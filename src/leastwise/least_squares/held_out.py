@@ -15,7 +15,7 @@ from leastwise.errors import LeastwiseError, counted, quoted
 from leastwise.estimation.least_squares import LeastSquares, is_overdetermined, least_squares
 from leastwise.passes.dataset import CodedDataset, Dataset
 from leastwise.passes.grams import Grams
-from leastwise.passes.level_sums import crossing_factors, in_clusters
+from leastwise.passes.level_sums import nesting_in_clusters, non_nested_factors
 from leastwise.penalised.problem import Penalty
 from leastwise.penalised.ridge.tall import RidgeSolver
 from leastwise.validation import row_splits
@@ -62,16 +62,18 @@ def cross_validate_rows(rows: Dataset, scheme: Scheme) -> tuple[LeastSquares, He
     if fitted.estimate.df_resid < fitted.estimate.rank or isinstance(scheme, ByCluster):
         return fitted, error
     first_rows = row_splits.first_rows(rows).under(fitted.grams.layout)
-    return fitted, replace(error, dependence=row_splits.dependence_in(first_rows, fitted.estimate, scheme.fold_plan))
+    return fitted, replace(
+        error, dependence=row_splits.residual_dependence(first_rows, fitted.estimate, scheme.fold_plan)
+    )
 
 
 def _absorbs_clusters(rows: CodedDataset) -> bool:
     """Whether a factor is nested in the clusters. Such a model cannot predict a cluster that it lacks."""
     role = rows.roles.clusters
     assert role
-    factors = tuple(crossing_factors(rows.layout, None, role))
+    factors = tuple(non_nested_factors(rows.layout, None, role))
     if len(factors) == len(rows.layout.spec.absorbed):
-        factors = tuple(crossing_factors(rows.layout, rows.reduce(partial(in_clusters, factors)), role))
+        factors = tuple(non_nested_factors(rows.layout, rows.reduce(partial(nesting_in_clusters, factors)), role))
     return len(factors) < len(rows.layout.spec.absorbed)
 
 
@@ -83,7 +85,7 @@ def cross_validate_grams(grams: Grams, scheme: Scheme) -> tuple[LeastSquares, He
 
 def _held_out_error(fitted: LeastSquares, folds: FoldGrams, rows: Dataset | None, scheme: Scheme) -> HeldOut:
     estimate = fitted.estimate
-    folds = folds.allowing_for(fitted.grams.of_decimals)
+    folds = folds.with_decimal_epsilons(fitted.grams.decimal_epsilons)
     grams = folds.grams
     validator = GramValidator(
         solver=minimum_norm_solver(grams.layout), folds=folds, rows=rows, has_ols=is_overdetermined(estimate, grams)

@@ -43,7 +43,7 @@ def _different_rows(first: FitParts, other: FitParts) -> str | None:
     gaps = [name for name in one.missing | two.missing if one.missing.get(name) != two.missing.get(name)]
     if gaps:
         cause += f", because of missing cells in {listing(map(quoted, gaps))}"
-    if one.alone != two.alone:
+    if one.singletons != two.singletons:
         cause += ", as rows that are alone in an absorbed level are dropped"
     return cause
 
@@ -51,7 +51,7 @@ def _different_rows(first: FitParts, other: FitParts) -> str | None:
 def _different_values(first: FitParts, other: FitParts) -> str | None:
     one = first.estimate.moments
     two = other.estimate.moments
-    if first.counts.alone or other.counts.alone:  # the ranges then include rows that were dropped
+    if first.counts.singletons or other.counts.singletons:  # the ranges then include rows that were dropped
         one = replace(one, low=one.mean, high=one.mean)
         two = replace(two, low=two.mean, high=two.mean)
     first_columns = _numbers_by_name(first)

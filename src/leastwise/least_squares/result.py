@@ -99,7 +99,7 @@ class OLSFit(Fit):
     @property
     def n_singletons(self) -> int:
         """The number of rows dropped for being alone in a level of an absorbed factor."""
-        return self._parts.counts.alone
+        return self._parts.counts.singletons
 
     def effects(self, factor: str | None = None) -> Table:
         """The fixed effects, of all the factors or of one: `factor`, `level`, `effect`, `n` and `group`.

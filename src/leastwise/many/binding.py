@@ -25,7 +25,7 @@ from leastwise.formula.syntax import CONSTANTS, Call, Name, Node, names_in, pars
 from leastwise.many.grouping import filtered_by_group
 from leastwise.passes import guards
 from leastwise.passes.audit import Counts
-from leastwise.passes.binding import Extras, bound, unused_name, with_condition
+from leastwise.passes.binding import Extras, bind_arguments, unused_name, with_condition
 from leastwise.passes.dataset import Dataset
 from leastwise.passes.first_pass import FirstPass
 from leastwise.passes.folds import BatchFolds, FoldPlan
@@ -172,7 +172,7 @@ def many_models(first: Any, second: Any, extras: Extras, by: Any, *, intercept: 
         others = tuple(name for node in nodes for name in names_in(node))
     own = {field.name: getattr(extras, field.name) for field in fields(extras)}
     with_others = _ExtrasAndOthers(by=by, others=others, **own)
-    rows = bound(first, next(iter(columns.values())) if columns else second, with_others, intercept=intercept)
+    rows = bind_arguments(first, next(iter(columns.values())) if columns else second, with_others, intercept=intercept)
     spec = rows.spec
     responses = [spec.response]
     arrays: dict[str, Any] = {}

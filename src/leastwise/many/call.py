@@ -40,7 +40,7 @@ from leastwise.passes.grams import ALL_ROWS, Grams
 from leastwise.penalised.problem import Penalty
 from leastwise.sources.base import Source
 from leastwise.validation.from_grams import FoldGrams
-from leastwise.validation.schemes import OwnSplits, Scheme
+from leastwise.validation.schemes import ListedSplits, Scheme
 from leastwise.validation.search import Search
 
 if TYPE_CHECKING:
@@ -116,7 +116,7 @@ def fit_many(model: Any, data: Any, extras: Extras, by: Any, methods: Sequence[M
         return _from_sums(model, _for_each(methods, model.models))
     if isinstance(model, Summary):
         raise LeastwiseError(f"A summary is of one model, so it takes no {option('by')} or y. Fit from the data.")
-    if by is not None and isinstance(methods[0].scheme, OwnSplits):
+    if by is not None and isinstance(methods[0].scheme, ListedSplits):
         raise LeastwiseError(
             f"The splits in cv number the rows of all the data, and with {option('by')} each model has only its own. "
             f"Give a number of folds, or a column as {option('folds')}."

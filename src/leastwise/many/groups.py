@@ -341,7 +341,7 @@ class SolvedGroups:
     def parts(self, group: int) -> OLSParts:
         """By the code that fits one Gram, which repeats the same arithmetic."""
         counts = replace(self.counts.of_group(group), is_of_a_group=self.layout.spec.where is not None)
-        grams = Grams(self.layout, {ALL_ROWS: self.grams.gram(group)}, counts, of_decimals=np.zeros(self.grams.m))
+        grams = Grams(self.layout, {ALL_ROWS: self.grams.gram(group)}, counts, decimal_epsilons=np.zeros(self.grams.m))
         fitted = least_squares(grams, None)
         return OLSParts(
             layout=self.layout,

@@ -204,8 +204,8 @@ def about_rows(counts: Counts) -> Iterator[str]:
         yield f"Dropped {counted(counts.dropped, 'row')} with missing values in {by_column}."
     if counts.weightless:
         yield f"Left out {counted(counts.weightless, 'row')} of weight zero, from n and the degrees of freedom too."
-    if counts.alone:
-        rows = "1 row that is" if counts.alone == 1 else f"{counts.alone:,} rows that are"
+    if counts.singletons:
+        rows = "1 row that is" if counts.singletons == 1 else f"{counts.singletons:,} rows that are"
         yield f"Dropped {rows} alone in an absorbed level, whose effect would fit such a row exactly."
 
 

@@ -19,7 +19,7 @@ from leastwise.passes.dataset import Dataset
 from leastwise.passes.folds import FEWEST_UNITS, FoldPlan, LabelledFolds, RandomFolds
 from leastwise.sources.opening import wrap_if_remote
 from leastwise.sources.streams import one_pass_only
-from leastwise.validation.schemes import GCV, ByCluster, EarlierFolds, Forward, KFold, LeaveOneOut, OwnSplits, Scheme
+from leastwise.validation.schemes import GCV, ByCluster, EarlierFolds, Forward, KFold, LeaveOneOut, ListedSplits, Scheme
 
 _SEEDS = 2**63
 _SCHEMES: dict[str, Scheme] = {"loo": LeaveOneOut(), "gcv": GCV(), "forward": Forward(gap=0)}
@@ -82,7 +82,7 @@ def bind_scheme(scheme: Scheme | None, rows: Dataset | None, cv: Any) -> Scheme 
     """The scheme that `cv` asked for, with whatever its folds must first learn of these rows."""
     if scheme and scheme.rereads_rows:
         require_second_pass(rows, option("cv", cv) if isinstance(cv, str | int) else "A list of splits in cv")
-    return scheme.placed(rows) if scheme and rows else scheme
+    return scheme.bound_to(rows) if scheme and rows else scheme
 
 
 def require_second_pass(rows: Dataset | None, feature: str) -> None:
@@ -109,7 +109,7 @@ def parse_scheme(cv: Any, folds: Any, seed: int, *, gap: Any, names: Sequence[st
 
         if folds is not None:
             raise LeastwiseError("cv lists its own splits, so folds has no use. Give only one of them.")
-        return OwnSplits(given_splits(cv))
+        return ListedSplits(given_splits(cv))
     plan = fold_plan(cv, folds, seed, names=names)
     return KFold(plan) if plan else None
 

@@ -61,7 +61,7 @@ class PredictionWarnings:
         block = piece.block
         if block.rows is not None:
             dropped = np.setdiff1d(np.arange(block.length), block.rows, assume_unique=True)
-            flagged = flagged | {"dropped": dropped + piece.offset}
+            flagged = flagged | {"dropped": dropped + piece.first_row}
         return PredictionWarnings(
             counts=piece.counts or Counts(read=0),
             rows=Counter({kind: len(rows) for kind, rows in flagged.items()}),
@@ -182,10 +182,10 @@ class PieceOutput:
 def evaluate_piece(estimate: Estimate, compute: Compute, piece: Piece, *, watch_range: bool) -> PieceOutput:
     """Apply `compute` to a piece, with NaN for the rows that it cannot predict. `watch_range` flags extrapolation."""
     block = piece.block
-    computed = compute(block, 0.0 if piece.rows.known is None else piece.rows.known.hi[piece.positions()])
+    computed = compute(block, 0.0 if piece.rows.offset is None else piece.rows.offset.hi[piece.positions()])
     if piece.rows.response is None:  # a residual has lost the offset already
         computed = replace(computed, values=piece.with_offset(computed.values))
-    piece.vouch(computed.values[:, 0])
+    piece.require_finite(computed.values[:, 0])
     flagged = {}
     far_columns: list[int] = []
     is_unanswerable = estimate.non_estimable(block) if computed.is_unanswerable is None else computed.is_unanswerable
@@ -215,7 +215,7 @@ def evaluate_piece(estimate: Estimate, compute: Compute, piece: Piece, *, watch_
 
 def per_row(rows: CodedDataset, outputs: Sequence[str], of_piece: Callable[[Piece], PieceOutput]) -> Any:
     """The outputs for all the rows: an (n, outputs) array, or on a cluster the engine's lazy columns."""
-    return rows.for_sweeps().derive(outputs, of_piece, partial(_gathered, rows.layout, len(outputs)))
+    return rows.for_row_statistics().derive(outputs, of_piece, partial(_gathered, rows.layout, len(outputs)))
 
 
 def warn(layout: Layout, by_piece: Iterable[PredictionWarnings]) -> None:

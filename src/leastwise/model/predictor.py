@@ -241,7 +241,7 @@ def write(parts: FitParts, request: Request, files: Files, stream: BinaryIO) -> 
     def of_piece(piece: Piece) -> tuple[Lines, PredictionWarnings]:
         output = job.of_piece(piece)
         assert piece.batch.cells
-        table = piece.batch.cells().slice(piece.offset, piece.block.length)
+        table = piece.batch.cells().slice(piece.first_row, piece.block.length)
         return Lines.of(table, output.values, terminal=terminal), output.warnings
 
     def by_piece() -> Iterator[Lines]:

@@ -142,10 +142,10 @@ class _Scorer:
 
     def __call__(self, piece: Piece) -> Sums:
         block = piece.block
-        span = slice(piece.offset, piece.offset + block.length)
+        span = slice(piece.first_row, piece.first_row + block.length)
         assert piece.rows.response
         y = piece.rows.response.hi[span].astype(np.float64)
-        known = 0.0 if piece.rows.known is None else piece.rows.known.hi[span]
+        known = 0.0 if piece.rows.offset is None else piece.rows.offset.hi[span]
         if self.predict is None:
             output = prediction.evaluate_piece(self.estimate, self._residuals, piece, watch_range=False)
             residuals = output.values[:, 0]

@@ -63,7 +63,7 @@ class LevelAveraging:
         block = piece.block
         if block.rows is None:
             return prediction.evaluate_piece(self.estimate, compute, piece, watch_range=watch_range)
-        span = slice(piece.offset, piece.offset + block.length)
+        span = slice(piece.first_row, piece.first_row + block.length)
         values = [column[span] for column in piece.rows.values]
         is_complete = np.ones(block.length, np.bool_) if block.weights is None else block.weights > 0
         for column in (*values, *(column[span] for columns in piece.rows.absorbed for column in columns)):

@@ -41,7 +41,7 @@ class Counts:
     read: int
     dropped: int = 0
     weightless: int = 0
-    alone: int = 0  # rows that are alone in their level of an absorbed factor
+    singletons: int = 0  # rows that are alone in their level of an absorbed factor
     missing: dict[str, int] = field(default_factory=dict)
     unseen: dict[str, tuple[str, ...]] = field(default_factory=dict)
     unseen_rows: dict[str, int] = field(default_factory=dict)
@@ -63,7 +63,7 @@ class Counts:
 
     @property
     def used(self) -> int:
-        return self.read - self.dropped - self.weightless - self.alone
+        return self.read - self.dropped - self.weightless - self.singletons
 
     def __add__(self, other: Counts) -> Counts:
         unseen = {}
@@ -74,7 +74,7 @@ class Counts:
             read=self.read + other.read,
             dropped=self.dropped + other.dropped,
             weightless=self.weightless + other.weightless,
-            alone=self.alone + other.alone,
+            singletons=self.singletons + other.singletons,
             missing=dict(Counter(self.missing) + Counter(other.missing)),
             unseen=unseen,
             unseen_rows=dict(Counter(self.unseen_rows) + Counter(other.unseen_rows)),
@@ -85,10 +85,10 @@ class Counts:
         )
 
 
-def rows_that_need(spec: Spec, rows: ModelRows) -> dict[str, Bools]:
+def rows_without_value(spec: Spec, rows: ModelRows) -> dict[str, Bools]:
     """For each column that only expressions read, the rows in which one of those expressions has no value."""
     needing: dict[str, Bools] = {}
-    for expression, values in _computed(spec, rows):
+    for expression, values in _evaluated(spec, rows):
         is_missing = values.missing()
         for name in names_in(expression):
             needing[name] = needing[name] | is_missing if name in needing else is_missing
@@ -100,7 +100,7 @@ def outside_the_breaks(spec: Spec, rows: ModelRows) -> dict[str, Bools]:
     """The rows whose number lies in no interval, by the text of each cut() that has such rows."""
     scope = Scope(rows.batch, rows.inputs, spec.is_verbatim)
     outside = {}
-    for expression, values in _computed(spec, rows):
+    for expression, values in _evaluated(spec, rows):
         if isinstance(expression, Binned):
             is_outside = values.missing() & ~scope.values(expression.arguments[0]).missing()
             if is_outside.any():
@@ -108,7 +108,7 @@ def outside_the_breaks(spec: Spec, rows: ModelRows) -> dict[str, Bools]:
     return outside
 
 
-def _computed(spec: Spec, rows: ModelRows) -> Iterator[tuple[Node, Column]]:
+def _evaluated(spec: Spec, rows: ModelRows) -> Iterator[tuple[Node, Column]]:
     for variable, values in zip(spec.variables, rows.values, strict=True):
         yield variable.expression, values
     for factor, columns in zip(spec.absorbed, rows.absorbed, strict=True):
@@ -130,7 +130,7 @@ def audit(spec: Spec, rows: ModelRows) -> Audit:
     """Find and count the usable rows of a batch, after imputing any cells for which the spec has fill values."""
     batch = rows.batch
     if spec.fill_values is not None:
-        rows = _with_stand_ins(rows, spec.fill_values)
+        rows = _imputed(rows, spec.fill_values)
     is_unused, missing = _incomplete_rows(spec, rows)
     unseen = {}
     unseen_rows = {}
@@ -166,14 +166,14 @@ def audit(spec: Spec, rows: ModelRows) -> Audit:
     return Audit(rows, np.flatnonzero(~is_unused) if len(unused) else None, counts)
 
 
-def _with_stand_ins(rows: ModelRows, stand_ins: Floats) -> ModelRows:
+def _imputed(rows: ModelRows, fill_values: Floats) -> ModelRows:
     """Impute the missing or infinite cells of the array X. A column whose fill value is NaN is left as it is."""
     (matrix,) = rows.values
     assert isinstance(matrix, Numbers)
-    is_missing = _gaps(matrix)
+    is_missing = _missing_or_inf(matrix)
     if not is_missing.any():
         return rows
-    fills = stand_ins[matrix.cells()[1]] if isinstance(matrix, SparseNumbers) else stand_ins
+    fills = fill_values[matrix.cells()[1]] if isinstance(matrix, SparseNumbers) else fill_values
     is_missing &= ~np.isnan(fills)
     lo = None if matrix.lo is None else np.where(is_missing, 0.0, matrix.lo)
     filled = replace(matrix, hi=np.where(is_missing, fills, matrix.hi), lo=lo)
@@ -201,9 +201,9 @@ def missing_cells(spec: Spec, rows: ModelRows) -> Iterator[MissingCells]:
     """Yield the missing cells that leave their row out, which one in a branch of ifelse() need not."""
     batch = rows.batch
     must_be_complete = {role.column for role in spec.roles.groupings if role.is_given}
-    needing = rows_that_need(spec, rows) if spec.has_missing_logic else {}
+    needing = rows_without_value(spec, rows) if spec.has_missing_logic else {}
     for name, column in rows.inputs.items():
-        is_missing = _gaps(column)
+        is_missing = _missing_or_inf(column)
         if is_missing.any() and isinstance(column, Numbers):
             if name in spec.numeric_inputs:
                 _refuse_infinity(column, spec.columns_in(name), batch)
@@ -233,12 +233,12 @@ def _incomplete_rows(spec: Spec, rows: ModelRows) -> tuple[Bools, dict[str, int]
     return is_incomplete, counts
 
 
-def has_gaps(column: Column) -> bool:
+def has_missing_or_inf(column: Column) -> bool:
     """Whether any cell is missing or infinite."""
-    return bool(_gaps(column).any())
+    return bool(_missing_or_inf(column).any())
 
 
-def _gaps(column: Column) -> Bools:
+def _missing_or_inf(column: Column) -> Bools:
     if isinstance(column, Labels):
         return column.missing()
     is_finite: Bools = np.isfinite(column.hi)

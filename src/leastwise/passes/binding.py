@@ -41,7 +41,7 @@ _CLUSTER_KEYWORDS = ("cluster", "second_cluster")
 
 
 @dataclass(frozen=True)
-class _Lesson:
+class _TrainingStatistic:
     """A statistic of an `expression` over all the rows, such as its mean, that a preliminary pass must find.
 
     `of_batch` gives results that add, or None for no rows. `alternative` is what could be written to avoid the pass.
@@ -61,16 +61,16 @@ def learn(spec: Spec, source: Source) -> Spec:
         return spec
     while True:
         scales = _ready_scales(spec)
-        statistics = {text: _scale_lesson(call) for text, call in scales.items()}
-        statistics |= {each.name: _variable_lesson(each) for each in spec.variables if _is_ready(each)}
+        statistics = {text: _scale_statistic(call) for text, call in scales.items()}
+        statistics |= {each.name: _variable_statistic(each) for each in spec.variables if _is_ready(each)}
         if not statistics:
             return spec
         if source.once:
             name, statistic = next(iter(statistics.items()))
             raise one_pass_only(f"{name} (unlike {statistic.alternative})" if statistic.alternative else name)
         needs = dict.fromkeys(name for statistic in statistics.values() for name in names_in(statistic.expression))
-        totals = source.reduce(needs, Stateless(partial(_answers, statistics))) or ByKey({})
-        spec = _taught(spec, scales, totals.values)
+        totals = source.reduce(needs, Stateless(partial(_totals_of_partition, statistics))) or ByKey({})
+        spec = _trained(spec, scales, totals.values)
 
 
 def _ready_scales(spec: Spec) -> dict[str, Call]:
@@ -82,30 +82,32 @@ def _is_ready(variable: Variable) -> bool:
     return variable.needs_training and not any(untrained_scales(variable.expression))
 
 
-def _scale_lesson(call: Call) -> _Lesson:
+def _scale_statistic(call: Call) -> _TrainingStatistic:
     (argument,) = call.arguments
-    return _Lesson(argument, partial(_gram_of, argument), "I((x - 50) / 10), with numbers of your own")
+    return _TrainingStatistic(argument, partial(_gram_of, argument), "I((x - 50) / 10), with numbers of your own")
 
 
 def _gram_of(expression: Node, scope: Scope) -> Gram | None:
     return gram_where_present(scope.numbers(expression))
 
 
-def _variable_lesson(variable: Variable) -> _Lesson:
-    return _Lesson(variable.expression, variable.training_statistic, variable.ONE_PASS_FORM)
+def _variable_statistic(variable: Variable) -> _TrainingStatistic:
+    return _TrainingStatistic(variable.expression, variable.training_statistic, variable.ONE_PASS_FORM)
 
 
-def _answers(lessons: dict[str, _Lesson], batches: Iterator[Batch], _partition: int) -> ByKey | None:
-    total: ByKey | None = added(ordered_map(partial(_answers_of_batch, lessons), batches))
+def _totals_of_partition(
+    statistics: dict[str, _TrainingStatistic], batches: Iterator[Batch], _partition: int
+) -> ByKey | None:
+    total: ByKey | None = added(ordered_map(partial(_totals_of_batch, statistics), batches))
     return total
 
 
-def _answers_of_batch(lessons: dict[str, _Lesson], batch: Batch) -> ByKey:
+def _totals_of_batch(statistics: dict[str, _TrainingStatistic], batch: Batch) -> ByKey:
     scope = Scope(batch, batch.read())
-    return ByKey({name: statistic.of_batch(scope) for name, statistic in lessons.items()})
+    return ByKey({name: statistic.of_batch(scope) for name, statistic in statistics.items()})
 
 
-def _taught(spec: Spec, scales: dict[str, Call], totals: dict[str, Any]) -> Spec:
+def _trained(spec: Spec, scales: dict[str, Call], totals: dict[str, Any]) -> Spec:
     """The spec with the `totals` of one preliminary pass built into its variables."""
     scalings = {}
     for text, call in scales.items():
@@ -148,9 +150,9 @@ def _parts(name: str) -> tuple[str, ...]:
     return tuple(part.strip().strip("`") for part in name.split(":"))
 
 
-def ways_of(cluster: Any, source: Source) -> list[Any]:
+def clustering_ways(cluster: Any, source: Source) -> list[Any]:
     """The one or two ways of clustering that `cluster` gives, each as a column's name or as labels."""
-    ways = _separated(cluster, source)
+    ways = _split_ways(cluster, source)
     names = [way for way in ways if isinstance(way, str)]
     for name in names:
         _refuse_joined_names(name, source)
@@ -172,7 +174,7 @@ def _refuse_joined_names(name: str, source: Source) -> None:
         raise LeastwiseError(f"There is no column {quoted(name)}. To cluster in two ways, give {remedy}.")
 
 
-def _separated(cluster: Any, source: Source) -> list[Any]:
+def _split_ways(cluster: Any, source: Source) -> list[Any]:
     if isinstance(cluster, list | tuple):
         return list(cluster) if _lists_columns(cluster, source) else [cluster]
     shape: tuple[int, ...] = getattr(cluster, "shape", ())
@@ -224,7 +226,7 @@ class Extras:
         """The values of `by_keyword`, with an entry for each way of clustering."""
         values = self.by_keyword()
         if self.cluster is not None:
-            values.update(zip(_CLUSTER_KEYWORDS, ways_of(self.cluster, source), strict=False))
+            values.update(zip(_CLUSTER_KEYWORDS, clustering_ways(self.cluster, source), strict=False))
         return values
 
     def possible_names(self) -> list[str]:
@@ -246,13 +248,13 @@ def _named_role(keyword: str, name: str, source: Source) -> Role:
 
 def for_fitting(first: Any, second: Any, extras: Extras, *, intercept: bool) -> Dataset:
     """The dataset to fit, with its condition and training statistics, from a formula and data or from X and y."""
-    dataset = bound(first, second, extras, intercept=intercept)
+    dataset = bind_arguments(first, second, extras, intercept=intercept)
     if extras.where is not None:
         dataset = with_condition(dataset, extras.where)
     return Dataset(learn(dataset.spec, dataset.source), dataset.source)
 
 
-def bound(first: Any, second: Any, extras: Extras, *, intercept: bool) -> Dataset:
+def bind_arguments(first: Any, second: Any, extras: Extras, *, intercept: bool) -> Dataset:
     """The dataset of all the rows, before any condition is applied or any training statistic is found."""
     checked_bool("intercept", intercept)
     if second is None:

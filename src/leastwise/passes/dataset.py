@@ -21,7 +21,7 @@ from leastwise.design.spec import Role, Roles, Spec
 from leastwise.design.terms.numeric import MatrixTerm, NumericTerm
 from leastwise.formula.syntax import Name, names_in
 from leastwise.passes import guards
-from leastwise.passes.audit import Audit, Counts, audit, has_gaps
+from leastwise.passes.audit import Audit, Counts, audit, has_missing_or_inf
 from leastwise.passes.first_pass import FirstPass
 from leastwise.passes.folds import FoldPlan
 from leastwise.passes.grams import Grams
@@ -83,7 +83,7 @@ class Piece:
     block: Block
     rows: ModelRows
     roles: Roles
-    offset: int
+    first_row: int
     counts: Counts | None
     is_audited: bool = True
     _groups: dict[Role, Groups] = field(default_factory=dict, init=False)
@@ -92,27 +92,27 @@ class Piece:
     def batch(self) -> Batch:
         return self.rows.batch
 
-    def vouch(self, swept: Floats) -> None:
+    def require_finite(self, values: Floats) -> None:
         """Raise NeedsAudit if unaudited rows gave NaN or infinity. `values` must depend on all the block's columns."""
-        if not self.is_audited and not np.isfinite(swept).all():
+        if not self.is_audited and not np.isfinite(values).all():
             raise NeedsAudit
 
     def positions(self) -> Ints:
         """The positions of the usable rows within the batch."""
-        return self.block.picked(np.arange(self.offset, self.offset + self.block.length))
+        return self.block.picked(np.arange(self.first_row, self.first_row + self.block.length))
 
     def usable(self, column: Column) -> Column:
         """This piece's usable rows of one of the batch's columns."""
         if self.block.rows is None:
-            return column[self.offset : self.offset + self.block.length]
+            return column[self.first_row : self.first_row + self.block.length]
         return column[self.positions()]
 
     def with_offset(self, fitted: Floats, rows: Ints | None = None) -> Floats:
         """`fitted` plus the model's offset. It has a row for each usable row, or for these `rows` of them."""
-        if self.rows.known is None:
+        if self.rows.offset is None:
             return fitted
         positions = self.positions() if rows is None else self.positions()[rows]
-        return np.asarray(fitted.T + self.rows.known.hi[positions]).T
+        return np.asarray(fitted.T + self.rows.offset.hi[positions]).T
 
     def column(self, role: Role) -> Column:
         """The usable rows' values in that role."""
@@ -132,19 +132,19 @@ class CodedDataset:
     layout: Layout
     source: Source
     with_response: bool = True
-    only_sweeps: bool = False
+    only_row_statistics: bool = False
 
     @property
     def roles(self) -> Roles:
         return self.layout.spec.roles
 
-    def for_sweeps(self) -> CodedDataset:
+    def for_row_statistics(self) -> CodedDataset:
         """The same rows in long pieces, for a function that makes no array as wide as its block.
 
         Most numeric data is clean, and row statistics show when it is not. So such a function may be given a piece that
         was not audited. If a value proves not to be finite it raises `NeedsAudit`, and gets the usable rows instead.
         """
-        return replace(self, only_sweeps=True)
+        return replace(self, only_row_statistics=True)
 
     def reduce(self, compute: Callable[[Piece], T | None]) -> T | None:
         """Add up the results of `compute` over the pieces."""
@@ -176,7 +176,10 @@ class CodedDataset:
 
     def _mapper(self, compute: Callable[[Piece], T]) -> _Mapper[T]:
         return _Mapper(
-            layout=self.layout, with_response=self.with_response, only_sweeps=self.only_sweeps, compute=compute
+            layout=self.layout,
+            with_response=self.with_response,
+            only_row_statistics=self.only_row_statistics,
+            compute=compute,
         )
 
 
@@ -186,7 +189,7 @@ class _Mapper(Generic[T]):
 
     layout: Layout
     with_response: bool
-    only_sweeps: bool
+    only_row_statistics: bool
     compute: Callable[[Piece], T]
 
     def results(self, batches: Iterator[Batch]) -> Iterator[T]:
@@ -198,7 +201,7 @@ class _Mapper(Generic[T]):
 
     def _of_batch(self, batch: Batch) -> Iterator[T]:
         rows = ModelRows.as_trained(self.layout, batch, with_response=self.with_response)
-        if self.only_sweeps and _may_skip_audit(self.layout.spec, rows):
+        if self.only_row_statistics and _may_skip_audit(self.layout.spec, rows):
             with suppress(NeedsAudit):
                 unaudited = Audit(rows, None, Counts.of(batch))
                 return iter(list(self._of_pieces(unaudited, is_audited=False)))
@@ -206,7 +209,7 @@ class _Mapper(Generic[T]):
 
     def _of_pieces(self, audited: Audit, *, is_audited: bool) -> Iterator[T]:
         rows = audited.rows
-        blocks = rows.blocks_to_sum if self.only_sweeps else rows.blocks_to_map
+        blocks = rows.blocks_to_sum if self.only_row_statistics else rows.blocks_to_map
         for first_row, as_read in blocks(self.layout, audited.usable):
             block = as_read
             if self.layout.effects and rows.level_codes is not None:
@@ -215,7 +218,9 @@ class _Mapper(Generic[T]):
                 )
             counts = None if first_row else audited.counts
             roles = self.layout.spec.roles
-            piece = Piece(block=block, rows=rows, roles=roles, offset=first_row, counts=counts, is_audited=is_audited)
+            piece = Piece(
+                block=block, rows=rows, roles=roles, first_row=first_row, counts=counts, is_audited=is_audited
+            )
             yield self.compute(piece)
 
 
@@ -229,7 +234,7 @@ def _may_skip_audit(spec: Spec, rows: ModelRows) -> bool:
     if rows.level_codes is not None and rows.level_codes.min(initial=0) < 0:
         return False
     in_block = {name for each in variables for name in names_in(each.expression)}
-    if any(has_gaps(column) for name, column in rows.inputs.items() if name not in in_block):
+    if any(has_missing_or_inf(column) for name, column in rows.inputs.items() if name not in in_block):
         return False
     return rows.weights is None or bool((rows.weights > 0).all())
 
@@ -293,7 +298,7 @@ class _NumberedPass:
         for audited in ordered_map(self._audited, batches):
             for first_row, block in audited.rows.blocks_to_sum(self.layout, audited.usable):
                 if block.n:
-                    piece = Piece(block=block, rows=audited.rows, roles=roles, offset=first_row, counts=None)
+                    piece = Piece(block=block, rows=audited.rows, roles=roles, first_row=first_row, counts=None)
                     length = length_of(piece, counts_copies=self.counts_copies)
                     yield piece, start, length
                     start += length

@@ -19,7 +19,7 @@ from leastwise.design.layout import Layout
 from leastwise.design.spec import Spec
 from leastwise.design.terms.factor import FactorTerm
 from leastwise.passes import guards
-from leastwise.passes.audit import Audit, Counts, audit, has_gaps
+from leastwise.passes.audit import Audit, Counts, audit, has_missing_or_inf
 from leastwise.passes.folds import BatchFolds, FoldPlan
 from leastwise.passes.grams import ALL_ROWS, Grams
 from leastwise.passes.model_rows import ModelRows, input_kind
@@ -30,10 +30,10 @@ _EXACT_ON_CLUSTERS = 64  # columns below which the exact kernel costs little bes
 _SMALL_WORK = 2**26  # rows x columns^2 that the exact kernel does in a few milliseconds
 _SMALL_ROWS = 2**17
 _NEARLY_ALL_DIFFERENT = 0.98  # of a batch's rows, for a column to look like an ID from that batch alone
-_TELLING_SHARE = 0.2  # of all the rows, which that batch's levels must also exceed
+_CONCLUSIVE_SHARE = 0.2  # of all the rows, which that batch's levels must also exceed
 
 # The sample that tells whether the fit is close.
-_SAMPLED_ROWS_A_COLUMN = 4
+_SAMPLED_ROWS_PER_COLUMN = 4
 _FEWEST_SAMPLED_ROWS = 128
 _WIDEST_SAMPLED = 128  # columns, beyond which it would cost more than a few percent of the batch
 _NEAR_THE_LIMIT = 0.5
@@ -59,7 +59,7 @@ class RowCounter:
         self._rows_before = rows_before
         self._has_lost_rows = False
 
-    def with_likely_starts(self, batches: Iterator[Batch]) -> Iterator[tuple[int | None, Batch]]:
+    def with_guessed_starts(self, batches: Iterator[Batch]) -> Iterator[tuple[int | None, Batch]]:
         start = self._rows_before
         for batch in batches:
             yield None if self._has_lost_rows else start, batch
@@ -96,11 +96,11 @@ class FirstPass:
     def __call__(self, batches: Iterator[Batch], partition: int) -> Grams | None:
         if self.folds and self.folds.is_positional:
             counter = RowCounter(self.rows_before)
-            attempts = ordered_map(partial(self._attempt, partition), counter.with_likely_starts(batches))
+            attempts = ordered_map(partial(self._speculate, partition), counter.with_guessed_starts(batches))
             parts = ordered_map(partial(self._finish, partition), counter.with_starts(attempts))
         else:
             parts = ordered_map(partial(self._of_batch, partition), batches)
-        total: Grams | None = added(_while_small(parts) if self.avoids_large_folds else parts)
+        total: Grams | None = added(_size_checked(parts) if self.avoids_large_folds else parts)
         return total.merged() if total and self.is_costly else total
 
     def after(self, earlier: Grams) -> FirstPass:
@@ -108,16 +108,16 @@ class FirstPass:
 
     def _of_batch(self, partition: int, batch: Batch) -> Grams:
         rows = ModelRows.of(self.spec, batch)
-        if self._may_skip_audit(rows) and (grams := self._if_clean(rows, None)):
+        if self._may_skip_audit(rows) and (grams := self._grams_if_finite(rows, None)):
             return grams
         return self._of_audit(audit(self.spec, rows), 0, partition)
 
-    def _attempt(self, partition: int, likely: tuple[int | None, Batch]) -> AuditedBatch:
+    def _speculate(self, partition: int, guessed: tuple[int | None, Batch]) -> AuditedBatch:
         """Sum a batch on a guess at the usable rows before it, on which its folds depend, or else only audit it."""
-        start, batch = likely
+        start, batch = guessed
         rows = ModelRows.of(self.spec, batch)
         if self.folds and start is not None and self._may_skip_audit(rows):
-            grams = self._if_clean(rows, self.folds.batch_folds(rows, None, start, partition))
+            grams = self._grams_if_finite(rows, self.folds.batch_folds(rows, None, start, partition))
             if grams:
                 return AuditedBatch(Audit(rows, None, grams.counts), start=start, grams=grams)
         return AuditedBatch(audit(self.spec, rows))
@@ -128,7 +128,7 @@ class FirstPass:
             return attempt.grams
         return self._of_audit(attempt.audit, start, partition)
 
-    def _if_clean(self, rows: ModelRows, folds: BatchFolds | None) -> Grams | None:
+    def _grams_if_finite(self, rows: ModelRows, folds: BatchFolds | None) -> Grams | None:
         layout = self._observed(rows, None)
         by_fold = self._sums(rows, layout, None, folds)
         if by_fold is None:
@@ -143,7 +143,9 @@ class FirstPass:
         if self.spec.has_missing_logic:  # a cell that no value rests on would never reach the kernel
             return False
         if any(
-            self.folds is not None or has_gaps(rows.inputs[name]) for role in roles.groupings for name in role.columns
+            self.folds is not None or has_missing_or_inf(rows.inputs[name])
+            for role in roles.groupings
+            for name in role.columns
         ):
             return False
         return not any(isinstance(values, Labels) for values in rows.values)
@@ -155,7 +157,7 @@ class FirstPass:
         folds = self.folds.batch_folds(audited.rows, audited.usable, start, partition) if self.folds else None
         by_fold = self._sums(audited.rows, layout, audited.usable, folds) if self.with_sums else {}
         if by_fold is None:
-            raise guards.overflowing(f" from {audited.rows.batch.place(0)} on")
+            raise guards.overflow_error(f" from {audited.rows.batch.place(0)} on")
         if not self.spec.absorbed:
             return Grams(layout, by_fold, audited.counts)
         from leastwise.passes.level_sums import LevelSums
@@ -169,7 +171,7 @@ class FirstPass:
         variables = []
         for asked, values in zip(spec.variables, rows.values, strict=True):
             variable = asked.observed(values, usable)
-            if isinstance(variable, FactorTerm) and self._speaks_for_all(rows.batch, len(variable.levels)):
+            if isinstance(variable, FactorTerm) and self._is_conclusive(rows.batch, len(variable.levels)):
                 assert isinstance(values, Labels)
                 count = rows.batch.length if usable is None else len(usable)
                 guards.check_factor(variable, values.present(usable), count, partial(_where_is, values, rows.batch))
@@ -182,13 +184,13 @@ class FirstPass:
             spec = replace(spec, response=response, variables=tuple(variables))
         return Layout.of_every_level(spec, inputs)
 
-    def _speaks_for_all(self, batch: Batch, levels: int) -> bool:
+    def _is_conclusive(self, batch: Batch, levels: int) -> bool:
         """Whether this batch alone is evidence enough to refuse a factor that has this many levels in it."""
         if levels > guards.MAX_COLUMNS or (batch.whole and not self.more_to_come):
             return True
         if not self.length:
             return False
-        return levels > max(_NEARLY_ALL_DIFFERENT * batch.length, _TELLING_SHARE * self.length)
+        return levels > max(_NEARLY_ALL_DIFFERENT * batch.length, _CONCLUSIVE_SHARE * self.length)
 
     def _sums(
         self, rows: ModelRows, layout: Layout, usable: Ints | None, folds: BatchFolds | None
@@ -220,7 +222,7 @@ def is_small(rows: int, columns: int) -> bool:
     return rows * (columns + 2) ** 2 <= _SMALL_WORK and rows <= _SMALL_ROWS
 
 
-def _while_small(parts: Iterator[Grams]) -> Iterator[Grams]:
+def _size_checked(parts: Iterator[Grams]) -> Iterator[Grams]:
     """Yield each batch's Grams, but raise TooLarge, before they are added, if together they have too many levels."""
     layout = None
     for part in parts:
@@ -244,7 +246,7 @@ def _fits_closely(block: Block) -> bool:
     Knowing that now saves reading all the rows again.
     """
     m = block.m
-    count = max(_SAMPLED_ROWS_A_COLUMN * m, _FEWEST_SAMPLED_ROWS)
+    count = max(_SAMPLED_ROWS_PER_COLUMN * m, _FEWEST_SAMPLED_ROWS)
     if m > _WIDEST_SAMPLED or block.n < count:
         return False
     positions = np.arange(count) * block.n // count

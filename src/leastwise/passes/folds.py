@@ -319,7 +319,7 @@ class GivenSplits(FoldPlan):
     test: tuple[Ints, ...]
 
     @property
-    def highest(self) -> int:
+    def highest_row(self) -> int:
         return max(int(rows.max()) for rows in (*self.train, *self.test))
 
     @property

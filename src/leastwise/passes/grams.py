@@ -40,7 +40,7 @@ class Grams:
     counts: Counts
     before_coding: Grams | None = None
     by_level: LevelSums | None = None
-    of_decimals: Floats | None = None
+    decimal_epsilons: Floats | None = None
 
     @staticmethod
     def of_no_rows(spec: Spec, counts: Counts) -> Grams:
@@ -57,7 +57,7 @@ class Grams:
             guards.check_size(layout.width, len(self.by_fold.keys() | other.by_fold.keys()), layout.factors.values())
         by_level = added([self._by_level_under(layout), other._by_level_under(layout)])
         both = Grams(layout, added_by_key(self._under(layout), other._under(layout)), counts, by_level=by_level)
-        return both.merged() if by_level and by_level.has_outgrown else both
+        return both.merged() if by_level and by_level.is_worth_merging else both
 
     def merged(self) -> Grams:
         """The same sums with each absorbed level and each pair held once, so that nothing is left of single rows."""
@@ -105,7 +105,7 @@ class Grams:
         epsilons = self.layout.epsilons()
         if self.by_fold and epsilons.max() > EPSILON:
             epsilons = self.total.moments().allowance(epsilons)
-        return epsilons if self.of_decimals is None else np.maximum(epsilons, self.of_decimals)
+        return epsilons if self.decimal_epsilons is None else np.maximum(epsilons, self.decimal_epsilons)
 
 
 def _no_rows(counts: Counts) -> LeastwiseError:

@@ -24,7 +24,7 @@ from leastwise.sources.columns import EXACT_INTEGERS, Column, Labels, Numbers
 from leastwise.sources.levels import as_decimals, as_labels, distinct_numbers, entry_levels
 from leastwise.threads import ordered_map
 
-_TABLE_A_ROW = 8  # up to this many, a look-up table of integers costs less than sorting the rows
+_SLOTS_PER_ROW = 8  # up to this many, a look-up table of integers costs less than sorting the rows
 
 _CELLS_AT_A_TIME = 2**21
 
@@ -73,7 +73,7 @@ class SumsByGroup:
     @property
     def count(self) -> int:
         """The number of distinct groups."""
-        return Groups.of(end_to_end(self.tables)).count
+        return Groups.of(concatenated(self.tables)).count
 
     def totals(self) -> Floats:
         """The sums as one (groups, k) array, with a row for each group."""
@@ -88,7 +88,7 @@ class SumsByGroup:
         """The same sums in one table, with each group once."""
         if len(self.parts) == 1:
             return self
-        return self.regrouped(Groups.of(end_to_end(self.tables)))
+        return self.regrouped(Groups.of(concatenated(self.tables)))
 
     def regrouped(self, groups: Groups) -> SumsByGroup:
         """The rows of all the parts, added up by another grouping of them."""
@@ -132,7 +132,7 @@ def distinct_integers(values: Any) -> tuple[Any, Ints] | None:
         return None
     low = float(values.min())
     high = float(values.max())
-    if not (high - low <= _TABLE_A_ROW * len(values) and max(-low, high) < EXACT_INTEGERS):
+    if not (high - low <= _SLOTS_PER_ROW * len(values) and max(-low, high) < EXACT_INTEGERS):
         return None
     slots = np.empty(len(values), np.int64)
     is_used = np.zeros(int(high - low) + 1, dtype=np.bool_)
@@ -153,7 +153,7 @@ def _fill_slots(slots: Ints, is_used: Bools, values: Floats, low: float) -> bool
     return True
 
 
-def end_to_end(tables: Sequence[Column]) -> Column:
+def concatenated(tables: Sequence[Column]) -> Column:
     """Concatenate tables of values: as numbers if they all hold numbers, and otherwise as labels."""
     numeric = [table for table in tables if isinstance(table, Numbers)]
     if len(numeric) == len(tables):
@@ -196,33 +196,33 @@ class SumsByPair:
 
     def groupings(self) -> tuple[Groups, Groups]:
         """The rows of all the parts, grouped by their first value and by their second."""
-        return Groups.of(end_to_end(self.firsts)), Groups.of(end_to_end(self.seconds))
+        return Groups.of(concatenated(self.firsts)), Groups.of(concatenated(self.seconds))
 
     def regrouped(self, groups: Groups) -> SumsByGroup:
         return SumsByGroup(self.firsts, self.parts).regrouped(groups)
 
 
 @dataclass(frozen=True)
-class StoredSums:
+class SparseSums:
     """The (groups, k) array `sums` @ `linear_map`.T, held as its sparse `sums` of z, the ones included."""
 
     sums: SparseColumns
-    mix: LinearMap
+    linear_map: LinearMap
 
     @property
     def size(self) -> int:
         """The number of stored values."""
         return len(self.sums.hi)
 
-    def merged(self, parts: Sequence[StoredSums], codes: Ints, count: int) -> StoredSums:
+    def merged(self, parts: Sequence[SparseSums], codes: Ints, count: int) -> SparseSums:
         """The rows of all the `parts`, added up by code."""
         stacked = stacked_parts([part.sums for part in parts])
         assert isinstance(stacked, SparseColumns)
-        return StoredSums(merged_by_code(stacked, codes, count), self.mix)
+        return SparseSums(merged_by_code(stacked, codes, count), self.linear_map)
 
     def runs(self) -> Iterator[Floats]:
         """The array, a run of its rows at a time."""
-        return ordered_map(self._whitened, self._spans())
+        return ordered_map(self._dense_rows, self._spans())
 
     @property
     def count(self) -> int:
@@ -235,24 +235,24 @@ class StoredSums:
         return total
 
     def _spans(self) -> Iterator[slice]:
-        step = max(_CELLS_AT_A_TIME // max(self.mix.count, 1), 1)
+        step = max(_CELLS_AT_A_TIME // max(self.linear_map.count, 1), 1)
         return (slice(start, start + step) for start in range(0, self.count, step))
 
     def _products(self, span: slice) -> Floats:
-        rows = self._whitened(span)
+        rows = self._dense_rows(span)
         return np.vstack([rows.T @ rows, rows.sum(axis=0)])
 
-    def _whitened(self, span: slice) -> Floats:
+    def _dense_rows(self, span: slice) -> Floats:
         """These rows of the array. They are formed in float64 only where those of a dense block would be too."""
         sums = self.sums.take(span)
-        if self.mix.is_exact.any():
+        if self.linear_map.is_exact.any():
             block = Block((sums,), len(sums.starts) - 1)
-            return row_statistics(block, Coordinates.identity(block.m), self._padded_mix).values.T
-        rounded = replace(sums, lo=None).dense().hi[:, : self.mix.width]
-        return np.asarray(rounded @ self.mix.matrix.hi.T)
+            return row_statistics(block, Coordinates.identity(block.m), self._padded_map).values.T
+        rounded = replace(sums, lo=None).dense().hi[:, : self.linear_map.width]
+        return np.asarray(rounded @ self.linear_map.matrix.hi.T)
 
     @cached_property
-    def _padded_mix(self) -> LinearMap:
+    def _padded_map(self) -> LinearMap:
         """The linear map, with columns of zeros for a block's implied ones and for y."""
-        padding = ((0, 0), (1, self.sums.width - self.mix.width))
-        return LinearMap.of(DD(np.pad(self.mix.matrix.hi, padding), np.pad(self.mix.matrix.lo, padding)))
+        padding = ((0, 0), (1, self.sums.width - self.linear_map.width))
+        return LinearMap.of(DD(np.pad(self.linear_map.matrix.hi, padding), np.pad(self.linear_map.matrix.lo, padding)))

@@ -16,7 +16,7 @@ MAX_FOLDS = 1_000
 MAX_FOLD_CELLS = 10**8  # folds x columns^2
 USUAL_FOLDS = 10  # the default number in a search for alpha
 FEW_DUMMIES = 2  # columns per term, above which a model is mostly dummies
-MAX_MADE_CELLS = 10**8  # rows x columns that direct ridge makes dense, where the columns outnumber the rows
+MAX_DENSIFIED_CELLS = 10**8  # rows x columns that direct ridge makes dense, where the columns outnumber the rows
 MAX_ITERATIVE_COLUMNS = 5_000_000
 
 _LEVELS_LOOKED_AT = 2_000  # to tell what a column of text really holds
@@ -39,7 +39,7 @@ def check_size(columns: int, folds: int, factors: Iterable[FactorTerm] = ()) -> 
         raise TooLarge(
             f"The model expands to {columns:,} columns, over the limit of {MAX_COLUMNS:,}, since "
             f"{quoted(largest.name)} has at least {len(largest.levels):,} levels. Least squares can absorb them: "
-            f"{absorbing(largest)}. Ridge takes them with {option('solver', 'iterative')}."
+            f"{absorb_hint(largest)}. Ridge takes them with {option('solver', 'iterative')}."
         )
     if columns > MAX_COLUMNS:
         raise TooLarge(
@@ -63,25 +63,25 @@ def check_dummies_in_folds(layout: Layout) -> None:
         check_size(layout.width, USUAL_FOLDS, layout.factors.values())
 
 
-def absorbing(factor: FactorTerm) -> str:
+def absorb_hint(factor: FactorTerm) -> str:
     return f"take it out of the terms, and name it after a '|', as in y ~ x | {printable(show(factor.expression))}"
 
 
 def check_made_dense(rows: int, columns: int) -> None:
     """Raise TooLarge if direct ridge would make too large a dense array, where the user holds none already."""
-    if rows * columns > MAX_MADE_CELLS:
+    if rows * columns > MAX_DENSIFIED_CELLS:
         raise TooLarge(
             f"The direct solver would make a dense array of {rows:,} rows and {columns:,} columns, over its limit of "
-            f"{MAX_MADE_CELLS:,} cells. Give {option('solver', 'iterative')}, which keeps them sparse."
+            f"{MAX_DENSIFIED_CELLS:,} cells. Give {option('solver', 'iterative')}, which keeps them sparse."
         )
 
 
 def can_solve_directly(rows: int, columns: int) -> bool:
     """Whether direct ridge at one alpha takes a model of this size, whatever its columns are made from."""
-    return columns <= MAX_COLUMNS or (rows <= MAX_COLUMNS and rows * columns <= MAX_MADE_CELLS)
+    return columns <= MAX_COLUMNS or (rows <= MAX_COLUMNS and rows * columns <= MAX_DENSIFIED_CELLS)
 
 
-def overflowing(where: str = "") -> LeastwiseError:
+def overflow_error(where: str = "") -> LeastwiseError:
     return LeastwiseError(f"A product of columns overflows{where}. Put the columns in smaller units.")
 
 

@@ -22,12 +22,12 @@ from leastwise.errors import LeastwiseError
 from leastwise.formula.syntax import Name
 from leastwise.passes.audit import Audit
 from leastwise.passes.dataset import Piece
-from leastwise.passes.groups import Groups, end_to_end
+from leastwise.passes.groups import Groups, concatenated
 from leastwise.sources import base
 from leastwise.sources.columns import Column, Labels
 
 MAX_LEVEL_CELLS = 2 * 10**8  # levels x columns
-_HELD_APART = 4  # batches' worth of cells and pairs that may wait before they are merged
+_UNMERGED_BATCHES = 4  # batches' worth of cells and pairs that may wait before they are merged
 
 _FIRST_ROWS = 2048
 
@@ -54,7 +54,7 @@ class LevelPart(_ByLevel):
 
     @staticmethod
     def of(
-        block: Block, coordinates: Coordinates, columns: Sequence[Sequence[Column]], *, weights_are_copies: bool
+        block: Block, coordinates: Coordinates, columns: Sequence[Sequence[Column]], *, are_frequencies: bool
     ) -> LevelPart:
         """Sum a block by level. `columns` are each factor's, for the block's usable rows."""
         grouped = [_grouped(of_factor) for of_factor in columns]
@@ -67,11 +67,11 @@ class LevelPart(_ByLevel):
         coordinates = with_sparse_origins(block, coordinates)
         sums = sums_by_level(block, coordinates, codes, count)
         weights = None if block.weights is None else block.picked(block.weights)
-        if weights is None or weights_are_copies:
+        if weights is None or are_frequencies:
             rows = sums.hi[ONES] / coordinates.scale_weights(1.0)
         else:
             rows = np.bincount(codes.ravel(), minlength=count).astype(np.float64)
-        amounts = amounts_of(weights, are_frequencies=weights_are_copies) if len(codes) > 1 else None
+        amounts = amounts_of(weights, are_frequencies=are_frequencies) if len(codes) > 1 else None
         pairs = tuple(
             Pairs(codes[one], codes[two], amounts).counted(spans[one], spans[two])
             for one, two in combinations(range(len(codes)), 2)
@@ -120,7 +120,7 @@ class LevelSums:
             usable = slice(start, start + block.length) if block.rows is None else block.rows + start
             if block.n:
                 columns = [[column[usable] for column in of_factor] for of_factor in rows.absorbed]
-                parts.append(LevelPart.of(block, coordinates, columns, weights_are_copies=are_frequencies))
+                parts.append(LevelPart.of(block, coordinates, columns, are_frequencies=are_frequencies))
         return LevelSums(tuple(parts))
 
     def __add__(self, other: LevelSums) -> LevelSums:
@@ -130,10 +130,10 @@ class LevelSums:
         return LevelSums(tuple(part.take(columns) for part in self.parts))
 
     @property
-    def has_outgrown(self) -> bool:
+    def is_worth_merging(self) -> bool:
         """Whether the later parts are large and outgrow the first. Merging only then keeps many additions linear."""
         first, *rest = (part.size for part in self.parts)
-        return sum(rest) >= max(first, _HELD_APART * base.BATCH_CELLS)
+        return sum(rest) >= max(first, _UNMERGED_BATCHES * base.BATCH_CELLS)
 
     def merged(self, coordinates: Coordinates) -> LevelSums:
         return LevelSums((self.totals(coordinates).as_part(),))
@@ -182,7 +182,7 @@ def _grouped(columns: Sequence[Column]) -> tuple[Levels, Ints]:
 def _joined(tables: Sequence[Levels]) -> tuple[Levels, list[Ints]]:
     """The union of the tables' levels, and the positions in it of each table's levels."""
     by_column = zip(*(table.columns for table in tables), strict=True)
-    levels, codes = _grouped([_in_order(end_to_end(columns)) for columns in by_column])
+    levels, codes = _grouped([_in_order(concatenated(columns)) for columns in by_column])
     ends = np.cumsum([0, *map(len, tables)])
     return levels, [codes[start:stop] for start, stop in pairwise(ends)]
 
@@ -209,36 +209,38 @@ def _checked_count(levels: Sequence[Levels], columns: int) -> int:
 
 
 @dataclass(frozen=True)
-class _Homes:
+class _LevelGroups:
     """Levels of one factor, each with the one group that it has been seen in. A level may be in several parts."""
 
     levels: tuple[Codes, ...]
     groups: tuple[Column, ...]
 
     @staticmethod
-    def of(levels: Codes, groups: Groups) -> _Homes | None:
+    def of(levels: Codes, groups: Groups) -> _LevelGroups | None:
         """Find the group of each level that occurs, or return None if a level is in two groups."""
         lowest = int(levels.min())
         group_of = np.full(int(levels.max()) - lowest + 1, NO_LEVEL)
-        if not _settle(group_of, np.ascontiguousarray(levels), lowest, groups.codes.astype(np.int64, copy=False)):
+        if not _record_groups(
+            group_of, np.ascontiguousarray(levels), lowest, groups.codes.astype(np.int64, copy=False)
+        ):
             return None
         present = np.flatnonzero(group_of != NO_LEVEL)
-        return _Homes(((present + lowest).astype(np.int32),), (groups.values[group_of[present]],))
+        return _LevelGroups(((present + lowest).astype(np.int32),), (groups.values[group_of[present]],))
 
-    def joined(self, other: _Homes) -> _Homes | None:
-        both = _Homes(self.levels + other.levels, self.groups + other.groups)
+    def joined(self, other: _LevelGroups) -> _LevelGroups | None:
+        both = _LevelGroups(self.levels + other.levels, self.groups + other.groups)
         # Merging only once the rest outgrows the first part keeps many additions linear in time.
         return both.merged() if sum(map(len, both.levels)) >= 2 * len(both.levels[0]) else both
 
-    def merged(self) -> _Homes | None:
-        return _Homes.of(np.concatenate(self.levels), Groups.of(end_to_end(self.groups)))
+    def merged(self) -> _LevelGroups | None:
+        return _LevelGroups.of(np.concatenate(self.levels), Groups.of(concatenated(self.groups)))
 
 
 @dataclass(frozen=True)
 class Nesting:
     """Evidence that absorbed factors are nested in columns, by (factor, column's key), less the refuted pairs."""
 
-    homes: dict[tuple[int, Hashable], _Homes]
+    level_groups: dict[tuple[int, Hashable], _LevelGroups]
 
     @staticmethod
     def of(piece: Piece, columns: Mapping[Hashable, Column], factors: Iterable[int] | None = None) -> Nesting:
@@ -249,52 +251,56 @@ class Nesting:
         for factor in range(len(levels)) if factors is None else factors:
             for key, column in columns.items():
                 # The first rows mostly show that a factor is not nested, and then the rest need no grouping.
-                is_possible = _Homes.of(levels[factor, :_FIRST_ROWS], Groups.of(column[:_FIRST_ROWS]))
-                if is_possible and (found := _Homes.of(levels[factor], Groups.of(column))):
+                is_possible = _LevelGroups.of(levels[factor, :_FIRST_ROWS], Groups.of(column[:_FIRST_ROWS]))
+                if is_possible and (found := _LevelGroups.of(levels[factor], Groups.of(column))):
                     level_groups[factor, key] = found
         return Nesting(level_groups)
 
     def __add__(self, other: Nesting) -> Nesting:
-        joined = {key: earlier.joined(other.homes[key]) for key, earlier in self.homes.items() if key in other.homes}
+        joined = {
+            key: earlier.joined(other.level_groups[key])
+            for key, earlier in self.level_groups.items()
+            if key in other.level_groups
+        }
         return Nesting({key: groups for key, groups in joined.items() if groups})
 
     def factors_within(self, key: Hashable) -> set[int]:
         """The factors that are nested in that column's groups."""
-        return {factor for (factor, column), groups in self.homes.items() if column == key and groups.merged()}
+        return {factor for (factor, column), groups in self.level_groups.items() if column == key and groups.merged()}
 
 
-def unsettled(layout: Layout) -> tuple[int, ...]:
+def nesting_candidates(layout: Layout) -> tuple[int, ...]:
     """The absorbed factors that may be nested in a way of clustering, less those that the formula shows to be."""
     ways = layout.spec.roles.cluster_ways
     factors = range(len(layout.spec.absorbed)) if ways else ()
-    return tuple(factor for factor in factors if not any(_is_plainly_nested(layout, factor, way) for way in ways))
+    return tuple(factor for factor in factors if not any(_is_nested_by_formula(layout, factor, way) for way in ways))
 
 
-def in_clusters(factors: tuple[int, ...], piece: Piece) -> Nesting | None:
+def nesting_in_clusters(factors: tuple[int, ...], piece: Piece) -> Nesting | None:
     """One piece's evidence on whether these factors are nested in each way of clustering."""
     if not (factors and piece.block.n):
         return None
     return Nesting.of(piece, {role: piece.column(role) for role in piece.roles.cluster_ways}, factors)
 
 
-def crossing_factors(layout: Layout, nesting: Nesting | None, role: Role) -> list[int]:
+def non_nested_factors(layout: Layout, nesting: Nesting | None, role: Role) -> list[int]:
     """The absorbed factors that are not known to be nested in the groups of this role."""
     nested = nesting.factors_within(role) if nesting else set()
     factors = range(len(layout.spec.absorbed))
-    return [factor for factor in factors if factor not in nested and not _is_plainly_nested(layout, factor, role)]
+    return [factor for factor in factors if factor not in nested and not _is_nested_by_formula(layout, factor, role)]
 
 
-def _is_plainly_nested(layout: Layout, factor: int, role: Role) -> bool:
+def _is_nested_by_formula(layout: Layout, factor: int, role: Role) -> bool:
     """Whether the formula alone shows the factor to be nested, as firm and firm:year are in clusters by firm."""
     return all(Name(column) in layout.spec.absorbed[factor].expressions for column in role.columns)
 
 
 @kernel
-def _settle(homes: Ints, levels: Codes, lowest: int, groups: Ints) -> bool:
+def _record_groups(group_of: Ints, levels: Codes, lowest: int, groups: Ints) -> bool:
     """Record each level's group in `group_of`. Return False as soon as a level is in two groups."""
     for i in range(len(levels)):
         level = levels[i] - lowest
-        if homes[level] != NO_LEVEL and homes[level] != groups[i]:
+        if group_of[level] != NO_LEVEL and group_of[level] != groups[i]:
             return False
-        homes[level] = groups[i]
+        group_of[level] = groups[i]
     return True

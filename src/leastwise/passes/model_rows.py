@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from leastwise.core.grouping import Codes
 
 _FEWEST_BLOCK_ROWS = 256
-_ROWS_JUDGED_BY = 64
+_SAMPLED_ROWS = 64
 _WIDEST_BATCH = 8  # times the usual cells that terms may make of a batch before it is cut again
 
 
@@ -40,7 +40,7 @@ class ModelRows:
     inputs: dict[str, Column]
     values: list[Column]
     response: Numbers | None
-    known: Numbers | None = None
+    offset: Numbers | None = None
     weights: Floats | None
     folds: Column | None
     absorbed: list[list[Column]]
@@ -77,14 +77,16 @@ class ModelRows:
             values=values,
             weights=scope.numeric(roles.weights.column).hi.astype(np.float64, copy=False) if roles.weights else None,
             response=less_offset(spec.response.evaluate(scope), offset) if with_response else None,
-            known=offset,
+            offset=offset,
             folds=column_for(roles.folds),
             absorbed=[factor.evaluate(scope) for factor in spec.absorbed],
         )
 
     def blocks_to_sum(self, layout: Layout, usable: Ints | None) -> Iterator[tuple[int, Block]]:
         """The blocks, each with the row that it starts at. There is one, unless the terms make the batch far wider."""
-        cells = self._cells_a_row(layout) if self.batch.length * layout.width > _WIDEST_BATCH * base.BATCH_CELLS else 0
+        cells = (
+            self._cells_per_row(layout) if self.batch.length * layout.width > _WIDEST_BATCH * base.BATCH_CELLS else 0
+        )
         if self.batch.length * cells > _WIDEST_BATCH * base.BATCH_CELLS:
             return self._blocks(layout, usable, 2 * base.batch_rows(cells))
         return self._blocks(layout, usable, self.batch.length)
@@ -94,15 +96,15 @@ class ModelRows:
 
         A block of codes still has cells enough to outweigh the width x width sums that may be made of it.
         """
-        cells = self._cells_a_row(layout)
+        cells = self._cells_per_row(layout)
         budget = base.BATCH_CELLS // 4
         if cells < layout.width:
             budget = max(budget, min(2 * layout.width**2, _WIDEST_BATCH * base.BATCH_CELLS))
         return self._blocks(layout, usable, max(budget // (cells + 8), _FEWEST_BLOCK_ROWS))
 
-    def _cells_a_row(self, layout: Layout) -> int:
+    def _cells_per_row(self, layout: Layout) -> int:
         """The number of cells of X that a block stores for each row, estimated from the first rows."""
-        count = min(self.batch.length, _ROWS_JUDGED_BY)
+        count = min(self.batch.length, _SAMPLED_ROWS)
         if layout.effects:  # partialling out fixed effects makes every column dense
             return layout.width
         if not count or (not layout.factors and all(type(column) is Numbers for column in self.values)):

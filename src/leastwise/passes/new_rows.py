@@ -28,7 +28,7 @@ GIVEN_WEIGHTS = "weights="  # no column of the data is likely to be called that
 def new_rows(layout: Layout, data: Any, y: Any = None, weights: Any = None, *, with_response: bool) -> CodedDataset:
     """Bind new rows to a layout. They are unweighted, unless `weights` names a column or is an array."""
     roles = Roles(weight_kind=layout.spec.roles.weight_kind)
-    return _bound(layout.with_roles(roles), data, y, weights, with_response=with_response)
+    return _bind(layout.with_roles(roles), data, y, weights, with_response=with_response)
 
 
 def training_rows(layout: Layout, data: Any, y: Any = None, weights: Any = None) -> CodedDataset:
@@ -36,7 +36,7 @@ def training_rows(layout: Layout, data: Any, y: Any = None, weights: Any = None)
     trained = layout.spec.roles
     if weights is None:
         weights = training_weights(trained, "its rows count by them")
-    return _bound(
+    return _bind(
         layout.with_roles(_named_roles(trained)), data, y, weights, with_response=True, where=layout.spec.where
     )
 
@@ -63,7 +63,7 @@ def rows_to_hold_out(layout: Layout, data: Any, y: Any, weights: Any, arrays: di
     layout = layout.with_roles(
         replace(_named_roles(trained), folds=trained.folds, time=trained.time, clusters=clusters)
     )
-    return _bound(layout, data, y, weights, with_response=True, where=layout.spec.where, given=given)
+    return _bind(layout, data, y, weights, with_response=True, where=layout.spec.where, given=given)
 
 
 def _named_roles(trained: Roles) -> Roles:
@@ -87,7 +87,7 @@ def _if_named(role: Role | None) -> Role | None:
     return None if role and role.is_given else role
 
 
-def _bound(
+def _bind(
     layout: Layout,
     data: Any,
     y: Any,

@@ -30,7 +30,7 @@ from leastwise.sources.sparse import SparseMatrix, SparseVector, compressed_rows
 
 _FEWEST_COLUMNS = 20  # that are worth keeping sparse
 _NARROW = 1_000  # columns, up to which the dense kernels are quicker on a matrix of high density
-_WELL_FILLED = 0.1  # the share of stored cells above which the density is high
+_HIGH_DENSITY = 0.1  # the share of stored cells above which the density is high
 
 _MATRIX = 2  # dimensions
 
@@ -39,13 +39,13 @@ def sparse_matrix_source(matrix: Any) -> Source:
     """A SciPy matrix as the one column x. It stays sparse unless the dense kernels would be quicker."""
     rows = compressed_rows(matrix)
     length, width = rows.shape
-    if width < _FEWEST_COLUMNS or (width <= _NARROW and rows.nnz > _WELL_FILLED * length * width):
+    if width < _FEWEST_COLUMNS or (width <= _NARROW and rows.nnz > _HIGH_DENSITY * length * width):
         return MemorySource((ARRAY,), length, lambda _: rows)
     column = SparseMatrix.from_stored(rows, _as_numbers(rows.data, "X"))
     return MemorySource((ARRAY,), length, lambda _: column, sparse_width=width)
 
 
-def by_name(matrix: Any, names: Sequence[str], spec: Spec) -> Source:
+def sparse_table_source(matrix: Any, names: Sequence[str], spec: Spec) -> Source:
     """A SciPy matrix as a table with these columns."""
     columns = compressed_rows(matrix).tocsc()
     length = columns.shape[0]
@@ -66,11 +66,11 @@ def keeping_sparse(source: Source, data: Any, spec: Spec, with_roles: Collection
     """
     if len(spec.crossings) < _FEWEST_COLUMNS or library(data) != "pandas" or not isinstance(source, MemorySource):
         return source
-    if not any(map(is_mostly_zeros, getattr(data, "dtypes", ()))):
+    if not any(map(is_sparse_dtype, getattr(data, "dtypes", ()))):
         return source
     numeric = _plain_columns(spec, NumericTerm)
     plain = (numeric | _plain_columns(spec, UndecidedTerm)) - set(with_roles)
-    arrays = {str(name): series.array for name, series in data.items() if is_mostly_zeros(series.dtype)}
+    arrays = {str(name): series.array for name, series in data.items() if is_sparse_dtype(series.dtype)}
     arrays = {name: array for name, array in arrays.items() if name in plain}
     vectors = {
         name: SparseVector.from_stored(array.sp_index.indices, _as_numbers(array.sp_values, name), source.length)
@@ -80,7 +80,7 @@ def keeping_sparse(source: Source, data: Any, spec: Spec, with_roles: Collection
     return _with_vectors(source, vectors)
 
 
-def is_mostly_zeros(dtype: Any) -> bool:
+def is_sparse_dtype(dtype: Any) -> bool:
     """Whether it is a sparse numeric dtype of pandas whose fill value is zero, and not a missing value."""
     return hasattr(dtype, "fill_value") and dtype.kind in "fiub" and dtype.fill_value in {0}
 
@@ -166,7 +166,7 @@ def new_predictors(spec: Spec, data: Any, wanted: list[str]) -> Source:
         )
     matrix = _as_matrix(_as_array(data, len(columns)), len(columns))
     if library(matrix) == "scipy":
-        return by_name(matrix, columns, spec)
+        return sparse_table_source(matrix, columns, spec)
     return MemorySource(tuple(columns), len(matrix), dict(zip(columns, matrix.T, strict=True)).__getitem__)
 
 
@@ -175,7 +175,7 @@ def _is_series(data: Any) -> bool:
 
 
 def _is_sparse_frame(data: Any) -> bool:
-    return library(data) == "pandas" and data.ndim > 1 and all(map(is_mostly_zeros, data.dtypes))
+    return library(data) == "pandas" and data.ndim > 1 and all(map(is_sparse_dtype, data.dtypes))
 
 
 def _as_array(X: Any, trained: int | None) -> Any:

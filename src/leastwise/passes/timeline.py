@@ -72,7 +72,7 @@ def _of_labels(times: Labels, name: str) -> Timeline:
     are_words = not re.search("[0-9]", "".join(labels))
     is_alphabetical = times.levels in (tuple(sorted(times.levels)), sorted_levels(times.levels))
     has_chosen_order = times.declared and not is_alphabetical
-    periods = None if are_numbers or (are_words and has_chosen_order) else _by_their_numbers(labels)
+    periods = None if are_numbers or (are_words and has_chosen_order) else _of_numeric_fields(labels)
     if periods is None and (has_chosen_order or times.is_ordered):
         periods = _ranks(times.codes[:, None])
     if periods is None and all(len(label) == 1 for label in labels):
@@ -86,7 +86,7 @@ def _of_labels(times: Labels, name: str) -> Timeline:
     return Timeline(periods)
 
 
-def _by_their_numbers(labels: list[str]) -> Ints | None:
+def _of_numeric_fields(labels: list[str]) -> Ints | None:
     """The periods of labels that differ only in numbers and months. None for others, or if the order is ambiguous."""
     tokens = [_TOKEN.split(label.casefold()) for label in labels]
     patterns = {tuple(None if _number(token) is not None else token for token in of_label) for of_label in tokens}

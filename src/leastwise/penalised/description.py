@@ -18,7 +18,7 @@ from leastwise.penalised.result import PenalisedFit
 from leastwise.penalised.solution import PenalisedParts
 from leastwise.render.formats import number
 from leastwise.validation import schemes
-from leastwise.validation.schemes import KFold, about_neighbours
+from leastwise.validation.schemes import KFold, dependence_note
 from leastwise.validation.search import AlphaRule, Selection
 
 _SAME = 0.0005  # a relative difference under this is none, however steady it is
@@ -77,7 +77,7 @@ def verdict(contest: Contest) -> str:
     else:
         return _comparison(contest)
     if contest.dependence > 0:
-        return f"{sentence} {about_neighbours(contest.dependence, contest.rows)}"
+        return f"{sentence} {dependence_note(contest.dependence, contest.rows)}"
     return sentence
 
 
@@ -200,7 +200,7 @@ class PenalisedDescription(Description):
     def _with_warning_of_neighbours(self, sentence: str) -> str:
         if not self.fit.rows_are_dependent:
             return sentence
-        return f"{sentence} {schemes.about_neighbours(self._selection.dependence, self.parts.counts.in_the_data)}"
+        return f"{sentence} {schemes.dependence_note(self._selection.dependence, self.parts.counts.in_the_data)}"
 
     def call(self) -> FitCall:
         selection = self._selection
@@ -208,7 +208,7 @@ class PenalisedDescription(Description):
         keywords: dict[str, Any] = {}
         if selection.search_curve is None:
             keywords["alpha"] = selection.alpha
-        elif not selection.own_grid:
+        elif not selection.is_default_grid:
             keywords["alpha"] = selection.search_curve.alphas.tolist()
         if not penalty.standardize:
             keywords["standardize"] = False
@@ -266,7 +266,7 @@ class PenalisedDescription(Description):
         best = self.fit.alpha_min
         lowest = curve.alphas.min()
         highest = curve.alphas.max()
-        if self._selection.own_grid:
+        if self._selection.is_default_grid:
             if best == highest and self._has_penalised_slopes:
                 measure = "Held-out error" if self.fit.is_held_out else "GCV"
                 yield f"{measure} is least with the penalised slopes shrunk to nothing: they do not help to predict."

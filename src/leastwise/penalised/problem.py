@@ -217,10 +217,10 @@ class RowProblem:
 
 def _check_aliased(count: int, width: int) -> None:
     """Prediction checks each new row against a dense relation for every aliased column."""
-    if count * width > guards.MAX_MADE_CELLS:
+    if count * width > guards.MAX_DENSIFIED_CELLS:
         raise LeastwiseError(
             f"{count:,} unpenalised columns are combinations of other unpenalised ones, over the limit of "
-            f"{guards.MAX_MADE_CELLS // width:,} for a model this wide. Leave the repeated terms out of the model."
+            f"{guards.MAX_DENSIFIED_CELLS // width:,} for a model this wide. Leave the repeated terms out of the model."
         )
 
 

@@ -136,10 +136,10 @@ class PenalisedFit(Fit):
 
         The folds are fitted again, to make sure that the rows are in the order that they were fitted in.
         """
-        from leastwise.held_out import dealt_folds
+        from leastwise.held_out import verified_folds
 
         if self._parts.solution.selection.random_folds is None:
             raise LeastwiseError(
                 "This fit dealt no folds. Only one with a number for cv, or tuned by default, deals any."
             )
-        return dealt_folds(self._parts, self._training_rows(data, y, weights))
+        return verified_folds(self._parts, self._training_rows(data, y, weights))

@@ -152,7 +152,7 @@ class PenalisedRecord(FitRecord, frozen=True):
             calibration=CalibrationRecord.of(parts.calibration),
             penalty=penalty,
             rule=selection.rule.value,
-            own_grid=selection.own_grid,
+            own_grid=selection.is_default_grid,
             ols_gcv=number(solution.ols_gcv),
             random_folds=RandomFoldsRecord.of(selection),
             curve=CurveRecord.of(selection.curve) if selection.curve else None,
@@ -182,7 +182,7 @@ class PenalisedRecord(FitRecord, frozen=True):
             alpha=self.penalty.alpha,
             is_tuned=self.curve is not None and not self.alpha_given,
             rule=search.AlphaRule(self.rule),
-            own_grid=self.own_grid,
+            is_default_grid=self.own_grid,
             curve=self.curve.restore(self.random_folds) if self.curve else None,
             dependence=restored_dependence(self.dependence),
         )

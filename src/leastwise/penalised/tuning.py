@@ -70,7 +70,7 @@ def tune_on_grams(folds: FoldGrams, rows: Dataset | None, search: Search, solver
 
 
 def _tuned(folds: FoldGrams, rows: Dataset | None, search: Search, solver: S, ols: LeastSquares) -> Tuned[S]:
-    folds = folds.allowing_for(ols.grams.of_decimals)
+    folds = folds.with_decimal_epsilons(ols.grams.decimal_epsilons)
     grams = folds.grams
     has_ols = is_overdetermined(ols.estimate, grams)
     selection, search_error = search.select(GramValidator(solver=solver, folds=folds, rows=rows, has_ols=has_ols))
@@ -95,7 +95,7 @@ def _tuned(folds: FoldGrams, rows: Dataset | None, search: Search, solver: S, ol
         # asked, unless it has used up most of the residuals.
         judge = ols.estimate if ols.estimate.df_resid >= ols.estimate.rank else estimate
         first_rows = replace(rows, source=rows.source.recorded()).under(grams.layout)
-        selection = replace(selection, dependence=row_splits.dependence_in(first_rows, judge, search.fold_plan))
+        selection = replace(selection, dependence=row_splits.residual_dependence(first_rows, judge, search.fold_plan))
     return Tuned(
         solver=solver,
         grams=grams,

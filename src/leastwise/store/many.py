@@ -209,7 +209,7 @@ class PenaltiesRecord(Record, frozen=True):
             penalize_intercept=penalty.penalize_intercept,
             unpenalized=penalty.unpenalized,
             rule=first.rule.value,
-            own_grid=first.own_grid,
+            own_grid=first.is_default_grid,
             alpha_given=not first.is_tuned,
             choices=tuple(choices),
             random_folds=RandomFoldsRecord.of(first),
@@ -237,7 +237,7 @@ class PenaltiesRecord(Record, frozen=True):
                 alpha=choice.alpha,
                 is_tuned=choice.curve is not None and not self.alpha_given,
                 rule=AlphaRule(self.rule),
-                own_grid=self.own_grid,
+                is_default_grid=self.own_grid,
                 curve=choice.curve.restore(self.random_folds) if choice.curve else None,
                 dependence=restored_dependence(choice.dependence),
             )

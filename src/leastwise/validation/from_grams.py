@@ -31,7 +31,7 @@ from leastwise.passes.grams import Grams
 from leastwise.threads import one_blas_thread, ordered_map
 from leastwise.validation.schemes import Assessment, Candidates, Losses, Validator, pooled_over_folds
 
-GramOfRun = Callable[[range], Gram]  # the sum of some consecutive folds
+GramOfFolds = Callable[[range], Gram]  # the sum of some consecutive folds
 
 _ALPHAS_AT_A_TIME = 256
 _THREADS_FROM = 100  # columns from which folds are worth a thread each
@@ -122,20 +122,20 @@ class FoldGrams:
     sizes: list[int]
     splits: Callable[[], Iterator[GramSplit]]
 
-    def allowing_for(self, of_decimals: Floats | None) -> FoldGrams:
+    def with_decimal_epsilons(self, epsilons: Floats | None) -> FoldGrams:
         """The same folds with the decimals' rounding found on all the rows, so that every fold aliases alike."""
-        return self if of_decimals is None else replace(self, grams=replace(self.grams, of_decimals=of_decimals))
+        return self if epsilons is None else replace(self, grams=replace(self.grams, decimal_epsilons=epsilons))
 
     @staticmethod
     def of(grams: Grams) -> FoldGrams:
         """The K-fold splits of the folds that the first pass summed."""
         by_fold = grams.in_order
-        return FoldGrams.of_runs(grams, [gram.n for gram in by_fold], lambda run: added(by_fold[k] for k in run))
+        return FoldGrams.of_ranges(grams, [gram.n for gram in by_fold], lambda folds: added(by_fold[k] for k in folds))
 
     @staticmethod
-    def of_runs(grams: Grams, sizes: list[int], gram_of_run: GramOfRun) -> FoldGrams:
+    def of_ranges(grams: Grams, sizes: list[int], gram_of_folds: GramOfFolds) -> FoldGrams:
         """The splits of each fold against all the others, with O(log K) Grams in memory at a time."""
-        return FoldGrams(grams, sizes, partial(_each_against_the_rest, gram_of_run, len(sizes)))
+        return FoldGrams(grams, sizes, partial(_k_fold_splits, gram_of_folds, len(sizes)))
 
     @staticmethod
     def forward(grams: Grams, segments: Segments) -> FoldGrams:
@@ -149,25 +149,25 @@ class FoldGrams:
         return FoldGrams(grams, [grams.total.n - split.train.n for split in splits], splits.__iter__)
 
 
-def _each_against_the_rest(gram_of_run: GramOfRun, count: int) -> Iterator[GramSplit]:
+def _k_fold_splits(gram_of_folds: GramOfFolds, count: int) -> Iterator[GramSplit]:
     require_folds(count)
-    return _splits_within(gram_of_run, range(count), outside=None)
+    return _splits_within(gram_of_folds, range(count), outside=None)
 
 
-def _splits_within(gram_of_run: GramOfRun, run: range, outside: Gram | None) -> Iterator[GramSplit]:
+def _splits_within(gram_of_folds: GramOfFolds, folds: range, outside: Gram | None) -> Iterator[GramSplit]:
     """Yield the split of each of these `folds`, by recursive halving. `outside` is the sum of all the other folds.
 
     A training set is a sum of other folds: subtracting would let a held-out outlier cancel digits.
     """
-    middle = len(run) // 2
-    halves = (run[:middle], run[middle:])
-    grams = [gram_of_run(half) for half in halves]
+    middle = len(folds) // 2
+    halves = (folds[:middle], folds[middle:])
+    grams = [gram_of_folds(half) for half in halves]
     for half, inside, other in zip(halves, grams, reversed(grams), strict=True):
         train = added((outside, other))
         if len(half) == 1:
             yield GramSplit(train=train, test=inside)
         else:
-            yield from _splits_within(gram_of_run, half, outside=train)
+            yield from _splits_within(gram_of_folds, half, outside=train)
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,13 +194,13 @@ class GramValidator(Validator, Generic[P]):
         return self.folds.grams.total.n
 
     def default_grid(self) -> Floats:
-        return self._whole_path.default_grid(self.folds.grams.n)
+        return self._quick_path.default_grid(self.folds.grams.n)
 
     def longer_grid(self, alphas: Floats) -> Floats | None:
-        return self._whole_path.longer_grid(alphas)
+        return self._quick_path.longer_grid(alphas)
 
     def k_fold(self, candidates: Candidates) -> Assessment:
-        whole = self._whole_path
+        whole = self._quick_path
         mapper = ordered_map if self.folds.grams.layout.width >= _THREADS_FROM else map
         with one_blas_thread():
             by_fold = list(mapper(partial(self._fold_loss, whole, candidates.alphas), self.folds.splits()))
@@ -229,7 +229,7 @@ class GramValidator(Validator, Generic[P]):
         return self.solver.path(self.folds.grams.total, self.folds.grams.epsilons)
 
     @cached_property
-    def _whole_path(self) -> SolvedPath:
+    def _quick_path(self) -> SolvedPath:
         return self.solver.quick_path(self.folds.grams.total, self.folds.grams.epsilons)
 
     def _fold_loss(self, whole: SolvedPath, alphas: Floats, split: GramSplit) -> _FoldLoss:
@@ -258,7 +258,7 @@ class PathResiduals:
     """A path's solutions at some alphas, kept only as the `combinations` of [1 X y] that give their residuals."""
 
     coordinates: Coordinates
-    mix: DD
+    combinations: DD
 
     @staticmethod
     def of(trained: SolvedPath, alphas: Floats) -> PathResiduals:
@@ -266,7 +266,7 @@ class PathResiduals:
 
     def residuals(self, block: Block) -> Floats:
         """The residuals at each alpha, (n, alphas), in the units of the block's y."""
-        return np.asarray(project(block, self.coordinates, self.mix) / self.coordinates.scale[RESPONSE])
+        return np.asarray(project(block, self.coordinates, self.combinations) / self.coordinates.scale[RESPONSE])
 
 
 def _residual_squares(trained: SolvedPath, test: Gram, alphas: Floats) -> tuple[Floats, Floats]:
@@ -283,15 +283,15 @@ def _residual_squares(trained: SolvedPath, test: Gram, alphas: Floats) -> tuple[
     return squares, errors
 
 
-def _squares_about_the_best(test: Gram, mix: Floats) -> tuple[Floats, Floats]:
+def _squares_about_the_best(test: Gram, combinations: Floats) -> tuple[Floats, Floats]:
     """r'G r for each row r of `combinations`, and its error, as a'G a + 2 d'G a + d'G d with d = r - a.
 
     a is the r with the least r'G r. Only G a cancels, so only that is formed in double-double.
     """
     products = test.in_full()
-    best = mix[np.einsum("ij,ij->i", mix @ products.hi, mix).argmin()]
+    best = combinations[np.einsum("ij,ij->i", combinations @ products.hi, combinations).argmin()]
     with_best = (DD.of(best[None]) @ products).hi[0]
-    steps = mix - best
+    steps = combinations - best
     squares = best @ with_best + 2 * (steps @ with_best) + np.einsum("ij,ij->i", steps @ products.hi, steps)
-    errors = (np.square(mix) + _FLOAT64_ERRORS * np.square(steps)) @ np.square(test.error)
+    errors = (np.square(combinations) + _FLOAT64_ERRORS * np.square(steps)) @ np.square(test.error)
     return np.maximum(squares, 0.0), errors

@@ -44,7 +44,7 @@ from leastwise.validation.row_splits import RowSplits
 
 _FEW_FOLDS = 20  # up to this many, their Grams take a small multiple of what one takes
 _SAMPLED_ROWS = 4_000
-_LIGHT_CELLS = 4 * 10**6  # folds x columns^2 whose Grams are not worth avoiding: 64 MB
+_SMALL_FOLD_CELLS = 4 * 10**6  # folds x columns^2 whose Grams are not worth avoiding: 64 MB
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class _UsableRows:
 
 
 def _usable_rows(rows: Dataset, role: Role | None) -> _UsableRows:
-    found = rows.source.reduce(rows.spec.needs(), Stateless(partial(_census, rows.spec, role)))
+    found = rows.source.reduce(rows.spec.needs(), Stateless(partial(_of_partition, rows.spec, role)))
     if found is None:
         rows.levels_and_counts().coded()  # which says why no row is usable
     assert found
@@ -99,7 +99,7 @@ def forward_folds(rows: Dataset, gap: int) -> ForwardFolds:
     return ForwardRows(_segments(before.pop(), gap, "usable row"), dict(zip(partitions, before, strict=True)))
 
 
-def _census(spec: Spec, role: Role | None, batches: Iterator[Batch], partition: int) -> _UsableRows | None:
+def _of_partition(spec: Spec, role: Role | None, batches: Iterator[Batch], partition: int) -> _UsableRows | None:
     total: _UsableRows | None = added(ordered_map(partial(_of_batch, spec, role, partition), batches))
     return total
 
@@ -139,7 +139,7 @@ def read_folds(rows: Dataset, plan: FoldPlan | None, *, exact: bool) -> FoldGram
     if isinstance(plan, GivenSplits):
         grams = rows.grams(exact=exact).coded()
         return _of_given_splits(grams, rows.under(grams.layout), plan)
-    if plan is not None and _may_be_heavy(rows, plan):
+    if plan is not None and _grams_may_be_large(rows, plan):
         seen = rows.levels_and_counts()
         guards.check_size(coded_width(seen), 1)
         grams = seen.coded()
@@ -156,14 +156,14 @@ def coded_width(seen: Grams) -> int:
     return seen.layout.with_baselines().width if seen.counts.used else 0
 
 
-def _may_be_heavy(rows: Dataset, plan: FoldPlan) -> bool:
+def _grams_may_be_large(rows: Dataset, plan: FoldPlan) -> bool:
     """Whether, by the first batch, the folds' Grams are large and might be larger than the rows."""
     source = rows.source
     spec = rows.spec
     guards.check_size(spec.array_width, 1)  # before reading, which makes a sparse matrix dense
     if not source.can_hold_rows or source.once:
         return False
-    if spec.form == "array" and guards.MAX_FOLDS * spec.array_width**2 <= _LIGHT_CELLS:
+    if spec.form == "array" and guards.MAX_FOLDS * spec.array_width**2 <= _SMALL_FOLD_CELLS:
         return False
     if source.length is not None and source.length**2 > guards.MAX_FOLDS * guards.MAX_FOLD_CELLS:
         return False  # the rows are more than folds x columns for any that the limits allow
@@ -172,7 +172,7 @@ def _may_be_heavy(rows: Dataset, plan: FoldPlan) -> bool:
         return False
     first_batch = list(islice(source.batches(spec.needs()), 1))
     seen = Dataset(spec, PrefetchedSource(source.names, first_batch)).levels_and_counts()
-    return count * coded_width(seen) ** 2 > _LIGHT_CELLS
+    return count * coded_width(seen) ** 2 > _SMALL_FOLD_CELLS
 
 
 def _fold_columns(rows: Dataset) -> Iterator[tuple[Column, int]]:
@@ -213,7 +213,7 @@ def _held_in_memory(grams: Grams, rows: CodedDataset, plan: FoldPlan) -> FoldGra
         return _gram_of_rows(block, by_fold[starts[run.start] : starts[run.stop]], exact=True)
 
     whole = gram_of_run(range(len(sizes)))
-    return FoldGrams.of_runs(replace(grams, by_fold={ALL_ROWS: whole}), sizes.tolist(), gram_of_run)
+    return FoldGrams.of_ranges(replace(grams, by_fold={ALL_ROWS: whole}), sizes.tolist(), gram_of_run)
 
 
 def _of_given_splits(grams: Grams, rows: CodedDataset, plan: GivenSplits) -> FoldGrams:
@@ -231,7 +231,7 @@ def _of_given_splits(grams: Grams, rows: CodedDataset, plan: GivenSplits) -> Fol
 def _gram_of_rows(block: Block, rows: Ints, *, exact: bool) -> Gram:
     gram = gram_of(replace(block, rows=rows), exact=exact)
     if gram is None:
-        raise guards.overflowing()
+        raise guards.overflow_error()
     return gram
 
 

@@ -25,7 +25,7 @@ from leastwise.sources.recording import RecordingSource
 
 FIRST_ROWS = 2_000  # that are kept from the first pass, to be looked at
 _CLEARLY_POSITIVE = 0.2
-_SIGNIFICANT = 2.6  # standard errors: independent rows exceed it once in 200
+_CRITICAL_Z = 2.6  # standard errors: independent rows exceed it once in 200
 _OFTEN_SEPARATED = 0.1  # the share of neighbours in different folds below which the folds are blocks
 
 
@@ -156,7 +156,7 @@ def first_rows(rows: Dataset) -> Dataset:
     return replace(rows, source=rows.source.recorded())
 
 
-def dependence_in(rows: CodedDataset, estimate: Estimate, plan: FoldPlan | None) -> float:
+def residual_dependence(rows: CodedDataset, estimate: Estimate, plan: FoldPlan | None) -> float:
     """The `dependence` of the estimate's residuals on these few rows. NaN if fewer than two are usable."""
     pieces = [piece for piece in rows.pieces() if piece.block.n]
     if sum(piece.block.n for piece in pieces) <= 1:
@@ -175,7 +175,7 @@ def dependence(residuals: Floats, pieces: list[Piece], plan: FoldPlan | None) ->
     centred = (residuals - residuals.mean()) / extent
     with_next = centred[1:] * centred[: len(centred) - 1]
     correlation = float(np.mean(with_next[is_separated]) / np.mean(np.square(centred)))
-    if correlation > max(_CLEARLY_POSITIVE, _SIGNIFICANT / math.sqrt(pairs)):
+    if correlation > max(_CLEARLY_POSITIVE, _CRITICAL_Z / math.sqrt(pairs)):
         return min(correlation, 1.0)
     return 0.0
 

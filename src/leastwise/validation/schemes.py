@@ -94,7 +94,7 @@ def pooled_over_folds(mse: Floats, weights: Floats, reference: int) -> Losses:
     return replace(sums.averaged(reference), wins=wins)
 
 
-def where_reached(values: Floats, falling: Floats, alphas: Floats) -> Floats:
+def values_at_alphas(values: Floats, falling: Floats, alphas: Floats) -> Floats:
     """Reindex (k, falling) `values` along a path of `falling` alphas as (k, alphas), with NaN where it did not go."""
     at_alphas = np.full((len(values), len(alphas)), np.nan)
     is_reached = np.isin(alphas, falling)
@@ -147,18 +147,18 @@ class Scheme(ABC):
         """The plan by which the first pass must assign the rows to folds, if it must."""
         return None
 
-    def placed(self, rows: Dataset) -> Scheme:
+    def bound_to(self, rows: Dataset) -> Scheme:
         """The scheme with whatever its `fold_plan` must first learn of these rows."""
         return self
 
-    def unplaced(self) -> Scheme:
+    def unbound(self) -> Scheme:
         """The scheme as a fit keeps it, with nothing of the rows."""
         return self
 
     @abstractmethod
     def measure(self, validator: Validator, candidates: Candidates) -> Assessment: ...
 
-    def undefined(self) -> LeastwiseError:
+    def undefined_error(self) -> LeastwiseError:
         """The error to raise if no alpha has a defined loss."""
         return LeastwiseError("There are too few rows to choose alpha. Give alpha, or more rows.")
 
@@ -195,12 +195,12 @@ class Forward(Scheme):
     def fold_plan(self) -> FoldPlan | None:
         return self.plan
 
-    def placed(self, rows: Dataset) -> Scheme:
+    def bound_to(self, rows: Dataset) -> Scheme:
         from leastwise.validation.reading import forward_folds
 
         return Forward(self.gap, forward_folds(rows, self.gap))
 
-    def unplaced(self) -> Scheme:
+    def unbound(self) -> Scheme:
         return Forward(self.gap)
 
     def measure(self, validator: Validator, candidates: Candidates) -> Assessment:
@@ -221,12 +221,12 @@ class ByCluster(Scheme):
     def fold_plan(self) -> FoldPlan | None:
         return self.plan
 
-    def placed(self, rows: Dataset) -> Scheme:
+    def bound_to(self, rows: Dataset) -> Scheme:
         from leastwise.validation.reading import cluster_folds
 
         return ByCluster(self.count, self.seed, cluster_folds(rows, self.count, self.seed))
 
-    def unplaced(self) -> Scheme:
+    def unbound(self) -> Scheme:
         return ByCluster(self.count, self.seed)
 
     def by_row(self) -> Scheme:
@@ -238,7 +238,7 @@ class ByCluster(Scheme):
 
 
 @dataclass(frozen=True)
-class OwnSplits(Scheme):
+class ListedSplits(Scheme):
     """Validation on splits for which the user lists the training rows and the held-out rows."""
 
     plan: GivenSplits | None = None
@@ -249,7 +249,7 @@ class OwnSplits(Scheme):
     def fold_plan(self) -> FoldPlan | None:
         return self.plan
 
-    def placed(self, rows: Dataset) -> Scheme:
+    def bound_to(self, rows: Dataset) -> Scheme:
         assert self.plan
         if rows.source.remote:
             raise LeastwiseError(
@@ -259,15 +259,15 @@ class OwnSplits(Scheme):
         rows.source.require_order("A list of splits in cv", f"Or name a column as {option('folds')}.")
         known_length = None if rows.spec.where else rows.source.length
         length = known_length or rows.levels_and_counts().counts.in_the_data
-        if self.plan.highest >= length:
+        if self.plan.highest_row >= length:
             raise LeastwiseError(
-                f"A split in cv has row {self.plan.highest:,}, and the data has {counted(length, 'row')}. "
+                f"A split in cv has row {self.plan.highest_row:,}, and the data has {counted(length, 'row')}. "
                 "Number the rows from 0."
             )
         return self
 
-    def unplaced(self) -> Scheme:
-        return OwnSplits()
+    def unbound(self) -> Scheme:
+        return ListedSplits()
 
     def measure(self, validator: Validator, candidates: Candidates) -> Assessment:
         return validator.k_fold(candidates)
@@ -282,7 +282,7 @@ class LeaveOneOut(Scheme):
     def measure(self, validator: Validator, candidates: Candidates) -> Assessment:
         return validator.leave_one_out(candidates)
 
-    def undefined(self) -> LeastwiseError:
+    def undefined_error(self) -> LeastwiseError:
         return LeastwiseError(
             "Leave-one-out is undefined here: an unpenalised column is set by a single row. Penalise it, "
             "or use K folds."
@@ -299,7 +299,7 @@ class GCV(Scheme):
         return validator.gcv(candidates)
 
 
-class _TheSplits:
+class _SplitsPlaceholder:
     """A placeholder, in a printed call, for the splits that the user gave, which a fit does not keep."""
 
     def __repr__(self) -> str:
@@ -314,7 +314,7 @@ def in_words(scheme: Scheme, folds: int) -> str:
     if isinstance(scheme, Forward):
         gap = f" with a gap of {counted(scheme.gap, 'period')}" if scheme.gap else ""
         return f"{folds}-fold forward validation{gap}"
-    if isinstance(scheme, OwnSplits):
+    if isinstance(scheme, ListedSplits):
         return f"validation on the {counted(folds, 'split')} given"
     if isinstance(scheme, LeaveOneOut):
         return "leave-one-out cross-validation"
@@ -330,12 +330,12 @@ def as_keywords(scheme: Scheme, folds: int) -> dict[str, Any]:
         return as_keywords(scheme.by_row(), folds)
     if isinstance(scheme, Forward):
         return {"cv": "forward", "gap": scheme.gap} if scheme.gap else {"cv": "forward"}
-    if isinstance(scheme, OwnSplits):
-        return {"cv": _TheSplits()}
+    if isinstance(scheme, ListedSplits):
+        return {"cv": _SplitsPlaceholder()}
     return {"cv": "loo" if isinstance(scheme, LeaveOneOut) else "gcv"}
 
 
-def about_neighbours(dependence: float, rows: int) -> str:
+def dependence_note(dependence: float, rows: int) -> str:
     """The note for folds that separate neighbouring rows whose residuals have this lag-one correlation."""
     blocks = in_syntax(
         python=f"give folds= a label for each block, as in folds=np.arange({rows}) * {_BLOCKS} // {rows}",

@@ -23,7 +23,7 @@ _STILL_FALLING = 1e-3  # of the error, from one alpha to the next
 
 _MOST_ALPHAS = 10_000
 
-_BEYOND_CHANCE = 30.0  # a squared t statistic that one in twenty million columns of noise reaches
+_CRITICAL_SCORE = 30.0  # a squared t statistic that one in twenty million columns of noise reaches
 _LEAST_GAIN = 1e-3  # of the error
 _AIC_COST = 2.0  # of each column, in squared t
 
@@ -88,9 +88,9 @@ def _curve_along(validator: Validator, scheme: Scheme, alphas: Floats) -> tuple[
     assessment = scheme.measure(validator, Candidates(np.append(alphas, 0.0), reference=ols))
     losses = assessment.losses
     if np.isnan(losses.mse[grid]).all():
-        raise scheme.undefined()
+        raise scheme.undefined_error()
     curve = Curve(
-        scheme=scheme.unplaced(),
+        scheme=scheme.unbound(),
         folds=losses.units,
         alphas=alphas,
         mse=losses.mse[grid],
@@ -113,7 +113,7 @@ class Selection:
     alpha: float
     is_tuned: bool
     rule: AlphaRule
-    own_grid: bool
+    is_default_grid: bool
     curve: Curve | None
     dependence: float = math.nan
 
@@ -170,7 +170,7 @@ class Search:
             assert curve
             alpha = float(curve.alphas[curve.chosen(self.rule)])
         selection = Selection(
-            alpha=alpha, is_tuned=self.alpha is None, rule=self.rule, own_grid=alphas is None, curve=curve
+            alpha=alpha, is_tuned=self.alpha is None, rule=self.rule, is_default_grid=alphas is None, curve=curve
         )
         return selection, error
 
@@ -225,12 +225,12 @@ def squared_scores(z: Any, weighted_residuals: Floats, means: Floats) -> Floats:
     return np.asarray(np.divide(np.square(u @ z), variances, out=np.zeros(len(means)), where=variances > 0))
 
 
-def overlooked(scores: Floats, squares: Floats, rows: int) -> Ints:
+def omitted_columns(scores: Floats, squares: Floats, rows: int) -> Ints:
     """The positions of the columns that would lower the error if they were let in, by their `squared_scores`.
 
     A column counts alone, or with all those whose sums of `squares` have its power of ten, since they enter together.
     """
-    least = max(_BEYOND_CHANCE, _LEAST_GAIN * rows)
+    least = max(_CRITICAL_SCORE, _LEAST_GAIN * rows)
     decades = np.unique(np.floor(np.log10(squares)), return_inverse=True)[1]
     gains = np.bincount(decades, scores - _AIC_COST)
     return np.flatnonzero((scores > least) | ((gains[decades] > least) & (scores > _AIC_COST)))

@@ -66,7 +66,7 @@ GroupPass = Callable[[Callable[[GroupedRows], Any]], Any]  # a pass: it adds up 
 def by_value(estimate: Estimate, rows: CodedDataset, role: Role, values: Column, groups: Ints) -> GroupPass:
     """A pass in which the rows with values[i] in that `role` are in group groups[i], and all others are left out."""
     grouping = partial(_with_values, estimate, role, Levels((values,)), np.append(groups, NO_GROUP))
-    return lambda compute: rows.for_sweeps().reduce(partial(grouping, compute))
+    return lambda compute: rows.for_row_statistics().reduce(partial(grouping, compute))
 
 
 def _with_values(
@@ -82,7 +82,7 @@ def _with_values(
     if not block.n:
         return None
     if not piece.is_audited:
-        piece.vouch(estimate.residuals(block))
+        piece.require_finite(estimate.residuals(block))
     return compute(GroupedRows(block, groups, estimate.weights(block)))
 
 

@@ -39,7 +39,7 @@ from leastwise.least_squares.covariances.square_roots import (
     root_of_scores,
 )
 from leastwise.passes.groups import SumsByGroup
-from leastwise.passes.level_sums import crossing_factors
+from leastwise.passes.level_sums import non_nested_factors
 from leastwise.sources.columns import Column
 from leastwise.threads import ordered_map
 
@@ -60,7 +60,7 @@ _RANK_TOLERANCE = 1e-12  # of a Gram's largest eigenvalue
 
 def unobserved_directions(sums: ScoreSums, role: Role, root: Root) -> Floats:
     """A root, (any, k), of the part of the covariance that the residuals of the `role`'s groups do not show."""
-    factors = crossing_factors(sums.rows.layout, sums.nesting, role)
+    factors = non_nested_factors(sums.rows.layout, sums.nesting, role)
     totals = _TotalLeverages.of(sums.leverages[role])
     chosen = totals.above(_NEGLIGIBLE_IF_CROSSED if factors else NEARLY_ONE)
     rank = len(sums.size)
@@ -84,7 +84,7 @@ def _cleared_by_pooling(sums: ScoreSums, role: Role, totals: _TotalLeverages, ch
 def adjusted_root(sums: ScoreSums, role: Role, power: float, scale: float) -> Root:
     """The root of the CR2 or CR3 meat. A cluster not adjusted by its Gram has its score multiplied by `scale`."""
     rank = len(sums.size)
-    factors = crossing_factors(sums.rows.layout, sums.nesting, role)
+    factors = non_nested_factors(sums.rows.layout, sums.nesting, role)
     totals = _TotalLeverages.of(sums.leverages[role])
     chosen = totals.above(-1.0 if _adjusts_all(sums, len(totals.traces), factors) else LOW_LEVERAGE)
     hat = _HatBlocks.of(sums, role, totals, chosen, factors, power=power)

@@ -38,7 +38,7 @@ from leastwise.model.influence import HighLeverage, Leverage, RowWeights
 from leastwise.model.sums import OuterProducts
 from leastwise.passes.dataset import CodedDataset, Piece
 from leastwise.passes.groups import Groups, SumsByGroup
-from leastwise.passes.level_sums import Nesting, crossing_factors, in_clusters, unsettled
+from leastwise.passes.level_sums import Nesting, nesting_candidates, nesting_in_clusters, non_nested_factors
 from leastwise.threads import one_blas_thread
 
 _CELLS_AT_A_TIME = 2**22  # rows x exact axes
@@ -57,7 +57,7 @@ def small_sample_df(estimate: Estimate, rows: CodedDataset, nesting: Nesting | N
     layout = rows.layout
     if layout.effects is None:
         return estimate.df_resid
-    crossing = [crossing_factors(layout, nesting, role) for role in layout.spec.roles.cluster_ways]
+    crossing = [non_nested_factors(layout, nesting, role) for role in layout.spec.roles.cluster_ways]
     kept = [factor for factor in range(len(layout.spec.absorbed)) if all(factor in factors for factors in crossing)]
     rank = layout.effects.rank_of_only(kept)
     if rank is None:
@@ -180,10 +180,10 @@ class _SparseScores(RowScores):
 
     def by_group(self, groups: Groups) -> SumsByGroup:
         from leastwise.core.entries import sums_by_code
-        from leastwise.passes.groups import StoredSums
+        from leastwise.passes.groups import SparseSums
 
         sums = sums_by_code(self.block, self.axes.coordinates, self.in_groups, groups.codes, groups.count)
-        return SumsByGroup((groups.values,), (StoredSums(sums, self.axes.linear_map),))
+        return SumsByGroup((groups.values,), (SparseSums(sums, self.axes.linear_map),))
 
     def meat(self) -> OuterProducts:
         runs = self.block.runs(_CELLS_AT_A_TIME // max(len(self.axes.weak), 1))
@@ -266,7 +266,7 @@ class _Scorer:
         if scores.leverages.max() > NEARLY_ONE:
             return None
         meat = scores.meat()
-        piece.vouch(meat.matrix)
+        piece.require_finite(meat.matrix)
         no_rows = np.empty((0, self.axes.linear_map.count))
         return _ScoreTotals(
             meat=meat,
@@ -284,7 +284,7 @@ class _Scorer:
         block = piece.block
         statistics = estimate.row_statistics(block, estimate.residual_map, estimate.whitening)
         residuals = statistics.values[0]
-        piece.vouch(residuals)
+        piece.require_finite(residuals)
         weights = RowWeights.of(estimate, block, weights_are_copies=self.weights_are_copies)
         leverage = Leverage.of(estimate, block, weights, statistics.squared_norms)
         in_columns = leverage.values  # the part of the leverage that is not the fixed effects'
@@ -315,7 +315,7 @@ class _Scorer:
             ),
             full_scores=full_scores,
             high_rows=leverage.whitened(leverage.high),
-            nesting=in_clusters(self.unsettled, piece),
+            nesting=nesting_in_clusters(self.unsettled, piece),
         )
 
     def _leverages_by_group(self, piece: Piece, leverages: Floats) -> dict[Role, SumsByGroup]:
@@ -407,9 +407,9 @@ def _sum_scores(estimate: Estimate, rows: CodedDataset, meat: Meat) -> tuple[_Sc
             weights_are_copies=rows.roles.weights_are_frequencies,
             high=high,
             axes=_score_axes(estimate, axes),
-            unsettled=unsettled(rows.layout),
+            unsettled=nesting_candidates(rows.layout),
         )
-        scores = rows.for_sweeps().reduce(scorer)
+        scores = rows.for_row_statistics().reduce(scorer)
         assert scores
         return scores
 

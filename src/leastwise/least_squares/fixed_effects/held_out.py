@@ -184,7 +184,7 @@ def _refit(split: int, training: Grams | None, epsilons: Floats) -> _Refit:
         raise LeastwiseError(
             f"Split {split} of cv (counting from 0) has no usable row to train on. Leave it out, or give more rows."
         )
-    fitted = absorbed_least_squares(replace(training, of_decimals=epsilons), None, keeps_singletons=True)
+    fitted = absorbed_least_squares(replace(training, decimal_epsilons=epsilons), None, keeps_singletons=True)
     assert fitted.grams.layout.effects
     return _Refit(fitted.estimate, fitted.grams.layout.effects)
 
@@ -221,7 +221,7 @@ def held_out_error(fitted: LeastSquares, rows: CodedDataset, scheme: Scheme) -> 
     whole = fitted.estimate
     if scheme.fold_plan is None:
         require_leverage(rows.layout, option("cv", "loo"))
-        total = added([_left_out_tally(whole, rows), _Tally(None, fitted.grams.counts.alone)])
+        total = added([_left_out_tally(whole, rows), _Tally(None, fitted.grams.counts.singletons)])
         folds = total.held_out
         by_unit = total.losses
     else:
@@ -237,7 +237,7 @@ def held_out_error(fitted: LeastSquares, rows: CodedDataset, scheme: Scheme) -> 
     return HeldOut(
         mse=float(losses.mse[_ONLY]) / y_scale / y_scale,
         se=float(losses.se[_ONLY]) / y_scale / y_scale,
-        scheme=scheme.unplaced(),
+        scheme=scheme.unbound(),
         folds=folds,
         predicted=total.losses.units,
         unpredicted=total.held_out - total.losses.units,

@@ -209,9 +209,7 @@ def sums_of(layout: Layout, block: Block, levels: Sequence[Sequence[Column]]) ->
     block = Block.stacked([block])
     gram = gram_of(block, exact=True)
     assert gram  # since that of all the rows was finite
-    by_level = LevelPart.of(
-        block, gram.coordinates, levels, weights_are_copies=layout.spec.roles.weights_are_frequencies
-    )
+    by_level = LevelPart.of(block, gram.coordinates, levels, are_frequencies=layout.spec.roles.weights_are_frequencies)
     return Grams(layout, {ALL_ROWS: gram}, Counts(read=block.n), by_level=LevelSums((by_level,)))
 
 

@@ -125,8 +125,8 @@ def absorbed_least_squares(summed: Grams, rows: Dataset | None, *, keeps_singlet
     grams = Grams(
         summed.layout,
         {ALL_ROWS: kept.gram},
-        replace(summed.counts, alone=kept.singletons),
-        of_decimals=summed.of_decimals,
+        replace(summed.counts, singletons=kept.singletons),
+        decimal_epsilons=summed.decimal_epsilons,
     )
     demeaned = within(kept.gram, kept.totals)
     problem = _within_equations(grams, demeaned)

@@ -113,7 +113,7 @@ def fit_responses(
 def _coded(rows: Dataset, grams: Grams) -> CodedDataset:
     """Rows in which the first pass found no gap need not be searched for one again."""
     coded = rows.under(grams.layout)
-    return coded if grams.counts.missing else coded.for_sweeps()
+    return coded if grams.counts.missing else coded.for_row_statistics()
 
 
 def _is_close(ols: Attempt) -> bool:
@@ -309,7 +309,7 @@ def fit_lassos(
     def tuned(response: int) -> _TunedResponse:
         layout = layouts.of_response(response)
         by_fold = {fold: bordered(each).gram(response) for fold, each in grams.by_fold.items()}
-        whole = Grams(layout, {ALL_ROWS: gram.gram(response)}, grams.counts, of_decimals=np.zeros(gram.q + 1))
+        whole = Grams(layout, {ALL_ROWS: gram.gram(response)}, grams.counts, decimal_epsilons=np.zeros(gram.q + 1))
         return _tuned(whole, FoldGrams.of(replace(whole, by_fold=by_fold)), method.searches[response], solver)
 
     with one_blas_thread():

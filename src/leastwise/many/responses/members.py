@@ -121,7 +121,9 @@ class SolvedResponses:
     def parts(self, response: int) -> FitParts:
         """By the code that fits one Gram, but with the slopes that were found here, which may be refined."""
         layout = self.layouts.of_response(response)
-        grams = Grams(layout, {ALL_ROWS: self.gram.gram(response)}, self.counts, of_decimals=np.zeros(self.gram.q + 1))
+        grams = Grams(
+            layout, {ALL_ROWS: self.gram.gram(response)}, self.counts, decimal_epsilons=np.zeros(self.gram.q + 1)
+        )
         by_fold = {fold: gram.gram(response) for fold, gram in self.by_fold.items()}
         common: dict[str, Any] = {
             "layout": layout,

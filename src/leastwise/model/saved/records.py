@@ -22,7 +22,7 @@ from leastwise.validation.schemes import (
     Forward,
     KFold,
     LeaveOneOut,
-    OwnSplits,
+    ListedSplits,
     Scheme,
 )
 
@@ -40,7 +40,7 @@ _METHODS: dict[type[Scheme], Method] = {
     LeaveOneOut: "loo",
     GCV: "gcv",
     Forward: "forward",
-    OwnSplits: "splits",
+    ListedSplits: "splits",
 }
 
 
@@ -149,7 +149,7 @@ class CountsRecord(Record, frozen=True):
             missing=counts.missing,
             unused_checksum=counts.unused_checksum,
             notes=counts.notes,
-            alone=counts.alone,
+            alone=counts.singletons,
             excluded=counts.excluded,
             undecided=counts.undecided,
             of_a_group=counts.is_of_a_group,
@@ -164,7 +164,7 @@ class CountsRecord(Record, frozen=True):
             missing=self.missing,
             unused_checksum=self.unused_checksum,
             notes=self.notes,
-            alone=self.alone,
+            singletons=self.alone,
             excluded=self.excluded,
             undecided=self.undecided,
             is_of_a_group=self.of_a_group,
@@ -253,7 +253,7 @@ def scheme_of(method: Method, random_folds: RandomFolds | None = None, gap: int 
     if method in ("clusters", "each_cluster") and random_folds:
         return ByCluster(random_folds.count if method == "clusters" else None, random_folds.seed)
     if method == "splits":
-        return OwnSplits()
+        return ListedSplits()
     if method == "kfold":
         return KFold(random_folds or EarlierFolds())
     return LeaveOneOut() if method == "loo" else GCV()

@@ -105,7 +105,7 @@ class LassoDescription(PenalisedDescription):
             return
         if self.fit.is_held_out:
             yield from about_unconverged("search", curve.alphas[np.isnan(curve.mse) & (curve.alphas > 0)])
-        if self._selection.own_grid and curve.is_still_falling and not self.parts.is_perfect:
+        if self._selection.is_default_grid and curve.is_still_falling and not self.parts.is_perfect:
             yield (
                 f"The error was still falling at the least alpha tried, {number(curve.alphas[0])}. "
                 f"Give {option('alpha')} a list of lower values."

@@ -29,8 +29,8 @@ from leastwise.penalised.solution import PATH_TERMS, CoefficientPath, Fitted
 from leastwise.threads import one_blas_thread, ordered_map
 from leastwise.validation import row_splits
 from leastwise.validation.row_splits import RowSplits
-from leastwise.validation.schemes import Assessment, Candidates, Validator, pooled_over_folds, where_reached
-from leastwise.validation.search import Search, overlooked, squared_scores
+from leastwise.validation.schemes import Assessment, Candidates, Validator, pooled_over_folds, values_at_alphas
+from leastwise.validation.search import Search, omitted_columns, squared_scores
 
 _FOLDS_AT_A_TIME = 16
 _ALPHAS_AT_A_TIME = 2  # of coordinate descent, between looks at the held-out error
@@ -70,7 +70,7 @@ class Trace(Validator):
 
     def k_fold(self, candidates: Candidates) -> Assessment:
         """An alpha that was not reached has no error, and nor has least squares."""
-        mse = where_reached(self.mse, self.alphas, candidates.alphas)
+        mse = values_at_alphas(self.mse, self.alphas, candidates.alphas)
         return Assessment(pooled_over_folds(mse, self.fold_weights, candidates.reference), has_ols=False)
 
     def leave_one_out(self, candidates: Candidates) -> Assessment:
@@ -224,7 +224,7 @@ def _entry_of_overlooked(whole: TrainingRows, traced: Trace) -> float | None:
     means = whole.shares @ whole.held.z * (ONES in whole.problem.free.columns)
     scores = squared_scores(whole.held.z, whole.shares * residuals, means)
     squares = whole.rates.full_l1[waiting] ** -2.0
-    wanted = waiting[overlooked(scores[waiting], squares, len(residuals))]
+    wanted = waiting[omitted_columns(scores[waiting], squares, len(residuals))]
     return float(entries[wanted].min()) if len(wanted) else None
 
 

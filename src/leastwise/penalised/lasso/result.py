@@ -75,10 +75,10 @@ class LassoSolution(PenalisedSolution):
         ends = np.cumsum([piece.block.n for piece in pieces])
         if not ends.any():
             return iter(())
-        if len(columns) > guards.MAX_COLUMNS or ends.max() * len(columns) > guards.MAX_MADE_CELLS:
+        if len(columns) > guards.MAX_COLUMNS or ends.max() * len(columns) > guards.MAX_DENSIFIED_CELLS:
             raise LeastwiseError(
                 f"Leverages take a dense array of the {len(columns):,} columns that the fit kept, and the limits are "
-                f"{guards.MAX_COLUMNS:,} columns and {guards.MAX_MADE_CELLS:,} cells. Refit with a larger alpha."
+                f"{guards.MAX_COLUMNS:,} columns and {guards.MAX_DENSIFIED_CELLS:,} cells. Refit with a larger alpha."
             )
         held = HeldRows.sparse([piece.block for piece in pieces], estimate.epsilons, self.penalty)
         scales = (self.scales * held.coordinates.scale[PREDICTORS])[columns]

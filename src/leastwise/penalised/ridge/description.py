@@ -138,6 +138,6 @@ class IterativeRidgeDescription(RidgeDescription):
         if curve is None:
             return
         yield from about_unconverged("iteration", curve.alphas[np.isnan(curve.mse)])
-        is_best_lowest = self._selection.own_grid and len(curve.mse) > 1 and curve.mse.argmin() == 0
+        is_best_lowest = self._selection.is_default_grid and len(curve.mse) > 1 and curve.mse.argmin() == 0
         if is_best_lowest and not math.isclose(curve.mse[0], curve.mse[1], rel_tol=_STILL_FALLING):
             yield "The error was still falling at the least alpha that the iterative search could reach."

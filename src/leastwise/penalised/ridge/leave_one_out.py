@@ -261,7 +261,7 @@ def _exact_gram(block: Block) -> Gram | None:
         return None
     gram = gram_of(block, exact=True)
     if gram is None:
-        raise guards.overflowing()
+        raise guards.overflow_error()
     return gram
 
 

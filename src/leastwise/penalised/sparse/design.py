@@ -240,7 +240,7 @@ def gather(blocks: list[Block], *, may_shift: bool) -> SparseDesign:
     high = np.full(stacked.width, -np.inf)
     kernels.survey(stacked.columns, stacked.values, counts, low, high)
     if not np.isfinite(stacked.values).all():
-        raise guards.overflowing()
+        raise guards.overflow_error()
 
     numbers = np.flatnonzero(counts)
     has_zeros = counts[numbers] < len(weights)

@@ -164,7 +164,7 @@ def _selected(search: Search, validator: IterativeValidator) -> tuple[Selection,
     refined = refinement.solve(whole, selection.alpha)
     if refined is None:
         raise equations.not_converged(selection.alpha, whole.rows.design)
-    if selection.own_grid and (least_tried := validator.default_grid()[0]) <= validator.stop_below:
+    if selection.is_default_grid and (least_tried := validator.default_grid()[0]) <= validator.stop_below:
         lower = grid.alpha_for_overlooked(whole, whole.rows.design.times(refined.mix.hi), least_tried)
         if lower:
             return _selected(search, replace(validator, stop_below=lower))

@@ -53,7 +53,7 @@ def alpha_for_overlooked(equations: Equations, residuals: Floats, least_tried: f
     rows = equations.rows
     means = rows.sums.hi[small] / rows.sums.hi[ONES] * (ONES in equations.free.numbers)
     scores = search.squared_scores(rows.design.as_scipy()[:, small], rows.weights * residuals, means)
-    wanted = small[search.overlooked(scores, squares[small], len(residuals))]
+    wanted = small[search.omitted_columns(scores, squares[small], len(residuals))]
     return float(squares[wanted].min()) / _LET_IN if len(wanted) else None
 
 

@@ -22,7 +22,7 @@ from leastwise.penalised.sparse.batched_matvec import WIDTH, Lanes
 from leastwise.penalised.sparse.design import SparseDesign, SparseRows
 from leastwise.threads import ordered_map, thread_count
 from leastwise.validation.row_splits import RowSplits
-from leastwise.validation.schemes import Assessment, Candidates, Validator, pooled_over_folds, where_reached
+from leastwise.validation.schemes import Assessment, Candidates, Validator, pooled_over_folds, values_at_alphas
 
 _TOLERANCE = 1e-7  # see `ShiftedRun`. A mean square over many rows is far nearer than this bound on them all
 _USUAL_TEAMS = 2  # more would crowd each other out of the cache that the threads share
@@ -146,7 +146,7 @@ class IterativeValidator(Validator):
 
     def k_fold(self, candidates: Candidates) -> Assessment:
         """An alpha that did not converge has no error."""
-        mse = where_reached(self._errors.mse, self._errors.alphas, candidates.alphas)
+        mse = values_at_alphas(self._errors.mse, self._errors.alphas, candidates.alphas)
         return Assessment(pooled_over_folds(mse, self._fold_weights, candidates.reference), has_ols=False)
 
     def leave_one_out(self, candidates: Candidates) -> Assessment:
