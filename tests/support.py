@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from leastwise.store.files import checksum
+
 ROOT = Path(__file__).parents[1]
 CASES = ROOT / "tests" / "cases"
 PENGUINS = ROOT / "examples" / "penguins.csv"
@@ -124,3 +126,8 @@ def examples(page):
 def command(*arguments, **options):
     line = [sys.executable, "-m", "leastwise", *map(str, arguments)]
     return subprocess.run(line, capture_output=True, text=True, timeout=120, **options)
+
+
+def rewrite_saved(path, saved):
+    """Write the envelope of a saved result whose content was changed, with a checksum to match."""
+    path.write_text(json.dumps(saved | {"sha256": checksum(saved["content"])}))

@@ -1,5 +1,6 @@
 """A new estimator, covariance or term is a class or three and a registration. No view has heard of these ones."""
 
+import pickle
 from dataclasses import dataclass, replace
 from typing import TypedDict
 
@@ -11,14 +12,20 @@ from leastwise.access import parts_of
 from leastwise.core.dd import DD
 from leastwise.design.terms import registry
 from leastwise.design.terms.base import Measurement
+from leastwise.estimation.least_squares import least_squares
 from leastwise.formula.syntax import show
 from leastwise.least_squares.covariances import meats
 from leastwise.least_squares.covariances import registry as covariances
 from leastwise.least_squares.covariances.classical import Classical
+from leastwise.many.call import Method, fit_many
 from leastwise.model.description import Description, FitCall
 from leastwise.model.fit import Fit
+from leastwise.model.options import asks_for_many, dataset_of
 from leastwise.model.parts import FitParts
+from leastwise.model.saved.estimate import FitRecord
+from leastwise.passes.binding import Extras
 from leastwise.sources.columns import Numbers
+from leastwise.store import files
 from tests.support import close
 
 N = 120
@@ -74,17 +81,57 @@ class HalvedFit(Fit):
         return HalvedDescription(self)
 
 
-def halved(formula, data):
+class HalvedRecord(FitRecord, frozen=True):
+    @staticmethod
+    def of(fit):
+        return HalvedRecord(**FitRecord.common_fields(parts_of(fit)))
+
+    def restore(self):
+        return HalvedFit(HalvedParts(**self.common_parts()))
+
+
+def fit_halved(rows):
     """Predictions halfway between those of least squares and the mean."""
-    parts = parts_of(lw.ols(formula, data))
-    whole = parts.estimate
+    fitted = least_squares(rows.grams().coded(), rows)
+    whole = fitted.estimate
     mean = whole.moments.mean[-1]
     coef = whole.coef / 2
     coef[0] += mean / 2
     slopes = whole.slopes.hi / 2
     slopes[0] += (mean - whole.coordinates.origin[-1]) * whole.coordinates.scale[-1] / 2
     estimate = replace(whole, coef=coef, slopes=DD.of(slopes), rss=whole.rss + (whole.tss - whole.rss) / 4)
-    return HalvedFit(HalvedParts(layout=parts.layout, counts=parts.counts, estimate=estimate, error=parts.error))
+    grams = fitted.grams
+    return HalvedFit(HalvedParts(layout=grams.layout, counts=grams.counts, estimate=estimate, error=fitted.error))
+
+
+def halved(formula, data, by=None):
+    if not asks_for_many(formula, data, by):
+        return fit_halved(dataset_of(formula, data, Extras(), intercept=True))
+    return fit_many(formula, data, Extras(), by, [Method(kind=HalvedFit, fit=fit_halved, scheme=None)], intercept=True)
+
+
+@pytest.fixture
+def registered(monkeypatch):
+    monkeypatch.setitem(files.KINDS, "HalvedFit", files.Kind(HalvedFit, HalvedRecord))
+
+
+def test_a_new_estimator_is_saved(tmp_path, registered):
+    fit = halved("y ~ x + z", DATA)
+    for copy in (reloaded(fit, tmp_path), pickle.loads(pickle.dumps(fit))):
+        assert flat(copy) == flat(fit)
+        close(copy.predict(DATA), fit.predict(DATA), 0)
+
+
+def test_a_new_estimator_by_group(tmp_path, registered):
+    rows = DATA | {"g": np.arange(N) % 3}
+    fits = halved("y ~ x + z", rows, by="g")
+    means = np.array([y[k::3].mean() for k in range(3)])
+    halfway = (lw.ols("y ~ x + z", rows, by="g").predict(rows) + means[rows["g"]]) / 2
+    for each in (fits, reloaded(fits, tmp_path)):
+        close(each.predict(rows), halfway)
+        close(each.score(rows), each.r2)
+        assert flat(each).startswith("Halving: y ~ x + z, in 3 groups by g")
+        assert "alpha" not in f"{each} {each.figures()} {each.table()} {each.to_dict()}"
 
 
 def test_an_estimator_without_a_record_is_not_saved(tmp_path):

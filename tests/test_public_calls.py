@@ -1,4 +1,4 @@
-"""The calls that fit have types that a checker can use, and examples that run."""
+"""The public calls have types that a checker can use, and examples that run."""
 
 import doctest
 import inspect
@@ -29,8 +29,12 @@ lw.ols("y ~ x", "rows.csv", by="g", clusters="h")  # wrong
 """
 
 
-@pytest.mark.parametrize("call", [lw.ols, lw.ridge, lw.lasso, lw.summarize])
-def test_the_example_in_the_docstring(call):
+FUNCTIONS = [getattr(lw, name) for name in lw.__all__ if name.islower()]
+
+
+@pytest.mark.parametrize("call", [*FUNCTIONS, lw.textbook.RidgeRegression])
+def test_the_example_in_the_docstring(call, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     example = doctest.DocTestParser().get_doctest(call.__doc__, {}, call.__name__, None, 0)
     assert example.examples
     assert doctest.DocTestRunner().run(example).failed == 0

@@ -73,6 +73,13 @@ _HOMES = {
 guard_forks()
 
 
+def _unpickle(saved: bytes) -> Any:
+    """Restore a pickled result. Pickles name this function, so it must never be moved or renamed."""
+    from leastwise.store.files import from_bytes
+
+    return from_bytes(saved, "The pickled result")
+
+
 def __getattr__(name: str) -> Any:
     if name in ("plots", "sklearn", "textbook"):
         return import_module(f"leastwise.{name}")

@@ -105,6 +105,10 @@ def simulate(
 
     X stays the same throughout: yours, or `n` rows of standard normal columns.
     alpha: 0 for least squares; anything else, None included, goes to `ridge` with the other `options`.
+
+    >>> import leastwise as lw
+    >>> lw.simulate([2, 3], sigma=1, n=50, repeats=200).coefs.mean(axis=0).round(1).tolist()
+    [2.0, 3.0]
     """
     random = np.random.default_rng(seed)
     true, design = _population(coef, sigma, n, X, repeats, random)

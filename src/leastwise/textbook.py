@@ -14,6 +14,10 @@ class RidgeRegression:
     """Ridge regression that solves (X'X + Lambda I) w = X'y, with a column of ones first in X.
 
     Unlike `leastwise.ridge`, it penalises the intercept with the rest and does not scale the columns.
+
+    >>> from leastwise.textbook import RidgeRegression
+    >>> RidgeRegression().fit([[1], [2], [3]], [1, 2, 3], Lambda=1).w.round(2).tolist()
+    [0.25, 0.83]
     """
 
     result: RidgeFit | None = None

@@ -77,6 +77,10 @@ def set_threads(count: int | None) -> None:
     With None, the default, the count is the least of the cores available, the container's CPU quota, the limit on BLAS
     (OPENBLAS_NUM_THREADS, threadpoolctl), and the first that is set of LEASTWISE_NUM_THREADS, NUMBA_NUM_THREADS and
     OMP_NUM_THREADS.
+
+    >>> import leastwise as lw
+    >>> lw.set_threads(1)
+    >>> lw.set_threads(None)
     """
     if count is not None and (not isinstance(count, int) or count < 1):
         raise LeastwiseError(f"The thread count is {quoted(count)}. Give a whole number from 1, or None.")

@@ -1,5 +1,6 @@
 """Compiled kernels are used again only while they are whole and their source is the same."""
 
+import ast
 import os
 import shutil
 import subprocess
@@ -79,3 +80,22 @@ def test_a_file_that_cannot_be_written_costs_only_time(core, tmp_path):
     path.unlink()
     path.mkdir()
     assert run(core) == "11 new"
+
+
+def names_in_compiled_code(tree):
+    functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
+    for function in functions:
+        if {"kernel", "helper", "inlined", "vector_code"} & set(map(ast.unparse, function.decorator_list)):
+            yield from (node.id for line in function.body for node in ast.walk(line) if isinstance(node, ast.Name))
+
+
+def test_compiled_code_uses_only_its_own_file_and_the_core():
+    """Those are the files that the cache watches."""
+    homes = set()
+    for path in Path(lw.__file__).parent.rglob("*.py"):
+        tree = ast.parse(path.read_text())
+        used = set(names_in_compiled_code(tree))
+        for node in ast.walk(tree):
+            if isinstance(node, ast.ImportFrom) and any((alias.asname or alias.name) in used for alias in node.names):
+                homes.add(node.module)
+    assert {home.split(".")[1] for home in homes if home.startswith("leastwise.")} == {"core"}

@@ -1,10 +1,12 @@
 """A file whose checksum is right but whose parts contradict each other is refused on loading, not in use."""
 
+import json
+
 import numpy as np
 import pytest
 
 import leastwise as lw
-from leastwise.store import files
+from tests.support import rewrite_saved
 
 RANDOM = np.random.default_rng(0)
 DATA = {"y": RANDOM.normal(size=40), "x": RANDOM.normal(size=40), "g": np.arange(40) % 4}
@@ -18,7 +20,7 @@ RESULTS = {
 
 def saved(result, path):
     result.save(path)
-    return files.read(path)
+    return json.loads(path.read_text())
 
 
 @pytest.mark.parametrize(
@@ -35,10 +37,10 @@ def saved(result, path):
 )
 def test_parts_that_do_not_belong_together(result, change, tmp_path):
     path = tmp_path / "saved.json"
-    absorbed = saved(lw.ols("y ~ x | g", DATA), path).content["layout"]
+    absorbed = saved(lw.ols("y ~ x | g", DATA), path)["content"]["layout"]
     file = saved(RESULTS[result](), path)
     lw.load(path)
-    change(file.content, absorbed)
-    files.write(path, file.kind, file.content)
+    change(file["content"], absorbed)
+    rewrite_saved(path, file)
     with pytest.raises(lw.LeastwiseError, match="is damaged"):
         lw.load(path)

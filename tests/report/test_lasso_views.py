@@ -13,8 +13,7 @@ from matplotlib import pyplot
 
 import leastwise as lw
 from leastwise import plots
-from leastwise.store import files
-from tests.support import PENGUINS, ROOT, close, command, mixed_frame, sample
+from tests.support import PENGUINS, ROOT, close, command, mixed_frame, rewrite_saved, sample
 
 FORMULA = "body_mass_g ~ ."
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -120,9 +119,10 @@ def test_saving_changes_nothing(make, tmp_path):
 @pytest.mark.parametrize("field", ["kept", "pulls", "l1_ratio"])
 def test_parts_that_do_not_fit_together_are_damage(fit, field, tmp_path):
     fit.save(tmp_path / "model.json")
-    content = json.loads((tmp_path / "model.json").read_text())["content"]
+    saved = json.loads((tmp_path / "model.json").read_text())
+    content = saved["content"]
     content[field] = {"kept": [1], "pulls": content["path"]["path"], "l1_ratio": 2}[field]
-    files.write(tmp_path / "model.json", "LassoFit", content)
+    rewrite_saved(tmp_path / "model.json", saved)
     with pytest.raises(lw.LeastwiseError, match="damaged"):
         lw.load(tmp_path / "model.json")
 

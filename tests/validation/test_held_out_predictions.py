@@ -12,8 +12,7 @@ from sklearn.linear_model import ElasticNet
 from sklearn.model_selection import RepeatedKFold, TimeSeriesSplit
 
 import leastwise as lw
-from leastwise.store import files
-from tests.support import PENGUINS, close, command, mixed_frame, naive_ridge, sample
+from tests.support import PENGUINS, close, command, mixed_frame, naive_ridge, rewrite_saved, sample
 
 N = 90
 LABELS = np.arange(N) % 12
@@ -180,5 +179,5 @@ def test_a_lasso_that_was_saved_before_ties_had_a_rule_is_not_held_to_its_error(
     saved = json.loads((tmp_path / "fit.json").read_text())
     del saved["content"]["orders_ties"]
     saved["content"]["curve"]["mse"][0] *= 1.1
-    files.write(tmp_path / "old.json", saved["kind"], saved["content"])
+    rewrite_saved(tmp_path / "old.json", saved)
     close(lw.load(tmp_path / "old.json").held_out_predictions(X, y), fit.held_out_predictions(X, y))

@@ -16,11 +16,9 @@ from leastwise.least_squares.covariances.classical import Classical, KnownVarian
 from leastwise.least_squares.result import OLSFit
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.model.covariance import Covariance
-from leastwise.model.saved.estimate import CalibrationRecord, EstimateRecord, FitRecord, restored_calibration
-from leastwise.model.saved.layout import LayoutRecord
+from leastwise.model.saved.estimate import FitRecord
 from leastwise.model.saved.records import (
     Count,
-    CountsRecord,
     Dependence,
     Number,
     Packed,
@@ -240,11 +238,7 @@ class LeastSquaresRecord(FitRecord, frozen=True):
         parts = parts_of(fit)
         covariance = parts.covariance
         return LeastSquaresRecord(
-            layout=LayoutRecord.of(parts.layout),
-            rows=CountsRecord.of(parts.counts),
-            estimate=EstimateRecord.of(parts.estimate),
-            error=number(parts.error),
-            calibration=CalibrationRecord.of(parts.calibration),
+            **FitRecord.common_fields(parts),
             log_weight=number(parts.log_weight),
             sigma2=covariance.sigma2 if isinstance(covariance, KnownVariance) else None,
             robust=SandwichRecord.of(covariance) if isinstance(covariance, sandwich.Sandwich) else None,
@@ -252,22 +246,18 @@ class LeastSquaresRecord(FitRecord, frozen=True):
         )
 
     def restore(self) -> OLSFit:
-        require(self.layout.inputs, "inputs")
-        estimate = self.estimate.restore(self.layout.width)
+        common = self.common_parts()
+        estimate = common["estimate"]
         require(estimate.ldl, "factor")
         assert estimate.ldl
         require((estimate.ldl.kept != np.isnan(estimate.coef)).all(), "coefficients")
         rank = int(estimate.ldl.kept.sum())
         estimate = replace(estimate, absorbed_rank=round(estimate.rank) - rank)
         require(estimate.rank == round(estimate.rank) and rank <= estimate.rank <= estimate.n, "rank")
-        layout = self.layout.restore()
+        layout = common["layout"]
         require(bool(layout.spec.absorbed) == bool(layout.effects) == bool(estimate.absorbed_rank), "absorbed effects")
         parts = OLSParts(
-            layout=layout,
-            counts=self.rows.restore(),
-            estimate=estimate,
-            error=float(self.error),
-            calibration=restored_calibration(self.calibration),
+            **common | {"estimate": estimate},
             log_weight=float(self.log_weight),
             covariance=self._covariance(estimate, layout.spec.roles),
             held_out=self.held_out.restore() if self.held_out else None,

@@ -214,7 +214,7 @@ def _assembled(models: ManyModels, kind: type[Fit], solved: together.Solved, sin
     failures = {position: str(each) for position, each in sorted(outcomes.items()) if position not in singles}
     names = tuple(response.name for response in models.responses)
     parts = FitsParts(
-        kind=type(next(iter(singles.values()))) if singles else kind,
+        kind=kind,
         formula=models.formula,
         where=models.where.text if models.where else None,
         by=models.by,
@@ -223,7 +223,7 @@ def _assembled(models: ManyModels, kind: type[Fit], solved: together.Solved, sin
         has_responses=models.has_responses,
         census=solved.census,
         runs=tuple(Run(np.asarray(positions), run) for positions, run in solved.runs),
-        singles=singles,
+        singles={position: parts_of(fit) for position, fit in singles.items()},
         failures=failures,
     )
     if len(failures) == parts.count:

@@ -16,6 +16,7 @@ from leastwise.many.members import FitsParts, NoFit
 from leastwise.model.fit import AttributeHints
 from leastwise.model.fit_methods import bounds_table
 from leastwise.model.predictor import INTERVALS, PredictOptions, Request
+from leastwise.model.saveable import Saveable
 from leastwise.render.table import Table, json_ready, read_only
 from leastwise.sources import convert
 
@@ -29,7 +30,7 @@ class _NoSuchKey(LeastwiseError, KeyError):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fits(Mapping[Any, Any], AttributeHints):
+class Fits(Mapping[Any, Any], AttributeHints, Saveable):
     """A read-only mapping from each group or response to its fit. Arrays have a row for each, in the same order.
 
     A key is a group's value, a response's name, or a tuple of those. A member that could not be fitted is NaN in
@@ -117,8 +118,9 @@ class Fits(Mapping[Any, Any], AttributeHints):
     @property
     def alpha(self) -> Floats:
         """Each member's own penalty."""
-        if self._parts.is_least_squares:
-            raise AttributeError("These fits are by least squares, which has no alpha.")
+        if not self._parts.has_alpha:
+            method = "least squares, which" if self._parts.is_least_squares else "a method that"
+            raise AttributeError(f"These fits are by {method} has no alpha.")
         return read_only(self._parts.figures.alpha)
 
     @property
@@ -254,15 +256,10 @@ class Fits(Mapping[Any, Any], AttributeHints):
         request = Request(weights=weights, options=PredictOptions(scale=scale, unseen=unseen))
         return np.array([score.r2 if score else np.nan for score in scores(self._parts, data, y, request, by=by)])
 
-    def save(self, path: FilePath) -> None:
-        """Write all the models, without any rows, as one JSON file that `leastwise.load` reads."""
-        from leastwise.store.files import save
-
-        save(self, path)
-
     def to_dict(self) -> dict[str, Any]:
         """The main attributes as plain values, ready for strict JSON. `failed` has a reason or None for each key."""
-        own = ("se", "t", "p") if self._parts.is_least_squares else ("alpha",)
+        own = ["se", "t", "p"] if self._parts.is_least_squares else []
+        own += ["alpha"] if self._parts.has_alpha else []
         names = ("formula", "by", "responses", "terms", "coef", *own, "n", "r2", "mse", "notes")
         reasons = [self._parts.failures.get(position) for position in range(len(self))]
         return (

@@ -21,6 +21,7 @@ from leastwise.many.grouping import Census, Label
 from leastwise.many.groups import SolvedGroups
 from leastwise.many.responses.members import SolvedResponses
 from leastwise.model.fit import Fit
+from leastwise.model.parts import FitParts
 from leastwise.sources.levels import text_level
 
 
@@ -50,7 +51,7 @@ class FitsParts:
     has_responses: bool
     census: Census
     runs: tuple[Run, ...]
-    singles: dict[int, Fit]
+    singles: dict[int, FitParts]
     failures: dict[int, str]
 
     @property
@@ -111,11 +112,11 @@ class FitsParts:
         return None
 
     def fit_at(self, position: int) -> Fit | None:
-        """None for a failure. One of a run is made anew each time, so that none takes memory for long."""
+        """None for a failure. A member is made anew each time, so that one of a run takes no memory for long."""
         if run := self.run_at(position):
             solved, within = run
             return self.kind(solved.parts(within))
-        return self.singles.get(position)
+        return self.kind(self.singles[position]) if position in self.singles else None
 
     @cached_property
     def first_position(self) -> int:
@@ -135,12 +136,12 @@ class FitsParts:
                     replace(first, spec=replace(first.spec, response=own.spec.response), inputs=own.inputs)
                     for own in others
                 )
-        yield from (parts_of(fit).for_new_rows.layout for fit in self.singles.values())
+        yield from (single.for_new_rows.layout for single in self.singles.values())
 
     @cached_property
     def figures(self) -> Figures:
         placed = [(run.positions, run.solved.figures()) for run in self.runs]
-        placed += [(np.array([position]), _figures_of(fit)) for position, fit in self.singles.items()]
+        placed += [(np.array([position]), _figures_of(self.kind(parts))) for position, parts in self.singles.items()]
         if len(placed) == 1 and not self.failures:
             return placed[0][1]
         return Figures.joined(placed, self.count)
@@ -149,12 +150,16 @@ class FitsParts:
     def is_least_squares(self) -> bool:
         return issubclass(self.kind, OLSFit)
 
+    @property
+    def has_alpha(self) -> bool:
+        return hasattr(self.kind, "alpha")
+
 
 def _figures_of(fit: Any) -> Figures:
-    common = {"n": fit.n, "dropped": fit.n_dropped, "r2": fit.r2, "mse": fit.mse}
+    common = {"n": fit.n, "dropped": fit.n_dropped, "r2": fit.r2, "mse": getattr(fit, "mse", np.nan)}
     if isinstance(fit, OLSFit):
         return Figures.of(fit.terms, fit.coef[None], parts_of(fit).errors, sigma=fit.sigma, **common)
-    return Figures.of(fit.terms, fit.coef[None], alpha=fit.alpha, **common)
+    return Figures.of(fit.terms, fit.coef[None], alpha=getattr(fit, "alpha", np.nan), **common)
 
 
 @dataclass(frozen=True, repr=False)

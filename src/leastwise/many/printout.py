@@ -15,7 +15,6 @@ from leastwise.core.jit import Bools, Floats, Ints
 from leastwise.design.terms.factor import FactorTerm
 from leastwise.errors import counted, in_syntax, listing, option, quoted
 from leastwise.least_squares import tables
-from leastwise.least_squares.result import OLSFit
 from leastwise.least_squares.statistics import OLSParts
 from leastwise.many.members import FitsParts
 from leastwise.model.covariance import refuse_level
@@ -80,8 +79,8 @@ def about_failures(parts: FitsParts) -> Iterator[str]:
 def _about_baselines(parts: FitsParts) -> Iterator[str]:
     """A level's coefficient is a difference from the baseline, so it means another thing where that differs."""
     by_factor: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for position, fit in sorted(parts.singles.items()):
-        variables = (variable for term in parts_of(fit).layout.terms for variable in term.variables)
+    for position, single in sorted(parts.singles.items()):
+        variables = (variable for term in single.layout.terms for variable in term.variables)
         baselines = {each.name: each.baseline for each in variables if isinstance(each, FactorTerm) and each.baseline}
         for name, baseline in baselines.items():
             by_factor[name][baseline].append(position)
@@ -108,7 +107,7 @@ def _totals(parts: FitsParts) -> Iterator[str]:
 
 def first_single(parts: FitsParts) -> OLSParts | None:
     """A member that stands for the kind of standard errors. Those that were solved together have classical ones."""
-    return next((parts_of(fit) for fit in parts.singles.values() if isinstance(fit, OLSFit)), None)
+    return next((single for single in parts.singles.values() if isinstance(single, OLSParts)), None)
 
 
 def about_missing_errors(parts: FitsParts) -> Iterator[str]:
@@ -173,7 +172,10 @@ def coefficients(parts: FitsParts, level: float) -> Table:
 def table_of_figures(parts: FitsParts) -> Table:
     own = parts.figures
     columns = {"n": _whole(own.n), "n_dropped": _whole(own.dropped), "r2": own.r2}
-    columns |= {"sigma": own.sigma} if parts.is_least_squares else {"alpha": own.alpha}
+    if parts.is_least_squares:
+        columns["sigma"] = own.sigma
+    if parts.has_alpha:
+        columns["alpha"] = own.alpha
     if not np.isnan(own.mse).all():
         columns["mse"] = own.mse
     return Table(with_keys(parts, np.arange(parts.count), columns), list(about_failures(parts)))
@@ -284,7 +286,7 @@ def _table(parts: FitsParts, members: Ints, terms: Ints, omissions: list[str]) -
     if parts.is_least_squares:
         columns |= {"std. error": figures.se[cells], "p": figures.p[cells]}
     by_member = {"n": once(figures.n, is_count=True)}
-    by_member |= {"R-squared": once(figures.r2)} if parts.is_least_squares else {"alpha": once(figures.alpha)}
+    by_member |= {"alpha": once(figures.alpha)} if parts.has_alpha else {"R-squared": once(figures.r2)}
     if not all(map(math.isnan, figures.mse)):
         by_member["MSE"] = once(figures.mse)
     keyed = with_keys(parts, members, columns | by_member)
@@ -316,7 +318,7 @@ def _spelt(key: object) -> str:
 
 def _method(parts: FitsParts, first: Fit) -> list[Part]:
     leader = first.describe()
-    singles = [fit.describe() for fit in parts.singles.values()]
+    singles = [parts.kind(single).describe() for single in parts.singles.values()]
     sentences = [
         *_of_all(parts, "The standard errors", "are", leader.nonclassical_se, (one.nonclassical_se for one in singles)),
         *_of_all(parts, "The MSE", "is by", leader.error_method, (one.error_method for one in singles)),

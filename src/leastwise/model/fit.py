@@ -15,6 +15,7 @@ from leastwise.model import influence
 from leastwise.model.fit_methods import ContrastMethods, PredictionMethods
 from leastwise.model.intervals import LazyCalibration
 from leastwise.model.parts import FitParts
+from leastwise.model.saveable import Saveable
 from leastwise.passes.dataset import CodedDataset
 from leastwise.passes.new_rows import rows_to_hold_out, training_rows
 from leastwise.render.table import Table, json_ready, read_only
@@ -86,7 +87,7 @@ class AttributeHints:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(ContrastMethods, PredictionMethods, AttributeHints):
+class Fit(ContrastMethods, PredictionMethods, AttributeHints, Saveable):
     """A fitted model. It is frozen and holds no rows, so a method that needs rows takes them again:
     `data` after a formula, or `X, y` after arrays, and `weights=` if those were an array."""
 
@@ -296,12 +297,6 @@ class Fit(ContrastMethods, PredictionMethods, AttributeHints):
             )
         y = others[0] if others else None
         write_report(self, data, y, weights, path, ReportOptions(title=title, focus=focus))
-
-    def save(self, path: FilePath) -> None:
-        """Write the model, without any rows, as JSON that `leastwise.load` reads."""
-        from leastwise.store.files import save
-
-        save(self, path)
 
     def to_dict(self) -> dict[str, Any]:
         """The main attributes as plain values, ready for strict JSON: NaN and infinity are None."""

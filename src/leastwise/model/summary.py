@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
-from leastwise.atomic import FilePath
 from leastwise.design.layout import Layout
 from leastwise.design.terms.absorbed import Levels
 from leastwise.design.terms.base import Variable
 from leastwise.design.terms.factor import FactorTerm, upgraded_levels
 from leastwise.errors import LeastwiseError, counted, printable, quoted
 from leastwise.formula.syntax import Name
+from leastwise.model.saveable import Saveable
 from leastwise.passes.folds import FoldPlan, RandomFolds
 from leastwise.passes.grams import Grams
 from leastwise.sources import times
@@ -30,7 +30,7 @@ class SummaryParts:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Summary:
+class Summary(Saveable):
     """What `leastwise.summarize` returns. Add it to another, `save` it, or pass it to `ols` or `ridge`."""
 
     _parts: SummaryParts
@@ -57,12 +57,6 @@ class Summary:
 
     def __radd__(self, other: int) -> Summary:
         return self if other == 0 else NotImplemented  # for sum()
-
-    def save(self, path: FilePath) -> None:
-        """Write it as JSON that `leastwise.load` reads."""
-        from leastwise.store.files import save
-
-        save(self, path)
 
     def __repr__(self) -> str:
         return f"Summary of {counted(self.n, 'row')} for {printable(self._parts.grams.layout.spec.formula)}"

@@ -14,7 +14,6 @@ from leastwise.caching import cached_property
 from leastwise.core.block import Block, SparseColumns, stacked_parts
 from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
-from leastwise.core.entries import merged_by_code
 from leastwise.core.grouping import sums_by_code
 from leastwise.core.jit import Bools, Floats, Ints, kernel
 from leastwise.core.row_statistics import LinearMap, row_statistics
@@ -216,6 +215,8 @@ class SparseSums:
 
     def merged(self, parts: Sequence[SparseSums], codes: Ints, count: int) -> SparseSums:
         """The rows of all the `parts`, added up by code."""
+        from leastwise.core.entries import merged_by_code  # not loaded by a plain fit
+
         stacked = stacked_parts([part.sums for part in parts])
         assert isinstance(stacked, SparseColumns)
         return SparseSums(merged_by_code(stacked, codes, count), self.linear_map)

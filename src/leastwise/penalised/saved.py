@@ -8,11 +8,9 @@ import msgspec
 import numpy as np
 
 from leastwise.core.jit import Floats
-from leastwise.model.saved.estimate import CalibrationRecord, EstimateRecord, FitRecord, NotNegative
-from leastwise.model.saved.layout import LayoutRecord
+from leastwise.model.saved.estimate import FitRecord, NotNegative
 from leastwise.model.saved.records import (
     Count,
-    CountsRecord,
     Dependence,
     Method,
     Number,
@@ -145,11 +143,7 @@ class PenalisedRecord(FitRecord, frozen=True):
             unpenalized=solution.penalty.unpenalized,
         )
         record = PenalisedRecord(
-            layout=LayoutRecord.of(parts.layout),
-            rows=CountsRecord.of(parts.counts),
-            estimate=EstimateRecord.of(parts.estimate),
-            error=number(parts.error),
-            calibration=CalibrationRecord.of(parts.calibration),
+            **FitRecord.common_fields(parts),
             penalty=penalty,
             rule=selection.rule.value,
             own_grid=selection.is_default_grid,

@@ -129,6 +129,12 @@ def compare(
     labels: what to call a coefficient, a response or any other row, by its usual name.
     stars: True marks p under 0.05, 0.01 and 0.001; or give your own thresholds, such as [0.1, 0.05, 0.01].
     digits: decimal places. By default numbers have four significant digits.
+
+    >>> import leastwise as lw
+    >>> rows = {"x": [1, 2, 3, 4, 5], "y": [2, 4, 5, 9, 14]}
+    >>> both = lw.compare(lw.ols("y ~ x", rows), lw.ols("y ~ x + I(x^2)", rows))
+    >>> both["r2"].round(2).tolist()
+    [0.93, 0.99]
     """
     if not fits or not all(isinstance(fit, Fit) for fit in fits):
         raise LeastwiseError(

@@ -10,8 +10,6 @@ from typing import Any, ClassVar, Self, overload
 
 import numpy as np
 from scipy.sparse import issparse
-from sklearn.model_selection import LeaveOneOut, check_cv
-from sklearn.utils import check_random_state
 
 from leastwise.access import parts_of
 from leastwise.core.coordinates import ONES, RESPONSE, SLOPES, X_COLUMNS
@@ -33,8 +31,18 @@ from leastwise.model.summary import Summary, SummaryParts
 from leastwise.passes import guards
 from leastwise.passes.binding import Extras, unused_name
 from leastwise.passes.folds import FEWEST_UNITS, RandomFolds
+from leastwise.sklearn import pickling
 from leastwise.sources.sparse import validated
 from leastwise.validation.search import Curve
+
+try:
+    from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+    from sklearn.model_selection import LeaveOneOut, check_cv
+    from sklearn.utils import check_random_state
+    from sklearn.utils.metaestimators import available_if
+    from sklearn.utils.validation import check_is_fitted, validate_data
+except ImportError as error:
+    raise missing_extra("sklearn", error) from error
 
 _SEEDS = 2**31
 _NO_FOLD = -1
@@ -42,6 +50,8 @@ _NO_FOLD = -1
 
 class Results(Sequence[Any]):
     """Each target's fit, as a list would hold it. One that is a member of a `Fits` is made when it is asked for."""
+
+    __module__ = "leastwise.sklearn"  # the name that pickles know it by
 
     def __init__(self, holders: Sequence[Fit | Fits]) -> None:
         """For each target: its fit, or the `Fits` that has it at that position."""
@@ -210,15 +220,6 @@ def _as_labels(splits: Iterable[tuple[Any, Any]], n: int) -> Ints | None:
     return None if (labels == _NO_FOLD).any() else labels
 
 
-try:
-    from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
-    from sklearn.utils.metaestimators import available_if
-    from sklearn.utils.validation import check_is_fitted, validate_data
-
-except ImportError as error:
-    raise missing_extra("sklearn", error) from error
-
-
 @dataclass(frozen=True)
 class Sample:
     """As scikit-learn validated it."""
@@ -282,6 +283,19 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[m
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if hasattr(self, "result_") and self._can_continue():
+            state["_sums"] = {holder: pickling.sums_of(holder) for holder in dict.fromkeys(self._results().holders)}
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({name: value for name, value in state.items() if name != "_sums"})
+        if "_sums" in state:
+            whole = {holder: pickling.with_sums(holder, sums) for holder, sums in state["_sums"].items()}
+            results = Results([whole[holder] for holder in self._results().holders])
+            self.result_: Any = results if isinstance(self.result_, Results) else results[0]
 
     def _validated(self, X: Any, y: Any, weights: Any, *, reset: bool) -> Sample:
         X = _safe_to_convert(X, "X")

@@ -86,6 +86,12 @@ def read(
     as_is: take every row and value as data, and NA among words as a word.
     percent: columns whose cells are all percentages, with a % or without.
     years_from: the first of the hundred years that two digits stand for; by default 1969.
+
+    >>> import leastwise as lw
+    >>> from pathlib import Path
+    >>> _ = Path("rows.csv").write_text("x;y\\n1;2,5\\n2;-99\\n3;6,5\\n4;8,5\\n")
+    >>> lw.ols("y ~ x", lw.read("rows.csv", missing=-99)).coef.round(2).tolist()
+    [0.5, 2.0]
     """
     options = Options(
         separator=_SEPARATOR_NAMES.get(str(separator), separator),

@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import msgspec
 import numpy as np
@@ -16,6 +16,7 @@ from leastwise.errors import LeastwiseError, printable, quoted
 from leastwise.least_squares.result import OLSFit
 from leastwise.least_squares.saved import LeastSquaresRecord
 from leastwise.model.fit import Fit
+from leastwise.model.saveable import Saveable
 from leastwise.model.saved import estimate
 from leastwise.model.saved.records import Damaged, require
 from leastwise.model.summary import Summary
@@ -43,33 +44,26 @@ class Envelope:
     content: Any
 
 
-def write(path: FilePath, kind: str, content: Any) -> None:
-    envelope = {"format": FORMAT, "version": VERSION, "kind": kind, "sha256": checksum(content), "content": content}
-    with replacing(path) as stream:
-        stream.write(json.dumps(envelope, allow_nan=False, separators=(",", ":")).encode() + b"\n")
-
-
 def checksum(content: Any) -> str:
-    """Blind to what other JSON tools change: spacing, the order of keys, and 1 for 1.0."""
+    """A SHA-256 that is blind to what other JSON tools change: spacing, the order of keys, and 1 for 1.0."""
     canonical = json.loads(json.dumps(content), parse_int=float)
     return hashlib.sha256(json.dumps(canonical, separators=(",", ":"), sort_keys=True).encode()).hexdigest()
 
 
-def read(path: FilePath) -> Envelope:
-    text = _bytes_of(path)
+def _opened(text: bytes, name: str) -> Envelope:
+    """Parse the envelope, and check its version and checksum. `name` is for messages."""
     try:
         envelope = json.loads(text)
     except (ValueError, RecursionError):
         if f'"{FORMAT}"'.encode() in text[:4096]:
             raise Damaged("it is not whole JSON") from None
-        raise _foreign(path) from None
+        raise _foreign(name) from None
     if envelope.get("format") != FORMAT:
-        raise _foreign(path)
+        raise _foreign(name)
     version = envelope.get("version")
     if type(version) is int and version > VERSION:
         raise LeastwiseError(
-            f"{printable(str(path))} has format version {version}, newer than this leastwise reads ({VERSION}). "
-            "Upgrade leastwise."
+            f"{name} has format version {version}, newer than this leastwise reads ({VERSION}). Upgrade leastwise."
         )
     if type(version) is not int or version < 1 or envelope.get("sha256") != checksum(envelope.get("content")):
         raise Damaged("its checksum or heading does not match")
@@ -77,90 +71,111 @@ def read(path: FilePath) -> Envelope:
 
 
 def _bytes_of(path: FilePath) -> bytes:
-    """A large file of another kind is refused by its first bytes."""
+    """Read a file. A large one of another kind is refused by its first bytes."""
     try:
         with open(os.path.expanduser(path), "rb") as stream:
             start = stream.read(4096)
             is_object = start.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{")
             if not is_object or os.fstat(stream.fileno()).st_size > MAX_BYTES:
-                raise _foreign(path)
+                raise _foreign(printable(str(path)))
             return start + stream.read()
     except OSError as error:
         raise LeastwiseError(f"Cannot read {printable(str(path))}: {error.strerror}. Check the path.") from None
 
 
-def _foreign(path: FilePath) -> LeastwiseError:
-    return LeastwiseError(f"{printable(str(path))} is not a leastwise model. Give a file written by save() or --save.")
+def _foreign(name: str) -> LeastwiseError:
+    return LeastwiseError(f"{name} is not a leastwise model. Give a file written by save() or --save.")
 
 
 @dataclass(frozen=True)
-class _Kind:
+class Kind:
     """A class of result, and its record: a class with `of(result)` and `restore()`."""
 
     result: type
     record: Any
 
 
-_KINDS = {
-    "OLSFit": _Kind(OLSFit, LeastSquaresRecord),
-    "RidgeFit": _Kind(RidgeFit, RidgeRecord),
-    "LassoFit": _Kind(LassoFit, LassoRecord),
-    "Summary": _Kind(Summary, estimate.SummaryRecord),
+KINDS = {
+    "OLSFit": Kind(OLSFit, LeastSquaresRecord),
+    "RidgeFit": Kind(RidgeFit, RidgeRecord),
+    "LassoFit": Kind(LassoFit, LassoRecord),
+    "Summary": Kind(Summary, estimate.SummaryRecord),
 }
 
 
 def name_of(result: type) -> str:
-    for name, kind in _KINDS.items():
+    for name, kind in KINDS.items():
         if issubclass(result, kind.result):
             return name
     raise LeastwiseError(
         f"A {result.__name__} cannot be saved, since the saved format has no record for it. Keep its figures with "
-        "to_dict(), or give it a record in leastwise.store.kinds."
+        "to_dict(), or list a record for it in leastwise.store.files.KINDS."
     )
 
 
 def class_of(name: str) -> Any:
-    require(name in _KINDS, "heading")
-    return _KINDS[name].result
+    require(name in KINDS, "heading")
+    return KINDS[name].result
 
 
 def content_of(result: Fit | Summary) -> dict[str, Any]:
-    return as_content(_KINDS[name_of(type(result))].record.of(result))
+    return as_content(KINDS[name_of(type(result))].record.of(result))
 
 
 def as_content(record: Any) -> dict[str, Any]:
-    """A name or a number that the user took from an array is a NumPy scalar."""
+    """A record as plain values. A name or a number that the user took from an array may be a NumPy scalar."""
     content: dict[str, Any] = msgspec.to_builtins(record, enc_hook=lambda scalar: scalar.item())
     return content
 
 
 def restored(name: str, content: Any) -> Any:
-    result = msgspec.convert(content, _KINDS[name].record).restore()
+    result = msgspec.convert(content, KINDS[name].record).restore()
     if isinstance(result, Fit):
         result.to_dict()  # every figure can be computed
     return result
 
 
-def save(result: Fit | Summary | Fits, path: FilePath) -> None:
+def to_bytes(result: Saveable) -> bytes:
+    """The whole saved file of a result."""
     if isinstance(result, Fit | Summary):
-        write(path, name_of(type(result)), content_of(result))
-        return
-    from leastwise.store import many
+        kind = name_of(type(result))
+        content = content_of(result)
+    else:
+        from leastwise.store import many
 
-    write(path, _MANY, as_content(many.FitsRecord.of(result)))
+        kind = _MANY
+        content = as_content(many.FitsRecord.of(cast("Fits", result)))
+    envelope = {"format": FORMAT, "version": VERSION, "kind": kind, "sha256": checksum(content), "content": content}
+    return json.dumps(envelope, allow_nan=False, separators=(",", ":")).encode() + b"\n"
+
+
+def from_bytes(saved: bytes, name: str) -> Any:
+    """The result in a saved file of any version. `name` is for messages."""
+    try:
+        return _restored(_opened(saved, name))
+    except Damaged as damage:
+        raise LeastwiseError(
+            f"{name} is damaged: {printable(str(damage)).rstrip('.')}. Restore it from a copy, or fit and save again."
+        ) from None
+
+
+def save(result: Saveable, path: FilePath) -> None:
+    saved = to_bytes(result)
+    with replacing(path) as stream:
+        stream.write(saved)
 
 
 def load(path: FilePath) -> Any:
-    """Read a model or a summary that `save` wrote. Nothing in the file is run, and damage is detected."""
+    """Read a model or a summary that `save` wrote. Nothing in the file is run, and damage is detected.
+
+    >>> import leastwise as lw
+    >>> lw.ols("y ~ x", {"x": [1, 2, 3, 4], "y": [2, 4, 5, 9]}).save("line.json")
+    >>> lw.load("line.json").predict({"x": [5]}).round(2).tolist()
+    [10.5]
+    """
     if not isinstance(path, str | os.PathLike):
         raise LeastwiseError(f"{quoted(path)} is not a path. Give the name of a saved model.")
-    try:
-        return _restored(read(path))
-    except Damaged as damage:
-        raise LeastwiseError(
-            f"{printable(str(path))} is damaged: {printable(str(damage)).rstrip('.')}. "
-            "Restore it from a copy, or fit and save again."
-        ) from None
+    return from_bytes(_bytes_of(path), printable(str(path)))
 
 
 def _restored(saved: Envelope) -> Any:

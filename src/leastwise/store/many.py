@@ -356,7 +356,7 @@ class FitsRecord(Record, frozen=True):
     @staticmethod
     def of(fits: Fits) -> FitsRecord:
         parts = parts_of(fits)
-        contents = [files.content_of(fit) for fit in parts.singles.values()]
+        contents = [files.content_of(parts.kind(single)) for single in parts.singles.values()]
         common = _common(contents) if contents else {}
         by = [
             ByRecord(
@@ -408,7 +408,10 @@ class FitsRecord(Record, frozen=True):
             has_responses=self.has_responses,
             census=Census(columns=columns, counts=self.rows.restore(), ungrouped=self.ungrouped),
             runs=tuple(run.restore() for run in self.runs),
-            singles={each.position: files.restored(self.kind, _with(each.own, self.common)) for each in self.singles},
+            singles={
+                each.position: parts_of(files.restored(self.kind, _with(each.own, self.common)))
+                for each in self.singles
+            },
             failures={failure.position: failure.reason for failure in self.failures},
         )
         for run in parts.runs:

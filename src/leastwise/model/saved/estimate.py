@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
@@ -14,6 +14,7 @@ from leastwise.core.ldl import LDL
 from leastwise.design.layout import Layout
 from leastwise.estimation.estimate import Estimate, FreeFactor
 from leastwise.model import intervals
+from leastwise.model.parts import FitParts
 from leastwise.model.saved.layout import LayoutRecord, LevelSumsRecord
 from leastwise.model.saved.records import (
     CoordinatesRecord,
@@ -24,6 +25,7 @@ from leastwise.model.saved.records import (
     Packed,
     Positive,
     Record,
+    number,
     numbers,
     require,
     vector,
@@ -204,6 +206,28 @@ class FitRecord(Record, frozen=True, kw_only=True):
     estimate: EstimateRecord
     error: Number
     calibration: CalibrationRecord | None = None
+
+    @staticmethod
+    def common_fields(parts: FitParts) -> dict[str, Any]:
+        """The values of these fields, as keywords for a subclass."""
+        return {
+            "layout": LayoutRecord.of(parts.layout),
+            "rows": CountsRecord.of(parts.counts),
+            "estimate": EstimateRecord.of(parts.estimate),
+            "error": number(parts.error),
+            "calibration": CalibrationRecord.of(parts.calibration),
+        }
+
+    def common_parts(self) -> dict[str, Any]:
+        """The restored fields of `FitParts`, as keywords for a subclass of that."""
+        require(self.layout.inputs, "inputs")
+        return {
+            "estimate": self.estimate.restore(self.layout.width),
+            "layout": self.layout.restore(),
+            "counts": self.rows.restore(),
+            "error": float(self.error),
+            "calibration": restored_calibration(self.calibration),
+        }
 
 
 class SummaryRecord(Record, frozen=True):

@@ -8,7 +8,6 @@ import msgspec
 import numpy as np
 
 from leastwise.access import parts_of
-from leastwise.model.saved.estimate import restored_calibration
 from leastwise.model.saved.records import Packed, require
 from leastwise.penalised.lasso.elastic_net import Net
 from leastwise.penalised.lasso.result import NOT_REACHED, LassoFit, LassoParts, LassoSolution
@@ -44,14 +43,13 @@ class LassoRecord(PenalisedRecord, frozen=True, kw_only=True):
 
     def restore(self) -> LassoFit:
         m = self.layout.width
-        require(self.layout.inputs, "inputs")
         require(len(self.kept) == len(self.path.alphas), "path")
         require(self.estimate.rank != "nan", "rank")
-        estimate = self.estimate.restore(m)
+        common = self.common_parts()
         solution = LassoSolution(
             penalty=self.restore_penalty(),
             selection=self.restore_selection(),
-            estimate=estimate,
+            estimate=common["estimate"],
             ols_coef=self.restore_ols_coef(),
             ols_gcv=float(self.ols_gcv),
             net=Net(l1_ratio=self.l1_ratio, positive=self.positive, orders_ties=self.orders_ties),
@@ -59,12 +57,5 @@ class LassoRecord(PenalisedRecord, frozen=True, kw_only=True):
             counts=np.array(self.kept),
             pulls=self.pulls.floats((m - 1,), "pulls"),
         )
-        parts = LassoParts(
-            layout=self.layout.restore(),
-            counts=self.rows.restore(),
-            estimate=estimate,
-            error=float(self.error),
-            calibration=restored_calibration(self.calibration),
-            solution=solution,
-        )
+        parts = LassoParts(**common, solution=solution)
         return LassoFit(parts)

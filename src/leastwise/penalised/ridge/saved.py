@@ -6,7 +6,6 @@ import msgspec
 
 from leastwise.access import parts_of
 from leastwise.estimation.estimate import Estimate
-from leastwise.model.saved.estimate import restored_calibration
 from leastwise.model.saved.records import Count, GramRecord, Number, Packed, number, require
 from leastwise.penalised.ridge import spectrum
 from leastwise.penalised.ridge.iterative.fitting import IterativeRidge
@@ -61,19 +60,11 @@ class RidgeRecord(PenalisedRecord, frozen=True):
 
     def restore(self) -> RidgeFit:
         m = self.layout.width
-        require(self.layout.inputs, "inputs")
         routes = [route for route in (self.gram, self.wide, self.iterated) if route]
         require(len(routes) == 1 and bool(self.gram) == bool(self.estimate.factor), "factor")
         require(bool(self.iterated) == (self.estimate.rank == "nan"), "rank")
-        estimate = self.estimate.restore(m)
-        parts = RidgeParts(
-            layout=self.layout.restore(),
-            counts=self.rows.restore(),
-            estimate=estimate,
-            error=float(self.error),
-            calibration=restored_calibration(self.calibration),
-            solution=self._solution(estimate, m),
-        )
+        common = self.common_parts()
+        parts = RidgeParts(**common, solution=self._solution(common["estimate"], m))
         return RidgeFit(parts)
 
     def _solution(self, estimate: Estimate, m: int) -> RidgeSolution:

@@ -1,0 +1,62 @@
+"""The sums that `partial_fit` adds to. A saved fit leaves them out, so an estimator pickles them beside it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from leastwise.access import parts_of
+from leastwise.many.fits import Fits
+from leastwise.many.responses.members import SolvedResponses
+from leastwise.model.fit import Fit
+from leastwise.model.parts import FitParts
+from leastwise.model.saved.estimate import SummaryRecord
+from leastwise.model.saved.records import Record
+from leastwise.model.summary import Summary, SummaryParts
+from leastwise.store.many import BorderedRecord
+
+
+class SumsRecord(Record, frozen=True):
+    """The Grams of each model that was fitted by itself, and those of each run of targets by fold."""
+
+    singles: list[SummaryRecord | None]
+    runs: list[dict[str, BorderedRecord]]
+
+
+def sums_of(result: Fit | Fits) -> bytes:
+    """The sums behind a result, as a JSON `SumsRecord`."""
+    singles = [parts_of(result)] if isinstance(result, Fit) else parts_of(result).singles.values()
+    runs = [] if isinstance(result, Fit) else _solved(result)
+    record = SumsRecord(
+        singles=list(map(_grams_record, singles)),
+        runs=[{fold: BorderedRecord.of(gram) for fold, gram in run.by_fold.items()} for run in runs],
+    )
+    return msgspec.json.encode(record, enc_hook=lambda scalar: scalar.item())
+
+
+def with_sums(result: Fit | Fits, sums: bytes) -> Any:
+    """A result that was unpickled, with its `sums_of` put back."""
+    record = msgspec.json.decode(sums, type=SumsRecord)
+    if isinstance(result, Fit):
+        return type(result)(_with_grams(parts_of(result), record.singles[0]))
+    parts = parts_of(result)
+    runs = []
+    for run, solved, saved in zip(parts.runs, _solved(result), record.runs, strict=True):
+        by_fold = {fold: gram.restore(solved.gram.q, solved.gram.count) for fold, gram in saved.items()}
+        runs.append(replace(run, solved=replace(solved, by_fold=by_fold)))
+    singles = map(_with_grams, parts.singles.values(), record.singles)
+    return Fits(replace(parts, runs=tuple(runs), singles=dict(zip(parts.singles, singles, strict=True))))
+
+
+def _solved(fits: Fits) -> list[SolvedResponses]:
+    return [run.solved for run in parts_of(fits).runs if isinstance(run.solved, SolvedResponses)]
+
+
+def _grams_record(parts: FitParts) -> SummaryRecord | None:
+    return SummaryRecord.of(Summary(SummaryParts(parts.grams, None))) if parts.grams else None
+
+
+def _with_grams(parts: FitParts, record: SummaryRecord | None) -> FitParts:
+    return replace(parts, grams=parts_of(record.restore()).grams if record else None)
