@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,12 +16,14 @@ from leastwise.core.coordinates import Coordinates
 from leastwise.core.dd import DD
 from leastwise.core.grouping import sums_by_code
 from leastwise.core.jit import Bools, Floats, Ints, kernel
-from leastwise.core.row_statistics import LinearMap, row_statistics
 from leastwise.core.simd import as_input
 from leastwise.design.spec import Role
 from leastwise.sources.columns import EXACT_INTEGERS, Column, Labels, Numbers
 from leastwise.sources.levels import as_decimals, as_labels, distinct_numbers, entry_levels
 from leastwise.threads import ordered_map
+
+if TYPE_CHECKING:
+    from leastwise.core.row_statistics import LinearMap
 
 _SLOTS_PER_ROW = 8  # up to this many, a look-up table of integers costs less than sorting the rows
 
@@ -245,6 +247,8 @@ class SparseSums:
 
     def _dense_rows(self, span: slice) -> Floats:
         """These rows of the array. They are formed in float64 only where those of a dense block would be too."""
+        from leastwise.core.row_statistics import row_statistics
+
         sums = self.sums.take(span)
         if self.linear_map.is_exact.any():
             block = Block((sums,), len(sums.starts) - 1)
@@ -255,5 +259,7 @@ class SparseSums:
     @cached_property
     def _padded_map(self) -> LinearMap:
         """The linear map, with columns of zeros for a block's implied ones and for y."""
+        from leastwise.core.row_statistics import LinearMap
+
         padding = ((0, 0), (1, self.sums.width - self.linear_map.width))
         return LinearMap.of(DD(np.pad(self.linear_map.matrix.hi, padding), np.pad(self.linear_map.matrix.lo, padding)))
