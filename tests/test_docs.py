@@ -1,6 +1,7 @@
 """The examples in the docs run and print what is shown, and every public name explains itself."""
 
 import inspect
+import pkgutil
 import re
 import shlex
 import shutil
@@ -82,3 +83,13 @@ def test_every_public_name_has_a_docstring():
         and (inspect.isfunction(member) or inspect.ismethoddescriptor(member) or isinstance(member, property))
     ]
     assert [item for item in public + members if not inspect.getdoc(item)] == []
+
+
+@pytest.mark.parametrize("page", ["architecture.md", "contributing.md"])
+def test_the_modules_that_a_page_names_exist(page):
+    package = ROOT / "src" / "leastwise"
+    names = re.findall(r"`([a-z_]+)(\.[\w.]+)`", (ROOT / "docs" / page).read_text())
+    dotted = [first + rest for first, rest in names if (package / first).is_dir()]
+    assert dotted
+    for name in dotted:
+        pkgutil.resolve_name(f"leastwise.{name}")
