@@ -255,7 +255,7 @@ def test_the_survey_can_leave_out_each_influential_row(formula, options, unit, s
     close(rows.leverage, table["leverage"][rows.places["row"]])
     estimate = parts_of(fit).estimate
     slope = parts_of(fit).layout.names.index("x")
-    shifts = rows.shifts(estimate.factor.loadings().hi.T[[slope]])[:, 0]
+    shifts = rows.dfbeta(estimate.factor.loadings().hi.T[[slope]])[:, 0]
     shifts *= estimate.coordinates.scale[slope] / estimate.coordinates.scale[RESPONSE]
     for row, shift in list(zip(rows.places["row"], shifts, strict=True))[::9]:
         without = frame.drop(row)

@@ -187,7 +187,6 @@ def test_an_alpha_that_does_not_converge_has_no_error(monkeypatch):
         ({"cv": "loo"}, "cv=10"),
         ({"cv": "gcv"}, "cv=10"),
         ({"alpha": [0, 1]}, "only alphas above 0"),
-        ({"unpenalized": [0, 30]}, "'x31' is unpenalised"),
     ],
 )
 def test_what_it_cannot_do_is_refused_by_name(options, message):

@@ -67,7 +67,7 @@ def _conversions(expression: Any) -> Iterator[tuple[Any, list[Any]]]:
     """Each step that made text of numbers, with the columns that it did that to."""
     for step in expression.walk():
         if type(step).__name__ == "FromPandas":
-            original = pd.DataFrame(step.frame._data_rows)
+            original = pd.DataFrame(step.frame._data)
         elif type(step).__name__ == "ArrowStringConversion":
             original = _first_objects(new_collection(step.frame))
         else:
