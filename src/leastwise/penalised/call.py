@@ -32,7 +32,10 @@ if TYPE_CHECKING:
 
 
 def search(alpha: Any, cv: Any, folds: Any, rule: str, seed: int, *, gap: Any, names: Sequence[str]) -> Search:
-    """A number for alpha is measured only if that is asked for. `names` are the words that cv may be."""
+    """Parse the keywords that choose alpha. `names` are the words that `cv` may be.
+
+    A single number for alpha is cross-validated only if that is asked for.
+    """
     one_of("rule", rule, [known.value for known in AlphaRule])
     grid = None if alpha is None else checked_grid(alpha)
     if grid is not None and len(grid) == 1 and rule != AlphaRule.MIN.value:
@@ -48,7 +51,10 @@ def search(alpha: Any, cv: Any, folds: Any, rule: str, seed: int, *, gap: Any, n
 
 
 def search_of_summary(asked: Search, summary: Summary, cv: Any) -> Search:
-    """A summary's folds were made with it. Unless `cv` was given, tuning takes those, or else GCV."""
+    """The search adapted to a summary, whose folds were made with it.
+
+    Unless `cv` was given, tuning takes those folds, or else GCV.
+    """
     if cv is None and isinstance(asked.fold_plan, RandomFolds):
         options.check_seed_of_summary(asked.fold_plan.seed, summary)
         return replace(asked, scheme=KFold(EarlierFolds()) if parts_of(summary).folds else GCV())
@@ -56,7 +62,7 @@ def search_of_summary(asked: Search, summary: Summary, cv: Any) -> Search:
 
 
 def penalty_for(standardize: Any, penalize_intercept: Any, unpenalized: Any) -> Callable[[Grams], Penalty]:
-    """The penalty is made once the columns are known, since `unpenalized` may name them."""
+    """A function that makes the `Penalty` once the columns are known, since `unpenalized` may name them."""
     return partial(
         _penalty,
         standardize=checked_bool("standardize", standardize),
@@ -95,7 +101,7 @@ def _columns_of(wanted: list[Any], grams: Grams) -> tuple[int, ...]:
 
 @dataclass(frozen=True, kw_only=True)
 class PenalisedCall(ABC):
-    """`cv` is as the user gave it, for messages. Only the lasso has a `net`."""
+    """A checked call of a penalised method. `cv` is as the user gave it, for messages. Only the lasso has a `net`."""
 
     penalty_for: Callable[[Grams], Penalty]
     cv: Any
@@ -112,12 +118,13 @@ class PenalisedCall(ABC):
 
     @property
     def can_solve_together(self) -> bool:
+        """Whether many models may be solved together as arrays, and not one by one."""
         return True
 
     def result(
         self, model: Any, data: Any, extras: Extras, *, by: Any, searches: Sequence[Search], intercept: bool
     ) -> Any:
-        """One fit, or a `Fits`. There is one of the `searches` for all the responses, or one for each."""
+        """Fit one model, or many as a `Fits`. `searches` holds one search for all the responses, or one for each."""
         if not asks_for_many(model, data, by):
             return self._fit(dataset_of(model, data, extras, intercept=intercept) or model, searches[0])
         from leastwise.many.call import Method, fit_many

@@ -1,4 +1,4 @@
-"""All the rows as one array, for ridge on more columns than rows."""
+"""All the rows of [1 X y] as one dense array, for ridge on more columns than rows."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ _CANCELLING_VARIANCE = 1e-1  # beside the mean square: under this the variance i
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class WideMatrix:
-    """`z` is [1 X y] in `coordinates`, rounded to float64, and `weights` are scaled. `blocks` hold the same rows."""
+    """All the usable rows, in memory.
+
+    `z` is [1 X y] in `coordinates`, (n, m), rounded to float64, and `weights` are scaled. `blocks` hold the same rows.
+    """
 
     blocks: list[Block]
     z: Floats
@@ -40,7 +43,7 @@ class WideMatrix:
         return np.ones(len(self.z), dtype=np.bool_)
 
     def moments(self, rows: Bools) -> Moments:
-        """Over the rows that this mask selects; the ranges are those of all the rows."""
+        """The columns' moments over the rows that this mask selects. The ranges are those of all the rows."""
         coordinates = self.coordinates
         shares = np.where(rows, self.weights, 0.0) / (self.weights @ rows)
         mean = shares @ self.z
@@ -59,7 +62,7 @@ class WideMatrix:
         )
 
     def block(self, columns: Ints) -> Block:
-        """These columns of X, and y, without any rounding."""
+        """A block of these columns of X, and y, without any rounding."""
         values = self.exact(np.append(columns, self.z.shape[1] - 1))
         return Block((DenseColumns(values.hi, values.lo),), len(self.z), self.weights)
 
@@ -72,8 +75,8 @@ class WideMatrix:
 
     @cached_property
     def _rounded_off(self) -> Floats | None:
-        """What `z` lacks. None if that is nothing, as for dummies and whole numbers."""
-        rest = None
+        """The low parts that rounding took from `z`. None if they are all zero, as for dummies and whole numbers."""
+        low_parts = None
         first_row = 0
         for block in self.blocks:
             rows = slice(first_row, first_row + block.n)
@@ -82,9 +85,9 @@ class WideMatrix:
                 shifted = (values - self.coordinates.origin[columns]) * self.coordinates.scale[columns]
                 lacking = (shifted.hi - self.z[rows, columns]) + shifted.lo
                 if lacking.any():
-                    rest = np.zeros(self.z.shape) if rest is None else rest
-                    rest[rows, columns] = lacking
-        return rest
+                    low_parts = np.zeros(self.z.shape) if low_parts is None else low_parts
+                    low_parts[rows, columns] = lacking
+        return low_parts
 
 
 def _column_runs(block: Block) -> Iterator[tuple[slice, DD]]:
@@ -105,6 +108,7 @@ def strips(columns: Ints) -> list[Ints]:
 
 
 def gather(blocks: list[Block], epsilons: Floats, penalty: Penalty) -> WideMatrix:
+    """Stack the blocks into one matrix, which is shifted to a central origin if the intercept is unpenalised."""
     blocks = [block for block in blocks if block.n]
     ranges = np.array(list(ordered_map(Block.ranges, blocks)))
     low = ranges[:, LOW].min(axis=0)
@@ -126,9 +130,9 @@ def gather(blocks: list[Block], epsilons: Floats, penalty: Penalty) -> WideMatri
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Training:
-    """The rows of a matrix that a fit sees, and the penalty as they scale it.
+    """The rows of a matrix that a fit trains on, and the penalty as they scale it.
 
-    A penalised column of [1 X] times its `stretch` has the plain penalty alpha * b^2. Any other's stretch is 0.
+    A penalised column of [1 X] times its `inv_scale` has the plain penalty alpha * b^2. Any other's `inv_scale` is 0.
     """
 
     matrix: WideMatrix
@@ -145,8 +149,8 @@ class Training:
             matrix.moments(rows),
             lambda columns: matrix.block(columns).only(rows),
         )
-        stretch = np.divide(1.0, problem.scales, out=np.zeros(len(problem.scales)), where=problem.scales > 0)
-        return Training(matrix=matrix, rows=rows, problem=problem, stretch=stretch)
+        inv_scale = np.divide(1.0, problem.scales, out=np.zeros(len(problem.scales)), where=problem.scales > 0)
+        return Training(matrix=matrix, rows=rows, problem=problem, stretch=inv_scale)
 
     @property
     def free_columns(self) -> Ints:
@@ -155,10 +159,10 @@ class Training:
 
     @cached_property
     def norms(self) -> Floats:
-        """Of each column of z, over the training rows and with their weights."""
+        """The weighted norm of each column of z over the training rows."""
         coordinates = self.matrix.coordinates
-        spread = np.hypot(self.problem.moments.sd, self.problem.moments.mean - coordinates.origin) * coordinates.scale
-        norms: Floats = spread * np.sqrt(self.matrix.weights @ self.rows)
+        rms = np.hypot(self.problem.moments.sd, self.problem.moments.mean - coordinates.origin) * coordinates.scale
+        norms: Floats = rms * np.sqrt(self.matrix.weights @ self.rows)
         return norms
 
 
@@ -172,15 +176,17 @@ class WideSlopes:
 
 
 def judged(training: Training, slopes: DD, rss: float, multiplier_error: float) -> WideSlopes:
-    """A penalised slope is stretch^2 * z'Wu, so an error of this norm in the multipliers u bounds its own.
+    """The slopes with their estimated relative error, given the norm of the error in the dual multipliers u.
 
-    A slope that moves the fit by less than y's rounding is judged against that, and within its error it is zero.
+    A penalised slope is inv_scale^2 * z'Wu, so the Cauchy-Schwarz inequality bounds its error. A slope that moves the
+    fit by less than y's rounding has its error measured against that size, and is set to zero if it is within that
+    error.
     """
     norms = training.norms[PREDICTORS]
-    noise = multiplier_error * (norms * training.stretch) * training.stretch
+    bounds = multiplier_error * (norms * training.stretch) * training.stretch
     negligible = np.divide(EPSILON * training.norms[RESPONSE], norms, out=np.zeros(len(norms)), where=norms > 0)
     sizes = np.maximum(np.abs(slopes.hi), negligible)
-    errors = np.divide(noise, sizes, out=np.zeros(len(norms)), where=sizes > 0)
-    is_zero = (np.abs(slopes.hi) <= noise) & (noise <= negligible)
-    settled = DD(np.where(is_zero, 0.0, slopes.hi), np.where(is_zero, 0.0, slopes.lo))
-    return WideSlopes(slopes=settled, rss=rss, error=float(errors[~is_zero].max(initial=0.0)))
+    errors = np.divide(bounds, sizes, out=np.zeros(len(norms)), where=sizes > 0)
+    is_zero = (np.abs(slopes.hi) <= bounds) & (bounds <= negligible)
+    zeroed = DD(np.where(is_zero, 0.0, slopes.hi), np.where(is_zero, 0.0, slopes.lo))
+    return WideSlopes(slopes=zeroed, rss=rss, error=float(errors[~is_zero].max(initial=0.0)))

@@ -1,4 +1,4 @@
-"""What ridge and the lasso say of themselves, and their verdict against least squares."""
+"""The description that ridge and the lasso share, and their verdict against least squares on held-out rows."""
 
 from __future__ import annotations
 
@@ -24,16 +24,17 @@ from leastwise.validation.search import AlphaRule, Selection
 _SAME = 0.0005  # a relative difference under this is none, however steady it is
 _MODEST = 0.15  # a relative difference that noise can be believed to explain
 _NOISE = 2  # standard errors
-_CHANCE = 0.025  # of winning so many folds by luck, under which the winner is named
+_CHANCE = 0.025  # the one-sided p-value under which the better method is named
 _MANY_TIMES = 10
 
 
 @dataclass(frozen=True, kw_only=True)
 class Contest:
-    """Held-out errors on the same folds, in any one unit; `errors` has both in the user's.
+    """The held-out errors of a penalised method and of least squares, on the same folds.
 
-    `gap_se` is the standard error of their difference, and `wins` the number of `folds` in which the `method`'s is
-    the lower; None for leave-one-out. `dependence` is as `validation.neighbours` finds it, and NaN if it is not known.
+    `penalised` and `ols` are in any one unit, and `errors` has both in the user's. `gap_se` is the standard error of
+    their difference, and `wins` the number of `folds` in which the `method`'s is the lower; None for leave-one-out.
+    `dependence` is as `validation.row_splits.dependence` finds it, and NaN if it is not known.
     """
 
     method: str
@@ -53,6 +54,7 @@ def how_to_measure(what: str) -> str:
 
 
 def without_held_out_error(method: str, *, has_ols: bool) -> str:
+    """The sentence that replaces the verdict when no rows were held out."""
     if not has_ols:
         remedy = how_to_measure(f"{method}'s error")
         return f"There is no verdict, since there are too few rows for least squares. {remedy}"
@@ -63,6 +65,7 @@ def without_held_out_error(method: str, *, has_ols: bool) -> str:
 
 
 def verdict(contest: Contest) -> str:
+    """Say whether the method or least squares predicts better, or why that cannot be told."""
     if math.isnan(contest.ols):
         sentence = "There are too few rows to judge least squares on held-out data; "
         sentence += f"{contest.method}'s penalty makes the fit possible."
@@ -91,9 +94,9 @@ def _comparison(contest: Contest) -> str:
 
 
 def _on_noisy_folds(contest: Contest) -> str:
-    """A large gap with a large standard error.
+    """The verdict on a large gap with a large standard error, by a one-sided sign test over the folds.
 
-    Losses are not negative, so a total that is many times the other's and still so uncertain is that of a few.
+    Losses are not negative, so a total that is many times the other's and still so uncertain comes from a few of them.
     """
     is_ahead = contest.penalised < contest.ols
     leader = contest.method if is_ahead else "least squares"
@@ -107,8 +110,8 @@ def _on_noisy_folds(contest: Contest) -> str:
     if contest.wins is None:
         return f"{sentence} That does not settle which is better on most rows."
     wins = contest.wins if is_ahead else contest.folds - contest.wins
-    by_luck = sum(math.comb(contest.folds, k) for k in range(wins, contest.folds + 1)) / 2**contest.folds
-    ending = f"so {_claim(contest)}" if by_luck < _CHANCE else "which does not settle it"
+    p_value = sum(math.comb(contest.folds, k) for k in range(wins, contest.folds + 1)) / 2**contest.folds
+    ending = f"so {_claim(contest)}" if p_value < _CHANCE else "which does not settle it"
     return f"{sentence} {leader.capitalize()} did better in {wins:,} of the {contest.folds:,} folds, {ending}."
 
 
@@ -135,6 +138,8 @@ def _claim(contest: Contest) -> str:
 
 @dataclass(frozen=True, eq=False)
 class PenalisedDescription(Description):
+    """The figures, notes and verdict that the views show for any penalised fit."""
+
     fit: PenalisedFit
 
     SUBJECT: ClassVar[str]  # as in "the lasso predicts better"
@@ -164,11 +169,11 @@ class PenalisedDescription(Description):
 
     @abstractmethod
     def _own_keywords(self) -> dict[str, Any]:
-        """Those of the call that only this method has."""
+        """The keywords of the call that only this method has."""
 
     @abstractmethod
     def _size_figures(self) -> dict[str, float]:
-        """Those that follow alpha."""
+        """The figures for the model's size, which are printed after alpha."""
 
     @property
     def error_method(self) -> str:
@@ -183,7 +188,7 @@ class PenalisedDescription(Description):
         if curve is None or not selection.is_held_out:
             return without_held_out_error(self.SUBJECT, has_ols=fit.ols_coef is not None)
         chosen = curve.chosen(selection.rule)
-        contest = Contest(
+        paired = Contest(
             method=self.SUBJECT,
             alpha=fit.alpha,
             penalised=float(curve.mse[chosen]),
@@ -195,7 +200,7 @@ class PenalisedDescription(Description):
             dependence=selection.dependence,
             rows=self.parts.counts.in_the_data,
         )
-        return verdict(contest)
+        return verdict(paired)
 
     def _with_warning_of_neighbours(self, sentence: str) -> str:
         if not self.fit.rows_are_dependent:
@@ -304,6 +309,7 @@ class PenalisedDescription(Description):
 
 
 def about_unconverged(method: str, alphas: Floats) -> Iterator[str]:
+    """Yield a note on the alphas at which the method did not converge, if there are any."""
     if len(alphas):
         yield (
             f"The {method} did not converge at {counted(len(alphas), 'alpha')}, from {number(alphas.max())} down. "
@@ -312,7 +318,7 @@ def about_unconverged(method: str, alphas: Floats) -> Iterator[str]:
 
 
 def _folds_keywords(selection: Selection) -> dict[str, Any]:
-    """Folds that the data labels are a role, and no keyword of the method's own."""
+    """The keywords that reproduce the folds. Folds that the data labels are a role, and need none here."""
     keywords: dict[str, Any] = {}
     plan = selection.random_folds
     curve = selection.curve

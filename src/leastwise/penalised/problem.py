@@ -1,6 +1,8 @@
-"""Which columns are penalised, and in what units.
+"""The penalised least squares problem: which columns are penalised, and in what units.
 
-The penalised problem.
+The penalty acts on s * b, for slopes b and a penalty scale s for each column of [1 X]. An unpenalised ("free") column
+has s = 0. By the Frisch-Waugh-Lovell theorem (Frisch and Waugh, 1933; Lovell, 1963), such columns can be projected out
+of y and of the others, which leaves a problem in the penalised slopes alone.
 """
 
 from __future__ import annotations
@@ -31,7 +33,7 @@ FLOAT64_WILL_DO = solve.TOLERANCE / 4  # the estimated relative error up to whic
 
 @dataclass(frozen=True, kw_only=True)
 class Penalty:
-    """`unpenalized` holds column numbers, in which the ones are 0."""
+    """Which columns are penalised, and how. `unpenalized` holds column numbers, in which the ones are 0."""
 
     intercept: bool
     standardize: bool
@@ -40,10 +42,14 @@ class Penalty:
 
     @property
     def centred(self) -> bool:
+        """Whether there is an unpenalised intercept, so that the other columns may be centred."""
         return self.intercept and not self.penalize_intercept
 
     def scales(self, moments: Moments, epsilons: Floats) -> Floats:
-        """s in alpha * sum((s * b)^2), for [1 X]. It is 0 for a free column, which a constant one is."""
+        """The penalty scale s of each column of [1 X], as in alpha * sum((s * b)^2).
+
+        It is 0 for an unpenalised column and, when standardising, for a constant one.
+        """
         scales = np.ones(len(epsilons) - 1)
         if self.standardize:
             scales = np.where(moments.varies(epsilons), moments.sd, 0.0)[PREDICTORS]
@@ -52,7 +58,7 @@ class Penalty:
         return scales
 
     def free_columns(self, moments: Moments, epsilons: Floats) -> Ints:
-        """Those of [1 X] that have a slope and no penalty. Beside a free intercept, a constant column has no slope."""
+        """The columns of [1 X] with a slope and no penalty. Beside an unpenalised intercept, a constant has none."""
         is_usable = moments.varies(epsilons)
         if not self.centred:
             is_usable |= moments.mean != 0
@@ -70,11 +76,11 @@ def out_of_range() -> LeastwiseError:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FreeBasis:
-    """An orthogonal basis of the unpenalised columns, by which every solver projects them out of the others.
+    """An orthogonal basis of the unpenalised columns, by which a solver projects them out of the others.
 
     It is the LDL' factor of their Gram, in the model's order, so that of two equal columns the later is aliased, as in
     least squares. The kept `columns` times `combinations`', (rank, rank), are orthogonal with squared norms `pivots`.
-    `norms` are those columns' own.
+    `norms` are those of the kept columns themselves.
     """
 
     columns: Ints
@@ -102,7 +108,7 @@ class FreeBasis:
 
     @property
     def cancellation(self) -> Floats:
-        """For each basis vector, the size of what it is made from over its own: the digits that float64 would lose."""
+        """For each basis vector, the summed norms of its terms over its norm: the factor by which rounding grows."""
         return np.abs(self.whitener) @ self.norms
 
 
@@ -125,10 +131,10 @@ def _scaled(scales: Floats, coordinates: Coordinates) -> Floats:
 
 
 def posed(gram: Gram, epsilons: Floats, penalty: Penalty) -> tuple[NormalEquations, Floats]:
-    """The problem on a Gram: its normal equations, and the penalty's scales in their coordinates.
+    """The normal equations of a Gram, without the penalty, and the penalty's scales in their coordinates.
 
     Aliasing among the unpenalised columns is decided here, and their rounding is then set aside. It would otherwise
-    count against every penalised column that leans on them, and alias that too.
+    count against every penalised column that depends on them, and alias that too.
     """
     moments = gram.moments()
     problem = solve.normal_equations(gram, moments, epsilons, intercept=penalty.intercept, centred=penalty.centred)
@@ -162,7 +168,7 @@ class RowProblem:
     def of(
         penalty: Penalty, coordinates: Coordinates, epsilons: Floats, moments: Moments, rows_of: Callable[[Ints], Block]
     ) -> RowProblem:
-        """`moments` are those of the training rows. `rows_of` gives those rows of some columns of X and y, as z."""
+        """Set up the problem from the training rows' `moments`. `rows_of` gives them as z, for y and columns of X."""
         free = penalty.free_columns(moments, epsilons)
         free_factor = None
         if free.any():
@@ -239,6 +245,7 @@ def _total_squares(moments: Moments, coordinates: Coordinates, *, intercept: boo
 
 
 def with_penalty(problem: NormalEquations, penalties: Floats) -> NormalEquations:
+    """The normal equations with `penalties`, over [1 X], added to the diagonal."""
     products = problem.products.copy()
     columns = np.arange(len(penalties))
     diagonal = (columns, columns)
@@ -251,7 +258,7 @@ def with_penalty(problem: NormalEquations, penalties: Floats) -> NormalEquations
 def estimate_of(
     factor: LDL, penalties: Floats, gram: Gram, epsilons: Floats, penalty: Penalty, n: int, over: OverBlocks | None
 ) -> tuple[Estimate, float]:
-    """From a factor of the Gram with `penalties` on its diagonal. Also returns the relative error of its RSS."""
+    """The estimate from a factor of the Gram with `penalties` on its diagonal, and the relative error of its RSS."""
     moments = gram.moments()
     coordinates = factor.coordinates
     moved = gram.moved(coordinates)
@@ -274,18 +281,18 @@ def estimate_of(
 
 
 def _rss(gram: Gram, mix: DD, over: OverBlocks | None) -> tuple[float, float]:
-    """The sum of squares of z @ mix.T, for a `mix` of one row, and its relative error."""
-    (rss,), (slack,) = gram.exact_squared_norms(mix)
-    if over is not None and slack > solve.TOLERANCE * rss:
+    """The sum of squares of z @ combination.T, for a `combination` of one row, and its relative error."""
+    (rss,), (rss_error,) = gram.exact_squared_norms(mix)
+    if over is not None and rss_error > solve.TOLERANCE * rss:
         if not gram.is_exact:
             return float(rss), math.inf
         products = over(partial(cross_products, coordinates=gram.coordinates, combinations=mix))
         return float(products.hi[0, len(gram.low)]), 0.0
-    return float(rss), float(slack / rss) if rss else 0.0
+    return float(rss), float(rss_error / rss) if rss else 0.0
 
 
 def float64_doubt(problem: NormalEquations, variances: Floats) -> float:
-    """As `solve.doubt`, from the diagonal of (X'WX)^-1 and with float64's own rounding.
+    """The `variance_error_bound` of a float64 solver, from the diagonal of (X'WX)^-1 and float64's rounding.
 
     It is infinite if the rounding of the input might alias a column.
     """

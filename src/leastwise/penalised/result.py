@@ -1,4 +1,4 @@
-"""What ridge and the lasso both offer."""
+"""The result class that ridge and the lasso share."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ class PenalisedFit(Fit):
 
     @property
     def ols_mse(self) -> float:
-        """The same for least squares, on the same folds. NaN where that has no unique fit."""
+        """The `mse` of least squares, on the same folds. NaN where that has no unique fit."""
         return self._parts.ols_mse
 
     @property
@@ -132,7 +132,7 @@ class PenalisedFit(Fit):
         return Table({"term": self.terms, "coef": self.coef, "ols_coef": self.ols_coef})
 
     def folds(self, data: Any, y: Any = None, *, weights: Any = None) -> Ints:
-        """The default fold, from 0, that each training row was dealt to; -1 for a row that was not used.
+        """The default fold, from 0, that each training row was assigned to; -1 for a row that was not used.
 
         The folds are fitted again, to make sure that the rows are in the order that they were fitted in.
         """

@@ -1,4 +1,4 @@
-"""What ridge and the lasso both save."""
+"""The saved records that ridge and the lasso share."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ from leastwise.validation.search import Selection
 
 
 class PenaltyRecord(Record, frozen=True):
-    """`unpenalized` holds column numbers."""
+    """A saved `Penalty`, with its alpha. `unpenalized` holds column numbers."""
 
     alpha: NotNegative
     standardize: bool
@@ -45,6 +45,8 @@ class PenaltyRecord(Record, frozen=True):
 
 
 class RandomFoldsRecord(Record, frozen=True):
+    """The number of random folds, and the seed that assigned rows to them."""
+
     folds: Annotated[int, msgspec.Meta(ge=2, lt=2**31)]
     seed: Seed
 
@@ -55,7 +57,7 @@ class RandomFoldsRecord(Record, frozen=True):
 
 
 class CurveRecord(Record, frozen=True):
-    """The error by alpha, for y as the estimate scales it: see `validation.curve.Curve`."""
+    """A saved `validation.search.Curve`: the error at each alpha, for y as the estimate scales it."""
 
     method: Method
     folds: Count
@@ -117,9 +119,10 @@ class PathRecord(Record, frozen=True):
 
 
 class PenalisedRecord(FitRecord, frozen=True):
-    """`ols_coef` is least squares, if unique. `dependence` is that of neighbouring rows, if known.
+    """The saved fields of any penalised fit.
 
-    With `alpha_given`, the `curve` measures that one alpha.
+    `ols_coef` is least squares, if unique. `dependence` is that of neighbouring rows, if known. With `alpha_given`, the
+    `curve` measures that one alpha. `own_grid` says that the grid was the default one.
     """
 
     penalty: PenaltyRecord

@@ -1,7 +1,4 @@
-"""What any penalised fit keeps and can answer, whichever method and route it took.
-
-The statistics of any penalised fit.
-"""
+"""What any penalised fit keeps, and the statistics that follow from it, whichever method and solver made it."""
 
 from __future__ import annotations
 
@@ -36,7 +33,7 @@ UNUSED = -1  # the fold of a row that was not fitted
 
 @dataclass(frozen=True, eq=False)
 class CoefficientPath:
-    """`coef` is (alphas, columns), in the user's units. The first of `columns` is the ones."""
+    """The regularisation path: `coef` is (alphas, columns), in the user's units. The first column is the ones."""
 
     alphas: Floats
     columns: Ints
@@ -45,7 +42,10 @@ class CoefficientPath:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PenalisedSolution(ABC):
-    """`ols_coef` and `ols_gcv` are of least squares, if it is unique. Variances are for y as the estimate scales it."""
+    """A penalised estimate, with its penalty and how alpha was chosen.
+
+    `ols_coef` and `ols_gcv` are of least squares, if it is unique. Variances are for y as the estimate scales it.
+    """
 
     penalty: Penalty
     selection: Selection
@@ -60,15 +60,15 @@ class PenalisedSolution(ABC):
 
     @abstractmethod
     def coefficient_path(self) -> CoefficientPath:
-        """Along `alphas`."""
+        """The coefficients at each of `alphas`."""
 
     @abstractmethod
     def whitened_squares(self, rows: CodedDataset) -> Iterator[tuple[Piece, Floats]]:
-        """x (X'WX + penalty)^-1 x' for each training row: its leverage over its weight."""
+        """Each training row's leverage per unit weight, x (X'WX + penalty)^-1 x', piece by piece."""
 
     @abstractmethod
     def held_out_residuals(self, rows: CodedDataset, plan: FoldPlan, splits: RowSplits) -> list[Floats]:
-        """For each split, what a fit on its training rows leaves of its held-out ones, in the user's units."""
+        """For each split, the held-out residuals of a fit on its training rows, in the user's units."""
 
     @property
     @abstractmethod
@@ -77,7 +77,7 @@ class PenalisedSolution(ABC):
 
     @abstractmethod
     def mean_variance(self, block: Block) -> Floats:
-        """What the uncertainty of the coefficients adds to that, for each row."""
+        """For each row, the variance that the uncertainty of the coefficients adds to `noise`."""
 
     @property
     def df(self) -> float:
@@ -95,7 +95,7 @@ class PenalisedSolution(ABC):
 
     @property
     def _held_out_noise(self) -> float:
-        """`noise` for a fit whose residuals do not say how much smaller they are than those of new rows."""
+        """`noise` from the held-out error, for a fit that cannot tell how far its residuals understate new ones."""
         curve = self.selection.curve
         if curve is None:
             raise LeastwiseError(
@@ -114,7 +114,7 @@ SolutionT = TypeVar("SolutionT", bound=PenalisedSolution)
 
 @dataclass(frozen=True, eq=False)
 class Fitted(Generic[SolutionT]):
-    """`error` is the estimate's relative error, as far as it can be told."""
+    """A solution with the Grams that it came from, and the estimated relative error of its estimate."""
 
     grams: Grams
     solution: SolutionT
@@ -123,6 +123,8 @@ class Fitted(Generic[SolutionT]):
 
 @dataclass(frozen=True)
 class _Uncertainty:
+    """The variances behind a penalised fit's intervals."""
+
     solution: PenalisedSolution
     df: float
     noise: float
@@ -136,7 +138,7 @@ class _Uncertainty:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PenalisedParts(FitParts):
-    """Errors are in the user's units."""
+    """The parts of a penalised fit. Its mean squared errors are in the user's units."""
 
     solution: PenalisedSolution
 
@@ -162,7 +164,10 @@ class PenalisedParts(FitParts):
         return _Uncertainty(self.solution, df=self.solution.interval_df, noise=self.solution.noise)
 
     def residual_inflation(self) -> float:
-        """Without a factor there are no leverages, and the held-out error stands in for them."""
+        """The factor by which training residuals are scaled up to stand for those of new rows.
+
+        It is 1 unless the estimate is wide. Then there are no leverages, and the held-out error stands in for them.
+        """
         estimate = self.estimate
         if not estimate.is_wide:
             return 1.0
@@ -188,7 +193,7 @@ class PenalisedParts(FitParts):
 
     @property
     def mse(self) -> float:
-        """At alpha: on the curve if there is one, and otherwise by GCV."""
+        """The mean squared error at alpha: from the curve if there is one, and otherwise by GCV."""
         selection = self.solution.selection
         if selection.curve is None:
             return float(self.in_y_units(self.solution.gcv))
@@ -200,25 +205,26 @@ class PenalisedParts(FitParts):
         return float(self.in_y_units(curve.ols_mse if curve else self.solution.ols_gcv))
 
     def in_y_units(self, mean_square: Any) -> Any:
+        """Convert a mean square of the scaled y to the user's units."""
         scale = self.estimate.coordinates.scale[RESPONSE]
         with np.errstate(over="ignore"):
             return mean_square / scale / scale
 
     def path(self) -> CoefficientPath:
-        """Of the `terms`, so without the ones if there is no intercept."""
+        """The coefficient path of the `terms`, so without the ones if there is no intercept."""
         path = self.solution.coefficient_path()
         if self.has_intercept:
             return path
         return CoefficientPath(path.alphas, path.columns[SLOPES], path.coef[:, SLOPES])
 
     def zeroed_constants(self) -> Ints:
-        """The constant columns, which a penalty sets to zero when the intercept is free."""
+        """The constant columns, which a penalty sets to zero when the intercept is unpenalised."""
         if not (self.is_penalised and self.solution.penalty.centred):
             return np.zeros(0, np.int64)
         return np.flatnonzero(self.estimate.moments.sd[X_COLUMNS] == 0) + X_COLUMNS.start
 
     def folds(self, rows: CodedDataset) -> Ints:
-        """For each row that was read. The folds must have been random."""
+        """The fold of each row that was read, or `UNUSED`. The folds must have been random."""
         plan = self.solution.selection.random_folds
         assert plan
         used = np.concatenate(

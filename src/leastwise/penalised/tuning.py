@@ -1,6 +1,6 @@
-"""Choose alpha and fit, for any path solver.
+"""Choose alpha and fit from Grams, for any `PathSolver`.
 
-Whether the columns are too many for a Gram, found out before any sums are made. It serves any penalty.
+The checks for columns that are too many for a Gram are here too. They run before any sums are made, for any penalty.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ FEW_CELLS = 10**7  # of sparse columns, that may be made dense unasked
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Tuned(Generic[S]):
-    """`error` is the estimate's relative error, as far as it can be told. `ols` is least squares, if it is unique."""
+    """The fit at the chosen alpha, with its estimated relative `error`. `ols` is least squares, if it is unique."""
 
     solver: S
     grams: Grams
@@ -45,7 +45,10 @@ class Tuned(Generic[S]):
 
 
 def tune(rows: Dataset, search: Search, solver_for: Callable[[Grams], S]) -> Tuned[S]:
-    """The solver is made once the columns are known, since its options may name them."""
+    """Choose alpha and fit from fast Grams, or from exact ones if those leave too few digits.
+
+    The solver is made once the columns are known, since its options may name them.
+    """
     if search.holds_out:
         rows = replace(rows, source=RecordingSource(rows.source, row_splits.FIRST_ROWS))
     if _LARGE_GRAMS_FROM <= (rows.spec.array_width or len(rows.spec.crossings)) <= guards.MAX_COLUMNS:
@@ -57,7 +60,7 @@ def tune(rows: Dataset, search: Search, solver_for: Callable[[Grams], S]) -> Tun
     ols = least_squares(folds.grams, None)
     if ols.gram_error <= TOLERANCE:
         if ols.error > TOLERANCE:
-            ols = least_squares(folds.grams, rows)  # only a coefficient near zero is in doubt, and O(n m) repairs it
+            ols = least_squares(folds.grams, rows)  # only a coefficient near zero is inexact, and O(n m) repairs it
         tuned = _tuned(folds, rows, search, solver, ols)
         if tuned.error <= TOLERANCE:
             return tuned
@@ -65,7 +68,7 @@ def tune(rows: Dataset, search: Search, solver_for: Callable[[Grams], S]) -> Tun
 
 
 def tune_on_grams(folds: FoldGrams, rows: Dataset | None, search: Search, solver: S) -> Tuned[S]:
-    """`rows` is None for a summary."""
+    """Choose alpha and fit from these folds' Grams. `rows` is None for a summary."""
     return _tuned(folds, rows, search, solver, least_squares(folds.grams, rows, refines=search.alpha == 0))
 
 
@@ -87,15 +90,17 @@ def _tuned(folds: FoldGrams, rows: Dataset | None, search: Search, solver: S, ol
         estimate = reported.estimate
         error = reported.error
 
-    # On a fast Gram any doubt sends for the exact one; on that, only the reported fit is judged.
+    # On a fast Gram, any large error calls for the exact one. On that, only the reported fit's error counts.
     if not grams.total.is_exact:
         error = max(error, search_error)
     if rows is not None and isinstance(rows.source, RecordingSource):
-        # What a heavy penalty leaves unfitted would look like dependence in sorted rows, so least squares is
-        # asked, unless it has used up most of the residuals.
-        judge = ols.estimate if ols.estimate.df_resid >= ols.estimate.rank else estimate
+        # What a heavy penalty leaves unfitted would look like dependence in sorted rows, so the residuals of
+        # least squares are used, unless it has used up most of the degrees of freedom.
+        reference = ols.estimate if ols.estimate.df_resid >= ols.estimate.rank else estimate
         first_rows = replace(rows, source=rows.source.recorded()).under(grams.layout)
-        selection = replace(selection, dependence=row_splits.residual_dependence(first_rows, judge, search.fold_plan))
+        selection = replace(
+            selection, dependence=row_splits.residual_dependence(first_rows, reference, search.fold_plan)
+        )
     return Tuned(
         solver=solver,
         grams=grams,
@@ -107,6 +112,7 @@ def _tuned(folds: FoldGrams, rows: Dataset | None, search: Search, solver: S, ol
 
 
 def is_large_and_sparse(rows: Dataset) -> bool:
+    """Whether the source has over `SHORT_SIDE` sparse columns, and too many rows or cells to make them dense."""
     columns = rows.source.sparse_width
     length = rows.source.length
     has_few_rows = length is not None and length <= SHORT_SIDE and length * columns <= FEW_CELLS
@@ -114,7 +120,7 @@ def is_large_and_sparse(rows: Dataset) -> bool:
 
 
 def is_best_held_dense(source: Source, layout: Layout, rows: int) -> bool:
-    """Columns that are mostly zeros are spread out only where that costs little."""
+    """Whether to hold the rows as a dense array. Columns of mostly zeros are made dense only if that costs little."""
     is_small = rows * layout.width <= FEW_CELLS
     if source.sparse_width:
         return is_small

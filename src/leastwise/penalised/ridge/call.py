@@ -1,7 +1,4 @@
-"""Which solver fits ridge: the direct one, which factors a matrix, or the iterative one, which never forms any.
-
-The call that fits ridge regression.
-"""
+"""The public call `ridge`, and its choice between the direct solver and the iterative one."""
 
 from __future__ import annotations
 
@@ -45,7 +42,7 @@ _WORDS_FOR_CV = ("loo", "gcv", "forward")
 
 
 class Solver(Enum):
-    """Each value is the keyword that asks for it."""
+    """The direct solver factors a matrix, and the iterative one never forms X'WX. Each value is a keyword."""
 
     AUTO = "auto"
     DIRECT = "direct"
@@ -53,7 +50,7 @@ class Solver(Enum):
 
 
 def from_rows(rows: Dataset, search: Search, penalty_for: PenaltyFor, solver: Solver) -> FittedRidge:
-    """Unasked, it iterates on large sparse data, and on factors that are too large for the direct solver."""
+    """Fit ridge by this solver. AUTO iterates on large sparse data, and on factors too large for the direct one."""
     if solver is Solver.DIRECT:
         return fitting.from_rows(rows, search, penalty_for)
     if solver is Solver.ITERATIVE:
@@ -83,7 +80,7 @@ def from_rows(rows: Dataset, search: Search, penalty_for: PenaltyFor, solver: So
 
 
 def _iterated_if_it_converges(rows: Dataset, grams: Grams, search: Search, penalty_for: PenaltyFor) -> FittedRidge:
-    """Otherwise by the direct solver, if the model is within its limits."""
+    """Fit iteratively. If any alpha fails to converge, use the direct solver, unless the model is too large."""
     fitted = None
     try:
         fitted = iterative.fit(grams, rows.under(grams.layout), search, penalty_for(grams))
@@ -102,7 +99,7 @@ def _iterated_if_it_converges(rows: Dataset, grams: Grams, search: Search, penal
 
 
 def _held_if_once(rows: Dataset) -> Dataset:
-    """The rows of a one-shot stream are to be held anyway."""
+    """Read a one-shot stream into memory, since the iterative solver would hold its rows anyway."""
     if not rows.source.once:
         return rows
     return replace(rows, source=PrefetchedSource(rows.source.names, list(rows.source.batches(rows.spec.needs()))))
@@ -115,7 +112,7 @@ def _require_iterable(rows: Dataset, search: Search) -> None:
 
 
 class _Keywords(TypedDict, total=False):
-    """Those of `ridge`, but for `by`."""
+    """The keywords of `ridge`, except `by`."""
 
     X: Any
     y: Any
@@ -171,7 +168,7 @@ def ridge(
     alpha: a number is used as it is, a sequence is searched, and None searches a grid made from the data.
     standardize: b refers to columns of unit variance. Coefficients are reported in your units either way.
     penalize_intercept: penalise the intercept like a slope.
-    unpenalized: terms to leave free, by name, or by position in X.
+    unpenalized: terms to leave unpenalised, by name, or by position in X.
     by: as for `ols`. Each group or response gets its own alpha.
     cv: the number of folds, "loo" for leave-one-out, "forward" to predict later rows from earlier ones, "gcv",
         or (train, test) pairs of row numbers. A search takes 10 folds by default. With a number for alpha, only
@@ -180,7 +177,7 @@ def ridge(
     time: a column's name or an array of times, which makes the folds forward. Without it, those take the rows' order.
     gap: how many periods before each forward fold are left out of its training set.
     rule: "min" takes the least error; "1se" the largest alpha within one standard error of it.
-    seed: of the shuffle that deals rows to folds.
+    seed: of the shuffle that assigns rows to folds.
     solver: "direct" factors a matrix. "iterative" keeps sparse columns and factors as their stored values, and takes
         millions of columns, but finds no `df`, GCV, leave-one-out or least squares. "auto" iterates on large sparse
         data, and on factors with too many levels for the direct solver.
@@ -202,6 +199,8 @@ def ridge(
 
 @dataclass(frozen=True, kw_only=True)
 class _RidgeCall(PenalisedCall):
+    """A checked call of `ridge`."""
+
     solver: Solver
 
     RESULT = RidgeFit

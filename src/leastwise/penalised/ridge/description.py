@@ -1,7 +1,4 @@
-"""How ridge describes itself.
-
-How ridge describes itself when it was solved by iteration, which finds less than the direct solver.
-"""
+"""The descriptions of a ridge fit, for the printout, the report and the other views."""
 
 from __future__ import annotations
 
@@ -31,6 +28,8 @@ _STILL_FALLING = 1e-4  # of the error, from one alpha to the next
 
 @dataclass(frozen=True, eq=False)
 class RidgeDescription(PenalisedDescription):
+    """The description of ridge by the direct solver."""
+
     fit: RidgeFit
 
     NAME = "ridge"
@@ -87,6 +86,7 @@ class RidgeDescription(PenalisedDescription):
 
 
 def bias_variance_table(decomposition: Decomposition, population: Population) -> BiasVariance:
+    """The bias-variance decomposition as a table, with notes on the best alpha and the assumptions."""
     assumptions = (
         "This assumes that the linear model is true, with independent errors of equal variance, "
         "and predicts at the training rows."
@@ -104,6 +104,8 @@ def bias_variance_table(decomposition: Decomposition, population: Population) ->
 
 @dataclass(frozen=True, eq=False)
 class IterativeRidgeDescription(RidgeDescription):
+    """The description of iterative ridge, which has no effective df, GCV or least squares to compare with."""
+
     @property
     def error_method(self) -> str:
         return super().error_method if self.fit.is_held_out else "not measured"

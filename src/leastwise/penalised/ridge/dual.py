@@ -1,7 +1,12 @@
-"""The quick route for more columns than rows: the eigenvectors of the n x n matrix Z Z', in float64.
+"""Ridge in its dual form (Saunders, Gammerman and Vovk, 1998): the quick route for more columns than rows.
 
-With Z the stretched columns and F the free ones, their slopes are Z'Wu and c, where the multipliers u solve
-(Z Z'W + alpha) u + F c = y and F'Wu = 0. That takes O(n^2 p) time, and holds only while Z Z' is well conditioned.
+Let Z, (n, p), be the penalised columns divided by their penalty scales, and F the unpenalised ones. Their slopes are
+Z'Wu and c, where the multipliers u solve
+
+    (Z Z'W + alpha I) u + F c = y,    F'Wu = 0.
+
+With F projected out (Frisch-Waugh-Lovell), one float64 eigendecomposition of W^(1/2) Z Z' W^(1/2) serves every alpha.
+That takes O(n^2 p) time, and is accurate only while Z Z' is well conditioned.
 """
 
 from __future__ import annotations
@@ -31,7 +36,11 @@ _WELL_CONDITIONED = 1e-5  # below this ratio of eigenvalues, a float64 Gram has 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Dual:
-    """`row_products` is Z Z' over all the rows. Over the training rows, `left` is U and `free` is (F'WF)^-1 F'W."""
+    """The dual problem of one training set, diagonalised.
+
+    `row_products` is the kernel matrix Z Z' over all the rows. Over the training rows, `left` holds the eigenvectors U,
+    and `free_pinv` is (F'WF)^-1 F'W.
+    """
 
     training: Training
     row_products: Floats
@@ -44,26 +53,26 @@ class Dual:
         return self.spectrum.grid(len(self.left))
 
     def solved(self, alpha: float) -> WideSlopes:
-        """With one step of iterative refinement, whose two products by Z are taken exactly from the rows.
+        """Solve at one alpha, with one step of iterative refinement whose two products by Z are exact.
 
-        Without it every slope is off by a like small amount, which for the least of many thousands is too much.
+        Without that step every slope has a similar small error, which is too much for the least of many thousands.
         """
         training = self.training
         matrix = training.matrix
         weights = matrix.weights
-        squared_stretch = np.square(training.stretch)
+        inv_scale2 = np.square(training.stretch)
         multipliers, free_slopes = self._solve(matrix.z[:, RESPONSE], alpha)
         exact = _WithMultipliers.of(matrix, multipliers)
         products = exact.products()
-        slopes = products * squared_stretch
+        slopes = products * inv_scale2
         slopes[training.free_columns] = DD.of(free_slopes)
 
-        # The step also moves u by `onto`, to where F'Wu is exactly zero.
-        onto = -(products.hi[training.free_columns] @ self.free) / weights
-        shortfall = exact.shortfall(slopes, alpha) - self.row_products @ (weights * onto) - alpha * onto
-        correction, free_step = self._solve(shortfall, alpha)
-        correction += onto
-        step = ((weights * correction) @ matrix.z)[PREDICTORS] * squared_stretch
+        # The step also moves u by `shift`, to where F'Wu is exactly zero.
+        shift = -(products.hi[training.free_columns] @ self.free) / weights
+        dual_residual = exact.shortfall(slopes, alpha) - self.row_products @ (weights * shift) - alpha * shift
+        correction, free_step = self._solve(dual_residual, alpha)
+        correction += shift
+        step = ((weights * correction) @ matrix.z)[PREDICTORS] * inv_scale2
         step[training.free_columns] = free_step
 
         residuals = alpha * (multipliers + correction)
@@ -77,14 +86,12 @@ class Dual:
         z = training.matrix.z
         coordinates = training.matrix.coordinates
         origin = (coordinates.origin * coordinates.scale)[PREDICTORS]
-        squared_stretch = np.square(training.stretch)
+        inv_scale2 = np.square(training.stretch)
         weighted = self._weighted_multipliers(alphas)
         free_slopes = self.free @ (z[:, RESPONSE:] - self.row_products @ weighted)
-        slopes = weighted.T @ (z[:, columns] * squared_stretch[columns])
+        slopes = weighted.T @ (z[:, columns] * inv_scale2[columns])
         slopes[:, np.isin(columns, training.free_columns)] = free_slopes[np.isin(training.free_columns, columns)].T
-        at_origin = (z[:, PREDICTORS] @ (squared_stretch * origin)) @ weighted + origin[
-            training.free_columns
-        ] @ free_slopes
+        at_origin = (z[:, PREDICTORS] @ (inv_scale2 * origin)) @ weighted + origin[training.free_columns] @ free_slopes
         return slopes, at_origin
 
     def held_out_mse(self, alphas: Floats, test: Bools) -> Floats:
@@ -92,7 +99,7 @@ class Dual:
         return np.asarray(np.average(np.square(residuals), axis=0, weights=self.training.matrix.weights[test]))
 
     def held_out_residuals(self, alphas: Floats, test: Bools) -> Floats:
-        """(test rows, alphas)."""
+        """The residuals of the test rows at each alpha, (test rows, alphas)."""
         training = self.training
         matrix = training.matrix
         remainders = matrix.z[:, RESPONSE:] - self.row_products[:, training.rows] @ self._weighted_multipliers(alphas)
@@ -100,15 +107,19 @@ class Dual:
         return np.asarray(remainders[test] - free_part)
 
     def left_out(self, alphas: Floats) -> LeftOutRows:
-        """With no least squares residual, 1 - leverage is U^2 @ lost and the residual U @ (lost * signal)."""
-        lost = self.spectrum.lost(alphas)
-        one_less_leverage = np.square(self.left) @ lost
+        """The PRESS residuals and 1 - leverage of each row.
+
+        Least squares leaves no residual here. So with r the `residual_factors`, 1 - leverage is U^2 @ r, and the
+        weighted ordinary residual is U @ (r * signal).
+        """
+        factors = self.spectrum.lost(alphas)
+        one_less_leverage = np.square(self.left) @ factors
         with np.errstate(invalid="ignore", divide="ignore"):
-            residuals = self.left @ (lost * self.spectrum.signal[:, None]) / one_less_leverage
+            residuals = self.left @ (factors * self.spectrum.signal[:, None]) / one_less_leverage
         return LeftOutRows(residuals / self._roots[:, None], one_less_leverage)
 
     def signal_of(self, slopes: Floats) -> Floats:
-        """U' W^(1/2) [1 X] slopes."""
+        """The components along U of the mean that these slopes give: U' W^(1/2) [1 X] slopes."""
         return self.left.T @ (self._roots * (self.training.matrix.z[:, PREDICTORS] @ slopes))
 
     @cached_property
@@ -122,7 +133,7 @@ class Dual:
         return self._roots[:, None] * (self.left @ gains)
 
     def _solve(self, response: Floats, alpha: float) -> tuple[Floats, Floats]:
-        """u and c for another response than y, on all the rows."""
+        """Solve for u and c with another response than y, on all the rows."""
         signal = self.left.T @ (self._roots * response)
         multipliers = self.left @ (signal / (self.spectrum.values + alpha)) / self._roots
         return multipliers, self.free @ (response - self.row_products @ (self.training.matrix.weights * multipliers))
@@ -152,19 +163,22 @@ class _WithMultipliers:
     def products(self) -> DD:
         """[1 X]'Wu."""
         columns = len(self.coordinates.origin)
-        mix = DD.of(np.eye(1, columns, columns - 1))
-        total: DD = added(ordered_map(lambda block: cross_products(block, self.coordinates, mix), self.blocks))
+        combination = DD.of(np.eye(1, columns, columns - 1))
+        total: DD = added(ordered_map(lambda block: cross_products(block, self.coordinates, combination), self.blocks))
         return total[0, : columns - 2] * self.unit
 
     def shortfall(self, slopes: DD, alpha: float) -> Floats:
-        """y - [1 X] slopes - alpha u."""
-        mix = DD(np.append(-slopes.hi, [1.0, -alpha * self.unit]), np.append(-slopes.lo, [0.0, 0.0]))[None]
-        by_block = ordered_map(lambda block: project(block, self.coordinates, mix), self.blocks)
+        """The residual of the dual equations, y - [1 X] slopes - alpha u."""
+        combination = DD(np.append(-slopes.hi, [1.0, -alpha * self.unit]), np.append(-slopes.lo, [0.0, 0.0]))[None]
+        by_block = ordered_map(lambda block: project(block, self.coordinates, combination), self.blocks)
         return np.concatenate(list(by_block))[:, 0]
 
 
 def dual(training: Training, row_products: Floats) -> Dual | None:
-    """None if Z Z', which `row_products` is, or the free columns are too near to singular for float64."""
+    """Diagonalise the dual problem, given Z Z' as `row_products`.
+
+    Returns None if Z Z' or the unpenalised columns are too near to singular for float64.
+    """
     matrix = training.matrix
     rows = training.rows
     roots = np.sqrt(matrix.weights[rows])
@@ -173,13 +187,13 @@ def dual(training: Training, row_products: Floats) -> Dual | None:
     if count >= len(roots) or _WELL_CONDITIONED * free.cancellation.max(initial=0.0) ** 2 > 1:
         return None
     basis = (matrix.z[np.ix_(rows, free.columns)] * roots[:, None]) @ free.whitener.T
-    others = np.linalg.qr(basis, mode="complete")[0][:, count:]  # orthonormal, and orthogonal to the free columns
+    complement = np.linalg.qr(basis, mode="complete")[0][:, count:]  # the orthogonal complement of F
     weighted = row_products[np.ix_(rows, rows)] * np.outer(roots, roots)
-    values, vectors = np.linalg.eigh(others.T @ weighted @ others)
+    values, vectors = np.linalg.eigh(complement.T @ weighted @ complement)
     largest = max(values.max(), weighted.diagonal().max())
     if values.min() <= _WELL_CONDITIONED * largest:
         return None
-    left = others @ vectors
+    left = complement @ vectors
     return Dual(
         training=training,
         row_products=row_products,
@@ -191,14 +205,14 @@ def dual(training: Training, row_products: Floats) -> Dual | None:
 
 
 def float64_row_products(training: Training) -> Floats:
-    """Z Z' over all the rows."""
+    """The kernel matrix Z Z' over all the rows, (n, n)."""
     z = training.matrix.z[:, PREDICTORS]
 
     def of_strip(start: int) -> Floats:
         strip = slice(start, start + STRIP)
         with np.errstate(over="ignore", invalid="ignore"):
-            stretched = z[:, strip] * training.stretch[strip]
-            return stretched @ stretched.T
+            z_strip = z[:, strip] * training.stretch[strip]
+            return z_strip @ z_strip.T
 
     row_products = np.zeros((len(z), len(z)))
     with np.errstate(over="ignore", invalid="ignore"), one_blas_thread():

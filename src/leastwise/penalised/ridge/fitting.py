@@ -1,4 +1,4 @@
-"""Fit ridge: from Grams, or from the rows themselves when the columns outnumber them."""
+"""Fit ridge by the direct solver: from Grams, or from the rows themselves when the columns outnumber them."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def _tall(tuned: Tuned[RidgeSolver]) -> FittedRidge:
 
 
 def _wide(grams: Grams, rows: CodedDataset, search: Search, penalty: Penalty) -> FittedRidge:
-    """`grams` holds no sums here, only the layout and the counts."""
+    """Tune and fit on more columns than rows. `grams` holds no sums here, only the layout and the counts."""
     whole, pieces = wide.read_rows(rows, grams.epsilons, penalty)
     weights = whole.training.matrix.weights
     n = round(whole.training.problem.moments.weight) if rows.roles.weights_are_frequencies else len(weights)

@@ -1,6 +1,6 @@
-"""Leave-one-out and generalised cross-validation along the ridge path.
+"""Exact leave-one-out (PRESS) and generalised cross-validation (GCV) along the ridge path.
 
-Exact leave-one-out errors along the ridge path: residual / (1 - leverage), in O(m) a row and alpha.
+A row's leave-one-out residual is its residual / (1 - leverage) (Allen, 1974), which costs O(m) for each row and alpha.
 
 Float64 cannot tell a leverage near 1 from 1 itself. So rows of high leverage are set aside, and the others are summed
 again without them. Such a row's 1 - leverage is then found in double-double, and an outlier is refitted as a fold.
@@ -40,10 +40,11 @@ _OUTLIER_OF_DIGITS = 1e-10  # without standardising, only the digits of the form
 
 
 def gcv_losses(spectrum: Spectrum, candidates: Candidates, n: int, weight: float) -> Losses:
-    """GCV = RSS * (n / df_resid)^2 / W. The reference must be least squares, whose residuals give sigma^2.
+    """GCV at each alpha, RSS * (n / df_resid)^2 / W, with its standard errors.
 
-    The RSS is a weighted sum of squared components, and one with the true signal t has the variance
-    2 sigma^4 + 4 sigma^2 t^2. The observed signal^2 - sigma^2, if it is positive, stands for t^2.
+    The reference must be least squares, whose residuals give sigma^2. The RSS is a weighted sum of squared components,
+    and one with the true signal t has the variance 2 sigma^4 + 4 sigma^2 t^2. The observed signal^2 - sigma^2, if it is
+    positive, stands for t^2.
     """
     alphas = candidates.alphas
     ols = candidates.reference
@@ -70,11 +71,15 @@ class LeftOutRows:
 
 @dataclass(frozen=True, eq=False)
 class LeftOut:
-    """A row's residual and 1 - leverage are each that of least squares plus what ridge gives back, so nothing cancels.
+    """The PRESS residuals along a ridge path, scaled as the path scales y.
 
-    With u its entries of U, they are e + u @ (lost * signal) and (1 - h) + w u^2 @ lost. `given_back` and `freed`
-    are those right-hand factors, (components + 1, alphas), with a last row of ones for e and for 1 - h.
-    Residuals are scaled as the path scales y.
+    Let a row have the least squares residual e and leverage h, the weight w and the entries u of U, and let r be the
+    `residual_factors`. Ridge only adds to what least squares leaves, so nothing cancels:
+
+        residual = e + u @ (r * signal),    1 - leverage = (1 - h) + w u^2 @ r.
+
+    `residual_terms` and `leverage_terms` are those right-hand factors, (components + 1, alphas), with a last row of
+    ones for e and for 1 - h.
     """
 
     path: RidgePath
@@ -84,17 +89,17 @@ class LeftOut:
 
     @staticmethod
     def along(path: RidgePath, alphas: Floats) -> LeftOut:
-        lost = path.spectrum.lost(alphas)
+        factors = path.spectrum.lost(alphas)
         ones = np.ones(len(alphas))
         return LeftOut(
             path=path,
             alphas=alphas,
-            given_back=np.vstack([lost * path.spectrum.signal[:, None], ones]),
-            freed=np.vstack([lost, ones]),
+            given_back=np.vstack([factors * path.spectrum.signal[:, None], ones]),
+            freed=np.vstack([factors, ones]),
         )
 
     def of(self, block: Block) -> LeftOutRows:
-        """By the formula alone, for all the rows of a path whose Gram is exact."""
+        """The leave-one-out residuals by the formula alone, for all the rows of a path whose Gram is exact."""
         rotated, squares = self._rotated(block)
         high = np.flatnonzero(squares[:, RESPONSE] < NEARLY_ALONE)
         if len(high) and block.n > self.path.rank:
@@ -104,12 +109,12 @@ class LeftOut:
         return self._combined(rotated, squares)
 
     def of_ordinary(self, block: Block) -> tuple[Floats, Bools]:
-        """The residuals, (n, alphas); and the rows of high leverage, for which they have no meaning."""
+        """The leave-one-out residuals, (n, alphas); and the rows of high leverage, for which they have no meaning."""
         rotated, squares = self._rotated(block)
         return self._combined(rotated, squares).residuals, squares[:, RESPONSE] < NEARLY_ALONE
 
     def of_high(self, high: HighRows) -> Floats:
-        """The residuals, (rows, alphas)."""
+        """The leave-one-out residuals of the rows of high leverage, (rows, alphas). Outliers are refitted."""
         block = high.block
         exact = LeftOut.along(high.whole_path, self.alphas)
         rows = exact._with_exact_leverage(block, *exact._rotated(block), np.arange(block.n))
@@ -121,23 +126,23 @@ class LeftOut:
         return np.asarray(residuals * self.path.coordinates.scale[RESPONSE])
 
     def high_rows(self, over: OverBlocks) -> HighRows | None:
-        """It takes a pass."""
-        parted: _Parted = over(self._parted)
-        if not parted.high:
+        """Collect the rows of high leverage, in one pass. None if there are none."""
+        split: _Parted = over(self._parted)
+        if not split.high:
             return None
-        block = Block.stacked(parted.high)
-        own = self.path
-        whole = path(added([parted.others, _exact_gram(block)]), own.epsilons, own.penalty)
-        return HighRows(block=block, others=parted.others, whole_path=whole)
+        block = Block.stacked(split.high)
+        first = self.path
+        whole = path(added([split.others, _exact_gram(block)]), first.epsilons, first.penalty)
+        return HighRows(block=block, others=split.others, whole_path=whole)
 
     def _parted(self, block: Block) -> _Parted:
         squares = (self._rotated(run)[1] for run in _runs(block, self.path.rank + 1))
-        is_high = np.concatenate([own[:, RESPONSE] < NEARLY_ALONE for own in squares])
+        is_high = np.concatenate([of_run[:, RESPONSE] < NEARLY_ALONE for of_run in squares])
         high = [Block.stacked([block.only(is_high)])] if is_high.any() else []
         return _Parted(high, _exact_gram(block.only(~is_high)))
 
     def _rotated(self, block: Block) -> tuple[Floats, Floats]:
-        """u and w u^2, with e and 1 - h in the place of y."""
+        """Each row's u and w u^2, with e and 1 - h in the place of y."""
         weights = self.path.coordinates.scale_weights(block.picked_weights())
         rotated = self.path.rotated(block)
         squares = np.square(rotated)
@@ -148,13 +153,13 @@ class LeftOut:
         return rotated, squares
 
     def _with_exact_leverage(self, block: Block, rotated: Floats, squares: Floats, rows: Ints) -> LeftOutRows:
-        rest, residuals = self.path.exact_least_squares(block.only(rows))
+        one_less_h, residuals = self.path.exact_least_squares(block.only(rows))
         rotated[rows, RESPONSE] = residuals
-        squares[rows, RESPONSE] = rest
+        squares[rows, RESPONSE] = one_less_h
         combined = self._combined(rotated, squares)
-        # The alpha that stands for 0 is not small beside every 1 - h.
-        is_determined = rest > 0
-        by_least_squares = residuals[is_determined] / rest[is_determined]
+        # Alpha 0 is floored at a tiny value, which is not negligible beside every 1 - h.
+        is_determined = one_less_h > 0
+        by_least_squares = residuals[is_determined] / one_less_h[is_determined]
         combined.residuals[np.ix_(rows[is_determined], self.alphas == 0)] = by_least_squares[:, None]
         return combined
 
@@ -169,7 +174,7 @@ class LeftOut:
 
 @dataclass(frozen=True, eq=False)
 class _Parted:
-    """Some rows: blocks of those of `high` leverage, and the exact Gram of the `others`."""
+    """Rows split by leverage: blocks of those where it is `high`, and the exact Gram of the `others`."""
 
     high: list[Block]
     others: Gram | None
@@ -180,7 +185,7 @@ class _Parted:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class HighRows:
-    """The `block` of the rows of high leverage, in order. The Grams of the `others` and of the whole are exact."""
+    """The rows of high leverage, in order, as one `block`. The Grams of the `others` and of the whole are exact."""
 
     block: Block
     others: Gram | None
@@ -198,12 +203,13 @@ class HighRows:
         return outliers(values, np.arange(block.m)[X_COLUMNS], weights, self.whole_path.penalty)[: block.n]
 
     def path_without(self, row: int) -> RidgePath:
+        """The ridge path of all the rows but this one of `block`."""
         training = added([self.others, _exact_gram(self.block.only(np.arange(self.block.n) != row))])
         return path(training, self.whole_path.epsilons, self.whole_path.penalty)
 
 
 def losses(whole: RidgePath, over: OverBlocks, candidates: Candidates) -> Losses:
-    """One pass, and one more if some row has high leverage."""
+    """The leave-one-out losses at each alpha. It takes one pass, and one more if some row has high leverage."""
     left_out = LeftOut.along(whole, candidates.alphas)
     ordinary: Flagged = over(partial(_ordinary_losses, left_out, candidates.reference))
     sums = ordinary.sums
@@ -214,7 +220,7 @@ def losses(whole: RidgePath, over: OverBlocks, candidates: Candidates) -> Losses
 
 
 def residuals(rows: CodedDataset, epsilons: Floats, penalty: Penalty, alpha: float) -> Floats:
-    """Those behind `losses`, for each usable row and in the user's units."""
+    """The leave-one-out residual of each usable row at one alpha, in the user's units."""
     over = over_blocks(rows)
     whole = path(over(_exact_gram), epsilons, penalty)
     left_out = LeftOut.along(whole, np.array([alpha]))
@@ -274,14 +280,14 @@ def outliers(values: Floats, columns: Ints, weights: Floats, penalty: Penalty) -
     shares = weights / weights.sum()
     is_outlier: Bools = shares > 1 - share
     for strip in strips(columns):
-        own = values[:, strip]
-        centred = own - shares @ own
+        of_strip = values[:, strip]
+        centred = of_strip - shares @ of_strip
         sizes = np.abs(centred).max(axis=0)
         sizes[sizes == 0] = 1.0
         squares = np.square(centred / sizes) * shares[:, None]
         furthest = squares.argmax(axis=0)
-        is_other = np.arange(len(own))[:, None] != furthest
-        others = np.where(is_other, own - own[furthest - 1, np.arange(len(strip))], 0.0)
+        is_other = np.arange(len(of_strip))[:, None] != furthest
+        others = np.where(is_other, of_strip - of_strip[furthest - 1, np.arange(len(strip))], 0.0)
         varies = others.any(axis=0)
         others /= sizes
         their_shares = np.where(is_other, shares[:, None], 0.0)

@@ -1,6 +1,10 @@
-"""Pose ridge on a Gram, and take its triangular root by pivoted Cholesky.
+"""The ridge path from a Gram, by the SVD of its Cholesky root: one factorisation serves every alpha.
 
-The ridge path from a Gram: one triangular root and its SVD serve every alpha.
+The root R, with R'R = G, is found in double-double with the unpenalised columns first. Its penalised block is then the
+root of their Schur complement, so it has them projected out (Frisch-Waugh-Lovell). Divided by the penalty scales, that
+block has the singular values and right vectors that `spectrum` needs. Ill-conditioned columns are pivoted.
+
+A column's remainder is its residual on the columns before it.
 """
 
 from __future__ import annotations
@@ -28,7 +32,7 @@ if TYPE_CHECKING:
 
 _CLEAR = 1e-6  # of a row's sum of squares: a smaller remainder is mostly cancellation
 
-_PIVOT_FROM = 1e3  # columns that cancel or differ in size by more than this are eliminated strongest first
+_PIVOT_FROM = 1e3  # columns that cancel or differ in size by more than this are eliminated largest first
 
 _PATH_ERROR = 1e-9  # the relative error that the Gram's own may give the slopes
 _VISIBLE = 1e6  # times that error in a column's squares: a penalty that the elimination cannot miss
@@ -36,9 +40,10 @@ _VISIBLE = 1e6  # times that error in a column's squares: a penalty that the eli
 
 @dataclass(frozen=True, eq=False)
 class Cholesky:
-    """G = units' diag(squares) units. Row k of `units` is 1 at `pivots[k]` and 0 at the earlier pivots.
+    """A pivoted Cholesky factorisation, G = unit_rows' diag(squares) unit_rows.
 
-    `remainders` holds, for each row of G, the sum of squares that the pivot rows before it leave.
+    Row k of `unit_rows`, (rank, n), is 1 at `pivots[k]` and 0 at the earlier pivots. `remainders` holds, for each row
+    of G, the sum of squares that the pivot rows before it leave.
     """
 
     pivots: Ints
@@ -47,36 +52,37 @@ class Cholesky:
     remainders: Floats
 
     def combinations(self, amounts: DD) -> DD:
-        """x, (n, count), that is zero off the pivots and has units @ x = amounts."""
+        """Solve unit_rows @ x = amounts for the x, (n, count), that is zero off the pivots."""
         x = DD.of(np.zeros((len(self.remainders), amounts.hi.shape[1])))
         for k in reversed(range(len(self.pivots))):
             x[self.pivots[k]] = amounts[k] - (self.units[k : k + 1] @ x)[0]
         return x
 
     def remainder_mix(self, rows: Ints) -> DD:
-        """(rows, n): the combinations that leave these rows' remainders."""
+        """The combinations that leave these rows' remainders, (rows, n)."""
         earlier = self.units[:, rows]
-        own = self.pivots[:, None] == rows
-        earlier.hi[own] = 0.0
-        earlier.lo[own] = 0.0
-        mix = -self.combinations(earlier).T
-        mix.hi[np.arange(len(rows)), rows] = 1.0
-        return mix.copy()
+        is_self = self.pivots[:, None] == rows
+        earlier.hi[is_self] = 0.0
+        earlier.lo[is_self] = 0.0
+        combinations = -self.combinations(earlier).T
+        combinations.hi[np.arange(len(rows)), rows] = 1.0
+        return combinations.copy()
 
     def in_order(self, rows: Ints) -> Ints:
-        """These rows as they were eliminated, those that are no pivot last."""
-        turn = np.full(len(self.remainders), len(self.pivots))
-        turn[self.pivots] = np.arange(len(self.pivots))
-        return rows[np.argsort(turn[rows], kind="stable")]
+        """These rows in the order of elimination, with those that are not pivots last."""
+        step = np.full(len(self.remainders), len(self.pivots))
+        step[self.pivots] = np.arange(len(self.pivots))
+        return rows[np.argsort(step[rows], kind="stable")]
 
 
 def pivoted_cholesky(gram: DD, floors: Floats, priorities: Floats | float = 1.0) -> Cholesky:
-    """Pivots on the remainder whose norm times its priority is largest, until every one is under its floor.
+    """Factor a Gram by Cholesky's method with diagonal pivoting, in double-double.
 
+    Each pivot is the remainder whose norm times its priority is largest, until every sum of squares is under its floor.
     Remainders that are mostly cancellation wait until no other is left, since every later one would inherit it.
     """
     n = len(floors)
-    units = DD.of(np.zeros((n, n)))
+    unit_rows = DD.of(np.zeros((n, n)))
     squares = DD.of(np.zeros(n))
     remainders = gram[np.diag_indices(n)]
     is_pivot = np.zeros(n, dtype=np.bool_)
@@ -87,29 +93,32 @@ def pivoted_cholesky(gram: DD, floors: Floats, priorities: Floats | float = 1.0)
             break
         k = len(pivots)
         norms = np.sqrt(np.where(candidates, remainders.hi, 1.0))
-        is_clear = candidates & (remainders.hi > _CLEAR * gram.hi.diagonal())
-        if is_clear.any():
-            candidates = is_clear
+        is_accurate = candidates & (remainders.hi > _CLEAR * gram.hi.diagonal())
+        if is_accurate.any():
+            candidates = is_accurate
         pivot = int(np.where(candidates, norms * priorities, -1.0).argmax())
-        products = gram[pivot] - ((units[:k, pivot] * squares[:k])[None] @ units[:k])[0]
+        products = gram[pivot] - ((unit_rows[:k, pivot] * squares[:k])[None] @ unit_rows[:k])[0]
         products.hi[is_pivot] = 0.0
         products.lo[is_pivot] = 0.0
         squares[k] = remainders[pivot]
-        units[k] = products / squares[k]
-        units[k, pivot] = DD.of(1.0)
-        remainders = remainders - units[k] * products
+        unit_rows[k] = products / squares[k]
+        unit_rows[k, pivot] = DD.of(1.0)
+        remainders = remainders - unit_rows[k] * products
         remainders[pivot] = squares[k]
         is_pivot[pivot] = True
         pivots.append(pivot)
     rank = len(pivots)
     return Cholesky(
-        pivots=np.array(pivots, dtype=np.int64), units=units[:rank], squares=squares[:rank], remainders=remainders.hi
+        pivots=np.array(pivots, dtype=np.int64),
+        units=unit_rows[:rank],
+        squares=squares[:rank],
+        remainders=remainders.hi,
     )
 
 
 @dataclass(frozen=True, eq=False)
 class GramRoot:
-    """R with R'R = G, for the columns in `order`: the free ones, the penalised ones, then y."""
+    """The Cholesky root R, with R'R = G, for the columns in `order`: the unpenalised, the penalised, then y."""
 
     order: Ints
     problem: NormalEquations
@@ -125,15 +134,18 @@ class GramRoot:
 
     @cached_property
     def cancellation(self) -> Floats:
-        """For each column, the size of what its remainder is made from over the remainder's own. 0 if aliased."""
+        """For each column, the summed norms of its remainder's terms over the remainder's norm. 0 if aliased."""
         pivots = self.elimination.pivots
-        made_from = np.abs(self.elimination.basis.hi) @ np.sqrt(self.problem.products.hi.diagonal())
-        return np.asarray(np.divide(made_from, np.sqrt(pivots), out=np.zeros(len(pivots)), where=pivots > 0))
+        term_norms = np.abs(self.elimination.basis.hi) @ np.sqrt(self.problem.products.hi.diagonal())
+        return np.asarray(np.divide(term_norms, np.sqrt(pivots), out=np.zeros(len(pivots)), where=pivots > 0))
 
 
 def root_of(problem: NormalEquations, scales: Floats) -> GramRoot:
-    """Columns that are nearly collinear or in unlike units are pivoted, so that the root's rows fall in size and
-    are far from parallel. Rounding such a root to float64 keeps even its smallest singular values."""
+    """The Cholesky root, with pivoting where penalised columns are nearly collinear or in unlike units.
+
+    Its rows then fall in size and are far from parallel, so rounding it to float64 keeps even its smallest singular
+    values.
+    """
     free = np.flatnonzero(scales == 0)
     penalised = np.flatnonzero(scales > 0)
     y = [len(scales)]
@@ -150,7 +162,7 @@ def root_of(problem: NormalEquations, scales: Floats) -> GramRoot:
 
 
 def _needs_pivoting(root: GramRoot, scales: Floats) -> bool:
-    """Whether a penalised column cancels, or is aliased before far smaller ones that could have taken its rest."""
+    """Whether a penalised column cancels, or is aliased before far smaller ones, for which its remainder matters."""
     positions = np.flatnonzero(scales[root.order[PREDICTORS]] > 0)
     if root.cancellation[positions].max(initial=0.0) >= _PIVOT_FROM:
         return True
@@ -162,8 +174,11 @@ def _needs_pivoting(root: GramRoot, scales: Floats) -> bool:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RidgePath(SpectralPath):
-    """`projector` takes slopes to their `signal`, and `left` holds the left singular vectors of the root's penalised
-    block."""
+    """The SVD path, with the root that it came from, which can also give each row's leverage.
+
+    `projector` takes slopes to their `signal`, and `left` holds the left singular vectors of the root's penalised
+    block.
+    """
 
     projector: Floats
     root: GramRoot
@@ -172,7 +187,10 @@ class RidgePath(SpectralPath):
     penalty: Penalty
 
     def rotated(self, block: Block) -> Floats:
-        """(n, free + components + 1): z @ free, z @ components and the least squares residual, unweighted."""
+        """The rows in the path's orthonormal basis, unweighted, (n, rank + 1).
+
+        The columns are z @ free_basis, z @ components and the least squares residual.
+        """
         coordinates = self.coordinates
         if self.root.cancellation.max() < FLOAT64_CANCELLATION:
             from leastwise.core.row_statistics import row_statistics
@@ -181,21 +199,21 @@ class RidgePath(SpectralPath):
         return project(block, coordinates, self._remainders) @ self._rotation
 
     def exact_coefficients(self, alphas: Floats) -> Floats:
-        """As `coefficients`, but with what is left of the aliased columns, which a penalty never drops.
+        """The `coefficients`, allowing for the remainders of aliased columns, which a penalty never drops.
 
-        That hardly moves a prediction, but at a slight alpha it moves the slopes. So the path is found again with half
+        Those hardly move a prediction, but at a small alpha they move the slopes. So the path is found again with half
         of the least alpha already on the diagonal, where it keeps every column in.
         """
         coef = self._refined_coefficients(alphas)
         pivots = self.root.elimination.pivots[np.argsort(self.root.order)][PREDICTORS]
         aliased = np.flatnonzero((pivots == 0) & (self.scales > 0))
         errors = np.square(self.problem.error[aliased] / self.scales[aliased])
-        is_visible = alphas > errors.max(initial=0.0) * _VISIBLE
-        if errors.any() and is_visible.any():
-            half = alphas[is_visible].min() / 2
+        exceeds_error = alphas > errors.max(initial=0.0) * _VISIBLE
+        if errors.any() and exceeds_error.any():
+            half = alphas[exceeds_error].min() / 2
             problem = with_penalty(self.problem, half * np.square(self.scales))
             shifted = _path_of(problem, self.scales, self.epsilons, self.penalty)
-            coef[is_visible] = shifted._refined_coefficients(alphas[is_visible] - half)
+            coef[exceeds_error] = shifted._refined_coefficients(alphas[exceeds_error] - half)
         return coef
 
     def _refined_coefficients(self, alphas: Floats) -> Floats:
@@ -204,9 +222,10 @@ class RidgePath(SpectralPath):
         return user_units(self.refined_slopes(alphas).hi, self.coordinates)
 
     def exact_least_squares(self, block: Block) -> tuple[Floats, Floats]:
-        """1 - h and the residual for a few rows of an exact Gram. Both are 0 where the other rows cannot predict one.
+        """The 1 - leverage and the residual of least squares, for a few rows of an exact Gram.
 
-        1 - h is the least value of 1 - 2 z'v + v'G v / w, which v = w G^-1 z reaches, so v's error counts only squared.
+        Both are 0 where the other rows cannot predict a row. 1 - h is the minimum of 1 - 2 z'v + v'G v / w, reached at
+        v = w G^-1 z, so the error in v counts only squared.
         """
         problem = self.problem
         weights = self.coordinates.scale_weights(block.picked_weights())
@@ -215,9 +234,9 @@ class RidgePath(SpectralPath):
         v = DD.of(remainders[:, PREDICTORS] * weights[:, None] / pivots[pivots > 0]) @ self._remainders[PREDICTORS]
         z = block.exactly_shifted(self.coordinates.origin, self.coordinates.scale)
         terms = (v @ problem.products.symmetrised() / weights[:, None] - z * 2.0) * v
-        rest = (terms @ DD.of(np.ones((block.m, 1))) + 1.0).hi[:, 0]
-        is_determined = rest * weights > np.square(np.abs(v.hi) @ (problem.error + problem.rounding))
-        return np.where(is_determined, rest, 0.0), np.where(is_determined, remainders[:, RESPONSE], 0.0)
+        one_less_h = (terms @ DD.of(np.ones((block.m, 1))) + 1.0).hi[:, 0]
+        is_determined = one_less_h * weights > np.square(np.abs(v.hi) @ (problem.error + problem.rounding))
+        return np.where(is_determined, one_less_h, 0.0), np.where(is_determined, remainders[:, RESPONSE], 0.0)
 
     @cached_property
     def _remainders(self) -> DD:
@@ -228,7 +247,7 @@ class RidgePath(SpectralPath):
 
     @cached_property
     def _rotation(self) -> Floats:
-        """Scales the columns' remainders to unit length, and turns the penalised ones into U."""
+        """The matrix that scales the columns' remainders to unit length, and turns the penalised ones into U."""
         pivots = self.root.elimination.pivots[PREDICTORS]
         lengths = np.sqrt(pivots[pivots > 0])
         rotation = np.eye(len(lengths) + 1)
@@ -245,7 +264,7 @@ class RidgePath(SpectralPath):
 
 
 def path(gram: Gram, epsilons: Floats, penalty: Penalty) -> RidgePath:
-    """O(m^3): factor with the free columns first, then take the SVD of the penalised block of the root."""
+    """Factor a Gram with the unpenalised columns first, and take the SVD of the root's penalised block, in O(m^3)."""
     return _path_of(*posed(gram, epsilons, penalty), epsilons, penalty)
 
 
@@ -258,12 +277,12 @@ def _path_of(problem: NormalEquations, scales: Floats, epsilons: Floats, penalty
     free_rows = kept[kept < free_count]
     penalised_rows = kept[kept >= free_count]
 
-    # From here on the columns are in their own order again.
+    # From here on the columns are in the model's order again.
     positions = np.argsort(root.order)
     matrix = root.matrix[:, positions]
     free = elimination.basis.hi[np.ix_(free_rows, positions[PREDICTORS])].T / np.sqrt(elimination.pivots[free_rows])
-    stretched = matrix[np.ix_(penalised_rows, penalised)] / scales[penalised]
-    svd = svd_of_root(stretched, pivots=penalised_rows - free_count)
+    penalised_block = matrix[np.ix_(penalised_rows, penalised)] / scales[penalised]
+    svd = svd_of_root(penalised_block, pivots=penalised_rows - free_count)
     components = np.zeros((len(scales), len(svd.values)))
     components[penalised] = svd.right / svd.values / scales[penalised, None]
     components -= free @ (matrix[free_rows, PREDICTORS] @ components)

@@ -1,11 +1,12 @@
-"""Ridge on more columns than rows, exactly: reduce them to at most n that ridge cannot tell from them.
+"""Ridge on more columns than rows by LQ reduction, which replaces them by at most n columns with the same fit.
 
-The LQ factorisation is A = L Q, where Q has orthonormal rows.
-Then A b = L (Q b), and the shortest b with Q b = c is Q'c, of the same length as c. So ridge on L gives ridge on A.
+Let A, (n, p), be the penalised columns divided by their penalty scales, and A = L Q, where Q has orthonormal rows. Then
+A b = L (Q b), and the shortest b with Q b = c is Q'c, of the same length as c. So ridge on L gives ridge on A (Hastie
+and Tibshirani, 2004).
 
-L comes from a pivoted Cholesky factor of A A', summed by the exact kernel. That resolves singular values down to
-1e-5 of a row's norm with 20 digits to spare. A row that is nearer than that to the span of others is replaced by its
-remainder, formed in double-double, and the products are summed again. O(n^2 p) a round, and as a rule one or two.
+L comes from a pivoted Cholesky factor of A A', summed by the exact kernel. That resolves singular values down to 1e-5
+of a row's norm with 20 digits to spare. A row that is nearer than that to the span of others is replaced by its
+remainder, formed in double-double, and the products are summed again. A round is O(n^2 p), and one or two are usual.
 """
 
 from __future__ import annotations
@@ -49,7 +50,7 @@ _ROUNDING = 16  # singular values up to this many times the input's rounding say
 
 @dataclass(frozen=True, eq=False)
 class _Replacement:
-    """Each of `rows` becomes `mix` @ all the rows, which draws only on those eliminated before it."""
+    """A row operation: `rows` become `combinations` @ all the rows. Each draws only on rows eliminated before it."""
 
     rows: Ints
     mix: DD
@@ -62,7 +63,7 @@ class _Replacement:
 
 
 def _replaced(values: DD, replacements: Sequence[_Replacement]) -> DD:
-    """Overwrites `values`."""
+    """Apply the row operations to `values` in place, and return it."""
     for replacement in replacements:
         values[replacement.rows] = replacement.mix @ values
     return values
@@ -70,7 +71,7 @@ def _replaced(values: DD, replacements: Sequence[_Replacement]) -> DD:
 
 @dataclass(frozen=True, eq=False)
 class Reduction:
-    """`lower` is L, (n, rank), for the columns of A that `numbers` lists."""
+    """The factorisation A = L Q of the columns that `numbers` lists. `lower` is L, (n, rank); Q is never formed."""
 
     columns: ColumnsOfA
     numbers: Ints
@@ -79,17 +80,19 @@ class Reduction:
     lower: DD
 
     def expanded(self, slopes: DD) -> DD:
-        """Q'c: the slopes of A's columns, from those of L's."""
+        """The slopes of A's columns, Q'c, from the slopes c of L's."""
         squares = self.cholesky.squares
         amounts = slopes * np.sqrt(squares.hi) / squares  # not divided by the root, which L holds rounded
-        mix = self.cholesky.combinations(amounts[:, None]).T.copy()
+        combination = self.cholesky.combinations(amounts[:, None]).T.copy()
         parts = list(
-            ordered_map(lambda strip: mix @ _replaced(self.columns(strip), self.replacements), strips(self.numbers))
+            ordered_map(
+                lambda strip: combination @ _replaced(self.columns(strip), self.replacements), strips(self.numbers)
+            )
         )
         return DD(np.concatenate([part.hi[0] for part in parts]), np.concatenate([part.lo[0] for part in parts]))
 
     def rotated(self, values: DD) -> Floats:
-        """Q V, (rank, count), given A V as `values`, which are overwritten."""
+        """The product Q V, (rank, count), by forward substitution from A V in `values`, which are overwritten."""
         cholesky = self.cholesky
         rest = _replaced(values, self.replacements)[cholesky.pivots]
         lower = cholesky.units[:, cholesky.pivots].T
@@ -99,20 +102,20 @@ class Reduction:
 
 
 def reduce_columns(columns: ColumnsOfA, numbers: Ints) -> Reduction:
-    """There must be at least one column."""
+    """The LQ factorisation of A, by pivoted Cholesky of A A'. There must be at least one column."""
     replacements = list[_Replacement]()
     gram = _gram(columns, numbers, replacements)
     forming_error = np.zeros(len(gram.hi))
     while True:
         squares = gram.hi.diagonal()
         cholesky = pivoted_cholesky(gram, np.maximum(_NOISE * squares, np.square(forming_error)))
-        is_nothing = np.maximum(cholesky.remainders, _NOISE * squares) <= np.square(forming_error)
-        weak = cholesky.in_order(np.flatnonzero((cholesky.remainders < _RESOLVED * squares) & ~is_nothing))
+        is_noise = np.maximum(cholesky.remainders, _NOISE * squares) <= np.square(forming_error)
+        weak = cholesky.in_order(np.flatnonzero((cholesky.remainders < _RESOLVED * squares) & ~is_noise))
         if not len(weak) or len(replacements) == _MOST_ROUNDS:
             break
-        mix = cholesky.remainder_mix(weak)
-        forming_error[weak] = np.abs(mix.hi) @ (EXACT_NOISE * np.sqrt(squares) + forming_error)
-        replacements.append(_Replacement(rows=weak, mix=mix))
+        combinations = cholesky.remainder_mix(weak)
+        forming_error[weak] = np.abs(combinations.hi) @ (EXACT_NOISE * np.sqrt(squares) + forming_error)
+        replacements.append(_Replacement(rows=weak, mix=combinations))
         gram = _gram(columns, numbers, replacements)
     lower = (cholesky.units.T * np.sqrt(cholesky.squares.hi)).copy()
     for replacement in reversed(replacements):
@@ -133,9 +136,9 @@ def _gram(columns: ColumnsOfA, numbers: Ints, replacements: Sequence[_Replacemen
 
 @dataclass(frozen=True, eq=False)
 class Narrowed:
-    """The stretched penalised columns over all the rows: the `dominant` ones as they are, and the rest reduced.
+    """The penalised columns over all the rows, times `inv_scale`: the `dominant` as they are, the rest reduced to L.
 
-    A column such as nanosecond timestamps would drown the others in the products of the rows.
+    A dominant column, such as nanosecond timestamps, would swamp the others in A A'.
     """
 
     dominant: Ints
@@ -159,20 +162,23 @@ def _stretched(training: Training, columns: Ints) -> DD:
 
 @dataclass(frozen=True, eq=False)
 class Reduced:
-    """A narrow problem that stands for the wide one. Its columns are the ones, the other free columns, the
-    dominant ones, L and y, and its user's units are the matrix's coordinates."""
+    """The narrow ridge problem that is equivalent to the wide one.
+
+    Its columns are the ones, the other unpenalised columns, the dominant ones, L and y. Its user's units are the
+    matrix's coordinates.
+    """
 
     training: Training
     narrowed: Narrowed
 
     @property
     def spectrum(self) -> Spectrum:
-        own = self._path.spectrum
+        narrow = self._path.spectrum
         scale = self._path.coordinates.residual_scale
-        return replace(own, signal=own.signal / scale, rss=own.rss / scale / scale)
+        return replace(narrow, signal=narrow.signal / scale, rss=narrow.rss / scale / scale)
 
     def default_grid(self) -> Floats:
-        """It stops short of the singular values that only the rounding of the input gives."""
+        """The default alphas, which ignore the singular values that only the rounding of the input gives."""
         training = self.training
         spectrum = self.spectrum
         matrix = training.matrix
@@ -212,20 +218,22 @@ class Reduced:
         coordinates = training.matrix.coordinates
         origin = (coordinates.origin * coordinates.scale)[PREDICTORS]
 
-        # Each result is a combination of the narrow slopes, and a column of `mix` holds its amounts.
+        # Each result is a combination of the narrow slopes, and a column of `combinations` holds its amounts.
         wanted = slice(len(columns))
         at_origin = len(columns)
-        mix = np.zeros((self._block.m - 1, len(columns) + 1))
-        mix[ONES, wanted] = np.where(columns == ONES, 1.0, 0.0)
-        mix[self._of_kept, wanted] = np.where(self._kept_columns[:, None] == columns, self._kept_stretch[:, None], 0.0)
-        mix[self._of_kept, at_origin] = origin[self._kept_columns] * self._kept_stretch
+        combinations = np.zeros((self._block.m - 1, len(columns) + 1))
+        combinations[ONES, wanted] = np.where(columns == ONES, 1.0, 0.0)
+        combinations[self._of_kept, wanted] = np.where(
+            self._kept_columns[:, None] == columns, self._kept_stretch[:, None], 0.0
+        )
+        combinations[self._of_kept, at_origin] = origin[self._kept_columns] * self._kept_stretch
         reduction = self.narrowed.reduction
         if reduction:
             reduced = np.flatnonzero(np.isin(columns, reduction.numbers))
             rotated = reduction.rotated(_stretched(training, columns[reduced]))
-            mix[self._of_lower, reduced] = rotated * training.stretch[columns[reduced]]
-            mix[self._of_lower, at_origin] = self._rotated_sum(reduction, origin * training.stretch)
-        combined = self._path.coefficients(alphas) @ mix
+            combinations[self._of_lower, reduced] = rotated * training.stretch[columns[reduced]]
+            combinations[self._of_lower, at_origin] = self._rotated_sum(reduction, origin * training.stretch)
+        combined = self._path.coefficients(alphas) @ combinations
         return combined[:, wanted], combined[:, at_origin]
 
     def held_out_mse(self, alphas: Floats, test: Bools) -> Floats:
@@ -234,7 +242,7 @@ class Reduced:
         return np.asarray(mse / y_scale / y_scale)
 
     def held_out_residuals(self, alphas: Floats, test: Bools) -> Floats:
-        """(test rows, alphas)."""
+        """The residuals of the test rows at each alpha, (test rows, alphas)."""
         return from_grams.PathResiduals.of(self._path, alphas).residuals(self._block.only(test))
 
     def left_out(self, alphas: Floats) -> LeftOutRows:
@@ -242,7 +250,7 @@ class Reduced:
         return replace(narrow, residuals=narrow.residuals / self._path.coordinates.scale[RESPONSE])
 
     def signal_of(self, slopes: Floats) -> Floats:
-        """U' W^(1/2) [1 X] slopes."""
+        """The components along U of the mean that these slopes give: U' W^(1/2) [1 X] slopes."""
         matrix = self.training.matrix
         coordinates = self._path.coordinates
         left = self._path.rotated(self._block)[:, self._path.spectrum.free : RESPONSE]
@@ -260,17 +268,17 @@ class Reduced:
 
     @property
     def _kept_columns(self) -> Ints:
-        """Those that the narrow problem has as they are."""
+        """The columns that the narrow problem has unreduced: the unpenalised and the dominant ones."""
         return np.append(self._free_columns, self.narrowed.dominant)
 
     @property
     def _of_kept(self) -> slice:
-        """Where those are among the narrow slopes."""
+        """The positions of the `_kept_columns` among the narrow slopes."""
         return slice(1, len(self._kept_columns) + 1)
 
     @property
     def _of_lower(self) -> slice:
-        """And where the columns of L are."""
+        """The positions of L's columns among the narrow slopes."""
         return slice(self._of_kept.stop, None)
 
     @property
@@ -289,7 +297,7 @@ class Reduced:
 
     @cached_property
     def _penalty(self) -> Penalty:
-        """A penalised intercept is one of the stretched columns."""
+        """The narrow problem's penalty. A penalised intercept is treated as any other penalised column."""
         return Penalty(
             intercept=self.training.problem.penalty.centred,
             standardize=False,
@@ -299,8 +307,11 @@ class Reduced:
 
     @cached_property
     def _epsilons(self) -> Floats:
-        """Each narrow column's rounding, beside its size. A free column's goes with its values before they were
-        shifted. L's is the same throughout, so a column of it that should be zero in a training fold is all noise."""
+        """Each narrow column's rounding, relative to its size.
+
+        An unpenalised column's goes with its values before they were shifted. L's is the same throughout, so a column
+        of it that should be zero in a training fold is all noise.
+        """
         training = self.training
         moments = training.problem.moments
         free = self._free_columns

@@ -1,9 +1,7 @@
-"""The bias-variance trade-off along the ridge path, in closed form for a fixed design.
+"""The result of `ridge`, and its bias-variance decomposition, in closed form for a fixed design.
 
-If the true mean has component t_i along u_i and ridge keeps the share k_i of it, then over the design's rows
-the squared bias is sum((1 - k_i)^2 t_i^2) / n and the variance sigma^2 (free + sum(k_i^2)) / n.
-
-A ridge fit.
+If the true mean has the component t_i along u_i, whose filter factor is k_i, then over the design's rows the squared
+bias is sum((1 - k_i)^2 t_i^2) / n and the variance sigma^2 (q + sum(k_i^2)) / n, for q unpenalised columns.
 """
 
 from __future__ import annotations
@@ -31,7 +29,7 @@ _FINER_GRID = 33  # alphas in each
 
 
 def decompose(spectrum: Spectrum, alphas: Floats, n: int, noise: float, truth: Floats | None) -> Floats:
-    """(3, alphas): squared bias, variance and noise, summed over the rows.
+    """The squared bias, the variance and the noise at each alpha, summed over the rows, (3, alphas).
 
     An observed component's square exceeds the true one by sigma^2 on average, so that is taken off.
     """
@@ -42,7 +40,7 @@ def decompose(spectrum: Spectrum, alphas: Floats, n: int, noise: float, truth: F
 
 
 def best_alpha(spectrum: Spectrum, alphas: Floats, n: int, noise: float, truth: Floats | None) -> float:
-    """The minimum over the grid, closed in on between its neighbours."""
+    """The alpha of least expected error: the best on the grid, refined by finer grids between its neighbours."""
     grid = np.unique(spectrum.positive(alphas))
     for _narrowing in range(_NARROWINGS):
         bias, variance, _ = decompose(spectrum, grid, n, noise, truth)
@@ -67,13 +65,17 @@ class Population:
 
 @dataclass(frozen=True)
 class Decomposition:
-    """`columns` are alpha, df, and bias2 + variance + noise = total, each a mean over the rows in the user's units."""
+    """The expected error along the path, and the alpha at which it is least.
+
+    `columns` are alpha, df, and bias2 + variance + noise = total, each a mean over the rows in the user's units.
+    """
 
     columns: dict[str, Floats]
     best_alpha: float
 
 
 def decomposed(parts: RidgeParts, population: Population, alphas: Floats) -> Decomposition:
+    """The bias-variance decomposition of a fit at these alphas."""
     estimate = parts.estimate
     noise = _noise(parts, population)
     spectrum, truth = _signal(parts, population)
@@ -85,7 +87,7 @@ def decomposed(parts: RidgeParts, population: Population, alphas: Floats) -> Dec
 
 
 def _noise(parts: RidgeParts, population: Population) -> float:
-    """sigma^2, scaled."""
+    """The error variance sigma^2, scaled: as given, or else estimated by least squares."""
     spectrum = parts.solution.spectrum
     sigma2 = population.sigma2
     spare = parts.estimate.n - spectrum.free - len(spectrum.values)

@@ -1,4 +1,4 @@
-"""A ridge fit."""
+"""The saved records of a ridge fit."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from leastwise.penalised.saved import PathRecord, PenalisedRecord
 
 
 class WideRecord(PathRecord, frozen=True):
-    """With more columns than rows: the spectrum too."""
+    """The path and the spectrum of a fit on more columns than rows."""
 
     squared_values: Packed
     signal: Packed
@@ -41,7 +41,7 @@ class WideRecord(PathRecord, frozen=True):
 
 
 class RidgeRecord(PenalisedRecord, frozen=True):
-    """It has one of `gram`, `wide` and `iterated`, by how it was solved."""
+    """A saved ridge fit. It has one of `gram`, `wide` and `iterated`, by how it was solved."""
 
     gram: GramRecord | None = None
     wide: WideRecord | None = None

@@ -1,7 +1,4 @@
-"""What a ridge fit keeps and can answer, whichever route it took.
-
-The statistics of a ridge fit.
-"""
+"""What a ridge fit keeps, and the statistics that follow from it, whichever solver made it."""
 
 from __future__ import annotations
 
@@ -33,6 +30,8 @@ _FEW_DF = 1e-2  # residual degrees of freedom under which n - df has lost digits
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RidgeSolution(PenalisedSolution):
+    """A ridge estimate, with the statistics that follow from the spectrum of its design."""
+
     keeps_design: ClassVar[bool]  # whether it knows enough of X to do without the training rows
 
     @property
@@ -41,14 +40,14 @@ class RidgeSolution(PenalisedSolution):
 
     @abstractmethod
     def true_signal(self, coef: Floats, rows: CodedDataset | None) -> tuple[Spectrum, Floats]:
-        """U'[1 X] coef, and the spectrum of that U. Unless it `keeps_design`, it needs the training rows."""
+        """A spectrum, and the components U'[1 X] coef along its U. It needs the rows unless it `keeps_design`."""
 
     def left_out_residuals(self, rows: CodedDataset) -> Floats:
-        """For each usable row, in the user's units."""
+        """The leave-one-out residual of each usable row, in the user's units."""
         return leave_one_out.residuals(rows, self.estimate.epsilons, self.penalty, self.selection.alpha)
 
     def df_at(self, alphas: Floats) -> Floats:
-        """As `df`: the free columns, plus sum(s^2 / (s^2 + alpha))."""
+        """The effective degrees of freedom at each alpha: the unpenalised slopes, plus sum(s^2 / (s^2 + alpha))."""
         return np.asarray(self.spectrum.kept(alphas).sum(axis=0) + (self.spectrum.free - self._free_intercepts))
 
     @property
@@ -61,7 +60,7 @@ class RidgeSolution(PenalisedSolution):
 
     @property
     def interval_df(self) -> float:
-        """The degrees of freedom of `noise`."""
+        """The degrees of freedom of `noise`: Satterthwaite's, or those of least squares at alpha 0."""
         alpha = self.selection.alpha
         if not alpha:
             return self.estimate.df_resid
@@ -70,7 +69,7 @@ class RidgeSolution(PenalisedSolution):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TallRidge(RidgeSolution):
-    """From a Gram, which it keeps: the path is worked out when it is first asked for."""
+    """Ridge solved from a Gram, which it keeps. The path is computed when it is first asked for."""
 
     gram: Gram
 
@@ -115,7 +114,7 @@ class TallRidge(RidgeSolution):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class WideRidge(RidgeSolution):
-    """From the rows, which it does not keep: only their spectrum, and the path of the columns that matter most."""
+    """Ridge solved from the rows. It keeps only their spectrum, and the path of the columns that matter most."""
 
     kept_spectrum: Spectrum
     kept_path: CoefficientPath
@@ -163,17 +162,19 @@ class WideRidge(RidgeSolution):
         return self.loo_mse * self.estimate.scaled_weight / self.estimate.n
 
     def mean_variance(self, block: Block) -> Floats:
-        """Leave-one-out error already includes it, on average."""
+        """Zero for each row, since the leave-one-out error already includes it, on average."""
         return np.zeros(block.n)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RidgeParts(PenalisedParts):
+    """The parts of a ridge fit."""
+
     solution: RidgeSolution
 
     def sizes(self) -> dict[str, Floats | Ints]:
         return {"df": self.solution.df_at(self.solution.alphas)}
 
     def penalty_diagonal(self) -> Floats:
-        """D, over [1 X], where the penalty is alpha b'Db in the user's units."""
+        """The diagonal of D, over [1 X], where the penalty is alpha b'Db in the user's units."""
         return self.solution.penalty.scales(self.estimate.moments, self.estimate.epsilons) ** 2

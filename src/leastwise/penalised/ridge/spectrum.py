@@ -1,9 +1,10 @@
-"""The singular value decomposition that serves every alpha.
+"""The spectral form of ridge, in which one decomposition serves every alpha.
 
-With the unpenalised columns projected out and the rest divided by their penalty scale, X = U diag(s) V'.
-Ridge keeps the share s^2 / (s^2 + alpha) of y's component along each column of U.
+With the unpenalised columns projected out (Frisch-Waugh-Lovell) and the rest divided by their penalty scales, W^(1/2) X
+= U diag(s) V'. Ridge multiplies y's component along each column of U by the filter factor s^2 / (s^2 + alpha).
 
-The ridge path in terms of its components, and a quick way to find those where the columns are well conditioned.
+`svd_of_root` finds the decomposition accurately from a Cholesky root. `eigen_path` finds it quickly, from the
+eigenvectors of the Gram, where the columns are well conditioned.
 """
 
 from __future__ import annotations
@@ -43,7 +44,7 @@ _REFINEMENTS = 2
 
 @dataclass(frozen=True, eq=False)
 class SVD:
-    """The matrix is left @ diag(values) @ right.T."""
+    """A thin singular value decomposition: the matrix is left @ diag(values) @ right.T."""
 
     left: Floats
     values: Floats
@@ -51,10 +52,11 @@ class SVD:
 
 
 def svd_of_root(root: Floats, pivots: Ints) -> SVD:
-    """Of a root whose columns at `pivots` are upper triangular.
+    """The SVD of a Cholesky root R, whose columns at `pivots` are upper triangular.
 
-    A weak component has tiny entries at the far stronger rows, and an SVD gets those only to within 1e-16, though
-    they multiply the largest columns and the most of y. They are found again from R'u = s v and R v = s u.
+    The singular vectors of a small singular value have tiny entries at the far larger rows. An SVD gets those only to
+    within 1e-16, though they multiply the largest columns and most of y. They are found again by triangular solves of
+    R'u = s v and R v = s u.
     """
     from scipy.linalg import solve_triangular
 
@@ -72,8 +74,11 @@ def svd_of_root(root: Floats, pivots: Ints) -> SVD:
 
 
 def _svd(matrix: Floats) -> SVD:
-    """Of a matrix no taller than wide. Rows or columns of unlike sizes get Jacobi's method, which keeps the small
-    singular values that the usual one loses (Demmel and Veselic, 1992)."""
+    """The SVD of a matrix no taller than wide.
+
+    A graded one, whose rows or columns have unlike sizes, gets Jacobi's method, which keeps the small singular values
+    that the usual one loses (Demmel and Veselic, 1992).
+    """
     from scipy.linalg import lapack
 
     with np.errstate(over="ignore"):
@@ -94,9 +99,10 @@ def _is_graded(matrix: Floats) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Spectrum:
-    """`values` are s^2 and `signal` is U'y. `free` counts the unpenalised columns; `rss` is that of alpha 0.
+    """The squared singular `values` s^2 of the design, and the `signal` U'y, which give any alpha's RSS and df.
 
-    The grid goes no lower than `least_alpha`, under which the arithmetic could not tell the slopes.
+    `free_count` counts the unpenalised columns, and `rss` is that of alpha 0. The grid goes no lower than
+    `least_alpha`, under which the slopes would be lost in rounding.
     """
 
     values: Floats
@@ -106,32 +112,32 @@ class Spectrum:
     least_alpha: float = 0.0
 
     def lost(self, alphas: Floats) -> Floats:
-        """(components, alphas): the share of each component that is shrunk away."""
+        """The share of each component that is shrunk away, alpha / (s^2 + alpha), (components, alphas)."""
         alphas = self.positive(alphas)
         return alphas / (self.values[:, None] + alphas)
 
     def kept(self, alphas: Floats) -> Floats:
-        """1 - `lost`, without the subtraction."""
+        """The share of each component that ridge keeps, s^2 / (s^2 + alpha), (components, alphas)."""
         return self.values[:, None] / (self.values[:, None] + self.positive(alphas))
 
     def positive(self, alphas: Floats) -> Floats:
-        """Alpha 0 as a limit, which is least squares wherever that is unique."""
+        """The alphas floored at a tiny value, so that 0 is a limit, which is least squares wherever that is unique."""
         least_value = self.values[self.values > 0].min(initial=1.0)
         return np.maximum(alphas, max(_NEARLY_ZERO * least_value, _SMALLEST_ALPHA))
 
     def rss_at(self, alphas: Floats) -> Floats:
-        """rss + sum((lost * signal)^2)."""
+        """The RSS at each alpha: rss + sum((residual_factors * signal)^2)."""
         return np.asarray(self.rss + np.square(self.signal) @ np.square(self.lost(alphas)))
 
     def ols_df_resid(self, n: int) -> int:
         return n - self.free - len(self.values)
 
     def df_resid(self, n: int, alphas: Floats) -> Floats:
-        """n - trace(H), with H the hat matrix."""
+        """The residual degrees of freedom at each alpha: n - trace(H), with H the hat matrix."""
         return np.asarray(self.ols_df_resid(n) + self.lost(alphas).sum(axis=0))
 
     def error_df(self, n: int, alphas: Floats) -> Floats:
-        """Satterthwaite's degrees of freedom for the RSS, trace(M)^2 / trace(M^2) with M = (I - H)^2.
+        """The degrees of freedom of the RSS (Satterthwaite, 1946): trace(M)^2 / trace(M^2), with M = (I - H)^2.
 
         They are n - p at alpha 0, and not near 0 when p > n.
         """
@@ -146,7 +152,7 @@ class Spectrum:
             return fit_statistics.gcv(self.rss_at(alphas), self.df_resid(n, alphas), n=n, weight=weight)
 
     def grid(self, n: int) -> Floats:
-        """From practically least squares to practically the mean, in any units."""
+        """The default alphas: a geometric grid from practically least squares to practically the mean, in any units."""
         values = self.values[self.values > 0]
         signal = self.signal[self.values > 0]
         if not len(values):
@@ -172,9 +178,9 @@ class Spectrum:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SpectralPath(SolvedPath):
-    """The scaled slopes of [1 X] at any alpha: base + components @ (signal * kept share).
+    """The ridge path: the scaled slopes of [1 X] at any alpha are base + components @ (signal * filter_factors).
 
-    z @ components are the columns of U, and z @ free an orthonormal basis of the unpenalised columns.
+    z @ components are the columns of U, and z @ free_basis an orthonormal basis of the unpenalised columns.
     """
 
     problem: NormalEquations
@@ -197,30 +203,33 @@ class SpectralPath(SolvedPath):
         return self.spectrum.grid(n)
 
     def slopes(self, alphas: Floats) -> Floats:
-        """(alphas, columns)."""
+        """The scaled slopes of [1 X], (alphas, columns)."""
         return self.base + (self.spectrum.kept(alphas).T * self.spectrum.signal) @ self.components.T
 
     def coefficients(self, alphas: Floats) -> Floats:
         return user_units(self.slopes(alphas), self.coordinates)
 
     def refined_slopes(self, alphas: Floats) -> DD:
-        """By iterative refinement: b += (G + alpha S^2)^-1 (X'Wy - (G + alpha S^2) b), the bracket in double-double."""
+        """The slopes after two steps of iterative refinement, whose residual is formed in double-double.
+
+        b += (G + alpha S^2)^-1 (X'Wy - (G + alpha S^2) b)
+        """
         products = self.problem.products.symmetrised()
         penalties = DD.of(self.spectrum.positive(alphas)[:, None]) * self.scales * self.scales
-        kept = self.spectrum.kept(alphas).T
+        factors = self.spectrum.kept(alphas).T
         slopes = DD.of(self.slopes(alphas))
         for _ in range(_REFINEMENTS):
             gradient = (
                 products[RESPONSE, PREDICTORS] - slopes @ products[PREDICTORS, PREDICTORS] - penalties * slopes
             ).hi
-            step = (gradient @ self.components * kept) @ self.components.T + gradient @ self.free @ self.free.T
+            step = (gradient @ self.components * factors) @ self.components.T + gradient @ self.free @ self.free.T
             slopes = slopes + step
         return slopes
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class EigenPath(SpectralPath):
-    """Its spectrum has no `rss`: as a difference in float64, that would cancel on a close fit."""
+    """The path from a float64 eigendecomposition. Its spectrum has no `rss`, which would cancel on a close fit."""
 
     gram: Gram
 
@@ -231,7 +240,7 @@ class EigenPath(SpectralPath):
 
 
 def eigen_path(gram: Gram, epsilons: Floats, penalty: Penalty) -> EigenPath | None:
-    """From the eigenvectors of the penalised columns' products, after the free ones, all in float64.
+    """The path from the float64 eigenvectors of the penalised columns' Schur complement in the Gram.
 
     That is several times quicker than a root in double-double and its SVD. None if it would keep too few digits.
     """
@@ -248,18 +257,18 @@ def eigen_path(gram: Gram, epsilons: Floats, penalty: Penalty) -> EigenPath | No
         free = np.zeros((len(scales), len(free_columns)))
         free[free_columns] = basis.whitener.T
         on_free = free.T @ products[PREDICTORS]
-        stretch = np.divide(1.0, scales, out=np.zeros(len(scales)), where=scales > 0)
+        inv_scale = np.divide(1.0, scales, out=np.zeros(len(scales)), where=scales > 0)
         penalised = np.flatnonzero(is_used & (scales > 0))
-        remainders = (products - on_free.T @ on_free)[np.ix_(penalised, penalised)]
-        remainders *= stretch[penalised]
-        remainders *= stretch[penalised, None]
-        if not len(penalised) or not np.isfinite(remainders).all():
+        schur = (products - on_free.T @ on_free)[np.ix_(penalised, penalised)]
+        schur *= inv_scale[penalised]
+        schur *= inv_scale[penalised, None]
+        if not len(penalised) or not np.isfinite(schur).all():
             return None
-        values, vectors = np.linalg.eigh(remainders)
+        values, vectors = np.linalg.eigh(schur)
         if values.min() <= 0:
             return None
         components = np.zeros((len(scales), len(values)))
-        components[penalised] = vectors * (stretch[penalised, None] / np.sqrt(values))
+        components[penalised] = vectors * (inv_scale[penalised, None] / np.sqrt(values))
         components -= free @ (on_free[:, PREDICTORS] @ components)
         variances = np.einsum("ij,ij->i", components, components) + np.einsum("ij,ij->i", free, free)
         error = float64_doubt(problem, variances) + FAST_NOISE * float(values.max() / values.min())

@@ -1,6 +1,7 @@
-"""Ridge at one alpha from a Gram, reading the rows again only when too few digits would survive.
+"""Ridge in its primal form: solve the normal equations (X'WX + alpha S^2) b = X'Wy at one alpha, from a Gram.
 
-Ridge as a path solver.
+S is the diagonal matrix of the penalty scales. The equations are factored by LDL' in double-double, and refined from
+the rows only when too few digits would survive. `RidgeSolver` offers this fit and the ridge path to cross-validation.
 """
 
 from __future__ import annotations
@@ -32,7 +33,7 @@ from leastwise.validation.schemes import Candidates, Losses
 _HEADROOM = 1e30  # that a penalty must leave below overflow
 _FORMING = 2.0**-104  # relative error of a combination of columns formed in double-double
 _WEIGHING = 2.0**-100  # a bound on the same, where each column is first multiplied by a root weight
-_NEARLY_WHOLE = 1e-3  # of its columns' norms: how far a penalty may pull a relation from its whole multiples
+_NEARLY_WHOLE = 1e-3  # of its columns' norms: how far a penalty may pull a relation from its integer multiples
 _VISIBLE_PENALTY = 1e-22  # beside a column's sum of squares: well above the error of an exact Gram
 
 
@@ -45,11 +46,11 @@ def fit_at(
     over: OverBlocks | None,
     refined_ols: Estimate | None = None,
 ) -> tuple[Estimate, float]:
-    """Solves (X'WX + alpha S^2) b = X'Wy in double-double. Also returns the estimated relative error.
+    """Solve the normal equations at one alpha, and return the estimate with its estimated relative error.
 
     With `over`, a Gram that leaves too few digits is refined from the rows. Of a fast one that repairs only y's
-    remainder; if more is wrong, the error tells the caller to replace it. `refined_ols`, from the same Gram, may
-    stand for the rows.
+    remainder; if more is wrong, the error tells the caller to replace it. `refined_ols`, from the same Gram, may stand
+    for the rows.
     """
     problem, scales = posed(gram, epsilons, penalty)
     with np.errstate(over="ignore"):
@@ -80,7 +81,10 @@ def _solved(problem: NormalEquations, penalties: Floats, over: OverBlocks | None
 def _solved_from_fast(
     problem: NormalEquations, penalties: Floats, over: OverBlocks, ols: Estimate | None
 ) -> tuple[LDL, float]:
-    """Likewise. `ols` was refined from the rows, and is in the problem's coordinates."""
+    """Factor a float64 Gram, with one step of iterative refinement if that can repair it, and estimate the error.
+
+    `ols` was refined from the rows, and is in the problem's coordinates. It may spare the pass.
+    """
     penalised = with_penalty(problem, penalties)
     solution = solve.solve(penalised)
     if not solution.error > solve.TOLERANCE >= solution.variance_error_bound:
@@ -100,7 +104,7 @@ def _solved_from_fast(
 
 
 def _from_least_squares(problem: NormalEquations, penalties: Floats, ols: Estimate, mix: DD) -> DD:
-    """As `_reread`, for the one row of `mix` that leaves y's remainder, without the rows.
+    """The products that `_reread` would give for y's remainder, the one row of `combinations`, without the rows.
 
     That remainder is the residual of least squares, which is orthogonal to [1 X], plus z @ step.
     """
@@ -122,14 +126,14 @@ def is_drowned(factor: LDL, penalties: Floats) -> bool:
 def _refined(
     problem: NormalEquations, solution: solve.Solution, penalties: Floats, over: OverBlocks
 ) -> tuple[LDL, float]:
-    """As `_solved`, from a first `solution` and the rows. The `problem` is without the penalties."""
+    """Refine a first `solution` from the rows, and return the factor and its error. `problem` has no penalties."""
     if is_drowned(solution.ldl, penalties):
         # The penalty is all that sets these columns apart, and it is under the Gram's error. A larger one
         # finds the remainders to refine.
         visible = np.maximum(penalties, _VISIBLE_PENALTY * problem.products.hi.diagonal()[PREDICTORS])
         solution = solve.solve(with_penalty(problem, np.where(penalties > 0, visible, 0.0)))
     norms = np.sqrt(problem.products.hi.diagonal()[PREDICTORS])
-    snapped, is_whole = _with_whole_relations(solution.ldl, problem)
+    snapped, is_integer = _with_whole_relations(solution.ldl, problem)
     solution = replace(solution, ldl=snapped)
     penalised = with_penalty(problem, penalties)
     unsettled, y_forming = solve.refinement_step(penalised, solution, partial(_reread, over, penalties, norms))
@@ -140,24 +144,24 @@ def _refined(
 
     # Forming a remainder in double-double rounds it, and a coefficient moves by that times the residual.
     factor = solution.ldl
-    moves = factor.variances * (_FORMING * math.sqrt(factor.pivots[RESPONSE])) * np.where(is_whole, 0.0, norms)
+    changes = factor.variances * (_FORMING * math.sqrt(factor.pivots[RESPONSE])) * np.where(is_integer, 0.0, norms)
     slopes = np.abs(factor.slopes())
-    forming_error = np.max(moves[slopes > 0] / slopes[slopes > 0], initial=0.0)
+    forming_error = np.max(changes[slopes > 0] / slopes[slopes > 0], initial=0.0)
     return factor, max(solution.variance_error_bound, solution.coef_error, float(forming_error))
 
 
 def _with_whole_relations(factor: LDL, problem: NormalEquations) -> tuple[LDL, Bools]:
-    """Where a column is a whole-number combination of earlier ones, as a copy is, make its row of T exactly that.
+    """Make a column's row of T exact where it is an integer combination of earlier ones, as a copy is.
 
     Its remainder is then formed without any rounding. Also returns the columns concerned.
     """
     products = problem.products.symmetrised()[PREDICTORS, PREDICTORS]
     norms = np.sqrt(products.hi.diagonal())
-    mix = factor.basis.hi[PREDICTORS, PREDICTORS]
-    whole = np.round(mix)
-    is_near = np.abs(mix - whole)[:, SLOPES] @ norms[SLOPES] < _NEARLY_WHOLE * (np.abs(whole) @ norms)
-    rows = np.flatnonzero(is_near & (np.count_nonzero(whole, axis=1) > 1))
-    relations = DD.of(whole[rows])
+    combinations = factor.basis.hi[PREDICTORS, PREDICTORS]
+    integers = np.round(combinations)
+    is_near = np.abs(combinations - integers)[:, SLOPES] @ norms[SLOPES] < _NEARLY_WHOLE * (np.abs(integers) @ norms)
+    rows = np.flatnonzero(is_near & (np.count_nonzero(integers, axis=1) > 1))
+    relations = DD.of(integers[rows])
     if factor.kept[ONES]:
         # The origins differ, so the multiple of the ones is whatever gives the remainder a mean of zero.
         constants = -(relations[:, SLOPES] @ products[SLOPES, :1]) / products[ONES, ONES]
@@ -170,21 +174,21 @@ def _with_whole_relations(factor: LDL, problem: NormalEquations) -> tuple[LDL, B
 
 
 def _reread(over: OverBlocks, penalties: Floats, norms: Floats, coordinates: Coordinates, mix: DD) -> DD:
-    """`cross_products` over the rows, and over the further rows diag(sqrt(penalties)) that stand for the penalty."""
+    """The `cross_products` of the augmented data: the rows, and the further rows diag(sqrt(penalties))."""
     products: DD = over(partial(cross_products, coordinates=coordinates, combinations=mix))
     columns = mix.hi.shape[1]
 
-    # Whole multiples of floats add up to nothing, or to far more than the rounding that the weights bring in.
-    is_whole = (mix.hi[:, SLOPES] == np.round(mix.hi[:, SLOPES])).all(axis=1) & (mix.hi[:, RESPONSE] == 0)
+    # Integer multiples of floats add up to nothing, or to far more than the rounding that the weights bring in.
+    is_integer = (mix.hi[:, SLOPES] == np.round(mix.hi[:, SLOPES])).all(axis=1) & (mix.hi[:, RESPONSE] == 0)
     rounding = _WEIGHING * (np.abs(mix.hi[:, PREDICTORS]) @ norms)
-    vanishing = np.flatnonzero(is_whole & (products.hi[:, columns:].diagonal() <= np.square(rounding)))
+    vanishing = np.flatnonzero(is_integer & (products.hi[:, columns:].diagonal() <= np.square(rounding)))
     products[vanishing] = DD.of(0.0)
     products[:, columns + vanishing] = DD.of(0.0)
     return _with_penalty_rows(products, penalties, mix)
 
 
 def _with_penalty_rows(products: DD, penalties: Floats, mix: DD) -> DD:
-    """Overwrites `products`."""
+    """Add the products of the rows diag(sqrt(penalties)) to `products`, in place."""
     columns = mix.hi.shape[1]
     with_columns = mix * np.append(penalties, 0.0)
     products[:, :columns] = products[:, :columns] + with_columns
@@ -194,7 +198,10 @@ def _with_penalty_rows(products: DD, penalties: Floats, mix: DD) -> DD:
 
 @dataclass(frozen=True)
 class RidgeSolver(PathSolver[RidgePath]):
-    """Minimises sum(w * residual^2) + alpha * sum((s * b)^2), with s from the `penalty` (Hoerl and Kennard, 1970)."""
+    """Ridge regression (Hoerl and Kennard, 1970) as a `PathSolver`.
+
+    It minimises sum(w * residual^2) + alpha * sum((s * b)^2), with s from the `penalty`.
+    """
 
     penalty: Penalty
 
@@ -202,7 +209,7 @@ class RidgeSolver(PathSolver[RidgePath]):
         return path(gram, epsilons, self.penalty)
 
     def quick_path(self, gram: Gram, epsilons: Floats) -> SolvedPath:
-        """Small data keeps all its digits, which costs it next to nothing."""
+        """The `eigen_path` if it is accurate, or else the SVD path, which small exact data gets at next to no cost."""
         if gram.is_exact and is_small(gram.n, len(epsilons)):
             return self.path(gram, epsilons)
         return eigen_path(gram, epsilons, self.penalty) or self.path(gram, epsilons)

@@ -1,5 +1,7 @@
-"""Ridge on more columns than rows, in O(n^2 p) time and O(n p) memory: by `dual` where that keeps its digits,
-and otherwise by `reduced`."""
+"""Fit and cross-validate ridge on more columns than rows, in O(n^2 p) time and O(n p) memory.
+
+It uses `DualSolver` where the dual form keeps its digits, and otherwise `LQSolver`.
+"""
 
 from __future__ import annotations
 
@@ -39,7 +41,10 @@ def _solver(training: Training) -> WideSolver:
 
 
 def trained_on(rows: Bools, whole: WideSolver) -> WideSolver:
-    """Standardising within a training fold changes every column's scale. Otherwise the whole's products serve."""
+    """A solver for these training rows.
+
+    Standardising within a fold changes every column's scale. Otherwise the `whole`'s Z Z' or LQ factors are reused.
+    """
     training = Training.of(whole.training.matrix, whole.training.problem.penalty, rows)
     if training.problem.penalty.standardize:
         return _solver(training)
@@ -49,7 +54,7 @@ def trained_on(rows: Bools, whole: WideSolver) -> WideSolver:
 
 
 def left_out_residuals(whole: WideSolver, alphas: Floats) -> Floats:
-    """(n, alphas), in the matrix's coordinates. An outlier is refitted as a fold, and the others take the formula."""
+    """The leave-one-out residuals, (n, alphas), in the matrix's coordinates: by PRESS, or by refitting an outlier."""
     residuals = whole.left_out(alphas).residuals
     training = whole.training
     matrix = training.matrix
@@ -65,7 +70,7 @@ def left_out_residuals(whole: WideSolver, alphas: Floats) -> Floats:
 
 
 def fit_at(whole: WideSolver, alpha: float, grams: Grams) -> tuple[Estimate, float]:
-    """Also returns the estimated relative error."""
+    """The estimate at one alpha, and its estimated relative error."""
     training = whole.training
     spectrum = whole.spectrum
     alphas = np.array([alpha])
@@ -78,7 +83,7 @@ def fit_at(whole: WideSolver, alpha: float, grams: Grams) -> tuple[Estimate, flo
 
 
 def coefficients(whole: WideSolver, alphas: Floats, columns: Ints) -> Floats:
-    """(alphas, columns), in the user's units. The first of `columns` must be the ones."""
+    """The coefficient path, (alphas, columns), in the user's units. The first of `columns` must be the ones."""
     coordinates = whole.training.matrix.coordinates
     y_scale = coordinates.scale[RESPONSE]
     slopes, at_origin = whole.path(alphas, columns)
@@ -89,7 +94,10 @@ def coefficients(whole: WideSolver, alphas: Floats, columns: Ints) -> Floats:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class WideValidator(Validator):
-    """`whole` was trained on the rows of `pieces`, which are n observations. Least squares is never unique here."""
+    """Cross-validation of ridge on more columns than rows, where least squares is never unique.
+
+    `whole` was trained on the rows of `pieces`, which are n observations.
+    """
 
     whole: WideSolver
     pieces: list[Piece]

@@ -1,4 +1,4 @@
-"""The steps that a ridge penalty adds."""
+"""The steps that ridge adds to the worked solution of `explain`."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from leastwise.report.worked.steps import solve_system
 
 
 def penalty(sheet: Sheet, *, fit: RidgeFit) -> Iterator[Part]:
+    """The step that states the penalty, and forms X'WX + alpha D."""
     entries = "1 for each penalised column"
     if fit.standardize:
         entries = "each column's variance, which is the same as standardising the columns"
@@ -37,6 +38,7 @@ def penalty(sheet: Sheet, *, fit: RidgeFit) -> Iterator[Part]:
 
 
 def solution(sheet: Sheet, *, fit: RidgeFit) -> Iterator[Part]:
+    """The step that solves the penalised normal equations."""
     return solve_system(sheet, "penalised sum of squares", _symbol(sheet, fit), _system(sheet, fit))
 
 
@@ -59,6 +61,7 @@ def _system(sheet: Sheet, fit: RidgeFit) -> Floats:
 
 
 def shrinkage(sheet: Sheet, *, fit: RidgeFit) -> Iterator[Part]:
+    """The step that compares the coefficients with those of least squares."""
     yield "What the penalty did"
     if not fit.alpha:
         yield "With alpha 0 there is no penalty, so these are the coefficients of least squares."
@@ -89,7 +92,7 @@ def _how_slopes_moved(terms: Any, ols: Floats, ridge: Floats) -> Iterator[str]:
     lists = [f"{move}: {listing(terms[chosen], MOST_SLOPES)}." for move, chosen in moves.items() if chosen.any()]
     if lists:
         yield " ".join(lists)
-    lesson = "The penalty makes b'Db as a whole smaller, accepting some bias for less variance."
+    conclusion = "The penalty makes b'Db as a whole smaller, accepting some bias for less variance."
     if (change > 0).any() or has_flipped.any():
-        lesson += " One slope can still grow or change sign, by taking over from a related term that shrank."
-    yield lesson
+        conclusion += " One slope can still grow or change sign, by taking over from a related term that shrank."
+    yield conclusion
