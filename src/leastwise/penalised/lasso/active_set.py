@@ -2,11 +2,11 @@
 
 It minimises v'A v / 2 - c'v + sum(l1 * |v| + l2 * v^2 / 2), where A has a unit diagonal. Given which entries are not
 zero, and their signs, the minimum solves a linear system. So the method keeps that system's Cholesky factor, moves
-towards its solution, drops an entry that reaches zero on the way, and adds those whose gradient exceeds their penalty.
+towards its solution, drops an entry that reaches zero on the way, and adds those that violate the KKT conditions.
 Unlike coordinate descent, it is not slowed by columns that are nearly equal. A change costs O(k^2) for k entries.
 
-Where columns depend on each other, many v may share the minimum. The one that is taken has the least
-sum(order * l1 * |v|), with `order` rising from the first column to the last. The simplex method finds it.
+Where columns depend on each other, many v may share the minimum. The one that is taken has the least sum(tie_weights *
+l1 * |v|), with weights that rise from the first column to the last. The simplex method finds it.
 """
 
 from __future__ import annotations
@@ -20,11 +20,11 @@ from leastwise.core.jit import Floats, Ints, helper, kernel
 from leastwise.core.simd import LANES, Value, address_of, loop, vector_code
 from leastwise.core.tile import FLOAT64
 
-_ROUNDING = 2e-15  # of a gradient, beside 1 + sum(|v|)
-_DEPENDENT = 1e-13  # a column with less than this left of it, after the active ones, is taken as spanned by them
+_ROUNDING = 2e-15  # of a gradient, relative to 1 + sum(|v|)
+_DEPENDENT = 1e-13  # a column with a smaller Schur complement is taken as spanned by the active ones
 _LEAST_PIVOT = 1e-16
 _MOST_ENTERING = 32  # between two solutions of the system
-_TIED = 1e-12  # a gradient that is this near its penalty, beside 1 + sum(|v|), is equal to it
+_TIED = 1e-12  # a gradient that is this near its penalty, relative to 1 + sum(|v|), is equal to it
 TIED_AT_MOST = 1e-5  # of that penalty
 _SPANNED_IN_A_TIE = 1e-10  # as _DEPENDENT, which the rounding of a long relation can pass
 _NO_PART = 1e-9  # a column's multiple in a relation, under which it is only rounding
@@ -33,9 +33,10 @@ _NONE = -1
 
 
 class Workspace(NamedTuple):
-    """`root` is U, with U'U = A + diag(l2) over the `active` columns. `signs` is 0 for the others.
+    """The method's state. `root` is the Cholesky factor U, with U'U = A + diag(l2) over the `active` columns.
 
-    `values` is v, and `l1` and `l2` are the penalties at the present alpha. `work` and `lanes` are scratch.
+    `values` is v, `signs` is 0 for an inactive column, and `l1` and `l2` are the penalties at the present alpha. `work`
+    and `lanes` are scratch.
     """
 
     products: Floats
@@ -74,7 +75,10 @@ def workspace(products: Floats, target: Floats, order: Floats, start: Floats) ->
 
 @vector_code
 def _products_by_lane(out: Value, a: Value, b: Value, count: Value) -> None:
-    """A sum is vectorised only by hand. It runs over two halves of `count` values each, so that neither waits."""
+    """Sum a * b in each SIMD lane, which the compiler would not do by itself.
+
+    It runs over two halves of `count` values each, so that neither sum waits for the other.
+    """
 
     def body(at: Value, held: list[Value]) -> list[Value]:
         return [
@@ -106,7 +110,7 @@ def _subtract(out: Floats, multiple: float, row: Floats) -> None:
 
 @helper
 def _solve_lower(space: Workspace, k: int) -> None:
-    """work = U'^-1 work."""
+    """Substitute forwards: work = U'^-1 work."""
     work = space.work
     for i in range(k):
         work[i] /= space.root[i, i]
@@ -115,7 +119,7 @@ def _solve_lower(space: Workspace, k: int) -> None:
 
 @helper
 def _solve_upper(space: Workspace, k: int) -> None:
-    """work = U^-1 work."""
+    """Substitute backwards: work = U^-1 work."""
     work = space.work
     for i in range(k - 1, -1, -1):
         work[i] = (work[i] - _dot(space.root[i][i + 1 : k], work[i + 1 : k], space.lanes)) / space.root[i, i]
@@ -123,7 +127,7 @@ def _solve_upper(space: Workspace, k: int) -> None:
 
 @helper
 def _remainder(space: Workspace, k: int, j: int) -> float:
-    """The square of what the k active columns leave of column j. `work` becomes its column of U."""
+    """The squared pivot that column j would have after the k active ones. `work` becomes its column of U."""
     row = space.products[j]
     for i in range(k):
         space.work[i] = row[space.active[i]]
@@ -133,7 +137,7 @@ def _remainder(space: Workspace, k: int, j: int) -> float:
 
 @helper
 def _append(space: Workspace, k: int, j: int, remainder: float) -> None:
-    """After `_remainder`."""
+    """Add column j to the active set and to U. Call it after `_schur_complement`."""
     for i in range(k):
         space.root[i, k] = space.work[i]
     space.root[k, k] = math.sqrt(max(remainder, _LEAST_PIVOT))
@@ -142,7 +146,7 @@ def _append(space: Workspace, k: int, j: int, remainder: float) -> None:
 
 @helper
 def _factor(space: Workspace) -> int:
-    """Afresh, for the entries that have a sign. Returns their number."""
+    """Compute U afresh, for the entries that have a sign, and return their number."""
     k = 0
     for j in range(len(space.signs)):
         if space.signs[j] != 0.0:
@@ -166,7 +170,7 @@ def _factor(space: Workspace) -> int:
 
 @helper
 def _subtract_rows_above(root: Floats, i: int, k: int) -> None:
-    """Row i less root[r, i] times each row r above it: four at a time, which saves most of the stores."""
+    """Subtract root[r, i] times each earlier row r from row i: four at a time, which saves most of the stores."""
     row = root[i][i:k]
     for r in range(0, i - 3, 4):
         a = root[r][i:k]
@@ -185,7 +189,7 @@ def _subtract_rows_above(root: Floats, i: int, k: int) -> None:
 
 @helper
 def _drop(space: Workspace, k: int, position: int) -> None:
-    """Set an active entry to zero, take its column out of U, and rotate the later rows back into a triangle."""
+    """Set an active entry to zero, delete its column of U, and restore the triangle by Givens rotations."""
     root = space.root
     space.values[space.active[position]] = 0.0
     space.signs[space.active[position]] = 0.0
@@ -208,7 +212,7 @@ def _drop(space: Workspace, k: int, position: int) -> None:
 
 @helper
 def _first_to_vanish(space: Workspace, k: int, longest: float) -> tuple[int, float]:
-    """As the active entries move by step * work: the first to reach zero within the `longest` step, and that step."""
+    """The first active entry to reach zero along the direction `work`, within the `longest` step, and its step."""
     position = _NONE
     step = longest
     for i in range(k):
@@ -227,7 +231,7 @@ def _move(space: Workspace, k: int, step: float) -> None:
 
 @helper
 def _minimise(space: Workspace, k: int) -> int:
-    """Over the active entries, keeping their signs. Returns how many are left."""
+    """Minimise over the active entries without changing a sign, and return how many stay active."""
     while True:
         for i in range(k):
             j = space.active[i]
@@ -246,37 +250,37 @@ def _minimise(space: Workspace, k: int) -> int:
 
 @helper
 def _measure(space: Workspace, k: int) -> tuple[float, float]:
-    """At a minimum over the active entries: fill `gradient` with c - A v, and return the objective and sum(|v|)."""
+    """Fill `gradient` with c - A v, and return the objective and sum(|v|). v must be a minimum over its active set."""
     for j in range(len(space.target)):
         space.gradient[j] = space.target[j]
     objective = 0.0
-    size = 0.0
+    l1_norm = 0.0
     for i in range(k):
         j = space.active[i]
         _subtract(space.gradient, space.values[j], space.products[j])
         objective -= space.values[j] * (space.target[j] - space.l1[j] * space.signs[j]) / 2
-        size += abs(space.values[j])
-    return objective, size
+        l1_norm += abs(space.values[j])
+    return objective, l1_norm
 
 
 @helper
 def _most_wanted(space: Workspace, least_sign: float, tolerance: float) -> tuple[int, float]:
-    """The zero entry whose gradient exceeds its penalty by most, if by over the tolerance, and by how much."""
-    wanted = _NONE
+    """The zero entry that violates the KKT conditions most, if by over the tolerance, and by how much."""
+    worst = _NONE
     most = tolerance
     for j in range(len(space.gradient)):
         excess = max(space.gradient[j], least_sign * space.gradient[j]) - space.l1[j]
         if excess > most and space.signs[j] == 0.0:
-            wanted = j
+            worst = j
             most = excess
-    return wanted, most
+    return worst, most
 
 
 @helper
 def _exchange(space: Workspace, k: int, j: int, excess: float, remainder: float) -> bool:
-    """Let a column that the active ones span take the place of one: the fit stays, and the penalty falls.
+    """Swap a column that the active ones span for one of them: the fit stays, and the penalty falls.
 
-    It follows `_remainder`. False if there is nothing to gain.
+    Call it after `_schur_complement`. Returns False if there is nothing to gain.
     """
     _in_place_of(space, k, j)
     return _pivot(space, k, j, excess / max(remainder, 0.0))
@@ -284,7 +288,7 @@ def _exchange(space: Workspace, k: int, j: int, excess: float, remainder: float)
 
 @helper
 def _in_place_of(space: Workspace, k: int, j: int) -> None:
-    """After `_remainder`: `work` becomes the move of the active entries that makes up for a unit of column j."""
+    """Set `work` to the move of the active entries that offsets a unit of column j, after `_schur_complement`."""
     sign = math.copysign(1.0, space.gradient[j])
     _solve_upper(space, k)
     for i in range(k):
@@ -293,7 +297,7 @@ def _in_place_of(space: Workspace, k: int, j: int) -> None:
 
 @helper
 def _pivot(space: Workspace, k: int, j: int, longest: float) -> bool:
-    """After `_in_place_of`: entry j grows until an active one reaches zero, if one does within the `longest` step."""
+    """Grow entry j along the `_exchange_direction` until an active one is zero. False if none is by `longest`."""
     sign = math.copysign(1.0, space.gradient[j])
     position, step = _first_to_vanish(space, k, longest)
     if position == _NONE:
@@ -314,35 +318,35 @@ def _tie(space: Workspace, j: int, size: float) -> float:
 
 @helper
 def _is_tied(space: Workspace, j: int, least_sign: float, size: float) -> bool:
-    pull = max(space.gradient[j], least_sign * space.gradient[j])
+    gradient_size = max(space.gradient[j], least_sign * space.gradient[j])
     tie = _tie(space, j, size)
-    return bool(space.signs[j] == 0.0 and tie > 0.0 and pull > space.l1[j] - tie)
+    return bool(space.signs[j] == 0.0 and tie > 0.0 and gradient_size > space.l1[j] - tie)
 
 
 @helper
 def _comes_earlier(space: Workspace, k: int, j: int) -> bool:
-    """After `_in_place_of`: whether that exchange would lower sum(order * l1 * |v|)."""
+    """Whether a move along the `_exchange_direction` would lower sum(tie_weights * l1 * |v|)."""
     change = space.order[j] * space.l1[j]
     for i in range(k):
         if abs(space.work[i]) < _NO_PART:
             space.work[i] = 0.0
-        own = space.active[i]
-        change += space.work[i] * space.signs[own] * space.order[own] * space.l1[own]
+        column = space.active[i]
+        change += space.work[i] * space.signs[column] * space.order[column] * space.l1[column]
     return bool(change < -_NO_PART * space.l1[j])
 
 
 @helper
 def _break_ties(space: Workspace, k: int, least_sign: float) -> tuple[int, bool]:
-    """After `_solve`: move to the minimum that prefers the earlier columns. Also returns whether that was a move."""
-    size = 0.0
+    """Pivot from a minimum to the one that prefers earlier columns. Returns the new k, and whether v moved."""
+    l1_norm = 0.0
     for i in range(k):
-        size += abs(space.values[space.active[i]])
+        l1_norm += abs(space.values[space.active[i]])
     has_moved = False
     solved_k = k
     for _ in range(_MOST_TIE_ROUNDS):
         pivots = 0
         for j in range(len(space.signs)):
-            if not _is_tied(space, j, least_sign, size):
+            if not _is_tied(space, j, least_sign, l1_norm):
                 continue
             remainder = _remainder(space, k, j)
             if remainder >= _SPANNED_IN_A_TIE:  # it joins at zero, since it may be what lets another in
@@ -358,7 +362,7 @@ def _break_ties(space: Workspace, k: int, least_sign: float) -> tuple[int, bool]
         has_moved = True
     if has_moved or k > solved_k:
         for position in range(k - 1, -1, -1):
-            if abs(space.values[space.active[position]]) <= _ROUNDING * size:
+            if abs(space.values[space.active[position]]) <= _ROUNDING * l1_norm:
                 _drop(space, k, position)
                 k -= 1
     return k, has_moved
@@ -366,27 +370,29 @@ def _break_ties(space: Workspace, k: int, least_sign: float) -> tuple[int, bool]
 
 @helper
 def _solve(space: Workspace, k: int, least_sign: float) -> int:
-    """At one alpha, from the present values. Returns the number that are active."""
+    """Solve at one alpha, from the present values, and return the number of active entries."""
     lowest = np.inf
-    allowance = _ROUNDING
+    tolerance = _ROUNDING
     while True:
         k = _minimise(space, k)
-        objective, size = _measure(space, k)
+        objective, l1_norm = _measure(space, k)
         if not objective < lowest:
-            allowance *= 4  # only rounding is left to chase, and this ends the chase
+            tolerance *= 4  # only rounding error is left, and this ensures termination
         lowest = min(lowest, objective)
 
-        # Each entry that joins takes a step of coordinate descent, which satisfies its rivals too.
+        # Each entry that joins takes a step of coordinate descent, which also lowers correlated columns' gradients.
         for entered in range(_MOST_ENTERING):
-            j, excess = _most_wanted(space, least_sign, allowance * (1 + size))
+            j, excess = _most_wanted(space, least_sign, tolerance * (1 + l1_norm))
             if j == _NONE:
                 if entered == 0:
                     return k
                 break
             remainder = _remainder(space, k, j)
             if remainder < _DEPENDENT:
-                if entered == 0 and (excess <= _tie(space, j, size) or not _exchange(space, k, j, excess, remainder)):
-                    allowance = max(allowance, excess / (1 + size))
+                if entered == 0 and (
+                    excess <= _tie(space, j, l1_norm) or not _exchange(space, k, j, excess, remainder)
+                ):
+                    tolerance = max(tolerance, excess / (1 + l1_norm))
                 break
             _append(space, k, j, remainder)
             k += 1
@@ -397,7 +403,7 @@ def _solve(space: Workspace, k: int, least_sign: float) -> int:
 
 @kernel
 def follow(space: Workspace, l1: Floats, l2: Floats, least_sign: float, alphas: Floats, out: Floats) -> None:
-    """out[a] = v at the penalties alphas[a] * (l1, l2), each from the last. `least_sign` is -1, or 0 for v >= 0."""
+    """Set out[a] to v at the penalties alphas[a] * (l1, l2), by warm starts. `least_sign` is -1, or 0 for v >= 0."""
     k = 0
     for a in range(len(alphas)):
         is_stale = a == 0

@@ -32,7 +32,7 @@ _WORDS_FOR_CV = ("gcv", "forward")
 
 
 class _Keywords(TypedDict, total=False):
-    """Those of `lasso`, but for `by`."""
+    """The keywords of `lasso`, except `by`."""
 
     X: Any
     y: Any
@@ -118,6 +118,8 @@ def lasso(
 
 @dataclass(frozen=True, kw_only=True)
 class _LassoCall(PenalisedCall):
+    """A checked call of `lasso`."""
+
     net: Net
 
     RESULT = LassoFit

@@ -1,10 +1,8 @@
-"""The lasso path by coordinate descent, with Anderson acceleration.
+"""The lasso path by coordinate descent (Friedman, Hastie and Tibshirani, 2010), with Anderson acceleration.
 
-The path by coordinate descent on the stored values (Friedman, Hastie and Tibshirani, 2010).
-
-It needs no products of columns, so it serves any number of active ones in memory that follows the stored values.
-The free columns are never taken out of the others, which would fill them in. Instead the residuals r are kept with
-them in, beside their components h along the free basis: an unknown's gradient is (z'W r - on_free h) * stretch.
+It needs no products of columns, so it serves any number of active ones in memory that follows the stored values. The
+unpenalised columns are never projected out of the others, which would fill them in. Instead the residuals r keep their
+components h along the `free_basis` of a `TrainingRows`, and an unknown's gradient is (z'W r - free_coef h) * inv_norm.
 """
 
 from __future__ import annotations
@@ -22,25 +20,25 @@ from leastwise.threads import ordered_map
 
 _MEMORY = 8  # steps
 
-PATH_TOLERANCE = 1e-8  # by which the optimality conditions may be missed, as a correlation
+PATH_TOLERANCE = 1e-8  # by which the KKT conditions may be missed, as a correlation
 _MOST_SWEEPS = 3_000  # at one alpha, on the path
 _NEARLY_ACTIVE = 0.9  # of its penalty: a column whose gradient is over this is swept too
-_OBJECTIVE_ROUNDING = 1e-16  # beside y's mean square
-_PATIENCE = 100  # sweeps, or as many as there are swept columns, after which those are solved directly
+_OBJECTIVE_ROUNDING = 1e-16  # relative to y's mean square
+_PATIENCE = 100  # or as many as there are swept columns, after which those are solved directly
 _MOST_SOLVED = 2_000  # columns
 _SWEEPS_A_CHECK = 20
 _SWEEPS_A_LOOK_AT_ZEROS = 5
 
 
 class Extrapolation:
-    """Remembers the last steps x -> g(x) of one map g."""
+    """Anderson acceleration (Anderson, 1965) of a fixed-point iteration x -> g(x), over its last few steps."""
 
     def __init__(self) -> None:
         self._ends: deque[Floats] = deque(maxlen=_MEMORY)
         self._moves: deque[Floats] = deque(maxlen=_MEMORY)
 
     def after(self, start: Floats, end: Floats) -> Floats:
-        """The mean of the ends g(x), under the weights that make the mean of the moves g(x) - x shortest."""
+        """Record a step, and return the affine combination of the g(x) whose residual g(x) - x is shortest."""
         self._ends.append(end)
         self._moves.append(end - start)
         if len(self._ends) == 1:
@@ -51,7 +49,7 @@ class Extrapolation:
 
 
 class _StoredColumns(NamedTuple):
-    """Column j has the `entries` from starts[j] to starts[j + 1], at those `rows`. The rest is as in a training."""
+    """Compressed sparse columns, for the kernels. The last three fields are those of a `TrainingRows`."""
 
     starts: NDArray[np.uint64]
     rows: NDArray[np.uint32]
@@ -62,19 +60,19 @@ class _StoredColumns(NamedTuple):
 
 
 class CoordinateDescent:
-    """Follows the paths of several trainings on the same rows, from the largest alpha down."""
+    """The paths of several training sets on the same rows, followed from the largest alpha down."""
 
     def __init__(self, trainings: list[TrainingRows]) -> None:
         compressed = trainings[0].held.compressed
         self._descenders = [Descender(training, compressed) for training in trainings]
 
     def advance(self, alphas: Floats) -> list[list[Point]]:
-        """Each training's solutions at these further alphas, which fall, as far as it converges."""
+        """Each training set's solutions at these further alphas, which fall, as far as it converges."""
         return list(ordered_map(lambda descender: descender.along(alphas), self._descenders))
 
 
 class Descender:
-    """One training's progress. `values` are all its unknowns."""
+    """Coordinate descent on one training set, warm-started from its last solution. `values` are all its unknowns."""
 
     def __init__(self, training: TrainingRows, compressed: Any) -> None:
         self.training = training
@@ -106,7 +104,7 @@ class Descender:
         return points
 
     def solve(self, alpha: float, tolerance: float, most_sweeps: int) -> bool:
-        """Whether it converged, which is judged on residuals that are formed afresh."""
+        """Solve at one alpha, and return whether the KKT conditions hold on freshly computed residuals."""
         training = self.training
         rates = training.tie_broken_rates
         l1 = alpha * rates.l1
@@ -114,40 +112,40 @@ class Descender:
         sweeps = 0
         at_last_solution = 0
         swept: Ints = np.zeros(0, np.int64)
-        extrapolation = Extrapolation()
+        anderson = Extrapolation()
         while True:
             if self._gradient is None:
                 self._gradient = training.gradient(self.residuals)
-            pull = rates.pull(self._gradient)
+            gradient_size = rates.pull(self._gradient)
             is_active = self.values != 0
-            off_balance = np.abs(self._gradient - l2 * self.values - l1 * np.sign(self.values))
-            misses = np.where(is_active, off_balance, pull - l1)
-            if misses.max() <= tolerance:
+            stationarity = np.abs(self._gradient - l2 * self.values - l1 * np.sign(self.values))
+            violations = np.where(is_active, stationarity, gradient_size - l1)
+            if violations.max() <= tolerance:
                 return True
             if sweeps >= most_sweeps:
                 return False
-            misses[swept] = 0.0
-            if misses.max() > tolerance:  # the same columns get the same sweeps, which extrapolation needs
-                swept = np.flatnonzero(is_active | (pull > _NEARLY_ACTIVE * l1))
-                extrapolation = Extrapolation()
+            violations[swept] = 0.0
+            if violations.max() > tolerance:  # the same columns get the same sweeps, which extrapolation needs
+                swept = np.flatnonzero(is_active | (gradient_size > _NEARLY_ACTIVE * l1))
+                anderson = Extrapolation()
             if len(swept) <= _MOST_SOLVED and sweeps - at_last_solution >= max(_PATIENCE, len(swept)):
                 self._solve_directly(swept, alpha)
                 at_last_solution = sweeps
-                extrapolation = Extrapolation()
+                anderson = Extrapolation()
                 continue
             start = self.values[swept]
             sweeps += self._sweep(swept, l1, l2, tolerance / 2)
-            self._leap(swept, extrapolation.after(start, self.values[swept]), l1, l2)
+            self._leap(swept, anderson.after(start, self.values[swept]), l1, l2)
 
     def _solve_directly(self, swept: Ints, alpha: float) -> None:
-        """By the active-set method, which nearly equal columns do not slow."""
+        """Solve on the swept columns by the active-set method, which nearly equal columns do not slow."""
         training = self.training
         columns = self._compressed[:, swept]
-        on_free = training.on_free[swept]
-        stretch = training.stretch[swept]
-        products = (columns.T @ columns.multiply(training.shares[:, None])).toarray() - on_free @ on_free.T
+        free_coef = training.on_free[swept]
+        inv_norm = training.stretch[swept]
+        products = (columns.T @ columns.multiply(training.shares[:, None])).toarray() - free_coef @ free_coef.T
         quadratic = Quadratic(
-            products=products * np.outer(stretch, stretch),
+            products=products * np.outer(inv_norm, inv_norm),
             target=training.gradient(training.response)[swept],
             rates=training.tie_broken_rates.take(swept),
         )
@@ -166,7 +164,7 @@ class Descender:
         return count
 
     def _leap(self, swept: Ints, proposed: Floats, l1: Floats, l2: Floats) -> None:
-        """To the `proposed` values of the swept unknowns, or to zero where a sign would change, if that is better."""
+        """Move the swept unknowns to `proposed`, or to zero where a sign would change, if the objective allows."""
         training = self.training
         values = self.values[swept]
         step = np.where(proposed * values > 0, proposed - values, -values)
@@ -175,9 +173,9 @@ class Descender:
         moved = self.values.copy()
         moved[swept] += step
         residuals = training.residuals(moved)
-        in_fit = training.shares @ ((residuals - self.residuals) * (residuals + self.residuals)) / 2
-        in_penalty = step @ (l1[swept] * np.sign(values) + l2[swept] * (values + step / 2))
-        if in_fit + in_penalty < _OBJECTIVE_ROUNDING:
+        loss_change = training.shares @ ((residuals - self.residuals) * (residuals + self.residuals)) / 2
+        penalty_change = step @ (l1[swept] * np.sign(values) + l2[swept] * (values + step / 2))
+        if loss_change + penalty_change < _OBJECTIVE_ROUNDING:
             self.values = moved
             self.residuals = residuals
 
@@ -204,13 +202,13 @@ def _shift(columns: _StoredColumns, j: int, change: float, residuals: Floats, al
 
 @helper
 def _shuffle(values: Ints, state: np.uint64) -> np.uint64:
-    """By Knuth's linear congruential generator, whose next state it returns."""
+    """Shuffle in place (Fisher-Yates) by Knuth's linear congruential generator, and return its next state."""
     for i in range(1, len(values)):
         state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
         other = (state >> np.uint64(32)) * np.uint64(i + 1) >> np.uint64(32)
-        held = values[i]
+        value = values[i]
         values[i] = values[other]
-        values[other] = held
+        values[other] = value
     return state
 
 
@@ -226,9 +224,9 @@ def _descend(
     residuals: Floats,
     along_free: Floats,
 ) -> int:
-    """Set each of the `swept` unknowns to its best value in turn, until none moves. Returns the sweeps made.
+    """Update the `swept` unknowns by soft thresholding, until none moves or a check is due. Returns the sweeps made.
 
-    Each takes them in a new order: on correlated columns a fixed one is slower by orders of magnitude.
+    Each sweep takes them in a new order: on correlated columns a fixed one is slower by orders of magnitude.
     """
     state = np.uint64(len(swept))
     for sweep in range(_SWEEPS_A_CHECK):
@@ -237,9 +235,9 @@ def _descend(
         for j in swept:
             if values[j] == 0.0 and sweep % _SWEEPS_A_LOOK_AT_ZEROS:
                 continue
-            free_value = values[j] + _gradient(columns, j, residuals, along_free)
-            size = max(max(free_value, least_sign * free_value) - l1[j], 0.0) / (1 + l2[j])
-            best = size if free_value > 0 else -size
+            unshrunk = values[j] + _gradient(columns, j, residuals, along_free)
+            size = max(max(unshrunk, least_sign * unshrunk) - l1[j], 0.0) / (1 + l2[j])
+            best = size if unshrunk > 0 else -size
             if best != values[j]:
                 largest = max(largest, abs(best - values[j]) * (1 + l2[j]))
                 _shift(columns, j, best - values[j], residuals, along_free)

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class LassoDescription(PenalisedDescription):
+    """What the printout, the report and the other views say of a lasso fit."""
+
     fit: LassoFit
 
     NAME = "lasso"
@@ -53,7 +55,7 @@ class LassoDescription(PenalisedDescription):
         return keywords
 
     def shortlist(self, limit: int) -> Shortlist | None:
-        """Of many columns, only those that were kept."""
+        """The kept columns to show, the strongest if over `limit`. None if the model is small enough to show whole."""
         parts = self.parts
         width = parts.layout.width
         if width <= limit and not any(term.is_large for term in TermStructure(parts.layout).terms):
@@ -149,6 +151,8 @@ class LassoDescription(PenalisedDescription):
 
 @dataclass(frozen=True, eq=False)
 class ElasticNetDescription(LassoDescription):
+    """The description of a fit whose l1_ratio is below 1."""
+
     NAME = "elastic net"
     SUBJECT = "the elastic net"
 

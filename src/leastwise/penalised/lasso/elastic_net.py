@@ -1,8 +1,10 @@
-"""The elastic net's penalty, and its form on columns and a response of unit length.
+"""The elastic net's penalty, its KKT conditions, and its grids of alphas.
 
 The objective is sum(w r^2) / (2 sum(w)) + alpha * (l1_ratio * sum(|s b|) + (1 - l1_ratio) / 2 * sum((s b)^2)), with s
-from a `Penalty` (Zou and Hastie, 2005). The solvers take the free columns out of the others and out of y, and scale
-what is left to unit length. The unknowns v are the slopes in those units.
+from a `Penalty` (Zou and Hastie, 2005). The solvers project the unpenalised columns out of the others and out of y, and
+scale the rest to unit norm. The unknowns v are the slopes in those units. Throughout the package, the "gradient" g is
+the columns' products with the residuals, which is minus the loss's gradient. The KKT conditions are g = alpha * (l1 *
+sign(v) + l2 * v) where v is not zero, and |g| <= alpha * l1 where it is.
 """
 
 from __future__ import annotations
@@ -17,27 +19,30 @@ from leastwise.penalised.lasso import active_set
 from leastwise.penalised.problem import out_of_range
 
 GRID_SIZE = 100
-USUAL_RANGE = 1e-3  # a grid's least alpha, beside the one that keeps no term
-_FURTHER = 1e-4  # the least alpha of a second grid, beside that of the first
+USUAL_RANGE = 1e-3  # a grid's least alpha, relative to the one that keeps no term
+_FURTHER = 1e-4  # the least alpha of a second grid, relative to that of the first
 _WIDEST_RANGE = 1e-12
 _LEAST_L1_RATIO = 1e-3  # that the grid is made for: without an L1 part, no alpha sets every slope to zero
 _TIED = 1e-11  # by which a gradient may fall short of its penalty, and still be tied with it
 _MISSED = 1e-8  # of its penalty, by which a zero's gradient may exceed it
 _GRADIENT_ERROR = 1e-14
 _WELL_CONDITIONED = 1e-8
-_A_DECADE = 10  # alphas on the way down to one that was given
+_A_DECADE = 10  # of the grid down to an alpha that was given
 
 
 @dataclass(frozen=True, kw_only=True)
 class Net:
-    """A fit that was saved before ties had a rule lacks `orders_ties`, and a refit may not give its held-out error."""
+    """The elastic net's options.
+
+    `orders_ties` is false in a fit that was saved before ties had a rule, so a refit may not give its held-out error.
+    """
 
     l1_ratio: float
     positive: bool
     orders_ties: bool = True
 
     def rates(self, scales: Floats, y_scale: float) -> Rates:
-        """For scaled slopes, against half the mean square of the scaled residuals. `scales` are s in those units."""
+        """The penalty on scaled slopes, against half the scaled MSE. `scales` are s in those units."""
         with np.errstate(over="ignore"):
             l2 = np.square(np.sqrt(1 - self.l1_ratio) * scales)
             return Rates(net=self, full_l1=scales * y_scale, l2=l2, columns=np.arange(len(scales)))
@@ -45,9 +50,9 @@ class Net:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Rates:
-    """Unknown j costs alpha * (l1[j] * |v| + l2[j] * v^2 / 2). `full_l1` is what l1 would be at an l1_ratio of 1.
+    """The penalty per unit of alpha: unknown j costs alpha * (l1[j] * |v| + l2[j] * v^2 / 2).
 
-    `columns` are the unknowns' numbers in the model.
+    `full_l1` is what l1 would be at an l1_ratio of 1. `columns` are the unknowns' numbers in the model.
     """
 
     net: Net
@@ -61,18 +66,19 @@ class Rates:
 
     @property
     def order(self) -> Floats:
-        """What settles a tie: see `active_set`. It rises, and no two sums of its values are equal."""
+        """The weights that break ties in `active_set`. They rise, and no two sums of them are equal."""
         return np.asarray(np.sqrt(self.columns + np.pi))
 
     @property
     def least_sign(self) -> float:
+        """The least sign that an unknown may have."""
         return 0.0 if self.net.positive else -1.0
 
     def take(self, columns: Ints) -> Rates:
         return Rates(net=self.net, full_l1=self.full_l1[columns], l2=self.l2[columns], columns=self.columns[columns])
 
     def at_unit_length(self, stretch: Floats, y_stretch: float) -> Rates:
-        """Where each column, and y, is multiplied by its stretch to a mean square of 1."""
+        """The rates once each column, and y, is multiplied by its inverse norm to a mean square of 1."""
         with np.errstate(over="ignore", invalid="ignore"):
             rates = replace(self, full_l1=self.full_l1 * stretch * y_stretch, l2=self.l2 * stretch * stretch)
         if not (np.isfinite(rates.full_l1).all() and np.isfinite(rates.l2).all()):
@@ -80,11 +86,11 @@ class Rates:
         return rates
 
     def pull(self, gradient: Floats) -> Floats:
-        """How hard the residuals pull each unknown away from zero, in a direction that it may take."""
+        """The size that the KKT conditions bound at a zero: |g|, or max(g, 0) if no unknown may be negative."""
         return np.maximum(gradient, 0.0) if self.net.positive else np.abs(gradient)
 
     def is_wanted(self, gradient: Floats, alpha: Floats | float, tolerance: float) -> Bools:
-        """Whether a zero's gradient is over its penalty. For the lasso a tie is enough, since the zero may win it."""
+        """Whether a zero's gradient exceeds its penalty. For the lasso a tie counts, since the zero may win it."""
         l1 = alpha * self.l1
         margin = -np.minimum(_TIED, active_set.TIED_AT_MOST * l1) if self.net.l1_ratio == 1 else tolerance
         return self.pull(gradient) > l1 + margin
@@ -107,7 +113,7 @@ class Rates:
         return not has_failed and lapack.dpocon(root, np.abs(matrix).sum(axis=0).max())[0] > _WELL_CONDITIONED
 
     def entry_alphas(self, gradient: Floats) -> Floats:
-        """The alpha below which each unknown would leave zero, given its gradient. 0 for one that takes no part."""
+        """The alpha below which each unknown would leave zero, given its gradient; 0 if it has no penalty."""
         l1 = max(self.net.l1_ratio, _LEAST_L1_RATIO) * self.full_l1
         return np.divide(self.pull(gradient), l1, out=np.zeros(np.shape(gradient)), where=l1 > 0)
 
@@ -118,14 +124,14 @@ class Rates:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Quadratic:
-    """v'A v / 2 - c'v plus the penalty, where A is `products` and c is `target`: both are correlations."""
+    """The problem min v'A v / 2 - c'v + penalty, where A is `products` and c is `target`. Both are correlations."""
 
     products: Floats
     target: Floats
     rates: Rates
 
     def along(self, alphas: Floats, start: Floats | None = None) -> Floats:
-        """v, (alphas, unknowns), at positive alphas in any order. The largest is solved first, from `start`."""
+        """Solve for v, (alphas, unknowns), at positive alphas in any order: the largest first, from `start`."""
         p = len(self.target)
         order = np.argsort(-alphas, kind="stable")
         space = active_set.workspace(
@@ -138,7 +144,7 @@ class Quadratic:
         return values
 
     def is_accurate(self, alpha: float, values: Floats) -> bool:
-        """As for the `rates`."""
+        """Whether float64 has about 8 digits of this solution."""
         active = np.flatnonzero(values)
         gradient = self.target - self.products[:, active] @ values[active]
         return self.rates.is_accurate(alpha, active, gradient, self.products[np.ix_(active, active)])
@@ -154,7 +160,7 @@ class Quadratic:
 
 
 def in_doubt(alphas: Floats, is_accurate: Callable[[int], bool]) -> list[int]:
-    """The positions, by falling alpha, at which float64 will not do. None, if it will at the least alpha."""
+    """The positions, by falling alpha, at which float64 is inaccurate. Empty if it is accurate at the least alpha."""
     falling: list[int] = np.argsort(-alphas).tolist()
     if not falling or is_accurate(falling[-1]):
         return []
@@ -162,7 +168,7 @@ def in_doubt(alphas: Floats, is_accurate: Callable[[int], bool]) -> list[int]:
 
 
 def grid(heaviest: float, lightest: float = np.inf) -> Floats:
-    """Ascending, over the usual range, or further down to reach `lightest`."""
+    """An ascending geometric grid up to `alpha_max`, over the usual range or further down to reach `alpha_min`."""
     lightest = float(np.clip(lightest, _WIDEST_RANGE * heaviest, USUAL_RANGE * heaviest))
     if not 0 < lightest < heaviest < np.inf:
         raise out_of_range()
@@ -170,14 +176,14 @@ def grid(heaviest: float, lightest: float = np.inf) -> Floats:
 
 
 def longer_grid(alphas: Floats) -> Floats:
-    """From the top of a `grid` to further down, which columns as alike as those of spectra need."""
+    """A `grid` with the same top that goes further down, which columns as alike as those of spectra need."""
     return grid(alphas[-1], _FURTHER * alphas[0])
 
 
 def way_down(heaviest: float, alpha: float) -> Floats:
-    """Ascending from an alpha that was given to the one that keeps no term."""
+    """An ascending grid from a given alpha to `alpha_max`, along which warm starts reach that alpha."""
     if alpha >= heaviest:
         return np.array([alpha])
-    lightest = max(alpha, _WIDEST_RANGE * heaviest)
-    count = int(np.ceil(_A_DECADE * np.log10(heaviest / lightest))) + 1
-    return np.append(alpha, np.geomspace(lightest, heaviest, count)[1:])
+    alpha_min = max(alpha, _WIDEST_RANGE * heaviest)
+    count = int(np.ceil(_A_DECADE * np.log10(heaviest / alpha_min))) + 1
+    return np.append(alpha, np.geomspace(alpha_min, heaviest, count)[1:])

@@ -1,6 +1,4 @@
-"""The reported fit: solve exactly on the active set, and check the KKT conditions.
-
-The reported fit: the float64 solution's active set, solved and checked in double-double.
+"""The reported fit: solve in double-double on the float64 solution's active set, and check the KKT conditions.
 
 With signs s on the active columns, (X'WX + diag(l2)) b = X'Wy - l1 * s. That is least squares on a Gram whose diagonal
 and last row have changed, and in which the other columns are skipped, so their slopes are exactly zero.
@@ -32,13 +30,13 @@ _TIED = 1e-13  # of a column's penalty: a gradient that exceeds it by less is eq
 _MOST_CHANGES = 100  # of the active set, and one more for each column
 
 _MOST_EXACT = 1_500  # columns
-_TOLERANCE = 1e-12  # by which the optimality conditions may be missed, as a correlation
+_TOLERANCE = 1e-12  # by which the KKT conditions may be missed, as a correlation
 _MOST_SWEEPS = 30_000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Optimum:
-    """`factor` is of the active columns, with `l2` on their diagonal. `error` is relative to the largest effect."""
+    """The active columns' `factor`, with `l2` on its diagonal. `error` is relative to the largest effect."""
 
     factor: LDL
     l2: Floats
@@ -46,9 +44,10 @@ class Optimum:
 
 
 def optimum(problem: NormalEquations, rates: Rates, alpha: float, start: Floats | None = None) -> Optimum:
-    """`rates` are over [1 X]. As a rule the active set is already right, and this takes one elimination.
+    """Solve at one alpha by the active-set method in double-double. `rates` are over [1 X].
 
-    It sets out from the slopes in `start`, or else from the float64 solution.
+    It starts from the slopes in `start`, or else from the float64 solution. As a rule that active set is already right,
+    and this takes one elimination.
     """
     weight = problem.products.hi[ONES, ONES]
     with np.errstate(over="ignore"):
@@ -81,7 +80,7 @@ def optimum(problem: NormalEquations, rates: Rates, alpha: float, start: Floats 
 
 
 def _as_float64(problem: NormalEquations, is_penalised: Bools) -> NormalEquations:
-    """The penalty decides among columns that only a short type's rounding sets apart, so none of them is aliased."""
+    """Cap the penalised columns' rounding at float64's, so that a shorter type's aliases none: the penalty decides."""
     coordinates = problem.coordinates
     squares = problem.products.hi.diagonal()
     sizes = np.sqrt(squares) + np.abs(coordinates.origin * coordinates.scale) * math.sqrt(squares[ONES])
@@ -97,6 +96,7 @@ def not_converged(alpha: float) -> LeastwiseError:
 
 
 def _with_signs(problem: NormalEquations, pulls: Floats, is_zero: Bools) -> NormalEquations:
+    """The equations with `l1_terms` taken from X'Wy, and with the zero columns skipped."""
     products = problem.products.copy()
     products[RESPONSE, PREDICTORS] = products[RESPONSE, PREDICTORS] - pulls
     return replace(problem, products=products, skip=problem.skip | np.append(is_zero, values=False))
@@ -111,14 +111,14 @@ def _next_step(factor: LDL, slopes: Floats, signs: Floats, l1: Floats) -> tuple[
     dependent = np.flatnonzero((signs != 0) & ~factor.kept)
     if not len(dependent):
         return -factor.basis.hi[RESPONSE, PREDICTORS] - slopes, 1.0
-    idle = factor.basis.hi[dependent[0], PREDICTORS]
-    if (l1 * signs) @ idle > 0 or not (signs * idle < 0).any():
-        return -idle, math.inf
-    return idle, math.inf
+    null_vector = factor.basis.hi[dependent[0], PREDICTORS]
+    if (l1 * signs) @ null_vector > 0 or not (signs * null_vector < 0).any():
+        return -null_vector, math.inf
+    return null_vector, math.inf
 
 
 def _advance(slopes: Floats, signs: Floats, step: Floats, longest: float) -> bool:
-    """In place. Stops where an active slope reaches zero, and drops it; returns whether it went all the way."""
+    """Move the slopes in place, and drop the first to reach zero. Returns whether they took the whole step."""
     distances = np.divide(-slopes, step, out=np.full(len(step), np.inf), where=signs * step < 0)
     first = int(distances.argmin())
     if distances[first] > longest:
@@ -135,17 +135,17 @@ def _excess(problem: NormalEquations, products: DD, factor: LDL, rates: Rates, l
 
     It is 0 where the Gram's error, or the rounding of the column's own values, could account for it.
     """
-    mix = factor.basis[RESPONSE:]
-    gradient = (mix @ products).hi[0]
-    residual_length = math.sqrt(max(mix.hi[0] @ gradient, 0.0))
-    noise = problem.error * (np.abs(mix.hi[0]) @ problem.error) + problem.rounding * residual_length
+    combination = factor.basis[RESPONSE:]
+    gradient = (combination @ products).hi[0]
+    residual_norm = math.sqrt(max(combination.hi[0] @ gradient, 0.0))
+    noise = problem.error * (np.abs(combination.hi[0]) @ problem.error) + problem.rounding * residual_norm
     excess = rates.pull(gradient[PREDICTORS]) - l1
     return np.where(excess > _TIED * l1 + noise[PREDICTORS], np.copysign(excess, gradient[PREDICTORS]), 0.0)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _Reported:
-    """`slopes` are those of [1 X], scaled."""
+    """The fit at one alpha. `slopes` are those of [1 X], scaled."""
 
     slopes: DD
     rss: float
@@ -154,32 +154,32 @@ class _Reported:
 
 
 def fit_at(whole: TrainingRows, penalty: Penalty, alpha: float, near: Point, grams: Grams) -> tuple[Estimate, float]:
-    """`near` is a solution at this alpha or a larger one. Also returns the estimated relative error."""
-    reported = _exactly(whole, penalty, alpha, near.columns) or _by_descent(whole, alpha, near)
-    estimate = whole.problem.estimate(grams, slopes=reported.slopes, rss=reported.rss, rank=reported.rank)
-    return estimate, reported.error
+    """The estimate from rows in memory, and its relative error. `near` is a solution at this alpha or a larger one."""
+    solution = _exactly(whole, penalty, alpha, near.columns) or _by_descent(whole, alpha, near)
+    estimate = whole.problem.estimate(grams, slopes=solution.slopes, rss=solution.rss, rank=solution.rank)
+    return estimate, solution.error
 
 
 def exact_point(whole: TrainingRows, penalty: Penalty, alpha: float, near: Point) -> Point:
-    """For the path. It stays `near` if the columns become too many."""
-    reported = _exactly(whole, penalty, alpha, near.columns)
-    if reported is None:
+    """The path's point at alpha, solved in double-double; or `near`, if the columns become too many."""
+    solution = _exactly(whole, penalty, alpha, near.columns)
+    if solution is None:
         return near
-    values = whole.values_of(reported.slopes.hi)
+    values = whole.values_of(solution.slopes.hi)
     return whole.point(np.arange(len(values)), values, whole.residuals(values))
 
 
 def _exactly(whole: TrainingRows, penalty: Penalty, alpha: float, active: Ints) -> _Reported | None:
-    """Adds any column whose optimality fails, until none does. None if the columns become too many."""
+    """Solve on a set of columns, adding those that violate the KKT conditions. None if they become too many."""
     columns = np.unique(np.concatenate([[ONES], whole.problem.free.columns, active]))
     rates = whole.tie_broken_rates
     while len(columns) <= _MOST_EXACT:
-        reported = _on_columns(whole, penalty, alpha, columns)
-        values = whole.values_of(reported.slopes.hi)
+        solution = _on_columns(whole, penalty, alpha, columns)
+        values = whole.values_of(solution.slopes.hi)
         is_violated = rates.is_wanted(whole.gradient(whole.residuals(values)), alpha, _TOLERANCE)
         is_violated[columns] = False
         if not is_violated.any():
-            return reported
+            return solution
         columns = np.union1d(columns, np.flatnonzero(is_violated))
     return None
 
@@ -208,15 +208,15 @@ def _on_columns(whole: TrainingRows, penalty: Penalty, alpha: float, columns: In
 
 
 def _by_descent(whole: TrainingRows, alpha: float, near: Point) -> _Reported:
-    """Its degrees of freedom are the count of its slopes, which for the elastic net is an upper bound."""
-    descender = Descender(whole, whole.held.compressed)
-    descender.start_from(near)
-    if not descender.solve(alpha, _TOLERANCE, _MOST_SWEEPS):
+    """Solve by coordinate descent. `rank` counts the slopes, which for the elastic net is an upper bound on its df."""
+    solver = Descender(whole, whole.held.compressed)
+    solver.start_from(near)
+    if not solver.solve(alpha, _TOLERANCE, _MOST_SWEEPS):
         raise not_converged(alpha)
-    point = whole.point(np.arange(len(whole.stretch)), descender.values, descender.residuals)
+    point = whole.point(np.arange(len(whole.stretch)), solver.values, solver.residuals)
     return _Reported(
         slopes=DD.of(whole.slopes(point)),
-        rss=float(whole.held.weights @ np.square(descender.residuals / whole.y_stretch)),
+        rss=float(whole.held.weights @ np.square(solver.residuals / whole.y_stretch)),
         rank=float(min(len(point.columns) + len(whole.problem.free.columns), len(whole.shares))),
         error=_TOLERANCE,
     )

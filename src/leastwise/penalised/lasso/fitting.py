@@ -1,7 +1,4 @@
-"""The elastic net as a path solver.
-
-Fit the lasso: from Grams, or from rows held in memory where the columns are too many for those.
-"""
+"""Fit the lasso: from Grams, or from rows held in memory where the columns are too many for those."""
 
 from __future__ import annotations
 
@@ -46,7 +43,7 @@ from leastwise.validation.search import Search
 
 @dataclass(frozen=True)
 class LassoSolver(PathSolver[LassoPath]):
-    """Minimises the objective in `elastic_net` (Tibshirani, 1996; Zou and Hastie, 2005)."""
+    """The path solver for the objective in `elastic_net` (Tibshirani, 1996; Zou and Hastie, 2005)."""
 
     penalty: Penalty
     net: Net
@@ -62,7 +59,7 @@ class LassoSolver(PathSolver[LassoPath]):
         estimate, rss_error = estimate_of(
             best.factor, best.l2, grams.total, grams.epsilons, self.penalty, grams.n, over
         )
-        # A column without a pivot is aliased only if it is free. The penalty has set any other to zero.
+        # A column without a pivot is aliased only if it is unpenalised. The penalty has set any other to zero.
         coef = np.where((rates.full_l1 > 0) & ~best.factor.kept, 0.0, estimate.coef)
         return replace(estimate, coef=coef), max(best.error, rss_error)
 
@@ -83,6 +80,8 @@ class LassoSolver(PathSolver[LassoPath]):
 def from_rows(
     rows: Dataset, search: Search, penalty_for: Callable[[Grams], Penalty], net: Net
 ) -> Fitted[LassoSolution]:
+    """Choose alpha and fit: in memory if the data is large and sparse, wide or too large for Grams, else by Grams."""
+
     def held_in_memory(rows: Dataset, grams: Grams, *, is_dense: bool) -> Fitted[LassoSolution]:
         return in_memory.fit(grams, rows.under(grams.layout), search, penalty_for(grams), net, is_dense=is_dense)
 
@@ -105,7 +104,7 @@ def from_rows(
     except guards.TooLarge as error:
         if not can_hold:
             raise
-        refusal = error.with_traceback(None)  # which lets go of the sums made so far
+        refusal = error.with_traceback(None)  # which frees the sums made so far
     grams = columns_only(rows)
     is_dense = is_best_held_dense(rows.source, grams.layout, grams.counts.used)
     if is_dense and rows.source.length is None:  # a file that may not fit in memory
@@ -121,7 +120,7 @@ def from_grams(grams: Grams, search: Search, penalty: Penalty, net: Net) -> Fitt
 
 
 def _coefficients_along(problem: NormalEquations, rates: Rates, after_free: ReducedGram, alphas: Floats) -> Floats:
-    """In float64, or in double-double where that has lost the digits. NaN where neither converges."""
+    """The coefficients at each alpha: in float64, or in double-double where that is inaccurate. NaN if that fails."""
     quadratic = after_free.quadratic
     values = quadratic.along(alphas)
     slopes = after_free.slopes(values)
@@ -153,11 +152,11 @@ def _from_tuned(tuned: Tuned[LassoSolver]) -> Fitted[LassoSolution]:
     coef[alphas == selection.alpha] = estimate.coef
     counts = np.count_nonzero(np.nan_to_num(coef[:, SLOPES]), axis=1)
 
-    pulls = np.zeros(len(estimate.coef))
+    kkt_gradient = np.zeros(len(estimate.coef))
     if selection.alpha:
-        mix = residual_combinations(estimate.slopes[None])
-        gradient = (mix @ problem.products.symmetrised()).hi[0, PREDICTORS] / problem.products.hi[ONES, ONES]
-        np.divide(gradient, rates.full_l1, out=pulls, where=rates.full_l1 > 0)
+        combinations = residual_combinations(estimate.slopes[None])
+        gradient = (combinations @ problem.products.symmetrised()).hi[0, PREDICTORS] / problem.products.hi[ONES, ONES]
+        np.divide(gradient, rates.full_l1, out=kkt_gradient, where=rates.full_l1 > 0)
     solution = LassoSolution(
         penalty=tuned.solver.penalty,
         selection=selection,
@@ -167,6 +166,6 @@ def _from_tuned(tuned: Tuned[LassoSolver]) -> Fitted[LassoSolution]:
         net=tuned.solver.net,
         path=CoefficientPath(alphas, np.arange(len(estimate.coef)), coef + 0.0),
         counts=np.where(np.isnan(coef).all(axis=1), NOT_REACHED, counts),
-        pulls=pulls,
+        pulls=kkt_gradient,
     )
     return Fitted(tuned.grams, solution, tuned.error)

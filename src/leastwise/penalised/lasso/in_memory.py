@@ -1,7 +1,4 @@
-"""Choose alpha and fit on rows held in memory, by the paths of the whole and of each fold.
-
-What each fold's own lasso leaves of the rows that it holds out, for rows in memory.
-"""
+"""Cross-validate and fit the lasso on rows held in memory, by the paths of all the rows and of each fold."""
 
 from __future__ import annotations
 
@@ -44,7 +41,7 @@ _JUST_ENTERED = 1.01  # times the least alpha, which is the entry alpha of every
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Folded:
-    """`training` makes that of one of the `count` folds."""
+    """The `count` folds, and their held-out `weights`. `training` makes one fold's training set."""
 
     count: int
     training: Callable[[int], TrainingRows]
@@ -53,7 +50,7 @@ class Folded:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Trace(Validator):
-    """The whole's `points`, and `mse` as (folds, alphas), at the falling `alphas` that every path reached."""
+    """The paths at the falling `alphas` that all reached: `points` on all the rows, and `mse`, (folds, alphas)."""
 
     alphas: Floats
     points: list[Point]
@@ -69,7 +66,7 @@ class Trace(Validator):
         return self.alphas[::-1].copy()
 
     def k_fold(self, candidates: Candidates) -> Assessment:
-        """An alpha that was not reached has no error, and nor has least squares."""
+        """The pooled held-out errors. An alpha that was not reached has none, and nor has least squares."""
         mse = values_at_alphas(self.mse, self.alphas, candidates.alphas)
         return Assessment(pooled_over_folds(mse, self.fold_weights, candidates.reference), has_ols=False)
 
@@ -88,7 +85,10 @@ def needs_folds() -> LeastwiseError:
 
 
 def trace(whole: TrainingRows, folds: Folded, alphas: Floats, *, stop_below: float = 0.0) -> Trace:
-    """Along falling `alphas`. Under `stop_below`, coordinate descent ends once the held-out error has clearly risen."""
+    """Solve every path along falling `alphas`: by working sets if the rows allow, and else by coordinate descent.
+
+    Under `stop_below`, coordinate descent ends once the held-out error has clearly risen.
+    """
     if whole.held.is_dense:
         try:
             return _trace(Screening, whole, folds, alphas, step=len(alphas), stop_below=0.0)
@@ -106,7 +106,7 @@ def _trace(
     step: int,
     stop_below: float,
 ) -> Trace:
-    """The first few folds go with the whole, and decide how far the others go."""
+    """Solve every path by one method. The first few folds go with all the rows, and decide how far the others go."""
     numbers = range(folds.count)
     first = list(ordered_map(folds.training, numbers[:_FOLDS_AT_A_TIME]))
     weights = folds.weights[: len(first)]
@@ -115,17 +115,17 @@ def _trace(
         return bool(first) and alphas[len(paths[0]) - 1] < stop_below and _has_risen(alphas, weights, paths[1:])
 
     points, *by_fold = _follow(method([whole, *first]), alphas, step, has_risen)
-    mse = [[point.mse for point in own] for own in by_fold]
+    mse = [[point.mse for point in path] for path in by_fold]
     for start in numbers[_FOLDS_AT_A_TIME::_FOLDS_AT_A_TIME]:
         later = list(ordered_map(folds.training, numbers[start : start + _FOLDS_AT_A_TIME]))
-        mse += [[point.mse for point in own] for own in _follow(method(later), alphas[: len(points)], step)]
+        mse += [[point.mse for point in path] for path in _follow(method(later), alphas[: len(points)], step)]
     count = min([len(points), *map(len, mse)])
     if not count:
         raise not_converged(float(alphas[0]))
     return Trace(
         alphas=alphas[:count],
         points=points[:count],
-        mse=np.array([own[:count] for own in mse]).reshape(folds.count, count),
+        mse=np.array([path[:count] for path in mse]).reshape(folds.count, count),
         fold_weights=folds.weights,
         rows=len(whole.shares),
     )
@@ -137,18 +137,18 @@ def _follow(
     step: int,
     is_enough: Callable[[list[list[Point]]], bool] = lambda _: False,
 ) -> list[list[Point]]:
-    """Equally many points for each training."""
+    """Advance `step` alphas at a time until a path fails or `is_enough`, and return equally long paths."""
     paths = method.advance(alphas[:step])
     for start in range(step, len(alphas), step):
         if min(map(len, paths)) < start or is_enough(paths):
             break
-        paths = [own + more for own, more in zip(paths, method.advance(alphas[start : start + step]), strict=True)]
+        paths = [path + more for path, more in zip(paths, method.advance(alphas[start : start + step]), strict=True)]
     count = min(map(len, paths))
-    return [own[:count] for own in paths]
+    return [path[:count] for path in paths]
 
 
 def _has_risen(alphas: Floats, weights: Floats, by_fold: list[list[Point]]) -> bool:
-    errors = weights @ np.array([[point.mse for point in own] for own in by_fold])
+    errors = weights @ np.array([[point.mse for point in path] for path in by_fold])
     best = errors.argmin()
     last = len(errors) - 1
     return bool(errors[last] > _CLEARLY_WORSE * errors[best] and alphas[last] < _WELL_BELOW * alphas[best])
@@ -157,29 +157,29 @@ def _has_risen(alphas: Floats, weights: Floats, by_fold: list[list[Point]]) -> b
 def fit(
     grams: Grams, rows: CodedDataset, search: Search, penalty: Penalty, net: Net, *, is_dense: bool
 ) -> Fitted[LassoSolution]:
-    """`grams` holds no sums here, only the layout and the counts."""
+    """Choose alpha and fit. `grams` holds no sums here, only the layout and the counts."""
     plan = search.fold_plan
     if search.scheme and not plan:
         raise needs_folds()
     _check_free_columns(len(penalty.unpenalized), grams)
     pieces = rows.pieces()
-    held = (HeldRows.dense if is_dense else HeldRows.sparse)([piece.block for piece in pieces], grams.epsilons, penalty)
-    every_row = np.ones(len(held.weights), dtype=np.bool_)
+    data = (HeldRows.dense if is_dense else HeldRows.sparse)([piece.block for piece in pieces], grams.epsilons, penalty)
+    every_row = np.ones(len(data.weights), dtype=np.bool_)
     with one_blas_thread():
-        whole = TrainingRows.of(held, penalty, net, every_row, ~every_row)
+        whole = TrainingRows.of(data, penalty, net, every_row, ~every_row)
         alphas = _alphas(whole, search)
-        folds = _folded(held, penalty, net, RowSplits.of(pieces, plan) if plan else None)
+        folds = _folded(data, penalty, net, RowSplits.of(pieces, plan) if plan else None)
         if search.alpha is None and search.grid is None:
-            traced = _along_own_grid(whole, folds, search, alphas, is_standardised=penalty.standardize)
+            solved = _along_own_grid(whole, folds, search, alphas, is_standardised=penalty.standardize)
         else:
-            traced = trace(whole, folds, np.unique(alphas[alphas > 0])[::-1])
-        selection, _ = search.select(traced)
-        near = traced.points[np.count_nonzero(traced.alphas >= selection.alpha) - 1]
+            solved = trace(whole, folds, np.unique(alphas[alphas > 0])[::-1])
+        selection, _ = search.select(solved)
+        near = solved.points[np.count_nonzero(solved.alphas >= selection.alpha) - 1]
         estimate, error = exact_solution.fit_at(whole, penalty, selection.alpha, near, grams)
         residuals = whole.residuals(whole.values_of(estimate.slopes.hi))
         gradient = whole.gradient(residuals)[PREDICTORS]
         curve = selection.search_curve
-        path, counts = _path(whole, penalty, traced, curve.alphas if curve else alphas, estimate, selection.alpha)
+        path, counts = _path(whole, penalty, solved, curve.alphas if curve else alphas, estimate, selection.alpha)
     if plan:
         selection = replace(
             selection, dependence=row_splits.dependence(residuals * np.sqrt(whole.shares), pieces, plan)
@@ -200,32 +200,32 @@ def fit(
 def _along_own_grid(
     whole: TrainingRows, folds: Folded, search: Search, alphas: Floats, *, is_standardised: bool
 ) -> Trace:
-    """It goes further down if the error is still falling on dense rows, or if it overlooked columns in small units."""
-    traced = trace(whole, folds, alphas[::-1], stop_below=np.inf)
-    curve = search.select(traced)[0].curve
+    """Solve on the default grid, and lower if dense rows' error still falls or columns in small units were omitted."""
+    solved = trace(whole, folds, alphas[::-1], stop_below=np.inf)
+    curve = search.select(solved)[0].curve
     if whole.held.is_dense and curve and curve.is_still_falling:
-        traced = trace(whole, folds, longer_grid(alphas)[::-1], stop_below=np.inf)
-    while not is_standardised and (entry := _entry_of_overlooked(whole, traced)):
+        solved = trace(whole, folds, longer_grid(alphas)[::-1], stop_below=np.inf)
+    while not is_standardised and (entry := _entry_of_overlooked(whole, solved)):
         lower = trace(whole, folds, grid(alphas[-1], USUAL_RANGE * entry)[::-1], stop_below=entry / _LET_IN)
-        if lower.alphas[-1] >= traced.alphas[-1]:
+        if lower.alphas[-1] >= solved.alphas[-1]:
             break
-        traced = lower
-        if traced.alphas[-1] > entry / _LET_IN:  # the descent gave out, or the grid did
+        solved = lower
+        if solved.alphas[-1] > entry / _LET_IN:  # coordinate descent did not converge, or the grid ended
             break
-    return traced
+    return solved
 
 
 def _entry_of_overlooked(whole: TrainingRows, traced: Trace) -> float | None:
-    """The alpha at which those columns enter that the path never let in, and that its best fit's residuals call for."""
+    """The least entry alpha of the columns that the path never reached but a score test at its best fit calls for."""
     best = traced.points[int((traced.fold_weights @ traced.mse).argmin())]
     residuals = whole.residuals_at(best)
     entries = whole.rates.entry_alphas(whole.gradient(residuals))
-    waiting = np.flatnonzero((entries > 0) & (entries < _JUST_ENTERED * traced.alphas[-1]))
+    unreached = np.flatnonzero((entries > 0) & (entries < _JUST_ENTERED * traced.alphas[-1]))
     means = whole.shares @ whole.held.z * (ONES in whole.problem.free.columns)
     scores = squared_scores(whole.held.z, whole.shares * residuals, means)
-    squares = whole.rates.full_l1[waiting] ** -2.0
-    wanted = waiting[omitted_columns(scores[waiting], squares, len(residuals))]
-    return float(entries[wanted].min()) if len(wanted) else None
+    squares = whole.rates.full_l1[unreached] ** -2.0
+    omitted = unreached[omitted_columns(scores[unreached], squares, len(residuals))]
+    return float(entries[omitted].min()) if len(omitted) else None
 
 
 def most_free_columns(grams: Grams) -> int:
@@ -246,8 +246,8 @@ def _alphas(whole: TrainingRows, search: Search) -> Floats:
         if not search.grid.any():
             raise LeastwiseError("Alpha 0 is least squares, for which the columns are too many. Give alphas above 0.")
         return search.grid
-    heaviest = whole.rates.heaviest(whole.gradient(whole.response))
-    return grid(heaviest) if search.alpha is None else way_down(heaviest, search.alpha)
+    alpha_max = whole.rates.heaviest(whole.gradient(whole.response))
+    return grid(alpha_max) if search.alpha is None else way_down(alpha_max, search.alpha)
 
 
 def _folded(held: HeldRows, penalty: Penalty, net: Net, splits: RowSplits | None) -> Folded:
@@ -260,7 +260,7 @@ def _folded(held: HeldRows, penalty: Penalty, net: Net, splits: RowSplits | None
 
 
 def _accurate_points(whole: TrainingRows, penalty: Penalty, traced: Trace) -> dict[float, Point]:
-    """By alpha. On dense rows, those of which float64 has lost the digits are solved again exactly."""
+    """The path's points by alpha. On dense rows, those that are inaccurate in float64 are solved again exactly."""
     points = dict(zip(traced.alphas.tolist(), traced.points, strict=True))
     if not whole.held.is_dense:
         return points
@@ -276,7 +276,7 @@ def _accurate_points(whole: TrainingRows, penalty: Penalty, traced: Trace) -> di
 def _path(
     whole: TrainingRows, penalty: Penalty, traced: Trace, alphas: Floats, estimate: Estimate, alpha: float
 ) -> tuple[CoefficientPath, Ints]:
-    """Of the terms that the fit kept, and then of those that were strongest anywhere; and the counts of slopes."""
+    """The coefficient path of the terms kept, then of those strongest anywhere; and the counts of non-zero slopes."""
     points = _accurate_points(whole, penalty, traced)
     strength = np.zeros(len(estimate.coef))
     for point in points.values():
@@ -291,13 +291,13 @@ def _path(
     counts = np.full(len(alphas), NOT_REACHED)
     for k, each in enumerate(alphas.tolist()):
         if each == alpha:
-            own = estimate.coef
+            all_coef = estimate.coef
         elif each in points:
-            own = user_units(whole.slopes(points[each]), whole.held.coordinates)
+            all_coef = user_units(whole.slopes(points[each]), whole.held.coordinates)
         else:
             continue
-        coef[k] = own[columns]
-        counts[k] = np.count_nonzero(np.nan_to_num(own[SLOPES]))
+        coef[k] = all_coef[columns]
+        counts[k] = np.count_nonzero(np.nan_to_num(all_coef[SLOPES]))
     return CoefficientPath(alphas, columns, coef), counts
 
 
@@ -311,22 +311,22 @@ def held_out_residuals(
     *,
     is_dense: bool,
 ) -> list[Floats]:
-    """By split, in the user's units, at the last of the `falling` alphas.
+    """Each split's held-out residuals, in the user's units, at the last of the `falling` alphas.
 
-    They are those that the fit came down by, so that coordinate descent ends where it did among equal minima.
+    Those are the alphas of the fit's own path, so that coordinate descent ends where it did among equal minima.
     """
-    held = (HeldRows.dense if is_dense else HeldRows.sparse)(blocks, epsilons, penalty)
+    data = (HeldRows.dense if is_dense else HeldRows.sparse)(blocks, epsilons, penalty)
 
     def training(fold: int) -> TrainingRows:
-        return TrainingRows.of(held, penalty, net, *splits.masks(fold))
+        return TrainingRows.of(data, penalty, net, *splits.masks(fold))
 
     def of_fold(fold: int) -> Floats:
-        own = training(fold)
-        traced = trace(own, Folded(count=0, training=training, weights=np.zeros(0)), falling)
-        if len(traced.points) < len(falling):
+        train = training(fold)
+        solved = trace(train, Folded(count=0, training=training, weights=np.zeros(0)), falling)
+        if len(solved.points) < len(falling):
             raise not_converged(float(falling[-1]))
-        residuals = held.z @ np.append(-own.slopes(traced.points[-1]), 1.0)
-        return np.asarray(residuals[splits.split(fold).test] / held.coordinates.scale[RESPONSE])
+        residuals = data.z @ np.append(-train.slopes(solved.points[-1]), 1.0)
+        return np.asarray(residuals[splits.split(fold).test] / data.coordinates.scale[RESPONSE])
 
     with one_blas_thread():
         return list(map(of_fold, range(splits.count)))

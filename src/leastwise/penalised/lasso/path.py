@@ -1,7 +1,4 @@
-"""Take the free columns out of a Gram, which leaves the problem that the solver takes.
-
-The elastic net's path from a Gram.
-"""
+"""The elastic net's path from a Gram: project out the unpenalised columns, and solve by the active-set method."""
 
 from __future__ import annotations
 
@@ -21,18 +18,19 @@ from leastwise.penalised.problem import FLOAT64_WILL_DO, FreeBasis, Penalty, flo
 from leastwise.penalised.ridge.tall import RidgeSolver
 from leastwise.validation.from_grams import SolvedPath
 
-_CANCELLING = 1e-2  # of a sum of squares: where the free columns leave less, they are taken out in double-double
+_CANCELLING = 1e-2  # of a sum of squares: if the projection leaves less, it is done in double-double
 
-_NO_NOISE = 1e-10  # beside y's length
+_NO_NOISE = 1e-10  # relative to y's norm
 _WITHIN_NOISE = 0.03  # standard errors: the grid reaches down to an alpha that moves each slope by about this
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ReducedGram:
-    """The unknowns v of the `quadratic` are those `penalised` columns of which the `free` ones leave anything.
+    """A Gram's `quadratic` once the unpenalised (`free`) columns are projected out, and the way back to slopes.
 
-    `lengths` and `y_length` are those of what is left. `base` holds the slopes of [1 X] where v is 0, and
-    `through_free`, (unknowns, free), the regression of each unknown's column on the free ones.
+    The unknowns v are the `penalised` columns outside their span. `norms` and `y_norm` are those after the projection.
+    `base` holds the slopes of [1 X] where v is 0, and `free_slopes`, (unknowns, free), the regression of each unknown's
+    column on the unpenalised ones.
     """
 
     quadratic: Quadratic
@@ -45,15 +43,15 @@ class ReducedGram:
 
     def slopes(self, values: Floats) -> Floats:
         """The scaled slopes of [1 X], (alphas, m - 1), from v as (alphas, unknowns)."""
-        own = values * (self.y_length / self.lengths)
+        penalised = values * (self.y_length / self.lengths)
         slopes = np.tile(self.base, (len(values), 1))
-        slopes[:, self.penalised] = own
-        slopes[:, self.free] -= own @ self.through_free
+        slopes[:, self.penalised] = penalised
+        slopes[:, self.free] -= penalised @ self.through_free
         return slopes
 
 
 def reduced(problem: NormalEquations, rates: Rates) -> ReducedGram:
-    """`rates` are over [1 X], and 0 for a free column. O(m^2) for each of those."""
+    """Project out the unpenalised columns, in O(m^2) for each. `rates` are over [1 X], and are 0 for those."""
     is_penalised = rates.full_l1 > 0
     basis = FreeBasis.of(problem, np.flatnonzero(~is_penalised))
     free = basis.columns
@@ -61,34 +59,34 @@ def reduced(problem: NormalEquations, rates: Rates) -> ReducedGram:
     lower = problem.products
     on_free = combinations @ _rows_in_full(lower, free)
     multiples = on_free / on_free[np.arange(len(free)), free][:, None]
-    remainders = _remainders(lower, on_free, multiples, np.append(is_penalised, values=True))
+    schur = _remainders(lower, on_free, multiples, np.append(is_penalised, values=True))
 
-    squares = remainders.diagonal()
+    squares = schur.diagonal()
     has_remainder = squares > np.square(2 * problem.error + problem.rounding)
     penalised = np.flatnonzero(is_penalised & has_remainder[PREDICTORS])
-    lengths = np.sqrt(squares[penalised])
-    products = remainders.take(penalised, axis=0).take(penalised, axis=1)
-    products /= lengths
-    products /= lengths[:, None]
-    y_length = 1.0
+    norms = np.sqrt(squares[penalised])
+    products = schur.take(penalised, axis=0).take(penalised, axis=1)
+    products /= norms
+    products /= norms[:, None]
+    y_norm = 1.0
     target = np.zeros(len(penalised))
     if has_remainder[RESPONSE]:
-        y_length = math.sqrt(squares[RESPONSE])
-        target = remainders[RESPONSE, penalised] / lengths / y_length
+        y_norm = math.sqrt(squares[RESPONSE])
+        target = schur[RESPONSE, penalised] / norms / y_norm
 
     root_weight = math.sqrt(lower.hi[ONES, ONES])
-    own_rates = rates.take(penalised).at_unit_length(root_weight / lengths, root_weight / y_length)
-    through_free = multiples.hi.T @ combinations.hi
+    unit_rates = rates.take(penalised).at_unit_length(root_weight / norms, root_weight / y_norm)
+    free_slopes = multiples.hi.T @ combinations.hi
     base = np.zeros(len(is_penalised))
-    base[free] = through_free[RESPONSE]
+    base[free] = free_slopes[RESPONSE]
     return ReducedGram(
-        quadratic=Quadratic(products=products, target=target, rates=own_rates),
+        quadratic=Quadratic(products=products, target=target, rates=unit_rates),
         penalised=penalised,
         free=free,
-        lengths=lengths,
-        y_length=y_length,
+        lengths=norms,
+        y_length=y_norm,
         base=base,
-        through_free=through_free[penalised],
+        through_free=free_slopes[penalised],
     )
 
 
@@ -98,13 +96,13 @@ def _rows_in_full(lower: DD, rows: Ints) -> DD:
 
 
 def _remainders(lower: DD, on_free: DD, multiples: DD, is_wanted: Bools) -> Floats:
-    """G - on_free' multiples, (m, m): the products of what the free columns leave."""
-    remainders: Floats = lower.hi + lower.hi.T
-    np.fill_diagonal(remainders, lower.hi.diagonal())
-    remainders -= on_free.hi.T @ multiples.hi
-    if (remainders.diagonal() < _CANCELLING * lower.hi.diagonal())[is_wanted].any():
+    """The Schur complement of the unpenalised columns in the Gram, G - on_free' multiples, (m, m)."""
+    schur: Floats = lower.hi + lower.hi.T
+    np.fill_diagonal(schur, lower.hi.diagonal())
+    schur -= on_free.hi.T @ multiples.hi
+    if (schur.diagonal() < _CANCELLING * lower.hi.diagonal())[is_wanted].any():
         return (lower.symmetrised() - on_free.T @ multiples).hi
-    return remainders
+    return schur
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -118,7 +116,7 @@ class _Unpenalised:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LassoPath(SolvedPath):
-    """`inflation` is each unknown's variance inflation, or 1 if the columns are dependent."""
+    """The path on one Gram. `inflation` is each unknown's variance inflation factor, or 1 if they are dependent."""
 
     gram: Gram
     problem: NormalEquations
@@ -136,17 +134,17 @@ class LassoPath(SolvedPath):
         return self.unpenalised.rank
 
     def default_grid(self, n: int) -> Floats:
-        """From the alpha that keeps no term down to practically least squares, if that leaves any residuals."""
+        """A grid from the alpha that keeps no term down to practically least squares, if that leaves residuals."""
         quadratic = self.reduced.quadratic
-        heaviest = quadratic.rates.heaviest(quadratic.target)
+        alpha_max = quadratic.rates.heaviest(quadratic.target)
         if n <= self.rank or not len(quadratic.target):
-            return grid(heaviest)
+            return grid(alpha_max)
         rss = float(self.residual_squares(self.unpenalised.slopes[None])[0])
         noise = math.sqrt(rss / (n - self.rank)) / self.reduced.y_length
         if noise < _NO_NOISE and self.rank < len(self.reduced.base):
-            return grid(heaviest)  # as with more columns than rows, some of which are repeated
-        small_pull = _WITHIN_NOISE * noise / np.sqrt(self.inflation)
-        return grid(heaviest, float(quadratic.rates.entry_alphas(small_pull).min()))
+            return grid(alpha_max)  # as with more columns than rows, some of which are repeated
+        small_gradient = _WITHIN_NOISE * noise / np.sqrt(self.inflation)
+        return grid(alpha_max, float(quadratic.rates.entry_alphas(small_gradient).min()))
 
     def longer_grid(self, alphas: Floats) -> Floats:
         return longer_grid(alphas)
@@ -159,12 +157,12 @@ class LassoPath(SolvedPath):
 
     def residual_squares(self, slopes: Floats) -> Floats:
         """The RSS of each row of `slopes`."""
-        mix = residual_combinations(DD.of(slopes))
-        return self.gram.moved(self.coordinates).exact_squared_norms(mix)[0]
+        combinations = residual_combinations(DD.of(slopes))
+        return self.gram.moved(self.coordinates).exact_squared_norms(combinations)[0]
 
 
 def with_rates(gram: Gram, epsilons: Floats, penalty: Penalty, net: Net) -> tuple[NormalEquations, Rates]:
-    """The problem, and the penalty on its slopes."""
+    """The normal equations, and the penalty on their slopes."""
     problem, scales = posed(gram, epsilons, penalty)
     coordinates = problem.coordinates
     return problem, net.rates(scales / coordinates.weight_scale, float(coordinates.scale[RESPONSE]))
@@ -207,7 +205,7 @@ def _whitener(problem: NormalEquations, after_free: ReducedGram) -> Floats | Non
 def _by_inverse(
     problem: NormalEquations, after_free: ReducedGram, whitener: Floats, inflation: Floats
 ) -> _Unpenalised | None:
-    """None unless the columns are far enough from dependent for float64."""
+    """Least squares by the inverse Cholesky factor. None if the columns are too nearly dependent for float64."""
     variances = np.zeros(len(after_free.base))
     variances[after_free.penalised] = inflation / after_free.lengths / after_free.lengths
     error = float64_doubt(problem, variances)
@@ -218,6 +216,6 @@ def _by_inverse(
 
 
 def _shortest(gram: Gram, epsilons: Floats, penalty: Penalty) -> _Unpenalised:
-    """The shortest solution in standardised columns, which is what measures least squares everywhere else."""
+    """Minimum-norm least squares in standardised columns, which is how least squares is measured everywhere else."""
     ridge = RidgeSolver(replace(penalty, standardize=True, unpenalized=())).path(gram, epsilons)
     return _Unpenalised(slopes=ridge.slopes(np.zeros(1))[0], rank=ridge.rank, error=ridge.error)

@@ -1,7 +1,4 @@
-"""What a lasso fit keeps and can answer, whichever route it took.
-
-A fit by the lasso or the elastic net, and its statistics.
-"""
+"""The result of the lasso or the elastic net, whichever route it took, and its statistics."""
 
 from __future__ import annotations
 
@@ -38,9 +35,9 @@ _MOST_OPTIMISM = 2.0  # in variance. More than this comes from a few outlying ro
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LassoSolution(PenalisedSolution):
-    """`counts` has the number of slopes that are not zero at each alpha of the `path`.
+    """The lasso's solution and its `path`. `counts` has the number of non-zero slopes at each alpha of that.
 
-    `pulls` is mean(w x e) / s for each penalised column of [1 X], with e the residuals: the optimality conditions
+    `kkt_gradient` is mean(w x e) / s for each penalised column of [1 X], with e the residuals: the KKT conditions
     compare it with alpha. Leverages and intervals are those of the columns kept, as if they had been chosen beforehand.
     """
 
@@ -58,11 +55,11 @@ class LassoSolution(PenalisedSolution):
 
     @property
     def scales(self) -> Floats:
-        """s, over [1 X], in the user's units."""
+        """The penalty's scales s, over [1 X], in the user's units."""
         return self.penalty.scales(self.estimate.moments, self.estimate.epsilons)
 
     def whitened_squares(self, rows: CodedDataset) -> Iterator[tuple[Piece, Floats]]:
-        """A wide fit has no factor, so one is made from the rows of the columns that it kept."""
+        """Each row's leverage over its weight. A wide fit has no factor, so one is made from its kept columns."""
         estimate = self.estimate
         if not estimate.is_wide:
             return rows.map(lambda piece: (piece, estimate.whitened_lengths(piece.block)))
@@ -80,14 +77,14 @@ class LassoSolution(PenalisedSolution):
                 f"Leverages take a dense array of the {len(columns):,} columns that the fit kept, and the limits are "
                 f"{guards.MAX_COLUMNS:,} columns and {guards.MAX_DENSIFIED_CELLS:,} cells. Refit with a larger alpha."
             )
-        held = HeldRows.sparse([piece.block for piece in pieces], estimate.epsilons, self.penalty)
-        scales = (self.scales * held.coordinates.scale[PREDICTORS])[columns]
-        penalties = self.selection.alpha * (1 - self.net.l1_ratio) * held.weights.sum()
+        data = HeldRows.sparse([piece.block for piece in pieces], estimate.epsilons, self.penalty)
+        scales = (self.scales * data.coordinates.scale[PREDICTORS])[columns]
+        penalties = self.selection.alpha * (1 - self.net.l1_ratio) * data.weights.sum()
         stacked = np.vstack(
-            [held.columns(columns) * np.sqrt(held.weights)[:, None], np.diag(np.sqrt(penalties) * scales)]
+            [data.columns(columns) * np.sqrt(data.weights)[:, None], np.diag(np.sqrt(penalties) * scales)]
         )
-        leverage = _squared_lengths_in_basis(stacked)[: len(held.weights)]
-        return zip(pieces, np.split(leverage / held.weights, ends), strict=False)
+        leverage = _squared_lengths_in_basis(stacked)[: len(data.weights)]
+        return zip(pieces, np.split(leverage / data.weights, ends), strict=False)
 
     def held_out_residuals(self, rows: CodedDataset, plan: FoldPlan, splits: RowSplits) -> list[Floats]:
         from leastwise.penalised.lasso import in_memory
@@ -110,7 +107,7 @@ class LassoSolution(PenalisedSolution):
         return self._held_out_noise if self.estimate.is_wide else self.estimate.variance
 
     def mean_variance(self, block: Block) -> Floats:
-        """Held-out error already includes it, on average."""
+        """The variance of each row's fitted mean; 0 for a wide fit, whose held-out error includes it on average."""
         if self.estimate.is_wide:
             return np.zeros(block.n)
         return self.noise * self.estimate.whitened_lengths(block)
@@ -121,7 +118,7 @@ class LassoSolution(PenalisedSolution):
 
 
 def _squared_lengths_in_basis(columns: Floats) -> Floats:
-    """Of each row of an orthonormal basis of these columns, which may be dependent."""
+    """The diagonal of the hat matrix of these columns, which may be dependent."""
     from scipy.linalg import orth
 
     if not columns.size:
@@ -132,6 +129,8 @@ def _squared_lengths_in_basis(columns: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LassoParts(PenalisedParts):
+    """The parts of a `LassoFit`."""
+
     solution: LassoSolution
 
     def sizes(self) -> dict[str, Floats | Ints]:
@@ -150,7 +149,7 @@ class LassoParts(PenalisedParts):
         return replace(self, layout=layout)
 
     def residual_inflation(self) -> float:
-        """Leverages take the kept columns as given, so the held-out error over GCV tells what choosing them costs."""
+        """sqrt(held-out error / GCV), within limits: the cost of choosing the columns, which leverages ignore."""
         if self.estimate.is_wide:
             return super().residual_inflation()
         gcv = float(self.in_y_units(self.solution.gcv))
@@ -158,7 +157,7 @@ class LassoParts(PenalisedParts):
 
     @property
     def kept_columns(self) -> Ints:
-        """Those of X whose coefficient is not zero."""
+        """The columns of X whose coefficient is not zero."""
         return np.flatnonzero(np.nan_to_num(self.estimate.coef[SLOPES])) + SLOPES.start
 
 

@@ -1,4 +1,4 @@
-"""All the rows in memory, dense or sparse, and what one fold's training makes of them."""
+"""The lasso's rows in memory, dense or sparse, and each training set's implicit projection and scaling of them."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ from leastwise.penalised.lasso.elastic_net import Net, Rates
 from leastwise.penalised.problem import Penalty, RowProblem
 from leastwise.penalised.sparse.design import gather, sparse_block
 
-_CANCELLING = 1e-3  # of a mean square: what the free columns leave is formed again from the rows if it is less
-_NOTHING_LEFT = 1e-11  # of a column's length
+_CANCELLING = 1e-3  # of a mean square: if the projection leaves less, that is computed again from the rows
+_NOTHING_LEFT = 1e-11  # of a column's norm
 _CELLS_AT_A_TIME = 2**22
 _PROBES = 2
 _SAME_KEY = 1e-11  # of a unit column's product with a probe, which is about 1
@@ -28,9 +28,9 @@ _SAME_KEY = 1e-11  # of a unit column's product with a probe, which is about 1
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class HeldRows:
-    """`z` is [1 X y] in `coordinates`: an array, or a SciPy array of compressed columns. `weights` are scaled.
+    """All the rows, as z = [1 X y] in `coordinates`: an array, or a SciPy array of compressed columns.
 
-    `moments` gives those of the rows that a mask selects.
+    `weights` are scaled. `moments` gives those of the rows that a mask selects.
     """
 
     z: Any
@@ -77,7 +77,7 @@ class HeldRows:
         return sparse.csc_array(self.z)
 
     def columns(self, numbers: Ints) -> Floats:
-        """(n, numbers), as a new array."""
+        """These columns of z, as a new dense array with n rows."""
         values: Floats = self.z.take(numbers, axis=1) if self.is_dense else self.z[:, numbers].toarray()
         return values
 
@@ -90,11 +90,12 @@ class HeldRows:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TrainingRows:
-    """`shares` are the training rows' weights, and `test_shares` the held-out rows'. Each sums to 1, or to nothing.
+    """One training set, with the unpenalised columns projected out of the others and those scaled to unit norm.
 
-    Column j of z is `on_free`[j] along the orthonormal `free_vectors`, and the rest of it times `stretch`[j] has unit
-    length. The stretch is 0 for y and for a column that is no unknown. `response` is y's rest times `y_stretch`.
-    `slope_rates` are over [1 X], and `rates` over the unknowns, numbered as the columns of z.
+    z_j = F c_j + r_j, where F is `free_basis`, an orthonormal basis of the unpenalised columns, and c_j is
+    free_coef[j]. inv_norm[j] = 1 / |r_j|, or 0 for y and for a column that is no unknown. `response` is r_y *
+    `y_inv_norm`. Norms are under `train_weights`. Those and `test_weights` are 0 outside their rows, and each sum to 1
+    unless all are 0. `slope_rates` are over [1 X], and `rates` over the unknowns, numbered as the columns of z.
     """
 
     held: HeldRows
@@ -112,39 +113,39 @@ class TrainingRows:
     @staticmethod
     def of(held: HeldRows, penalty: Penalty, net: Net, train: Bools, test: Bools) -> TrainingRows:
         coordinates = held.coordinates
-        shares = _shares(held.weights, train)
+        weights = _shares(held.weights, train)
         problem = RowProblem.of(
             penalty, coordinates, held.epsilons, held.moments(train), lambda columns: held.block(columns).only(train)
         )
         scales = problem.scales / coordinates.weight_scale
-        free_vectors = (DD.of(held.columns(problem.free.columns)) @ problem.free.combinations.T).hi
-        free_vectors /= _mean_norms(problem)
-        on_free = np.ascontiguousarray(held.z.T @ (free_vectors * shares[:, None]))
-        lengths = _remaining_lengths(held, shares, problem.moments, free_vectors, on_free)
-        is_unknown = np.append(scales > 0, values=False) & (lengths > 0)
-        stretch = np.divide(1.0, lengths, out=np.zeros(len(lengths)), where=is_unknown)
-        y_stretch = 1 / float(lengths[RESPONSE]) if lengths[RESPONSE] else 1.0
-        y_rest = held.columns(held.y_column)[:, 0] - free_vectors @ on_free[RESPONSE]
+        free_basis = (DD.of(held.columns(problem.free.columns)) @ problem.free.combinations.T).hi
+        free_basis /= _mean_norms(problem)
+        free_coef = np.ascontiguousarray(held.z.T @ (free_basis * weights[:, None]))
+        norms = _remaining_lengths(held, weights, problem.moments, free_basis, free_coef)
+        is_unknown = np.append(scales > 0, values=False) & (norms > 0)
+        inv_norm = np.divide(1.0, norms, out=np.zeros(len(norms)), where=is_unknown)
+        y_inv_norm = 1 / float(norms[RESPONSE]) if norms[RESPONSE] else 1.0
+        y_rest = held.columns(held.y_column)[:, 0] - free_basis @ free_coef[RESPONSE]
         y_scale = float(coordinates.scale[RESPONSE])
         return TrainingRows(
             held=held,
-            shares=shares,
+            shares=weights,
             test_shares=_shares(held.weights, test),
             problem=problem,
-            free_vectors=free_vectors,
-            on_free=on_free,
-            stretch=stretch,
-            y_stretch=y_stretch,
-            response=y_rest * y_stretch if lengths[RESPONSE] else np.where(train, 0.0, y_rest),
+            free_vectors=free_basis,
+            on_free=free_coef,
+            stretch=inv_norm,
+            y_stretch=y_inv_norm,
+            response=y_rest * y_inv_norm if norms[RESPONSE] else np.where(train, 0.0, y_rest),
             slope_rates=net.rates(scales, y_scale),
-            rates=net.rates(np.append(scales, 0.0), y_scale).at_unit_length(stretch, y_stretch),
+            rates=net.rates(np.append(scales, 0.0), y_scale).at_unit_length(inv_norm, y_inv_norm),
         )
 
     @cached_property
     def tie_broken_rates(self) -> Rates:
-        """`rates`, but doubled for a column that is tied with an earlier one, which keeps it out.
+        """`rates`, but doubled for a column that duplicates an earlier one, which keeps it out.
 
-        The two are then equal in the training rows, or opposite, and have one penalty. Random probes find them.
+        Duplicates are equal or opposite in the training rows, and have one penalty. Random projections find them.
         """
         rates = self.rates
         if rates.net.l1_ratio < 1:
@@ -165,14 +166,14 @@ class TrainingRows:
         return replace(rates, full_l1=rates.full_l1 * factors)
 
     def unit_columns(self, numbers: Ints) -> Floats:
-        """(n, numbers): those of these unknowns."""
+        """The columns r_j / |r_j| of these unknowns, (n, numbers)."""
         values = self.held.columns(numbers)
         values -= self.free_vectors @ self.on_free[numbers].T
         values *= self.stretch[numbers]
         return values
 
     def residuals(self, values: Floats) -> Floats:
-        """(n,): `response` less the unknowns' columns times `values`."""
+        """The residuals of every row, (n,): `response` less the unknowns' columns times `values`."""
         amounts = values * self.stretch
         residuals: Floats = self.response - self.held.z @ amounts + self.free_vectors @ (amounts @ self.on_free)
         return residuals
@@ -183,7 +184,7 @@ class TrainingRows:
         return self.residuals(values)
 
     def is_accurate(self, alpha: float, point: Point) -> bool:
-        """As for the `rates`."""
+        """Whether float64 has about 8 digits of this solution."""
         weighted = self.unit_columns(point.columns) * np.sqrt(self.shares)[:, None]
         gradient = self.gradient(self.residuals_at(point))
         return self.rates.is_accurate(alpha, point.columns, gradient, weighted.T @ weighted)
@@ -206,11 +207,11 @@ class TrainingRows:
         return values
 
     def slopes(self, point: Point) -> Floats:
-        """Of [1 X], scaled."""
-        own = point.values * self.stretch[point.columns] / self.y_stretch
+        """The scaled slopes of [1 X] at a point, the unpenalised ones included."""
+        penalised = point.values * self.stretch[point.columns] / self.y_stretch
         slopes = np.zeros(len(self.stretch) - 1)
-        slopes[point.columns] = own
-        along_free = (self.on_free[RESPONSE] - own @ self.on_free[point.columns]) / _mean_norms(self.problem)
+        slopes[point.columns] = penalised
+        along_free = (self.on_free[RESPONSE] - penalised @ self.on_free[point.columns]) / _mean_norms(self.problem)
         slopes[self.problem.free.columns] = along_free @ self.problem.free.combinations.hi
         return slopes
 
@@ -231,23 +232,23 @@ def _mean_norms(problem: RowProblem) -> Floats:
 
 def _shares(weights: Floats, rows: Bools) -> Floats:
     chosen = np.where(rows, weights, 0.0)
-    shares: Floats = chosen / (chosen.sum() or 1.0)
-    return shares
+    normalised: Floats = chosen / (chosen.sum() or 1.0)
+    return normalised
 
 
 def _remaining_lengths(
     held: HeldRows, shares: Floats, moments: Moments, free_vectors: Floats, on_free: Floats
 ) -> Floats:
-    """The root mean square of what the free columns leave of each column of z; 0 if that could be rounding."""
+    """The norm |r_j| of each column of z after the projection; 0 if that could be rounding."""
     coordinates = held.coordinates
-    whole = np.hypot(moments.sd, moments.mean - coordinates.origin) * coordinates.scale
-    whole[ONES] = 1.0
-    squares = np.square(whole) - np.square(on_free).sum(axis=1)
-    cancelling = np.flatnonzero(squares < _CANCELLING * np.square(whole))
+    full_norms = np.hypot(moments.sd, moments.mean - coordinates.origin) * coordinates.scale
+    full_norms[ONES] = 1.0
+    squares = np.square(full_norms) - np.square(on_free).sum(axis=1)
+    cancelling = np.flatnonzero(squares < _CANCELLING * np.square(full_norms))
     step = max(_CELLS_AT_A_TIME // len(shares), 1)
     for start in range(0, len(cancelling), step):
         columns = cancelling[start : start + step]
         squares[columns] = shares @ np.square(held.columns(columns) - free_vectors @ on_free[columns].T)
-    lengths = np.sqrt(squares)
+    norms = np.sqrt(squares)
     rounding = held.epsilons * np.hypot(moments.sd, moments.mean) * coordinates.scale
-    return np.where(lengths > _NOTHING_LEFT * whole + rounding, lengths, 0.0)
+    return np.where(norms > _NOTHING_LEFT * full_norms + rounding, norms, 0.0)

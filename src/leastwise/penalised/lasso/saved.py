@@ -1,4 +1,4 @@
-"""A fit by the lasso or the elastic net."""
+"""The saved record of a fit by the lasso or the elastic net."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from leastwise.penalised.saved import PathRecord, PenalisedRecord
 
 
 class LassoRecord(PenalisedRecord, frozen=True, kw_only=True):
-    """`kept` counts the slopes that are not zero along the `path`, and is -1 where they are not known.
+    """A saved `LassoFit`. `pulls` is the `kkt_gradient` of its `LassoSolution`.
 
-    `pulls` are as in `penalised.lasso.solution.LassoSolution`.
+    `kept` counts the slopes that are not zero along the `path`, and is -1 where they are not known.
     """
 
     l1_ratio: Annotated[float, msgspec.Meta(ge=0, le=1)]

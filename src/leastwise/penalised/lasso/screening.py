@@ -1,8 +1,9 @@
-"""The path on dense rows with too many columns for a Gram: only a working set's products are ever formed.
+"""The lasso path by working sets, for dense rows with too many columns for a Gram.
 
-A few alphas are solved on the active columns and those most likely to join them. Every other column's optimality is
-then checked, and an alpha that fails is solved again with the columns at fault. The checks of all the folds are one
-matrix product, so the rows are read from memory once a round, not once for each fold and alpha.
+Only a working set's products are ever formed: the active columns, and those most likely to join them. A few alphas are
+solved on it by the active-set method. The KKT conditions of every other column are then checked, and an alpha that
+fails is solved again with the violators. The checks of all the folds are one matrix product, so the rows are read from
+memory once a round, not once for each fold and alpha.
 """
 
 from __future__ import annotations
@@ -27,22 +28,22 @@ class Crowded(Exception):
 
 
 class Screening:
-    """Follows the paths of several trainings on the same rows, from the largest alpha down."""
+    """The paths of several training sets on the same rows, followed from the largest alpha down."""
 
     def __init__(self, trainings: list[TrainingRows]) -> None:
         self._z = trainings[0].held.z
         self._walkers = list(ordered_map(_Walker, trainings))
 
     def advance(self, alphas: Floats) -> list[list[Point]]:
-        """Each training's solutions at these further alphas, which fall."""
-        for walker in self._walkers:
-            walker.begin(alphas)
-        busy: list[tuple[_Walker, Floats | None]] = [(walker, None) for walker in self._walkers]
+        """Each training set's solutions at these further alphas, which fall."""
+        for each in self._walkers:
+            each.begin(alphas)
+        busy: list[tuple[_Walker, Floats | None]] = [(each, None) for each in self._walkers]
         while busy:
             residuals = list(ordered_map(lambda task: task[0].step(task[1]), busy))
             products = np.split(self._times_rows(np.vstack(residuals)), np.cumsum(list(map(len, residuals))))
-            busy = [(walker, own) for (walker, _), own in zip(busy, products, strict=False) if len(own)]
-        return [walker.points for walker in self._walkers]
+            busy = [(each, product) for (each, _), product in zip(busy, products, strict=False) if len(product)]
+        return [each.points for each in self._walkers]
 
     def _times_rows(self, residuals: Floats) -> Floats:
         width = self._z.shape[1]
@@ -58,7 +59,7 @@ class Screening:
 
 
 class _Walker:
-    """One training's progress. `columns` is its working set, and `values` its solutions there that await a check."""
+    """One training set's working set of `columns`. `values` are its solutions there that await the KKT check."""
 
     def __init__(self, training: TrainingRows) -> None:
         self.training = training
@@ -95,6 +96,7 @@ class _Walker:
         return self.residuals * training.shares
 
     def _check(self, gradients: Floats) -> None:
+        """Accept the solutions before the first that violates the KKT conditions, and choose the next working set."""
         rates = self.training.tie_broken_rates
         alphas = self.alphas[len(self.points) :][: len(gradients), None]
         is_violated = rates.is_wanted(gradients, alphas, _TOLERANCE)
@@ -106,19 +108,19 @@ class _Walker:
         if passed == len(alphas):
             # Gradients are piecewise linear in alpha, so the next ones are likely to carry on as these did.
             gradients = np.array([gradients[-1], 2 * gradients[-1] - gradients[0]])
-            urgency = rates.entry_alphas(gradients).max(axis=0)
+            priority = rates.entry_alphas(gradients).max(axis=0)
             passed -= 1
             kept = self.columns[self.values[passed] != 0]
         else:
-            urgency = (rates.entry_alphas(gradients[passed:]) / alphas[passed:]).max(axis=0)
-            urgency[is_violated[passed]] *= 2
-            # Without any progress nothing is let go, so that the set grows until it is enough.
+            priority = (rates.entry_alphas(gradients[passed:]) / alphas[passed:]).max(axis=0)
+            priority[is_violated[passed]] *= 2
+            # Without any progress no column is dropped, so that the set grows until it is enough.
             kept = self.columns[self.values[passed:].any(axis=0)] if passed else self.columns
         self.start = self.values[passed]
-        self._choose(kept, urgency)
+        self._choose(kept, priority)
 
     def _choose(self, kept: Ints, urgency: Floats) -> None:
-        """The next working set, with `start` moved to it. Overwrites `urgency`."""
+        """Make `kept` and the columns of highest `priority`, which is overwritten, the working set. `start` follows."""
         urgency[kept] = 0.0
         count = min(max(_FEWEST_CANDIDATES, int(_CANDIDATES_AN_ACTIVE * len(kept))), len(urgency))
         candidates = np.argpartition(urgency, -count)[-count:]

@@ -1,4 +1,4 @@
-"""The steps that the lasso adds. It has no formula, so its answer is given and then checked."""
+"""The lasso's steps in a worked solution. It has no closed form, so its answer is given and then checked."""
 
 from __future__ import annotations
 
@@ -48,6 +48,7 @@ def solution(sheet: Sheet, *, fit: LassoFit) -> Iterator[Part]:
 
 
 def optimality(sheet: Sheet, *, fit: LassoFit) -> Iterator[Part]:
+    """The step that shows the KKT conditions to hold."""
     lasso = parts_of(fit).solution
     yield "Why this is the minimum"
     scales = lasso.scales[sheet.listed]
@@ -66,5 +67,5 @@ def optimality(sheet: Sheet, *, fit: LassoFit) -> Iterator[Part]:
         f"set to zero it is {within}, which is too weak to move it."
     )
     coef = sheet.parts.estimate.coef[sheet.listed]
-    pulls = np.where(scales > 0, lasso.pulls[sheet.listed], 0.0)
-    yield sheet.by_coefficient({"b": coef, "s": scales, "pull": pulls})
+    gradient = np.where(scales > 0, lasso.pulls[sheet.listed], 0.0)
+    yield sheet.by_coefficient({"b": coef, "s": scales, "pull": gradient})
