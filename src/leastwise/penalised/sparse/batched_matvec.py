@@ -1,7 +1,7 @@
-"""The products of several sets of a design's rows in one reading of it, each set in its own lane of a vector.
+"""Batched products Z'WZv for several sets of a design's rows, in one reading of it, with a SIMD lane for each set.
 
-A product's time goes on fetching each stored value's column from memory, and one fetch brings a whole cache line.
-So WIDTH products cost little more than one. A lane's bits do not depend on what the other lanes hold.
+A product's time goes on fetching each stored value's column from memory, and one fetch brings a whole cache line. So
+WIDTH products cost little more than one. A lane's bits do not depend on what the other lanes hold.
 """
 
 from __future__ import annotations
@@ -17,23 +17,23 @@ from leastwise.penalised.sparse.design import Product, SparseDesign
 from leastwise.penalised.sparse.kernels import ColumnNumbers, Positions
 
 WIDTH = 8  # floats in a cache line
-_MIX = 0  # a column's two lines, which lie side by side
+_MIX = 0  # a column's two cache lines, which lie side by side
 _SUM = 1
 _LINE = FLOAT64 * WIDTH  # bytes
-_VECTORS = range(0, _LINE, FLOAT64 * LANES)  # where each begins in a line
-_AHEAD = 96  # entries, by which a column's line is asked for before it is needed
+_VECTORS = range(0, _LINE, FLOAT64 * LANES)  # where each SIMD vector begins in a line
+_AHEAD = 96  # entries
 
 
 @dataclass(frozen=True, eq=False)
 class LaneProducts:
-    """`values` is Z mix for every row and lane, (rows, WIDTH). All of it holds only until the next product."""
+    """Each set's product, and `values`, (rows, WIDTH): Zv in every row and lane. Both last until the next product."""
 
     products: list[Product]
     values: Floats
 
 
 class Lanes:
-    """Up to WIDTH sets of rows, given by their positions. A row weighs nothing in a lane whose set lacks it."""
+    """Z'WZ for up to WIDTH sets of rows, given by their positions. A row has weight 0 in a lane whose set lacks it."""
 
     def __init__(self, design: SparseDesign, sets: list[Ints]) -> None:
         assert len(sets) <= WIDTH  # the kernels read raw memory
@@ -47,10 +47,10 @@ class Lanes:
         self._by_lane = np.zeros((len(sets), design.m))
 
     def gram_times(self, mixes: list[Floats | None]) -> LaneProducts:
-        """Z'WZ mix for each set and its own mix. None counts as zeros."""
+        """Z'WZv for each set and its vector v. None counts as zeros."""
         design = self._design
-        for room, mix in zip(self._by_lane, mixes, strict=True):
-            room[:] = 0.0 if mix is None else mix
+        for buffer, v in zip(self._by_lane, mixes, strict=True):
+            buffer[:] = 0.0 if v is None else v
         squares = np.zeros(WIDTH)
         _deal(self._by_lane, self._lines)
         _gram_times(design.starts, design.columns, design.values, self._weights, self._lines, self._values, squares)
@@ -84,13 +84,13 @@ def _line(lines: Value, columns: Value, k: Value, which: int) -> Value:
 def _row(
     count: Value, columns: Value, later: Value, entries: Value, weights: Value, lines: Value, out: Value, squares: Value
 ) -> None:
-    """out = z mix, sums += weights * out * z, squares += weights * out^2. `later` are the columns to ask for."""
+    """Add one row z: out = z v, sums += weights * out * z, squares += weights * out^2. Prefetch the `later` columns."""
 
     def gather(k: Value, totals: list[Value]) -> list[Value]:
         _line(lines, later, k, _MIX).prefetch()
         entry = (entries + k * FLOAT64).load(lanes=1).splat()
-        mix = _line(lines, columns, k, _MIX)
-        return [entry.fma((mix + offset).load(), total) for offset, total in zip(_VECTORS, totals, strict=True)]
+        v = _line(lines, columns, k, _MIX)
+        return [entry.fma((v + offset).load(), total) for offset, total in zip(_VECTORS, totals, strict=True)]
 
     def scatter(k: Value, _: list[Value]) -> None:
         _line(lines, later, k, _SUM).prefetch()

@@ -1,4 +1,4 @@
-"""A sparse design in compressed rows: gathering it from blocks, and its products."""
+"""A design in compressed sparse rows (CSR): gathering it from blocks, and its products and moments."""
 
 from __future__ import annotations
 
@@ -22,10 +22,10 @@ from leastwise.penalised.sparse.kernels import HI, LO, SQUARES_HI, SQUARES_LO, S
 from leastwise.threads import ordered_map
 
 T = TypeVar("T")
-_NO_VARIANCE = 1e-26  # beside the mean square: what double-double sums may leave of a constant column's variance
+_NO_VARIANCE = 1e-26  # of the mean square: what double-double sums may leave of a constant column's variance
 _FEWEST_SHARED = 2**18  # stored values, below which a product is not worth sharing among threads
-_VALUES_A_PAIR = 2**21  # for each further pair of shares
-_VALUES_A_COLUMN = 40  # likewise: each share has a sum for every column, which must cost little beside its values
+_VALUES_A_PAIR = 2**21  # for each further pair of chunks
+_VALUES_A_COLUMN = 40  # likewise: each chunk has a sum for every column, which must cost little beside its values
 _MOST_PAIRS = 4
 
 
@@ -57,14 +57,14 @@ class SparseDesign:
         return SparseRows(self, self.starts[:-1][chosen], self.starts[1:][chosen], self.weights[chosen])
 
     def spread(self, values: Floats, fill: float = 0.0) -> Floats:
-        """From an array over these columns to one over all of [1 X y]."""
+        """Expand an array over the m stored columns to one over all of [1 X y]."""
         full = np.full(self.full_width, fill)
         full[self.numbers] = values
         return full
 
     def spread_coordinates(self) -> Coordinates:
-        own = self.coordinates
-        return Coordinates(self.spread(own.origin), self.spread(own.scale, fill=1.0), own.weight_scale)
+        stored = self.coordinates
+        return Coordinates(self.spread(stored.origin), self.spread(stored.scale, fill=1.0), stored.weight_scale)
 
     def spread_moments(self, moments: Moments) -> Moments:
         return Moments(
@@ -76,11 +76,11 @@ class SparseDesign:
         )
 
     def times(self, mix: Floats) -> Floats:
-        """Z mix for every row, unweighted."""
+        """Zv for every row, unweighted."""
         return np.asarray(self.as_scipy() @ mix)
 
     def as_scipy(self) -> Any:
-        """It shares the values."""
+        """Z as a SciPy CSR array, which shares the values."""
         from scipy import sparse
 
         index_type = np.int32 if len(self.values) <= np.iinfo(np.int32).max else np.int64
@@ -90,7 +90,7 @@ class SparseDesign:
 
 @dataclass(frozen=True, eq=False)
 class Product:
-    """For a combination Z mix of the columns: its weighted products with each of them, and with itself."""
+    """The products of Zv: `with_columns` is Z'WZv, (m,), and `squares` is v'Z'WZv."""
 
     with_columns: Floats
     squares: float
@@ -101,7 +101,7 @@ class Product:
 
 @dataclass(frozen=True, eq=False)
 class ExactProduct:
-    """The same in double-double."""
+    """A `GramProduct` that was summed in double-double."""
 
     with_columns: DD
     squares: float
@@ -125,11 +125,11 @@ class SparseRows:
         return np.searchsorted(self.design.starts, self.begin)
 
     def block(self, columns: Ints) -> Block:
-        """These columns of X, and y."""
+        """A block of these columns of X, and y."""
         return sparse_block(self.design.as_scipy(), columns, self.design.weights, self.positions)
 
     def gram_times(self, mix: Floats) -> Product:
-        """Z'WZ mix."""
+        """Z'WZv, without forming Z'WZ."""
         design = self.design
         assert mix.shape == (design.m,)
 
@@ -155,7 +155,7 @@ class SparseRows:
         return self._total(of_share)
 
     def moments(self) -> Moments:
-        """In the user's units. The ranges are those of all the design's rows."""
+        """The columns' moments, in the user's units. The ranges are those of all the design's rows."""
         coordinates = self.design.coordinates
         weight = self.sums[ONES]
         mean = self.sums / weight
@@ -197,7 +197,7 @@ class SparseRows:
 
     @cached_property
     def _shares(self) -> list[SparseRows]:
-        """Runs of rows with about as many values each. They depend on the data alone, never on the threads."""
+        """Consecutive rows for the threads, with about as many values each. The cuts depend on the data alone."""
         stored = np.cumsum(self.end - self.begin)
         total = int(stored[-1])
         pairs = min(total // _VALUES_A_PAIR, total // (_VALUES_A_COLUMN * self.design.m), _MOST_PAIRS)
@@ -220,7 +220,7 @@ class _Entries:
 
 
 def sparse_block(z: Any, columns: Ints, weights: Floats, rows: Ints | None = None) -> Block:
-    """These columns of X, and y, from [1 X y] as a SciPy array."""
+    """A block of these columns of X, and y, from [1 X y] as a SciPy array."""
     y = DenseColumns(z[:, [RESPONSE]].toarray())
     if not len(columns):
         return Block((y,), len(weights), weights, rows)
@@ -231,7 +231,7 @@ def sparse_block(z: Any, columns: Ints, weights: Floats, rows: Ints | None = Non
 
 
 def gather(blocks: list[Block], *, may_shift: bool) -> SparseDesign:
-    """With `may_shift`, for a model whose intercept is free, a column that lies far from zero is moved there."""
+    """Stack blocks into a design. `may_shift`, for an unpenalised intercept, centres columns that lie far from zero."""
     blocks = [block for block in blocks if block.n]
     weights = np.concatenate([block.picked_weights() for block in blocks])
     stacked = _stacked(blocks)
@@ -314,7 +314,7 @@ def _parts(block: Block) -> list[_Entries]:
 
 
 def _entries(part: Part) -> _Entries:
-    """In the types that the kernels are compiled for. A sparse part's arrays mostly have them already."""
+    """A part's entries, in the types that the kernels are compiled for. A sparse part mostly has them already."""
     if isinstance(part, DenseColumns):
         rows = len(part.hi)
         starts = np.arange(rows + 1) * part.width

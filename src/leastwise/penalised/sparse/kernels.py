@@ -1,4 +1,4 @@
-"""Loops over compressed rows: row i has the entries begin[i] to end[i] of `columns` and `values`.
+"""Kernels on compressed sparse rows: row i has the entries begin[i] to end[i] of `columns` and `values`.
 
 Positions are unsigned, which spares a test for negative ones at every entry.
 """
@@ -33,7 +33,7 @@ def append(begin: Positions, end: Positions, source: NDArray[Any], shift: Any, c
 
 @kernel
 def survey(columns: ColumnNumbers, values: Floats, counts: Ints, low: Floats, high: Floats) -> None:
-    """By column, the number of stored values and their range."""
+    """Count each column's stored values, and find their range."""
     for k in range(len(columns)):
         j = columns[k]
         counts[j] += 1
@@ -43,7 +43,7 @@ def survey(columns: ColumnNumbers, values: Floats, counts: Ints, low: Floats, hi
 
 @kernel
 def move(columns: ColumnNumbers, values: Floats, numbers: ColumnNumbers, origin: Floats, scale: Floats) -> None:
-    """In place, give the columns their new `numbers`, by which `origin` and `scale` go."""
+    """Renumber the columns in place, and shift and scale their values. `origin` and `scale` go by the new `numbers`."""
     for k in range(len(columns)):
         j = numbers[columns[k]]
         columns[k] = j
@@ -52,7 +52,7 @@ def move(columns: ColumnNumbers, values: Floats, numbers: ColumnNumbers, origin:
 
 @inlined
 def _row_times(begin: np.uint64, end: np.uint64, columns: ColumnNumbers, values: Floats, mix: Floats) -> float:
-    """In two sums, since each addition must wait for the last one to the same sum."""
+    """One row's product with v. It keeps two sums, since each addition must wait for the last one to the same sum."""
     even = 0.0
     odd = 0.0
     k = begin
@@ -69,7 +69,7 @@ def _row_times(begin: np.uint64, end: np.uint64, columns: ColumnNumbers, values:
 def gram_times(
     begin: Positions, end: Positions, weights: Floats, columns: ColumnNumbers, values: Floats, mix: Floats, out: Floats
 ) -> float:
-    """out += Z'WZ mix, reading each row from memory once. Returns the weighted sum of squares of Z mix."""
+    """Add Z'WZv to `out`, reading each row from memory once, and return v'Z'WZv."""
     squares = 0.0
     for i in range(len(begin)):
         total = _row_times(begin[i], end[i], columns, values, mix)
@@ -83,7 +83,7 @@ def gram_times(
 
 @helper
 def _add_product(hi: float, lo: float, ah: float, al: float, bh: float, bl: float) -> tuple[float, float]:
-    """(hi, lo) + a * b. The sum is left unnormalised, which halves the work."""
+    """(hi, lo) + a * b in double-double. The sum is left unnormalised, which halves the work."""
     product = ah * bh
     error = fma(al, bh, fma(ah, bl, fma(ah, bh, -product)))
     total, lost = two_sum(hi, product)
@@ -101,7 +101,7 @@ def exact_gram_times(
     mix: Floats,
     out: Floats,
 ) -> float:
-    """`gram_times` in double-double, with `mix` and `out` as (m, 2). `remainders` of the values may be empty."""
+    """`gram_times` in double-double, with `v` and `out` as (m, 2). The values' `remainders` may be empty."""
     has_remainders = len(remainders) > 0
     squares = 0.0
     squares_lo = 0.0
@@ -126,7 +126,7 @@ def exact_gram_times(
 def exact_sums(
     begin: Positions, end: Positions, weights: Floats, columns: ColumnNumbers, values: Floats, out: Floats
 ) -> None:
-    """To `out`, (m, 4), add each column's sum(w z) and sum(w z^2) in double-double."""
+    """Add each column's sum(w z) and sum(w z^2) to `out`, (m, 4), in double-double."""
     for i in range(len(begin)):
         weight = weights[i]
         for k in range(begin[i], end[i]):
