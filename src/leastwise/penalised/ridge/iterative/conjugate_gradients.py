@@ -1,15 +1,12 @@
-"""Conjugate gradients along the ridge path: multi-shift for all alphas at once, or warm-started for each in turn.
+"""Conjugate gradients (CG) along the ridge path: multi-shift for all alphas at once, or warm-started for each in turn.
 
-A run is a generator, which yields a mix of [1 X y] and is sent the reply. So whoever drives it can serve several runs
-by one reading of the rows.
+Multi-shift CG is tried first. Warm-started CG repeats work for each alpha, but unlike multi-shift CG it can be
+preconditioned. On word counts that spares far more steps than the repeats cost.
 
-Multi-shift conjugate gradients serve every alpha by one run.
-A + alpha has the same Krylov spaces for any alpha, so each alpha's residual is a multiple of that of the least, and its
-solution follows from a few numbers a step. The recurrences subtract nothing, so they keep their digits whatever the
-columns' units. No alpha has a vector of its own: only what the caller observes of the residuals is kept.
-
-A warm-started run for each alpha in turn begins at the best combination of the last few solutions.
-Unlike a shifted run it can divide by A's diagonal. On word counts that spares far more steps than the repeats cost.
+The solvers use reverse communication: each is a generator that yields v, and is sent Z'WZv for Z = [1 X y]. So the
+caller can serve several by one reading of the rows. The caller also sends a linear function of v that it observes, such
+as Zv on held-out rows. A solver returns that function's value at the v for which Zv is the residuals. A, b and g are as
+in `equations`.
 """
 
 from __future__ import annotations
@@ -28,22 +25,22 @@ from leastwise.penalised.sparse.design import Product
 
 T = TypeVar("T")
 
-STRIDE = 8  # steps, after which the alphas that have converged are worked out together
+STRIDE = 8  # the alphas that have converged by then are worked out together
 _LEAST_OBJECTIVE = 1e-12  # of y's sum of squares: below this, the subtraction that tracks it has lost its digits
 _ROWS_AN_ALPHA = 3  # of the basis: two for its solution and its direction, and one for new steps
 
-_REMEMBERED = 8  # solutions
-_NOTHING_NEW = 1e-12  # of a solution's length, outside the span of the earlier ones
+_REMEMBERED = 8  # for warm starts
+_NOTHING_NEW = 1e-12  # of a solution's norm: with less outside the span of the earlier ones, it adds nothing
 
-MOST_STEPS = 5_000  # of a shifted run
+MOST_STEPS = 5_000  # of multi-shift CG
 MOST_ALPHAS = 200  # likewise
-_TRIALS = (20 * STRIDE, 80 * STRIDE, 320 * STRIDE)  # the steps after which it is compared with a run in turn
-_REPEATS = 5  # runs in turn down to an alpha take about this many times the steps of one run for it alone
+_TRIALS = (20 * STRIDE, 80 * STRIDE, 320 * STRIDE)  # when warm starts are tried
+_REPEATS = 5  # warm starts down to an alpha take about this many times the steps for that alpha alone
 
 
 @dataclass(frozen=True, eq=False)
 class Reply:
-    """A mix's `product` on the training rows, and what the driver `observed` of it, which is linear in it."""
+    """The reply to a v: its `product` on the training rows, and the linear function of v that the caller `observed`."""
 
     product: Product
     observed: Floats
@@ -53,16 +50,17 @@ Asking = Generator[Floats, Reply, T]
 
 
 def reply_to(equations: Equations, mix: Floats) -> Asking[Reply]:
-    """With its product reduced, so that for the slopes of b it is A b."""
+    """Yield v, and return the reply with its product reduced, so that for the slopes of b it is A b."""
     reply = yield mix
     return Reply(equations.reduced_product(reply.product), reply.observed)
 
 
 class ConjugateGradients:
-    """Conjugate gradients on (A + alpha) b = residual, from b = 0. The caller adds up b, or what it needs of b.
+    """CG (Hestenes and Stiefel, 1952) on (A + alpha I) b = `residual`, from b = 0. The caller accumulates b.
 
-    direction = evened residual + memory * the last direction, and squares = residual' evened residual.
-    Given A's `diagonal`, it divides by that, which evens out columns in unlike units and common words beside rare ones.
+    With r the `residual` and p the `direction`: z = M^-1 r, p = z + beta p and rho = r'z. Given A's `diagonal`, M is
+    that plus alpha. This Jacobi preconditioner evens out columns in unlike units, and common words beside rare ones.
+    Otherwise M = I.
     """
 
     def __init__(self, alpha: float, residual: Floats, diagonal: Floats | None = None) -> None:
@@ -74,7 +72,7 @@ class ConjugateGradients:
         self.memory = 0.0
 
     def length(self, product: Product) -> float:
-        """Of the step along the direction, whose product with A this is."""
+        """The step length rho / p'(A + alpha I) p, from the direction's product with A."""
         return float(self.squares / (product.squares + self.alpha * (self.direction @ self.direction)))
 
     def step(self, length: float, product: Product) -> None:
@@ -82,16 +80,16 @@ class ConjugateGradients:
         change += product.with_columns
         change *= length
         self.residual -= change
-        evened = self._evened()
-        squares = self.residual @ evened
-        self.memory = float(squares / self.squares)
-        self.squares = float(squares)
+        z = self._evened()
+        rho = self.residual @ z
+        self.memory = float(rho / self.squares)
+        self.squares = float(rho)
         self.direction *= self.memory
-        self.direction += evened
+        self.direction += z
 
     @property
     def left(self) -> float:
-        """The residual's length."""
+        """The Euclidean norm of the residual."""
         return float(np.linalg.norm(self.residual))
 
     def _evened(self) -> Floats:
@@ -99,9 +97,10 @@ class ConjugateGradients:
 
 
 class _Recurrences:
-    """The numbers that turn the steps at the least alpha into those at each alpha.
+    """The scalars that turn CG's steps at the least alpha into those at each alpha (van den Eshof and Sleijpen, 2004).
 
-    An alpha's residual is its `share` of the least one's, and its direction keeps `memory` of its last.
+    An alpha's residual is `zeta` times the least one's. The recurrences for the steps subtract nothing, so they keep
+    their digits whatever the columns' units.
     """
 
     def __init__(self, alphas: Floats, target: Product, tolerance: float) -> None:
@@ -116,16 +115,16 @@ class _Recurrences:
         self.is_settled = np.zeros(len(alphas), np.bool_)
 
     def take(self, descent: ConjugateGradients, length: float) -> Floats:
-        """Follow the step that the descent is about to take. Returns each alpha's memory of its last direction."""
-        memory = descent.memory / self.damping
-        self.effective_shifts = (self.alphas - self.least_alpha) + memory * self.effective_shifts
+        """Follow the step that `cg` is about to take, and return each alpha's beta for its direction over `zeta`."""
+        beta = descent.memory / self.damping
+        self.effective_shifts = (self.alphas - self.least_alpha) + beta * self.effective_shifts
         self.damping = 1 + length * self.effective_shifts
         self.objective -= length / self.damping * np.square(self.share) * descent.squares
         self.share /= self.damping
-        return memory
+        return beta
 
     def judge(self, descent: ConjugateGradients) -> None:
-        """No eigenvalue is below alpha, so |residual|^2 / alpha bounds what the objective can still lose."""
+        """Mark the converged alphas. No eigenvalue is below alpha, so |r|^2 / alpha bounds the objective's excess."""
         allowed = self.tolerance**2 * np.maximum(self.objective, self.least_objective) * self.alphas
         self.is_settled |= np.square(self.share) * descent.squares <= allowed
 
@@ -161,14 +160,14 @@ class _Observations:
         self.solution[:, : self.used] -= lengths[:, None] * self.direction[:, : self.used]
 
     def pop(self, count: int) -> Floats:
-        """The first alphas' solutions."""
+        """Remove the first `count` alphas, and return what is observed of their solutions."""
         observed = self.solution[:count, : self.used] @ self.basis[: self.used]
         self.solution = self.solution[count:]
         self.direction = self.direction[count:]
         return observed
 
     def make_room(self) -> None:
-        """For another stride. If it must, it gives up all but the first `most_alphas`."""
+        """Compact the basis if the next steps would not fit, which gives up all but the first `most_alphas`."""
         rows = len(self.basis)
         if self.used + STRIDE <= rows:
             return
@@ -181,9 +180,12 @@ class _Observations:
 
 
 class ShiftedRun:
-    """For falling `alphas`, from the reply to `equations.unfitted`. Its memory follows `most_alphas`.
+    """Multi-shift CG (Jegerlehner, 1996), which solves for all the falling `alphas` by one product a step.
 
-    `tolerance` bounds the error in the fitted values, beside the root of the penalised sum of squares.
+    A + alpha I has the same Krylov spaces for any alpha, so the residuals are collinear. No alpha has a vector b: only
+    what the caller observes is kept, in memory that follows `most_alphas`. `start` is the reply to
+    `equations.projected_y`. `tolerance` bounds the error in the fitted values, relative to the root of the penalised
+    sum of squares.
     """
 
     def __init__(
@@ -199,7 +201,7 @@ class ShiftedRun:
 
     @property
     def is_over(self) -> bool:
-        """Each alpha has been returned, or given up for lack of room."""
+        """Whether each alpha has been returned, or given up for lack of room."""
         return not len(self._recurrences.alphas)
 
     @property
@@ -207,7 +209,7 @@ class ShiftedRun:
         return not math.isfinite(self._descent.squares)
 
     def stride(self) -> Asking[Floats]:
-        """What is observed of the mixes that give the residuals, for the next alphas if any have now converged."""
+        """Take up to STEPS_PER_CHECK steps, and return what is observed for the next alphas that have converged."""
         recurrences = self._recurrences
         for _ in range(STRIDE):
             if recurrences.is_settled.all() or self.is_broken:
@@ -220,21 +222,21 @@ class ShiftedRun:
         return observed
 
     def _step(self) -> Asking[None]:
-        descent = self._descent
-        reply = yield from reply_to(self._equations, self._equations.slopes(descent.direction))
+        cg = self._descent
+        reply = yield from reply_to(self._equations, self._equations.slopes(cg.direction))
         # The two directions are orthogonal under A + alpha, so in fitted values this difference cancels nothing.
-        residual = reply.observed - descent.memory * self._last_direction
+        residual = reply.observed - cg.memory * self._last_direction
         self._last_direction = reply.observed
-        length = descent.length(reply.product)
-        memory = self._recurrences.take(descent, length)
-        self._observations.take(residual, memory, length * self._recurrences.share)
-        descent.step(length, reply.product)
-        self._recurrences.judge(descent)
+        length = cg.length(reply.product)
+        beta = self._recurrences.take(cg, length)
+        self._observations.take(residual, beta, length * self._recurrences.share)
+        cg.step(length, reply.product)
+        self._recurrences.judge(cg)
         self.steps += 1
 
 
 class _SolutionSpan:
-    """That of the last solutions, as rows V that are orthonormal under `weights`, with `energy` = V A V'."""
+    """The span of the last solutions, as `rows` V that are orthonormal under `weights`, with `energy` = V A V'."""
 
     def __init__(self, weights: Floats) -> None:
         self.weights = weights
@@ -243,16 +245,17 @@ class _SolutionSpan:
         self.solutions = np.zeros((0, 0))  # as coefficients on the rows, the oldest first
 
     def best(self, alpha: float, target: Floats) -> Floats:
-        """The b in it with the least penalised sum of squares."""
+        """The Galerkin projection: the b in the span with the least penalised sum of squares."""
         matrix = self.energy + alpha * (self.rows @ self.rows.T)
         return np.asarray(np.linalg.lstsq(matrix, self.rows @ target, rcond=None)[0] @ self.rows)
 
     def add(self, equations: Equations, b: Floats) -> Asking[None]:
+        """Add a solution by Gram-Schmidt with reorthogonalisation, which takes one product if it is new."""
         new = self._outside(self._outside(b))  # twice, since it cancels
-        length = self._length(new)
-        if length <= _NOTHING_NEW * self._length(b):
+        norm = self._length(new)
+        if norm <= _NOTHING_NEW * self._length(b):
             return
-        self.rows = np.vstack([self.rows, new / length])
+        self.rows = np.vstack([self.rows, new / norm])
         reply = yield from reply_to(equations, equations.slopes(self.rows[-1]))
         self.energy = np.pad(self.energy, (0, 1))
         self.energy[-1] = self.rows @ reply.product.with_columns
@@ -263,10 +266,10 @@ class _SolutionSpan:
             self._forget_oldest()
 
     def _forget_oldest(self) -> None:
-        turn = np.linalg.qr(self.solutions[1:].T)[0]
-        self.rows = turn.T @ self.rows
-        self.energy = turn.T @ self.energy @ turn
-        self.solutions = self.solutions[1:] @ turn
+        rotation = np.linalg.qr(self.solutions[1:].T)[0]
+        self.rows = rotation.T @ self.rows
+        self.energy = rotation.T @ self.energy @ rotation
+        self.solutions = self.solutions[1:] @ rotation
 
     def _outside(self, b: Floats) -> Floats:
         return np.asarray(b - (self.rows @ (self.weights * b)) @ self.rows)
@@ -276,9 +279,10 @@ class _SolutionSpan:
 
 
 class RunsInTurn:
-    """For falling alphas from about `alpha`, given the reply to `equations.unfitted`.
+    """Jacobi-preconditioned CG for each alpha, started by Galerkin projection on the last eight solutions.
 
-    `tolerance` bounds the error of b, beside its length, and so also that of the fitted values as in a shifted run.
+    The alphas fall from about `alpha`, and `start` is the reply to `equations.projected_y`. `tolerance` bounds the
+    relative error of b, and so also that of the fitted values as in `MultiShiftCG`.
     """
 
     def __init__(self, equations: Equations, start: Reply, alpha: float, *, tolerance: float) -> None:
@@ -288,30 +292,31 @@ class RunsInTurn:
         self._span = _SolutionSpan(equations.diagonal + alpha)
 
     def solve(self, alpha: float, most_steps: int) -> Asking[Floats | None]:
-        """What is observed of the mix that gives the residuals; None if that takes more steps."""
+        """Solve at one alpha, and return what is observed of its residuals; None if that takes over `most_steps`."""
         equations = self._equations
-        target = self._start.product.with_columns
-        b = self._span.best(alpha, target)
+        rhs = self._start.product.with_columns
+        b = self._span.best(alpha, rhs)
         reply = yield from reply_to(equations, equations.slopes(b))
         observed = self._start.observed - reply.observed
-        descent = ConjugateGradients(alpha, target - reply.product.with_columns - alpha * b, equations.diagonal)
+        cg = ConjugateGradients(alpha, rhs - reply.product.with_columns - alpha * b, equations.diagonal)
         for _ in range(most_steps):
-            if descent.left <= self._tolerance * alpha * np.linalg.norm(b):  # no eigenvalue is below alpha
+            if cg.left <= self._tolerance * alpha * np.linalg.norm(b):  # no eigenvalue is below alpha
                 yield from self._span.add(equations, b)
                 return observed
-            reply = yield from reply_to(equations, equations.slopes(descent.direction))
-            length = descent.length(reply.product)
-            b += length * descent.direction
+            reply = yield from reply_to(equations, equations.slopes(cg.direction))
+            length = cg.length(reply.product)
+            b += length * cg.direction
             observed -= length * reply.observed
-            descent.step(length, reply.product)
+            cg.step(length, reply.product)
         return None
 
 
 class Walk:
-    """While `mix` is not None, it wants the reply to that. Its `results` grow by one for each alpha that converges.
+    """The solver of (A + alpha I) b = g for falling alphas. While `request` is a vector v, `send` it the reply Z'WZv.
 
-    `summarise` makes them from what is observed of the mixes that give the residuals, (some alphas, observations).
-    It ends early at an alpha that takes too many steps. `ShiftedRun` explains `tolerance` and `most_alphas`.
+    `results` grows by one for each alpha that converges: `summarise` makes them from what is observed of the residuals,
+    (some alphas, observations). It ends early at an alpha that takes too many steps. `MultiShiftCG` explains
+    `tolerance` and `most_alphas`.
     """
 
     def __init__(
@@ -324,8 +329,8 @@ class Walk:
         most_alphas: int = MOST_ALPHAS,
     ) -> None:
         self.results: list[Floats] = []
-        own_alphas = equations.own_alphas(alphas) if len(alphas) else alphas
-        self._asking = _walked(equations, own_alphas, _Summaries(self.results, summarise), tolerance, most_alphas)
+        scaled = equations.own_alphas(alphas) if len(alphas) else alphas
+        self._asking = _walked(equations, scaled, _Summaries(self.results, summarise), tolerance, most_alphas)
         self.mix: Floats | None = next(self._asking, None)
 
     def take(self, reply: Reply) -> None:
@@ -336,7 +341,7 @@ class Walk:
 
 
 class _Summaries:
-    """Apart from the walk, so that no cycle of references keeps an abandoned one's arrays in memory."""
+    """The results, held apart from `RidgePathCG` so that no reference cycle keeps an abandoned one's arrays alive."""
 
     def __init__(self, results: list[Floats], summarise: Callable[[Floats], Floats]) -> None:
         self._results = results
@@ -352,27 +357,28 @@ class _Summaries:
 def _walked(
     equations: Equations, alphas: Floats, results: _Summaries, tolerance: float, most_alphas: int
 ) -> Asking[None]:
+    """Run multi-shift CG, and change to warm-started CG if a trial shows that to be quicker."""
     start = yield from reply_to(equations, equations.unfitted)
     while len(results) < len(alphas):
         some = alphas[len(results) :][:MOST_ALPHAS]
-        run = ShiftedRun(equations, start, some, tolerance=tolerance, most_alphas=most_alphas)
-        while not run.is_over:
-            if run.steps >= MOST_STEPS or run.is_broken:
+        multi_shift = ShiftedRun(equations, start, some, tolerance=tolerance, most_alphas=most_alphas)
+        while not multi_shift.is_over:
+            if multi_shift.steps >= MOST_STEPS or multi_shift.is_broken:
                 return
-            if run.steps in _TRIALS and _is_uneven(equations):
+            if multi_shift.steps in _TRIALS and _is_uneven(equations):
                 alpha = float(alphas[len(results)])
-                in_turn = RunsInTurn(equations, start, alpha, tolerance=tolerance)
-                observed = yield from in_turn.solve(alpha, run.steps // _REPEATS)
+                warm = RunsInTurn(equations, start, alpha, tolerance=tolerance)
+                observed = yield from warm.solve(alpha, multi_shift.steps // _REPEATS)
                 if observed is not None:
                     results.add(observed)
-                    del run  # and its memory
-                    yield from _rest_in_turn(in_turn, alphas, results)
+                    del multi_shift  # and its memory
+                    yield from _rest_in_turn(warm, alphas, results)
                     return
-            results.add((yield from run.stride()))
+            results.add((yield from multi_shift.stride()))
 
 
 def _is_uneven(equations: Equations) -> bool:
-    """Whether dividing by the diagonal could repay the repeats. Steps go by the root of the condition number."""
+    """Whether Jacobi preconditioning could repay the repeats. Steps go by the root of the condition number."""
     return bool(equations.diagonal.max() * equations.unit > _REPEATS**2 * grid.typical_squares(equations))
 
 

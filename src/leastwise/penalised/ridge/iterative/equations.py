@@ -1,10 +1,9 @@
-"""What iteration cannot do, each with the way round it.
+"""Ridge's matrix-free normal equations on some rows of a sparse design, and the iterative solver's refusals.
 
-Ridge's normal equations on some rows of a sparse design, with centring and scaling kept implicit.
-
-With F the free columns and S = diag(stretch), the penalised slopes are S b, where
-    (A + alpha) b = g,   A = S X'W (I - P) X S,   g = S X'W (I - P) y,   P = F (F'WF)^-1 F'W.
-A is never formed. Vectors have an entry for each of the design's m columns, and b's is 0 unless that is penalised.
+Centring and scaling are implicit. With F the unpenalised columns and S = diag(inv_scale), the other slopes are S b:
+    (A + alpha I) b = g,   A = S X'W (I - P) X S,   g = S X'W (I - P) y,   P = F (F'WF)^-1 F'W.
+A is the scaled Schur complement of F'WF, and is never formed. Vectors have an entry for each of the m columns of the
+design Z = [1 X y], and b's is 0 unless that column is penalised.
 """
 
 from __future__ import annotations
@@ -31,11 +30,11 @@ _WIDEST_RANGE = 1e140  # either side of 1, so that squares and their sums stay f
 
 
 class NotConverged(LeastwiseError):
-    """The direct solver may still manage, if the model is within its limits."""
+    """The iterative solver's failure. The direct solver may still manage, if the model is within its limits."""
 
 
 def obstacle(search: Search, source: Source) -> LeastwiseError | None:
-    """Why this cannot be done by iteration, if it cannot."""
+    """The error that says why the iterative solver cannot do this search, or None if it can."""
     if source.remote:
         return LeastwiseError(
             "The iterative solver holds the rows on one machine, and these are on a cluster. Collect them first, or "
@@ -84,7 +83,7 @@ def not_converged(alpha: float, design: SparseDesign) -> NotConverged:
 
 
 def direct_advice(rows: int, columns: int) -> str:
-    """How to get what an iterative fit of this size lacks."""
+    """A sentence on how to get what an iterative fit of this size lacks."""
     if not guards.can_solve_directly(rows, columns):
         return "That takes the direct solver, and this model is over its limits."
     if guards.USUAL_FOLDS * columns**2 > guards.MAX_FOLD_CELLS and rows > columns:
@@ -109,7 +108,7 @@ class FreeColumns:
         return FreeColumns(numbers=basis.columns, products=_products_with(rows, basis.columns), inverse=inverse)
 
     def spanned(self, slopes: Floats) -> Floats:
-        """[1 X y]'W F slopes."""
+        """Z'WF slopes, (m,)."""
         return np.asarray(self._transposed.dot(slopes))
 
     @cached_property
@@ -118,7 +117,7 @@ class FreeColumns:
 
 
 def _products_with(rows: SparseRows, numbers: Ints) -> Any:
-    """(len(numbers), m). Those of the ones are the columns' sums, which are known."""
+    """These columns' products with Z, (len(numbers), m). Those of the ones are the sums, which are known."""
     design = rows.design
     if not len(numbers):
         return np.zeros((0, design.m))
@@ -140,10 +139,11 @@ def _root_unit(norms: Floats, scales: Floats) -> float:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Equations:
-    """The penalty is alpha * sum((scales * slopes)^2) in the design's coordinates, with the user's alpha over `unit`.
+    """The system (A + alpha I) b = g on some rows.
 
-    `stretch` is the inverse of `scales`. Both are 0 for y, for the free columns, and for a column that gets no slope.
-    `squares` are the columns' weighted sums of squares, about their means if the intercept is free.
+    The penalty is alpha * sum((scales * slopes)^2) in the design's coordinates, with the user's alpha over `unit`.
+    `inv_scale` is 1 / `scales`. Both are 0 for y, for the unpenalised columns, and for a column that gets no slope.
+    `squares` are the columns' weighted sums of squares, about their means if the intercept is unpenalised.
     """
 
     rows: SparseRows
@@ -156,7 +156,7 @@ class Equations:
 
     @staticmethod
     def of(rows: SparseRows, penalty: Penalty, epsilons: Floats) -> Equations:
-        """`penalty` and `epsilons` go by all the columns of [1 X y], those that the design leaves out included."""
+        """The equations on these rows. `penalty` and `epsilons` go by all of [1 X y], even columns not stored."""
         design = rows.design
         coordinates = design.coordinates
         is_unpenalized = np.isin(design.numbers, penalty.unpenalized)
@@ -183,28 +183,28 @@ class Equations:
         )
 
     def own_alphas(self, alphas: Any) -> Any:
-        """From the user's to those of these equations."""
+        """The user's alphas in the units of these equations."""
         with np.errstate(over="ignore"):
-            own = np.divide(alphas, self.unit)
-        if not 1 / _WIDEST_RANGE < own.min() <= own.max() < _WIDEST_RANGE:
+            scaled = np.divide(alphas, self.unit)
+        if not 1 / _WIDEST_RANGE < scaled.min() <= scaled.max() < _WIDEST_RANGE:
             raise out_of_range()
-        return own
+        return scaled
 
     @cached_property
     def diagonal(self) -> Floats:
-        """That of A, but for what free columns other than the ones take from it."""
+        """The diagonal of A, ignoring the projection on any unpenalised column but the ones."""
         return np.asarray(self.squares * self.stretch * self.stretch)
 
     @cached_property
     def unfitted(self) -> Floats:
-        """The mix of [1 X y] that gives (I - P) y."""
-        mix = np.zeros(len(self.stretch))
-        mix[RESPONSE] = 1.0
-        return self._with_free(mix)
+        """The v for which Zv = (I - P) y."""
+        v = np.zeros(len(self.stretch))
+        v[RESPONSE] = 1.0
+        return self._with_free(v)
 
     @cached_property
     def target(self) -> Product:
-        """g, and the sum of squares of (I - P) y."""
+        """The right-hand side g, and the sum of squares of (I - P) y."""
         return self.reduced_product(self.rows.gram_times(self.unfitted))
 
     def times(self, b: Floats) -> Product:
@@ -212,11 +212,11 @@ class Equations:
         return self.reduced_product(self.rows.gram_times(self.slopes(b)))
 
     def slopes(self, b: Floats) -> Floats:
-        """The mix of [1 X y] that gives (I - P) X S b."""
+        """The v for which Zv = (I - P) X S b."""
         return self._with_free(self.stretch * b)
 
     def reduced(self, with_columns: Floats) -> Floats:
-        """S X'W (I - P) u, from [1 X y]'W u."""
+        """S X'W (I - P) u, from Z'Wu."""
         reduced = with_columns - self.free.spanned(self.free_slopes(with_columns))
         reduced *= self.stretch
         return reduced
@@ -225,10 +225,11 @@ class Equations:
         return Product(self.reduced(product.with_columns), product.squares)
 
     def free_slopes(self, with_columns: Floats) -> Floats:
-        """(F'WF)^-1 F'W u, from [1 X y]'W u."""
+        """The regression of u on the unpenalised columns, (F'WF)^-1 F'W u, from Z'Wu."""
         return self.free.inverse @ with_columns[self.free.numbers]
 
     def _with_free(self, mix: Floats) -> Floats:
+        """Fill in v's unpenalised entries, which must be 0, in place, so that Zv becomes (I - P) Zv."""
         free = self.free
         mix[free.numbers] = -(free.inverse @ (free.products @ mix))
         return mix

@@ -1,7 +1,4 @@
-"""What an iterative fit keeps and can answer.
-
-Choose alpha and fit, by iteration.
-"""
+"""Choose alpha and fit ridge by conjugate gradients, and the solution that results."""
 
 from __future__ import annotations
 
@@ -41,13 +38,13 @@ from leastwise.validation.search import Search, Selection
 
 _SHORTEST_PATH = 10  # the ratio of its ends, where alpha was given
 _FEWEST_PATH_STEPS = 100
-_PATH_TOLERANCE = 1e-8  # see `ShiftedRun`
+_PATH_TOLERANCE = 1e-8  # see `MultiShiftCG`
 _MOST_CANCELLATION = 1e6  # in the basis of the unpenalised columns, which the iteration applies in float64
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class IterativeRidge(RidgeSolution):
-    """It has the path of the columns that matter most, but no spectrum, so its degrees of freedom are NaN.
+    """A ridge solution by CG. It has the strongest columns' path but no spectrum, so its degrees of freedom are NaN.
 
     `row_count` is the number of rows that were fitted.
     """
@@ -76,14 +73,14 @@ class IterativeRidge(RidgeSolution):
         raise self._lacks("the singular values")
 
     def whitened_squares(self, rows: CodedDataset) -> Iterator[tuple[Piece, Floats]]:
-        """By the direct solver, now that the rows are at hand again."""
+        """Each row's leverage over its weight, by the direct solver, now that the rows are at hand again."""
         if self._width > guards.MAX_COLUMNS:
             raise self._lacks("the leverages")
         gram = rows.reduce(lambda piece: gram_of(piece.block, exact=True) if piece.block.n else None)
         if gram is None:
             return iter(())
-        own = self.estimate
-        estimate, _ = tall.fit_at(gram, own.epsilons, self.penalty, self.selection.alpha, own.n, None)
+        fitted = self.estimate
+        estimate, _ = tall.fit_at(gram, fitted.epsilons, self.penalty, self.selection.alpha, fitted.n, None)
         direct = TallRidge(penalty=self.penalty, selection=self.selection, estimate=estimate, gram=gram)
         return direct.whitened_squares(rows)
 
@@ -106,7 +103,7 @@ class IterativeRidge(RidgeSolution):
         return self._held_out_noise
 
     def mean_variance(self, block: Block) -> Floats:
-        """Held-out error already includes it, on average."""
+        """Zero, since the held-out error already includes the fitted mean's variance, on average."""
         return np.zeros(block.n)
 
     @property
@@ -129,7 +126,7 @@ class IterativeRidge(RidgeSolution):
 
 
 def fit(grams: Grams, rows: CodedDataset, search: Search, penalty: Penalty) -> FittedRidge:
-    """`grams` holds no sums here, only the layout and the counts."""
+    """Choose alpha and fit. `grams` holds no sums here, only the layout and the counts."""
     equations.check_free_columns(len(penalty.unpenalized))
     pieces = rows.pieces()
     design = gather([piece.block for piece in pieces], may_shift=penalty.centred)
@@ -158,7 +155,7 @@ def fit(grams: Grams, rows: CodedDataset, search: Search, penalty: Penalty) -> F
 
 
 def _selected(search: Search, validator: IterativeValidator) -> tuple[Selection, Refined]:
-    """Alpha, and the fit at it. The data's own grid is searched again, further down, if it overlooked any columns."""
+    """Choose alpha, and solve at it. The default grid is searched again, further down, if it omitted any columns."""
     whole = validator.whole
     selection, _ = search.select(validator)
     refined = refinement.solve(whole, selection.alpha)
@@ -179,10 +176,10 @@ def _refuse_near_aliasing(whole: Equations, grams: Grams) -> None:
 
 
 def _estimate(whole: Equations, refined: Refined, grams: Grams) -> Estimate:
-    """Over all the columns, those without any value included."""
+    """The estimate over all the columns, those without any stored value included."""
     design = whole.rows.design
-    spread = design.spread
-    slopes = DD(0.0 - spread(refined.mix.hi), 0.0 - spread(refined.mix.lo))[PREDICTORS]  # never a negative zero
+    expand = design.spread
+    slopes = DD(0.0 - expand(refined.mix.hi), 0.0 - expand(refined.mix.lo))[PREDICTORS]  # never a negative zero
     free = whole.problem.free_factor
     problem = replace(
         whole.problem,
@@ -194,7 +191,7 @@ def _estimate(whole: Equations, refined: Refined, grams: Grams) -> Estimate:
 
 
 def _path(whole: Equations, estimate: Estimate, selection: Selection, steps: int) -> CoefficientPath:
-    """Along the grid that was searched, with NaN where it does not converge.
+    """The coefficient path along the grid that was searched, with NaN where it does not converge.
 
     A given alpha has no grid. Its path runs upwards from it, wherever that takes no more `steps` than the fit did.
     """
@@ -208,11 +205,11 @@ def _path(whole: Equations, estimate: Estimate, selection: Selection, steps: int
         falling = grid.falling(max(grid.heaviest(whole), _SHORTEST_PATH * selection.alpha), selection.alpha)
         alphas = falling[::-1]
         most_steps = max(steps, _FEWEST_PATH_STEPS)
-    settled = _coefficients_along(whole, falling, columns, most_steps)
-    falling = falling[: len(settled)]
+    converged = _coefficients_along(whole, falling, columns, most_steps)
+    falling = falling[: len(converged)]
     coef = np.full((len(alphas), len(columns)), np.nan)
     is_known = np.isin(alphas, falling)
-    coef[is_known] = settled[np.searchsorted(-falling, -alphas[is_known])]
+    coef[is_known] = converged[np.searchsorted(-falling, -alphas[is_known])]
     coef[alphas == selection.alpha] = estimate.coef[columns]
     if curve:
         return CoefficientPath(alphas, columns, coef)
@@ -221,26 +218,26 @@ def _path(whole: Equations, estimate: Estimate, selection: Selection, steps: int
 
 
 def _coefficients_along(whole: Equations, alphas: Floats, columns: Ints, most_steps: float) -> Floats:
-    """(the first alphas, columns), for those that converge."""
+    """These columns' coefficients, (alphas, columns), for as many of the first alphas as converge."""
     observe = _coefficients_of(whole, columns)
-    walk = Walk(whole, alphas, summarise=np.asarray, tolerance=_PATH_TOLERANCE)
+    solver = Walk(whole, alphas, summarise=np.asarray, tolerance=_PATH_TOLERANCE)
     steps = 0
-    while walk.mix is not None and steps <= most_steps:
-        walk.take(Reply(whole.rows.gram_times(walk.mix), observe(walk.mix)))
+    while solver.mix is not None and steps <= most_steps:
+        solver.take(Reply(whole.rows.gram_times(solver.mix), observe(solver.mix)))
         steps += 1
-    return np.reshape(walk.results, (-1, len(columns)))
+    return np.reshape(solver.results, (-1, len(columns)))
 
 
 def _coefficients_of(whole: Equations, columns: Ints) -> Callable[[Floats], Floats]:
-    """From a mix that gives residuals to these columns' coefficients, in the user's units. The first is the ones."""
+    """The map from v, with Zv the residuals, to these columns' coefficients in the user's units. The ones are first."""
     design = whole.rows.design
     positions = np.searchsorted(design.numbers, columns)
     units = design.coordinates.scale / design.coordinates.scale[RESPONSE]
     at_origin = design.coordinates.origin * units
-    own_units = units[positions]
+    column_units = units[positions]
 
     def observe(mix: Floats) -> Floats:
-        coef: Floats = -mix[positions] * own_units
+        coef: Floats = -mix[positions] * column_units
         coef[ONES] += at_origin @ mix
         return coef
 

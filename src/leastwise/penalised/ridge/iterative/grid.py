@@ -1,4 +1,4 @@
-"""The alphas that an iterative search tries. The steps grow as alpha falls, so it goes no lower than it must."""
+"""The alphas that an iterative search tries. CG needs more steps as alpha falls, so it goes no lower than it must."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from leastwise.core.jit import Floats
 from leastwise.penalised.ridge.iterative.equations import Equations
 from leastwise.validation import search
 
-A_DECADE = 8  # alphas
-_HEAVIEST = 1e3  # times the largest eigenvalue that y shows: practically the mean
+A_DECADE = 8
+_HEAVIEST = 1e3  # times a rough estimate of A's largest eigenvalue: the fit is then practically the mean
 _LIGHTEST = 1e-10  # times a typical column's sum of squares
 _LIGHT = 1e-3  # likewise: from here down, an error that no longer moves is that of least squares
 _CLEAR_RISE = 2.5e-4  # of the least error
@@ -28,14 +28,14 @@ def typical_squares(equations: Equations) -> float:
 
 
 def heaviest(equations: Equations) -> float:
-    """An alpha that leaves next to nothing of the penalised slopes."""
+    """An alpha that shrinks the penalised slopes to nearly zero, from g's Rayleigh quotient and A's diagonal."""
     g = equations.target.with_columns
-    along_y = float(equations.times(g).squares / (g @ g)) if g.any() else 0.0
-    return _HEAVIEST * equations.unit * (max(along_y, float(equations.diagonal.max())) or 1.0)
+    rayleigh = float(equations.times(g).squares / (g @ g)) if g.any() else 0.0
+    return _HEAVIEST * equations.unit * (max(rayleigh, float(equations.diagonal.max())) or 1.0)
 
 
 def falling(high: float, low: float) -> Floats:
-    """From `high` to `low`, evenly in the logarithm."""
+    """A geometric grid from `high` down to `low`."""
     return np.geomspace(high, low, math.ceil(A_DECADE * (math.log10(high) - math.log10(low))) + 1)
 
 
@@ -44,7 +44,7 @@ def every_candidate(equations: Equations, typical: float) -> Floats:
 
 
 def alpha_for_overlooked(equations: Equations, residuals: Floats, least_tried: float) -> float | None:
-    """An alpha below those tried, which lets in the columns in small units that the `residuals` call for, if any."""
+    """An alpha below those tried that lets in the columns in small units which a score test calls for, if any."""
     squares = equations.diagonal * equations.unit
     limit = min(typical_squares(equations) / _SMALL_UNITS, _LET_IN * least_tried)
     small = np.flatnonzero((squares > 0) & (squares < limit))
@@ -53,14 +53,14 @@ def alpha_for_overlooked(equations: Equations, residuals: Floats, least_tried: f
     rows = equations.rows
     means = rows.sums.hi[small] / rows.sums.hi[ONES] * (ONES in equations.free.numbers)
     scores = search.squared_scores(rows.design.as_scipy()[:, small], rows.weights * residuals, means)
-    wanted = small[search.omitted_columns(scores, squares[small], len(residuals))]
-    return float(squares[wanted].min()) / _LET_IN if len(wanted) else None
+    omitted = small[search.omitted_columns(scores, squares[small], len(residuals))]
+    return float(squares[omitted].min()) / _LET_IN if len(omitted) else None
 
 
 def enough_of(alphas: Floats, mse: Floats, typical: float, margin: float) -> int | None:
     """How many of these falling alphas it takes to pass the least error, or to level out. None if it takes more.
 
-    Above the `typical` sum of squares most columns have had no say yet. A larger `margin` asks for clearer signs.
+    Above the `typical` sum of squares most columns are still heavily shrunk. A larger `margin` asks for clearer signs.
     """
     least = np.minimum.accumulate(mse)
     best_alphas = np.minimum.accumulate(np.where(mse == least, alphas, np.inf))

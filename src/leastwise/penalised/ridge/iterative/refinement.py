@@ -1,4 +1,4 @@
-"""The reported fit: preconditioned conjugate gradients, refined from the true residual in double-double."""
+"""The reported fit: Jacobi-preconditioned CG in float64, with iterative refinement on double-double residuals."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from leastwise.sources.columns import EPSILON
 
 MOST_STEPS = 20_000
 _TOLERANCE = 5e-11  # of each coefficient
-_SLIGHT = 1e-6  # of the strongest term's effect: a weaker term is judged against this
+_SLIGHT = 1e-6  # of the strongest term's effect: a weaker term's error is relative to this
 _ROUND = 1e-12  # by which float64 steps may shrink a residual before the true one is taken again
 _MARGIN = 0.5  # of the residual that would just do, at which the steps aim
 _MOST_ROUNDS = 12
@@ -25,7 +25,10 @@ _MOST_ROUNDS = 12
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Refined:
-    """Z mix is the residuals, so `mix` is minus the slopes, and then 1. `error` is the worst relative one."""
+    """The solution at one alpha, with the worst relative `error` of its slopes.
+
+    `combination` is minus the slopes and then 1, so Z times it is the residuals.
+    """
 
     mix: DD
     rss: float
@@ -34,12 +37,13 @@ class Refined:
 
 
 def solve(equations: Equations, alpha: float) -> Refined | None:
-    """None if it does not converge.
+    """Solve (A + alpha I) b = g by iterative refinement. None if it does not converge.
 
-    No eigenvalue of A + alpha is below alpha, so a true residual r leaves b within |r| / alpha. Where alpha is so
-    slight that double-double cannot bring that bound down far enough, the correction that r calls for is the error.
+    No eigenvalue of A + alpha I is below alpha, so a true residual r leaves b within |r| / alpha. Where alpha is so
+    small that double-double cannot bring that bound down far enough, the correction that r calls for estimates the
+    error.
     """
-    reach = _reach(equations)
+    sensitivity = _reach(equations)
     alpha = float(equations.own_alphas(alpha))
     penalties = DD.of(equations.scales) * alpha * equations.scales
     if not np.isfinite(penalties.hi).all():
@@ -48,44 +52,44 @@ def solve(equations: Equations, alpha: float) -> Refined | None:
     if correction is None:
         return None
     steps = correction.steps
-    mix = DD.of(equations.unfitted - equations.slopes(correction.b))
+    v = DD.of(equations.unfitted - equations.slopes(correction.b))
     for _ in range(_MOST_ROUNDS):
-        product = equations.rows.exact_gram_times(mix)
-        gradient = (product.with_columns + penalties * mix).hi
+        product = equations.rows.exact_gram_times(v)
+        gradient = (product.with_columns + penalties * v).hi
         residual = equations.reduced(gradient)
         free_change = np.zeros(len(gradient))
         free_change[equations.free.numbers] = equations.free_slopes(gradient)
-        sizes = _Sizes.of(equations, mix)
-        error_a_residual = sizes.worst(reach) / alpha
-        error = error_a_residual * float(np.linalg.norm(residual)) + sizes.worst(np.abs(free_change))
+        sizes = _Sizes.of(equations, v)
+        error_per_residual = sizes.worst(sensitivity) / alpha
+        error = error_per_residual * float(np.linalg.norm(residual)) + sizes.worst(np.abs(free_change))
         if error <= _TOLERANCE:
-            return Refined(mix=mix, rss=product.squares, error=error, steps=steps)
+            return Refined(mix=v, rss=product.squares, error=error, steps=steps)
 
-        wanted = _MARGIN * _TOLERANCE / error_a_residual if error_a_residual else 0.0
+        wanted = _MARGIN * _TOLERANCE / error_per_residual if error_per_residual else 0.0
         correction = _corrected(equations, alpha, residual, wanted, MOST_STEPS - steps)
         if correction is None:
             return None
         steps += correction.steps
         change = equations.slopes(correction.b) + free_change
-        error = sizes.worst(np.abs(change)) + error_a_residual * correction.left
+        error = sizes.worst(np.abs(change)) + error_per_residual * correction.left
         if error <= _TOLERANCE:
-            return Refined(mix=mix, rss=product.squares, error=error, steps=steps)
-        mix = mix - change
+            return Refined(mix=v, rss=product.squares, error=error, steps=steps)
+        v = v - change
     return None
 
 
 def _reach(equations: Equations) -> Floats:
-    """The most that each slope can move when b moves by a length of 1."""
+    """The most that each slope can move when b moves by a vector of norm 1."""
     free = equations.free
-    lengths = np.sqrt(free.products**2 @ np.square(equations.stretch))
-    reach = equations.stretch.copy()
-    reach[free.numbers] = np.abs(free.inverse) @ lengths
-    return reach
+    norms = np.sqrt(free.products**2 @ np.square(equations.stretch))
+    sensitivity = equations.stretch.copy()
+    sensitivity[free.numbers] = np.abs(free.inverse) @ norms
+    return sensitivity
 
 
 @dataclass(frozen=True, eq=False)
 class _Sizes:
-    """What each slope's error is judged against. The intercept's is for the user's origin, which is `origin` away."""
+    """The sizes to which the slopes' errors are relative. The intercept's is at the user's origin, `origin` away."""
 
     sizes: Floats
     origin: Floats
@@ -113,7 +117,7 @@ class _Sizes:
 
 @dataclass(frozen=True, eq=False)
 class _Correction:
-    """`left` is the length of the residual that the steps claim to leave."""
+    """A correction b. `residual_norm` is that of CG's recursively updated residual, not the true one."""
 
     b: Floats
     left: float
@@ -123,21 +127,21 @@ class _Correction:
 def _corrected(
     equations: Equations, alpha: float, residual: Floats, wanted: float, most_steps: int
 ) -> _Correction | None:
-    """Solve (A + alpha) b = residual, until what is left is no longer than `wanted` or float64 can do no more."""
+    """Solve (A + alpha I) b = residual by CG, until the residual's norm is within `wanted` or float64's limit."""
     b = np.zeros(len(residual))
     unit = float(np.abs(residual).max())  # the squares of a late round's residual could vanish
     if not unit:
         return _Correction(b, left=0.0, steps=0)
-    descent = ConjugateGradients(alpha, residual / unit, equations.diagonal)
-    enough = _ROUND**2 * descent.squares
+    cg = ConjugateGradients(alpha, residual / unit, equations.diagonal)
+    enough = _ROUND**2 * cg.squares
     for step in range(1, most_steps + 1):
-        product = equations.times(descent.direction)
-        length = descent.length(product)
-        b += length * descent.direction
-        descent.step(length, product)
-        left = unit * descent.left
-        if descent.squares <= enough or left <= wanted:
-            return _Correction(b * unit, left=left, steps=step)
-        if not math.isfinite(descent.squares):
+        product = equations.times(cg.direction)
+        length = cg.length(product)
+        b += length * cg.direction
+        cg.step(length, product)
+        residual_norm = unit * cg.left
+        if cg.squares <= enough or residual_norm <= wanted:
+            return _Correction(b * unit, left=residual_norm, steps=step)
+        if not math.isfinite(cg.squares):
             break
     return None
