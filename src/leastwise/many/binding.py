@@ -1,4 +1,4 @@
-"""Join the arguments of a call that fits many models, and make the first pass over many responses."""
+"""Bind the arguments of a call that fits many models, and make the first pass over many responses."""
 
 from __future__ import annotations
 
@@ -45,10 +45,10 @@ _LEFT_SIDE = re.compile(r"""(?:`(?:[^`\\]|\\.)*`|"[^"]*"|'[^']*'|[^~])*""")
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ManyModels:
-    """A `spec` that has yet to learn anything, for each of the `responses` in each group that the columns `by` make.
+    """An untrained `spec`, to be fitted to each of the `responses` in each group that the columns `by` make.
 
-    `has_responses` tells whether they were asked for as several. `matrix` is y, if that was one array in memory.
-    The `source` has only the rows that meet `where`.
+    `has_responses` tells whether they were asked for as several. `matrix` is y, if that was one array in memory. The
+    `source` has only the rows that meet `where`.
     """
 
     spec: Spec
@@ -80,7 +80,7 @@ class ManyModels:
         return [with_response(self.spec, response) for response in self.responses]
 
     def needs(self, specs: Sequence[Spec]) -> dict[str, Kind | None]:
-        """Of all these specs. A column that any of them takes as it comes is read so."""
+        """The columns that these specs and `by` read, with their kinds: None where the specs disagree or take any."""
         needs: dict[str, Kind | None] = {}
         for spec in specs:
             for name, kind in spec.needs().items():
@@ -90,16 +90,18 @@ class ManyModels:
         return needs
 
     def side_by_side(self, runs: Sequence[Sequence[int]]) -> tuple[list[Spec], Source]:
-        """For each run of responses, a spec whose columns are [1 X Y]; and a source that serves them all."""
+        """A spec with the columns [1 X Y] for each subset Y of the responses, and a source that serves them all."""
         specs = []
         matrices = {}
-        for run in runs:
-            *others, last = (self.responses[k] for k in run)
+        for subset in runs:
+            *others, last = (self.responses[k] for k in subset)
             variables: Sequence[Variable] = others
             if self.matrix is not None and others:
-                name = unused_name(f"{BIND} {run[0]}", self.source.names)
-                is_unbroken = run[-1] - run[0] == len(others)
-                matrices[name] = self.matrix[:, run[0] : run[-1]] if is_unbroken else self.matrix[:, run[:-1]]
+                name = unused_name(f"{BIND} {subset[0]}", self.source.names)
+                is_contiguous = subset[-1] - subset[0] == len(others)
+                matrices[name] = (
+                    self.matrix[:, subset[0] : subset[-1]] if is_contiguous else self.matrix[:, subset[:-1]]
+                )
                 variables = [MatrixTerm(name, Name(name), count=len(others))]
             specs.append(_with_variables(replace(self.spec, response=last), variables))
         return specs, _with_matrices(self.source, matrices) if matrices else self.source
@@ -110,7 +112,7 @@ def with_response(spec: Spec, response: NumericTerm) -> Spec:
 
 
 def _right_side(formula: str) -> str:
-    """From the ~ on."""
+    """The formula from its ~ on."""
     return _LEFT_SIDE.sub("", formula, count=1)
 
 
@@ -133,7 +135,7 @@ def _with_matrices(source: Source, matrices: dict[str, Any]) -> Source:
 
 @dataclass(frozen=True, kw_only=True)
 class _ExtrasAndOthers(Extras):
-    """`others` are the columns of the responses after the first, which '.' leaves out too."""
+    """`Extras` with `by`, and with the columns of the other responses, all of which '.' leaves out too."""
 
     by: Any
     others: tuple[str, ...]
@@ -146,7 +148,7 @@ class _ExtrasAndOthers(Extras):
         return [*super().names_in(source), *others, *(self.by_names(source) or ())]
 
     def by_names(self, source: Source | None) -> list[str] | None:
-        """None if `by` holds the rows' own labels."""
+        """The columns that `by` names, or None if it holds a label for each row."""
         if self.by is None or isinstance(self.by, str):
             return [] if self.by is None else [self.by]
         is_short_list = isinstance(self.by, list | tuple) and len(self.by) <= _MOST_BY_COLUMNS
@@ -162,7 +164,7 @@ class _ExtrasAndOthers(Extras):
 
 
 def many_models(first: Any, second: Any, extras: Extras, by: Any, *, intercept: bool) -> ManyModels:
-    """`first` and `second` are a formula and data, or X and y."""
+    """Bind a call's arguments to its data. `first` and `second` are a formula and data, or X and y."""
     formula = first
     nodes = _bound_together(formula) if isinstance(formula, str) else ()
     columns = None if isinstance(first, str) else columns_of(second)
@@ -170,8 +172,8 @@ def many_models(first: Any, second: Any, extras: Extras, by: Any, *, intercept: 
     if nodes:
         first = f"{show(nodes[0])} {_right_side(first)}"
         others = tuple(name for node in nodes for name in names_in(node))
-    own = {field.name: getattr(extras, field.name) for field in fields(extras)}
-    with_others = _ExtrasAndOthers(by=by, others=others, **own)
+    given = {field.name: getattr(extras, field.name) for field in fields(extras)}
+    with_others = _ExtrasAndOthers(by=by, others=others, **given)
     rows = bind_arguments(first, next(iter(columns.values())) if columns else second, with_others, intercept=intercept)
     spec = rows.spec
     responses = [spec.response]
@@ -284,7 +286,10 @@ def columns_of(y: Any) -> dict[str, Any] | None:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ResponseLayouts:
-    """`common` is that of any one of the `responses`. `inputs` has the kinds of the columns that any of them reads."""
+    """The layouts of several `responses` on the same predictors.
+
+    `common` is that of any one of them. `inputs` has the kinds of the columns that any of them reads.
+    """
 
     common: Layout
     responses: Sequence[NumericTerm]
@@ -292,7 +297,7 @@ class ResponseLayouts:
 
     @staticmethod
     def of(wide: Layout, models: ManyModels, run: Sequence[int]) -> ResponseLayouts:
-        """From the layout of [1 X Y], in which Y is this `run` of the responses."""
+        """Split the `wide` layout of [1 X Y], in which Y is this `subset` of the responses."""
         narrow = models.spec
         variables = wide.spec.variables[: len(narrow.variables)]
         of_y = (*wide.spec.variables[len(narrow.variables) :], wide.spec.response)
@@ -316,6 +321,8 @@ class ResponseLayouts:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class _SumResponses(FirstPass):
+    """The first pass over [1 X Y], which sums a `BorderedGram` for each fold."""
+
     responses: int
 
     def _sums(
@@ -330,9 +337,9 @@ class _SumResponses(FirstPass):
             if folds:
                 members = folds.members.within(start, block.length)
                 blocks = {name: replace(block, rows=members.members(k)) for k, name in enumerate(folds.names)}
-            for fold, own in blocks.items():
-                if own.n:
-                    gram = bordered_gram_of(own, self.responses, exact=exact)
+            for fold, in_fold in blocks.items():
+                if in_fold.n:
+                    gram = bordered_gram_of(in_fold, self.responses, exact=exact)
                     if gram is None:
                         return None
                     by_fold[fold] = by_fold[fold] + gram if fold in by_fold else gram
@@ -340,7 +347,7 @@ class _SumResponses(FirstPass):
 
 
 def bordered_grams(rows: Dataset, responses: int, plan: FoldPlan | None, *, exact: bool) -> Grams:
-    """The last `responses` columns are Y. Each of these Grams is a `BorderedGram`, which adds as a Gram does."""
+    """Sum a `BorderedGram`, which adds as a Gram does, for each fold. The last `responses` columns are Y."""
     source = rows.source
     job = _SumResponses(
         spec=rows.spec,

@@ -1,8 +1,6 @@
 """Fit one model to many groups or responses, from rows or from their sums.
 
-Fit one model to many groups or responses.
-
-Those that can be solved together are. Every other member is fitted by the very code that fits one model.
+The members that allow it are solved together. Every other is fitted singly, by the same code that fits one model.
 """
 
 from __future__ import annotations
@@ -52,7 +50,7 @@ _TOLERANCE_WITHOUT_ROWS = 1e-8
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ManySummary(SummedModels):
-    """The Grams of [1 X Y] for each of the `runs` of responses."""
+    """The Grams of [1 X Y] for each of the `subsets` Y of the responses."""
 
     models: ManyModels
     runs: list[list[int]]
@@ -63,26 +61,26 @@ class ManySummary(SummedModels):
     def of(
         X: Any, y: Any, extras: Extras, folds: RandomFolds | None, earlier: FitsParts | None, *, intercept: bool
     ) -> ManySummary | None:
-        """With the rows behind any `earlier` fits. None if those, or these, cannot be solved together."""
+        """Sum these rows, and add those behind any `earlier` fits. None if either cannot be solved together."""
         models = many_models(X, y, extras, None, intercept=intercept)
-        runs = together.runs_of(models)
-        before = [run.solved for run in earlier.runs if isinstance(run.solved, SolvedResponses)] if earlier else []
-        is_whole = earlier is None or [run.positions.tolist() for run in earlier.runs] == runs
-        if not is_whole or not together.can_share(models):
+        subsets = together.runs_of(models)
+        before = [each.solved for each in earlier.runs if isinstance(each.solved, SolvedResponses)] if earlier else []
+        has_same_subsets = earlier is None or [each.positions.tolist() for each in earlier.runs] == subsets
+        if not has_same_subsets or not together.can_share(models):
             return None
         if before and folds:
             folds = replace(folds, rows_before=before[0].counts.used)
-        specs, source = models.side_by_side(runs)
+        specs, source = models.side_by_side(subsets)
         grams = [
-            bordered_grams(Dataset(spec, source), len(run), folds, exact=True)
-            for spec, run in zip(specs, runs, strict=True)
+            bordered_grams(Dataset(spec, source), len(each), folds, exact=True)
+            for spec, each in zip(specs, subsets, strict=True)
         ]
         if before:
             grams = list(map(_with_earlier, grams, before))
-        return ManySummary(models=models, runs=runs, grams=grams, folds=folds)
+        return ManySummary(models=models, runs=subsets, grams=grams, folds=folds)
 
     def summary_of(self, run: int, layouts: ResponseLayouts, within: int) -> Summary:
-        """Of one response, at a position `within` a run."""
+        """The summary of the response at a position `within` a subset."""
         grams = self.grams[run]
         by_fold = {fold: bordered(gram).gram(within) for fold, gram in grams.by_fold.items()}
         return Summary(SummaryParts(Grams(layouts.of_response(within), by_fold, grams.counts), self.folds))
@@ -95,10 +93,10 @@ def _with_earlier(grams: Grams, earlier: SolvedResponses) -> Grams:
 
 @dataclass(frozen=True, kw_only=True)
 class Method:
-    """How to `fit` one member, whose class is `kind`, and the `scheme` that measures it.
+    """How to `fit` one member, whose class is `kind`, and the `scheme` that cross-validates it.
 
-    A `search` means that members can be solved together: by least squares with classical errors, by ridge if there is
-    `penalty_for`, or by the lasso if there is a `net` too.
+    A `search` means that members can be solved together: by least squares with classical standard errors, by ridge if
+    there is `penalty_for`, or by the lasso if there is a `net` too.
     """
 
     kind: type[Fit]
@@ -111,7 +109,7 @@ class Method:
 
 
 def fit_many(model: Any, data: Any, extras: Extras, by: Any, methods: Sequence[Method], *, intercept: bool) -> Fits:
-    """There is one of the `methods` for all the responses, or one for each."""
+    """Fit a model to each group and response. There is one of the `methods` for all responses, or one for each."""
     if isinstance(model, ManySummary):
         return _from_sums(model, _for_each(methods, model.models))
     if isinstance(model, Summary):
@@ -131,8 +129,8 @@ def fit_many(model: Any, data: Any, extras: Extras, by: Any, methods: Sequence[M
         labels = singly.census.in_order({member.label: None for member in singly.by_member})
         return _assembled(models, methods[0].kind, together.Solved(labels, singly.census, []), singly)
     singly = Outcomes({}, solved.census)
-    if left := solved.left(len(models.responses)):
-        singly = _fitted_singly(models, methods, left)
+    if unsolved := solved.left(len(models.responses)):
+        singly = _fitted_singly(models, methods, unsolved)
     return _assembled(models, methods[0].kind, solved, singly)
 
 
@@ -141,28 +139,28 @@ def _for_each(methods: Sequence[Method], models: ManyModels) -> Sequence[Method]
 
 
 def _from_sums(summary: ManySummary, methods: Sequence[Method]) -> Fits:
-    """Without rows to refine them, a response stays with the others unless its lost digits would need a note."""
+    """Fit from Grams. With no rows to refine by, lost digits send a response singly only if they need a note."""
     solved = together.Solved([()], Census(columns=(), counts=Counts(read=summary.grams[0].counts.read)), [])
     singly: dict[Member, Fit | LeastwiseError] = {}
-    for k, (run, summed) in enumerate(zip(summary.runs, summary.grams, strict=True)):
+    for k, (subset, summed) in enumerate(zip(summary.runs, summary.grams, strict=True)):
         grams = summed.coded()
-        layouts = ResponseLayouts.of(grams.layout, summary.models, run)
+        layouts = ResponseLayouts.of(grams.layout, summary.models, subset)
         kept = []
         if methods[0].search:
-            own = attempted(
-                together.solved_responses, FoldGrams.of(grams), None, layouts, _shared_method(methods).only(run)
+            outcome = attempted(
+                together.solved_responses, FoldGrams.of(grams), None, layouts, _shared_method(methods).only(subset)
             )
-            if isinstance(own, SolvedResponses):
-                kept = together.with_all_digits(np.array(run), own, _TOLERANCE_WITHOUT_ROWS)
+            if isinstance(outcome, SolvedResponses):
+                kept = together.with_all_digits(np.array(subset), outcome, _TOLERANCE_WITHOUT_ROWS)
         solved.runs.extend(kept)
-        for response in sorted(set(run).difference(*(positions.tolist() for positions, _ in kept))):
-            one = summary.summary_of(k, layouts, run.index(response))
+        for response in sorted(set(subset).difference(*(positions.tolist() for positions, _ in kept))):
+            one = summary.summary_of(k, layouts, subset.index(response))
             singly[Member((), response)] = attempted(methods[response].fit, one)
     return _assembled(summary.models, methods[0].kind, solved, Outcomes(singly, solved.census))
 
 
 def _solved_together(models: ManyModels, methods: Sequence[Method]) -> together.Solved | None:
-    """A stream is left out, since it could not be read again for the members that need fitting singly."""
+    """Solve together the members that allow it. None for a stream, which could not be read again for the others."""
     method = methods[0]
     if method.search is None or models.source.once:
         return None
@@ -177,7 +175,7 @@ def _shared_method(methods: Sequence[Method]) -> SharedMethod:
 
 
 def _fitted_singly(models: ManyModels, methods: Sequence[Method], members: Collection[Member] | None) -> Outcomes[Fit]:
-    """Without a list of `members`, all."""
+    """Fit each of the `members` by the code for one model. None means all of them."""
 
     def fitted(member: Member, source: Source) -> Fit:
         fit = methods[member.response].fit(Dataset(learn(models.spec_of(member.response), source), source))
@@ -189,13 +187,13 @@ def _fitted_singly(models: ManyModels, methods: Sequence[Method], members: Colle
     is_penalised = methods[0].kind is not OLSFit
     is_iterated = is_penalised and methods[0].search is None  # the one solver that shares nothing
     check = SizeCheck(spec=models.spec, folds=folds, is_penalised=is_penalised, is_iterated=is_iterated)
-    roster = Roster(by=models.by_columns, responses=count, members=members, check=check)
+    member_set = Roster(by=models.by_columns, responses=count, members=members, check=check)
     wanted = range(count) if members is None else sorted({member.response for member in members})
-    return for_each_member(models.source, models.needs(list(map(models.spec_of, wanted))), roster, fitted)
+    return for_each_member(models.source, models.needs(list(map(models.spec_of, wanted))), member_set, fitted)
 
 
 def _as_a_group(fit: Fit, where: Condition | None) -> Fit:
-    """It saw only rows that meet the condition, and must pick those again whenever it is given its group's rows."""
+    """A group's fit without its Grams, and with the condition `where`, to apply whenever it is given rows again."""
     parts = replace(parts_of(fit), grams=None)  # which halves its memory
     if where:
         layout = replace(parts.layout, spec=replace(parts.layout.spec, where=where))
@@ -204,7 +202,7 @@ def _as_a_group(fit: Fit, where: Condition | None) -> Fit:
 
 
 def _assembled(models: ManyModels, kind: type[Fit], solved: together.Solved, singly: Outcomes[Fit]) -> Fits:
-    """It is an error if no member has a fit."""
+    """The `Fits` of the members that were solved together and singly. It is an error if none has a fit."""
     count = len(models.responses)
     if not solved.labels:
         raise _no_groups(solved.census)
@@ -222,7 +220,7 @@ def _assembled(models: ManyModels, kind: type[Fit], solved: together.Solved, sin
         responses=names,
         has_responses=models.has_responses,
         census=solved.census,
-        runs=tuple(Run(np.asarray(positions), run) for positions, run in solved.runs),
+        runs=tuple(Run(np.asarray(positions), part) for positions, part in solved.runs),
         singles={position: parts_of(fit) for position, fit in singles.items()},
         failures=failures,
     )

@@ -46,7 +46,7 @@ K = TypeVar("K")
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class _GroupBatch(Batch):
-    """Some rows of a chunk. A message places them where they are in the data."""
+    """Some rows of a chunk. `locate` tells a message where one of them is in the data."""
 
     where_is: Callable[[int], str]
 
@@ -56,7 +56,7 @@ class _GroupBatch(Batch):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RowChunk:
-    """The `columns` of some consecutive `batches`, end to end."""
+    """The `columns` of some consecutive `batches`, concatenated in memory."""
 
     columns: dict[str, Column]
     batches: list[Batch]
@@ -92,7 +92,7 @@ class RowChunk:
         return total
 
     def rows_by_label(self, grouping: Grouping) -> dict[Label, Ints | None]:
-        """None stands for all the rows."""
+        """The rows of each group. None stands for all the rows."""
         if grouping.values == [()]:
             return {(): None}
         return dict(grouping.rows_by_label())
@@ -108,23 +108,23 @@ class RowChunk:
         return faults
 
     def batches_of(self, rows: Ints | None, needs: Needs, *, start: int, is_all: bool) -> Iterator[Batch]:
-        """These `rows` of a group that had `start` before them. With `is_all` it has no others.
+        """Yield these `rows` of a group, which had `start` before them. With `is_all` it has no others.
 
-        What the source says of its rows is passed on only with all of them.
+        The source's notes and counts are passed on only if `rows` is None, which means the whole chunk.
         """
-        runs = spans(self.length if rows is None else len(rows), sum(_width(self.columns[name]) for name in needs))
-        for span in runs:
+        slices = spans(self.length if rows is None else len(rows), sum(_width(self.columns[name]) for name in needs))
+        for span in slices:
             picked = span if rows is None else rows[span]
-            said = self.counts if rows is None and not span.start else Counts(read=0)
+            counts = self.counts if rows is None and not span.start else Counts(read=0)
             yield _GroupBatch(
                 read=partial(self._read, tuple(needs), picked),
                 length=span.stop - span.start,
                 start=start + span.start,
-                whole=is_all and len(runs) == 1,
-                notes=said.notes,
+                whole=is_all and len(slices) == 1,
+                notes=counts.notes,
                 numbers=self.numbers[span] if rows is None and self.numbers is not None else None,
-                excluded=said.excluded,
-                undecided=said.undecided,
+                excluded=counts.excluded,
+                undecided=counts.undecided,
                 where_is=partial(_place, self.batches, picked),
             )
 
@@ -133,7 +133,7 @@ class RowChunk:
 
 
 def _place(batches: list[Batch], rows: slice | Ints, position: int) -> str:
-    """Where the row is that has this `position` among some `rows` of the `batches`."""
+    """The place in the data of the row at this `position` among some `rows` of the `batches`."""
     row = rows.start + position if isinstance(rows, slice) else int(rows[position])
     for batch in batches:
         if row < batch.length:
@@ -143,7 +143,7 @@ def _place(batches: list[Batch], rows: slice | Ints, position: int) -> str:
 
 
 class GroupSource(Source):
-    """One group's `rows` in a chunk, as all the data that there is. They come from the source `whole`."""
+    """A source of one group's `rows` in a chunk, and of no others. They come from the source `whole`."""
 
     def __init__(self, chunk: RowChunk, rows: Ints | None, whole: Source | None = None) -> None:
         self.names = tuple(chunk.columns)
@@ -182,13 +182,14 @@ class HeldRows:
 
 
 def chunks_of_source(source: Source, needs: Needs) -> Iterator[RowChunk]:
-    """Rows that are in memory already are one chunk, which copies no floats."""
+    """The source's rows in chunks. Rows that are in memory already are one chunk, which copies no floats."""
     if isinstance(source, MemorySource):
         return chunks_of(iter([source.whole_batch(needs)]), needs)
     return chunks_of(source.batches(needs), needs)
 
 
 def chunks_of(batches: Iterator[Batch], needs: Needs) -> Iterator[RowChunk]:
+    """Read the batches, and join them into chunks of about `_BATCHES_A_CHUNK` times the usual size."""
     held: list[Batch] = []
     cells = 0
     for batch in ordered_map(_already_read, batches):
@@ -206,19 +207,19 @@ def _already_read(batch: Batch) -> Batch:
 
 
 def _width(column: Column) -> int:
-    """Values a row."""
+    """The number of values in a row of the column; if it is sparse, just over the average."""
     if isinstance(column, SparseNumbers):
         return len(column.hi) // max(column.length, 1) + 1
     return column.hi.shape[1] if isinstance(column, Numbers) and column.hi.ndim > 1 else 1
 
 
 def _joined(held: list[Batch], needs: Needs, *, is_last: bool) -> RowChunk:
-    """It empties `held`, so that the rows are not kept twice."""
+    """Concatenate the batches into a chunk, and empty `held` so that the rows are not kept twice."""
     by_batch = [batch.read() for batch in held if batch.length]
     # Whether a batch had `cells` still tells that it came from a file.
     batches = [replace(batch, read=dict, cells=dict if batch.cells else None) for batch in held]
     held.clear()
-    columns = {name: _end_to_end(name, [own.pop(name) for own in by_batch], needs[name]) for name in needs}
+    columns = {name: _end_to_end(name, [read.pop(name) for read in by_batch], needs[name]) for name in needs}
     return RowChunk(columns=columns, batches=batches, is_last=is_last)
 
 
@@ -243,7 +244,7 @@ def _end_to_end(name: str, parts: list[Column], need: str | None) -> Column:
 
 
 def _numbers_end_to_end(parts: list[Numbers], telling: list[Numbers]) -> Numbers:
-    """Only the `telling` parts say what type the column has."""
+    """The `parts` as one column, whose type and precision are taken from the `typed` ones only."""
     lo = None
     if any(part.lo is not None for part in parts):
         lo = np.concatenate([part.exact().lo for part in parts])
@@ -290,16 +291,19 @@ def _labels_end_to_end(parts: list[Labels]) -> Labels:
 
 
 class TooManyFits(LeastwiseError):
-    """It is about them all, so it is never the reason that one of them failed."""
+    """The fits are too many or too large. It concerns them all, so it is never recorded as one member's failure."""
 
 
 def check_fits(count: int, columns: float, *, most: int, cells_a_column: int | None = None) -> None:
-    """`columns` counts the ones and y. Without `cells_a_column`, each fit keeps all their products."""
+    """Raise TooManyFits if `count` fits are more than `most`, or would take too much memory.
+
+    `columns` counts the ones and y. Without `cells_a_column`, each fit keeps all their products.
+    """
     _require_room(count, columns * (cells_a_column or columns), columns, most=most, folds=1)
 
 
 def _require_room(count: int, cells: float, columns: float, *, most: int, folds: int) -> None:
-    """Each fit keeps so many `cells`, on average."""
+    """Raise TooManyFits unless there is room for `count` fits that keep so many `cells` each, on average."""
     limit = min(most, int(MAX_CELLS / cells))
     if count > max(limit, 1):
         by_fold = f" and {folds:,} folds" if folds > 1 else ""
@@ -311,7 +315,7 @@ def _require_room(count: int, cells: float, columns: float, *, most: int, folds:
 
 @dataclass(frozen=True, kw_only=True)
 class SizeCheck:
-    """For models that are fitted one by one, each with a Gram for each of its `folds`.
+    """The memory limit for models that are fitted singly, each with a Gram for each of its `folds`.
 
     One that `is_penalised` keeps its path in their place if it `is_iterated`, has fewer rows than columns, or is too
     large for them. Least squares is then refused by its own limits, and keeps nothing.
@@ -323,7 +327,10 @@ class SizeCheck:
     is_iterated: bool = False
 
     def require_room(self, count: int, columns: Floats, rows: Floats | None) -> None:
-        """For `count` members, in groups of these sizes. `rows` is None unless each is fitted on its rows in memory."""
+        """Raise TooManyFits unless there is room for `count` members, in groups of these sizes.
+
+        `rows` is None unless each is fitted on its rows in memory.
+        """
         has_grams = (columns - 2 <= guards.MAX_COLUMNS) & (self.folds * (columns - 2) ** 2 <= guards.MAX_FOLD_CELLS)
         if self.is_iterated:
             has_grams[:] = False
@@ -366,14 +373,14 @@ class GroupSizes:
 
 
 class _LevelCounts:
-    """Which levels of one factor each group has."""
+    """The levels of one factor that each group has."""
 
     def __init__(self) -> None:
         self._levels: dict[str, int] = {}
         self._pairs: list[Ints] = []  # each is group * _MOST_LEVELS + level
 
     def add(self, codes: Ints, numbers: Ints, labels: Labels) -> None:
-        """Row i is in the group `numbers[codes[i]]`."""
+        """Record each row's level. Row i is in the group `numbers[codes[i]]`."""
         count = max(len(labels.levels), 1)
         is_counted = (codes != NO_GROUP) & ~labels.missing()
         groups, levels = np.divmod(np.unique((codes * count + labels.codes)[is_counted]), count)

@@ -1,4 +1,4 @@
-"""What a table of many fits shows, with a row for each."""
+"""The coefficients, standard errors and summary statistics of many fits, as arrays with a row for each."""
 
 from __future__ import annotations
 
@@ -22,9 +22,9 @@ _BY_TERM = ("coef", "se", "df", "reasons", "has_term")
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Figures:
-    """`coef`, `has_term` and the fields of `StdErrors` are (fits, terms), and the rest (fits,).
+    """The statistics of some members, with NaN for any that a member lacks.
 
-    A figure that a fit lacks is NaN.
+    `coef`, `has_term` and the fields of `StdErrors` are (fits, terms), and the rest (fits,).
     """
 
     terms: list[str]
@@ -42,7 +42,7 @@ class Figures:
 
     @staticmethod
     def of(terms: list[str], coef: Floats, errors: StdErrors | None = None, **by_fit: Floats | float) -> Figures:
-        """For fits that all have these `terms`."""
+        """The statistics of fits that all have these `terms`."""
         return Figures(
             terms=terms,
             coef=coef,
@@ -55,11 +55,11 @@ class Figures:
 
     @staticmethod
     def joined(placed: Sequence[tuple[Ints, Figures]], count: int) -> Figures:
-        """Each goes to its rows among `count`. The terms are those that any of them has."""
-        numbered = {terms: _numbered(terms) for terms in dict.fromkeys(tuple(figures.terms) for _, figures in placed)}
+        """The statistics of `count` fits, from parts `placed` at given rows. It has every term of any part."""
+        numbered = {terms: _numbered(terms) for terms in dict.fromkeys(tuple(part.terms) for _, part in placed)}
         every_term = _merged(list(numbered.values()))
         positions = {term: k for k, term in enumerate(every_term)}
-        columns = {terms: np.array([positions[term] for term in own], np.int64) for terms, own in numbered.items()}
+        columns = {terms: np.array([positions[term] for term in keys], np.int64) for terms, keys in numbered.items()}
         shape = (count, len(every_term))
         whole = Figures(
             terms=[name for name, _ in every_term],
@@ -70,12 +70,12 @@ class Figures:
             has_term=np.zeros(shape, np.bool_),
             **{name: np.full(count, np.nan) for name in _BY_FIT},
         )
-        for rows, figures in placed:
-            cells = (rows[:, None], columns[tuple(figures.terms)])
+        for rows, part in placed:
+            cells = (rows[:, None], columns[tuple(part.terms)])
             for name in _BY_TERM:
-                getattr(whole, name)[cells] = getattr(figures, name)
+                getattr(whole, name)[cells] = getattr(part, name)
             for name in _BY_FIT:
-                getattr(whole, name)[rows] = getattr(figures, name)
+                getattr(whole, name)[rows] = getattr(part, name)
         return whole
 
     def take(self, fits: Ints) -> Figures:
@@ -83,7 +83,7 @@ class Figures:
 
     @property
     def t(self) -> Floats:
-        """coef / se, which is undefined where the response is constant."""
+        """The t statistics, coef / se, which are undefined where the response is constant."""
         return fit_statistics.t_statistics(self.coef, self.se, is_constant=np.isnan(self.r2)[:, None])
 
     @property
@@ -91,12 +91,12 @@ class Figures:
         return np.asarray(two_sided(self.t, self.df))
 
     def reach(self, level: float) -> Floats:
-        """The half-width of each interval."""
+        """The half-width of each confidence interval."""
         return np.asarray(critical(level, self.df) * self.se)
 
 
 def _numbered(terms: Sequence[str]) -> list[tuple[str, int]]:
-    """Two columns may have one name, as the level 1 of g and the column g1 do."""
+    """Each name with its number of earlier occurrences, since the level 1 of g and a column g1 have one name."""
     times_seen = Counter[str]()
     numbered = []
     for name in terms:
@@ -106,7 +106,7 @@ def _numbered(terms: Sequence[str]) -> list[tuple[str, int]]:
 
 
 def _merged(lists: list[list[tuple[str, int]]]) -> list[tuple[str, int]]:
-    """Starting from the longest, a term that is new goes just before the next in its own list, or else last."""
+    """The union of the lists. It starts as the longest, and a new term goes before its successor, or else last."""
     merged, *others = sorted(lists, key=len, reverse=True)
     merged = list(merged)
     known = set(merged)
@@ -122,9 +122,9 @@ def _merged(lists: list[list[tuple[str, int]]]) -> list[tuple[str, int]]:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Variation:
-    """For each of some models, what R-squared divides by, scaled: as in `Estimate`. NaN where y is constant.
+    """The total sum of squares of each of some models, scaled as in `Estimate`. It is NaN where y is constant.
 
-    `has_stand_in` marks those in which a constant column acts as the intercept.
+    `has_implicit_intercept` marks those in which a constant column acts as the intercept.
     """
 
     squares: Floats
@@ -132,12 +132,12 @@ class Variation:
 
     @staticmethod
     def of(x: Moments, y: Moments, *, y_epsilons: Floats, y_scale: Floats, has_intercept: bool) -> Variation:
-        """`x` is over the columns of X, and `y` over the models. `y_scale` takes in the root of the total weight."""
+        """Compute it from the moments of X's columns and of each model's y. `y_scale` includes sqrt(sum(w))."""
         has_constant = fit_statistics.constant_columns(x).any(axis=-1)
-        spread = np.where(has_constant | has_intercept, y.sd, np.hypot(y.sd, y.mean))
+        rms = np.where(has_constant | has_intercept, y.sd, np.hypot(y.sd, y.mean))
         rounding = y.allowance(y_epsilons) * y.mean * y_scale
-        squares = fit_statistics.tss_or_nan(np.square(spread * y_scale), rounding=rounding, weight=1.0)
-        return Variation(squares=squares, has_stand_in=np.broadcast_to(has_constant & (not has_intercept), y.sd.shape))
+        tss = fit_statistics.tss_or_nan(np.square(rms * y_scale), rounding=rounding, weight=1.0)
+        return Variation(squares=tss, has_stand_in=np.broadcast_to(has_constant & (not has_intercept), y.sd.shape))
 
 
 def variation_by_group(moments: Moments, layout: Layout) -> Variation:
@@ -153,7 +153,7 @@ def variation_by_group(moments: Moments, layout: Layout) -> Variation:
 def least_squares_figures(
     layout: Layout, planes: Planes, variation: Variation, *, n: Floats, dropped: Floats, residual_scale: Floats | float
 ) -> Figures:
-    """With classical errors: se = deviations * sqrt(rss / (n - rank))."""
+    """The statistics of least squares, with classical standard errors: deviations * sqrt(rss / (n - rank))."""
     df = n - planes.rank
     sigma = np.sqrt(fit_statistics.residual_variance(planes.rss, df))
     is_partition = ~variation.has_stand_in
@@ -174,5 +174,5 @@ def least_squares_figures(
 
 
 def term_columns(layout: Layout) -> slice:
-    """Of [1 X]."""
+    """The columns of [1 X] that have a coefficient: the ones only if there is an intercept."""
     return slice(ONES if layout.spec.has_intercept else ONES + 1, None)

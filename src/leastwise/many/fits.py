@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 
 class _NoSuchKey(LeastwiseError, KeyError):
+    """A KeyError whose message is shown without quotes."""
+
     def __str__(self) -> str:
         return str(self.args[0])
 
@@ -84,24 +86,24 @@ class Fits(Mapping[Any, Any], AttributeHints, Saveable):
 
     @property
     def coef(self) -> Floats:
-        """(fits, terms). NaN where a term is aliased, or where a group has no such level."""
+        """The coefficients, (fits, terms). NaN where a term is aliased, or where a group has no such level."""
         return read_only(self._parts.figures.coef)
 
     @property
     def se(self) -> Floats:
-        """(fits, terms): the standard errors of least squares."""
+        """The standard errors of least squares, (fits, terms)."""
         self._require_least_squares("se")
         return read_only(self._parts.figures.se)
 
     @property
     def t(self) -> Floats:
-        """(fits, terms): coef / se."""
+        """The t statistics, coef / se, (fits, terms)."""
         self._require_least_squares("t")
         return self._parts.figures.t
 
     @property
     def p(self) -> Floats:
-        """(fits, terms): two-sided p-values, not adjusted for the number of fits."""
+        """The two-sided p-values, (fits, terms). They are not adjusted for the number of fits."""
         self._require_least_squares("p")
         return self._parts.figures.p
 
@@ -155,11 +157,11 @@ class Fits(Mapping[Any, Any], AttributeHints, Saveable):
         return printout.table_of_figures(self._parts)
 
     def predict(self, new: Any, *, by: Any = None, scale: str = "model", unseen: str = "nan") -> Any:
-        """Each row of `new` by its own group's model: an (n,) array, or (n, responses) for several responses.
+        """Predict each row of `new` by its own group's model: an (n,) array, or (n, responses) for several.
 
         A row of a group that has no fit gets NaN, and one LeastwiseWarning says so. If the groups were given as an
-        array, give those of the new rows as `by`. Dask and Spark data give lazy columns, as for one fit.
-        `scale` and `unseen` are as for one fit too.
+        array, give those of the new rows as `by`. Dask and Spark data give lazy columns, as for one fit. `scale` and
+        `unseen` are as for one fit too.
         """
         from leastwise.many.prediction import Prediction
 
@@ -180,7 +182,10 @@ class Fits(Mapping[Any, Any], AttributeHints, Saveable):
         scale: str = "model",
         unseen: str = "nan",
     ) -> Any:
-        """As for one fit: a Table of `fit`, `lower` and `upper`, or of `fit_a` and so on for each response a."""
+        """Each row's interval by its own group's model. The arguments are as for one fit, and `by` as for `predict`.
+
+        It gives a Table of `fit`, `lower` and `upper`, or of `fit_a` and so on for each response a.
+        """
         from leastwise.many.prediction import Prediction
 
         one_of("kind", kind, INTERVALS)
@@ -235,8 +240,8 @@ class Fits(Mapping[Any, Any], AttributeHints, Saveable):
         from leastwise.many import printout
         from leastwise.many.prediction import scores
 
-        manner = PredictOptions(scale=scale, unseen=unseen)
-        request = Request(interval="prediction", level=level, method=method, weights=weights, options=manner)
+        options = PredictOptions(scale=scale, unseen=unseen)
+        request = Request(interval="prediction", level=level, method=method, weights=weights, options=options)
         request.check()
         return printout.scores(self._parts, scores(self._parts, data, y, request, by=by))
 
@@ -258,9 +263,9 @@ class Fits(Mapping[Any, Any], AttributeHints, Saveable):
 
     def to_dict(self) -> dict[str, Any]:
         """The main attributes as plain values, ready for strict JSON. `failed` has a reason or None for each key."""
-        own = ["se", "t", "p"] if self._parts.is_least_squares else []
-        own += ["alpha"] if self._parts.has_alpha else []
-        names = ("formula", "by", "responses", "terms", "coef", *own, "n", "r2", "mse", "notes")
+        by_method = ["se", "t", "p"] if self._parts.is_least_squares else []
+        by_method += ["alpha"] if self._parts.has_alpha else []
+        names = ("formula", "by", "responses", "terms", "coef", *by_method, "n", "r2", "mse", "notes")
         reasons = [self._parts.failures.get(position) for position in range(len(self))]
         return (
             {"keys": json_ready(list(self))}
@@ -290,7 +295,7 @@ class Fits(Mapping[Any, Any], AttributeHints, Saveable):
             raise AttributeError(f"These fits have no {quoted(name)}: they are biased on purpose. Use lw.ols.")
 
     def _position(self, key: Any) -> int | None:
-        """A group is found by its spelling as a level, so 3, 3.0 and "3" are one. A response may be a position."""
+        """The position of a key's member, or None. 3, 3.0 and "3" are one group; a response may be a position."""
         parts = self._parts
         values = list(key) if isinstance(key, tuple) else [key]
         if len(values) != len(parts.by) + (1 if parts.has_responses else 0):

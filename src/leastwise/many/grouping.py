@@ -1,4 +1,4 @@
-"""Which group each row is in, what the groups are called, and which of them has a bad cell."""
+"""Assign rows to groups, turn the groups' labels into keys, and find the groups in which an expression fails."""
 
 from __future__ import annotations
 
@@ -28,14 +28,14 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True)
 class Grouping:
-    """Row i is in the group `values[codes[i]]`, or in NO_GROUP. Whole numbers are not spelt out until `label_of`."""
+    """Each row's group: `values[codes[i]]` for row i, or NO_GROUP. Whole numbers become text only in `label_of`."""
 
     codes: Ints
     values: list[tuple[int | str, ...]]
 
     @staticmethod
     def of(columns: Sequence[Column], length: int) -> Grouping:
-        """Without any columns, all the rows are one group."""
+        """Group the rows by their levels in these columns. Without any columns, all the rows are one group."""
         if not columns or not length:
             return Grouping(np.zeros(length, np.int64), [()] if length else [])
         columns = list(map(as_decimals, columns))
@@ -55,7 +55,7 @@ class Grouping:
         return int(np.count_nonzero(self.codes == NO_GROUP))
 
     def rows_by_label(self) -> dict[Label, Ints]:
-        """Each in ascending order."""
+        """The rows of each group, in ascending order."""
         by_group = rows_by_code(self.codes, len(self.values))
         return dict(zip(map(label_of, self.values), by_group, strict=True))
 
@@ -110,7 +110,7 @@ class KeyColumn:
         return {level: rank for rank, level in enumerate(order)}
 
     def keys(self, levels: Sequence[str]) -> list[Any]:
-        """Truths or numbers if every level is the plain spelling of one, and otherwise the levels themselves."""
+        """The keys: Booleans or numbers if every level is the plain spelling of one, and otherwise the levels."""
         if self.is_text:
             return list(levels)
         if set(levels) <= set(BOOLEAN):
@@ -125,9 +125,9 @@ class KeyColumn:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Census:
-    """What a pass finds out besides its models. `counts` has the rows read, and what the source has to say of them.
+    """What a pass finds besides its models: the `columns` that make the keys, and the source's `counts` and notes.
 
-    The `ungrouped` rows have no level. The `unclaimed` are those and any others that no member was there for.
+    The `ungrouped` rows have no level. The `unmatched` are those and any others whose group has no member.
     """
 
     columns: tuple[KeyColumn, ...]
@@ -149,7 +149,7 @@ class Census:
         )
 
     def in_order(self, labels: Iterable[Label]) -> list[Label]:
-        """By the first column, then by the second, each as the levels of a factor would be."""
+        """The labels sorted by the first column, then by the second, each as the levels of a factor would be."""
         ordered = list(labels)
         for k, column in reversed(list(enumerate(self.columns))):
             ranks = column.ranks({label[k] for label in ordered})
@@ -160,9 +160,10 @@ class Census:
 def bisected(
     compute: Callable[[Scope], T], scope: Scope, groups: Sequence[Ints]
 ) -> Iterator[tuple[Ints, T | LeastwiseError]]:
-    """Some of the `groups`' rows with the result on them, or one group's rows with its error, until all are given.
+    """Evaluate `compute` on all the `groups`, and isolate by bisection those on which it raises.
 
-    The groups are halved after each error, so a few bad cells cost a few more evaluations.
+    It yields some groups' rows with the result on them, or one group's rows with its error, until all are given. A few
+    bad cells cost only a few more evaluations.
     """
     if not groups:
         return
@@ -183,13 +184,13 @@ def bisected(
 def _only(scope: Scope, rows: Ints) -> Scope:
     batch = scope.batch
     lines = None if batch.lines is None else batch.lines[rows]
-    own = Batch(dict, len(rows), name=batch.name, lines=lines, numbers=batch.row_numbers(rows))
-    return Scope(own, {name: column[rows] for name, column in scope.columns.items()})
+    picked = Batch(dict, len(rows), name=batch.name, lines=lines, numbers=batch.row_numbers(rows))
+    return Scope(picked, {name: column[rows] for name, column in scope.columns.items()})
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class FaultyBatch(Batch):
-    """The condition has no value in some groups. `faults` has the reason for each, by one of its rows."""
+    """A batch in which the condition fails for some groups. `faults` has the reason for each, by one of its rows."""
 
     faults: dict[int, str]
 

@@ -53,7 +53,7 @@ _ROWS_A_THREAD = 4_096  # the fewest that are worth one
 
 @dataclass(frozen=True, slots=True)
 class GroupCounts:
-    """A row of the `table` for each group. Missing cells are counted for each of the data's `columns`."""
+    """The counts of rows, as a `table` with a row for each group. Missing cells are counted in each of `columns`."""
 
     columns: tuple[str, ...]
     table: Ints
@@ -80,7 +80,7 @@ class GroupCounts:
         )
 
     def add_batch(self, spec: Spec, audited: Audit, grouping: Grouping, slots: Ints) -> None:
-        """In place. Group g of the batch is at row slots[g] of the table."""
+        """Add a batch's counts, in place. Its group g is at row slots[g] of the table."""
         codes = grouping.codes
 
         def add(column: int, rows: Bools | Ints | slice) -> None:
@@ -100,7 +100,7 @@ class GroupCounts:
         add(READ, slice(None))
 
     def _add_checksums(self, codes: Ints, is_unused: Bools, slots: Ints) -> None:
-        """A row's number is its position in its own group, as in a fit of that group alone."""
+        """Add the unused rows to the checksums, numbered within their group as in a fit of that group alone."""
         order, starts = sorted_by_code(codes, len(slots))
         positions = np.flatnonzero(is_unused[order])
         groups = codes[order[positions]]
@@ -110,7 +110,7 @@ class GroupCounts:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class GroupTotals:
-    """There is one of the `grams` and of the `counts` for each of the `labels`. They add."""
+    """The sums of a pass by group: one of the `grams` and of the `counts` for each of the `labels`. They add."""
 
     layout: Layout
     labels: list[Label]
@@ -136,6 +136,8 @@ class GroupTotals:
 
 @dataclass(frozen=True, kw_only=True)
 class _SortedBatch:
+    """A batch that has been audited, and whose usable rows are indexed by group."""
+
     layout: Layout
     audited: Audit
     grouping: Grouping
@@ -145,7 +147,7 @@ class _SortedBatch:
 
 @dataclass(frozen=True)
 class SumByGroup:
-    """A job for a source. It raises LeastwiseError at a column of categories, and at a bad cell in any group."""
+    """The job that sums each group's Gram. It raises LeastwiseError at a factor, or at a bad cell in any group."""
 
     spec: Spec
     by: tuple[str, ...]
@@ -207,7 +209,7 @@ class _RunningSums:
         self._by_value: dict[tuple[int | str, ...], int] = {}
 
     def add(self, batch: _SortedBatch) -> None:
-        """Threads share out the groups, so the sums have the same bits for any number of them."""
+        """Add a batch. Threads divide the groups, so the sums have the same bits for any number of threads."""
         if batch.audited.counts.used:
             self._layout = self._layout.merged(batch.layout) if self._has_rows else batch.layout
             self._has_rows = True
@@ -247,21 +249,24 @@ class _RunningSums:
 
 
 def _shares(starts: Ints) -> list[range]:
-    """Runs of groups that have about the same number of rows."""
+    """A range of groups for each thread, all with about the same number of rows."""
     count = max(min(thread_count(), int(starts[-1]) // _ROWS_A_THREAD), 1)
     ends = [*starts.searchsorted(starts[-1] * np.arange(1, count) // count).tolist(), len(starts) - 1]
     return [range(start, end) for start, end in zip([0, *ends], ends, strict=False)]
 
 
 def moments_by_group(grams: GroupGrams) -> Moments:
-    """With a first axis for the groups."""
+    """The columns' moments, with a first axis for the groups."""
     moments = moments_of(grams)
     weight = grams.hi[:, ONES, ONES, None]
     return Moments(weight=weight, mean=moments.mean, sd=moments.sd, low=grams.low, high=grams.high)  # type: ignore[arg-type]
 
 
 def least_squares_by_group(grams: GroupGrams, moments: Moments, layout: Layout) -> Planes:
-    """O(groups m^3). A group without rows, or that needs scaling or a look at its decimals, has an infinite error."""
+    """Solve each group's normal equations from the LDL' factor of its Gram, in O(groups m^3).
+
+    A group without rows, or that needs scaling or a look at its decimals, has an infinite error.
+    """
     has_intercept = layout.spec.has_intercept
     with np.errstate(all="ignore"):
         rounding = np.hypot(moments.mean, moments.sd) * moments.allowance(layout.epsilons()) * np.sqrt(moments.weight)
@@ -289,7 +294,7 @@ def _may_be_aliased(grams: GroupGrams, moments: Moments, factors: GroupFactors) 
     pivots = factors.pivots[:, X_COLUMNS]
     limits = np.square(TINY_BESIDE_SD * moments.sd[:, X_COLUMNS]) * moments.weight
     is_tiny: Bools = np.asarray(((pivots > 0) & (pivots < limits)).any(axis=1))
-    values = np.array([own[is_tiny, X_COLUMNS] for own in (grams.low, grams.high, grams.origin)])
+    values = np.array([each[is_tiny, X_COLUMNS] for each in (grams.low, grams.high, grams.origin)])
     is_tiny[is_tiny] = may_be_rounded(values).any(axis=(0, 2))
     return is_tiny
 
@@ -307,7 +312,7 @@ def _worst_errors(factors: GroupFactors, coef: Floats, rows: Ints) -> Floats:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SolvedGroups:
-    """They share one `layout`, which has no factor."""
+    """The least-squares fits of groups that were solved together. They share one `layout`, which has no factor."""
 
     layout: Layout
     grams: GroupGrams
@@ -316,8 +321,8 @@ class SolvedGroups:
 
     @staticmethod
     def of(layout: Layout, grams: GroupGrams, counts: GroupCounts) -> SolvedGroups:
-        planes = least_squares_by_group(grams, moments_by_group(grams), layout)
-        return SolvedGroups(layout=layout, grams=grams, counts=counts, planes=planes)
+        estimates = least_squares_by_group(grams, moments_by_group(grams), layout)
+        return SolvedGroups(layout=layout, grams=grams, counts=counts, planes=estimates)
 
     def take(self, groups: Ints) -> SolvedGroups:
         return SolvedGroups(
@@ -328,18 +333,18 @@ class SolvedGroups:
         )
 
     def figures(self) -> Figures:
-        are_copies = self.layout.spec.roles.weights_are_frequencies
+        are_frequencies = self.layout.spec.roles.weights_are_frequencies
         return least_squares_figures(
             self.layout,
             self.planes,
             variation_by_group(moments_by_group(self.grams), self.layout),
-            n=np.round(self.grams.hi[:, ONES, ONES]) if are_copies else self.grams.n.astype(np.float64),
+            n=np.round(self.grams.hi[:, ONES, ONES]) if are_frequencies else self.grams.n.astype(np.float64),
             dropped=self.counts.table[:, DROPPED].astype(np.float64),
             residual_scale=1.0,
         )
 
     def parts(self, group: int) -> OLSParts:
-        """By the code that fits one Gram, which repeats the same arithmetic."""
+        """The parts of one group's fit, by the code that fits one Gram, which repeats the same arithmetic."""
         counts = replace(self.counts.of_group(group), is_of_a_group=self.layout.spec.where is not None)
         grams = Grams(self.layout, {ALL_ROWS: self.grams.gram(group)}, counts, decimal_epsilons=np.zeros(self.grams.m))
         fitted = least_squares(grams, None)
@@ -357,7 +362,7 @@ class SolvedGroups:
         return np.asarray(np.isnan(self.planes.coef[:, SLOPES]).any(axis=1))
 
     def fitted(self, block: Block, groups: Ints) -> tuple[Floats, Bools]:
-        """Each row of X by its own group's plane; and, as `Estimate.far_outside`, which of its cells are far out."""
+        """Each row's fitted value by its group's model, and which cells are far out, as `Estimate.far_outside`."""
         values, low_parts = padded_rows(block)
         origin = self.grams.origin if self.layout.spec.has_intercept else np.zeros(self.grams.origin.shape)
         exact = DD.of(values) if low_parts is None else DD(values, low_parts)

@@ -38,9 +38,9 @@ class Member(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Roster:
-    """Whom to work for: each of some `responses`, in each group that the columns `by` make.
+    """The members to work on: each of some `responses`, in each group that the columns `by` make.
 
-    Without a list of the `members`, every group that turns up is one. `check` may then refuse their number, as soon
+    Without a list of the `members`, every group in the data is included. `check` may then refuse their number, as soon
     as the chunks show it.
     """
 
@@ -54,8 +54,8 @@ class Roster:
         return chunk.grouping(self.by, verbatim=self.is_verbatim)
 
     def of_group(self, label: Label) -> list[Member]:
-        everyone = [Member(label, response) for response in range(self.responses)]
-        return everyone if self.members is None else [member for member in everyone if member in self.members]
+        candidates = [Member(label, response) for response in range(self.responses)]
+        return candidates if self.members is None else [member for member in candidates if member in self.members]
 
     def count(self, groups: int) -> int:
         return groups * self.responses if self.members is None else len(self.members)
@@ -79,7 +79,7 @@ Work = Callable[[Member, Source], T]
 
 
 def for_each_member(source: Source, needs: Needs, roster: Roster, work: Work[T]) -> Outcomes[T]:
-    """`needs` covers those of all the members, and the columns that make the groups."""
+    """Call `work` on each member's rows. `needs` covers all their columns, and those that make the groups."""
     if source.remote:
         return _Lockstep(source, needs, roster, work).outcomes(None)
     chunks = chunks_of_source(source, needs)
@@ -97,14 +97,14 @@ def for_each_member(source: Source, needs: Needs, roster: Roster, work: Work[T])
     by_label = first.rows_by_label(grouping)
     faults = first.faults(grouping)
     for label, rows in by_label.items():
-        own = GroupSource(first, rows, source)
+        of_group = GroupSource(first, rows, source)
         for member in roster.of_group(label):
-            by_member[member] = faults[label] if label in faults else attempted(work, member, own)
+            by_member[member] = faults[label] if label in faults else attempted(work, member, of_group)
     return Outcomes(by_member, roster.census(first, grouping, by_label))
 
 
 def attempted(function: Callable[..., T], *arguments: Any) -> T | LeastwiseError:
-    """The error is made anew, since the first would keep the rows of every call that it passed through."""
+    """The function's result, or a copy of its LeastwiseError, whose traceback would keep the rows in memory."""
     try:
         return function(*arguments)
     except LeastwiseError as error:
@@ -113,7 +113,7 @@ def attempted(function: Callable[..., T], *arguments: Any) -> T | LeastwiseError
 
 @dataclass(frozen=True)
 class _PassRequest:
-    """Without a `job`, it is for the member's rows."""
+    """A member's request for a pass that runs a `job`, or without one, for its rows."""
 
     needs: Needs
     job: Job[Any] | None
@@ -131,14 +131,14 @@ class _Answer(NamedTuple):
 
 
 class _Waiting(BaseException):
-    """A member has asked for a pass that is yet to be made. It is no Exception, so that its work cannot catch it."""
+    """The signal that a member needs a pass that is yet to be made. It is no Exception, so work cannot catch it."""
 
     def __init__(self, request: _PassRequest) -> None:
         self.request = request
 
 
 class _Replay(SourceView):
-    """A member's rows, of which only the `answers` to its earlier passes are here."""
+    """A member's source, which replays the `answers` to its earlier passes and raises `_Waiting` at the next."""
 
     def __init__(self, whole: Source, answers: Sequence[_Answer]) -> None:
         super().__init__(whole)
@@ -168,8 +168,8 @@ class _Replay(SourceView):
             raise AssertionError(f"A member that started again asked for another pass than {signature}.")
         if isinstance(answer, LeastwiseError):
             raise type(answer)(str(answer))
-        own: T | None = copy.deepcopy(answer)  # the work may write to it, and may come this way again
-        return own
+        result: T | None = copy.deepcopy(answer)  # the work may write to it, and may come this way again
+        return result
 
 
 @dataclass(frozen=True)
@@ -195,7 +195,7 @@ def _sum_of(earlier: Any, later: Any) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class _SharedPass:
-    """A job that runs each member's on that member's rows. A group that is new gets the `first` of each response."""
+    """A job that runs each member's job on that member's rows. A new group gets each response's `first` request."""
 
     needs: Needs
     roster: Roster
@@ -216,24 +216,24 @@ class _SharedPass:
     def over(self, chunks: Iterable[RowChunk], partition: int) -> _PassResults | None:
         by_member: dict[Member, Any] = {}
         rows_before: dict[Label, int] = {}
-        census = None
+        pass_info = None
         sizes = GroupSizes(self.roster.check) if self.roster.check else None
         for chunk in chunks:
             grouping = self.roster.grouping(chunk)
             by_label = chunk.rows_by_label(grouping)
             faults = chunk.faults(grouping)
-            census = added((census, self.roster.census(chunk, grouping, by_label)))
+            pass_info = added((pass_info, self.roster.census(chunk, grouping, by_label)))
             if sizes:
                 sizes.add(self.roster.count(len(rows_before.keys() | by_label.keys())), chunk, grouping)
             for label, rows in by_label.items():
                 start = rows_before.get(label, 0)
                 rows_before[label] = start + (chunk.length if rows is None else len(rows))
-                run = _GroupRows(chunk=chunk, rows=rows, start=start, partition=partition)
+                group = _GroupRows(chunk=chunk, rows=rows, start=start, partition=partition)
                 for member in self.roster.of_group(label):
                     if request := self._request_of(member):
                         earlier = _sum_of(by_member.get(member), faults.get(label))
-                        by_member[member] = run.added_to(earlier, request)
-        return _PassResults(by_member, census) if census else None
+                        by_member[member] = group.added_to(earlier, request)
+        return _PassResults(by_member, pass_info) if pass_info else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -247,10 +247,11 @@ class _GroupRows:
 
     @cached_property
     def _held(self) -> HeldRows:
-        """One copy serves all the group's responses."""
+        """A copy of the rows, which serves all the group's responses."""
         return HeldRows.of(self.chunk, self.rows)
 
     def added_to(self, earlier: Any, request: _PassRequest) -> Any:
+        """A member's `earlier` result, with that of its request on these rows added."""
         if isinstance(earlier, LeastwiseError):
             return earlier
         if request.job is None:
@@ -260,6 +261,8 @@ class _GroupRows:
 
 
 class _Lockstep(Generic[T]):
+    """The loop that replays each member's work and makes one pass for all their requests, until all are done."""
+
     def __init__(self, source: Source, needs: Needs, roster: Roster, work: Work[T]) -> None:
         self._source = source
         self._needs = needs
@@ -267,13 +270,13 @@ class _Lockstep(Generic[T]):
         self._work = work
 
     def outcomes(self, chunks: Iterator[RowChunk] | None) -> Outcomes[T]:
-        """`chunks` are those of a first pass that has begun."""
+        """Run every member's work to its end. `chunks` are those of a first pass that has begun."""
         job = self._first_pass()
         first = job.over(chunks, 0) if chunks else self._source.reduce(self._needs, Stateless(job))
         if first is None:
             return Outcomes({}, _NO_CENSUS)
         history = {member: [job.answer(member, first)] for member in first.by_member}
-        census = first.census
+        pass_info = first.census
         del first  # each member's answers are freed when it is done
         by_member = {}
         while history:
@@ -290,19 +293,19 @@ class _Lockstep(Generic[T]):
                 answers = self._source.reduce(self._needs, Stateless(job))
                 for member, earlier in history.items():
                     earlier.append(job.answer(member, answers))
-        return Outcomes(by_member, census)
+        return Outcomes(by_member, pass_info)
 
     def _first_pass(self) -> _SharedPass:
-        """No group has seen a row yet, so all will ask for the same."""
-        roster = self._roster
-        if roster.members is not None:
-            requests = {member: self._first_request(member) for member in roster.members}
-            return _SharedPass(needs=self._needs, roster=roster, requests=requests)
-        first = {response: self._first_request(Member((), response)) for response in range(roster.responses)}
-        return _SharedPass(needs=self._needs, roster=roster, first=first)
+        """The job of the first pass. No group has seen a row yet, so all make the same request."""
+        member_set = self._roster
+        if member_set.members is not None:
+            requests = {member: self._first_request(member) for member in member_set.members}
+            return _SharedPass(needs=self._needs, roster=member_set, requests=requests)
+        first = {response: self._first_request(Member((), response)) for response in range(member_set.responses)}
+        return _SharedPass(needs=self._needs, roster=member_set, first=first)
 
     def _first_request(self, member: Member) -> _PassRequest:
-        """An error this early is in what was asked, and not in any group's rows."""
+        """A member's first request. An error this early is in the call and not in any rows, so it is raised."""
         outcome = self._replayed(member, [])
         if isinstance(outcome, LeastwiseError):
             raise outcome

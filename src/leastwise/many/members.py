@@ -1,4 +1,4 @@
-"""What a `Fits` is made of: runs of members that were solved together, those fitted singly, and the failures."""
+"""What a `Fits` is made of: the members that were solved together, those fitted singly, and the failures."""
 
 from __future__ import annotations
 
@@ -35,9 +35,9 @@ class Run:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FitsParts:
-    """There is a member for each of the `responses` in each of the groups, which have these `labels`.
+    """The record inside a `Fits`: a member for each of the `responses` in each group. The groups have these `labels`.
 
-    Group g's member for response r is at the position g * len(responses) + r. Each is in one of the `runs`, among
+    Group g's member for response r is at the position g * len(responses) + r. Each is in one of the `joint_fits`, among
     the `singles` or among the `failures`. Without the columns `by`, there is one group. `has_responses` tells whether
     the responses were asked for as several. `kind` is the class of the members, and `where` the rows' condition.
     """
@@ -81,7 +81,7 @@ class FitsParts:
         return {label: k for k, label in enumerate(self.labels)}
 
     def group_number(self, label: Label) -> int | None:
-        """That of the group with these levels, however they are spelt."""
+        """The number of the group with these levels, however they are spelt, or None."""
         number = self.group_numbers.get(label)
         return self._respelt_numbers.get(tuple(map(text_level, label))) if number is None else number
 
@@ -94,7 +94,7 @@ class FitsParts:
         return next(self.layouts()).spec.is_verbatim
 
     def name_of(self, position: int) -> str:
-        """For a message: store 3, or store 3, sales."""
+        """A member's name in a message, such as "store 3" or "store 3, sales"."""
         group, response = divmod(position, len(self.responses))
         names = [self.name_of_group(self.labels[group])] if self.by else []
         return printable(", ".join([*names, self.responses[response]] if self.has_responses else names))
@@ -104,43 +104,43 @@ class FitsParts:
         return printable(", ".join(f"{column} {level}" for column, level in zip(columns, label, strict=True)))
 
     def run_at(self, position: int) -> tuple[SolvedGroups | SolvedResponses, int] | None:
-        """What the member was solved with, and its position there."""
-        for run in self.runs:
-            within = int(run.positions.searchsorted(position))
-            if within < len(run.positions) and run.positions[within] == position:
-                return run.solved, within
+        """The solved arrays that hold a member, and its position in them. None unless it is in a joint fit."""
+        for joint in self.runs:
+            within = int(joint.positions.searchsorted(position))
+            if within < len(joint.positions) and joint.positions[within] == position:
+                return joint.solved, within
         return None
 
     def fit_at(self, position: int) -> Fit | None:
-        """None for a failure. A member is made anew each time, so that one of a run takes no memory for long."""
-        if run := self.run_at(position):
-            solved, within = run
+        """A member's fit, or None if it failed. It is made anew each time, so that a joint fit stays small."""
+        if found := self.run_at(position):
+            solved, within = found
             return self.kind(solved.parts(within))
         return self.kind(self.singles[position]) if position in self.singles else None
 
     @cached_property
     def first_position(self) -> int:
-        """Of a member that was fitted."""
+        """The position of the first member that was fitted."""
         return next(position for position in range(self.count) if position not in self.failures)
 
     def layouts(self) -> Iterator[Layout]:
-        """Between them they read all that any member needs of new rows."""
-        for run in self.runs:
-            if isinstance(run.solved, SolvedGroups):
-                yield run.solved.layout
+        """Yield layouts that between them read all that any member needs of new rows."""
+        for joint in self.runs:
+            if isinstance(joint.solved, SolvedGroups):
+                yield joint.solved.layout
             else:
-                first, *others = map(run.solved.layouts.of_response, range(len(run.positions)))
-                first = run.solved.for_new_rows(first)
+                first, *others = map(joint.solved.layouts.of_response, range(len(joint.positions)))
+                first = joint.solved.for_new_rows(first)
                 yield first
                 yield from (
-                    replace(first, spec=replace(first.spec, response=own.spec.response), inputs=own.inputs)
-                    for own in others
+                    replace(first, spec=replace(first.spec, response=other.spec.response), inputs=other.inputs)
+                    for other in others
                 )
         yield from (single.for_new_rows.layout for single in self.singles.values())
 
     @cached_property
     def figures(self) -> Figures:
-        placed = [(run.positions, run.solved.figures()) for run in self.runs]
+        placed = [(joint.positions, joint.solved.figures()) for joint in self.runs]
         placed += [(np.array([position]), _figures_of(self.kind(parts))) for position, parts in self.singles.items()]
         if len(placed) == 1 and not self.failures:
             return placed[0][1]
@@ -190,4 +190,4 @@ class NoFit:
 
 
 class _NoFitError(LeastwiseError, AttributeError):
-    """So that `hasattr` and `getattr` with a default work too."""
+    """The error for any attribute of a `NoFit`. It is an AttributeError so that `hasattr` and `getattr` work."""

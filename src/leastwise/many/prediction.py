@@ -38,7 +38,7 @@ _MOST_WARNINGS = 3  # that are spelt out, of those that single groups give
 
 
 def by_response(solved: SolvedResponses, source: Source) -> Floats:
-    """(n, responses). They share their columns, so the first of them tells which rows have no answer."""
+    """The (n, responses) predictions. The responses share X, so the first tells which rows have no answer."""
     first = solved.parts(0)
     rows = new_rows(solved.for_new_rows(first.layout), source, with_response=False)
     outputs = [response.name for response in solved.layouts.responses]
@@ -53,7 +53,7 @@ def by_response(solved: SolvedResponses, source: Source) -> Floats:
 
 
 def by_own_group(solved: SolvedGroups, source: Source, groups: Ints) -> Floats:
-    """(n,), for rows in these `groups`, none of which has an aliased column."""
+    """The (n,) predictions of rows in these `groups`, none of which has an aliased column."""
     rows = new_rows(solved.layout, source, with_response=False)
     values = np.full(len(groups), np.nan)
 
@@ -70,7 +70,7 @@ def by_own_group(solved: SolvedGroups, source: Source, groups: Ints) -> Floats:
 
 @dataclass
 class Complaints:
-    """What one warning is to say: the source's `notes`, the rows `without_fit` by cause, and the members' `own`."""
+    """The parts of one warning: the source's `notes`, the rows `without_fit` by cause, and any `from_members`."""
 
     notes: list[str] = field(default_factory=list)
     without_fit: Counter[str] = field(default_factory=Counter)
@@ -81,6 +81,7 @@ class Complaints:
             self.own[f"In {parts.name_of_group(label)}: {message}" if label else message] = None
 
     def warn(self, outcome: str) -> None:
+        """Issue the warning, if there is anything to say. `outcome` is what became of the rows without a fit."""
         sentences = list(self.notes)
         if self.without_fit:
             count = sum(self.without_fit.values())
@@ -96,7 +97,7 @@ class Complaints:
 
 @dataclass(frozen=True, kw_only=True)
 class NewRows:
-    """What all the members read of a `source`. `weights` is the name of a column of it, or a number, or None."""
+    """A `source` of new rows, and what all the members read of it. `weights` is a column's name, a number or None."""
 
     source: Source
     needs: dict[str, Kind | None]
@@ -106,6 +107,7 @@ class NewRows:
 def rows_for_members(
     parts: FitsParts, data: Any, arrays: dict[str, Any], *, weights: Any, by: Any, with_response: bool
 ) -> NewRows:
+    """Open new `data`, with any `arrays` beside it, and check that it has the columns that the members need."""
     needs: dict[str, Kind | None] = {}
     for layout in parts.layouts():
         unweighted = layout.with_roles(Roles(weight_kind=layout.spec.roles.weight_kind))
@@ -138,7 +140,7 @@ def _given_groups(parts: FitsParts, by: Any) -> dict[str, Any]:
 
 
 def as_x(source: Source, parts: FitsParts) -> Source:
-    """A model of arrays takes a source for its X only if that has a width."""
+    """Give the source, in place, the width that a model of arrays requires of its X."""
     spec = next(parts.layouts()).spec
     source.matrix_width = spec.array_width if spec.form == "array" else None
     return source
@@ -146,7 +148,7 @@ def as_x(source: Source, parts: FitsParts) -> Source:
 
 @dataclass(frozen=True, kw_only=True)
 class Prediction:
-    """Many fits joined to new `rows`. It gives a column for each of the `outputs`."""
+    """Many fits bound to new `rows`. It gives a column for each of the `outputs`."""
 
     rows: NewRows
     of_chunk: ChunkPredictor
@@ -164,13 +166,13 @@ class Prediction:
         return self.of_chunk.outputs
 
     def values(self) -> Any:
-        """An (n, outputs) array; on a cluster, the engine's lazy columns."""
+        """The predictions: an (n, outputs) array, or on a cluster, the engine's lazy columns."""
         return self.rows.source.derive(self.rows.needs, self.outputs, self.of_chunk.of_batches)
 
 
 @dataclass(frozen=True)
 class ChunkPredictor:
-    """It holds no source, so that it can be sent to a cluster."""
+    """The function from a chunk of rows to their predictions. It holds no source, so it can be sent to a cluster."""
 
     parts: FitsParts
     needs: dict[str, Kind | None]
@@ -184,13 +186,13 @@ class ChunkPredictor:
         return [f"{name}_{response}" for response in self.parts.responses for name in names]
 
     def of_batches(self, batches: Iterator[Batch]) -> Floats:
-        complaints = Complaints()
-        by_chunk = [self(chunk, complaints) for chunk in chunks_of(batches, self.needs)]
-        complaints.warn("NaN")
+        warning = Complaints()
+        by_chunk = [self(chunk, warning) for chunk in chunks_of(batches, self.needs)]
+        warning.warn("NaN")
         return by_chunk[0] if len(by_chunk) == 1 else np.concatenate([np.empty((0, len(self.outputs))), *by_chunk])
 
     def __call__(self, chunk: RowChunk, complaints: Complaints) -> Floats:
-        """(rows, outputs)."""
+        """The chunk's (rows, outputs) predictions. Any warnings are added to `warning`."""
         parts = self.parts
         grouping = chunk.grouping(parts.by_columns, verbatim=parts.is_verbatim)
         complaints.notes += chunk.counts.notes if parts.by else ()
@@ -209,33 +211,33 @@ class ChunkPredictor:
             for group, (label, rows) in zip(groups.tolist(), chunk.rows_by_label(grouping).items(), strict=True):
                 for response in np.flatnonzero(is_left[group]).tolist() if group != NO_GROUP else ():
                     with collect_warnings() as messages:
-                        own = self._by_one(group * len(parts.responses) + response, GroupSource(chunk, rows))
-                    values[slice(None) if rows is None else rows, response] = own
+                        predicted = self._by_one(group * len(parts.responses) + response, GroupSource(chunk, rows))
+                    values[slice(None) if rows is None else rows, response] = predicted
                     complaints.add_own(parts, label, messages)
         return values.reshape(chunk.length, len(self.outputs))
 
     def _by_runs(self, chunk: RowChunk, groups: Ints, values: Floats) -> Ints:
-        """Fill the (rows, responses) `values` that runs can give at once, and return those members' positions."""
+        """Fill the (rows, responses) `values` that joint fits give at once, and return their members' positions."""
         done = [np.zeros(0, np.int64)]
-        for run in self.parts.runs:
-            if isinstance(run.solved, SolvedResponses):
+        for joint in self.parts.runs:
+            if isinstance(joint.solved, SolvedResponses):
                 with collect_warnings() as messages:
-                    own = by_response(run.solved, as_x(GroupSource(chunk, None), self.parts))
-                if run.solved.net and np.isnan(own).any():  # some lassos may have dropped the column at fault
+                    predicted = by_response(joint.solved, as_x(GroupSource(chunk, None), self.parts))
+                if joint.solved.net and np.isnan(predicted).any():  # some lassos may have dropped the column at fault
                     continue
-                values[:, run.positions] = own
-                done.append(run.positions)
+                values[:, joint.positions] = predicted
+                done.append(joint.positions)
                 for message in messages:
                     warn_the_caller(message)
-            elif isinstance(run.solved, SolvedGroups):
-                plain = np.flatnonzero(~run.solved.is_aliased)
+            elif isinstance(joint.solved, SolvedGroups):
+                plain = np.flatnonzero(~joint.solved.is_aliased)
                 within = np.full(self.parts.count + 1, NO_GROUP)
-                within[run.positions[plain]] = plain
+                within[joint.positions[plain]] = plain
                 rows = np.flatnonzero(within[groups] != NO_GROUP)
                 if len(rows):
                     source = as_x(GroupSource(chunk, None if len(rows) == chunk.length else rows), self.parts)
-                    values[rows, 0] = by_own_group(run.solved, source, within[groups[rows]])
-                done.append(run.positions[plain])
+                    values[rows, 0] = by_own_group(joint.solved, source, within[groups[rows]])
+                done.append(joint.positions[plain])
         return np.concatenate(done)
 
     def _by_one(self, position: int, source: Source) -> Floats:
@@ -246,7 +248,7 @@ class ChunkPredictor:
 
 
 def _count_rows_without_fit(parts: FitsParts, grouping: Grouping, groups: Ints, complaints: Complaints) -> None:
-    """`groups` has the number among the fits of each group of the `grouping`."""
+    """Count the rows that have no fit, by cause. `groups` has the fits' number for each group of the `grouping`."""
     if grouping.ungrouped:
         complaints.without_fit[f"a missing {' or '.join(map(quoted, parts.by_columns))}"] += grouping.ungrouped
     failed = {position // len(parts.responses): position for position in parts.failures}
@@ -262,19 +264,19 @@ def _count_rows_without_fit(parts: FitsParts, grouping: Grouping, groups: Ints, 
 
 
 def scores(parts: FitsParts, data: Any, y: Any, request: Request, *, by: Any) -> list[Score | None]:
-    """For each member; None if it has no fit, or no row that it can predict."""
+    """Each member's score on its own rows; None if it has no fit, or no row that it can predict."""
     rows = rows_for_members(parts, data, _given_responses(parts, y), weights=request.weights, by=by, with_response=True)
     count = len(parts.responses)
     positions = {Member(parts.labels[k // count], k % count): k for k in range(parts.count) if k not in parts.failures}
-    complaints = Complaints()
+    warning = Complaints()
 
     def scored(member: Member, source: Source) -> Score:
         fit = parts.fit_at(positions[member])
         assert fit
         with collect_warnings() as messages:
-            own = score(parts_of(fit), as_x(source, parts), None, replace(request, weights=rows.weights))
-        complaints.add_own(parts, member.label, messages)
-        return own
+            result = score(parts_of(fit), as_x(source, parts), None, replace(request, weights=rows.weights))
+        warning.add_own(parts, member.label, messages)
+        return result
 
     outcomes = for_each_member(
         rows.source,
@@ -291,16 +293,16 @@ def scores(parts: FitsParts, data: Any, y: Any, request: Request, *, by: Any) ->
             by_member[positions[member]] = outcome
     if not any(by_member):
         raise LeastwiseError(f"For {errors[0]}" if errors else "There are no rows to score: none is in a fitted group.")
-    complaints.notes += outcomes.census.counts.notes if parts.by else ()
-    complaints.own |= dict.fromkeys(f"There is no score for {error}" for error in errors)
+    warning.notes += outcomes.census.counts.notes if parts.by else ()
+    warning.own |= dict.fromkeys(f"There is no score for {error}" for error in errors)
     if outcomes.census.unclaimed:
-        complaints.without_fit["their group"] = outcomes.census.unclaimed
-    complaints.warn("left out of the scores")
+        warning.without_fit["their group"] = outcomes.census.unclaimed
+    warning.warn("left out of the scores")
     return by_member
 
 
 def _given_responses(parts: FitsParts, y: Any) -> dict[str, Any]:
-    """Each under the name of the column that its members read."""
+    """The columns of y, each under the name that its members read."""
     if y is None:
         if next(parts.layouts()).spec.form == "array":
             raise LeastwiseError("This needs the responses too. Call it with X and y.")
@@ -317,15 +319,16 @@ def _given_responses(parts: FitsParts, y: Any) -> dict[str, Any]:
 
 
 def write(parts: FitsParts, request: Request, files: Files, stream: BinaryIO) -> None:
+    """Write the rows of the `files` to a stream as CSV, each with its predictions."""
     prediction = Prediction.of(parts, replace(files, every_column=True), request, by=None)
     rows = prediction.rows
-    complaints = Complaints()
+    warning = Complaints()
 
     def by_batch() -> Iterator[Lines]:
         for batch in rows.source.batches(rows.needs):
             assert batch.cells
             (chunk,) = chunks_of(iter([batch]), rows.needs)
-            yield Lines.of(batch.cells(), prediction.of_chunk(chunk, complaints), terminal=stream.isatty())
+            yield Lines.of(batch.cells(), prediction.of_chunk(chunk, warning), terminal=stream.isatty())
 
     write_lines(stream, by_batch(), prediction.outputs)
-    complaints.warn("NaN")
+    warning.warn("NaN")

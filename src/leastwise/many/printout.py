@@ -36,14 +36,14 @@ _MOST_MEMBERS = 10  # likewise
 
 
 def about_fits(parts: FitsParts, shown: Sequence[int] = ()) -> tuple[str, ...]:
-    """With the own notes of the members that are `shown`. If that is not all of them, totals speak for the rest."""
+    """The notes on the fits, with those of each member that is `shown`. Totals stand for any that are not."""
     totals = () if len(shown) == parts.count else _totals(parts)
     of_rows = _about_the_rows(parts) if parts.by or not shown else ()  # which a response's own notes repeat
     return (*of_rows, *about_failures(parts), *_about_baselines(parts), *totals, *_own(parts, shown))
 
 
 def named(parts: FitsParts, positions: Iterable[int]) -> str:
-    """Semicolons come between names that hold commas."""
+    """The names of the first few of these members, separated by semicolons if they hold commas."""
     every = list(positions)
     has_commas = len(parts.by) > 1 or (bool(parts.by) and parts.has_responses)
     separator = "; " if has_commas else ", "
@@ -52,18 +52,19 @@ def named(parts: FitsParts, positions: Iterable[int]) -> str:
 
 
 def _about_the_rows(parts: FitsParts) -> Iterator[str]:
-    census = parts.census
-    counts = census.counts
+    pass_info = parts.census
+    counts = pass_info.counts
     yield from counts.notes
     if parts.where is not None:
         left_out = f"{counts.excluded:,} of the {counts.in_the_data:,}"
         yield f"Only the rows where {parts.where} are used, which leaves out {left_out}."
-    if census.ungrouped:
+    if pass_info.ungrouped:
         columns = " or ".join("by" if role.is_given else role.column for role in parts.by)
-        yield f"Left out {counted(census.ungrouped, 'row')} with no value in {columns}, and so no group."
+        yield f"Left out {counted(pass_info.ungrouped, 'row')} with no value in {columns}, and so no group."
 
 
 def about_failures(parts: FitsParts) -> Iterator[str]:
+    """Yield a note for each of the first few reasons why members have no fit, and one that counts the rest."""
     by_reason = defaultdict(list)
     for position in sorted(parts.failures):
         by_reason[parts.failures[position]].append(position)
@@ -77,7 +78,7 @@ def about_failures(parts: FitsParts) -> Iterator[str]:
 
 
 def _about_baselines(parts: FitsParts) -> Iterator[str]:
-    """A level's coefficient is a difference from the baseline, so it means another thing where that differs."""
+    """Yield a note for each factor whose baseline, and so the meaning of its coefficients, differs by member."""
     by_factor: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for position, single in sorted(parts.singles.items()):
         variables = (variable for term in single.layout.terms for variable in term.variables)
@@ -95,11 +96,11 @@ def _about_baselines(parts: FitsParts) -> Iterator[str]:
 
 
 def _totals(parts: FitsParts) -> Iterator[str]:
-    figures = parts.figures
-    with_gaps = np.flatnonzero(figures.dropped > 0)
+    stats = parts.figures
+    with_gaps = np.flatnonzero(stats.dropped > 0)
     if len(with_gaps):
         yield f"Rows with missing values were dropped for {named(parts, with_gaps.tolist())}."
-    aliased = np.flatnonzero((np.isnan(figures.coef) & figures.has_term).any(axis=1))
+    aliased = np.flatnonzero((np.isnan(stats.coef) & stats.has_term).any(axis=1))
     if len(aliased):
         yield f"Some terms are aliased and have no estimate for {named(parts, aliased.tolist())}."
     yield from about_missing_errors(parts)
@@ -118,12 +119,12 @@ def about_missing_errors(parts: FitsParts) -> Iterator[str]:
 
 
 def _own(parts: FitsParts, shown: Sequence[int]) -> Iterator[str]:
-    """A note that all of them have is given once, and without their names."""
+    """Yield the notes of the members that are `shown`. One that they all have is given once, without their names."""
     fits = {position: fit for position in shown if (fit := parts.fit_at(position))}
     by_note = defaultdict(list)
     for position, fit in fits.items():
-        own = parts_of(fit)
-        said_of_all = set(about_condition(own.layout, own.counts)) if parts.by else set()
+        member = parts_of(fit)
+        said_of_all = set(about_condition(member.layout, member.counts)) if parts.by else set()
         for note in (*fit.notes, *_about_neighbours(fit)):
             if note not in said_of_all:
                 by_note[note].append(position)
@@ -138,7 +139,7 @@ def _own(parts: FitsParts, shown: Sequence[int]) -> Iterator[str]:
 
 
 def _about_neighbours(fit: Fit) -> Iterator[str]:
-    """One fit says this in its verdict, for which the table has no room."""
+    """Yield a note if autocorrelation may make the MSE too low. One fit says so in its verdict; a table cannot."""
     error = fit.describe().held_out_error()
     if error and error.is_too_low:
         yield (
@@ -149,20 +150,20 @@ def _about_neighbours(fit: Fit) -> Iterator[str]:
 
 
 def coefficients(parts: FitsParts, level: float) -> Table:
-    """A member that failed has a row of NaN for every term."""
-    figures = parts.figures
-    is_listed = figures.has_term.copy()
+    """The table of each member's coefficients. A member that failed has a row of NaN for every term."""
+    stats = parts.figures
+    is_listed = stats.has_term.copy()
     is_listed[list(parts.failures)] = True
     members, terms = np.nonzero(is_listed)
-    columns = {"term": np.array(figures.terms, dtype=object)[terms], "coef": figures.coef[is_listed]}
+    columns = {"term": np.array(stats.terms, dtype=object)[terms], "coef": stats.coef[is_listed]}
     if parts.is_least_squares:
-        reach = figures.reach(level)[is_listed]
-        columns |= {"se": figures.se[is_listed], "t": figures.t[is_listed], "p": figures.p[is_listed]}
-        columns |= {"lower": columns["coef"] - reach, "upper": columns["coef"] + reach}
+        half_width = stats.reach(level)[is_listed]
+        columns |= {"se": stats.se[is_listed], "t": stats.t[is_listed], "p": stats.p[is_listed]}
+        columns |= {"lower": columns["coef"] - half_width, "upper": columns["coef"] + half_width}
         single = first_single(parts)
         if single and single.covariance.has_df_by_contrast:
-            columns["df"] = figures.df[is_listed]
-        columns |= tables.note_column(single, figures.reasons[is_listed])
+            columns["df"] = stats.df[is_listed]
+        columns |= tables.note_column(single, stats.reasons[is_listed])
     else:
         refuse_level(level)
     remarks = [*about_failures(parts), *about_missing_errors(parts)]
@@ -170,14 +171,14 @@ def coefficients(parts: FitsParts, level: float) -> Table:
 
 
 def table_of_figures(parts: FitsParts) -> Table:
-    own = parts.figures
-    columns = {"n": _whole(own.n), "n_dropped": _whole(own.dropped), "r2": own.r2}
+    stats = parts.figures
+    columns = {"n": _whole(stats.n), "n_dropped": _whole(stats.dropped), "r2": stats.r2}
     if parts.is_least_squares:
-        columns["sigma"] = own.sigma
+        columns["sigma"] = stats.sigma
     if parts.has_alpha:
-        columns["alpha"] = own.alpha
-    if not np.isnan(own.mse).all():
-        columns["mse"] = own.mse
+        columns["alpha"] = stats.alpha
+    if not np.isnan(stats.mse).all():
+        columns["mse"] = stats.mse
     return Table(with_keys(parts, np.arange(parts.count), columns), list(about_failures(parts)))
 
 
@@ -210,22 +211,23 @@ def _whole(values: NDArray[Any]) -> Ints:
 
 
 def printout(parts: FitsParts, *, in_full: bool = False) -> Document:
+    """The document that `print` shows. A long table is cut short, and a wide one narrowed, unless `in_full`."""
     first = parts.fit_at(parts.first_position)
     assert first
-    figures = parts.figures
-    is_listed = figures.has_term.copy()
+    stats = parts.figures
+    is_listed = stats.has_term.copy()
     is_listed[list(parts.failures), :1] = True
     omissions = []
     if np.count_nonzero(is_listed) > _MOST_ROWS and not in_full:
-        is_wanted = is_listed if parts.is_least_squares else _without_zeros(is_listed, figures.coef)
+        is_wanted = is_listed if parts.is_least_squares else _without_zeros(is_listed, stats.coef)
         has_zeros = bool((is_listed != is_wanted).any())
         is_listed = _first_rows(is_wanted) if np.count_nonzero(is_wanted) > _MOST_ROWS else is_wanted
         omissions.append(_omission(is_wanted, is_listed, has_zeros=has_zeros))
     members, terms = np.nonzero(is_listed)
-    if figures.terms:
+    if stats.terms:
         table = _table(parts, members, terms, omissions)
         shown = table if in_full else _narrowed(table)
-    else:  # absorbed effects alone, as in y ~ 1 | firm
+    else:  # fixed effects alone, as in y ~ 1 | firm
         shown = table_of_figures(parts)
     sections: list[Part] = [Heading(_title(parts, first)), shown]
     sections += _method(parts, first)
@@ -234,7 +236,7 @@ def printout(parts: FitsParts, *, in_full: bool = False) -> Document:
 
 
 def _without_zeros(is_listed: Bools, coef: Floats) -> Bools:
-    """Each member keeps a row, which holds its own figures."""
+    """The listed terms whose coefficient is not zero. Each member keeps at least one row, for its statistics."""
     is_kept = is_listed & (coef != 0)
     is_first = is_listed & (is_listed.cumsum(axis=1) == 1)
     return np.asarray(np.where(is_kept.any(axis=1, keepdims=True), is_kept, is_first))
@@ -271,24 +273,24 @@ def _title(parts: FitsParts, first: Fit) -> str:
 
 
 def _table(parts: FitsParts, members: Ints, terms: Ints, omissions: list[str]) -> Table:
-    """What belongs to a member is on its first row alone."""
-    figures = parts.figures.take(members)
+    """The printed table of these members' terms. A member's key and statistics are on its first row alone."""
+    stats = parts.figures.take(members)
     cells = (np.arange(len(members)), terms)
     is_first = np.diff(members, prepend=-1) != 0
-    has_fit = figures.has_term[cells]
+    has_fit = stats.has_term[cells]
 
     def once(values: Floats, *, is_count: bool = False) -> list[str]:
         shown = (f"{value:.0f}" if is_count else formats.number(value) for value in values.tolist())
         return [text if is_shown else "" for text, is_shown in zip(shown, is_first & has_fit, strict=True)]
 
-    names = [figures.terms[k] if is_fitted else "(no fit)" for k, is_fitted in zip(terms, has_fit, strict=True)]
-    columns = {"term": names, "estimate": figures.coef[cells]}
+    names = [stats.terms[k] if is_fitted else "(no fit)" for k, is_fitted in zip(terms, has_fit, strict=True)]
+    columns = {"term": names, "estimate": stats.coef[cells]}
     if parts.is_least_squares:
-        columns |= {"std. error": figures.se[cells], "p": figures.p[cells]}
-    by_member = {"n": once(figures.n, is_count=True)}
-    by_member |= {"alpha": once(figures.alpha)} if parts.has_alpha else {"R-squared": once(figures.r2)}
-    if not all(map(math.isnan, figures.mse)):
-        by_member["MSE"] = once(figures.mse)
+        columns |= {"std. error": stats.se[cells], "p": stats.p[cells]}
+    by_member = {"n": once(stats.n, is_count=True)}
+    by_member |= {"alpha": once(stats.alpha)} if parts.has_alpha else {"R-squared": once(stats.r2)}
+    if not all(map(math.isnan, stats.mse)):
+        by_member["MSE"] = once(stats.mse)
     keyed = with_keys(parts, members, columns | by_member)
     for name in list(keyed)[: len(keyed) - len(columns) - len(by_member)]:
         keyed[name] = [_spelt(key) if is_shown else "" for key, is_shown in zip(keyed[name], is_first, strict=True)]
@@ -296,16 +298,16 @@ def _table(parts: FitsParts, members: Ints, terms: Ints, omissions: list[str]) -
 
 
 def _narrowed(table: Table) -> Table:
-    """Without as many of the members' own figures, from the last, as would make a terminal split it."""
-    own = parts_of(table)
-    columns = dict(own.columns)
+    """The table without as many of the members' statistics, from the last, as would make a terminal split it."""
+    inner = parts_of(table)
+    columns = dict(inner.columns)
     left_out: list[str] = []
-    while _is_split(Table(columns, formats=own.formats, figures=own.figures)) and own.figures & columns.keys():
+    while _is_split(Table(columns, formats=inner.formats, figures=inner.figures)) and inner.figures & columns.keys():
         left_out.insert(0, columns.popitem()[0])
     if not left_out:
         return table
     note = f"There is no room for {', '.join(left_out)}; see {in_syntax(python='fits.figures()', command='--json')}."
-    return Table(columns, [*table.notes, note], formats=own.formats, figures=own.figures)
+    return Table(columns, [*table.notes, note], formats=inner.formats, figures=inner.figures)
 
 
 def _is_split(table: Table) -> bool:
@@ -317,11 +319,13 @@ def _spelt(key: object) -> str:
 
 
 def _method(parts: FitsParts, first: Fit) -> list[Part]:
-    leader = first.describe()
+    description = first.describe()
     singles = [parts.kind(single).describe() for single in parts.singles.values()]
     sentences = [
-        *_of_all(parts, "The standard errors", "are", leader.nonclassical_se, (one.nonclassical_se for one in singles)),
-        *_of_all(parts, "The MSE", "is by", leader.error_method, (one.error_method for one in singles)),
+        *_of_all(
+            parts, "The standard errors", "are", description.nonclassical_se, (one.nonclassical_se for one in singles)
+        ),
+        *_of_all(parts, "The MSE", "is by", description.error_method, (one.error_method for one in singles)),
     ]
     return [" ".join(sentences)] if sentences else []
 
@@ -329,7 +333,7 @@ def _method(parts: FitsParts, first: Fit) -> list[Part]:
 def _of_all(
     parts: FitsParts, subject: str, verb: str, first: str | None, others: Iterable[str | None]
 ) -> Iterator[str]:
-    """The members may differ in their numbers of clusters, lags or folds. The `first` then stands for them."""
+    """Yield a sentence on the method. If members differ in clusters, lags or folds, the `first` stands for all."""
     if first and all(other == first for other in others):
         yield f"{subject} {verb} {first}."
     elif first:

@@ -1,4 +1,4 @@
-"""Solve together those members that allow it, and keep each of them only if it has all its digits."""
+"""Solve together the members that allow it, and keep only those whose estimated error is within the tolerance."""
 
 from __future__ import annotations
 
@@ -43,21 +43,22 @@ _LONGEST_RUN = 1_000  # responses that are summed as further columns of one mode
 
 @dataclass(frozen=True, eq=False)
 class Solved:
-    """All the groups' `labels`, in order; and `runs` of members that were solved together, with their positions."""
+    """All the groups' `labels`, in order, and each set of members that was solved together, with their positions."""
 
     labels: list[Label]
     census: Census
     runs: list[tuple[Ints, SolvedGroups | SolvedResponses]]
 
     def left(self, responses: int) -> set[Member]:
-        is_left = np.ones(len(self.labels) * responses, dtype=np.bool_)
+        """The members that are left to be fitted singly."""
+        is_unsolved = np.ones(len(self.labels) * responses, dtype=np.bool_)
         for positions, _ in self.runs:
-            is_left[positions] = False
-        return {Member(self.labels[k // responses], k % responses) for k in np.flatnonzero(is_left).tolist()}
+            is_unsolved[positions] = False
+        return {Member(self.labels[k // responses], k % responses) for k in np.flatnonzero(is_unsolved).tolist()}
 
 
 def groups(models: ManyModels) -> Solved | None:
-    """Least squares in every group. None unless the columns are few, plain numbers, and without a bad cell."""
+    """Solve least squares in every group. None unless the columns are few, plain numbers, and without a bad cell."""
     spec = models.spec
     if not _is_plain(spec) or models.source.sparse_width or not _learns_nothing(spec):
         return None
@@ -81,7 +82,7 @@ def groups(models: ManyModels) -> Solved | None:
 
 
 def _is_plain(spec: Spec) -> bool:
-    """Whether its Gram is all that a fit needs."""
+    """Whether the spec's Gram is all that a fit needs."""
     roles = spec.roles
     return not (roles.cluster_ways or roles.time or spec.absorbed or spec.offsets)
 
@@ -95,31 +96,35 @@ def _learns_nothing(spec: Spec) -> bool:
 
 
 def responses(models: ManyModels, method: SharedMethod) -> Solved | None:
-    """Those that have no missing cell, where there are many. A run with such a cell is summed again without it."""
+    """Solve together the responses that have no missing cell, or give None if too few can be.
+
+    A subset in which some have such a cell is summed again without them.
+    """
     length = models.source.length
     has_few_rows = length is not None and length <= (models.spec.array_width or len(models.spec.crossings)) + 1
     if has_few_rows or not can_share(models) or not method.can_be_shared:
         return None
     solved = Solved([()], Census(columns=(), counts=Counts(read=0)), [])
-    runs = runs_of(models)
-    while runs:
-        specs, source = models.side_by_side(runs)
-        methods = [method.only(run) for run in runs]
-        work = _RunOfResponses(models=models, runs=runs, specs=specs, methods=methods)
-        outcomes = for_each_member(source, models.needs(specs), Roster(by=(), responses=len(runs)), work)
+    subsets = runs_of(models)
+    while subsets:
+        specs, source = models.side_by_side(subsets)
+        methods = [method.only(subset) for subset in subsets]
+        work = _RunOfResponses(models=models, runs=subsets, specs=specs, methods=methods)
+        outcomes = for_each_member(source, models.needs(specs), Roster(by=(), responses=len(subsets)), work)
         solved = replace(solved, census=outcomes.census)
         again = []
         for member, outcome in outcomes.by_member.items():
-            run = np.array(runs[member.response])
+            subset = np.array(subsets[member.response])
             if isinstance(outcome, _Complete) and len(outcome.responses) >= _FEWEST_RESPONSES:
-                again.append(run[outcome.responses].tolist())
+                again.append(subset[outcome.responses].tolist())
             elif isinstance(outcome, SolvedResponses):
-                solved.runs.extend(with_all_digits(run, outcome))
-        runs = again
+                solved.runs.extend(with_all_digits(subset, outcome))
+        subsets = again
     return solved if solved.runs else None
 
 
 def can_share(models: ManyModels) -> bool:
+    """Whether the responses are many enough, and the model simple enough, to share a Gram. It refuses too many."""
     spec = models.spec
     count = len(models.responses)
     width = spec.array_width or len(spec.crossings)
@@ -130,14 +135,15 @@ def can_share(models: ManyModels) -> bool:
 
 
 def runs_of(models: ManyModels) -> list[list[int]]:
-    """Of about equal lengths."""
+    """The responses' positions, in consecutive subsets of about equal size. Each is summed as one Y."""
     count = len(models.responses)
-    return [run.tolist() for run in np.array_split(np.arange(count), -(-count // _LONGEST_RUN))]
+    return [subset.tolist() for subset in np.array_split(np.arange(count), -(-count // _LONGEST_RUN))]
 
 
 def with_all_digits(
     positions: Ints, solved: SolvedResponses, tolerance: float = TOLERANCE
 ) -> list[tuple[Ints, SolvedGroups | SolvedResponses]]:
+    """The responses whose estimated error is within the tolerance, as one joint fit; or none."""
     kept = np.flatnonzero(solved.planes.error <= tolerance)
     if len(kept) == len(positions):
         return [(positions, solved)]
@@ -146,14 +152,14 @@ def with_all_digits(
 
 @dataclass(frozen=True)
 class _Complete:
-    """The positions in a run of those `responses` that have no missing cell, when some have."""
+    """The positions in a subset of those `responses` that have no missing cell, when others have one."""
 
     responses: list[int]
 
 
 @dataclass(frozen=True, kw_only=True)
 class _RunOfResponses:
-    """Work for a member whose "response" is the number of a run."""
+    """The lockstep work that solves a subset of the responses, whose number is the member's `response`."""
 
     models: ManyModels
     runs: list[list[int]]
@@ -161,7 +167,7 @@ class _RunOfResponses:
     methods: list[SharedMethod]
 
     def __call__(self, member: Member, source: Source) -> SolvedResponses | _Complete | None:
-        run = self.runs[member.response]
+        subset = self.runs[member.response]
         method = self.methods[member.response]
         rows = Dataset(learn(self.specs[member.response], source), source)
         if method.penalty_for:
@@ -173,11 +179,11 @@ class _RunOfResponses:
             folds = read_responses(rows, method, exact=exact)
             grams = folds.grams
             complete = _without_gaps(grams, self.models.spec)
-            if len(complete) < len(run):
+            if len(complete) < len(subset):
                 return _Complete(complete)
-            if grams.counts.used <= grams.layout.width - len(run) + 2:
+            if grams.counts.used <= grams.layout.width - len(subset) + 2:
                 break
-            solved = solved_responses(folds, rows, ResponseLayouts.of(grams.layout, self.models, run), method)
+            solved = solved_responses(folds, rows, ResponseLayouts.of(grams.layout, self.models, subset), method)
             if solved:
                 return _calibrated(solved, sampled) if method.penalty_for else solved
             if grams.total.is_exact:
@@ -186,18 +192,18 @@ class _RunOfResponses:
 
 
 def _calibrated(solved: SolvedResponses, rows: Dataset) -> SolvedResponses:
-    """With empirical intervals for each response, from one sample of the rows of [1 X Y]."""
+    """The fits with empirical intervals for each response, from one sample of the rows of [1 X Y]."""
     if solved.n < held_out_sample.FEWEST_BY_DEFAULT:
         return solved
     sample = held_out_sample.sample_of(rows)
     others = rows.spec.variables[len(solved.layout.spec.variables) :]
     matrix = next((each.name for each in others if isinstance(each, MatrixTerm)), None)
-    own = partial(_calibration, solved, sample, matrix)
-    return replace(solved, calibrations=[LazyCalibration(partial(own, k)) for k in range(solved.gram.count)])
+    calibrate = partial(_calibration, solved, sample, matrix)
+    return replace(solved, calibrations=[LazyCalibration(partial(calibrate, k)) for k in range(solved.gram.count)])
 
 
 def _calibration(solved: SolvedResponses, sample: Source, matrix: str | None, response: int) -> Calibration | None:
-    """All the responses but the last may have been read as one `matrix`."""
+    """One response's calibration on the sample. All but the last may have been read as one `matrix`."""
     parts = solved.parts(response)
 
     def with_response(batch: Batch) -> Batch:
@@ -207,12 +213,12 @@ def _calibration(solved: SolvedResponses, sample: Source, matrix: str | None, re
         needed = {name: columns[name] for name in parts.layout.needs(with_response=True)}
         return replace(batch, read=needed.copy)
 
-    own = PrefetchedSource(sample.names, list(map(with_response, sample.batches({}))))
-    return held_out_sample.calibrate_on_sample(parts, own)
+    of_response = PrefetchedSource(sample.names, list(map(with_response, sample.batches({}))))
+    return held_out_sample.calibrate_on_sample(parts, of_response)
 
 
 def _without_gaps(grams: Grams, narrow: Spec) -> list[int]:
-    """Among the responses of [1 X Y]. A gap that is in a column of the `narrow` spec's X is the same for them all."""
+    """The responses of [1 X Y] with no missing cell, ignoring columns that the `narrow` spec's X or roles read."""
     spec = grams.layout.spec
     with_gaps = grams.counts.missing.keys() - {*narrow.predictor_inputs, *narrow.roles.needs()}
     inputs: list[list[str]] = []
@@ -227,7 +233,7 @@ def _without_gaps(grams: Grams, narrow: Spec) -> list[int]:
 def solved_responses(
     folds: FoldGrams, rows: Dataset | None, layouts: ResponseLayouts, method: SharedMethod
 ) -> SolvedResponses | None:
-    """None if these Grams of [1 X Y] leave too few digits. `rows` is None for a summary."""
+    """Solve the responses from Grams of [1 X Y]. None if those leave too few digits. A summary has no `rows`."""
     if method.net is None:
         shared = fit_responses(folds, rows, layouts, method)
     else:

@@ -1,4 +1,4 @@
-"""Fit every response of [1 X Y] from one first pass, and say which of them have kept their digits."""
+"""Fit every response of [1 X Y] from one first pass, and estimate the numerical error of each."""
 
 from __future__ import annotations
 
@@ -36,9 +36,9 @@ _MOST_IN_DOUBT = 0.25  # of the responses, beyond which summing them all again e
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SharedMethod:
-    """Ridge, with one of the `searches` for each response. They may differ in a fixed alpha, and in nothing else.
+    """The method for all the responses, with one of the `searches` for each. Those differ only in a fixed alpha.
 
-    Least squares is the search for alpha 0, without `penalty_for`. The lasso has a `net`.
+    Least squares is the search for alpha 0, without `penalty_for`. Ridge has that, and the lasso a `net` too.
     """
 
     searches: Sequence[Search]
@@ -56,7 +56,7 @@ class SharedMethod:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SharedFit:
-    """`grams` are those of [1 X Y]. A response whose error in `planes` is too large must be fitted by itself."""
+    """The fits from the `grams` of [1 X Y]. A response whose estimated error is too large must be fitted singly."""
 
     grams: Grams
     gram: BorderedGram
@@ -66,15 +66,16 @@ class SharedFit:
 
 
 def read_responses(rows: Dataset, method: SharedMethod, *, exact: bool) -> FoldGrams:
+    """Make the first pass, which sums the bordered Gram of [1 X Y] in each fold."""
     return FoldGrams.of(bordered_grams(rows, len(method.searches), method.searches[0].fold_plan, exact=exact).coded())
 
 
 def fit_responses(
     folds: FoldGrams, rows: Dataset | None, layouts: ResponseLayouts, method: SharedMethod
 ) -> SharedFit | None:
-    """None if these Grams leave too few digits, or the rank in doubt, in what the responses have in common.
+    """Fit least squares or ridge to every response. `rows` is None for a summary.
 
-    `rows` is None for a summary.
+    None if these Grams leave too few digits, or an uncertain rank, in what the responses have in common.
     """
     grams = folds.grams
     has_intercept = grams.layout.spec.has_intercept
@@ -92,8 +93,8 @@ def fit_responses(
     )
     fixed = [search.alpha for search in method.searches if search.alpha]
     with one_blas_thread():
-        attempts = solver.attempts([0.0, *fixed[:1]] if len(set(fixed)) == 1 else [0.0])
-    ols = attempts[0.0]
+        solutions = solver.attempts([0.0, *fixed[:1]] if len(set(fixed)) == 1 else [0.0])
+    ols = solutions[0.0]
     if ols.factor.doubt > TOLERANCE or (method.penalty_for and not grams.total.is_exact and _is_close(ols)):
         return None
     if may_be_aliased(ols.factor.ldl, gram.gram(0), layouts.common):
@@ -103,27 +104,27 @@ def fit_responses(
         return None
     if rows and method.searches[0].holds_out:
         selections = with_dependence(selections, rows, grams, gram, _judging_slopes(solver, ols, selections))
-    planes = solver.planes(np.array([selection.alpha for selection in selections]), attempts)
+    estimates = solver.planes(np.array([selection.alpha for selection in selections]), solutions)
     if method.penalty_for:
-        planes = _as_ridge_gives_them(planes, solver, selections)
-    planes = replace(planes, error=np.where(errors > TOLERANCE, np.inf, planes.error))
-    return SharedFit(grams=grams, gram=gram, penalty=penalty, selections=selections, planes=planes)
+        estimates = _as_ridge_gives_them(estimates, solver, selections)
+    estimates = replace(estimates, error=np.where(errors > TOLERANCE, np.inf, estimates.error))
+    return SharedFit(grams=grams, gram=gram, penalty=penalty, selections=selections, planes=estimates)
 
 
 def _coded(rows: Dataset, grams: Grams) -> CodedDataset:
-    """Rows in which the first pass found no gap need not be searched for one again."""
+    """The rows under the Grams' layout. If the first pass found no missing cell, none is searched for again."""
     coded = rows.under(grams.layout)
     return coded if grams.counts.missing else coded.for_row_statistics()
 
 
 def _is_close(ols: Attempt) -> bool:
-    """Whether least squares, which ridge is compared with, leaves some response too little to measure."""
+    """Whether some response's RSS by least squares, which ridge is compared with, has too few digits."""
     return bool(ols.rss_error.max() > TOLERANCE)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _ResponseSolver:
-    """`epsilons` are those of [1 X] and one response."""
+    """The search for alpha and the solve, for every response. `epsilons` are those of [1 X] and one response."""
 
     folds: FoldGrams
     gram: BorderedGram
@@ -133,11 +134,11 @@ class _ResponseSolver:
     is_ridge: bool
 
     def attempts(self, alphas: Sequence[float]) -> dict[float, Attempt]:
-        """Of all the responses, at each of these alphas."""
+        """The solution for all the responses at each of these alphas."""
         return dict(zip(alphas, ordered_map(lambda alpha: self._attempt(alpha, self.gram), alphas), strict=True))
 
     def selections(self, searches: Sequence[Search], ols: Attempt) -> tuple[list[Selection], Floats]:
-        """Also returns the estimated relative error of each response's curve."""
+        """Each response's choice of alpha, and the estimated relative error of its curve."""
         search = searches[0]
         if search.scheme is None:
             return [each.select(_KnownLosses(None, None, 0))[0] for each in searches], np.zeros(len(searches))
@@ -163,38 +164,38 @@ class _ResponseSolver:
         return selections, np.maximum(measured.errors, np.where(rss > 0, ols.rss_error, 0.0))
 
     def planes(self, alphas: Floats, made: dict[float, Attempt]) -> Planes:
-        """Each response at its own alpha. Those that need it are refined from the rows, first in float64."""
+        """Solve each response at its own alpha. Those that need it are refined from the rows, first in float64."""
         by_alpha = {alpha: np.flatnonzero(alphas == alpha) for alpha in np.unique(alphas).tolist()}
 
         def solved(alpha: float) -> _Share:
-            own = by_alpha[alpha]
-            return _Share(own, made[alpha].take(own) if alpha in made else self._attempt(alpha, self.gram.only(own)))
+            part = by_alpha[alpha]
+            return _Share(part, made[alpha].take(part) if alpha in made else self._attempt(alpha, self.gram.only(part)))
 
         with one_blas_thread():
-            planes = None
-            in_doubt = []
-            for share in ordered_map(solved, by_alpha):
-                own = share.attempt.planes
-                planes = planes or (own if len(by_alpha) == 1 else own.take(np.zeros(len(alphas), np.int64)))
-                if planes is not own:
-                    planes.put(share.responses, own)
-                in_doubt += share.in_doubt()
-            assert planes
+            estimates = None
+            inaccurate = []
+            for subset in ordered_map(solved, by_alpha):
+                part = subset.attempt.planes
+                estimates = estimates or (part if len(by_alpha) == 1 else part.take(np.zeros(len(alphas), np.int64)))
+                if estimates is not part:
+                    estimates.put(subset.responses, part)
+                inaccurate += subset.in_doubt()
+            assert estimates
             for exact in (True,) if self.gram.is_exact else (False, True):
-                in_doubt = self._refine(planes, in_doubt, exact=exact)
-        return planes
+                inaccurate = self._refine(estimates, inaccurate, exact=exact)
+        return estimates
 
     def _refine(self, planes: Planes, shares: list[_Share], *, exact: bool) -> list[_Share]:
-        """In place, by one pass for them all. Returns those that are still in doubt."""
+        """Refine these subsets' estimates in place, by one pass for all. Return those that are still inaccurate."""
         if not shares or not self.over:
             return []
-        responses = np.sort(np.concatenate([share.responses for share in shares]))
-        remainders = remainders_of(self.over, self.gram, responses, planes.slopes[responses], exact=exact)
+        responses = np.sort(np.concatenate([subset.responses for subset in shares]))
+        products = remainders_of(self.over, self.gram, responses, planes.slopes[responses], exact=exact)
         left = []
-        for share in shares:
-            attempt = share.attempt.refined(remainders.take(responses.searchsorted(share.responses)))
-            planes.put(share.responses, attempt.planes)
-            left += _Share(share.responses, attempt).in_doubt()
+        for subset in shares:
+            solution = subset.attempt.refined(products.take(responses.searchsorted(subset.responses)))
+            planes.put(subset.responses, solution.planes)
+            left += _Share(subset.responses, solution).in_doubt()
         return left
 
     def _attempt(self, alpha: float, gram: BorderedGram) -> Attempt:
@@ -210,11 +211,11 @@ class _Share:
     attempt: Attempt
 
     def in_doubt(self) -> list[_Share]:
-        """Those that refining could repair, if there are any."""
-        doubtful = np.flatnonzero(self.attempt.planes.error > TOLERANCE)
-        if not len(doubtful) or self.attempt.factor.doubt > TOLERANCE:
+        """The responses that are inaccurate and that refinement could repair, as one subset; or none."""
+        inaccurate = np.flatnonzero(self.attempt.planes.error > TOLERANCE)
+        if not len(inaccurate) or self.attempt.factor.doubt > TOLERANCE:
             return []
-        return [_Share(self.responses[doubtful], self.attempt.take(doubtful))]
+        return [_Share(self.responses[inaccurate], self.attempt.take(inaccurate))]
 
 
 def _grid_of(search: Search, whole: validation.SharedPath, response: int, rss: float, n: int) -> Floats:
@@ -225,7 +226,7 @@ def _grid_of(search: Search, whole: validation.SharedPath, response: int, rss: f
 
 @dataclass(frozen=True)
 class _KnownLosses(Validator):
-    """One response, whose losses along its grid are known already."""
+    """The validator of one response whose losses along its grid are known already."""
 
     grid: Floats | None
     assessment: Assessment | None
@@ -248,8 +249,11 @@ class _KnownLosses(Validator):
 
 
 def _as_ridge_gives_them(planes: Planes, solver: _ResponseSolver, selections: list[Selection]) -> Planes:
-    """A constant column is given 0. Least squares that leaves a column out must be fitted apart from the others,
-    which can predict rows that it cannot."""
+    """The estimates with 0 for a constant column, as ridge gives it.
+
+    A response at alpha 0 that leaves out a column which the others keep gets an infinite error, and so is fitted
+    singly, since they can predict rows that it cannot.
+    """
     q = solver.gram.q
     is_constant = ~solver.gram.of_x().moments().varies(solver.epsilons[:q])
     is_penalised = np.array([selection.alpha > 0 for selection in selections])
@@ -259,7 +263,7 @@ def _as_ridge_gives_them(planes: Planes, solver: _ResponseSolver, selections: li
 
 
 def _judging_slopes(solver: _ResponseSolver, ols: Attempt, selections: list[Selection]) -> Floats:
-    """As in `tuning`, those of least squares unless it has used most of the residuals up."""
+    """The slopes whose residuals are tested for autocorrelation: of least squares if n >= 2 rank, as in `tuning`."""
     if solver.folds.grams.n >= 2 * ols.planes.rank[0]:
         return ols.planes.slopes.hi
     alphas = np.array([selection.alpha for selection in selections])
@@ -269,7 +273,7 @@ def _judging_slopes(solver: _ResponseSolver, ols: Attempt, selections: list[Sele
 def with_dependence(
     selections: list[Selection], rows: Dataset, grams: Grams, gram: BorderedGram, slopes: Floats
 ) -> list[Selection]:
-    """Of each response's residuals about these `slopes`, in the first rows, which the first pass has kept."""
+    """The selections with the autocorrelation of each response's residuals, in the rows that the first pass kept."""
     first_rows = _coded(row_splits.first_rows(rows), grams)
     pieces = [piece for piece in first_rows.pieces() if piece.block.n]
     if sum(piece.block.n for piece in pieces) <= 1:
@@ -289,7 +293,7 @@ def with_dependence(
 
 @dataclass(frozen=True, eq=False)
 class _TunedResponse:
-    """`judging_slopes` are those whose residuals show whether neighbouring rows are alike."""
+    """One response's lasso. The residuals about its `dependence_slopes` are tested for autocorrelation."""
 
     selection: Selection
     planes: Planes
@@ -299,7 +303,7 @@ class _TunedResponse:
 def fit_lassos(
     folds: FoldGrams, rows: Dataset | None, layouts: ResponseLayouts, method: SharedMethod
 ) -> SharedFit | None:
-    """As `fit_responses`."""
+    """Fit the lasso to each response from the shared Grams. None if they are fast and leave too many inaccurate."""
     assert method.penalty_for
     assert method.net
     grams = folds.grams
@@ -314,18 +318,18 @@ def fit_lassos(
 
     with one_blas_thread():
         responses = list(ordered_map(tuned, range(gram.count)))
-    planes = Planes.stacked([response.planes for response in responses])
-    if not gram.is_exact and np.mean(planes.error > TOLERANCE) > _MOST_IN_DOUBT:
+    estimates = Planes.stacked([response.planes for response in responses])
+    if not gram.is_exact and np.mean(estimates.error > TOLERANCE) > _MOST_IN_DOUBT:
         return None
     selections = [response.selection for response in responses]
     if rows and method.searches[0].holds_out:
         slopes = np.array([response.judging_slopes for response in responses])
         selections = with_dependence(selections, rows, grams, gram, slopes)
-    return SharedFit(grams=grams, gram=gram, penalty=solver.penalty, selections=selections, planes=planes)
+    return SharedFit(grams=grams, gram=gram, penalty=solver.penalty, selections=selections, planes=estimates)
 
 
 def _tuned(whole: Grams, folds: FoldGrams, search: Search, solver: LassoSolver) -> _TunedResponse:
-    """As in `tuning`. At alpha 0 it is least squares, which may need the rows, so it is left to be fitted singly."""
+    """Tune and fit one lasso, as in `tuning`. Alpha 0 may need the rows, so it is left to be fitted singly."""
     ols = least_squares(whole, None)
     validator = GramValidator(solver=solver, folds=folds, rows=None, has_ols=is_overdetermined(ols.estimate, whole))
     selection, search_error = search.select(validator)
@@ -337,5 +341,5 @@ def _tuned(whole: Grams, folds: FoldGrams, search: Search, solver: LassoSolver) 
         error = max(error, search_error, ols.gram_error)
     if may_be_aliased(ols.estimate.factor, whole.total, whole.layout):
         error = np.inf
-    judge = ols.estimate if ols.estimate.df_resid >= ols.estimate.rank else estimate
-    return _TunedResponse(selection, Planes.of(estimate, error), judge.slopes.hi)
+    for_dependence = ols.estimate if ols.estimate.df_resid >= ols.estimate.rank else estimate
+    return _TunedResponse(selection, Planes.of(estimate, error), for_dependence.slopes.hi)

@@ -49,9 +49,10 @@ class _Settled(Search):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SolvedResponses:
-    """Least squares has no `penalty` and no `selections`, and only the lasso has a `net`.
+    """The fits of responses that were solved together.
 
-    The Grams `by_fold`, to add rows to, are not saved.
+    Least squares has no `penalty` and no `selections`, and only the lasso has a `net`. The Grams `by_fold`, to add rows
+    to, are not saved.
     """
 
     layouts: ResponseLayouts
@@ -86,10 +87,10 @@ class SolvedResponses:
 
     def figures(self) -> Figures:
         gram = self.gram
-        planes = self.planes
+        estimates = self.planes
         moments = gram.moments()
         y_scale = gram.coordinates.scale[gram.q :]
-        variation = Variation.of(
+        total = Variation.of(
             moments.take(slice(ONES + 1, gram.q)),
             moments.take(slice(gram.q, None)),
             y_epsilons=np.array([response.epsilon for response in self.layouts.responses]),
@@ -100,8 +101,8 @@ class SolvedResponses:
         dropped = np.full(gram.count, float(self.counts.dropped))
         if self.penalty is None:
             scale = y_scale * gram.coordinates.weight_scale
-            return least_squares_figures(self.layout, planes, variation, n=n, dropped=dropped, residual_scale=scale)
-        mse = fit_statistics.gcv(planes.rss, self.n - planes.rank, n=self.n, weight=gram.scaled_weight)
+            return least_squares_figures(self.layout, estimates, total, n=n, dropped=dropped, residual_scale=scale)
+        mse = fit_statistics.gcv(estimates.rss, self.n - estimates.rank, n=self.n, weight=gram.scaled_weight)
         for k, selection in enumerate(self.selections):
             if selection.curve:
                 mse[k] = selection.curve.mse[selection.curve.chosen(selection.rule)]
@@ -110,16 +111,16 @@ class SolvedResponses:
         terms = term_columns(self.layout)
         return Figures.of(
             self.layout.names[terms],
-            planes.coef[:, terms],
+            estimates.coef[:, terms],
             n=n,
             dropped=dropped,
-            r2=fit_statistics.r_squared(planes.rss, variation.squares),
+            r2=fit_statistics.r_squared(estimates.rss, total.squares),
             alpha=np.array([selection.alpha for selection in self.selections]),
             mse=mse,
         )
 
     def parts(self, response: int) -> FitParts:
-        """By the code that fits one Gram, but with the slopes that were found here, which may be refined."""
+        """The parts of one response's fit, by the code for one Gram. All but a lasso take the slopes held here."""
         layout = self.layouts.of_response(response)
         grams = Grams(
             layout, {ALL_ROWS: self.gram.gram(response)}, self.counts, decimal_epsilons=np.zeros(self.gram.q + 1)
@@ -150,6 +151,7 @@ class SolvedResponses:
         return RidgeParts(estimate=estimate, solution=replace(ridge, estimate=estimate), **common)
 
     def _refined(self, estimate: Estimate, response: int, *, is_least_squares: bool) -> Estimate:
+        """The estimate and its factor, with the slopes and RSS that are held here, which may have been refined."""
         slopes = self.planes.slopes[response].copy()
         coef = self.planes.coef[response].copy()
         rss = float(self.planes.rss[response])
@@ -174,7 +176,7 @@ class SolvedResponses:
         return without_dropped(layout, is_dropped, gram.coordinates, gram.moments())
 
     def fitted(self, block: Block) -> Floats:
-        """(n, responses), for a block of X. It is one product in float64, unless that would cancel."""
+        """The (n, responses) fitted values of a block of X, by one product in float64 unless that would cancel."""
         gram = self.gram
         coordinates = gram.coordinates.take(slice(gram.q))
         slopes = self.planes.slopes

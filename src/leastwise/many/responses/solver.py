@@ -1,7 +1,8 @@
-"""Least squares or ridge for many responses, with one factor of X'WX + penalty for all that share an alpha.
+"""Least squares or ridge for many responses, with one factor of X'WX + P for all that share an alpha.
 
-With T G T' = diag(d), the response whose products with [1 X] are g has the slopes T' (T g / d). Its errors are
-estimated as in `core.solve`. A response that would keep too few digits has its residuals formed from the rows.
+P is the diagonal penalty. With T (X'WX + P) T' = diag(d), the response whose products with [1 X] are g has the slopes b
+= T' (T g / d). Their rounding errors are estimated as in `core.solve`. A response that would keep too few digits is
+refined, from residuals that are formed from the rows. There are k responses, and q columns in [1 X].
 """
 
 from __future__ import annotations
@@ -27,7 +28,7 @@ from leastwise.estimation.estimate import Estimate, OverBlocks
 from leastwise.penalised.problem import Penalty, out_of_range, posed, with_penalty
 from leastwise.penalised.ridge.tall import is_drowned
 
-_FLOAT64_FORMING = 2.0**-53  # the same of one term of a residual formed in float64
+_FLOAT64_FORMING = 2.0**-53  # the relative error of one term of a residual formed in float64
 _FEWEST_AT_A_TIME = 16  # responses whose residuals are formed exactly
 _GOLDEN = (5**0.5 - 1) / 2  # whose multiples spread evenly, and never repeat
 _FLOAT64_ERRORS = 2  # the rounding of a product with a fast Gram is as large again as that Gram's own error
@@ -35,10 +36,10 @@ _FLOAT64_ERRORS = 2  # the rounding of a product with a fast Gram is as large ag
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Planes:
-    """As in an `Estimate`, with a first axis for the models: `slopes` and `rss` are scaled, and `coef` is not.
+    """The estimates of many models, on a first axis. As in `Estimate`, `slopes` and `rss` are scaled; `coef` is not.
 
-    `deviations`, times the scaled sigma, are the standard errors of least squares. `explained` is what its slopes
-    take off the total sum of squares. `error` is each model's estimated relative error.
+    `deviations`, times the scaled sigma, are the standard errors of least squares, and `explained` is its regression
+    sum of squares. `error` is each model's estimated relative error.
     """
 
     slopes: DD
@@ -51,7 +52,7 @@ class Planes:
 
     @staticmethod
     def of(estimate: Estimate, error: float) -> Planes:
-        """One that is penalised."""
+        """The estimate of one penalised model, with a first axis of length 1."""
         return Planes(
             slopes=estimate.slopes[None],
             coef=estimate.coef[None],
@@ -73,16 +74,16 @@ class Planes:
         return Planes(**{field.name: getattr(self, field.name)[models] for field in fields(self)})
 
     def put(self, models: Ints, other: Planes) -> None:
-        """In place."""
+        """Overwrite these `models` with the `other` estimates, in place."""
         for field in fields(self):
             getattr(self, field.name)[models] = getattr(other, field.name)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SharedFactor:
-    """Of X'WX + diag(`penalties`). `doubt` bounds the relative error of its variances.
+    """The LDL' factor of X'WX + diag(`penalties`), with a bound on the relative error of its variances.
 
-    Only least squares for its own sake is `with_inference`.
+    It is `with_inference` only if least squares was asked for, and is not just ridge's reference.
     """
 
     problem: NormalEquations
@@ -95,7 +96,7 @@ class SharedFactor:
     def of(
         gram: BorderedGram, epsilons: Floats, penalty: Penalty, alpha: float, *, with_inference: bool
     ) -> SharedFactor:
-        """The `gram` must be about the origin 0 unless the `penalty` is centred."""
+        """Factor the normal equations at `alpha`. The `gram` must be about 0 unless the `penalty` is centred."""
         one = gram.gram(0)  # any response will do
         moments = one.moments()
         if alpha:
@@ -110,8 +111,8 @@ class SharedFactor:
             penalties = np.zeros(gram.q)
         elimination = eliminate(problem)
         ldl = read_out(problem, elimination)
-        doubt = np.inf if is_drowned(ldl, penalties) else solve.variance_error_bound(problem, elimination)
-        return SharedFactor(problem=problem, penalties=penalties, ldl=ldl, doubt=doubt, with_inference=with_inference)
+        bound = np.inf if is_drowned(ldl, penalties) else solve.variance_error_bound(problem, elimination)
+        return SharedFactor(problem=problem, penalties=penalties, ldl=ldl, doubt=bound, with_inference=with_inference)
 
     def solved(self, right: DD) -> DD:
         """(X'WX + penalty)^-1 times each row of `right`: in double-double if the Gram is exact."""
@@ -121,29 +122,29 @@ class SharedFactor:
             return DD.of((right.hi @ basis.hi.T / pivots) @ basis.hi)
         # The pivots are rounded, so one step of refinement is what brings the second half of the digits.
         first = ((right @ basis.T) * (1 / pivots)) @ basis
-        missed = right - first @ self.problem.products[PREDICTORS, PREDICTORS].symmetrised()
-        return first + ((missed @ basis.T) * (1 / pivots)) @ basis
+        residual = right - first @ self.problem.products[PREDICTORS, PREDICTORS].symmetrised()
+        return first + ((residual @ basis.T) * (1 / pivots)) @ basis
 
     def explained(self, gram: BorderedGram) -> Floats:
-        """The sum of the squared effects of the slopes, for each response."""
+        """Each response's regression sum of squares: that of its whitened coefficients, less the intercept's."""
         whitener = self.ldl.whitener()
-        effects = (gram.with_x @ whitener.T).hi if self.problem.is_exact else gram.with_x.hi @ whitener.hi.T
-        return np.asarray(np.square(effects[:, SLOPES] if self.ldl.kept[ONES] else effects).sum(axis=1))
+        whitened = (gram.with_x @ whitener.T).hi if self.problem.is_exact else gram.with_x.hi @ whitener.hi.T
+        return np.asarray(np.square(whitened[:, SLOPES] if self.ldl.kept[ONES] else whitened).sum(axis=1))
 
     def slack(self, slopes: Floats) -> Floats:
-        """By how much the error of X's products could move each response's sum of squares."""
+        """The error in each response's RSS, its last pivot, that the error of X's products could cause."""
         errors = 1 if self.problem.is_exact else _FLOAT64_ERRORS
         return np.asarray(errors * (np.square(slopes) @ np.square(self.problem.error[PREDICTORS])))
 
     @cached_property
     def reach(self) -> Floats:
-        """Coefficient j moves by about sqrt(reach[j] * slack)."""
+        """Each coefficient's sensitivity s: the error of coefficient j is about sqrt(s[j] * pivot_error)."""
         return np.minimum(self.ldl.variances * self.doubt, solve.coef_sensitivity(self.ldl, self.problem.error))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ResponseRemainders:
-    """For r = y - z @ slopes and each of k responses: the products of r with [1 X], (k, q), and with itself."""
+    """The products of each response's residuals r = y - z @ slopes with [1 X], (k, q), and with themselves, (k,)."""
 
     with_x: DD
     squares: DD
@@ -158,7 +159,7 @@ class ResponseRemainders:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Attempt:
-    """The `planes` of the responses of a `gram`, by one factor. `rss_error` is part of their `error`."""
+    """The `estimates` of the responses of a `gram`, by one factor. `rss_error` is part of their `error`."""
 
     factor: SharedFactor
     gram: BorderedGram
@@ -167,42 +168,49 @@ class Attempt:
 
     @staticmethod
     def of(factor: SharedFactor, gram: BorderedGram) -> Attempt:
-        """O(k q^2)."""
+        """Solve (X'WX + P) b = g for each response, in O(k q^2). Its RSS is y'Wy - b'(g + P b)."""
         slopes = factor.solved(gram.with_x)
         if factor.problem.is_exact:
             rss = (gram.squares - _row_products(slopes, gram.with_x + slopes * factor.penalties)).hi
         else:
             rss = gram.squares.hi - np.einsum("ij,ij->i", slopes.hi, gram.with_x.hi + slopes.hi * factor.penalties)
-        slack = factor.slack(slopes.hi) + np.square(gram.error[gram.q :])
-        return Attempt._judged(factor, gram, slopes, rss, rss_slack=slack, moves=np.sqrt(factor.reach * slack[:, None]))
+        pivot_error = factor.slack(slopes.hi) + np.square(gram.error[gram.q :])
+        return Attempt._judged(
+            factor, gram, slopes, rss, rss_slack=pivot_error, moves=np.sqrt(factor.reach * pivot_error[:, None])
+        )
 
     def refined(self, remainders: ResponseRemainders) -> Attempt:
-        """One step of iterative refinement, after which the Gram's error acts only on that step."""
+        """Take one step of iterative refinement (Wilkinson, 1963): (X'WX + P) step = X'Wr - P b.
+
+        The Gram's error then acts only on that step.
+        """
         factor = self.factor
         slopes = self.planes.slopes
         gradient = remainders.with_x - slopes * factor.penalties
         step = factor.solved(gradient)
         # r'r - 2 step'X'r + step'X'X step, where X'X step = gradient - penalty step.
-        pulled = remainders.with_x * 2.0 - gradient + step * factor.penalties
-        rss = (remainders.squares - _row_products(step, pulled)).hi
+        rss_terms = remainders.with_x * 2.0 - gradient + step * factor.penalties
+        rss = (remainders.squares - _row_products(step, rss_terms)).hi
         gram = self.gram
         terms = np.abs(slopes.hi) @ np.sqrt(gram.square.hi.diagonal()) + np.sqrt(gram.squares.hi)
         length = np.sqrt(remainders.squares.hi)
         if remainders.is_exact:
-            forming = solve.COMBINATION_NOISE * terms  # the norm of the error in the residuals
-            along_a_column = forming
-            slack = factor.slack(step.hi) + EXACT_NOISE * np.square(length)
+            residual_error = solve.COMBINATION_NOISE * terms  # the norm of the error in the residuals
+            projected_error = residual_error
+            pivot_error = factor.slack(step.hi) + EXACT_NOISE * np.square(length)
         else:
-            forming = _FLOAT64_FORMING * terms
-            shifting = (
+            residual_error = _FLOAT64_FORMING * terms
+            shift_error = (
                 _FLOAT64_FORMING / 2 * np.sqrt(np.square(slopes.hi) @ gram.square.hi.diagonal() + gram.squares.hi)
             )
             # Only the rounding of z may not average out.
-            along_a_column = np.hypot(shifting, forming / math.sqrt(gram.n))
-            slack = factor.slack(step.hi) + BLAS_NOISE * np.square(length)
-        moves = np.sqrt(factor.reach * slack[:, None]) + np.sqrt(factor.ldl.variances) * along_a_column[:, None]
-        rss_slack = slack + forming * (2 * length + forming)
-        return Attempt._judged(factor, self.gram, slopes + step, rss, rss_slack=rss_slack, moves=moves)
+            projected_error = np.hypot(shift_error, residual_error / math.sqrt(gram.n))
+            pivot_error = factor.slack(step.hi) + BLAS_NOISE * np.square(length)
+        coef_abs_error = (
+            np.sqrt(factor.reach * pivot_error[:, None]) + np.sqrt(factor.ldl.variances) * projected_error[:, None]
+        )
+        rss_abs_error = pivot_error + residual_error * (2 * length + residual_error)
+        return Attempt._judged(factor, self.gram, slopes + step, rss, rss_slack=rss_abs_error, moves=coef_abs_error)
 
     def take(self, responses: Ints) -> Attempt:
         if len(responses) == self.gram.count:
@@ -218,7 +226,7 @@ class Attempt:
     def _judged(
         factor: SharedFactor, gram: BorderedGram, slopes: DD, rss: Floats, *, rss_slack: Floats, moves: Floats
     ) -> Attempt:
-        """`moves`, (k, q), are the errors of the scaled coefficients about the origin 0."""
+        """The solution with its relative errors. `coef_abs_error`, (k, q), is of the scaled coefficients about 0."""
         q = gram.q
         ldl = factor.ldl
         scale = gram.coordinates.scale
@@ -230,7 +238,7 @@ class Attempt:
         coef *= units
         coef += 0.0  # never a negative zero
         coef[:, ~ldl.kept] = np.nan
-        planes = Planes(
+        estimates = Planes(
             slopes=slopes,
             coef=coef,
             deviations=np.sqrt(ldl.variances) * units if factor.with_inference else np.empty((gram.count, 0)),
@@ -239,31 +247,31 @@ class Attempt:
             rank=np.full(gram.count, ldl.effective_rank(factor.penalties)),
             error=np.maximum(np.maximum(coef_error, rss_error), factor.doubt),
         )
-        return Attempt(factor=factor, gram=gram, planes=planes, rss_error=rss_error)
+        return Attempt(factor=factor, gram=gram, planes=estimates, rss_error=rss_error)
 
 
 def remainders_of(
     over: OverBlocks, gram: BorderedGram, responses: Ints, slopes: DD, *, exact: bool
 ) -> ResponseRemainders:
-    """One pass over blocks of [X Y], in O(n q k) for the k `responses` that have these `slopes`."""
+    """The residual products of the k `responses` with these `slopes`, by one pass over [X Y] in O(n q k)."""
     coordinates = gram.only(responses).coordinates
     of_block = _exact_remainders if exact else _quick_remainders
-    remainders: ResponseRemainders = over(partial(of_block, gram.count, responses, coordinates, slopes))
-    return remainders
+    products: ResponseRemainders = over(partial(of_block, gram.count, responses, coordinates, slopes))
+    return products
 
 
 def _quick_remainders(
     count: int, responses: Ints, coordinates: Coordinates, slopes: DD, block: Block
 ) -> ResponseRemainders:
-    """In float64. Each row is first multiplied by a number of its own, so that like rows do not round alike."""
+    """A block's residual products in float64. Each row is dithered by a factor, so like rows do not round alike."""
     q = slopes.hi.shape[1]
-    own = with_responses(block, count, responses)
-    dither = 1 + np.arange(own.n) * _GOLDEN % 1
-    weights = coordinates.scale_weights(own.picked_weights()) / np.square(dither)
+    picked = with_responses(block, count, responses)
+    dither = 1 + np.arange(picked.n) * _GOLDEN % 1
+    weights = coordinates.scale_weights(picked.picked_weights()) / np.square(dither)
     with_x = np.zeros(slopes.hi.shape)
     squares = np.zeros(len(responses))
-    for span, run in own.runs(rows_per_run(own.m)):
-        z = run.shifted(coordinates.origin, coordinates.scale)
+    for span, rows in picked.runs(rows_per_run(picked.m)):
+        z = rows.shifted(coordinates.origin, coordinates.scale)
         z *= dither[span, None]
         residuals = z[:, q:] - z[:, :q] @ slopes.hi.T
         weighted = residuals * weights[span, None]
@@ -275,19 +283,21 @@ def _quick_remainders(
 def _exact_remainders(
     count: int, responses: Ints, coordinates: Coordinates, slopes: DD, block: Block
 ) -> ResponseRemainders:
-    """The responses go a few at a time, since the kernel also multiplies each with all the others."""
+    """A block's residual products in double-double, a few responses at a time, as the kernel forms all pairs."""
     k, q = slopes.hi.shape
     with_x = DD.of(np.empty((k, q)))
     squares = DD.of(np.empty(k))
     step = max(q // 4, _FEWEST_AT_A_TIME)
     for start in range(0, k, step):
-        own = np.arange(start, min(start + step, k))
-        mix = DD.of(np.hstack([np.empty((len(own), q)), np.eye(len(own))]))
-        mix[:, :q] = -slopes[own]
-        columns = np.append(np.arange(q), q + own)
-        products = cross_products(with_responses(block, count, responses[own]), coordinates.take(columns), mix)
-        with_x[own] = products[:, :q]
-        squares[own] = products[np.arange(len(own)), len(columns) + np.arange(len(own))]
+        some = np.arange(start, min(start + step, k))
+        combinations = DD.of(np.hstack([np.empty((len(some), q)), np.eye(len(some))]))
+        combinations[:, :q] = -slopes[some]
+        columns = np.append(np.arange(q), q + some)
+        products = cross_products(
+            with_responses(block, count, responses[some]), coordinates.take(columns), combinations
+        )
+        with_x[some] = products[:, :q]
+        squares[some] = products[np.arange(len(some)), len(columns) + np.arange(len(some))]
     return ResponseRemainders(with_x=with_x, squares=squares, is_exact=True)
 
 

@@ -1,8 +1,8 @@
 """Ridge's held-out errors for many responses at once. One spectrum of X serves them all, in each training set.
 
-With the columns of z @ W orthonormal in the training rows, a response whose products with [1 X] are g has the effects
-a = W'g. At any alpha its slopes are W c, where c = kept(alpha) * a. With H = W'G W and h = W'g in the held-out rows,
-their sum of squares is y'y - 2 c'h + c'H c: one matrix product for each place on the grid.
+With the columns of z @ W orthonormal in the training rows, a response whose products with [1 X] are g has the whitened
+coefficients a = W'g. At any alpha its slopes are W c, where c = filter_factors(alpha) * a. With H = W'G W and h = W'g
+in the held-out rows, their RSS is y'y - 2 c'h + c'H c: one matrix product for each grid point.
 """
 
 from __future__ import annotations
@@ -52,26 +52,27 @@ class SharedPath:
 
     @cached_property
     def effects(self) -> Floats:
-        """(responses, rank)."""
+        """The whitened coefficients W'g, (responses, rank)."""
         return self.gram.with_x.hi @ self.basis
 
     def lost(self, alphas: Floats) -> Floats:
-        """(alphas, rank)."""
+        """The share of each whitened coefficient that is shrunk away, alpha / (s^2 + alpha): (alphas, rank)."""
         return np.hstack([np.zeros((len(alphas), self.spectrum.free)), self.spectrum.lost(alphas).T])
 
     def kept(self, alphas: Floats) -> Floats:
+        """The filter factors s^2 / (s^2 + alpha), or 1 for an unpenalised column: (alphas, rank)."""
         return np.hstack([np.ones((len(alphas), self.spectrum.free)), self.spectrum.kept(alphas).T])
 
     def spectrum_of(self, response: int, rss: float) -> Spectrum:
         return replace(self.spectrum, signal=self.effects[response, self.spectrum.free :], rss=rss)
 
     def sizes(self, gram: BorderedGram) -> Floats:
-        """(rank,): the sum of the squares of the terms that make each column of z @ W, in the rows of this `gram`."""
+        """The sum of the squares of the terms that make each column of z @ W, in this `gram`'s rows: (rank,)."""
         return np.asarray(gram.square.hi.diagonal() @ np.square(self.basis))
 
     @property
     def error(self) -> float:
-        """The relative error of the effects, which are formed in float64."""
+        """The relative error of the whitened coefficients, which are formed in float64."""
         return FAST_NOISE * float(self.sizes(self.gram).sum())
 
 
@@ -84,7 +85,7 @@ class ResponseLosses:
 
 
 def padded(grids: Sequence[Floats]) -> Floats:
-    """(responses, places): each grid, then its last alpha as often as it takes, then 0. One row stands for all."""
+    """The grids as (responses, points): each padded with its last alpha, then 0. A shared grid has one row."""
     if all(grid is grids[0] for grid in grids):
         grids = grids[:1]
     longest = max(map(len, grids))
@@ -92,13 +93,15 @@ def padded(grids: Sequence[Floats]) -> Floats:
 
 
 def _places(grid: Floats, alphas: Floats) -> list[int]:
-    """Those of a grid's own alphas among the `padded` ones, and then that of least squares."""
+    """The positions of a grid's own alphas among the padded ones, and then that of least squares."""
     return [*range(len(grid)), alphas.shape[1] - 1]
 
 
 @dataclass(frozen=True, eq=False)
 class _FoldLosses:
-    mse: Floats  # (responses, places), in the user's units
+    """One fold's held-out MSE and weight, and the estimated relative error of each response's MSE."""
+
+    mse: Floats  # (responses, points), scaled
     weight: float
     errors: Floats
 
@@ -106,7 +109,7 @@ class _FoldLosses:
 def k_fold(
     folds: FoldGrams, whole: SharedPath, epsilons: Floats, penalty: Penalty, grids: list[Floats]
 ) -> ResponseLosses:
-    """O(folds (q^3 + places responses q^2)), without reading any row."""
+    """Each response's k-fold losses, from the folds' Grams alone, in O(folds (q^3 + points responses q^2))."""
     require_folds(len(folds.sizes))
     alphas = padded(grids)
     with one_blas_thread():
@@ -120,7 +123,7 @@ def k_fold(
 def _fold_losses(
     whole: SharedPath, epsilons: Floats, penalty: Penalty, alphas: Floats, split: GramSplit
 ) -> _FoldLosses:
-    """For each y as the whole scales it, which a training set may do otherwise."""
+    """One fold's losses, with each y scaled as in the `whole`, though its training set may scale it otherwise."""
     count = whole.gram.count
     train = bordered(split.train).for_solving(centred=penalty.centred)
     trained = SharedPath.of(train, epsilons, penalty)
@@ -128,31 +131,31 @@ def _fold_losses(
     basis = trained.basis
     products = basis.T @ (test.square.symmetrised().hi @ basis)
     twice_with_y = 2 * (test.with_x.hi @ basis)
-    sizes = trained.sizes(test)
+    term_squares = trained.sizes(test)
     squares = np.empty((count, alphas.shape[1]))
-    slack = np.empty(squares.shape)
-    kept = np.empty(twice_with_y.shape)
-    pushed = np.empty(twice_with_y.shape)
+    abs_error = np.empty(squares.shape)
+    shrunk = np.empty(twice_with_y.shape)
+    linear_term = np.empty(twice_with_y.shape)
     for position, at_position in enumerate(alphas.T):
-        np.multiply(trained.effects, trained.kept(at_position), out=kept)
-        np.matmul(kept, products, out=pushed)
-        pushed -= twice_with_y
-        squares[:, position] = test.squares.hi + np.einsum("ij,ij->i", pushed, kept)
-        slack[:, position] = _FLOAT64_NOISE * (test.squares.hi + np.square(kept, out=kept) @ sizes)
+        np.multiply(trained.effects, trained.kept(at_position), out=shrunk)
+        np.matmul(shrunk, products, out=linear_term)
+        linear_term -= twice_with_y
+        squares[:, position] = test.squares.hi + np.einsum("ij,ij->i", linear_term, shrunk)
+        abs_error[:, position] = _FLOAT64_NOISE * (test.squares.hi + np.square(shrunk, out=shrunk) @ term_squares)
     with np.errstate(divide="ignore", invalid="ignore"):
-        errors = np.where(slack > 0, slack / np.maximum(squares, 0.0), 0.0).max(axis=1)
+        errors = np.where(abs_error > 0, abs_error / np.maximum(squares, 0.0), 0.0).max(axis=1)
     rescaling = whole.gram.coordinates.scale[test.q :] / train.coordinates.scale[test.q :]
     mse = np.maximum(squares, 0.0) * np.square(rescaling)[:, None] / test.scaled_weight
     return _FoldLosses(mse, split.test.weight, np.maximum(errors, trained.error))
 
 
 def bordered(gram: Gram) -> BorderedGram:
-    """One of those that `bordered_grams` made, which the folds carry as they would any Gram."""
+    """The Gram cast to the `BorderedGram` that it is. The folds carry those of `bordered_grams` as any other."""
     return cast(BorderedGram, gram)
 
 
 def gcv(whole: SharedPath, rss: Floats, n: int, grids: list[Floats]) -> ResponseLosses:
-    """`rss` is that of least squares."""
+    """Each response's losses by generalised cross-validation. `rss` is that of least squares."""
     losses = [
         gcv_losses(
             whole.spectrum_of(k, rss[k]), Candidates(np.append(grid, 0.0), len(grid)), n, whole.gram.scaled_weight
@@ -165,23 +168,23 @@ def gcv(whole: SharedPath, rss: Floats, n: int, grids: list[Floats]) -> Response
 def leave_one_out(
     over: OverBlocks, whole: SharedPath, epsilons: Floats, penalty: Penalty, rss: Floats, grids: list[Floats]
 ) -> ResponseLosses:
-    """As `ridge.leave_one_out`, in O(n q) for each response and alpha.
+    """Each response's leave-one-out losses, as in `ridge.leave_one_out`, in O(n q) for each response and alpha.
 
-    A leverage near 1 is taken to be 1. If it proves not to be, the errors are infinite, and the responses go singly.
+    A leverage near 1 is taken to be 1. If it proves not to be, the errors are infinite, so each is fitted singly.
     """
     alphas = padded(grids)
     found: Flagged = over(_LeftOutLosses(whole, alphas))
     sums = found.sums
     losses = []
     for k, grid in enumerate(grids):
-        own = (k, _places(grid, alphas))
+        cells = (k, _places(grid, alphas))
         of_response = replace(
-            sums, losses=sums.losses[own], squares=sums.squares[own], times_reference=sums.times_reference[own]
+            sums, losses=sums.losses[cells], squares=sums.squares[cells], times_reference=sums.times_reference[cells]
         )
         losses.append(of_response.averaged(len(grid)))
-    made_from = whole.gram.squares.hi + np.square(whole.effects) @ whole.sizes(whole.gram)
+    term_squares = whole.gram.squares.hi + np.square(whole.effects) @ whole.sizes(whole.gram)
     with np.errstate(divide="ignore", invalid="ignore"):
-        errors = np.where(made_from > 0, np.sqrt(whole.error * FAST_NOISE * made_from / rss), 0.0)
+        errors = np.where(term_squares > 0, np.sqrt(whole.error * FAST_NOISE * term_squares / rss), 0.0)
     if found.has_high and not _has_only_full_leverage(over, whole.gram, epsilons, penalty):
         errors[:] = np.inf
     return ResponseLosses(losses, np.maximum(errors, whole.error))
@@ -201,7 +204,7 @@ def _with_one_response(compute: Callable[[Block], Any], q: int, block: Block) ->
 
 @dataclass(frozen=True, eq=False)
 class _LeftOutLosses:
-    """From a block of [X Y] to its `LossSums`, whose arrays are (responses, places)."""
+    """The sums over a block of [X Y] of the losses (residual / (1 - leverage))^2, as (responses, points) arrays."""
 
     path: SharedPath
     alphas: Floats
@@ -209,7 +212,7 @@ class _LeftOutLosses:
     def __call__(self, block: Block) -> Flagged:
         step = max(_CELLS_AT_A_TIME // self.path.gram.count, _FEWEST_ROWS_AT_A_TIME)
         step = -(-block.n // max(block.n // step, 1))
-        total: Flagged = added(self._of_run(run) for _, run in block.runs(step))
+        total: Flagged = added(self._of_run(rows) for _, rows in block.runs(step))
         return total
 
     def _of_run(self, block: Block) -> Flagged:
@@ -221,9 +224,9 @@ class _LeftOutLosses:
         residuals = z[:, gram.q :] - rotated @ path.effects.T
         leverages = np.square(rotated) * weights[:, None]
         one_less_leverage = 1 - leverages.sum(axis=1, keepdims=True)
-        is_alone = one_less_leverage[:, 0] < NEARLY_ALONE
-        residuals[is_alone] = 0.0
-        one_less_leverage[is_alone] = 0.0
+        has_full_leverage = one_less_leverage[:, 0] < NEARLY_ALONE
+        residuals[has_full_leverage] = 0.0
+        one_less_leverage[has_full_leverage] = 0.0
 
         def losses_at(alphas: Floats) -> Floats:
             lost = path.lost(alphas)
@@ -242,7 +245,7 @@ class _LeftOutLosses:
             sums[1, :, position] = np.einsum("ij,ij->j", losses, weighted_reference)
             sums[2, :, position] = weights @ np.square(losses, out=losses)
         total, times_reference, squares = sums
-        own = LossSums(
+        loss_sums = LossSums(
             units=block.n, weight=weights.sum(), losses=total, squares=squares, times_reference=times_reference
         )
-        return Flagged(own, has_high=bool(is_alone.any()))
+        return Flagged(loss_sums, has_high=bool(has_full_leverage.any()))
