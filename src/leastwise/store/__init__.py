@@ -1,1 +1,5 @@
-"""The saved format. This is the only code that knows a JSON key; docs/saved-format.md describes each one."""
+"""Save and load results. docs/saved-format.md describes each JSON key.
+
+`files` has the envelope and the kinds of result, `many` the records of a `Fits`, and `version1` the migration of old
+files. The records of one model are in the `saved` modules of `model` and of each estimator.
+"""

@@ -39,6 +39,8 @@ _MANY = "Fits"  # the kind of file that holds many fits of one other kind
 
 @dataclass(frozen=True)
 class Envelope:
+    """A saved file whose checksum has been verified: its format version, its kind of result, and its content."""
+
     version: int
     kind: str
     content: Any
@@ -104,6 +106,7 @@ KINDS = {
 
 
 def name_of(result: type) -> str:
+    """The name in `KINDS` under which a class of result is saved."""
     for name, kind in KINDS.items():
         if issubclass(result, kind.result):
             return name
@@ -119,6 +122,7 @@ def class_of(name: str) -> Any:
 
 
 def content_of(result: Fit | Summary) -> dict[str, Any]:
+    """The saved content of one fit or summary, as plain values."""
     return as_content(KINDS[name_of(type(result))].record.of(result))
 
 
@@ -129,9 +133,10 @@ def as_content(record: Any) -> dict[str, Any]:
 
 
 def restored(name: str, content: Any) -> Any:
+    """The fit or summary of the kind `name` that this content describes."""
     result = msgspec.convert(content, KINDS[name].record).restore()
     if isinstance(result, Fit):
-        result.to_dict()  # every figure can be computed
+        result.to_dict()  # which checks that every statistic can be computed
     return result
 
 
@@ -160,6 +165,7 @@ def from_bytes(saved: bytes, name: str) -> Any:
 
 
 def save(result: Saveable, path: FilePath) -> None:
+    """Write a result to a file, whole or not at all."""
     saved = to_bytes(result)
     with replacing(path) as stream:
         stream.write(saved)
@@ -179,6 +185,7 @@ def load(path: FilePath) -> Any:
 
 
 def _restored(saved: Envelope) -> Any:
+    """The result in an envelope. Any sign of inconsistent content raises Damaged."""
     try:
         with np.errstate(all="ignore"):
             if saved.kind == _MANY:

@@ -51,9 +51,10 @@ from leastwise.validation.search import AlphaRule, Selection
 
 
 class GroupsRecord(Record, frozen=True):
-    """Each array has a row for each group. `products` holds a Gram's lower triangle, row by row.
+    """The Grams of groups that were solved together, from which loading solves them again.
 
-    `counts` has the rows read, dropped and weightless, their checksum, and the missing cells in each of `columns`.
+    Each array has a row for each group. `products` holds a Gram's lower triangle, row by row. `counts` has the rows
+    read, dropped and weightless, their checksum, and the missing cells in each of `columns`.
     """
 
     layout: LayoutRecord
@@ -104,7 +105,7 @@ class GroupsRecord(Record, frozen=True):
 
 
 class BorderedRecord(Record, frozen=True):
-    """As a Gram of [1 X Y]: the `square` of [1 X], and in `border` each response's row of its own Gram."""
+    """A bordered Gram of [1 X Y]: the `square` of [1 X], and in `border` each response's row of its own Gram."""
 
     rows: Count
     coordinates: CoordinatesRecord
@@ -144,7 +145,7 @@ class BorderedRecord(Record, frozen=True):
 
 
 class PlanesRecord(Record, frozen=True):
-    """A row for each response: see `many.solvers.responses`. A penalised fit has no `deviations`."""
+    """The fields of `BatchedEstimates`, with a row for each response. A penalised fit has no `deviations`."""
 
     slopes: Packed
     coef: Packed
@@ -246,7 +247,10 @@ class PenaltiesRecord(Record, frozen=True):
 
 
 class ResponsesRecord(Record, frozen=True):
-    """`layout` is that of the first response, and `inputs` has the kind of each column that any of them reads."""
+    """The fits of responses that were solved together. `planes` holds their estimates.
+
+    `layout` is that of the first response, and `inputs` has the kind of each column that any of them reads.
+    """
 
     layout: LayoutRecord
     responses: tuple[VariableRecord, ...]
@@ -281,16 +285,18 @@ class ResponsesRecord(Record, frozen=True):
         read = {name for response in responses for name in names_in(response.expression)}
         require(read.union(layout.spec.predictor_inputs) <= self.inputs.keys(), "inputs")
         require(len(self.calibrations) in (0, count), "intervals")
-        own = self.penalties
-        require(not own or (len(own.choices) == count and all(k < q for k in own.unpenalized)), "penalty")
+        penalties = self.penalties
+        require(
+            not penalties or (len(penalties.choices) == count and all(k < q for k in penalties.unpenalized)), "penalty"
+        )
         return SolvedResponses(
             layouts=ResponseLayouts(common=layout, responses=responses, inputs=self.inputs),
             counts=self.rows.restore(),
             gram=self.gram.restore(q, count),
-            planes=self.planes.restore(q, count, is_penalised=own is not None),
-            penalty=own.penalty(intercept=self.layout.intercept) if own else None,
-            net=own.net() if own else None,
-            selections=own.selections() if own else (),
+            planes=self.planes.restore(q, count, is_penalised=penalties is not None),
+            penalty=penalties.penalty(intercept=self.layout.intercept) if penalties else None,
+            net=penalties.net() if penalties else None,
+            selections=penalties.selections() if penalties else (),
             calibrations=list(map(restored_calibration, self.calibrations)),
         )
 
@@ -333,12 +339,17 @@ class SingleRecord(Record, frozen=True):
 
 
 class FailureRecord(Record, frozen=True):
+    """A member that could not be fitted, and why."""
+
     position: Count
     reason: str
 
 
 class FitsRecord(Record, frozen=True):
-    """`kind` is that of the members. Group g's member for response r has the position g * len(responses) + r."""
+    """A whole `Fits`, whose members are of this `kind`. `runs` holds its joint fits.
+
+    Group g's member for response r has the position g * len(responses) + r.
+    """
 
     kind: str
     formula: str
@@ -391,7 +402,7 @@ class FitsRecord(Record, frozen=True):
         kind = files.class_of(self.kind)
         require(issubclass(kind, Fit) and (self.by or self.has_responses), "heading")
         labels: list[tuple[str, ...]] = list(zip(*(by.levels for by in self.by), strict=True)) if self.by else [()]
-        positions = [position for run in self.runs for position in run.positions]
+        positions = [position for joint in self.runs for position in joint.positions]
         positions += [single.position for single in self.singles]
         require(positions and len(set(labels)) == len(labels), "members")
         positions += [failure.position for failure in self.failures]
@@ -407,21 +418,21 @@ class FitsRecord(Record, frozen=True):
             responses=self.responses,
             has_responses=self.has_responses,
             census=Census(columns=columns, counts=self.rows.restore(), ungrouped=self.ungrouped),
-            runs=tuple(run.restore() for run in self.runs),
+            runs=tuple(joint.restore() for joint in self.runs),
             singles={
                 each.position: parts_of(files.restored(self.kind, _with(each.own, self.common)))
                 for each in self.singles
             },
             failures={failure.position: failure.reason for failure in self.failures},
         )
-        for run in parts.runs:
-            _verify(run, parts)
+        for joint in parts.runs:
+            _verify(joint, parts)
         require(len(parts.figures.coef) == parts.count, "members")  # which also shows that they can be computed
         return Fits(parts)
 
 
 def _verify(run: members.Run, parts: members.FitsParts) -> None:
-    """Its members must be of the kind, and for the responses, that the heading gives."""
+    """Raise Damaged unless a joint fit's members are of the kind, and for the responses, that the heading gives."""
     solved = run.solved
     if isinstance(solved, SolvedGroups):
         require(parts.kind is OLSFit and parts.responses == (solved.layout.spec.response.name,), "runs")
@@ -447,13 +458,14 @@ def _common(objects: Sequence[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _without(content: dict[str, Any], common: dict[str, Any]) -> dict[str, Any]:
-    own = {}
+    """The fields of the `content` that are not `common`. `_with` puts them back together."""
+    specific = {}
     for key, value in content.items():
         if key not in common:
-            own[key] = value
+            specific[key] = value
         elif value != common[key]:
-            own[key] = _without(value, common[key])
-    return own
+            specific[key] = _without(value, common[key])
+    return specific
 
 
 def _with(own: dict[str, Any], common: dict[str, Any]) -> dict[str, Any]:

@@ -30,6 +30,7 @@ _CANCELLED = 1e-13  # version 1 gave no clustered variance below this share of t
 
 
 def migrate(kind: str, content: Json) -> Json:
+    """The version 2 content of a version 1 result of this `kind`."""
     convert = {"OLSFit": _least_squares, "RidgeFit": _ridge, "Summary": _summary}[kind]
     return msgspec.to_builtins(convert(content))
 
@@ -110,14 +111,14 @@ def _fit(old: Json, groups_are: str) -> Json:
 
 
 def _layout_record(columns: Layout, with_ranges: list[Json]) -> layout.LayoutRecord:
-    """The width is checked before the columns are named, since a damaged file could ask for billions."""
+    """The layout's record. Its width is checked before the columns are named, as damage could ask for billions."""
     require(all(len(old["low"]["values"]) == columns.width + 2 for old in with_ranges), "terms")
     require(with_ranges or columns.width <= _MOST_COLUMNS, "terms")
     return layout.LayoutRecord.of(columns)
 
 
 def _every_level(old: Json, observed: Json, groups_are: str) -> Layout:
-    """`observed` is what the rows showed, or None for a summary of no rows."""
+    """The layout with a column for every level. `observed` is what the rows showed; None for a summary of no rows."""
     spec = _spec(old)
     learnt = msgspec.convert(old["learnt"], dict[str, tuple[float, ...]])
     response, *variables = (_variable(each, learnt, observed) for each in (spec.response, *spec.variables))
@@ -138,15 +139,18 @@ def _spec(old: Json) -> Spec:
 
 
 def _variable(asked: Variable, learnt: dict[str, tuple[float, ...]], observed: Json) -> Variable:
-    """With its state. `learnt` has a mean and sd by the call's text; for poly, then its centres and squared norms."""
-    spreads = {text: MeanAndSD(*values[:2]) for text, values in learnt.items()}
-    variable = replace(asked, expression=with_scalings(asked.expression, spreads))
+    """The variable with its trained state.
+
+    `learnt` has a mean and sd by the call's text; for poly, then its centres and squared norms.
+    """
+    scalings = {text: MeanAndSD(*values[:2]) for text, values in learnt.items()}
+    variable = replace(asked, expression=with_scalings(asked.expression, scalings))
     require(not any(untrained_scales(variable.expression)), "centres")
     if isinstance(variable, OrthogonalTerm):
         recurrence = learnt[variable.name][2:]
         centres = recurrence[: variable.degree]
         norms = recurrence[variable.degree :]
-        return replace(variable, scaling=spreads[variable.name], centres=centres, squared_norms=norms)
+        return replace(variable, scaling=scalings[variable.name], centres=centres, squared_norms=norms)
     if not observed:
         return variable
     if variable.name in observed["levels"]:
@@ -160,7 +164,10 @@ def _variable(asked: Variable, learnt: dict[str, tuple[float, ...]], observed: J
 
 
 def _with_baselines(every_level: Layout) -> Layout:
-    """A factor loses its baseline if an earlier term holds the rest of its term, unless it replaces the intercept."""
+    """The layout with its factors coded by version 1's rule.
+
+    A factor loses its baseline if an earlier term holds the rest of its term, unless it replaces the intercept.
+    """
     spec = every_level.spec
     terms_holding = [set[int]() for _ in spec.variables]
     lacks_intercept = not spec.has_intercept
