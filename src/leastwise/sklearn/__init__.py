@@ -1,7 +1,8 @@
 """scikit-learn estimators, with its meaning of alpha, its attribute names and no standardising by default.
 
-The full leastwise result is `result_`: one fit, or a sequence of them for several targets.
-The classes are defined here so that their pickles name only this public module.
+The full leastwise result is `result_`: one fit, or a sequence of them for several targets. The classes are defined here
+so that their pickles name only this public module. `base` has what they share, and `pickling` the sums that their
+pickles keep for `partial_fit`.
 """
 
 from __future__ import annotations
@@ -24,11 +25,11 @@ from leastwise.validation.search import require_few_alphas
 
 __all__ = ["ElasticNet", "ElasticNetCV", "Lasso", "LassoCV", "LinearRegression", "Ridge", "RidgeCV"]
 
-_SHARED_GRID = 100  # alphas that span the own grids of all the targets
+_SHARED_GRID = 100  # alphas that span the default grids of all the targets
 
 
 class LinearRegression(Linear):
-    """Least squares. Where columns are aliased, `coef_` is the shortest solution, as in scikit-learn."""
+    """Least squares. Where columns are aliased, `coef_` is the minimum-norm solution, as in scikit-learn."""
 
     _FLAT_COEF = False
 

@@ -54,7 +54,7 @@ class Results(Sequence[Any]):
     __module__ = "leastwise.sklearn"  # the name that pickles know it by
 
     def __init__(self, holders: Sequence[Fit | Fits]) -> None:
-        """For each target: its fit, or the `Fits` that has it at that position."""
+        """Take, for each target, its fit or the `Fits` that has it at that position."""
         self.holders = list(holders)
 
     def __len__(self) -> int:
@@ -79,7 +79,7 @@ class Results(Sequence[Any]):
         return np.array([value[k] if isinstance(self.holders[k], Fits) else value for k, value in enumerate(by_target)])
 
     def curves(self) -> list[Curve]:
-        """Of each target's search, in the units of y."""
+        """Each target's cross-validation curve, with its `mse` in the units of y squared."""
         curves = []
         for k, holder in enumerate(self.holders):
             run = parts_of(holder).run_at(k) if isinstance(holder, Fits) else None
@@ -97,7 +97,7 @@ class Results(Sequence[Any]):
         return curves
 
     def coefficients(self, *, intercept: bool) -> Floats:
-        """(targets, 1 + features). Of all the slopes that fit equally well, those of least norm."""
+        """The (targets, 1 + features) coefficients. Of all slopes that fit equally well, these have least norm."""
         coef = self.figures("coef")
         if not intercept:
             coef = np.insert(coef, ONES, 0.0, axis=1)
@@ -110,12 +110,12 @@ class Results(Sequence[Any]):
 
 
 def _shortest(coef: Floats, estimate: Estimate, *, intercept: bool) -> Floats:
-    """For targets whose aliased columns are those of the `estimate`."""
+    """The coefficients with minimum-norm slopes, for targets whose aliased columns are those of the `estimate`."""
     coef = np.nan_to_num(coef)
     if len(estimate.aliased):
-        # Each row of `idle` is a change in the slopes that moves no fitted value. The part along them is taken out.
-        idle = estimate.relations.hi[:, SLOPES] * estimate.coordinates.scale[X_COLUMNS]
-        change = np.linalg.lstsq(idle.T, coef[:, SLOPES].T)[0].T @ idle
+        # A change in the slopes along a row of `null_space` alters no fitted value, so that part is projected out.
+        null_space = estimate.relations.hi[:, SLOPES] * estimate.coordinates.scale[X_COLUMNS]
+        change = np.linalg.lstsq(null_space.T, coef[:, SLOPES].T)[0].T @ null_space
         coef[:, SLOPES] -= change
         if intercept:
             coef[:, ONES] += change @ estimate.moments.mean[X_COLUMNS]
@@ -124,19 +124,21 @@ def _shortest(coef: Floats, estimate: Estimate, *, intercept: bool) -> Floats:
 
 @dataclass(frozen=True)
 class Targets:
-    """The `arguments` of each call that fits them: one call for all `count`, or one for each."""
+    """The targets to fit, as the `arguments` of each call: one call for all `count`, or one for each."""
 
     count: int
     arguments: list[tuple[Any, ...]]
     options: dict[str, Any]
 
     def fitted(self, call: Callable[..., Any], **keywords: Any) -> Results:
-        """`call` is `ols`, `ridge` or `lasso`."""
+        """Fit every target by `call`, which is `ols`, `ridge` or `lasso`. Raise if any cannot be fitted."""
         keywords = self.options | keywords
         alpha = keywords.get("alpha")
         if len(self.arguments) == self.count:
             by_target = [{"alpha": each} for each in alpha] if isinstance(alpha, AlphaByResponse) else [{}] * self.count
-            return Results([call(*each, **keywords | own) for each, own in zip(self.arguments, by_target, strict=True)])
+            return Results(
+                [call(*each, **keywords | extra) for each, extra in zip(self.arguments, by_target, strict=True)]
+            )
         fits = call(*self.arguments[0], **keywords)
         if fits.failed:
             target, reason = next(iter(fits.failed.items()))
@@ -165,7 +167,7 @@ def with_more_rows(
 
 
 def _response_of(X: Any) -> NumericTerm:
-    """As `summarize` names one target."""
+    """The response as `summarize` names one target."""
     name = unused_name("y", X if isinstance(X, dict) else ())
     return NumericTerm(name, Name(name))
 
@@ -186,14 +188,14 @@ def _so_far(result: Fit, folds: int | None, response: NumericTerm) -> Summary:
 
 
 def seed_of(random_state: Any) -> int:
-    """A number is the seed itself. None and a RandomState draw a new one each time, as in scikit-learn."""
+    """The seed for `random_state`: a number itself, or as in scikit-learn, a new draw from None or a RandomState."""
     if isinstance(random_state, Integral):
         return int(random_state)
     return int(check_random_state(random_state).randint(_SEEDS))
 
 
 def fold_keywords(cv: Any, random_state: Any, X: Any, y: Any, groups: Any) -> dict[str, Any]:
-    """`cv` is a number of folds, a word, a splitter, or an iterable of splits."""
+    """The leastwise keywords for scikit-learn's `cv`: a number of folds, a word, a splitter, or some splits."""
     if isinstance(cv, Integral | str):
         if groups is not None:
             raise LeastwiseError(f"cv={cv!r} would ignore groups. Give a splitter that uses them, such as GroupKFold.")
@@ -222,7 +224,7 @@ def _as_labels(splits: Iterable[tuple[Any, Any]], n: int) -> Ints | None:
 
 @dataclass(frozen=True)
 class Sample:
-    """As scikit-learn validated it."""
+    """The arguments of a fit, as scikit-learn validated them."""
 
     X: Any
     y: Any
@@ -230,16 +232,18 @@ class Sample:
 
     @property
     def targets(self) -> Any:
-        """(n, targets)."""
+        """y as an (n, targets) array."""
         return self.y.reshape(len(self.y), -1)
 
 
 def _safe_to_convert(values: Any, name: str) -> Any:
-    """scikit-learn converts a sparse matrix without checking its indices."""
+    """The values, checked if they are sparse, since scikit-learn converts those without checking their indices."""
     return validated(values, name) if issparse(values) else values
 
 
 class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """The base of the estimators. A subclass gives `_fit_all`, which fits every target."""
+
     fit_intercept: bool
 
     # What a y of shape (n, 1) gives. scikit-learn's estimators differ in this, and each of ours follows its namesake.
@@ -274,7 +278,7 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[m
         return self._store(self._fit_all(targets), sample.y.ndim)
 
     def predict(self, X: Any) -> Any:
-        """X @ coef_.T + intercept_."""
+        """The predictions, X @ coef_.T + intercept_."""
         check_is_fitted(self)
         X = validate_data(self, _safe_to_convert(X, "X"), accept_sparse="csr", reset=False)
         return X @ self.coef_.T + self.intercept_
@@ -310,7 +314,7 @@ class Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[m
         return Sample(X, y, weights)
 
     def _named(self, X: Any) -> Any:
-        """Every feature is a number with one coefficient. Booleans by name would be read as categories."""
+        """X under its feature names, if any. Booleans become numbers, or they would be read as categories."""
         if not (hasattr(self, "feature_names_in_") and isinstance(X, np.ndarray)):
             return X
         numbers = X.view(np.uint8) if X.dtype == np.bool_ else X

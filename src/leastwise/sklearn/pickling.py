@@ -19,7 +19,7 @@ from leastwise.store.many import BorderedRecord
 
 
 class SumsRecord(Record, frozen=True):
-    """The Grams of each model that was fitted by itself, and those of each run of targets by fold."""
+    """The Grams of each model that was fitted singly, and in `runs`, those of each joint fit by fold."""
 
     singles: list[SummaryRecord | None]
     runs: list[dict[str, BorderedRecord]]
@@ -28,10 +28,10 @@ class SumsRecord(Record, frozen=True):
 def sums_of(result: Fit | Fits) -> bytes:
     """The sums behind a result, as a JSON `SumsRecord`."""
     singles = [parts_of(result)] if isinstance(result, Fit) else parts_of(result).singles.values()
-    runs = [] if isinstance(result, Fit) else _solved(result)
+    joint_fits = [] if isinstance(result, Fit) else _solved(result)
     record = SumsRecord(
         singles=list(map(_grams_record, singles)),
-        runs=[{fold: BorderedRecord.of(gram) for fold, gram in run.by_fold.items()} for run in runs],
+        runs=[{fold: BorderedRecord.of(gram) for fold, gram in solved.by_fold.items()} for solved in joint_fits],
     )
     return msgspec.json.encode(record, enc_hook=lambda scalar: scalar.item())
 
@@ -42,16 +42,16 @@ def with_sums(result: Fit | Fits, sums: bytes) -> Any:
     if isinstance(result, Fit):
         return type(result)(_with_grams(parts_of(result), record.singles[0]))
     parts = parts_of(result)
-    runs = []
-    for run, solved, saved in zip(parts.runs, _solved(result), record.runs, strict=True):
+    joint_fits = []
+    for joint, solved, saved in zip(parts.runs, _solved(result), record.runs, strict=True):
         by_fold = {fold: gram.restore(solved.gram.q, solved.gram.count) for fold, gram in saved.items()}
-        runs.append(replace(run, solved=replace(solved, by_fold=by_fold)))
+        joint_fits.append(replace(joint, solved=replace(solved, by_fold=by_fold)))
     singles = map(_with_grams, parts.singles.values(), record.singles)
-    return Fits(replace(parts, runs=tuple(runs), singles=dict(zip(parts.singles, singles, strict=True))))
+    return Fits(replace(parts, runs=tuple(joint_fits), singles=dict(zip(parts.singles, singles, strict=True))))
 
 
 def _solved(fits: Fits) -> list[SolvedResponses]:
-    return [run.solved for run in parts_of(fits).runs if isinstance(run.solved, SolvedResponses)]
+    return [joint.solved for joint in parts_of(fits).runs if isinstance(joint.solved, SolvedResponses)]
 
 
 def _grams_record(parts: FitParts) -> SummaryRecord | None:
